@@ -1,0 +1,16 @@
+// The built-in applications, by the names that users type. Each is an ordinary module.
+
+import type { Module } from '../src/base/module.ts';
+import * as grep from './grep.ts';
+import * as reverseLinks from './reverse-links.ts';
+import * as sort from './sort.ts';
+import * as urlShare from './url-share.ts';
+import * as wordcount from './wordcount/wordcount.ts';
+
+export const applications: ReadonlyMap<string, Module> = new Map<string, Module>([
+  ['wordcount', wordcount],
+  ['url-share', urlShare],
+  ['reverse-links', reverseLinks],
+  ['grep', grep],
+  ['sort', sort],
+]);

@@ -1,0 +1,29 @@
+// Errors whose message is written for the user: a sentence with the cause and what to do.
+
+import { getSystemErrorMap } from 'node:util';
+
+/** The job or operation failed. */
+export class OperationError extends Error {
+  readonly exitStatus: number = 1;
+}
+
+/** The command line or the configuration is wrong. */
+export class UsageError extends OperationError {
+  override readonly exitStatus: number = 2;
+}
+
+export function errorCode(error: unknown): string | undefined {
+  return error instanceof Error ? (error as NodeJS.ErrnoException).code : undefined;
+}
+
+export function isDiskFull(error: unknown): boolean {
+  return ['ENOSPC', 'EDQUOT', 'EFBIG'].includes(errorCode(error) ?? '');
+}
+
+/** The cause alone, such as "permission denied", for a sentence that names the file itself. */
+export function causeOf(error: unknown): string {
+  if (!(error instanceof Error)) return String(error);
+  const { errno, syscall } = error as NodeJS.ErrnoException;
+  const description = syscall && errno ? getSystemErrorMap().get(errno)?.[1] : undefined;
+  return description ?? error.message;
+}

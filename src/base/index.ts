@@ -1,0 +1,6 @@
+// What every other folder may use.
+
+export * from './errors.ts';
+export type * from './module.ts';
+export * from './quoting.ts';
+export * from './units.ts';

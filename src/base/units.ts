@@ -1,0 +1,33 @@
+// Sizes and durations, as users write and read them.
+
+export const KIB = 1024;
+export const MIB = 1024 * KIB;
+export const GIB = 1024 * MIB;
+
+const PREFIXES = ['', 'K', 'M', 'G', 'T'];
+
+/** Reads `512M`, `1.5g`, `2GiB` or a plain number of bytes. Units are powers of 1,024. */
+export function parseSize(text: string): number | undefined {
+  const [, amount, prefix = ''] = /^(\d+(?:\.\d+)?) ?(?:([KMGT])I?)?B?$/.exec(text.toUpperCase()) ?? [];
+  return amount === undefined ? undefined : Math.floor(Number(amount) * KIB ** PREFIXES.indexOf(prefix));
+}
+
+export function formatSize(bytes: number): string {
+  if (bytes < KIB) return `${Math.round(bytes)} B`;
+  const power = Math.min(Math.floor(Math.log2(bytes) / 10), PREFIXES.length - 1);
+  const amount = bytes / KIB ** power;
+  return `${amount.toFixed(amount < 100 ? 1 : 0)} ${PREFIXES[power]}iB`;
+}
+
+export function formatDuration(durationMs: number): string {
+  const seconds = Math.round(durationMs / 1000);
+  if (seconds < 60) return `${(durationMs / 1000).toFixed(seconds < 10 ? 2 : 1)} s`;
+  const minutes = Math.floor(seconds / 60);
+  return minutes < 60
+    ? `${minutes} min ${seconds % 60} s`
+    : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+export function formatCount(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}

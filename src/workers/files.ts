@@ -1,0 +1,48 @@
+// Whole reads and writes. Task code blocks on its own disk: it has a thread to itself, and the kernel
+// asks for blocks in the middle of a merge.
+
+import { closeSync, openSync, readSync, writeSync } from 'node:fs';
+
+/** Fills `target` from `position`. Returns how much it got, which is less only at the file's end. */
+export function readAt(descriptor: number, target: Uint8Array, position: number): number {
+  let filled = 0;
+  while (filled < target.length) {
+    const length = readSync(descriptor, target, filled, target.length - filled, position + filled);
+    if (length === 0) break;
+    filled += length;
+  }
+  return filled;
+}
+
+/** Like `readAt`, and holds no descriptor between calls, so any number of files can be read in turn. */
+export function readFileAt(path: string, target: Uint8Array, position: number): number {
+  const descriptor = openSync(path, 'r');
+  try {
+    return readAt(descriptor, target, position);
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+export class FileWriter {
+  readonly path: string;
+  sizeBytes = 0;
+  #descriptor: number | undefined;
+
+  constructor(path: string) {
+    this.path = path;
+    this.#descriptor = openSync(path, 'w');
+  }
+
+  write(bytes: Uint8Array): void {
+    if (this.#descriptor === undefined) throw new Error(`${this.path} is closed`);
+    for (let written = 0; written < bytes.length;) written += writeSync(this.#descriptor, bytes, written);
+    this.sizeBytes += bytes.length;
+  }
+
+  close(): void {
+    const descriptor = this.#descriptor;
+    this.#descriptor = undefined;
+    if (descriptor !== undefined) closeSync(descriptor);
+  }
+}

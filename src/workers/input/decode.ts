@@ -1,0 +1,109 @@
+// Decompresses a file, and converts text to UTF-8.
+
+import { Readable, pipeline } from 'node:stream';
+import zlib from 'node:zlib';
+import { causeOf } from '../../base/index.ts';
+import { CHUNK_BYTES } from '../limits.ts';
+import { TaskError } from '../task-error.ts';
+import type { Compression, InputFile } from '../task.ts';
+import { FORMAT_MARK_BYTES, refusalOf, textFormatOf } from './formats.ts';
+
+export type Chunks = Iterable<Buffer> | AsyncIterable<Buffer>;
+
+/** `zstd --long` needs more than the decoder's default of 128 MiB. Only what a file uses is allocated. */
+const MAX_ZSTD_WINDOW_LOG = 31;
+
+/** bzip2 can expand a million times, and its decoder emits at once all that it can make of a write. */
+const BZIP2_WRITE_BYTES = 64;
+
+async function* decompressBzip2(compressed: Iterable<Buffer>): AsyncGenerator<Buffer> {
+  const decoder = (await import('unbzip2-stream')).default();
+  const blocks: Buffer[] = [];
+  // With no listener for 'error', this synchronous stream throws from `write` and `end`.
+  decoder.on('data', (block: Buffer) => blocks.push(block));
+  for (const chunk of compressed) {
+    for (let at = 0; at < chunk.length; at += BZIP2_WRITE_BYTES) {
+      decoder.write(chunk.subarray(at, at + BZIP2_WRITE_BYTES));
+      if (blocks.length > 0) yield* blocks.splice(0);
+    }
+  }
+  decoder.end();
+  yield* blocks;
+}
+
+function decompress(compression: Compression, compressed: Iterable<Buffer>): AsyncIterable<Buffer> {
+  if (compression === 'bzip2') return decompressBzip2(compressed);
+  const options = { chunkSize: 4 * CHUNK_BYTES };
+  const decoder =
+    compression === 'gzip'
+      ? zlib.createGunzip(options)
+      : zlib.createZstdDecompress({
+          ...options,
+          params: { [zlib.constants.ZSTD_d_windowLogMax]: MAX_ZSTD_WINDOW_LOG },
+        });
+  // An error reaches the reader through the decoder, which the pipeline destroys with it.
+  return pipeline(Readable.from(compressed, { highWaterMark: 2 }), decoder, () => undefined);
+}
+
+function* copies(chunks: Iterable<Buffer>): Generator<Buffer> {
+  for (const chunk of chunks) yield Buffer.from(chunk);
+}
+
+async function* decompressFile(
+  file: InputFile,
+  compression: Compression,
+  raw: Iterable<Buffer>,
+): AsyncGenerator<Buffer> {
+  try {
+    // Decoders keep the chunks that they are given, and the reader reuses its buffer.
+    yield* decompress(compression, copies(raw));
+  } catch (error) {
+    if (error instanceof TaskError) throw error;
+    const cause =
+      error instanceof TypeError && compression === 'bzip2' ? 'unexpected end of file' : causeOf(error);
+    throw new TaskError(
+      'stop',
+      `${file.name} is damaged or cut short (${compression}: ${cause}). Get a whole copy of it.`,
+    );
+  }
+}
+
+async function* convert(chunks: Chunks, encoding: string): AsyncGenerator<Buffer> {
+  // A UTF-8 mark is gone by now, and U+FEFF at the start of a later split is data.
+  const decoder = new TextDecoder(encoding, { ignoreBOM: encoding === 'utf-8' });
+  for await (const chunk of chunks) yield Buffer.from(decoder.decode(chunk, { stream: true }));
+  yield Buffer.from(decoder.decode());
+}
+
+function toUtf8(chunks: Chunks, encoding: string | undefined): Chunks {
+  return encoding === undefined ? chunks : convert(chunks, encoding);
+}
+
+async function* prepend(head: Buffer, rest: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  yield head;
+  yield* rest;
+}
+
+/** The text in a compressed file may start with a byte order mark, as any other text may. */
+async function* decodeCompressed(
+  file: InputFile,
+  compression: Compression,
+  raw: Iterable<Buffer>,
+): AsyncGenerator<Buffer> {
+  const chunks = decompressFile(file, compression, raw);
+  let head = Buffer.alloc(0);
+  for (let next; head.length < FORMAT_MARK_BYTES && !(next = await chunks.next()).done;) {
+    head = Buffer.concat([head, next.value]);
+  }
+  const refusal = refusalOf(`What ${file.name} holds`, head);
+  if (refusal !== undefined) throw new TaskError('stop', refusal);
+  const { encoding, textStart } = textFormatOf(head, file.encoding);
+  yield* toUtf8(prepend(head.subarray(textStart), chunks), encoding);
+}
+
+/** `raw` is the whole of a file that is not splittable, or else any whole lines of it. */
+export function decode(file: InputFile, raw: Iterable<Buffer>): Chunks {
+  return file.compression === undefined
+    ? toUtf8(raw, file.encoding)
+    : decodeCompressed(file, file.compression, raw);
+}

@@ -1,0 +1,82 @@
+// Turns any stream of bytes into chunks of whole lines that end in LF.
+
+import { formatSize } from '../../base/index.ts';
+import { CHUNK_BYTES, MAX_LINE_BYTES } from '../limits.ts';
+import { TaskError } from '../task-error.ts';
+import type { RecordFormat } from '../task.ts';
+
+export const LF = 10;
+export const CR = 13;
+
+export class LineCutter {
+  readonly #crEndsLines: boolean;
+  readonly #sourceName: string;
+  #buffer: Buffer = Buffer.allocUnsafe(2 * CHUNK_BYTES);
+  /** The unfinished line is at [#pendingStart, #end) in the buffer. */
+  #pendingStart = 0;
+  #end = 0;
+  #sourceOffset: number;
+  #endedInCr = false;
+
+  /** `sourceName` and `sourceOffset` say where the bytes come from, should a line be too long. */
+  constructor(newline: RecordFormat['newline'], sourceName: string, sourceOffset: number = 0) {
+    this.#crEndsLines = newline === 'any';
+    this.#sourceName = sourceName;
+    this.#sourceOffset = sourceOffset;
+  }
+
+  /** Each chunk is valid until the next is asked for. */
+  *cut(bytes: Uint8Array): Generator<Buffer> {
+    for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
+      const lines = this.#append(bytes.subarray(at, at + CHUNK_BYTES));
+      if (lines.length > 0) yield lines;
+    }
+  }
+
+  /** The last line, if it had no ending. The cutter can then start on another stream. */
+  *finish(): Generator<Buffer> {
+    this.#endedInCr = false;
+    if (this.#end > this.#pendingStart) yield this.#append(Uint8Array.of(LF));
+  }
+
+  #append(window: Uint8Array): Buffer {
+    const pendingBytes = this.#end - this.#pendingStart;
+    this.#movePendingToFront(pendingBytes + window.length);
+    this.#buffer.set(window, pendingBytes);
+    let added = this.#buffer.subarray(pendingBytes, pendingBytes + window.length);
+    if (this.#crEndsLines && (this.#endedInCr || added.includes(CR))) added = this.#replaceCrs(added);
+    const firstLineEnd = added.indexOf(LF);
+    if (pendingBytes + (firstLineEnd < 0 ? added.length : firstLineEnd) > MAX_LINE_BYTES) {
+      throw new TaskError(
+        'stop',
+        `${this.#sourceName} has a line longer than ${formatSize(MAX_LINE_BYTES)}, at byte ` +
+          `${this.#sourceOffset - pendingBytes}. Records are lines: check that this is text, with line ends.`,
+      );
+    }
+    this.#sourceOffset += window.length;
+    this.#end = pendingBytes + added.length;
+    this.#pendingStart = firstLineEnd < 0 ? 0 : pendingBytes + added.lastIndexOf(LF) + 1;
+    return this.#buffer.subarray(0, this.#pendingStart);
+  }
+
+  #movePendingToFront(neededBytes: number): void {
+    const old = this.#buffer;
+    if (neededBytes > old.length) this.#buffer = Buffer.allocUnsafe(2 * old.length);
+    if (this.#buffer !== old || this.#pendingStart > 0)
+      old.copy(this.#buffer, 0, this.#pendingStart, this.#end);
+  }
+
+  /** Rewrites CRLF and CR as LF, in place. */
+  #replaceCrs(bytes: Buffer): Buffer {
+    let length = 0;
+    let previous = this.#endedInCr ? CR : 0;
+    for (let at = 0; at < bytes.length; at++) {
+      const byte = bytes[at] as number;
+      if (byte > CR) bytes[length++] = byte;
+      else if (byte !== LF || previous !== CR) bytes[length++] = byte === CR ? LF : byte;
+      previous = byte;
+    }
+    this.#endedInCr = previous === CR;
+    return bytes.subarray(0, length);
+  }
+}

@@ -1,0 +1,7 @@
+// The kernel's exports. It allocates nothing: the host lays out the memory and passes addresses in.
+
+export { closeBlock, openBlockWriter, writeLines } from './block-writer';
+export { setKeyRange } from './cursor';
+export { addMergeSource, mergeGroups, mergeIntoBlocks, mergeLines, startMerge } from './merge';
+export { separator, setRecordFormat } from './records';
+export { addKeys, addLines, openTable, spillTable } from './table';

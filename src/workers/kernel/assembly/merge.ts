@@ -1,0 +1,144 @@
+// A stable k-way merge of runs, by a tree of losers, and the three forms in which it is read:
+// as lines, as groups for a module, or as a new run.
+
+import { closeBlock, writeEntry } from './block-writer';
+import { LF, PREFIX_CONTINUES, appendBytes, compareBytes, equalBytes } from './bytes';
+import { CURSOR_BYTES, Cursor, EXHAUSTED, advance, openCursor } from './cursor';
+import { NO_FOLD, appendIntegerTail, applyFold, parseIntegerTail } from './fold';
+import { sortsValues } from './records';
+
+const MAX_MERGE_SOURCES: u32 = 512;
+const cursors = memory.data(MAX_MERGE_SOURCES * CURSOR_BYTES, 64);
+
+/** Node n's children are 2n and 2n + 1; source s is the leaf `sourceCount + s`. */
+const losers = memory.data(MAX_MERGE_SOURCES * 4, 4);
+
+let sourceCount: u32 = 0;
+let winnerAddress: usize = 0;
+
+function cursorAt(address: usize): Cursor {
+  return changetype<Cursor>(address);
+}
+
+function winsTie(a: Cursor, b: Cursor): bool {
+  if (a.prefix == EXHAUSTED) return false;
+  let order = <u8>a.prefix == PREFIX_CONTINUES ? compareBytes(a.key, a.keyLength, b.key, b.keyLength) : 0;
+  if (order == 0 && sortsValues) order = compareBytes(a.tail, a.tailLength, b.tail, b.tailLength);
+  // The earlier source holds the earlier input.
+  return order == 0 ? a.source < b.source : order < 0;
+}
+
+function wins(a: usize, b: usize): bool {
+  const aPrefix = cursorAt(a).prefix;
+  const bPrefix = cursorAt(b).prefix;
+  return aPrefix == bPrefix ? winsTie(cursorAt(a), cursorAt(b)) : aPrefix < bPrefix;
+}
+
+function playSubtree(node: u32): usize {
+  if (node >= sourceCount) return cursors + (node - sourceCount) * CURSOR_BYTES;
+  const left = playSubtree(2 * node);
+  const right = playSubtree(2 * node + 1);
+  const rightWins = wins(right, left);
+  store<usize>(losers + (node << 2), rightWins ? left : right);
+  return rightWins ? right : left;
+}
+
+/** Source n reads its blocks into `buffer`. Sources are added in order, from 0. */
+export function addMergeSource(source: u32, buffer: usize): void {
+  openCursor(cursorAt(cursors + source * CURSOR_BYTES), source, buffer);
+}
+
+export function startMerge(count: u32): void {
+  sourceCount = count;
+  if (count == 0) cursorAt(cursors).prefix = EXHAUSTED;
+  winnerAddress = count == 0 ? cursors : playSubtree(1);
+}
+
+/** Moves to the next entry in order. Returns true if that is known to have the same key. */
+function nextEntry(): bool {
+  let winner = winnerAddress;
+  const isSameKey = advance(cursorAt(winner));
+  if (isSameKey && !sortsValues) return true;
+  for (let node = (sourceCount + cursorAt(winner).source) >> 1; node > 0; node >>= 1) {
+    const rival = load<usize>(losers + (node << 2));
+    const swap = (winner ^ rival) & -(<usize>inline.always(wins(rival, winner)));
+    store<usize>(losers + (node << 2), rival ^ swap);
+    winner ^= swap;
+  }
+  winnerAddress = winner;
+  return isSameKey;
+}
+
+function hasEntry(): bool {
+  return cursorAt(winnerAddress).prefix != EXHAUSTED;
+}
+
+function endLine(at: usize): usize {
+  store<u8>(at, LF);
+  return at + 1;
+}
+
+/** Consumes the entries of one key, which must all be integers that cannot overflow. */
+function appendFoldedLine(line: usize, fold: u32): usize {
+  let entry = cursorAt(winnerAddress);
+  const keyLength = entry.keyLength;
+  const keyEnd = appendBytes(line, entry.key, keyLength);
+  let total = parseIntegerTail(entry.tail, entry.tailLength);
+  for (nextEntry(); hasEntry(); nextEntry()) {
+    entry = cursorAt(winnerAddress);
+    if (!equalBytes(line, keyLength, entry.key, entry.keyLength)) break;
+    total = applyFold(fold, total, parseIntegerTail(entry.tail, entry.tailLength));
+  }
+  return endLine(appendIntegerTail(keyEnd, total));
+}
+
+/** Writes lines from `to` until one ends at or past `limit`, and returns their end. */
+export function mergeLines(to: usize, limit: usize, fold: u32): usize {
+  let at = to;
+  while (at < limit && hasEntry()) {
+    if (fold != NO_FOLD) {
+      at = appendFoldedLine(at, fold);
+      continue;
+    }
+    const entry = cursorAt(winnerAddress);
+    let repeats = entry.repeats;
+    do {
+      at = endLine(appendBytes(appendBytes(at, entry.key, entry.keyLength), entry.tail, entry.tailLength));
+    } while (--repeats != 0 && at < limit);
+    entry.repeats = repeats;
+    if (repeats == 0) nextEntry();
+  }
+  return at;
+}
+
+/**
+ * Like `mergeLines`, but each key and each tail has a line of its own. Every line gets a number in
+ * `repeatCounts`: 0 for a key, else how often that tail repeats. A batch always starts with a key.
+ */
+export function mergeGroups(to: usize, limit: usize, repeatCounts: usize): usize {
+  let at = to;
+  let key: usize = 0;
+  let keyLength: u32 = 0;
+  for (let isSameKey = false; at < limit && hasEntry(); isSameKey = nextEntry()) {
+    const entry = cursorAt(winnerAddress);
+    if (!isSameKey && (key == 0 || !equalBytes(key, keyLength, entry.key, entry.keyLength))) {
+      key = at;
+      keyLength = entry.keyLength;
+      at = endLine(appendBytes(at, entry.key, keyLength));
+      store<u32>(repeatCounts, 0);
+      repeatCounts += 4;
+    }
+    at = endLine(appendBytes(at, entry.tail, entry.tailLength));
+    store<u32>(repeatCounts, entry.repeats);
+    repeatCounts += 4;
+  }
+  return at;
+}
+
+export function mergeIntoBlocks(): void {
+  for (let isSameKey = false; hasEntry(); isSameKey = nextEntry()) {
+    const entry = cursorAt(winnerAddress);
+    writeEntry(entry.key, entry.keyLength, isSameKey, entry.tail, entry.tailLength, entry.repeats);
+  }
+  closeBlock();
+}

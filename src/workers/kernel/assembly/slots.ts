@@ -1,0 +1,96 @@
+// The key table's index: open addressing over 16-byte slots, so that counting a short key touches
+// one cache line.
+//
+//                 head (8 bytes)   rest (4 bytes)                  word (4 bytes)
+//   empty         0                0                               0
+//   short key     bytes 0 to 7     bytes 8 to 10, then length + 1  the key's state
+//   long key      its hash         LONG_KEY + length               its address; the state is just before it
+//
+// A slot's place is the top bits of its hash, so doubling the table moves slots in order.
+
+import { arenaNeeds, arenaTop } from './arena';
+
+export const SLOT_BYTES: u32 = 16;
+export const MAX_SHORT_KEY_BYTES: u32 = 11;
+export const LONG_KEY: u32 = 0x8000_0000;
+export const STATE_BYTES: u32 = 4;
+const FIRST_SLOT_BITS: u32 = 8;
+
+@unmanaged
+export class Slot {
+  head: u64;
+  rest: u32;
+  word: u32;
+}
+
+export function slotAt(address: usize): Slot {
+  return changetype<Slot>(address);
+}
+
+export let slots: usize = 0;
+export let slotsEnd: usize = 0;
+export let hashShift: u32 = 0;
+let seed: u64 = 0;
+
+/** A random seed keeps any one input from always colliding. The output does not depend on it. */
+export function openSlots(regionEnd: usize, hashSeed: u32): void {
+  slotsEnd = regionEnd;
+  seed = (<u64>hashSeed + 1) * 0xd6e8_feb8_6659_fd93;
+  hashShift = 32 - FIRST_SLOT_BITS;
+  clearSlots();
+}
+
+export function clearSlots(): void {
+  slots = slotsEnd - (SLOT_BYTES << (32 - hashShift));
+  memory.fill(slots, 0, slotsEnd - slots);
+}
+
+export function hashSlot(head: u64, rest: u32): u32 {
+  const mixed = (head ^ seed) * 0x9e37_79b9_7f4a_7c15;
+  return <u32>(((mixed ^ (mixed >> 32) ^ rest) * 0xbf58_476d_1ce4_e5b9) >> 32);
+}
+
+function mix(hash: u64, word: u64): u64 {
+  const mixed = (hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+  return mixed ^ (mixed >> 29);
+}
+
+/** Hashes a key of at least 8 bytes. */
+export function hashLongKey(key: usize, length: u32): u64 {
+  const lastWord = key + length - 8;
+  let even = seed;
+  let odd = ~seed;
+  let at = key;
+  for (; at + 8 < lastWord; at += 16) {
+    even = mix(even, load<u64>(at));
+    odd = mix(odd, load<u64>(at, 8));
+  }
+  return mix(mix(even, load<u64>(min(at, lastWord))), mix(odd, load<u64>(lastWord)) * 3);
+}
+
+export function homeSlot(hash: u32): usize {
+  return slots + ((hash >> hashShift) << 4);
+}
+
+export function slotAfter(slot: usize): usize {
+  return slot + SLOT_BYTES == slotsEnd ? slots : slot + SLOT_BYTES;
+}
+
+/** Doubles the slots if the region has room for that and for `spareBytes` more. */
+export function growSlots(spareBytes: u32): bool {
+  if (arenaNeeds() + spareBytes + (slotsEnd - slots) > slots) return false;
+  // The room promised to the sort, an item a key, holds the old slots meanwhile.
+  let keptEnd = arenaTop;
+  for (let slot = slots; slot < slotsEnd; slot += SLOT_BYTES) {
+    v128.store(keptEnd, v128.load(slot));
+    keptEnd += (<u32>(slotAt(slot).rest != 0)) << 4;
+  }
+  hashShift--;
+  clearSlots();
+  for (let kept = arenaTop; kept < keptEnd; kept += SLOT_BYTES) {
+    let slot = homeSlot(hashSlot(slotAt(kept).head, slotAt(kept).rest));
+    while (slotAt(slot).rest != 0) slot = slotAfter(slot);
+    v128.store(slot, v128.load(kept));
+  }
+  return true;
+}

@@ -1,0 +1,185 @@
+// Writes the key table out as a run: by hash partition if there are any, then by key.
+
+import { arenaTop } from './arena';
+import { closeBlock, limitBlockWeight, writeEntry } from './block-writer';
+import { keepLoads } from './bytes';
+import { NOT_AN_INTEGER, NO_FOLD, appendIntegerTail } from './fold';
+import { beginPartition, endRun } from './host';
+import { sortsValues } from './records';
+import {
+  LONG_KEY,
+  MAX_SHORT_KEY_BYTES,
+  SLOT_BYTES,
+  STATE_BYTES,
+  Slot,
+  slotAt,
+  slots,
+  slotsEnd,
+} from './slots';
+import { ITEM_BYTES, Item, endOfTie, itemAt, loadPrefixes, sortByPrefix, sortItems } from './sort';
+import {
+  List,
+  VALUE_HEADER_BYTES,
+  firstValue,
+  fold,
+  listedWeight,
+  nextValue,
+  usualTail,
+  usualTailLength,
+  valueLength,
+  valueRepeats,
+} from './values';
+
+/** Even a small run has about this many keys in its index, to cut even ranges from. */
+const MIN_BLOCKS_PER_RUN: u64 = 256;
+const TOUCH_BYTES: u32 = 32 * ITEM_BYTES;
+const integerTail = memory.data(160);
+
+let itemsEnd: usize = 0;
+let magnitude: f64 = 0;
+
+function stateOf(key: Item): i32 {
+  return load<i32>(
+    key.length > MAX_SHORT_KEY_BYTES ? key.start - STATE_BYTES : key.start + offsetof<Slot>('word'),
+  );
+}
+
+/** Hadoop's hash, so that a key goes to the partition that it goes to there. */
+function partitionOf(key: usize, length: u32, partitions: u32): u32 {
+  let hash: i32 = 1;
+  for (let at = key; at < key + length; at++) hash = hash * 31 + load<i8>(at);
+  return <u32>(hash & i32.MAX_VALUE) % partitions;
+}
+
+function collectKeys(): void {
+  let at = arenaTop;
+  for (let address = slots; address < slotsEnd; address += SLOT_BYTES) {
+    const rest = slotAt(address).rest;
+    const isLong = rest >= LONG_KEY;
+    itemAt(at).start = select<usize>(slotAt(address).word, address, isLong);
+    itemAt(at).length = select<u32>(rest - LONG_KEY, (rest >> 24) - 1, isLong);
+    at += (<u32>(rest != 0)) << 4;
+  }
+  itemsEnd = at;
+}
+
+/** About the bytes that the table's records would fill as lines. */
+function weighKeys(): u64 {
+  let weight = listedWeight;
+  for (let at = arenaTop; at < itemsEnd; at += ITEM_BYTES) {
+    const key = itemAt(at);
+    const state = stateOf(key);
+    const lines = fold != NO_FOLD ? 1 : (state & 1) * (state >> 1);
+    weight += <u64>(key.length + usualTailLength + 1) * lines;
+  }
+  return weight;
+}
+
+function writeTotal(key: Item, total: i64): void {
+  magnitude = max(magnitude, <f64>abs(total));
+  const length = <u32>(appendIntegerTail(integerTail, total) - integerTail);
+  writeEntry(key.start, key.length, false, integerTail, length, 1);
+}
+
+function writeValue(key: Item, isSameKey: bool, value: usize): void {
+  magnitude = Infinity;
+  writeEntry(
+    key.start,
+    key.length,
+    isSameKey,
+    value + VALUE_HEADER_BYTES,
+    valueLength(value),
+    valueRepeats(value),
+  );
+}
+
+function writeSortedValues(key: Item, list: List): void {
+  let end = itemsEnd;
+  for (let value = firstValue(list); value != 0; value = nextValue(list, value), end += ITEM_BYTES) {
+    itemAt(end).start = value + VALUE_HEADER_BYTES;
+    itemAt(end).length = valueLength(value);
+  }
+  loadPrefixes(itemsEnd, end, 0);
+  sortItems(itemsEnd, end, 0);
+  for (let at = itemsEnd; at < end; at += ITEM_BYTES) {
+    writeValue(key, at != itemsEnd, itemAt(at).start - VALUE_HEADER_BYTES);
+  }
+}
+
+function writeKey(key: Item): void {
+  const state = stateOf(key);
+  if ((state & 1) != 0) {
+    if (fold != NO_FOLD) writeTotal(key, state >> 1);
+    else writeEntry(key.start, key.length, false, usualTail, usualTailLength, state >> 1);
+    return;
+  }
+  const list = changetype<List>(<usize>state);
+  if (fold != NO_FOLD && list.total != NOT_AN_INTEGER) writeTotal(key, list.total);
+  if (sortsValues) return writeSortedValues(key, list);
+  const first = firstValue(list);
+  for (let value = first; value != 0; value = nextValue(list, value)) writeValue(key, value != first, value);
+}
+
+/** Brings keys, and what usually follows them, into the cache. */
+function touchKeys(first: usize, end: usize): void {
+  let sum: u32 = 0;
+  for (let at = first; at < end; at += ITEM_BYTES) {
+    const key = itemAt(at);
+    sum += stateOf(key) + load<u8>(key.start + (key.length >> 1)) + load<u8>(key.start + key.length);
+  }
+  for (let at = first; at < end; at += ITEM_BYTES) {
+    const state = stateOf(itemAt(at));
+    const list = select<usize>(at, state, (state & 1) != 0);
+    sum += load<u8>(list) + load<u8>(list, 63);
+  }
+  keepLoads(sum);
+}
+
+function writeKeys(first: usize, end: usize): void {
+  loadPrefixes(first, end, 0);
+  sortItems(first, end, 0);
+  for (let at = first; at < end;) {
+    const touchedEnd = min(at + TOUCH_BYTES, end);
+    for (touchKeys(at, touchedEnd); at < touchedEnd; at += ITEM_BYTES) writeKey(itemAt(at));
+  }
+  closeBlock();
+}
+
+function writePartitions(partitions: u32): void {
+  for (let at = arenaTop; at < itemsEnd; at += ITEM_BYTES) {
+    itemAt(at).prefix = partitionOf(itemAt(at).start, itemAt(at).length, partitions);
+  }
+  sortByPrefix(arenaTop, itemsEnd, 0);
+  for (let first = arenaTop; first < itemsEnd;) {
+    const end = endOfTie(first, itemsEnd);
+    beginPartition(<u32>itemAt(first).prefix);
+    writeKeys(first, end);
+    first = end;
+  }
+}
+
+export function writeRun(partitions: u32): void {
+  magnitude = fold == NO_FOLD ? Infinity : 0;
+  collectKeys();
+  if (partitions == 0) {
+    limitBlockWeight(weighKeys() / MIN_BLOCKS_PER_RUN + 1);
+    writeKeys(arenaTop, itemsEnd);
+  } else {
+    writePartitions(partitions);
+  }
+  endRun(magnitude);
+}
+
+/** A record larger than the whole table is a run by itself. */
+export function writeLoneRecord(
+  partitions: u32,
+  key: usize,
+  keyLength: u32,
+  tail: usize,
+  tailLength: u32,
+): void {
+  if (partitions != 0) beginPartition(partitionOf(key, keyLength, partitions));
+  writeEntry(key, keyLength, false, tail, tailLength, 1);
+  closeBlock();
+  endRun(Infinity);
+}

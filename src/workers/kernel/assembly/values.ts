@@ -1,0 +1,171 @@
+// The values of one key in the table. Each key has a 32-bit state:
+//
+//   odd    a number, doubled: the folded total or, without a fold, how often the usual tail was seen
+//   even   the address of a List, or 0 before the first value
+//
+// The usual tail is the task's first, so counting jobs, whose every value is "1", need no lists.
+// A list keeps values in arrival order, in chunks that double in size. A value is stored as its length,
+// its repeat count and its bytes; a chunk ends with LINK and the address of the next.
+
+import { allocate, promise } from './arena';
+import { copyBytes, equalBytes, loadShort } from './bytes';
+import { NOT_AN_INTEGER, NO_FOLD, SUM, applyFold, parseIntegerTail } from './fold';
+import { sortsValues } from './records';
+import { ITEM_BYTES } from './sort';
+
+export const VALUE_HEADER_BYTES: u32 = 8;
+export const MAX_CHUNK_BYTES: u32 = 2048;
+const LINK: u32 = u32.MAX_VALUE;
+const MAX_REPEATS: u32 = 1 << 29;
+const MAX_TOTAL: i64 = (<i64>1) << 62;
+const MAX_USUAL_TAIL_BYTES: u32 = 7;
+
+/** The step of a value that cannot simply be added to an odd state. Real steps are even. */
+export const NO_STEP: i32 = 1;
+
+@unmanaged
+export class List {
+  lastValue: usize;
+  chunkEnd: usize;
+  chunkBytes: u32;
+  /** Present only under a fold. */
+  total: i64;
+}
+
+export let fold: u32 = NO_FOLD;
+export const usualTail = memory.data(32);
+export let usualTailLength: u32 = 0;
+let hasUsualTail = false;
+let listHeaderBytes: u32 = 0;
+
+/** The bytes that all listed values would fill as lines. */
+export let listedWeight: u64 = 0;
+
+export function openValues(foldKind: u32): void {
+  fold = foldKind;
+  hasUsualTail = false;
+  listHeaderBytes = fold == NO_FOLD ? offsetof<List>('total') : offsetof<List>();
+  listedWeight = 0;
+}
+
+export function clearValues(): void {
+  listedWeight = 0;
+}
+
+/** What this tail adds to an odd state, or NO_STEP. */
+export function stepOf(tail: usize, length: u32): i32 {
+  if (fold == SUM) {
+    const value = parseIntegerTail(tail, length);
+    return fitsState(value) ? (<i32>value) << 1 : NO_STEP;
+  }
+  if (fold != NO_FOLD || length > MAX_USUAL_TAIL_BYTES) return NO_STEP;
+  if (!hasUsualTail) {
+    hasUsualTail = true;
+    usualTailLength = length;
+    store<u64>(usualTail, loadShort(tail, length));
+  }
+  return length == usualTailLength && loadShort(tail, length) == load<u64>(usualTail) ? 2 : NO_STEP;
+}
+
+function fitsState(value: i64): bool {
+  return <u64>(value + (1 << 30)) < (<u64>1) << 31;
+}
+
+export function valueLength(value: usize): u32 {
+  return load<u32>(value);
+}
+
+export function valueRepeats(value: usize): u32 {
+  return load<u32>(value, 4);
+}
+
+function followLink(at: usize): usize {
+  return load<u32>(at) == LINK ? load<usize>(at, 4) : at;
+}
+
+/** Returns 0 for an empty list. */
+export function firstValue(list: List): usize {
+  return list.lastValue == 0 ? 0 : followLink(changetype<usize>(list) + listHeaderBytes);
+}
+
+/** Returns 0 after the last. */
+export function nextValue(list: List, value: usize): usize {
+  return value == list.lastValue ? 0 : followLink(value + VALUE_HEADER_BYTES + valueLength(value));
+}
+
+function append(list: List, keyLength: u32, tail: usize, length: u32, repeats: u32): void {
+  listedWeight += <u64>(keyLength + length + 1) * repeats;
+  const last = list.lastValue;
+  let at = changetype<usize>(list) + listHeaderBytes;
+  if (last != 0) {
+    const isRepeat = equalBytes(last + VALUE_HEADER_BYTES, valueLength(last), tail, length);
+    if (isRepeat && valueRepeats(last) < MAX_REPEATS) {
+      store<u32>(last, valueRepeats(last) + repeats, 4);
+      return;
+    }
+    at = last + VALUE_HEADER_BYTES + valueLength(last);
+  }
+  const bytesWithLink = length + 2 * VALUE_HEADER_BYTES;
+  if (at + bytesWithLink > list.chunkEnd) {
+    list.chunkBytes = max(bytesWithLink, min(list.chunkBytes << 1, MAX_CHUNK_BYTES));
+    const chunk = allocate(list.chunkBytes);
+    store<u32>(at, LINK);
+    store<u32>(at, <u32>chunk, 4);
+    list.chunkEnd = chunk + list.chunkBytes;
+    at = chunk;
+  }
+  store<u32>(at, length);
+  store<u32>(at, repeats, 4);
+  copyBytes(at + VALUE_HEADER_BYTES, tail, length);
+  list.lastValue = at;
+  if (sortsValues) promise(ITEM_BYTES);
+}
+
+/** The key's list. A new one takes over the number in the state, and has room for `tailLength` more. */
+function listOf(stateAddress: usize, keyLength: u32, tailLength: u32): List {
+  const state = load<i32>(stateAddress);
+  const isNumber = (state & 1) != 0;
+  if (state != 0 && !isNumber) return changetype<List>(<usize>state);
+  const movesUsualTail = isNumber && fold == NO_FOLD;
+  const chunkBytes =
+    tailLength + 2 * VALUE_HEADER_BYTES + (movesUsualTail ? usualTailLength + VALUE_HEADER_BYTES : 0);
+  const address = allocate(listHeaderBytes + chunkBytes);
+  const list = changetype<List>(address);
+  list.lastValue = 0;
+  list.chunkBytes = chunkBytes;
+  list.chunkEnd = address + listHeaderBytes + chunkBytes;
+  if (fold != NO_FOLD) list.total = isNumber ? state >> 1 : NOT_AN_INTEGER;
+  if (movesUsualTail) append(list, keyLength, usualTail, usualTailLength, state >> 1);
+  store<u32>(stateAddress, <u32>address);
+  return list;
+}
+
+function foldInteger(stateAddress: usize, value: i64): bool {
+  const state = load<i32>(stateAddress);
+  if (state == 0 || (state & 1) != 0) {
+    const total = state == 0 ? value : applyFold(fold, state >> 1, value);
+    if (fitsState(total)) {
+      store<i32>(stateAddress, ((<i32>total) << 1) | 1);
+      return true;
+    }
+  }
+  const list = listOf(stateAddress, 0, 0);
+  const total = list.total == NOT_AN_INTEGER ? value : applyFold(fold, list.total, value);
+  if (abs(total) >= MAX_TOTAL) return false;
+  list.total = total;
+  return true;
+}
+
+export function addValue(stateAddress: usize, keyLength: u32, tail: usize, length: u32, step: i32): void {
+  if (fold != NO_FOLD) {
+    const value = step == NO_STEP ? parseIntegerTail(tail, length) : <i64>(step >> 1);
+    if (value != NOT_AN_INTEGER && foldInteger(stateAddress, value)) return;
+  } else if (step != NO_STEP) {
+    const state = load<i32>(stateAddress);
+    if (state == 0 || ((state & 1) != 0 && state < i32.MAX_VALUE)) {
+      store<i32>(stateAddress, (state | 1) + step);
+      return;
+    }
+  }
+  append(listOf(stateAddress, keyLength, length), keyLength, tail, length, 1);
+}

@@ -1,0 +1,152 @@
+// Runs the WebAssembly kernel (./assembly), which hashes, sorts and merges, and lays out its memory.
+// A thread has one instance, reused by its tasks in turn. The regions that must hold the longest line
+// are address space only: their pages cost nothing until such a line comes.
+
+import binary from '#wasm/engine';
+import { KIB, MIB, type Fold } from '../../base/index.ts';
+import { CHUNK_BYTES, MAX_LINE_BYTES } from '../limits.ts';
+import type { RecordFormat } from '../task.ts';
+
+export interface KernelExports {
+  memory: WebAssembly.Memory;
+  separator: WebAssembly.Global<'i32'>;
+  setRecordFormat(separatorLength: number, crEndsLines: boolean, sortsValues: boolean): void;
+  openTable(region: number, regionEnd: number, fold: number, partitions: number, hashSeed: number): void;
+  addLines(start: number, end: number): void;
+  addKeys(
+    text: number,
+    length: number,
+    bounds: number,
+    boundsEnd: number,
+    tail: number,
+    tailLength: number,
+  ): void;
+  spillTable(): void;
+  openBlockWriter(buffer: number): void;
+  writeLines(start: number, end: number): void;
+  closeBlock(): void;
+  setKeyRange(from: number, fromLength: number, to: number, toLength: number): void;
+  addMergeSource(source: number, buffer: number): void;
+  startMerge(sourceCount: number): void;
+  mergeLines(to: number, limit: number, fold: number): number;
+  mergeGroups(to: number, limit: number, repeatCounts: number): number;
+  mergeIntoBlocks(): void;
+}
+
+// The calls that the kernel makes, described in assembly/host.ts.
+export interface BlockTarget {
+  writeBlock(length: number, weight: number, key: number, keyLength: number): void;
+  beginPartition(partition: number): void;
+  endRun(magnitude: number): void;
+}
+
+export interface BlockSource {
+  readBlock(source: number): number;
+  rejectBlock(source: number): never;
+}
+
+export interface KeyChecker {
+  rejectKey(key: number, length: number): never;
+  rejectBounds(start: number, end: number): never;
+}
+
+export interface Region {
+  start: number;
+  end: number;
+}
+
+/** The kernel reads and writes a little past what it is given. */
+export const PADDING_BYTES = 64;
+
+/** As in assembly/merge.ts. */
+export const MAX_MERGE_SOURCES = 512;
+
+const STATIC_DATA_BYTES = 256 * KIB;
+const PAGE_BYTES = 64 * KIB;
+const LONGEST_CHUNK_BYTES = MAX_LINE_BYTES + MIB;
+const FOLD_CODES: Record<Fold, number> = { sum: 1, min: 2, max: 3 };
+
+export function foldCode(fold: Fold | undefined): number {
+  return fold === undefined ? 0 : FOLD_CODES[fold];
+}
+
+/** The share of a task's budget that buffers a merge. The key table has the rest. */
+export function mergeBudgetBytes(memoryBytes: number): number {
+  return Math.floor(Math.min(memoryBytes / 4, MAX_MERGE_SOURCES * (CHUNK_BYTES + 2 * PADDING_BYTES)));
+}
+
+type RegionName =
+  'intake' | 'bounds' | 'tail' | 'block' | 'range' | 'merged' | 'repeatCounts' | 'sources' | 'table';
+
+function layOut(memoryBytes: number): Record<RegionName, Region> {
+  let top = STATIC_DATA_BYTES;
+  const reserve = (bytes: number): Region => {
+    const region = { start: top, end: top + Math.ceil(bytes / PADDING_BYTES) * PADDING_BYTES };
+    top = region.end + PADDING_BYTES;
+    return region;
+  };
+  return {
+    intake: reserve(LONGEST_CHUNK_BYTES),
+    bounds: reserve(CHUNK_BYTES),
+    tail: reserve(CHUNK_BYTES),
+    block: reserve(LONGEST_CHUNK_BYTES),
+    range: reserve(CHUNK_BYTES),
+    merged: reserve(LONGEST_CHUNK_BYTES),
+    repeatCounts: reserve((CHUNK_BYTES + 2) * Uint32Array.BYTES_PER_ELEMENT),
+    // A merge takes at least two sources, however large their blocks are.
+    sources: reserve(2 * LONGEST_CHUNK_BYTES),
+    table: reserve(memoryBytes - mergeBudgetBytes(memoryBytes)),
+  };
+}
+
+export class Kernel {
+  readonly exports: KernelExports;
+  regions = layOut(0);
+  bytes: Buffer = Buffer.alloc(0);
+
+  // Whoever calls into the kernel first sets the one that will answer it.
+  blockTarget!: BlockTarget;
+  blockSource!: BlockSource;
+  keyChecker!: KeyChecker;
+
+  constructor() {
+    const host: BlockTarget & BlockSource & KeyChecker = {
+      writeBlock: (length, weight, key, keyLength) =>
+        this.blockTarget.writeBlock(length, weight, key, keyLength),
+      beginPartition: (partition) => this.blockTarget.beginPartition(partition),
+      endRun: (magnitude) => this.blockTarget.endRun(magnitude),
+      readBlock: (source) => this.blockSource.readBlock(source),
+      rejectBlock: (source) => this.blockSource.rejectBlock(source),
+      rejectKey: (key, length) => this.keyChecker.rejectKey(key, length),
+      rejectBounds: (start, end) => this.keyChecker.rejectBounds(start, end),
+    };
+    const instance = new WebAssembly.Instance(new WebAssembly.Module(binary), { host: { ...host } });
+    this.exports = instance.exports as unknown as KernelExports;
+  }
+
+  /** Prepares for a task. The memory grows only here, so views of it stay valid until the task ends. */
+  reset(format: RecordFormat, memoryBytes: number): void {
+    const { memory, separator } = this.exports;
+    this.regions = layOut(memoryBytes);
+    const missingBytes = this.regions.table.end + PADDING_BYTES - memory.buffer.byteLength;
+    if (missingBytes > 0) memory.grow(Math.ceil(missingBytes / PAGE_BYTES));
+    this.bytes = Buffer.from(memory.buffer);
+    const separatorLength = this.bytes.write(format.separator, separator.value);
+    this.exports.setRecordFormat(separatorLength, format.newline === 'any', format.sortValues);
+  }
+
+  /** Copies `source` to the start of `region`, and returns its end there. */
+  load(region: Region, source: Uint8Array): number {
+    if (source.length > region.end - region.start) throw new RangeError('the bytes overflow their region');
+    this.bytes.set(source, region.start);
+    return region.start + source.length;
+  }
+}
+
+let threadKernel: Kernel | undefined;
+
+export function kernelFor(format: RecordFormat, memoryBytes: number): Kernel {
+  threadKernel ??= new Kernel();
+  threadKernel.reset(format, memoryBytes);
+  return threadKernel;
+}

@@ -1,0 +1,25 @@
+// The limits of a task. docs/jobs.md lists them for users.
+
+import { GIB, KIB, MIB } from '../base/index.ts';
+
+export const MAX_LINE_BYTES = 64 * MIB;
+
+/** A header goes into an environment variable, and Linux refuses one of 128 KiB. */
+export const MAX_HEADER_BYTES = 120 * KIB;
+
+export const MAX_SEPARATOR_BYTES = 64;
+
+/** Keeps every address in the kernel's memory below 2^31. */
+export const MAX_TASK_MEMORY_BYTES = 1.5 * GIB;
+export const MIN_TASK_MEMORY_BYTES = 32 * KIB;
+
+export const MAX_COUNTERS = 10_000;
+export const MAX_COUNTER_NAME_CHARACTERS = 1024;
+
+/** A task's log keeps at least this much of its end, and at most twice as much. */
+export const LOG_TAIL_BYTES = MIB;
+
+/** Data moves in pieces of this size, which stay in the processor's cache. */
+export const CHUNK_BYTES = 64 * KIB;
+
+export const HEARTBEAT_INTERVAL_MS = 100;

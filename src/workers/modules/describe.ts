@@ -1,0 +1,71 @@
+// Checks what a module exports, and describes it for the planner.
+
+import { quote, type Fold, type Module, type Stage } from '../../base/index.ts';
+import { TaskError } from '../task-error.ts';
+import type { ModuleDescription, StageDescription } from '../task.ts';
+
+export const FOLDS: readonly Fold[] = ['sum', 'min', 'max'];
+
+const MAX_STAGES = 1000;
+
+function invalid(label: string, problem: string): TaskError {
+  return new TaskError('stop', `${label} ${problem}.`);
+}
+
+function checkFunction(stage: Stage, name: keyof Stage, label: string, otherwise: string = ''): void {
+  const value: unknown = stage[name];
+  if (value === undefined) return;
+  if (typeof value !== 'function') {
+    const found = typeof value === 'string' ? quote(value) : `of type ${typeof value}`;
+    throw invalid(label, `has a ${name} that is ${found}. Make it a function${otherwise}`);
+  }
+  if (value.constructor.name.includes('Generator')) {
+    throw invalid(label, `has a ${name} that is a generator. Call emit(key, value) instead of yield`);
+  }
+}
+
+function describeJuice(stage: Stage, name: 'combine' | 'juice', label: string): StageDescription['juice'] {
+  const fold = FOLDS.find((candidate) => candidate === stage[name]);
+  if (fold !== undefined) return fold;
+  checkFunction(stage, name, label, ", 'sum', 'min' or 'max'");
+  return stage[name] && 'function';
+}
+
+function describeStage(stage: Stage, label: string, defaults: Stage['options']): StageDescription {
+  if (typeof stage !== 'object' || stage === null)
+    throw invalid(label, 'is not an object with a maple or a juice');
+  for (const name of ['maple', 'mapleBytes', 'setup', 'finish'] as const) checkFunction(stage, name, label);
+  if (stage.maple && stage.mapleBytes) throw invalid(label, 'has both maple and mapleBytes. Keep one');
+  if (typeof (stage.options ?? {}) !== 'object') throw invalid(label, 'has options that are not an object');
+  const description: StageDescription = {
+    hasMaple: Boolean(stage.maple ?? stage.mapleBytes),
+    combine: describeJuice(stage, 'combine', label),
+    juice: describeJuice(stage, 'juice', label),
+    options: { ...defaults, ...stage.options },
+  };
+  if (defaults?.env && stage.options?.env)
+    description.options.env = { ...defaults.env, ...stage.options.env };
+  if (description.hasMaple || description.juice || description.combine) return description;
+  throw invalid(
+    label,
+    'exports no maple and no juice. Write export function maple(line, emit) { ... }, or start the file with a #! line to run it as an executable',
+  );
+}
+
+export function describeModule(module: Module, name: string): ModuleDescription {
+  const { stages } = module;
+  if (stages === undefined) return { stages: [describeStage(module, name, undefined)] };
+  if (!Array.isArray(stages) || stages.length === 0 || stages.length > MAX_STAGES) {
+    throw invalid(name, `must export stages as an array of 1 to ${MAX_STAGES} objects`);
+  }
+  const stray = (['maple', 'mapleBytes', 'combine', 'juice', 'setup', 'finish'] as const).find(
+    (key) => module[key],
+  );
+  if (stray !== undefined)
+    throw invalid(name, `exports both stages and ${stray}. Move ${stray} into a stage`);
+  return {
+    stages: stages.map((stage, index) =>
+      describeStage(stage, `Stage ${index + 1} of ${name}`, module.options),
+    ),
+  };
+}

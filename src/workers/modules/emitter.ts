@@ -1,0 +1,190 @@
+// The `emit` that a module calls: it checks each record, and writes it as a line.
+
+import { quote, type Emit, type EmitBytes, type Field } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
+import { CR, LF, LineCutter } from '../input/line-cutter.ts';
+import { CHUNK_BYTES } from '../limits.ts';
+import { LineWriter } from '../runs/line-writer.ts';
+import { invalidBounds, invalidKey, type Sink } from '../runs/sinks.ts';
+import { TaskError } from '../task-error.ts';
+import type { RecordFormat } from '../task.ts';
+
+/** Up to this length, a loop here is quicker than a call into Node to encode a string. */
+const MAX_SHORT_CHARACTERS = 40;
+const DIGIT_ZERO = 48;
+
+/** Encodes a short string at `at`, and returns its end, or -1 if it needs the careful path. */
+function encodeShort(text: string, buffer: Buffer, at: number, separatorByte: number): number {
+  const { length } = text;
+  if (length > MAX_SHORT_CHARACTERS) return -1;
+  for (let index = 0; index < length; index++) {
+    const code = text.charCodeAt(index);
+    if (code < 0x80) {
+      if (code === separatorByte || code === LF || code === CR) return -1;
+      buffer[at++] = code;
+      continue;
+    }
+    if (code < 0x800) {
+      buffer[at++] = 0xc0 | (code >> 6);
+    } else {
+      const isSurrogate = (code & 0xf800) === 0xd800;
+      if (isSurrogate) return -1;
+      buffer[at++] = 0xe0 | (code >> 12);
+      buffer[at++] = 0x80 | ((code >> 6) & 0x3f);
+    }
+    buffer[at++] = 0x80 | (code & 0x3f);
+  }
+  return at;
+}
+
+function textOf(field: unknown, role: 'key' | 'value', encoding: 'utf8' | 'latin1'): string {
+  if (typeof field === 'string') return encoding === 'utf8' ? field : Buffer.from(field).toString('latin1');
+  // A whole number is spelled in full, never as 1e+21, so that `sum` reads it as an integer.
+  if (typeof field === 'number')
+    return String(Math.abs(field) >= 1e21 && Number.isFinite(field) ? BigInt(field) : field);
+  if (typeof field === 'bigint' || typeof field === 'boolean') return String(field);
+  if (field instanceof Uint8Array)
+    return Buffer.from(field.buffer, field.byteOffset, field.length).toString('latin1');
+  const found =
+    field === null || field === undefined
+      ? String(field)
+      : typeof field === 'object'
+        ? 'an object'
+        : `a ${typeof field}`;
+  throw new TaskError(
+    'stop',
+    `The module emitted ${found} as a ${role}. Emit a string or a number; JSON.stringify makes a string of an object.`,
+  );
+}
+
+export class Emitter {
+  readonly emit: EmitBytes;
+  readonly #format: RecordFormat;
+  readonly #sink: Sink;
+  readonly #writer: LineWriter;
+  readonly #cutter: LineCutter;
+  readonly #separators: Record<'utf8' | 'latin1', string>;
+  #error: { thrown: unknown } | undefined;
+
+  constructor(format: RecordFormat, sink: Sink, attempt: Attempt) {
+    this.#format = format;
+    this.#sink = sink;
+    this.#writer = new LineWriter(sink);
+    this.#cutter = new LineCutter(format.newline, 'What the module emitted');
+    this.#separators = { utf8: format.separator, latin1: textOf(format.separator, 'key', 'latin1') };
+    const careful = this.#guarded((key: Field, value?: Field) => this.#writeRecord(key, value));
+    this.emit = Object.assign(this.#withShortcut(careful, attempt), {
+      lines: this.#guarded((bytes: Uint8Array) => this.#writeLines(bytes)),
+      keys: this.#guarded((bytes: Uint8Array, bounds: Uint32Array, value?: Field) =>
+        this.#writeKeys(bytes, bounds, value),
+      ),
+    });
+  }
+
+  /** Throws the first error of any emit, so that a module that caught it cannot go on to succeed. */
+  check(): void {
+    if (this.#error !== undefined) throw this.#error.thrown;
+  }
+
+  flush(): void {
+    this.check();
+    this.#writer.flush();
+  }
+
+  #guarded<Args extends unknown[]>(action: (...args: Args) => void): (...args: Args) => void {
+    return (...args) => {
+      this.check();
+      try {
+        action(...args);
+      } catch (thrown) {
+        this.#error = { thrown };
+        throw thrown;
+      }
+    };
+  }
+
+  /** Encodes the usual record, a short key and a short value, straight into the writer's buffer. */
+  #withShortcut(careful: Emit, attempt: Attempt): Emit {
+    const writer = this.#writer;
+    const { buffer } = writer;
+    const { separator } = this.#format;
+    const separatorByte = Buffer.byteLength(separator) === 1 ? separator.charCodeAt(0) : -1;
+    return (key, value) => {
+      attempt.pulse();
+      if (typeof key !== 'string' || separatorByte < 0 || writer.length >= CHUNK_BYTES)
+        return careful(key, value);
+      let end = encodeShort(key, buffer, writer.length, separatorByte);
+      if (end >= 0 && value !== undefined) {
+        buffer[end++] = separatorByte;
+        if (typeof value === 'string') end = encodeShort(value, buffer, end, -1);
+        else if (typeof value !== 'number' || (value | 0) !== value) end = -1;
+        else if (value >= 0 && value <= 9) buffer[end++] = DIGIT_ZERO + value;
+        else end = encodeShort(String(value), buffer, end, -1);
+      }
+      if (end < 0) return careful(key, value);
+      buffer[end] = LF;
+      writer.length = end + 1;
+    };
+  }
+
+  #hasLineEnd(text: string): boolean {
+    return text.includes('\n') || (this.#format.newline === 'any' && text.includes('\r'));
+  }
+
+  /** The separator and the value. */
+  #tailOf(value: Field | undefined, encoding: 'utf8' | 'latin1'): string {
+    if (value === undefined) return '';
+    const text = textOf(value, 'value', encoding);
+    if (this.#hasLineEnd(text)) {
+      throw new TaskError(
+        'stop',
+        `The module emitted the value ${quote(text)}, which holds a line end. Escape it, with JSON.stringify for one.`,
+      );
+    }
+    if (this.#format.separator === '' && text !== '') {
+      throw new TaskError(
+        'stop',
+        'The module emitted a value, but with an empty --separator a line is all key.',
+      );
+    }
+    return this.#separators[encoding] + text;
+  }
+
+  #writeRecord(key: Field, value: Field | undefined): void {
+    const encoding = key instanceof Uint8Array || value instanceof Uint8Array ? 'latin1' : 'utf8';
+    const separator = this.#separators[encoding];
+    const keyText = textOf(key, 'key', encoding);
+    const tail = this.#tailOf(value, encoding);
+    // A key's last characters and the separator's first can make a separator too.
+    const probe = tail === '' ? keyText : keyText + separator.slice(0, -1);
+    if (this.#hasLineEnd(keyText) || (separator !== '' && probe.includes(separator))) {
+      throw invalidKey(Buffer.from(keyText, encoding).toString());
+    }
+    this.#writer.write(keyText + tail, encoding);
+  }
+
+  #writeLines(bytes: Uint8Array): void {
+    if (!(bytes instanceof Uint8Array))
+      throw new TaskError('stop', 'emit.lines takes a Uint8Array or a Buffer.');
+    this.#writer.flush();
+    for (const lines of this.#cutter.cut(bytes)) this.#sink.addLines(lines);
+    for (const lines of this.#cutter.finish()) this.#sink.addLines(lines);
+  }
+
+  #writeKeys(bytes: Uint8Array, bounds: Uint32Array, value: Field | undefined): void {
+    if (!(bytes instanceof Uint8Array) || !(bounds instanceof Uint32Array) || bounds.length % 2 !== 0) {
+      throw new TaskError(
+        'stop',
+        'emit.keys takes bytes, and a Uint32Array with a start and an end for each key.',
+      );
+    }
+    this.#writer.flush();
+    if (this.#sink.addKeys?.(bytes, bounds, Buffer.from(this.#tailOf(value, 'latin1'), 'latin1'))) return;
+    for (let pair = 0; pair < bounds.length; pair += 2) {
+      const start = bounds[pair] as number;
+      const end = bounds[pair + 1] as number;
+      if (start > end || end > bytes.length) throw invalidBounds(start, end);
+      this.#writeRecord(bytes.subarray(start, end), value);
+    }
+  }
+}

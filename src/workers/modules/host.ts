@@ -1,0 +1,59 @@
+// The process in which a user's module runs one attempt. It reads the task on stdin, runs the same task
+// code as a pool thread does, and reports in lines of JSON. Whatever the module does ends only this process.
+
+import { readFileSync, writeSync } from 'node:fs';
+import { Attempt } from '../attempt.ts';
+import type { Heartbeat, Outcome, Task, TaskFailure } from '../task.ts';
+import { executeTask } from '../tasks/execute.ts';
+import { describeThrown } from './thrown.ts';
+
+export interface HostRequest {
+  task: Task;
+  folder: string;
+}
+
+export type HostMessage = { heartbeat: Heartbeat } | { outcome: Outcome };
+
+const CHANNEL = 3;
+
+function send(message: HostMessage): void {
+  const bytes = Buffer.from(`${JSON.stringify(message)}\n`);
+  for (let written = 0; written < bytes.length;) written += writeSync(CHANNEL, bytes, written);
+}
+
+export async function serveModuleHost(): Promise<void> {
+  const { task, folder } = JSON.parse(readFileSync(0, 'utf8')) as HostRequest;
+  const attempt = new Attempt(folder, {
+    heartbeat: (heartbeat) => send({ heartbeat }),
+    log: (bytes) => process.stderr.write(bytes),
+    signal: new AbortController().signal,
+  });
+  attempt.adoptWorkingFolder();
+  const workingFolder = process.cwd();
+
+  let hasReported = false;
+  const report = (outcome: Outcome): void => {
+    if (!hasReported) send({ outcome });
+    hasReported = true;
+  };
+  const fail = (message: string, details?: Partial<TaskFailure>): void => {
+    if (hasReported) return;
+    const place = { piece: attempt.progress.piece, line: attempt.currentLine?.() };
+    report({ state: 'failed', failure: { remedy: 'retry', message, ...place, ...details } });
+  };
+  process.on('uncaughtException', (thrown) => {
+    fail(`The module failed outside its own call: ${describeThrown(thrown, workingFolder)}.`);
+    process.exit(1);
+  });
+  process.on('beforeExit', () => fail('The module waits for a promise that nothing will ever settle.'));
+  process.on('exit', (exitStatus) =>
+    fail(`The module called process.exit(${exitStatus}). Return, or throw an error.`, { exitStatus }),
+  );
+
+  const outcome = await executeTask(task, attempt);
+  // A rejection that the module left unhandled is raised only once the event loop turns.
+  await new Promise((resolve) => setImmediate(resolve));
+  report(outcome);
+  // The module may have left timers or sockets open.
+  process.exit(0);
+}

@@ -1,0 +1,40 @@
+// Loads a built-in application, or a user's module from the working folder.
+
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { applications } from '../../../exe_src/index.ts';
+import { errorCode, type Module, type Stage } from '../../base/index.ts';
+import { TaskError } from '../task-error.ts';
+import type { ModuleSource } from '../task.ts';
+import { describeThrown } from './thrown.ts';
+
+const EXPORT_NAMES = ['maple', 'mapleBytes', 'combine', 'juice', 'stages'];
+
+function adviceFor(error: unknown): string {
+  const code = errorCode(error) ?? '';
+  if (code.endsWith('MODULE_NOT_FOUND')) {
+    return ' Imports resolve from the working folder: ship the file, or its whole folder, with --file.';
+  }
+  if (code === 'ERR_UNSUPPORTED_TYPESCRIPT_SYNTAX') {
+    return ' A .ts module may use erasable syntax only: no enum, namespace or parameter property.';
+  }
+  return '';
+}
+
+export async function loadModule(source: ModuleSource, workingFolder: () => string): Promise<Module> {
+  if (source.kind === 'builtin') return applications.get(source.name) as Module;
+  try {
+    const url = pathToFileURL(join(workingFolder(), source.name)).href;
+    const loaded = (await import(url)) as Module & { default?: Module };
+    // Node finds only some of a CommonJS module's exports by name, and all of them under `default`.
+    const whole = loaded.default;
+    return whole && EXPORT_NAMES.some((name) => name in Object(whole)) ? { ...loaded, ...whole } : loaded;
+  } catch (error) {
+    const reason = describeThrown(error, workingFolder());
+    throw new TaskError('stop', `${source.name} could not be loaded: ${reason}.${adviceFor(error)}`);
+  }
+}
+
+export function stageOf(module: Module, index: number): Stage {
+  return module.stages?.[index] ?? module;
+}

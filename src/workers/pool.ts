@@ -1,0 +1,62 @@
+// The Piscina pool in which attempts run.
+
+import { MessageChannel } from 'node:worker_threads';
+import { Piscina } from 'piscina';
+import { entryPath } from './entry-points.ts';
+import { toFailure } from './task-error.ts';
+import type { Heartbeat, Outcome, Task } from './task.ts';
+import type { AttemptRequest } from './worker.ts';
+
+/** An attempt that has not stopped this long after being asked loses its thread. */
+const CANCEL_GRACE_MS = 1000;
+
+export interface RunningAttempt {
+  /** Never rejects. By the time it settles, the attempt's programs are gone. */
+  outcome: Promise<Outcome>;
+  cancel(): void;
+}
+
+export class Pool {
+  readonly threads: number;
+  readonly #piscina: Piscina<AttemptRequest, Outcome>;
+
+  constructor(threads: number) {
+    this.threads = threads;
+    this.#piscina = new Piscina({
+      filename: entryPath('worker'),
+      name: 'runAttempt',
+      // One thread starts while the job is planned. A small job never pays for the others.
+      minThreads: 1,
+      maxThreads: threads,
+      idleTimeout: Infinity,
+      // By default an idle thread blocks, and would not notice its watchdog ending.
+      atomics: 'disabled',
+      recordTiming: false,
+      // Descriptors of pipes are handed to sockets, which close them without Node's tracking seeing it.
+      trackUnmanagedFds: false,
+    });
+  }
+
+  start(task: Task, folder: string, onHeartbeat: (heartbeat: Heartbeat) => void): RunningAttempt {
+    const { port1: ours, port2: theirs } = new MessageChannel();
+    const abort = new AbortController();
+    let graceTimer: NodeJS.Timeout | undefined;
+    ours.on('message', onHeartbeat);
+    const outcome = this.#piscina
+      .run({ task, folder, port: theirs }, { transferList: [theirs], signal: abort.signal })
+      .catch((error: unknown): Outcome => ({ state: 'failed', failure: toFailure(error) }))
+      .finally(() => {
+        clearTimeout(graceTimer);
+        ours.close();
+      });
+    const cancel = (): void => {
+      ours.postMessage('cancel');
+      graceTimer ??= setTimeout(() => abort.abort(), CANCEL_GRACE_MS);
+    };
+    return { outcome, cancel };
+  }
+
+  close(): Promise<void> {
+    return this.#piscina.destroy();
+  }
+}

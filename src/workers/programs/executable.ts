@@ -1,0 +1,89 @@
+// Runs an executable or a shell command as Hadoop Streaming does: lines in, lines out.
+
+import { mkdirSync, rmSync } from 'node:fs';
+import { constants } from 'node:os';
+import { basename, join } from 'node:path';
+import { quote } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
+import { FileWriter } from '../files.ts';
+import type { Chunks } from '../input/decode.ts';
+import { LineCutter } from '../input/line-cutter.ts';
+import type { Sink } from '../runs/sinks.ts';
+import { TaskError } from '../task-error.ts';
+import type { TaskSettings } from '../task.ts';
+import { runChild, type Ending } from './child.ts';
+import { commandLineOf, type ExternalProgram } from './command-line.ts';
+import { programEnvironment, type InputNames } from './environment.ts';
+
+/** How a shell reports that a process in it was ended by SIGPIPE. */
+const SIGPIPE_STATUS = 128 + constants.signals.SIGPIPE;
+
+export class Executable {
+  readonly #program: ExternalProgram;
+  readonly #settings: TaskSettings;
+  readonly #attempt: Attempt;
+  readonly #sink: Sink;
+  readonly #label: string;
+  readonly #output: LineCutter;
+
+  constructor(program: ExternalProgram, settings: TaskSettings, attempt: Attempt, sink: Sink) {
+    this.#program = program;
+    this.#settings = settings;
+    this.#attempt = attempt;
+    this.#sink = sink;
+    this.#label = program.kind === 'command' ? `The command ${quote(program.command)}` : program.name;
+    this.#output = new LineCutter(settings.newline, "The program's output");
+  }
+
+  /** Starts the program once, for these lines. */
+  async run(lines: Chunks, names: InputNames): Promise<void> {
+    if (this.#settings.call === 'stdin') return this.#invoke(lines, [], names);
+    const folder = join(this.#attempt.folder, 'input');
+    mkdirSync(folder, { recursive: true });
+    // Some programs choose a reader by the file's extension.
+    const name = basename(names.file ?? 'records').replace(/(?<=[^.])\.(gz|zst|bz2)$/i, '');
+    const file = new FileWriter(join(folder, name));
+    try {
+      for await (const chunk of lines) file.write(chunk);
+    } finally {
+      file.close();
+    }
+    await this.#invoke([], [file.path], names);
+    rmSync(file.path, { force: true });
+  }
+
+  async #invoke(stdin: Chunks, extraArgs: string[], names: InputNames): Promise<void> {
+    const attempt = this.#attempt;
+    const cwd = attempt.workingFolder(this.#settings.shippedFolder);
+    const env = programEnvironment(this.#settings, cwd, names);
+    let hasLogged = false;
+    const ending = await runChild({
+      ...commandLineOf(this.#program, extraArgs, cwd, env),
+      cwd,
+      env,
+      stdin,
+      signal: attempt.supervisor.signal,
+      onStdout: (bytes) => {
+        for (const lines of this.#output.cut(bytes)) this.#sink.addLines(lines);
+        attempt.beat();
+      },
+      onStderr: (bytes) => {
+        hasLogged = true;
+        attempt.supervisor.log(bytes);
+      },
+    });
+    this.#check(ending, hasLogged);
+    for (const lines of this.#output.finish()) this.#sink.addLines(lines);
+  }
+
+  #check(ending: Ending, hasLogged: boolean): void {
+    const { exitStatus, signal } = ending;
+    if (exitStatus === 0 || exitStatus === SIGPIPE_STATUS || signal === 'SIGPIPE') return;
+    let message = `${this.#label} ${signal ? `was killed by ${signal}` : `exited with status ${exitStatus}`}.`;
+    const mayBeGrep = this.#program.kind === 'executable' || /grep|\brg\b/.test(this.#program.command);
+    if (exitStatus === 1 && !hasLogged && mayBeGrep) {
+      message += ' If that only means "no match", as it does for grep, add || [ $? = 1 ] after the command.';
+    }
+    throw new TaskError('retry', message, ending);
+  }
+}

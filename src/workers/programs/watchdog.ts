@@ -1,0 +1,87 @@
+// A small bash process beside each thread that runs programs. It has two jobs that Node cannot do:
+//
+// - It ends the running program's process group when the thread or the whole process dies, by any signal.
+// - It makes real pipes. Node gives a child sockets, and on Linux a program cannot open those as
+//   /dev/stdin or /dev/stderr, which many scripts do.
+
+import { spawn, type ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
+import { constants, openSync } from 'node:fs';
+import type { Socket } from 'node:net';
+import { causeOf } from '../../base/index.ts';
+import { TaskError } from '../task-error.ts';
+
+const SCRIPT = `
+while read -r order; do
+  if [ "$order" = pipes ]; then exec 3< <(:) 4< <(:) 5< <(:); echo; else group=$order; fi
+done
+[ -z "$group" ] || kill -KILL -- "-$group"`;
+
+export interface Pipe {
+  ours: number;
+  theirs: number;
+}
+
+export type StandardPipes = [stdin: Pipe, stdout: Pipe, stderr: Pipe];
+
+class Watchdog {
+  readonly #process: ChildProcess;
+  readonly #orders: Socket;
+  readonly #replies: Socket;
+  readonly #ended = new AbortController();
+
+  constructor() {
+    this.#process = spawn('bash', ['--norc', '-c', SCRIPT, 'maplejuice-watchdog'], {
+      cwd: '/',
+      env: { PATH: process.env.PATH },
+      stdio: ['pipe', 'pipe', 'ignore'],
+      detached: true,
+    });
+    this.#orders = this.#process.stdin as Socket;
+    this.#replies = this.#process.stdout as Socket;
+    for (const emitter of [this.#process, this.#orders])
+      emitter.on('error', (error) => this.#ended.abort(error));
+    this.#process.on('exit', () => this.#ended.abort('it ended early'));
+    for (const handle of [this.#process, this.#orders, this.#replies]) handle.unref();
+  }
+
+  get hasEnded(): boolean {
+    return this.#ended.signal.aborted;
+  }
+
+  /** Names the process group to end, or none. */
+  guard(group: number | undefined): void {
+    this.#orders.write(`${group ?? ''}\n`);
+  }
+
+  async makePipes(): Promise<StandardPipes> {
+    const { signal } = this.#ended;
+    this.#replies.ref();
+    this.#orders.write('pipes\n');
+    try {
+      await once(this.#replies, 'data', { signal });
+    } catch {
+      throw new TaskError(
+        'retry',
+        `Programs are started with the help of bash, which failed: ${causeOf(signal.reason)}.`,
+      );
+    } finally {
+      this.#replies.unref();
+    }
+    // Opening a pipe through /proc gives either of its ends.
+    const { O_RDONLY, O_WRONLY } = constants;
+    const open = (descriptor: number, ours: number, theirs: number): Pipe => {
+      const path = `/proc/${this.#process.pid}/fd/${descriptor}`;
+      return { ours: openSync(path, ours), theirs: openSync(path, theirs) };
+    };
+    return [open(3, O_WRONLY, O_RDONLY), open(4, O_RDONLY, O_WRONLY), open(5, O_RDONLY, O_WRONLY)];
+  }
+}
+
+let threadWatchdog: Watchdog | undefined;
+
+/** A thread runs one program at a time, so one watchdog serves it. */
+export function watchdog(): Watchdog {
+  if (threadWatchdog === undefined || threadWatchdog.hasEnded) threadWatchdog = new Watchdog();
+  return threadWatchdog;
+}

@@ -1,0 +1,170 @@
+// What a task is, and what comes of it. All of this is plain JSON, so it can go to any thread or process.
+// Keys in it are "binary" strings, one character a byte, which compare in byte order.
+
+import type { Fold } from '../base/index.ts';
+
+export type ModuleSource = { kind: 'builtin'; name: string } | { kind: 'file'; name: string };
+
+/** A `name` is that of a file in the working folder. */
+export type Program =
+  | { kind: 'command'; command: string }
+  | { kind: 'executable'; name: string }
+  | { kind: 'module'; source: ModuleSource; stage: number; role: 'maple' | 'combine' | 'juice' }
+  | { kind: 'fold'; fold: Fold };
+
+export type Compression = 'gzip' | 'zstd' | 'bzip2';
+
+export interface InputFile {
+  /** As the user typed it. */
+  name: string;
+  path: string;
+  sizeBytes: number;
+  compression?: Compression;
+  /** Set if the text must be converted to UTF-8. */
+  encoding?: string;
+  /** Where the text starts: past a UTF-8 byte order mark. */
+  textStart: number;
+  /** Whether a line end can be found without reading from the start. */
+  isSplittable: boolean;
+}
+
+/** The lines of a file that start in [start, end). */
+export interface Piece {
+  file: InputFile;
+  start: number;
+  end: number;
+}
+
+export interface FileRange {
+  path: string;
+  start: number;
+  end: number;
+}
+
+/** Consecutive blocks of a run. */
+export interface RunSlice extends FileRange {
+  largestBlockBytes: number;
+  /** Set if every value is a folded integer: none is further from 0 than this. */
+  magnitude?: number;
+}
+
+export interface Run extends RunSlice {
+  /** The run's index follows its blocks, up to here. */
+  indexEnd: number;
+  /** The bytes that its records would fill as lines. */
+  weight: number;
+  /** If it is cut by hash: each partition that has records, and where its blocks start. */
+  partitions: [partition: number, start: number][];
+}
+
+/** From `from`, up to but not including `to`. */
+export interface KeyRange {
+  from?: string;
+  to?: string;
+}
+
+export interface Partition {
+  slices: RunSlice[];
+  range: KeyRange;
+}
+
+export interface RecordFormat {
+  separator: string;
+  newline: 'any' | 'lf';
+  sortValues: boolean;
+}
+
+export interface TaskSettings extends RecordFormat {
+  call: 'stdin' | 'file';
+  env: Record<string, string>;
+  /** The buffer budget of one task. */
+  memoryBytes: number;
+  /** Holds the job's programs and files, from which each working folder is made. */
+  shippedFolder: string;
+  /** The first file's header, for tasks that read no file. */
+  header?: string;
+}
+
+export interface MapleTask {
+  kind: 'maple';
+  settings: TaskSettings;
+  pieces: Piece[];
+  hasHeaders: boolean;
+  /** Without one, lines pass through. */
+  maple?: Program;
+  combine?: Program;
+  /** `hashPartitions` is 0 for runs that are sorted by key alone. */
+  output: { kind: 'lines' } | { kind: 'runs'; hashPartitions: number };
+}
+
+export interface JuiceTask {
+  kind: 'juice';
+  settings: TaskSettings;
+  partition: Partition;
+  /** The fold that the runs were combined with, which the merge may go on applying. */
+  combinedBy?: Fold;
+  /** Without one, lines pass through. */
+  juice?: Program;
+  output: { kind: 'lines' } | { kind: 'runs' };
+}
+
+/** Cuts runs into even ranges of keys. */
+export interface RangesTask {
+  kind: 'ranges';
+  runs: Run[];
+  count: number;
+}
+
+/** Loads a user's module, to learn what it exports. */
+export interface DescribeTask {
+  kind: 'describe';
+  settings: Pick<TaskSettings, 'env' | 'shippedFolder'>;
+  name: string;
+}
+
+export type Task = MapleTask | JuiceTask | RangesTask | DescribeTask;
+
+export interface StageDescription {
+  hasMaple: boolean;
+  combine?: Fold | 'function';
+  juice?: Fold | 'function';
+  options: Record<string, unknown>;
+}
+
+export interface ModuleDescription {
+  stages: StageDescription[];
+}
+
+/** Each kind of task fills the fields that it makes. */
+export interface TaskResult {
+  lines?: FileRange;
+  runs?: Run[];
+  header?: string;
+  partitions?: Partition[];
+  module?: ModuleDescription;
+}
+
+export type Counters = [name: string, total: number][];
+
+export interface TaskFailure {
+  /** Whether another attempt could do better. */
+  remedy: 'retry' | 'stop';
+  message: string;
+  /** The index of the piece that was being read. */
+  piece?: number;
+  /** The line that a module was given, numbered from the start of its file. */
+  line?: { number: number; text: string };
+  exitStatus?: number;
+  signal?: string;
+}
+
+export type Outcome =
+  { state: 'succeeded'; result: TaskResult; counters: Counters } | { state: 'failed'; failure: TaskFailure };
+
+/** Sent while an attempt reads, writes or logs. */
+export interface Heartbeat {
+  bytesDone: number;
+  piece?: number;
+  /** The program's last `reporter:status:` line. */
+  status?: string;
+}

@@ -1,0 +1,75 @@
+// A juice task: merges one partition of the runs and passes it through the juice program.
+
+import type { Fold } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
+import { kernelFor } from '../kernel/kernel.ts';
+import { CHUNK_BYTES } from '../limits.ts';
+import { ModuleSession } from '../modules/session.ts';
+import { Executable } from '../programs/executable.ts';
+import { foldGroups } from '../programs/fold.ts';
+import { Groups } from '../runs/groups.ts';
+import { openMerge, type Merge } from '../runs/merge.ts';
+import { LineFileSink, UnsortedRunSink, type Sink } from '../runs/sinks.ts';
+import type { JuiceTask, Program, TaskResult, TaskSettings } from '../task.ts';
+
+export interface Juicing {
+  phase: 'combine' | 'juice';
+  program: Program | undefined;
+  combinedBy?: Fold;
+  settings: TaskSettings;
+}
+
+/** The current key's lines. */
+function* linesOfKey(key: string, groups: Groups): Generator<Buffer> {
+  let text = '';
+  for (let tail; (tail = groups.nextTail()) !== undefined;) {
+    text += `${key}${tail}\n`;
+    if (text.length < CHUNK_BYTES) continue;
+    yield Buffer.from(text, 'latin1');
+    text = '';
+  }
+  yield Buffer.from(text, 'latin1');
+}
+
+/** Also runs combiners, which are juice programs applied to one maple task's output. */
+export async function juiceMerge(
+  merge: Merge,
+  juicing: Juicing,
+  attempt: Attempt,
+  sink: Sink,
+): Promise<void> {
+  const { phase, program, combinedBy, settings } = juicing;
+  const kernelFold = merge.isFoldable ? combinedBy : undefined;
+  const names = { header: settings.header };
+  if (program === undefined || (program.kind === 'fold' && program.fold === kernelFold)) {
+    for (const lines of merge.lines(kernelFold)) {
+      sink.addLines(lines);
+      attempt.beat();
+    }
+  } else if (program.kind === 'fold') {
+    foldGroups(program.fold, new Groups(merge, 'latin1'), settings.separator, sink);
+  } else if (program.kind === 'module') {
+    const session = await ModuleSession.start(program, phase, settings, attempt, sink, names);
+    await session.juice(new Groups(merge, 'utf8'));
+    await session.finish();
+  } else if (settings.call === 'stdin') {
+    await new Executable(program, settings, attempt, sink).run(merge.lines(kernelFold), names);
+  } else {
+    const executable = new Executable(program, settings, attempt, sink);
+    const groups = new Groups(merge, 'latin1');
+    for (let key; (key = groups.nextKey()) !== undefined;)
+      await executable.run(linesOfKey(key, groups), names);
+  }
+}
+
+export async function runJuiceTask(task: JuiceTask, attempt: Attempt): Promise<TaskResult> {
+  const { settings, combinedBy } = task;
+  const kernel = kernelFor(settings, settings.memoryBytes);
+  const merge = openMerge(kernel, attempt, task.partition, settings.memoryBytes, (bytes) =>
+    attempt.advance(bytes),
+  );
+  const sink =
+    task.output.kind === 'lines' ? new LineFileSink(attempt) : new UnsortedRunSink(kernel, attempt);
+  await juiceMerge(merge, { phase: 'juice', program: task.juice, combinedBy, settings }, attempt, sink);
+  return sink.close();
+}

@@ -1,0 +1,88 @@
+// A maple task: passes one split through the maple program, into sorted runs or a file of lines.
+
+import { rmSync } from 'node:fs';
+import type { Attempt } from '../attempt.ts';
+import { PieceReader } from '../input/piece-reader.ts';
+import { kernelFor, type Kernel } from '../kernel/kernel.ts';
+import { ModuleSession } from '../modules/session.ts';
+import { Executable } from '../programs/executable.ts';
+import { openMerge } from '../runs/merge.ts';
+import { LineFileSink, TableSink, type Sink } from '../runs/sinks.ts';
+import { TaskError, toFailure } from '../task-error.ts';
+import type { MapleTask, Run, TaskResult } from '../task.ts';
+import { juiceMerge } from './juice.ts';
+
+/** Returns the first header that it met. A program is never started for a piece that has no records. */
+async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promise<string | undefined> {
+  const { maple, settings } = task;
+  let firstHeader: string | undefined;
+  let session: ModuleSession | undefined;
+  let executable: Executable | undefined;
+  for (const [index, piece] of task.pieces.entries()) {
+    attempt.enterPiece(index);
+    const reader = new PieceReader(piece, settings.newline, (bytes) => attempt.advance(bytes));
+    try {
+      const hasRecords = await reader.open(task.hasHeaders);
+      firstHeader ??= reader.header;
+      if (!hasRecords) continue;
+      reader.header ??= settings.header;
+      const names = { file: piece.file.name, header: reader.header };
+      if (maple?.kind === 'module') {
+        session ??= await ModuleSession.start(maple, 'maple', settings, attempt, sink, names);
+        await session.maple(reader);
+      } else if (maple?.kind === 'command' || maple?.kind === 'executable') {
+        executable ??= new Executable(maple, settings, attempt, sink);
+        await executable.run(reader.lines(), names);
+        await reader.verifyRest();
+      } else {
+        for await (const lines of reader.lines()) sink.addLines(lines);
+      }
+    } catch (error) {
+      const failure = toFailure(error);
+      throw new TaskError(failure.remedy, failure.message, { ...failure, line: attempt.currentLine?.() });
+    } finally {
+      reader.close();
+    }
+  }
+  attempt.enterPiece(undefined);
+  await session?.finish();
+  return firstHeader;
+}
+
+/** Passes runs through the combiner and sorts its output again, as it may print keys in any order. */
+async function combineRuns(
+  task: MapleTask,
+  runs: Run[],
+  kernel: Kernel,
+  attempt: Attempt,
+  openOutput: () => Sink,
+): Promise<TaskResult> {
+  const { settings } = task;
+  const merge = openMerge(kernel, attempt, { slices: runs, range: {} }, settings.memoryBytes, () =>
+    attempt.beat(),
+  );
+  const sink = openOutput();
+  await juiceMerge(merge, { phase: 'combine', program: task.combine, settings }, attempt, sink);
+  for (const path of new Set(runs.map((run) => run.path))) rmSync(path);
+  return sink.close();
+}
+
+export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<TaskResult> {
+  const { settings, output, combine } = task;
+  if (output.kind === 'lines') {
+    const sink = new LineFileSink(attempt);
+    const header = await maplePieces(task, attempt, sink);
+    return { ...sink.close(), header };
+  }
+  const kernel = kernelFor(settings, settings.memoryBytes);
+  const fold = combine?.kind === 'fold' ? combine.fold : undefined;
+  const openOutput = (): Sink => new TableSink(kernel, attempt, 'runs', output.hashPartitions, fold);
+  // The table itself folds. Any other combiner is a program, which reads the task's sorted output.
+  const needsCombinePass = combine !== undefined && fold === undefined;
+  const sink = needsCombinePass ? new TableSink(kernel, attempt, 'uncombined', 0) : openOutput();
+  const header = await maplePieces(task, attempt, sink);
+  const { runs = [] } = sink.close();
+  if (!needsCombinePass || runs.length === 0) return { runs, header };
+  const withHeader = { ...task, settings: { ...settings, header: header ?? settings.header } };
+  return { ...(await combineRuns(withHeader, runs, kernel, attempt, openOutput)), header };
+}
