@@ -1,0 +1,26 @@
+// Ctrl-C, and the other signals that ask a command to stop.
+
+const SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP'];
+
+export class Interruption extends Error {
+  readonly #signal: NodeJS.Signals;
+
+  constructor(signal: NodeJS.Signals) {
+    super(`Cancelled by ${signal}.`);
+    this.#signal = signal;
+  }
+
+  /** Dies of the signal, which is how a shell learns to stop the script that ran the command. */
+  endProcess(): void {
+    process.stderr.write('Cancelled.\n');
+    process.removeAllListeners(this.#signal);
+    process.kill(process.pid, this.#signal);
+  }
+}
+
+/** Aborts with an Interruption. The command then cleans up, and throws it. */
+export function interruptionSignal(): AbortSignal {
+  const controller = new AbortController();
+  for (const signal of SIGNALS) process.on(signal, () => controller.abort(new Interruption(signal)));
+  return controller.signal;
+}

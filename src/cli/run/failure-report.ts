@@ -1,0 +1,115 @@
+// What a user is told when a task fails a job: where, why, and how to look closer.
+
+import { basename } from 'node:path';
+import { formatCount, printable, quote, shellWord } from '../../base/index.ts';
+import { isLocalFile, type FailedAttempt, type JobRequest } from '../../jobs/index.ts';
+import { colour, printError, printLine } from '../terminal.ts';
+import { readsPipe, rerunCommand } from './rerun.ts';
+
+export interface FailureReport {
+  state: 'failed';
+  error: string;
+  task: string;
+  attempts: number;
+  node: string;
+  /** The bytes of the file as it is stored. */
+  input?: { file: string; start: number; end: number };
+  line?: { number: number; text: string };
+  keys?: { from?: string; to?: string };
+  exitStatus?: number;
+  signal?: string;
+  stderr: string;
+  rerun?: string;
+}
+
+const MAX_LOG_LINES = 20;
+const MAX_LOG_CHARACTERS = 4000;
+const COMMAND_NOT_FOUND_STATUS = 127;
+const LABEL_WIDTH = 8;
+
+function endOf(log: string): string {
+  return log.slice(-MAX_LOG_CHARACTERS).trimEnd().split(/\r?\n/).slice(-MAX_LOG_LINES).join('\n');
+}
+
+/** Commands run in a working folder of their own, which surprises a user whose script is right here. */
+function adviceFor({ planned: { task }, failure, log }: FailedAttempt, request: JobRequest): string {
+  const programs =
+    task.kind === 'maple' ? [task.maple, task.combine] : task.kind === 'juice' ? [task.juice] : [];
+  const words = programs.flatMap((program) =>
+    program?.kind === 'command' ? program.command.split(/[\s|;&<>()'"=]+/) : [],
+  );
+  const shipped = (request.files ?? []).map((path) => basename(path));
+  const missing = words.find(
+    (word) =>
+      !word.startsWith('/') &&
+      isLocalFile(word) &&
+      log.includes(basename(word)) &&
+      !shipped.includes(word.replace(/^\.\//, '').split('/')[0] ?? ''),
+  );
+  if (missing !== undefined) {
+    const top = missing.replace(/^\.\//, '').split('/')[0] ?? missing;
+    const advice =
+      top === '..'
+        ? `--file ${shellWord(missing)}, and call it ${basename(missing)}`
+        : `--file ${shellWord(top)}`;
+    return ` Tasks run in a folder of their own, where ${missing} is missing: add ${advice}.`;
+  }
+  const isOneWord = words.length === 1 && failure.exitStatus === COMMAND_NOT_FOUND_STATUS;
+  return isOneWord ? ` There is no file or command named ${words[0]}.` : '';
+}
+
+export function reportOf(failed: FailedAttempt, request: JobRequest): FailureReport {
+  const { planned, failure } = failed;
+  const { task } = planned;
+  const piece =
+    task.kind === 'maple' ? task.pieces[failure.piece ?? (task.pieces.length === 1 ? 0 : -1)] : undefined;
+  const range = task.kind === 'juice' ? task.partition.range : {};
+  const asText = (key: string | undefined): string | undefined =>
+    key && Buffer.from(key, 'latin1').toString();
+  return {
+    state: 'failed',
+    error: failure.message + adviceFor(failed, request),
+    task: planned.id,
+    attempts: failed.attempt,
+    node: failed.node,
+    input: piece && { file: piece.file.name, start: piece.start, end: piece.end },
+    line: failure.line,
+    keys:
+      (range.from ?? range.to) === undefined ? undefined : { from: asText(range.from), to: asText(range.to) },
+    exitStatus: failure.exitStatus,
+    signal: failure.signal,
+    stderr: request.isolation === undefined ? endOf(failed.log) : failed.log.trimEnd(),
+    rerun:
+      failed.phase === 'maple' || failed.phase === 'juice' ? rerunCommand(request, planned.id) : undefined,
+  };
+}
+
+function printField(label: string, text: string | undefined): void {
+  if (!text) return;
+  const indented = printable(text).replaceAll('\n', `\n  ${' '.repeat(LABEL_WIDTH)}`);
+  printLine(`  ${colour.dim(`${label}:`.padEnd(LABEL_WIDTH))}${indented}`);
+}
+
+export function printReport(report: FailureReport, request: JobRequest): void {
+  const { input, line, keys, rerun } = report;
+  printError(report.error);
+  printField('task', `${report.task} on ${report.node}, after ${formatCount(report.attempts, 'attempt')}`);
+  printField(
+    'input',
+    input && `${input.file}, bytes ${input.start} to ${input.end}${line ? `, line ${line.number}` : ''}`,
+  );
+  printField('line', line && quote(line.text));
+  printField(
+    'keys',
+    keys &&
+      `from ${keys.from ? quote(keys.from) : 'the first'} to ${keys.to ? `before ${quote(keys.to)}` : 'the last'}`,
+  );
+  printField(
+    'exit',
+    report.signal ?? (report.exitStatus === undefined ? undefined : `status ${report.exitStatus}`),
+  );
+  printField('stderr', report.stderr);
+  if (rerun === undefined || request.isolation !== undefined) return;
+  const pipeNote = readsPipe(request) ? ', with the same input piped in' : '';
+  printLine(`To rerun just this task${pipeNote} (add --print-input to see what it reads):\n  ${rerun}`);
+}

@@ -1,0 +1,51 @@
+// Writes the command that runs one task of a job again.
+
+import { statSync } from 'node:fs';
+import { isSea } from 'node:sea';
+import { shellWord } from '../../base/index.ts';
+import { OPTION_NAMES, type JobRequest } from '../../jobs/index.ts';
+import { flagOf } from './request.ts';
+
+/** The words that start this program again, wherever it is installed. */
+function executableWords(): string[] {
+  return isSea() ? [process.argv0] : [process.execPath, process.argv[1] ?? ''];
+}
+
+function optionWords({ options, files = [], tmp }: JobRequest): string[] {
+  const words = OPTION_NAMES.flatMap((name): string[] => {
+    const value = options[name];
+    if (value === undefined || name === 'attempts') return [];
+    if (typeof value === 'boolean') return [value ? flagOf(name) : flagOf(name).replace('--', '--no-')];
+    if (typeof value !== 'object') return [flagOf(name), String(value)];
+    return Object.entries(value).flatMap(([variable, text]) => ['--env', `${variable}=${text}`]);
+  });
+  return [
+    ...words,
+    ...files.flatMap((path) => ['--file', path]),
+    ...(tmp === undefined ? [] : ['--tmp', tmp]),
+  ];
+}
+
+export function readsPipe({ inputs }: JobRequest): boolean {
+  return inputs.some((name) => name === '-' || statSync(name, { throwIfNoEntry: false })?.isFIFO());
+}
+
+/** The same input and options give the same plan, so the same id names the same task. */
+export function rerunCommand(request: JobRequest, taskId: string): string {
+  const { programs } = request;
+  const programWords =
+    'app' in programs
+      ? [programs.app]
+      : Object.entries(programs).flatMap(([role, text]) => (text === undefined ? [] : [`--${role}`, text]));
+  const inputs = request.inputs.map((name) => (/^-./.test(name) ? `./${name}` : name));
+  const words = [
+    ...executableWords(),
+    'run',
+    ...programWords,
+    ...inputs,
+    ...optionWords(request),
+    '--task',
+    taskId,
+  ];
+  return words.map(shellWord).join(' ');
+}

@@ -1,0 +1,162 @@
+// Where a job's result goes. It is joined from the last phase's parts, and appears whole or not at all.
+
+import {
+  createReadStream,
+  createWriteStream,
+  lstatSync,
+  realpathSync,
+  renameSync,
+  rmSync,
+  statSync,
+} from 'node:fs';
+import { open, rm, type FileHandle } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import type { Writable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { MIB, OperationError, UsageError, causeOf, errorCode, isDiskFull } from '../base/index.ts';
+import type { FileRange } from '../workers/index.ts';
+import { refuseClusterName } from './inputs.ts';
+
+export interface Destination {
+  /** Parts are added in order, each after the one before has been. */
+  add(part: FileRange, signal: AbortSignal): Promise<void>;
+  publish(signal: AbortSignal): Promise<void>;
+  /** Removes whatever was not published. */
+  close(): Promise<void>;
+}
+
+const COPY_BYTES = MIB;
+
+function cannotWrite(name: string, error: unknown): OperationError {
+  const advice = isDiskFull(error) ? ' Free some space, or write the result elsewhere.' : '';
+  return new OperationError(`Cannot write ${name}: ${causeOf(error)}.${advice}`);
+}
+
+function alreadyExists(name: string): string {
+  return `${name} already exists. Choose another name, or pass --force to replace it.`;
+}
+
+/** A stream cannot take anything back, so nothing goes to it until every task has succeeded. */
+class StreamDestination implements Destination {
+  readonly #name: string;
+  readonly #open: () => Writable;
+  readonly #parts: FileRange[] = [];
+
+  constructor(name: string, openStream: () => Writable) {
+    this.#name = name;
+    this.#open = openStream;
+  }
+
+  add(part: FileRange): Promise<void> {
+    if (part.end > 0) this.#parts.push(part);
+    return Promise.resolve();
+  }
+
+  async *#read(): AsyncGenerator<Buffer> {
+    for (const { path } of this.#parts) yield* createReadStream(path, { highWaterMark: COPY_BYTES });
+  }
+
+  async publish(signal: AbortSignal): Promise<void> {
+    const stream = this.#open();
+    try {
+      await pipeline(this.#read(), stream, { signal });
+    } catch (error) {
+      signal.throwIfAborted();
+      // A reader such as `head` has seen enough.
+      if (errorCode(error) !== 'EPIPE') throw cannotWrite(this.#name, error);
+    }
+  }
+
+  close(): Promise<void> {
+    return Promise.resolve();
+  }
+}
+
+/** Grows a hidden file beside the target while tasks still run, and renames it at the end. */
+class FileDestination implements Destination {
+  readonly #name: string;
+  readonly #target: string;
+  readonly #draftPath: string;
+  readonly #draft: FileHandle;
+  readonly #mayReplace: boolean;
+  readonly #buffer = Buffer.allocUnsafe(COPY_BYTES);
+
+  constructor(name: string, target: string, draftPath: string, draft: FileHandle, mayReplace: boolean) {
+    this.#name = name;
+    this.#target = target;
+    this.#draftPath = draftPath;
+    this.#draft = draft;
+    this.#mayReplace = mayReplace;
+  }
+
+  async add({ path }: FileRange, signal: AbortSignal): Promise<void> {
+    const part = await open(path);
+    try {
+      for (let length; (length = (await part.read(this.#buffer)).bytesRead) > 0 && !signal.aborted;) {
+        await this.#draft.writeFile(this.#buffer.subarray(0, length));
+      }
+    } catch (error) {
+      throw cannotWrite(this.#name, error);
+    } finally {
+      await part.close();
+    }
+    await rm(path);
+  }
+
+  async publish(signal: AbortSignal): Promise<void> {
+    const old = statSync(this.#target, { throwIfNoEntry: false });
+    if (old !== undefined && !this.#mayReplace) throw new OperationError(alreadyExists(this.#name));
+    try {
+      if (old !== undefined) {
+        await this.#draft.chmod(old.mode);
+        // Otherwise a power cut could lose the old file and the new one both.
+        await this.#draft.sync();
+      }
+      await this.#draft.close();
+      if (!signal.aborted) renameSync(this.#draftPath, this.#target);
+    } catch (error) {
+      throw cannotWrite(this.#name, error);
+    }
+    signal.throwIfAborted();
+  }
+
+  async close(): Promise<void> {
+    await this.#draft.close();
+    rmSync(this.#draftPath, { force: true });
+  }
+}
+
+async function openFile(name: string, mayReplace: boolean): Promise<Destination> {
+  const exists = lstatSync(name, { throwIfNoEntry: false }) !== undefined;
+  const stats = statSync(name, { throwIfNoEntry: false });
+  if (stats?.isDirectory() || name.endsWith('/'))
+    throw new UsageError(`${name} is a folder. The result is one file: name that file.`);
+  // A device or a pipe, such as /dev/null, is written to and never replaced.
+  if (stats !== undefined && !stats.isFile())
+    return new StreamDestination(name, () => createWriteStream(name));
+  if (exists && !mayReplace) throw new UsageError(alreadyExists(name));
+  const target = stats === undefined ? name : realpathSync(name);
+  const draftPath = join(dirname(target), `.maplejuice-${Math.random().toString(36).slice(2)}.partial`);
+  return new FileDestination(name, target, draftPath, await open(draftPath, 'wx'), mayReplace);
+}
+
+export function isStandardOutput(name: string | undefined): name is undefined | '-' | '/dev/stdout' {
+  return name === undefined || name === '-' || name === '/dev/stdout';
+}
+
+/** Refuses, before any work is done, a place that the result could not go. */
+export async function openDestination(name: string | undefined, mayReplace: boolean): Promise<Destination> {
+  if (isStandardOutput(name)) return new StreamDestination('to standard output', () => process.stdout);
+  refuseClusterName(name);
+  if (name === '') throw new UsageError('The name of the output is empty. Name a file, or leave out -o.');
+  try {
+    return await openFile(name, mayReplace);
+  } catch (error) {
+    if (error instanceof OperationError) throw error;
+    if (isDiskFull(error)) throw cannotWrite(name, error);
+    const isFolderMissing = errorCode(error) === 'ENOENT';
+    throw new UsageError(
+      isFolderMissing ? `Cannot write ${name}: its folder does not exist.` : cannotWrite(name, error).message,
+    );
+  }
+}

@@ -1,0 +1,192 @@
+// Runs a whole job on this machine, from the user's words to the published result, and cleans up after it.
+
+import { mkdirSync } from 'node:fs';
+import { availableParallelism, tmpdir, totalmem } from 'node:os';
+import { join } from 'node:path';
+import { MIB, UsageError, causeOf } from '../base/index.ts';
+import {
+  Pool,
+  type Counters,
+  type FileRange,
+  type ModuleDescription,
+  type TaskResult,
+} from '../workers/index.ts';
+import { openDestination, type Destination } from './destination.ts';
+import { listSources, openInputs } from './inputs.ts';
+import { isolateTask, type Isolation } from './isolate.ts';
+import { runPhase, type LocalResources } from './local-runner.ts';
+import type { JobObserver } from './observer.ts';
+import { layerOptions, type JobOptions } from './options.ts';
+import { planJob, retryLimitsOf, type Job, type Phase, type Plan } from './plan.ts';
+import { Scratch } from './scratch.ts';
+import { Shipment } from './shipping.ts';
+import { resolveStages, type ProgramNames } from './stages.ts';
+
+export interface JobRequest {
+  programs: ProgramNames;
+  inputs: string[];
+  options: JobOptions;
+  files?: string[];
+  /** Standard output if not given. */
+  output?: string;
+  force?: boolean;
+  tmp?: string;
+  logFolder?: string;
+  isolation?: Isolation;
+}
+
+export interface JobSummary {
+  inputFiles: number;
+  inputBytes: number;
+  outputBytes: number;
+  maples: number;
+  juices: number;
+  /** Runs beyond each maple task's first, written because its memory was full. */
+  spills: number;
+  threads: number;
+  counters: Counters;
+}
+
+const DEFAULT_MEMORY_BYTES_PER_THREAD = 160 * MIB;
+
+function defaultMemoryBytes(threads: number): number {
+  const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  return Math.min(threads * DEFAULT_MEMORY_BYTES_PER_THREAD, machineBytes / 4);
+}
+
+function makeLogFolder(folder: string): void {
+  try {
+    mkdirSync(folder, { recursive: true });
+  } catch (error) {
+    throw new UsageError(`Cannot keep logs in ${folder}: ${causeOf(error)}. Name another --log-dir.`);
+  }
+}
+
+class LocalJob {
+  readonly #request: JobRequest;
+  readonly #resources: LocalResources;
+  readonly #destination: Destination;
+  readonly #stop = new AbortController();
+  readonly #counters = new Map<string, number>();
+  readonly #totals = { outputBytes: 0, maples: 0, juices: 0, spills: 0 };
+  /** Settles when the parts given to the destination so far have been added. It never rejects. */
+  #adding: Promise<void> = Promise.resolve();
+
+  constructor(request: JobRequest, resources: LocalResources, destination: Destination) {
+    this.#request = request;
+    this.#resources = { ...resources, signal: AbortSignal.any([resources.signal, this.#stop.signal]) };
+    this.#destination = destination;
+  }
+
+  async run(): Promise<JobSummary> {
+    const { observer, signal } = this.#resources;
+    const { isolation } = this.#request;
+    const job = await this.#prepare();
+    await this.#follow(isolation === undefined ? planJob(job) : isolateTask(planJob(job), isolation));
+    await this.#adding;
+    signal.throwIfAborted();
+    observer.tasksFinished?.();
+    await this.#destination.publish(signal);
+    return {
+      inputFiles: job.inputs.length,
+      inputBytes: job.inputs.reduce((total, file) => total + file.sizeBytes, 0),
+      ...this.#totals,
+      threads: job.slots,
+      counters: [...this.#counters].sort(([a], [b]) => (a < b ? -1 : 1)),
+    };
+  }
+
+  async close(): Promise<void> {
+    this.#stop.abort();
+    await Promise.all([this.#adding, this.#resources.pool.close()]);
+  }
+
+  async #prepare(): Promise<Job> {
+    const request = this.#request;
+    const { scratch, signal } = this.#resources;
+    const sources = await listSources(request.inputs, signal);
+    const shipment = new Shipment(join(scratch.folder, 'shipped'));
+    for (const path of request.files ?? []) shipment.addFile(path);
+    const stages = await resolveStages(request.programs, request.options, shipment, (name) =>
+      this.#describe(name, shipment),
+    );
+    const { threads = this.#resources.pool.threads, memory } = layerOptions(
+      ...stages.map((stage) => stage.options),
+    );
+    if (threads !== this.#resources.pool.threads) {
+      await this.#resources.pool.close();
+      this.#resources.pool = new Pool(threads);
+    }
+    return {
+      stages,
+      inputs: await openInputs(sources, stages[0]?.options.encoding, scratch.folder, signal),
+      shippedFolder: shipment.folder,
+      slots: threads,
+      memoryBytes: memory ?? defaultMemoryBytes(threads),
+    };
+  }
+
+  async #describe(name: string, shipment: Shipment): Promise<ModuleDescription> {
+    const { options } = this.#request;
+    const task = {
+      kind: 'describe',
+      name,
+      settings: { env: options.env ?? {}, shippedFolder: shipment.folder },
+    } as const;
+    const tasks = [{ id: 'load', task, sizeBytes: 0 }];
+    const phase: Phase = { kind: 'load', stage: 0, tasks, limits: retryLimitsOf(options), isFinal: false };
+    const [result] = await runPhase(phase, this.#resources);
+    return result?.module as ModuleDescription;
+  }
+
+  async #follow(plan: Plan): Promise<void> {
+    let results: TaskResult[] = [];
+    for (let next; !(next = plan.next(results)).done;) {
+      const phase = next.value;
+      const parts: (FileRange | undefined)[] = [];
+      let partsAdded = 0;
+      results = await runPhase(phase, this.#resources, (task, { result, counters }) => {
+        for (const [name, amount] of counters)
+          this.#counters.set(name, (this.#counters.get(name) ?? 0) + amount);
+        if (phase.kind === 'maple') this.#totals.spills += Math.max(0, (result.runs?.length ?? 0) - 1);
+        if (phase.isFinal) parts[task] = result.lines;
+        for (let part; (part = parts[partsAdded]) !== undefined; partsAdded++) this.#addPart(part);
+      });
+      if (phase.kind === 'maple') this.#totals.maples += results.length;
+      if (phase.kind === 'juice') this.#totals.juices += results.length;
+      // Ranges only point into the runs, which juice has yet to read.
+      if (phase.kind !== 'ranges') this.#resources.scratch.discardOlderAttempts();
+    }
+  }
+
+  #addPart(part: FileRange): void {
+    const { signal } = this.#resources;
+    this.#totals.outputBytes += part.end - part.start;
+    this.#adding = this.#adding
+      .then(() => (signal.aborted ? undefined : this.#destination.add(part, signal)))
+      .catch((error: unknown) => this.#stop.abort(error));
+  }
+}
+
+/** Aborting `signal` cancels the job, which then throws the signal's reason. */
+export async function runLocalJob(
+  request: JobRequest,
+  observer: JobObserver,
+  signal: AbortSignal,
+): Promise<JobSummary> {
+  const { logFolder } = request;
+  const cleanUps: (() => Promise<void>)[] = [];
+  try {
+    const destination = await openDestination(request.output, request.force ?? false);
+    cleanUps.push(() => destination.close());
+    if (logFolder !== undefined) makeLogFolder(logFolder);
+    const scratch = new Scratch(request.tmp ?? tmpdir());
+    cleanUps.push(() => scratch.remove());
+    const pool = new Pool(request.options.threads ?? availableParallelism());
+    const job = new LocalJob(request, { pool, scratch, observer, signal, logFolder }, destination);
+    cleanUps.push(() => job.close());
+    return await job.run();
+  } finally {
+    for (const cleanUp of cleanUps.reverse()) await cleanUp();
+  }
+}

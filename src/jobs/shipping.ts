@@ -1,0 +1,84 @@
+// Takes a snapshot of a job's programs and files. Each task's working folder is made from it, so a job
+// sees the same files locally as on a cluster, and editing them while it runs changes nothing.
+
+import { chmodSync, cpSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { basename, join, relative, resolve, sep } from 'node:path';
+import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
+import { readFileAt } from '../workers/index.ts';
+
+/** Read as Latin-1: a `#!`, perhaps after a UTF-8 byte order mark. */
+const SCRIPT_START = /^(\xef\xbb\xbf)?#!/;
+
+export function isScript(path: string): boolean {
+  const head = Buffer.alloc(5);
+  readFileAt(path, head, 0);
+  return SCRIPT_START.test(head.toString('latin1'));
+}
+
+/** A byte order mark or a CR in the `#!` line, as Windows editors save them, would stop the script from starting. */
+function mendScript(path: string): void {
+  const text = readFileSync(path, 'latin1').replace(SCRIPT_START, '#!');
+  writeFileSync(path, /^[^\n]*\r/.test(text) ? text.replace(/\r\n?/g, '\n') : text, 'latin1');
+}
+
+export class Shipment {
+  readonly folder: string;
+  /** The local path behind each name in the folder. */
+  readonly #sources = new Map<string, string>();
+
+  constructor(folder: string) {
+    this.folder = folder;
+    mkdirSync(folder);
+  }
+
+  addFile(path: string): void {
+    const source = resolve(path);
+    const name = basename(source);
+    const other = this.#sources.get(name);
+    if (other === source) return;
+    if (other !== undefined) {
+      throw new UsageError(
+        `${other} and ${source} would both be ${name} in the working folder. Rename one, or ship their folders.`,
+      );
+    }
+    this.#copy(path, name);
+  }
+
+  /** Returns the program's name in the folder. One inside a shipped folder stays there, beside what it imports. */
+  addProgram(path: string): string {
+    const source = resolve(path);
+    for (const [name, shipped] of this.#sources) {
+      if (source === shipped || source.startsWith(shipped + sep))
+        return join(name, relative(shipped, source));
+    }
+    let name = basename(source);
+    for (let copy = 2; this.#sources.has(name); copy++) name = `${copy}-${basename(source)}`;
+    this.#copy(path, name);
+    return name;
+  }
+
+  makeExecutable(name: string): void {
+    const path = join(this.folder, name);
+    chmodSync(path, 0o755);
+    if (isScript(path)) mendScript(path);
+  }
+
+  #copy(path: string, name: string): void {
+    try {
+      // With a filter, cpSync follows the links inside a folder too.
+      const isCopied = (source: string): boolean => {
+        const stats = statSync(source);
+        return stats.isFile() || stats.isDirectory();
+      };
+      if (!isCopied(path)) throw new Error('it is not a file or a folder');
+      cpSync(path, join(this.folder, name), { recursive: true, dereference: true, filter: isCopied });
+    } catch (error) {
+      const inner = (error as NodeJS.ErrnoException).path;
+      const message = `Cannot ship ${inner?.startsWith(path) ? inner : path} with the job: ${causeOf(error)}.`;
+      throw isDiskFull(error)
+        ? new OperationError(`${message} Name another folder with --tmp.`)
+        : new UsageError(message);
+    }
+    this.#sources.set(name, resolve(path));
+  }
+}
