@@ -3,4 +3,5 @@
 export * from './errors.ts';
 export type * from './module.ts';
 export * from './quoting.ts';
+export * from './threads.ts';
 export * from './units.ts';

@@ -1,7 +1,6 @@
 // What the rest of the program may use of the workers. The task code itself is reached through the pool.
 
 export { WORKING_FOLDER } from './attempt.ts';
-export { MODULE_HOST_COMMAND, entryPath } from './entry-points.ts';
 export { readFileAt } from './files.ts';
 export { FORMAT_MARK_BYTES, formatOf, refusalOf } from './input/formats.ts';
 export * from './limits.ts';

@@ -2,7 +2,7 @@
 
 import { MessageChannel } from 'node:worker_threads';
 import { Piscina } from 'piscina';
-import { entryPath } from './entry-points.ts';
+import { bundleFile } from '../base/index.ts';
 import { toFailure } from './task-error.ts';
 import type { Heartbeat, Outcome, Task } from './task.ts';
 import type { AttemptRequest } from './worker.ts';
@@ -23,7 +23,7 @@ export class Pool {
   constructor(threads: number) {
     this.threads = threads;
     this.#piscina = new Piscina({
-      filename: entryPath('worker'),
+      filename: bundleFile('worker'),
       name: 'runAttempt',
       // One thread starts while the job is planned. A small job never pays for the others.
       minThreads: 1,

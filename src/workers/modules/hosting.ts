@@ -1,10 +1,8 @@
 // Runs a task that involves a user's module in a process of its own. A thread would not do: a module that
 // outgrows its heap aborts the whole process, and each attempt needs fresh state and its own working folder.
 
-import { isSea } from 'node:sea';
-import { KIB } from '../../base/index.ts';
+import { KIB, MODULE_HOST_COMMAND, selfCommand } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
-import { entryPath, MODULE_HOST_COMMAND } from '../entry-points.ts';
 import { LineCutter } from '../input/line-cutter.ts';
 import { runChild, type Ending } from '../programs/child.ts';
 import { programEnvironment } from '../programs/environment.ts';
@@ -43,9 +41,10 @@ export async function executeInHost(task: HostedTask, attempt: Attempt): Promise
     else
       attempt.supervisor.heartbeat(Object.assign(attempt.progress, { piece: undefined }, message.heartbeat));
   };
+  const { file, args } = selfCommand();
   const ending = await runChild({
-    file: process.execPath,
-    args: [...(isSea() ? [] : [entryPath('main')]), MODULE_HOST_COMMAND],
+    file,
+    args: [...args, MODULE_HOST_COMMAND],
     cwd,
     env: programEnvironment(task.settings, cwd, {}),
     stdin: [Buffer.from(JSON.stringify(request))],

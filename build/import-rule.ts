@@ -1,0 +1,104 @@
+// The ESLint rule that holds the architecture: imports point down the layers, enter a folder by its
+// `index.ts`, and never form a circle.
+
+import { existsSync, readFileSync } from 'node:fs';
+import { dirname, relative, resolve } from 'node:path';
+import type { Rule } from 'eslint';
+import ts from 'typescript';
+
+/** From top to bottom. Folders in one row are independent of each other. */
+const LAYERS = [
+  ['src/main.ts'],
+  ['src/cli'],
+  ['src/node'],
+  ['src/web', 'src/interop', 'src/search', 'src/graph'],
+  ['src/client'],
+  ['src/jobs'],
+  ['src/workers'],
+  ['src/sdfs'],
+  ['src/consensus'],
+  ['src/membership'],
+  ['src/net'],
+  ['src/base'],
+  ['exe_src'],
+];
+
+const PUBLIC_TYPES = 'src/base/module.ts';
+
+function folderOf(path: string): string | undefined {
+  return LAYERS.flat().find((folder) => path === folder || path.startsWith(`${folder}/`));
+}
+
+function depthOf(folder: string): number {
+  return LAYERS.findIndex((row) => row.includes(folder));
+}
+
+/** Both paths are from the root of the checkout. The result is the id of a message. */
+function layerFault(source: string, target: string): string | undefined {
+  const from = folderOf(source);
+  const to = folderOf(target);
+  if (from === undefined) return 'unlisted';
+  if (from === to) return undefined;
+  if (from === 'exe_src') return target === PUBLIC_TYPES ? undefined : 'application';
+  if (to === undefined) return target === 'package.json' ? undefined : 'unlisted';
+  if (depthOf(to) < depthOf(from)) return 'upward';
+  if (depthOf(to) === depthOf(from)) return 'sideways';
+  return target === `${to}/index.ts` ? undefined : 'inside';
+}
+
+/** The files that are evaluated before `path` is: neither types nor `import()` count. */
+function loadedBy(path: string, text: string): string[] {
+  return ts.createSourceFile(path, text, ts.ScriptTarget.Latest).statements.flatMap((statement) => {
+    const isLoad = ts.isImportDeclaration(statement)
+      ? statement.importClause?.phaseModifier !== ts.SyntaxKind.TypeKeyword
+      : ts.isExportDeclaration(statement) && !statement.isTypeOnly;
+    const { moduleSpecifier } = statement as ts.ExportDeclaration;
+    if (!isLoad || !moduleSpecifier || !ts.isStringLiteral(moduleSpecifier)) return [];
+    return /^\..*\.ts$/.test(moduleSpecifier.text) ? [resolve(dirname(path), moduleSpecifier.text)] : [];
+  });
+}
+
+const loadsOnDisk = new Map<string, { text: string; loads: string[] }>();
+
+function leadsTo(start: string, goal: string): boolean {
+  const reached = new Set([start]);
+  for (const path of reached) {
+    if (path === goal) return true;
+    const text = existsSync(path) ? readFileSync(path, 'utf8') : '';
+    if (loadsOnDisk.get(path)?.text !== text) loadsOnDisk.set(path, { text, loads: loadedBy(path, text) });
+    for (const next of loadsOnDisk.get(path)?.loads ?? []) reached.add(next);
+  }
+  return false;
+}
+
+export const importRule: Rule.RuleModule = {
+  meta: {
+    type: 'problem',
+    messages: {
+      upward: '{{target}} is in a higher layer. Move what both need down, or pass it in.',
+      sideways: 'Services are independent of each other, so {{target}} cannot be imported here.',
+      inside: '{{target}} is private to its folder. Import the index.ts of that folder.',
+      application: `Applications import only the public types, ${PUBLIC_TYPES}.`,
+      unlisted: 'This file or {{target}} is in no layer. The layers are listed in build/import-rule.ts.',
+      circle: '{{target}} imports this file in turn. Move what both need into a third file.',
+    },
+  },
+  create(context): Rule.RuleListener {
+    const { cwd, filename, sourceCode } = context;
+    const loads = loadedBy(filename, sourceCode.text);
+    const check = (node: Rule.Node): void => {
+      const specifier = (node as { source?: { value?: unknown } | null }).source?.value;
+      if (typeof specifier !== 'string' || !specifier.startsWith('.')) return;
+      const path = resolve(dirname(filename), specifier);
+      const target = relative(cwd, path);
+      const messageId =
+        layerFault(relative(cwd, filename), target) ??
+        (loads.includes(path) && leadsTo(path, filename) ? 'circle' : undefined);
+      if (messageId) context.report({ node, messageId, data: { target } });
+    };
+    return {
+      'ImportDeclaration, ImportExpression, ExportAllDeclaration, ExportNamedDeclaration, TSImportType':
+        check,
+    };
+  },
+};

@@ -1,0 +1,45 @@
+// Lint rules for all code. Source is also checked with its types and against the layers.
+
+import js from '@eslint/js';
+import { defineConfig, globalIgnores } from 'eslint/config';
+import globals from 'globals';
+import typescript from 'typescript-eslint';
+import { importRule } from './build/import-rule.ts';
+
+export default defineConfig(
+  globalIgnores(['build/out', 'bench/out']),
+  js.configs.recommended,
+  typescript.configs.recommended,
+  {
+    linterOptions: { reportUnusedDisableDirectives: 'error' },
+    rules: {
+      eqeqeq: ['error', 'smart'],
+      'max-lines': ['error', 400],
+      'no-warning-comments': 'error',
+      '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_', ignoreRestSiblings: true }],
+    },
+  },
+  { files: ['**/*.{js,mjs,cjs}'], languageOptions: { globals: globals.node } },
+  {
+    files: ['{src,exe_src}/**/*.ts'],
+    plugins: { maplejuice: { rules: { imports: importRule } } },
+    rules: { 'maplejuice/imports': 'error' },
+  },
+  {
+    files: ['{src,exe_src,bench,build}/**/*.ts'],
+    ignores: ['**/assembly/**'],
+    languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    rules: {
+      '@typescript-eslint/await-thenable': 'error',
+      '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      '@typescript-eslint/no-floating-promises': 'error',
+      '@typescript-eslint/no-misused-promises': 'error',
+      '@typescript-eslint/switch-exhaustiveness-check': [
+        'error',
+        { considerDefaultExhaustiveForUnions: true },
+      ],
+    },
+  },
+  // AssemblyScript has 64-bit integer literals, and its `==` converts nothing.
+  { files: ['**/assembly/**'], rules: { eqeqeq: 'off', 'no-loss-of-precision': 'off' } },
+);

@@ -1,0 +1,32 @@
+// Where this program's own files are, for starting a thread or another process of it.
+
+import { join } from 'node:path';
+import { isSea } from 'node:sea';
+
+// Source that is imported directly, as tests do, starts the files of the latest bundle.
+const BUNDLE_FOLDER = import.meta.filename.endsWith('.ts')
+  ? join(import.meta.dirname, '../../build/out/dist')
+  : import.meta.dirname;
+
+/** The hidden command that makes the executable the host of a user's module. */
+export const MODULE_HOST_COMMAND = '__module-host';
+
+export interface SelfCommand {
+  file: string;
+  args: string[];
+}
+
+/** The path of one of the bundle's entries, such as `main`. */
+export function bundleFile(name: string): string {
+  return join(BUNDLE_FOLDER, `${name}.cjs`);
+}
+
+/** What to give `new Worker()` to run `NAME.thread.ts`, from any folder under `src/`. */
+export function threadFile(name: string): string {
+  return bundleFile(`${name}.thread`);
+}
+
+/** How to start this program again. A command's own arguments go after `args`. */
+export function selfCommand(): SelfCommand {
+  return { file: process.execPath, args: isSea() ? [] : [bundleFile('main')] };
+}
