@@ -1,0 +1,170 @@
+// The cases: which commands are compared, on which input, and the targets that maplejuice is held to.
+
+import { join } from 'node:path';
+import { sha256OfFiles, sha256OfSortedLines, sha256OfText } from './digests.ts';
+import { generatedInput, type InputKind } from './generated-inputs.ts';
+import type { Comparison, Contender, Input, Settings, Target } from './model.ts';
+import {
+  awkPipeline,
+  duckdbSort,
+  duckdbWordCount,
+  emptyNodeScript,
+  gnuSort,
+  sparkWordCount,
+} from './peers.ts';
+import { userInput } from './user-input.ts';
+
+const JOBS_DIR = join(import.meta.dirname, 'jobs');
+const AWK_DIR = join(import.meta.dirname, '../exe_src/wordcount');
+const STARTUP_RUNS_PER_RUN = 10;
+const SCALE = 10;
+
+interface Case {
+  name: string;
+  inputKind: InputKind;
+  takesUserFiles: boolean;
+  plan(settings: Settings, input: Input): Plan | Promise<Plan>;
+}
+
+type Plan = Pick<Comparison, 'contenders' | 'targets'>;
+
+const CASES: Case[] = [
+  { name: 'wordcount', inputKind: 'zipf', takesUserFiles: true, plan: planWordCount },
+  { name: 'module', inputKind: 'zipf', takesUserFiles: true, plan: planModule },
+  { name: 'awk', inputKind: 'zipf', takesUserFiles: true, plan: planAwk },
+  { name: 'sort', inputKind: 'random-lines', takesUserFiles: true, plan: planSort },
+  { name: 'sort-urls', inputKind: 'url-lines', takesUserFiles: false, plan: planSort },
+  { name: 'startup', inputKind: 'one-line', takesUserFiles: false, plan: planStartup },
+  { name: 'memory-sort', inputKind: 'random-lines', takesUserFiles: false, plan: planMemorySort },
+  { name: 'memory-hot-key', inputKind: 'random-lines', takesUserFiles: false, plan: planMemoryHotKey },
+];
+
+const CASE_GROUPS = new Map([['memory', ['memory-sort', 'memory-hot-key']]]);
+
+export const CASE_NAMES = [...CASES.map(({ name }) => name), ...CASE_GROUPS.keys()];
+
+/** Prepares the cases named in `only`; by default, all that suit the input. */
+export async function planComparisons(settings: Settings, only?: string[]): Promise<Comparison[]> {
+  const names = only?.flatMap((name) => CASE_GROUPS.get(name) ?? name);
+  const own = settings.files.length > 0 ? await userInput(settings.files, settings.scratchDir) : undefined;
+  const comparisons: Comparison[] = [];
+  for (const { name, inputKind, takesUserFiles, plan } of CASES) {
+    if (names ? !names.includes(name) : own && !takesUserFiles) continue;
+    const sizeBytes = inputKind === 'one-line' ? 0 : settings.sizeBytes;
+    const input = own && takesUserFiles ? own : generatedInput(inputKind, sizeBytes, settings.outDir);
+    comparisons.push({ name, input, ...(await plan(settings, input)) });
+  }
+  return comparisons;
+}
+
+function planWordCount(settings: Settings, input: Input): Plan {
+  const subject = maplejuice(settings, input, ['wordcount']);
+  const duckdb = duckdbWordCount(settings, input, { splitAt: 'white space', separator: '\t' });
+  return {
+    contenders: [subject, duckdb],
+    targets: [
+      { metric: 'throughput', subject, baseline: duckdb, required: 1.5, goal: 3 },
+      { metric: 'peak', subject, required: 600 },
+    ],
+  };
+}
+
+function planModule(settings: Settings, input: Input): Plan {
+  // This module's words may hold a TAB, and a key may not hold the separator.
+  const separator = input.controls.has('\t') ? ' ' : '\t';
+  const job = [join(JOBS_DIR, 'wordcount.mjs'), ...(separator === '\t' ? [] : ['--separator', separator])];
+  // A module's strings need UTF-8 as much as these peers do.
+  const subject = input.widenedFile
+    ? { ...maplejuice(settings, { ...input, files: [input.widenedFile] }, job), isWidened: true }
+    : maplejuice(settings, input, job);
+  const spark = sparkWordCount(settings, input, separator);
+  const duckdb = duckdbWordCount(settings, input, { splitAt: 'each space', separator });
+  return {
+    contenders: [subject, spark, duckdb],
+    targets: [
+      { metric: 'throughput', subject, baseline: spark, required: 3 },
+      { metric: 'throughput', subject, baseline: duckdb, goal: 1 },
+    ],
+  };
+}
+
+function planAwk(settings: Settings, input: Input): Plan {
+  const maple = join(AWK_DIR, 'maple.awk');
+  const juice = join(AWK_DIR, 'juice.awk');
+  const subject = maplejuice(settings, input, ['--maple', maple, '--juice', juice]);
+  const pipeline = awkPipeline(settings, input, maple, juice);
+  return {
+    contenders: [subject, pipeline],
+    targets: [{ metric: 'throughput', subject, baseline: pipeline, required: 3, goal: 6 }],
+  };
+}
+
+function planSort(settings: Settings, input: Input): Plan {
+  const subject = maplejuice(settings, input, ['sort']);
+  const gnu = gnuSort(settings, input);
+  const duckdb = duckdbSort(settings, input);
+  return {
+    contenders: [subject, gnu, duckdb],
+    targets: [
+      { metric: 'throughput', subject, baseline: gnu, required: 1.3 },
+      { metric: 'throughput', subject, baseline: duckdb, goal: 1 },
+    ],
+  };
+}
+
+function planStartup(settings: Settings, input: Input): Plan {
+  const runs = settings.runs * STARTUP_RUNS_PER_RUN;
+  const expectedSha256 = sha256OfText('be\t2\nnot\t1\nor\t1\nto\t2\n');
+  const subject = { ...maplejuice(settings, input, ['wordcount']), runs, expectedSha256, isBrief: true };
+  const node = emptyNodeScript(runs);
+  return {
+    contenders: [subject, node],
+    targets: [{ metric: 'time', subject, baseline: node, required: 8, goal: 4 }],
+  };
+}
+
+function planMemorySort(settings: Settings, input: Input): Promise<Plan> {
+  return planScaling(settings, input, 'sort', (file) => sha256OfSortedLines(file, settings.scratchDir));
+}
+
+function planMemoryHotKey(settings: Settings, input: Input): Promise<Plan> {
+  return planScaling(settings, input, join(JOBS_DIR, 'hot-key.mjs'), async (file) =>
+    sha256OfText(`sha256\t${await sha256OfFiles([file])}\n`),
+  );
+}
+
+/** Runs `app` in a small memory budget, on the input and on one ten times its size. */
+async function planScaling(
+  settings: Settings,
+  input: Input,
+  app: string,
+  expectedSha256Of: (file: string) => Promise<string>,
+): Promise<Plan> {
+  const contender = async (name: string, lines: Input, runs: number): Promise<Contender> => ({
+    ...maplejuice(settings, lines, [app, '--memory', '128M']),
+    name,
+    runs,
+    expectedSha256: await expectedSha256Of(lines.plainFile),
+  });
+  const largeInput = generatedInput('random-lines', SCALE * settings.sizeBytes, settings.scratchDir);
+  const small = await contender('maplejuice 1x', input, settings.runs);
+  const large = await contender(`maplejuice ${SCALE}x`, largeInput, Math.ceil(settings.runs / 3));
+  const targets: Target[] = [
+    { metric: 'peak', subject: small, required: 450 },
+    { metric: 'peak', subject: large, required: 450 },
+    { metric: 'time', subject: large, baseline: small, required: 13 },
+    { metric: 'memory', subject: large, baseline: small, required: 1.25 },
+  ];
+  return { contenders: [small, large], targets };
+}
+
+function maplejuice(settings: Settings, input: Input, job: string[]): Contender {
+  const { binary, output, threads, runs } = settings;
+  return {
+    name: 'maplejuice',
+    command: [binary, 'run', ...job, ...input.files, '-o', output, '--threads', String(threads)],
+    reads: input.files,
+    inputBytes: input.bytes,
+    runs,
+  };
+}

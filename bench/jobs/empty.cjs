@@ -1,0 +1,1 @@
+// Does nothing, so that its time is Node's own start-up.

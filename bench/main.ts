@@ -1,0 +1,116 @@
+// The benchmark's command line. It exits 1 if a command fails or outputs differ, and 2 if it cannot start.
+// A missed target is a result, not an error.
+
+import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { constants } from 'node:os';
+import { join, resolve } from 'node:path';
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { KIB, MIB, parseSize } from '../src/base/index.ts';
+import { CASE_NAMES, planComparisons } from './cases.ts';
+import { svgChart } from './chart.ts';
+import { measure } from './measure.ts';
+import type { Settings } from './model.ts';
+import { markdownReport } from './report.ts';
+import { collectResults, isFaulty } from './results.ts';
+
+interface Options {
+  size: number;
+  runs: number;
+  threads: number;
+  only?: string[];
+  binary: string;
+  out: string;
+}
+
+function parseInputSize(text: string): number {
+  const bytes = parseSize(text) ?? 0;
+  if (bytes < KIB) throw new InvalidArgumentError('Write a size of at least 1K, such as 512M or 2G.');
+  return bytes;
+}
+
+function parseCount(text: string): number {
+  if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError('Write a whole number, 1 or more.');
+  return Number(text);
+}
+
+function parseCases(text: string): string[] {
+  const names = text.split(',');
+  if (names.every((name) => CASE_NAMES.includes(name))) return names;
+  throw new InvalidArgumentError(`The cases are ${CASE_NAMES.join(', ')}.`);
+}
+
+/** npm runs scripts in the project's folder, but the user typed the path in their own. */
+function resolveTypedPath(path: string): string {
+  return resolve(process.env.INIT_CWD ?? '.', path);
+}
+
+/** Makes a folder that is gone when the benchmark ends, however it ends: it may hold many gigabytes. */
+function makeScratchDir(outDir: string): string {
+  mkdirSync(outDir, { recursive: true });
+  const dir = mkdtempSync(join(outDir, 'scratch-'));
+  process.on('exit', () => rmSync(dir, { recursive: true, force: true, maxRetries: 5 }));
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
+    process.on(signal, () => process.exit(128 + constants.signals[signal]));
+  }
+  return dir;
+}
+
+async function benchmark(files: string[], options: Options): Promise<void> {
+  const binary = resolveTypedPath(options.binary);
+  if (!existsSync(binary)) throw new Error(`${binary} does not exist. Run npm run build, or pass --binary.`);
+  const outDir = resolveTypedPath(options.out);
+  const scratchDir = makeScratchDir(outDir);
+  const settings: Settings = {
+    binary,
+    sizeBytes: options.size,
+    runs: options.runs,
+    threads: options.threads,
+    files: files.map(resolveTypedPath),
+    outDir,
+    scratchDir,
+    output: join(scratchDir, 'output'),
+  };
+  const comparisons = await planComparisons(settings, options.only);
+  const results = collectResults(comparisons, await measure(comparisons, settings), settings);
+  const report = markdownReport(results);
+  process.stdout.write(report);
+  writeFileSync(join(outDir, 'results.md'), report);
+  writeFileSync(join(outDir, 'results.json'), `${JSON.stringify(results, undefined, 2)}\n`);
+  writeFileSync(join(outDir, 'results.svg'), svgChart(results));
+  console.error(`Wrote results.md, results.json and results.svg in ${outDir}`);
+  const faulty = results.cases.filter(({ contenders }) => contenders.some(isFaulty));
+  if (faulty.length > 0) {
+    console.error(
+      `error: a command failed or outputs differ in ${faulty.map(({ name }) => name).join(', ')}.`,
+    );
+    process.exitCode = 1;
+  }
+}
+
+function pathOption(flags: string, description: string, inProject: string): Option {
+  return new Option(flags, description).default(join(import.meta.dirname, '..', inProject), inProject);
+}
+
+const program = new Command('npm run bench --')
+  .description('Time maplejuice beside other tools, and check that all give the same output.')
+  .argument('[FILE...]', 'your own text, in place of generated input')
+  .addOption(
+    new Option('--size <SIZE>', 'size of each generated input')
+      .argParser(parseInputSize)
+      .default(512 * MIB, '512M'),
+  )
+  .option('--runs <N>', 'timed runs of each command; one, if it takes over 30 s', parseCount, 3)
+  .option('--threads <N>', 'threads for each tool', parseCount, 2)
+  .option('--only <CASE,...>', `any of ${CASE_NAMES.join(', ')}`, parseCases)
+  .addOption(pathOption('--binary <PATH>', 'the executable to time', 'build/out/maplejuice'))
+  .addOption(pathOption('--out <DIR>', 'folder for generated inputs and results', 'bench/out'))
+  .addHelpText('after', '\nExample:\n  npm run bench -- --only wordcount,sort --size 128M')
+  .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2))
+  .action(benchmark);
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  console.error(`error: ${error instanceof Error ? error.message : String(error)}`);
+  process.exitCode = 2;
+}

@@ -1,0 +1,108 @@
+// Runs the contenders as whole processes, in interleaved rounds, so that a slow spell falls on all alike.
+
+import { spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { closeSync, existsSync, openSync, readFileSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { sha256OfOutput } from './digests.ts';
+import type { Comparison, Contender, Settings } from './model.ts';
+import { watchTreeMemory } from './tree-memory.ts';
+
+const FAILURE_LOG_LINES = 15;
+
+/** A command that takes longer is run once: its noise is small beside its time, and repeats would be most of the wait. */
+const MAX_REPEATED_SECONDS = 30;
+
+export interface Measurement {
+  seconds: number[];
+  peakBytes?: number;
+  /** Every digest that its output had: more than one means that it does not repeat. */
+  sha256s: Set<string>;
+  failure?: string;
+}
+
+export async function measure(
+  comparisons: Comparison[],
+  settings: Settings,
+): Promise<Map<Contender, Measurement>> {
+  const measurements = new Map<Contender, Measurement>();
+  const jobs = new Map<string, { label: string; contender: Contender; measurement: Measurement }>();
+  for (const { name, contenders } of comparisons) {
+    for (const contender of contenders) {
+      const label = `${name}: ${contender.name}`;
+      if (contender.skipped) {
+        console.error(`Skipping ${label}. ${contender.skipped}`);
+        continue;
+      }
+      const key = JSON.stringify(contender.command);
+      if (!jobs.has(key))
+        jobs.set(key, { label, contender, measurement: { seconds: [], sha256s: new Set() } });
+      measurements.set(contender, jobs.get(key)!.measurement);
+    }
+  }
+  const rounds = Math.max(...[...jobs.values()].map(({ contender }) => contender.runs));
+  for (let round = 1; round <= rounds; round++) {
+    for (const { label, contender, measurement } of jobs.values()) {
+      const isSlow = measurement.seconds.some((seconds) => seconds > MAX_REPEATED_SECONDS);
+      if (round > contender.runs || isSlow || measurement.failure) continue;
+      await takeTurn(contender, measurement, settings);
+      const progress = `${label}, run ${round} of ${contender.runs}`;
+      if (measurement.failure) console.error(`${progress}: ${measurement.failure}`);
+      else if (!contender.isBrief) console.error(`${progress}: ${measurement.seconds.at(-1)!.toFixed(2)} s`);
+    }
+  }
+  return measurements;
+}
+
+async function takeTurn(contender: Contender, measurement: Measurement, settings: Settings): Promise<void> {
+  // A brief command's memory comes from one extra run, which also warms it up; its timed runs go unwatched.
+  if (contender.isBrief && measurement.seconds.length === 0) {
+    measurement.peakBytes = (await runOnce(contender, settings, true)).peakBytes;
+  }
+  const { seconds, peakBytes, failure } = await runOnce(contender, settings, !contender.isBrief);
+  const writesOutput = contender.expectedSha256 !== null;
+  measurement.failure = failure ?? (writesOutput && !existsSync(settings.output) ? 'no output' : undefined);
+  if (measurement.failure) return;
+  measurement.seconds.push(seconds);
+  if (peakBytes) measurement.peakBytes = Math.max(measurement.peakBytes ?? 0, peakBytes);
+  if (writesOutput) measurement.sha256s.add(await sha256OfOutput(settings.output, contender.isWidened));
+}
+
+async function runOnce(
+  contender: Contender,
+  settings: Settings,
+  watchesMemory: boolean,
+): Promise<{ seconds: number; peakBytes?: number; failure?: string }> {
+  // Every run starts alike: no old output, no dirty pages still to write, and its input in the page cache.
+  rmSync(settings.output, { recursive: true, force: true });
+  spawnSync('sync');
+  spawnSync('cat', contender.reads, { stdio: 'ignore' });
+
+  const logPath = join(settings.scratchDir, 'stderr.log');
+  const log = openSync(logPath, 'w');
+  const [program, ...args] = contender.command;
+  const child = spawn(program!, args, {
+    cwd: settings.scratchDir,
+    env: { ...process.env, LC_ALL: 'C', TMPDIR: settings.scratchDir, ...contender.env },
+    stdio: ['ignore', 'ignore', log],
+    // In a process group of its own, a whole pipeline can be ended if the benchmark is interrupted.
+    detached: true,
+  });
+  // spawn returns at exec. Forking this large process is no part of the contender's time.
+  const startMs = performance.now();
+  const { pid } = child;
+  const stopWatching = watchesMemory && pid ? watchTreeMemory(pid) : undefined;
+  const endGroup = (): void => void (pid && process.kill(-pid, 'SIGTERM'));
+  process.prependListener('exit', endGroup);
+  const error = await once(child, 'exit').then(
+    () => undefined,
+    (cause: Error) => cause,
+  );
+  const seconds = (performance.now() - startMs) / 1000;
+  const peakBytes = stopWatching?.();
+  process.off('exit', endGroup);
+  closeSync(log);
+  if (child.exitCode === 0) return { seconds, peakBytes };
+  console.error(readFileSync(logPath, 'utf8').trimEnd().split('\n').slice(-FAILURE_LOG_LINES).join('\n'));
+  return { seconds, failure: error?.message ?? child.signalCode ?? `exit status ${child.exitCode}` };
+}

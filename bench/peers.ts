@@ -1,0 +1,142 @@
+// The commands of the other tools, each in the fastest form found for it.
+
+import { join } from 'node:path';
+import type { Contender, Input, Settings } from './model.ts';
+import { sparkEnvironment, whyMissing, type ToolName } from './tools.ts';
+
+/** Lets GNU sort keep its data in memory, as DuckDB does. It touches no more of this than it needs. */
+const SORT_BUFFER = '50%';
+const DELIMITER_CANDIDATES = [...'\x01\x02\x03\x04\x05\x06\x07\x1c\x1d\x1e\x1f'];
+
+/** How a word count cuts lines and writes its result. */
+export interface WordRule {
+  /** At ASCII white space, with no empty words; or at each space, as `split(' ')` does. */
+  splitAt: 'white space' | 'each space';
+  separator: string;
+}
+
+// Slower on the generated text: a regular expression, a column for each word, and read_text (by far).
+export function duckdbWordCount(settings: Settings, input: Input, rule: WordRule): Contender {
+  const blanks = rule.splitAt === 'white space' ? [...'\t\v\f'].filter((c) => input.controls.has(c)) : [];
+  const line = blanks.reduce((text, blank) => `replace(${text}, ${sqlCharacter(blank)}, ' ')`, 'line');
+  const dropsEmpty = rule.splitAt === 'white space' && (input.hasEmptyWords || blanks.length > 0);
+  const query =
+    `SELECT word, count(*) FROM (SELECT unnest(string_split(${line}, ' ')) AS word FROM lines) ` +
+    `${dropsEmpty ? "WHERE word <> '' " : ''}GROUP BY word ORDER BY word`;
+  return duckdb(settings, input, query, rule.separator);
+}
+
+export function duckdbSort(settings: Settings, input: Input): Contender {
+  return duckdb(settings, input, 'SELECT line FROM lines ORDER BY line', '\t');
+}
+
+export function sparkWordCount(settings: Settings, input: Input, separator: string): Contender {
+  const file = input.widenedFile ?? input.plainFile;
+  const configuration = [
+    'spark.driver.host=127.0.0.1',
+    'spark.driver.bindAddress=127.0.0.1',
+    'spark.ui.enabled=false',
+    'spark.driver.memory=2g',
+    `spark.local.dir=${settings.scratchDir}`,
+    // The default of 200 suits a cluster.
+    `spark.sql.shuffle.partitions=${settings.threads}`,
+  ];
+  const command = [
+    ...['spark-submit', '--master', `local[${settings.threads}]`],
+    ...configuration.flatMap((setting) => ['--conf', setting]),
+    ...[join(import.meta.dirname, 'jobs/spark-wordcount.py'), file, settings.output, separator],
+  ];
+  return {
+    ...peer('Spark', ['spark-submit'], command, settings, input, file),
+    env: sparkEnvironment(),
+  };
+}
+
+export function gnuSort(settings: Settings, input: Input): Contender {
+  const command = ['sort', ...sortOptions(settings), '-o', settings.output, input.plainFile];
+  return peer('GNU sort', ['sort'], command, settings, input, input.plainFile);
+}
+
+export function awkPipeline(settings: Settings, input: Input, maple: string, juice: string): Contender {
+  // Sorting whole lines is faster, and is the same as sorting by key unless a byte sorts before TAB.
+  const byKey = [...input.controls].some((control) => control < '\t') ? ["-t $'\\t' -k1,1"] : [];
+  const sort = ['sort', ...sortOptions(settings), ...byKey].join(' ');
+  const script = `awk -f "$1" < "$3" | ${sort} | awk -f "$2" > "$4"`;
+  const command = [
+    'bash',
+    '-o',
+    'pipefail',
+    '-c',
+    script,
+    'bash',
+    maple,
+    juice,
+    input.plainFile,
+    settings.output,
+  ];
+  return peer('awk | sort | awk', ['awk', 'sort'], command, settings, input, input.plainFile);
+}
+
+export function emptyNodeScript(runs: number): Contender {
+  return {
+    name: 'empty Node script',
+    // CommonJS, because Node starts it sooner than an ES module.
+    command: [process.execPath, join(import.meta.dirname, 'jobs/empty.cjs')],
+    reads: [],
+    inputBytes: 0,
+    runs,
+    expectedSha256: null,
+    isBrief: true,
+  };
+}
+
+function sortOptions(settings: Settings): string[] {
+  return [`--parallel=${settings.threads}`, '-S', SORT_BUFFER];
+}
+
+/** Runs `query` over a table `lines`, which is the input read as CSV with a delimiter that never occurs. */
+function duckdb(settings: Settings, input: Input, query: string, separator: string): Contender {
+  const file = input.widenedFile ?? input.plainFile;
+  const delimiter = DELIMITER_CANDIDATES.find((candidate) => !input.controls.has(candidate));
+  const lines =
+    `read_csv(${sqlText(file)}, columns = {line: 'VARCHAR'}, delim = ${sqlCharacter(delimiter ?? '\0')}, ` +
+    `quote = '', escape = '', header = false, auto_detect = false, force_not_null = ['line'])`;
+  const statements = [
+    'SET autoinstall_known_extensions = false',
+    `SET threads = ${settings.threads}`,
+    `COPY (WITH lines AS (FROM ${lines}) ${query}) TO ${sqlText(settings.output)} ` +
+      `(FORMAT csv, HEADER false, DELIMITER ${sqlText(separator)}, QUOTE '', ESCAPE '')`,
+  ];
+  const command = ['duckdb', '-no-init', '-bail', '-c', statements.join('; ')];
+  const contender = peer('DuckDB', ['duckdb'], command, settings, input, file);
+  if (delimiter === undefined) contender.skipped ??= 'DuckDB cannot read this: it is binary data, not text';
+  return contender;
+}
+
+function peer(
+  name: string,
+  tools: ToolName[],
+  command: string[],
+  settings: Settings,
+  input: Input,
+  file: string,
+): Contender {
+  return {
+    name,
+    tools,
+    command,
+    reads: [file],
+    inputBytes: input.bytes,
+    runs: settings.runs,
+    skipped: whyMissing(...tools),
+    isWidened: file === input.widenedFile,
+  };
+}
+
+function sqlText(text: string): string {
+  return `'${text.replaceAll("'", "''")}'`;
+}
+
+function sqlCharacter(character: string): string {
+  return `chr(${character.charCodeAt(0)})`;
+}
