@@ -36,10 +36,11 @@ export class PieceReader {
   async open(hasHeader: boolean): Promise<boolean> {
     const { file, start, end } = this.#piece;
     this.#start = this.#lineStartFrom(start, end);
-    if (this.#start >= end) return false;
+    // The first line belongs to the first piece, even to one that ends inside the byte order mark.
+    const isFirst = start === 0;
+    if (!isFirst && this.#start >= end) return false;
     // Past this limit the line is too long anyway, and the cutter says so.
     const lastLineEnd = this.#lineStartFrom(end, end + MAX_LINE_BYTES + 2);
-    const isFirst = start === 0;
     if (hasHeader && !isFirst) {
       const lines = this.#cut(file.textStart, this.#start, () => undefined);
       this.#takeHeader(await nextOf(lines));
