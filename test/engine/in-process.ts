@@ -1,0 +1,64 @@
+// Runs the real plan and the real task code in this thread, so that a property test can afford hundreds of jobs.
+// Text is held as Latin-1 strings, one character a byte, which compare in byte order.
+
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { listSources, openInputs } from '../../src/jobs/inputs.ts';
+import { planJob, type Phase } from '../../src/jobs/plan.ts';
+import type { StageSpec } from '../../src/jobs/stages.ts';
+import { Attempt } from '../../src/workers/attempt.ts';
+import type { InputFile, Task, TaskResult } from '../../src/workers/index.ts';
+import { executeTask } from '../../src/workers/tasks/execute.ts';
+
+export interface TestJob {
+  files: string[];
+  stage: StageSpec;
+  memoryBytes?: number;
+  /** Sees each phase's results before the next phase does. */
+  afterPhase?: (phase: Phase, results: TaskResult[]) => void;
+}
+
+const signal = new AbortController().signal;
+
+export async function inFolder<Result>(action: (folder: string) => Promise<Result>): Promise<Result> {
+  const folder = mkdtempSync(join(tmpdir(), 'mj-engine-'));
+  try {
+    return await action(folder);
+  } finally {
+    rmSync(folder, { recursive: true, force: true });
+  }
+}
+
+export async function writeInputs(folder: string, files: string[]): Promise<InputFile[]> {
+  const paths = files.map((text, index) => {
+    const path = join(folder, `input-${index}.txt`);
+    writeFileSync(path, text, 'latin1');
+    return path;
+  });
+  return openInputs(await listSources(paths, signal), undefined, folder, signal);
+}
+
+export function attemptIn(folder: string): Attempt {
+  return new Attempt(folder, { heartbeat: () => undefined, log: () => undefined, signal });
+}
+
+export async function runTask(task: Task, folder: string): Promise<TaskResult> {
+  const outcome = await executeTask(task, attemptIn(folder));
+  if (outcome.state === 'failed') throw new Error(outcome.failure.message);
+  return outcome.result;
+}
+
+export function runJob({ files, stage, memoryBytes = 2 ** 24, afterPhase }: TestJob): Promise<string> {
+  return inFolder(async (folder) => {
+    const inputs = await writeInputs(folder, files);
+    const plan = planJob({ stages: [stage], inputs, shippedFolder: folder, slots: 1, memoryBytes });
+    let results: TaskResult[] = [];
+    for (let next; !(next = plan.next(results)).done;) {
+      results = [];
+      for (const { id, task } of next.value.tasks) results.push(await runTask(task, join(folder, id)));
+      afterPhase?.(next.value, results);
+    }
+    return results.map(({ lines }) => (lines ? readFileSync(lines.path, 'latin1') : '')).join('');
+  });
+}
