@@ -1,0 +1,65 @@
+// Reads a node's two files: the TOML configuration, and the list of introducers.
+
+import { readFileSync, statSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { TomlError, parse } from 'smol-toml';
+import { MIB, UsageError, causeOf, errorCode, formatSize, quote } from '../base/index.ts';
+import { SETTING_NAMES, parseAddress, readSettings, type Settings } from './config-settings.ts';
+
+const MAX_FILE_BYTES = MIB;
+
+function readLines(path: string, flag: string): string[] {
+  try {
+    if (statSync(path).size > MAX_FILE_BYTES) throw new Error(`it is over ${formatSize(MAX_FILE_BYTES)}`);
+    return new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(path)).split(/\r\n?|\n/);
+  } catch (error) {
+    if (errorCode(error) === 'ERR_ENCODING_INVALID_ENCODED_DATA')
+      throw new UsageError(`${path} is not UTF-8 text. Save it with the encoding UTF-8.`);
+    throw new UsageError(`Cannot read ${path}: ${causeOf(error)}. Check ${flag}.`);
+  }
+}
+
+function parseToml(path: string): Record<string, unknown> {
+  try {
+    return parse(readLines(path, '--config').join('\n'));
+  } catch (error) {
+    if (!(error instanceof TomlError)) throw error;
+    // The parser goes on to quote the file, which may be the secret's, named by mistake.
+    const reason = error.message.split('\n', 1).join('').replace('Invalid TOML document: ', '');
+    throw new UsageError(
+      `Line ${error.line} of ${path} is not TOML: ${reason}. ` +
+        'Write each setting once, as in port = 7400 or data = "/var/lib/maplejuice", with text in quotes.',
+    );
+  }
+}
+
+function refuseKey(key: string, path: string): never {
+  const plain = (name: string): string => name.replace(/[-_]/g, '').toLowerCase();
+  const meant = SETTING_NAMES.find((name) => plain(name).startsWith(plain(key)));
+  const advice = meant
+    ? `Did you mean ${meant}?`
+    : `The keys are ${SETTING_NAMES.join(', ')}, under no [section].`;
+  throw new UsageError(`${path} has the unknown key ${quote(key)}. ${advice}`);
+}
+
+export function readConfigFile(path: string): Settings {
+  const table = parseToml(path);
+  const unknown = Object.keys(table).find((key) => !SETTING_NAMES.some((name) => name === key));
+  if (unknown !== undefined) refuseKey(unknown, path);
+  return readSettings({
+    valueOf: (name) => table[name],
+    labelOf: (name) => `${name} in ${path}`,
+    folder: dirname(path),
+  });
+}
+
+/** One address a line. A `#` starts a comment. */
+export function readIntroducers(path: string): string[] {
+  return readLines(path, '--introducers').flatMap((line, index) => {
+    const text = line.replace(/#.*/, '').trim();
+    if (text === '') return [];
+    const address = parseAddress(text) ?? parseAddress(text.replace(/\s*[\s,;:]\s*(?=\d+$)/, ':'));
+    if (address !== undefined) return [address];
+    throw new UsageError(`Line ${index + 1} of ${path} is no address. Write one a line, such as vm1:7400.`);
+  });
+}

@@ -1,0 +1,111 @@
+// The settings of a node, by their long flags. One table checks them, whichever source they come from.
+
+import { isIP } from 'node:net';
+import { homedir } from 'node:os';
+import { resolve } from 'node:path';
+import { z } from 'zod';
+import { KIB, UsageError, parseSize, quote } from '../base/index.ts';
+
+export const DEFAULT_PORT = 7400;
+export const MAX_PORT = 65_535;
+const MAX_THREADS = 1024;
+const MIN_MEMORY_BYTES = 64 * KIB;
+
+function wholeNumber(max: number): z.ZodType<number> {
+  const digits = z.string().trim().regex(/^\d+$/).transform(Number);
+  return z
+    .union([z.number(), digits])
+    .pipe(z.int().min(1).max(max))
+    .describe(`a whole number from 1 to ${max}`);
+}
+
+const port = wholeNumber(MAX_PORT);
+
+const host = z
+  .string()
+  .trim()
+  .toLowerCase()
+  .transform((text) => text.replace(/^\[(.*)\]$/, '$1'))
+  .refine((text) => isIP(text) !== 0 || (/^\w[\w.-]{0,252}$/.test(text) && !/^[\d.]+$/.test(text)))
+  .describe('a host name or an IP address, without a port');
+
+/** `host:port` in its one spelling, or undefined. A host alone has the default port. */
+export function parseAddress(text: string): string | undefined {
+  const [, hostText = text, portText = DEFAULT_PORT] = /^(\[.*\]|[^:]*):(\d+)$/.exec(text.trim()) ?? [];
+  const { data } = z.tuple([host, port]).safeParse([hostText, portText]);
+  return data && (isIP(data[0]) === 6 ? `[${data[0]}]:${data[1]}` : data.join(':'));
+}
+
+const addresses = z
+  .union([z.string(), z.array(z.string())])
+  .transform((given) => [given].flat().flatMap((text) => text.split(/[\s,]+/)))
+  .transform((words) => words.filter(Boolean).map(parseAddress))
+  .pipe(z.array(z.string()))
+  .describe('addresses such as vm1:7400');
+
+const path = z
+  .string()
+  .regex(/^[^\0]+$/)
+  .describe('a path');
+
+const flag = z
+  .union([z.boolean(), z.literal([0, 1]).transform(Boolean), z.stringbool()])
+  .describe('true or false');
+
+const size = z
+  .union([z.int(), z.string().trim().transform(parseSize)])
+  .pipe(z.number().min(MIN_MEMORY_BYTES))
+  .describe('a size of at least 64K, such as 512M or 2G');
+
+const SCHEMAS = {
+  port,
+  bind: host,
+  advertise: host,
+  data: path,
+  join: addresses,
+  introducers: path,
+  introducer: flag,
+  threads: wholeNumber(MAX_THREADS),
+  memory: size,
+  tmp: path,
+  'http-port': port,
+  'http-bind': host,
+  log2screen: flag,
+  headless: flag,
+  'secret-file': path,
+};
+
+type SettingName = keyof typeof SCHEMAS;
+export type Settings = { [Name in SettingName]?: z.output<(typeof SCHEMAS)[Name]> };
+
+export const SETTING_NAMES = Object.keys(SCHEMAS) as SettingName[];
+
+export interface Source {
+  valueOf(name: string): unknown;
+  /** A setting as this source spells it, for errors. */
+  labelOf(name: string): string;
+  /** Where relative paths start. */
+  folder: string;
+}
+
+/** No shell expands `~` in a file, in a systemd unit or after `--data=`. */
+export function resolvePath(folder: string, text: string): string {
+  return resolve(folder, text.replace(/^~(?=\/|$)/, homedir));
+}
+
+/** What the source leaves out is left out, so that spreading one result over another overrides it. */
+export function readSettings({ valueOf, labelOf, folder }: Source): Settings {
+  const settings: Record<string, unknown> = {};
+  for (const name of SETTING_NAMES) {
+    const given = valueOf(name);
+    if (given === undefined) continue;
+    const schema: z.ZodType = SCHEMAS[name];
+    const { success, data } = schema.safeParse(given);
+    if (!success) {
+      const found = typeof given === 'string' ? quote(given) : JSON.stringify(given);
+      throw new UsageError(`${labelOf(name)} must be ${schema.description}, not ${found}.`);
+    }
+    settings[name] = schema === path ? resolvePath(folder, data as string) : data;
+  }
+  return settings;
+}
