@@ -20,6 +20,7 @@ export default defineConfig(
     },
   },
   { files: ['**/*.{js,mjs,cjs}'], languageOptions: { globals: globals.node } },
+  { files: ['**/*.cjs'], rules: { '@typescript-eslint/no-require-imports': 'off' } },
   {
     files: ['{src,exe_src}/**/*.ts'],
     plugins: { maplejuice: { rules: { imports: importRule } } },

@@ -1,8 +1,10 @@
 // Bundles the source into build/out/dist: `main.cjs` is the command, `worker.cjs` the task code, and
 // each `NAME.thread.ts` under src/ becomes `NAME.thread.cjs`.
 
-import { globSync, rmSync } from 'node:fs';
+import { copyFileSync, globSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import { directImports } from './direct-imports.ts';
+import { NOTICES_FILE, packageNotices } from './notices.ts';
 import { DIST, ROOT } from './paths.ts';
 import { runIfChanged } from './stamp.ts';
 import { compileKernels } from './wasm.ts';
@@ -22,7 +24,7 @@ function entryPoints(): Record<string, string> {
 async function writeBundle(): Promise<void> {
   const { build } = await import('esbuild');
   rmSync(DIST, { recursive: true, force: true });
-  await build({
+  const { metafile } = await build({
     absWorkingDir: ROOT,
     entryPoints: entryPoints(),
     outdir: DIST,
@@ -34,8 +36,15 @@ async function writeBundle(): Promise<void> {
     // Piscina starts its threads from a file of its own, and both sides must share one copy of its code.
     external: ['piscina'],
     define: { 'import.meta.dirname': '__dirname', 'import.meta.filename': '__filename' },
+    plugins: [directImports],
+    metafile: true,
     logLevel: 'warning',
   });
+  // The kernels hold parts of AssemblyScript's standard library.
+  const thirdParty = [...Object.keys(metafile.inputs), 'node_modules/assemblyscript'];
+  writeFileSync(join(DIST, NOTICES_FILE), packageNotices(thirdParty));
+  // The file holds only types, so it is its own declaration.
+  copyFileSync(join(ROOT, 'src/base/module.ts'), join(DIST, 'module.d.ts'));
 }
 
 export async function bundle(): Promise<void> {

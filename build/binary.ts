@@ -1,0 +1,66 @@
+// Packs the bundle and a Node binary into one executable, build/out/maplejuice.
+
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join, resolve } from 'node:path';
+import { parseArgs } from 'node:util';
+import { bundle } from './bundle.ts';
+import { NOTICES_FILE, noticeOf, packageNotices } from './notices.ts';
+import { DIST, OUT, ROOT } from './paths.ts';
+import { runPkg } from './pkg.ts';
+
+/** pkg puts its own start-up code in the binary. */
+const EMBEDDED_PACKAGES = ['piscina', '@yao-pkg/pkg', '@roberts_lando/vfs'];
+
+/** Lays out what goes into the binary, and returns the manifest that describes it to pkg. */
+function stage(folder: string): string {
+  cpSync(DIST, join(folder, 'dist'), { recursive: true });
+  for (const part of ['package.json', 'dist']) {
+    const path = join('node_modules/piscina', part);
+    cpSync(join(ROOT, path), join(folder, path), { recursive: true });
+  }
+  const manifest = {
+    name: 'maplejuice',
+    bin: 'dist/main.cjs',
+    pkg: {
+      assets: ['dist/*', 'node_modules/piscina/package.json', 'node_modules/piscina/dist/**/*.js'],
+      seaConfig: { useCodeCache: true },
+    },
+  };
+  writeFileSync(join(folder, 'package.json'), JSON.stringify(manifest));
+  return join(folder, 'package.json');
+}
+
+function writeNotices(node: string, folder: string): void {
+  const notices = [
+    readFileSync(join(DIST, NOTICES_FILE), 'utf8'),
+    packageNotices(EMBEDDED_PACKAGES.map((name) => `node_modules/${name}`)),
+    noticeOf(`Node.js ${process.version}`, join(dirname(node), '..')),
+  ];
+  writeFileSync(join(folder, NOTICES_FILE), notices.join(''));
+}
+
+const { values } = parseArgs({
+  options: {
+    node: { type: 'string', default: process.execPath },
+    target: { type: 'string', default: `${process.platform}-${process.arch}` },
+    output: { type: 'string', default: join(OUT, 'maplejuice') },
+  },
+});
+const typedIn = process.env.INIT_CWD ?? '.';
+const node = resolve(typedIn, values.node);
+const output = resolve(typedIn, values.output);
+
+await bundle();
+mkdirSync(dirname(output), { recursive: true });
+writeNotices(node, dirname(output));
+const scratch = mkdtempSync(join(tmpdir(), 'maplejuice-build-'));
+try {
+  const manifest = stage(join(scratch, 'maplejuice'));
+  // A running binary cannot be written to, but it can be replaced.
+  await runPkg({ manifest, node, target: values.target, output: `${output}.new`, home: scratch });
+  renameSync(`${output}.new`, output);
+} finally {
+  rmSync(scratch, { recursive: true, force: true });
+}
+console.error(`Built ${output}`);

@@ -1,0 +1,30 @@
+// Gathers the licences of the third-party code that ships inside the bundle and the binary.
+
+import { readFileSync, readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { ROOT } from './paths.ts';
+
+export const NOTICES_FILE = 'THIRD-PARTY-NOTICES.txt';
+
+const RULE = '='.repeat(80);
+
+/** The licence files in `folder`, under a heading. */
+export function noticeOf(heading: string, folder: string): string {
+  const texts = readdirSync(folder)
+    .filter((name) => /^(licen[cs]e|copying|notice)/i.test(name))
+    .map((name) => readFileSync(join(folder, name), 'utf8').trim());
+  return `${[`${RULE}\n${heading}\n${RULE}`, ...texts].join('\n\n')}\n\n`;
+}
+
+/** `paths` are packages, or files in them, from the root of the checkout. Other paths are left out. */
+export function packageNotices(paths: string[]): string {
+  const folders = paths.flatMap((path) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? []);
+  return [...new Set(folders)]
+    .sort()
+    .map((folder) => {
+      const manifest = readFileSync(join(ROOT, folder, 'package.json'), 'utf8');
+      const { name, version, license } = JSON.parse(manifest) as Record<string, string | undefined>;
+      return noticeOf(`${name} ${version}${license ? ` (${license})` : ''}`, join(ROOT, folder));
+    })
+    .join('');
+}

@@ -1,0 +1,56 @@
+// Runs pkg offline, on a Node binary that is already here. It leans on the insides of one exact version
+// of pkg, and fails if they have changed.
+
+import { mkdirSync, promises, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { exec } from '@yao-pkg/pkg';
+
+export interface PkgRequest {
+  manifest: string;
+  /** Must be of the version that runs the build. */
+  node: string;
+  /** As Node names its downloads: `linux-x64`, `linux-arm64` or `darwin-arm64`. */
+  target: string;
+  output: string;
+  /** An empty folder, for pkg's cache. */
+  home: string;
+}
+
+const BOOTSTRAP_FILE = 'sea-bootstrap.bundle.js';
+
+/** With it, `spawn('node')` in a user's module would start this binary, and `promisify(exec)` would break. */
+const CHILD_PROCESS_PATCH = /\bshared\d*\.patchChildProcess\(entrypoint\d*\);/;
+
+/** Makes `node` look like a download that pkg has already checked and unpacked. */
+function fillCache({ node, target, home }: PkgRequest): void {
+  const download = join(home, '.pkg-cache/sea', `node-${process.version}-${target}`);
+  mkdirSync(join(download, 'bin'), { recursive: true });
+  symlinkSync(node, join(download, 'bin/node'));
+  for (const mark of ['/bin/node.ok', '.tar.gz', '.tar.gz.ok']) writeFileSync(download + mark, '');
+}
+
+/** pkg has no setting for this, so its start-up code is edited as pkg copies it. */
+function dropChildProcessPatch(): { isDropped: boolean } {
+  const result = { isDropped: false };
+  const { copyFile } = promises;
+  promises.copyFile = async (from, to, mode): Promise<void> => {
+    if (basename(String(from)) !== BOOTSTRAP_FILE) return copyFile(from, to, mode);
+    const bootstrap = readFileSync(from, 'utf8');
+    result.isDropped = CHILD_PROCESS_PATCH.test(bootstrap);
+    writeFileSync(to, bootstrap.replace(CHILD_PROCESS_PATCH, ''));
+  };
+  return result;
+}
+
+export async function runPkg(request: PkgRequest): Promise<void> {
+  fillCache(request);
+  process.env.HOME = request.home;
+  globalThis.fetch = (url): never => {
+    throw new Error(`pkg tried to download ${String(url)}. Its cache must have changed: see build/pkg.ts.`);
+  };
+  const patch = dropChildProcessPatch();
+  // pkg looks a bare major version up online.
+  const target = `node${process.versions.node}-${request.target.replace('darwin', 'macos')}`;
+  await exec([request.manifest, '--sea', '--targets', target, '--output', request.output]);
+  if (!patch.isDropped) throw new Error("pkg's start-up code has changed: see build/pkg.ts.");
+}
