@@ -1,0 +1,23 @@
+// A node's log, as the parts that write to it see it.
+
+/** Each message is a sentence that people will grep for. */
+export interface Log {
+  info(message: string): void;
+  warn(message: string): void;
+  error(message: string): void;
+}
+
+/** Passes on one message an interval and counts the rest, for events whose rate an outsider controls. */
+export function rateLimited(write: (message: string) => void, intervalMs: number): (message: string) => void {
+  let nextMs = 0;
+  let skipped = 0;
+  return (message: string): void => {
+    if (performance.now() < nextMs) {
+      skipped++;
+      return;
+    }
+    write(skipped === 0 ? message : `${message} (${skipped} more like it were not logged.)`);
+    nextMs = performance.now() + intervalMs;
+    skipped = 0;
+  };
+}

@@ -1,0 +1,30 @@
+// Addresses are written `host:port`, with an IPv6 host in brackets.
+
+import { UsageError, quote } from '../base/index.ts';
+
+export const DEFAULT_PORT = 7400;
+const MAX_PORT = 65535;
+
+export interface HostAndPort {
+  host: string;
+  port: number;
+}
+
+/** A host alone means the default port. */
+export function parseAddress(text: string): HostAndPort {
+  const [, ipv6, name, digits] = /^(?:\[([\da-f:.]+)\]|([\w.-]{1,253}))(?::(\d+))?$/i.exec(text) ?? [];
+  const host = ipv6 ?? name;
+  const port = Number(digits ?? DEFAULT_PORT);
+  if (host === undefined || port < 1 || port > MAX_PORT) {
+    throw new UsageError(`${quote(text)} is no address. Write HOST:PORT, such as 10.0.0.5:${DEFAULT_PORT}.`);
+  }
+  return { host: host.toLowerCase(), port };
+}
+
+export function formatAddress({ host, port }: HostAndPort): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+export function normalizeAddress(text: string): string {
+  return formatAddress(parseAddress(text));
+}

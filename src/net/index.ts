@@ -1,0 +1,8 @@
+// Authenticated, encrypted traffic between processes. It knows nothing of what it carries.
+
+export * from './address.ts';
+export * from './listener.ts';
+export * from './method.ts';
+export * from './router.ts';
+export * from './rpc-client.ts';
+export * from './secret.ts';

@@ -1,0 +1,81 @@
+// What a caller and a server share: the definition of a method, and the error that it may end in.
+
+import type { ZodType } from 'zod';
+import { OperationError, causeOf } from '../base/index.ts';
+
+export interface Peer {
+  address: string;
+  /** When it is given, another node at that address refuses the call. */
+  id?: string | undefined;
+}
+
+/** JSON in, JSON out. */
+export interface Method<Request, Response> {
+  readonly kind: 'call';
+  readonly name: string;
+  readonly request: ZodType<Request>;
+  /** Never set: it carries the type. */
+  readonly response?: Response;
+}
+
+/** JSON and a byte stream in, a byte stream out. */
+export interface StreamMethod<Request> {
+  readonly kind: 'stream';
+  readonly name: string;
+  readonly request: ZodType<Request>;
+}
+
+/** Two calls, so that the response's type can be named while the request's is inferred. */
+export function defineMethod<Response>(): <Request>(
+  name: string,
+  request: ZodType<Request>,
+) => Method<Request, Response> {
+  return (name, request) => ({ kind: 'call', name, request });
+}
+
+export function defineStream<Request>(name: string, request: ZodType<Request>): StreamMethod<Request> {
+  return { kind: 'stream', name, request };
+}
+
+export interface WireError {
+  code: string;
+  message: string;
+  exitStatus: number;
+  data?: unknown;
+}
+
+const EXIT_STATUSES = new Map([
+  ['wrong-secret', 2],
+  ['unreachable', 3],
+  ['wrong-node', 3],
+  ['no-master', 3],
+]);
+
+/**
+ * Crosses the wire whole. This layer's codes are `unreachable` (the call may or may not have run),
+ * `wrong-secret`, `wrong-node`, `bad-request` and `failed`; methods add their own.
+ */
+export class RpcError extends OperationError {
+  readonly code: string;
+  readonly data: unknown;
+  override readonly exitStatus: number;
+
+  constructor(code: string, message: string, details: { data?: unknown; exitStatus?: number } = {}) {
+    super(message);
+    this.code = code;
+    this.data = details.data;
+    this.exitStatus = details.exitStatus ?? EXIT_STATUSES.get(code) ?? 1;
+  }
+}
+
+export function isRpcError(error: unknown, ...codes: string[]): error is RpcError {
+  return error instanceof RpcError && codes.includes(error.code);
+}
+
+export function toWireError(error: unknown): WireError {
+  if (!(error instanceof OperationError)) {
+    return { code: 'failed', message: `${causeOf(error)}.`, exitStatus: 1 };
+  }
+  const { code, data } = error instanceof RpcError ? error : { code: 'failed', data: undefined };
+  return { code, message: error.message, exitStatus: error.exitStatus, data };
+}

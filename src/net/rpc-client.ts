@@ -1,0 +1,144 @@
+// Calls methods on other processes, over kept-alive TLS connections.
+
+import type { ClientRequest, IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import { Agent, request as startRequest, type AgentOptions } from 'node:https';
+import { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { createSecureContext, type ConnectionOptions } from 'node:tls';
+import { causeOf, formatDuration } from '../base/index.ts';
+import { parseAddress } from './address.ts';
+import { RpcError, type Method, type Peer, type StreamMethod, type WireError } from './method.ts';
+import type { ClusterKeys } from './secret.ts';
+import * as wire from './wire.ts';
+
+const DEFAULT_TIMEOUT_MS = 30_000;
+
+export interface CallOptions {
+  signal?: AbortSignal | undefined;
+  /** How long the peer may be silent while it is waited for; 0 is for ever. */
+  timeoutMs?: number | undefined;
+}
+
+export interface StreamOptions extends CallOptions {
+  body?: Uint8Array | Readable | AsyncIterable<Uint8Array> | Iterable<Uint8Array> | undefined;
+}
+
+/** The peer could not check our proof of the key, and says so with one of these alerts. */
+const WRONG_KEY_ALERT = /alert (decrypt error|illegal parameter)/;
+
+function connectionError({ address }: Peer, error: unknown): RpcError {
+  if (error instanceof Error && WRONG_KEY_ALERT.test(error.message)) {
+    return new RpcError(
+      'wrong-secret',
+      `The node at ${address} has a different secret. Give every machine the same one, ` +
+        'in ~/.maplejuice/secret, --secret-file or MAPLEJUICE_SECRET.',
+    );
+  }
+  // A name with several addresses fails once for each.
+  const cause = causeOf(error instanceof AggregateError ? error.errors[0] : error);
+  return new RpcError('unreachable', `No node answers at ${address}: ${cause}.`);
+}
+
+/** A reader that takes its time is not a silent peer. */
+function limitSilence(request: ClientRequest, timeoutMs: number): void {
+  let response: IncomingMessage | undefined;
+  request.once('response', (incoming) => (response = incoming));
+  request.once('socket', (socket) => {
+    const onSilence = (): void => {
+      if (response && (response.readableLength > 0 || response.complete)) socket.setTimeout(timeoutMs);
+      else (response ?? request).destroy(new Error(`it was silent for ${formatDuration(timeoutMs)}`));
+    };
+    socket.setTimeout(timeoutMs).on('timeout', onSilence);
+    request.once('close', () => socket.off('timeout', onSilence));
+  });
+}
+
+export class RpcClient {
+  readonly #agent: Agent;
+
+  constructor(keys: Pick<ClusterKeys, 'tls'>) {
+    const options: AgentOptions & ConnectionOptions = {
+      keepAlive: true,
+      timeout: wire.CALLER_IDLE_MS,
+      maxCachedSessions: 0,
+      // Trusting no authority leaves the pre-shared key as a server's only way to prove itself.
+      secureContext: createSecureContext({ ...wire.TLS_SETTINGS, ca: [] }),
+      rejectUnauthorized: true,
+      checkServerIdentity: () => undefined,
+      pskCallback: () => ({ psk: keys.tls, identity: wire.PSK_IDENTITY }),
+    };
+    this.#agent = new Agent(options);
+  }
+
+  async call<Request, Response>(
+    peer: Peer,
+    method: Method<Request, Response>,
+    request: Request,
+    options: CallOptions = {},
+  ): Promise<Response> {
+    const body = Buffer.from(JSON.stringify(request));
+    const response = await this.#send(peer, method.name, {}, { ...options, body });
+    return (await this.#readJson(peer, response, options)) as Response;
+  }
+
+  /** Resolves when the reply begins. Read the reply to its end, or destroy it. */
+  open<Request>(
+    peer: Peer,
+    method: StreamMethod<Request>,
+    request: Request,
+    options: StreamOptions = {},
+  ): Promise<Readable> {
+    const head = Buffer.from(JSON.stringify(request)).toString('base64');
+    return this.#send(peer, method.name, { [wire.STREAM_REQUEST_HEADER]: head }, options);
+  }
+
+  close(): void {
+    this.#agent.destroy();
+  }
+
+  async #readJson(peer: Peer, response: IncomingMessage, { signal }: CallOptions): Promise<unknown> {
+    try {
+      return JSON.parse(await text(response));
+    } catch (error) {
+      signal?.throwIfAborted();
+      throw connectionError(peer, error);
+    }
+  }
+
+  async #send(
+    peer: Peer,
+    name: string,
+    headers: OutgoingHttpHeaders,
+    options: StreamOptions,
+  ): Promise<IncomingMessage> {
+    const { signal, body, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
+    signal?.throwIfAborted();
+    const request = startRequest({
+      ...parseAddress(peer.address),
+      method: 'POST',
+      path: wire.PATH_PREFIX + name,
+      headers: peer.id === undefined ? headers : { ...headers, [wire.RECIPIENT_HEADER]: peer.id },
+      agent: this.#agent,
+      signal,
+    });
+    limitSilence(request, timeoutMs);
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      request.on('response', resolve);
+      request.on('error', (error) =>
+        reject(signal?.aborted ? (signal.reason as Error) : connectionError(peer, error)),
+      );
+      if (body === undefined || body instanceof Uint8Array) return void request.end(body);
+      const source = body instanceof Readable ? body : Readable.from(body);
+      // The body's own failure is the caller's to see, and no fault of the peer.
+      source.on('error', (error) => {
+        reject(error);
+        request.destroy();
+      });
+      source.pipe(request.on('close', () => source.destroy()));
+    });
+    if (response.statusCode === 200) return response;
+    const { code, message, ...details } = (await this.#readJson(peer, response, options)) as WireError;
+    if (!request.writableFinished) request.destroy();
+    throw new RpcError(code, code === 'wrong-node' ? `${peer.address}: ${message}` : message, details);
+  }
+}

@@ -1,0 +1,73 @@
+// The cluster's shared secret: where it comes from, and the keys that are derived from it.
+
+import { hkdfSync, randomBytes } from 'node:crypto';
+import { existsSync, linkSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { UsageError, causeOf, errorCode } from '../base/index.ts';
+
+const KEY_BYTES = 32;
+
+export interface ClusterKeys {
+  tls: Buffer;
+  datagram: Buffer;
+}
+
+export interface SecretSource {
+  /** From `--secret-file`. It beats `MAPLEJUICE_SECRET`, which beats the default file. */
+  file?: string | undefined;
+  /** A process that serves makes the file when there is none. */
+  create?: boolean;
+}
+
+export function defaultSecretFile(): string {
+  return join(homedir(), '.maplejuice', 'secret');
+}
+
+export function generateSecret(): string {
+  return randomBytes(KEY_BYTES).toString('hex');
+}
+
+export function deriveKeys(secret: string): ClusterKeys {
+  const derive = (use: string): Buffer =>
+    Buffer.from(hkdfSync('sha256', secret, 'maplejuice', use, KEY_BYTES));
+  return { tls: derive('tls'), datagram: derive('datagram') };
+}
+
+/** Linking a finished file lets nodes that start together agree on one whole secret. */
+function createSecretFile(file: string): void {
+  const draft = `${file}.${process.pid}`;
+  mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
+  try {
+    writeFileSync(draft, `${generateSecret()}\n`, { mode: 0o600, flush: true });
+    linkSync(draft, file);
+  } catch (error) {
+    if (errorCode(error) !== 'EEXIST') throw error;
+  } finally {
+    rmSync(draft, { force: true });
+  }
+}
+
+function readSecretFile(file: string, create: boolean): string {
+  try {
+    if (create && !existsSync(file)) createSecretFile(file);
+    return readFileSync(file, 'utf8');
+  } catch (error) {
+    throw new UsageError(
+      `Cannot read the cluster's secret from ${file}: ${causeOf(error)}. ` +
+        'Copy it there from a node, name another file with --secret-file, or set MAPLEJUICE_SECRET.',
+    );
+  }
+}
+
+export function loadSecret({ file, create = false }: SecretSource): string {
+  const variable = file === undefined ? process.env.MAPLEJUICE_SECRET : undefined;
+  const path = file ?? defaultSecretFile();
+  const origin = variable ? 'MAPLEJUICE_SECRET' : path;
+  const secret = (variable || readSecretFile(path, create)).trim();
+  if (secret === '') throw new UsageError(`${origin} is empty. Make a secret with: maplejuice keygen`);
+  if (/\p{Cc}/u.test(secret)) {
+    throw new UsageError(`${origin} must hold the secret alone, as one line of UTF-8 text.`);
+  }
+  return secret;
+}
