@@ -1,0 +1,86 @@
+// What any node can be asked about itself and its cluster. Ask with `callNode`: most concern that node alone.
+
+import * as z from 'zod';
+import type { LogPosition } from '../consensus/index.ts';
+import type { MemberState } from '../membership/index.ts';
+import { defineMethod } from '../net/index.ts';
+
+const nothing = z.object({});
+
+export interface NodeDescription {
+  /** For people: its address and, for a member, when it joined. */
+  id: string;
+  /** What its data folder calls it, whatever its address. */
+  nodeId: string;
+  address: string;
+  dataFolder: string;
+  /** Null while it is no member. */
+  cluster: { id: string; number: number; joined: string } | null;
+}
+
+export const identify = defineMethod<NodeDescription>()('cluster.identify', nothing);
+
+export interface Outcome {
+  /** False when things already were as asked. */
+  changed: boolean;
+  /** A sentence on how things are now. */
+  message: string;
+}
+
+export const found = defineMethod<Outcome>()('cluster.found', nothing);
+
+/** Without an address, the node tries those of its configuration. */
+export const join = defineMethod<Outcome>()(
+  'cluster.join',
+  z.object({ address: z.string().max(300).optional() }),
+);
+
+/** It answers when all is handed over, so call it with no time-out. The node goes on if the caller does not. */
+export const leave = defineMethod<Outcome>()('cluster.leave', nothing);
+
+export const becomeMaster = defineMethod<Outcome>()('cluster.become-master', nothing);
+
+export const becomeWorker = defineMethod<Outcome>()('cluster.become-worker', nothing);
+
+export interface ListedMember {
+  id: string;
+  nodeId: string;
+  address: string;
+  state: MemberState;
+  master: boolean;
+  voter: boolean;
+  leaving: boolean;
+}
+
+/** In order of admission, as the asked node sees them. It needs no master. */
+export const members = defineMethod<ListedMember[]>()('cluster.members', nothing);
+
+export interface ClusterStatus {
+  clusterId: string;
+  epoch: number;
+  /** Its address. */
+  master: string | null;
+  members: ListedMember[];
+  /** How many nodes, whichever they are, can fail at once with writes going on. */
+  survivableFailures: number;
+}
+
+/** As the asked node sees it. It needs no master. Space and replicas come from `storeStatus`. */
+export const status = defineMethod<ClusterStatus>()('cluster.status', nothing);
+
+export interface Survivor extends LogPosition {
+  nodeId: string;
+  address: string;
+  epoch: number;
+}
+
+export interface RecoveryPlan {
+  /** The first has the most current log, which would be adopted. */
+  survivors: Survivor[];
+  lostAddresses: string[];
+}
+
+/** Changes nothing. It is refused while the cluster has a master, or enough voters to elect one. */
+export const planRecovery = defineMethod<RecoveryPlan>()('cluster.plan-recovery', nothing);
+
+export const recover = defineMethod<Outcome & { epoch: number }>()('cluster.recover', nothing);

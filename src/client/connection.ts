@@ -1,0 +1,122 @@
+// A command's line to the cluster. It waits out elections, and outlives the node that it began with.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  RpcClient,
+  isRpcError,
+  normalizeAddress,
+  type CallOptions,
+  type ClusterKeys,
+  type Method,
+  type Peer,
+} from '../net/index.ts';
+import { members } from './cluster-methods.ts';
+
+const ELECTION_PATIENCE_MS = 15_000;
+const RETRY_INTERVAL_MS = 100;
+/** Long enough for a write that waits until a dead holder is noticed. */
+const SILENCE_MS = 10_000;
+
+export interface ConnectOptions {
+  address: string;
+  keys: Pick<ClusterKeys, 'tls'>;
+  signal?: AbortSignal;
+}
+
+export class Connection {
+  readonly rpc: RpcClient;
+  /** Of the node that the user named. */
+  readonly address: string;
+  readonly #signal: AbortSignal | undefined;
+  /** The first is the one in use. */
+  #peers: Peer[];
+  #hasAnswered = false;
+
+  constructor({ address, keys, signal }: ConnectOptions) {
+    this.address = normalizeAddress(address);
+    this.rpc = new RpcClient(keys);
+    this.#signal = signal;
+    this.#peers = [{ address: this.address }];
+  }
+
+  /** Any member may answer, and more than one may be asked, so the request must be safe to repeat. */
+  call<Request, Response>(
+    method: Method<Request, Response>,
+    request: Request,
+    options: CallOptions = {},
+  ): Promise<Response> {
+    const { signal = this.#signal, timeoutMs = SILENCE_MS } = options;
+    const isPassing = (error: unknown): boolean =>
+      isRpcError(error, 'no-master') ||
+      (this.#hasAnswered && isRpcError(error, 'unreachable', 'wrong-node', 'not-member'));
+    return persist(isPassing, signal, async () => {
+      const [peer = { address: this.address }] = this.#peers;
+      try {
+        const response = await this.rpc.call(peer, method, request, { signal, timeoutMs });
+        this.#learnMembers(peer);
+        return response;
+      } catch (error) {
+        if (isRpcError(error, 'no-master')) this.#learnMembers(peer);
+        // A node that knows no master may be the one that is cut off.
+        if (isPassing(error) && this.#peers[0] === peer) this.#peers = [...this.#peers.slice(1), peer];
+        throw error;
+      }
+    });
+  }
+
+  /** Only the node that the user named may answer. */
+  callNode<Request, Response>(
+    method: Method<Request, Response>,
+    request: Request,
+    options: CallOptions = {},
+  ): Promise<Response> {
+    const { signal = this.#signal, timeoutMs = SILENCE_MS } = options;
+    return persist(
+      (error) => isRpcError(error, 'no-master'),
+      signal,
+      () => this.rpc.call({ address: this.address }, method, request, { signal, timeoutMs }),
+    );
+  }
+
+  close(): void {
+    this.rpc.close();
+  }
+
+  #learnMembers(peer: Peer): void {
+    if (this.#hasAnswered) return;
+    this.#hasAnswered = true;
+    this.rpc.call(peer, members, {}).then(
+      (listed) => {
+        const others = listed.filter(({ state, address }) => state === 'alive' && address !== peer.address);
+        this.#peers.push(...others.map(({ nodeId, address }) => ({ id: nodeId, address })));
+      },
+      // The others are only spares.
+      () => undefined,
+    );
+  }
+}
+
+async function persist<Result>(
+  isPassing: (error: unknown) => boolean,
+  signal: AbortSignal | undefined,
+  attempt: () => Promise<Result>,
+): Promise<Result> {
+  let deadlineMs: number | undefined;
+  let noMaster: unknown;
+  for (;;) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (!isPassing(error)) throw error;
+      if (isRpcError(error, 'no-master')) noMaster = error;
+      deadlineMs ??= performance.now() + ELECTION_PATIENCE_MS;
+      if (performance.now() >= deadlineMs) throw noMaster ?? error;
+    }
+    await sleep(RETRY_INTERVAL_MS);
+    signal?.throwIfAborted();
+  }
+}
+
+export function connect(options: ConnectOptions): Connection {
+  return new Connection(options);
+}
