@@ -4,7 +4,7 @@
 //                 head (8 bytes)   rest (4 bytes)                  word (4 bytes)
 //   empty         0                0                               0
 //   short key     bytes 0 to 7     bytes 8 to 10, then length + 1  the key's state
-//   long key      its hash         LONG_KEY + length               its address; the state is just before it
+//   long key      its hash         LONG_KEY + length               the address of its LongKey
 //
 // A slot's place is the top bits of its hash, so doubling the table moves slots in order.
 
@@ -13,7 +13,6 @@ import { arenaNeeds, arenaTop } from './arena';
 export const SLOT_BYTES: u32 = 16;
 export const MAX_SHORT_KEY_BYTES: u32 = 11;
 export const LONG_KEY: u32 = 0x8000_0000;
-export const STATE_BYTES: u32 = 4;
 const FIRST_SLOT_BITS: u32 = 8;
 
 @unmanaged
@@ -22,6 +21,16 @@ export class Slot {
   rest: u32;
   word: u32;
 }
+
+/** In the arena, followed by the key's bytes. The chain visits the keys in memory order, which is quick. */
+@unmanaged
+export class LongKey {
+  previous: usize;
+  length: u32;
+  state: i32;
+}
+
+export const LONG_KEY_BYTES = <u32>offsetof<LongKey>();
 
 export function slotAt(address: usize): Slot {
   return changetype<Slot>(address);

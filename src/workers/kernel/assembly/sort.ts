@@ -7,6 +7,10 @@ import { PREFIX_BYTES, PREFIX_CONTINUES, keepLoads, sharedPrefixLength, sortPref
 export const ITEM_BYTES: u32 = 16;
 const INSERTION_SORT_BYTES: u32 = 12 * ITEM_BYTES;
 const TOUCH_BYTES: u32 = 64 * ITEM_BYTES;
+const SAMPLED_ITEMS: u32 = 8;
+
+/** Bounds the work that a wrong guess of the shared bytes can waste. */
+const MAX_SKIPPED_BYTES: u32 = 48;
 
 @unmanaged
 export class Item {
@@ -46,18 +50,18 @@ function partition(first: usize, end: usize, pivot: u64): usize {
 
 let randomState: u64 = 1;
 
-function randomPrefix(first: usize, end: usize): u64 {
+function randomItem(first: usize, end: usize): Item {
   randomState = randomState * 6364136223846793005 + 1442695040888963407;
   const index = <u32>(((randomState >> 32) * <u64>((end - first) >> 4)) >> 32);
-  return itemAt(first + (index << 4)).prefix;
+  return itemAt(first + (index << 4));
 }
 
 /** `floor` is a prefix that no item is below. */
 export function sortByPrefix(first: usize, end: usize, floor: u64): void {
   while (end - first > INSERTION_SORT_BYTES) {
-    const a = randomPrefix(first, end);
-    const b = randomPrefix(first, end);
-    const pivot = max(min(a, b), min(max(a, b), randomPrefix(first, end)));
+    const a = randomItem(first, end).prefix;
+    const b = randomItem(first, end).prefix;
+    const pivot = max(min(a, b), min(max(a, b), randomItem(first, end).prefix));
     if (pivot == floor) {
       // Setting aside all the items equal to the smallest keeps repeated prefixes linear.
       first = partition(first, end, pivot + 1);
@@ -86,46 +90,55 @@ export function endOfTie(first: usize, end: usize): usize {
 }
 
 /** Brings the strings of the next few items into the cache, and returns the end of those items. */
-export function touchItems(first: usize, end: usize, depth: u32): usize {
+function touchItems(first: usize, end: usize, depth: u32, length: u32): usize {
   const touchedEnd = min(first + TOUCH_BYTES, end);
   let sum: u32 = 0;
-  for (let at = first; at < touchedEnd; at += ITEM_BYTES) sum += load<u8>(itemAt(at).start + depth);
+  for (let at = first; at < touchedEnd; at += ITEM_BYTES) {
+    const from = itemAt(at).start + depth;
+    sum += <u32>load<u8>(from) + load<u8>(from + length);
+  }
   keepLoads(sum);
   return touchedEnd;
 }
 
-/** Gives each item the prefix of its bytes from `depth` on. */
-export function loadPrefixes(first: usize, end: usize, depth: u32): void {
-  for (let at = first; at < end;) {
-    for (const touchedEnd = touchItems(at, end, depth); at < touchedEnd; at += ITEM_BYTES) {
-      const item = itemAt(at);
-      item.prefix = sortPrefix(item.start + depth, item.length - depth);
-    }
-  }
+function sharedAfter(a: Item, b: Item, depth: u32, limit: u32): u32 {
+  return sharedPrefixLength(a.start + depth, b.start + depth, min(limit, b.length - depth));
 }
 
-/** How many bytes past `depth` all the items share, if that is enough to be worth skipping. */
-function skippableBytes(first: usize, end: usize, depth: u32): u32 {
+/**
+ * Gives the items, which share `depth` bytes, the prefixes of what follows all that they share, and returns
+ * that new depth. Each pass over the strings costs a cache miss an item, so the depth is guessed from a
+ * few of them and checked during the one pass.
+ */
+function loadPrefixes(first: usize, end: usize, depth: u32): u32 {
   const leader = itemAt(first);
-  let shared = leader.length - depth;
-  for (let at = first + ITEM_BYTES; at < end && shared >= PREFIX_BYTES; at += ITEM_BYTES) {
-    const item = itemAt(at);
-    shared = sharedPrefixLength(leader.start + depth, item.start + depth, min(shared, item.length - depth));
+  let shared = min(leader.length - depth, MAX_SKIPPED_BYTES);
+  const samples = min<u32>((<u32>(end - first)) >> 4, SAMPLED_ITEMS);
+  for (let sample: u32 = 0; sample < samples && shared != 0; sample++) {
+    shared = sharedAfter(leader, randomItem(first + ITEM_BYTES, end), depth, shared);
   }
-  return shared >= PREFIX_BYTES ? shared : 0;
+  let guess: u32;
+  do {
+    guess = shared;
+    for (let at = first; at < end;) {
+      for (
+        const touchedEnd = touchItems(at, end, depth, shared + PREFIX_BYTES);
+        at < touchedEnd;
+        at += ITEM_BYTES
+      ) {
+        const item = itemAt(at);
+        shared = sharedAfter(leader, item, depth, shared);
+        item.prefix = sortPrefix(item.start + depth + shared, item.length - depth - shared);
+      }
+    }
+  } while (shared != guess);
+  return depth + shared;
 }
 
-/** Moves the prefixes of tied items past the tie, and returns their new depth. */
-function deepen(first: usize, end: usize, depth: u32): u32 {
-  depth += PREFIX_BYTES;
-  depth += skippableBytes(first, end, depth);
-  loadPrefixes(first, end, depth);
-  return depth;
-}
-
-/** Sorts items that share their first `depth` bytes, and hold the prefixes of the bytes after those. */
+/** Sorts items whose first `depth` bytes are the same. */
 export function sortItems(first: usize, end: usize, depth: u32): void {
   while (end - first > ITEM_BYTES) {
+    depth = loadPrefixes(first, end, depth) + PREFIX_BYTES;
     sortByPrefix(first, end, 0);
     // A tie of more than half of the items is left to this loop, which bounds the stack.
     let largeTie = end;
@@ -137,14 +150,12 @@ export function sortItems(first: usize, end: usize, depth: u32): void {
           largeTie = tie;
           largeTieEnd = tieEnd;
         } else {
-          sortItems(tie, tieEnd, deepen(tie, tieEnd, depth));
+          sortItems(tie, tieEnd, depth);
         }
       }
       tie = tieEnd;
     }
-    if (largeTie == end) return;
     first = largeTie;
     end = largeTieEnd;
-    depth = deepen(first, end, depth);
   }
 }

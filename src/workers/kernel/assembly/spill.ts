@@ -10,13 +10,14 @@ import {
   LONG_KEY,
   MAX_SHORT_KEY_BYTES,
   SLOT_BYTES,
-  STATE_BYTES,
+  LONG_KEY_BYTES,
+  LongKey,
   Slot,
   slotAt,
   slots,
   slotsEnd,
 } from './slots';
-import { ITEM_BYTES, Item, endOfTie, itemAt, loadPrefixes, sortByPrefix, sortItems } from './sort';
+import { ITEM_BYTES, Item, endOfTie, itemAt, sortByPrefix, sortItems } from './sort';
 import {
   List,
   VALUE_HEADER_BYTES,
@@ -39,8 +40,9 @@ let itemsEnd: usize = 0;
 let magnitude: f64 = 0;
 
 function stateOf(key: Item): i32 {
+  const inLongKey = key.start - LONG_KEY_BYTES + offsetof<LongKey>('state');
   return load<i32>(
-    key.length > MAX_SHORT_KEY_BYTES ? key.start - STATE_BYTES : key.start + offsetof<Slot>('word'),
+    select<usize>(inLongKey, key.start + offsetof<Slot>('word'), key.length > MAX_SHORT_KEY_BYTES),
   );
 }
 
@@ -51,14 +53,18 @@ function partitionOf(key: usize, length: u32, partitions: u32): u32 {
   return <u32>(hash & i32.MAX_VALUE) % partitions;
 }
 
-function collectKeys(): void {
+/** Makes an item of each key, in the order of memory. */
+function collectKeys(lastLongKey: usize): void {
   let at = arenaTop;
   for (let address = slots; address < slotsEnd; address += SLOT_BYTES) {
     const rest = slotAt(address).rest;
-    const isLong = rest >= LONG_KEY;
-    itemAt(at).start = select<usize>(slotAt(address).word, address, isLong);
-    itemAt(at).length = select<u32>(rest - LONG_KEY, (rest >> 24) - 1, isLong);
-    at += (<u32>(rest != 0)) << 4;
+    itemAt(at).start = address;
+    itemAt(at).length = (rest >> 24) - 1;
+    at += (<u32>(rest - 1 < LONG_KEY - 1)) << 4;
+  }
+  for (let key = lastLongKey; key != 0; key = changetype<LongKey>(key).previous, at += ITEM_BYTES) {
+    itemAt(at).start = key + LONG_KEY_BYTES;
+    itemAt(at).length = changetype<LongKey>(key).length;
   }
   itemsEnd = at;
 }
@@ -99,7 +105,6 @@ function writeSortedValues(key: Item, list: List): void {
     itemAt(end).start = value + VALUE_HEADER_BYTES;
     itemAt(end).length = valueLength(value);
   }
-  loadPrefixes(itemsEnd, end, 0);
   sortItems(itemsEnd, end, 0);
   for (let at = itemsEnd; at < end; at += ITEM_BYTES) {
     writeValue(key, at != itemsEnd, itemAt(at).start - VALUE_HEADER_BYTES);
@@ -136,7 +141,6 @@ function touchKeys(first: usize, end: usize): void {
 }
 
 function writeKeys(first: usize, end: usize): void {
-  loadPrefixes(first, end, 0);
   sortItems(first, end, 0);
   for (let at = first; at < end;) {
     const touchedEnd = min(at + TOUCH_BYTES, end);
@@ -158,9 +162,9 @@ function writePartitions(partitions: u32): void {
   }
 }
 
-export function writeRun(partitions: u32): void {
+export function writeRun(partitions: u32, lastLongKey: usize): void {
   magnitude = fold == NO_FOLD ? Infinity : 0;
-  collectKeys();
+  collectKeys(lastLongKey);
   if (partitions == 0) {
     limitBlockWeight(weighKeys() / MIN_BLOCKS_PER_RUN + 1);
     writeKeys(arenaTop, itemsEnd);

@@ -7,10 +7,11 @@ import { rejectBounds, rejectKey } from './host';
 import { findKeyEnd, isValidKey } from './records';
 import {
   LONG_KEY,
+  LONG_KEY_BYTES,
+  LongKey,
   MAX_SHORT_KEY_BYTES,
   SLOT_BYTES,
   Slot,
-  STATE_BYTES,
   clearSlots,
   growSlots,
   hashLongKey,
@@ -49,6 +50,7 @@ const shortKeyMasks = memory.data(16 * (MAX_SHORT_KEY_BYTES + 1), 16);
 const RECORD_OVERHEAD_BYTES: u32 = MAX_CHUNK_BYTES + 256;
 
 let keyCount: u32 = 0;
+let lastLongKey: usize = 0;
 let partitionCount: u32 = 0;
 
 /** The tail of every queued record, or 0 if each one's follows its key. */
@@ -63,17 +65,19 @@ export function openTable(region: usize, regionEnd: usize, fold: u32, partitions
   openSlots(regionEnd, hashSeed);
   openValues(fold);
   keyCount = 0;
+  lastLongKey = 0;
   partitionCount = partitions;
 }
 
 /** Writes what the table holds as a run, and empties it. */
 export function spillTable(): void {
   if (keyCount == 0) return;
-  writeRun(partitionCount);
+  writeRun(partitionCount, lastLongKey);
   clearArena();
   clearSlots();
   clearValues();
   keyCount = 0;
+  lastLongKey = 0;
 }
 
 /** Returns false for a record that even the empty table cannot hold. */
@@ -101,7 +105,9 @@ function findState(record: Queued): usize {
     const slot = slotAt(address);
     if (slot.head != record.head || slot.rest != record.rest) continue;
     if (!isLong) return address + offsetof<Slot>('word');
-    if (equalBytes(slot.word, record.keyLength, record.key, record.keyLength)) return slot.word - STATE_BYTES;
+    if (equalBytes(slot.word + LONG_KEY_BYTES, record.keyLength, record.key, record.keyLength)) {
+      return slot.word + offsetof<LongKey>('state');
+    }
   }
   checkKey(record);
   const slot = slotAt(address);
@@ -110,11 +116,15 @@ function findState(record: Queued): usize {
   keyCount++;
   promise(ITEM_BYTES);
   if (!isLong) return address + offsetof<Slot>('word');
-  const state = allocate(STATE_BYTES + record.keyLength);
-  store<u32>(state, 0);
-  appendBytes(state + STATE_BYTES, record.key, record.keyLength);
-  slot.word = <u32>state + STATE_BYTES;
-  return state;
+  const stored = allocate(LONG_KEY_BYTES + record.keyLength);
+  const longKey = changetype<LongKey>(stored);
+  longKey.previous = lastLongKey;
+  longKey.length = record.keyLength;
+  longKey.state = 0;
+  appendBytes(stored + LONG_KEY_BYTES, record.key, record.keyLength);
+  lastLongKey = stored;
+  slot.word = <u32>stored;
+  return stored + offsetof<LongKey>('state');
 }
 
 function addRecord(record: Queued): void {
