@@ -1,0 +1,4 @@
+// The typed client that the commands and the services use.
+
+export * from './cluster-methods.ts';
+export * from './connection.ts';
