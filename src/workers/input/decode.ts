@@ -1,6 +1,6 @@
 // Decompresses a file, and converts text to UTF-8.
 
-import { Readable, pipeline } from 'node:stream';
+import { Readable, pipeline, type Transform } from 'node:stream';
 import zlib from 'node:zlib';
 import { causeOf } from '../../base/index.ts';
 import { CHUNK_BYTES } from '../limits.ts';
@@ -9,6 +9,8 @@ import type { Compression, InputFile } from '../task.ts';
 import { FORMAT_MARK_BYTES, refusalOf, textFormatOf } from './formats.ts';
 
 export type Chunks = Iterable<Buffer> | AsyncIterable<Buffer>;
+
+const DECODED_CHUNK_BYTES = 4 * CHUNK_BYTES;
 
 /** `zstd --long` needs more than the decoder's default of 128 MiB. Only what a file uses is allocated. */
 const MAX_ZSTD_WINDOW_LOG = 31;
@@ -31,19 +33,40 @@ async function* decompressBzip2(compressed: Iterable<Buffer>): AsyncGenerator<Bu
   yield* blocks;
 }
 
-function decompress(compression: Compression, compressed: Iterable<Buffer>): AsyncIterable<Buffer> {
-  if (compression === 'bzip2') return decompressBzip2(compressed);
-  const options = { chunkSize: 4 * CHUNK_BYTES };
-  const decoder =
-    compression === 'gzip'
-      ? zlib.createGunzip(options)
-      : zlib.createZstdDecompress({
-          ...options,
-          params: { [zlib.constants.ZSTD_d_windowLogMax]: MAX_ZSTD_WINDOW_LOG },
-        });
+function inflate(compressed: Iterable<Buffer>, decoder: Transform): AsyncIterable<Buffer> {
   // An error reaches the reader through the decoder, which the pipeline destroys with it.
   return pipeline(Readable.from(compressed, { highWaterMark: 2 }), decoder, () => undefined);
 }
+
+/** The decoder stops without a word at a zero byte after a member. That is right only if the rest is padding. */
+async function* decompressGzip(compressed: Iterator<Buffer>): AsyncGenerator<Buffer> {
+  let readBytes = 0;
+  let dataEnd = 0;
+  function* measured(): Generator<Buffer> {
+    for (let next; !(next = compressed.next()).done;) {
+      const last = next.value.findLastIndex((byte) => byte !== 0);
+      if (last >= 0) dataEnd = readBytes + last + 1;
+      readBytes += next.value.length;
+      yield next.value;
+    }
+  }
+  const decoder = zlib.createGunzip({ chunkSize: DECODED_CHUNK_BYTES });
+  yield* inflate(measured(), decoder);
+  for (const rest = measured(); dataEnd <= decoder.bytesWritten;) if (rest.next().done) return;
+  throw new Error(`more data follows the zeros at byte ${decoder.bytesWritten}`);
+}
+
+function decompressZstd(compressed: Iterable<Buffer>): AsyncIterable<Buffer> {
+  const decoder = zlib.createZstdDecompress({
+    chunkSize: DECODED_CHUNK_BYTES,
+    // Further frames are still read. Anything else would be dropped in silence.
+    rejectGarbageAfterEnd: true,
+    params: { [zlib.constants.ZSTD_d_windowLogMax]: MAX_ZSTD_WINDOW_LOG },
+  });
+  return inflate(compressed, decoder);
+}
+
+const DECOMPRESSORS = { gzip: decompressGzip, zstd: decompressZstd, bzip2: decompressBzip2 };
 
 function* copies(chunks: Iterable<Buffer>): Generator<Buffer> {
   for (const chunk of chunks) yield Buffer.from(chunk);
@@ -56,7 +79,7 @@ async function* decompressFile(
 ): AsyncGenerator<Buffer> {
   try {
     // Decoders keep the chunks that they are given, and the reader reuses its buffer.
-    yield* decompress(compression, copies(raw));
+    yield* DECOMPRESSORS[compression](copies(raw));
   } catch (error) {
     if (error instanceof TaskError) throw error;
     const cause =
@@ -95,7 +118,7 @@ async function* decodeCompressed(
   for (let next; head.length < FORMAT_MARK_BYTES && !(next = await chunks.next()).done;) {
     head = Buffer.concat([head, next.value]);
   }
-  const refusal = refusalOf(`What ${file.name} holds`, head);
+  const refusal = refusalOf(`What ${file.name} holds`, head, true);
   if (refusal !== undefined) throw new TaskError('stop', refusal);
   const { encoding, textStart } = textFormatOf(head, file.encoding);
   yield* toUtf8(prepend(head.subarray(textStart), chunks), encoding);

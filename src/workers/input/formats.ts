@@ -2,7 +2,8 @@
 
 import type { Compression, InputFile } from '../task.ts';
 
-export const FORMAT_MARK_BYTES = 10;
+/** As far as the end of tar's mark, which follows the name of the first file. */
+export const FORMAT_MARK_BYTES = 265;
 
 // Each pattern matches the first bytes written in hexadecimal.
 const COMPRESSIONS: [Compression, RegExp][] = [
@@ -20,6 +21,7 @@ const REFUSED: [string, RegExp][] = [
   ['a rar archive', /^526172211a07/],
   ['an lz4 archive', /^04224d18/],
   ['a compress (.Z) archive', /^1f9d/],
+  ['a tar archive', /^.{514}7573746172(003030|202000)/],
   ['UTF-32 text', /^(fffe0000|0000feff)/],
 ];
 
@@ -39,9 +41,10 @@ function match<Name>(table: [Name, RegExp][], head: Buffer): Name | undefined {
   return table.find(([, pattern]) => pattern.test(hex))?.[0];
 }
 
-/** Why a file with these first bytes cannot be read, if it cannot. */
-export function refusalOf(name: string, head: Buffer): string | undefined {
-  const format = match(REFUSED, head);
+/** Why a file with these first bytes cannot be read, if it cannot. Only one decoder is ever applied. */
+export function refusalOf(name: string, head: Buffer, isDecompressed: boolean = false): string | undefined {
+  const inner = isDecompressed ? match(COMPRESSIONS, head) : undefined;
+  const format = inner === undefined ? match(REFUSED, head) : `compressed again, with ${inner}`;
   if (format === undefined) return undefined;
   return `${name} is ${format}. Unpack or convert it first: input is UTF-8 or UTF-16 text, plain or in gzip, zstd or bzip2.`;
 }
