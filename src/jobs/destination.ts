@@ -1,8 +1,10 @@
 // Where a job's result goes. It is joined from the last phase's parts, and appears whole or not at all.
 
+import { once } from 'node:events';
 import {
   createReadStream,
   createWriteStream,
+  fstatSync,
   lstatSync,
   realpathSync,
   renameSync,
@@ -12,7 +14,6 @@ import {
 import { open, rm, type FileHandle } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Writable } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
 import { MIB, OperationError, UsageError, causeOf, errorCode, isDiskFull } from '../base/index.ts';
 import type { FileRange } from '../workers/index.ts';
 import { refuseClusterName } from './inputs.ts';
@@ -52,18 +53,28 @@ class StreamDestination implements Destination {
     return Promise.resolve();
   }
 
-  async *#read(): AsyncGenerator<Buffer> {
-    for (const { path } of this.#parts) yield* createReadStream(path, { highWaterMark: COPY_BYTES });
-  }
-
   async publish(signal: AbortSignal): Promise<void> {
     const stream = this.#open();
+    // Each write's callback gets the error too.
+    stream.on('error', () => undefined);
     try {
-      await pipeline(this.#read(), stream, { signal });
+      // A reader that has stalled must not hold up a Ctrl-C.
+      await Promise.race([this.#copyTo(stream), once(signal, 'abort')]);
     } catch (error) {
-      signal.throwIfAborted();
       // A reader such as `head` has seen enough.
       if (errorCode(error) !== 'EPIPE') throw cannotWrite(this.#name, error);
+    }
+    signal.throwIfAborted();
+  }
+
+  /** The stream is not ended: that would shut a socket that later commands of the user's script share. */
+  async #copyTo(stream: Writable): Promise<void> {
+    for (const { path } of this.#parts) {
+      for await (const chunk of createReadStream(path, { highWaterMark: COPY_BYTES })) {
+        await new Promise<void>((resolve, reject) =>
+          stream.write(chunk, (error) => (error ? reject(error) : resolve())),
+        );
+      }
     }
   }
 
@@ -140,13 +151,19 @@ async function openFile(name: string, mayReplace: boolean): Promise<Destination>
   return new FileDestination(name, target, draftPath, await open(draftPath, 'wx'), mayReplace);
 }
 
+function openStandardOutput(): Writable {
+  // On a file, process.stdout overlooks a short write, which is how a disk that fills up shows itself.
+  const { fd } = process.stdout;
+  return fstatSync(fd).isFile() ? createWriteStream('', { fd, autoClose: false }) : process.stdout;
+}
+
 export function isStandardOutput(name: string | undefined): name is undefined | '-' | '/dev/stdout' {
   return name === undefined || name === '-' || name === '/dev/stdout';
 }
 
 /** Refuses, before any work is done, a place that the result could not go. */
 export async function openDestination(name: string | undefined, mayReplace: boolean): Promise<Destination> {
-  if (isStandardOutput(name)) return new StreamDestination('to standard output', () => process.stdout);
+  if (isStandardOutput(name)) return new StreamDestination('to standard output', openStandardOutput);
   refuseClusterName(name);
   if (name === '') throw new UsageError('The name of the output is empty. Name a file, or leave out -o.');
   try {
