@@ -57,11 +57,17 @@ function stageOfModule({ source, stages }: FoundModule, index: number): StageSpe
     kind === 'function'
       ? { kind: 'module', source, stage: index, role }
       : kind && { kind: 'fold', fold: kind };
+  const ownOptions = readOptions(options, (name) => `The option ${name} of ${source.name}`);
+  if (ownOptions.juices === 0 && (juice ?? combine) !== undefined) {
+    throw new UsageError(
+      `${source.name} has the option juices: 0, so its ${juice ? 'juice' : 'combine'} would never run. Remove one of them.`,
+    );
+  }
   return {
     maple: programFor('maple', hasMaple ? 'function' : undefined),
     combine: programFor('combine', combine),
     juice: programFor('juice', juice),
-    options: readOptions(options, (name) => `The option ${name} of ${source.name}`),
+    options: ownOptions,
   };
 }
 
@@ -144,7 +150,14 @@ export async function resolveStages(
     const stages = await stagesOfApp(names.app, finder);
     return stages.map((stage) => ({ ...stage, options: layerOptions(stage.options, options) }));
   }
+  const isGrouped = (names.juice ?? names.combine) !== undefined;
+  if (isGrouped && options.juices === 0) {
+    const flag = names.juice === undefined ? '--combine' : '--juice';
+    throw new UsageError(`With --juices 0 only maple runs, and ${flag} would not. Leave out one of them.`);
+  }
   const maple = await finder.find('maple', names.maple);
+  // A module that needs no juice of its own, such as grep, can still be given one.
+  if (isGrouped && maple.options.juices === 0) delete maple.options.juices;
   const combine = names.combine === undefined ? undefined : await finder.find('combine', names.combine);
   const juice = names.juice === undefined ? undefined : await finder.find('juice', names.juice);
   // A module's combiner is known to suit its own juice only.

@@ -31,6 +31,12 @@ function endOf(log: string): string {
   return log.slice(-MAX_LOG_CHARACTERS).trimEnd().split(/\r?\n/).slice(-MAX_LOG_LINES).join('\n');
 }
 
+/** What a script's own errors say is not there. Python names a module without its `.py`. */
+function filesNamedMissing(log: string): string[] {
+  const complaints = endOf(log).match(/^.*(no such file|no module named|not found|cannot open).*$/gim) ?? [];
+  return complaints.flatMap((line) => line.split(/[\s:'"]+/)).flatMap((word) => [word, `${word}.py`]);
+}
+
 /** Commands run in a working folder of their own, which surprises a user whose script is right here. */
 function adviceFor({ planned: { task }, failure, log }: FailedAttempt, request: JobRequest): string {
   const programs =
@@ -38,12 +44,14 @@ function adviceFor({ planned: { task }, failure, log }: FailedAttempt, request: 
   const words = programs.flatMap((program) =>
     program?.kind === 'command' ? program.command.split(/[\s|;&<>()'"=]+/) : [],
   );
-  const shipped = (request.files ?? []).map((path) => basename(path));
-  const missing = words.find(
+  const shipped = [
+    ...(request.files ?? []).map((path) => basename(path)),
+    ...programs.flatMap((program) => (program?.kind === 'executable' ? [program.name] : [])),
+  ];
+  const missing = [...words.filter((word) => log.includes(basename(word))), ...filesNamedMissing(log)].find(
     (word) =>
       !word.startsWith('/') &&
       isLocalFile(word) &&
-      log.includes(basename(word)) &&
       !shipped.includes(word.replace(/^\.\//, '').split('/')[0] ?? ''),
   );
   if (missing !== undefined) {

@@ -43,6 +43,8 @@ function labelOf(name: string): string {
 export function jobOptionsOf(flags: Invocation['flags']): JobOptions {
   const { env = [] }: RunFlags = flags;
   const given = Object.fromEntries(OPTION_NAMES.map((name) => [name, flags[name]]));
+  // A `--no-` flag that is left out reads as true, which must not override a module's own default.
+  for (const name of ['split', 'speculation']) if (given[name] === true) given[name] = undefined;
   // A variable that is set but empty counts as unset.
   const taskTimeout = flags.taskTimeout || undefined;
   return readOptions({ ...given, taskTimeout, env: Object.fromEntries(env.map(readVariable)) }, labelOf);
