@@ -128,6 +128,7 @@ class LocalJob {
 
   async #describe(name: string, shipment: Shipment): Promise<ModuleDescription> {
     const { options } = this.#request;
+    this.#resources.scratch.startPackageScope();
     const task = {
       kind: 'describe',
       name,

@@ -1,11 +1,10 @@
 // A job's private folder for temporary files. Data is deleted as soon as no later task can need it.
 
-import { mkdirSync, mkdtempSync, realpathSync, rmSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, realpathSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
-
-const REMOVAL = { recursive: true, force: true, maxRetries: 3 };
+import { removeFolder } from '../workers/index.ts';
 
 export class Scratch {
   readonly folder: string;
@@ -22,6 +21,11 @@ export class Scratch {
     }
   }
 
+  /** Keeps a package.json above this folder from deciding whether a `.js` module is ESM or CommonJS. */
+  startPackageScope(): void {
+    writeFileSync(join(this.folder, 'package.json'), '{}');
+  }
+
   attemptFolder(name: string): string {
     return join(this.#generationFolder(this.#generation), name);
   }
@@ -34,12 +38,12 @@ export class Scratch {
 
   /** Deletes in the background. Whatever that leaves goes with the whole folder. */
   discard(path: string): void {
-    this.#removals.push(rm(path, REMOVAL).catch(() => undefined));
+    this.#removals.push(rm(path, { recursive: true, force: true }).catch(() => undefined));
   }
 
   async remove(): Promise<void> {
     await Promise.all(this.#removals);
-    rmSync(this.folder, REMOVAL);
+    removeFolder(this.folder);
   }
 
   #generationFolder(generation: number): string {

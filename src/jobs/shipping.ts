@@ -2,17 +2,20 @@
 // sees the same files locally as on a cluster, and editing them while it runs changes nothing.
 
 import { chmodSync, cpSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
-import { basename, join, relative, resolve, sep } from 'node:path';
+import { basename, dirname, join, relative, resolve, sep } from 'node:path';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
-import { readFileAt } from '../workers/index.ts';
+import { formatOf, readFileAt } from '../workers/index.ts';
 
 /** Read as Latin-1: a `#!`, perhaps after a UTF-8 byte order mark. */
 const SCRIPT_START = /^(\xef\xbb\xbf)?#!/;
 
-export function isScript(path: string): boolean {
+function headOf(path: string): Buffer {
   const head = Buffer.alloc(5);
-  readFileAt(path, head, 0);
-  return SCRIPT_START.test(head.toString('latin1'));
+  return head.subarray(0, readFileAt(path, head, 0));
+}
+
+export function isScript(path: string): boolean {
+  return SCRIPT_START.test(headOf(path).toString('latin1'));
 }
 
 /** A byte order mark or a CR in the `#!` line, as Windows editors save them, would stop the script from starting. */
@@ -42,10 +45,19 @@ export class Shipment {
       );
     }
     this.#copy(path, name);
+    // A command may start it, as in `./map.py --fast`.
+    if (statSync(path).isFile() && isScript(path)) this.makeExecutable(name);
   }
 
-  /** Returns the program's name in the folder. One inside a shipped folder stays there, beside what it imports. */
+  /** Returns the program's name in the folder. */
   addProgram(path: string): string {
+    const name = this.#placeProgram(path);
+    if (formatOf(headOf(join(this.folder, name)), undefined).encoding === undefined) return name;
+    throw new UsageError(`${path} is saved as UTF-16, and a program cannot run so. Save it as UTF-8.`);
+  }
+
+  /** A program inside a shipped folder stays there, beside what it imports. */
+  #placeProgram(path: string): string {
     const source = resolve(path);
     for (const [name, shipped] of this.#sources) {
       if (source === shipped || source.startsWith(shipped + sep))
@@ -65,12 +77,15 @@ export class Shipment {
 
   #copy(path: string, name: string): void {
     try {
-      // With a filter, cpSync follows the links inside a folder too.
+      const scratch = statSync(dirname(this.folder));
       const isCopied = (source: string): boolean => {
         const stats = statSync(source);
-        return stats.isFile() || stats.isDirectory();
+        // With `--file . --tmp .`, the copy would hold itself.
+        const isScratch = stats.ino === scratch.ino && stats.dev === scratch.dev;
+        return stats.isFile() || (stats.isDirectory() && !isScratch);
       };
       if (!isCopied(path)) throw new Error('it is not a file or a folder');
+      // With a filter, cpSync follows the links inside a folder too.
       cpSync(path, join(this.folder, name), { recursive: true, dereference: true, filter: isCopied });
     } catch (error) {
       const inner = (error as NodeJS.ErrnoException).path;

@@ -1,7 +1,8 @@
 // Whole reads and writes. Task code blocks on its own disk: it has a thread to itself, and the kernel
 // asks for blocks in the middle of a merge.
 
-import { closeSync, openSync, readSync, writeSync } from 'node:fs';
+import { chmodSync, closeSync, openSync, readSync, readdirSync, rmSync, writeSync } from 'node:fs';
+import { join } from 'node:path';
 
 /** Fills `target` from `position`. Returns how much it got, which is less only at the file's end. */
 export function readAt(descriptor: number, target: Uint8Array, position: number): number {
@@ -21,6 +22,23 @@ export function readFileAt(path: string, target: Uint8Array, position: number): 
     return readAt(descriptor, target, position);
   } finally {
     closeSync(descriptor);
+  }
+}
+
+function unlockFolders(folder: string): void {
+  chmodSync(folder, 0o700);
+  for (const entry of readdirSync(folder, { withFileTypes: true }))
+    if (entry.isDirectory()) unlockFolders(join(folder, entry.name));
+}
+
+/** Removes a folder of ours, even if a program left read-only folders in it. */
+export function removeFolder(folder: string): void {
+  const options = { recursive: true, force: true };
+  try {
+    rmSync(folder, options);
+  } catch {
+    unlockFolders(folder);
+    rmSync(folder, { ...options, maxRetries: 3 });
   }
 }
 

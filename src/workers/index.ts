@@ -1,7 +1,7 @@
 // What the rest of the program may use of the workers. The task code itself is reached through the pool.
 
 export { WORKING_FOLDER } from './attempt.ts';
-export { readFileAt } from './files.ts';
+export { readFileAt, removeFolder } from './files.ts';
 export { FORMAT_MARK_BYTES, formatOf, refusalOf } from './input/formats.ts';
 export * from './limits.ts';
 export { builtinNames, describeBuiltin } from './modules/builtins.ts';

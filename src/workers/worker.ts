@@ -1,9 +1,9 @@
 // The entry of the task code: what a pool thread runs for each attempt.
 
-import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
 import { Attempt, WORKING_FOLDER } from './attempt.ts';
+import { removeFolder } from './files.ts';
 import { executeInHost, needsHost } from './modules/hosting.ts';
 import { TaskError, toFailure } from './task-error.ts';
 import { TaskLog } from './task-log.ts';
@@ -46,7 +46,7 @@ async function supervise({ task, folder, port }: AttemptRequest): Promise<Outcom
     outcome = await (needsHost(task) ? executeInHost(task, attempt) : executeTask(task, attempt));
   } finally {
     log.close();
-    rmSync(join(folder, WORKING_FOLDER), { recursive: true, force: true });
+    removeFolder(join(folder, WORKING_FOLDER));
   }
   return outcome.state === 'failed' ? outcome : { ...outcome, counters: [...attempt.counters] };
 }

@@ -2,6 +2,7 @@
 // code as a pool thread does, and reports in lines of JSON. Whatever the module does ends only this process.
 
 import { readFileSync, writeSync } from 'node:fs';
+import { errorCode } from '../../base/index.ts';
 import { Attempt } from '../attempt.ts';
 import type { Heartbeat, Outcome, Task, TaskFailure } from '../task.ts';
 import { executeTask } from '../tasks/execute.ts';
@@ -41,6 +42,10 @@ export async function serveModuleHost(): Promise<void> {
     const place = { piece: attempt.progress.piece, line: attempt.currentLine?.() };
     report({ state: 'failed', failure: { remedy: 'retry', message, ...place, ...details } });
   };
+  // Node would ask the user to add a "type" to the package.json of the scratch folder.
+  process.removeAllListeners('warning').on('warning', (warning) => {
+    if (errorCode(warning) !== 'MODULE_TYPELESS_PACKAGE_JSON') console.error(String(warning));
+  });
   process.on('uncaughtException', (thrown) => {
     fail(`The module failed outside its own call: ${describeThrown(thrown, workingFolder)}.`);
     process.exit(1);

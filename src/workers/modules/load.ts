@@ -2,6 +2,7 @@
 
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import { runInNewContext } from 'node:vm';
 import { applications } from '../../../exe_src/index.ts';
 import { errorCode, type Module, type Stage } from '../../base/index.ts';
 import { TaskError } from '../task-error.ts';
@@ -12,6 +13,8 @@ const EXPORT_NAMES = ['maple', 'mapleBytes', 'combine', 'juice', 'stages'];
 
 function adviceFor(error: unknown): string {
   const code = errorCode(error) ?? '';
+  if (code.endsWith('MODULE_NOT_FOUND') && String(error).includes("'maplejuice'"))
+    return ' That package holds types only: write import type.';
   if (code.endsWith('MODULE_NOT_FOUND')) {
     return ' Imports resolve from the working folder: ship the file, or its whole folder, with --file.';
   }
@@ -19,6 +22,15 @@ function adviceFor(error: unknown): string {
     return ' A .ts module may use erasable syntax only: no enum, namespace or parameter property.';
   }
   return '';
+}
+
+/** Node knows where an ES module's syntax is wrong, but adds that to the stack only as the error leaves a script. */
+function withPlace(error: unknown): unknown {
+  try {
+    return error instanceof SyntaxError ? runInNewContext('throw error', { error }) : error;
+  } catch (placed) {
+    return placed;
+  }
 }
 
 export async function loadModule(source: ModuleSource, workingFolder: () => string): Promise<Module> {
@@ -30,7 +42,7 @@ export async function loadModule(source: ModuleSource, workingFolder: () => stri
     const whole = loaded.default;
     return whole && EXPORT_NAMES.some((name) => name in Object(whole)) ? { ...loaded, ...whole } : loaded;
   } catch (error) {
-    const reason = describeThrown(error, workingFolder());
+    const reason = describeThrown(withPlace(error), workingFolder());
     throw new TaskError('stop', `${source.name} could not be loaded: ${reason}.${adviceFor(error)}`);
   }
 }

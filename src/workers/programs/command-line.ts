@@ -35,6 +35,14 @@ function findMissingInterpreter(shebang: string, cwd: string, path: string): str
 }
 
 function checkExecutable(name: string, cwd: string, env: NodeJS.ProcessEnv): void {
+  // The program was made executable when it was shipped, so only the file system can object.
+  if (!isExecutable(join(cwd, name))) {
+    throw new TaskError(
+      'stop',
+      `${name} cannot be run, because the folder for temporary files is on a file system mounted noexec. ` +
+        'Name another folder with --tmp.',
+    );
+  }
   const buffer = Buffer.alloc(SHEBANG_BYTES);
   const head = buffer.subarray(0, readFileAt(join(cwd, name), buffer, 0));
   if (MACHINE_CODE.test(head.toString('hex', 0, 4))) return;

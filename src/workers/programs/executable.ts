@@ -18,6 +18,9 @@ import { programEnvironment, type InputNames } from './environment.ts';
 /** How a shell reports that a process in it was ended by SIGPIPE. */
 const SIGPIPE_STATUS = 128 + constants.signals.SIGPIPE;
 
+/** How a shell reports a file that it found but could not run. */
+const CANNOT_RUN_STATUS = 126;
+
 export class Executable {
   readonly #program: ExternalProgram;
   readonly #settings: TaskSettings;
@@ -83,6 +86,10 @@ export class Executable {
     const mayBeGrep = this.#program.kind === 'executable' || /grep|\brg\b/.test(this.#program.command);
     if (exitStatus === 1 && !hasLogged && mayBeGrep) {
       message += ' If that only means "no match", as it does for grep, add || [ $? = 1 ] after the command.';
+    }
+    if (exitStatus === CANNOT_RUN_STATUS) {
+      message +=
+        ' A program needs its execute bit (chmod +x), and a shipped one needs a --tmp that is not mounted noexec.';
     }
     throw new TaskError('retry', message, ending);
   }
