@@ -1,0 +1,74 @@
+// The built-in applications, and the example executables beside them.
+
+import { resolve } from 'node:path';
+import { expect, test } from 'vitest';
+import { shellWord } from '../../src/base/index.ts';
+import { bytes, errorOf, lines, outputOf, succeed } from './shell.ts';
+
+const EXAMPLES = shellWord(resolve(import.meta.dirname, '../../exe_src/wordcount'));
+
+test('wordcount splits at ASCII white space only, and takes words of any length', async () => {
+  const long = 'x'.repeat(100_000);
+  const files = { in: ` a\tb\va\fb  a\u00a0b\0 ${long}\n\n${long}` };
+  expect(await outputOf('maplejuice run wordcount in', files)).toBe(
+    `a\t2\na\u00a0b\0\t1\nb\t2\n${long}\t2\n`,
+  );
+});
+
+test.each(['awk', 'py'])('the .%s word count agrees with the built-in one', async (language) => {
+  const files = { in: bytes(`1 1.0 01 caf\xe9 a\tb a\r\n${lines(5000, (index) => `w${index % 97}  "q"`)}`) };
+  const programs = `--maple ${EXAMPLES}/maple.${language} --juice ${EXAMPLES}/juice.${language}`;
+  const counted = await succeed(`maplejuice run ${programs} in --maples 2 --juices 2`, files);
+  const builtIn = await succeed('maplejuice run wordcount in', files);
+  expect(counted.stdout).toContain('"q"\t5000\n01\t1\n1\t1\n1.0\t1\n');
+  expect(counted.bytes.toString('latin1')).toBe(builtIn.bytes.toString('latin1'));
+});
+
+test('url-share gives per cents of all accesses, for any number of tasks', async () => {
+  const files = { in: '/b\n/a\n\n /b \r\n' };
+  for (const options of ['', '--maples 4 --juices 3 --partitioner hash'])
+    expect(await outputOf(`maplejuice run url-share in ${options}`, files)).toBe('/a\t33.33\n/b\t66.67\n');
+});
+
+test('url-share takes a field of a log, and counts the lines that lack it', async () => {
+  const entry = (url: string) => `127.0.0.1 - - [10/Oct/2000:13:55:36 -0700] "GET ${url} HTTP/1.0" 200 5\n`;
+  const files = { log: `${['/a', '/b?q=1', '/a', '/a'].map(entry).join('')}cut short\n` };
+  const { stdout, stderr } = await succeed('maplejuice run url-share log --env FIELD=7', files);
+  expect(stdout).toBe('/a\t75.00\n/b?q=1\t25.00\n');
+  expect(stderr).toContain('lines with no field 7: 1');
+});
+
+test('reverse-links lists distinct sources in byte order', async () => {
+  const files = { in: '# from to\nc x\na\tx\n\nc x\nB  x\nx a\n' };
+  expect(await outputOf('maplejuice run reverse-links in --maples 3', files)).toBe('a\tx\nx\tB a c\n');
+});
+
+test('grep prints matching lines as they are, in input order, and no match is no failure', async () => {
+  const files = { in: bytes('z err\t1\nfine\n\xff err\na err2\n') };
+  const matches = await succeed(String.raw`maplejuice run grep in --env 'PATTERN=err\b' --maples 3`, files);
+  expect(matches.bytes).toEqual(bytes('z err\t1\n\xff err\n'));
+  expect(await outputOf('maplejuice run grep in --env PATTERN=zebra', files)).toBe('');
+});
+
+test('grep can feed a juice', async () => {
+  const line = 'maplejuice run --maple builtin:grep --env PATTERN=^a --juice sum in';
+  expect(await outputOf(line, { in: 'a\t1\nb\t1\na\t2\n' })).toBe('a\t3\n');
+});
+
+test('sort agrees with LC_ALL=C sort', async () => {
+  const files = {
+    in: bytes(`a\tz\na\tb\na b\n\n\xff\na\x01\na\n${lines(5000, (index) => (index * 31) % 977)}`),
+  };
+  const line = 'maplejuice run sort in --maples 3 --juices 3 | cmp - <(LC_ALL=C sort in) && echo same';
+  expect(await outputOf(line, files)).toBe('same\n');
+});
+
+test.each([
+  ['grep', '--env PATTERN=error'],
+  ['grep --env "PATTERN=("', 'Invalid regular expression'],
+  ['grep --env "PATTERN=[[:digit:]]"', 'JavaScript regular expression'],
+  ['url-share --env FIELD=0', 'FIELD must be'],
+  ['reverse-links', 'line 2\n  line:   "a,b"'],
+])('%s says what is wrong', async (args, message) => {
+  expect(await errorOf(`maplejuice run ${args} in`, { in: 'a b\na,b\n' })).toContain(message);
+});

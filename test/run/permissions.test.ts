@@ -1,0 +1,45 @@
+// Files and file systems that refuse something.
+
+import { spawnSync } from 'node:child_process';
+import { describe, expect, test } from 'vitest';
+import { COMMAND, errorOf, lines, outputOf, usageErrorOf } from './shell.ts';
+
+/** Root first gives up its right to ignore permissions. */
+const RUN = `${process.getuid?.() === 0 ? 'setpriv --bounding-set=-dac_override,-dac_read_search' : ''} ${COMMAND} run`;
+
+test('read-only folders, shipped or made by a program, are cleaned up', async () => {
+  const line = `chmod 555 data; trap 'chmod 755 data' EXIT
+    ${RUN} --maple 'mkdir -p a/b; chmod 0 a; cat data/x' --file data in`;
+  expect(await outputOf(line, { 'data/x': 'fig', in: 'x' })).toBe('fig\n');
+});
+
+test.each([
+  ['in secret', 'Cannot read secret: permission denied.'],
+  ['in -o locked/out', 'Cannot write locked/out: permission denied.'],
+])('sort %s is refused before any work', async (args, message) => {
+  const line = `chmod 0 secret; mkdir -m 555 locked; ${RUN} sort ${args}`;
+  expect(await usageErrorOf(line, { in: 'x', secret: 'x' })).toContain(message);
+});
+
+// Some containers forbid mounts. output.test.ts covers full disks without one.
+const MOUNT = 'unshare --map-root-user --mount';
+const canMount = spawnSync('sh', ['-c', `${MOUNT} mount -t tmpfs none /mnt`]).status === 0;
+
+describe.runIf(canMount)('on a file system of its own', () => {
+  function onDisk(mountOptions: string, args: string) {
+    const job = `mkdir disk; mount -t tmpfs -o ${mountOptions} none disk; ${COMMAND} run ${args} || { ls -A disk; exit 1; }`;
+    const files = { job, map: '#!/bin/sh\ncat', in: lines(100_000, (index) => index) };
+    return errorOf(`${MOUNT} bash job`, files);
+  }
+
+  test('a noexec --tmp is named as the cause', async () => {
+    expect(await onDisk('noexec', '--maple map in --tmp disk')).toMatch(/^error: .*mounted noexec.*--tmp/);
+  });
+
+  test.each([
+    ['--tmp disk', /disk for temporary files is full \(no space left/],
+    ['-o disk/out', /Cannot write disk\/out: no space left/],
+  ])('a full disk under %s is left empty', async (option, message) => {
+    expect(await onDisk('size=128k', `sort in ${option}`)).toMatch(message);
+  });
+});
