@@ -19,6 +19,7 @@ export interface TestJob {
   afterPhase?: (phase: Phase, results: TaskResult[]) => void;
 }
 
+const MODULES_FOLDER = join(import.meta.dirname, 'modules');
 const signal = new AbortController().signal;
 
 export async function inFolder<Result>(action: (folder: string) => Promise<Result>): Promise<Result> {
@@ -43,7 +44,7 @@ export function attemptIn(folder: string): Attempt {
   return new Attempt(folder, { heartbeat: () => undefined, log: () => undefined, signal });
 }
 
-export async function runTask(task: Task, folder: string): Promise<TaskResult> {
+async function runTask(task: Task, folder: string): Promise<TaskResult> {
   const outcome = await executeTask(task, attemptIn(folder));
   if (outcome.state === 'failed') throw new Error(outcome.failure.message);
   return outcome.result;
@@ -52,7 +53,7 @@ export async function runTask(task: Task, folder: string): Promise<TaskResult> {
 export function runJob({ files, stage, memoryBytes = 2 ** 24, afterPhase }: TestJob): Promise<string> {
   return inFolder(async (folder) => {
     const inputs = await writeInputs(folder, files);
-    const plan = planJob({ stages: [stage], inputs, shippedFolder: folder, slots: 1, memoryBytes });
+    const plan = planJob({ stages: [stage], inputs, shippedFolder: MODULES_FOLDER, slots: 1, memoryBytes });
     let results: TaskResult[] = [];
     for (let next; !(next = plan.next(results)).done;) {
       results = [];
