@@ -1,0 +1,5 @@
+// An elected leader and a replicated log (Raft), generic over the state that the log drives.
+
+export { NotLeaderError } from './errors.ts';
+export { type Message, messageSchema } from './messages.ts';
+export type * from './types.ts';
