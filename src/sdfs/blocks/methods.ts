@@ -1,0 +1,122 @@
+// What a node's block store can be asked. Every method is safe to repeat. A call that moves or checks many
+// bytes answers only when it is done, so give it a time-out to match.
+
+import { z } from 'zod';
+import { MIB } from '../../base/index.ts';
+import { defineMethod, defineStream } from '../../net/index.ts';
+
+/** Writers cut files into blocks of this size. */
+export const BLOCK_BYTES = 16 * MIB;
+export const MAX_BLOCK_BYTES = 64 * MIB;
+export const MAX_BLOCKS_PER_REQUEST = 256;
+export const MAX_IDS_PER_REQUEST = 4096;
+const MAX_SOURCES = 64;
+
+/** The codes of the `RpcError`s that a block store adds to those of the network. */
+export type BlockFault = 'missing' | 'corrupt' | 'disk-full' | 'disk-failed';
+
+export const blockIdSchema = z.string().regex(/^[0-9a-z-]{1,64}$/);
+
+export const blockRefSchema = z.object({
+  id: blockIdSchema,
+  sizeBytes: z.int().min(1).max(MAX_BLOCK_BYTES),
+  checksum: z.uint32(),
+});
+
+/** An empty file has no blocks. The checksum is explained in `record.ts`. */
+export type BlockRef = z.infer<typeof blockRefSchema>;
+
+const blocks = z.array(blockRefSchema).max(MAX_BLOCKS_PER_REQUEST);
+const ids = z.array(blockIdSchema).max(MAX_IDS_PER_REQUEST);
+const holder = z.object({ id: z.string(), address: z.string() });
+/** Shared by all requests of one method on a node. Without it, the node works at full speed. */
+const bytesPerSecond = z.number().positive().optional();
+
+export type Holder = z.infer<typeof holder>;
+
+const range = z
+  .object({ block: blockRefSchema, start: z.int().min(0), end: z.int() })
+  .refine(({ block, start, end }) => start < end && end <= block.sizeBytes, 'The range is outside its block');
+
+/** The bytes of a block from `start` up to `end`. */
+export type BlockRange = z.infer<typeof range>;
+
+/** The body is the blocks' records, one after another. The answer comes once all are fsynced. */
+export const writeBlocks = defineStream('blocks.write', z.object({ blocks }));
+
+/** `fetchRanges` calls this, and verifies what arrives. */
+export const readBlocks = defineStream(
+  'blocks.read',
+  z.object({ ranges: z.array(range).max(MAX_BLOCKS_PER_REQUEST) }),
+);
+
+export interface CopyResult {
+  /** Every block that is not listed here is now sound and fsynced on the node that was asked. */
+  failed: { id: string; reason: string; isDiskFull: boolean }[];
+  /** The sources' replicas that turned out to be unusable. */
+  damaged: DamagedReplica[];
+}
+
+export interface DamagedReplica {
+  blockId: string;
+  holderId: string;
+  fault: 'missing' | 'corrupt';
+}
+
+/** Fetches each block from the first of its sources that works. It replaces a corrupt replica. */
+export const copyBlocks = defineMethod<CopyResult>()(
+  'blocks.copy',
+  z.object({
+    copies: z
+      .array(z.object({ block: blockRefSchema, sources: z.array(holder).max(MAX_SOURCES) }))
+      .max(MAX_BLOCKS_PER_REQUEST),
+    bytesPerSecond,
+  }),
+);
+
+export interface VerifyResult {
+  missing: string[];
+  corrupt: string[];
+}
+
+/** Reads every byte of the given blocks. It changes nothing. */
+export const verifyBlocks = defineMethod<VerifyResult>()(
+  'blocks.verify',
+  z.object({ blocks, bytesPerSecond }),
+);
+
+export interface InventoryPage {
+  /** Some thousands, in no order. A block that is there during the whole listing is on some page. */
+  ids: string[];
+  /** The cursor of the next page, unless this is the last. */
+  next?: string;
+}
+
+export const listBlocks = defineMethod<InventoryPage>()(
+  'blocks.inventory',
+  z.object({ cursor: z.string().max(100).optional() }),
+);
+
+export interface Usage {
+  blockCount: number;
+  sizeBytes: number;
+}
+
+/** Unknown ids are ignored. The answer is what was there. */
+export const deleteBlocks = defineMethod<Usage>()('blocks.delete', z.object({ ids }));
+
+/** Keeps the blocks on disk, but hides them from every other method. */
+export const setBlocksAside = defineMethod<Usage>()('blocks.set-aside', z.object({ ids }));
+
+/** Deletes all that was set aside. */
+export const releaseBlocks = defineMethod<Usage>()('blocks.release', z.object({}));
+
+export interface Space {
+  stored: Usage;
+  aside: Usage;
+  /** What blocks may still take: the disk's free space less the reserve. */
+  freeBytes: number;
+  totalBytes: number;
+}
+
+export const blockSpace = defineMethod<Space>()('blocks.space', z.object({}));
