@@ -2,4 +2,5 @@
 
 export { NotLeaderError } from './errors.ts';
 export { type Message, messageSchema } from './messages.ts';
+export { Replica } from './replica.ts';
 export type * from './types.ts';

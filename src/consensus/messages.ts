@@ -2,8 +2,10 @@
 
 import { z } from 'zod';
 
+export const MAX_NAME_LENGTH = 256;
+
 const count = z.int().nonnegative();
-const name = z.string().max(256);
+const name = z.string().max(MAX_NAME_LENGTH);
 const voters = z.array(name).min(1).max(16);
 
 const entrySchema = z.discriminatedUnion('kind', [

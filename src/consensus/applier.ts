@@ -1,0 +1,91 @@
+// The replicated state: the owner's machine, and the results of recent requests, which make a retry harmless.
+
+import type { Entry, Snapshot } from './messages.ts';
+import { cutIntoPieces, PieceJoiner } from './pieces.ts';
+import type { Verdict } from './protocol.ts';
+import type { Settings } from './settings.ts';
+import type { Restoration, StateMachine } from './types.ts';
+
+/** Takes a snapshot's pieces in order. Nothing changes before `finish`. */
+export interface PieceRestoration {
+  add(piece: string): void;
+  finish(snapshot: Snapshot): void;
+}
+
+export class Applier {
+  appliedIndex = 0;
+  readonly #machine: StateMachine<unknown, unknown>;
+  readonly #settings: Settings;
+  /** Each request's `{result}` as JSON, oldest first. */
+  #results = new Map<string, string>();
+  #resultsLength = 0;
+
+  constructor(machine: StateMachine<unknown, unknown>, settings: Settings) {
+    this.#machine = machine;
+    this.#settings = settings;
+  }
+
+  applyNext(entry: Entry, epoch: number): Verdict {
+    const index = ++this.appliedIndex;
+    if (entry.kind !== 'command') return { result: undefined };
+    const { json, requestId } = entry;
+    const remembered = requestId === undefined ? undefined : this.#results.get(requestId);
+    if (remembered) return { result: (JSON.parse(remembered) as { result: unknown }).result };
+    try {
+      const verdict = { result: this.#machine.apply(JSON.parse(json), { index, epoch }) };
+      if (requestId !== undefined) this.#remember(requestId, JSON.stringify(verdict));
+      return verdict;
+    } catch (error) {
+      // Every replica fails alike. Stopping here would stop them all, and again at each restart.
+      return { error: error instanceof Error ? error : new Error(String(error)) };
+    }
+  }
+
+  /** The state as it is now. The first chunk is the table of results, and the rest are the machine's. */
+  capture(): Iterator<string, void> {
+    const sections = [[JSON.stringify([...this.#results])], this.#machine.snapshot()];
+    return cutIntoPieces(sections, this.#settings.pieceLength);
+  }
+
+  startRestore(): PieceRestoration {
+    const joiner = new PieceJoiner();
+    const restoration = this.#machine.startRestore?.() ?? this.#restoreAtOnce();
+    let results: [string, string][] | undefined;
+    return {
+      add: (piece) => {
+        for (const chunk of joiner.add(piece)) {
+          if (results) restoration.add(chunk);
+          else results = JSON.parse(chunk) as [string, string][];
+        }
+      },
+      finish: (snapshot) => {
+        restoration.finish();
+        this.#results = new Map();
+        this.#resultsLength = 0;
+        for (const [requestId, json] of results ?? []) this.#remember(requestId, json);
+        this.appliedIndex = snapshot.index;
+      },
+    };
+  }
+
+  #restoreAtOnce(): Restoration {
+    const chunks: string[] = [];
+    return { add: (chunk) => void chunks.push(chunk), finish: () => this.#machine.restore(chunks) };
+  }
+
+  #remember(requestId: string, json: string): void {
+    this.#results.set(requestId, json);
+    this.#resultsLength += json.length;
+    const { maxRememberedRequests, maxRememberedLength } = this.#settings;
+    const fits = (share: number): boolean =>
+      this.#results.size <= maxRememberedRequests * share &&
+      this.#resultsLength <= maxRememberedLength * share;
+    if (fits(1)) return;
+    // Finding a Map's first key walks over the deleted ones, so many are dropped in one pass.
+    for (const [oldId, oldJson] of this.#results) {
+      if (fits(0.9) || oldId === requestId) break;
+      this.#results.delete(oldId);
+      this.#resultsLength -= oldJson.length;
+    }
+  }
+}

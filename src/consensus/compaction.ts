@@ -1,0 +1,76 @@
+// Replaces the applied part of the log with a snapshot, one piece to a write, so that neither the
+// thread nor the disk is ever held for long.
+
+import assert from 'node:assert';
+import { formatSize } from '../base/index.ts';
+import type { Core } from './core.ts';
+import type { Snapshot } from './messages.ts';
+
+/** How far the log may outgrow its limit while a follower still needs it. */
+const MAX_POSTPONEMENT = 4;
+
+export class Compaction {
+  readonly #core: Core;
+  #draft: { snapshot: Snapshot; pieces: Iterator<string, void> } | undefined;
+  #isDemanded = false;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  get nextSnapshotId(): number {
+    return (this.#core.snapshot?.id ?? 0) + 1;
+  }
+
+  /** Asks for a snapshot of the current epoch, however short the log is. */
+  demand(): void {
+    this.#isDemanded = true;
+  }
+
+  abandon(): void {
+    this.#draft = undefined;
+  }
+
+  /** A follower that is catching up would have to start again if its snapshot or entries went. */
+  advance(isFollowerCatchingUp: boolean): void {
+    if (!this.#draft && this.#isDue(isFollowerCatchingUp)) this.#start();
+    const { journal } = this.#core;
+    if (!this.#draft || journal.hasUnwrittenPiece) return;
+    const { snapshot, pieces } = this.#draft;
+    const { value: text, done } = pieces.next();
+    if (done) return this.#finish(snapshot);
+    journal.add({ type: 'piece', snapshotId: snapshot.id, number: snapshot.pieceCount++, text });
+    snapshot.sizeBytes += Buffer.byteLength(text);
+  }
+
+  #isDue(isFollowerCatchingUp: boolean): boolean {
+    const { log, snapshot, settings, applier, state } = this.#core;
+    const { epoch } = log.configurationAt(applier.appliedIndex);
+    if (!state.isFilled || epoch !== state.lineage?.epoch) return false;
+    if (this.#isDemanded && snapshot?.epoch !== epoch) return true;
+    // In proportion to the state, so that each byte of log pays for at most two of snapshot.
+    const limitBytes = Math.max(settings.compactionBytes, (snapshot?.sizeBytes ?? 0) / 2);
+    const appliedBytes = log.bytesBetween(snapshot?.index ?? 0, applier.appliedIndex);
+    return appliedBytes > limitBytes * (isFollowerCatchingUp ? MAX_POSTPONEMENT : 1);
+  }
+
+  #start(): void {
+    const { log, applier } = this.#core;
+    const index = applier.appliedIndex;
+    const term = log.termAt(index);
+    assert(term !== undefined, 'The last applied entry is not in the log.');
+    const { voters, epoch } = log.configurationAt(index);
+    const snapshot = { id: this.nextSnapshotId, index, term, epoch, voters, pieceCount: 0, sizeBytes: 0 };
+    this.#draft = { snapshot, pieces: applier.capture() };
+    this.#isDemanded = false;
+  }
+
+  #finish(snapshot: Snapshot): void {
+    const core = this.#core;
+    this.#draft = undefined;
+    core.snapshot = snapshot;
+    core.journal.add({ type: 'snapshot', snapshot });
+    core.log.compact(snapshot.index, core.settings.retainedBytes);
+    core.note(`Saved a snapshot of ${formatSize(snapshot.sizeBytes)}, up to entry ${snapshot.index}.`);
+  }
+}

@@ -1,0 +1,18 @@
+// The thread that owns the log's SQLite file, so that a slow fsync delays no heartbeat. It answers
+// calls in order. Any failure ends the thread, and reaches the store as the thread's error.
+
+import { parentPort, workerData } from 'node:worker_threads';
+import { LogDatabase } from './database.ts';
+import type { StoreCall } from './store.ts';
+
+const database = new LogDatabase(workerData as string);
+
+parentPort?.on('message', (call: StoreCall) => {
+  if (call.type === 'load') parentPort?.postMessage(database.load());
+  else if (call.type === 'write') parentPort?.postMessage(database.write(call.write));
+  else if (call.type === 'read') parentPort?.postMessage(database.readPiece(call.snapshotId, call.number));
+  else {
+    database.close();
+    parentPort?.close();
+  }
+});

@@ -1,0 +1,231 @@
+// Connects the pure state machine to the clock, the log's thread and the owner's network.
+
+import { randomUUID } from 'node:crypto';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { causeOf, OperationError } from '../base/index.ts';
+import { Applier } from './applier.ts';
+import { Consensus } from './consensus.ts';
+import { NotLeaderError } from './errors.ts';
+import { MAX_NAME_LENGTH, type Message } from './messages.ts';
+import {
+  type Effects,
+  type Event,
+  type PieceEnvelope,
+  type Request,
+  withText,
+  type Write,
+} from './protocol.ts';
+import { DEFAULT_SETTINGS } from './settings.ts';
+import { LogStore } from './store.ts';
+import type { ProposeOptions, ReplicaOptions, ReplicaPeer, ReplicaStatus } from './types.ts';
+
+export class Replica<Command, Result> {
+  readonly #options: ReplicaOptions<Command, Result>;
+  readonly #store: LogStore;
+  readonly #consensus: Consensus;
+  readonly #requests = new Map<number, PromiseWithResolvers<unknown>>();
+  readonly #timer = setTimeout(() => this.#schedule(), DEFAULT_SETTINGS.tickMs);
+  #events: Event[] = [];
+  #lastTicket = 0;
+  #writing: Promise<void> | undefined;
+  #isScheduled = false;
+  #reportedStatus = '';
+  /** Why requests are refused, once the replica has stopped. */
+  #ending: Error | undefined;
+  #closing: Promise<void> | undefined;
+
+  /** Resolves when the machine holds all that was known to be committed. No callback comes before that. */
+  static async open<Command, Result>(
+    options: ReplicaOptions<Command, Result>,
+  ): Promise<Replica<Command, Result>> {
+    const store = new LogStore(options.path);
+    try {
+      return new Replica(options, store, await load(options, store));
+    } catch (cause) {
+      await store.close();
+      throw new OperationError(`Cannot open the log ${options.path}: ${causeOf(cause)}.`, { cause });
+    }
+  }
+
+  private constructor(options: ReplicaOptions<Command, Result>, store: LogStore, consensus: Consensus) {
+    this.#options = options;
+    this.#store = store;
+    this.#consensus = consensus;
+  }
+
+  status(): ReplicaStatus {
+    const status = this.#consensus.status();
+    return this.#ending ? { ...status, role: 'follower', leaderId: undefined, isCurrent: false } : status;
+  }
+
+  /** Starts a new group, in epoch 1, with this node as its only voter. Resolves when the commands are applied. */
+  found(firstCommands: Command[]): Promise<void> {
+    return this.#begin(undefined, firstCommands);
+  }
+
+  /** Makes this node's whole log the truth, and this node the only voter of a later epoch. */
+  recover(epoch: number, firstCommands: Command[]): Promise<void> {
+    return this.#begin(epoch, firstCommands);
+  }
+
+  receive(from: string, message: Message): void {
+    this.#enqueue({ type: 'message', from, message });
+  }
+
+  /** Everybody who follows the log, this node too. */
+  setPeers(peers: ReplicaPeer[]): void {
+    this.#enqueue({ type: 'peers', peers });
+  }
+
+  /** Resolves when the command is committed and applied. Only a leader accepts it. */
+  async propose(command: Command, { requestId, copies, signal }: ProposeOptions = {}): Promise<Result> {
+    if (requestId !== undefined && requestId.length > MAX_NAME_LENGTH) {
+      throw new OperationError(`A request id may have up to ${MAX_NAME_LENGTH} characters.`);
+    }
+    const json = JSON.stringify(command);
+    return this.#request((ticket) => ({ type: 'propose', ticket, json, requestId, copies }), signal);
+  }
+
+  /** Once this resolves, the machine holds every write that was acknowledged before the call. */
+  confirmLeadership(): Promise<void> {
+    return this.#request((ticket) => ({ type: 'confirm', ticket }));
+  }
+
+  /** Resolves when `to`, or else the best other node, leads. */
+  transferLeadership(to?: string): Promise<void> {
+    return this.#request((ticket) => ({ type: 'transfer', ticket, to }));
+  }
+
+  /** Unanswered requests fail with `NotLeaderError`. Afterwards the log is one file, which may be deleted. */
+  close(): Promise<void> {
+    this.#closing ??= this.#close();
+    return this.#closing;
+  }
+
+  async #close(): Promise<void> {
+    const wasRunning = !this.#ending;
+    this.#end(new NotLeaderError());
+    try {
+      await this.#writing;
+      const write = wasRunning && this.#consensus.lastWrite();
+      if (write) await this.#store.write(write);
+    } finally {
+      await this.#store.close();
+    }
+  }
+
+  #begin(epoch: number | undefined, firstCommands: Command[]): Promise<void> {
+    const commands = firstCommands.map((command) => JSON.stringify(command));
+    return this.#request((ticket) => ({ type: 'begin', ticket, epoch, nonce: randomUUID(), commands }));
+  }
+
+  async #request<Answer>(describe: (ticket: number) => Request, signal?: AbortSignal): Promise<Answer> {
+    signal?.throwIfAborted();
+    if (this.#ending) throw this.#ending;
+    const ticket = ++this.#lastTicket;
+    const pending = Promise.withResolvers<unknown>();
+    const abort = (): void => pending.reject(signal?.reason);
+    signal?.addEventListener('abort', abort);
+    this.#requests.set(ticket, pending);
+    this.#enqueue(describe(ticket));
+    try {
+      return (await pending.promise) as Answer;
+    } finally {
+      signal?.removeEventListener('abort', abort);
+      this.#requests.delete(ticket);
+    }
+  }
+
+  #enqueue(event: Event): void {
+    if (this.#ending) return;
+    this.#events.push(event);
+    this.#schedule();
+  }
+
+  /** Stepping after the event loop's I/O lets all that has arrived count before any time-out does. */
+  #schedule(): void {
+    if (this.#isScheduled) return;
+    this.#isScheduled = true;
+    setImmediate(() => {
+      this.#isScheduled = false;
+      if (this.#ending) return;
+      try {
+        this.#carryOut(this.#consensus.step(this.#events.splice(0), performance.now()));
+      } catch (cause) {
+        this.#fail('The replicated log has failed', cause);
+      }
+    });
+  }
+
+  #carryOut({ write, messages, pieces, notes, outcomes, wakeAfterMs }: Effects): void {
+    this.#timer.refresh();
+    if (wakeAfterMs === 0) this.#schedule();
+    if (write) this.#writing = this.#write(write);
+    for (const { to, message } of messages) this.#options.send(to, message);
+    for (const piece of pieces) this.#sendPiece(piece).catch((cause) => this.#failOnDisk('read', cause));
+    for (const { level, text } of notes) this.#options.log[level](text);
+    for (const outcome of outcomes) {
+      const pending = this.#requests.get(outcome.ticket);
+      if ('error' in outcome) pending?.reject(outcome.error);
+      else pending?.resolve(outcome.result);
+    }
+    const { role, leaderId, term, epoch, voters, appliedIndex, isCurrent } = this.status();
+    const status = [role, leaderId, term, epoch, voters, appliedIndex, isCurrent].join();
+    if (status === this.#reportedStatus) return;
+    this.#reportedStatus = status;
+    this.#options.onChange();
+  }
+
+  async #write(write: Write): Promise<void> {
+    try {
+      await this.#store.write(write);
+      this.#enqueue({ type: 'written' });
+    } catch (cause) {
+      // After a failed fsync the system may have dropped the data, and a retry would report success.
+      this.#failOnDisk('write', cause);
+    }
+  }
+
+  async #sendPiece(piece: PieceEnvelope): Promise<void> {
+    const { snapshot, number } = piece.message.body;
+    const text = await this.#store.readPiece(snapshot.id, number);
+    if (text !== undefined && !this.#ending) this.#options.send(piece.to, withText(piece, text));
+  }
+
+  #failOnDisk(verb: string, cause: unknown): void {
+    this.#fail(`Cannot ${verb} the log ${this.#options.path}`, cause);
+  }
+
+  #fail(what: string, cause: unknown): void {
+    if (this.#ending) return;
+    const error = new OperationError(`${what}: ${causeOf(cause)}.`, { cause });
+    this.#end(error);
+    this.#options.onFatal(error);
+  }
+
+  #end(reason: Error): void {
+    this.#ending ??= reason;
+    clearTimeout(this.#timer);
+    this.#events = [];
+    for (const pending of this.#requests.values()) pending.reject(reason);
+  }
+}
+
+async function load(options: ReplicaOptions<unknown, unknown>, store: LogStore): Promise<Consensus> {
+  const { selfId, machine, nameOf = (id) => id } = options;
+  const stored = await store.load();
+  const applier = new Applier(machine, DEFAULT_SETTINGS);
+  if (stored.snapshot) {
+    const restoration = applier.startRestore();
+    for (let number = 0; number < stored.snapshot.pieceCount; number++) {
+      const piece = await store.readPiece(stored.snapshot.id, number);
+      if (piece === undefined) throw new Error(`piece ${number} of its snapshot is missing`);
+      restoration.add(piece);
+    }
+    restoration.finish(stored.snapshot);
+  }
+  const settings = DEFAULT_SETTINGS;
+  const consensus = new Consensus({ selfId, stored, applier, settings, random: Math.random, nameOf });
+  while (consensus.applyCommitted()) await nextTurn();
+  return consensus;
+}

@@ -1,0 +1,73 @@
+// Decides the next change of voters: towards the largest odd number that the live nodes allow.
+
+import { byPrecedence } from './ranking.ts';
+import type { Settings } from './settings.ts';
+import type { ReplicaPeer } from './types.ts';
+
+/** A node as the leader sees it. One that is no longer listed has `mayVote` false. */
+export interface Standing extends ReplicaPeer {
+  isVoter: boolean;
+  /** Has answered lately, and holds nearly all of the log. */
+  isReady: boolean;
+  /** Reported dead, and silent towards the leader too. */
+  isGone: boolean;
+}
+
+export interface VoterChange {
+  action: 'add' | 'remove';
+  id: string;
+}
+
+interface Situation {
+  nodes: Standing[];
+  leaderId: string;
+  /** The node that leadership is being handed to. It needs a vote, even as the eighth or the second. */
+  successorId?: string;
+}
+
+type Limits = Pick<Settings, 'minVoters' | 'maxVoters'>;
+
+export function nextVoterChange(situation: Situation, limits: Limits): VoterChange | undefined {
+  // A change that the answering voters could not commit would stop the whole group.
+  return wishes(situation, limits).find(({ action, id }) => {
+    const voters = situation.nodes.filter((node) => (node.id === id ? action === 'add' : node.isVoter));
+    return voters.filter((node) => node.isReady && node.isLive).length * 2 > voters.length;
+  });
+}
+
+/** The changes that would be improvements, best first. */
+function wishes(
+  { nodes, leaderId, successorId }: Situation,
+  { minVoters, maxVoters }: Limits,
+): VoterChange[] {
+  const ordered = nodes.toSorted((a, b) => Number(b.isReady) - Number(a.isReady) || byPrecedence(a, b));
+  const voters = ordered.filter((node) => node.isVoter);
+  const spares = ordered.filter((node) => !node.isVoter && node.mayVote && node.isLive && node.isReady);
+  const removable = voters.filter(({ id }) => id !== leaderId && id !== successorId).reverse();
+  const asked = removable.filter((node) => !node.mayVote);
+  const gone = removable.filter((node) => node.isGone);
+
+  const successor = spares.filter(({ id }) => id === successorId);
+  if (successor.length > 0) return voters.length < maxVoters ? adding(successor) : removing(removable);
+
+  const isSmallGroup = nodes.filter((node) => node.mayVote).length < minVoters;
+  const mayShrink = voters.length > minVoters || isSmallGroup || asked.length > 0;
+  if (asked.length > 0 || gone.length > 0) {
+    // At the minimum, the replacement comes in before the old voter goes.
+    const replacements = voters.length <= minVoters ? adding(spares) : [];
+    return [...replacements, ...(mayShrink ? removing([...asked, ...gone]) : []), ...adding(spares)];
+  }
+  if (successorId !== undefined) return [];
+  const possible = Math.min(voters.length + spares.length, maxVoters);
+  const target = possible % 2 === 1 ? possible : possible - 1;
+  if (voters.length < target) return adding(spares);
+  return voters.length > target && mayShrink ? removing(removable) : [];
+}
+
+function adding(nodes: Standing[]): VoterChange[] {
+  return nodes.map(({ id }) => ({ action: 'add', id }));
+}
+
+function removing(nodes: Standing[]): VoterChange[] {
+  return nodes.map(({ id }) => ({ action: 'remove', id }));
+}
