@@ -124,7 +124,8 @@ export class Consensus {
     const core = this.#core;
     if (!this.#acceptLineage(lineage, body)) return;
     if (body.type === 'vote' && !body.isHandover && this.#election.isLoyal()) return;
-    if (term < core.state.term) {
+    // A canvass raises nobody's term, so its answers may come from an earlier one.
+    if (term < core.state.term && body.type !== 'pre-vote-reply') {
       const isRequest = ['pre-vote', 'vote', 'append', 'piece'].includes(body.type);
       if (isRequest) core.send(from, { type: 'newer-term' });
       return;
