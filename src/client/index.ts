@@ -2,3 +2,4 @@
 
 export * from './cluster-methods.ts';
 export * from './connection.ts';
+export * from './log-search.ts';

@@ -4,7 +4,7 @@ import { readFileSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { TomlError, parse } from 'smol-toml';
 import { MIB, UsageError, causeOf, errorCode, formatSize, quote } from '../base/index.ts';
-import { SETTING_NAMES, parseAddress, readSettings, type Settings } from './config-settings.ts';
+import { SETTING_NAMES, readAddress, readSettings, type Settings } from './config-settings.ts';
 
 const MAX_FILE_BYTES = MIB;
 
@@ -58,7 +58,7 @@ export function readIntroducers(path: string): string[] {
   return readLines(path, '--introducers').flatMap((line, index) => {
     const text = line.replace(/#.*/, '').trim();
     if (text === '') return [];
-    const address = parseAddress(text) ?? parseAddress(text.replace(/\s*[\s,;:]\s*(?=\d+$)/, ':'));
+    const address = readAddress(text) ?? readAddress(text.replace(/\s*[\s,;:]\s*(?=\d+$)/, ':'));
     if (address !== undefined) return [address];
     throw new UsageError(`Line ${index + 1} of ${path} is no address. Write one a line, such as vm1:7400.`);
   });

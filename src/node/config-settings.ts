@@ -3,10 +3,10 @@
 import { isIP } from 'node:net';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
-import { z } from 'zod';
+import * as z from 'zod';
 import { KIB, UsageError, parseSize, quote } from '../base/index.ts';
+import { formatAddress, parseAddress } from '../net/index.ts';
 
-export const DEFAULT_PORT = 7400;
 export const MAX_PORT = 65_535;
 const MAX_THREADS = 1024;
 const MIN_MEMORY_BYTES = 64 * KIB;
@@ -29,17 +29,21 @@ const host = z
   .refine((text) => isIP(text) !== 0 || (/^\w[\w.-]{0,252}$/.test(text) && !/^[\d.]+$/.test(text)))
   .describe('a host name or an IP address, without a port');
 
-/** `host:port` in its one spelling, or undefined. A host alone has the default port. */
-export function parseAddress(text: string): string | undefined {
-  const [, hostText = text, portText = DEFAULT_PORT] = /^(\[.*\]|[^:]*):(\d+)$/.exec(text.trim()) ?? [];
-  const { data } = z.tuple([host, port]).safeParse([hostText, portText]);
-  return data && (isIP(data[0]) === 6 ? `[${data[0]}]:${data[1]}` : data.join(':'));
+/** `host:port` in its one spelling, or undefined. */
+export function readAddress(text: string): string | undefined {
+  try {
+    const address = parseAddress(text);
+    // A port alone, such as 7400, would be read as an IP address.
+    return host.safeParse(address.host).success ? formatAddress(address) : undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 const addresses = z
   .union([z.string(), z.array(z.string())])
   .transform((given) => [given].flat().flatMap((text) => text.split(/[\s,]+/)))
-  .transform((words) => words.filter(Boolean).map(parseAddress))
+  .transform((words) => words.filter(Boolean).map(readAddress))
   .pipe(z.array(z.string()))
   .describe('addresses such as vm1:7400');
 

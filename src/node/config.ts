@@ -4,8 +4,9 @@ import { existsSync } from 'node:fs';
 import { availableParallelism, homedir } from 'node:os';
 import { join } from 'node:path';
 import { UsageError } from '../base/index.ts';
+import { DEFAULT_PORT } from '../net/index.ts';
 import { readConfigFile, readIntroducers } from './config-files.ts';
-import { DEFAULT_PORT, MAX_PORT, readSettings, resolvePath, type Settings } from './config-settings.ts';
+import { MAX_PORT, readSettings, resolvePath, type Settings } from './config-settings.ts';
 
 const LOOPBACK = '127.0.0.1';
 const DEFAULT_INTRODUCERS_FILE = 'introducer.config';
@@ -76,6 +77,7 @@ export function readNodeConfig(sources: ConfigSources): NodeConfig {
     throw new UsageError(
       `No machine can reach ${settings.advertise}. Give --advertise this machine's address.`,
     );
+  const isSecretInVariable = sources.env.MAPLEJUICE_SECRET && sources.flags.secretFile === undefined;
   return {
     port,
     bind: settings.bind ?? LOOPBACK,
@@ -90,6 +92,6 @@ export function readNodeConfig(sources: ConfigSources): NodeConfig {
     httpBind: settings['http-bind'] ?? LOOPBACK,
     log2screen: settings.log2screen ?? false,
     headless: settings.headless ?? false,
-    secretFile: settings['secret-file'],
+    secretFile: isSecretInVariable ? undefined : settings['secret-file'],
   };
 }
