@@ -5,26 +5,32 @@ import { tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { bundle } from './bundle.ts';
+import { addCodeCache } from './code-cache.ts';
 import { NOTICES_FILE, noticeOf, packageNotices } from './notices.ts';
 import { DIST, OUT, ROOT } from './paths.ts';
 import { runPkg } from './pkg.ts';
+
+const HOST = `${process.platform}-${process.arch}`;
 
 /** pkg puts its own start-up code in the binary. */
 const EMBEDDED_PACKAGES = ['piscina', '@yao-pkg/pkg', '@roberts_lando/vfs'];
 
 /** Lays out what goes into the binary, and returns the manifest that describes it to pkg. */
-function stage(folder: string): string {
+function stage(folder: string, node: string, target: string): string {
   cpSync(DIST, join(folder, 'dist'), { recursive: true });
   for (const part of ['package.json', 'dist']) {
     const path = join('node_modules/piscina', part);
     cpSync(join(ROOT, path), join(folder, path), { recursive: true });
   }
+  // A code cache is good only on the platform that made it.
+  const useCodeCache = target === HOST;
+  if (useCodeCache) addCodeCache(join(folder, 'dist'), node);
   const manifest = {
     name: 'maplejuice',
     bin: 'dist/main.cjs',
     pkg: {
       assets: ['dist/*', 'node_modules/piscina/package.json', 'node_modules/piscina/dist/**/*.js'],
-      seaConfig: { useCodeCache: true },
+      seaConfig: { useCodeCache },
     },
   };
   writeFileSync(join(folder, 'package.json'), JSON.stringify(manifest));
@@ -43,7 +49,7 @@ function writeNotices(node: string, folder: string): void {
 const { values } = parseArgs({
   options: {
     node: { type: 'string', default: process.execPath },
-    target: { type: 'string', default: `${process.platform}-${process.arch}` },
+    target: { type: 'string', default: HOST },
     output: { type: 'string', default: join(OUT, 'maplejuice') },
   },
 });
@@ -51,12 +57,17 @@ const typedIn = process.env.INIT_CWD ?? '.';
 const node = resolve(typedIn, values.node);
 const output = resolve(typedIn, values.output);
 
+if (values.target !== HOST && node === process.execPath) {
+  console.error(`error: A build for ${values.target} needs that platform's Node. Name it with --node.`);
+  process.exit(2);
+}
+
 await bundle();
 mkdirSync(dirname(output), { recursive: true });
 writeNotices(node, dirname(output));
 const scratch = mkdtempSync(join(tmpdir(), 'maplejuice-build-'));
 try {
-  const manifest = stage(join(scratch, 'maplejuice'));
+  const manifest = stage(join(scratch, 'maplejuice'), node, values.target);
   // A running binary cannot be written to, but it can be replaced.
   await runPkg({ manifest, node, target: values.target, output: `${output}.new`, home: scratch });
   renameSync(`${output}.new`, output);

@@ -1,17 +1,34 @@
-// Bundles the source into build/out/dist: `main.cjs` is the command, `worker.cjs` the task code, and
-// each `NAME.thread.ts` under src/ becomes `NAME.thread.cjs`.
+// Bundles the source into build/out/dist: `main.cjs` is the entry, `cli.cjs` the commands and `worker.cjs`
+// the task code. Each `NAME.thread.ts` under src/ becomes `NAME.thread.cjs`.
 
 import { copyFileSync, globSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import type { BuildOptions } from 'esbuild';
 import { directImports } from './direct-imports.ts';
 import { NOTICES_FILE, packageNotices } from './notices.ts';
-import { DIST, ROOT } from './paths.ts';
+import { DIST, OUT, ROOT } from './paths.ts';
 import { runIfChanged } from './stamp.ts';
 import { compileKernels } from './wasm.ts';
 
 const INPUTS = ['{src,exe_src}/**/*.*', 'build/*.ts', 'package.json', 'package-lock.json', 'tsconfig.json'];
 
-function entryPoints(): Record<string, string> {
+const OPTIONS = {
+  absWorkingDir: ROOT,
+  outdir: DIST,
+  outExtension: { '.js': '.cjs' },
+  bundle: true,
+  platform: 'node',
+  format: 'cjs',
+  target: 'node20',
+  // Piscina starts its threads from a file of its own, and both sides must share one copy of its code.
+  external: ['piscina'],
+  define: { 'import.meta.dirname': '__dirname', 'import.meta.filename': '__filename' },
+  plugins: [directImports],
+  metafile: true,
+  logLevel: 'warning',
+} satisfies BuildOptions;
+
+function otherEntries(): Record<string, string> {
   const entries: Record<string, string> = { main: 'src/main.ts', worker: 'src/workers/worker.ts' };
   for (const path of globSync('src/**/*.thread.ts', { cwd: ROOT })) {
     const name = basename(path, '.ts');
@@ -24,24 +41,15 @@ function entryPoints(): Record<string, string> {
 async function writeBundle(): Promise<void> {
   const { build } = await import('esbuild');
   rmSync(DIST, { recursive: true, force: true });
-  const { metafile } = await build({
-    absWorkingDir: ROOT,
-    entryPoints: entryPoints(),
-    outdir: DIST,
-    outExtension: { '.js': '.cjs' },
-    bundle: true,
-    platform: 'node',
-    format: 'cjs',
-    target: 'node20',
-    // Piscina starts its threads from a file of its own, and both sides must share one copy of its code.
-    external: ['piscina'],
-    define: { 'import.meta.dirname': '__dirname', 'import.meta.filename': '__filename' },
-    plugins: [directImports],
-    metafile: true,
-    logLevel: 'warning',
-  });
+  const [cli, others] = await Promise.all([
+    // Code that runs from a code cache has no `import()`, so each becomes a `require()`.
+    build({ ...OPTIONS, entryPoints: { cli: 'src/cli/index.ts' }, supported: { 'dynamic-import': false } }),
+    build({ ...OPTIONS, entryPoints: otherEntries() }),
+  ]);
+  const inputs = { ...cli.metafile.inputs, ...others.metafile.inputs };
+  writeFileSync(join(OUT, 'imports.json'), JSON.stringify(inputs));
   // The kernels hold parts of AssemblyScript's standard library.
-  const thirdParty = [...Object.keys(metafile.inputs), 'node_modules/assemblyscript'];
+  const thirdParty = [...Object.keys(inputs), 'node_modules/assemblyscript'];
   writeFileSync(join(DIST, NOTICES_FILE), packageNotices(thirdParty));
   // The file holds only types, so it is its own declaration.
   copyFileSync(join(ROOT, 'src/base/module.ts'), join(DIST, 'module.d.ts'));
