@@ -1,9 +1,20 @@
 // Packs the bundle and a Node binary into one executable, build/out/maplejuice.
 
-import { cpSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readFileSync,
+  realpathSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
+import { buildSync } from 'esbuild';
 import { bundle } from './bundle.ts';
 import { addCodeCache } from './code-cache.ts';
 import { NOTICES_FILE, noticeOf, packageNotices } from './notices.ts';
@@ -15,13 +26,28 @@ const HOST = `${process.platform}-${process.arch}`;
 /** pkg puts its own start-up code in the binary. */
 const EMBEDDED_PACKAGES = ['piscina', '@yao-pkg/pkg', '@roberts_lando/vfs'];
 
-/** Lays out what goes into the binary, and returns the manifest that describes it to pkg. */
-function stage(folder: string, node: string, target: string): string {
-  cpSync(DIST, join(folder, 'dist'), { recursive: true });
+/** Loading its main side as one file saves 10 ms. What it shares with its threads stays apart. */
+function stagePiscina(folder: string): void {
   for (const part of ['package.json', 'dist']) {
     const path = join('node_modules/piscina', part);
     cpSync(join(ROOT, path), join(folder, path), { recursive: true });
   }
+  const dist = join(folder, 'node_modules/piscina/dist');
+  buildSync({
+    absWorkingDir: dist,
+    entryPoints: ['index.js'],
+    outfile: 'index.js',
+    allowOverwrite: true,
+    bundle: true,
+    platform: 'node',
+    external: [join(dist, 'symbols.js'), join(dist, 'common.js')],
+  });
+}
+
+/** Lays out what goes into the binary, and returns the manifest that describes it to pkg. */
+function stage(folder: string, node: string, target: string): string {
+  cpSync(DIST, join(folder, 'dist'), { recursive: true });
+  stagePiscina(folder);
   // A code cache is good only on the platform that made it.
   const useCodeCache = target === HOST;
   if (useCodeCache) addCodeCache(join(folder, 'dist'), node);
@@ -29,7 +55,7 @@ function stage(folder: string, node: string, target: string): string {
     name: 'maplejuice',
     bin: 'dist/main.cjs',
     pkg: {
-      assets: ['dist/*', 'node_modules/piscina/package.json', 'node_modules/piscina/dist/**/*.js'],
+      assets: ['dist/*', 'node_modules/piscina/package.json', 'node_modules/piscina/dist/*.js'],
       seaConfig: { useCodeCache },
     },
   };
@@ -46,6 +72,11 @@ function writeNotices(node: string, folder: string): void {
   writeFileSync(join(folder, NOTICES_FILE), notices.join(''));
 }
 
+function refuse(message: string): never {
+  console.error(`error: ${message}`);
+  process.exit(2);
+}
+
 const { values } = parseArgs({
   options: {
     node: { type: 'string', default: process.execPath },
@@ -58,14 +89,16 @@ const node = resolve(typedIn, values.node);
 const output = resolve(typedIn, values.output);
 
 if (values.target !== HOST && node === process.execPath) {
-  console.error(`error: A build for ${values.target} needs that platform's Node. Name it with --node.`);
-  process.exit(2);
+  refuse(`A build for ${values.target} needs that platform's Node. Name it with --node.`);
+}
+if (!existsSync(node) || !existsSync(join(dirname(node), '../LICENSE'))) {
+  refuse(`${node} is not the bin/node of an unpacked Node download, with its LICENSE. Name one with --node.`);
 }
 
 await bundle();
 mkdirSync(dirname(output), { recursive: true });
 writeNotices(node, dirname(output));
-const scratch = mkdtempSync(join(tmpdir(), 'maplejuice-build-'));
+const scratch = realpathSync(mkdtempSync(join(tmpdir(), 'maplejuice-build-')));
 try {
   const manifest = stage(join(scratch, 'maplejuice'), node, values.target);
   // A running binary cannot be written to, but it can be replaced.

@@ -5,6 +5,7 @@ import { copyFileSync, globSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { BuildOptions } from 'esbuild';
 import { directImports } from './direct-imports.ts';
+import { lazyBuiltins } from './lazy-builtins.ts';
 import { NOTICES_FILE, packageNotices } from './notices.ts';
 import { DIST, OUT, ROOT } from './paths.ts';
 import { runIfChanged } from './stamp.ts';
@@ -23,7 +24,7 @@ const OPTIONS = {
   // Piscina starts its threads from a file of its own, and both sides must share one copy of its code.
   external: ['piscina'],
   define: { 'import.meta.dirname': '__dirname', 'import.meta.filename': '__filename' },
-  plugins: [directImports],
+  plugins: [directImports, lazyBuiltins],
   metafile: true,
   logLevel: 'warning',
 } satisfies BuildOptions;

@@ -18,8 +18,14 @@ export interface PkgRequest {
 
 const BOOTSTRAP_FILE = 'sea-bootstrap.bundle.js';
 
-/** With it, `spawn('node')` in a user's module would start this binary, and `promisify(exec)` would break. */
-const CHILD_PROCESS_PATCH = /\bshared\d*\.patchChildProcess\(entrypoint\d*\);/;
+/** What is cut from pkg's start-up code. Worker threads get a second copy of it, as a string. */
+const BOOTSTRAP_CUTS = [
+  // With it, `spawn('node')` in a user's module would start this binary, and `promisify(exec)` would break.
+  /shared\.patchChildProcess\(entrypoint\d*\);/g,
+  // Each thread would spend 10 ms on these, which serve only that patch and embedded native addons.
+  /var childProcess = require\("child_process"\);/g,
+  /var \{ createHash, randomBytes \} = require\("crypto"\);/g,
+];
 
 /** Makes `node` look like a download that pkg has already checked and unpacked. */
 function fillCache({ node, target, home }: PkgRequest): void {
@@ -29,17 +35,20 @@ function fillCache({ node, target, home }: PkgRequest): void {
   for (const mark of ['/bin/node.ok', '.tar.gz', '.tar.gz.ok']) writeFileSync(download + mark, '');
 }
 
-/** pkg has no setting for this, so its start-up code is edited as pkg copies it. */
-function dropChildProcessPatch(): { isDropped: boolean } {
-  const result = { isDropped: false };
+/** pkg has no setting for this, so the file is edited as pkg copies it. Returns the cuts not yet made. */
+function cutBootstrap(): Set<RegExp> {
+  const pending = new Set(BOOTSTRAP_CUTS);
   const { copyFile } = promises;
   promises.copyFile = async (from, to, mode): Promise<void> => {
     if (basename(String(from)) !== BOOTSTRAP_FILE) return copyFile(from, to, mode);
-    const bootstrap = readFileSync(from, 'utf8');
-    result.isDropped = CHILD_PROCESS_PATCH.test(bootstrap);
-    writeFileSync(to, bootstrap.replace(CHILD_PROCESS_PATCH, ''));
+    let bootstrap = readFileSync(from, 'utf8');
+    for (const cut of BOOTSTRAP_CUTS) {
+      if (bootstrap.search(cut) >= 0) pending.delete(cut);
+      bootstrap = bootstrap.replace(cut, '');
+    }
+    writeFileSync(to, bootstrap);
   };
-  return result;
+  return pending;
 }
 
 export async function runPkg(request: PkgRequest): Promise<void> {
@@ -48,9 +57,9 @@ export async function runPkg(request: PkgRequest): Promise<void> {
   globalThis.fetch = (url): never => {
     throw new Error(`pkg tried to download ${String(url)}. Its cache must have changed: see build/pkg.ts.`);
   };
-  const patch = dropChildProcessPatch();
+  const pendingCuts = cutBootstrap();
   // pkg looks a bare major version up online.
   const target = `node${process.versions.node}-${request.target.replace('darwin', 'macos')}`;
   await exec([request.manifest, '--sea', '--targets', target, '--output', request.output]);
-  if (!patch.isDropped) throw new Error("pkg's start-up code has changed: see build/pkg.ts.");
+  if (pendingCuts.size > 0) throw new Error("pkg's start-up code has changed: see build/pkg.ts.");
 }
