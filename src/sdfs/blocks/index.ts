@@ -1,3 +1,9 @@
 // The block store, and the ways to reach one over the network.
 
 export * from './methods.ts';
+export { SMALL_BLOCK_BYTES, isSmall, makeRecord, type BlockRecord } from './record.ts';
+export { ReplicaReader, blame, type HeldBlock } from './replica-reader.ts';
+export { startRowThread } from './rows.ts';
+export { serveBlocks, type BlockServer, type BlockServerOptions } from './serve.ts';
+export { Slots } from './slots.ts';
+export { PIECE_BYTES } from './sources.ts';

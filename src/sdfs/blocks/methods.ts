@@ -44,7 +44,7 @@ export type BlockRange = z.infer<typeof range>;
 /** The body is the blocks' records, one after another. The answer comes once all are fsynced. */
 export const writeBlocks = defineStream('blocks.write', z.object({ blocks }));
 
-/** `fetchRanges` calls this, and verifies what arrives. */
+/** `ReplicaReader` calls this, and verifies what arrives. */
 export const readBlocks = defineStream(
   'blocks.read',
   z.object({ ranges: z.array(range).max(MAX_BLOCKS_PER_REQUEST) }),

@@ -1,0 +1,183 @@
+// The large blocks, a file each. A file gets its block's name only once it is whole and fsynced.
+
+import { randomUUID } from 'node:crypto';
+import { mkdir, open, readdir, rename, rm, stat, unlink, type FileHandle } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { crc32 } from 'node:zlib';
+import { errorCode } from '../../base/index.ts';
+import { damaged } from './faults.ts';
+import { blockIdSchema, type BlockRange, type BlockRef, type Space, type Usage } from './methods.ts';
+import { recordBytes } from './record.ts';
+import { Slots } from './slots.ts';
+import { recordSource, type Source } from './sources.ts';
+
+export const SHARD_COUNT = 64;
+
+export interface OpenSource extends Source {
+  close?(): Promise<void>;
+}
+
+export function sumUsage(usages: Usage[]): Usage {
+  return {
+    blockCount: usages.reduce((sum, usage) => sum + usage.blockCount, 0),
+    sizeBytes: usages.reduce((sum, usage) => sum + usage.sizeBytes, 0),
+  };
+}
+
+export async function syncFolder(path: string): Promise<void> {
+  const folder = await open(path);
+  await folder.sync().finally(() => folder.close());
+}
+
+async function fileUsage(path: string): Promise<Usage> {
+  try {
+    return { blockCount: 1, sizeBytes: (await stat(path)).size };
+  } catch (error) {
+    if (errorCode(error) === 'ENOENT') return sumUsage([]);
+    throw error;
+  }
+}
+
+async function folderUsage(folder: string): Promise<Usage> {
+  return sumUsage(await Promise.all((await readdir(folder)).map((name) => fileUsage(join(folder, name)))));
+}
+
+/** A file that the disk cannot read is as useless as one with wrong bytes. */
+function readFault(block: BlockRef, error: unknown): unknown {
+  const code = errorCode(error) ?? '';
+  if (code === 'ENOENT') return damaged(block, 'missing');
+  return ['EIO', 'EBADMSG', 'EUCLEAN'].includes(code) ? damaged(block, 'corrupt') : error;
+}
+
+function fileSource(file: FileHandle, range: BlockRange): OpenSource {
+  const source = recordSource(range, async (target, position) => {
+    const { bytesRead } = await file.read(target, { position }).catch((error: unknown) => {
+      throw readFault(range.block, error);
+    });
+    if (bytesRead < target.length) throw damaged(range.block, 'corrupt');
+  });
+  return { ...source, close: () => file.close() };
+}
+
+export class BlockFiles {
+  readonly #folder: string;
+  /** Names change one at a time, which keeps the totals exact. */
+  readonly #naming = new Slots(1);
+  #stored: Usage | undefined;
+
+  constructor(folder: string) {
+    this.#folder = folder;
+  }
+
+  /** Makes the folders, and removes the drafts that a crash left. */
+  async prepare(): Promise<void> {
+    await rm(this.#place('drafts'), { recursive: true, force: true });
+    const folders = [this.#place('drafts'), this.#place('aside'), ...this.#shardFolders()];
+    await Promise.all(folders.map((folder) => mkdir(folder, { recursive: true })));
+    await syncFolder(this.#place('files'));
+  }
+
+  async write(block: BlockRef, record: AsyncIterable<Buffer> | Buffer[]): Promise<void> {
+    const draft = join(this.#place('drafts'), randomUUID());
+    const path = this.#pathOf(block.id);
+    try {
+      const file = await open(draft, 'wx');
+      try {
+        for await (const piece of record) {
+          for (let done = 0; done < piece.length;) done += (await file.write(piece, done)).bytesWritten;
+        }
+        await file.datasync();
+      } finally {
+        await file.close();
+      }
+      await this.#change(path, () => rename(draft, path), { blockCount: 1, sizeBytes: recordBytes(block) });
+    } catch (error) {
+      await rm(draft, { force: true });
+      throw error;
+    }
+    await syncFolder(dirname(path));
+  }
+
+  async open(range: BlockRange): Promise<OpenSource> {
+    const { block } = range;
+    const file = await open(this.#pathOf(block.id)).catch((error: unknown) => {
+      throw readFault(block, error);
+    });
+    try {
+      if ((await file.stat()).size !== recordBytes(block)) throw damaged(block, 'corrupt');
+      return fileSource(file, range);
+    } catch (error) {
+      await file.close();
+      throw error;
+    }
+  }
+
+  async list(shard: number): Promise<string[]> {
+    const names = await readdir(this.#shardFolder(shard));
+    return names.filter((name) => blockIdSchema.safeParse(name).success);
+  }
+
+  delete(ids: string[]): Promise<Usage> {
+    return this.#removeEach(ids, (path) => unlink(path));
+  }
+
+  setAside(ids: string[]): Promise<Usage> {
+    return this.#removeEach(ids, (path, id) => rename(path, join(this.#place('aside'), id)));
+  }
+
+  release(): Promise<Usage> {
+    const aside = this.#place('aside');
+    return this.#naming.run(async () => {
+      const usage = await folderUsage(aside);
+      for (const name of await readdir(aside)) await unlink(join(aside, name));
+      return usage;
+    });
+  }
+
+  usage(): Promise<Pick<Space, 'stored' | 'aside'>> {
+    return this.#naming.run(async () => {
+      if (!this.#stored) {
+        const shards = [];
+        for (const folder of this.#shardFolders()) shards.push(await folderUsage(folder));
+        this.#stored = sumUsage(shards);
+      }
+      return { stored: this.#stored, aside: await folderUsage(this.#place('aside')) };
+    });
+  }
+
+  async #removeEach(ids: string[], remove: (path: string, id: string) => Promise<void>): Promise<Usage> {
+    const removed = [];
+    for (const id of ids) {
+      const path = this.#pathOf(id);
+      removed.push(await this.#change(path, async (exists) => (exists ? remove(path, id) : undefined)));
+    }
+    return sumUsage(removed);
+  }
+
+  /** Resolves with what was at `path` before. */
+  #change(path: string, change: (exists: boolean) => Promise<void>, added = sumUsage([])): Promise<Usage> {
+    return this.#naming.run(async () => {
+      const old = await fileUsage(path);
+      await change(old.blockCount > 0);
+      const removed = { blockCount: -old.blockCount, sizeBytes: -old.sizeBytes };
+      this.#stored &&= sumUsage([this.#stored, added, removed]);
+      return old;
+    });
+  }
+
+  #place(name: 'files' | 'drafts' | 'aside'): string {
+    return join(this.#folder, name);
+  }
+
+  #shardFolder(shard: number): string {
+    return join(this.#place('files'), shard.toString(16).padStart(2, '0'));
+  }
+
+  #shardFolders(): string[] {
+    return Array.from({ length: SHARD_COUNT }, (_, shard) => this.#shardFolder(shard));
+  }
+
+  #pathOf(id: string): string {
+    return join(this.#shardFolder(crc32(id) % SHARD_COUNT), id);
+  }
+}

@@ -1,0 +1,76 @@
+// Fetches blocks from other nodes into this node's store.
+
+import { causeOf } from '../../base/index.ts';
+import { RpcError, type RpcClient } from '../../net/index.ts';
+import type { CopyResult, DamagedReplica } from './methods.ts';
+import { isSmall, makeRecord } from './record.ts';
+import { ReplicaReader, type HeldBlock } from './replica-reader.ts';
+import { Slots } from './slots.ts';
+import { inGroups, type BlockStore } from './store.ts';
+import { Throttle } from './throttle.ts';
+
+/** Each holds a block in memory, where the sound chunks of several rotten replicas can make a whole one. */
+const COPIES_AT_ONCE = 2;
+
+export class Copier {
+  readonly #store: BlockStore;
+  readonly #rpc: RpcClient;
+  readonly #slots = new Slots(COPIES_AT_ONCE);
+  readonly #throttle = new Throttle();
+
+  constructor(store: BlockStore, rpc: RpcClient) {
+    this.#store = store;
+    this.#rpc = rpc;
+  }
+
+  async copy(
+    wanted: HeldBlock[],
+    bytesPerSecond: number | undefined,
+    signal: AbortSignal,
+  ): Promise<CopyResult> {
+    const failed: CopyResult['failed'] = [];
+    const damaged = new Map<string, DamagedReplica>();
+    const reader = new ReplicaReader({
+      rpc: this.#rpc,
+      signal,
+      onDamage: ({ id: blockId }, { id: holderId }, fault) =>
+        damaged.set(`${blockId} ${holderId}`, { blockId, holderId, fault }),
+    });
+    const fail = (blocks: HeldBlock[], error: unknown): void => {
+      signal.throwIfAborted();
+      const isDiskFull = error instanceof RpcError && error.code === 'disk-full';
+      failed.push(...blocks.map(({ block }) => ({ id: block.id, reason: causeOf(error), isDiskFull })));
+    };
+    const copyGroup = async (group: HeldBlock[]): Promise<void> => {
+      const groupBytes = group.reduce((sum, { block }) => sum + block.sizeBytes, 0);
+      await this.#throttle.take(groupBytes, bytesPerSecond, signal);
+      const fetched = await this.#fetchLacking(group, reader, fail);
+      const records = [...fetched].map(([{ block }, data]) => makeRecord(block.id, data));
+      await this.#store.put(records).catch((error: unknown) => fail([...fetched.keys()], error));
+    };
+    const smallFirst = wanted.toSorted((a, b) => a.block.sizeBytes - b.block.sizeBytes);
+    const groups = [...inGroups(smallFirst, ({ block }) => block)];
+    await Promise.all(groups.map((group) => this.#slots.run(() => copyGroup(group))));
+    return { failed, damaged: [...damaged.values()] };
+  }
+
+  async #fetchLacking(
+    group: HeldBlock[],
+    reader: ReplicaReader,
+    fail: (blocks: HeldBlock[], error: unknown) => void,
+  ): Promise<Map<HeldBlock, Buffer>> {
+    const blocks = group.map(({ block }) => block);
+    const unsound = await this.#store.findDamage(blocks);
+    const lacking = group.filter(({ block }) => unsound.has(block.id));
+    const batch = await reader.tryBatch(lacking.filter(({ block }) => isSmall(block)));
+    const fetched = new Map<HeldBlock, Buffer>();
+    for (const held of lacking) {
+      try {
+        fetched.set(held, batch.get(held.block.id) ?? (await reader.readWhole(held)));
+      } catch (error) {
+        fail([held], error);
+      }
+    }
+    return fetched;
+  }
+}

@@ -1,0 +1,229 @@
+// A node's replicas on its disk. The folder, in format 1:
+//
+//   format        the format's number and a line end
+//   rows.sqlite   the records (see record.ts) of blocks up to 256 KiB, in the tables `blocks` and `aside`,
+//                 each with the columns `id` and `record`
+//   files/NN/ID   the record of each larger block; NN is the CRC-32 of ID modulo 64, in hexadecimal
+//   aside/ID      the larger blocks that were set aside
+//   drafts/       files that are being written; emptied at every start
+
+import { mkdir, readFile, rename, statfs, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { GIB, MIB, OperationError, errorCode, formatSize, quote } from '../../base/index.ts';
+import { BlockFiles, SHARD_COUNT, sumUsage, syncFolder, type OpenSource } from './block-files.ts';
+import { blockFault, damageOf, damaged, writeFault, type Damage } from './faults.ts';
+import type { BlockRange, BlockRef, InventoryPage, Space, Usage } from './methods.ts';
+import { isSmall, recordBytes, wholeOf, type BlockRecord } from './record.ts';
+import type { Row } from './row-table.ts';
+import type { Rows } from './rows.ts';
+import { PIECE_BYTES, recordSource, takeData, takeTable, type Source } from './sources.ts';
+
+const FORMAT = '1';
+const PAGE_IDS = 4096;
+const ROW_BATCH_BYTES = 2 * MIB;
+const FILES_CURSOR = /^files:(\d+)$/;
+
+/** What blocks leave free, so that the log can still grow and a full node can still delete. */
+function defaultReserveBytes(totalBytes: number): number {
+  return Math.min(Math.max(totalBytes / 20, 8 * MIB), GIB);
+}
+
+async function checkFormat(folder: string): Promise<void> {
+  const path = join(folder, 'format');
+  const format = await readFile(path, 'utf8').catch(async (error: unknown) => {
+    if (errorCode(error) !== 'ENOENT') throw error;
+    await mkdir(folder, { recursive: true });
+    await writeFile(`${path}.new`, `${FORMAT}\n`, { flush: true });
+    await rename(`${path}.new`, path);
+    return FORMAT;
+  });
+  if (format.trim() === FORMAT) return;
+  throw new OperationError(
+    `The blocks in ${folder} have format ${quote(format.trim())}, and this release reads format ${FORMAT}. ` +
+      'Run the release that wrote them, or choose another folder with --data.',
+  );
+}
+
+/** Neighbouring small blocks come together, up to a few MiB. A large block comes alone. */
+export function* inGroups<Item>(items: Item[], blockOf: (item: Item) => BlockRef): Generator<Item[]> {
+  let group: Item[] = [];
+  let groupBytes = 0;
+  for (const item of items) {
+    const block = blockOf(item);
+    const itemBytes = isSmall(block) ? block.sizeBytes : Infinity;
+    if (group.length > 0 && groupBytes + itemBytes > ROW_BATCH_BYTES) {
+      yield group;
+      [group, groupBytes] = [[], 0];
+    }
+    group.push(item);
+    groupBytes += itemBytes;
+  }
+  if (group.length > 0) yield group;
+}
+
+async function* verifiedRecord(source: Source, block: BlockRef): AsyncGenerator<Buffer> {
+  const table = await takeTable(source, wholeOf(block));
+  yield table;
+  yield* takeData(source, wholeOf(block), table, Buffer.allocUnsafe(Math.min(block.sizeBytes, PIECE_BYTES)));
+}
+
+/** The row has memory of its own, since a message to a thread copies all that is behind a view. */
+async function rowOf(block: BlockRef, parts: AsyncIterable<Buffer> | Buffer[]): Promise<Row> {
+  const record = new Uint8Array(recordBytes(block));
+  let position = 0;
+  for await (const part of parts) position += part.copy(record, position);
+  return { id: block.id, record };
+}
+
+function rowSource(range: BlockRange, row: Uint8Array | undefined): Source | Damage {
+  if (!row) return 'missing';
+  if (row.length !== recordBytes(range.block)) return 'corrupt';
+  return recordSource(range, (target, position) =>
+    target.set(row.subarray(position, position + target.length)),
+  );
+}
+
+export class BlockStore {
+  readonly #folder: string;
+  readonly #rows: Rows;
+  readonly #files: BlockFiles;
+  readonly #reserveBytes: number | undefined;
+  /** Promised to the writes in progress. */
+  #claimedBytes = 0;
+
+  constructor(folder: string, rows: Rows, reserveBytes?: number) {
+    this.#folder = folder;
+    this.#rows = rows;
+    this.#files = new BlockFiles(folder);
+    this.#reserveBytes = reserveBytes;
+  }
+
+  async open(): Promise<void> {
+    await checkFormat(this.#folder);
+    await Promise.all([this.#files.prepare(), this.#rows.call('open', join(this.#folder, 'rows.sqlite'))]);
+    await Promise.all([syncFolder(this.#folder), syncFolder(dirname(this.#folder))]);
+  }
+
+  /** Takes the blocks' records from `source`, one after another. They are fsynced when this resolves. */
+  receive(blocks: BlockRef[], source: Source): Promise<void> {
+    return this.#write(blocks, (block) => verifiedRecord(source, block));
+  }
+
+  async put(records: BlockRecord[]): Promise<void> {
+    if (records.length === 0) return;
+    const parts = new Map(records.map(({ block, table, data }) => [block, [table, data]]));
+    await this.#write([...parts.keys()], (block) => parts.get(block) ?? []);
+  }
+
+  /** For each range in turn, its unverified bytes or why there are none. A source lasts until the next. */
+  async *sources(ranges: BlockRange[]): AsyncGenerator<[BlockRange, Source | Damage]> {
+    for (const group of inGroups(ranges, ({ block }) => block)) {
+      const smallIds = group.filter(({ block }) => isSmall(block)).map(({ block }) => block.id);
+      const rows = smallIds.length > 0 ? await this.#rows.call('get', smallIds) : undefined;
+      for (const [index, range] of group.entries()) {
+        const source: OpenSource | Damage = rows
+          ? rowSource(range, rows[index])
+          : await this.#openFile(range);
+        try {
+          yield [range, source];
+        } finally {
+          if (typeof source !== 'string') await source.close?.();
+        }
+      }
+    }
+  }
+
+  /** `pace` is awaited after each piece that was read. */
+  async findDamage(
+    blocks: BlockRef[],
+    pace?: (bytes: number) => Promise<void>,
+  ): Promise<Map<string, Damage>> {
+    const found = new Map<string, Damage>();
+    for await (const [{ block }, source] of this.sources(blocks.map(wholeOf))) {
+      try {
+        if (typeof source === 'string') throw damaged(block, source);
+        for await (const piece of verifiedRecord(source, block)) await pace?.(piece.length);
+      } catch (error) {
+        const damage = damageOf(error);
+        if (!damage) throw error;
+        found.set(block.id, damage);
+      }
+    }
+    return found;
+  }
+
+  /** A cursor is the last row's id while rows are listed, and then the next folder of files. */
+  async list(cursor = ''): Promise<InventoryPage> {
+    const [, firstShard] = FILES_CURSOR.exec(cursor) ?? [];
+    let ids = firstShard === undefined ? await this.#rows.call('list', cursor, PAGE_IDS) : [];
+    if (ids.length === PAGE_IDS) return { ids, next: ids.at(-1) };
+    for (let shard = Number(firstShard ?? 0); shard < SHARD_COUNT; shard++) {
+      if (ids.length >= PAGE_IDS) return { ids, next: `files:${shard}` };
+      ids = ids.concat(await this.#files.list(shard));
+    }
+    return { ids };
+  }
+
+  // Files go first: on a disk that is full to the last byte, that makes the room for a commit of rows.
+  async delete(ids: string[]): Promise<Usage> {
+    return sumUsage([await this.#files.delete(ids), await this.#rows.call('delete', ids)]);
+  }
+
+  async setAside(ids: string[]): Promise<Usage> {
+    return sumUsage([await this.#files.setAside(ids), await this.#rows.call('setAside', ids)]);
+  }
+
+  async release(): Promise<Usage> {
+    return sumUsage([await this.#files.release(), await this.#rows.call('release')]);
+  }
+
+  async space(): Promise<Space> {
+    const kinds = await Promise.all([this.#files.usage(), this.#rows.call('usage')]);
+    const { availableBytes, reserveBytes, totalBytes } = await this.#disk();
+    return {
+      stored: sumUsage(kinds.map(({ stored }) => stored)),
+      aside: sumUsage(kinds.map(({ aside }) => aside)),
+      freeBytes: Math.max(Math.floor(availableBytes - reserveBytes), 0),
+      totalBytes,
+    };
+  }
+
+  async #disk(): Promise<{ availableBytes: number; reserveBytes: number; totalBytes: number }> {
+    const { bsize, bavail, blocks } = await statfs(this.#folder);
+    const totalBytes = blocks * bsize;
+    const reserveBytes = this.#reserveBytes ?? defaultReserveBytes(totalBytes);
+    return { availableBytes: bavail * bsize, reserveBytes, totalBytes };
+  }
+
+  #openFile(range: BlockRange): Promise<OpenSource | Damage> {
+    return this.#files.open(range).catch((error: unknown) => damageOf(error) ?? Promise.reject(error));
+  }
+
+  async #write(
+    blocks: BlockRef[],
+    partsOf: (block: BlockRef) => AsyncIterable<Buffer> | Buffer[],
+  ): Promise<void> {
+    const neededBytes = blocks.reduce((sum, block) => sum + recordBytes(block), 0);
+    const earlierBytes = this.#claimedBytes;
+    this.#claimedBytes += neededBytes;
+    try {
+      const { availableBytes, reserveBytes } = await this.#disk();
+      if (availableBytes - earlierBytes - neededBytes < reserveBytes) {
+        const sizes = `${formatSize(availableBytes)} is free, and ${formatSize(reserveBytes)} is kept in reserve`;
+        throw blockFault('disk-full', `Its disk is full: ${sizes}.`);
+      }
+      for (const group of inGroups(blocks, (block) => block)) {
+        const rows = [];
+        for (const block of group) {
+          if (isSmall(block)) rows.push(await rowOf(block, partsOf(block)));
+          else await this.#files.write(block, partsOf(block));
+        }
+        if (rows.length > 0) await this.#rows.call('put', rows);
+      }
+    } catch (error) {
+      throw writeFault(error);
+    } finally {
+      this.#claimedBytes -= neededBytes;
+    }
+  }
+}
