@@ -1,0 +1,61 @@
+// The entries that SDFS writes to the replicated log, and what applying one gives back. They are a stored
+// format: a released command keeps its meaning, and a new meaning gets a new type.
+
+import type { FileCount, Refusal, WrittenBlock, WrittenFile } from './methods.ts';
+
+/** The master's view of the members when it took the request. */
+export interface Quorum {
+  /** Live and not leaving. */
+  liveIds: string[];
+  /** Admitted and not leaving. Only their replicas are recorded. */
+  stayingIds: string[];
+}
+
+/** Names are in their one spelling. */
+export type SdfsCommand =
+  /** `tag` is random. The first of an epoch begins the ids of all that epoch's uploads. */
+  | { type: 'sdfs.begin'; tag: string; replicas: number; names: string[]; force: boolean; nowMs: number }
+  | { type: 'sdfs.add-blocks'; uploadId: string; blocks: WrittenBlock[]; quorum: Quorum }
+  | {
+      type: 'sdfs.commit';
+      uploadId: string;
+      files: WrittenFile[];
+      quorum: Quorum;
+      force: boolean;
+      isLast: boolean;
+      nowMs: number;
+    }
+  /** The writer gave up, or its lease ran out. */
+  | { type: 'sdfs.end'; uploadIds: string[] }
+  | { type: 'sdfs.delete'; names: string[]; ignoreMissing: boolean }
+  | { type: 'sdfs.delete-folder'; folder: string }
+  | { type: 'sdfs.rename'; from: string; to: string; force: boolean }
+  /** The readers' grace for these replaced or deleted files is over. */
+  | { type: 'sdfs.reclaim'; fileIds: string[] }
+  /** A node's word on its own disk. */
+  | { type: 'sdfs.replicas'; nodeId: string; soundIds: string[]; lostIds: string[] }
+  /** Each drop holds only if the verified `keeperIds` are all still holders. */
+  | { type: 'sdfs.drop'; drops: { blockId: string; nodeId: string; keeperIds: string[] }[] }
+  | { type: 'sdfs.forget-node'; id: string }
+  | { type: 'sdfs.recovered' };
+
+/** Where an entry stands in the log. */
+export interface LogPosition {
+  epoch: number;
+  index: number;
+}
+
+export interface Refused {
+  refusal: Refusal;
+  message: string;
+  data?: unknown;
+}
+
+export interface Applied extends Partial<FileCount> {
+  uploadId?: string;
+  /** The replicas that were added, lost or dropped. */
+  replicaCount?: number;
+}
+
+/** Small, and plain JSON, since the log keeps it for repeated requests. A refused command changes no file. */
+export type SdfsResult = Applied | Refused;

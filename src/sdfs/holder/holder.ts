@@ -1,0 +1,41 @@
+// Starts what every node does for the replicas that it holds.
+
+import { Chores } from '../chores.ts';
+import type { SdfsHost } from '../host.ts';
+import { reportDamage } from '../methods.ts';
+import { checkReplicas, fetchReplicas } from '../peer-methods.ts';
+import type { Timings } from '../timings.ts';
+import { Reconciler } from './reconciler.ts';
+import { ReplicaKeeper } from './replica-keeper.ts';
+import { startScrubber } from './scrubber.ts';
+
+/** Gives back the way to stop. */
+export function startHolder(host: SdfsHost, timings: Timings): () => void {
+  const { namespace } = host;
+  const chores = new Chores(host.log);
+  const keeper = new ReplicaKeeper(host, chores);
+  const reconciler = new Reconciler(host, keeper, chores, timings.reconcileEveryMs);
+  startScrubber(host, keeper, chores, timings);
+  const stopObserving = namespace.observe((change) => {
+    keeper.notice(change);
+    reconciler.notice(change);
+  });
+
+  host.handle(fetchReplicas, (request, { signal }) => keeper.fetch(request, signal));
+  host.handle(checkReplicas, ({ blocks, position }) => keeper.check(blocks, position));
+  // The fault may have been the network's, so the reader's word only starts a check.
+  host.handle(reportDamage, ({ blockIds }) => {
+    chores.start('check replicas that a reader found damaged', async () => {
+      await keeper.catchUp();
+      const blocks = blockIds.filter((id) => keeper.holds(id)).map((id) => namespace.blocks.get(id)!);
+      await keeper.check(blocks, namespace.position);
+    });
+    return null;
+  });
+
+  return () => {
+    stopObserving();
+    chores.stop();
+    keeper.close();
+  };
+}

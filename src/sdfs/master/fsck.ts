@@ -1,0 +1,90 @@
+// Has the holders verify the blocks of the next few files, and counts the damage.
+
+import { MIB } from '../../base/index.ts';
+import type { SdfsHost, SdfsMember } from '../host.ts';
+import { usageOf } from '../journal.ts';
+import { callMember, isUp, nodeViews } from '../members.ts';
+import type { FsckPage } from '../methods.ts';
+import { addDamagedFile, emptyFsckReport } from '../paging.ts';
+import { DISK_WORK_TIMEOUT_MS, checkReplicas } from '../peer-methods.ts';
+import { goalAmong } from '../planning/health.ts';
+import { inDiskBatches } from '../slices.ts';
+import { refOf, type Block } from '../state/block-table.ts';
+import type { FileTree } from '../state/file-tree.ts';
+
+const PAGE_BYTES = 256 * MIB;
+/** Files and blocks together. */
+const PAGE_ITEMS = 2000;
+
+type Cursor = FsckPage['next'];
+
+interface Finding {
+  name: string;
+  soundCount: number;
+  isCorrupt: boolean;
+}
+
+function selectBlocks(files: FileTree, from: Cursor): { findings: Map<Block, Finding>; next: Cursor } {
+  const findings = new Map<Block, Finding>();
+  let fileCount = 0;
+  let sizeBytes = 0;
+  const isFull = (): boolean => sizeBytes >= PAGE_BYTES || fileCount + findings.size >= PAGE_ITEMS;
+  for (const { name, blocks } of files.withPrefix('', from?.name)) {
+    if (isFull()) return { findings, next: { name, blockIndex: 0 } };
+    fileCount++;
+    for (
+      let blockIndex = name === from?.name ? from.blockIndex : 0;
+      blockIndex < blocks.length;
+      blockIndex++
+    ) {
+      if (isFull()) return { findings, next: { name, blockIndex } };
+      findings.set(blocks[blockIndex]!, { name, soundCount: 0, isCorrupt: false });
+      sizeBytes += blocks[blockIndex]!.sizeBytes;
+    }
+  }
+  return { findings, next: undefined };
+}
+
+/** A replica that the log has freed meanwhile counts as sound: its block has moved, or is deleted. */
+async function checkOn(
+  host: SdfsHost,
+  { id }: SdfsMember,
+  findings: Map<Block, Finding>,
+  signal: AbortSignal,
+): Promise<void> {
+  const { position } = host.namespace;
+  const held = [...findings.keys()].filter(({ group }) => group.holderIds.includes(id));
+  for (const batch of inDiskBatches(held)) {
+    const request = { blocks: batch.map(refOf), position };
+    const options = { signal, timeoutMs: DISK_WORK_TIMEOUT_MS };
+    const { missing, corrupt } = await callMember(host, id, checkReplicas, request, options);
+    for (const block of batch) {
+      if (corrupt.includes(block.id)) findings.get(block)!.isCorrupt = true;
+      else if (!missing.includes(block.id)) findings.get(block)!.soundCount++;
+    }
+  }
+}
+
+export async function checkPage(host: SdfsHost, from: Cursor, signal: AbortSignal): Promise<FsckPage> {
+  await host.confirmMaster();
+  const { findings, next } = selectBlocks(host.namespace.files, from);
+  const members = host.members().filter(isUp);
+  const goalOf = goalAmong(nodeViews(host));
+  const outcomes = await Promise.allSettled(members.map((member) => checkOn(host, member, findings, signal)));
+  const page: FsckPage = { ...emptyFsckReport(), checked: usageOf([...findings.keys()]), next };
+  page.silentAddresses = members
+    .filter((_, at) => outcomes[at]!.status === 'rejected')
+    .map(({ address }) => address);
+  for (const [block, { name, soundCount, isCorrupt }] of findings) {
+    const isShort = soundCount < goalOf(block.file.replicas);
+    if (soundCount > 0 && !isShort && !isCorrupt) continue;
+    const missing = Number(soundCount === 0);
+    addDamagedFile(page, {
+      name,
+      missing,
+      corrupt: Number(isCorrupt),
+      underReplicated: Number(isShort && !missing),
+    });
+  }
+  return page;
+}

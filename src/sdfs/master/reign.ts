@@ -1,0 +1,124 @@
+// What a node keeps in memory and does while it is master: leases, the readers' grace, placement and repair.
+// None of it is in the log. A new master starts every lease and grace afresh, so no two clocks are compared.
+
+import { formatCount } from '../../base/index.ts';
+import { blockSpace } from '../blocks/methods.ts';
+import { Chores } from '../chores.ts';
+import type { SdfsHost } from '../host.ts';
+import { askEveryone, nodeViews } from '../members.ts';
+import type { NodeView } from '../planning/loads.ts';
+import { Placement } from '../planning/placement.ts';
+import { RepairPlanner } from '../planning/repair-planner.ts';
+import type { Change } from '../state/namespace.ts';
+import type { Timings } from '../timings.ts';
+import { Deadlines } from './deadlines.ts';
+import { Repairs } from './repairs.ts';
+
+const IDLE_TICK_MS = 200;
+const BUSY_TICK_MS = 20;
+/** Planning takes at most about a tenth of the main thread, however much there is to repair. */
+const REST_PER_WORK = 10;
+/** Time for which the master itself was stopped does not count against others. */
+const MAX_CLOCK_STEP_MS = 1000;
+const SPACE_EVERY_MS = 5000;
+export const SPACE_TIMEOUT_MS = 2000;
+const MAX_IDS_PER_COMMAND = 2000;
+
+export class Reign {
+  readonly placement: Placement;
+  readonly #host: SdfsHost;
+  readonly #chores: Chores;
+  readonly #planner: RepairPlanner;
+  readonly #repairs: Repairs;
+  readonly #leases: Deadlines;
+  readonly #graces: Deadlines;
+  readonly #stopObserving: () => void;
+  readonly #freeBytes = new Map<string, number>();
+  #clock = { readAtMs: performance.now(), nowMs: 0 };
+
+  constructor(host: SdfsHost, timings: Timings) {
+    this.#host = host;
+    this.#chores = new Chores(host.log);
+    this.placement = new Placement(host.namespace);
+    this.#planner = new RepairPlanner(host.namespace);
+    this.#repairs = new Repairs(host, this.#planner, this.#chores, () => this.#nowMs());
+    this.#leases = new Deadlines(timings.leaseMs);
+    this.#graces = new Deadlines(timings.graceMs);
+    this.#renewAll();
+    this.#stopObserving = host.namespace.observe((change) => this.#notice(change));
+    this.#chores.repeat('plan repairs', () => this.#plan());
+    this.#chores.repeat('end silent uploads', () => this.#endSilentUploads());
+    this.#chores.repeat('free the blocks of deleted files', () => this.#reclaim());
+    this.#chores.repeat('ask for free space', () => this.measureSpace().then(() => SPACE_EVERY_MS));
+  }
+
+  nodes(): NodeView[] {
+    return nodeViews(this.#host, this.#freeBytes);
+  }
+
+  renewLease(uploadId: string): void {
+    if (this.#host.namespace.uploads.open.has(uploadId)) this.#leases.renew(uploadId, this.#nowMs());
+  }
+
+  renewGrace(fileId: string): void {
+    if (this.#host.namespace.retired.has(fileId)) this.#graces.renew(fileId, this.#nowMs());
+  }
+
+  async measureSpace(): Promise<void> {
+    const options = { signal: this.#chores.signal, timeoutMs: SPACE_TIMEOUT_MS };
+    for (const [id, { freeBytes }] of await askEveryone(this.#host, blockSpace, options)) {
+      this.#freeBytes.set(id, freeBytes);
+    }
+  }
+
+  end(): void {
+    this.#stopObserving();
+    this.#chores.stop();
+    this.#repairs.close();
+  }
+
+  #nowMs(): number {
+    const readAtMs = performance.now();
+    const nowMs = this.#clock.nowMs + Math.min(MAX_CLOCK_STEP_MS, readAtMs - this.#clock.readAtMs);
+    this.#clock = { readAtMs, nowMs };
+    return nowMs;
+  }
+
+  #renewAll(): void {
+    for (const id of this.#host.namespace.uploads.open.keys()) this.renewLease(id);
+    for (const id of this.#host.namespace.retired.keys()) this.renewGrace(id);
+  }
+
+  #notice(change: Change): void {
+    this.#planner.notice(change);
+    if (change.kind === 'replaced') this.#renewAll();
+    if (change.kind === 'retired') this.renewGrace(change.fileId);
+    if (change.kind === 'upload-begun') this.renewLease(change.uploadId);
+    if (change.kind === 'upload-ended') {
+      this.#leases.forget(change.uploadId);
+      this.placement.settle(change.uploadId);
+    }
+  }
+
+  #plan(): number {
+    const startMs = performance.now();
+    if (this.#host.isCurrent()) this.#repairs.step(this.nodes());
+    const tickMs = this.#repairs.isBusy ? BUSY_TICK_MS : IDLE_TICK_MS;
+    return Math.max(tickMs, Math.min(MAX_CLOCK_STEP_MS, REST_PER_WORK * (performance.now() - startMs)));
+  }
+
+  async #endSilentUploads(): Promise<number> {
+    const uploadIds = this.#leases.expired(this.#nowMs(), MAX_IDS_PER_COMMAND);
+    if (uploadIds.length === 0) return IDLE_TICK_MS;
+    await this.#host.commit({ type: 'sdfs.end', uploadIds });
+    this.#host.log.info(`Ended ${formatCount(uploadIds.length, 'silent upload')}, to free the space.`);
+    return IDLE_TICK_MS;
+  }
+
+  async #reclaim(): Promise<number> {
+    const fileIds = this.#graces.expired(this.#nowMs(), MAX_IDS_PER_COMMAND);
+    if (fileIds.length > 0) await this.#host.commit({ type: 'sdfs.reclaim', fileIds });
+    for (const id of fileIds) this.#graces.forget(id);
+    return fileIds.length === MAX_IDS_PER_COMMAND ? 0 : IDLE_TICK_MS;
+  }
+}

@@ -1,0 +1,142 @@
+// Carries out the planner's tasks, and logs them.
+
+import { MIB, causeOf } from '../../base/index.ts';
+import type { DamagedReplica } from '../blocks/methods.ts';
+import type { Chores } from '../chores.ts';
+import type { SdfsHost } from '../host.ts';
+import { Journal } from '../journal.ts';
+import { callMember, holderOf, membersById } from '../members.ts';
+import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
+import type { NodeView } from '../planning/loads.ts';
+import type { RepairPlanner } from '../planning/repair-planner.ts';
+import type { Task } from '../planning/task-board.ts';
+import { refOf, type Block } from '../state/block-table.ts';
+
+/** The speeds are for each receiving node. Nothing is at risk while a rebalance waits. */
+const COPYING = {
+  repair: { heading: 'Repair copied replicas', bytesPerSecond: 100 * MIB },
+  drain: { heading: "Drain copied a leaving node's replicas", bytesPerSecond: 100 * MIB },
+  rebalance: { heading: 'Rebalance moved replicas', bytesPerSecond: 32 * MIB },
+};
+
+export class Repairs {
+  readonly #host: SdfsHost;
+  readonly #planner: RepairPlanner;
+  readonly #chores: Chores;
+  readonly #nowMs: () => number;
+  readonly #journal: Journal;
+  readonly #running = new Map<Task, { nodeIds: string[]; stopper: AbortController }>();
+
+  constructor(host: SdfsHost, planner: RepairPlanner, chores: Chores, nowMs: () => number) {
+    this.#host = host;
+    this.#planner = planner;
+    this.#chores = chores;
+    this.#nowMs = nowMs;
+    this.#journal = new Journal(host.log, 'info');
+  }
+
+  get isBusy(): boolean {
+    return this.#running.size > 0;
+  }
+
+  step(nodes: readonly NodeView[]): void {
+    // A machine that has lost power closes no connection, and its tasks would hold their blocks for minutes.
+    const upIds = new Set(nodes.filter(({ state }) => state !== 'failed').map(({ id }) => id));
+    for (const { nodeIds, stopper } of this.#running.values()) {
+      if (nodeIds.some((id) => !upIds.has(id))) stopper.abort(new Error('a node that took part has failed'));
+    }
+    for (const task of this.#planner.plan(nodes, this.#nowMs())) void this.#run(task);
+  }
+
+  close(): void {
+    for (const { stopper } of this.#running.values()) stopper.abort();
+    this.#journal.close();
+  }
+
+  async #run(task: Task): Promise<void> {
+    const { purpose, nodeId, items } = task;
+    const stopper = new AbortController();
+    const nodeIds = [...new Set([nodeId, ...items.flatMap(({ peerIds }) => peerIds)])];
+    this.#running.set(task, { nodeIds, stopper });
+    const address = membersById(this.#host).get(nodeId)?.address ?? nodeId;
+    let failedIds = items.map(({ block }) => block.id);
+    try {
+      failedIds = await (purpose === 'drop'
+        ? this.#drop(task, address, stopper.signal)
+        : this.#copy(task, address, COPYING[purpose], stopper.signal));
+    } catch (error) {
+      this.#chores.complain(
+        `${purpose === 'drop' ? 'drop replicas on' : 'copy replicas to'} ${address}`,
+        causeOf(error),
+      );
+    }
+    this.#running.delete(task);
+    this.#planner.finish(task, failedIds, this.#nowMs());
+  }
+
+  async #copy(
+    { nodeId, items }: Task,
+    address: string,
+    { heading, bytesPerSecond }: (typeof COPYING)['repair'],
+    signal: AbortSignal,
+  ): Promise<string[]> {
+    const members = membersById(this.#host);
+    const copies = items.map(({ block, peerIds }) => ({
+      block: refOf(block),
+      sources: peerIds.map((id) => holderOf(members.get(id)!)),
+    }));
+    const options = { signal, timeoutMs: DISK_WORK_TIMEOUT_MS };
+    const { failed, damaged } = await callMember(
+      this.#host,
+      nodeId,
+      fetchReplicas,
+      { copies, bytesPerSecond },
+      options,
+    );
+    const failedIds = failed.map(({ id }) => id);
+    const blocks = items.map(({ block }) => block);
+    const copied = blocks.filter(({ id }) => !failedIds.includes(id));
+    this.#journal.addBlocks(`${heading} to ${address}`, copied);
+    this.#chores.complain(`copy replicas to ${address}`, failed[0]?.reason);
+    this.#chores.start('check damaged replicas', () => this.#verify(suspectsOf(damaged, blocks), signal));
+    return failedIds;
+  }
+
+  async #drop({ nodeId, items }: Task, address: string, signal: AbortSignal): Promise<string[]> {
+    const keepers = items.flatMap(({ block, peerIds }) => peerIds.map((holderId) => ({ holderId, block })));
+    const unsoundIds = await this.#verify(keepers, signal);
+    const drops = items
+      .filter(({ block }) => !unsoundIds.has(block.id))
+      .map(({ block, peerIds }) => ({ blockId: block.id, nodeId, keeperIds: peerIds }));
+    signal.throwIfAborted();
+    if (drops.length > 0) await this.#host.commit({ type: 'sdfs.drop', drops });
+    const blocks = items.map(({ block }) => block);
+    const remains = ({ group }: Block): boolean => group.holderIds.includes(nodeId);
+    const dropped = blocks.filter((block) => !remains(block));
+    this.#journal.addBlocks(`Dropped surplus replicas on ${address}`, dropped);
+    return blocks.filter(remains).map(({ id }) => id);
+  }
+
+  /** Gives the blocks of which any of these replicas is not sound. Their holders report them. */
+  async #verify(replicas: Replica[], signal: AbortSignal): Promise<Set<string>> {
+    const { position } = this.#host.namespace;
+    const options = { signal, timeoutMs: DISK_WORK_TIMEOUT_MS };
+    const checks = [...Map.groupBy(replicas, ({ holderId }) => holderId)].map(([holderId, held]) => {
+      const blocks = held.map(({ block }) => refOf(block));
+      return callMember(this.#host, holderId, checkReplicas, { blocks, position }, options);
+    });
+    const results = await Promise.all(checks);
+    return new Set(results.flatMap(({ missing, corrupt, freed }) => [...missing, ...corrupt, ...freed]));
+  }
+}
+
+interface Replica {
+  holderId: string;
+  block: Block;
+}
+
+function suspectsOf(damaged: DamagedReplica[], blocks: Block[]): Replica[] {
+  return damaged.flatMap(({ blockId, holderId }) =>
+    blocks.filter(({ id }) => id === blockId).map((block) => ({ holderId, block })),
+  );
+}

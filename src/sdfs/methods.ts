@@ -1,0 +1,254 @@
+// What any node can be asked about files. A request with a `requestId` applies once however often it is
+// sent, and gives its first answer again: after a refusal, ask anew under a new id.
+//
+// Writing: `beginUpload`, write blocks to the nodes of a ranking (`placeBlocks` gives more), `commitFiles`.
+// Reading: `lookupFile` or `lookupFolder`, then `locateBlocks` for the rest of a long file.
+
+import { z } from 'zod';
+import { KIB } from '../base/index.ts';
+import { defineMethod } from '../net/index.ts';
+import { blockIdSchema, blockRefSchema, type BlockRef, type Holder, type Usage } from './blocks/methods.ts';
+
+export const DEFAULT_REPLICAS = 4;
+export const MAX_REPLICAS = 64;
+/** Call `renewUpload` while writing, and `keepReading` while reading, at least this often. */
+export const RENEW_EVERY_MS = 5000;
+/** Of the names, blocks or files in one request, as JSON. `inBatches` keeps to it. */
+export const MAX_BATCH_BYTES = 768 * KIB;
+const MAX_PLACEMENTS = 64;
+
+/** The codes of the `RpcError`s that the namespace adds to those of the network. */
+export type Refusal =
+  | 'bad-name'
+  | 'not-found'
+  /** A name would be both a file and a folder, or a rename's target is taken. */
+  | 'name-taken'
+  /** Its data is a `RecentWrites`. Ask the user, then repeat with `force`. */
+  | 'recently-written'
+  | 'upload-expired'
+  /** Its data is a `ShortBlocks`. Put them on more nodes, or wait for a dead node to be noticed. */
+  | 'too-few-replicas'
+  | 'bad-request';
+
+export interface RecentWrites {
+  count: number;
+  /** The first of them. */
+  name: string;
+  ageMs: number;
+}
+
+export interface ShortBlocks {
+  blockIds: string[];
+  requiredCount: number;
+  /** The nodes that take new replicas now. */
+  nodes: Holder[];
+}
+
+const requestId = z.string().min(1).max(100);
+const uploadId = z.string().max(40);
+const nodeId = z.string().max(100);
+/** The namespace checks names itself, so that it can say what is wrong with one. */
+const name = z.string().max(64 * KIB);
+const force = z.boolean().optional();
+/** Read the copy of the node that was asked, which needs no master and may be out of date. */
+const stale = z.boolean().optional();
+const sizesBytes = z.array(z.int().min(0)).max(MAX_PLACEMENTS);
+
+function batchOf<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
+  const fits = (items: Item[]): boolean => Buffer.byteLength(JSON.stringify(items)) <= MAX_BATCH_BYTES;
+  return z.array(item).refine(fits, `Too big: expected at most ${MAX_BATCH_BYTES} bytes`);
+}
+
+/** `id` is the upload's id, a dash, and a suffix that the upload has not used. */
+const writtenBlock = blockRefSchema.extend({ holderIds: z.array(nodeId).max(2 * MAX_REPLICAS) });
+export type WrittenBlock = z.infer<typeof writtenBlock>;
+
+/** The digest is the writer's, and only ever compared. */
+const writtenFile = z.object({ name, digest: z.string().max(128), blocks: z.array(writtenBlock) });
+export type WrittenFile = z.infer<typeof writtenFile>;
+
+export interface Placements {
+  /** Write to this many nodes from the front of a ranking. Those behind replace any that fail. */
+  replicaCount: number;
+  /** For each size that was asked for, every node that takes replicas, best first. */
+  rankings: Holder[][];
+}
+
+/** Checks `names` as `checkNames` does. Each size stands for a block, or a batch of small ones. */
+export const beginUpload = defineMethod<Placements & { uploadId: string }>()(
+  'sdfs.begin-upload',
+  z.object({
+    requestId,
+    names: batchOf(name),
+    force,
+    replicas: z.int().min(1).max(MAX_REPLICAS).optional(),
+    sizesBytes,
+  }),
+);
+
+/** Fails as a commit of these names would fail now. */
+export const checkNames = defineMethod<null>()('sdfs.check-names', z.object({ names: batchOf(name), force }));
+
+export const placeBlocks = defineMethod<Placements>()(
+  'sdfs.place-blocks',
+  z.object({ uploadId, sizesBytes, excludedIds: z.array(nodeId).max(1000).optional() }),
+);
+
+export const renewUpload = defineMethod<null>()('sdfs.renew-upload', z.object({ uploadId }));
+
+/** For a file too long for one commit: these blocks go in front of the next commit's first file. */
+export const addBlocks = defineMethod<null>()(
+  'sdfs.add-blocks',
+  z.object({ requestId, uploadId, blocks: batchOf(writtenBlock) }),
+);
+
+/** All the files appear, or none. `isLast` ends an upload that has left no stray replica on any node. */
+export const commitFiles = defineMethod<null>()(
+  'sdfs.commit-files',
+  z.object({ requestId, uploadId, files: batchOf(writtenFile), force, isLast: z.boolean().optional() }),
+);
+
+/** Frees whatever the upload wrote and did not commit. It is safe to repeat. */
+export const endUpload = defineMethod<null>()('sdfs.end-upload', z.object({ uploadId }));
+
+export interface FileInfo {
+  name: string;
+  sizeBytes: number;
+  modifiedMs: number;
+  digest: string;
+  /** How many replicas it should have. */
+  replicas: number;
+}
+
+export interface LocatedBlock extends BlockRef {
+  /** The node that was asked comes first, and failed nodes last. */
+  holders: Holder[];
+}
+
+export interface LocatedFile extends FileInfo {
+  /** Stands for this content, also once the file is renamed, replaced or deleted. Empty for an empty file. */
+  id: string;
+  blockCount: number;
+  /** The first of them: at least one, unless the file is empty. */
+  blocks: LocatedBlock[];
+}
+
+/** In the byte order of their names. While there is a `next`, pass it as `after`, even if `files` is empty. */
+export interface Page<File> {
+  files: File[];
+  next?: string;
+}
+
+const after = name.optional();
+
+export const lookupFile = defineMethod<LocatedFile>()('sdfs.lookup-file', z.object({ name, stale }));
+
+/** Every file below a folder, at any depth. The empty name is the root. */
+export const lookupFolder = defineMethod<Page<LocatedFile>>()(
+  'sdfs.lookup-folder',
+  z.object({ folder: name, after, stale }),
+);
+
+/** Some blocks from `firstIndex` on, with their present holders. */
+export const locateBlocks = defineMethod<LocatedBlock[]>()(
+  'sdfs.locate-blocks',
+  z.object({ fileId: blockIdSchema, firstIndex: z.int().min(0), stale }),
+);
+
+/** Keeps the blocks of these files, should they be replaced or deleted meanwhile. */
+export const keepReading = defineMethod<null>()(
+  'sdfs.keep-reading',
+  z.object({ fileIds: batchOf(z.string()) }),
+);
+
+/** Send it to a holder whose replicas were missing or corrupt. It checks them and has them repaired. */
+export const reportDamage = defineMethod<null>()(
+  'sdfs.report-damage',
+  z.object({ blockIds: z.array(blockIdSchema).max(256) }),
+);
+
+export interface ListedFile extends FileInfo {
+  /** Of the live nodes that hold any of its blocks. */
+  addresses: string[];
+  /** The live replicas of its weakest block. An empty file has all that it wants. */
+  fewestReplicas: number;
+}
+
+/** The file of that name or the files in that folder; with `isPrefix`, all whose names begin so. */
+export const listFiles = defineMethod<Page<ListedFile>>()(
+  'sdfs.list-files',
+  z.object({ name, isPrefix: z.boolean().optional(), after, stale }),
+);
+
+/** The files with data on the node that was asked. It needs no master. */
+export const listStored = defineMethod<Page<FileInfo>>()('sdfs.list-stored', z.object({ after }));
+
+export interface FileCount {
+  fileCount: number;
+  sizeBytes: number;
+}
+
+export const deleteFiles = defineMethod<FileCount>()(
+  'sdfs.delete-files',
+  z.object({ requestId, names: batchOf(name), ignoreMissing: z.boolean().optional() }),
+);
+
+export const deleteFolder = defineMethod<FileCount>()(
+  'sdfs.delete-folder',
+  z.object({ requestId, folder: name }),
+);
+
+/** A file or a folder. With `force` a file replaces a file; nothing ever replaces a folder. */
+export const rename = defineMethod<FileCount>()(
+  'sdfs.rename',
+  z.object({ requestId, from: name, to: name, force }),
+);
+
+/** Counts of blocks. A block can be both corrupt and one of the other two. */
+export interface Damage {
+  /** No live node has a sound replica. */
+  missing: number;
+  /** Some replica fails its checksums. */
+  corrupt: number;
+  /** It has sound replicas, but fewer than it should. */
+  underReplicated: number;
+}
+
+const fsckCursor = z.object({ name, blockIndex: z.int().min(0) });
+
+export interface FsckPage extends Damage {
+  damagedFiles: (Damage & { name: string })[];
+  checked: Usage;
+  /** Of the members that count as live and did not answer. Their replicas count as absent. */
+  silentAddresses: string[];
+  next?: z.infer<typeof fsckCursor>;
+}
+
+/** One step of `runFsck`. What it finds gets repaired. It reads a lot: call it with a long time-out. */
+export const fsckPage = defineMethod<FsckPage>()('sdfs.fsck', z.object({ from: fsckCursor.optional() }));
+
+/** Deletes the blocks that live nodes set aside after `recover`. */
+export const releaseAside = defineMethod<Usage & { silentAddresses: string[] }>()(
+  'sdfs.release-aside',
+  z.object({}),
+);
+
+export interface Health extends FileCount {
+  blockCount: number;
+  /** By the log and the members' states. Only `fsck` reads the disks. */
+  missing: number;
+  underReplicated: number;
+  /** The live replicas of the weakest block, unless nothing is stored. */
+  fewestReplicas: number | null;
+}
+
+export interface NodeSpace extends Holder {
+  stored: Usage;
+  /** These three are absent while the node does not answer. */
+  aside?: Usage;
+  freeBytes?: number;
+  totalBytes?: number;
+}
+
+/** As the node that was asked sees it. It needs no master. */
+export const storeStatus = defineMethod<Health & { nodes: NodeSpace[] }>()('sdfs.status', z.object({}));

@@ -1,0 +1,58 @@
+// What a name may be, and how names are ordered.
+
+import { quote } from '../base/index.ts';
+import { RpcError } from '../net/index.ts';
+
+export const MAX_NAME_BYTES = 1024;
+
+function badName(text: string, cause: string): RpcError {
+  const shown = quote(text).replace(/\p{Cc}/gu, '?');
+  return new RpcError('bad-name', `${shown} cannot be an SDFS name: ${cause}.`, { exitStatus: 2 });
+}
+
+/** The one spelling of a path: `/a//./b/` is `a/b`, and the root is the empty text. */
+export function folderName(text: string): string {
+  if (/\p{Cc}/u.test(text)) throw badName(text, 'it has a control character');
+  if (!text.isWellFormed()) throw badName(text, 'it is not valid Unicode');
+  const parts = text.split('/').filter((part) => part !== '' && part !== '.');
+  if (parts.includes('..')) throw badName(text, 'it has ".." as a part. Give the name from the root');
+  const name = parts.join('/');
+  const lengthBytes = Buffer.byteLength(name);
+  if (lengthBytes > MAX_NAME_BYTES) {
+    throw badName(text, `it is ${lengthBytes} bytes long, and the limit is ${MAX_NAME_BYTES}`);
+  }
+  return name;
+}
+
+/** As `folderName`, but the root is refused. */
+export function fileName(text: string): string {
+  const name = folderName(text);
+  if (name === '') throw badName(text, 'it stands for the root. Name a file or a folder');
+  return name;
+}
+
+/** How the names of a folder's files begin. */
+export function folderPrefix(folder: string): string {
+  return folder === '' ? '' : `${folder}/`;
+}
+
+/** `a/b/c` is in `a` and `a/b`. */
+export function* foldersAbove(name: string): Generator<string> {
+  for (let end = name.indexOf('/'); end !== -1; end = name.indexOf('/', end + 1)) yield name.slice(0, end);
+}
+
+/** Surrogates stand for code points above all other units, so they sort last in UTF-8. */
+function rankOf(unit: number): number {
+  return unit >= 0xd800 && unit <= 0xdfff ? unit + 0x10000 : unit;
+}
+
+/** The order of their UTF-8 bytes. */
+export function compareNames(a: string, b: string): number {
+  const length = Math.min(a.length, b.length);
+  for (let index = 0; index < length; index++) {
+    const left = a.charCodeAt(index);
+    const right = b.charCodeAt(index);
+    if (left !== right) return rankOf(left) - rankOf(right);
+  }
+  return a.length - b.length;
+}

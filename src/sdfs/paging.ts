@@ -1,0 +1,72 @@
+// For callers of the methods: splits what is too big for one request, and joins what came in pages.
+
+import { MAX_BATCH_BYTES, type Damage, type FsckPage, type Page } from './methods.ts';
+
+/** Each batch fits a request, provided that each item does. */
+export function* inBatches<Item>(items: Iterable<Item>, maxCount = Infinity): Generator<Item[]> {
+  let batch: Item[] = [];
+  let batchBytes = 1;
+  for (const item of items) {
+    const itemBytes = Buffer.byteLength(JSON.stringify(item)) + 1;
+    if (batch.length > 0 && (batch.length >= maxCount || batchBytes + itemBytes > MAX_BATCH_BYTES)) {
+      yield batch;
+      batch = [];
+      batchBytes = 1;
+    }
+    batch.push(item);
+    batchBytes += itemBytes;
+  }
+  if (batch.length > 0) yield batch;
+}
+
+/** For example `allFiles((after) => cluster.call(listFiles, { name, after }))`. */
+export async function* allFiles<File>(
+  fetchPage: (after: string | undefined) => Promise<Page<File>>,
+): AsyncGenerator<File> {
+  let after: string | undefined;
+  do {
+    const page = await fetchPage(after);
+    yield* page.files;
+    after = page.next;
+  } while (after !== undefined);
+}
+
+function addDamage(total: Damage, more: Damage): void {
+  total.missing += more.missing;
+  total.corrupt += more.corrupt;
+  total.underReplicated += more.underReplicated;
+}
+
+export type FsckReport = Omit<FsckPage, 'next'>;
+
+export function emptyFsckReport(): FsckReport {
+  const checked = { blockCount: 0, sizeBytes: 0 };
+  return { missing: 0, corrupt: 0, underReplicated: 0, damagedFiles: [], checked, silentAddresses: [] };
+}
+
+/** The parts of one file come one after another, and share an entry. */
+export function addDamagedFile(report: FsckReport, file: Damage & { name: string }): void {
+  addDamage(report, file);
+  const previous = report.damagedFiles.at(-1);
+  if (previous?.name === file.name) addDamage(previous, file);
+  else report.damagedFiles.push(file);
+}
+
+/** For example `runFsck((from) => cluster.call(fsckPage, { from }))`. */
+export async function runFsck(
+  fetchPage: (from: FsckPage['next']) => Promise<FsckPage>,
+  onProgress?: (soFar: FsckReport) => void,
+): Promise<FsckReport> {
+  const report = emptyFsckReport();
+  let from: FsckPage['next'];
+  do {
+    const page = await fetchPage(from);
+    for (const file of page.damagedFiles) addDamagedFile(report, file);
+    report.checked.blockCount += page.checked.blockCount;
+    report.checked.sizeBytes += page.checked.sizeBytes;
+    report.silentAddresses = [...new Set([...report.silentAddresses, ...page.silentAddresses])];
+    onProgress?.(report);
+    from = page.next;
+  } while (from);
+  return report;
+}

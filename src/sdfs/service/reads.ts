@@ -1,0 +1,117 @@
+// Answers lookups and listings. The work for one page is bounded, whatever the number and size of the files.
+
+import type { SdfsHost, SdfsMember } from '../host.ts';
+import { holderOf, isUp, membersById } from '../members.ts';
+import {
+  listFiles,
+  listStored,
+  locateBlocks,
+  lookupFile,
+  lookupFolder,
+  type FileInfo,
+  type ListedFile,
+  type LocatedBlock,
+  type LocatedFile,
+  type Page,
+} from '../methods.ts';
+import { fileName, folderName, folderPrefix } from '../names.ts';
+import { fileIdOf, refOf, type Group, type StoredFile } from '../state/block-table.ts';
+import { refusal, type FileTree } from '../state/file-tree.ts';
+import { serveRead } from './forwarding.ts';
+
+/** Files and blocks together. A page ends with the file that brings it to this many. */
+const PAGE_ITEMS = 2000;
+const BLOCKS_PER_LOOKUP = 256;
+
+type Members = ReadonlyMap<string, SdfsMember>;
+
+function infoOf({ name, sizeBytes, modifiedMs, digest, replicas }: StoredFile): FileInfo {
+  return { name, sizeBytes, modifiedMs, digest, replicas };
+}
+
+function holdersOf({ holderIds }: Group, members: Members): SdfsMember[] {
+  return holderIds.flatMap((id) => members.get(id) ?? []);
+}
+
+function locate(file: StoredFile, firstIndex: number, members: Members, askedId: string): LocatedBlock[] {
+  const tierOf = ({ id, state }: SdfsMember): number =>
+    id === askedId ? -1 : ['alive', 'suspect', 'failed', 'left'].indexOf(state);
+  return file.blocks.slice(firstIndex, firstIndex + BLOCKS_PER_LOOKUP).map((block) => {
+    const holders = holdersOf(block.group, members);
+    // The checksum is as good as a die for spreading readers over the holders.
+    holders.push(...holders.splice(0, block.checksum % holders.length));
+    return { ...refOf(block), holders: holders.sort((a, b) => tierOf(a) - tierOf(b)).map(holderOf) };
+  });
+}
+
+function located(file: StoredFile, members: Members, askedId: string): LocatedFile {
+  const blocks = locate(file, 0, members, askedId);
+  return { ...infoOf(file), id: fileIdOf(file), blockCount: file.blocks.length, blocks };
+}
+
+function listed(file: StoredFile, members: Members): ListedFile {
+  const groups = [...new Set(file.blocks.map(({ group }) => group))];
+  const holders = groups.map((group) => holdersOf(group, members).filter(isUp));
+  const addresses = [...new Set(holders.flat().map(({ address }) => address))].sort();
+  const fewest = holders.reduce((least, { length }) => Math.min(least, length), Infinity);
+  return { ...infoOf(file), addresses, fewestReplicas: groups.length === 0 ? file.replicas : fewest };
+}
+
+function pageOf<File>(
+  tree: FileTree,
+  prefix: string,
+  after: string | undefined,
+  describe: (file: StoredFile) => File | undefined,
+): Page<File> {
+  const files: File[] = [];
+  let itemCount = 0;
+  // No name lies between a name and itself with a NUL at its end.
+  for (const file of tree.withPrefix(prefix, after === undefined ? prefix : `${after}\0`)) {
+    const described = describe(file);
+    if (described) files.push(described);
+    itemCount += 1 + file.blocks.length;
+    if (itemCount >= PAGE_ITEMS) return { files, next: file.name };
+  }
+  return { files };
+}
+
+/** A prefix may end in the middle of a part, so only the folder before it has other spellings. */
+function namePrefix(text: string): string {
+  const cut = text.lastIndexOf('/') + 1;
+  return folderPrefix(folderName(text.slice(0, cut))) + text.slice(cut);
+}
+
+export function serveReads(host: SdfsHost): void {
+  const { namespace } = host;
+
+  serveRead(host, lookupFile, ({ name }, askedId) =>
+    located(namespace.files.require(fileName(name)), membersById(host), askedId),
+  );
+
+  serveRead(host, lookupFolder, ({ folder, after }, askedId) => {
+    const members = membersById(host);
+    const prefix = folderPrefix(folderName(folder));
+    return pageOf(namespace.files, prefix, after, (file) => located(file, members, askedId));
+  });
+
+  serveRead(host, locateBlocks, ({ fileId, firstIndex }, askedId) => {
+    const file = namespace.blocks.get(fileId)?.file;
+    if (!file)
+      throw refusal('not-found', 'The file was deleted or replaced while it was read. Read it again.');
+    return locate(file, firstIndex, membersById(host), askedId);
+  });
+
+  serveRead(host, listFiles, ({ name, isPrefix, after }) => {
+    const members = membersById(host);
+    const file = isPrefix || after !== undefined ? undefined : namespace.files.get(folderName(name));
+    if (file) return { files: [listed(file, members)] };
+    const prefix = isPrefix ? namePrefix(name) : folderPrefix(folderName(name));
+    return pageOf(namespace.files, prefix, after, (each) => listed(each, members));
+  });
+
+  host.handle(listStored, ({ after }) =>
+    pageOf(namespace.files, '', after, (file) =>
+      file.blocks.some(({ group }) => group.holderIds.includes(host.self.id)) ? infoOf(file) : undefined,
+    ),
+  );
+}

@@ -1,0 +1,139 @@
+// The master's side of `put`. Every rule is checked when the log applies the command, not before it is
+// proposed: so it is atomic, and a repeated request is not refused because of its own first success.
+
+import { randomBytes } from 'node:crypto';
+import { isRpcError } from '../../net/index.ts';
+import type { Quorum, SdfsCommand } from '../commands.ts';
+import type { SdfsHost } from '../host.ts';
+import type { Reign } from '../master/reign.ts';
+import { holderOf, isUp, membersById } from '../members.ts';
+import {
+  DEFAULT_REPLICAS,
+  addBlocks,
+  beginUpload,
+  checkNames,
+  commitFiles,
+  endUpload,
+  placeBlocks,
+  renewUpload,
+  type Placements,
+} from '../methods.ts';
+import { fileName } from '../names.ts';
+import { refusal } from '../state/file-tree.ts';
+import type { Upload } from '../state/upload-table.ts';
+import { commitOrRefuse } from './changes.ts';
+import { forwarder } from './forwarding.ts';
+
+type Write = Extract<SdfsCommand, { quorum: Quorum }>;
+
+export class Uploads {
+  readonly #host: SdfsHost;
+  readonly #reign: () => Reign;
+  readonly #unapplied = new Set<Write>();
+
+  constructor(host: SdfsHost, reign: () => Reign) {
+    this.#host = host;
+    this.#reign = reign;
+    this.#servePlacement();
+    this.#serveCommits();
+  }
+
+  /** Whether a commit that is not applied yet could still make the node a holder. */
+  mayAddTo(nodeId: string): boolean {
+    return [...this.#unapplied].some(({ quorum }) => quorum.stayingIds.includes(nodeId));
+  }
+
+  #servePlacement(): void {
+    const host = this.#host;
+    const begin = forwarder(host, beginUpload, async (request, askedId) => {
+      const { requestId, replicas = DEFAULT_REPLICAS, force = false, sizesBytes } = request;
+      const names = request.names.map(fileName);
+      const tag = randomBytes(5).toString('hex');
+      const command = { type: 'sdfs.begin', tag, replicas, names, force, nowMs: Date.now() } as const;
+      const upload = await this.#renew((await commitOrRefuse(host, command, requestId)).uploadId!);
+      return { uploadId: upload.id, ...this.#place(upload, sizesBytes, askedId, []) };
+    });
+    host.handle(beginUpload, begin);
+
+    const place = forwarder(host, placeBlocks, async ({ uploadId, sizesBytes, excludedIds = [] }, askedId) =>
+      this.#place(await this.#renew(uploadId), sizesBytes, askedId, excludedIds),
+    );
+    host.handle(placeBlocks, place);
+
+    host.handleOnMaster(renewUpload, ({ uploadId }) => this.#renew(uploadId).then(() => null));
+
+    host.handleOnMaster(checkNames, async ({ names, force = false }) => {
+      await host.confirmMaster();
+      host.namespace.files.checkWrite(names.map(fileName), force, Date.now());
+      return null;
+    });
+  }
+
+  #serveCommits(): void {
+    const host = this.#host;
+    host.handleOnMaster(addBlocks, ({ requestId, uploadId, blocks }) =>
+      this.#write({ type: 'sdfs.add-blocks', uploadId, blocks, quorum: this.#quorum() }, requestId),
+    );
+
+    host.handleOnMaster(commitFiles, ({ requestId, uploadId, force = false, isLast = false, ...request }) => {
+      const files = request.files.map((file) => ({ ...file, name: fileName(file.name) }));
+      const quorum = this.#quorum();
+      return this.#write(
+        { type: 'sdfs.commit', uploadId, files, quorum, force, isLast, nowMs: Date.now() },
+        requestId,
+      );
+    });
+
+    host.handleOnMaster(endUpload, async ({ uploadId }) => {
+      await host.commit({ type: 'sdfs.end', uploadIds: [uploadId] });
+      return null;
+    });
+  }
+
+  async #renew(uploadId: string): Promise<Upload> {
+    // A new master may not have applied the upload's beginning yet.
+    if (!this.#host.namespace.uploads.open.has(uploadId)) await this.#host.confirmMaster();
+    this.#reign().renewLease(uploadId);
+    return this.#host.namespace.uploads.require(uploadId);
+  }
+
+  #place({ id, staged }: Upload, sizesBytes: number[], askedId: string, excludedIds: string[]): Placements {
+    const reign = this.#reign();
+    const members = membersById(this.#host);
+    const nodes = reign.nodes().filter((node) => !excludedIds.includes(node.id));
+    const { replicas } = staged;
+    return {
+      replicaCount: Math.max(1, Math.min(replicas, this.#quorum().liveIds.length)),
+      rankings: sizesBytes.map((sizeBytes) =>
+        reign.placement
+          .rank(nodes, { uploadId: id, replicas, sizeBytes, askedId })
+          .map((nodeId) => holderOf(members.get(nodeId)!)),
+      ),
+    };
+  }
+
+  #quorum(): Quorum {
+    const staying = this.#host.members().filter(({ isLeaving, state }) => !isLeaving && state !== 'left');
+    return { liveIds: staying.filter(isUp).map(({ id }) => id), stayingIds: staying.map(({ id }) => id) };
+  }
+
+  async #write(command: Write, requestId: string): Promise<null> {
+    const reign = this.#reign();
+    reign.renewLease(command.uploadId);
+    this.#unapplied.add(command);
+    try {
+      await commitOrRefuse(this.#host, command, requestId);
+    } catch (error) {
+      if (!isRpcError(error, 'too-few-replicas')) throw error;
+      const takers = this.#host.members().filter((member) => isUp(member) && !member.isLeaving);
+      throw refusal('too-few-replicas', error.message, {
+        ...(error.data as object),
+        nodes: takers.map(holderOf),
+      });
+    } finally {
+      this.#unapplied.delete(command);
+    }
+    reign.placement.settle(command.uploadId);
+    return null;
+  }
+}

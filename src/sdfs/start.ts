@@ -1,0 +1,59 @@
+// Starts SDFS on a node: its methods, its work as a holder, and the master's work while it is master.
+
+import { RpcError } from '../net/index.ts';
+import { startHolder } from './holder/holder.ts';
+import type { RunningSdfs, SdfsHost } from './host.ts';
+import { Reign } from './master/reign.ts';
+import { nodeViews } from './members.ts';
+import { keepReading } from './methods.ts';
+import { healthOf, leaveObstacleOf } from './planning/health.ts';
+import { serveChanges } from './service/changes.ts';
+import { serveReads } from './service/reads.ts';
+import { serveUpkeep } from './service/upkeep.ts';
+import { Uploads } from './service/uploads.ts';
+import { DEFAULT_TIMINGS, type Timings } from './timings.ts';
+
+export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): RunningSdfs {
+  const { namespace } = host;
+  let reign: Reign | undefined;
+  let isStopped = false;
+
+  function followMastership(): void {
+    if (host.isMaster() && !isStopped) return void (reign ??= new Reign(host, timings));
+    reign?.end();
+    reign = undefined;
+  }
+
+  function requireReign(): Reign {
+    followMastership();
+    if (!reign) throw new RpcError('no-master', 'The master has changed. Try again.');
+    return reign;
+  }
+
+  const stopHolder = startHolder(host, timings);
+  const uploads = new Uploads(host, requireReign);
+  serveReads(host);
+  serveChanges(host);
+  serveUpkeep(host);
+  host.handleOnMaster(keepReading, ({ fileIds }) => {
+    for (const id of fileIds) requireReign().renewGrace(id);
+    return null;
+  });
+  host.onChange(followMastership);
+  followMastership();
+
+  return {
+    stop: async () => {
+      isStopped = true;
+      followMastership();
+      stopHolder();
+    },
+    drained: (id) =>
+      host.isCurrent() && namespace.blocks.usageOf(id).blockCount === 0 && !uploads.mayAddTo(id),
+    leaveObstacle: async (id) => {
+      await requireReign().measureSpace();
+      return leaveObstacleOf(namespace, requireReign().nodes(), id);
+    },
+    health: () => healthOf(namespace, nodeViews(host)),
+  };
+}

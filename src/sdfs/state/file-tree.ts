@@ -1,0 +1,139 @@
+// The files that have names, and the rules on which names can be written. A folder exists while some file's
+// name begins with it. No name is both a file and a folder, so any folder can be written to a disk.
+
+import { quote } from '../../base/index.ts';
+import { RpcError } from '../../net/index.ts';
+import type { FileCount, RecentWrites, Refusal } from '../methods.ts';
+import { MAX_NAME_BYTES, folderPrefix, foldersAbove } from '../names.ts';
+import type { StoredFile } from './block-table.ts';
+import { NameIndex } from './name-index.ts';
+
+export const OVERWRITE_WINDOW_MS = 60_000;
+
+export function refusal(code: Refusal, message: string, data?: unknown): RpcError {
+  return new RpcError(code, message, { data });
+}
+
+export function countOf(files: readonly StoredFile[]): FileCount {
+  return { fileCount: files.length, sizeBytes: files.reduce((sum, file) => sum + file.sizeBytes, 0) };
+}
+
+function recentlyWritten(recent: RecentWrites): RpcError {
+  const others = recent.count > 1 ? `, and ${recent.count - 1} more in the last minute` : '';
+  const fact = `${quote(recent.name)} was written ${Math.round(recent.ageMs / 1000)} s ago${others}`;
+  return refusal('recently-written', `${fact}. Pass --force to overwrite.`, recent);
+}
+
+export class FileTree {
+  readonly #index = new NameIndex<StoredFile>();
+  readonly #total = { fileCount: 0, sizeBytes: 0 };
+
+  get total(): Readonly<FileCount> {
+    return this.#total;
+  }
+
+  get(name: string): StoredFile | undefined {
+    return this.#index.get(name);
+  }
+
+  require(name: string): StoredFile {
+    const file = this.get(name);
+    if (file) return file;
+    const message = this.isFolder(name)
+      ? `${quote(name)} is a folder. Name a file in it, or use getdir or deletedir.`
+      : `There is no file ${quote(name)} in SDFS. \`ls\` shows what there is.`;
+    throw refusal('not-found', message);
+  }
+
+  requireFolder(folder: string): StoredFile[] {
+    const files = [...this.withPrefix(folderPrefix(folder))];
+    if (files.length > 0) return files;
+    const message = this.get(folder)
+      ? `${quote(folder)} is a file, not a folder.`
+      : `There is nothing named ${quote(folder)} in SDFS. \`ls\` shows what there is.`;
+    throw refusal('not-found', message);
+  }
+
+  isFolder(name: string): boolean {
+    return !this.withPrefix(folderPrefix(name)).next().done;
+  }
+
+  /** In byte order, from `start` on. Change nothing while iterating. */
+  withPrefix(prefix: string, start?: string): Generator<StoredFile> {
+    return this.#index.withPrefix(prefix, start);
+  }
+
+  all(): StoredFile[] {
+    return this.#index.all();
+  }
+
+  /** Gives back the file that it replaces. */
+  put(file: StoredFile): StoredFile | undefined {
+    const replaced = this.get(file.name);
+    if (replaced) this.remove(replaced);
+    this.#index.add(file);
+    this.#total.fileCount++;
+    this.#total.sizeBytes += file.sizeBytes;
+    return replaced;
+  }
+
+  remove(file: StoredFile): void {
+    this.#index.remove(file);
+    this.#total.fileCount--;
+    this.#total.sizeBytes -= file.sizeBytes;
+  }
+
+  /** Throws unless these names can all be written together. */
+  checkWrite(names: readonly string[], force: boolean, nowMs: number): void {
+    const written = new Set(names);
+    if (written.size < names.length) throw refusal('bad-request', 'The request names a file twice.');
+    let recent: RecentWrites | undefined;
+    for (const name of names) {
+      this.#checkRoomFor(name, written);
+      const file = force ? undefined : this.get(name);
+      // An earlier master's clock may have been ahead of this one's.
+      const ageMs = file ? Math.abs(nowMs - file.modifiedMs) : Infinity;
+      if (ageMs < OVERWRITE_WINDOW_MS) (recent ??= { count: 0, name, ageMs }).count++;
+    }
+    if (recent) throw recentlyWritten(recent);
+  }
+
+  /** Moves a file or a whole folder, or throws and moves nothing. */
+  rename(from: string, to: string, force: boolean): { moved: StoredFile[]; replaced?: StoredFile } {
+    const file = this.get(from);
+    const moved = file ? [file] : this.requireFolder(from);
+    if (from === to) return { moved };
+    if (to.startsWith(folderPrefix(from))) {
+      throw refusal('name-taken', `${quote(from)} cannot be moved into itself. Choose another name.`);
+    }
+    this.#checkRoomFor(to);
+    if (this.get(to) && !(file && force)) {
+      const wayOut = file ? ', or pass --force to replace it' : '';
+      throw refusal('name-taken', `${quote(to)} already exists. Choose another name${wayOut}.`);
+    }
+    const roomBytes = MAX_NAME_BYTES - Buffer.byteLength(to) + Buffer.byteLength(from);
+    const tooLong = moved.find(({ name }) => Buffer.byteLength(name) > roomBytes);
+    if (tooLong) {
+      const cause = `The new name of ${quote(tooLong.name)} would be over ${MAX_NAME_BYTES} bytes long`;
+      throw refusal('bad-name', `${cause}. Choose a shorter one.`);
+    }
+    let replaced: StoredFile | undefined;
+    for (const each of moved) {
+      this.remove(each);
+      each.name = to + each.name.slice(from.length);
+      replaced = this.put(each);
+    }
+    return { moved, replaced };
+  }
+
+  #checkRoomFor(name: string, alsoFiles?: ReadonlySet<string>): void {
+    if (this.isFolder(name)) {
+      throw refusal('name-taken', `${quote(name)} is a folder. Choose another name, or deletedir it first.`);
+    }
+    for (const folder of foldersAbove(name)) {
+      if (!this.get(folder) && !alsoFiles?.has(folder)) continue;
+      const cause = `${quote(folder)} is a file, so it cannot be the folder of ${quote(name)}`;
+      throw refusal('name-taken', `${cause}. Choose another name, or delete it first.`);
+    }
+  }
+}

@@ -1,0 +1,265 @@
+// The replicated state of SDFS: files, their blocks and holders, and uploads. It has no clock. Leases and
+// the readers' grace are timed by the master, and end here only when the log says so.
+
+import { RpcError } from '../../net/index.ts';
+import type { Applied, LogPosition, Quorum, SdfsCommand, SdfsResult } from '../commands.ts';
+import type { Refusal, WrittenBlock } from '../methods.ts';
+import { fileIdOf, sealed, type BlockTable, type Group, type StoredFile } from './block-table.ts';
+import { countOf, type FileTree } from './file-tree.ts';
+import { SnapshotReader, emptyState, writeSnapshot, type State } from './snapshot.ts';
+import { blankFile, type Upload, type UploadTable } from './upload-table.ts';
+import { checkStaged, checkWritten } from './written-blocks.ts';
+
+/** Told in the middle of `apply`, so a listener only takes note. */
+export type Change =
+  | { kind: 'new-group'; group: Group }
+  /** These nodes may delete their replicas. */
+  | { kind: 'freed'; blockId: string; nodeIds: readonly string[] }
+  | { kind: 'retired'; fileId: string }
+  | { kind: 'upload-begun'; uploadId: string }
+  /** Unless it ended cleanly, it may have left blocks on any node. */
+  | { kind: 'upload-ended'; uploadId: string; isClean: boolean }
+  /** Anything may be different. */
+  | { kind: 'replaced' };
+
+/** `garbage` is final. `unknown` means that this log is behind, or has never heard of the block's upload. */
+export type BlockFate = 'stored' | 'uploading' | 'garbage' | 'unknown';
+
+type CommandOf<Type> = Extract<SdfsCommand, { type: Type }>;
+
+export class Namespace {
+  readonly #listeners = new Set<(change: Change) => void>();
+  #state = this.#emptyState();
+
+  get files(): FileTree {
+    return this.#state.files;
+  }
+
+  get blocks(): BlockTable {
+    return this.#state.blocks;
+  }
+
+  get uploads(): UploadTable {
+    return this.#state.uploads;
+  }
+
+  get retired(): ReadonlyMap<string, StoredFile> {
+    return this.#state.retired;
+  }
+
+  get position(): LogPosition {
+    return this.#state.position;
+  }
+
+  hasReached({ epoch, index }: LogPosition): boolean {
+    return this.position.epoch === epoch ? this.position.index >= index : this.position.epoch > epoch;
+  }
+
+  fateOf(blockId: string): BlockFate {
+    if (this.blocks.get(blockId)) return 'stored';
+    return ({ open: 'uploading', over: 'garbage', unknown: 'unknown' } as const)[
+      this.uploads.stateOf(blockId)
+    ];
+  }
+
+  /** Gives back the way to stop listening. */
+  observe(listener: (change: Change) => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  apply(command: SdfsCommand, { epoch, index }: LogPosition): SdfsResult {
+    this.#state.position = { epoch, index };
+    try {
+      return this.#run(command) ?? {};
+    } catch (error) {
+      if (!(error instanceof RpcError)) throw error;
+      return { refusal: error.code as Refusal, message: error.message, data: error.data };
+    }
+  }
+
+  snapshot(): Iterable<string> {
+    return writeSnapshot(this.#state);
+  }
+
+  /** No chunks at all make it empty. */
+  restore(chunks: Iterable<string>): void {
+    const { add, finish } = this.startRestore();
+    for (const chunk of chunks) add(chunk);
+    finish();
+  }
+
+  /** Nothing changes until `finish`. */
+  startRestore(): { add(chunk: string): void; finish(): void } {
+    const reader = new SnapshotReader(this.#emptyState());
+    return {
+      add: (chunk) => reader.add(chunk),
+      finish: () => {
+        this.#state = reader.finish();
+        this.#tell({ kind: 'replaced' });
+      },
+    };
+  }
+
+  #emptyState(): State {
+    const state: State = emptyState((group) => {
+      if (state === this.#state) this.#tell({ kind: 'new-group', group });
+    });
+    return state;
+  }
+
+  #tell(change: Change): void {
+    for (const listener of this.#listeners) listener(change);
+  }
+
+  #run(command: SdfsCommand): Applied | void {
+    switch (command.type) {
+      case 'sdfs.begin':
+        return this.#begin(command);
+      case 'sdfs.add-blocks':
+        return this.#addBlocks(command);
+      case 'sdfs.commit':
+        return this.#commit(command);
+      case 'sdfs.end':
+        return command.uploadIds.forEach((id) => this.#end(id, false));
+      case 'sdfs.delete':
+        return this.#deleteNamed(command);
+      case 'sdfs.delete-folder':
+        return this.#delete(this.files.requireFolder(command.folder));
+      case 'sdfs.rename':
+        return this.#rename(command);
+      case 'sdfs.reclaim':
+        return command.fileIds.forEach((id) => this.#reclaim(id));
+      case 'sdfs.replicas':
+        return this.#noteReplicas(command);
+      case 'sdfs.drop':
+        return this.#drop(command);
+      case 'sdfs.forget-node':
+        return this.#forgetNode(command.id);
+      case 'sdfs.recovered':
+        return this.#recover();
+      default:
+        // Skipping it would leave this node's state different from the others'.
+        throw new Error(
+          `The log has a newer release's entry, ${(command as SdfsCommand).type}. Upgrade this node`,
+        );
+    }
+  }
+
+  #begin({ tag, replicas, names, force, nowMs }: CommandOf<'sdfs.begin'>): Applied {
+    this.files.checkWrite(names, force, nowMs);
+    const uploadId = this.uploads.begin(tag, replicas).id;
+    this.#tell({ kind: 'upload-begun', uploadId });
+    return { uploadId };
+  }
+
+  #addBlocks({ uploadId, blocks, quorum }: CommandOf<'sdfs.add-blocks'>): void {
+    const upload = this.uploads.require(uploadId);
+    checkWritten(this.blocks, upload, blocks, quorum);
+    this.#stage(upload, blocks, quorum);
+  }
+
+  #stage({ staged }: Upload, blocks: WrittenBlock[], { stayingIds }: Quorum): void {
+    for (const block of blocks) {
+      const holderIds = stayingIds.filter((id) => block.holderIds.includes(id));
+      this.blocks.append(staged, block, holderIds);
+    }
+  }
+
+  #commit({ uploadId, files, quorum, force, isLast, nowMs }: CommandOf<'sdfs.commit'>): void {
+    const upload = this.uploads.require(uploadId);
+    const names = files.map(({ name }) => name);
+    const written = files.flatMap(({ blocks }) => blocks);
+    this.files.checkWrite(names, force, nowMs);
+    checkStaged(upload);
+    checkWritten(this.blocks, upload, written, quorum);
+    for (const { name, digest, blocks } of files) {
+      this.#stage(upload, blocks, quorum);
+      const file = Object.assign(sealed(upload.staged), { name, digest, modifiedMs: nowMs });
+      upload.staged = blankFile(file.replicas);
+      this.#retire(this.files.put(file));
+    }
+    if (isLast) this.#end(uploadId, true);
+  }
+
+  /** It tells of an upload that was over already too, since its writer may have gone on for a while. */
+  #end(uploadId: string, isClean: boolean): void {
+    const upload = this.uploads.open.get(uploadId);
+    this.uploads.open.delete(uploadId);
+    if (upload) this.#free(upload.staged);
+    this.#tell({ kind: 'upload-ended', uploadId, isClean });
+  }
+
+  #deleteNamed({ names, ignoreMissing }: CommandOf<'sdfs.delete'>): Applied {
+    const present = ignoreMissing ? names.filter((name) => this.files.get(name)) : names;
+    return this.#delete([...new Set(present)].map((name) => this.files.require(name)));
+  }
+
+  #delete(files: StoredFile[]): Applied {
+    for (const file of files) {
+      this.files.remove(file);
+      this.#retire(file);
+    }
+    return countOf(files);
+  }
+
+  #rename({ from, to, force }: CommandOf<'sdfs.rename'>): Applied {
+    const { moved, replaced } = this.files.rename(from, to, force);
+    this.#retire(replaced);
+    return countOf(moved);
+  }
+
+  #retire(file: StoredFile | undefined): void {
+    if (!file?.blocks.length) return;
+    this.#state.retired.set(fileIdOf(file), file);
+    this.#tell({ kind: 'retired', fileId: fileIdOf(file) });
+  }
+
+  #reclaim(fileId: string): void {
+    const file = this.retired.get(fileId);
+    this.#state.retired.delete(fileId);
+    if (file) this.#free(file);
+  }
+
+  #free(file: StoredFile): void {
+    for (const block of file.blocks) {
+      this.blocks.remove(block);
+      this.#tell({ kind: 'freed', blockId: block.id, nodeIds: block.group.holderIds });
+    }
+  }
+
+  /** A lost replica is not freed: a corrupt one may be all that is left of its block. */
+  #noteReplicas({ nodeId, soundIds, lostIds }: CommandOf<'sdfs.replicas'>): Applied {
+    const note = (ids: string[], isHolder: boolean): number =>
+      ids.filter((id) => {
+        const block = this.blocks.get(id);
+        return block && this.blocks.setHolder(block, nodeId, isHolder);
+      }).length;
+    return { replicaCount: note(soundIds, true) + note(lostIds, false) };
+  }
+
+  #drop({ drops }: CommandOf<'sdfs.drop'>): Applied {
+    let replicaCount = 0;
+    for (const { blockId, nodeId, keeperIds } of drops) {
+      const isKept = (id: string): boolean => id !== nodeId && this.blocks.holds(id, blockId);
+      if (keeperIds.length === 0 || !keeperIds.every(isKept)) continue;
+      if (!this.blocks.setHolder(this.blocks.get(blockId)!, nodeId, false)) continue;
+      this.#tell({ kind: 'freed', blockId, nodeIds: [nodeId] });
+      replicaCount++;
+    }
+    return { replicaCount };
+  }
+
+  #forgetNode(nodeId: string): void {
+    for (const block of this.blocks.blocksOn(nodeId)) this.blocks.setHolder(block, nodeId, false);
+  }
+
+  /** The open uploads' blocks become unknown, not garbage, and no node is told to free them. */
+  #recover(): void {
+    for (const { staged } of this.uploads.open.values()) {
+      for (const block of staged.blocks) this.blocks.remove(block);
+    }
+    this.uploads.startEpoch();
+    this.#tell({ kind: 'replaced' });
+  }
+}

@@ -1,0 +1,145 @@
+// The namespace's state, and its stored form: chunks of JSON, each a list of rows. The first row is the
+// header. A row for a file, a retired file or an upload is followed by rows for its blocks.
+
+import { OperationError } from '../../base/index.ts';
+import type { LogPosition } from '../commands.ts';
+import { BlockTable, fileIdOf, sealed, type Group, type StoredFile } from './block-table.ts';
+import { FileTree } from './file-tree.ts';
+import { UploadTable, blankFile, type UploadHistory } from './upload-table.ts';
+
+const VERSION = 1;
+const ROWS_PER_CHUNK = 1000;
+
+export interface State {
+  /** Of the last SDFS command. */
+  position: LogPosition;
+  files: FileTree;
+  blocks: BlockTable;
+  uploads: UploadTable;
+  /** Replaced or deleted files whose readers still have a grace, by their ids. */
+  retired: Map<string, StoredFile>;
+}
+
+type FileKind = 'file' | 'retired' | 'upload';
+type HeaderRow = ['sdfs', version: number, position: LogPosition, history: UploadHistory];
+/** For an upload, the name is its id. */
+type FileRow = [FileKind, name: string, modifiedMs: number, digest: string, replicas: number];
+type BlockRow = ['block', id: string, sizeBytes: number, checksum: number, holderIds: readonly string[]];
+type Row = HeaderRow | FileRow | BlockRow;
+
+/** All that later commands could change is copied. The rest is shared with the live state. */
+interface View {
+  header: HeaderRow;
+  sections: { kind: FileKind; files: StoredFile[]; names: string[] }[];
+  /** Of every block, in the order of the files. */
+  groups: Group[];
+}
+
+export function emptyState(onNewGroup: (group: Group) => void): State {
+  return {
+    position: { epoch: 0, index: 0 },
+    files: new FileTree(),
+    blocks: new BlockTable(onNewGroup),
+    uploads: new UploadTable(),
+    retired: new Map(),
+  };
+}
+
+function capture({ position, files, uploads, retired }: State): View {
+  const groups: Group[] = [];
+  const section = (kind: FileKind, members: StoredFile[]): View['sections'][number] => {
+    for (const file of members) for (const block of file.blocks) groups.push(block.group);
+    return { kind, files: members, names: members.map((file) => file.name) };
+  };
+  const staged = [...uploads.open.values()].map(({ id, staged: file }) => ({
+    ...file,
+    name: id,
+    blocks: [...file.blocks],
+  }));
+  return {
+    header: ['sdfs', VERSION, position, structuredClone(uploads.history)],
+    sections: [
+      section('file', files.all()),
+      section('retired', [...retired.values()]),
+      section('upload', staged),
+    ],
+    groups,
+  };
+}
+
+function* rowsOf({ header, sections, groups }: View): Generator<Row> {
+  yield header;
+  let blockIndex = 0;
+  for (const { kind, files, names } of sections) {
+    for (const [index, { modifiedMs, digest, replicas, blocks }] of files.entries()) {
+      yield [kind, names[index]!, modifiedMs, digest, replicas];
+      for (const { id, sizeBytes, checksum } of blocks) {
+        yield ['block', id, sizeBytes, checksum, groups[blockIndex++]!.holderIds];
+      }
+    }
+  }
+}
+
+function* chunksOf(view: View): Generator<string> {
+  let rows: Row[] = [];
+  for (const row of rowsOf(view)) {
+    if (rows.push(row) < ROWS_PER_CHUNK) continue;
+    yield JSON.stringify(rows);
+    rows = [];
+  }
+  if (rows.length > 0) yield JSON.stringify(rows);
+}
+
+/** The state as it is at the call, however late the chunks are read. */
+export function writeSnapshot(state: State): Iterable<string> {
+  return chunksOf(capture(state));
+}
+
+function readHeader(state: State, [, version, position, history]: HeaderRow): void {
+  if (version !== VERSION) {
+    throw new OperationError(
+      `The SDFS snapshot has format ${version}, and this release reads format ${VERSION}. Upgrade this node.`,
+    );
+  }
+  state.position = position;
+  state.uploads = new UploadTable(history);
+}
+
+/** Fills an empty state, a chunk at a time. */
+export class SnapshotReader {
+  readonly #state: State;
+  #current: { kind: FileKind; file: StoredFile } | undefined;
+
+  constructor(state: State) {
+    this.#state = state;
+  }
+
+  add(chunk: string): void {
+    for (const row of JSON.parse(chunk) as Row[]) {
+      if (row[0] === 'sdfs') {
+        readHeader(this.#state, row);
+      } else if (row[0] === 'block') {
+        const [, id, sizeBytes, checksum, holderIds] = row;
+        this.#state.blocks.append(this.#current!.file, { id, sizeBytes, checksum }, holderIds);
+      } else {
+        this.#finishFile();
+        const [kind, name, modifiedMs, digest, replicas] = row;
+        this.#current = { kind, file: Object.assign(blankFile(replicas), { name, modifiedMs, digest }) };
+      }
+    }
+  }
+
+  finish(): State {
+    this.#finishFile();
+    return this.#state;
+  }
+
+  #finishFile(): void {
+    if (!this.#current) return;
+    const { kind, file } = this.#current;
+    if (kind === 'file') this.#state.files.put(sealed(file));
+    else if (kind === 'retired') this.#state.retired.set(fileIdOf(file), file);
+    else this.#state.uploads.open.set(file.name, { id: file.name, staged: file });
+    if (kind === 'upload') file.name = '';
+  }
+}

@@ -1,0 +1,17 @@
+// How long SDFS waits for things.
+
+import { MIB } from '../base/index.ts';
+
+export const DEFAULT_TIMINGS = {
+  /** Too short, and a writer loses its upload to an election. Too long, and a killed `put` keeps its space. */
+  leaseMs: 30_000,
+  /** From a file's deletion, or from its readers' last word, to freeing its blocks. */
+  graceMs: 15_000,
+  /** From the start to the first scrub, and the least rest between two. */
+  scrubRestMs: 60_000,
+  scrubBytesPerSecond: 8 * MIB,
+  /** Between comparisons of the disk with the log that nothing has asked for. */
+  reconcileEveryMs: 3_600_000,
+};
+
+export type Timings = typeof DEFAULT_TIMINGS;
