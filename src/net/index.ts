@@ -6,3 +6,4 @@ export * from './method.ts';
 export * from './router.ts';
 export * from './rpc-client.ts';
 export * from './secret.ts';
+export * from './datagrams.ts';

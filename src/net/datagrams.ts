@@ -1,0 +1,120 @@
+// A UDP socket whose datagrams are encrypted, come from a holder of the secret, and arrive at most once.
+
+import { randomBytes } from 'node:crypto';
+import { lookup } from 'node:dns/promises';
+import type { AddressInfo } from 'node:net';
+import { DgramAsPromised, type SocketAsPromised } from 'dgram-as-promised';
+import { OperationError, causeOf, errorCode, rateLimited, type Log } from '../base/index.ts';
+import { formatAddress, parseAddress } from './address.ts';
+import { MAX_DATAGRAM_PAYLOAD_BYTES, seal, unseal, type Refusal } from './datagram-cipher.ts';
+import { DatagramHosts } from './datagram-hosts.ts';
+import { DatagramSessions, SESSION_BYTES, type Frame } from './datagram-sessions.ts';
+
+export { MAX_DATAGRAM_PAYLOAD_BYTES, DatagramSessions, type Frame };
+
+const WARNING_INTERVAL_MS = 60_000;
+/** Sends that the kernel has not taken yet. More are dropped, as a full link would drop them. */
+const MAX_UNSENT = 4096;
+
+const REFUSALS: Record<Refusal, string> = {
+  size: 'it is too short or too long to come from a MapleJuice node',
+  version: 'it is from another program, or from a version of MapleJuice with another wire format',
+  seal: 'it is damaged, or its sender has a different secret',
+};
+
+export interface DatagramOptions {
+  host: string;
+  /** 0 takes any free port. */
+  port: number;
+  key: Buffer;
+  log: Log;
+}
+
+export class DatagramSocket {
+  readonly port: number;
+  onPayload: (payload: Buffer, source: string) => void = () => {};
+
+  readonly #socket: SocketAsPromised;
+  readonly #key: Buffer;
+  readonly #hosts: DatagramHosts;
+  readonly #sessions = new DatagramSessions<Buffer>(() => randomBytes(SESSION_BYTES).toString('hex'));
+  readonly #unsent = new Set<Promise<unknown>>();
+  readonly #warn: Record<Refusal | 'network', (message: string) => void>;
+  #closed: Promise<void> | undefined;
+
+  static async bind(options: DatagramOptions): Promise<DatagramSocket> {
+    let socket: SocketAsPromised | undefined;
+    try {
+      const { address, family } = await lookup(options.host);
+      socket = DgramAsPromised.createSocket(family === 6 ? 'udp6' : 'udp4');
+      return new DatagramSocket(socket, await socket.bind({ address, port: options.port }), options);
+    } catch (error) {
+      await socket?.close();
+      const option = ['EADDRINUSE', 'EACCES'].includes(errorCode(error) ?? '') ? '--port' : '--bind';
+      throw new OperationError(
+        `Cannot use UDP port ${options.port} on ${options.host}: ${causeOf(error)}. Choose another with ${option}.`,
+        { cause: error },
+      );
+    }
+  }
+
+  private constructor(socket: SocketAsPromised, bound: AddressInfo, { key, log }: DatagramOptions) {
+    const limited = (): ((message: string) => void) =>
+      rateLimited((message) => log.warn(message), WARNING_INTERVAL_MS);
+    this.port = bound.port;
+    this.#socket = socket;
+    this.#key = key;
+    this.#warn = { size: limited(), version: limited(), seal: limited(), network: limited() };
+    this.#hosts = new DatagramHosts(bound.address, (host, error) => this.#cannotSend(host, error));
+    // `recv()` listens only while it is awaited, and would miss a datagram between two calls.
+    socket.socket.on('message', (datagram, { address: host, port }) =>
+      this.#receive(datagram, formatAddress({ host, port })),
+    );
+  }
+
+  /** Delivery is not promised: a failure to send is logged, and otherwise counts as loss. */
+  send(address: string, payload: Buffer): void {
+    if (payload.length > MAX_DATAGRAM_PAYLOAD_BYTES) {
+      throw new RangeError(`A datagram holds ${MAX_DATAGRAM_PAYLOAD_BYTES} bytes, not ${payload.length}.`);
+    }
+    const { host, port } = parseAddress(address);
+    this.#hosts.resolve(host, (ip) => {
+      const target = formatAddress({ host: ip, port });
+      this.#transmit(target, this.#sessions.wrap(target, payload));
+    });
+  }
+
+  close(): Promise<void> {
+    this.#closed ??= Promise.all(this.#unsent).then(() => this.#socket.close());
+    return this.#closed;
+  }
+
+  #receive(datagram: Buffer, source: string): void {
+    if (this.#closed) return;
+    const frame = unseal(this.#key, datagram);
+    if (typeof frame === 'string') {
+      return this.#warn[frame](`Dropped a datagram from ${source}: ${REFUSALS[frame]}.`);
+    }
+    const verdict = this.#sessions.receive(source, frame);
+    if (verdict.kind === 'deliver') this.onPayload(verdict.payload, source);
+    else if (verdict.kind === 'answer') this.#transmit(verdict.address, verdict.frame);
+  }
+
+  #transmit(target: string, frame: Frame<Buffer>): void {
+    if (this.#closed || this.#unsent.size >= MAX_UNSENT) return;
+    const sending = this.#sendSealed(target, seal(this.#key, frame))
+      .catch((error: unknown) => this.#cannotSend(target, error))
+      .finally(() => this.#unsent.delete(sending));
+    this.#unsent.add(sending);
+  }
+
+  /** Never throws at once: the source of a replayed datagram, port 0 for one, need not be an address. */
+  async #sendSealed(target: string, datagram: Buffer): Promise<void> {
+    const { host, port } = parseAddress(target);
+    await this.#socket.send(datagram, port, host);
+  }
+
+  #cannotSend(target: string, error: unknown): void {
+    if (!this.#closed) this.#warn.network(`Cannot send a datagram to ${target}: ${causeOf(error)}.`);
+  }
+}
