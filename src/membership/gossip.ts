@@ -1,6 +1,19 @@
-// The driver's interface: what a node asks of membership.
+// The driver: connects the membership machine to a socket, a timer and the log.
 
-import type { Identity, Member } from './member.ts';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { rateLimited, type Log } from '../base/index.ts';
+import { DatagramSocket, type DatagramOptions } from '../net/index.ts';
+import type { Effect, Event, Refusal } from './effects.ts';
+import { MembershipMachine } from './machine.ts';
+import type { Claim, Identity, Member } from './member.ts';
+import { decode, encode } from './messages.ts';
+import { describeChange, describeRefusal, describeRefutation, describeRemoval } from './sentences.ts';
+import { ROUND_MS } from './timings.ts';
+
+const WARNING_INTERVAL_MS = 60_000;
+const EPOCH_REPORT_INTERVAL_MS = 1000;
+/** One member that hears a farewell tells the rest. Repeats cover for loss. */
+const FAREWELLS = 3;
 
 export interface GossipOptions {
   clusterId: string;
@@ -14,22 +27,158 @@ export interface GossipOptions {
   onNewerEpoch(epoch: number, address: string): void;
 }
 
-export interface Gossip {
-  readonly port: number;
-  start(options: GossipOptions): void;
+interface Run {
+  machine: MembershipMachine;
+  options: GossipOptions;
+  sinceMs: Map<string, number>;
+  epochReportAtMs: number;
+}
+
+/** Binds at once, so that a port in use is found early. Nothing is heard or said until `start`. */
+export async function bindGossip(options: DatagramOptions): Promise<Gossip> {
+  return new Gossip(await DatagramSocket.bind(options), options.log);
+}
+
+export class Gossip {
+  readonly #socket: DatagramSocket;
+  readonly #log: Log;
+  readonly #warnings = new Map<Refusal | 'unreadable', (message: string) => void>();
+  #run: Run | undefined;
+  #timer: { handle: NodeJS.Timeout; atMs: number } | undefined;
+  #incarnation = 0;
+
+  constructor(socket: DatagramSocket, log: Log) {
+    this.#socket = socket;
+    this.#log = log;
+    socket.onPayload = (payload, source): void => {
+      const message = decode(payload);
+      if (message) this.#step({ kind: 'message', message });
+      else this.#warn('unreadable', `Dropped a datagram from ${source}: it holds no membership message.`);
+    };
+  }
+
+  get port(): number {
+    return this.#socket.port;
+  }
+
+  start(options: GossipOptions): void {
+    this.stop();
+    const machine = new MembershipMachine(
+      { ...options, incarnation: this.#incarnation, random: Math.random },
+      performance.now(),
+    );
+    const sinceMs = new Map(machine.members().map(({ id }) => [id, Date.now()]));
+    this.#run = { machine, options, sinceMs, epochReportAtMs: 0 };
+    this.#step({ kind: 'timer' });
+  }
+
   /** The log admitted this member. Repeating it is harmless. */
-  introduce(member: Identity): void;
+  introduce(member: Identity): void {
+    this.#step({ kind: 'introduce', member });
+  }
+
   /** The log removed this member: it is unlisted, and ignored until it is introduced again. */
-  forget(id: string): void;
+  forget(id: string): void {
+    this.#step({ kind: 'forget', id });
+  }
+
   /** In ring order, this node included. Empty while stopped. */
-  members(): Member[];
-  setEpoch(epoch: number): void;
+  members(): Member[] {
+    const run = this.#run;
+    return run?.machine.members().map((claim) => ({ ...claim, sinceMs: run.sinceMs.get(claim.id)! })) ?? [];
+  }
+
+  setEpoch(epoch: number): void {
+    this.#step({ kind: 'epoch', epoch });
+  }
+
   /** Tells the others that this node has left, then stops. */
-  leave(): Promise<void>;
+  async leave(): Promise<void> {
+    const run = this.#run;
+    for (let sent = 0; sent < FAREWELLS && run && run === this.#run; sent++) {
+      this.#step({ kind: 'farewell', state: 'left' });
+      await sleep(ROUND_MS);
+    }
+    if (run === this.#run) this.stop();
+  }
+
   /** Lets the others mark this node failed at once, then stops. */
-  announceStop(): void;
+  announceStop(): void {
+    this.#step({ kind: 'farewell', state: 'failed' });
+    this.stop();
+  }
+
   /** Falls silent. `start` may follow. */
-  stop(): void;
+  stop(): void {
+    // The next start then outranks whatever was said about this one, the farewell included.
+    if (this.#run) this.#incarnation = this.#run.machine.self.incarnation + 1;
+    this.#run = undefined;
+    this.#setTimer(Infinity);
+  }
+
   /** Stops, and frees the port once all that was sent is on its way. */
-  close(): Promise<void>;
+  close(): Promise<void> {
+    this.stop();
+    return this.#socket.close();
+  }
+
+  #step(event: Event): void {
+    const run = this.#run;
+    if (!run) return;
+    const effects = run.machine.step(event, performance.now());
+    this.#setTimer(run.machine.wakeAtMs);
+    // Listeners come last: they may call back into this object, and must find it whole.
+    const calls: (() => void)[] = [];
+    for (const effect of effects) this.#perform(effect, run, calls);
+    for (const call of calls) if (run === this.#run) call();
+  }
+
+  #perform(effect: Effect, run: Run, calls: (() => void)[]): void {
+    switch (effect.kind) {
+      case 'send':
+        return this.#socket.send(effect.address, encode(effect.message));
+      case 'change':
+        return this.#recordChange(effect.claim, effect.previous, run, calls);
+      case 'forgot':
+        run.sinceMs.delete(effect.claim.id);
+        return this.#log.info(describeRemoval(effect.claim));
+      case 'refuted':
+        return this.#log.info(describeRefutation(effect.claim, run.machine.self));
+      case 'refused':
+        return this.#warn(effect.reason, describeRefusal(effect.reason, effect.message));
+      case 'newer-epoch':
+        if (performance.now() < run.epochReportAtMs) return;
+        run.epochReportAtMs = performance.now() + EPOCH_REPORT_INTERVAL_MS;
+        calls.push(() => run.options.onNewerEpoch(effect.epoch, effect.address));
+    }
+  }
+
+  #recordChange(claim: Claim, previous: Claim | undefined, run: Run, calls: (() => void)[]): void {
+    const sentence = describeChange(claim, previous);
+    if (sentence === undefined) return;
+    this.#log[claim.state === 'failed' ? 'warn' : 'info'](sentence);
+    if (claim.state !== previous?.state) run.sinceMs.set(claim.id, Date.now());
+    const member = { ...claim, sinceMs: run.sinceMs.get(claim.id)! };
+    calls.push(() => run.options.onChange(member));
+  }
+
+  #setTimer(atMs: number): void {
+    if (this.#timer?.atMs === atMs) return;
+    clearTimeout(this.#timer?.handle);
+    this.#timer = undefined;
+    if (atMs === Infinity) return;
+    const wake = (): void => {
+      this.#timer = undefined;
+      this.#step({ kind: 'timer' });
+    };
+    // Timers count whole milliseconds, and one that fired a little early would have to be set again.
+    this.#timer = { handle: setTimeout(wake, Math.max(0, Math.ceil(atMs - performance.now()) + 1)), atMs };
+  }
+
+  #warn(cause: Refusal | 'unreadable', sentence: string): void {
+    const warn =
+      this.#warnings.get(cause) ?? rateLimited((text) => this.#log.warn(text), WARNING_INTERVAL_MS);
+    this.#warnings.set(cause, warn);
+    warn(sentence);
+  }
 }
