@@ -1,0 +1,154 @@
+// Which cluster the node belongs to, if any, and the steps that change that. They run one at a time.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { OperationError } from '../base/index.ts';
+import type { Outcome } from '../client/index.ts';
+import { isRpcError } from '../net/index.ts';
+import { randomId, type Admission } from './data-folder.ts';
+import { admit, retire } from './peer-methods.ts';
+import { Seat } from './seat.ts';
+import { startServices, type Services } from './services.ts';
+import type { Surroundings } from './surroundings.ts';
+
+const ADMISSION_TIMEOUT_MS = 8000;
+const CATCH_UP_TIMEOUT_MS = 3000;
+const RETIRE_INTERVAL_MS = 200;
+
+export class Affiliation {
+  services: Services | undefined;
+  /** Set once the node has left a cluster: it then joins none unasked. */
+  formerPeers: string[] | undefined;
+  readonly #node: Surroundings;
+  readonly #onRenamed: (nodeId: string) => void;
+  #steps: Promise<unknown> = Promise.resolve();
+  #leaving: Promise<Outcome> | undefined;
+  #isStopped = false;
+
+  constructor(node: Surroundings, onRenamed: (nodeId: string) => void) {
+    this.#node = node;
+    this.#onRenamed = onRenamed;
+  }
+
+  /** Takes up the seat that the data folder remembers. */
+  resume(admission: Admission): Promise<void> {
+    return this.#inTurn(async () => {
+      const services = this.#serve(await Seat.open(this.#node, admission));
+      this.#node.log.info(`Rejoining cluster ${admission.clusterId} as member ${admission.number}.`);
+      if (!services.seat.state.roster.get(services.seat.id)?.isLeaving) return;
+      this.leave().catch((error: Error) => this.#node.announce(error.message, 'warn'));
+    });
+  }
+
+  /** False if the node is a member already. */
+  found(): Promise<boolean> {
+    return this.#inTurn(async () => {
+      if (this.services) return false;
+      const { address, folder } = this.#node;
+      const admission = { clusterId: randomId(), number: 1, joinedMs: Date.now(), peers: [] };
+      await this.#enter(admission, async ({ replica }) => {
+        await replica.found([{ type: 'roster.admit', id: folder.id, address, timeMs: admission.joinedMs }]);
+      });
+      this.#node.announce(`Founded cluster ${admission.clusterId}.`);
+      return true;
+    });
+  }
+
+  /** A founder that is still alone and empty gives way. False if the node is in a cluster that cannot. */
+  join(introducer: string): Promise<boolean> {
+    return this.#inTurn(async () => {
+      const { rpc, folder, address, gossip } = this.#node;
+      const own = this.services;
+      if (own && !own.isAloneAndEmpty()) return false;
+      if (own) own.seat.isFrozen = true;
+      const admission = await rpc
+        .call({ address: introducer }, admit, { id: folder.id, address }, { timeoutMs: ADMISSION_TIMEOUT_MS })
+        .catch((error: unknown) => {
+          if (own) own.seat.isFrozen = false;
+          throw error;
+        });
+      if (own) {
+        this.services = undefined;
+        gossip.stop();
+        await own.stop();
+        folder.saveAdmission(undefined);
+      }
+      await this.#enter(admission);
+      this.#node.announce(
+        `Joined cluster ${admission.clusterId} through ${introducer}, as member ${admission.number}.`,
+      );
+      return true;
+    });
+  }
+
+  leave(): Promise<Outcome> {
+    return (this.#leaving ??= this.#handOverAndLeave().finally(() => (this.#leaving = undefined)));
+  }
+
+  stop(): Promise<void> {
+    const stopped = this.#inTurn(async () => {
+      this.#node.gossip.announceStop();
+      await this.services?.stop();
+    });
+    this.#isStopped = true;
+    return stopped;
+  }
+
+  #inTurn<Result>(step: () => Promise<Result>): Promise<Result> {
+    if (this.#isStopped) return Promise.reject(new OperationError('The node is stopping.'));
+    const result = this.#steps.then(step);
+    this.#steps = result.catch(() => undefined);
+    return result;
+  }
+
+  #serve(seat: Seat): Services {
+    return (this.services = startServices(seat));
+  }
+
+  /** The log is on disk before the admission, and takes no message until after it: a crash between loses nothing. */
+  async #enter(admission: Admission, prepare?: (seat: Seat) => Promise<void>): Promise<void> {
+    const { folder } = this.#node;
+    folder.emptyLog();
+    const seat = await Seat.open(this.#node, admission);
+    try {
+      await prepare?.(seat);
+      folder.saveAdmission(admission);
+    } catch (error) {
+      await seat.close();
+      throw error;
+    }
+    this.#serve(seat);
+    await seat.waitUntil(() => seat.status.isCurrent && seat.master !== undefined, CATCH_UP_TIMEOUT_MS);
+  }
+
+  async #handOverAndLeave(): Promise<Outcome> {
+    const { services } = this;
+    const { address, gossip, folder } = this.#node;
+    if (!services) return { changed: false, message: `${address} is in no cluster.` };
+    const { seat } = services;
+    if (services.isAloneAndEmpty()) seat.isFrozen = true;
+    else await this.#retire(services);
+    return this.#inTurn(async () => {
+      this.formerPeers = seat.view.members().map((member) => member.address);
+      this.services = undefined;
+      await gossip.leave();
+      await services.stop();
+      folder.becomeNewNode();
+      this.#onRenamed(folder.id);
+      const message = `${address} has left cluster ${seat.admission.clusterId}.`;
+      this.#node.announce(message);
+      return { changed: true, message };
+    });
+  }
+
+  /** Once the master has agreed, the handover outlasts elections. */
+  async #retire({ seat, master }: Services): Promise<void> {
+    for (let isUnderWay = seat.state.roster.get(seat.id)?.isLeaving ?? false; ; isUnderWay = true) {
+      try {
+        if (await master.call(retire, { id: seat.id })) return;
+      } catch (error) {
+        if (!isUnderWay || !isRpcError(error, 'no-master')) throw error;
+      }
+      await sleep(RETIRE_INTERVAL_MS, undefined, { signal: seat.signal });
+    }
+  }
+}

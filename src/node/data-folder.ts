@@ -1,0 +1,151 @@
+// A node's data folder: its lock, its layout, and `node.json`, which says who the node is.
+
+import { randomBytes } from 'node:crypto';
+import {
+  closeSync,
+  existsSync,
+  fsyncSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
+import { join } from 'node:path';
+import { DatabaseSync } from 'node:sqlite';
+import * as z from 'zod';
+import { OperationError, UsageError, causeOf } from '../base/index.ts';
+
+const FORMAT = 1;
+const SQLITE_BUSY = 5;
+
+export const identitySchema = z.object({ id: z.string(), number: z.int(), address: z.string() });
+
+const admissionSchema = z.object({
+  clusterId: z.string(),
+  number: z.int(),
+  joinedMs: z.number(),
+  /** The members at the time of admission. The log has the later ones. */
+  peers: z.array(identitySchema),
+});
+
+const recordSchema = z.object({
+  format: z.literal(FORMAT),
+  id: z.string(),
+  admission: admissionSchema.optional(),
+});
+
+export type Admission = z.infer<typeof admissionSchema>;
+type NodeRecord = z.infer<typeof recordSchema>;
+
+export function randomId(): string {
+  return randomBytes(8).toString('hex');
+}
+
+/** SQLite's lock is the kernel's, so it goes with the process, however that ends. */
+function lock(folder: string): DatabaseSync {
+  try {
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    const database = new DatabaseSync(join(folder, 'lock'));
+    database.exec('PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE');
+    return database;
+  } catch (error) {
+    const isBusy = (error as { errcode?: number }).errcode === SQLITE_BUSY;
+    const cause = isBusy ? 'another node is using it' : causeOf(error);
+    throw new UsageError(`Cannot use the data folder ${folder}: ${cause}. Choose another with --data.`);
+  }
+}
+
+export class DataFolder {
+  readonly path: string;
+  readonly blocksFolder: string;
+  readonly #logFolder: string;
+  readonly #recordPath: string;
+  readonly #lock: DatabaseSync;
+  #record: NodeRecord;
+
+  constructor(path: string) {
+    this.path = path;
+    this.blocksFolder = join(path, 'blocks');
+    this.#logFolder = join(path, 'consensus');
+    this.#recordPath = join(path, 'node.json');
+    this.#lock = lock(path);
+    this.#record = existsSync(this.#recordPath) ? this.#read() : { format: FORMAT, id: randomId() };
+    // Half a node would vote twice, or take its last replicas for garbage.
+    if (this.admission && !existsSync(this.logPath)) throw this.#damaged(`${this.logPath} is missing`);
+    if (!existsSync(this.#recordPath)) {
+      if (existsSync(this.logPath)) throw this.#damaged(`${this.#recordPath} is missing`);
+      this.#write(this.#record);
+    }
+  }
+
+  get id(): string {
+    return this.#record.id;
+  }
+
+  get admission(): Admission | undefined {
+    return this.#record.admission;
+  }
+
+  get logPath(): string {
+    return join(this.#logFolder, 'log.sqlite');
+  }
+
+  /** For a node that is no member, whose log nobody counts on. */
+  emptyLog(): void {
+    rmSync(this.#logFolder, { recursive: true, force: true });
+    mkdirSync(this.#logFolder);
+  }
+
+  saveAdmission(admission: Admission | undefined): void {
+    this.#write({ ...this.#record, admission });
+  }
+
+  /** A node that has left is a stranger when it joins again. */
+  becomeNewNode(): void {
+    this.#write({ format: FORMAT, id: randomId() });
+    this.emptyLog();
+  }
+
+  close(): void {
+    this.#lock.close();
+  }
+
+  #damaged(cause: string): UsageError {
+    return new UsageError(
+      `The data folder is damaged: ${cause}. Restore it, or move ${this.path} away to join as a new node.`,
+    );
+  }
+
+  #read(): NodeRecord {
+    let stored: unknown;
+    try {
+      stored = JSON.parse(readFileSync(this.#recordPath, 'utf8').trim());
+    } catch (error) {
+      throw this.#damaged(`${this.#recordPath} cannot be read (${causeOf(error)})`);
+    }
+    if (z.object({ format: z.int().gt(FORMAT) }).safeParse(stored).success) {
+      throw new UsageError(
+        `${this.path} was written by a newer MapleJuice. Run that release or a later one.`,
+      );
+    }
+    const { data } = recordSchema.safeParse(stored);
+    if (!data) throw this.#damaged(`${this.#recordPath} is not what a node wrote`);
+    return data;
+  }
+
+  #write(record: NodeRecord): void {
+    const draft = `${this.#recordPath}.new`;
+    try {
+      writeFileSync(draft, `${JSON.stringify(record, undefined, 2)}\n`, { flush: true });
+      renameSync(draft, this.#recordPath);
+      const folder = openSync(this.path, 'r');
+      fsyncSync(folder);
+      closeSync(folder);
+    } catch (error) {
+      throw new OperationError(`Cannot write ${this.#recordPath}: ${causeOf(error)}.`);
+    }
+    this.#record = record;
+  }
+}

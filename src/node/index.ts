@@ -1,0 +1,5 @@
+// A node: its configuration, its log, and the wiring of all its parts.
+
+export { readNodeConfig, type NodeConfig } from './config.ts';
+export { openLog, type NodeLog } from './log.ts';
+export { startNode, type RunningNode } from './node.ts';

@@ -1,0 +1,83 @@
+// The main thread's end of the I/O thread.
+
+import { Worker } from 'node:worker_threads';
+import { OperationError, UsageError, threadFile, type Log } from '../base/index.ts';
+import { formatAddress, type Dispatch, type HostAndPort } from '../net/index.ts';
+import { startRowThread } from '../sdfs/index.ts';
+import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
+
+export interface IoThreadOptions extends Omit<IoSettings, 'rowPort'> {
+  dispatch: Dispatch;
+  log: Log;
+  onFatal(error: Error): void;
+}
+
+export interface IoThread {
+  rename(nodeId: string): void;
+  close(): Promise<void>;
+}
+
+export function portError(
+  protocol: string,
+  where: HostAndPort,
+  code: string | undefined,
+  cause: string,
+): UsageError {
+  const option =
+    code === 'EADDRINUSE' || code === 'EACCES'
+      ? 'another port with --port'
+      : 'an address of this machine with --bind';
+  return new UsageError(`Cannot listen on ${protocol} ${formatAddress(where)}: ${cause}. Choose ${option}.`);
+}
+
+export async function startIoThread({
+  dispatch,
+  log,
+  onFatal,
+  ...options
+}: IoThreadOptions): Promise<IoThread> {
+  const settings: IoSettings = { ...options, rowPort: startRowThread() };
+  const thread = new Worker(threadFile('io'), { workerData: settings, transferList: [settings.rowPort] });
+  const tell = (message: ToIoThread): void => thread.postMessage(message);
+  const callers = new Map<number, AbortController>();
+  const exited = new Promise((resolve) => thread.once('exit', resolve));
+
+  const answer = async (callId: number, name: string, json: string): Promise<void> => {
+    const caller = new AbortController();
+    callers.set(callId, caller);
+    tell({ type: 'reply', callId, reply: await dispatch(name, json, { signal: caller.signal }) });
+    callers.delete(callId);
+  };
+
+  await new Promise<void>((resolve, reject) => {
+    thread.on('error', reject).on('message', (message: FromIoThread) => {
+      switch (message.type) {
+        case 'call':
+          return void answer(message.callId, message.name, message.json);
+        case 'abandoned':
+          return callers.get(message.callId)?.abort();
+        case 'log':
+          return log[message.level](message.message);
+        case 'listening':
+          return resolve();
+        case 'closed':
+          return void thread.terminate();
+        case 'failed':
+          void thread.terminate();
+          return reject(
+            message.isListening
+              ? portError('TCP', options, message.code, message.cause)
+              : new OperationError(`Cannot open ${options.blocksFolder}: ${message.cause}`),
+          );
+      }
+    });
+  });
+  thread.on('error', onFatal);
+  return {
+    rename: (nodeId) => tell({ type: 'renamed', nodeId }),
+    close: async (): Promise<void> => {
+      tell({ type: 'close' });
+      await exited;
+    },
+  };
+}

@@ -1,0 +1,61 @@
+// The I/O thread. It owns the TCP port, serves blocks and log searches, and passes other calls to the main thread.
+
+import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
+import { causeOf, errorCode, type Log } from '../base/index.ts';
+import { Router, RpcClient, listen, type Dispatch, type Reply } from '../net/index.ts';
+import { serveBlocks } from '../sdfs/index.ts';
+import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
+import { serveLogSearch } from './log-search.ts';
+
+const mainThread = parentPort as MessagePort;
+const settings = workerData as IoSettings;
+const awaitedReplies = new Map<number, (reply: Reply) => void>();
+let { nodeId } = settings;
+let lastCallId = 0;
+
+function tell(message: FromIoThread): void {
+  mainThread.postMessage(message);
+}
+
+const log: Log = {
+  info: (message) => tell({ type: 'log', level: 'info', message }),
+  warn: (message) => tell({ type: 'log', level: 'warn', message }),
+  error: (message) => tell({ type: 'log', level: 'error', message }),
+};
+
+const askMainThread: Dispatch = (name, json, { signal }) => {
+  const callId = ++lastCallId;
+  signal.addEventListener('abort', () => tell({ type: 'abandoned', callId }));
+  tell({ type: 'call', callId, name, json });
+  return new Promise((resolve) => awaitedReplies.set(callId, resolve));
+};
+
+async function serve(): Promise<void> {
+  const { host, port, rowPort } = settings;
+  const keys = { tls: Buffer.from(settings.tlsKey) };
+  const router = new Router(askMainThread);
+  const rpc = new RpcClient(keys);
+  serveLogSearch({ router, folder: settings.dataFolder });
+  const blocks = await serveBlocks({ folder: settings.blocksFolder, rowPort, router, rpc, log });
+  const listener = await listen({ host, port, keys, router, log, id: () => nodeId });
+  const close = async (): Promise<void> => {
+    await listener.close();
+    rpc.close();
+    await blocks.close();
+    tell({ type: 'closed' });
+  };
+  mainThread.on('message', (message: ToIoThread) => {
+    if (message.type === 'close') void close();
+    else if (message.type === 'renamed') nodeId = message.nodeId;
+    else {
+      awaitedReplies.get(message.callId)?.(message.reply);
+      awaitedReplies.delete(message.callId);
+    }
+  });
+  tell({ type: 'listening' });
+}
+
+serve().catch((error: unknown) => {
+  const isListening = (error as NodeJS.ErrnoException).syscall === 'listen';
+  tell({ type: 'failed', code: errorCode(error), cause: causeOf(error), isListening });
+});

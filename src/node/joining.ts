@@ -1,0 +1,92 @@
+// How a node finds its cluster: by the `join` command, or by itself from the addresses of its configuration.
+
+import { OperationError, causeOf } from '../base/index.ts';
+import type { Outcome } from '../client/index.ts';
+import { RpcError, isRpcError, normalizeAddress } from '../net/index.ts';
+import type { Affiliation } from './affiliation.ts';
+import type { Surroundings } from './surroundings.ts';
+import { survey, type Sighting } from './survey.ts';
+
+function whyNot({ address, node, error }: Sighting): string {
+  return node ? `The node at ${address} is in no cluster yet.` : causeOf(error);
+}
+
+export class Joining {
+  readonly #node: Surroundings;
+  readonly #affiliation: Affiliation;
+  #lastComplaint = '';
+
+  constructor(node: Surroundings, affiliation: Affiliation) {
+    this.#node = node;
+    this.#affiliation = affiliation;
+  }
+
+  async command(address: string | undefined): Promise<Outcome> {
+    const { services, formerPeers = [] } = this.#affiliation;
+    const ownId = services?.seat.admission.clusterId;
+    const already = {
+      changed: false,
+      message: `${this.#node.address} is a member of cluster ${ownId} already.`,
+    };
+    if (services && address === undefined) return already;
+    const listed =
+      address === undefined ? [...this.#node.config.join, ...formerPeers] : [normalizeAddress(address)];
+    const sightings = await survey(this.#node, listed);
+    const [first] = sightings;
+    if (services && first?.node?.cluster) {
+      if (first.node.cluster.id === ownId) return already;
+      throw new OperationError(
+        `${first.address} is in another cluster, ${first.node.cluster.id}. To move this node there, \`leave\` first.`,
+      );
+    }
+    const changed = await this.#joinAny(sightings);
+    const clusterId = this.#affiliation.services?.seat.admission.clusterId;
+    return { changed, message: `${this.#node.address} is a member of cluster ${clusterId} now.` };
+  }
+
+  /** One round of looking. Its failures are shown once each, not at every round. */
+  async seek(): Promise<void> {
+    const { services, formerPeers } = this.#affiliation;
+    const { join, introducer } = this.#node.config;
+    if (formerPeers || (services && !services.isAloneAndEmpty())) return;
+    const sightings = await survey(this.#node, join);
+    const others = sightings.filter((sighting) => !this.#isSelf(sighting));
+    const hasAnswer = others.some(({ node, error }) => node?.cluster ?? isRpcError(error, 'wrong-secret'));
+    // One configuration serves every machine: of those in the list, only the first founds.
+    const mayFound =
+      introducer && !services && sightings.findIndex((sighting) => this.#isSelf(sighting)) <= 0;
+    try {
+      if (!hasAnswer && mayFound) await this.#affiliation.found();
+      else if (hasAnswer || (!services && others.length > 0)) await this.#joinAny(others);
+    } catch (error) {
+      const complaint = `Cannot join yet, and will keep trying. ${causeOf(error)}`;
+      if (complaint !== this.#lastComplaint) this.#node.announce(complaint, 'warn');
+      this.#lastComplaint = complaint;
+    }
+  }
+
+  #isSelf({ node }: Sighting): boolean {
+    return node?.nodeId === this.#node.folder.id;
+  }
+
+  async #joinAny(sightings: Sighting[]): Promise<boolean> {
+    const others = sightings.filter((sighting) => !this.#isSelf(sighting));
+    if (others.length === 0) {
+      throw new RpcError('bad-request', 'Name a member to join, as in: join 10.0.0.5:7400', {
+        exitStatus: 2,
+      });
+    }
+    let refusal: unknown;
+    for (const { address } of others.filter(({ node }) => node?.cluster)) {
+      try {
+        return await this.#affiliation.join(address);
+      } catch (error) {
+        refusal ??= error;
+      }
+    }
+    refusal ??= others.find(({ error }) => isRpcError(error, 'wrong-secret'))?.error;
+    throw refusal instanceof Error
+      ? refusal
+      : new RpcError('no-cluster', others.map(whyNot).join(' '), { exitStatus: 3 });
+  }
+}

@@ -1,0 +1,145 @@
+// Starts and stops a node: its data folder, its two sockets, and the answers that need no cluster.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { causeOf, errorCode, type Log } from '../base/index.ts';
+import * as methods from '../client/index.ts';
+import { bindGossip } from '../membership/index.ts';
+import { Router, RpcClient, RpcError, errorReply, formatAddress, type ClusterKeys } from '../net/index.ts';
+import { advertisedHost, localHost } from './advertise.ts';
+import { Affiliation } from './affiliation.ts';
+import type { NodeConfig } from './config.ts';
+import { DataFolder } from './data-folder.ts';
+import { portError, startIoThread } from './io-thread.ts';
+import { Joining } from './joining.ts';
+import { displayId } from './member-commands.ts';
+import type { Surroundings } from './surroundings.ts';
+
+const SEEK_INTERVAL_MS = 500;
+
+export interface NodeOptions {
+  config: NodeConfig;
+  keys: ClusterKeys;
+  log: Log;
+  /** A sentence for whoever started the node. It is in the log too. */
+  onNotice(message: string): void;
+}
+
+export interface RunningNode {
+  /** Where this process reaches the node. */
+  readonly localAddress: string;
+  /** Settles when the node has stopped, and rejects if a fault stopped it. */
+  readonly ended: Promise<void>;
+  describe(): methods.NodeDescription;
+  stop(): Promise<void>;
+}
+
+function describe({ folder, address }: Surroundings, { services }: Affiliation): methods.NodeDescription {
+  const admission = services?.seat.admission;
+  const description = { id: address, nodeId: folder.id, address, dataFolder: folder.path, cluster: null };
+  if (!admission) return description;
+  const { clusterId, number, joinedMs } = admission;
+  const cluster = { id: clusterId, number, joined: new Date(joinedMs).toISOString() };
+  return { ...description, id: displayId(address, joinedMs), cluster };
+}
+
+/** A node that is looking for its cluster may find it at any moment, so callers wait as for an election. */
+function notMember({ address, config, folder }: Surroundings, { formerPeers }: Affiliation): RpcError {
+  const isLooking =
+    !formerPeers && (folder.admission !== undefined || config.introducer || config.join.length > 0);
+  const message = `${address} is in no cluster. Join one with \`join HOST:PORT\`, or found one with \`introducer\`.`;
+  return new RpcError(isLooking ? 'no-master' : 'not-member', message, { exitStatus: 3 });
+}
+
+function routeCalls(node: Surroundings, affiliation: Affiliation, joining: Joining): Router {
+  const router = new Router(
+    async (name, json, context) =>
+      affiliation.services?.seat.router.dispatch(name, json, context) ??
+      errorReply(notMember(node, affiliation)),
+  );
+  router.handle(methods.identify, () => describe(node, affiliation));
+  router.handle(methods.join, ({ address }) => joining.command(address));
+  router.handle(methods.leave, () => affiliation.leave());
+  router.handle(methods.found, async () => {
+    const changed = await affiliation.found();
+    const cluster = `cluster ${describe(node, affiliation).cluster?.id}`;
+    const message = changed
+      ? `${node.address} has founded ${cluster}.`
+      : `${node.address} is a member of ${cluster} already.`;
+    return { changed, message };
+  });
+  return router;
+}
+
+async function assemble(
+  options: NodeOptions,
+  resources: AsyncDisposableStack,
+  fail: (error: Error) => void,
+): Promise<Omit<RunningNode, 'ended' | 'stop'>> {
+  const { config, keys, log } = options;
+  const { bind: host, port } = config;
+  const address = formatAddress({ host: advertisedHost(config), port });
+  const localAddress = formatAddress({ host: localHost(host), port });
+  // The port comes first: the default folder is named after it, so it is what to change when both are taken.
+  const gossip = await bindGossip({ host, port, key: keys.datagram, log }).catch((error: unknown) => {
+    throw portError('UDP', { host, port }, errorCode(error), causeOf(error));
+  });
+  resources.defer(() => gossip.close());
+  const folder = resources.adopt(new DataFolder(config.data), (opened) => opened.close());
+  const rpc = resources.adopt(new RpcClient(keys), (client) => client.close());
+  const announce = (message: string, level: keyof Log = 'info'): void => {
+    log[level](message);
+    options.onNotice(message);
+  };
+  const node: Surroundings = { config, folder, address, localAddress, rpc, gossip, log, announce, fail };
+  const affiliation = new Affiliation(node, (nodeId) => io.rename(nodeId));
+  const joining = new Joining(node, affiliation);
+  const { dispatch } = routeCalls(node, affiliation, joining);
+  const { id: nodeId, path: dataFolder, blocksFolder } = folder;
+  const io = await startIoThread({
+    host,
+    port,
+    tlsKey: keys.tls,
+    nodeId,
+    dataFolder,
+    blocksFolder,
+    dispatch,
+    log,
+    onFatal: fail,
+  });
+  resources.defer(() => io.close());
+  resources.defer(() => affiliation.stop());
+  log.info(`Started on ${address}, with its data in ${dataFolder}.`);
+  if (folder.admission) await affiliation.resume(folder.admission);
+  else await joining.seek();
+  const stopping = resources.adopt(new AbortController(), (controller) => controller.abort());
+  void keepSeeking(joining, stopping.signal);
+  return { localAddress, describe: () => describe(node, affiliation) };
+}
+
+/** The jitter keeps two founders that would each give way to the other from trying in step. */
+async function keepSeeking(joining: Joining, signal: AbortSignal): Promise<void> {
+  while (await sleep(SEEK_INTERVAL_MS * (0.5 + Math.random()), true, { signal }).catch(() => false)) {
+    await joining.seek();
+  }
+}
+
+/** Resolves once the node listens, and has tried once to found or join a cluster. */
+export async function startNode(options: NodeOptions): Promise<RunningNode> {
+  const resources = new AsyncDisposableStack();
+  const { promise: endWanted, resolve: end } = Promise.withResolvers<Error | undefined>();
+  const parts = await assemble(options, resources, end).catch(async (error: unknown) => {
+    await resources.disposeAsync();
+    throw error;
+  });
+  const ended = endWanted.then(async (fault) => {
+    if (fault) options.log.error(`Stopping after a fault: ${causeOf(fault)}`);
+    await resources.disposeAsync();
+    options.log.info('Stopped.');
+    if (fault) throw fault;
+  });
+  const stop = (): Promise<void> => {
+    end(undefined);
+    return ended;
+  };
+  return { ...parts, ended, stop };
+}

@@ -1,0 +1,69 @@
+// `recover`: after a majority is lost for good, the survivors' most current log starts a new epoch.
+
+import { OperationError, formatCount } from '../base/index.ts';
+import { planRecovery, recover, type RecoveryPlan, type Survivor } from '../client/index.ts';
+import { adoptLog, describeLog } from './peer-methods.ts';
+import type { Seat } from './seat.ts';
+
+const SURVEY_TIMEOUT_MS = 3000;
+const NEW_MASTER_TIMEOUT_MS = 8000;
+
+function byCurrency(one: Survivor, other: Survivor): number {
+  return other.logEpoch - one.logEpoch || other.lastTerm - one.lastTerm || other.lastIndex - one.lastIndex;
+}
+
+async function makePlan(seat: Seat): Promise<RecoveryPlan> {
+  // Gossip may know members that this node's log has yet to hear of.
+  const known = seat.node.gossip.members().filter(({ state }) => state !== 'left');
+  const answers = await Promise.all(
+    known.map(({ id, address }) =>
+      seat.node.rpc
+        .call({ id, address }, describeLog, {}, { timeoutMs: SURVEY_TIMEOUT_MS })
+        .catch(() => undefined),
+    ),
+  );
+  const survivors = answers.filter((answer) => answer !== undefined).sort(byCurrency);
+  const [best] = survivors;
+  if (!best || best.lastIndex === 0) throw new OperationError('No node that answers has any of the log.');
+  const liveVoters = survivors.filter(({ nodeId }) => best.voters.includes(nodeId));
+  if (liveVoters.length * 2 > best.voters.length) {
+    throw new OperationError(
+      `There is nothing to recover: ${liveVoters.length} of the ${best.voters.length} voters answer, ` +
+        'which is enough to have a master.',
+    );
+  }
+  return {
+    survivors,
+    lostAddresses: known.filter((_, index) => !answers[index]).map(({ address }) => address),
+  };
+}
+
+async function carryOut(seat: Seat): Promise<number> {
+  const { survivors } = await makePlan(seat);
+  const [{ nodeId, address }] = survivors as [Survivor];
+  const epoch = Math.max(...survivors.map((survivor) => survivor.epoch)) + 1;
+  seat.node.log.warn(
+    `Recovering with ${formatCount(survivors.length, 'survivor')}, from the log of ${address}.`,
+  );
+  await seat.node.rpc.call({ id: nodeId, address }, adoptLog, { epoch });
+  await seat.waitUntil(() => seat.status.epoch >= epoch && seat.master !== undefined, NEW_MASTER_TIMEOUT_MS);
+  return epoch;
+}
+
+export function serveRecovery(seat: Seat): void {
+  const { router, replica, node } = seat;
+  router.handle(describeLog, () => {
+    const { epoch, logEpoch, lastTerm, lastIndex, voters } = seat.status;
+    return { nodeId: seat.id, address: node.address, epoch, logEpoch, lastTerm, lastIndex, voters };
+  });
+  router.handle(adoptLog, async ({ epoch }) => {
+    if (epoch <= seat.status.epoch) throw new OperationError('Another recovery came first.');
+    await replica.recover(epoch, [{ type: 'sdfs.recovered' }]);
+    return null;
+  });
+  router.handle(planRecovery, () => makePlan(seat));
+  router.handle(recover, async () => {
+    const epoch = await carryOut(seat);
+    return { changed: true, epoch, message: `The survivors are the cluster now, in epoch ${epoch}.` };
+  });
+}

@@ -1,0 +1,191 @@
+// A node's place in one cluster, from joining until leaving: its copy of the log, and its view of the members.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { causeOf } from '../base/index.ts';
+import { NotLeaderError, Replica, type ReplicaStatus } from '../consensus/index.ts';
+import { isLive } from '../membership/index.ts';
+import { Router, RpcError } from '../net/index.ts';
+import { ClusterState, type ClusterCommand, type ClusterResult } from './cluster-state.ts';
+import { Courier } from './courier.ts';
+import type { Admission } from './data-folder.ts';
+import { MemberView, type ClusterMember } from './member-view.ts';
+import { deliver } from './peer-methods.ts';
+import type { Surroundings } from './surroundings.ts';
+
+/** With this many copies of each entry, any three failures leave one. */
+const LOG_COPIES = 4;
+
+export function noMaster(cause: string): RpcError {
+  return new RpcError('no-master', `The cluster has no master: ${cause}.`);
+}
+
+export class Seat {
+  readonly router = new Router();
+  readonly id: string;
+  readonly node: Surroundings;
+  readonly state: ClusterState;
+  readonly view: MemberView;
+  readonly replica: Replica<ClusterCommand, ClusterResult>;
+  admission: Admission;
+  /** While true, nothing is committed: the cluster of one is about to give way to another. */
+  isFrozen = false;
+  readonly #ending = new AbortController();
+  readonly #listeners = new Set<() => void>();
+  #toldMembers: readonly ClusterMember[] | undefined;
+  #isChangePending = false;
+
+  static async open(node: Surroundings, admission: Admission): Promise<Seat> {
+    const state = new ClusterState();
+    const view = new MemberView(state.roster, node.gossip);
+    const self = { id: node.folder.id, address: node.address };
+    const courier = new Courier(node.rpc, self, (id) => view.addressOf(id));
+    const opened: { seat?: Seat } = {};
+    const replica = await Replica.open({
+      path: node.folder.logPath,
+      selfId: self.id,
+      machine: state,
+      send: (to, message) => courier.send(to, message),
+      log: node.log,
+      nameOf: (id) => view.addressOf(id) ?? id,
+      onChange: () => opened.seat && opened.seat.#changed(),
+      onFatal: (error) => node.fail(error),
+    });
+    return (opened.seat = new Seat(node, admission, { state, view, replica }));
+  }
+
+  private constructor(
+    node: Surroundings,
+    admission: Admission,
+    parts: Pick<Seat, 'state' | 'view' | 'replica'>,
+  ) {
+    ({ state: this.state, view: this.view, replica: this.replica } = parts);
+    this.id = node.folder.id;
+    this.node = node;
+    this.admission = admission;
+    this.router.handle(deliver, ({ from, address, messages }) => {
+      this.view.heardAt({ id: from, address });
+      for (const message of messages) this.replica.receive(from, message);
+      return null;
+    });
+  }
+
+  /** Aborts when the node leaves or stops. */
+  get signal(): AbortSignal {
+    return this.#ending.signal;
+  }
+
+  get status(): ReplicaStatus {
+    return this.replica.status();
+  }
+
+  get isMaster(): boolean {
+    return this.status.role === 'leader';
+  }
+
+  /** Unless it is known to have failed. */
+  get master(): ClusterMember | undefined {
+    const master = this.view.get(this.status.leaderId ?? '');
+    return master && isLive(master) ? master : undefined;
+  }
+
+  /** Call it again when the admission has changed. */
+  startGossip(): void {
+    const { gossip, address } = this.node;
+    const { clusterId, number, peers } = this.admission;
+    const { entries } = this.state.roster;
+    // A node that was fed only the start of the log knows more from its admission.
+    const known = entries.some(({ id }) => id === this.id) ? entries : peers;
+    for (const peer of [...known, { id: this.id, address }]) this.view.heardAt(peer);
+    gossip.stop();
+    gossip.start({
+      clusterId,
+      epoch: Math.max(this.status.epoch, 1),
+      self: { id: this.id, number, address },
+      known: known.filter(({ id }) => id !== this.id),
+      onChange: (member) => {
+        this.view.gossipChanged(member);
+        this.#changed();
+      },
+      onNewerEpoch: (epoch) => gossip.setEpoch(epoch),
+    });
+    this.#changed();
+  }
+
+  /** On the master. Resolves once the entry is applied here, and durable on four nodes or all live ones. */
+  commit(command: ClusterCommand, requestId?: string, copies = LOG_COPIES): Promise<ClusterResult> {
+    if (this.isFrozen) return Promise.reject(noMaster('this node is joining another cluster'));
+    return this.asMaster(() => this.replica.propose(command, { requestId, copies }));
+  }
+
+  async asMaster<Result>(action: () => Promise<Result>): Promise<Result> {
+    try {
+      return await action();
+    } catch (error) {
+      throw error instanceof NotLeaderError ? noMaster('it changed during the request') : error;
+    }
+  }
+
+  /** For any change of the members, the mastership or the applied entries. Returns the way to stop listening. */
+  onChange(listener: () => void): () => void {
+    this.#listeners.add(listener);
+    return () => void this.#listeners.delete(listener);
+  }
+
+  /** Whether the condition came true in time. */
+  async waitUntil(condition: () => boolean, timeoutMs: number): Promise<boolean> {
+    const met = new AbortController();
+    const stopListening = this.onChange(() => condition() && met.abort());
+    const signal = AbortSignal.any([met.signal, this.signal]);
+    if (!condition()) await sleep(timeoutMs, undefined, { signal }).catch(() => undefined);
+    stopListening();
+    return condition();
+  }
+
+  /** Repeats a chore while the seat lasts. A failure that is only the network's is left to the next round. */
+  every(intervalMs: number, chore: () => void | Promise<void>): void {
+    const repeat = async (): Promise<void> => {
+      while (await sleep(intervalMs, true, { signal: this.signal }).catch(() => false)) {
+        try {
+          await chore();
+        } catch (error) {
+          if (!(error instanceof RpcError || this.signal.aborted)) this.node.log.error(causeOf(error));
+        }
+      }
+    };
+    void repeat();
+  }
+
+  async close(): Promise<void> {
+    this.#ending.abort();
+    this.#listeners.clear();
+    await this.replica.close();
+  }
+
+  /** Waits for the current call to return, so that no part is re-entered by its own news. */
+  #changed(): void {
+    if (this.#isChangePending) return;
+    this.#isChangePending = true;
+    queueMicrotask(() => {
+      this.#isChangePending = false;
+      if (this.signal.aborted) return;
+      this.#tellReplica();
+      this.node.gossip.setEpoch(Math.max(this.status.epoch, 1));
+      for (const listener of this.#listeners) listener();
+    });
+  }
+
+  #tellReplica(): void {
+    const members = this.view.members();
+    if (members === this.#toldMembers) return;
+    this.#toldMembers = members;
+    this.replica.setPeers(
+      members.map((member) => ({
+        id: member.id,
+        rank: member.number,
+        isLive: isLive(member),
+        mayVote: !member.isLeaving,
+        mayLead: !member.isLeaving,
+      })),
+    );
+  }
+}
