@@ -3,3 +3,4 @@
 export * from './cluster-methods.ts';
 export * from './connection.ts';
 export * from './log-search.ts';
+export * from './files/index.ts';

@@ -2,11 +2,12 @@
 
 import { causeOf } from '../../base/index.ts';
 import { RpcError, type RpcClient } from '../../net/index.ts';
+import { inGroups } from './groups.ts';
 import type { CopyResult, DamagedReplica } from './methods.ts';
 import { isSmall, makeRecord } from './record.ts';
 import { ReplicaReader, type HeldBlock } from './replica-reader.ts';
 import { Slots } from './slots.ts';
-import { inGroups, type BlockStore } from './store.ts';
+import type { BlockStore } from './store.ts';
 import { Throttle } from './throttle.ts';
 
 /** Each holds a block in memory, where the sound chunks of several rotten replicas can make a whole one. */
@@ -49,7 +50,7 @@ export class Copier {
       await this.#store.put(records).catch((error: unknown) => fail([...fetched.keys()], error));
     };
     const smallFirst = wanted.toSorted((a, b) => a.block.sizeBytes - b.block.sizeBytes);
-    const groups = [...inGroups(smallFirst, ({ block }) => block)];
+    const groups = [...inGroups(smallFirst, ({ block }) => block.sizeBytes)];
     await Promise.all(groups.map((group) => this.#slots.run(() => copyGroup(group))));
     return { failed, damaged: [...damaged.values()] };
   }

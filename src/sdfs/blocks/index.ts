@@ -1,5 +1,6 @@
 // The block store, and the ways to reach one over the network.
 
+export { inGroups } from './groups.ts';
 export * from './methods.ts';
 export { SMALL_BLOCK_BYTES, isSmall, makeRecord, type BlockRecord } from './record.ts';
 export { ReplicaReader, blame, type HeldBlock } from './replica-reader.ts';

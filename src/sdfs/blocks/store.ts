@@ -12,6 +12,7 @@ import { dirname, join } from 'node:path';
 import { GIB, MIB, OperationError, errorCode, formatSize, quote } from '../../base/index.ts';
 import { BlockFiles, SHARD_COUNT, sumUsage, syncFolder, type OpenSource } from './block-files.ts';
 import { blockFault, damageOf, damaged, writeFault, type Damage } from './faults.ts';
+import { inGroups } from './groups.ts';
 import type { BlockRange, BlockRef, InventoryPage, Space, Usage } from './methods.ts';
 import { isSmall, recordBytes, wholeOf, type BlockRecord } from './record.ts';
 import type { Row } from './row-table.ts';
@@ -20,7 +21,6 @@ import { PIECE_BYTES, recordSource, takeData, takeTable, type Source } from './s
 
 const FORMAT = '1';
 const PAGE_IDS = 4096;
-const ROW_BATCH_BYTES = 2 * MIB;
 const FILES_CURSOR = /^files:(\d+)$/;
 
 /** What blocks leave free, so that the log can still grow and a full node can still delete. */
@@ -42,23 +42,6 @@ async function checkFormat(folder: string): Promise<void> {
     `The blocks in ${folder} have format ${quote(format.trim())}, and this release reads format ${FORMAT}. ` +
       'Run the release that wrote them, or choose another folder with --data.',
   );
-}
-
-/** Neighbouring small blocks come together, up to a few MiB. A large block comes alone. */
-export function* inGroups<Item>(items: Item[], blockOf: (item: Item) => BlockRef): Generator<Item[]> {
-  let group: Item[] = [];
-  let groupBytes = 0;
-  for (const item of items) {
-    const block = blockOf(item);
-    const itemBytes = isSmall(block) ? block.sizeBytes : Infinity;
-    if (group.length > 0 && groupBytes + itemBytes > ROW_BATCH_BYTES) {
-      yield group;
-      [group, groupBytes] = [[], 0];
-    }
-    group.push(item);
-    groupBytes += itemBytes;
-  }
-  if (group.length > 0) yield group;
 }
 
 async function* verifiedRecord(source: Source, block: BlockRef): AsyncGenerator<Buffer> {
@@ -117,7 +100,7 @@ export class BlockStore {
 
   /** For each range in turn, its unverified bytes or why there are none. A source lasts until the next. */
   async *sources(ranges: BlockRange[]): AsyncGenerator<[BlockRange, Source | Damage]> {
-    for (const group of inGroups(ranges, ({ block }) => block)) {
+    for (const group of inGroups(ranges, ({ block }) => block.sizeBytes)) {
       const smallIds = group.filter(({ block }) => isSmall(block)).map(({ block }) => block.id);
       const rows = smallIds.length > 0 ? await this.#rows.call('get', smallIds) : undefined;
       for (const [index, range] of group.entries()) {
@@ -212,7 +195,7 @@ export class BlockStore {
         const sizes = `${formatSize(availableBytes)} is free, and ${formatSize(reserveBytes)} is kept in reserve`;
         throw blockFault('disk-full', `Its disk is full: ${sizes}.`);
       }
-      for (const group of inGroups(blocks, (block) => block)) {
+      for (const group of inGroups(blocks, (block) => block.sizeBytes)) {
         const rows = [];
         for (const block of group) {
           if (isSmall(block)) rows.push(await rowOf(block, partsOf(block)));

@@ -1,0 +1,47 @@
+// Gives the paths below a local folder, and makes sure that each really is below it.
+
+import { lstatSync, mkdirSync, realpathSync } from 'node:fs';
+import { join } from 'node:path';
+import { printable, quote } from '../../base/index.ts';
+import { foldersAbove } from '../../sdfs/index.ts';
+import { LocalFileError } from './local-source.ts';
+import { cannotWrite } from './local-target.ts';
+
+export class ConfinedFolder {
+  readonly #root: string;
+  /** The folder of the file before. Names come in order, so most files share it. */
+  #checkedFolder: string | undefined;
+
+  /** The user named `root`, so it may be a link. Nothing below it may. */
+  constructor(root: string) {
+    try {
+      mkdirSync(root, { recursive: true });
+      this.#root = realpathSync.native(root);
+    } catch (error) {
+      throw cannotWrite(root, error);
+    }
+  }
+
+  /** Makes the folders on the way. The namespace has checked the name too, but this is where it would hurt. */
+  pathFor(relativeName: string): string {
+    if (relativeName.split('/').some((part) => ['', '.', '..'].includes(part))) {
+      throw new LocalFileError(`${quote(relativeName)} would lead out of ${printable(this.#root)}.`);
+    }
+    const folders = [...foldersAbove(relativeName)];
+    if (folders.at(-1) !== this.#checkedFolder) folders.forEach((folder) => this.#makeFolder(folder));
+    this.#checkedFolder = folders.at(-1);
+    return join(this.#root, relativeName);
+  }
+
+  #makeFolder(folder: string): void {
+    const path = join(this.#root, folder);
+    try {
+      const stats = lstatSync(path, { throwIfNoEntry: false });
+      if (!stats) mkdirSync(path);
+      else if (stats.isSymbolicLink()) throw new Error('it is a link, which could lead elsewhere');
+      else if (!stats.isDirectory()) throw new Error('it is not a folder');
+    } catch (error) {
+      throw cannotWrite(`into ${path}`, error);
+    }
+  }
+}

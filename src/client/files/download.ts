@@ -1,0 +1,127 @@
+// Reads stored files' bytes from their holders. While it lasts, the master keeps those files' blocks, and
+// hears of any replica that turns out to be damaged.
+
+import { setMaxListeners } from 'node:events';
+import { quote } from '../../base/index.ts';
+import { RpcError, isRpcError } from '../../net/index.ts';
+import {
+  MAX_BLOCKS_PER_REQUEST,
+  RENEW_EVERY_MS,
+  ReplicaReader,
+  keepReading,
+  locateBlocks,
+  reportDamage,
+  type Holder,
+  type LocatedBlock,
+  type LocatedFile,
+} from '../../sdfs/index.ts';
+import type { Cluster, ReadOptions } from './transfer.ts';
+
+const REPORT_TIMEOUT_MS = 2000;
+/** How often one block's replicas may have moved on again by the time they are asked for. */
+const MAX_RELOCATIONS = 5;
+
+function placesOf({ holders }: LocatedBlock): string[] {
+  return holders.map(({ id, address }) => `${id} ${address}`);
+}
+
+export class Download {
+  /** Aborts on an interruption, and when the download is closed. */
+  readonly signal: AbortSignal;
+  readonly #cluster: Cluster;
+  readonly #stale: boolean | undefined;
+  readonly #stop = new AbortController();
+  readonly #reader: ReplicaReader;
+  readonly #renewal: NodeJS.Timeout;
+  readonly #unreported = new Map<string, { holder: Holder; blockIds: Set<string> }>();
+  #fileIds: string[] = [];
+
+  constructor(cluster: Cluster, { signal, stale }: ReadOptions) {
+    this.#cluster = cluster;
+    this.#stale = stale;
+    this.signal = AbortSignal.any(signal ? [this.#stop.signal, signal] : [this.#stop.signal]);
+    setMaxListeners(0, this.signal);
+    this.#reader = new ReplicaReader({
+      rpc: cluster.rpc,
+      signal: this.signal,
+      onDamage: ({ id }, holder) => {
+        const blockIds = this.#unreported.get(holder.id)?.blockIds ?? new Set();
+        this.#unreported.set(holder.id, { holder, blockIds: blockIds.add(id) });
+      },
+    });
+    this.#renewal = setInterval(() => {
+      // With no master nothing is freed, so reading can go on.
+      cluster.call(keepReading, { fileIds: this.#fileIds }, { signal: this.signal }).catch(() => undefined);
+      void this.#report();
+    }, RENEW_EVERY_MS).unref();
+  }
+
+  /** These are the files being read from now on. */
+  keep(files: LocatedFile[]): void {
+    this.#fileIds = files.map(({ id }) => id).filter((id) => id !== '');
+  }
+
+  /** Verified bytes, from `start` up to `end`. */
+  async *read(file: LocatedFile, start = 0, end = file.sizeBytes): AsyncGenerator<Buffer> {
+    let located = file.blocks;
+    for (let index = 0, blockStart = 0; index < file.blockCount && blockStart < end; index++) {
+      if (located.length === 0) located = await this.#locate(file, index);
+      let [block] = located as [LocatedBlock];
+      let position = Math.max(start - blockStart, 0);
+      const blockEnd = Math.min(end - blockStart, block.sizeBytes);
+      for (let relocations = 0; position < blockEnd; relocations++) {
+        try {
+          const { holders, ...ref } = block;
+          for await (const piece of this.#reader.read(
+            { block: ref, start: position, end: blockEnd },
+            holders,
+          )) {
+            position += piece.length;
+            yield piece;
+          }
+        } catch (error) {
+          if (!isRpcError(error, 'unreadable')) throw error;
+          const triedPlaces = placesOf(block);
+          located = await this.#locate(file, index);
+          [block] = located as [LocatedBlock];
+          const hasMoved = placesOf(block).some((place) => !triedPlaces.includes(place));
+          if (hasMoved && relocations < MAX_RELOCATIONS) continue;
+          const advice = 'Start the nodes that hold it, or run `fsck`.';
+          throw new RpcError('unreadable', `Cannot read ${quote(file.name)}. ${error.message} ${advice}`);
+        }
+      }
+      blockStart += block.sizeBytes;
+      located = located.slice(1);
+    }
+  }
+
+  /** For files of one small block each. The result is by block id, and lacks those that need `read`. */
+  tryBatch(files: LocatedFile[]): Promise<Map<string, Buffer>> {
+    const blocks = files.flatMap((file) => file.blocks);
+    return this.#reader.tryBatch(blocks.map(({ holders, ...block }) => ({ block, holders })));
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#renewal);
+    this.#stop.abort();
+    await this.#report();
+  }
+
+  #locate({ id }: LocatedFile, firstIndex: number): Promise<LocatedBlock[]> {
+    return this.#cluster.call(
+      locateBlocks,
+      { fileId: id, firstIndex, stale: this.#stale },
+      { signal: this.signal },
+    );
+  }
+
+  /** Damage that goes unreported is left for the holder's scrubber to find. */
+  async #report(): Promise<void> {
+    const reports = [...this.#unreported.values()].map(({ holder, blockIds }) => {
+      const request = { blockIds: [...blockIds].slice(0, MAX_BLOCKS_PER_REQUEST) };
+      return this.#cluster.rpc.call(holder, reportDamage, request, { timeoutMs: REPORT_TIMEOUT_MS });
+    });
+    this.#unreported.clear();
+    await Promise.allSettled(reports);
+  }
+}

@@ -1,0 +1,87 @@
+// Reads one stored file, as a stream or into a local file.
+
+import { realpathSync, statSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { UsageError, printable } from '../../base/index.ts';
+import { lookupFile, type LocatedFile } from '../../sdfs/index.ts';
+import { Download } from './download.ts';
+import { cannotWrite, writeThrough, writeWhole } from './local-target.ts';
+import { Meter, type Cluster, type ReadOptions } from './transfer.ts';
+
+export interface StreamOptions extends ReadOptions {
+  /** Only the bytes from `start` up to `end`. */
+  start?: number | undefined;
+  end?: number | undefined;
+}
+
+export interface FileStream {
+  file: LocatedFile;
+  /** Verified. Nothing is held open before its first step, or after it ends or is returned. */
+  bytes: AsyncGenerator<Buffer>;
+}
+
+export interface FetchedFile {
+  name: string;
+  /** Where it was written. */
+  path: string;
+  sizeBytes: number;
+}
+
+async function* bytesOf(cluster: Cluster, file: LocatedFile, options: StreamOptions): AsyncGenerator<Buffer> {
+  const end = Math.min(options.end ?? Infinity, file.sizeBytes);
+  const start = Math.min(options.start ?? 0, end);
+  const meter = new Meter(options, end - start, 1);
+  const download = new Download(cluster, options);
+  download.keep([file]);
+  try {
+    for await (const piece of download.read(file, start, end)) {
+      meter.add(piece.length);
+      yield piece;
+    }
+    meter.add(0, 1);
+  } finally {
+    await download.close();
+  }
+}
+
+/** The bytes are those of the file as it is now, even if it is replaced or deleted while they are read. */
+export async function readFile(
+  cluster: Cluster,
+  name: string,
+  options: StreamOptions = {},
+): Promise<FileStream> {
+  const file = await cluster.call(lookupFile, { name, stale: options.stale }, { signal: options.signal });
+  return { file, bytes: bytesOf(cluster, file, options) };
+}
+
+/** A link that the user names is followed, as a shell's `>` would. */
+function resolveTarget(target: string, name: string): { path: string; isDevice: boolean } {
+  if (target === '') throw new UsageError('The name of the local file is empty. Name a file or a folder.');
+  try {
+    const stats = statSync(target, { throwIfNoEntry: false });
+    if (stats?.isDirectory()) {
+      const path = join(target, basename(name));
+      return statSync(path, { throwIfNoEntry: false })?.isDirectory()
+        ? { path, isDevice: false }
+        : resolveTarget(path, name);
+    }
+    if (target.endsWith('/')) throw new UsageError(`There is no folder ${printable(target)}. Make it first.`);
+    return { path: stats?.isFile() ? realpathSync(target) : target, isDevice: stats?.isFile() === false };
+  } catch (error) {
+    throw cannotWrite(target, error);
+  }
+}
+
+/** A file appears whole or not at all. A folder as target gets the file under its base name. */
+export async function getFile(
+  cluster: Cluster,
+  name: string,
+  target: string,
+  options: ReadOptions = {},
+): Promise<FetchedFile> {
+  const { file, bytes } = await readFile(cluster, name, options);
+  const { path, isDevice } = resolveTarget(target, file.name);
+  const { signal = new AbortController().signal } = options;
+  await (isDevice ? writeThrough : writeWhole)(path, bytes, signal);
+  return { name: file.name, path, sizeBytes: file.sizeBytes };
+}

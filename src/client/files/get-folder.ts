@@ -1,0 +1,130 @@
+// Fetches a stored folder into a local one. Each file appears whole or not at all.
+
+import { quote } from '../../base/index.ts';
+import { RpcError, isRpcError } from '../../net/index.ts';
+import {
+  Slots,
+  allFiles,
+  folderName,
+  folderPrefix,
+  inGroups,
+  isSmall,
+  listFiles,
+  lookupFolder,
+  type FileCount,
+  type LocatedFile,
+} from '../../sdfs/index.ts';
+import { ConfinedFolder } from './confined-folder.ts';
+import { Download } from './download.ts';
+import { LocalFileError } from './local-source.ts';
+import { writeWhole } from './local-target.ts';
+import { Meter, Omissions, type Cluster, type FolderOptions, type ReadOptions } from './transfer.ts';
+
+const FETCHES_AT_ONCE = 4;
+
+export type GetFolderOptions = ReadOptions & FolderOptions;
+
+class FolderFetch {
+  readonly fetched: FileCount = { fileCount: 0, sizeBytes: 0 };
+  readonly #download: Download;
+  readonly #pathFor: (name: string) => string;
+  readonly #meter: Meter;
+  readonly #omissions: Omissions;
+
+  constructor(download: Download, pathFor: (name: string) => string, meter: Meter, omissions: Omissions) {
+    this.#download = download;
+    this.#pathFor = pathFor;
+    this.#meter = meter;
+    this.#omissions = omissions;
+  }
+
+  /** When it fails, no draft is left. */
+  async addAll(files: LocatedFile[]): Promise<void> {
+    this.#download.keep(files);
+    const slots = new Slots(FETCHES_AT_ONCE);
+    const fetches = [...inGroups(files, (file) => file.sizeBytes)].map((batch) =>
+      slots.run(() => this.#addBatch(batch)),
+    );
+    try {
+      await Promise.all(fetches);
+    } catch (error) {
+      await Promise.allSettled([this.#download.close(), ...fetches]);
+      throw error;
+    }
+  }
+
+  async #addBatch(files: LocatedFile[]): Promise<void> {
+    const { signal } = this.#download;
+    signal.throwIfAborted();
+    const small = files.filter(({ blockCount, blocks }) => blockCount === 1 && blocks.every(isSmall));
+    const contents = await this.#download.tryBatch(small);
+    for (const file of files) {
+      const data = contents.get(file.blocks[0]?.id ?? '');
+      try {
+        await writeWhole(this.#pathFor(file.name), data ?? this.#bytesOf(file), signal);
+        this.#meter.add(data?.length ?? 0, 1);
+        this.fetched.fileCount++;
+        this.fetched.sizeBytes += file.sizeBytes;
+      } catch (error) {
+        if (!(error instanceof LocalFileError) && !isRpcError(error, 'unreadable', 'not-found')) throw error;
+        this.#omissions.fail(error.message);
+      }
+    }
+  }
+
+  async *#bytesOf(file: LocatedFile): AsyncGenerator<Buffer> {
+    for await (const piece of this.#download.read(file)) {
+      this.#meter.add(piece.length);
+      yield piece;
+    }
+  }
+}
+
+/** Fails if the folder has no files. The root may be empty. */
+async function measure(cluster: Cluster, folder: string, { stale, signal }: ReadOptions): Promise<FileCount> {
+  const total = { fileCount: 0, sizeBytes: 0 };
+  for await (const file of allFiles((after) =>
+    cluster.call(listFiles, { name: folder, after, stale }, { signal }),
+  )) {
+    if (file.name === folder)
+      throw new RpcError('not-found', `${quote(folder)} is a file, not a folder. Fetch it with get.`);
+    total.fileCount++;
+    total.sizeBytes += file.sizeBytes;
+  }
+  if (total.fileCount > 0 || folder === '') return total;
+  throw new RpcError('not-found', `There is no folder ${quote(folder)} in SDFS. \`ls\` shows what there is.`);
+}
+
+/** A file that cannot be fetched does not stop the others: it fails the call at the end. */
+export async function getFolder(
+  cluster: Cluster,
+  prefix: string,
+  path: string,
+  options: GetFolderOptions = {},
+): Promise<FileCount> {
+  const { stale, signal } = options;
+  const folder = folderName(prefix);
+  const total = await measure(cluster, folder, options);
+  const root = new ConfinedFolder(path);
+  const pathFor = (name: string): string => root.pathFor(name.slice(folderPrefix(folder).length));
+  const omissions = new Omissions(options);
+  const download = new Download(cluster, options);
+  const fetch = new FolderFetch(
+    download,
+    pathFor,
+    new Meter(options, total.sizeBytes, total.fileCount),
+    omissions,
+  );
+  try {
+    let after: string | undefined;
+    do {
+      const page = await cluster.call(lookupFolder, { folder, after, stale }, { signal });
+      await fetch.addAll(page.files);
+      after = page.next;
+    } while (after !== undefined);
+  } finally {
+    await download.close();
+  }
+  omissions.throwIfAny('fetched');
+  return fetch.fetched;
+}

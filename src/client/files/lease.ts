@@ -1,0 +1,226 @@
+// An upload's dealings with the master: its lease, the places for its blocks, and its commits.
+
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { isRpcError } from '../../net/index.ts';
+import {
+  BLOCK_BYTES,
+  RENEW_EVERY_MS,
+  addBlocks,
+  beginUpload,
+  blame,
+  checkNames,
+  commitFiles,
+  copyBlocks,
+  endUpload,
+  inBatches,
+  placeBlocks,
+  renewUpload,
+  type Holder,
+  type RecentWrites,
+  type ShortBlocks,
+  type WrittenBlock,
+  type WrittenFile,
+} from '../../sdfs/index.ts';
+import { FAILURE_PATIENCE_MS, tooFewNodes } from './replication.ts';
+import type { Cluster, WriteOptions } from './transfer.ts';
+
+/** A file with more is committed in parts. Even with the most replicas, this many fit one request. */
+const BLOCKS_PER_REQUEST = 256;
+/** For giving up a lease. Past it, the master frees the space when the lease runs out. */
+const FAREWELL_MS = 3000;
+const MEND_INTERVAL_MS = 200;
+const MEND_SILENCE_MS = 60_000;
+
+/** A batch must still fit its request after mending has added holders to its blocks. */
+function withRoom(file: WrittenFile): { file: WrittenFile; room: WrittenBlock[] } {
+  return { file, room: file.blocks };
+}
+
+/** Remembers a yes, so that the user is asked once. */
+export class Overwriting {
+  readonly #confirm: WriteOptions['confirmOverwrite'];
+  #force: boolean;
+
+  constructor({ force = false, confirmOverwrite }: WriteOptions) {
+    this.#force = force;
+    this.#confirm = confirmOverwrite;
+  }
+
+  async attempt<Result>(write: (force: boolean) => Promise<Result>): Promise<Result> {
+    try {
+      return await write(this.#force);
+    } catch (error) {
+      if (!isRpcError(error, 'recently-written')) throw error;
+      if (!(await this.#confirm?.(error.data as RecentWrites))) throw error;
+      this.#force = true;
+      return write(true);
+    }
+  }
+
+  async check(cluster: Cluster, allNames: string[], signal: AbortSignal | undefined): Promise<void> {
+    for (const names of inBatches(allNames)) {
+      await this.attempt((force) => cluster.call(checkNames, { names, force }, { signal }));
+    }
+  }
+}
+
+export interface LeaseRequest {
+  names: string[];
+  /** Of the first block or batch. */
+  sizeBytes: number;
+  replicas: number | undefined;
+  overwriting: Overwriting;
+  /** Stops the upload. It is aborted here when the lease is lost. */
+  stop: AbortController;
+  signal: AbortSignal;
+}
+
+export class Lease {
+  readonly uploadId: string;
+  /** Where the nodes that were written to can be reached. */
+  readonly holders = new Map<string, Holder>();
+  /** Nodes that may hold part of a write that failed. */
+  readonly failedIds = new Set<string>();
+  readonly #cluster: Cluster;
+  readonly #request: LeaseRequest;
+  readonly #renewal: NodeJS.Timeout;
+  #firstRanking: Holder[] | undefined;
+  #liveNodes: Promise<Holder[]> | undefined;
+  /** The last commit ends the lease, and a renewal just behind it must not look like a loss. */
+  #isCommitting = false;
+  #isOver = false;
+
+  private constructor(cluster: Cluster, request: LeaseRequest, uploadId: string, ranking?: Holder[]) {
+    this.#cluster = cluster;
+    this.#request = request;
+    this.uploadId = uploadId;
+    this.#firstRanking = ranking;
+    this.#renewal = setInterval(() => {
+      // Any other failure will meet the next commit too, if it lasts.
+      cluster.call(renewUpload, { uploadId }, { signal: request.signal }).catch((error: unknown) => {
+        if (isRpcError(error, 'upload-expired') && !this.#isCommitting) request.stop.abort(error);
+      });
+    }, RENEW_EVERY_MS);
+  }
+
+  static async begin(cluster: Cluster, request: LeaseRequest): Promise<Lease> {
+    const { names, replicas, overwriting, signal } = request;
+    const sizesBytes = [Math.min(request.sizeBytes, BLOCK_BYTES)];
+    const { uploadId, rankings } = await overwriting.attempt((force) =>
+      cluster.call(beginUpload, { requestId: randomUUID(), names, force, replicas, sizesBytes }, { signal }),
+    );
+    return new Lease(cluster, request, uploadId, rankings[0]);
+  }
+
+  /** Each block is placed as it comes, so a node that has died meanwhile is not tried. */
+  async rank(sizeBytes: number): Promise<Holder[]> {
+    const first = this.#firstRanking;
+    this.#firstRanking = undefined;
+    if (first) return first;
+    const request = { uploadId: this.uploadId, sizesBytes: [sizeBytes] };
+    return (
+      (await this.#cluster.call(placeBlocks, request, { signal: this.#request.signal })).rankings[0] ?? []
+    );
+  }
+
+  /** Writes that ask at the same time share the answer. */
+  liveNodes(): Promise<Holder[]> {
+    return (this.#liveNodes ??= this.rank(0).finally(() => (this.#liveNodes = undefined)));
+  }
+
+  /** One call at a time. Each file appears whole. */
+  async commit(files: WrittenFile[], isLast: boolean): Promise<void> {
+    const isLong = ({ blocks }: WrittenFile): boolean => blocks.length > BLOCKS_PER_REQUEST;
+    const batches = files.some(isLong)
+      ? files.map((file) => [file])
+      : [...inBatches(files.map(withRoom))].map((batch) => batch.map(({ file }) => file));
+    for (const batch of batches) {
+      const [first] = batch;
+      while (first && isLong(first)) await this.#addBlocks(first.blocks.splice(0, BLOCKS_PER_REQUEST));
+      await this.#commitBatch(batch, isLast && batch === batches.at(-1));
+    }
+  }
+
+  /** Frees all that was written and not committed. It never fails. */
+  async end(): Promise<void> {
+    clearInterval(this.#renewal);
+    if (this.#isOver) return;
+    this.#isOver = true;
+    const options = { signal: AbortSignal.timeout(FAREWELL_MS) };
+    await this.#cluster.call(endUpload, { uploadId: this.uploadId }, options).catch(() => undefined);
+  }
+
+  #addBlocks(blocks: WrittenBlock[]): Promise<void> {
+    const { uploadId } = this;
+    const { signal } = this.#request;
+    return this.#withEnoughReplicas(blocks, () =>
+      this.#cluster.call(addBlocks, { requestId: randomUUID(), uploadId, blocks }, { signal }),
+    );
+  }
+
+  #commitBatch(files: WrittenFile[], isFinal: boolean): Promise<void> {
+    const { uploadId } = this;
+    const { overwriting, signal } = this.#request;
+    const commit = async (force: boolean): Promise<void> => {
+      const isLast = isFinal && this.failedIds.size === 0;
+      const request = { requestId: randomUUID(), uploadId, files, force, isLast };
+      this.#isCommitting = true;
+      await this.#cluster.call(commitFiles, request, { signal }).finally(() => (this.#isCommitting = false));
+      this.#isOver = isLast;
+    };
+    const blocks = files.flatMap((file) => file.blocks);
+    return this.#withEnoughReplicas(blocks, () => overwriting.attempt(commit));
+  }
+
+  /** In a small cluster, a node that has joined or come back since a block was written needs it too. */
+  async #withEnoughReplicas(blocks: WrittenBlock[], record: () => Promise<unknown>): Promise<void> {
+    for (let mendedMs = performance.now(); ;) {
+      try {
+        return void (await record());
+      } catch (error) {
+        if (!isRpcError(error, 'too-few-replicas')) throw error;
+        const short = error.data as ShortBlocks;
+        const reasons = await this.#mend(blocks, short);
+        if (reasons.length === 0) mendedMs = performance.now();
+        else if (performance.now() - mendedMs > FAILURE_PATIENCE_MS)
+          throw tooFewNodes(short.requiredCount, reasons);
+        else await sleep(MEND_INTERVAL_MS);
+      }
+    }
+  }
+
+  /** Gives the reasons why some block is still short. */
+  async #mend(blocks: WrittenBlock[], { blockIds, requiredCount, nodes }: ShortBlocks): Promise<string[]> {
+    const reasons = nodes.length > 0 ? [] : ['No node takes replicas.'];
+    const liveCount = ({ holderIds }: WrittenBlock): number =>
+      nodes.filter(({ id }) => holderIds.includes(id)).length;
+    let short = blocks.filter(({ id }) => blockIds.includes(id));
+    for (const node of nodes) {
+      const lacking = short.filter(({ holderIds }) => !holderIds.includes(node.id));
+      if (lacking.length > 0) reasons.push(...(await this.#copy(lacking, node)));
+      short = short.filter((block) => liveCount(block) < requiredCount);
+    }
+    return short.length > 0 ? reasons : [];
+  }
+
+  async #copy(blocks: WrittenBlock[], node: Holder): Promise<string[]> {
+    const { signal } = this.#request;
+    const copies = blocks.map(({ holderIds, ...block }) => ({
+      block,
+      sources: holderIds.flatMap((id) => this.holders.get(id) ?? []),
+    }));
+    this.holders.set(node.id, node);
+    try {
+      const options = { signal, timeoutMs: MEND_SILENCE_MS + blocks.length * 1000 };
+      const { failed } = await this.#cluster.rpc.call(node, copyBlocks, { copies }, options);
+      for (const block of blocks)
+        if (!failed.some(({ id }) => id === block.id)) block.holderIds.push(node.id);
+      return failed.slice(0, 1).map(({ reason }) => blame(node, reason));
+    } catch (error) {
+      signal.throwIfAborted();
+      this.failedIds.add(node.id);
+      return [blame(node, error)];
+    }
+  }
+}

@@ -1,0 +1,74 @@
+// The bytes of a local file, a pipe or a stream, for an upload to take a block at a time.
+
+import { readFileSync } from 'node:fs';
+import { open } from 'node:fs/promises';
+import { OperationError, UsageError, causeOf, printable } from '../../base/index.ts';
+
+export interface LocalSource {
+  /** Unknown for a pipe. A file may still turn out longer or shorter. */
+  sizeBytes: number | undefined;
+  /** Resolves with how much it filled, which is less than all only at the end. */
+  fill(target: Buffer): Promise<number>;
+  close(): void;
+}
+
+/** The fault is one local file's, and not the cluster's. */
+export class LocalFileError extends OperationError {}
+
+export function cannotRead(path: string, error: unknown): LocalFileError {
+  return new LocalFileError(`Cannot read ${printable(path)}: ${causeOf(error)}.`);
+}
+
+/** It blocks, which for a small file costs less than the thread pool does. */
+export function readSmallFile(path: string): Buffer {
+  try {
+    return readFileSync(path);
+  } catch (error) {
+    throw cannotRead(path, error);
+  }
+}
+
+export async function openSource(path: string): Promise<LocalSource> {
+  const fail = (error: unknown): never => {
+    throw cannotRead(path, error);
+  };
+  const file = await open(path).catch(fail);
+  // Not awaited: a read from a silent pipe cannot be cancelled, and closing waits for it.
+  const close = (): void => void file.close().catch(() => undefined);
+  const stats = await file.stat();
+  if (stats.isDirectory()) {
+    close();
+    throw new UsageError(`${printable(path)} is a folder. Store it with putdir.`);
+  }
+  const fill = async (target: Buffer): Promise<number> => {
+    let filledBytes = 0;
+    while (filledBytes < target.length) {
+      const { bytesRead } = await file.read(target.subarray(filledBytes)).catch(fail);
+      if (bytesRead === 0) break;
+      filledBytes += bytesRead;
+    }
+    return filledBytes;
+  };
+  return { sizeBytes: stats.isFile() ? stats.size : undefined, fill, close };
+}
+
+/** The stream stays its owner's to close. */
+export function streamSource(stream: AsyncIterable<Uint8Array>): LocalSource {
+  const pieces = stream[Symbol.asyncIterator]();
+  let unread: Uint8Array = new Uint8Array();
+  const fill = async (target: Buffer): Promise<number> => {
+    for (let filledBytes = 0; ;) {
+      const taken = unread.subarray(0, target.length - filledBytes);
+      target.set(taken, filledBytes);
+      unread = unread.subarray(taken.length);
+      filledBytes += taken.length;
+      if (filledBytes === target.length) return filledBytes;
+      const next = await pieces.next().catch((error: unknown) => {
+        throw cannotRead('the input', error);
+      });
+      if (next.done) return filledBytes;
+      unread = next.value;
+    }
+  };
+  return { sizeBytes: undefined, fill, close: () => undefined };
+}

@@ -1,0 +1,86 @@
+// Writes what was fetched to the local disk. A file grows under a hidden name beside its target, and is
+// renamed when it is whole.
+
+import { randomBytes } from 'node:crypto';
+import {
+  chmodSync,
+  createWriteStream,
+  lstatSync,
+  openSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+  type Stats,
+} from 'node:fs';
+import { dirname, join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { MIB, OperationError, causeOf, errorCode, isDiskFull, printable } from '../../base/index.ts';
+import { LocalFileError } from './local-source.ts';
+import { unlessAborted } from './transfer.ts';
+
+/** Fetching goes on while this much waits for the disk. */
+const WRITE_BEHIND_BYTES = 4 * MIB;
+const PERMISSION_BITS = 0o777;
+
+export function cannotWrite(path: string, error: unknown): OperationError {
+  if (error instanceof OperationError) return error;
+  const cause = errorCode(error) === 'ENOENT' ? 'its folder does not exist' : causeOf(error);
+  const message = `Cannot write ${printable(path)}: ${cause}.`;
+  // A full disk would fail every other file too.
+  return isDiskFull(error)
+    ? new OperationError(`${message} Free some space, or write it elsewhere.`)
+    : new LocalFileError(message);
+}
+
+/** A device or a pipe is written to as the bytes come. A reader such as `head` may close it early. */
+export async function writeThrough(
+  path: string,
+  bytes: AsyncIterable<Buffer>,
+  signal: AbortSignal,
+): Promise<void> {
+  try {
+    await unlessAborted(pipeline(bytes, createWriteStream(path), { signal }), signal);
+  } catch (error) {
+    signal.throwIfAborted();
+    if (errorCode(error) !== 'EPIPE') throw cannotWrite(path, error);
+  }
+}
+
+function oldFileAt(path: string): Stats | undefined {
+  const old = lstatSync(path, { throwIfNoEntry: false });
+  if (old?.isDirectory()) throw new LocalFileError(`Cannot write ${printable(path)}: it is a folder.`);
+  return old?.isFile() ? old : undefined;
+}
+
+/** What is at `path` is replaced, never written through: a link there leads nowhere else. */
+export async function writeWhole(
+  path: string,
+  bytes: Buffer | AsyncIterable<Buffer>,
+  signal: AbortSignal,
+): Promise<void> {
+  const draft = join(dirname(path), `.maplejuice-${randomBytes(6).toString('hex')}.partial`);
+  let isDrafted = false;
+  try {
+    const old = oldFileAt(path);
+    const mode = old && old.mode & PERMISSION_BITS;
+    // Without the fsync, a power cut could lose the old file and the new one both.
+    const options = { mode, flush: old !== undefined };
+    if (Buffer.isBuffer(bytes)) {
+      isDrafted = true;
+      writeFileSync(draft, bytes, { ...options, flag: 'wx' });
+    } else {
+      const fd = openSync(draft, 'wx', mode);
+      isDrafted = true;
+      await pipeline(bytes, createWriteStream(draft, { ...options, fd, highWaterMark: WRITE_BEHIND_BYTES }), {
+        signal,
+      });
+    }
+    if (mode !== undefined) chmodSync(draft, mode);
+    signal.throwIfAborted();
+    renameSync(draft, path);
+  } catch (error) {
+    if (isDrafted) rmSync(draft, { force: true });
+    signal.throwIfAborted();
+    throw cannotWrite(path, error);
+  }
+}

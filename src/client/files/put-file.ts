@@ -1,0 +1,41 @@
+// Stores one file.
+
+import { BLOCK_BYTES, fileName } from '../../sdfs/index.ts';
+import { Overwriting } from './lease.ts';
+import { openSource, streamSource } from './local-source.ts';
+import { Meter, unlessAborted, type Cluster, type WriteOptions } from './transfer.ts';
+import { Upload } from './upload.ts';
+
+export interface StoredFile {
+  /** In its one spelling. */
+  name: string;
+  sizeBytes: number;
+}
+
+/** `from` is the path of a file or a pipe, or a stream such as stdin. The file appears whole or not at all. */
+export async function putFile(
+  cluster: Cluster,
+  from: string | AsyncIterable<Uint8Array>,
+  to: string,
+  options: WriteOptions = {},
+): Promise<StoredFile> {
+  const name = fileName(to);
+  const source =
+    typeof from === 'string' ? await unlessAborted(openSource(from), options.signal) : streamSource(from);
+  const plan = {
+    names: [name],
+    sizeBytes: source.sizeBytes ?? BLOCK_BYTES,
+    overwriting: new Overwriting(options),
+    meter: new Meter(options, source.sizeBytes, 1),
+  };
+  try {
+    return await Upload.run(cluster, plan, options, async (upload) => {
+      const file = await upload.sendFile(name, source);
+      const sizeBytes = file.blocks.reduce((sum, block) => sum + block.sizeBytes, 0);
+      await upload.finish([file]);
+      return { name, sizeBytes };
+    });
+  } finally {
+    source.close();
+  }
+}

@@ -1,0 +1,164 @@
+// Gets one batch of blocks onto enough nodes. A node that fails is replaced by the next of the ranking.
+// Where there is no next, it is tried again until it answers or the cluster calls it failed.
+
+import { KIB, OperationError, formatCount } from '../../base/index.ts';
+import { isRpcError, type RpcClient } from '../../net/index.ts';
+import { blame, writeBlocks, type BlockRecord, type Holder } from '../../sdfs/index.ts';
+
+/** TLS encrypts a whole write at once, so a larger one only leaves the processor's cache. */
+const SLICE_BYTES = 256 * KIB;
+/** How long a node may be silent while another could take its place, and while none could. */
+const REPLACEABLE_SILENCE_MS = 10_000;
+const NEEDED_SILENCE_MS = 60_000;
+/** How often the master is asked who is alive: while all is merely slow, and after a failure. */
+const WATCH_INTERVAL_MS = 1000;
+const RETRY_INTERVAL_MS = 100;
+/** Several times what the cluster needs to notice a dead node. */
+export const FAILURE_PATIENCE_MS = 15_000;
+
+export interface ReplicationHost {
+  rpc: RpcClient;
+  signal: AbortSignal;
+  replicas: number;
+  /** Nodes that have failed this upload before. They are tried last. */
+  failedIds: Set<string>;
+  /** Every node that takes replicas now. */
+  liveNodes(): Promise<Holder[]>;
+  onSent(bytes: number): void;
+}
+
+interface Failure {
+  holder: Holder;
+  error: unknown;
+  sinceMs: number;
+  mayRetry: boolean;
+}
+
+export function tooFewNodes(neededCount: number, reasons: string[]): OperationError {
+  const causes = reasons.join(' ') || 'No node takes replicas.';
+  return new OperationError(
+    `Cannot write to ${formatCount(neededCount, 'node')}. ${causes} See \`status\`, or ask for fewer --replicas.`,
+  );
+}
+
+function slicesOf(records: BlockRecord[]): Buffer[] {
+  const [first] = records;
+  const parts = records.flatMap(({ table, data }) => [table, data]);
+  const whole =
+    first && records.length === 1 && first.data.length > SLICE_BYTES ? parts : [Buffer.concat(parts)];
+  return whole.flatMap((part) =>
+    Array.from({ length: Math.ceil(part.length / SLICE_BYTES) }, (_, index) =>
+      part.subarray(index * SLICE_BYTES, (index + 1) * SLICE_BYTES),
+    ),
+  );
+}
+
+export class Replication {
+  readonly #host: ReplicationHost;
+  readonly #records: BlockRecord[];
+  readonly #slices: Buffer[];
+  readonly #stored: Holder[] = [];
+  readonly #running = new Map<string, AbortController>();
+  readonly #failures = new Map<string, Failure>();
+  #ranking: Holder[];
+  #wake = (): void => undefined;
+  /** How far the fastest node has come. It starts past the checksums, which are no progress. */
+  #sentBytes: number;
+
+  constructor(host: ReplicationHost, records: BlockRecord[], ranking: Holder[]) {
+    this.#host = host;
+    this.#records = records;
+    this.#slices = slicesOf(records);
+    this.#ranking = ranking;
+    this.#sentBytes = records.reduce((sum, { table }) => sum + table.length, 0);
+  }
+
+  /** Resolves with the nodes that have fsynced the blocks. */
+  async run(): Promise<Holder[]> {
+    try {
+      for (let askedMs = performance.now(); !this.#advance();) {
+        const intervalMs = this.#failures.size > 0 ? RETRY_INTERVAL_MS : WATCH_INTERVAL_MS;
+        if (await this.#nextEvent(askedMs + intervalMs - performance.now())) continue;
+        this.#ranking = await this.#host.liveNodes();
+        askedMs = performance.now();
+        for (const failure of this.#failures.values()) failure.mayRetry = isPassing(failure);
+      }
+      return this.#stored;
+    } finally {
+      for (const attempt of this.#running.values()) attempt.abort();
+    }
+  }
+
+  /** Starts and stops attempts. True once the blocks are safe. */
+  #advance(): boolean {
+    const { signal, replicas, failedIds } = this.#host;
+    signal.throwIfAborted();
+    const lacking = this.#ranking.filter(({ id }) => !this.#stored.some((holder) => holder.id === id));
+    const neededCount = Math.min(replicas - this.#stored.length, lacking.length);
+    if (neededCount <= 0 && this.#stored.length > 0) return true;
+    for (const [id, attempt] of this.#running)
+      if (!lacking.some((holder) => holder.id === id)) attempt.abort();
+
+    const hopeless = lacking
+      .flatMap(({ id }) => this.#failures.get(id) ?? [])
+      .filter((each) => !isPassing(each));
+    if (lacking.length - hopeless.length < Math.max(neededCount, 1)) {
+      const reasons = hopeless.map(({ holder, error }) => blame(holder, error));
+      throw tooFewNodes(Math.max(this.#stored.length + neededCount, 1), reasons);
+    }
+    const idle = lacking
+      .filter(({ id }) => !this.#running.has(id) && this.#failures.get(id)?.mayRetry !== false)
+      .sort((a, b) => Number(failedIds.has(a.id)) - Number(failedIds.has(b.id)));
+    const starting = idle.splice(0, Math.max(neededCount - this.#running.size, 0));
+    const hasSpare = idle.some(({ id }) => !this.#failures.has(id));
+    for (const holder of starting)
+      void this.#send(holder, hasSpare ? REPLACEABLE_SILENCE_MS : NEEDED_SILENCE_MS);
+    return false;
+  }
+
+  /** True if an attempt ended, and false if the time did. */
+  #nextEvent(timeoutMs: number): Promise<boolean> {
+    return new Promise((resolve) => {
+      const timer = setTimeout(() => resolve(false), Math.max(timeoutMs, 0));
+      this.#wake = (): void => {
+        clearTimeout(timer);
+        resolve(true);
+      };
+    });
+  }
+
+  async #send(holder: Holder, timeoutMs: number): Promise<void> {
+    const attempt = new AbortController();
+    this.#running.set(holder.id, attempt);
+    const signal = AbortSignal.any([this.#host.signal, attempt.signal]);
+    const blocks = this.#records.map(({ block }) => block);
+    try {
+      const options = { body: this.#body(), signal, timeoutMs };
+      (await this.#host.rpc.open(holder, writeBlocks, { blocks }, options))
+        .on('error', () => undefined)
+        .resume();
+      this.#stored.push(holder);
+    } catch (error) {
+      this.#host.failedIds.add(holder.id);
+      const sinceMs = this.#failures.get(holder.id)?.sinceMs ?? performance.now();
+      if (!signal.aborted) this.#failures.set(holder.id, { holder, error, sinceMs, mayRetry: false });
+    }
+    this.#running.delete(holder.id);
+    this.#wake();
+  }
+
+  *#body(): Generator<Buffer> {
+    let sentBytes = 0;
+    for (const slice of this.#slices) {
+      sentBytes += slice.length;
+      if (sentBytes > this.#sentBytes) this.#host.onSent(sentBytes - this.#sentBytes);
+      this.#sentBytes = Math.max(this.#sentBytes, sentBytes);
+      yield slice;
+    }
+  }
+}
+
+/** Whether the node may yet come back, or be called failed. One with a full disk does neither. */
+function isPassing({ error, sinceMs }: Failure): boolean {
+  return !isRpcError(error, 'disk-full', 'disk-failed') && performance.now() - sinceMs < FAILURE_PATIENCE_MS;
+}

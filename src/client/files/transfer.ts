@@ -1,0 +1,102 @@
+// What every transfer takes, and how it reports.
+
+import { OperationError, formatCount } from '../../base/index.ts';
+import type { RecentWrites } from '../../sdfs/index.ts';
+import type { Connection } from '../connection.ts';
+
+export type Cluster = Pick<Connection, 'call' | 'rpc'>;
+
+export interface TransferProgress {
+  doneBytes: number;
+  /** Unknown for a pipe. */
+  totalBytes: number | undefined;
+  doneFiles: number;
+  totalFiles: number;
+}
+
+export interface TransferOptions {
+  /** The transfer cleans up, and then rejects with the signal's reason. */
+  signal?: AbortSignal | undefined;
+  /** Called often: a display should keep its own pace. */
+  onProgress?: ((progress: TransferProgress) => void) | undefined;
+}
+
+export interface WriteOptions extends TransferOptions {
+  replicas?: number | undefined;
+  /** Overwrites names that were written in the last minute. */
+  force?: boolean | undefined;
+  /** Without it, or if it says no, the write fails with the code `recently-written`. */
+  confirmOverwrite?: ((recent: RecentWrites) => Promise<boolean>) | undefined;
+}
+
+export interface ReadOptions extends TransferOptions {
+  /** Trusts the asked node's own copy of the namespace, which needs no master. */
+  stale?: boolean | undefined;
+}
+
+export interface FolderOptions {
+  /** A sentence, safe for a terminal, on each file that is left out. */
+  onWarning?: ((message: string) => void) | undefined;
+}
+
+export class Meter {
+  readonly #progress: TransferProgress;
+  readonly #onProgress: TransferOptions['onProgress'];
+
+  constructor({ onProgress }: TransferOptions, totalBytes: number | undefined, totalFiles: number) {
+    this.#progress = { doneBytes: 0, totalBytes, doneFiles: 0, totalFiles };
+    this.#onProgress = onProgress;
+    this.add(0);
+  }
+
+  add(bytes: number, files = 0): void {
+    const progress = this.#progress;
+    progress.doneBytes += bytes;
+    progress.doneFiles += files;
+    // A file may grow while it is read.
+    if (progress.totalBytes !== undefined)
+      progress.totalBytes = Math.max(progress.totalBytes, progress.doneBytes);
+    this.#onProgress?.({ ...progress });
+  }
+}
+
+/** One bad file does not stop a folder's transfer. It is told at once, and fails the transfer at its end. */
+export class Omissions {
+  readonly #onWarning: FolderOptions['onWarning'];
+  #failureCount = 0;
+  #firstFailure = '';
+
+  constructor({ onWarning }: FolderOptions) {
+    this.#onWarning = onWarning;
+  }
+
+  warn(message: string): void {
+    this.#onWarning?.(message);
+  }
+
+  fail(message: string): void {
+    if (this.#failureCount++ === 0) this.#firstFailure = message;
+    this.warn(message);
+  }
+
+  throwIfAny(verb: 'stored' | 'fetched'): void {
+    if (this.#failureCount === 0) return;
+    const which = this.#failureCount > 1 ? 'The first: ' : '';
+    throw new OperationError(
+      `All but ${formatCount(this.#failureCount, 'file')} could be ${verb}. ${which}${this.#firstFailure}`,
+    );
+  }
+}
+
+/** For a wait that cannot be cancelled, such as a read from a pipe. */
+export function unlessAborted<Result>(
+  work: Promise<Result>,
+  signal: AbortSignal | undefined,
+): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal?.reason as Error);
+    if (signal?.aborted) abort();
+    signal?.addEventListener('abort', abort);
+    void work.then(resolve, reject).finally(() => signal?.removeEventListener('abort', abort));
+  });
+}
