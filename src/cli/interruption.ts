@@ -19,8 +19,8 @@ export class Interruption extends Error {
 }
 
 /** Aborts with an Interruption. The command then cleans up, and throws it. */
-export function interruptionSignal(): AbortSignal {
+export function interruptionSignal(signals = SIGNALS): AbortSignal {
   const controller = new AbortController();
-  for (const signal of SIGNALS) process.on(signal, () => controller.abort(new Interruption(signal)));
+  for (const signal of signals) process.on(signal, () => controller.abort(new Interruption(signal)));
   return controller.signal;
 }

@@ -16,8 +16,16 @@ export function printError(message: string): void {
   printLine(`${colour.red.bold('error:')} ${printable(message)}`);
 }
 
-export function printJson(value: unknown, stream: NodeJS.WriteStream): void {
+export function printWarning(message: string): void {
+  printLine(`${colour.yellow.bold('warning:')} ${printable(message)}`);
+}
+
+export function formatJson(value: unknown): string {
   // JSON escapes the first block of control characters, but a terminal obeys the second too.
   const escape = (character: string): string => `\\u00${character.charCodeAt(0).toString(16)}`;
-  stream.write(`${JSON.stringify(value).replace(/\p{Cc}/gu, escape)}\n`);
+  return JSON.stringify(value).replace(/\p{Cc}/gu, escape);
+}
+
+export function printJson(value: unknown, stream: NodeJS.WriteStream): void {
+  stream.write(`${formatJson(value)}\n`);
 }

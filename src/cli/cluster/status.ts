@@ -1,0 +1,92 @@
+// `maplejuice status`: a cluster's health at a glance.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { formatCount, formatSize } from '../../base/index.ts';
+import { status, type ClusterStatus } from '../../client/index.ts';
+import { RpcError } from '../../net/index.ts';
+import { storeStatus } from '../../sdfs/index.ts';
+import { alignColumns, report } from '../output.ts';
+import { printLine } from '../terminal.ts';
+import type { ClusterInvocation } from './entry.ts';
+import { roleOf } from './membership.ts';
+
+const ELECTION_PATIENCE_MS = 15_000;
+const POLL_INTERVAL_MS = 200;
+
+type Storage = NonNullable<typeof storeStatus.response>;
+
+async function statusAfterElection({ cluster, flags, signal }: ClusterInvocation): Promise<ClusterStatus> {
+  const deadlineMs = performance.now() + ELECTION_PATIENCE_MS;
+  let current = await cluster.callNode(status, {});
+  if (current.master === null && !flags.json) printLine('There is no master. Waiting for an election...');
+  while (current.master === null && performance.now() < deadlineMs) {
+    await sleep(POLL_INTERVAL_MS, undefined, { signal });
+    current = await cluster.callNode(status, {});
+  }
+  return current;
+}
+
+function describeMembers({ members }: ClusterStatus): string {
+  const byState = Map.groupBy(members, ({ state }) => state);
+  return [...byState].map(([state, group]) => `${group.length} ${state}`).join(', ');
+}
+
+function describeSurvival({ master, survivableFailures }: ClusterStatus): string {
+  if (master === null) return 'writes have stopped';
+  if (survivableFailures === 0) return 'no failure: the loss of one node can stop writes';
+  return `${formatCount(survivableFailures, 'failure')} at once, with writes going on`;
+}
+
+function describeReplicas({ missing, underReplicated, fewestReplicas }: Storage): string {
+  const troubles = [
+    ...(missing > 0 ? [`${formatCount(missing, 'block')} on no live node`] : []),
+    ...(underReplicated > 0 ? [`${formatCount(underReplicated, 'block')} with too few`] : []),
+  ];
+  if (troubles.length > 0) return troubles.join(', ');
+  return fewestReplicas === null ? 'nothing is stored' : `at least ${fewestReplicas} of every block`;
+}
+
+function summaryRows(cluster: ClusterStatus, storage: Storage): string[][] {
+  const asideBytes = storage.nodes.reduce((total, { aside }) => total + (aside?.sizeBytes ?? 0), 0);
+  return [
+    ['Master', cluster.master ?? 'none'],
+    ['Members', describeMembers(cluster)],
+    ['Survives', describeSurvival(cluster)],
+    ['Files', `${storage.fileCount} (${formatSize(storage.sizeBytes)})`],
+    ['Replicas', describeReplicas(storage)],
+    ...(asideBytes > 0 ? [['Set aside', `${formatSize(asideBytes)}; recover --release deletes it`]] : []),
+  ];
+}
+
+function nodeRows({ members }: ClusterStatus, { nodes }: Storage): string[][] {
+  const size = (bytes: number | undefined): string => (bytes === undefined ? '-' : formatSize(bytes));
+  const rows = members
+    .filter(({ state }) => state !== 'left')
+    .map((member) => {
+      const space = nodes.find(({ id }) => id === member.nodeId);
+      return [
+        member.address,
+        member.state,
+        roleOf(member),
+        size(space?.stored.sizeBytes),
+        size(space?.freeBytes),
+      ];
+    });
+  return [['ADDRESS', 'STATE', 'ROLE', 'STORED', 'FREE'], ...rows];
+}
+
+export async function showStatus(invocation: ClusterInvocation): Promise<void> {
+  const cluster = await statusAfterElection(invocation);
+  const storage = await invocation.cluster.callNode(storeStatus, {});
+  await report(invocation.flags, { ...cluster, storage }, [
+    ...alignColumns(summaryRows(cluster, storage)),
+    '',
+    ...alignColumns(nodeRows(cluster, storage)),
+  ]);
+  if (cluster.master === null) {
+    throw new RpcError(
+      'no-master',
+      'The cluster has no master. Start its failed nodes again or, if they are lost for good, run recover.',
+    );
+  }
+}

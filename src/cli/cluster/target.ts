@@ -1,0 +1,45 @@
+// Which node a command talks to, and with which secret.
+
+import { connect } from '../../client/index.ts';
+import { DEFAULT_PORT, deriveKeys, loadSecret, normalizeAddress } from '../../net/index.ts';
+import type { Invocation } from '../command-entry.ts';
+import type { ClusterInvocation } from './entry.ts';
+
+export interface Target {
+  address: string;
+  secret: string;
+}
+
+interface TargetFlags {
+  node?: string;
+  secretFile?: string;
+}
+
+export function secretFileOf({ secretFile }: TargetFlags): string | undefined {
+  const { MAPLEJUICE_SECRET, MAPLEJUICE_SECRET_FILE } = process.env;
+  return secretFile ?? (MAPLEJUICE_SECRET ? undefined : MAPLEJUICE_SECRET_FILE || undefined);
+}
+
+export function targetOf(flags: TargetFlags): Target {
+  const address = normalizeAddress(
+    flags.node ?? (process.env.MAPLEJUICE_NODE || `127.0.0.1:${DEFAULT_PORT}`),
+  );
+  return { address, secret: loadSecret({ file: secretFileOf(flags) }) };
+}
+
+export async function withCluster(
+  invocation: Invocation,
+  run: (invocation: ClusterInvocation) => Promise<void>,
+): Promise<void> {
+  const { address, secret } = targetOf(invocation.flags);
+  const cluster = connect({ address, keys: deriveKeys(secret), signal: invocation.signal });
+  try {
+    await run({ ...invocation, cluster });
+  } catch (error) {
+    // However an aborted call failed, the interruption is the cause.
+    invocation.signal.throwIfAborted();
+    throw error;
+  } finally {
+    cluster.close();
+  }
+}

@@ -1,0 +1,43 @@
+// What an entry of the command table is, and the pieces that entries share.
+
+import type { Command } from 'commander';
+
+export interface Invocation {
+  operands: string[];
+  /** By their names in camel case, as typed: each command checks its own. */
+  flags: Record<string, unknown>;
+  signal: AbortSignal;
+}
+
+export interface CommandEntry {
+  name: string;
+  define: (command: Command) => void;
+  load: () => Promise<(invocation: Invocation) => Promise<void>>;
+  /** Such a call is refused among lines that are piped to a console. */
+  readsStdin?: (operands: string[]) => boolean;
+  /** It runs until it is stopped, so a console does not offer it. */
+  isSession?: boolean;
+  /** The signals that abort the invocation's. By default SIGINT, SIGTERM and SIGHUP. */
+  signals?: NodeJS.Signals[];
+}
+
+/** A console sets it for its commands: to `terminal`, or to `piped`. */
+export const CONSOLE_VARIABLE = 'MAPLEJUICE_CONSOLE';
+
+/** For an option that repeats. */
+export function collect(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value];
+}
+
+/** Each example is what follows `maplejuice`. */
+export function addExamples(command: Command, examples: string[]): Command {
+  const lines = examples.map((example) => `  maplejuice ${example}`);
+  return command.addHelpText('after', ['', lines.length > 1 ? 'Examples:' : 'Example:', ...lines].join('\n'));
+}
+
+export function addSecretOption(command: Command): Command {
+  return command.option(
+    '--secret-file <FILE>',
+    "the cluster's secret (default: MAPLEJUICE_SECRET, or ~/.maplejuice/secret)",
+  );
+}

@@ -1,0 +1,98 @@
+// `maplejuice node`: starts a node, keeps it company with a console if there is a terminal, and stops it.
+
+import { once } from 'node:events';
+import { existsSync, readFileSync } from 'node:fs';
+import { MIB, OperationError, causeOf, printable } from '../../base/index.ts';
+import { deriveKeys } from '../../net/index.ts';
+import { openLog, readNodeConfig, startNode, type NodeLog, type RunningNode } from '../../node/index.ts';
+import type { Invocation } from '../command-entry.ts';
+import { Prompt } from '../console/prompt.ts';
+import { printError, printJson } from '../terminal.ts';
+import { bannerOf } from './banner.ts';
+import { takeSecret } from './secret.ts';
+
+const STOP_TIMEOUT_MS = 30_000;
+const MAX_UNREAD_SCREEN_BYTES = MIB;
+const PROCESS_STATUS_FILE = '/proc/self/stat';
+
+/** After `maplejuice node &`, touching the terminal would suspend the node. */
+function isInForeground(): boolean {
+  if (!existsSync(PROCESS_STATUS_FILE)) return true;
+  const fields = readFileSync(PROCESS_STATUS_FILE, 'latin1').replace(/^.*\) /s, '');
+  const [, , group, , , terminalGroup] = fields.split(' ');
+  return group === terminalGroup || terminalGroup === '-1';
+}
+
+function stopRequests({ flags, signal }: Invocation, hasConsole: boolean): AbortController {
+  const controller = new AbortController();
+  const stop = (): void => controller.abort();
+  if (signal.aborted) stop();
+  signal.addEventListener('abort', stop);
+  if (!hasConsole) process.on('SIGINT', stop);
+  // Node undoes what nohup did, so a node whose output goes to a file has to outlast the logout by itself.
+  process.on('SIGHUP', () => process.stderr.isTTY && stop());
+  if (flags.supervised) process.stdin.on('error', stop).on('end', stop).resume();
+  return controller;
+}
+
+/** Resolves when the node has stopped. Rejects on a fault of the node, or of any code in this thread. */
+async function endOf(node: RunningNode, log: NodeLog): Promise<void> {
+  try {
+    await Promise.race([node.ended, new Promise((_, reject) => process.on('uncaughtException', reject))]);
+  } catch (error) {
+    const isExplained = error instanceof OperationError;
+    log.error(`The node failed: ${!isExplained && error instanceof Error ? error.stack : causeOf(error)}`);
+    if (isExplained) throw error;
+    throw new OperationError(`The node failed: ${causeOf(error)}. See ${log.path}, and start it again.`);
+  }
+}
+
+function limitStopTime(): void {
+  setTimeout(() => {
+    printError('The node did not stop in time, and was ended. All that it acknowledged is on disk.');
+    process.exit(1);
+  }, STOP_TIMEOUT_MS).unref();
+}
+
+export async function serve(invocation: Invocation): Promise<void> {
+  const { flags } = invocation;
+  const config = readNodeConfig({ flags, env: process.env, cwd: process.cwd() });
+  const hasConsole = !config.headless && process.stdin.isTTY && process.stderr.isTTY && isInForeground();
+  const stopping = stopRequests(invocation, hasConsole);
+  const { signal } = stopping;
+  const secret = takeSecret(config.secretFile);
+  const prompt = new Prompt();
+  const print = (text: string): void => {
+    if (process.stderr.writableLength < MAX_UNREAD_SCREEN_BYTES) prompt.print(text);
+  };
+  const onNotice = (sentence: string): void => print(printable(sentence));
+  const echo = config.log2screen ? print : undefined;
+  const log = openLog({ folder: config.data, secret, echo, onTrouble: onNotice });
+
+  const attend = async (node: RunningNode): Promise<void> => {
+    if (signal.aborted) return;
+    const json = flags.json === true;
+    if (json)
+      printJson(
+        node.describe(),
+        process.stdout.on('error', () => undefined),
+      );
+    else print(bannerOf(node, config, hasConsole));
+    if (hasConsole) await prompt.run({ address: node.localAddress, secret, json, signal }, 'stop this node');
+    else await once(signal, 'abort');
+  };
+
+  try {
+    const node = await startNode({ config, keys: deriveKeys(secret), log, onNotice });
+    const end = endOf(node, log);
+    await Promise.race([end, attend(node)]).finally(async () => {
+      stopping.abort();
+      limitStopTime();
+      await Promise.allSettled([node.stop()]);
+    });
+    await end;
+  } finally {
+    if (flags.supervised) process.stdin.destroy();
+    await log.close();
+  }
+}

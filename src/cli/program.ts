@@ -1,0 +1,42 @@
+// Turns the table of commands into the parser of a command line.
+
+import { Command } from 'commander';
+import packageJson from '../../package.json' with { type: 'json' };
+import { UsageError, printable } from '../base/index.ts';
+import { CONSOLE_VARIABLE, addExamples, type CommandEntry } from './command-entry.ts';
+import { COMMAND_AREAS } from './commands.ts';
+import { interruptionSignal } from './interruption.ts';
+
+const EXAMPLES = ['run wordcount books/ -o counts.tsv', 'dev', 'status --node vm1:7400'];
+
+const CONSOLE_HELP = `
+Type help COMMAND for its options, and exit to end. Quote words as in a shell.
+Tab completes, and Ctrl-C cancels the running command.`;
+
+async function invoke(entry: CommandEntry, command: Command): Promise<void> {
+  const operands = command.args;
+  if (process.env[CONSOLE_VARIABLE] === 'piped' && entry.readsStdin?.(operands))
+    throw new UsageError("Standard input holds the console's commands, so - has no data. Name a file.");
+  const signal = interruptionSignal(entry.signals);
+  const run = await entry.load();
+  await run({ operands, flags: command.opts(), signal });
+}
+
+export function buildProgram(isAtConsole: boolean): Command {
+  const program = new Command('maplejuice')
+    .description(packageJson.description)
+    .version(packageJson.version)
+    .configureOutput({ outputError: (message, write) => write(printable(message)) })
+    .showHelpAfterError('Add --help to see the options and an example.')
+    .enablePositionalOptions()
+    .exitOverride();
+  for (const { heading, entries } of COMMAND_AREAS) {
+    for (const entry of entries.filter(({ isSession }) => !(isSession && isAtConsole))) {
+      const command = program.command(entry.name).helpGroup(heading);
+      entry.define(command);
+      command.action(() => invoke(entry, command));
+    }
+  }
+  program.commandsGroup('Help:').helpCommand('help [COMMAND]', "show a command's options and an example");
+  return isAtConsole ? program.addHelpText('after', CONSOLE_HELP) : addExamples(program, EXAMPLES);
+}
