@@ -3,6 +3,7 @@
 
 import { CLUSTER_COMMANDS } from './cluster/commands.ts';
 import type { CommandEntry } from './command-entry.ts';
+import { FILE_COMMANDS } from './files/commands.ts';
 import { JOB_COMMANDS } from './job-commands.ts';
 import { NODE_COMMANDS } from './node/commands.ts';
 
@@ -15,6 +16,7 @@ export interface CommandArea {
 
 export const COMMAND_AREAS: CommandArea[] = [
   { heading: 'Jobs:', entries: JOB_COMMANDS },
+  { heading: 'Files:', entries: FILE_COMMANDS },
   { heading: 'Nodes:', entries: NODE_COMMANDS },
   { heading: 'The cluster:', entries: CLUSTER_COMMANDS },
 ];

@@ -1,19 +1,14 @@
 // The progress line of a job, redrawn on a terminal.
 
-import { createLogUpdate } from 'log-update';
-import { formatDuration, formatSize, printable } from '../../base/index.ts';
+import { printable } from '../../base/index.ts';
 import type { JobObserver, Phase, PlannedTask } from '../../jobs/index.ts';
 import type { Heartbeat } from '../../workers/index.ts';
-import { colour } from '../terminal.ts';
+import { ProgressBar, type Progress } from '../progress-bar.ts';
 
-const REDRAW_INTERVAL_MS = 200;
-const BAR_CELLS = 16;
 const MAX_STATUS_CHARACTERS = 72;
 
 export class ProgressLine implements JobObserver {
-  // The cursor stays visible, so that no way of dying can leave it hidden.
-  readonly #draw = createLogUpdate(process.stderr, { showCursor: true });
-  readonly #timer = setInterval(() => this.#redraw(), REDRAW_INTERVAL_MS);
+  readonly #bar = new ProgressBar(() => this.#current());
   readonly #runningBytes = new Map<string, number>();
   #phase: Phase | undefined;
   #startedMs = 0;
@@ -43,32 +38,23 @@ export class ProgressLine implements JobObserver {
 
   attemptFailed({ id }: PlannedTask): void {
     this.#runningBytes.delete(id);
-    this.#draw.clear();
+    this.#bar.clear();
   }
 
   tasksFinished(): void {
-    clearInterval(this.#timer);
-    this.#draw.clear();
+    this.#bar.close();
   }
 
-  #redraw(): void {
-    if (this.#phase === undefined) return;
+  #current(): Progress | undefined {
+    if (this.#phase === undefined) return undefined;
     const { kind, stage, tasks } = this.#phase;
-    const bytes = [...this.#runningBytes.values()].reduce(
-      (total, running) => total + running,
-      this.#doneBytes,
-    );
-    const fraction = bytes / this.#totalBytes;
-    const elapsedMs = performance.now() - this.#startedMs;
-    const filled = Math.floor(fraction * BAR_CELLS);
-    const parts = [
-      colour.bold(stage === 0 ? kind : `stage ${stage + 1} ${kind}`),
-      colour.green('█'.repeat(filled)) + colour.dim('░'.repeat(BAR_CELLS - filled)),
-      `${Math.floor(fraction * 100)}%`,
-      `${this.#doneTasks}/${tasks.length} tasks`,
-    ];
-    if (bytes > 0) parts.push(`${formatSize((bytes * 1000) / elapsedMs)}/s`);
-    if (bytes > 0 && fraction < 1) parts.push(`${formatDuration(elapsedMs / fraction - elapsedMs)} left`);
-    this.#draw(parts.join('  ') + (this.#status && `\n${colour.dim(this.#status)}`));
+    return {
+      label: stage === 0 ? kind : `stage ${stage + 1} ${kind}`,
+      doneBytes: [...this.#runningBytes.values()].reduce((total, bytes) => total + bytes, this.#doneBytes),
+      totalBytes: this.#totalBytes,
+      startedMs: this.#startedMs,
+      count: `${this.#doneTasks}/${tasks.length} tasks`,
+      status: this.#status,
+    };
   }
 }

@@ -1,0 +1,101 @@
+// The commands for the files in SDFS.
+
+import type { Command } from 'commander';
+import { clusterCommand } from '../cluster/entry.ts';
+import type { CommandEntry } from '../command-entry.ts';
+
+function addWriteOptions(command: Command): Command {
+  return command
+    .option('--replicas <N>', 'how many nodes hold each block (default: 4)')
+    .option('--force', 'do not ask before replacing what was written in the last minute');
+}
+
+function addStaleOption(command: Command): Command {
+  return command.option('--stale', "trust the node's own view, which needs no master and may be out of date");
+}
+
+export const FILE_COMMANDS: CommandEntry[] = [
+  clusterCommand({
+    name: 'put',
+    summary: 'store a file',
+    define: (command) =>
+      addWriteOptions(command.argument('<LOCAL>', 'a file, a pipe, or - for stdin').argument('<NAME>')),
+    readsStdin: ([local]) => local === '-',
+    examples: ['put access.log logs/monday', 'put - notes --replicas 2'],
+    load: async () => (await import('./transfers.ts')).put,
+  }),
+  clusterCommand({
+    name: 'putdir',
+    summary: 'store a folder, skipping the files that are identical',
+    define: (command) =>
+      addWriteOptions(command.argument('<DIR>').argument('<PREFIX>')).option(
+        '--delete',
+        'delete the stored files that DIR no longer has',
+      ),
+    examples: ['putdir books/ books'],
+    load: async () => (await import('./transfers.ts')).putdir,
+  }),
+  clusterCommand({
+    name: 'get',
+    summary: 'fetch a file, whole or not at all',
+    define: (command) =>
+      addStaleOption(command.argument('<NAME>').argument('<LOCAL>', 'a file, a folder, or - for stdout')),
+    examples: ['get counts counts.tsv'],
+    load: async () => (await import('./transfers.ts')).get,
+  }),
+  clusterCommand({
+    name: 'getdir',
+    summary: 'fetch a folder',
+    define: (command) => addStaleOption(command.argument('<PREFIX>').argument('<DIR>')),
+    examples: ['getdir books restored/'],
+    load: async () => (await import('./transfers.ts')).getdir,
+  }),
+  clusterCommand({
+    name: 'cat',
+    summary: 'print files',
+    define: (command) => addStaleOption(command.argument('<NAME...>')),
+    examples: ['cat counts | head'],
+    load: async () => (await import('./transfers.ts')).cat,
+  }),
+  clusterCommand({
+    name: 'ls',
+    summary: 'list the files of a name or a folder, and the nodes that hold them',
+    define: (command) => addStaleOption(command.argument('[NAME]')),
+    examples: ['ls books'],
+    load: async () => (await import('./listings.ts')).ls,
+  }),
+  clusterCommand({
+    name: 'store',
+    summary: 'list the files with data on the node',
+    examples: ['store --node vm2:7400'],
+    load: async () => (await import('./listings.ts')).store,
+  }),
+  clusterCommand({
+    name: 'delete',
+    summary: 'delete files',
+    define: (command) => command.argument('<NAME...>'),
+    examples: ['delete logs/monday'],
+    load: async () => (await import('./changes.ts')).deleteNames,
+  }),
+  clusterCommand({
+    name: 'deletedir',
+    summary: 'delete a folder and all that is in it',
+    define: (command) => command.argument('<PREFIX>', 'whole path components: logs is not logs-old'),
+    examples: ['deletedir logs'],
+    load: async () => (await import('./changes.ts')).deletedir,
+  }),
+  clusterCommand({
+    name: 'rename',
+    summary: 'rename a file or a folder',
+    define: (command) =>
+      command.argument('<OLD>').argument('<NEW>').option('--force', 'replace a file that is named NEW'),
+    examples: ['rename logs archive/2026'],
+    load: async () => (await import('./changes.ts')).renameName,
+  }),
+  clusterCommand({
+    name: 'fsck',
+    summary: "verify every replica's checksums",
+    examples: ['fsck --json'],
+    load: async () => (await import('./fsck.ts')).fsck,
+  }),
+];

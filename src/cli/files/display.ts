@@ -1,0 +1,74 @@
+// What a person sees of a transfer: its bar, its warnings, its question, and a closing line.
+
+import { formatCount, formatSize, printable } from '../../base/index.ts';
+import type { TransferProgress } from '../../client/index.ts';
+import type { FileCount, RecentWrites } from '../../sdfs/index.ts';
+import { confirm } from '../confirm.ts';
+import { report } from '../output.ts';
+import type { Progress, ProgressBar } from '../progress-bar.ts';
+import { colour, isTerminal, printLine } from '../terminal.ts';
+
+const CONFIRMATION_TIMEOUT_MS = 30_000;
+
+export interface Display {
+  signal: AbortSignal;
+  onProgress: (progress: TransferProgress) => void;
+  onWarning: (message: string) => void;
+  confirmOverwrite: (recent: RecentWrites) => Promise<boolean>;
+}
+
+export function describeFiles({ fileCount, sizeBytes }: FileCount): string {
+  return `${formatCount(fileCount, 'file')} (${formatSize(sizeBytes)})`;
+}
+
+/** The sentence is a message, not data, so it goes to stderr. */
+export async function reportDone(
+  flags: Record<string, unknown>,
+  value: unknown,
+  sentence: string,
+): Promise<void> {
+  if (flags.json) await report(flags, value, []);
+  else printLine(printable(sentence));
+}
+
+function overwriteQuestion({ count, name, ageMs }: RecentWrites): string {
+  const others = count > 1 ? `, and ${formatCount(count - 1, 'other file')} in the last minute` : '';
+  return `${name} was written ${Math.round(ageMs / 1000)} s ago${others}. Overwrite?`;
+}
+
+export async function withDisplay<Result>(
+  label: string,
+  signal: AbortSignal,
+  transfer: (display: Display) => Promise<Result>,
+): Promise<Result> {
+  let startedMs = performance.now();
+  let latest: Progress | undefined;
+  let isAsking = false;
+  const bar: ProgressBar | undefined = isTerminal
+    ? new (await import('../progress-bar.ts')).ProgressBar(() => (isAsking ? undefined : latest))
+    : undefined;
+  try {
+    return await transfer({
+      signal,
+      onProgress: ({ doneBytes, totalBytes, doneFiles, totalFiles }) => {
+        const count = totalFiles > 1 ? `${doneFiles}/${totalFiles} files` : undefined;
+        latest = { label, doneBytes, totalBytes, startedMs, count };
+      },
+      onWarning: (message) => {
+        bar?.clear();
+        printLine(`${colour.yellow.bold('warning:')} ${message}`);
+      },
+      confirmOverwrite: async (recent) => {
+        const askedMs = performance.now();
+        isAsking = true;
+        bar?.clear();
+        const isConfirmed = await confirm(overwriteQuestion(recent), CONFIRMATION_TIMEOUT_MS, signal);
+        isAsking = false;
+        startedMs += performance.now() - askedMs;
+        return isConfirmed;
+      },
+    });
+  } finally {
+    bar?.close();
+  }
+}

@@ -1,0 +1,83 @@
+// `put`, `putdir`, `get`, `getdir` and `cat`.
+
+import { basename } from 'node:path';
+import { UsageError, formatSize, quote } from '../../base/index.ts';
+import { getFile, getFolder, putFile, putFolder, readFile, type WriteOptions } from '../../client/index.ts';
+import { MAX_REPLICAS } from '../../sdfs/index.ts';
+import type { ClusterInvocation } from '../cluster/entry.ts';
+import { writeOutput } from '../output.ts';
+import { describeFiles, reportDone, withDisplay } from './display.ts';
+
+const STANDARD_STREAM = '-';
+
+function writeOptions({ replicas, force }: { replicas?: string; force?: boolean }): WriteOptions {
+  if (replicas === undefined) return { force };
+  const count = /^\d+$/.test(replicas) ? Number(replicas) : 0;
+  if (count >= 1 && count <= MAX_REPLICAS) return { force, replicas: count };
+  throw new UsageError(
+    `--replicas must be a whole number from 1 to ${MAX_REPLICAS}, not ${quote(replicas)}.`,
+  );
+}
+
+export async function put({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+  const [local = '', to = ''] = operands;
+  const options = writeOptions(flags);
+  const isStdin = local === STANDARD_STREAM;
+  const { name, sizeBytes } = await withDisplay('put', signal, (display) =>
+    putFile(
+      cluster,
+      isStdin ? process.stdin : local,
+      to.endsWith('/') && !isStdin ? to + basename(local) : to,
+      { ...options, ...display },
+    ),
+  );
+  await reportDone(flags, { name, size: sizeBytes }, `Stored ${name} (${formatSize(sizeBytes)}).`);
+}
+
+export async function putdir({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+  const [local = '', prefix = ''] = operands;
+  const options = { ...writeOptions(flags), deleteMissing: flags.delete === true };
+  const { folder, stored, identical, deleted } = await withDisplay('putdir', signal, (display) =>
+    putFolder(cluster, local, prefix, { ...options, ...display }),
+  );
+  const sentences = [
+    `Stored ${describeFiles(stored)} in ${folder}/.`,
+    ...(identical.fileCount > 0 ? [`Skipped ${describeFiles(identical)} as identical.`] : []),
+    ...(deleted.fileCount > 0 ? [`Deleted ${describeFiles(deleted)}.`] : []),
+  ];
+  const counts = { stored: stored.fileCount, skipped: identical.fileCount, deleted: deleted.fileCount };
+  await reportDone(flags, { folder, ...counts, size: stored.sizeBytes }, sentences.join(' '));
+}
+
+export async function cat({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+  for (const name of operands) {
+    const { bytes } = await readFile(cluster, name, { stale: flags.stale === true, signal });
+    for await (const piece of bytes) await writeOutput(piece);
+  }
+}
+
+export async function get(invocation: ClusterInvocation): Promise<void> {
+  const { cluster, operands, flags, signal } = invocation;
+  const [from = '', local = ''] = operands;
+  if (local === STANDARD_STREAM) return cat({ ...invocation, operands: [from] });
+  const { name, path, sizeBytes } = await withDisplay('get', signal, (display) =>
+    getFile(cluster, from, local, { stale: flags.stale === true, ...display }),
+  );
+  await reportDone(
+    flags,
+    { name, path, size: sizeBytes },
+    `Fetched ${name} (${formatSize(sizeBytes)}) into ${path}.`,
+  );
+}
+
+export async function getdir({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+  const [prefix = '', path = ''] = operands;
+  const fetched = await withDisplay('getdir', signal, (display) =>
+    getFolder(cluster, prefix, path, { stale: flags.stale === true, ...display }),
+  );
+  await reportDone(
+    flags,
+    { path, files: fetched.fileCount, size: fetched.sizeBytes },
+    `Fetched ${describeFiles(fetched)} into ${path}.`,
+  );
+}

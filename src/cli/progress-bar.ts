@@ -1,0 +1,59 @@
+// A progress bar with throughput and time left, redrawn on a terminal.
+
+import { createLogUpdate } from 'log-update';
+import { formatDuration, formatSize } from '../base/index.ts';
+import { colour } from './terminal.ts';
+
+const REDRAW_INTERVAL_MS = 200;
+const BAR_CELLS = 16;
+
+export interface Progress {
+  label: string;
+  doneBytes: number;
+  /** Unknown for a pipe. */
+  totalBytes: number | undefined;
+  startedMs: number;
+  /** Such as `3/8 tasks`. */
+  count?: string;
+  /** A second line, safe for a terminal. */
+  status?: string;
+}
+
+function describe({ label, doneBytes, totalBytes, startedMs, count, status }: Progress): string {
+  const elapsedMs = performance.now() - startedMs;
+  const fraction = totalBytes ? doneBytes / totalBytes : 0;
+  const filled = Math.floor(fraction * BAR_CELLS);
+  const bar = colour.green('█'.repeat(filled)) + colour.dim('░'.repeat(BAR_CELLS - filled));
+  const parts = [
+    colour.bold(label),
+    totalBytes ? `${bar}  ${Math.floor(fraction * 100)}%` : formatSize(doneBytes),
+    count,
+    doneBytes > 0 && `${formatSize((doneBytes * 1000) / elapsedMs)}/s`,
+    fraction > 0 && fraction < 1 && `${formatDuration(elapsedMs / fraction - elapsedMs)} left`,
+  ];
+  return parts.filter(Boolean).join('  ') + (status ? `\n${colour.dim(status)}` : '');
+}
+
+export class ProgressBar {
+  // The cursor stays visible, so that no way of dying can leave it hidden.
+  readonly #draw = createLogUpdate(process.stderr, { showCursor: true });
+  readonly #timer: NodeJS.Timeout;
+
+  /** Nothing is drawn while `current` gives nothing. */
+  constructor(current: () => Progress | undefined) {
+    this.#timer = setInterval(() => {
+      const progress = current();
+      if (progress) this.#draw(describe(progress));
+    }, REDRAW_INTERVAL_MS);
+  }
+
+  /** Makes room for a message. The bar comes back below it. */
+  clear(): void {
+    this.#draw.clear();
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+    this.clear();
+  }
+}
