@@ -177,7 +177,9 @@ export class ModuleSession {
       this.#emitter.check();
       if (thrown instanceof TaskError) throw thrown;
       const reason = describeThrown(thrown, this.#context.dir);
-      throw new TaskError('retry', `${this.#program.source.name} failed${where()}: ${reason}.`);
+      const { kind, name } = this.#program.source;
+      // A built-in application depends on nothing but its input, so it would only fail again.
+      throw new TaskError(kind === 'builtin' ? 'stop' : 'retry', `${name} failed${where()}: ${reason}.`);
     }
     this.#emitter.check();
   }
