@@ -50,6 +50,10 @@ export class Feed {
     return this.silenceMs > this.#core.settings.lostMs;
   }
 
+  get isAwaitingAnswer(): boolean {
+    return this.#inFlight !== undefined;
+  }
+
   /** Answering, and within one batch of the commit index. */
   get isCaughtUp(): boolean {
     const { log, state, settings } = this.#core;

@@ -15,6 +15,8 @@ export class Leader implements Source {
   #heartbeatAtMs = 0;
   #slowHeartbeatAtMs = 0;
   #reviewAtMs = 0;
+  /** The next set of voters, while its members are asked whether they are there. */
+  #plan: { voters: string; serial: number } | undefined;
   /** When a step first began with all earlier terms applied, so that the owner had seen them. */
   #informedAtMs: number | undefined;
 
@@ -53,8 +55,8 @@ export class Leader implements Source {
     return this.#serial + 1;
   }
 
-  isConfirmedSince(serial: number): boolean {
-    return this.#isMajority((feed) => feed.answeredSerial >= serial);
+  isConfirmedSince(serial: number, voters = this.core.voters): boolean {
+    return this.#isMajority((feed) => feed.answeredSerial >= serial, voters);
   }
 
   /** Whether `copies` live nodes have fsynced the entry, or all of them if they are fewer. */
@@ -117,10 +119,18 @@ export class Leader implements Source {
     const change = nextVoterChange(situation, core.settings);
     if (!change) {
       this.#reviewAtMs = core.clockMs + core.settings.tickMs;
+      this.#plan = undefined;
       return;
     }
     const isAdded = change.action === 'add';
     const voters = isAdded ? [...core.voters, change.id] : core.voters.filter((id) => id !== change.id);
+    // A voter may have died a moment ago. Unnoticed, that could leave the new set without a majority.
+    if (this.#plan?.voters !== voters.join()) {
+      this.#plan = { voters: voters.join(), serial: this.callRoll() };
+      if (isAdded) this.#slowHeartbeatAtMs = 0;
+    }
+    if (!this.isConfirmedSince(this.#plan.serial, voters)) return;
+    this.#plan = undefined;
     core.append({ kind: 'voters', term: core.state.term, voters });
     this.updateFeeds();
     const deed = isAdded ? 'Giving a vote to' : 'Taking the vote from';
@@ -133,18 +143,22 @@ export class Leader implements Source {
     const isSlowDue = clockMs >= this.#slowHeartbeatAtMs;
     if (isDue) this.#heartbeatAtMs = clockMs + settings.heartbeatMs;
     if (isSlowDue) this.#slowHeartbeatAtMs = clockMs + settings.slowHeartbeatMs;
-    for (const [id, feed] of this.#feeds) feed.send(voters.includes(id) ? isDue : isSlowDue);
+    for (const [id, feed] of this.#feeds) {
+      // Heartbeats also discover a lost batch, and a write may be waiting for this copy.
+      const isUrgent = voters.includes(id) || (feed.isAwaitingAnswer && this.core.peer(id).isLive);
+      feed.send(isUrgent ? isDue : isSlowDue);
+    }
   }
 
   #nodeIds(): string[] {
     return [this.core.selfId, ...this.#feeds.keys()];
   }
 
-  #isMajority(isCounted: (feed: Feed) => boolean): boolean {
+  #isMajority(isCounted: (feed: Feed) => boolean, voters = this.core.voters): boolean {
     return this.core.hasMajority((id) => {
       const feed = this.#feeds.get(id);
       return feed ? isCounted(feed) : id === this.core.selfId;
-    });
+    }, voters);
   }
 
   /** Gives a feed to every peer and voter, and to nobody else. */

@@ -22,6 +22,6 @@ export function byPrecedence(a: ReplicaPeer, b: ReplicaPeer): number {
     Number(b.mayVote) - Number(a.mayVote) ||
     Number(b.mayLead) - Number(a.mayLead) ||
     b.rank - a.rank ||
-    Number(a.id < b.id) - Number(a.id > b.id)
+    Number(a.id > b.id) - Number(a.id < b.id)
   );
 }

@@ -1,0 +1,125 @@
+// One seeded run: faults of every kind under load, then healing, after which the group must be whole.
+
+import assert from 'node:assert/strict';
+import { Clients } from './clients.ts';
+import { CALM, World } from './world.ts';
+
+/** So small that batches, pieces and compactions all happen constantly. */
+const TINY_LIMITS = { batchBytes: 600, pieceLength: 3000, compactionBytes: 3000, retainedBytes: 800 };
+const CHAOS_MS = 40_000;
+
+function victim(world: World) {
+  return (world.random() < 0.5 && world.leader) || world.choose(world.nodes);
+}
+
+function crashAndRestart(world: World, node = victim(world)) {
+  node.crash();
+  world.after(world.choose([1, 50, 1000, 6000]), () => world.nodes.includes(node) && node.start());
+}
+
+/** Only while the loss leaves a majority: past that, `recover` is needed. */
+function wipe(world: World) {
+  const { voters = [], commitIndex, lastIndex } = world.leader?.status ?? {};
+  const isWhole = voters.every((id) => world.roster.some((member) => member.id === id && member.mayVote));
+  if (voters.length < 3 || !isWhole || commitIndex !== lastIndex) return;
+  const node = victim(world);
+  node.crash();
+  world.dismiss(node.id);
+  world.addNode();
+}
+
+function changeWeather(world: World) {
+  world.conditions = {
+    loss: world.choose([0, 0, 0.05, 0.3]),
+    duplication: world.choose([0, 0.2]),
+    straying: world.choose([0, 0.03]),
+    delayMs: [1, world.choose([3, 30, 300])],
+    fsyncMs: [1, world.choose([5, 50, 600])],
+    detectionMs: world.choose([1, 500, 2500]),
+  };
+}
+
+function cutOneWay(world: World) {
+  const { id } = victim(world);
+  const other = world.choose(world.nodes).id;
+  world.filter = world.choose([
+    (from) => from !== id,
+    (_, to) => to !== id,
+    (from, to) => from !== id || to !== other,
+  ]);
+}
+
+function reconnect(world: World) {
+  world.filter = () => true;
+  for (const node of world.nodes) node.side = 0;
+}
+
+const FAULTS: ((world: World) => void)[] = [
+  crashAndRestart,
+  crashAndRestart,
+  (world) => world.nodes.forEach((node) => world.random() < 0.6 && crashAndRestart(world, node)),
+  (world) => victim(world).stall(world.pick([100, 5000])),
+  (world) => void (victim(world).side = 1),
+  (world) => world.nodes.forEach((node) => (node.side = world.pick([0, 1]))),
+  cutOneWay,
+  reconnect,
+  reconnect,
+  reconnect,
+  changeWeather,
+  changeWeather,
+  wipe,
+  (world) => world.nodes.length < 9 && world.addNode(),
+  (world) => world.amend(victim(world).id, { mayVote: world.random() < 0.5, mayLead: world.random() < 0.5 }),
+  (world) => world.leader?.request({ type: 'transfer', to: world.choose(world.nodes).id }),
+];
+
+/** Operators in two partitions may both recover, and with the same number. */
+function recoverAnywhere(world: World) {
+  const node = world.choose(world.nodes);
+  const nonce = `recovery ${world.random()}`;
+  node.request({ type: 'begin', epoch: node.status.epoch + 1, nonce, commands: [] });
+}
+
+function heal(world: World) {
+  world.conditions = { ...CALM };
+  reconnect(world);
+  for (const node of world.nodes) {
+    world.amend(node.id, { mayVote: true, mayLead: true });
+    node.start();
+  }
+}
+
+function isWhole(world: World) {
+  const leader = world.leader?.status;
+  const possible = Math.min(world.nodes.length, 7);
+  return (
+    leader?.voters.length === possible - 1 + (possible % 2) &&
+    leader.voters.every((id) => world.roster.some((member) => member.id === id)) &&
+    world.nodes.every(({ status }) => status.isCurrent && status.appliedIndex === leader.lastIndex)
+  );
+}
+
+export function runChaos(seed: number, { withRecoveries = false } = {}) {
+  const world = new World([3, 3, 4, 5, 5, 7, 2, 8][seed % 8], seed, TINY_LIMITS);
+  const clients = new Clients(world);
+  const faults = withRecoveries ? [...FAULTS.filter((fault) => fault !== wipe), recoverAnywhere] : FAULTS;
+  world.run(300);
+  for (let faultAtMs = 0; world.nowMs < CHAOS_MS; world.run(world.pick([1, 80]))) {
+    clients.act();
+    if (world.nowMs < faultAtMs) continue;
+    world.choose(faults)(world);
+    faultAtMs = world.nowMs + world.pick([0, 1500]);
+  }
+  heal(world);
+  // Stalls, stray messages and handovers from before may still take effect.
+  world.run(10_000);
+  world.runUntil(() => isWhole(world), 15_000);
+  world.put('after healing');
+  world.runUntil(() => isWhole(world), 1000);
+  for (const node of world.nodes) {
+    clients.checkState(node);
+    assert.deepEqual(node.ledger, world.leader!.ledger);
+  }
+  const lines = world.nodes.flatMap((node) => node.lines);
+  return { writeCount: clients.acknowledged.length, readCount: clients.readCount, lines };
+}
