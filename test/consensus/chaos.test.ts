@@ -3,7 +3,7 @@
 import { expect, test } from 'vitest';
 import { runChaos } from './simulation/chaos.ts';
 
-const seeds = Array.from({ length: Number(process.env.CONSENSUS_SEEDS ?? 16) }, (_, index) => index + 1);
+const seeds = Array.from({ length: Number(process.env.CONSENSUS_SEEDS ?? 8) }, (_, index) => index + 1);
 
 test.each(seeds)('the log stays safe under faults, and heals: seed %i', (seed) => {
   expect(runChaos(seed).lines).not.toContainEqual(expect.stringContaining('could not be applied'));

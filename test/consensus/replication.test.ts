@@ -78,16 +78,19 @@ test('proposals are refused while too many are uncommitted', () => {
 
 test('snapshots grow rarer as the state grows, and a newcomer catches up under load and loss', () => {
   const world = settledWorld(3, 1, { compactionBytes: 2000, retainedBytes: 500, pieceLength: 2000 });
-  const write = (count: number) => {
-    for (let done = 0; done < count; done++, world.run(60)) propose(world, `${world.nowMs}`.padEnd(500));
+  const write = () => {
+    propose(world, `${world.nowMs}`.padEnd(500));
+    world.run(50);
+    return world.leader!.ledger.items.length;
   };
-  write(100);
+  world.runUntil(() => write() === 100);
+  // At a fixed 2,000 bytes of log there would be over 30.
   expect(world.leader!.lines.filter((line) => line.startsWith('Saved a snapshot')).length).toBeLessThan(12);
   expect(world.leader!.stored.entries.length).toBeLessThan(50);
   const newcomer = world.addNode();
-  world.conditions.loss = 0.02;
-  write(100);
-  expect(newcomer.ledger.items.length).toBeGreaterThan(185);
+  world.conditions.loss = 0.05;
+  world.runUntil(() => write() === newcomer.ledger.items.length, 10_000);
+  expect(newcomer.ledger).toEqual(world.leader!.ledger);
 });
 
 test('the memory of requests is bounded, and forgets the oldest', () => {

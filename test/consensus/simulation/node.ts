@@ -1,6 +1,7 @@
 // One simulated node: the production state machine and database, with a disk that takes time.
 
 import { LogDatabase } from '../../../src/consensus/database.ts';
+import type { ReplicaPeer } from '../../../src/consensus/index.ts';
 import {
   type Event,
   type Request,
@@ -9,6 +10,7 @@ import {
   type Write,
 } from '../../../src/consensus/protocol.ts';
 import { boot } from './boot.ts';
+import type { Member } from './ledger.ts';
 import type { World } from './world.ts';
 
 type WithoutTicket<R> = R extends Request ? Omit<R, 'ticket'> : never;
@@ -19,6 +21,7 @@ export class SimulatedNode {
   /** Nodes on different sides cannot reach each other. */
   side = 0;
   isUp = false;
+  peers: ReplicaPeer[] = [];
   readonly #world: World;
   readonly #disk = new LogDatabase(':memory:');
   /** What a restart would find. */
@@ -30,7 +33,7 @@ export class SimulatedNode {
   #unsynced: Write | undefined;
   #stalledUntilMs = 0;
   #wakeAtMs = Infinity;
-  #peersJson = '';
+  #toldMembers: Member[] | undefined;
   #unreachableSinceMs = new Map<string, number>();
 
   constructor(world: World, id: string) {
@@ -47,15 +50,11 @@ export class SimulatedNode {
     return this.#process.consensus.status();
   }
 
-  get peers(): { id: string; isLive: boolean }[] {
-    return JSON.parse(this.#peersJson || '[]');
-  }
-
   start() {
     if (this.isUp) return;
     this.isUp = true;
     this.#process = boot(this.id, this.#disk, this.#world.settings, this.#world.random);
-    this.#peersJson = '';
+    this.peers = [];
     this.#wakeAtMs = Infinity;
     this.#wake(0);
   }
@@ -127,7 +126,7 @@ export class SimulatedNode {
 
   #persist(write: Write) {
     this.#disk.write(write);
-    this.stored = this.#disk.load();
+    this.stored = write.changes.length > 0 ? this.#disk.load() : { ...this.stored, state: write.state };
     this.#world.invariants.checkDisk(this.stored);
   }
 
@@ -135,13 +134,17 @@ export class SimulatedNode {
   #updatePeers() {
     const { nowMs, conditions } = this.#world;
     const since = this.#unreachableSinceMs;
-    const peers = this.ledger.members.map((member) => {
+    const { members } = this.ledger;
+    const liveness = members.map((member) => {
       if (this.#world.canReach(this, member.id)) since.delete(member.id);
       else if (!since.has(member.id)) since.set(member.id, nowMs);
-      return { ...member, isLive: nowMs - (since.get(member.id) ?? Infinity) < conditions.detectionMs };
+      return nowMs - (since.get(member.id) ?? Infinity) < conditions.detectionMs;
     });
-    const json = JSON.stringify(peers);
-    if (json !== this.#peersJson) this.deliver({ type: 'peers', peers });
-    this.#peersJson = json;
+    const isSame =
+      members === this.#toldMembers && liveness.every((isLive, at) => isLive === this.peers[at].isLive);
+    if (isSame) return;
+    this.#toldMembers = members;
+    this.peers = members.map((member, at) => ({ ...member, isLive: liveness[at] }));
+    this.deliver({ type: 'peers', peers: this.peers });
   }
 }
