@@ -4,7 +4,7 @@ import { on } from 'node:events';
 import { clearScreenDown, moveCursor } from 'node:readline';
 import { createInterface, type Interface } from 'node:readline/promises';
 import { buildProgram } from '../program.ts';
-import { colour, printLine } from '../terminal.ts';
+import { colour, isTerminal, printLine } from '../terminal.ts';
 import { complete, type Completion } from './completion.ts';
 import { HISTORY_SIZE, loadHistory, remember } from './history.ts';
 import { runLine, type ConsoleOptions } from './runner.ts';
@@ -14,7 +14,7 @@ export class Prompt {
   #editor: Interface | undefined;
   #isWarned = false;
 
-  /** Prints above the line that is being typed. It needs no `run`. */
+  /** Prints above the line that is being typed, if there is one. */
   print(text: string): void {
     const editor = this.#editor;
     if (editor === undefined) return printLine(text);
@@ -26,14 +26,18 @@ export class Prompt {
     editor.prompt(true);
   }
 
-  /** Resolves when the user or the signal ends the console. `ending` completes "exit will ...". */
+  /** Resolves when the user or the signal ends the console. `ending` says what that does: "stop this node". */
   async run(options: ConsoleOptions, ending: string): Promise<void> {
     const editor = await this.#openEditor(options, ending);
     // The terminal signals this process together with the command.
     const onInterrupt = (): void => this.#editor?.close();
     process.on('SIGINT', onInterrupt);
     let isClosed = false;
-    editor.once('close', () => (isClosed = true));
+    editor.once('close', () => {
+      isClosed = true;
+      if (this.#editor) printLine('');
+      this.#editor = undefined;
+    });
     const lines = on(editor, 'line', { close: ['close'] }) as AsyncIterable<[string]>;
     try {
       this.#take(editor);
@@ -45,8 +49,6 @@ export class Prompt {
         if (!isClosed) this.#take(editor);
       }
     } finally {
-      if (this.#editor) printLine('');
-      this.#editor = undefined;
       editor.close();
       process.off('SIGINT', onInterrupt);
     }
@@ -77,6 +79,8 @@ export class Prompt {
     this.#editor = editor;
     this.#isWarned = false;
     process.stdin.setRawMode(true);
+    // The prompt clears its row. A row's worth of spaces wraps only if the output left text there.
+    if (isTerminal) process.stderr.write(`${' '.repeat(process.stderr.columns)}\r`);
     editor.prompt(true);
   }
 

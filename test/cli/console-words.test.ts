@@ -1,0 +1,51 @@
+import { homedir } from 'node:os';
+import * as fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { complete } from '../../src/cli/console/completion.ts';
+import { splitLine } from '../../src/cli/console/words.ts';
+import { buildProgram } from '../../src/cli/program.ts';
+import { temporaryFolder } from '../support/folders.ts';
+
+test.each([
+  ['\ufeff  put\ta   b ', ['put', 'a', 'b']],
+  [`put 'a b' "c \\"d\\" \\w" e\\ f ''`, ['put', 'a b', 'c "d" \\w', 'e f', '']],
+  ['get q?#x r[1]* $HOME # a comment, with a " in it', ['get', 'q?#x', 'r[1]*', '$HOME']],
+  ["grep -E a|b '|' '#'", ['grep', '-E', 'a|b', '|', '#']],
+  ["put ~/a '~/b' ~c", ['put', `${homedir()}/a`, '~/b', '~c']],
+  ['maplejuice ml', ['ml']],
+  ['# nothing', []],
+])('%j', (line, words) => {
+  expect(splitLine(line)).toEqual(words);
+});
+
+test.each([
+  ["put it's x", /Close the quote/],
+  ['put "a', /Close the quote/],
+  ['ls | head', /no pipes/],
+  ['get a >b', /no pipes or redirection/],
+  ['m\0l\0', /UTF-8/],
+  ['x'.repeat(200_000), /at most/],
+])('a line is refused (%#)', (line, message) => {
+  expect(() => splitLine(line)).toThrow(message);
+});
+
+test('any words come back from single quotes as they were', () => {
+  const quoted = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
+  fc.assert(
+    fc.property(fc.array(fc.string()), (words) => {
+      expect(splitLine(['put', ...words].map(quoted).join(' '))).toEqual(['put', ...words]);
+    }),
+    { seed: 1 },
+  );
+});
+
+test('Tab offers commands, options and paths, but no command that a console refuses', async () => {
+  const folder = temporaryFolder({ 'my books/a': '', 'my list': '', '.hidden': '' });
+  const offers = async (line: string) => (await complete(buildProgram(true), line))[0];
+  expect(await offers('intro')).toEqual(['introducer ']);
+  expect(await offers('help lea')).toEqual(['leave ']);
+  expect(await offers('')).not.toContain('node ');
+  expect(await offers('grep --ign')).toEqual(['--ignore-case ']);
+  expect(await offers(`run sort ${folder}/`)).toEqual([`${folder}/my\\ books/`, `${folder}/my\\ list `]);
+  expect(await offers(`run sort ${folder}/my\\ b`)).toEqual([`${folder}/my\\ books/`]);
+});
