@@ -1,7 +1,7 @@
 // What the log says about membership.
 
 import type { Refusal } from './effects.ts';
-import { isSamePlace, type Claim, type MemberState } from './member.ts';
+import type { Claim, MemberState } from './member.ts';
 import type { Message } from './messages.ts';
 
 const ENTERED: Record<MemberState, string> = {
@@ -30,7 +30,8 @@ export function describeRemoval(claim: Claim): string {
 }
 
 export function describeRefutation(claim: Claim, self: Claim): string {
-  const listing = isSamePlace(claim, self) ? claim.state : `${claim.state} at ${claim.address}`;
+  const state = claim.state === 'alive' ? 'it was before its restart' : claim.state;
+  const listing = claim.address === self.address ? state : `${state}, at ${claim.address}`;
   return `This node was listed as ${listing}, and has announced that it is alive at ${self.address}.`;
 }
 

@@ -80,6 +80,8 @@ export class View {
 
   #isNews(claim: Claim): boolean {
     const known = this.roster.get(claim.id);
+    // A member that was admitted again is not bound by what was said of its earlier term of membership.
+    if (known?.incarnation === claim.incarnation && claim.number < known.number) return false;
     if (known) return supersedes(claim, known);
     // An unknown member that is not alive may have been removed before this node's last start.
     return claim.state === 'alive' && !this.forgotten.has(claim.id) && this.roster.size < MAX_MEMBERS;
