@@ -1,6 +1,6 @@
 // Finds a job's input files, in order. A pipe is first saved to a file, as a task may have to read it twice.
 
-import { createReadStream, createWriteStream, readdirSync, statSync, type Stats } from 'node:fs';
+import { createReadStream, createWriteStream, fstatSync, readdirSync, statSync, type Stats } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
@@ -60,6 +60,9 @@ function* walk(name: string, ancestors: string[]): Generator<Source> {
 export async function listSources(names: string[], signal: AbortSignal): Promise<Source[]> {
   if (names.indexOf(STDIN_NAME) !== names.lastIndexOf(STDIN_NAME))
     throw new UsageError('Standard input (-) can be read only once.');
+  // Node would read it as empty.
+  if (names.includes(STDIN_NAME) && fstatSync(0).isDirectory())
+    throw new UsageError('Standard input (-) is a folder. Name the folder as the input instead.');
   const sources: Source[] = [];
   for (const name of names) {
     refuseClusterName(name);

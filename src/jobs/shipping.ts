@@ -2,9 +2,11 @@
 // sees the same files locally as on a cluster, and editing them while it runs changes nothing.
 
 import { chmodSync, cpSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
-import { basename, dirname, join, relative, resolve, sep } from 'node:path';
+import { basename, dirname, extname, join, relative, resolve, sep } from 'node:path';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
 import { formatOf, readFileAt } from '../workers/index.ts';
+
+export const MODULE_EXTENSION = /\.[cm]?[jt]s$/i;
 
 /** Read as Latin-1: a `#!`, perhaps after a UTF-8 byte order mark. */
 const SCRIPT_START = /^(\xef\xbb\xbf)?#!/;
@@ -63,8 +65,12 @@ export class Shipment {
       if (source === shipped || source.startsWith(shipped + sep))
         return join(name, relative(shipped, source));
     }
-    let name = basename(source);
-    for (let copy = 2; this.#sources.has(name); copy++) name = `${copy}-${basename(source)}`;
+    // Node knows a module's extension in lower case only.
+    const extension = extname(source);
+    const plainName =
+      basename(source, extension) + extension.replace(MODULE_EXTENSION, extension.toLowerCase());
+    let name = plainName;
+    for (let copy = 2; this.#sources.has(name); copy++) name = `${copy}-${plainName}`;
     this.#copy(path, name);
     return name;
   }

@@ -13,7 +13,7 @@ import {
 } from '../workers/index.ts';
 import { refuseClusterName } from './inputs.ts';
 import { layerOptions, readOptions, type JobOptions } from './options.ts';
-import { isScript, type Shipment } from './shipping.ts';
+import { MODULE_EXTENSION, isScript, type Shipment } from './shipping.ts';
 
 export type Role = 'maple' | 'combine' | 'juice';
 
@@ -30,7 +30,6 @@ interface FoundModule extends ModuleDescription {
   source: ModuleSource;
 }
 
-const MODULE_EXTENSION = /\.[cm]?[jt]s$/;
 const BUILTIN_PREFIX = 'builtin:';
 
 export function isLocalFile(path: string): boolean {

@@ -19,6 +19,8 @@ export interface RunningAttempt {
 export class Pool {
   readonly threads: number;
   readonly #piscina: Piscina<AttemptRequest, Outcome>;
+  /** A way to fail each attempt that has sent no heartbeat yet. */
+  readonly #unheard = new Set<(error: Error) => void>();
 
   constructor(threads: number) {
     this.threads = threads;
@@ -35,18 +37,26 @@ export class Pool {
       // Descriptors of pipes are handed to sockets, which close them without Node's tracking seeing it.
       trackUnmanagedFds: false,
     });
+    // A thread died with no attempt in it. If it could not even start, attempts would wait for it for ever.
+    this.#piscina.on('error', (error: Error) => {
+      for (const fail of this.#unheard) fail(error);
+    });
   }
 
   start(task: Task, folder: string, onHeartbeat: (heartbeat: Heartbeat) => void): RunningAttempt {
     const { port1: ours, port2: theirs } = new MessageChannel();
     const abort = new AbortController();
     let graceTimer: NodeJS.Timeout | undefined;
-    ours.on('message', onHeartbeat);
+    let threadError: Error | undefined;
+    const fail = (error: Error): void => abort.abort((threadError = error));
+    this.#unheard.add(fail);
+    ours.on('message', onHeartbeat).once('message', () => this.#unheard.delete(fail));
     const outcome = this.#piscina
       .run({ task, folder, port: theirs }, { transferList: [theirs], signal: abort.signal })
-      .catch((error: unknown): Outcome => ({ state: 'failed', failure: toFailure(error) }))
+      .catch((error: unknown): Outcome => ({ state: 'failed', failure: toFailure(threadError ?? error) }))
       .finally(() => {
         clearTimeout(graceTimer);
+        this.#unheard.delete(fail);
         ours.close();
       });
     const cancel = (): void => {

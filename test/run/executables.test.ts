@@ -140,6 +140,12 @@ test.each([
   expect(await outputOf(`${run} && ${run} --combine ${fold}`, files)).toBe(result + result);
 });
 
+test('sum passes over empty rows', async () => {
+  const run = 'maplejuice run --maple cat --juice sum in';
+  const files = { in: 'a\t1\n\n  \n\t\n\t5\na\t2\n\n' };
+  expect(await outputOf(`${run} && ${run} --combine sum`, files)).toBe('\t5\na\t3\n'.repeat(2));
+});
+
 test('sum names the key whose value is no number', async () => {
   expect(await errorOf('maplejuice run --maple cat --juice sum in', { in: 'a\t1,5\n' })).toContain(
     'the key "a" has the value "1,5"',

@@ -21,7 +21,7 @@ function resultOf(module: string, options = '', text: string | Buffer = TEXT) {
 test.each([
   ['count.js', `\ufeff${WORD_COUNT.replaceAll('\n', '\r\n')}`],
   ['my count #1.mjs', `export default { maple: ${WORDS.replace('export ', '')}, juice: 'sum' };`],
-  ['count.cjs', COMMON_JS],
+  ['COUNT.CJS', COMMON_JS],
   [
     'count.ts',
     `import type { Emit } from 'maplejuice';\n${WORD_COUNT.replace('line, emit', 'line: string, emit: Emit')}`,
@@ -78,6 +78,13 @@ test('the context gives the file, header, variables, phase, folder and counters'
     'x\ta,h1,1,maple,N,N;combine;juiceh1\ny\t./b,h2,1,maple,N,N;combine;juiceh1\nlogged x\nlogged y\n',
   );
   expect(stderr).toContain('  rows: 22\n');
+});
+
+test('all that a module logs arrives, however much it is', async () => {
+  const files = { 'm.mjs': `export function maple() { console.log('x'.repeat(999_999)); }`, in: 'x' };
+  expect(await outputOf('maplejuice run m.mjs in --log-dir logs; wc -c <logs/maple-1.1.log', files)).toBe(
+    '1000000\n',
+  );
 });
 
 test('imports resolve from the working folder, so they need --file', async () => {

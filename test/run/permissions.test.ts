@@ -21,6 +21,11 @@ test.each([
   expect(await usageErrorOf(line, { in: 'x', secret: 'x' })).toContain(message);
 });
 
+test('a current folder that was deleted is named as the cause', async () => {
+  const line = 'here=$PWD; mkdir gone; cd gone; rmdir ../gone; maplejuice run sort "$here/in"';
+  expect(await errorOf(line, { in: 'x' })).toMatch(/^error: .*working directory was likely removed/m);
+});
+
 // Some containers forbid mounts. output.test.ts covers full disks without one.
 const MOUNT = 'unshare --map-root-user --mount';
 const canMount = spawnSync('sh', ['-c', `${MOUNT} mount -t tmpfs none /mnt`]).status === 0;

@@ -22,7 +22,17 @@ function send(message: HostMessage): void {
   for (let written = 0; written < bytes.length;) written += writeSync(CHANNEL, bytes, written);
 }
 
+/**
+ * A module can compute for long without a turn of the event loop. What it logs meanwhile would pile up
+ * in memory, be no sign of life, and be lost at exit. Node has no public way to make a pipe block.
+ */
+function makeLoggingSynchronous(): void {
+  for (const stream of [process.stdout, process.stderr])
+    (stream as unknown as { _handle: { setBlocking(isOn: boolean): void } })._handle.setBlocking(true);
+}
+
 export async function serveModuleHost(): Promise<void> {
+  makeLoggingSynchronous();
   const { task, folder } = JSON.parse(readFileSync(0, 'utf8')) as HostRequest;
   const attempt = new Attempt(folder, {
     heartbeat: (heartbeat) => send({ heartbeat }),

@@ -70,7 +70,7 @@ export function commandLineOf(
 ): { file: string; args: string[] } {
   if (program.kind === 'command') {
     const script = extraArgs.length === 0 ? program.command : `${program.command.trimEnd()} "$@"`;
-    return { file: 'bash', args: ['-o', 'pipefail', '-c', script, 'bash', ...extraArgs] };
+    return { file: 'bash', args: ['-o', 'pipefail', '-c', '--', script, 'bash', ...extraArgs] };
   }
   checkExecutable(program.name, cwd, env);
   return { file: join(cwd, program.name), args: extraArgs };

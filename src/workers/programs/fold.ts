@@ -10,6 +10,7 @@ type Numeric = number | bigint;
 
 const INTEGER = /^[ \t]*[-+]?\d+[ \t\r]*$/;
 const FRACTION = /^[ \t]*[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?[ \t\r]*$/i;
+const BLANK = /^[ \t\r]*$/;
 
 function parseNumeric(text: string): Numeric | undefined {
   if (INTEGER.test(text)) return BigInt(text);
@@ -37,9 +38,12 @@ export function foldGroups(fold: Fold, groups: Groups, separatorText: string, si
   for (let key; (key = groups.nextKey()) !== undefined;) {
     let total: Numeric | undefined;
     for (let tail; (tail = groups.nextTail()) !== undefined;) {
-      const value = parseNumeric(tail.slice(separator.length));
+      const text = tail.slice(separator.length);
+      const value = parseNumeric(text);
       if (value === undefined) {
-        const found = tail === '' ? 'no value' : `the value ${quoteBinary(tail.slice(separator.length))}`;
+        // An empty row has nothing to add.
+        if (BLANK.test(key + text)) continue;
+        const found = tail === '' ? 'no value' : `the value ${quoteBinary(text)}`;
         throw new TaskError(
           'stop',
           `${fold} needs numbers, but the key ${quoteBinary(key)} has ${found}. ` +
@@ -51,7 +55,7 @@ export function foldGroups(fold: Fold, groups: Groups, separatorText: string, si
     if (total === Infinity || total === -Infinity) {
       throw new TaskError('stop', `The sum for the key ${quoteBinary(key)} is too large to have a fraction.`);
     }
-    writer.write(key + separator + formatNumeric(total ?? 0), 'latin1');
+    if (total !== undefined) writer.write(key + separator + formatNumeric(total), 'latin1');
   }
   writer.flush();
 }
