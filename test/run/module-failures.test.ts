@@ -2,7 +2,7 @@
 
 import { expect, test } from 'vitest';
 import { temporaryFolder } from '../support/folders.ts';
-import { errorOf, outputOf, usageErrorOf } from './shell.ts';
+import { bytes, errorOf, outputOf, usageErrorOf } from './shell.ts';
 
 const RUN = 'maplejuice run m.mjs in --attempts 1';
 
@@ -44,6 +44,11 @@ test('a Map that fills the heap fails the job', async () => {
   expect(await errorOf(`ulimit -c 0; ${RUN} --env NODE_OPTIONS=--max-old-space-size=48`, files)).toContain(
     'The module ran out of memory.',
   );
+});
+
+test('keys that are not UTF-8 are not merged on their way to juice', async () => {
+  const files = { 'm.mjs': 'export function juice() {}', in: bytes('caf\xe9\ncaf\xe8\n') };
+  expect(await errorOf(RUN, files)).toMatch(/is not UTF-8.*--encoding/);
 });
 
 test('a throw in juice names the key, and values cannot be read twice', async () => {
