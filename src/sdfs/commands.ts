@@ -5,7 +5,7 @@ import type { FileCount, Refusal, WrittenBlock, WrittenFile } from './methods.ts
 
 /** The master's view of the members when it took the request. */
 export interface Quorum {
-  /** Live and not leaving. */
+  /** Live and not leaving. Only their replicas count towards a write. */
   liveIds: string[];
   /** Admitted and not leaving. Only their replicas are recorded. */
   stayingIds: string[];
@@ -33,7 +33,7 @@ export type SdfsCommand =
   /** The readers' grace for these replaced or deleted files is over. */
   | { type: 'sdfs.reclaim'; fileIds: string[] }
   /** A node's word on its own disk. */
-  | { type: 'sdfs.replicas'; nodeId: string; soundIds: string[]; lostIds: string[] }
+  | { type: 'sdfs.replicas'; nodeId: string; soundIds: string[]; missingIds: string[]; corruptIds: string[] }
   /** Each drop holds only if the verified `keeperIds` are all still holders. */
   | { type: 'sdfs.drop'; drops: { blockId: string; nodeId: string; keeperIds: string[] }[] }
   | { type: 'sdfs.forget-node'; id: string }
@@ -53,8 +53,6 @@ export interface Refused {
 
 export interface Applied extends Partial<FileCount> {
   uploadId?: string;
-  /** The replicas that were added, lost or dropped. */
-  replicaCount?: number;
 }
 
 /** Small, and plain JSON, since the log keeps it for repeated requests. A refused command changes no file. */

@@ -43,7 +43,7 @@ export interface SdfsHost {
 
 export interface RunningSdfs {
   stop(): Promise<void>;
-  /** On the master: whether a leaving node holds no replica any more, so that it can be removed. */
+  /** On the master: whether the node can be removed. A live one holds nothing; a failed one is replaced. */
   drained(id: string): boolean;
   /** On the master: a sentence on why that node's replicas could not be handed over, if they could not. */
   leaveObstacle(id: string): Promise<string | undefined>;

@@ -121,7 +121,7 @@ export interface FileInfo {
 }
 
 export interface LocatedBlock extends BlockRef {
-  /** The node that was asked comes first, and failed nodes last. */
+  /** The node that was asked comes first. Failed nodes, then corrupt replicas, come last. */
   holders: Holder[];
 }
 

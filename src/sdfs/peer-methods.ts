@@ -37,7 +37,7 @@ export const checkReplicas = defineMethod<CheckResult>()(
 /** To the master. The answer is at or past the entry that records the report. */
 export const reportReplicas = defineMethod<LogPosition>()(
   'sdfs.report-replicas',
-  z.object({ nodeId: z.string().max(100), soundIds: blockIds, lostIds: blockIds }),
+  z.object({ nodeId: z.string().max(100), soundIds: blockIds, missingIds: blockIds, corruptIds: blockIds }),
 );
 
 /** To the master. The answer is at or past every entry that was committed before the call. */

@@ -6,7 +6,7 @@ import type { RunningSdfs, SdfsHost } from './host.ts';
 import { Reign } from './master/reign.ts';
 import { nodeViews } from './members.ts';
 import { keepReading } from './methods.ts';
-import { healthOf, leaveObstacleOf } from './planning/health.ts';
+import { healthOf, isReplaced, leaveObstacleOf } from './planning/health.ts';
 import { serveChanges } from './service/changes.ts';
 import { serveReads } from './service/reads.ts';
 import { serveUpkeep } from './service/upkeep.ts';
@@ -30,6 +30,13 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
     return reign;
   }
 
+  function isDispensable(id: string): boolean {
+    const nodes = nodeViews(host);
+    if (nodes.some((node) => node.id === id && node.state === 'failed'))
+      return isReplaced(namespace, nodes, id);
+    return namespace.blocks.usageOf(id).blockCount === 0 && !uploads.mayAddTo(id);
+  }
+
   const stopHolder = startHolder(host, timings);
   const uploads = new Uploads(host, requireReign);
   serveReads(host);
@@ -48,8 +55,7 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
       followMastership();
       stopHolder();
     },
-    drained: (id) =>
-      host.isCurrent() && namespace.blocks.usageOf(id).blockCount === 0 && !uploads.mayAddTo(id),
+    drained: (id) => host.isCurrent() && isDispensable(id),
     leaveObstacle: async (id) => {
       await requireReign().measureSpace();
       return leaveObstacleOf(namespace, requireReign().nodes(), id);

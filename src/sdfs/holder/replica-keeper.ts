@@ -128,9 +128,8 @@ export class ReplicaKeeper {
       const damaged = result[fault].flatMap((id) => namespace.blocks.get(id) ?? []);
       this.#warnings.addBlocks(`Found ${fault} replicas on this node`, damaged);
     }
-    const lostIds = unsoundIdsOf(result);
-    if (lostIds.length > 0)
-      await this.#host.callMaster(reportReplicas, { nodeId: self.id, soundIds: [], lostIds });
+    const report = { nodeId: self.id, soundIds: [], missingIds: result.missing, corruptIds: result.corrupt };
+    if (unsoundIdsOf(result).length > 0) await this.#host.callMaster(reportReplicas, report);
     return result;
   }
 
@@ -152,7 +151,7 @@ export class ReplicaKeeper {
       const result = await work();
       const failedIds = new Set(failedIdsOf(result));
       const soundIds = ids.filter((id) => !failedIds.has(id));
-      const report = { nodeId: this.#host.self.id, soundIds, lostIds: [] };
+      const report = { nodeId: this.#host.self.id, soundIds, missingIds: [], corruptIds: [] };
       if (soundIds.length > 0) reportedAt = await this.#host.callMaster(reportReplicas, report);
       return result;
     } finally {

@@ -1,12 +1,12 @@
 // Has the holders verify the blocks of the next few files, and counts the damage.
 
-import { MIB } from '../../base/index.ts';
+import { MIB, quote } from '../../base/index.ts';
 import type { SdfsHost, SdfsMember } from '../host.ts';
 import { usageOf } from '../journal.ts';
-import { callMember, isUp, nodeViews } from '../members.ts';
+import { callMember, holderOf, isUp, nodeViews } from '../members.ts';
 import type { FsckPage } from '../methods.ts';
 import { addDamagedFile, emptyFsckReport } from '../paging.ts';
-import { DISK_WORK_TIMEOUT_MS, checkReplicas } from '../peer-methods.ts';
+import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
 import { goalAmong } from '../planning/health.ts';
 import { inDiskBatches } from '../slices.ts';
 import { refOf, type Block } from '../state/block-table.ts';
@@ -65,17 +65,41 @@ async function checkOn(
   }
 }
 
+function corruptSourcesOf(host: SdfsHost, { id }: Block): SdfsMember[] {
+  const nodeIds = host.namespace.blocks.corruptOn.get(id);
+  return nodeIds ? host.members().filter((member) => isUp(member) && nodeIds.includes(member.id)) : [];
+}
+
+/** Replicas that have rotted in places far apart make one sound replica between them. */
+async function salvage(host: SdfsHost, block: Block, signal: AbortSignal): Promise<boolean> {
+  const sources = corruptSourcesOf(host, block).map(holderOf);
+  if (sources.length < 2) return false;
+  const request = { copies: [{ block: refOf(block), sources }] };
+  const options = { signal, timeoutMs: DISK_WORK_TIMEOUT_MS };
+  const result = await callMember(host, sources[0]!.id, fetchReplicas, request, options).catch(
+    () => undefined,
+  );
+  if (result?.failed.length !== 0) return false;
+  host.log.info(
+    `Repair pieced block ${block.id} of ${quote(block.file.name)} together from corrupt replicas.`,
+  );
+  return true;
+}
+
 export async function checkPage(host: SdfsHost, from: Cursor, signal: AbortSignal): Promise<FsckPage> {
   await host.confirmMaster();
   const { findings, next } = selectBlocks(host.namespace.files, from);
   const members = host.members().filter(isUp);
+  for (const [block, finding] of findings) finding.isCorrupt = corruptSourcesOf(host, block).length > 0;
   const goalOf = goalAmong(nodeViews(host));
   const outcomes = await Promise.allSettled(members.map((member) => checkOn(host, member, findings, signal)));
   const page: FsckPage = { ...emptyFsckReport(), checked: usageOf([...findings.keys()]), next };
   page.silentAddresses = members
     .filter((_, at) => outcomes[at]!.status === 'rejected')
     .map(({ address }) => address);
-  for (const [block, { name, soundCount, isCorrupt }] of findings) {
+  for (const [block, finding] of findings) {
+    if (finding.soundCount === 0 && (await salvage(host, block, signal))) finding.soundCount++;
+    const { name, soundCount, isCorrupt } = finding;
     const isShort = soundCount < goalOf(block.file.replicas);
     if (soundCount > 0 && !isShort && !isCorrupt) continue;
     const missing = Number(soundCount === 0);

@@ -34,6 +34,18 @@ export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Heal
   return health;
 }
 
+/** Whether every block that a failed node held has all its replicas without it. */
+export function isReplaced(namespace: Namespace, nodes: readonly NodeView[], failedId: string): boolean {
+  const upIds = new Set(nodes.filter(isUp).map(({ id }) => id));
+  const goalOf = goalAmong(nodes);
+  return namespace.blocks
+    .groupsOn(failedId)
+    .every(
+      ({ holderIds, replicas }) =>
+        holderIds.filter((id) => upIds.has(id)).length >= Math.max(1, goalOf(replicas)),
+    );
+}
+
 /** Why the node's replicas cannot all be handed over, if they cannot. */
 export function leaveObstacleOf(
   namespace: Namespace,

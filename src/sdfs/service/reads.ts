@@ -15,7 +15,14 @@ import {
   type Page,
 } from '../methods.ts';
 import { fileName, folderName, folderPrefix } from '../names.ts';
-import { fileIdOf, refOf, type Group, type StoredFile } from '../state/block-table.ts';
+import {
+  fileIdOf,
+  refOf,
+  type Block,
+  type BlockTable,
+  type Group,
+  type StoredFile,
+} from '../state/block-table.ts';
 import { refusal, type FileTree } from '../state/file-tree.ts';
 import { serveRead } from './forwarding.ts';
 
@@ -33,20 +40,40 @@ function holdersOf({ holderIds }: Group, members: Members): SdfsMember[] {
   return holderIds.flatMap((id) => members.get(id) ?? []);
 }
 
-function locate(file: StoredFile, firstIndex: number, members: Members, askedId: string): LocatedBlock[] {
-  const tierOf = ({ id, state }: SdfsMember): number =>
-    id === askedId ? -1 : ['alive', 'suspect', 'failed', 'left'].indexOf(state);
-  return file.blocks.slice(firstIndex, firstIndex + BLOCKS_PER_LOOKUP).map((block) => {
-    const holders = holdersOf(block.group, members);
-    // The checksum is as good as a die for spreading readers over the holders.
-    holders.push(...holders.splice(0, block.checksum % holders.length));
-    return { ...refOf(block), holders: holders.sort((a, b) => tierOf(a) - tierOf(b)).map(holderOf) };
-  });
-}
+class Locator {
+  readonly #blocks: BlockTable;
+  readonly #members: Members;
+  readonly #askedId: string;
 
-function located(file: StoredFile, members: Members, askedId: string): LocatedFile {
-  const blocks = locate(file, 0, members, askedId);
-  return { ...infoOf(file), id: fileIdOf(file), blockCount: file.blocks.length, blocks };
+  constructor(host: SdfsHost, askedId: string) {
+    this.#blocks = host.namespace.blocks;
+    this.#members = membersById(host);
+    this.#askedId = askedId;
+  }
+
+  file(file: StoredFile): LocatedFile {
+    return {
+      ...infoOf(file),
+      id: fileIdOf(file),
+      blockCount: file.blocks.length,
+      blocks: this.blocks(file, 0),
+    };
+  }
+
+  blocks(file: StoredFile, firstIndex: number): LocatedBlock[] {
+    const blocks = file.blocks.slice(firstIndex, firstIndex + BLOCKS_PER_LOOKUP);
+    return blocks.map((block) => ({ ...refOf(block), holders: this.#sourcesOf(block).map(holderOf) }));
+  }
+
+  #sourcesOf({ id, group, checksum }: Block): SdfsMember[] {
+    const tierOf = (member: SdfsMember): number =>
+      member.id === this.#askedId ? -1 : ['alive', 'suspect', 'failed', 'left'].indexOf(member.state);
+    const holders = holdersOf(group, this.#members);
+    // The checksum is as good as a die for spreading readers over the holders.
+    holders.push(...holders.splice(0, checksum % holders.length));
+    const lastResorts = this.#blocks.corruptOn.get(id)?.flatMap((nodeId) => this.#members.get(nodeId) ?? []);
+    return [...holders.sort((a, b) => tierOf(a) - tierOf(b)), ...(lastResorts ?? [])];
+  }
 }
 
 function listed(file: StoredFile, members: Members): ListedFile {
@@ -85,20 +112,20 @@ export function serveReads(host: SdfsHost): void {
   const { namespace } = host;
 
   serveRead(host, lookupFile, ({ name }, askedId) =>
-    located(namespace.files.require(fileName(name)), membersById(host), askedId),
+    new Locator(host, askedId).file(namespace.files.require(fileName(name))),
   );
 
   serveRead(host, lookupFolder, ({ folder, after }, askedId) => {
-    const members = membersById(host);
+    const locator = new Locator(host, askedId);
     const prefix = folderPrefix(folderName(folder));
-    return pageOf(namespace.files, prefix, after, (file) => located(file, members, askedId));
+    return pageOf(namespace.files, prefix, after, (file) => locator.file(file));
   });
 
   serveRead(host, locateBlocks, ({ fileId, firstIndex }, askedId) => {
     const file = namespace.blocks.get(fileId)?.file;
     if (!file)
       throw refusal('not-found', 'The file was deleted or replaced while it was read. Read it again.');
-    return locate(file, firstIndex, membersById(host), askedId);
+    return new Locator(host, askedId).blocks(file, firstIndex);
   });
 
   serveRead(host, listFiles, ({ name, isPrefix, after }) => {

@@ -47,6 +47,8 @@ export class BlockTable {
   readonly #blocks = new Map<string, Block>();
   readonly #groups = new Map<string, Group>();
   readonly #usages = new Map<string, Usage>();
+  /** By block: the nodes with a corrupt replica. They are no holders, but may have all that is left of it. */
+  readonly corruptOn = new Map<string, readonly string[]>();
   readonly #onNewGroup: (group: Group) => void;
 
   constructor(onNewGroup: (group: Group) => void) {
@@ -92,6 +94,7 @@ export class BlockTable {
 
   remove(block: Block): void {
     this.#blocks.delete(block.id);
+    this.corruptOn.delete(block.id);
     this.#leave(block);
   }
 
@@ -104,6 +107,13 @@ export class BlockTable {
     block.group = this.#groupFor(newIds, replicas);
     this.#enter(block);
     return true;
+  }
+
+  setCorrupt(blockId: string, nodeId: string, isCorrupt: boolean): void {
+    const otherIds = this.corruptOn.get(blockId)?.filter((id) => id !== nodeId) ?? [];
+    if (isCorrupt) otherIds.push(nodeId);
+    if (otherIds.length > 0) this.corruptOn.set(blockId, otherIds);
+    else this.corruptOn.delete(blockId);
   }
 
   #groupFor(unsortedIds: readonly string[], replicas: number): Group {

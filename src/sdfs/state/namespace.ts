@@ -223,35 +223,42 @@ export class Namespace {
 
   #free(file: StoredFile): void {
     for (const block of file.blocks) {
+      const nodeIds = [...block.group.holderIds, ...(this.blocks.corruptOn.get(block.id) ?? [])];
       this.blocks.remove(block);
-      this.#tell({ kind: 'freed', blockId: block.id, nodeIds: block.group.holderIds });
+      this.#tell({ kind: 'freed', blockId: block.id, nodeIds });
     }
   }
 
-  /** A lost replica is not freed: a corrupt one may be all that is left of its block. */
-  #noteReplicas({ nodeId, soundIds, lostIds }: CommandOf<'sdfs.replicas'>): Applied {
-    const note = (ids: string[], isHolder: boolean): number =>
-      ids.filter((id) => {
-        const block = this.blocks.get(id);
-        return block && this.blocks.setHolder(block, nodeId, isHolder);
-      }).length;
-    return { replicaCount: note(soundIds, true) + note(lostIds, false) };
+  #noteReplicas({ nodeId, soundIds, missingIds, corruptIds }: CommandOf<'sdfs.replicas'>): void {
+    for (const id of soundIds) this.#noteReplica(id, nodeId, 'sound');
+    for (const id of missingIds) this.#noteReplica(id, nodeId, 'missing');
+    for (const id of corruptIds) this.#noteReplica(id, nodeId, 'corrupt');
   }
 
-  #drop({ drops }: CommandOf<'sdfs.drop'>): Applied {
-    let replicaCount = 0;
+  /** Corrupt replicas are freed only once their block has all its holders again. */
+  #noteReplica(blockId: string, nodeId: string, state: 'sound' | 'missing' | 'corrupt'): void {
+    const block = this.blocks.get(blockId);
+    if (!block) return;
+    this.blocks.setHolder(block, nodeId, state === 'sound');
+    this.blocks.setCorrupt(blockId, nodeId, state === 'corrupt');
+    const nodeIds = this.blocks.corruptOn.get(blockId);
+    if (!nodeIds || state !== 'sound' || block.group.holderIds.length < block.group.replicas) return;
+    this.blocks.corruptOn.delete(blockId);
+    this.#tell({ kind: 'freed', blockId, nodeIds });
+  }
+
+  #drop({ drops }: CommandOf<'sdfs.drop'>): void {
     for (const { blockId, nodeId, keeperIds } of drops) {
       const isKept = (id: string): boolean => id !== nodeId && this.blocks.holds(id, blockId);
       if (keeperIds.length === 0 || !keeperIds.every(isKept)) continue;
       if (!this.blocks.setHolder(this.blocks.get(blockId)!, nodeId, false)) continue;
       this.#tell({ kind: 'freed', blockId, nodeIds: [nodeId] });
-      replicaCount++;
     }
-    return { replicaCount };
   }
 
   #forgetNode(nodeId: string): void {
     for (const block of this.blocks.blocksOn(nodeId)) this.blocks.setHolder(block, nodeId, false);
+    for (const blockId of this.blocks.corruptOn.keys()) this.blocks.setCorrupt(blockId, nodeId, false);
   }
 
   /** The open uploads' blocks become unknown, not garbage, and no node is told to free them. */

@@ -25,11 +25,13 @@ type HeaderRow = ['sdfs', version: number, position: LogPosition, history: Uploa
 /** For an upload, the name is its id. */
 type FileRow = [FileKind, name: string, modifiedMs: number, digest: string, replicas: number];
 type BlockRow = ['block', id: string, sizeBytes: number, checksum: number, holderIds: readonly string[]];
-type Row = HeaderRow | FileRow | BlockRow;
+type CorruptRow = ['corrupt', blockId: string, nodeIds: readonly string[]];
+type Row = HeaderRow | CorruptRow | FileRow | BlockRow;
 
 /** All that later commands could change is copied. The rest is shared with the live state. */
 interface View {
   header: HeaderRow;
+  corrupt: CorruptRow[];
   sections: { kind: FileKind; files: StoredFile[]; names: string[] }[];
   /** Of every block, in the order of the files. */
   groups: Group[];
@@ -45,7 +47,7 @@ export function emptyState(onNewGroup: (group: Group) => void): State {
   };
 }
 
-function capture({ position, files, uploads, retired }: State): View {
+function capture({ position, files, blocks, uploads, retired }: State): View {
   const groups: Group[] = [];
   const section = (kind: FileKind, members: StoredFile[]): View['sections'][number] => {
     for (const file of members) for (const block of file.blocks) groups.push(block.group);
@@ -58,6 +60,7 @@ function capture({ position, files, uploads, retired }: State): View {
   }));
   return {
     header: ['sdfs', VERSION, position, structuredClone(uploads.history)],
+    corrupt: [...blocks.corruptOn].map((entry) => ['corrupt', ...entry]),
     sections: [
       section('file', files.all()),
       section('retired', [...retired.values()]),
@@ -67,8 +70,9 @@ function capture({ position, files, uploads, retired }: State): View {
   };
 }
 
-function* rowsOf({ header, sections, groups }: View): Generator<Row> {
+function* rowsOf({ header, corrupt, sections, groups }: View): Generator<Row> {
   yield header;
+  yield* corrupt;
   let blockIndex = 0;
   for (const { kind, files, names } of sections) {
     for (const [index, { modifiedMs, digest, replicas, blocks }] of files.entries()) {
@@ -118,6 +122,8 @@ export class SnapshotReader {
     for (const row of JSON.parse(chunk) as Row[]) {
       if (row[0] === 'sdfs') {
         readHeader(this.#state, row);
+      } else if (row[0] === 'corrupt') {
+        this.#state.blocks.corruptOn.set(row[1], row[2]);
       } else if (row[0] === 'block') {
         const [, id, sizeBytes, checksum, holderIds] = row;
         this.#state.blocks.append(this.#current!.file, { id, sizeBytes, checksum }, holderIds);

@@ -10,12 +10,6 @@ import type { Upload } from './upload-table.ts';
 /** Keeps a refusal small. A writer that mends these hears of the next ones. */
 const MAX_SHORT_BLOCKS = 256;
 
-/** A holder that died after its fsync still counts: that is a failure after the write, which repair mends. */
-function isShort({ holderIds }: WrittenBlock, replicas: number, { liveIds, stayingIds }: Quorum): boolean {
-  const count = stayingIds.filter((id) => holderIds.includes(id)).length;
-  return count < replicas && (count === 0 || liveIds.some((id) => !holderIds.includes(id)));
-}
-
 export function checkWritten(
   table: BlockTable,
   upload: Upload,
@@ -29,13 +23,16 @@ export function checkWritten(
     }
     seen.add(id);
   }
-  const { replicas } = upload.staged;
-  const short = blocks.filter((block) => isShort(block, replicas, quorum));
+  // A holder that has failed since its fsync does not count: in a long upload, all of a block's may have.
+  const { liveIds } = quorum;
+  const requiredCount = Math.max(1, Math.min(upload.staged.replicas, liveIds.length));
+  const short = blocks.filter(
+    ({ holderIds }) => liveIds.filter((id) => holderIds.includes(id)).length < requiredCount,
+  );
   if (short.length === 0) return;
-  const requiredCount = Math.max(1, Math.min(replicas, quorum.liveIds.length));
   throw refusal(
     'too-few-replicas',
-    `${formatCount(short.length, 'block')} reached fewer than ${formatCount(requiredCount, 'node')}, ` +
+    `${formatCount(short.length, 'block')} reached fewer than ${formatCount(requiredCount, 'live node')}, ` +
       'so the write is not safe. See `status`, and try again.',
     { blockIds: short.slice(0, MAX_SHORT_BLOCKS).map(({ id }) => id), requiredCount },
   );
