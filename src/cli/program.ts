@@ -37,6 +37,7 @@ export function buildProgram(isAtConsole: boolean): Command {
       command.action(() => invoke(entry, command));
     }
   }
+  if (isAtConsole) program.showHelpAfterError('Type help for the commands.');
   program.commandsGroup('Help:').helpCommand('help [COMMAND]', "show a command's options and an example");
   return isAtConsole ? program.addHelpText('after', CONSOLE_HELP) : addExamples(program, EXAMPLES);
 }

@@ -98,6 +98,18 @@ test('a question at a console gets its answer, and the next line goes to the con
   }
 });
 
+test('SIGTERM stops a node with status 0 while its console runs a command, and ends the command', async () => {
+  const cluster = emptyCluster();
+  const node = shellCommand(['node', '--introducer', '--port', String(await cluster.freePort())]);
+  const terminal = onTerminal(cluster, `echo pid $$; exec ${node}`);
+  await terminal.see(PROMPT);
+  terminal.type('recover --release\r');
+  await terminal.see('[y/N] ');
+  process.kill(Number(/pid (\d+)/.exec(terminal.screen())?.[1]), 'SIGTERM');
+  await terminal.see('Cancelled.');
+  expect((await terminal.outcome).status).toBe(0);
+});
+
 test('with --headless there is no prompt on a terminal either, and Ctrl-C stops the node', async () => {
   const { terminal } = await nodeOnTerminal('--headless');
   await terminal.see('run: maplejuice introducer --node');

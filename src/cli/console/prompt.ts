@@ -38,6 +38,9 @@ export class Prompt {
       if (this.#editor) printLine('');
       this.#editor = undefined;
     });
+    // Pasted lines arrive together, and get no prompt between them.
+    let waitingCount = 0;
+    editor.on('line', () => waitingCount++);
     const lines = on(editor, 'line', { close: ['close'] }) as AsyncIterable<[string]>;
     try {
       this.#take(editor);
@@ -46,7 +49,7 @@ export class Prompt {
         if (!isClosed) this.#release(editor);
         await remember(line);
         if ((await runLine(line, 'terminal', options)) === 'exit') break;
-        if (!isClosed) this.#take(editor);
+        if (--waitingCount === 0 && !isClosed) this.#take(editor);
       }
     } finally {
       editor.close();

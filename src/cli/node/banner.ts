@@ -11,7 +11,7 @@ function howToAddNodes(address: string, config: NodeConfig): string[] {
   if (/^(127\.|::1$|localhost$)/.test(parseAddress(address).host)) {
     return [
       `To add a node, run: maplejuice node --port ${config.port + 2} --join ${address}`,
-      'Only this machine can reach this node. To let others in, start it with --bind 0.0.0.0.',
+      'Only this machine can reach it. To let others in, use --bind 0.0.0.0.',
     ];
   }
   return [
