@@ -66,7 +66,8 @@ class Scan {
       if (['ENOENT', 'ELOOP'].includes(errorCode(error) ?? ''))
         return this.#skip(path, name, 'it leads to no file');
       this.tree.omittedNames.add(name);
-      this.#omissions.fail(`Cannot store ${printable(path)}: ${causeOf(error).replace(/\.$/, '')}.`);
+      const oneLine = printable(path).replaceAll('\n', '\\x0a');
+      this.#omissions.fail(`Cannot store ${oneLine}: ${causeOf(error).replace(/\.$/, '')}.`);
     }
   }
 

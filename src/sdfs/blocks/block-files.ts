@@ -12,6 +12,7 @@ import { Slots } from './slots.ts';
 import { recordSource, type Source } from './sources.ts';
 
 export const SHARD_COUNT = 64;
+const PLACES = ['files', 'drafts', 'aside'] as const;
 
 export interface OpenSource extends Source {
   close?(): Promise<void>;
@@ -38,8 +39,15 @@ async function fileUsage(path: string): Promise<Usage> {
   }
 }
 
+/** A folder of files is made when its first block comes. */
+function namesIn(folder: string): Promise<string[]> {
+  return readdir(folder).catch((error: unknown) =>
+    errorCode(error) === 'ENOENT' ? [] : Promise.reject(error),
+  );
+}
+
 async function folderUsage(folder: string): Promise<Usage> {
-  return sumUsage(await Promise.all((await readdir(folder)).map((name) => fileUsage(join(folder, name)))));
+  return sumUsage(await Promise.all((await namesIn(folder)).map((name) => fileUsage(join(folder, name)))));
 }
 
 /** A file that the disk cannot read is as useless as one with wrong bytes. */
@@ -72,8 +80,7 @@ export class BlockFiles {
   /** Makes the folders, and removes the drafts that a crash left. */
   async prepare(): Promise<void> {
     await rm(this.#place('drafts'), { recursive: true, force: true });
-    const folders = [this.#place('drafts'), this.#place('aside'), ...this.#shardFolders()];
-    await Promise.all(folders.map((folder) => mkdir(folder, { recursive: true })));
+    await Promise.all(PLACES.map((name) => mkdir(this.#place(name), { recursive: true })));
     await syncFolder(this.#place('files'));
   }
 
@@ -90,7 +97,10 @@ export class BlockFiles {
       } finally {
         await file.close();
       }
-      await this.#change(path, () => rename(draft, path), { blockCount: 1, sizeBytes: recordBytes(block) });
+      await this.#change(path, () => this.#publish(draft, path), {
+        blockCount: 1,
+        sizeBytes: recordBytes(block),
+      });
     } catch (error) {
       await rm(draft, { force: true });
       throw error;
@@ -113,7 +123,7 @@ export class BlockFiles {
   }
 
   async list(shard: number): Promise<string[]> {
-    const names = await readdir(this.#shardFolder(shard));
+    const names = await namesIn(this.#shardFolder(shard));
     return names.filter((name) => blockIdSchema.safeParse(name).success);
   }
 
@@ -138,11 +148,17 @@ export class BlockFiles {
     return this.#naming.run(async () => {
       if (!this.#stored) {
         const shards = [];
-        for (const folder of this.#shardFolders()) shards.push(await folderUsage(folder));
+        for (let shard = 0; shard < SHARD_COUNT; shard++)
+          shards.push(await folderUsage(this.#shardFolder(shard)));
         this.#stored = sumUsage(shards);
       }
       return { stored: this.#stored, aside: await folderUsage(this.#place('aside')) };
     });
+  }
+
+  async #publish(draft: string, path: string): Promise<void> {
+    if (await mkdir(dirname(path), { recursive: true })) await syncFolder(this.#place('files'));
+    await rename(draft, path);
   }
 
   async #removeEach(ids: string[], remove: (path: string, id: string) => Promise<void>): Promise<Usage> {
@@ -165,16 +181,12 @@ export class BlockFiles {
     });
   }
 
-  #place(name: 'files' | 'drafts' | 'aside'): string {
+  #place(name: (typeof PLACES)[number]): string {
     return join(this.#folder, name);
   }
 
   #shardFolder(shard: number): string {
     return join(this.#place('files'), shard.toString(16).padStart(2, '0'));
-  }
-
-  #shardFolders(): string[] {
-    return Array.from({ length: SHARD_COUNT }, (_, shard) => this.#shardFolder(shard));
   }
 
   #pathOf(id: string): string {

@@ -62,14 +62,14 @@ export class RangeReplyReader {
   }
 
   /** Call it for the ranges in the order of the request. One that is damaged does not spoil the next. */
-  async *take(range: BlockRange, scratch?: Buffer): AsyncGenerator<Buffer> {
+  async *take(range: BlockRange): AsyncGenerator<Buffer> {
     while (this.#bytesLeft > 0) await this.fill(Buffer.allocUnsafe(Math.min(this.#bytesLeft, PIECE_BYTES)));
     const status = Buffer.allocUnsafe(1);
     await this.#source.fill(status);
     this.#rangesLeft--;
     if (status[0] !== 0) throw damaged(range.block, STATUSES[status.readUInt8()] ?? 'corrupt');
     this.#bytesLeft = sourceBytes(range);
-    yield* takeData(this, range, await takeTable(this, range), scratch);
+    yield* takeData(this, range, await takeTable(this, range));
   }
 
   async fill(target: Buffer): Promise<void> {

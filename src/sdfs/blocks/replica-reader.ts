@@ -45,9 +45,9 @@ export class ReplicaReader {
 
   /**
    * Yields verified bytes only, and goes on at another holder from the byte where one failed. When none
-   * is left, it fails with the code `unreadable`. With `scratch`, each piece is overwritten by the next.
+   * is left, it fails with the code `unreadable`.
    */
-  async *read(range: BlockRange, holders: Holder[], scratch?: Buffer): AsyncGenerator<Buffer> {
+  async *read(range: BlockRange, holders: Holder[]): AsyncGenerator<Buffer> {
     const failures = new Map<string, { start: number; isDamage: boolean; count: number; reason: string }>();
     let { start } = range;
     const nextAttempt = (): Attempt | undefined => {
@@ -63,7 +63,7 @@ export class ReplicaReader {
       let reply;
       try {
         reply = await this.#open(attempt, [rest]);
-        for await (const piece of reply.take(rest, scratch)) {
+        for await (const piece of reply.take(rest)) {
           start += piece.length;
           yield piece;
         }

@@ -1,0 +1,107 @@
+// SDFS in this process, for testing transfers: real block stores, sockets and master's duties. Only the log
+// and failure detection are replaced: the nodes share one namespace, and the test says who has failed.
+
+import { buffer } from 'node:stream/consumers';
+import { Readable } from 'node:stream';
+import { onTestFinished } from 'vitest';
+import { connect, putFile, readFile, type Connection, type WriteOptions } from '../../src/client/index.ts';
+import type { Method } from '../../src/net/index.ts';
+import * as sdfs from '../../src/sdfs/index.ts';
+import { DEFAULT_TIMINGS, type Timings } from '../../src/sdfs/timings.ts';
+import { keys, startHolders, type TestHolder } from '../sdfs/blocks/holders.ts';
+
+export class FileStore {
+  readonly namespace = new sdfs.Namespace();
+  readonly nodes: TestHolder[];
+  /** To the first node, which is the master. */
+  readonly cluster: Connection;
+  readonly #states = new Map<string, sdfs.SdfsMember['state']>();
+  readonly #listeners: (() => void)[] = [];
+  #index = 0;
+
+  constructor(nodes: TestHolder[], timings: Timings) {
+    this.nodes = nodes;
+    this.cluster = connect({ address: nodes[0].holder.address, keys });
+    const running = nodes.map((node) => sdfs.startSdfs(this.#hostFor(node), timings));
+    onTestFinished(async () => {
+      this.cluster.close();
+      await Promise.all(running.map((each) => each.stop()));
+    });
+  }
+
+  setState(node: TestHolder, state: sdfs.SdfsMember['state']): void {
+    this.#states.set(node.id, state);
+    this.#changed();
+  }
+
+  put(name: string, content: string | Buffer, options?: WriteOptions) {
+    return putFile(this.cluster, Readable.from([Buffer.from(content)]), name, options);
+  }
+
+  async read(name: string): Promise<Buffer> {
+    return buffer((await readFile(this.cluster, name)).bytes);
+  }
+
+  names(): string[] {
+    return this.namespace.files.all().map(({ name }) => name);
+  }
+
+  async blocksOf(name: string): Promise<sdfs.LocatedBlock[]> {
+    return (await this.cluster.call(sdfs.lookupFile, { name })).blocks;
+  }
+
+  async holderIds(name: string): Promise<string[][]> {
+    return (await this.blocksOf(name)).map(({ holders }) => holders.map(({ id }) => id).sort());
+  }
+
+  async replicaCount(): Promise<number> {
+    return (await Promise.all(this.nodes.map((node) => node.ids()))).flat().length;
+  }
+
+  /** As if the log had committed it. */
+  apply(command: sdfs.SdfsCommand): sdfs.SdfsResult {
+    const result = this.namespace.apply(command, { epoch: 1, index: ++this.#index });
+    this.#changed();
+    return result;
+  }
+
+  #changed(): void {
+    for (const listener of this.#listeners) listener();
+  }
+
+  #hostFor(node: TestHolder): sdfs.SdfsHost {
+    const [master] = this.nodes;
+    const callMaster = <Request, Response>(method: Method<Request, Response>, request: Request) =>
+      node.rpc.call(master.holder, method, request);
+    return {
+      namespace: this.namespace,
+      get self() {
+        return node.holder;
+      },
+      get local() {
+        return node.holder;
+      },
+      rpc: node.rpc,
+      log: node.log,
+      members: () =>
+        this.nodes.map(({ id, holder }) => ({
+          ...holder,
+          state: this.#states.get(id) ?? 'alive',
+          isLeaving: false,
+        })),
+      isMaster: () => node === master,
+      isCurrent: () => true,
+      commit: async (command) => this.apply(command),
+      confirmMaster: async () => undefined,
+      handle: (method, handler) => node.others.handle(method, handler),
+      handleOnMaster: (method, handler) =>
+        node.others.handle(method, node === master ? handler : (request) => callMaster(method, request)),
+      callMaster,
+      onChange: (listener) => void this.#listeners.push(listener),
+    };
+  }
+}
+
+export async function startFileStore(nodeCount: number, timings: Partial<Timings> = {}): Promise<FileStore> {
+  return new FileStore(await startHolders(nodeCount), { ...DEFAULT_TIMINGS, ...timings });
+}
