@@ -4,7 +4,7 @@ import type { Entry, Snapshot } from './messages.ts';
 import { cutIntoPieces, PieceJoiner } from './pieces.ts';
 import type { Verdict } from './protocol.ts';
 import type { Settings } from './settings.ts';
-import type { Restoration, StateMachine } from './types.ts';
+import type { StateMachine } from './types.ts';
 
 /** Takes a snapshot's pieces in order. Nothing changes before `finish`. */
 export interface PieceRestoration {
@@ -49,7 +49,7 @@ export class Applier {
 
   startRestore(): PieceRestoration {
     const joiner = new PieceJoiner();
-    const restoration = this.#machine.startRestore?.() ?? this.#restoreAtOnce();
+    const restoration = this.#machine.startRestore();
     let results: [string, string][] | undefined;
     return {
       add: (piece) => {
@@ -66,11 +66,6 @@ export class Applier {
         this.appliedIndex = snapshot.index;
       },
     };
-  }
-
-  #restoreAtOnce(): Restoration {
-    const chunks: string[] = [];
-    return { add: (chunk) => void chunks.push(chunk), finish: () => this.#machine.restore(chunks) };
   }
 
   #remember(requestId: string, json: string): void {

@@ -40,7 +40,7 @@ export const DEFAULT_SETTINGS = {
   batchBytes: 512 * KIB,
   /** UTF-16 units in a piece of a snapshot. Escaping as JSON can make six bytes of each. */
   pieceLength: 256 * KIB,
-  /** Proposals are refused while this much waits to be committed. */
+  /** Proposals are refused while this much waits to be committed, or for the leader's own disk. */
   maxUncommittedBytes: 64 * MIB,
   /** The log is compacted when it outgrows both this and half of the last snapshot. */
   compactionBytes: 4 * MIB,

@@ -20,10 +20,8 @@ export interface StateMachine<Command, Result> {
   apply(command: Command, position: EntryPosition): Result;
   /** Chunks of the state as it is at the call. Commands go on being applied while they are read. */
   snapshot(): Iterable<string>;
-  /** Replaces the whole state. */
-  restore(chunks: Iterable<string>): void;
-  /** Used instead of `restore` where it exists, so that a large state does not block the thread. */
-  startRestore?(): Restoration;
+  /** Builds a replacement for the whole state, in steps so that a large one does not block the thread. */
+  startRestore(): Restoration;
 }
 
 /** A node that follows the log. */

@@ -73,11 +73,12 @@ export class WaitingRoom {
   }
 
   #refusal(json: string): string | undefined {
-    const { log, state, settings } = this.#core;
+    const { log, state, settings, journal } = this.#core;
     if (Buffer.byteLength(json) > settings.maxCommandBytes) {
       return `One change may take up to ${formatSize(settings.maxCommandBytes)} in the log. Split this one.`;
     }
-    if (log.bytesBetween(state.commitIndex, log.lastIndex) > settings.maxUncommittedBytes) {
+    const safeIndex = Math.min(state.commitIndex, journal.durableIndex);
+    if (log.bytesBetween(safeIndex, log.lastIndex) > settings.maxUncommittedBytes) {
       return 'The master has more changes waiting than it can hold. Try again in a moment.';
     }
     return undefined;

@@ -8,6 +8,10 @@ import { boot } from './simulation/boot.ts';
 
 export const LINEAGE: Lineage = { group: 'group', epoch: 1, nonce: 'm' };
 
+export function message(from: string, term: number, body: Body, lineage = LINEAGE): Event {
+  return { type: 'message', from, message: { lineage, term, body } };
+}
+
 export function put(term: number, item: string, requestId?: string): Entry {
   return { kind: 'command', term, json: JSON.stringify({ item }), requestId };
 }
@@ -81,7 +85,7 @@ export class Probe {
   /** Returns what the replica sends in response. */
   hear(from: string, term: number, body: Body, lineage = LINEAGE) {
     const before = this.sent.length;
-    this.step({ type: 'message', from, message: { lineage, term, body } });
+    this.step(message(from, term, body, lineage));
     return this.sent.slice(before);
   }
 

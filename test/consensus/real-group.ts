@@ -11,7 +11,9 @@ function listMachine() {
     items: [] as string[],
     apply: (item: string) => machine.items.push(item),
     snapshot: () => [...machine.items],
-    restore: (chunks: Iterable<string>) => void (machine.items = [...chunks]),
+    startRestore(items: string[] = []) {
+      return { add: (item: string) => void items.push(item), finish: () => void (machine.items = items) };
+    },
   };
   return machine;
 }

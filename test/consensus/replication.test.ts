@@ -32,11 +32,10 @@ test('a write waits for its fourth copy on a node without a vote, until that nod
 });
 
 test('a new leader counts copies only once its list of peers is current', () => {
-  const a = new Probe();
+  const a = new Probe(['a', 'b']);
   a.elect().step({ type: 'propose', ticket: 1, json: '{"item":"x"}', copies: 4 });
-  a.hearStored('c', 2);
-  a.setPeers(['a', 'b', 'c', 'd']);
-  for (const id of ['b', 'c']) a.hearStored(id, 3);
+  a.hearStored('b', 3);
+  a.setPeers(['a', 'b', 'd']);
   expect(a.outcomes).toEqual([]);
   a.hearStored('d', 3);
   expect(a.outcomes).toHaveLength(1);

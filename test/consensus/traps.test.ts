@@ -2,7 +2,7 @@
 
 import { describe, expect, test } from 'vitest';
 import { NotLeaderError } from '../../src/consensus/index.ts';
-import { append, piece, Probe, put } from './probe.ts';
+import { append, message, piece, Probe, put } from './probe.ts';
 
 const vote = (lastIndex: number, lastTerm: number, isHandover = false) =>
   ({ type: 'vote', lastIndex, lastTerm, isHandover }) as const;
@@ -66,15 +66,13 @@ describe('the disk comes first', () => {
 
   test('a finished write of entries that were replaced meanwhile does not vouch for the new ones', () => {
     const a = new Probe();
-    a.hear('c', 3, append([1, 1]));
-    a.hear('c', 3, append([1, 1], [put(2, 'stored, then replaced')]));
     a.isDiskPaused = true;
-    a.hear('d', 4, append([2, 2], [put(2, 'being written, then replaced')]));
-    a.hear('b', 5, append([1, 1], [put(5, 'x'), put(5, 'y')]));
+    a.step(message('b', 2, append([1, 1], [put(2, 'replaced')])), message('c', 3, append([1, 1])));
+    a.hear('c', 3, append([1, 1], [put(3, 'new')]));
     a.finishWrite();
+    expect(a.sentOf('stored').at(-1)).toMatchObject({ to: 'c', index: 1 });
     a.finishWrite();
-    const reports = a.sentOf('stored').filter(({ to }) => to === 'b');
-    expect(reports.map(({ index }) => index)).toEqual([1, 3]);
+    expect(a.sentOf('stored').at(-1)).toMatchObject({ to: 'c', index: 2 });
   });
 });
 

@@ -26,9 +26,14 @@ export class Ledger {
     return [JSON.stringify([this.members, this.epochs]), ...this.items];
   }
 
-  restore(chunks: Iterable<string>) {
-    const [head, ...items] = chunks;
-    [this.members, this.epochs] = JSON.parse(head);
-    this.items = items;
+  startRestore() {
+    const chunks: string[] = [];
+    return {
+      add: (chunk: string) => void chunks.push(chunk),
+      finish: () => {
+        [this.members, this.epochs] = JSON.parse(chunks[0]);
+        this.items = chunks.slice(1);
+      },
+    };
   }
 }
