@@ -8,3 +8,4 @@ export { OPTION_NAMES, readOptions, type JobOptions } from './options.ts';
 export type { Phase, PlannedTask } from './plan.ts';
 export { Scratch } from './scratch.ts';
 export { isLocalFile, type ProgramNames } from './stages.ts';
+export * from './cluster/index.ts';

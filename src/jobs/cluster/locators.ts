@@ -1,0 +1,22 @@
+// On a cluster, each `path` in a task or a result is a locator, which the node that runs the task resolves.
+
+export type Located =
+  /** An SDFS file or object. */
+  | { kind: 'stored'; fileId: string }
+  /** A file on the disk of the node that ran that task. It keeps its locator when it is made again. */
+  | { kind: 'kept'; task: string; file: string };
+
+export function storedLocator(fileId: string): string {
+  return `sdfs:${fileId}`;
+}
+
+export function keptLocator(task: string, file: string): string {
+  return `kept:${task}/${file}`;
+}
+
+export function parseLocator(locator: string): Located {
+  const rest = locator.slice(locator.indexOf(':') + 1);
+  if (locator.startsWith('sdfs:')) return { kind: 'stored', fileId: rest };
+  const slash = rest.indexOf('/');
+  return { kind: 'kept', task: rest.slice(0, slash), file: rest.slice(slash + 1) };
+}

@@ -1,0 +1,156 @@
+// What any node can be asked about jobs. The master answers. All of these are safe to repeat, also at a new
+// master. Where a job is named, `job-0007` may be written `7`.
+
+import { z } from 'zod';
+import { defineMethod } from '../../net/index.ts';
+import type { Counters, TaskFailure } from '../../workers/index.ts';
+import type { FailedAttempt } from '../job-failure.ts';
+import type { PhaseKind } from '../plan.ts';
+import { jobSpecSchema, type JobSpec } from './spec.ts';
+
+/** The codes of the `RpcError`s that jobs add to those of the network and of SDFS. */
+export type JobRefusal = 'no-such-job' | 'no-such-task' | 'output-exists' | 'no-input' | 'queue-full';
+
+export type JobState = 'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled';
+
+export interface JobHeading {
+  /** Such as `job-0007`. */
+  id: string;
+  command: JobSpec['command'];
+  description: string;
+  state: JobState;
+  submittedMs: number;
+  startedMs?: number;
+  endedMs?: number;
+  /** Why it failed, as a sentence. */
+  error?: string;
+}
+
+/** `killed`: another attempt won, or the job ended. `lost`: its node, its input or its output was lost. */
+export type AttemptState = 'running' | 'succeeded' | 'failed' | 'killed' | 'lost';
+
+export interface AttemptView {
+  /** Counted from 1 within its task. */
+  number: number;
+  /** The node's address. */
+  node: string;
+  state: AttemptState;
+  startedMs: number;
+  endedMs?: number;
+  error?: string;
+}
+
+export interface TaskView {
+  id: string;
+  phase: PhaseKind;
+  attempts: AttemptView[];
+}
+
+export interface PhaseProgress {
+  kind: PhaseKind;
+  stage: number;
+  taskCount: number;
+  doneTasks: number;
+  runningAttempts: number;
+  totalBytes: number;
+  doneBytes: number;
+  /** The last `reporter:status:` line, after its task's id. */
+  status?: string;
+}
+
+export interface JobTotals {
+  inputFiles: number;
+  inputBytes: number;
+  outputBytes: number;
+  maples: number;
+  juices: number;
+  spills: number;
+  /** The nodes that the job was planned for, and their threads together. */
+  nodes: number;
+  threads: number;
+  /** Attempts that failed and were tried again. */
+  retries: number;
+  /** Of the input that the counted maple attempts read: from their node's own disk, and from other nodes. */
+  localInputBytes: number;
+  remoteInputBytes: number;
+  counters: Counters;
+}
+
+/** A SOURCE that was neither a file nor a folder, with the first few of the names that it matched. */
+export interface PrefixMatch {
+  source: string;
+  count: number;
+  names: string[];
+}
+
+export interface JobView extends JobHeading {
+  /** While it is queued. */
+  jobsAhead?: number;
+  /** While it runs. */
+  progress?: PhaseProgress;
+  /** Once it has started. */
+  matches?: PrefixMatch[];
+  /** Once it has succeeded. */
+  totals?: JobTotals;
+  /** Of a `run` without an output, until it is released: these objects, joined in order. None is empty. */
+  result?: { fileId: string; sizeBytes: number }[];
+  /** If a task failed it. The task is cut down to the piece that failed, and has no slices or variables. */
+  failed?: FailedAttempt;
+}
+
+export interface Retry {
+  task: string;
+  attempt: number;
+  node: string;
+  failure: TaskFailure;
+}
+
+const id = z.string().max(100);
+
+/** It is refused if its failure is already certain. Renew the uploads until it is answered. */
+export const submitJob = defineMethod<{ id: string }>()(
+  'jobs.submit',
+  z.object({ requestId: z.string().min(1).max(100), spec: jobSpecSchema }),
+);
+
+/** Oldest first: those that are remembered, the running one, and the queue. */
+export const listJobs = defineMethod<JobHeading[]>()('jobs.list', z.object({}));
+
+/** `omittedTasks` counts those that a long job's history has no room for. */
+export const describeJob = defineMethod<JobView & { tasks: TaskView[]; omittedTasks: number }>()(
+  'jobs.describe',
+  z.object({ id }),
+);
+
+/**
+ * Answers as soon as the job has ended. Until then it answers after `waitMs`, or sooner when a task is
+ * retried. `retries` are those after the first `retriesSeen`; pass `retryCount` as that the next time.
+ */
+export const watchJob = defineMethod<JobView & { retries: Retry[]; retryCount: number }>()(
+  'jobs.watch',
+  z.object({ id, retriesSeen: z.int().min(0), waitMs: z.int().min(0).max(10_000) }),
+);
+
+/** A job that has ended stays as it is, so look at the answer's `state`. */
+export const cancelJob = defineMethod<JobHeading>()('jobs.cancel', z.object({ id }));
+
+/** A result is dropped when nobody has asked to keep it for this long. */
+export const RESULT_GRACE_MS = 60_000;
+
+/** Call it every few seconds while fetching a `result`. */
+export const keepResult = defineMethod<null>()('jobs.keep-result', z.object({ id }));
+
+export const releaseResult = defineMethod<null>()('jobs.release-result', z.object({ id }));
+
+export interface AttemptLocation extends AttemptView {
+  task: string;
+  /** Ask this node for the log, with `readAttemptLog`. */
+  nodeId: string;
+  attemptId: string;
+}
+
+/** The attempts of one task, or of all that the history holds, in order. */
+export const locateLogs = defineMethod<{ id: string; attempts: AttemptLocation[] }>()(
+  'jobs.locate-logs',
+  z.object({ id, task: id.optional() }),
+);
