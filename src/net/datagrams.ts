@@ -4,11 +4,12 @@ import { randomBytes } from 'node:crypto';
 import { lookup } from 'node:dns/promises';
 import type { AddressInfo } from 'node:net';
 import { DgramAsPromised, type SocketAsPromised } from 'dgram-as-promised';
-import { OperationError, causeOf, errorCode, rateLimited, type Log } from '../base/index.ts';
+import { causeOf, rateLimited, type Log } from '../base/index.ts';
 import { formatAddress, parseAddress } from './address.ts';
 import { MAX_DATAGRAM_PAYLOAD_BYTES, seal, unseal, type Refusal } from './datagram-cipher.ts';
 import { DatagramHosts } from './datagram-hosts.ts';
 import { DatagramSessions, SESSION_BYTES, type Frame } from './datagram-sessions.ts';
+import { portError } from './port-error.ts';
 
 export { MAX_DATAGRAM_PAYLOAD_BYTES, DatagramSessions, type Frame };
 
@@ -50,11 +51,7 @@ export class DatagramSocket {
       return new DatagramSocket(socket, await socket.bind({ address, port: options.port }), options);
     } catch (error) {
       await socket?.close();
-      const option = ['EADDRINUSE', 'EACCES'].includes(errorCode(error) ?? '') ? '--port' : '--bind';
-      throw new OperationError(
-        `Cannot use UDP port ${options.port} on ${options.host}: ${causeOf(error)}. Choose another with ${option}.`,
-        { cause: error },
-      );
+      throw portError('UDP', options, error);
     }
   }
 

@@ -8,6 +8,7 @@ import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { causeOf, errorCode, formatSize, rateLimited, type Log } from '../base/index.ts';
 import { RpcError } from './method.ts';
+import { portError } from './port-error.ts';
 import { errorReply, type CallContext, type Reply, type Router } from './router.ts';
 import type { ClusterKeys } from './secret.ts';
 import * as wire from './wire.ts';
@@ -94,7 +95,9 @@ export async function listen(options: ListenOptions): Promise<Listener> {
   server.on('connection', (socket: Socket) => {
     sockets.add(socket.on('close', () => sockets.delete(socket)));
   });
-  await once(server.listen(options.port, options.host), 'listening');
+  await once(server.listen(options.port, options.host), 'listening').catch((error: unknown) => {
+    throw portError('TCP', options, error);
+  });
   server.on('error', (error) => warn(`Could not accept a connection: ${causeOf(error)}.`));
   return {
     port: (server.address() as AddressInfo).port,

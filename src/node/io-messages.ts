@@ -19,7 +19,7 @@ export type ToIoThread =
 
 export type FromIoThread =
   | { type: 'listening' }
-  | { type: 'failed'; code: string | undefined; cause: string; isListening: boolean }
+  | { type: 'failed'; cause: string; isUsageError: boolean }
   | { type: 'call'; callId: number; name: string; json: string }
   | { type: 'abandoned'; callId: number }
   | { type: 'log'; level: keyof Log; message: string }

@@ -2,7 +2,7 @@
 
 import { Worker } from 'node:worker_threads';
 import { OperationError, UsageError, threadFile, type Log } from '../base/index.ts';
-import { formatAddress, type Dispatch, type HostAndPort } from '../net/index.ts';
+import type { Dispatch } from '../net/index.ts';
 import { startRowThread } from '../sdfs/index.ts';
 import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
 
@@ -15,19 +15,6 @@ export interface IoThreadOptions extends Omit<IoSettings, 'rowPort'> {
 export interface IoThread {
   rename(nodeId: string): void;
   close(): Promise<void>;
-}
-
-export function portError(
-  protocol: string,
-  where: HostAndPort,
-  code: string | undefined,
-  cause: string,
-): UsageError {
-  const option =
-    code === 'EADDRINUSE' || code === 'EACCES'
-      ? 'another port with --port'
-      : 'an address of this machine with --bind';
-  return new UsageError(`Cannot listen on ${protocol} ${formatAddress(where)}: ${cause}. Choose ${option}.`);
 }
 
 export async function startIoThread({
@@ -65,9 +52,7 @@ export async function startIoThread({
         case 'failed':
           void thread.terminate();
           return reject(
-            message.isListening
-              ? portError('TCP', options, message.code, message.cause)
-              : new OperationError(`Cannot open ${options.blocksFolder}: ${message.cause}`),
+            message.isUsageError ? new UsageError(message.cause) : new OperationError(message.cause),
           );
       }
     });

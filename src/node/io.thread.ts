@@ -1,7 +1,7 @@
 // The I/O thread. It owns the TCP port, serves blocks and log searches, and passes other calls to the main thread.
 
 import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
-import { causeOf, errorCode, type Log } from '../base/index.ts';
+import { OperationError, UsageError, causeOf, type Log } from '../base/index.ts';
 import { Router, RpcClient, listen, type Dispatch, type Reply } from '../net/index.ts';
 import { serveBlocks } from '../sdfs/index.ts';
 import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
@@ -56,6 +56,9 @@ async function serve(): Promise<void> {
 }
 
 serve().catch((error: unknown) => {
-  const isListening = (error as NodeJS.ErrnoException).syscall === 'listen';
-  tell({ type: 'failed', code: errorCode(error), cause: causeOf(error), isListening });
+  const cause =
+    error instanceof OperationError
+      ? error.message
+      : `Cannot open ${settings.blocksFolder}: ${causeOf(error)}.`;
+  tell({ type: 'failed', cause, isUsageError: error instanceof UsageError });
 });

@@ -1,7 +1,7 @@
 // Starts and stops a node: its data folder, its two sockets, and the answers that need no cluster.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { causeOf, errorCode, type Log } from '../base/index.ts';
+import { causeOf, type Log } from '../base/index.ts';
 import * as methods from '../client/index.ts';
 import { bindGossip } from '../membership/index.ts';
 import { Router, RpcClient, RpcError, errorReply, formatAddress, type ClusterKeys } from '../net/index.ts';
@@ -9,7 +9,7 @@ import { advertisedHost, localHost } from './advertise.ts';
 import { Affiliation } from './affiliation.ts';
 import type { NodeConfig } from './config.ts';
 import { DataFolder } from './data-folder.ts';
-import { portError, startIoThread } from './io-thread.ts';
+import { startIoThread } from './io-thread.ts';
 import { Joining } from './joining.ts';
 import { displayId } from './member-commands.ts';
 import type { Surroundings } from './surroundings.ts';
@@ -80,9 +80,7 @@ async function assemble(
   const address = formatAddress({ host: advertisedHost(config), port });
   const localAddress = formatAddress({ host: localHost(host), port });
   // The port comes first: the default folder is named after it, so it is what to change when both are taken.
-  const gossip = await bindGossip({ host, port, key: keys.datagram, log }).catch((error: unknown) => {
-    throw portError('UDP', { host, port }, errorCode(error), causeOf(error));
-  });
+  const gossip = await bindGossip({ host, port, key: keys.datagram, log });
   resources.defer(() => gossip.close());
   const folder = resources.adopt(new DataFolder(config.data), (opened) => opened.close());
   const rpc = resources.adopt(new RpcClient(keys), (client) => client.close());

@@ -57,7 +57,7 @@ test.for([
 test('a port in use is named, with the option', async () => {
   const { port } = await bindPlain();
   await expect(bind({ port })).rejects.toThrow(
-    `Cannot use UDP port ${port} on 127.0.0.1: address already in use. Choose another with --port.`,
+    `Cannot listen on UDP 127.0.0.1:${port}: address already in use. Choose another port with --port.`,
   );
 });
 
