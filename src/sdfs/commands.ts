@@ -25,6 +25,8 @@ export type SdfsCommand =
       isLast: boolean;
       nowMs: number;
     }
+  /** The names are only labels. `isLast` leaves the upload open, for a job to adopt. */
+  | { type: 'sdfs.commit-objects'; uploadId: string; files: WrittenFile[]; quorum: Quorum; isLast: boolean }
   /** The writer gave up, or its lease ran out. */
   | { type: 'sdfs.end'; uploadIds: string[] }
   | { type: 'sdfs.delete'; names: string[]; ignoreMissing: boolean }

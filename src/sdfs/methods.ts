@@ -214,7 +214,8 @@ export interface Damage {
   underReplicated: number;
 }
 
-const fsckCursor = z.object({ name, blockIndex: z.int().min(0) });
+/** Objects come after the files, and go by their ids. */
+const fsckCursor = z.object({ name, blockIndex: z.int().min(0), isObject: z.boolean() });
 
 export interface FsckPage extends Damage {
   damagedFiles: (Damage & { name: string })[];
@@ -235,6 +236,10 @@ export const releaseAside = defineMethod<Usage & { silentAddresses: string[] }>(
 
 export interface Health extends FileCount {
   blockCount: number;
+  /** What jobs keep under no name: their objects, and inputs that were deleted or replaced under them. */
+  scratch: FileCount;
+  /** The files that jobs are reading. */
+  pinnedCount: number;
   /** By the log and the members' states. Only `fsck` reads the disks. */
   missing: number;
   underReplicated: number;

@@ -36,6 +36,12 @@ export function folderPrefix(folder: string): string {
   return folder === '' ? '' : `${folder}/`;
 }
 
+/** A prefix may end in the middle of a part, so only the folder before it has other spellings. */
+export function namePrefix(text: string): string {
+  const cut = text.lastIndexOf('/') + 1;
+  return folderPrefix(folderName(text.slice(0, cut))) + text.slice(cut);
+}
+
 /** `a/b/c` is in `a` and `a/b`. */
 export function* foldersAbove(name: string): Generator<string> {
   for (let end = name.indexOf('/'); end !== -1; end = name.indexOf('/', end + 1)) yield name.slice(0, end);

@@ -53,6 +53,7 @@ function summaryRows(cluster: ClusterStatus, storage: Storage): string[][] {
     ['Members', describeMembers(cluster)],
     ['Survives', describeSurvival(cluster)],
     ['Files', `${storage.fileCount} (${formatSize(storage.sizeBytes)})`],
+    ...(storage.scratch.fileCount > 0 ? [['Job scratch', formatSize(storage.scratch.sizeBytes)]] : []),
     ['Replicas', describeReplicas(storage)],
     ...(asideBytes > 0 ? [['Set aside', `${formatSize(asideBytes)}; recover --release deletes it`]] : []),
   ];

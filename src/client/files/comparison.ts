@@ -2,18 +2,21 @@
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import {
+  Digest,
   PIECE_BYTES,
   SMALL_BLOCK_BYTES,
   allFiles,
   folderPrefix,
   foldersAbove,
   listFiles,
+  openSource,
+  readSmallFile,
+  type Cluster,
   type ListedFile,
+  type Meter,
+  type WriteOptions,
 } from '../../sdfs/index.ts';
-import { Digest } from './digest.ts';
-import { openSource, readSmallFile } from './local-source.ts';
 import type { LocalFile, LocalTree } from './local-tree.ts';
-import type { Cluster, Meter, WriteOptions } from './transfer.ts';
 
 const FILES_PER_TURN = 100;
 

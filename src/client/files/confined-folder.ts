@@ -3,8 +3,7 @@
 import { lstatSync, mkdirSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
 import { printable, quote } from '../../base/index.ts';
-import { foldersAbove } from '../../sdfs/index.ts';
-import { LocalFileError } from './local-source.ts';
+import { LocalFileError, foldersAbove } from '../../sdfs/index.ts';
 import { cannotWrite } from './local-target.ts';
 
 export class ConfinedFolder {

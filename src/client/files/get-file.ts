@@ -3,10 +3,15 @@
 import { realpathSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { UsageError, printable } from '../../base/index.ts';
-import { lookupFile, type LocatedFile } from '../../sdfs/index.ts';
-import { Download } from './download.ts';
+import {
+  Download,
+  Meter,
+  lookupFile,
+  type Cluster,
+  type LocatedFile,
+  type ReadOptions,
+} from '../../sdfs/index.ts';
 import { cannotWrite, writeThrough, writeWhole } from './local-target.ts';
-import { Meter, type Cluster, type ReadOptions } from './transfer.ts';
 
 export interface StreamOptions extends ReadOptions {
   /** Only the bytes from `start` up to `end`. */
@@ -27,7 +32,11 @@ export interface FetchedFile {
   sizeBytes: number;
 }
 
-async function* bytesOf(cluster: Cluster, file: LocatedFile, options: StreamOptions): AsyncGenerator<Buffer> {
+export async function* bytesOf(
+  cluster: Cluster,
+  file: LocatedFile,
+  options: StreamOptions = {},
+): AsyncGenerator<Buffer> {
   const end = Math.min(options.end ?? Infinity, file.sizeBytes);
   const start = Math.min(options.start ?? 0, end);
   const meter = new Meter(options, end - start, 1);

@@ -3,6 +3,10 @@
 import { quote } from '../../base/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import {
+  Download,
+  LocalFileError,
+  Meter,
+  Omissions,
   Slots,
   allFiles,
   folderName,
@@ -11,14 +15,14 @@ import {
   isSmall,
   listFiles,
   lookupFolder,
+  type Cluster,
   type FileCount,
+  type FolderOptions,
   type LocatedFile,
+  type ReadOptions,
 } from '../../sdfs/index.ts';
 import { ConfinedFolder } from './confined-folder.ts';
-import { Download } from './download.ts';
-import { LocalFileError } from './local-source.ts';
 import { writeWhole } from './local-target.ts';
-import { Meter, Omissions, type Cluster, type FolderOptions, type ReadOptions } from './transfer.ts';
 
 const FETCHES_AT_ONCE = 4;
 

@@ -1,7 +1,14 @@
 // Moves files between this machine and SDFS.
 
-export { getFile, readFile, type FetchedFile, type FileStream, type StreamOptions } from './get-file.ts';
+export {
+  bytesOf,
+  getFile,
+  readFile,
+  type FetchedFile,
+  type FileStream,
+  type StreamOptions,
+} from './get-file.ts';
 export { getFolder, type GetFolderOptions } from './get-folder.ts';
 export { putFile, type StoredFile } from './put-file.ts';
 export { putFolder, type PutFolderOptions, type StoredFolder } from './put-folder.ts';
-export type { ReadOptions, TransferProgress, WriteOptions } from './transfer.ts';
+export type { ReadOptions, TransferProgress, WriteOptions } from '../../sdfs/index.ts';

@@ -15,8 +15,7 @@ import {
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { MIB, OperationError, causeOf, errorCode, isDiskFull, printable } from '../../base/index.ts';
-import { LocalFileError } from './local-source.ts';
-import { unlessAborted } from './transfer.ts';
+import { LocalFileError, unlessAborted } from '../../sdfs/index.ts';
 
 /** Fetching goes on while this much waits for the disk. */
 const WRITE_BEHIND_BYTES = 4 * MIB;

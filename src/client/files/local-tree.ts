@@ -4,9 +4,7 @@ import { isUtf8 } from 'node:buffer';
 import { readdirSync, statSync, type BigIntStats } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { UsageError, causeOf, errorCode, printable } from '../../base/index.ts';
-import { compareNames, folderName, folderPrefix } from '../../sdfs/index.ts';
-import { cannotRead } from './local-source.ts';
-import type { Omissions } from './transfer.ts';
+import { cannotRead, compareNames, folderName, folderPrefix, type Omissions } from '../../sdfs/index.ts';
 
 /** The calls block, being many times quicker so. Between turns, Ctrl-C is noticed. */
 const ENTRIES_PER_TURN = 1000;

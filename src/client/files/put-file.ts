@@ -1,10 +1,17 @@
 // Stores one file.
 
-import { BLOCK_BYTES, fileName } from '../../sdfs/index.ts';
-import { Overwriting } from './lease.ts';
-import { openSource, streamSource } from './local-source.ts';
-import { Meter, unlessAborted, type Cluster, type WriteOptions } from './transfer.ts';
-import { Upload } from './upload.ts';
+import {
+  BLOCK_BYTES,
+  Meter,
+  Overwriting,
+  Upload,
+  fileName,
+  openSource,
+  streamSource,
+  unlessAborted,
+  type Cluster,
+  type WriteOptions,
+} from '../../sdfs/index.ts';
 
 export interface StoredFile {
   /** In its one spelling. */

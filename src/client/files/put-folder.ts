@@ -5,21 +5,27 @@ import { randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB } from '../../base/index.ts';
 import {
+  LocalFileError,
+  Meter,
+  Omissions,
+  Overwriting,
   SMALL_BLOCK_BYTES,
+  Upload,
   deleteFiles,
   folderName,
   foldersAbove,
   inBatches,
   inGroups,
+  openSource,
+  readSmallFile,
+  type Cluster,
   type FileCount,
+  type FolderOptions,
+  type WriteOptions,
   type WrittenFile,
 } from '../../sdfs/index.ts';
 import { compare } from './comparison.ts';
-import { Overwriting } from './lease.ts';
-import { LocalFileError, openSource, readSmallFile } from './local-source.ts';
 import { scanTree, type LocalFile } from './local-tree.ts';
-import { Meter, Omissions, type Cluster, type FolderOptions, type WriteOptions } from './transfer.ts';
-import { Upload } from './upload.ts';
 
 const FILES_PER_COMMIT = 1024;
 const BYTES_PER_COMMIT = 256 * MIB;

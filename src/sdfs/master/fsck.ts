@@ -9,8 +9,8 @@ import { addDamagedFile, emptyFsckReport } from '../paging.ts';
 import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
 import { goalAmong } from '../planning/health.ts';
 import { inDiskBatches } from '../slices.ts';
-import { refOf, type Block } from '../state/block-table.ts';
-import type { FileTree } from '../state/file-tree.ts';
+import { fileIdOf, refOf, type Block } from '../state/block-table.ts';
+import type { Namespace } from '../state/namespace.ts';
 
 const PAGE_BYTES = 256 * MIB;
 /** Files and blocks together. */
@@ -24,21 +24,29 @@ interface Finding {
   isCorrupt: boolean;
 }
 
-function selectBlocks(files: FileTree, from: Cursor): { findings: Map<Block, Finding>; next: Cursor } {
+function* filesFrom(
+  { files, holds }: Namespace,
+  from: Cursor,
+): Generator<{ name: string; isObject: boolean; blocks: Block[] }> {
+  if (!from?.isObject)
+    for (const { name, blocks } of files.withPrefix('', from?.name)) yield { name, isObject: false, blocks };
+  for (const file of holds.objects(from?.isObject ? from.name : ''))
+    yield { name: fileIdOf(file), isObject: true, blocks: file.blocks };
+}
+
+function selectBlocks(namespace: Namespace, from: Cursor): { findings: Map<Block, Finding>; next: Cursor } {
   const findings = new Map<Block, Finding>();
   let fileCount = 0;
   let sizeBytes = 0;
   const isFull = (): boolean => sizeBytes >= PAGE_BYTES || fileCount + findings.size >= PAGE_ITEMS;
-  for (const { name, blocks } of files.withPrefix('', from?.name)) {
-    if (isFull()) return { findings, next: { name, blockIndex: 0 } };
+  for (const { name, isObject, blocks } of filesFrom(namespace, from)) {
+    if (isFull()) return { findings, next: { name, isObject, blockIndex: 0 } };
     fileCount++;
-    for (
-      let blockIndex = name === from?.name ? from.blockIndex : 0;
-      blockIndex < blocks.length;
-      blockIndex++
-    ) {
-      if (isFull()) return { findings, next: { name, blockIndex } };
-      findings.set(blocks[blockIndex]!, { name, soundCount: 0, isCorrupt: false });
+    const firstIndex = name === from?.name && isObject === from.isObject ? from.blockIndex : 0;
+    const shownName = isObject ? `(job scratch ${name})` : name;
+    for (let blockIndex = firstIndex; blockIndex < blocks.length; blockIndex++) {
+      if (isFull()) return { findings, next: { name, isObject, blockIndex } };
+      findings.set(blocks[blockIndex]!, { name: shownName, soundCount: 0, isCorrupt: false });
       sizeBytes += blocks[blockIndex]!.sizeBytes;
     }
   }
@@ -88,7 +96,7 @@ async function salvage(host: SdfsHost, block: Block, signal: AbortSignal): Promi
 
 export async function checkPage(host: SdfsHost, from: Cursor, signal: AbortSignal): Promise<FsckPage> {
   await host.confirmMaster();
-  const { findings, next } = selectBlocks(host.namespace.files, from);
+  const { findings, next } = selectBlocks(host.namespace, from);
   const members = host.members().filter(isUp);
   for (const [block, finding] of findings) finding.isCorrupt = corruptSourcesOf(host, block).length > 0;
   const goalOf = goalAmong(nodeViews(host));

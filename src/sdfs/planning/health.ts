@@ -21,6 +21,8 @@ export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Heal
   const health: Health = {
     ...namespace.files.total,
     blockCount: namespace.blocks.count,
+    scratch: { ...namespace.holds.objectTotal },
+    pinnedCount: namespace.holds.pinnedCount,
     missing: 0,
     underReplicated: 0,
     fewestReplicas: null,

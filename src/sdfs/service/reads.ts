@@ -14,7 +14,8 @@ import {
   type LocatedFile,
   type Page,
 } from '../methods.ts';
-import { fileName, folderName, folderPrefix } from '../names.ts';
+import { fileName, folderName, folderPrefix, namePrefix } from '../names.ts';
+import { lookupIds } from '../object-methods.ts';
 import {
   fileIdOf,
   refOf,
@@ -102,14 +103,14 @@ function pageOf<File>(
   return { files };
 }
 
-/** A prefix may end in the middle of a part, so only the folder before it has other spellings. */
-function namePrefix(text: string): string {
-  const cut = text.lastIndexOf('/') + 1;
-  return folderPrefix(folderName(text.slice(0, cut))) + text.slice(cut);
-}
-
 export function serveReads(host: SdfsHost): void {
   const { namespace } = host;
+
+  function requireId(id: string): StoredFile {
+    const file = namespace.blocks.fileOf(id);
+    if (file) return file;
+    throw refusal('not-found', 'The file was deleted or replaced while it was read. Read it again.');
+  }
 
   serveRead(host, lookupFile, ({ name }, askedId) =>
     new Locator(host, askedId).file(namespace.files.require(fileName(name))),
@@ -121,12 +122,14 @@ export function serveReads(host: SdfsHost): void {
     return pageOf(namespace.files, prefix, after, (file) => locator.file(file));
   });
 
-  serveRead(host, locateBlocks, ({ fileId, firstIndex }, askedId) => {
-    const file = namespace.blocks.get(fileId)?.file;
-    if (!file)
-      throw refusal('not-found', 'The file was deleted or replaced while it was read. Read it again.');
-    return new Locator(host, askedId).blocks(file, firstIndex);
+  serveRead(host, lookupIds, ({ ids }, askedId) => {
+    const locator = new Locator(host, askedId);
+    return ids.map((id) => locator.file(requireId(id)));
   });
+
+  serveRead(host, locateBlocks, ({ fileId, firstIndex }, askedId) =>
+    new Locator(host, askedId).blocks(requireId(fileId), firstIndex),
+  );
 
   serveRead(host, listFiles, ({ name, isPrefix, after }) => {
     const members = membersById(host);

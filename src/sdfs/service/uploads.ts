@@ -19,6 +19,7 @@ import {
   type Placements,
 } from '../methods.ts';
 import { fileName } from '../names.ts';
+import { commitObjects } from '../object-methods.ts';
 import { refusal } from '../state/file-tree.ts';
 import type { Upload } from '../state/upload-table.ts';
 import { commitOrRefuse } from './changes.ts';
@@ -83,6 +84,13 @@ export class Uploads {
         requestId,
       );
     });
+
+    host.handleOnMaster(commitObjects, ({ requestId, uploadId, files, isLast = false }) =>
+      this.#write(
+        { type: 'sdfs.commit-objects', uploadId, files, quorum: this.#quorum(), isLast },
+        requestId,
+      ),
+    );
 
     host.handleOnMaster(endUpload, async ({ uploadId }) => {
       await host.commit({ type: 'sdfs.end', uploadIds: [uploadId] });

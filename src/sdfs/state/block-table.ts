@@ -3,6 +3,7 @@
 // however many blocks there are.
 
 import type { BlockRef, Usage } from '../blocks/methods.ts';
+import type { Keying } from '../object-methods.ts';
 
 export interface StoredFile {
   name: string;
@@ -11,10 +12,12 @@ export interface StoredFile {
   digest: string;
   replicas: number;
   blocks: Block[];
+  /** Set on a keyed set. */
+  keying?: Keying;
 }
 
 export interface Block extends Readonly<BlockRef> {
-  readonly file: StoredFile;
+  file: StoredFile;
   group: Group;
 }
 
@@ -61,6 +64,12 @@ export class BlockTable {
 
   get(id: string): Block | undefined {
     return this.#blocks.get(id);
+  }
+
+  /** Whether it has a name or not. An object that became a later part of a file is gone. */
+  fileOf(fileId: string): StoredFile | undefined {
+    const file = this.get(fileId)?.file;
+    return file && fileIdOf(file) === fileId ? file : undefined;
   }
 
   groups(): Iterable<Group> {

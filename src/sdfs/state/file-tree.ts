@@ -89,7 +89,7 @@ export class FileTree {
     if (written.size < names.length) throw refusal('bad-request', 'The request names a file twice.');
     let recent: RecentWrites | undefined;
     for (const name of names) {
-      this.#checkRoomFor(name, written);
+      this.checkRoomFor(name, written);
       const file = force ? undefined : this.get(name);
       // An earlier master's clock may have been ahead of this one's.
       const ageMs = file ? Math.abs(nowMs - file.modifiedMs) : Infinity;
@@ -106,7 +106,7 @@ export class FileTree {
     if (to.startsWith(folderPrefix(from))) {
       throw refusal('name-taken', `${quote(from)} cannot be moved into itself. Choose another name.`);
     }
-    this.#checkRoomFor(to);
+    this.checkRoomFor(to);
     if (this.get(to) && !(file && force)) {
       const wayOut = file ? ', or pass --force to replace it' : '';
       throw refusal('name-taken', `${quote(to)} already exists. Choose another name${wayOut}.`);
@@ -126,7 +126,7 @@ export class FileTree {
     return { moved, replaced };
   }
 
-  #checkRoomFor(name: string, alsoFiles?: ReadonlySet<string>): void {
+  checkRoomFor(name: string, alsoFiles?: ReadonlySet<string>): void {
     if (this.isFolder(name)) {
       throw refusal('name-taken', `${quote(name)} is a folder. Choose another name, or deletedir it first.`);
     }

@@ -3,9 +3,11 @@
 
 import { RpcError } from '../../net/index.ts';
 import type { Applied, LogPosition, Quorum, SdfsCommand, SdfsResult } from '../commands.ts';
-import type { Refusal, WrittenBlock } from '../methods.ts';
+import type { Refusal, WrittenBlock, WrittenFile } from '../methods.ts';
 import { fileIdOf, sealed, type BlockTable, type Group, type StoredFile } from './block-table.ts';
 import { countOf, type FileTree } from './file-tree.ts';
+import type { HoldTable } from './hold-table.ts';
+import { JobData } from './job-data.ts';
 import { SnapshotReader, emptyState, writeSnapshot, type State } from './snapshot.ts';
 import { blankFile, type Upload, type UploadTable } from './upload-table.ts';
 import { checkStaged, checkWritten } from './written-blocks.ts';
@@ -30,6 +32,11 @@ type CommandOf<Type> = Extract<SdfsCommand, { type: Type }>;
 export class Namespace {
   readonly #listeners = new Set<(change: Change) => void>();
   #state = this.#emptyState();
+  readonly jobData = new JobData({
+    state: () => this.#state,
+    retire: (file) => this.#retire(file),
+    endUpload: (uploadId) => this.#end(uploadId, false),
+  });
 
   get files(): FileTree {
     return this.#state.files;
@@ -41,6 +48,10 @@ export class Namespace {
 
   get uploads(): UploadTable {
     return this.#state.uploads;
+  }
+
+  get holds(): HoldTable {
+    return this.#state.holds;
   }
 
   get retired(): ReadonlyMap<string, StoredFile> {
@@ -120,6 +131,8 @@ export class Namespace {
         return this.#addBlocks(command);
       case 'sdfs.commit':
         return this.#commit(command);
+      case 'sdfs.commit-objects':
+        return this.#commitObjects(command);
       case 'sdfs.end':
         return command.uploadIds.forEach((id) => this.#end(id, false));
       case 'sdfs.delete':
@@ -169,17 +182,32 @@ export class Namespace {
   #commit({ uploadId, files, quorum, force, isLast, nowMs }: CommandOf<'sdfs.commit'>): void {
     const upload = this.uploads.require(uploadId);
     const names = files.map(({ name }) => name);
-    const written = files.flatMap(({ blocks }) => blocks);
     this.files.checkWrite(names, force, nowMs);
+    for (const file of this.#complete(upload, files, quorum))
+      this.#retire(this.files.put(Object.assign(file, { modifiedMs: nowMs })));
+    if (isLast) this.#end(uploadId, true);
+  }
+
+  #commitObjects({ uploadId, files, quorum, isLast }: CommandOf<'sdfs.commit-objects'>): void {
+    const upload = this.uploads.require(uploadId);
+    for (const file of this.#complete(upload, files, quorum)) {
+      if (file.blocks.length === 0) continue;
+      this.holds.add(uploadId, fileIdOf(file));
+      this.holds.addObject(file);
+    }
+    upload.isClean = isLast;
+  }
+
+  #complete(upload: Upload, files: WrittenFile[], quorum: Quorum): StoredFile[] {
+    const written = files.flatMap(({ blocks }) => blocks);
     checkStaged(upload);
     checkWritten(this.blocks, upload, written, quorum);
-    for (const { name, digest, blocks } of files) {
+    return files.map(({ name, digest, blocks }) => {
       this.#stage(upload, blocks, quorum);
-      const file = Object.assign(sealed(upload.staged), { name, digest, modifiedMs: nowMs });
+      const file = Object.assign(sealed(upload.staged), { name, digest });
       upload.staged = blankFile(file.replicas);
-      this.#retire(this.files.put(file));
-    }
-    if (isLast) this.#end(uploadId, true);
+      return file;
+    });
   }
 
   /** It tells of an upload that was over already too, since its writer may have gone on for a while. */
@@ -187,7 +215,13 @@ export class Namespace {
     const upload = this.uploads.open.get(uploadId);
     this.uploads.open.delete(uploadId);
     if (upload) this.#free(upload.staged);
-    this.#tell({ kind: 'upload-ended', uploadId, isClean });
+    // No one has been reading the objects that no job adopted, so they need no grace.
+    for (const object of upload ? this.#takeObjectsOf(upload) : []) this.#free(object);
+    this.#tell({ kind: 'upload-ended', uploadId, isClean: isClean || upload?.isClean === true });
+  }
+
+  #takeObjectsOf(upload: Upload): StoredFile[] {
+    return this.holds.idsOf(upload.id).flatMap((id) => this.holds.remove(upload.id, id) ?? []);
   }
 
   #deleteNamed({ names, ignoreMissing }: CommandOf<'sdfs.delete'>): Applied {
@@ -211,6 +245,7 @@ export class Namespace {
 
   #retire(file: StoredFile | undefined): void {
     if (!file?.blocks.length) return;
+    if (this.holds.ownerCountOf(fileIdOf(file)) > 0) return this.holds.addObject(file);
     this.#state.retired.set(fileIdOf(file), file);
     this.#tell({ kind: 'retired', fileId: fileIdOf(file) });
   }
@@ -263,8 +298,9 @@ export class Namespace {
 
   /** The open uploads' blocks become unknown, not garbage, and no node is told to free them. */
   #recover(): void {
-    for (const { staged } of this.uploads.open.values()) {
-      for (const block of staged.blocks) this.blocks.remove(block);
+    for (const upload of this.uploads.open.values()) {
+      for (const { blocks } of [upload.staged, ...this.#takeObjectsOf(upload)])
+        for (const block of blocks) this.blocks.remove(block);
     }
     this.uploads.startEpoch();
     this.#tell({ kind: 'replaced' });

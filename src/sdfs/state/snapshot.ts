@@ -1,10 +1,13 @@
 // The namespace's state, and its stored form: chunks of JSON, each a list of rows. The first row is the
 // header. A row for a file, a retired file or an upload is followed by rows for its blocks.
+// Objects are stored like files. A keyed set's row is followed by a `keyed` row, and one for each part.
 
 import { OperationError } from '../../base/index.ts';
 import type { LogPosition } from '../commands.ts';
+import type { KeyedPart } from '../object-methods.ts';
 import { BlockTable, fileIdOf, sealed, type Group, type StoredFile } from './block-table.ts';
 import { FileTree } from './file-tree.ts';
+import { HoldTable } from './hold-table.ts';
 import { UploadTable, blankFile, type UploadHistory } from './upload-table.ts';
 
 const VERSION = 1;
@@ -16,17 +19,20 @@ export interface State {
   files: FileTree;
   blocks: BlockTable;
   uploads: UploadTable;
+  holds: HoldTable;
   /** Replaced or deleted files whose readers still have a grace, by their ids. */
   retired: Map<string, StoredFile>;
 }
 
-type FileKind = 'file' | 'retired' | 'upload';
+type FileKind = 'file' | 'object' | 'retired' | 'upload' | 'clean-upload';
 type HeaderRow = ['sdfs', version: number, position: LogPosition, history: UploadHistory];
 /** For an upload, the name is its id. */
 type FileRow = [FileKind, name: string, modifiedMs: number, digest: string, replicas: number];
 type BlockRow = ['block', id: string, sizeBytes: number, checksum: number, holderIds: readonly string[]];
 type CorruptRow = ['corrupt', blockId: string, nodeIds: readonly string[]];
-type Row = HeaderRow | CorruptRow | FileRow | BlockRow;
+type KeyedRow = ['keyed', metadata: unknown] | ['part', start: number, metadata: unknown];
+type HoldRow = ['hold', owner: string, fileId: string];
+type Row = HeaderRow | CorruptRow | FileRow | BlockRow | KeyedRow | HoldRow;
 
 /** All that later commands could change is copied. The rest is shared with the live state. */
 interface View {
@@ -35,6 +41,7 @@ interface View {
   sections: { kind: FileKind; files: StoredFile[]; names: string[] }[];
   /** Of every block, in the order of the files. */
   groups: Group[];
+  holds: [owner: string, fileIds: string[]][];
 }
 
 export function emptyState(onNewGroup: (group: Group) => void): State {
@@ -43,45 +50,51 @@ export function emptyState(onNewGroup: (group: Group) => void): State {
     files: new FileTree(),
     blocks: new BlockTable(onNewGroup),
     uploads: new UploadTable(),
+    holds: new HoldTable(),
     retired: new Map(),
   };
 }
 
-function capture({ position, files, blocks, uploads, retired }: State): View {
+function capture({ position, files, blocks, uploads, holds, retired }: State): View {
   const groups: Group[] = [];
   const section = (kind: FileKind, members: StoredFile[]): View['sections'][number] => {
     for (const file of members) for (const block of file.blocks) groups.push(block.group);
     return { kind, files: members, names: members.map((file) => file.name) };
   };
-  const staged = [...uploads.open.values()].map(({ id, staged: file }) => ({
-    ...file,
-    name: id,
-    blocks: [...file.blocks],
-  }));
+  const staged = (isClean: boolean): StoredFile[] =>
+    [...uploads.open.values()]
+      .filter((upload) => upload.isClean === isClean)
+      .map(({ id, staged: file }) => ({ ...file, name: id, blocks: [...file.blocks] }));
   return {
     header: ['sdfs', VERSION, position, structuredClone(uploads.history)],
     corrupt: [...blocks.corruptOn].map((entry) => ['corrupt', ...entry]),
     sections: [
       section('file', files.all()),
+      section('object', [...holds.objects()]),
       section('retired', [...retired.values()]),
-      section('upload', staged),
+      section('upload', staged(false)),
+      section('clean-upload', staged(true)),
     ],
     groups,
+    holds: holds.owners().map((owner) => [owner, holds.idsOf(owner)]),
   };
 }
 
-function* rowsOf({ header, corrupt, sections, groups }: View): Generator<Row> {
+function* rowsOf({ header, corrupt, sections, groups, holds }: View): Generator<Row> {
   yield header;
   yield* corrupt;
   let blockIndex = 0;
   for (const { kind, files, names } of sections) {
-    for (const [index, { modifiedMs, digest, replicas, blocks }] of files.entries()) {
+    for (const [index, { modifiedMs, digest, replicas, blocks, keying }] of files.entries()) {
       yield [kind, names[index]!, modifiedMs, digest, replicas];
+      if (keying) yield ['keyed', keying.metadata];
+      for (const { start, metadata } of keying?.parts ?? []) yield ['part', start, metadata];
       for (const { id, sizeBytes, checksum } of blocks) {
         yield ['block', id, sizeBytes, checksum, groups[blockIndex++]!.holderIds];
       }
     }
   }
+  for (const [owner, ids] of holds) for (const id of ids) yield ['hold', owner, id];
 }
 
 function* chunksOf(view: View): Generator<string> {
@@ -113,6 +126,7 @@ function readHeader(state: State, [, version, position, history]: HeaderRow): vo
 export class SnapshotReader {
   readonly #state: State;
   #current: { kind: FileKind; file: StoredFile } | undefined;
+  #parts: KeyedPart[] = [];
 
   constructor(state: State) {
     this.#state = state;
@@ -127,6 +141,12 @@ export class SnapshotReader {
       } else if (row[0] === 'block') {
         const [, id, sizeBytes, checksum, holderIds] = row;
         this.#state.blocks.append(this.#current!.file, { id, sizeBytes, checksum }, holderIds);
+      } else if (row[0] === 'keyed') {
+        this.#current!.file.keying = { metadata: row[1], parts: (this.#parts = []) };
+      } else if (row[0] === 'part') {
+        this.#parts.push({ start: row[1], metadata: row[2] });
+      } else if (row[0] === 'hold') {
+        this.#state.holds.add(row[1], row[2]);
       } else {
         this.#finishFile();
         const [kind, name, modifiedMs, digest, replicas] = row;
@@ -143,9 +163,14 @@ export class SnapshotReader {
   #finishFile(): void {
     if (!this.#current) return;
     const { kind, file } = this.#current;
-    if (kind === 'file') this.#state.files.put(sealed(file));
-    else if (kind === 'retired') this.#state.retired.set(fileIdOf(file), file);
-    else this.#state.uploads.open.set(file.name, { id: file.name, staged: file });
-    if (kind === 'upload') file.name = '';
+    if (kind === 'file') return void this.#state.files.put(sealed(file));
+    if (kind === 'object') return this.#state.holds.addObject(sealed(file));
+    if (kind === 'retired') return void this.#state.retired.set(fileIdOf(file), file);
+    this.#state.uploads.open.set(file.name, {
+      id: file.name,
+      staged: file,
+      isClean: kind === 'clean-upload',
+    });
+    file.name = '';
   }
 }

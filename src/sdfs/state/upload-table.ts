@@ -9,6 +9,8 @@ export interface Upload {
   readonly id: string;
   /** The blocks that were added ahead of a commit. It has no name yet, but is repaired like any file. */
   staged: StoredFile;
+  /** Its writer has finished, and left no stray replica on any node. */
+  isClean: boolean;
 }
 
 /** Plain data, as a snapshot stores it. */
@@ -36,7 +38,7 @@ export class UploadTable {
     const tag = (this.history.tag ??= freshTag);
     const serial = this.history.begunCounts[tag] ?? 0;
     this.history.begunCounts[tag] = serial + 1;
-    const upload = { id: `${tag}-${serial}`, staged: blankFile(replicas) };
+    const upload = { id: `${tag}-${serial}`, staged: blankFile(replicas), isClean: false };
     this.open.set(upload.id, upload);
     return upload;
   }

@@ -2,13 +2,9 @@
 // memory until enough nodes have it, so that any of them can be replaced, even when the input is a pipe.
 
 import { setMaxListeners } from 'node:events';
-import {
-  BLOCK_BYTES,
-  DEFAULT_REPLICAS,
-  makeRecord,
-  type WrittenBlock,
-  type WrittenFile,
-} from '../../sdfs/index.ts';
+import { BLOCK_BYTES } from '../blocks/methods.ts';
+import { makeRecord } from '../blocks/record.ts';
+import { DEFAULT_REPLICAS, type WrittenBlock, type WrittenFile } from '../methods.ts';
 import { Digest } from './digest.ts';
 import { Lease, type LeaseRequest } from './lease.ts';
 import type { LocalSource } from './local-source.ts';
@@ -19,7 +15,9 @@ import { unlessAborted, type Cluster, type Meter, type WriteOptions } from './tr
 const MAX_BYTES_IN_FLIGHT = 3 * BLOCK_BYTES;
 const MAX_WRITES_IN_FLIGHT = 8;
 
-export type UploadPlan = Pick<LeaseRequest, 'names' | 'sizeBytes' | 'overwriting'> & { meter: Meter };
+export type UploadPlan = Pick<LeaseRequest, 'names' | 'sizeBytes' | 'overwriting' | 'makesObjects'> & {
+  meter: Meter;
+};
 
 export class Upload {
   readonly #lease: Lease;
@@ -43,10 +41,19 @@ export class Upload {
   /** Whatever `work` has not committed is freed afterwards. */
   static async run<Result>(
     cluster: Cluster,
-    { meter, ...plan }: UploadPlan,
-    { replicas, signal: interruption }: WriteOptions,
+    plan: UploadPlan,
+    options: WriteOptions,
     work: (upload: Upload) => Promise<Result>,
   ): Promise<Result> {
+    const upload = await Upload.begin(cluster, plan, options);
+    return work(upload).finally(() => upload.end());
+  }
+
+  static async begin(
+    cluster: Cluster,
+    { meter, ...plan }: UploadPlan,
+    { replicas, signal: interruption }: WriteOptions,
+  ): Promise<Upload> {
     const stop = new AbortController();
     const signal = AbortSignal.any(interruption ? [stop.signal, interruption] : [stop.signal]);
     setMaxListeners(0, signal);
@@ -59,14 +66,26 @@ export class Upload {
       liveNodes: () => lease.liveNodes(),
       onSent: (bytes) => meter.add(bytes),
     };
-    const upload = new Upload(lease, host, stop, meter);
-    try {
-      return await work(upload);
-    } finally {
-      stop.abort();
-      await Promise.all([...upload.#writes, upload.#lastCommit]);
-      await lease.end();
-    }
+    return new Upload(lease, host, stop, meter);
+  }
+
+  get id(): string {
+    return this.#lease.uploadId;
+  }
+
+  get signal(): AbortSignal {
+    return this.#host.signal;
+  }
+
+  /** Stops writing and renewing, and tells the master nothing. */
+  forget(): void {
+    this.#stop.abort();
+  }
+
+  async end(): Promise<void> {
+    this.forget();
+    await Promise.all([...this.#writes, this.#lastCommit]);
+    await this.#lease.end();
   }
 
   /** Resolves when the source has been read. Its last blocks are still on their way then. */

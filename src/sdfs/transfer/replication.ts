@@ -3,7 +3,9 @@
 
 import { KIB, OperationError, formatCount } from '../../base/index.ts';
 import { isRpcError, type RpcClient } from '../../net/index.ts';
-import { blame, writeBlocks, type BlockRecord, type Holder } from '../../sdfs/index.ts';
+import { writeBlocks, type Holder } from '../blocks/methods.ts';
+import type { BlockRecord } from '../blocks/record.ts';
+import { blame } from '../blocks/replica-reader.ts';
 
 /** TLS encrypts a whole write at once, so a larger one only leaves the processor's cache. */
 const SLICE_BYTES = 256 * KIB;

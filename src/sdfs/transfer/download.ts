@@ -4,17 +4,16 @@
 import { setMaxListeners } from 'node:events';
 import { quote } from '../../base/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
+import { MAX_BLOCKS_PER_REQUEST, type Holder } from '../blocks/methods.ts';
+import { ReplicaReader } from '../blocks/replica-reader.ts';
 import {
-  MAX_BLOCKS_PER_REQUEST,
   RENEW_EVERY_MS,
-  ReplicaReader,
   keepReading,
   locateBlocks,
   reportDamage,
-  type Holder,
   type LocatedBlock,
   type LocatedFile,
-} from '../../sdfs/index.ts';
+} from '../methods.ts';
 import type { Cluster, ReadOptions } from './transfer.ts';
 
 const REPORT_TIMEOUT_MS = 2000;

@@ -3,25 +3,24 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isRpcError } from '../../net/index.ts';
+import { BLOCK_BYTES, copyBlocks, type Holder } from '../blocks/methods.ts';
+import { blame } from '../blocks/replica-reader.ts';
 import {
-  BLOCK_BYTES,
   RENEW_EVERY_MS,
   addBlocks,
   beginUpload,
-  blame,
   checkNames,
   commitFiles,
-  copyBlocks,
   endUpload,
-  inBatches,
   placeBlocks,
   renewUpload,
-  type Holder,
   type RecentWrites,
   type ShortBlocks,
   type WrittenBlock,
   type WrittenFile,
-} from '../../sdfs/index.ts';
+} from '../methods.ts';
+import { commitObjects } from '../object-methods.ts';
+import { inBatches } from '../paging.ts';
 import { FAILURE_PATIENCE_MS, tooFewNodes } from './replication.ts';
 import type { Cluster, WriteOptions } from './transfer.ts';
 
@@ -71,6 +70,8 @@ export interface LeaseRequest {
   sizeBytes: number;
   replicas: number | undefined;
   overwriting: Overwriting;
+  /** What it commits gets no name, and the lease goes on until a job adopts it. */
+  makesObjects?: boolean;
   /** Stops the upload. It is aborted here when the lease is lost. */
   stop: AbortController;
   signal: AbortSignal;
@@ -102,6 +103,7 @@ export class Lease {
         if (isRpcError(error, 'upload-expired') && !this.#isCommitting) request.stop.abort(error);
       });
     }, RENEW_EVERY_MS);
+    request.signal.addEventListener('abort', () => clearInterval(this.#renewal));
   }
 
   static async begin(cluster: Cluster, request: LeaseRequest): Promise<Lease> {
@@ -161,13 +163,14 @@ export class Lease {
 
   #commitBatch(files: WrittenFile[], isFinal: boolean): Promise<void> {
     const { uploadId } = this;
-    const { overwriting, signal } = this.#request;
+    const { overwriting, makesObjects, signal } = this.#request;
+    const method = makesObjects ? commitObjects : commitFiles;
     const commit = async (force: boolean): Promise<void> => {
       const isLast = isFinal && this.failedIds.size === 0;
       const request = { requestId: randomUUID(), uploadId, files, force, isLast };
       this.#isCommitting = true;
-      await this.#cluster.call(commitFiles, request, { signal }).finally(() => (this.#isCommitting = false));
-      this.#isOver = isLast;
+      await this.#cluster.call(method, request, { signal }).finally(() => (this.#isCommitting = false));
+      this.#isOver = isLast && !makesObjects;
     };
     const blocks = files.flatMap((file) => file.blocks);
     return this.#withEnoughReplicas(blocks, () => overwriting.attempt(commit));

@@ -1,10 +1,18 @@
 // What every transfer takes, and how it reports.
 
 import { OperationError, formatCount } from '../../base/index.ts';
-import type { RecentWrites } from '../../sdfs/index.ts';
-import type { Connection } from '../connection.ts';
+import type { CallOptions, Method, RpcClient } from '../../net/index.ts';
+import type { RecentWrites } from '../methods.ts';
 
-export type Cluster = Pick<Connection, 'call' | 'rpc'>;
+export interface Cluster {
+  readonly rpc: RpcClient;
+  /** Asks some member, and waits out an election. */
+  call<Request, Response>(
+    method: Method<Request, Response>,
+    request: Request,
+    options?: CallOptions,
+  ): Promise<Response>;
+}
 
 export interface TransferProgress {
   doneBytes: number;

@@ -1,0 +1,91 @@
+// What the `maple` command leaves under its PREFIX, as the metadata of a keyed set. It is a stored format,
+// described in docs/sdfs-internals.md.
+
+import { OperationError, quote, type Fold } from '../../base/index.ts';
+import { RpcError } from '../../net/index.ts';
+import type { Keying, NewKeying } from '../../sdfs/index.ts';
+import type { RecordFormat, Run } from '../../workers/index.ts';
+
+/** Covers this metadata, and the runs' frames, blocks and indexes. */
+export const KEYED_VERSION = 1;
+
+export interface KeyedFormat extends RecordFormat {
+  /** The fold that every run was combined with, which a merge may go on applying. */
+  combinedBy?: Fold | undefined;
+  /** The first input's header, for the juice's `MAPLEJUICE_HEADER`. */
+  header?: string | undefined;
+}
+
+type SetMetadata = KeyedFormat & { version: number };
+
+/** Its offsets count from the start of its part. It is sorted by key alone, never cut by hash. */
+type StoredRun = Omit<Run, 'path' | 'partitions'>;
+
+export interface KeyedRuns {
+  format: KeyedFormat;
+  /** In input order. Their path is the set's id, and their offsets are in the set. */
+  runs: Run[];
+}
+
+function formatOf(prefix: string, metadata: unknown): KeyedFormat {
+  const { version, ...format } = metadata as SetMetadata;
+  if (version === KEYED_VERSION) return format;
+  throw new OperationError(
+    `The keys of ${quote(prefix)} have format ${version}, and this release reads format ${KEYED_VERSION}. ` +
+      'Upgrade MapleJuice.',
+  );
+}
+
+export function runsOfKeyed(set: Keying & { id: string; name: string }): KeyedRuns {
+  const format = formatOf(set.name, set.metadata);
+  const runs = set.parts.flatMap(({ start: offset, metadata }) =>
+    (metadata as StoredRun[]).map((run): Run => ({
+      ...run,
+      path: set.id,
+      start: offset + run.start,
+      end: offset + run.end,
+      indexEnd: offset + run.indexEnd,
+      partitions: [],
+    })),
+  );
+  return { format, runs };
+}
+
+/** The format of a set once runs of the format `added` follow its own. It throws if they cannot be merged. */
+export function appendedFormat(set: Keying & { name: string }, added: KeyedFormat): KeyedFormat {
+  const old = formatOf(set.name, set.metadata);
+  const refuse = (made: string): never => {
+    const wayOut = 'Append with the same, or choose another PREFIX.';
+    throw new RpcError('name-taken', `The keys of ${quote(set.name)} were made ${made}. ${wayOut}`);
+  };
+  if (old.separator !== added.separator) refuse(`with --separator ${quote(old.separator)}`);
+  if (old.sortValues !== added.sortValues) refuse(`${old.sortValues ? 'with' : 'without'} --sort-values`);
+  if (old.newline !== added.newline) refuse(`with --newline ${old.newline}`);
+  const combinedBy = old.combinedBy === added.combinedBy ? old.combinedBy : undefined;
+  return { ...old, combinedBy, header: old.header ?? added.header };
+}
+
+/** For `publishKeyed`. The runs are in input order, and each one's path is the id of its object. */
+export function keyingOf(format: KeyedFormat, runs: readonly Run[]): NewKeying {
+  const { separator, newline, sortValues, combinedBy, header } = format;
+  const metadata: SetMetadata = {
+    version: KEYED_VERSION,
+    separator,
+    newline,
+    sortValues,
+    combinedBy,
+    header,
+  };
+  const parts = [...Map.groupBy(runs, ({ path }) => path)].map(([objectId, own]) => ({
+    objectId,
+    metadata: own.map(({ start, end, indexEnd, largestBlockBytes, weight, magnitude }): StoredRun => ({
+      start,
+      end,
+      indexEnd,
+      largestBlockBytes,
+      weight,
+      magnitude,
+    })),
+  }));
+  return { metadata, parts };
+}

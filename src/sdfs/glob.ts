@@ -1,0 +1,103 @@
+// Patterns of names: `*`, `?`, `[a-z]`, `[!a-z]`, `{a,b}`, `**` for any folders, and `\` before a literal.
+// Every node matches them on its main thread and must get the same answer, so they are not made into regular
+// expressions: a match takes at most the pattern's length times the name's.
+
+import { quote } from '../base/index.ts';
+import { RpcError } from '../net/index.ts';
+
+export const MAX_GLOB_ALTERNATIVES = 256;
+
+const ANY_RUN = Symbol('any run');
+type Step<Item> = typeof ANY_RUN | ((item: Item) => boolean);
+
+/** An escape, a class, or one character. */
+const TOKEN = /\\.|\[[!^]?.[^\]]*\]|./gsu;
+
+export function isHidden(part: string): boolean {
+  return part.startsWith('.') || part.startsWith('_');
+}
+
+/** The first braces that hold a comma, from `{` over their commas to `}`. */
+function findBraces(tokens: string[]): number[] | undefined {
+  const open: number[][] = [];
+  for (const [at, token] of tokens.entries()) {
+    if (token === '{') open.push([at]);
+    if (token === ',') open.at(-1)?.push(at);
+    const cuts = token === '}' ? open.pop() : undefined;
+    if (cuts && cuts.length > 1) return [...cuts, at];
+  }
+  return undefined;
+}
+
+function alternativesOf(pattern: string): string[] {
+  const alternatives = new Set([pattern]);
+  for (const alternative of alternatives) {
+    const tokens = [...(alternative.match(TOKEN) ?? [])];
+    const cuts = findBraces(tokens);
+    if (!cuts) continue;
+    alternatives.delete(alternative);
+    const [head, tail] = [tokens.slice(0, cuts[0]), tokens.slice(cuts.at(-1)! + 1)];
+    for (const [index, end] of cuts.slice(1).entries())
+      alternatives.add([...head, ...tokens.slice(cuts[index]! + 1, end), ...tail].join(''));
+    if (alternatives.size <= MAX_GLOB_ALTERNATIVES) continue;
+    const cause = `The braces of ${quote(pattern)} make more than ${MAX_GLOB_ALTERNATIVES} patterns`;
+    throw new RpcError('bad-name', `${cause}. Use * or [a-z] instead.`, { exitStatus: 2 });
+  }
+  return [...alternatives];
+}
+
+function classStep(token: string): Step<string> {
+  const isNegated = /^\[[!^]./su.test(token.slice(0, -1));
+  const ranges = [...token.slice(isNegated ? 2 : 1, -1).matchAll(/(.)(?:-(.))?/gsu)].map(
+    ([, low = '', high = low]) => [low.codePointAt(0)!, high.codePointAt(0)!] as const,
+  );
+  return (character) => {
+    const point = character.codePointAt(0)!;
+    return ranges.some(([low, high]) => low <= point && point <= high) !== isNegated;
+  };
+}
+
+function characterStep(token: string): Step<string> {
+  if (token === '*') return ANY_RUN;
+  if (token === '?') return () => true;
+  if (token.startsWith('[') && token.length > 1) return classStep(token);
+  const literal = token.replace(/^\\(?=.)/su, '');
+  return (character) => character === literal;
+}
+
+/** On a mismatch only the latest run needs to grow. */
+function matches<Item>(steps: Step<Item>[], items: Item[], mayRunOver: (item: Item) => boolean): boolean {
+  let run: { stepAt: number; itemAt: number } | undefined;
+  let stepAt = 0;
+  for (let itemAt = 0; itemAt < items.length;) {
+    const step = steps[stepAt++];
+    if (step === ANY_RUN) run = { stepAt, itemAt };
+    else if (step?.(items[itemAt]!)) itemAt++;
+    else if (run && mayRunOver(items[run.itemAt]!)) [stepAt, itemAt] = [run.stepAt, ++run.itemAt];
+    else return false;
+  }
+  return steps.slice(stepAt).every((step) => step === ANY_RUN);
+}
+
+function partStep(pattern: string): Step<string> {
+  if (pattern === '**') return ANY_RUN;
+  const steps = (pattern.match(TOKEN) ?? []).map(characterStep);
+  return (part) => (isHidden(pattern) || !isHidden(part)) && matches(steps, [...part], () => true);
+}
+
+export class Glob {
+  /** Every name that it selects begins so. */
+  readonly prefix: string;
+  readonly #alternatives: Step<string>[][];
+
+  constructor(pattern: string) {
+    this.prefix = /^[^*?[{\\]*/.exec(pattern)![0].replace(/\/$/, '');
+    this.#alternatives = alternativesOf(pattern).map((each) => [...each.split('/').map(partStep), ANY_RUN]);
+  }
+
+  /** Whether it matches the name, or a folder that holds it. Only a literal `.` or `_` finds a hidden part. */
+  selects(name: string): boolean {
+    const parts = name.split('/');
+    return this.#alternatives.some((steps) => matches(steps, parts, (part) => !isHidden(part)));
+  }
+}

@@ -1,0 +1,223 @@
+// What jobs do to the namespace, from within their own log entries. A method either does all that it says, or
+// throws an `RpcError` and changes nothing. An entry that makes several changes calls the checks first.
+//
+// An owner is any text, such as a job's id. It holds objects, which are files with no name, and pins on files.
+// The empty id stands for empty content: it is accepted everywhere, and never held.
+
+import { quote } from '../../base/index.ts';
+import type { FileVersion, KeyedPart, Keying, ObjectInfo } from '../object-methods.ts';
+import { fileIdOf, type StoredFile } from './block-table.ts';
+import { expandSource, type Expansion, type SourceKind } from './expansion.ts';
+import { refusal } from './file-tree.ts';
+import type { State } from './snapshot.ts';
+import { blankFile } from './upload-table.ts';
+import { DEFAULT_REPLICAS } from '../methods.ts';
+
+export interface PublishOptions {
+  /** Replaces what has that name. */
+  force?: boolean | undefined;
+}
+
+export interface KeyedOptions extends PublishOptions {
+  /** Adds to the keyed set of that name, if there is one. It wins over `force`. */
+  append?: boolean | undefined;
+}
+
+/** A keyed set is one file, the concatenation of its parts, and is read by its id like any other. */
+export type KeyedSet = FileVersion & Keying;
+
+export interface NewKeying {
+  metadata: unknown;
+  parts: { objectId: string; metadata: unknown }[];
+}
+
+interface Host {
+  state(): State;
+  /** For a file that has just lost its name or its last hold. */
+  retire(file: StoredFile | undefined): void;
+  endUpload(uploadId: string): void;
+}
+
+export function versionOf(file: StoredFile): FileVersion {
+  const { name, sizeBytes, modifiedMs } = file;
+  return { id: fileIdOf(file), name, sizeBytes, modifiedMs };
+}
+
+export class JobData {
+  readonly #host: Host;
+
+  constructor(host: Host) {
+    this.#host = host;
+  }
+
+  /** The files that a source stands for, in input order. `kinds` are the readings to try, in order. */
+  expand(source: string, kinds?: readonly SourceKind[]): Expansion<FileVersion> {
+    const { kind, files } = expandSource(this.#state.files, source, kinds);
+    return { kind, files: files.map(versionOf) };
+  }
+
+  keyed(prefix: string): KeyedSet | undefined {
+    const file = this.#state.files.get(prefix);
+    return file?.keying && { ...versionOf(file), ...file.keying };
+  }
+
+  /** In the order in which it took them. An open upload owns the objects that it has committed. */
+  heldBy(owner: string): ObjectInfo[] {
+    return this.#state.holds.idsOf(owner).map((id) => {
+      const { name, sizeBytes } = this.#state.blocks.fileOf(id)!;
+      return { id, name, sizeBytes };
+    });
+  }
+
+  /** The blocks that hold the bytes from `start` up to `end`: how many each has, and on which nodes. */
+  placesOf(id: string, start = 0, end = Infinity): { sizeBytes: number; holderIds: readonly string[] }[] {
+    const places = [];
+    let blockStart = 0;
+    for (const block of this.#state.blocks.fileOf(id)?.blocks ?? []) {
+      if (blockStart >= end) break;
+      const sizeBytes = Math.min(end, blockStart + block.sizeBytes) - Math.max(start, blockStart);
+      if (sizeBytes > 0) places.push({ sizeBytes, holderIds: block.group.holderIds });
+      blockStart += block.sizeBytes;
+    }
+    return places;
+  }
+
+  /** Keeps these files or objects readable by their ids until the owner releases them. */
+  pin(owner: string, fileIds: readonly string[]): void {
+    const { blocks, holds, files } = this.#state;
+    const ids = fileIds.filter((id) => id !== '');
+    for (const id of ids) {
+      const file = blocks.fileOf(id);
+      if (file && (files.get(file.name) === file || holds.object(id))) continue;
+      throw refusal('not-found', 'An input was deleted or replaced before the job could start.');
+    }
+    for (const id of ids) holds.add(owner, id);
+  }
+
+  /** What then has neither a name nor an owner is freed after the readers' grace. It never throws. */
+  release(owner: string, ids: readonly string[] = this.#state.holds.idsOf(owner)): void {
+    for (const id of ids) this.#host.retire(this.#state.holds.remove(owner, id));
+  }
+
+  checkAdopt(uploadId: string): void {
+    const { uploads, holds } = this.#state;
+    uploads.require(uploadId);
+    const isLost = (id: string): boolean =>
+      holds.object(id)!.blocks.some(({ group }) => group.holderIds.length === 0);
+    if (holds.idsOf(uploadId).some(isLost))
+      throw refusal('upload-expired', 'Every replica of a part of the upload is lost. Start it again.');
+  }
+
+  /** Gives the upload's objects to the owner, and ends the upload. */
+  adopt(owner: string, uploadId: string): ObjectInfo[] {
+    this.checkAdopt(uploadId);
+    const objects = this.heldBy(uploadId);
+    for (const { id } of objects) this.#state.holds.add(owner, id);
+    this.#host.endUpload(uploadId);
+    return objects;
+  }
+
+  /** Frees an upload that no one will adopt, without waiting for its lease to run out. It never throws. */
+  abandon(uploadId: string): void {
+    if (this.#state.uploads.open.has(uploadId)) this.#host.endUpload(uploadId);
+  }
+
+  /** Makes one object of several, with no copy, and gives its id. The others are no longer readable. */
+  join(owner: string, objectIds: readonly string[]): ObjectInfo {
+    const file = this.#concatenate(owner, objectIds);
+    const id = fileIdOf(file);
+    if (id !== '') {
+      this.#state.holds.add(owner, id);
+      this.#state.holds.addObject(file);
+    }
+    return { id, name: '', sizeBytes: file.sizeBytes };
+  }
+
+  checkPublishFile(name: string, { force }: PublishOptions): void {
+    this.#state.files.checkRoomFor(name);
+    if (force || !this.#state.files.get(name)) return;
+    const wayOut = 'Choose another name, or pass --force to replace it.';
+    throw refusal('name-taken', `${quote(name)} already exists in SDFS. ${wayOut}`);
+  }
+
+  /** The objects, joined in order, become the file, and leave their owner. */
+  publishFile(
+    owner: string,
+    name: string,
+    objectIds: readonly string[],
+    options: PublishOptions & { nowMs: number },
+  ): FileVersion {
+    this.checkPublishFile(name, options);
+    const file = Object.assign(this.#concatenate(owner, objectIds), { name, modifiedMs: options.nowMs });
+    this.#host.retire(this.#state.files.put(file));
+    return versionOf(file);
+  }
+
+  checkPublishKeyed(prefix: string, { force, append }: KeyedOptions): void {
+    const existing = this.#state.files.get(prefix);
+    if (existing && !existing.keying && append) {
+      const cause = `${quote(prefix)} is a file, not the keys of an earlier maple`;
+      throw refusal('name-taken', `${cause}. Choose another PREFIX.`);
+    }
+    if (!existing?.keying) return this.checkPublishFile(prefix, { force });
+    if (force || append) return;
+    const wayOut = 'Pass --force to replace them, or --append to add to them.';
+    throw refusal('name-taken', `${quote(prefix)} already holds the keys of a maple. ${wayOut}`);
+  }
+
+  /** The metadata is plain JSON, which nothing may change afterwards. */
+  publishKeyed(
+    owner: string,
+    prefix: string,
+    { metadata, parts: newParts }: NewKeying,
+    options: KeyedOptions & { nowMs: number },
+  ): FileVersion {
+    this.checkPublishKeyed(prefix, options);
+    const { files, holds } = this.#state;
+    const base = options.append ? files.get(prefix) : undefined;
+    const parts: KeyedPart[] = [...(base?.keying?.parts ?? [])];
+    let start = base?.sizeBytes ?? 0;
+    for (const part of newParts) {
+      if (part.objectId !== '') parts.push({ start, metadata: part.metadata });
+      start += holds.object(part.objectId)?.sizeBytes ?? 0;
+    }
+    const objectIds = newParts.map(({ objectId }) => objectId);
+    const file = this.#concatenate(owner, objectIds, base);
+    Object.assign(file, { name: prefix, modifiedMs: options.nowMs, keying: { metadata, parts } });
+    const replaced = files.put(file);
+    if (!base) this.#host.retire(replaced);
+    return versionOf(file);
+  }
+
+  /** Deletes the file or keyed set, unless it was replaced, added to or renamed since. It never throws. */
+  deleteIfUnchanged({ id, name, sizeBytes, modifiedMs }: FileVersion): boolean {
+    const file = this.#state.files.get(name);
+    if (!file || fileIdOf(file) !== id || file.sizeBytes !== sizeBytes || file.modifiedMs !== modifiedMs)
+      return false;
+    this.#state.files.remove(file);
+    this.#host.retire(file);
+    return true;
+  }
+
+  get #state(): State {
+    return this.#host.state();
+  }
+
+  /** The files that gave their blocks are left as they were, since a snapshot may still be reading them. */
+  #concatenate(owner: string, objectIds: readonly string[], base?: StoredFile): StoredFile {
+    const { holds } = this.#state;
+    const ids = objectIds.filter((id) => id !== '');
+    const isOwn = (id: string): boolean =>
+      holds.holds(owner, id) && holds.ownerCountOf(id) === 1 && holds.object(id) !== undefined;
+    if (!ids.every(isOwn) || new Set(ids).size < ids.length)
+      throw refusal('bad-request', `Only objects that ${quote(owner)} alone holds can be joined, once each.`);
+    const sources = [...(base ? [base] : []), ...ids.map((id) => holds.remove(owner, id)!)];
+    const file = blankFile(sources[0]?.replicas ?? DEFAULT_REPLICAS);
+    file.blocks = sources.flatMap(({ blocks }) => blocks);
+    for (const block of file.blocks) {
+      block.file = file;
+      file.sizeBytes += block.sizeBytes;
+    }
+    return file;
+  }
+}

@@ -1,0 +1,104 @@
+// Writes objects. They belong to their upload, and go with its lease, until a job adopts them.
+
+import { Readable } from 'node:stream';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { inGroups } from '../blocks/groups.ts';
+import { BLOCK_BYTES } from '../blocks/methods.ts';
+import { SMALL_BLOCK_BYTES } from '../blocks/record.ts';
+import type { WrittenFile } from '../methods.ts';
+import type { ObjectInfo } from '../object-methods.ts';
+import { Overwriting } from './lease.ts';
+import { openSource, readSmallFile, streamSource } from './local-source.ts';
+import { Meter, unlessAborted, type Cluster, type TransferOptions } from './transfer.ts';
+import { Upload } from './upload.ts';
+
+const OBJECTS_PER_COMMIT = 1024;
+
+export interface ObjectSource {
+  /** The path of a file or a pipe, bytes, or a stream. */
+  from: string | Buffer | AsyncIterable<Uint8Array>;
+  name?: string;
+  /** Of a regular file. With it, small files travel together. */
+  sizeBytes?: number | undefined;
+}
+
+/** Its lease is renewed until `forget` or `abandon` is called, or the signal aborts. */
+export interface WrittenObjects {
+  /** What a job adopts. */
+  uploadId: string;
+  /** One for each source, in order. An empty one has the empty id, and is not stored. */
+  objects: ObjectInfo[];
+  /** For when the master has had its say. Unless they were adopted, they are freed when the lease runs out. */
+  forget(): void;
+  /** Frees them now, unless they were adopted. It never fails. */
+  abandon(): Promise<void>;
+}
+
+function sizeOf({ from, sizeBytes }: ObjectSource): number | undefined {
+  return Buffer.isBuffer(from) ? from.length : sizeBytes;
+}
+
+function smallContentOf(source: ObjectSource): Buffer | undefined {
+  const { from } = source;
+  if ((sizeOf(source) ?? Infinity) > SMALL_BLOCK_BYTES) return undefined;
+  const data = typeof from === 'string' ? readSmallFile(from) : from;
+  // A file may have grown since it was listed.
+  return Buffer.isBuffer(data) && data.length <= SMALL_BLOCK_BYTES ? data : undefined;
+}
+
+async function sendLarge(upload: Upload, { from, name = '' }: ObjectSource): Promise<WrittenFile> {
+  const source =
+    typeof from === 'string'
+      ? await unlessAborted(openSource(from), upload.signal)
+      : streamSource(Buffer.isBuffer(from) ? Readable.from(from) : from);
+  return upload.sendFile(name, source).finally(() => source.close());
+}
+
+async function sendInOrder(upload: Upload, sources: ObjectSource[]): Promise<WrittenFile[]> {
+  const written: WrittenFile[] = [];
+  const small: { name: string; data: Buffer }[] = [];
+  for (const source of sources) {
+    const data = smallContentOf(source);
+    if (data) small.push({ name: source.name ?? '', data });
+    else written.push(...(await upload.sendSmallFiles(small.splice(0))), await sendLarge(upload, source));
+  }
+  return [...written, ...(await upload.sendSmallFiles(small))];
+}
+
+function describe({ name, blocks }: WrittenFile): ObjectInfo {
+  return { id: blocks[0]?.id ?? '', name, sizeBytes: blocks.reduce((sum, each) => sum + each.sizeBytes, 0) };
+}
+
+async function sendAll(upload: Upload, sources: ObjectSource[]): Promise<ObjectInfo[]> {
+  const objects: ObjectInfo[] = [];
+  const uncommitted: WrittenFile[] = [];
+  for (const batch of inGroups(sources, (source) => sizeOf(source) ?? BLOCK_BYTES)) {
+    if (uncommitted.length >= OBJECTS_PER_COMMIT) await upload.commitSoon(uncommitted.splice(0));
+    const written = await sendInOrder(upload, batch);
+    objects.push(...written.map(describe));
+    uncommitted.push(...written);
+    await nextTurn();
+  }
+  await upload.finish(uncommitted);
+  return objects;
+}
+
+/** Resolves once they are as safe as a stored file. The first replica goes to the node that is asked. */
+export async function writeObjects(
+  cluster: Cluster,
+  sources: ObjectSource[],
+  options: TransferOptions = {},
+): Promise<WrittenObjects> {
+  const sizes = sources.map(sizeOf);
+  const totalBytes = sizes.includes(undefined) ? undefined : sizes.reduce((sum, size) => sum! + size!, 0);
+  const meter = new Meter(options, totalBytes, sources.length);
+  const plan = { names: [], sizeBytes: sizes[0] ?? BLOCK_BYTES, overwriting: new Overwriting({}), meter };
+  const upload = await Upload.begin(cluster, { ...plan, makesObjects: true }, options);
+  try {
+    const objects = await sendAll(upload, sources);
+    return { uploadId: upload.id, objects, forget: () => upload.forget(), abandon: () => upload.end() };
+  } catch (error) {
+    await upload.end();
+    throw error;
+  }
+}
