@@ -1,4 +1,4 @@
-// `maplejuice bench`: times a word count on generated text, so that a user can size a machine.
+// `maplejuice bench`: times a word count on generated text, so that a user can size a machine or a cluster.
 
 import { readFileSync } from 'node:fs';
 import { cpus, tmpdir } from 'node:os';
@@ -14,9 +14,10 @@ import {
   parseSize,
   quote,
 } from '../base/index.ts';
-import { Scratch } from '../jobs/index.ts';
+import { Scratch, type JobRequest } from '../jobs/index.ts';
 import { writeZipfText, type TextSize } from './bench/zipf-text.ts';
 import type { Invocation } from './commands.ts';
+import type { WatchedSummary } from './run/messages.ts';
 import { jobOptionsOf } from './run/request.ts';
 import { watchJob } from './run/watch.ts';
 import { printJson, printLine } from './terminal.ts';
@@ -26,6 +27,9 @@ interface BenchFlags {
   tmp?: string;
   json?: boolean;
 }
+
+/** Runs a word count of one local file into another. */
+export type TimedCount = (request: JobRequest, scratch: Scratch) => Promise<WatchedSummary>;
 
 const SEED = 1;
 
@@ -48,7 +52,7 @@ function checkCounts(path: string, words: number): number {
   return lines.length;
 }
 
-export async function bench({ flags, signal }: Invocation): Promise<void> {
+export async function benchWith(flags: Invocation['flags'], count: TimedCount): Promise<void> {
   const { size = '', tmp, json = false }: BenchFlags = flags;
   const sizeBytes = parseSize(size) ?? 0;
   if (sizeBytes < KIB)
@@ -61,21 +65,22 @@ export async function bench({ flags, signal }: Invocation): Promise<void> {
     if (!json) printLine(`Generating ${formatSize(sizeBytes)} of text...`);
     const { bytes, words } = generate(input, sizeBytes);
     const request = { programs: { app: 'wordcount' }, inputs: [input], options, output, tmp };
-    const { seconds, threads } = await watchJob(request, json, signal);
+    const { seconds, threads, nodes } = await count(request, scratch);
     const distinctWords = checkCounts(output, words);
     const megabytesPerSecond = bytes / 1e6 / seconds;
-    const processor = cpus()[0]?.model ?? 'this machine';
-    if (json)
-      return printJson(
-        { bytes, words, distinctWords, threads, seconds, megabytesPerSecond, processor },
-        process.stdout,
-      );
+    const processor = nodes === undefined ? (cpus()[0]?.model ?? 'this machine') : undefined;
+    const figures = { bytes, words, distinctWords, threads, seconds, megabytesPerSecond, processor, nodes };
+    if (json) return printJson(figures, process.stdout);
     process.stdout.write(
       `Counted ${words.toLocaleString('en')} words (${distinctWords.toLocaleString('en')} distinct) in ` +
         `${formatDuration(seconds * 1000)}: ${megabytesPerSecond.toFixed(0)} MB/s with ` +
-        `${formatCount(threads, 'thread')} on ${processor}.\n`,
+        `${formatCount(threads, 'thread')} on ${processor ?? formatCount(nodes ?? 0, 'node')}.\n`,
     );
   } finally {
     await scratch.remove();
   }
+}
+
+export function bench({ flags, signal }: Invocation): Promise<void> {
+  return benchWith(flags, (request) => watchJob(request, flags.json === true, signal));
 }

@@ -13,17 +13,20 @@ const USAGE_STATUS = 2;
 export async function runCommandLine(args: string[]): Promise<void> {
   // With nobody to read them, messages are not worth failing a job for.
   process.stderr.on('error', () => undefined);
+  const isJson = args.includes('--json');
   try {
-    await buildProgram(CONSOLE_VARIABLE in process.env).parseAsync(args, { from: 'user' });
+    await buildProgram(CONSOLE_VARIABLE in process.env, isJson).parseAsync(args, { from: 'user' });
   } catch (error) {
     if (error instanceof OutputClosed) return;
     if (error instanceof Interruption) return error.endProcess();
     if (error instanceof CommanderError) {
+      if (isJson && error.exitCode !== 0)
+        printJson({ state: 'failed', error: error.message.replace(/^error: /, '') }, process.stderr);
       process.exitCode = error.exitCode === 0 ? 0 : USAGE_STATUS;
       return;
     }
     const message = error instanceof OperationError ? error.message : `${causeOf(error)}.`;
-    if (args.includes('--json')) printJson({ state: 'failed', error: message }, process.stderr);
+    if (isJson) printJson({ state: 'failed', error: message }, process.stderr);
     else printError(message);
     process.exitCode = error instanceof OperationError ? error.exitStatus : 1;
   }

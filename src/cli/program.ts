@@ -22,11 +22,13 @@ async function invoke(entry: CommandEntry, command: Command): Promise<void> {
   await run({ operands, flags: command.opts(), signal });
 }
 
-export function buildProgram(isAtConsole: boolean): Command {
+/** With `isJson` it prints no errors, and leaves that to whoever catches them. */
+export function buildProgram(isAtConsole: boolean, isJson: boolean = false): Command {
   const program = new Command('maplejuice')
     .description(packageJson.description)
     .version(packageJson.version)
     .configureOutput({ outputError: (message, write) => write(printable(message)) })
+    .configureOutput(isJson ? { writeErr: () => undefined } : {})
     .showHelpAfterError('Add --help to see the options and an example.')
     .enablePositionalOptions()
     .exitOverride();

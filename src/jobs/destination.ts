@@ -1,26 +1,19 @@
 // Where a job's result goes. It is joined from the last phase's parts, and appears whole or not at all.
 
 import { once } from 'node:events';
-import {
-  createReadStream,
-  createWriteStream,
-  fstatSync,
-  lstatSync,
-  realpathSync,
-  renameSync,
-  rmSync,
-  statSync,
-} from 'node:fs';
+import { createWriteStream, fstatSync, lstatSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
 import { open, rm, type FileHandle } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Writable } from 'node:stream';
 import { MIB, OperationError, UsageError, causeOf, errorCode, isDiskFull } from '../base/index.ts';
 import type { FileRange } from '../workers/index.ts';
-import { refuseClusterName } from './inputs.ts';
+
+/** It is read once, and perhaps not at all. A chunk may be reused as soon as the next is asked for. */
+export type Part = AsyncIterable<Uint8Array>;
 
 export interface Destination {
   /** Parts are added in order, each after the one before has been. */
-  add(part: FileRange, signal: AbortSignal): Promise<void>;
+  add(part: Part, signal: AbortSignal): Promise<void>;
   publish(signal: AbortSignal): Promise<void>;
   /** Removes whatever was not published. */
   close(): Promise<void>;
@@ -28,7 +21,21 @@ export interface Destination {
 
 const COPY_BYTES = MIB;
 
+/** Deletes the file once it has been read, so that the result is never on disk twice. */
+export async function* consumeFile({ path, end }: FileRange): Part {
+  const buffer = Buffer.allocUnsafe(Math.min(end, COPY_BYTES));
+  const file = await open(path);
+  try {
+    for (let length; (length = (await file.read(buffer)).bytesRead) > 0;) yield buffer.subarray(0, length);
+  } finally {
+    await file.close();
+  }
+  await rm(path);
+}
+
 function cannotWrite(name: string, error: unknown): OperationError {
+  // The part could not be fetched.
+  if (error instanceof OperationError) return error;
   const advice = isDiskFull(error) ? ' Free some space, or write the result elsewhere.' : '';
   return new OperationError(`Cannot write ${name}: ${causeOf(error)}.${advice}`);
 }
@@ -41,15 +48,15 @@ function alreadyExists(name: string): string {
 class StreamDestination implements Destination {
   readonly #name: string;
   readonly #open: () => Writable;
-  readonly #parts: FileRange[] = [];
+  readonly #parts: Part[] = [];
 
   constructor(name: string, openStream: () => Writable) {
     this.#name = name;
     this.#open = openStream;
   }
 
-  add(part: FileRange): Promise<void> {
-    if (part.end > 0) this.#parts.push(part);
+  add(part: Part): Promise<void> {
+    this.#parts.push(part);
     return Promise.resolve();
   }
 
@@ -69,8 +76,8 @@ class StreamDestination implements Destination {
 
   /** The stream is not ended: that would shut a socket that later commands of the user's script share. */
   async #copyTo(stream: Writable): Promise<void> {
-    for (const { path } of this.#parts) {
-      for await (const chunk of createReadStream(path, { highWaterMark: COPY_BYTES })) {
+    for (const part of this.#parts) {
+      for await (const chunk of part) {
         await new Promise<void>((resolve, reject) =>
           stream.write(chunk, (error) => (error ? reject(error) : resolve())),
         );
@@ -90,7 +97,6 @@ class FileDestination implements Destination {
   readonly #draftPath: string;
   readonly #draft: FileHandle;
   readonly #mayReplace: boolean;
-  readonly #buffer = Buffer.allocUnsafe(COPY_BYTES);
 
   constructor(name: string, target: string, draftPath: string, draft: FileHandle, mayReplace: boolean) {
     this.#name = name;
@@ -100,18 +106,15 @@ class FileDestination implements Destination {
     this.#mayReplace = mayReplace;
   }
 
-  async add({ path }: FileRange, signal: AbortSignal): Promise<void> {
-    const part = await open(path);
+  async add(part: Part, signal: AbortSignal): Promise<void> {
     try {
-      for (let length; (length = (await part.read(this.#buffer)).bytesRead) > 0 && !signal.aborted;) {
-        await this.#draft.writeFile(this.#buffer.subarray(0, length));
+      for await (const chunk of part) {
+        if (signal.aborted) return;
+        await this.#draft.writeFile(chunk);
       }
     } catch (error) {
       throw cannotWrite(this.#name, error);
-    } finally {
-      await part.close();
     }
-    await rm(path);
   }
 
   async publish(signal: AbortSignal): Promise<void> {
@@ -164,7 +167,6 @@ export function isStandardOutput(name: string | undefined): name is undefined | 
 /** Refuses, before any work is done, a place that the result could not go. */
 export async function openDestination(name: string | undefined, mayReplace: boolean): Promise<Destination> {
   if (isStandardOutput(name)) return new StreamDestination('to standard output', openStandardOutput);
-  refuseClusterName(name);
   if (name === '') throw new UsageError('The name of the output is empty. Name a file, or leave out -o.');
   try {
     return await openFile(name, mayReplace);

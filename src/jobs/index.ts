@@ -1,11 +1,23 @@
 // What the commands may use of jobs.
 
-export { isStandardOutput } from './destination.ts';
+export { packShipment } from './cluster/shipment-archive.ts';
+export { isStandardOutput, openDestination, type Destination } from './destination.ts';
+export {
+  checkFile,
+  checkStandardInput,
+  isStandardInput,
+  isStreamed,
+  listSources,
+  type Source,
+} from './inputs.ts';
+export { stageOfTask } from './isolate.ts';
 export { JobFailure, type FailedAttempt } from './job-failure.ts';
-export { runLocalJob, type JobRequest, type JobSummary } from './local-job.ts';
+export { runLocalJob, type JobSummary } from './local-job.ts';
 export type { JobObserver } from './observer.ts';
 export { OPTION_NAMES, readOptions, type JobOptions } from './options.ts';
 export type { Phase, PlannedTask } from './plan.ts';
+export { makeLogFolder, prepareElsewhere, type JobRequest } from './request.ts';
 export { Scratch } from './scratch.ts';
-export { isLocalFile, type ProgramNames } from './stages.ts';
+export { isSdfsName, withSdfsMark, withoutSdfsMark } from './sdfs-names.ts';
 export * from './cluster/index.ts';
+export { isBuiltinName, isLocalFile, type ProgramNames, type StageSpec } from './stages.ts';

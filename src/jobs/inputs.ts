@@ -16,14 +16,12 @@ const FILES_BETWEEN_PAUSES = 1000;
 export interface Source {
   name: string;
   stats?: Stats;
+  /** Where its copy is, if the file itself is on a cluster. */
+  copy?: string;
 }
 
-export function refuseClusterName(name: string): void {
-  if (!name.startsWith('sdfs:')) return;
-  throw new UsageError(
-    `${name} names a file on a cluster, and this version runs on one machine. For a local file, write ./${name}.`,
-  );
-}
+/** The local path of each file or folder that was fetched from a cluster, by the name that the job uses. */
+export type Copies = ReadonlyMap<string, string>;
 
 function reading<Result>(name: string, action: () => Result): Result {
   try {
@@ -57,29 +55,54 @@ function* walk(name: string, ancestors: string[]): Generator<Source> {
   }
 }
 
-export async function listSources(names: string[], signal: AbortSignal): Promise<Source[]> {
+export function checkStandardInput(names: string[]): void {
   if (names.indexOf(STDIN_NAME) !== names.lastIndexOf(STDIN_NAME))
     throw new UsageError('Standard input (-) can be read only once.');
   // Node would read it as empty.
   if (names.includes(STDIN_NAME) && fstatSync(0).isDirectory())
     throw new UsageError('Standard input (-) is a folder. Name the folder as the input instead.');
+}
+
+function sourcesOf(name: string, copy: string | undefined): Iterable<Source> {
+  if (copy !== undefined) return [{ name, copy, stats: statSync(copy) }];
+  return name === STDIN_NAME ? [{ name }] : walk(name, []);
+}
+
+export async function listSources(names: string[], signal: AbortSignal, copies?: Copies): Promise<Source[]> {
+  checkStandardInput(names.filter((name) => !copies?.has(name)));
   const sources: Source[] = [];
   for (const name of names) {
-    refuseClusterName(name);
-    for (const source of name === STDIN_NAME ? [{ name }] : walk(name, [])) {
+    for (const source of sourcesOf(name, copies?.get(name))) {
       if (sources.push(source) % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
     }
   }
   return sources;
 }
 
-function isPipe({ stats }: Source): boolean {
-  return stats?.isFile() !== true;
+/** Files under /proc and /sys misstate their size, and /dev/fd/N means another file in another process. */
+export function isStreamed({ name, stats, copy }: Source): boolean {
+  return stats?.isFile() !== true || /^\/(proc\/|sys\/|dev\/(fd\/|stdin$))/.test(copy ?? resolve(name));
+}
+
+/** Node gives its children sockets, which cannot be opened by name. */
+export function isStandardInput(name: string): boolean {
+  return name === STDIN_NAME || name === '/dev/stdin';
 }
 
 function openStream({ name }: Source): Readable {
-  // Node gives its children sockets, which cannot be opened by name.
-  return name === STDIN_NAME || name === '/dev/stdin' ? process.stdin : createReadStream(name);
+  return isStandardInput(name) ? process.stdin : createReadStream(name);
+}
+
+/** Returns the file's first bytes. It throws if the file cannot be read, or is of a kind that is refused. */
+export function checkFile(name: string, path: string): Buffer {
+  const buffer = Buffer.allocUnsafe(FORMAT_MARK_BYTES);
+  const head = buffer.subarray(
+    0,
+    reading(name, () => readFileAt(path, buffer, 0)),
+  );
+  const refusal = refusalOf(name, head);
+  if (refusal !== undefined) throw new OperationError(refusal);
+  return head;
 }
 
 async function spool(source: Source, path: string, signal: AbortSignal): Promise<number> {
@@ -107,20 +130,13 @@ export async function openInputs(
   signal: AbortSignal,
 ): Promise<InputFile[]> {
   const files: InputFile[] = [];
-  const buffer = Buffer.alloc(FORMAT_MARK_BYTES);
   for (const [index, source] of sources.entries()) {
     const { name } = source;
     if (index % FILES_BETWEEN_PAUSES === FILES_BETWEEN_PAUSES - 1) await setImmediate(undefined, { signal });
-    // Files under /proc and /sys misstate their size, and /dev/fd/N means another file in another process.
-    const isStreamed = isPipe(source) || /^\/(proc\/|sys\/|dev\/(fd\/|stdin$))/.test(resolve(name));
-    const path = isStreamed ? join(spoolFolder, `input-${index}`) : resolve(name);
-    const sizeBytes = isStreamed ? await spool(source, path, signal) : (source.stats?.size ?? 0);
-    const head = buffer.subarray(
-      0,
-      reading(name, () => readFileAt(path, buffer, 0)),
-    );
-    const refusal = refusalOf(name, head);
-    if (refusal !== undefined) throw new OperationError(refusal);
+    const isSpooled = isStreamed(source);
+    const path = isSpooled ? join(spoolFolder, `input-${index}`) : (source.copy ?? resolve(name));
+    const sizeBytes = isSpooled ? await spool(source, path, signal) : (source.stats?.size ?? 0);
+    const head = checkFile(name, path);
     if (sizeBytes > 0) files.push({ name, path, sizeBytes, ...formatOf(head, encoding) });
   }
   return files;

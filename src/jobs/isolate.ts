@@ -1,20 +1,22 @@
 // Narrows a plan to one task, for debugging it. The phases before it still run, as they make its input.
 
 import { UsageError } from '../base/index.ts';
-import type { TaskResult } from '../workers/index.ts';
-import { mergeTask, type Phase, type Plan, type PlannedTask } from './plan.ts';
+import type { Task, TaskResult } from '../workers/index.ts';
+import { mergeTask, planJob, type Job, type Phase, type Plan, type PlannedTask } from './plan.ts';
 
 export interface Isolation {
   taskId: string;
   /** Whether the result is the task's input, not its output. */
   printsInput: boolean;
+  /** The task as a cluster planned it. A plan on this machine cuts the job elsewhere. */
+  original?: Task;
 }
 
 function* runAlone(phase: Phase, planned: PlannedTask, printsInput: boolean): Plan {
   const { task } = planned;
   if (task.kind !== 'maple' && task.kind !== 'juice')
     throw new UsageError(`${planned.id} runs no program. Name a maple or a juice task.`);
-  const alone = (only: PlannedTask['task'], isFinal: boolean, id: string = planned.id): Phase => ({
+  const alone = (only: Task, isFinal: boolean, id: string = planned.id): Phase => ({
     ...phase,
     tasks: [{ ...planned, id, task: only }],
     limits: { ...phase.limits, attempts: 1 },
@@ -34,13 +36,17 @@ function* runAlone(phase: Phase, planned: PlannedTask, printsInput: boolean): Pl
   }
 }
 
-export function* isolateTask(plan: Plan, { taskId, printsInput }: Isolation): Plan {
+function* isolateTask(
+  plan: Plan,
+  { taskId, printsInput }: Isolation,
+  adapt: (planned: PlannedTask) => PlannedTask = (planned) => planned,
+): Plan {
   const lastIds: string[] = [];
   let results: TaskResult[] = [];
   for (let next; !(next = plan.next(results)).done;) {
     const phase = next.value;
     const planned = phase.tasks.find(({ id }) => id === taskId);
-    if (planned !== undefined) return yield* runAlone(phase, planned, printsInput);
+    if (planned !== undefined) return yield* runAlone(phase, adapt(planned), printsInput);
     if (phase.kind !== 'ranges') lastIds.push(phase.tasks.at(-1)?.id ?? '');
     const isPast = phase.isFinal || phase.tasks[0]?.id === taskId.replace(/\d+$/, '1');
     if (isPast) break;
@@ -48,4 +54,38 @@ export function* isolateTask(plan: Plan, { taskId, printsInput }: Isolation): Pl
   }
   const known = lastIds.length === 0 ? 'It has no input' : `Its tasks go up to ${lastIds.join(' and ')}`;
   throw new UsageError(`This job has no task ${taskId}. ${known}.`);
+}
+
+/** Gives a task that has all of its phase's input the share of it that `original` had. */
+function narrow(task: Task, original: Task): Task {
+  if (task.kind === 'juice' && original.kind === 'juice')
+    return { ...task, partition: { ...task.partition, range: original.partition.range } };
+  if (task.kind !== 'maple' || original.kind !== 'maple') return task;
+  const extents = new Map(original.pieces.map(({ file, start, end }) => [file.name, { start, end }]));
+  return { ...task, pieces: task.pieces.map((piece) => ({ ...piece, ...extents.get(piece.file.name) })) };
+}
+
+/** Task ids are `KIND-N`, or `stageS-KIND-N` after the first stage. */
+export function stageOfTask(taskId: string): number {
+  return Number(/^stage(\d+)-/.exec(taskId)?.[1] ?? 1) - 1;
+}
+
+export function planIsolated(job: Job, isolation: Isolation): Plan {
+  const { taskId, original } = isolation;
+  if (original === undefined) return isolateTask(planJob(job), isolation);
+  const stage = stageOfTask(taskId);
+  const spec = job.stages[stage];
+  const isHashed = original.kind === 'juice' && spec?.options.partitioner === 'hash';
+  // A key hashes to the same task everywhere, given the same number of tasks.
+  if (spec === undefined || (isHashed && spec.options.juices !== undefined))
+    return isolateTask(planJob(job), isolation);
+  const options = { ...spec.options, [original.kind === 'maple' ? 'maples' : 'juices']: 1 };
+  const plan = planJob({ ...job, stages: job.stages.with(stage, { ...spec, options }) });
+  // A later stage's files are the parts of the one before, which differ from the cluster's.
+  const isComparable = stage === 0 || original.kind === 'juice';
+  return isolateTask(plan, { ...isolation, taskId: taskId.replace(/\d+$/, '1') }, (planned) => ({
+    ...planned,
+    id: taskId,
+    task: isComparable ? narrow(planned.task, original) : planned.task,
+  }));
 }

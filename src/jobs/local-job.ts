@@ -1,39 +1,18 @@
 // Runs a whole job on this machine, from the user's words to the published result, and cleans up after it.
 
-import { mkdirSync } from 'node:fs';
 import { availableParallelism, tmpdir, totalmem } from 'node:os';
-import { join } from 'node:path';
-import { MIB, UsageError, causeOf } from '../base/index.ts';
-import {
-  Pool,
-  type Counters,
-  type FileRange,
-  type ModuleDescription,
-  type TaskResult,
-} from '../workers/index.ts';
-import { openDestination, type Destination } from './destination.ts';
+import { MIB } from '../base/index.ts';
+import { Pool, type Counters, type FileRange, type TaskResult } from '../workers/index.ts';
+import { describeModule } from './describe-module.ts';
+import { consumeFile, openDestination, type Destination } from './destination.ts';
 import { listSources, openInputs } from './inputs.ts';
-import { isolateTask, type Isolation } from './isolate.ts';
+import { planIsolated } from './isolate.ts';
 import { runPhase, type LocalResources } from './local-runner.ts';
 import type { JobObserver } from './observer.ts';
 import { layerOptions, type JobOptions } from './options.ts';
-import { planJob, retryLimitsOf, type Job, type Phase, type Plan } from './plan.ts';
+import { planJob, type Job, type Plan } from './plan.ts';
+import { makeLogFolder, preparePrograms, type JobRequest } from './request.ts';
 import { Scratch } from './scratch.ts';
-import { Shipment } from './shipping.ts';
-import { resolveStages, type ProgramNames } from './stages.ts';
-
-export interface JobRequest {
-  programs: ProgramNames;
-  inputs: string[];
-  options: JobOptions;
-  files?: string[];
-  /** Standard output if not given. */
-  output?: string;
-  force?: boolean;
-  tmp?: string;
-  logFolder?: string;
-  isolation?: Isolation;
-}
 
 export interface JobSummary {
   inputFiles: number;
@@ -52,14 +31,6 @@ const DEFAULT_MEMORY_BYTES_PER_THREAD = 160 * MIB;
 function defaultMemoryBytes(threads: number): number {
   const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   return Math.min(threads * DEFAULT_MEMORY_BYTES_PER_THREAD, machineBytes / 4);
-}
-
-function makeLogFolder(folder: string): void {
-  try {
-    mkdirSync(folder, { recursive: true });
-  } catch (error) {
-    throw new UsageError(`Cannot keep logs in ${folder}: ${causeOf(error)}. Name another --log-dir.`);
-  }
 }
 
 class LocalJob {
@@ -82,7 +53,7 @@ class LocalJob {
     const { observer, signal } = this.#resources;
     const { isolation } = this.#request;
     const job = await this.#prepare();
-    await this.#follow(isolation === undefined ? planJob(job) : isolateTask(planJob(job), isolation));
+    await this.#follow(isolation === undefined ? planJob(job) : planIsolated(job, isolation));
     await this.#adding;
     signal.throwIfAborted();
     observer.tasksFinished?.();
@@ -104,11 +75,9 @@ class LocalJob {
   async #prepare(): Promise<Job> {
     const request = this.#request;
     const { scratch, signal } = this.#resources;
-    const sources = await listSources(request.inputs, signal);
-    const shipment = new Shipment(join(scratch.folder, 'shipped'));
-    for (const path of request.files ?? []) shipment.addFile(path);
-    const stages = await resolveStages(request.programs, request.options, shipment, (name) =>
-      this.#describe(name, shipment),
+    const sources = await listSources(request.inputs, signal, request.copies);
+    const { stages, shippedFolder } = await preparePrograms(request, scratch, (load) =>
+      describeModule(load, this.#resources),
     );
     const { threads = this.#resources.pool.threads, memory } = layerOptions(
       ...stages.map((stage) => stage.options),
@@ -120,24 +89,10 @@ class LocalJob {
     return {
       stages,
       inputs: await openInputs(sources, stages[0]?.options.encoding, scratch.folder, signal),
-      shippedFolder: shipment.folder,
+      shippedFolder,
       slots: threads,
       memoryBytes: memory ?? defaultMemoryBytes(threads),
     };
-  }
-
-  async #describe(name: string, shipment: Shipment): Promise<ModuleDescription> {
-    const { options } = this.#request;
-    this.#resources.scratch.startPackageScope();
-    const task = {
-      kind: 'describe',
-      name,
-      settings: { env: options.env ?? {}, shippedFolder: shipment.folder },
-    } as const;
-    const tasks = [{ id: 'load', task, sizeBytes: 0 }];
-    const phase: Phase = { kind: 'load', stage: 0, tasks, limits: retryLimitsOf(options), isFinal: false };
-    const [result] = await runPhase(phase, this.#resources);
-    return result?.module as ModuleDescription;
   }
 
   async #follow(plan: Plan): Promise<void> {
@@ -162,9 +117,10 @@ class LocalJob {
 
   #addPart(part: FileRange): void {
     const { signal } = this.#resources;
+    if (part.end === 0) return;
     this.#totals.outputBytes += part.end - part.start;
     this.#adding = this.#adding
-      .then(() => (signal.aborted ? undefined : this.#destination.add(part, signal)))
+      .then(() => (signal.aborted ? undefined : this.#destination.add(consumeFile(part), signal)))
       .catch((error: unknown) => this.#stop.abort(error));
   }
 }

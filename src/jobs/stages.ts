@@ -11,13 +11,18 @@ import {
   type Program,
   type StageDescription,
 } from '../workers/index.ts';
-import { refuseClusterName } from './inputs.ts';
+import type { Copies } from './inputs.ts';
 import { layerOptions, readOptions, type JobOptions } from './options.ts';
 import { MODULE_EXTENSION, isScript, type Shipment } from './shipping.ts';
 
 export type Role = 'maple' | 'combine' | 'juice';
 
-export type ProgramNames = { app: string } | { maple: string; combine?: string; juice?: string };
+export type ProgramNames =
+  | { app: string }
+  | { maple: string; combine?: string; juice?: string }
+  /** The `maple` command. Its combiner is its module's own, unless `combine` names another or is false. */
+  | { half: 'maple'; exe: string; combine?: string | false; maples: number }
+  | { half: 'juice'; exe: string; juices: number };
 
 export interface StageSpec extends Partial<Record<Role, Program>> {
   options: JobOptions;
@@ -39,6 +44,10 @@ export function isLocalFile(path: string): boolean {
     // A long command is not even a valid path.
     return false;
   }
+}
+
+export function isBuiltinName(name: string): boolean {
+  return builtinNames.includes(name);
 }
 
 function findBuiltin(name: string): FoundModule {
@@ -70,22 +79,28 @@ function stageOfModule({ source, stages }: FoundModule, index: number): StageSpe
   };
 }
 
-class ProgramFinder {
+export class ProgramFinder {
   readonly #shipment: Shipment;
   readonly #describe: Describe;
+  readonly #copies: Copies | undefined;
   readonly #modules = new Map<string, FoundModule>();
 
-  constructor(shipment: Shipment, describe: Describe) {
+  constructor(shipment: Shipment, describe: Describe, copies?: Copies) {
+    this.#copies = copies;
     this.#shipment = shipment;
     this.#describe = describe;
   }
 
+  isFile(text: string): boolean {
+    return isLocalFile(this.#pathOf(text));
+  }
+
   async findModule(text: string): Promise<FoundModule | undefined> {
-    refuseClusterName(text);
-    if (!isLocalFile(text))
+    const path = this.#pathOf(text);
+    if (!isLocalFile(path))
       return text.startsWith(BUILTIN_PREFIX) ? findBuiltin(text.slice(BUILTIN_PREFIX.length)) : undefined;
-    const name = this.#shipment.addProgram(text);
-    if (!MODULE_EXTENSION.test(text) || isScript(text)) return undefined;
+    const name = this.#shipment.addProgram(path);
+    if (!MODULE_EXTENSION.test(path) || isScript(path)) return undefined;
     const module = this.#modules.get(name) ?? {
       ...(await this.#describe(name)),
       source: { kind: 'file', name },
@@ -110,9 +125,13 @@ class ProgramFinder {
     return { ...stage, [role]: program };
   }
 
+  #pathOf(text: string): string {
+    return this.#copies?.get(text) ?? text;
+  }
+
   #findOther(role: Role, text: string): Program {
-    if (isLocalFile(text)) {
-      const name = this.#shipment.addProgram(text);
+    if (this.isFile(text)) {
+      const name = this.#shipment.addProgram(this.#pathOf(text));
       this.#shipment.makeExecutable(name);
       return { kind: 'executable', name };
     }
@@ -126,8 +145,8 @@ class ProgramFinder {
 }
 
 async function stagesOfApp(app: string, finder: ProgramFinder): Promise<StageSpec[]> {
-  const module = builtinNames.includes(app) ? findBuiltin(app) : await finder.findModule(app);
-  if (module === undefined && isLocalFile(app)) {
+  const module = isBuiltinName(app) ? findBuiltin(app) : await finder.findModule(app);
+  if (module === undefined && finder.isFile(app)) {
     throw new UsageError(
       `${app} is not a module (a .js, .mjs, .cjs or .ts file without a #! line). Name an application ` +
         'before the input, or run an executable with --maple.',
@@ -137,14 +156,48 @@ async function stagesOfApp(app: string, finder: ProgramFinder): Promise<StageSpe
   return found.stages.map((_stage, index) => stageOfModule(found, index));
 }
 
+/** One stage: of a module with several, the first. */
+async function stagesOfMaple(
+  { exe, combine, maples }: Extract<ProgramNames, { half: 'maple' }>,
+  options: JobOptions,
+  finder: ProgramFinder,
+): Promise<StageSpec[]> {
+  const module = await finder.findModule(exe);
+  const own = module === undefined ? await finder.find('maple', exe) : stageOfModule(module, 0);
+  if (own.maple === undefined)
+    throw new UsageError(`${exe} exports no maple. Use cat to pass lines through.`);
+  const combining =
+    combine === undefined ? own : combine === false ? undefined : await finder.find('combine', combine);
+  // A prefix is grouped by key, whatever the module would do under `run`.
+  const { juices: _, ...layered } = layerOptions(own.options, options, { maples });
+  return [{ maple: own.maple, combine: combining?.combine, options: layered }];
+}
+
+/** All that `run` would do after a module's first maple, so that the two commands together give its result. */
+async function stagesOfJuice(
+  { exe, juices }: Extract<ProgramNames, { half: 'juice' }>,
+  options: JobOptions,
+  finder: ProgramFinder,
+): Promise<StageSpec[]> {
+  const module = await finder.findModule(exe);
+  const stages = module?.stages.map((_stage, index) => stageOfModule(module, index));
+  return (stages ?? [await finder.find('juice', exe)]).map((stage, index) =>
+    index === 0
+      ? { juice: stage.juice ?? stage.combine, options: layerOptions(stage.options, options, { juices }) }
+      : { ...stage, options: layerOptions(stage.options, options) },
+  );
+}
+
 /** `options` are the user's, and override each module's own. */
 export async function resolveStages(
   names: ProgramNames,
   options: JobOptions,
-  shipment: Shipment,
-  describe: Describe,
+  finder: ProgramFinder,
 ): Promise<StageSpec[]> {
-  const finder = new ProgramFinder(shipment, describe);
+  if ('half' in names)
+    return names.half === 'maple'
+      ? stagesOfMaple(names, options, finder)
+      : stagesOfJuice(names, options, finder);
   if ('app' in names) {
     const stages = await stagesOfApp(names.app, finder);
     return stages.map((stage) => ({ ...stage, options: layerOptions(stage.options, options) }));

@@ -66,7 +66,6 @@ test.each([
   ['in absent', 'Cannot read absent: no such file or directory.'],
   ['- -', 'Standard input (-) can be read only once.'],
   ['- <.', 'Standard input (-) is a folder.'],
-  ['sdfs:logs', 'sdfs:logs names a file on a cluster'],
 ])('the input %s is refused before any work', async (inputs, message) => {
   expect(await usageErrorOf(`maplejuice run sort ${inputs}`, { in: 'x' })).toContain(message);
 });

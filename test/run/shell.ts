@@ -17,7 +17,12 @@ export async function shell(line: string, place: Place = {}): Promise<Outcome> {
   const cwd = typeof place === 'string' ? place : temporaryFolder(place);
   const scratch = temporaryFolder();
   const script = `maplejuice() { ${COMMAND} "$@"; }\n${line}`;
-  const env = { TMPDIR: scratch, TASK_TIMEOUT_SECS: undefined, NO_COLOR: undefined };
+  const env = {
+    TMPDIR: scratch,
+    TASK_TIMEOUT_SECS: undefined,
+    MAPLEJUICE_NODE: undefined,
+    NO_COLOR: undefined,
+  };
   const outcome = await start(['bash', '-o', 'pipefail', '-c', script], { cwd, env }).outcome;
   expect(readdirSync(scratch).filter((name) => name.startsWith('maplejuice'))).toEqual([]);
   expect(readdirSync(cwd).filter((name) => name.includes('maplejuice-'))).toEqual([]);

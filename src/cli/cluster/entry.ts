@@ -18,9 +18,17 @@ export interface ClusterCommand extends Pick<CommandEntry, 'name' | 'readsStdin'
   load: () => Promise<(invocation: ClusterInvocation) => Promise<void>>;
 }
 
-export function addClusterOptions(command: Command): Command {
-  command.option('--node <HOST:PORT>', 'any node (default: MAPLEJUICE_NODE, or 127.0.0.1:7400)');
+export function addClusterOptions(
+  command: Command,
+  nodeHelp: string = 'any node (default: MAPLEJUICE_NODE, or 127.0.0.1:7400)',
+): Command {
+  command.option('--node <HOST:PORT>', nodeHelp);
   return addSecretOption(command).option('--json', 'print the result as JSON');
+}
+
+export async function onCluster(load: ClusterCommand['load']): ReturnType<CommandEntry['load']> {
+  const [{ withCluster }, run] = await Promise.all([import('./target.ts'), load()]);
+  return (invocation) => withCluster(invocation, run);
 }
 
 export function clusterCommand({ summary, examples, define, load, ...entry }: ClusterCommand): CommandEntry {
@@ -31,9 +39,6 @@ export function clusterCommand({ summary, examples, define, load, ...entry }: Cl
       define?.(command);
       addExamples(addClusterOptions(command), examples);
     },
-    load: async () => {
-      const [{ withCluster }, run] = await Promise.all([import('./target.ts'), load()]);
-      return (invocation) => withCluster(invocation, run);
-    },
+    load: () => onCluster(load),
   };
 }

@@ -1,48 +1,36 @@
-// `maplejuice run`: runs a job, and closes with its summary or its failure.
+// `maplejuice run` on this machine: runs a job, and closes with its summary or its failure.
 
-import { formatCount, formatDuration, formatSize, printable } from '../../base/index.ts';
-import { JobFailure, isStandardOutput } from '../../jobs/index.ts';
+import { UsageError } from '../../base/index.ts';
+import { JobFailure, type JobRequest } from '../../jobs/index.ts';
 import type { Invocation } from '../commands.ts';
-import { colour, printJson, printLine } from '../terminal.ts';
-import { printReport, reportOf } from './failure-report.ts';
+import { printJson } from '../terminal.ts';
+import { printFailure, reportOf } from './failure-report.ts';
+import { jsonStreamFor, printSummary, summaryJson } from './messages.ts';
 import { requestOf, type RunFlags } from './request.ts';
-import { watchJob, type WatchedSummary } from './watch.ts';
+import { rerunCommand } from './rerun.ts';
+import { watchJob } from './watch.ts';
 
-function printSummary(summary: WatchedSummary, output: string | undefined): void {
-  const { seconds, inputBytes, retries, spills } = summary;
-  const sentences = [
-    `${colour.green('Done')} in ${formatDuration(seconds * 1000)}: read ${formatSize(inputBytes)} ` +
-      `(${formatSize(inputBytes / seconds)}/s), wrote ${formatSize(summary.outputBytes)}` +
-      (isStandardOutput(output) ? '.' : ` to ${printable(output)}.`),
-    [
-      formatCount(summary.maples, 'maple'),
-      formatCount(summary.juices, 'juice'),
-      ...(spills > 0 ? [formatCount(spills, 'spill')] : []),
-      ...(retries > 0 ? [formatCount(retries, 'failed attempt')] : []),
-    ].join(', ') + '.',
-  ];
-  printLine(sentences.join(' '));
-  for (const [name, total] of summary.counters) printLine(`  ${printable(name)}: ${total}`);
-}
-
-export async function run(invocation: Invocation): Promise<void> {
-  const { json = false, quiet = false }: RunFlags = invocation.flags;
-  const request = requestOf(invocation);
-  // The result itself has the first claim on stdout.
-  const jsonStream = isStandardOutput(request.output) ? process.stderr : process.stdout;
+export async function runHere(request: JobRequest, { flags, signal }: Invocation): Promise<void> {
+  const { json = false, quiet = false }: RunFlags = flags;
   try {
-    const summary = await watchJob(request, quiet || json, invocation.signal);
-    if (json)
-      printJson(
-        { state: 'succeeded', ...summary, counters: Object.fromEntries(summary.counters) },
-        jsonStream,
-      );
+    const summary = await watchJob(request, quiet || json, signal);
+    if (json) printJson(summaryJson(summary), jsonStreamFor(request.output));
     else if (!quiet) printSummary(summary, request.output);
   } catch (error) {
     if (!(error instanceof JobFailure)) throw error;
-    const report = reportOf(error.failed, request);
-    if (json) printJson(report, jsonStream);
-    else printReport(report, request);
-    process.exitCode = error.exitStatus;
+    const { failed } = error;
+    // With files from a cluster, this command was the rerun.
+    const rerun = request.copies ? undefined : rerunCommand(request, failed.planned.id);
+    printFailure(reportOf(failed, request, rerun), request, json && jsonStreamFor(request.output));
   }
+}
+
+export async function run(invocation: Invocation): Promise<void> {
+  const { detach, rerun }: RunFlags = invocation.flags;
+  if (detach || rerun !== undefined) {
+    throw new UsageError(
+      `${detach ? '--detach' : '--rerun'} is for a job on a cluster. Name one of its nodes with --node.`,
+    );
+  }
+  await runHere(requestOf(invocation), invocation);
 }

@@ -3,8 +3,8 @@
 import { basename } from 'node:path';
 import { formatCount, printable, quote, shellWord } from '../../base/index.ts';
 import { isLocalFile, type FailedAttempt, type JobRequest } from '../../jobs/index.ts';
-import { colour, printError, printLine } from '../terminal.ts';
-import { readsPipe, rerunCommand } from './rerun.ts';
+import { colour, printError, printJson, printLine } from '../terminal.ts';
+import { readsPipe } from './rerun.ts';
 
 export interface FailureReport {
   state: 'failed';
@@ -22,6 +22,9 @@ export interface FailureReport {
   rerun?: string;
 }
 
+/** Only the command that submitted a job knows this. */
+export type Asked = Pick<JobRequest, 'inputs' | 'files' | 'isolation'>;
+
 const MAX_LOG_LINES = 20;
 const MAX_LOG_CHARACTERS = 4000;
 const COMMAND_NOT_FOUND_STATUS = 127;
@@ -38,7 +41,8 @@ function filesNamedMissing(log: string): string[] {
 }
 
 /** Commands run in a working folder of their own, which surprises a user whose script is right here. */
-function adviceFor({ planned: { task }, failure, log }: FailedAttempt, request: JobRequest): string {
+function adviceFor({ planned: { task }, failure, log }: FailedAttempt, request: Asked | undefined): string {
+  if (request === undefined) return '';
   const programs =
     task.kind === 'maple' ? [task.maple, task.combine] : task.kind === 'juice' ? [task.juice] : [];
   const words = programs.flatMap((program) =>
@@ -66,7 +70,11 @@ function adviceFor({ planned: { task }, failure, log }: FailedAttempt, request: 
   return isOneWord ? ` There is no file or command named ${words[0]}.` : '';
 }
 
-export function reportOf(failed: FailedAttempt, request: JobRequest): FailureReport {
+export function canRerun({ phase }: FailedAttempt): boolean {
+  return phase === 'maple' || phase === 'juice';
+}
+
+export function reportOf(failed: FailedAttempt, request?: Asked, rerun?: string): FailureReport {
   const { planned, failure } = failed;
   const { task } = planned;
   const piece =
@@ -86,9 +94,8 @@ export function reportOf(failed: FailedAttempt, request: JobRequest): FailureRep
       (range.from ?? range.to) === undefined ? undefined : { from: asText(range.from), to: asText(range.to) },
     exitStatus: failure.exitStatus,
     signal: failure.signal,
-    stderr: request.isolation === undefined ? endOf(failed.log) : failed.log.trimEnd(),
-    rerun:
-      failed.phase === 'maple' || failed.phase === 'juice' ? rerunCommand(request, planned.id) : undefined,
+    stderr: request?.isolation === undefined ? endOf(failed.log) : failed.log.trimEnd(),
+    rerun: canRerun(failed) ? rerun : undefined,
   };
 }
 
@@ -98,7 +105,7 @@ function printField(label: string, text: string | undefined): void {
   printLine(`  ${colour.dim(`${label}:`.padEnd(LABEL_WIDTH))}${indented}`);
 }
 
-export function printReport(report: FailureReport, request: JobRequest): void {
+function printReport(report: FailureReport, request?: Asked): void {
   const { input, line, keys, rerun } = report;
   printError(report.error);
   printField('task', `${report.task} on ${report.node}, after ${formatCount(report.attempts, 'attempt')}`);
@@ -117,7 +124,17 @@ export function printReport(report: FailureReport, request: JobRequest): void {
     report.signal ?? (report.exitStatus === undefined ? undefined : `status ${report.exitStatus}`),
   );
   printField('stderr', report.stderr);
-  if (rerun === undefined || request.isolation !== undefined) return;
+  if (rerun === undefined || request === undefined || request.isolation !== undefined) return;
   const pipeNote = readsPipe(request) ? ', with the same input piped in' : '';
   printLine(`To rerun just this task${pipeNote} (add --print-input to see what it reads):\n  ${rerun}`);
+}
+
+export function printFailure(
+  report: FailureReport,
+  request: Asked | undefined,
+  jsonStream: NodeJS.WriteStream | false,
+): void {
+  if (jsonStream) printJson(report, jsonStream);
+  else printReport(report, request);
+  process.exitCode = 1;
 }

@@ -1,11 +1,23 @@
 // The progress line of a job, redrawn on a terminal.
 
 import { printable } from '../../base/index.ts';
-import type { JobObserver, Phase, PlannedTask } from '../../jobs/index.ts';
+import type { JobObserver, Phase, PhaseProgress, PlannedTask } from '../../jobs/index.ts';
 import type { Heartbeat } from '../../workers/index.ts';
 import { ProgressBar, type Progress } from '../progress-bar.ts';
+import { phaseLabel } from './messages.ts';
 
-const MAX_STATUS_CHARACTERS = 72;
+const MAX_STATUS_CHARACTERS = 80;
+
+export function progressOf(phase: Omit<PhaseProgress, 'runningAttempts'>, startedMs: number): Progress {
+  return {
+    label: phaseLabel(phase),
+    doneBytes: phase.doneBytes,
+    totalBytes: phase.totalBytes,
+    startedMs,
+    count: `${phase.doneTasks}/${phase.taskCount} tasks`,
+    status: printable(phase.status ?? '').slice(0, MAX_STATUS_CHARACTERS),
+  };
+}
 
 export class ProgressLine implements JobObserver {
   readonly #bar = new ProgressBar(() => this.#current());
@@ -27,7 +39,7 @@ export class ProgressLine implements JobObserver {
 
   taskProgressed({ id, sizeBytes }: PlannedTask, { bytesDone, status }: Heartbeat): void {
     this.#runningBytes.set(id, Math.min(bytesDone, sizeBytes));
-    if (status) this.#status = `${id}: ${printable(status).slice(0, MAX_STATUS_CHARACTERS)}`;
+    if (status) this.#status = `${id}: ${status}`;
   }
 
   taskSucceeded({ id, sizeBytes }: PlannedTask): void {
@@ -48,13 +60,11 @@ export class ProgressLine implements JobObserver {
   #current(): Progress | undefined {
     if (this.#phase === undefined) return undefined;
     const { kind, stage, tasks } = this.#phase;
-    return {
-      label: stage === 0 ? kind : `stage ${stage + 1} ${kind}`,
-      doneBytes: [...this.#runningBytes.values()].reduce((total, bytes) => total + bytes, this.#doneBytes),
-      totalBytes: this.#totalBytes,
-      startedMs: this.#startedMs,
-      count: `${this.#doneTasks}/${tasks.length} tasks`,
-      status: this.#status,
-    };
+    const doneBytes = [...this.#runningBytes.values()].reduce(
+      (total, bytes) => total + bytes,
+      this.#doneBytes,
+    );
+    const counts = { taskCount: tasks.length, doneTasks: this.#doneTasks, totalBytes: this.#totalBytes };
+    return progressOf({ kind, stage, ...counts, doneBytes, status: this.#status }, this.#startedMs);
   }
 }

@@ -21,6 +21,8 @@ export interface RunFlags {
   tmp?: string;
   logDir?: string;
   task?: string;
+  rerun?: string;
+  detach?: boolean;
   printInput?: boolean;
   json?: boolean;
   quiet?: boolean;
@@ -43,8 +45,6 @@ function labelOf(name: string): string {
 export function jobOptionsOf(flags: Invocation['flags']): JobOptions {
   const { env = [] }: RunFlags = flags;
   const given = Object.fromEntries(OPTION_NAMES.map((name) => [name, flags[name]]));
-  // A `--no-` flag that is left out reads as true, which must not override a module's own default.
-  for (const name of ['split', 'speculation']) if (given[name] === true) given[name] = undefined;
   // A variable that is set but empty counts as unset.
   const taskTimeout = flags.taskTimeout || undefined;
   return readOptions({ ...given, taskTimeout, env: Object.fromEntries(env.map(readVariable)) }, labelOf);
@@ -66,20 +66,15 @@ function splitOperands(
   return { programs: { app }, inputs };
 }
 
-export function requestOf(invocation: Invocation): JobRequest {
-  const flags: RunFlags = invocation.flags;
-  const { programs, inputs } = splitOperands(invocation.operands, flags);
-  if (inputs.length === 0) {
-    throw new UsageError(
-      'Name the input after the application or --maple: files, folders, or - for standard input.',
-    );
-  }
-  if (flags.printInput && flags.task === undefined)
-    throw new UsageError('--print-input needs --task, to say whose input.');
+/** The part of a request that `run`, `maple` and `juice` all take from their options. */
+export function settingsOf(given: Invocation['flags']): Omit<JobRequest, 'programs' | 'inputs'> {
+  const flags: RunFlags = given;
+  if (flags.task !== undefined && flags.rerun !== undefined)
+    throw new UsageError('--rerun finds the task that failed by itself. Leave out --task.');
+  if (flags.printInput && (flags.task ?? flags.rerun) === undefined)
+    throw new UsageError('--print-input needs --task or --rerun, to say whose input.');
   return {
-    programs,
-    inputs,
-    options: jobOptionsOf(invocation.flags),
+    options: jobOptionsOf(given),
     files: flags.file,
     output: flags.output,
     force: flags.force,
@@ -88,4 +83,15 @@ export function requestOf(invocation: Invocation): JobRequest {
     isolation:
       flags.task === undefined ? undefined : { taskId: flags.task, printsInput: flags.printInput ?? false },
   };
+}
+
+export function requestOf(invocation: Invocation): JobRequest {
+  const flags: RunFlags = invocation.flags;
+  const { programs, inputs } = splitOperands(invocation.operands, flags);
+  if (inputs.length === 0) {
+    throw new UsageError(
+      'Name the input after the application or --maple: files, folders, or - for standard input.',
+    );
+  }
+  return { programs, inputs, ...settingsOf(invocation.flags) };
 }

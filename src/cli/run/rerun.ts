@@ -3,7 +3,7 @@
 import { statSync } from 'node:fs';
 import { isSea } from 'node:sea';
 import { shellWord } from '../../base/index.ts';
-import { OPTION_NAMES, type JobRequest } from '../../jobs/index.ts';
+import { OPTION_NAMES, type JobRequest, type ProgramNames } from '../../jobs/index.ts';
 import { flagOf } from './request.ts';
 
 /** The words that start this program again, wherever it is installed. */
@@ -26,26 +26,24 @@ function optionWords({ options, files = [], tmp }: JobRequest): string[] {
   ];
 }
 
-export function readsPipe({ inputs }: JobRequest): boolean {
+export function readsPipe({ inputs }: Pick<JobRequest, 'inputs'>): boolean {
   return inputs.some((name) => name === '-' || statSync(name, { throwIfNoEntry: false })?.isFIFO());
+}
+
+export function commandLine(words: string[]): string {
+  return [...executableWords(), ...words].map(shellWord).join(' ');
+}
+
+export function programWords(programs: ProgramNames): string[] {
+  if ('app' in programs) return [programs.app];
+  return Object.entries(programs).flatMap(([role, text]) =>
+    typeof text === 'string' ? [`--${role}`, text] : [],
+  );
 }
 
 /** The same input and options give the same plan, so the same id names the same task. */
 export function rerunCommand(request: JobRequest, taskId: string): string {
-  const { programs } = request;
-  const programWords =
-    'app' in programs
-      ? [programs.app]
-      : Object.entries(programs).flatMap(([role, text]) => (text === undefined ? [] : [`--${role}`, text]));
   const inputs = request.inputs.map((name) => (/^-./.test(name) ? `./${name}` : name));
-  const words = [
-    ...executableWords(),
-    'run',
-    ...programWords,
-    ...inputs,
-    ...optionWords(request),
-    '--task',
-    taskId,
-  ];
-  return words.map(shellWord).join(' ');
+  const words = ['run', ...programWords(request.programs), ...inputs, ...optionWords(request)];
+  return commandLine([...words, '--task', taskId]);
 }

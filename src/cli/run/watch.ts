@@ -1,13 +1,9 @@
 // Keeps the user told while a job runs: progress on a terminal, and retries anywhere.
 
 import { printable } from '../../base/index.ts';
-import { runLocalJob, type JobObserver, type JobRequest, type JobSummary } from '../../jobs/index.ts';
-import { colour, isTerminal, printLine } from '../terminal.ts';
-
-export interface WatchedSummary extends JobSummary {
-  retries: number;
-  seconds: number;
-}
+import { runLocalJob, type JobObserver, type JobRequest } from '../../jobs/index.ts';
+import { isTerminal } from '../terminal.ts';
+import { printRetry, type WatchedSummary } from './messages.ts';
 
 export async function watchJob(
   request: JobRequest,
@@ -30,7 +26,7 @@ export async function watchJob(
     attemptFailed: (planned, attempt) => {
       retries++;
       progress?.attemptFailed(planned);
-      if (!isQuiet) printLine(colour.yellow(`Attempt ${attempt} of ${planned.id} failed. Trying again.`));
+      if (!isQuiet) printRetry(planned.id, attempt);
     },
   };
   try {

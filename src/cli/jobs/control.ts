@@ -1,0 +1,25 @@
+// `maplejuice wait` and `maplejuice cancel`.
+
+import { OperationError } from '../../base/index.ts';
+import { cancelJob, describeJob, openDestination } from '../../jobs/index.ts';
+import type { ClusterInvocation } from '../cluster/entry.ts';
+import { reportDone } from '../files/display.ts';
+import type { RunFlags } from '../run/request.ts';
+import { attend } from './attend.ts';
+
+export async function wait(invocation: ClusterInvocation): Promise<void> {
+  const { output, force = false }: RunFlags = invocation.flags;
+  const destination = output === undefined ? undefined : await openDestination(output, force);
+  try {
+    await attend(invocation, invocation.operands[0] ?? '', { destination });
+  } finally {
+    await destination?.close();
+  }
+}
+
+export async function cancel({ cluster, operands: [typedId = ''], flags }: ClusterInvocation): Promise<void> {
+  const { id, state } = await cluster.call(cancelJob, { id: typedId });
+  if (state !== 'cancelled')
+    throw new OperationError(`${id} has ${state} already, so it cannot be cancelled.`);
+  await reportDone(flags, flags.json && (await cluster.call(describeJob, { id })), `Cancelled ${id}.`);
+}

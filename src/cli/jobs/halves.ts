@@ -1,0 +1,107 @@
+// `maplejuice maple` and `maplejuice juice`: the two halves of a job, with a PREFIX between them.
+
+import { UsageError, printable } from '../../base/index.ts';
+import {
+  isBuiltinName,
+  isLocalFile,
+  isSdfsName,
+  readOptions,
+  withSdfsMark,
+  withoutSdfsMark,
+  type JobOptions,
+  type StageSpec,
+} from '../../jobs/index.ts';
+import type { ClusterInvocation } from '../cluster/entry.ts';
+import { settingsOf } from '../run/request.ts';
+import { printLine } from '../terminal.ts';
+import { readJuiceSettings } from './juice-settings.ts';
+import { launch, withWorkbench, type Workbench } from './launch.ts';
+
+interface MapleFlags {
+  combine?: string | false;
+  force?: boolean;
+  append?: boolean;
+}
+
+function note({ flags }: ClusterInvocation, sentence: string): void {
+  if (!flags.quiet && !flags.json) printLine(printable(sentence));
+}
+
+function readCount(option: 'maples' | 'juices', text: string): number {
+  const label = `NUM_${option.toUpperCase()}`;
+  if (Number(text) === 0) throw new UsageError(`${label} must be at least 1.`);
+  return readOptions({ [option]: text }, () => label)[option] ?? 1;
+}
+
+/** Returns EXE as `run` would need it written. */
+async function findExe(invocation: ClusterInvocation, exe: string, { mirror }: Workbench): Promise<string> {
+  if (exe.trim() === '') throw new UsageError('EXE is empty. Name a file, an application or a command.');
+  if (isSdfsName(exe) || exe.startsWith('builtin:')) return exe;
+  const take = (what: string, text: string): string => {
+    note(invocation, `Using ${what} ${exe}.`);
+    return text;
+  };
+  if (isLocalFile(exe)) return take('the local file', exe);
+  if (await mirror.tryFile(withSdfsMark(exe))) return take('the SDFS file', withSdfsMark(exe));
+  if (isBuiltinName(exe)) return take('the built-in application', `builtin:${exe}`);
+  return take(['sum', 'min', 'max'].includes(exe) ? 'the built-in' : 'the command', exe);
+}
+
+export async function maple(invocation: ClusterInvocation): Promise<void> {
+  const { operands, flags } = invocation;
+  const [typedExe = '', count = '', prefix = '', ...sources] = operands;
+  const { combine, force, append = false }: MapleFlags = flags;
+  if (force && append) throw new UsageError('--force replaces PREFIX and --append adds to it. Choose one.');
+  const maples = readCount('maples', count);
+  const places = {
+    inputs: sources.map(withoutSdfsMark).map(withSdfsMark),
+    output: withSdfsMark(withoutSdfsMark(prefix)),
+  };
+  const settings = { ...settingsOf(flags), ...places };
+  await withWorkbench(invocation, async (workbench) => {
+    const exe = await findExe(invocation, typedExe, workbench);
+    await launch(
+      invocation,
+      {
+        request: { ...settings, programs: { half: 'maple', exe, combine, maples } },
+        words: ['maple', ...operands],
+        specOf: (stages, basics) => {
+          const stage = stages[0] as StageSpec;
+          if (stage.combine && combine === undefined)
+            note(
+              invocation,
+              'Its combiner merges the lines of each key. To keep them all, add --no-combine.',
+            );
+          return { ...basics, command: 'maple', stage, prefix: withoutSdfsMark(prefix), append };
+        },
+      },
+      workbench,
+    );
+  });
+}
+
+export async function juice(invocation: ClusterInvocation): Promise<void> {
+  const { operands, flags } = invocation;
+  const [typedExe = '', count = '', typedPrefix = '', dest = '', ...words] = operands;
+  const juices = readCount('juices', count);
+  const settings = settingsOf(flags);
+  const { deleteInput, partitioner } = readJuiceSettings(dest, words, settings.options.partitioner);
+  const options: JobOptions = { ...settings.options, ...(partitioner && { partitioner }) };
+  const [prefix, output] = [withoutSdfsMark(typedPrefix), withoutSdfsMark(dest)];
+  await withWorkbench(invocation, async (workbench) => {
+    const programs = { half: 'juice', exe: await findExe(invocation, typedExe, workbench), juices } as const;
+    await launch(
+      invocation,
+      {
+        request: { ...settings, options, programs, inputs: [], output: withSdfsMark(output) },
+        words: ['juice', ...operands],
+        specOf: ([first, ...laterStages], { inputs: _, ...basics }) => {
+          const stage = first as StageSpec;
+          if (!stage.juice) note(invocation, 'It has no juice, so the lines pass through, sorted by key.');
+          return { ...basics, command: 'juice', stage, laterStages, prefix, output, deleteInput };
+        },
+      },
+      workbench,
+    );
+  });
+}

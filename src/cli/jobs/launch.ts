@@ -1,0 +1,121 @@
+// Takes a job from a command to the cluster, and stays with it until its result is where the user wants it.
+
+import { tmpdir } from 'node:os';
+import { UsageError } from '../../base/index.ts';
+import { Mirror, submit } from '../../client/index.ts';
+import {
+  JobFailure,
+  Scratch,
+  describeJob,
+  isSdfsName,
+  makeLogFolder,
+  openDestination,
+  prepareElsewhere,
+  type JobRequest,
+} from '../../jobs/index.ts';
+import type { ClusterInvocation } from '../cluster/entry.ts';
+import { withDisplay } from '../files/display.ts';
+import { report } from '../output.ts';
+import { printFailure, reportOf } from '../run/failure-report.ts';
+import { jsonStreamFor } from '../run/messages.ts';
+import { flagOf, type RunFlags } from '../run/request.ts';
+import { printWarning } from '../terminal.ts';
+import { attend } from './attend.ts';
+import { descriptionOf, fetchPrograms, listInputs, type Order } from './order.ts';
+
+export interface Workbench {
+  scratch: Scratch;
+  mirror: Mirror;
+}
+
+export async function withWorkbench(
+  { cluster, flags, signal }: ClusterInvocation,
+  work: (workbench: Workbench) => Promise<void>,
+): Promise<void> {
+  const { tmp = tmpdir() }: RunFlags = flags;
+  const scratch = new Scratch(tmp);
+  try {
+    await work({ scratch, mirror: new Mirror(cluster, scratch.folder, signal) });
+  } finally {
+    await scratch.remove();
+  }
+}
+
+export function warnOfNodeSettings({ options }: Pick<JobRequest, 'options'>): void {
+  for (const name of ['threads', 'memory'] as const) {
+    if (options[name] !== undefined)
+      printWarning(`${flagOf(name)} is ignored on a cluster, where each node has its own: see node --help.`);
+  }
+}
+
+export async function submitOrder(
+  { cluster, flags, signal }: ClusterInvocation,
+  order: Order,
+  { scratch, mirror }: Workbench,
+): Promise<string> {
+  const { request } = order;
+  const inputs = await listInputs(request.inputs, signal);
+  await fetchPrograms(request, mirror);
+  const programs = await prepareElsewhere({ ...request, copies: mirror.copies }, scratch, signal);
+  const basics = { description: descriptionOf(order), force: request.force ?? false };
+  return withDisplay('upload', signal, ({ onProgress }) =>
+    submit(
+      cluster,
+      {
+        inputs,
+        shippedFolder: programs.shippedFolder,
+        scratchFolder: scratch.folder,
+        specWith: (uploaded) => order.specOf(programs.stages, { ...basics, ...uploaded }),
+      },
+      { signal, onProgress: flags.quiet || flags.json ? undefined : onProgress },
+    ),
+  );
+}
+
+async function detach(invocation: ClusterInvocation, order: Order, workbench: Workbench): Promise<void> {
+  const { cluster, flags } = invocation;
+  const { output, logFolder } = order.request;
+  if (!isSdfsName(output ?? '')) {
+    throw new UsageError(
+      'With --detach, nobody would be here to take the result. Keep it on the cluster with -o sdfs:NAME.',
+    );
+  }
+  if (logFolder !== undefined)
+    throw new UsageError('With --detach, nobody would be here to fill --log-dir. Use logs ID instead.');
+  const id = await submitOrder(invocation, order, workbench);
+  await report(flags, flags.json && (await cluster.call(describeJob, { id })), [id]);
+}
+
+async function seeThrough(invocation: ClusterInvocation, order: Order, workbench: Workbench): Promise<void> {
+  const startedMs = performance.now();
+  const { request } = order;
+  const { output, force = false, logFolder } = request;
+  const destination = isSdfsName(output ?? '') ? undefined : await openDestination(output, force);
+  try {
+    if (logFolder !== undefined) makeLogFolder(logFolder);
+    const id = await submitOrder(invocation, order, workbench);
+    await attend(invocation, id, { submitted: { order, startedMs }, destination });
+  } finally {
+    await destination?.close();
+  }
+}
+
+export async function launch(
+  invocation: ClusterInvocation,
+  order: Order,
+  workbench: Workbench,
+): Promise<void> {
+  const { json = false, quiet, detach: isDetached }: RunFlags = invocation.flags;
+  if (!json && !quiet) warnOfNodeSettings(order.request);
+  try {
+    await (isDetached ? detach : seeThrough)(invocation, order, workbench);
+  } catch (error) {
+    // A module that cannot be loaded fails on this machine, before there is a job.
+    if (!(error instanceof JobFailure)) throw error;
+    printFailure(
+      reportOf(error.failed, order.request),
+      order.request,
+      json && jsonStreamFor(order.request.output),
+    );
+  }
+}

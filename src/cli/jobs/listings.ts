@@ -1,0 +1,94 @@
+// `maplejuice jobs` and `maplejuice job`.
+
+import { formatCount, formatDuration, formatSize } from '../../base/index.ts';
+import { describeJob, listJobs, type JobHeading, type JobView, type TaskView } from '../../jobs/index.ts';
+import { isRpcError } from '../../net/index.ts';
+import type { ClusterInvocation } from '../cluster/entry.ts';
+import { alignColumns, report } from '../output.ts';
+import { phaseLabel } from '../run/messages.ts';
+import { printLine } from '../terminal.ts';
+import { describeMatch } from './waiting.ts';
+
+function timeTaken({ startedMs, endedMs = Date.now() }: { startedMs?: number; endedMs?: number }): string {
+  return startedMs === undefined ? '-' : formatDuration(Math.max(0, endedMs - startedMs));
+}
+
+/** In this machine's time zone. Swedish writes it as ISO 8601 does. */
+function localTime(timeMs: number): string {
+  return new Date(timeMs).toLocaleString('sv');
+}
+
+function firstLine(text: string = ''): string {
+  return text.split('\n', 1)[0] ?? '';
+}
+
+async function withTasks({ cluster }: ClusterInvocation, jobs: JobHeading[]): Promise<JobView[]> {
+  const described: JobView[] = [];
+  for (const { id } of jobs) {
+    try {
+      described.push(await cluster.call(describeJob, { id }));
+    } catch (error) {
+      // The history has dropped it since it was listed.
+      if (!isRpcError(error, 'no-such-job')) throw error;
+    }
+  }
+  return described;
+}
+
+export async function showJobs(invocation: ClusterInvocation): Promise<void> {
+  const { cluster, flags } = invocation;
+  const jobs = await cluster.call(listJobs, {});
+  if (flags.json) return report(flags, await withTasks(invocation, jobs), []);
+  if (jobs.length === 0) return printLine('There are no jobs.');
+  const rows = jobs.map((job) => [
+    job.id,
+    job.state,
+    localTime(job.submittedMs),
+    timeTaken(job),
+    job.description,
+  ]);
+  await report(flags, jobs, alignColumns([['ID', 'STATE', 'SUBMITTED', 'TIME', 'COMMAND'], ...rows]));
+}
+
+function describeState({ state, jobsAhead, progress }: JobView): string {
+  if (jobsAhead) return `${state} behind ${formatCount(jobsAhead, 'job')}`;
+  if (progress)
+    return `${state} ${phaseLabel(progress)}, ${progress.doneTasks}/${progress.taskCount} tasks done`;
+  return state;
+}
+
+function summaryRows(job: JobView): string[][] {
+  const { totals, matches = [] } = job;
+  const rows = [
+    ['Job', job.id],
+    ['Command', job.description],
+    ['State', describeState(job)],
+    ['Submitted', localTime(job.submittedMs)],
+    ['Time', timeTaken(job)],
+    ...matches.map((match) => ['Source', describeMatch(match)]),
+    ['Read', totals && formatSize(totals.inputBytes)],
+    ['Wrote', totals && formatSize(totals.outputBytes)],
+    ...(totals?.counters ?? []).map(([name, total]) => ['Counter', `${name}: ${total}`]),
+    ['Error', job.error],
+  ];
+  return rows.filter((row): row is string[] => row[1] !== undefined);
+}
+
+function attemptRows({ id, attempts }: TaskView): string[][] {
+  if (attempts.length === 0) return [[id, '-', '-', 'not started']];
+  return attempts.map((attempt) => {
+    const { number, node, state, error } = attempt;
+    return [id, String(number), node, state, timeTaken(attempt), firstLine(error)];
+  });
+}
+
+export async function showJob({ cluster, operands: [id = ''], flags }: ClusterInvocation): Promise<void> {
+  const job = await cluster.call(describeJob, { id });
+  const { tasks, omittedTasks } = job;
+  const table = [['TASK', 'ATTEMPT', 'NODE', 'STATE', 'TIME'], ...tasks.flatMap(attemptRows)];
+  await report(flags, job, [
+    ...alignColumns(summaryRows(job)),
+    ...(tasks.length > 0 ? ['', ...alignColumns(table)] : []),
+    ...(omittedTasks > 0 ? [`The history has no room for ${formatCount(omittedTasks, 'more task')}.`] : []),
+  ]);
+}

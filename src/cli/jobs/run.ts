@@ -1,0 +1,26 @@
+// `maplejuice run` on a cluster.
+
+import { UsageError } from '../../base/index.ts';
+import { isSdfsName, withoutSdfsMark, type JobRequest } from '../../jobs/index.ts';
+import type { ClusterInvocation } from '../cluster/entry.ts';
+import { requestOf } from '../run/request.ts';
+import { programWords } from '../run/rerun.ts';
+import { launch, withWorkbench } from './launch.ts';
+import type { Order } from './order.ts';
+
+export function orderOfRun(request: JobRequest): Order {
+  const { programs, inputs, output } = request;
+  if ([...inputs, output].includes('sdfs:'))
+    throw new UsageError('sdfs: needs a name after it, as in sdfs:books. For every file, write sdfs:/.');
+  const stored = output !== undefined && isSdfsName(output) ? withoutSdfsMark(output) : undefined;
+  return {
+    request,
+    words: ['run', ...programWords(programs), ...inputs, ...(output === undefined ? [] : ['-o', output])],
+    specOf: (stages, basics) => ({ ...basics, command: 'run', stages, output: stored }),
+  };
+}
+
+export async function runOnCluster(invocation: ClusterInvocation): Promise<void> {
+  const order = orderOfRun(requestOf(invocation));
+  await withWorkbench(invocation, (workbench) => launch(invocation, order, workbench));
+}

@@ -1,0 +1,97 @@
+// Keeps the user told while a cluster has a job: its place in the queue, progress on a terminal, and retries.
+
+import { OperationError, formatCount, printable, quote } from '../../base/index.ts';
+import { followJob } from '../../client/index.ts';
+import { cancelJob, releaseResult, type JobView, type PrefixMatch } from '../../jobs/index.ts';
+import { RpcError } from '../../net/index.ts';
+import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { Progress } from '../progress-bar.ts';
+import { printRetry } from '../run/messages.ts';
+import { colour, isTerminal, printLine, printWarning } from '../terminal.ts';
+
+const BAR_INTERVAL_MS = 200;
+const NOTICE_INTERVAL_MS = 1000;
+const CANCEL_PATIENCE_MS = 5000;
+const NO_CLUSTER_STATUS = 3;
+
+interface Bar {
+  show(view: JobView): void;
+  clear(): void;
+  close(): void;
+}
+
+async function startBar(): Promise<Bar> {
+  const { ProgressBar } = await import('../progress-bar.ts');
+  const { progressOf } = await import('../run/progress.ts');
+  let current: Progress | undefined;
+  const bar = new ProgressBar(() => current);
+  return {
+    show: ({ progress }) => {
+      const next = progress?.totalBytes ? progressOf(progress, performance.now()) : undefined;
+      current = next && next.label === current?.label ? { ...next, startedMs: current.startedMs } : next;
+    },
+    clear: () => bar.clear(),
+    close: () => bar.close(),
+  };
+}
+
+export function describeMatch({ source, count, names }: PrefixMatch): string {
+  const more = count > names.length ? `, and ${count - names.length} more` : '';
+  return `${quote(source)} begins the names of ${formatCount(count, 'file')}: ${names.join(', ')}${more}.`;
+}
+
+function noticesOf({ id, jobsAhead = 0, matches = [] }: JobView): [topic: string, text: string][] {
+  const notices = matches.map((match): [string, string] => [`match ${match.source}`, describeMatch(match)]);
+  return jobsAhead > 0 ? [['queue', `${id} is queued behind ${formatCount(jobsAhead, 'job')}.`]] : notices;
+}
+
+/** `isOwn` says that this command submitted the job. */
+export async function watchUntilEnd(
+  { cluster, flags, signal }: ClusterInvocation,
+  id: string,
+  isOwn: boolean,
+): Promise<JobView> {
+  const isQuiet = Boolean(flags.quiet || flags.json);
+  const bar = isTerminal && !isQuiet ? await startBar() : undefined;
+  const toldTopics = new Set<string>();
+  const tell = (print: () => void): void => {
+    bar?.clear();
+    if (!isQuiet) print();
+  };
+  try {
+    return await followJob(cluster, id, {
+      signal,
+      intervalMs: bar ? BAR_INTERVAL_MS : NOTICE_INTERVAL_MS,
+      isReached: isOwn,
+      onView: (view) => {
+        bar?.show(view);
+        for (const [topic, text] of noticesOf(view)) {
+          if (!toldTopics.has(topic)) tell(() => printLine(printable(text)));
+          toldTopics.add(topic);
+        }
+      },
+      onRetry: ({ task, attempt, node }) => tell(() => printRetry(task, attempt, node)),
+      onOutage: () => tell(() => printLine(colour.yellow('The cluster does not answer. Waiting for it...'))),
+    });
+  } finally {
+    bar?.close();
+  }
+}
+
+/** Adds to an error that says the cluster is gone how to take the job up again. */
+export function withWayBack(error: unknown, waitCommand: string): unknown {
+  if (!(error instanceof OperationError) || error.exitStatus !== NO_CLUSTER_STATUS) return error;
+  const wayBack = `The job carries on when the cluster does. To wait for it again: ${waitCommand}`;
+  return new RpcError('unreachable', `${error.message} ${wayBack}`);
+}
+
+/** For a command that was interrupted, whose own signal has aborted. */
+export async function abandonJob({ cluster }: ClusterInvocation, id: string): Promise<void> {
+  const signal = AbortSignal.timeout(CANCEL_PATIENCE_MS);
+  try {
+    const { state } = await cluster.call(cancelJob, { id }, { signal });
+    if (state === 'succeeded') await cluster.call(releaseResult, { id }, { signal });
+  } catch {
+    printWarning(`The cluster did not answer, so ${id} may go on. To stop it: maplejuice cancel ${id}`);
+  }
+}

@@ -1,0 +1,48 @@
+// What a user reads while a job runs and when it has succeeded, on one machine or on a cluster.
+
+import { formatCount, formatDuration, formatSize, printable } from '../../base/index.ts';
+import { isStandardOutput, type JobSummary, type Phase } from '../../jobs/index.ts';
+import { colour, printLine } from '../terminal.ts';
+
+export interface WatchedSummary extends JobSummary {
+  retries: number;
+  seconds: number;
+  /** On a cluster. */
+  nodes?: number;
+}
+
+export function phaseLabel({ kind, stage }: Pick<Phase, 'kind' | 'stage'>): string {
+  return stage === 0 ? kind : `stage ${stage + 1} ${kind}`;
+}
+
+export function printRetry(taskId: string, attempt: number, node?: string): void {
+  const place = node === undefined ? '' : ` on ${printable(node)}`;
+  printLine(colour.yellow(`Attempt ${attempt} of ${taskId} failed${place}. Trying again.`));
+}
+
+export function printSummary(summary: WatchedSummary, output: string | undefined): void {
+  const { seconds, inputBytes, retries, spills, nodes } = summary;
+  const sentences = [
+    `${colour.green('Done')} in ${formatDuration(seconds * 1000)}: read ${formatSize(inputBytes)} ` +
+      `(${formatSize(inputBytes / seconds)}/s), wrote ${formatSize(summary.outputBytes)}` +
+      (isStandardOutput(output) ? '.' : ` to ${printable(output)}.`),
+    [
+      formatCount(summary.maples, 'maple'),
+      formatCount(summary.juices, 'juice'),
+      ...(nodes === undefined ? [] : [formatCount(nodes, 'node')]),
+      ...(spills > 0 ? [formatCount(spills, 'spill')] : []),
+      ...(retries > 0 ? [formatCount(retries, 'failed attempt')] : []),
+    ].join(', ') + '.',
+  ];
+  printLine(sentences.join(' '));
+  for (const [name, total] of summary.counters) printLine(`  ${printable(name)}: ${total}`);
+}
+
+export function summaryJson(summary: WatchedSummary): object {
+  return { state: 'succeeded', ...summary, counters: Object.fromEntries(summary.counters) };
+}
+
+/** The result itself has the first claim on stdout. */
+export function jsonStreamFor(output: string | undefined): NodeJS.WriteStream {
+  return isStandardOutput(output) ? process.stderr : process.stdout;
+}

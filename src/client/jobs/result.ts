@@ -1,0 +1,33 @@
+// Fetches the result of a job that has no output on the cluster.
+
+import { RESULT_GRACE_MS, keepResult, type Destination, type JobView } from '../../jobs/index.ts';
+import { readRanges, type Cluster, type TransferOptions } from '../../sdfs/index.ts';
+
+const KEEP_INTERVAL_MS = RESULT_GRACE_MS / 6;
+
+export async function fetchResult(
+  cluster: Cluster,
+  { id, result = [] }: JobView,
+  destination: Destination,
+  { signal, onProgress }: TransferOptions & { signal: AbortSignal },
+): Promise<void> {
+  const totalBytes = result.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
+  const ranges = result.map(({ fileId }) => ({ id: fileId }));
+  async function* chunks(): AsyncGenerator<Buffer> {
+    let doneBytes = 0;
+    for await (const { bytes } of readRanges(cluster, ranges, { signal })) {
+      doneBytes += bytes.length;
+      onProgress?.({ doneBytes, totalBytes, doneFiles: 0, totalFiles: 1 });
+      yield bytes;
+    }
+  }
+  // If a reminder is lost, the next will do.
+  const remind = (): void => void cluster.call(keepResult, { id }).catch(() => undefined);
+  const reminders = setInterval(remind, KEEP_INTERVAL_MS);
+  try {
+    await destination.add(chunks(), signal);
+    await destination.publish(signal);
+  } finally {
+    clearInterval(reminders);
+  }
+}

@@ -1,0 +1,63 @@
+// A job as the user asked for it, and the steps that ready its programs wherever it is to run.
+
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { UsageError, causeOf } from '../base/index.ts';
+import type { ModuleDescription } from '../workers/index.ts';
+import type { ModuleLoad } from './describe-module.ts';
+import type { Copies } from './inputs.ts';
+import type { Isolation } from './isolate.ts';
+import type { JobOptions } from './options.ts';
+import type { Scratch } from './scratch.ts';
+import { Shipment } from './shipping.ts';
+import { ProgramFinder, resolveStages, type ProgramNames, type StageSpec } from './stages.ts';
+
+export interface JobRequest {
+  programs: ProgramNames;
+  inputs: string[];
+  options: JobOptions;
+  files?: string[];
+  /** Standard output if not given. */
+  output?: string;
+  force?: boolean;
+  tmp?: string;
+  logFolder?: string;
+  isolation?: Isolation;
+  copies?: Copies;
+}
+
+export interface PreparedPrograms {
+  stages: StageSpec[];
+  shippedFolder: string;
+}
+
+export function makeLogFolder(folder: string): void {
+  try {
+    mkdirSync(folder, { recursive: true });
+  } catch (error) {
+    throw new UsageError(`Cannot keep logs in ${folder}: ${causeOf(error)}. Name another --log-dir.`);
+  }
+}
+
+export async function preparePrograms(
+  { programs, options, files = [], copies }: JobRequest,
+  scratch: Scratch,
+  describe: (load: ModuleLoad) => Promise<ModuleDescription>,
+): Promise<PreparedPrograms> {
+  const shipment = new Shipment(join(scratch.folder, 'shipped'));
+  const shippedFolder = shipment.folder;
+  for (const path of files) shipment.addFile(copies?.get(path) ?? path);
+  const finder = new ProgramFinder(shipment, (name) => describe({ name, options, shippedFolder }), copies);
+  return { stages: await resolveStages(programs, options, finder), shippedFolder };
+}
+
+/** For a job that will not run here: only a user's module is worth starting a thread for. */
+export function prepareElsewhere(
+  request: JobRequest,
+  scratch: Scratch,
+  signal: AbortSignal,
+): Promise<PreparedPrograms> {
+  return preparePrograms(request, scratch, async (load) =>
+    (await import('./describe-module.ts')).describeInOwnPool(load, scratch, signal),
+  );
+}
