@@ -1,10 +1,12 @@
 // One try at a task: its folder, its counters, and its line to whoever is watching it.
 
 import { cpSync, linkSync, lstatSync, mkdirSync } from 'node:fs';
-import { join } from 'node:path';
+import { isAbsolute, join } from 'node:path';
 import { MIB } from '../base/index.ts';
 import { addToCounter } from './counters.ts';
-import { FileWriter } from './files.ts';
+import { checkReserve } from './disk-reserve.ts';
+import { FileWriter, readFileAt } from './files.ts';
+import { SuppliedInput, type Supply } from './input/supply.ts';
 import { HEARTBEAT_INTERVAL_MS } from './limits.ts';
 import type { Heartbeat, TaskFailure } from './task.ts';
 
@@ -15,12 +17,17 @@ export interface Supervisor {
   log(bytes: Buffer): void;
   /** Aborted to cancel an attempt that is waiting. */
   signal: AbortSignal;
+  /** On a node: how to reach the bytes behind a locator, and what to leave free on its disk. */
+  supply?: Supply;
+  reserveBytes?: number;
 }
 
 export const WORKING_FOLDER = 'work';
 
 /** A larger shipped file is linked into each working folder, not copied. */
 const MAX_COPIED_BYTES = 8 * MIB;
+
+const RESERVE_CHECK_BYTES = MIB;
 
 /** Reading the clock costs as much as a record does, so `pulse` skips up to this many calls. */
 const MAX_PULSE_STRIDE = 64;
@@ -34,6 +41,8 @@ export class Attempt {
   currentLine: (() => TaskFailure['line']) | undefined;
 
   readonly #files: FileWriter[] = [];
+  readonly #supplied: SuppliedInput | undefined;
+  #uncheckedBytes = 0;
   #workingFolder: string | undefined;
   #lastHeartbeatMs = -Infinity;
   #lastPulseMs = 0;
@@ -43,6 +52,7 @@ export class Attempt {
   constructor(folder: string, supervisor: Supervisor) {
     this.folder = folder;
     this.supervisor = supervisor;
+    this.#supplied = supervisor.supply && new SuppliedInput(supervisor.supply);
     mkdirSync(folder, { recursive: true });
   }
 
@@ -78,9 +88,27 @@ export class Attempt {
     addToCounter(this.counters, name, amount);
   }
 
+  /** Whether the path is a locator, which only `readInput` can read. */
+  isSupplied(path: string): boolean {
+    return this.#supplied !== undefined && !isAbsolute(path);
+  }
+
+  /** Fills `target` from `position`. Returns how much it got, which is less only at a local file's end. */
+  readInput(path: string, target: Uint8Array, position: number): number {
+    if (!this.isSupplied(path)) return readFileAt(path, target, position);
+    this.#supplied?.read(path, target, position, this.progress.piece);
+    return target.length;
+  }
+
+  readonly noteWrite = (bytes: number): void => {
+    if ((this.#uncheckedBytes += bytes) < RESERVE_CHECK_BYTES) return;
+    this.#uncheckedBytes = 0;
+    checkReserve(this.folder, this.supervisor.reserveBytes ?? 0);
+  };
+
   /** A file in the attempt's folder, closed at the latest when the attempt ends. */
   createFile(name: string): FileWriter {
-    const file = new FileWriter(join(this.folder, name));
+    const file = new FileWriter(join(this.folder, name), this.noteWrite);
     this.#files.push(file);
     return file;
   }
@@ -108,5 +136,6 @@ export class Attempt {
 
   closeFiles(): void {
     for (const file of this.#files) file.close();
+    this.#supplied?.close();
   }
 }

@@ -45,10 +45,12 @@ export function removeFolder(folder: string): void {
 export class FileWriter {
   readonly path: string;
   sizeBytes = 0;
+  readonly #onWrite: ((bytes: number) => void) | undefined;
   #descriptor: number | undefined;
 
-  constructor(path: string) {
+  constructor(path: string, onWrite?: (bytes: number) => void) {
     this.path = path;
+    this.#onWrite = onWrite;
     this.#descriptor = openSync(path, 'w');
   }
 
@@ -56,6 +58,7 @@ export class FileWriter {
     if (this.#descriptor === undefined) throw new Error(`${this.path} is closed`);
     for (let written = 0; written < bytes.length;) written += writeSync(this.#descriptor, bytes, written);
     this.sizeBytes += bytes.length;
+    this.#onWrite?.(bytes.length);
   }
 
   close(): void {

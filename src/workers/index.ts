@@ -1,11 +1,14 @@
 // What the rest of the program may use of the workers. The task code itself is reached through the pool.
 
 export { WORKING_FOLDER } from './attempt.ts';
+export { checkReserve } from './disk-reserve.ts';
 export { readFileAt, removeFolder } from './files.ts';
 export { FORMAT_MARK_BYTES, formatOf, refusalOf } from './input/formats.ts';
+export type { Extent, SupplyLine, SupplyReply, SupplyRequest } from './input/supply.ts';
 export * from './limits.ts';
 export { builtinNames, describeBuiltin } from './modules/builtins.ts';
 export { FOLDS } from './modules/describe.ts';
 export { Pool, type RunningAttempt } from './pool.ts';
+export { TaskError, toFailure } from './task-error.ts';
 export { LOG_FILE } from './task-log.ts';
 export type * from './task.ts';

@@ -5,7 +5,7 @@ import { Piscina } from 'piscina';
 import { bundleFile } from '../base/index.ts';
 import { toFailure } from './task-error.ts';
 import type { Heartbeat, Outcome, Task } from './task.ts';
-import type { AttemptRequest } from './worker.ts';
+import type { AttemptRequest, NodeTerms } from './worker.ts';
 
 /** An attempt that has not stopped this long after being asked loses its thread. */
 const CANCEL_GRACE_MS = 1000;
@@ -22,11 +22,13 @@ export class Pool {
   /** A way to fail each attempt that has sent no heartbeat yet. */
   readonly #unheard = new Set<(error: Error) => void>();
 
-  constructor(threads: number) {
+  /** `env` is what tasks inherit. */
+  constructor(threads: number, env?: Record<string, string>) {
     this.threads = threads;
     this.#piscina = new Piscina({
       filename: bundleFile('worker'),
       name: 'runAttempt',
+      env,
       // One thread starts while the job is planned. A small job never pays for the others.
       minThreads: 1,
       maxThreads: threads,
@@ -43,7 +45,12 @@ export class Pool {
     });
   }
 
-  start(task: Task, folder: string, onHeartbeat: (heartbeat: Heartbeat) => void): RunningAttempt {
+  start(
+    task: Task,
+    folder: string,
+    onHeartbeat: (heartbeat: Heartbeat) => void,
+    node?: NodeTerms,
+  ): RunningAttempt {
     const { port1: ours, port2: theirs } = new MessageChannel();
     const abort = new AbortController();
     let graceTimer: NodeJS.Timeout | undefined;
@@ -51,8 +58,9 @@ export class Pool {
     const fail = (error: Error): void => abort.abort((threadError = error));
     this.#unheard.add(fail);
     ours.on('message', onHeartbeat).once('message', () => this.#unheard.delete(fail));
+    const transferList = node ? [theirs, node.supply.port] : [theirs];
     const outcome = this.#piscina
-      .run({ task, folder, port: theirs }, { transferList: [theirs], signal: abort.signal })
+      .run({ task, folder, port: theirs, node }, { transferList, signal: abort.signal })
       .catch((error: unknown): Outcome => ({ state: 'failed', failure: toFailure(threadError ?? error) }))
       .finally(() => {
         clearTimeout(graceTimer);

@@ -16,7 +16,7 @@ export function toFailure(error: unknown): TaskFailure {
   if (error instanceof TaskError) return error.failure;
   if (isDiskFull(error)) {
     const message = `The disk for temporary files is full (${causeOf(error)}). Free some space, or name another folder with --tmp.`;
-    return { remedy: 'stop', message };
+    return { remedy: 'stop', message, isDiskFull: true };
   }
   return {
     remedy: 'retry',

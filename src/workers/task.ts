@@ -83,6 +83,8 @@ export interface TaskSettings extends RecordFormat {
   shippedFolder: string;
   /** The first file's header, for tasks that read no file. */
   header?: string;
+  /** What errors call the machine, if not by its host name. */
+  node?: string;
 }
 
 export interface MapleTask {
@@ -90,6 +92,8 @@ export interface MapleTask {
   settings: TaskSettings;
   pieces: Piece[];
   hasHeaders: boolean;
+  /** Set if the planner has not seen every file's first bytes, so a piece that starts a file must look. */
+  sniff?: { encoding?: string };
   /** Without one, lines pass through. */
   maple?: Program;
   combine?: Program;
@@ -105,7 +109,8 @@ export interface JuiceTask {
   combinedBy?: Fold;
   /** Without one, lines pass through. */
   juice?: Program;
-  output: { kind: 'lines' } | { kind: 'runs' };
+  /** With `hashPartitions`, the output is sorted again and cut as a maple task's is. */
+  output: { kind: 'lines' } | { kind: 'runs'; hashPartitions?: number };
 }
 
 /** Cuts runs into even ranges of keys. */
@@ -156,6 +161,9 @@ export interface TaskFailure {
   line?: { number: number; text: string };
   exitStatus?: number;
   signal?: string;
+  /** The path of an input that is missing or damaged. */
+  badInput?: string;
+  isDiskFull?: boolean;
 }
 
 export type Outcome =

@@ -3,8 +3,11 @@
 import { join } from 'node:path';
 import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
 import { Attempt, WORKING_FOLDER } from './attempt.ts';
+import { checkReserve } from './disk-reserve.ts';
 import { removeFolder } from './files.ts';
+import { askSupplier, type SupplyLine } from './input/supply.ts';
 import { executeInHost, needsHost } from './modules/hosting.ts';
+import { yieldToNode } from './programs/priority.ts';
 import { TaskError, toFailure } from './task-error.ts';
 import { TaskLog } from './task-log.ts';
 import type { Outcome, Task } from './task.ts';
@@ -12,15 +15,37 @@ import { executeTask } from './tasks/execute.ts';
 
 export { serveModuleHost } from './modules/host.ts';
 
+const RESERVE_CHECK_INTERVAL_MS = 10;
+
+/** What an attempt on a node has, and one in a local run has not. */
+export interface NodeTerms {
+  supply: SupplyLine;
+  /** To be left free on the disk of the attempt's folder. */
+  reserveBytes: number;
+}
+
 export interface AttemptRequest {
   task: Task;
   /** The attempt's own folder, which does not exist yet. */
   folder: string;
   /** Heartbeats go out here. Any message that comes in cancels the attempt. */
   port: MessagePort;
+  node?: NodeTerms;
 }
 
-async function supervise({ task, folder, port }: AttemptRequest): Promise<Outcome> {
+/** The engine checks as it writes. This is for programs that fill the disk themselves. */
+function watchReserve(folder: string, reserveBytes: number, cancellation: AbortController): NodeJS.Timeout {
+  return setInterval(() => {
+    try {
+      checkReserve(folder, reserveBytes);
+    } catch (error) {
+      cancellation.abort(error);
+    }
+  }, RESERVE_CHECK_INTERVAL_MS);
+}
+
+async function supervise({ task, folder, port, node }: AttemptRequest): Promise<Outcome> {
+  if (node) yieldToNode();
   const cancellation = new AbortController();
   const cancel = (): void => cancellation.abort(new TaskError('stop', 'The attempt was cancelled.'));
   port.on('message', cancel);
@@ -40,11 +65,18 @@ async function supervise({ task, folder, port }: AttemptRequest): Promise<Outcom
       log.write(bytes);
       attempt.beat();
     },
+    supply: node && ((request) => askSupplier(node.supply, request, () => attempt.beat())),
+    reserveBytes: node?.reserveBytes,
   });
+  const reserveTimer = node?.reserveBytes ? watchReserve(folder, node.reserveBytes, cancellation) : undefined;
   let outcome;
   try {
-    outcome = await (needsHost(task) ? executeInHost(task, attempt) : executeTask(task, attempt));
+    attempt.beat();
+    outcome = await (needsHost(task, node !== undefined)
+      ? executeInHost(task, attempt)
+      : executeTask(task, attempt));
   } finally {
+    clearInterval(reserveTimer);
     log.close();
     removeFolder(join(folder, WORKING_FOLDER));
   }
@@ -58,5 +90,6 @@ export async function runAttempt(request: AttemptRequest): Promise<Outcome> {
     return { state: 'failed', failure: toFailure(error) };
   } finally {
     request.port.close();
+    request.node?.supply.port.close();
   }
 }

@@ -2,6 +2,7 @@
 
 import { closeSync, openSync } from 'node:fs';
 import { KIB, causeOf, formatSize } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
 import { readAt } from '../files.ts';
 import { CHUNK_BYTES, MAX_HEADER_BYTES, MAX_LINE_BYTES } from '../limits.ts';
 import { TaskError } from '../task-error.ts';
@@ -18,18 +19,18 @@ export class PieceReader {
 
   readonly #piece: Piece;
   readonly #newline: RecordFormat['newline'];
-  readonly #onRead: (bytes: number) => void;
+  readonly #attempt: Attempt;
   #descriptor: number | undefined;
   #start = 0;
   #skippedLines = 0;
   #chunks: AsyncGenerator<Buffer> | undefined;
   #firstChunk: Buffer | undefined;
 
-  constructor(piece: Piece, newline: RecordFormat['newline'], onRead: (bytes: number) => void) {
+  constructor(piece: Piece, newline: RecordFormat['newline'], attempt: Attempt) {
     this.file = piece.file;
     this.#piece = piece;
     this.#newline = newline;
-    this.#onRead = onRead;
+    this.#attempt = attempt;
   }
 
   /** Returns false if the piece has no records. */
@@ -45,7 +46,7 @@ export class PieceReader {
       const lines = this.#cut(file.textStart, this.#start, () => undefined);
       this.#takeHeader(await nextOf(lines));
     }
-    this.#chunks = this.#cut(this.#start, lastLineEnd, this.#onRead);
+    this.#chunks = this.#cut(this.#start, lastLineEnd, (bytes) => this.#attempt.advance(bytes));
     this.#firstChunk = await nextOf(this.#chunks);
     if (hasHeader && isFirst) {
       this.#skippedLines = 1;
@@ -72,7 +73,7 @@ export class PieceReader {
   countEarlierLines(): number {
     const cutter = new LineCutter(this.#newline, this.file.name);
     let count = this.#skippedLines;
-    for (const bytes of this.#read(this.file.textStart, this.#start, () => this.#onRead(0))) {
+    for (const bytes of this.#read(this.file.textStart, this.#start, () => this.#attempt.beat())) {
       for (const lines of cutter.cut(bytes)) {
         for (let at = 0; at < lines.length; at = lines.indexOf(LF, at) + 1) count++;
       }
@@ -119,6 +120,8 @@ export class PieceReader {
 
   #fill(buffer: Buffer, position: number): Buffer {
     const { name, path } = this.file;
+    if (this.#attempt.isSupplied(path))
+      return buffer.subarray(0, this.#attempt.readInput(path, buffer, position));
     let length;
     try {
       length = readAt((this.#descriptor ??= openSync(path, 'r')), buffer, position);
@@ -134,8 +137,10 @@ export class PieceReader {
 
   *#read(start: number, end: number, onRead: (bytes: number) => void): Generator<Buffer> {
     const buffer = Buffer.allocUnsafe(Math.min(CHUNK_BYTES, end - start));
-    for (let at = start; at < end; at += buffer.length) {
-      const bytes = this.#fill(buffer.subarray(0, end - at), at);
+    for (let at = start; at < end;) {
+      // A replica is verified in aligned chunks, and one that is read whole needs no copy.
+      const bytes = this.#fill(buffer.subarray(0, Math.min(end - at, CHUNK_BYTES - (at % CHUNK_BYTES))), at);
+      at += bytes.length;
       onRead(bytes.length);
       yield bytes;
     }

@@ -1,9 +1,11 @@
 // The process in which a user's module runs one attempt. It reads the task on stdin, runs the same task
 // code as a pool thread does, and reports in lines of JSON. Whatever the module does ends only this process.
 
-import { readFileSync, writeSync } from 'node:fs';
-import { errorCode } from '../../base/index.ts';
+import { readFileSync, readSync, writeSync } from 'node:fs';
+import { KIB, errorCode } from '../../base/index.ts';
 import { Attempt } from '../attempt.ts';
+import { LF } from '../input/line-cutter.ts';
+import type { SupplyReply, SupplyRequest } from '../input/supply.ts';
 import type { Heartbeat, Outcome, Task, TaskFailure } from '../task.ts';
 import { executeTask } from '../tasks/execute.ts';
 import { describeThrown } from './thrown.ts';
@@ -11,15 +13,41 @@ import { describeThrown } from './thrown.ts';
 export interface HostRequest {
   task: Task;
   folder: string;
+  /** The process may have been started before its task was known. */
+  workingFolder: string;
+  isSupplied: boolean;
+  reserveBytes?: number;
 }
 
-export type HostMessage = { heartbeat: Heartbeat } | { outcome: Outcome };
+export type HostMessage = { heartbeat: Heartbeat } | { need: SupplyRequest } | { outcome: Outcome };
 
 const CHANNEL = 3;
 
 function send(message: HostMessage): void {
   const bytes = Buffer.from(`${JSON.stringify(message)}\n`);
   for (let written = 0; written < bytes.length;) written += writeSync(CHANNEL, bytes, written);
+}
+
+/** The reply is one line, and nothing else ever comes in on the channel. */
+function askParent(need: SupplyRequest): SupplyReply {
+  send({ need });
+  const parts: Buffer[] = [];
+  while (parts.at(-1)?.at(-1) !== LF) {
+    const buffer = Buffer.allocUnsafe(64 * KIB);
+    const length = readSync(CHANNEL, buffer);
+    if (length === 0) throw new Error('its node has gone');
+    parts.push(buffer.subarray(0, length));
+  }
+  return JSON.parse(Buffer.concat(parts).toString()) as SupplyReply;
+}
+
+function takeRequest(): HostRequest {
+  const json = readFileSync(0, 'utf8');
+  // A spare host that was never needed.
+  if (json === '') process.exit(0);
+  const request = JSON.parse(json) as HostRequest;
+  process.chdir((process.env.PWD = request.workingFolder));
+  return request;
 }
 
 /**
@@ -33,11 +61,13 @@ function makeLoggingSynchronous(): void {
 
 export async function serveModuleHost(): Promise<void> {
   makeLoggingSynchronous();
-  const { task, folder } = JSON.parse(readFileSync(0, 'utf8')) as HostRequest;
+  const { task, folder, isSupplied, reserveBytes } = takeRequest();
   const attempt = new Attempt(folder, {
     heartbeat: (heartbeat) => send({ heartbeat }),
     log: (bytes) => process.stderr.write(bytes),
     signal: new AbortController().signal,
+    supply: isSupplied ? askParent : undefined,
+    reserveBytes,
   });
   attempt.adoptWorkingFolder();
   const workingFolder = process.cwd();

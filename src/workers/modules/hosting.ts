@@ -1,23 +1,31 @@
 // Runs a task that involves a user's module in a process of its own. A thread would not do: a module that
 // outgrows its heap aborts the whole process, and each attempt needs fresh state and its own working folder.
 
-import { KIB, MODULE_HOST_COMMAND, selfCommand } from '../../base/index.ts';
+import type { Writable } from 'node:stream';
+import { KIB } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { LineCutter } from '../input/line-cutter.ts';
-import { runChild, type Ending } from '../programs/child.ts';
-import { programEnvironment } from '../programs/environment.ts';
+import { superviseChild, type Conversation, type Ending } from '../programs/child.ts';
 import type { Outcome, RangesTask, Task, TaskFailure } from '../task.ts';
 import type { HostMessage, HostRequest } from './host.ts';
+import { withHost } from './host-process.ts';
 
 type HostedTask = Exclude<Task, RangesTask>;
 
 /** V8 says why it aborts, and then prints a stack of about this size at most. */
 const ABORT_REPORT_BYTES = 16 * KIB;
 
-export function needsHost(task: Task): task is HostedTask {
+/** These keep in the heap all that a line or a key has, so on a node they are hosted as users' modules are. */
+const UNBOUNDED_BUILTINS = ['reverse-links'];
+
+export function needsHost(task: Task, isOnNode: boolean): task is HostedTask {
   if (task.kind === 'ranges' || task.kind === 'describe') return task.kind === 'describe';
   const programs = task.kind === 'maple' ? [task.maple, task.combine] : [task.juice];
-  return programs.some((program) => program?.kind === 'module' && program.source.kind === 'file');
+  return programs.some(
+    (program) =>
+      program?.kind === 'module' &&
+      (program.source.kind === 'file' || (isOnNode && UNBOUNDED_BUILTINS.includes(program.source.name))),
+  );
 }
 
 function explainCrash(ending: Ending, stderrTail: Buffer): TaskFailure {
@@ -31,22 +39,20 @@ function explainCrash(ending: Ending, stderrTail: Buffer): TaskFailure {
 }
 
 export async function executeInHost(task: HostedTask, attempt: Attempt): Promise<Outcome> {
-  const cwd = attempt.workingFolder(task.settings.shippedFolder);
-  const request: HostRequest = { task, folder: attempt.folder };
+  const { supply, reserveBytes } = attempt.supervisor;
+  const workingFolder = attempt.workingFolder(task.settings.shippedFolder);
+  const isSupplied = supply !== undefined;
+  const request: HostRequest = { task, folder: attempt.folder, workingFolder, isSupplied, reserveBytes };
   const messages = new LineCutter('lf', "The module's report");
   let outcome: Outcome | undefined;
   let stderrTail: Buffer = Buffer.alloc(0);
-  const receive = (message: HostMessage): void => {
+  const receive = (message: HostMessage, channel: Writable): void => {
     if ('outcome' in message) outcome = message.outcome;
+    else if ('need' in message) channel.write(`${JSON.stringify(supply?.(message.need))}\n`);
     else
       attempt.supervisor.heartbeat(Object.assign(attempt.progress, { piece: undefined }, message.heartbeat));
   };
-  const { file, args } = selfCommand();
-  const ending = await runChild({
-    file,
-    args: [...args, MODULE_HOST_COMMAND],
-    cwd,
-    env: programEnvironment(task.settings, cwd, {}),
+  const conversation: Conversation = {
     stdin: [Buffer.from(JSON.stringify(request))],
     signal: attempt.supervisor.signal,
     onStdout: (bytes) => attempt.supervisor.log(bytes),
@@ -54,12 +60,16 @@ export async function executeInHost(task: HostedTask, attempt: Attempt): Promise
       stderrTail = Buffer.concat([stderrTail, bytes]).subarray(-ABORT_REPORT_BYTES);
       attempt.supervisor.log(bytes);
     },
-    onChannel: (bytes) => {
+    onChannel: (bytes, channel) => {
       for (const lines of messages.cut(bytes)) {
-        for (const line of lines.toString().trimEnd().split('\n')) receive(JSON.parse(line) as HostMessage);
+        for (const line of lines.toString().trimEnd().split('\n'))
+          receive(JSON.parse(line) as HostMessage, channel);
       }
     },
-  });
+  };
+  const ending = await withHost(task.settings, workingFolder, isSupplied, (host) =>
+    superviseChild(host, conversation),
+  );
   if (outcome?.state === 'succeeded')
     for (const [name, amount] of outcome.counters) attempt.count(name, amount);
   return (

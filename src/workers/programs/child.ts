@@ -8,20 +8,25 @@ import type { Readable, Writable } from 'node:stream';
 import { causeOf } from '../../base/index.ts';
 import type { Chunks } from '../input/decode.ts';
 import { TaskError } from '../task-error.ts';
+import { rankBelowNode } from './priority.ts';
 import { watchdog } from './watchdog.ts';
 
-export interface Invocation {
+export interface Launch {
   file: string;
   args: string[];
   cwd: string;
   env: NodeJS.ProcessEnv;
+  /** Gives the process a descriptor 3, which leads both ways. */
+  hasChannel?: boolean;
+}
+
+export interface Conversation {
   /** Each chunk is written before the next is asked for. The process may stop reading early. */
   stdin: Chunks;
   /** If one of these throws, the process is killed and the run fails with that error. */
   onStdout(bytes: Buffer): void;
   onStderr(bytes: Buffer): void;
-  /** If given, the process has a descriptor 3 that leads here. */
-  onChannel?(bytes: Buffer): void;
+  onChannel?(bytes: Buffer, channel: Writable): void;
   signal: AbortSignal;
 }
 
@@ -30,8 +35,10 @@ export interface Ending {
   signal?: NodeJS.Signals;
 }
 
-interface Started {
+export interface Started {
   child: ChildProcess;
+  /** Resolves when the process has ended, with an error if it never began. */
+  exit: Promise<TaskError | undefined>;
   stdin: Writable;
   stdout: Readable;
   stderr: Readable;
@@ -40,8 +47,8 @@ interface Started {
 /** A daemon that left the group may hold the pipes for ever, so they are read only until this quiet. */
 const DRAIN_QUIET_MS = 500;
 
-async function start({ file, args, cwd, env, onChannel }: Invocation): Promise<Started> {
-  const channel = onChannel === undefined ? [] : ['pipe' as const];
+async function spawnWithPipes({ file, args, cwd, env, hasChannel }: Launch): Promise<Omit<Started, 'exit'>> {
+  const channel = hasChannel ? ['pipe' as const] : [];
   // Elsewhere there is no /proc, and no need: /dev/stdin opens a socket too.
   if (process.platform !== 'linux') {
     const child = spawn(file, args, {
@@ -77,7 +84,17 @@ function cannotStart(file: string, error: unknown): TaskError {
   return new TaskError('retry', `Cannot start ${file}: ${causeOf(error)}.`);
 }
 
-function killGroup(child: ChildProcess): void {
+export async function startChild(launch: Launch): Promise<Started> {
+  const spawned = await spawnWithPipes(launch);
+  const exit = once(spawned.child, 'exit').then(
+    () => undefined,
+    (error: unknown) => cannotStart(launch.file, error),
+  );
+  if (spawned.child.pid !== undefined) rankBelowNode(spawned.child.pid);
+  return { ...spawned, exit };
+}
+
+export function killGroup(child: ChildProcess): void {
   try {
     if (child.pid !== undefined) process.kill(-child.pid, 'SIGKILL');
   } catch {
@@ -107,16 +124,17 @@ async function drain(stream: Readable): Promise<void> {
   clearInterval(timer);
 }
 
-export async function runChild(invocation: Invocation): Promise<Ending> {
-  const { signal } = invocation;
-  const { child, stdin, stdout, stderr } = await start(invocation);
+export async function superviseChild(started: Started, conversation: Conversation): Promise<Ending> {
+  const { signal } = conversation;
+  const { child, stdin, stdout, stderr } = started;
   watchdog().guard(child.pid);
 
   const listeners = new Map<Readable, (bytes: Buffer) => void>([
-    [stdout, (bytes) => invocation.onStdout(bytes)],
-    [stderr, (bytes) => invocation.onStderr(bytes)],
+    [stdout, (bytes) => conversation.onStdout(bytes)],
+    [stderr, (bytes) => conversation.onStderr(bytes)],
   ]);
-  if (child.stdio?.[3]) listeners.set(child.stdio[3] as Readable, (bytes) => invocation.onChannel?.(bytes));
+  const channel = child.stdio?.[3] as Socket | undefined;
+  if (channel) listeners.set(channel, (bytes) => conversation.onChannel?.(bytes, channel));
 
   const errors: unknown[] = [];
   let hasExited = false;
@@ -138,9 +156,9 @@ export async function runChild(invocation: Invocation): Promise<Ending> {
   signal.addEventListener('abort', cancel);
   if (signal.aborted) cancel();
 
-  const exit = once(child, 'exit').catch((error: unknown) => fail(cannotStart(invocation.file, error)));
-  const feeding = feed(stdin, invocation.stdin).catch(fail);
-  await exit;
+  const feeding = feed(stdin, conversation.stdin).catch(fail);
+  const startError = await started.exit;
+  if (startError) fail(startError);
   hasExited = true;
   killGroup(child);
   watchdog().guard(undefined);
@@ -149,4 +167,8 @@ export async function runChild(invocation: Invocation): Promise<Ending> {
   signal.removeEventListener('abort', cancel);
   if (errors.length > 0) throw errors[0];
   return { exitStatus: child.exitCode ?? undefined, signal: child.signalCode ?? undefined };
+}
+
+export async function runChild(invocation: Launch & Conversation): Promise<Ending> {
+  return superviseChild(await startChild(invocation), invocation);
 }

@@ -34,7 +34,7 @@ function findMissingInterpreter(shebang: string, cwd: string, path: string): str
   return path.split(delimiter).some((folder) => isExecutable(resolve(cwd, folder, name))) ? undefined : name;
 }
 
-function checkExecutable(name: string, cwd: string, env: NodeJS.ProcessEnv): void {
+function checkExecutable(name: string, cwd: string, env: NodeJS.ProcessEnv, node: string): void {
   // The program was made executable when it was shipped, so only the file system can object.
   if (!isExecutable(join(cwd, name))) {
     throw new TaskError(
@@ -57,7 +57,7 @@ function checkExecutable(name: string, cwd: string, env: NodeJS.ProcessEnv): voi
   if (missing === undefined) return;
   throw new TaskError(
     'retry',
-    `${name} needs the interpreter ${missing}, which is not installed on ${hostname()}. Install it, or change the #! line.`,
+    `${name} needs the interpreter ${missing}, which is not installed on ${node}. Install it, or change the #! line.`,
   );
 }
 
@@ -67,11 +67,12 @@ export function commandLineOf(
   extraArgs: string[],
   cwd: string,
   env: NodeJS.ProcessEnv,
+  node: string = hostname(),
 ): { file: string; args: string[] } {
   if (program.kind === 'command') {
     const script = extraArgs.length === 0 ? program.command : `${program.command.trimEnd()} "$@"`;
     return { file: 'bash', args: ['-o', 'pipefail', '-c', '--', script, 'bash', ...extraArgs] };
   }
-  checkExecutable(program.name, cwd, env);
+  checkExecutable(program.name, cwd, env, node);
   return { file: join(cwd, program.name), args: extraArgs };
 }

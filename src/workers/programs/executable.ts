@@ -45,7 +45,7 @@ export class Executable {
     mkdirSync(folder, { recursive: true });
     // Some programs choose a reader by the file's extension.
     const name = basename(names.file ?? 'records').replace(/(?<=[^.])\.(gz|zst|bz2)$/i, '');
-    const file = new FileWriter(join(folder, name));
+    const file = new FileWriter(join(folder, name), this.#attempt.noteWrite);
     try {
       for await (const chunk of lines) file.write(chunk);
     } finally {
@@ -61,7 +61,7 @@ export class Executable {
     const env = programEnvironment(this.#settings, cwd, names);
     let hasLogged = false;
     const ending = await runChild({
-      ...commandLineOf(this.#program, extraArgs, cwd, env),
+      ...commandLineOf(this.#program, extraArgs, cwd, env, this.#settings.node),
       cwd,
       env,
       stdin,

@@ -28,5 +28,6 @@ export function damagedRun(path: string, position: number): TaskError {
   return new TaskError(
     'stop',
     `The temporary file ${path} is damaged near byte ${position}. Check that disk, or name another folder with --tmp.`,
+    { badInput: path },
   );
 }

@@ -3,7 +3,6 @@
 import { rmSync } from 'node:fs';
 import type { Fold } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
-import { readFileAt } from '../files.ts';
 import {
   MAX_MERGE_SOURCES,
   PADDING_BYTES,
@@ -39,12 +38,19 @@ export class Merge implements BlockSource {
   /** Whether every value is an integer that the kernel can fold without overflow. */
   readonly isFoldable: boolean;
   readonly #kernel: Kernel;
+  readonly #input: Pick<Attempt, 'readInput'>;
   readonly #sources: Source[] = [];
   readonly #onRead: (bytes: number) => void;
 
   /** Takes over the kernel's merge. The slices are in input order, and fit in its memory. */
-  constructor(kernel: Kernel, { slices, range }: Partition, onRead: (bytes: number) => void) {
+  constructor(
+    kernel: Kernel,
+    input: Pick<Attempt, 'readInput'>,
+    { slices, range }: Partition,
+    onRead: (bytes: number) => void,
+  ) {
     this.#kernel = kernel;
+    this.#input = input;
     this.#onRead = onRead;
     const magnitude = slices.reduce((total, slice) => total + (slice.magnitude ?? Infinity), 0);
     this.isFoldable = magnitude < MAX_FOLDED_MAGNITUDE;
@@ -77,7 +83,7 @@ export class Merge implements BlockSource {
   readBlock(index: number): number {
     const source = this.#sources[index] as Source;
     const { slice, position, buffer } = source;
-    const length = readFileAt(slice.path, buffer.subarray(0, slice.end - position), position);
+    const length = this.#input.readInput(slice.path, buffer.subarray(0, slice.end - position), position);
     const body = openFrame(buffer.subarray(0, length)) ?? this.rejectBlock(index);
     source.position += FRAME_HEADER_BYTES + body.length;
     this.#onRead(source.position - position);
@@ -142,10 +148,10 @@ export function openMerge(
   let previousPath: string | undefined;
   for (let pass = 1; ; pass++) {
     const batches = batchSlices(slices, budgetBytes);
-    if (batches.length === 1) return new Merge(kernel, { slices, range }, onRead);
+    if (batches.length === 1) return new Merge(kernel, attempt, { slices, range }, onRead);
     const file = new RunFile(kernel, attempt, `merge-${pass}`);
     for (const batch of batches) {
-      new Merge(kernel, { slices: batch, range }, () => attempt.beat());
+      new Merge(kernel, attempt, { slices: batch, range }, () => attempt.beat());
       kernel.exports.mergeIntoBlocks();
       file.endRun(Infinity);
     }

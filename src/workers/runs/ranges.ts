@@ -43,9 +43,9 @@ export function chooseBoundaries(samples: Sample[], count: number): string[] {
 }
 
 /** Gives each partition the blocks of this run that can hold its keys. */
-function sliceRun(run: Run, partitions: Partition[]): void {
+function sliceRun(run: Run, partitions: Partition[], attempt: Attempt): void {
   const { path, largestBlockBytes, magnitude } = run;
-  const index = readIndex(run);
+  const index = readIndex(run, attempt);
   let blocksPassed = 0;
   let start = run.start;
   let end = run.start;
@@ -66,7 +66,7 @@ export function cutRanges(runs: Run[], count: number, attempt: Attempt): Partiti
   const sampleWeight = runs.reduce((total, run) => total + run.weight, 0) / MAX_SAMPLES;
   const samples = runs.flatMap((run) => {
     attempt.beat();
-    return sampleIndex(readIndex(run), sampleWeight);
+    return sampleIndex(readIndex(run, attempt), sampleWeight);
   });
   const boundaries = chooseBoundaries(samples, count);
   const partitions = [undefined, ...boundaries].map((from, position): Partition => ({
@@ -75,7 +75,7 @@ export function cutRanges(runs: Run[], count: number, attempt: Attempt): Partiti
   }));
   for (const run of runs) {
     attempt.beat();
-    sliceRun(run, partitions);
+    sliceRun(run, partitions, attempt);
   }
   return partitions;
 }

@@ -1,6 +1,6 @@
 // A run's sparse index: the first key, the size and the weight of each block, as one frame of JSON.
 
-import { readFileAt } from '../files.ts';
+import type { Attempt } from '../attempt.ts';
 import type { Run } from '../task.ts';
 import { FRAME_HEADER_BYTES, damagedRun, openFrame, sealFrame } from './frames.ts';
 
@@ -18,9 +18,9 @@ export function encodeIndex(entries: IndexEntry[]): Buffer {
   );
 }
 
-export function readIndex(run: Run): IndexEntry[] {
+export function readIndex(run: Run, input: Pick<Attempt, 'readInput'>): IndexEntry[] {
   const frame = Buffer.allocUnsafe(run.indexEnd - run.end);
-  const body = openFrame(frame.subarray(0, readFileAt(run.path, frame, run.end)));
+  const body = openFrame(frame.subarray(0, input.readInput(run.path, frame, run.end)));
   if (body === undefined) throw damagedRun(run.path, run.end);
   return JSON.parse(body.toString('latin1')) as IndexEntry[];
 }

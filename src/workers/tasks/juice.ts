@@ -2,14 +2,14 @@
 
 import type { Fold } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
-import { kernelFor } from '../kernel/kernel.ts';
+import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import { CHUNK_BYTES } from '../limits.ts';
 import { ModuleSession } from '../modules/session.ts';
 import { Executable } from '../programs/executable.ts';
 import { foldGroups } from '../programs/fold.ts';
 import { Groups } from '../runs/groups.ts';
 import { openMerge, type Merge } from '../runs/merge.ts';
-import { LineFileSink, UnsortedRunSink, type Sink } from '../runs/sinks.ts';
+import { LineFileSink, TableSink, UnsortedRunSink, type Sink } from '../runs/sinks.ts';
 import type { JuiceTask, Program, TaskResult, TaskSettings } from '../task.ts';
 
 export interface Juicing {
@@ -62,14 +62,20 @@ export async function juiceMerge(
   }
 }
 
+function openSink({ output, combinedBy, juice }: JuiceTask, kernel: Kernel, attempt: Attempt): Sink {
+  if (output.kind === 'lines') return new LineFileSink(attempt);
+  if (output.hashPartitions === undefined) return new UnsortedRunSink(kernel, attempt);
+  // Values that only pass through are still the combiner's, and juice can go on folding them.
+  return new TableSink(kernel, attempt, 'runs', output.hashPartitions, juice ? undefined : combinedBy);
+}
+
 export async function runJuiceTask(task: JuiceTask, attempt: Attempt): Promise<TaskResult> {
   const { settings, combinedBy } = task;
   const kernel = kernelFor(settings, settings.memoryBytes);
   const merge = openMerge(kernel, attempt, task.partition, settings.memoryBytes, (bytes) =>
     attempt.advance(bytes),
   );
-  const sink =
-    task.output.kind === 'lines' ? new LineFileSink(attempt) : new UnsortedRunSink(kernel, attempt);
+  const sink = openSink(task, kernel, attempt);
   await juiceMerge(merge, { phase: 'juice', program: task.juice, combinedBy, settings }, attempt, sink);
   return sink.close();
 }

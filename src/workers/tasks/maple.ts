@@ -2,6 +2,7 @@
 
 import { rmSync } from 'node:fs';
 import type { Attempt } from '../attempt.ts';
+import { FORMAT_MARK_BYTES, formatOf, refusalOf } from '../input/formats.ts';
 import { PieceReader } from '../input/piece-reader.ts';
 import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import { ModuleSession } from '../modules/session.ts';
@@ -9,8 +10,18 @@ import { Executable } from '../programs/executable.ts';
 import { openMerge } from '../runs/merge.ts';
 import { LineFileSink, TableSink, type Sink } from '../runs/sinks.ts';
 import { TaskError, toFailure } from '../task-error.ts';
-import type { MapleTask, Run, TaskResult } from '../task.ts';
+import type { MapleTask, Piece, Run, TaskResult } from '../task.ts';
 import { juiceMerge } from './juice.ts';
+
+function withFormat(piece: Piece, { sniff }: MapleTask, attempt: Attempt): Piece {
+  if (sniff === undefined || piece.start > 0) return piece;
+  const { file } = piece;
+  const head = Buffer.alloc(Math.min(FORMAT_MARK_BYTES, file.sizeBytes));
+  attempt.readInput(file.path, head, 0);
+  const refusal = refusalOf(file.name, head);
+  if (refusal !== undefined) throw new TaskError('stop', refusal);
+  return { ...piece, file: { ...file, ...formatOf(head, sniff.encoding) } };
+}
 
 /** Returns the first header that it met. A program is never started for a piece that has no records. */
 async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promise<string | undefined> {
@@ -20,7 +31,7 @@ async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promi
   let executable: Executable | undefined;
   for (const [index, piece] of task.pieces.entries()) {
     attempt.enterPiece(index);
-    const reader = new PieceReader(piece, settings.newline, (bytes) => attempt.advance(bytes));
+    const reader = new PieceReader(withFormat(piece, task, attempt), settings.newline, attempt);
     try {
       const hasRecords = await reader.open(task.hasHeaders);
       firstHeader ??= reader.header;
