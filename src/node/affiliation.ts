@@ -1,18 +1,18 @@
 // Which cluster the node belongs to, if any, and the steps that change that. They run one at a time.
 
-import { setTimeout as sleep } from 'node:timers/promises';
-import { OperationError } from '../base/index.ts';
+import { OperationError, causeOf } from '../base/index.ts';
 import type { Outcome } from '../client/index.ts';
-import { isRpcError } from '../net/index.ts';
 import { randomId, type Admission } from './data-folder.ts';
-import { admit, retire } from './peer-methods.ts';
+import { handEverythingOver } from './leaving.ts';
+import { admit } from './peer-methods.ts';
 import { Seat } from './seat.ts';
 import { startServices, type Services } from './services.ts';
 import type { Surroundings } from './surroundings.ts';
+import { refuseTwin } from './survey.ts';
 
 const ADMISSION_TIMEOUT_MS = 8000;
 const CATCH_UP_TIMEOUT_MS = 3000;
-const RETIRE_INTERVAL_MS = 200;
+const LEAVE_CHECK_INTERVAL_MS = 1000;
 
 export class Affiliation {
   services: Services | undefined;
@@ -32,10 +32,10 @@ export class Affiliation {
   /** Takes up the seat that the data folder remembers. */
   resume(admission: Admission): Promise<void> {
     return this.#inTurn(async () => {
-      const services = this.#serve(await Seat.open(this.#node, admission));
+      const self = { id: this.#node.folder.id, address: this.#node.address };
+      await refuseTwin(this.#node, self, admission.peers.find(({ id }) => id === self.id)?.address);
+      this.#serve(await Seat.open(this.#node, admission));
       this.#node.log.info(`Rejoining cluster ${admission.clusterId} as member ${admission.number}.`);
-      if (!services.seat.state.roster.get(services.seat.id)?.isLeaving) return;
-      this.leave().catch((error: Error) => this.#node.announce(error.message, 'warn'));
     });
   }
 
@@ -44,7 +44,8 @@ export class Affiliation {
     return this.#inTurn(async () => {
       if (this.services) return false;
       const { address, folder } = this.#node;
-      const admission = { clusterId: randomId(), number: 1, joinedMs: Date.now(), peers: [] };
+      const peers = [{ id: folder.id, number: 1, address }];
+      const admission = { clusterId: randomId(), number: 1, joinedMs: Date.now(), peers };
       await this.#enter(admission, async ({ replica }) => {
         await replica.found([{ type: 'roster.admit', id: folder.id, address, timeMs: admission.joinedMs }]);
       });
@@ -58,7 +59,7 @@ export class Affiliation {
     return this.#inTurn(async () => {
       const { rpc, folder, address, gossip } = this.#node;
       const own = this.services;
-      if (own && !own.isAloneAndEmpty()) return false;
+      if (own && (own.seat.isLeaving || !own.isAloneAndEmpty())) return false;
       if (own) own.seat.isFrozen = true;
       const admission = await rpc
         .call({ address: introducer }, admit, { id: folder.id, address }, { timeoutMs: ADMISSION_TIMEOUT_MS })
@@ -100,8 +101,9 @@ export class Affiliation {
     return result;
   }
 
-  #serve(seat: Seat): Services {
-    return (this.services = startServices(seat));
+  #serve(seat: Seat): void {
+    this.services = startServices(seat);
+    seat.every(LEAVE_CHECK_INTERVAL_MS, () => this.#finishAgreedLeave(seat));
   }
 
   /** The log is on disk before the admission, and takes no message until after it: a crash between loses nothing. */
@@ -125,9 +127,16 @@ export class Affiliation {
     const { address, gossip, folder } = this.#node;
     if (!services) return { changed: false, message: `${address} is in no cluster.` };
     const { seat } = services;
-    if (services.isAloneAndEmpty()) seat.isFrozen = true;
-    else await this.#retire(services);
+    seat.isLeaving = true;
+    try {
+      if (services.isAloneAndEmpty()) seat.isFrozen = true;
+      else await handEverythingOver(seat, services.master);
+    } catch (error) {
+      seat.isLeaving = false;
+      throw error;
+    }
     return this.#inTurn(async () => {
+      if (this.services !== services) throw new OperationError(`${address} has just joined another cluster.`);
       this.formerPeers = seat.view.members().map((member) => member.address);
       this.services = undefined;
       await gossip.leave();
@@ -140,15 +149,11 @@ export class Affiliation {
     });
   }
 
-  /** Once the master has agreed, the handover outlasts elections. */
-  async #retire({ seat, master }: Services): Promise<void> {
-    for (let isUnderWay = seat.state.roster.get(seat.id)?.isLeaving ?? false; ; isUnderWay = true) {
-      try {
-        if (await master.call(retire, { id: seat.id })) return;
-      } catch (error) {
-        if (!isUnderWay || !isRpcError(error, 'no-master')) throw error;
-      }
-      await sleep(RETIRE_INTERVAL_MS, undefined, { signal: seat.signal });
-    }
+  /** The master's agreement can be in the log and yet never have come back as an answer. */
+  async #finishAgreedLeave({ entry, isLeaving, signal }: Seat): Promise<void> {
+    if (isLeaving || !entry?.isLeaving) return;
+    await this.leave().catch((error: unknown) => {
+      if (!signal.aborted) this.#node.announce(causeOf(error), 'warn');
+    });
   }
 }

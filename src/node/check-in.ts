@@ -1,8 +1,8 @@
 // A member that hears no master, or that the log has wrong, looks for its cluster and has itself recorded again.
-// That covers a new address, a removal during a long absence, and an admission that `recover` lost.
+// That covers a new address, a removal during a long absence, and a `recover` that went on without it.
 
-import { rateLimited } from '../base/index.ts';
-import { RpcError } from '../net/index.ts';
+import { UsageError, rateLimited } from '../base/index.ts';
+import { RpcError, type Peer } from '../net/index.ts';
 import { admit } from './peer-methods.ts';
 import type { Seat } from './seat.ts';
 import { survey } from './survey.ts';
@@ -10,38 +10,44 @@ import { survey } from './survey.ts';
 const CHECK_INTERVAL_MS = 1500;
 const WARNING_INTERVAL_MS = 10 * 60_000;
 
-async function checkIn(seat: Seat, warn: (message: string) => void): Promise<void> {
+type Warn = (message: string) => void;
+
+/** The members that answer at an address that this node knows of. Gossip is told where they are. */
+export async function findFellows(seat: Seat, warn?: Warn): Promise<Peer[]> {
   const { node, id, admission, view } = seat;
-  const entry = seat.state.roster.get(id);
-  const isRecorded = entry?.address === node.address && entry.number === admission.number;
-  if (entry?.isLeaving || (isRecorded && seat.master)) return;
   const remembered = [...view.members(), ...admission.peers].map(({ address }) => address);
-  const fellows: string[] = [];
-  for (const { address, node: seen } of await survey(node, [...remembered, ...node.config.join])) {
+  const addresses = [seat.newerEpochAddress ?? [], remembered, node.config.join].flat();
+  const fellows: Peer[] = [];
+  for (const { address, node: seen } of await survey(node, addresses)) {
     if (!seen?.cluster) continue;
     if (seen.cluster.id !== admission.clusterId) {
-      warn(`The node at ${address} belongs to another cluster, ${seen.cluster.id}, so the two stay apart.`);
+      warn?.(`The node at ${address} belongs to another cluster, ${seen.cluster.id}, so the two stay apart.`);
       continue;
     }
-    fellows.push(address);
+    fellows.push({ id: seen.nodeId, address });
+    if (seen.nodeId === id || seat.signal.aborted) continue;
     view.heardAt({ id: seen.nodeId, address: seen.address });
-    if (seen.nodeId !== id)
-      node.gossip.introduce({ id: seen.nodeId, number: seen.cluster.number, address: seen.address });
+    node.gossip.introduce({ id: seen.nodeId, number: seen.cluster.number, address: seen.address });
   }
-  for (const address of fellows) {
+  return fellows;
+}
+
+async function checkIn(seat: Seat, warn: Warn): Promise<void> {
+  const { node, id, admission, entry, signal } = seat;
+  const isRecorded = entry?.address === node.address && entry.number === admission.number;
+  if (seat.isLeaving || (isRecorded && seat.master)) return;
+  const request = { id, address: node.address, clusterId: admission.clusterId };
+  for (const fellow of await findFellows(seat, warn)) {
+    if (seat.isLeaving) return;
     try {
-      const renewed = await node.rpc.call(
-        { address },
-        admit,
-        { id, address: node.address, clusterId: admission.clusterId },
-        { signal: seat.signal },
-      );
-      seat.signal.throwIfAborted();
+      const renewed = await node.rpc.call(fellow, admit, request, { signal });
+      signal.throwIfAborted();
       node.folder.saveAdmission((seat.admission = renewed));
       if (renewed.number !== admission.number) seat.startGossip();
       return;
     } catch (error) {
       if (!(error instanceof RpcError)) throw error;
+      if (error.code === 'same-id') return node.fail(new UsageError(error.message));
       if (error.code === 'failed') return warn(error.message);
     }
   }

@@ -33,8 +33,9 @@ export class Joining {
       address === undefined ? [...this.#node.config.join, ...formerPeers] : [normalizeAddress(address)];
     const sightings = await survey(this.#node, listed);
     const [first] = sightings;
-    if (services && first?.node?.cluster) {
-      if (first.node.cluster.id === ownId) return already;
+    if (services) {
+      if (isRpcError(first?.error, 'wrong-secret')) throw first.error;
+      if (!first?.node?.cluster || first.node.cluster.id === ownId) return already;
       throw new OperationError(
         `${first.address} is in another cluster, ${first.node.cluster.id}. To move this node there, \`leave\` first.`,
       );
@@ -65,8 +66,10 @@ export class Joining {
     }
   }
 
-  #isSelf({ node }: Sighting): boolean {
-    return node?.nodeId === this.#node.folder.id;
+  /** A cloned machine has the same id, and a shared `advertise` gives the same address. Both must be told so. */
+  #isSelf({ address, node }: Sighting): boolean {
+    const { folder, address: own } = this.#node;
+    return node ? node.nodeId === folder.id && node.address === own : address === own;
   }
 
   async #joinAny(sightings: Sighting[]): Promise<boolean> {

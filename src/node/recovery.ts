@@ -12,6 +12,12 @@ function byCurrency(one: Survivor, other: Survivor): number {
   return other.logEpoch - one.logEpoch || other.lastTerm - one.lastTerm || other.lastIndex - one.lastIndex;
 }
 
+/** A voter that has heard of a recovery votes no more, until that epoch's master has refilled its log. */
+export function ableVoters(survivors: Survivor[], voters: string[]): Survivor[] {
+  const newestEpoch = Math.max(...survivors.map(({ epoch }) => epoch));
+  return survivors.filter(({ nodeId, logEpoch }) => logEpoch === newestEpoch && voters.includes(nodeId));
+}
+
 async function makePlan(seat: Seat): Promise<RecoveryPlan> {
   // Gossip may know members that this node's log has yet to hear of.
   const known = seat.node.gossip.members().filter(({ state }) => state !== 'left');
@@ -25,7 +31,7 @@ async function makePlan(seat: Seat): Promise<RecoveryPlan> {
   const survivors = answers.filter((answer) => answer !== undefined).sort(byCurrency);
   const [best] = survivors;
   if (!best || best.lastIndex === 0) throw new OperationError('No node that answers has any of the log.');
-  const liveVoters = survivors.filter(({ nodeId }) => best.voters.includes(nodeId));
+  const liveVoters = ableVoters(survivors, best.voters);
   if (liveVoters.length * 2 > best.voters.length) {
     throw new OperationError(
       `There is nothing to recover: ${liveVoters.length} of the ${best.voters.length} voters answer, ` +

@@ -10,6 +10,7 @@ import type { MasterCalls } from './master-calls.ts';
 import type { ClusterMember } from './member-view.ts';
 import { admit, handOver, retire } from './peer-methods.ts';
 import { noMaster, type Seat } from './seat.ts';
+import { refuseTwin } from './survey.ts';
 
 export const MAX_MEMBERS = 256;
 const CALL_BACK_TIMEOUT_MS = 3000;
@@ -39,6 +40,7 @@ async function admitNode(seat: Seat, id: string, address: string, ownClusterId?:
   if (isNew && seat.view.members().filter(isLive).length >= MAX_MEMBERS) {
     throw new OperationError(`A cluster has ${MAX_MEMBERS} members at most.`);
   }
+  await refuseTwin(seat.node, { id, address }, roster.get(id)?.address);
   await callBack(seat, id, address);
   seat.view.heardAt({ id, address });
   // A newcomer takes no entries before it has its answer, so waiting for its copy would never end.

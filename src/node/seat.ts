@@ -10,10 +10,13 @@ import { Courier } from './courier.ts';
 import type { Admission } from './data-folder.ts';
 import { MemberView, type ClusterMember } from './member-view.ts';
 import { deliver } from './peer-methods.ts';
+import type { RosterEntry } from './roster.ts';
 import type { Surroundings } from './surroundings.ts';
 
 /** With this many copies of each entry, any three failures leave one. */
 const LOG_COPIES = 4;
+/** Gossip repeats such news each second. If it stops, the recovered nodes may be gone in their turn. */
+const NEWER_EPOCH_HEEDED_MS = 5000;
 
 export function noMaster(cause: string): RpcError {
   return new RpcError('no-master', `The cluster has no master: ${cause}.`);
@@ -29,10 +32,14 @@ export class Seat {
   admission: Admission;
   /** While true, nothing is committed: the cluster of one is about to give way to another. */
   isFrozen = false;
+  /** While true, the node does not ask to be admitted again when the log drops it. */
+  isLeaving = false;
   readonly #ending = new AbortController();
   readonly #listeners = new Set<() => void>();
   #toldMembers: readonly ClusterMember[] | undefined;
   #isChangePending = false;
+  #pendingCommitCount = 0;
+  #newerEpoch: { epoch: number; address: string; heardAtMs: number } | undefined;
 
   static async open(node: Surroundings, admission: Admission): Promise<Seat> {
     const state = new ClusterState();
@@ -82,10 +89,28 @@ export class Seat {
     return this.status.role === 'leader';
   }
 
-  /** Unless it is known to have failed. */
+  /** This node, as its copy of the log has it. */
+  get entry(): RosterEntry | undefined {
+    return this.state.roster.get(this.id);
+  }
+
+  /** Whether all that was proposed here, or heard of, is applied. */
+  get isAtRest(): boolean {
+    const { isCurrent, lastIndex, appliedIndex } = this.status;
+    return isCurrent && appliedIndex === lastIndex && this.#pendingCommitCount === 0;
+  }
+
+  /** Of a member that has been through a `recover` that this node has not. */
+  get newerEpochAddress(): string | undefined {
+    const news = this.#newerEpoch;
+    const isFresh = news && performance.now() - news.heardAtMs < NEWER_EPOCH_HEEDED_MS;
+    return isFresh && news.epoch > this.status.epoch ? news.address : undefined;
+  }
+
+  /** Unless it is known to have failed, or a recovery has replaced it. */
   get master(): ClusterMember | undefined {
     const master = this.view.get(this.status.leaderId ?? '');
-    return master && isLive(master) ? master : undefined;
+    return master && isLive(master) && !this.newerEpochAddress ? master : undefined;
   }
 
   /** Call it again when the admission has changed. */
@@ -106,18 +131,26 @@ export class Seat {
         this.view.gossipChanged(member);
         this.#changed();
       },
-      onNewerEpoch: (epoch) => gossip.setEpoch(epoch),
+      onNewerEpoch: (epoch, heardFrom) => {
+        this.#newerEpoch = { epoch, address: heardFrom, heardAtMs: performance.now() };
+      },
     });
     this.#changed();
   }
 
   /** On the master. Resolves once the entry is applied here, and durable on four nodes or all live ones. */
-  commit(command: ClusterCommand, requestId?: string, copies = LOG_COPIES): Promise<ClusterResult> {
-    if (this.isFrozen) return Promise.reject(noMaster('this node is joining another cluster'));
-    return this.asMaster(() => this.replica.propose(command, { requestId, copies }));
+  async commit(command: ClusterCommand, requestId?: string, copies = LOG_COPIES): Promise<ClusterResult> {
+    if (this.isFrozen) throw noMaster('this node is joining another cluster');
+    this.#pendingCommitCount++;
+    try {
+      return await this.asMaster(() => this.replica.propose(command, { requestId, copies }));
+    } finally {
+      this.#pendingCommitCount--;
+    }
   }
 
   async asMaster<Result>(action: () => Promise<Result>): Promise<Result> {
+    if (this.newerEpochAddress) throw noMaster('it was recovered, and this node has yet to rejoin it');
     try {
       return await action();
     } catch (error) {

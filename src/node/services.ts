@@ -48,8 +48,7 @@ export function startServices(seat: Seat): Services {
     seat,
     master,
     isAloneAndEmpty: (): boolean => {
-      const { isCurrent, lastIndex, appliedIndex } = seat.status;
-      const isSettled = seat.isMaster && isCurrent && appliedIndex === lastIndex;
+      const isSettled = seat.isMaster && seat.isAtRest;
       return isSettled && seat.state.roster.entries.length === 1 && sdfs.health().fileCount === 0;
     },
     stop: async (): Promise<void> => {

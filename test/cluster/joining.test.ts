@@ -49,6 +49,12 @@ test('a founder with a file gives way to nobody, and joining another cluster is 
   expect((await keeper.ok(['cat', 'kept'])).stdout).toBe('text');
 });
 
+test('on a member, `join` succeeds even if the node that it names is down', async () => {
+  const cluster = await startCluster(1);
+  const { stdout } = await cluster.ok(['join', `127.0.0.1:${await cluster.freePort()}`]);
+  expect(stdout).toContain('already');
+});
+
 test('a node with the wrong secret says so, founds nothing, and is not listed', async () => {
   const cluster = await startCluster(1);
   const [member] = cluster.nodes;

@@ -51,3 +51,16 @@ test('blocks that the adopted log does not know are set aside, and a member it d
   expect(await asideCount()).toBe(0);
   await expectFiles(cluster, first);
 }, 180_000);
+
+test('a master of the old epoch that returns after its removal gives way', async () => {
+  const cluster = await startCluster(2);
+  const [old, survivor] = cluster.nodes;
+  await old.kill();
+  await survivor.ok(['recover', '--force']);
+  await survivor.ok(['put', '-', 'later'], { input: 'text' });
+  await cluster.addNode({ port: old.port });
+  await waitFor(() => survivor.log().includes('Removed the failed member'));
+  await old.start({ port: await cluster.freePort() });
+  await cluster.settled();
+  expect((await old.ok(['cat', 'later'])).stdout).toBe('text');
+});

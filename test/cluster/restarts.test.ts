@@ -1,5 +1,8 @@
+import { cpSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { emptyCluster, startCluster } from '../support/cluster.ts';
+import { TestNode, emptyCluster, startCluster } from '../support/cluster.ts';
+import { waitFor } from '../support/waiting.ts';
 import { expectFiles, storeFiles, waitForReplicas } from './stored-files.ts';
 
 test('a node that restarts on another address is listed once, with its replicas usable', async () => {
@@ -41,4 +44,22 @@ test('all nodes die; the founder starts first with an emptied folder, is refille
   await waitForReplicas(master, 4);
   expect(await master.members()).toHaveLength(4);
   expect(await founder.json(['fsck'])).toMatchObject({ missing: 0, corrupt: 0, underReplicated: 0 });
+});
+
+test('of two nodes with copies of one data folder, the one that starts second is refused', async () => {
+  const cluster = await startCluster(2);
+  const [master, original] = cluster.nodes;
+  await original.stop();
+  const copy = new TestNode(cluster, await cluster.freePort(), { args: [] });
+  cluster.nodes.push(copy);
+  cpSync(original.dataFolder, copy.dataFolder, { recursive: true });
+  await original.start();
+  await expect(copy.start()).rejects.toThrow(`The node at ${original.address} has the same identity`);
+
+  await original.stop();
+  await copy.start();
+  await waitFor(() => readFileSync(join(copy.dataFolder, 'node.json'), 'utf8').includes(copy.address));
+  await original.start().catch(() => undefined);
+  expect((await original.process.outcome).stderr).toContain(`${copy.address} has the same identity`);
+  await cluster.settled([master, copy]);
 });
