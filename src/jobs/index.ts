@@ -1,5 +1,6 @@
 // What the commands may use of jobs.
 
+export * from './agent/index.ts';
 export { packShipment } from './cluster/shipment-archive.ts';
 export { isStandardOutput, openDestination, type Destination } from './destination.ts';
 export {

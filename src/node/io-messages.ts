@@ -11,7 +11,11 @@ export interface IoSettings {
   nodeId: string;
   dataFolder: string;
   blocksFolder: string;
+  tmp: string;
+  /** Where the node reaches itself. */
+  localAddress: string;
   rowPort: MessagePort;
+  depotPort: MessagePort;
 }
 
 export type ToIoThread =

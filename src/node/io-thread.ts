@@ -24,7 +24,10 @@ export async function startIoThread({
   ...options
 }: IoThreadOptions): Promise<IoThread> {
   const settings: IoSettings = { ...options, rowPort: startRowThread() };
-  const thread = new Worker(threadFile('io'), { workerData: settings, transferList: [settings.rowPort] });
+  const thread = new Worker(threadFile('io'), {
+    workerData: settings,
+    transferList: [settings.rowPort, settings.depotPort],
+  });
   const tell = (message: ToIoThread): void => thread.postMessage(message);
   const callers = new Map<number, AbortController>();
   const exited = new Promise((resolve) => thread.once('exit', resolve));

@@ -1,9 +1,11 @@
-// The I/O thread. It owns the TCP port, serves blocks and log searches, and passes other calls to the main thread.
+// The I/O thread. It owns the TCP port, serves blocks, tasks' data and log searches, and passes other calls to
+// the main thread.
 
 import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
 import { OperationError, UsageError, causeOf, type Log } from '../base/index.ts';
+import { serveDepot } from '../jobs/index.ts';
 import { Router, RpcClient, listen, type Dispatch, type Reply } from '../net/index.ts';
-import { serveBlocks } from '../sdfs/index.ts';
+import { clusterThrough, serveBlocks } from '../sdfs/index.ts';
 import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
 import { serveLogSearch } from './log-search.ts';
 
@@ -31,12 +33,23 @@ const askMainThread: Dispatch = (name, json, { signal }) => {
 };
 
 async function serve(): Promise<void> {
-  const { host, port, rowPort } = settings;
+  const { host, port, rowPort, depotPort, dataFolder, blocksFolder, tmp } = settings;
   const keys = { tls: Buffer.from(settings.tlsKey) };
   const router = new Router(askMainThread);
   const rpc = new RpcClient(keys);
-  serveLogSearch({ router, folder: settings.dataFolder });
-  const blocks = await serveBlocks({ folder: settings.blocksFolder, rowPort, router, rpc, log });
+  serveLogSearch({ router, folder: dataFolder });
+  const blocks = await serveBlocks({ folder: blocksFolder, rowPort, router, rpc, log });
+  const cluster = clusterThrough(rpc, { address: settings.localAddress });
+  await serveDepot({
+    port: depotPort,
+    router,
+    cluster,
+    nodeId: () => nodeId,
+    dataFolder,
+    blocksFolder,
+    tmp,
+    log,
+  });
   const listener = await listen({ host, port, keys, router, log, id: () => nodeId });
   const close = async (): Promise<void> => {
     await listener.close();

@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { causeOf, type Log } from '../base/index.ts';
 import * as methods from '../client/index.ts';
+import { DepotLink } from '../jobs/index.ts';
 import { bindGossip } from '../membership/index.ts';
 import { Router, RpcClient, RpcError, errorReply, formatAddress, type ClusterKeys } from '../net/index.ts';
 import { advertisedHost, localHost } from './advertise.ts';
@@ -88,7 +89,19 @@ async function assemble(
     log[level](message);
     options.onNotice(message);
   };
-  const node: Surroundings = { config, folder, address, localAddress, rpc, gossip, log, announce, fail };
+  const depot = new DepotLink();
+  const node: Surroundings = {
+    config,
+    folder,
+    address,
+    localAddress,
+    rpc,
+    gossip,
+    depot,
+    log,
+    announce,
+    fail,
+  };
   const affiliation = new Affiliation(node, (nodeId) => io.rename(nodeId));
   const joining = new Joining(node, affiliation);
   const { dispatch } = routeCalls(node, affiliation, joining);
@@ -100,6 +113,9 @@ async function assemble(
     nodeId,
     dataFolder,
     blocksFolder,
+    tmp: config.tmp,
+    localAddress,
+    depotPort: depot.farPort,
     dispatch,
     log,
     onFatal: fail,

@@ -1,5 +1,6 @@
 // The limits of a task. docs/jobs.md lists them for users.
 
+import { totalmem } from 'node:os';
 import { GIB, KIB, MIB } from '../base/index.ts';
 
 export const MAX_LINE_BYTES = 64 * MIB;
@@ -12,6 +13,14 @@ export const MAX_SEPARATOR_BYTES = 64;
 /** Keeps every address in the kernel's memory below 2^31. */
 export const MAX_TASK_MEMORY_BYTES = 1.5 * GIB;
 export const MIN_TASK_MEMORY_BYTES = 32 * KIB;
+
+const DEFAULT_MEMORY_BYTES_PER_THREAD = 160 * MIB;
+
+/** The buffer budget of all threads together. */
+export function defaultMemoryBytes(threads: number): number {
+  const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  return Math.min(threads * DEFAULT_MEMORY_BYTES_PER_THREAD, machineBytes / 4);
+}
 
 export const MAX_COUNTERS = 10_000;
 export const MAX_COUNTER_NAME_CHARACTERS = 1024;

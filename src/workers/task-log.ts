@@ -1,8 +1,9 @@
 // A task's log: its programs' stderr, less the `reporter:` lines, capped so that it keeps its end.
 
-import { rmSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { KIB } from '../base/index.ts';
+import { WORKING_FOLDER } from './attempt.ts';
 import { FileWriter, readFileAt } from './files.ts';
 import { LF } from './input/line-cutter.ts';
 import { LOG_TAIL_BYTES } from './limits.ts';
@@ -17,6 +18,15 @@ const STATUS_LINE = /^reporter:status:(.*)\r?\n$/;
 export interface Reporter {
   count(name: string, amount: number): void;
   status(text: string): void;
+}
+
+export function readTaskLog(attemptFolder: string): string {
+  const path = join(attemptFolder, LOG_FILE);
+  // Users know their programs by name, not by where a copy ran.
+  const workingFolder = `${join(attemptFolder, WORKING_FOLDER)}/`;
+  return existsSync(path)
+    ? readFileSync(path, 'utf8').replaceAll(`file://${workingFolder}`, '').replaceAll(workingFolder, '')
+    : '';
 }
 
 export class TaskLog {

@@ -67,6 +67,14 @@ function fileSource(file: FileHandle, range: BlockRange): OpenSource {
   return { ...source, close: () => file.close() };
 }
 
+function shardFolder(folder: string, shard: number): string {
+  return join(folder, 'files', shard.toString(16).padStart(2, '0'));
+}
+
+export function blockPath(folder: string, id: string): string {
+  return join(shardFolder(folder, crc32(id) % SHARD_COUNT), id);
+}
+
 export class BlockFiles {
   readonly #folder: string;
   /** Names change one at a time, which keeps the totals exact. */
@@ -123,7 +131,7 @@ export class BlockFiles {
   }
 
   async list(shard: number): Promise<string[]> {
-    const names = await namesIn(this.#shardFolder(shard));
+    const names = await namesIn(shardFolder(this.#folder, shard));
     return names.filter((name) => blockIdSchema.safeParse(name).success);
   }
 
@@ -149,7 +157,7 @@ export class BlockFiles {
       if (!this.#stored) {
         const shards = [];
         for (let shard = 0; shard < SHARD_COUNT; shard++)
-          shards.push(await folderUsage(this.#shardFolder(shard)));
+          shards.push(await folderUsage(shardFolder(this.#folder, shard)));
         this.#stored = sumUsage(shards);
       }
       return { stored: this.#stored, aside: await folderUsage(this.#place('aside')) };
@@ -185,11 +193,7 @@ export class BlockFiles {
     return join(this.#folder, name);
   }
 
-  #shardFolder(shard: number): string {
-    return join(this.#place('files'), shard.toString(16).padStart(2, '0'));
-  }
-
   #pathOf(id: string): string {
-    return join(this.#shardFolder(crc32(id) % SHARD_COUNT), id);
+    return blockPath(this.#folder, id);
   }
 }

@@ -19,18 +19,26 @@ export class PieceReader {
 
   readonly #piece: Piece;
   readonly #newline: RecordFormat['newline'];
-  readonly #attempt: Attempt;
+  readonly #onRead: (bytes: number) => void;
+  readonly #supplied: Pick<Attempt, 'readInput'> | undefined;
   #descriptor: number | undefined;
   #start = 0;
   #skippedLines = 0;
   #chunks: AsyncGenerator<Buffer> | undefined;
   #firstChunk: Buffer | undefined;
 
-  constructor(piece: Piece, newline: RecordFormat['newline'], attempt: Attempt) {
+  /** Without `supplied`, the piece's path is a local file's. */
+  constructor(
+    piece: Piece,
+    newline: RecordFormat['newline'],
+    onRead: (bytes: number) => void,
+    supplied?: Pick<Attempt, 'readInput'>,
+  ) {
     this.file = piece.file;
     this.#piece = piece;
     this.#newline = newline;
-    this.#attempt = attempt;
+    this.#onRead = onRead;
+    this.#supplied = supplied;
   }
 
   /** Returns false if the piece has no records. */
@@ -46,7 +54,7 @@ export class PieceReader {
       const lines = this.#cut(file.textStart, this.#start, () => undefined);
       this.#takeHeader(await nextOf(lines));
     }
-    this.#chunks = this.#cut(this.#start, lastLineEnd, (bytes) => this.#attempt.advance(bytes));
+    this.#chunks = this.#cut(this.#start, lastLineEnd, this.#onRead);
     this.#firstChunk = await nextOf(this.#chunks);
     if (hasHeader && isFirst) {
       this.#skippedLines = 1;
@@ -73,7 +81,7 @@ export class PieceReader {
   countEarlierLines(): number {
     const cutter = new LineCutter(this.#newline, this.file.name);
     let count = this.#skippedLines;
-    for (const bytes of this.#read(this.file.textStart, this.#start, () => this.#attempt.beat())) {
+    for (const bytes of this.#read(this.file.textStart, this.#start, () => this.#onRead(0))) {
       for (const lines of cutter.cut(bytes)) {
         for (let at = 0; at < lines.length; at = lines.indexOf(LF, at) + 1) count++;
       }
@@ -120,8 +128,7 @@ export class PieceReader {
 
   #fill(buffer: Buffer, position: number): Buffer {
     const { name, path } = this.file;
-    if (this.#attempt.isSupplied(path))
-      return buffer.subarray(0, this.#attempt.readInput(path, buffer, position));
+    if (this.#supplied) return buffer.subarray(0, this.#supplied.readInput(path, buffer, position));
     let length;
     try {
       length = readAt((this.#descriptor ??= openSync(path, 'r')), buffer, position);

@@ -31,7 +31,13 @@ async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promi
   let executable: Executable | undefined;
   for (const [index, piece] of task.pieces.entries()) {
     attempt.enterPiece(index);
-    const reader = new PieceReader(withFormat(piece, task, attempt), settings.newline, attempt);
+    const supplied = attempt.isSupplied(piece.file.path) ? attempt : undefined;
+    const reader = new PieceReader(
+      withFormat(piece, task, attempt),
+      settings.newline,
+      (bytes) => attempt.advance(bytes),
+      supplied,
+    );
     try {
       const hasRecords = await reader.open(task.hasHeaders);
       firstHeader ??= reader.header;

@@ -1,0 +1,188 @@
+// Brings ranges of SDFS files within one attempt's reach. This node's large replicas are read where they lie,
+// and all else is copied into a spool, from whichever holder has it sound.
+
+import { isRpcError } from '../../net/index.ts';
+import {
+  Download,
+  Slots,
+  findReplica,
+  inGroups,
+  isSmall,
+  locateBlocks,
+  locateIds,
+  type Cluster,
+  type LocatedBlock,
+  type LocatedFile,
+} from '../../sdfs/index.ts';
+import type { Extent, FileRange } from '../../workers/index.ts';
+import { parseLocator } from '../cluster/locators.ts';
+import type { Spool } from './spool.ts';
+
+const FETCHES_AT_ONCE = 4;
+
+/** What the I/O thread knows of its node. */
+export interface Site {
+  cluster: Cluster;
+  blocksFolder: string;
+  nodeId(): string;
+}
+
+/** A range that lies in one block. */
+interface Part extends FileRange {
+  file: LocatedFile;
+  block: LocatedBlock;
+  blockStart: number;
+}
+
+/** This node's own copy of the log answers, unless it is too far behind to know the file. */
+async function askNearest<Answer>(ask: (stale: boolean) => Promise<Answer>): Promise<Answer> {
+  return ask(true).catch((error: unknown) =>
+    isRpcError(error, 'not-found') ? ask(false) : Promise.reject(error as Error),
+  );
+}
+
+export function locateNearby(
+  cluster: Cluster,
+  ids: string[],
+  signal: AbortSignal,
+): Promise<Map<string, LocatedFile>> {
+  return askNearest((stale) => locateIds(cluster, ids, { stale, signal }));
+}
+
+function fileIdOf(locator: string): string {
+  const located = parseLocator(locator);
+  return located.kind === 'stored' ? located.fileId : '';
+}
+
+/** Waits for all, so that nothing still writes when the first failure is thrown. */
+export async function allOf<Item>(work: Promise<Item[]>[]): Promise<Item[]> {
+  await Promise.allSettled(work);
+  return (await Promise.all(work)).flat();
+}
+
+export class StoredInput {
+  readonly #site: Site;
+  readonly #download: Download;
+  /** By id. A long file's `blocks` grow as far as it has been read. */
+  readonly #files = new Map<string, LocatedFile>();
+  readonly #replicaPaths = new Set<string>();
+  readonly #faultyPaths = new Set<string>();
+  readonly #remoteBlockIds = new Set<string>();
+
+  constructor(site: Site, signal: AbortSignal) {
+    this.#site = site;
+    this.#download = new Download(site.cluster, { signal });
+  }
+
+  /** Aborts when the attempt is stopped, and when this is closed. */
+  get signal(): AbortSignal {
+    return this.#download.signal;
+  }
+
+  /** Whether that was a replica in place, which will now be fetched instead. */
+  distrust(path: string): boolean {
+    this.#faultyPaths.add(path);
+    return this.#replicaPaths.has(path);
+  }
+
+  /** An extent may reach beyond its range. */
+  async stage(ranges: FileRange[], spool: Spool): Promise<Extent[]> {
+    await this.#locate(ranges);
+    const parts = ranges.flatMap((range) => this.#partsOf(range));
+    const sizeOf = ({ file }: Part): number => (file.blockCount === 1 ? file.sizeBytes : Infinity);
+    const fetches = new Slots(FETCHES_AT_ONCE);
+    const stageGroup = (group: Part[]): Promise<Extent[]> =>
+      fetches.run(async () => {
+        this.#download.signal.throwIfAborted();
+        const [first] = group as [Part];
+        const isBatch = first.file.blockCount === 1 && isSmall(first.block);
+        return isBatch ? this.#stageSmall(group, spool) : [await this.#stagePart(first, spool)];
+      });
+    return allOf([...inGroups(parts, sizeOf)].map(stageGroup));
+  }
+
+  /** How much of these ranges lies in blocks that came from other nodes. */
+  remoteBytesOf(ranges: FileRange[]): number {
+    return ranges
+      .flatMap((range) => this.#partsOf(range))
+      .reduce(
+        (sum, { block, start, end }) => sum + (this.#remoteBlockIds.has(block.id) ? end - start : 0),
+        0,
+      );
+  }
+
+  close(): Promise<void> {
+    return this.#download.close();
+  }
+
+  async #locate(ranges: FileRange[]): Promise<void> {
+    const { cluster } = this.#site;
+    const { signal } = this.#download;
+    const unknown = ranges.map(({ path }) => fileIdOf(path)).filter((id) => !this.#files.has(id));
+    for (const [id, file] of await locateNearby(cluster, unknown, signal))
+      if (!this.#files.has(id)) this.#files.set(id, file);
+    for (const { path, end } of ranges) {
+      const { id: fileId, blocks, blockCount } = this.#files.get(fileIdOf(path)) as LocatedFile;
+      while (blocks.length < blockCount && blocks.reduce((sum, block) => sum + block.sizeBytes, 0) < end) {
+        const firstIndex = blocks.length;
+        const more = await askNearest((stale) =>
+          cluster.call(locateBlocks, { fileId, firstIndex, stale }, { signal }),
+        );
+        if (blocks.length === firstIndex) blocks.push(...more);
+      }
+    }
+  }
+
+  #partsOf({ path, start, end }: FileRange): Part[] {
+    const file = this.#files.get(fileIdOf(path));
+    if (file === undefined) return [];
+    const parts: Part[] = [];
+    let blockStart = 0;
+    for (const block of file.blocks) {
+      const common = { start: Math.max(start, blockStart), end: Math.min(end, blockStart + block.sizeBytes) };
+      if (common.start < common.end) parts.push({ path, ...common, file, block, blockStart });
+      blockStart += block.sizeBytes;
+    }
+    return parts;
+  }
+
+  #isHeldHere({ holders }: LocatedBlock): boolean {
+    return holders[0]?.id === this.#site.nodeId();
+  }
+
+  async #stagePart(part: Part, spool: Spool): Promise<Extent> {
+    const { path: locator, start, end, file, block, blockStart } = part;
+    const replica = await findReplica(this.#site.blocksFolder, block);
+    if (replica && !this.#faultyPaths.has(replica.path)) {
+      this.#replicaPaths.add(replica.path);
+      return { locator, start: blockStart, end: blockStart + block.sizeBytes, ...replica };
+    }
+    if (!(isSmall(block) && this.#isHeldHere(block))) this.#remoteBlockIds.add(block.id);
+    const offset = spool.claim(end - start);
+    let position = offset;
+    for await (const bytes of this.#download.read(file, start, end)) {
+      await spool.write(bytes, position);
+      position += bytes.length;
+    }
+    return { locator, start, end, path: spool.path, offset };
+  }
+
+  /** Files of one small block each share their requests, and one write. */
+  async #stageSmall(parts: Part[], spool: Spool): Promise<Extent[]> {
+    const found = await this.#download.tryBatch([...new Set(parts.map(({ file }) => file))]);
+    const extents: Extent[] = [];
+    for (const part of parts) if (!found.has(part.block.id)) extents.push(await this.#stagePart(part, spool));
+    const arrived = parts.filter(({ block }) => found.has(block.id));
+    const bytes = Buffer.concat(
+      arrived.map(({ block, start, end }) => (found.get(block.id) as Buffer).subarray(start, end)),
+    );
+    let offset = spool.claim(bytes.length);
+    await spool.write(bytes, offset);
+    for (const { path: locator, start, end, block } of arrived) {
+      if (!this.#isHeldHere(block)) this.#remoteBlockIds.add(block.id);
+      extents.push({ locator, start, end, path: spool.path, offset });
+      offset += end - start;
+    }
+    return extents;
+  }
+}

@@ -1,0 +1,40 @@
+// A node's pool. It starts with the first job and stays for a while after the last, so that a node is quick
+// while it is used and small while it is not.
+
+import { Pool } from '../../workers/index.ts';
+
+const WARM_MS = 3 * 60_000;
+
+/** The node's own settings, the secret among them, are none of a task's business. */
+function inheritedVariables(): Record<string, string> {
+  const variables = Object.entries(process.env as Record<string, string>);
+  return Object.fromEntries(variables.filter(([name]) => !name.startsWith('MAPLEJUICE_')));
+}
+
+export class WarmPool {
+  readonly #threads: number;
+  #pool: Pool | undefined;
+  #userCount = 0;
+  #cooling: NodeJS.Timeout | undefined;
+
+  constructor(threads: number) {
+    this.#threads = threads;
+  }
+
+  async use<Result>(work: (pool: Pool) => Promise<Result>): Promise<Result> {
+    clearTimeout(this.#cooling);
+    this.#userCount++;
+    try {
+      return await work((this.#pool ??= new Pool(this.#threads, inheritedVariables())));
+    } finally {
+      if (--this.#userCount === 0) this.#cooling = setTimeout(() => void this.close(), WARM_MS).unref();
+    }
+  }
+
+  async close(): Promise<void> {
+    clearTimeout(this.#cooling);
+    const pool = this.#pool;
+    this.#pool = undefined;
+    await pool?.close();
+  }
+}
