@@ -4,4 +4,5 @@ export * from './cluster-methods.ts';
 export * from './connection.ts';
 export * from './log-search.ts';
 export * from './files/index.ts';
+export * from './keys/index.ts';
 export * from './jobs/index.ts';

@@ -8,7 +8,7 @@ export * from './object-methods.ts';
 export * from './paging.ts';
 export * from './transfer/index.ts';
 export type * from './host.ts';
-export type { Expansion, SourceKind } from './state/expansion.ts';
+export type { Expansion } from './state/expansion.ts';
 export type { JobData, KeyedOptions, KeyedSet, NewKeying, PublishOptions } from './state/job-data.ts';
 export { Namespace } from './state/namespace.ts';
 export { startSdfs } from './start.ts';

@@ -118,6 +118,8 @@ export interface FileInfo {
   digest: string;
   /** How many replicas it should have. */
   replicas: number;
+  /** Set on the PREFIX of a maple. Its bytes are runs, not text. */
+  isKeyed?: true;
 }
 
 export interface LocatedBlock extends BlockRef {

@@ -4,8 +4,15 @@ import { z } from 'zod';
 import { defineMethod } from '../net/index.ts';
 import { blockIdSchema } from './blocks/methods.ts';
 import { commitFiles, type LocatedFile } from './methods.ts';
+import { MAX_NAME_BYTES } from './names.ts';
 
 export const MAX_IDS_PER_LOOKUP = 256;
+
+/** The ways to read a job's source, in the order in which they are tried. */
+export const SOURCE_KINDS = ['file', 'folder', 'glob', 'prefix'] as const;
+export type SourceKind = (typeof SOURCE_KINDS)[number];
+
+const stale = z.boolean().optional();
 
 export interface ObjectInfo {
   /** As a file's id, it is its first block's. */
@@ -38,5 +45,34 @@ export const commitObjects = defineMethod<null>()('sdfs.commit-objects', commitF
 /** Files or objects, in the order asked. It fails with `not-found` if any is gone. */
 export const lookupIds = defineMethod<LocatedFile[]>()(
   'sdfs.lookup-ids',
-  z.object({ ids: z.array(blockIdSchema).max(MAX_IDS_PER_LOOKUP), stale: z.boolean().optional() }),
+  z.object({ ids: z.array(blockIdSchema).max(MAX_IDS_PER_LOOKUP), stale }),
+);
+
+export interface PrefixMatch {
+  prefix: string;
+  /** Where the key begins in the name. */
+  keyStart: number;
+}
+
+/** The keyed sets for which the name could be `PREFIX_K`, the longest first. Its beginning is enough. */
+export const findPrefixes = defineMethod<PrefixMatch[]>()(
+  'sdfs.find-prefixes',
+  z.object({ name: z.string().max(MAX_NAME_BYTES + 1), stale }),
+);
+
+/** With some of its parts, from `firstPart` on. */
+export const lookupKeyed = defineMethod<FileVersion & Keying & { partCount: number }>()(
+  'sdfs.lookup-keyed',
+  z.object({ prefix: z.string().max(MAX_NAME_BYTES), firstPart: z.int().min(0), stale }),
+);
+
+/** What a job would read for this source now, in input order, some thousands at a time. */
+export const listSource = defineMethod<{ files: FileVersion[]; fileCount: number }>()(
+  'sdfs.list-source',
+  z.object({
+    source: z.string().max(MAX_NAME_BYTES),
+    kinds: z.array(z.enum(SOURCE_KINDS)).max(SOURCE_KINDS.length).optional(),
+    firstIndex: z.int().min(0).optional(),
+    stale,
+  }),
 );

@@ -8,6 +8,7 @@ import { nodeViews } from './members.ts';
 import { keepReading } from './methods.ts';
 import { healthOf, isReplaced, leaveObstacleOf } from './planning/health.ts';
 import { serveChanges } from './service/changes.ts';
+import { serveJobReads } from './service/job-reads.ts';
 import { serveReads } from './service/reads.ts';
 import { serveUpkeep } from './service/upkeep.ts';
 import { Uploads } from './service/uploads.ts';
@@ -40,6 +41,7 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
   const stopHolder = startHolder(host, timings);
   const uploads = new Uploads(host, requireReign);
   serveReads(host);
+  serveJobReads(host);
   serveChanges(host);
   serveUpkeep(host);
   host.handleOnMaster(keepReading, ({ fileIds }) => {

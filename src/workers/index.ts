@@ -10,5 +10,6 @@ export { builtinNames, describeBuiltin } from './modules/builtins.ts';
 export { FOLDS } from './modules/describe.ts';
 export { Pool, type RunningAttempt } from './pool.ts';
 export { TaskError, toFailure } from './task-error.ts';
+export { StoredRuns, type KeySize } from './runs/stored.ts';
 export { LOG_FILE, readTaskLog } from './task-log.ts';
 export type * from './task.ts';

@@ -1,6 +1,9 @@
 // `delete`, `deletedir` and `rename`.
 
 import { randomUUID } from 'node:crypto';
+import { OperationError, quote } from '../../base/index.ts';
+import { findKeyViews } from '../../client/index.ts';
+import { isRpcError } from '../../net/index.ts';
 import { deleteFiles, deleteFolder, rename, type FileCount } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { describeFiles, reportDone } from './display.ts';
@@ -13,8 +16,25 @@ function reportChange(flags: ClusterInvocation['flags'], verb: string, count: Fi
   );
 }
 
+/** `PREFIX_K` reads as a file, so to hear only that there is none would puzzle. */
+async function explainAbsence(
+  cluster: ClusterInvocation['cluster'],
+  [name = '', ...others]: string[],
+  error: unknown,
+): Promise<never> {
+  const [view] =
+    isRpcError(error, 'not-found') && others.length === 0 ? await findKeyViews(cluster, name) : [];
+  if (!view) throw error;
+  throw new OperationError(
+    `${quote(name)} is not stored on its own: the keys of a maple stay together. Name ${quote(view.prefix)} for all of them.`,
+  );
+}
+
 export async function deleteNames({ cluster, operands: names, flags }: ClusterInvocation): Promise<void> {
-  await reportChange(flags, 'Deleted', await cluster.call(deleteFiles, { requestId: randomUUID(), names }));
+  const deleted = await cluster
+    .call(deleteFiles, { requestId: randomUUID(), names })
+    .catch((error: unknown) => explainAbsence(cluster, names, error));
+  await reportChange(flags, 'Deleted', deleted);
 }
 
 export async function deletedir({
@@ -28,5 +48,8 @@ export async function deletedir({
 export async function renameName({ cluster, operands, flags }: ClusterInvocation): Promise<void> {
   const [from = '', to = ''] = operands;
   const request = { requestId: randomUUID(), from, to, force: flags.force === true };
-  await reportChange(flags, 'Renamed', await cluster.call(rename, request));
+  const renamed = await cluster
+    .call(rename, request)
+    .catch((error: unknown) => explainAbsence(cluster, [from], error));
+  await reportChange(flags, 'Renamed', renamed);
 }

@@ -54,14 +54,17 @@ export const FILE_COMMANDS: CommandEntry[] = [
     name: 'cat',
     summary: 'print files',
     define: (command) => addStaleOption(command.argument('<NAME...>')),
-    examples: ['cat counts | head'],
+    examples: ['cat counts | head', 'cat wc_the'],
     load: async () => (await import('./transfers.ts')).cat,
   }),
   clusterCommand({
     name: 'ls',
     summary: 'list the files of a name or a folder, and the nodes that hold them',
-    define: (command) => addStaleOption(command.argument('[NAME]')),
-    examples: ['ls books'],
+    define: (command) =>
+      addStaleOption(
+        command.argument('[NAME]').option('--keys', "list PREFIX_K for each key of a maple's PREFIX"),
+      ),
+    examples: ['ls books', 'ls --keys wc'],
     load: async () => (await import('./listings.ts')).ls,
   }),
   clusterCommand({
@@ -72,7 +75,7 @@ export const FILE_COMMANDS: CommandEntry[] = [
   }),
   clusterCommand({
     name: 'delete',
-    summary: 'delete files',
+    summary: "delete files, or all the keys of a maple's PREFIX",
     define: (command) => command.argument('<NAME...>'),
     examples: ['delete logs/monday'],
     load: async () => (await import('./changes.ts')).deleteNames,

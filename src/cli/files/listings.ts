@@ -1,19 +1,40 @@
 // `ls` and `store`. They print page by page, so a listing of any length takes little memory.
 
-import { OperationError, formatSize, printable, quote } from '../../base/index.ts';
-import { folderName, listFiles, listStored, type FileInfo, type Page } from '../../sdfs/index.ts';
+import { OperationError, UsageError, formatSize, printable, quote } from '../../base/index.ts';
+import { findKeyViews, keyName, listKeys, lookupKeys, measureKeyView } from '../../client/index.ts';
+import { isRpcError } from '../../net/index.ts';
+import {
+  folderName,
+  listFiles,
+  listStored,
+  type FileInfo,
+  type ListedFile,
+  type Page,
+  type ReadOptions,
+} from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { writeOutput } from '../output.ts';
 import { formatJson } from '../terminal.ts';
 
 const SIZE_WIDTH = 9;
 
+type Cluster = ClusterInvocation['cluster'];
+
 interface Listing<File> {
-  fetchPage: (after: string | undefined) => Promise<Page<File>>;
+  pages: AsyncIterable<File[]>;
   toJson: (file: File) => object;
   toLine: (file: File) => string;
-  /** Without it, an empty listing is no error. */
-  whenEmpty?: Error | undefined;
+}
+
+async function* pagesOf<File>(
+  fetchPage: (after: string | undefined) => Promise<Page<File>>,
+): AsyncGenerator<File[]> {
+  let after: string | undefined;
+  do {
+    const page = await fetchPage(after);
+    yield page.files;
+    after = page.next;
+  } while (after !== undefined);
 }
 
 async function printListing<File>(asJson: boolean, listing: Listing<File>): Promise<void> {
@@ -24,43 +45,93 @@ async function printListing<File>(asJson: boolean, listing: Listing<File>): Prom
       ? (isFirst ? '[' : ',') + formatJson(listing.toJson(file))
       : `${printable(listing.toLine(file))}\n`;
   };
-  let after: string | undefined;
-  do {
-    const page = await listing.fetchPage(after);
-    await writeOutput(page.files.map(format).join(''));
-    after = page.next;
-  } while (after !== undefined);
-  if (count === 0 && listing.whenEmpty) throw listing.whenEmpty;
+  for await (const files of listing.pages) await writeOutput(files.map(format).join(''));
   if (asJson) await writeOutput(count === 0 ? '[]\n' : ']\n');
 }
 
-function summarize({ name, sizeBytes, modifiedMs }: FileInfo): {
+function summarize({ name, sizeBytes, modifiedMs, isKeyed }: FileInfo): {
   name: string;
   size: number;
   modified: string;
+  keyed: true | undefined;
 } {
-  return { name, size: sizeBytes, modified: new Date(modifiedMs).toISOString() };
+  return { name, size: sizeBytes, modified: new Date(modifiedMs).toISOString(), keyed: isKeyed };
 }
 
 function describe(file: FileInfo): string {
   const time = summarize(file).modified.replace(/\.\d+/, '');
-  return `${formatSize(file.sizeBytes).padStart(SIZE_WIDTH)}  ${time}  ${file.name}`;
+  return `${formatSize(file.sizeBytes).padStart(SIZE_WIDTH)}  ${time}  ${file.name}${file.isKeyed ? ' (keys)' : ''}`;
 }
 
-export function ls({ cluster, operands, flags }: ClusterInvocation): Promise<void> {
-  const name = folderName(operands[0] ?? '');
-  const absence = `There is no file or folder ${quote(name)} in SDFS. \`ls\` alone shows what there is.`;
+function toJson(file: ListedFile): object {
+  return { ...summarize(file), replicas: file.addresses };
+}
+
+/** A key's file has the time and the nodes of its PREFIX. */
+async function keyTemplate(cluster: Cluster, prefix: string, { stale }: ReadOptions): Promise<ListedFile> {
+  const [set] = (await cluster.call(listFiles, { name: prefix, stale })).files;
+  if (!set) throw new OperationError(`${quote(prefix)} was deleted while it was listed.`);
+  return { ...set, isKeyed: undefined };
+}
+
+async function* filesNamed(
+  cluster: Cluster,
+  text: string,
+  options: ReadOptions,
+): AsyncGenerator<ListedFile[]> {
+  let absence: unknown;
+  try {
+    const name = folderName(text);
+    let isFound = name === '';
+    for await (const files of pagesOf((after) =>
+      cluster.call(listFiles, { name, after, stale: options.stale }),
+    )) {
+      isFound ||= files.length > 0;
+      yield files;
+    }
+    if (isFound) return;
+    absence = new OperationError(
+      `There is no file or folder ${quote(name)} in SDFS. \`ls\` alone shows what there is.`,
+    );
+  } catch (error) {
+    if (!isRpcError(error, 'bad-name')) throw error;
+    absence = error;
+  }
+  const views = await findKeyViews(cluster, text, options);
+  if (views.length === 0) throw absence;
+  const { prefix, key, sizeBytes } = await measureKeyView(cluster, views, options);
+  yield [{ ...(await keyTemplate(cluster, prefix, options)), name: keyName(prefix, key), sizeBytes }];
+}
+
+async function lsKeys(
+  cluster: Cluster,
+  prefix: string,
+  asJson: boolean,
+  options: ReadOptions,
+): Promise<void> {
+  if (prefix === '') throw new UsageError('--keys needs the PREFIX of a maple, as in `ls --keys wc`.');
+  const keys = await lookupKeys(cluster, prefix, options);
+  const template = toJson(await keyTemplate(cluster, keys.name, options));
+  return printListing(asJson, {
+    pages: listKeys(cluster, keys, options),
+    toJson: ({ key, sizeBytes }) => ({ ...template, name: keyName(keys.name, key), size: sizeBytes }),
+    toLine: ({ key }) => keyName(keys.name, key),
+  });
+}
+
+export function ls({ cluster, operands: [name = ''], flags, signal }: ClusterInvocation): Promise<void> {
+  const options = { stale: flags.stale === true, signal };
+  if (flags.keys) return lsKeys(cluster, name, flags.json === true, options);
   return printListing(flags.json === true, {
-    fetchPage: (after) => cluster.call(listFiles, { name, after, stale: flags.stale === true }),
-    toJson: (file) => ({ ...summarize(file), replicas: file.addresses }),
+    pages: filesNamed(cluster, name, options),
+    toJson,
     toLine: (file) => `${describe(file)}  [${file.addresses.join(' ')}]`,
-    whenEmpty: name === '' ? undefined : new OperationError(absence),
   });
 }
 
 export function store({ cluster, flags }: ClusterInvocation): Promise<void> {
   return printListing(flags.json === true, {
-    fetchPage: (after) => cluster.callNode(listStored, { after }),
+    pages: pagesOf((after) => cluster.callNode(listStored, { after })),
     toJson: summarize,
     toLine: describe,
   });

@@ -2,7 +2,7 @@
 
 import { basename } from 'node:path';
 import { UsageError, formatSize, quote } from '../../base/index.ts';
-import { getFile, getFolder, putFile, putFolder, readFile, type WriteOptions } from '../../client/index.ts';
+import { getFile, getFolder, putFile, putFolder, readName, type WriteOptions } from '../../client/index.ts';
 import { MAX_REPLICAS } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { writeOutput } from '../output.ts';
@@ -51,7 +51,7 @@ export async function putdir({ cluster, operands, flags, signal }: ClusterInvoca
 
 export async function cat({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
   for (const name of operands) {
-    const { bytes } = await readFile(cluster, name, { stale: flags.stale === true, signal });
+    const { bytes } = await readName(cluster, name, { stale: flags.stale === true, signal });
     for await (const piece of bytes) await writeOutput(piece);
   }
 }

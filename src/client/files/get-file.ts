@@ -2,15 +2,18 @@
 
 import { realpathSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { UsageError, printable } from '../../base/index.ts';
+import { UsageError, printable, quote } from '../../base/index.ts';
 import {
   Download,
   Meter,
+  fileName,
   lookupFile,
   type Cluster,
   type LocatedFile,
   type ReadOptions,
 } from '../../sdfs/index.ts';
+import { RpcError, isRpcError } from '../../net/index.ts';
+import { findKeyViews, readKeyRange, readKeyView } from '../keys/index.ts';
 import { cannotWrite, writeThrough, writeWhole } from './local-target.ts';
 
 export interface StreamOptions extends ReadOptions {
@@ -60,7 +63,31 @@ export async function readFile(
   options: StreamOptions = {},
 ): Promise<FileStream> {
   const file = await cluster.call(lookupFile, { name, stale: options.stale }, { signal: options.signal });
+  if (file.isKeyed)
+    throw new RpcError('not-found', `${quote(file.name)} holds the keys of a maple. Name a file.`);
   return { file, bytes: bytesOf(cluster, file, options) };
+}
+
+/** A file; else a PREFIX, as all its lines by key; else `PREFIX_K`, which fails at its first step if K has none. */
+export async function readName(
+  cluster: Cluster,
+  name: string,
+  options: ReadOptions = {},
+): Promise<{ name: string; bytes: AsyncGenerator<Buffer> }> {
+  const { stale, signal } = options;
+  try {
+    const file = await cluster.call(lookupFile, { name: fileName(name), stale }, { signal });
+    const bytes = file.isKeyed
+      ? readKeyRange(cluster, file.name, {}, options)
+      : bytesOf(cluster, file, options);
+    return { name: file.name, bytes };
+  } catch (error) {
+    const views = isRpcError(error, 'not-found', 'bad-name')
+      ? await findKeyViews(cluster, name, options)
+      : [];
+    if (views.length === 0) throw error;
+    return { name, bytes: readKeyView(cluster, views, options) };
+  }
 }
 
 /** A link that the user names is followed, as a shell's `>` would. */
@@ -88,9 +115,16 @@ export async function getFile(
   target: string,
   options: ReadOptions = {},
 ): Promise<FetchedFile> {
-  const { file, bytes } = await readFile(cluster, name, options);
-  const { path, isDevice } = resolveTarget(target, file.name);
+  const found = await readName(cluster, name, options);
+  const { path, isDevice } = resolveTarget(target, found.name);
   const { signal = new AbortController().signal } = options;
-  await (isDevice ? writeThrough : writeWhole)(path, bytes, signal);
-  return { name: file.name, path, sizeBytes: file.sizeBytes };
+  let sizeBytes = 0;
+  async function* counted(): AsyncGenerator<Buffer> {
+    for await (const piece of found.bytes) {
+      sizeBytes += piece.length;
+      yield piece;
+    }
+  }
+  await (isDevice ? writeThrough : writeWhole)(path, counted(), signal);
+  return { name: found.name, path, sizeBytes };
 }

@@ -43,7 +43,10 @@ class FolderFetch {
   }
 
   /** When it fails, no draft is left. */
-  async addAll(files: LocatedFile[]): Promise<void> {
+  async addAll(entries: LocatedFile[]): Promise<void> {
+    const files = entries.filter(({ isKeyed }) => !isKeyed);
+    for (const { name } of entries.filter(({ isKeyed }) => isKeyed))
+      this.#omissions.warn(`Left out ${quote(name)}, which holds the keys of a maple. Fetch it with get.`);
     this.#download.keep(files);
     const slots = new Slots(FETCHES_AT_ONCE);
     const fetches = [...inGroups(files, (file) => file.sizeBytes)].map((batch) =>
@@ -87,15 +90,18 @@ class FolderFetch {
 /** Fails if the folder has no files. The root may be empty. */
 async function measure(cluster: Cluster, folder: string, { stale, signal }: ReadOptions): Promise<FileCount> {
   const total = { fileCount: 0, sizeBytes: 0 };
+  let isFolder = folder === '';
   for await (const file of allFiles((after) =>
     cluster.call(listFiles, { name: folder, after, stale }, { signal }),
   )) {
     if (file.name === folder)
       throw new RpcError('not-found', `${quote(folder)} is a file, not a folder. Fetch it with get.`);
+    isFolder = true;
+    if (file.isKeyed) continue;
     total.fileCount++;
     total.sizeBytes += file.sizeBytes;
   }
-  if (total.fileCount > 0 || folder === '') return total;
+  if (isFolder) return total;
   throw new RpcError('not-found', `There is no folder ${quote(folder)} in SDFS. \`ls\` shows what there is.`);
 }
 

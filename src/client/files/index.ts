@@ -4,6 +4,7 @@ export {
   bytesOf,
   getFile,
   readFile,
+  readName,
   type FetchedFile,
   type FileStream,
   type StreamOptions,

@@ -33,8 +33,8 @@ const BLOCKS_PER_LOOKUP = 256;
 
 type Members = ReadonlyMap<string, SdfsMember>;
 
-function infoOf({ name, sizeBytes, modifiedMs, digest, replicas }: StoredFile): FileInfo {
-  return { name, sizeBytes, modifiedMs, digest, replicas };
+function infoOf({ name, sizeBytes, modifiedMs, digest, replicas, keying }: StoredFile): FileInfo {
+  return { name, sizeBytes, modifiedMs, digest, replicas, ...(keying && { isKeyed: true }) };
 }
 
 function holdersOf({ holderIds }: Group, members: Members): SdfsMember[] {

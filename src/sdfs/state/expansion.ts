@@ -3,18 +3,15 @@
 import { quote } from '../../base/index.ts';
 import { Glob, isHidden } from '../glob.ts';
 import { compareNames, folderName, folderPrefix, namePrefix } from '../names.ts';
+import { SOURCE_KINDS, type SourceKind } from '../object-methods.ts';
 import type { StoredFile } from './block-table.ts';
 import { refusal, type FileTree } from './file-tree.ts';
-
-export type SourceKind = 'file' | 'folder' | 'glob' | 'prefix';
 
 export interface Expansion<File> {
   kind: SourceKind;
   /** Empty files are among them. There are none if all that the source names is hidden. */
   files: File[];
 }
-
-const ALL_KINDS: readonly SourceKind[] = ['file', 'folder', 'glob', 'prefix'];
 
 /** Folder by folder: `a/z` comes before `a.txt`, although `/` is the greater byte. */
 function inInputOrder(files: StoredFile[]): StoredFile[] {
@@ -52,7 +49,11 @@ const READINGS: Record<SourceKind, (tree: FileTree, source: string) => StoredFil
   prefix: (tree, source) => visibleWithPrefix(tree, namePrefix(source)),
 };
 
-export function expandSource(tree: FileTree, source: string, kinds = ALL_KINDS): Expansion<StoredFile> {
+export function expandSource(
+  tree: FileTree,
+  source: string,
+  kinds: readonly SourceKind[] = SOURCE_KINDS,
+): Expansion<StoredFile> {
   for (const kind of kinds) {
     const files = READINGS[kind](tree, source);
     if (files) return { kind, files: inInputOrder(files) };

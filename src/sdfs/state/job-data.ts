@@ -5,13 +5,13 @@
 // The empty id stands for empty content: it is accepted everywhere, and never held.
 
 import { quote } from '../../base/index.ts';
-import type { FileVersion, KeyedPart, Keying, ObjectInfo } from '../object-methods.ts';
+import { DEFAULT_REPLICAS } from '../methods.ts';
+import type { FileVersion, KeyedPart, Keying, ObjectInfo, SourceKind } from '../object-methods.ts';
 import { fileIdOf, type StoredFile } from './block-table.ts';
-import { expandSource, type Expansion, type SourceKind } from './expansion.ts';
+import { expandSource, type Expansion } from './expansion.ts';
 import { refusal } from './file-tree.ts';
 import type { State } from './snapshot.ts';
 import { blankFile } from './upload-table.ts';
-import { DEFAULT_REPLICAS } from '../methods.ts';
 
 export interface PublishOptions {
   /** Replaces what has that name. */
@@ -38,7 +38,7 @@ interface Host {
   endUpload(uploadId: string): void;
 }
 
-export function versionOf(file: StoredFile): FileVersion {
+function versionOf(file: StoredFile): FileVersion {
   const { name, sizeBytes, modifiedMs } = file;
   return { id: fileIdOf(file), name, sizeBytes, modifiedMs };
 }

@@ -63,9 +63,13 @@ export class Download {
   /** Verified bytes, from `start` up to `end`. */
   async *read(file: LocatedFile, start = 0, end = file.sizeBytes): AsyncGenerator<Buffer> {
     let located = file.blocks;
+    let firstIndex = 0;
+    const locateFrom = async (index: number): Promise<LocatedBlock> => {
+      [located, firstIndex] = [await this.#locate(file, index), index];
+      return located[0]!;
+    };
     for (let index = 0, blockStart = 0; index < file.blockCount && blockStart < end; index++) {
-      if (located.length === 0) located = await this.#locate(file, index);
-      let [block] = located as [LocatedBlock];
+      let block = located[index - firstIndex] ?? (await locateFrom(index));
       let position = Math.max(start - blockStart, 0);
       const blockEnd = Math.min(end - blockStart, block.sizeBytes);
       for (let relocations = 0; position < blockEnd; relocations++) {
@@ -81,8 +85,7 @@ export class Download {
         } catch (error) {
           if (!isRpcError(error, 'unreadable')) throw error;
           const triedPlaces = placesOf(block);
-          located = await this.#locate(file, index);
-          [block] = located as [LocatedBlock];
+          block = await locateFrom(index);
           const hasMoved = placesOf(block).some((place) => !triedPlaces.includes(place));
           if (hasMoved && relocations < MAX_RELOCATIONS) continue;
           const advice = 'Start the nodes that hold it, or run `fsck`.';
@@ -90,8 +93,14 @@ export class Download {
         }
       }
       blockStart += block.sizeBytes;
-      located = located.slice(1);
     }
+  }
+
+  /** Spares many reads of a long file from each asking where its later blocks are. */
+  async withAllBlocks(file: LocatedFile): Promise<LocatedFile> {
+    const blocks = [...file.blocks];
+    while (blocks.length < file.blockCount) blocks.push(...(await this.#locate(file, blocks.length)));
+    return { ...file, blocks };
   }
 
   /** For files of one small block each. The result is by block id, and lacks those that need `read`. */
