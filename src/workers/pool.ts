@@ -9,6 +9,8 @@ import type { AttemptRequest, NodeTerms } from './worker.ts';
 
 /** An attempt that has not stopped this long after being asked loses its thread. */
 const CANCEL_GRACE_MS = 1000;
+/** A lost thread's open files stay open, which matters in a process that runs for months. */
+const NODE_CANCEL_GRACE_MS = 10_000;
 
 export interface RunningAttempt {
   /** Never rejects. By the time it settles, the attempt's programs are gone. */
@@ -69,7 +71,8 @@ export class Pool {
       });
     const cancel = (): void => {
       ours.postMessage('cancel');
-      graceTimer ??= setTimeout(() => abort.abort(), CANCEL_GRACE_MS);
+      const graceMs = node && !this.#unheard.has(fail) ? NODE_CANCEL_GRACE_MS : CANCEL_GRACE_MS;
+      graceTimer ??= setTimeout(() => abort.abort(), graceMs);
     };
     return { outcome, cancel };
   }

@@ -15,8 +15,8 @@ type HostedTask = Exclude<Task, RangesTask>;
 /** V8 says why it aborts, and then prints a stack of about this size at most. */
 const ABORT_REPORT_BYTES = 16 * KIB;
 
-/** These keep in the heap all that a line or a key has, so on a node they are hosted as users' modules are. */
-const UNBOUNDED_BUILTINS = ['reverse-links'];
+/** On a node these are hosted too: a pattern may never finish, and one key's sources may outgrow the heap. */
+const UNBOUNDED_BUILTINS = ['grep', 'reverse-links'];
 
 export function needsHost(task: Task, isOnNode: boolean): task is HostedTask {
   if (task.kind === 'ranges' || task.kind === 'describe') return task.kind === 'describe';

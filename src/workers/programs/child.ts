@@ -112,8 +112,9 @@ async function feed(stdin: Writable, chunks: Chunks): Promise<void> {
   stdin.end();
 }
 
-async function drain(stream: Readable): Promise<void> {
-  if (stream.closed) return;
+/** Returns whether something still held the stream's other end, or it was given up. */
+async function drain(stream: Readable): Promise<boolean> {
+  if (stream.closed) return !stream.readableEnded;
   // Timers run before reads do, so a thread that was busy first gets a turn to read what is waiting.
   let hasRead = false;
   const timer = setInterval(() => {
@@ -122,6 +123,7 @@ async function drain(stream: Readable): Promise<void> {
   stream.on('data', () => (hasRead = true));
   await new Promise((resolve) => stream.once('close', resolve));
   clearInterval(timer);
+  return !stream.readableEnded;
 }
 
 export async function superviseChild(started: Started, conversation: Conversation): Promise<Ending> {
@@ -161,9 +163,10 @@ export async function superviseChild(started: Started, conversation: Conversatio
   if (startError) fail(startError);
   hasExited = true;
   killGroup(child);
-  watchdog().guard(undefined);
   stdin.destroy();
-  await Promise.all([feeding, ...[...listeners.keys()].map(drain)]);
+  const [, ...wereHeld] = await Promise.all([feeding, ...[...listeners.keys()].map(drain)]);
+  if (child.pid !== undefined && wereHeld.includes(true)) watchdog().sweep();
+  watchdog().guard(undefined);
   signal.removeEventListener('abort', cancel);
   if (errors.length > 0) throw errors[0];
   return { exitStatus: child.exitCode ?? undefined, signal: child.signalCode ?? undefined };

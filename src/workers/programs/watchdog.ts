@@ -1,6 +1,6 @@
 // A small bash process beside each thread that runs programs. It has two jobs that Node cannot do:
 //
-// - It ends the running program's process group when the thread or the whole process dies, by any signal.
+// - It ends the running program's processes when the thread or the whole process dies, by any signal.
 // - It makes real pipes. Node gives a child sockets, and on Linux a program cannot open those as
 //   /dev/stdin or /dev/stderr, which many scripts do.
 
@@ -11,11 +11,23 @@ import type { Socket } from 'node:net';
 import { causeOf } from '../../base/index.ts';
 import { TaskError } from '../task-error.ts';
 
+// A program leads a session as well as a group. `timeout`, and shells with job control, make other groups in
+// that session, which only /proc can list: after the name, a `stat` has the state, parent, group and session.
 const SCRIPT = `
+sweep() {
+  kill -KILL -- "-$group"
+  for stat in /proc/[0-9]*/stat; do
+    read -r fields < "$stat" && set -- \${fields##*) } && [ "$4" = "$group" ] && kill -KILL -- "-$3"
+  done
+}
 while read -r order; do
-  if [ "$order" = pipes ]; then exec 3< <(:) 4< <(:) 5< <(:); echo; else group=$order; fi
+  case $order in
+    pipes) exec 3< <(:) 4< <(:) 5< <(:); echo;;
+    sweep) sweep;;
+    *) group=$order;;
+  esac
 done
-[ -z "$group" ] || kill -KILL -- "-$group"`;
+[ -z "$group" ] || sweep`;
 
 export interface Pipe {
   ours: number;
@@ -52,6 +64,11 @@ class Watchdog {
   /** Names the process group to end, or none. */
   guard(group: number | undefined): void {
     this.#orders.write(`${group ?? ''}\n`);
+  }
+
+  /** Ends the guarded program's whole session. It reads all of /proc, which is too slow to do for every program. */
+  sweep(): void {
+    this.#orders.write('sweep\n');
   }
 
   async makePipes(): Promise<StandardPipes> {
