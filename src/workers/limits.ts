@@ -32,3 +32,6 @@ export const LOG_TAIL_BYTES = MIB;
 export const CHUNK_BYTES = 64 * KIB;
 
 export const HEARTBEAT_INTERVAL_MS = 100;
+
+/** An idle thread then ends its own processes. Once the thread has gone, nothing could reap them. */
+export const IDLE_CHILDREN_MS = 2 * 60_000;

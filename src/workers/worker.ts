@@ -6,8 +6,11 @@ import { Attempt, WORKING_FOLDER } from './attempt.ts';
 import { checkReserve } from './disk-reserve.ts';
 import { removeFolder } from './files.ts';
 import { askSupplier, type SupplyLine } from './input/supply.ts';
+import { IDLE_CHILDREN_MS } from './limits.ts';
+import { dismissSpare } from './modules/host-process.ts';
 import { executeInHost, needsHost } from './modules/hosting.ts';
 import { yieldToNode } from './programs/priority.ts';
+import { dismissWatchdog } from './programs/watchdog.ts';
 import { TaskError, toFailure } from './task-error.ts';
 import { TaskLog } from './task-log.ts';
 import type { Outcome, Task } from './task.ts';
@@ -83,7 +86,15 @@ async function supervise({ task, folder, port, node }: AttemptRequest): Promise<
   return outcome.state === 'failed' ? outcome : { ...outcome, counters: [...attempt.counters] };
 }
 
+let idleTimer: NodeJS.Timeout | undefined;
+
+function dismissChildren(): void {
+  dismissSpare();
+  dismissWatchdog();
+}
+
 export async function runAttempt(request: AttemptRequest): Promise<Outcome> {
+  clearTimeout(idleTimer);
   try {
     return await supervise(request);
   } catch (error) {
@@ -91,5 +102,6 @@ export async function runAttempt(request: AttemptRequest): Promise<Outcome> {
   } finally {
     request.port.close();
     request.node?.supply.port.close();
+    idleTimer = setTimeout(dismissChildren, IDLE_CHILDREN_MS).unref();
   }
 }

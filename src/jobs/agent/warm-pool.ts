@@ -1,9 +1,9 @@
 // A node's pool. It starts with the first job and stays for a while after the last, so that a node is quick
 // while it is used and small while it is not.
 
-import { Pool } from '../../workers/index.ts';
+import { IDLE_CHILDREN_MS, Pool } from '../../workers/index.ts';
 
-const WARM_MS = 3 * 60_000;
+const WARM_MS = IDLE_CHILDREN_MS + 60_000;
 
 /** The node's own settings, the secret among them, are none of a task's business. */
 function inheritedVariables(): Record<string, string> {

@@ -17,7 +17,7 @@ function startHost(settings: HostSettings, cwd: string): Promise<Started> {
 }
 
 /** A process reads some variables, such as LANG, only as it starts. So a spare serves only the same ones. */
-function takeSpare(variables: string): Started | undefined {
+function takeSpare(variables: string | undefined): Started | undefined {
   const taken = spare;
   spare = undefined;
   if (taken === undefined) return undefined;
@@ -27,6 +27,10 @@ function takeSpare(variables: string): Started | undefined {
   if (isAlive) killGroup(child);
   for (const stream of [stdin, stdout, stderr, child.stdio?.[3]]) stream?.destroy();
   return undefined;
+}
+
+export function dismissSpare(): void {
+  takeSpare(undefined);
 }
 
 export async function withHost<Result>(

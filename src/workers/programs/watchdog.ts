@@ -71,6 +71,10 @@ class Watchdog {
     this.#orders.write('sweep\n');
   }
 
+  dismiss(): void {
+    this.#orders.end();
+  }
+
   async makePipes(): Promise<StandardPipes> {
     const { signal } = this.#ended;
     this.#replies.ref();
@@ -96,6 +100,11 @@ class Watchdog {
 }
 
 let threadWatchdog: Watchdog | undefined;
+
+export function dismissWatchdog(): void {
+  threadWatchdog?.dismiss();
+  threadWatchdog = undefined;
+}
 
 /** A thread runs one program at a time, so one watchdog serves it. */
 export function watchdog(): Watchdog {
