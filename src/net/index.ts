@@ -1,6 +1,7 @@
 // Authenticated, encrypted traffic between processes. It knows nothing of what it carries.
 
 export * from './address.ts';
+export * from './buffers.ts';
 export * from './listener.ts';
 export * from './method.ts';
 export * from './router.ts';

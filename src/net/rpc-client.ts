@@ -2,11 +2,13 @@
 
 import type { ClientRequest, IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import { Agent, request as startRequest, type AgentOptions } from 'node:https';
+import type { SocketConstructorOpts } from 'node:net';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { createSecureContext, type ConnectionOptions } from 'node:tls';
 import { causeOf, formatDuration } from '../base/index.ts';
 import { parseAddress } from './address.ts';
+import { readIntoOneBuffer } from './buffers.ts';
 import { RpcError, type Method, type Peer, type StreamMethod, type WireError } from './method.ts';
 import type { ClusterKeys } from './secret.ts';
 import * as wire from './wire.ts';
@@ -21,6 +23,8 @@ export interface CallOptions {
 
 export interface StreamOptions extends CallOptions {
   body?: Uint8Array | Readable | AsyncIterable<Uint8Array> | Iterable<Uint8Array> | undefined;
+  /** A body of known length is sent without chunk frames, which saves a copy of every byte. */
+  bodyBytes?: number | undefined;
 }
 
 /** The peer could not check our proof of the key, and says so with one of these alerts. */
@@ -57,10 +61,11 @@ export class RpcClient {
   readonly #agent: Agent;
 
   constructor(keys: Pick<ClusterKeys, 'tls'>) {
-    const options: AgentOptions & ConnectionOptions = {
+    const options: AgentOptions & ConnectionOptions & Pick<SocketConstructorOpts, 'onread'> = {
       keepAlive: true,
       timeout: wire.CALLER_IDLE_MS,
       maxCachedSessions: 0,
+      onread: readIntoOneBuffer(),
       // Trusting no authority leaves the pre-shared key as a server's only way to prove itself.
       secureContext: createSecureContext({ ...wire.TLS_SETTINGS, ca: [] }),
       rejectUnauthorized: true,
@@ -89,7 +94,8 @@ export class RpcClient {
     options: StreamOptions = {},
   ): Promise<Readable> {
     const head = Buffer.from(JSON.stringify(request)).toString('base64');
-    return this.#send(peer, method.name, { [wire.STREAM_REQUEST_HEADER]: head }, options);
+    const length = options.bodyBytes === undefined ? {} : { 'content-length': options.bodyBytes };
+    return this.#send(peer, method.name, { [wire.STREAM_REQUEST_HEADER]: head, ...length }, options);
   }
 
   close(): void {

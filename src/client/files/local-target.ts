@@ -2,6 +2,7 @@
 // renamed when it is whole.
 
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import {
   chmodSync,
   createWriteStream,
@@ -11,10 +12,13 @@ import {
   rmSync,
   writeFileSync,
   type Stats,
+  type WriteStream,
 } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { pipeline } from 'node:stream/promises';
+import { addAbortSignal } from 'node:stream';
+import { finished } from 'node:stream/promises';
 import { MIB, OperationError, causeOf, errorCode, isDiskFull, printable } from '../../base/index.ts';
+import { freeBuffer } from '../../net/index.ts';
 import { LocalFileError, unlessAborted } from '../../sdfs/index.ts';
 
 /** Fetching goes on while this much waits for the disk. */
@@ -31,6 +35,19 @@ export function cannotWrite(path: string, error: unknown): OperationError {
     : new LocalFileError(message);
 }
 
+/** As `pipeline`, but each piece is freed the moment it is written. */
+async function pour(bytes: AsyncIterable<Buffer>, file: WriteStream, signal: AbortSignal): Promise<void> {
+  const ended = finished(addAbortSignal(signal, file));
+  const fill = async (): Promise<void> => {
+    for await (const piece of bytes) {
+      if (file.destroyed) return;
+      if (!file.write(piece, (error) => error || freeBuffer(piece))) await once(file, 'drain');
+    }
+    file.end();
+  };
+  await Promise.all([ended, fill().catch((error: unknown) => file.destroy(error as Error))]);
+}
+
 /** A device or a pipe is written to as the bytes come. A reader such as `head` may close it early. */
 export async function writeThrough(
   path: string,
@@ -38,7 +55,7 @@ export async function writeThrough(
   signal: AbortSignal,
 ): Promise<void> {
   try {
-    await unlessAborted(pipeline(bytes, createWriteStream(path), { signal }), signal);
+    await unlessAborted(pour(bytes, createWriteStream(path), signal), signal);
   } catch (error) {
     signal.throwIfAborted();
     if (errorCode(error) !== 'EPIPE') throw cannotWrite(path, error);
@@ -70,9 +87,11 @@ export async function writeWhole(
     } else {
       const fd = openSync(draft, 'wx', mode);
       isDrafted = true;
-      await pipeline(bytes, createWriteStream(draft, { ...options, fd, highWaterMark: WRITE_BEHIND_BYTES }), {
+      await pour(
+        bytes,
+        createWriteStream(draft, { ...options, fd, highWaterMark: WRITE_BEHIND_BYTES }),
         signal,
-      });
+      );
     }
     if (mode !== undefined) chmodSync(draft, mode);
     signal.throwIfAborted();

@@ -92,7 +92,7 @@ export class BlockFiles {
     await syncFolder(this.#place('files'));
   }
 
-  async write(block: BlockRef, record: AsyncIterable<Buffer> | Buffer[]): Promise<void> {
+  async write(block: BlockRef, record: AsyncIterable<Buffer>): Promise<void> {
     const draft = join(this.#place('drafts'), randomUUID());
     const path = this.#pathOf(block.id);
     try {

@@ -1,17 +1,32 @@
 // Fetches blocks from other nodes into this node's store.
 
 import { causeOf } from '../../base/index.ts';
-import { RpcError, type RpcClient } from '../../net/index.ts';
+import { RpcError, freeBuffer, type RpcClient } from '../../net/index.ts';
 import { inGroups } from './groups.ts';
 import type { CopyResult, DamagedReplica } from './methods.ts';
-import { isSmall, makeRecord } from './record.ts';
+import { isSmall, tableOf } from './record.ts';
 import { ReplicaReader, type HeldBlock } from './replica-reader.ts';
 import { Slots } from './slots.ts';
+import type { Source } from './sources.ts';
 import type { BlockStore } from './store.ts';
 import { Throttle } from './throttle.ts';
 
 /** Each holds a block in memory, where the sound chunks of several rotten replicas can make a whole one. */
 const COPIES_AT_ONCE = 2;
+
+function partsSource(parts: Buffer[]): Source {
+  const unread = [...parts];
+  return {
+    fill(target: Buffer): Promise<void> {
+      for (let position = 0, part; position < target.length && (part = unread.shift());) {
+        const copiedBytes = part.copy(target, position);
+        if (copiedBytes < part.length) unread.unshift(part.subarray(copiedBytes));
+        position += copiedBytes;
+      }
+      return Promise.resolve();
+    },
+  };
+}
 
 export class Copier {
   readonly #store: BlockStore;
@@ -46,8 +61,13 @@ export class Copier {
       const groupBytes = group.reduce((sum, { block }) => sum + block.sizeBytes, 0);
       await this.#throttle.take(groupBytes, bytesPerSecond, signal);
       const fetched = await this.#fetchLacking(group, reader, fail);
-      const records = [...fetched].map(([{ block }, data]) => makeRecord(block.id, data));
-      await this.#store.put(records).catch((error: unknown) => fail([...fetched.keys()], error));
+      if (fetched.size === 0) return;
+      const blocks = [...fetched.keys()].map(({ block }) => block);
+      const parts = [...fetched.values()].flatMap((data) => [tableOf(data), data]);
+      await this.#store
+        .write(blocks, partsSource(parts))
+        .catch((error: unknown) => fail([...fetched.keys()], error));
+      parts.forEach(freeBuffer);
     };
     const smallFirst = wanted.toSorted((a, b) => a.block.sizeBytes - b.block.sizeBytes);
     const groups = [...inGroups(smallFirst, ({ block }) => block.sizeBytes)];

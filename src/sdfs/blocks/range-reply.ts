@@ -14,13 +14,18 @@ const STATUSES = [undefined, 'missing', 'corrupt'] as const;
 const GATHER_BYTES = 256 * KIB;
 
 async function* replyParts(sources: AsyncIterable<[BlockRange, Source | Damage]>): AsyncGenerator<Buffer> {
+  let scratch: Buffer | undefined;
   for await (const [range, source] of sources) {
     const isDamaged = typeof source === 'string';
     yield Buffer.of(isDamaged ? STATUSES.indexOf(source) : 0);
     if (isDamaged) continue;
     let length = tableBytes(range.block.sizeBytes);
     for (let leftBytes = sourceBytes(range); leftBytes > 0; length = Math.min(leftBytes, PIECE_BYTES)) {
-      const part = Buffer.allocUnsafe(length);
+      // A part too large to be gathered fills the socket, so it has been sent when the next is asked for.
+      const part =
+        length > GATHER_BYTES
+          ? (scratch ??= Buffer.allocUnsafe(PIECE_BYTES)).subarray(0, length)
+          : Buffer.allocUnsafe(length);
       await source.fill(part);
       yield part;
       leftBytes -= length;

@@ -47,7 +47,7 @@ export function chunksAround({ block, start, end }: BlockRange): BlockRange {
   };
 }
 
-function tableOf(data: Buffer): Buffer {
+export function tableOf(data: Buffer): Buffer {
   const table = Buffer.allocUnsafe(tableBytes(data.length));
   for (let start = 0; start < data.length; start += CHUNK_BYTES) {
     table.writeUInt32LE(crc32(data.subarray(start, start + CHUNK_BYTES)), tableBytes(start));
@@ -67,4 +67,9 @@ export function isSoundTable(block: BlockRef, table: Buffer): boolean {
 /** `chunks` are whole chunks, the first of them at `start` in the block. */
 export function areSoundChunks(table: Buffer, start: number, chunks: Buffer): boolean {
   return tableOf(chunks).equals(table.subarray(tableBytes(start), tableBytes(start + chunks.length)));
+}
+
+export function isSoundRecord(block: BlockRef, record: Buffer): boolean {
+  const table = record.subarray(0, tableBytes(block.sizeBytes));
+  return isSoundTable(block, table) && areSoundChunks(table, 0, record.subarray(table.length));
 }

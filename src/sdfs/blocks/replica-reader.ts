@@ -1,7 +1,7 @@
 // Reads blocks from whichever holders have them sound. Clients read with it, and so does a node that repairs.
 
 import { causeOf } from '../../base/index.ts';
-import { RpcError, isRpcError, type RpcClient } from '../../net/index.ts';
+import { RpcError, freeBuffer, isRpcError, type RpcClient } from '../../net/index.ts';
 import { damageOf, type Damage } from './faults.ts';
 import { readBlocks, type BlockRange, type BlockRef, type Holder } from './methods.ts';
 import { RangeReplyReader } from './range-reply.ts';
@@ -83,7 +83,10 @@ export class ReplicaReader {
   async readWhole({ block, holders }: HeldBlock): Promise<Buffer> {
     const data = Buffer.allocUnsafe(block.sizeBytes);
     let position = 0;
-    for await (const piece of this.read(wholeOf(block), holders)) position += piece.copy(data, position);
+    for await (const piece of this.read(wholeOf(block), holders)) {
+      position += piece.copy(data, position);
+      freeBuffer(piece);
+    }
     return data;
   }
 

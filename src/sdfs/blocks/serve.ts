@@ -41,7 +41,7 @@ function handleWrites(store: BlockStore, { router, log }: BlockServerOptions): v
   router.handleStream(methods.writeBlocks, async ({ blocks }, body) => {
     const source = new StreamSource(body, WRITER_STALL_MS);
     try {
-      await slots.run(() => store.receive(blocks, source));
+      await slots.run(() => store.write(blocks, source));
     } catch (error) {
       if (isRpcError(error, 'disk-full', 'disk-failed')) warn(`This node refused a block. ${error.message}`);
       throw error;

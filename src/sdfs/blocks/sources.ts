@@ -2,7 +2,7 @@
 
 import { finished, type Readable } from 'node:stream';
 import { MIB, causeOf, formatDuration } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
+import { RpcError, freeBuffer } from '../../net/index.ts';
 import { damaged } from './faults.ts';
 import type { BlockRange } from './methods.ts';
 import { areSoundChunks, chunksAround, isSoundTable, tableBytes } from './record.ts';
@@ -110,6 +110,8 @@ export class StreamSource implements Source {
     if (copiedBytes < bytes.length) {
       this.#unread = bytes.subarray(copiedBytes);
       this.#stream.pause();
+    } else {
+      freeBuffer(bytes);
     }
     if (!fill) return;
     fill.filledBytes += copiedBytes;

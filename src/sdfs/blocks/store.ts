@@ -14,7 +14,7 @@ import { BlockFiles, SHARD_COUNT, sumUsage, syncFolder, type OpenSource } from '
 import { blockFault, damageOf, damaged, writeFault, type Damage } from './faults.ts';
 import { inGroups } from './groups.ts';
 import type { BlockRange, BlockRef, InventoryPage, Space, Usage } from './methods.ts';
-import { isSmall, recordBytes, wholeOf, type BlockRecord } from './record.ts';
+import { isSmall, recordBytes, wholeOf, isSoundRecord } from './record.ts';
 import type { Row } from './row-table.ts';
 import type { Rows } from './rows.ts';
 import { PIECE_BYTES, recordSource, takeData, takeTable, type Source } from './sources.ts';
@@ -44,18 +44,26 @@ async function checkFormat(folder: string): Promise<void> {
   );
 }
 
+function recordsBytes(blocks: BlockRef[]): number {
+  return blocks.reduce((sum, block) => sum + recordBytes(block), 0);
+}
+
 async function* verifiedRecord(source: Source, block: BlockRef): AsyncGenerator<Buffer> {
   const table = await takeTable(source, wholeOf(block));
   yield table;
   yield* takeData(source, wholeOf(block), table, Buffer.allocUnsafe(Math.min(block.sizeBytes, PIECE_BYTES)));
 }
 
-/** The row has memory of its own, since a message to a thread copies all that is behind a view. */
-async function rowOf(block: BlockRef, parts: AsyncIterable<Buffer> | Buffer[]): Promise<Row> {
-  const record = new Uint8Array(recordBytes(block));
-  let position = 0;
-  for await (const part of parts) position += part.copy(record, position);
-  return { id: block.id, record };
+/** The rows share one buffer, which a message to the row thread copies once. */
+async function verifiedRows(source: Source, blocks: BlockRef[]): Promise<Row[]> {
+  let rest = Buffer.allocUnsafeSlow(recordsBytes(blocks));
+  await source.fill(rest);
+  return blocks.map((block) => {
+    const record = rest.subarray(0, recordBytes(block));
+    rest = rest.subarray(record.length);
+    if (!isSoundRecord(block, record)) throw damaged(block, 'corrupt');
+    return { id: block.id, record };
+  });
 }
 
 function rowSource(range: BlockRange, row: Uint8Array | undefined): Source | Damage {
@@ -88,14 +96,21 @@ export class BlockStore {
   }
 
   /** Takes the blocks' records from `source`, one after another. They are fsynced when this resolves. */
-  receive(blocks: BlockRef[], source: Source): Promise<void> {
-    return this.#write(blocks, (block) => verifiedRecord(source, block));
-  }
-
-  async put(records: BlockRecord[]): Promise<void> {
-    if (records.length === 0) return;
-    const parts = new Map(records.map(({ block, table, data }) => [block, [table, data]]));
-    await this.#write([...parts.keys()], (block) => parts.get(block) ?? []);
+  async write(blocks: BlockRef[], source: Source): Promise<void> {
+    const neededBytes = recordsBytes(blocks);
+    this.#claimedBytes += neededBytes;
+    try {
+      await this.#checkRoom(this.#claimedBytes);
+      for (const group of inGroups(blocks, (block) => block.sizeBytes)) {
+        const large = group.find((block) => !isSmall(block));
+        if (large) await this.#files.write(large, verifiedRecord(source, large));
+        else await this.#rows.call('put', await verifiedRows(source, group));
+      }
+    } catch (error) {
+      throw writeFault(error);
+    } finally {
+      this.#claimedBytes -= neededBytes;
+    }
   }
 
   /** For each range in turn, its unverified bytes or why there are none. A source lasts until the next. */
@@ -182,31 +197,10 @@ export class BlockStore {
     return this.#files.open(range).catch((error: unknown) => damageOf(error) ?? Promise.reject(error));
   }
 
-  async #write(
-    blocks: BlockRef[],
-    partsOf: (block: BlockRef) => AsyncIterable<Buffer> | Buffer[],
-  ): Promise<void> {
-    const neededBytes = blocks.reduce((sum, block) => sum + recordBytes(block), 0);
-    const earlierBytes = this.#claimedBytes;
-    this.#claimedBytes += neededBytes;
-    try {
-      const { availableBytes, reserveBytes } = await this.#disk();
-      if (availableBytes - earlierBytes - neededBytes < reserveBytes) {
-        const sizes = `${formatSize(availableBytes)} is free, and ${formatSize(reserveBytes)} is kept in reserve`;
-        throw blockFault('disk-full', `Its disk is full: ${sizes}.`);
-      }
-      for (const group of inGroups(blocks, (block) => block.sizeBytes)) {
-        const rows = [];
-        for (const block of group) {
-          if (isSmall(block)) rows.push(await rowOf(block, partsOf(block)));
-          else await this.#files.write(block, partsOf(block));
-        }
-        if (rows.length > 0) await this.#rows.call('put', rows);
-      }
-    } catch (error) {
-      throw writeFault(error);
-    } finally {
-      this.#claimedBytes -= neededBytes;
-    }
+  async #checkRoom(neededBytes: number): Promise<void> {
+    const { availableBytes, reserveBytes } = await this.#disk();
+    if (availableBytes - neededBytes >= reserveBytes) return;
+    const sizes = `${formatSize(availableBytes)} is free, and ${formatSize(reserveBytes)} is kept in reserve`;
+    throw blockFault('disk-full', `Its disk is full: ${sizes}.`);
   }
 }

@@ -135,7 +135,8 @@ export class Replication {
     const signal = AbortSignal.any([this.#host.signal, attempt.signal]);
     const blocks = this.#records.map(({ block }) => block);
     try {
-      const options = { body: this.#body(), signal, timeoutMs };
+      const bodyBytes = this.#slices.reduce((sum, { length }) => sum + length, 0);
+      const options = { body: this.#body(), bodyBytes, signal, timeoutMs };
       (await this.#host.rpc.open(holder, writeBlocks, { blocks }, options))
         .on('error', () => undefined)
         .resume();

@@ -13,7 +13,7 @@ import { unlessAborted, type Cluster, type Meter, type WriteOptions } from './tr
 
 /** Enough to send while earlier blocks are being fsynced. Each write has a socket for every replica. */
 const MAX_BYTES_IN_FLIGHT = 3 * BLOCK_BYTES;
-const MAX_WRITES_IN_FLIGHT = 8;
+const MAX_WRITES_IN_FLIGHT = 4;
 
 export type UploadPlan = Pick<LeaseRequest, 'names' | 'sizeBytes' | 'overwriting' | 'makesObjects'> & {
   meter: Meter;

@@ -45,13 +45,16 @@ test('a copy of small blocks passes over rotten, lacking and dead sources, and n
   const records = [0, 1, 2, 3].map((index) => recordOf(`a-${index}`, 1000));
   await Promise.all([patchy.write(...records.slice(0, 3)), sound.write(...records), dead.stop()]);
   await patchy.rotRow(records[1].data);
-  expect(await copy(target, [...records, recordOf('lost', 5)], [dead, patchy, sound])).toEqual({
-    failed: [{ id: 'lost', reason: expect.stringContaining('Block lost is missing'), isDiskFull: false }],
-    damaged: expect.arrayContaining([
-      { blockId: 'a-1', holderId: patchy.id, fault: 'corrupt' },
-      { blockId: 'a-3', holderId: patchy.id, fault: 'missing' },
-    ]),
-  });
+  const { failed, damaged } = await copy(target, records, [dead, patchy]);
+  expect(failed).toEqual([
+    { id: 'a-1', reason: expect.stringContaining('Block a-1 is corrupt'), isDiskFull: false },
+    { id: 'a-3', reason: expect.stringContaining('Block a-3 is missing'), isDiskFull: false },
+  ]);
+  expect(damaged).toEqual([
+    { blockId: 'a-1', holderId: patchy.id, fault: 'corrupt' },
+    { blockId: 'a-3', holderId: patchy.id, fault: 'missing' },
+  ]);
+  expect((await copy(target, records, [dead, patchy, sound])).failed).toEqual([]);
   expect(await target.verify(...records)).toEqual(SOUND);
 });
 

@@ -59,7 +59,7 @@ test('a wrong byte fails exactly the ranges that touch its chunk, and only right
 test.each([
   ['breaks off', () => Promise.reject(new Error('gone'))],
   ['falls silent', never],
-])('a holder that %s in mid-block is left for the next, and then asked last', async (_, end) => {
+])('a holder that %s in mid-block is left for the next', async (_, end) => {
   const holders = await startHolders(2);
   const record = recordOf('a-0', 3 * MIB);
   await Promise.all(holders.map((holder) => holder.write(record)));
@@ -67,9 +67,20 @@ test.each([
   const reader = new ReplicaReader({ rpc: holders[0].rpc, onDamage: () => expect.unreachable() });
   const held = { block: record.block, holders: holders.map(({ holder }) => holder) };
   expect((await reader.readWhole(held)).equals(record.data)).toBe(true);
-  holders[0].streams.length = 0;
-  await reader.readWhole(held);
-  expect(holders[0].streams).toEqual([]);
+});
+
+test('a holder that has failed is asked last from then on', async () => {
+  const [failing, other] = await startHolders(2);
+  const record = recordOf('a-0', 100);
+  await other.write(record);
+  const asked: string[] = [];
+  failing.disturbance = (_name, body) => (asked.push('failing'), body.destroy(), never());
+  other.disturbance = (_name, _body, pass) => (asked.push('other'), pass());
+  const reader = new ReplicaReader({ rpc: other.rpc, onDamage: () => undefined });
+  await expect(reader.readWhole({ block: record.block, holders: [failing.holder] })).rejects.toThrow();
+  asked.length = 0;
+  await reader.readWhole({ block: record.block, holders: [failing.holder, other.holder] });
+  expect(asked[0]).toBe('other');
 });
 
 test('a slow holder is waited for when it is the only sound one', async () => {
