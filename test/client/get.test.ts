@@ -102,8 +102,14 @@ test('a file whose replicas have moved since the lookup is looked up again', asy
   const { file, bytes } = await readFile(store.cluster, 'a');
   const [block] = file.blocks;
   await to.call(copyBlocks, { copies: [{ block, sources: [from.holder] }] });
-  store.apply({ type: 'sdfs.replicas', nodeId: to.id, soundIds: [block.id], lostIds: [] });
-  store.apply({ type: 'sdfs.replicas', nodeId: from.id, soundIds: [], lostIds: [block.id] });
+  store.apply({ type: 'sdfs.replicas', nodeId: to.id, soundIds: [block.id], missingIds: [], corruptIds: [] });
+  store.apply({
+    type: 'sdfs.replicas',
+    nodeId: from.id,
+    soundIds: [],
+    missingIds: [block.id],
+    corruptIds: [],
+  });
   await from.call(deleteBlocks, { ids: [block.id] });
   expect((await buffer(bytes)).equals(data)).toBe(true);
 });
