@@ -16,14 +16,8 @@ import {
 import { JobFailure } from './job-failure.ts';
 import type { JobObserver } from './observer.ts';
 import type { Phase, PlannedTask } from './plan.ts';
-import {
-  Scheduler,
-  TICK_INTERVAL_MS,
-  type AttemptId,
-  type SchedulerEffect,
-  type SchedulerEvent,
-  type Verdict,
-} from './scheduler.ts';
+import type { AttemptId, SchedulerEffect, SchedulerEvent, Verdict } from './scheduling/events.ts';
+import { Scheduler, TICK_INTERVAL_MS } from './scheduling/scheduler.ts';
 import type { Scratch } from './scratch.ts';
 
 export interface LocalResources {
@@ -37,7 +31,11 @@ export interface LocalResources {
 
 export type Committed = Extract<Outcome, { state: 'succeeded' }>;
 
-interface Tracked {
+/** A longer gap between ticks means that this process itself was stopped, so it blames no attempt for it. */
+const STALL_MS = 2000;
+
+interface Tracked extends AttemptId {
+  heardAtMs: number;
   folder: string;
   running: RunningAttempt;
   heartbeat?: Heartbeat;
@@ -62,6 +60,8 @@ class PhaseRun {
   readonly #attempts = new Map<number, Tracked>();
   #finish: (verdict: Verdict) => void = () => undefined;
   #ownError: Error | undefined;
+  readonly #unfinished = new Set<Tracked>();
+  #lastTickMs = performance.now();
 
   constructor(
     phase: Phase,
@@ -71,18 +71,18 @@ class PhaseRun {
     this.#phase = phase;
     this.#resources = resources;
     this.#onCommit = onCommit;
-    this.#scheduler = new Scheduler(phase.tasks.length, phase.limits);
+    this.#scheduler = new Scheduler(phase.tasks, phase.limits);
   }
 
   async run(): Promise<void> {
     const { pool, signal } = this.#resources;
     signal.throwIfAborted();
     const cancel = (): void => this.#send({ type: 'cancel' });
-    const ticks = setInterval(() => this.#send({ type: 'tick' }), TICK_INTERVAL_MS);
+    const ticks = setInterval(() => this.#reportSilence(), TICK_INTERVAL_MS);
     signal.addEventListener('abort', cancel);
     const verdict = await new Promise<Verdict>((resolve) => {
       this.#finish = resolve;
-      this.#send({ type: 'nodeJoined', node: hostname(), slots: pool.threads });
+      this.#send({ type: 'nodes', slots: new Map([[hostname(), pool.threads]]) });
     });
     clearInterval(ticks);
     signal.removeEventListener('abort', cancel);
@@ -109,6 +109,18 @@ class PhaseRun {
     return this.#attempts.get(task) as Tracked;
   }
 
+  #reportSilence(): void {
+    const nowMs = performance.now();
+    const gapMs = nowMs - this.#lastTickMs;
+    this.#lastTickMs = nowMs;
+    for (const tracked of this.#unfinished) {
+      if (gapMs > STALL_MS) tracked.heardAtMs = Math.min(tracked.heardAtMs + gapMs, nowMs);
+      const { task, attempt, heardAtMs, heartbeat } = tracked;
+      const bytesDone = heartbeat?.bytesDone ?? 0;
+      this.#send({ type: 'progress', task, attempt, silentMs: nowMs - heardAtMs, bytesDone });
+    }
+  }
+
   #send(event: SchedulerEvent): void {
     for (const effect of this.#scheduler.step(event, performance.now())) this.#perform(effect);
   }
@@ -128,6 +140,8 @@ class PhaseRun {
       case 'retry':
         observer.attemptFailed?.(this.#planned(effect), effect.attempt, effect.failure);
         return scratch.discard(this.#tracked(effect).folder);
+      case 'lost':
+        throw new Error('This machine cannot be lost to its own job');
       case 'finish':
         return this.#finish(effect.verdict);
     }
@@ -140,13 +154,15 @@ class PhaseRun {
     const folder = scratch.attemptFolder(name);
     const running = pool.start(planned.task, folder, (heartbeat) => {
       tracked.heartbeat = heartbeat;
+      tracked.heardAtMs = performance.now();
       observer.taskProgressed?.(planned, heartbeat);
-      this.#send({ type: 'heartbeat', task, attempt });
     });
-    const tracked: Tracked = { folder, running };
+    const tracked: Tracked = { task, attempt, heardAtMs: performance.now(), folder, running };
+    this.#unfinished.add(tracked);
     this.#attempts.set(task, tracked);
     void running.outcome.then((outcome) => {
       tracked.outcome = outcome;
+      this.#unfinished.delete(tracked);
       this.#keepLog(folder, name);
       if (outcome.state === 'succeeded') this.#send({ type: 'succeeded', task, attempt });
       else this.#send({ type: 'failed', task, attempt, failure: outcome.failure });

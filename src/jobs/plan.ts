@@ -15,7 +15,7 @@ import {
   type TaskResult,
   type TaskSettings,
 } from '../workers/index.ts';
-import type { RetryLimits } from './scheduler.ts';
+import type { RetryLimits } from './scheduling/events.ts';
 import { cutSplits, defaultJuices, defaultMaples, totalCost } from './splits.ts';
 import type { StageSpec } from './stages.ts';
 import type { JobOptions } from './options.ts';
@@ -58,7 +58,8 @@ const DEFAULT_TIMEOUT_SECONDS = 600;
 export function retryLimitsOf(options: JobOptions): RetryLimits {
   return {
     attempts: options.attempts ?? DEFAULT_ATTEMPTS,
-    silenceMs: (options.taskTimeout ?? DEFAULT_TIMEOUT_SECONDS) * 1000 || Infinity,
+    timeoutMs: (options.taskTimeout ?? DEFAULT_TIMEOUT_SECONDS) * 1000 || Infinity,
+    speculates: options.speculation ?? true,
   };
 }
 

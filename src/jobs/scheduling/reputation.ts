@@ -1,0 +1,33 @@
+// What a job has learnt about its nodes. It outlasts a phase.
+
+const FAILURES_IN_A_ROW = 3;
+/** After this long a failing node gets one more chance. */
+const AVOID_MS = 60_000;
+
+export class Reputation {
+  readonly #streaks = new Map<string, { count: number; lastMs: number }>();
+  readonly #slow = new Set<string>();
+
+  succeeded(node: string): void {
+    this.#streaks.delete(node);
+    this.#slow.delete(node);
+  }
+
+  failed(node: string, nowMs: number): void {
+    this.#streaks.set(node, { count: (this.#streaks.get(node)?.count ?? 0) + 1, lastMs: nowMs });
+  }
+
+  /** A much later attempt on another node finished first. */
+  wasOvertaken(node: string): void {
+    this.#slow.add(node);
+  }
+
+  keepsFailing(node: string, nowMs: number): boolean {
+    const streak = this.#streaks.get(node);
+    return streak !== undefined && streak.count >= FAILURES_IN_A_ROW && nowMs - streak.lastMs < AVOID_MS;
+  }
+
+  isSlow(node: string): boolean {
+    return this.#slow.has(node);
+  }
+}

@@ -1,0 +1,266 @@
+// Decides which task runs where, and what happens when an attempt fails, lags or is lost. It is a pure state
+// machine for one phase of a job: an event and the time go in, and effects come out. No step's cost depends on
+// the number of tasks.
+
+import { MIB, formatDuration } from '../../base/index.ts';
+import { HEARTBEAT_INTERVAL_MS, type TaskFailure } from '../../workers/index.ts';
+import { Backlog } from './backlog.ts';
+import type {
+  AttemptId,
+  RetryLimits,
+  SchedulerEffect,
+  SchedulerEvent,
+  StartReason,
+  TaskEntry,
+  Verdict,
+} from './events.ts';
+import { Pace } from './pace.ts';
+import { Reputation } from './reputation.ts';
+import { Slots } from './slots.ts';
+
+/** The driver sends a tick this often. */
+export const TICK_INTERVAL_MS = 100;
+
+/** How long a slot stays free so that one of the last tasks can run where its input is. */
+const LOCALITY_WAIT_MS_PER_BYTE = 125 / MIB;
+const MAX_LOCALITY_WAIT_MS = 3000;
+
+/** A node whose attempt is beaten after this many times the winner's duration counts as slow. */
+const OVERTAKEN_FACTOR = 2;
+
+/** A backup may straggle too, and get one of its own. */
+const MAX_RACERS = 3;
+
+interface Running extends AttemptId {
+  node: string;
+  startedMs: number;
+  bytesDone: number;
+  killedAs?: 'silent' | 'needless';
+}
+
+interface TaskState {
+  entry: TaskEntry;
+  isDone: boolean;
+  lastAttempt: number;
+  failedOn: readonly string[];
+  running: Running[];
+}
+
+function timeoutFailure(timeoutMs: number, { piece }: TaskFailure): TaskFailure {
+  const message =
+    `The task did not read, write or log for ${formatDuration(timeoutMs)}, and was killed. ` +
+    'If it is only slow, raise --task-timeout (0 is none), or have it log now and then.';
+  return { remedy: 'retry', message, piece };
+}
+
+export class Scheduler {
+  readonly #tasks: TaskState[];
+  readonly #limits: RetryLimits;
+  readonly #reputation: Reputation;
+  readonly #slots: Slots;
+  readonly #pace = new Pace();
+  readonly #running = new Set<Running>();
+  readonly #prerequisites: Backlog;
+  readonly #backlog: Backlog;
+  /** These go before new tasks, so that a job that cannot succeed fails early, and stuck slots come free. */
+  readonly #urgent = new Map<number, StartReason>();
+  /** These take only slots that nothing else wants. */
+  readonly #backups = new Map<number, StartReason>();
+  readonly #open = { prerequisites: 0, others: 0 };
+  #verdict: Verdict | undefined;
+  #hasFinished = false;
+  #nowMs = 0;
+  #effects: SchedulerEffect[] = [];
+
+  constructor(entries: readonly TaskEntry[], limits: RetryLimits, reputation = new Reputation()) {
+    this.#limits = limits;
+    this.#reputation = reputation;
+    this.#slots = new Slots(reputation);
+    this.#prerequisites = new Backlog(entries);
+    this.#backlog = new Backlog(entries);
+    this.#tasks = entries.map((entry, task): TaskState => {
+      const { isDone = false, lastAttempt = 0, failedOn = [], isPrerequisite, durationMs } = entry;
+      if (durationMs !== undefined && !isPrerequisite) this.#pace.add(durationMs, entry.sizeBytes);
+      if (!isDone) this.#open[isPrerequisite ? 'prerequisites' : 'others']++;
+      if (!isDone && failedOn.length > 0) this.#urgent.set(task, 'again');
+      else if (!isDone) (isPrerequisite ? this.#prerequisites : this.#backlog).add(task);
+      return { entry, isDone, lastAttempt, failedOn, running: [] };
+    });
+  }
+
+  step(event: SchedulerEvent, nowMs: number): SchedulerEffect[] {
+    if (this.#hasFinished) return [];
+    this.#effects = [];
+    this.#nowMs = nowMs;
+    this.#apply(event);
+    if (event.type === 'adopt' || event.type === 'progress') return this.#effects;
+    if (this.#open.others === 0) this.#stop({ state: 'succeeded' });
+    if (this.#verdict === undefined) this.#fillSlots();
+    else if (this.#running.size === 0) {
+      this.#hasFinished = true;
+      this.#effects.push({ type: 'finish', verdict: this.#verdict });
+    }
+    return this.#effects;
+  }
+
+  #task(task: number): TaskState {
+    return this.#tasks[task] as TaskState;
+  }
+
+  #apply(event: SchedulerEvent): void {
+    if (event.type === 'nodes') return this.#setNodes(event.slots);
+    if (event.type === 'tick') return this.#findLaggards();
+    if (event.type === 'cancel') return this.#stop({ state: 'cancelled' });
+    if (event.type === 'adopt') return this.#track(event, event.node, event.startedMs);
+    const running = this.#tasks[event.task]?.running.find(({ attempt }) => attempt === event.attempt);
+    if (running === undefined) return;
+    if (event.type === 'progress') {
+      running.bytesDone = event.bytesDone;
+      // Activity just after a heartbeat sends no other.
+      if (event.silentMs > this.#limits.timeoutMs + HEARTBEAT_INTERVAL_MS) this.#kill(running, 'silent');
+      return;
+    }
+    this.#untrack(running);
+    if (this.#verdict !== undefined || this.#task(event.task).isDone) return;
+    if (event.type === 'succeeded') this.#commit(running);
+    if (event.type === 'failed') this.#fail(running, event.failure);
+  }
+
+  #setNodes(slots: ReadonlyMap<string, number>): void {
+    this.#slots.review(this.#nowMs, slots);
+    for (const running of this.#running) {
+      if (slots.has(running.node)) continue;
+      this.#untrack(running);
+      this.#effects.push({ type: 'lost', task: running.task, attempt: running.attempt });
+    }
+  }
+
+  #track({ task, attempt }: AttemptId, node: string, startedMs: number): void {
+    const state = this.#task(task);
+    const running = { task, attempt, node, startedMs, bytesDone: 0 };
+    state.lastAttempt = Math.max(state.lastAttempt, attempt);
+    state.running.push(running);
+    this.#running.add(running);
+    this.#slots.occupy(node, 1, this.#nowMs);
+    this.#unqueue(task);
+    if (state.isDone) this.#kill(running, 'needless');
+  }
+
+  #untrack(running: Running): void {
+    const state = this.#task(running.task);
+    state.running = state.running.filter((other) => other !== running);
+    this.#running.delete(running);
+    this.#slots.occupy(running.node, -1, this.#nowMs);
+    this.#unqueue(running.task);
+    if (!state.isDone && state.running.length === 0) this.#urgent.set(running.task, 'again');
+  }
+
+  #unqueue(task: number): void {
+    this.#prerequisites.remove(task);
+    this.#backlog.remove(task);
+    this.#urgent.delete(task);
+    this.#backups.delete(task);
+  }
+
+  #commit({ task, attempt, node, startedMs }: Running): void {
+    const state = this.#task(task);
+    const { isPrerequisite, sizeBytes } = state.entry;
+    const durationMs = this.#nowMs - startedMs;
+    state.isDone = true;
+    this.#open[isPrerequisite ? 'prerequisites' : 'others']--;
+    this.#unqueue(task);
+    // A slow node's own time says nothing of what is usual.
+    if (!isPrerequisite && !this.#reputation.isSlow(node)) this.#pace.add(durationMs, sizeBytes);
+    this.#reputation.succeeded(node);
+    this.#effects.push({ type: 'commit', task, attempt });
+    for (const loser of state.running) {
+      const isOvertaken = this.#nowMs - loser.startedMs > OVERTAKEN_FACTOR * durationMs;
+      if (isOvertaken) this.#reputation.wasOvertaken(loser.node);
+      this.#kill(loser, 'needless');
+    }
+  }
+
+  #fail({ task, attempt, node, killedAs }: Running, reported: TaskFailure): void {
+    const state = this.#task(task);
+    const failure = killedAs === 'silent' ? timeoutFailure(this.#limits.timeoutMs, reported) : reported;
+    state.failedOn = [...state.failedOn, node];
+    if (failure.remedy === 'stop' || state.failedOn.length >= this.#limits.attempts) {
+      return this.#stop({ state: 'failed', task, attempt, node, failure });
+    }
+    this.#reputation.failed(node, this.#nowMs);
+    this.#slots.review(this.#nowMs);
+    this.#effects.push({ type: 'retry', task, attempt, failure });
+  }
+
+  #kill(running: Running, reason: 'silent' | 'needless'): void {
+    if (running.killedAs === reason || running.killedAs === 'needless') return;
+    running.killedAs = reason;
+    this.#effects.push({ type: 'kill', task: running.task, attempt: running.attempt, reason });
+  }
+
+  #stop(verdict: Verdict): void {
+    this.#verdict ??= verdict;
+    for (const running of this.#running) this.#kill(running, 'needless');
+  }
+
+  #findLaggards(): void {
+    this.#slots.review(this.#nowMs);
+    this.#backups.clear();
+    for (const { task, attempt, node, startedMs, bytesDone } of this.#running) {
+      const { running, isDone, entry } = this.#task(task);
+      if (isDone || running.at(-1)?.attempt !== attempt) continue;
+      const elapsedMs = this.#nowMs - startedMs;
+      const isAlone = running.length === 1;
+      if (elapsedMs > this.#limits.timeoutMs) (isAlone ? this.#urgent : this.#backups).set(task, 'overdue');
+      else if (this.#limits.speculates && running.length < MAX_RACERS && !entry.isPrerequisite) {
+        const lags = this.#pace.isStraggler(elapsedMs, bytesDone, entry.sizeBytes);
+        if (lags || (isAlone && this.#reputation.isSlow(node))) this.#backups.set(task, 'straggler');
+      }
+    }
+  }
+
+  #fillSlots(): void {
+    const backlog = this.#open.prerequisites > 0 ? this.#prerequisites : this.#backlog;
+    const offer = (choose: (node: string) => number | undefined): void =>
+      this.#slots.offer((node) => {
+        const task = choose(node);
+        if (task !== undefined) this.#start(task, node);
+        return task !== undefined;
+      });
+    if (this.#urgent.size > 0) offer((node) => this.#urgent.keys().find((task) => this.#suits(task, node)));
+    if (backlog.size > 0) offer((node) => this.#newTaskFor(node, backlog));
+    if (backlog.size > 0 || this.#backups.size === 0) return;
+    offer((node) => this.#backups.keys().find((task) => this.#suitsBackup(task, node)));
+  }
+
+  #suitsBackup(task: number, node: string): boolean {
+    return this.#suits(task, node) && (this.#backups.get(task) === 'overdue' || !this.#reputation.isSlow(node));
+  }
+
+  /** A task goes back to a node on which it failed only when it has failed as often on all the others. */
+  #suits(task: number, node: string): boolean {
+    const { entry, running, failedOn } = this.#task(task);
+    if (this.#open.prerequisites > 0 && !entry.isPrerequisite) return false;
+    if (running.some((other) => other.node === node)) return false;
+    const failuresOn = (candidate: string): number => failedOn.filter((other) => other === candidate).length;
+    const failures = failuresOn(node);
+    return failures === 0 || this.#slots.usable.values().every((other) => failuresOn(other) >= failures);
+  }
+
+  #newTaskFor(node: string, backlog: Backlog): number | undefined {
+    const own = backlog.bestHeldBy(node);
+    const task = own ?? backlog.first();
+    if (task === undefined || task === own || backlog.size > this.#slots.total) return task;
+    const { holders = [], sizeBytes } = this.#task(task).entry;
+    const waitMs = Math.min(Math.floor(sizeBytes * LOCALITY_WAIT_MS_PER_BYTE), MAX_LOCALITY_WAIT_MS);
+    const isWorthWaiting = holders.some((holder) => this.#slots.usable.has(holder));
+    return isWorthWaiting && this.#slots.idleMs(node, this.#nowMs) < waitMs ? undefined : task;
+  }
+
+  #start(task: number, node: string): void {
+    const reason = this.#urgent.get(task) ?? this.#backups.get(task) ?? 'new';
+    const attempt = this.#task(task).lastAttempt + 1;
+    this.#track({ task, attempt }, node, this.#nowMs);
+    this.#effects.push({ type: 'start', task, attempt, node, reason });
+  }
+}
