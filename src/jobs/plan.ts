@@ -16,7 +16,7 @@ import {
   type TaskSettings,
 } from '../workers/index.ts';
 import type { RetryLimits } from './scheduling/events.ts';
-import { cutSplits, defaultJuices, defaultMaples, totalCost } from './splits.ts';
+import { localSizing, totalCost, type Sizing } from './splits.ts';
 import type { StageSpec } from './stages.ts';
 import type { JobOptions } from './options.ts';
 
@@ -28,6 +28,8 @@ export interface Job {
   slots: number;
   /** The buffer budget of all slots together. */
   memoryBytes: number;
+  /** That of one machine, unless it is given. */
+  sizing?: Sizing;
 }
 
 export interface PlannedTask {
@@ -38,7 +40,7 @@ export interface PlannedTask {
   sizeBytes: number;
 }
 
-export type PhaseKind = 'load' | 'maple' | 'ranges' | 'juice' | 'merge';
+export type PhaseKind = 'load' | 'maple' | 'partition' | 'ranges' | 'juice' | 'merge';
 
 export interface Phase {
   kind: PhaseKind;
@@ -75,8 +77,19 @@ function sizeOfTask(task: Task): number {
       : 0;
 }
 
-function runsOf(results: TaskResult[]): Run[] {
+export function runsOf(results: TaskResult[]): Run[] {
   return results.flatMap((result) => result.runs ?? []);
+}
+
+function weightOf(runs: Run[]): number {
+  return runs.reduce((total, run) => total + run.weight, 0);
+}
+
+/** At most `count` groups of consecutive runs. */
+function inEvenGroups(runs: Run[], count: number): Run[][] {
+  const groupWeight = weightOf(runs) / count;
+  let weightSoFar = 0;
+  return [...Map.groupBy(runs, ({ weight }) => Math.floor(((weightSoFar += weight) - weight / 2) / groupWeight)).values()];
 }
 
 function wholeRuns(runs: Run[]): Partition {
@@ -110,11 +123,13 @@ class StagePlanner {
   readonly #job: Job;
   readonly #stage: number;
   readonly #spec: StageSpec;
+  readonly #sizing: Sizing;
   #settings: TaskSettings;
 
   constructor(job: Job, stage: number, header: string | undefined) {
     this.#job = job;
     this.#stage = stage;
+    this.#sizing = job.sizing ?? localSizing(job.slots);
     this.#spec = job.stages[stage] as StageSpec;
     const {
       separator = '\t',
@@ -144,11 +159,31 @@ class StagePlanner {
   /** Returns the results that hold the stage's output. */
   *plan(inputs: InputFile[]): Plan<TaskResult[]> {
     const { juices, partitioner } = this.#spec.options;
-    if (juices === 0) return yield* this.#maple(inputs, { kind: 'lines' });
+    if (juices === 0) return yield* this.maple(inputs, { kind: 'lines' });
 
-    const { slots } = this.#job;
-    const hashPartitions = partitioner === 'hash' ? (juices ?? defaultJuices(totalCost(inputs), slots)) : 0;
-    const runs = runsOf(yield* this.#maple(inputs, { kind: 'runs', hashPartitions }));
+    const hashPartitions = partitioner === 'hash' ? (juices ?? this.#sizing.juices(totalCost(inputs), 1)) : 0;
+    const runs = runsOf(yield* this.maple(inputs, { kind: 'runs', hashPartitions }));
+    return yield* this.#juiceRuns(runs, hashPartitions);
+  }
+
+  /** For runs that an earlier job sorted by key alone. One pass cuts them by hash, or sorts their values. */
+  *planFromRuns(runs: Run[], areValuesSorted: boolean): Plan<TaskResult[]> {
+    const { juices, partitioner } = this.#spec.options;
+    const usualCount = this.#sizing.juices(weightOf(runs), runs.length);
+    const count = juices ?? usualCount;
+    const hashPartitions = partitioner === 'hash' && count > 1 ? count : 0;
+    const needsPass = hashPartitions > 0 || (this.#settings.sortValues && !areValuesSorted);
+    if (!needsPass || runs.length === 0) return yield* this.#juiceRuns(runs, 0);
+    const tasks = inEvenGroups(runs, usualCount).map((group): JuiceTask => ({
+      kind: 'juice',
+      settings: this.#settings,
+      partition: wholeRuns(group),
+      output: { kind: 'runs', hashPartitions },
+    }));
+    return yield* this.#juiceRuns(runsOf(yield this.#phase('partition', tasks, false)), hashPartitions);
+  }
+
+  *#juiceRuns(runs: Run[], hashPartitions: number): Plan<TaskResult[]> {
     if (runs.length === 0) return [];
     if (hashPartitions === 0) return yield* this.#juice(yield* this.#ranges(runs), 'lines');
 
@@ -174,12 +209,11 @@ class StagePlanner {
     };
   }
 
-  *#maple(inputs: InputFile[], output: MapleTask['output']): Plan<TaskResult[]> {
+  *maple(inputs: InputFile[], output: MapleTask['output']): Plan<TaskResult[]> {
     const { maple, combine, options } = this.#spec;
     const isFirst = this.#stage === 0;
-    const count = options.maples ?? defaultMaples(inputs, this.#job.slots);
     const hasHeaders = isFirst && options.header === true;
-    const tasks = cutSplits(inputs, count, options.split ?? true).map((pieces): MapleTask => ({
+    const tasks = this.#sizing.splits(inputs, options, this.#stage).map((pieces): MapleTask => ({
       kind: 'maple',
       settings: this.#settings,
       pieces,
@@ -195,8 +229,7 @@ class StagePlanner {
   }
 
   *#ranges(runs: Run[]): Plan<Partition[]> {
-    const weight = runs.reduce((total, run) => total + run.weight, 0);
-    const count = this.#spec.options.juices ?? defaultJuices(weight, this.#job.slots);
+    const count = this.#spec.options.juices ?? this.#sizing.juices(weightOf(runs), runs.length);
     if (count === 1) return [wholeRuns(runs)];
     const [result] = yield this.#phase('ranges', [{ kind: 'ranges', runs, count }], false);
     return result?.partitions ?? [];
@@ -230,12 +263,36 @@ function asInputs(results: TaskResult[], stage: number): InputFile[] {
   }));
 }
 
-export function* planJob(job: Job): Plan {
-  let { inputs } = job;
-  let header: string | undefined;
-  for (let stage = 0; stage < job.stages.length && inputs.length > 0; stage++) {
-    const planner = new StagePlanner(job, stage, header);
-    inputs = asInputs(yield* planner.plan(inputs), stage);
-    header = planner.header;
+/** Plans the stages after the first, which has made `results`. Returns the results that hold the job's output. */
+function* planLaterStages(job: Job, first: StagePlanner, results: TaskResult[]): Plan<TaskResult[]> {
+  let planner = first;
+  for (let stage = 1; stage < job.stages.length; stage++) {
+    const inputs = asInputs(results, stage - 1);
+    if (inputs.length === 0) return [];
+    planner = new StagePlanner(job, stage, planner.header);
+    results = yield* planner.plan(inputs);
   }
+  return results;
+}
+
+export function* planRun(job: Job): Plan<TaskResult[]> {
+  if (job.inputs.length === 0) return [];
+  const planner = new StagePlanner(job, 0, undefined);
+  return yield* planLaterStages(job, planner, yield* planner.plan(job.inputs));
+}
+
+export function* planJob(job: Job): Plan {
+  yield* planRun(job);
+}
+
+/** The `maple` command, whose output is runs. */
+export function* planMaple(job: Job): Plan<TaskResult[]> {
+  if (job.inputs.length === 0) return [];
+  return yield* new StagePlanner(job, 0, undefined).maple(job.inputs, { kind: 'runs', hashPartitions: 0 });
+}
+
+/** The `juice` command, whose input is the runs of a `maple`. */
+export function* planJuice(job: Job, runs: Run[], made: { sortValues: boolean; header?: string }): Plan<TaskResult[]> {
+  const planner = new StagePlanner(job, 0, made.header);
+  return yield* planLaterStages(job, planner, yield* planner.planFromRuns(runs, made.sortValues));
 }

@@ -2,7 +2,7 @@
 
 import { KIB, MIB } from '../base/index.ts';
 import type { InputFile, Piece } from '../workers/index.ts';
-import { MAX_MAPLES } from './options.ts';
+import { MAX_MAPLES, type JobOptions } from './options.ts';
 
 /** Less than this is not worth another thread. */
 const MIN_TASK_BYTES = MIB;
@@ -18,12 +18,17 @@ const MAX_JUICES_PER_SLOT = 16;
 const FILE_COST_BYTES = 16 * KIB;
 const TYPICAL_COMPRESSION_RATIO = 4;
 
-function costOf(file: InputFile): number {
-  return FILE_COST_BYTES + file.sizeBytes * (file.compression === undefined ? 1 : TYPICAL_COMPRESSION_RATIO);
+export function costOf({ file, start, end }: Piece): number {
+  const ratio = file.compression === undefined ? 1 : TYPICAL_COMPRESSION_RATIO;
+  return (start === 0 ? FILE_COST_BYTES : 0) + (end - start) * ratio;
+}
+
+export function wholeFile(file: InputFile): Piece {
+  return { file, start: 0, end: file.sizeBytes };
 }
 
 export function totalCost(files: InputFile[]): number {
-  return files.reduce((total, file) => total + costOf(file), 0);
+  return files.reduce((total, file) => total + costOf(wholeFile(file)), 0);
 }
 
 /** Whole waves of tasks, so that no slot idles through the last one. */
@@ -41,25 +46,44 @@ export function defaultJuices(bytes: number, slots: number): number {
 }
 
 /** At most `count` splits, none empty, which hold every byte once and in order. */
-export function cutSplits(files: InputFile[], count: number, maySplitFiles: boolean): Piece[][] {
-  const splitCost = totalCost(files) / count;
+export function cutPieces(pieces: Piece[], count: number, maySplitFiles: boolean): Piece[][] {
+  const splitCost = pieces.reduce((total, piece) => total + costOf(piece), 0) / count;
   const splits = Array.from({ length: count }, (): Piece[] => []);
   const splitAt = (cost: number): number => Math.min(Math.floor(cost / splitCost), count - 1);
   let costBefore = 0;
-  for (const file of files) {
-    const cost = costOf(file);
+  for (const piece of pieces) {
+    const { file } = piece;
+    const cost = costOf(piece);
     if (maySplitFiles && file.isSplittable) {
       const last = splitAt(costBefore + cost);
-      for (let split = splitAt(costBefore), start = 0; split <= last; split++) {
+      for (let split = splitAt(costBefore), start = piece.start; split <= last; split++) {
         const share = split === last ? 1 : ((split + 1) * splitCost - costBefore) / cost;
-        const end = Math.round(share * file.sizeBytes);
+        const end = piece.start + Math.round(share * (piece.end - piece.start));
         if (end > start) splits[split]?.push({ file, start, end });
         start = end;
       }
     } else {
-      splits[splitAt(costBefore + cost / 2)]?.push({ file, start: 0, end: file.sizeBytes });
+      splits[splitAt(costBefore + cost / 2)]?.push(piece);
     }
     costBefore += cost;
   }
-  return splits.filter((pieces) => pieces.length > 0);
+  return splits.filter((split) => split.length > 0);
+}
+
+export function cutSplits(files: InputFile[], count: number, maySplitFiles: boolean): Piece[][] {
+  return cutPieces(files.map(wholeFile), count, maySplitFiles);
+}
+
+/** How a job's work is divided into tasks. */
+export interface Sizing {
+  splits(inputs: InputFile[], options: JobOptions, stage: number): Piece[][];
+  /** How many juice tasks there are, unless the user has said. */
+  juices(bytes: number, runCount: number): number;
+}
+
+export function localSizing(slots: number): Sizing {
+  return {
+    splits: (inputs, { maples, split = true }) => cutSplits(inputs, maples ?? defaultMaples(inputs, slots), split),
+    juices: (bytes) => defaultJuices(bytes, slots),
+  };
 }

@@ -2,6 +2,7 @@
 // master. Where a job is named, `job-0007` may be written `7`.
 
 import { z } from 'zod';
+import type { Fold } from '../../base/index.ts';
 import { defineMethod } from '../../net/index.ts';
 import type { Counters, TaskFailure } from '../../workers/index.ts';
 import type { FailedAttempt } from '../job-failure.ts';
@@ -9,7 +10,7 @@ import type { PhaseKind } from '../plan.ts';
 import { jobSpecSchema, type JobSpec } from './spec.ts';
 
 /** The codes of the `RpcError`s that jobs add to those of the network and of SDFS. */
-export type JobRefusal = 'no-such-job' | 'no-such-task' | 'output-exists' | 'no-input' | 'queue-full';
+export type JobRefusal = 'no-such-job' | 'no-such-task' | 'queue-full';
 
 export type JobState = 'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled';
 
@@ -24,6 +25,8 @@ export interface JobHeading {
   endedMs?: number;
   /** Why it failed, as a sentence. */
   error?: string;
+  /** 2 if it failed because its input was missing or its output existed. */
+  exitStatus?: number;
 }
 
 /** `killed`: another attempt won, or the job ended. `lost`: its node, its input or its output was lost. */
@@ -74,6 +77,8 @@ export interface JobTotals {
   localInputBytes: number;
   remoteInputBytes: number;
   counters: Counters;
+  /** Of a `juice`: the fold that its prefix's maple has already applied. */
+  combinedBy?: Fold;
 }
 
 /** A SOURCE that was neither a file nor a folder, with the first few of the names that it matched. */

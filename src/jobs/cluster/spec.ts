@@ -74,6 +74,8 @@ export const jobSpecSchema = z.discriminatedUnion('command', [
     command: z.literal('juice'),
     /** `options.juices` is NUM_JUICES. Its maple and combiner are not used. The separator is the prefix's. */
     stage,
+    /** Those of its module that follow its juice. */
+    laterStages: z.array(stage).max(MAX_STAGES),
     prefix: name,
     output: name,
     deleteInput: z.boolean(),

@@ -53,6 +53,11 @@ function timeoutFailure(timeoutMs: number, { piece }: TaskFailure): TaskFailure 
   return { remedy: 'retry', message, piece };
 }
 
+function findTask(queue: Map<number, StartReason>, suits: (task: number) => boolean): number | undefined {
+  for (const task of queue.keys()) if (suits(task)) return task;
+  return undefined;
+}
+
 export class Scheduler {
   readonly #tasks: TaskState[];
   readonly #limits: RetryLimits;
@@ -227,10 +232,10 @@ export class Scheduler {
         if (task !== undefined) this.#start(task, node);
         return task !== undefined;
       });
-    if (this.#urgent.size > 0) offer((node) => this.#urgent.keys().find((task) => this.#suits(task, node)));
+    if (this.#urgent.size > 0) offer((node) => findTask(this.#urgent, (task) => this.#suits(task, node)));
     if (backlog.size > 0) offer((node) => this.#newTaskFor(node, backlog));
     if (backlog.size > 0 || this.#backups.size === 0) return;
-    offer((node) => this.#backups.keys().find((task) => this.#suitsBackup(task, node)));
+    offer((node) => findTask(this.#backups, (task) => this.#suitsBackup(task, node)));
   }
 
   #suitsBackup(task: number, node: string): boolean {
@@ -244,7 +249,7 @@ export class Scheduler {
     if (running.some((other) => other.node === node)) return false;
     const failuresOn = (candidate: string): number => failedOn.filter((other) => other === candidate).length;
     const failures = failuresOn(node);
-    return failures === 0 || this.#slots.usable.values().every((other) => failuresOn(other) >= failures);
+    return failures === 0 || [...this.#slots.usable].every((other) => failuresOn(other) >= failures);
   }
 
   #newTaskFor(node: string, backlog: Backlog): number | undefined {

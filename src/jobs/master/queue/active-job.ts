@@ -1,0 +1,46 @@
+// The job at the head of the queue: what it reads, how it is laid out, and the result of each finished task.
+
+import type { JobSpec } from '../../cluster/spec.ts';
+import type { Layout, Sources, TaskCommit } from './records.ts';
+
+export class ActiveJob {
+  readonly id: string;
+  readonly spec: JobSpec;
+  readonly sources: Sources;
+  layout: Layout | undefined;
+  /** Grows when results are thrown away, because what they were made from has changed. */
+  revision = 0;
+  readonly #phases: Map<number, TaskCommit>[] = [];
+
+  constructor(id: string, spec: JobSpec, sources: Sources) {
+    this.id = id;
+    this.spec = spec;
+    this.sources = sources;
+  }
+
+  /** By the task's index. */
+  commitsOf(phase: number): ReadonlyMap<number, TaskCommit> {
+    return this.#phases[phase] ?? new Map();
+  }
+
+  allCommits(): TaskCommit[] {
+    return this.#phases.flatMap((commits) => [...commits.values()]);
+  }
+
+  /** A task's output counts once. Only kept runs, which can be lost, are ever made again. */
+  accepts({ phase, index, revision, attempt }: TaskCommit): boolean {
+    const earlier = this.#phases[phase]?.get(index);
+    if (earlier === undefined) return revision === this.revision;
+    return earlier.outcome.checksum !== undefined && earlier.attempt.id !== attempt.id;
+  }
+
+  add(commit: TaskCommit): void {
+    const commits = (this.#phases[commit.phase] ??= new Map<number, TaskCommit>());
+    const earlier = commits.get(commit.index);
+    commits.set(commit.index, commit);
+    if (earlier === undefined || earlier.outcome.checksum === commit.outcome.checksum) return;
+    // Some juice tasks have read the old runs and others would read the new, so all start again.
+    this.#phases.length = commit.phase + 1;
+    this.revision++;
+  }
+}

@@ -1,0 +1,86 @@
+// A job's dealings with SDFS, from within the log's entries: finding its input, and publishing its output.
+// Whatever throws has changed nothing.
+
+import { quote } from '../../../base/index.ts';
+import { RpcError } from '../../../net/index.ts';
+import type { JobData, SourceKind } from '../../../sdfs/index.ts';
+import { appendedFormat, keyingOf, runsOfKeyed, type KeyedFormat } from '../../cluster/keyed.ts';
+import type { JobView, PrefixMatch } from '../../cluster/methods.ts';
+import type { JobSpec } from '../../cluster/spec.ts';
+import type { StageSpec } from '../../stages.ts';
+import type { ActiveJob } from './active-job.ts';
+import type { Output, PinnedInput, Sources } from './records.ts';
+
+const MAX_MATCHES_NAMED = 10;
+const MAX_SOURCES_NAMED = 100;
+/** `run` takes no prefix of names for an input, as it takes none on one machine. */
+const RUN_SOURCE_KINDS: readonly SourceKind[] = ['file', 'folder', 'glob'];
+
+export function keyedFormatOf({ options, combine }: StageSpec, header?: string): KeyedFormat {
+  const { separator = '\t', newline = 'any', sortValues = false } = options;
+  return { separator, newline, sortValues, combinedBy: combine?.kind === 'fold' ? combine.fold : undefined, header };
+}
+
+export function outputNameOf(spec: JobSpec): string | undefined {
+  return spec.command === 'maple' ? spec.prefix : spec.output;
+}
+
+export function checkOutput(data: JobData, spec: JobSpec): void {
+  if (spec.command === 'maple') {
+    data.checkPublishKeyed(spec.prefix, spec);
+    const base = spec.append ? data.keyed(spec.prefix) : undefined;
+    if (base) appendedFormat(base, keyedFormatOf(spec.stage));
+  } else if (spec.output !== undefined) {
+    data.checkPublishFile(spec.output, spec);
+  }
+}
+
+function findKeyed(data: JobData, prefix: string): Sources {
+  const set = data.keyed(prefix);
+  if (set === undefined) {
+    throw new RpcError('not-found', `No maple has left keys under ${quote(prefix)}. Run maple with that PREFIX first.`);
+  }
+  const { id, name, sizeBytes, modifiedMs } = set;
+  return { inputs: [], keyed: { ...runsOfKeyed(set), version: { id, name, sizeBytes, modifiedMs } } };
+}
+
+/** `owners` hold the objects that the client uploaded. */
+export function findSources(data: JobData, spec: JobSpec, owners: string[]): Sources & { matches?: PrefixMatch[] } {
+  if (spec.command === 'juice') return findKeyed(data, spec.prefix);
+  const uploaded = new Map(owners.flatMap((owner) => data.heldBy(owner)).map((object) => [object.id, object]));
+  const isRun = spec.command === 'run';
+  const matches: PrefixMatch[] = [];
+  const inputs = spec.inputs.flatMap((input): PinnedInput[] => {
+    if ('fileId' in input) {
+      const sizeBytes = input.fileId === '' ? 0 : uploaded.get(input.fileId)?.sizeBytes;
+      if (sizeBytes !== undefined) return [{ ...input, sizeBytes }];
+      throw new RpcError('bad-request', `${quote(input.name)} is in none of the job's uploads.`);
+    }
+    const { kind, files } = data.expand(input.source, isRun ? RUN_SOURCE_KINDS : undefined);
+    if (kind === 'prefix' && matches.length < MAX_SOURCES_NAMED) {
+      const names = files.slice(0, MAX_MATCHES_NAMED).map(({ name }) => name);
+      matches.push({ source: input.source, count: files.length, names });
+    }
+    return files.map(({ id, name, sizeBytes }) => ({ name: isRun ? `sdfs:${name}` : name, fileId: id, sizeBytes }));
+  });
+  return { inputs: inputs.filter(({ sizeBytes }) => sizeBytes > 0), matches };
+}
+
+/** Returns the result, if the client is to fetch it. The job still holds that. */
+export function publish(data: JobData, { id, spec, sources }: ActiveJob, output: Output, nowMs: number): JobView['result'] {
+  if ('runs' in output) {
+    if (spec.command !== 'maple') throw new Error(`A ${spec.command} leaves no runs`);
+    const { prefix, force, append } = spec;
+    const base = append ? data.keyed(prefix) : undefined;
+    const format = base ? appendedFormat(base, output.format) : output.format;
+    return void data.publishKeyed(id, prefix, keyingOf(format, output.runs), { force, append, nowMs });
+  }
+  const name = outputNameOf(spec);
+  if (name === undefined) {
+    const { id: fileId, sizeBytes } = data.join(id, output.fileIds);
+    return sizeBytes === 0 ? [] : [{ fileId, sizeBytes }];
+  }
+  data.publishFile(id, name, output.fileIds, { force: spec.force, nowMs });
+  if (spec.command === 'juice' && spec.deleteInput && sources.keyed) data.deleteIfUnchanged(sources.keyed.version);
+  return undefined;
+}
