@@ -89,7 +89,11 @@ function weightOf(runs: Run[]): number {
 function inEvenGroups(runs: Run[], count: number): Run[][] {
   const groupWeight = weightOf(runs) / count;
   let weightSoFar = 0;
-  return [...Map.groupBy(runs, ({ weight }) => Math.floor(((weightSoFar += weight) - weight / 2) / groupWeight)).values()];
+  return [
+    ...Map.groupBy(runs, ({ weight }) =>
+      Math.floor(((weightSoFar += weight) - weight / 2) / groupWeight),
+    ).values(),
+  ];
 }
 
 function wholeRuns(runs: Run[]): Partition {
@@ -292,7 +296,11 @@ export function* planMaple(job: Job): Plan<TaskResult[]> {
 }
 
 /** The `juice` command, whose input is the runs of a `maple`. */
-export function* planJuice(job: Job, runs: Run[], made: { sortValues: boolean; header?: string }): Plan<TaskResult[]> {
+export function* planJuice(
+  job: Job,
+  runs: Run[],
+  made: { sortValues: boolean; header?: string },
+): Plan<TaskResult[]> {
   const planner = new StagePlanner(job, 0, made.header);
   return yield* planLaterStages(job, planner, yield* planner.planFromRuns(runs, made.sortValues));
 }

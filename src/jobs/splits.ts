@@ -83,7 +83,8 @@ export interface Sizing {
 
 export function localSizing(slots: number): Sizing {
   return {
-    splits: (inputs, { maples, split = true }) => cutSplits(inputs, maples ?? defaultMaples(inputs, slots), split),
+    splits: (inputs, { maples, split = true }) =>
+      cutSplits(inputs, maples ?? defaultMaples(inputs, slots), split),
     juices: (bytes) => defaultJuices(bytes, slots),
   };
 }

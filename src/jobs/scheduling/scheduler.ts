@@ -239,7 +239,9 @@ export class Scheduler {
   }
 
   #suitsBackup(task: number, node: string): boolean {
-    return this.#suits(task, node) && (this.#backups.get(task) === 'overdue' || !this.#reputation.isSlow(node));
+    return (
+      this.#suits(task, node) && (this.#backups.get(task) === 'overdue' || !this.#reputation.isSlow(node))
+    );
   }
 
   /** A task goes back to a node on which it failed only when it has failed as often on all the others. */

@@ -18,7 +18,13 @@ const RUN_SOURCE_KINDS: readonly SourceKind[] = ['file', 'folder', 'glob'];
 
 export function keyedFormatOf({ options, combine }: StageSpec, header?: string): KeyedFormat {
   const { separator = '\t', newline = 'any', sortValues = false } = options;
-  return { separator, newline, sortValues, combinedBy: combine?.kind === 'fold' ? combine.fold : undefined, header };
+  return {
+    separator,
+    newline,
+    sortValues,
+    combinedBy: combine?.kind === 'fold' ? combine.fold : undefined,
+    header,
+  };
 }
 
 export function outputNameOf(spec: JobSpec): string | undefined {
@@ -38,16 +44,25 @@ export function checkOutput(data: JobData, spec: JobSpec): void {
 function findKeyed(data: JobData, prefix: string): Sources {
   const set = data.keyed(prefix);
   if (set === undefined) {
-    throw new RpcError('not-found', `No maple has left keys under ${quote(prefix)}. Run maple with that PREFIX first.`);
+    throw new RpcError(
+      'not-found',
+      `No maple has left keys under ${quote(prefix)}. Run maple with that PREFIX first.`,
+    );
   }
   const { id, name, sizeBytes, modifiedMs } = set;
   return { inputs: [], keyed: { ...runsOfKeyed(set), version: { id, name, sizeBytes, modifiedMs } } };
 }
 
 /** `owners` hold the objects that the client uploaded. */
-export function findSources(data: JobData, spec: JobSpec, owners: string[]): Sources & { matches?: PrefixMatch[] } {
+export function findSources(
+  data: JobData,
+  spec: JobSpec,
+  owners: string[],
+): Sources & { matches?: PrefixMatch[] } {
   if (spec.command === 'juice') return findKeyed(data, spec.prefix);
-  const uploaded = new Map(owners.flatMap((owner) => data.heldBy(owner)).map((object) => [object.id, object]));
+  const uploaded = new Map(
+    owners.flatMap((owner) => data.heldBy(owner)).map((object) => [object.id, object]),
+  );
   const isRun = spec.command === 'run';
   const matches: PrefixMatch[] = [];
   const inputs = spec.inputs.flatMap((input): PinnedInput[] => {
@@ -61,13 +76,22 @@ export function findSources(data: JobData, spec: JobSpec, owners: string[]): Sou
       const names = files.slice(0, MAX_MATCHES_NAMED).map(({ name }) => name);
       matches.push({ source: input.source, count: files.length, names });
     }
-    return files.map(({ id, name, sizeBytes }) => ({ name: isRun ? `sdfs:${name}` : name, fileId: id, sizeBytes }));
+    return files.map(({ id, name, sizeBytes }) => ({
+      name: isRun ? `sdfs:${name}` : name,
+      fileId: id,
+      sizeBytes,
+    }));
   });
   return { inputs: inputs.filter(({ sizeBytes }) => sizeBytes > 0), matches };
 }
 
 /** Returns the result, if the client is to fetch it. The job still holds that. */
-export function publish(data: JobData, { id, spec, sources }: ActiveJob, output: Output, nowMs: number): JobView['result'] {
+export function publish(
+  data: JobData,
+  { id, spec, sources }: ActiveJob,
+  output: Output,
+  nowMs: number,
+): JobView['result'] {
   if ('runs' in output) {
     if (spec.command !== 'maple') throw new Error(`A ${spec.command} leaves no runs`);
     const { prefix, force, append } = spec;
@@ -81,6 +105,7 @@ export function publish(data: JobData, { id, spec, sources }: ActiveJob, output:
     return sizeBytes === 0 ? [] : [{ fileId, sizeBytes }];
   }
   data.publishFile(id, name, output.fileIds, { force: spec.force, nowMs });
-  if (spec.command === 'juice' && spec.deleteInput && sources.keyed) data.deleteIfUnchanged(sources.keyed.version);
+  if (spec.command === 'juice' && spec.deleteInput && sources.keyed)
+    data.deleteIfUnchanged(sources.keyed.version);
   return undefined;
 }

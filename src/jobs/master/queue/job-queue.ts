@@ -8,7 +8,14 @@ import type { JobSpec } from '../../cluster/spec.ts';
 import { ActiveJob } from './active-job.ts';
 import { checkOutput, findSources, outputNameOf, publish } from './job-files.ts';
 import type { AttemptRecord, JobCommand, JobRecord, JobResult, TaskCommit } from './records.ts';
-import { emptyTables, hasEnded, snapshotReader, trimHistory, writeSnapshot, type JobEntry } from './tables.ts';
+import {
+  emptyTables,
+  hasEnded,
+  snapshotReader,
+  trimHistory,
+  writeSnapshot,
+  type JobEntry,
+} from './tables.ts';
 
 export const MAX_QUEUED_JOBS = 1000;
 const MAX_QUEUED_BYTES = 64 * MIB;
@@ -86,7 +93,10 @@ export class JobQueue {
     }
   }
 
-  #advance(entry: JobEntry, command: Exclude<Extract<JobCommand, { job: string }>, CommandOf<'jobs.release-result'>>): void {
+  #advance(
+    entry: JobEntry,
+    command: Exclude<Extract<JobCommand, { job: string }>, CommandOf<'jobs.release-result'>>,
+  ): void {
     const active = this.active?.id === command.job ? this.active : undefined;
     if (command.type === 'jobs.plan') return void (active && (active.layout ??= command.layout));
     for (const attempt of command.attempts) entry.attempts.push(attempt);
@@ -105,7 +115,9 @@ export class JobQueue {
         break;
       default:
         // Skipping it would leave this node's state different from the others'.
-        throw new Error(`The log has a newer release's entry, ${(command as JobCommand).type}. Upgrade this node`);
+        throw new Error(
+          `The log has a newer release's entry, ${(command as JobCommand).type}. Upgrade this node`,
+        );
     }
     this.#startNext(command.nowMs);
     trimHistory(this.#tables);
@@ -151,7 +163,9 @@ export class JobQueue {
 
   /** Refuses what no job ahead can put right. Returns the sources, unless one of those jobs may change them. */
   #checkAgainstQueue(spec: JobSpec, uploadIds: string[]): ReturnType<typeof findSources> | undefined {
-    const ahead = [...(this.active ? [this.active] : []), ...this.#tables.waiting.values()].map((job) => job.spec);
+    const ahead = [...(this.active ? [this.active] : []), ...this.#tables.waiting.values()].map(
+      (job) => job.spec,
+    );
     const output = outputNameOf(spec);
     const mayFreeOutput = (other: JobSpec): boolean =>
       other.command === 'juice'
@@ -173,13 +187,22 @@ export class JobQueue {
         checkOutput(this.#data, spec);
         this.#start(entry, spec, findSources(this.#data, spec, [id]), nowMs);
       });
-      if (refusal) this.#end(entry, { state: 'failed', error: refusal.message, exitStatus: BAD_USAGE_STATUS }, nowMs);
+      if (refusal)
+        this.#end(entry, { state: 'failed', error: refusal.message, exitStatus: BAD_USAGE_STATUS }, nowMs);
     }
   }
 
-  #start(entry: JobEntry, spec: JobSpec, { matches, ...sources }: ReturnType<typeof findSources>, nowMs: number): void {
+  #start(
+    entry: JobEntry,
+    spec: JobSpec,
+    { matches, ...sources }: ReturnType<typeof findSources>,
+    nowMs: number,
+  ): void {
     const { id } = entry.record;
-    this.#data.pin(id, sources.keyed ? [sources.keyed.version.id] : sources.inputs.map(({ fileId }) => fileId));
+    this.#data.pin(
+      id,
+      sources.keyed ? [sources.keyed.version.id] : sources.inputs.map(({ fileId }) => fileId),
+    );
     this.#tables.waiting.delete(id);
     this.#tables.active = new ActiveJob(id, spec, sources);
     entry.record = { ...entry.record, state: 'running', startedMs: nowMs, matches };
@@ -198,7 +221,11 @@ export class JobQueue {
   #succeed(entry: JobEntry, active: ActiveJob, { output, totals, nowMs }: CommandOf<'jobs.succeed'>): void {
     let result: JobRecord['result'];
     const refusal = refusalOf(() => (result = publish(this.#data, active, output, nowMs)));
-    this.#end(entry, refusal ? { state: 'failed', error: refusal.message } : { state: 'succeeded', totals, result }, nowMs);
+    this.#end(
+      entry,
+      refusal ? { state: 'failed', error: refusal.message } : { state: 'succeeded', totals, result },
+      nowMs,
+    );
   }
 
   #end(entry: JobEntry, ending: Partial<JobRecord>, nowMs: number): void {
@@ -209,7 +236,13 @@ export class JobQueue {
     if (active?.id === id) this.#tables.active = undefined;
     waiting.delete(id);
     const isScratch = (fileId: string): boolean => !ending.result?.some((part) => part.fileId === fileId);
-    this.#data.release(id, this.#data.heldBy(id).map((object) => object.id).filter(isScratch));
+    this.#data.release(
+      id,
+      this.#data
+        .heldBy(id)
+        .map((object) => object.id)
+        .filter(isScratch),
+    );
     entry.record = { ...entry.record, ...ending, endedMs: nowMs };
     this.onChange(entry.record);
     if (spec?.command === 'maple' && ending.state !== 'succeeded')
@@ -222,7 +255,8 @@ export class JobQueue {
     for (const laterId of behind) {
       const spec = this.#tables.waiting.get(laterId)?.spec;
       if (spec === undefined || spec.command === 'run' || spec.prefix !== prefix) continue;
-      if (spec.command === 'juice') this.#end(this.#tables.jobs.get(laterId) as JobEntry, { state: 'failed', error }, endedMs);
+      if (spec.command === 'juice')
+        this.#end(this.#tables.jobs.get(laterId) as JobEntry, { state: 'failed', error }, endedMs);
       else if (!spec.append) return;
     }
   }

@@ -56,8 +56,11 @@ export function hasEnded({ state }: JobRecord): boolean {
 function trimAttempts(entry: JobEntry, room: number): void {
   if (entry.attempts.length <= room) return;
   const tasks = [...Map.groupBy(entry.attempts, ({ task }) => task).values()];
-  const isTroubled = (attempts: AttemptRecord[]): number => Number(attempts.some(({ state }) => state === 'failed'));
-  const kept = tasks.sort((a, b) => isTroubled(b) - isTroubled(a)).filter(({ length }) => (room -= length) >= 0);
+  const isTroubled = (attempts: AttemptRecord[]): number =>
+    Number(attempts.some(({ state }) => state === 'failed'));
+  const kept = tasks
+    .sort((a, b) => isTroubled(b) - isTroubled(a))
+    .filter(({ length }) => (room -= length) >= 0);
   entry.omittedTasks += tasks.length - kept.length;
   entry.attempts = kept.flat();
 }
@@ -107,7 +110,8 @@ export function snapshotReader(tables: Tables): (chunk: string) => void {
   return (chunk: string): void => {
     const [kind, value] = JSON.parse(chunk) as Chunk;
     if (kind === 'head') {
-      if (value.version !== SNAPSHOT_VERSION) throw new Error('The snapshot of the jobs takes a newer MapleJuice');
+      if (value.version !== SNAPSHOT_VERSION)
+        throw new Error('The snapshot of the jobs takes a newer MapleJuice');
       tables.lastNumber = value.lastNumber;
     } else if (kind === 'active') {
       const { id, spec, keyed, layout, revision } = value;

@@ -1,0 +1,31 @@
+// What the conductor of a job is told, and what it asks for.
+
+import type { SdfsMember } from '../../sdfs/index.ts';
+import type { AgentStatus, InputFormat, Order } from '../cluster/agent-methods.ts';
+import type { JobCommand } from './queue/records.ts';
+
+export type ConductorEvent =
+  | { type: 'members'; members: readonly SdfsMember[] }
+  /** An agent's answer to the question that was put to it at `askedMs`. */
+  | { type: 'status'; node: string; status: AgentStatus; askedMs: number }
+  | { type: 'unreachable'; node: string }
+  | { type: 'started'; id: string }
+  /** The agent is there, and will not take the order. */
+  | { type: 'refused'; id: string; message: string; isFinal: boolean }
+  | { type: 'probed'; formats: (InputFormat | null)[] }
+  /** The last `commit` has been applied. */
+  | { type: 'committed' }
+  | { type: 'tick' };
+
+export type ConductorEffect =
+  | { type: 'start'; node: string; order: Order }
+  /** These two may be lost: what an agent goes on listing is dealt with again. */
+  | { type: 'kill'; node: string; id: string }
+  | { type: 'release'; node: string; id: string; isUsed: boolean }
+  /** Any of the nodes can answer. */
+  | { type: 'probe'; nodes: string[]; fileIds: string[]; encoding: string | undefined }
+  /** One at a time, and exactly once. */
+  | { type: 'commit'; command: JobCommand }
+  | { type: 'log'; level: 'info' | 'warn'; message: string };
+
+export type Emit = (effect: ConductorEffect) => void;
