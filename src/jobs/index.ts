@@ -14,6 +14,7 @@ export {
 export { stageOfTask } from './isolate.ts';
 export { JobFailure, type FailedAttempt } from './job-failure.ts';
 export { runLocalJob, type JobSummary } from './local-job.ts';
+export * from './master/index.ts';
 export type { JobObserver } from './observer.ts';
 export { OPTION_NAMES, readOptions, type JobOptions } from './options.ts';
 export type { Phase, PlannedTask } from './plan.ts';

@@ -1,14 +1,19 @@
-// All that the master's log holds: the roster and the namespace. A snapshot is chunks of `PART:JSON`.
+// All that the master's log holds: the roster, the namespace and the jobs. A snapshot is chunks of `PART:JSON`.
 
 import type { EntryPosition, Restoration, StateMachine } from '../consensus/index.ts';
+import { JobQueue, type JobCommand, type JobResult } from '../jobs/index.ts';
 import { Namespace, type SdfsCommand, type SdfsResult } from '../sdfs/index.ts';
 import { Roster, type RosterCommand } from './roster.ts';
 
-export type ClusterCommand = RosterCommand | SdfsCommand;
-export type ClusterResult = SdfsResult;
+export type ClusterCommand = RosterCommand | SdfsCommand | JobCommand;
+export type ClusterResult = SdfsResult | JobResult;
 
 function isRosterCommand(command: ClusterCommand): command is RosterCommand {
   return command.type.startsWith('roster.');
+}
+
+function isJobCommand(command: ClusterCommand): command is JobCommand {
+  return command.type.startsWith('jobs.');
 }
 
 function* labelled(parts: Record<string, Iterable<string>>): Iterable<string> {
@@ -18,8 +23,10 @@ function* labelled(parts: Record<string, Iterable<string>>): Iterable<string> {
 export class ClusterState implements StateMachine<ClusterCommand, ClusterResult> {
   readonly roster = new Roster();
   readonly namespace = new Namespace();
+  readonly jobs = new JobQueue(this.namespace.jobData);
 
   apply(command: ClusterCommand, position: EntryPosition): ClusterResult {
+    if (isJobCommand(command)) return this.jobs.apply(command);
     if (!isRosterCommand(command)) return this.namespace.apply(command, position);
     this.roster.apply(command);
     if (command.type === 'roster.remove')
@@ -28,13 +35,18 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
   }
 
   snapshot(): Iterable<string> {
-    return labelled({ roster: this.roster.snapshot(), sdfs: this.namespace.snapshot() });
+    return labelled({
+      roster: this.roster.snapshot(),
+      sdfs: this.namespace.snapshot(),
+      jobs: this.jobs.snapshot(),
+    });
   }
 
   startRestore(): Restoration {
     const parts = new Map<string, Restoration>([
       ['roster', this.roster.startRestore()],
       ['sdfs', this.namespace.startRestore()],
+      ['jobs', this.jobs.startRestore()],
     ]);
     return {
       add: (chunk): void => {

@@ -1,6 +1,7 @@
 // Starts all that a member does, on top of its seat.
 
-import { startSdfs, type RunningSdfs } from '../sdfs/index.ts';
+import { startAgent, startJobMaster, type JobResult } from '../jobs/index.ts';
+import { startSdfs, type RunningSdfs, type SdfsResult } from '../sdfs/index.ts';
 import { keepCheckingIn } from './check-in.ts';
 import { MasterCalls } from './master-calls.ts';
 import { serveMemberCommands } from './member-commands.ts';
@@ -27,7 +28,7 @@ function startFileStore(seat: Seat, master: MasterCalls): RunningSdfs {
     members: () => seat.view.members(),
     isMaster: () => seat.isMaster,
     isCurrent: () => seat.status.isCurrent,
-    commit: (command, requestId) => seat.commit(command, requestId),
+    commit: (command, requestId) => seat.commit(command, requestId) as Promise<SdfsResult>,
     confirmMaster: () => seat.asMaster(() => seat.replica.confirmLeadership()),
     handle: (method, handler) => seat.router.handle(method, handler),
     handleOnMaster: (method, handler) => master.handle(method, handler),
@@ -36,10 +37,45 @@ function startFileStore(seat: Seat, master: MasterCalls): RunningSdfs {
   });
 }
 
+/** Returns the way to stop. */
+function startJobs(seat: Seat, master: MasterCalls): () => Promise<void> {
+  const { address, config, depot, log, rpc } = seat.node;
+  const { jobs, namespace } = seat.state;
+  const onChange = (listener: () => void): void => void seat.onChange(listener);
+  const agent = startAgent({
+    address,
+    threads: config.threads,
+    memoryBytes: config.memoryBytes,
+    depot,
+    log,
+    router: seat.router,
+    isOver: (id) => jobs.isOver(id),
+    onChange,
+  });
+  const jobMaster = startJobMaster({
+    queue: jobs,
+    namespace,
+    rpc,
+    log,
+    members: () => seat.view.members(),
+    mandate: () => (seat.isMaster ? seat.status : undefined),
+    commit: (command, requestId, isDurable) =>
+      seat.commit(command, requestId, isDurable ? undefined : 1) as Promise<JobResult>,
+    confirmMaster: () => seat.asMaster(() => seat.replica.confirmLeadership()),
+    handleOnMaster: (method, handler) => master.handle(method, handler),
+    onChange,
+  });
+  return (): Promise<void> => {
+    jobMaster.stop();
+    return agent.stop();
+  };
+}
+
 export function startServices(seat: Seat): Services {
   seat.startGossip();
   const master = new MasterCalls(seat);
   const sdfs = startFileStore(seat, master);
+  const stopJobs = startJobs(seat, master);
   takeRosterDuties(seat, master, sdfs);
   serveMemberCommands(seat, master);
   serveRecovery(seat);
@@ -49,10 +85,11 @@ export function startServices(seat: Seat): Services {
     master,
     isAloneAndEmpty: (): boolean => {
       const isSettled = seat.isMaster && seat.isAtRest;
-      return isSettled && seat.state.roster.entries.length === 1 && sdfs.health().fileCount === 0;
+      const isEmpty = sdfs.health().fileCount === 0 && !seat.state.jobs.active;
+      return isSettled && seat.state.roster.entries.length === 1 && isEmpty;
     },
     stop: async (): Promise<void> => {
-      await Promise.all([sdfs.stop(), seat.close()]);
+      await Promise.all([stopJobs(), sdfs.stop(), seat.close()]);
     },
   };
 }

@@ -2,122 +2,216 @@
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import {
-  Scheduler,
-  type AttemptId,
-  type SchedulerEffect,
-  type SchedulerEvent,
-  type Verdict,
-} from '../../src/jobs/scheduler.ts';
+import type {
+  AttemptId,
+  RetryLimits,
+  SchedulerEffect,
+  SchedulerEvent,
+  TaskEntry,
+  Verdict,
+} from '../../src/jobs/scheduling/events.ts';
+import { Scheduler } from '../../src/jobs/scheduling/scheduler.ts';
 
-const LIMITS = { attempts: 3, silenceMs: 1000 };
+const LIMITS = { attempts: 3, timeoutMs: 10_000, speculates: true };
 const RETRY = { remedy: 'retry', message: 'it failed' } as const;
+
+type Start = Extract<SchedulerEffect, { type: 'start' }>;
 
 /** Plays the driver, and checks each effect against what came before it. */
 class Driver {
-  readonly started: AttemptId[] = [];
-  readonly running = new Map<number, AttemptId & { node: string }>();
+  readonly started: Start[] = [];
+  running: Start[] = [];
   readonly committed = new Set<number>();
   readonly killed: AttemptId[] = [];
+  readonly failures: number[] = [];
+  readonly slots = new Map<string, number>();
   verdict: Verdict | undefined;
   nowMs = 0;
   readonly #scheduler: Scheduler;
-  readonly #slots = new Map<string, number>();
 
-  constructor(taskCount: number) {
-    this.#scheduler = new Scheduler(taskCount, LIMITS);
+  constructor(tasks: number | TaskEntry[], slots: Record<string, number>, limits: Partial<RetryLimits> = {}) {
+    const entries = typeof tasks === 'number' ? Array(tasks).fill({ sizeBytes: 100 }) : tasks;
+    this.#scheduler = new Scheduler(entries, { ...LIMITS, ...limits });
+    this.setNodes(slots);
+  }
+
+  setNodes(changes: Record<string, number | undefined>): void {
+    for (const [node, slots] of Object.entries(changes)) {
+      if (slots === undefined) this.slots.delete(node);
+      else this.slots.set(node, slots);
+    }
+    this.send({ type: 'nodes', slots: new Map(this.slots) });
   }
 
   send(event: SchedulerEvent): void {
-    if (event.type === 'nodeJoined') this.#slots.set(event.node, event.slots);
-    const isEnd = event.type === 'succeeded' || event.type === 'failed';
-    const isCurrent = isEnd && this.running.get(event.task)?.attempt === event.attempt;
-    if (isCurrent) this.running.delete(event.task);
+    const isEnd = event.type === 'succeeded' || event.type === 'failed' || event.type === 'abandoned';
+    const wasRunning = isEnd && this.#remove(event);
+    if (wasRunning && event.type === 'failed') this.failures.push(event.task);
     for (const effect of this.#scheduler.step(event, this.nowMs)) {
       expect(this.verdict).toBeUndefined();
-      if (effect.type === 'commit') {
-        expect(isCurrent).toBe(true);
-        expect(event).toEqual({ ...effect, type: 'succeeded' });
-      }
+      if (effect.type === 'commit')
+        expect([wasRunning, event]).toEqual([true, { ...effect, type: 'succeeded' }]);
       this.#perform(effect);
     }
   }
 
-  wait(ms: number, stepMs = 100): void {
-    for (const endMs = this.nowMs + ms; this.nowMs < endMs; this.send({ type: 'tick' })) this.nowMs += stepMs;
+  succeed({ task, attempt }: AttemptId): void {
+    this.send({ type: 'succeeded', task, attempt });
+  }
+
+  fail({ task, attempt }: AttemptId): void {
+    this.send({ type: 'failed', task, attempt, failure: RETRY });
+  }
+
+  wait(ms: number): void {
+    for (const endMs = this.nowMs + ms; this.nowMs < endMs; this.send({ type: 'tick' })) this.nowMs += 100;
+  }
+
+  #remove({ task, attempt }: AttemptId): Start | undefined {
+    const found = this.running.find((other) => other.task === task && other.attempt === attempt);
+    this.running = this.running.filter((other) => other !== found);
+    return found;
   }
 
   #perform(effect: SchedulerEffect): void {
     if (effect.type === 'finish') {
-      expect(this.running.size).toBe(0);
+      expect(this.running).toEqual([]);
       this.verdict = effect.verdict;
       return;
     }
     const { task, attempt } = effect;
+    if (effect.type === 'kill') return void this.killed.push({ task, attempt });
+    if (effect.type === 'lost') return expect(this.slots.has(this.#remove(effect)!.node)).toBe(false);
     expect(this.committed.has(task)).toBe(false);
-    expect(this.running.has(task)).toBe(effect.type === 'kill');
     if (effect.type === 'commit') this.committed.add(task);
-    if (effect.type === 'kill') this.killed.push({ task, attempt });
     if (effect.type !== 'start') return;
+    const onNode = this.running.filter(({ node }) => node === effect.node);
     expect(attempt).toBe(this.started.filter((earlier) => earlier.task === task).length + 1);
-    expect(attempt).toBeLessThanOrEqual(LIMITS.attempts);
-    this.started.push({ task, attempt });
-    this.running.set(task, effect);
-    const load = [...this.running.values()].filter(({ node }) => node === effect.node).length;
-    expect(load).toBeLessThanOrEqual(this.#slots.get(effect.node)!);
+    expect(this.failures.filter((failed) => failed === task).length).toBeLessThan(LIMITS.attempts);
+    expect(onNode.length).toBeLessThan(this.slots.get(effect.node)!);
+    expect(onNode.map((other) => other.task)).not.toContain(task);
+    this.started.push(effect);
+    this.running.push(effect);
   }
 }
 
 test('each task commits once, within its slots and attempts, and the phase always ends', () => {
-  const kinds = ['succeeded', 'failed', 'failed', 'heartbeat', 'wait', 'join'] as const;
-  const steps = fc.array(fc.tuple(fc.constantFrom(...kinds), fc.nat(5)), { size: 'medium' });
+  const kinds = ['succeeded', 'failed', 'failed', 'abandoned', 'wait', 'resize', 'lose'] as const;
+  const steps = fc.array(fc.tuple(fc.constantFrom(...kinds), fc.nat(5), fc.nat(2)), { size: 'medium' });
   fc.assert(
     fc.property(fc.nat(12), steps, fc.boolean(), (taskCount, script, cancels) => {
-      const driver = new Driver(taskCount);
-      driver.send({ type: 'nodeJoined', node: 'first', slots: 2 });
-      for (const [index, [type, choice]] of script.entries()) {
-        const id = driver.started.at(-1 - choice);
-        if (type === 'wait') driver.wait(choice * 300);
-        else if (type === 'join') driver.send({ type: 'nodeJoined', node: `node ${index}`, slots: choice });
-        else if (id) driver.send(type === 'failed' ? { type, ...id, failure: RETRY } : { type, ...id });
+      const driver = new Driver(taskCount, { n0: 2, n1: 1 });
+      for (const [type, choice, slots] of script) {
+        const { task, attempt } = driver.started.at(-1 - choice) ?? { task: 0, attempt: 9 };
+        if (type === 'wait') driver.wait(choice * 1000);
+        else if (type === 'resize') driver.setNodes({ [`n${choice}`]: slots });
+        else if (type === 'lose') driver.setNodes({ [`n${choice}`]: undefined });
+        else if (type === 'failed') driver.fail({ task, attempt });
+        else driver.send({ type, task, attempt });
       }
+      driver.setNodes({ last: 1 });
       if (cancels) driver.send({ type: 'cancel' });
-      for (const { task, attempt } of driver.running.values())
-        driver.send({ type: 'succeeded', task, attempt });
+      while (driver.running[0]) driver.succeed(driver.running[0]);
       const { verdict } = driver;
       expect(verdict).toBeDefined();
       expect(verdict?.state === 'succeeded').toBe(driver.committed.size === taskCount);
-      if (verdict?.state === 'failed') expect(verdict.attempt).toBe(LIMITS.attempts);
+      if (verdict?.state === 'failed')
+        expect(driver.failures.filter((task) => task === verdict.task).length).toBeGreaterThanOrEqual(
+          LIMITS.attempts,
+        );
       if (verdict?.state === 'cancelled') expect(cancels).toBe(true);
     }),
     { seed: 11, numRuns: 300 },
   );
 });
 
-function twoRunning(): Driver {
-  const driver = new Driver(2);
-  driver.send({ type: 'nodeJoined', node: 'only', slots: 2 });
-  return driver;
-}
-
 test('only a silent attempt is killed', () => {
-  const driver = twoRunning();
-  driver.wait(900);
-  driver.send({ type: 'heartbeat', task: 0, attempt: 1 });
-  driver.wait(900);
+  const driver = new Driver(2, { only: 2 });
+  driver.send({ type: 'progress', task: 0, attempt: 1, silentMs: 9000, bytesDone: 0 });
+  driver.send({ type: 'progress', task: 1, attempt: 1, silentMs: 11_000, bytesDone: 0 });
   expect(driver.killed).toEqual([{ task: 1, attempt: 1 }]);
-});
-
-test('no attempt is blamed for the time that the scheduler was stopped', () => {
-  const driver = twoRunning();
-  driver.wait(60_000, 60_000);
-  expect(driver.killed).toEqual([]);
 });
 
 test('a failure that cannot be mended ends the others, and is not retried', () => {
-  const driver = twoRunning();
+  const driver = new Driver(2, { only: 2 });
   driver.send({ type: 'failed', task: 0, attempt: 1, failure: { remedy: 'stop', message: 'bad input' } });
   expect(driver.killed).toEqual([{ task: 1, attempt: 1 }]);
-  driver.send({ type: 'failed', task: 1, attempt: 1, failure: RETRY });
+  driver.fail({ task: 1, attempt: 1 });
   expect(driver.verdict).toMatchObject({ state: 'failed', task: 0, failure: { message: 'bad input' } });
+});
+
+test('tasks are spread over the nodes before any gets a second', () => {
+  expect(new Driver(3, { a: 8, b: 8, c: 8 }).started.map(({ node }) => node)).toEqual(['a', 'b', 'c']);
+});
+
+test('a lost node uses no attempt, and one that joins gets work', () => {
+  const driver = new Driver(1, { n0: 1 }, { attempts: 1 });
+  for (let node = 1; node <= 5; node++) driver.setNodes({ [`n${node - 1}`]: undefined, [`n${node}`]: 1 });
+  expect(driver.running).toMatchObject([{ node: 'n5', attempt: 6 }]);
+});
+
+test('a leaving node finishes its task, and gets no other', () => {
+  const driver = new Driver(3, { leaving: 1, staying: 1 });
+  driver.setNodes({ leaving: 0 });
+  while (driver.running[0]) driver.succeed(driver.running[0]);
+  expect(driver.started.map(({ node }) => node)).toEqual(['leaving', 'staying', 'staying']);
+});
+
+test('a retry waits for another node, though the first is free', () => {
+  const driver = new Driver(2, { a: 1, b: 1 });
+  driver.fail({ task: 0, attempt: 1 });
+  expect(driver.running).toMatchObject([{ node: 'b', task: 1 }]);
+  driver.succeed({ task: 1, attempt: 1 });
+  expect(driver.running).toMatchObject([{ node: 'b', task: 0 }]);
+});
+
+test('a node on which every task fails is avoided', () => {
+  const driver = new Driver(50, { bad: 1, a: 1, b: 1 }, { attempts: 2 });
+  while (driver.running[0]) {
+    const onBad = driver.running.find(({ node }) => node === 'bad');
+    if (onBad) driver.fail(onBad);
+    else driver.succeed(driver.running[0]);
+  }
+  expect(driver.verdict).toEqual({ state: 'succeeded' });
+  expect(driver.failures).toHaveLength(3);
+});
+
+test('a program that fails everywhere fails its job', () => {
+  const driver = new Driver(50, { a: 2, b: 2, c: 2 });
+  while (driver.running[0]) driver.fail(driver.running[0]);
+  expect(driver.verdict).toMatchObject({ state: 'failed', attempt: LIMITS.attempts });
+  expect(driver.started.length).toBeLessThan(25);
+});
+
+test.each([true, false])(
+  'an overdue task is given to another node as well (speculation: %s)',
+  (speculates) => {
+    const driver = new Driver(1, { a: 2, b: 1 }, { speculates });
+    driver.wait(LIMITS.timeoutMs);
+    expect(driver.started).toHaveLength(1);
+    driver.wait(200);
+    expect(driver.running).toMatchObject([{ node: 'a' }, { node: 'b', reason: 'overdue' }]);
+    driver.succeed({ task: 0, attempt: 2 });
+    expect(driver.killed).toEqual([{ task: 0, attempt: 1 }]);
+    driver.succeed({ task: 0, attempt: 1 });
+    expect(driver.verdict).toEqual({ state: 'succeeded' });
+  },
+);
+
+test.each([
+  [true, 1],
+  [false, 0],
+])('with speculation %s, a straggler gets %i backup', (speculates, count) => {
+  const driver = new Driver(2, { a: 1, b: 1 }, { speculates });
+  driver.wait(1000);
+  driver.succeed({ task: 0, attempt: 1 });
+  driver.wait(5000);
+  expect(driver.started.filter(({ reason }) => reason === 'straggler')).toHaveLength(count);
+});
+
+test('no task starts while its input is being made again', () => {
+  const driver = new Driver([{ sizeBytes: 1 }, { sizeBytes: 1, isPrerequisite: true }], { a: 2 });
+  expect(driver.running).toMatchObject([{ task: 1 }]);
+  driver.succeed({ task: 1, attempt: 1 });
+  expect(driver.running).toMatchObject([{ task: 0 }]);
 });
