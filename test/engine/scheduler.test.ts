@@ -45,7 +45,7 @@ class Driver {
 
   send(event: SchedulerEvent): void {
     const isEnd = event.type === 'succeeded' || event.type === 'failed' || event.type === 'abandoned';
-    const wasRunning = isEnd && this.#remove(event);
+    const wasRunning = isEnd && this.#remove(event) !== undefined;
     if (wasRunning && event.type === 'failed') this.failures.push(event.task);
     for (const effect of this.#scheduler.step(event, this.nowMs)) {
       expect(this.verdict).toBeUndefined();
@@ -95,10 +95,10 @@ class Driver {
   }
 }
 
-test('each task commits once, within its slots and attempts, and the phase always ends', () => {
+test('each task commits once, within its slots and attempts, and the phase always ends', async () => {
   const kinds = ['succeeded', 'failed', 'failed', 'abandoned', 'wait', 'resize', 'lose'] as const;
   const steps = fc.array(fc.tuple(fc.constantFrom(...kinds), fc.nat(5), fc.nat(2)), { size: 'medium' });
-  fc.assert(
+  await fc.assert(
     fc.property(fc.nat(12), steps, fc.boolean(), (taskCount, script, cancels) => {
       const driver = new Driver(taskCount, { n0: 2, n1: 1 });
       for (const [type, choice, slots] of script) {
