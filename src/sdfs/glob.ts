@@ -5,10 +5,15 @@
 import { quote } from '../base/index.ts';
 import { RpcError } from '../net/index.ts';
 
-export const MAX_GLOB_ALTERNATIVES = 256;
+const MAX_GLOB_ALTERNATIVES = 256;
 
 const ANY_RUN = Symbol('any run');
 type Step<Item> = typeof ANY_RUN | ((item: Item) => boolean);
+
+interface Part {
+  characters: string[];
+  isVisible: boolean;
+}
 
 /** An escape, a class, or one character. */
 const TOKEN = /\\.|\[[!^]?.[^\]]*\]|./gsu;
@@ -30,20 +35,23 @@ function findBraces(tokens: string[]): number[] | undefined {
 }
 
 function alternativesOf(pattern: string): string[] {
-  const alternatives = new Set([pattern]);
-  for (const alternative of alternatives) {
+  const alternatives: string[] = [];
+  const unopened = [pattern];
+  for (let alternative; (alternative = unopened.pop()) !== undefined;) {
     const tokens = [...(alternative.match(TOKEN) ?? [])];
     const cuts = findBraces(tokens);
-    if (!cuts) continue;
-    alternatives.delete(alternative);
+    if (!cuts) {
+      alternatives.push(alternative);
+      continue;
+    }
     const [head, tail] = [tokens.slice(0, cuts[0]), tokens.slice(cuts.at(-1)! + 1)];
     for (const [index, end] of cuts.slice(1).entries())
-      alternatives.add([...head, ...tokens.slice(cuts[index]! + 1, end), ...tail].join(''));
-    if (alternatives.size <= MAX_GLOB_ALTERNATIVES) continue;
+      unopened.push([...head, ...tokens.slice(cuts[index]! + 1, end), ...tail].join(''));
+    if (alternatives.length + unopened.length <= MAX_GLOB_ALTERNATIVES) continue;
     const cause = `The braces of ${quote(pattern)} make more than ${MAX_GLOB_ALTERNATIVES} patterns`;
     throw new RpcError('bad-name', `${cause}. Use * or [a-z] instead.`, { exitStatus: 2 });
   }
-  return [...alternatives];
+  return alternatives;
 }
 
 function classStep(token: string): Step<string> {
@@ -79,16 +87,17 @@ function matches<Item>(steps: Step<Item>[], items: Item[], mayRunOver: (item: It
   return steps.slice(stepAt).every((step) => step === ANY_RUN);
 }
 
-function partStep(pattern: string): Step<string> {
+function partStep(pattern: string): Step<Part> {
   if (pattern === '**') return ANY_RUN;
   const steps = (pattern.match(TOKEN) ?? []).map(characterStep);
-  return (part) => (isHidden(pattern) || !isHidden(part)) && matches(steps, [...part], () => true);
+  const findsHidden = isHidden(pattern);
+  return (part) => (findsHidden || part.isVisible) && matches(steps, part.characters, () => true);
 }
 
 export class Glob {
   /** Every name that it selects begins so. */
   readonly prefix: string;
-  readonly #alternatives: Step<string>[][];
+  readonly #alternatives: Step<Part>[][];
 
   constructor(pattern: string) {
     this.prefix = /^[^*?[{\\]*/.exec(pattern)![0].replace(/\/$/, '');
@@ -97,7 +106,7 @@ export class Glob {
 
   /** Whether it matches the name, or a folder that holds it. Only a literal `.` or `_` finds a hidden part. */
   selects(name: string): boolean {
-    const parts = name.split('/');
-    return this.#alternatives.some((steps) => matches(steps, parts, (part) => !isHidden(part)));
+    const parts = name.split('/').map((part) => ({ characters: [...part], isVisible: !isHidden(part) }));
+    return this.#alternatives.some((steps) => matches(steps, parts, (part) => part.isVisible));
   }
 }

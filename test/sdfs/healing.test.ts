@@ -46,6 +46,16 @@ test('a new node gets its share, and a leaving node hands everything over', asyn
   expect(await cluster.fsck()).toMatchObject({ ...SOUND, checked: { blockCount: 20 } });
 });
 
+test("a leaving node hands over an upload's objects too", async () => {
+  const cluster = await startLoopbackCluster(2);
+  const [keeper, leaver] = cluster.nodes;
+  const { request, block } = await cluster.upload(['label'], { on: [leaver], replicas: 1 });
+  await keeper.call(sdfs.commitObjects, request);
+  leaver.isLeaving = true;
+  await waitFor(() => keeper.sdfs.drained(leaver.id));
+  expect(await keeper.hasSound(block)).toBe(true);
+});
+
 test('fsck counts and names the damage, and what can be repaired is', async () => {
   const cluster = await startLoopbackCluster(2);
   const [a, b] = cluster.nodes;

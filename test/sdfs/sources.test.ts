@@ -1,0 +1,80 @@
+// Which files a job's source stands for, and in which order.
+
+import { relative } from 'node:path';
+import { expect, test } from 'vitest';
+import { listSources } from '../../src/jobs/inputs.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { DrivenNamespace } from './driven-namespace.ts';
+
+function withFiles(names) {
+  const sdfs = new DrivenNamespace();
+  for (const name of names) sdfs.put(name);
+  return sdfs.namespace.jobData;
+}
+
+const LOGS = [
+  'log',
+  'log-1',
+  'log[1]',
+  'log1',
+  'log2/_done',
+  'log2/a.txt',
+  'log2/in/.b.txt',
+  'log2/in/b.txt',
+  'é😀',
+];
+
+test('a folder is read in the order of its local original, without what is hidden', async () => {
+  const names = [
+    'a.txt',
+    'a/z',
+    'a-b',
+    'a0',
+    'B',
+    '😀',
+    '\uffee',
+    'a/_x/y',
+    '.git/c',
+    'a/b c/d',
+    'a/b/e',
+  ].map((name) => `_in/${name}`);
+  const folder = temporaryFolder(Object.fromEntries(names.map((name) => [name, 'x'])));
+  const local = await listSources([`${folder}/_in`], new AbortController().signal);
+
+  const { files } = withFiles(names).expand('/_in/');
+  expect(files.map(({ name }) => name)).toEqual(local.map(({ name }) => relative(folder, name)));
+  expect(files).toHaveLength(9);
+});
+
+test.each([
+  ['log', 'file', 'log'],
+  ['log[1]', 'file', 'log[1]'],
+  ['log2/_done', 'file', 'log2/_done'],
+  ['log2', 'folder', 'log2/a.txt log2/in/b.txt'],
+  ['lo', 'prefix', 'log log-1 log1 log2/a.txt log2/in/b.txt log[1]'],
+  ['log2/_', 'prefix', 'log2/_done'],
+  ['log[0-9]', 'glob', 'log1 log2/a.txt log2/in/b.txt'],
+  ['log[!0-9]*', 'glob', 'log-1 log[1]'],
+  ['log\\[?]', 'glob', 'log[1]'],
+  ['*/*.txt', 'glob', 'log2/a.txt'],
+  ['**/*.txt', 'glob', 'log2/a.txt log2/in/b.txt'],
+  ['log2/*', 'glob', 'log2/a.txt log2/in/b.txt'],
+  ['*/in/.*', 'glob', 'log2/in/.b.txt'],
+  ['log{1,{-1,2/in},1}', 'glob', 'log-1 log1 log2/in/b.txt'],
+  ['??', 'glob', 'é😀'],
+])('%s is a %s', (source, kind, names) => {
+  const found = withFiles(LOGS).expand(source);
+  expect([found.kind, found.files.map(({ name }) => name).join(' ')]).toEqual([kind, names]);
+});
+
+test('what matches nothing, or is the keys of a maple, is refused', () => {
+  const jobData = withFiles([...LOGS, 'a'.repeat(1000)]);
+  jobData.publishKeyed('job', 'log2/wc', { metadata: null, parts: [] }, { nowMs: 0 });
+
+  for (const source of ['x', 'log2/i/', '*.csv', 'x[', `${'*a'.repeat(400)}b`])
+    expect(() => jobData.expand(source)).toThrow(/Nothing in SDFS matches/);
+  expect(() => jobData.expand('lo', ['file', 'folder', 'glob'])).toThrow(/Nothing in SDFS matches/);
+  expect(() => jobData.expand('{a,b}'.repeat(100))).toThrow(/more than 256 patterns/);
+  expect(() => jobData.expand('log2/wc')).toThrow(/Read them with juice/);
+  expect(jobData.expand('log2').files).toHaveLength(2);
+});
