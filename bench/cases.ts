@@ -19,6 +19,8 @@ const AWK_DIR = join(import.meta.dirname, '../exe_src/wordcount');
 const STARTUP_RUNS_PER_RUN = 10;
 const SCALE = 10;
 
+export const ONE_LINE_COUNTS = 'be\t2\nnot\t1\nor\t1\nto\t2\n';
+
 interface Case {
   name: string;
   inputKind: InputKind;
@@ -39,9 +41,12 @@ const CASES: Case[] = [
   { name: 'memory-hot-key', inputKind: 'random-lines', takesUserFiles: false, plan: planMemoryHotKey },
 ];
 
-const CASE_GROUPS = new Map([['memory', ['memory-sort', 'memory-hot-key']]]);
+const CASE_GROUPS = new Map([
+  ['memory', ['memory-sort', 'memory-hot-key']],
+  ['local', CASES.map(({ name }) => name)],
+]);
 
-export const CASE_NAMES = [...CASES.map(({ name }) => name), ...CASE_GROUPS.keys()];
+export const LOCAL_CASE_NAMES = [...CASES.map(({ name }) => name), ...CASE_GROUPS.keys()];
 
 /** Prepares the cases named in `only`; by default, all that suit the input. */
 export async function planComparisons(settings: Settings, only?: string[]): Promise<Comparison[]> {
@@ -114,7 +119,7 @@ function planSort(settings: Settings, input: Input): Plan {
 
 function planStartup(settings: Settings, input: Input): Plan {
   const runs = settings.runs * STARTUP_RUNS_PER_RUN;
-  const expectedSha256 = sha256OfText('be\t2\nnot\t1\nor\t1\nto\t2\n');
+  const expectedSha256 = sha256OfText(ONE_LINE_COUNTS);
   const subject = { ...maplejuice(settings, input, ['wordcount']), runs, expectedSha256, isBrief: true };
   const node = emptyNodeScript(runs);
   return {
@@ -158,7 +163,7 @@ async function planScaling(
   return { contenders: [small, large], targets };
 }
 
-function maplejuice(settings: Settings, input: Input, job: string[]): Contender {
+export function maplejuice(settings: Settings, input: Input, job: string[]): Contender {
   const { binary, output, threads, runs } = settings;
   return {
     name: 'maplejuice',

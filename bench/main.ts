@@ -5,13 +5,17 @@ import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:
 import { constants } from 'node:os';
 import { join, resolve } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
-import { KIB, MIB, parseSize } from '../src/base/index.ts';
-import { CASE_NAMES, planComparisons } from './cases.ts';
+import { KIB, parseSize } from '../src/base/index.ts';
+import { LOCAL_CASE_NAMES, planComparisons } from './cases.ts';
 import { svgChart } from './chart.ts';
+import { CLUSTER_CASE_NAMES, runClusterCases } from './cluster/cases.ts';
+import { FULL_SIZE_BYTES } from './cluster/trial.ts';
 import { measure } from './measure.ts';
 import type { Settings } from './model.ts';
-import { markdownReport } from './report.ts';
-import { collectResults, isFaulty } from './results.ts';
+import { clusterTable, markdownReport, notesOnCluster } from './report.ts';
+import { addClusterResult, collectResults, isFaulty, type Results } from './results.ts';
+
+const CASE_NAMES = [...LOCAL_CASE_NAMES, ...CLUSTER_CASE_NAMES];
 
 interface Options {
   size: number;
@@ -72,19 +76,31 @@ async function benchmark(files: string[], options: Options): Promise<void> {
   };
   const comparisons = await planComparisons(settings, options.only);
   const results = collectResults(comparisons, await measure(comparisons, settings), settings);
-  const report = markdownReport(results);
-  process.stdout.write(report);
-  writeFileSync(join(outDir, 'results.md'), report);
-  writeFileSync(join(outDir, 'results.json'), `${JSON.stringify(results, undefined, 2)}\n`);
-  writeFileSync(join(outDir, 'results.svg'), svgChart(results));
-  console.error(`Wrote results.md, results.json and results.svg in ${outDir}`);
-  const faulty = results.cases.filter(({ contenders }) => contenders.some(isFaulty));
+  writeResults(results, outDir);
+  // The user's own files are for the local cases.
+  for await (const result of runClusterCases(settings, options.only ?? (files.length > 0 ? [] : undefined))) {
+    addClusterResult(results, result);
+    writeResults(results, outDir);
+    console.error([clusterTable([result]), ...notesOnCluster(result)].join('\n'));
+  }
+  process.stdout.write(markdownReport(results));
+  console.error(`Wrote the results in ${outDir}`);
+  const faulty = [
+    ...results.cases.filter(({ contenders }) => contenders.some(isFaulty)),
+    ...results.cluster.filter(({ failure }) => failure),
+  ];
   if (faulty.length > 0) {
     console.error(
       `error: a command failed or outputs differ in ${faulty.map(({ name }) => name).join(', ')}.`,
     );
     process.exitCode = 1;
   }
+}
+
+function writeResults(results: Results, outDir: string): void {
+  writeFileSync(join(outDir, 'results.md'), markdownReport(results));
+  writeFileSync(join(outDir, 'results.json'), `${JSON.stringify(results, undefined, 2)}\n`);
+  if (results.cases.length > 0) writeFileSync(join(outDir, 'results.svg'), svgChart(results));
 }
 
 function pathOption(flags: string, description: string, inProject: string): Option {
@@ -97,7 +113,7 @@ const program = new Command('npm run bench --')
   .addOption(
     new Option('--size <SIZE>', 'size of each generated input')
       .argParser(parseInputSize)
-      .default(512 * MIB, '512M'),
+      .default(FULL_SIZE_BYTES, '512M'),
   )
   .option('--runs <N>', 'timed runs of each command; one, if it takes over 30 s', parseCount, 3)
   .option('--threads <N>', 'threads for each tool', parseCount, 2)

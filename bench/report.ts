@@ -1,5 +1,7 @@
-// Writes the results as Markdown: a table of measurements, a table of targets, and notes.
+// Writes the results as Markdown: tables of measurements, of targets and of the cluster's figures, and notes.
 
+import type { ClusterResult } from './cluster/cases.ts';
+import type { Figure, Unit } from './cluster/figures.ts';
 import type { CaseResult, ContenderResult, Limit, Results, TargetResult } from './results.ts';
 
 const MEASUREMENT_HEADINGS = [
@@ -14,9 +16,10 @@ const MEASUREMENT_HEADINGS = [
   'Output',
 ];
 const TARGET_HEADINGS = ['Case', 'Measure', 'Result', 'Must reach', 'Goal'];
+const CLUSTER_HEADINGS = ['Case', 'Measure', 'Result', 'Runs', 'Range', 'Must reach'];
 
 export function markdownReport(results: Results): string {
-  const { cases } = results;
+  const { cases, cluster } = results;
   const versions = Object.entries(results.versions).map(([name, version]) => `${name}: ${version}`);
   const measurements = cases.flatMap(({ name, input, contenders }) =>
     contenders.map((contender) => [name, input.name, ...measurementCells(contender)]),
@@ -26,11 +29,24 @@ export function markdownReport(results: Results): string {
   );
   const paragraphs = [
     `${describeMachine(results)}.\n${versions.join('; ')}.`,
-    table(MEASUREMENT_HEADINGS, measurements),
-    table(TARGET_HEADINGS, targets),
-    ...new Set(cases.flatMap(notesOn)),
+    ...(cases.length > 0 ? [table(MEASUREMENT_HEADINGS, measurements), table(TARGET_HEADINGS, targets)] : []),
+    ...(cluster.length > 0 ? [clusterTable(cluster)] : []),
+    ...new Set([...cases.flatMap(notesOn), ...cluster.flatMap(notesOnCluster)]),
   ];
   return `${paragraphs.join('\n\n')}\n`;
+}
+
+export function clusterTable(results: ClusterResult[]): string {
+  const rows = results.flatMap(({ name, figures, failure }) =>
+    failure
+      ? [[`\`${name}\``, '', '**failed**', '', '', '']]
+      : figures.map((figure, index) => [index === 0 ? `\`${name}\`` : '', ...figureCells(figure)]),
+  );
+  return table(CLUSTER_HEADINGS, rows);
+}
+
+export function notesOnCluster({ name, failure, skipped }: ClusterResult): string[] {
+  return failure ? [...skipped, `${name} failed: ${failure}`] : skipped;
 }
 
 export function describeMachine({ machine, threads }: Results): string {
@@ -38,7 +54,7 @@ export function describeMachine({ machine, threads }: Results): string {
 }
 
 export function formatSeconds(seconds: number): string {
-  return seconds < 1 ? `${(seconds * 1000).toFixed(0)} ms` : `${seconds.toFixed(2)} s`;
+  return Math.abs(seconds) < 1 ? `${(seconds * 1000).toFixed(0)} ms` : `${seconds.toFixed(2)} s`;
 }
 
 function measurementCells(contender: ContenderResult): string[] {
@@ -67,6 +83,27 @@ function targetCells({ metric, subject, baseline, value, required, goal }: Targe
     value === undefined ? 'not measured' : `${value.toFixed(metric === 'peak' ? 0 : 2)}${unit}`,
     verdict(required),
     verdict(goal),
+  ];
+}
+
+function withUnit(number: string | number, unit: Unit): string {
+  return /^[x%]?$/.test(unit) ? `${number}${unit}` : `${number} ${unit}`;
+}
+
+function formatValue(value: number, unit: Unit): string {
+  if (unit === 's') return formatSeconds(value);
+  return withUnit(unit === 'x' ? value.toFixed(2) : Number(value.toFixed(value < 100 ? 1 : 0)), unit);
+}
+
+function figureCells({ measure, unit, value, samples = [], required }: Figure): string[] {
+  const range = samples.length > 1 ? [Math.min(...samples), Math.max(...samples)] : [];
+  const verdict = required?.met === undefined ? '' : required.met ? ': met' : ': **missed**';
+  return [
+    measure,
+    value === undefined ? 'not measured' : formatValue(value, unit),
+    samples.length > 0 ? String(samples.length) : '',
+    range.map((each) => formatValue(each, unit)).join(' to '),
+    required ? `${required.relation} ${withUnit(required.limit, unit)}${verdict}` : '',
   ];
 }
 

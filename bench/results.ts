@@ -4,8 +4,10 @@ import { spawnSync } from 'node:child_process';
 import { availableParallelism, cpus, release, totalmem, type } from 'node:os';
 import { dirname } from 'node:path';
 import { MIB } from '../src/base/index.ts';
+import type { ClusterResult } from './cluster/cases.ts';
 import type { Measurement } from './measure.ts';
 import type { Comparison, Contender, Metric, Settings, Target } from './model.ts';
+import { median } from './statistics.ts';
 import { toolVersion } from './tools.ts';
 
 const PROJECT_DIR = dirname(import.meta.dirname);
@@ -51,6 +53,7 @@ export interface Results {
   versions: Record<string, string>;
   threads: number;
   cases: CaseResult[];
+  cluster: ClusterResult[];
 }
 
 export function collectResults(
@@ -74,7 +77,13 @@ export function collectResults(
     },
     threads: settings.threads,
     cases: comparisons.map((comparison) => judgeCase(comparison, measurements)),
+    cluster: [],
   };
+}
+
+export function addClusterResult(results: Results, result: ClusterResult): void {
+  results.cluster.push(result);
+  for (const tool of result.tools) results.versions[tool] ??= toolVersion(tool);
 }
 
 export function isFaulty({ status }: ContenderResult): boolean {
@@ -152,9 +161,4 @@ function judgeTarget(target: Target, results: Map<Contender, ContenderResult>): 
     required: judge(required),
     goal: judge(goal),
   };
-}
-
-function median(values: number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1]! + sorted[sorted.length >> 1]!) / 2;
 }

@@ -22,6 +22,13 @@ const TOOLS = {
     versionArguments: ['--version'],
     versionPattern: /\d+\.\d+\.\d+/,
   },
+  serf: { install: 'apt install serf', versionArguments: ['version'], versionPattern: /\d+\.\d+\.\d+/ },
+  weed: {
+    install: 'conda install -c conda-forge seaweedfs',
+    versionArguments: ['version'],
+    versionPattern: /\d+\.\d+/,
+  },
+  curl: { install: 'apt install curl', versionArguments: ['--version'], versionPattern: /\d+\.\d+\.\d+/ },
   sort: { install: 'apt install coreutils', versionArguments: ['--version'], versionPattern: /.+/ },
   awk: { install: 'apt install mawk', versionArguments: ['-W', 'version'], versionPattern: /.+/ },
 } satisfies Record<string, Tool>;

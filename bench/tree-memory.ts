@@ -29,7 +29,7 @@ export function watchTreeMemory(rootPid: number): () => number | undefined {
   }
 
   function sample(): void {
-    const pids = new Set(readdirSync('/proc').map(Number).filter(Number.isInteger));
+    const pids = new Set(allPids());
     // The number of a process that has ended may be given to another.
     for (const pid of isInTreeByPid.keys()) if (!pids.has(pid)) isInTreeByPid.delete(pid);
     const statuses = [...pids].filter(isInTree).map(readStatus);
@@ -44,6 +44,17 @@ export function watchTreeMemory(rootPid: number): () => number | undefined {
     clearTimeout(timer);
     return peakBytes || undefined;
   };
+}
+
+/** A process and its descendants, as they are now. */
+export function processTree(rootPid: number): number[] {
+  const childrenByParent = Map.groupBy(allPids(), (pid) => field(readStatus(pid), 'PPid'));
+  const treeOf = (pid: number): number[] => [pid, ...(childrenByParent.get(pid) ?? []).flatMap(treeOf)];
+  return treeOf(rootPid);
+}
+
+function allPids(): number[] {
+  return readdirSync('/proc').map(Number).filter(Number.isInteger);
 }
 
 function readStatus(pid: number): string {

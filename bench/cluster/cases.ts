@@ -1,0 +1,94 @@
+// The cluster's cases, and the loop that runs them. One that fails is cleared away, and the rest still run.
+
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Settings } from '../model.ts';
+import type { ToolName } from '../tools.ts';
+import { manyFiles, nodeMemory } from './capacity.ts';
+import { detection, failover, repair } from './failures.ts';
+import type { Figure } from './figures.ts';
+import type { SimulationName } from './simulate.ts';
+import { secondsSince } from './site.ts';
+import { locality, scaling } from './spreading.ts';
+import { transfers } from './transfers.ts';
+import { Trial } from './trial.ts';
+import { WordCounts } from './word-counts.ts';
+
+export interface ClusterResult {
+  name: string;
+  /** With its set-up. */
+  seconds: number;
+  figures: Figure[];
+  failure?: string;
+  tools: ToolName[];
+  /** A sentence on each peer that is missing. */
+  skipped: string[];
+}
+
+type Case = { name: string; group: 'store' | 'jobs' | 'simulated' } & (
+  | { run(trial: Trial): Promise<Figure[]> }
+  | { runShared(counts: WordCounts): Promise<Figure[]>; needsSpark?: true }
+);
+
+const CASES: Case[] = [
+  { name: 'detection', group: 'store', run: detection },
+  { name: 'failover', group: 'store', run: failover },
+  { name: 'repair', group: 'store', run: repair },
+  { name: 'transfers', group: 'store', run: transfers },
+  { name: 'many-files', group: 'store', run: manyFiles },
+  { name: 'node-memory', group: 'store', run: nodeMemory },
+  { name: 'cluster-run', group: 'jobs', runShared: (counts) => counts.run(), needsSpark: true },
+  { name: 'maple-juice', group: 'jobs', runShared: (counts) => counts.mapleThenJuice(), needsSpark: true },
+  { name: 'cluster-startup', group: 'jobs', runShared: (counts) => counts.oneLine() },
+  { name: 'killed-worker', group: 'jobs', runShared: (counts) => counts.killed('worker') },
+  { name: 'killed-master', group: 'jobs', runShared: (counts) => counts.killed('master') },
+  { name: 'slow-node', group: 'jobs', runShared: (counts) => counts.slowNode() },
+  { name: 'locality', group: 'jobs', run: locality },
+  { name: 'scaling', group: 'jobs', run: scaling },
+  { name: 'false-failures', group: 'simulated', run: (trial) => simulate(trial, 'falseFailures') },
+  { name: 'gossip', group: 'simulated', run: (trial) => simulate(trial, 'gossip') },
+];
+
+async function simulate({ site }: Trial, name: SimulationName): Promise<Figure[]> {
+  const { stdout } = await site.run([process.execPath, join(import.meta.dirname, 'simulate.ts'), name]);
+  return JSON.parse(stdout) as Figure[];
+}
+
+function namesOf({ name, group }: Case): string[] {
+  return [name, group, 'cluster'];
+}
+
+export const CLUSTER_CASE_NAMES = [
+  ...new Set([0, 1, 2].flatMap((rank) => CASES.map((each) => namesOf(each)[rank]!))),
+];
+
+/** Yields each result as it comes. Without `only`, all cases run. */
+export async function* runClusterCases(settings: Settings, only?: string[]): AsyncGenerator<ClusterResult> {
+  const chosen = CASES.filter((each) => !only || namesOf(each).some((name) => only.includes(name)));
+  let trial: Trial | undefined;
+  let counts: WordCounts | undefined;
+  for (const [index, each] of chosen.entries()) {
+    console.error(`Running ${each.name}`);
+    const startMs = performance.now();
+    const needsSpark = chosen.slice(index).some((later) => 'needsSpark' in later);
+    trial ??= new Trial(settings);
+    let outcome: Pick<ClusterResult, 'figures' | 'failure'>;
+    try {
+      if ('run' in each) outcome = { figures: await each.run(trial) };
+      else
+        outcome = { figures: await each.runShared((counts ??= await WordCounts.prepare(trial, needsSpark))) };
+    } catch (error) {
+      const logPath = join(settings.outDir, `${each.name}.log`);
+      writeFileSync(logPath, trial.site.transcript());
+      console.error(`What its processes printed is in ${logPath}`);
+      outcome = { figures: [], failure: error instanceof Error ? error.message : String(error) };
+    }
+    const peers = { tools: [...trial.tools], skipped: [...trial.skipped] };
+    const isStillNeeded = counts && !outcome.failure && 'runShared' in (chosen[index + 1] ?? {});
+    if (!isStillNeeded) {
+      await trial.close();
+      trial = counts = undefined;
+    }
+    yield { name: each.name, seconds: secondsSince(startMs), ...outcome, ...peers };
+  }
+}

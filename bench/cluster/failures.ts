@@ -1,0 +1,126 @@
+// How soon a cluster notices dead nodes, takes writes again, and has all its replicas back.
+
+import { MIB, formatSize } from '../../src/base/index.ts';
+import { atMost, medianTime, over, ratio, worstTime, type Figure } from './figures.ts';
+import { freePorts } from './free-ports.ts';
+import type { Cluster, Node } from './nodes.ts';
+import { sha256OfFolder, writeNoise, writeNoiseFolder } from './noise.ts';
+import { secondsSince, type Site } from './site.ts';
+import { checkBytes, type Trial } from './trial.ts';
+
+const NODE_COUNT = 10;
+const VICTIM_COUNT = 3;
+const STORED_FILES = 20;
+const STORED_FILE_BYTES = 10 * MIB;
+
+type Member = Pick<Node, 'port' | 'process'>;
+
+/** The seconds from killing the victims until the last survivor has logged the last of them as failed. */
+async function timeDetection(all: Member[], failureOf: (port: number) => RegExp): Promise<number> {
+  const victims = all.slice(0, VICTIM_COUNT);
+  const killedMs = performance.now();
+  await Promise.all(victims.map(({ process }) => process.kill()));
+  let lastMs = killedMs;
+  for (const { process } of all.slice(VICTIM_COUNT))
+    for (const { port } of victims)
+      lastMs = Math.max(lastMs, await process.printed(failureOf(port), killedMs));
+  return (lastMs - killedMs) / 1000;
+}
+
+/** Serf's timings are its defaults. Without -discover it sends no mDNS. */
+async function startSerf(site: Site): Promise<Member[]> {
+  const firstPort = await freePorts();
+  const agents: Member[] = [];
+  for (let port = firstPort; agents.length < NODE_COUNT; port += 2) {
+    const process = site.start([
+      ...[
+        'serf',
+        'agent',
+        `-node=agent-${port}`,
+        `-bind=127.0.0.1:${port}`,
+        `-rpc-addr=127.0.0.1:${port + 1}`,
+      ],
+      // Each greets all the others, so none has to wait for gossip to know them.
+      ...agents.map((agent) => `-join=127.0.0.1:${agent.port}`),
+    ]);
+    await process.printed(/Log data will now stream/);
+    agents.push({ port, process });
+  }
+  for (const { process } of agents)
+    for (const { port } of agents) await process.printed(new RegExp(`EventMemberJoin: agent-${port} `));
+  return agents;
+}
+
+export async function detection(trial: Trial): Promise<Figure[]> {
+  const cluster = await trial.startCluster(NODE_COUNT);
+  const ours = await trial.repeat(async () => {
+    await cluster.restore();
+    const masterFirst = [cluster.master, ...cluster.workers];
+    return timeDetection(masterFirst, (port) => new RegExp(`Member [\\d.]+:${port} .* has failed`));
+  });
+  await cluster.kill(cluster.running);
+  const timeSerf = async (): Promise<number> => {
+    const agents = await startSerf(trial.site);
+    const seconds = await timeDetection(agents, (port) => new RegExp(`EventMemberFailed: agent-${port} `));
+    await Promise.all(agents.map(({ process }) => process.kill()));
+    return seconds;
+  };
+  const serf = trial.hasPeer('Serf', 'serf') ? await trial.repeat(timeSerf) : [];
+  return [
+    worstTime('3 of 10 killed, until every survivor knows', ours, atMost(4)),
+    medianTime('the same with Serf', serf),
+    ratio("Serf's median time over ours", serf, ours, over(1)),
+  ];
+}
+
+export async function failover(trial: Trial): Promise<Figure[]> {
+  const cluster = await trial.startCluster(4);
+  const sha256 = writeNoise(trial.site.path('file'), MIB);
+  const seconds = await trial.repeat(async (round) => {
+    await cluster.restore();
+    const name = `file-${round}`;
+    const killedMs = performance.now();
+    await Promise.all([cluster.kill([cluster.master]), cluster.run(['put', 'file', name])]);
+    const elapsed = secondsSince(killedMs);
+    checkBytes(name, await cluster.sha256Of(name), sha256);
+    return elapsed;
+  });
+  return [worstTime('`put` begun as the master of 4 is killed', seconds, atMost(5))];
+}
+
+/** The master, and others that hold one of its files, which is then down to its last replica. */
+async function worstVictims(cluster: Cluster): Promise<Node[]> {
+  const { master, workers } = cluster;
+  const files = await cluster.json<{ replicas: string[] }[]>(['ls']);
+  const { replicas } = files.find((file) => file.replicas.includes(master.address)) ?? files[0]!;
+  return [master, ...workers.filter(({ address }) => replicas.includes(address))].slice(0, VICTIM_COUNT);
+}
+
+export async function repair(trial: Trial): Promise<Figure[]> {
+  const cluster = await trial.startCluster(NODE_COUNT);
+  const fileBytes = trial.scaled(STORED_FILE_BYTES);
+  const sha256 = writeNoiseFolder(trial.site.path('files'), STORED_FILES, fileBytes);
+  await cluster.run(['putdir', 'files', 'files']);
+
+  const killAndRecover = async (copy: string): Promise<{ read: number; repaired: number }> => {
+    const victims = await worstVictims(cluster);
+    const killedMs = performance.now();
+    await cluster.kill(victims);
+    const [read, repaired] = await Promise.all([
+      cluster.run(['getdir', 'files', copy]).then(() => secondsSince(killedMs)),
+      cluster.replicated().then(() => secondsSince(killedMs)),
+    ]);
+    checkBytes('the files that were read', sha256OfFolder(trial.site.path(copy)), sha256);
+    await cluster.settle();
+    await cluster.run(['fsck']);
+    return { read, repaired };
+  };
+  const first = await killAndRecover('first-copy');
+  const second = await killAndRecover('second-copy');
+  return [
+    medianTime(`3 of 10 killed, until all ${formatSize(STORED_FILES * fileBytes)} are read`, [first.read]),
+    medianTime('until four replicas again', [first.repaired], atMost(20)),
+    medianTime('3 more killed, until all is read', [second.read]),
+    medianTime('until four replicas once more', [second.repaired]),
+  ];
+}

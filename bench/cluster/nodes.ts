@@ -1,0 +1,136 @@
+// A cluster of the real binary on loopback, with one thread for tasks on each node.
+
+import { members, status } from '../../src/client/index.ts';
+import { RpcClient, deriveKeys, generateSecret, type Method } from '../../src/net/index.ts';
+import { storeStatus } from '../../src/sdfs/index.ts';
+import { freePorts } from './free-ports.ts';
+import { until, type Finished, type Process, type Site, type Variables } from './site.ts';
+
+const MAX_VOTERS = 7;
+
+export interface Node {
+  port: number;
+  address: string;
+  /** The latest, if it has been restarted. */
+  process: Process;
+}
+
+export class Cluster {
+  readonly site: Site;
+  readonly nodes: Node[] = [];
+  readonly #binary: string;
+  readonly #secret = generateSecret();
+  readonly #rpc = new RpcClient(deriveKeys(this.#secret));
+  #master: Node | undefined;
+
+  constructor(site: Site, binary: string) {
+    this.site = site;
+    this.#binary = binary;
+  }
+
+  get running(): Node[] {
+    return this.nodes.filter(({ process }) => process.isRunning);
+  }
+
+  /** As it was when the cluster last settled. */
+  get master(): Node {
+    return this.#master!;
+  }
+
+  get workers(): Node[] {
+    return this.running.filter((node) => node !== this.master);
+  }
+
+  async start(nodeCount: number): Promise<void> {
+    const firstPort = await freePorts();
+    for (let index = 0; index < nodeCount; index++) {
+      const port = firstPort + 2 * index;
+      const process = this.#launch(port, index === 0 ? ['--introducer'] : ['--join', this.nodes[0]!.address]);
+      this.nodes.push({ port, address: `127.0.0.1:${port}`, process });
+      if (index === 0) await process.printed(/"address"/);
+    }
+    await this.settle();
+  }
+
+  async kill(victims: Node[]): Promise<void> {
+    await Promise.all(victims.map(({ process }) => process.kill()));
+  }
+
+  /** Starts the nodes that are down. */
+  async restore(): Promise<void> {
+    for (const node of this.nodes) if (!node.process.isRunning) node.process = this.#launch(node.port, []);
+    await this.settle();
+  }
+
+  /** Waits until the running nodes agree on who is alive and who is master, with all votes and replicas in place. */
+  async settle(): Promise<void> {
+    const { running } = this;
+    await Promise.all(running.map(({ process }) => process.printed(/"address"/)));
+    const survivableFailures = (Math.min(running.length, MAX_VOTERS) - 1) >> 1;
+    this.#master = await until('the nodes to agree', async () => {
+      const views = await Promise.all(running.map((node) => this.call(node, status, {})));
+      const isAgreed = views.every(
+        (view) =>
+          view.master === views[0]!.master &&
+          view.survivableFailures >= survivableFailures &&
+          view.members.filter(({ state }) => state === 'alive').length === running.length,
+      );
+      return isAgreed ? running.find(({ address }) => address === views[0]!.master) : undefined;
+    });
+    await this.replicated();
+  }
+
+  /** Waits until every block has all its replicas on running nodes. */
+  async replicated(): Promise<void> {
+    const { running } = this;
+    await until('all replicas', async () => {
+      const listed = await this.call(running[0]!, members, {});
+      // Until a dead node is noticed, its replicas count.
+      if (listed.filter(({ state }) => state !== 'failed').length !== running.length) return false;
+      const { missing, underReplicated } = await this.call(running[0]!, storeStatus, {});
+      return missing + underReplicated === 0;
+    });
+  }
+
+  /** Starts no process, so it suits polling. */
+  call<Request, Response>(
+    node: Node,
+    method: Method<Request, Response>,
+    request: Request,
+  ): Promise<Response> {
+    return this.#rpc.call({ address: node.address }, method, request);
+  }
+
+  /** By default a command goes to a worker, so that its time includes the hop to the master. */
+  run(args: string[], node?: Node): Promise<Finished> {
+    return this.site.run([this.#binary, ...args], this.#variables(node));
+  }
+
+  async json<Value>(args: string[]): Promise<Value> {
+    return JSON.parse((await this.run([...args, '--json'])).stdout) as Value;
+  }
+
+  /** Runs a line of bash, in which `$0` is the binary. */
+  shell(line: string, ...args: string[]): Promise<Finished> {
+    return this.site.run(['bash', '-o', 'pipefail', '-c', line, this.#binary, ...args], this.#variables());
+  }
+
+  async sha256Of(name: string): Promise<string> {
+    return (await this.shell('"$0" cat "$1" | sha256sum', name)).stdout.split(' ')[0]!;
+  }
+
+  close(): void {
+    this.#rpc.close();
+  }
+
+  #variables(node = this.workers[0] ?? this.master): Variables {
+    return { MAPLEJUICE_SECRET: this.#secret, MAPLEJUICE_NODE: node.address };
+  }
+
+  #launch(port: number, args: string[]): Process {
+    // With --supervised it ends even if the benchmark is killed.
+    const words = ['node', '--supervised', '--json', '--log2screen', '--threads', '1', ...args];
+    const place = ['--port', String(port), '--data', this.site.path(`node-${port}`)];
+    return this.site.start([this.#binary, ...words, ...place], { MAPLEJUICE_SECRET: this.#secret });
+  }
+}

@@ -1,0 +1,52 @@
+// The cases that run the product's state machines in simulation: `node simulate.ts NAME` prints one's figures.
+// They get a process of their own, because a long loop in the benchmark's would not hear Ctrl-C.
+
+import { atLeast, atMost, figure, under, type Figure } from './figures.ts';
+import { measureFalseFailures, measureGossipScale } from './simulated-membership.ts';
+
+const LOSS_TARGETS = new Map([
+  [0.03, atMost(0)],
+  [0.1, atMost(0)],
+  [0.3, under(1)],
+]);
+/** What still counts as no growth. */
+const FLAT = atMost(1.25);
+
+function falseFailures(): Figure[] {
+  const results = measureFalseFailures({ losses: [...LOSS_TARGETS.keys()] });
+  const healedCount = results.filter(({ hasHealed }) => hasHealed).length;
+  return [
+    ...results.map(({ loss, falseFailuresPerHour }) =>
+      figure(
+        `false failures an hour at ${Math.round(100 * loss)}% loss`,
+        falseFailuresPerHour,
+        '',
+        LOSS_TARGETS.get(loss),
+      ),
+    ),
+    figure('rates of loss at which every run heals', healedCount, '', atLeast(results.length)),
+  ];
+}
+
+function gossip(): Figure[] {
+  const results = measureGossipScale({ sizes: [10, 100, 1000] });
+  const [small, middle, large] = [results[0]!, results[1]!, results[2]!];
+  // Under a logarithm each tenfold step adds the same time. Under linear growth the second adds ten times more.
+  const stepRatio = (large.spreadMs - middle.spreadMs) / (middle.spreadMs - small.spreadMs);
+  return [
+    ...results.map(({ nodes, spreadMs }) =>
+      figure(`news reaches all of ${nodes} nodes`, spreadMs / 1000, 's'),
+    ),
+    figure('second step over the first (log N: 1, linear: 10)', stepRatio, 'x', atMost(2)),
+    ...results.map(({ nodes, bytesPerSecond }) =>
+      figure(`bytes a second from each of ${nodes} idle nodes`, bytesPerSecond, ''),
+    ),
+    figure('growth in that traffic', large.bytesPerSecond / small.bytesPerSecond, 'x', FLAT),
+  ];
+}
+
+const SIMULATIONS = { falseFailures, gossip };
+
+export type SimulationName = keyof typeof SIMULATIONS;
+
+console.log(JSON.stringify(SIMULATIONS[process.argv[2] as SimulationName]()));

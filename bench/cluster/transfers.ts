@@ -1,0 +1,120 @@
+// `put`, `get` and `putdir` on four nodes, in turn with SeaweedFS. It is driven both by its own client and by
+// curl, and the faster of the two counts.
+
+import { rmSync } from 'node:fs';
+import { KIB, formatSize } from '../../src/base/index.ts';
+import { sha256OfFiles } from '../digests.ts';
+import { median } from '../statistics.ts';
+import { atLeast, medianTime, ratio, type Figure } from './figures.ts';
+import type { Cluster } from './nodes.ts';
+import { sha256OfFolder, writeNoise, writeNoiseFolder } from './noise.ts';
+import { WEED, startSeaweed } from './seaweed.ts';
+import { flushDisks, type Finished, type Site } from './site.ts';
+import { checkBytes, type Trial } from './trial.ts';
+
+const SMALL_FILES = 2000;
+const SMALL_FILE_BYTES = 4 * KIB;
+const REQUESTS_AT_ONCE = 16;
+const CURL = ['curl', '--silent', '--show-error', '--fail', '--fail-early'];
+
+/** Each stores `large.bin` or `small` under a prefix, or fetches it from there as `copy`. */
+interface Client {
+  name: string;
+  put(prefix: string): Promise<Finished>;
+  get(prefix: string): Promise<Finished>;
+  putdir(prefix: string): Promise<Finished>;
+  getdir(prefix: string): Promise<Finished>;
+}
+
+type Operation = 'put' | 'get' | 'putdir';
+type Timed = { name: string } & Record<Operation, number[]>;
+
+function ourClient(cluster: Cluster): Client {
+  return {
+    name: 'maplejuice',
+    put: (prefix) => cluster.run(['put', 'large.bin', `${prefix}/`]),
+    get: (prefix) => cluster.run(['get', `${prefix}/large.bin`, 'copy']),
+    putdir: (prefix) => cluster.run(['putdir', 'small', `${prefix}/small`]),
+    getdir: (prefix) => cluster.run(['getdir', `${prefix}/small`, 'copy']),
+  };
+}
+
+function seaweedClients(site: Site, filer: string, fileCount: number): Client[] {
+  // It does not fsync by default, and one sync at the end is its cheapest way to be as durable.
+  const synced = (command: string[]): Promise<Finished> =>
+    site.run(['bash', '-c', '"$@" && sync', 'bash', ...command]);
+  const curlMany = [
+    ...CURL,
+    '--parallel',
+    '--parallel-immediate',
+    '--parallel-max',
+    String(REQUESTS_AT_ONCE),
+  ];
+  const files = `small/[0-${fileCount - 1}].bin`;
+  const getdir: Client['getdir'] = (prefix) =>
+    site.run([...curlMany, '--create-dirs', '-o', 'copy/#1.bin', `${filer}/${prefix}/${files}`]);
+  return [
+    {
+      name: 'SeaweedFS, its client',
+      put: (prefix) => synced([...WEED, 'filer.copy', 'large.bin', `${filer}/${prefix}/`]),
+      get: (prefix) => site.run([...WEED, 'filer.cat', '-o', 'copy', `${filer}/${prefix}/large.bin`]),
+      putdir: (prefix) =>
+        synced([...WEED, 'filer.copy', `-c=${REQUESTS_AT_ONCE}`, 'small', `${filer}/${prefix}/`]),
+      getdir,
+    },
+    {
+      name: 'SeaweedFS, curl',
+      put: (prefix) => synced([...CURL, '-T', 'large.bin', `${filer}/${prefix}/`]),
+      get: (prefix) => site.run([...CURL, '-o', 'copy', `${filer}/${prefix}/large.bin`]),
+      putdir: (prefix) => synced([...curlMany, '-H', 'Expect:', '-T', files, `${filer}/${prefix}/small/`]),
+      getdir,
+    },
+  ];
+}
+
+function compare([ours, ...peers]: Timed[], operation: Operation, what: string, required: number): Figure[] {
+  const [best = []] = peers.map((peer) => peer[operation]).sort((a, b) => median(a) - median(b));
+  return [
+    medianTime(`\`${operation}\` of ${what}`, ours![operation]),
+    ...peers.map((peer) => medianTime(`the same with ${peer.name}`, peer[operation])),
+    ratio(`\`${operation}\` throughput over SeaweedFS's best`, best, ours![operation], atLeast(required)),
+  ];
+}
+
+export async function transfers(trial: Trial): Promise<Figure[]> {
+  const { site, settings } = trial;
+  const fileCount = trial.scaled(SMALL_FILES);
+  // On a whole number of its chunks, SeaweedFS's client loses a second to an empty last one.
+  const largeSha256 = writeNoise(site.path('large.bin'), settings.sizeBytes - 1);
+  const smallSha256 = writeNoiseFolder(site.path('small'), fileCount, SMALL_FILE_BYTES);
+  const hasSeaweed = trial.hasPeer('SeaweedFS', 'weed', 'curl');
+  const peers = hasSeaweed ? seaweedClients(site, await startSeaweed(site), fileCount) : [];
+  const cluster = await trial.startCluster(4);
+  await cluster.run(['put', 'small/0.bin', 'first']);
+  const clients = [ourClient(cluster), ...peers];
+
+  const copy = site.path('copy');
+  const timed = clients.map(({ name }): Timed => ({ name, put: [], get: [], putdir: [] }));
+  await trial.repeat(async (round) => {
+    for (const [index, client] of clients.entries()) {
+      const prefix = `round-${round}-${index}`;
+      const time = async (operation: Operation): Promise<void> => {
+        flushDisks();
+        timed[index]![operation].push((await client[operation](prefix)).seconds);
+      };
+      await time('put');
+      await time('get');
+      checkBytes(`the file from ${client.name}`, await sha256OfFiles([copy]), largeSha256);
+      rmSync(copy);
+      await time('putdir');
+      await client.getdir(prefix);
+      checkBytes(`the folder from ${client.name}`, sha256OfFolder(copy), smallSha256);
+      rmSync(copy, { recursive: true });
+    }
+  });
+  return [
+    ...compare(timed, 'put', formatSize(settings.sizeBytes), 1.25),
+    ...compare(timed, 'get', formatSize(settings.sizeBytes), 0.8),
+    ...compare(timed, 'putdir', `${fileCount} files of 4 KiB`, 1),
+  ];
+}

@@ -1,0 +1,189 @@
+// The word count on four nodes: beside Spark, with a node killed or slowed, and on one line.
+// These cases share one cluster, its stored text, and the times that they are compared with.
+
+import { readFileSync, rmSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { formatSize } from '../../src/base/index.ts';
+import { ONE_LINE_COUNTS, maplejuice } from '../cases.ts';
+import { sha256OfFiles, sha256OfText } from '../digests.ts';
+import { generatedInput } from '../generated-inputs.ts';
+import { measure } from '../measure.ts';
+import type { Contender, Input } from '../model.ts';
+import { emptyNodeScript, sparkWordCount } from '../peers.ts';
+import { median } from '../statistics.ts';
+import { atLeast, atMost, medianTime, ratio, worstTime, type Figure } from './figures.ts';
+import type { Cluster, Node } from './nodes.ts';
+import { flushDisks } from './site.ts';
+import { whileSlowed } from './slow-process.ts';
+import { checkBytes, type Trial } from './trial.ts';
+
+const SLOWDOWN = 20;
+const ONE_LINE_RUNS_PER_RUN = 5;
+
+interface Reference {
+  seconds: number[];
+  sha256: string;
+}
+
+async function measureAlone(trial: Trial, input: Input, contender: Contender): Promise<Reference> {
+  const comparison = { name: 'reference', input, contenders: [contender], targets: [] };
+  const { seconds, sha256s, failure } = (await measure([comparison], trial.settings)).get(contender)!;
+  if (failure) throw new Error(`${contender.name} failed: ${failure}.`);
+  return { seconds, sha256: [...sha256s].join() };
+}
+
+/** The generated text, counted by the local `run`, whose bytes every cluster must give. */
+export async function countLocally(trial: Trial, runs: number): Promise<Reference & { input: Input }> {
+  const { settings } = trial;
+  const input = generatedInput('zipf', settings.sizeBytes, settings.outDir);
+  return {
+    input,
+    ...(await measureAlone(trial, input, { ...maplejuice(settings, input, ['wordcount']), runs })),
+  };
+}
+
+export async function timeWordCount(cluster: Cluster, name: string, sha256: string): Promise<number> {
+  const output = cluster.site.path('counts');
+  rmSync(output, { force: true });
+  const { seconds } = await cluster.run(['run', 'wordcount', `sdfs:${name}`, '-o', output]);
+  checkBytes(`the counts of ${name}`, await sha256OfFiles([output]), sha256);
+  return seconds;
+}
+
+export class WordCounts {
+  readonly #trial: Trial;
+  readonly #cluster: Cluster;
+  readonly #local: Reference & { input: Input };
+  readonly #sparkSeconds: number[];
+  #undisturbedSeconds: number[] | undefined;
+
+  private constructor(
+    trial: Trial,
+    cluster: Cluster,
+    local: Reference & { input: Input },
+    sparkSeconds: number[],
+  ) {
+    this.#trial = trial;
+    this.#cluster = cluster;
+    this.#local = local;
+    this.#sparkSeconds = sparkSeconds;
+  }
+
+  /** Spark and the local `run` go first, so that they have the machine to themselves. */
+  static async prepare(trial: Trial, needsSpark: boolean): Promise<WordCounts> {
+    const local = await countLocally(trial, trial.settings.runs);
+    const spark =
+      needsSpark && trial.hasPeer('Spark', 'spark-submit')
+        ? await measureAlone(trial, local.input, sparkWordCount(trial.settings, local.input, '\t'))
+        : undefined;
+    if (spark) checkBytes("Spark's counts", spark.sha256, local.sha256);
+    const cluster = await trial.startCluster(4);
+    await cluster.run(['put', local.input.plainFile, 'text']);
+    return new WordCounts(trial, cluster, local, spark?.seconds ?? []);
+  }
+
+  async run(): Promise<Figure[]> {
+    const ours = await this.#undisturbed();
+    return [
+      medianTime(`word count of ${formatSize(this.#local.input.bytes)} on 4 nodes`, ours),
+      medianTime('the same with Spark', this.#sparkSeconds),
+      medianTime('the same with the local `run`', this.#local.seconds),
+      ratio("throughput over Spark's", this.#sparkSeconds, ours, atLeast(5)),
+      ratio("time over the local `run`'s", ours, this.#local.seconds),
+    ];
+  }
+
+  async mapleThenJuice(): Promise<Figure[]> {
+    const cluster = this.#cluster;
+    const output = cluster.site.path('counts');
+    const seconds = await this.#trial.repeat(async () => {
+      flushDisks();
+      const maple = await cluster.run(['maple', 'wordcount', '8', 'wc', 'text']);
+      const juice = await cluster.run([
+        'juice',
+        'wordcount',
+        '4',
+        'wc',
+        'counts',
+        'delete_input=1',
+        'partitioner=hash',
+      ]);
+      await cluster.run(['get', 'counts', output]);
+      checkBytes("juice's counts", await sha256OfFiles([output]), this.#local.sha256);
+      await cluster.run(['delete', 'counts']);
+      return maple.seconds + juice.seconds;
+    });
+    const keyCount = readFileSync(output, 'latin1').split('\n').length - 1;
+    return [
+      medianTime(`\`maple\` then \`juice\`, ${keyCount} keys`, seconds),
+      ratio("throughput over Spark's", this.#sparkSeconds, seconds, atLeast(3)),
+    ];
+  }
+
+  async oneLine(): Promise<Figure[]> {
+    const { settings, site } = this.#trial;
+    await this.#cluster.run(['put', generatedInput('one-line', 0, settings.outDir).plainFile, 'line']);
+    const pairs = await this.#trial.repeat(async () => {
+      const job = await timeWordCount(this.#cluster, 'line', sha256OfText(ONE_LINE_COUNTS));
+      return { job, script: (await site.run(emptyNodeScript(1).command)).seconds };
+    }, settings.runs * ONE_LINE_RUNS_PER_RUN);
+    const [jobs, scripts] = [pairs.map(({ job }) => job), pairs.map(({ script }) => script)];
+    return [
+      medianTime('a one-line job on an idle cluster', jobs),
+      medianTime('an empty Node script', scripts),
+      ratio("the job's time over the script's", jobs, scripts, atMost(15)),
+    ];
+  }
+
+  async killed(role: 'worker' | 'master'): Promise<Figure[]> {
+    const usualSeconds = median(await this.#undisturbed());
+    const delays = await this.#trial.repeat(async () => {
+      const victim = role === 'master' ? this.#cluster.master : this.#bystander();
+      flushDisks();
+      const [seconds] = await Promise.all([
+        this.#count(),
+        sleep(500 * usualSeconds).then(() => this.#cluster.kill([victim])),
+      ]);
+      if (seconds < usualSeconds / 2) throw new Error('The job ended before the kill. Give a larger --size.');
+      await this.#cluster.restore();
+      return seconds - usualSeconds;
+    });
+    return [worstTime(`delay when the ${role} is killed halfway`, delays, atMost(8))];
+  }
+
+  async slowNode(): Promise<Figure[]> {
+    const cluster = this.#cluster;
+    await this.#undisturbed();
+    const victim = this.#bystander();
+    const slowed = await whileSlowed(victim.process.pid, SLOWDOWN, () => this.#countRepeatedly());
+    await cluster.kill([victim]);
+    await cluster.settle();
+    const without = await this.#countRepeatedly();
+    await this.#cluster.restore();
+    return [
+      medianTime(`with one of 4 nodes ${SLOWDOWN} times slower`, slowed),
+      medianTime('without that node', without),
+      ratio('the first over the second', slowed, without, atMost(1.5)),
+    ];
+  }
+
+  /** Neither the master, nor the node that commands go to. */
+  #bystander(): Node {
+    return this.#cluster.workers.at(-1)!;
+  }
+
+  #count(): Promise<number> {
+    return timeWordCount(this.#cluster, 'text', this.#local.sha256);
+  }
+
+  #countRepeatedly(): Promise<number[]> {
+    return this.#trial.repeat(() => {
+      flushDisks();
+      return this.#count();
+    });
+  }
+
+  async #undisturbed(): Promise<number[]> {
+    return (this.#undisturbedSeconds ??= await this.#countRepeatedly());
+  }
+}
