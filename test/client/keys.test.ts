@@ -64,14 +64,14 @@ test('each key reads as the lines that a juice would get, and the list has their
   await fc.assert(property, { seed: 5, numRuns: 8 });
 });
 
-test('any key has a name that is safe to print, and leads back to it', () => {
+test('any key has a name that is safe to print, and leads back to it', async () => {
   const piece = fc.constantFrom(...KEYS, '\\', 'x', '4', '\xc2\x9b', '\n', '\xc3', '\x7f');
   const property = fc.property(fc.array(piece), (pieces) => {
     const name = keyName('p', pieces.join(''));
     expect(name).not.toMatch(/\p{Cc}|\ufffd/u);
     expect(keysSpelled(name.slice('p_'.length))[0]).toBe(pieces.join(''));
   });
-  fc.assert(property, { seed: 1, numRuns: 1000 });
+  await fc.assert(property, { seed: 1, numRuns: 1000 });
   expect(keyName('p', 'caf\xc3\xa9 C:\\x')).toBe('p_café C:\\x');
 });
 

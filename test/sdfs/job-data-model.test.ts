@@ -261,7 +261,7 @@ function refusalOf(run) {
   }
 }
 
-test("jobs' objects, pins and keyed sets behave like the model, across snapshots", () => {
+test("jobs' objects, pins and keyed sets behave like the model, across snapshots", async () => {
   const outcomes = new Set();
   const property = fc.property(fc.array(step, { minLength: 40, maxLength: 80 }), (steps) => {
     const [sdfs, model, world] = [new DrivenNamespace(), new Model(), { uploadIds: [] }];
@@ -275,7 +275,7 @@ test("jobs' objects, pins and keyed sets behave like the model, across snapshots
       expect([...unread]).toEqual(before);
     }
   });
-  fc.assert(property, { seed: 4, numRuns: 100 });
+  await fc.assert(property, { seed: 4, numRuns: 100 });
   const refusals = ['adopt upload-expired', 'pin not-found', 'join bad-request', 'keyed name-taken'];
   expect([...outcomes]).toEqual(expect.arrayContaining(refusals));
 });
