@@ -20,10 +20,10 @@ const value = fc.oneof(
   fc.bigInt(),
 );
 
-test('a record is its UTF-8, unless it would be read back as another', () => {
+test('a record is its UTF-8, unless it would be read back as another', async () => {
   const attempt = attemptIn(temporaryFolder());
   const separators = fc.constantFrom('\t', '::', '€');
-  fc.assert(
+  await fc.assert(
     fc.property(text, value, separators, fc.constantFrom('any', 'lf'), (key, field, separator, newline) => {
       const written: Buffer[] = [];
       const sink = {
@@ -38,7 +38,7 @@ test('a record is its UTF-8, unless it would be read back as another', () => {
         return;
       }
       emitter.emit(key, field);
-      emitter.flush();
+      emitter.close();
       expect(Buffer.concat(written).toString('hex')).toBe(Buffer.from(`${line}\n`).toString('hex'));
     }),
     { seed: 13, numRuns: 1500 },

@@ -31,6 +31,27 @@ test.each([
   expect(await outputOf(line, { [name]: module, in: TEXT })).toBe(COUNTS);
 });
 
+test.each([
+  [
+    'an instance of a class',
+    `class Job {
+      #count = 0;
+      maple(line, emit) { emit(++this.#count, line); }
+      juice(key, [value], emit) { emit(key, value + this.#count); }
+    }
+    export default new Job();`,
+    '1\ta0\n2\tb0\n',
+  ],
+  [
+    'an object beside named exports',
+    `export default { setup() { this.name = 'n'; }, mapleBytes(lines, emit) { emit(this.name, lines.length); } };
+    export const options = { separator: ',' };`,
+    'n,4\n',
+  ],
+])('%s keeps its methods, and is their this', async (_name, module, result) => {
+  expect(await resultOf(module, '', 'a\nb\n')).toBe(result);
+});
+
 test('a package.json above --tmp has no say in how a module loads', async () => {
   const files = { 'package.json': '{"type":"module"}', 'old.js': COMMON_JS, 'new.js': WORD_COUNT, in: TEXT };
   const line = 'maplejuice run --maple old.js --juice new.js in --tmp . --log-dir logs && ls logs';
@@ -62,7 +83,7 @@ test('the context gives the file, header, variables, phase, folder and counters'
   const module = `import { readFileSync } from 'node:fs';
     export function maple(line, emit, context) {
       const { file, header, env, phase, dir } = context;
-      emit(line, [file, header, env.A, phase, readFileSync(dir + '/note'), readFileSync('note')].join());
+      emit(line, [file, header, env.MAPLEJUICE_INPUT, env.MAPLEJUICE_HEADER, env.A, phase, readFileSync(dir + '/note'), readFileSync('note')].join());
       context.count('rows');
     }
     export function combine(key, [value], emit, { phase }) { emit(key, value + ';' + phase); }
@@ -75,7 +96,7 @@ test('the context gives the file, header, variables, phase, folder and counters'
   const line = 'maplejuice run m.mjs a ./b --header --env A=1 --file note --log-dir logs; cat logs/*';
   const { stdout, stderr } = await succeed(line, files);
   expect(stdout).toBe(
-    'x\ta,h1,1,maple,N,N;combine;juiceh1\ny\t./b,h2,1,maple,N,N;combine;juiceh1\nlogged x\nlogged y\n',
+    'x\ta,h1,a,h1,1,maple,N,N;combine;juiceh1\ny\t./b,h2,./b,h2,1,maple,N,N;combine;juiceh1\nlogged x\nlogged y\n',
   );
   expect(stderr).toContain('  rows: 22\n');
 });

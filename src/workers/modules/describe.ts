@@ -8,6 +8,9 @@ export const FOLDS: readonly Fold[] = ['sum', 'min', 'max'];
 
 const MAX_STAGES = 1000;
 
+/** What other MapReduce systems call the two functions. */
+const FOREIGN_NAMES = { maple: ['map', 'mapper'], juice: ['reduce', 'reducer'] };
+
 function invalid(label: string, problem: string): TaskError {
   return new TaskError('stop', `${label} ${problem}.`);
 }
@@ -31,6 +34,13 @@ function describeJuice(stage: Stage, name: 'combine' | 'juice', label: string): 
   return stage[name] && 'function';
 }
 
+/** A job needs neither function, so one under another name would be passed over in silence. */
+function checkNotMisnamed(stage: Stage, name: 'maple' | 'juice', label: string): void {
+  const foreign = FOREIGN_NAMES[name].find((key) => typeof Reflect.get(stage, key) === 'function');
+  if (foreign !== undefined)
+    throw invalid(label, `has a ${foreign}, which would never be called. Name it ${name}`);
+}
+
 function describeStage(stage: Stage, label: string, defaults: Stage['options']): StageDescription {
   if (typeof stage !== 'object' || stage === null)
     throw invalid(label, 'is not an object with a maple or a juice');
@@ -45,6 +55,8 @@ function describeStage(stage: Stage, label: string, defaults: Stage['options']):
   };
   if (defaults?.env && stage.options?.env)
     description.options.env = { ...defaults.env, ...stage.options.env };
+  if (!description.hasMaple) checkNotMisnamed(stage, 'maple', label);
+  if (!description.juice) checkNotMisnamed(stage, 'juice', label);
   if (description.hasMaple || description.juice || description.combine) return description;
   throw invalid(
     label,

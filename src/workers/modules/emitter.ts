@@ -86,9 +86,11 @@ export class Emitter {
     if (this.#error !== undefined) throw this.#error.thrown;
   }
 
-  flush(): void {
+  /** A record that came later would be lost in silence, so from now on `emit` throws. */
+  close(): void {
     this.check();
     this.#writer.flush();
+    this.#error = { thrown: new Error('emit was called after its task ended. Await the work that calls it') };
   }
 
   #guarded<Args extends unknown[]>(action: (...args: Args) => void): (...args: Args) => void {
@@ -111,7 +113,12 @@ export class Emitter {
     const separatorByte = Buffer.byteLength(separator) === 1 ? separator.charCodeAt(0) : -1;
     return (key, value) => {
       attempt.pulse();
-      if (typeof key !== 'string' || separatorByte < 0 || writer.length >= CHUNK_BYTES)
+      if (
+        typeof key !== 'string' ||
+        separatorByte < 0 ||
+        writer.length >= CHUNK_BYTES ||
+        this.#error !== undefined
+      )
         return careful(key, value);
       let end = encodeShort(key, buffer, writer.length, separatorByte);
       if (end >= 0 && value !== undefined) {

@@ -9,6 +9,8 @@ import { TaskError } from '../task-error.ts';
 import type { ModuleSource } from '../task.ts';
 import { describeThrown } from './thrown.ts';
 
+type Namespace = Module & { default?: Module };
+
 const EXPORT_NAMES = ['maple', 'mapleBytes', 'combine', 'juice', 'stages'];
 
 function adviceFor(error: unknown): string {
@@ -33,14 +35,24 @@ function withPlace(error: unknown): unknown {
   }
 }
 
+/** Node finds only some of a CommonJS module's exports by name, and all of them under `default`. */
+function exportsOf(namespace: Namespace): Module {
+  const whole = namespace.default;
+  if (!whole || !EXPORT_NAMES.some((name) => name in Object(whole))) return namespace;
+  const others = Object.entries(namespace).filter(
+    ([name]) => !/^(default|module\.exports)$/.test(name) && !(name in whole),
+  );
+  // A copy would lose the methods of a class.
+  return others.length === 0
+    ? whole
+    : Object.assign(Object.create(whole) as Module, Object.fromEntries(others));
+}
+
 export async function loadModule(source: ModuleSource, workingFolder: () => string): Promise<Module> {
   if (source.kind === 'builtin') return applications.get(source.name) as Module;
   try {
     const url = pathToFileURL(join(workingFolder(), source.name)).href;
-    const loaded = (await import(url)) as Module & { default?: Module };
-    // Node finds only some of a CommonJS module's exports by name, and all of them under `default`.
-    const whole = loaded.default;
-    return whole && EXPORT_NAMES.some((name) => name in Object(whole)) ? { ...loaded, ...whole } : loaded;
+    return exportsOf((await import(url)) as Namespace);
   } catch (error) {
     const reason = describeThrown(withPlace(error), workingFolder());
     throw new TaskError('stop', `${source.name} could not be loaded: ${reason}.${adviceFor(error)}`);

@@ -42,7 +42,10 @@ function createContext(
       return attempt.workingFolder(settings.shippedFolder);
     },
     get env(): NodeJS.ProcessEnv {
-      return (env ??= programEnvironment(settings, this.dir, this));
+      // One task may read many files.
+      if (env === undefined || env.MAPLEJUICE_INPUT !== this.file)
+        env = programEnvironment(settings, this.dir, this);
+      return env;
     },
     count(name: string, amount: number = 1): void {
       if (!Number.isFinite(amount))
@@ -101,17 +104,17 @@ export class ModuleSession {
 
   async finish(): Promise<void> {
     if (this.#hasHooks) await this.#call(() => this.#stage.finish?.(this.#emitter.emit, this.#context));
-    this.#emitter.flush();
+    this.#emitter.close();
   }
 
   async maple(reader: PieceReader): Promise<void> {
-    const { maple, mapleBytes } = this.#stage;
+    const maple = this.#stage.maple?.bind(this.#stage);
     this.#context.file = reader.file.name;
     this.#context.header = reader.header;
     this.#linesTaken = 0;
     for await (const lines of reader.lines()) {
       if (maple === undefined) {
-        await this.#call(() => mapleBytes?.(lines, this.#emitter.emit, this.#context));
+        await this.#call(() => this.#stage.mapleBytes?.(lines, this.#emitter.emit, this.#context));
         continue;
       }
       this.#attempt.currentLine = () => ({
@@ -125,7 +128,7 @@ export class ModuleSession {
   }
 
   async juice(groups: Groups): Promise<void> {
-    const juice = this.#stage[this.#program.role] as Juice;
+    const juice = (this.#stage[this.#program.role] as Juice).bind(this.#stage);
     let key = groups.nextKey();
     const juiceEachKey = async (): Promise<void> => {
       for (; key !== undefined; key = groups.nextKey()) {
