@@ -18,6 +18,9 @@ const MAX_ZSTD_WINDOW_LOG = 31;
 /** bzip2 can expand a million times, and its decoder emits at once all that it can make of a write. */
 const BZIP2_WRITE_BYTES = 64;
 
+/** Node sizes a decoder's output by its latest input, and throws if invalid bytes from before overflow that. */
+const MIN_CONVERTED_BYTES = 4;
+
 async function* decompressBzip2(compressed: Iterable<Buffer>): AsyncGenerator<Buffer> {
   const decoder = (await import('unbzip2-stream')).default();
   const blocks: Buffer[] = [];
@@ -94,8 +97,14 @@ async function* decompressFile(
 async function* convert(chunks: Chunks, encoding: string): AsyncGenerator<Buffer> {
   // A UTF-8 mark is gone by now, and U+FEFF at the start of a later split is data.
   const decoder = new TextDecoder(encoding, { ignoreBOM: encoding === 'utf-8' });
-  for await (const chunk of chunks) yield Buffer.from(decoder.decode(chunk, { stream: true }));
-  yield Buffer.from(decoder.decode());
+  let held = Buffer.alloc(0);
+  for await (const chunk of chunks) {
+    held = Buffer.concat([held, chunk]);
+    if (held.length < 2 * MIN_CONVERTED_BYTES) continue;
+    yield Buffer.from(decoder.decode(held.subarray(0, -MIN_CONVERTED_BYTES), { stream: true }));
+    held = held.subarray(-MIN_CONVERTED_BYTES);
+  }
+  yield Buffer.from(decoder.decode(held));
 }
 
 function toUtf8(chunks: Chunks, encoding: string | undefined): Chunks {
