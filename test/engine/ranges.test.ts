@@ -1,15 +1,16 @@
 // Range boundaries ascend, and give juice tasks even shares of the real keys.
 
+import { tmpdir } from 'node:os';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { chooseBoundaries } from '../../src/workers/runs/ranges.ts';
-import { runJob } from './in-process.ts';
+import { chooseBoundaries, cutRanges } from '../../src/workers/runs/ranges.ts';
+import { attemptIn, runJob } from './in-process.ts';
 import { joinLines } from './reference.ts';
 
-test('no range is empty, or heavier than its share by more than twice the heaviest key', () => {
+test('no range is empty, or heavier than its share by more than twice the heaviest key', async () => {
   const sample = fc.record({ key: fc.string({ maxLength: 3 }), weight: fc.integer({ min: 1, max: 1000 }) });
   const samples = fc.uniqueArray(sample, { selector: ({ key }) => key, minLength: 1, size: 'medium' });
-  fc.assert(
+  await fc.assert(
     fc.property(samples, fc.integer({ min: 1, max: 20 }), (all, count) => {
       const boundaries = chooseBoundaries(all, count);
       expect(boundaries.length).toBeLessThan(count);
@@ -40,4 +41,18 @@ test.each([
   });
   expect(sizes).toHaveLength(8);
   expect(Math.max(...sizes) / Math.min(...sizes)).toBeLessThan(1.2);
+});
+
+test('many runs are cut into fewer ranges, so that their slices stay within a limit', async () => {
+  let counts: number[] = [];
+  await runJob({
+    files: [joinLines(Array.from({ length: 1000 }, (_, index) => String((index * 7919) % 1000)))],
+    stage: { options: { maples: 10 } },
+    afterPhase: ({ kind }, results) => {
+      if (kind !== 'maple') return;
+      const runs = results.flatMap((result) => result.runs ?? []);
+      counts = [1000, 50, 1].map((maxSlices) => cutRanges(runs, 20, attemptIn(tmpdir()), maxSlices).length);
+    },
+  });
+  expect(counts).toEqual([20, 5, 1]);
 });

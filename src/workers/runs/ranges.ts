@@ -7,6 +7,9 @@ import { readIndex, type IndexEntry } from './run-index.ts';
 /** Bounds the memory that choosing boundaries takes, however large the runs are. */
 const MAX_SAMPLES = 32_768;
 
+/** Each range holds a slice of every run, so past this many slices there are fewer, larger ranges. */
+const MAX_SLICES = 4_000_000;
+
 interface Sample {
   key: string;
   weight: number;
@@ -62,13 +65,18 @@ function sliceRun(run: Run, partitions: Partition[], attempt: Attempt): void {
   }
 }
 
-export function cutRanges(runs: Run[], count: number, attempt: Attempt): Partition[] {
+export function cutRanges(
+  runs: Run[],
+  count: number,
+  attempt: Attempt,
+  maxSlices: number = MAX_SLICES,
+): Partition[] {
   const sampleWeight = runs.reduce((total, run) => total + run.weight, 0) / MAX_SAMPLES;
   const samples = runs.flatMap((run) => {
     attempt.beat();
     return sampleIndex(readIndex(run, attempt), sampleWeight);
   });
-  const boundaries = chooseBoundaries(samples, count);
+  const boundaries = chooseBoundaries(samples, Math.min(count, Math.ceil(maxSlices / runs.length)));
   const partitions = [undefined, ...boundaries].map((from, position): Partition => ({
     range: { from, to: boundaries[position] },
     slices: [],
