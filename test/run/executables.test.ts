@@ -86,6 +86,11 @@ test('grep without a match fails, and the advice in the message works', async ()
   expect(await outputOf(`maplejuice run --maple 'grep zebra || [ $? = 1 ]' in`, { in: 'fig' })).toBe('');
 });
 
+test('that advice is not given with --call file, where the path would come after it', async () => {
+  const line = `maplejuice run --maple 'grep zebra' --call file --attempts 1 in`;
+  expect(await errorOf(line, { in: 'fig' })).toContain('exited with status 1.\n');
+});
+
 test('a crash inside a pipeline fails the task', async () => {
   const files = { 'map.py': 'print("a\\t1")\nraise ValueError("bad row")\n', in: 'x' };
   const line = `maplejuice run --maple 'python3 map.py | cut -f1,2' --file map.py --attempts 1 in`;
@@ -96,6 +101,14 @@ test('a task ends with its program, and what that left running is killed', async
   const pid = Number(await outputOf(`maplejuice run --maple 'sleep 600 & echo $!' in`, { in: 'x' }));
   expect(pid).toBeGreaterThan(1);
   await waitFor(() => !isRunning(pid));
+});
+
+test('a daemon that goes on logging does not hold up the task, or cut its output', async () => {
+  // The daemon ends when the job has removed its working folder.
+  const daemon = 'touch up; while [ -e up ]; do echo alive >&2; sleep 0.1; done';
+  const maple = `setsid sh -c "${daemon}" & until [ -e up ]; do sleep 0.05; done; cat`;
+  const files = { in: lines(50_000, (index) => index) };
+  expect(await outputOf(`maplejuice run --maple '${maple}' --juices 0 in`, files)).toBe(files.in);
 });
 
 test('50 MB on stderr do no harm, and the log keeps its end', async () => {

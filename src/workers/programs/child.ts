@@ -44,8 +44,8 @@ export interface Started {
   stderr: Readable;
 }
 
-/** A daemon that left the group may hold the pipes for ever, so they are read only until this quiet. */
-const DRAIN_QUIET_MS = 500;
+/** A daemon that left the group may hold the pipes for ever, and write to them, so they are read only this long. */
+const DRAIN_MS = 500;
 
 async function spawnWithPipes({ file, args, cwd, env, hasChannel }: Launch): Promise<Omit<Started, 'exit'>> {
   const channel = hasChannel ? ['pipe' as const] : [];
@@ -115,14 +115,10 @@ async function feed(stdin: Writable, chunks: Chunks): Promise<void> {
 /** Returns whether something still held the stream's other end, or it was given up. */
 async function drain(stream: Readable): Promise<boolean> {
   if (stream.closed) return !stream.readableEnded;
-  // Timers run before reads do, so a thread that was busy first gets a turn to read what is waiting.
-  let hasRead = false;
-  const timer = setInterval(() => {
-    setImmediate(() => (hasRead ? (hasRead = false) : stream.destroy()));
-  }, DRAIN_QUIET_MS);
-  stream.on('data', () => (hasRead = true));
+  // Timers run before reads do, so a thread that was busy first gets a turn, in which it empties the pipe.
+  const timer = setTimeout(() => setImmediate(() => stream.destroy()), DRAIN_MS);
   await new Promise((resolve) => stream.once('close', resolve));
-  clearInterval(timer);
+  clearTimeout(timer);
   return !stream.readableEnded;
 }
 

@@ -84,7 +84,7 @@ export class Executable {
     if (exitStatus === 0 || exitStatus === SIGPIPE_STATUS || signal === 'SIGPIPE') return;
     let message = `${this.#label} ${signal ? `was killed by ${signal}` : `exited with status ${exitStatus}`}.`;
     const mayBeGrep = this.#program.kind === 'executable' || /grep|\brg\b/.test(this.#program.command);
-    if (exitStatus === 1 && !hasLogged && mayBeGrep) {
+    if (exitStatus === 1 && !hasLogged && mayBeGrep && this.#settings.call === 'stdin') {
       message += ' If that only means "no match", as it does for grep, add || [ $? = 1 ] after the command.';
     }
     if (exitStatus === CANNOT_RUN_STATUS) {
