@@ -6,6 +6,9 @@ import type { Context, Emit, Stage } from '../src/base/module.ts';
 /** The empty key sorts before every URL, so the total reaches the second stage first. */
 const TOTAL = '';
 
+/** Stands for the separator between the stages. It sorts first, so `--sort-values` changes nothing. */
+const URL_END = '\0';
+
 let field: number | undefined;
 let accesses = 0;
 
@@ -22,6 +25,8 @@ const countAccesses: Stage = {
     if (entry === '') return;
     const url = field === undefined ? entry : entry.split(/[ \t]+/, field)[field - 1];
     if (url === undefined) return context.count(`lines with no field ${field}`);
+    if (field === undefined && url.includes('\t'))
+      throw new Error("the line has several fields. Name the URL's, as in --env FIELD=7");
     accesses++;
     emit(url, 1);
   },
@@ -37,15 +42,15 @@ const countAccesses: Stage = {
 // All counts go to one key, whose values arrive in input order: the total, then the sorted URLs.
 // So the result does not depend on how many juice tasks there are.
 const divideByTotal: Stage = {
-  maple(line: string, emit: Emit): void {
-    emit(TOTAL, line);
+  maple(line: string, emit: Emit, { separator }: Context): void {
+    emit(TOTAL, line.replace(separator, URL_END));
   },
 
-  juice(_key: string, lines: Iterable<string>, emit: Emit, { separator }: Context): void {
+  juice(_key: string, lines: Iterable<string>, emit: Emit): void {
     let total = 0;
     for (const line of lines) {
-      const urlEnd = line.indexOf(separator);
-      const count = Number(line.slice(urlEnd + separator.length));
+      const urlEnd = line.lastIndexOf(URL_END);
+      const count = Number(line.slice(urlEnd + URL_END.length));
       if (urlEnd === 0) total = count;
       else emit(line.slice(0, urlEnd), ((100 * count) / total).toFixed(2));
     }

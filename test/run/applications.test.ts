@@ -30,6 +30,11 @@ test('url-share gives per cents of all accesses, for any number of tasks', async
     expect(await outputOf(`maplejuice run url-share in ${options}`, files)).toBe('/a\t33.33\n/b\t66.67\n');
 });
 
+test('url-share finds its total under any separator and order of values', async () => {
+  const line = 'maplejuice run url-share in --separator , --sort-values';
+  expect(await outputOf(line, { in: '*\n/a!\n/a\n/a\n' })).toBe('*,25.00\n/a,50.00\n/a!,25.00\n');
+});
+
 test('url-share takes a field of a log, and counts the lines that lack it', async () => {
   const entry = (url: string) => `127.0.0.1 - - [10/Oct/2000:13:55:36 -0700] "GET ${url} HTTP/1.0" 200 5\n`;
   const files = { log: `${['/a', '/b?q=1', '/a', '/a'].map(entry).join('')}cut short\n` };
@@ -68,7 +73,8 @@ test.each([
   ['grep --env "PATTERN=("', 'Invalid regular expression'],
   ['grep --env "PATTERN=[[:digit:]]"', 'JavaScript regular expression'],
   ['url-share --env FIELD=0', 'FIELD must be'],
+  ['url-share', 'as in --env FIELD=7'],
   ['reverse-links', 'line 2\n  line:   "a,b"'],
 ])('%s says what is wrong', async (args, message) => {
-  expect(await errorOf(`maplejuice run ${args} in`, { in: 'a b\na,b\n' })).toContain(message);
+  expect(await errorOf(`maplejuice run ${args} in`, { in: 'a\tb\na,b\n' })).toContain(message);
 });
