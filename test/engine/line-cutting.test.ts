@@ -15,9 +15,9 @@ const fragment = fc.oneof(
   { weight: 1, arbitrary: fc.constantFrom(4094, 4095, 4096, 65_535, 140_000).map((n) => 'x'.repeat(n)) },
 );
 
-test('the cutter gives the same lines for any chunks', () => {
+test('the cutter gives the same lines for any chunks', async () => {
   const chunks = fc.array(fc.array(fragment, { maxLength: 4 }).map((parts) => parts.join('')));
-  fc.assert(
+  await fc.assert(
     fc.property(chunks, newline, (texts, rule) => {
       const cutter = new LineCutter(rule, 'text');
       const copies = (lines: Iterable<Buffer>) => Array.from(lines, (chunk) => chunk.toString('latin1'));

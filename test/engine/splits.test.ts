@@ -9,13 +9,13 @@ function fileOf(sizeBytes: number, isSplittable: boolean): InputFile {
   return { name: 'text', path: 'text', sizeBytes, textStart: 0, isSplittable };
 }
 
-test('splits cover the files in order, and cut only those that may be cut', () => {
+test('splits cover the files in order, and cut only those that may be cut', async () => {
   const size = fc.oneof(fc.integer({ min: 1, max: 9 }), fc.integer({ min: 1, max: 2 ** 45 }));
   const inputs = fc.array(
     fc.tuple(size, fc.boolean()).map(([bytes, may]) => fileOf(bytes, may)),
     { minLength: 1 },
   );
-  fc.assert(
+  await fc.assert(
     fc.property(inputs, fc.integer({ min: 1, max: 200 }), fc.boolean(), (files, count, maySplit) => {
       const splits = cutSplits(files, count, maySplit);
       expect(splits.length).toBeLessThanOrEqual(count);
@@ -32,8 +32,8 @@ test('splits cover the files in order, and cut only those that may be cut', () =
   );
 });
 
-test('one file is cut into as many splits as were asked for, which differ by a byte at most', () => {
-  fc.assert(
+test('one file is cut into as many splits as were asked for, which differ by a byte at most', async () => {
+  await fc.assert(
     fc.property(fc.integer({ min: 1, max: 200 }), fc.nat(2 ** 31 - 1), (count, moreBytes) => {
       const splits = cutSplits([fileOf(count + moreBytes, true)], count, true);
       const sizes = splits.flat().map(({ start, end }) => end - start);
