@@ -30,7 +30,7 @@ export type SdfsCommand =
   /** The writer gave up, or its lease ran out. */
   | { type: 'sdfs.end'; uploadIds: string[] }
   | { type: 'sdfs.delete'; names: string[]; ignoreMissing: boolean }
-  | { type: 'sdfs.delete-folder'; folder: string }
+  | { type: 'sdfs.delete-folder'; folder: string; maxCount?: number }
   | { type: 'sdfs.rename'; from: string; to: string; force: boolean }
   /** The readers' grace for these replaced or deleted files is over. */
   | { type: 'sdfs.reclaim'; fileIds: string[] }

@@ -8,6 +8,9 @@ import { deleteFiles, deleteFolder, rename, type FileCount } from '../../sdfs/in
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { describeFiles, reportDone } from './display.ts';
 
+/** A large folder goes in steps, and the answer comes after the last. */
+const FOLDER_TIMEOUT_MS = 60_000;
+
 function reportChange(flags: ClusterInvocation['flags'], verb: string, count: FileCount): Promise<void> {
   return reportDone(
     flags,
@@ -42,7 +45,12 @@ export async function deletedir({
   operands: [folder = ''],
   flags,
 }: ClusterInvocation): Promise<void> {
-  await reportChange(flags, 'Deleted', await cluster.call(deleteFolder, { requestId: randomUUID(), folder }));
+  const request = { requestId: randomUUID(), folder };
+  await reportChange(
+    flags,
+    'Deleted',
+    await cluster.call(deleteFolder, request, { timeoutMs: FOLDER_TIMEOUT_MS }),
+  );
 }
 
 export async function renameName({ cluster, operands, flags }: ClusterInvocation): Promise<void> {

@@ -118,6 +118,21 @@ export class BlockTable {
     return true;
   }
 
+  /** Of all its blocks, a group at a time. */
+  removeHolder(nodeId: string): void {
+    for (const { key, holderIds, replicas, blocks, sizeBytes } of this.groupsOn(nodeId)) {
+      const heir = this.#groupFor(
+        holderIds.filter((id) => id !== nodeId),
+        replicas,
+      );
+      for (const block of blocks) (block.group = heir).blocks.add(block);
+      heir.sizeBytes += sizeBytes;
+      blocks.clear();
+      this.#groups.delete(key);
+    }
+    this.#usages.delete(nodeId);
+  }
+
   setCorrupt(blockId: string, nodeId: string, isCorrupt: boolean): void {
     const otherIds = this.corruptOn.get(blockId)?.filter((id) => id !== nodeId) ?? [];
     if (isCorrupt) otherIds.push(nodeId);

@@ -1,7 +1,7 @@
 // The files that have names, and the rules on which names can be written. A folder exists while some file's
 // name begins with it. No name is both a file and a folder, so any folder can be written to a disk.
 
-import { quote } from '../../base/index.ts';
+import { formatCount, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
 import type { FileCount, RecentWrites, Refusal } from '../methods.ts';
 import { MAX_NAME_BYTES, folderPrefix, foldersAbove } from '../names.ts';
@@ -9,6 +9,8 @@ import type { StoredFile } from './block-table.ts';
 import { NameIndex } from './name-index.ts';
 
 export const OVERWRITE_WINDOW_MS = 60_000;
+/** Renaming many more would hold back every node's heartbeats for long enough to fail it. */
+const MAX_RENAMED_FILES = 1_000_000;
 
 export function refusal(code: Refusal, message: string, data?: unknown): RpcError {
   return new RpcError(code, message, { data });
@@ -45,8 +47,9 @@ export class FileTree {
     throw refusal('not-found', message);
   }
 
-  requireFolder(folder: string): StoredFile[] {
-    const files = [...this.withPrefix(folderPrefix(folder))];
+  /** Its files in byte order, or the first `maxCount` of them. */
+  requireFolder(folder: string, maxCount?: number): StoredFile[] {
+    const files = this.#index.allWithPrefix(folderPrefix(folder), maxCount);
     if (files.length > 0) return files;
     const message = this.get(folder)
       ? `${quote(folder)} is a file, not a folder.`
@@ -99,10 +102,22 @@ export class FileTree {
   }
 
   /** Moves a file or a whole folder, or throws and moves nothing. */
-  rename(from: string, to: string, force: boolean): { moved: StoredFile[]; replaced?: StoredFile } {
+  rename(
+    from: string,
+    to: string,
+    force: boolean,
+    maxCount = MAX_RENAMED_FILES,
+  ): { moved: StoredFile[]; replaced?: StoredFile } {
     const file = this.get(from);
-    const moved = file ? [file] : this.requireFolder(from);
+    const moved = file ? [file] : this.requireFolder(from, maxCount + 1);
     if (from === to) return { moved };
+    if (moved.length > maxCount) {
+      const cause = `${quote(from)} has more than ${formatCount(maxCount, 'file')}`;
+      throw refusal(
+        'bad-request',
+        `${cause}, which is the most that one rename moves. Rename its folders one by one.`,
+      );
+    }
     if (to.startsWith(folderPrefix(from))) {
       throw refusal('name-taken', `${quote(from)} cannot be moved into itself. Choose another name.`);
     }
@@ -112,18 +127,21 @@ export class FileTree {
       throw refusal('name-taken', `${quote(to)} already exists. Choose another name${wayOut}.`);
     }
     const roomBytes = MAX_NAME_BYTES - Buffer.byteLength(to) + Buffer.byteLength(from);
-    const tooLong = moved.find(({ name }) => Buffer.byteLength(name) > roomBytes);
+    // A UTF-16 unit takes three bytes at most, so few names need measuring.
+    const tooLong = moved.find(
+      ({ name }) => name.length * 3 > roomBytes && Buffer.byteLength(name) > roomBytes,
+    );
     if (tooLong) {
       const cause = `The new name of ${quote(tooLong.name)} would be over ${MAX_NAME_BYTES} bytes long`;
       throw refusal('bad-name', `${cause}. Choose a shorter one.`);
     }
-    let replaced: StoredFile | undefined;
-    for (const each of moved) {
-      this.remove(each);
-      each.name = to + each.name.slice(from.length);
-      replaced = this.put(each);
+    if (!file) {
+      this.#index.replacePrefix(folderPrefix(from), folderPrefix(to));
+      return { moved };
     }
-    return { moved, replaced };
+    this.remove(file);
+    file.name = to;
+    return { moved, replaced: this.put(file) };
   }
 
   checkRoomFor(name: string, alsoFiles?: ReadonlySet<string>): void {

@@ -17,9 +17,16 @@ function bisect<Item>(items: readonly Item[], isBefore: (item: Item) => boolean)
   return low;
 }
 
-export class NameIndex<Item extends { readonly name: string }> {
+/** Many times quicker than `flat`. */
+function joined<Item>(leaves: Item[][]): Item[] {
+  return ([] as Item[]).concat(...leaves);
+}
+
+type Place = [leafIndex: number, index: number];
+
+export class NameIndex<Item extends { name: string }> {
   /** None is empty. */
-  readonly #leaves: Item[][] = [];
+  #leaves: Item[][] = [];
 
   get(name: string): Item | undefined {
     const [leafIndex, index] = this.#find(name);
@@ -56,11 +63,60 @@ export class NameIndex<Item extends { readonly name: string }> {
   }
 
   all(): Item[] {
-    return this.#leaves.flat();
+    return joined(this.#leaves);
+  }
+
+  /** As `withPrefix`, and quicker when they are many. */
+  allWithPrefix(prefix: string, maxCount = Infinity): Item[] {
+    const [first, start] = this.#find(prefix);
+    const [last, end] = this.#findEndOf(prefix);
+    const parts: Item[][] = [];
+    for (let index = first, room = maxCount; index <= last && room > 0; index++) {
+      const part =
+        this.#leaves[index]?.slice(index === first ? start : 0, index === last ? end : undefined) ?? [];
+      parts.push(part.length > room ? part.slice(0, room) : part);
+      room -= part.length;
+    }
+    return joined(parts);
+  }
+
+  /** Moves whole leaves, without a search for each item. No name may begin with `to`. */
+  replacePrefix(from: string, to: string): void {
+    const first = this.#cutAt(this.#find(from));
+    const moved = this.#leaves.splice(first, this.#cutAt(this.#findEndOf(from)) - first);
+    this.#mendAt(first);
+    for (const leaf of moved) for (const item of leaf) item.name = to + item.name.slice(from.length);
+    const target = this.#cutAt(this.#find(to));
+    this.#leaves = this.#leaves.slice(0, target).concat(moved, this.#leaves.slice(target));
+    this.#mendAt(target + moved.length);
+    this.#mendAt(target);
+  }
+
+  /** Makes a leaf begin at that place, and gives its index. */
+  #cutAt([leafIndex, index]: Place): number {
+    if (index === 0) return leafIndex;
+    const leaf = this.#leaves[leafIndex]!;
+    if (index < leaf.length) this.#leaves.splice(leafIndex + 1, 0, leaf.splice(index));
+    return leafIndex + 1;
+  }
+
+  /** Joins a leaf to the one before it if they fit together, so that cuts do not pile up. */
+  #mendAt(leafIndex: number): void {
+    const [before, leaf] = [this.#leaves[leafIndex - 1], this.#leaves[leafIndex]];
+    if (!before || !leaf || before.length + leaf.length > MAX_LEAF_LENGTH) return;
+    before.push(...leaf);
+    this.#leaves.splice(leafIndex, 1);
+  }
+
+  /** Just after the last name that begins with `prefix`. */
+  #findEndOf(prefix: string): Place {
+    const isBefore = ({ name }: Item): boolean => name.startsWith(prefix) || compareNames(name, prefix) < 0;
+    const leafIndex = Math.max(0, bisect(this.#leaves, (leaf) => isBefore(leaf[0]!)) - 1);
+    return [leafIndex, bisect(this.#leaves[leafIndex] ?? [], isBefore)];
   }
 
   /** Where the name is, or would go. */
-  #find(name: string): [leafIndex: number, index: number] {
+  #find(name: string): Place {
     const isBefore = (item: Item): boolean => compareNames(item.name, name) < 0;
     const leafIndex = Math.max(0, bisect(this.#leaves, (leaf) => compareNames(leaf[0]!.name, name) <= 0) - 1);
     return [leafIndex, bisect(this.#leaves[leafIndex] ?? [], isBefore)];

@@ -138,7 +138,7 @@ export class Namespace {
       case 'sdfs.delete':
         return this.#deleteNamed(command);
       case 'sdfs.delete-folder':
-        return this.#delete(this.files.requireFolder(command.folder));
+        return this.#delete(this.files.requireFolder(command.folder, command.maxCount));
       case 'sdfs.rename':
         return this.#rename(command);
       case 'sdfs.reclaim':
@@ -292,7 +292,7 @@ export class Namespace {
   }
 
   #forgetNode(nodeId: string): void {
-    for (const block of this.blocks.blocksOn(nodeId)) this.blocks.setHolder(block, nodeId, false);
+    this.blocks.removeHolder(nodeId);
     for (const blockId of this.blocks.corruptOn.keys()) this.blocks.setCorrupt(blockId, nodeId, false);
   }
 
