@@ -12,7 +12,7 @@ import {
 } from '../net/index.ts';
 import { members } from './cluster-methods.ts';
 
-const ELECTION_PATIENCE_MS = 15_000;
+export const ELECTION_PATIENCE_MS = 15_000;
 const RETRY_INTERVAL_MS = 100;
 /** Long enough for a write that waits until a dead holder is noticed. */
 const SILENCE_MS = 10_000;

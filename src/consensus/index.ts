@@ -3,4 +3,5 @@
 export { NotLeaderError } from './errors.ts';
 export { type Message, messageSchema } from './messages.ts';
 export { Replica } from './replica.ts';
+export { voterCountFor } from './voter-policy.ts';
 export type * from './types.ts';

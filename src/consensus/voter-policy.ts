@@ -1,7 +1,7 @@
 // Decides the next change of voters: towards the largest odd number that the live nodes allow.
 
 import { byPrecedence } from './ranking.ts';
-import type { Settings } from './settings.ts';
+import { DEFAULT_SETTINGS, type Settings } from './settings.ts';
 import type { ReplicaPeer } from './types.ts';
 
 /** A node as the leader sees it. One that is no longer listed has `mayVote` false. */
@@ -26,6 +26,12 @@ interface Situation {
 }
 
 type Limits = Pick<Settings, 'minVoters' | 'maxVoters'>;
+
+/** Odd, since one more voter would survive no more failures. */
+export function voterCountFor(nodeCount: number, maxVoters = DEFAULT_SETTINGS.maxVoters): number {
+  const possible = Math.min(nodeCount, maxVoters);
+  return possible % 2 === 1 ? possible : possible - 1;
+}
 
 export function nextVoterChange(situation: Situation, limits: Limits): VoterChange | undefined {
   // A change that the answering voters could not commit would stop the whole group.
@@ -58,8 +64,7 @@ function wishes(
     return [...replacements, ...(mayShrink ? removing([...asked, ...gone]) : []), ...adding(spares)];
   }
   if (successorId !== undefined) return [];
-  const possible = Math.min(voters.length + spares.length, maxVoters);
-  const target = possible % 2 === 1 ? possible : possible - 1;
+  const target = voterCountFor(voters.length + spares.length, maxVoters);
   if (voters.length < target) return adding(spares);
   return voters.length > target && mayShrink ? removing(removable) : [];
 }

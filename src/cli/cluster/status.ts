@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatCount, formatSize } from '../../base/index.ts';
-import { status, type ClusterStatus } from '../../client/index.ts';
+import { ELECTION_PATIENCE_MS, status, type ClusterStatus } from '../../client/index.ts';
 import { RpcError } from '../../net/index.ts';
 import { storeStatus } from '../../sdfs/index.ts';
 import { alignColumns, report } from '../output.ts';
@@ -10,7 +10,6 @@ import { printLine } from '../terminal.ts';
 import type { ClusterInvocation } from './entry.ts';
 import { roleOf } from './membership.ts';
 
-const ELECTION_PATIENCE_MS = 15_000;
 const POLL_INTERVAL_MS = 200;
 
 type Storage = NonNullable<typeof storeStatus.response>;

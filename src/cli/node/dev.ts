@@ -7,6 +7,7 @@ import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OperationError, UsageError, formatCount, printable, quote, shellWord } from '../../base/index.ts';
 import { members, type ListedMember } from '../../client/index.ts';
+import { voterCountFor } from '../../consensus/index.ts';
 import { DEFAULT_PORT, RpcClient, deriveKeys } from '../../net/index.ts';
 import { secretFileOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
@@ -16,7 +17,6 @@ import { DevNode, type DevNodeOptions } from './dev-node.ts';
 import { takeSecret } from './secret.ts';
 
 const MAX_NODES = 50;
-const MAX_VOTERS = 7;
 const PORT_COUNT = 65_536;
 const POLL_INTERVAL_MS = 100;
 const READY_TIMEOUT_MS = 120_000;
@@ -39,11 +39,10 @@ function readNumber(flag: string, text: string | undefined, max: number): number
 /** With its votes handed out too, so that the user can kill a node at once. */
 function isComplete(listed: ListedMember[], nodeCount: number): boolean {
   const alive = listed.filter(({ state }) => state === 'alive');
-  const voterCount = Math.min(MAX_VOTERS, nodeCount % 2 === 1 ? nodeCount : nodeCount - 1);
   return (
     alive.length >= nodeCount &&
     alive.some(({ master }) => master) &&
-    alive.filter(({ voter }) => voter).length >= voterCount
+    alive.filter(({ voter }) => voter).length >= voterCountFor(nodeCount)
   );
 }
 
