@@ -15,7 +15,8 @@ export function parseAddress(text: string): HostAndPort {
   const [, ipv6, name, digits] = /^(?:\[([\da-f:.]+)\]|([\w.-]{1,253}))(?::(\d+))?$/i.exec(text) ?? [];
   const host = ipv6 ?? name;
   const port = Number(digits ?? DEFAULT_PORT);
-  if (host === undefined || port < 1 || port > MAX_PORT) {
+  // The resolver would take a bare port for a numeric IPv4 address.
+  if (host === undefined || /^\d+$/.test(host) || port < 1 || port > MAX_PORT) {
     throw new UsageError(`${quote(text)} is no address. Write HOST:PORT, such as 10.0.0.5:${DEFAULT_PORT}.`);
   }
   return { host: host.toLowerCase(), port };

@@ -75,7 +75,8 @@ export class Joining {
   async #joinAny(sightings: Sighting[]): Promise<boolean> {
     const others = sightings.filter((sighting) => !this.#isSelf(sighting));
     if (others.length === 0) {
-      throw new RpcError('bad-request', 'Name a member to join, as in: join 10.0.0.5:7400', {
+      const cause = sightings.length > 0 ? 'A node cannot join itself. ' : '';
+      throw new RpcError('bad-request', `${cause}Name a member to join, as in: join 10.0.0.5:7400`, {
         exitStatus: 2,
       });
     }

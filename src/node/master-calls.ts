@@ -75,8 +75,8 @@ export class MasterCalls {
       return noMaster('an election is under way');
     const addresses = lost.map((id) => view.addressOf(id)).join(', ');
     return noMaster(
-      `${lost.length} of its ${status.voters.length} voters are down (${addresses}). Start them again. ` +
-        'Until then files can be read with --stale. If they are lost for good, run: maplejuice recover',
+      `${lost.length} of its ${status.voters.length} voters are down or cut off (${addresses}). Bring them back. ` +
+        'Until then files can be read with --stale. If they are lost for good, run `recover`',
     );
   }
 }

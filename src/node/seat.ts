@@ -154,7 +154,11 @@ export class Seat {
     try {
       return await action();
     } catch (error) {
-      throw error instanceof NotLeaderError ? noMaster('it changed during the request') : error;
+      if (error instanceof NotLeaderError) throw noMaster('it changed during the request');
+      // A master whose own disk has failed is replaced like any other, so the caller should wait for that.
+      throw this.isMaster
+        ? error
+        : new RpcError('no-master', `${this.node.address} is master no more. ${causeOf(error)}`);
     }
   }
 

@@ -66,6 +66,7 @@ test('flags beat variables for the node and the secret, and each mistake has its
   for (const [env, status, message] of [
     [{ MAPLEJUICE_NODE: nobody }, 3, `No node answers at ${nobody}`],
     [{ MAPLEJUICE_NODE: 'a b' }, 2, 'is no address'],
+    [{ MAPLEJUICE_NODE: '7402' }, 2, 'is no address'],
     [{ MAPLEJUICE_SECRET: 'wrong' }, 2, 'different secret'],
     [{ MAPLEJUICE_SECRET: undefined }, 2, "Cannot read the cluster's secret"],
   ] as const) {

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { expect, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
 import { waitFor } from '../support/waiting.ts';
@@ -44,4 +45,19 @@ test('a stopped master is replaced, fails nobody when it wakes, and returns by i
   expect((await sleeper.ok(['cat', 'meanwhile'])).stdout).toBe('text');
   const failed = cluster.nodes.flatMap((node) => [...node.log().matchAll(/Member (\S+) .*has failed/g)]);
   expect(new Set(failed.map(([, address]) => address))).toEqual(new Set([sleeper.address]));
+});
+
+test('a master whose disk fills stops and says why, and the command goes on with its successor', async () => {
+  const cluster = await startCluster(3);
+  const master = await cluster.settled();
+  const other = cluster.nodes.find((node) => node !== master)!;
+  await other.ok(['put', '-', 'old'], { input: 'text' });
+  execFileSync('prlimit', ['--pid', String(master.process.child.pid), '--fsize=1']);
+  await other.ok(['rename', 'old', 'new']);
+  expect(await master.process.outcome).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining('Cannot write the log'),
+  });
+  await master.start();
+  expect((await master.ok(['cat', 'new'])).stdout).toBe('text');
 });

@@ -80,7 +80,7 @@ export async function serveBlocks(options: BlockServerOptions): Promise<BlockSer
     rowPort.close();
     if (error instanceof OperationError) throw error;
     throw new OperationError(
-      `Cannot keep blocks in ${folder}: ${causeOf(error)}. Choose another folder with --data.`,
+      `Cannot keep blocks in ${folder}: ${causeOf(error)}. Check that its disk has room and can be written, and start again.`,
     );
   }
   handleWrites(store, options);

@@ -89,7 +89,7 @@ export class Reconciler {
       const aside = await this.#keeper.callStore(setBlocksAside, { ids: unknownIds });
       log.warn(
         `Set aside ${describeUsage(aside)} that the cluster's log does not know, from before a recover or ` +
-          'from another cluster. `fsck --release` deletes them.',
+          'from another cluster. `recover --release` deletes them.',
       );
     }
     for (const batch of inDiskBatches(unlisted)) await this.#keeper.offer(batch);
