@@ -1,8 +1,13 @@
 // Runs a whole job on this machine, from the user's words to the published result, and cleans up after it.
 
-import { availableParallelism, tmpdir, totalmem } from 'node:os';
-import { MIB } from '../base/index.ts';
-import { Pool, type Counters, type FileRange, type TaskResult } from '../workers/index.ts';
+import { availableParallelism, tmpdir } from 'node:os';
+import {
+  Pool,
+  defaultMemoryBytes,
+  type Counters,
+  type FileRange,
+  type TaskResult,
+} from '../workers/index.ts';
 import { describeModule } from './describe-module.ts';
 import { consumeFile, openDestination, type Destination } from './destination.ts';
 import { listSources, openInputs } from './inputs.ts';
@@ -24,13 +29,6 @@ export interface JobSummary {
   spills: number;
   threads: number;
   counters: Counters;
-}
-
-const DEFAULT_MEMORY_BYTES_PER_THREAD = 160 * MIB;
-
-function defaultMemoryBytes(threads: number): number {
-  const machineBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  return Math.min(threads * DEFAULT_MEMORY_BYTES_PER_THREAD, machineBytes / 4);
 }
 
 class LocalJob {

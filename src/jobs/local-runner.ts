@@ -1,12 +1,12 @@
 // Drives the scheduler on this machine: it runs a phase's attempts in the pool, each in a scratch folder.
 
-import { copyFileSync, existsSync, readFileSync } from 'node:fs';
+import { copyFileSync, existsSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { OperationError, causeOf } from '../base/index.ts';
 import {
   LOG_FILE,
-  WORKING_FOLDER,
+  readTaskLog,
   type Heartbeat,
   type Outcome,
   type Pool,
@@ -40,15 +40,6 @@ interface Tracked extends AttemptId {
   running: RunningAttempt;
   heartbeat?: Heartbeat;
   outcome?: Outcome;
-}
-
-function readLog(folder: string): string {
-  const path = join(folder, LOG_FILE);
-  // Users know their programs by name, not by where a copy ran.
-  const workingFolder = `${join(folder, WORKING_FOLDER)}/`;
-  return existsSync(path)
-    ? readFileSync(path, 'utf8').replaceAll(`file://${workingFolder}`, '').replaceAll(workingFolder, '')
-    : '';
 }
 
 class PhaseRun {
@@ -95,7 +86,7 @@ class PhaseRun {
         phase: this.#phase.kind,
         planned: this.#planned(verdict),
         failure,
-        log: readLog(folder),
+        log: readTaskLog(folder),
       });
     }
     if (this.#ownError !== undefined) throw this.#ownError;
@@ -134,7 +125,7 @@ class PhaseRun {
         return this.#tracked(effect).running.cancel();
       case 'commit': {
         const { folder, outcome } = this.#tracked(effect);
-        observer.taskSucceeded?.(this.#planned(effect), () => readLog(folder));
+        observer.taskSucceeded?.(this.#planned(effect), () => readTaskLog(folder));
         return this.#onCommit(effect.task, outcome as Committed);
       }
       case 'retry':

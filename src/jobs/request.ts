@@ -9,6 +9,7 @@ import type { Copies } from './inputs.ts';
 import type { Isolation } from './isolate.ts';
 import type { JobOptions } from './options.ts';
 import type { Scratch } from './scratch.ts';
+import { isSdfsName } from './sdfs-names.ts';
 import { Shipment } from './shipping.ts';
 import { ProgramFinder, resolveStages, type ProgramNames, type StageSpec } from './stages.ts';
 
@@ -40,13 +41,15 @@ export function makeLogFolder(folder: string): void {
 }
 
 export async function preparePrograms(
-  { programs, options, files = [], copies }: JobRequest,
+  { programs, options, files = [], copies: allCopies = new Map() }: JobRequest,
   scratch: Scratch,
   describe: (load: ModuleLoad) => Promise<ModuleDescription>,
 ): Promise<PreparedPrograms> {
+  // An input of `maple` goes by its plain SDFS name, which a local program may have too.
+  const copies = new Map([...allCopies].filter(([name]) => isSdfsName(name)));
   const shipment = new Shipment(join(scratch.folder, 'shipped'));
   const shippedFolder = shipment.folder;
-  for (const path of files) shipment.addFile(copies?.get(path) ?? path);
+  for (const path of files) shipment.addFile(copies.get(path) ?? path);
   const finder = new ProgramFinder(shipment, (name) => describe({ name, options, shippedFolder }), copies);
   return { stages: await resolveStages(programs, options, finder), shippedFolder };
 }

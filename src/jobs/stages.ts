@@ -183,7 +183,11 @@ async function stagesOfJuice(
   const stages = module?.stages.map((_stage, index) => stageOfModule(module, index));
   return (stages ?? [await finder.find('juice', exe)]).map((stage, index) =>
     index === 0
-      ? { juice: stage.juice ?? stage.combine, options: layerOptions(stage.options, options, { juices }) }
+      ? {
+          combine: stage.combine,
+          juice: stage.juice ?? stage.combine,
+          options: layerOptions(stage.options, options, { juices }),
+        }
       : { ...stage, options: layerOptions(stage.options, options) },
   );
 }

@@ -2,14 +2,16 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatCount, formatSize } from '../../base/index.ts';
-import { ELECTION_PATIENCE_MS, status, type ClusterStatus } from '../../client/index.ts';
-import { RpcError } from '../../net/index.ts';
+import { ELECTION_PATIENCE_MS, hasEnded, status, type ClusterStatus } from '../../client/index.ts';
+import { listJobs, type JobHeading } from '../../jobs/index.ts';
+import { RpcError, isRpcError } from '../../net/index.ts';
 import { storeStatus } from '../../sdfs/index.ts';
 import { alignColumns, report } from '../output.ts';
 import { printLine } from '../terminal.ts';
 import type { ClusterInvocation } from './entry.ts';
 import { roleOf } from './membership.ts';
 
+const QUEUE_TIMEOUT_MS = 5000;
 const POLL_INTERVAL_MS = 200;
 
 type Storage = NonNullable<typeof storeStatus.response>;
@@ -45,7 +47,31 @@ function describeReplicas({ missing, underReplicated, fewestReplicas }: Storage)
   return fewestReplicas === null ? 'nothing is stored' : `at least ${fewestReplicas} of every block`;
 }
 
-function summaryRows(cluster: ClusterStatus, storage: Storage): string[][] {
+function describeQueue(jobs: JobHeading[] | null): string {
+  if (jobs === null) return 'not known, as no master answers';
+  const running = jobs.filter(({ state }) => state === 'running');
+  const queuedCount = jobs.length - running.length;
+  const parts = running.map(({ id, description }) => `${id} is running (${description})`);
+  return [...parts, ...(queuedCount > 0 ? [`${queuedCount} queued`] : [])].join(', ') || 'none is running';
+}
+
+/** It asks once: a master that has just failed must not hold up the rest of the report. */
+async function readQueue({ cluster, signal }: ClusterInvocation): Promise<JobHeading[] | null> {
+  try {
+    const jobs = await cluster.rpc.call(
+      { address: cluster.address },
+      listJobs,
+      {},
+      { signal, timeoutMs: QUEUE_TIMEOUT_MS },
+    );
+    return jobs.filter((job) => !hasEnded(job));
+  } catch (error) {
+    if (isRpcError(error, 'no-master', 'unreachable')) return null;
+    throw error;
+  }
+}
+
+function summaryRows(cluster: ClusterStatus, storage: Storage, jobs: JobHeading[] | null): string[][] {
   const asideBytes = storage.nodes.reduce((total, { aside }) => total + (aside?.sizeBytes ?? 0), 0);
   return [
     ['Master', cluster.master ?? 'none'],
@@ -54,6 +80,7 @@ function summaryRows(cluster: ClusterStatus, storage: Storage): string[][] {
     ['Files', `${storage.fileCount} (${formatSize(storage.sizeBytes)})`],
     ...(storage.scratch.fileCount > 0 ? [['Job scratch', formatSize(storage.scratch.sizeBytes)]] : []),
     ['Replicas', describeReplicas(storage)],
+    ['Jobs', describeQueue(jobs)],
     ...(asideBytes > 0 ? [['Set aside', `${formatSize(asideBytes)}; recover --release deletes it`]] : []),
   ];
 }
@@ -78,8 +105,9 @@ function nodeRows({ members }: ClusterStatus, { nodes }: Storage): string[][] {
 export async function showStatus(invocation: ClusterInvocation): Promise<void> {
   const cluster = await statusAfterElection(invocation);
   const storage = await invocation.cluster.callNode(storeStatus, {});
-  await report(invocation.flags, { ...cluster, storage }, [
-    ...alignColumns(summaryRows(cluster, storage)),
+  const jobs = cluster.master === null ? null : await readQueue(invocation);
+  await report(invocation.flags, { ...cluster, storage, jobs }, [
+    ...alignColumns(summaryRows(cluster, storage, jobs)),
     '',
     ...alignColumns(nodeRows(cluster, storage)),
   ]);

@@ -3,7 +3,6 @@
 import { OperationError, shellWord } from '../../base/index.ts';
 import { fetchResult } from '../../client/index.ts';
 import {
-  describeJob,
   isStandardOutput,
   releaseResult,
   withoutSdfsMark,
@@ -18,6 +17,7 @@ import { jsonStreamFor, printSummary, summaryJson } from '../run/messages.ts';
 import type { RunFlags } from '../run/request.ts';
 import { commandLine } from '../run/rerun.ts';
 import { printJson, printLine, printWarning } from '../terminal.ts';
+import { readJobJson } from './job-json.ts';
 import { keepLogs } from './logs.ts';
 import type { Order } from './order.ts';
 import { abandonJob, watchUntilEnd, withWayBack } from './waiting.ts';
@@ -75,10 +75,12 @@ async function conclude(invocation: ClusterInvocation, view: JobView, attendance
   const request = submitted?.order.request;
   const output = outputOf(invocation, attendance);
   const jsonStream = destination ? jsonStreamFor(output) : process.stdout;
-  const { failed: _, ...job } = json ? await invocation.cluster.call(describeJob, { id }) : view;
+  const job = json ? await readJobJson(invocation, id) : {};
   if (totals !== undefined) {
     const elapsedMs = submitted ? performance.now() - submitted.startedMs : endedMs - startedMs;
     const summary = { ...totals, seconds: Math.max(elapsedMs, 1) / 1000 };
+    const warning = submitted?.order.warningOf?.(totals);
+    if (warning !== undefined && !json && !quiet) printWarning(warning);
     if (json) printJson({ ...job, ...summaryJson(summary) }, jsonStream);
     else if (!quiet) printSummary(summary, output && withoutSdfsMark(output));
   } else if (failed !== undefined) {
@@ -99,7 +101,7 @@ export function reasonOf({ id, error }: JobView): string {
 }
 
 /** To `wait`, a job that failed is no misuse, whatever it failed of. */
-function statusOf({ exitStatus = 1 }: JobView & { exitStatus?: number }, { submitted }: Attendance): number {
+function statusOf({ exitStatus = 1 }: JobView, { submitted }: Attendance): number {
   return submitted ? exitStatus : 1;
 }
 
@@ -115,7 +117,7 @@ export async function awaitResult(
     return view;
   } catch (error) {
     if (!invocation.signal.aborted) throw withWayBack(error, waitCommand(invocation, id, attendance));
-    if (submitted) await abandonJob(invocation, id);
+    if (submitted) await abandonJob(invocation, id, attendance.destination === undefined);
     else printWarning(`Only the waiting has stopped. To stop the job: maplejuice cancel ${shellWord(id)}`);
     throw error;
   }

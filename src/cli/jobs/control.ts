@@ -1,11 +1,12 @@
 // `maplejuice wait` and `maplejuice cancel`.
 
 import { OperationError } from '../../base/index.ts';
-import { cancelJob, describeJob, openDestination } from '../../jobs/index.ts';
+import { cancelJob, openDestination } from '../../jobs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { reportDone } from '../files/display.ts';
 import type { RunFlags } from '../run/request.ts';
 import { attend } from './attend.ts';
+import { readJobJson } from './job-json.ts';
 
 export async function wait(invocation: ClusterInvocation): Promise<void> {
   const { output, force = false }: RunFlags = invocation.flags;
@@ -17,9 +18,10 @@ export async function wait(invocation: ClusterInvocation): Promise<void> {
   }
 }
 
-export async function cancel({ cluster, operands: [typedId = ''], flags }: ClusterInvocation): Promise<void> {
-  const { id, state } = await cluster.call(cancelJob, { id: typedId });
+export async function cancel(invocation: ClusterInvocation): Promise<void> {
+  const { cluster, operands, flags } = invocation;
+  const { id, state } = await cluster.call(cancelJob, { id: operands[0] ?? '' });
   if (state !== 'cancelled')
     throw new OperationError(`${id} has ${state} already, so it cannot be cancelled.`);
-  await reportDone(flags, flags.json && (await cluster.call(describeJob, { id })), `Cancelled ${id}.`);
+  await reportDone(flags, flags.json && (await readJobJson(invocation, id)), `Cancelled ${id}.`);
 }

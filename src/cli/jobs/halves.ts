@@ -1,6 +1,6 @@
 // `maplejuice maple` and `maplejuice juice`: the two halves of a job, with a PREFIX between them.
 
-import { UsageError, printable } from '../../base/index.ts';
+import { UsageError, printable, type Fold } from '../../base/index.ts';
 import {
   isBuiltinName,
   isLocalFile,
@@ -89,17 +89,26 @@ export async function juice(invocation: ClusterInvocation): Promise<void> {
   const options: JobOptions = { ...settings.options, ...(partitioner && { partitioner }) };
   const [prefix, output] = [withoutSdfsMark(typedPrefix), withoutSdfsMark(dest)];
   await withWorkbench(invocation, async (workbench) => {
+    let suitedFolds: Fold[] = [];
     const programs = { half: 'juice', exe: await findExe(invocation, typedExe, workbench), juices } as const;
     await launch(
       invocation,
       {
         request: { ...settings, options, programs, inputs: [], output: withSdfsMark(output) },
         words: ['juice', ...operands],
+        prefix,
         specOf: ([first, ...laterStages], { inputs: _, ...basics }) => {
-          const stage = first as StageSpec;
+          const { combine, ...stage } = first as StageSpec;
+          suitedFolds = [combine, stage.juice].flatMap((program) =>
+            program?.kind === 'fold' ? [program.fold] : [],
+          );
           if (!stage.juice) note(invocation, 'It has no juice, so the lines pass through, sorted by key.');
           return { ...basics, command: 'juice', stage, laterStages, prefix, output, deleteInput };
         },
+        warningOf: ({ combinedBy }) =>
+          combinedBy === undefined || suitedFolds.includes(combinedBy)
+            ? undefined
+            : `maple had combined the values of ${prefix} with ${combinedBy}. If this juice needs every line, run maple with --no-combine.`,
       },
       workbench,
     );

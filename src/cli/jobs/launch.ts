@@ -2,17 +2,18 @@
 
 import { tmpdir } from 'node:os';
 import { UsageError } from '../../base/index.ts';
-import { Mirror, submit } from '../../client/index.ts';
+import { Mirror, submit, type Connection } from '../../client/index.ts';
 import {
   JobFailure,
   Scratch,
-  describeJob,
   isSdfsName,
   makeLogFolder,
   openDestination,
   prepareElsewhere,
+  withoutSdfsMark,
   type JobRequest,
 } from '../../jobs/index.ts';
+import { fileName, listFiles } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { withDisplay } from '../files/display.ts';
 import { report } from '../output.ts';
@@ -21,6 +22,7 @@ import { jsonStreamFor } from '../run/messages.ts';
 import { flagOf, type RunFlags } from '../run/request.ts';
 import { printWarning } from '../terminal.ts';
 import { attend } from './attend.ts';
+import { readJobJson } from './job-json.ts';
 import { descriptionOf, fetchPrograms, listInputs, type Order } from './order.ts';
 
 export interface Workbench {
@@ -48,6 +50,15 @@ export function warnOfNodeSettings({ options }: Pick<JobRequest, 'options'>): vo
   }
 }
 
+/** The master would refuse it too, but only after the upload. */
+async function refuseTakenOutput({ output = '', force }: JobRequest, cluster: Connection): Promise<void> {
+  if (force || !isSdfsName(output)) return;
+  const name = fileName(withoutSdfsMark(output));
+  const { files } = await cluster.call(listFiles, { name, isPrefix: true });
+  if (files[0]?.name === name)
+    throw new UsageError(`${output} already exists. Choose another name, or pass --force to replace it.`);
+}
+
 export async function submitOrder(
   { cluster, flags, signal }: ClusterInvocation,
   order: Order,
@@ -55,6 +66,7 @@ export async function submitOrder(
 ): Promise<string> {
   const { request } = order;
   const inputs = await listInputs(request.inputs, signal);
+  if (inputs.some((input) => 'from' in input)) await refuseTakenOutput(request, cluster);
   await fetchPrograms(request, mirror);
   const programs = await prepareElsewhere({ ...request, copies: mirror.copies }, scratch, signal);
   const basics = { description: descriptionOf(order), force: request.force ?? false };
@@ -73,7 +85,7 @@ export async function submitOrder(
 }
 
 async function detach(invocation: ClusterInvocation, order: Order, workbench: Workbench): Promise<void> {
-  const { cluster, flags } = invocation;
+  const { flags } = invocation;
   const { output, logFolder } = order.request;
   if (!isSdfsName(output ?? '')) {
     throw new UsageError(
@@ -83,7 +95,7 @@ async function detach(invocation: ClusterInvocation, order: Order, workbench: Wo
   if (logFolder !== undefined)
     throw new UsageError('With --detach, nobody would be here to fill --log-dir. Use logs ID instead.');
   const id = await submitOrder(invocation, order, workbench);
-  await report(flags, flags.json && (await cluster.call(describeJob, { id })), [id]);
+  await report(flags, flags.json && (await readJobJson(invocation, id)), [id]);
 }
 
 async function seeThrough(invocation: ClusterInvocation, order: Order, workbench: Workbench): Promise<void> {
@@ -105,7 +117,9 @@ export async function launch(
   order: Order,
   workbench: Workbench,
 ): Promise<void> {
-  const { json = false, quiet, detach: isDetached }: RunFlags = invocation.flags;
+  const { json = false, quiet, detach: isDetached, task, rerun }: RunFlags = invocation.flags;
+  if ((task ?? rerun) !== undefined)
+    return (await import('./rerun.ts')).rerunHere(invocation, order, workbench.mirror);
   if (!json && !quiet) warnOfNodeSettings(order.request);
   try {
     await (isDetached ? detach : seeThrough)(invocation, order, workbench);

@@ -7,6 +7,7 @@ import type { ClusterInvocation } from '../cluster/entry.ts';
 import { alignColumns, report } from '../output.ts';
 import { phaseLabel } from '../run/messages.ts';
 import { printLine } from '../terminal.ts';
+import { readJobJson } from './job-json.ts';
 import { describeMatch } from './waiting.ts';
 
 function timeTaken({ startedMs, endedMs = Date.now() }: { startedMs?: number; endedMs?: number }): string {
@@ -22,11 +23,11 @@ function firstLine(text: string = ''): string {
   return text.split('\n', 1)[0] ?? '';
 }
 
-async function withTasks({ cluster }: ClusterInvocation, jobs: JobHeading[]): Promise<JobView[]> {
-  const described: JobView[] = [];
+async function withTasks(invocation: ClusterInvocation, jobs: JobHeading[]): Promise<object[]> {
+  const described: object[] = [];
   for (const { id } of jobs) {
     try {
-      described.push(await cluster.call(describeJob, { id }));
+      described.push(await readJobJson(invocation, id));
     } catch (error) {
       // The history has dropped it since it was listed.
       if (!isRpcError(error, 'no-such-job')) throw error;
@@ -82,7 +83,10 @@ function attemptRows({ id, attempts }: TaskView): string[][] {
   });
 }
 
-export async function showJob({ cluster, operands: [id = ''], flags }: ClusterInvocation): Promise<void> {
+export async function showJob(invocation: ClusterInvocation): Promise<void> {
+  const { cluster, operands, flags } = invocation;
+  const [id = ''] = operands;
+  if (flags.json) return report(flags, await readJobJson(invocation, id), []);
   const job = await cluster.call(describeJob, { id });
   const { tasks, omittedTasks } = job;
   const table = [['TASK', 'ATTEMPT', 'NODE', 'STATE', 'TIME'], ...tasks.flatMap(attemptRows)];

@@ -14,6 +14,7 @@ import {
   withoutSdfsMark,
   type JobRequest,
   type JobSpec,
+  type JobTotals,
   type StageSpec,
 } from '../../jobs/index.ts';
 
@@ -24,7 +25,11 @@ export interface Order {
   request: JobRequest;
   /** The command and its operands, for lists and logs. */
   words: string[];
+  /** The input of `juice`. */
+  prefix?: string;
   specOf: (stages: StageSpec[], basics: SpecBasics) => JobSpec;
+  /** A doubt about a job that has succeeded. */
+  warningOf?: (totals: JobTotals) => string | undefined;
 }
 
 export function descriptionOf({ words }: Order): string {

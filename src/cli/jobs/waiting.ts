@@ -86,11 +86,17 @@ export function withWayBack(error: unknown, waitCommand: string): unknown {
 }
 
 /** For a command that was interrupted, whose own signal has aborted. */
-export async function abandonJob({ cluster }: ClusterInvocation, id: string): Promise<void> {
+export async function abandonJob(
+  { cluster }: ClusterInvocation,
+  id: string,
+  keepsOutput: boolean,
+): Promise<void> {
   const signal = AbortSignal.timeout(CANCEL_PATIENCE_MS);
   try {
     const { state } = await cluster.call(cancelJob, { id }, { signal });
-    if (state === 'succeeded') await cluster.call(releaseResult, { id }, { signal });
+    if (state !== 'succeeded') return;
+    if (keepsOutput) printWarning(`${id} had succeeded already, so its output stays.`);
+    else await cluster.call(releaseResult, { id }, { signal });
   } catch {
     printWarning(`The cluster did not answer, so ${id} may go on. To stop it: maplejuice cancel ${id}`);
   }

@@ -1,12 +1,15 @@
 // Local copies of the SDFS files that a job names, for what has to be done on this machine.
 
 import { existsSync, mkdirSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { UsageError } from '../../base/index.ts';
-import { withoutSdfsMark } from '../../jobs/index.ts';
+import { withoutSdfsMark, type JobOptions } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import { fileName, type Cluster } from '../../sdfs/index.ts';
+import { fileName, listSource, type Cluster, type SourceKind } from '../../sdfs/index.ts';
+import type { KeyRange } from '../../workers/index.ts';
 import { getFile, getFolder } from '../files/index.ts';
+import { lookupKeys, readKeyRange } from '../keys/index.ts';
 
 export class Mirror {
   /** The path of each copy, by the name that was asked for. */
@@ -36,6 +39,38 @@ export class Mirror {
       getFolder(this.#cluster, name, path, { signal: this.#signal });
     if (!(await this.tryFile(text)) && !(await this.#try(text, fetchFolder)))
       throw new UsageError(`There is no file or folder ${text}. ls shows what there is.`);
+  }
+
+  /** The names of the files that a job's source stands for now. */
+  async expand(source: string, mayBePrefix: boolean): Promise<string[]> {
+    const kinds: SourceKind[] | undefined = mayBePrefix ? undefined : ['file', 'folder', 'glob'];
+    const names: string[] = [];
+    for (;;) {
+      const request = { source, kinds, firstIndex: names.length };
+      const { files, fileCount } = await this.#cluster.call(listSource, request, { signal: this.#signal });
+      names.push(...files.map(({ name }) => name));
+      if (names.length >= fileCount) return names;
+    }
+  }
+
+  /** Copies the lines of some keys of a PREFIX. Returns the options with which to read the copy as an input. */
+  async addKeys(text: string, range: KeyRange): Promise<JobOptions> {
+    const prefix = withoutSdfsMark(text);
+    const options = { signal: this.#signal };
+    const { separator, newline, sortValues, header } = (await lookupKeys(this.#cluster, prefix, options))
+      .format;
+    const path = `${this.#folder}-keys`;
+    const lines = readKeyRange(this.#cluster, prefix, range, options);
+    await writeFile(path, header === undefined ? '' : `${header}\n`);
+    await writeFile(path, lines, { flag: 'a' });
+    this.copies.set(text, path);
+    return {
+      separator,
+      newline,
+      header: header !== undefined,
+      encoding: undefined,
+      ...(sortValues && { sortValues }),
+    };
   }
 
   /** Copies lie as they do in SDFS, so a program inside a shipped folder is known to be. */

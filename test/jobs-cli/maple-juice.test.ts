@@ -1,0 +1,108 @@
+// `maple` and `juice`, from the shell and at the console.
+
+import { expect, test } from 'vitest';
+import { PROMPT, onTerminal } from '../cli/terminal.ts';
+import { BOOKS, sharedCluster } from './shared-cluster.ts';
+
+const FILES = { ...BOOKS, urls: '/a\n/b\n/a\n', 'upper.sh': '#!/bin/sh\ntr a-z A-Z\n' };
+const { cluster, shell, ok, expectNoScratch } = sharedCluster(
+  2,
+  FILES,
+  `maplejuice putdir books books; maplejuice put urls urls; maplejuice put upper.sh shout
+   here run wordcount books -o expected.tsv`,
+);
+
+test('from the shell, they count words as run does', async () => {
+  const maple = await ok('maplejuice maple wordcount 8 wc books');
+  expect(maple.stderr).toMatch(/^Using the built-in application wordcount\.\n.*--no-combine.*\nDone in /);
+  expect((await ok(`maplejuice cat wc_the | awk '{ total += $2 } END { print total }'`)).stdout).toBe(
+    '504\n',
+  );
+  const juice = await ok('maplejuice juice wordcount 4 wc counts delete_input=1 partitioner=hash');
+  expect(juice.stderr).toMatch(/^Using .*\nDone in .* to counts\./);
+  await ok('maplejuice get counts counts.tsv; cmp counts.tsv expected.tsv');
+  expect((await shell('maplejuice cat wc_the')).status).toBe(1);
+});
+
+test('at the console, they do the same', async () => {
+  const terminal = onTerminal(cluster, ['console']);
+  for (const [line, answer] of [
+    ['maple wordcount 8 typed books', 'Done in'],
+    ['cat typed_café', /café\s+1/],
+    ['juice wordcount 4 typed totals 1 hash', 'to totals.'],
+    ['get totals totals.tsv', 'totals.tsv'],
+  ] as const) {
+    await terminal.see(PROMPT);
+    terminal.type(`${line}\r`);
+    await terminal.see(line, answer);
+  }
+  await terminal.see(PROMPT);
+  terminal.type('exit\r');
+  await terminal.outcome;
+  await ok('cmp totals.tsv expected.tsv');
+});
+
+test('juice runs the later stages of a module', async () => {
+  await ok('maplejuice maple url-share 2 hits urls; maplejuice juice url-share 2 hits shares 1');
+  expect((await ok('maplejuice cat shares')).stdout).toBe('/a\t66.67\n/b\t33.33\n');
+});
+
+test('another juice is warned of the combiner, and --no-combine keeps every line for it', async () => {
+  await ok('maplejuice maple wordcount 1 all books/a.txt');
+  expect((await ok('maplejuice juice "wc -l" 1 all few 1')).stderr).toMatch(
+    /warning: .* with sum\. .*--no-combine/,
+  );
+  await ok('maplejuice maple wordcount 1 all books/a.txt --no-combine');
+  await ok('maplejuice juice "cut -f1 | uniq -c" 1 all lines delete_input=0');
+  expect((await ok('maplejuice cat lines')).stdout).toMatch(/ 3 the\n/);
+  expect((await ok('maplejuice cat all_the')).stdout).toBe('the\t1\n'.repeat(3));
+});
+
+test('it says which EXE it took and what a prefix matched, and needs --append or --force for a PREFIX that exists', async () => {
+  const first = await ok('maplejuice maple shout 1 p ur');
+  expect(first.stderr).toMatch(/Using the SDFS file shout\.\n"ur" begins the names of 1 file: urls\./);
+  expect(await shell('maplejuice maple cat 1 p urls')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('--append'),
+  });
+  expect((await ok('maplejuice maple cat 1 p urls --append')).stderr).toContain('Using the command cat.');
+  expect((await ok('maplejuice juice uniq 2 p both 0 -q; maplejuice cat both')).stdout).toBe(
+    '/A\n/B\n/a\n/b\n',
+  );
+  expect((await ok('maplejuice maple upper.sh 1 p urls --force')).stderr).toContain(
+    'Using the local file upper.sh.',
+  );
+  expect(await shell('maplejuice juice uniq 1 p both 0')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('--force'),
+  });
+  expect((await ok('maplejuice juice sort 1 p both 1 --force; maplejuice cat both')).stdout).toBe(
+    '/A\n/A\n/B\n',
+  );
+});
+
+test.each([
+  ['maple wordcount 0 x books', 'NUM_MAPLES must be at least 1'],
+  ['maple wordcount x books urls', 'NUM_MAPLES must be a whole number'],
+  ['maple wordcount 1 x absent', 'absent'],
+  ['maple wordcount 1 x books --force --append', 'Choose one'],
+  ['maple "" 1 x books', 'EXE is empty'],
+  ['juice sum 1 absent out 0', 'absent'],
+  ['juice sum 1 x out', 'Say whether to delete PREFIX'],
+  ['juice sum 1 x delete_input=1', 'An operand is missing'],
+  ['juice sum 1 x out delete_input=yes', '"delete_input=yes" is not understood'],
+  ['juice sum 1 x out 1 hash --partitioner range', 'both range and hash'],
+])('%s is bad usage', async (args, message) => {
+  expect(await shell(`maplejuice ${args}`)).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining(message),
+  });
+});
+
+test("under --json, the parser's own errors are JSON too", async () => {
+  const { status, stderr } = await shell('maplejuice maple wordcount 8 --json');
+  expect(status).toBe(2);
+  expect(JSON.parse(stderr)).toEqual({ state: 'failed', error: "missing required argument 'PREFIX'" });
+});
+
+test('these jobs have left nothing behind', expectNoScratch);
