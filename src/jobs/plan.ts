@@ -57,6 +57,10 @@ export type Plan<Result = void> = Generator<Phase, Result, TaskResult[]>;
 const DEFAULT_ATTEMPTS = 4;
 const DEFAULT_TIMEOUT_SECONDS = 600;
 
+export function phaseOfTask(id: string): PhaseKind {
+  return id.split('-').at(-2) as PhaseKind;
+}
+
 export function retryLimitsOf(options: JobOptions): RetryLimits {
   return {
     attempts: options.attempts ?? DEFAULT_ATTEMPTS,

@@ -5,6 +5,7 @@ import { formatCount } from '../../base/index.ts';
 import type { JobData } from '../../sdfs/index.ts';
 import type { AgentStatus, AttemptStatus, InputFormat } from '../cluster/agent-methods.ts';
 import type { PhaseProgress } from '../cluster/methods.ts';
+import { phaseOfTask } from '../plan.ts';
 import { Reputation } from '../scheduling/reputation.ts';
 import { Course } from './course.ts';
 import { Crew, type Capacity } from './crew.ts';
@@ -27,6 +28,8 @@ export interface Appointment {
   data: Pick<JobData, 'placesOf'>;
   /** Tells this master's attempts from those of any other. */
   reignName: string;
+  /** What earlier jobs have found, which this one adds to. */
+  slowNodes?: Set<string>;
   nowMs: number;
 }
 
@@ -42,7 +45,7 @@ export class Conductor {
   #inFlight: TaskCommit[] | undefined;
   #effects: ConductorEffect[] = [];
 
-  constructor({ job, attempts, data, reignName, nowMs }: Appointment) {
+  constructor({ job, attempts, data, reignName, slowNodes, nowMs }: Appointment) {
     const emit = (effect: ConductorEffect): void => void this.#effects.push(effect);
     let attemptCount = 0;
     this.#data = data;
@@ -51,7 +54,7 @@ export class Conductor {
       job,
       crew: new Crew(jobOptionsOf(job.spec).threads),
       ledger: new Ledger(attempts, emit),
-      reputation: new Reputation(),
+      reputation: new Reputation(slowNodes),
       lostIds: new Set(),
       nowMs,
       emit,
@@ -144,7 +147,7 @@ export class Conductor {
       ticket,
       nodeId: node,
       address,
-      phase: 'maple',
+      phase: phaseOfTask(ticket.task),
       startedMs: nowMs,
       confirmedMs: nowMs,
     };

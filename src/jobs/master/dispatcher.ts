@@ -72,18 +72,7 @@ export class Dispatcher {
     const entries = this.roll.items.map((item) => this.#entryOf(item, committing));
     this.#scheduler = new Scheduler(entries, this.roll.current.phase.limits, reputation);
     this.#attempts = new Map();
-    for (const live of [...ledger.live.values()]) {
-      const item = this.roll.get(live.ticket.task);
-      if (
-        item &&
-        live.ticket.revision === this.#revision &&
-        !this.#attempts.has(this.#keyOf(this.#idOf(live)))
-      ) {
-        live.phase = item.leg.phase.kind;
-        this.#attempts.set(this.#keyOf(this.#idOf(live)), live);
-        this.#send({ type: 'adopt', ...this.#idOf(live), node: live.nodeId, startedMs: live.startedMs });
-      } else ledger.end(live, 'killed', nowMs);
-    }
+    for (const live of [...ledger.live.values()]) this.#adopt(live);
     const slots = crew.slots();
     this.#present = new Set(slots.keys());
     this.#send({ type: 'nodes', slots });
@@ -120,6 +109,7 @@ export class Dispatcher {
     const { ledger, nowMs } = this.#context;
     if (!ledger.live.has(live.ticket.id)) return;
     ledger.end(live, state, nowMs, cause);
+    this.#attempts.delete(this.#keyOf(this.#idOf(live)));
     this.#send({ type: 'abandoned', ...this.#idOf(live) });
   }
 
@@ -146,6 +136,18 @@ export class Dispatcher {
       doneBytes,
       status: this.#status,
     };
+  }
+
+  #adopt(live: Live): void {
+    const item = this.roll.get(live.ticket.task);
+    const id = this.#idOf(live);
+    // Making lost runs again is of use whatever has become of the results that were made from them.
+    const isOfUse =
+      item && (live.ticket.revision === this.#revision || (item.leg.isKept && this.#commitOf(item)));
+    if (!isOfUse || this.#attempts.has(this.#keyOf(id)))
+      return this.#context.ledger.end(live, 'killed', this.#context.nowMs);
+    this.#attempts.set(this.#keyOf(id), live);
+    this.#send({ type: 'adopt', ...id, node: live.nodeId, startedMs: live.startedMs });
   }
 
   #idOf({ ticket }: Live): AttemptId {

@@ -19,8 +19,8 @@ export type ConductorEvent =
 
 export type ConductorEffect =
   | { type: 'start'; node: string; order: Order }
-  /** These two may be lost: what an agent goes on listing is dealt with again. */
   | { type: 'kill'; node: string; id: string }
+  /** It may be lost: an attempt that its agent goes on listing is released again. */
   | { type: 'release'; node: string; id: string; isUsed: boolean }
   /** Any of the nodes can answer. */
   | { type: 'probe'; nodes: string[]; fileIds: string[]; encoding: string | undefined }

@@ -28,6 +28,7 @@ export class Reign {
   readonly #sweeps = setInterval(() => this.#sweepResults(), SWEEP_EVERY_MS).unref();
   readonly #resultDeadlinesMs = new Map<string, number>();
   readonly #endings = new Set<Promise<unknown>>();
+  readonly #slowNodes = new Set<string>();
   #lastInPieces: Promise<unknown> = Promise.resolve();
   #isReady = false;
   #driver: Driver | undefined;
@@ -68,6 +69,7 @@ export class Reign {
         attempts: host.queue.jobs.get(job.id)?.attempts ?? [],
         data: host.namespace.jobData,
         reignName: this.#name,
+        slowNodes: this.#slowNodes,
         nowMs: steadyNowMs(),
       }),
       { host, reign: this.number, commit: (command) => this.#commitPersistently(command) },

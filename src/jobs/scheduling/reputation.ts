@@ -6,7 +6,12 @@ const AVOID_MS = 60_000;
 
 export class Reputation {
   readonly #streaks = new Map<string, { count: number; lastMs: number }>();
-  readonly #slow = new Set<string>();
+  readonly #slow: Set<string>;
+
+  /** Failures may be one program's, but slowness is the node's own, so jobs can share `slow`. */
+  constructor(slow = new Set<string>()) {
+    this.#slow = slow;
+  }
 
   succeeded(node: string): void {
     this.#streaks.delete(node);

@@ -1,0 +1,138 @@
+// The cluster's replicated state, driven by hand. A second copy follows every entry and is never restored,
+// so whatever a snapshot forgets shows as a difference between the two.
+
+import { expect } from 'vitest';
+import { MIB } from '../../../src/base/index.ts';
+import type { JobSpec, StageSpec } from '../../../src/jobs/index.ts';
+import { inPieces } from '../../../src/jobs/master/queue/pieces.ts';
+import type { JobCommand, JobResult } from '../../../src/jobs/master/queue/records.ts';
+import { ClusterState, type ClusterCommand } from '../../../src/node/cluster-state.ts';
+
+const BLOCK_BYTES = 16 * MIB;
+const COMMON = { description: 'a test', uploadIds: [], force: false };
+
+type Options = StageSpec['options'];
+
+export function runSpec(source: string, output?: string, options: Options = {}, stageCount = 1): JobSpec {
+  return {
+    ...COMMON,
+    command: 'run',
+    stages: Array(stageCount).fill({ options }),
+    inputs: [{ source }],
+    output,
+  };
+}
+
+export function mapleSpec(source: string, prefix: string, options: Options = {}, more = {}): JobSpec {
+  return {
+    ...COMMON,
+    command: 'maple',
+    stage: { options },
+    inputs: [{ source }],
+    prefix,
+    append: false,
+    ...more,
+  };
+}
+
+export function juiceSpec(prefix: string, output: string, options: Options = {}, more = {}): JobSpec {
+  const stages = { stage: { options }, laterStages: [] };
+  return { ...COMMON, command: 'juice', ...stages, prefix, output, deleteInput: true, ...more };
+}
+
+export class DrivenState {
+  state = new ClusterState();
+  readonly #follower = new ClusterState();
+  #index = 0;
+
+  get queue() {
+    return this.state.jobs;
+  }
+
+  get namespace() {
+    return this.state.namespace;
+  }
+
+  apply(command: ClusterCommand): JobResult & { uploadId?: string } {
+    const json = JSON.stringify(command);
+    expect(Buffer.byteLength(json)).toBeLessThan(MIB);
+    const position = { epoch: 1, index: ++this.#index };
+    this.#follower.apply(JSON.parse(json), position);
+    return this.state.apply(JSON.parse(json), position);
+  }
+
+  commit(command: JobCommand, pieceLength?: number): JobResult {
+    return inPieces(command, pieceLength)
+      .map((entry) => this.apply(entry))
+      .at(-1)!;
+  }
+
+  submit(spec: JobSpec): JobResult {
+    return this.commit({ type: 'jobs.submit', spec, nowMs: 0 });
+  }
+
+  record(id: string | undefined) {
+    return this.queue.jobs.get(id!)!.record;
+  }
+
+  restore(): void {
+    const chunks = [...this.state.snapshot()];
+    this.state = new ClusterState();
+    const restoration = this.state.startRestore();
+    for (const chunk of chunks) restoration.add(chunk);
+    restoration.finish();
+    this.expectFollowerToAgree();
+  }
+
+  expectFollowerToAgree(): void {
+    const parsed = (state: ClusterState) => [...state.jobs.snapshot()].map((chunk) => JSON.parse(chunk));
+    expect(parsed(this.state)).toEqual(parsed(this.#follower));
+  }
+
+  /** An object if it has no name, and then its upload stays open. `holdersOf` is asked for each block. */
+  write(
+    name: string,
+    sizeBytes: number,
+    holdersOf = (): string[] => ['n0'],
+  ): { uploadId: string; fileId: string } {
+    const begun = this.apply({
+      type: 'sdfs.begin',
+      tag: 'tag',
+      replicas: 1,
+      names: [],
+      force: true,
+      nowMs: 0,
+    });
+    const uploadId = begun.uploadId!;
+    const blocks = Array.from({ length: Math.ceil(sizeBytes / BLOCK_BYTES) }, (_, index) => ({
+      id: `${uploadId}-${index}`,
+      sizeBytes: Math.min(BLOCK_BYTES, sizeBytes - index * BLOCK_BYTES),
+      checksum: 0,
+      holderIds: holdersOf(),
+    }));
+    const ids = [...new Set(blocks.flatMap(({ holderIds }) => holderIds))];
+    const written = {
+      uploadId,
+      files: [{ name, digest: '', blocks }],
+      quorum: { liveIds: ids, stayingIds: ids },
+    };
+    const result = this.apply(
+      name
+        ? { type: 'sdfs.commit', ...written, force: true, isLast: true, nowMs: 0 }
+        : { type: 'sdfs.commit-objects', ...written, isLast: false },
+    );
+    expect(result.refusal).toBeUndefined();
+    return { uploadId, fileId: `${uploadId}-0` };
+  }
+
+  names(): string[] {
+    return this.namespace.files.all().map(({ name }) => name);
+  }
+
+  /** The files and objects that jobs hold. */
+  held(): string[] {
+    return [...this.queue.jobs.keys()].flatMap((id) =>
+      this.namespace.jobData.heldBy(id).map((object) => object.id),
+    );
+  }
+}
