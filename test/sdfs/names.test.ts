@@ -40,10 +40,10 @@ test('the root is a folder', () => {
   expect(['', '/', '.', './/'].map(folderName)).toEqual(['', '', '', '']);
 });
 
-test('names are in the order of their UTF-8 bytes', () => {
+test('names are in the order of their UTF-8 bytes', async () => {
   const name = fc.string({ unit: fc.constantFrom('a', '/', 'é', '\ud7ff', '\ue000', '\uffff', '😀', '𐀀') });
   const property = fc.property(name, name, (a, b) => Math.sign(compareNames(a, b)) === byBytes(a, b));
-  fc.assert(property, { seed: 1, numRuns: 2000 });
+  await fc.assert(property, { seed: 1, numRuns: 2000 });
 });
 
 test('the index matches a sorted list while its leaves split and empty', () => {

@@ -191,7 +191,7 @@ function compare({ namespace }, model, world) {
   expect(JSON.stringify(actual)).toBe(JSON.stringify(expected));
 }
 
-test('the namespace behaves like the model, across snapshots', () => {
+test('the namespace behaves like the model, across snapshots', async () => {
   const outcomes = new Set();
   const property = fc.property(fc.array(step, { minLength: 30, maxLength: 80 }), (steps) => {
     const [sdfs, model] = [new DrivenNamespace(), new Model()];
@@ -206,7 +206,7 @@ test('the namespace behaves like the model, across snapshots', () => {
       expect([...unread]).toEqual(before);
     }
   });
-  fc.assert(property, { seed: 3, numRuns: 80 });
+  await fc.assert(property, { seed: 3, numRuns: 80 });
   expect([...outcomes]).toEqual(
     expect.arrayContaining([
       'commit recently-written',
