@@ -2,9 +2,14 @@
 
 import { defineConfig } from 'vitest/config';
 
-export default defineConfig({
+/** Folders of test/ that need programs which npm cannot install. `--mode NAME` runs one of them. */
+const SUITES = ['pages', 'interop'];
+
+export default defineConfig(({ mode }) => ({
   test: {
-    include: ['test/**/*.test.ts'],
+    ...(SUITES.includes(mode)
+      ? { include: [`test/${mode}/**/*.test.ts`] }
+      : { include: ['test/**/*.test.ts'], exclude: SUITES.map((suite) => `test/${suite}/**`) }),
     globalSetup: 'build/test-setup.ts',
     testTimeout: 120_000,
     hookTimeout: 120_000,
@@ -12,4 +17,4 @@ export default defineConfig({
     // Tests mostly wait for other processes, so no core is kept back.
     maxWorkers: '100%',
   },
-});
+}));
