@@ -93,7 +93,7 @@ test('after recover, unknown blocks are set aside until they are released, and u
   cluster.elect(survivor);
   await expect.poll(() => cluster.holdersOf(known.block).length).toBe(1);
   expect(await survivor.inventory()).toEqual([known.block.id]);
-  expect(survivor.logged(/^Set aside 2 blocks.*fsck --release/)).toHaveLength(1);
+  expect(survivor.logged(/^Set aside 2 blocks.*recover --release/)).toHaveLength(1);
   const aside = async () => (await survivor.call(sdfs.storeStatus)).nodes[0].aside.blockCount;
   expect(await aside()).toBe(2);
   expect(await survivor.call(sdfs.releaseAside)).toMatchObject({ blockCount: 2, silentAddresses: [] });
