@@ -30,7 +30,11 @@ const OPTIONS = {
 } satisfies BuildOptions;
 
 function otherEntries(): Record<string, string> {
-  const entries: Record<string, string> = { main: 'src/main.ts', worker: 'src/workers/worker.ts' };
+  const entries: Record<string, string> = {
+    main: 'src/main.ts',
+    worker: 'src/workers/worker.ts',
+    'http-routes': 'src/node/http-routes.ts',
+  };
   for (const path of globSync('src/**/*.thread.ts', { cwd: ROOT })) {
     const name = basename(path, '.ts');
     if (name in entries) throw new Error(`${path} has the same name as ${entries[name]}. Rename one.`);

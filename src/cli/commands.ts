@@ -6,6 +6,7 @@ import type { CommandEntry } from './command-entry.ts';
 import { FILE_COMMANDS } from './files/commands.ts';
 import { JOB_COMMANDS } from './job-commands.ts';
 import { NODE_COMMANDS } from './node/commands.ts';
+import { WEB_COMMANDS } from './web/commands.ts';
 
 export type { Invocation } from './command-entry.ts';
 
@@ -18,5 +19,5 @@ export const COMMAND_AREAS: CommandArea[] = [
   { heading: 'Jobs:', entries: JOB_COMMANDS },
   { heading: 'Files:', entries: FILE_COMMANDS },
   { heading: 'Nodes:', entries: NODE_COMMANDS },
-  { heading: 'The cluster:', entries: CLUSTER_COMMANDS },
+  { heading: 'The cluster:', entries: [...CLUSTER_COMMANDS, ...WEB_COMMANDS] },
 ];

@@ -13,6 +13,8 @@ export interface NodeDescription {
   /** What its data folder calls it, whatever its address. */
   nodeId: string;
   address: string;
+  /** Where its HTTP port listens. The host may be 0.0.0.0. */
+  httpAddress: string;
   dataFolder: string;
   /** Null while it is no member. */
   cluster: { id: string; number: number; joined: string } | null;

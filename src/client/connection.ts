@@ -27,6 +27,7 @@ export class Connection {
   readonly rpc: RpcClient;
   /** Of the node that the user named. */
   readonly address: string;
+  readonly keys: ConnectOptions['keys'];
   readonly #signal: AbortSignal | undefined;
   /** The first is the one in use. */
   #peers: Peer[];
@@ -35,6 +36,7 @@ export class Connection {
   constructor({ address, keys, signal }: ConnectOptions) {
     this.address = normalizeAddress(address);
     this.rpc = new RpcClient(keys);
+    this.keys = keys;
     this.#signal = signal;
     this.#peers = [{ address: this.address }];
   }

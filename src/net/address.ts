@@ -26,6 +26,10 @@ export function formatAddress({ host, port }: HostAndPort): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
+export function isLoopback(host: string): boolean {
+  return /^(127\.[\d.]+|::1|localhost)$/.test(host);
+}
+
 export function normalizeAddress(text: string): string {
   return formatAddress(parseAddress(text));
 }

@@ -2,6 +2,9 @@
 
 export * from './address.ts';
 export * from './buffers.ts';
+export * from './http-port.ts';
+export { listenLazily } from './http-server.ts';
+export * from './http-tokens.ts';
 export * from './listener.ts';
 export * from './method.ts';
 export * from './router.ts';

@@ -1,4 +1,4 @@
-// Starts and stops a node: its data folder, its two sockets, and the answers that need no cluster.
+// Starts and stops a node: its data folder, its sockets, and the answers that need no cluster.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { causeOf, type Log } from '../base/index.ts';
@@ -10,6 +10,7 @@ import { advertisedHost, localHost } from './advertise.ts';
 import { Affiliation } from './affiliation.ts';
 import type { NodeConfig } from './config.ts';
 import { DataFolder } from './data-folder.ts';
+import { startHttpThread } from './http-thread.ts';
 import { startIoThread } from './io-thread.ts';
 import { Joining } from './joining.ts';
 import { displayId } from './member-commands.ts';
@@ -34,9 +35,20 @@ export interface RunningNode {
   stop(): Promise<void>;
 }
 
-function describe({ folder, address }: Surroundings, { services }: Affiliation): methods.NodeDescription {
+function describe(
+  { folder, address, config }: Surroundings,
+  { services }: Affiliation,
+): methods.NodeDescription {
   const admission = services?.seat.admission;
-  const description = { id: address, nodeId: folder.id, address, dataFolder: folder.path, cluster: null };
+  const httpAddress = formatAddress({ host: config.httpBind, port: config.httpPort });
+  const description = {
+    id: address,
+    nodeId: folder.id,
+    address,
+    httpAddress,
+    dataFolder: folder.path,
+    cluster: null,
+  };
   if (!admission) return description;
   const { clusterId, number, joinedMs } = admission;
   const cluster = { id: clusterId, number, joined: new Date(joinedMs).toISOString() };
@@ -106,6 +118,11 @@ async function assemble(
   const joining = new Joining(node, affiliation);
   const { dispatch } = routeCalls(node, affiliation, joining);
   const { id: nodeId, path: dataFolder, blocksFolder } = folder;
+  const http = startHttpThread(
+    { host: config.httpBind, port: config.httpPort, tlsKey: keys.tls, localAddress },
+    log,
+  );
+  resources.defer(() => http.close());
   const io = await startIoThread({
     host,
     port,
@@ -122,6 +139,8 @@ async function assemble(
   });
   resources.defer(() => io.close());
   resources.defer(() => affiliation.stop());
+  const refusal = await http.refusal;
+  if (refusal) throw refusal;
   log.info(`Started on ${address}, with its data in ${dataFolder}.`);
   if (folder.admission) await affiliation.resume(folder.admission);
   else await joining.seek();

@@ -12,7 +12,7 @@ import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { BLOCK_PORTS, freePorts } from '../../bench/cluster/free-ports.ts';
 import { members, type ListedMember } from '../../src/client/index.ts';
-import { RpcClient, deriveKeys, generateSecret, type Method } from '../../src/net/index.ts';
+import { RpcClient, deriveKeys, generateSecret, httpTokens, type Method } from '../../src/net/index.ts';
 import { MAPLEJUICE, start, type CommandOptions, type Outcome, type Running } from './command.ts';
 import { waitFor } from './waiting.ts';
 
@@ -69,6 +69,10 @@ export class TestNode extends Commands {
 
   get address(): string {
     return `127.0.0.1:${this.port}`;
+  }
+
+  get httpUrl(): string {
+    return `http://127.0.0.1:${this.port + 1}`;
   }
 
   get isRunning(): boolean {
@@ -147,6 +151,10 @@ export class TestCluster extends Commands {
     this.secret = secret;
     this.rpc = new RpcClient(deriveKeys(secret));
     mkdirSync(this.home);
+  }
+
+  get tokens() {
+    return httpTokens(deriveKeys(this.secret));
   }
 
   /** None of the developer's own settings reaches a command. */

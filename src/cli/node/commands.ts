@@ -24,8 +24,8 @@ function defineNode(command: Command): void {
     .option('--threads <N>', 'tasks at once (default: the cores)')
     .option('--memory <SIZE>', 'buffers of all tasks together, such as 2G')
     .option('--tmp <DIR>', 'where tasks spill (default: tmp in the data folder)')
-    .addOption(new Option('--http-port <PORT>').hideHelp())
-    .addOption(new Option('--http-bind <HOST>').hideHelp())
+    .option('--http-port <PORT>', 'for the dashboard, metrics and WebHDFS (default: the port after --port)')
+    .option('--http-bind <HOST>', 'where the HTTP port listens (default: 127.0.0.1)')
     // Stops the node when stdin ends, which it does however the parent process dies.
     .addOption(new Option('--supervised').hideHelp())
     .option('--log2screen', 'print the log on stderr too')

@@ -1,0 +1,94 @@
+// The base of every HTTP port that clients and browsers use: limits, guards, errors and listening.
+
+import type { AddressInfo } from 'node:net';
+import type { FastifyError, FastifyInstance, FastifyReply } from 'fastify';
+import { MIB, OperationError, causeOf, formatSize, quote, rateLimited, type Log } from '../base/index.ts';
+import type { HostAndPort } from './address.ts';
+import {
+  HTTP_HOSTS_VARIABLE,
+  SECURITY_HEADERS,
+  isFromAnotherSite,
+  isOwnHost,
+  ownHostNames,
+} from './http-guards.ts';
+import { HTTP_PORT_OPTIONS, limitServer } from './http-server.ts';
+import { portError, type PortOptions } from './port-error.ts';
+
+const REQUEST_TIMEOUT_MS = 60_000;
+const FAULT_LOG_INTERVAL_MS = 1000;
+
+export type HttpApp = FastifyInstance;
+
+export interface HttpAppOptions {
+  /** For bodies that are parsed. The default is 1 MiB. */
+  bodyLimitBytes?: number;
+  /** How long a request may take to arrive. 0, for uploads, leaves only the limit on silence. */
+  requestTimeoutMs?: number;
+  /** Names beside the machine's own. `any` is for a port where a token guards all that matters. */
+  hostNames?: readonly string[] | 'any';
+  log?: Pick<Log, 'error'>;
+}
+
+/** Thrown by a route, it is answered with its status and `{"error": message}`. */
+export class HttpError extends OperationError {
+  readonly statusCode: number;
+
+  constructor(statusCode: number, message: string) {
+    super(message);
+    this.statusCode = statusCode;
+  }
+}
+
+function guard(app: HttpApp, hostNames: readonly string[] | 'any'): void {
+  const names = hostNames === 'any' ? undefined : ownHostNames(hostNames);
+  app.addHook('onRequest', ({ method, headers }, reply, done) => {
+    reply.headers(SECURITY_HEADERS);
+    if (names && !isOwnHost(headers.host, names)) {
+      const remedy = `Use its IP address, or start it with that name in ${HTTP_HOSTS_VARIABLE}.`;
+      done(new HttpError(403, `This server is not known as ${quote(headers.host ?? '')}. ${remedy}`));
+    } else if (method !== 'GET' && method !== 'HEAD' && isFromAnotherSite(headers)) {
+      done(new HttpError(403, 'A page of another site may not send this request.'));
+    } else done();
+  });
+}
+
+/** Fastify is loaded here, and not before. Add routes, and then call `listenHttp`. */
+export async function createHttpApp(options: HttpAppOptions = {}): Promise<HttpApp> {
+  const { bodyLimitBytes = MIB, requestTimeoutMs = REQUEST_TIMEOUT_MS, hostNames = [], log } = options;
+  const { fastify } = await import('fastify');
+  const logFault = rateLimited((message) => log?.error(message), FAULT_LOG_INTERVAL_MS);
+  const sendError = (error: Partial<FastifyError>, reply: FastifyReply): void => {
+    if (error.statusCode === undefined) logFault(`An HTTP request failed: ${causeOf(error)}`);
+    const isTooLarge = error.code === 'FST_ERR_CTP_BODY_TOO_LARGE';
+    const message = isTooLarge ? `A request may be ${formatSize(bodyLimitBytes)} at most.` : causeOf(error);
+    void reply
+      .code(error.statusCode ?? 500)
+      .type('application/json')
+      .send({ error: message });
+  };
+  const app = fastify({
+    bodyLimit: bodyLimitBytes,
+    forceCloseConnections: true,
+    frameworkErrors: (error, _request, reply) => sendError(error, reply.headers(SECURITY_HEADERS)),
+  });
+  limitServer(app.server, requestTimeoutMs);
+  guard(app, hostNames);
+  app.setErrorHandler((error: FastifyError, _request, reply) => sendError(error, reply));
+  app.setNotFoundHandler(({ method, url }) => {
+    throw new HttpError(404, `Nothing answers ${method} ${quote(url.split('?')[0] ?? '')} here.`);
+  });
+  return app;
+}
+
+/** Returns the port. `app.close()` stops listening, and drops the connections. */
+export async function listenHttp(
+  app: HttpApp,
+  where: HostAndPort,
+  options: PortOptions = HTTP_PORT_OPTIONS,
+): Promise<number> {
+  await app.ready();
+  await app.listen({ host: where.host, port: where.port }).catch((error: unknown) => {
+    throw portError('TCP', where, error, options);
+  });
+  return (app.server.address() as AddressInfo).port;
+}

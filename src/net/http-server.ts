@@ -1,0 +1,39 @@
+// The sockets of an HTTP port: their limits, and a way to hold the port before its routes are loaded.
+
+import { once } from 'node:events';
+import { createServer, type RequestListener, type Server } from 'node:http';
+import type { HostAndPort } from './address.ts';
+import { portError, type PortOptions } from './port-error.ts';
+
+const MAX_CONNECTIONS = 4096;
+const HEADERS_TIMEOUT_MS = 30_000;
+/** Longer than a proxy keeps an unused connection, so that it is never closed under a request. */
+const KEEP_ALIVE_MS = 72_000;
+/** A connection on which nothing moves for this long is closed. */
+const IDLE_TIMEOUT_MS = 300_000;
+
+export const HTTP_PORT_OPTIONS: PortOptions = { port: '--http-port', bind: '--http-bind' };
+
+export function limitServer(server: Server, requestTimeoutMs: number): void {
+  server.maxConnections = MAX_CONNECTIONS;
+  server.requestTimeout = requestTimeoutMs;
+  server.headersTimeout = Math.min(HEADERS_TIMEOUT_MS, requestTimeoutMs || Infinity);
+  server.keepAliveTimeout = KEEP_ALIVE_MS;
+  server.setTimeout(IDLE_TIMEOUT_MS);
+}
+
+/** The first request calls `load`, so an unused port costs next to nothing. A body may take any time to arrive. */
+export async function listenLazily(
+  where: HostAndPort,
+  load: () => Promise<RequestListener>,
+): Promise<Server> {
+  let loaded: Promise<RequestListener> | undefined;
+  const server = createServer((request, response) => {
+    void (loaded ??= load()).then((answer) => answer(request, response));
+  });
+  limitServer(server, 0);
+  await once(server.listen(where.port, where.host), 'listening').catch((error: unknown) => {
+    throw portError('TCP', where, error, HTTP_PORT_OPTIONS);
+  });
+  return server;
+}

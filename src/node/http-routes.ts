@@ -1,0 +1,25 @@
+// Puts the services on the node's HTTP port. They reach the cluster as clients of their own node.
+
+import type { RequestListener } from 'node:http';
+import type { Log } from '../base/index.ts';
+import type { HttpHost } from '../client/index.ts';
+import { RpcClient, createHttpApp, httpTokens, isLoopback, type HttpApp } from '../net/index.ts';
+import { clusterThrough } from '../sdfs/index.ts';
+import { serveWeb } from '../web/index.ts';
+import type { HttpSettings } from './http-thread.ts';
+
+/** Each gets a scope of its own, for its hooks, body parsers and error handler. */
+const SERVICES: ((scope: HttpApp, host: HttpHost) => void | Promise<void>)[] = [serveWeb];
+
+export async function routeRequests(settings: HttpSettings, log: Log): Promise<RequestListener> {
+  const keys = { tls: Buffer.from(settings.tlsKey) };
+  const address = settings.localAddress;
+  const cluster = clusterThrough(new RpcClient(keys), { address });
+  const host: HttpHost = { cluster, address, tokens: httpTokens(keys), log };
+  // Other machines know this one by names that it cannot know. No browser adds a token by itself, so a site
+  // that borrows the address gains nothing.
+  const app = await createHttpApp({ hostNames: isLoopback(settings.host) ? [] : 'any', log });
+  for (const serve of SERVICES) app.register(async (scope) => serve(scope, host));
+  await app.ready();
+  return (request, response) => app.routing(request, response);
+}
