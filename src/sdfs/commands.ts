@@ -1,7 +1,7 @@
 // The entries that SDFS writes to the replicated log, and what applying one gives back. They are a stored
 // format: a released command keeps its meaning, and a new meaning gets a new type.
 
-import type { FileCount, Refusal, WrittenBlock, WrittenFile } from './methods.ts';
+import type { Expectation, FileCount, Refusal, WrittenBlock, WrittenFile } from './methods.ts';
 
 /** The master's view of the members when it took the request. */
 export interface Quorum {
@@ -22,6 +22,15 @@ export type SdfsCommand =
       files: WrittenFile[];
       quorum: Quorum;
       force: boolean;
+      isLast: boolean;
+      nowMs: number;
+    }
+  | {
+      type: 'sdfs.append';
+      uploadId: string;
+      file: WrittenFile;
+      quorum: Quorum;
+      expects?: Expectation | undefined;
       isLast: boolean;
       nowMs: number;
     }

@@ -7,6 +7,7 @@ export * from './names.ts';
 export * from './object-methods.ts';
 export * from './paging.ts';
 export * from './transfer/index.ts';
+export * from './tree-methods.ts';
 export type * from './host.ts';
 export type { Expansion } from './state/expansion.ts';
 export type { JobData, KeyedOptions, KeyedSet, NewKeying, PublishOptions } from './state/job-data.ts';

@@ -108,6 +108,22 @@ export const commitFiles = defineMethod<null>()(
   z.object({ requestId, uploadId, files: batchOf(writtenFile), force, isLast: z.boolean().optional() }),
 );
 
+/** What must have the name for an append to go ahead. Without one, a missing file is made. */
+const expectation = z.enum(['file', 'nothing']);
+export type Expectation = z.infer<typeof expectation>;
+
+/** As `commitFiles`, but the blocks go at the end of the file of that name. */
+export const commitAppend = defineMethod<null>()(
+  'sdfs.commit-append',
+  z.object({
+    requestId,
+    uploadId,
+    file: writtenFile.extend({ blocks: batchOf(writtenBlock) }),
+    expects: expectation.optional(),
+    isLast: z.boolean().optional(),
+  }),
+);
+
 /** Frees whatever the upload wrote and did not commit. It is safe to repeat. */
 export const endUpload = defineMethod<null>()('sdfs.end-upload', z.object({ uploadId }));
 
@@ -128,7 +144,10 @@ export interface LocatedBlock extends BlockRef {
 }
 
 export interface LocatedFile extends FileInfo {
-  /** Stands for this content, also once the file is renamed, replaced or deleted. Empty for an empty file. */
+  /**
+   * With `sizeBytes`, it stands for this content, also once the file is added to, renamed, replaced or deleted.
+   * Empty for an empty file.
+   */
   id: string;
   blockCount: number;
   /** The first of them: at least one, unless the file is empty. */
@@ -151,10 +170,23 @@ export const lookupFolder = defineMethod<Page<LocatedFile>>()(
   z.object({ folder: name, after, stale }),
 );
 
-/** Some blocks from `firstIndex` on, with their present holders. */
+/** Some blocks from `firstIndex` on, with their present holders. It fails with `not-found` if there are none. */
 export const locateBlocks = defineMethod<LocatedBlock[]>()(
   'sdfs.locate-blocks',
   z.object({ fileId: blockIdSchema, firstIndex: z.int().min(0), stale }),
+);
+
+export interface LocatedStretch {
+  firstIndex: number;
+  /** Where the first of the blocks starts in the file. */
+  start: number;
+  blocks: LocatedBlock[];
+}
+
+/** As `locateBlocks`, from the block that holds that byte. */
+export const locatePosition = defineMethod<LocatedStretch>()(
+  'sdfs.locate-position',
+  z.object({ fileId: blockIdSchema, position: z.int().min(0), stale }),
 );
 
 /** Keeps the blocks of these files, should they be replaced or deleted meanwhile. */

@@ -10,6 +10,7 @@ import { healthOf, isReplaced, leaveObstacleOf } from './planning/health.ts';
 import { serveChanges } from './service/changes.ts';
 import { serveJobReads } from './service/job-reads.ts';
 import { serveReads } from './service/reads.ts';
+import { serveTreeReads } from './service/tree-reads.ts';
 import { serveUpkeep } from './service/upkeep.ts';
 import { Uploads } from './service/uploads.ts';
 import { DEFAULT_TIMINGS, type Timings } from './timings.ts';
@@ -41,6 +42,7 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
   const stopHolder = startHolder(host, timings);
   const uploads = new Uploads(host, requireReign);
   serveReads(host);
+  serveTreeReads(host);
   serveJobReads(host);
   serveChanges(host);
   serveUpkeep(host);

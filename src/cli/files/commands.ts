@@ -25,6 +25,18 @@ export const FILE_COMMANDS: CommandEntry[] = [
     load: async () => (await import('./transfers.ts')).put,
   }),
   clusterCommand({
+    name: 'append',
+    summary: 'add to the end of a file, all at once, or make it',
+    define: (command) =>
+      command
+        .argument('<LOCAL>', 'a file, a pipe, or - for stdin')
+        .argument('<NAME>')
+        .option('--replicas <N>', 'for a new file: how many nodes hold each block (default: 4)'),
+    readsStdin: ([local]) => local === '-',
+    examples: ['append today.log logs/all', 'append - notes'],
+    load: async () => (await import('./transfers.ts')).append,
+  }),
+  clusterCommand({
     name: 'putdir',
     summary: 'store a folder, skipping the files that are identical',
     define: (command) =>

@@ -1,8 +1,16 @@
-// `put`, `putdir`, `get`, `getdir` and `cat`.
+// `put`, `append`, `putdir`, `get`, `getdir` and `cat`.
 
 import { basename } from 'node:path';
 import { UsageError, formatSize, quote } from '../../base/index.ts';
-import { getFile, getFolder, putFile, putFolder, readName, type WriteOptions } from '../../client/index.ts';
+import {
+  appendFile,
+  getFile,
+  getFolder,
+  putFile,
+  putFolder,
+  readName,
+  type WriteOptions,
+} from '../../client/index.ts';
 import { MAX_REPLICAS } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { writeOutput } from '../output.ts';
@@ -19,19 +27,25 @@ function writeOptions({ replicas, force }: { replicas?: string; force?: boolean 
   );
 }
 
+function endsOf([local = '', to = '']: string[]): [from: string | AsyncIterable<Uint8Array>, to: string] {
+  if (local === STANDARD_STREAM) return [process.stdin, to];
+  return [local, to.endsWith('/') ? to + basename(local) : to];
+}
+
 export async function put({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
-  const [local = '', to = ''] = operands;
   const options = writeOptions(flags);
-  const isStdin = local === STANDARD_STREAM;
   const { name, sizeBytes } = await withDisplay('put', signal, (display) =>
-    putFile(
-      cluster,
-      isStdin ? process.stdin : local,
-      to.endsWith('/') && !isStdin ? to + basename(local) : to,
-      { ...options, ...display },
-    ),
+    putFile(cluster, ...endsOf(operands), { ...options, ...display }),
   );
   await reportDone(flags, { name, size: sizeBytes }, `Stored ${name} (${formatSize(sizeBytes)}).`);
+}
+
+export async function append({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+  const options = writeOptions(flags);
+  const { name, sizeBytes } = await withDisplay('append', signal, (display) =>
+    appendFile(cluster, ...endsOf(operands), { ...options, ...display }),
+  );
+  await reportDone(flags, { name, appended: sizeBytes }, `Appended ${formatSize(sizeBytes)} to ${name}.`);
 }
 
 export async function putdir({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {

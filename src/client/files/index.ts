@@ -10,6 +10,6 @@ export {
   type StreamOptions,
 } from './get-file.ts';
 export { getFolder, type GetFolderOptions } from './get-folder.ts';
-export { putFile, type StoredFile } from './put-file.ts';
+export { appendFile, putFile, type AppendOptions, type StoredFile } from './put-file.ts';
 export { putFolder, type PutFolderOptions, type StoredFolder } from './put-folder.ts';
 export type { ReadOptions, TransferProgress, WriteOptions } from '../../sdfs/index.ts';

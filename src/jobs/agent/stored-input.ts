@@ -89,16 +89,14 @@ export class StoredInput {
   async stage(ranges: FileRange[], spool: Spool): Promise<Extent[]> {
     await this.#locate(ranges);
     const parts = ranges.flatMap((range) => this.#partsOf(range));
-    const sizeOf = ({ file }: Part): number => (file.blockCount === 1 ? file.sizeBytes : Infinity);
     const fetches = new Slots(FETCHES_AT_ONCE);
     const stageGroup = (group: Part[]): Promise<Extent[]> =>
       fetches.run(async () => {
         this.#download.signal.throwIfAborted();
         const [first] = group as [Part];
-        const isBatch = first.file.blockCount === 1 && isSmall(first.block);
-        return isBatch ? this.#stageSmall(group, spool) : [await this.#stagePart(first, spool)];
+        return isSmall(first.block) ? this.#stageSmall(group, spool) : [await this.#stagePart(first, spool)];
       });
-    return allOf([...inGroups(parts, sizeOf)].map(stageGroup));
+    return allOf([...inGroups(parts, ({ block }) => block.sizeBytes)].map(stageGroup));
   }
 
   /** How much of these ranges lies in blocks that came from other nodes. */
@@ -122,8 +120,11 @@ export class StoredInput {
     for (const [id, file] of await locateNearby(cluster, unknown, signal))
       if (!this.#files.has(id)) this.#files.set(id, file);
     for (const { path, end } of ranges) {
-      const { id: fileId, blocks, blockCount } = this.#files.get(fileIdOf(path)) as LocatedFile;
-      while (blocks.length < blockCount && blocks.reduce((sum, block) => sum + block.sizeBytes, 0) < end) {
+      const file = this.#files.get(fileIdOf(path)) as LocatedFile;
+      const { id: fileId, blocks } = file;
+      // This node may not have heard yet of an append that the job counts in.
+      file.sizeBytes = Math.max(file.sizeBytes, end);
+      while (blocks.reduce((sum, block) => sum + block.sizeBytes, 0) < end) {
         const firstIndex = blocks.length;
         const more = await askNearest((stale) =>
           cluster.call(locateBlocks, { fileId, firstIndex, stale }, { signal }),
@@ -167,20 +168,26 @@ export class StoredInput {
     return { locator, start, end, path: spool.path, offset };
   }
 
-  /** Files of one small block each share their requests, and one write. */
+  /** Small blocks share their requests, and one write. */
   async #stageSmall(parts: Part[], spool: Spool): Promise<Extent[]> {
-    const found = await this.#download.tryBatch([...new Set(parts.map(({ file }) => file))]);
+    const found = await this.#download.tryBlocks([...new Set(parts.map(({ block }) => block))]);
     const extents: Extent[] = [];
     for (const part of parts) if (!found.has(part.block.id)) extents.push(await this.#stagePart(part, spool));
     const arrived = parts.filter(({ block }) => found.has(block.id));
     const bytes = Buffer.concat(
-      arrived.map(({ block, start, end }) => (found.get(block.id) as Buffer).subarray(start, end)),
+      arrived.map(({ block, blockStart, start, end }) =>
+        (found.get(block.id) as Buffer).subarray(start - blockStart, end - blockStart),
+      ),
     );
     let offset = spool.claim(bytes.length);
     await spool.write(bytes, offset);
     for (const { path: locator, start, end, block } of arrived) {
       if (!this.#isHeldHere(block)) this.#remoteBlockIds.add(block.id);
-      extents.push({ locator, start, end, path: spool.path, offset });
+      const last = extents.at(-1);
+      const goesOn =
+        last?.locator === locator && last.end === start && last.offset + start - last.start === offset;
+      if (goesOn && last.path === spool.path) last.end = end;
+      else extents.push({ locator, start, end, path: spool.path, offset });
       offset += end - start;
     }
     return extents;

@@ -26,10 +26,11 @@ export class Places {
     this.#data = data;
   }
 
+  /** Without those that were appended since the job began. */
   blocksOf(file: InputFile): PlacedPiece[] {
     let end = 0;
     return this.#data
-      .placesOf(fileIdIn(file.path))
+      .placesOf(fileIdIn(file.path), 0, file.sizeBytes)
       .map(({ sizeBytes, holderIds }) => ({ file, start: end, end: (end += sizeBytes), holders: holderIds }));
   }
 

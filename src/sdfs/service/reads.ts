@@ -6,12 +6,14 @@ import {
   listFiles,
   listStored,
   locateBlocks,
+  locatePosition,
   lookupFile,
   lookupFolder,
   type FileInfo,
   type ListedFile,
   type LocatedBlock,
   type LocatedFile,
+  type LocatedStretch,
   type Page,
 } from '../methods.ts';
 import { fileName, folderName, folderPrefix, namePrefix } from '../names.ts';
@@ -33,7 +35,7 @@ const BLOCKS_PER_LOOKUP = 256;
 
 type Members = ReadonlyMap<string, SdfsMember>;
 
-function infoOf({ name, sizeBytes, modifiedMs, digest, replicas, keying }: StoredFile): FileInfo {
+export function infoOf({ name, sizeBytes, modifiedMs, digest, replicas, keying }: StoredFile): FileInfo {
   return { name, sizeBytes, modifiedMs, digest, replicas, ...(keying && { isKeyed: true }) };
 }
 
@@ -64,6 +66,16 @@ class Locator {
   blocks(file: StoredFile, firstIndex: number): LocatedBlock[] {
     const blocks = file.blocks.slice(firstIndex, firstIndex + BLOCKS_PER_LOOKUP);
     return blocks.map((block) => ({ ...refOf(block), holders: this.#sourcesOf(block).map(holderOf) }));
+  }
+
+  stretch(file: StoredFile, position: number): LocatedStretch {
+    let start = 0;
+    const firstIndex = file.blocks.findIndex(({ sizeBytes }) => {
+      if (position < start + sizeBytes) return true;
+      start += sizeBytes;
+      return false;
+    });
+    return { firstIndex, start, blocks: this.blocks(file, firstIndex) };
   }
 
   #sourcesOf({ id, group, checksum }: Block): SdfsMember[] {
@@ -106,9 +118,10 @@ function pageOf<File>(
 export function serveReads(host: SdfsHost): void {
   const { namespace } = host;
 
-  function requireId(id: string): StoredFile {
+  /** A node that lags may know the file, and not yet what was appended to it. */
+  function requireId(id: string, isLongEnough: (file: StoredFile) => boolean = () => true): StoredFile {
     const file = namespace.blocks.fileOf(id);
-    if (file) return file;
+    if (file && isLongEnough(file)) return file;
     throw refusal('not-found', 'The file was deleted or replaced while it was read. Read it again.');
   }
 
@@ -128,7 +141,17 @@ export function serveReads(host: SdfsHost): void {
   });
 
   serveRead(host, locateBlocks, ({ fileId, firstIndex }, askedId) =>
-    new Locator(host, askedId).blocks(requireId(fileId), firstIndex),
+    new Locator(host, askedId).blocks(
+      requireId(fileId, ({ blocks }) => firstIndex < blocks.length),
+      firstIndex,
+    ),
+  );
+
+  serveRead(host, locatePosition, ({ fileId, position }, askedId) =>
+    new Locator(host, askedId).stretch(
+      requireId(fileId, ({ sizeBytes }) => position < sizeBytes),
+      position,
+    ),
   );
 
   serveRead(host, listFiles, ({ name, isPrefix, after }) => {

@@ -12,6 +12,7 @@ import {
   addBlocks,
   beginUpload,
   checkNames,
+  commitAppend,
   commitFiles,
   endUpload,
   placeBlocks,
@@ -81,6 +82,15 @@ export class Uploads {
       const quorum = this.#quorum();
       return this.#write(
         { type: 'sdfs.commit', uploadId, files, quorum, force, isLast, nowMs: Date.now() },
+        requestId,
+      );
+    });
+
+    host.handleOnMaster(commitAppend, ({ requestId, uploadId, expects, isLast = false, ...request }) => {
+      const file = { ...request.file, name: fileName(request.file.name) };
+      const quorum = this.#quorum();
+      return this.#write(
+        { type: 'sdfs.append', uploadId, file, quorum, expects, isLast, nowMs: Date.now() },
         requestId,
       );
     });

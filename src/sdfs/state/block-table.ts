@@ -14,6 +14,8 @@ export interface StoredFile {
   blocks: Block[];
   /** Set on a keyed set. */
   keying?: Keying;
+  /** Appends change it in place. In any other file that is complete, only the name ever changes. */
+  isGrowing?: true;
 }
 
 export interface Block extends Readonly<BlockRef> {
@@ -99,6 +101,18 @@ export class BlockTable {
     this.#enter(block);
     file.blocks.push(block);
     file.sizeBytes += sizeBytes;
+  }
+
+  /** Makes it the last block of another file, whose count of replicas it then wants. */
+  move(block: Block, file: StoredFile): void {
+    if (block.group.replicas !== file.replicas) {
+      this.#leave(block);
+      block.group = this.#groupFor(block.group.holderIds, file.replicas);
+      this.#enter(block);
+    }
+    block.file = file;
+    file.blocks.push(block);
+    file.sizeBytes += block.sizeBytes;
   }
 
   remove(block: Block): void {

@@ -4,6 +4,7 @@
 import { RpcError } from '../../net/index.ts';
 import type { Applied, LogPosition, Quorum, SdfsCommand, SdfsResult } from '../commands.ts';
 import type { Refusal, WrittenBlock, WrittenFile } from '../methods.ts';
+import { append, checkAppend } from './appending.ts';
 import { fileIdOf, sealed, type BlockTable, type Group, type StoredFile } from './block-table.ts';
 import { countOf, type FileTree } from './file-tree.ts';
 import type { HoldTable } from './hold-table.ts';
@@ -131,6 +132,8 @@ export class Namespace {
         return this.#addBlocks(command);
       case 'sdfs.commit':
         return this.#commit(command);
+      case 'sdfs.append':
+        return this.#append(command);
       case 'sdfs.commit-objects':
         return this.#commitObjects(command);
       case 'sdfs.end':
@@ -185,6 +188,13 @@ export class Namespace {
     this.files.checkWrite(names, force, nowMs);
     for (const file of this.#complete(upload, files, quorum))
       this.#retire(this.files.put(Object.assign(file, { modifiedMs: nowMs })));
+    if (isLast) this.#end(uploadId, true);
+  }
+
+  #append({ uploadId, file, quorum, expects, isLast, nowMs }: CommandOf<'sdfs.append'>): void {
+    const upload = this.uploads.require(uploadId);
+    checkAppend(this.files, file.name, expects);
+    for (const tail of this.#complete(upload, [file], quorum)) append(this.#state, tail, nowMs);
     if (isLast) this.#end(uploadId, true);
   }
 

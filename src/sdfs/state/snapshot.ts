@@ -58,7 +58,10 @@ export function emptyState(onNewGroup: (group: Group) => void): State {
 function capture({ position, files, blocks, uploads, holds, retired }: State): View {
   const groups: Group[] = [];
   const section = (kind: FileKind, members: StoredFile[]): View['sections'][number] => {
-    for (const file of members) for (const block of file.blocks) groups.push(block.group);
+    members.forEach((file, index) => {
+      for (const block of file.blocks) groups.push(block.group);
+      if (file.isGrowing) members[index] = { ...file, blocks: [...file.blocks] };
+    });
     return { kind, files: members, names: members.map((file) => file.name) };
   };
   const staged = (isClean: boolean): StoredFile[] =>

@@ -4,15 +4,18 @@
 import { setMaxListeners } from 'node:events';
 import { quote } from '../../base/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
+import { inGroups } from '../blocks/groups.ts';
 import { MAX_BLOCKS_PER_REQUEST, type Holder } from '../blocks/methods.ts';
 import { ReplicaReader } from '../blocks/replica-reader.ts';
 import {
   RENEW_EVERY_MS,
   keepReading,
   locateBlocks,
+  locatePosition,
   reportDamage,
   type LocatedBlock,
   type LocatedFile,
+  type LocatedStretch,
 } from '../methods.ts';
 import type { Cluster, ReadOptions } from './transfer.ts';
 
@@ -61,17 +64,29 @@ export class Download {
   }
 
   /** Verified bytes, from `start` up to `end`. */
-  async *read(file: LocatedFile, start = 0, end = file.sizeBytes): AsyncGenerator<Buffer> {
-    let located = file.blocks;
-    let firstIndex = 0;
+  async *read(file: LocatedFile, start = 0, askedEnd = Infinity): AsyncGenerator<Buffer> {
+    // What was appended since the file was opened is no part of it.
+    const end = Math.min(askedEnd, file.sizeBytes);
+    if (start >= end) return;
+    let { blocks: located, firstIndex, start: blockStart } = await this.#seek(file, start);
     const locateFrom = async (index: number): Promise<LocatedBlock> => {
       [located, firstIndex] = [await this.#locate(file, index), index];
       return located[0]!;
     };
-    for (let index = 0, blockStart = 0; index < file.blockCount && blockStart < end; index++) {
+    for (let index = firstIndex; blockStart < end; index++) {
       let block = located[index - firstIndex] ?? (await locateFrom(index));
       let position = Math.max(start - blockStart, 0);
       const blockEnd = Math.min(end - blockStart, block.sizeBytes);
+      const run =
+        position < blockEnd ? await this.#tryRun(located, index - firstIndex, end - blockStart) : [];
+      if (run.length > 0) {
+        const data = Buffer.concat(run);
+        const wanted = data.subarray(position, end - blockStart);
+        blockStart += data.length;
+        index += run.length - 1;
+        yield wanted;
+        continue;
+      }
       for (let relocations = 0; position < blockEnd; relocations++) {
         try {
           const { holders, ...ref } = block;
@@ -105,7 +120,11 @@ export class Download {
 
   /** For files of one small block each. The result is by block id, and lacks those that need `read`. */
   tryBatch(files: LocatedFile[]): Promise<Map<string, Buffer>> {
-    const blocks = files.flatMap((file) => file.blocks);
+    return this.tryBlocks(files.flatMap((file) => file.blocks));
+  }
+
+  /** As `tryBatch`, for small blocks of any files. */
+  tryBlocks(blocks: LocatedBlock[]): Promise<Map<string, Buffer>> {
     return this.#reader.tryBatch(blocks.map(({ holders, ...block }) => ({ block, holders })));
   }
 
@@ -113,6 +132,29 @@ export class Download {
     clearInterval(this.#renewal);
     this.#stop.abort();
     await this.#report();
+  }
+
+  async #seek({ id: fileId, blocks }: LocatedFile, position: number): Promise<LocatedStretch> {
+    if (position < blocks.reduce((sum, block) => sum + block.sizeBytes, 0))
+      return { firstIndex: 0, start: 0, blocks };
+    return this.#cluster.call(
+      locatePosition,
+      { fileId, position, stale: this.#stale },
+      { signal: this.signal },
+    );
+  }
+
+  /** Appends leave runs of small blocks, which share their requests. Gives those up to the first that fails. */
+  async #tryRun(located: LocatedBlock[], first: number, wantedBytes: number): Promise<Buffer[]> {
+    let start = 0;
+    const wanted = located
+      .slice(first, first + MAX_BLOCKS_PER_REQUEST)
+      .filter(({ sizeBytes }) => (start += sizeBytes) - sizeBytes < wantedBytes);
+    const [run = []] = inGroups(wanted, ({ sizeBytes }) => sizeBytes);
+    if (run.length < 2) return [];
+    const found = await this.tryBlocks(run);
+    const failedIndex = run.findIndex(({ id }) => !found.has(id));
+    return run.slice(0, failedIndex === -1 ? undefined : failedIndex).map(({ id }) => found.get(id)!);
   }
 
   #locate({ id }: LocatedFile, firstIndex: number): Promise<LocatedBlock[]> {

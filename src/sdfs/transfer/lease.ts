@@ -10,10 +10,12 @@ import {
   addBlocks,
   beginUpload,
   checkNames,
+  commitAppend,
   commitFiles,
   endUpload,
   placeBlocks,
   renewUpload,
+  type Expectation,
   type RecentWrites,
   type ShortBlocks,
   type WrittenBlock,
@@ -72,6 +74,8 @@ export interface LeaseRequest {
   overwriting: Overwriting;
   /** What it commits gets no name, and the lease goes on until a job adopts it. */
   makesObjects?: boolean;
+  /** What it commits, one file, goes at the end of the file of that name. */
+  appends?: { expects: Expectation | undefined } | undefined;
   /** Stops the upload. It is aborted here when the lease is lost. */
   stop: AbortController;
   signal: AbortSignal;
@@ -163,13 +167,16 @@ export class Lease {
 
   #commitBatch(files: WrittenFile[], isFinal: boolean): Promise<void> {
     const { uploadId } = this;
-    const { overwriting, makesObjects, signal } = this.#request;
-    const method = makesObjects ? commitObjects : commitFiles;
+    const { overwriting, makesObjects, appends, signal } = this.#request;
     const commit = async (force: boolean): Promise<void> => {
       const isLast = isFinal && this.failedIds.size === 0;
-      const request = { requestId: randomUUID(), uploadId, files, force, isLast };
+      const request = { requestId: randomUUID(), uploadId, isLast };
+      const method = makesObjects ? commitObjects : commitFiles;
       this.#isCommitting = true;
-      await this.#cluster.call(method, request, { signal }).finally(() => (this.#isCommitting = false));
+      const committing = appends
+        ? this.#cluster.call(commitAppend, { ...request, ...appends, file: files[0]! }, { signal })
+        : this.#cluster.call(method, { ...request, files, force }, { signal });
+      await committing.finally(() => (this.#isCommitting = false));
       this.#isOver = isLast && !makesObjects;
     };
     const blocks = files.flatMap((file) => file.blocks);

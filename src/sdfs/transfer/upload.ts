@@ -15,7 +15,10 @@ import { unlessAborted, type Cluster, type Meter, type WriteOptions } from './tr
 const MAX_BYTES_IN_FLIGHT = 3 * BLOCK_BYTES;
 const MAX_WRITES_IN_FLIGHT = 4;
 
-export type UploadPlan = Pick<LeaseRequest, 'names' | 'sizeBytes' | 'overwriting' | 'makesObjects'> & {
+export type UploadPlan = Pick<
+  LeaseRequest,
+  'names' | 'sizeBytes' | 'overwriting' | 'makesObjects' | 'appends'
+> & {
   meter: Meter;
 };
 
