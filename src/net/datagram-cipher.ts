@@ -1,14 +1,14 @@
 // Seals a frame with AES-256-GCM. Each session has a key of its own and uses its counter as the nonce,
 // so no pair of key and nonce repeats, however long a secret stays in use.
 //
-//     authenticated: version (1 byte), sender's session (12), counter (4)
+//     authenticated: protocol (1 byte), sender's session (12), counter (4)
 //     encrypted:     kind (1), receiver's session (12), payload or refused counter (4)
 //     tag (16)
 
 import { createCipheriv, createDecipheriv, createHmac } from 'node:crypto';
 import { SESSION_BYTES, type Frame } from './datagram-sessions.ts';
+import { PROTOCOL_VERSION } from './protocol.ts';
 
-const WIRE_VERSION = 1;
 const ALGORITHM = 'aes-256-gcm';
 const KIND = { data: 0, challenge: 1 };
 const COUNTER_BYTES = 4;
@@ -39,7 +39,11 @@ function counterBytes(counter: number): Buffer {
 
 export function seal(key: Buffer, frame: Frame<Buffer>): Buffer {
   const { kind, from, to, counter } = frame;
-  const header = Buffer.concat([Buffer.of(WIRE_VERSION), Buffer.from(from, 'hex'), counterBytes(counter)]);
+  const header = Buffer.concat([
+    Buffer.of(PROTOCOL_VERSION),
+    Buffer.from(from, 'hex'),
+    counterBytes(counter),
+  ]);
   const body = kind === 'data' ? frame.payload : counterBytes(frame.refused);
   const cipher = createCipheriv(ALGORITHM, ...keyAndNonce(key, header)).setAAD(header);
   const encrypted = cipher.update(Buffer.concat([Buffer.of(KIND[kind]), Buffer.from(to, 'hex'), body]));
@@ -48,7 +52,7 @@ export function seal(key: Buffer, frame: Frame<Buffer>): Buffer {
 
 export function unseal(key: Buffer, datagram: Buffer): Frame<Buffer> | Refusal {
   if (datagram.length < OVERHEAD_BYTES || datagram.length > MAX_DATAGRAM_BYTES) return 'size';
-  if (datagram[0] !== WIRE_VERSION) return 'version';
+  if (datagram[0] !== PROTOCOL_VERSION) return 'version';
   const header = datagram.subarray(0, HEADER_BYTES);
   const decipher = createDecipheriv(ALGORITHM, ...keyAndNonce(key, header), { authTagLength: TAG_BYTES });
   decipher.setAAD(header).setAuthTag(datagram.subarray(-TAG_BYTES));

@@ -19,7 +19,7 @@ const MAX_UNSENT = 4096;
 
 const REFUSALS: Record<Refusal, string> = {
   size: 'it is too short or too long to come from a MapleJuice node',
-  version: 'it is from another program, or from a version of MapleJuice with another wire format',
+  version: 'it is from another program, or from a release of MapleJuice with another protocol',
   seal: 'it is damaged, or its sender has a different secret',
 };
 

@@ -7,8 +7,9 @@ import type { AddressInfo, Socket } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { causeOf, errorCode, formatSize, rateLimited, type Log } from '../base/index.ts';
-import { RpcError } from './method.ts';
+import { RpcError, isRpcError } from './method.ts';
 import { portError } from './port-error.ts';
+import { PROTOCOL_VERSION, refuseProtocol } from './protocol.ts';
 import { errorReply, type CallContext, type Reply, type Router } from './router.ts';
 import type { ClusterKeys } from './secret.ts';
 import * as wire from './wire.ts';
@@ -46,6 +47,8 @@ async function answer(
   const caller = new AbortController();
   response.on('close', () => response.writableFinished || caller.abort());
   const context: CallContext = { signal: caller.signal };
+  const protocol = Number(/^\/v(\d+)\//.exec(request.url ?? '')?.[1] ?? PROTOCOL_VERSION);
+  if (protocol !== PROTOCOL_VERSION) throw refuseProtocol(protocol, request.socket.remoteAddress);
   const name = (request.url ?? '').replace(wire.PATH_PREFIX, '');
   const { [wire.RECIPIENT_HEADER]: recipient, [wire.STREAM_REQUEST_HEADER]: head } = request.headers;
   if (recipient !== undefined && options.id && recipient !== options.id()) {
@@ -77,15 +80,16 @@ export async function listen(options: ListenOptions): Promise<Listener> {
     keepAliveInitialDelay: KEEP_ALIVE_PROBE_MS,
   });
   server.maxConnections = MAX_CONNECTIONS;
+  const warn = rateLimited((message) => options.log?.warn(message), REFUSAL_LOG_INTERVAL_MS);
   server.on('request', (request, response) => {
     answer(options, request, response).catch((error: unknown) => {
+      if (isRpcError(error, 'wrong-protocol')) warn(error.message);
       if (response.headersSent) return void response.destroy();
       // A caller that is still sending reads the reason only if its bytes keep being taken.
       request.resume();
       sendReply(response, errorReply(error));
     });
   });
-  const warn = rateLimited((message) => options.log?.warn(message), REFUSAL_LOG_INTERVAL_MS);
   server.on('tlsClientError', (error, socket) => {
     const origin = socket.remoteAddress ? ` from ${socket.remoteAddress}` : '';
     if (errorCode(error)?.startsWith('ERR_SSL')) warn(`Refused a connection${origin}: wrong secret.`);

@@ -46,6 +46,7 @@ export interface WireError {
 
 const EXIT_STATUSES = new Map([
   ['wrong-secret', 2],
+  ['wrong-protocol', 2],
   ['unreachable', 3],
   ['wrong-node', 3],
   ['no-master', 3],
@@ -53,7 +54,7 @@ const EXIT_STATUSES = new Map([
 
 /**
  * Crosses the wire whole. This layer's codes are `unreachable` (the call may or may not have run),
- * `wrong-secret`, `wrong-node`, `bad-request` and `failed`; methods add their own.
+ * `wrong-secret`, `wrong-protocol`, `wrong-node`, `bad-request` and `failed`; methods add their own.
  */
 export class RpcError extends OperationError {
   readonly code: string;

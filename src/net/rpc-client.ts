@@ -10,6 +10,7 @@ import { causeOf, formatDuration } from '../base/index.ts';
 import { parseAddress } from './address.ts';
 import { readIntoOneBuffer } from './buffers.ts';
 import { RpcError, type Method, type Peer, type StreamMethod, type WireError } from './method.ts';
+import { explainRefusal, type Release } from './protocol.ts';
 import type { ClusterKeys } from './secret.ts';
 import * as wire from './wire.ts';
 
@@ -145,6 +146,9 @@ export class RpcClient {
     if (response.statusCode === 200) return response;
     const { code, message, ...details } = (await this.#readJson(peer, response, options)) as WireError;
     if (!request.writableFinished) request.destroy();
+    // With no data, it is a refusal that the peer met itself and has explained.
+    if (code === 'wrong-protocol' && details.data)
+      throw explainRefusal(peer.address, details.data as Release);
     throw new RpcError(code, code === 'wrong-node' ? `${peer.address}: ${message}` : message, details);
   }
 }

@@ -1,9 +1,10 @@
-// How calls travel: HTTP/1.1 under TLS 1.3 with a pre-shared key. A call is `POST /v1/NAME`, with its JSON
-// in the body; a stream's JSON is in a header instead. Any status but 200 carries a WireError.
+// How calls travel: HTTP/1.1 under TLS 1.3 with a pre-shared key. A call is `POST /vPROTOCOL/NAME`, with
+// its JSON in the body; a stream's JSON is in a header instead. Any status but 200 carries a WireError.
 
 import { MIB } from '../base/index.ts';
+import { PROTOCOL_VERSION } from './protocol.ts';
 
-export const PATH_PREFIX = '/v1/';
+export const PATH_PREFIX = `/v${PROTOCOL_VERSION}/`;
 export const RECIPIENT_HEADER = 'maplejuice-to';
 export const STREAM_REQUEST_HEADER = 'maplejuice-request';
 export const PSK_IDENTITY = 'maplejuice';

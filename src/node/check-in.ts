@@ -2,7 +2,7 @@
 // That covers a new address, a removal during a long absence, and a `recover` that went on without it.
 
 import { UsageError, rateLimited } from '../base/index.ts';
-import { RpcError, type Peer } from '../net/index.ts';
+import { RpcError, isRpcError, type Peer } from '../net/index.ts';
 import { admit } from './peer-methods.ts';
 import type { Seat } from './seat.ts';
 import { survey } from './survey.ts';
@@ -18,7 +18,8 @@ export async function findFellows(seat: Seat, warn?: Warn): Promise<Peer[]> {
   const remembered = [...view.members(), ...admission.peers].map(({ address }) => address);
   const addresses = [seat.newerEpochAddress ?? [], remembered, node.config.join].flat();
   const fellows: Peer[] = [];
-  for (const { address, node: seen } of await survey(node, addresses)) {
+  for (const { address, node: seen, error } of await survey(node, addresses)) {
+    if (isRpcError(error, 'wrong-protocol')) warn?.(error.message);
     if (!seen?.cluster) continue;
     if (seen.cluster.id !== admission.clusterId) {
       warn?.(`The node at ${address} belongs to another cluster, ${seen.cluster.id}, so the two stay apart.`);

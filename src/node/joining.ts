@@ -7,6 +7,11 @@ import type { Affiliation } from './affiliation.ts';
 import type { Surroundings } from './surroundings.ts';
 import { survey, type Sighting } from './survey.ts';
 
+/** Some cluster is there, which this node is kept out of. So it must not found one beside it. */
+function isShutOut(error: unknown): error is RpcError {
+  return isRpcError(error, 'wrong-secret', 'wrong-protocol');
+}
+
 function whyNot({ address, node, error }: Sighting): string {
   return node ? `The node at ${address} is in no cluster yet.` : causeOf(error);
 }
@@ -34,7 +39,7 @@ export class Joining {
     const sightings = await survey(this.#node, listed);
     const [first] = sightings;
     if (services) {
-      if (isRpcError(first?.error, 'wrong-secret')) throw first.error;
+      if (isShutOut(first?.error)) throw first.error;
       if (!first?.node?.cluster || first.node.cluster.id === ownId) return already;
       throw new OperationError(
         `${first.address} is in another cluster, ${first.node.cluster.id}. To move this node there, \`leave\` first.`,
@@ -52,7 +57,7 @@ export class Joining {
     if (formerPeers || (services && !services.isAloneAndEmpty())) return;
     const sightings = await survey(this.#node, join);
     const others = sightings.filter((sighting) => !this.#isSelf(sighting));
-    const hasAnswer = others.some(({ node, error }) => node?.cluster ?? isRpcError(error, 'wrong-secret'));
+    const hasAnswer = others.some(({ node, error }) => node?.cluster ?? isShutOut(error));
     // One configuration serves every machine: of those in the list, only the first founds.
     const mayFound =
       introducer && !services && sightings.findIndex((sighting) => this.#isSelf(sighting)) <= 0;
@@ -88,7 +93,7 @@ export class Joining {
         refusal ??= error;
       }
     }
-    refusal ??= others.find(({ error }) => isRpcError(error, 'wrong-secret'))?.error;
+    refusal ??= others.find(({ error }) => isShutOut(error))?.error;
     throw refusal instanceof Error
       ? refusal
       : new RpcError('no-cluster', others.map(whyNot).join(' '), { exitStatus: 3 });

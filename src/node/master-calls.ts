@@ -61,7 +61,14 @@ export class MasterCalls {
       const options = { signal: AbortSignal.any([signal, deposed.signal]), timeoutMs: 0 };
       return await seat.node.rpc.call(master, forward, { name, json }, options);
     } catch (error) {
-      const isGone = isRpcError(error, 'unreachable', 'wrong-node', 'wrong-secret', 'not-member');
+      const isGone = isRpcError(
+        error,
+        'unreachable',
+        'wrong-node',
+        'wrong-secret',
+        'wrong-protocol',
+        'not-member',
+      );
       throw isGone ? noMaster(`the last one, ${master.address}, does not answer`) : error;
     } finally {
       stopListening();
