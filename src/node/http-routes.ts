@@ -3,13 +3,14 @@
 import type { RequestListener } from 'node:http';
 import type { Log } from '../base/index.ts';
 import type { HttpHost } from '../client/index.ts';
+import { serveWebHdfs } from '../interop/index.ts';
 import { RpcClient, createHttpApp, httpTokens, isLoopback, type HttpApp } from '../net/index.ts';
 import { clusterThrough } from '../sdfs/index.ts';
 import { serveWeb } from '../web/index.ts';
 import type { HttpSettings } from './http-thread.ts';
 
 /** Each gets a scope of its own, for its hooks, body parsers and error handler. */
-const SERVICES: ((scope: HttpApp, host: HttpHost) => void | Promise<void>)[] = [serveWeb];
+const SERVICES: ((scope: HttpApp, host: HttpHost) => void | Promise<void>)[] = [serveWeb, serveWebHdfs];
 
 export async function routeRequests(settings: HttpSettings, log: Log): Promise<RequestListener> {
   const keys = { tls: Buffer.from(settings.tlsKey) };

@@ -1,0 +1,3 @@
+// Other systems' interfaces, translated to ours.
+
+export { serveWebHdfs } from './webhdfs/routes.ts';

@@ -1,0 +1,92 @@
+// One WebHDFS request: its path and its parameters, and what SDFS has under that path.
+
+import type { IncomingMessage } from 'node:http';
+import { quote } from '../../base/index.ts';
+import { describeName, folderName, type Cluster, type TreeEntry } from '../../sdfs/index.ts';
+import { Fault, missing, shown } from './faults.ts';
+
+export const ROOT_PATH = '/webhdfs/v1';
+
+export interface Answer {
+  /** 200 by default. */
+  status?: number;
+  headers?: Record<string, string | number>;
+  json?: object;
+  stream?: AsyncIterable<Buffer | string>;
+}
+
+/** Bytes of a maple's PREFIX are runs, which would mean nothing to a client. */
+export function isKeyed(entry: TreeEntry | null): boolean {
+  return entry?.kind === 'file' && entry.isKeyed === true;
+}
+
+export class Call {
+  readonly cluster: Cluster;
+  readonly request: IncomingMessage;
+  /** Aborts when the client has gone. */
+  readonly signal: AbortSignal;
+  /** In its one spelling. The root is the empty text. */
+  readonly name: string;
+  readonly #path: string;
+  /** As in Hadoop, their names are in any letter case. Clients add some of their own, which are ignored. */
+  readonly #parameters: URLSearchParams;
+
+  constructor(cluster: Cluster, request: IncomingMessage, signal: AbortSignal) {
+    const [, path = '', query] = /^([^?]*)(.*)$/s.exec(request.url ?? '') ?? [];
+    this.cluster = cluster;
+    this.request = request;
+    this.signal = signal;
+    this.name = folderName(decodeURIComponent(path).slice(ROOT_PATH.length));
+    this.#path = path;
+    this.#parameters = new URLSearchParams(
+      [...new URLSearchParams(query)].map(([key, value]): [string, string] => [key.toLowerCase(), value]),
+    );
+  }
+
+  text(key: string): string | undefined {
+    return this.#parameters.get(key) || undefined;
+  }
+
+  flag(key: string): boolean {
+    const value = this.text(key) ?? 'false';
+    if (/^(true|false)$/i.test(value)) return value.toLowerCase() === 'true';
+    throw new Fault('IllegalArgumentException', `${key} must be true or false, not ${quote(value)}.`);
+  }
+
+  count(key: string, least: number = 0, most: number = Number.MAX_SAFE_INTEGER): number | undefined {
+    const value = this.text(key);
+    if (value === undefined) return undefined;
+    if (/^\d+$/.test(value) && Number(value) >= least && Number(value) <= most) return Number(value);
+    const cause = `${key} must be a whole number from ${least} to ${most}, not ${quote(value)}.`;
+    throw new Fault('IllegalArgumentException', cause);
+  }
+
+  /** Sends the client to this same node for the data. `data=true` marks that second request, as in HttpFS. */
+  redirect(): Answer {
+    const { host, 'x-forwarded-proto': proxied } = this.request.headers;
+    const parameters = new URLSearchParams(this.#parameters);
+    parameters.delete('noredirect');
+    parameters.set('data', 'true');
+    const location = `${proxied === 'https' ? 'https' : 'http'}://${host}${this.#path}?${String(parameters)}`;
+    return this.flag('noredirect')
+      ? { json: { Location: location } }
+      : { status: 307, headers: { location } };
+  }
+
+  find(name: string = this.name): Promise<TreeEntry | null> {
+    return this.cluster.call(describeName, { name }, { signal: this.signal });
+  }
+
+  async require(): Promise<TreeEntry> {
+    const entry = await this.find();
+    if (!entry) throw missing(this.name);
+    if (!isKeyed(entry)) return entry;
+    const cause = `${shown(this.name)} holds the keys of a maple. Make a file of them with juice.`;
+    throw new Fault('UnsupportedOperationException', cause);
+  }
+
+  async requireFile(): Promise<void> {
+    if ((await this.require()).kind === 'folder')
+      throw new Fault('FileNotFoundException', `${shown(this.name)} is a folder, not a file.`);
+  }
+}
