@@ -2,10 +2,10 @@
 // calls in order. Any failure ends the thread, and reaches the store as the thread's error.
 
 import { parentPort, workerData } from 'node:worker_threads';
-import { LogDatabase } from './database.ts';
 import type { StoreCall } from './store.ts';
+import { WitnessedLog } from './witnessed-log.ts';
 
-const database = new LogDatabase(workerData as string);
+const database = new WitnessedLog(workerData as string);
 
 parentPort?.on('message', (call: StoreCall) => {
   if (call.type === 'load') parentPort?.postMessage(database.load());

@@ -1,6 +1,6 @@
-// The failure that a caller answers by trying again at the leader.
+// The failures that a caller tells apart: one is answered by trying again at the leader, the other by a new log.
 
-import { OperationError } from '../base/index.ts';
+import { OperationError, errorCode } from '../base/index.ts';
 
 /** A proposal that was already under way may still be applied, so repeat it with the same `requestId`. */
 export class NotLeaderError extends OperationError {
@@ -10,4 +10,24 @@ export class NotLeaderError extends OperationError {
     super('This node is not the master. Try again in a moment.');
     this.leaderId = leaderId;
   }
+}
+
+/** The stored log is not what was written. Its replica must come back empty, under a new id. */
+export class DamagedLogError extends OperationError {}
+
+/** SQLite's ERROR (the tables are not ours), CORRUPT and NOTADB. */
+const SQLITE_DAMAGE_CODES = [1, 11, 26];
+/** The file ends too soon. Other I/O errors may pass. */
+const SQLITE_IOERR_SHORT_READ = 522;
+
+/** An error's code crosses between threads, and its class does not. */
+export function damage(cause: string): Error {
+  return Object.assign(new Error(cause), { code: 'damaged' });
+}
+
+export function isDamage(error: unknown): boolean {
+  const { errcode = 0 } = error as { errcode?: number };
+  if (errcode === SQLITE_IOERR_SHORT_READ || SQLITE_DAMAGE_CODES.includes(errcode & 0xff)) return true;
+  // No integer that was written is out of JavaScript's range.
+  return ['damaged', 'ERR_OUT_OF_RANGE'].includes(errorCode(error) ?? '');
 }

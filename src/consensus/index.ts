@@ -1,6 +1,6 @@
 // An elected leader and a replicated log (Raft), generic over the state that the log drives.
 
-export { NotLeaderError } from './errors.ts';
+export { DamagedLogError, NotLeaderError } from './errors.ts';
 export { type Message, messageSchema } from './messages.ts';
 export { Replica } from './replica.ts';
 export { voterCountFor } from './voter-policy.ts';

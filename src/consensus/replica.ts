@@ -5,7 +5,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { causeOf, OperationError } from '../base/index.ts';
 import { Applier } from './applier.ts';
 import { Consensus } from './consensus.ts';
-import { NotLeaderError } from './errors.ts';
+import { DamagedLogError, isDamage, NotLeaderError } from './errors.ts';
 import { MAX_NAME_LENGTH, type Message } from './messages.ts';
 import {
   type Effects,
@@ -43,7 +43,8 @@ export class Replica<Command, Result> {
       return new Replica(options, store, await load(options, store));
     } catch (cause) {
       await store.close();
-      throw new OperationError(`Cannot open the log ${options.path}: ${causeOf(cause)}.`, { cause });
+      const Failure = isDamage(cause) ? DamagedLogError : OperationError;
+      throw new Failure(`Cannot open the log ${options.path}: ${causeOf(cause)}.`, { cause });
     }
   }
 
@@ -96,7 +97,7 @@ export class Replica<Command, Result> {
     return this.#request((ticket) => ({ type: 'transfer', ticket, to }));
   }
 
-  /** Unanswered requests fail with `NotLeaderError`. Afterwards the log is one file, which may be deleted. */
+  /** Unanswered requests fail with `NotLeaderError`. Afterwards the log's files may be deleted. */
   close(): Promise<void> {
     this.#closing ??= this.#close();
     return this.#closing;
@@ -217,11 +218,8 @@ async function load(options: ReplicaOptions<unknown, unknown>, store: LogStore):
   const applier = new Applier(machine, DEFAULT_SETTINGS);
   if (stored.snapshot) {
     const restoration = applier.startRestore();
-    for (let number = 0; number < stored.snapshot.pieceCount; number++) {
-      const piece = await store.readPiece(stored.snapshot.id, number);
-      if (piece === undefined) throw new Error(`piece ${number} of its snapshot is missing`);
-      restoration.add(piece);
-    }
+    for (let number = 0; number < stored.snapshot.pieceCount; number++)
+      restoration.add((await store.readPiece(stored.snapshot.id, number))!);
     restoration.finish(stored.snapshot);
   }
   const settings = DEFAULT_SETTINGS;

@@ -2,6 +2,7 @@
 
 import { OperationError, causeOf } from '../base/index.ts';
 import type { Outcome } from '../client/index.ts';
+import { DamagedLogError } from '../consensus/index.ts';
 import { randomId, type Admission } from './data-folder.ts';
 import { handEverythingOver } from './leaving.ts';
 import { admit } from './peer-methods.ts';
@@ -34,7 +35,12 @@ export class Affiliation {
     return this.#inTurn(async () => {
       const self = { id: this.#node.folder.id, address: this.#node.address };
       await refuseTwin(this.#node, self, admission.peers.find(({ id }) => id === self.id)?.address);
-      this.#serve(await Seat.open(this.#node, admission));
+      const seat = await Seat.open(this.#node, admission).catch((error: unknown) => {
+        const { folder } = this.#node;
+        if (!(error instanceof DamagedLogError)) throw error;
+        throw folder.damaged(`${folder.logPath} cannot be read (${causeOf(error.cause)})`);
+      });
+      this.#serve(seat);
       this.#node.log.info(`Rejoining cluster ${admission.clusterId} as member ${admission.number}.`);
     });
   }

@@ -14,6 +14,7 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { DatabaseSync } from 'node:sqlite';
+import { crc32 } from 'node:zlib';
 import * as z from 'zod';
 import { OperationError, UsageError, causeOf } from '../base/index.ts';
 
@@ -38,6 +39,11 @@ const recordSchema = z.object({
 
 export type Admission = z.infer<typeof admissionSchema>;
 type NodeRecord = z.infer<typeof recordSchema>;
+
+/** Over the fields in the schema's order. A changed digit would make this another member, or another cluster's. */
+function checksumOf(record: NodeRecord): number {
+  return crc32(JSON.stringify(recordSchema.parse(record)));
+}
 
 export function randomId(): string {
   return randomBytes(8).toString('hex');
@@ -73,9 +79,9 @@ export class DataFolder {
     this.#lock = lock(path);
     this.#record = existsSync(this.#recordPath) ? this.#read() : { format: FORMAT, id: randomId() };
     // Half a node would vote twice, or take its last replicas for garbage.
-    if (this.admission && !existsSync(this.logPath)) throw this.#damaged(`${this.logPath} is missing`);
+    if (this.admission && !existsSync(this.logPath)) throw this.damaged(`${this.logPath} is missing`);
     if (!existsSync(this.#recordPath)) {
-      if (existsSync(this.logPath)) throw this.#damaged(`${this.#recordPath} is missing`);
+      if (existsSync(this.logPath)) throw this.damaged(`${this.#recordPath} is missing`);
       this.#write(this.#record);
     }
   }
@@ -112,9 +118,11 @@ export class DataFolder {
     this.#lock.close();
   }
 
-  #damaged(cause: string): UsageError {
+  /** An older copy would not do for a member: it has forgotten votes and entries that the others count on. */
+  damaged(cause: string): UsageError {
     return new UsageError(
-      `The data folder is damaged: ${cause}. Restore it, or move ${this.path} away to join as a new node.`,
+      `The data folder is damaged: ${cause}. Move ${this.path} away and start again, to join as a new node ` +
+        'that the others refill. Restore a backup only if there are no others.',
     );
   }
 
@@ -123,7 +131,7 @@ export class DataFolder {
     try {
       stored = JSON.parse(readFileSync(this.#recordPath, 'utf8').trim());
     } catch (error) {
-      throw this.#damaged(`${this.#recordPath} cannot be read (${causeOf(error)})`);
+      throw this.damaged(`${this.#recordPath} cannot be read (${causeOf(error)})`);
     }
     if (z.object({ format: z.int().gt(FORMAT) }).safeParse(stored).success) {
       throw new UsageError(
@@ -131,14 +139,16 @@ export class DataFolder {
       );
     }
     const { data } = recordSchema.safeParse(stored);
-    if (!data) throw this.#damaged(`${this.#recordPath} is not what a node wrote`);
+    if (!data || checksumOf(data) !== (stored as { checksum?: unknown }).checksum)
+      throw this.damaged(`${this.#recordPath} is not what a node wrote`);
     return data;
   }
 
   #write(record: NodeRecord): void {
     const draft = `${this.#recordPath}.new`;
     try {
-      writeFileSync(draft, `${JSON.stringify(record, undefined, 2)}\n`, { flush: true });
+      const json = JSON.stringify({ ...record, checksum: checksumOf(record) }, undefined, 2);
+      writeFileSync(draft, `${json}\n`, { flush: true });
       renameSync(draft, this.#recordPath);
       const folder = openSync(this.path, 'r');
       fsyncSync(folder);

@@ -37,7 +37,7 @@ test('a restart keeps the state, the term and the memory of requests, across a c
   await waitFor(() => before.lines.some((line) => line.startsWith('Saved a snapshot')));
   await before.replica.propose('after the snapshot');
   await before.replica.close();
-  expect(readdirSync(dirname(group.pathOf('a')))).toEqual(['a.sqlite']);
+  expect(readdirSync(dirname(group.pathOf('a')))).toEqual(['a.sqlite', 'a.sqlite-witness']);
   expect(runSql(group.pathOf('a'), 'SELECT position FROM entries').length).toBeLessThan(2000);
 
   const { replica, machine } = await group.open('a');
