@@ -59,6 +59,7 @@ export class Applier {
         }
       },
       finish: (snapshot) => {
+        joiner.finish();
         restoration.finish();
         this.#results = new Map();
         this.#resultsLength = 0;

@@ -1,6 +1,8 @@
 // Turns a snapshot's chunks, of any size, into pieces of one size and back. The pieces joined are
 // each chunk's length in UTF-16 units, a colon and the chunk.
 
+import { damage } from './errors.ts';
+
 export function* cutIntoPieces(sections: Iterable<string>[], pieceLength: number): Generator<string, void> {
   let text = '';
   for (const chunks of sections) {
@@ -28,12 +30,18 @@ export class PieceJoiner {
       if (this.#chunkLength === undefined) {
         const colon = this.#text.indexOf(':');
         if (colon < 0) return;
-        this.#chunkLength = Number(this.#take(colon + 1).slice(0, -1));
+        const digits = this.#take(colon + 1).slice(0, -1);
+        if (!/^\d+$/.test(digits)) throw damage('a chunk of the snapshot has no length');
+        this.#chunkLength = Number(digits);
       }
       if (this.#text.length < this.#chunkLength) return;
       yield this.#take(this.#chunkLength);
       this.#chunkLength = undefined;
     }
+  }
+
+  finish(): void {
+    if (this.#text !== '' || this.#chunkLength !== undefined) throw damage('the snapshot is cut short');
   }
 
   #take(length: number): string {

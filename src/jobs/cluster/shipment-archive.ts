@@ -8,7 +8,7 @@
 import { createHash } from 'node:crypto';
 import { createReadStream, createWriteStream } from 'node:fs';
 import { chmod, mkdir, open, readdir, stat, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { z } from 'zod';
 import { KIB, OperationError } from '../../base/index.ts';
@@ -18,7 +18,7 @@ const PERMISSION_BITS = 0o777;
 const READ_BYTES = 64 * KIB;
 
 function staysInside(name: string): boolean {
-  return name.split('/').every((part) => !['', '.', '..'].includes(part));
+  return !name.includes('\0') && name.split('/').every((part) => !['', '.', '..'].includes(part));
 }
 
 const contentsSchema = z.object({
@@ -77,6 +77,16 @@ function unreadable(): OperationError {
   );
 }
 
+/** Whether each name comes once, and after its folder. */
+function isTree(entries: Entry[]): boolean {
+  const isFolder = new Map([['.', true]]);
+  for (const { name, sizeBytes } of entries) {
+    if (isFolder.has(name) || !isFolder.get(dirname(name))) return false;
+    isFolder.set(name, sizeBytes === undefined);
+  }
+  return true;
+}
+
 async function readContents(archivePath: string): Promise<{ entries: Entry[]; dataStart: number }> {
   const parts: Buffer[] = [];
   for await (const part of createReadStream(archivePath) as AsyncIterable<Buffer>) {
@@ -95,6 +105,7 @@ async function readContents(archivePath: string): Promise<{ entries: Entry[]; da
 /** `folder` must not exist yet. No entry can be a link or name a parent, so nothing is written outside it. */
 export async function unpackShipment(archivePath: string, folder: string): Promise<void> {
   const { entries, dataStart } = await readContents(archivePath);
+  if (!isTree(entries)) throw unreadable();
   await using archive = await open(archivePath);
   let position = dataStart;
   async function* take(sizeBytes: number): AsyncGenerator<Buffer> {

@@ -70,6 +70,7 @@ export function areSoundChunks(table: Buffer, start: number, chunks: Buffer): bo
 }
 
 export function isSoundRecord(block: BlockRef, record: Buffer): boolean {
+  if (record.length !== recordBytes(block)) return false;
   const table = record.subarray(0, tableBytes(block.sizeBytes));
   return isSoundTable(block, table) && areSoundChunks(table, 0, record.subarray(table.length));
 }
