@@ -21,6 +21,11 @@ export interface CommandEntry {
   signals?: NodeJS.Signals[];
 }
 
+/** A command whose next word chooses among others, as in `graph serve`. Only the group's `isSession` counts. */
+export interface CommandGroup extends Pick<CommandEntry, 'name' | 'define' | 'isSession'> {
+  subcommands: CommandEntry[];
+}
+
 /** A console sets it for its commands: to `terminal`, or to `piped`. */
 export const CONSOLE_VARIABLE = 'MAPLEJUICE_CONSOLE';
 

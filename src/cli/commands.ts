@@ -2,7 +2,7 @@
 // and help, and how to load their code, so that a command pays only for what it uses.
 
 import { CLUSTER_COMMANDS } from './cluster/commands.ts';
-import type { CommandEntry } from './command-entry.ts';
+import type { CommandEntry, CommandGroup } from './command-entry.ts';
 import { FILE_COMMANDS } from './files/commands.ts';
 import { JOB_COMMANDS } from './job-commands.ts';
 import { NODE_COMMANDS } from './node/commands.ts';
@@ -12,7 +12,7 @@ export type { Invocation } from './command-entry.ts';
 
 export interface CommandArea {
   heading: string;
-  entries: CommandEntry[];
+  entries: (CommandEntry | CommandGroup)[];
 }
 
 export const COMMAND_AREAS: CommandArea[] = [

@@ -3,7 +3,7 @@
 import { Command } from 'commander';
 import packageJson from '../../package.json' with { type: 'json' };
 import { UsageError, printable } from '../base/index.ts';
-import { CONSOLE_VARIABLE, addExamples, type CommandEntry } from './command-entry.ts';
+import { CONSOLE_VARIABLE, addExamples, type CommandEntry, type CommandGroup } from './command-entry.ts';
 import { COMMAND_AREAS } from './commands.ts';
 import { interruptionSignal } from './interruption.ts';
 
@@ -22,6 +22,14 @@ async function invoke(entry: CommandEntry, command: Command): Promise<void> {
   await run({ operands, flags: command.opts(), signal });
 }
 
+function addCommand(parent: Command, entry: CommandEntry | CommandGroup): Command {
+  const command = parent.command(entry.name);
+  entry.define(command);
+  if (!('subcommands' in entry)) return command.action(() => invoke(entry, command));
+  for (const subcommand of entry.subcommands) addCommand(command, subcommand);
+  return command;
+}
+
 /** With `isJson` it prints no errors, and leaves that to whoever catches them. */
 export function buildProgram(isAtConsole: boolean, isJson: boolean = false): Command {
   const program = new Command('maplejuice')
@@ -34,9 +42,7 @@ export function buildProgram(isAtConsole: boolean, isJson: boolean = false): Com
     .exitOverride();
   for (const { heading, entries } of COMMAND_AREAS) {
     for (const entry of entries.filter(({ isSession }) => !(isSession && isAtConsole))) {
-      const command = program.command(entry.name).helpGroup(heading);
-      entry.define(command);
-      command.action(() => invoke(entry, command));
+      addCommand(program, entry).helpGroup(heading);
     }
   }
   if (isAtConsole) program.showHelpAfterError('Type help for the commands.');
