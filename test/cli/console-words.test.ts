@@ -29,9 +29,9 @@ test.each([
   expect(() => splitLine(line)).toThrow(message);
 });
 
-test('any words come back from single quotes as they were', () => {
+test('any words come back from single quotes as they were', async () => {
   const quoted = (word: string) => `'${word.replaceAll("'", "'\\''")}'`;
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(fc.string()), (words) => {
       expect(splitLine(['put', ...words].map(quoted).join(' '))).toEqual(['put', ...words]);
     }),

@@ -106,7 +106,7 @@ test('a command that makes the machine throw fails alone', () => {
   expect(world.put('x')).toBe(0);
 });
 
-test('any chunks survive being cut into pieces and stored as UTF-8', () => {
+test('any chunks survive being cut into pieces and stored as UTF-8', async () => {
   const chunks = fc.array(fc.string({ unit: fc.constantFrom('😀', ':', '1', '\0', 'é') }));
   const property = fc.property(chunks, fc.integer({ min: 1, max: 20 }), (original, pieceLength) => {
     const pieces = [...cutIntoPieces([original], pieceLength)];
@@ -114,5 +114,5 @@ test('any chunks survive being cut into pieces and stored as UTF-8', () => {
     expect(pieces.flatMap((piece) => [...joiner.add(Buffer.from(piece).toString())])).toEqual(original);
     expect(Math.max(...pieces.map(({ length }) => length))).toBeLessThanOrEqual(pieceLength + 1);
   });
-  fc.assert(property, { seed: 1 });
+  await fc.assert(property, { seed: 1 });
 });

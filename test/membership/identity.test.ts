@@ -75,7 +75,7 @@ describe.each(SEEDS)('seed %i', (seed) => {
   });
 });
 
-test('after any mix of faults, the views come to agree with the truth', () => {
+test('after any mix of faults, the views come to agree with the truth', async () => {
   const fault = fc.record({
     kind: fc.constantFrom('kill', 'restart', 'move', 'pause', 'cut', 'leave', 'loss'),
     number: fc.integer({ min: 1, max: 6 }),
@@ -103,5 +103,5 @@ test('after any mix of faults, the views come to agree with the truth', () => {
     cluster.loss = 0;
     expectToSettle(cluster, 30_000);
   });
-  fc.assert(property, { seed: 1, numRuns: 60 });
+  await fc.assert(property, { seed: 1, numRuns: 60 });
 });

@@ -16,7 +16,7 @@ const claim = fc.record({
   state: fc.constantFrom(...STATES),
 });
 
-test('the claims that are said to fit do, and arrive unchanged', () => {
+test('the claims that are said to fit do, and arrive unchanged', async () => {
   const head = fc.record({ cluster: text(64), epoch: count, from: claim, to: claim });
   const property = fc.property(head, fc.array(claim, { minLength: 1, maxLength: 30 }), (head, claims) => {
     const message = { ...head, body: { kind: 'news', claims: fitting(head, claims) } };
@@ -24,7 +24,7 @@ test('the claims that are said to fit do, and arrive unchanged', () => {
     expect(encode(message).length).toBeLessThanOrEqual(MAX_DATAGRAM_PAYLOAD_BYTES);
     expect(decode(encode(message))).toEqual(message);
   });
-  fc.assert(property, { seed: 1, numRuns: 500 });
+  await fc.assert(property, { seed: 1, numRuns: 500 });
 });
 
 const GOOD =

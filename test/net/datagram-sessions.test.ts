@@ -48,7 +48,7 @@ test('too many senders end the session, so that forgetting them opens no replay'
   expect(frame.from).not.toBe(repeat.to);
 });
 
-test('no payload arrives twice, under any replay, redirection and restart', () => {
+test('no payload arrives twice, under any replay, redirection and restart', async () => {
   const node = fc.nat(2);
   const kind = fc.constantFrom('send', 'restart', 'replay', 'replay', 'pass', 'pass', 'pass');
   const moves = fc.array(fc.tuple(kind, node, node, fc.nat()), { minLength: 200, maxLength: 200 });
@@ -71,6 +71,6 @@ test('no payload arrives twice, under any replay, redirection and restart', () =
       total++;
     }
   });
-  fc.assert(property, { seed: 1, numRuns: 100 });
+  await fc.assert(property, { seed: 1, numRuns: 100 });
   expect(total).toBeGreaterThan(300);
 });

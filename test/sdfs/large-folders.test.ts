@@ -10,7 +10,7 @@ import { startLoopbackCluster } from './loopback-cluster.ts';
 const namesIn = (folder, count) => Array.from({ length: count }, (_, index) => `${folder}/${1e6 + index}`);
 const namesOf = (items) => items.map(({ name }) => name).join();
 
-test('folders that span many leaves move as they would one name at a time', () => {
+test('folders that span many leaves move as they would one name at a time', async () => {
   const folder = fc.constantFrom('a', 'a-b', 'a0', 'b', 'm', 'z');
   const counts = fc.dictionary(folder, fc.integer({ min: 1, max: 1200 }));
   const property = fc.property(counts, fc.array(fc.tuple(folder, folder)), (sizes, moves) => {
@@ -28,7 +28,7 @@ test('folders that span many leaves move as they would one name at a time', () =
     }
     expect(names.filter((name) => !index.get(name))).toEqual([]);
   });
-  fc.assert(property, { seed: 1, numRuns: 40 });
+  await fc.assert(property, { seed: 1, numRuns: 40 });
 });
 
 test('a rename of more files than the limit is refused', () => {
