@@ -81,6 +81,23 @@ test('it says which EXE it took and what a prefix matched, and needs --append or
   );
 });
 
+test('a PREFIX that is named like its application is not taken for the EXE', async () => {
+  await ok('maplejuice maple wordcount 2 wordcount books; maplejuice juice wordcount 1 wordcount named 1');
+  await ok('maplejuice cat named | cmp - expected.tsv');
+});
+
+test('a command need not be fit for a path', async () => {
+  await ok(`maplejuice maple ': ${'x'.repeat(300)}; tr -d /' 1 bare urls`);
+  expect((await ok('maplejuice cat bare')).stdout).toBe('a\na\nb\n');
+});
+
+test('a stored folder is shipped whole, though the EXE and another --file are inside it', async () => {
+  await ok(`mkdir tools; printf '#!/bin/sh\ncat tools/x tools/y\n' >tools/show; echo x >tools/x; echo y >tools/y
+    maplejuice putdir tools tools; rm -r tools
+    maplejuice maple tools/show 1 shown urls --file sdfs:tools/x --file sdfs:tools`);
+  expect((await ok('maplejuice cat shown')).stdout).toBe('x\ny\n');
+});
+
 test.each([
   ['maple wordcount 0 x books', 'NUM_MAPLES must be at least 1'],
   ['maple wordcount x books urls', 'NUM_MAPLES must be a whole number'],

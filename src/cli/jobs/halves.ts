@@ -42,7 +42,7 @@ async function findExe(invocation: ClusterInvocation, exe: string, { mirror }: W
     return text;
   };
   if (isLocalFile(exe)) return take('the local file', exe);
-  if (await mirror.tryFile(withSdfsMark(exe))) return take('the SDFS file', withSdfsMark(exe));
+  if (await mirror.hasFile(exe)) return take('the SDFS file', withSdfsMark(exe));
   if (isBuiltinName(exe)) return take('the built-in application', `builtin:${exe}`);
   return take(['sum', 'min', 'max'].includes(exe) ? 'the built-in' : 'the command', exe);
 }

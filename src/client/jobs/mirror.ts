@@ -6,14 +6,26 @@ import { dirname, join } from 'node:path';
 import { UsageError } from '../../base/index.ts';
 import { withoutSdfsMark, type JobOptions } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import { fileName, listSource, type Cluster, type SourceKind } from '../../sdfs/index.ts';
+import {
+  fileName,
+  foldersAbove,
+  listSource,
+  lookupFile,
+  type Cluster,
+  type SourceKind,
+} from '../../sdfs/index.ts';
 import type { KeyRange } from '../../workers/index.ts';
 import { getFile, getFolder } from '../files/index.ts';
 import { lookupKeys, readKeyRange } from '../keys/index.ts';
 
+function isAbsence(error: unknown): boolean {
+  return isRpcError(error, 'not-found', 'bad-name');
+}
+
 export class Mirror {
   /** The path of each copy, by the name that was asked for. */
   readonly copies = new Map<string, string>();
+  readonly #fetchedNames = new Set<string>();
   readonly #cluster: Cluster;
   readonly #folder: string;
   readonly #signal: AbortSignal;
@@ -24,20 +36,26 @@ export class Mirror {
     this.#signal = signal;
   }
 
-  /** Resolves with false if SDFS has no file of that name. */
-  tryFile(text: string): Promise<boolean> {
-    return this.#try(text, (name, path) => getFile(this.#cluster, name, path, { signal: this.#signal }));
+  /** Whether SDFS stores a file of that name. The keys of a maple do not count. */
+  async hasFile(text: string): Promise<boolean> {
+    try {
+      const name = fileName(withoutSdfsMark(text));
+      return !(await this.#cluster.call(lookupFile, { name }, { signal: this.#signal })).isKeyed;
+    } catch (error) {
+      if (isAbsence(error)) return false;
+      throw error;
+    }
   }
 
   async addFile(text: string): Promise<void> {
-    if (!(await this.tryFile(text)))
+    if (!(await this.#tryFile(text)))
       throw new UsageError(`There is no file ${text}. ls shows what there is.`);
   }
 
   async addFileOrFolder(text: string): Promise<void> {
     const fetchFolder = (name: string, path: string): Promise<unknown> =>
       getFolder(this.#cluster, name, path, { signal: this.#signal });
-    if (!(await this.tryFile(text)) && !(await this.#try(text, fetchFolder)))
+    if (!(await this.#tryFile(text)) && !(await this.#try(text, fetchFolder)))
       throw new UsageError(`There is no file or folder ${text}. ls shows what there is.`);
   }
 
@@ -73,17 +91,24 @@ export class Mirror {
     };
   }
 
+  #tryFile(text: string): Promise<boolean> {
+    return this.#try(text, (name, path) => getFile(this.#cluster, name, path, { signal: this.#signal }));
+  }
+
   /** Copies lie as they do in SDFS, so a program inside a shipped folder is known to be. */
   async #try(text: string, fetch: (name: string, path: string) => Promise<unknown>): Promise<boolean> {
     try {
       const name = fileName(withoutSdfsMark(text));
       const path = join(this.#folder, name);
       mkdirSync(dirname(path), { recursive: true });
-      if (!existsSync(path)) await fetch(name, path);
+      // A folder may exist only because one of its files was fetched.
+      const isFetched = [name, ...foldersAbove(name)].some((each) => this.#fetchedNames.has(each));
+      if (!isFetched || !existsSync(path)) await fetch(name, path);
+      this.#fetchedNames.add(name);
       this.copies.set(text, path);
       return true;
     } catch (error) {
-      if (isRpcError(error, 'not-found', 'bad-name')) return false;
+      if (isAbsence(error)) return false;
       throw error;
     }
   }
