@@ -75,6 +75,9 @@ test('what matches nothing, or is the keys of a maple, is refused', () => {
     expect(() => jobData.expand(source)).toThrow(/Nothing in SDFS matches/);
   expect(() => jobData.expand('lo', ['file', 'folder', 'glob'])).toThrow(/Nothing in SDFS matches/);
   expect(() => jobData.expand('{a,b}'.repeat(100))).toThrow(/more than 256 patterns/);
-  expect(() => jobData.expand('log2/wc')).toThrow(/Read them with juice/);
+  for (const source of ['log2/wc', 'log2/w', 'log2/w*'])
+    expect(() => jobData.expand(source)).toThrow(/Read them with juice/);
+  for (const source of ['log2/wc_the', 'log2/wc_', 'log2/wc_*'])
+    expect(() => jobData.expand(source)).toThrow(/cannot read single keys of "log2.wc"/);
   expect(jobData.expand('log2').files).toHaveLength(2);
 });
