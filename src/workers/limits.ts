@@ -35,3 +35,5 @@ export const HEARTBEAT_INTERVAL_MS = 100;
 
 /** An idle thread then ends its own processes. Once the thread has gone, nothing could reap them. */
 export const IDLE_CHILDREN_MS = 2 * 60_000;
+
+export const MAX_STAGES = 1000;

@@ -3,11 +3,11 @@
 
 import { z } from 'zod';
 import { KIB } from '../../base/index.ts';
+import { MAX_STAGES } from '../../workers/index.ts';
 import { readOptions } from '../options.ts';
 import type { StageSpec } from '../stages.ts';
 
 export const MAX_DESCRIPTION_CHARACTERS = 500;
-const MAX_STAGES = 100;
 
 const name = z.string().max(64 * KIB);
 const id = z.string().max(100);

@@ -1,12 +1,11 @@
 // Checks what a module exports, and describes it for the planner.
 
 import { quote, type Fold, type Module, type Stage } from '../../base/index.ts';
+import { MAX_STAGES } from '../limits.ts';
 import { TaskError } from '../task-error.ts';
 import type { ModuleDescription, StageDescription } from '../task.ts';
 
 export const FOLDS: readonly Fold[] = ['sum', 'min', 'max'];
-
-const MAX_STAGES = 1000;
 
 /** What other MapReduce systems call the two functions. */
 const FOREIGN_NAMES = { maple: ['map', 'mapper'], juice: ['reduce', 'reducer'] };
