@@ -58,10 +58,4 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
       finish: () => parts.forEach((restoration) => restoration.finish()),
     };
   }
-
-  restore(chunks: Iterable<string>): void {
-    const restoration = this.startRestore();
-    for (const chunk of chunks) restoration.add(chunk);
-    restoration.finish();
-  }
 }

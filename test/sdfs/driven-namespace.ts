@@ -23,6 +23,12 @@ export class DrivenNamespace {
     return JSON.parse(JSON.stringify(this.namespace.apply(JSON.parse(JSON.stringify(command)), position)));
   }
 
+  restore(chunks) {
+    const { add, finish } = this.namespace.startRestore();
+    for (const chunk of chunks) add(chunk);
+    finish();
+  }
+
   tryBegin({ names = [], replicas = 4, force = false } = {}) {
     return this.apply({
       type: 'sdfs.begin',

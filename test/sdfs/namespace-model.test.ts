@@ -150,7 +150,7 @@ function perform(sdfs, model, world, { kind, names, other, pick, flag, holderIds
     snapshot() {
       const chunks = [...sdfs.namespace.snapshot()];
       sdfs.namespace = new Namespace();
-      sdfs.namespace.restore(chunks);
+      sdfs.restore(chunks);
       expect([...sdfs.namespace.snapshot()]).toEqual(chunks);
     },
   };

@@ -97,12 +97,12 @@ test('after recover, what the lost log may have committed is unknown, and ids ar
   const adopted = [...sdfs.namespace.snapshot()];
   const lost = sdfs.put('lost').blockId;
 
-  sdfs.namespace.restore(adopted);
+  sdfs.restore(adopted);
   sdfs.epoch++;
   sdfs.apply({ type: 'sdfs.recovered' });
   for (let count = 0; count < 10; count++) sdfs.put(`new ${count}`);
   sdfs.apply({ type: 'sdfs.end', uploadIds: [open] });
-  sdfs.namespace.restore([...sdfs.namespace.snapshot()]);
+  sdfs.restore([...sdfs.namespace.snapshot()]);
 
   const ids = [kept, `${abandoned}-0`, staged.id, `${open}-99`, lost, 'other-0-0', 'constructor-0-0', 'junk'];
   expect(ids.map((id) => sdfs.namespace.fateOf(id))).toEqual([
@@ -125,7 +125,7 @@ describe('snapshots', () => {
       ['block', 't-0-0', 6, 12, ['a']],
       ['upload', 't-2', 0, '', 4],
     ]);
-    sdfs.namespace.restore([chunk]);
+    sdfs.restore([chunk]);
     expect(sdfs.namespace.files.get('a/b')).toMatchObject({ sizeBytes: 5, digest: 'new', replicas: 2 });
     expect(sdfs.namespace.fateOf('t-2-0')).toBe('uploading');
     expect([...sdfs.namespace.snapshot()]).toEqual([chunk]);
@@ -133,7 +133,7 @@ describe('snapshots', () => {
 
   test('a newer format is refused, and changes nothing', () => {
     sdfs.put('f');
-    expect(() => sdfs.namespace.restore(['[["sdfs",2]]'])).toThrow('format 2');
+    expect(() => sdfs.restore(['[["sdfs",2]]'])).toThrow('format 2');
     expect(sdfs.names()).toEqual(['f']);
   });
 
@@ -146,7 +146,7 @@ describe('snapshots', () => {
     sdfs.commit(uploadId, { big: [] });
     const chunks = [...sdfs.namespace.snapshot()];
     expect(Math.max(...chunks.map(({ length }) => length))).toBeLessThan(100_000);
-    sdfs.namespace.restore(chunks);
+    sdfs.restore(chunks);
     expect(sdfs.namespace.files.get('big').sizeBytes).toBe(2 ** 40);
   });
 });

@@ -94,14 +94,7 @@ export class Namespace {
     return writeSnapshot(this.#state);
   }
 
-  /** No chunks at all make it empty. */
-  restore(chunks: Iterable<string>): void {
-    const { add, finish } = this.startRestore();
-    for (const chunk of chunks) add(chunk);
-    finish();
-  }
-
-  /** Nothing changes until `finish`. */
+  /** Nothing changes until `finish`. No chunks at all make it empty. */
   startRestore(): { add(chunk: string): void; finish(): void } {
     const reader = new SnapshotReader(this.#emptyState());
     return {
