@@ -1,7 +1,9 @@
 import { PassThrough } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
-import { putFile } from '../../src/client/index.ts';
+import { putFile, readFile } from '../../src/client/index.ts';
+import { RpcError } from '../../src/net/index.ts';
 import { BLOCK_BYTES } from '../../src/sdfs/index.ts';
 import { bytesOf, never, type TestHolder } from '../sdfs/blocks/holders.ts';
 import { waitFor } from '../support/waiting.ts';
@@ -90,4 +92,16 @@ test('a node that comes back during a put has every block before the commit', as
     ['n0', 'n1'],
   ]);
   expect(await store.replicaCount()).toBe(4);
+});
+
+test('a patient read waits for a holder that is down, but only for so long', async () => {
+  const store = await startFileStore(1);
+  await store.put('a', data);
+  const read = async (patienceMs: number) =>
+    buffer((await readFile(store.cluster, 'a', { patienceMs })).bytes);
+  store.nodes[0].disturbance = () => Promise.reject(new RpcError('unreachable', 'It is down.'));
+  const patient = read(60_000);
+  await expect(read(100)).rejects.toThrow('Start the nodes that hold it');
+  store.nodes[0].disturbance = undefined;
+  expect((await patient).equals(data)).toBe(true);
 });

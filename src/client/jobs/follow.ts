@@ -6,7 +6,7 @@ import { isRpcError } from '../../net/index.ts';
 import type { Cluster } from '../../sdfs/index.ts';
 
 /** Long enough for machines to boot again. */
-const OUTAGE_PATIENCE_MS = 5 * 60_000;
+export const OUTAGE_PATIENCE_MS = 5 * 60_000;
 const OUTAGE_CODES = ['unreachable', 'no-master', 'wrong-node', 'not-member'];
 const RETRY_INTERVAL_MS = 500;
 

@@ -2,6 +2,7 @@
 
 import { RESULT_GRACE_MS, keepResult, type Destination, type JobView } from '../../jobs/index.ts';
 import { readRanges, type Cluster, type TransferOptions } from '../../sdfs/index.ts';
+import { OUTAGE_PATIENCE_MS } from './follow.ts';
 
 const KEEP_INTERVAL_MS = RESULT_GRACE_MS / 6;
 
@@ -15,7 +16,7 @@ export async function fetchResult(
   const ranges = result.map(({ fileId }) => ({ id: fileId }));
   async function* chunks(): AsyncGenerator<Buffer> {
     let doneBytes = 0;
-    for await (const { bytes } of readRanges(cluster, ranges, { signal })) {
+    for await (const { bytes } of readRanges(cluster, ranges, { signal, patienceMs: OUTAGE_PATIENCE_MS })) {
       doneBytes += bytes.length;
       onProgress?.({ doneBytes, totalBytes, doneFiles: 0, totalFiles: 1 });
       yield bytes;

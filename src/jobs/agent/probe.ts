@@ -4,7 +4,7 @@ import { buffer } from 'node:stream/consumers';
 import { isRpcError } from '../../net/index.ts';
 import { Download, Slots, type Cluster, type LocatedFile } from '../../sdfs/index.ts';
 import { FORMAT_MARK_BYTES, formatOf, refusalOf } from '../../workers/index.ts';
-import type { InputFormat } from '../cluster/agent-methods.ts';
+import { HOLDER_PATIENCE_MS, type InputFormat } from '../cluster/agent-methods.ts';
 import { locateNearby } from './stored-input.ts';
 
 const READS_AT_ONCE = 8;
@@ -16,7 +16,7 @@ export async function probeFormats(
   signal: AbortSignal,
 ): Promise<(InputFormat | null)[]> {
   const files = await locateNearby(cluster, fileIds, signal);
-  const download = new Download(cluster, { signal });
+  const download = new Download(cluster, { signal, patienceMs: HOLDER_PATIENCE_MS });
   const probe = async (file: LocatedFile | undefined): Promise<InputFormat | null> => {
     try {
       const head = file ? await buffer(download.read(file, 0, FORMAT_MARK_BYTES)) : Buffer.alloc(0);

@@ -7,7 +7,7 @@ import { mkdir, rename, rm, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
 import { GIB, OperationError } from '../../base/index.ts';
 import { Slots, readRanges, type Cluster } from '../../sdfs/index.ts';
-import type { Order } from '../cluster/agent-methods.ts';
+import { HOLDER_PATIENCE_MS, type Order } from '../cluster/agent-methods.ts';
 import { unpackShipment } from '../cluster/shipment-archive.ts';
 import { prune, type Allowance } from './pruning.ts';
 import { Spool } from './spool.ts';
@@ -55,7 +55,8 @@ export class ShipmentCache {
     const hash = createHash('sha256');
     try {
       await using spool = new Spool(draft, this.#reserveBytes);
-      for await (const { bytes, position } of readRanges(this.#cluster, [{ id: fileId }], { signal })) {
+      const options = { signal, patienceMs: HOLDER_PATIENCE_MS };
+      for await (const { bytes, position } of readRanges(this.#cluster, [{ id: fileId }], options)) {
         hash.update(bytes);
         await spool.write(bytes, position);
       }

@@ -15,6 +15,7 @@ import {
   type LocatedFile,
 } from '../../sdfs/index.ts';
 import type { Extent, FileRange } from '../../workers/index.ts';
+import { HOLDER_PATIENCE_MS } from '../cluster/agent-methods.ts';
 import { parseLocator } from '../cluster/locators.ts';
 import type { Spool } from './spool.ts';
 
@@ -71,7 +72,7 @@ export class StoredInput {
 
   constructor(site: Site, signal: AbortSignal) {
     this.#site = site;
-    this.#download = new Download(site.cluster, { signal });
+    this.#download = new Download(site.cluster, { signal, patienceMs: HOLDER_PATIENCE_MS });
   }
 
   /** Aborts when the attempt is stopped, and when this is closed. */

@@ -7,6 +7,12 @@ import { defineMethod } from '../../net/index.ts';
 import type { Holder } from '../../sdfs/index.ts';
 import type { Counters, Heartbeat, InputFile, Task, TaskFailure, TaskResult } from '../../workers/index.ts';
 
+/**
+ * How long an attempt, or a probe, waits for input whose holders are all down. A cluster that restarts has a master
+ * before it has all its nodes, and without this a task would use up its attempts in an instant.
+ */
+export const HOLDER_PATIENCE_MS = 60_000;
+
 const id = z.string().regex(/^\w[\w.-]{0,127}$/);
 
 /** Grows with each election. An agent refuses one that is lower than the highest it has seen, with `deposed`. */

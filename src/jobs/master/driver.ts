@@ -5,6 +5,7 @@ import { causeOf } from '../../base/index.ts';
 import { isRpcError, type Method } from '../../net/index.ts';
 import type { SdfsMember } from '../../sdfs/index.ts';
 import {
+  HOLDER_PATIENCE_MS,
   killAttempt,
   probeInputs,
   releaseAttempt,
@@ -26,6 +27,7 @@ const RETRY_MS = 250;
 /** Membership notices a dead node much sooner. This is for one that gossips and does not answer calls. */
 const AGENT_TIMEOUT_MS = 15_000;
 const FILES_PER_PROBE = 1000;
+const PROBE_TIMEOUT_MS = HOLDER_PATIENCE_MS + AGENT_TIMEOUT_MS;
 
 export interface Commission {
   host: MasterHost;
@@ -128,10 +130,11 @@ export class Driver {
     node: string,
     method: Method<Request, Response>,
     request: Request,
+    timeoutMs = AGENT_TIMEOUT_MS,
   ): Promise<Response> {
     const watch = this.#watches.get(node);
     if (watch === undefined) throw new Error('its node has failed');
-    const options = { signal: watch.ending.signal, timeoutMs: AGENT_TIMEOUT_MS };
+    const options = { signal: watch.ending.signal, timeoutMs };
     return this.#commission.host.rpc.call(watch.member, method, request, options);
   }
 
@@ -191,7 +194,7 @@ export class Driver {
           fileIds: fileIds.slice(formats.length, formats.length + FILES_PER_PROBE),
           encoding,
         };
-        const found = await this.#call(node, probeInputs, request).catch(() => undefined);
+        const found = await this.#call(node, probeInputs, request, PROBE_TIMEOUT_MS).catch(() => undefined);
         if (found === undefined) break;
         formats.push(...found);
       }

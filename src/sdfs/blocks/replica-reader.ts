@@ -45,7 +45,7 @@ export class ReplicaReader {
 
   /**
    * Yields verified bytes only, and goes on at another holder from the byte where one failed. When none
-   * is left, it fails with the code `unreadable`.
+   * is left, it fails with the code `unreadable`, whose data is true if some holder may yet come back.
    */
   async *read(range: BlockRange, holders: Holder[]): AsyncGenerator<Buffer> {
     const failures = new Map<string, { start: number; isDamage: boolean; count: number; reason: string }>();
@@ -77,7 +77,8 @@ export class ReplicaReader {
       }
     }
     const reasons = [...failures.values()].map(({ reason }) => reason);
-    throw new RpcError('unreadable', reasons.join(' ') || `No node holds block ${range.block.id}.`);
+    const data = [...failures.values()].some(({ isDamage }) => !isDamage);
+    throw new RpcError('unreadable', reasons.join(' ') || `No node holds block ${range.block.id}.`, { data });
   }
 
   async readWhole({ block, holders }: HeldBlock): Promise<Buffer> {

@@ -2,6 +2,7 @@
 // hears of any replica that turns out to be damaged.
 
 import { setMaxListeners } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { quote } from '../../base/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import { inGroups } from '../blocks/groups.ts';
@@ -22,6 +23,7 @@ import type { Cluster, ReadOptions } from './transfer.ts';
 const REPORT_TIMEOUT_MS = 2000;
 /** How often one block's replicas may have moved on again by the time they are asked for. */
 const MAX_RELOCATIONS = 5;
+const AWAY_RETRY_MS = 500;
 
 function placesOf({ holders }: LocatedBlock): string[] {
   return holders.map(({ id, address }) => `${id} ${address}`);
@@ -36,11 +38,14 @@ export class Download {
   readonly #reader: ReplicaReader;
   readonly #renewal: NodeJS.Timeout;
   readonly #unreported = new Map<string, { holder: Holder; blockIds: Set<string> }>();
+  readonly #patienceMs: number;
+  #patientUntilMs: number | undefined;
   #fileIds: string[] = [];
 
-  constructor(cluster: Cluster, { signal, stale }: ReadOptions) {
+  constructor(cluster: Cluster, { signal, stale, patienceMs = 0 }: ReadOptions) {
     this.#cluster = cluster;
     this.#stale = stale;
+    this.#patienceMs = patienceMs;
     this.signal = AbortSignal.any(signal ? [this.#stop.signal, signal] : [this.#stop.signal]);
     setMaxListeners(0, this.signal);
     this.#reader = new ReplicaReader({
@@ -103,6 +108,7 @@ export class Download {
           block = await locateFrom(index);
           const hasMoved = placesOf(block).some((place) => !triedPlaces.includes(place));
           if (hasMoved && relocations < MAX_RELOCATIONS) continue;
+          if (error.data === true && (await this.#waitForHolders())) continue;
           const advice = 'Start the nodes that hold it, or run `fsck`.';
           throw new RpcError('unreadable', `Cannot read ${quote(file.name)}. ${error.message} ${advice}`);
         }
@@ -155,6 +161,14 @@ export class Download {
     const found = await this.tryBlocks(run);
     const failedIndex = run.findIndex(({ id }) => !found.has(id));
     return run.slice(0, failedIndex === -1 ? undefined : failedIndex).map(({ id }) => found.get(id)!);
+  }
+
+  /** False once its patience has run out. */
+  async #waitForHolders(): Promise<boolean> {
+    this.#patientUntilMs ??= performance.now() + this.#patienceMs;
+    if (performance.now() >= this.#patientUntilMs) return false;
+    await sleep(AWAY_RETRY_MS, undefined, { signal: this.signal }).catch(() => this.signal.throwIfAborted());
+    return true;
   }
 
   #locate({ id }: LocatedFile, firstIndex: number): Promise<LocatedBlock[]> {
