@@ -44,6 +44,11 @@ function connectionError({ address }: Peer, error: unknown): RpcError {
   return new RpcError('unreachable', `No node answers at ${address}: ${cause}.`);
 }
 
+function isWireError(value: unknown): value is WireError {
+  const { code, message, exitStatus } = (value ?? {}) as Partial<WireError>;
+  return typeof code === 'string' && typeof message === 'string' && Number(exitStatus) > 0;
+}
+
 /** A reader that takes its time is not a silent peer. */
 function limitSilence(request: ClientRequest, timeoutMs: number): void {
   let response: IncomingMessage | undefined;
@@ -144,8 +149,10 @@ export class RpcClient {
       source.pipe(request.on('close', () => source.destroy()));
     });
     if (response.statusCode === 200) return response;
-    const { code, message, ...details } = (await this.#readJson(peer, response, options)) as WireError;
+    const refusal = await this.#readJson(peer, response, options);
     if (!request.writableFinished) request.destroy();
+    if (!isWireError(refusal)) throw connectionError(peer, 'its answer makes no sense');
+    const { code, message, ...details } = refusal;
     // With no data, it is a refusal that the peer met itself and has explained.
     if (code === 'wrong-protocol' && details.data)
       throw explainRefusal(peer.address, details.data as Release);
