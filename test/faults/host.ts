@@ -1,0 +1,111 @@
+// One machine: a link, a small disk of its own, and a node on it.
+
+import { once } from 'node:events';
+import { appendFileSync, mkdirSync, readFileSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { MIB, isDiskFull } from '../../src/base/index.ts';
+import { MAPLEJUICE, start, type Outcome, type Running } from '../support/command.ts';
+import { Link, system } from './network.ts';
+import { fail } from './verdict.ts';
+
+const PORT = 7400;
+const DISK_SIZE = '256M';
+
+export class Host {
+  readonly name: string;
+  readonly link: Link;
+  readonly address: string;
+  readonly disk: string;
+  readonly dataFolder: string;
+  /** While this is set, the node may end by itself, with a message that matches. */
+  excuse: RegExp | undefined;
+  #life: Running | undefined;
+  #logPath = '';
+  #arguments: string[] = [];
+
+  constructor(number: number, folder: string) {
+    this.name = `host${number}`;
+    this.link = new Link(number);
+    this.address = `${this.link.ip}:${PORT}`;
+    this.disk = join(folder, this.name);
+    this.dataFolder = join(this.disk, 'data');
+  }
+
+  get isRunning(): boolean {
+    const child = this.#life?.child;
+    return child?.exitCode === null && child.signalCode === null;
+  }
+
+  get pid(): number {
+    return this.#life.child.pid;
+  }
+
+  get usedBytes(): number {
+    const { blocks, bfree, bsize } = statfsSync(this.disk);
+    return (blocks - bfree) * bsize;
+  }
+
+  /** All that its nodes have logged. It is kept off the disk, which fills and is emptied. */
+  get log(): string {
+    return readFileSync(this.#logPath, 'utf8');
+  }
+
+  /** Every host has the same settings, as docs/cluster.md advises. */
+  async install(all: Host[], logFolder: string): Promise<void> {
+    this.#logPath = join(logFolder, `${this.name}.log`);
+    writeFileSync(this.#logPath, '');
+    mkdirSync(this.disk);
+    await system(['mount', '-t', 'tmpfs', '-o', `size=${DISK_SIZE}`, this.name, this.disk]);
+    await this.link.connect();
+    this.#arguments = [
+      ...['node', '--supervised', '--json', '--log2screen', '--introducer', '--threads', '1'],
+      ...['--bind', '0.0.0.0', '--data', this.dataFolder],
+      ...all.flatMap(({ address }) => ['--join', address]),
+    ];
+  }
+
+  /** Resolves when the node listens, or has refused to start. */
+  async start(): Promise<void> {
+    const life = start([...this.link.enter, ...MAPLEJUICE, ...this.#arguments], { input: null });
+    this.#life = life;
+    life.child.stderr.on('data', (text) => appendFileSync(this.#logPath, text));
+    const judged = life.outcome.then((outcome) => this.#judge(life, outcome));
+    await Promise.race([once(life.child.stdout, 'data'), judged]);
+  }
+
+  async stop(signal: 'SIGKILL' | 'SIGTERM'): Promise<void> {
+    const { child, outcome } = this.#life;
+    child.kill(signal);
+    await outcome;
+  }
+
+  signal(signal: 'SIGSTOP' | 'SIGCONT'): void {
+    process.kill(this.pid, signal);
+  }
+
+  wipe(): void {
+    rmSync(this.dataFolder, { recursive: true });
+  }
+
+  /** Takes every free byte, the reserve too, as another program might. It may be repeated. */
+  async fillDisk(): Promise<void> {
+    function* zeros() {
+      for (const piece = Buffer.alloc(MIB); ;) yield piece;
+    }
+    await writeFile(join(this.disk, 'ballast'), zeros(), { flag: 'a' }).catch((error) => {
+      if (!isDiskFull(error)) throw error;
+    });
+  }
+
+  freeDisk(): void {
+    rmSync(join(this.disk, 'ballast'));
+  }
+
+  #judge({ child }: Running, { status, signal, stderr }: Outcome): void {
+    const lastWords = stderr.trimEnd().split('\n').at(-1);
+    const wasTold = child.killed && (signal === 'SIGKILL' || status === 0);
+    if (!wasTold && !this.excuse?.test(lastWords))
+      fail(`${this.name} ended by itself, with ${status ?? signal}: ${lastWords}`);
+  }
+}

@@ -1,0 +1,130 @@
+// The checks that look at the whole cluster: through its methods, its nodes' logs and their disks.
+
+import assert from 'node:assert/strict';
+import { cpSync, globSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { crc32 } from 'node:zlib';
+import { KIB, MIB } from '../../src/base/index.ts';
+import { LogDatabase } from '../../src/consensus/database.ts';
+import * as sdfs from '../../src/sdfs/index.ts';
+import { contentOf, getLabel, putBytes } from './contents.ts';
+import type { Host } from './host.ts';
+import { FOLDER, type Site } from './site.ts';
+import { eventually, fail } from './verdict.ts';
+
+/** Written once, at the start. The last has two blocks. */
+const KEPT_SIZES = [...Array(9).fill(5 * KIB), ...Array(4).fill(400 * KIB), 17 * MIB];
+const KEPT = KEPT_SIZES.map((size, index) => ({ name: `kept/${index}`, label: `kept${index}:${size}` }));
+const ELECTION = /This node was elected master for term (\d+)\./g;
+
+export class Inspector {
+  readonly masterOfTerm = new Map<string, string>();
+  /** The checksum of each entry that some node has called committed. */
+  readonly committed = new Map<number, number>();
+  readonly #site: Site;
+  #keptFiles: sdfs.FileInfo[] | undefined;
+
+  constructor(site: Site) {
+    this.#site = site;
+  }
+
+  async storeKeptFiles(): Promise<void> {
+    const { hosts } = this.#site;
+    const store = ({ name, label }, index: number) =>
+      eventually(`${name} is stored`, () =>
+        this.#site.through(hosts[index % hosts.length], (cluster) =>
+          putBytes(cluster, name, contentOf(label)),
+        ),
+      );
+    await Promise.all(KEPT.map(store));
+    this.#keptFiles = await eventually('the files are listed', () => this.#list(hosts[0], false));
+  }
+
+  async readKeptFiles(host: Host): Promise<void> {
+    await eventually('the first files can be read', () =>
+      this.#site.through(host, async (cluster) => {
+        for (const { name, label } of KEPT)
+          if ((await getLabel(cluster, name)) !== label) fail(`${name} has another file's bytes.`);
+      }),
+    );
+  }
+
+  /** A node that is behind may lack files, but none may ever show one that was not written. */
+  async compareNamespaces(): Promise<void> {
+    const known = new Set(this.#keptFiles.map((file) => JSON.stringify(file)));
+    for (const host of this.#site.hosts) {
+      await eventually(`${host.name} lists the first files`, async () => {
+        const files = await this.#list(host, true);
+        const strange = files.find((file) => !known.has(JSON.stringify(file)));
+        if (strange) fail(`${host.name} lists a file that nobody wrote: ${JSON.stringify(strange)}`);
+        assert.equal(files.length, known.size);
+      });
+    }
+  }
+
+  awaitService(host: Host): Promise<void> {
+    const put = (cluster) => putBytes(cluster, 'probe', contentOf('probe:1'));
+    return eventually(`a put through ${host.name} succeeds`, () => this.#site.through(host, put));
+  }
+
+  /** It reads every replica. */
+  awaitRepair(): Promise<void> {
+    return eventually('every block has four sound replicas', async () => {
+      const report = await sdfs.runFsck((from) =>
+        this.#site.ask(this.#site.hosts[0], sdfs.fsckPage, { from }),
+      );
+      assert.deepEqual([report.damagedFiles, report.silentAddresses], [[], []]);
+    });
+  }
+
+  /** For when the load has stopped and deleted its files. */
+  awaitTidiness(): Promise<void> {
+    const { hosts } = this.#site;
+    return eventually('the garbage is gone', async () => {
+      const { files } = await this.#site.ask(hosts[0], sdfs.lookupFolder, { folder: '' });
+      const expected = new Map(hosts.map(({ address }) => [address, []]));
+      for (const { id, holders } of files.flatMap(({ blocks }) => blocks)) {
+        assert.equal(holders.length, sdfs.DEFAULT_REPLICAS, `Block ${id} has ${holders.length} replicas.`);
+        for (const { address } of holders) expected.get(address).push(id);
+      }
+      for (const host of hosts) {
+        const { ids } = await this.#site.ask(host, sdfs.listBlocks, {});
+        assert.deepEqual(ids.sort(), expected.get(host.address).sort());
+        assert.deepEqual(globSync(['tmp/maplejuice-*', 'blocks/drafts/*'], { cwd: host.dataFolder }), []);
+      }
+    });
+  }
+
+  checkElections(): void {
+    for (const host of this.#site.hosts) {
+      for (const [, term] of host.log.matchAll(ELECTION)) {
+        const other = this.masterOfTerm.get(term) ?? host.name;
+        if (other !== host.name) fail(`Term ${term} had two masters, ${other} and ${host.name}.`);
+        this.masterOfTerm.set(term, host.name);
+      }
+    }
+  }
+
+  /** Of a node that is down. It reads a copy, since opening a log tidies up after a crash. */
+  checkCommitted(host: Host): void {
+    const copy = join(FOLDER, 'log-copy');
+    cpSync(join(host.dataFolder, 'consensus'), copy, { recursive: true });
+    const database = new LogDatabase(join(copy, 'log.sqlite'));
+    const { state, snapshot, entries } = database.load();
+    database.close();
+    rmSync(copy, { recursive: true });
+    for (const [offset, entry] of entries.entries()) {
+      const index = (snapshot?.index ?? 0) + 1 + offset;
+      if (index > state.commitIndex) break;
+      const checksum = crc32(JSON.stringify(entry, Object.keys(entry).sort()));
+      if ((this.committed.get(index) ?? checksum) !== checksum)
+        fail(`Entry ${index} was committed, and ${host.name} has another: ${JSON.stringify(entry)}`);
+      this.committed.set(index, checksum);
+    }
+  }
+
+  async #list(host: Host, stale: boolean): Promise<sdfs.FileInfo[]> {
+    const { files } = await this.#site.ask(host, sdfs.listFiles, { name: 'kept', isPrefix: true, stale });
+    return files.map(({ addresses: _, fewestReplicas: __, ...file }) => file);
+  }
+}

@@ -1,0 +1,120 @@
+// A client that counts words again and again, in three ways. Every job that the cluster accepts must
+// succeed, and a task that counted twice or not at all would change the counts.
+
+import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hasEnded } from '../../src/client/index.ts';
+import { listJobs, watchJob } from '../../src/jobs/index.ts';
+import { isRpcError } from '../../src/net/index.ts';
+import { deleteFolder } from '../../src/sdfs/index.ts';
+import { maplejuice } from '../support/command.ts';
+import { getBytes, putBytes } from './contents.ts';
+import type { Dice, Site } from './site.ts';
+import { eventually, fail } from './verdict.ts';
+
+const INPUT = 'kept/text';
+const NO_CLUSTER_STATUS = 3;
+const REST_MS = 2000;
+/** Slow, so that faults find tasks at work. */
+const SLOW_MAPLE = String.raw`sleep 3; tr ' ' '\n' | sed 's/$/\t1/'`;
+
+/** Each gives the commands that leave the counts under `name`. */
+const RECIPES = [
+  (name) => [['run', '--maple', SLOW_MAPLE, '--juice', 'sum', ...runArguments(name)]],
+  (name) => [['run', 'wordcount', ...runArguments(name)]],
+  (name) => [
+    ['maple', SLOW_MAPLE, '6', `${name}-keys`, INPUT],
+    ['juice', 'sum', '3', `${name}-keys`, name, 'delete_input=1', 'partitioner=hash'],
+  ],
+];
+
+function runArguments(name: string): string[] {
+  return [`sdfs:${INPUT}`, '-o', `sdfs:${name}`, '--maples', '9', '--juices', '3'];
+}
+
+export class JobLoad {
+  checkedCount = 0;
+  readonly #site: Site;
+  readonly #dice: Dice;
+  #working: Promise<void>;
+  #isStopping = false;
+
+  constructor(site: Site, dice: Dice) {
+    this.#site = site;
+    this.#dice = dice;
+  }
+
+  async start(): Promise<void> {
+    const word = () => `w${this.#dice.below(1 + this.#dice.below(2000))}`;
+    const lines = Array.from({ length: 4000 }, () => Array.from({ length: 8 }, word));
+    const counts = [...Map.groupBy(lines.flat(), (one) => one)].map(
+      ([one, all]) => `${one}\t${all.length}\n`,
+    );
+    const text = Buffer.from(lines.map((line) => `${line.join(' ')}\n`).join(''));
+    await this.#persist('the text is stored', (cluster) => putBytes(cluster, INPUT, text));
+    this.#working = this.#work(counts.sort().join(''));
+  }
+
+  async stop(): Promise<void> {
+    this.#isStopping = true;
+    await this.#working;
+    // These include the jobs whose submitters never heard that they were accepted.
+    const jobs = await this.#persist('every job has ended', async (cluster) => {
+      const all = await cluster.call(listJobs, {});
+      assert(all.every(hasEnded), 'Some have not.');
+      return all;
+    });
+    for (const job of jobs) this.#mustSucceed(job);
+    await this.#deleteResults();
+  }
+
+  async #work(expected: string): Promise<void> {
+    for (let number = 0; !this.#isStopping; number++) {
+      const name = `results/${number}`;
+      if (await this.#runAll(RECIPES[number % RECIPES.length](name))) {
+        const result = await this.#persist(`${name} can be read`, (cluster) => getBytes(cluster, name));
+        if (result.toString() !== expected) fail(`The job that made ${name} gave wrong counts.`);
+        this.checkedCount++;
+        await this.#deleteResults();
+      }
+      await sleep(REST_MS);
+    }
+  }
+
+  /** False if a command found no cluster to take its job. */
+  async #runAll(commands: string[][]): Promise<boolean> {
+    for (const words of commands) {
+      const { address } = this.#dice.pick(this.#site.hosts);
+      const { status, stdout, stderr } = await maplejuice([...words, '--detach', '--node', address]);
+      if (status !== 0) {
+        if (status !== NO_CLUSTER_STATUS) fail(`${words.join(' ')} ended with ${status}: ${stderr}`);
+        return false;
+      }
+      const id = stdout.trim();
+      const job = await this.#persist(`${id} has ended`, async (cluster) => {
+        const view = await cluster.call(watchJob, { id, retriesSeen: 0, waitMs: 5000 });
+        assert(hasEnded(view), JSON.stringify(view));
+        return view;
+      });
+      this.#mustSucceed(job);
+    }
+    return true;
+  }
+
+  #mustSucceed({ id, state, error }): void {
+    if (state !== 'succeeded') fail(`${id} has ${state}: ${error}`);
+  }
+
+  #deleteResults(): Promise<unknown> {
+    return this.#persist('the results are deleted', (cluster) =>
+      cluster
+        .call(deleteFolder, { requestId: randomUUID(), folder: 'results' })
+        .catch((error) => isRpcError(error, 'not-found') || Promise.reject(error)),
+    );
+  }
+
+  #persist(goal: string, work) {
+    return eventually(goal, () => this.#site.through(this.#dice.pick(this.#site.hosts), work));
+  }
+}

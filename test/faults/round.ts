@@ -1,0 +1,91 @@
+// One round, inside the namespaces that main.ts made: load, one fault after another, and checks after each.
+
+import { resolve } from 'node:path';
+import { Faults } from './faults.ts';
+import { FileLoad } from './file-load.ts';
+import { Inspector } from './inspector.ts';
+import { JobLoad } from './job-load.ts';
+import { KINDS } from './kinds.ts';
+import { Resources } from './resources.ts';
+import { Dice, Site } from './site.ts';
+import { fail, failed, say } from './verdict.ts';
+
+/** A restart of everything would hide a leak, so it comes only in this first share of a round, and at its end. */
+const RESTARTING_SHARE = 0.2;
+
+const { seed, minutes, only } = JSON.parse(process.argv[2]);
+const logFolder = resolve(import.meta.dirname, `../../build/out/faults/${seed}`);
+const site = new Site();
+
+function* schedule(dice: Dice): Generator<string> {
+  const startMs = performance.now();
+  const share = () => (performance.now() - startMs) / (minutes * 60_000);
+  yield* dice.shuffle(only ?? KINDS);
+  while (share() < 1) {
+    if (share() < RESTARTING_SHARE) yield 'restartAll';
+    for (const kind of dice.shuffle(only ?? KINDS)) if (share() < 1) yield kind;
+  }
+}
+
+async function play(): Promise<void> {
+  say(`Seed ${seed}. The nodes' logs go to ${logFolder}`);
+  const dice = new Dice(seed);
+  await site.build(logFolder);
+  const inspector = new Inspector(site);
+  const faults = new Faults(site, inspector, dice.fork());
+  const jobs = new JobLoad(site, dice.fork());
+  await jobs.start();
+  await inspector.storeKeptFiles();
+  const files = new FileLoad(site, dice.fork());
+  const resources = new Resources(site);
+  let faultCount = 0;
+
+  async function suffer(kind: string): Promise<void> {
+    await faults[kind]();
+    faultCount++;
+    await site.settled();
+    await inspector.compareNamespaces();
+    // The promise is for three failures at once, so the next waits until this one is mended.
+    await inspector.awaitRepair();
+    inspector.checkElections();
+    await files.moveOn();
+  }
+
+  for (const kind of schedule(dice.fork())) {
+    await suffer(kind);
+    resources.sample();
+  }
+  resources.judge(minutes);
+  await suffer('restartAll');
+
+  say('The load ends');
+  await Promise.all([files.stop(), jobs.stop()]);
+  await inspector.readKeptFiles(site.hosts[0]);
+  await inspector.awaitTidiness();
+  await inspector.awaitRepair();
+  await Promise.all(site.hosts.map((host) => host.stop('SIGTERM')));
+  for (const host of site.hosts) inspector.checkCommitted(host);
+  inspector.checkElections();
+  const totals = {
+    faults: faultCount,
+    'answered requests': files.counts.answered,
+    'checked jobs': jobs.checkedCount,
+    terms: inspector.masterOfTerm.size,
+    'compared entries': inspector.committed.size,
+  };
+  const listed = Object.entries(totals).map(([name, count]) => `${count} ${name}`);
+  say(`${listed.join(', ')}, ${files.counts.unknown} requests that failed`);
+  for (const [name, count] of Object.entries(totals)) if (count === 0) fail(`The round had no ${name}.`);
+}
+
+process.on('uncaughtException', (error) => fail(error.stack));
+try {
+  await Promise.race([failed, play()]);
+  say('Passed.');
+} catch (error) {
+  say(`FAILED: ${error.message}`);
+  const kinds = only ? ` --only ${only.join(' ')}` : '';
+  say(`For the same faults again: npm run test:faults -- --seed ${seed} --minutes ${minutes}${kinds}`);
+  process.exitCode = 1;
+}
+process.exit();

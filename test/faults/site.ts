@@ -1,0 +1,88 @@
+// The seven hosts together, as an operator and a client see them.
+
+import assert from 'node:assert/strict';
+import { mkdirSync } from 'node:fs';
+import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
+import { becomeMaster, connect, members, type Connection } from '../../src/client/index.ts';
+import { RpcClient, deriveKeys, generateSecret, type Method } from '../../src/net/index.ts';
+import { Host } from './host.ts';
+import { makeBridge, system } from './network.ts';
+import { eventually } from './verdict.ts';
+
+const HOST_COUNT = 7;
+const CALL_TIMEOUT_MS = 20_000;
+/** It lies on a /run of the round's own. */
+export const FOLDER = '/run/maplejuice';
+
+export class Dice extends SeededRandom {
+  pick<Item>(items: Item[]): Item {
+    return items[this.below(items.length)];
+  }
+
+  shuffle<Item>(items: Item[]): Item[] {
+    const rest = [...items];
+    return items.map(() => rest.splice(this.below(rest.length), 1)[0]);
+  }
+
+  /** Dice for something that goes at its own pace. */
+  fork(): Dice {
+    return new Dice(this.below(2 ** 32));
+  }
+}
+
+export class Site {
+  readonly hosts = Array.from({ length: HOST_COUNT }, (_, index) => new Host(index + 1, FOLDER));
+  /** Only a restart of everything ends their nodes, so a leak has time to show. */
+  readonly veterans = this.hosts.slice(0, 2);
+  readonly mortals = this.hosts.slice(2);
+  readonly #secret = generateSecret();
+  readonly #keys = deriveKeys(this.#secret);
+  readonly #rpc = new RpcClient(this.#keys);
+
+  async build(logFolder: string): Promise<void> {
+    assert.equal(process.ppid, 1, 'A round needs namespaces of its own. Use npm run test:faults.');
+    await system(['mount', '-t', 'tmpfs', 'run', '/run']);
+    mkdirSync(FOLDER);
+    mkdirSync(logFolder, { recursive: true });
+    for (const name of Object.keys(process.env)) if (name.startsWith('MAPLEJUICE_')) delete process.env[name];
+    Object.assign(process.env, { HOME: FOLDER, TMPDIR: FOLDER, MAPLEJUICE_SECRET: this.#secret });
+    process.chdir(FOLDER);
+    await makeBridge();
+    for (const host of this.hosts) await host.install(this.hosts, logFolder);
+    await Promise.all(this.hosts.map((host) => host.start()));
+    await this.settled();
+  }
+
+  /** Only this host may answer. */
+  ask<Request, Response>(host: Host, method: Method<Request, Response>, request: Request): Promise<Response> {
+    return this.#rpc.call({ address: host.address }, method, request, { timeoutMs: CALL_TIMEOUT_MS });
+  }
+
+  /** Works as a command given `--node HOST` does. */
+  async through<Result>(host: Host, work: (cluster: Connection) => Promise<Result>): Promise<Result> {
+    const connection = connect({ address: host.address, keys: this.#keys });
+    try {
+      return await work(connection);
+    } finally {
+      connection.close();
+    }
+  }
+
+  /** Resolves with the master. */
+  settled(): Promise<Host> {
+    return eventually('all hosts list seven live voters and one master', async () => {
+      const lists = await Promise.all(this.hosts.map((host) => this.ask(host, members, {})));
+      const alive = lists.map((list) => list.filter(({ state }) => state === 'alive'));
+      for (const list of alive) assert.deepEqual(list, alive[0]);
+      assert.equal(alive[0].filter(({ voter }) => voter).length, HOST_COUNT, JSON.stringify(lists[0]));
+      const master = this.hosts.find((host) => host.address === alive[0].find((one) => one.master)?.address);
+      assert(master, 'There is no master.');
+      return master;
+    });
+  }
+
+  async crown(host: Host): Promise<Host> {
+    await eventually(`${host.name} is master`, () => this.ask(host, becomeMaster, {}));
+    return host;
+  }
+}
