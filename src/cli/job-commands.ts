@@ -1,19 +1,12 @@
 // The commands that run jobs, and those that look after a cluster's jobs.
 
 import type { Command } from 'commander';
-import { isSdfsName } from '../jobs/index.ts';
+import { UsageError } from '../base/index.ts';
 import { addClusterOptions, clusterCommand, onCluster, type ClusterCommand } from './cluster/entry.ts';
 import { addExamples, type CommandEntry, type Invocation } from './command-entry.ts';
+import { defineStreaming } from './interop/streaming-options.ts';
+import { namesCluster } from './jobs/place.ts';
 import { defineJuice, defineMaple, defineRun } from './run/options.ts';
-
-function namesCluster({ operands, flags }: Invocation): boolean {
-  const paths = [operands, flags.maple, flags.combine, flags.juice, flags.file, flags.output].flat();
-  return (
-    flags.node !== undefined ||
-    Boolean(process.env.MAPLEJUICE_NODE) ||
-    paths.some((path) => typeof path === 'string' && isSdfsName(path))
-  );
-}
 
 /** Loads only the code that the invocation needs. */
 function hereOrOnCluster(here: CommandEntry['load'], there: ClusterCommand['load']): CommandEntry['load'] {
@@ -22,6 +15,17 @@ function hereOrOnCluster(here: CommandEntry['load'], there: ClusterCommand['load
       const run = await (namesCluster(invocation) ? onCluster(there) : here());
       await run(invocation);
     });
+}
+
+async function loadRun({ flags }: Invocation): ReturnType<CommandEntry['load']> {
+  if (flags.sparkTask) return (await import('./interop/spark-task.ts')).sparkTask;
+  if (flags.engine === 'spark') return (await import('./interop/spark.ts')).runOnSpark;
+  if ((flags.sparkMaster ?? flags.sparkConf) !== undefined)
+    throw new UsageError('--spark-master and --spark-conf are for a job on Spark. Add --engine spark.');
+  return hereOrOnCluster(
+    async () => (await import('./run/command.ts')).run,
+    async () => (await import('./jobs/run.ts')).runOnCluster,
+  )();
 }
 
 function defineBench(command: Command): void {
@@ -43,10 +47,7 @@ export const JOB_COMMANDS: CommandEntry[] = [
   {
     name: 'run',
     define: defineRun,
-    load: hereOrOnCluster(
-      async () => (await import('./run/command.ts')).run,
-      async () => (await import('./jobs/run.ts')).runOnCluster,
-    ),
+    load: () => Promise.resolve(async (invocation) => (await loadRun(invocation))(invocation)),
     readsStdin: (operands) => operands.includes('-'),
   },
   {
@@ -64,6 +65,11 @@ export const JOB_COMMANDS: CommandEntry[] = [
       addExamples(command, ['juice wordcount 4 wc counts delete_input=1 partitioner=hash']);
     },
     load: () => onCluster(async () => (await import('./jobs/halves.ts')).juice),
+  },
+  {
+    name: 'streaming',
+    define: defineStreaming,
+    load: async () => (await import('./interop/streaming.ts')).streaming,
   },
   clusterCommand({
     name: 'jobs',

@@ -12,8 +12,8 @@ import type { FileRange } from '../workers/index.ts';
 export type Part = AsyncIterable<Uint8Array>;
 
 export interface Destination {
-  /** Parts are added in order, each after the one before has been. */
-  add(part: Part, signal: AbortSignal): Promise<void>;
+  /** Parts are added in order, each after the one before has been. `name` is that of its file, in a folder. */
+  add(part: Part, signal: AbortSignal, name?: string): Promise<void>;
   publish(signal: AbortSignal): Promise<void>;
   /** Removes whatever was not published. */
   close(): Promise<void>;
@@ -33,7 +33,11 @@ export async function* consumeFile({ path, end }: FileRange): Part {
   await rm(path);
 }
 
-function cannotWrite(name: string, error: unknown): OperationError {
+export function draftBeside(target: string): string {
+  return join(dirname(target), `.maplejuice-${Math.random().toString(36).slice(2)}.partial`);
+}
+
+export function cannotWrite(name: string, error: unknown): OperationError {
   // The part could not be fetched.
   if (error instanceof OperationError) return error;
   const advice = isDiskFull(error) ? ' Free some space, or write the result elsewhere.' : '';
@@ -150,7 +154,7 @@ async function openFile(name: string, mayReplace: boolean): Promise<Destination>
     return new StreamDestination(name, () => createWriteStream(name));
   if (exists && !mayReplace) throw new UsageError(alreadyExists(name));
   const target = stats === undefined ? name : realpathSync(name);
-  const draftPath = join(dirname(target), `.maplejuice-${Math.random().toString(36).slice(2)}.partial`);
+  const draftPath = draftBeside(target);
   return new FileDestination(name, target, draftPath, await open(draftPath, 'wx'), mayReplace);
 }
 

@@ -3,6 +3,7 @@
 export * from './agent/index.ts';
 export { packShipment } from './cluster/shipment-archive.ts';
 export { isStandardOutput, openDestination, type Destination } from './destination.ts';
+export { OutputExists, refuseTakenFolder } from './folder-destination.ts';
 export {
   checkFile,
   checkStandardInput,
@@ -16,10 +17,11 @@ export { JobFailure, type FailedAttempt } from './job-failure.ts';
 export { runLocalJob, type JobSummary } from './local-job.ts';
 export * from './master/index.ts';
 export type { JobObserver } from './observer.ts';
-export { OPTION_NAMES, readOptions, type JobOptions } from './options.ts';
-export type { Phase, PlannedTask } from './plan.ts';
-export { makeLogFolder, prepareElsewhere, type JobRequest } from './request.ts';
+export { MAX_JUICES, MAX_MAPLES, OPTION_NAMES, readOptions, type JobOptions } from './options.ts';
+export { retryLimitsOf, type Phase, type PlannedTask } from './plan.ts';
+export { destinationOf, makeLogFolder, prepareElsewhere, type JobRequest } from './request.ts';
 export { Scratch } from './scratch.ts';
+export type { SplitRule } from './sized-splits.ts';
 export { isSdfsName, withSdfsMark, withoutSdfsMark } from './sdfs-names.ts';
 export * from './cluster/index.ts';
 export { isBuiltinName, isLocalFile, type ProgramNames, type StageSpec } from './stages.ts';

@@ -62,7 +62,8 @@ function narrow(task: Task, original: Task): Task {
     return { ...task, partition: { ...task.partition, range: original.partition.range } };
   if (task.kind !== 'maple' || original.kind !== 'maple') return task;
   const extents = new Map(original.pieces.map(({ file, start, end }) => [file.name, { start, end }]));
-  return { ...task, pieces: task.pieces.map((piece) => ({ ...piece, ...extents.get(piece.file.name) })) };
+  const pieces = task.pieces.map((piece) => ({ ...piece, ...extents.get(piece.file.name) }));
+  return { ...task, pieces, settings: { ...task.settings, taskNumber: original.settings.taskNumber } };
 }
 
 /** Task ids are `KIND-N`, or `stageS-KIND-N` after the first stage. */
@@ -80,7 +81,10 @@ export function planIsolated(job: Job, isolation: Isolation): Plan {
   if (spec === undefined || (isHashed && spec.options.juices !== undefined))
     return isolateTask(planJob(job), isolation);
   const options = { ...spec.options, [original.kind === 'maple' ? 'maples' : 'juices']: 1 };
-  const plan = planJob({ ...job, stages: job.stages.with(stage, { ...spec, options }) });
+  const plan = planJob({
+    ...job,
+    stages: job.stages.with(stage, { ...spec, options, splitRule: undefined }),
+  });
   // A later stage's files are the parts of the one before, which differ from the cluster's.
   const isComparable = stage === 0 || original.kind === 'juice';
   return isolateTask(plan, { ...isolation, taskId: taskId.replace(/\d+$/, '1') }, (planned) => ({

@@ -1,22 +1,16 @@
 // Runs a whole job on this machine, from the user's words to the published result, and cleans up after it.
 
 import { availableParallelism, tmpdir } from 'node:os';
-import {
-  Pool,
-  defaultMemoryBytes,
-  type Counters,
-  type FileRange,
-  type TaskResult,
-} from '../workers/index.ts';
+import { Pool, defaultMemoryBytes, type Counters, type TaskResult } from '../workers/index.ts';
 import { describeModule } from './describe-module.ts';
-import { consumeFile, openDestination, type Destination } from './destination.ts';
+import { consumeFile, type Destination } from './destination.ts';
 import { listSources, openInputs } from './inputs.ts';
 import { planIsolated } from './isolate.ts';
 import { runPhase, type LocalResources } from './local-runner.ts';
 import type { JobObserver } from './observer.ts';
-import { layerOptions, type JobOptions } from './options.ts';
+import { layerOptions } from './options.ts';
 import { planJob, type Job, type Plan } from './plan.ts';
-import { makeLogFolder, preparePrograms, type JobRequest } from './request.ts';
+import { destinationOf, makeLogFolder, preparePrograms, type JobRequest } from './request.ts';
 import { Scratch } from './scratch.ts';
 
 export interface JobSummary {
@@ -97,13 +91,13 @@ class LocalJob {
     let results: TaskResult[] = [];
     for (let next; !(next = plan.next(results)).done;) {
       const phase = next.value;
-      const parts: (FileRange | undefined)[] = [];
+      const parts: (TaskResult | undefined)[] = [];
       let partsAdded = 0;
       results = await runPhase(phase, this.#resources, (task, { result, counters }) => {
         for (const [name, amount] of counters)
           this.#counters.set(name, (this.#counters.get(name) ?? 0) + amount);
         if (phase.kind === 'maple') this.#totals.spills += Math.max(0, (result.runs?.length ?? 0) - 1);
-        if (phase.isFinal) parts[task] = result.lines;
+        if (phase.isFinal) parts[task] = result;
         for (let part; (part = parts[partsAdded]) !== undefined; partsAdded++) this.#addPart(part);
       });
       if (phase.kind === 'maple') this.#totals.maples += results.length;
@@ -113,12 +107,12 @@ class LocalJob {
     }
   }
 
-  #addPart(part: FileRange): void {
+  #addPart({ lines, part }: TaskResult): void {
     const { signal } = this.#resources;
-    if (part.end === 0) return;
-    this.#totals.outputBytes += part.end - part.start;
+    if (lines === undefined || (lines.end === 0 && part === undefined)) return;
+    this.#totals.outputBytes += lines.end - lines.start;
     this.#adding = this.#adding
-      .then(() => (signal.aborted ? undefined : this.#destination.add(consumeFile(part), signal)))
+      .then(() => (signal.aborted ? undefined : this.#destination.add(consumeFile(lines), signal, part)))
       .catch((error: unknown) => this.#stop.abort(error));
   }
 }
@@ -132,7 +126,7 @@ export async function runLocalJob(
   const { logFolder } = request;
   const cleanUps: (() => Promise<void>)[] = [];
   try {
-    const destination = await openDestination(request.output, request.force ?? false);
+    const destination = await destinationOf(request);
     cleanUps.push(() => destination.close());
     if (logFolder !== undefined) makeLogFolder(logFolder);
     const scratch = new Scratch(request.tmp ?? tmpdir());

@@ -6,7 +6,7 @@ import { MAX_SEPARATOR_BYTES } from '../workers/index.ts';
 export type JobOptions = Omit<Options, 'memory'> & { memory?: number };
 
 export const MAX_MAPLES = 100_000;
-const MAX_JUICES = 10_000;
+export const MAX_JUICES = 10_000;
 const MAX_THREADS = 1024;
 const MAX_ATTEMPTS = 1000;
 const MIN_MEMORY_BYTES = 64 * KIB;

@@ -16,6 +16,7 @@ import {
   type TaskSettings,
 } from '../workers/index.ts';
 import type { RetryLimits } from './scheduling/events.ts';
+import { cutBySize } from './sized-splits.ts';
 import { localSizing, totalCost, type Sizing } from './splits.ts';
 import type { StageSpec } from './stages.ts';
 import type { JobOptions } from './options.ts';
@@ -104,7 +105,6 @@ function wholeRuns(runs: Run[]): Partition {
   return { slices: runs, range: {} };
 }
 
-/** The partitions that have records. */
 function hashPartitionsOf(runs: Run[], count: number): Partition[] {
   const partitions = Array.from({ length: count }, (): Partition => ({ slices: [], range: {} }));
   for (const { path, largestBlockBytes, magnitude, end: runEnd, partitions: starts } of runs) {
@@ -113,7 +113,7 @@ function hashPartitionsOf(runs: Run[], count: number): Partition[] {
       partitions[partition]?.slices.push({ path, start, end, largestBlockBytes, magnitude });
     }
   }
-  return partitions.filter(({ slices }) => slices.length > 0);
+  return partitions;
 }
 
 /** Merges runs by key into lines, and leaves each key's lines in the order of the runs. */
@@ -157,6 +157,7 @@ class StagePlanner {
       memoryBytes,
       shippedFolder: job.shippedFolder,
       header,
+      pairing: this.#spec.pairing,
     };
   }
 
@@ -167,7 +168,7 @@ class StagePlanner {
   /** Returns the results that hold the stage's output. */
   *plan(inputs: InputFile[]): Plan<TaskResult[]> {
     const { juices, partitioner } = this.#spec.options;
-    if (juices === 0) return yield* this.maple(inputs, { kind: 'lines' });
+    if (juices === 0) return yield* this.maple(inputs, { kind: 'lines', part: this.#spec.parts });
 
     const hashPartitions = partitioner === 'hash' ? (juices ?? this.#sizing.juices(totalCost(inputs), 1)) : 0;
     const runs = runsOf(yield* this.maple(inputs, { kind: 'runs', hashPartitions }));
@@ -192,13 +193,20 @@ class StagePlanner {
   }
 
   *#juiceRuns(runs: Run[], hashPartitions: number): Plan<TaskResult[]> {
+    // Each partition is then a file, even one with no records.
+    if (this.#spec.parts && hashPartitions > 0)
+      return yield* this.#juice(hashPartitionsOf(runs, hashPartitions), 'lines');
     if (runs.length === 0) return [];
     if (hashPartitions === 0) return yield* this.#juice(yield* this.#ranges(runs), 'lines');
 
-    const partitions = hashPartitionsOf(runs, hashPartitions);
+    const partitions = hashPartitionsOf(runs, hashPartitions).filter(({ slices }) => slices.length > 0);
     if (partitions.length === 1) return yield* this.#juice(partitions, 'lines');
     const results = yield* this.#juice(partitions, 'runs');
     return yield this.#phase('merge', [mergeTask(results, this.#settings)], true);
+  }
+
+  #settingsOf(taskNumber: number): TaskSettings {
+    return this.#spec.parts ? { ...this.#settings, taskNumber } : this.#settings;
   }
 
   #phase(kind: PhaseKind, tasks: Task[], endsStage: boolean): Phase {
@@ -218,12 +226,16 @@ class StagePlanner {
   }
 
   *maple(inputs: InputFile[], output: MapleTask['output']): Plan<TaskResult[]> {
-    const { maple, combine, options } = this.#spec;
+    const { maple, combine, options, splitRule } = this.#spec;
     const isFirst = this.#stage === 0;
     const hasHeaders = isFirst && options.header === true;
-    const tasks = this.#sizing.splits(inputs, options, this.#stage).map((pieces): MapleTask => ({
+    const splits = splitRule
+      ? cutBySize(inputs, splitRule)
+      : this.#sizing.splits(inputs, options, this.#stage).map((pieces, number) => ({ pieces, number }));
+    if (splits.length === 0) return [];
+    const tasks = splits.map(({ pieces, number }): MapleTask => ({
       kind: 'maple',
-      settings: this.#settings,
+      settings: this.#settingsOf(number),
       pieces,
       hasHeaders,
       maple,
@@ -244,17 +256,18 @@ class StagePlanner {
   }
 
   *#juice(partitions: Partition[], kind: JuiceTask['output']['kind']): Plan<TaskResult[]> {
-    const { combine } = this.#spec;
+    const { combine, pairing, parts } = this.#spec;
     // A combiner's output depends on how the input was split, so without a juice it finishes the work itself.
-    const juice = this.#spec.juice ?? combine;
+    // With a pairing it does not: what it writes is in the form for the next reader, and not for itself.
+    const juice = this.#spec.juice ?? (pairing ? undefined : combine);
     const combinedBy: Fold | undefined = combine?.kind === 'fold' ? combine.fold : undefined;
-    const tasks = partitions.map((partition): JuiceTask => ({
+    const tasks = partitions.map((partition, number): JuiceTask => ({
       kind: 'juice',
-      settings: this.#settings,
+      settings: this.#settingsOf(number),
       partition,
-      juice,
+      juice: parts && partition.slices.length === 0 ? undefined : juice,
       combinedBy,
-      output: { kind },
+      output: kind === 'lines' ? { kind, part: parts } : { kind },
     }));
     return yield this.#phase('juice', tasks, kind === 'lines');
   }
@@ -284,7 +297,7 @@ function* planLaterStages(job: Job, first: StagePlanner, results: TaskResult[]):
 }
 
 export function* planRun(job: Job): Plan<TaskResult[]> {
-  if (job.inputs.length === 0) return [];
+  if (job.inputs.length === 0 && job.stages[0]?.parts === undefined) return [];
   const planner = new StagePlanner(job, 0, undefined);
   return yield* planLaterStages(job, planner, yield* planner.plan(job.inputs));
 }

@@ -5,6 +5,8 @@ import { join } from 'node:path';
 import { UsageError, causeOf } from '../base/index.ts';
 import type { ModuleDescription } from '../workers/index.ts';
 import type { ModuleLoad } from './describe-module.ts';
+import { openDestination, type Destination } from './destination.ts';
+import { openFolderDestination } from './folder-destination.ts';
 import type { Copies } from './inputs.ts';
 import type { Isolation } from './isolate.ts';
 import type { JobOptions } from './options.ts';
@@ -18,8 +20,14 @@ export interface JobRequest {
   inputs: string[];
   options: JobOptions;
   files?: string[];
+  /** Files to ship under other names than their own. */
+  renamedFiles?: { path: string; name: string }[];
+  /** Where the job's files lie already, if they do. Its programs are then a `stage`. */
+  shippedFolder?: string;
   /** Standard output if not given. */
   output?: string;
+  /** Whether the output is a folder, for a stage that has `parts`. */
+  isFolder?: boolean;
   force?: boolean;
   tmp?: string;
   logFolder?: string;
@@ -32,6 +40,14 @@ export interface PreparedPrograms {
   shippedFolder: string;
 }
 
+export async function destinationOf({
+  output,
+  isFolder,
+  force = false,
+}: Pick<JobRequest, 'output' | 'isFolder' | 'force'>): Promise<Destination> {
+  return isFolder && output !== undefined ? openFolderDestination(output) : openDestination(output, force);
+}
+
 export function makeLogFolder(folder: string): void {
   try {
     mkdirSync(folder, { recursive: true });
@@ -41,15 +57,21 @@ export function makeLogFolder(folder: string): void {
 }
 
 export async function preparePrograms(
-  { programs, options, files = [], copies: allCopies = new Map() }: JobRequest,
+  request: JobRequest,
   scratch: Scratch,
   describe: (load: ModuleLoad) => Promise<ModuleDescription>,
 ): Promise<PreparedPrograms> {
+  const { programs, options, files = [], renamedFiles = [], copies: allCopies = new Map() } = request;
+  if (request.shippedFolder !== undefined && 'stage' in programs) {
+    scratch.startPackageScope();
+    return { stages: [programs.stage], shippedFolder: request.shippedFolder };
+  }
   // An input of `maple` goes by its plain SDFS name, which a local program may have too.
   const copies = new Map([...allCopies].filter(([name]) => isSdfsName(name)));
   const shipment = new Shipment(join(scratch.folder, 'shipped'));
   const shippedFolder = shipment.folder;
   for (const path of files) shipment.addFile(copies.get(path) ?? path);
+  for (const { path, name } of renamedFiles) shipment.addFile(copies.get(path) ?? path, name);
   const finder = new ProgramFinder(shipment, (name) => describe({ name, options, shippedFolder }), copies);
   return { stages: await resolveStages(programs, options, finder), shippedFolder };
 }

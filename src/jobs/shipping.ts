@@ -1,7 +1,7 @@
 // Takes a snapshot of a job's programs and files. Each task's working folder is made from it, so a job
 // sees the same files locally as on a cluster, and editing them while it runs changes nothing.
 
-import { chmodSync, cpSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { chmodSync, cpSync, existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { basename, dirname, extname, join, relative, resolve, sep } from 'node:path';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
 import { formatOf, readFileAt } from '../workers/index.ts';
@@ -36,9 +36,8 @@ export class Shipment {
     mkdirSync(folder);
   }
 
-  addFile(path: string): void {
+  addFile(path: string, name: string = basename(resolve(path))): void {
     const source = resolve(path);
-    const name = basename(source);
     const other = this.#sources.get(name);
     if (other === source) return;
     if (other !== undefined) {
@@ -49,6 +48,11 @@ export class Shipment {
     this.#copy(path, name);
     // A command may start it, as in `./map.py --fast`.
     if (statSync(path).isFile() && isScript(path)) this.makeExecutable(name);
+  }
+
+  hasFile(name: string): boolean {
+    const path = resolve(this.folder, name);
+    return path.startsWith(this.folder + sep) && existsSync(path) && statSync(path).isFile();
   }
 
   /** Returns the program's name in the folder. */

@@ -8,24 +8,34 @@ import {
   describeBuiltin,
   type ModuleDescription,
   type ModuleSource,
+  type Pairing,
+  type PartFormat,
   type Program,
   type StageDescription,
 } from '../workers/index.ts';
 import type { Copies } from './inputs.ts';
 import { layerOptions, readOptions, type JobOptions } from './options.ts';
 import { MODULE_EXTENSION, isScript, type Shipment } from './shipping.ts';
+import type { SplitRule } from './sized-splits.ts';
 
 export type Role = 'maple' | 'combine' | 'juice';
 
 export type ProgramNames =
   | { app: string }
   | { maple: string; combine?: string; juice?: string }
+  /** A job that was translated from another system's terms. */
+  | { stage: StageSpec }
   /** The `maple` command. Its combiner is its module's own, unless `combine` names another or is false. */
   | { half: 'maple'; exe: string; combine?: string | false; maples: number }
   | { half: 'juice'; exe: string; juices: number };
 
 export interface StageSpec extends Partial<Record<Role, Program>> {
   options: JobOptions;
+  pairing?: Pairing;
+  /** In place of the splits that suit the machines. */
+  splitRule?: SplitRule;
+  /** Makes the result a folder, with a file for each task of the last phase. Only a last stage has it. */
+  parts?: PartFormat;
 }
 
 /** Loads a shipped module, somewhere that its code can do no harm. */
@@ -125,6 +135,15 @@ export class ProgramFinder {
     return { ...stage, [role]: program };
   }
 
+  /** A shipped file that a stage starts needs no execute bit of its own. */
+  admit(stage: StageSpec): StageSpec {
+    for (const program of [stage.maple, stage.combine, stage.juice]) {
+      const name = program?.kind === 'words' ? program.words[0] : undefined;
+      if (name !== undefined && this.#shipment.hasFile(name)) this.#shipment.makeExecutable(name);
+    }
+    return stage;
+  }
+
   #pathOf(text: string): string {
     return this.#copies?.get(text) ?? text;
   }
@@ -198,6 +217,8 @@ export async function resolveStages(
   options: JobOptions,
   finder: ProgramFinder,
 ): Promise<StageSpec[]> {
+  if ('stage' in names)
+    return [finder.admit({ ...names.stage, options: layerOptions(names.stage.options, options) })];
   if ('half' in names)
     return names.half === 'maple'
       ? stagesOfMaple(names, options, finder)

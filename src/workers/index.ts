@@ -8,6 +8,7 @@ export type { Extent, SupplyLine, SupplyReply, SupplyRequest } from './input/sup
 export * from './limits.ts';
 export { builtinNames, describeBuiltin } from './modules/builtins.ts';
 export { FOLDS } from './modules/describe.ts';
+export type { FieldRange, Pairing, Recut } from './pairs/pairing.ts';
 export { Pool, type RunningAttempt } from './pool.ts';
 export { TaskError, toFailure } from './task-error.ts';
 export { StoredRuns, type KeySize } from './runs/stored.ts';

@@ -2,6 +2,7 @@
 // Keys in it are "binary" strings, one character a byte, which compare in byte order.
 
 import type { Fold } from '../base/index.ts';
+import type { Pairing } from './pairs/pairing.ts';
 
 export type ModuleSource = { kind: 'builtin'; name: string } | { kind: 'file'; name: string };
 
@@ -9,6 +10,13 @@ export type ModuleSource = { kind: 'builtin'; name: string } | { kind: 'file'; n
 export type Program =
   | { kind: 'command'; command: string }
   | { kind: 'executable'; name: string }
+  /**
+   * Started with no shell, from the working folder or else the PATH. In the values of `variables`, `{input}` is
+   * the file as a URI, `{task}` the task's number, and `{task6}` that in six digits.
+   */
+  | { kind: 'words'; words: string[]; variables: Record<string, string>; mayFail: boolean }
+  /** Its keys end at `separator`, and `joint` goes before each result. */
+  | { kind: 'aggregate'; separator: string; joint: string }
   | { kind: 'module'; source: ModuleSource; stage: number; role: 'maple' | 'combine' | 'juice' }
   | { kind: 'fold'; fold: Fold };
 
@@ -72,6 +80,7 @@ export interface RecordFormat {
   separator: string;
   newline: 'any' | 'lf';
   sortValues: boolean;
+  pairing?: Pairing;
 }
 
 export interface TaskSettings extends RecordFormat {
@@ -85,6 +94,20 @@ export interface TaskSettings extends RecordFormat {
   header?: string;
   /** What errors call the machine, if not by its host name. */
   node?: string;
+  /** Within its phase, from 0. It is set in a job whose result is a folder. */
+  taskNumber?: number;
+}
+
+export interface PartFormat {
+  compression?: 'gzip';
+  /** A task with no lines then makes no file. */
+  skipsEmpty: boolean;
+}
+
+export interface LinesOutput {
+  kind: 'lines';
+  /** Set if they are one file of a result that is a folder. */
+  part?: PartFormat;
 }
 
 export interface MapleTask {
@@ -98,7 +121,7 @@ export interface MapleTask {
   maple?: Program;
   combine?: Program;
   /** `hashPartitions` is 0 for runs that are sorted by key alone. */
-  output: { kind: 'lines' } | { kind: 'runs'; hashPartitions: number };
+  output: LinesOutput | { kind: 'runs'; hashPartitions: number };
 }
 
 export interface JuiceTask {
@@ -110,7 +133,7 @@ export interface JuiceTask {
   /** Without one, lines pass through. */
   juice?: Program;
   /** With `hashPartitions`, the output is sorted again and cut as a maple task's is. */
-  output: { kind: 'lines' } | { kind: 'runs'; hashPartitions?: number };
+  output: LinesOutput | { kind: 'runs'; hashPartitions?: number };
 }
 
 /** Cuts runs into even ranges of keys. */
@@ -143,6 +166,8 @@ export interface ModuleDescription {
 /** Each kind of task fills the fields that it makes. */
 export interface TaskResult {
   lines?: FileRange;
+  /** The name of the file that `lines` becomes, in a result that is a folder. */
+  part?: string;
   runs?: Run[];
   header?: string;
   partitions?: Partition[];

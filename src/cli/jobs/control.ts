@@ -1,7 +1,7 @@
 // `maplejuice wait` and `maplejuice cancel`.
 
 import { OperationError } from '../../base/index.ts';
-import { cancelJob, openDestination } from '../../jobs/index.ts';
+import { cancelJob, describeJob, destinationOf, isStandardOutput } from '../../jobs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { reportDone } from '../files/display.ts';
 import type { RunFlags } from '../run/request.ts';
@@ -10,9 +10,11 @@ import { readJobJson } from './job-json.ts';
 
 export async function wait(invocation: ClusterInvocation): Promise<void> {
   const { output, force = false }: RunFlags = invocation.flags;
-  const destination = output === undefined ? undefined : await openDestination(output, force);
+  const id = invocation.operands[0] ?? '';
+  const isFolder = !isStandardOutput(output) && (await invocation.cluster.call(describeJob, { id })).isFolder;
+  const destination = output === undefined ? undefined : await destinationOf({ output, isFolder, force });
   try {
-    await attend(invocation, invocation.operands[0] ?? '', { destination });
+    await attend(invocation, id, { destination });
   } finally {
     await destination?.close();
   }

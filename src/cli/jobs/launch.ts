@@ -8,7 +8,7 @@ import {
   Scratch,
   isSdfsName,
   makeLogFolder,
-  openDestination,
+  destinationOf,
   prepareElsewhere,
   withoutSdfsMark,
   type JobRequest,
@@ -101,8 +101,8 @@ async function detach(invocation: ClusterInvocation, order: Order, workbench: Wo
 async function seeThrough(invocation: ClusterInvocation, order: Order, workbench: Workbench): Promise<void> {
   const startedMs = performance.now();
   const { request } = order;
-  const { output, force = false, logFolder } = request;
-  const destination = isSdfsName(output ?? '') ? undefined : await openDestination(output, force);
+  const { output, logFolder } = request;
+  const destination = isSdfsName(output ?? '') ? undefined : await destinationOf(request);
   try {
     if (logFolder !== undefined) makeLogFolder(logFolder);
     const id = await submitOrder(invocation, order, workbench);

@@ -41,8 +41,12 @@ export function descriptionOf({ words }: Order): string {
 }
 
 /** Folders come first, as a program may be inside one. */
-export async function fetchPrograms({ programs, files = [] }: JobRequest, mirror: Mirror): Promise<void> {
-  for (const path of files.filter(isSdfsName)) await mirror.addFileOrFolder(path);
+export async function fetchPrograms(
+  { programs, files = [], renamedFiles = [] }: JobRequest,
+  mirror: Mirror,
+): Promise<void> {
+  const paths = [...files, ...renamedFiles.map(({ path }) => path)];
+  for (const path of paths.filter(isSdfsName)) await mirror.addFileOrFolder(path);
   for (const text of Object.values(programs))
     if (typeof text === 'string' && isSdfsName(text)) await mirror.addFile(text);
 }

@@ -25,8 +25,8 @@ async function findFailure(
   typedId: string,
   order: Order,
 ): Promise<FailedAttempt> {
-  const { id, command, description, failed } = await cluster.call(describeJob, { id: typedId });
-  if (command !== order.words[0])
+  const { id, description, failed } = await cluster.call(describeJob, { id: typedId });
+  if (description.split(' ')[0] !== order.words[0])
     throw new UsageError(`${id} is another job. Add --rerun to its own command: ${description}`);
   if (failed === undefined || !canRerun(failed))
     throw new UsageError(`No program has failed ${id}, so there is no task to rerun. See job ${id}.`);

@@ -25,12 +25,15 @@ export async function runHere(request: JobRequest, { flags, signal }: Invocation
   }
 }
 
-export async function run(invocation: Invocation): Promise<void> {
-  const { detach, rerun }: RunFlags = invocation.flags;
+export function refuseClusterFlags({ detach, rerun }: RunFlags): void {
   if (detach || rerun !== undefined) {
     throw new UsageError(
       `${detach ? '--detach' : '--rerun'} is for a job on a cluster. Name one of its nodes with --node.`,
     );
   }
+}
+
+export async function run(invocation: Invocation): Promise<void> {
+  refuseClusterFlags(invocation.flags);
   await runHere(requestOf(invocation), invocation);
 }

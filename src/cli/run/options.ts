@@ -89,6 +89,16 @@ export function defineRun(command: Command): void {
     .option('--force', 'replace OUTPUT, on success only');
   addReportOptions(command, 'MAPLEJUICE_NODE')
     .option('--task <ID>', 'run only this task, such as maple-3, and print its output and log')
+    .optionsGroup('Spark:')
+    .addOption(
+      new Option('--engine <NAME>', 'with spark, run the job through spark-submit').choices([
+        'maplejuice',
+        'spark',
+      ]),
+    )
+    .option('--spark-master <URL>', "such as spark://vm1:7077 (default: Spark's own)")
+    .option('--spark-conf <NAME=VALUE>', 'set a property of Spark (repeats)', collect)
+    .addOption(new Option('--spark-task').hideHelp())
     .addHelpText('after', RUN_HELP);
 }
 

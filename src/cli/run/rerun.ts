@@ -43,6 +43,8 @@ export function programWords(programs: ProgramNames): string[] {
 
 /** The same input and options give the same plan, so the same id names the same task. */
 export function rerunCommand(request: JobRequest, taskId: string): string {
+  // No arguments of `run` would say the same.
+  if ('stage' in request.programs) return commandLine([...process.argv.slice(2), '--task', taskId]);
   const inputs = request.inputs.map((name) => (/^-./.test(name) ? `./${name}` : name));
   const words = ['run', ...programWords(request.programs), ...inputs, ...optionWords(request)];
   return commandLine([...words, '--task', taskId]);

@@ -98,7 +98,9 @@ export interface JobView extends JobHeading {
   /** Once it has succeeded. */
   totals?: JobTotals;
   /** Of a `run` without an output, until it is released: these objects, joined in order. None is empty. */
-  result?: { fileId: string; sizeBytes: number }[];
+  result?: { fileId: string; sizeBytes: number; name?: string }[];
+  /** Set if the result is a folder. Each of its files then has a `name`. */
+  isFolder?: boolean;
   /** If a task failed it. The task is cut down to the piece that failed, and has no slices or variables. */
   failed?: FailedAttempt;
 }

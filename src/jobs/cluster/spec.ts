@@ -6,6 +6,7 @@ import { KIB } from '../../base/index.ts';
 import { MAX_STAGES } from '../../workers/index.ts';
 import { readOptions } from '../options.ts';
 import type { StageSpec } from '../stages.ts';
+import { aggregateSchema, stageShape, wordsSchema } from './stage-schema.ts';
 
 export const MAX_DESCRIPTION_CHARACTERS = 500;
 
@@ -15,6 +16,8 @@ const id = z.string().max(100);
 const program = z.discriminatedUnion('kind', [
   z.object({ kind: z.literal('command'), command: z.string() }),
   z.object({ kind: z.literal('executable'), name }),
+  wordsSchema,
+  aggregateSchema,
   z.object({
     kind: z.literal('module'),
     source: z.object({ kind: z.enum(['builtin', 'file']), name }),
@@ -25,6 +28,7 @@ const program = z.discriminatedUnion('kind', [
 ]);
 
 const stage: z.ZodType<StageSpec> = z.object({
+  ...stageShape,
   maple: program.optional(),
   combine: program.optional(),
   juice: program.optional(),

@@ -9,7 +9,7 @@ import type { StageSpec } from '../stages.ts';
 import { inputFilesOf, splitsAt, stagesOf } from './layout.ts';
 import { fileIdIn } from './places.ts';
 import type { ActiveJob } from './queue/active-job.ts';
-import { keyedFormatOf } from './queue/job-files.ts';
+import { keyedFormatOf, makesFolder } from './queue/job-files.ts';
 import type { Layout, Output } from './queue/records.ts';
 import { clusterJuices, clusterMaples } from './sizing.ts';
 
@@ -96,6 +96,16 @@ export class Course {
   output(): Output {
     const { spec } = this.#job;
     const results = this.#finalResults ?? [];
+    if (makesFolder(spec)) {
+      const named = results.filter(({ part }) => part !== undefined);
+      return {
+        parts: named.map(({ lines, part = '' }) => ({
+          name: part,
+          fileId: lines?.end ? fileIdIn(lines.path) : '',
+          sizeBytes: lines?.end ?? 0,
+        })),
+      };
+    }
     if (spec.command !== 'maple')
       return { fileIds: results.flatMap(({ lines }) => (lines?.end ? [fileIdIn(lines.path)] : [])) };
     const header = results.find((result) => result.header !== undefined)?.header;

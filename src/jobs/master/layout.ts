@@ -6,6 +6,7 @@ import type { InputFormat } from '../cluster/agent-methods.ts';
 import { storedLocator } from '../cluster/locators.ts';
 import type { JobSpec } from '../cluster/spec.ts';
 import { layerOptions, type JobOptions } from '../options.ts';
+import { filesToCut } from '../sized-splits.ts';
 import { totalCost } from '../splits.ts';
 import type { StageSpec } from '../stages.ts';
 import type { Capacity } from './crew.ts';
@@ -51,6 +52,8 @@ export function inputFilesOf({ sources }: ActiveJob, formats: Layout['formats'])
 /** The indexes of the inputs whose format could change the splits. */
 export function inputsToProbe(job: ActiveJob, slots: number): number[] {
   const files = inputFilesOf(job, []);
+  const rule = stagesOf(job.spec)[0]?.splitRule;
+  if (rule) return filesToCut(files, rule);
   const { maples } = firstOptionsOf(job.spec);
   const asIfCompressed = files.map((file): InputFile => ({ ...file, compression: 'gzip' }));
   if ((maples ?? clusterMaples(asIfCompressed, slots)) === 1) return [];
@@ -73,7 +76,8 @@ export function layOut(
   );
   const files = inputFilesOf(job, formats);
   const indexes = new Map(files.map((file, index) => [file, index]));
-  const splits = files.length === 0 ? [] : cutByHolders(files, firstOptionsOf(job.spec), slots, places);
+  const needsCuts = files.length > 0 && stagesOf(job.spec)[0]?.splitRule === undefined;
+  const splits = !needsCuts ? [] : cutByHolders(files, firstOptionsOf(job.spec), slots, places);
   const cuts = splits.map((pieces): [number, number] => {
     const { file, start } = pieces[0] as Piece;
     return [indexes.get(file) as number, start];

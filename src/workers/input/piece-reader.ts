@@ -9,6 +9,7 @@ import { TaskError } from '../task-error.ts';
 import type { InputFile, Piece, RecordFormat } from '../task.ts';
 import { decode } from './decode.ts';
 import { CR, LF, LineCutter } from './line-cutter.ts';
+import { withOffsets } from './offsets.ts';
 
 const LINE_END_SEARCH_BYTES = 4 * KIB;
 
@@ -16,6 +17,8 @@ export class PieceReader {
   readonly file: InputFile;
   /** Set by `open`, if files have headers. */
   header: string | undefined;
+  /** If it is set before `open`, each line comes after its byte offset and this. */
+  offsetJoint: string | undefined;
 
   readonly #piece: Piece;
   readonly #newline: RecordFormat['newline'];
@@ -155,7 +158,10 @@ export class PieceReader {
 
   async *#cut(start: number, end: number, onRead: (bytes: number) => void): AsyncGenerator<Buffer> {
     const cutter = new LineCutter(this.#newline, this.file.name, start);
-    for await (const bytes of decode(this.file, this.#read(start, end, onRead))) {
+    const { file, offsetJoint } = this;
+    const text = decode(file, this.#read(start, end, onRead));
+    const chunks = offsetJoint === undefined ? text : withOffsets(text, start, file.textStart, offsetJoint);
+    for await (const bytes of chunks) {
       for (const lines of cutter.cut(bytes)) yield lines;
       // A small compressed file can take long to give all that it holds.
       onRead(0);

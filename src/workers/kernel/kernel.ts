@@ -5,12 +5,18 @@
 import binary from '#wasm/engine';
 import { KIB, MIB, type Fold } from '../../base/index.ts';
 import { CHUNK_BYTES, MAX_LINE_BYTES } from '../limits.ts';
+import { needsSortKeys } from '../pairs/pairing.ts';
 import type { RecordFormat } from '../task.ts';
 
 export interface KernelExports {
   memory: WebAssembly.Memory;
   separator: WebAssembly.Global<'i32'>;
-  setRecordFormat(separatorLength: number, crEndsLines: boolean, sortsValues: boolean): void;
+  setRecordFormat(
+    separatorLength: number,
+    crEndsLines: boolean,
+    sortsValues: boolean,
+    hasSortKeys: boolean,
+  ): void;
   openTable(region: number, regionEnd: number, fold: number, partitions: number, hashSeed: number): void;
   addLines(start: number, end: number): void;
   addKeys(
@@ -132,7 +138,12 @@ export class Kernel {
     if (missingBytes > 0) memory.grow(Math.ceil(missingBytes / PAGE_BYTES));
     this.bytes = Buffer.from(memory.buffer);
     const separatorLength = this.bytes.write(format.separator, separator.value);
-    this.exports.setRecordFormat(separatorLength, format.newline === 'any', format.sortValues);
+    this.exports.setRecordFormat(
+      separatorLength,
+      format.newline === 'any',
+      format.sortValues,
+      needsSortKeys(format.pairing),
+    );
   }
 
   /** Copies `source` to the start of `region`, and returns its end there. */

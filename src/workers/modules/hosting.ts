@@ -15,16 +15,16 @@ type HostedTask = Exclude<Task, RangesTask>;
 /** V8 says why it aborts, and then prints a stack of about this size at most. */
 const ABORT_REPORT_BYTES = 16 * KIB;
 
-/** On a node these are hosted too: a pattern may never finish, and one key's sources may outgrow the heap. */
+/** On a node these are hosted too: a pattern may never finish, and one key's values may outgrow the heap. */
 const UNBOUNDED_BUILTINS = ['grep', 'reverse-links'];
 
 export function needsHost(task: Task, isOnNode: boolean): task is HostedTask {
   if (task.kind === 'ranges' || task.kind === 'describe') return task.kind === 'describe';
   const programs = task.kind === 'maple' ? [task.maple, task.combine] : [task.juice];
-  return programs.some(
-    (program) =>
-      program?.kind === 'module' &&
-      (program.source.kind === 'file' || (isOnNode && UNBOUNDED_BUILTINS.includes(program.source.name))),
+  return programs.some((program) =>
+    program?.kind === 'module'
+      ? program.source.kind === 'file' || (isOnNode && UNBOUNDED_BUILTINS.includes(program.source.name))
+      : isOnNode && program?.kind === 'aggregate',
   );
 }
 

@@ -1,13 +1,13 @@
 // Works out what to start for a shell command or an executable file, and names what is wrong if it cannot.
 
-import { accessSync, constants } from 'node:fs';
+import { accessSync, constants, statSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { basename, delimiter, join, resolve } from 'node:path';
 import { readFileAt } from '../files.ts';
 import { TaskError } from '../task-error.ts';
 import type { Program } from '../task.ts';
 
-export type ExternalProgram = Extract<Program, { kind: 'command' | 'executable' }>;
+export type ExternalProgram = Extract<Program, { kind: 'command' | 'executable' | 'words' }>;
 
 /** Linux reads no more of a `#!` line than this. */
 const SHEBANG_BYTES = 256;
@@ -61,6 +61,18 @@ function checkExecutable(name: string, cwd: string, env: NodeJS.ProcessEnv, node
   );
 }
 
+function findProgram(name: string, cwd: string, env: NodeJS.ProcessEnv, node: string): string {
+  const searched = name.includes('/') ? [] : (env.PATH ?? '/bin:/usr/bin').split(delimiter);
+  const found = ['.', ...searched]
+    .map((folder) => resolve(cwd, folder, name))
+    .find((path) => isExecutable(path) && statSync(path).isFile());
+  if (found !== undefined) return found;
+  throw new TaskError(
+    'retry',
+    `There is no program ${name} in the task's folder or on the PATH of ${node}. Ship it with the job, or install it.`,
+  );
+}
+
 /** `extraArgs` come last, for a command too. */
 export function commandLineOf(
   program: ExternalProgram,
@@ -72,6 +84,10 @@ export function commandLineOf(
   if (program.kind === 'command') {
     const script = extraArgs.length === 0 ? program.command : `${program.command.trimEnd()} "$@"`;
     return { file: 'bash', args: ['-o', 'pipefail', '-c', '--', script, 'bash', ...extraArgs] };
+  }
+  if (program.kind === 'words') {
+    const [name = '', ...args] = program.words;
+    return { file: findProgram(name, cwd, env, node), args: [...args, ...extraArgs] };
   }
   checkExecutable(program.name, cwd, env, node);
   return { file: join(cwd, program.name), args: extraArgs };

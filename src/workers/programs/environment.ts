@@ -7,6 +7,24 @@ export interface InputNames {
   header?: string;
 }
 
+/** A variable that names the input is left out where there is none. */
+export function fillVariables(
+  templates: Record<string, string>,
+  taskNumber: number,
+  file: string | undefined,
+): Record<string, string> {
+  const values: Record<string, string | undefined> = {
+    '{input}': file?.replace(/^\//, 'file:/').replace(/^sdfs:\/?/, 'sdfs:/'),
+    '{task}': String(taskNumber),
+    '{task6}': String(taskNumber).padStart(6, '0'),
+  };
+  return Object.fromEntries(
+    Object.entries(templates)
+      .filter(([, template]) => file !== undefined || !template.includes('{input}'))
+      .map(([name, template]) => [name, template.replace(/\{\w+\}/g, (mark) => values[mark] ?? mark)]),
+  );
+}
+
 export function programEnvironment(
   settings: Pick<TaskSettings, 'env'>,
   workingFolder: string,

@@ -13,13 +13,18 @@ import { TaskError } from '../task-error.ts';
 import type { TaskSettings } from '../task.ts';
 import { runChild, type Ending } from './child.ts';
 import { commandLineOf, type ExternalProgram } from './command-line.ts';
-import { programEnvironment, type InputNames } from './environment.ts';
+import { fillVariables, programEnvironment, type InputNames } from './environment.ts';
 
 /** How a shell reports that a process in it was ended by SIGPIPE. */
 const SIGPIPE_STATUS = 128 + constants.signals.SIGPIPE;
 
 /** How a shell reports a file that it found but could not run. */
 const CANNOT_RUN_STATUS = 126;
+
+function textOf(program: ExternalProgram): string {
+  if (program.kind === 'words') return program.words.join(' ');
+  return program.kind === 'command' ? program.command : program.name;
+}
 
 export class Executable {
   readonly #program: ExternalProgram;
@@ -34,7 +39,7 @@ export class Executable {
     this.#settings = settings;
     this.#attempt = attempt;
     this.#sink = sink;
-    this.#label = program.kind === 'command' ? `The command ${quote(program.command)}` : program.name;
+    this.#label = program.kind === 'executable' ? program.name : `The command ${quote(textOf(program))}`;
     this.#output = new LineCutter(settings.newline, "The program's output");
   }
 
@@ -59,6 +64,8 @@ export class Executable {
     const attempt = this.#attempt;
     const cwd = attempt.workingFolder(this.#settings.shippedFolder);
     const env = programEnvironment(this.#settings, cwd, names);
+    if (this.#program.kind === 'words')
+      Object.assign(env, fillVariables(this.#program.variables, this.#settings.taskNumber ?? 0, names.file));
     let hasLogged = false;
     const ending = await runChild({
       ...commandLineOf(this.#program, extraArgs, cwd, env, this.#settings.node),
@@ -82,10 +89,16 @@ export class Executable {
   #check(ending: Ending, hasLogged: boolean): void {
     const { exitStatus, signal } = ending;
     if (exitStatus === 0 || exitStatus === SIGPIPE_STATUS || signal === 'SIGPIPE') return;
+    const program = this.#program;
+    if (program.kind === 'words' && program.mayFail) return;
     let message = `${this.#label} ${signal ? `was killed by ${signal}` : `exited with status ${exitStatus}`}.`;
-    const mayBeGrep = this.#program.kind === 'executable' || /grep|\brg\b/.test(this.#program.command);
+    const mayBeGrep = program.kind === 'executable' || /grep|\brg\b/.test(textOf(program));
     if (exitStatus === 1 && !hasLogged && mayBeGrep && this.#settings.call === 'stdin') {
-      message += ' If that only means "no match", as it does for grep, add || [ $? = 1 ] after the command.';
+      const remedy =
+        program.kind === 'words'
+          ? '-D stream.non.zero.exit.is.failure=false'
+          : '|| [ $? = 1 ] after the command';
+      message += ` If that only means "no match", as it does for grep, add ${remedy}.`;
     }
     if (exitStatus === CANNOT_RUN_STATUS) {
       message +=

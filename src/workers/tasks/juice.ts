@@ -5,11 +5,15 @@ import type { Attempt } from '../attempt.ts';
 import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import { CHUNK_BYTES } from '../limits.ts';
 import { ModuleSession } from '../modules/session.ts';
+import { needsSortKeys } from '../pairs/pairing.ts';
+import { withRecut, withoutSortKeys } from '../pairs/recutting.ts';
+import { aggregateLines } from '../programs/aggregate.ts';
 import { Executable } from '../programs/executable.ts';
 import { foldGroups } from '../programs/fold.ts';
 import { Groups } from '../runs/groups.ts';
 import { openMerge, type Merge } from '../runs/merge.ts';
-import { LineFileSink, TableSink, UnsortedRunSink, type Sink } from '../runs/sinks.ts';
+import { openLineSink } from '../runs/part-sink.ts';
+import { TableSink, UnsortedRunSink, type Sink } from '../runs/sinks.ts';
 import type { JuiceTask, Program, TaskResult, TaskSettings } from '../task.ts';
 
 export interface Juicing {
@@ -41,19 +45,23 @@ export async function juiceMerge(
   const { phase, program, combinedBy, settings } = juicing;
   const kernelFold = merge.isFoldable ? combinedBy : undefined;
   const names = { header: settings.header };
+  const sorted = merge.lines(kernelFold);
+  const chunks = needsSortKeys(settings.pairing) ? withoutSortKeys(sorted) : sorted;
   if (program === undefined || (program.kind === 'fold' && program.fold === kernelFold)) {
-    for (const lines of merge.lines(kernelFold)) {
+    for (const lines of chunks) {
       sink.addLines(lines);
       attempt.beat();
     }
   } else if (program.kind === 'fold') {
     foldGroups(program.fold, new Groups(merge, 'latin1'), settings.separator, sink);
+  } else if (program.kind === 'aggregate') {
+    aggregateLines(program, phase, chunks, sink);
   } else if (program.kind === 'module') {
     const session = await ModuleSession.start(program, phase, settings, attempt, sink, names);
     await session.juice(new Groups(merge, 'utf8'));
     await session.finish();
   } else if (settings.call === 'stdin') {
-    await new Executable(program, settings, attempt, sink).run(merge.lines(kernelFold), names);
+    await new Executable(program, settings, attempt, sink).run(chunks, names);
   } else {
     const executable = new Executable(program, settings, attempt, sink);
     const groups = new Groups(merge, 'latin1');
@@ -62,8 +70,13 @@ export async function juiceMerge(
   }
 }
 
-function openSink({ output, combinedBy, juice }: JuiceTask, kernel: Kernel, attempt: Attempt): Sink {
-  if (output.kind === 'lines') return new LineFileSink(attempt);
+function openSink(
+  { output, combinedBy, juice, settings }: JuiceTask,
+  kernel: Kernel,
+  attempt: Attempt,
+): Sink {
+  if (output.kind === 'lines')
+    return withRecut(openLineSink(output, settings, attempt), output.part && settings.pairing?.juice);
   if (output.hashPartitions === undefined) return new UnsortedRunSink(kernel, attempt);
   // Values that only pass through are still the combiner's, and juice can go on folding them.
   return new TableSink(kernel, attempt, 'runs', output.hashPartitions, juice ? undefined : combinedBy);

@@ -6,9 +6,11 @@ import { FORMAT_MARK_BYTES, formatOf, refusalOf } from '../input/formats.ts';
 import { PieceReader } from '../input/piece-reader.ts';
 import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import { ModuleSession } from '../modules/session.ts';
+import { recutLines, withRecut, withSortKeys } from '../pairs/recutting.ts';
 import { Executable } from '../programs/executable.ts';
 import { openMerge } from '../runs/merge.ts';
-import { LineFileSink, TableSink, type Sink } from '../runs/sinks.ts';
+import { openLineSink } from '../runs/part-sink.ts';
+import { TableSink, type Sink } from '../runs/sinks.ts';
 import { TaskError, toFailure } from '../task-error.ts';
 import type { MapleTask, Piece, Run, TaskResult } from '../task.ts';
 import { juiceMerge } from './juice.ts';
@@ -26,6 +28,7 @@ function withFormat(piece: Piece, { sniff }: MapleTask, attempt: Attempt): Piece
 /** Returns the first header that it met. A program is never started for a piece that has no records. */
 async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promise<string | undefined> {
   const { maple, settings } = task;
+  const { pairing } = settings;
   let firstHeader: string | undefined;
   let session: ModuleSession | undefined;
   let executable: Executable | undefined;
@@ -38,21 +41,23 @@ async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promi
       (bytes) => attempt.advance(bytes),
       supplied,
     );
+    reader.offsetJoint = pairing?.offsetJoint;
     try {
       const hasRecords = await reader.open(task.hasHeaders);
       firstHeader ??= reader.header;
       if (!hasRecords) continue;
       reader.header ??= settings.header;
       const names = { file: piece.file.name, header: reader.header };
+      const chunks = pairing?.input ? recutLines(reader.lines(), pairing.input) : reader.lines();
       if (maple?.kind === 'module') {
         session ??= await ModuleSession.start(maple, 'maple', settings, attempt, sink, names);
         await session.maple(reader);
-      } else if (maple?.kind === 'command' || maple?.kind === 'executable') {
+      } else if (maple?.kind === 'command' || maple?.kind === 'executable' || maple?.kind === 'words') {
         executable ??= new Executable(maple, settings, attempt, sink);
-        await executable.run(reader.lines(), names);
+        await executable.run(chunks, names);
         await reader.verifyRest();
       } else {
-        for await (const lines of reader.lines()) sink.addLines(lines);
+        for await (const lines of chunks) sink.addLines(lines);
       }
     } catch (error) {
       const failure = toFailure(error);
@@ -87,19 +92,25 @@ async function combineRuns(
 export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<TaskResult> {
   const { settings, output, combine } = task;
   if (output.kind === 'lines') {
-    const sink = new LineFileSink(attempt);
+    const sink = withRecut(openLineSink(output, settings, attempt), output.part && settings.pairing?.maple);
     const header = await maplePieces(task, attempt, sink);
     return { ...sink.close(), header };
   }
   const kernel = kernelFor(settings, settings.memoryBytes);
   const fold = combine?.kind === 'fold' ? combine.fold : undefined;
-  const openOutput = (): Sink => new TableSink(kernel, attempt, 'runs', output.hashPartitions, fold);
+  const keyed = (table: Sink, role: 'maple' | 'combine'): Sink =>
+    withSortKeys(table, settings.pairing, role, output.hashPartitions);
+  const openTable = (): Sink => new TableSink(kernel, attempt, 'runs', output.hashPartitions, fold);
   // The table itself folds. Any other combiner is a program, which reads the task's sorted output.
   const needsCombinePass = combine !== undefined && fold === undefined;
-  const sink = needsCombinePass ? new TableSink(kernel, attempt, 'uncombined', 0) : openOutput();
+  const sink = keyed(
+    needsCombinePass ? new TableSink(kernel, attempt, 'uncombined', 0) : openTable(),
+    'maple',
+  );
   const header = await maplePieces(task, attempt, sink);
   const { runs = [] } = sink.close();
   if (!needsCombinePass || runs.length === 0) return { runs, header };
   const withHeader = { ...task, settings: { ...settings, header: header ?? settings.header } };
+  const openOutput = (): Sink => keyed(openTable(), 'combine');
   return { ...(await combineRuns(withHeader, runs, kernel, attempt, openOutput)), header };
 }

@@ -7,6 +7,7 @@ import type { JobData, SourceKind } from '../../../sdfs/index.ts';
 import { appendedFormat, keyingOf, runsOfKeyed, type KeyedFormat } from '../../cluster/keyed.ts';
 import type { JobView, PrefixMatch } from '../../cluster/methods.ts';
 import type { JobSpec } from '../../cluster/spec.ts';
+import { SUCCESS_FILE } from '../../folder-destination.ts';
 import type { StageSpec } from '../../stages.ts';
 import type { ActiveJob } from './active-job.ts';
 import type { Output, PinnedInput, Sources } from './records.ts';
@@ -31,13 +32,17 @@ export function outputNameOf(spec: JobSpec): string | undefined {
   return spec.command === 'maple' ? spec.prefix : spec.output;
 }
 
+export function makesFolder(spec: JobSpec): boolean {
+  return spec.command === 'run' && spec.stages.at(-1)?.parts !== undefined;
+}
+
 export function checkOutput(data: JobData, spec: JobSpec): void {
   if (spec.command === 'maple') {
     data.checkPublishKeyed(spec.prefix, spec);
     const base = spec.append ? data.keyed(spec.prefix) : undefined;
     if (base) appendedFormat(base, keyedFormatOf(spec.stage));
   } else if (spec.output !== undefined) {
-    data.checkPublishFile(spec.output, spec);
+    data.checkPublishFile(spec.output, { force: spec.force && !makesFolder(spec) });
   }
 }
 
@@ -100,6 +105,13 @@ export function publish(
     return void data.publishKeyed(id, prefix, keyingOf(format, output.runs), { force, append, nowMs });
   }
   const name = outputNameOf(spec);
+  if ('parts' in output) {
+    if (name === undefined) return output.parts;
+    checkOutput(data, spec);
+    for (const part of [...output.parts, { name: SUCCESS_FILE, fileId: '' }])
+      data.publishFile(id, `${name}/${part.name}`, [part.fileId], { nowMs });
+    return undefined;
+  }
   if (name === undefined) {
     const { id: fileId, sizeBytes } = data.join(id, output.fileIds);
     return sizeBytes === 0 ? [] : [{ fileId, sizeBytes }];

@@ -6,7 +6,7 @@ import { RpcError } from '../../../net/index.ts';
 import type { JobData } from '../../../sdfs/index.ts';
 import type { JobSpec } from '../../cluster/spec.ts';
 import { ActiveJob } from './active-job.ts';
-import { checkOutput, findSources, outputNameOf, publish } from './job-files.ts';
+import { checkOutput, findSources, makesFolder, outputNameOf, publish } from './job-files.ts';
 import type { AttemptRecord, JobCommand, JobRecord, JobResult, TaskCommit } from './records.ts';
 import {
   emptyTables,
@@ -141,7 +141,14 @@ export class JobQueue {
     const id = jobIdOf(String(++this.#tables.lastNumber));
     for (const uploadId of uploadIds) this.#data.adopt(id, uploadId);
     const { command, description } = spec;
-    const record: JobRecord = { id, command, description, state: 'queued', submittedMs: nowMs };
+    const record: JobRecord = {
+      id,
+      command,
+      description,
+      state: 'queued',
+      submittedMs: nowMs,
+      ...(makesFolder(spec) && { isFolder: true }),
+    };
     const entry = { record, attempts: [], omittedTasks: 0 };
     this.#tables.jobs.set(id, entry);
     this.onChange(record);
@@ -235,7 +242,8 @@ export class JobQueue {
     const behind = [...waiting.keys()];
     if (active?.id === id) this.#tables.active = undefined;
     waiting.delete(id);
-    const isScratch = (fileId: string): boolean => !ending.result?.some((part) => part.fileId === fileId);
+    const resultIds = new Set(ending.result?.map(({ fileId }) => fileId));
+    const isScratch = (fileId: string): boolean => !resultIds.has(fileId);
     this.#data.release(
       id,
       this.#data

@@ -56,8 +56,9 @@ export interface TaskCommit {
   outcome: Succeeded;
 }
 
-/** What SDFS is given at the end: lines to join, or runs to keep under a prefix. */
-export type Output = { fileIds: string[] } | KeyedRuns;
+/** What SDFS is given at the end: lines to join, the files of a folder, or runs to keep under a prefix. */
+export type Output =
+  { fileIds: string[] } | { parts: { name: string; fileId: string; sizeBytes: number }[] } | KeyedRuns;
 
 interface Ending {
   job: string;

@@ -7,9 +7,17 @@ import { CR, LF, findByte, sharedPrefixLength } from './bytes';
 export const separator = memory.data(128);
 export let separatorLength: u32 = 0;
 export let sortsValues = false;
+/** Whether a key's first two bytes are its partition: see pairs/sort-keys.ts. */
+export let keysHoldPartitions = false;
 let crEndsLines = true;
 
-export function setRecordFormat(length: u32, crIsLineEnd: bool, valuesAreSorted: bool): void {
+export function setRecordFormat(
+  length: u32,
+  crIsLineEnd: bool,
+  valuesAreSorted: bool,
+  hasSortKeys: bool,
+): void {
+  keysHoldPartitions = hasSortKeys;
   separatorLength = length;
   crEndsLines = crIsLineEnd;
   sortsValues = valuesAreSorted;

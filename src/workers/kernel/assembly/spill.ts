@@ -5,7 +5,7 @@ import { closeBlock, limitBlockWeight, writeEntry } from './block-writer';
 import { keepLoads } from './bytes';
 import { NOT_AN_INTEGER, NO_FOLD, appendIntegerTail } from './fold';
 import { beginPartition, endRun } from './host';
-import { sortsValues } from './records';
+import { keysHoldPartitions, sortsValues } from './records';
 import {
   LONG_KEY,
   MAX_SHORT_KEY_BYTES,
@@ -48,6 +48,7 @@ function stateOf(key: Item): i32 {
 
 /** Hadoop's hash, so that a key goes to the partition that it goes to there. */
 function partitionOf(key: usize, length: u32, partitions: u32): u32 {
+  if (keysHoldPartitions) return (((<u32>load<u8>(key)) & 0x7f) << 7) | ((<u32>load<u8>(key, 1)) & 0x7f);
   let hash: i32 = 1;
   for (let at = key; at < key + length; at++) hash = hash * 31 + load<i8>(at);
   return <u32>(hash & i32.MAX_VALUE) % partitions;

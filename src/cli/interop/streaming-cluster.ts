@@ -1,0 +1,50 @@
+// `maplejuice streaming` on a cluster.
+
+import { MissingInput, type StreamingJob } from '../../interop/index.ts';
+import { OutputExists, isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
+import { isRpcError } from '../../net/index.ts';
+import { fileName, listFiles, listSource, type SourceKind } from '../../sdfs/index.ts';
+import type { ClusterInvocation } from '../cluster/entry.ts';
+import { launch, withWorkbench } from '../jobs/launch.ts';
+import { orderOfRun } from '../jobs/run.ts';
+import { runsOneTask, streamingRequest } from './streaming-request.ts';
+
+const LONGEST_PART_NAME = 'part-00000.gz';
+
+async function countEmptyFiles({ cluster }: ClusterInvocation, input: string): Promise<number> {
+  const kinds: SourceKind[] = ['file', 'folder', 'glob'];
+  let emptyCount = 0;
+  try {
+    for (let firstIndex = 0; ;) {
+      const { files, fileCount } = await cluster.call(listSource, {
+        source: withoutSdfsMark(input),
+        kinds,
+        firstIndex,
+      });
+      emptyCount += files.filter(({ sizeBytes }) => sizeBytes === 0).length;
+      if ((firstIndex += files.length) >= fileCount) return emptyCount;
+    }
+  } catch (error) {
+    throw isRpcError(error, 'not-found') ? new MissingInput(input) : error;
+  }
+}
+
+async function checkStoredOutput({ cluster }: ClusterInvocation, output: string): Promise<void> {
+  const name = fileName(withoutSdfsMark(output));
+  fileName(`${name}/${LONGEST_PART_NAME}`);
+  const firstWith = async (prefix: string): Promise<string | undefined> =>
+    (await cluster.call(listFiles, { name: prefix, isPrefix: true })).files[0]?.name;
+  if ((await firstWith(name)) === name || (await firstWith(`${name}/`)) !== undefined)
+    throw new OutputExists(output);
+}
+
+export async function streamOnCluster(job: StreamingJob, invocation: ClusterInvocation): Promise<void> {
+  if (isSdfsName(job.output) && !runsOneTask(invocation.flags))
+    await checkStoredOutput(invocation, job.output);
+  const request = await streamingRequest(job, invocation, (input) => countEmptyFiles(invocation, input));
+  const words = job.name === undefined ? ['-input', ...job.inputs, '-output', job.output] : [job.name];
+  const order = { ...orderOfRun(request), words: ['streaming', ...words] };
+  // A local output needs this command to stay and fetch it.
+  const flags = { ...invocation.flags, detach: job.isInBackground && isSdfsName(job.output) };
+  await withWorkbench(invocation, (workbench) => launch({ ...invocation, flags }, order, workbench));
+}

@@ -1,0 +1,90 @@
+// Reads the command line of `hadoop jar hadoop-streaming.jar`. Unlike Hadoop, it takes the options in any order.
+
+import { UsageError, quote } from '../../base/index.ts';
+
+/** These take every word up to the next option, so that the shell may expand a pattern. */
+const LIST_FLAGS = ['input', 'file', 'cacheFile'] as const;
+
+const VALUE_FLAGS = [
+  ...['output', 'mapper', 'combiner', 'reducer', 'numReduceTasks', 'files', 'cmdenv', 'D', 'jobconf'],
+  ...['partitioner', 'inputformat', 'outputformat', 'io', 'libjars', 'mapdebug', 'reducedebug', 'jt'],
+] as const;
+
+const SWITCHES = ['lazyOutput', 'background', 'verbose', 'debug'] as const;
+
+const UNPACK = 'Unpack it, and ship the folder with -files FOLDER#NAME.';
+const USE_PROPERTIES = 'Give each property with -D NAME=VALUE.';
+const USE_SDFS = 'Paths are local, or written sdfs:NAME for the cluster of --node.';
+
+const ADVICE_BY_REFUSED_FLAG = new Map([
+  ['archives', UNPACK],
+  ['cacheArchive', UNPACK],
+  ['conf', USE_PROPERTIES],
+  ['additionalconfspec', USE_PROPERTIES],
+  ['fs', USE_SDFS],
+  ['dfs', USE_SDFS],
+  ['inputreader', 'Records are lines.'],
+]);
+
+type Flag = (typeof LIST_FLAGS | typeof VALUE_FLAGS | typeof SWITCHES)[number];
+
+const FLAGS: Flag[] = [...LIST_FLAGS, ...VALUE_FLAGS, ...SWITCHES];
+
+function flagOf(word: string): Flag {
+  const name = word.replace(/^--?/, '');
+  if (name === word) {
+    throw new UsageError(
+      `${quote(word)} follows no option. Put a command that has arguments in quotes, as in -mapper "cut -f1".`,
+    );
+  }
+  const advice = ADVICE_BY_REFUSED_FLAG.get(name);
+  if (advice !== undefined) throw new UsageError(`${word} is not supported. ${advice}`);
+  const flag = FLAGS.find((known) => known.toLowerCase() === name.toLowerCase());
+  if (flag === undefined)
+    throw new UsageError(`${quote(word)} is not an option. See maplejuice streaming --help.`);
+  return flag;
+}
+
+function isAmong(flags: readonly Flag[], flag: Flag): boolean {
+  return flags.includes(flag);
+}
+
+export class StreamingArguments {
+  readonly #given: { flag: Flag; value: string }[] = [];
+
+  constructor(words: string[]) {
+    for (let at = 0; at < words.length;) {
+      const word = words[at++] as string;
+      if (/^-D[^=]+=/.test(word)) {
+        this.#given.push({ flag: 'D', value: word.slice('-D'.length) });
+        continue;
+      }
+      const flag = flagOf(word);
+      const value = isAmong(SWITCHES, flag) ? '' : words[at++];
+      if (value === undefined) throw new UsageError(`${word} needs a value after it.`);
+      this.#given.push({ flag, value });
+      for (let next; isAmong(LIST_FLAGS, flag) && (next = words[at])?.startsWith('-') === false; at++)
+        this.#given.push({ flag, value: next as string });
+    }
+  }
+
+  /** In the order given. */
+  all(...flags: Flag[]): string[] {
+    return this.#given.filter(({ flag }) => flags.includes(flag)).map(({ value }) => value);
+  }
+
+  /** Of an option that is given twice, the first counts. */
+  first(flag: Flag): string | undefined {
+    return this.all(flag)[0];
+  }
+
+  has(flag: Flag): boolean {
+    return this.first(flag) !== undefined;
+  }
+}
+
+export function readAssignment(flag: string, text: string): [name: string, value: string] {
+  const equals = text.indexOf('=');
+  if (equals < 1) throw new UsageError(`${flag} takes NAME=VALUE, not ${quote(text)}.`);
+  return [text.slice(0, equals), text.slice(equals + 1)];
+}

@@ -1,0 +1,4 @@
+// Hadoop Streaming's command line, in the engine's terms.
+
+export { MissingInput, expandLocalInput } from './paths.ts';
+export { translateStreaming, type StreamingJob } from './translate.ts';

@@ -1,0 +1,155 @@
+// A job's properties, under their current names. It notes which are read, to tell the user about the rest.
+
+import { UsageError, parseSize, quote } from '../../base/index.ts';
+
+const OLDER_NAMES = new Map([
+  ['mapreduce.job.id', 'mapred.job.id'],
+  ['mapreduce.job.name', 'mapred.job.name'],
+  ['mapreduce.job.maps', 'mapred.map.tasks'],
+  ['mapreduce.job.reduces', 'mapred.reduce.tasks'],
+  ['mapreduce.job.output.key.comparator.class', 'mapred.output.key.comparator.class'],
+  ['mapreduce.job.cache.files', 'mapred.cache.files'],
+  ['mapreduce.job.cache.archives', 'mapred.cache.archives'],
+  ['mapreduce.task.id', 'mapred.tip.id'],
+  ['mapreduce.task.attempt.id', 'mapred.task.id'],
+  ['mapreduce.task.ismap', 'mapred.task.is.map'],
+  ['mapreduce.task.partition', 'mapred.task.partition'],
+  ['mapreduce.task.timeout', 'mapred.task.timeout'],
+  ['mapreduce.map.input.file', 'map.input.file'],
+  ['mapreduce.map.maxattempts', 'mapred.map.max.attempts'],
+  ['mapreduce.map.speculative', 'mapred.map.tasks.speculative.execution'],
+  ['mapreduce.map.output.key.field.separator', 'map.output.key.field.separator'],
+  ['mapreduce.reduce.maxattempts', 'mapred.reduce.max.attempts'],
+  ['mapreduce.reduce.speculative', 'mapred.reduce.tasks.speculative.execution'],
+  ['mapreduce.partition.keycomparator.options', 'mapred.text.key.comparator.options'],
+  ['mapreduce.partition.keypartitioner.options', 'mapred.text.key.partitioner.options'],
+  ['mapreduce.input.fileinputformat.split.minsize', 'mapred.min.split.size'],
+  ['mapreduce.input.keyvaluelinerecordreader.key.value.separator', 'key.value.separator.in.input.line'],
+  ['mapreduce.input.linerecordreader.line.maxlength', 'mapred.linerecordreader.maxlength'],
+  ['mapreduce.output.textoutputformat.separator', 'mapred.textoutputformat.separator'],
+  ['mapreduce.output.fileoutputformat.outputdir', 'mapred.output.dir'],
+  ['mapreduce.output.fileoutputformat.compress', 'mapred.output.compress'],
+  ['mapreduce.output.fileoutputformat.compress.codec', 'mapred.output.compression.codec'],
+  ['dfs.blocksize', 'dfs.block.size'],
+]);
+
+const CURRENT_NAMES = new Map([...OLDER_NAMES].map(([current, older]) => [older, current]));
+
+/** Any other name is the user's own, for the programs to read. */
+const HADOOP_NAME = /^(mapred|mapreduce|stream|yarn|hadoop|dfs|fs|io|ipc|num\.key)\./;
+
+/** Each of these would change the result, unless it has the value given here. */
+const FIXED_VALUES = new Map([
+  ...['map.input', 'map.output', 'reduce.input', 'reduce.output'].map(
+    (end) => [`stream.${end}`, 'text'] as const,
+  ),
+  ['stream.stderr.reporter.prefix', 'reporter:'],
+  ['stream.addenvironment', undefined],
+  ['textinputformat.record.delimiter', undefined],
+  ['aggregate.max.num.unique.values', undefined],
+  ['mapreduce.job.cache.files', undefined],
+  ['mapreduce.job.cache.archives', undefined],
+  ['mapreduce.input.linerecordreader.line.maxlength', undefined],
+  ['mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs', 'false'],
+  ['mapreduce.fileoutputcommitter.marksuccessfuljobs', 'true'],
+  ...['mapreduce.map.env', 'mapreduce.reduce.env', 'mapred.child.env'].map(
+    (name) => [name, undefined] as const,
+  ),
+]);
+
+export function unsupportedClass(place: string, name: string, advice: string): UsageError {
+  return new UsageError(`${place} names the Java class ${name}, and MapleJuice runs no Java. ${advice}`);
+}
+
+/** As programs see them: under each of their names, with `_` for all but letters and digits. */
+export function asVariables(properties: Iterable<[name: string, value: string]>): Record<string, string> {
+  return Object.fromEntries(
+    [...properties].flatMap(([name, value]) =>
+      [name, OLDER_NAMES.get(name) ?? name].map((each) => [each.replace(/[^A-Za-z0-9]/g, '_'), value]),
+    ),
+  );
+}
+
+export class Properties {
+  readonly values = new Map<string, string>();
+  readonly notes: string[] = [];
+  /** The names as they were typed, of those that have not been read. */
+  readonly #unread = new Map<string, string>();
+
+  /** A later one wins. */
+  constructor(assignments: [name: string, value: string][]) {
+    for (const [typed, value] of assignments) {
+      const name = CURRENT_NAMES.get(typed) ?? typed;
+      this.values.set(name, value);
+      this.#unread.set(name, typed);
+    }
+  }
+
+  text(name: string): string | undefined {
+    this.#unread.delete(name);
+    return this.values.get(name);
+  }
+
+  flag(name: string, fallback: boolean): boolean {
+    const text = this.text(name)?.trim().toLowerCase() ?? String(fallback);
+    if (text === 'true' || text === 'false') return text === 'true';
+    throw new UsageError(`${name} must be true or false, not ${quote(text)}.`);
+  }
+
+  count(name: string, max: number = Number.MAX_SAFE_INTEGER): number | undefined {
+    const text = this.text(name)?.trim();
+    if (text === undefined || (/^\d+$/.test(text) && Number(text) <= max))
+      return text ? Number(text) : undefined;
+    const range = max === Number.MAX_SAFE_INTEGER ? '' : ` from 0 to ${max}`;
+    throw new UsageError(`${name} must be a whole number${range}, not ${quote(text)}.`);
+  }
+
+  size(name: string): number | undefined {
+    const text = this.text(name)?.trim();
+    const bytes = text === undefined ? undefined : parseSize(text);
+    if (text === undefined || bytes !== undefined) return bytes;
+    throw new UsageError(`${name} must be a size such as 134217728 or 128m, not ${quote(text)}.`);
+  }
+
+  /** What is written between a key and its value. */
+  joint(name: string): string {
+    const text = this.text(name) ?? '\t';
+    if (/[\r\n]/.test(text)) throw new UsageError(`${name} cannot hold a line end.`);
+    if (text === '\\t')
+      this.notes.push(
+        `${name} is a backslash and a t, as it is in Hadoop. For a TAB, leave it out or write $'\\t'.`,
+      );
+    return text;
+  }
+
+  separator(name: string): string {
+    const text = this.joint(name);
+    if (text === '') throw new UsageError(`${name} is empty. Give the text that separates fields.`);
+    return text;
+  }
+
+  /** Call it last. It refuses what would have changed the result, and notes what would only have tuned Hadoop. */
+  accountForUnread(): void {
+    const ignored: string[] = [];
+    for (const [name, typed] of this.#unread) {
+      const value = this.values.get(name) ?? '';
+      if (FIXED_VALUES.has(name)) {
+        if (value === FIXED_VALUES.get(name)) continue;
+        const advice = /env/.test(name)
+          ? 'Set variables with -cmdenv.'
+          : /cache/.test(name)
+            ? 'Use -files.'
+            : 'Leave it out.';
+        throw new UsageError(
+          `${typed}=${value} is not supported, and ignoring it could change the result. ${advice}`,
+        );
+      }
+      if (!HADOOP_NAME.test(name)) continue;
+      if (/^(mapred|mapreduce|stream)\..*\.class$/.test(name))
+        throw unsupportedClass(typed, value, 'Leave it out.');
+      ignored.push(typed);
+    }
+    if (ignored.length > 0)
+      this.notes.push(`No effect on this job, but passed to its programs: ${ignored.join(', ')}.`);
+  }
+}

@@ -1,0 +1,129 @@
+// Works out how a streaming job's lines are cut into keys and values, sorted, partitioned and joined again.
+
+import { UsageError } from '../../base/index.ts';
+import type { StageSpec } from '../../jobs/index.ts';
+import type { FieldRange, Pairing, Program, Recut } from '../../workers/index.ts';
+import type { StreamingArguments } from './arguments.ts';
+import { WHOLE_KEY, readKeyOptions } from './key-options.ts';
+import { unsupportedClass, type Properties } from './properties.ts';
+
+type Cut = Omit<Recut, 'joint'>;
+export type Programs = Pick<StageSpec, 'maple' | 'combine' | 'juice'>;
+
+/** Returns which of the supported classes is named, with Hadoop's package or without. */
+export function chooseClass<Name extends string>(place: string, given: string, supported: Name[]): Name {
+  const simpleName = given.trim().replace(/^org\.apache\.hadoop\.([a-z]+\.)+/, '');
+  const found = supported.find((name) => name === simpleName);
+  if (found !== undefined) return found;
+  throw unsupportedClass(place, given, `It has its own ${supported.join(' and ')}.`);
+}
+
+function outputCutOf(side: 'map' | 'reduce', properties: Properties): Cut {
+  return {
+    separator: properties.separator(`stream.${side}.output.field.separator`),
+    keyFields: properties.count(`stream.num.${side}.output.key.fields`) || 1,
+  };
+}
+
+function keyOptionsOf(name: string, properties: Properties): FieldRange[] {
+  return readKeyOptions(name, properties.text(name) ?? '', (note) => properties.notes.push(note));
+}
+
+function sortByOf(properties: Properties): Pairing['sortBy'] {
+  const name = 'mapreduce.job.output.key.comparator.class';
+  const given = properties.text(name);
+  if (given === undefined) return undefined;
+  if (chooseClass(name, given, ['KeyFieldBasedComparator', 'Text$Comparator']) === 'Text$Comparator')
+    return undefined;
+  const ranges = keyOptionsOf('mapreduce.partition.keycomparator.options', properties);
+  return ranges.length > 0 ? ranges : undefined;
+}
+
+function partitionByOf(args: StreamingArguments, properties: Properties): Pairing['partitionBy'] {
+  const property = properties.text('mapred.partitioner.class');
+  const given = args.first('partitioner') ?? property ?? 'HashPartitioner';
+  if (
+    chooseClass('-partitioner', given, ['KeyFieldBasedPartitioner', 'HashPartitioner']) === 'HashPartitioner'
+  )
+    return undefined;
+  const last = properties.count('num.key.fields.for.partition');
+  if (last === undefined) return keyOptionsOf('mapreduce.partition.keypartitioner.options', properties);
+  return last === 0 ? [] : [{ ...WHOLE_KEY, last }];
+}
+
+/** Undefined for TextInputFormat, whose keys are byte offsets. */
+function inputCutOf(args: StreamingArguments, properties: Properties): Cut | undefined {
+  const given = args.first('inputformat') ?? 'TextInputFormat';
+  if (
+    chooseClass('-inputformat', given, ['TextInputFormat', 'KeyValueTextInputFormat']) === 'TextInputFormat'
+  )
+    return undefined;
+  const name = 'mapreduce.input.keyvaluelinerecordreader.key.value.separator';
+  const separator = properties.separator(name).charAt(0);
+  if (Buffer.byteLength(separator) > 1) throw new UsageError(`${name} must be one ASCII character.`);
+  return { separator, keyFields: 1 };
+}
+
+/** What the mapper reads, and how its output is cut. */
+function mapSideOf(
+  maple: Program | undefined,
+  isMapOnly: boolean,
+  args: StreamingArguments,
+  properties: Properties,
+): Pick<Pairing, 'input' | 'offsetJoint'> & { cut: Cut } {
+  const inputCut = inputCutOf(args, properties);
+  if (maple === undefined) {
+    if (inputCut !== undefined) return { cut: inputCut };
+    if (isMapOnly) return { offsetJoint: '\t', cut: { separator: '\t', keyFields: 1 } };
+    throw new UsageError(
+      'With no mapper command the keys are byte offsets, which are not sorted here. To pass lines through, use -mapper cat.',
+    );
+  }
+  const cut = outputCutOf('map', properties);
+  if (properties.flag('stream.map.input.ignoreKey', inputCut === undefined)) {
+    if (inputCut === undefined) return { cut };
+    throw new UsageError('stream.map.input.ignoreKey=true is not supported with KeyValueTextInputFormat.');
+  }
+  const joint = properties.joint('stream.map.input.field.separator');
+  return inputCut === undefined ? { offsetJoint: joint, cut } : { input: { ...inputCut, joint }, cut };
+}
+
+/** Each program's lines are joined at once in the way that their next reader wants. */
+export function pairUp(
+  { maple, combine, juice }: Programs,
+  reduction: 'none' | 'aggregate' | 'programs',
+  args: StreamingArguments,
+  properties: Properties,
+): Programs & { pairing: Pairing } {
+  const { cut, ...reading } = mapSideOf(maple, reduction === 'none', args, properties);
+  const outputJoint = properties.joint('mapreduce.output.textoutputformat.separator');
+  if (reduction === 'none')
+    return { maple, pairing: { ...reading, maple: { ...cut, joint: outputJoint }, fieldSeparator: '\t' } };
+  const common = {
+    ...reading,
+    fieldSeparator: properties.separator('mapreduce.map.output.key.field.separator'),
+    sortBy: sortByOf(properties),
+    partitionBy: partitionByOf(args, properties),
+  };
+  if (reduction === 'aggregate') {
+    // A key may hold a TAB, unless it ends at the first. No line holds a CR.
+    const separator = cut.separator === '\t' && cut.keyFields === 1 ? '\t' : '\r';
+    const program: Program = { kind: 'aggregate', separator, joint: outputJoint };
+    const recuts = {
+      maple: { ...cut, joint: separator },
+      combine: { separator, keyFields: 1, joint: separator },
+    };
+    return { maple, combine: program, juice: program, pairing: { ...common, ...recuts } };
+  }
+  if ((combine ?? juice) === undefined)
+    return { maple, pairing: { ...common, maple: { ...cut, joint: outputJoint } } };
+  // A combiner reads and writes as a reducer does.
+  const inputJoint = properties.joint('stream.reduce.input.field.separator');
+  const reduceCut = outputCutOf('reduce', properties);
+  const recuts = {
+    maple: { ...cut, joint: inputJoint },
+    combine: combine && { ...reduceCut, joint: juice ? inputJoint : outputJoint },
+    juice: juice && { ...reduceCut, joint: outputJoint },
+  };
+  return { maple, combine, juice, pairing: { ...common, ...recuts } };
+}

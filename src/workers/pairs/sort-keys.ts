@@ -1,0 +1,114 @@
+// Turns an order by fields into an order by bytes, so that the kernel sorts and merges as it always does.
+//
+// A sort key is the partition in two bytes of 7 bits, and then a code for each field. No code starts another,
+// and none holds a TAB or an LF. Within a code, bytes are complemented if the order is descending, and then:
+//
+//   0x00 to 0x0b   become 0x0b and the byte plus 0x20
+//   0xff           becomes 0xff 0x20
+//
+// That leaves room below and above all bytes, for a field's end and for a field that is missing.
+
+import type { ByteWriter } from './byte-writer.ts';
+import { FieldFinder, hashKey } from './fields.ts';
+import type { Pairing } from './pairing.ts';
+
+const LOW_ESCAPE = 0x0b;
+const HIGH_ESCAPE = 0xff;
+const ESCAPED = 0x20;
+
+// By direction: ascending, then descending.
+const END = [Buffer.of(0x01), Buffer.of(HIGH_ESCAPE, ESCAPED + 1)] as const;
+const MISSING = [Buffer.of(0x00), Buffer.of(HIGH_ESCAPE, ESCAPED + 2)] as const;
+
+const [MINUS, POINT, ZERO, NINE] = [0x2d, 0x2e, 0x30, 0x39];
+
+/** A number's first byte, plus its sign. */
+const SIGN_BASE = 0x40;
+
+const numberHead = Buffer.alloc(5);
+
+function writeBytes(out: ByteWriter, bytes: Uint8Array, start: number, end: number, descends: boolean): void {
+  out.reserve(2 * (end - start));
+  const { buffer } = out;
+  const mask = descends ? 0xff : 0;
+  let { length } = out;
+  for (let at = start; at < end; at++) {
+    const byte = (bytes[at] as number) ^ mask;
+    if (byte <= LOW_ESCAPE) {
+      buffer[length++] = LOW_ESCAPE;
+      buffer[length++] = byte + ESCAPED;
+    } else {
+      buffer[length++] = byte;
+      if (byte === HIGH_ESCAPE) buffer[length++] = ESCAPED;
+    }
+  }
+  out.length = length;
+}
+
+function writeText(out: ByteWriter, bytes: Uint8Array, start: number, end: number, descends: boolean): void {
+  writeBytes(out, bytes, start, end, descends);
+  out.add(END[descends ? 1 : 0]);
+}
+
+function endOfDigits(bytes: Uint8Array, at: number, end: number): number {
+  while (at < end && (bytes[at] as number) >= ZERO && (bytes[at] as number) <= NINE) at++;
+  return at;
+}
+
+/** The sign, the count of whole digits, and the digits. Text that starts with no number is 0. */
+function writeNumber(
+  out: ByteWriter,
+  bytes: Uint8Array,
+  start: number,
+  end: number,
+  descends: boolean,
+): void {
+  const isNegative = start < end && bytes[start] === MINUS;
+  let whole = isNegative ? start + 1 : start;
+  while (whole < end && bytes[whole] === ZERO) whole++;
+  const wholeEnd = endOfDigits(bytes, whole, end);
+  const fraction = wholeEnd + 1;
+  let fractionEnd = bytes[wholeEnd] === POINT ? endOfDigits(bytes, fraction, end) : fraction;
+  while (fractionEnd > fraction && bytes[fractionEnd - 1] === ZERO) fractionEnd--;
+  const isZero = whole === wholeEnd && fraction === fractionEnd;
+  numberHead[0] = SIGN_BASE + (isZero ? 0 : isNegative ? -1 : 1);
+  writeBytes(out, numberHead, 0, 1, descends);
+  if (isZero) return;
+  const digitsDescend = descends !== isNegative;
+  // Nearly every count takes one byte. The rest take five, the first of which is greater.
+  const count = wholeEnd - whole;
+  const isShort = count < 0xff - ESCAPED;
+  numberHead[0] = isShort ? ESCAPED + count : 0xff;
+  if (!isShort) numberHead.writeUInt32BE(count, 1);
+  writeBytes(out, numberHead, 0, isShort ? 1 : numberHead.length, digitsDescend);
+  writeBytes(out, bytes, whole, wholeEnd, digitsDescend);
+  writeText(out, bytes, fraction, fractionEnd, digitsDescend);
+}
+
+export class SortKeyWriter {
+  readonly #pairing: Pairing;
+  readonly #partitions: number;
+  readonly #fields: FieldFinder;
+
+  constructor(pairing: Pairing, partitions: number) {
+    this.#pairing = pairing;
+    this.#partitions = Math.max(partitions, 1);
+    this.#fields = new FieldFinder(pairing.fieldSeparator);
+  }
+
+  /** For the key in [start, end). */
+  write(out: ByteWriter, bytes: Buffer, start: number, end: number): void {
+    const { sortBy, partitionBy } = this.#pairing;
+    const fields = this.#fields;
+    const hash = this.#partitions === 1 ? 0 : hashKey(bytes, start, end, partitionBy, fields);
+    const partition = (hash & 0x7fffffff) % this.#partitions;
+    out.addByte(0x80 | (partition >> 7));
+    out.addByte(0x80 | (partition & 0x7f));
+    if (sortBy === undefined) return writeBytes(out, bytes, start, end, false);
+    for (const range of sortBy) {
+      if (!fields.find(bytes, start, end, range)) out.add(MISSING[range.isReversed ? 1 : 0]);
+      else
+        (range.isNumeric ? writeNumber : writeText)(out, bytes, fields.start, fields.end, range.isReversed);
+    }
+  }
+}

@@ -1,0 +1,120 @@
+// Hadoop's `aggregate`: a juice for keys written FUNCTION:ID, which prints each ID with that function of its values.
+
+import { quote } from '../../base/index.ts';
+import { LineWriter } from '../runs/line-writer.ts';
+import type { Sink } from '../runs/sinks.ts';
+import { TaskError } from '../task-error.ts';
+import type { Program } from '../task.ts';
+import { formatDouble, parseDouble, parseLong } from './java-numbers.ts';
+
+interface Aggregator {
+  add(value: string): void;
+  /** What a combiner prints: values that stand for all those added. */
+  partials(): Iterable<string>;
+  report(): string;
+}
+
+function folding<Value>(
+  parse: (text: string) => Value,
+  fold: (a: Value, b: Value) => Value,
+  format: (value: Value) => string = String,
+): () => Aggregator {
+  return () => {
+    let total: Value | undefined;
+    const report = (): string => format(total as Value);
+    return {
+      add: (text) => void (total = total === undefined ? parse(text) : fold(total, parse(text))),
+      partials: () => [report()],
+      report,
+    };
+  };
+}
+
+const greater = <Value>(a: Value, b: Value): Value => (b > a ? b : a);
+const lesser = <Value>(a: Value, b: Value): Value => (b < a ? b : a);
+
+function countingDistinct(): Aggregator {
+  const values = new Set<string>();
+  return {
+    add: (value) => void values.add(value),
+    partials: () => values,
+    report: () => String(values.size),
+  };
+}
+
+/** A value may end in a TAB and a count. The report is about the counts: how many, and how they spread. */
+function histogram(): Aggregator {
+  const countOf = new Map<string, bigint>();
+  return {
+    add: (text) => {
+      const tab = text.lastIndexOf('\t');
+      const value = tab < 0 ? text : text.slice(0, tab);
+      countOf.set(value, (countOf.get(value) ?? 0n) + (tab < 0 ? 1n : parseLong(text.slice(tab + 1))));
+    },
+    partials: () => [...countOf].map(([value, count]) => `${value}\t${count}`),
+    report: () => {
+      const counts = BigInt64Array.from(countOf.values()).sort();
+      const { length } = counts;
+      const mean = Number(counts.reduce((total, count) => total + count)) / length;
+      const squares = counts.reduce((total, count) => total + (Number(count) - mean) ** 2, 0);
+      const spread = [mean, Math.sqrt(squares / length)].map(formatDouble);
+      return [length, counts[0], counts[length >> 1], counts.at(-1), ...spread].join('\t');
+    },
+  };
+}
+
+const AGGREGATORS = new Map<string, () => Aggregator>([
+  ['LongValueSum', folding(parseLong, (a, b) => BigInt.asIntN(64, a + b))],
+  ['LongValueMax', folding(parseLong, greater)],
+  ['LongValueMin', folding(parseLong, lesser)],
+  ['DoubleValueSum', folding(parseDouble, (a, b) => a + b, formatDouble)],
+  ['StringValueMax', folding<string>(String, greater)],
+  ['StringValueMin', folding<string>(String, lesser)],
+  ['UniqValueCount', countingDistinct],
+  ['ValueHistogram', histogram],
+]);
+
+function aggregatorFor(key: string): Aggregator {
+  const create = AGGREGATORS.get(key.slice(0, Math.max(key.indexOf(':'), 0)));
+  if (create !== undefined) return create();
+  throw new TaskError(
+    'stop',
+    `aggregate needs keys written FUNCTION:ID, not ${quote(key)}. The functions are ${[...AGGREGATORS.keys()].join(', ')}.`,
+  );
+}
+
+/** `chunks` are sorted lines, each of which holds the program's separator. */
+export function aggregateLines(
+  { separator, joint }: Extract<Program, { kind: 'aggregate' }>,
+  phase: 'combine' | 'juice',
+  chunks: Iterable<Buffer>,
+  sink: Sink,
+): void {
+  const writer = new LineWriter(sink);
+  let key = '';
+  let aggregator: Aggregator | undefined;
+  const endKey = (): void => {
+    if (aggregator === undefined) return;
+    if (phase === 'juice')
+      writer.write(key.slice(key.indexOf(':') + 1) + joint + aggregator.report(), 'utf8');
+    else for (const value of aggregator.partials()) writer.write(key + separator + value, 'utf8');
+  };
+  for (const chunk of chunks) {
+    const text = chunk.toString();
+    for (let at = 0, end; at < text.length; at = end + 1) {
+      const keyEnd = text.indexOf(separator, at);
+      end = text.indexOf('\n', keyEnd);
+      if (aggregator === undefined || keyEnd - at !== key.length || !text.startsWith(key, at)) {
+        endKey();
+        aggregator = aggregatorFor((key = text.slice(at, keyEnd)));
+      }
+      try {
+        aggregator.add(text.slice(keyEnd + separator.length, end));
+      } catch (error) {
+        throw new TaskError('stop', `Cannot aggregate the key ${quote(key)}: ${(error as Error).message}.`);
+      }
+    }
+  }
+  endKey();
+  writer.flush();
+}
