@@ -3,6 +3,7 @@
 import { Option, type Command } from 'commander';
 import { addClusterOptions } from '../cluster/entry.ts';
 import { addExamples, addSecretOption, collect, type CommandEntry } from '../command-entry.ts';
+import { COMPLETION_COMMAND } from '../completion/entry.ts';
 
 const NODE_DESCRIPTION = `Run a node of a cluster: with a console on a terminal, and otherwise headless.
 
@@ -82,4 +83,5 @@ export const NODE_COMMANDS: CommandEntry[] = [
     isSession: true,
     signals: ['SIGTERM', 'SIGHUP'],
   },
+  COMPLETION_COMMAND,
 ];
