@@ -87,6 +87,13 @@ test('a corrupt replica is freed only once its block is whole again', () => {
   expect(sdfs.freed()).toEqual([[blockId, ['a']]]);
 });
 
+test('a corrupt replica that was surplus is freed at once, as no repair will follow', () => {
+  const { blockId } = sdfs.put('f', { replicas: 2, holderIds: ['a', 'b', 'c'] });
+  sdfs.report('a', { corruptIds: [blockId] });
+  expect(sdfs.freed()).toEqual([[blockId, ['a']]]);
+  expect(sdfs.namespace.blocks.corruptOn.size).toBe(0);
+});
+
 test('after recover, what the lost log may have committed is unknown, and ids are new', () => {
   const kept = sdfs.put('kept').blockId;
   const abandoned = sdfs.begin();

@@ -273,14 +273,14 @@ export class Namespace {
     for (const id of corruptIds) this.#noteReplica(id, nodeId, 'corrupt');
   }
 
-  /** Corrupt replicas are freed only once their block has all its holders again. */
+  /** Corrupt replicas are freed only once their block has all its holders without them, as it may at once. */
   #noteReplica(blockId: string, nodeId: string, state: 'sound' | 'missing' | 'corrupt'): void {
     const block = this.blocks.get(blockId);
     if (!block) return;
     this.blocks.setHolder(block, nodeId, state === 'sound');
     this.blocks.setCorrupt(blockId, nodeId, state === 'corrupt');
     const nodeIds = this.blocks.corruptOn.get(blockId);
-    if (!nodeIds || state !== 'sound' || block.group.holderIds.length < block.group.replicas) return;
+    if (!nodeIds || block.group.holderIds.length < block.group.replicas) return;
     this.blocks.corruptOn.delete(blockId);
     this.#tell({ kind: 'freed', blockId, nodeIds });
   }
