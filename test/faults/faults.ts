@@ -83,13 +83,12 @@ export class Faults {
   async rotBlocks(): Promise<void> {
     const victims = this.#dice.shuffle(this.#site.mortals).slice(0, MOST_VICTIMS);
     say(`Flipped bytes in blocks: ${namesOf(victims)}`);
-    // A running node would read its small blocks from SQLite's cache.
+    // In a running node, SQLite's cache would hide damage to small blocks until some later fault.
     await this.#stop([victims[0]], this.#dice.pick(['SIGKILL', 'SIGTERM']));
     const dice = this.#dice.fork();
-    for (const host of victims) {
-      for (const name of globSync('blocks/{files/*/*,rows.sqlite,rows.sqlite-wal}', { cwd: host.dataFolder }))
-        flipBits(join(host.dataFolder, name), dice, name.includes('rows') ? 20 : 1);
-    }
+    const pathsOf = (host: Host, pattern: string) => globSync(join(host.dataFolder, 'blocks', pattern));
+    for (const path of pathsOf(victims[0], 'rows.sqlite{,-wal}')) flipBits(path, dice, 20);
+    for (const path of victims.flatMap((host) => pathsOf(host, 'files/*/*'))) flipBits(path, dice, 1);
     await victims[0].start();
     await this.#inspector.readKeptFiles(victims[1]);
   }

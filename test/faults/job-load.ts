@@ -15,7 +15,7 @@ import { eventually, fail } from './verdict.ts';
 
 const INPUT = 'kept/text';
 const NO_CLUSTER_STATUS = 3;
-const REST_MS = 2000;
+const REST_MS = 5000;
 /** Slow, so that faults find tasks at work. */
 const SLOW_MAPLE = String.raw`sleep 3; tr ' ' '\n' | sed 's/$/\t1/'`;
 
