@@ -91,6 +91,29 @@ test('maple and juice survive a worker and a master, and no finished maple task 
   expect((await asked.json<{ name: string }[]>(['ls'])).map(({ name }) => name)).toEqual(['in', 'out']);
 });
 
+test('a master that is stopped, and wakes later in the job with its old attempts, doubles nothing', async () => {
+  const { victim, asked } = await cast('master');
+  const [mapleGate, juiceGate] = [new Gate(cluster), new Gate(cluster)];
+  const job = asked.ok([
+    'run',
+    '--maple',
+    mapleGate.program,
+    '--juice',
+    juiceGate.program,
+    'sdfs:in',
+    ...TASKS,
+  ]);
+  await mapleGate.holds(NODES);
+  victim.pause();
+  mapleGate.open();
+  await juiceGate.holds(NODES - 1);
+  victim.resume();
+  await juiceGate.holds(NODES);
+  juiceGate.open();
+  expect((await job).stdout).toBe(cluster.expected);
+  await waitFor(() => cluster.hasNoScratch());
+});
+
 test('a whole cluster that is killed, and returns node by node, carries on with its jobs and their client', async () => {
   const members = await cluster.running[0].members();
   const late = cluster.nodes.find(({ address }) => address === members.find(({ voter }) => !voter)!.address)!;
