@@ -28,12 +28,15 @@ export class SimulatedClock {
 
   advance(durationMs: number): void {
     const endMs = this.nowMs + durationMs;
-    while (this.#heap[0] && this.#heap[0].atMs <= endMs) {
-      const { atMs, action } = this.#takeFirst();
-      this.nowMs = atMs;
-      action();
-    }
+    while (this.#heap[0] && this.#heap[0].atMs <= endMs) this.runNext();
     this.nowMs = endMs;
+  }
+
+  /** There must be one. */
+  runNext(): void {
+    const { atMs, action } = this.#takeFirst();
+    this.nowMs = atMs;
+    action();
   }
 
   #takeFirst(): Appointment {

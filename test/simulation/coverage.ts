@@ -1,0 +1,83 @@
+// Counts each fault and rare path, so that a clean run says what it has been through.
+
+/** Paths that the nodes' own logs tell of. */
+const SENTENCES = {
+  'master elected': /^This node was elected master/,
+  'master stepped down': /^This node is no longer the master/,
+  'mastership handed over': /to take over as master/,
+  'vote taken away': /^Taking the vote/,
+  'snapshot saved': /^Saved a snapshot/,
+  'snapshot installed': /^Installed a snapshot/,
+  'new epoch': /^Recovering as epoch/,
+  'suspicion refuted': /has announced that it is alive/,
+  'dead member removed': /^Removed the failed member/,
+  'member left': /has left cluster/,
+  'stopped by a full disk': /^Stopping after a fault/,
+  'block refused by a full disk': /^This node refused a block/,
+  'replica repaired': /^Repair copied/,
+  'replica drained': /^Drain copied/,
+  'surplus dropped': /^Dropped surplus/,
+  'corrupt replica found': /^Found corrupt/,
+  'missing replica found': /^Found missing/,
+  'unlisted replica found': /^Found replicas that the log did not list/,
+  'replica set aside': /^Set aside/,
+  'silent upload ended': /silent upload/,
+  'attempt adopted by a new master': /: adopted /,
+  'attempt lost': /\) was lost on/,
+  'attempt failed': /\) failed on/,
+  'backup attempt': /as a backup for a straggler/,
+  'lost runs made again': /to make its lost runs again/,
+  'juices restarted': /came out differently/,
+};
+
+const FAULTS = [
+  ...['message lost', 'message overtaken', 'message repeated', 'connection reset'],
+  ...['partition', 'one-way partition', 'cut links', 'master isolated', 'master hunted'],
+  ...[
+    'crash',
+    'power cut',
+    'restart',
+    'unsynced write dropped',
+    'crash after a promise',
+    'pause',
+    'client killed',
+  ],
+  ...['clock drift', 'clock jump', 'slow disk', 'full disk', 'wiped disk', 'damaged block'],
+  ...['join', 'leave', 'change of master', 'majority lost', 'recover', 'rash recover'],
+] as const;
+
+const OUTCOMES = [
+  ...['put', 'get', 'stale get', 'delete', 'rename', 'outcome unknown', 'uncommitted entry replaced'],
+  ...['job succeeded', 'job cancelled', 'job failed'],
+] as const;
+
+export type Path = keyof typeof SENTENCES | (typeof FAULTS)[number] | (typeof OUTCOMES)[number];
+
+const sentences = Object.entries(SENTENCES) as [Path, RegExp][];
+const tallies = new Map<Path, { times: number; seeds: number }>(
+  [...FAULTS, ...OUTCOMES, ...sentences.map(([path]) => path)].map((path) => [path, { times: 0, seeds: 0 }]),
+);
+const reachedInSeed = new Set<Path>();
+
+export function count(path: Path) {
+  tallies.get(path)!.times++;
+  reachedInSeed.add(path);
+}
+
+export function countSentence(message: string) {
+  for (const [path, pattern] of sentences) if (pattern.test(message)) count(path);
+}
+
+export function countSeed() {
+  for (const path of reachedInSeed) tallies.get(path)!.seeds++;
+  reachedInSeed.clear();
+}
+
+export function coverageTable() {
+  const row = (...[path, times, seeds]: unknown[]) =>
+    `${`${path}`.padEnd(32)}${`${times}`.padStart(10)}${`${seeds}`.padStart(8)}`;
+  return [
+    row('Reached', 'times', 'seeds'),
+    ...[...tallies].map(([path, { times, seeds }]) => row(path, times, seeds)),
+  ].join('\n');
+}

@@ -1,0 +1,84 @@
+// A machine's disk. It holds only what is fsynced: a write takes time, and a crash meanwhile may drop it.
+
+import { NOTHING_STORED, type Stored, type Write } from '../../src/consensus/protocol.ts';
+import { count } from './coverage.ts';
+import { world } from './world.ts';
+
+export function lastIndexOf({ snapshot, entries }: Stored) {
+  return (snapshot?.index ?? 0) + entries.length;
+}
+
+export class Disk {
+  /** Small files, by path. */
+  readonly files = new Map<string, string>();
+  log: Stored | undefined;
+  /** By snapshot id. */
+  pieces = new Map<number, string[]>();
+  readonly blocks = new Map<string, Buffer>();
+  readonly aside = new Map<string, Buffer>();
+  /** Those of `blocks` whose bytes are wrong. */
+  readonly rottenIds = new Set<string>();
+  /** With only the reserve left, blocks are refused. With none, everything is. */
+  room: 'plenty' | 'reserve' | 'none' = 'plenty';
+  fsyncMs = 2;
+
+  hasSound(blockId: string) {
+    return this.blocks.has(blockId) && !this.rottenIds.has(blockId);
+  }
+
+  checkRoom() {
+    if (this.room === 'none') throw Object.assign(new Error('the disk is full'), { code: 'ENOSPC' });
+  }
+
+  writeLog({ state, changes }: Write) {
+    let { snapshot, entries } = this.log ?? NOTHING_STORED;
+    for (const change of changes) {
+      const baseIndex = snapshot?.index ?? 0;
+      if (change.type === 'entries') {
+        entries = entries.slice(0, change.firstIndex - baseIndex - 1).concat(change.entries);
+      } else if (change.type === 'piece') {
+        if (change.number === 0) this.pieces.set(change.snapshotId, []);
+        this.pieces.get(change.snapshotId)![change.number] = change.text;
+      } else {
+        ({ snapshot } = change);
+        entries = entries.slice(Math.max(snapshot.index - baseIndex, 0));
+        this.pieces = new Map([[snapshot.id, this.pieces.get(snapshot.id)!]]);
+      }
+    }
+    this.log = { state, snapshot, entries };
+  }
+}
+
+/** One thread's work on the running process's disk, in order. */
+export class DiskQueue {
+  readonly #process = world.running;
+  #freeAtMs = 0;
+  #unsynced: (() => unknown)[] = [];
+
+  constructor() {
+    this.#process.mourners.add(() => {
+      const [first] = this.#unsynced;
+      if (!first) return;
+      if (world.chance(0.3) && this.#process.machine.disk.room === 'plenty') first();
+      else count('unsynced write dropped');
+    });
+  }
+
+  read<Result>(work: () => Result) {
+    return this.#inTurn(0.05, work);
+  }
+
+  write<Result>(work: () => Result) {
+    this.#unsynced.push(work);
+    return this.#inTurn(this.#process.machine.disk.fsyncMs * (0.5 + world.random()), () => {
+      this.#unsynced.shift();
+      return work();
+    });
+  }
+
+  #inTurn<Result>(durationMs: number, work: () => Result) {
+    const { nowMs } = world.clock;
+    this.#freeAtMs = Math.max(this.#freeAtMs, this.#process.pausedUntilMs, nowMs) + durationMs;
+    return new Promise<void>((wake) => this.#process.after(this.#freeAtMs - nowMs, wake)).then(work);
+  }
+}

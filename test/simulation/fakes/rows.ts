@@ -1,0 +1,76 @@
+// Stands in for the thread that keeps small blocks in SQLite.
+
+import type { Row } from '../../../src/sdfs/blocks/row-table.ts';
+import { DiskQueue } from '../disk.ts';
+import { world } from '../world.ts';
+
+const CHANGES = ['put', 'delete', 'setAside', 'release'];
+
+function usageOf(records: Iterable<Buffer>) {
+  const all = [...records];
+  return { blockCount: all.length, sizeBytes: all.reduce((sum, { length }) => sum + length, 0) };
+}
+
+export const startRowThread = () => undefined;
+
+export class Rows {
+  readonly #machine = world.running.machine;
+  readonly #disk = this.#machine.disk;
+  readonly #queue = new DiskQueue();
+
+  call(name: string, ...args: unknown[]) {
+    const work = () => this[name](...args);
+    return CHANGES.includes(name) ? this.#queue.write(work) : this.#queue.read(work);
+  }
+
+  open() {}
+
+  async close() {}
+
+  put(rows: Row[]) {
+    this.#disk.checkRoom();
+    for (const { id, record } of rows) {
+      this.#disk.blocks.set(id, Buffer.from(record));
+      this.#disk.rottenIds.delete(id);
+      world.safety.noteReplica(id, this.#disk);
+    }
+  }
+
+  get(ids: string[]) {
+    return ids.map((id) => this.#disk.blocks.get(id));
+  }
+
+  list(after: string, limit: number) {
+    return [...this.#disk.blocks.keys()]
+      .filter((id) => id > after)
+      .sort()
+      .slice(0, limit);
+  }
+
+  delete(ids: string[]) {
+    const { blocks, rottenIds } = this.#disk;
+    const usage = usageOf(ids.flatMap((id) => blocks.get(id) ?? []));
+    for (const id of ids) {
+      if (this.#disk.hasSound(id)) world.safety.checkDeletion(id, this.#machine);
+      blocks.delete(id);
+      rottenIds.delete(id);
+    }
+    return usage;
+  }
+
+  setAside(ids: string[]) {
+    const { blocks, aside } = this.#disk;
+    for (const id of ids) if (blocks.has(id)) aside.set(id, blocks.get(id)!);
+    return this.delete(ids);
+  }
+
+  release() {
+    const usage = usageOf(this.#disk.aside.values());
+    this.#disk.aside.clear();
+    return usage;
+  }
+
+  usage() {
+    return { stored: usageOf(this.#disk.blocks.values()), aside: usageOf(this.#disk.aside.values()) };
+  }
+}

@@ -1,0 +1,145 @@
+// Stands in for TLS and HTTP, at both ends. A call that fails may have run, or may still run later.
+
+import { Readable } from 'node:stream';
+import { RpcError, type Method, type Peer, type StreamMethod } from '../../../src/net/method.ts';
+import { errorReply, type CallContext, type Reply, type Router } from '../../../src/net/router.ts';
+import type { CallOptions, StreamOptions } from '../../../src/net/rpc-client.ts';
+import { count } from '../coverage.ts';
+import { world } from '../world.ts';
+
+const DEFAULT_TIMEOUT_MS = 30_000;
+
+type Answer = Reply | Buffer;
+type Serve = (router: Router, context: CallContext) => Promise<Answer>;
+
+function streamOf(bytes: Buffer) {
+  const stream = new Readable({ read() {} });
+  if (bytes.length > 0) stream.push(bytes);
+  stream.push(null);
+  return stream;
+}
+
+/** Also what the handler is given as its context. */
+class Call {
+  readonly #caller = world.running;
+  readonly #peer: Peer;
+  readonly #serve: Serve;
+  readonly #signal: AbortSignal | undefined;
+  readonly #settle = Promise.withResolvers<Answer>();
+  readonly #timer: NodeJS.Timeout | undefined;
+  #callerGone: AbortController | undefined;
+  #isOver = false;
+  #isAnswered = false;
+
+  constructor(peer: Peer, serve: Serve, { signal, timeoutMs = DEFAULT_TIMEOUT_MS }: CallOptions) {
+    signal?.throwIfAborted();
+    this.#peer = peer;
+    this.#serve = serve;
+    this.#signal = signal;
+    signal?.addEventListener('abort', this.#abort);
+    if (timeoutMs > 0)
+      this.#timer = setTimeout(() => this.#hangUp(this.#failure('it was silent')), timeoutMs);
+  }
+
+  get signal() {
+    return (this.#callerGone ??= new AbortController()).signal;
+  }
+
+  /** Only the log's messages are ever repeated: their protocol allows it, and TCP does not. */
+  start(mayRepeat: boolean) {
+    const { network } = world;
+    const isReset = this.#server !== this.#caller.machine && world.chance(network.weather.resets);
+    if (isReset) {
+      count('connection reset');
+      this.#caller.after(4 * network.latencyMs * world.random(), () =>
+        this.#hangUp(this.#failure('connection reset')),
+      );
+    }
+    const arrive = () => {
+      this.#arrive();
+      if (mayRepeat) network.maybeRepeat(() => this.#arrive());
+    };
+    if (!isReset || world.chance(0.7))
+      network.sendReliably(this.#caller.machine, this.#server, arrive, this.#isWanted);
+    return this.#settle.promise;
+  }
+
+  get #server() {
+    return world.network.at(this.#peer.address);
+  }
+
+  readonly #isWanted = () => !this.#isOver && this.#caller.isAlive;
+
+  readonly #abort = () => this.#hangUp(this.#signal!.reason);
+
+  #failure(cause: string) {
+    return new RpcError('unreachable', `No node answers at ${this.#peer.address}: ${cause}.`);
+  }
+
+  #arrive() {
+    const { listener } = this.#server;
+    if (!listener) return this.#reply(errorReply(this.#failure('connection refused')));
+    // A machine that has lost power resets its connections only when it is back.
+    const reset = () =>
+      this.#server.whenPowered(() => this.#reply(errorReply(this.#failure('connection reset'))));
+    listener.process.mourners.add(reset);
+    listener.process.enter(async () => {
+      const isMine = (this.#peer.id ?? listener.nodeId) === listener.nodeId;
+      const answer = isMine
+        ? await this.#serve(listener.router, this).catch(errorReply)
+        : errorReply(new RpcError('wrong-node', 'Another node has taken over that address.'));
+      listener.process.mourners.delete(reset);
+      this.#isAnswered = true;
+      this.#reply(answer);
+    });
+  }
+
+  #reply(answer: Answer) {
+    if (!this.#isWanted()) return;
+    const arrive = () => this.#caller.enter(() => this.#finish() && this.#settle.resolve(answer));
+    world.network.sendReliably(this.#server, this.#caller.machine, arrive, this.#isWanted);
+  }
+
+  #hangUp(reason: unknown) {
+    if (!this.#finish()) return;
+    this.#settle.reject(reason);
+    const arrive = () =>
+      this.#server.listener?.process.enter(() => this.#isAnswered || this.#callerGone?.abort());
+    if (!this.#isAnswered)
+      world.network.sendReliably(this.#caller.machine, this.#server, arrive, () => false);
+  }
+
+  #finish() {
+    if (this.#isOver) return false;
+    clearTimeout(this.#timer);
+    this.#signal?.removeEventListener('abort', this.#abort);
+    return (this.#isOver = true);
+  }
+}
+
+function parse({ isError, json }: Reply) {
+  if (!isError) return JSON.parse(json);
+  const { code, message, ...details } = JSON.parse(json);
+  throw new RpcError(code, message, details);
+}
+
+export class RpcClient {
+  async call(peer: Peer, { name }: Method<unknown, unknown>, request: unknown, options: CallOptions = {}) {
+    const json = JSON.stringify(request);
+    const call = new Call(peer, (router, context) => router.dispatch(name, json, context), options);
+    return parse((await call.start(name === 'node.deliver')) as Reply);
+  }
+
+  async open(peer: Peer, { name }: StreamMethod<unknown>, request: unknown, options: StreamOptions = {}) {
+    const json = JSON.stringify(request);
+    const body = Buffer.concat([...((options.body as Iterable<Buffer>) ?? [])]);
+    const serve: Serve = async (router, context) => {
+      const reply = await router.dispatchStream(name, json, streamOf(body), context);
+      return Buffer.concat(await Array.fromAsync((reply as AsyncIterable<Buffer>) ?? []));
+    };
+    const answer = await new Call(peer, serve, options).start(false);
+    return Buffer.isBuffer(answer) ? streamOf(answer) : parse(answer);
+  }
+
+  close() {}
+}

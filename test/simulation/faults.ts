@@ -1,0 +1,221 @@
+// The storm: faults at random, each of which passes after a while. A seed has only some kinds, so that each kind
+// also gets runs in which it is frequent.
+
+import { becomeMaster, becomeWorker, leave, recover } from '../../src/client/cluster-methods.ts';
+import type { Message } from '../../src/consensus/index.ts';
+import { command, type Client } from './clients.ts';
+import type { Path } from './coverage.ts';
+import { damageBlock, wipe } from './losses.ts';
+import { Machine } from './machine.ts';
+import { FAIR_WEATHER } from './network.ts';
+import { sleep, world } from './world.ts';
+
+export const MOST_NODES = 12;
+
+export function addMachine() {
+  const machine = new Machine(`n${world.machines.length + 1}`);
+  world.machines.push(machine);
+  return machine;
+}
+
+const inService = () => world.machines.filter(({ isRetired }) => !isRetired);
+const master = () => world.machines.find(({ seat }) => seat?.isMaster);
+const victim = () => (world.chance(0.4) && master()) || world.pick(inService());
+const spellMs = () => world.between(20, world.pick([500, 3000, 9000]));
+const some = <Item>(items: Item[]) =>
+  world.shuffled(items).slice(0, world.between(1, Math.ceil(items.length / 2)));
+const named = (machines: Machine[]) => machines.map(({ host }) => host).join(' ');
+
+export class Storm {
+  readonly #clients: Client[];
+  readonly #undoings = new Set<() => void>();
+
+  constructor(clients: Client[]) {
+    this.#clients = clients;
+  }
+
+  async rage(durationMs: number) {
+    const kinds = Object.values(this.#faults).filter(() => world.chance(0.4));
+    if (world.mayBreakPromise) kinds.push(() => this.#recoverRashly());
+    const restMs = world.pick([400, 1200, 3000]);
+    const endMs = world.clock.nowMs + durationMs;
+    await sleep(world.between(0, 1500));
+    world.isCalm = false;
+    while (world.clock.nowMs < endMs) {
+      world.pick(kinds)?.();
+      await sleep(world.between(1, restMs));
+    }
+    if (world.chance(0.15)) this.#loseMajority();
+    world.isStormy = false;
+    world.trace('The faults stop.');
+    for (const undo of this.#undoings) undo();
+    this.#undoings.clear();
+  }
+
+  readonly #faults = {
+    weather: () => {
+      const odds = () => world.pick([0, 0.02, 0.1, 0.3]);
+      const lateMs = world.pick([30, 300, 2500]);
+      world.network.weather = { loss: odds(), repeats: odds(), resets: odds() / 2, lateness: odds(), lateMs };
+      world.trace(`weather: ${JSON.stringify(world.network.weather)}`);
+      this.#until(2 * spellMs(), () => (world.network.weather = FAIR_WEATHER));
+    },
+    partition: () =>
+      this.#split('partition', some([...inService(), ...this.#clients.map(({ machine }) => machine)])),
+    isolation: () =>
+      this.#split('master isolated', [
+        master() ?? victim(),
+        ...some(this.#clients).map(({ machine }) => machine),
+      ]),
+    oneWay: () => {
+      const side = world.chance(0.5) ? [victim()] : some(inService());
+      const isDeaf = world.chance(0.5);
+      const isCut = (from: Machine, to: Machine) =>
+        side.includes(to) === isDeaf && side.includes(from) !== isDeaf;
+      this.#cut('one-way partition', `${named(side)} cannot ${isDeaf ? 'hear' : 'speak'}`, isCut);
+    },
+    links: () => {
+      const [one, others] = [victim(), some(inService())];
+      const isCut = (from: Machine, to: Machine) =>
+        (from === one && others.includes(to)) || (to === one && others.includes(from));
+      this.#cut('cut links', `${one.host} from ${named(others)}`, isCut);
+    },
+    crash: () => this.#crash(victim()),
+    powerCut: () => {
+      const machines = world.chance(0.4) ? inService() : some(inService());
+      world.reach('power cut', named(machines));
+      for (const machine of machines) this.#crash(machine);
+    },
+    restart: () => {
+      const machine = victim();
+      world.reach('restart', machine.host);
+      machine.stop();
+      this.#until(spellMs(), () => machine.start());
+    },
+    // Few moments are as bad for a crash as the one after a node has given its word.
+    ambush: () =>
+      this.#watch(spellMs(), (from, { body }) => {
+        if (!world.chance({ 'vote-granted': 0.5, stored: 0.01 }[body.type] ?? 0)) return;
+        world.reach('crash after a promise');
+        this.#soon(() => this.#crash(from, world.between(1, 100)));
+      }),
+    // Masters that each get a few entries to a few nodes leave the logs at odds.
+    hunt: () =>
+      this.#watch(3 * spellMs(), (from, { body }) => {
+        if (body.type !== 'append' || body.entries.length === 0 || !world.chance(0.15)) return;
+        const side = [from, ...(world.chance(0.5) ? [world.pick(inService())] : [])];
+        if (world.network.cuts.size < 2) this.#split('master hunted', side, world.between(1500, 3500));
+      }),
+    pause: () => {
+      const { host, process } = victim();
+      const durationMs = spellMs();
+      if (!process) return;
+      world.reach('pause', `${host} for ${durationMs} ms`);
+      process.pausedUntilMs = Math.max(process.pausedUntilMs, world.clock.nowMs + durationMs);
+    },
+    clockJump: () => {
+      const machine = victim();
+      machine.wallOffsetMs += world.between(-1, 1) * world.pick([2000, 3_600_000, 100_000_000]);
+      world.reach('clock jump', `${machine.host} to ${machine.wallOffsetMs} ms`);
+    },
+    slowDisk: () => {
+      const { host, disk } = victim();
+      const usualMs = world.pick([1, 5]);
+      disk.fsyncMs = world.pick([50, 300, 2000]);
+      world.reach('slow disk', `${host}, ${disk.fsyncMs} ms`);
+      this.#until(spellMs(), () => (disk.fsyncMs = usualMs));
+    },
+    fullDisk: () => {
+      const { host, disk } = victim();
+      disk.room = world.pick(['reserve', 'none']);
+      world.reach('full disk', `${host} has ${disk.room}`);
+      this.#until(spellMs(), () => (disk.room = 'plenty'));
+    },
+    wipe: () => world.chance(0.4) && this.#replace(victim()),
+    damage: () => some(inService()).forEach(damageBlock),
+    join: () => {
+      if (world.machines.length === MOST_NODES || world.chance(0.6)) return;
+      const machine = addMachine();
+      world.reach('join', machine.host);
+      machine.start();
+    },
+    leave: () => {
+      const machine = victim();
+      if (inService().filter((other) => other.seat && !other.wasAskedToLeave).length < 2 || world.chance(0.5))
+        return;
+      world.reach('leave', machine.host);
+      machine.wasAskedToLeave = true;
+      command(machine, leave);
+    },
+    handOver: () => {
+      const machine = victim();
+      world.reach('change of master', machine.host);
+      command(machine, machine.seat?.isMaster ? becomeWorker : becomeMaster);
+    },
+    killClient: () => {
+      const client = world.pick(this.#clients);
+      world.reach('client killed', client.machine.host);
+      client.killAndReplace();
+    },
+  };
+
+  #until(durationMs: number, undo: () => unknown) {
+    if (!world.isStormy) return void undo();
+    this.#undoings.add(undo);
+    world.clock.at(world.clock.nowMs + durationMs, () => this.#undoings.delete(undo) && undo());
+  }
+
+  /** Outside the event that is running, which may be the victim's own. */
+  #soon(fault: () => void) {
+    world.clock.at(world.clock.nowMs + world.random(), () => world.isStormy && fault());
+  }
+
+  #watch(durationMs: number, onMessage: (from: Machine, message: Message) => void) {
+    world.safety.onMessage = onMessage;
+    this.#until(
+      durationMs,
+      () => world.safety.onMessage === onMessage && (world.safety.onMessage = undefined),
+    );
+  }
+
+  #cut(path: Path, detail: string, isCut: (from: Machine, to: Machine) => boolean, durationMs = spellMs()) {
+    world.reach(path, `${detail} for ${durationMs} ms`);
+    world.network.cuts.add(isCut);
+    this.#until(durationMs, () => world.network.cuts.delete(isCut));
+  }
+
+  #split(path: Path, side: Machine[], durationMs?: number) {
+    this.#cut(path, named(side), (from, to) => side.includes(from) !== side.includes(to), durationMs);
+  }
+
+  #crash(machine: Machine, downMs = spellMs()) {
+    if (!machine.process) return;
+    const losesPower = world.chance(0.5);
+    world.reach('crash', `${machine.host} for ${downMs} ms${losesPower ? ', without power' : ''}`);
+    machine.kill({ losesPower });
+    this.#until(downMs, () => machine.start());
+  }
+
+  /** It comes back empty, or never. */
+  #replace(machine: Machine) {
+    if (!wipe(machine)) return;
+    machine.isRetired = world.chance(0.4);
+    this.#until(spellMs(), () => machine.start());
+  }
+
+  #loseMajority() {
+    const voterIds = master()?.seat!.status.voters ?? [];
+    const voters = world.shuffled(inService().filter(({ seat }) => voterIds.includes(seat?.id)));
+    if (voters.length === 0) return;
+    world.reach('majority lost');
+    for (const machine of voters.slice(0, Math.ceil(voterIds.length / 2))) this.#replace(machine);
+  }
+
+  /** As docs/failures.md warns against. Writes may be lost, but the cluster must still end up whole. */
+  #recoverRashly() {
+    const side = some(inService());
+    world.isWithinPromise = false;
+    this.#split('rash recover', side, world.between(3500, 9000));
+    command(side[0], recover);
+  }
+}

@@ -1,0 +1,116 @@
+// Clients' jobs, and the check of what came of them. Whatever its shape, a job must give back each line once.
+
+import { randomUUID } from 'node:crypto';
+import { followJob } from '../../src/client/jobs/follow.ts';
+import { cancelJob, describeJob, listJobs, submitJob, type JobSpec } from '../../src/jobs/cluster/index.ts';
+import { isRpcError } from '../../src/net/index.ts';
+import type { Cluster } from '../../src/sdfs/index.ts';
+import { readFile, writeFile } from './file-load.ts';
+import { sleep, world } from './world.ts';
+
+interface Submission {
+  spec: JobSpec;
+  lines: string[];
+  id?: string;
+  wasCancelled?: boolean;
+}
+
+/** More than faults can use up, so that a job has no excuse. Past the promise its input may be gone for good. */
+const attempts = () => (world.mayBreakPromise ? 3 : 1000);
+
+export class JobLoad {
+  /** By description. */
+  readonly #submissions = new Map<string, Submission>();
+  #count = 0;
+
+  async act(cluster: Cluster) {
+    const folder = `job-${++this.#count}`;
+    const lines = Array.from({ length: 24 }, (_, line) => `${folder} line ${line}\n`);
+    const inputs = [{ source: `${folder}/input` }];
+    await writeFile(cluster, inputs[0].source, [lines.slice(0, 9).join(''), lines.slice(9).join('')]);
+    const options = {
+      maples: world.between(1, 4),
+      juices: world.between(1, 3),
+      partitioner: world.pick(['range', 'hash']),
+      env: world.chance(0.5) ? { ERRATIC: '1' } : {},
+      attempts: attempts(),
+    };
+    const [output, prefix] = [`${folder}/output`, `${folder}/keys`];
+    const stage = { options };
+    const shape = world.pick(['one stage', 'one stage', 'two stages', 'no juice', 'two commands']);
+    if (shape !== 'two commands') {
+      const stages = {
+        'one stage': [stage],
+        'two stages': [stage, stage],
+        'no juice': [{ options: { ...options, juices: 0 } }],
+      }[shape];
+      return void (await this.#run(cluster, lines, { command: 'run', stages, inputs, output }));
+    }
+    if (await this.#run(cluster, lines, { command: 'maple', stage, inputs, prefix, append: false }))
+      await this.#run(cluster, lines, {
+        command: 'juice',
+        stage,
+        laterStages: [],
+        prefix,
+        output,
+        deleteInput: true,
+      });
+  }
+
+  /** Once no job is left to run. */
+  async check(cluster: Cluster) {
+    const jobs = await cluster.call(listJobs, {});
+    for (const { state } of jobs) world.reach(`job ${state}`);
+    if (!world.isWithinPromise) return;
+    for (const [description, submission] of this.#submissions) {
+      const [job, ...twins] = jobs.filter((each) => each.description === description);
+      if (twins.length > 0) world.fail('jobs run once', `${job.id} was accepted again as ${twins[0].id}.`);
+      if (submission.id !== undefined && submission.id !== job?.id)
+        world.fail('nothing is lost', `${submission.id} is gone.`);
+      if (job) await this.#checkJob(cluster, job.id, submission);
+    }
+  }
+
+  async #checkJob(cluster: Cluster, id: string, { spec, lines, wasCancelled }: Submission) {
+    const { state, error, totals } = await cluster.call(describeJob, { id });
+    const isExcused = state === 'cancelled' ? wasCancelled : world.mayBreakPromise;
+    if (state !== 'succeeded' && !isExcused) return world.fail('jobs finish', `${id} ${state}: ${error}`);
+    const expectedCount = { run: spec.stages?.length, maple: 1, juice: 0 }[spec.command] * lines.length;
+    const counted = new Map(totals?.counters).get('lines') ?? 0;
+    if (totals && counted !== expectedCount)
+      world.fail('output counts once', `${id} counted ${counted} lines, not ${expectedCount}.`);
+    if (spec.command === 'maple') return;
+    const output = await readFile(cluster, spec.output!).catch((failure) =>
+      isRpcError(failure, 'not-found') ? '' : Promise.reject(failure),
+    );
+    const sorted = (text: string) => text.split('\n').sort().join();
+    if (sorted(output) !== sorted(state === 'succeeded' ? lines.join('') : ''))
+      world.fail('output counts once', `${id} ${state}, and ${spec.output} holds:\n${output}`);
+  }
+
+  /** Whether it succeeded. */
+  async #run(cluster: Cluster, lines: string[], order: object) {
+    const description = `submission ${this.#submissions.size}`;
+    const submission: Submission = {
+      lines,
+      spec: { ...order, description, uploadIds: [], force: false } as JobSpec,
+    };
+    this.#submissions.set(description, submission);
+    const { id } = await cluster.call(submitJob, { requestId: randomUUID(), spec: submission.spec });
+    submission.id = id;
+    if (world.chance(0.1)) {
+      await sleep(world.between(0, 1500));
+      submission.wasCancelled = true;
+      await cluster.call(cancelJob, { id });
+    }
+    const ignore = () => {};
+    const following = { signal: new AbortController().signal, intervalMs: 5000, isReached: true };
+    const { state } = await followJob(cluster, id, {
+      ...following,
+      onView: ignore,
+      onRetry: ignore,
+      onOutage: ignore,
+    });
+    return state === 'succeeded';
+  }
+}

@@ -1,0 +1,57 @@
+// Faults that destroy data. They look at the disks first, and hold back where no system could keep its promise.
+
+import { Disk, lastIndexOf } from './disk.ts';
+import type { Machine } from './machine.ts';
+import { world } from './world.ts';
+
+function nodeIdOn({ disk }: Machine): string {
+  const { id, admission } = JSON.parse(disk.files.get('/data/node.json') ?? '{}');
+  return admission ? id : '';
+}
+
+function othersThan(machine: Machine) {
+  return world.machines.filter(
+    (other) => other !== machine && !other.isRetired && !other.wasAskedToLeave && nodeIdOn(other),
+  );
+}
+
+function isSpare(blockId: string, machine: Machine) {
+  const { namespace } = world.safety;
+  if (namespace?.fateOf(blockId) === 'garbage') return true;
+  const keepers = othersThan(machine).filter(({ disk }) => disk.hasSound(blockId));
+  if (!namespace?.blocks.get(blockId)) return keepers.length >= 2;
+  // A leaving node's replica may be about to go, on the strength of this one.
+  const neededCount = world.machines.some(({ wasAskedToLeave }) => wasAskedToLeave) ? 2 : 1;
+  return keepers.filter((keeper) => namespace.blocks.holds(nodeIdOn(keeper), blockId)).length >= neededCount;
+}
+
+function hasAllCommitted({ disk: { log } }: Machine) {
+  const { index, entry, epoch } = world.safety.newest!;
+  if (!log?.state.isFilled || log.state.lineage!.epoch < epoch || lastIndexOf(log) < index) return false;
+  const offset = index - (log.snapshot?.index ?? 0) - 1;
+  return offset < 0 || log.entries[offset].term === entry.term;
+}
+
+/** Whether it did. The machine is left without power. */
+export function wipe(machine: Machine) {
+  const mayGo =
+    [...machine.disk.blocks.keys()].every((id) => isSpare(id, machine)) &&
+    othersThan(machine).some(hasAllCommitted);
+  if (!mayGo) return false;
+  world.reach('wiped disk', machine.host);
+  machine.kill({ losesPower: true });
+  machine.disk = new Disk();
+  machine.wasAskedToLeave = false;
+  return true;
+}
+
+export function damageBlock(machine: Machine) {
+  const { blocks, rottenIds } = machine.disk;
+  const id = world.pick([...blocks.keys()].filter((each) => !rottenIds.has(each)));
+  if (id === undefined || !isSpare(id, machine)) return;
+  world.reach('damaged block', `${id} on ${machine.host}`);
+  if (world.chance(0.3)) return void blocks.delete(id);
+  const record = blocks.get(id)!;
+  record[world.between(0, record.length - 1)] ^= 1 << world.between(0, 7);
+  rottenIds.add(id);
+}

@@ -1,0 +1,114 @@
+// A machine: its clocks, its disk, and the node that runs on it.
+
+import { causeOf, type Log } from '../../src/base/index.ts';
+import type { Router } from '../../src/net/index.ts';
+import { startNode, type RunningNode } from '../../src/node/node.ts';
+import type { Seat } from '../../src/node/seat.ts';
+import { countSentence } from './coverage.ts';
+import { Disk } from './disk.ts';
+import type { DepotLink } from './fakes/attempts.ts';
+import type { DatagramSocket } from './fakes/datagrams.ts';
+import { Process, world } from './world.ts';
+
+const PORT = 7400;
+const WALL_START_MS = Date.UTC(2030, 0);
+const RESTART_MS = 1000;
+
+export class Machine {
+  readonly host: string;
+  readonly address: string;
+  disk = new Disk();
+  hasPower = true;
+  /** Switched off for good. */
+  isRetired = false;
+  wasAskedToLeave = false;
+  clockRate = 1;
+  wallOffsetMs = 0;
+  process: Process | undefined;
+  listener: { process: Process; router: Router; nodeId: string } | undefined;
+  socket: DatagramSocket | undefined;
+  depot: DepotLink | undefined;
+  /** The last that it opened, which may have closed. */
+  lastSeat: Seat | undefined;
+  #node: RunningNode | undefined;
+  #awaitingPower: (() => void)[] = [];
+
+  constructor(host: string) {
+    this.host = host;
+    this.address = `${host}:${PORT}`;
+    world.network.plugIn(this);
+  }
+
+  get monotonicMs() {
+    return world.clock.nowMs * this.clockRate;
+  }
+
+  get wallMs() {
+    return Math.floor(WALL_START_MS + this.wallOffsetMs + this.monotonicMs);
+  }
+
+  /** While it runs as a member. */
+  get seat() {
+    return this.process && this.lastSeat?.signal.aborted === false ? this.lastSeat : undefined;
+  }
+
+  whenPowered(action: () => void) {
+    if (this.hasPower) action();
+    else this.#awaitingPower.push(action);
+  }
+
+  start({ introducer = false } = {}) {
+    if (this.process || this.isRetired) return;
+    this.hasPower = true;
+    for (const action of this.#awaitingPower.splice(0)) action();
+    this.lastSeat = undefined;
+    const process = (this.process = new Process(this));
+    const join = introducer ? [] : world.machines.map(({ address }) => address);
+    const place = {
+      bind: this.host,
+      port: PORT,
+      httpBind: this.host,
+      httpPort: PORT + 1,
+      data: '/data',
+      tmp: '/tmp',
+    };
+    const config = { ...place, join, introducer, threads: 1, memoryBytes: 2 ** 28 };
+    process.after(1, async () => {
+      try {
+        this.#node = await startNode({ config, keys: {}, log: this.#log, onNotice() {} });
+        await this.#node.ended;
+      } catch (error) {
+        if (!/the disk is full/.test(causeOf(error)))
+          world.fail('no crash', `${this.host} stopped: ${error.stack}`);
+        world.clock.at(world.clock.nowMs + RESTART_MS, () => this.start());
+      }
+      this.kill();
+    });
+  }
+
+  /** As SIGTERM does. */
+  stop() {
+    this.process?.after(0, () => void this.#node?.stop().catch(() => undefined));
+  }
+
+  kill({ losesPower = false } = {}) {
+    if (losesPower) this.hasPower = false;
+    this.process?.end();
+    this.process = this.listener = this.socket = this.depot = this.#node = undefined;
+  }
+
+  readonly #log: Log = {
+    info: (message) => this.#write(message),
+    warn: (message) => this.#write(message),
+    error: (message) => {
+      this.#write(message);
+      if (!/the disk is full/.test(message))
+        world.fail('no crash', `${this.host} logged an error: ${message}`);
+    },
+  };
+
+  #write(message: string) {
+    countSentence(message);
+    world.trace(message);
+  }
+}

@@ -1,0 +1,140 @@
+// The checks that hold at every moment, and the taps in the product that feed them.
+
+import { Applier } from '../../src/consensus/applier.ts';
+import type { Entry, Message } from '../../src/consensus/messages.ts';
+import type { Stored } from '../../src/consensus/protocol.ts';
+import { Courier } from '../../src/node/courier.ts';
+import { Seat } from '../../src/node/seat.ts';
+import type { Namespace } from '../../src/sdfs/index.ts';
+import { Invariants } from '../consensus/simulation/invariants.ts';
+import { count } from './coverage.ts';
+import { lastIndexOf, type Disk } from './disk.ts';
+import type { Machine } from './machine.ts';
+import { world } from './world.ts';
+
+const COPIES = 4;
+
+interface Committed {
+  epoch: number;
+  index: number;
+  entry: Entry;
+}
+
+export class Safety {
+  /** The last entry that any node has applied. */
+  newest: Committed | undefined;
+  /** Told of each message of the log as it leaves a node. */
+  onMessage: ((from: Machine, message: Message) => void) | undefined;
+  #newestNamespace: Namespace | undefined;
+  readonly #raft = new Invariants();
+  readonly #applied = new Map<string, Entry>();
+  /** By upload id. */
+  readonly #fileCommits = new Map<string, Committed>();
+  /** The disks that have ever fsynced a block, and the furthest that each disk's log has gone. */
+  readonly #replicas = new Map<string, Set<Disk>>();
+  readonly #lastIndexes = new Map<Disk, number>();
+
+  /** As of the newest entry, even if the node that applied it has died since. */
+  get namespace() {
+    return this.#newestNamespace;
+  }
+
+  checkLog(disk: Disk, before: Stored) {
+    const log = disk.log!;
+    this.#lastIndexes.set(disk, Math.max(this.#lastIndexes.get(disk) ?? 0, lastIndexOf(log)));
+    // What was committed before this write has been checked then.
+    const isSameBase =
+      log.snapshot === before.snapshot && log.state.lineage?.nonce === before.state.lineage?.nonce;
+    const checkedCount = isSameBase ? Math.max(before.state.commitIndex - (log.snapshot?.index ?? 0), 0) : 0;
+    const last = log.entries[checkedCount - 1];
+    const snapshot = last ? { index: before.state.commitIndex, term: last.term } : log.snapshot;
+    const lastBefore = before.entries.at(-1);
+    if (isSameBase && lastBefore && log.entries[before.entries.length - 1] !== lastBefore)
+      count('uncommitted entry replaced');
+    this.#checking('committed entries stay', () =>
+      this.#raft.checkDisk({ ...log, snapshot, entries: log.entries.slice(last ? checkedCount : 0) }),
+    );
+  }
+
+  checkMessage(to: string, message: Message) {
+    const { machine } = world.running;
+    const check =
+      message.body.type === 'stored' ? 'fsync before acknowledging' : 'one master and one vote a term';
+    this.#checking(check, () =>
+      this.#raft.checkMessage(machine.lastSeat!.id, to, message, machine.disk.log!),
+    );
+    this.onMessage?.(machine, message);
+  }
+
+  checkApplied(committed: Committed) {
+    const { epoch, index, entry } = committed;
+    const key = `${epoch}.${index}`;
+    const first = this.#applied.get(key);
+    if (first) {
+      if (world.isWithinPromise && (first.term !== entry.term || first.json !== entry.json))
+        world.fail(
+          'committed entries stay',
+          `Entry ${key} was ${JSON.stringify(first)}, and is ${JSON.stringify(entry)}.`,
+        );
+      return;
+    }
+    this.#applied.set(key, entry);
+    world.trace(`applied ${key} of term ${entry.term}: ${entry.json ?? JSON.stringify(entry)}`);
+    if (epoch < (this.newest?.epoch ?? 0)) return;
+    this.newest = committed;
+    this.#newestNamespace = world.running.machine.lastSeat?.state.namespace ?? this.#newestNamespace;
+    const [, uploadId] = /^{"type":"sdfs.commit","uploadId":"(.*?)"/.exec(entry.json ?? '') ?? [];
+    if (uploadId && this.#fileCommits.get(uploadId)?.entry.requestId !== entry.requestId)
+      this.#fileCommits.set(uploadId, committed);
+  }
+
+  noteReplica(blockId: string, disk: Disk) {
+    this.#replicas.set(blockId, (this.#replicas.get(blockId) ?? new Set()).add(disk));
+  }
+
+  checkDeletion(blockId: string, { host, lastSeat }: Machine) {
+    if (world.isWithinPromise && this.namespace?.blocks.holds(lastSeat?.id ?? '', blockId))
+      world.fail('live replicas stay', `${host} deleted ${blockId}, which the log lists on it.`);
+  }
+
+  /** When a put is acknowledged. In calm weather the live nodes are known, so the log's copies can be counted too. */
+  checkAcknowledged(uploadId: string, isCalm: boolean) {
+    if (!world.isWithinPromise) return;
+    const commit = this.#fileCommits.get(uploadId);
+    if (!commit) return world.fail('copies before acknowledging', `No entry commits ${uploadId}.`);
+    const { files, quorum } = JSON.parse(commit.entry.json);
+    const counts = files[0].blocks.map(({ id }) => [id, this.#replicas.get(id)?.size ?? 0]);
+    const logCount = [...this.#lastIndexes.values()].filter((index) => index >= commit.index).length;
+    if (isCalm) counts.push([`Entry ${commit.index}`, logCount]);
+    for (const [what, copies] of counts) {
+      if (copies < Math.min(COPIES, quorum.liveIds.length))
+        world.fail(
+          'copies before acknowledging',
+          `${what} was on ${copies} of ${quorum.liveIds.length} live nodes.`,
+        );
+    }
+  }
+
+  #checking(check: string, assertion: () => void) {
+    try {
+      assertion();
+    } catch (error) {
+      world.fail(check, error.message);
+    }
+  }
+}
+
+export function tapProduct() {
+  const { open } = Seat;
+  Seat.open = async (node, admission) => (world.running.machine.lastSeat = await open(node, admission));
+  const { send } = Courier.prototype;
+  Courier.prototype.send = function (to, message) {
+    world.safety.checkMessage(to, message);
+    send.call(this, to, message);
+  };
+  const { applyNext } = Applier.prototype;
+  Applier.prototype.applyNext = function (entry, epoch) {
+    world.safety.checkApplied({ epoch, index: this.appliedIndex + 1, entry });
+    return applyNext.call(this, entry, epoch);
+  };
+}

@@ -1,0 +1,122 @@
+// One seed's story: a cluster forms, clients work on it through a storm of faults, and it must then come to rest.
+
+import { causeOf } from '../../src/base/index.ts';
+import { join, recover } from '../../src/client/cluster-methods.ts';
+import { DEFAULT_SETTINGS } from '../../src/consensus/settings.ts';
+import { deliver } from '../../src/node/peer-methods.ts';
+import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
+import { Client, command, connectTo } from './clients.ts';
+import { MOST_NODES, Storm, addMachine } from './faults.ts';
+import { FileLoad } from './file-load.ts';
+import { JobLoad } from './job-load.ts';
+import { checkStatesAgree, unrest } from './settling.ts';
+import { sleep, world, type Failure } from './world.ts';
+
+const PATIENCE_MS = 240_000;
+const LOOK_EVERY_MS = 250;
+const SHIPPED = {
+  settings: { ...DEFAULT_SETTINGS },
+  timings: { ...DEFAULT_TIMINGS },
+  schema: deliver.request,
+};
+
+/** Most seeds shrink the sizes and waits, so that a short run has snapshots, expiries and scrubs. */
+function chooseSettings() {
+  Object.assign(DEFAULT_SETTINGS, SHIPPED.settings);
+  // A block that lands long after its upload has ended waits for this pass, which is otherwise hourly.
+  Object.assign(DEFAULT_TIMINGS, SHIPPED.timings, { reconcileEveryMs: 60_000 });
+  deliver.request = SHIPPED.schema;
+  if (world.chance(0.02)) return;
+  // Checking the log's messages against their schema takes a tenth of a run.
+  deliver.request = { safeParse: (data) => ({ data }) };
+  Object.assign(DEFAULT_SETTINGS, {
+    tickMs: world.pick([50, 100, 200, 200, 200]),
+    compactionBytes: world.pick([3000, 20_000, 1e6]),
+    retainedBytes: world.pick([0, 2000]),
+    pieceLength: world.pick([1500, 1e5]),
+    batchBytes: world.pick([1, 1000, 1e5]),
+  });
+  Object.assign(DEFAULT_TIMINGS, {
+    leaseMs: 7000,
+    graceMs: world.pick([300, 1500]),
+    scrubRestMs: world.pick([4000, 8000]),
+  });
+}
+
+async function waitOut(complaint: () => Failure | undefined, eachLook = () => {}) {
+  const deadlineMs = world.clock.nowMs + PATIENCE_MS;
+  for (let failure; (failure = complaint()); await sleep(LOOK_EVERY_MS)) {
+    if (world.clock.nowMs > deadlineMs) return world.fail(failure.check, failure.message);
+    eachLook();
+  }
+}
+
+async function formCluster() {
+  const nodeCount = world.chance(0.12)
+    ? world.between(6, MOST_NODES)
+    : world.pick([1, 2, 3, 3, 3, 3, 4, 4, 5, 5]);
+  world.network.latencyMs = world.pick([0.5, 2, 20]);
+  const drift = world.pick([0, 0.001, 0.1]);
+  if (drift > 0) world.reach('clock drift', `up to ${drift}`);
+  const machines = Array.from({ length: nodeCount }, addMachine);
+  for (const machine of machines) machine.clockRate = 1 + drift * (2 * world.random() - 1);
+  machines[0].start({ introducer: true });
+  await sleep(50);
+  for (const machine of machines) machine.start();
+  // Some storms begin while the votes are still being given out.
+  await (world.chance(0.2) ? sleep(200) : waitOut(unrest));
+}
+
+/** What the manual tells an operator to do: start what is down, see to what has left, and recover from a lost majority. */
+function operator() {
+  let lookCount = 0;
+  return () => {
+    const inService = world.machines.filter(({ isRetired }) => !isRetired);
+    for (const machine of inService) machine.start();
+    if (++lookCount % 16 !== 0) return;
+    for (const machine of inService.filter(({ lastSeat, seat }) => lastSeat && !seat)) {
+      if (world.chance(0.5)) command(machine, join);
+      else {
+        machine.isRetired = true;
+        machine.kill({ losesPower: true });
+      }
+    }
+    const members = inService.filter(({ seat }) => seat);
+    if (lookCount % 32 === 16 && members.length > 0 && !members.some(({ seat }) => seat!.isMaster)) {
+      const machine = world.pick(members);
+      world.reach('recover', machine.host);
+      command(machine, recover);
+    }
+  };
+}
+
+export async function playScenario() {
+  chooseSettings();
+  world.mayBreakPromise = world.chance(0.06);
+  await formCluster();
+  const [files, jobs] = [new FileLoad(), new JobLoad()];
+  world.isStormy = true;
+  const restMs = world.pick([400, 1500]);
+  const clients = ['ann', 'bob', 'cy'].map(
+    (name) => new Client(name, restMs, (cluster) => files.act(cluster)),
+  );
+  if (world.chance(0.7)) clients.push(new Client('dee', 5000, (cluster) => jobs.act(cluster)));
+  await new Storm(clients).rage(world.between(3000, world.pick([8000, 8000, 20_000])));
+
+  const waiting = () => clients.find(({ isDone }) => !isDone);
+  const complaint = () =>
+    unrest() ??
+    (waiting() && { check: 'clients are answered', message: `${waiting()!.machine.host} waits.` });
+  await waitOut(complaint, operator());
+  if (world.failure) return;
+  checkStatesAgree();
+  const cluster = connectTo(world.pick(world.machines.filter(({ seat }) => seat)));
+  try {
+    await jobs.check(cluster);
+    if (!world.isWithinPromise) return;
+    await Promise.all(files.names().map(([pair, side]) => files.get(cluster, pair, side)));
+  } catch (error) {
+    world.fail('nothing is lost', causeOf(error));
+  }
+  files.checkHistories();
+}

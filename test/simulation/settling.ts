@@ -1,0 +1,90 @@
+// What must come true once the faults have stopped.
+
+import { voterCountFor } from '../../src/consensus/index.ts';
+import { isLive } from '../../src/membership/index.ts';
+import type { ClusterState } from '../../src/node/cluster-state.ts';
+import type { Machine } from './machine.ts';
+import { world, type Failure } from './world.ts';
+
+function disagreement(machines: Machine[]) {
+  const outsider = machines.find(({ seat }) => !seat);
+  if (outsider) return `${outsider.host} is no member.`;
+  const listOf = ({ seat }: Machine) =>
+    seat!.view
+      .members()
+      .map(({ address, state, isLeaving }) => `${address} ${state}${isLeaving ? ' leaving' : ''}`)
+      .join(', ');
+  const [first] = machines;
+  const odd = machines.find((machine) => listOf(machine) !== listOf(first));
+  if (odd) return `${first.host} lists ${listOf(first)}, and ${odd.host} lists ${listOf(odd)}.`;
+  const { view, master, status } = first.seat!;
+  if (!master || machines.some(({ seat }) => seat!.master?.id !== master.id))
+    return 'They have no common master.';
+  const live = view.members().filter(isLive);
+  const isRight = ({ id, state, isLeaving }) =>
+    state === 'alive' && !isLeaving && machines.some(({ seat }) => seat!.id === id);
+  if (live.length !== machines.length || !live.every(isRight))
+    return `${machines.length} nodes run, and they list ${listOf(first)}.`;
+  const voterCount = live.filter(({ id }) => status.voters.includes(id)).length;
+  if (voterCount < voterCountFor(live.length)) return `Only ${voterCount} of ${live.length} nodes vote.`;
+  const laggard = machines.find(
+    ({ seat }) => seat!.status.appliedIndex !== status.appliedIndex || !seat!.isAtRest,
+  );
+  return (
+    laggard &&
+    `${laggard.host} is at entry ${laggard.seat!.status.appliedIndex}, and ${first.host} at ${status.appliedIndex}.`
+  );
+}
+
+function shortfall(machines: Machine[], { namespace }: ClusterState) {
+  for (const { holderIds, replicas, blocks } of namespace.blocks.groups()) {
+    const holders = machines.filter(({ seat }) => holderIds.includes(seat!.id));
+    if (holders.length === 0 && !world.isWithinPromise) continue;
+    for (const { id, file } of blocks) {
+      const soundCount = holders.filter(({ disk }) => disk.hasSound(id)).length;
+      if (soundCount !== holders.length || soundCount !== Math.min(replicas, machines.length))
+        return `${id} of "${file.name}" is listed on ${holders.map(({ host }) => host)}, and sound on ${soundCount} of them.`;
+    }
+  }
+}
+
+function garbage(machines: Machine[], { namespace }: ClusterState) {
+  const { uploads, retired, holds, blocks } = namespace;
+  if (uploads.open.size > 0) return `Upload ${[...uploads.open.keys()]} is open.`;
+  if (retired.size > 0) return `The deleted file ${[...retired.keys()]} has its blocks.`;
+  if (holds.objectTotal.fileCount + holds.pinnedCount > 0) return 'A job still has objects or pins.';
+  for (const { host, disk, seat, depot } of machines) {
+    const isLastResort = (id: string) => !world.isWithinPromise && blocks.corruptOn.has(id);
+    const stray = [...disk.blocks.keys()].find((id) => !blocks.holds(seat!.id, id) && !isLastResort(id));
+    if (stray) return `${host} has ${stray}, which is ${namespace.fateOf(stray)} and not listed on it.`;
+    if (depot!.attempts.size > 0) return `${host} keeps the attempts ${[...depot!.attempts.keys()]}.`;
+  }
+}
+
+/** The first thing that is not right yet. */
+export function unrest(): Failure | undefined {
+  const machines = world.machines.filter(({ isRetired }) => !isRetired);
+  const state = machines[0].seat?.state;
+  const checks = {
+    'lists agree': () => disagreement(machines),
+    'replicas are restored': () => shortfall(machines, state!),
+    'jobs finish': () => state!.jobs.active && `${state!.jobs.active.id} is still running.`,
+    'garbage is gone': () => garbage(machines, state!),
+  };
+  for (const [check, complain] of Object.entries(checks)) {
+    const message = complain();
+    if (message) return { check, message };
+  }
+}
+
+/** Nodes that have applied the same log, by whatever mix of entries and snapshots, must hold the same. */
+export function checkStatesAgree() {
+  const members = world.machines.filter(({ seat }) => seat);
+  const [first, ...others] = members.map(({ seat }) => [...seat!.state.snapshot()].join('\n'));
+  const odd = others.findIndex((snapshot) => snapshot !== first);
+  if (odd >= 0)
+    world.fail(
+      'states agree',
+      `${members[0].host} holds\n${first}\nand ${members[odd + 1].host} holds\n${others[odd]}`,
+    );
+}
