@@ -2,7 +2,7 @@
 
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import * as sdfs from '../../src/sdfs/index.ts';
 import { bytesOf } from '../sdfs/blocks/holders.ts';
 import { temporaryFolder } from '../support/folders.ts';
@@ -101,4 +101,16 @@ test('fsck finds a damaged object, and it is repaired', async () => {
   const { damagedFiles } = await sdfs.runFsck((from) => store.cluster.call(sdfs.fsckPage, { from }));
   expect(damagedFiles).toMatchObject([{ name: `(job scratch ${id})`, underReplicated: 1 }]);
   await waitFor(async () => (await store.replicaCount()) === 2);
+});
+
+test('small files commit at the first try, on the nodes that they were written to', async () => {
+  const store = await startFileStore(6);
+  const apply = vi.spyOn(store, 'apply');
+  const cluster = sdfs.clusterThrough(store.cluster.rpc, store.nodes[5].holder);
+  const written = await sdfs.writeObjects(cluster, [{ from: Buffer.from('a') }, { from: Buffer.from('b') }]);
+  written.forget();
+  expect(apply.mock.calls.map(([{ type }]) => type)).toEqual(['sdfs.begin', 'sdfs.commit-objects']);
+  for (const { id } of written.objects)
+    expect(store.namespace.blocks.holds(store.nodes[5].id, id)).toBe(true);
+  expect(await store.replicaCount()).toBe(2 * 4);
 });

@@ -114,11 +114,11 @@ export class Upload {
   /** They share one request and one fsync at each node. */
   async sendSmallFiles(files: { name: string; data: Buffer }[]): Promise<WrittenFile[]> {
     const contents = files.map(({ data }) => data).filter(({ length }) => length > 0);
-    const blocks = contents.length > 0 ? await this.#send(contents) : [];
+    const blocks = (contents.length > 0 ? await this.#send(contents) : []).values();
     return files.map(({ name, data }) => ({
       name,
       digest: new Digest().add(data).finish(),
-      blocks: blocks.splice(0, data.length > 0 ? 1 : 0),
+      blocks: data.length > 0 ? [blocks.next().value!] : [],
     }));
   }
 
