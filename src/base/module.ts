@@ -38,6 +38,9 @@ export type Maple = (line: string, emit: Emit, context: Context) => unknown;
 /** Gets many whole lines at once, each ending in LF. The buffer is reused after the call. */
 export type MapleBytes = (lines: Uint8Array, emit: EmitBytes, context: Context) => unknown;
 
+/** Gets the bytes of one whole file, which are not cut into lines. A chunk is reused when the next is asked for. */
+export type MapleFile = (chunks: AsyncIterable<Uint8Array>, emit: EmitBytes, context: Context) => unknown;
+
 /** `values` is streamed and can be read once, so a key may have more values than fit in memory. */
 export type Juice = (key: string, values: IterableIterator<string>, emit: Emit, context: Context) => unknown;
 
@@ -71,6 +74,7 @@ export interface Options {
 export interface Stage {
   maple?: Maple;
   mapleBytes?: MapleBytes;
+  mapleFile?: MapleFile;
   combine?: Juice | Fold;
   juice?: Juice | Fold;
   setup?: Setup;

@@ -24,4 +24,4 @@ export { Scratch } from './scratch.ts';
 export type { SplitRule } from './sized-splits.ts';
 export { isSdfsName, withSdfsMark, withoutSdfsMark } from './sdfs-names.ts';
 export * from './cluster/index.ts';
-export { isBuiltinName, isLocalFile, type ProgramNames, type StageSpec } from './stages.ts';
+export { isBuiltinName, isLocalFile, takesWholeFiles, type ProgramNames, type StageSpec } from './stages.ts';

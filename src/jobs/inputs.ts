@@ -68,11 +68,19 @@ function sourcesOf(name: string, copy: string | undefined): Iterable<Source> {
   return name === STDIN_NAME ? [{ name }] : walk(name, []);
 }
 
-export async function listSources(names: string[], signal: AbortSignal, copies?: Copies): Promise<Source[]> {
+/** The files of each input that has been walked already, by its name. */
+export type Listed = ReadonlyMap<string, Source[]>;
+
+export async function listSources(
+  names: string[],
+  signal: AbortSignal,
+  copies?: Copies,
+  listed?: Listed,
+): Promise<Source[]> {
   checkStandardInput(names.filter((name) => !copies?.has(name)));
   const sources: Source[] = [];
   for (const name of names) {
-    for (const source of sourcesOf(name, copies?.get(name))) {
+    for (const source of listed?.get(name) ?? sourcesOf(name, copies?.get(name))) {
       if (sources.push(source) % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
     }
   }
@@ -123,11 +131,13 @@ async function spool(source: Source, path: string, signal: AbortSignal): Promise
   return file.bytesWritten;
 }
 
+/** Files that are taken whole are not opened here: they are never cut or refused, and their tasks find their formats. */
 export async function openInputs(
   sources: Source[],
   encoding: string | undefined,
   spoolFolder: string,
   signal: AbortSignal,
+  areTakenWhole: boolean = false,
 ): Promise<InputFile[]> {
   const files: InputFile[] = [];
   for (const [index, source] of sources.entries()) {
@@ -136,8 +146,10 @@ export async function openInputs(
     const isSpooled = isStreamed(source);
     const path = isSpooled ? join(spoolFolder, `input-${index}`) : (source.copy ?? resolve(name));
     const sizeBytes = isSpooled ? await spool(source, path, signal) : (source.stats?.size ?? 0);
-    const head = checkFile(name, path);
-    if (sizeBytes > 0) files.push({ name, path, sizeBytes, ...formatOf(head, encoding) });
+    const format = areTakenWhole
+      ? { encoding, textStart: 0, isSplittable: false }
+      : formatOf(checkFile(name, path), encoding);
+    if (sizeBytes > 0) files.push({ name, path, sizeBytes, ...format });
   }
   return files;
 }

@@ -12,6 +12,7 @@ import { layerOptions } from './options.ts';
 import { planJob, type Job, type Plan } from './plan.ts';
 import { destinationOf, makeLogFolder, preparePrograms, type JobRequest } from './request.ts';
 import { Scratch } from './scratch.ts';
+import { takesWholeFiles } from './stages.ts';
 
 export interface JobSummary {
   inputFiles: number;
@@ -67,7 +68,7 @@ class LocalJob {
   async #prepare(): Promise<Job> {
     const request = this.#request;
     const { scratch, signal } = this.#resources;
-    const sources = await listSources(request.inputs, signal, request.copies);
+    const sources = await listSources(request.inputs, signal, request.copies, request.listed);
     const { stages, shippedFolder } = await preparePrograms(request, scratch, (load) =>
       describeModule(load, this.#resources),
     );
@@ -80,7 +81,13 @@ class LocalJob {
     }
     return {
       stages,
-      inputs: await openInputs(sources, stages[0]?.options.encoding, scratch.folder, signal),
+      inputs: await openInputs(
+        sources,
+        stages[0]?.options.encoding,
+        scratch.folder,
+        signal,
+        takesWholeFiles(stages),
+      ),
       shippedFolder,
       slots: threads,
       memoryBytes: memory ?? defaultMemoryBytes(threads),
@@ -126,7 +133,7 @@ export async function runLocalJob(
   const { logFolder } = request;
   const cleanUps: (() => Promise<void>)[] = [];
   try {
-    const destination = await destinationOf(request);
+    const destination = request.destination ?? (await destinationOf(request));
     cleanUps.push(() => destination.close());
     if (logFolder !== undefined) makeLogFolder(logFolder);
     const scratch = new Scratch(request.tmp ?? tmpdir());

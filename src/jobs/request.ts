@@ -7,7 +7,7 @@ import type { ModuleDescription } from '../workers/index.ts';
 import type { ModuleLoad } from './describe-module.ts';
 import { openDestination, type Destination } from './destination.ts';
 import { openFolderDestination } from './folder-destination.ts';
-import type { Copies } from './inputs.ts';
+import type { Copies, Listed } from './inputs.ts';
 import type { Isolation } from './isolate.ts';
 import type { JobOptions } from './options.ts';
 import type { Scratch } from './scratch.ts';
@@ -18,6 +18,7 @@ import { ProgramFinder, resolveStages, type ProgramNames, type StageSpec } from 
 export interface JobRequest {
   programs: ProgramNames;
   inputs: string[];
+  listed?: Listed;
   options: JobOptions;
   files?: string[];
   /** Files to ship under other names than their own. */
@@ -28,6 +29,8 @@ export interface JobRequest {
   output?: string;
   /** Whether the output is a folder, for a stage that has `parts`. */
   isFolder?: boolean;
+  /** Takes the result, in place of `output`. */
+  destination?: Destination;
   force?: boolean;
   tmp?: string;
   logFolder?: string;

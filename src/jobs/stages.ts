@@ -60,6 +60,11 @@ export function isBuiltinName(name: string): boolean {
   return builtinNames.includes(name);
 }
 
+/** Whether a job's input goes whole to a `mapleFile`, which takes files of any kind. */
+export function takesWholeFiles([first]: StageSpec[]): boolean {
+  return first?.maple?.kind === 'module' && first.maple.takesFiles === true;
+}
+
 function findBuiltin(name: string): FoundModule {
   const description = describeBuiltin(name);
   if (description !== undefined) return { ...description, source: { kind: 'builtin', name } };
@@ -70,10 +75,10 @@ function findBuiltin(name: string): FoundModule {
 }
 
 function stageOfModule({ source, stages }: FoundModule, index: number): StageSpec {
-  const { hasMaple, combine, juice, options } = stages[index] as StageDescription;
+  const { hasMaple, takesFiles, combine, juice, options } = stages[index] as StageDescription;
   const programFor = (role: Role, kind: StageDescription['juice']): Program | undefined =>
     kind === 'function'
-      ? { kind: 'module', source, stage: index, role }
+      ? { kind: 'module', source, stage: index, role, ...(role === 'maple' && takesFiles && { takesFiles }) }
       : kind && { kind: 'fold', fold: kind };
   const ownOptions = readOptions(options, (name) => `The option ${name} of ${source.name}`);
   if (ownOptions.juices === 0 && (juice ?? combine) !== undefined) {

@@ -17,7 +17,13 @@ export type Program =
   | { kind: 'words'; words: string[]; variables: Record<string, string>; mayFail: boolean }
   /** Its keys end at `separator`, and `joint` goes before each result. */
   | { kind: 'aggregate'; separator: string; joint: string }
-  | { kind: 'module'; source: ModuleSource; stage: number; role: 'maple' | 'combine' | 'juice' }
+  | {
+      kind: 'module';
+      source: ModuleSource;
+      stage: number;
+      role: 'maple' | 'combine' | 'juice';
+      takesFiles?: true;
+    }
   | { kind: 'fold'; fold: Fold };
 
 export type Compression = 'gzip' | 'zstd' | 'bzip2';
@@ -154,6 +160,8 @@ export type Task = MapleTask | JuiceTask | RangesTask | DescribeTask;
 
 export interface StageDescription {
   hasMaple: boolean;
+  /** Set if its maple is a `mapleFile`. */
+  takesFiles?: true;
   combine?: Fold | 'function';
   juice?: Fold | 'function';
   options: Record<string, unknown>;

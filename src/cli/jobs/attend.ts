@@ -27,6 +27,8 @@ export interface Attendance {
   submitted?: { order: Order; startedMs: number };
   /** Where the result goes, unless it stays on the cluster. */
   destination?: Destination;
+  /** Set if only this command can make anything of the result, so that `wait` is no way back. */
+  isResultPrivate?: boolean;
 }
 
 function outputOf({ flags }: ClusterInvocation, { submitted }: Attendance): string | undefined {
@@ -116,7 +118,8 @@ export async function awaitResult(
     if (view.state === 'succeeded') await deliver(invocation, view, attendance);
     return view;
   } catch (error) {
-    if (!invocation.signal.aborted) throw withWayBack(error, waitCommand(invocation, id, attendance));
+    if (!invocation.signal.aborted)
+      throw attendance.isResultPrivate ? error : withWayBack(error, waitCommand(invocation, id, attendance));
     if (submitted) await abandonJob(invocation, id, attendance.destination === undefined);
     else printWarning(`Only the waiting has stopped. To stop the job: maplejuice cancel ${shellWord(id)}`);
     throw error;

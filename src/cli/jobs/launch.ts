@@ -65,10 +65,10 @@ export async function submitOrder(
   { scratch, mirror }: Workbench,
 ): Promise<string> {
   const { request } = order;
-  const inputs = await listInputs(request.inputs, signal);
-  if (inputs.some((input) => 'from' in input)) await refuseTakenOutput(request, cluster);
   await fetchPrograms(request, mirror);
   const programs = await prepareElsewhere({ ...request, copies: mirror.copies }, scratch, signal);
+  const inputs = await listInputs(request, programs.stages, signal);
+  if (inputs.some((input) => 'from' in input)) await refuseTakenOutput(request, cluster);
   const basics = { description: descriptionOf(order), force: request.force ?? false };
   return withDisplay('upload', signal, ({ onProgress }) =>
     submit(

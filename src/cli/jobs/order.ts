@@ -10,6 +10,7 @@ import {
   isStandardInput,
   isStreamed,
   checkFile,
+  takesWholeFiles,
   type Source,
   withoutSdfsMark,
   type JobRequest,
@@ -51,20 +52,29 @@ export async function fetchPrograms(
     if (typeof text === 'string' && isSdfsName(text)) await mirror.addFile(text);
 }
 
-function uploadOf(source: Source): LocalInput {
+function uploadOf(source: Source, isTakenWhole: boolean): LocalInput {
   const { name, stats } = source;
   if (isStreamed(source)) return { name, from: isStandardInput(name) ? process.stdin : name };
-  checkFile(name, name);
+  if (!isTakenWhole) checkFile(name, name);
   return { name, from: name, sizeBytes: stats?.size };
 }
 
 /** A pipe goes straight to the cluster, and never touches this machine's disk. */
-export async function listInputs(names: string[], signal: AbortSignal): Promise<JobDraft['inputs']> {
+export async function listInputs(
+  { inputs: names, listed }: JobRequest,
+  stages: StageSpec[],
+  signal: AbortSignal,
+): Promise<JobDraft['inputs']> {
   checkStandardInput(names);
   const inputs: JobDraft['inputs'][] = [];
   for (const name of names) {
     if (isSdfsName(name)) inputs.push([{ source: withoutSdfsMark(name) }]);
-    else inputs.push((await listSources([name], signal)).map(uploadOf));
+    else
+      inputs.push(
+        (await listSources([name], signal, undefined, listed)).map((source) =>
+          uploadOf(source, takesWholeFiles(stages)),
+        ),
+      );
   }
   return inputs.flat();
 }

@@ -23,6 +23,7 @@ const program = z.discriminatedUnion('kind', [
     source: z.object({ kind: z.enum(['builtin', 'file']), name }),
     stage: z.int().min(0),
     role: z.enum(['maple', 'combine', 'juice']),
+    takesFiles: z.literal(true).optional(),
   }),
   z.object({ kind: z.literal('fold'), fold: z.enum(['sum', 'min', 'max']) }),
 ]);

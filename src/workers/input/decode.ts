@@ -87,10 +87,9 @@ async function* decompressFile(
     if (error instanceof TaskError) throw error;
     const cause =
       error instanceof TypeError && compression === 'bzip2' ? 'unexpected end of file' : causeOf(error);
-    throw new TaskError(
-      'stop',
-      `${file.name} is damaged or cut short (${compression}: ${cause}). Get a whole copy of it.`,
-    );
+    const message = `${file.name} is damaged or cut short (${compression}: ${cause}). Get a whole copy of it.`;
+    // By the code, a module that reads whole files can tell that it may go on to the next.
+    throw Object.assign(new TaskError('stop', message), { code: 'DAMAGED' });
   }
 }
 
@@ -121,6 +120,7 @@ async function* decodeCompressed(
   file: InputFile,
   compression: Compression,
   raw: Iterable<Buffer>,
+  takesAnyKind: boolean,
 ): AsyncGenerator<Buffer> {
   const chunks = decompressFile(file, compression, raw);
   let head = Buffer.alloc(0);
@@ -128,14 +128,14 @@ async function* decodeCompressed(
     head = Buffer.concat([head, next.value]);
   }
   const refusal = refusalOf(`What ${file.name} holds`, head, true);
-  if (refusal !== undefined) throw new TaskError('stop', refusal);
+  if (refusal !== undefined && !takesAnyKind) throw new TaskError('stop', refusal);
   const { encoding, textStart } = textFormatOf(head, file.encoding);
   yield* toUtf8(prepend(head.subarray(textStart), chunks), encoding);
 }
 
 /** `raw` is the whole of a file that is not splittable, or else any whole lines of it. */
-export function decode(file: InputFile, raw: Iterable<Buffer>): Chunks {
+export function decode(file: InputFile, raw: Iterable<Buffer>, takesAnyKind: boolean = false): Chunks {
   return file.compression === undefined
     ? toUtf8(raw, file.encoding)
-    : decodeCompressed(file, file.compression, raw);
+    : decodeCompressed(file, file.compression, raw, takesAnyKind);
 }

@@ -7,6 +7,8 @@ import type { ModuleDescription, StageDescription } from '../task.ts';
 
 export const FOLDS: readonly Fold[] = ['sum', 'min', 'max'];
 
+const MAPLES = ['maple', 'mapleBytes', 'mapleFile'] as const;
+
 /** What other MapReduce systems call the two functions. */
 const FOREIGN_NAMES = { maple: ['map', 'mapper'], juice: ['reduce', 'reducer'] };
 
@@ -43,14 +45,16 @@ function checkNotMisnamed(stage: Stage, name: 'maple' | 'juice', label: string):
 function describeStage(stage: Stage, label: string, defaults: Stage['options']): StageDescription {
   if (typeof stage !== 'object' || stage === null)
     throw invalid(label, 'is not an object with a maple or a juice');
-  for (const name of ['maple', 'mapleBytes', 'setup', 'finish'] as const) checkFunction(stage, name, label);
-  if (stage.maple && stage.mapleBytes) throw invalid(label, 'has both maple and mapleBytes. Keep one');
+  for (const name of [...MAPLES, 'setup', 'finish'] as const) checkFunction(stage, name, label);
+  const [maple, otherMaple] = MAPLES.filter((name) => stage[name]);
+  if (otherMaple) throw invalid(label, `has both ${maple} and ${otherMaple}. Keep one`);
   if (typeof (stage.options ?? {}) !== 'object') throw invalid(label, 'has options that are not an object');
   const description: StageDescription = {
-    hasMaple: Boolean(stage.maple ?? stage.mapleBytes),
+    hasMaple: maple !== undefined,
+    ...(stage.mapleFile && { takesFiles: true }),
     combine: describeJuice(stage, 'combine', label),
     juice: describeJuice(stage, 'juice', label),
-    options: { ...defaults, ...stage.options },
+    options: { ...defaults, ...stage.options, ...(stage.mapleFile && { split: false }) },
   };
   if (defaults?.env && stage.options?.env)
     description.options.env = { ...defaults.env, ...stage.options.env };
@@ -69,11 +73,12 @@ export function describeModule(module: Module, name: string): ModuleDescription 
   if (!Array.isArray(stages) || stages.length === 0 || stages.length > MAX_STAGES) {
     throw invalid(name, `must export stages as an array of 1 to ${MAX_STAGES} objects`);
   }
-  const stray = (['maple', 'mapleBytes', 'combine', 'juice', 'setup', 'finish'] as const).find(
-    (key) => module[key],
-  );
+  const stray = ([...MAPLES, 'combine', 'juice', 'setup', 'finish'] as const).find((key) => module[key]);
   if (stray !== undefined)
     throw invalid(name, `exports both stages and ${stray}. Move ${stray} into a stage`);
+  // A later stage's files are the parts that tasks left, so its result would depend on their number.
+  if (stages.slice(1).some((stage) => stage?.mapleFile))
+    throw invalid(name, 'has a mapleFile after its first stage. Later stages read lines');
   return {
     stages: stages.map((stage, index) =>
       describeStage(stage, `Stage ${index + 1} of ${name}`, module.options),

@@ -11,7 +11,7 @@ import { describeThrown } from './thrown.ts';
 
 type Namespace = Module & { default?: Module };
 
-const EXPORT_NAMES = ['maple', 'mapleBytes', 'combine', 'juice', 'stages'];
+const EXPORT_NAMES = ['maple', 'mapleBytes', 'mapleFile', 'combine', 'juice', 'stages'];
 
 function adviceFor(error: unknown): string {
   const code = errorCode(error) ?? '';

@@ -127,6 +127,11 @@ export class ModuleSession {
     }
   }
 
+  async mapleFile(name: string, chunks: AsyncIterable<Uint8Array>): Promise<void> {
+    this.#context.file = name;
+    await this.#call(() => this.#stage.mapleFile?.(chunks, this.#emitter.emit, this.#context));
+  }
+
   async juice(groups: Groups): Promise<void> {
     const juice = (this.#stage[this.#program.role] as Juice).bind(this.#stage);
     let key = groups.nextKey();

@@ -14,6 +14,7 @@ import { TableSink, type Sink } from '../runs/sinks.ts';
 import { TaskError, toFailure } from '../task-error.ts';
 import type { MapleTask, Piece, Run, TaskResult } from '../task.ts';
 import { juiceMerge } from './juice.ts';
+import { mapleFiles } from './maple-files.ts';
 
 function withFormat(piece: Piece, { sniff }: MapleTask, attempt: Attempt): Piece {
   if (sniff === undefined || piece.start > 0) return piece;
@@ -28,6 +29,7 @@ function withFormat(piece: Piece, { sniff }: MapleTask, attempt: Attempt): Piece
 /** Returns the first header that it met. A program is never started for a piece that has no records. */
 async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promise<string | undefined> {
   const { maple, settings } = task;
+  if (maple?.kind === 'module' && maple.takesFiles) return mapleFiles(maple, task, attempt, sink);
   const { pairing } = settings;
   let firstHeader: string | undefined;
   let session: ModuleSession | undefined;
