@@ -3,9 +3,20 @@
 import type { Module } from '../src/base/module.ts';
 import * as grep from './grep.ts';
 import * as reverseLinks from './reverse-links.ts';
+import * as searchIndex from './search/search-index.ts';
 import * as sort from './sort.ts';
 import * as urlShare from './url-share.ts';
 import * as wordcount from './wordcount/wordcount.ts';
+
+export { CATALOG_FILE, formatCatalog, type CatalogEntry } from './search/catalog.ts';
+export { placeOfDocument, unpackDocuments, type StoredDocument } from './search/document-blocks.ts';
+export { parseKey, type SkipReason } from './search/records.ts';
+export { FieldReader, FieldWriter } from './search/varints.ts';
+export { decodePostings, findPostings } from './search/word-blocks.ts';
+export * from './search/words.ts';
+
+/** It is not offered by name: it needs the catalog that `search index` ships. */
+export const SEARCH_INDEX = 'search-index';
 
 export const applications: ReadonlyMap<string, Module> = new Map<string, Module>([
   ['wordcount', wordcount],
@@ -13,4 +24,5 @@ export const applications: ReadonlyMap<string, Module> = new Map<string, Module>
   ['reverse-links', reverseLinks],
   ['grep', grep],
   ['sort', sort],
+  [SEARCH_INDEX, searchIndex],
 ]);

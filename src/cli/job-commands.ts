@@ -9,7 +9,10 @@ import { namesCluster } from './jobs/place.ts';
 import { defineJuice, defineMaple, defineRun } from './run/options.ts';
 
 /** Loads only the code that the invocation needs. */
-function hereOrOnCluster(here: CommandEntry['load'], there: ClusterCommand['load']): CommandEntry['load'] {
+export function hereOrOnCluster(
+  here: CommandEntry['load'],
+  there: ClusterCommand['load'],
+): CommandEntry['load'] {
   return () =>
     Promise.resolve(async (invocation: Invocation) => {
       const run = await (namesCluster(invocation) ? onCluster(there) : here());

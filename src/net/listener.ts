@@ -8,7 +8,7 @@ import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { causeOf, errorCode, formatSize, rateLimited, type Log } from '../base/index.ts';
 import { RpcError, isRpcError } from './method.ts';
-import { portError } from './port-error.ts';
+import { portError, type PortOptions } from './port-error.ts';
 import { PROTOCOL_VERSION, refuseProtocol } from './protocol.ts';
 import { errorReply, type CallContext, type Reply, type Router } from './router.ts';
 import type { ClusterKeys } from './secret.ts';
@@ -27,6 +27,8 @@ export interface ListenOptions {
   log?: Log;
   /** This node's id. A call that is meant for another is refused. */
   id?: () => string | undefined;
+  /** For the message if the port cannot be had. By default, those of a node. */
+  portOptions?: PortOptions;
 }
 
 export interface Listener {
@@ -46,7 +48,7 @@ async function answer(
 ): Promise<void> {
   const caller = new AbortController();
   response.on('close', () => response.writableFinished || caller.abort());
-  const context: CallContext = { signal: caller.signal };
+  const context: CallContext = { signal: caller.signal, callerHost: request.socket.remoteAddress };
   const protocol = Number(/^\/v(\d+)\//.exec(request.url ?? '')?.[1] ?? PROTOCOL_VERSION);
   if (protocol !== PROTOCOL_VERSION) throw refuseProtocol(protocol, request.socket.remoteAddress);
   const name = (request.url ?? '').replace(wire.PATH_PREFIX, '');
@@ -100,7 +102,7 @@ export async function listen(options: ListenOptions): Promise<Listener> {
     sockets.add(socket.on('close', () => sockets.delete(socket)));
   });
   await once(server.listen(options.port, options.host), 'listening').catch((error: unknown) => {
-    throw portError('TCP', options, error);
+    throw portError('TCP', options, error, options.portOptions);
   });
   server.on('error', (error) => warn(`Could not accept a connection: ${causeOf(error)}.`));
   return {

@@ -8,6 +8,8 @@ import { RpcError, toWireError, type Method, type StreamMethod } from './method.
 export interface CallContext {
   /** Aborts when the caller has gone. */
   signal: AbortSignal;
+  /** The IP address that the call came from. Only the listener's own thread knows it. */
+  callerHost?: string | undefined;
 }
 
 export type Handler<Request, Response> = (

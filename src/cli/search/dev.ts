@@ -1,0 +1,154 @@
+// `maplejuice search dev`: a whole search service on this machine, one process a server.
+
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { OperationError, UsageError, formatCount, shellWord } from '../../base/index.ts';
+import { deriveKeys } from '../../net/index.ts';
+import {
+  DEFAULT_HTTP_PORT,
+  SHARD_ROLES,
+  readManifest,
+  readWholeNumber,
+  type Manifest,
+  type Status,
+} from '../../search/index.ts';
+import { secretFileOf } from '../cluster/target.ts';
+import type { Invocation } from '../command-entry.ts';
+import { takeSecret } from '../node/secret.ts';
+import { alignColumns, report } from '../output.ts';
+import { Supervised } from '../supervised.ts';
+import { colour, printLine, printWarning } from '../terminal.ts';
+import { askMaster } from './client.ts';
+import { nodeOf, settingsOfFlags, withIndex } from './settings.ts';
+
+const MAX_SERVERS = 128;
+const MAX_PORT = 65_535;
+const POLL_INTERVAL_MS = 50;
+
+interface DevFlags {
+  replicas?: string;
+  httpPort?: string;
+  httpBind?: string;
+  secretFile?: string;
+  json?: boolean;
+}
+
+/** What `search serve --json` prints. Only the master has a URL, and no shard. */
+interface Started {
+  role: string;
+  shard?: number;
+  address: string;
+  url?: string;
+  pid?: number;
+}
+
+/** The processes that have been started, so that they can all be stopped. */
+class Service {
+  readonly processes: Supervised[] = [];
+  readonly #secret: string;
+  readonly #signal: AbortSignal;
+
+  constructor(secret: string, signal: AbortSignal) {
+    this.#secret = secret;
+    this.#signal = signal;
+  }
+
+  async start(title: string, settings: Record<string, string | number>): Promise<Started> {
+    this.#signal.throwIfAborted();
+    const flags = Object.entries(settings).map(([key, value]) => `-${key}=${value}`);
+    const server = new Supervised({ title, args: ['search', 'serve', ...flags], secret: this.#secret });
+    this.processes.push(server);
+    return { ...(JSON.parse(await server.started) as Started), pid: server.pid };
+  }
+
+  /** Fails as soon as a process ends, or the command is stopped. */
+  unlessEnded<Result>(step: Promise<Result>): Promise<Result> {
+    const failures = [
+      once(this.#signal, 'abort').then(() => this.#signal.reason as Error),
+      ...this.processes.map(({ ended }) => ended),
+    ];
+    return Promise.race([step, Promise.race(failures).then((error) => Promise.reject(error))]);
+  }
+}
+
+async function awaitServers(address: string, count: number, signal: AbortSignal): Promise<void> {
+  while ((await askMaster<Status>(address, '/status', 'servers', signal)).servers.length < count)
+    await sleep(POLL_INTERVAL_MS, undefined, { signal });
+}
+
+async function announce(
+  servers: Started[],
+  address: string,
+  { documents, shards }: Manifest,
+  json = false,
+): Promise<void> {
+  const url = `http://${address}/`;
+  if (json) return report({ json }, { url, servers }, []);
+  const rows = servers.map(({ role, shard, address: own, pid }) => [
+    shard === undefined ? role : `${role} shard ${shard}`,
+    own,
+    `pid ${pid}`,
+  ]);
+  const naming = address === `127.0.0.1:${DEFAULT_HTTP_PORT}` ? '' : ` --server ${shellWord(address)}`;
+  printLine(
+    [
+      `A search of ${formatCount(documents, 'document')} in ${formatCount(shards, 'shard')} is ${colour.green('ready')} at ${url}`,
+      ...alignColumns(rows).map((row) => `  ${row}`),
+      `In another terminal, try: maplejuice search query WORDS${naming}`,
+      'Ctrl-C ends the servers.',
+    ].join('\n'),
+  );
+}
+
+/** The user may kill shard servers, to watch the others cope. Without the master, nothing answers. */
+async function watch([master, ...others]: Supervised[], signal: AbortSignal): Promise<void> {
+  for (const { ended } of others) void ended.then(({ message }) => signal.aborted || printWarning(message));
+  const end = signal.aborted || (await Promise.race([once(signal, 'abort'), master?.ended]));
+  if (end instanceof OperationError) throw end;
+}
+
+export async function dev(invocation: Invocation): Promise<void> {
+  const [index = ''] = invocation.operands;
+  const flags: DevFlags = invocation.flags;
+  const settings = settingsOfFlags(invocation.flags);
+  const replicas = readWholeNumber('--replicas', flags.replicas ?? '', 1, MAX_SERVERS / 2);
+  const httpPort = readWholeNumber('--http-port', flags.httpPort ?? '', 0, MAX_PORT);
+  const secret = takeSecret(secretFileOf(flags));
+  const finished = new AbortController();
+  const signal = AbortSignal.any([invocation.signal, finished.signal]);
+  const service = new Service(secret, signal);
+  try {
+    const manifest = await withIndex(index, { settings, keys: deriveKeys(secret), signal }, readManifest);
+    const count = SHARD_ROLES.length * manifest.shards * replicas;
+    if (count > MAX_SERVERS)
+      throw new UsageError(
+        `That would be ${count} servers, and search dev runs ${MAX_SERVERS} at most. Use fewer --replicas or shards.`,
+      );
+    const ports = {
+      MACE_PORT: 0,
+      HTTP_PORT: httpPort,
+      bind: '127.0.0.1',
+      'http-bind': flags.httpBind ?? '127.0.0.1',
+    };
+    const master = await service.unlessEnded(service.start('The master', { GCARole: 'master', ...ports }));
+    const shared = { GCAMaster: master.address, GCAIndex: index, node: nodeOf(settings) };
+    const starts = SHARD_ROLES.flatMap((role) =>
+      Array.from({ length: manifest.shards * replicas }, (_, at) => Math.floor(at / replicas)).map((shard) =>
+        service.start(`A server of ${role} shard ${shard}`, { GCARole: role, GCAShardID: shard, ...shared }),
+      ),
+    );
+    const servers = await service.unlessEnded(Promise.all(starts));
+    const address = (master.url ?? '')
+      .slice('http://'.length, -1)
+      .replace(/^(0\.0\.0\.0|\[::\]):/, '127.0.0.1:');
+    await service.unlessEnded(awaitServers(address, count, signal));
+    await announce([master, ...servers], address, manifest, flags.json);
+    await watch(service.processes, signal);
+  } catch (error) {
+    // Ctrl-C is how this command ends.
+    if (!signal.aborted) throw error;
+  } finally {
+    finished.abort();
+    await Promise.all(service.processes.map((each) => each.stop()));
+  }
+}

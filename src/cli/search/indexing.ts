@@ -1,0 +1,135 @@
+// `maplejuice search index`: lists the documents, runs the job, and reports on the index.
+
+import { writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { CATALOG_FILE, SEARCH_INDEX, type SkipReason } from '../../../exe_src/index.ts';
+import {
+  UsageError,
+  formatCount,
+  formatDuration,
+  formatSize,
+  printable,
+  shellWord,
+} from '../../base/index.ts';
+import { JobFailure, Scratch, isStandardOutput, type JobRequest } from '../../jobs/index.ts';
+import type { Cluster } from '../../sdfs/index.ts';
+import {
+  IndexWriter,
+  MAX_SHARDS,
+  catalogOf,
+  findCorpus,
+  localTarget,
+  readWholeNumber,
+  type IndexTarget,
+  type SkippedFile,
+  type WrittenIndex,
+} from '../../search/index.ts';
+import type { Invocation } from '../command-entry.ts';
+import { report } from '../output.ts';
+import { printFailure, reportOf } from '../run/failure-report.ts';
+import { jobOptionsOf } from '../run/request.ts';
+import { watchJob } from '../run/watch.ts';
+import { colour, printLine, printWarning } from '../terminal.ts';
+
+const MAX_SKIPPED_SHOWN = 20;
+
+const SKIP_CAUSES: Record<SkipReason, string> = {
+  binary: 'it is not text',
+  'not-utf-8': 'it is not UTF-8 text. To index it, name its encoding, as in --encoding latin1',
+  damaged: 'it is compressed, and damaged or cut short',
+};
+
+export interface IndexFlags {
+  output?: string;
+  shards?: string;
+  force?: boolean;
+  tmp?: string;
+  json?: boolean;
+  quiet?: boolean;
+}
+
+/** What differs between this machine and a cluster. */
+export interface Venue {
+  cluster?: Cluster;
+  openTarget(output: string, mayReplace: boolean): IndexTarget | Promise<IndexTarget>;
+  /** Gives the job's result to the writer, and has it published. */
+  run(request: JobRequest, writer: IndexWriter): Promise<unknown>;
+}
+
+function printSkipped(skipped: SkippedFile[]): void {
+  for (const { file, reason } of skipped.slice(0, MAX_SKIPPED_SHOWN))
+    printWarning(`Skipped ${file}: ${SKIP_CAUSES[reason]}.`);
+  const more = skipped.length - MAX_SKIPPED_SHOWN;
+  if (more > 0) printWarning(`Skipped ${formatCount(more, 'more file')}. --json lists them all.`);
+}
+
+async function conclude(flags: IndexFlags, written: WrittenIndex, elapsedMs: number): Promise<void> {
+  const {
+    manifest: { id, documents, shards },
+    skipped,
+    sizeBytes,
+  } = written;
+  const { output = '', json, quiet } = flags;
+  const summary = {
+    state: 'succeeded',
+    id,
+    documents,
+    shards,
+    sizeBytes,
+    seconds: elapsedMs / 1000,
+    skipped,
+  };
+  if (json) return report({ json }, summary, []);
+  printSkipped(skipped);
+  if (documents === 0) printWarning('No input is a text file with anything in it, so the index is empty.');
+  if (quiet) return;
+  printLine(
+    `${colour.green('Done')} in ${formatDuration(elapsedMs)}: indexed ${formatCount(documents, 'document')} ` +
+      `in ${formatCount(shards, 'shard')}, wrote ${formatSize(sizeBytes)} to ${printable(output)}.\n` +
+      `To serve it, run: maplejuice search dev ${shellWord(output)}`,
+  );
+}
+
+export async function makeIndex(invocation: Invocation, scratch: Scratch, venue: Venue): Promise<void> {
+  const startedMs = performance.now();
+  const { operands: inputs, signal } = invocation;
+  const flags: IndexFlags = invocation.flags;
+  const { output, force = false, json = false, tmp } = flags;
+  const shards = readWholeNumber('--shards', flags.shards ?? '', 1, MAX_SHARDS);
+  const options = jobOptionsOf(invocation.flags);
+  if (options.juices === 0)
+    throw new UsageError('--juices must be at least 1: juice makes the blocks of the index.');
+  if (isStandardOutput(output) || output === '')
+    throw new UsageError('An index is a folder. Name one with -o.');
+  const target = await venue.openTarget(output, force);
+  let writer: IndexWriter | undefined;
+  try {
+    const corpus = await findCorpus({ inputs, output, shards, cluster: venue.cluster, signal });
+    const catalog = join(scratch.folder, CATALOG_FILE);
+    writeFileSync(catalog, catalogOf(corpus));
+    writer = new IndexWriter(corpus, target);
+    const programs = { app: `builtin:${SEARCH_INDEX}` };
+    await venue.run({ programs, inputs, listed: corpus.listed, options, files: [catalog], tmp }, writer);
+    await conclude(flags, writer.written as WrittenIndex, performance.now() - startedMs);
+  } catch (error) {
+    if (!(error instanceof JobFailure)) throw error;
+    printFailure(reportOf(error.failed), undefined, json && process.stdout);
+  } finally {
+    await writer?.close();
+    target.close();
+  }
+}
+
+export async function indexHere(invocation: Invocation): Promise<void> {
+  const { tmp = tmpdir(), json = false, quiet = false }: IndexFlags = invocation.flags;
+  const scratch = new Scratch(tmp);
+  try {
+    await makeIndex(invocation, scratch, {
+      openTarget: localTarget,
+      run: (request, destination) => watchJob({ ...request, destination }, quiet || json, invocation.signal),
+    });
+  } finally {
+    await scratch.remove();
+  }
+}

@@ -1,0 +1,106 @@
+// `maplejuice search serve`: one process in one role, until it is told to stop.
+
+import { once } from 'node:events';
+import { UsageError, formatCount, printable, type Log } from '../../base/index.ts';
+import { deriveKeys, formatAddress, type ClusterKeys } from '../../net/index.ts';
+import {
+  ShardServer,
+  openShard,
+  readManifest,
+  refuseWords,
+  serverConfigOf,
+  startMaster,
+  type MasterConfig,
+  type Settings,
+  type ShardConfig,
+} from '../../search/index.ts';
+import { secretFileOf } from '../cluster/target.ts';
+import type { Invocation } from '../command-entry.ts';
+import { takeSecret } from '../node/secret.ts';
+import { printError, printJson, printLine, printWarning } from '../terminal.ts';
+import { settingsOf, withIndex } from './settings.ts';
+
+const LOG: Log = { info: (message) => printLine(printable(message)), warn: printWarning, error: printError };
+
+interface Situation {
+  settings: Settings;
+  keys: ClusterKeys;
+  signal: AbortSignal;
+}
+
+interface Running {
+  /** For `--json`, and for people. */
+  description: object;
+  sentence: string;
+  /** Rejects if the server cannot go on. */
+  ended?: Promise<void>;
+  stop(): Promise<void>;
+}
+
+async function runMaster(config: MasterConfig, { keys }: Situation): Promise<Running> {
+  const { port, httpPort, stop } = await startMaster({ ...config, keys, log: LOG });
+  const address = formatAddress({ ...config.service, port });
+  const url = `http://${formatAddress({ ...config.http, port: httpPort })}/`;
+  return {
+    description: { role: 'master', address, url },
+    sentence: `The master serves ${url}, and takes shard servers on ${address}.`,
+    stop,
+  };
+}
+
+function checkShards({ shards, shard, index }: ShardConfig, count: number): void {
+  const fact = `${index} has ${formatCount(count, 'shard')}`;
+  if (shards !== undefined && shards !== count)
+    throw new UsageError(
+      `GCAShards is ${shards}, but ${fact}. Correct it, or make the index again with --shards ${shards}.`,
+    );
+  if (shard >= count) throw new UsageError(`GCAShardID is ${shard}, but ${fact}, numbered from 0.`);
+}
+
+async function runShard(config: ShardConfig, situation: Situation): Promise<Running> {
+  const { role, shard } = config;
+  const { index, file } = await withIndex(config.index, situation, async (source) => {
+    const manifest = await readManifest(source);
+    checkShards(config, manifest.shards);
+    return { index: manifest, file: await openShard(source, manifest, config, situation.signal) };
+  });
+  const server = await ShardServer.start({ ...config, index, file, keys: situation.keys, log: LOG });
+  const address = formatAddress({ ...config.where, port: server.port });
+  return {
+    description: { role, shard, address, index: index.id },
+    sentence: `Serving ${role} shard ${shard} of ${config.index} on ${address}.`,
+    ended: server.ended,
+    stop: () => server.stop(),
+  };
+}
+
+function stopSignal({ flags, signal }: Invocation): AbortSignal {
+  const controller = new AbortController();
+  const stop = (): void => controller.abort();
+  // Node undoes what nohup did, so a server whose output goes to a file has to outlast the logout by itself.
+  process.on('SIGHUP', () => process.stderr.isTTY && stop());
+  if (flags.supervised) process.stdin.on('error', stop).on('end', stop).resume();
+  return AbortSignal.any([signal, controller.signal]);
+}
+
+export async function serve(invocation: Invocation): Promise<void> {
+  const { settings, words } = settingsOf(invocation);
+  refuseWords(words);
+  const config = serverConfigOf(settings);
+  const keys = deriveKeys(takeSecret(secretFileOf({ secretFile: settings['secret-file'] })));
+  const signal = stopSignal(invocation);
+  const situation = { settings, keys, signal };
+  let running: Running | undefined;
+  try {
+    running = await (config.role === 'master' ? runMaster(config, situation) : runShard(config, situation));
+    process.stdout.on('error', () => undefined);
+    if (invocation.flags.json) printJson(running.description, process.stdout);
+    else LOG.info(running.sentence);
+    if (!signal.aborted) await Promise.race([once(signal, 'abort'), running.ended ?? once(signal, 'abort')]);
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    await running?.stop();
+    if (invocation.flags.supervised) process.stdin.destroy();
+  }
+}

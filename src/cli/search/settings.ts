@@ -1,0 +1,55 @@
+// Gathers a search command's settings, and reaches the index that they name.
+
+import { tmpdir } from 'node:os';
+import { connect } from '../../client/index.ts';
+import { isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
+import { DEFAULT_PORT, type ClusterKeys } from '../../net/index.ts';
+import {
+  localIndex,
+  readSettingsFile,
+  splitOperands,
+  storedIndex,
+  type IndexSource,
+  type Settings,
+} from '../../search/index.ts';
+import type { Invocation } from '../command-entry.ts';
+
+const KEYS_BY_FLAG = {
+  bind: 'bind',
+  advertise: 'advertise',
+  httpBind: 'http-bind',
+  node: 'node',
+  secretFile: 'secret-file',
+  tmp: 'tmp',
+} as const;
+
+export function settingsOfFlags(flags: Invocation['flags']): Settings {
+  const given = Object.entries(KEYS_BY_FLAG).filter(([flag]) => flags[flag] !== undefined);
+  return Object.fromEntries(given.map(([flag, key]) => [key, String(flags[flag])]));
+}
+
+/** The command line beats the file. `words` are the operands that are no settings. */
+export function settingsOf({ operands, flags }: Invocation): { settings: Settings; words: string[] } {
+  const { settings, words } = splitOperands(operands);
+  const filed = typeof flags.config === 'string' ? readSettingsFile(flags.config) : {};
+  return { settings: { ...filed, ...settings, ...settingsOfFlags(flags) }, words };
+}
+
+export function nodeOf({ node }: Settings): string {
+  return node ?? (process.env.MAPLEJUICE_NODE || `127.0.0.1:${DEFAULT_PORT}`);
+}
+
+/** The line to a cluster lasts only as long as `use`. */
+export async function withIndex<Result>(
+  name: string,
+  { settings, keys, signal }: { settings: Settings; keys: ClusterKeys; signal: AbortSignal },
+  use: (source: IndexSource) => Promise<Result>,
+): Promise<Result> {
+  if (!isSdfsName(name)) return use(localIndex(name));
+  const cluster = connect({ address: nodeOf(settings), keys, signal });
+  try {
+    return await use(storedIndex(cluster, withoutSdfsMark(name), settings.tmp ?? tmpdir(), signal));
+  } finally {
+    cluster.close();
+  }
+}

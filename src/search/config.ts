@@ -1,0 +1,117 @@
+// Checks the settings of `search serve` and `search query`, and fills in their defaults.
+
+import { isIPv6 } from 'node:net';
+import { UsageError, quote } from '../base/index.ts';
+import { formatAddress, isLoopback, parseAddress, type HostAndPort } from '../net/index.ts';
+import type { Key, Settings } from './settings.ts';
+import { MAX_SHARDS, SHARD_ROLES, type ShardRole } from './store/manifest.ts';
+
+export const DEFAULT_HTTP_PORT = 7480;
+const DEFAULT_MASTER_PORT = 7481;
+const MAX_PORT = 65_535;
+const LOOPBACK = '127.0.0.1';
+
+export interface MasterConfig {
+  role: 'master';
+  shards: number | undefined;
+  service: HostAndPort;
+  http: HostAndPort;
+}
+
+export interface ShardConfig {
+  role: ShardRole;
+  shards: number | undefined;
+  shard: number;
+  index: string;
+  master: string;
+  where: HostAndPort;
+  advertise: string | undefined;
+}
+
+export function readWholeNumber(name: string, text: string, min: number, max: number): number {
+  const number = /^\d+$/.test(text) ? Number(text) : NaN;
+  if (number >= min && number <= max) return number;
+  throw new UsageError(`${name} must be a whole number from ${min} to ${max}, not ${quote(text)}.`);
+}
+
+function numberOf(settings: Settings, key: Key, min: number, max: number): number | undefined {
+  const text = settings[key];
+  return text === undefined ? undefined : readWholeNumber(key, text, min, max);
+}
+
+function readAddress(name: string, text: string, defaultPort: number): HostAndPort {
+  const address = isIPv6(text) ? `[${text}]` : text.replace(/^http:\/\/|\/$/gi, '');
+  try {
+    return parseAddress(/:\d+$/.test(address) ? address : `${address}:${defaultPort}`);
+  } catch {
+    throw new UsageError(`${name} must be HOST:PORT, such as 10.0.0.5:${defaultPort}, not ${quote(text)}.`);
+  }
+}
+
+/** The secret guards this port, so it is open to other machines unless the master is known to be on this one. */
+function serviceHostOf({ bind }: Settings, master: HostAndPort | undefined): string {
+  if (bind !== undefined) return bind;
+  if (master && isLoopback(master.host)) return master.host;
+  return master && isIPv6(master.host) ? '::' : '0.0.0.0';
+}
+
+function shardConfigOf(
+  settings: Settings,
+  role: ShardRole,
+  master: HostAndPort | undefined,
+): Omit<ShardConfig, 'shards'> {
+  const { GCAIndex: index } = settings;
+  const shard = numberOf(settings, 'GCAShardID', 0, MAX_SHARDS - 1);
+  const missing = (key: Key, meaning: string): UsageError =>
+    new UsageError(`A server with GCARole=${role} needs ${key}: ${meaning}.`);
+  if (master === undefined)
+    throw missing('GCAMaster', 'the host and the MACE_PORT of the master, as in vm1:7481');
+  if (shard === undefined) throw missing('GCAShardID', 'the number of its shard, from 0');
+  if (index === undefined) throw missing('GCAIndex', 'the folder that search index made, or sdfs:NAME');
+  const where = {
+    host: serviceHostOf(settings, master),
+    port: numberOf(settings, 'MACE_PORT', 0, MAX_PORT) ?? 0,
+  };
+  const advertise = settings.advertise ?? (['0.0.0.0', '::'].includes(where.host) ? undefined : where.host);
+  if (advertise !== undefined && !isIPv6(advertise) && !/^[\w.-]{1,253}$/.test(advertise))
+    throw new UsageError(
+      `${quote(advertise)} is no host. Give --bind and --advertise a name or an IP address alone.`,
+    );
+  return { role, shard, index, master: formatAddress(master), where, advertise };
+}
+
+export function serverConfigOf(settings: Settings): MasterConfig | ShardConfig {
+  const { GCARole: roleText, GCAMaster: masterText } = settings;
+  const role = (['master', ...SHARD_ROLES] as const).find((each) => each === roleText?.toLowerCase());
+  if (role === undefined) {
+    const found =
+      roleText === undefined
+        ? '. Set it in the --config file, or as in -GCARole master'
+        : `, not ${quote(roleText)}`;
+    throw new UsageError(`GCARole must be master, index or document${found}.`);
+  }
+  const shards = numberOf(settings, 'GCAShards', 1, MAX_SHARDS);
+  const master =
+    masterText === undefined ? undefined : readAddress('GCAMaster', masterText, DEFAULT_MASTER_PORT);
+  if (role !== 'master') return { shards, ...shardConfigOf(settings, role, master) };
+  const port = numberOf(settings, 'MACE_PORT', 0, MAX_PORT) ?? master?.port ?? DEFAULT_MASTER_PORT;
+  const httpPort = numberOf(settings, 'HTTP_PORT', 0, MAX_PORT) ?? DEFAULT_HTTP_PORT;
+  return {
+    role,
+    shards,
+    service: { host: serviceHostOf(settings, master), port },
+    http: { host: settings['http-bind'] ?? LOOPBACK, port: httpPort },
+  };
+}
+
+/** The master's port for clients. A server's own file serves too. */
+export function clientAddressOf(settings: Settings, server: string | undefined): string {
+  if (server !== undefined) return formatAddress(readAddress('--server', server, DEFAULT_HTTP_PORT));
+  const { GCA_Master_IP: host, GCAMaster: master = LOOPBACK } = settings;
+  const port =
+    numberOf(settings, 'GCA_Master_PORT', 1, MAX_PORT) ??
+    numberOf(settings, 'HTTP_PORT', 1, MAX_PORT) ??
+    DEFAULT_HTTP_PORT;
+  if (host !== undefined) return formatAddress(readAddress('GCA_Master_IP', host, port));
+  return formatAddress({ ...readAddress('GCAMaster', master, DEFAULT_MASTER_PORT), port });
+}

@@ -1,0 +1,132 @@
+// Takes the job's result, a block to a line, and files it into the shards of a draft of the index.
+
+import { statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { parseKey, type SkipReason } from '../../../exe_src/index.ts';
+import { OperationError, causeOf, isDiskFull } from '../../base/index.ts';
+import type { Destination } from '../../jobs/index.ts';
+import { MANIFEST_FILE, SHARD_ROLES, manifestOf, shardFileName, type Manifest } from '../store/manifest.ts';
+import { ShardWriter } from '../store/shard-file.ts';
+import type { Corpus } from './corpus.ts';
+import type { IndexTarget } from './targets.ts';
+
+const TAB = 9;
+const LF = 10;
+
+export interface SkippedFile {
+  file: string;
+  reason: SkipReason;
+}
+
+export interface WrittenIndex {
+  manifest: Manifest;
+  skipped: SkippedFile[];
+  sizeBytes: number;
+}
+
+export class IndexWriter implements Destination {
+  /** Set when it has been published. */
+  written: WrittenIndex | undefined;
+  readonly #corpus: Corpus;
+  readonly #target: IndexTarget;
+  readonly #digests = new Map<string, string>();
+  readonly #skipped: SkippedFile[] = [];
+  #current: { name: string; writer: ShardWriter } | undefined;
+  /** The pieces of a line that has not ended yet. */
+  readonly #pending: Buffer[] = [];
+
+  constructor(corpus: Corpus, target: IndexTarget) {
+    this.#corpus = corpus;
+    this.#target = target;
+  }
+
+  async add(part: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<void> {
+    for await (const chunk of part) {
+      if (signal.aborted) return;
+      this.#writing(() => this.#addChunk(Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length)));
+    }
+  }
+
+  async publish(signal: AbortSignal): Promise<void> {
+    signal.throwIfAborted();
+    const written = this.#writing(() => this.#finish());
+    await this.#target.publish([...this.#digests.keys(), MANIFEST_FILE], signal);
+    this.written = written;
+  }
+
+  close(): Promise<void> {
+    this.#closeShard();
+    return Promise.resolve();
+  }
+
+  #writing<Result>(action: () => Result): Result {
+    try {
+      return action();
+    } catch (error) {
+      const advice = isDiskFull(error) ? ' Free some space, or write the index elsewhere.' : '';
+      throw new OperationError(`Cannot write ${this.#target.draft}: ${causeOf(error)}.${advice}`);
+    }
+  }
+
+  #addChunk(chunk: Buffer): void {
+    let start = 0;
+    for (let end; (end = chunk.indexOf(LF, start)) >= 0; start = end + 1) {
+      const rest = chunk.subarray(start, end);
+      this.#addLine(this.#pending.length > 0 ? Buffer.concat([...this.#pending.splice(0), rest]) : rest);
+    }
+    if (start < chunk.length) this.#pending.push(Buffer.from(chunk.subarray(start)));
+  }
+
+  #addLine(line: Buffer): void {
+    const keyEnd = line.indexOf(TAB);
+    const { kind, shard, block } = parseKey(line.toString('latin1', 0, keyEnd));
+    const value = line.toString('latin1', keyEnd + 1);
+    if (kind !== 'skipped')
+      this.#writerOf(shardFileName(kind, shard)).add(block, Buffer.from(value, 'base64'));
+    else this.#skipped.push({ file: this.#corpus.documents[shard]?.file ?? '', reason: value as SkipReason });
+  }
+
+  /** The result is in order, so a shard is finished when the next begins. */
+  #writerOf(name: string): ShardWriter {
+    if (this.#current?.name === name) return this.#current.writer;
+    this.#finishShard();
+    this.#current = { name, writer: new ShardWriter(join(this.#target.draft, name)) };
+    return this.#current.writer;
+  }
+
+  #finishShard(): void {
+    if (this.#current)
+      this.#digests.set(this.#current.name, this.#current.writer.finish(this.#target.needsSync));
+    this.#closeShard();
+  }
+
+  #closeShard(): void {
+    this.#current?.writer[Symbol.dispose]();
+    this.#current = undefined;
+  }
+
+  #finish(): WrittenIndex {
+    const { documents, shape } = this.#corpus;
+    const { draft, needsSync } = this.#target;
+    const names = SHARD_ROLES.flatMap((role) =>
+      Array.from({ length: shape.shards }, (_, shard) => shardFileName(role, shard)),
+    );
+    this.#finishShard();
+    for (const name of names) if (!this.#digests.has(name)) this.#writerOf(name);
+    this.#finishShard();
+    const manifest = manifestOf({
+      ...shape,
+      idLimit: documents.length,
+      documents: documents.length - this.#skipped.length,
+      digests: Object.fromEntries(names.map((name) => [name, this.#digests.get(name) ?? ''])),
+    });
+    writeFileSync(join(draft, MANIFEST_FILE), `${JSON.stringify(manifest, undefined, 2)}\n`, {
+      flush: needsSync,
+    });
+    const sizeBytes = [...names, MANIFEST_FILE].reduce(
+      (sum, name) => sum + statSync(join(draft, name)).size,
+      0,
+    );
+    return { manifest, skipped: this.#skipped, sizeBytes };
+  }
+}

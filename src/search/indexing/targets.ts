@@ -1,0 +1,131 @@
+// Where an index goes: a local folder, or one in SDFS. It is drafted elsewhere, and appears whole or not at all.
+
+import { randomUUID } from 'node:crypto';
+import { existsSync, mkdirSync, readdirSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
+import { dirname, join, resolve } from 'node:path';
+import { OperationError, UsageError, causeOf, errorCode } from '../../base/index.ts';
+import { withSdfsMark } from '../../jobs/index.ts';
+import {
+  BLOCK_BYTES,
+  Meter,
+  Overwriting,
+  Upload,
+  deleteFiles,
+  fileName,
+  listFiles,
+  openSource,
+  type Cluster,
+  type WrittenFile,
+} from '../../sdfs/index.ts';
+import { isIndexFileName } from '../store/manifest.ts';
+
+export interface IndexTarget {
+  /** An empty local folder, in which to write the index. */
+  draft: string;
+  /** Set if the draft's own files will replace an index, so that a power cut could lose both. */
+  needsSync: boolean;
+  publish(files: string[], signal: AbortSignal): Promise<void>;
+  /** Removes whatever was not published. */
+  close(): void;
+}
+
+/** `entries` are what is there now. Even `--force` deletes nothing but an index. */
+function checkReplaceable(name: string, entries: string[] | 'file', mayReplace: boolean): void {
+  if (entries === 'file' || !entries.every(isIndexFileName))
+    throw new UsageError(`${name} already exists, and is not just a search index. Choose another name.`);
+  if (entries.length > 0 && !mayReplace)
+    throw new UsageError(`${name} already exists. Choose another name, or pass --force to replace it.`);
+}
+
+function entriesOf(path: string): string[] | 'file' {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  return stats === undefined ? [] : stats.isDirectory() ? readdirSync(path) : 'file';
+}
+
+function writing<Result>(name: string, Failure: typeof OperationError, action: () => Result): Result {
+  try {
+    return action();
+  } catch (error) {
+    if (error instanceof OperationError) throw error;
+    const cause = errorCode(error) === 'ENOENT' ? 'its folder does not exist' : causeOf(error);
+    throw new Failure(`Cannot write ${name}: ${cause}.`);
+  }
+}
+
+function replaceFolder(draft: string, path: string): void {
+  const old = `${draft}.old`;
+  renameSync(path, old);
+  try {
+    renameSync(draft, path);
+  } catch (error) {
+    renameSync(old, path);
+    throw error;
+  }
+  rmSync(old, { recursive: true });
+}
+
+export function localTarget(name: string, mayReplace: boolean): IndexTarget {
+  return writing(name, UsageError, () => {
+    const path = existsSync(name) ? realpathSync(name) : resolve(name);
+    const isTaken = (): boolean => {
+      const entries = entriesOf(path);
+      checkReplaceable(name, entries, mayReplace);
+      return entries.length > 0;
+    };
+    const needsSync = isTaken();
+    const draft = join(dirname(path), `.maplejuice-${randomUUID()}.partial`);
+    mkdirSync(draft);
+    return {
+      draft,
+      needsSync,
+      publish: () =>
+        Promise.resolve(
+          writing(name, OperationError, () => (isTaken() ? replaceFolder : renameSync)(draft, path)),
+        ),
+      close: () => rmSync(draft, { recursive: true, force: true }),
+    };
+  });
+}
+
+/** `draft` is made here, and is the caller's to remove. */
+export async function storedTarget(
+  cluster: Cluster,
+  name: string,
+  mayReplace: boolean,
+  draft: string,
+): Promise<IndexTarget> {
+  const folder = fileName(name.replace(/\/+$/, ''));
+  const namesFrom = async (prefix: string): Promise<string[]> =>
+    (await cluster.call(listFiles, { name: prefix, isPrefix: true })).files.map((file) => file.name);
+  const checkedEntries = async (): Promise<string[]> => {
+    const entries = (await namesFrom(`${folder}/`)).map((each) => each.slice(folder.length + 1));
+    checkReplaceable(
+      withSdfsMark(folder),
+      (await namesFrom(folder))[0] === folder ? 'file' : entries,
+      mayReplace,
+    );
+    return entries;
+  };
+  const send = async (upload: Upload, files: string[]): Promise<string[]> => {
+    const written: WrittenFile[] = [];
+    for (const file of files) {
+      const source = await openSource(join(draft, file));
+      written.push(await upload.sendFile(`${folder}/${file}`, source).finally(() => source.close()));
+    }
+    const oldFiles = await checkedEntries();
+    await upload.finish(written);
+    return oldFiles;
+  };
+  const publish = async (files: string[], signal: AbortSignal): Promise<void> => {
+    const options = { signal, force: true };
+    const meter = new Meter(options, undefined, files.length);
+    const plan = { names: [], sizeBytes: BLOCK_BYTES, overwriting: new Overwriting(options), meter };
+    const oldFiles = await Upload.run(cluster, plan, options, (upload) => send(upload, files));
+    const names = oldFiles.filter((file) => !files.includes(file)).map((file) => `${folder}/${file}`);
+    if (names.length > 0)
+      await cluster.call(deleteFiles, { requestId: randomUUID(), names, ignoreMissing: true });
+  };
+  await checkedEntries();
+  mkdirSync(draft);
+  return { draft, needsSync: false, publish, close: () => undefined };
+}

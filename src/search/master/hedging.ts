@@ -1,0 +1,62 @@
+// Gets one answer from a shard. It asks one replica, and another as soon as that fails or is late.
+
+import { causeOf } from '../../base/index.ts';
+import { HttpError } from '../../net/index.ts';
+import { describeShard, type Replica, type Roster, type ShardName } from './roster.ts';
+
+/** Far longer than an answer takes, yet a query that waits so long in both its steps ends within half a second. */
+export const HEDGE_AFTER_MS = 150;
+
+export function unavailable(name: ShardName, cause?: unknown): HttpError {
+  const remedy = `Start a server with GCARole=${name.role} and GCAShardID=${name.shard}.`;
+  const detail = cause === undefined ? '' : ` ${causeOf(cause)}`;
+  return new HttpError(503, `No replica of ${describeShard(name)} answers. ${remedy}${detail}`);
+}
+
+export type Call<Answer> = (replica: Replica, signal: AbortSignal) => Promise<Answer>;
+
+/** `call` must limit its own time. The first answer wins, and the other calls are aborted. */
+export function askShard<Answer>(
+  roster: Roster,
+  name: ShardName,
+  hedgeAfterMs: number,
+  call: Call<Answer>,
+): Promise<Answer> {
+  const tried = new Set<Replica>();
+  const pending = new Map<Replica, AbortController>();
+  let timer: NodeJS.Timeout | undefined;
+  return new Promise((resolve, reject) => {
+    const attempt = async (replica: Replica): Promise<void> => {
+      const controller = new AbortController();
+      pending.set(replica, controller);
+      replica.callsInFlight++;
+      try {
+        resolve(await call(replica, controller.signal));
+        clearTimeout(timer);
+        pending.delete(replica);
+        for (const other of pending.values()) other.abort();
+      } catch (error) {
+        pending.delete(replica);
+        if (controller.signal.aborted) return;
+        replica.hasFaltered = true;
+        askNext(error);
+      } finally {
+        replica.callsInFlight--;
+      }
+    };
+    const askNext = (cause?: unknown): void => {
+      clearTimeout(timer);
+      const replica = roster.choose(name, tried);
+      if (replica === undefined && pending.size === 0) return reject(unavailable(name, cause));
+      // With none left to ask now, one may yet register.
+      timer = setTimeout(() => {
+        for (const late of pending.keys()) late.hasFaltered = true;
+        askNext();
+      }, hedgeAfterMs);
+      if (replica === undefined) return;
+      tried.add(replica);
+      void attempt(replica);
+    };
+    askNext();
+  });
+}

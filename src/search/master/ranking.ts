@@ -1,0 +1,87 @@
+// Ranks documents by how many of a query's words they hold, 32 documents at a time.
+//
+// The counts are stored sideways: plane k is a bitmap of the documents whose count has bit k set. Adding a word
+// is a binary addition of its bitmap. A page is found by splitting the matches on each plane, the highest first,
+// and skipping whole groups by their sizes. So a late page costs no more than the first.
+
+import { decodePostings } from '../../../exe_src/index.ts';
+
+const CELL_BITS = 32;
+
+export interface Hit {
+  id: number;
+  /** How many of the words it holds. */
+  score: number;
+}
+
+function countBits(cells: Int32Array): number {
+  let total = 0;
+  for (let at = 0; at < cells.length; at++) {
+    let bits = cells[at]!;
+    if (bits === 0) continue;
+    bits -= (bits >>> 1) & 0x55555555;
+    bits = (bits & 0x33333333) + ((bits >>> 2) & 0x33333333);
+    total += Math.imul((bits + (bits >>> 4)) & 0x0f0f0f0f, 0x01010101) >>> 24;
+  }
+  return total;
+}
+
+/** With `flip` -1, those that are not in the plane. */
+function intersect(group: Int32Array, plane: Int32Array, flip: 0 | -1): Int32Array {
+  const common = new Int32Array(group.length);
+  for (let at = 0; at < group.length; at++) common[at] = group[at]! & (plane[at]! ^ flip);
+  return common;
+}
+
+/** Adds the members from the one of rank `from` up to that of `to`. */
+function listMembers(group: Int32Array, from: number, to: number, score: number, hits: Hit[]): void {
+  for (let at = 0, rank = 0; at < group.length && rank < to; at++) {
+    for (let bits = group[at]!; bits !== 0 && rank < to; bits &= bits - 1)
+      if (rank++ >= from) hits.push({ id: at * CELL_BITS + 31 - Math.clz32(bits & -bits), score });
+  }
+}
+
+export class Ranking {
+  readonly #planes: Int32Array[] = [];
+  readonly #matches: Int32Array;
+  readonly #carry: Int32Array;
+  #wordCount = 0;
+
+  constructor(idLimit: number) {
+    this.#matches = new Int32Array(Math.ceil(idLimit / CELL_BITS));
+    this.#carry = new Int32Array(this.#matches.length);
+  }
+
+  add(postings: Buffer): void {
+    const [planes, matches, carry] = [this.#planes, this.#matches, this.#carry.fill(0)];
+    decodePostings(postings, new Uint8Array(carry.buffer));
+    if (++this.#wordCount >= 2 ** planes.length) planes.push(new Int32Array(carry.length));
+    for (let at = 0; at < carry.length; at++) {
+      let bits = carry[at]!;
+      matches[at]! |= bits;
+      for (let level = 0; bits !== 0; level++) {
+        const plane = planes[level]!;
+        const before = plane[at]!;
+        plane[at] = before ^ bits;
+        bits &= before;
+      }
+    }
+  }
+
+  /** The hits of ranks `from` up to `to`: by falling score, and then by rising id. */
+  slice(from: number, to: number): { total: number; hits: Hit[] } {
+    const hits: Hit[] = [];
+    // The documents of `group` agree in every plane above `level`, and have the ranks from `start` up to `end`.
+    const visit = (group: Int32Array, level: number, score: number, start: number, end: number): void => {
+      const plane = this.#planes[level];
+      if (plane === undefined) return listMembers(group, from - start, to - start, score, hits);
+      const higher = intersect(group, plane, 0);
+      const middle = start + countBits(higher);
+      if (Math.max(start, from) < middle) visit(higher, level - 1, score + 2 ** level, start, middle);
+      if (middle < Math.min(end, to)) visit(intersect(group, plane, -1), level - 1, score, middle, end);
+    };
+    const total = countBits(this.#matches);
+    if (from < total) visit(this.#matches, this.#planes.length - 1, 0, 0, total);
+    return { total, hits };
+  }
+}

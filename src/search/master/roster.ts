@@ -1,0 +1,103 @@
+// The shard servers that the master knows, all of one index, and which of a shard's replicas to ask next.
+// It counts ticks and reads no clock, so a master that was itself stalled drops nobody for that time.
+
+import type { Log } from '../../base/index.ts';
+import type { Peer } from '../../net/index.ts';
+import { recipientOf, type Registration } from '../protocol.ts';
+import { SHARD_ROLES, type Outline, type ShardRole } from '../store/manifest.ts';
+
+/** In heartbeats that have not come. */
+const SUSPECT_AFTER = 3;
+const DROP_AFTER = 10;
+
+export interface Replica extends Peer {
+  role: ShardRole;
+  shard: number;
+  silentTicks: number;
+  /** It failed a call, or was overtaken in one. Its next heartbeat clears that. */
+  hasFaltered: boolean;
+  callsInFlight: number;
+  /** When it was last chosen, on the roster's count of choices. */
+  lastTurn: number;
+  requests: number;
+}
+
+export interface ShardName {
+  role: ShardRole;
+  shard: number;
+}
+
+export function describeShard({ role, shard }: ShardName): string {
+  return `${role} shard ${shard}`;
+}
+
+export function isSuspect({ hasFaltered, silentTicks }: Replica): boolean {
+  return hasFaltered || silentTicks >= SUSPECT_AFTER;
+}
+
+function byPromise(a: Replica, b: Replica): number {
+  return (
+    Number(isSuspect(a)) - Number(isSuspect(b)) ||
+    a.callsInFlight - b.callsInFlight ||
+    a.lastTurn - b.lastTurn
+  );
+}
+
+export class Roster {
+  readonly index: Outline;
+  readonly #log: Log;
+  readonly #byAddress = new Map<string, Replica>();
+  readonly #byShard: Record<ShardRole, Set<Replica>[]>;
+  #turns = 0;
+
+  constructor(index: Outline, log: Log) {
+    const noReplicas = (): Set<Replica>[] => Array.from({ length: index.shards }, () => new Set());
+    this.index = index;
+    this.#log = log;
+    this.#byShard = { index: noReplicas(), document: noReplicas() };
+  }
+
+  get replicas(): Replica[] {
+    return SHARD_ROLES.flatMap((role) => this.#byShard[role].flatMap((replicas) => [...replicas]));
+  }
+
+  get missing(): ShardName[] {
+    return SHARD_ROLES.flatMap((role) =>
+      this.#byShard[role].flatMap(({ size }, shard) => (size === 0 ? [{ role, shard }] : [])),
+    );
+  }
+
+  hear(address: string, { role, shard, requests, isLeaving }: Registration): void {
+    const id = recipientOf(this.index.id, role, shard);
+    const known = this.#byAddress.get(address);
+    if (known && (isLeaving || known.id !== id)) this.#drop(known, 'has left');
+    if (isLeaving) return;
+    const news = { silentTicks: 0, hasFaltered: false, requests };
+    if (known?.id === id) return void Object.assign(known, news);
+    const replica = { address, id, role, shard, callsInFlight: 0, lastTurn: 0, ...news };
+    this.#byAddress.set(address, replica);
+    this.#byShard[role][shard]?.add(replica);
+    this.#log.info(`${address} serves ${describeShard(replica)}.`);
+  }
+
+  /** Call it once for each heartbeat that is due. */
+  tick(): void {
+    for (const replica of this.#byAddress.values())
+      if (++replica.silentTicks >= DROP_AFTER) this.#drop(replica, 'has gone silent');
+  }
+
+  /** The least busy, and of those the one whose turn it is. Suspects are the last resort. */
+  choose({ role, shard }: ShardName, tried: ReadonlySet<Replica>): Replica | undefined {
+    const [best] = [...(this.#byShard[role][shard] ?? [])].filter((each) => !tried.has(each)).sort(byPromise);
+    if (best) best.lastTurn = ++this.#turns;
+    return best;
+  }
+
+  #drop(replica: Replica, how: string): void {
+    const others = this.#byShard[replica.role][replica.shard];
+    this.#byAddress.delete(replica.address);
+    others?.delete(replica);
+    const left = others?.size ? '' : ' It was the last replica.';
+    this.#log.warn(`${replica.address}, of ${describeShard(replica)}, ${how}.${left}`);
+  }
+}

@@ -1,0 +1,168 @@
+// An index server or a document server: it answers the master from one shard, and keeps itself registered.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  FieldWriter,
+  findPostings,
+  placeOfDocument,
+  placeOfWord,
+  unpackDocuments,
+  type StoredDocument,
+} from '../../exe_src/index.ts';
+import { OperationError, UsageError, causeOf, type Log } from '../base/index.ts';
+import { Router, RpcClient, isRpcError, listen, type ClusterKeys, type HostAndPort } from '../net/index.ts';
+import {
+  HEARTBEAT_INTERVAL_MS,
+  REFUSED,
+  SERVICE_PORT_OPTIONS,
+  ping,
+  readDocuments,
+  readPostings,
+  recipientOf,
+  register,
+  type Registration,
+} from './protocol.ts';
+import type { Outline, ShardRole } from './store/manifest.ts';
+import type { Shard } from './store/shard-file.ts';
+
+const REGISTER_TIMEOUT_MS = 5000;
+const FAREWELL_TIMEOUT_MS = 500;
+
+export interface ShardServerOptions {
+  role: ShardRole;
+  shard: number;
+  index: Outline;
+  /** The server closes it. */
+  file: Shard;
+  master: string;
+  where: HostAndPort;
+  advertise?: string | undefined;
+  keys: Pick<ClusterKeys, 'tls'>;
+  log: Log;
+}
+
+function postingsOf({ file, index }: ShardServerOptions, words: string[]): Buffer {
+  const reply = new FieldWriter();
+  for (const word of words) reply.bytes(findPostings(file.block(placeOfWord(word, index).block), word));
+  return reply.take();
+}
+
+function documentsOf({ file, index }: ShardServerOptions, ids: number[]): StoredDocument[] {
+  const blocks = new Set(ids.map((id) => placeOfDocument(id, index.shards).block));
+  const found = new Map([...blocks].flatMap((block) => [...unpackDocuments(file.block(block), ids)]));
+  return ids.map((id) => {
+    const document = found.get(id);
+    if (document === undefined) throw new OperationError(`Document ${id} is not in this shard.`);
+    return document;
+  });
+}
+
+export class ShardServer {
+  port = 0;
+  /** What it has answered: each request, and the words or documents that they asked for. */
+  readonly served = { requests: 0, items: 0 };
+  readonly #options: ShardServerOptions;
+  readonly #rpc: RpcClient;
+  readonly #stopping = new AbortController();
+  #closeListener = (): Promise<void> => Promise.resolve();
+  #ended: Promise<void> = Promise.resolve();
+
+  private constructor(options: ShardServerOptions) {
+    this.#options = options;
+    this.#rpc = new RpcClient(options.keys);
+  }
+
+  static async start(options: ShardServerOptions): Promise<ShardServer> {
+    const { role, shard, index, where, keys, log } = options;
+    const server = new ShardServer(options);
+    const id = recipientOf(index.id, role, shard);
+    const router = server.#router();
+    const listener = await listen({
+      ...where,
+      keys,
+      router,
+      log,
+      id: () => id,
+      portOptions: SERVICE_PORT_OPTIONS,
+    });
+    server.port = listener.port;
+    server.#closeListener = () => listener.close();
+    server.#ended = server.#keepRegistered();
+    server.#ended.catch(() => undefined);
+    return server;
+  }
+
+  /** Resolves when it has been told to stop. Rejects if the master will not have it. */
+  get ended(): Promise<void> {
+    return this.#ended;
+  }
+
+  async stop(): Promise<void> {
+    if (this.#stopping.signal.aborted) return;
+    this.#stopping.abort();
+    await this.#register(true, AbortSignal.timeout(FAREWELL_TIMEOUT_MS)).catch(() => undefined);
+    this.#rpc.close();
+    await this.#closeListener();
+    this.#options.file.close();
+  }
+
+  #router(): Router {
+    const options = this.#options;
+    const router = new Router();
+    const counted = <Reply>(items: unknown[], reply: Reply): Reply => {
+      this.served.requests++;
+      this.served.items += items.length;
+      return reply;
+    };
+    router.handle(ping, () => null);
+    if (options.role === 'index')
+      router.handleStream(readPostings, ({ words }) => counted(words, postingsOf(options, words)));
+    else router.handle(readDocuments, ({ ids }) => counted(ids, documentsOf(options, ids)));
+    return router;
+  }
+
+  #register(isLeaving: boolean, signal: AbortSignal): Promise<null> {
+    const {
+      index: { id, shards, wordBlocks, idLimit, documents },
+      role,
+      shard,
+      advertise,
+      master,
+    } = this.#options;
+    const request: Registration = {
+      index: { id, shards, wordBlocks, idLimit, documents },
+      role,
+      shard,
+      host: advertise,
+      port: this.port,
+      requests: this.served.requests,
+      isLeaving,
+    };
+    return this.#rpc.call({ address: master }, register, request, { signal, timeoutMs: REGISTER_TIMEOUT_MS });
+  }
+
+  /**
+   * A refusal ends only a server that was never accepted. After a restart the master may hear a stray server
+   * first, and that must not end all the others.
+   */
+  async #keepRegistered(): Promise<void> {
+    const { master, log } = this.#options;
+    const { signal } = this.#stopping;
+    let wasAccepted = false;
+    let lastState: unknown;
+    while (!signal.aborted) {
+      try {
+        await this.#register(false, signal);
+        if (lastState !== 'accepted') log.info(`Registered with the master at ${master}.`);
+        [wasAccepted, lastState] = [true, 'accepted'];
+      } catch (error) {
+        if (signal.aborted) return;
+        if (!wasAccepted && isRpcError(error, REFUSED, 'wrong-secret')) throw new UsageError(error.message);
+        const state = isRpcError(error, REFUSED) ? 'refused' : 'waiting';
+        if (state !== lastState) log.warn(`Waiting for the master at ${master}. ${causeOf(error)}`);
+        lastState = state;
+      }
+      await sleep(HEARTBEAT_INTERVAL_MS, undefined, { signal }).catch(() => undefined);
+    }
+  }
+}
