@@ -13,6 +13,8 @@ export class Compaction {
   readonly #core: Core;
   #draft: { snapshot: Snapshot; pieces: Iterator<string, void> } | undefined;
   #isDemanded = false;
+  /** Each waits for a snapshot that reaches its index. Oldest first. */
+  readonly #requests: { ticket: number; index: number }[] = [];
 
   constructor(core: Core) {
     this.#core = core;
@@ -27,12 +29,18 @@ export class Compaction {
     this.#isDemanded = true;
   }
 
+  /** The ticket is settled once a snapshot of all that is applied now is on disk. */
+  request(ticket: number): void {
+    this.#requests.push({ ticket, index: this.#core.applier.appliedIndex });
+  }
+
   abandon(): void {
     this.#draft = undefined;
   }
 
   /** A follower that is catching up would have to start again if its snapshot or entries went. */
   advance(isFollowerCatchingUp: boolean): void {
+    this.#answerRequests();
     if (!this.#draft && this.#isDue(isFollowerCatchingUp)) this.#start();
     const { journal } = this.#core;
     if (!this.#draft || journal.hasUnwrittenPiece) return;
@@ -43,11 +51,21 @@ export class Compaction {
     snapshot.sizeBytes += Buffer.byteLength(text);
   }
 
+  #answerRequests(): void {
+    const core = this.#core;
+    for (let next; (next = this.#requests[0]) && next.index <= (core.snapshot?.index ?? 0);) {
+      if (core.journal.hasUnwrittenSnapshot) return;
+      core.settle(next.ticket, { result: undefined });
+      this.#requests.shift();
+    }
+  }
+
   #isDue(isFollowerCatchingUp: boolean): boolean {
     const { log, snapshot, settings, applier, state } = this.#core;
     const { epoch } = log.configurationAt(applier.appliedIndex);
     if (!state.isFilled || epoch !== state.lineage?.epoch) return false;
     if (this.#isDemanded && snapshot?.epoch !== epoch) return true;
+    if (this.#requests.some(({ index }) => index > (snapshot?.index ?? 0))) return true;
     // In proportion to the state, so that each byte of log pays for at most two of snapshot.
     const limitBytes = Math.max(settings.compactionBytes, (snapshot?.sizeBytes ?? 0) / 2);
     const appliedBytes = log.bytesBetween(snapshot?.index ?? 0, applier.appliedIndex);

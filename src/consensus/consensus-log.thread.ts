@@ -11,6 +11,7 @@ parentPort?.on('message', (call: StoreCall) => {
   if (call.type === 'load') parentPort?.postMessage(database.load());
   else if (call.type === 'write') parentPort?.postMessage(database.write(call.write));
   else if (call.type === 'read') parentPort?.postMessage(database.readPiece(call.snapshotId, call.number));
+  else if (call.type === 'shrink') parentPort?.postMessage(database.shrink());
   else {
     database.close();
     parentPort?.close();

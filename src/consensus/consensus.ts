@@ -100,6 +100,7 @@ export class Consensus {
     else if (event.type === 'written') this.#core.journal.finishWrite();
     else if (event.type === 'peers') this.#setPeers(event.peers);
     else if (event.type === 'begin') this.#beginEpoch(event);
+    else if (event.type === 'compact') this.#compaction.request(event.ticket);
     else if (!this.#leader)
       this.#core.settle(event.ticket, { error: new NotLeaderError(this.#election.leaderId) });
     else if (event.type === 'confirm') this.#waiting.confirm(event.ticket, this.#leader);

@@ -98,6 +98,11 @@ export class LogDatabase {
     this.#database.exec('COMMIT');
   }
 
+  /** Otherwise the pages that a snapshot has freed are kept for later entries. */
+  shrink(): void {
+    this.#database.exec('PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)');
+  }
+
   close(): void {
     this.#database.close();
   }
@@ -111,6 +116,8 @@ export class LogDatabase {
         `it has format ${version}, and this version of MapleJuice reads up to ${FORMAT_VERSION}. Use a newer one`,
       );
     }
+    // Only a file that was made this way can shrink without being copied.
+    if (version === 0) this.#database.exec('PRAGMA auto_vacuum = INCREMENTAL');
     this.#database.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON');
     if (version !== 0) return;
     this.#database.exec(`BEGIN; ${TABLES} PRAGMA user_version = ${FORMAT_VERSION}`);

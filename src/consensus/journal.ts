@@ -8,7 +8,7 @@ export class Journal {
   durableIndex: number;
   #changes: Change[] = [];
   #isStateChanged = false;
-  #inFlight: { lastIndex: number; hasState: boolean; hasPiece: boolean } | undefined;
+  #inFlight: { lastIndex: number; hasState: boolean; hasPiece: boolean; hasSnapshot: boolean } | undefined;
   #savedCommitIndex: number;
 
   constructor(lastIndex: number, commitIndex: number) {
@@ -23,6 +23,10 @@ export class Journal {
 
   get hasUnwrittenPiece(): boolean {
     return this.#inFlight?.hasPiece === true || this.#changes.some(({ type }) => type === 'piece');
+  }
+
+  get hasUnwrittenSnapshot(): boolean {
+    return this.#inFlight?.hasSnapshot === true || this.#changes.some(({ type }) => type === 'snapshot');
   }
 
   get savedCommitIndex(): number {
@@ -54,7 +58,12 @@ export class Journal {
   takeWrite(state: HardState, lastIndex: number, isCommitDue: boolean): Write | undefined {
     if (this.#inFlight || !(this.#isStateChanged || this.#changes.length > 0 || isCommitDue))
       return undefined;
-    this.#inFlight = { lastIndex, hasState: this.#isStateChanged, hasPiece: this.hasUnwrittenPiece };
+    this.#inFlight = {
+      lastIndex,
+      hasState: this.#isStateChanged,
+      hasPiece: this.hasUnwrittenPiece,
+      hasSnapshot: this.hasUnwrittenSnapshot,
+    };
     this.#isStateChanged = false;
     this.#savedCommitIndex = state.commitIndex;
     return { state: { ...state }, changes: this.#changes.splice(0) };

@@ -42,6 +42,7 @@ export interface Write {
 export type Request =
   | { type: 'propose'; ticket: number; json: string; requestId?: string; copies?: number }
   | { type: 'confirm'; ticket: number }
+  | { type: 'compact'; ticket: number }
   | { type: 'transfer'; ticket: number; to?: string }
   /** Founds a group if `epoch` is missing, and recovers one otherwise. `nonce` must be unique. */
   | { type: 'begin'; ticket: number; epoch?: number; nonce: string; commands: string[] };

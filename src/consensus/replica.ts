@@ -92,6 +92,17 @@ export class Replica<Command, Result> {
     return this.#request((ticket) => ({ type: 'confirm', ticket }));
   }
 
+  /** Replaces the applied entries with a snapshot now, and gives the space back to the disk. Any replica can. */
+  async compact(): Promise<void> {
+    await this.#request((ticket) => ({ type: 'compact', ticket }));
+    try {
+      await this.#store.shrink();
+    } catch (cause) {
+      this.#failOnDisk('write', cause);
+      throw this.#ending;
+    }
+  }
+
   /** Resolves when `to`, or else the best other node, leads. */
   transferLeadership(to?: string): Promise<void> {
     return this.#request((ticket) => ({ type: 'transfer', ticket, to }));

@@ -8,6 +8,7 @@ export type StoreCall =
   | { type: 'load' }
   | { type: 'write'; write: Write }
   | { type: 'read'; snapshotId: number; number: number }
+  | { type: 'shrink' }
   | { type: 'close' };
 
 /** The thread keeps nothing between calls, so V8's usual nursery would only be idle memory. */
@@ -45,6 +46,10 @@ export class LogStore {
 
   readPiece(snapshotId: number, number: number): Promise<string | undefined> {
     return this.#call({ type: 'read', snapshotId, number });
+  }
+
+  shrink(): Promise<void> {
+    return this.#call({ type: 'shrink' });
   }
 
   /** Finishes the calls made so far. */

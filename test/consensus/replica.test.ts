@@ -77,3 +77,15 @@ test('a proposal that waits for an absent copy ends by its signal, or when the r
   await replica.close();
   expect(await closed).toBeInstanceOf(NotLeaderError);
 });
+
+test('a replica that is asked to compact saves a snapshot, however short its log is', async () => {
+  const group = realGroup();
+  const first = await group.open('a');
+  await first.replica.found(['one']);
+  await Promise.all([first.replica.compact(), first.replica.propose('two'), first.replica.compact()]);
+  await first.replica.compact();
+  await first.replica.compact();
+  expect(first.lines.filter((line) => line.startsWith('Saved a snapshot'))).toHaveLength(2);
+  await first.replica.close();
+  expect((await group.open('a')).machine.items).toEqual(['one', 'two']);
+});
