@@ -3,6 +3,7 @@
 export { WORKING_FOLDER } from './attempt.ts';
 export { checkReserve } from './disk-reserve.ts';
 export { readFileAt, removeFolder } from './files.ts';
+export { decode } from './input/decode.ts';
 export { FORMAT_MARK_BYTES, formatOf, refusalOf } from './input/formats.ts';
 export type { Extent, SupplyLine, SupplyReply, SupplyRequest } from './input/supply.ts';
 export * from './limits.ts';

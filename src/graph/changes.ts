@@ -1,0 +1,54 @@
+// The changes that a graph takes, what comes of each, and the entries of a partition's log that carry them.
+// All of it is a stored format. Ids are decimal strings.
+
+import * as z from 'zod';
+
+export const idSchema = z.string().regex(/^\d{1,20}$/);
+
+export const changeSchema = z.discriminatedUnion('kind', [
+  z.object({ kind: z.enum(['add-node', 'remove-node']), a: idSchema }),
+  z.object({ kind: z.enum(['add-edge', 'remove-edge']), a: idSchema, b: idSchema }),
+  /** Packed ids, two for each edge. It creates their nodes, and a node paired with itself is just a node. */
+  z.object({ kind: z.literal('add-pairs'), pairs: z.string() }),
+]);
+
+export type Change = z.infer<typeof changeSchema>;
+
+export type Refusal =
+  | { kind: 'exists' | 'no-edge' }
+  | { kind: 'no-node'; id: string }
+  /** The node to remove has neighbours in these partitions, and not all of them were asked. */
+  | { kind: 'spreads'; partitions: number[] }
+  /** Nobody waits for the request any more. */
+  | { kind: 'abandoned' };
+
+export type Outcome = Refusal | { kind: 'done'; newEdgeCount?: number };
+
+/** Names a request, so that repeating it is harmless. All of the session's below `floor` are over. */
+export const ticketSchema = z.object({ session: z.string(), number: z.int(), floor: z.int() });
+
+export type Ticket = z.infer<typeof ticketSchema>;
+
+/** `identity` is drawn when a partition's log begins. It tells the partition from one that lost its data. */
+export const partnerSchema = z.object({ partition: z.int().min(1), identity: z.string() });
+
+export type Partner = z.infer<typeof partnerSchema>;
+
+export interface Prepared {
+  id: string;
+  coordinator: Partner;
+  change: Change;
+}
+
+export interface Decision {
+  id: string;
+  participants: Partner[];
+}
+
+export type Command =
+  | { type: 'found'; identity: string }
+  | { type: 'commit'; ticket: Ticket; change: Change; decision?: Decision }
+  | { type: 'refuse'; ticket: Ticket; refusal: Refusal }
+  | ({ type: 'prepare' } & Prepared)
+  | { type: 'finish'; committed: string[]; aborted: string[] }
+  | { type: 'forget'; ids: string[] };

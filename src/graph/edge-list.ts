@@ -1,0 +1,123 @@
+// Reads edge lists as they are published: two ids a line, perhaps among other columns, comments and a header.
+
+import { MIB, OperationError, UsageError, formatSize, quote } from '../base/index.ts';
+import { ID_RULE, parseId } from './ids.ts';
+
+const MAX_LINE_LENGTH = MIB;
+/** Nearly every line. Ids of up to 19 digits are all in range. */
+const PLAIN_EDGE = /^ *(0|[1-9]\d{0,18})(?:[ \t]+|[ \t]*[,;][ \t]*)(0|[1-9]\d{0,18}) *$/;
+/** `%` is KONECT's and Matrix Market's mark, and `sep=` a spreadsheet's note of its separator. */
+const COMMENT = /^\s*([#%]|sep=.$)/;
+const QUOTED = /"[^"]*"/g;
+const NUMBER = /^[-+.]?\d/;
+/** The first that a line has, outside quotes, separates its fields. */
+const SEPARATORS = ['\t', ';', ','].map((mark) => ({
+  mark,
+  field: new RegExp(`((?:"[^"]*"|[^${mark}])*)${mark}`, 'g'),
+}));
+const SPACED_FIELD = /((?:"[^"]*"|\S)+)/g;
+
+/** Each is a position from 1, or a name in the header. */
+export type Columns = [string, string];
+
+export function parseColumns(text: string): Columns {
+  const [a, b, ...rest] = text.split(',').map((column) => column.trim());
+  if (a && b && a !== b && rest.length === 0 && ![a, b].some((column) => /^0+$/.test(column))) return [a, b];
+  throw new UsageError(
+    `--columns must be two different columns, by number from 1 or by name, such as 1,2 or source,target. It is ${quote(text)}.`,
+  );
+}
+
+function fieldsOf(line: string): string[] {
+  const bare = line.replace(QUOTED, '').trim();
+  const separator = SEPARATORS.find(({ mark }) => bare.includes(mark));
+  const matches = separator ? (line + separator.mark).matchAll(separator.field) : line.matchAll(SPACED_FIELD);
+  const fields = [...matches].map((match) =>
+    match[1]!
+      .trim()
+      .replace(/^"(.*)"$/, '$1')
+      .trim(),
+  );
+  return fields.slice(0, fields.findLastIndex((field) => field !== '') + 1);
+}
+
+/** One file. Ids are given in their shortest spelling, so equal ids are equal strings. */
+export class EdgeListReader {
+  readonly #name: string;
+  readonly #columns: Columns | undefined;
+  readonly #onEdge: (a: string, b: string) => void;
+  #positions: number[] | undefined;
+  #isPastHeader = false;
+  #lineNumber = 0;
+  #rest = '';
+
+  constructor(name: string, columns: Columns | undefined, onEdge: (a: string, b: string) => void) {
+    this.#name = name;
+    this.#columns = columns;
+    this.#onEdge = onEdge;
+  }
+
+  /** The text may be cut anywhere. */
+  write(text: string): void {
+    // A CR at the end may be half of a CRLF.
+    const lines = (this.#rest + text).split(/\r\n|\n|\r(?!$)/);
+    this.#rest = lines.pop()!;
+    for (const line of lines) this.#read(line);
+    if (this.#rest.length <= MAX_LINE_LENGTH) return;
+    this.#lineNumber++;
+    throw new OperationError(
+      `${this.#where} is over ${formatSize(MAX_LINE_LENGTH)} long. Write one edge a line.`,
+    );
+  }
+
+  end(): void {
+    this.write('\n');
+  }
+
+  get #where(): string {
+    return `${this.#name}, line ${this.#lineNumber}`;
+  }
+
+  #read(line: string): void {
+    this.#lineNumber++;
+    const plain = this.#columns ? null : PLAIN_EDGE.exec(line);
+    if (plain) {
+      this.#isPastHeader = true;
+      return this.#onEdge(plain[1]!, plain[2]!);
+    }
+    if (COMMENT.test(line)) return;
+    // Among other columns, a # may be data.
+    const fields = fieldsOf(this.#columns ? line : line.replace(/\s#.*/, ''));
+    if (fields.length === 0) return;
+    const isHeader = !this.#isPastHeader && !fields.some((field) => NUMBER.test(field));
+    this.#isPastHeader = true;
+    this.#positions ??= this.#columns?.map((column) => this.#positionOf(column, isHeader ? fields : []));
+    if (isHeader) return;
+    const [a, b] = this.#positions?.map((position) => fields[position]) ?? this.#onlyTwo(fields);
+    this.#onEdge(this.#idOf(a, line), this.#idOf(b, line));
+  }
+
+  #onlyTwo(fields: string[]): string[] {
+    if (fields.length <= 2) return fields;
+    throw new UsageError(
+      `${this.#where} has ${fields.length} columns. Say which two hold the ids with --columns, such as --columns 1,2.`,
+    );
+  }
+
+  #positionOf(column: string, header: string[]): number {
+    if (/^\d+$/.test(column)) return Number(column) - 1;
+    const position = header.findIndex((name) => name.toLowerCase() === column.toLowerCase());
+    if (position >= 0) return position;
+    throw new UsageError(
+      `${this.#where} is no header with a column ${quote(column)}. Give --columns by number.`,
+    );
+  }
+
+  #idOf(field: string | undefined, line: string): string {
+    if (!field) throw new OperationError(`${this.#where} lacks one of its two ids: ${quote(line)}.`);
+    const id = parseId(field);
+    if (id === undefined)
+      throw new OperationError(`${this.#where}: ${quote(field)} is no id. An id is ${ID_RULE}.`);
+    return String(id);
+  }
+}

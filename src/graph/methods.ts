@@ -1,0 +1,118 @@
+// What graph servers ask of each other, and the ways in which that fails.
+
+import * as z from 'zod';
+import { messageSchema } from '../consensus/index.ts';
+import { RpcError, defineMethod, defineStream } from '../net/index.ts';
+import {
+  changeSchema,
+  idSchema,
+  partnerSchema,
+  ticketSchema,
+  type Outcome,
+  type Refusal,
+} from './changes.ts';
+import { placeSchema } from './layout.ts';
+
+const nothing = z.object({});
+const transactionIds = z.array(z.string());
+/** All that take part in a change, ascending. */
+const partitions = z.array(z.int().min(1)).min(1);
+/** The recipient's, if the caller has met it. */
+const identity = z.string().optional();
+
+/** Carries all the other calls. The request is the place that the caller takes the server to have. */
+export const openChannel = defineStream('graph.channel', placeSchema);
+
+export const ping = defineMethod<null>()('graph.ping', nothing);
+
+export const checkpoint = defineMethod<null>()('graph.checkpoint', nothing);
+
+export interface Greeting {
+  id: string;
+  /** Whether the replica has ever been part of its partition's log. */
+  hasLog: boolean;
+  hasRoom: boolean;
+}
+
+/** Between the replicas of one partition, as is `deliver`. */
+export const greet = defineMethod<Greeting>()('graph.greet', nothing);
+
+export const deliver = defineMethod<null>()(
+  'graph.deliver',
+  z.object({ from: z.string(), to: z.string(), message: messageSchema }),
+);
+
+// The rest are for a partition's leader.
+
+/** For the lowest of the partitions. `isRepeat` says that an earlier attempt may still be on its way. */
+export const coordinate = defineMethod<Outcome>()(
+  'graph.coordinate',
+  z.object({ ticket: ticketSchema, isRepeat: z.boolean(), change: changeSchema, partitions }),
+);
+
+export type Vote = Refusal | { kind: 'prepared'; identity: string };
+
+/** It is sent once for an `id`, so that a finished transaction can never be prepared again. */
+export const prepare = defineMethod<Vote>()(
+  'graph.prepare',
+  z.object({ id: z.string(), coordinator: partnerSchema, change: changeSchema, partitions, identity }),
+);
+
+const verdicts = z.object({ committed: transactionIds, aborted: transactionIds });
+
+export type Verdicts = z.infer<typeof verdicts>;
+
+export const finish = defineMethod<null>()('graph.finish', verdicts.extend({ identity }));
+
+/** Asks the coordinator. A transaction that is still under way is in neither list. */
+export const inquire = defineMethod<Verdicts>()('graph.inquire', z.object({ ids: transactionIds, identity }));
+
+export const hasNode = defineMethod<boolean>()('graph.has-node', z.object({ id: idSchema }));
+
+/** For the lower partition of the two. */
+export const hasEdge = defineMethod<boolean | { missing: string }>()(
+  'graph.has-edge',
+  z.object({ a: idSchema, b: idSchema }),
+);
+
+/** Ascending and joined by commas, or null if there is no such node. */
+export const listNeighbors = defineMethod<string | null>()(
+  'graph.list-neighbors',
+  z.object({ id: idSchema }),
+);
+
+/** The neighbours of all these nodes, each once. Both lists are packed. */
+export const expand = defineMethod<string>()('graph.expand', z.object({ ids: z.string() }));
+
+export interface EdgePage {
+  /** For each node, ascending, an `a b` line for each of its neighbours with a higher id. */
+  nodes: string[];
+  /** Absent on the last page. */
+  next?: string;
+}
+
+export const listEdges = defineMethod<EdgePage>()(
+  'graph.list-edges',
+  z.object({ after: idSchema.optional(), withIsolated: z.boolean() }),
+);
+
+export type RequestOf<Defined extends { request: z.ZodType }> = z.infer<Defined['request']>;
+
+/** Ask another replica: `leader`, if it is known. What was proposed may still be applied. */
+export function notLeader(cause: string, leader?: number): RpcError {
+  return new RpcError('not-leader', cause, { data: leader });
+}
+
+/** Send the same request again. */
+export function tryAgain(message: string): RpcError {
+  return new RpcError('again', message);
+}
+
+/** Waiting will not help. */
+export function unavailable(message: string): RpcError {
+  return new RpcError('unavailable', message);
+}
+
+export function diskFull(message: string): RpcError {
+  return new RpcError('disk-full', message);
+}

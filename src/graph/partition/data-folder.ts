@@ -1,0 +1,132 @@
+// A graph server's data folder: its log, `graph.json`, which says whose the log is, and the room on its disk.
+
+import { randomBytes } from 'node:crypto';
+import {
+  closeSync,
+  existsSync,
+  fsyncSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  statfsSync,
+  writeFileSync,
+  writeSync,
+} from 'node:fs';
+import { join } from 'node:path';
+import * as z from 'zod';
+import { MIB, OperationError, UsageError, causeOf } from '../../base/index.ts';
+import { describePlace, isSamePlace, placeSchema, type Place } from '../layout.ts';
+
+/** Of `graph.json`, and of the commands and snapshots in the log. */
+const FORMAT = 1;
+const MAX_RESERVE_BYTES = 64 * MIB;
+const MAX_RESERVE_SHARE = 0.1;
+const PROBE_BYTES = MIB;
+
+const recordSchema = placeSchema.extend({ format: z.literal(FORMAT), id: z.string() });
+
+type FolderRecord = z.infer<typeof recordSchema>;
+
+/** A replica's id in its partition's log starts with its number. The rest is new whenever its folder is. */
+export function replicaNumberOf(id: string): number {
+  return parseInt(id);
+}
+
+export class DataFolder {
+  readonly path: string;
+  readonly logPath: string;
+  readonly id: string;
+  readonly #place: Place;
+  readonly #recordPath: string;
+  #record: FolderRecord | undefined;
+
+  constructor(path: string, place: Place) {
+    this.path = path;
+    this.logPath = join(path, 'log.sqlite');
+    this.#recordPath = join(path, 'graph.json');
+    this.#place = placeSchema.parse(place);
+    try {
+      mkdirSync(path, { recursive: true, mode: 0o700 });
+    } catch (error) {
+      throw this.unusable(causeOf(error));
+    }
+    this.#record = existsSync(this.#recordPath) ? this.#read() : undefined;
+    if (this.#record && !existsSync(this.logPath)) throw this.damaged('log.sqlite is missing');
+    this.id = this.#record?.id ?? `${place.replica}-${randomBytes(6).toString('hex')}`;
+  }
+
+  /** Call it once the log is open, which locks the folder, and before the log is used. */
+  adopt(isLogEmpty: boolean): void {
+    if (!this.#record && !isLogEmpty) throw this.damaged('graph.json is missing');
+    if (this.#record && isSamePlace(this.#record, this.#place)) return;
+    const record = { format: FORMAT, ...this.#place, id: this.id } as const;
+    const draft = `${this.#recordPath}.new`;
+    try {
+      writeFileSync(draft, `${JSON.stringify(record, undefined, 2)}\n`, { flush: true });
+      renameSync(draft, this.#recordPath);
+      const folder = openSync(this.path, 'r');
+      fsyncSync(folder);
+      closeSync(folder);
+    } catch (error) {
+      throw new OperationError(`Cannot write ${this.#recordPath}: ${causeOf(error)}.`);
+    }
+    this.#record = record;
+  }
+
+  /** A reserve is kept for finishing transactions, for elections and for snapshots. */
+  hasRoom(): boolean {
+    const { bavail, blocks, bsize } = statfsSync(this.path);
+    return bavail * bsize >= Math.min(MAX_RESERVE_BYTES, blocks * bsize * MAX_RESERVE_SHARE);
+  }
+
+  /** By trying, as a quota or a limit on the size of files shows in no other way. */
+  canLogGrow(): boolean {
+    const path = join(this.path, 'probe');
+    const sizeOf = (file: string): number => statSync(file, { throwIfNoEntry: false })?.size ?? 0;
+    let file: number | undefined;
+    try {
+      file = openSync(path, 'w');
+      const position = sizeOf(this.logPath) + sizeOf(`${this.logPath}-wal`);
+      return writeSync(file, Buffer.alloc(PROBE_BYTES), 0, PROBE_BYTES, position) === PROBE_BYTES;
+    } catch {
+      return false;
+    } finally {
+      if (file !== undefined) closeSync(file);
+      rmSync(path, { force: true });
+    }
+  }
+
+  unusable(cause: string): UsageError {
+    return new UsageError(`Cannot use the data folder ${this.path}: ${cause}. Choose another with --data.`);
+  }
+
+  damaged(cause: string): UsageError {
+    const remedy = this.#place.replicaCount > 1 ? ', or empty it so that the other replicas refill it' : '';
+    return new UsageError(`The data folder ${this.path} is damaged: ${cause}. Restore it${remedy}.`);
+  }
+
+  #read(): FolderRecord {
+    let stored: unknown;
+    try {
+      stored = JSON.parse(readFileSync(this.#recordPath, 'utf8').trim());
+    } catch (error) {
+      throw this.damaged(`graph.json cannot be read (${causeOf(error)})`);
+    }
+    if (z.object({ format: z.int().gt(FORMAT) }).safeParse(stored).success)
+      throw new UsageError(
+        `${this.path} was written by a newer MapleJuice. Run that release or a later one.`,
+      );
+    const { data } = recordSchema.safeParse(stored);
+    if (!data) throw this.damaged('graph.json is not what a graph server wrote');
+    // Replicas may be added. With fewer, the log would wait for votes that never come.
+    const replicaCount = Math.max(data.replicaCount, this.#place.replicaCount);
+    if (isSamePlace({ ...data, replicaCount }, this.#place)) return data;
+    throw new UsageError(
+      `${this.path} holds ${describePlace(data)}, but this server was started as ${describePlace(this.#place)}. ` +
+        'Correct -p, -l, -r or --data. To change the partitions, export the graph and import it into a new one.',
+    );
+  }
+}

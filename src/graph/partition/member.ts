@@ -1,0 +1,247 @@
+// This server's replica of its partition. It keeps the log open, through a full disk too, and has a Leader for as
+// long as the log says that it leads.
+
+import { randomBytes } from 'node:crypto';
+import { causeOf, isDiskFull, type Log } from '../../base/index.ts';
+import { DamagedLogError, NotLeaderError, Replica, voterCountFor } from '../../consensus/index.ts';
+import type { Router } from '../../net/index.ts';
+import type { Command, Outcome } from '../changes.ts';
+import type { Place } from '../layout.ts';
+import { TIMINGS } from '../limits.ts';
+import { checkpoint, deliver, diskFull, greet, notLeader, type Greeting } from '../methods.ts';
+import type { Link } from '../peers/link.ts';
+import { PartitionState } from '../store/state.ts';
+import { replicaNumberOf, type DataFolder } from './data-folder.ts';
+import { Leader, routeToLeader } from './leader.ts';
+import type { LeaderLog } from './reign.ts';
+import type { Siblings } from './siblings.ts';
+
+const TICK_MS = 100;
+const TICKS_BETWEEN_PROBES = 10;
+/** The log begins with one voter. Until it has this many, one death could stop it. */
+const SAFE_VOTERS = 3;
+const SQLITE_BUSY = 5;
+/** SQLITE_FULL, and SQLITE_IOERR_WRITE, which is how a quota or a limit on the size of files shows. */
+const SQLITE_REFUSED_WRITES = [13, 778];
+
+export interface MemberOptions {
+  place: Place;
+  folder: DataFolder;
+  siblings: Siblings;
+  linkTo(partition: number): Link;
+  log: Log;
+}
+
+interface OpenLog {
+  replica: Replica<Command, Outcome>;
+  state: PartitionState;
+  /** Set once it has failed for want of space. It is then replaced when there is some. */
+  isFull: boolean;
+  isFounded: boolean;
+  toldPeers: string;
+}
+
+function sqliteCodeOf(error: unknown): number {
+  return ((error as Error).cause as { errcode?: number } | undefined)?.errcode ?? 0;
+}
+
+export class Member {
+  readonly #options: MemberOptions;
+  readonly #failure = Promise.withResolvers<never>();
+  #open!: OpenLog;
+  #reign: { leader: Leader; term: number } | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #tickCount = 0;
+  #hasRoom = true;
+  #reopening: Promise<void> | undefined;
+
+  static async start(options: MemberOptions): Promise<Member> {
+    const { folder } = options;
+    const member = new Member(options);
+    await member.#openLog().catch((error: unknown) => {
+      if (error instanceof DamagedLogError)
+        throw folder.damaged(`log.sqlite cannot be read (${causeOf(error.cause)})`);
+      throw sqliteCodeOf(error) === SQLITE_BUSY ? folder.unusable('another server is using it') : error;
+    });
+    try {
+      folder.adopt(member.#open.replica.status().epoch === 0);
+    } catch (error) {
+      await member.close();
+      throw error;
+    }
+    member.#timer = setInterval(() => member.#tick(), TICK_MS);
+    member.#tick();
+    return member;
+  }
+
+  private constructor(options: MemberOptions) {
+    this.#options = options;
+    this.#failure.promise.catch(() => undefined);
+  }
+
+  /** Rejects when the log has failed for good. */
+  get failure(): Promise<never> {
+    return this.#failure.promise;
+  }
+
+  get state(): PartitionState {
+    return this.#open.state;
+  }
+
+  get isLeader(): boolean {
+    return this.#reign !== undefined;
+  }
+
+  get isDiskFull(): boolean {
+    return this.#open.isFull || !this.#hasRoom;
+  }
+
+  route(router: Router): void {
+    routeToLeader(router, () => {
+      if (!this.#reign) throw this.#refusal();
+      return this.#reign.leader;
+    });
+    router.handle(greet, () => this.#greeting());
+    router.handle(deliver, ({ from, to, message }) => {
+      if (to === this.#options.folder.id) this.#open.replica.receive(from, message);
+      return null;
+    });
+    router.handle(checkpoint, async () => {
+      const open = this.#open;
+      if (this.isDiskFull) throw this.#diskFull();
+      await open.replica.compact().catch((error: unknown) => {
+        throw open.isFull ? this.#diskFull() : error;
+      });
+      return null;
+    });
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#timer);
+    await this.#reopening;
+    this.#resign();
+    await this.#open.replica.close();
+  }
+
+  async #openLog(): Promise<void> {
+    const { place, folder, siblings, log } = this.#options;
+    const state = new PartitionState(place);
+    const replica = await Replica.open({
+      path: folder.logPath,
+      selfId: folder.id,
+      machine: state,
+      send: (to, message) => siblings.send(folder.id, to, message),
+      log,
+      nameOf: (id) => `replica ${replicaNumberOf(id)}`,
+      onChange: () => this.#followLeadership(),
+      onFatal: (error) => this.#onLogFailure(error),
+    });
+    this.#resign();
+    this.#open = { replica, state, isFull: false, isFounded: false, toldPeers: '' };
+  }
+
+  #greeting(): Greeting {
+    const { replica, isFounded } = this.#open;
+    return {
+      id: this.#options.folder.id,
+      hasLog: isFounded || replica.status().epoch > 0,
+      hasRoom: !this.isDiskFull,
+    };
+  }
+
+  #tick(): void {
+    const { place, folder, siblings } = this.#options;
+    const open = this.#open;
+    try {
+      this.#hasRoom = folder.hasRoom();
+      if (open.isFull && ++this.#tickCount % TICKS_BETWEEN_PROBES === 0) this.#reopenIfPossible();
+    } catch (error) {
+      return this.#failure.reject(folder.unusable(causeOf(error)));
+    }
+    siblings.poll();
+    const own = this.#greeting();
+    if (place.replica === 1 && !own.hasLog && siblings.areAllNew) {
+      open.isFounded = true;
+      // Only a failure of the log makes it fail, and that is reported by itself.
+      open.replica
+        .found([{ type: 'found', identity: randomBytes(9).toString('base64url') }])
+        .catch(() => undefined);
+    }
+    const peers = siblings.peers(own, open.replica.status().voters);
+    if (JSON.stringify(peers) === open.toldPeers) return;
+    open.toldPeers = JSON.stringify(peers);
+    open.replica.setPeers(peers);
+  }
+
+  #followLeadership(): void {
+    const open = this.#open;
+    const { role, term, isCurrent, voters } = open.replica.status();
+    const hasVoters = voters.length >= Math.min(SAFE_VOTERS, voterCountFor(this.#options.place.replicaCount));
+    const isLeading = role === 'leader' && isCurrent && hasVoters;
+    if (!isLeading || this.#reign?.term !== term) this.#resign();
+    if (!isLeading || this.#reign) return;
+    const realm = {
+      state: open.state,
+      log: this.#leaderLog(open),
+      linkTo: this.#options.linkTo,
+      timings: TIMINGS,
+    };
+    this.#reign = { leader: new Leader(realm), term };
+  }
+
+  #resign(): void {
+    this.#reign?.leader.resign();
+    this.#reign = undefined;
+  }
+
+  #leaderLog(open: OpenLog): LeaderLog {
+    const explain = (error: unknown): never => {
+      throw open.isFull || error instanceof NotLeaderError ? this.#refusal() : error;
+    };
+    return {
+      propose: (command) => open.replica.propose(command).catch(explain),
+      confirm: () =>
+        open.replica.confirmLeadership().catch((error) => (open.isFull ? undefined : explain(error))),
+      checkRoom: () => {
+        if (this.isDiskFull) throw this.#diskFull();
+      },
+      isSound: () => !open.isFull,
+    };
+  }
+
+  #onLogFailure(error: Error): void {
+    if (!SQLITE_REFUSED_WRITES.includes(sqliteCodeOf(error)) && !isDiskFull(error.cause)) {
+      this.#resign();
+      return this.#failure.reject(error);
+    }
+    this.#open.isFull = true;
+    this.#options.log.error(`${error.message} This server takes no changes until its disk has room.`);
+    // With no other replica to take over, what is in memory stays true, and can still be read.
+    if (this.#options.place.replicaCount > 1) this.#resign();
+  }
+
+  #reopenIfPossible(): void {
+    if (this.#reopening || !this.#hasRoom || !this.#options.folder.canLogGrow()) return;
+    this.#options.log.info('The disk has room again.');
+    this.#reopening = this.#open.replica
+      .close()
+      .then(() => this.#openLog())
+      .catch((error: Error) => this.#onLogFailure(error))
+      .finally(() => (this.#reopening = undefined));
+  }
+
+  #refusal(): Error {
+    const { replicaCount } = this.#options.place;
+    if (this.#open.isFull && replicaCount === 1) return this.#diskFull();
+    if (this.#open.isFull) return notLeader('the disk of a replica is full');
+    const { epoch, leaderId } = this.#open.replica.status();
+    if (epoch === 0) return notLeader(`a new partition begins when all its ${replicaCount} replicas are up`);
+    const leader = leaderId === undefined ? undefined : replicaNumberOf(leaderId);
+    return notLeader('it has no leader, which takes a majority of its replicas', leader);
+  }
+
+  #diskFull(): Error {
+    const { place, folder } = this.#options;
+    return diskFull(`The disk of partition ${place.partition} is full. Free some space for ${folder.path}.`);
+  }
+}

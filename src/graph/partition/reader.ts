@@ -1,0 +1,145 @@
+// A leader's answers to questions. None shows a graph older than a change that was acknowledged before it.
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { KIB } from '../../base/index.ts';
+import { IdList, packIds, partitionOf, unpackIds } from '../ids.ts';
+import { MAX_LISTED_NEIGHBORS } from '../limits.ts';
+import {
+  hasNode,
+  unavailable,
+  type EdgePage,
+  type RequestOf,
+  type hasEdge,
+  type listEdges,
+} from '../methods.ts';
+import { IdTable } from '../store/id-table.ts';
+import { Claim } from './locks.ts';
+import type { Participant } from './participant.ts';
+import type { Reign } from './reign.ts';
+
+/** A long search lets heartbeats and other requests in after this many ids. */
+export const IDS_PER_TURN = 100_000;
+const PAGE_CHARACTERS = 512 * KIB;
+const ORDER_KEPT_MS = 30_000;
+
+/** The first position in `sorted` whose id is above `id`. */
+function positionAfter(sorted: BigUint64Array, id: bigint): number {
+  let low = 0;
+  for (let high = sorted.length; low < high;) {
+    const middle = (low + high) >>> 1;
+    if (sorted[middle]! <= id) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+export class Reader {
+  readonly #reign: Reign;
+  readonly #participant: Participant;
+  /** The nodes in order, as they were when the latest export began. */
+  #order: BigUint64Array | undefined;
+  #orderTimer: NodeJS.Timeout | undefined;
+
+  constructor(reign: Reign, participant: Participant) {
+    this.#reign = reign;
+    this.#participant = participant;
+  }
+
+  hasNode(id: bigint): Promise<boolean> {
+    return this.#read(new Claim('presence', [id]), () => this.#reign.state.graph.hasNode(id));
+  }
+
+  /** This partition decides every change of the edge. Its own node stays while the other is looked up. */
+  hasEdge(request: RequestOf<typeof hasEdge>): Promise<boolean | { missing: string }> {
+    const { graph, share } = this.#reign.state;
+    const ends = [BigInt(request.a), BigInt(request.b)] as const;
+    return this.#read(new Claim('presence', [...ends]), async () => {
+      if (graph.hasEdge(...ends)) return true;
+      const missing = ends.find((id) => graph.owns(id) && !graph.hasNode(id));
+      if (missing !== undefined) return { missing: String(missing) };
+      const foreign = ends.find((id) => !graph.owns(id));
+      if (foreign === undefined) return false;
+      const link = this.#reign.linkTo(partitionOf(foreign, share.partitionCount));
+      return (await link.callOnce(hasNode, { id: String(foreign) })) ? false : { missing: String(foreign) };
+    });
+  }
+
+  listNeighbors(id: bigint): Promise<string | null> {
+    const { graph } = this.#reign.state;
+    const list = (): string | null => (graph.hasNode(id) ? this.#sortedNeighborsOf(id).join() : null);
+    return this.#read(new Claim('neighbors', [id]), list);
+  }
+
+  async expand(packed: string): Promise<string> {
+    const { graph } = this.#reign.state;
+    const ids = unpackIds(packed);
+    let frontier: Set<bigint> | undefined;
+    // Holding a large frontier against each prepared change would cost more than waiting for them all.
+    await this.#participant.settle((claim) => {
+      if (ids.length > IDS_PER_TURN) return true;
+      if (claim.kind === 'add-pairs' || claim.kind === 'remove-node')
+        return ids.some((id) => claim.affects(id, graph));
+      return claim.nodes.some((id) => (frontier ??= new Set(ids)).has(id));
+    });
+    const seen = new IdTable();
+    const found = new IdList();
+    let workCount = 0;
+    for (const id of ids) {
+      const neighbors = graph.neighborsOf(id);
+      for (const neighbor of neighbors) {
+        if (seen.slotOf(neighbor) !== 0) continue;
+        seen.insert(neighbor);
+        found.push(neighbor);
+      }
+      if ((workCount += 1 + neighbors.length) < IDS_PER_TURN) continue;
+      workCount = 0;
+      await nextTurn();
+    }
+    return this.#reign.confirmed(packIds(found.view()));
+  }
+
+  async listEdges({ after, withIsolated }: RequestOf<typeof listEdges>): Promise<EdgePage> {
+    const { graph } = this.#reign.state;
+    await this.#participant.settle(() => true);
+    const order = this.#orderedNodes(after === undefined);
+    const start = after === undefined ? 0 : positionAfter(order, BigInt(after));
+    const nodes: string[] = [];
+    let end = start;
+    for (let cost = 0; end < order.length && cost < PAGE_CHARACTERS; end++) {
+      const id = order[end]!;
+      const neighbors = this.#sortedNeighborsOf(id);
+      const isListedAlone = withIsolated && neighbors.length === 0 && graph.hasNode(id);
+      const higher = isListedAlone ? [id] : neighbors.subarray(positionAfter(neighbors, id));
+      const lines = higher.length > 0 ? `${id} ${higher.join(`\n${id} `)}\n` : '';
+      if (lines) nodes.push(lines);
+      cost += 1 + neighbors.length + lines.length;
+    }
+    return this.#reign.confirmed({ nodes, next: end < order.length ? String(order[end - 1]) : undefined });
+  }
+
+  #sortedNeighborsOf(id: bigint): BigUint64Array {
+    const neighbors = this.#reign.state.graph.neighborsOf(id);
+    if (neighbors.length <= MAX_LISTED_NEIGHBORS) return neighbors.sort();
+    throw unavailable(
+      `Node ${id} has ${neighbors.length} neighbours, and up to ${MAX_LISTED_NEIGHBORS} can be listed.`,
+    );
+  }
+
+  #orderedNodes(isNewExport: boolean): BigUint64Array {
+    if (isNewExport || !this.#order) this.#order = this.#reign.state.graph.nodes().sort();
+    clearTimeout(this.#orderTimer);
+    this.#orderTimer = setTimeout(() => (this.#order = undefined), ORDER_KEPT_MS).unref();
+    return this.#order;
+  }
+
+  async #read<Value>(claim: Claim, look: () => Value | Promise<Value>): Promise<Value> {
+    let value: Value;
+    try {
+      await this.#reign.lock(claim);
+      value = await look();
+    } finally {
+      this.#reign.locks.release(claim);
+    }
+    return this.#reign.confirmed(value);
+  }
+}

@@ -1,0 +1,84 @@
+// The way to one partition: it finds the replica that leads, and tells an election from a partition that is down.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { formatDuration } from '../../base/index.ts';
+import { isRpcError, type Method, type RpcError } from '../../net/index.ts';
+import type { Timings } from '../limits.ts';
+import { ping, tryAgain, unavailable } from '../methods.ts';
+import type { Caller } from './caller.ts';
+
+export class Link {
+  readonly partition: number;
+  readonly replicas: Caller[];
+  readonly #timings: Timings;
+  /** The index of the replica that is thought to lead. */
+  #guess = 0;
+  #probe: Promise<boolean> | undefined;
+
+  constructor(partition: number, replicas: Caller[], timings: Timings) {
+    this.partition = partition;
+    this.replicas = replicas;
+    this.#timings = timings;
+  }
+
+  /** Sends the request to one replica, once. The code `again` says that another attempt may succeed. */
+  async callOnce<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response> {
+    const index = this.#guess;
+    try {
+      return await this.replicas[index]!.call(method, request);
+    } catch (error) {
+      if (!isRpcError(error, 'not-leader', 'unreachable', 'wrong-secret', 'wrong-node', 'wrong-protocol'))
+        throw error;
+      throw await this.#turnFrom(index, error);
+    }
+  }
+
+  /** For a request that is safe to repeat. */
+  call<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response> {
+    return this.persist(() => this.callOnce(method, request));
+  }
+
+  /** Makes attempts for as long as an election may take. The last may go on after this has given up. */
+  persist<Response>(attempt: (isRepeat: boolean) => Promise<Response>): Promise<Response> {
+    const { patienceMs, retryMs } = this.#timings;
+    const { promise, resolve, reject } = Promise.withResolvers<Response>();
+    let cause: string | undefined;
+    let isLate = false;
+    const timer = setTimeout(() => {
+      isLate = true;
+      reject(
+        unavailable(cause ?? `Partition ${this.partition} gave no answer in ${formatDuration(patienceMs)}.`),
+      );
+    }, patienceMs);
+    const repeat = async (): Promise<void> => {
+      while (!isLate) {
+        try {
+          return resolve(await attempt(cause !== undefined));
+        } catch (error) {
+          if (!isRpcError(error, 'again')) return reject(error);
+          cause = error.message;
+        }
+        await sleep(retryMs);
+      }
+    };
+    void repeat().then(() => clearTimeout(timer));
+    return promise;
+  }
+
+  async #turnFrom(index: number, error: RpcError): Promise<RpcError> {
+    const named = typeof error.data === 'number' ? error.data - 1 : undefined;
+    if (this.#guess === index) this.#guess = (named ?? index + 1) % this.replicas.length;
+    if (error.code === 'not-leader')
+      return tryAgain(`Partition ${this.partition} is not ready: ${error.message}.`);
+    this.#probe ??= this.#isAnyUp().finally(() => (this.#probe = undefined));
+    const message = `Partition ${this.partition} cannot be reached. ${error.message}`;
+    return (await this.#probe) ? tryAgain(message) : unavailable(message);
+  }
+
+  #isAnyUp(): Promise<boolean> {
+    return Promise.any(this.replicas.map((replica) => replica.call(ping, {}))).then(
+      () => true,
+      () => false,
+    );
+  }
+}

@@ -1,0 +1,155 @@
+// A graph server: its replica of one partition, its lines to the other servers, and its client port.
+
+import type { Log } from '../base/index.ts';
+import {
+  Router,
+  RpcClient,
+  RpcError,
+  formatAddress,
+  listen,
+  listenHttp,
+  parseAddress,
+  type ClusterKeys,
+  type HostAndPort,
+} from '../net/index.ts';
+import { Graph } from './front/graph.ts';
+import { createApi } from './http/routes.ts';
+import { describePlace, isSamePlace, numbersUpTo, type Layout } from './layout.ts';
+import { TIMINGS } from './limits.ts';
+import { openChannel, ping } from './methods.ts';
+import { DataFolder } from './partition/data-folder.ts';
+import { Member } from './partition/member.ts';
+import { Siblings } from './partition/siblings.ts';
+import { localCaller } from './peers/caller.ts';
+import { Channel, serveChannel } from './peers/channel.ts';
+import { Link } from './peers/link.ts';
+
+export interface ServerOptions {
+  layout: Layout;
+  dataPath: string;
+  http: HostAndPort;
+  /** Absent for a server that stands alone. By default it listens on the host of its own address in the layout. */
+  rpc: { keys: ClusterKeys; bindHost: string | undefined } | undefined;
+  log: Log;
+}
+
+export interface GraphServer {
+  url: string;
+  /** Rejects if the server cannot go on. */
+  failure: Promise<never>;
+  stop(): Promise<void>;
+}
+
+/** The last that was added is closed first. */
+type Closers = (() => unknown)[];
+
+function connect(
+  { layout, rpc, log }: ServerOptions,
+  router: Router,
+  closers: Closers,
+): { links: Link[]; siblings: Siblings } {
+  if (!rpc)
+    return { links: [new Link(1, [localCaller(router)], TIMINGS)], siblings: new Siblings(new Map(), log) };
+  const client = new RpcClient(rpc.keys);
+  closers.push(() => client.close());
+  const channelTo = (partition: number, replica: number): Channel => {
+    const addresses = layout.addresses[partition - 1]!;
+    const place = {
+      partition,
+      partitionCount: layout.partitionCount,
+      replica,
+      replicaCount: addresses.length,
+    };
+    const channel = new Channel(client, addresses[replica - 1]!, place);
+    closers.push(() => channel.close());
+    return channel;
+  };
+  const links = layout.addresses.map((addresses, index) => {
+    const partition = index + 1;
+    const callers = numbersUpTo(addresses.length).map((replica) =>
+      partition === layout.partition && replica === layout.replica
+        ? localCaller(router)
+        : channelTo(partition, replica),
+    );
+    return new Link(partition, callers, TIMINGS);
+  });
+  const others = numbersUpTo(layout.replicaCount).filter((replica) => replica !== layout.replica);
+  const channels = new Map(others.map((replica) => [replica, channelTo(layout.partition, replica)]));
+  return { links, siblings: new Siblings(channels, log) };
+}
+
+async function listenForServers(
+  { layout, rpc, log }: ServerOptions,
+  router: Router,
+  closers: Closers,
+): Promise<void> {
+  if (!rpc) return;
+  const address = layout.addresses[layout.partition - 1]![layout.replica - 1]!;
+  const door = new Router();
+  door.handleStream(openChannel, (expected, calls) => {
+    // Replicas may be added one server at a time.
+    if (isSamePlace({ ...expected, replicaCount: layout.replicaCount }, layout))
+      return serveChannel(router, calls);
+    throw new RpcError(
+      'wrong-node',
+      `it is ${describePlace(layout)}, not ${describePlace(expected)}. Give every server the same -l.`,
+    );
+  });
+  const { host, port } = parseAddress(address);
+  const listener = await listen({ host: rpc.bindHost ?? host, port, keys: rpc.keys, router: door, log });
+  closers.push(() => listener.close());
+}
+
+function statusOf({ partition, partitionCount, replica, replicaCount }: Layout, member: Member): object {
+  const { graph, prepared, decisions } = member.state;
+  return {
+    partition,
+    partitions: partitionCount,
+    replica,
+    replicas: replicaCount,
+    leader: member.isLeader,
+    nodes: graph.nodeCount,
+    edges: graph.edgeCount,
+    prepared: prepared.size,
+    unconfirmed: decisions.size,
+    memory_bytes: graph.sizeBytes,
+    disk_full: member.isDiskFull,
+  };
+}
+
+export async function startGraphServer(options: ServerOptions): Promise<GraphServer> {
+  const { layout, http, log } = options;
+  const closers: Closers = [];
+  const stop = async (): Promise<void> => {
+    for (let close; (close = closers.pop());) await close();
+  };
+  try {
+    const folder = new DataFolder(options.dataPath, layout);
+    const router = new Router();
+    const { links, siblings } = connect(options, router, closers);
+    const member = await Member.start({
+      place: layout,
+      folder,
+      siblings,
+      linkTo: (each) => links[each - 1]!,
+      log,
+    });
+    closers.push(() => member.close());
+    member.route(router);
+    router.handle(ping, () => null);
+    await listenForServers(options, router, closers);
+    const hostNames = [http.host, ...layout.addresses.flat().map((address) => parseAddress(address).host)];
+    const app = await createApi({
+      graph: new Graph(links),
+      status: () => statusOf(layout, member),
+      hostNames,
+      log,
+    });
+    closers.push(() => app.close());
+    const port = await listenHttp(app, http, { port: 'PORT', bind: '--http-bind' });
+    return { url: `http://${formatAddress({ ...http, port })}`, failure: member.failure, stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}

@@ -1,0 +1,156 @@
+// What a partition's log drives: its share of the graph, and its part in the transactions that are under way.
+
+import type { Restoration, StateMachine } from '../../consensus/index.ts';
+import type { Change, Command, Decision, Outcome, Partner, Prepared, Refusal } from '../changes.ts';
+import { packIds, partitionOf, unpackIds } from '../ids.ts';
+import { Receipts, type SavedReceipts } from './receipts.ts';
+import { Subgraph, type Share } from './subgraph.ts';
+
+/** The first chunk of a snapshot. The others are packed pairs of ids. */
+interface SnapshotHead {
+  identity: string;
+  identities: [number, string][];
+  prepared: Prepared[];
+  decisions: Decision[];
+  receipts: SavedReceipts;
+}
+
+export class PartitionState implements StateMachine<Command, Outcome> {
+  readonly share: Share;
+  identity = '';
+  /** Of the partitions that this one has shared a transaction with. */
+  identities = new Map<number, string>();
+  /** Changes that this partition has promised to make if their coordinator says so. */
+  prepared = new Map<string, Prepared>();
+  /** Transactions that this partition has committed, until every participant is known to have done so too. */
+  decisions = new Map<string, Decision>();
+  receipts = new Receipts();
+  graph: Subgraph;
+
+  constructor(share: Share) {
+    this.share = share;
+    this.graph = new Subgraph(share);
+  }
+
+  /** Why this partition cannot make the change, in a transaction among `partitions`. */
+  refusalOf(change: Change, partitions: number[]): Refusal | undefined {
+    if (change.kind === 'add-pairs') return undefined;
+    const { graph } = this;
+    const a = BigInt(change.a);
+    const isMissing = (id: bigint): boolean => graph.owns(id) && !graph.hasNode(id);
+    if (change.kind === 'add-node') return graph.hasNode(a) ? { kind: 'exists' } : undefined;
+    if (!('b' in change))
+      return isMissing(a) ? { kind: 'no-node', id: change.a } : this.#spread(a, partitions);
+    const b = BigInt(change.b);
+    if (change.kind === 'remove-edge') return graph.hasEdge(a, b) ? undefined : { kind: 'no-edge' };
+    if (isMissing(a) || isMissing(b)) return { kind: 'no-node', id: isMissing(a) ? change.a : change.b };
+    return graph.hasEdge(a, b) ? { kind: 'exists' } : undefined;
+  }
+
+  /** The leader has checked each change under its locks, so none is checked here. */
+  apply(command: Command): Outcome {
+    switch (command.type) {
+      case 'commit':
+        return this.receipts.outcomeOf(command.ticket) ?? this.#commit(command);
+      case 'refuse':
+        return (
+          this.receipts.outcomeOf(command.ticket) ?? this.receipts.record(command.ticket, command.refusal)
+        );
+      case 'prepare': {
+        const { id, coordinator, change } = command;
+        this.#meet(coordinator);
+        this.prepared.set(id, { id, coordinator, change });
+        break;
+      }
+      case 'finish':
+        for (const id of command.committed) {
+          const prepared = this.prepared.get(id);
+          if (prepared) this.#make(prepared.change);
+          this.prepared.delete(id);
+        }
+        for (const id of command.aborted) this.prepared.delete(id);
+        break;
+      case 'forget':
+        for (const id of command.ids) this.decisions.delete(id);
+        break;
+      case 'found':
+        this.identity = command.identity;
+    }
+    return { kind: 'done' };
+  }
+
+  snapshot(): Iterable<string> {
+    const head = JSON.stringify({
+      identity: this.identity,
+      identities: [...this.identities],
+      prepared: [...this.prepared.values()],
+      decisions: [...this.decisions.values()],
+      receipts: this.receipts.save(),
+    } satisfies SnapshotHead);
+    const chunks = this.graph.snapshot();
+    return (function* (): Generator<string> {
+      yield head;
+      for (const pairs of chunks) yield packIds(pairs);
+    })();
+  }
+
+  startRestore(): Restoration {
+    const graph = new Subgraph(this.share);
+    let head: SnapshotHead | undefined;
+    return {
+      add: (chunk) => {
+        if (head) graph.addPairs(unpackIds(chunk));
+        else head = JSON.parse(chunk) as SnapshotHead;
+      },
+      finish: () => {
+        const { identity, identities, prepared, decisions, receipts } = head!;
+        this.identity = identity;
+        this.identities = new Map(identities);
+        this.prepared = new Map(prepared.map((each) => [each.id, each]));
+        this.decisions = new Map(decisions.map((each) => [each.id, each]));
+        this.receipts = new Receipts(receipts);
+        this.graph = graph;
+      },
+    };
+  }
+
+  #commit({ ticket, change, decision }: Extract<Command, { type: 'commit' }>): Outcome {
+    if (decision) this.decisions.set(decision.id, decision);
+    for (const participant of decision?.participants ?? []) this.#meet(participant);
+    return this.receipts.record(ticket, this.#make(change));
+  }
+
+  #meet({ partition, identity }: Partner): void {
+    this.identities.set(partition, identity);
+  }
+
+  #make(change: Change): Outcome {
+    const { graph } = this;
+    switch (change.kind) {
+      case 'add-pairs':
+        return { kind: 'done', newEdgeCount: graph.addPairs(unpackIds(change.pairs)) };
+      case 'add-node':
+        graph.addNode(BigInt(change.a));
+        break;
+      case 'remove-node':
+        graph.removeNode(BigInt(change.a));
+        break;
+      case 'add-edge':
+        graph.addEdge(BigInt(change.a), BigInt(change.b));
+        break;
+      case 'remove-edge':
+        graph.removeEdge(BigInt(change.a), BigInt(change.b));
+    }
+    return { kind: 'done' };
+  }
+
+  #spread(id: bigint, asked: number[]): Refusal | undefined {
+    const { partitionCount } = this.share;
+    if (asked.length === partitionCount || !this.graph.owns(id)) return undefined;
+    const partitions = new Set(asked);
+    for (const neighbor of this.graph.neighborsOf(id)) {
+      if (partitions.add(partitionOf(neighbor, partitionCount)).size === partitionCount) break;
+    }
+    return partitions.size > asked.length ? { kind: 'spreads', partitions: [...partitions] } : undefined;
+  }
+}

@@ -1,0 +1,58 @@
+import { expect, test } from 'vitest';
+import { EdgeListReader, parseColumns } from '../../src/graph/index.ts';
+
+function read(text: string, columns?: string, pieceLength = text.length): string[] {
+  const edges: string[] = [];
+  const reader = new EdgeListReader('in', columns ? parseColumns(columns) : undefined, (a, b) =>
+    edges.push(`${a}-${b}`),
+  );
+  for (let at = 0; at < text.length; at += pieceLength) reader.write(text.slice(at, at + pieceLength));
+  reader.end();
+  return edges;
+}
+
+test.each([
+  ['spaces, with no last line end', '1 2\n  3   4'],
+  ['tabs under comments', '# Nodes: 4 Edges: 2\n# From\tTo\n1\t2\n3\t4\n'],
+  ['% comments', '% sym unweighted\n% 2 4 4\n1 2\n3 4\n'],
+  ['commas, a header and CRLF', 'node_1,node_2\r\n1,2\r\n3, 4\r\n'],
+  ['lone CRs', 'source target\r1 2\r3 4\r'],
+  ["a spreadsheet's semicolons and empty rows", 'sep=;\nFrom node;To node;\n;;\n1;2;\n\n3;4;\n'],
+  ['quotes', '"a","b"\n"1","2"\n"3","4"\n'],
+  ['zeros in front, and a comment behind', '01 002 # the first\n3 4\t\n'],
+  ['a weight', '1 2 0.5\n3 4 1e-3\n', '1,2'],
+  ['columns by number, among text', 'x,"Doe, J",2,1\n,#3 won,4,3\n', '4,3'],
+  ['columns by name', 'when\tSource\tTarget\n1 May, noon\t1\t2\n\t3\t4\n', 'source,target'],
+])('%s', (_name, text, columns?: string) => {
+  expect(read(text, columns)).toEqual(['1-2', '3-4']);
+  expect(read(text, columns, 1)).toEqual(['1-2', '3-4']);
+});
+
+test('ids are exact up to the last of 64 bits', () => {
+  expect(read('18446744073709551615 9007199254740993\n')).toEqual(['18446744073709551615-9007199254740993']);
+});
+
+test.each([
+  ['1 2 3\n', /in, line 1 has 3 columns.*--columns 1,2/],
+  ['# c\r\n1 2\r\n\r\n3 x\r\n', /in, line 4: "x" is no id/],
+  ['1 x\n', /line 1: "x" is no id/],
+  ['-1 -2\n', /line 1: "-1" is no id/],
+  ['1.0,2.0\n', /line 1: "1.0" is no id/],
+  ['1,000\t2,000\n', /line 1: "1,000" is no id/],
+  ['1,,2\n', /line 1 has 3 columns/],
+  ['1 18446744073709551616\n', /"18446744073709551616" is no id/],
+  ['ann bob\ncy di\n', /line 2: "cy" is no id/],
+  ['1 2\n3\n', /line 2 lacks one of its two ids/],
+  ['1 2\n', /line 1 lacks one of its two ids/, '1,3'],
+  ['a,b\n1,2\n', /line 1 is no header with a column "c"/, 'a,c'],
+  ['1 2\n', /--columns must be two different columns/, '0,1'],
+])('%j is refused', (text, message, columns?: string) => {
+  expect(() => read(text, columns)).toThrow(message);
+  expect(() => read(text, columns, 1)).toThrow(message);
+});
+
+test('a line without end is refused at its limit', () => {
+  expect(() => read(`1 2\n${'7'.repeat(3_000_000)}`, undefined, 500_000)).toThrow(
+    /line 2 is over 1.0 MiB long/,
+  );
+});

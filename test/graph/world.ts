@@ -1,0 +1,158 @@
+// Real leaders, links and states, on logs and a network that are made of function calls. Every write and every
+// message is a step, at which a test may crash a partition or lose the message.
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Command } from '../../src/graph/changes.ts';
+import { Graph } from '../../src/graph/front/graph.ts';
+import { parseBody } from '../../src/graph/http/bodies.ts';
+import { OPERATIONS } from '../../src/graph/http/operations.ts';
+import { numbersUpTo } from '../../src/graph/layout.ts';
+import { notLeader, ping } from '../../src/graph/methods.ts';
+import { Leader, routeToLeader } from '../../src/graph/partition/leader.ts';
+import { localCaller, type Caller } from '../../src/graph/peers/caller.ts';
+import { Link } from '../../src/graph/peers/link.ts';
+import { PartitionState } from '../../src/graph/store/state.ts';
+import { HttpError, Router, RpcError } from '../../src/net/index.ts';
+import { wireBodyOf, type Answer, type Request } from './plain-graph.ts';
+
+const TIMINGS = { patienceMs: 30_000, retryMs: 1, sweepMs: 2 };
+
+/** A held message has timed out for its sender, and arrives at `releaseHeld`. */
+export type Fate = 'lost' | 'held' | undefined;
+
+interface Life {
+  state: PartitionState;
+  leader: Leader;
+  caller: Caller;
+  isOver: boolean;
+}
+
+const unreachable = () => new RpcError('unreachable', 'Nothing answers.');
+
+export class World {
+  readonly graph: Graph;
+  onStep: (label: string) => Fate | void | Promise<Fate | void> = () => undefined;
+  readonly #count: number;
+  readonly #logs = new Map<number, string[]>();
+  readonly #lives = new Map<number, Life>();
+  readonly #held: (() => Promise<unknown>)[] = [];
+  #foundedCount = 0;
+
+  constructor(partitionCount: number) {
+    this.#count = partitionCount;
+    this.graph = new Graph(this.#linksFrom('front', () => false));
+    for (const partition of numbersUpTo(partitionCount)) this.wipe(partition);
+  }
+
+  get states(): PartitionState[] {
+    return [...this.#lives.values()].map(({ state }) => state);
+  }
+
+  get isAtRest(): boolean {
+    return this.states.every(({ prepared, decisions }) => prepared.size + decisions.size === 0);
+  }
+
+  async send(request: Request): Promise<Answer> {
+    try {
+      const body = parseBody(Buffer.from(wireBodyOf(request)));
+      const fields = await OPERATIONS[request.name]!(this.graph, body, () => true);
+      return fields === undefined ? '204' : `200 {${fields}}`;
+    } catch (error) {
+      if (error instanceof HttpError) return String(error.statusCode);
+      if (error instanceof RpcError && error.code === 'unavailable') return '503';
+      throw error;
+    }
+  }
+
+  crash(partition: number) {
+    const life = this.#lives.get(partition);
+    if (!life) return;
+    life.isOver = true;
+    life.leader.resign();
+  }
+
+  wipe(partition: number) {
+    this.#logs.set(partition, [JSON.stringify({ type: 'found', identity: String(++this.#foundedCount) })]);
+    this.restart(partition);
+  }
+
+  /** The state passes through a snapshot, so all that matters must be in one. */
+  restart(partition: number) {
+    this.crash(partition);
+    const share = { partition, partitionCount: this.#count };
+    const entries = this.#logs.get(partition)!;
+    const replayed = new PartitionState(share);
+    for (const json of entries) replayed.apply(JSON.parse(json));
+    const state = new PartitionState(share);
+    const restoration = state.startRestore();
+    for (const chunk of replayed.snapshot()) restoration.add(chunk);
+    restoration.finish();
+
+    const step = async (label?: string) => {
+      await nextTurn();
+      if (label && !life.isOver) await this.onStep(label);
+      if (life.isOver) throw notLeader('it crashed');
+    };
+    let queue: Promise<unknown> = Promise.resolve();
+    const write = async (command: Command) => {
+      await step(`${partition} writes ${command.type}`);
+      const json = JSON.stringify(command);
+      entries.push(json);
+      await step(`${partition} wrote ${command.type}`);
+      return state.apply(JSON.parse(json));
+    };
+    const log = {
+      propose(command: Command) {
+        const written = queue.then(() => write(command));
+        queue = written.catch(() => undefined);
+        return written;
+      },
+      confirm: () => step(),
+      checkRoom() {},
+      isSound: () => true,
+    };
+    const links = this.#linksFrom(String(partition), () => life.isOver);
+    const leader = new Leader({ state, log, linkTo: (each) => links[each - 1]!, timings: TIMINGS });
+    const router = new Router();
+    routeToLeader(router, () => leader);
+    router.handle(ping, () => null);
+    const life: Life = { state, leader, caller: localCaller(router), isOver: false };
+    this.#lives.set(partition, life);
+  }
+
+  releaseHeld(): Promise<unknown> {
+    return Promise.allSettled(this.#held.splice(0).map((deliver) => deliver()));
+  }
+
+  close() {
+    for (const partition of this.#lives.keys()) this.crash(partition);
+  }
+
+  #linksFrom(from: string, isSenderGone: () => boolean): Link[] {
+    const callerOf = (to: number): Caller => ({
+      call: async (method, request) => {
+        const step = async (verb: string) => {
+          await nextTurn();
+          if (isSenderGone()) return 'lost';
+          return method.name === ping.name
+            ? undefined
+            : this.onStep(`${from} to ${to}: ${method.name} ${verb}`);
+        };
+        const deliver = async () => {
+          const life = this.#lives.get(to)!;
+          if (life.isOver) throw unreachable();
+          const response = await life.caller.call(method, request).catch((error) => {
+            throw life.isOver ? unreachable() : error;
+          });
+          if ((await step('answered')) || life.isOver) throw unreachable();
+          return response;
+        };
+        const fate = await step('sent');
+        if (fate === 'held') this.#held.push(deliver);
+        if (fate) throw unreachable();
+        return deliver();
+      },
+    });
+    return numbersUpTo(this.#count).map((to) => new Link(to, [callerOf(to)], TIMINGS));
+  }
+}
