@@ -4,6 +4,7 @@
 import { CLUSTER_COMMANDS } from './cluster/commands.ts';
 import type { CommandEntry, CommandGroup } from './command-entry.ts';
 import { FILE_COMMANDS } from './files/commands.ts';
+import { GRAPH_COMMANDS } from './graph/commands.ts';
 import { JOB_COMMANDS } from './job-commands.ts';
 import { NODE_COMMANDS } from './node/commands.ts';
 import { WEB_COMMANDS } from './web/commands.ts';
@@ -20,4 +21,5 @@ export const COMMAND_AREAS: CommandArea[] = [
   { heading: 'Files:', entries: FILE_COMMANDS },
   { heading: 'Nodes:', entries: NODE_COMMANDS },
   { heading: 'The cluster:', entries: [...CLUSTER_COMMANDS, ...WEB_COMMANDS] },
+  { heading: 'Services:', entries: [GRAPH_COMMANDS] },
 ];

@@ -96,7 +96,14 @@ async function listenForServers(
     );
   });
   const { host, port } = parseAddress(address);
-  const listener = await listen({ host: rpc.bindHost ?? host, port, keys: rpc.keys, router: door, log });
+  const listener = await listen({
+    host: rpc.bindHost ?? host,
+    port,
+    keys: rpc.keys,
+    router: door,
+    log,
+    portOptions: { port: '-l', bind: '--bind' },
+  });
   closers.push(() => listener.close());
 }
 

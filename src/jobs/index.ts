@@ -10,6 +10,7 @@ export {
   isStandardInput,
   isStreamed,
   listSources,
+  openInputs,
   type Source,
 } from './inputs.ts';
 export { stageOfTask } from './isolate.ts';

@@ -1,0 +1,56 @@
+// Finds and decodes the files to import, by the same rules as a job's inputs.
+
+import { closeSync, openSync, readSync } from 'node:fs';
+import { StringDecoder } from 'node:string_decoder';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { KIB } from '../../base/index.ts';
+import { Mirror } from '../../client/index.ts';
+import { isSdfsName, listSources, openInputs, withSdfsMark, withoutSdfsMark } from '../../jobs/index.ts';
+import { decode, type InputFile } from '../../workers/index.ts';
+import { withCluster } from '../cluster/target.ts';
+import type { Invocation } from '../command-entry.ts';
+
+const READ_BYTES = 256 * KIB;
+
+/** Pipes and SDFS files are first saved in the scratch folder. */
+export async function gatherFiles(invocation: Invocation, scratchFolder: string): Promise<InputFile[]> {
+  const { operands, signal } = invocation;
+  const names = operands.filter((operand) => !isSdfsName(operand));
+  let copies: ReadonlyMap<string, string> | undefined;
+  if (names.length < operands.length) {
+    await withCluster(invocation, async ({ cluster }) => {
+      const mirror = new Mirror(cluster, scratchFolder, signal);
+      copies = mirror.copies;
+      for (const source of operands.filter(isSdfsName)) {
+        for (const name of (await mirror.expand(withoutSdfsMark(source), false)).map(withSdfsMark)) {
+          await mirror.addFile(name);
+          names.push(name);
+        }
+      }
+    });
+  }
+  return openInputs(await listSources(names, signal, copies), undefined, scratchFolder, signal);
+}
+
+function* bytesOf({ path, textStart }: InputFile, onRead: (bytes: number) => void): Generator<Buffer> {
+  const file = openSync(path, 'r');
+  const buffer = Buffer.allocUnsafe(READ_BYTES);
+  try {
+    for (let at = textStart, length; (length = readSync(file, buffer, 0, READ_BYTES, at)) > 0; at += length) {
+      onRead(length);
+      yield buffer.subarray(0, length);
+    }
+  } finally {
+    closeSync(file);
+  }
+}
+
+export async function* textOf(file: InputFile, onRead: (bytes: number) => void): AsyncGenerator<string> {
+  const decoder = new StringDecoder();
+  for await (const bytes of decode(file, bytesOf(file, onRead))) {
+    yield decoder.write(bytes);
+    // Reading is synchronous, and requests and signals need their turn.
+    await nextTurn();
+  }
+  yield decoder.end();
+}

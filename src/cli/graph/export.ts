@@ -1,0 +1,79 @@
+// `maplejuice graph export`: copies a server's stream of edges to stdout, a file or SDFS.
+
+import { OperationError, UsageError, formatCount } from '../../base/index.ts';
+import { putFile } from '../../client/index.ts';
+import { isSdfsName, isStandardOutput, openDestination, withoutSdfsMark } from '../../jobs/index.ts';
+import { isRpcError } from '../../net/index.ts';
+import { lookupFile } from '../../sdfs/index.ts';
+import { withCluster } from '../cluster/target.ts';
+import type { Invocation } from '../command-entry.ts';
+import { reportDone, withDisplay, type Display } from '../files/display.ts';
+import { printJson } from '../terminal.ts';
+import { ApiClient } from './api-client.ts';
+
+const LF = 0x0a;
+
+async function saveLocally(
+  { flags, signal }: Invocation,
+  name: string | undefined,
+  lines: AsyncIterable<Buffer>,
+): Promise<void> {
+  const destination = await openDestination(name, flags.force === true);
+  try {
+    await destination.add(lines, signal);
+    await destination.publish(signal);
+  } finally {
+    await destination.close();
+  }
+}
+
+function saveInSdfs(invocation: Invocation, output: string, lines: AsyncIterable<Buffer>): Promise<void> {
+  const name = withoutSdfsMark(output);
+  return withCluster(invocation, async ({ cluster, flags, signal }) => {
+    const old = await cluster.call(lookupFile, { name }).catch((error: unknown) => {
+      if (!isRpcError(error, 'not-found')) throw error;
+    });
+    if (old && !flags.force)
+      throw new UsageError(`${output} already exists. Choose another name, or pass --force to replace it.`);
+    await putFile(cluster, lines, name, { force: true, signal });
+  });
+}
+
+export async function exportEdges(invocation: Invocation): Promise<void> {
+  const { flags, signal } = invocation;
+  const output = flags.output as string | undefined;
+  const client = new ApiClient(String(flags.server), signal);
+  const counts = { lines: 0, size: 0 };
+
+  async function* fetchLines(onProgress?: Display['onProgress']): AsyncGenerator<Buffer> {
+    const response = await client.post('export', JSON.stringify({ isolated: flags.isolated === true }));
+    try {
+      for await (const chunk of response as AsyncIterable<Buffer>) {
+        for (let at = -1; (at = chunk.indexOf(LF, at + 1)) >= 0;) counts.lines++;
+        counts.size += chunk.length;
+        onProgress?.({ doneBytes: counts.size, totalBytes: undefined, doneFiles: 0, totalFiles: 1 });
+        yield chunk;
+      }
+    } catch {
+      signal.throwIfAborted();
+      throw new OperationError(
+        `The export broke off after ${formatCount(counts.lines, 'line')}: ${client.name} stopped, or lost a partition. Run it again.`,
+      );
+    }
+  }
+
+  const isShown = isStandardOutput(output) && process.stdout.isTTY;
+  try {
+    await withDisplay('export', signal, ({ onProgress }) => {
+      const lines = fetchLines(isShown ? undefined : onProgress);
+      return output && isSdfsName(output)
+        ? saveInSdfs(invocation, output, lines)
+        : saveLocally(invocation, output, lines);
+    });
+  } finally {
+    client.close();
+  }
+  if (!isStandardOutput(output))
+    await reportDone(flags, counts, `Wrote ${formatCount(counts.lines, 'line')} to ${output}.`);
+  else if (flags.json) printJson(counts, process.stderr);
+}

@@ -1,0 +1,63 @@
+// `maplejuice graph serve`: starts a server, says where it is, and runs until it is stopped.
+
+import { once } from 'node:events';
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { UsageError, printable, quote, type Log } from '../../base/index.ts';
+import { describePlace, readLayout, startGraphServer } from '../../graph/index.ts';
+import { deriveKeys } from '../../net/index.ts';
+import { secretFileOf } from '../cluster/target.ts';
+import type { Invocation } from '../command-entry.ts';
+import { takeSecret } from '../node/secret.ts';
+import { printJson, printLine, printWarning } from '../terminal.ts';
+
+const MAX_PORT = 65_535;
+
+type ServeFlags = Parameters<typeof readLayout>[0] & {
+  data?: string;
+  httpBind?: string;
+  bind?: string;
+  secretFile?: string;
+  json?: boolean;
+};
+
+function readPort(text: string): number {
+  const port = /^\d+$/.test(text) ? Number(text) : 0;
+  if (port >= 1 && port <= MAX_PORT) return port;
+  throw new UsageError(`PORT must be a whole number from 1 to ${MAX_PORT}, not ${quote(text)}.`);
+}
+
+function writer(level: string): (message: string) => void {
+  return (message) => printLine(`${new Date().toISOString()} ${level} ${printable(message)}`);
+}
+
+export async function serve({ operands, flags: given, signal }: Invocation): Promise<void> {
+  const flags: ServeFlags = given;
+  const port = readPort(operands[0] ?? '');
+  const layout = readLayout(flags);
+  const dataPath = resolve(flags.data || join(homedir(), '.maplejuice', `graph-${port}`));
+  if (layout.replicaCount % 2 === 0)
+    printWarning(`${layout.replicaCount} replicas survive no more failures than ${layout.replicaCount - 1}.`);
+  // Node undoes what nohup did, so a server whose output goes to a file has to outlast the logout by itself.
+  if (!process.stderr.isTTY) process.on('SIGHUP', () => undefined);
+  const log: Log = { info: writer('INFO'), warn: writer('WARN'), error: writer('ERROR') };
+  const hasPeers = layout.addresses.flat().length > 1;
+  const rpc = hasPeers
+    ? { keys: deriveKeys(takeSecret(secretFileOf(flags))), bindHost: flags.bind }
+    : undefined;
+  const http = { host: flags.httpBind || '127.0.0.1', port };
+  const server = await startGraphServer({ layout, dataPath, http, rpc, log });
+  try {
+    const { url } = server;
+    const { partition, replica } = layout;
+    if (flags.json)
+      printJson(
+        { url, partition, replica, data: dataPath },
+        process.stdout.on('error', () => undefined),
+      );
+    else printLine(printable(`Serving ${describePlace(layout)} at ${url}, from ${dataPath}.`));
+    if (!signal.aborted) await Promise.race([server.failure, once(signal, 'abort')]);
+  } finally {
+    await server.stop();
+  }
+}
