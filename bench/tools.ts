@@ -28,6 +28,11 @@ const TOOLS = {
     versionArguments: ['version'],
     versionPattern: /\d+\.\d+/,
   },
+  'redis-server': {
+    install: 'apt install redis-server',
+    versionArguments: ['--version'],
+    versionPattern: /\d+\.\d+\.\d+/,
+  },
   curl: { install: 'apt install curl', versionArguments: ['--version'], versionPattern: /\d+\.\d+\.\d+/ },
   sort: { install: 'apt install coreutils', versionArguments: ['--version'], versionPattern: /.+/ },
   awk: { install: 'apt install mawk', versionArguments: ['-W', 'version'], versionPattern: /.+/ },

@@ -2,6 +2,7 @@
 
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { graphHub, graphRates } from '../graph/cases.ts';
 import type { Settings } from '../model.ts';
 import type { ToolName } from '../tools.ts';
 import { manyFiles, nodeMemory } from './capacity.ts';
@@ -25,7 +26,7 @@ export interface ClusterResult {
   skipped: string[];
 }
 
-type Case = { name: string; group: 'store' | 'jobs' | 'simulated' } & (
+type Case = { name: string; group: 'store' | 'jobs' | 'graph' | 'simulated' } & (
   | { run(trial: Trial): Promise<Figure[]> }
   | { runShared(counts: WordCounts): Promise<Figure[]>; needsSpark?: true }
 );
@@ -45,6 +46,8 @@ const CASES: Case[] = [
   { name: 'slow-node', group: 'jobs', runShared: (counts) => counts.slowNode() },
   { name: 'locality', group: 'jobs', run: locality },
   { name: 'scaling', group: 'jobs', run: scaling },
+  { name: 'graph-rates', group: 'graph', run: graphRates },
+  { name: 'graph-hub', group: 'graph', run: graphHub },
   { name: 'false-failures', group: 'simulated', run: (trial) => simulate(trial, 'falseFailures') },
   { name: 'gossip', group: 'simulated', run: (trial) => simulate(trial, 'gossip') },
 ];

@@ -1,0 +1,226 @@
+// The graph store on three partitions: its import, its memory, and its rates beside Redis.
+
+import { writeFileSync } from 'node:fs';
+import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
+import { atLeast, figure, medianTime, ratio, under, type Figure } from '../cluster/figures.ts';
+import { flushDisks, secondsSince } from '../cluster/site.ts';
+import { checkBytes, type Trial } from '../cluster/trial.ts';
+import { sha256OfFiles, sha256OfText } from '../digests.ts';
+import { median } from '../statistics.ts';
+import { HTTP, REDIS, runLoad, type Protocol, type Rate } from './load.ts';
+import { GraphServers, startRedis } from './stores.ts';
+
+const EDGES = 1_000_000;
+const NODES = 100_000;
+const HUB_EDGES = 2_000_000;
+const CLIENTS = 64;
+const LOAD_MS = 3000;
+const MIN_LOAD_MS = 200;
+
+/** Sends loads to one store, and counts the edges that they add. */
+class Driver {
+  addedCount = 0;
+  readonly alone: Rate[] = [];
+  readonly adding: Rate[] = [];
+  readonly reading: Rate[] = [];
+  readonly #trial: Trial;
+  readonly #protocol: Protocol;
+  readonly #ports: number[];
+
+  constructor(trial: Trial, protocol: Protocol, ports: number[]) {
+    this.#trial = trial;
+    this.#protocol = protocol;
+    this.#ports = ports;
+  }
+
+  addEdges(clientCount: number, nextEdge: () => [number, number]): Promise<Rate> {
+    const onReply = (reply: string): void =>
+      void (this.addedCount += Number(this.#protocol.isNewEdge(reply)));
+    return this.#run(clientCount, () => this.#protocol.addEdge(...nextEdge()), onReply);
+  }
+
+  getNeighbors(nextId: () => number): Promise<Rate> {
+    return this.#run(CLIENTS, () => this.#protocol.getNeighbors(nextId()));
+  }
+
+  #run(clientCount: number, nextRequest: () => string, onReply?: (reply: string) => void): Promise<Rate> {
+    const durationMs = Math.min(LOAD_MS, Math.max(MIN_LOAD_MS, this.#trial.scaled(LOAD_MS)));
+    return runLoad({
+      protocol: this.#protocol,
+      ports: this.#ports,
+      clientCount,
+      durationMs,
+      nextRequest,
+      onReply,
+    });
+  }
+}
+
+const perSecond = (rates: Rate[]): number[] => rates.map((rate) => rate.perSecond);
+
+function rateFigures(measure: string, rates: Rate[]): Figure[] {
+  if (rates.length === 0) return [];
+  const p99s = rates.map(({ p99Seconds }) => 1000 * p99Seconds);
+  return [
+    { ...figure(`${measure}, a second`, median(perSecond(rates)), ''), samples: perSecond(rates) },
+    { ...figure('its p99, in ms', median(p99s), ''), samples: p99s },
+  ];
+}
+
+function randomEdge(random: SeededRandom, nodeCount: number): [number, number] {
+  const a = random.below(nodeCount);
+  return [a, (a + 1 + random.below(nodeCount - 1)) % nodeCount];
+}
+
+/** Distinct edges, with a ring among them so that every node exists. */
+function writeRandomGraph(
+  path: string,
+  random: SeededRandom,
+  nodeCount: number,
+  edgeCount: number,
+): Map<number, Set<number>> {
+  const neighbors = new Map(Array.from({ length: nodeCount }, (_, id) => [id, new Set<number>()]));
+  const lines: string[] = [];
+  const add = (a: number, b: number): void => {
+    if (neighbors.get(a)!.has(b)) return;
+    neighbors.get(a)!.add(b);
+    neighbors.get(b)!.add(a);
+    lines.push(`${a}\t${b}\n`);
+  };
+  for (let id = 0; id < nodeCount; id++) add(id, (id + 1) % nodeCount);
+  while (lines.length < edgeCount) add(...randomEdge(random, nodeCount));
+  writeFileSync(
+    path,
+    lines
+      .map((line) => ({ line, rank: random.fraction() }))
+      .sort((a, b) => a.rank - b.rank)
+      .map(({ line }) => line)
+      .join(''),
+  );
+  return neighbors;
+}
+
+async function checkExport(
+  { site }: Trial,
+  servers: GraphServers,
+  neighbors: Map<number, Set<number>>,
+): Promise<number> {
+  const seconds = await servers.run('export', '-o', 'exported');
+  const linesOf = ([a, set]: [number, Set<number>]): string[] =>
+    [...Uint32Array.from(set).sort()].filter((b) => b > a).map((b) => `${a} ${b}\n`);
+  checkBytes(
+    'the export',
+    await sha256OfFiles([site.path('exported')]),
+    sha256OfText([...neighbors].flatMap(linesOf).join('')),
+  );
+  return seconds;
+}
+
+async function checkEdgeCount(servers: GraphServers, expected: number): Promise<void> {
+  // An export waits for the changes that are acknowledged but not finished.
+  await servers.run('export', '-o', '/dev/null');
+  const count = await servers.total('edges');
+  if (count !== expected) throw new Error(`The graph has ${count} edges, and ${expected} were acknowledged.`);
+}
+
+export async function graphRates(trial: Trial): Promise<Figure[]> {
+  const random = new SeededRandom(1);
+  const nodeCount = trial.scaled(NODES) + 100;
+  const edgeCount = Math.max(trial.scaled(EDGES), nodeCount);
+  const neighbors = writeRandomGraph(trial.site.path('edges'), random, nodeCount, edgeCount);
+
+  let servers!: GraphServers;
+  let emptyBytes = 0;
+  const imports = await trial.repeat(async (round) => {
+    if (round > 0) await servers.stop();
+    servers = await GraphServers.start(trial);
+    emptyBytes = servers.residentBytes;
+    flushDisks();
+    return servers.run('import', 'edges');
+  });
+  const bytesAnEdge = (measure: string, bytes: number | undefined, isBound = true): Figure =>
+    figure(`bytes an edge: ${measure}`, bytes && bytes / edgeCount, '', isBound ? under(100) : undefined);
+  const memory = [
+    bytesAnEdge('the arrays of all servers', await servers.total('memory_bytes')),
+    bytesAnEdge('growth of their resident sets, as the import ends', servers.residentBytes - emptyBytes),
+  ];
+  await servers.post('checkpoint', {});
+  await servers.restart();
+  memory.push(bytesAnEdge('the same, after a checkpoint and a restart', servers.residentBytes - emptyBytes));
+  const exportSeconds = await checkExport(trial, servers, neighbors);
+
+  const redis = trial.hasPeer('Redis', 'redis-server') ? await startRedis(trial, neighbors) : undefined;
+  const ours = new Driver(trial, HTTP, servers.ports);
+  const theirs = new Driver(trial, REDIS, redis ? [redis.port] : []);
+  const drivers = redis ? [ours, theirs] : [ours];
+  const nextEdge = (): [number, number] => randomEdge(random, nodeCount);
+  // Reads come first, while both hold the same graph. The first load of each kind is a warm-up.
+  for (const driver of drivers) await driver.getNeighbors(() => random.below(nodeCount));
+  await trial.repeat(async () => {
+    for (const driver of drivers)
+      driver.reading.push(await driver.getNeighbors(() => random.below(nodeCount)));
+  });
+  for (const driver of drivers) await driver.addEdges(CLIENTS, nextEdge);
+  await trial.repeat(async () => {
+    for (const driver of drivers) {
+      driver.adding.push(await driver.addEdges(CLIENTS, nextEdge));
+      driver.alone.push(await driver.addEdges(1, nextEdge));
+    }
+  });
+  await checkEdgeCount(servers, edgeCount + ours.addedCount);
+
+  return [
+    ...rateFigures(`\`add_edge\` with ${CLIENTS} clients`, ours.adding),
+    ...rateFigures('Redis', theirs.adding),
+    ratio('over Redis', perSecond(ours.adding), perSecond(theirs.adding)),
+    ...rateFigures('`add_edge` with one client', ours.alone),
+    ...rateFigures('Redis', theirs.alone),
+    ratio(`${CLIENTS} clients over one`, perSecond(ours.adding), perSecond(ours.alone), atLeast(5)),
+    ...rateFigures(`\`get_neighbors\` with ${CLIENTS} clients`, ours.reading),
+    ...rateFigures('Redis', theirs.reading),
+    ratio('over Redis', perSecond(ours.reading), perSecond(theirs.reading)),
+    medianTime(`\`graph import\` of ${edgeCount} edges`, imports),
+    ratio(
+      `over \`add_edge\` with ${CLIENTS} clients`,
+      imports.map((seconds) => edgeCount / seconds),
+      perSecond(ours.adding),
+      atLeast(20),
+    ),
+    medianTime('`graph export`', [exportSeconds]),
+    ...memory,
+    bytesAnEdge("growth of Redis's resident set", redis?.growthBytes, false),
+  ];
+}
+
+/** Node 0 has an edge to every other. */
+export async function graphHub(trial: Trial): Promise<Figure[]> {
+  const edgeCount = trial.scaled(HUB_EDGES) + 100;
+  const spareCount = Math.ceil(edgeCount / 10);
+  const lineOf = (_: unknown, index: number): string => `${index < edgeCount ? 0 : index + 1} ${index + 1}\n`;
+  writeFileSync(trial.site.path('star'), Array.from({ length: edgeCount + spareCount }, lineOf).join(''));
+  const servers = await GraphServers.start(trial);
+  const importSeconds = await servers.run('import', 'star');
+  const timed = async (name: string, check: (text: string) => boolean): Promise<number> => {
+    const startMs = performance.now();
+    const text = await servers.post(name, { node_id: 0 });
+    const seconds = secondsSince(startMs);
+    if (!check(text)) throw new Error(`The answer to ${name} is wrong.`);
+    return seconds;
+  };
+  const listings = await trial.repeat(() =>
+    timed('get_neighbors', (text) => text.split(',').length === edgeCount + 1),
+  );
+  let count = 0;
+  const adding = await new Driver(trial, HTTP, servers.ports).addEdges(CLIENTS, () => [
+    0,
+    edgeCount + 1 + (count++ % spareCount),
+  ]);
+  const removal = await timed('remove_node', (text) => text === '{"node_id":0}');
+  await checkEdgeCount(servers, 0);
+  return [
+    medianTime(`\`graph import\` of one node's ${edgeCount} edges`, [importSeconds]),
+    medianTime('`get_neighbors` of that node', listings),
+    ...rateFigures(`\`add_edge\` to it with ${CLIENTS} clients`, [adding]),
+    medianTime('`remove_node`', [removal]),
+  ];
+}
