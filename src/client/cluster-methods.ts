@@ -3,7 +3,7 @@
 import * as z from 'zod';
 import type { LogPosition } from '../consensus/index.ts';
 import type { MemberState } from '../membership/index.ts';
-import { defineMethod } from '../net/index.ts';
+import { defineMethod, type Release } from '../net/index.ts';
 
 const nothing = z.object({});
 
@@ -16,6 +16,7 @@ export interface NodeDescription {
   /** Where its HTTP port listens. The host may be 0.0.0.0. */
   httpAddress: string;
   dataFolder: string;
+  release: Release;
   /** Null while it is no member. */
   cluster: { id: string; number: number; joined: string } | null;
 }

@@ -5,7 +5,15 @@ import { causeOf, type Log } from '../base/index.ts';
 import * as methods from '../client/index.ts';
 import { DepotLink } from '../jobs/index.ts';
 import { bindGossip } from '../membership/index.ts';
-import { Router, RpcClient, RpcError, errorReply, formatAddress, type ClusterKeys } from '../net/index.ts';
+import {
+  OWN_RELEASE,
+  Router,
+  RpcClient,
+  RpcError,
+  errorReply,
+  formatAddress,
+  type ClusterKeys,
+} from '../net/index.ts';
 import { advertisedHost, localHost } from './advertise.ts';
 import { Affiliation } from './affiliation.ts';
 import type { NodeConfig } from './config.ts';
@@ -47,6 +55,7 @@ function describe(
     address,
     httpAddress,
     dataFolder: folder.path,
+    release: OWN_RELEASE,
     cluster: null,
   };
   if (!admission) return description;

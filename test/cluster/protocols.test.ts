@@ -44,7 +44,7 @@ test('a command, a newcomer and a restarted member of another protocol are all t
   await expect.poll(newcomer.stderrSoFar).toContain(refusal);
   await expect.poll(upgraded.stderrSoFar).toContain(refusal);
   const described = await cluster.spawn([...next, 'id', '--json', '--node', `127.0.0.1:${port}`]).outcome;
-  expect(JSON.parse(described.stdout).cluster).toBeNull();
+  expect(JSON.parse(described.stdout)).toMatchObject({ cluster: null, release: { protocol: protocol + 1 } });
   await cluster.settled([master]);
 
   upgraded.child.kill('SIGTERM');
