@@ -7,6 +7,7 @@ import { FILE_COMMANDS } from './files/commands.ts';
 import { GRAPH_COMMANDS } from './graph/commands.ts';
 import { JOB_COMMANDS } from './job-commands.ts';
 import { NODE_COMMANDS } from './node/commands.ts';
+import { SEARCH_COMMANDS } from './search/commands.ts';
 import { WEB_COMMANDS } from './web/commands.ts';
 
 export type { Invocation } from './command-entry.ts';
@@ -21,5 +22,5 @@ export const COMMAND_AREAS: CommandArea[] = [
   { heading: 'Files:', entries: FILE_COMMANDS },
   { heading: 'Nodes:', entries: NODE_COMMANDS },
   { heading: 'The cluster:', entries: [...CLUSTER_COMMANDS, ...WEB_COMMANDS] },
-  { heading: 'Services:', entries: [GRAPH_COMMANDS] },
+  { heading: 'Services:', entries: [SEARCH_COMMANDS, GRAPH_COMMANDS] },
 ];
