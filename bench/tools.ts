@@ -33,6 +33,11 @@ const TOOLS = {
     versionArguments: ['--version'],
     versionPattern: /\d+\.\d+\.\d+/,
   },
+  'xapian-compact': {
+    install: 'apt install xapian-tools python3-xapian',
+    versionArguments: ['--version'],
+    versionPattern: /\d+\.\d+\.\d+/,
+  },
   curl: { install: 'apt install curl', versionArguments: ['--version'], versionPattern: /\d+\.\d+\.\d+/ },
   sort: { install: 'apt install coreutils', versionArguments: ['--version'], versionPattern: /.+/ },
   awk: { install: 'apt install mawk', versionArguments: ['-W', 'version'], versionPattern: /.+/ },

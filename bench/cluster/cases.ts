@@ -4,6 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { graphHub, graphRates } from '../graph/cases.ts';
 import type { Settings } from '../model.ts';
+import { search, searchOnCluster } from '../search/cases.ts';
 import type { ToolName } from '../tools.ts';
 import { manyFiles, nodeMemory } from './capacity.ts';
 import { detection, failover, repair } from './failures.ts';
@@ -26,7 +27,7 @@ export interface ClusterResult {
   skipped: string[];
 }
 
-type Case = { name: string; group: 'store' | 'jobs' | 'graph' | 'simulated' } & (
+type Case = { name: string; group: 'store' | 'jobs' | 'search' | 'graph' | 'simulated' } & (
   | { run(trial: Trial): Promise<Figure[]> }
   | { runShared(counts: WordCounts): Promise<Figure[]>; needsSpark?: true }
 );
@@ -46,6 +47,8 @@ const CASES: Case[] = [
   { name: 'slow-node', group: 'jobs', runShared: (counts) => counts.slowNode() },
   { name: 'locality', group: 'jobs', run: locality },
   { name: 'scaling', group: 'jobs', run: scaling },
+  { name: 'search-service', group: 'search', run: search },
+  { name: 'search-cluster', group: 'search', run: searchOnCluster },
   { name: 'graph-rates', group: 'graph', run: graphRates },
   { name: 'graph-hub', group: 'graph', run: graphHub },
   { name: 'false-failures', group: 'simulated', run: (trial) => simulate(trial, 'falseFailures') },

@@ -1,0 +1,173 @@
+// Search on 100,000 documents: indexing and queries beside Xapian, a stopped replica, memory, and indexing on a cluster.
+
+import { readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { MIB, formatSize } from '../../src/base/index.ts';
+import { atLeast, figure, medianTime, ratio, under, type Figure } from '../cluster/figures.ts';
+import { flushDisks, sendSignal } from '../cluster/site.ts';
+import { checkBytes, type Trial } from '../cluster/trial.ts';
+import { inventQueries, writeDocuments, type Queries } from './corpus.ts';
+import { Service, residentMib, type Timing } from './service.ts';
+
+const DOCUMENTS = 100_000;
+const SHARDS = 2;
+const REPLICAS = 2;
+const CLIENTS = 16;
+const WARMING_SECONDS = 6;
+const LOAD_SECONDS = 3;
+/** As for the local cases: a run that takes longer is not repeated. */
+const MAX_REPEATED_SECONDS = 30;
+
+/** Debian's bindings are for Debian's Python. */
+const PEER = ['/usr/bin/python3', join(import.meta.dirname, 'peer.py')];
+
+type PeerReport = Record<keyof Queries, { answers: unknown[]; exact: Timing; estimated: Timing }>;
+
+function indexWords(input: string, output: string): string[] {
+  return ['search', 'index', input, '-o', output, '--force', '--shards', String(SHARDS)];
+}
+
+async function indexHere({ site, settings }: Trial, input: string, output: string): Promise<number> {
+  rmSync(site.path(output), { recursive: true, force: true });
+  flushDisks();
+  return (
+    await site.run([settings.binary, ...indexWords(input, output), '--threads', String(settings.threads)])
+  ).seconds;
+}
+
+async function indexWithXapian({ site, settings }: Trial): Promise<number> {
+  for (let part = 0; part < settings.threads; part++)
+    rmSync(site.path(`xapian-${part}`), { recursive: true, force: true });
+  flushDisks();
+  return (await site.run([...PEER, 'index', 'docs', 'xapian', String(settings.threads)])).seconds;
+}
+
+function mibOf(folder: string): number {
+  return readdirSync(folder).reduce((sum, name) => sum + statSync(join(folder, name)).size, 0) / MIB;
+}
+
+function percentileMs({ latenciesMs }: Timing, share: number): number {
+  return latenciesMs.toSorted((a, b) => a - b)[Math.ceil(share * latenciesMs.length) - 1]!;
+}
+
+function timingFigures(what: string, timing: Timing): Figure[] {
+  return [
+    figure(`${what}: queries a second`, timing.latenciesMs.length / timing.seconds, ''),
+    figure(`${what}: p50`, 1000 * percentileMs(timing, 0.5), 'µs'),
+    figure(`${what}: p99`, 1000 * percentileMs(timing, 0.99), 'µs'),
+  ];
+}
+
+async function askXapian({ site, settings }: Trial, queries: Queries): Promise<PeerReport> {
+  writeFileSync(site.path('queries.json'), JSON.stringify(queries));
+  const { stdout } = await site.run([...PEER, 'query', 'xapian', String(settings.threads), 'queries.json']);
+  return JSON.parse(stdout) as PeerReport;
+}
+
+async function queryFigures(
+  service: Service,
+  queries: Queries,
+  peer: PeerReport | undefined,
+): Promise<Figure[]> {
+  const figures: Figure[] = [];
+  await service.load([...queries.rare, ...queries.common], CLIENTS, WARMING_SECONDS);
+  for (const kind of ['rare', 'common'] as const) {
+    figures.push(
+      ...timingFigures(`${kind} words, 1 client`, await service.load(queries[kind], 1, LOAD_SECONDS)),
+    );
+    figures.push(
+      ...timingFigures(
+        `${kind} words, ${CLIENTS} clients`,
+        await service.load(queries[kind], CLIENTS, LOAD_SECONDS),
+      ),
+    );
+    if (peer === undefined) continue;
+    const answers = [];
+    for (const query of queries[kind]) {
+      const { total, results } = await service.search(query);
+      answers.push([total, ...results.map(({ file }) => file)]);
+    }
+    if (JSON.stringify(answers) !== JSON.stringify(peer[kind].answers))
+      throw new Error(`The results for ${kind} words differ from Xapian's.`);
+    figures.push(...timingFigures(`${kind} words, Xapian`, peer[kind].exact));
+    figures.push(...timingFigures(`${kind} words, Xapian estimating the total`, peer[kind].estimated));
+  }
+  return figures;
+}
+
+/** The master has had no warning, so the first queries meet the replica as it hangs. */
+async function stoppedFigures(service: Service, queries: string[]): Promise<Figure[]> {
+  const figures: Figure[] = [];
+  for (const role of ['index', 'document'] as const) {
+    sendSignal(service.servers[role][0]![0]!.pid, 'SIGSTOP');
+    const timing = await service.load(queries, CLIENTS, LOAD_SECONDS);
+    figures.push(figure(`${role} replica stopped: p99`, percentileMs(timing, 0.99) / 1000, 's', under(0.5)));
+    figures.push(figure(`${role} replica stopped: the slowest query`, percentileMs(timing, 1) / 1000, 's'));
+  }
+  return figures;
+}
+
+function memoryFigures({ servers }: Service, when: string): Figure[] {
+  return Object.entries(servers).map(([role, shards]) =>
+    figure(`memory of one ${role} server, ${when}`, residentMib(shards[0]![0]!), 'MiB'),
+  );
+}
+
+export async function search(trial: Trial): Promise<Figure[]> {
+  const { site } = trial;
+  const count = trial.scaled(DOCUMENTS);
+  const textBytes = writeDocuments(site.path('docs'), count);
+  const hasXapian = trial.hasPeer('Xapian', 'xapian-compact');
+  const peerSeconds: number[] = [];
+  const seconds = await trial.repeat(async () => {
+    if (hasXapian && peerSeconds.every((each) => each <= MAX_REPEATED_SECONDS))
+      peerSeconds.push(await indexWithXapian(trial));
+    return indexHere(trial, 'docs', 'index');
+  });
+  const queries = inventQueries();
+  const peer = hasXapian ? await askXapian(trial, queries) : undefined;
+  const figures = [
+    medianTime(`\`search index\` of ${count} documents, ${formatSize(textBytes)}`, seconds),
+    medianTime('the same with Xapian', peerSeconds),
+    ratio("indexing speed over Xapian's", peerSeconds, seconds, atLeast(2)),
+    figure('size of the index', mibOf(site.path('index')), 'MiB'),
+    figure("size of Xapian's, compacted", peer && mibOf(site.path('xapian')), 'MiB'),
+  ];
+  await indexHere(trial, 'docs/00000/00000000.txt', 'tiny');
+  const tiny = await new Service(trial).start('tiny', SHARDS, 1);
+  figures.push(...memoryFigures(tiny, 'with one document'));
+  await tiny.close();
+  const service = await new Service(trial).start('index', SHARDS, REPLICAS);
+  try {
+    figures.push(...memoryFigures(service, 'at its start'), ...(await queryFigures(service, queries, peer)));
+    return [
+      ...figures,
+      ...memoryFigures(service, 'after the load'),
+      ...(await stoppedFigures(service, queries.common)),
+    ];
+  } finally {
+    await service.close();
+  }
+}
+
+export async function searchOnCluster(trial: Trial): Promise<Figure[]> {
+  const { site } = trial;
+  const count = trial.scaled(DOCUMENTS);
+  writeDocuments(site.path('docs'), count);
+  const here = await indexHere(trial, 'docs', 'index');
+  const cluster = await trial.startCluster(4);
+  // The manifest holds a digest of every shard.
+  const manifest = readFileSync(site.path('index/index.json'), 'utf8');
+  const uploading = await cluster.run(indexWords('docs', 'fetched'));
+  checkBytes('the index from local files', readFileSync(site.path('fetched/index.json'), 'utf8'), manifest);
+  await cluster.run(['putdir', 'docs', 'docs']);
+  await cluster.settle();
+  flushDisks();
+  const stored = await cluster.run(indexWords('sdfs:docs', 'sdfs:index'));
+  checkBytes('the index in SDFS', (await cluster.run(['cat', 'index/index.json'])).stdout, manifest);
+  return [
+    figure(`\`search index\` of ${count} documents, on this machine`, here, 's'),
+    figure('on 4 nodes, from local files to a local folder', uploading.seconds, 's'),
+    figure('on 4 nodes, from SDFS to SDFS', stored.seconds, 's'),
+  ];
+}
