@@ -22,12 +22,12 @@ export default defineConfig(
   { files: ['**/*.{js,mjs,cjs}'], languageOptions: { globals: globals.node } },
   { files: ['**/*.cjs'], rules: { '@typescript-eslint/no-require-imports': 'off' } },
   {
-    files: ['{src,exe_src}/**/*.ts'],
+    files: ['{src,exe_src}/**/*.{ts,tsx}'],
     plugins: { maplejuice: { rules: { imports: importRule } } },
     rules: { 'maplejuice/imports': 'error' },
   },
   {
-    files: ['{src,exe_src,bench,build}/**/*.ts'],
+    files: ['{src,exe_src,bench,build}/**/*.{ts,tsx}'],
     ignores: ['**/assembly/**'],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     rules: {

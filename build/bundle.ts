@@ -4,6 +4,7 @@
 import { copyFileSync, globSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { BuildOptions } from 'esbuild';
+import { DASHBOARD_OPTIONS } from './dashboard.ts';
 import { directImports } from './direct-imports.ts';
 import { lazyBuiltins } from './lazy-builtins.ts';
 import { NOTICES_FILE, packageNotices } from './notices.ts';
@@ -46,12 +47,13 @@ function otherEntries(): Record<string, string> {
 async function writeBundle(): Promise<void> {
   const { build } = await import('esbuild');
   rmSync(DIST, { recursive: true, force: true });
-  const [cli, others] = await Promise.all([
+  const [cli, others, dashboard] = await Promise.all([
     // Code that runs from a code cache has no `import()`, so each becomes a `require()`.
     build({ ...OPTIONS, entryPoints: { cli: 'src/cli/index.ts' }, supported: { 'dynamic-import': false } }),
     build({ ...OPTIONS, entryPoints: otherEntries() }),
+    build(DASHBOARD_OPTIONS),
   ]);
-  const inputs = { ...cli.metafile.inputs, ...others.metafile.inputs };
+  const inputs = { ...cli.metafile.inputs, ...others.metafile.inputs, ...dashboard.metafile.inputs };
   writeFileSync(join(OUT, 'imports.json'), JSON.stringify(inputs));
   // The kernels hold parts of AssemblyScript's standard library.
   const thirdParty = [...Object.keys(inputs), 'node_modules/assemblyscript'];

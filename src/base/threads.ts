@@ -16,9 +16,14 @@ export interface SelfCommand {
   args: string[];
 }
 
+/** The path of a file that the build puts beside the bundles. */
+export function bundledAsset(fileName: string): string {
+  return join(BUNDLE_FOLDER, fileName);
+}
+
 /** The path of one of the bundle's entries, such as `main`. */
 export function bundleFile(name: string): string {
-  return join(BUNDLE_FOLDER, `${name}.cjs`);
+  return bundledAsset(`${name}.cjs`);
 }
 
 /** What to give `new Worker()` to run `NAME.thread.ts`, from any folder under `src/`. */

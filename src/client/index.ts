@@ -4,6 +4,7 @@ export * from './cluster-methods.ts';
 export * from './connection.ts';
 export type * from './http-host.ts';
 export * from './log-search.ts';
+export * from './vitals.ts';
 export * from './files/index.ts';
 export * from './keys/index.ts';
 export * from './jobs/index.ts';

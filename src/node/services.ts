@@ -1,6 +1,6 @@
 // Starts all that a member does, on top of its seat.
 
-import { startAgent, startJobMaster, type JobResult } from '../jobs/index.ts';
+import { startAgent, startJobMaster, type JobResult, type RunningAgent } from '../jobs/index.ts';
 import { startSdfs, type RunningSdfs, type SdfsResult } from '../sdfs/index.ts';
 import { keepCheckingIn } from './check-in.ts';
 import { MasterCalls } from './master-calls.ts';
@@ -8,6 +8,7 @@ import { serveMemberCommands } from './member-commands.ts';
 import { serveRecovery } from './recovery.ts';
 import { takeRosterDuties } from './roster-duties.ts';
 import type { Seat } from './seat.ts';
+import { serveVitals } from './vitals.ts';
 
 export interface Services {
   readonly seat: Seat;
@@ -37,8 +38,7 @@ function startFileStore(seat: Seat, master: MasterCalls): RunningSdfs {
   });
 }
 
-/** Returns the way to stop. */
-function startJobs(seat: Seat, master: MasterCalls): () => Promise<void> {
+function startJobs(seat: Seat, master: MasterCalls): RunningAgent {
   const { address, config, depot, log, rpc } = seat.node;
   const { jobs, namespace } = seat.state;
   const onChange = (listener: () => void): void => void seat.onChange(listener);
@@ -65,9 +65,12 @@ function startJobs(seat: Seat, master: MasterCalls): () => Promise<void> {
     handleOnMaster: (method, handler) => master.handle(method, handler),
     onChange,
   });
-  return (): Promise<void> => {
-    jobMaster.stop();
-    return agent.stop();
+  return {
+    ...agent,
+    stop: (): Promise<void> => {
+      jobMaster.stop();
+      return agent.stop();
+    },
   };
 }
 
@@ -75,10 +78,11 @@ export function startServices(seat: Seat): Services {
   seat.startGossip();
   const master = new MasterCalls(seat);
   const sdfs = startFileStore(seat, master);
-  const stopJobs = startJobs(seat, master);
+  const jobs = startJobs(seat, master);
   takeRosterDuties(seat, master, sdfs);
   serveMemberCommands(seat, master);
   serveRecovery(seat);
+  serveVitals(seat, sdfs, jobs);
   keepCheckingIn(seat);
   return {
     seat,
@@ -89,7 +93,7 @@ export function startServices(seat: Seat): Services {
       return isSettled && seat.state.roster.entries.length === 1 && isEmpty;
     },
     stop: async (): Promise<void> => {
-      await Promise.all([stopJobs(), sdfs.stop(), seat.close()]);
+      await Promise.all([jobs.stop(), sdfs.stop(), seat.close()]);
     },
   };
 }

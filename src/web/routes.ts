@@ -1,11 +1,70 @@
-// The routes of the dashboard and of monitoring.
+// The routes of the dashboard and of monitoring, and which of them need a token.
 
+import * as z from 'zod';
+import packageJson from '../../package.json' with { type: 'json' };
 import { identify, type HttpHost } from '../client/index.ts';
-import type { HttpApp } from '../net/index.ts';
+import { HttpError, RpcError, accessOf, type HttpApp } from '../net/index.ts';
+import { serveAssets } from './assets.ts';
+import { viewCluster } from './cluster-view.ts';
+import { serveDownloads, serveFiles } from './file-routes.ts';
+import { serveJobs } from './job-routes.ts';
+import { serveLogSearch } from './log-routes.ts';
+import { serveMetrics } from './metrics.ts';
+import { ownNode, troubleOf, unlessUnavailable, type OwnNode } from './own-node.ts';
+import { NO_TOKEN } from './requests.ts';
+import type { NodeView } from './views.ts';
 
-export function serveWeb(app: HttpApp, { cluster }: HttpHost): void {
-  app.get('/healthz', async () => {
-    await cluster.call(identify, {});
-    return 'ok\n';
+/** Any other refusal means that the cluster cannot answer just now. */
+const STATUS_OF_REFUSAL = new Map([
+  ['bad-name', 400],
+  ['bad-pattern', 400],
+  ['bad-request', 400],
+  ['not-found', 404],
+  ['no-such-job', 404],
+  ['no-such-task', 404],
+]);
+
+function toHttpError(error: unknown): unknown {
+  if (error instanceof RpcError)
+    return new HttpError(STATUS_OF_REFUSAL.get(error.code) ?? 503, error.message);
+  if (!(error instanceof z.ZodError)) return error;
+  const [issue] = error.issues;
+  return new HttpError(400, `The parameter ${issue?.path.join('.')} is wrong. ${issue?.message}.`);
+}
+
+function serveProbes(app: HttpApp, node: OwnNode): void {
+  app.get('/healthz', async (_request, reply) => {
+    const isAlive = await unlessUnavailable(node.shared(identify, {}));
+    return reply.code(isAlive ? 200 : 503).send(isAlive ? 'ok\n' : 'This node does not answer.\n');
+  });
+  app.get('/readyz', async (_request, reply) => {
+    const trouble = await troubleOf(node);
+    return reply.code(trouble ? 503 : 200).send(`${trouble ?? 'ok'}\n`);
+  });
+}
+
+export function serveWeb(app: HttpApp, host: HttpHost): void {
+  const node = ownNode(host);
+  app.setErrorHandler((error) => {
+    throw toHttpError(error);
+  });
+  serveAssets(app);
+  serveProbes(app, node);
+  serveDownloads(app, node, host.tokens);
+  app.register(async (guarded) => {
+    guarded.addHook('onRequest', async (request, reply) => {
+      if (accessOf(host.tokens, request.raw)) return;
+      reply.header('www-authenticate', 'Bearer realm="maplejuice"');
+      throw new HttpError(401, NO_TOKEN);
+    });
+    guarded.get('/dashboard/node', async (): Promise<NodeView> => {
+      const [{ address }, trouble] = await Promise.all([node.shared(identify, {}), troubleOf(node)]);
+      return { address, version: packageJson.version, trouble };
+    });
+    guarded.get('/dashboard/cluster', () => viewCluster(node));
+    serveJobs(guarded, node);
+    serveFiles(guarded, node);
+    serveLogSearch(guarded, node);
+    serveMetrics(guarded, node);
   });
 }

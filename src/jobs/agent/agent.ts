@@ -18,6 +18,7 @@ import {
 } from '../cluster/agent-methods.ts';
 import type { DepotLink } from './depot-link.ts';
 import { NodeAttempt, type AttemptHost } from './node-attempt.ts';
+import { emptyTally, type Workload } from './tally.ts';
 import { WarmPool } from './warm-pool.ts';
 
 export interface AgentHost {
@@ -34,6 +35,7 @@ export interface AgentHost {
 }
 
 export interface RunningAgent {
+  workload(): Workload;
   /** Kills the attempts, and deletes their scratch. */
   stop(): Promise<void>;
 }
@@ -63,7 +65,14 @@ class Agent {
     const { address, threads, depot, log } = (this.#host = host);
     this.#memoryBytes = host.memoryBytes ?? defaultMemoryBytes(threads);
     const taskMemoryBytes = Math.floor(this.#memoryBytes / threads);
-    this.#attemptHost = { address, taskMemoryBytes, depot, log, pool: new WarmPool(threads) };
+    this.#attemptHost = {
+      address,
+      taskMemoryBytes,
+      depot,
+      log,
+      pool: new WarmPool(threads),
+      tally: emptyTally(),
+    };
   }
 
   obey(reign: number): void {
@@ -90,6 +99,16 @@ class Agent {
       threads: this.#host.threads,
       memoryBytes: this.#memoryBytes,
       attempts: [...this.#listed.values()].map(statusOf),
+    };
+  }
+
+  workload(): Workload {
+    const running = [...this.#listed.values()].flatMap(({ attempt, ending }) => (ending ? [] : attempt));
+    return {
+      ...this.#attemptHost.tally,
+      runningAttempts: running.length,
+      longestRunMs: Math.max(0, ...running.map(({ ageMs }) => ageMs)),
+      longestSilenceMs: Math.max(0, ...running.map(({ progress }) => progress.silentMs)),
     };
   }
 
@@ -173,5 +192,5 @@ export function startAgent(host: AgentHost): RunningAgent {
     obeying(({ id, isUsed }) => agent.release(id, isUsed)),
   );
   host.onChange(() => agent.dropEndedJobs());
-  return { stop: () => agent.stop() };
+  return { workload: () => agent.workload(), stop: () => agent.stop() };
 }

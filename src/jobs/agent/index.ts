@@ -3,3 +3,4 @@
 export { startAgent, type AgentHost, type RunningAgent } from './agent.ts';
 export { DepotLink } from './depot-link.ts';
 export { serveDepot } from './depot.ts';
+export type { Workload } from './tally.ts';

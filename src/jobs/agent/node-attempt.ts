@@ -16,6 +16,7 @@ import {
 import type { AgentOutcome, AttemptStatus, Order, Ticket } from '../cluster/agent-methods.ts';
 import { parseLocator } from '../cluster/locators.ts';
 import type { DepotLink } from './depot-link.ts';
+import { addToTally, type Tally } from './tally.ts';
 import type { WarmPool } from './warm-pool.ts';
 
 export interface AttemptHost {
@@ -25,6 +26,7 @@ export interface AttemptHost {
   depot: DepotLink;
   pool: WarmPool;
   log: Log;
+  tally: Tally;
 }
 
 function adapt({ task, sniff }: Order, shippedFolder: string, host: AttemptHost): Task {
@@ -53,6 +55,7 @@ export class NodeAttempt {
   /** Never rejects. By the time it settles, the attempt's programs are gone. */
   readonly outcome: Promise<AgentOutcome>;
   readonly #host: AttemptHost;
+  readonly #startedMs = performance.now();
   #running: RunningAttempt | undefined;
   #heartbeat: Heartbeat | undefined;
   /** Set only while the task has a thread. */
@@ -64,6 +67,10 @@ export class NodeAttempt {
     this.ticket = order.ticket;
     this.#host = host;
     this.outcome = this.#run(order);
+  }
+
+  get ageMs(): number {
+    return performance.now() - this.#startedMs;
   }
 
   get progress(): Pick<AttemptStatus, 'silentMs' | 'heartbeat'> {
@@ -79,10 +86,9 @@ export class NodeAttempt {
   }
 
   async #run(order: Order): Promise<AgentOutcome> {
-    const { depot, pool, log, address } = this.#host;
+    const { depot, pool, log, address, tally } = this.#host;
     const { job, task, number } = order.ticket;
     const title = `${job}: attempt ${number} of ${task}`;
-    const startedMs = performance.now();
     log.info(`${title} started on this node.`);
     const computed = await this.#compute(order, pool).catch((error: unknown): Outcome => ({
       state: 'failed',
@@ -90,9 +96,8 @@ export class NodeAttempt {
     }));
     const outcome = judge(await depot.call('finish', [order, computed]), address);
     this.#hasEnded = true;
-    log.info(
-      `${title} ended on this node after ${formatDuration(performance.now() - startedMs)}: ${this.#describe(outcome)}`,
-    );
+    addToTally(tally, { task, outcome, isKilled: this.#isKilled, durationMs: this.ageMs });
+    log.info(`${title} ended on this node after ${formatDuration(this.ageMs)}: ${this.#describe(outcome)}`);
     return outcome;
   }
 

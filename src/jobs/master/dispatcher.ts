@@ -236,7 +236,15 @@ export class Dispatcher {
       revision: this.#revision,
     };
     const address = crew.addressOf(node);
-    const live = { ticket, nodeId: node, address, phase: kind, startedMs: nowMs, confirmedMs: Infinity };
+    const live = {
+      ticket,
+      nodeId: node,
+      address,
+      phase: kind,
+      startedMs: nowMs,
+      inputBytes: planned.sizeBytes,
+      confirmedMs: Infinity,
+    };
     ledger.add(live);
     this.#attempts.set(this.#keyOf({ task, attempt: number }), live);
     const order: Order = {

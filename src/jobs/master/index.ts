@@ -3,3 +3,4 @@
 export { JobQueue } from './queue/job-queue.ts';
 export type { JobCommand, JobResult } from './queue/records.ts';
 export { startJobMaster } from './start.ts';
+export { headingOf } from './views.ts';

@@ -17,6 +17,7 @@ export interface Live {
   address: string;
   phase: PhaseKind;
   startedMs: number;
+  inputBytes?: number | undefined;
   /** When its agent was known to have it. An answer to an earlier question may leave it out. */
   confirmedMs: number;
   heartbeat?: Heartbeat | undefined;
@@ -34,7 +35,7 @@ export interface Batch {
 }
 
 export function recordOf(live: Live, state: AttemptState, endedMs?: number, error?: string): AttemptRecord {
-  const { ticket, nodeId, address: node, phase, startedMs } = live;
+  const { ticket, nodeId, address: node, phase, startedMs, inputBytes } = live;
   const { id, task, number } = ticket;
   return {
     id,
@@ -46,6 +47,7 @@ export function recordOf(live: Live, state: AttemptState, endedMs?: number, erro
     state,
     startedMs,
     endedMs,
+    inputBytes,
     error: error?.slice(0, MAX_ERROR_CHARACTERS),
   };
 }
@@ -118,7 +120,10 @@ export class Ledger {
     return [
       ...this.#unwritten.attempts,
       ...won,
-      ...[...this.live.values()].map((live) => recordOf(live, 'running')),
+      ...[...this.live.values()].map((live) => ({
+        ...recordOf(live, 'running'),
+        status: live.heartbeat?.status?.slice(0, MAX_ERROR_CHARACTERS),
+      })),
     ];
   }
 

@@ -50,6 +50,7 @@ export class JobService {
       const omittedTasks = entry.omittedTasks + Math.max(0, tasks.length - MAX_ATTEMPTS_PER_JOB);
       return {
         ...this.#viewOf(entry),
+        ...(entry.record.state === 'running' && { countersSoFar: host.queue.active?.counters() }),
         tasks: tasks.slice(-MAX_ATTEMPTS_PER_JOB).map(taskViewOf),
         omittedTasks,
       };

@@ -15,6 +15,8 @@ export function attemptViewOf({
   state,
   startedMs,
   endedMs,
+  inputBytes,
+  status,
   error,
 }: AttemptRecord): AttemptView {
   return {
@@ -23,6 +25,8 @@ export function attemptViewOf({
     state,
     startedMs: Math.round(startedMs),
     endedMs: endedMs && Math.round(endedMs),
+    inputBytes,
+    status,
     error,
   };
 }

@@ -1,0 +1,195 @@
+// `/metrics`, in Prometheus's text format. The names are listed in docs/dashboard.md, and keep their meaning.
+
+import { Counter, Gauge, Registry } from '@prometheus-io/client';
+import packageJson from '../../package.json' with { type: 'json' };
+import {
+  readOutlook,
+  readVitals,
+  status,
+  type ClusterStatus,
+  type Outlook,
+  type Vitals,
+} from '../client/index.ts';
+import type { watchJob } from '../jobs/index.ts';
+import type { HttpApp } from '../net/index.ts';
+import { blockSpace, type Space } from '../sdfs/index.ts';
+import { watchRunningJob } from './job-routes.ts';
+import { unlessUnavailable, type OwnNode } from './own-node.ts';
+
+type Sample = [labels: Record<string, string>, value: number];
+
+/** A name that ends in `_total` is a counter's. */
+type Family = [name: string, help: string, samples: number | Sample[]];
+
+const MEMBER_STATES = ['alive', 'suspect', 'failed'];
+const ENDED_STATES = ['succeeded', 'failed', 'cancelled'];
+
+function by(label: string, values: Record<string, number>): Sample[] {
+  return Object.entries(values).map(([value, amount]) => [{ [label]: value }, amount]);
+}
+
+function countStates(items: { state: string }[], states: string[]): Sample[] {
+  return states.map((state) => [{ state }, items.filter((item) => item.state === state).length]);
+}
+
+function ofProcess(): Family[] {
+  const { user, system } = process.cpuUsage();
+  return [
+    [
+      'maplejuice_build_info',
+      'The release that this node runs.',
+      by('version', { [packageJson.version]: 1 }),
+    ],
+    [
+      'process_start_time_seconds',
+      'When the node started.',
+      Math.round(Date.now() / 1000 - process.uptime()),
+    ],
+    [
+      'process_cpu_seconds_total',
+      "CPU time of the node, without its tasks' programs.",
+      (user + system) / 1e6,
+    ],
+    [
+      'process_resident_memory_bytes',
+      "Memory of the node, without its tasks' programs.",
+      process.memoryUsage.rss(),
+    ],
+  ];
+}
+
+function ofWork({ ended, loopDelay, ...vitals }: Vitals): Family[] {
+  const ofEnded = (amountOf: (row: Vitals['ended'][number]) => number): Sample[] =>
+    ended.map((row) => [{ phase: row.phase, state: row.state }, amountOf(row)]);
+  const input = by('source', { local: vitals.localInputBytes, remote: vitals.remoteInputBytes });
+  return [
+    ['maplejuice_threads', 'Attempts that this node can run at once.', vitals.threads],
+    ['maplejuice_running_attempts', 'Attempts that run on this node.', vitals.runningAttempts],
+    ['maplejuice_longest_attempt_seconds', 'Age of the oldest running attempt.', vitals.longestRunMs / 1000],
+    [
+      'maplejuice_longest_silence_seconds',
+      'Longest that a running attempt has been silent.',
+      vitals.longestSilenceMs / 1000,
+    ],
+    ['maplejuice_attempts_total', 'Attempts that have ended on this node.', ofEnded(({ count }) => count)],
+    [
+      'maplejuice_attempt_seconds_total',
+      'Time that those attempts took.',
+      ofEnded(({ totalMs }) => totalMs / 1000),
+    ],
+    ['maplejuice_input_bytes_total', 'Input of the maple attempts that succeeded here.', input],
+    [
+      'maplejuice_event_loop_delay_p99_seconds',
+      "The main thread's usual delay in the last minute.",
+      loopDelay.p99Ms / 1000,
+    ],
+    [
+      'maplejuice_event_loop_delay_max_seconds',
+      "The main thread's longest delay in the last minute.",
+      loopDelay.maxMs / 1000,
+    ],
+    [
+      'maplejuice_event_loop_delay_seconds_total',
+      "All of the main thread's delays.",
+      loopDelay.totalMs / 1000,
+    ],
+  ];
+}
+
+function ofDisk({ stored, freeBytes, totalBytes }: Space): Family[] {
+  return [
+    ['maplejuice_stored_bytes', 'Size of the replicas on this node.', stored.sizeBytes],
+    ['maplejuice_stored_blocks', 'Replicas on this node.', stored.blockCount],
+    ['maplejuice_disk_free_bytes', 'Space that replicas may still take.', freeBytes],
+    ['maplejuice_disk_size_bytes', "Size of the data folder's disk.", totalBytes],
+  ];
+}
+
+function ofCluster({ master, members, survivableFailures }: ClusterStatus, outlook: Outlook): Family[] {
+  const { health, jobs } = outlook;
+  const lastEnds = ENDED_STATES.map((state): Sample => {
+    const timesMs = jobs.map((job) => (job.state === state ? (job.endedMs ?? 0) : 0));
+    return [{ state }, Math.max(0, ...timesMs) / 1000];
+  });
+  return [
+    ['maplejuice_is_master', 'Whether this node is the master.', Number(outlook.isMaster)],
+    ['maplejuice_master_changes_total', 'Masters that this node has seen take over.', outlook.masterChanges],
+    [
+      'maplejuice_unapplied_entries',
+      'Committed log entries that this node has yet to apply.',
+      outlook.unappliedEntries,
+    ],
+    ['maplejuice_cluster_has_master', 'Whether this node knows a live master.', Number(master !== null)],
+    ['maplejuice_cluster_election_term', 'Grows with every election.', outlook.term],
+    ['maplejuice_cluster_members', 'Members, by state.', countStates(members, MEMBER_STATES)],
+    [
+      'maplejuice_cluster_survivable_failures',
+      'Failures at once that writes would survive.',
+      survivableFailures,
+    ],
+    ['maplejuice_cluster_files', 'Files in SDFS.', health.fileCount],
+    ['maplejuice_cluster_file_bytes', 'Size of those files, each counted once.', health.sizeBytes],
+    ['maplejuice_cluster_blocks', 'Blocks in SDFS.', health.blockCount],
+    ['maplejuice_cluster_missing_blocks', 'Blocks that no live node holds.', health.missing],
+    [
+      'maplejuice_cluster_under_replicated_blocks',
+      'Blocks with too few live replicas.',
+      health.underReplicated,
+    ],
+    ['maplejuice_cluster_jobs', 'Jobs that have not ended.', countStates(jobs, ['queued', 'running'])],
+    ['maplejuice_cluster_last_job_end_timestamp_seconds', 'When a job last ended so, or 0.', lastEnds],
+  ];
+}
+
+function ofJob({
+  progress,
+  retryCount,
+  startedMs = Date.now(),
+}: NonNullable<typeof watchJob.response>): Family[] {
+  const ofPhase = (amountOf: (phase: NonNullable<typeof progress>) => number): Sample[] =>
+    progress ? by('phase', { [progress.kind]: amountOf(progress) }) : [];
+  return [
+    ['maplejuice_job_running_seconds', 'Age of the running job.', (Date.now() - startedMs) / 1000],
+    ['maplejuice_job_retries', 'Its attempts that failed and were tried again.', retryCount],
+    ['maplejuice_job_tasks', 'Tasks of its present phase.', ofPhase(({ taskCount }) => taskCount)],
+    ['maplejuice_job_done_tasks', 'Those that are done.', ofPhase(({ doneTasks }) => doneTasks)],
+    ['maplejuice_job_input_bytes', 'Input of its present phase.', ofPhase(({ totalBytes }) => totalBytes)],
+    ['maplejuice_job_done_bytes', 'The part that has been read.', ofPhase(({ doneBytes }) => doneBytes)],
+  ];
+}
+
+/** The figures are kept by other threads, so each scrape fills a registry of its own. */
+function registryOf(families: Family[]): Registry {
+  const registry = new Registry();
+  for (const [name, help, given] of families) {
+    const samples: Sample[] = typeof given === 'number' ? [[{}, given]] : given;
+    const [first] = samples;
+    if (!first) continue;
+    const settings = { name, help, labelNames: Object.keys(first[0]), registers: [registry] };
+    const metric = name.endsWith('_total') ? new Counter(settings) : new Gauge(settings);
+    for (const [labels, value] of samples) metric.inc(labels, value);
+  }
+  return registry;
+}
+
+export function serveMetrics(app: HttpApp, node: OwnNode): void {
+  app.get('/metrics', async (_request, reply) => {
+    const [vitals, space, cluster, outlook] = await Promise.all([
+      unlessUnavailable(node.shared(readVitals, {})),
+      unlessUnavailable(node.shared(blockSpace, {})),
+      unlessUnavailable(node.shared(status, {})),
+      unlessUnavailable(node.shared(readOutlook, {})),
+    ]);
+    const job = outlook?.isMaster ? await watchRunningJob(node, outlook.jobs) : undefined;
+    const isReady = Boolean(cluster?.master && outlook?.isCurrent);
+    const registry = registryOf([
+      ...ofProcess(),
+      ['maplejuice_ready', 'Whether /readyz succeeds.', Number(isReady)],
+      ...(vitals ? ofWork(vitals) : []),
+      ...(space ? ofDisk(space) : []),
+      ...(cluster && outlook ? ofCluster(cluster, outlook) : []),
+      ...(job ? ofJob(job) : []),
+    ]);
+    return reply.type(registry.contentType).send(await registry.metrics());
+  });
+}

@@ -1,0 +1,167 @@
+// The cluster: its health, its members' load and space, and what has happened lately.
+
+import type { VNode } from 'preact';
+import type { ClusterEvent, ClusterView, MemberView } from '../views.ts';
+import { count, duration, moment, number, size } from './format.ts';
+import { useLive } from './live.ts';
+import { Card, Figure, Loaded, Meter, State, Table, useTitle, type Tone } from './parts.tsx';
+import { linkTo } from './route.ts';
+
+const NEARLY_FULL = 0.9;
+const LONG_PAUSE_MS = 500;
+const TONE_OF_LEVEL: Record<ClusterEvent['level'], Tone> = { info: 'plain', warn: 'warn', error: 'bad' };
+const HEADINGS = ['Node', 'State', 'Role', 'Tasks', 'Load', 'Memory', 'Disk', '>Stored', '>Longest pause'];
+
+function Replicas({ health: { missing, underReplicated, fewestReplicas } }: ClusterView): VNode {
+  const [value, tone, note]: [string, Tone, string] =
+    missing > 0
+      ? [`${number(missing)} missing`, 'bad', 'blocks that no live node holds']
+      : underReplicated > 0
+        ? [`${number(underReplicated)} short`, 'warn', 'blocks with too few replicas']
+        : [
+            'Healthy',
+            'good',
+            fewestReplicas === null ? 'nothing is stored' : `at least ${fewestReplicas} of every block`,
+          ];
+  return (
+    <Figure label="Replicas" value={value} tone={tone}>
+      {note}
+    </Figure>
+  );
+}
+
+function Summary(cluster: ClusterView): VNode {
+  const { master, survivableFailures, health, unfinishedJobs } = cluster;
+  const members = cluster.members.filter(({ state }) => state !== 'left');
+  const aliveCount = members.filter(({ state }) => state === 'alive').length;
+  const freeBytes = members.reduce((total, { space }) => total + (space?.freeBytes ?? 0), 0);
+  const running = unfinishedJobs.find(({ state }) => state === 'running');
+  const queuedCount = unfinishedJobs.length - (running ? 1 : 0);
+  const survival =
+    survivableFailures === 0
+      ? 'one failure can stop writes'
+      : `writes survive ${count(survivableFailures, 'failure')}`;
+  return (
+    <dl class="figures">
+      <Figure
+        label="Members"
+        value={`${aliveCount} of ${members.length} alive`}
+        tone={aliveCount < members.length ? 'warn' : undefined}
+      >
+        {master ? survival : 'writes have stopped'}
+      </Figure>
+      <Figure label="Master" value={master ?? 'None'} tone={master ? undefined : 'bad'}>
+        among {count(members.filter(({ voter }) => voter).length, 'voter')}
+      </Figure>
+      <Replicas {...cluster} />
+      <Figure label="Files" value={number(health.fileCount)}>
+        {size(health.sizeBytes)}, with {size(freeBytes)} free
+      </Figure>
+      <Figure
+        label="Running"
+        value={running ? <a href={linkTo('jobs', { id: running.id })}>{running.id}</a> : 'No job'}
+      >
+        {queuedCount === 0 ? 'none queued' : `${number(queuedCount)} queued`}
+      </Figure>
+    </dl>
+  );
+}
+
+function Room({ freeBytes, totalBytes }: { freeBytes: number; totalBytes: number }): VNode {
+  const share = 1 - freeBytes / totalBytes;
+  return (
+    <Meter share={share} tone={share > NEARLY_FULL ? 'bad' : 'plain'}>
+      {size(freeBytes)} free
+    </Meter>
+  );
+}
+
+function Member({ address, state, master, voter, leaving, vitals, space }: MemberView): VNode {
+  return (
+    <tr>
+      <th scope="row" title={vitals && `MapleJuice ${vitals.version}`}>
+        {address}
+      </th>
+      <td>
+        <State state={leaving && state === 'alive' ? 'leaving' : state} />
+      </td>
+      <td>{master ? <strong>master</strong> : voter ? 'voter' : 'worker'}</td>
+      {vitals && space ? (
+        <>
+          <td>
+            <Meter share={vitals.runningAttempts / vitals.threads}>
+              {vitals.runningAttempts} of {vitals.threads}
+            </Meter>
+          </td>
+          <td>
+            <Meter
+              share={vitals.loadAverage / vitals.cores}
+              tone={vitals.loadAverage > 2 * vitals.cores ? 'warn' : 'plain'}
+            >
+              {vitals.loadAverage.toFixed(1)} on {count(vitals.cores, 'core')}
+            </Meter>
+          </td>
+          <td>
+            <Room {...vitals.memory} />
+          </td>
+          <td>
+            <Room {...space} />
+          </td>
+          <td class="number">{size(space.stored.sizeBytes)}</td>
+          <td
+            class={`number ${vitals.loopDelay.maxMs > LONG_PAUSE_MS ? 'warn' : ''}`}
+            title="Of its main thread, in the last minute"
+          >
+            {duration(vitals.loopDelay.maxMs)}
+          </td>
+        </>
+      ) : (
+        <td colSpan={6} class="faint">
+          {state === 'left' ? '' : 'It does not answer.'}
+        </td>
+      )}
+    </tr>
+  );
+}
+
+function Events({ events }: ClusterView): VNode {
+  return (
+    <Card title="Recent events" aside={<a href={linkTo('logs')}>Warnings in the logs</a>}>
+      <ol class="events">
+        {events.map(({ timeMs, level, message, job }) => (
+          <li key={`${timeMs} ${job} ${message}`}>
+            <time class="faint">{moment(timeMs)}</time>
+            <span class={`pulse ${TONE_OF_LEVEL[level]}`}>
+              {job && <a href={linkTo('jobs', { id: job })}>{job}</a>}
+              {job ? ` ${message}` : message}
+            </span>
+          </li>
+        ))}
+      </ol>
+    </Card>
+  );
+}
+
+export function ClusterPage(): VNode {
+  useTitle('Cluster');
+  return (
+    <>
+      <h1>Cluster</h1>
+      <Loaded live={useLive<ClusterView>('cluster')}>
+        {(cluster) => (
+          <>
+            <Summary {...cluster} />
+            <Card title="Members">
+              <Table headings={HEADINGS}>
+                {cluster.members.map((member) => (
+                  <Member key={member.nodeId} {...member} />
+                ))}
+              </Table>
+            </Card>
+            <Events {...cluster} />
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}

@@ -1,0 +1,145 @@
+// Says in sentences what has cost a job time.
+
+import type { JobPageView } from '../../views.ts';
+import { count, duration, size, times } from '../format.ts';
+import { OUTLIER_RATIO, greatest, median, type Attempt, type Phase } from './phases.ts';
+
+/** Less than this share of the time is not worth a sentence. */
+const NOTABLE_SHARE = 0.1;
+const NOTABLE_MS = 2000;
+const MIN_ATTEMPTS_TO_JUDGE_NODE = 3;
+const MIN_SLOWNESS_MS = 250;
+
+export interface Finding {
+  title: 'Skew' | 'Straggler' | 'Slow node' | 'Failures' | 'Lost work' | 'Queue' | 'Idle threads' | 'Spills';
+  text: string;
+  /** The one to look at. */
+  task?: string;
+}
+
+function placesOf(attempts: Attempt[]): string {
+  const nodes = [...new Set(attempts.map(({ node }) => node))];
+  return nodes.length > 1 ? `on ${nodes.length} nodes` : `on ${nodes[0]}`;
+}
+
+function* mishaps(phases: Phase[]): Generator<Finding> {
+  const byState = Map.groupBy(
+    phases.flatMap(({ attempts }) => attempts),
+    ({ state }) => state,
+  );
+  for (const [state, title] of [
+    ['failed', 'Failures'],
+    ['lost', 'Lost work'],
+  ] as const) {
+    const attempts = byState.get(state);
+    if (!attempts) continue;
+    const { task, error = '' } = greatest(attempts, ({ startedMs }) => -startedMs);
+    const verb = state === 'failed' ? state : attempts.length > 1 ? 'were lost' : 'was lost';
+    const first = attempts.length > 1 ? 'The first: ' : '';
+    yield {
+      title,
+      task,
+      text: `${count(attempts.length, 'attempt')} ${verb} ${placesOf(attempts)}. ${first}${error}`,
+    };
+  }
+}
+
+function isOversized({ inputBytes = 0 }: Attempt, { medianBytes }: Phase): boolean {
+  return inputBytes > OUTLIER_RATIO * medianBytes;
+}
+
+interface SlowNode {
+  node: string;
+  /** The median time of its tasks, and how many times that of the median node it is. */
+  paceMs: number;
+  ratio: number;
+}
+
+function slowNodesOf(phase: Phase): SlowNode[] {
+  const done = phase.attempts.filter(
+    (attempt) => attempt.state === 'succeeded' && !isOversized(attempt, phase),
+  );
+  const paces = [...Map.groupBy(done, ({ node }) => node)].map(([node, attempts]) => ({
+    node,
+    attemptCount: attempts.length,
+    paceMs: median(attempts.map(({ durationMs }) => durationMs)) ?? 0,
+  }));
+  const usualMs = Math.max(1, median(paces.map(({ paceMs }) => paceMs)) ?? 0);
+  const limitMs = Math.max(OUTLIER_RATIO * usualMs, usualMs + MIN_SLOWNESS_MS);
+  return paces
+    .filter(({ paceMs, attemptCount }) => paceMs > limitMs && attemptCount >= MIN_ATTEMPTS_TO_JUDGE_NODE)
+    .map(({ node, paceMs }) => ({ node, paceMs, ratio: paceMs / usualMs }));
+}
+
+function skewOf(
+  { task, kind, durationMs, inputBytes = 0 }: Attempt,
+  { medianBytes, medianMs = 0 }: Phase,
+): Finding {
+  const cause =
+    kind === 'juice'
+      ? 'All of a key’s values go to one task, so a combiner or a finer key would help.'
+      : 'One task reads the whole of a compressed file, so smaller files would help.';
+  const input = `${size(inputBytes)} of input against a median of ${size(medianBytes)}`;
+  const time = `${times(durationMs / Math.max(1, medianMs))} the median time`;
+  return { title: 'Skew', task, text: `${task} has ${input}, and ${time}. ${cause}` };
+}
+
+function* delays(phase: Phase): Generator<Finding> {
+  const slowNodes = slowNodesOf(phase);
+  for (const { node, paceMs, ratio } of slowNodes) {
+    const text = `A ${phase.name} task takes ${duration(paceMs)} on ${node}, ${times(ratio)} as long as elsewhere.`;
+    yield { title: 'Slow node', text };
+  }
+  const isAtNodesPace = (attempt: Attempt): boolean =>
+    slowNodes.some(
+      ({ node, paceMs }) => node === attempt.node && attempt.durationMs <= OUTLIER_RATIO * paceMs,
+    );
+  const { medianMs = 0, spanMs } = phase;
+  const costly = phase.attempts.filter(
+    ({ isStraggler, durationMs }) => isStraggler && durationMs - medianMs > NOTABLE_SHARE * spanMs,
+  );
+  const skewed = costly.filter((attempt) => isOversized(attempt, phase));
+  if (skewed.length > 0)
+    yield skewOf(
+      greatest(skewed, ({ durationMs }) => durationMs),
+      phase,
+    );
+  const unexplained = costly.filter((attempt) => !isOversized(attempt, phase) && !isAtNodesPace(attempt));
+  if (unexplained.length === 0) return;
+  const { task, node, state, durationMs } = greatest(unexplained, (attempt) => attempt.durationMs);
+  const isOvertaken =
+    state === 'killed' && phase.attempts.some((other) => other.task === task && other.state === 'succeeded');
+  const text =
+    `${task} ${state === 'running' ? 'has taken' : 'took'} ${duration(durationMs)} on ${node}, ` +
+    `${times(durationMs / Math.max(1, medianMs))} the median, with no more input than is usual.` +
+    (isOvertaken ? ' Another attempt overtook it.' : '') +
+    (unexplained.length > 1 ? ` Its phase has ${count(unexplained.length - 1, 'more straggler')}.` : '');
+  yield { title: 'Straggler', task, text };
+}
+
+function* waste(job: JobPageView, phases: Phase[]): Generator<Finding> {
+  const { submittedMs, startedMs = submittedMs, endedMs = job.nowMs, totals } = job;
+  const isNotable = (costMs: number): boolean =>
+    costMs > Math.max(NOTABLE_MS, NOTABLE_SHARE * (endedMs - submittedMs));
+  if (isNotable(startedMs - submittedMs))
+    yield {
+      title: 'Queue',
+      text: `It waited ${duration(startedMs - submittedMs)} for the jobs ahead of it.`,
+    };
+  if (!totals || job.omittedTasks > 0) return;
+  for (const { name, taskCount, spanMs, slowest } of phases) {
+    const isAdjustable = slowest.kind === 'maple' || slowest.kind === 'juice';
+    if (!isAdjustable || taskCount * OUTLIER_RATIO > totals.threads || !isNotable(spanMs)) continue;
+    const text = `The ${name} phase had ${count(taskCount, 'task')} for ${totals.threads} threads. See --${slowest.kind}s.`;
+    yield { title: 'Idle threads', text };
+  }
+  if (totals.spills > 0)
+    yield {
+      title: 'Spills',
+      text: `Maple’s buffers filled up ${count(totals.spills, 'time')}. Give the nodes more --memory, or combine.`,
+    };
+}
+
+export function findingsOf(job: JobPageView, phases: Phase[]): Finding[] {
+  return [...mishaps(phases), ...phases.flatMap((phase) => [...delays(phase)]), ...waste(job, phases)];
+}

@@ -1,0 +1,82 @@
+// Asks the node, and keeps asking while the answer is on screen.
+
+import { useEffect, useState } from 'preact/hooks';
+import { withParameters, type Parameters } from './route.ts';
+import { storedToken } from './token.ts';
+
+const INTERVAL_MS = 1000;
+/** After a slow answer the page rests this many times as long, so that it never keeps a node busy. */
+const REST_FACTOR = 4;
+const MAX_REST_MS = 30_000;
+
+export class Refusal extends Error {
+  /** 0 if no answer came. */
+  readonly status: number;
+
+  constructor(status: number, message: string) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export async function ask<Answer>(what: string, parameters: Parameters, init?: RequestInit): Promise<Answer> {
+  try {
+    const headers = { authorization: `Bearer ${storedToken()}` };
+    const response = await fetch(withParameters(`dashboard/${what}`, parameters), { ...init, headers });
+    const answer: unknown = await response.json();
+    if (response.ok) return answer as Answer;
+    throw new Refusal(response.status, (answer as { error: string }).error);
+  } catch (error) {
+    throw error instanceof Refusal ? error : new Refusal(0, 'The node does not answer. Trying again…');
+  }
+}
+
+export interface Live<Answer> {
+  /** It outlasts a passing error. */
+  data?: Answer;
+  error?: Refusal;
+}
+
+interface Pace<Answer> {
+  intervalMs?: number;
+  /** Whether this answer will never change. */
+  isFinal?: (answer: Answer) => boolean;
+}
+
+function rest(durationMs: number): Promise<void> {
+  // A hidden tab gets no frames.
+  return new Promise((resolve) => setTimeout(() => requestAnimationFrame(() => resolve()), durationMs));
+}
+
+/** When the parameters change, the last answer stays until the next. Use a `key` where it must not. */
+export function useLive<Answer>(
+  what: string,
+  parameters: Parameters = {},
+  pace: Pace<Answer> = {},
+): Live<Answer> {
+  const [live, setLive] = useState<Live<Answer>>({});
+  useEffect(() => {
+    const ending = new AbortController();
+    const { signal } = ending;
+    const follow = async (): Promise<void> => {
+      while (!signal.aborted) {
+        const startMs = performance.now();
+        try {
+          const data = await ask<Answer>(what, parameters, { signal });
+          setLive({ data });
+          if (pace.isFinal?.(data)) return;
+        } catch (caught) {
+          if (signal.aborted) return;
+          const error = caught as Refusal;
+          const isPassing = error.status === 0 || error.status >= 500;
+          setLive(({ data }) => ({ data: isPassing ? data : undefined, error }));
+        }
+        const restMs = Math.min(REST_FACTOR * (performance.now() - startMs), MAX_REST_MS);
+        await rest(Math.max(pace.intervalMs ?? INTERVAL_MS, restMs));
+      }
+    };
+    void follow();
+    return (): void => ending.abort();
+  }, [withParameters(what, parameters)]);
+  return live;
+}
