@@ -6,7 +6,7 @@ import { Attempt, WORKING_FOLDER } from './attempt.ts';
 import { checkReserve } from './disk-reserve.ts';
 import { removeFolder } from './files.ts';
 import { askSupplier, type SupplyLine } from './input/supply.ts';
-import { IDLE_CHILDREN_MS } from './limits.ts';
+import { HEARTBEAT_INTERVAL_MS, IDLE_CHILDREN_MS } from './limits.ts';
 import { dismissSpare } from './modules/host-process.ts';
 import { executeInHost, needsHost } from './modules/hosting.ts';
 import { yieldToNode } from './programs/priority.ts';
@@ -52,9 +52,18 @@ async function supervise({ task, folder, port, node }: AttemptRequest): Promise<
   const cancellation = new AbortController();
   const cancel = (): void => cancellation.abort(new TaskError('stop', 'The attempt was cancelled.'));
   port.on('message', cancel);
+  let statusTimer: NodeJS.Timeout | undefined;
+  const sendStatus = (): void => {
+    statusTimer = undefined;
+    port.postMessage(attempt.progress);
+  };
   const log = new TaskLog(folder, {
     count: (name, amount) => attempt.count(name, amount),
-    status: (text) => (attempt.progress.status = text),
+    status: (text) => {
+      attempt.progress.status = text;
+      // A program that now falls silent causes no heartbeat, and its last status is the one that says why.
+      statusTimer ??= setTimeout(sendStatus, HEARTBEAT_INTERVAL_MS);
+    },
   });
   const attempt: Attempt = new Attempt(folder, {
     signal: cancellation.signal,
@@ -81,6 +90,7 @@ async function supervise({ task, folder, port, node }: AttemptRequest): Promise<
   } finally {
     clearInterval(reserveTimer);
     log.close();
+    clearTimeout(statusTimer);
     removeFolder(join(folder, WORKING_FOLDER));
   }
   return outcome.state === 'failed' ? outcome : { ...outcome, counters: [...attempt.counters] };

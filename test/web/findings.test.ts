@@ -1,6 +1,6 @@
 // How the page reads a job: what it blames, and how it lays out the attempts.
 
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { findingsOf } from '../../src/web/page/job/findings.ts';
 import { layOut } from '../../src/web/page/job/lanes.ts';

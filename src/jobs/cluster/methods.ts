@@ -40,6 +40,10 @@ export interface AttemptView {
   state: AttemptState;
   startedMs: number;
   endedMs?: number;
+  /** The size of its task's input. */
+  inputBytes?: number;
+  /** While it runs: its last `reporter:status:` line. */
+  status?: string;
   error?: string;
 }
 
@@ -95,6 +99,8 @@ export interface JobView extends JobHeading {
   progress?: PhaseProgress;
   /** Once it has started. */
   matches?: PrefixMatch[];
+  /** Unless it has succeeded: the counters of the tasks that are done. */
+  countersSoFar?: Counters;
   /** Once it has succeeded. */
   totals?: JobTotals;
   /** Of a `run` without an output, until it is released: these objects, joined in order. None is empty. */

@@ -119,9 +119,6 @@ export class Course {
       items.reduce((total, item) => total + amountOf(item), 0);
     const commits = this.#job.allCommits();
     const maples = commits.filter(({ attempt }) => attempt.phase === 'maple').map(({ outcome }) => outcome);
-    const counters = new Map<string, number>();
-    for (const [name, amount] of commits.flatMap(({ outcome }) => outcome.counters))
-      counters.set(name, (counters.get(name) ?? 0) + amount);
     return {
       inputFiles: inputs.length,
       inputBytes: keyed?.version.sizeBytes ?? sum(inputs, ({ sizeBytes }) => sizeBytes),
@@ -137,7 +134,7 @@ export class Course {
       retries,
       localInputBytes: sum(maples, ({ localBytes }) => localBytes),
       remoteInputBytes: sum(maples, ({ remoteBytes }) => remoteBytes),
-      counters: [...counters].sort(([a], [b]) => (a < b ? -1 : 1)),
+      counters: this.#job.counters(),
       combinedBy: keyed?.format.combinedBy,
     };
   }

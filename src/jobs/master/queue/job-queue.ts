@@ -251,7 +251,8 @@ export class JobQueue {
         .map((object) => object.id)
         .filter(isScratch),
     );
-    entry.record = { ...entry.record, ...ending, endedMs: nowMs };
+    const countersSoFar = active?.id === id && !ending.totals ? active.counters() : undefined;
+    entry.record = { ...entry.record, ...ending, countersSoFar, endedMs: nowMs };
     this.onChange(entry.record);
     if (spec?.command === 'maple' && ending.state !== 'succeeded')
       this.#failJuicesOf(entry.record, spec.prefix, behind.slice(behind.indexOf(id) + 1));
