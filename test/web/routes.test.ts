@@ -119,7 +119,7 @@ test('a stuck job shows its progress, counters and status, also in the metrics, 
     state: 'cancelled',
   });
   expect((await json('job', { id })).counters).toHaveLength(1);
-  await expect.poll(metrics).toMatchObject({ 'maplejuice_attempts_total{phase="maple",state="killed"}': 1 });
+  await expect.poll(() => metrics()).toMatchObject({ 'maplejuice_attempts_total{phase="maple",state="killed"}': 1 });
 });
 
 test('the keys of a maple read as their lines', async () => {
