@@ -67,7 +67,7 @@ export class Dispatcher {
 
   rebuild(): void {
     if (this.failure) return;
-    const { ledger, crew, reputation, nowMs } = this.#context;
+    const { ledger, crew, reputation } = this.#context;
     const committing = new Set([...ledger.committing.values()].map(({ attempt }) => attempt.task));
     const entries = this.roll.items.map((item) => this.#entryOf(item, committing));
     this.#scheduler = new Scheduler(entries, this.roll.current.phase.limits, reputation);
