@@ -14,7 +14,6 @@ const WRITER_COUNT = 4;
 const PAIRS_AT_ONCE = 2;
 const PAIRS_KEPT = 8 * PAIRS_AT_ONCE;
 const REQUESTS_PER_CONNECTION = 10;
-const LONGEST_REST_MS = 1000;
 /** On both sides of the size at which a block gets a file of its own. */
 const SIZES = [0, 100, 100, 3 * KIB, 3 * KIB, 70 * KIB, 300 * KIB];
 
@@ -23,11 +22,13 @@ export class FileLoad {
   readonly #site: Site;
   readonly #pairs: NamePair[] = [];
   readonly #clients: Promise<void>[];
+  readonly #meanRestMs: number;
   #serial = 0;
   #isStopping = false;
 
-  constructor(site: Site, dice: Dice) {
+  constructor(site: Site, dice: Dice, requestsPerSecond: number) {
     this.#site = site;
+    this.#meanRestMs = (1000 * (site.hosts.length + WRITER_COUNT)) / requestsPerSecond;
     this.#addPairs();
     // Readers have clients of their own, so that they go on asking a deposed master while writes wait.
     const readers = site.hosts.map((host) => this.#work(dice.fork(), [host], ['get']));
@@ -71,7 +72,7 @@ export class FileLoad {
     while (!this.#isStopping) {
       await this.#site.through(dice.pick(hosts), async (cluster) => {
         for (let count = 0; count < REQUESTS_PER_CONNECTION && !this.#isStopping; count++) {
-          await sleep(dice.below(LONGEST_REST_MS));
+          await sleep(dice.below(2 * this.#meanRestMs));
           const verb = dice.pick(verbs);
           const content = verb === 'put' && { label: `v${this.#serial++}:${dice.pick(SIZES)}` };
           const pair = dice.pick(this.#pairs.slice(-PAIRS_AT_ONCE));

@@ -67,7 +67,11 @@ export class Host {
 
   /** Resolves when the node listens, or has refused to start. */
   async start(): Promise<void> {
-    const life = start([...this.link.enter, ...MAPLEJUICE, ...this.#arguments], { input: null });
+    // In a session of its own, as a service is.
+    const life = start([...this.link.enter, ...MAPLEJUICE, ...this.#arguments], {
+      input: null,
+      detached: true,
+    });
     this.#life = life;
     life.child.stderr.on('data', (text) => appendFileSync(this.#logPath, text));
     const judged = life.outcome.then((outcome) => this.#judge(life, outcome));

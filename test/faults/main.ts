@@ -1,5 +1,5 @@
-// `npm run test:faults -- [--seed N] [--minutes N] [--only FAULT...]`. It runs a round in new network, mount and process
-// namespaces, so the kernel removes every link, rule, disk and process with them, however the round ends.
+// `npm run test:faults`. It runs a round in new network, mount and process namespaces,
+// so the kernel removes every link, rule, disk and process with them, however the round ends.
 
 import { spawn, spawnSync } from 'node:child_process';
 import { randomInt } from 'node:crypto';
@@ -10,18 +10,19 @@ import { KINDS } from './kinds.ts';
 
 const PACKAGE_OF = { ip: 'iproute2', nft: 'nftables', nsenter: 'util-linux', mount: 'mount' };
 
-function numberFromZero(text: string): number {
-  if (!/^\d+(\.\d+)?$/.test(text)) throw new InvalidArgumentError('Give a number that is not negative.');
+function positiveNumber(text: string): number {
+  if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError('Give a whole number from 1 up.');
   return Number(text);
 }
 
 const program = new Command('npm run test:faults --')
   .description('Runs the binary as seven hosts under faults. It needs root.')
-  .option('--seed <n>', 'chooses the faults and the load (default: at random)', numberFromZero)
-  .option('--minutes <n>', 'go on for this long (default: each kind of fault once)', numberFromZero)
+  .option('--seed <n>', 'chooses the faults and the load (default: at random)', positiveNumber)
+  .option('--minutes <n>', 'go on for this long (default: each kind of fault once)', positiveNumber)
+  .option('--rate <n>', 'file requests a second, at most', positiveNumber, 20)
   .addOption(new Option('--only <faults...>', 'leave out the other kinds').choices(KINDS))
   .parse();
-const { seed = randomInt(1_000_000), minutes = 0, only } = program.opts();
+const { seed = randomInt(1, 1_000_000), minutes = 0, rate, only } = program.opts();
 
 function mustRun(words: string[], advice: string): void {
   if (spawnSync(words[0], words.slice(1), { stdio: 'ignore' }).status !== 0)
@@ -49,7 +50,7 @@ const init = ['bash', '-c', '"$@"; exit', 'init'];
 const round = [
   process.execPath,
   join(import.meta.dirname, 'round.ts'),
-  JSON.stringify({ seed, minutes, only }),
+  JSON.stringify({ seed, minutes, rate, only }),
 ];
 const child = spawn('setpriv', [...dieWithParent, ...namespaces, ...init, ...round], { stdio: 'inherit' });
 const [status] = await once(child, 'exit');

@@ -1,6 +1,7 @@
 // One round, inside the namespaces that main.ts made: load, one fault after another, and checks after each.
 
 import { resolve } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Faults } from './faults.ts';
 import { FileLoad } from './file-load.ts';
 import { Inspector } from './inspector.ts';
@@ -12,8 +13,10 @@ import { fail, failed, say } from './verdict.ts';
 
 /** A restart of everything would hide a leak, so it comes only in this first share of a round, and at its end. */
 const RESTARTING_SHARE = 0.2;
+/** Between the faults of a long round, so that samples show normal work. */
+const CALM_MS = 6000;
 
-const { seed, minutes, only } = JSON.parse(process.argv[2]);
+const { seed, minutes, rate, only } = JSON.parse(process.argv[2]);
 const logFolder = resolve(import.meta.dirname, `../../build/out/faults/${seed}`);
 const site = new Site();
 
@@ -36,7 +39,7 @@ async function play(): Promise<void> {
   const jobs = new JobLoad(site, dice.fork());
   await jobs.start();
   await inspector.storeKeptFiles();
-  const files = new FileLoad(site, dice.fork());
+  const files = new FileLoad(site, dice.fork(), rate);
   const resources = new Resources(site);
   let faultCount = 0;
 
@@ -53,6 +56,7 @@ async function play(): Promise<void> {
 
   for (const kind of schedule(dice.fork())) {
     await suffer(kind);
+    if (minutes > 0) await sleep(CALM_MS);
     resources.sample();
   }
   resources.judge(minutes);
@@ -84,8 +88,7 @@ try {
   say('Passed.');
 } catch (error) {
   say(`FAILED: ${error.message}`);
-  const kinds = only ? ` --only ${only.join(' ')}` : '';
-  say(`For the same faults again: npm run test:faults -- --seed ${seed} --minutes ${minutes}${kinds}`);
+  say(`For the same faults again, repeat the command with --seed ${seed}.`);
   process.exitCode = 1;
 }
 process.exit();
