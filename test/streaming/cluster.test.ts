@@ -1,0 +1,49 @@
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { sharedCluster } from '../jobs-cli/shared-cluster.ts';
+import { lines } from '../run/shell.ts';
+import { SECONDARY_SORT, readFolder } from './parts.ts';
+
+const FILES = {
+  'in/a': lines(3000, (index) => `LongValueSum:${index % 3}.x.${index % 101}.y.${index}`),
+  'in/b': 'LongValueSum:1.x.5.y.1\n',
+  'in/empty': '',
+};
+
+const { cluster, shell, ok, expectNoScratch } = sharedCluster(2, FILES, 'maplejuice putdir in in');
+
+function folder(name: string) {
+  return readFolder(join(cluster.folder, name));
+}
+
+test('a folder in SDFS has the same parts as a local one, and is not written twice', async () => {
+  const job = `streaming ${SECONDARY_SORT} -mapper cat -reducer aggregate -numReduceTasks 5`;
+  await ok(
+    `here ${job} -input in -output local; maplejuice ${job} -input sdfs:in -output sdfs:out/1; maplejuice getdir out/1 got`,
+  );
+  expect(Object.keys(folder('local'))).toHaveLength(6);
+  expect(Object.values(folder('local')).join('')).toContain('1.x.5.y\t');
+  expect(folder('got')).toEqual(folder('local'));
+  expect((await shell(`maplejuice ${job} -input sdfs:in -output sdfs:out`)).status).toBe(4);
+  expect((await shell(`maplejuice ${job} -input sdfs:absent -output sdfs:other`)).status).toBe(5);
+});
+
+test('a job with no reducers has the same splits on a cluster, and its folder can be local', async () => {
+  const job = 'streaming -D mapreduce.job.maps=3 -mapper cat -reducer NONE';
+  await ok(
+    `here ${job} -input in -output split-here; maplejuice ${job} -input 'sdfs:in/*' -output split-there`,
+  );
+  expect(Object.keys(folder('split-here'))).toHaveLength(6);
+  expect(folder('split-there')).toEqual(folder('split-here'));
+  await expectNoScratch();
+});
+
+test('a failed job publishes nothing, and its task reruns here', async () => {
+  const job =
+    "streaming -D mapred.map.max.attempts=1 -D mapred.map.tasks=1 -files sdfs:in/b#data -mapper 'cat data absent'";
+  const { status, stderr } = await shell(`maplejuice ${job} -input sdfs:in/b -output sdfs:failed`);
+  expect(status).toBe(1);
+  expect(stderr).toContain('cat: absent: No such file');
+  expect((await ok(`${stderr.trim().split('\n').at(-1)} --print-input`)).stdout).toBe(FILES['in/b']);
+  expect((await ok('maplejuice ls')).stdout).not.toContain('failed');
+});
