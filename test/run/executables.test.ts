@@ -97,6 +97,13 @@ test('a crash inside a pipeline fails the task', async () => {
   expect(await errorOf(line, files)).toMatch(/exited with status 1\.\n[^]*ValueError: bad row/);
 });
 
+test('a SIGPIPE later in a pipeline does not hide a crash, and is still no failure by itself', async () => {
+  const job = (first: string) => `maplejuice run --maple '${first} | sort | head -n 1' in --attempts 1`;
+  const files = { in: 'x\n' };
+  expect(await errorOf(job('(seq 100000; exit 3)'), files)).toContain('exited with status 3');
+  expect(await outputOf(job('seq 100000'), files)).toBe('1\n');
+});
+
 test('a task ends with its program, and what that left running is killed', async () => {
   const pid = Number(await outputOf(`maplejuice run --maple 'sleep 600 & echo $!' in`, { in: 'x' }));
   expect(pid).toBeGreaterThan(1);

@@ -15,6 +15,14 @@ const SHEBANG_BYTES = 256;
 /** The first bytes of an ELF or Mach-O program, in hexadecimal. */
 const MACHINE_CODE = /^(7f454c46|cffaedfe|cafebabe)/;
 
+/**
+ * `pipefail` gives the last status that is not 0. In `crash | sort | head` that is sort's SIGPIPE (141), which is no
+ * failure, so this looks behind it.
+ */
+const SEE_PAST_SIGPIPE =
+  `trap 'set -- $? "\${PIPESTATUS[@]}"; if [ $1 = 141 ]; then ` +
+  `for status; do case $status in 0|141) ;; *) exit $status;; esac; done; fi' EXIT; `;
+
 function isExecutable(path: string): boolean {
   try {
     accessSync(path, constants.X_OK);
@@ -82,7 +90,9 @@ export function commandLineOf(
   node: string = hostname(),
 ): { file: string; args: string[] } {
   if (program.kind === 'command') {
-    const script = extraArgs.length === 0 ? program.command : `${program.command.trimEnd()} "$@"`;
+    const command = extraArgs.length === 0 ? program.command : `${program.command.trimEnd()} "$@"`;
+    // Without a trap, bash gives its process to a lone command, whose signal is then seen as one.
+    const script = command.includes('|') ? SEE_PAST_SIGPIPE + command : command;
     return { file: 'bash', args: ['-o', 'pipefail', '-c', '--', script, 'bash', ...extraArgs] };
   }
   if (program.kind === 'words') {
