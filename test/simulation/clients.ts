@@ -20,18 +20,31 @@ export function command(machine: Machine, method: Method<object, unknown>) {
   void connectTo(machine).callNode(method, {}, { timeoutMs: 0 }).catch(outlive);
 }
 
+/** Half the time it is one that takes itself for the master, rightly or not. */
+function someNode() {
+  const inService = world.machines.filter(({ isRetired }) => !isRetired);
+  return (
+    (world.chance(0.5) && world.pick(inService.filter(({ seat }) => seat?.isMaster))) || world.pick(inService)
+  );
+}
+
+export interface Habits {
+  restMs: number;
+  /** How many of its commands may be under way at once. */
+  atOnce: number;
+  act(connection: Connection): Promise<unknown>;
+}
+
+/** It acts again and again while the faults last. */
 export class Client {
   readonly machine: Machine;
-  isDone = false;
-  readonly #act: (connection: Connection) => Promise<unknown>;
-  readonly #restMs: number;
+  waitingCount = 0;
+  readonly #habits: Habits;
   #process!: Process;
 
-  /** It acts again and again while the faults last. */
-  constructor(name: string, restMs: number, act: (connection: Connection) => Promise<unknown>) {
+  constructor(name: string, habits: Habits) {
     this.machine = new Machine(name);
-    this.#act = act;
-    this.#restMs = restMs;
+    this.#habits = habits;
     this.#start();
   }
 
@@ -41,15 +54,17 @@ export class Client {
   }
 
   #start() {
+    const { restMs, atOnce, act } = this.#habits;
+    this.waitingCount = 0;
     this.#process = new Process(this.machine);
     this.#process.after(1, async () => {
-      while (world.isStormy) {
-        await this.#act(connectTo(world.pick(world.machines.filter(({ isRetired }) => !isRetired)))).catch(
-          outlive,
-        );
-        await sleep(world.between(1, this.#restMs));
+      for (; world.isStormy; await sleep(world.between(1, restMs))) {
+        if (this.waitingCount === atOnce) continue;
+        this.waitingCount++;
+        void act(connectTo(someNode()))
+          .catch(outlive)
+          .then(() => this.waitingCount--);
       }
-      this.isDone = true;
     });
   }
 }

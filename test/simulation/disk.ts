@@ -8,6 +8,12 @@ export function lastIndexOf({ snapshot, entries }: Stored) {
   return (snapshot?.index ?? 0) + entries.length;
 }
 
+/** What a snapshot covers was committed, so it is taken to match. */
+export function hasEntry({ snapshot, entries }: Stored, index: number, term: number) {
+  const offset = index - (snapshot?.index ?? 0) - 1;
+  return offset < 0 || entries[offset]?.term === term;
+}
+
 export class Disk {
   /** Small files, by path. */
   readonly files = new Map<string, string>();
@@ -21,6 +27,12 @@ export class Disk {
   /** With only the reserve left, blocks are refused. With none, everything is. */
   room: 'plenty' | 'reserve' | 'none' = 'plenty';
   fsyncMs = 2;
+
+  /** Empty unless it is a member's. */
+  get nodeId() {
+    const record = this.files.get('/data/node.json') ?? '';
+    return record.includes('"admission"') ? /"id": "(\w+)"/.exec(record)![1] : '';
+  }
 
   hasSound(blockId: string) {
     return this.blocks.has(blockId) && !this.rottenIds.has(blockId);

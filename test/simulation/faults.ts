@@ -29,6 +29,7 @@ const named = (machines: Machine[]) => machines.map(({ host }) => host).join(' '
 export class Storm {
   readonly #clients: Client[];
   readonly #undoings = new Set<() => void>();
+  #huntedTerm = 0;
 
   constructor(clients: Client[]) {
     this.#clients = clients;
@@ -101,10 +102,22 @@ export class Storm {
       }),
     // Masters that each get a few entries to a few nodes leave the logs at odds.
     hunt: () =>
-      this.#watch(3 * spellMs(), (from, { body }) => {
-        if (body.type !== 'append' || body.entries.length === 0 || !world.chance(0.15)) return;
-        const side = [from, ...(world.chance(0.5) ? [world.pick(inService())] : [])];
-        if (world.network.cuts.size < 2) this.#split('master hunted', side, world.between(1500, 3500));
+      this.#watch(world.between(2000, 12_000), (from, { body }) => {
+        if (body.type !== 'append' || body.entries.length === 0 || this.#huntedTerm >= from.seat!.status.term)
+          return;
+        if (!world.chance(body.entries.at(-1)!.kind === 'no-op' ? 0.7 : 0.1)) return;
+        this.#huntedTerm = from.seat!.status.term;
+        const side = [from, ...(world.chance(0.3) ? [world.pick(inService())] : [])];
+        this.#split('master hunted', side, world.between(1500, 3000));
+      }),
+    // Runs that are lost once some juices have read them are the hardest to count once.
+    loseRuns: () =>
+      this.#watch(world.between(2000, 12_000), (_from, { body }) => {
+        const isJuiced = body.entries?.some(({ json }) => json?.includes('"phase":"juice"'));
+        if (!isJuiced || !world.chance(0.2)) return;
+        const keeps = ({ depot }: Machine) => [...(depot?.attempts.values() ?? [])].some(({ kept }) => kept);
+        const keeper = world.pick(inService().filter(keeps));
+        if (keeper) this.#soon(() => this.#crash(keeper, world.between(1, 1000)));
       }),
     pause: () => {
       const { host, process } = victim();
@@ -171,11 +184,8 @@ export class Storm {
   }
 
   #watch(durationMs: number, onMessage: (from: Machine, message: Message) => void) {
-    world.safety.onMessage = onMessage;
-    this.#until(
-      durationMs,
-      () => world.safety.onMessage === onMessage && (world.safety.onMessage = undefined),
-    );
+    world.safety.watchers.add(onMessage);
+    this.#until(durationMs, () => world.safety.watchers.delete(onMessage));
   }
 
   #cut(path: Path, detail: string, isCut: (from: Machine, to: Machine) => boolean, durationMs = spellMs()) {

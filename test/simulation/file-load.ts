@@ -15,7 +15,7 @@ import {
   type Cluster,
 } from '../../src/sdfs/index.ts';
 import { findViolation, type Model, type Operation } from '../support/linearizability.ts';
-import { world } from './world.ts';
+import { sleep, world } from './world.ts';
 
 type Side = 0 | 1;
 type Input = { kind: 'put' | 'get' | 'delete' | 'rename'; side: Side; value?: string };
@@ -57,6 +57,8 @@ export async function writeFile(cluster: Cluster, name: string, parts: string[],
   };
   await Upload.run(cluster, plan, {}, async (upload) => {
     const written = await upload.sendSmallFiles(parts.map((part) => ({ name, data: Buffer.from(part) })));
+    // A large file's first blocks wait long for their commit.
+    if (world.chance(0.25)) await sleep(world.between(0, 2500));
     onCommit();
     await upload.finish([{ ...written[0], blocks: written.flatMap(({ blocks }) => blocks) }]);
     world.safety.checkAcknowledged(upload.id, world.isCalm);

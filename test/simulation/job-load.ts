@@ -30,7 +30,7 @@ export class JobLoad {
     await writeFile(cluster, inputs[0].source, [lines.slice(0, 9).join(''), lines.slice(9).join('')]);
     const options = {
       maples: world.between(1, 4),
-      juices: world.between(1, 3),
+      juices: world.between(1, 5),
       partitioner: world.pick(['range', 'hash']),
       env: world.chance(0.5) ? { ERRATIC: '1' } : {},
       attempts: attempts(),

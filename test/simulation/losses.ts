@@ -1,17 +1,12 @@
 // Faults that destroy data. They look at the disks first, and hold back where no system could keep its promise.
 
-import { Disk, lastIndexOf } from './disk.ts';
+import { Disk, hasEntry } from './disk.ts';
 import type { Machine } from './machine.ts';
 import { world } from './world.ts';
 
-function nodeIdOn({ disk }: Machine): string {
-  const { id, admission } = JSON.parse(disk.files.get('/data/node.json') ?? '{}');
-  return admission ? id : '';
-}
-
 function othersThan(machine: Machine) {
   return world.machines.filter(
-    (other) => other !== machine && !other.isRetired && !other.wasAskedToLeave && nodeIdOn(other),
+    (other) => other !== machine && !other.isRetired && !other.wasAskedToLeave && other.disk.nodeId,
   );
 }
 
@@ -22,14 +17,14 @@ function isSpare(blockId: string, machine: Machine) {
   if (!namespace?.blocks.get(blockId)) return keepers.length >= 2;
   // A leaving node's replica may be about to go, on the strength of this one.
   const neededCount = world.machines.some(({ wasAskedToLeave }) => wasAskedToLeave) ? 2 : 1;
-  return keepers.filter((keeper) => namespace.blocks.holds(nodeIdOn(keeper), blockId)).length >= neededCount;
+  return (
+    keepers.filter((keeper) => namespace.blocks.holds(keeper.disk.nodeId, blockId)).length >= neededCount
+  );
 }
 
 function hasAllCommitted({ disk: { log } }: Machine) {
   const { index, entry, epoch } = world.safety.newest!;
-  if (!log?.state.isFilled || log.state.lineage!.epoch < epoch || lastIndexOf(log) < index) return false;
-  const offset = index - (log.snapshot?.index ?? 0) - 1;
-  return offset < 0 || log.entries[offset].term === entry.term;
+  return log?.state.isFilled && log.state.lineage!.epoch >= epoch && hasEntry(log, index, entry.term);
 }
 
 /** Whether it did. The machine is left without power. */

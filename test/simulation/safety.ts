@@ -8,7 +8,7 @@ import { Seat } from '../../src/node/seat.ts';
 import type { Namespace } from '../../src/sdfs/index.ts';
 import { Invariants } from '../consensus/simulation/invariants.ts';
 import { count } from './coverage.ts';
-import { lastIndexOf, type Disk } from './disk.ts';
+import { hasEntry, lastIndexOf, type Disk } from './disk.ts';
 import type { Machine } from './machine.ts';
 import { world } from './world.ts';
 
@@ -24,7 +24,7 @@ export class Safety {
   /** The last entry that any node has applied. */
   newest: Committed | undefined;
   /** Told of each message of the log as it leaves a node. */
-  onMessage: ((from: Machine, message: Message) => void) | undefined;
+  readonly watchers = new Set<(from: Machine, message: Message) => void>();
   #newestNamespace: Namespace | undefined;
   readonly #raft = new Invariants();
   readonly #applied = new Map<string, Entry>();
@@ -63,7 +63,7 @@ export class Safety {
     this.#checking(check, () =>
       this.#raft.checkMessage(machine.lastSeat!.id, to, message, machine.disk.log!),
     );
-    this.onMessage?.(machine, message);
+    for (const watch of this.watchers) watch(machine, message);
   }
 
   checkApplied(committed: Committed) {
@@ -80,6 +80,7 @@ export class Safety {
     }
     this.#applied.set(key, entry);
     world.trace(`applied ${key} of term ${entry.term}: ${entry.json ?? JSON.stringify(entry)}`);
+    this.#checkIrrevocable(committed);
     if (epoch < (this.newest?.epoch ?? 0)) return;
     this.newest = committed;
     this.#newestNamespace = world.running.machine.lastSeat?.state.namespace ?? this.#newestNamespace;
@@ -111,6 +112,28 @@ export class Safety {
         world.fail(
           'copies before acknowledging',
           `${what} was on ${copies} of ${quorum.liveIds.length} live nodes.`,
+        );
+    }
+  }
+
+  /** A crash of every node, now, must leave no voter that lacks the entry and could be elected. */
+  #checkIrrevocable({ index, entry }: Committed) {
+    const { seat, disk } = world.running.machine;
+    if (!seat?.isMaster) return;
+    const { voters } = seat.status;
+    const logs = world.machines
+      .filter((machine) => voters.includes(machine.disk.nodeId))
+      .map((machine) => machine.disk.log!)
+      .filter(({ state }) => state.isFilled && state.lineage!.nonce === disk.log!.state.lineage?.nonce);
+    const lastTermOf = ({ entries, snapshot }: Stored) => (entries.at(-1) ?? snapshot)?.term ?? 0;
+    for (const rival of logs.filter((log) => !hasEntry(log, index, entry.term))) {
+      const backers = logs.filter(
+        (log) => (lastTermOf(rival) - lastTermOf(log) || lastIndexOf(rival) - lastIndexOf(log)) >= 0,
+      );
+      if (2 * backers.length > voters.length)
+        world.fail(
+          'committed entries stay',
+          `Entry ${index} was applied while a voter without it could be elected.`,
         );
     }
   }

@@ -34,7 +34,7 @@ function chooseSettings() {
     compactionBytes: world.pick([3000, 20_000, 1e6]),
     retainedBytes: world.pick([0, 2000]),
     pieceLength: world.pick([1500, 1e5]),
-    batchBytes: world.pick([1, 1000, 1e5]),
+    batchBytes: world.pick([1, 1, 1000, 1e5]),
   });
   Object.assign(DEFAULT_TIMINGS, {
     leaseMs: 7000,
@@ -96,14 +96,15 @@ export async function playScenario() {
   await formCluster();
   const [files, jobs] = [new FileLoad(), new JobLoad()];
   world.isStormy = true;
-  const restMs = world.pick([400, 1500]);
+  const restMs = world.pick([600, 2000]);
   const clients = ['ann', 'bob', 'cy'].map(
-    (name) => new Client(name, restMs, (cluster) => files.act(cluster)),
+    (name) => new Client(name, { restMs, atOnce: 3, act: (cluster) => files.act(cluster) }),
   );
-  if (world.chance(0.7)) clients.push(new Client('dee', 5000, (cluster) => jobs.act(cluster)));
+  if (world.chance(0.7))
+    clients.push(new Client('dee', { restMs: 4000, atOnce: 1, act: (cluster) => jobs.act(cluster) }));
   await new Storm(clients).rage(world.between(3000, world.pick([8000, 8000, 20_000])));
 
-  const waiting = () => clients.find(({ isDone }) => !isDone);
+  const waiting = () => clients.find(({ waitingCount }) => waitingCount > 0);
   const complaint = () =>
     unrest() ??
     (waiting() && { check: 'clients are answered', message: `${waiting()!.machine.host} waits.` });
