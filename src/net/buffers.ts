@@ -5,7 +5,7 @@ import type { OnReadOpts, Socket } from 'node:net';
 import { KIB } from '../base/index.ts';
 
 /** Nobody may look at `bytes` afterwards: it is empty. A view of some larger memory is left alone. */
-export function freeBuffer({ buffer, byteLength }: Uint8Array): void {
+export function freeBuffer({ buffer, byteLength }: ArrayBufferView): void {
   if (buffer instanceof ArrayBuffer && byteLength > 0 && byteLength === buffer.byteLength) buffer.transfer(0);
 }
 
