@@ -2,7 +2,6 @@
 // renamed when it is whole.
 
 import { randomBytes } from 'node:crypto';
-import { once } from 'node:events';
 import {
   chmodSync,
   createWriteStream,
@@ -22,7 +21,7 @@ import { freeBuffer } from '../../net/index.ts';
 import { LocalFileError, unlessAborted } from '../../sdfs/index.ts';
 
 /** Fetching goes on while this much waits for the disk. */
-const WRITE_BEHIND_BYTES = 4 * MIB;
+const WRITE_BEHIND_BYTES = 8 * MIB;
 const PERMISSION_BITS = 0o777;
 
 export function cannotWrite(path: string, error: unknown): OperationError {
@@ -39,9 +38,16 @@ export function cannotWrite(path: string, error: unknown): OperationError {
 async function pour(bytes: AsyncIterable<Buffer>, file: WriteStream, signal: AbortSignal): Promise<void> {
   const ended = finished(addAbortSignal(signal, file));
   const fill = async (): Promise<void> => {
+    let wake = (): void => undefined;
     for await (const piece of bytes) {
       if (file.destroyed) return;
-      if (!file.write(piece, (error) => error || freeBuffer(piece))) await once(file, 'drain');
+      file.write(piece, (error) => {
+        if (!error) freeBuffer(piece);
+        wake();
+      });
+      // 'drain' comes only when all is written, so the disk and the network would take turns.
+      while (file.writableLength >= WRITE_BEHIND_BYTES && !file.destroyed)
+        await new Promise<void>((resolve) => (wake = resolve));
     }
     file.end();
   };
@@ -87,11 +93,7 @@ export async function writeWhole(
     } else {
       const fd = openSync(draft, 'wx', mode);
       isDrafted = true;
-      await pour(
-        bytes,
-        createWriteStream(draft, { ...options, fd, highWaterMark: WRITE_BEHIND_BYTES }),
-        signal,
-      );
+      await pour(bytes, createWriteStream(draft, { ...options, fd }), signal);
     }
     if (mode !== undefined) chmodSync(draft, mode);
     signal.throwIfAborted();

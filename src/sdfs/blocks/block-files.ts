@@ -5,6 +5,7 @@ import { mkdir, open, readdir, rename, rm, stat, unlink, type FileHandle } from 
 import { dirname, join } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { errorCode } from '../../base/index.ts';
+import { DraftWriter } from './drafts.ts';
 import { damaged } from './faults.ts';
 import { blockIdSchema, type BlockRange, type BlockRef, type Space, type Usage } from './methods.ts';
 import { recordBytes } from './record.ts';
@@ -79,6 +80,7 @@ export class BlockFiles {
   readonly #folder: string;
   /** Names change one at a time, which keeps the totals exact. */
   readonly #naming = new Slots(1);
+  readonly #drafts = new DraftWriter();
   #stored: Usage | undefined;
 
   constructor(folder: string) {
@@ -90,21 +92,16 @@ export class BlockFiles {
     await rm(this.#place('drafts'), { recursive: true, force: true });
     await Promise.all(PLACES.map((name) => mkdir(this.#place(name), { recursive: true })));
     await syncFolder(this.#place('files'));
+    const probe = join(this.#place('drafts'), 'probe');
+    await this.#drafts.probe(probe);
+    await rm(probe, { force: true });
   }
 
-  async write(block: BlockRef, record: AsyncIterable<Buffer>): Promise<void> {
+  async write(block: BlockRef, record: AsyncIterable<Buffer>, isSoonRead: boolean): Promise<void> {
     const draft = join(this.#place('drafts'), randomUUID());
     const path = this.#pathOf(block.id);
     try {
-      const file = await open(draft, 'wx');
-      try {
-        for await (const piece of record) {
-          for (let done = 0; done < piece.length;) done += (await file.write(piece, done)).bytesWritten;
-        }
-        await file.datasync();
-      } finally {
-        await file.close();
-      }
+      await this.#drafts.write(draft, record, isSoonRead);
       await this.#change(path, () => this.#publish(draft, path), {
         blockCount: 1,
         sizeBytes: recordBytes(block),

@@ -41,8 +41,12 @@ const range = z
 /** The bytes of a block from `start` up to `end`. */
 export type BlockRange = z.infer<typeof range>;
 
-/** The body is the blocks' records, one after another. The answer comes once all are fsynced. */
-export const writeBlocks = defineStream('blocks.write', z.object({ blocks }));
+/** The body is the blocks' records, one after another. The answer comes once all are fsynced. Only a
+ * replica that `isSoonRead` is left in the node's page cache. */
+export const writeBlocks = defineStream(
+  'blocks.write',
+  z.object({ blocks, isSoonRead: z.boolean().optional() }),
+);
 
 /** `ReplicaReader` calls this, and verifies what arrives. */
 export const readBlocks = defineStream(

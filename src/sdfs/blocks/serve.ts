@@ -13,7 +13,7 @@ import { StreamSource } from './sources.ts';
 import { BlockStore } from './store.ts';
 import { Throttle } from './throttle.ts';
 
-/** Each holds up to 2 MiB. Those that wait hold only their socket's buffer. */
+/** Each holds up to 2 MiB of its own. Those that wait hold only their socket's buffer. */
 const WRITES_AT_ONCE = 32;
 /** A writer has its block at hand before it calls, so one that is silent this long has gone. */
 const WRITER_STALL_MS = 30_000;
@@ -38,10 +38,10 @@ export interface BlockServer {
 function handleWrites(store: BlockStore, { router, log }: BlockServerOptions): void {
   const slots = new Slots(WRITES_AT_ONCE);
   const warn = rateLimited((message) => log.warn(message), DISK_WARNING_INTERVAL_MS);
-  router.handleStream(methods.writeBlocks, async ({ blocks }, body) => {
+  router.handleStream(methods.writeBlocks, async ({ blocks, isSoonRead }, body) => {
     const source = new StreamSource(body, WRITER_STALL_MS);
     try {
-      await slots.run(() => store.write(blocks, source));
+      await slots.run(() => store.write(blocks, source, isSoonRead));
     } catch (error) {
       if (isRpcError(error, 'disk-full', 'disk-failed')) warn(`This node refused a block. ${error.message}`);
       throw error;

@@ -96,14 +96,14 @@ export class BlockStore {
   }
 
   /** Takes the blocks' records from `source`, one after another. They are fsynced when this resolves. */
-  async write(blocks: BlockRef[], source: Source): Promise<void> {
+  async write(blocks: BlockRef[], source: Source, isSoonRead = false): Promise<void> {
     const neededBytes = recordsBytes(blocks);
     this.#claimedBytes += neededBytes;
     try {
       await this.#checkRoom(this.#claimedBytes);
       for (const group of inGroups(blocks, (block) => block.sizeBytes)) {
         const large = group.find((block) => !isSmall(block));
-        if (large) await this.#files.write(large, verifiedRecord(source, large));
+        if (large) await this.#files.write(large, verifiedRecord(source, large), isSoonRead);
         else await this.#rows.call('put', await verifiedRows(source, group));
       }
     } catch (error) {

@@ -99,9 +99,12 @@ export class TestHolder {
     return this.rpc.call(this.holder, method, request);
   }
 
+  /** Whether writes go through the page cache. */
+  isSoonRead = false;
+
   async write(...records: blocks.BlockRecord[]): Promise<void> {
     const body = records.flatMap(({ table, data }) => [table, data]);
-    const request = { blocks: records.map(({ block }) => block) };
+    const request = { blocks: records.map(({ block }) => block), isSoonRead: this.isSoonRead };
     await buffer(await this.rpc.open(this.holder, blocks.writeBlocks, request, { body }));
   }
 

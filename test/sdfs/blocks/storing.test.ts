@@ -12,13 +12,23 @@ const SMALL = blocks.SMALL_BLOCK_BYTES;
 const many = (prefix: string, count: number, length: number) =>
   Array.from({ length: count }, (_, index) => recordOf(`${prefix}-${index}`, length));
 
-test('blocks of every size around the limits outlast a restart', async () => {
+test.each([false, true])('blocks of every size outlast a restart (cached: %s)', async (isSoonRead) => {
   const [holder] = await startHolders(1);
+  holder.isSoonRead = isSoonRead;
   const sizes = [1, 64 * KIB - 1, 64 * KIB, 64 * KIB + 1, SMALL, SMALL + 1, MIB, 2 * MIB + 5];
+  // With their tables, these end just before, on and after the end of a direct write.
+  sizes.push(2 * MIB - 129, 2 * MIB - 128, 2 * MIB - 127);
   const records = sizes.map((size) => recordOf(`b-${size}`, size));
   await holder.write(...records);
   await holder.restart();
   for (const { block, data } of records) expect((await holder.read(block)).equals(data)).toBe(true);
+  expect(await holder.verify(...records)).toEqual({ missing: [], corrupt: [] });
+});
+
+test('more writes at once than can go around the cache keep their own bytes', async () => {
+  const [holder] = await startHolders(1);
+  const records = many('c', 20, 3 * MIB);
+  await Promise.all(records.map((record) => holder.write(record)));
   expect(await holder.verify(...records)).toEqual({ missing: [], corrupt: [] });
 });
 
