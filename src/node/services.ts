@@ -29,7 +29,8 @@ function startFileStore(seat: Seat, master: MasterCalls): RunningSdfs {
     members: () => seat.view.members(),
     isMaster: () => seat.isMaster,
     isCurrent: () => seat.status.isCurrent,
-    commit: (command, requestId) => seat.commit(command, requestId) as Promise<SdfsResult>,
+    commit: (command, requestId, isInterim) =>
+      seat.commit(command, requestId, isInterim ? 1 : undefined) as Promise<SdfsResult>,
     confirmMaster: () => seat.asMaster(() => seat.replica.confirmLeadership()),
     handle: (method, handler) => seat.router.handle(method, handler),
     handleOnMaster: (method, handler) => master.handle(method, handler),

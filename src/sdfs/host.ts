@@ -25,8 +25,11 @@ export interface SdfsHost {
   isMaster(): boolean;
   /** Whether it has applied all that a master has told it is committed since the node started. */
   isCurrent(): boolean;
-  /** On the master only. Resolves once the entry is applied here and durable on four nodes. */
-  commit(command: SdfsCommand, requestId?: string): Promise<SdfsResult>;
+  /**
+   * On the master only. Resolves once the entry is applied here and durable on four nodes. One that `isInterim`
+   * waits only for a majority: no user hears of it before a later entry has brought it to four.
+   */
+  commit(command: SdfsCommand, requestId?: string, isInterim?: boolean): Promise<SdfsResult>;
   /** Resolves once this node is known to be master, with every earlier commit applied. */
   confirmMaster(): Promise<void>;
   /** The handler runs on the node that was asked. */

@@ -27,6 +27,19 @@ async function adopted(store, contents) {
   return store.namespace.jobData.adopt('job', written.uploadId).map(({ id }) => id);
 }
 
+test('a slow node gets a replica only where no other could', async () => {
+  const store = await startFileStore(3);
+  const holdersWith = async (replicas) => {
+    const options = { replicas, slowNodeIds: ['n0'] };
+    const { uploadId, forget } = await sdfs.writeObjects(store.cluster, [{ from: LARGE }], options);
+    forget();
+    const [{ id }] = store.namespace.jobData.adopt('job', uploadId);
+    return store.namespace.jobData.placesOf(id)[0].holderIds;
+  };
+  expect(await holdersWith(2)).toEqual(['n1', 'n2']);
+  expect(await holdersWith(3)).toEqual(['n0', 'n1', 'n2']);
+});
+
 test('files, bytes and streams become objects in order, with no name in SDFS', async () => {
   const store = await startFileStore(2);
   const folder = temporaryFolder({ small: 'one', empty: '' });

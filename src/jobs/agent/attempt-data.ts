@@ -112,7 +112,8 @@ export class AttemptData {
       };
     }
     const name = `the output of ${ticket.task} of ${ticket.job}`;
-    if (paths.length > 0) this.#written = await storeOutputs(this.#site.cluster, paths, name, signal);
+    if (paths.length > 0)
+      this.#written = await storeOutputs(this.#site.cluster, paths, name, { ...order.storing, signal });
     const locatorOf = (path: string): string =>
       storedLocator(this.#written?.objects[paths.indexOf(path)]?.id ?? '');
     return { ...common, uploadId: this.#written?.uploadId, result: withLocators(result, locatorOf) };

@@ -6,6 +6,7 @@ import { stat } from 'node:fs/promises';
 import { crc32 } from 'node:zlib';
 import { PIECE_BYTES, writeObjects, type Cluster, type WrittenObjects } from '../../sdfs/index.ts';
 import type { TaskResult } from '../../workers/index.ts';
+import type { Storing } from '../cluster/agent-methods.ts';
 
 /** The files that hold any bytes. */
 export function outputPathsOf({ lines, runs = [] }: TaskResult): string[] {
@@ -42,10 +43,10 @@ export async function storeOutputs(
   cluster: Cluster,
   paths: string[],
   name: string,
-  signal: AbortSignal,
+  options: Partial<Storing> & { signal: AbortSignal },
 ): Promise<WrittenObjects> {
   const sources = await Promise.all(
     paths.map(async (from) => ({ from, name, sizeBytes: (await stat(from)).size })),
   );
-  return writeObjects(cluster, sources, { signal });
+  return writeObjects(cluster, sources, options);
 }

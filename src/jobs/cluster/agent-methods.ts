@@ -36,6 +36,12 @@ export interface Keeper extends Holder {
   attemptId: string;
 }
 
+/** Where stored output goes, if not where any file would. */
+export interface Storing {
+  replicas?: number | undefined;
+  slowNodeIds: string[];
+}
+
 export interface Order {
   ticket: Ticket;
   /** Its paths are locators, and its `shippedFolder` is empty. The agent may lower its `memoryBytes`. */
@@ -45,6 +51,7 @@ export interface Order {
   keepers: Record<string, Keeper>;
   /** Whether the output stays on this node's disk, or goes into SDFS as objects. */
   output: 'kept' | 'stored';
+  storing?: Storing;
   /** Set when the pieces are of users' files. The agent finds the format of each that starts at byte 0. */
   sniff?: { encoding?: string };
 }

@@ -22,6 +22,7 @@ import type { Ledger, Live } from './ledger.ts';
 import type { ActiveJob } from './queue/active-job.ts';
 import type { AttemptRecord, TaskCommit } from './queue/records.ts';
 import { cutDown, sourcesOf, type Item, type Roll } from './roll.ts';
+import { storingOf } from './storing.ts';
 
 /** Runs that are made again and again, while no task that reads them finishes, cannot be reached for good. */
 const MAX_FRUITLESS_LOSSES = 20;
@@ -224,7 +225,7 @@ export class Dispatcher {
   }
 
   #start({ task, attempt: number, node, reason }: Extract<SchedulerEffect, { type: 'start' }>): void {
-    const { job, crew, ledger, nowMs, emit } = this.#context;
+    const { job, crew, ledger, reputation, nowMs, emit } = this.#context;
     const item = this.roll.at(task);
     const { planned, leg } = item;
     const { kind, stage } = leg.phase;
@@ -253,6 +254,7 @@ export class Dispatcher {
       shipment: job.spec.shipment,
       keepers: this.#keepersFor(item),
       output: leg.isKept ? 'kept' : 'stored',
+      storing: storingOf(job.spec, this.#present.size, reputation.slowNodes()),
       sniff: kind === 'maple' && stage === 0 ? { encoding: firstOptionsOf(job.spec).encoding } : undefined,
     };
     emit({ type: 'start', node, order });

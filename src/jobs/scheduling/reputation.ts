@@ -32,6 +32,10 @@ export class Reputation {
     return streak !== undefined && streak.count >= FAILURES_IN_A_ROW && nowMs - streak.lastMs < AVOID_MS;
   }
 
+  slowNodes(): string[] {
+    return [...this.#slow];
+  }
+
   isSlow(node: string): boolean {
     return this.#slow.has(node);
   }

@@ -15,7 +15,8 @@ export async function commitOrRefuse(
   command: SdfsCommand,
   requestId: string,
 ): Promise<Applied> {
-  const result = await host.commit(command, requestId);
+  const isInterim = command.type === 'sdfs.begin' || command.type === 'sdfs.commit-objects';
+  const result = await host.commit(command, requestId, isInterim);
   if ('refusal' in result) throw refusal(result.refusal, result.message, result.data);
   return result;
 }

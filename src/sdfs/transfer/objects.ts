@@ -9,7 +9,7 @@ import type { WrittenFile } from '../methods.ts';
 import type { ObjectInfo } from '../object-methods.ts';
 import { Overwriting } from './lease.ts';
 import { openSource, readSmallFile, streamSource } from './local-source.ts';
-import { Meter, unlessAborted, type Cluster, type TransferOptions } from './transfer.ts';
+import { Meter, unlessAborted, type Cluster, type WriteOptions } from './transfer.ts';
 import { Upload } from './upload.ts';
 
 const OBJECTS_PER_COMMIT = 1024;
@@ -83,11 +83,11 @@ async function sendAll(upload: Upload, sources: ObjectSource[]): Promise<ObjectI
   return objects;
 }
 
-/** Resolves once they are as safe as a stored file. The first replica goes to the node that is asked. */
+/** Resolves once their blocks are as safe as a stored file's. The first replica goes to the node that is asked. */
 export async function writeObjects(
   cluster: Cluster,
   sources: ObjectSource[],
-  options: TransferOptions = {},
+  options: Omit<WriteOptions, 'force' | 'confirmOverwrite'> = {},
 ): Promise<WrittenObjects> {
   const sizes = sources.map(sizeOf);
   const totalBytes = sizes.includes(undefined) ? undefined : sizes.reduce((sum, size) => sum! + size!, 0);

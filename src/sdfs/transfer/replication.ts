@@ -22,6 +22,9 @@ export interface ReplicationHost {
   rpc: RpcClient;
   signal: AbortSignal;
   replicas: number;
+  /** A job's data is read at once, from any replica. Of other files, only the first replica is worth caching. */
+  isForJob: boolean;
+  slowNodeIds: readonly string[];
   /** Nodes that have failed this upload before. They are tried last. */
   failedIds: Set<string>;
   /** Every node that takes replicas now. */
@@ -93,7 +96,7 @@ export class Replication {
 
   /** Starts and stops attempts. True once the blocks are safe. */
   #advance(): boolean {
-    const { signal, replicas, failedIds } = this.#host;
+    const { signal, replicas, failedIds, slowNodeIds } = this.#host;
     signal.throwIfAborted();
     const lacking = this.#ranking.filter(({ id }) => !this.#stored.some((holder) => holder.id === id));
     const neededCount = Math.min(replicas - this.#stored.length, lacking.length);
@@ -108,9 +111,10 @@ export class Replication {
       const reasons = hopeless.map(({ holder, error }) => blame(holder, error));
       throw tooFewNodes(Math.max(this.#stored.length + neededCount, 1), reasons);
     }
+    const demeritOf = ({ id }: Holder): number => (failedIds.has(id) ? 2 : Number(slowNodeIds.includes(id)));
     const idle = lacking
       .filter(({ id }) => !this.#running.has(id) && this.#failures.get(id)?.mayRetry !== false)
-      .sort((a, b) => Number(failedIds.has(a.id)) - Number(failedIds.has(b.id)));
+      .sort((a, b) => demeritOf(a) - demeritOf(b));
     const starting = idle.splice(0, Math.max(neededCount - this.#running.size, 0));
     const hasSpare = idle.some(({ id }) => !this.#failures.has(id));
     for (const holder of starting)
@@ -137,7 +141,8 @@ export class Replication {
     try {
       const bodyBytes = this.#slices.reduce((sum, { length }) => sum + length, 0);
       const options = { body: this.#body(), bodyBytes, signal, timeoutMs };
-      (await this.#host.rpc.open(holder, writeBlocks, { blocks }, options))
+      const isSoonRead = this.#host.isForJob || holder.id === this.#ranking[0]?.id;
+      (await this.#host.rpc.open(holder, writeBlocks, { blocks, isSoonRead }, options))
         .on('error', () => undefined)
         .resume();
       this.#stored.push(holder);

@@ -31,6 +31,8 @@ export interface TransferOptions {
 
 export interface WriteOptions extends TransferOptions {
   replicas?: number | undefined;
+  /** These nodes get a replica only where no other could. */
+  slowNodeIds?: readonly string[] | undefined;
   /** Overwrites names that were written in the last minute. */
   force?: boolean | undefined;
   /** Without it, or if it says no, the write fails with the code `recently-written`. */

@@ -55,7 +55,7 @@ export class Upload {
   static async begin(
     cluster: Cluster,
     { meter, ...plan }: UploadPlan,
-    { replicas, signal: interruption }: WriteOptions,
+    { replicas, slowNodeIds = [], signal: interruption }: WriteOptions,
   ): Promise<Upload> {
     const stop = new AbortController();
     const signal = AbortSignal.any(interruption ? [stop.signal, interruption] : [stop.signal]);
@@ -65,6 +65,8 @@ export class Upload {
       rpc: cluster.rpc,
       signal,
       replicas: replicas ?? DEFAULT_REPLICAS,
+      isForJob: plan.makesObjects ?? false,
+      slowNodeIds,
       failedIds: lease.failedIds,
       liveNodes: () => lease.liveNodes(),
       onSent: (bytes) => meter.add(bytes),
