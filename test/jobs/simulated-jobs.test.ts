@@ -76,6 +76,18 @@ test.each([false, true])(
   },
 );
 
+test("lost runs are made again under a master whose clock is behind the last one's", () => {
+  const world = worldWithInput(1, 3);
+  const { job } = world.submit(runSpec('in', 'out', { maples: 3, juices: 9 }));
+  world.runUntil(() => world.queue.active!.commitsOf(1).size > 0);
+  world.skewMs = -24 * 3_600_000;
+  world.failOver(200);
+  world.kill(world.nodes[1], 30);
+  world.finish();
+  expect(world.record(job).state).toBe('succeeded');
+  expect(world.sentences).toContainEqual(expect.stringContaining('to make its lost runs again'));
+});
+
 test('a finished task of the maple command is never run again', () => {
   const world = worldWithInput(1, 3);
   world.submit(mapleSpec('in', 'keys', { maples: 12 }));

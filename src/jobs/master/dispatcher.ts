@@ -273,7 +273,7 @@ export class Dispatcher {
     const source = located.kind === 'kept' ? this.roll.get(located.task) : undefined;
     const maker = source && this.#commitOf(source)?.attempt;
     // A run that was made after the attempt began is not the one that it missed.
-    const isOlder = ({ endedMs = 0 }: AttemptRecord): boolean => endedMs <= live.startedMs;
+    const isOlder = (attempt: AttemptRecord): boolean => ledger.endedBefore(attempt, live);
     if (maker && isOlder(maker) && !lostIds.has(maker.id)) {
       const makers = this.roll.items.flatMap((item) => this.#commitOf(item)?.attempt ?? []);
       for (const other of makers) if (other.nodeId === maker.nodeId && isOlder(other)) lostIds.add(other.id);

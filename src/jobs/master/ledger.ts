@@ -59,6 +59,7 @@ export class Ledger {
   readonly committing = new Map<string, TaskCommit>();
   retryCount = 0;
   readonly #emit: Emit;
+  readonly #inheritedIds: Set<string>;
   readonly #past = new Map<string, Past>();
   readonly #endStates = new Map<string, AttemptState>();
   readonly #byNode = new Map<string, Set<Live>>();
@@ -66,6 +67,7 @@ export class Ledger {
 
   constructor(logged: readonly AttemptRecord[], emit: Emit) {
     this.#emit = emit;
+    this.#inheritedIds = new Set(logged.map(({ id }) => id));
     for (const record of logged) this.#remember(record);
   }
 
@@ -79,6 +81,11 @@ export class Ledger {
 
   hasWon(id: string): boolean {
     return this.#endStates.get(id) === 'succeeded';
+  }
+
+  /** An earlier master's times are of another clock, and cannot be compared with this one's. */
+  endedBefore({ id, endedMs = 0 }: AttemptRecord, { startedMs }: Live): boolean {
+    return this.#inheritedIds.has(id) || endedMs <= startedMs;
   }
 
   liveOn(nodeId: string): Live[] {

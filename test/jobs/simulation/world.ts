@@ -74,6 +74,8 @@ export class World extends DrivenState {
   readonly sentences: string[] = [];
   readonly commands: JobCommand[] = [];
   habits: Habits = {};
+  /** Of the master's clock. Change it only with the master. */
+  skewMs = 0;
   #conductor: Conductor | undefined;
   #reign = 1;
   #electionEndsMs = 0;
@@ -156,14 +158,14 @@ export class World extends DrivenState {
       attempts,
       data: this.namespace.jobData,
       reignName: `${this.#reign}`,
-      nowMs: this.clock.nowMs,
+      nowMs: this.clock.nowMs + this.skewMs,
     };
     this.#conductor = job && new Conductor({ job, ...appointment });
   }
 
   #send(event: ConductorEvent, conductor = this.#conductor): void {
     if (!conductor || conductor !== this.#conductor || conductor.job !== this.queue.active) return;
-    for (const effect of conductor.step(event, this.clock.nowMs))
+    for (const effect of conductor.step(event, this.clock.nowMs + this.skewMs))
       if (effect.type === 'log') this.sentences.push(effect.message);
       else this.#after(this.random.below(40), () => this.#perform(effect, conductor));
   }
@@ -179,7 +181,7 @@ export class World extends DrivenState {
       outcome,
     }));
     const status = { cursor: '', threads: 1, memoryBytes: GIB, attempts };
-    this.#send({ type: 'status', node: id, status, askedMs: this.clock.nowMs });
+    this.#send({ type: 'status', node: id, status, askedMs: this.clock.nowMs + this.skewMs });
   }
 
   #perform(effect: Exclude<ConductorEffect, { type: 'log' }>, conductor: Conductor): void {
