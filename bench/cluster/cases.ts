@@ -2,7 +2,7 @@
 
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { graphHub, graphRates } from '../graph/cases.ts';
+import { graphHub, graphMemory, graphRates } from '../graph/cases.ts';
 import type { Settings } from '../model.ts';
 import { search, searchOnCluster } from '../search/cases.ts';
 import type { ToolName } from '../tools.ts';
@@ -50,6 +50,7 @@ const CASES: Case[] = [
   { name: 'search-service', group: 'search', run: search },
   { name: 'search-cluster', group: 'search', run: searchOnCluster },
   { name: 'graph-rates', group: 'graph', run: graphRates },
+  { name: 'graph-memory', group: 'graph', run: graphMemory },
   { name: 'graph-hub', group: 'graph', run: graphHub },
   { name: 'false-failures', group: 'simulated', run: (trial) => simulate(trial, 'falseFailures') },
   { name: 'gossip', group: 'simulated', run: (trial) => simulate(trial, 'gossip') },

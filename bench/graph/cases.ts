@@ -13,6 +13,8 @@ import { GraphServers, startRedis } from './stores.ts';
 const EDGES = 1_000_000;
 const NODES = 100_000;
 const HUB_EDGES = 2_000_000;
+const MORE_COPIES = 3;
+const MIN_SIZE = 100;
 const CLIENTS = 64;
 const LOAD_MS = 3000;
 const MIN_LOAD_MS = 200;
@@ -65,6 +67,11 @@ function rateFigures(measure: string, rates: Rate[]): Figure[] {
     { ...figure(`${measure}, a second`, median(perSecond(rates)), ''), samples: perSecond(rates) },
     { ...figure('its p99, in ms', median(p99s), ''), samples: p99s },
   ];
+}
+
+function sizeOf(trial: Trial): { nodeCount: number; edgeCount: number } {
+  const nodeCount = Math.max(trial.scaled(NODES), MIN_SIZE);
+  return { nodeCount, edgeCount: (nodeCount * EDGES) / NODES };
 }
 
 function randomEdge(random: SeededRandom, nodeCount: number): [number, number] {
@@ -125,28 +132,16 @@ async function checkEdgeCount(servers: GraphServers, expected: number): Promise<
 
 export async function graphRates(trial: Trial): Promise<Figure[]> {
   const random = new SeededRandom(1);
-  const nodeCount = trial.scaled(NODES) + 100;
-  const edgeCount = Math.max(trial.scaled(EDGES), nodeCount);
+  const { nodeCount, edgeCount } = sizeOf(trial);
   const neighbors = writeRandomGraph(trial.site.path('edges'), random, nodeCount, edgeCount);
 
   let servers!: GraphServers;
-  let emptyBytes = 0;
   const imports = await trial.repeat(async (round) => {
     if (round > 0) await servers.stop();
     servers = await GraphServers.start(trial);
-    emptyBytes = servers.residentBytes;
     flushDisks();
     return servers.run('import', 'edges');
   });
-  const bytesAnEdge = (measure: string, bytes: number | undefined, isBound = true): Figure =>
-    figure(`bytes an edge: ${measure}`, bytes && bytes / edgeCount, '', isBound ? under(100) : undefined);
-  const memory = [
-    bytesAnEdge('the arrays of all servers', await servers.total('memory_bytes')),
-    bytesAnEdge('growth of their resident sets, as the import ends', servers.residentBytes - emptyBytes),
-  ];
-  await servers.post('checkpoint', {});
-  await servers.restart();
-  memory.push(bytesAnEdge('the same, after a checkpoint and a restart', servers.residentBytes - emptyBytes));
   const exportSeconds = await checkExport(trial, servers, neighbors);
 
   const redis = trial.hasPeer('Redis', 'redis-server') ? await startRedis(trial, neighbors) : undefined;
@@ -154,13 +149,13 @@ export async function graphRates(trial: Trial): Promise<Figure[]> {
   const theirs = new Driver(trial, REDIS, redis ? [redis.port] : []);
   const drivers = redis ? [ours, theirs] : [ours];
   const nextEdge = (): [number, number] => randomEdge(random, nodeCount);
-  // Reads come first, while both hold the same graph. The first load of each kind is a warm-up.
-  for (const driver of drivers) await driver.getNeighbors(() => random.below(nodeCount));
+  // Reads come first, while both hold the same graph. Node takes some seconds to compile the code of each load.
+  for (const driver of [ours, ours, ...drivers]) await driver.getNeighbors(() => random.below(nodeCount));
   await trial.repeat(async () => {
     for (const driver of drivers)
       driver.reading.push(await driver.getNeighbors(() => random.below(nodeCount)));
   });
-  for (const driver of drivers) await driver.addEdges(CLIENTS, nextEdge);
+  for (const driver of [ours, ours, ...drivers]) await driver.addEdges(CLIENTS, nextEdge);
   await trial.repeat(async () => {
     for (const driver of drivers) {
       driver.adding.push(await driver.addEdges(CLIENTS, nextEdge));
@@ -187,14 +182,44 @@ export async function graphRates(trial: Trial): Promise<Figure[]> {
       atLeast(20),
     ),
     medianTime('`graph export`', [exportSeconds]),
-    ...memory,
-    bytesAnEdge("growth of Redis's resident set", redis?.growthBytes, false),
+    figure("bytes an edge by which Redis's resident set grew", redis && redis.growthBytes / edgeCount, ''),
+  ];
+}
+
+/** A resident set also grows by what any busy Node process needs, so the cost of further edges is given too. */
+export async function graphMemory(trial: Trial): Promise<Figure[]> {
+  const random = new SeededRandom(1);
+  const { nodeCount, edgeCount } = sizeOf(trial);
+  const servers = await GraphServers.start(trial);
+  const importCopy = async (copy: number): Promise<void> => {
+    const lineOf = (): string =>
+      `${randomEdge(random, nodeCount)
+        .map((id) => id + copy * nodeCount)
+        .join(' ')}\n`;
+    writeFileSync(trial.site.path('edges'), Array.from({ length: edgeCount }, lineOf).join(''));
+    await servers.run('import', 'edges');
+  };
+  const emptyBytes = servers.residentBytes;
+  await importCopy(0);
+  const first = { bytes: servers.residentBytes, edges: await servers.total('edges') };
+  const arrayBytes = await servers.total('memory_bytes');
+  for (let copy = 1; copy <= MORE_COPIES; copy++) await importCopy(copy);
+  const furtherBytes = (servers.residentBytes - first.bytes) / ((await servers.total('edges')) - first.edges);
+  return [
+    figure(
+      `bytes an edge in all servers' arrays, at ${first.edges} edges`,
+      arrayBytes / first.edges,
+      '',
+      under(100),
+    ),
+    figure('by which their resident sets grew', (first.bytes - emptyBytes) / first.edges, '', under(100)),
+    figure(`and then grew for ${MORE_COPIES} times as many more`, furtherBytes, '', under(100)),
   ];
 }
 
 /** Node 0 has an edge to every other. */
 export async function graphHub(trial: Trial): Promise<Figure[]> {
-  const edgeCount = trial.scaled(HUB_EDGES) + 100;
+  const edgeCount = Math.max(trial.scaled(HUB_EDGES), MIN_SIZE);
   const spareCount = Math.ceil(edgeCount / 10);
   const lineOf = (_: unknown, index: number): string => `${index < edgeCount ? 0 : index + 1} ${index + 1}\n`;
   writeFileSync(trial.site.path('star'), Array.from({ length: edgeCount + spareCount }, lineOf).join(''));

@@ -21,7 +21,7 @@ export class GraphServers {
 
   static async start(trial: Trial): Promise<GraphServers> {
     const servers = new GraphServers(trial, await freePorts());
-    await servers.restart();
+    await servers.#start();
     return servers;
   }
 
@@ -36,9 +36,8 @@ export class GraphServers {
   }
 
   /** Resolves when every partition answers. */
-  async restart(): Promise<void> {
+  async #start(): Promise<void> {
     const { site, settings } = this.#trial;
-    await this.stop();
     const list = this.ports.map((port) => `127.0.0.1:${port + 1}`);
     this.#processes = this.ports.map((port, index) => {
       const place = ['--data', `${this.#folder}/${index}`, '-p', String(index + 1), '-l', ...list];

@@ -1,5 +1,7 @@
 // Node ids: unsigned 64-bit integers, which partition has each, and how lists of them are packed.
 
+import { freeBuffer } from '../net/index.ts';
+
 export const MAX_ID = 2n ** 64n - 1n;
 export const ID_RULE = `a whole number from 0 to ${MAX_ID}`;
 
@@ -25,11 +27,13 @@ export class IdList {
     if (this.length === this.#ids.length) {
       const larger = new BigUint64Array(2 * this.length);
       larger.set(this.#ids);
+      freeBuffer(this.#ids);
       this.#ids = larger;
     }
     this.#ids[this.length++] = id;
   }
 
+  /** It holds until the next `push`. */
   view(): BigUint64Array {
     return this.#ids.subarray(0, this.length);
   }
@@ -45,7 +49,9 @@ export function packIds(ids: BigUint64Array): string {
     for (; word > 0x7f; word >>>= 7) bytes[end++] = word | 0x80;
     bytes[end++] = word;
   }
-  return bytes.toString('base64', 0, end);
+  const packed = bytes.toString('base64', 0, end);
+  freeBuffer(bytes);
+  return packed;
 }
 
 export function unpackIds(packed: string): BigUint64Array {
@@ -58,5 +64,6 @@ export function unpackIds(packed: string): BigUint64Array {
     for (let shift = 0, byte = 0x80; byte > 0x7f; shift += 7) word |= ((byte = bytes[at++]!) & 0x7f) << shift;
     words[index] = word;
   }
+  freeBuffer(bytes);
   return new BigUint64Array(words.buffer, 0, wordCount >>> 1);
 }

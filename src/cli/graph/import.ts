@@ -12,7 +12,7 @@ import { ApiClient } from './api-client.ts';
 import { gatherFiles, textOf } from './edge-files.ts';
 
 /** So that one is parsed while another is written. */
-const BATCHES_AT_ONCE = 3;
+const BATCHES_AT_ONCE = 4;
 
 class Importer {
   edgeCount = 0;

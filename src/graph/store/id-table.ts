@@ -2,6 +2,7 @@
 //
 // One array holds the ids by slot. Hash tables of slots find them: several, so that growing one is brief.
 
+import { freeBuffer } from '../../net/index.ts';
 import { mix, vacate } from './probing.ts';
 
 const SHARD_BITS = 6;
@@ -103,6 +104,7 @@ export class IdTable {
     if (this.slotEnd === this.#ids.length) {
       const larger = new BigUint64Array(Math.ceil(this.slotEnd * GROWTH) + 64);
       larger.set(this.#ids);
+      freeBuffer(this.#ids);
       this.#ids = larger;
       this.#words = new Uint32Array(larger.buffer);
     }

@@ -4,6 +4,7 @@
 // that grows or shrinks moves to the end. When that is full, the page is packed into a new array. A frozen copy
 // shares the pages, and a page is copied before its next change.
 
+import { freeBuffer } from '../../net/index.ts';
 import { mix, vacate } from './probing.ts';
 
 const PAGE_BITS = 10;
@@ -63,6 +64,7 @@ class Page {
     this.starts[row] = this.end;
     this.end += capacity;
     for (let at = oldStart; at < oldEnd && capacity > 0; at++) if (old[at] !== 0) this.put(row, old[at]!);
+    if (old !== this.cells) freeBuffer(old);
   }
 
   copy(): Page {
@@ -110,7 +112,7 @@ export class NeighborSets {
     return this.#read(slot).has(slot & ROW_MASK, neighbor);
   }
 
-  /** The slot's neighbours in no order, with zeros between them. It holds until that set changes. */
+  /** The slot's neighbours in no order, with zeros between them. It holds until any set changes. */
   cellsOf(slot: number): Uint32Array {
     const page = this.#read(slot);
     const start = page.starts[slot & ROW_MASK]!;

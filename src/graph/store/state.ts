@@ -1,6 +1,7 @@
 // What a partition's log drives: its share of the graph, and its part in the transactions that are under way.
 
 import type { Restoration, StateMachine } from '../../consensus/index.ts';
+import { freeBuffer } from '../../net/index.ts';
 import type { Change, Command, Decision, Outcome, Partner, Prepared, Refusal } from '../changes.ts';
 import { packIds, partitionOf, unpackIds } from '../ids.ts';
 import { Receipts, type SavedReceipts } from './receipts.ts';
@@ -13,6 +14,13 @@ interface SnapshotHead {
   prepared: Prepared[];
   decisions: Decision[];
   receipts: SavedReceipts;
+}
+
+function addPacked(graph: Subgraph, packed: string): number {
+  const pairs = unpackIds(packed);
+  const newCount = graph.addPairs(pairs);
+  freeBuffer(pairs);
+  return newCount;
 }
 
 export class PartitionState implements StateMachine<Command, Outcome> {
@@ -99,7 +107,7 @@ export class PartitionState implements StateMachine<Command, Outcome> {
     let head: SnapshotHead | undefined;
     return {
       add: (chunk) => {
-        if (head) graph.addPairs(unpackIds(chunk));
+        if (head) addPacked(graph, chunk);
         else head = JSON.parse(chunk) as SnapshotHead;
       },
       finish: () => {
@@ -128,7 +136,7 @@ export class PartitionState implements StateMachine<Command, Outcome> {
     const { graph } = this;
     switch (change.kind) {
       case 'add-pairs':
-        return { kind: 'done', newEdgeCount: graph.addPairs(unpackIds(change.pairs)) };
+        return { kind: 'done', newEdgeCount: addPacked(graph, change.pairs) };
       case 'add-node':
         graph.addNode(BigInt(change.a));
         break;

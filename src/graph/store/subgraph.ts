@@ -110,7 +110,7 @@ export class Subgraph {
     this.#ids.free(slot);
   }
 
-  /** The graph as it is at the call, in chunks for `addPairs`. It may change while they are read. */
+  /** The graph as it is at the call, in chunks for `addPairs`. It may change while they are read. Each holds until the next. */
   snapshot(): Iterable<BigUint64Array> {
     return pairsOf(this.#ids.copyIds(), this.#isOwn.slice(), this.#neighbors.freeze());
   }
@@ -148,7 +148,7 @@ function* pairsOf(
       chunk.push(ids[slot]!);
       chunk.push(ids[other]!);
       if (chunk.length < IDS_PER_CHUNK) continue;
-      yield chunk.view().slice();
+      yield chunk.view();
       chunk.length = 0;
     }
   }
