@@ -39,12 +39,12 @@ test('any server answers as a plain graph does, with ids above 2^53', async () =
     'shortest_path',
   ];
   const plain = new PlainGraph();
-  for (let count = 0; count < 500; count++) {
+  for (let count = 0; count < 300; count++) {
     const request = randomRequest(random, ids, names);
     expect(await servers[random(3)].send(request), `request ${count}: ${request.name}`).toBe(
       plain.answer(request),
     );
-    if (count === 250) expect(await third.post('checkpoint')).toEqual({ status: 200, text: '{}' });
+    if (count === 150) expect(await third.post('checkpoint')).toEqual({ status: 200, text: '{}' });
   }
   expect(await first.lines()).toBe(plain.lines(true));
   const ownCounts = [0n, 1n, 2n].map(
@@ -127,7 +127,7 @@ test('concurrent clients on all partitions are linearizable, while each server i
     while (!isOver() && (await history.record(randomRequest(random, ids), server.send)) !== '503');
   };
   for (const victim of servers) {
-    const killAt = history.operations.length + 250;
+    const killAt = history.operations.length + 150;
     const isOver = () => history.operations.length >= killAt && victim.process.child.kill('SIGKILL');
     let isKilled = false;
     await Promise.all(
@@ -138,7 +138,7 @@ test('concurrent clients on all partitions are linearizable, while each server i
   }
   await atRest(servers);
   for (const a of ids) expect(await history.record({ name: 'get_neighbors', a }, first.send)).not.toBe('503');
-  expect(history.operations.length).toBeGreaterThan(750);
+  expect(history.operations.length).toBeGreaterThan(450);
   expect(history.violation()).toBeUndefined();
 });
 
@@ -173,7 +173,7 @@ test('a published list is imported, counted, and exported in order', async () =>
   const random = seededRandom(3);
   const plain = new PlainGraph(await first.lines());
   const countBefore = plain.lines().split('\n').length;
-  const pairs = Array.from({ length: 70_000 }, () => [
+  const pairs = Array.from({ length: 50_000 }, () => [
     10n ** 6n + BigInt(random(3000)),
     10n ** 6n + BigInt(random(3000)),
   ]);

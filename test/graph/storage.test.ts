@@ -104,7 +104,7 @@ test('folders of format 1 are opened, and their unfinished transactions are fini
     cpSync(join(import.meta.dirname, 'format-1', `partition-${index + 1}`), dataFolder, { recursive: true }),
   );
   await servers[1].start();
-  await waitFor(async () => (await servers[1].status()).prepared === 2);
+  expect(await servers[1].status()).toMatchObject({ prepared: 2 });
   await servers[0].start();
   expect(await servers[0].lines()).toBe(
     readFileSync(join(import.meta.dirname, 'format-1', 'edges.txt'), 'utf8'),

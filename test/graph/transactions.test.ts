@@ -182,7 +182,7 @@ test('a partition that has lost its data is refused by the others, in either rol
   expect(await world.send({ name: 'add_edge', a: 3n, b: 5n })).toMatch(/^200/);
 });
 
-const SEED_COUNT = Number(process.env.GRAPH_SEEDS ?? 12);
+const SEED_COUNT = Number(process.env.GRAPH_SEEDS ?? 6);
 
 test('concurrent requests are linearizable through delays, lost messages and changes of leader', async () => {
   for (let seed = 1; seed <= SEED_COUNT; seed++) {

@@ -48,6 +48,8 @@ function sqliteCodeOf(error: unknown): number {
 export class Member {
   readonly #options: MemberOptions;
   readonly #failure = Promise.withResolvers<never>();
+  /** Resolves when it first leads, or finds that its disk is too full to. */
+  readonly #started = Promise.withResolvers<void>();
   #open!: OpenLog;
   #reign: { leader: Leader; term: number } | undefined;
   #timer: NodeJS.Timeout | undefined;
@@ -55,6 +57,7 @@ export class Member {
   #hasRoom = true;
   #reopening: Promise<void> | undefined;
 
+  /** A partition's only replica is ready when this resolves. Several need each other first. */
   static async start(options: MemberOptions): Promise<Member> {
     const { folder } = options;
     const member = new Member(options);
@@ -65,12 +68,13 @@ export class Member {
     });
     try {
       folder.adopt(member.#open.replica.status().epoch === 0);
+      member.#timer = setInterval(() => member.#tick(), TICK_MS);
+      member.#tick();
+      if (options.place.replicaCount === 1) await Promise.race([member.#started.promise, member.failure]);
     } catch (error) {
       await member.close();
       throw error;
     }
-    member.#timer = setInterval(() => member.#tick(), TICK_MS);
-    member.#tick();
     return member;
   }
 
@@ -187,6 +191,7 @@ export class Member {
       timings: TIMINGS,
     };
     this.#reign = { leader: new Leader(realm), term };
+    this.#started.resolve();
   }
 
   #resign(): void {
@@ -215,6 +220,7 @@ export class Member {
       return this.#failure.reject(error);
     }
     this.#open.isFull = true;
+    this.#started.resolve();
     this.#options.log.error(`${error.message} This server takes no changes until its disk has room.`);
     // With no other replica to take over, what is in memory stays true, and can still be read.
     if (this.#options.place.replicaCount > 1) this.#resign();
