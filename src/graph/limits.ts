@@ -5,7 +5,7 @@ import { KIB, MIB } from '../base/index.ts';
 export const MAX_BODY_BYTES = 64 * KIB;
 export const MAX_BULK_BODY_BYTES = 4 * MIB;
 /** Sent at once by an import. More, and parsing them makes the server's heap grow. */
-export const BULK_EDGES = 8192;
+export const BULK_EDGES = 16_384;
 /** With the longest ids, this many still fit one entry of the log. */
 export const TRANSACTION_EDGES = 16_384;
 /** With the longest ids, a node's lines of an export still fit one string. */
