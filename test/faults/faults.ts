@@ -105,7 +105,7 @@ export class Faults {
       host.excuse = /The data folder is damaged/;
       await host.start();
       host.excuse = undefined;
-      say(`  ${host.name} ${host.isRunning ? 'starts: the byte was not in use' : 'refuses, and is emptied'}`);
+      say(`  ${host.name} ${host.isRunning ? 'starts' : 'refuses, and is emptied'}`);
       if (host.isRunning) continue;
       host.wipe();
       await host.start();
