@@ -11,7 +11,8 @@ import { waitFor } from '../support/waiting.ts';
 import { INTEROP_ENV, requireCommand } from './programs.ts';
 
 /** The jobs are short, so a quick start matters more than the best machine code. */
-export const QUICK_JVM = '-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData';
+export const QUICK_JVM =
+  '-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote';
 
 export function findSparkHome(): string {
   requireCommand(['java', '-version'], 'openjdk');
@@ -62,6 +63,7 @@ export function sparkCluster() {
       'conf/spark-defaults.conf': [
         'spark.master.rest.enabled false',
         'spark.ui.enabled false',
+        'spark.cores.max 2',
         'spark.driver.host 127.0.0.1',
         'spark.driver.bindAddress 127.0.0.1',
         `spark.local.dir ${folder}/local`,
@@ -83,9 +85,9 @@ export function sparkCluster() {
     await waitFor(() => master.stderrSoFar().includes('New state: ALIVE'), 100_000);
     const worker = startDaemon('worker.Worker', [
       '--cores',
-      '2',
+      '4',
       '--memory',
-      '2g',
+      '4g',
       '--work-dir',
       join(folder, 'work'),
       spark.master,

@@ -1,18 +1,25 @@
-// Spark takes some fifteen seconds to start a job, so each of these tries many things at once.
+// Spark takes half a minute over the smallest job, mostly on one core. So each of these tries many things, and
+// two run at once.
 
-import { existsSync, readFileSync, readdirSync } from 'node:fs';
+import { existsSync, mkdtempSync, readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { expect, test, vi } from 'vitest';
 import { bytes, lines } from '../run/shell.ts';
 import { maplejuice, startMaplejuice } from '../support/command.ts';
-import { temporaryFolder } from '../support/folders.ts';
+import { writeFiles, type Files } from '../support/folders.ts';
 import { isRunning, waitFor } from '../support/waiting.ts';
 import { sparkCluster } from './spark-cluster.ts';
 
-vi.setConfig({ testTimeout: 300_000 });
+vi.setConfig({ testTimeout: 300_000, maxConcurrency: 2 });
 
 const spark = sparkCluster();
+
+function folderWith(files: Files) {
+  const folder = mkdtempSync(join(spark.folder, 'job-'));
+  writeFiles(folder, files);
+  return folder;
+}
 
 function startOnSpark(args: string[], cwd: string) {
   const env = { ...spark.env, TMPDIR: cwd };
@@ -25,51 +32,54 @@ async function runHere(args: string[], cwd: string) {
   return outcome;
 }
 
-test('executables give the same bytes and counters, over cut, compressed and oddly named files', async () => {
-  const cwd = temporaryFolder({
-    'logs/big.txt': bytes(
-      `\xef\xbb\xbf${lines(30_000, (index) => `k\xff${(index * 7) % 501}\t${index} ${'x'.repeat(20)}\r`)}`,
-    ),
-    'logs/a b[1],%20.txt': 'k1\tfirst\rno value',
-    'logs/more/packed': gzipSync('k1\tpacked\n'),
-    'logs/wide': Buffer.from('\ufeffk1\twide é\n', 'utf16le'),
-    'logs/empty': '',
-    'logs/_hidden': 'k1\thidden\n',
-    'map.sh':
-      '#!/bin/sh\nLC_ALL=C awk -v tag="$(cat data/tag)$MARK$MAPLEJUICE_INPUT" \'{ print $0 "\\t" tag } END { print "reporter:counter:map,lines," NR > "/dev/stderr" }\'\n',
-    'data/tag': 'tag',
-  });
-  const job = [
-    '--maple',
-    'map.sh',
-    '--combine',
-    'cat',
-    '--juice',
-    'cut -f1-3',
-    '--file',
-    'data',
-    '--env',
-    'MARK=:',
-  ];
-  const args = [...job, 'logs/wide', 'logs', '--maples', '3', '--juices', '3', '--json'];
-  const [ours, theirs] = await Promise.all([runHere(args, cwd), startOnSpark(args, cwd).outcome]);
-  expect(theirs.status, theirs.stderr).toBe(0);
-  expect(ours.stdout).toContain('k1\twide é\ttag:logs/wide\nk1\tfirst\ttag:logs/a b[1],%20.txt\n');
-  expect(theirs.bytes.equals(ours.bytes)).toBe(true);
-  const { inputFiles, inputBytes, outputBytes, counters } = JSON.parse(ours.stderr);
-  expect(JSON.parse(theirs.stderr)).toMatchObject({
-    inputFiles,
-    inputBytes,
-    outputBytes,
-    counters,
-    maples: 7,
-    juices: 3,
-  });
-  expect(readdirSync(cwd).sort()).toEqual(['data', 'logs', 'map.sh']);
-});
+test.concurrent(
+  'executables give the same bytes and counters, over cut, compressed and oddly named files',
+  async () => {
+    const cwd = folderWith({
+      'logs/big.txt': bytes(
+        `\xef\xbb\xbf${lines(30_000, (index) => `k\xff${(index * 7) % 501}\t${index} ${'x'.repeat(20)}\r`)}`,
+      ),
+      'logs/a b[1],%20.txt': 'k1\tfirst\rno value',
+      'logs/more/packed': gzipSync('k1\tpacked\n'),
+      'logs/wide': Buffer.from('\ufeffk1\twide é\n', 'utf16le'),
+      'logs/empty': '',
+      'logs/_hidden': 'k1\thidden\n',
+      'map.sh':
+        '#!/bin/sh\nLC_ALL=C awk -v tag="$(cat data/tag)$MARK$MAPLEJUICE_INPUT" \'{ print $0 "\\t" tag } END { print "reporter:counter:map,lines," NR > "/dev/stderr" }\'\n',
+      'data/tag': 'tag',
+    });
+    const job = [
+      '--maple',
+      'map.sh',
+      '--combine',
+      'cat',
+      '--juice',
+      'cut -f1-3',
+      '--file',
+      'data',
+      '--env',
+      'MARK=:',
+    ];
+    const args = [...job, 'logs/wide', 'logs', '--maples', '3', '--juices', '3', '--json'];
+    const [ours, theirs] = await Promise.all([runHere(args, cwd), startOnSpark(args, cwd).outcome]);
+    expect(theirs.status, theirs.stderr).toBe(0);
+    expect(ours.stdout).toContain('k1\twide é\ttag:logs/wide\nk1\tfirst\ttag:logs/a b[1],%20.txt\n');
+    expect(theirs.bytes.equals(ours.bytes)).toBe(true);
+    const { inputFiles, inputBytes, outputBytes, counters } = JSON.parse(ours.stderr);
+    expect(JSON.parse(theirs.stderr)).toMatchObject({
+      inputFiles,
+      inputBytes,
+      outputBytes,
+      counters,
+      maples: 7,
+      juices: 3,
+    });
+    expect(readdirSync(cwd).sort()).toEqual(['data', 'logs', 'map.sh']);
+  },
+);
 
-test('a module of several stages, with a header, writes the same lines to a URI', async () => {
-  const cwd = temporaryFolder({
+test.concurrent('a module of several stages, with a header, writes the same lines to a URI', async () => {
+  const cwd = folderWith({
     'sales/1.csv': 'city,sum\nOslo,1\nRome,2\n',
     'sales/2.csv': `city,sum\n${lines(300, (index) => `c${index % 40},${index}`)}`,
     'job.ts': `export const stages = [
@@ -94,8 +104,8 @@ test('a module of several stages, with a header, writes the same lines to a URI'
   ).toBe(ours.stdout);
 });
 
-test('a built-in application gives the same file', async () => {
-  const cwd = temporaryFolder({ urls: lines(5000, (index) => `/page/${(index * index) % 83}`) });
+test.concurrent('a built-in application gives the same file', async () => {
+  const cwd = folderWith({ urls: lines(5000, (index) => `/page/${(index * index) % 83}`) });
   const [ours, theirs] = await Promise.all([
     runHere(['url-share', 'urls'], cwd),
     startOnSpark(['url-share', 'urls', '-o', 'shares'], cwd).outcome,
@@ -105,8 +115,8 @@ test('a built-in application gives the same file', async () => {
   expect(readFileSync(join(cwd, 'shares'), 'utf8')).toBe(ours.stdout);
 });
 
-test("a task that fails is reported as ours are, and the job's other programs end", async () => {
-  const cwd = temporaryFolder({ 'in/bad': 'a\n', 'in/slow': 'b\n' });
+test.concurrent("a task that fails is reported as ours are, and the job's other programs end", async () => {
+  const cwd = folderWith({ 'in/bad': 'a\n', 'in/slow': 'b\n' });
   const pidFile = join(cwd, 'pid');
   const maple = `if [ $MAPLEJUICE_INPUT = in/slow ]; then echo $$ >${pidFile}; exec sleep 600; fi
     until [ -s ${pidFile} ]; do sleep 0.1; done; echo no good >&2; exit 7`;

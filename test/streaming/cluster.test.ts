@@ -47,3 +47,9 @@ test('a failed job publishes nothing, and its task reruns here', async () => {
   expect((await ok(`${stderr.trim().split('\n').at(-1)} --print-input`)).stdout).toBe(FILES['in/b']);
   expect((await ok('maplejuice ls')).stdout).not.toContain('failed');
 });
+
+test('a job in the background, with nothing to read, still publishes every part', async () => {
+  const job = 'streaming -background -input sdfs:in/empty -output sdfs:none -mapper cat -numReduceTasks 2';
+  await ok(`maplejuice wait $(maplejuice ${job}); maplejuice getdir none none`);
+  expect(folder('none')).toEqual({ _SUCCESS: '', 'part-00000': '', 'part-00001': '' });
+});
