@@ -8,6 +8,8 @@ const MAX_LINE_LENGTH = MIB;
 const PLAIN_EDGE = /^ *(0|[1-9]\d{0,18})(?:[ \t]+|[ \t]*[,;][ \t]*)(0|[1-9]\d{0,18}) *$/;
 /** `%` is KONECT's and Matrix Market's mark, and `sep=` a spreadsheet's note of its separator. */
 const COMMENT = /^\s*([#%]|sep=.$)/;
+/** It only looks like a comment. */
+const SPREADSHEET_ERROR = /^#(N\/A|NAME\?|[A-Z/0]+!)[\t,;]/;
 const QUOTED = /"[^"]*"/g;
 const NUMBER = /^[-+.]?\d/;
 /** The first that a line has, outside quotes, separates its fields. */
@@ -85,7 +87,7 @@ export class EdgeListReader {
       this.#isPastHeader = true;
       return this.#onEdge(plain[1]!, plain[2]!);
     }
-    if (COMMENT.test(line)) return;
+    if (COMMENT.test(line) && !SPREADSHEET_ERROR.test(line)) return;
     // Among other columns, a # may be data.
     const fields = fieldsOf(this.#columns ? line : line.replace(/\s#.*/, ''));
     if (fields.length === 0) return;

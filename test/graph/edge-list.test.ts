@@ -35,6 +35,8 @@ test('ids are exact up to the last of 64 bits', () => {
 test.each([
   ['1 2 3\n', /in, line 1 has 3 columns.*--columns 1,2/],
   ['# c\r\n1 2\r\n\r\n3 x\r\n', /in, line 4: "x" is no id/],
+  ['1,2\n#N/A,3\n', /line 2: "#N\/A" is no id/],
+  ['#REF!\t3\n', /line 1: "#REF!" is no id/],
   ['1 x\n', /line 1: "x" is no id/],
   ['-1 -2\n', /line 1: "-1" is no id/],
   ['1.0,2.0\n', /line 1: "1.0" is no id/],
