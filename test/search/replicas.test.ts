@@ -1,6 +1,5 @@
 // Which servers a query touches, and what it does when they fail. They run in this process, which can count.
 
-import { once } from 'node:events';
 import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -60,9 +59,8 @@ async function addHungReplica(service: Service) {
     requests: 0,
     isLeaving: false,
   };
-  const heartbeat = () => rpc.call({ address: `127.0.0.1:${service.master.port}` }, register, registration);
-  await heartbeat();
-  return { calls, listener, heartbeat };
+  await rpc.call({ address: `127.0.0.1:${service.master.port}` }, register, registration);
+  return { calls, listener };
 }
 
 test('a query asks one replica of each index shard of its words, and only for the documents of its page', async () => {
@@ -97,30 +95,33 @@ test('a replica that hangs is overtaken within the query', async () => {
   const service = newService();
   await service.startMaster({ hedgeAfterMs: 150 });
   await service.serve(index);
-  const { calls, heartbeat } = await addHungReplica(service);
-  // On a busy machine, a call may be overtaken before it has arrived.
-  while (calls.length === 0) {
-    await heartbeat();
+  const { calls } = await addHungReplica(service);
+  // Of two queries, one starts with each replica.
+  for (let count = 0; count < 2; count++)
     expect(await service.search(wordIn(0))).toEqual(expectedPage(TEXTS, wordIn(0)));
-  }
-  await waitFor(() => calls[0].aborted);
+  await waitFor(() => calls.length > 0);
+  expect(calls[0].aborted).toBe(false);
 });
 
-test('a replica that was overtaken is avoided until its next heartbeat', async () => {
+test('a replica that was overtaken is avoided until it has caught up, and reported again', async () => {
   const roster = new Roster(manifest, SILENT);
-  const asked: string[] = [];
-  const ask = () =>
-    askShard(roster, FIRST_SHARD, 1, ({ address }, signal) => {
+  const hear = (address: string) => roster.hear(address, { ...FIRST_SHARD, requests: 0 });
+  const thaw = Promise.withResolvers<void>();
+  const ask = async () => {
+    const asked: string[] = [];
+    await askShard(roster, FIRST_SHARD, 1, async ({ address }) => {
       asked.push(address);
-      return address === 'live:1'
-        ? Promise.resolve()
-        : once(signal, 'abort').then(() => signal.throwIfAborted());
-    }).then(() => nextTurn());
-  for (const address of ['hung:1', 'live:1']) roster.hear(address, { ...FIRST_SHARD, requests: 0 });
-  for (let count = 0; count < 3; count++) await ask();
-  roster.hear('hung:1', { ...FIRST_SHARD, requests: 0 });
-  await ask();
-  expect(asked).toEqual(['hung:1', 'live:1', 'live:1', 'live:1', 'hung:1', 'live:1']);
+      if (address === 'hung:1') await thaw.promise;
+    });
+    return asked;
+  };
+  ['hung:1', 'live:1'].forEach(hear);
+  expect([await ask(), await ask()]).toEqual([['hung:1', 'live:1'], ['live:1']]);
+  thaw.resolve();
+  await nextTurn();
+  expect(await ask()).toEqual(['live:1']);
+  hear('hung:1');
+  expect(await ask()).toEqual(['hung:1']);
 });
 
 test('a query that waits delays no other, and moves on when its replica dies', async () => {

@@ -7,39 +7,38 @@ import { describeShard, type Replica, type Roster, type ShardName } from './rost
 /** Far longer than an answer takes, yet a query that waits so long in both its steps ends within half a second. */
 export const HEDGE_AFTER_MS = 150;
 
-export function unavailable(name: ShardName, cause?: unknown): HttpError {
+function unavailable(name: ShardName, cause?: unknown): HttpError {
   const remedy = `Start a server with GCARole=${name.role} and GCAShardID=${name.shard}.`;
   const detail = cause === undefined ? '' : ` ${causeOf(cause)}`;
   return new HttpError(503, `No replica of ${describeShard(name)} answers. ${remedy}${detail}`);
 }
 
-export type Call<Answer> = (replica: Replica, signal: AbortSignal) => Promise<Answer>;
-
-/** `call` must limit its own time. The first answer wins, and the other calls are aborted. */
+/**
+ * The first answer wins. `call` must limit its own time, as the others are left to end by themselves: aborting one
+ * closes its connection, and under overload the new handshakes would make every call later still.
+ */
 export function askShard<Answer>(
   roster: Roster,
   name: ShardName,
   hedgeAfterMs: number,
-  call: Call<Answer>,
+  call: (replica: Replica) => Promise<Answer>,
 ): Promise<Answer> {
   const tried = new Set<Replica>();
-  const pending = new Map<Replica, AbortController>();
+  const pending = new Set<Replica>();
   let timer: NodeJS.Timeout | undefined;
+  let isAnswered = false;
   return new Promise((resolve, reject) => {
     const attempt = async (replica: Replica): Promise<void> => {
-      const controller = new AbortController();
-      pending.set(replica, controller);
+      pending.add(replica);
       replica.callsInFlight++;
       try {
-        resolve(await call(replica, controller.signal));
+        resolve(await call(replica));
+        isAnswered = true;
         clearTimeout(timer);
-        pending.delete(replica);
-        for (const other of pending.values()) other.abort();
       } catch (error) {
         pending.delete(replica);
-        if (controller.signal.aborted) return;
         replica.hasFaltered = true;
-        askNext(error);
+        if (!isAnswered) askNext(error);
       } finally {
         replica.callsInFlight--;
       }
@@ -50,7 +49,7 @@ export function askShard<Answer>(
       if (replica === undefined && pending.size === 0) return reject(unavailable(name, cause));
       // With none left to ask now, one may yet register.
       timer = setTimeout(() => {
-        for (const late of pending.keys()) late.hasFaltered = true;
+        for (const late of pending) late.hasFaltered = true;
         askNext();
       }, hedgeAfterMs);
       if (replica === undefined) return;

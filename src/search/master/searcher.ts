@@ -28,8 +28,8 @@ function fetchPostings(
   shard: number,
   words: string[],
 ): Promise<Buffer> {
-  return askShard(roster, { role: 'index', shard }, hedgeAfterMs, async (replica, signal) => {
-    const reply = await rpc.open(replica, readPostings, { words }, { signal, timeoutMs: SILENCE_MS });
+  return askShard(roster, { role: 'index', shard }, hedgeAfterMs, async (replica) => {
+    const reply = await rpc.open(replica, readPostings, { words }, { timeoutMs: SILENCE_MS });
     const chunks: Buffer[] = [];
     for await (const chunk of reply) chunks.push(chunk as Buffer);
     return Buffer.concat(chunks);
@@ -63,8 +63,8 @@ async function fetchDocuments(
 ): Promise<Map<number, StoredDocument>> {
   const documents = new Map<number, StoredDocument>();
   const addDocuments = async ([shard, ids]: [number, number[]]): Promise<void> => {
-    const found = await askShard(roster, { role: 'document', shard }, hedgeAfterMs, (replica, signal) =>
-      rpc.call(replica, readDocuments, { ids }, { signal, timeoutMs: SILENCE_MS }),
+    const found = await askShard(roster, { role: 'document', shard }, hedgeAfterMs, (replica) =>
+      rpc.call(replica, readDocuments, { ids }, { timeoutMs: SILENCE_MS }),
     );
     found.forEach((document, at) => documents.set(ids[at]!, document));
   };

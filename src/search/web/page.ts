@@ -31,7 +31,7 @@ function resultOf({ file, relevance, snippet }: Result, words: string[]): Markup
   return markup`<li>
 <h2 dir="auto">${file}</h2>
 <p class="excerpt" dir="auto">${marked(excerpt)}</p>
-<details><summary><meter value="${relevance}" aria-label="Relevance"></meter>${note}<span>How it begins</span></summary>
+<details><summary><svg aria-hidden="true"><rect width="${Math.round(100 * relevance)}%" height="100%"/></svg>${note}<span>How it begins</span></summary>
 <pre dir="auto">\n${marked(highlight(snippet, words))}</pre></details>
 </li>`;
 }

@@ -49,11 +49,7 @@ summary span { margin-left: auto; white-space: nowrap; }
 summary span::after { content: ' +'; }
 [open] summary span::after { content: ' \\2212'; }
 summary:hover span { color: var(--accent); }
-meter { flex: none; width: 2.5rem; height: 0.375rem; appearance: none; border-radius: 1rem; background: var(--line); }
-meter::-webkit-meter-inner-element { display: block; }
-meter::-webkit-meter-bar { height: 0.375rem; border: 0; background: var(--line); }
-meter::-webkit-meter-optimum-value { background: var(--accent); }
-meter::-moz-meter-bar { background: var(--accent); }
+summary svg { flex: none; width: 2.5rem; height: 0.375rem; border-radius: 1rem; background: var(--line); fill: var(--accent); }
 pre { margin-top: 0.5rem; padding: 0.75rem 1rem; border-radius: 0.5rem; background: var(--panel); font-size: 0.8125rem; white-space: pre-wrap; }
 nav { display: flex; flex-wrap: wrap; justify-content: center; gap: 0.25rem; margin-top: 1.5rem; }
 nav > * { min-width: 2.25rem; padding: 0.375rem 0.625rem; border-radius: 0.5rem; text-align: center; text-decoration: none; }
