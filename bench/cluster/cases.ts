@@ -4,7 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { graphHub, graphMemory, graphRates } from '../graph/cases.ts';
 import type { Settings } from '../model.ts';
-import { search, searchOnCluster } from '../search/cases.ts';
+import { searchIndexing, searchOnCluster, searchQueries } from '../search/cases.ts';
 import type { ToolName } from '../tools.ts';
 import { manyFiles, nodeMemory } from './capacity.ts';
 import { detection, failover, repair } from './failures.ts';
@@ -47,7 +47,8 @@ const CASES: Case[] = [
   { name: 'slow-node', group: 'jobs', runShared: (counts) => counts.slowNode() },
   { name: 'locality', group: 'jobs', run: locality },
   { name: 'scaling', group: 'jobs', run: scaling },
-  { name: 'search-service', group: 'search', run: search },
+  { name: 'search-index', group: 'search', run: searchIndexing },
+  { name: 'search-queries', group: 'search', run: searchQueries },
   { name: 'search-cluster', group: 'search', run: searchOnCluster },
   { name: 'graph-rates', group: 'graph', run: graphRates },
   { name: 'graph-memory', group: 'graph', run: graphMemory },

@@ -1,8 +1,8 @@
 // Search on 100,000 documents: indexing and queries beside Xapian, a stopped replica, memory, and indexing on a cluster.
 
-import { readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { MIB, formatSize } from '../../src/base/index.ts';
+import { MIB } from '../../src/base/index.ts';
 import { atLeast, figure, medianTime, ratio, under, type Figure } from '../cluster/figures.ts';
 import { flushDisks, sendSignal } from '../cluster/site.ts';
 import { checkBytes, type Trial } from '../cluster/trial.ts';
@@ -23,23 +23,61 @@ const PEER = ['/usr/bin/python3', join(import.meta.dirname, 'peer.py')];
 
 type PeerReport = Record<keyof Queries, { answers: unknown[]; exact: Timing; estimated: Timing }>;
 
-function indexWords(input: string, output: string): string[] {
-  return ['search', 'index', input, '-o', output, '--force', '--shards', String(SHARDS)];
+interface Corpus {
+  count: number;
+  documents: string;
+  /** Xapian's databases are kept beside the documents, since they take minutes to make. */
+  database: string;
+  parts: string[];
 }
 
-async function indexHere({ site, settings }: Trial, input: string, output: string): Promise<number> {
-  rmSync(site.path(output), { recursive: true, force: true });
+/** Whatever `make` writes is kept for later runs, once it has finished. */
+async function keep(path: string, make: () => unknown): Promise<void> {
+  if (existsSync(`${path}.done`)) return;
+  rmSync(path, { recursive: true, force: true });
+  await make();
+  writeFileSync(`${path}.done`, '');
+}
+
+async function corpusOf(trial: Trial): Promise<Corpus> {
+  const { outDir, threads } = trial.settings;
+  const count = trial.scaled(DOCUMENTS);
+  const documents = join(outDir, `documents-${count}`);
+  const database = join(outDir, `xapian-${count}-in-${threads}`);
+  await keep(documents, () => writeDocuments(documents, count));
+  return {
+    count,
+    documents,
+    database,
+    parts: Array.from({ length: threads }, (_, part) => `${database}-${part}`),
+  };
+}
+
+/** Every timed run starts with no dirty pages, and its input in the page cache. */
+async function prepare({ site }: Trial, input: string): Promise<void> {
   flushDisks();
+  await site.run(['bash', '-c', 'find "$0" -type f -print0 | xargs -0 -P 16 -n 1000 cat > /dev/null', input]);
+}
+
+function indexWords(input: string, output: string): string[] {
+  return ['search', 'index', input, '-o', output, '--shards', String(SHARDS)];
+}
+
+async function indexHere(trial: Trial, input: string, output: string): Promise<number> {
+  const { site, settings } = trial;
+  rmSync(site.path(output), { recursive: true, force: true });
+  await prepare(trial, input);
   return (
     await site.run([settings.binary, ...indexWords(input, output), '--threads', String(settings.threads)])
   ).seconds;
 }
 
-async function indexWithXapian({ site, settings }: Trial): Promise<number> {
-  for (let part = 0; part < settings.threads; part++)
-    rmSync(site.path(`xapian-${part}`), { recursive: true, force: true });
-  flushDisks();
-  return (await site.run([...PEER, 'index', 'docs', 'xapian', String(settings.threads)])).seconds;
+async function indexWithXapian(trial: Trial, { documents, database, parts }: Corpus): Promise<number> {
+  for (const path of [`${database}-parts.done`, ...parts]) rmSync(path, { recursive: true, force: true });
+  await prepare(trial, documents);
+  const { seconds } = await trial.site.run([...PEER, 'index', documents, database, String(parts.length)]);
+  writeFileSync(`${database}-parts.done`, '');
+  return seconds;
 }
 
 function mibOf(folder: string): number {
@@ -58,10 +96,14 @@ function timingFigures(what: string, timing: Timing): Figure[] {
   ];
 }
 
-async function askXapian({ site, settings }: Trial, queries: Queries): Promise<PeerReport> {
+async function askXapian(trial: Trial, corpus: Corpus, queries: Queries): Promise<PeerReport> {
+  const { site } = trial;
+  const { database, parts } = corpus;
+  await keep(`${database}-parts`, () => indexWithXapian(trial, corpus));
+  await keep(database, () => site.run(['xapian-compact', ...parts, database]));
+  await prepare(trial, database);
   writeFileSync(site.path('queries.json'), JSON.stringify(queries));
-  const { stdout } = await site.run([...PEER, 'query', 'xapian', String(settings.threads), 'queries.json']);
-  return JSON.parse(stdout) as PeerReport;
+  return JSON.parse((await site.run([...PEER, 'query', database, 'queries.json'])).stdout) as PeerReport;
 }
 
 async function queryFigures(
@@ -113,27 +155,35 @@ function memoryFigures({ servers }: Service, when: string): Figure[] {
   );
 }
 
-export async function search(trial: Trial): Promise<Figure[]> {
-  const { site } = trial;
-  const count = trial.scaled(DOCUMENTS);
-  const textBytes = writeDocuments(site.path('docs'), count);
+export async function searchIndexing(trial: Trial): Promise<Figure[]> {
+  const corpus = await corpusOf(trial);
   const hasXapian = trial.hasPeer('Xapian', 'xapian-compact');
   const peerSeconds: number[] = [];
   const seconds = await trial.repeat(async () => {
+    const own = await indexHere(trial, corpus.documents, 'index');
     if (hasXapian && peerSeconds.every((each) => each <= MAX_REPEATED_SECONDS))
-      peerSeconds.push(await indexWithXapian(trial));
-    return indexHere(trial, 'docs', 'index');
+      peerSeconds.push(await indexWithXapian(trial, corpus));
+    return own;
   });
-  const queries = inventQueries();
-  const peer = hasXapian ? await askXapian(trial, queries) : undefined;
-  const figures = [
-    medianTime(`\`search index\` of ${count} documents, ${formatSize(textBytes)}`, seconds),
+  return [
+    medianTime(`\`search index\` of ${corpus.count} documents`, seconds),
     medianTime('the same with Xapian', peerSeconds),
     ratio("indexing speed over Xapian's", peerSeconds, seconds, atLeast(2)),
-    figure('size of the index', mibOf(site.path('index')), 'MiB'),
-    figure("size of Xapian's, compacted", peer && mibOf(site.path('xapian')), 'MiB'),
   ];
-  await indexHere(trial, 'docs/00000/00000000.txt', 'tiny');
+}
+
+export async function searchQueries(trial: Trial): Promise<Figure[]> {
+  const corpus = await corpusOf(trial);
+  const queries = inventQueries();
+  const peer = trial.hasPeer('Xapian', 'xapian-compact')
+    ? await askXapian(trial, corpus, queries)
+    : undefined;
+  await indexHere(trial, corpus.documents, 'index');
+  const figures = [
+    figure('size of the index', mibOf(trial.site.path('index')), 'MiB'),
+    figure("size of Xapian's, compacted", peer && mibOf(corpus.database), 'MiB'),
+  ];
+  await indexHere(trial, join(corpus.documents, '00000/00000000.txt'), 'tiny');
   const tiny = await new Service(trial).start('tiny', SHARDS, 1);
   figures.push(...memoryFigures(tiny, 'with one document'));
   await tiny.close();
@@ -152,15 +202,14 @@ export async function search(trial: Trial): Promise<Figure[]> {
 
 export async function searchOnCluster(trial: Trial): Promise<Figure[]> {
   const { site } = trial;
-  const count = trial.scaled(DOCUMENTS);
-  writeDocuments(site.path('docs'), count);
-  const here = await indexHere(trial, 'docs', 'index');
+  const { count, documents } = await corpusOf(trial);
+  const here = await indexHere(trial, documents, 'index');
   const cluster = await trial.startCluster(4);
   // The manifest holds a digest of every shard.
   const manifest = readFileSync(site.path('index/index.json'), 'utf8');
-  const uploading = await cluster.run(indexWords('docs', 'fetched'));
+  const uploading = await cluster.run(indexWords(documents, 'fetched'));
   checkBytes('the index from local files', readFileSync(site.path('fetched/index.json'), 'utf8'), manifest);
-  await cluster.run(['putdir', 'docs', 'docs']);
+  await cluster.run(['putdir', documents, 'docs']);
   await cluster.settle();
   flushDisks();
   const stored = await cluster.run(indexWords('sdfs:docs', 'sdfs:index'));

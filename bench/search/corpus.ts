@@ -20,8 +20,8 @@ const KINDS = {
 
 export type Queries = Record<keyof typeof KINDS, string[]>;
 
-/** Their names sort as their numbers do. Returns their size in all. */
-export function writeDocuments(folder: string, count: number): number {
+/** Their names sort as their numbers do. */
+export function writeDocuments(folder: string, count: number): void {
   const random = new SeededRandom(SEED);
   const weights = Array.from({ length: count }, () => 0.1 - Math.log(1 - random.fraction()));
   writeZipfText(`${folder}.txt`, count * MEAN_DOCUMENT_BYTES, SEED);
@@ -37,7 +37,6 @@ export function writeDocuments(folder: string, count: number): number {
     writeFileSync(join(inner, `${String(number).padStart(8, '0')}.txt`), text.subarray(start, end));
     start = end;
   }
-  return text.length;
 }
 
 export function inventQueries(): Queries {

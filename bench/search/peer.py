@@ -1,7 +1,7 @@
 """Xapian's side of the search cases, set up to do no more than maplejuice does, as fast as it can.
 
     peer.py index DOCUMENTS DATABASE PROCESSES    makes DATABASE-0, DATABASE-1 and so on, side by side
-    peer.py query DATABASE PROCESSES QUERIES      merges them, and prints timings and answers as JSON
+    peer.py query DATABASE QUERIES                prints timings and answers as JSON
 """
 
 import json
@@ -58,11 +58,7 @@ def time_queries(enquire, texts, checked):
     return {"latenciesMs": latencies, "seconds": sum(latencies) / 1000}
 
 
-def query(path, processes, queries_path):
-    parts = xapian.Database()
-    for part in range(int(processes)):
-        parts.add_database(xapian.Database(f"{path}-{part}"))
-    parts.compact(path)
+def query(path, queries_path):
     database = xapian.Database(path)
     enquire = xapian.Enquire(database)
     # A point for each word that a document holds, which is maplejuice's ranking.

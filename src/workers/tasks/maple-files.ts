@@ -18,7 +18,9 @@ export async function mapleFiles(
   for (const [index, { file, start }] of pieces.entries()) {
     // Should a file have been cut, it belongs to the piece that starts it.
     if (start > 0) continue;
-    attempt.enterPiece(index);
+    // A message for each small file costs as much as its words do. Only a user's module might hang on one.
+    if (program.source.kind === 'builtin') attempt.progress.piece = index;
+    else attempt.enterPiece(index);
     session ??= await ModuleSession.start(program, 'maple', settings, attempt, sink, { file: file.name });
     await session.mapleFile(file.name, reader.chunksOf(file, (sniff ?? file).encoding));
   }
