@@ -1,5 +1,6 @@
 // Tests start real processes, so the source is bundled first and a busy machine is given time.
 
+import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 
 /** Folders of test/ that need programs which npm cannot install. `--mode NAME` runs one of them. */
@@ -14,7 +15,7 @@ export default defineConfig(({ mode }) => ({
     testTimeout: 120_000,
     hookTimeout: 120_000,
     expect: { poll: { timeout: 60_000 } },
-    // Tests mostly wait for other processes, so no core is kept back.
-    maxWorkers: '100%',
+    // Many tests wait for a node's timers, and leave their core idle meanwhile.
+    maxWorkers: availableParallelism() + 2,
   },
 }));
