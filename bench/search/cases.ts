@@ -178,8 +178,8 @@ export async function searchQueries(trial: Trial): Promise<Figure[]> {
   const peer = trial.hasPeer('Xapian', 'xapian-compact')
     ? await askXapian(trial, corpus, queries)
     : undefined;
-  await indexHere(trial, corpus.documents, 'index');
   const figures = [
+    figure('making the index', await indexHere(trial, corpus.documents, 'index'), 's'),
     figure('size of the index', mibOf(trial.site.path('index')), 'MiB'),
     figure("size of Xapian's, compacted", peer && mibOf(corpus.database), 'MiB'),
   ];

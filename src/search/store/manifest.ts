@@ -8,7 +8,8 @@ const FORMAT = 1;
 
 export const MANIFEST_FILE = 'index.json';
 export const MAX_SHARDS = 256;
-export const MAX_DOCUMENTS = 10_000_000;
+/** The command that indexes holds a list of them all, which must fit its heap. */
+export const MAX_DOCUMENTS = 2_000_000;
 
 export const SHARD_ROLES = ['index', 'document'] as const;
 
