@@ -18,6 +18,12 @@ export function ableVoters(survivors: Survivor[], voters: string[]): Survivor[] 
   return survivors.filter(({ nodeId, logEpoch }) => logEpoch === newestEpoch && voters.includes(nodeId));
 }
 
+/** A machine whose disk was emptied has been several members, and the latest of them may have survived. */
+export function lostAddresses(known: { id: string; address: string }[], survivors: Survivor[]): string[] {
+  const lost = known.filter(({ id }) => !survivors.some(({ nodeId }) => nodeId === id));
+  return [...new Set(lost.map(({ address }) => address))];
+}
+
 async function makePlan(seat: Seat): Promise<RecoveryPlan> {
   // Gossip may know members that this node's log has yet to hear of.
   const known = seat.node.gossip.members().filter(({ state }) => state !== 'left');
@@ -38,10 +44,7 @@ async function makePlan(seat: Seat): Promise<RecoveryPlan> {
         'which is enough to have a master.',
     );
   }
-  return {
-    survivors,
-    lostAddresses: known.filter((_, index) => !answers[index]).map(({ address }) => address),
-  };
+  return { survivors, lostAddresses: lostAddresses(known, survivors) };
 }
 
 async function carryOut(seat: Seat): Promise<number> {

@@ -16,11 +16,12 @@ const RELEASE_RISK =
   'The blocks that were set aside may be the only copies of writes that a recovery lost. ' +
   'Deleting them cannot be undone.';
 
-function riskOf({ survivors, lostAddresses }: RecoveryPlan): string {
+export function riskOf({ survivors, lostAddresses }: RecoveryPlan): string {
   const addresses = survivors.map(({ address }) => address);
+  const lost = lostAddresses.map((each) => (addresses.includes(each) ? `the former data of ${each}` : each));
   return [
     `Survivors: ${addresses.join(', ')}`,
-    `Lost: ${lostAddresses.join(', ')}`,
+    `Lost: ${lost.join(', ')}`,
     `The survivors become the whole cluster, with the files that ${addresses[0]} knows of.`,
     'The risk: writes and data that only the lost nodes hold are gone. If those nodes are only cut off,',
     'they may still be taking writes, which will be dropped when they return. If they can be started',
