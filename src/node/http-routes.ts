@@ -1,13 +1,16 @@
 // Puts the services on the node's HTTP port. They reach the cluster as clients of their own node.
 
 import type { RequestListener } from 'node:http';
-import type { Log } from '../base/index.ts';
+import { KIB, type Log } from '../base/index.ts';
 import type { HttpHost } from '../client/index.ts';
 import { serveWebHdfs } from '../interop/index.ts';
 import { RpcClient, createHttpApp, httpTokens, isLoopback, type HttpApp } from '../net/index.ts';
 import { clusterThrough } from '../sdfs/index.ts';
 import { serveWeb } from '../web/index.ts';
 import type { HttpSettings } from './http-thread.ts';
+
+/** Such a body is held before any token is seen, and only a download's form has one. Uploads are streamed. */
+const MAX_PARSED_BODY_BYTES = 8 * KIB;
 
 /** Each gets a scope of its own, for its hooks, body parsers and error handler. */
 const SERVICES: ((scope: HttpApp, host: HttpHost) => void | Promise<void>)[] = [serveWeb, serveWebHdfs];
@@ -19,7 +22,8 @@ export async function routeRequests(settings: HttpSettings, log: Log): Promise<R
   const host: HttpHost = { cluster, address, tokens: httpTokens(keys), log };
   // Other machines know this one by names that it cannot know. No browser adds a token by itself, so a site
   // that borrows the address gains nothing.
-  const app = await createHttpApp({ hostNames: isLoopback(settings.host) ? [] : 'any', log });
+  const hostNames = isLoopback(settings.host) ? [] : 'any';
+  const app = await createHttpApp({ hostNames, bodyLimitBytes: MAX_PARSED_BODY_BYTES, log });
   for (const serve of SERVICES) app.register(async (scope) => serve(scope, host));
   await app.ready();
   return (request, response) => app.routing(request, response);

@@ -37,6 +37,14 @@ test('only the page itself and the two probes need no token', async () => {
   expect((await download({ name: 'data/words.txt', token: cluster.secret })).status).toBe(401);
 });
 
+test('without a token, no more of a body is held than the form for the longest name', async () => {
+  expect((await download({ name: 'é'.repeat(512), token: cluster.tokens.read })).status).toBe(404);
+  expect((await download({ name: 'a'.repeat(10_000) })).status).toBe(413);
+  const headers = { authorization: '', 'content-type': 'application/json' };
+  const body = JSON.stringify('a'.repeat(10_000));
+  expect((await get('/nothing', { method: 'POST', headers, body })).status).toBe(413);
+});
+
 test('even with the token, another site gets nowhere', async () => {
   const headers = { origin: 'http://other.test', 'sec-fetch-site': 'cross-site' };
   expect((await get('/dashboard/cancel?id=1', { method: 'POST', headers })).status).toBe(403);
@@ -119,7 +127,9 @@ test('a stuck job shows its progress, counters and status, also in the metrics, 
     state: 'cancelled',
   });
   expect((await json('job', { id })).counters).toHaveLength(1);
-  await expect.poll(() => metrics()).toMatchObject({ 'maplejuice_attempts_total{phase="maple",state="killed"}': 1 });
+  await expect
+    .poll(() => metrics())
+    .toMatchObject({ 'maplejuice_attempts_total{phase="maple",state="killed"}': 1 });
 });
 
 test('the keys of a maple read as their lines', async () => {
