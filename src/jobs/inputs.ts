@@ -35,7 +35,10 @@ function byBytes(a: Buffer, b: Buffer): number {
   return a.compare(b);
 }
 
-function* walk(name: string, ancestors: string[]): Generator<Source> {
+/** Hears of each file or folder that a walk leaves out for the start of its name. */
+type OnPassedOver = (path: string) => void;
+
+function* walk(name: string, ancestors: string[], onPassedOver?: OnPassedOver): Generator<Source> {
   const stats = reading(name, () => statSync(name));
   if (!stats.isDirectory()) {
     // A pipe or a device is read only when named.
@@ -47,11 +50,14 @@ function* walk(name: string, ancestors: string[]): Generator<Source> {
     throw new UsageError(`${name} links back to a folder that holds it. Remove the link.`);
   for (const bytes of reading(name, () => readdirSync(name, 'buffer')).sort(byBytes)) {
     const entry = bytes.toString();
-    if (/^[._]/.test(entry)) continue;
     const path = `${name.replace(/\/+$/, '')}/${entry}`;
+    if (/^[._]/.test(entry)) {
+      onPassedOver?.(path);
+      continue;
+    }
     if (!bytes.equals(Buffer.from(entry)))
       throw new UsageError(`The name of ${path} is not UTF-8. Rename the file.`);
-    yield* walk(path, [...ancestors, identity]);
+    yield* walk(path, [...ancestors, identity], onPassedOver);
   }
 }
 
@@ -63,9 +69,9 @@ export function checkStandardInput(names: string[]): void {
     throw new UsageError('Standard input (-) is a folder. Name the folder as the input instead.');
 }
 
-function sourcesOf(name: string, copy: string | undefined): Iterable<Source> {
+function sourcesOf(name: string, copy: string | undefined, onPassedOver?: OnPassedOver): Iterable<Source> {
   if (copy !== undefined) return [{ name, copy, stats: statSync(copy) }];
-  return name === STDIN_NAME ? [{ name }] : walk(name, []);
+  return name === STDIN_NAME ? [{ name }] : walk(name, [], onPassedOver);
 }
 
 /** The files of each input that has been walked already, by its name. */
@@ -76,11 +82,12 @@ export async function listSources(
   signal: AbortSignal,
   copies?: Copies,
   listed?: Listed,
+  onPassedOver?: OnPassedOver,
 ): Promise<Source[]> {
   checkStandardInput(names.filter((name) => !copies?.has(name)));
   const sources: Source[] = [];
   for (const name of names) {
-    for (const source of listed?.get(name) ?? sourcesOf(name, copies?.get(name))) {
+    for (const source of listed?.get(name) ?? sourcesOf(name, copies?.get(name), onPassedOver)) {
       if (sources.push(source) % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
     }
   }

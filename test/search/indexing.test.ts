@@ -26,10 +26,18 @@ const contentsOf = (folder: string) =>
   Object.fromEntries(readdirSync(folder).map((name) => [name, readFileSync(join(folder, name), 'base64')]));
 
 test('files that are not text are skipped and reported, and an index within its input is no document', async () => {
-  const cwd = temporaryFolder({ ...NOT_TEXT, 'text.txt': 'every', empty: '', '.hidden': 'every' });
+  const cwd = temporaryFolder({
+    ...NOT_TEXT,
+    'text.txt': 'every',
+    empty: '',
+    '.hidden': 'every',
+    '_posts/a': 'every',
+    _z: 'every',
+  });
   const { status, stderr } = await index(cwd, '.', '-o', 'index', '--shards', '3');
   expect(status).toBe(0);
   expect(stderr).toContain('Skipped ./a.zip: it is not text.');
+  expect(stderr).toContain('Names that start with _ are left out: ./_posts and 1 more.');
   expect(stderr).toContain('indexed 1 document in 3 shards');
   const again = await index(cwd, '.', '-o', 'index', '--force', '--json');
   const reasons = ['binary', 'binary', 'damaged', 'not-utf-8'];

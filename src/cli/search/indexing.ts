@@ -64,6 +64,14 @@ function printSkipped(skipped: SkippedFile[]): void {
   if (more > 0) printWarning(`Skipped ${formatCount(more, 'more file')}. --json lists them all.`);
 }
 
+function printPassedOver(paths: string[]): void {
+  if (paths.length === 0) return;
+  const more = paths.length > 1 ? ` and ${paths.length - 1} more` : '';
+  printWarning(
+    `Names that start with _ are left out: ${paths[0]}${more}. To index one, give it as an input too.`,
+  );
+}
+
 async function conclude(flags: IndexFlags, written: WrittenIndex, elapsedMs: number): Promise<void> {
   const {
     manifest: { id, documents, shards },
@@ -106,6 +114,7 @@ export async function makeIndex(invocation: Invocation, scratch: Scratch, venue:
   let writer: IndexWriter | undefined;
   try {
     const corpus = await findCorpus({ inputs, output, shards, cluster: venue.cluster, signal });
+    if (!json) printPassedOver(corpus.passedOver);
     const catalog = join(scratch.folder, CATALOG_FILE);
     writeFileSync(catalog, catalogOf(corpus));
     writer = new IndexWriter(corpus, target);

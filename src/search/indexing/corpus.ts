@@ -36,6 +36,8 @@ export interface Corpus {
   shape: Shape;
   /** The local files of each input, so that the job need not list them again. */
   listed: Map<string, Source[]>;
+  /** Local files and folders that were left out for the `_` that starts their names. Users may not expect that. */
+  passedOver: string[];
 }
 
 export interface CorpusRequest {
@@ -48,8 +50,14 @@ export interface CorpusRequest {
   signal: AbortSignal;
 }
 
-async function listLocal(input: string, { output, signal }: CorpusRequest): Promise<Source[]> {
-  const sources = await listSources([input], signal);
+async function listLocal(
+  input: string,
+  { output, signal }: CorpusRequest,
+  passedOver: string[],
+): Promise<Source[]> {
+  const sources = await listSources([input], signal, undefined, undefined, (path) => {
+    if (basename(path).startsWith('_')) passedOver.push(path);
+  });
   if (sources[0]?.name === input && isStreamed(sources[0]))
     throw new UsageError(`${input} is not a file or a folder. A document needs a name: save it as a file.`);
   const [root, index] = [resolve(input), resolve(output)];
@@ -106,8 +114,9 @@ function refuseNamesakes(sorted: Found[]): void {
 export async function findCorpus(request: CorpusRequest): Promise<Corpus> {
   const listed = new Map<string, Source[]>();
   const groups: Found[][] = [];
+  const passedOver: string[] = [];
   for (const input of request.inputs) {
-    const sources = isSdfsName(input) ? undefined : await listLocal(input, request);
+    const sources = isSdfsName(input) ? undefined : await listLocal(input, request, passedOver);
     if (sources) listed.set(input, sources);
     groups.push(sources ? describeLocal(input, sources) : await listStored(input, request));
   }
@@ -126,7 +135,13 @@ export async function findCorpus(request: CorpusRequest): Promise<Corpus> {
     Math.floor(textBytes / shards / TEXT_BYTES_PER_WORD_BLOCK) + 1,
     MAX_WORD_BLOCKS,
   );
-  return { documents, shape: { shards, wordBlocks }, listed };
+  const named = new Set([...request.inputs, request.output].map((name) => resolve(name)));
+  return {
+    documents,
+    shape: { shards, wordBlocks },
+    listed,
+    passedOver: passedOver.filter((path) => !named.has(resolve(path))),
+  };
 }
 
 export function catalogOf({ documents, shape }: Corpus): string {
