@@ -16,6 +16,8 @@ export interface MasterConfig {
   shards: number | undefined;
   service: HostAndPort;
   http: HostAndPort;
+  /** The names by which the same settings lead a client to the master. */
+  hostNames: string[];
 }
 
 export interface ShardConfig {
@@ -96,11 +98,15 @@ export function serverConfigOf(settings: Settings): MasterConfig | ShardConfig {
   if (role !== 'master') return { shards, ...shardConfigOf(settings, role, master) };
   const port = numberOf(settings, 'MACE_PORT', 0, MAX_PORT) ?? master?.port ?? DEFAULT_MASTER_PORT;
   const httpPort = numberOf(settings, 'HTTP_PORT', 0, MAX_PORT) ?? DEFAULT_HTTP_PORT;
+  const { GCA_Master_IP: clientText } = settings;
+  const client =
+    clientText === undefined ? undefined : readAddress('GCA_Master_IP', clientText, DEFAULT_HTTP_PORT);
   return {
     role,
     shards,
     service: { host: serviceHostOf(settings, master), port },
     http: { host: settings['http-bind'] ?? LOOPBACK, port: httpPort },
+    hostNames: [master, client].flatMap((address) => address?.host ?? []),
   };
 }
 

@@ -1,7 +1,9 @@
 // The ways to ask: JSON, XML-RPC and the query command. Documents and queries stay text in each.
 
+import { get } from 'node:http';
 import { join } from 'node:path';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { serverConfigOf } from '../../src/search/index.ts';
 import { maplejuice, start } from '../support/command.ts';
 import { writeFiles } from '../support/folders.ts';
 import { expectedPage, numberedTexts } from './reference.ts';
@@ -94,16 +96,36 @@ test('an oversized request is refused, with the limit', async () => {
   expect((await fetch(service.url + searchPath('a'.repeat(20_000)))).status).toBe(431);
 });
 
+test('the master answers to the names that its settings give it, and to no other', async () => {
+  const named = new Service();
+  onTestFinished(() => named.close());
+  const { hostNames } = serverConfigOf({
+    GCARole: 'master',
+    GCAMaster: 'vm1.test:9000',
+    GCA_Master_IP: 'Search.test',
+  });
+  await named.startMaster({ hostNames });
+  const statusFor = (host: string) =>
+    new Promise((resolve) =>
+      get(`${named.url}/status`, { headers: { host } }, (reply) => resolve(reply.resume().statusCode)),
+    );
+  expect(await Promise.all(['vm1.test:7480', 'search.test', 'other.test'].map(statusFor))).toEqual([
+    200, 200, 403,
+  ]);
+});
+
 test('search query prints a page, as text or as JSON, and finds the master by a flag, a file or keys', async () => {
   const { httpPort } = service.master;
   const server = ['--server', `127.0.0.1:${httpPort}`];
   writeFiles(service.folder, { 'client.conf': `GCA_Master_IP=127.0.0.1\nGCA_Master_PORT=${httpPort}\n` });
-  const [text, json, past, empty, down] = await Promise.all([
+  const [text, json, past, empty, down, dashed, keyed] = await Promise.all([
     query('odd', 'only7', 'naïve', ...server),
     query('every mod2', '--page', '2', '--json', '--config', join(service.folder, 'client.conf')),
     query('-GCA_Master_PORT', String(httpPort), 'every', '--page', '4'),
     query('', ...server),
     query('every', '--server', `127.0.0.1:${service.master.port}`),
+    query('--json', ...server, '--', '--only7', '-node', 'odd'),
+    query('--json', '-GCA_Master_PORT', String(httpPort), '--', '-GCA_Master_PORT=1', 'odd'),
   ]);
   expect(text.stdout.split('\n')).toEqual([
     ' 1. <b>&"\\x1b[1m.txt (67%)',
@@ -114,6 +136,8 @@ test('search query prints a page, as text or as JSON, and finds the master by a 
   ]);
   expect(text.stderr).toBe('2 documents, page 1 of 1.\n');
   expect(JSON.parse(json.stdout)).toEqual(expectedPage(TEXTS, 'every mod2', 2));
+  expect(JSON.parse(dashed.stdout)).toEqual(expectedPage(TEXTS, 'only7 node odd'));
+  expect(JSON.parse(keyed.stdout)).toEqual(expectedPage(TEXTS, 'gca master port 1 odd'));
   expect(past).toMatchObject({
     status: 0,
     stdout: '',

@@ -12,6 +12,7 @@ import {
   readManifest,
   startMaster,
   type Master,
+  type MasterOptions,
   type ShardRole,
 } from '../../src/search/index.ts';
 import { maplejuice } from '../support/command.ts';
@@ -56,7 +57,7 @@ export class Service {
   }
 
   /** By default a second replica is never asked for lateness, so that a busy machine changes no count. */
-  async startMaster(options: { hedgeAfterMs?: number; shards?: number } = {}): Promise<void> {
+  async startMaster(options: Partial<MasterOptions> = {}): Promise<void> {
     const ports = { service: ANY_PORT, http: ANY_PORT };
     this.master = await startMaster({
       ...ports,

@@ -28,11 +28,19 @@ export function settingsOfFlags(flags: Invocation['flags']): Settings {
   return Object.fromEntries(given.map(([flag, key]) => [key, String(flags[flag])]));
 }
 
-/** The command line beats the file. `words` are the operands that are no settings. */
+/** The parser of the command line may drop the `--`, so the operands alone do not show where it stood. */
+function afterDoubleDash(): string[] {
+  const at = process.argv.indexOf('--');
+  return at < 0 ? [] : process.argv.slice(at + 1);
+}
+
+/** The command line beats the file. `words` are the operands that are no settings, and all that follow `--`. */
 export function settingsOf({ operands, flags }: Invocation): { settings: Settings; words: string[] } {
-  const { settings, words } = splitOperands(operands);
+  const verbatim = afterDoubleDash();
+  const others = operands.slice(0, operands.length - verbatim.length).filter((operand) => operand !== '--');
+  const { settings, words } = splitOperands(others);
   const filed = typeof flags.config === 'string' ? readSettingsFile(flags.config) : {};
-  return { settings: { ...filed, ...settings, ...settingsOfFlags(flags) }, words };
+  return { settings: { ...filed, ...settings, ...settingsOfFlags(flags) }, words: [...words, ...verbatim] };
 }
 
 export function nodeOf({ node }: Settings): string {

@@ -22,6 +22,8 @@ const MAX_BODY_BYTES = 64 * KIB;
 export interface MasterOptions extends CoordinatorOptions {
   service: HostAndPort;
   http: HostAndPort;
+  /** What clients may call this machine, beside its own name and its addresses. */
+  hostNames?: string[];
   keys: Pick<ClusterKeys, 'tls'>;
 }
 
@@ -38,8 +40,12 @@ function plainHost(host: string): string {
 }
 
 export async function startMaster(options: MasterOptions): Promise<Master> {
-  const { service, http, keys, log } = options;
-  const app = await createHttpApp({ bodyLimitBytes: MAX_BODY_BYTES, hostNames: [http.host], log });
+  const { service, http, hostNames = [], keys, log } = options;
+  const app = await createHttpApp({
+    bodyLimitBytes: MAX_BODY_BYTES,
+    hostNames: [http.host, ...hostNames],
+    log,
+  });
   const rpc = new RpcClient(keys);
   const coordinator = new Coordinator(rpc, options);
   const router = new Router();
