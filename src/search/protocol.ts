@@ -26,6 +26,8 @@ const registration = z.object({
   /** How many it has answered since it started. */
   requests: z.int().min(0),
   isLeaving: z.boolean(),
+  /** By this master or an earlier one. Such a server outlasts a refusal, and goes on registering. */
+  wasAccepted: z.boolean().optional(),
 });
 
 export type Registration = z.infer<typeof registration>;

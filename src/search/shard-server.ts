@@ -24,6 +24,7 @@ import {
 } from './protocol.ts';
 import type { Outline, ShardRole } from './store/manifest.ts';
 import type { Shard } from './store/shard-file.ts';
+import { forEachInTurns } from './turns.ts';
 
 const REGISTER_TIMEOUT_MS = 5000;
 const FAREWELL_TIMEOUT_MS = 500;
@@ -41,9 +42,15 @@ export interface ShardServerOptions {
   log: Log;
 }
 
-function postingsOf({ file, index }: ShardServerOptions, words: string[]): Buffer {
+async function postingsOf(
+  { file, index }: ShardServerOptions,
+  words: string[],
+  signal: AbortSignal,
+): Promise<Buffer> {
   const reply = new FieldWriter();
-  for (const word of words) reply.bytes(findPostings(file.block(placeOfWord(word, index).block), word));
+  const add = (word: string): void =>
+    reply.bytes(findPostings(file.block(placeOfWord(word, index).block), word));
+  await forEachInTurns(words, add, signal);
   return reply.take();
 }
 
@@ -66,6 +73,7 @@ export class ShardServer {
   readonly #stopping = new AbortController();
   #closeListener = (): Promise<void> => Promise.resolve();
   #ended: Promise<void> = Promise.resolve();
+  #wasAccepted = false;
 
   private constructor(options: ShardServerOptions) {
     this.#options = options;
@@ -116,7 +124,9 @@ export class ShardServer {
     };
     router.handle(ping, () => null);
     if (options.role === 'index')
-      router.handleStream(readPostings, ({ words }) => counted(words, postingsOf(options, words)));
+      router.handleStream(readPostings, async ({ words }, _body, { signal }) =>
+        counted(words, await postingsOf(options, words, signal)),
+      );
     else router.handle(readDocuments, ({ ids }) => counted(ids, documentsOf(options, ids)));
     return router;
   }
@@ -137,6 +147,7 @@ export class ShardServer {
       port: this.port,
       requests: this.served.requests,
       isLeaving,
+      wasAccepted: this.#wasAccepted,
     };
     return this.#rpc.call({ address: master }, register, request, { signal, timeoutMs: REGISTER_TIMEOUT_MS });
   }
@@ -148,16 +159,16 @@ export class ShardServer {
   async #keepRegistered(): Promise<void> {
     const { master, log } = this.#options;
     const { signal } = this.#stopping;
-    let wasAccepted = false;
     let lastState: unknown;
     while (!signal.aborted) {
       try {
         await this.#register(false, signal);
         if (lastState !== 'accepted') log.info(`Registered with the master at ${master}.`);
-        [wasAccepted, lastState] = [true, 'accepted'];
+        [this.#wasAccepted, lastState] = [true, 'accepted'];
       } catch (error) {
         if (signal.aborted) return;
-        if (!wasAccepted && isRpcError(error, REFUSED, 'wrong-secret')) throw new UsageError(error.message);
+        if (!this.#wasAccepted && isRpcError(error, REFUSED, 'wrong-secret'))
+          throw new UsageError(error.message);
         const state = isRpcError(error, REFUSED) ? 'refused' : 'waiting';
         if (state !== lastState) log.warn(`Waiting for the master at ${master}. ${causeOf(error)}`);
         lastState = state;

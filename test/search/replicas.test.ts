@@ -3,13 +3,15 @@
 import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { placeOfWord } from '../../exe_src/index.ts';
 import { Router, RpcClient, listen } from '../../src/net/index.ts';
 import { localIndex, readManifest } from '../../src/search/index.ts';
+import { Coordinator } from '../../src/search/master/coordinator.ts';
 import { askShard } from '../../src/search/master/hedging.ts';
 import { Roster } from '../../src/search/master/roster.ts';
 import { readPostings, register } from '../../src/search/protocol.ts';
+import { Shard } from '../../src/search/store/shard-file.ts';
 import { waitFor } from '../support/waiting.ts';
 import { expectedPage, numberedTexts } from './reference.ts';
 import { Service, searchPath } from './service.ts';
@@ -137,6 +139,24 @@ test('a query that waits delays no other, and moves on when its replica dies', a
   expect(await slow).toEqual(expectedPage(TEXTS, wordIn(0)));
 });
 
+test('an index server answers a short query in the middle of a long one', async () => {
+  const service = await newService().serve(index);
+  const words = Array.from({ length: 2000 }, (_, n) => `w${n}`).filter((word) => shardOf(word) === 0);
+  const { block } = Shard.prototype;
+  let readMs = 3;
+  const slowDisk = vi.spyOn(Shard.prototype, 'block').mockImplementation(function (number) {
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, readMs);
+    return block.call(this, number);
+  });
+  onTestFinished(() => slowDisk.mockRestore());
+  const long = service.search(words.join(' '));
+  await waitFor(() => slowDisk.mock.calls.length > 0);
+  expect(await service.search(wordIn(0))).toEqual(expectedPage(TEXTS, wordIn(0)));
+  expect(slowDisk.mock.calls.length).toBeLessThan(words.length);
+  readMs = 0;
+  expect(await long).toMatchObject({ total: 0 });
+});
+
 test('a shard with no replica fails the queries that need it, by name, until one is back', async () => {
   const service = await newService().serve(index);
   const failure = (name: string) => ({
@@ -184,6 +204,24 @@ test('the master refuses another index while a server of the present one lives, 
   await service.stopShards();
   await service.serve(otherIndex);
   expect(await service.search('other every')).toEqual(expectedPage({ a: 'other' }, 'other every'));
+});
+
+test('a stray server that a restarted master hears first gives way, but an index that has served does not', async () => {
+  const coordinator = new Coordinator({ call: async () => null }, { log: SILENT });
+  onTestFinished(() => coordinator.close());
+  const admit = (id: string, role: string) =>
+    coordinator.admit(`${id}-${role}:1`, {
+      index: { ...manifest, id, shards: 1 },
+      role,
+      shard: 0,
+      wasAccepted: true,
+    });
+  await admit('stray', 'index');
+  await expect(admit('proper', 'index')).rejects.toThrow('refuses');
+  await admit('proper', 'document');
+  await admit('proper', 'index');
+  expect(coordinator.status()).toMatchObject({ ready: true, index: { id: 'proper' } });
+  for (const role of ['index', 'document']) await expect(admit('stray', role)).rejects.toThrow('refuses');
 });
 
 test('a master with GCAShards refuses even the first server that differs', async () => {

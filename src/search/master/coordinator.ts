@@ -16,6 +16,7 @@ const STARTING_POLL_MS = 20;
 const PING_TIMEOUT_MS = 2000;
 const REFUSAL_LOG_INTERVAL_MS = 10_000;
 const MAX_QUERIES_AT_ONCE = 1024;
+const NO_LOG: Log = { info() {}, warn() {}, error() {} };
 
 export interface CoordinatorOptions {
   /** If it is given, a server with another number is refused, even the first. */
@@ -41,10 +42,14 @@ export interface Status {
 export class Coordinator {
   readonly #options: CoordinatorOptions;
   readonly #rpc: RpcClient;
-  readonly #ticks = setInterval(() => this.#roster?.tick(), HEARTBEAT_INTERVAL_MS).unref();
+  readonly #ticks = setInterval(() => this.#tick(), HEARTBEAT_INTERVAL_MS).unref();
   readonly #startedMs = performance.now();
   readonly #logRefusal: (message: string) => void;
+  /** The servers that were refused and wait, by the id of their index. */
+  readonly #rivals = new Map<string, Roster>();
   #roster: Roster | undefined;
+  /** Whether every shard of the roster has had a replica at one time. */
+  #wasReady = false;
   #queriesInFlight = 0;
 
   constructor(rpc: RpcClient, options: CoordinatorOptions) {
@@ -64,7 +69,7 @@ export class Coordinator {
       );
     for (let roster; (roster = this.#roster)?.index.id !== index.id;) {
       if (isLeaving) return;
-      if (roster && (await this.#isAnyAlive(roster))) {
+      if (roster && !this.#displaces(address, registration) && (await this.#isAnyAlive(roster))) {
         const describe = ({ id, shards: count }: Outline): string =>
           `index ${id}, of ${formatCount(count, 'shard')}`;
         this.#refuse(
@@ -74,11 +79,14 @@ export class Coordinator {
       }
       if (this.#roster !== roster) continue;
       this.#roster = new Roster(index, log);
+      this.#wasReady = false;
+      this.#rivals.clear();
       log.info(
         `Serving index ${index.id}: ${formatCount(index.documents, 'document')} in ${formatCount(index.shards, 'shard')}.`,
       );
     }
     this.#roster?.hear(address, registration);
+    this.#wasReady ||= this.#roster?.missing.length === 0;
   }
 
   async search(query: Query): Promise<Answer> {
@@ -117,6 +125,23 @@ export class Coordinator {
 
   close(): void {
     clearInterval(this.#ticks);
+  }
+
+  #tick(): void {
+    for (const roster of [this.#roster, ...this.#rivals.values()]) roster?.tick();
+  }
+
+  /**
+   * After a restart, the first server to call may be a stray one, and it must not keep the service down. So an index
+   * that was never ready gives way to one that has a waiting server for every shard.
+   */
+  #displaces(address: string, registration: Registration): boolean {
+    const { index, wasAccepted } = registration;
+    if (this.#wasReady || !wasAccepted) return false;
+    const rival = this.#rivals.get(index.id) ?? new Roster(index, NO_LOG);
+    this.#rivals.set(index.id, rival);
+    rival.hear(address, registration);
+    return rival.missing.length === 0;
   }
 
   #isAnyAlive({ replicas }: Roster): Promise<boolean> {

@@ -1,10 +1,10 @@
 // Answers a query in two steps: the postings of its words from the index shards, and then the documents of one page.
 
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { FieldReader, placeOfDocument, placeOfWord, type StoredDocument } from '../../../exe_src/index.ts';
 import { MIB } from '../../base/index.ts';
 import type { RpcClient } from '../../net/index.ts';
 import { PAGE_RESULTS, readDocuments, readPostings } from '../protocol.ts';
+import { forEachInTurns } from '../turns.ts';
 import { askShard } from './hedging.ts';
 import type { Answer, Query } from './query.ts';
 import { Ranking } from './ranking.ts';
@@ -12,8 +12,6 @@ import type { Roster } from './roster.ts';
 
 /** A replica that is silent this long has failed. It matters only when no other can answer. */
 const SILENCE_MS = 5000;
-/** A query that computes for longer lets the others go first. */
-const MAX_TURN_MS = 2;
 /** The most that one request may bring back, were every word in every document. */
 const MAX_REPLY_BYTES = 16 * MIB;
 
@@ -41,13 +39,10 @@ async function rank(shards: Shards, words: string[]): Promise<Ranking> {
   const ranking = new Ranking(index.idLimit);
   const addWords = async (shard: number, some: string[]): Promise<void> => {
     const reader = new FieldReader(await fetchPostings(shards, shard, some));
-    for (let turnStartMs = performance.now(); reader.hasMore;) {
+    await forEachInTurns(some, () => {
       const postings = reader.bytes();
       if (postings.length > 0) ranking.add(postings);
-      if (performance.now() - turnStartMs < MAX_TURN_MS) continue;
-      await nextTurn();
-      turnStartMs = performance.now();
-    }
+    });
   };
   const wordsAtOnce = Math.ceil(MAX_REPLY_BYTES / (1 + index.idLimit / 8));
   for (let at = 0; at < words.length; at += wordsAtOnce) {
