@@ -9,6 +9,7 @@ import { directImports } from './direct-imports.ts';
 import { lazyBuiltins } from './lazy-builtins.ts';
 import { NOTICES_FILE, packageNotices } from './notices.ts';
 import { DIST, OUT, ROOT } from './paths.ts';
+import { escapeWideCharacters, withoutUnusedCode } from './slimming.ts';
 import { runIfChanged } from './stamp.ts';
 import { compileKernels } from './wasm.ts';
 
@@ -25,7 +26,7 @@ const OPTIONS = {
   // Piscina starts its threads from a file of its own, and both sides must share one copy of its code.
   external: ['piscina'],
   define: { 'import.meta.dirname': '__dirname', 'import.meta.filename': '__filename' },
-  plugins: [directImports, lazyBuiltins],
+  plugins: [directImports, lazyBuiltins, withoutUnusedCode],
   metafile: true,
   logLevel: 'warning',
 } satisfies BuildOptions;
@@ -53,6 +54,7 @@ async function writeBundle(): Promise<void> {
     build({ ...OPTIONS, entryPoints: otherEntries() }),
     build(DASHBOARD_OPTIONS),
   ]);
+  for (const path of globSync(join(DIST, '*.cjs'))) escapeWideCharacters(path);
   const inputs = { ...cli.metafile.inputs, ...others.metafile.inputs, ...dashboard.metafile.inputs };
   writeFileSync(join(OUT, 'imports.json'), JSON.stringify(inputs));
   // The kernels hold parts of AssemblyScript's standard library.

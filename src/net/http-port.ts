@@ -52,6 +52,11 @@ function guard(app: HttpApp, hostNames: readonly string[] | 'any'): void {
   });
 }
 
+/** Its compilers would be a megabyte of code in every server. */
+function refuseSchemas(): never {
+  throw new Error('Routes take no JSON Schema. Check requests with zod.');
+}
+
 /** Fastify is loaded here, and not before. Add routes, and then call `listenHttp`. */
 export async function createHttpApp(options: HttpAppOptions = {}): Promise<HttpApp> {
   const { bodyLimitBytes = MIB, requestTimeoutMs = REQUEST_TIMEOUT_MS, hostNames = [], log } = options;
@@ -69,6 +74,7 @@ export async function createHttpApp(options: HttpAppOptions = {}): Promise<HttpA
   const app = fastify({
     bodyLimit: bodyLimitBytes,
     forceCloseConnections: true,
+    schemaController: { compilersFactory: { buildValidator: refuseSchemas, buildSerializer: refuseSchemas } },
     frameworkErrors: (error, _request, reply) => sendError(error, reply.headers(SECURITY_HEADERS)),
   });
   limitServer(app.server, requestTimeoutMs);
