@@ -83,10 +83,14 @@ export async function nodeMemory(trial: Trial): Promise<Figure[]> {
   const parts = Array<string>(LARGE_FILE_PARTS).fill(trial.site.path('part'));
   const cluster = await trial.startCluster(4);
   const idle = await peakMib(cluster, () => sleep(IDLE_MS));
+  const scraped = await peakMib(cluster, () =>
+    Promise.all(cluster.nodes.map((node) => cluster.scrape(node))),
+  );
   const storing = await peakMib(cluster, () => cluster.shell('cat "$@" | "$0" put - large', ...parts));
   await cluster.shell('"$0" cat large | cmp - <(cat "$@")', ...parts);
   return [
     figure('peak of the largest of 4 nodes, idle', idle, 'MiB', under(200)),
+    figure('once Prometheus has scraped it', scraped, 'MiB', under(200)),
     figure(`while storing ${formatSize(parts.length * sizeBytes)}`, storing, 'MiB', under(400)),
   ];
 }

@@ -1,7 +1,7 @@
 // A cluster of the real binary on loopback, with one thread for tasks on each node.
 
 import { members, status } from '../../src/client/index.ts';
-import { RpcClient, deriveKeys, generateSecret, type Method } from '../../src/net/index.ts';
+import { RpcClient, deriveKeys, generateSecret, httpTokens, type Method } from '../../src/net/index.ts';
 import { storeStatus } from '../../src/sdfs/index.ts';
 import { freePorts } from './free-ports.ts';
 import { until, type Finished, type Process, type Site, type Variables } from './site.ts';
@@ -50,6 +50,14 @@ export class Cluster {
       if (index === 0) await process.printed(/"address"/);
     }
     await this.settle();
+  }
+
+  /** As Prometheus would. The first request makes a node load the code of its HTTP port. */
+  async scrape({ port }: Node): Promise<void> {
+    const headers = { authorization: `Bearer ${httpTokens(deriveKeys(this.#secret)).read}` };
+    const response = await fetch(`http://127.0.0.1:${port + 1}/metrics`, { headers });
+    const text = await response.text();
+    if (!response.ok) throw new Error(`/metrics failed: ${text}`);
   }
 
   async kill(victims: Node[]): Promise<void> {
