@@ -20,7 +20,7 @@ import type { Invocation } from './commands.ts';
 import type { WatchedSummary } from './run/messages.ts';
 import { jobOptionsOf } from './run/request.ts';
 import { watchJob } from './run/watch.ts';
-import { printJson, printLine } from './terminal.ts';
+import { printJson, printLine, printOutput } from './terminal.ts';
 
 interface BenchFlags {
   size?: string;
@@ -71,7 +71,7 @@ export async function benchWith(flags: Invocation['flags'], count: TimedCount): 
     const processor = nodes === undefined ? (cpus()[0]?.model ?? 'this machine') : undefined;
     const figures = { bytes, words, distinctWords, threads, seconds, megabytesPerSecond, processor, nodes };
     if (json) return printJson(figures, process.stdout);
-    process.stdout.write(
+    printOutput(
       `Counted ${words.toLocaleString('en')} words (${distinctWords.toLocaleString('en')} distinct) in ` +
         `${formatDuration(seconds * 1000)}: ${megabytesPerSecond.toFixed(0)} MB/s with ` +
         `${formatCount(threads, 'thread')} on ${processor ?? formatCount(nodes ?? 0, 'node')}.\n`,

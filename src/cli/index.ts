@@ -20,9 +20,10 @@ export async function runCommandLine(args: string[]): Promise<void> {
     if (error instanceof OutputClosed) return;
     if (error instanceof Interruption) return error.endProcess();
     if (error instanceof CommanderError) {
-      if (isJson && error.exitCode !== 0)
+      if (error.exitCode === 0) return;
+      if (isJson)
         printJson({ state: 'failed', error: error.message.replace(/^error: /, '') }, process.stderr);
-      process.exitCode = error.exitCode === 0 ? 0 : USAGE_STATUS;
+      process.exitCode = USAGE_STATUS;
       return;
     }
     const message = error instanceof OperationError ? error.message : `${causeOf(error)}.`;

@@ -1,24 +1,16 @@
 // A command's data, which goes to stdout: as text for people, or as JSON.
 
-import { OperationError, causeOf, errorCode, printable } from '../base/index.ts';
-import { formatJson } from './terminal.ts';
+import { OperationError, printable } from '../base/index.ts';
+import { formatJson, writeStdout } from './terminal.ts';
 
 /** The reader has had enough, as `head` does. The command ends quietly, and that is no failure. */
 export class OutputClosed extends Error {}
 
-function ignore(): void {}
-
 /** Resolves when stdout has taken the data, so a slow reader holds the writer back. */
-export function writeOutput(data: string | Uint8Array): Promise<void> {
-  // The callback gets the error, but so would the process if nothing listened.
-  process.stdout.off('error', ignore).on('error', ignore);
-  return new Promise((resolve, reject) => {
-    process.stdout.write(data, (error) => {
-      if (!error) resolve();
-      else if (errorCode(error) === 'EPIPE' || errorCode(error) === 'ECONNRESET') reject(new OutputClosed());
-      else reject(new OperationError(`Cannot write the output: ${causeOf(error)}.`));
-    });
-  });
+export async function writeOutput(data: string | Uint8Array): Promise<void> {
+  const outcome = await writeStdout(data);
+  if (outcome === 'closed') throw new OutputClosed();
+  if (outcome !== 'written') throw new OperationError(outcome.message);
 }
 
 /** Prints `value` under `--json`, and otherwise the lines, with any control characters spelled out. */

@@ -6,6 +6,7 @@ import { UsageError, printable } from '../base/index.ts';
 import { CONSOLE_VARIABLE, addExamples, type CommandEntry, type CommandGroup } from './command-entry.ts';
 import { COMMAND_AREAS } from './commands.ts';
 import { interruptionSignal } from './interruption.ts';
+import { printOutput } from './terminal.ts';
 
 const EXAMPLES = ['run wordcount books/ -o counts.tsv', 'dev', 'status --node vm1:7400'];
 
@@ -35,7 +36,7 @@ export function buildProgram(isAtConsole: boolean, isJson: boolean = false): Com
   const program = new Command('maplejuice')
     .description(packageJson.description)
     .version(packageJson.version)
-    .configureOutput({ outputError: (message, write) => write(printable(message)) })
+    .configureOutput({ writeOut: printOutput, outputError: (message, write) => write(printable(message)) })
     .configureOutput(isJson ? { writeErr: () => undefined } : {})
     .showHelpAfterError('Add --help to see the options and an example.')
     .enablePositionalOptions()

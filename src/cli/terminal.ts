@@ -1,7 +1,7 @@
 // Messages for people go to stderr, in colour only on a terminal. Users' text in them stays text.
 
 import { Chalk } from 'chalk';
-import { printable } from '../base/index.ts';
+import { causeOf, errorCode, printable } from '../base/index.ts';
 
 export const isTerminal: boolean = process.stderr.isTTY && process.env.TERM !== 'dumb';
 
@@ -26,6 +26,32 @@ export function formatJson(value: unknown): string {
   return JSON.stringify(value).replace(/\p{Cc}/gu, escape);
 }
 
+function ignore(): void {}
+
+/** It never rejects. `closed` means that the reader has had enough, as `head` does. */
+export function writeStdout(data: string | Uint8Array): Promise<'written' | 'closed' | { message: string }> {
+  // The callback gets the error, but so would the process if nothing listened.
+  process.stdout.off('error', ignore).on('error', ignore);
+  return new Promise((resolve) => {
+    process.stdout.write(data, (error) => {
+      if (!error) resolve('written');
+      else if (errorCode(error) === 'EPIPE' || errorCode(error) === 'ECONNRESET') resolve('closed');
+      else resolve({ message: `Cannot write the output: ${causeOf(error)}.` });
+    });
+  });
+}
+
+/** For a command's last words, such as help or a summary, which nothing waits for. */
+export function printOutput(text: string): void {
+  void writeStdout(text).then((outcome) => {
+    if (typeof outcome === 'string') return;
+    printError(outcome.message);
+    process.exitCode ||= 1;
+  });
+}
+
 export function printJson(value: unknown, stream: NodeJS.WriteStream): void {
-  stream.write(`${formatJson(value)}\n`);
+  const line = `${formatJson(value)}\n`;
+  if (stream === process.stderr) stream.write(line);
+  else printOutput(line);
 }

@@ -1,7 +1,7 @@
 // A command line that cannot work exits with status 2 and a sentence that says why.
 
 import { expect, test } from 'vitest';
-import { outputOf, usageErrorOf } from './shell.ts';
+import { errorOf, outputOf, shell, usageErrorOf } from './shell.ts';
 
 const FILES = { in: 'x', 'a/in': 'y', 'm.mjs': 'export function maple() {}' };
 
@@ -39,6 +39,21 @@ test('with --json, the error is JSON', async () => {
     state: 'failed',
     error: 'Cannot read absent: no such file or directory.',
   });
+});
+
+test.each(['streaming -help', '--version', 'run sort in -o out --json'])(
+  '%s ends quietly if nobody reads it',
+  async (args) => {
+    const readerGone = 'exec > >(true); wait $!';
+    expect(await shell(`${readerGone}; maplejuice ${args}`, { in: 'a\n' })).toMatchObject({
+      status: 0,
+      stderr: '',
+    });
+  },
+);
+
+test('help that cannot be written is a failure', async () => {
+  expect(await errorOf('maplejuice --help > /dev/full')).toContain('Cannot write the output: no space left');
 });
 
 test('--help shows an example', async () => {
