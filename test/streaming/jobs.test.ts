@@ -87,6 +87,17 @@ test('aggregate has every function, and writes numbers as Java does', async () =
   ).toContain('Cannot aggregate the key "LongValueSum:n": "1.5" is not a whole number');
 });
 
+test('aggregate groups and partitions keys by their bytes, also if they are not UTF-8', async () => {
+  const input =
+    'LongValueSum:\xe8\t1\nLongValueSum:\xe9\t2\nLongValueSum:\xea\t4\nStringValueMax:\xc3\xa9\t\xc3\xa8\n';
+  const job = '-mapper cat -reducer aggregate -numReduceTasks 2';
+  // Of two parts, a key's is chosen by whether the sum of its bytes is odd.
+  expect(await partsOf(job, { in: Buffer.from(input, 'latin1') })).toEqual([
+    '\xef\xbf\xbd\t2\n',
+    '\xef\xbf\xbd\t1\n\xef\xbf\xbd\t4\n\xc3\xa9\t\xc3\xa8\n',
+  ]);
+});
+
 test('programs see the properties, their file and their task', async () => {
   const folder = temporaryFolder({
     'logs/a.txt': 'a\n',

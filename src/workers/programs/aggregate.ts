@@ -83,6 +83,16 @@ function aggregatorFor(key: string): Aggregator {
   );
 }
 
+const NOT_ASCII = /[^\0-\x7f]/;
+
+function recoded(text: string, from: BufferEncoding, to: BufferEncoding): string {
+  return NOT_ASCII.test(text) ? Buffer.from(text, from).toString(to) : text;
+}
+
+/** `bytes` has one character a byte. As in Hadoop, what is not UTF-8 becomes U+FFFD. */
+const textOf = (bytes: string): string => recoded(bytes, 'latin1', 'utf8');
+const bytesOf = (text: string): string => recoded(text, 'utf8', 'latin1');
+
 /** `chunks` are sorted lines, each of which holds the program's separator. */
 export function aggregateLines(
   { separator, joint }: Extract<Program, { kind: 'aggregate' }>,
@@ -91,27 +101,32 @@ export function aggregateLines(
   sink: Sink,
 ): void {
   const writer = new LineWriter(sink);
+  // Kept as bytes, which group it and choose its part. As text, two keys could become one.
   let key = '';
   let aggregator: Aggregator | undefined;
   const endKey = (): void => {
     if (aggregator === undefined) return;
     if (phase === 'juice')
-      writer.write(key.slice(key.indexOf(':') + 1) + joint + aggregator.report(), 'utf8');
-    else for (const value of aggregator.partials()) writer.write(key + separator + value, 'utf8');
+      writer.write(textOf(key.slice(key.indexOf(':') + 1)) + joint + aggregator.report(), 'utf8');
+    else for (const value of aggregator.partials()) writer.write(key + separator + bytesOf(value), 'latin1');
   };
   for (const chunk of chunks) {
-    const text = chunk.toString();
+    const text = chunk.toString('latin1');
     for (let at = 0, end; at < text.length; at = end + 1) {
       const keyEnd = text.indexOf(separator, at);
       end = text.indexOf('\n', keyEnd);
       if (aggregator === undefined || keyEnd - at !== key.length || !text.startsWith(key, at)) {
         endKey();
-        aggregator = aggregatorFor((key = text.slice(at, keyEnd)));
+        key = text.slice(at, keyEnd);
+        aggregator = aggregatorFor(textOf(key));
       }
       try {
-        aggregator.add(text.slice(keyEnd + separator.length, end));
+        aggregator.add(textOf(text.slice(keyEnd + separator.length, end)));
       } catch (error) {
-        throw new TaskError('stop', `Cannot aggregate the key ${quote(key)}: ${(error as Error).message}.`);
+        throw new TaskError(
+          'stop',
+          `Cannot aggregate the key ${quote(textOf(key))}: ${(error as Error).message}.`,
+        );
       }
     }
   }
