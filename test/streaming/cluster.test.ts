@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { sharedCluster } from '../jobs-cli/shared-cluster.ts';
+import { gatedMaple, sharedCluster } from '../jobs-cli/shared-cluster.ts';
 import { lines } from '../run/shell.ts';
 import { SECONDARY_SORT, readFolder } from './parts.ts';
 
@@ -46,6 +46,24 @@ test('a failed job publishes nothing, and its task reruns here', async () => {
   expect(stderr).toContain('cat: absent: No such file');
   expect((await ok(`${stderr.trim().split('\n').at(-1)} --print-input`)).stdout).toBe(FILES['in/b']);
   expect((await ok('maplejuice ls')).stdout).not.toContain('failed');
+});
+
+test('wait -o fetches the folder of a job whose command was killed', async () => {
+  const mapper = `sh -c "${gatedMaple(join(cluster.folder, 'gate'))}"`;
+  const job = ['-input', 'sdfs:in/b', '-output', 'lost/out', '-mapper', mapper, '-numReduceTasks', '2'];
+  const run = cluster.begin(['streaming', ...job]);
+  const lastJob = async () => (await cluster.json<{ id: string; state: string }[]>(['jobs'])).at(-1);
+  await expect.poll(lastJob).toMatchObject({ state: 'running' });
+  const id = (await lastJob())?.id;
+  run.child.kill('SIGKILL');
+  expect(await shell(`maplejuice wait ${id} -o in --force`)).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('in already exists'),
+  });
+  await ok(`touch gate; maplejuice wait ${id} -o found`);
+  const { _SUCCESS, ...parts } = folder('found');
+  expect([_SUCCESS, Object.keys(parts)]).toEqual(['', ['part-00000', 'part-00001']]);
+  expect(Object.values(parts).join('')).toBe('LongValueSum:1.x.5.y.1\t\n');
 });
 
 test('a job in the background, with nothing to read, still publishes every part', async () => {
