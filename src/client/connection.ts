@@ -16,6 +16,8 @@ export const ELECTION_PATIENCE_MS = 15_000;
 const RETRY_INTERVAL_MS = 100;
 /** Long enough for a write that waits until a dead holder is noticed. */
 const SILENCE_MS = 10_000;
+/** A command may wait for hours, while nodes come back, join and are replaced. */
+const RELEARN_AFTER_MS = 30_000;
 
 export interface ConnectOptions {
   address: string;
@@ -32,6 +34,7 @@ export class Connection {
   /** The first is the one in use. */
   #peers: Peer[];
   #hasAnswered = false;
+  #nextLearningMs = 0;
 
   constructor({ address, keys, signal }: ConnectOptions) {
     this.address = normalizeAddress(address);
@@ -85,12 +88,17 @@ export class Connection {
   }
 
   #learnMembers(peer: Peer): void {
-    if (this.#hasAnswered) return;
     this.#hasAnswered = true;
+    if (performance.now() < this.#nextLearningMs) return;
+    this.#nextLearningMs = performance.now() + RELEARN_AFTER_MS;
     this.rpc.call(peer, members, {}).then(
+      // None is forgotten, since the node that was asked may be the one that is cut off.
       (listed) => {
-        const others = listed.filter(({ state, address }) => state === 'alive' && address !== peer.address);
-        this.#peers.push(...others.map(({ nodeId, address }) => ({ id: nodeId, address })));
+        for (const { nodeId: id, address } of listed.filter(({ state }) => state === 'alive')) {
+          const known = this.#peers.find((other) => other.address === address);
+          if (!known) this.#peers.push({ id, address });
+          else if (known.id !== undefined) known.id = id;
+        }
       },
       // The others are only spares.
       () => undefined,
