@@ -1,6 +1,7 @@
 // Clients' jobs, and the check of what came of them. Whatever its shape, a job must give back each line once.
 
 import { randomUUID } from 'node:crypto';
+import type { Connection } from '../../src/client/connection.ts';
 import { followJob } from '../../src/client/jobs/follow.ts';
 import { cancelJob, describeJob, listJobs, submitJob, type JobSpec } from '../../src/jobs/cluster/index.ts';
 import { isRpcError } from '../../src/net/index.ts';
@@ -18,12 +19,15 @@ interface Submission {
 /** More than faults can use up, so that a job has no excuse. Past the promise its input may be gone for good. */
 const attempts = () => (world.mayBreakPromise ? 3 : 1000);
 
+/** Less than the scenario's, so that a client is seen to give up. */
+const FOLLOWING_PATIENCE_MS = 120_000;
+
 export class JobLoad {
   /** By description. */
   readonly #submissions = new Map<string, Submission>();
   #count = 0;
 
-  async act(cluster: Cluster) {
+  async act(cluster: Connection) {
     const folder = `job-${++this.#count}`;
     const lines = Array.from({ length: 24 }, (_, line) => `${folder} line ${line}\n`);
     const inputs = [{ source: `${folder}/input` }];
@@ -77,7 +81,7 @@ export class JobLoad {
     if (state !== 'succeeded' && !isExcused) return world.fail('jobs finish', `${id} ${state}: ${error}`);
     const expectedCount = { run: spec.stages?.length, maple: 1, juice: 0 }[spec.command] * lines.length;
     const counted = new Map(totals?.counters).get('lines') ?? 0;
-    if (totals && counted !== expectedCount)
+    if (state === 'succeeded' && counted !== expectedCount)
       world.fail('output counts once', `${id} counted ${counted} lines, not ${expectedCount}.`);
     if (spec.command === 'maple') return;
     const output = await readFile(cluster, spec.output!).catch((failure) =>
@@ -89,7 +93,7 @@ export class JobLoad {
   }
 
   /** Whether it succeeded. */
-  async #run(cluster: Cluster, lines: string[], order: object) {
+  async #run(cluster: Connection, lines: string[], order: object) {
     const description = `submission ${this.#submissions.size}`;
     const submission: Submission = {
       lines,
@@ -110,6 +114,12 @@ export class JobLoad {
       onView: ignore,
       onRetry: ignore,
       onOutage: ignore,
+      patienceMs: FOLLOWING_PATIENCE_MS,
+    }).catch((error) => {
+      // The node that it named may be the only one that it has heard of.
+      if (isRpcError(error, 'unreachable', 'no-master') && !world.network.at(cluster.address).isRetired)
+        world.fail('clients are answered', `The wait for ${id} was given up: ${error.message}`);
+      throw error;
     });
     return state === 'succeeded';
   }

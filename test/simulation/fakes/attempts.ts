@@ -154,9 +154,7 @@ export class NodeAttempt {
     const { uploadId, objects } = (this.written = await writeObjects(
       this.#cluster,
       [{ from: Buffer.from(text) }],
-      {
-        signal: this.#stop.signal,
-      },
+      { ...this.#order.storing, signal: this.#stop.signal },
     ));
     return { result: resultAt(storedLocator(objects[0].id)), uploadId };
   }
