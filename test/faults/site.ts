@@ -2,6 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { mkdirSync } from 'node:fs';
+import { networkInterfaces } from 'node:os';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
 import { becomeMaster, connect, members, type Connection } from '../../src/client/index.ts';
 import { RpcClient, deriveKeys, generateSecret, type Method } from '../../src/net/index.ts';
@@ -40,7 +41,9 @@ export class Site {
   readonly #rpc = new RpcClient(this.#keys);
 
   async build(logFolder: string): Promise<void> {
-    assert.equal(process.ppid, 1, 'A round needs namespaces of its own. Use npm run test:faults.');
+    // A new network namespace has no address, not even loopback's. In a container, any shell may be process 1.
+    const isApart = process.ppid === 1 && Object.keys(networkInterfaces()).length === 0;
+    assert(isApart, 'A round needs namespaces of its own. Use npm run test:faults.');
     await system(['mount', '-t', 'tmpfs', 'run', '/run']);
     mkdirSync(FOLDER);
     mkdirSync(logFolder, { recursive: true });
