@@ -43,8 +43,9 @@ test('writes go on, each once, as any one of three replicas dies, stalls or lose
   expect((await front.post('checkpoint')).status).toBe(200);
   rmSync(killed.dataFolder, { recursive: true });
   await killed.start();
-  await caughtUp(killed);
   await waitFor(() => replicas.some(({ process }) => process.stderrSoFar().includes('Taking the vote from')));
+  await waitFor(async () => (await killed.status()).voter);
+  await caughtUp(killed);
 
   const stalled = await leaderOf(replicas);
   await work(() => stalled.process.child.kill('SIGSTOP'));

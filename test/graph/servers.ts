@@ -9,6 +9,7 @@ import { wireBodyOf, type Answer, type Request } from './plain-graph.ts';
 
 export interface Status {
   leader: boolean;
+  voter: boolean;
   nodes: number;
   edges: number;
   prepared: number;

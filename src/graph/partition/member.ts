@@ -19,7 +19,10 @@ import type { Siblings } from './siblings.ts';
 const TICK_MS = 100;
 const TICKS_BETWEEN_PROBES = 10;
 /** The log begins with one voter. Until it has this many, one death could stop it. */
-const SAFE_VOTERS = 3;
+const FIRST_VOTERS = 3;
+/** What is left while a replica with an empty folder is refilled. Each change is still on two disks. */
+const FEWEST_VOTERS = 2;
+const FOUNDING_TERM = 1;
 const SQLITE_BUSY = 5;
 /** SQLITE_FULL, and SQLITE_IOERR_WRITE, which is how a quota or a limit on the size of files shows. */
 const SQLITE_REFUSED_WRITES = [13, 778];
@@ -94,6 +97,10 @@ export class Member {
 
   get isLeader(): boolean {
     return this.#reign !== undefined;
+  }
+
+  get isVoter(): boolean {
+    return this.#open.replica.status().voters.includes(this.#options.folder.id);
   }
 
   get isDiskFull(): boolean {
@@ -179,11 +186,13 @@ export class Member {
 
   #followLeadership(): void {
     const open = this.#open;
-    const { role, term, isCurrent, voters } = open.replica.status();
-    const hasVoters = voters.length >= Math.min(SAFE_VOTERS, voterCountFor(this.#options.place.replicaCount));
+    const { role, term, isCurrent, voters, appliedIndex, lastIndex } = open.replica.status();
+    const wanted = term === FOUNDING_TERM && !this.#reign ? FIRST_VOTERS : FEWEST_VOTERS;
+    const hasVoters = voters.length >= Math.min(wanted, voterCountFor(this.#options.place.replicaCount));
     const isLeading = role === 'leader' && isCurrent && hasVoters;
     if (!isLeading || this.#reign?.term !== term) this.#resign();
-    if (!isLeading || this.#reign) return;
+    // A term can have a second reign, which must see all that the first proposed.
+    if (!isLeading || this.#reign || appliedIndex < lastIndex) return;
     const realm = {
       state: open.state,
       log: this.#leaderLog(open),

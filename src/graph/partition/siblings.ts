@@ -7,9 +7,11 @@ import { deliver, greet, type Greeting } from '../methods.ts';
 import type { Channel } from '../peers/channel.ts';
 import { replicaNumberOf } from './data-folder.ts';
 
+type Line = Pick<Channel, 'call' | 'notify'>;
+
 interface Sibling {
   number: number;
-  channel: Channel;
+  channel: Line;
   /** The latest since this server started. */
   greeting?: Greeting;
   /** Unknown until it has been asked. */
@@ -22,7 +24,7 @@ export class Siblings {
   readonly #log: Log;
 
   /** The channels are by replica number, and carry nothing else, so that no large answer delays a heartbeat. */
-  constructor(channels: Map<number, Channel>, log: Log) {
+  constructor(channels: Map<number, Line>, log: Log) {
     this.#siblings = [...channels].map(([number, channel]) => ({ number, channel, isAsked: false }));
     this.#log = log;
   }

@@ -1,0 +1,64 @@
+// Three real replicas in one process, so that the log's messages to one of them can be held back.
+
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { Graph } from '../../src/graph/front/graph.ts';
+import { TIMINGS } from '../../src/graph/limits.ts';
+import { DataFolder } from '../../src/graph/partition/data-folder.ts';
+import { Member } from '../../src/graph/partition/member.ts';
+import { Siblings } from '../../src/graph/partition/siblings.ts';
+import { localCaller, type Caller } from '../../src/graph/peers/caller.ts';
+import { Link } from '../../src/graph/peers/link.ts';
+import { Router } from '../../src/net/index.ts';
+import { temporaryFolder } from '../support/folders.ts';
+import { waitFor } from '../support/waiting.ts';
+
+const REPLICAS = [1, 2, 3];
+
+test('requests go on for as long as a replica with an empty folder is being refilled', async () => {
+  const root = temporaryFolder();
+  const routers = new Map(REPLICAS.map((replica) => [replica, new Router()]));
+  const notes: string[] = [];
+  const note = (text: string) => void notes.push(text);
+  const log = { info: note, warn: note, error: note };
+  let heldBack: number | undefined;
+
+  const lineTo = (replica: number) => {
+    const call: Caller['call'] = (method, request) =>
+      localCaller(routers.get(replica)!).call(method, request);
+    const notify = (...message: Parameters<Caller['call']>) => {
+      if (replica !== heldBack) call(...message).catch(() => undefined);
+    };
+    return { call, notify };
+  };
+  const link = new Link(1, REPLICAS.map(lineTo), TIMINGS);
+  const start = async (replica: number, name: string) => {
+    const place = { partition: 1, partitionCount: 1, replica, replicaCount: REPLICAS.length };
+    const others = REPLICAS.filter((other) => other !== replica);
+    const siblings = new Siblings(new Map(others.map((other) => [other, lineTo(other)])), log);
+    const folder = new DataFolder(join(root, name), place);
+    const member = await Member.start({ place, folder, siblings, linkTo: () => link, log });
+    onTestFinished(() => member.close());
+    const router = new Router();
+    member.route(router);
+    routers.set(replica, router);
+    return member;
+  };
+
+  const graph = new Graph([link]);
+  const members = await Promise.all(REPLICAS.map((replica) => start(replica, `old-${replica}`)));
+  await waitFor(() => members.some((member) => member.isLeader));
+  expect(await graph.addNode(1n)).toEqual({ kind: 'done' });
+
+  heldBack = 3;
+  await members[2].close();
+  const empty = await start(3, 'empty');
+  await waitFor(() => notes.some((text) => text.startsWith('Taking the vote from replica 3')));
+  expect(await graph.addNode(2n)).toEqual({ kind: 'done' });
+  expect(await graph.hasNode(1n)).toBe(true);
+  expect(empty.state.graph.nodeCount).toBe(0);
+  expect(empty.isVoter).toBe(false);
+
+  heldBack = undefined;
+  await waitFor(() => empty.isVoter && empty.state.graph.nodeCount === 2);
+});
