@@ -56,7 +56,11 @@ export class Subgraph {
 
   /** In no order. */
   nodes(): BigUint64Array {
-    return this.#ids.copyIds().filter((_, slot) => this.#isOwn[slot] === 1);
+    // `filter` would hold every id as an object first, at several times the memory of the whole graph.
+    const nodes = new BigUint64Array(this.nodeCount);
+    for (let slot = 1, count = 0; count < nodes.length; slot++)
+      if (this.#isOwn[slot] === 1) nodes[count++] = this.#ids.idAt(slot);
+    return nodes;
   }
 
   addNode(id: bigint): void {
