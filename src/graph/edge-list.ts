@@ -1,11 +1,12 @@
 // Reads edge lists as they are published: two ids a line, perhaps among other columns, comments and a header.
 
 import { MIB, OperationError, UsageError, formatSize, quote } from '../base/index.ts';
-import { ID_RULE, parseId } from './ids.ts';
+import { ID_RULE, MAX_ID, parseId } from './ids.ts';
 
 const MAX_LINE_LENGTH = MIB;
-/** Nearly every line. Ids of up to 19 digits are all in range. */
-const PLAIN_EDGE = /^ *(0|[1-9]\d{0,18})(?:[ \t]+|[ \t]*[,;][ \t]*)(0|[1-9]\d{0,18}) *$/;
+const MAX_ID_DIGITS = String(MAX_ID);
+/** Nearly every line. */
+const PLAIN_EDGE = /^ *(0|[1-9]\d{0,19})(?:[ \t]+|[ \t]*[,;][ \t]*)(0|[1-9]\d{0,19}) *$/;
 /** `%` is KONECT's and Matrix Market's mark, and `sep=` a spreadsheet's note of its separator. */
 const COMMENT = /^\s*([#%]|sep=.$)/;
 /** It only looks like a comment. */
@@ -28,6 +29,10 @@ export function parseColumns(text: string): Columns {
   throw new UsageError(
     `--columns must be two different columns, by number from 1 or by name, such as 1,2 or source,target. It is ${quote(text)}.`,
   );
+}
+
+function isInRange(digits: string): boolean {
+  return digits.length < MAX_ID_DIGITS.length || digits <= MAX_ID_DIGITS;
 }
 
 function fieldsOf(line: string): string[] {
@@ -83,7 +88,7 @@ export class EdgeListReader {
   #read(line: string): void {
     this.#lineNumber++;
     const plain = this.#columns ? null : PLAIN_EDGE.exec(line);
-    if (plain) {
+    if (plain && isInRange(plain[1]!) && isInRange(plain[2]!)) {
       this.#isPastHeader = true;
       return this.#onEdge(plain[1]!, plain[2]!);
     }

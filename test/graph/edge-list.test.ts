@@ -30,6 +30,7 @@ test.each([
 
 test('ids are exact up to the last of 64 bits', () => {
   expect(read('18446744073709551615 9007199254740993\n')).toEqual(['18446744073709551615-9007199254740993']);
+  expect(read('1\t\t18446744073709551615\n')).toEqual(['1-18446744073709551615']);
 });
 
 test.each([

@@ -90,6 +90,13 @@ test.each([
   expect(await first.post('add_node', body)).toEqual({ status: 400, text: expect.stringContaining(reason) });
 });
 
+test('an export is refused, and not made without the lone nodes, if `isolated` is no boolean', async () => {
+  expect(await first.post('export', '{"isolated":"true"}')).toEqual({
+    status: 400,
+    text: expect.stringContaining('isolated must be true or false'),
+  });
+});
+
 test('a body past its limit, or a bulk body with one bad edge, changes nothing', async () => {
   const padded = `{"node_id":400,"padding":"${' '.repeat(65_536)}"}`;
   expect(await first.post('add_node', padded)).toEqual({

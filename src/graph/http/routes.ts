@@ -67,8 +67,9 @@ export async function createApi({ graph, status, hostNames, log }: ApiOptions): 
     });
   }
   // A failure after the first line breaks the connection, so that no client takes a part for the whole.
-  post('export', async (body, reply) => {
-    const lines = await exportEdges(graph.links, body.isolated === true);
+  post('export', async ({ isolated = false }, reply) => {
+    if (typeof isolated !== 'boolean') throw new HttpError(400, 'isolated must be true or false.');
+    const lines = await exportEdges(graph.links, isolated);
     reply.type('text/plain; charset=utf-8');
     return Readable.from(lines, { objectMode: false });
   });
