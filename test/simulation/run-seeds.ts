@@ -4,7 +4,7 @@ import { setImmediate as onNextTurn } from 'node:timers';
 import { parseArgs } from 'node:util';
 import { beginWorld, Process, world } from './world.ts';
 import { countSeed, coverageTable } from './coverage.ts';
-import { takeOverAmbient } from './fakes/ambient.ts';
+import { releaseSignals, takeOverAmbient } from './fakes/ambient.ts';
 import { Machine } from './machine.ts';
 import { tapProduct } from './safety.ts';
 import { playScenario } from './scenario.ts';
@@ -32,6 +32,7 @@ async function runSeed(seed: number, isTraced: boolean) {
     await new Promise((resolve) => onNextTurn(resolve));
   }
   countSeed();
+  releaseSignals();
 }
 
 function readArguments() {

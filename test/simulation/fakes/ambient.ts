@@ -1,6 +1,7 @@
 // Replaces Node's clocks, timers and sources of chance with those of the running process and its world.
 
 import crypto from 'node:crypto';
+import { getEventListeners } from 'node:events';
 import timers from 'node:timers/promises';
 import { world } from '../world.ts';
 
@@ -66,6 +67,14 @@ function pause(delayMs: number, value: unknown, { signal }: { signal?: AbortSign
 /** A turn of the event loop takes a little time, so that a loop of them cannot stop the clock. */
 const TURN_MS = 0.01;
 
+const combinedSignals: AbortSignal[] = [];
+
+/** Node keeps a combined signal while it has a listener, and with it the whole world of a seed that is over. */
+export function releaseSignals() {
+  for (const signal of combinedSignals.splice(0))
+    for (const listener of getEventListeners(signal, 'abort')) signal.removeEventListener('abort', listener);
+}
+
 export function takeOverAmbient() {
   const clear = (timer?: Timer) => timer?.clear();
   const randomBytes = (length: number) => Buffer.from(Array.from({ length }, () => world.between(0, 255)));
@@ -93,6 +102,12 @@ export function takeOverAmbient() {
   });
   Math.random = () => world.random();
   Date.now = () => world.running.machine.wallMs;
+  const { any } = AbortSignal;
+  AbortSignal.any = (signals) => {
+    const signal = any(signals);
+    combinedSignals.push(signal);
+    return signal;
+  };
   AbortSignal.timeout = (delayMs) => {
     const controller = new AbortController();
     new Timer(() => controller.abort(new Error('The operation timed out')), delayMs);
