@@ -6,6 +6,9 @@ import type { Dispatch } from '../net/index.ts';
 import { startRowThread } from '../sdfs/index.ts';
 import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
 
+/** By default V8 goes on doubling it in a thread that stays busy, up to 128 MiB resident. This gives 32. */
+const YOUNG_GENERATION_MIB = 48;
+
 export interface IoThreadOptions extends Omit<IoSettings, 'rowPort'> {
   dispatch: Dispatch;
   log: Log;
@@ -27,6 +30,7 @@ export async function startIoThread({
   const thread = new Worker(threadFile('io'), {
     workerData: settings,
     transferList: [settings.rowPort, settings.depotPort],
+    resourceLimits: { maxYoungGenerationSizeMb: YOUNG_GENERATION_MIB },
   });
   const tell = (message: ToIoThread): void => thread.postMessage(message);
   const callers = new Map<number, AbortController>();
