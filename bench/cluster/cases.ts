@@ -55,6 +55,7 @@ const CASES: Case[] = [
   { name: 'graph-hub', group: 'graph', run: graphHub },
   { name: 'false-failures', group: 'simulated', run: (trial) => simulate(trial, 'falseFailures') },
   { name: 'gossip', group: 'simulated', run: (trial) => simulate(trial, 'gossip') },
+  { name: 'scheduler', group: 'simulated', run: (trial) => simulate(trial, 'scheduler') },
 ];
 
 async function simulate({ site }: Trial, name: SimulationName): Promise<Figure[]> {

@@ -3,6 +3,7 @@
 
 import { atLeast, atMost, figure, under, type Figure } from './figures.ts';
 import { measureFalseFailures, measureGossipScale } from './simulated-membership.ts';
+import { measureSchedulerCost } from './simulated-scheduler.ts';
 
 const LOSS_TARGETS = new Map([
   [0.03, atMost(0)],
@@ -45,7 +46,18 @@ function gossip(): Figure[] {
   ];
 }
 
-const SIMULATIONS = { falseFailures, gossip };
+function scheduler(): Figure[] {
+  const counts = [10_000, 100_000];
+  const costs = counts.map((tasks) => measureSchedulerCost({ nodes: 200, tasks }).microsecondsPerTask);
+  return [
+    ...counts.map((tasks, index) =>
+      figure(`microseconds a task, of ${tasks} on 200 nodes`, costs[index]!, ''),
+    ),
+    figure('growth in that cost', costs[1]! / costs[0]!, 'x', FLAT),
+  ];
+}
+
+const SIMULATIONS = { falseFailures, gossip, scheduler };
 
 export type SimulationName = keyof typeof SIMULATIONS;
 
