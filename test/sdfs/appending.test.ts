@@ -3,7 +3,6 @@
 import { expect, test } from 'vitest';
 import { Places } from '../../src/jobs/master/places.ts';
 import { storedLocator } from '../../src/jobs/cluster/locators.ts';
-import { Namespace } from '../../src/sdfs/index.ts';
 import { DrivenNamespace, NODES, quorumOf } from './driven-namespace.ts';
 
 function append(sdfs, name, { count = 1, replicas = 4, expects = undefined, holderIds = NODES } = {}) {
@@ -67,9 +66,9 @@ test('a snapshot that is read late holds none of the later appends', () => {
     return both;
   });
   for (const { late, early } of snapshots) expect([...late]).toEqual(early);
-  const restored = new Namespace();
+  const restored = new DrivenNamespace();
   restored.restore(sdfs.namespace.snapshot());
-  expect(restored.files.get('a').sizeBytes).toBe(130);
+  expect(restored.namespace.files.get('a').sizeBytes).toBe(130);
 });
 
 test('a job that pinned the file plans only what it had, and keeps it past a deletion', () => {
