@@ -10,6 +10,7 @@ import type {
   TaskEntry,
   Verdict,
 } from '../../src/jobs/scheduling/events.ts';
+import { Reputation } from '../../src/jobs/scheduling/reputation.ts';
 import { Scheduler } from '../../src/jobs/scheduling/scheduler.ts';
 
 const LIMITS = { attempts: 3, timeoutMs: 10_000, speculates: true };
@@ -29,9 +30,14 @@ class Driver {
   nowMs = 0;
   readonly #scheduler: Scheduler;
 
-  constructor(tasks: number | TaskEntry[], slots: Record<string, number>, limits: Partial<RetryLimits> = {}) {
+  constructor(
+    tasks: number | TaskEntry[],
+    slots: Record<string, number>,
+    limits: Partial<RetryLimits> = {},
+    slowNodes: string[] = [],
+  ) {
     const entries = typeof tasks === 'number' ? Array(tasks).fill({ sizeBytes: 100 }) : tasks;
-    this.#scheduler = new Scheduler(entries, { ...LIMITS, ...limits });
+    this.#scheduler = new Scheduler(entries, { ...LIMITS, ...limits }, new Reputation(new Set(slowNodes)));
     this.setNodes(slots);
   }
 
@@ -207,6 +213,38 @@ test.each([
   driver.succeed({ task: 0, attempt: 1 });
   driver.wait(5000);
   expect(driver.started.filter(({ reason }) => reason === 'straggler')).toHaveLength(count);
+});
+
+test.each([
+  ['that have finished tasks', 3],
+  ['of which one has had no task', 2],
+])('a task that is stuck on the only fast node goes to slow ones %s', (_, tasks) => {
+  const driver = new Driver(tasks, { a: 1, b: 1, c: 1 }, {}, ['b', 'c']);
+  const [stuck, ...others] = driver.started;
+  driver.wait(200);
+  others.forEach((attempt) => driver.succeed(attempt));
+  driver.wait(1000);
+  expect(stuck.node).toBe('a');
+  expect(driver.started.at(-1)).toMatchObject({ task: stuck.task, reason: 'straggler' });
+});
+
+test('a slow node backs up the last straggler, but none that a busy fast node could take', () => {
+  const driver = new Driver(3, { a: 1, b: 1 }, {}, ['slow']);
+  driver.wait(100);
+  driver.succeed(driver.started[0]);
+  driver.setNodes({ slow: 1 });
+  driver.wait(1000);
+  expect(driver.started.map(({ node }) => node)).toEqual(['a', 'b', 'a']);
+  driver.setNodes({ a: undefined, b: 1 });
+  driver.succeed(driver.started.at(-1)!);
+  driver.wait(100);
+  expect(driver.started.at(-1)).toMatchObject({ task: 1, node: 'slow', reason: 'straggler' });
+});
+
+test('nodes that are all slow make no backups for that alone', () => {
+  const driver = new Driver(1, { a: 1, b: 1 }, {}, ['a', 'b']);
+  driver.wait(1000);
+  expect(driver.started).toHaveLength(1);
 });
 
 test('no task starts while its input is being made again', () => {

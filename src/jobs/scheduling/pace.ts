@@ -17,6 +17,10 @@ export class Pace {
   readonly #recent: { durationMs: number; sizeBytes: number }[] = [];
   #usual: { durationMs: number; msPerByte: number } | undefined;
 
+  get isKnown(): boolean {
+    return this.#recent.length > 0;
+  }
+
   add(durationMs: number, sizeBytes: number): void {
     if (this.#recent.push({ durationMs, sizeBytes }) > SAMPLES) this.#recent.shift();
     this.#usual = undefined;

@@ -64,6 +64,8 @@ export class Scheduler {
   readonly #reputation: Reputation;
   readonly #slots: Slots;
   readonly #pace = new Pace();
+  /** A slow node's time says little of what is usual, so it counts only while there is no other. */
+  readonly #slowPace = new Pace();
   readonly #running = new Set<Running>();
   readonly #prerequisites: Backlog;
   readonly #backlog: Backlog;
@@ -174,8 +176,8 @@ export class Scheduler {
     state.isDone = true;
     this.#open[isPrerequisite ? 'prerequisites' : 'others']--;
     this.#unqueue(task);
-    // A slow node's own time says nothing of what is usual.
-    if (!isPrerequisite && !this.#reputation.isSlow(node)) this.#pace.add(durationMs, sizeBytes);
+    const pace = this.#reputation.isSlow(node) ? this.#slowPace : this.#pace;
+    if (!isPrerequisite) pace.add(durationMs, sizeBytes);
     this.#reputation.succeeded(node);
     this.#effects.push({ type: 'commit', task, attempt });
     for (const loser of state.running) {
@@ -211,6 +213,8 @@ export class Scheduler {
   #findLaggards(): void {
     this.#slots.review(this.#nowMs);
     this.#backups.clear();
+    const pace = this.#pace.isKnown ? this.#pace : this.#slowPace;
+    const hasFastNode = this.#fastNodes().length > 0;
     for (const { task, attempt, node, startedMs, bytesDone } of this.#running) {
       const { running, isDone, entry } = this.#task(task);
       if (isDone || running.at(-1)?.attempt !== attempt) continue;
@@ -218,8 +222,9 @@ export class Scheduler {
       const isAlone = running.length === 1;
       if (elapsedMs > this.#limits.timeoutMs) (isAlone ? this.#urgent : this.#backups).set(task, 'overdue');
       else if (this.#limits.speculates && running.length < MAX_RACERS && !entry.isPrerequisite) {
-        const lags = this.#pace.isStraggler(elapsedMs, bytesDone, entry.sizeBytes);
-        if (lags || (isAlone && this.#reputation.isSlow(node))) this.#backups.set(task, 'straggler');
+        const lags = pace.isStraggler(elapsedMs, bytesDone, entry.sizeBytes);
+        if (lags || (isAlone && hasFastNode && this.#reputation.isSlow(node)))
+          this.#backups.set(task, 'straggler');
       }
     }
   }
@@ -238,10 +243,15 @@ export class Scheduler {
     offer((node) => findTask(this.#backups, (task) => this.#suitsBackup(task, node)));
   }
 
+  #fastNodes(): string[] {
+    return [...this.#slots.usable].filter((node) => !this.#reputation.isSlow(node));
+  }
+
+  /** A straggler waits for a fast node, if there is one that could take it. */
   #suitsBackup(task: number, node: string): boolean {
-    return (
-      this.#suits(task, node) && (this.#backups.get(task) === 'overdue' || !this.#reputation.isSlow(node))
-    );
+    if (!this.#suits(task, node)) return false;
+    if (this.#backups.get(task) === 'overdue' || !this.#reputation.isSlow(node)) return true;
+    return !this.#fastNodes().some((other) => this.#suits(task, other));
   }
 
   /** A task goes back to a node on which it failed only when it has failed as often on all the others. */
