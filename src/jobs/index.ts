@@ -18,7 +18,15 @@ export { JobFailure, type FailedAttempt } from './job-failure.ts';
 export { runLocalJob, type JobSummary } from './local-job.ts';
 export * from './master/index.ts';
 export type { JobObserver } from './observer.ts';
-export { MAX_JUICES, MAX_MAPLES, OPTION_NAMES, readOptions, type JobOptions } from './options.ts';
+export {
+  MAX_JUICES,
+  MAX_MAPLES,
+  MAX_THREADS,
+  MIN_MEMORY_BYTES,
+  OPTION_NAMES,
+  readOptions,
+  type JobOptions,
+} from './options.ts';
 export { retryLimitsOf, type Phase, type PlannedTask } from './plan.ts';
 export { destinationOf, makeLogFolder, prepareElsewhere, type JobRequest } from './request.ts';
 export { Scratch } from './scratch.ts';

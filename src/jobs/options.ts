@@ -7,9 +7,9 @@ export type JobOptions = Omit<Options, 'memory'> & { memory?: number };
 
 export const MAX_MAPLES = 100_000;
 export const MAX_JUICES = 10_000;
-const MAX_THREADS = 1024;
+export const MAX_THREADS = 1024;
 const MAX_ATTEMPTS = 1000;
-const MIN_MEMORY_BYTES = 64 * KIB;
+export const MIN_MEMORY_BYTES = 64 * KIB;
 
 interface Rule<Value> {
   expected: string;

@@ -3,7 +3,8 @@
 import { UsageError, quote } from '../base/index.ts';
 
 export const DEFAULT_PORT = 7400;
-const MAX_PORT = 65535;
+export const MAX_PORT = 65_535;
+export const LOOPBACK = '127.0.0.1';
 
 export interface HostAndPort {
   host: string;

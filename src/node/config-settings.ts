@@ -4,12 +4,9 @@ import { isIP } from 'node:net';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import * as z from 'zod';
-import { KIB, UsageError, parseSize, quote } from '../base/index.ts';
-import { formatAddress, parseAddress } from '../net/index.ts';
-
-export const MAX_PORT = 65_535;
-const MAX_THREADS = 1024;
-const MIN_MEMORY_BYTES = 64 * KIB;
+import { UsageError, parseSize, quote } from '../base/index.ts';
+import { MAX_THREADS, MIN_MEMORY_BYTES } from '../jobs/index.ts';
+import { MAX_PORT, formatAddress, parseAddress } from '../net/index.ts';
 
 function wholeNumber(max: number): z.ZodType<number> {
   const digits = z.string().trim().regex(/^\d+$/).transform(Number);

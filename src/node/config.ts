@@ -4,11 +4,10 @@ import { existsSync } from 'node:fs';
 import { availableParallelism, homedir } from 'node:os';
 import { join } from 'node:path';
 import { UsageError } from '../base/index.ts';
-import { DEFAULT_PORT } from '../net/index.ts';
+import { DEFAULT_PORT, LOOPBACK, MAX_PORT } from '../net/index.ts';
 import { readConfigFile, readIntroducers } from './config-files.ts';
-import { MAX_PORT, readSettings, resolvePath, type Settings } from './config-settings.ts';
+import { readSettings, resolvePath, type Settings } from './config-settings.ts';
 
-const LOOPBACK = '127.0.0.1';
 const DEFAULT_INTRODUCERS_FILE = 'introducer.config';
 
 /** Paths are absolute. Hosts are in lower case, and have no brackets. */

@@ -1,15 +1,20 @@
 // Checks the settings of `search serve` and `search query`, and fills in their defaults.
 
 import { isIPv6 } from 'node:net';
-import { UsageError, quote } from '../base/index.ts';
-import { formatAddress, isLoopback, parseAddress, type HostAndPort } from '../net/index.ts';
+import { UsageError, quote, readWholeNumber } from '../base/index.ts';
+import {
+  LOOPBACK,
+  MAX_PORT,
+  formatAddress,
+  isLoopback,
+  parseAddress,
+  type HostAndPort,
+} from '../net/index.ts';
 import type { Key, Settings } from './settings.ts';
 import { MAX_SHARDS, SHARD_ROLES, type ShardRole } from './store/manifest.ts';
 
 export const DEFAULT_HTTP_PORT = 7480;
 const DEFAULT_MASTER_PORT = 7481;
-const MAX_PORT = 65_535;
-const LOOPBACK = '127.0.0.1';
 
 export interface MasterConfig {
   role: 'master';
@@ -28,12 +33,6 @@ export interface ShardConfig {
   master: string;
   where: HostAndPort;
   advertise: string | undefined;
-}
-
-export function readWholeNumber(name: string, text: string, min: number, max: number): number {
-  const number = /^\d+$/.test(text) ? Number(text) : NaN;
-  if (number >= min && number <= max) return number;
-  throw new UsageError(`${name} must be a whole number from ${min} to ${max}, not ${quote(text)}.`);
 }
 
 function numberOf(settings: Settings, key: Key, min: number, max: number): number | undefined {

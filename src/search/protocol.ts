@@ -2,7 +2,7 @@
 
 import { z } from 'zod';
 import type { StoredDocument } from '../../exe_src/index.ts';
-import { defineMethod, defineStream } from '../net/index.ts';
+import { MAX_PORT, defineMethod, defineStream } from '../net/index.ts';
 import { MAX_SHARDS, SHARD_ROLES, outlineSchema, type ShardRole } from './store/manifest.ts';
 
 /** A shard server registers this often, which is also how a master that has restarted finds it. */
@@ -22,7 +22,7 @@ const registration = z.object({
   shard: z.int().min(0).lt(MAX_SHARDS),
   /** By default, the address that the call came from. */
   host: z.string().max(255).optional(),
-  port: z.int().min(1).max(65_535),
+  port: z.int().min(1).max(MAX_PORT),
   /** How many it has answered since it started. */
   requests: z.int().min(0),
   isLeaving: z.boolean(),

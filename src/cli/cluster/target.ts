@@ -1,7 +1,7 @@
 // Which node a command talks to, and with which secret.
 
 import { connect } from '../../client/index.ts';
-import { DEFAULT_PORT, deriveKeys, loadSecret, normalizeAddress } from '../../net/index.ts';
+import { DEFAULT_PORT, LOOPBACK, deriveKeys, loadSecret, normalizeAddress } from '../../net/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import type { ClusterInvocation } from './entry.ts';
 
@@ -20,11 +20,12 @@ export function secretFileOf({ secretFile }: TargetFlags): string | undefined {
   return secretFile ?? (MAPLEJUICE_SECRET ? undefined : MAPLEJUICE_SECRET_FILE || undefined);
 }
 
+export function nodeOf({ node }: TargetFlags): string {
+  return node ?? (process.env.MAPLEJUICE_NODE || `${LOOPBACK}:${DEFAULT_PORT}`);
+}
+
 export function targetOf(flags: TargetFlags): Target {
-  const address = normalizeAddress(
-    flags.node ?? (process.env.MAPLEJUICE_NODE || `127.0.0.1:${DEFAULT_PORT}`),
-  );
-  return { address, secret: loadSecret({ file: secretFileOf(flags) }) };
+  return { address: normalizeAddress(nodeOf(flags)), secret: loadSecret({ file: secretFileOf(flags) }) };
 }
 
 export async function withCluster(

@@ -1,7 +1,7 @@
 // `put`, `append`, `putdir`, `get`, `getdir` and `cat`.
 
 import { basename } from 'node:path';
-import { UsageError, formatSize, quote } from '../../base/index.ts';
+import { formatSize, readWholeNumber } from '../../base/index.ts';
 import {
   appendFile,
   getFile,
@@ -20,11 +20,7 @@ const STANDARD_STREAM = '-';
 
 function writeOptions({ replicas, force }: { replicas?: string; force?: boolean }): WriteOptions {
   if (replicas === undefined) return { force };
-  const count = /^\d+$/.test(replicas) ? Number(replicas) : 0;
-  if (count >= 1 && count <= MAX_REPLICAS) return { force, replicas: count };
-  throw new UsageError(
-    `--replicas must be a whole number from 1 to ${MAX_REPLICAS}, not ${quote(replicas)}.`,
-  );
+  return { force, replicas: readWholeNumber('--replicas', replicas, 1, MAX_REPLICAS) };
 }
 
 function endsOf([local = '', to = '']: string[]): [from: string | AsyncIterable<Uint8Array>, to: string] {

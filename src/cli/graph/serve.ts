@@ -3,15 +3,13 @@
 import { once } from 'node:events';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { UsageError, printable, quote, type Log } from '../../base/index.ts';
+import { printable, readWholeNumber, type Log } from '../../base/index.ts';
 import { describePlace, readLayout, startGraphServer } from '../../graph/index.ts';
-import { deriveKeys } from '../../net/index.ts';
+import { LOOPBACK, MAX_PORT, deriveKeys } from '../../net/index.ts';
 import { secretFileOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
 import { takeSecret } from '../node/secret.ts';
 import { printJson, printLine, printWarning } from '../terminal.ts';
-
-const MAX_PORT = 65_535;
 
 type ServeFlags = Parameters<typeof readLayout>[0] & {
   data?: string;
@@ -21,19 +19,13 @@ type ServeFlags = Parameters<typeof readLayout>[0] & {
   json?: boolean;
 };
 
-function readPort(text: string): number {
-  const port = /^\d+$/.test(text) ? Number(text) : 0;
-  if (port >= 1 && port <= MAX_PORT) return port;
-  throw new UsageError(`PORT must be a whole number from 1 to ${MAX_PORT}, not ${quote(text)}.`);
-}
-
 function writer(level: string): (message: string) => void {
   return (message) => printLine(`${new Date().toISOString()} ${level} ${printable(message)}`);
 }
 
 export async function serve({ operands, flags: given, signal }: Invocation): Promise<void> {
   const flags: ServeFlags = given;
-  const port = readPort(operands[0] ?? '');
+  const port = readWholeNumber('PORT', operands[0] ?? '', 1, MAX_PORT);
   const layout = readLayout(flags);
   const dataPath = resolve(flags.data || join(homedir(), '.maplejuice', `graph-${port}`));
   if (layout.replicaCount % 2 === 0)
@@ -45,7 +37,7 @@ export async function serve({ operands, flags: given, signal }: Invocation): Pro
   const rpc = hasPeers
     ? { keys: deriveKeys(takeSecret(secretFileOf(flags))), bindHost: flags.bind }
     : undefined;
-  const http = { host: flags.httpBind || '127.0.0.1', port };
+  const http = { host: flags.httpBind || LOOPBACK, port };
   const server = await startGraphServer({ layout, dataPath, http, rpc, log });
   try {
     const { url } = server;

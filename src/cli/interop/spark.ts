@@ -2,7 +2,7 @@
 
 import { createReadStream } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { OperationError, UsageError, quote } from '../../base/index.ts';
+import { OperationError, UsageError, readAssignment } from '../../base/index.ts';
 import { checkSparkPaths, isUri, sparkJobOf, submitToSpark, type SparkOutcome } from '../../interop/index.ts';
 import {
   JobFailure,
@@ -35,8 +35,7 @@ function checkFlags(flags: Invocation['flags']): void {
       `${flagOf(foreign)} is for MapleJuice's own engine. Leave out either it or --engine spark.`,
     );
   const { sparkConf = [] }: SparkFlags = flags;
-  const bad = sparkConf.find((setting) => !/^[^=]+=/.test(setting));
-  if (bad !== undefined) throw new UsageError(`--spark-conf takes NAME=VALUE, not ${quote(bad)}.`);
+  for (const setting of sparkConf) readAssignment('--spark-conf', setting);
 }
 
 async function submit(

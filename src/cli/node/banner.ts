@@ -2,13 +2,13 @@
 
 import packageJson from '../../../package.json' with { type: 'json' };
 import { printable } from '../../base/index.ts';
-import { formatAddress, parseAddress } from '../../net/index.ts';
+import { formatAddress, isLoopback, parseAddress } from '../../net/index.ts';
 import type { NodeConfig, RunningNode } from '../../node/index.ts';
 import { alignColumns } from '../output.ts';
 import { colour } from '../terminal.ts';
 
 function howToAddNodes(address: string, config: NodeConfig): string[] {
-  if (/^(127\.|::1$|localhost$)/.test(parseAddress(address).host)) {
+  if (isLoopback(parseAddress(address).host)) {
     return [
       `To add a node, run: maplejuice node --port ${config.port + 2} --join ${address}`,
       'Only this machine can reach it. To let others in, use --bind 0.0.0.0.',

@@ -5,10 +5,10 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { OperationError, UsageError, formatCount, printable, quote, shellWord } from '../../base/index.ts';
+import { OperationError, formatCount, printable, readWholeNumber, shellWord } from '../../base/index.ts';
 import { members, type ListedMember } from '../../client/index.ts';
 import { voterCountFor } from '../../consensus/index.ts';
-import { DEFAULT_PORT, RpcClient, deriveKeys } from '../../net/index.ts';
+import { DEFAULT_PORT, MAX_PORT, RpcClient, deriveKeys } from '../../net/index.ts';
 import { secretFileOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
 import { alignColumns, report } from '../output.ts';
@@ -17,7 +17,6 @@ import { DevNode, type DevNodeOptions } from './dev-node.ts';
 import { takeSecret } from './secret.ts';
 
 const MAX_NODES = 50;
-const PORT_COUNT = 65_536;
 const POLL_INTERVAL_MS = 100;
 const READY_TIMEOUT_MS = 120_000;
 
@@ -28,12 +27,6 @@ interface DevFlags {
   secretFile?: string;
   log2screen?: boolean;
   json?: boolean;
-}
-
-function readNumber(flag: string, text: string | undefined, max: number): number {
-  const number = /^\d+$/.test(text ?? '') ? Number(text) : 0;
-  if (number >= 1 && number <= max) return number;
-  throw new UsageError(`${flag} must be a whole number from 1 to ${max}, not ${quote(text ?? '')}.`);
 }
 
 /** With its votes handed out too, so that the user can kill a node at once. */
@@ -124,8 +117,8 @@ async function watch(nodes: DevNode[], signal: AbortSignal): Promise<void> {
 
 export async function dev(invocation: Invocation): Promise<void> {
   const flags: DevFlags = invocation.flags;
-  const nodeCount = readNumber('--nodes', flags.nodes, MAX_NODES);
-  const port = readNumber('--port', flags.port, PORT_COUNT - 2 * nodeCount);
+  const nodeCount = readWholeNumber('--nodes', flags.nodes ?? '', 1, MAX_NODES);
+  const port = readWholeNumber('--port', flags.port ?? '', 1, MAX_PORT + 1 - 2 * nodeCount);
   const secret = takeSecret(secretFileOf(flags));
   const folder =
     flags.data === undefined ? mkdtempSync(join(tmpdir(), 'maplejuice-dev-')) : resolve(flags.data);

@@ -1,6 +1,6 @@
 // Turns the arguments of `run` into a request for a job.
 
-import { UsageError, quote } from '../../base/index.ts';
+import { UsageError, readAssignment } from '../../base/index.ts';
 import {
   OPTION_NAMES,
   readOptions,
@@ -28,12 +28,6 @@ export interface RunFlags {
   quiet?: boolean;
 }
 
-function readVariable(assignment: string): [name: string, value: string] {
-  const equals = assignment.indexOf('=');
-  if (equals < 1) throw new UsageError(`--env takes NAME=VALUE, not ${quote(assignment)}.`);
-  return [assignment.slice(0, equals), assignment.slice(equals + 1)];
-}
-
 export function flagOf(name: string): string {
   return `--${name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 }
@@ -47,7 +41,8 @@ export function jobOptionsOf(flags: Invocation['flags']): JobOptions {
   const given = Object.fromEntries(OPTION_NAMES.map((name) => [name, flags[name]]));
   // A variable that is set but empty counts as unset.
   const taskTimeout = flags.taskTimeout || undefined;
-  return readOptions({ ...given, taskTimeout, env: Object.fromEntries(env.map(readVariable)) }, labelOf);
+  const variables = env.map((text) => readAssignment('--env', text));
+  return readOptions({ ...given, taskTimeout, env: Object.fromEntries(variables) }, labelOf);
 }
 
 function splitOperands(

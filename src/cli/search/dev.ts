@@ -2,27 +2,25 @@
 
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { OperationError, UsageError, formatCount, shellWord } from '../../base/index.ts';
-import { deriveKeys } from '../../net/index.ts';
+import { OperationError, UsageError, formatCount, readWholeNumber, shellWord } from '../../base/index.ts';
+import { MAX_PORT, deriveKeys } from '../../net/index.ts';
 import {
   DEFAULT_HTTP_PORT,
   SHARD_ROLES,
   readManifest,
-  readWholeNumber,
   type Manifest,
   type Status,
 } from '../../search/index.ts';
-import { secretFileOf } from '../cluster/target.ts';
+import { nodeOf, secretFileOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
 import { takeSecret } from '../node/secret.ts';
 import { alignColumns, report } from '../output.ts';
 import { Supervised } from '../supervised.ts';
 import { colour, printLine, printWarning } from '../terminal.ts';
 import { askMaster } from './client.ts';
-import { nodeOf, settingsOfFlags, withIndex } from './settings.ts';
+import { settingsOfFlags, withIndex } from './settings.ts';
 
 const MAX_SERVERS = 128;
-const MAX_PORT = 65_535;
 const POLL_INTERVAL_MS = 50;
 
 interface DevFlags {

@@ -10,6 +10,7 @@ import {
   formatDuration,
   formatSize,
   printable,
+  readWholeNumber,
   shellWord,
 } from '../../base/index.ts';
 import { JobFailure, Scratch, isStandardOutput, type JobRequest } from '../../jobs/index.ts';
@@ -20,7 +21,6 @@ import {
   catalogOf,
   findCorpus,
   localTarget,
-  readWholeNumber,
   type IndexTarget,
   type SkippedFile,
   type WrittenIndex,

@@ -3,7 +3,7 @@
 import { tmpdir } from 'node:os';
 import { connect } from '../../client/index.ts';
 import { isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
-import { DEFAULT_PORT, type ClusterKeys } from '../../net/index.ts';
+import type { ClusterKeys } from '../../net/index.ts';
 import {
   localIndex,
   readSettingsFile,
@@ -12,6 +12,7 @@ import {
   type IndexSource,
   type Settings,
 } from '../../search/index.ts';
+import { nodeOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
 
 const KEYS_BY_FLAG = {
@@ -41,10 +42,6 @@ export function settingsOf({ operands, flags }: Invocation): { settings: Setting
   const { settings, words } = splitOperands(others);
   const filed = typeof flags.config === 'string' ? readSettingsFile(flags.config) : {};
   return { settings: { ...filed, ...settings, ...settingsOfFlags(flags) }, words: [...words, ...verbatim] };
-}
-
-export function nodeOf({ node }: Settings): string {
-  return node ?? (process.env.MAPLEJUICE_NODE || `127.0.0.1:${DEFAULT_PORT}`);
 }
 
 /** The line to a cluster lasts only as long as `use`. */

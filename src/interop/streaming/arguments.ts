@@ -82,9 +82,3 @@ export class StreamingArguments {
     return this.first(flag) !== undefined;
   }
 }
-
-export function readAssignment(flag: string, text: string): [name: string, value: string] {
-  const equals = text.indexOf('=');
-  if (equals < 1) throw new UsageError(`${flag} takes NAME=VALUE, not ${quote(text)}.`);
-  return [text.slice(0, equals), text.slice(equals + 1)];
-}

@@ -1,6 +1,6 @@
 // Translates a Hadoop Streaming command line into one stage for the engine.
 
-import { MIB, UsageError } from '../../base/index.ts';
+import { MIB, UsageError, readAssignment } from '../../base/index.ts';
 import {
   MAX_JUICES,
   MAX_MAPLES,
@@ -10,7 +10,7 @@ import {
   type StageSpec,
 } from '../../jobs/index.ts';
 import type { PartFormat } from '../../workers/index.ts';
-import { StreamingArguments, readAssignment } from './arguments.ts';
+import { StreamingArguments } from './arguments.ts';
 import { programOf, type CommandSetting } from './commands.ts';
 import { readPath, shippedFilesOf, splitPaths, type ShippedFile } from './paths.ts';
 import { Properties, asVariables } from './properties.ts';
