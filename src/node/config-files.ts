@@ -1,27 +1,13 @@
 // Reads a node's two files: the TOML configuration, and the list of introducers.
 
-import { readFileSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { TomlError, parse } from 'smol-toml';
-import { MIB, UsageError, causeOf, errorCode, formatSize, quote } from '../base/index.ts';
+import { UsageError, quote, readSettingLines } from '../base/index.ts';
 import { SETTING_NAMES, readAddress, readSettings, type Settings } from './config-settings.ts';
-
-const MAX_FILE_BYTES = MIB;
-
-function readLines(path: string, flag: string): string[] {
-  try {
-    if (statSync(path).size > MAX_FILE_BYTES) throw new Error(`it is over ${formatSize(MAX_FILE_BYTES)}`);
-    return new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(path)).split(/\r\n?|\n/);
-  } catch (error) {
-    if (errorCode(error) === 'ERR_ENCODING_INVALID_ENCODED_DATA')
-      throw new UsageError(`${path} is not UTF-8 text. Save it with the encoding UTF-8.`);
-    throw new UsageError(`Cannot read ${path}: ${causeOf(error)}. Check ${flag}.`);
-  }
-}
 
 function parseToml(path: string): Record<string, unknown> {
   try {
-    return parse(readLines(path, '--config').join('\n'));
+    return parse(readSettingLines(path, '--config').join('\n'));
   } catch (error) {
     if (!(error instanceof TomlError)) throw error;
     // The parser goes on to quote the file, which may be the secret's, named by mistake.
@@ -55,7 +41,7 @@ export function readConfigFile(path: string): Settings {
 
 /** One address a line. A `#` starts a comment. */
 export function readIntroducers(path: string): string[] {
-  return readLines(path, '--introducers').flatMap((line, index) => {
+  return readSettingLines(path, '--introducers').flatMap((line, index) => {
     const text = line.replace(/#.*/, '').trim();
     if (text === '') return [];
     const address = readAddress(text) ?? readAddress(text.replace(/\s*[\s,;:]\s*(?=\d+$)/, ':'));

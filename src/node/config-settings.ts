@@ -1,10 +1,8 @@
 // The settings of a node, by their long flags. One table checks them, whichever source they come from.
 
 import { isIP } from 'node:net';
-import { homedir } from 'node:os';
-import { resolve } from 'node:path';
 import * as z from 'zod';
-import { UsageError, parseSize, quote } from '../base/index.ts';
+import { UsageError, parseSize, quote, resolvePath } from '../base/index.ts';
 import { MAX_THREADS, MIN_MEMORY_BYTES } from '../jobs/index.ts';
 import { MAX_PORT, formatAddress, parseAddress } from '../net/index.ts';
 
@@ -87,11 +85,6 @@ export interface Source {
   labelOf(name: string): string;
   /** Where relative paths start. */
   folder: string;
-}
-
-/** No shell expands `~` in a file, in a systemd unit or after `--data=`. */
-export function resolvePath(folder: string, text: string): string {
-  return resolve(folder, text.replace(/^~(?=\/|$)/, homedir));
 }
 
 /** What the source leaves out is left out, so that spreading one result over another overrides it. */

@@ -3,10 +3,10 @@
 import { existsSync } from 'node:fs';
 import { availableParallelism, homedir } from 'node:os';
 import { join } from 'node:path';
-import { UsageError } from '../base/index.ts';
+import { UsageError, resolvePath } from '../base/index.ts';
 import { DEFAULT_PORT, LOOPBACK, MAX_PORT } from '../net/index.ts';
 import { readConfigFile, readIntroducers } from './config-files.ts';
-import { readSettings, resolvePath, type Settings } from './config-settings.ts';
+import { readSettings, type Settings } from './config-settings.ts';
 
 const DEFAULT_INTRODUCERS_FILE = 'introducer.config';
 

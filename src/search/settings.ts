@@ -1,12 +1,9 @@
 // The settings of a search process, from a file of `KEY=value` lines and from `-KEY value` on the command line.
 
-import { readFileSync, statSync } from 'node:fs';
-import { dirname, resolve } from 'node:path';
+import { dirname } from 'node:path';
 import { parseEnv } from 'node:util';
-import { MIB, UsageError, causeOf, formatSize, quote } from '../base/index.ts';
+import { UsageError, quote, readSettingLines, resolvePath } from '../base/index.ts';
 import { isSdfsName } from '../jobs/index.ts';
-
-const MAX_FILE_BYTES = MIB;
 
 /** The last are long flags, which a file may set too. */
 const KEYS = [
@@ -56,23 +53,11 @@ export function refuseWords([word]: string[]): void {
     throw new UsageError(`${quote(word)} has no key. Write -KEY value, as in -GCARole master.`);
 }
 
-function readLines(path: string): string[] {
-  let text;
-  try {
-    if (statSync(path).size > MAX_FILE_BYTES) throw new Error(`it is over ${formatSize(MAX_FILE_BYTES)}`);
-    text = new TextDecoder().decode(readFileSync(path));
-  } catch (error) {
-    throw new UsageError(`Cannot read ${path}: ${causeOf(error)}. Check --config.`);
-  }
-  if (/[\0\ufffd]/.test(text))
-    throw new UsageError(`${path} is not UTF-8 text. Save it with the encoding UTF-8.`);
-  return text.split(/\r\n?|\n/).map((line) => line.trim());
-}
-
 /** A relative path in it starts from the file's own folder. A key with no value counts as left out. */
 export function readSettingsFile(path: string): Settings {
   const settings: Settings = {};
-  for (const [index, line] of readLines(path).entries()) {
+  for (const [index, text] of readSettingLines(path, '--config').entries()) {
+    const line = text.trim();
     if (line === '' || line.startsWith('#')) continue;
     const place = `line ${index + 1} of ${path}`;
     const [spelling, value] = Object.entries(parseEnv(line))[0] ?? [];
@@ -82,7 +67,7 @@ export function readSettingsFile(path: string): Settings {
     const key = findKey(spelling.trim());
     if (key === undefined) throw unknownKey(`The key ${quote(spelling)} on ${place}`);
     if (!value) continue;
-    const setting = PATH_KEYS.includes(key) && !isSdfsName(value) ? resolve(dirname(path), value) : value;
+    const setting = PATH_KEYS.includes(key) && !isSdfsName(value) ? resolvePath(dirname(path), value) : value;
     if ((settings[key] ??= setting) !== setting)
       throw new UsageError(`${key} gets a second value on ${place}. Keep one.`);
   }

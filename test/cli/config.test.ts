@@ -94,6 +94,7 @@ describe('the config file', () => {
     ['http-port = 7400', /both 7400/],
     ['http-bind = 5', /http-bind in/],
     [Buffer.from('\ufeffport = 1', 'utf16le'), /not UTF-8/],
+    [Buffer.from('port = 1', 'utf16le'), /not UTF-8/],
   ])('%j is refused', (text, message) => {
     expect(() => readToml(text)).toThrow(message);
     expect(() => readToml(text)).toThrow(UsageError);

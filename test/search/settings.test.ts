@@ -1,5 +1,6 @@
 // The settings of search processes, as users write them.
 
+import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import {
@@ -25,6 +26,14 @@ test.each([
 test("a path in a file starts from the file's folder", () => {
   const folder = temporaryFolder({ 'etc/conf': 'GCAIndex=../my index' });
   expect(readSettingsFile(join(folder, 'etc/conf'))).toEqual({ GCAIndex: join(folder, 'my index') });
+});
+
+test('a path in a file may start from the home folder', () => {
+  expect(read('secret-file=~/key\nGCAIndex=~/index\ntmp=~')).toEqual({
+    'secret-file': join(homedir(), 'key'),
+    GCAIndex: join(homedir(), 'index'),
+    tmp: homedir(),
+  });
 });
 
 test.each([
