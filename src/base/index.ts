@@ -4,6 +4,7 @@ export * from './errors.ts';
 export * from './log.ts';
 export type * from './module.ts';
 export * from './quoting.ts';
+export * from './record-file.ts';
 export * from './settings.ts';
 export * from './threads.ts';
 export * from './units.ts';

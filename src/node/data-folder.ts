@@ -1,27 +1,17 @@
 // A node's data folder: its lock, its layout, and `node.json`, which says who the node is.
 
 import { randomBytes } from 'node:crypto';
-import {
-  closeSync,
-  existsSync,
-  fsyncSync,
-  mkdirSync,
-  openSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  writeFileSync,
-} from 'node:fs';
+import { existsSync, mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { DatabaseSync } from 'node:sqlite';
 import { crc32 } from 'node:zlib';
 import * as z from 'zod';
-import { OperationError, UsageError, causeOf } from '../base/index.ts';
+import { UsageError, causeOf, readRecordFile, writeRecordFile } from '../base/index.ts';
 
 const FORMAT = 1;
 const SQLITE_BUSY = 5;
 
-export const identitySchema = z.object({ id: z.string(), number: z.int(), address: z.string() });
+const identitySchema = z.object({ id: z.string(), number: z.int(), address: z.string() });
 
 const admissionSchema = z.object({
   clusterId: z.string(),
@@ -127,17 +117,9 @@ export class DataFolder {
   }
 
   #read(): NodeRecord {
-    let stored: unknown;
-    try {
-      stored = JSON.parse(readFileSync(this.#recordPath, 'utf8').trim());
-    } catch (error) {
-      throw this.damaged(`${this.#recordPath} cannot be read (${causeOf(error)})`);
-    }
-    if (z.object({ format: z.int().gt(FORMAT) }).safeParse(stored).success) {
-      throw new UsageError(
-        `${this.path} was written by a newer MapleJuice. Run that release or a later one.`,
-      );
-    }
+    const stored = readRecordFile(this.#recordPath, FORMAT, (cause) =>
+      this.damaged(`${this.#recordPath} cannot be read (${cause})`),
+    );
     const { data } = recordSchema.safeParse(stored);
     if (!data || checksumOf(data) !== (stored as { checksum?: unknown }).checksum)
       throw this.damaged(`${this.#recordPath} is not what a node wrote`);
@@ -145,17 +127,7 @@ export class DataFolder {
   }
 
   #write(record: NodeRecord): void {
-    const draft = `${this.#recordPath}.new`;
-    try {
-      const json = JSON.stringify({ ...record, checksum: checksumOf(record) }, undefined, 2);
-      writeFileSync(draft, `${json}\n`, { flush: true });
-      renameSync(draft, this.#recordPath);
-      const folder = openSync(this.path, 'r');
-      fsyncSync(folder);
-      closeSync(folder);
-    } catch (error) {
-      throw new OperationError(`Cannot write ${this.#recordPath}: ${causeOf(error)}.`);
-    }
+    writeRecordFile(this.#recordPath, { ...record, checksum: checksumOf(record) });
     this.#record = record;
   }
 }

@@ -1,23 +1,10 @@
 // A graph server's data folder: its log, `graph.json`, which says whose the log is, and the room on its disk.
 
 import { randomBytes } from 'node:crypto';
-import {
-  closeSync,
-  existsSync,
-  fsyncSync,
-  mkdirSync,
-  openSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  statSync,
-  statfsSync,
-  writeFileSync,
-  writeSync,
-} from 'node:fs';
+import { closeSync, existsSync, mkdirSync, openSync, rmSync, statSync, statfsSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
-import { MIB, OperationError, UsageError, causeOf } from '../../base/index.ts';
+import { MIB, UsageError, causeOf, readRecordFile, writeRecordFile } from '../../base/index.ts';
 import { describePlace, isSamePlace, placeSchema, type Place } from '../layout.ts';
 
 /** Of `graph.json`, and of the commands and snapshots in the log. */
@@ -63,16 +50,7 @@ export class DataFolder {
     if (!this.#record && !isLogEmpty) throw this.damaged('graph.json is missing');
     if (this.#record && isSamePlace(this.#record, this.#place)) return;
     const record = { format: FORMAT, ...this.#place, id: this.id } as const;
-    const draft = `${this.#recordPath}.new`;
-    try {
-      writeFileSync(draft, `${JSON.stringify(record, undefined, 2)}\n`, { flush: true });
-      renameSync(draft, this.#recordPath);
-      const folder = openSync(this.path, 'r');
-      fsyncSync(folder);
-      closeSync(folder);
-    } catch (error) {
-      throw new OperationError(`Cannot write ${this.#recordPath}: ${causeOf(error)}.`);
-    }
+    writeRecordFile(this.#recordPath, record);
     this.#record = record;
   }
 
@@ -109,16 +87,9 @@ export class DataFolder {
   }
 
   #read(): FolderRecord {
-    let stored: unknown;
-    try {
-      stored = JSON.parse(readFileSync(this.#recordPath, 'utf8').trim());
-    } catch (error) {
-      throw this.damaged(`graph.json cannot be read (${causeOf(error)})`);
-    }
-    if (z.object({ format: z.int().gt(FORMAT) }).safeParse(stored).success)
-      throw new UsageError(
-        `${this.path} was written by a newer MapleJuice. Run that release or a later one.`,
-      );
+    const stored = readRecordFile(this.#recordPath, FORMAT, (cause) =>
+      this.damaged(`graph.json cannot be read (${cause})`),
+    );
     const { data } = recordSchema.safeParse(stored);
     if (!data) throw this.damaged('graph.json is not what a graph server wrote');
     // Replicas may be added. With fewer, the log would wait for votes that never come.
