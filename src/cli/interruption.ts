@@ -24,3 +24,15 @@ export function interruptionSignal(signals = SIGNALS): AbortSignal {
   for (const signal of signals) process.on(signal, () => controller.abort(new Interruption(signal)));
   return controller.signal;
 }
+
+/** For a server. Beside `signal`, it stops when its terminal closes, or the `dev` that started it has gone. */
+export function serverStopper(signal: AbortSignal, isSupervised: boolean): AbortController {
+  const controller = new AbortController();
+  const stop = (): void => controller.abort(signal.reason);
+  if (signal.aborted) stop();
+  signal.addEventListener('abort', stop);
+  // Node undoes what nohup did, so a server whose output goes to a file has to outlast the logout by itself.
+  process.on('SIGHUP', () => process.stderr.isTTY && stop());
+  if (isSupervised) process.stdin.on('error', stop).on('end', stop).resume();
+  return controller;
+}

@@ -42,11 +42,7 @@ export async function serve({ operands, flags: given, signal }: Invocation): Pro
   try {
     const { url } = server;
     const { partition, replica } = layout;
-    if (flags.json)
-      printJson(
-        { url, partition, replica, data: dataPath },
-        process.stdout.on('error', () => undefined),
-      );
+    if (flags.json) printJson({ url, partition, replica, data: dataPath }, process.stdout);
     else printLine(printable(`Serving ${describePlace(layout)} at ${url}, from ${dataPath}.`));
     if (!signal.aborted) await Promise.race([server.failure, once(signal, 'abort')]);
   } finally {

@@ -2,18 +2,19 @@
 
 import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { devNull, tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OperationError, formatCount, printable, readWholeNumber, shellWord } from '../../base/index.ts';
 import { members, type ListedMember } from '../../client/index.ts';
 import { voterCountFor } from '../../consensus/index.ts';
-import { DEFAULT_PORT, MAX_PORT, RpcClient, deriveKeys } from '../../net/index.ts';
+import { DEFAULT_PORT, LOOPBACK, MAX_PORT, RpcClient, deriveKeys } from '../../net/index.ts';
 import { secretFileOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
 import { alignColumns, report } from '../output.ts';
+import type { Supervised } from '../supervised.ts';
+import { Supervisor } from '../supervisor.ts';
 import { colour, printLine, printWarning } from '../terminal.ts';
-import { DevNode, type DevNodeOptions } from './dev-node.ts';
 import { takeSecret } from './secret.ts';
 
 const MAX_NODES = 50;
@@ -29,6 +30,12 @@ interface DevFlags {
   json?: boolean;
 }
 
+interface DevNode {
+  address: string;
+  dataFolder: string;
+  server: Supervised;
+}
+
 /** With its votes handed out too, so that the user can kill a node at once. */
 function isComplete(listed: ListedMember[], nodeCount: number): boolean {
   const alive = listed.filter(({ state }) => state === 'alive');
@@ -39,7 +46,7 @@ function isComplete(listed: ListedMember[], nodeCount: number): boolean {
   );
 }
 
-async function formCluster(nodes: DevNode[], secret: string, signal: AbortSignal): Promise<void> {
+async function formCluster(nodes: DevNode[], { secret, signal }: Supervisor): Promise<void> {
   const rpc = new RpcClient(deriveKeys(secret));
   const deadlineMs = performance.now() + READY_TIMEOUT_MS;
   try {
@@ -60,35 +67,33 @@ async function formCluster(nodes: DevNode[], secret: string, signal: AbortSignal
   }
 }
 
-/** Fills `nodes` as it goes, so that the caller can stop those that have started. */
-async function startNodes(
-  nodes: DevNode[],
-  nodeCount: number,
-  shared: Omit<DevNodeOptions, 'joinAddress'>,
-  signal: AbortSignal,
-): Promise<void> {
-  const unlessEnded = (step: Promise<unknown>): Promise<unknown> => {
-    signal.throwIfAborted();
-    return Promise.race([
-      step,
-      once(signal, 'abort'),
-      ...nodes.map(async (node) => Promise.reject(await node.ended)),
-    ]);
+/** With no `founder` to join, it founds the cluster. */
+function startNode(
+  supervisor: Supervisor,
+  port: number,
+  folder: string,
+  flags: DevFlags,
+  founder?: DevNode,
+): DevNode {
+  const address = `${LOOPBACK}:${port}`;
+  const dataFolder = join(folder, `node-${port}`);
+  const args = [
+    ...['node', '--headless', '--port', String(port), '--data', dataFolder],
+    ...(founder ? ['--join', founder.address] : ['--introducer']),
+    ...(flags.log2screen ? ['--log2screen'] : []),
+    // A list that is meant for a real cluster must not lead these nodes into it.
+    ...['--introducers', devNull],
+  ];
+  const onMessage = (line: string): void => printLine(`${address} ${printable(line)}`);
+  return {
+    address,
+    dataFolder,
+    server: supervisor.start({ title: `The node at ${address}`, args, onMessage }),
   };
-  const founder = new DevNode({ ...shared, joinAddress: undefined });
-  nodes.push(founder);
-  // Were its port another cluster's, the others would join that one.
-  await unlessEnded(founder.started);
-  signal.throwIfAborted();
-  for (let index = 1; index < nodeCount; index++)
-    nodes.push(new DevNode({ ...shared, port: shared.port + 2 * index, joinAddress: founder.address }));
-  await unlessEnded(Promise.all(nodes.map(({ started }) => started)));
-  await unlessEnded(formCluster(nodes, shared.secret, signal));
-  signal.throwIfAborted();
 }
 
 async function announce(nodes: DevNode[], port: number, flags: DevFlags): Promise<void> {
-  const listed = nodes.map(({ address, pid, dataFolder }) => ({ address, pid, dataFolder }));
+  const listed = nodes.map(({ address, server, dataFolder }) => ({ address, pid: server.pid, dataFolder }));
   if (flags.json) return report({ json: true }, { nodes: listed }, []);
   const rows = listed.map(({ address, pid, dataFolder }) => [address, `pid ${pid}`, printable(dataFolder)]);
   const options = [
@@ -106,8 +111,8 @@ async function announce(nodes: DevNode[], port: number, flags: DevFlags): Promis
 }
 
 /** The user may kill nodes, to watch the others cope. */
-async function watch(nodes: DevNode[], signal: AbortSignal): Promise<void> {
-  const ends = nodes.map(async ({ ended }) => {
+async function watch({ servers, signal }: Supervisor): Promise<void> {
+  const ends = servers.map(async ({ ended }) => {
     const { message } = await ended;
     if (!signal.aborted) printWarning(message);
   });
@@ -122,24 +127,20 @@ export async function dev(invocation: Invocation): Promise<void> {
   const secret = takeSecret(secretFileOf(flags));
   const folder =
     flags.data === undefined ? mkdtempSync(join(tmpdir(), 'maplejuice-dev-')) : resolve(flags.data);
-  const finished = new AbortController();
-  const signal = AbortSignal.any([invocation.signal, finished.signal]);
-  const nodes: DevNode[] = [];
   try {
-    await startNodes(
-      nodes,
-      nodeCount,
-      { port, folder, secret, log2screen: flags.log2screen === true },
-      signal,
-    );
-    await announce(nodes, port, flags);
-    await watch(nodes, signal);
-  } catch (error) {
-    // Ctrl-C is how this command ends.
-    if (!signal.aborted) throw error;
+    await Supervisor.run(secret, invocation.signal, async (supervisor) => {
+      const founder = startNode(supervisor, port, folder, flags);
+      // Were its port another cluster's, the others would join that one.
+      await supervisor.unlessEnded(founder.server.started);
+      const nodes = [founder];
+      while (nodes.length < nodeCount)
+        nodes.push(startNode(supervisor, port + 2 * nodes.length, folder, flags, founder));
+      await supervisor.unlessEnded(Promise.all(nodes.map(({ server }) => server.started)));
+      await supervisor.unlessEnded(formCluster(nodes, supervisor));
+      await announce(nodes, port, flags);
+      await watch(supervisor);
+    });
   } finally {
-    finished.abort();
-    await Promise.all(nodes.map((node) => node.stop()));
     if (flags.data === undefined) rmSync(folder, { recursive: true, force: true });
   }
 }

@@ -7,6 +7,7 @@ import { deriveKeys } from '../../net/index.ts';
 import { openLog, readNodeConfig, startNode, type NodeLog, type RunningNode } from '../../node/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { Prompt } from '../console/prompt.ts';
+import { serverStopper } from '../interruption.ts';
 import { printError, printJson } from '../terminal.ts';
 import { bannerOf } from './banner.ts';
 import { takeSecret } from './secret.ts';
@@ -21,18 +22,6 @@ function isInForeground(): boolean {
   const fields = readFileSync(PROCESS_STATUS_FILE, 'latin1').replace(/^.*\) /s, '');
   const [, , group, , , terminalGroup] = fields.split(' ');
   return group === terminalGroup || terminalGroup === '-1';
-}
-
-function stopRequests({ flags, signal }: Invocation, hasConsole: boolean): AbortController {
-  const controller = new AbortController();
-  const stop = (): void => controller.abort();
-  if (signal.aborted) stop();
-  signal.addEventListener('abort', stop);
-  if (!hasConsole) process.on('SIGINT', stop);
-  // Node undoes what nohup did, so a node whose output goes to a file has to outlast the logout by itself.
-  process.on('SIGHUP', () => process.stderr.isTTY && stop());
-  if (flags.supervised) process.stdin.on('error', stop).on('end', stop).resume();
-  return controller;
 }
 
 /** Resolves when the node has stopped. Rejects on a fault of the node, or of any code in this thread. */
@@ -58,7 +47,8 @@ export async function serve(invocation: Invocation): Promise<void> {
   const { flags } = invocation;
   const config = readNodeConfig({ flags, env: process.env, cwd: process.cwd() });
   const hasConsole = !config.headless && process.stdin.isTTY && process.stderr.isTTY && isInForeground();
-  const stopping = stopRequests(invocation, hasConsole);
+  const stopping = serverStopper(invocation.signal, flags.supervised === true);
+  if (!hasConsole) process.on('SIGINT', () => stopping.abort());
   const { signal } = stopping;
   const secret = takeSecret(config.secretFile);
   const prompt = new Prompt();
@@ -72,11 +62,7 @@ export async function serve(invocation: Invocation): Promise<void> {
   const attend = async (node: RunningNode): Promise<void> => {
     if (signal.aborted) return;
     const json = flags.json === true;
-    if (json)
-      printJson(
-        node.describe(),
-        process.stdout.on('error', () => undefined),
-      );
+    if (json) printJson(node.describe(), process.stdout);
     else print(bannerOf(node, config, hasConsole));
     if (hasConsole) await prompt.run({ address: node.localAddress, secret, json, signal }, 'stop this node');
     else await once(signal, 'abort');

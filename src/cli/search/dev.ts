@@ -15,7 +15,7 @@ import { nodeOf, secretFileOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
 import { takeSecret } from '../node/secret.ts';
 import { alignColumns, report } from '../output.ts';
-import { Supervised } from '../supervised.ts';
+import { Supervisor } from '../supervisor.ts';
 import { colour, printLine, printWarning } from '../terminal.ts';
 import { askMaster } from './client.ts';
 import { settingsOfFlags, withIndex } from './settings.ts';
@@ -40,33 +40,14 @@ interface Started {
   pid?: number;
 }
 
-/** The processes that have been started, so that they can all be stopped. */
-class Service {
-  readonly processes: Supervised[] = [];
-  readonly #secret: string;
-  readonly #signal: AbortSignal;
-
-  constructor(secret: string, signal: AbortSignal) {
-    this.#secret = secret;
-    this.#signal = signal;
-  }
-
-  async start(title: string, settings: Record<string, string | number>): Promise<Started> {
-    this.#signal.throwIfAborted();
-    const flags = Object.entries(settings).map(([key, value]) => `-${key}=${value}`);
-    const server = new Supervised({ title, args: ['search', 'serve', ...flags], secret: this.#secret });
-    this.processes.push(server);
-    return { ...(JSON.parse(await server.started) as Started), pid: server.pid };
-  }
-
-  /** Fails as soon as a process ends, or the command is stopped. */
-  unlessEnded<Result>(step: Promise<Result>): Promise<Result> {
-    const failures = [
-      once(this.#signal, 'abort').then(() => this.#signal.reason as Error),
-      ...this.processes.map(({ ended }) => ended),
-    ];
-    return Promise.race([step, Promise.race(failures).then((error) => Promise.reject(error))]);
-  }
+async function startServer(
+  supervisor: Supervisor,
+  title: string,
+  settings: Record<string, string | number>,
+): Promise<Started> {
+  const flags = Object.entries(settings).map(([key, value]) => `-${key}=${value}`);
+  const server = supervisor.start({ title, args: ['search', 'serve', ...flags] });
+  return { ...(JSON.parse(await server.started) as Started), pid: server.pid };
 }
 
 async function awaitServers(address: string, count: number, signal: AbortSignal): Promise<void> {
@@ -99,7 +80,7 @@ async function announce(
 }
 
 /** The user may kill shard servers, to watch the others cope. Without the master, nothing answers. */
-async function watch([master, ...others]: Supervised[], signal: AbortSignal): Promise<void> {
+async function watch({ servers: [master, ...others], signal }: Supervisor): Promise<void> {
   for (const { ended } of others) void ended.then(({ message }) => signal.aborted || printWarning(message));
   const end = signal.aborted || (await Promise.race([once(signal, 'abort'), master?.ended]));
   if (end instanceof OperationError) throw end;
@@ -112,10 +93,8 @@ export async function dev(invocation: Invocation): Promise<void> {
   const replicas = readWholeNumber('--replicas', flags.replicas ?? '', 1, MAX_SERVERS / 2);
   const httpPort = readWholeNumber('--http-port', flags.httpPort ?? '', 0, MAX_PORT);
   const secret = takeSecret(secretFileOf(flags));
-  const finished = new AbortController();
-  const signal = AbortSignal.any([invocation.signal, finished.signal]);
-  const service = new Service(secret, signal);
-  try {
+  await Supervisor.run(secret, invocation.signal, async (supervisor) => {
+    const { signal } = supervisor;
     const manifest = await withIndex(index, { settings, keys: deriveKeys(secret), signal }, readManifest);
     const count = SHARD_ROLES.length * manifest.shards * replicas;
     if (count > MAX_SERVERS)
@@ -128,25 +107,25 @@ export async function dev(invocation: Invocation): Promise<void> {
       bind: '127.0.0.1',
       'http-bind': flags.httpBind ?? '127.0.0.1',
     };
-    const master = await service.unlessEnded(service.start('The master', { GCARole: 'master', ...ports }));
+    const master = await supervisor.unlessEnded(
+      startServer(supervisor, 'The master', { GCARole: 'master', ...ports }),
+    );
     const shared = { GCAMaster: master.address, GCAIndex: index, node: nodeOf(settings) };
     const starts = SHARD_ROLES.flatMap((role) =>
       Array.from({ length: manifest.shards * replicas }, (_, at) => Math.floor(at / replicas)).map((shard) =>
-        service.start(`A server of ${role} shard ${shard}`, { GCARole: role, GCAShardID: shard, ...shared }),
+        startServer(supervisor, `A server of ${role} shard ${shard}`, {
+          GCARole: role,
+          GCAShardID: shard,
+          ...shared,
+        }),
       ),
     );
-    const servers = await service.unlessEnded(Promise.all(starts));
+    const servers = await supervisor.unlessEnded(Promise.all(starts));
     const address = (master.url ?? '')
       .slice('http://'.length, -1)
       .replace(/^(0\.0\.0\.0|\[::\]):/, '127.0.0.1:');
-    await service.unlessEnded(awaitServers(address, count, signal));
+    await supervisor.unlessEnded(awaitServers(address, count, signal));
     await announce([master, ...servers], address, manifest, flags.json);
-    await watch(service.processes, signal);
-  } catch (error) {
-    // Ctrl-C is how this command ends.
-    if (!signal.aborted) throw error;
-  } finally {
-    finished.abort();
-    await Promise.all(service.processes.map((each) => each.stop()));
-  }
+    await watch(supervisor);
+  });
 }

@@ -16,6 +16,7 @@ import {
 } from '../../search/index.ts';
 import { secretFileOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
+import { serverStopper } from '../interruption.ts';
 import { takeSecret } from '../node/secret.ts';
 import { printError, printJson, printLine, printWarning } from '../terminal.ts';
 import { settingsOf, withIndex } from './settings.ts';
@@ -74,26 +75,16 @@ async function runShard(config: ShardConfig, situation: Situation): Promise<Runn
   };
 }
 
-function stopSignal({ flags, signal }: Invocation): AbortSignal {
-  const controller = new AbortController();
-  const stop = (): void => controller.abort();
-  // Node undoes what nohup did, so a server whose output goes to a file has to outlast the logout by itself.
-  process.on('SIGHUP', () => process.stderr.isTTY && stop());
-  if (flags.supervised) process.stdin.on('error', stop).on('end', stop).resume();
-  return AbortSignal.any([signal, controller.signal]);
-}
-
 export async function serve(invocation: Invocation): Promise<void> {
   const { settings, words } = settingsOf(invocation);
   refuseWords(words);
   const config = serverConfigOf(settings);
   const keys = deriveKeys(takeSecret(secretFileOf({ secretFile: settings['secret-file'] })));
-  const signal = stopSignal(invocation);
+  const { signal } = serverStopper(invocation.signal, invocation.flags.supervised === true);
   const situation = { settings, keys, signal };
   let running: Running | undefined;
   try {
     running = await (config.role === 'master' ? runMaster(config, situation) : runShard(config, situation));
-    process.stdout.on('error', () => undefined);
     if (invocation.flags.json) printJson(running.description, process.stdout);
     else LOG.info(running.sentence);
     if (!signal.aborted) await Promise.race([once(signal, 'abort'), running.ended ?? once(signal, 'abort')]);
