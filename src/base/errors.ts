@@ -2,6 +2,10 @@
 
 import { getSystemErrorMap } from 'node:util';
 
+export const USAGE_STATUS = 2;
+/** No node answers, or the cluster has no master. */
+export const NO_CLUSTER_STATUS = 3;
+
 /** The job or operation failed. */
 export class OperationError extends Error {
   readonly exitStatus: number = 1;
@@ -9,7 +13,7 @@ export class OperationError extends Error {
 
 /** The command line or the configuration is wrong. */
 export class UsageError extends OperationError {
-  override readonly exitStatus: number = 2;
+  override readonly exitStatus: number = USAGE_STATUS;
 }
 
 export function errorCode(error: unknown): string | undefined {
@@ -23,6 +27,8 @@ export function isDiskFull(error: unknown): boolean {
 /** The cause alone, such as "permission denied", for a sentence that names the file itself. */
 export function causeOf(error: unknown): string {
   if (!(error instanceof Error)) return String(error);
+  // A connection to a name with several addresses fails once for each.
+  if (error instanceof AggregateError && errorCode(error)) return causeOf(error.errors[0]);
   const { errno, syscall } = error as NodeJS.ErrnoException;
   const description = syscall && errno ? getSystemErrorMap().get(errno)?.[1] : undefined;
   return description ?? error.message;

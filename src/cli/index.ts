@@ -1,14 +1,12 @@
 // Reads the command line, runs the command, and turns whatever goes wrong into a message and an exit status.
 
 import { CommanderError } from 'commander';
-import { OperationError, causeOf } from '../base/index.ts';
+import { OperationError, USAGE_STATUS, causeOf } from '../base/index.ts';
 import { CONSOLE_VARIABLE } from './command-entry.ts';
 import { Interruption } from './interruption.ts';
 import { OutputClosed } from './output.ts';
 import { buildProgram } from './program.ts';
 import { printError, printJson } from './terminal.ts';
-
-const USAGE_STATUS = 2;
 
 export async function runCommandLine(args: string[]): Promise<void> {
   // With nobody to read them, messages are not worth failing a job for.

@@ -3,10 +3,9 @@
 import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
-import { OperationError, UsageError, selfCommand } from '../base/index.ts';
+import { OperationError, USAGE_STATUS, UsageError, selfCommand } from '../base/index.ts';
 
 const KILL_AFTER_MS = 10_000;
-const USAGE_STATUS = 2;
 /** How a command reports its failure under `--json`. */
 const FAILURE_START = '{"state":"failed"';
 

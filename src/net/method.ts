@@ -1,7 +1,7 @@
 // What a caller and a server share: the definition of a method, and the error that it may end in.
 
 import type { ZodType } from 'zod';
-import { OperationError, causeOf } from '../base/index.ts';
+import { NO_CLUSTER_STATUS, OperationError, USAGE_STATUS, causeOf } from '../base/index.ts';
 
 export interface Peer {
   address: string;
@@ -45,11 +45,11 @@ export interface WireError {
 }
 
 const EXIT_STATUSES = new Map([
-  ['wrong-secret', 2],
-  ['wrong-protocol', 2],
-  ['unreachable', 3],
-  ['wrong-node', 3],
-  ['no-master', 3],
+  ['wrong-secret', USAGE_STATUS],
+  ['wrong-protocol', USAGE_STATUS],
+  ['unreachable', NO_CLUSTER_STATUS],
+  ['wrong-node', NO_CLUSTER_STATUS],
+  ['no-master', NO_CLUSTER_STATUS],
 ]);
 
 /**

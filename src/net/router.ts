@@ -3,7 +3,7 @@
 import type { Readable } from 'node:stream';
 import type { ZodType } from 'zod';
 import { quote } from '../base/index.ts';
-import { RpcError, toWireError, type Method, type StreamMethod } from './method.ts';
+import { RpcError, toWireError, type Method, type StreamMethod, type WireError } from './method.ts';
 
 export interface CallContext {
   /** Aborts when the caller has gone. */
@@ -35,6 +35,13 @@ export type Dispatch = (name: string, json: string, context: CallContext) => Pro
 
 export function errorReply(error: unknown): Reply {
   return { isError: true, json: JSON.stringify(toWireError(error)) };
+}
+
+/** It throws what the handler threw. */
+export function responseOf<Response>({ isError, json }: Reply): Response {
+  if (!isError) return JSON.parse(json) as Response;
+  const { code, message, ...details } = JSON.parse(json) as WireError;
+  throw new RpcError(code, message, details);
 }
 
 function unknownMethod(name: string): RpcError {

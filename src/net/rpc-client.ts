@@ -39,9 +39,7 @@ function connectionError({ address }: Peer, error: unknown): RpcError {
         'in ~/.maplejuice/secret, --secret-file or MAPLEJUICE_SECRET.',
     );
   }
-  // A name with several addresses fails once for each.
-  const cause = causeOf(error instanceof AggregateError ? error.errors[0] : error);
-  return new RpcError('unreachable', `No node answers at ${address}: ${cause}.`);
+  return new RpcError('unreachable', `No node answers at ${address}: ${causeOf(error)}.`);
 }
 
 function isWireError(value: unknown): value is WireError {

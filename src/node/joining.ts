@@ -1,6 +1,6 @@
 // How a node finds its cluster: by the `join` command, or by itself from the addresses of its configuration.
 
-import { OperationError, causeOf } from '../base/index.ts';
+import { NO_CLUSTER_STATUS, OperationError, USAGE_STATUS, causeOf } from '../base/index.ts';
 import type { Outcome } from '../client/index.ts';
 import { RpcError, isRpcError, normalizeAddress } from '../net/index.ts';
 import type { Affiliation } from './affiliation.ts';
@@ -82,7 +82,7 @@ export class Joining {
     if (others.length === 0) {
       const cause = sightings.length > 0 ? 'A node cannot join itself. ' : '';
       throw new RpcError('bad-request', `${cause}Name a member to join, as in: join 10.0.0.5:7400`, {
-        exitStatus: 2,
+        exitStatus: USAGE_STATUS,
       });
     }
     let refusal: unknown;
@@ -96,6 +96,6 @@ export class Joining {
     refusal ??= others.find(({ error }) => isShutOut(error))?.error;
     throw refusal instanceof Error
       ? refusal
-      : new RpcError('no-cluster', others.map(whyNot).join(' '), { exitStatus: 3 });
+      : new RpcError('no-cluster', others.map(whyNot).join(' '), { exitStatus: NO_CLUSTER_STATUS });
   }
 }

@@ -4,10 +4,10 @@ import {
   Router,
   RpcError,
   isRpcError,
+  responseOf,
   type CallContext,
   type Handler,
   type Method,
-  type WireError,
 } from '../net/index.ts';
 import { forward } from './peer-methods.ts';
 import { noMaster, type Seat } from './seat.ts';
@@ -42,10 +42,7 @@ export class MasterCalls {
 
   async #answer(name: string, json: string, context: CallContext): Promise<unknown> {
     if (!this.#seat.isMaster) throw noMaster('an election is under way');
-    const reply = await this.#onMaster.dispatch(name, json, context);
-    if (!reply.isError) return JSON.parse(reply.json);
-    const { code, message, ...details } = JSON.parse(reply.json) as WireError;
-    throw new RpcError(code, message, details);
+    return responseOf(await this.#onMaster.dispatch(name, json, context));
   }
 
   /** The wait has no time-out of its own: it ends when the master fails or is replaced. */

@@ -1,7 +1,7 @@
 // Starts and stops a node: its data folder, its sockets, and the answers that need no cluster.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { causeOf, type Log } from '../base/index.ts';
+import { NO_CLUSTER_STATUS, causeOf, type Log } from '../base/index.ts';
 import * as methods from '../client/index.ts';
 import { DepotLink } from '../jobs/index.ts';
 import { bindGossip } from '../membership/index.ts';
@@ -69,7 +69,7 @@ function notMember({ address, config, folder }: Surroundings, { formerPeers }: A
   const isLooking =
     !formerPeers && (folder.admission !== undefined || config.introducer || config.join.length > 0);
   const message = `${address} is in no cluster. Join one with \`join HOST:PORT\`, or found one with \`introducer\`.`;
-  return new RpcError(isLooking ? 'no-master' : 'not-member', message, { exitStatus: 3 });
+  return new RpcError(isLooking ? 'no-master' : 'not-member', message, { exitStatus: NO_CLUSTER_STATUS });
 }
 
 function routeCalls(node: Surroundings, affiliation: Affiliation, joining: Joining): Router {

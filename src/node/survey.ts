@@ -1,5 +1,6 @@
 // Asks a list of addresses who is there.
 
+import { USAGE_STATUS } from '../base/index.ts';
 import { identify, type NodeDescription } from '../client/index.ts';
 import type { Identity } from '../membership/index.ts';
 import { RpcError } from '../net/index.ts';
@@ -37,5 +38,5 @@ export async function refuseTwin(
   const message =
     `The node at ${formerAddress} has the same identity as the one at ${address}, so a data folder was copied. ` +
     `Empty the data folder of ${address}, and it will join as a new member.`;
-  throw new RpcError('same-id', message, { exitStatus: 2 });
+  throw new RpcError('same-id', message, { exitStatus: USAGE_STATUS });
 }

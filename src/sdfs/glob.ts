@@ -2,7 +2,7 @@
 // Every node matches them on its main thread and must get the same answer, so they are not made into regular
 // expressions: a match takes at most the pattern's length times the name's.
 
-import { quote } from '../base/index.ts';
+import { USAGE_STATUS, quote } from '../base/index.ts';
 import { RpcError } from '../net/index.ts';
 
 const MAX_GLOB_ALTERNATIVES = 256;
@@ -49,7 +49,7 @@ function alternativesOf(pattern: string): string[] {
       unopened.push([...head, ...tokens.slice(cuts[index]! + 1, end), ...tail].join(''));
     if (alternatives.length + unopened.length <= MAX_GLOB_ALTERNATIVES) continue;
     const cause = `The braces of ${quote(pattern)} make more than ${MAX_GLOB_ALTERNATIVES} patterns`;
-    throw new RpcError('bad-name', `${cause}. Use * or [a-z] instead.`, { exitStatus: 2 });
+    throw new RpcError('bad-name', `${cause}. Use * or [a-z] instead.`, { exitStatus: USAGE_STATUS });
   }
   return alternatives;
 }

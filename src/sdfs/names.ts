@@ -1,13 +1,13 @@
 // What a name may be, and how names are ordered.
 
-import { quote } from '../base/index.ts';
+import { USAGE_STATUS, quote } from '../base/index.ts';
 import { RpcError } from '../net/index.ts';
 
 export const MAX_NAME_BYTES = 1024;
 
 function badName(text: string, cause: string): RpcError {
   const shown = quote(text).replace(/\p{Cc}/gu, '?');
-  return new RpcError('bad-name', `${shown} cannot be an SDFS name: ${cause}.`, { exitStatus: 2 });
+  return new RpcError('bad-name', `${shown} cannot be an SDFS name: ${cause}.`, { exitStatus: USAGE_STATUS });
 }
 
 /** The one spelling of a path: `/a//./b/` is `a/b`, and the root is the empty text. */

@@ -37,8 +37,7 @@ export class ApiClient {
       sent.on('error', reject).end(json);
     }).catch((error: unknown) => {
       this.#signal.throwIfAborted();
-      const cause = causeOf(error instanceof AggregateError ? error.errors[0] : error);
-      throw new RpcError('unreachable', `No graph server answers at ${this.name}: ${cause}.`);
+      throw new RpcError('unreachable', `No graph server answers at ${this.name}: ${causeOf(error)}.`);
     });
     if (response.statusCode === 200) return response;
     throw this.#refusal(response.statusCode, await text(response));

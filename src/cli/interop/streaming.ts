@@ -1,6 +1,6 @@
 // `maplejuice streaming`: runs a Hadoop Streaming job here or on a cluster, and exits as Hadoop does.
 
-import { OperationError } from '../../base/index.ts';
+import { NO_CLUSTER_STATUS, OperationError } from '../../base/index.ts';
 import { MissingInput, translateStreaming } from '../../interop/index.ts';
 import { OutputExists } from '../../jobs/index.ts';
 import { onCluster } from '../cluster/entry.ts';
@@ -13,11 +13,10 @@ import { streamingRequest } from './streaming-request.ts';
 const FAILED_STATUS = 1;
 const OUTPUT_EXISTS_STATUS = 4;
 const CANNOT_LAUNCH_STATUS = 5;
-const OUR_NO_CLUSTER_STATUS = 3;
 
 function hadoopStatusOf(error: OperationError): number {
   if (error instanceof OutputExists) return OUTPUT_EXISTS_STATUS;
-  return error instanceof MissingInput || error.exitStatus === OUR_NO_CLUSTER_STATUS
+  return error instanceof MissingInput || error.exitStatus === NO_CLUSTER_STATUS
     ? CANNOT_LAUNCH_STATUS
     : FAILED_STATUS;
 }

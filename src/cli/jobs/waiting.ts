@@ -1,6 +1,6 @@
 // Keeps the user told while a cluster has a job: its place in the queue, progress on a terminal, and retries.
 
-import { OperationError, formatCount, printable, quote } from '../../base/index.ts';
+import { NO_CLUSTER_STATUS, OperationError, formatCount, printable, quote } from '../../base/index.ts';
 import { followJob } from '../../client/index.ts';
 import { cancelJob, releaseResult, type JobView, type PrefixMatch } from '../../jobs/index.ts';
 import { RpcError } from '../../net/index.ts';
@@ -12,7 +12,6 @@ import { colour, isTerminal, printLine, printWarning } from '../terminal.ts';
 const BAR_INTERVAL_MS = 200;
 const NOTICE_INTERVAL_MS = 1000;
 const CANCEL_PATIENCE_MS = 5000;
-const NO_CLUSTER_STATUS = 3;
 
 interface Bar {
   show(view: JobView): void;

@@ -34,10 +34,9 @@ export async function askMaster<Reply>(
     [status, reply] = [response.statusCode, parseObject(await text(response))];
   } catch (error) {
     signal.throwIfAborted();
-    const cause = causeOf(error instanceof AggregateError ? error.errors[0] : error);
     throw new RpcError(
       'unreachable',
-      `No search master answers at ${address}: ${cause}. Start one with search dev, or name its HTTP_PORT with --server.`,
+      `No search master answers at ${address}: ${causeOf(error)}. Start one with search dev, or name its HTTP_PORT with --server.`,
     );
   }
   if (status === 200 && reply && field in reply) return reply as Reply;

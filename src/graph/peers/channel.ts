@@ -5,10 +5,17 @@
 
 import { PassThrough, type Readable } from 'node:stream';
 import { MIB, causeOf, formatDuration } from '../../base/index.ts';
-import { RpcError, type Method, type Reply, type Router, type RpcClient } from '../../net/index.ts';
+import {
+  RpcError,
+  responseOf,
+  type Method,
+  type Reply,
+  type Router,
+  type RpcClient,
+} from '../../net/index.ts';
 import type { Place } from '../layout.ts';
 import { openChannel, ping } from '../methods.ts';
-import { CONTEXT, responseOf, type Caller } from './caller.ts';
+import { CONTEXT, type Caller } from './caller.ts';
 
 const TICK_MS = 500;
 /** Counted in ticks, so that a stall of this process is not blamed on the other. */

@@ -14,7 +14,14 @@ import {
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { OperationError, UsageError, causeOf, errorCode, selfCommand } from '../../base/index.ts';
+import {
+  NO_CLUSTER_STATUS,
+  OperationError,
+  UsageError,
+  causeOf,
+  errorCode,
+  selfCommand,
+} from '../../base/index.ts';
 import type { JobSummary } from '../../jobs/index.ts';
 import { SHIPPED_FOLDER, type SparkJob } from './halves.ts';
 
@@ -45,7 +52,7 @@ const WARNING_BY_SYMPTOM = new Map([
 ]);
 
 class NoSparkMaster extends OperationError {
-  override readonly exitStatus: number = 3;
+  override readonly exitStatus: number = NO_CLUSTER_STATUS;
 }
 
 /** Returns what an executor starts: a file that Spark ships, and perhaps a script in the package. */

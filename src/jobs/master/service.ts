@@ -1,7 +1,7 @@
 // Answers clients' questions about jobs, on the master.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { quote } from '../../base/index.ts';
+import { USAGE_STATUS, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
 import { fileName } from '../../sdfs/index.ts';
 import * as methods from '../cluster/methods.ts';
@@ -101,7 +101,11 @@ export class JobService {
     const command = { type: 'jobs.submit', spec: withProperNames(spec), nowMs: Date.now() } as const;
     const { job, refusal = 'failed', message = '' } = await this.#requireReign().commit(command, requestId);
     if (job !== undefined) return { id: job };
-    throw new RpcError(refusal, message, USAGE_REFUSALS.includes(refusal) ? { exitStatus: 2 } : {});
+    throw new RpcError(
+      refusal,
+      message,
+      USAGE_REFUSALS.includes(refusal) ? { exitStatus: USAGE_STATUS } : {},
+    );
   }
 
   async #watch(

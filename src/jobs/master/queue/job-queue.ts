@@ -1,7 +1,7 @@
 // The replicated state of jobs: the queue, the running job and the history. It has no clock, and runs no plan.
 // The entry that ends a job also publishes its output, frees its scratch and starts the next job.
 
-import { MIB, OperationError, formatSize } from '../../../base/index.ts';
+import { MIB, OperationError, USAGE_STATUS, formatSize } from '../../../base/index.ts';
 import { RpcError } from '../../../net/index.ts';
 import type { JobData } from '../../../sdfs/index.ts';
 import type { JobSpec } from '../../cluster/spec.ts';
@@ -19,7 +19,6 @@ import {
 
 export const MAX_QUEUED_JOBS = 1000;
 const MAX_QUEUED_BYTES = 64 * MIB;
-const BAD_USAGE_STATUS = 2;
 
 type CommandOf<Type> = Extract<JobCommand, { type: Type }>;
 
@@ -195,7 +194,7 @@ export class JobQueue {
         this.#start(entry, spec, findSources(this.#data, spec, [id]), nowMs);
       });
       if (refusal)
-        this.#end(entry, { state: 'failed', error: refusal.message, exitStatus: BAD_USAGE_STATUS }, nowMs);
+        this.#end(entry, { state: 'failed', error: refusal.message, exitStatus: USAGE_STATUS }, nowMs);
     }
   }
 
