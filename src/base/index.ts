@@ -8,3 +8,4 @@ export * from './record-file.ts';
 export * from './settings.ts';
 export * from './threads.ts';
 export * from './units.ts';
+export * from './waiting.ts';

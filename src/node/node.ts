@@ -1,7 +1,6 @@
 // Starts and stops a node: its data folder, its sockets, and the answers that need no cluster.
 
-import { setTimeout as sleep } from 'node:timers/promises';
-import { NO_CLUSTER_STATUS, causeOf, type Log } from '../base/index.ts';
+import { NO_CLUSTER_STATUS, causeOf, pause, type Log } from '../base/index.ts';
 import * as methods from '../client/index.ts';
 import { DepotLink } from '../jobs/index.ts';
 import { bindGossip } from '../membership/index.ts';
@@ -160,9 +159,7 @@ async function assemble(
 
 /** The jitter keeps two founders that would each give way to the other from trying in step. */
 async function keepSeeking(joining: Joining, signal: AbortSignal): Promise<void> {
-  while (await sleep(SEEK_INTERVAL_MS * (0.5 + Math.random()), true, { signal }).catch(() => false)) {
-    await joining.seek();
-  }
+  while (await pause(SEEK_INTERVAL_MS * (0.5 + Math.random()), signal)) await joining.seek();
 }
 
 /** Resolves once the node listens, and has tried once to found or join a cluster. */

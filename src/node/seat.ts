@@ -1,7 +1,6 @@
 // A node's place in one cluster, from joining until leaving: its copy of the log, and its view of the members.
 
-import { setTimeout as sleep } from 'node:timers/promises';
-import { causeOf } from '../base/index.ts';
+import { causeOf, pause } from '../base/index.ts';
 import { NotLeaderError, Replica, type ReplicaStatus } from '../consensus/index.ts';
 import { isLive } from '../membership/index.ts';
 import { Router, RpcError } from '../net/index.ts';
@@ -173,7 +172,7 @@ export class Seat {
     const met = new AbortController();
     const stopListening = this.onChange(() => condition() && met.abort());
     const signal = AbortSignal.any([met.signal, this.signal]);
-    if (!condition()) await sleep(timeoutMs, undefined, { signal }).catch(() => undefined);
+    if (!condition()) await pause(timeoutMs, signal);
     stopListening();
     return condition();
   }
@@ -181,7 +180,7 @@ export class Seat {
   /** Repeats a chore while the seat lasts. A failure that is only the network's is left to the next round. */
   every(intervalMs: number, chore: () => void | Promise<void>): void {
     const repeat = async (): Promise<void> => {
-      while (await sleep(intervalMs, true, { signal: this.signal }).catch(() => false)) {
+      while (await pause(intervalMs, this.signal)) {
         try {
           await chore();
         } catch (error) {

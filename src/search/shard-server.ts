@@ -1,6 +1,5 @@
 // An index server or a document server: it answers the master from one shard, and keeps itself registered.
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import {
   FieldWriter,
   findPostings,
@@ -9,7 +8,7 @@ import {
   unpackDocuments,
   type StoredDocument,
 } from '../../exe_src/index.ts';
-import { OperationError, UsageError, causeOf, type Log } from '../base/index.ts';
+import { OperationError, UsageError, causeOf, pause, type Log } from '../base/index.ts';
 import { Router, RpcClient, isRpcError, listen, type ClusterKeys, type HostAndPort } from '../net/index.ts';
 import {
   HEARTBEAT_INTERVAL_MS,
@@ -173,7 +172,7 @@ export class ShardServer {
         if (state !== lastState) log.warn(`Waiting for the master at ${master}. ${causeOf(error)}`);
         lastState = state;
       }
-      await sleep(HEARTBEAT_INTERVAL_MS, undefined, { signal }).catch(() => undefined);
+      await pause(HEARTBEAT_INTERVAL_MS, signal);
     }
   }
 }

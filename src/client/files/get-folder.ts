@@ -1,13 +1,12 @@
 // Fetches a stored folder into a local one. Each file appears whole or not at all.
 
-import { quote } from '../../base/index.ts';
+import { Turns, quote } from '../../base/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import {
   Download,
   LocalFileError,
   Meter,
   Omissions,
-  Slots,
   allFiles,
   folderName,
   folderPrefix,
@@ -48,9 +47,9 @@ class FolderFetch {
     for (const { name } of entries.filter(({ isKeyed }) => isKeyed))
       this.#omissions.warn(`Left out ${quote(name)}, which holds the keys of a maple. Fetch it with get.`);
     this.#download.keep(files);
-    const slots = new Slots(FETCHES_AT_ONCE);
+    const turns = new Turns(FETCHES_AT_ONCE);
     const fetches = [...inGroups(files, (file) => file.sizeBytes)].map((batch) =>
-      slots.run(() => this.#addBatch(batch)),
+      turns.run(() => this.#addBatch(batch)),
     );
     try {
       await Promise.all(fetches);

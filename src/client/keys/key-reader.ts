@@ -4,12 +4,11 @@ import { mkdtemp, open, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { OperationError, causeOf, printable, quote } from '../../base/index.ts';
+import { OperationError, Turns, causeOf, printable, quote } from '../../base/index.ts';
 import { runsOfKeyed, type KeyedRuns } from '../../jobs/index.ts';
 import { RpcError } from '../../net/index.ts';
 import {
   Download,
-  Slots,
   fileName,
   locateIds,
   lookupKeyed,
@@ -62,7 +61,7 @@ async function fetchInto(
   read: (range: ByteRange) => AsyncIterable<Buffer>,
 ): Promise<void> {
   const file = await open(path, 'w').catch(failLocally);
-  const slots = new Slots(FETCHES_AT_ONCE);
+  const turns = new Turns(FETCHES_AT_ONCE);
   const fetch = async (range: ByteRange): Promise<void> => {
     let position = range.start;
     for await (const piece of read(range)) {
@@ -72,7 +71,7 @@ async function fetchInto(
       position += piece.length;
     }
   };
-  await Promise.all(ranges.map((range) => slots.run(() => fetch(range)))).finally(() => file.close());
+  await Promise.all(ranges.map((range) => turns.run(() => fetch(range)))).finally(() => file.close());
 }
 
 /** Nothing is held before its first step, or after it ends or is returned. */

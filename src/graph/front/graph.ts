@@ -1,6 +1,7 @@
 // The whole graph, as any server offers it: each request goes to the partitions that it concerns.
 
 import { randomBytes } from 'node:crypto';
+import { allOf } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import type { Change, Outcome } from '../changes.ts';
 import { IdList, packIds, partitionOf } from '../ids.ts';
@@ -17,12 +18,6 @@ interface Numbering {
 
 function ascending(partitions: number[]): number[] {
   return [...new Set(partitions)].sort((a, b) => a - b);
-}
-
-/** Unlike `Promise.all`, it leaves nothing running when it fails. */
-async function allOf<Value>(promises: Promise<Value>[]): Promise<Value[]> {
-  await Promise.allSettled(promises);
-  return Promise.all(promises);
 }
 
 export class Graph {

@@ -1,14 +1,15 @@
 // CREATE and APPEND. A first request is checked and redirected; the second brings the data, all or nothing.
 
 import { PassThrough, finished } from 'node:stream';
+import { Turns } from '../../base/index.ts';
 import { appendFile, putFile, type AppendOptions } from '../../client/index.ts';
-import { MAX_REPLICAS, Slots } from '../../sdfs/index.ts';
+import { MAX_REPLICAS } from '../../sdfs/index.ts';
 import type { Answer, Call } from './call.ts';
 import { afterArrival } from './empty-folders.ts';
 import { Fault, shown, taken } from './faults.ts';
 
 /** Each may hold four blocks in memory. The others wait their turn. */
-const uploads = new Slots(32);
+const uploads = new Turns(32);
 
 type Store = (body: PassThrough, options: AppendOptions) => Promise<unknown>;
 

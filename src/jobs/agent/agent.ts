@@ -2,8 +2,7 @@
 // released it. This half lives on the main thread, and only keeps the books.
 
 import { randomUUID } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
-import type { Log } from '../../base/index.ts';
+import { pause, type Log } from '../../base/index.ts';
 import { RpcError, type Router } from '../../net/index.ts';
 import { defaultMemoryBytes } from '../../workers/index.ts';
 import {
@@ -85,8 +84,7 @@ class Agent {
     const [life, count] = since?.split(' ') ?? [];
     const seenCount = life === this.#life ? Number(count) : -1;
     if (seenCount === this.#outcomeCount) {
-      const signal = AbortSignal.any([this.#news.signal, callerGone]);
-      await sleep(waitMs, undefined, { signal }).catch(() => undefined);
+      await pause(waitMs, AbortSignal.any([this.#news.signal, callerGone]));
     }
     const statusOf = ({ attempt, ending }: Listed): AttemptStatus => ({
       ticket: attempt.ticket,

@@ -1,8 +1,9 @@
 // Tells the master how files must be read, before it cuts them into splits.
 
 import { buffer } from 'node:stream/consumers';
+import { Turns } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import { Download, Slots, type Cluster, type LocatedFile } from '../../sdfs/index.ts';
+import { Download, type Cluster, type LocatedFile } from '../../sdfs/index.ts';
 import { FORMAT_MARK_BYTES, formatOf, refusalOf } from '../../workers/index.ts';
 import { HOLDER_PATIENCE_MS, type InputFormat } from '../cluster/agent-methods.ts';
 import { locateNearby } from './stored-input.ts';
@@ -26,7 +27,7 @@ export async function probeFormats(
       throw error;
     }
   };
-  const reads = new Slots(READS_AT_ONCE);
+  const reads = new Turns(READS_AT_ONCE);
   return Promise.all(fileIds.map((id) => reads.run(() => probe(files.get(id))))).finally(() =>
     download.close(),
   );

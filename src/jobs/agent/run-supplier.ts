@@ -1,13 +1,13 @@
 // Supplies the runs that a juice or a ranges task reads. A merge reads a little of every run in turn, so all
 // that the task needs is gathered first, with one request to each node that keeps some of it.
 
-import { Slots } from '../../sdfs/index.ts';
+import { Turns, allOf } from '../../base/index.ts';
 import type { Extent, FileRange, JuiceTask, RangesTask, SupplyRequest } from '../../workers/index.ts';
 import type { Keeper } from '../cluster/agent-methods.ts';
 import { parseLocator } from '../cluster/locators.ts';
 import { fetchKept, lostInput, type KeptFiles, type WantedRange } from './shuffle.ts';
 import type { Spool } from './spool.ts';
-import { allOf, type Site, type StoredInput } from './stored-input.ts';
+import type { Site, StoredInput } from './stored-input.ts';
 
 const KEEPERS_AT_ONCE = 8;
 
@@ -65,7 +65,7 @@ export class RunSupplier {
     // One lost run dooms the attempt, so the other fetches are not waited for.
     const doom = new AbortController();
     const signal = AbortSignal.any([this.#sources.signal, doom.signal]);
-    const fetches = new Slots(KEEPERS_AT_ONCE);
+    const fetches = new Turns(KEEPERS_AT_ONCE);
     const take = (group: KeptWithKeeper[]): Promise<Extent[]> =>
       fetches
         .run(() => this.#takeKept(group, spool, signal))
@@ -74,7 +74,7 @@ export class RunSupplier {
           throw signal.reason;
         });
     const byKeeper = [...Map.groupBy(kept, ({ keeper }) => keeper.id).values()];
-    return await allOf([...byKeeper.map(take), stored.stage(inSdfs, spool)]);
+    return (await allOf([...byKeeper.map(take), stored.stage(inSdfs, spool)])).flat();
   }
 
   async #takeKept(group: KeptWithKeeper[], spool: Spool, signal: AbortSignal): Promise<Extent[]> {

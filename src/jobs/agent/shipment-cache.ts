@@ -5,8 +5,8 @@ import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { mkdir, rename, rm, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
-import { GIB, OperationError } from '../../base/index.ts';
-import { Slots, readRanges, type Cluster } from '../../sdfs/index.ts';
+import { GIB, OperationError, Turns } from '../../base/index.ts';
+import { readRanges, type Cluster } from '../../sdfs/index.ts';
 import { HOLDER_PATIENCE_MS, type Order } from '../cluster/agent-methods.ts';
 import { unpackShipment } from '../cluster/shipment-archive.ts';
 import { prune, type Allowance } from './pruning.ts';
@@ -27,7 +27,7 @@ export class ShipmentCache {
   readonly #cluster: Cluster;
   readonly #reserveBytes: number;
   /** Nothing is pruned while it is being unpacked. */
-  readonly #turns = new Slots(1);
+  readonly #turns = new Turns(1);
 
   constructor(folder: string, cluster: Cluster, reserveBytes: number) {
     this.#folder = folder;

@@ -1,10 +1,10 @@
 // Brings ranges of SDFS files within one attempt's reach. This node's large replicas are read where they lie,
 // and all else is copied into a spool, from whichever holder has it sound.
 
+import { Turns, allOf } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import {
   Download,
-  Slots,
   findReplica,
   inGroups,
   isSmall,
@@ -55,12 +55,6 @@ function fileIdOf(locator: string): string {
   return located.kind === 'stored' ? located.fileId : '';
 }
 
-/** Waits for all, so that nothing still writes when the first failure is thrown. */
-export async function allOf<Item>(work: Promise<Item[]>[]): Promise<Item[]> {
-  await Promise.allSettled(work);
-  return (await Promise.all(work)).flat();
-}
-
 export class StoredInput {
   readonly #site: Site;
   readonly #download: Download;
@@ -90,14 +84,14 @@ export class StoredInput {
   async stage(ranges: FileRange[], spool: Spool): Promise<Extent[]> {
     await this.#locate(ranges);
     const parts = ranges.flatMap((range) => this.#partsOf(range));
-    const fetches = new Slots(FETCHES_AT_ONCE);
+    const fetches = new Turns(FETCHES_AT_ONCE);
     const stageGroup = (group: Part[]): Promise<Extent[]> =>
       fetches.run(async () => {
         this.#download.signal.throwIfAborted();
         const [first] = group as [Part];
         return isSmall(first.block) ? this.#stageSmall(group, spool) : [await this.#stagePart(first, spool)];
       });
-    return allOf([...inGroups(parts, ({ block }) => block.sizeBytes)].map(stageGroup));
+    return (await allOf([...inGroups(parts, ({ block }) => block.sizeBytes)].map(stageGroup))).flat();
   }
 
   /** How much of these ranges lies in blocks that came from other nodes. */

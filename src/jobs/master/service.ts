@@ -1,7 +1,6 @@
 // Answers clients' questions about jobs, on the master.
 
-import { setTimeout as sleep } from 'node:timers/promises';
-import { USAGE_STATUS, quote } from '../../base/index.ts';
+import { USAGE_STATUS, pause, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
 import { fileName } from '../../sdfs/index.ts';
 import * as methods from '../cluster/methods.ts';
@@ -137,7 +136,7 @@ export class JobService {
     const met = new AbortController();
     const look = (): void => void (condition() && met.abort());
     this.#watchers.add(look);
-    await sleep(waitMs, undefined, { signal: AbortSignal.any([met.signal, signal]) }).catch(() => undefined);
+    await pause(waitMs, AbortSignal.any([met.signal, signal]));
     this.#watchers.delete(look);
   }
 

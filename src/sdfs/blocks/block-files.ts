@@ -4,12 +4,11 @@ import { randomUUID } from 'node:crypto';
 import { mkdir, open, readdir, rename, rm, stat, unlink, type FileHandle } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { crc32 } from 'node:zlib';
-import { errorCode } from '../../base/index.ts';
+import { Turns, errorCode } from '../../base/index.ts';
 import { DraftWriter } from './drafts.ts';
 import { damaged } from './faults.ts';
 import { blockIdSchema, type BlockRange, type BlockRef, type Space, type Usage } from './methods.ts';
 import { recordBytes } from './record.ts';
-import { Slots } from './slots.ts';
 import { recordSource, type Source } from './sources.ts';
 
 export const SHARD_COUNT = 64;
@@ -79,7 +78,7 @@ export function blockPath(folder: string, id: string): string {
 export class BlockFiles {
   readonly #folder: string;
   /** Names change one at a time, which keeps the totals exact. */
-  readonly #naming = new Slots(1);
+  readonly #naming = new Turns(1);
   readonly #drafts = new DraftWriter();
   #stored: Usage | undefined;
 

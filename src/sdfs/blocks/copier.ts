@@ -1,12 +1,11 @@
 // Fetches blocks from other nodes into this node's store.
 
-import { causeOf } from '../../base/index.ts';
+import { Turns, causeOf } from '../../base/index.ts';
 import { RpcError, freeBuffer, type RpcClient } from '../../net/index.ts';
 import { inGroups } from './groups.ts';
 import type { CopyResult, DamagedReplica } from './methods.ts';
 import { isSmall, tableOf } from './record.ts';
 import { ReplicaReader, type HeldBlock } from './replica-reader.ts';
-import { Slots } from './slots.ts';
 import type { Source } from './sources.ts';
 import type { BlockStore } from './store.ts';
 import { Throttle } from './throttle.ts';
@@ -31,7 +30,7 @@ function partsSource(parts: Buffer[]): Source {
 export class Copier {
   readonly #store: BlockStore;
   readonly #rpc: RpcClient;
-  readonly #slots = new Slots(COPIES_AT_ONCE);
+  readonly #turns = new Turns(COPIES_AT_ONCE);
   readonly #throttle = new Throttle();
 
   constructor(store: BlockStore, rpc: RpcClient) {
@@ -71,7 +70,7 @@ export class Copier {
     };
     const smallFirst = wanted.toSorted((a, b) => a.block.sizeBytes - b.block.sizeBytes);
     const groups = [...inGroups(smallFirst, ({ block }) => block.sizeBytes)];
-    await Promise.all(groups.map((group) => this.#slots.run(() => copyGroup(group))));
+    await Promise.all(groups.map((group) => this.#turns.run(() => copyGroup(group))));
     return { failed, damaged: [...damaged.values()] };
   }
 

@@ -7,5 +7,4 @@ export { SMALL_BLOCK_BYTES, isSmall, makeRecord, type BlockRecord } from './reco
 export { ReplicaReader, blame, type HeldBlock } from './replica-reader.ts';
 export { startRowThread } from './rows.ts';
 export { serveBlocks, type BlockServer, type BlockServerOptions } from './serve.ts';
-export { Slots } from './slots.ts';
 export { PIECE_BYTES, StreamSource } from './sources.ts';

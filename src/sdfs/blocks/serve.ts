@@ -1,14 +1,13 @@
 // Answers the block methods from a store. It runs on a node's I/O thread, and never blocks it.
 
 import type { MessagePort } from 'node:worker_threads';
-import { OperationError, causeOf, rateLimited, type Log } from '../../base/index.ts';
+import { OperationError, Turns, causeOf, rateLimited, type Log } from '../../base/index.ts';
 import { isRpcError, type Router, type RpcClient } from '../../net/index.ts';
 import { Copier } from './copier.ts';
 import type { Damage } from './faults.ts';
 import * as methods from './methods.ts';
 import { rangeReply } from './range-reply.ts';
 import { Rows } from './rows.ts';
-import { Slots } from './slots.ts';
 import { StreamSource } from './sources.ts';
 import { BlockStore } from './store.ts';
 import { Throttle } from './throttle.ts';
@@ -36,12 +35,12 @@ export interface BlockServer {
 }
 
 function handleWrites(store: BlockStore, { router, log }: BlockServerOptions): void {
-  const slots = new Slots(WRITES_AT_ONCE);
+  const turns = new Turns(WRITES_AT_ONCE);
   const warn = rateLimited((message) => log.warn(message), DISK_WARNING_INTERVAL_MS);
   router.handleStream(methods.writeBlocks, async ({ blocks, isSoonRead }, body) => {
     const source = new StreamSource(body, WRITER_STALL_MS);
     try {
-      await slots.run(() => store.write(blocks, source, isSoonRead));
+      await turns.run(() => store.write(blocks, source, isSoonRead));
     } catch (error) {
       if (isRpcError(error, 'disk-full', 'disk-failed')) warn(`This node refused a block. ${error.message}`);
       throw error;
