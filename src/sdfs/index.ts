@@ -2,6 +2,7 @@
 
 export * from './blocks/index.ts';
 export type * from './commands.ts';
+export { runFsck } from './fsck-report.ts';
 export * from './methods.ts';
 export * from './names.ts';
 export * from './object-methods.ts';

@@ -11,6 +11,8 @@ export const MAX_IDS_PER_LOOKUP = 256;
 /** The ways to read a job's source, in the order in which they are tried. */
 export const SOURCE_KINDS = ['file', 'folder', 'glob', 'prefix'] as const;
 export type SourceKind = (typeof SOURCE_KINDS)[number];
+/** `run` takes no prefix of names for an input, as it takes none on one machine. */
+export const RUN_SOURCE_KINDS: readonly SourceKind[] = ['file', 'folder', 'glob'];
 
 const stale = z.boolean().optional();
 

@@ -1,6 +1,8 @@
 // For callers of the methods: splits what is too big for one request, and joins what came in pages.
 
-import { MAX_BATCH_BYTES, type Damage, type FsckPage, type Page } from './methods.ts';
+import { MAX_BATCH_BYTES, type Page } from './methods.ts';
+import { RUN_SOURCE_KINDS, listSource, type FileVersion } from './object-methods.ts';
+import type { Cluster } from './transfer/index.ts';
 
 /** Each batch fits a request, provided that each item does. */
 export function* inBatches<Item>(items: Iterable<Item>, maxCount = Infinity): Generator<Item[]> {
@@ -19,54 +21,36 @@ export function* inBatches<Item>(items: Iterable<Item>, maxCount = Infinity): Ge
   if (batch.length > 0) yield batch;
 }
 
-/** For example `allFiles((after) => cluster.call(listFiles, { name, after }))`. */
-export async function* allFiles<File>(
-  fetchPage: (after: string | undefined) => Promise<Page<File>>,
-): AsyncGenerator<File> {
+type FetchPage<File> = (after: string | undefined) => Promise<Page<File>>;
+
+/** For example `allPages((after) => cluster.call(listFiles, { name, after }))`. */
+export async function* allPages<File>(fetchPage: FetchPage<File>): AsyncGenerator<File[]> {
   let after: string | undefined;
   do {
     const page = await fetchPage(after);
-    yield* page.files;
+    yield page.files;
     after = page.next;
   } while (after !== undefined);
 }
 
-function addDamage(total: Damage, more: Damage): void {
-  total.missing += more.missing;
-  total.corrupt += more.corrupt;
-  total.underReplicated += more.underReplicated;
+export async function* allFiles<File>(fetchPage: FetchPage<File>): AsyncGenerator<File> {
+  for await (const files of allPages(fetchPage)) yield* files;
 }
 
-export type FsckReport = Omit<FsckPage, 'next'>;
-
-export function emptyFsckReport(): FsckReport {
-  const checked = { blockCount: 0, sizeBytes: 0 };
-  return { missing: 0, corrupt: 0, underReplicated: 0, damagedFiles: [], checked, silentAddresses: [] };
-}
-
-/** The parts of one file come one after another, and share an entry. */
-export function addDamagedFile(report: FsckReport, file: Damage & { name: string }): void {
-  addDamage(report, file);
-  const previous = report.damagedFiles.at(-1);
-  if (previous?.name === file.name) addDamage(previous, file);
-  else report.damagedFiles.push(file);
-}
-
-/** For example `runFsck((from) => cluster.call(fsckPage, { from }))`. */
-export async function runFsck(
-  fetchPage: (from: FsckPage['next']) => Promise<FsckPage>,
-  onProgress?: (soFar: FsckReport) => void,
-): Promise<FsckReport> {
-  const report = emptyFsckReport();
-  let from: FsckPage['next'];
-  do {
-    const page = await fetchPage(from);
-    for (const file of page.damagedFiles) addDamagedFile(report, file);
-    report.checked.blockCount += page.checked.blockCount;
-    report.checked.sizeBytes += page.checked.sizeBytes;
-    report.silentAddresses = [...new Set([...report.silentAddresses, ...page.silentAddresses])];
-    onProgress?.(report);
-    from = page.next;
-  } while (from);
-  return report;
+/** The files that a job would read for the source now.  */
+export async function sourceFiles(
+  cluster: Cluster,
+  source: string,
+  { mayBePrefix = false, signal }: { mayBePrefix?: boolean; signal: AbortSignal },
+): Promise<FileVersion[]> {
+  const kinds = mayBePrefix ? undefined : [...RUN_SOURCE_KINDS];
+  const found: FileVersion[] = [];
+  for (;;) {
+    const { files, fileCount } = await cluster.call(
+      listSource,
+      { source, kinds, firstIndex: found.length },
+      { signal },
+    );
+    if (found.push(...files) >= fileCount) return found;
+  }
 }

@@ -4,12 +4,12 @@ import { OperationError, UsageError, formatSize, printable, quote } from '../../
 import { findKeyViews, keyName, listKeys, lookupKeys, measureKeyView } from '../../client/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import {
+  allPages,
   folderName,
   listFiles,
   listStored,
   type FileInfo,
   type ListedFile,
-  type Page,
   type ReadOptions,
 } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
@@ -24,17 +24,6 @@ interface Listing<File> {
   pages: AsyncIterable<File[]>;
   toJson: (file: File) => object;
   toLine: (file: File) => string;
-}
-
-async function* pagesOf<File>(
-  fetchPage: (after: string | undefined) => Promise<Page<File>>,
-): AsyncGenerator<File[]> {
-  let after: string | undefined;
-  do {
-    const page = await fetchPage(after);
-    yield page.files;
-    after = page.next;
-  } while (after !== undefined);
 }
 
 async function printListing<File>(asJson: boolean, listing: Listing<File>): Promise<void> {
@@ -83,7 +72,7 @@ async function* filesNamed(
   try {
     const name = folderName(text);
     let isFound = name === '';
-    for await (const files of pagesOf((after) =>
+    for await (const files of allPages((after) =>
       cluster.call(listFiles, { name, after, stale: options.stale }),
     )) {
       isFound ||= files.length > 0;
@@ -131,7 +120,7 @@ export function ls({ cluster, operands: [name = ''], flags, signal }: ClusterInv
 
 export function store({ cluster, flags }: ClusterInvocation): Promise<void> {
   return printListing(flags.json === true, {
-    pages: pagesOf((after) => cluster.callNode(listStored, { after })),
+    pages: allPages((after) => cluster.callNode(listStored, { after })),
     toJson: summarize,
     toLine: describe,
   });

@@ -3,7 +3,7 @@
 import { MissingInput, type StreamingJob } from '../../interop/index.ts';
 import { OutputExists, isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import { fileName, listFiles, listSource, type SourceKind } from '../../sdfs/index.ts';
+import { fileName, listFiles, sourceFiles } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { launch, withWorkbench } from '../jobs/launch.ts';
 import { orderOfRun } from '../jobs/run.ts';
@@ -11,19 +11,10 @@ import { runsOneTask, streamingRequest } from './streaming-request.ts';
 
 const LONGEST_PART_NAME = 'part-00000.gz';
 
-async function countEmptyFiles({ cluster }: ClusterInvocation, input: string): Promise<number> {
-  const kinds: SourceKind[] = ['file', 'folder', 'glob'];
-  let emptyCount = 0;
+async function countEmptyFiles({ cluster, signal }: ClusterInvocation, input: string): Promise<number> {
   try {
-    for (let firstIndex = 0; ;) {
-      const { files, fileCount } = await cluster.call(listSource, {
-        source: withoutSdfsMark(input),
-        kinds,
-        firstIndex,
-      });
-      emptyCount += files.filter(({ sizeBytes }) => sizeBytes === 0).length;
-      if ((firstIndex += files.length) >= fileCount) return emptyCount;
-    }
+    const files = await sourceFiles(cluster, withoutSdfsMark(input), { signal });
+    return files.filter(({ sizeBytes }) => sizeBytes === 0).length;
   } catch (error) {
     throw isRpcError(error, 'not-found') ? new MissingInput(input) : error;
   }

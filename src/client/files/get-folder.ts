@@ -8,6 +8,7 @@ import {
   Meter,
   Omissions,
   allFiles,
+  allPages,
   folderName,
   folderPrefix,
   inGroups,
@@ -125,12 +126,10 @@ export async function getFolder(
     omissions,
   );
   try {
-    let after: string | undefined;
-    do {
-      const page = await cluster.call(lookupFolder, { folder, after, stale }, { signal });
-      await fetch.addAll(page.files);
-      after = page.next;
-    } while (after !== undefined);
+    for await (const files of allPages((after) =>
+      cluster.call(lookupFolder, { folder, after, stale }, { signal }),
+    ))
+      await fetch.addAll(files);
   } finally {
     await download.close();
   }

@@ -6,14 +6,7 @@ import { dirname, join } from 'node:path';
 import { UsageError } from '../../base/index.ts';
 import { withoutSdfsMark, type JobOptions } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import {
-  fileName,
-  foldersAbove,
-  listSource,
-  lookupFile,
-  type Cluster,
-  type SourceKind,
-} from '../../sdfs/index.ts';
+import { fileName, foldersAbove, lookupFile, sourceFiles, type Cluster } from '../../sdfs/index.ts';
 import type { KeyRange } from '../../workers/index.ts';
 import { getFile, getFolder } from '../files/index.ts';
 import { lookupKeys, readKeyRange } from '../keys/index.ts';
@@ -61,14 +54,8 @@ export class Mirror {
 
   /** The names of the files that a job's source stands for now. */
   async expand(source: string, mayBePrefix: boolean): Promise<string[]> {
-    const kinds: SourceKind[] | undefined = mayBePrefix ? undefined : ['file', 'folder', 'glob'];
-    const names: string[] = [];
-    for (;;) {
-      const request = { source, kinds, firstIndex: names.length };
-      const { files, fileCount } = await this.#cluster.call(listSource, request, { signal: this.#signal });
-      names.push(...files.map(({ name }) => name));
-      if (names.length >= fileCount) return names;
-    }
+    const files = await sourceFiles(this.#cluster, source, { mayBePrefix, signal: this.#signal });
+    return files.map(({ name }) => name);
   }
 
   /** Copies the lines of some keys of a PREFIX. Returns the options with which to read the copy as an input. */

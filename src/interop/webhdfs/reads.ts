@@ -6,6 +6,7 @@ import {
   BLOCK_BYTES,
   Digest,
   allFiles,
+  allPages,
   foldersAbove,
   listChildren,
   listFiles,
@@ -42,18 +43,15 @@ export async function getFileStatus(call: Call): Promise<Answer> {
 async function* listingOf({ cluster, name, signal }: Call): AsyncGenerator<string> {
   let opening = '{"FileStatuses":{"FileStatus":[';
   let separator = '';
-  let after: string | undefined;
-  do {
-    const page = await cluster.call(listChildren, { name, after }, { signal });
-    const statuses = page.files
+  for await (const files of allPages((after) => cluster.call(listChildren, { name, after }, { signal }))) {
+    const statuses = files
       .filter((entry) => !isMarker(entry.name) && !isKeyed(entry))
       .map((entry) => JSON.stringify(statusOf(entry, entry.name.slice(entry.name.lastIndexOf('/') + 1))));
     if (statuses.length > 0) {
       yield opening + separator + statuses.join(',');
       [opening, separator] = ['', ','];
     }
-    after = page.next;
-  } while (after !== undefined);
+  }
   yield `${opening}]}}`;
 }
 

@@ -1,11 +1,11 @@
 // Has the holders verify the blocks of the next few files, and counts the damage.
 
 import { MIB, quote } from '../../base/index.ts';
+import { addDamagedFile, emptyFsckReport } from '../fsck-report.ts';
 import type { SdfsHost, SdfsMember } from '../host.ts';
 import { usageOf } from '../journal.ts';
 import { callMember, holderOf, isUp, nodeViews } from '../members.ts';
 import type { FsckPage } from '../methods.ts';
-import { addDamagedFile, emptyFsckReport } from '../paging.ts';
 import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
 import { goalAmong } from '../planning/health.ts';
 import { inDiskBatches } from '../slices.ts';

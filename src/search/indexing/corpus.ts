@@ -12,15 +12,13 @@ import {
   withoutSdfsMark,
   type Source,
 } from '../../jobs/index.ts';
-import { compareNames, folderName, listSource, type Cluster, type SourceKind } from '../../sdfs/index.ts';
+import { compareNames, folderName, sourceFiles, type Cluster } from '../../sdfs/index.ts';
 import { MAX_DOCUMENTS } from '../store/manifest.ts';
 
 /** This much prose makes a block of about 4 KiB. */
 const TEXT_BYTES_PER_WORD_BLOCK = 32 * KIB;
 /** A server keeps 16 bytes for each block of its shard. */
 const MAX_WORD_BLOCKS = 1 << 20;
-
-const SOURCE_KINDS: SourceKind[] = ['file', 'folder', 'glob'];
 
 interface Found {
   /** What the job calls it. */
@@ -87,18 +85,12 @@ async function listStored(input: string, { cluster, output, signal }: CorpusRequ
   const source = withoutSdfsMark(input);
   const root = folderName(source);
   const index = isSdfsName(output) ? `${folderName(withoutSdfsMark(output))}/` : undefined;
-  const found: Found[] = [];
-  for (;;) {
-    const request = { source, kinds: SOURCE_KINDS, firstIndex: found.length };
-    const { files, fileCount } = await cluster.call(listSource, request, { signal });
-    for (const { name, sizeBytes } of files) {
-      if (index !== undefined && name.startsWith(index))
-        throw new UsageError(`${input} holds the index ${output} itself. Keep the index in another folder.`);
-      const start = rootOf(root, name).length;
-      found.push({ file: withSdfsMark(name), name: name.slice(start && start + 1), sizeBytes });
-    }
-    if (found.length >= fileCount) return found;
-  }
+  return (await sourceFiles(cluster, source, { signal })).map(({ name, sizeBytes }) => {
+    if (index !== undefined && name.startsWith(index))
+      throw new UsageError(`${input} holds the index ${output} itself. Keep the index in another folder.`);
+    const start = rootOf(root, name).length;
+    return { file: withSdfsMark(name), name: name.slice(start && start + 1), sizeBytes };
+  });
 }
 
 function refuseNamesakes(sorted: Found[]): void {

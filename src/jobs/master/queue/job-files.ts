@@ -3,7 +3,7 @@
 
 import { quote } from '../../../base/index.ts';
 import { RpcError } from '../../../net/index.ts';
-import type { JobData, SourceKind } from '../../../sdfs/index.ts';
+import { RUN_SOURCE_KINDS, type JobData } from '../../../sdfs/index.ts';
 import { appendedFormat, keyingOf, runsOfKeyed, type KeyedFormat } from '../../cluster/keyed.ts';
 import type { JobView, PrefixMatch } from '../../cluster/methods.ts';
 import type { JobSpec } from '../../cluster/spec.ts';
@@ -14,8 +14,6 @@ import type { Output, PinnedInput, Sources } from './records.ts';
 
 const MAX_MATCHES_NAMED = 10;
 const MAX_SOURCES_NAMED = 100;
-/** `run` takes no prefix of names for an input, as it takes none on one machine. */
-const RUN_SOURCE_KINDS: readonly SourceKind[] = ['file', 'folder', 'glob'];
 
 export function keyedFormatOf({ options, combine }: StageSpec, header?: string): KeyedFormat {
   const { separator = '\t', newline = 'any', sortValues = false } = options;
