@@ -7,6 +7,14 @@ export interface Log {
   error(message: string): void;
 }
 
+export function logThrough(write: (level: keyof Log, message: string) => void): Log {
+  return {
+    info: (message) => write('info', message),
+    warn: (message) => write('warn', message),
+    error: (message) => write('error', message),
+  };
+}
+
 /** Passes on one message an interval and counts the rest, for events whose rate an outsider controls. */
 export function rateLimited(write: (message: string) => void, intervalMs: number): (message: string) => void {
   let nextMs = 0;

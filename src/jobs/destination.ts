@@ -3,9 +3,17 @@
 import { once } from 'node:events';
 import { createWriteStream, fstatSync, lstatSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
 import { open, rm, type FileHandle } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
 import type { Writable } from 'node:stream';
-import { MIB, OperationError, UsageError, causeOf, errorCode, isDiskFull } from '../base/index.ts';
+import {
+  MIB,
+  OperationError,
+  UsageError,
+  alreadyExists,
+  causeOf,
+  draftBeside,
+  errorCode,
+  isDiskFull,
+} from '../base/index.ts';
 import type { FileRange } from '../workers/index.ts';
 
 /** It is read once, and perhaps not at all. A chunk may be reused as soon as the next is asked for. */
@@ -33,19 +41,11 @@ export async function* consumeFile({ path, end }: FileRange): Part {
   await rm(path);
 }
 
-export function draftBeside(target: string): string {
-  return join(dirname(target), `.maplejuice-${Math.random().toString(36).slice(2)}.partial`);
-}
-
 export function cannotWrite(name: string, error: unknown): OperationError {
   // The part could not be fetched.
   if (error instanceof OperationError) return error;
   const advice = isDiskFull(error) ? ' Free some space, or write the result elsewhere.' : '';
   return new OperationError(`Cannot write ${name}: ${causeOf(error)}.${advice}`);
-}
-
-function alreadyExists(name: string): string {
-  return `${name} already exists. Choose another name, or pass --force to replace it.`;
 }
 
 /** A stream cannot take anything back, so nothing goes to it until every task has succeeded. */

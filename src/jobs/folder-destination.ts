@@ -3,8 +3,8 @@
 import { lstatSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
-import { OperationError, UsageError } from '../base/index.ts';
-import { cannotWrite, draftBeside, type Destination, type Part } from './destination.ts';
+import { OperationError, UsageError, draftBeside } from '../base/index.ts';
+import { cannotWrite, type Destination, type Part } from './destination.ts';
 
 /** Other tools take this empty file to mean that the folder is complete. */
 export const SUCCESS_FILE = '_SUCCESS';

@@ -14,7 +14,7 @@ export {
   type Source,
 } from './inputs.ts';
 export { stageOfTask } from './isolate.ts';
-export { JobFailure, type FailedAttempt } from './job-failure.ts';
+export { JobFailure, failedInputOf, type FailedAttempt } from './job-failure.ts';
 export { runLocalJob, type JobSummary } from './local-job.ts';
 export * from './master/index.ts';
 export type { JobObserver } from './observer.ts';

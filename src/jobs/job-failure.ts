@@ -14,6 +14,16 @@ export interface FailedAttempt {
   log: string;
 }
 
+/** The bytes of the input on which a maple task failed, if that is known. */
+export function failedInputOf({
+  planned: { task },
+  failure,
+}: FailedAttempt): { file: string; start: number; end: number } | undefined {
+  const pieces = task.kind === 'maple' ? task.pieces : [];
+  const piece = pieces[failure.piece ?? (pieces.length === 1 ? 0 : -1)];
+  return piece && { file: piece.file.name, start: piece.start, end: piece.end };
+}
+
 export class JobFailure extends OperationError {
   readonly failed: FailedAttempt;
 

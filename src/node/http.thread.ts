@@ -2,7 +2,7 @@
 
 import { createRequire } from 'node:module';
 import { parentPort, workerData } from 'node:worker_threads';
-import { bundleFile, causeOf, type Log } from '../base/index.ts';
+import { bundleFile, causeOf, logThrough } from '../base/index.ts';
 import { listenLazily } from '../net/index.ts';
 import type * as routes from './http-routes.ts';
 import type { FromHttpThread, HttpSettings } from './http-thread.ts';
@@ -13,11 +13,7 @@ function tell(message: FromHttpThread): void {
   parentPort?.postMessage(message);
 }
 
-const log: Log = {
-  info: (message) => tell({ type: 'log', level: 'info', message }),
-  warn: (message) => tell({ type: 'log', level: 'warn', message }),
-  error: (message) => tell({ type: 'log', level: 'error', message }),
-};
+const log = logThrough((level, message) => tell({ type: 'log', level, message }));
 
 listenLazily(settings, () => {
   const { routeRequests } = createRequire(import.meta.filename)(bundleFile('http-routes')) as typeof routes;

@@ -2,7 +2,7 @@
 // the main thread.
 
 import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
-import { OperationError, UsageError, causeOf, type Log } from '../base/index.ts';
+import { OperationError, UsageError, causeOf, logThrough } from '../base/index.ts';
 import { serveDepot } from '../jobs/index.ts';
 import { Router, RpcClient, listen, type Dispatch, type Reply } from '../net/index.ts';
 import { clusterThrough, serveBlocks } from '../sdfs/index.ts';
@@ -19,11 +19,7 @@ function tell(message: FromIoThread): void {
   mainThread.postMessage(message);
 }
 
-const log: Log = {
-  info: (message) => tell({ type: 'log', level: 'info', message }),
-  warn: (message) => tell({ type: 'log', level: 'warn', message }),
-  error: (message) => tell({ type: 'log', level: 'error', message }),
-};
+const log = logThrough((level, message) => tell({ type: 'log', level, message }));
 
 const askMainThread: Dispatch = (name, json, { signal }) => {
   const callId = ++lastCallId;

@@ -5,7 +5,7 @@ import type { Writable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { pino } from 'pino';
 import { createStream } from 'rotating-file-stream';
-import { MIB, causeOf, printable, type Log } from '../base/index.ts';
+import { MIB, causeOf, logThrough, printable, type Log } from '../base/index.ts';
 import { LOG_FILE, ROTATED_FILE_COUNT, ROTATION_SIZE } from './log-files.ts';
 
 const MAX_MESSAGE_CHARACTERS = 8192;
@@ -99,12 +99,9 @@ export function openLog(options: LogOptions): NodeLog {
     },
     file,
   );
-  const masked = (message: string): string => message.replaceAll(options.secret, '[secret]');
   return {
+    ...logThrough((level, message) => logger[level](message.replaceAll(options.secret, '[secret]'))),
     path: join(options.folder, LOG_FILE),
-    info: (message) => logger.info(masked(message)),
-    warn: (message) => logger.warn(masked(message)),
-    error: (message) => logger.error(masked(message)),
     close: () => file.close(),
   };
 }

@@ -1,6 +1,7 @@
 // What SDFS needs from the node that it runs in, and what it gives back.
 
 import type { Log } from '../base/index.ts';
+import type { MemberState } from '../membership/index.ts';
 import type { Handler, Method, Peer, RpcClient } from '../net/index.ts';
 import type { SdfsCommand, SdfsResult } from './commands.ts';
 import type { Health } from './methods.ts';
@@ -9,7 +10,7 @@ import type { Namespace } from './state/namespace.ts';
 export interface SdfsMember {
   id: string;
   address: string;
-  state: 'alive' | 'suspect' | 'failed' | 'left';
+  state: MemberState;
   isLeaving: boolean;
 }
 

@@ -1,13 +1,10 @@
 // The members as SDFS sees them, and ways to ask them something.
 
+import { isLive } from '../membership/index.ts';
 import { RpcError, type CallOptions, type Method } from '../net/index.ts';
 import type { Holder } from './blocks/methods.ts';
 import type { SdfsHost, SdfsMember } from './host.ts';
 import type { NodeView } from './planning/loads.ts';
-
-export function isUp({ state }: SdfsMember): boolean {
-  return state === 'alive' || state === 'suspect';
-}
 
 export function holderOf({ id, address }: SdfsMember): Holder {
   return { id, address };
@@ -49,6 +46,6 @@ export async function askEveryone<Response>(
     id,
     await callMember(host, id, method, {}, options),
   ];
-  const outcomes = await Promise.allSettled(host.members().filter(isUp).map(ask));
+  const outcomes = await Promise.allSettled(host.members().filter(isLive).map(ask));
   return new Map(outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? [outcome.value] : [])));
 }

@@ -37,7 +37,7 @@ export async function* allFiles<File>(fetchPage: FetchPage<File>): AsyncGenerato
   for await (const files of allPages(fetchPage)) yield* files;
 }
 
-/** The files that a job would read for the source now.  */
+/** The files that a job would read for the source now. */
 export async function sourceFiles(
   cluster: Cluster,
   source: string,

@@ -1,7 +1,8 @@
 // Gathers the cluster's page from every member.
 
 import { formatDuration } from '../base/index.ts';
-import { hasEnded, readOutlook, readVitals, status, type ListedMember } from '../client/index.ts';
+import { readOutlook, readVitals, status, type ListedMember } from '../client/index.ts';
+import { hasEnded } from '../jobs/index.ts';
 import { blockSpace } from '../sdfs/index.ts';
 import { unlessUnavailable, type OwnNode } from './own-node.ts';
 import type { ClusterEvent, ClusterView, JobHeading, MemberView } from './views.ts';

@@ -5,6 +5,7 @@ import { Readable } from 'node:stream';
 import * as z from 'zod';
 import { KIB, quote } from '../base/index.ts';
 import { bytesOf, members, readName } from '../client/index.ts';
+import { isLive } from '../membership/index.ts';
 import { HttpError, isSameToken, type HttpApp, type HttpTokens } from '../net/index.ts';
 import { describeName, folderPrefix, listChildren, listFiles, lookupFile } from '../sdfs/index.ts';
 import type { OwnNode } from './own-node.ts';
@@ -35,9 +36,7 @@ async function viewFile(node: OwnNode, name: string): Promise<FileView | undefin
     node.call(lookupFile, { name, stale }),
     node.shared(members, {}),
   ]);
-  const liveIds = listed
-    .filter(({ state }) => state === 'alive' || state === 'suspect')
-    .map(({ nodeId }) => nodeId);
+  const liveIds = listed.filter(isLive).map(({ nodeId }) => nodeId);
   const shown = blocks.slice(0, MAX_BLOCKS_SHOWN).map(({ sizeBytes, holders }) => ({
     sizeBytes,
     holders: holders

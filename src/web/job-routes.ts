@@ -2,7 +2,7 @@
 
 import * as z from 'zod';
 import { readLogs, readOutlook } from '../client/index.ts';
-import { cancelJob, describeJob, watchJob, type FailedAttempt } from '../jobs/index.ts';
+import { cancelJob, describeJob, failedInputOf, watchJob, type FailedAttempt } from '../jobs/index.ts';
 import { isRpcError, type HttpApp } from '../net/index.ts';
 import { unlessUnavailable, type OwnNode } from './own-node.ts';
 import { whileWanted } from './requests.ts';
@@ -11,11 +11,9 @@ import type { AttemptLog, FailureView, JobHeading, JobPageView, JobsView } from 
 const ofJob = z.object({ id: z.string() });
 const ofTask = ofJob.extend({ task: z.string() });
 
-function viewFailure({ planned: { id, task }, attempt, node, failure, log }: FailedAttempt): FailureView {
-  const pieces = task.kind === 'maple' ? task.pieces : [];
-  const piece = pieces[failure.piece ?? (pieces.length === 1 ? 0 : -1)];
-  const input = piece && { file: piece.file.name, start: piece.start, end: piece.end };
-  return { task: id, attempt, node, input, line: failure.line, stderr: log };
+function viewFailure(failed: FailedAttempt): FailureView {
+  const { planned, attempt, node, failure, log } = failed;
+  return { task: planned.id, attempt, node, input: failedInputOf(failed), line: failure.line, stderr: log };
 }
 
 /** Only the master knows it. */

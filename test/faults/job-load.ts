@@ -4,8 +4,7 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasEnded } from '../../src/client/index.ts';
-import { listJobs, watchJob } from '../../src/jobs/index.ts';
+import { hasEnded, listJobs, watchJob } from '../../src/jobs/index.ts';
 import { isRpcError } from '../../src/net/index.ts';
 import { deleteFolder } from '../../src/sdfs/index.ts';
 import { maplejuice } from '../support/command.ts';

@@ -2,8 +2,8 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatCount, formatSize } from '../../base/index.ts';
-import { ELECTION_PATIENCE_MS, hasEnded, status, type ClusterStatus } from '../../client/index.ts';
-import { listJobs, type JobHeading } from '../../jobs/index.ts';
+import { ELECTION_PATIENCE_MS, status, type ClusterStatus } from '../../client/index.ts';
+import { hasEnded, listJobs, type JobHeading } from '../../jobs/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import { storeStatus } from '../../sdfs/index.ts';
 import { alignColumns, report } from '../output.ts';

@@ -1,6 +1,6 @@
 // `maplejuice graph export`: copies a server's stream of edges to stdout, a file or SDFS.
 
-import { OperationError, UsageError, formatCount } from '../../base/index.ts';
+import { OperationError, UsageError, alreadyExists, formatCount } from '../../base/index.ts';
 import { putFile } from '../../client/index.ts';
 import { isSdfsName, isStandardOutput, openDestination, withoutSdfsMark } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
@@ -33,8 +33,7 @@ function saveInSdfs(invocation: Invocation, output: string, lines: AsyncIterable
     const old = await cluster.call(lookupFile, { name }).catch((error: unknown) => {
       if (!isRpcError(error, 'not-found')) throw error;
     });
-    if (old && !flags.force)
-      throw new UsageError(`${output} already exists. Choose another name, or pass --force to replace it.`);
+    if (old && !flags.force) throw new UsageError(alreadyExists(output));
     await putFile(cluster, lines, name, { force: true, signal });
   });
 }

@@ -3,7 +3,7 @@
 import { once } from 'node:events';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { printable, readWholeNumber, type Log } from '../../base/index.ts';
+import { logThrough, printable, readWholeNumber } from '../../base/index.ts';
 import { describePlace, readLayout, startGraphServer } from '../../graph/index.ts';
 import { LOOPBACK, MAX_PORT, deriveKeys } from '../../net/index.ts';
 import { secretFileOf } from '../cluster/target.ts';
@@ -19,10 +19,6 @@ type ServeFlags = Parameters<typeof readLayout>[0] & {
   json?: boolean;
 };
 
-function writer(level: string): (message: string) => void {
-  return (message) => printLine(`${new Date().toISOString()} ${level} ${printable(message)}`);
-}
-
 export async function serve({ operands, flags: given, signal }: Invocation): Promise<void> {
   const flags: ServeFlags = given;
   const port = readWholeNumber('PORT', operands[0] ?? '', 1, MAX_PORT);
@@ -32,7 +28,9 @@ export async function serve({ operands, flags: given, signal }: Invocation): Pro
     printWarning(`${layout.replicaCount} replicas survive no more failures than ${layout.replicaCount - 1}.`);
   // Node undoes what nohup did, so a server whose output goes to a file has to outlast the logout by itself.
   if (!process.stderr.isTTY) process.on('SIGHUP', () => undefined);
-  const log: Log = { info: writer('INFO'), warn: writer('WARN'), error: writer('ERROR') };
+  const log = logThrough((level, message) =>
+    printLine(`${new Date().toISOString()} ${level.toUpperCase()} ${printable(message)}`),
+  );
   const hasPeers = layout.addresses.flat().length > 1;
   const rpc = hasPeers
     ? { keys: deriveKeys(takeSecret(secretFileOf(flags))), bindHost: flags.bind }

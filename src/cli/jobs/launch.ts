@@ -1,7 +1,7 @@
 // Takes a job from a command to the cluster, and stays with it until its result is where the user wants it.
 
 import { tmpdir } from 'node:os';
-import { UsageError } from '../../base/index.ts';
+import { UsageError, alreadyExists } from '../../base/index.ts';
 import { Mirror, submit, type Connection } from '../../client/index.ts';
 import {
   JobFailure,
@@ -55,8 +55,7 @@ async function refuseTakenOutput({ output = '', force }: JobRequest, cluster: Co
   if (force || !isSdfsName(output)) return;
   const name = fileName(withoutSdfsMark(output));
   const { files } = await cluster.call(listFiles, { name, isPrefix: true });
-  if (files[0]?.name === name)
-    throw new UsageError(`${output} already exists. Choose another name, or pass --force to replace it.`);
+  if (files[0]?.name === name) throw new UsageError(alreadyExists(output));
 }
 
 export async function submitOrder(

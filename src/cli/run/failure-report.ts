@@ -2,7 +2,7 @@
 
 import { basename } from 'node:path';
 import { formatCount, printable, quote, shellWord } from '../../base/index.ts';
-import { isLocalFile, type FailedAttempt, type JobRequest } from '../../jobs/index.ts';
+import { failedInputOf, isLocalFile, type FailedAttempt, type JobRequest } from '../../jobs/index.ts';
 import { colour, printError, printJson, printLine } from '../terminal.ts';
 import { readsPipe } from './rerun.ts';
 
@@ -77,8 +77,6 @@ export function canRerun({ phase }: FailedAttempt): boolean {
 export function reportOf(failed: FailedAttempt, request?: Asked, rerun?: string): FailureReport {
   const { planned, failure } = failed;
   const { task } = planned;
-  const piece =
-    task.kind === 'maple' ? task.pieces[failure.piece ?? (task.pieces.length === 1 ? 0 : -1)] : undefined;
   const range = task.kind === 'juice' ? task.partition.range : {};
   const asText = (key: string | undefined): string | undefined =>
     key && Buffer.from(key, 'latin1').toString();
@@ -88,7 +86,7 @@ export function reportOf(failed: FailedAttempt, request?: Asked, rerun?: string)
     task: planned.id,
     attempts: failed.attempt,
     node: failed.node,
-    input: piece && { file: piece.file.name, start: piece.start, end: piece.end },
+    input: failedInputOf(failed),
     line: failure.line,
     keys:
       (range.from ?? range.to) === undefined ? undefined : { from: asText(range.from), to: asText(range.to) },

@@ -1,7 +1,6 @@
 // Writes what was fetched to the local disk. A file grows under a hidden name beside its target, and is
 // renamed when it is whole.
 
-import { randomBytes } from 'node:crypto';
 import {
   chmodSync,
   createWriteStream,
@@ -13,10 +12,17 @@ import {
   type Stats,
   type WriteStream,
 } from 'node:fs';
-import { dirname, join } from 'node:path';
 import { addAbortSignal } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import { MIB, OperationError, causeOf, errorCode, isDiskFull, printable } from '../../base/index.ts';
+import {
+  MIB,
+  OperationError,
+  causeOf,
+  draftBeside,
+  errorCode,
+  isDiskFull,
+  printable,
+} from '../../base/index.ts';
 import { freeBuffer } from '../../net/index.ts';
 import { LocalFileError, unlessAborted } from '../../sdfs/index.ts';
 
@@ -80,7 +86,7 @@ export async function writeWhole(
   bytes: Buffer | AsyncIterable<Buffer>,
   signal: AbortSignal,
 ): Promise<void> {
-  const draft = join(dirname(path), `.maplejuice-${randomBytes(6).toString('hex')}.partial`);
+  const draft = draftBeside(path);
   let isDrafted = false;
   try {
     const old = oldFileAt(path);

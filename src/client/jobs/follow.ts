@@ -1,7 +1,7 @@
 // Waits for a job's end, through changes of master and a restart of the whole cluster.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { watchJob, type JobView, type Retry } from '../../jobs/index.ts';
+import { hasEnded, watchJob, type JobView, type Retry } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import type { Cluster } from '../../sdfs/index.ts';
 
@@ -20,10 +20,6 @@ export interface FollowOptions {
   onView: (view: JobView) => void;
   onRetry: (retry: Retry) => void;
   onOutage: () => void;
-}
-
-export function hasEnded({ state }: Pick<JobView, 'state'>): boolean {
-  return state !== 'queued' && state !== 'running';
 }
 
 /** When it runs out of patience, it throws the last error, whose exit status is 3. */

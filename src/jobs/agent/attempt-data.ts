@@ -2,7 +2,7 @@
 
 import { mkdir, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { OperationError } from '../../base/index.ts';
+import { OperationError, namesIn } from '../../base/index.ts';
 import { unlessAborted, type WrittenObjects } from '../../sdfs/index.ts';
 import {
   readTaskLog,
@@ -18,7 +18,6 @@ import type { Order, Succeeded } from '../cluster/agent-methods.ts';
 import { keptLocator, storedLocator } from '../cluster/locators.ts';
 import { discard, type JobFolder } from './job-folders.ts';
 import { checksumOf, outputPathsOf, storeOutputs, withLocators } from './outputs.ts';
-import { namesIn } from './pruning.ts';
 import { RunSupplier } from './run-supplier.ts';
 import type { KeptFiles } from './shuffle.ts';
 import { SplitSupplier } from './split-supplier.ts';

@@ -5,10 +5,9 @@ import { createHash } from 'node:crypto';
 import { mkdir, realpath, rm, stat, statfs, writeFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
-import { MIB, causeOf, isDiskFull } from '../../base/index.ts';
+import { MIB, causeOf, isDiskFull, namesIn } from '../../base/index.ts';
 import { TaskError, removeFolder } from '../../workers/index.ts';
 import type { Order } from '../cluster/agent-methods.ts';
-import { namesIn } from './pruning.ts';
 import type { ShipmentCache } from './shipment-cache.ts';
 
 export interface JobFolder {

@@ -1,20 +1,13 @@
 // Keeps a folder of files within bounds, by deleting the oldest.
 
-import { readdir, rm, stat } from 'node:fs/promises';
+import { rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errorCode } from '../../base/index.ts';
+import { namesIn } from '../../base/index.ts';
 
 export interface Allowance {
   files: number;
   sizeBytes: number;
   ageMs: number;
-}
-
-/** A folder that does not exist has no names. */
-export function namesIn(folder: string): Promise<string[]> {
-  return readdir(folder).catch((error: unknown) =>
-    errorCode(error) === 'ENOENT' ? [] : Promise.reject(error as Error),
-  );
 }
 
 export async function prune(folder: string, allowance: Allowance): Promise<void> {

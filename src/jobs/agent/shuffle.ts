@@ -6,7 +6,7 @@ import { stat } from 'node:fs/promises';
 import { z } from 'zod';
 import { causeOf } from '../../base/index.ts';
 import { RpcError, defineStream, isRpcError, type Router, type RpcClient } from '../../net/index.ts';
-import { PIECE_BYTES, StreamSource, type Holder } from '../../sdfs/index.ts';
+import { PIECE_BYTES, StreamSource, slicesOf, type Holder } from '../../sdfs/index.ts';
 import { TaskError, type Extent } from '../../workers/index.ts';
 import type { Spool } from './spool.ts';
 
@@ -102,9 +102,7 @@ export async function fetchKept(
   signal: AbortSignal,
 ): Promise<Extent[]> {
   const extents: Extent[] = [];
-  for (let first = 0; first < wanted.length; first += RANGES_PER_REQUEST)
-    extents.push(
-      ...(await fetchBatch(rpc, keeper, wanted.slice(first, first + RANGES_PER_REQUEST), spool, signal)),
-    );
+  for (const batch of slicesOf(wanted, RANGES_PER_REQUEST))
+    extents.push(...(await fetchBatch(rpc, keeper, batch, spool, signal)));
   return extents;
 }

@@ -1,5 +1,7 @@
 // What any node can be asked about jobs. The master answers. All of these are safe to repeat, also at a new
 // master. Where a job is named, `job-0007` may be written `7`.
+//
+// To the codes of the network and of SDFS, jobs add `no-such-job`, `no-such-task` and `queue-full`.
 
 import { z } from 'zod';
 import type { Fold } from '../../base/index.ts';
@@ -9,10 +11,11 @@ import type { FailedAttempt } from '../job-failure.ts';
 import type { PhaseKind } from '../plan.ts';
 import { jobSpecSchema, type JobSpec } from './spec.ts';
 
-/** The codes of the `RpcError`s that jobs add to those of the network and of SDFS. */
-export type JobRefusal = 'no-such-job' | 'no-such-task' | 'queue-full';
-
 export type JobState = 'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled';
+
+export function hasEnded({ state }: { state: JobState }): boolean {
+  return state !== 'queued' && state !== 'running';
+}
 
 export interface JobHeading {
   /** Such as `job-0007`. */

@@ -1,14 +1,11 @@
 // The nodes that a job can use: the members that are live, and whose agents answer.
 
+import { isLive } from '../../membership/index.ts';
 import type { SdfsMember } from '../../sdfs/index.ts';
 
 export interface Capacity {
   threads: number;
   memoryBytes: number;
-}
-
-export function isLive({ state }: SdfsMember): boolean {
-  return state === 'alive' || state === 'suspect';
 }
 
 export class Crew {

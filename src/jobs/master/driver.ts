@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { causeOf } from '../../base/index.ts';
+import { isLive } from '../../membership/index.ts';
 import { isRpcError, type Method } from '../../net/index.ts';
 import type { SdfsMember } from '../../sdfs/index.ts';
 import {
@@ -16,7 +17,6 @@ import {
 } from '../cluster/agent-methods.ts';
 import { TICK_INTERVAL_MS } from '../scheduling/scheduler.ts';
 import type { Conductor } from './conductor.ts';
-import { isLive } from './crew.ts';
 import type { ConductorEffect, ConductorEvent } from './effects.ts';
 import type { MasterHost } from './host.ts';
 import type { JobCommand } from './queue/records.ts';

@@ -8,7 +8,7 @@ import type { JobSpec } from '../cluster/spec.ts';
 import type { MasterHost } from './host.ts';
 import { jobIdOf } from './queue/job-queue.ts';
 import type { AttemptRecord } from './queue/records.ts';
-import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS, hasEnded, type JobEntry } from './queue/tables.ts';
+import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS, type JobEntry } from './queue/tables.ts';
 import type { Reign } from './reign.ts';
 import { attemptViewOf, byTask, headingOf, retryOf, taskViewOf } from './views.ts';
 
@@ -88,7 +88,7 @@ export class JobService {
   #viewOf({ record }: Readonly<JobEntry>): methods.JobView {
     if (record.state !== 'queued')
       return { ...record, progress: this.#requireReign().conductorOf(record.id)?.progress() };
-    const unfinished = [...this.#host.queue.jobs.values()].filter((other) => !hasEnded(other.record));
+    const unfinished = [...this.#host.queue.jobs.values()].filter((other) => !methods.hasEnded(other.record));
     return { ...record, jobsAhead: unfinished.findIndex((other) => other.record === record) };
   }
 
@@ -119,13 +119,13 @@ export class JobService {
     const retries: AttemptRecord[] = [];
     let attemptsRead = 0;
     const hasNews = (): boolean => {
-      if (hasEnded(entry.record)) return true;
+      if (methods.hasEnded(entry.record)) return true;
       for (let attempt; (attempt = entry.attempts[attemptsRead]); attemptsRead++)
         if (attempt.isRetried) retries.push(attempt);
       return retries.length > retriesSeen;
     };
     if (!hasNews()) await this.#waitFor(hasNews, waitMs, AbortSignal.any([signal, reign.signal]));
-    if (hasEnded(entry.record)) await reign.whenDurable();
+    if (methods.hasEnded(entry.record)) await reign.whenDurable();
     reign.signal.throwIfAborted();
     const retried = entry.attempts.filter(({ isRetried }) => isRetried);
     const told = retried.slice(retriesSeen, retriesSeen + MAX_RETRIES_TOLD).map(retryOf);
@@ -148,7 +148,7 @@ export class JobService {
     const attempts = (reign.conductorOf(job)?.unlogged() ?? []).map((attempt): AttemptRecord =>
       attempt.state === 'running' ? { ...attempt, state: 'killed', endedMs: nowMs } : attempt,
     );
-    if (!hasEnded(entry.record)) await reign.commit({ type: 'jobs.cancel', job, nowMs, attempts });
+    if (!methods.hasEnded(entry.record)) await reign.commit({ type: 'jobs.cancel', job, nowMs, attempts });
     return headingOf(entry.record);
   }
 

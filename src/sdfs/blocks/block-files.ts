@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdir, open, readdir, rename, rm, stat, unlink, type FileHandle } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { crc32 } from 'node:zlib';
-import { Turns, errorCode } from '../../base/index.ts';
+import { Turns, errorCode, namesIn } from '../../base/index.ts';
 import { DraftWriter } from './drafts.ts';
 import { damaged } from './faults.ts';
 import { blockIdSchema, type BlockRange, type BlockRef, type Space, type Usage } from './methods.ts';
@@ -37,13 +37,6 @@ async function fileUsage(path: string): Promise<Usage> {
     if (errorCode(error) === 'ENOENT') return sumUsage([]);
     throw error;
   }
-}
-
-/** A folder of files is made when its first block comes. */
-function namesIn(folder: string): Promise<string[]> {
-  return readdir(folder).catch((error: unknown) =>
-    errorCode(error) === 'ENOENT' ? [] : Promise.reject(error),
-  );
 }
 
 async function folderUsage(folder: string): Promise<Usage> {

@@ -1,10 +1,11 @@
 // Has the holders verify the blocks of the next few files, and counts the damage.
 
 import { MIB, quote } from '../../base/index.ts';
+import { isLive } from '../../membership/index.ts';
 import { addDamagedFile, emptyFsckReport } from '../fsck-report.ts';
 import type { SdfsHost, SdfsMember } from '../host.ts';
 import { usageOf } from '../journal.ts';
-import { callMember, holderOf, isUp, nodeViews } from '../members.ts';
+import { callMember, holderOf, nodeViews } from '../members.ts';
 import type { FsckPage } from '../methods.ts';
 import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
 import { goalAmong } from '../planning/health.ts';
@@ -75,7 +76,7 @@ async function checkOn(
 
 function corruptSourcesOf(host: SdfsHost, { id }: Block): SdfsMember[] {
   const nodeIds = host.namespace.blocks.corruptOn.get(id);
-  return nodeIds ? host.members().filter((member) => isUp(member) && nodeIds.includes(member.id)) : [];
+  return nodeIds ? host.members().filter((member) => isLive(member) && nodeIds.includes(member.id)) : [];
 }
 
 /** Replicas that have rotted in places far apart make one sound replica between them. */
@@ -97,7 +98,7 @@ async function salvage(host: SdfsHost, block: Block, signal: AbortSignal): Promi
 export async function checkPage(host: SdfsHost, from: Cursor, signal: AbortSignal): Promise<FsckPage> {
   await host.confirmMaster();
   const { findings, next } = selectBlocks(host.namespace, from);
-  const members = host.members().filter(isUp);
+  const members = host.members().filter(isLive);
   for (const [block, finding] of findings) finding.isCorrupt = corruptSourcesOf(host, block).length > 0;
   const goalOf = goalAmong(nodeViews(host));
   const outcomes = await Promise.allSettled(members.map((member) => checkOn(host, member, findings, signal)));

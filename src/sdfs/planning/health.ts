@@ -1,22 +1,19 @@
 // How safe the blocks are, by the log and the members' states.
 
 import { formatSize } from '../../base/index.ts';
+import { isLive } from '../../membership/index.ts';
 import type { Health } from '../methods.ts';
 import type { Namespace } from '../state/namespace.ts';
 import type { NodeView } from './loads.ts';
 
-function isUp({ state }: NodeView): boolean {
-  return state !== 'failed';
-}
-
 /** The replicas that a block should have now: no more than there are nodes to take them. */
 export function goalAmong(nodes: readonly NodeView[]): (replicas: number) => number {
-  const takerCount = nodes.filter((node) => isUp(node) && !node.isLeaving).length;
+  const takerCount = nodes.filter((node) => isLive(node) && !node.isLeaving).length;
   return (replicas) => Math.min(replicas, takerCount);
 }
 
 export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Health {
-  const upIds = new Set(nodes.filter(isUp).map(({ id }) => id));
+  const upIds = new Set(nodes.filter(isLive).map(({ id }) => id));
   const goalOf = goalAmong(nodes);
   const health: Health = {
     ...namespace.files.total,
@@ -38,7 +35,7 @@ export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Heal
 
 /** Whether every block that a failed node held has all its replicas without it. */
 export function isReplaced(namespace: Namespace, nodes: readonly NodeView[], failedId: string): boolean {
-  const upIds = new Set(nodes.filter(isUp).map(({ id }) => id));
+  const upIds = new Set(nodes.filter(isLive).map(({ id }) => id));
   const goalOf = goalAmong(nodes);
   return namespace.blocks
     .groupsOn(failedId)
@@ -54,7 +51,7 @@ export function leaveObstacleOf(
   nodes: readonly NodeView[],
   leaverId: string,
 ): string | undefined {
-  const others = nodes.filter((node) => node.id !== leaverId && isUp(node) && !node.isLeaving);
+  const others = nodes.filter((node) => node.id !== leaverId && isLive(node) && !node.isLeaving);
   const groups = namespace.blocks.groupsOn(leaverId);
   if (groups.length > 0 && others.length === 0) {
     return 'Leaving would lose data, since no other node is there to take it. Add a node first.';

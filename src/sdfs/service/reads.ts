@@ -1,7 +1,8 @@
 // Answers lookups and listings. The work for one page is bounded, whatever the number and size of the files.
 
+import { isLive } from '../../membership/index.ts';
 import type { SdfsHost, SdfsMember } from '../host.ts';
-import { holderOf, isUp, membersById } from '../members.ts';
+import { holderOf, membersById } from '../members.ts';
 import {
   listFiles,
   listStored,
@@ -91,7 +92,7 @@ class Locator {
 
 function listed(file: StoredFile, members: Members): ListedFile {
   const groups = [...new Set(file.blocks.map(({ group }) => group))];
-  const holders = groups.map((group) => holdersOf(group, members).filter(isUp));
+  const holders = groups.map((group) => holdersOf(group, members).filter(isLive));
   const addresses = [...new Set(holders.flat().map(({ address }) => address))].sort();
   const fewest = holders.reduce((least, { length }) => Math.min(least, length), Infinity);
   return { ...infoOf(file), addresses, fewestReplicas: groups.length === 0 ? file.replicas : fewest };

@@ -1,11 +1,12 @@
 // Answers the operator's questions on the store, and the holders' reports.
 
+import { isLive } from '../../membership/index.ts';
 import { blockSpace, releaseBlocks } from '../blocks/methods.ts';
 import type { SdfsHost } from '../host.ts';
 import { describeUsage } from '../journal.ts';
 import { checkPage } from '../master/fsck.ts';
 import { SPACE_TIMEOUT_MS } from '../master/reign.ts';
-import { askEveryone, holderOf, isUp, membersById, nodeViews } from '../members.ts';
+import { askEveryone, holderOf, membersById, nodeViews } from '../members.ts';
 import { fsckPage, releaseAside, storeStatus } from '../methods.ts';
 import { DISK_WORK_TIMEOUT_MS, readPosition, reportReplicas } from '../peer-methods.ts';
 import { healthOf } from '../planning/health.ts';
@@ -23,7 +24,7 @@ export function serveUpkeep(host: SdfsHost): void {
       released.sizeBytes += sizeBytes;
     }
     host.log.info(`Released the replicas that were set aside: ${describeUsage(released)}.`);
-    const silent = host.members().filter((member) => isUp(member) && !answers.has(member.id));
+    const silent = host.members().filter((member) => isLive(member) && !answers.has(member.id));
     return { ...released, silentAddresses: silent.map(({ address }) => address) };
   });
 

@@ -2,11 +2,12 @@
 // proposed: so it is atomic, and a repeated request is not refused because of its own first success.
 
 import { randomBytes } from 'node:crypto';
+import { isLive } from '../../membership/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import type { Quorum, SdfsCommand } from '../commands.ts';
 import type { SdfsHost } from '../host.ts';
 import type { Reign } from '../master/reign.ts';
-import { holderOf, isUp, membersById } from '../members.ts';
+import { holderOf, membersById } from '../members.ts';
 import {
   DEFAULT_REPLICAS,
   addBlocks,
@@ -132,7 +133,7 @@ export class Uploads {
 
   #quorum(): Quorum {
     const staying = this.#host.members().filter(({ isLeaving, state }) => !isLeaving && state !== 'left');
-    return { liveIds: staying.filter(isUp).map(({ id }) => id), stayingIds: staying.map(({ id }) => id) };
+    return { liveIds: staying.filter(isLive).map(({ id }) => id), stayingIds: staying.map(({ id }) => id) };
   }
 
   async #write(command: Write, requestId: string): Promise<null> {
@@ -143,7 +144,7 @@ export class Uploads {
       await commitOrRefuse(this.#host, command, requestId);
     } catch (error) {
       if (!isRpcError(error, 'too-few-replicas')) throw error;
-      const takers = this.#host.members().filter((member) => isUp(member) && !member.isLeaving);
+      const takers = this.#host.members().filter((member) => isLive(member) && !member.isLeaving);
       throw refusal('too-few-replicas', error.message, {
         ...(error.data as object),
         nodes: takers.map(holderOf),

@@ -2,8 +2,15 @@
 
 import { randomUUID } from 'node:crypto';
 import { existsSync, mkdirSync, readdirSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
-import { dirname, join, resolve } from 'node:path';
-import { OperationError, UsageError, causeOf, errorCode } from '../../base/index.ts';
+import { join, resolve } from 'node:path';
+import {
+  OperationError,
+  UsageError,
+  alreadyExists,
+  causeOf,
+  draftBeside,
+  errorCode,
+} from '../../base/index.ts';
 import { withSdfsMark } from '../../jobs/index.ts';
 import {
   BLOCK_BYTES,
@@ -33,8 +40,7 @@ export interface IndexTarget {
 function checkReplaceable(name: string, entries: string[] | 'file', mayReplace: boolean): void {
   if (entries === 'file' || !entries.every(isIndexFileName))
     throw new UsageError(`${name} already exists, and is not just a search index. Choose another name.`);
-  if (entries.length > 0 && !mayReplace)
-    throw new UsageError(`${name} already exists. Choose another name, or pass --force to replace it.`);
+  if (entries.length > 0 && !mayReplace) throw new UsageError(alreadyExists(name));
 }
 
 function entriesOf(path: string): string[] | 'file' {
@@ -73,7 +79,7 @@ export function localTarget(name: string, mayReplace: boolean): IndexTarget {
       return entries.length > 0;
     };
     const needsSync = isTaken();
-    const draft = join(dirname(path), `.maplejuice-${randomUUID()}.partial`);
+    const draft = draftBeside(path);
     mkdirSync(draft);
     return {
       draft,

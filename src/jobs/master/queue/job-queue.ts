@@ -4,18 +4,12 @@
 import { MIB, OperationError, USAGE_STATUS, formatSize } from '../../../base/index.ts';
 import { RpcError } from '../../../net/index.ts';
 import type { JobData } from '../../../sdfs/index.ts';
+import { hasEnded } from '../../cluster/methods.ts';
 import type { JobSpec } from '../../cluster/spec.ts';
 import { ActiveJob } from './active-job.ts';
 import { checkOutput, findSources, makesFolder, outputNameOf, publish } from './job-files.ts';
 import type { AttemptRecord, JobCommand, JobRecord, JobResult, TaskCommit } from './records.ts';
-import {
-  emptyTables,
-  hasEnded,
-  snapshotReader,
-  trimHistory,
-  writeSnapshot,
-  type JobEntry,
-} from './tables.ts';
+import { emptyTables, snapshotReader, trimHistory, writeSnapshot, type JobEntry } from './tables.ts';
 
 export const MAX_QUEUED_JOBS = 1000;
 const MAX_QUEUED_BYTES = 64 * MIB;

@@ -1,5 +1,7 @@
 // The tables behind the queue, the bounds on their history, and their snapshots: chunks of `[KIND, VALUE]`.
 
+import { slicesOf } from '../../../sdfs/index.ts';
+import { hasEnded } from '../../cluster/methods.ts';
 import type { JobSpec } from '../../cluster/spec.ts';
 import { ActiveJob } from './active-job.ts';
 import type { AttemptRecord, JobRecord, Layout, PinnedInput, Sources, TaskCommit } from './records.ts';
@@ -48,10 +50,6 @@ export function emptyTables(): Tables {
   return { lastNumber: 0, jobs: new Map(), waiting: new Map(), pieces: [] };
 }
 
-export function hasEnded({ state }: JobRecord): boolean {
-  return state !== 'queued' && state !== 'running';
-}
-
 /** Whole tasks go, and those that had trouble go last. */
 function trimAttempts(entry: JobEntry, room: number): void {
   if (entry.attempts.length <= room) return;
@@ -76,12 +74,6 @@ export function trimHistory({ jobs }: Tables): void {
   }
 }
 
-function slices<Item>(items: readonly Item[], length = ITEMS_PER_CHUNK): Item[][] {
-  return Array.from({ length: Math.ceil(items.length / length) }, (_, index) =>
-    items.slice(index * length, (index + 1) * length),
-  );
-}
-
 function* asJson(chunks: Chunk[]): Iterable<string> {
   for (const chunk of chunks) yield JSON.stringify(chunk);
 }
@@ -92,14 +84,14 @@ export function writeSnapshot({ lastNumber, jobs, waiting, active, pieces }: Tab
   for (const piece of pieces) chunks.push(['piece', piece]);
   for (const { attempts, ...entry } of jobs.values()) {
     chunks.push(['job', entry]);
-    for (const slice of slices(attempts)) chunks.push(['attempts', slice]);
+    for (const slice of slicesOf(attempts, ITEMS_PER_CHUNK)) chunks.push(['attempts', slice]);
   }
   for (const entry of waiting) chunks.push(['waiting', entry]);
   if (active) {
     const { id, spec, sources, layout, revision } = active;
     chunks.push(['active', { id, spec, keyed: sources.keyed, layout, revision }]);
-    for (const slice of slices(sources.inputs)) chunks.push(['inputs', slice]);
-    for (const slice of slices(active.allCommits(), ITEMS_PER_CHUNK / 10)) chunks.push(['commits', slice]);
+    for (const slice of slicesOf(sources.inputs, ITEMS_PER_CHUNK)) chunks.push(['inputs', slice]);
+    for (const slice of slicesOf(active.allCommits(), ITEMS_PER_CHUNK / 10)) chunks.push(['commits', slice]);
   }
   return asJson(chunks);
 }
