@@ -4,6 +4,7 @@
 import { mkdirSync, promises, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { exec } from '@yao-pkg/pkg';
+import { log } from '@yao-pkg/pkg/lib-es5/log.js';
 
 export interface PkgRequest {
   manifest: string;
@@ -26,6 +27,17 @@ const BOOTSTRAP_CUTS = [
   /var childProcess = require\("child_process"\);/g,
   /var \{ createHash, randomBytes \} = require\("crypto"\);/g,
 ];
+
+/** Left out on purpose: Fastify's fake requests for tests, and piscina's optional native addon. */
+const NEEDLESS_WARNING = /Cannot find module '(light-my-request|@napi-rs\/nice)'/;
+
+/** They would make a sound build look broken. */
+export function dropNeedlessWarnings(): void {
+  const warn = log.warn.bind(log);
+  log.warn = (text, lines): void => {
+    if (!NEEDLESS_WARNING.test(text)) warn(text, lines);
+  };
+}
 
 /** Makes `node` look like a download that pkg has already checked and unpacked. */
 function fillCache({ node, target, home }: PkgRequest): void {
@@ -57,6 +69,7 @@ export async function runPkg(request: PkgRequest): Promise<void> {
   globalThis.fetch = (url): never => {
     throw new Error(`pkg tried to download ${String(url)}. Its cache must have changed: see build/pkg.ts.`);
   };
+  dropNeedlessWarnings();
   const pendingCuts = cutBootstrap();
   // pkg looks a bare major version up online.
   const target = `node${process.versions.node}-${request.target.replace('darwin', 'macos')}`;
