@@ -10,6 +10,8 @@ import { printOutput } from './terminal.ts';
 
 const EXAMPLES = ['run wordcount books/ -o counts.tsv', 'dev', 'status --node vm1:7400'];
 
+const UNKNOWN_COMMAND_HELP = `maplejuice --help lists the commands. A job starts with run, as in: maplejuice ${EXAMPLES[0]}`;
+
 const CONSOLE_HELP = `
 Type help COMMAND for its options, and exit to end. Quote words as in a shell.
 Tab completes, and Ctrl-C cancels the running command.`;
@@ -28,7 +30,8 @@ function addCommand(parent: Command, entry: CommandEntry | CommandGroup): Comman
   entry.define(command);
   if (!('subcommands' in entry)) return command.action(() => invoke(entry, command));
   for (const subcommand of entry.subcommands) addCommand(command, subcommand);
-  return command;
+  const names = entry.subcommands.map(({ name }) => name).join(', ');
+  return command.showHelpAfterError(`The commands of ${entry.name} are: ${names}.`);
 }
 
 /** With `isJson` it prints no errors, and leaves that to whoever catches them. */
@@ -46,7 +49,7 @@ export function buildProgram(isAtConsole: boolean, isJson: boolean = false): Com
       addCommand(program, entry).helpGroup(heading);
     }
   }
-  if (isAtConsole) program.showHelpAfterError('Type help for the commands.');
+  program.showHelpAfterError(isAtConsole ? 'Type help for the commands.' : UNKNOWN_COMMAND_HELP);
   program.commandsGroup('Help:').helpCommand('help [COMMAND]', "show a command's options and an example");
   return isAtConsole ? program.addHelpText('after', CONSOLE_HELP) : addExamples(program, EXAMPLES);
 }

@@ -53,9 +53,12 @@ function readSecretFile(file: string, create: boolean): string {
     if (create && !existsSync(file)) createSecretFile(file);
     return readFileSync(file, 'utf8');
   } catch (error) {
+    // The first server on a machine makes the default file, so none has run here.
+    const isFirstUse = errorCode(error) === 'ENOENT' && file === defaultSecretFile();
     throw new UsageError(
       `Cannot read the cluster's secret from ${file}: ${causeOf(error)}. ` +
-        'Copy it there from a node, name another file with --secret-file, or set MAPLEJUICE_SECRET.',
+        'Copy it there from a node, name another file with --secret-file, or set MAPLEJUICE_SECRET.' +
+        (isFirstUse ? ' If you have no cluster yet, start one with: maplejuice dev' : ''),
     );
   }
 }

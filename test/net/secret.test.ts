@@ -38,3 +38,11 @@ test('only a server makes the file, once and for its owner alone', () => {
   expect(loadSecret({ file, create: true })).toBe(loadSecret({ file, create: true }));
   expect([statSync(file).mode & 0o777, readdirSync(folder)]).toEqual([0o600, ['secret']]);
 });
+
+test('where no server has ever run, the error says how to start a cluster', () => {
+  const home = temporaryFolder();
+  vi.stubEnv('HOME', home);
+  vi.stubEnv('MAPLEJUICE_SECRET', '');
+  expect(() => loadSecret({})).toThrow(/Copy it there.*maplejuice dev$/);
+  expect(() => loadSecret({ file: join(home, 'mistyped') })).toThrow(/set MAPLEJUICE_SECRET\.$/);
+});
