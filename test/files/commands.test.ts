@@ -21,6 +21,18 @@ test('an empty store lists nothing and is sound', async () => {
   expect(await cluster.json(['fsck'])).toMatchObject({ missing: 0, corrupt: 0, underReplicated: 0 });
 });
 
+test('a name written sdfs:NAME is taken literally, with a warning', async () => {
+  const stored = await cluster.ok(['put', '-', 'sdfs:marked'], { input: 'a' });
+  expect(stored.stderr).toContain(
+    'warning: put needs no sdfs: before a name, and takes "sdfs:marked" literally.',
+  );
+  expect(await cluster.run(['cat', 'sdfs:absent'])).toMatchObject({
+    status: 1,
+    stderr: expect.stringMatching(/cat needs no sdfs:.*There is no file/s),
+  });
+  expect((await cluster.ok(['delete', 'sdfs:marked', '--json'])).stderr).toBe('');
+});
+
 test('a file that is put through one node is listed, fetched, renamed and deleted through others', async () => {
   const [first, second, third] = cluster.nodes;
   const bytes = randomBytes(300_000);

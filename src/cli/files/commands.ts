@@ -1,8 +1,11 @@
 // The commands for the files in SDFS.
 
 import type { Command } from 'commander';
+import { quote } from '../../base/index.ts';
+import { isSdfsName } from '../../jobs/index.ts';
 import { clusterCommand } from '../cluster/entry.ts';
 import type { CommandEntry } from '../command-entry.ts';
+import { printWarning } from '../terminal.ts';
 
 function addWriteOptions(command: Command): Command {
   return command
@@ -12,6 +15,22 @@ function addWriteOptions(command: Command): Command {
 
 function addStaleOption(command: Command): Command {
   return command.option('--stale', "trust the node's own view, which needs no master and may be out of date");
+}
+
+/** Jobs write a stored name as `sdfs:NAME`. These commands take names literally, so they only point the mark out. */
+function warningOfMarks(entry: CommandEntry): CommandEntry {
+  return {
+    ...entry,
+    load: async () => {
+      const run = await entry.load();
+      return (invocation) => {
+        const marked = invocation.operands.find(isSdfsName);
+        if (marked !== undefined && !invocation.flags.json)
+          printWarning(`${entry.name} needs no sdfs: before a name, and takes ${quote(marked)} literally.`);
+        return run(invocation);
+      };
+    },
+  };
 }
 
 export const FILE_COMMANDS: CommandEntry[] = [
@@ -113,4 +132,4 @@ export const FILE_COMMANDS: CommandEntry[] = [
     examples: ['fsck --json'],
     load: async () => (await import('./fsck.ts')).fsck,
   }),
-];
+].map(warningOfMarks);
