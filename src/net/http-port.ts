@@ -26,6 +26,8 @@ export interface HttpAppOptions {
   requestTimeoutMs?: number;
   /** Names beside the machine's own. `any` is for a port where a token guards all that matters. */
   hostNames?: readonly string[] | 'any';
+  /** Follows the error for a request that no route takes. */
+  notFoundHint?: string;
   log?: Pick<Log, 'error'>;
 }
 
@@ -81,7 +83,8 @@ export async function createHttpApp(options: HttpAppOptions = {}): Promise<HttpA
   guard(app, hostNames);
   app.setErrorHandler((error: FastifyError, _request, reply) => sendError(error, reply));
   app.setNotFoundHandler(({ method, url }) => {
-    throw new HttpError(404, `Nothing answers ${method} ${quote(url.split('?')[0] ?? '')} here.`);
+    const cause = `Nothing answers ${method} ${quote(url.split('?')[0] ?? '')} here.`;
+    throw new HttpError(404, options.notFoundHint ? `${cause} ${options.notFoundHint}` : cause);
   });
   return app;
 }

@@ -121,7 +121,9 @@ test('a web page cannot change the graph', async () => {
   expect(await statusWith({ origin: 'https://site.example' })).toBe(403);
   expect(await statusWith({ origin: 'null' })).toBe(403);
   expect(await statusWith({ host: 'site.example', origin: 'http://site.example' })).toBe(403);
-  expect((await fetch(`http://${first.address}/api/v1/add_node?node_id=500`)).status).toBe(404);
+  const fetched = await fetch(`http://${first.address}/api/v1/add_node?node_id=500`);
+  expect(fetched.status).toBe(404);
+  expect(await fetched.text()).toMatch(/Send POST \/api\/v1\/NAME .*add_node.*shortest_path.*status/);
   expect(await first.send({ name: 'get_node', a: 500n })).toContain('false');
 });
 

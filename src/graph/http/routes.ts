@@ -11,6 +11,8 @@ import { parseBody, type Body } from './bodies.ts';
 import { OPERATIONS } from './operations.ts';
 
 const JSON_TYPE = 'application/json; charset=utf-8';
+const NAMES = [...Object.keys(OPERATIONS), 'export', 'status'];
+const USAGE = `Send POST /api/v1/NAME with a JSON body. The names are ${NAMES.join(', ')}.`;
 
 type Answer = (body: Body, reply: FastifyReply) => Promise<unknown>;
 
@@ -28,7 +30,12 @@ function toHttpError(error: unknown): unknown {
 }
 
 export async function createApi({ graph, status, hostNames, log }: ApiOptions): Promise<HttpApp> {
-  const app = await createHttpApp({ bodyLimitBytes: MAX_BULK_BODY_BYTES, hostNames, log });
+  const app = await createHttpApp({
+    bodyLimitBytes: MAX_BULK_BODY_BYTES,
+    hostNames,
+    notFoundHint: USAGE,
+    log,
+  });
   // Even a content type that is malformed must not matter.
   app.addHook('onRequest', ({ headers }, _reply, done) => {
     headers['content-type'] = 'application/octet-stream';
