@@ -1,7 +1,7 @@
 // `maplejuice bench`: times a word count on generated text, so that a user can size a machine or a cluster.
 
 import { readFileSync } from 'node:fs';
-import { cpus, tmpdir } from 'node:os';
+import { cpus } from 'node:os';
 import { join } from 'node:path';
 import {
   KIB,
@@ -58,27 +58,23 @@ export async function benchWith(flags: Invocation['flags'], count: TimedCount): 
   if (sizeBytes < KIB)
     throw new UsageError(`--size must be at least 1K, such as 512M or 2G, not ${quote(size)}.`);
   const options = jobOptionsOf(flags);
-  const scratch = new Scratch(tmp ?? tmpdir());
-  try {
-    const input = join(scratch.folder, 'text');
-    const output = join(scratch.folder, 'counts');
-    if (!json) printLine(`Generating ${formatSize(sizeBytes)} of text...`);
-    const { bytes, words } = generate(input, sizeBytes);
-    const request = { programs: { app: 'wordcount' }, inputs: [input], options, output, tmp };
-    const { seconds, threads, nodes } = await count(request, scratch);
-    const distinctWords = checkCounts(output, words);
-    const megabytesPerSecond = bytes / 1e6 / seconds;
-    const processor = nodes === undefined ? (cpus()[0]?.model ?? 'this machine') : undefined;
-    const figures = { bytes, words, distinctWords, threads, seconds, megabytesPerSecond, processor, nodes };
-    if (json) return printJson(figures, process.stdout);
-    printOutput(
-      `Counted ${words.toLocaleString('en')} words (${distinctWords.toLocaleString('en')} distinct) in ` +
-        `${formatDuration(seconds * 1000)}: ${megabytesPerSecond.toFixed(0)} MB/s with ` +
-        `${formatCount(threads, 'thread')} on ${processor ?? formatCount(nodes ?? 0, 'node')}.\n`,
-    );
-  } finally {
-    await scratch.remove();
-  }
+  await using scratch = new Scratch(tmp);
+  const input = join(scratch.folder, 'text');
+  const output = join(scratch.folder, 'counts');
+  if (!json) printLine(`Generating ${formatSize(sizeBytes)} of text...`);
+  const { bytes, words } = generate(input, sizeBytes);
+  const request = { programs: { app: 'wordcount' }, inputs: [input], options, output, tmp };
+  const { seconds, threads, nodes } = await count(request, scratch);
+  const distinctWords = checkCounts(output, words);
+  const megabytesPerSecond = bytes / 1e6 / seconds;
+  const processor = nodes === undefined ? (cpus()[0]?.model ?? 'this machine') : undefined;
+  const figures = { bytes, words, distinctWords, threads, seconds, megabytesPerSecond, processor, nodes };
+  if (json) return printJson(figures, process.stdout);
+  printOutput(
+    `Counted ${words.toLocaleString('en')} words (${distinctWords.toLocaleString('en')} distinct) in ` +
+      `${formatDuration(seconds * 1000)}: ${megabytesPerSecond.toFixed(0)} MB/s with ` +
+      `${formatCount(threads, 'thread')} on ${processor ?? formatCount(nodes ?? 0, 'node')}.\n`,
+  );
 }
 
 export function bench({ flags, signal }: Invocation): Promise<void> {

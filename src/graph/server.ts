@@ -40,18 +40,15 @@ export interface GraphServer {
   stop(): Promise<void>;
 }
 
-/** The last that was added is closed first. */
-type Closers = (() => unknown)[];
-
 function connect(
   { layout, rpc, log }: ServerOptions,
   router: Router,
-  closers: Closers,
+  resources: AsyncDisposableStack,
 ): { links: Link[]; siblings: Siblings } {
   if (!rpc)
     return { links: [new Link(1, [localCaller(router)], TIMINGS)], siblings: new Siblings(new Map(), log) };
   const client = new RpcClient(rpc.keys);
-  closers.push(() => client.close());
+  resources.defer(() => client.close());
   const channelTo = (partition: number, replica: number): Channel => {
     const addresses = layout.addresses[partition - 1]!;
     const place = {
@@ -61,7 +58,7 @@ function connect(
       replicaCount: addresses.length,
     };
     const channel = new Channel(client, addresses[replica - 1]!, place);
-    closers.push(() => channel.close());
+    resources.defer(() => channel.close());
     return channel;
   };
   const links = layout.addresses.map((addresses, index) => {
@@ -81,7 +78,7 @@ function connect(
 async function listenForServers(
   { layout, rpc, log }: ServerOptions,
   router: Router,
-  closers: Closers,
+  resources: AsyncDisposableStack,
 ): Promise<void> {
   if (!rpc) return;
   const address = layout.addresses[layout.partition - 1]![layout.replica - 1]!;
@@ -104,7 +101,7 @@ async function listenForServers(
     log,
     portOptions: { port: '-l', bind: '--bind' },
   });
-  closers.push(() => listener.close());
+  resources.defer(() => listener.close());
 }
 
 function statusOf({ partition, partitionCount, replica, replicaCount }: Layout, member: Member): object {
@@ -127,37 +124,34 @@ function statusOf({ partition, partitionCount, replica, replicaCount }: Layout, 
 
 export async function startGraphServer(options: ServerOptions): Promise<GraphServer> {
   const { layout, http, log } = options;
-  const closers: Closers = [];
-  const stop = async (): Promise<void> => {
-    for (let close; (close = closers.pop());) await close();
+  await using resources = new AsyncDisposableStack();
+  const folder = new DataFolder(options.dataPath, layout);
+  const router = new Router();
+  const { links, siblings } = connect(options, router, resources);
+  const member = await Member.start({
+    place: layout,
+    folder,
+    siblings,
+    linkTo: (each) => links[each - 1]!,
+    log,
+  });
+  resources.defer(() => member.close());
+  member.route(router);
+  router.handle(ping, () => null);
+  await listenForServers(options, router, resources);
+  const hostNames = [http.host, ...layout.addresses.flat().map((address) => parseAddress(address).host)];
+  const app = await createApi({
+    graph: new Graph(links),
+    status: () => statusOf(layout, member),
+    hostNames,
+    log,
+  });
+  resources.defer(() => app.close());
+  const port = await listenHttp(app, http, { port: 'PORT', bind: '--http-bind' });
+  const running = resources.move();
+  return {
+    url: `http://${formatAddress({ ...http, port })}`,
+    failure: member.failure,
+    stop: () => running.disposeAsync(),
   };
-  try {
-    const folder = new DataFolder(options.dataPath, layout);
-    const router = new Router();
-    const { links, siblings } = connect(options, router, closers);
-    const member = await Member.start({
-      place: layout,
-      folder,
-      siblings,
-      linkTo: (each) => links[each - 1]!,
-      log,
-    });
-    closers.push(() => member.close());
-    member.route(router);
-    router.handle(ping, () => null);
-    await listenForServers(options, router, closers);
-    const hostNames = [http.host, ...layout.addresses.flat().map((address) => parseAddress(address).host)];
-    const app = await createApi({
-      graph: new Graph(links),
-      status: () => statusOf(layout, member),
-      hostNames,
-      log,
-    });
-    closers.push(() => app.close());
-    const port = await listenHttp(app, http, { port: 'PORT', bind: '--http-bind' });
-    return { url: `http://${formatAddress({ ...http, port })}`, failure: member.failure, stop };
-  } catch (error) {
-    await stop();
-    throw error;
-  }
 }

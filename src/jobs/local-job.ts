@@ -1,6 +1,6 @@
 // Runs a whole job on this machine, from the user's words to the published result, and cleans up after it.
 
-import { availableParallelism, tmpdir } from 'node:os';
+import { availableParallelism } from 'node:os';
 import { Pool, defaultMemoryBytes, type Counters, type TaskResult } from '../workers/index.ts';
 import { describeModule } from './describe-module.ts';
 import { consumeFile, type Destination } from './destination.ts';
@@ -136,8 +136,8 @@ export async function runLocalJob(
     const destination = request.destination ?? (await destinationOf(request));
     cleanUps.push(() => destination.close());
     if (logFolder !== undefined) makeLogFolder(logFolder);
-    const scratch = new Scratch(request.tmp ?? tmpdir());
-    cleanUps.push(() => scratch.remove());
+    const scratch = new Scratch(request.tmp);
+    cleanUps.push(() => scratch[Symbol.asyncDispose]());
     const pool = new Pool(request.options.threads ?? availableParallelism());
     const job = new LocalJob(request, { pool, scratch, observer, signal, logFolder }, destination);
     cleanUps.push(() => job.close());

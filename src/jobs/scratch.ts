@@ -2,16 +2,17 @@
 
 import { mkdirSync, mkdtempSync, realpathSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
 import { removeFolder } from '../workers/index.ts';
 
-export class Scratch {
+export class Scratch implements AsyncDisposable {
   readonly folder: string;
   readonly #removals: Promise<unknown>[] = [];
   #generation = 0;
 
-  constructor(parent: string) {
+  constructor(parent: string = tmpdir()) {
     try {
       mkdirSync(parent, { recursive: true });
       this.folder = mkdtempSync(join(realpathSync(parent), 'maplejuice-'));
@@ -41,7 +42,7 @@ export class Scratch {
     this.#removals.push(rm(path, { recursive: true, force: true }).catch(() => undefined));
   }
 
-  async remove(): Promise<void> {
+  async [Symbol.asyncDispose](): Promise<void> {
     await Promise.all(this.#removals);
     removeFolder(this.folder);
   }

@@ -1,6 +1,5 @@
 // `maplejuice graph import`: reads edge lists, and sends them to a server in batches, a few at a time.
 
-import { tmpdir } from 'node:os';
 import { json } from 'node:stream/consumers';
 import { OperationError, formatCount } from '../../base/index.ts';
 import { BULK_EDGES, EdgeListReader, parseColumns, type Columns } from '../../graph/index.ts';
@@ -91,7 +90,7 @@ export async function importEdges(invocation: Invocation): Promise<void> {
   const columns = typeof flags.columns === 'string' ? parseColumns(flags.columns) : undefined;
   const client = new ApiClient(String(flags.server), signal);
   const importer = new Importer(client);
-  const scratch = new Scratch(typeof flags.tmp === 'string' ? flags.tmp : tmpdir());
+  await using scratch = new Scratch(flags.tmp as string | undefined);
   try {
     // A wrong --server shows before any long download.
     (await client.post('import', '{"edges":[]}')).resume();
@@ -104,7 +103,6 @@ export async function importEdges(invocation: Invocation): Promise<void> {
     throw error;
   } finally {
     client.close();
-    await scratch.remove();
   }
   const { edgeCount, addedCount, selfLoopCount } = importer;
   const repeatedCount = edgeCount - addedCount;

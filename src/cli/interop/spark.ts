@@ -1,7 +1,6 @@
 // `maplejuice run --engine spark`.
 
 import { createReadStream } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { OperationError, UsageError, readAssignment } from '../../base/index.ts';
 import { checkSparkPaths, isUri, sparkJobOf, submitToSpark, type SparkOutcome } from '../../interop/index.ts';
 import {
@@ -75,7 +74,7 @@ export async function runOnSpark(invocation: Invocation): Promise<void> {
   await using cleanUps = new AsyncDisposableStack();
   const destination = isUri(output) ? undefined : await openDestination(output, force);
   cleanUps.defer(() => destination?.close());
-  const scratch = cleanUps.adopt(new Scratch(request.tmp ?? tmpdir()), (made) => made.remove());
+  const scratch = cleanUps.use(new Scratch(request.tmp));
   let outcome;
   try {
     outcome = await submit(request, scratch, invocation);

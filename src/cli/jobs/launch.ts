@@ -1,6 +1,5 @@
 // Takes a job from a command to the cluster, and stays with it until its result is where the user wants it.
 
-import { tmpdir } from 'node:os';
 import { UsageError, alreadyExists } from '../../base/index.ts';
 import { Mirror, submit, type Connection } from '../../client/index.ts';
 import {
@@ -34,13 +33,9 @@ export async function withWorkbench(
   { cluster, flags, signal }: ClusterInvocation,
   work: (workbench: Workbench) => Promise<void>,
 ): Promise<void> {
-  const { tmp = tmpdir() }: RunFlags = flags;
-  const scratch = new Scratch(tmp);
-  try {
-    await work({ scratch, mirror: new Mirror(cluster, scratch.folder, signal) });
-  } finally {
-    await scratch.remove();
-  }
+  const { tmp }: RunFlags = flags;
+  await using scratch = new Scratch(tmp);
+  await work({ scratch, mirror: new Mirror(cluster, scratch.folder, signal) });
 }
 
 export function warnOfNodeSettings({ options }: Pick<JobRequest, 'options'>): void {

@@ -1,7 +1,6 @@
 // `maplejuice search index`: lists the documents, runs the job, and reports on the index.
 
 import { writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { CATALOG_FILE, SEARCH_INDEX, type SkipReason } from '../../../exe_src/index.ts';
 import {
@@ -131,14 +130,10 @@ export async function makeIndex(invocation: Invocation, scratch: Scratch, venue:
 }
 
 export async function indexHere(invocation: Invocation): Promise<void> {
-  const { tmp = tmpdir(), json = false, quiet = false }: IndexFlags = invocation.flags;
-  const scratch = new Scratch(tmp);
-  try {
-    await makeIndex(invocation, scratch, {
-      openTarget: localTarget,
-      run: (request, destination) => watchJob({ ...request, destination }, quiet || json, invocation.signal),
-    });
-  } finally {
-    await scratch.remove();
-  }
+  const { tmp, json = false, quiet = false }: IndexFlags = invocation.flags;
+  await using scratch = new Scratch(tmp);
+  await makeIndex(invocation, scratch, {
+    openTarget: localTarget,
+    run: (request, destination) => watchJob({ ...request, destination }, quiet || json, invocation.signal),
+  });
 }

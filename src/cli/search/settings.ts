@@ -1,6 +1,5 @@
 // Gathers a search command's settings, and reaches the index that they name.
 
-import { tmpdir } from 'node:os';
 import { connect } from '../../client/index.ts';
 import { isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
 import type { ClusterKeys } from '../../net/index.ts';
@@ -53,7 +52,7 @@ export async function withIndex<Result>(
   if (!isSdfsName(name)) return use(localIndex(name));
   const cluster = connect({ address: nodeOf(settings), keys, signal });
   try {
-    return await use(storedIndex(cluster, withoutSdfsMark(name), settings.tmp ?? tmpdir(), signal));
+    return await use(storedIndex(cluster, withoutSdfsMark(name), settings.tmp, signal));
   } finally {
     cluster.close();
   }

@@ -28,7 +28,12 @@ export function localIndex(folder: string): IndexSource {
   };
 }
 
-export function storedIndex(cluster: Cluster, folder: string, tmp: string, signal: AbortSignal): IndexSource {
+export function storedIndex(
+  cluster: Cluster,
+  folder: string,
+  tmp: string | undefined,
+  signal: AbortSignal,
+): IndexSource {
   const bytesOf = async (file: string): Promise<AsyncGenerator<Buffer>> =>
     (await readFile(cluster, `${folder}/${file}`, { signal })).bytes;
   return {
@@ -36,14 +41,10 @@ export function storedIndex(cluster: Cluster, folder: string, tmp: string, signa
     read: async (file) => buffer(await bytesOf(file)),
     // The copy loses its name at once, so its space comes back however the server ends.
     open: async (file) => {
-      const scratch = new Scratch(tmp);
+      await using scratch = new Scratch(tmp);
       const copy = join(scratch.folder, file);
-      try {
-        await pipeline(await bytesOf(file), createWriteStream(copy));
-        return openSync(copy, 'r');
-      } finally {
-        await scratch.remove();
-      }
+      await pipeline(await bytesOf(file), createWriteStream(copy));
+      return openSync(copy, 'r');
     },
   };
 }
