@@ -46,3 +46,11 @@ export function addSecretOption(command: Command): Command {
     "the cluster's secret (default: MAPLEJUICE_SECRET, or ~/.maplejuice/secret)",
   );
 }
+
+/** For a command that may run a job on this machine. */
+export function addMachineOptions(command: Command): Command {
+  return command
+    .option('--threads <N>', 'tasks at once on this machine (default: the cores)')
+    .option('--memory <SIZE>', 'buffers of all threads together, such as 512M; past it, data spills')
+    .option('--tmp <DIR>', "this machine's folder for temporary files (default: TMPDIR)");
+}

@@ -1,7 +1,7 @@
 // A command's data, which goes to stdout: as text for people, or as JSON.
 
 import { OperationError, printable } from '../base/index.ts';
-import { formatJson, writeStdout } from './terminal.ts';
+import { formatJson, printLine, writeStdout } from './terminal.ts';
 
 /** The reader has had enough, as `head` does. The command ends quietly, and that is no failure. */
 export class OutputClosed extends Error {}
@@ -18,6 +18,16 @@ export function report(flags: Record<string, unknown>, value: unknown, lines: st
   return writeOutput(
     (flags.json ? [formatJson(value)] : lines.map(printable)).map((line) => `${line}\n`).join(''),
   );
+}
+
+/** The sentence is a message, not data, so it goes to stderr. */
+export async function reportDone(
+  flags: Record<string, unknown>,
+  value: unknown,
+  sentence: string,
+): Promise<void> {
+  if (flags.json) await report(flags, value, []);
+  else printLine(printable(sentence));
 }
 
 /** Pads each column to its widest cell. */

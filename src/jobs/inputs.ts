@@ -6,7 +6,7 @@ import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { setImmediate } from 'node:timers/promises';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
-import { FORMAT_MARK_BYTES, formatOf, readFileAt, refusalOf, type InputFile } from '../workers/index.ts';
+import { FORMAT_MARK_BYTES, formatOf, readHead, refusalOf, type InputFile } from '../workers/index.ts';
 
 const STDIN_NAME = '-';
 
@@ -31,10 +31,6 @@ function reading<Result>(name: string, action: () => Result): Result {
   }
 }
 
-function byBytes(a: Buffer, b: Buffer): number {
-  return a.compare(b);
-}
-
 /** Hears of each file or folder that a walk leaves out for the start of its name. */
 type OnPassedOver = (path: string) => void;
 
@@ -48,7 +44,7 @@ function* walk(name: string, ancestors: string[], onPassedOver?: OnPassedOver): 
   const identity = `${stats.dev}:${stats.ino}`;
   if (ancestors.includes(identity))
     throw new UsageError(`${name} links back to a folder that holds it. Remove the link.`);
-  for (const bytes of reading(name, () => readdirSync(name, 'buffer')).sort(byBytes)) {
+  for (const bytes of reading(name, () => readdirSync(name, 'buffer')).sort(Buffer.compare)) {
     const entry = bytes.toString();
     const path = `${name.replace(/\/+$/, '')}/${entry}`;
     if (/^[._]/.test(entry)) {
@@ -80,9 +76,7 @@ export type Listed = ReadonlyMap<string, Source[]>;
 export async function listSources(
   names: string[],
   signal: AbortSignal,
-  copies?: Copies,
-  listed?: Listed,
-  onPassedOver?: OnPassedOver,
+  { copies, listed, onPassedOver }: { copies?: Copies; listed?: Listed; onPassedOver?: OnPassedOver } = {},
 ): Promise<Source[]> {
   checkStandardInput(names.filter((name) => !copies?.has(name)));
   const sources: Source[] = [];
@@ -110,11 +104,7 @@ function openStream({ name }: Source): Readable {
 
 /** Returns the file's first bytes. It throws if the file cannot be read, or is of a kind that is refused. */
 export function checkFile(name: string, path: string): Buffer {
-  const buffer = Buffer.allocUnsafe(FORMAT_MARK_BYTES);
-  const head = buffer.subarray(
-    0,
-    reading(name, () => readFileAt(path, buffer, 0)),
-  );
+  const head = reading(name, () => readHead(path, FORMAT_MARK_BYTES));
   const refusal = refusalOf(name, head);
   if (refusal !== undefined) throw new OperationError(refusal);
   return head;

@@ -68,7 +68,7 @@ class LocalJob {
   async #prepare(): Promise<Job> {
     const request = this.#request;
     const { scratch, signal } = this.#resources;
-    const sources = await listSources(request.inputs, signal, request.copies, request.listed);
+    const sources = await listSources(request.inputs, signal, request);
     const { stages, shippedFolder } = await preparePrograms(request, scratch, (load) =>
       describeModule(load, this.#resources),
     );

@@ -4,20 +4,16 @@
 import { chmodSync, cpSync, existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { basename, dirname, extname, join, relative, resolve, sep } from 'node:path';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
-import { formatOf, readFileAt } from '../workers/index.ts';
+import { formatOf, readHead } from '../workers/index.ts';
 
 export const MODULE_EXTENSION = /\.[cm]?[jt]s$/i;
 
 /** Read as Latin-1: a `#!`, perhaps after a UTF-8 byte order mark. */
 const SCRIPT_START = /^(\xef\xbb\xbf)?#!/;
-
-function headOf(path: string): Buffer {
-  const head = Buffer.alloc(5);
-  return head.subarray(0, readFileAt(path, head, 0));
-}
+const MARK_BYTES = 5;
 
 export function isScript(path: string): boolean {
-  return SCRIPT_START.test(headOf(path).toString('latin1'));
+  return SCRIPT_START.test(readHead(path, MARK_BYTES).toString('latin1'));
 }
 
 /** A byte order mark or a CR in the `#!` line, as Windows editors save them, would stop the script from starting. */
@@ -58,7 +54,8 @@ export class Shipment {
   /** Returns the program's name in the folder. */
   addProgram(path: string): string {
     const name = this.#placeProgram(path);
-    if (formatOf(headOf(join(this.folder, name)), undefined).encoding === undefined) return name;
+    if (formatOf(readHead(join(this.folder, name), MARK_BYTES), undefined).encoding === undefined)
+      return name;
     throw new UsageError(`${path} is saved as UTF-16, and a program cannot run so. Save it as UTF-8.`);
   }
 

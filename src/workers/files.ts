@@ -25,6 +25,12 @@ export function readFileAt(path: string, target: Uint8Array, position: number): 
   }
 }
 
+/** The file's first `count` bytes, or all of a shorter one. */
+export function readHead(path: string, count: number): Buffer {
+  const head = Buffer.allocUnsafe(count);
+  return head.subarray(0, readFileAt(path, head, 0));
+}
+
 function unlockFolders(folder: string): void {
   chmodSync(folder, 0o700);
   for (const entry of readdirSync(folder, { withFileTypes: true }))

@@ -1,8 +1,7 @@
 // What the rest of the program may use of the workers. The task code itself is reached through the pool.
 
-export { WORKING_FOLDER } from './attempt.ts';
 export { checkReserve } from './disk-reserve.ts';
-export { readFileAt, removeFolder } from './files.ts';
+export { readHead, removeFolder } from './files.ts';
 export { decode } from './input/decode.ts';
 export { FORMAT_MARK_BYTES, formatOf, refusalOf } from './input/formats.ts';
 export type { Extent, SupplyLine, SupplyReply, SupplyRequest } from './input/supply.ts';

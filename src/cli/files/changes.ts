@@ -6,7 +6,8 @@ import { findKeyViews } from '../../client/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import { deleteFiles, deleteFolder, rename, type FileCount } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
-import { describeFiles, reportDone } from './display.ts';
+import { reportDone } from '../output.ts';
+import { describeFiles } from './display.ts';
 
 /** A large folder goes in steps, and the answer comes after the last. */
 const FOLDER_TIMEOUT_MS = 60_000;

@@ -1,12 +1,11 @@
 // What a person sees of a transfer: its bar, its warnings, its question, and a closing line.
 
-import { formatCount, formatSize, printable } from '../../base/index.ts';
+import { formatCount, formatSize } from '../../base/index.ts';
 import type { TransferProgress } from '../../client/index.ts';
 import type { FileCount, RecentWrites } from '../../sdfs/index.ts';
 import { confirm } from '../confirm.ts';
-import { report } from '../output.ts';
 import type { Progress, ProgressBar } from '../progress-bar.ts';
-import { colour, isTerminal, printLine } from '../terminal.ts';
+import { isTerminal, printWarning } from '../terminal.ts';
 
 const CONFIRMATION_TIMEOUT_MS = 30_000;
 
@@ -19,16 +18,6 @@ export interface Display {
 
 export function describeFiles({ fileCount, sizeBytes }: FileCount): string {
   return `${formatCount(fileCount, 'file')} (${formatSize(sizeBytes)})`;
-}
-
-/** The sentence is a message, not data, so it goes to stderr. */
-export async function reportDone(
-  flags: Record<string, unknown>,
-  value: unknown,
-  sentence: string,
-): Promise<void> {
-  if (flags.json) await report(flags, value, []);
-  else printLine(printable(sentence));
 }
 
 function overwriteQuestion({ count, name, ageMs }: RecentWrites): string {
@@ -56,7 +45,7 @@ export async function withDisplay<Result>(
       },
       onWarning: (message) => {
         bar?.clear();
-        printLine(`${colour.yellow.bold('warning:')} ${message}`);
+        printWarning(message);
       },
       confirmOverwrite: async (recent) => {
         const askedMs = performance.now();

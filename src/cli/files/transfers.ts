@@ -13,8 +13,8 @@ import {
 } from '../../client/index.ts';
 import { MAX_REPLICAS } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
-import { writeOutput } from '../output.ts';
-import { describeFiles, reportDone, withDisplay } from './display.ts';
+import { reportDone, writeOutput } from '../output.ts';
+import { describeFiles, withDisplay } from './display.ts';
 
 const STANDARD_STREAM = '-';
 

@@ -29,7 +29,7 @@ export async function gatherFiles(invocation: Invocation, scratchFolder: string)
       }
     });
   }
-  return openInputs(await listSources(names, signal, copies), undefined, scratchFolder, signal);
+  return openInputs(await listSources(names, signal, { copies }), undefined, scratchFolder, signal);
 }
 
 function* bytesOf({ path, textStart }: InputFile, onRead: (bytes: number) => void): Generator<Buffer> {

@@ -7,7 +7,8 @@ import { isRpcError } from '../../net/index.ts';
 import { lookupFile } from '../../sdfs/index.ts';
 import { withCluster } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
-import { reportDone, withDisplay, type Display } from '../files/display.ts';
+import { withDisplay, type Display } from '../files/display.ts';
+import { reportDone } from '../output.ts';
 import { printJson } from '../terminal.ts';
 import { ApiClient } from './api-client.ts';
 

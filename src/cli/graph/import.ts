@@ -6,7 +6,8 @@ import { BULK_EDGES, EdgeListReader, parseColumns, type Columns } from '../../gr
 import { Scratch } from '../../jobs/index.ts';
 import type { InputFile } from '../../workers/index.ts';
 import type { Invocation } from '../command-entry.ts';
-import { reportDone, withDisplay, type Display } from '../files/display.ts';
+import { withDisplay, type Display } from '../files/display.ts';
+import { reportDone } from '../output.ts';
 import { ApiClient } from './api-client.ts';
 import { gatherFiles, textOf } from './edge-files.ts';
 

@@ -1,7 +1,7 @@
 // The help of `streaming`, and the options that it has beside Hadoop's.
 
 import type { Command } from 'commander';
-import { addSecretOption } from '../command-entry.ts';
+import { addMachineOptions, addSecretOption } from '../command-entry.ts';
 
 const HELP = `
 Hadoop's options:
@@ -33,11 +33,11 @@ export function defineStreaming(command: Command): void {
     )
     .usage('-input PATH -output FOLDER -mapper COMMAND [-reducer COMMAND] [options]')
     .argument('[arguments...]')
-    .allowUnknownOption()
-    .option('--threads <N>', 'tasks at once on this machine (default: the cores)')
-    .option('--memory <SIZE>', 'buffers of all threads together, such as 512M; past it, data spills')
-    .option('--tmp <DIR>', "this machine's folder for temporary files (default: TMPDIR)")
-    .option('--node <HOST:PORT>', 'run on the cluster of this node (default: MAPLEJUICE_NODE)');
+    .allowUnknownOption();
+  addMachineOptions(command).option(
+    '--node <HOST:PORT>',
+    'run on the cluster of this node (default: MAPLEJUICE_NODE)',
+  );
   addSecretOption(command)
     .option('--json', 'print the summary or the failure as JSON')
     .option('--quiet', 'print no notes, no progress and no summary')

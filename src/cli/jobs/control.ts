@@ -3,7 +3,7 @@
 import { OperationError } from '../../base/index.ts';
 import { cancelJob, describeJob, destinationOf, isStandardOutput } from '../../jobs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
-import { reportDone } from '../files/display.ts';
+import { reportDone } from '../output.ts';
 import type { RunFlags } from '../run/request.ts';
 import { attend } from './attend.ts';
 import { readJobJson } from './job-json.ts';

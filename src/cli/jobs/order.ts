@@ -71,7 +71,7 @@ export async function listInputs(
     if (isSdfsName(name)) inputs.push([{ source: withoutSdfsMark(name) }]);
     else
       inputs.push(
-        (await listSources([name], signal, undefined, listed)).map((source) =>
+        (await listSources([name], signal, { listed })).map((source) =>
           uploadOf(source, takesWholeFiles(stages)),
         ),
       );

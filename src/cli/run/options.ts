@@ -1,7 +1,7 @@
 // The arguments and options of `run`, `maple` and `juice`, most of which they share.
 
 import { Option, type Command } from 'commander';
-import { addSecretOption, collect } from '../command-entry.ts';
+import { addMachineOptions, addSecretOption, collect } from '../command-entry.ts';
 
 const RUN_HELP = `
 APP is a module (.js, .mjs, .cjs, .ts) or one of: wordcount, url-share, reverse-links, grep, sort.
@@ -41,11 +41,8 @@ function addProgramOptions(command: Command): void {
 
 function addTaskOptions(command: Command): void {
   const timeout = 'kill an attempt this long silent; 0 is none (default: 600)';
-  command
-    .option('--partitioner <range|hash>', 'how keys are shared among juice tasks (default: range)')
-    .option('--threads <N>', 'tasks at once on this machine (default: the cores)')
-    .option('--memory <SIZE>', 'buffers of all threads together, such as 512M; past it, data spills')
-    .option('--tmp <DIR>', "this machine's folder for temporary files (default: TMPDIR)")
+  command.option('--partitioner <range|hash>', 'how keys are shared among juice tasks (default: range)');
+  addMachineOptions(command)
     .option('--attempts <N>', 'tries for each task (default: 4)')
     .addOption(new Option('--task-timeout <SECONDS>', timeout).env('TASK_TIMEOUT_SECS'));
   addNegation(command, 'speculation', 'no backup attempts for stragglers (one machine makes none)');

@@ -1,7 +1,13 @@
 // `maplejuice search`: making an index, serving it and asking it.
 
 import { Option, type Command } from 'commander';
-import { addExamples, addSecretOption, type CommandEntry, type CommandGroup } from '../command-entry.ts';
+import {
+  addExamples,
+  addMachineOptions,
+  addSecretOption,
+  type CommandEntry,
+  type CommandGroup,
+} from '../command-entry.ts';
 import { hereOrOnCluster } from '../job-commands.ts';
 
 const INDEX_DESCRIPTION = `Make a search index, in which each file is a document. Files that are not text are skipped.
@@ -36,11 +42,8 @@ function defineIndex(command: Command): void {
     .option('--force', 'replace INDEX, on success only')
     .option('--encoding <NAME>', 'convert the documents from this encoding to UTF-8')
     .option('--maples <N>', 'the number of maple tasks (default: by the size of the input)')
-    .option('--juices <N>', 'the number of juice tasks (default: by the size of the index)')
-    .option('--threads <N>', 'tasks at once on this machine (default: the cores)')
-    .option('--memory <SIZE>', 'buffers of all threads together, such as 512M; past it, data spills')
-    .option('--tmp <DIR>', "this machine's folder for temporary files (default: TMPDIR)")
-    .option('--node <HOST:PORT>', 'any node (default: MAPLEJUICE_NODE)');
+    .option('--juices <N>', 'the number of juice tasks (default: by the size of the index)');
+  addMachineOptions(command).option('--node <HOST:PORT>', 'any node (default: MAPLEJUICE_NODE)');
   addSecretOption(command)
     .option('--json', 'print the summary or the failure as JSON, with every skipped file')
     .option('-q, --quiet', 'print no progress and no summary');

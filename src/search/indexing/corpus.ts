@@ -53,9 +53,10 @@ async function listLocal(
   { output, signal }: CorpusRequest,
   passedOver: string[],
 ): Promise<Source[]> {
-  const sources = await listSources([input], signal, undefined, undefined, (path) => {
+  const onPassedOver = (path: string): void => {
     if (basename(path).startsWith('_')) passedOver.push(path);
-  });
+  };
+  const sources = await listSources([input], signal, { onPassedOver });
   if (sources[0]?.name === input && isStreamed(sources[0]))
     throw new UsageError(`${input} is not a file or a folder. A document needs a name: save it as a file.`);
   const [root, index] = [resolve(input), resolve(output)];

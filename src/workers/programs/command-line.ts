@@ -3,7 +3,7 @@
 import { accessSync, constants, statSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { basename, delimiter, join, resolve } from 'node:path';
-import { readFileAt } from '../files.ts';
+import { readHead } from '../files.ts';
 import { TaskError } from '../task-error.ts';
 import type { Program } from '../task.ts';
 
@@ -51,8 +51,7 @@ function checkExecutable(name: string, cwd: string, env: NodeJS.ProcessEnv, node
         'Name another folder with --tmp.',
     );
   }
-  const buffer = Buffer.alloc(SHEBANG_BYTES);
-  const head = buffer.subarray(0, readFileAt(join(cwd, name), buffer, 0));
+  const head = readHead(join(cwd, name), SHEBANG_BYTES);
   if (MACHINE_CODE.test(head.toString('hex', 0, 4))) return;
   const [firstLine = ''] = head.toString().split('\n');
   if (!firstLine.startsWith('#!')) {
