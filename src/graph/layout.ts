@@ -4,8 +4,8 @@ import * as z from 'zod';
 import { UsageError, formatCount, quote } from '../base/index.ts';
 import { normalizeAddress } from '../net/index.ts';
 
-export const MAX_PARTITIONS = 256;
-export const MAX_REPLICAS = 7;
+const MAX_PARTITIONS = 256;
+const MAX_REPLICAS = 7;
 
 export const placeSchema = z.object({
   partition: z.int().min(1),

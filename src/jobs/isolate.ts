@@ -2,7 +2,7 @@
 
 import { UsageError } from '../base/index.ts';
 import type { Task, TaskResult } from '../workers/index.ts';
-import { mergeTask, planJob, type Job, type Phase, type Plan, type PlannedTask } from './plan.ts';
+import { mergeTask, planRun, type Job, type Phase, type Plan, type PlannedTask } from './plan.ts';
 
 export interface Isolation {
   taskId: string;
@@ -37,7 +37,7 @@ function* runAlone(phase: Phase, planned: PlannedTask, printsInput: boolean): Pl
 }
 
 function* isolateTask(
-  plan: Plan,
+  plan: Plan<unknown>,
   { taskId, printsInput }: Isolation,
   adapt: (planned: PlannedTask) => PlannedTask = (planned) => planned,
 ): Plan {
@@ -73,15 +73,15 @@ export function stageOfTask(taskId: string): number {
 
 export function planIsolated(job: Job, isolation: Isolation): Plan {
   const { taskId, original } = isolation;
-  if (original === undefined) return isolateTask(planJob(job), isolation);
+  if (original === undefined) return isolateTask(planRun(job), isolation);
   const stage = stageOfTask(taskId);
   const spec = job.stages[stage];
   const isHashed = original.kind === 'juice' && spec?.options.partitioner === 'hash';
   // A key hashes to the same task everywhere, given the same number of tasks.
   if (spec === undefined || (isHashed && spec.options.juices !== undefined))
-    return isolateTask(planJob(job), isolation);
+    return isolateTask(planRun(job), isolation);
   const options = { ...spec.options, [original.kind === 'maple' ? 'maples' : 'juices']: 1 };
-  const plan = planJob({
+  const plan = planRun({
     ...job,
     stages: job.stages.with(stage, { ...spec, options, splitRule: undefined }),
   });

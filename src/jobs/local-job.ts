@@ -9,7 +9,7 @@ import { planIsolated } from './isolate.ts';
 import { runPhase, type LocalResources } from './local-runner.ts';
 import type { JobObserver } from './observer.ts';
 import { layerOptions } from './options.ts';
-import { planJob, type Job, type Plan } from './plan.ts';
+import { planRun, type Job, type Plan } from './plan.ts';
 import { destinationOf, makeLogFolder, preparePrograms, type JobRequest } from './request.ts';
 import { Scratch } from './scratch.ts';
 import { takesWholeFiles } from './stages.ts';
@@ -46,7 +46,7 @@ class LocalJob {
     const { observer, signal } = this.#resources;
     const { isolation } = this.#request;
     const job = await this.#prepare();
-    await this.#follow(isolation === undefined ? planJob(job) : planIsolated(job, isolation));
+    await this.#follow(isolation === undefined ? planRun(job) : planIsolated(job, isolation));
     await this.#adding;
     signal.throwIfAborted();
     observer.tasksFinished?.();
@@ -94,7 +94,7 @@ class LocalJob {
     };
   }
 
-  async #follow(plan: Plan): Promise<void> {
+  async #follow(plan: Plan<unknown>): Promise<void> {
     let results: TaskResult[] = [];
     for (let next; !(next = plan.next(results)).done;) {
       const phase = next.value;

@@ -302,10 +302,6 @@ export function* planRun(job: Job): Plan<TaskResult[]> {
   return yield* planLaterStages(job, planner, yield* planner.plan(job.inputs));
 }
 
-export function* planJob(job: Job): Plan {
-  yield* planRun(job);
-}
-
 /** The `maple` command, whose output is runs. */
 export function* planMaple(job: Job): Plan<TaskResult[]> {
   if (job.inputs.length === 0) return [];

@@ -84,10 +84,6 @@ export class Router {
     );
   }
 
-  has(name: string): boolean {
-    return this.#calls.has(name);
-  }
-
   readonly dispatch: Dispatch = async (name, json, context) => {
     const handler = this.#calls.get(name);
     try {

@@ -11,7 +11,6 @@ export { slicesOf } from './slices.ts';
 export * from './transfer/index.ts';
 export * from './tree-methods.ts';
 export type * from './host.ts';
-export type { Expansion } from './state/expansion.ts';
-export type { JobData, KeyedOptions, KeyedSet, NewKeying, PublishOptions } from './state/job-data.ts';
+export type { JobData, NewKeying } from './state/job-data.ts';
 export { Namespace } from './state/namespace.ts';
 export { startSdfs } from './start.ts';

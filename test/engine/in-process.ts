@@ -5,7 +5,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { listSources, openInputs } from '../../src/jobs/inputs.ts';
-import { planJob, type Phase } from '../../src/jobs/plan.ts';
+import { planRun, type Phase } from '../../src/jobs/plan.ts';
 import type { StageSpec } from '../../src/jobs/stages.ts';
 import { Attempt } from '../../src/workers/attempt.ts';
 import type { InputFile, Task, TaskResult } from '../../src/workers/index.ts';
@@ -53,7 +53,7 @@ async function runTask(task: Task, folder: string): Promise<TaskResult> {
 export function runJob({ files, stage, memoryBytes = 2 ** 24, afterPhase }: TestJob): Promise<string> {
   return inFolder(async (folder) => {
     const inputs = await writeInputs(folder, files);
-    const plan = planJob({ stages: [stage], inputs, shippedFolder: MODULES_FOLDER, slots: 1, memoryBytes });
+    const plan = planRun({ stages: [stage], inputs, shippedFolder: MODULES_FOLDER, slots: 1, memoryBytes });
     let results: TaskResult[] = [];
     for (let next; !(next = plan.next(results)).done;) {
       results = [];

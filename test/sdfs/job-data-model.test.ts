@@ -124,8 +124,7 @@ function actionsFor(sdfs, model, world, { name, owner, pick, force, append }) {
     }),
     expire: () => ({
       run() {
-        if (force) jobData.abandon(uploadId);
-        else sdfs.apply({ type: 'sdfs.end', uploadIds: [uploadId] });
+        sdfs.apply({ type: 'sdfs.end', uploadIds: [uploadId] });
         model.remove(model.objects(uploadId));
         model.uploadIds.delete(uploadId);
       },

@@ -77,7 +77,7 @@ export function defineGrep(command: Command): void {
   }
 }
 
-export function isCounting({ count, filesWithMatches, filesWithoutMatch, quiet }: GrepFlags): boolean {
+function isCounting({ count, filesWithMatches, filesWithoutMatch, quiet }: GrepFlags): boolean {
   return Boolean(count || filesWithMatches || filesWithoutMatch || quiet);
 }
 

@@ -7,7 +7,7 @@ import type { Keying, NewKeying } from '../../sdfs/index.ts';
 import type { RecordFormat, Run } from '../../workers/index.ts';
 
 /** Covers this metadata, and the runs' frames, blocks and indexes. */
-export const KEYED_VERSION = 1;
+const KEYED_VERSION = 1;
 
 export interface KeyedFormat extends RecordFormat {
   /** The fold that every run was combined with, which a merge may go on applying. */

@@ -7,7 +7,7 @@ import { defineMethod, defineStream } from '../../net/index.ts';
 
 /** Writers cut files into blocks of this size. */
 export const BLOCK_BYTES = 16 * MIB;
-export const MAX_BLOCK_BYTES = 64 * MIB;
+const MAX_BLOCK_BYTES = 64 * MIB;
 export const MAX_BLOCKS_PER_REQUEST = 256;
 export const MAX_IDS_PER_REQUEST = 4096;
 const MAX_SOURCES = 64;

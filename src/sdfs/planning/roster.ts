@@ -4,7 +4,7 @@ import type { Group } from '../state/block-table.ts';
 import type { NodeView } from './loads.ts';
 
 /** Shorter, and a node that only restarts has all its blocks copied. Longer, and more can fail meanwhile. */
-export const REPAIR_DELAY_MS = 5000;
+const REPAIR_DELAY_MS = 5000;
 
 /** An `absent` node's replicas are not replaced yet, but nothing relies on them either. */
 type Standing = 'live' | 'leaving' | 'absent' | 'gone';

@@ -7,7 +7,7 @@ import type { Block } from '../state/block-table.ts';
 import { weightOf, type Loads } from './loads.ts';
 
 /** Two, so that a node's disk has work while one task waits for the log. */
-export const MAX_TASKS_PER_NODE = 2;
+const MAX_TASKS_PER_NODE = 2;
 /** A task takes no more blocks once it has this much. */
 export const TASK_BYTES = 16 * MIB;
 const BLOCK_RETRY_MS = 2000;

@@ -8,7 +8,7 @@ import { MAX_NAME_BYTES, folderPrefix, foldersAbove } from '../names.ts';
 import type { StoredFile } from './block-table.ts';
 import { NameIndex } from './name-index.ts';
 
-export const OVERWRITE_WINDOW_MS = 60_000;
+const OVERWRITE_WINDOW_MS = 60_000;
 /** Renaming many more would hold back every node's heartbeats for long enough to fail it. */
 const MAX_RENAMED_FILES = 1_000_000;
 

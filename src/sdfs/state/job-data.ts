@@ -117,11 +117,6 @@ export class JobData {
     return objects;
   }
 
-  /** Frees an upload that no one will adopt, without waiting for its lease to run out. It never throws. */
-  abandon(uploadId: string): void {
-    if (this.#state.uploads.open.has(uploadId)) this.#host.endUpload(uploadId);
-  }
-
   /** Makes one object of several, with no copy, and gives its id. The others are no longer readable. */
   join(owner: string, objectIds: readonly string[]): ObjectInfo {
     const file = this.#concatenate(owner, objectIds);

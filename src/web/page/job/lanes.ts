@@ -6,7 +6,7 @@ import type { Attempt } from './phases.ts';
 const WANTED_HEIGHT = 380;
 const MAX_LANE_HEIGHT = 22;
 const MIN_BAND_HEIGHT = 16;
-export const BAND_PADDING = 5;
+const BAND_PADDING = 5;
 
 export interface Bar {
   attempt: Attempt;
