@@ -5,7 +5,7 @@ import { OperationError, USAGE_STATUS, causeOf } from '../base/index.ts';
 import { CONSOLE_VARIABLE } from './command-entry.ts';
 import { Interruption } from './interruption.ts';
 import { OutputClosed } from './output.ts';
-import { buildProgram } from './program.ts';
+import { buildProgram, routeHelp } from './program.ts';
 import { printError, printJson } from './terminal.ts';
 
 export async function runCommandLine(args: string[]): Promise<void> {
@@ -13,7 +13,7 @@ export async function runCommandLine(args: string[]): Promise<void> {
   process.stderr.on('error', () => undefined);
   const isJson = args.includes('--json');
   try {
-    await buildProgram(CONSOLE_VARIABLE in process.env, isJson).parseAsync(args, { from: 'user' });
+    await buildProgram(CONSOLE_VARIABLE in process.env, isJson).parseAsync(routeHelp(args), { from: 'user' });
   } catch (error) {
     if (error instanceof OutputClosed) return;
     if (error instanceof Interruption) return error.endProcess();

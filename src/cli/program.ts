@@ -34,6 +34,15 @@ function addCommand(parent: Command, entry: CommandEntry | CommandGroup): Comman
   return command.showHelpAfterError(`The commands of ${entry.name} are: ${names}.`);
 }
 
+/** The parser's own `help` reads one name, so `help search index` has to become `search help index`. */
+export function routeHelp(args: string[]): string[] {
+  const [first, name = '', ...rest] = args;
+  const isGroup = COMMAND_AREAS.some(({ entries }) =>
+    entries.some((entry) => entry.name === name && 'subcommands' in entry),
+  );
+  return first === 'help' && isGroup ? [name, first, ...rest] : args;
+}
+
 /** With `isJson` it prints no errors, and leaves that to whoever catches them. */
 export function buildProgram(isAtConsole: boolean, isJson: boolean = false): Command {
   const program = new Command('maplejuice')

@@ -14,3 +14,14 @@ test.each([
     stderr: expect.stringContaining(hint),
   });
 });
+
+test.each(['run', 'search', 'search index', 'graph export'])(
+  'help %s is about that command',
+  async (name) => {
+    const { status, stdout } = await maplejuice(['help', ...name.split(' ')]);
+    expect({ status, stdout }).toEqual({
+      status: 0,
+      stdout: expect.stringContaining(`Usage: maplejuice ${name} `),
+    });
+  },
+);
