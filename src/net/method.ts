@@ -69,6 +69,16 @@ export class RpcError extends OperationError {
   }
 }
 
+/** This process's own call got no answer. A peer's failure to reach a third arrives as a plain `RpcError`. */
+export class NoAnswerError extends RpcError {
+  readonly address: string;
+
+  constructor(address: string, cause: string) {
+    super('unreachable', `No node answers at ${address}: ${cause}.`);
+    this.address = address;
+  }
+}
+
 export function isRpcError(error: unknown, ...codes: string[]): error is RpcError {
   return error instanceof RpcError && codes.includes(error.code);
 }

@@ -9,7 +9,14 @@ import { createSecureContext, type ConnectionOptions } from 'node:tls';
 import { causeOf, formatDuration } from '../base/index.ts';
 import { parseAddress } from './address.ts';
 import { readIntoOneBuffer } from './buffers.ts';
-import { RpcError, type Method, type Peer, type StreamMethod, type WireError } from './method.ts';
+import {
+  NoAnswerError,
+  RpcError,
+  type Method,
+  type Peer,
+  type StreamMethod,
+  type WireError,
+} from './method.ts';
 import { explainRefusal, type Release } from './protocol.ts';
 import type { ClusterKeys } from './secret.ts';
 import * as wire from './wire.ts';
@@ -30,6 +37,8 @@ export interface StreamOptions extends CallOptions {
 
 /** The peer could not check our proof of the key, and says so with one of these alerts. */
 const WRONG_KEY_ALERT = /alert (decrypt error|illegal parameter)/;
+/** The peer's first bytes were not TLS. */
+const NOT_TLS = /wrong version number/;
 
 function connectionError({ address }: Peer, error: unknown): RpcError {
   if (error instanceof Error && WRONG_KEY_ALERT.test(error.message)) {
@@ -39,7 +48,11 @@ function connectionError({ address }: Peer, error: unknown): RpcError {
         'in ~/.maplejuice/secret, --secret-file or MAPLEJUICE_SECRET.',
     );
   }
-  return new RpcError('unreachable', `No node answers at ${address}: ${causeOf(error)}.`);
+  const cause =
+    error instanceof Error && NOT_TLS.test(error.message)
+      ? "something else listens there, such as a node's HTTP port"
+      : causeOf(error);
+  return new NoAnswerError(address, cause);
 }
 
 function isWireError(value: unknown): value is WireError {

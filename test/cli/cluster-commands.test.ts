@@ -64,7 +64,12 @@ test('flags beat variables for the node and the secret, and each mistake has its
   await cluster.ok(['id', '--node', cluster.nodes[0]!.address, '--secret-file', 'right'], { env: wrong });
   await cluster.ok(['id'], { env: { MAPLEJUICE_SECRET: undefined, MAPLEJUICE_SECRET_FILE: 'right' } });
   for (const [env, status, message] of [
-    [{ MAPLEJUICE_NODE: nobody }, 3, `No node answers at ${nobody}`],
+    [
+      { MAPLEJUICE_NODE: nobody },
+      3,
+      `No node answers at ${nobody}: connection refused. Name any running node`,
+    ],
+    [{ MAPLEJUICE_NODE: new URL(cluster.nodes[0]!.httpUrl).host }, 3, "such as a node's HTTP port"],
     [{ MAPLEJUICE_NODE: 'a b' }, 2, 'is no address'],
     [{ MAPLEJUICE_NODE: '7402' }, 2, 'is no address'],
     [{ MAPLEJUICE_SECRET: 'wrong' }, 2, 'different secret'],

@@ -222,7 +222,10 @@ test('import says what is wrong with a list, or with the server', async () => {
     status: 0,
     stderr: 'Added 1 edge. 1 more was there already. Skipped 1 self-loop.\n',
   });
-  expect(nobody).toMatchObject({ status: 3, stderr: expect.stringContaining('No graph server answers') });
+  expect(nobody).toMatchObject({
+    status: 3,
+    stderr: expect.stringMatching(/No graph server answers.*Start one with graph serve/),
+  });
   expect(await first.send({ name: 'get_node', a: 700n })).toContain('false');
 });
 

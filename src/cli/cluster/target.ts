@@ -1,9 +1,19 @@
 // Which node a command talks to, and with which secret.
 
 import { connect } from '../../client/index.ts';
-import { DEFAULT_PORT, LOOPBACK, deriveKeys, loadSecret, normalizeAddress } from '../../net/index.ts';
+import {
+  DEFAULT_PORT,
+  LOOPBACK,
+  NoAnswerError,
+  RpcError,
+  deriveKeys,
+  loadSecret,
+  normalizeAddress,
+} from '../../net/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import type { ClusterInvocation } from './entry.ts';
+
+const NO_NODE_HINT = 'Name any running node with --node, or start a cluster here with: maplejuice dev';
 
 export interface Target {
   address: string;
@@ -39,6 +49,8 @@ export async function withCluster(
   } catch (error) {
     // However an aborted call failed, the interruption is the cause.
     invocation.signal.throwIfAborted();
+    if (error instanceof NoAnswerError && error.address === address)
+      throw new RpcError(error.code, `${error.message} ${NO_NODE_HINT}`);
     throw error;
   } finally {
     cluster.close();

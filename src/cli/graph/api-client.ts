@@ -37,7 +37,11 @@ export class ApiClient {
       sent.on('error', reject).end(json);
     }).catch((error: unknown) => {
       this.#signal.throwIfAborted();
-      throw new RpcError('unreachable', `No graph server answers at ${this.name}: ${causeOf(error)}.`);
+      throw new RpcError(
+        'unreachable',
+        `No graph server answers at ${this.name}: ${causeOf(error)}. ` +
+          'Start one with graph serve, or name another with --server.',
+      );
     });
     if (response.statusCode === 200) return response;
     throw this.#refusal(response.statusCode, await text(response));
