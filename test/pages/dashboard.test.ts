@@ -2,8 +2,10 @@
 
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { OUTLIER_RATIO } from '../../src/web/page/job/phases.ts';
 import { screenshot, useBrowser } from '../support/browser.ts';
 import { writeFiles } from '../support/folders.ts';
+import { waitFor } from '../support/waiting.ts';
 import { watchedCluster } from '../web/watched-cluster.ts';
 
 const MARKUP = '<img src=x onerror=alert(1)>';
@@ -34,6 +36,15 @@ async function inBothSchemes(page, name) {
   await page.emulateMedia({ colorScheme: 'light' });
   await screenshot(page, name);
   expect(await page.evaluate(() => getComputedStyle(document.body).color)).not.toBe(dark);
+}
+
+/** Whether the one task that still runs has taken too long for any node's pace to explain. */
+async function standsOut(id) {
+  const { tasks } = await cluster.json(['job', 'job-0001']);
+  const [{ startedMs }] = tasks.find((task) => task.id === id).attempts;
+  const ended = tasks.flatMap(({ attempts }) => attempts).filter(({ endedMs }) => endedMs);
+  const longestMs = Math.max(...ended.map((attempt) => attempt.endedMs - attempt.startedMs));
+  return Date.now() - startedMs > OUTLIER_RATIO * longestMs;
 }
 
 /** Presses Tab until that element has the focus. */
@@ -92,6 +103,7 @@ test('a job’s page shows its retry, its straggler and its skew, and works by k
   await tabTo(page, page.getByRole('link', { name: 'job-0001' }));
   await page.keyboard.press('Enter');
   await shows(page, 'maple: 23 of 24 tasks');
+  await waitFor(() => standsOut('maple-12'));
   await shows(page, /maple-12 has taken/);
   writeFiles(cluster.folder, { parsed: '' });
   await shows(page, 'juice: 7 of 8 tasks');
