@@ -19,7 +19,11 @@ const STAND_INS: Record<string, string> = {
   'src/jobs/agent/node-attempt.ts': 'attempts.ts',
 };
 
-const ON_THE_SIMULATED_DISK = ['src/node/data-folder.ts', 'src/sdfs/blocks/store.ts'];
+const ON_THE_SIMULATED_DISK = [
+  'src/base/record-file.ts',
+  'src/node/data-folder.ts',
+  'src/sdfs/blocks/store.ts',
+];
 
 export const standIns: Plugin = {
   name: 'stand-ins',
