@@ -5,6 +5,7 @@ import { mkdirSync, promises, readFileSync, symlinkSync, writeFileSync } from 'n
 import { basename, join } from 'node:path';
 import { exec } from '@yao-pkg/pkg';
 import { log } from '@yao-pkg/pkg/lib-es5/log.js';
+import { UNUSED_PACKAGES } from './slimming.ts';
 
 export interface PkgRequest {
   manifest: string;
@@ -28,14 +29,14 @@ const BOOTSTRAP_CUTS = [
   /var \{ createHash, randomBytes \} = require\("crypto"\);/g,
 ];
 
-/** Left out on purpose: Fastify's fake requests for tests, and piscina's optional native addon. */
-const NEEDLESS_WARNING = /Cannot find module '(light-my-request|@napi-rs\/nice)'/;
+const PISCINA_OPTIONAL_ADDON = '@napi-rs/nice';
 
-/** They would make a sound build look broken. */
+/** Those about modules that are left out on purpose would make a sound build look broken. */
 export function dropNeedlessWarnings(): void {
   const warn = log.warn.bind(log);
   log.warn = (text, lines): void => {
-    if (!NEEDLESS_WARNING.test(text)) warn(text, lines);
+    const missing = /Cannot find module '(.+?)'/.exec(text)?.[1] ?? '';
+    if (!UNUSED_PACKAGES.test(missing) && missing !== PISCINA_OPTIONAL_ADDON) warn(text, lines);
   };
 }
 

@@ -4,7 +4,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import type { Plugin } from 'esbuild';
 
 /** Fastify's JSON Schema compilers, which `createHttpApp` turns off, and its fake requests for tests. */
-const UNUSED_PACKAGES = /^(@fastify\/(ajv|fast-json-stringify)-compiler|light-my-request)$/;
+export const UNUSED_PACKAGES = /^(@fastify\/(ajv|fast-json-stringify)-compiler|light-my-request)$/;
 /** zod's English messages are imported by themselves. */
 const ZOD_TRANSLATIONS = /node_modules\/zod\/v4\/locales\/index\.js$/;
 
