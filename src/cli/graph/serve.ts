@@ -8,6 +8,7 @@ import { describePlace, readLayout, startGraphServer } from '../../graph/index.t
 import { LOOPBACK, MAX_PORT, deriveKeys } from '../../net/index.ts';
 import { secretFileOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
+import { serverStopper } from '../interruption.ts';
 import { takeSecret } from '../node/secret.ts';
 import { printJson, printLine, printWarning } from '../terminal.ts';
 
@@ -19,15 +20,14 @@ type ServeFlags = Parameters<typeof readLayout>[0] & {
   json?: boolean;
 };
 
-export async function serve({ operands, flags: given, signal }: Invocation): Promise<void> {
+export async function serve({ operands, flags: given, signal: interruption }: Invocation): Promise<void> {
   const flags: ServeFlags = given;
   const port = readWholeNumber('PORT', operands[0] ?? '', 1, MAX_PORT);
   const layout = readLayout(flags);
   const dataPath = resolve(flags.data || join(homedir(), '.maplejuice', `graph-${port}`));
   if (layout.replicaCount % 2 === 0)
     printWarning(`${layout.replicaCount} replicas survive no more failures than ${layout.replicaCount - 1}.`);
-  // Node undoes what nohup did, so a server whose output goes to a file has to outlast the logout by itself.
-  if (!process.stderr.isTTY) process.on('SIGHUP', () => undefined);
+  const { signal } = serverStopper(interruption, false);
   const log = logThrough((level, message) =>
     printLine(`${new Date().toISOString()} ${level.toUpperCase()} ${printable(message)}`),
   );
