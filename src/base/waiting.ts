@@ -7,6 +7,19 @@ export function pause(durationMs: number, signal: AbortSignal): Promise<boolean>
   return sleep(durationMs, true, { signal }).catch(() => false);
 }
 
+/** For a wait that cannot be cancelled, such as a read from a pipe. */
+export function unlessAborted<Result>(
+  work: Promise<Result>,
+  signal: AbortSignal | undefined,
+): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal?.reason as Error);
+    if (signal?.aborted) abort();
+    signal?.addEventListener('abort', abort);
+    void work.then(resolve, reject).finally(() => signal?.removeEventListener('abort', abort));
+  });
+}
+
 /** Unlike `Promise.all`, it leaves nothing running when it fails. */
 export async function allOf<Value>(promises: Promise<Value>[]): Promise<Value[]> {
   await Promise.allSettled(promises);

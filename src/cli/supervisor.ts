@@ -1,6 +1,6 @@
 // The servers of one `dev` command, which all stop when it ends.
 
-import { unlessAborted } from '../sdfs/index.ts';
+import { unlessAborted } from '../base/index.ts';
 import { Supervised, type SupervisedOptions } from './supervised.ts';
 
 export class Supervisor {

@@ -22,9 +22,10 @@ import {
   errorCode,
   isDiskFull,
   printable,
+  unlessAborted,
 } from '../../base/index.ts';
 import { freeBuffer } from '../../net/index.ts';
-import { LocalFileError, unlessAborted } from '../../sdfs/index.ts';
+import { LocalFileError } from '../../sdfs/index.ts';
 
 /** Fetching goes on while this much waits for the disk. */
 const WRITE_BEHIND_BYTES = 8 * MIB;

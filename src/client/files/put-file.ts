@@ -1,5 +1,6 @@
 // Stores one file, or adds to one.
 
+import { unlessAborted } from '../../base/index.ts';
 import {
   BLOCK_BYTES,
   Meter,
@@ -9,7 +10,6 @@ import {
   fileName,
   openSource,
   streamSource,
-  unlessAborted,
   type Cluster,
   type Expectation,
   type WriteOptions,

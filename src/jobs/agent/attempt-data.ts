@@ -2,8 +2,8 @@
 
 import { mkdir, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { OperationError, namesIn } from '../../base/index.ts';
-import { unlessAborted, type WrittenObjects } from '../../sdfs/index.ts';
+import { OperationError, namesIn, unlessAborted } from '../../base/index.ts';
+import type { WrittenObjects } from '../../sdfs/index.ts';
 import {
   readTaskLog,
   toFailure,

@@ -2,6 +2,7 @@
 
 import { Readable } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { unlessAborted } from '../../base/index.ts';
 import { inGroups } from '../blocks/groups.ts';
 import { BLOCK_BYTES } from '../blocks/methods.ts';
 import { SMALL_BLOCK_BYTES } from '../blocks/record.ts';
@@ -9,7 +10,7 @@ import type { WrittenFile } from '../methods.ts';
 import type { ObjectInfo } from '../object-methods.ts';
 import { Overwriting } from './lease.ts';
 import { openSource, readSmallFile, streamSource } from './local-source.ts';
-import { Meter, unlessAborted, type Cluster, type WriteOptions } from './transfer.ts';
+import { Meter, type Cluster, type WriteOptions } from './transfer.ts';
 import { Upload } from './upload.ts';
 
 const OBJECTS_PER_COMMIT = 1024;

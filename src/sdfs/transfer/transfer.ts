@@ -99,16 +99,3 @@ export class Omissions {
     );
   }
 }
-
-/** For a wait that cannot be cancelled, such as a read from a pipe. */
-export function unlessAborted<Result>(
-  work: Promise<Result>,
-  signal: AbortSignal | undefined,
-): Promise<Result> {
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal?.reason as Error);
-    if (signal?.aborted) abort();
-    signal?.addEventListener('abort', abort);
-    void work.then(resolve, reject).finally(() => signal?.removeEventListener('abort', abort));
-  });
-}

@@ -2,6 +2,7 @@
 // memory until enough nodes have it, so that any of them can be replaced, even when the input is a pipe.
 
 import { setMaxListeners } from 'node:events';
+import { unlessAborted } from '../../base/index.ts';
 import { BLOCK_BYTES } from '../blocks/methods.ts';
 import { makeRecord } from '../blocks/record.ts';
 import { DEFAULT_REPLICAS, type WrittenBlock, type WrittenFile } from '../methods.ts';
@@ -9,7 +10,7 @@ import { Digest } from './digest.ts';
 import { Lease, type LeaseRequest } from './lease.ts';
 import type { LocalSource } from './local-source.ts';
 import { Replication, type ReplicationHost } from './replication.ts';
-import { unlessAborted, type Cluster, type Meter, type WriteOptions } from './transfer.ts';
+import type { Cluster, Meter, WriteOptions } from './transfer.ts';
 
 /** Enough to send while earlier blocks are being fsynced. Each write has a socket for every replica. */
 const MAX_BYTES_IN_FLIGHT = 3 * BLOCK_BYTES;
