@@ -1,12 +1,16 @@
 // Starts the processes that host modules. A node's thread starts the next one ahead, so that an attempt
 // does not wait for it. A spare waits on its stdin, and so ends with the thread or the node.
 
+import { setTimeout as sleep } from 'node:timers/promises';
 import { MODULE_HOST_COMMAND, selfCommand } from '../../base/index.ts';
 import { killGroup, startChild, type Started } from '../programs/child.ts';
 import { programEnvironment } from '../programs/environment.ts';
 import type { TaskSettings } from '../task.ts';
 
 type HostSettings = Pick<TaskSettings, 'env'>;
+
+/** A process that starts competes for the processor, so the running attempt first gets under way. */
+const SPARE_DELAY_MS = 250;
 
 let spare: { host: Started; variables: string } | undefined;
 
@@ -43,7 +47,9 @@ export async function withHost<Result>(
   const result = use(takeSpare(variables) ?? (await startHost(settings, workingFolder)));
   // NODE_OPTIONS may name files in the working folder, which a spare does not have yet.
   if (!keepsSpare || 'NODE_OPTIONS' in settings.env) return result;
-  const starting = startHost(settings, '/').then((host) => (spare = { host, variables }));
+  const starting = Promise.race([Promise.allSettled([result]), sleep(SPARE_DELAY_MS)])
+    .then(() => startHost(settings, '/'))
+    .then((host) => (spare = { host, variables }));
   await Promise.allSettled([result, starting]);
   return result;
 }
