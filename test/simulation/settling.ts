@@ -26,6 +26,7 @@ function disagreement(machines: Machine[]) {
   if (live.length !== machines.length || !live.every(isRight))
     return `${machines.length} nodes run, and they list ${listOf(first)}.`;
   const voterCount = live.filter(({ id }) => status.voters.includes(id)).length;
+  if (2 * voterCount <= status.voters.length) return 'The master has no majority, and has yet to notice.';
   if (voterCount < voterCountFor(live.length)) return `Only ${voterCount} of ${live.length} nodes vote.`;
   const laggard = machines.find(
     ({ seat }) => seat!.status.appliedIndex !== status.appliedIndex || !seat!.isAtRest,
