@@ -76,6 +76,23 @@ test.each([false, true])(
   },
 );
 
+test('no juice counts that read runs which the log never heard of', () => {
+  const world = worldWithInput(1, 3);
+  world.habits = { isErratic: true };
+  world.submit(runSpec('in', 'out', { maples: 6, juices: 9 }));
+  world.runUntil(() => world.queue.active!.commitsOf(2).size > 0);
+  world.hasLostVoters = true;
+  world.kill(world.nodes[1], 30);
+  const deposedMs = world.clock.nowMs + 10_000;
+  world.runUntil(() => world.clock.nowMs > deposedMs);
+  expect(world.sentences.join()).toContain('to make its lost runs again');
+  world.failOver(200);
+  world.finish();
+  const parts = world.madeFrom('out');
+  expect(parts).toHaveLength(9);
+  for (const { read } of parts) expect(read).toEqual(parts[0].read);
+});
+
 test("lost runs are made again under a master whose clock is behind the last one's", () => {
   const world = worldWithInput(1, 3);
   const { job } = world.submit(runSpec('in', 'out', { maples: 3, juices: 9 }));

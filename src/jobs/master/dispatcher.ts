@@ -53,6 +53,10 @@ export class Dispatcher {
   failure: { error: string; failed?: FailedAttempt } | undefined;
   readonly #context: Context;
   readonly #revision: number;
+  /**
+   * There is none while changed runs are on their way into the log. A task that read them would carry the old
+   * revision, and a new master that never got the entry would count it beside those that read the old runs.
+   */
   #scheduler: Scheduler | undefined;
   /** The live attempts and the last to fail, by `TASK.NUMBER` as the scheduler counts. */
   #attempts = new Map<string, Live>();
@@ -67,8 +71,8 @@ export class Dispatcher {
   }
 
   rebuild(): void {
-    if (this.failure) return;
-    const { ledger, crew, reputation } = this.#context;
+    const { job, ledger, crew, reputation } = this.#context;
+    if (this.failure || [...ledger.committing.values()].some((commit) => job.isRevisedBy(commit))) return;
     const committing = new Set([...ledger.committing.values()].map(({ attempt }) => attempt.task));
     const entries = this.roll.items.map((item) => this.#entryOf(item, committing));
     this.#scheduler = new Scheduler(entries, this.roll.current.phase.limits, reputation);
@@ -181,14 +185,14 @@ export class Dispatcher {
   #send(event: SchedulerEvent): void {
     const needless: Live[] = [];
     for (const effect of this.#scheduler?.step(event, this.#context.nowMs) ?? [])
-      this.#perform(effect, needless);
+      if (this.#scheduler) this.#perform(effect, needless);
     for (const live of needless) this.abandon(live, 'killed');
   }
 
   #perform(effect: SchedulerEffect, needless: Live[]): void {
     if (effect.type === 'start') return this.#start(effect);
     if (effect.type === 'finish') return this.#finish(effect.verdict);
-    const { ledger, nowMs, emit } = this.#context;
+    const { job, ledger, nowMs, emit } = this.#context;
     const live = this.#attempts.get(this.#keyOf(effect)) as Live;
     if (effect.type === 'kill') {
       if (effect.reason === 'needless') needless.push(live);
@@ -200,7 +204,8 @@ export class Dispatcher {
     if (effect.type === 'lost') return ledger.end(live, 'lost', nowMs, 'Its node does not answer.');
     const { leg, index } = this.roll.at(effect.task);
     if (leg === this.roll.current) this.#fruitlessLosses = 0;
-    ledger.commit(live, { phase: leg.number, index }, nowMs);
+    const commit = ledger.commit(live, { phase: leg.number, index }, nowMs);
+    if (job.isRevisedBy(commit)) this.#scheduler = undefined;
   }
 
   #finish(verdict: Verdict): void {

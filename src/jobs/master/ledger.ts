@@ -103,11 +103,12 @@ export class Ledger {
     this.#emit({ type: 'release', node: live.nodeId, id: live.ticket.id, isUsed: false });
   }
 
-  commit(live: Live, place: { phase: number; index: number }, nowMs: number): void {
+  commit(live: Live, place: { phase: number; index: number }, nowMs: number): TaskCommit {
     const attempt = this.#close(live, recordOf(live, 'succeeded', nowMs));
     const commit = { ...place, revision: live.ticket.revision, attempt, outcome: live.outcome as Succeeded };
     this.committing.set(attempt.id, commit);
     this.#unwritten.commits.push(commit);
+    return commit;
   }
 
   /** What has not been handed to the log yet. */

@@ -76,6 +76,8 @@ export class World extends DrivenState {
   habits: Habits = {};
   /** Of the master's clock. Change it only with the master. */
   skewMs = 0;
+  /** The master still reaches its agents, but none of its entries is committed. It ends with the master. */
+  hasLostVoters = false;
   #conductor: Conductor | undefined;
   #reign = 1;
   #electionEndsMs = 0;
@@ -115,6 +117,7 @@ export class World extends DrivenState {
   /** The new master knows only what a snapshot holds. */
   failOver(electionMs: number): void {
     this.#conductor = undefined;
+    this.hasLostVoters = false;
     this.#reign++;
     this.#electionEndsMs = this.clock.nowMs + electionMs;
     this.restore();
@@ -190,6 +193,7 @@ export class World extends DrivenState {
       return this.#send({ type: 'probed', formats }, conductor);
     }
     if (effect.type === 'commit') {
+      if (this.hasLostVoters) return;
       // A dead master's last entry is either lost or applied before the next master begins.
       const isLate = conductor !== this.#conductor;
       if (isLate && (this.#conductor || this.random.below(2) === 0)) return;

@@ -43,11 +43,16 @@ export class ActiveJob {
     return earlier.outcome.checksum !== undefined && earlier.attempt.id !== attempt.id;
   }
 
+  /** Whether these are lost runs that came out differently when they were made again. */
+  isRevisedBy({ phase, index, outcome }: TaskCommit): boolean {
+    const earlier = this.#phases[phase]?.get(index);
+    return earlier !== undefined && earlier.outcome.checksum !== outcome.checksum;
+  }
+
   add(commit: TaskCommit): void {
-    const commits = (this.#phases[commit.phase] ??= new Map<number, TaskCommit>());
-    const earlier = commits.get(commit.index);
-    commits.set(commit.index, commit);
-    if (earlier === undefined || earlier.outcome.checksum === commit.outcome.checksum) return;
+    const isRevised = this.isRevisedBy(commit);
+    (this.#phases[commit.phase] ??= new Map<number, TaskCommit>()).set(commit.index, commit);
+    if (!isRevised) return;
     // Some juice tasks have read the old runs and others would read the new, so all start again.
     this.#phases.length = commit.phase + 1;
     this.revision++;
