@@ -23,6 +23,7 @@ function makeTrouble(world: World): void {
   const { random } = world;
   if (random.below(40) === 0) world.kill(world.anyNode(), random.below(2) ? 30 : random.below(8000));
   if (random.below(60) === 0) world.failOver(random.below(3000));
+  if (random.below(200) === 0) world.hasLostVoters = true;
   if (random.below(150) === 0) world.join();
 }
 
