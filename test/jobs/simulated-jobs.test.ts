@@ -94,6 +94,36 @@ test('no juice counts that read runs which the log never heard of', () => {
   for (const { read } of parts) expect(read).toEqual(parts[0].read);
 });
 
+test.each([
+  ['dies', 1e9],
+  ['restarts', 30],
+])('juices wait for the log when the keeper of a run that it lacks %s', (_name, downMs) => {
+  const world = worldWithInput(1, 4);
+  const { job } = world.submit(runSpec('in', 'out', { maples: 4, juices: 40 }));
+  const pass = (durationMs: number) => {
+    const endMs = world.clock.nowMs + durationMs;
+    world.runUntil(() => world.clock.nowMs > endMs);
+  };
+  world.runUntil(() => world.queue.active!.commitsOf(2).size > 0);
+  world.hasLostVoters = true;
+  world.kill(world.nodes[1], 1e9);
+  const remade = () =>
+    world.orders.find(({ ticket }) => ticket.task.startsWith('maple') && ticket.number > 1);
+  const isRead = ({ keepers }) => keepers[remade()!.ticket.task]?.attemptId === remade()!.ticket.id;
+  world.runUntil(() => remade() && world.orders.some(isRead));
+  world.kill(
+    world.nodes.find(({ member }) => member.id === remade()!.node)!,
+    downMs,
+  );
+  pass(5000);
+  const orderCount = world.orders.length;
+  pass(5000);
+  expect(world.orders.length).toBe(orderCount);
+  world.hasLostVoters = false;
+  world.finish();
+  expect(world.record(job).state).toBe('succeeded');
+});
+
 test("lost runs are made again under a master whose clock is behind the last one's", () => {
   const world = worldWithInput(1, 3);
   const { job } = world.submit(runSpec('in', 'out', { maples: 3, juices: 9 }));

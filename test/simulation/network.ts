@@ -23,6 +23,7 @@ export class Network {
   }
 
   at(address: string) {
+    if (!this.#machines.has(address)) world.fail('no crash', `${address} was called, which is no address.`);
     return this.#machines.get(address)!;
   }
 

@@ -199,7 +199,7 @@ export class Conductor {
       isAnyRefused ||= !isUsed;
     }
     this.#inFlight = undefined;
-    this.#follow(isAnyRefused);
+    this.#follow(isAnyRefused || this.#dispatcher?.isWaitingForLog === true);
   }
 
   /** Catches up with the log. */

@@ -53,10 +53,7 @@ export class Dispatcher {
   failure: { error: string; failed?: FailedAttempt } | undefined;
   readonly #context: Context;
   readonly #revision: number;
-  /**
-   * There is none while changed runs are on their way into the log. A task that read them would carry the old
-   * revision, and a new master that never got the entry would count it beside those that read the old runs.
-   */
+  /** There is none while the log has yet to take a commit that `#holdsUp` the phase. */
   #scheduler: Scheduler | undefined;
   /** The live attempts and the last to fail, by `TASK.NUMBER` as the scheduler counts. */
   #attempts = new Map<string, Live>();
@@ -70,9 +67,15 @@ export class Dispatcher {
     this.roll = roll;
   }
 
+  get isWaitingForLog(): boolean {
+    return this.#scheduler === undefined;
+  }
+
   rebuild(): void {
-    const { job, ledger, crew, reputation } = this.#context;
-    if (this.failure || [...ledger.committing.values()].some((commit) => job.isRevisedBy(commit))) return;
+    const { ledger, crew, reputation } = this.#context;
+    if (this.failure) return;
+    this.#scheduler = undefined;
+    if ([...ledger.committing.values()].some((commit) => this.#holdsUp(commit))) return;
     const committing = new Set([...ledger.committing.values()].map(({ attempt }) => attempt.task));
     const entries = this.roll.items.map((item) => this.#entryOf(item, committing));
     this.#scheduler = new Scheduler(entries, this.roll.current.phase.limits, reputation);
@@ -167,11 +170,32 @@ export class Dispatcher {
     return this.#context.job.commitsOf(leg.number).get(index);
   }
 
+  /** Finds the attempt that made a task's runs last, whether or not the log has it yet. */
+  #makers(): (item: Item) => AttemptRecord | undefined {
+    const { committing } = this.#context.ledger;
+    const newest = new Map([...committing.values()].map(({ attempt }) => [attempt.task, attempt]));
+    return (item) => newest.get(item.planned.id) ?? this.#commitOf(item)?.attempt;
+  }
+
+  #isStillKept({ id, nodeId }: AttemptRecord): boolean {
+    return this.#context.crew.has(nodeId) && !this.#context.lostIds.has(id);
+  }
+
+  /**
+   * A task that read changed runs would carry the old revision, and a new master that never got the entry would
+   * count it beside those that read the old runs. One that read runs which are gone already could only fail.
+   */
+  #holdsUp(commit: TaskCommit): boolean {
+    const leg = this.roll.get(commit.attempt.task)?.leg;
+    const isRead = leg !== undefined && leg.isKept && leg !== this.roll.current;
+    return this.#context.job.isRevisedBy(commit) || (isRead && !this.#isStillKept(commit.attempt));
+  }
+
   #entryOf(item: Item, committing: Set<string>): TaskEntry {
-    const { crew, ledger, lostIds } = this.#context;
+    const { ledger } = this.#context;
     const { planned, leg, holders } = item;
     const attempt = this.#commitOf(item)?.attempt;
-    const isThere = attempt && (!leg.isKept || (crew.has(attempt.nodeId) && !lostIds.has(attempt.id)));
+    const isThere = attempt && (!leg.isKept || this.#isStillKept(attempt));
     return {
       ...ledger.pastOf(planned.id),
       sizeBytes: planned.sizeBytes,
@@ -192,7 +216,7 @@ export class Dispatcher {
   #perform(effect: SchedulerEffect, needless: Live[]): void {
     if (effect.type === 'start') return this.#start(effect);
     if (effect.type === 'finish') return this.#finish(effect.verdict);
-    const { job, ledger, nowMs, emit } = this.#context;
+    const { ledger, nowMs, emit } = this.#context;
     const live = this.#attempts.get(this.#keyOf(effect)) as Live;
     if (effect.type === 'kill') {
       if (effect.reason === 'needless') needless.push(live);
@@ -205,7 +229,7 @@ export class Dispatcher {
     const { leg, index } = this.roll.at(effect.task);
     if (leg === this.roll.current) this.#fruitlessLosses = 0;
     const commit = ledger.commit(live, { phase: leg.number, index }, nowMs);
-    if (job.isRevisedBy(commit)) this.#scheduler = undefined;
+    if (this.#holdsUp(commit)) this.#scheduler = undefined;
   }
 
   #finish(verdict: Verdict): void {
@@ -220,10 +244,10 @@ export class Dispatcher {
   }
 
   #keepersFor({ planned }: Item): Record<string, Keeper> {
-    const { ledger, crew } = this.#context;
-    const newest = new Map([...ledger.committing.values()].map((commit) => [commit.attempt.task, commit]));
+    const { crew } = this.#context;
+    const makerOf = this.#makers();
     const keepers = [...sourcesOf(planned.task)].map((task): [string, Keeper] => {
-      const { attempt } = (newest.get(task) ?? this.#commitOf(this.roll.get(task) as Item)) as TaskCommit;
+      const attempt = makerOf(this.roll.get(task) as Item) as AttemptRecord;
       return [task, { id: attempt.nodeId, address: crew.addressOf(attempt.nodeId), attemptId: attempt.id }];
     });
     return Object.fromEntries(keepers);
@@ -276,11 +300,12 @@ export class Dispatcher {
     const { ledger, lostIds, nowMs } = this.#context;
     const located = parseLocator(locator);
     const source = located.kind === 'kept' ? this.roll.get(located.task) : undefined;
-    const maker = source && this.#commitOf(source)?.attempt;
+    const makerOf = this.#makers();
+    const maker = source && makerOf(source);
     // A run that was made after the attempt began is not the one that it missed.
     const isOlder = (attempt: AttemptRecord): boolean => ledger.endedBefore(attempt, live);
     if (maker && isOlder(maker) && !lostIds.has(maker.id)) {
-      const makers = this.roll.items.flatMap((item) => this.#commitOf(item)?.attempt ?? []);
+      const makers = this.roll.items.flatMap((item) => makerOf(item) ?? []);
       for (const other of makers) if (other.nodeId === maker.nodeId && isOlder(other)) lostIds.add(other.id);
       this.#fruitlessLosses++;
     }

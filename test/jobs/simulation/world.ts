@@ -193,7 +193,8 @@ export class World extends DrivenState {
       return this.#send({ type: 'probed', formats }, conductor);
     }
     if (effect.type === 'commit') {
-      if (this.hasLostVoters) return;
+      if (this.hasLostVoters)
+        return this.#after(STEP_MS, () => conductor === this.#conductor && this.#perform(effect, conductor));
       // A dead master's last entry is either lost or applied before the next master begins.
       const isLate = conductor !== this.#conductor;
       if (isLate && (this.#conductor || this.random.below(2) === 0)) return;
