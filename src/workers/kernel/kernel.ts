@@ -67,7 +67,7 @@ export const PADDING_BYTES = 64;
 /** As in assembly/merge.ts. */
 export const MAX_MERGE_SOURCES = 512;
 
-const STATIC_DATA_BYTES = 256 * KIB;
+const STATIC_DATA_BYTES = 512 * KIB;
 const PAGE_BYTES = 64 * KIB;
 const LONGEST_CHUNK_BYTES = MAX_LINE_BYTES + MIB;
 const FOLD_CODES: Record<Fold, number> = { sum: 1, min: 2, max: 3 };

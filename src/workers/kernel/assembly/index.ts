@@ -2,6 +2,7 @@
 
 export { closeBlock, openBlockWriter, writeLines } from './block-writer';
 export { setKeyRange } from './cursor';
+export { addKeys, addLines } from './intake';
 export { addMergeSource, mergeGroups, mergeIntoBlocks, mergeLines, startMerge } from './merge';
 export { separator, setRecordFormat } from './records';
-export { addKeys, addLines, openTable, spillTable } from './table';
+export { openTable, spillTable } from './table';

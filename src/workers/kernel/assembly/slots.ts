@@ -36,6 +36,17 @@ export function slotAt(address: usize): Slot {
   return changetype<Slot>(address);
 }
 
+/** The 16 bytes that start n before the middle are a mask for a key of n bytes. */
+const keyMasks = memory.data<u64>([u64.MAX_VALUE, u64.MAX_VALUE, 0, 0], 32);
+
+export function headOf(shortKey: usize, length: u32): u64 {
+  return load<u64>(shortKey) & load<u64>(keyMasks + 16 - length);
+}
+
+export function restOf(shortKey: usize, length: u32): u32 {
+  return (load<u32>(shortKey, 8) & load<u32>(keyMasks + 16 - length, 8)) | ((length + 1) << 24);
+}
+
 export let slots: usize = 0;
 export let slotsEnd: usize = 0;
 export let hashShift: u32 = 0;
@@ -83,6 +94,15 @@ export function homeSlot(hash: u32): usize {
 
 export function slotAfter(slot: usize): usize {
   return slot + SLOT_BYTES == slotsEnd ? slots : slot + SLOT_BYTES;
+}
+
+/** The key's slot, or an empty one. */
+export function findShortKey(head: u64, rest: u32): Slot {
+  let slot = slotAt(homeSlot(hashSlot(head, rest)));
+  while (slot.rest != 0 && (slot.head != head || slot.rest != rest)) {
+    slot = slotAt(slotAfter(changetype<usize>(slot)));
+  }
+  return slot;
 }
 
 /** Doubles the slots if the region has room for that and for `spareBytes` more. */

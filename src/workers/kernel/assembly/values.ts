@@ -18,10 +18,12 @@ export const MAX_CHUNK_BYTES: u32 = 2048;
 const LINK: u32 = u32.MAX_VALUE;
 const MAX_REPEATS: u32 = 1 << 29;
 const MAX_TOTAL: i64 = (<i64>1) << 62;
-const MAX_USUAL_TAIL_BYTES: u32 = 7;
+export const MAX_USUAL_TAIL_BYTES: u32 = 7;
 
 /** The step of a value that cannot simply be added to an odd state. Real steps are even. */
 export const NO_STEP: i32 = 1;
+/** The step of the usual tail, and of a 1 that is summed. */
+export const COUNTING_STEP: i32 = 2;
 
 @unmanaged
 export class List {
@@ -64,7 +66,9 @@ export function stepOf(tail: usize, length: u32): i32 {
     usualTailLength = length;
     store<u64>(usualTail, loadShort(tail, length));
   }
-  return length == usualTailLength && loadShort(tail, length) == load<u64>(usualTail) ? 2 : NO_STEP;
+  return length == usualTailLength && loadShort(tail, length) == load<u64>(usualTail)
+    ? COUNTING_STEP
+    : NO_STEP;
 }
 
 function fitsState(value: i64): bool {

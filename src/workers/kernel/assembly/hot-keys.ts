@@ -1,0 +1,95 @@
+// A small table in front of the large one, for the short keys that are counted most. In real text a few
+// thousand words are most of the records, and in the large table each would have a page to itself.
+//
+// A key has one place here, and no probing. While it is here, this slot has its state, and its slot in the
+// large table is out of date. No record of a hot key is ever in the queue, so each key's values keep their order.
+
+import { MAX_SHORT_KEY_BYTES, SLOT_BYTES, Slot, findShortKey, headOf, restOf, slotAt } from './slots';
+import { COUNTING_STEP } from './values';
+
+const HOT_SLOT_BITS: u32 = 14;
+const HOT_BYTES: u32 = SLOT_BYTES << HOT_SLOT_BITS;
+const hotSlots = memory.data(HOT_BYTES, 64);
+
+/** The state of a key that was counted four times. Rarer keys are not worth moving. */
+const MIN_HOT_STATE: i32 = 4 * COUNTING_STEP + 1;
+
+/** No step checks for overflow. After so many, the keys that are near it leave. */
+const MAX_UNCHECKED_STEPS: u32 = 1 << 22;
+const MAX_HOT_STATE: i32 = i32.MAX_VALUE - 2 * MAX_UNCHECKED_STEPS * COUNTING_STEP;
+
+export let hasHotKeys = false;
+let uncheckedSteps: u32 = 0;
+
+/** Keys that collide only miss a short cut, so this needs no seed. */
+function hotSlotOf(head: u64, rest: u32): Slot {
+  const hash = (head ^ ((<u64>rest) << 19)) * 0x9e37_79b9_7f4a_7c15;
+  return slotAt(hotSlots + ((<u32>(hash >> (64 - HOT_SLOT_BITS))) << 4));
+}
+
+/** Gives the state back to the large table, if the slot holds a key. */
+function cool(hot: Slot): void {
+  if (hot.rest == 0) return;
+  findShortKey(hot.head, hot.rest).word = hot.word;
+  v128.store(changetype<usize>(hot), i32x4.splat(0));
+}
+
+export function coolKey(key: usize, length: u32): void {
+  if (length <= MAX_SHORT_KEY_BYTES) cool(hotSlotOf(headOf(key, length), restOf(key, length)));
+}
+
+export function coolAllKeys(): void {
+  if (!hasHotKeys) return;
+  for (let at = hotSlots; at < hotSlots + HOT_BYTES; at += SLOT_BYTES) cool(slotAt(at));
+  hasHotKeys = false;
+}
+
+/** A task that failed may have left some. */
+export function forgetHotKeys(): void {
+  if (hasHotKeys) memory.fill(hotSlots, 0, HOT_BYTES);
+  hasHotKeys = false;
+}
+
+/** Makes the key hot if its number is higher than that of the key in its place. The queue must be empty. */
+export function offerHotKey(key: usize, length: u32): void {
+  if (length > MAX_SHORT_KEY_BYTES) return;
+  const head = headOf(key, length);
+  const rest = restOf(key, length);
+  const hot = hotSlotOf(head, rest);
+  if (hot.head == head && hot.rest == rest) return;
+  const slot = findShortKey(head, rest);
+  const state = <i32>slot.word;
+  if ((state & 1) == 0 || state < max(<i32>hot.word, MIN_HOT_STATE) || state >= MAX_HOT_STATE) return;
+  cool(hot);
+  v128.store(changetype<usize>(hot), v128.load(changetype<usize>(slot)));
+  hasHotKeys = true;
+}
+
+function coolLargeStates(): void {
+  for (let at = hotSlots; at < hotSlots + HOT_BYTES; at += SLOT_BYTES) {
+    if (<i32>slotAt(at).word >= MAX_HOT_STATE) cool(slotAt(at));
+  }
+  uncheckedSteps = 0;
+}
+
+/**
+ * Counts the hot keys among these pairs of offsets into `text`. Copies the other pairs to `cold`, and returns
+ * their end. Whether a key is hot cannot be predicted, so that takes no branch.
+ */
+export function countHotKeys(text: usize, bounds: usize, boundsEnd: usize, cold: usize): usize {
+  uncheckedSteps += (<u32>(boundsEnd - bounds)) >> 3;
+  if (uncheckedSteps > MAX_UNCHECKED_STEPS) coolLargeStates();
+  for (let pair = bounds; pair < boundsEnd; pair += 8) {
+    const start = load<u32>(pair);
+    // No hot key has the length that a long one is cut to.
+    const length = min(load<u32>(pair, 4) - start, MAX_SHORT_KEY_BYTES + 1);
+    const head = headOf(text + start, length);
+    const rest = restOf(text + start, length);
+    const hot = hotSlotOf(head, rest);
+    const isHot = <u32>(((hot.head ^ head) | (hot.rest ^ rest)) == 0);
+    hot.word += isHot * COUNTING_STEP;
+    store<u64>(cold, load<u64>(pair));
+    cold += 8 - (isHot << 3);
+  }
+  return cold;
+}

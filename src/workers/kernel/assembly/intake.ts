@@ -1,0 +1,144 @@
+// The two forms in which records come to the key table: as lines, and as the bounds of keys. Records that only
+// count their keys take a short cut, through the hot keys.
+//
+// V8 keeps a loop's variables in registers only if the loop makes no call. So a batch passes through several
+// short loops in turn, and not through one that does it all.
+
+import { LF, findByte, loadShort } from './bytes';
+import { rejectBounds } from './host';
+import { coolKey, countHotKeys, hasHotKeys, offerHotKey } from './hot-keys';
+import { QUEUE_LENGTH, drainQueue, enqueue, queue, queueLimit } from './queue';
+import { findKeyEnd, separator, separatorLength } from './records';
+import { shareTail } from './table';
+import { COUNTING_STEP, MAX_USUAL_TAIL_BYTES, stepOf } from './values';
+
+/** Bounds are pairs of offsets into a text: a key's start, and its end. */
+const PAIR_BYTES: u32 = 8;
+const BATCH_BYTES: u32 = QUEUE_LENGTH * PAIR_BYTES;
+const lineBounds = memory.data(BATCH_BYTES, 64);
+const coldBounds = memory.data(BATCH_BYTES, 64);
+
+/** One cold key in 32 is offered as a hot one. The commoner a key, the sooner that is. */
+const OFFER_STRIDE_BYTES: u32 = 32 * PAIR_BYTES;
+
+function queueKeys(text: usize, bounds: usize, boundsEnd: usize, tailLength: u32, step: i32): usize {
+  let queueEnd = queue;
+  for (let pair = bounds; pair < boundsEnd; pair += PAIR_BYTES) {
+    const start = load<u32>(pair);
+    queueEnd = inline.always(enqueue(queueEnd, text + start, load<u32>(pair, 4) - start, tailLength, step));
+  }
+  return queueEnd;
+}
+
+/** Takes one batch at most. */
+function countKeys(text: usize, bounds: usize, boundsEnd: usize, tailLength: u32): void {
+  const coldEnd = countHotKeys(text, bounds, boundsEnd, coldBounds);
+  drainQueue(queueKeys(text, coldBounds, coldEnd, tailLength, COUNTING_STEP));
+  for (let pair = coldBounds; pair < coldEnd; pair += OFFER_STRIDE_BYTES) {
+    offerHotKey(text + load<u32>(pair), load<u32>(pair, 4) - load<u32>(pair));
+  }
+}
+
+function placesOf(bytes: v128, wanted: v128): u32 {
+  return i8x16.bitmask(i8x16.eq(bytes, wanted));
+}
+
+/** Writes the bounds of one batch of keys, for as long as the lines have this tail. Returns their end. */
+function boundKeys(line: usize, end: usize, tail: u64, tailLength: u32): usize {
+  const lineFeeds = i8x16.splat(LF);
+  const separators = separatorLength == 0 ? lineFeeds : v128.load8_splat(separator);
+  const ending = tail | ((<u64>LF) << (tailLength << 3));
+  const endingMask = u64.MAX_VALUE >> ((MAX_USUAL_TAIL_BYTES - tailLength) << 3);
+  let pair = lineBounds;
+  for (let at = line; at < end && pair < lineBounds + BATCH_BYTES;) {
+    const bytes = v128.load(at);
+    const keyEnds = placesOf(bytes, lineFeeds) | placesOf(bytes, separators);
+    if (keyEnds == 0) {
+      at += 16;
+      continue;
+    }
+    at += ctz(keyEnds);
+    if ((load<u64>(at) & endingMask) != ending) break;
+    store<u32>(pair, line);
+    store<u32>(pair, at, 4);
+    pair += PAIR_BYTES;
+    line = at += tailLength + 1;
+  }
+  return pair;
+}
+
+/** Counts lines for as long as they have the first one's tail, if that only counts. Returns the first other. */
+function countLines(line: usize, end: usize): usize {
+  const lineEnd = findByte(line, end, LF);
+  const keyEnd = findKeyEnd(line, lineEnd);
+  const tailLength = <u32>(lineEnd - keyEnd);
+  if (tailLength > MAX_USUAL_TAIL_BYTES || stepOf(keyEnd, tailLength) != COUNTING_STEP) return line;
+  const tail = loadShort(keyEnd, tailLength);
+  while (true) {
+    const boundsEnd = boundKeys(line, end, tail, tailLength);
+    if (boundsEnd == lineBounds) return line;
+    countKeys(0, lineBounds, boundsEnd, tailLength);
+    line = load<u32>(boundsEnd - 4) + tailLength + 1;
+  }
+}
+
+/** `queueEnd` is the queue's end, and so is the result. */
+function addOther(queueEnd: usize, key: usize, keyLength: u32, tailLength: u32, step: i32): usize {
+  if (hasHotKeys) coolKey(key, keyLength);
+  queueEnd = inline.always(enqueue(queueEnd, key, keyLength, tailLength, step));
+  if (queueEnd < queueLimit) return queueEnd;
+  drainQueue(queueEnd);
+  return queue;
+}
+
+/** Adds whole lines. */
+export function addLines(start: usize, end: usize): void {
+  if (start == end) return;
+  shareTail(0);
+  let queueEnd = queue;
+  for (let line = countLines(start, end); line < end;) {
+    const lineEnd = findByte(line, end, LF);
+    const keyEnd = findKeyEnd(line, lineEnd);
+    const tailLength = <u32>(lineEnd - keyEnd);
+    const step = inline.always(stepOf(keyEnd, tailLength));
+    queueEnd = inline.always(addOther(queueEnd, line, <u32>(keyEnd - line), tailLength, step));
+    line = lineEnd + 1;
+  }
+  drainQueue(queueEnd);
+}
+
+/** The first pair that is not within the text, or their end. */
+function findBadBounds(bounds: usize, boundsEnd: usize, textLength: u32): usize {
+  let pair = bounds;
+  while (pair < boundsEnd && load<u32>(pair) <= load<u32>(pair, 4) && load<u32>(pair, 4) <= textLength) {
+    pair += PAIR_BYTES;
+  }
+  return pair;
+}
+
+/** Adds a record for each pair of offsets into `text`, all with one tail. */
+export function addKeys(
+  text: usize,
+  textLength: u32,
+  bounds: usize,
+  boundsEnd: usize,
+  tail: usize,
+  tailLength: u32,
+): void {
+  const bad = findBadBounds(bounds, boundsEnd, textLength);
+  if (bad < boundsEnd) rejectBounds(load<u32>(bad), load<u32>(bad, 4));
+  shareTail(tail);
+  const step = stepOf(tail, tailLength);
+  if (step == COUNTING_STEP) {
+    for (let batch = bounds; batch < boundsEnd; batch += BATCH_BYTES) {
+      countKeys(text, batch, min(batch + BATCH_BYTES, boundsEnd), tailLength);
+    }
+    return;
+  }
+  let queueEnd = queue;
+  for (let pair = bounds; pair < boundsEnd; pair += PAIR_BYTES) {
+    const start = load<u32>(pair);
+    queueEnd = inline.always(addOther(queueEnd, text + start, load<u32>(pair, 4) - start, tailLength, step));
+  }
+  drainQueue(queueEnd);
+}
