@@ -1,10 +1,10 @@
 // A command's line to the cluster. It waits out elections, and outlives the node that it began with.
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import {
   RpcClient,
   isRpcError,
   normalizeAddress,
+  persist,
   type CallOptions,
   type ClusterKeys,
   type Method,
@@ -13,7 +13,6 @@ import {
 import { members } from './cluster-methods.ts';
 
 export const ELECTION_PATIENCE_MS = 15_000;
-const RETRY_INTERVAL_MS = 100;
 /** Long enough for a write that waits until a dead holder is noticed. */
 const SILENCE_MS = 10_000;
 /** A command may wait for hours, while nodes come back, join and are replaced. */
@@ -54,7 +53,7 @@ export class Connection {
     const isPassing = (error: unknown): boolean =>
       isRpcError(error, 'no-master') ||
       (this.#hasAnswered && isRpcError(error, 'unreachable', 'wrong-node', 'not-member'));
-    return persist(isPassing, signal, async () => {
+    return persist({ patienceMs: ELECTION_PATIENCE_MS, signal, isPassing }, async () => {
       const [peer = { address: this.address }] = this.#peers;
       try {
         const response = await this.rpc.call(peer, method, request, { signal, timeoutMs });
@@ -76,10 +75,8 @@ export class Connection {
     options: CallOptions = {},
   ): Promise<Response> {
     const { signal = this.#signal, timeoutMs = SILENCE_MS } = options;
-    return persist(
-      (error) => isRpcError(error, 'no-master'),
-      signal,
-      () => this.rpc.call({ address: this.address }, method, request, { signal, timeoutMs }),
+    return persist({ patienceMs: ELECTION_PATIENCE_MS, signal }, () =>
+      this.rpc.call({ address: this.address }, method, request, { signal, timeoutMs }),
     );
   }
 
@@ -103,27 +100,6 @@ export class Connection {
       // The others are only spares.
       () => undefined,
     );
-  }
-}
-
-async function persist<Result>(
-  isPassing: (error: unknown) => boolean,
-  signal: AbortSignal | undefined,
-  attempt: () => Promise<Result>,
-): Promise<Result> {
-  let deadlineMs: number | undefined;
-  let noMaster: unknown;
-  for (;;) {
-    try {
-      return await attempt();
-    } catch (error) {
-      if (!isPassing(error)) throw error;
-      if (isRpcError(error, 'no-master')) noMaster = error;
-      deadlineMs ??= performance.now() + ELECTION_PATIENCE_MS;
-      if (performance.now() >= deadlineMs) throw noMaster ?? error;
-    }
-    await sleep(RETRY_INTERVAL_MS);
-    signal?.throwIfAborted();
   }
 }
 
