@@ -29,7 +29,7 @@ export interface ClusterResult {
 
 type Case = { name: string; group: 'store' | 'jobs' | 'search' | 'graph' | 'simulated' } & (
   | { run(trial: Trial): Promise<Figure[]> }
-  | { runShared(counts: WordCounts): Promise<Figure[]>; needsSpark?: true }
+  | { runShared(counts: WordCounts): Promise<Figure[]>; needsPeers?: true }
 );
 
 const CASES: Case[] = [
@@ -39,8 +39,8 @@ const CASES: Case[] = [
   { name: 'transfers', group: 'store', run: transfers },
   { name: 'many-files', group: 'store', run: manyFiles },
   { name: 'node-memory', group: 'store', run: nodeMemory },
-  { name: 'cluster-run', group: 'jobs', runShared: (counts) => counts.run(), needsSpark: true },
-  { name: 'maple-juice', group: 'jobs', runShared: (counts) => counts.mapleThenJuice(), needsSpark: true },
+  { name: 'cluster-run', group: 'jobs', runShared: (counts) => counts.run(), needsPeers: true },
+  { name: 'maple-juice', group: 'jobs', runShared: (counts) => counts.mapleThenJuice(), needsPeers: true },
   { name: 'cluster-startup', group: 'jobs', runShared: (counts) => counts.oneLine() },
   { name: 'killed-worker', group: 'jobs', runShared: (counts) => counts.killed('worker') },
   { name: 'killed-master', group: 'jobs', runShared: (counts) => counts.killed('master') },
@@ -79,13 +79,13 @@ export async function* runClusterCases(settings: Settings, only?: string[]): Asy
   for (const [index, each] of chosen.entries()) {
     console.error(`Running ${each.name}`);
     const startMs = performance.now();
-    const needsSpark = chosen.slice(index).some((later) => 'needsSpark' in later);
+    const needsPeers = chosen.slice(index).some((later) => 'needsPeers' in later);
     trial ??= new Trial(settings);
     let outcome: Pick<ClusterResult, 'figures' | 'failure'>;
     try {
       if ('run' in each) outcome = { figures: await each.run(trial) };
       else
-        outcome = { figures: await each.runShared((counts ??= await WordCounts.prepare(trial, needsSpark))) };
+        outcome = { figures: await each.runShared((counts ??= await WordCounts.prepare(trial, needsPeers))) };
     } catch (error) {
       const logPath = join(settings.outDir, `${each.name}.log`);
       writeFileSync(logPath, trial.site.transcript());

@@ -1,4 +1,4 @@
-// The word count on four nodes: beside Spark, with a node killed or slowed, and on one line.
+// The word count on four nodes: beside Spark and DuckDB, with a node killed or slowed, and on one line.
 // These cases share one cluster, its stored text, and the times that they are compared with.
 
 import { readFileSync, rmSync } from 'node:fs';
@@ -9,8 +9,9 @@ import { sha256OfFiles, sha256OfText } from '../digests.ts';
 import { generatedInput } from '../generated-inputs.ts';
 import { measure } from '../measure.ts';
 import type { Contender, Input } from '../model.ts';
-import { emptyNodeScript, sparkWordCount } from '../peers.ts';
+import { duckdbWordCount, emptyNodeScript, sparkWordCount } from '../peers.ts';
 import { median } from '../statistics.ts';
+import type { ToolName } from '../tools.ts';
 import { atLeast, atMost, medianTime, ratio, worstTime, type Figure } from './figures.ts';
 import type { Cluster, Node } from './nodes.ts';
 import { flushDisks } from './site.ts';
@@ -50,45 +51,68 @@ export async function timeWordCount(cluster: Cluster, name: string, sha256: stri
   return seconds;
 }
 
+/** A peer that is missing, or not needed, has no times. */
+interface PeerSeconds {
+  spark: number[];
+  duckdb: number[];
+}
+
+async function countWithPeers(trial: Trial, input: Input, sha256: string): Promise<PeerSeconds> {
+  const time = async (contender: Contender, tool: ToolName): Promise<number[]> => {
+    if (!trial.hasPeer(contender.name, tool)) return [];
+    const counted = await measureAlone(trial, input, contender);
+    checkBytes(`${contender.name}'s counts`, counted.sha256, sha256);
+    return counted.seconds;
+  };
+  const { settings } = trial;
+  return {
+    spark: await time(sparkWordCount(settings, input, '\t'), 'spark-submit'),
+    duckdb: await time(
+      duckdbWordCount(settings, input, { splitAt: 'white space', separator: '\t' }),
+      'duckdb',
+    ),
+  };
+}
+
 export class WordCounts {
   readonly #trial: Trial;
   readonly #cluster: Cluster;
   readonly #local: Reference & { input: Input };
-  readonly #sparkSeconds: number[];
+  readonly #peerSeconds: PeerSeconds;
   #undisturbedSeconds: number[] | undefined;
 
   private constructor(
     trial: Trial,
     cluster: Cluster,
     local: Reference & { input: Input },
-    sparkSeconds: number[],
+    peerSeconds: PeerSeconds,
   ) {
     this.#trial = trial;
     this.#cluster = cluster;
     this.#local = local;
-    this.#sparkSeconds = sparkSeconds;
+    this.#peerSeconds = peerSeconds;
   }
 
-  /** Spark and the local `run` go first, so that they have the machine to themselves. */
-  static async prepare(trial: Trial, needsSpark: boolean): Promise<WordCounts> {
+  /** The peers and the local `run` go first, so that they have the machine to themselves. */
+  static async prepare(trial: Trial, needsPeers: boolean): Promise<WordCounts> {
     const local = await countLocally(trial, trial.settings.runs);
-    const spark =
-      needsSpark && trial.hasPeer('Spark', 'spark-submit')
-        ? await measureAlone(trial, local.input, sparkWordCount(trial.settings, local.input, '\t'))
-        : undefined;
-    if (spark) checkBytes("Spark's counts", spark.sha256, local.sha256);
+    const peerSeconds = needsPeers
+      ? await countWithPeers(trial, local.input, local.sha256)
+      : { spark: [], duckdb: [] };
     const cluster = await trial.startCluster(4);
     await cluster.run(['put', local.input.plainFile, 'text']);
-    return new WordCounts(trial, cluster, local, spark?.seconds ?? []);
+    return new WordCounts(trial, cluster, local, peerSeconds);
   }
 
   async run(): Promise<Figure[]> {
     const ours = await this.#undisturbed();
     return [
       medianTime(`word count of ${formatSize(this.#local.input.bytes)} on 4 nodes`, ours),
-      medianTime('the same with Spark', this.#sparkSeconds),
+      medianTime('the same with Spark', this.#peerSeconds.spark),
+      medianTime('the same with DuckDB', this.#peerSeconds.duckdb),
       medianTime('the same with the local `run`', this.#local.seconds),
-      ratio("throughput over Spark's", this.#sparkSeconds, ours, atLeast(5)),
+      ratio("throughput over Spark's", this.#peerSeconds.spark, ours, atLeast(5)),
+      ratio("throughput over DuckDB's", this.#peerSeconds.duckdb, ours),
       ratio("time over the local `run`'s", ours, this.#local.seconds),
     ];
   }
@@ -116,7 +140,7 @@ export class WordCounts {
     const keyCount = readFileSync(output, 'latin1').split('\n').length - 1;
     return [
       medianTime(`\`maple\` then \`juice\`, ${keyCount} keys`, seconds),
-      ratio("throughput over Spark's", this.#sparkSeconds, seconds, atLeast(3)),
+      ratio("throughput over Spark's", this.#peerSeconds.spark, seconds, atLeast(3)),
     ];
   }
 
