@@ -12,6 +12,9 @@ export default defineConfig(({ mode }) => ({
       ? { include: [`test/${mode}/**/*.test.ts`] }
       : { include: ['test/**/*.test.ts'], exclude: SUITES.map((suite) => `test/${suite}/**`) }),
     globalSetup: 'build/test-setup.ts',
+    // A process for each file would load and compile vitest and most of src/ again.
+    isolate: false,
+    setupFiles: 'test/support/between-files.ts',
     testTimeout: 120_000,
     hookTimeout: 120_000,
     expect: { poll: { timeout: 60_000 } },

@@ -18,6 +18,8 @@ import { waitFor } from './waiting.ts';
 
 const MAX_VOTERS = 7;
 const POLL_TIMEOUT_MS = 5000;
+/** Each look calls every node, and settling can take seconds of their timers. */
+const SETTLED_POLL_MS = 100;
 
 export { freePorts };
 
@@ -206,7 +208,7 @@ export class TestCluster extends Commands {
   settled(nodes = this.running, timeoutMs?: number): Promise<TestNode> {
     const expected = String(nodes.map(({ address }) => address).sort());
     const voterCount = Math.min(MAX_VOTERS, nodes.length - 1 + (nodes.length % 2));
-    return waitFor(async () => {
+    const agreedMaster = async () => {
       const views = await Promise.all(nodes.map((node) => node.members()));
       const masterAddress = views[0]?.find(({ master }) => master)?.address;
       for (const view of views) {
@@ -218,7 +220,8 @@ export class TestCluster extends Commands {
         if (!isSettled) throw new Error(`${expected} have not settled. One sees ${JSON.stringify(view)}`);
       }
       return nodes.find(({ address }) => address === masterAddress);
-    }, timeoutMs);
+    };
+    return waitFor(agreedMaster, timeoutMs, SETTLED_POLL_MS);
   }
 
   /** The command goes to the first running node. */

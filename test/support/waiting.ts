@@ -6,14 +6,18 @@ import { vi } from 'vitest';
 const POLL_INTERVAL_MS = 20;
 
 /** Resolves with the condition's first truthy value. A condition that throws is not met yet. */
-export function waitFor<T>(condition: () => T | Promise<T>, timeoutMs = 45_000): Promise<NonNullable<T>> {
+export function waitFor<T>(
+  condition: () => T | Promise<T>,
+  timeoutMs = 45_000,
+  intervalMs = POLL_INTERVAL_MS,
+): Promise<NonNullable<T>> {
   return vi.waitFor(
     async () => {
       const value = await condition();
       if (!value) throw new Error(`Still false after ${timeoutMs} ms: ${condition.toString()}`);
       return value;
     },
-    { timeout: timeoutMs, interval: POLL_INTERVAL_MS },
+    { timeout: timeoutMs, interval: intervalMs },
   );
 }
 
