@@ -141,15 +141,12 @@ function touchKeys(first: usize, end: usize): void {
   keepLoads(sum);
 }
 
-/** V8 optimises a function only between calls, so the work is here and not in the one long call above it. */
-function writeSomeKeys(first: usize, end: usize): void {
-  touchKeys(first, end);
-  for (let at = first; at < end; at += ITEM_BYTES) writeKey(itemAt(at));
-}
-
 function writeKeys(first: usize, end: usize): void {
   sortItems(first, end, 0);
-  for (let at = first; at < end; at += TOUCH_BYTES) writeSomeKeys(at, min(at + TOUCH_BYTES, end));
+  for (let at = first; at < end;) {
+    const touchedEnd = min(at + TOUCH_BYTES, end);
+    for (touchKeys(at, touchedEnd); at < touchedEnd; at += ITEM_BYTES) writeKey(itemAt(at));
+  }
   closeBlock();
 }
 
