@@ -1,8 +1,10 @@
 // What the code that keeps local files shares.
 
+import { existsSync } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { errorCode } from './errors.ts';
+import { OperationError, causeOf, errorCode, isDiskFull } from './errors.ts';
+import { printable } from './quoting.ts';
 
 /** A hidden name on the target's own disk, for what is renamed to the target once it is whole. */
 export function draftBeside(target: string): string {
@@ -19,4 +21,22 @@ export function namesIn(folder: string): Promise<string[]> {
 /** The sentence for an output, local or stored, that was not to be replaced. */
 export function alreadyExists(name: string): string {
   return `${name} already exists. Choose another name, or pass --force to replace it.`;
+}
+
+/**
+ * The error for a local output that failed. One that is already written for the user passes through. A full disk is
+ * never a `Failure`: the name is not at fault, and any other file would fail too.
+ */
+export function cannotWrite(
+  name: string,
+  error: unknown,
+  Failure: typeof OperationError = OperationError,
+): OperationError {
+  if (error instanceof OperationError) return error;
+  const isFolderMissing = errorCode(error) === 'ENOENT' && !existsSync(dirname(name));
+  const cause = isFolderMissing ? 'its folder does not exist' : causeOf(error);
+  const message = `Cannot write ${printable(name)}: ${cause}.`;
+  return isDiskFull(error)
+    ? new OperationError(`${message} Free some space, or write it elsewhere.`)
+    : new Failure(message);
 }

@@ -9,10 +9,9 @@ import {
   OperationError,
   UsageError,
   alreadyExists,
-  causeOf,
+  cannotWrite,
   draftBeside,
   errorCode,
-  isDiskFull,
 } from '../base/index.ts';
 import type { FileRange } from '../workers/index.ts';
 
@@ -39,13 +38,6 @@ export async function* consumeFile({ path, end }: FileRange): Part {
     await file.close();
   }
   await rm(path);
-}
-
-export function cannotWrite(name: string, error: unknown): OperationError {
-  // The part could not be fetched.
-  if (error instanceof OperationError) return error;
-  const advice = isDiskFull(error) ? ' Free some space, or write the result elsewhere.' : '';
-  return new OperationError(`Cannot write ${name}: ${causeOf(error)}.${advice}`);
 }
 
 /** A stream cannot take anything back, so nothing goes to it until every task has succeeded. */
@@ -175,11 +167,6 @@ export async function openDestination(name: string | undefined, mayReplace: bool
   try {
     return await openFile(name, mayReplace);
   } catch (error) {
-    if (error instanceof OperationError) throw error;
-    if (isDiskFull(error)) throw cannotWrite(name, error);
-    const isFolderMissing = errorCode(error) === 'ENOENT';
-    throw new UsageError(
-      isFolderMissing ? `Cannot write ${name}: its folder does not exist.` : cannotWrite(name, error).message,
-    );
+    throw cannotWrite(name, error, UsageError);
   }
 }

@@ -3,8 +3,8 @@
 import { lstatSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
-import { OperationError, UsageError, draftBeside } from '../base/index.ts';
-import { cannotWrite, type Destination, type Part } from './destination.ts';
+import { UsageError, cannotWrite, draftBeside } from '../base/index.ts';
+import type { Destination, Part } from './destination.ts';
 
 /** Other tools take this empty file to mean that the folder is complete. */
 export const SUCCESS_FILE = '_SUCCESS';
@@ -67,6 +67,6 @@ export function openFolderDestination(name: string): Destination {
     mkdirSync(draft);
     return new FolderDestination(name, draft);
   } catch (error) {
-    throw error instanceof OperationError ? error : new UsageError(cannotWrite(name, error).message);
+    throw cannotWrite(name, error, UsageError);
   }
 }

@@ -2,9 +2,8 @@
 
 import { lstatSync, mkdirSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
-import { printable, quote } from '../../base/index.ts';
+import { cannotWrite, printable, quote } from '../../base/index.ts';
 import { LocalFileError, foldersAbove } from '../../sdfs/index.ts';
-import { cannotWrite } from './local-target.ts';
 
 export class ConfinedFolder {
   readonly #root: string;
@@ -17,7 +16,7 @@ export class ConfinedFolder {
       mkdirSync(root, { recursive: true });
       this.#root = realpathSync.native(root);
     } catch (error) {
-      throw cannotWrite(root, error);
+      throw cannotWrite(root, error, LocalFileError);
     }
   }
 
@@ -40,7 +39,7 @@ export class ConfinedFolder {
       else if (stats.isSymbolicLink()) throw new Error('it is a link, which could lead elsewhere');
       else if (!stats.isDirectory()) throw new Error('it is not a folder');
     } catch (error) {
-      throw cannotWrite(`into ${path}`, error);
+      throw cannotWrite(`into ${path}`, error, LocalFileError);
     }
   }
 }

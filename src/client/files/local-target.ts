@@ -14,32 +14,13 @@ import {
 } from 'node:fs';
 import { addAbortSignal } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import {
-  MIB,
-  OperationError,
-  causeOf,
-  draftBeside,
-  errorCode,
-  isDiskFull,
-  printable,
-  unlessAborted,
-} from '../../base/index.ts';
+import { MIB, cannotWrite, draftBeside, errorCode, printable, unlessAborted } from '../../base/index.ts';
 import { freeBuffer } from '../../net/index.ts';
 import { LocalFileError } from '../../sdfs/index.ts';
 
 /** Fetching goes on while this much waits for the disk. */
 const WRITE_BEHIND_BYTES = 8 * MIB;
 const PERMISSION_BITS = 0o777;
-
-export function cannotWrite(path: string, error: unknown): OperationError {
-  if (error instanceof OperationError) return error;
-  const cause = errorCode(error) === 'ENOENT' ? 'its folder does not exist' : causeOf(error);
-  const message = `Cannot write ${printable(path)}: ${cause}.`;
-  // A full disk would fail every other file too.
-  return isDiskFull(error)
-    ? new OperationError(`${message} Free some space, or write it elsewhere.`)
-    : new LocalFileError(message);
-}
 
 /** As `pipeline`, but each piece is freed the moment it is written. */
 async function pour(bytes: AsyncIterable<Buffer>, file: WriteStream, signal: AbortSignal): Promise<void> {
@@ -71,7 +52,7 @@ export async function writeThrough(
     await unlessAborted(pour(bytes, createWriteStream(path), signal), signal);
   } catch (error) {
     signal.throwIfAborted();
-    if (errorCode(error) !== 'EPIPE') throw cannotWrite(path, error);
+    if (errorCode(error) !== 'EPIPE') throw cannotWrite(path, error, LocalFileError);
   }
 }
 
@@ -108,6 +89,6 @@ export async function writeWhole(
   } catch (error) {
     if (isDrafted) rmSync(draft, { force: true });
     signal.throwIfAborted();
-    throw cannotWrite(path, error);
+    throw cannotWrite(path, error, LocalFileError);
   }
 }

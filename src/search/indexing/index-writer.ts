@@ -3,7 +3,7 @@
 import { statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseKey, type SkipReason } from '../../../exe_src/index.ts';
-import { OperationError, causeOf, isDiskFull } from '../../base/index.ts';
+import { cannotWrite } from '../../base/index.ts';
 import type { Destination } from '../../jobs/index.ts';
 import { MANIFEST_FILE, SHARD_ROLES, manifestOf, shardFileName, type Manifest } from '../store/manifest.ts';
 import { ShardWriter } from '../store/shard-file.ts';
@@ -63,8 +63,7 @@ export class IndexWriter implements Destination {
     try {
       return action();
     } catch (error) {
-      const advice = isDiskFull(error) ? ' Free some space, or write the index elsewhere.' : '';
-      throw new OperationError(`Cannot write ${this.#target.draft}: ${causeOf(error)}.${advice}`);
+      throw cannotWrite(this.#target.draft, error);
     }
   }
 

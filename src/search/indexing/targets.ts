@@ -3,14 +3,7 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync, mkdirSync, readdirSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import {
-  OperationError,
-  UsageError,
-  alreadyExists,
-  causeOf,
-  draftBeside,
-  errorCode,
-} from '../../base/index.ts';
+import { OperationError, UsageError, alreadyExists, cannotWrite, draftBeside } from '../../base/index.ts';
 import { withSdfsMark } from '../../jobs/index.ts';
 import {
   BLOCK_BYTES,
@@ -52,9 +45,7 @@ function writing<Result>(name: string, Failure: typeof OperationError, action: (
   try {
     return action();
   } catch (error) {
-    if (error instanceof OperationError) throw error;
-    const cause = errorCode(error) === 'ENOENT' ? 'its folder does not exist' : causeOf(error);
-    throw new Failure(`Cannot write ${name}: ${cause}.`);
+    throw cannotWrite(name, error, Failure);
   }
 }
 
