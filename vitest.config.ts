@@ -3,14 +3,23 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 
-/** Folders of test/ that need programs which npm cannot install. `--mode NAME` runs one of them. */
-const SUITES = ['pages', 'interop'];
+/** The folders of test/ that `npm test` leaves to a suite of their own. `--mode NAME` runs one suite. */
+const SUITES: Record<string, string[]> = {
+  // These start several nodes for a test, and would double its time.
+  cluster: ['agent', 'client', 'cluster', 'files', 'jobs', 'jobs-cli'],
+  // These need programs that npm cannot install.
+  pages: ['pages'],
+  interop: ['interop'],
+};
+
+function testsIn(folders: string[]): string[] {
+  return folders.map((folder) => `test/${folder}/**/*.test.ts`);
+}
 
 export default defineConfig(({ mode }) => ({
   test: {
-    ...(SUITES.includes(mode)
-      ? { include: [`test/${mode}/**/*.test.ts`] }
-      : { include: ['test/**/*.test.ts'], exclude: SUITES.map((suite) => `test/${suite}/**`) }),
+    include: testsIn(SUITES[mode] ?? ['*']),
+    exclude: mode in SUITES ? [] : testsIn(Object.values(SUITES).flat()),
     globalSetup: 'build/test-setup.ts',
     // A process for each file would load and compile vitest and most of src/ again.
     isolate: false,
