@@ -23,10 +23,7 @@ export function alreadyExists(name: string): string {
   return `${name} already exists. Choose another name, or pass --force to replace it.`;
 }
 
-/**
- * The error for a local output that failed. One that is already written for the user passes through. A full disk is
- * never a `Failure`: the name is not at fault, and any other file would fail too.
- */
+/** The error for a local output that failed. One that is already written for the user passes through. */
 export function cannotWrite(
   name: string,
   error: unknown,
@@ -35,8 +32,6 @@ export function cannotWrite(
   if (error instanceof OperationError) return error;
   const isFolderMissing = errorCode(error) === 'ENOENT' && !existsSync(dirname(name));
   const cause = isFolderMissing ? 'its folder does not exist' : causeOf(error);
-  const message = `Cannot write ${printable(name)}: ${cause}.`;
-  return isDiskFull(error)
-    ? new OperationError(`${message} Free some space, or write it elsewhere.`)
-    : new Failure(message);
+  const advice = isDiskFull(error) ? ' Free some space, or write it elsewhere.' : '';
+  return new Failure(`Cannot write ${printable(name)}: ${cause}.${advice}`);
 }

@@ -12,6 +12,7 @@ import {
   cannotWrite,
   draftBeside,
   errorCode,
+  isDiskFull,
 } from '../base/index.ts';
 import type { FileRange } from '../workers/index.ts';
 
@@ -167,6 +168,6 @@ export async function openDestination(name: string | undefined, mayReplace: bool
   try {
     return await openFile(name, mayReplace);
   } catch (error) {
-    throw cannotWrite(name, error, UsageError);
+    throw cannotWrite(name, error, isDiskFull(error) ? OperationError : UsageError);
   }
 }

@@ -47,4 +47,14 @@ describe.runIf(canMount)('on a file system of its own', () => {
   ])('a full disk under %s is left empty', async (option, message) => {
     expect(await onDisk('size=128k', `sort in ${option}`)).toMatch(message);
   });
+
+  test.each([
+    ['run sort in', errorOf],
+    ['search index in', usageErrorOf],
+  ])('%s keeps its exit status on a disk too full to start the output', async (args, failureOf) => {
+    const job = `mkdir disk; mount -t tmpfs -o nr_inodes=1 none disk; ${COMMAND} ${args} -o disk/out`;
+    expect(await failureOf(`${MOUNT} bash job`, { job, in: 'fig' })).toMatch(
+      /Cannot write disk\/out: .*Free some space/,
+    );
+  });
 });

@@ -2,8 +2,9 @@
 
 import { lstatSync, mkdirSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
-import { cannotWrite, printable, quote } from '../../base/index.ts';
+import { printable, quote } from '../../base/index.ts';
 import { LocalFileError, foldersAbove } from '../../sdfs/index.ts';
+import { cannotSave } from './local-target.ts';
 
 export class ConfinedFolder {
   readonly #root: string;
@@ -16,7 +17,7 @@ export class ConfinedFolder {
       mkdirSync(root, { recursive: true });
       this.#root = realpathSync.native(root);
     } catch (error) {
-      throw cannotWrite(root, error, LocalFileError);
+      throw cannotSave(root, error);
     }
   }
 
@@ -39,7 +40,7 @@ export class ConfinedFolder {
       else if (stats.isSymbolicLink()) throw new Error('it is a link, which could lead elsewhere');
       else if (!stats.isDirectory()) throw new Error('it is not a folder');
     } catch (error) {
-      throw cannotWrite(`into ${path}`, error, LocalFileError);
+      throw cannotSave(`into ${path}`, error);
     }
   }
 }

@@ -2,10 +2,9 @@
 
 import { realpathSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { UsageError, cannotWrite, printable, quote } from '../../base/index.ts';
+import { UsageError, printable, quote } from '../../base/index.ts';
 import {
   Download,
-  LocalFileError,
   Meter,
   fileName,
   lookupFile,
@@ -15,7 +14,7 @@ import {
 } from '../../sdfs/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import { findKeyViews, readKeyRange, readKeyView } from '../keys/index.ts';
-import { writeThrough, writeWhole } from './local-target.ts';
+import { cannotSave, writeThrough, writeWhole } from './local-target.ts';
 
 export interface StreamOptions extends ReadOptions {
   /** Only the bytes from `start` up to `end`. */
@@ -105,7 +104,7 @@ function resolveTarget(target: string, name: string): { path: string; isDevice: 
     if (target.endsWith('/')) throw new UsageError(`There is no folder ${printable(target)}. Make it first.`);
     return { path: stats?.isFile() ? realpathSync(target) : target, isDevice: stats?.isFile() === false };
   } catch (error) {
-    throw cannotWrite(target, error, LocalFileError);
+    throw cannotSave(target, error);
   }
 }
 

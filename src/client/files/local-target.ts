@@ -14,13 +14,27 @@ import {
 } from 'node:fs';
 import { addAbortSignal } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import { MIB, cannotWrite, draftBeside, errorCode, printable, unlessAborted } from '../../base/index.ts';
+import {
+  MIB,
+  OperationError,
+  cannotWrite,
+  draftBeside,
+  errorCode,
+  isDiskFull,
+  printable,
+  unlessAborted,
+} from '../../base/index.ts';
 import { freeBuffer } from '../../net/index.ts';
 import { LocalFileError } from '../../sdfs/index.ts';
 
 /** Fetching goes on while this much waits for the disk. */
 const WRITE_BEHIND_BYTES = 8 * MIB;
 const PERMISSION_BITS = 0o777;
+
+/** A full disk is not one file's fault: it would fail every other too. */
+export function cannotSave(path: string, error: unknown): OperationError {
+  return cannotWrite(path, error, isDiskFull(error) ? OperationError : LocalFileError);
+}
 
 /** As `pipeline`, but each piece is freed the moment it is written. */
 async function pour(bytes: AsyncIterable<Buffer>, file: WriteStream, signal: AbortSignal): Promise<void> {
@@ -52,7 +66,7 @@ export async function writeThrough(
     await unlessAborted(pour(bytes, createWriteStream(path), signal), signal);
   } catch (error) {
     signal.throwIfAborted();
-    if (errorCode(error) !== 'EPIPE') throw cannotWrite(path, error, LocalFileError);
+    if (errorCode(error) !== 'EPIPE') throw cannotSave(path, error);
   }
 }
 
@@ -89,6 +103,6 @@ export async function writeWhole(
   } catch (error) {
     if (isDrafted) rmSync(draft, { force: true });
     signal.throwIfAborted();
-    throw cannotWrite(path, error, LocalFileError);
+    throw cannotSave(path, error);
   }
 }
