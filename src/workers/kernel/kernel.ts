@@ -128,6 +128,8 @@ export class Kernel {
     };
     const instance = new WebAssembly.Instance(new WebAssembly.Module(binary), { host: { ...host } });
     this.exports = instance.exports as unknown as KernelExports;
+    if (this.exports.memory.buffer.byteLength > STATIC_DATA_BYTES)
+      throw new RangeError("the kernel's static data would overlap its regions");
   }
 
   /** Prepares for a task. The memory grows only here, so views of it stay valid until the task ends. */
