@@ -18,7 +18,7 @@ function testsIn(folders: string[]): string[] {
 
 export default defineConfig(({ mode }) => ({
   test: {
-    include: testsIn(SUITES[mode] ?? ['*']),
+    include: mode in SUITES ? testsIn(SUITES[mode]!) : ['test/**/*.test.ts'],
     exclude: mode in SUITES ? [] : testsIn(Object.values(SUITES).flat()),
     globalSetup: 'build/test-setup.ts',
     // A process for each file would load and compile vitest and most of src/ again.
