@@ -47,17 +47,18 @@ test('a put from a pipe shows how much has gone, and a get shows a bar', async (
   execFileSync('mkfifo', [pipe]);
   const putting = onTerminal(cluster, `${shellCommand(['put', '-', 'large'])} < ${pipe}`);
   const writer = await open(pipe, 'w');
-  await writer.writeFile(Buffer.alloc(17 * MIB));
+  await writer.writeFile(Buffer.alloc(31 * MIB));
   await putting.see(/put {2}16\.0 MiB {2}[\d.]+ \w+\/s/);
   await writer.close();
-  await putting.see('Stored large (17.0 MiB).');
+  await putting.see('Stored large (31.0 MiB).');
 
   const getting = onTerminal(cluster, ['get', 'large', pipe]);
   const reader = await open(pipe);
+  // A get runs about 9 MiB ahead of its reader, so more than that must be left.
   for (let readBytes = 0; readBytes < 9 * MIB;) readBytes += (await reader.read()).bytesRead;
   await getting.see(/get {2}█+░+ {2}\d+% {2}[\d.]+ \w+\/s {2}.+ left/);
   await reader.readFile();
   await reader.close();
-  await getting.see('Fetched large (17.0 MiB)');
+  await getting.see('Fetched large (31.0 MiB)');
   expect((await getting.outcome).status).toBe(0);
 });
