@@ -16,6 +16,19 @@ export class UsageError extends OperationError {
   override readonly exitStatus: number = USAGE_STATUS;
 }
 
+/** A log or its snapshot holds what a later release wrote. No restart mends that, so the status is that of bad usage. */
+export class NewerReleaseError extends UsageError {
+  /** An error's code crosses between threads, and its class does not. */
+  readonly code: string = 'newer-release';
+
+  /** `finding` is a clause such as `The log has an entry of type "x"`. */
+  constructor(finding: string) {
+    super(
+      `${finding}, which only a newer MapleJuice can read. Upgrade this node, and keep its data folder as it is.`,
+    );
+  }
+}
+
 export function errorCode(error: unknown): string | undefined {
   return error instanceof Error ? (error as NodeJS.ErrnoException).code : undefined;
 }

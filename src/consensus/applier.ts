@@ -1,10 +1,11 @@
 // The replicated state: the owner's machine, and the results of recent requests, which make a retry harmless.
 
-import type { Entry, Snapshot } from './messages.ts';
+import { isFromNewerRelease, isOutOfMemory } from './errors.ts';
+import { requireKnownKind, type Entry, type Snapshot } from './messages.ts';
 import { cutIntoPieces, PieceJoiner } from './pieces.ts';
 import type { Verdict } from './protocol.ts';
 import type { Settings } from './settings.ts';
-import type { StateMachine } from './types.ts';
+import type { EntryPosition, StateMachine } from './types.ts';
 
 /** Takes a snapshot's pieces in order. Nothing changes before `finish`. */
 export interface PieceRestoration {
@@ -25,18 +26,29 @@ export class Applier {
     this.#settings = settings;
   }
 
+  /** If it throws, the entry does not count as applied, and the replica must stop. */
   applyNext(entry: Entry, epoch: number): Verdict {
-    const index = ++this.appliedIndex;
+    const verdict = this.#apply(entry, { index: this.appliedIndex + 1, epoch });
+    this.appliedIndex++;
+    return verdict;
+  }
+
+  #apply(entry: Entry, position: EntryPosition): Verdict {
+    requireKnownKind(entry);
     if (entry.kind !== 'command') return { result: undefined };
     const { json, requestId } = entry;
     const remembered = requestId === undefined ? undefined : this.#results.get(requestId);
     if (remembered) return { result: (JSON.parse(remembered) as { result: unknown }).result };
     try {
-      const verdict = { result: this.#machine.apply(JSON.parse(json), { index, epoch }) };
+      const verdict = { result: this.#machine.apply(JSON.parse(json), position) };
       if (requestId !== undefined) this.#remember(requestId, JSON.stringify(verdict));
       return verdict;
     } catch (error) {
-      // Every replica fails alike. Stopping here would stop them all, and again at each restart.
+      // Other replicas can apply this entry, so going on without it would leave this one with another state.
+      if (isFromNewerRelease(error) || isOutOfMemory(error)) throw error;
+      // Any other error follows from the entry and the state alone, so every replica meets it at the same point, and
+      // their states stay equal. Stopping would stop them all, and again at each restart, since the entry is committed.
+      // Release 0.1.0 went on too, so its logs may hold such entries.
       return { error: error instanceof Error ? error : new Error(String(error)) };
     }
   }

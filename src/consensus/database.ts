@@ -3,6 +3,7 @@
 
 import { DatabaseSync, type SQLOutputValue, type StatementSync } from 'node:sqlite';
 import { crc32 } from 'node:zlib';
+import { NewerReleaseError } from '../base/index.ts';
 import { damage } from './errors.ts';
 import type { Entry, Snapshot } from './messages.ts';
 import { type Change, type HardState, NOTHING_STORED, type Stored, type Write } from './protocol.ts';
@@ -111,11 +112,7 @@ export class LogDatabase {
     // The lock keeps a second process out, and lets a closed log do without SQLite's side files.
     this.#database.exec('PRAGMA locking_mode = EXCLUSIVE');
     const version = Number(this.#sql('PRAGMA user_version').get()?.user_version);
-    if (version > FORMAT_VERSION) {
-      throw new Error(
-        `it has format ${version}, and this version of MapleJuice reads up to ${FORMAT_VERSION}. Use a newer one`,
-      );
-    }
+    if (version > FORMAT_VERSION) throw new NewerReleaseError(`The log has format ${version}`);
     // Only a file that was made this way can shrink without being copied.
     if (version === 0) this.#database.exec('PRAGMA auto_vacuum = INCREMENTAL');
     this.#database.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON');

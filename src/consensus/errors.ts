@@ -1,4 +1,4 @@
-// The failures that a caller tells apart: one is answered by trying again at the leader, the other by a new log.
+// The failures that are told apart, because each has its own remedy: the leader, a new log, an upgrade or a restart.
 
 import { OperationError, errorCode } from '../base/index.ts';
 
@@ -14,6 +14,17 @@ export class NotLeaderError extends OperationError {
 
 /** The stored log is not what was written. Its replica must come back empty, under a new id. */
 export class DamagedLogError extends OperationError {}
+
+/** Whether it is a `NewerReleaseError`, which may have come from the log's thread. */
+export function isFromNewerRelease(error: unknown): boolean {
+  return errorCode(error) === 'newer-release';
+}
+
+/** Whether memory could not be had. V8 gives these errors no code. */
+export function isOutOfMemory(error: unknown): boolean {
+  if (errorCode(error) === 'ERR_MEMORY_ALLOCATION_FAILED') return true;
+  return error instanceof RangeError && /allocation failed/i.test(error.message);
+}
 
 /** SQLite's ERROR (the tables are not ours), CORRUPT and NOTADB. */
 const SQLITE_DAMAGE_CODES = [1, 11, 26];

@@ -5,7 +5,7 @@ import type { PieceRestoration } from './applier.ts';
 import type { Compaction } from './compaction.ts';
 import type { Core } from './core.ts';
 import { EntryLog } from './entry-log.ts';
-import type { BodyOf, Snapshot } from './messages.ts';
+import { requireKnownKind, type BodyOf, type Snapshot } from './messages.ts';
 
 interface Transfer {
   snapshot: Snapshot;
@@ -45,6 +45,8 @@ export class Follower {
     for (const entry of entries) {
       // A late or repeated message must not cut off what came after it.
       if (this.#holds(++index, entry.term)) continue;
+      // An entry of an unknown kind may change the voters before it is committed, so it is not even stored.
+      requireKnownKind(entry);
       if (index <= core.log.lastIndex) core.truncateFrom(index);
       core.append(entry);
     }

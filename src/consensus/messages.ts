@@ -1,6 +1,7 @@
 // Log entries and the messages between replicas. All are plain JSON, and under 4 MiB.
 
 import { z } from 'zod';
+import { NewerReleaseError, quote } from '../base/index.ts';
 
 export const MAX_NAME_LENGTH = 256;
 
@@ -15,6 +16,16 @@ const entrySchema = z.discriminatedUnion('kind', [
   z.object({ kind: z.literal('voters'), term: count, voters }),
   z.object({ kind: z.literal('epoch'), term: count, voters, epoch: count }),
 ]);
+
+const ENTRY_KINDS = new Set<string>(entrySchema.options.map(({ shape }) => shape.kind.value));
+
+/** Such an entry must reach the follower, which stops. Refused on the wire, it would stall the follower in silence. */
+const unknownEntrySchema = z.object({ kind: name.refine((kind) => !ENTRY_KINDS.has(kind)), term: count });
+
+export function requireKnownKind(entry: { kind: string }): asserts entry is Entry {
+  if (!ENTRY_KINDS.has(entry.kind))
+    throw new NewerReleaseError(`The log has an entry of kind ${quote(entry.kind)}`);
+}
 
 /** `id` names the snapshot's pieces in its owner's store. The rest describes the log up to `index`. */
 const snapshotSchema = z.object({
@@ -40,7 +51,7 @@ const bodySchema = z.discriminatedUnion('type', [
     serial: count,
     previousIndex: count,
     previousTerm: count,
-    entries: z.array(entrySchema),
+    entries: z.array(z.union([entrySchema, unknownEntrySchema])),
     commitIndex: count,
     wantsReply: z.boolean(),
   }),

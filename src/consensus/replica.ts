@@ -2,10 +2,10 @@
 
 import { randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { causeOf, OperationError } from '../base/index.ts';
+import { causeOf, NewerReleaseError, OperationError, UsageError } from '../base/index.ts';
 import { Applier } from './applier.ts';
 import { Consensus } from './consensus.ts';
-import { DamagedLogError, isDamage, NotLeaderError } from './errors.ts';
+import { DamagedLogError, isDamage, isFromNewerRelease, NotLeaderError } from './errors.ts';
 import { MAX_NAME_LENGTH, type Message } from './messages.ts';
 import {
   type Effects,
@@ -43,6 +43,8 @@ export class Replica<Command, Result> {
       return new Replica(options, store, await load(options, store));
     } catch (cause) {
       await store.close();
+      if (isFromNewerRelease(cause))
+        throw new UsageError(`Cannot open the log ${options.path}. ${causeOf(cause)}`, { cause });
       const Failure = isDamage(cause) ? DamagedLogError : OperationError;
       throw new Failure(`Cannot open the log ${options.path}: ${causeOf(cause)}.`, { cause });
     }
@@ -115,11 +117,12 @@ export class Replica<Command, Result> {
   }
 
   async #close(): Promise<void> {
-    const wasRunning = !this.#ending;
+    // With its commit index saved, a replica that has met a newer release's entry stops there as soon as it opens.
+    const mayWrite = !this.#ending || isFromNewerRelease(this.#ending);
     this.#end(new NotLeaderError());
     try {
       await this.#writing;
-      const write = wasRunning && this.#consensus.lastWrite();
+      const write = mayWrite && this.#consensus.lastWrite();
       if (write) await this.#store.write(write);
     } finally {
       await this.#store.close();
@@ -210,7 +213,10 @@ export class Replica<Command, Result> {
 
   #fail(what: string, cause: unknown): void {
     if (this.#ending) return;
-    const error = new OperationError(`${what}: ${causeOf(cause)}.`, { cause });
+    const error =
+      cause instanceof NewerReleaseError
+        ? cause
+        : new OperationError(`${what}: ${causeOf(cause)}.`, { cause });
     this.#end(error);
     this.#options.onFatal(error);
   }

@@ -17,6 +17,7 @@ export interface Restoration {
 
 /** Deterministic state that the log's commands change. Commands and results are JSON values. */
 export interface StateMachine<Command, Result> {
+  /** It throws `NewerReleaseError` for a command that it does not know, as a restoration does for such a chunk. */
   apply(command: Command, position: EntryPosition): Result;
   /** Chunks of the state as it is at the call. Commands go on being applied while they are read. */
   snapshot(): Iterable<string>;

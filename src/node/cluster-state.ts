@@ -1,5 +1,6 @@
 // All that the master's log holds: the roster, the namespace and the jobs. A snapshot is chunks of `PART:JSON`.
 
+import { NewerReleaseError, quote } from '../base/index.ts';
 import type { EntryPosition, Restoration, StateMachine } from '../consensus/index.ts';
 import { JobQueue, type JobCommand, type JobResult } from '../jobs/index.ts';
 import { Namespace, type SdfsCommand, type SdfsResult } from '../sdfs/index.ts';
@@ -52,7 +53,7 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
       add: (chunk): void => {
         const part = chunk.slice(0, chunk.indexOf(':'));
         const restoration = parts.get(part);
-        if (!restoration) throw new Error(`The snapshot holds "${part}", which takes a newer MapleJuice`);
+        if (!restoration) throw new NewerReleaseError(`The snapshot has a part named ${quote(part)}`);
         restoration.add(chunk.slice(part.length + 1));
       },
       finish: () => parts.forEach((restoration) => restoration.finish()),

@@ -1,5 +1,6 @@
 // Who belongs to the cluster, as the log has it. Whether they are alive is membership's to say.
 
+import { NewerReleaseError, quote } from '../base/index.ts';
 import type { Restoration } from '../consensus/index.ts';
 import type { Identity } from '../membership/index.ts';
 
@@ -29,16 +30,17 @@ export class Roster {
   }
 
   apply(command: RosterCommand): void {
-    const { id } = command;
-    if (command.type === 'roster.remove') this.entries = this.entries.filter((entry) => entry.id !== id);
-    else if (command.type === 'roster.mark-leaving') this.#update(id, { isLeaving: command.isLeaving });
-    else if (this.get(id)) this.#update(id, { address: command.address });
-    else {
-      const { address, timeMs: joinedMs } = command;
-      this.entries = [
-        ...this.entries,
-        { id, number: ++this.#lastNumber, address, joinedMs, isLeaving: false },
-      ];
+    const { id, type } = command;
+    switch (type) {
+      case 'roster.admit':
+        return this.#admit(id, command.address, command.timeMs);
+      case 'roster.mark-leaving':
+        return this.#update(id, { isLeaving: command.isLeaving });
+      case 'roster.remove':
+        this.entries = this.entries.filter((entry) => entry.id !== id);
+        return;
+      default:
+        throw new NewerReleaseError(`The log has an entry of type ${quote(type satisfies never)}`);
     }
   }
 
@@ -49,9 +51,20 @@ export class Roster {
   startRestore(): Restoration {
     let snapshot: RosterSnapshot = { lastNumber: 0, entries: [] };
     return {
-      add: (chunk) => void (snapshot = JSON.parse(chunk) as RosterSnapshot),
+      add: (chunk): void => {
+        const { lastNumber, entries, ...others } = JSON.parse(chunk) as RosterSnapshot;
+        const [unknown] = Object.keys(others);
+        if (unknown !== undefined)
+          throw new NewerReleaseError(`The snapshot of the roster has a field ${quote(unknown)}`);
+        snapshot = { lastNumber, entries };
+      },
       finish: () => void ({ lastNumber: this.#lastNumber, entries: this.entries } = snapshot),
     };
+  }
+
+  #admit(id: string, address: string, joinedMs: number): void {
+    if (this.get(id)) return this.#update(id, { address });
+    this.entries = [...this.entries, { id, number: ++this.#lastNumber, address, joinedMs, isLeaving: false }];
   }
 
   #update(id: string, change: Partial<RosterEntry>): void {

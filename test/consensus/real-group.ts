@@ -2,11 +2,11 @@
 
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { messageSchema, Replica } from '../../src/consensus/index.ts';
+import { messageSchema, Replica, type StateMachine } from '../../src/consensus/index.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 /** A list of texts. Each command adds one, and its result is the new length. */
-function listMachine() {
+export function listMachine() {
   const machine = {
     items: [] as string[],
     apply: (item: string) => machine.items.push(item),
@@ -20,12 +20,12 @@ function listMachine() {
 
 export function realGroup() {
   const folder = temporaryFolder();
-  const running = new Map<string, Replica<string, number>>();
+  const running = new Map<string, Replica<unknown, unknown>>();
   const traffic = { largestMessageBytes: 0 };
+  let onWire = (json: string) => json;
   const pathOf = (id: string) => join(folder, `${id}.sqlite`);
 
-  async function open(selfId: string) {
-    const machine = listMachine();
+  async function openWith<Machine extends StateMachine<unknown, unknown>>(selfId: string, machine: Machine) {
     const lines: string[] = [];
     const fatalErrors: Error[] = [];
     const note = (line: string) => void lines.push(line);
@@ -34,7 +34,7 @@ export function realGroup() {
       selfId,
       machine,
       send(to, message) {
-        const json = JSON.stringify(message);
+        const json = onWire(JSON.stringify(message));
         traffic.largestMessageBytes = Math.max(traffic.largestMessageBytes, Buffer.byteLength(json));
         running.get(to)?.receive(selfId, messageSchema.parse(JSON.parse(json)));
       },
@@ -59,5 +59,17 @@ export function realGroup() {
     for (const replica of running.values()) replica.setPeers(peers);
   }
 
-  return { open, setPeers, pathOf, traffic };
+  /** Changes the text of each message from now on. */
+  function rewrite(change: typeof onWire) {
+    onWire = change;
+  }
+
+  return {
+    open: (selfId: string) => openWith(selfId, listMachine()),
+    openWith,
+    setPeers,
+    rewrite,
+    pathOf,
+    traffic,
+  };
 }

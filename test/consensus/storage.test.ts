@@ -76,7 +76,11 @@ test('a failed fsync is fatal, and its write is not acknowledged', async () => {
 });
 
 test.each([
-  ['is of a newer format', 'PRAGMA user_version = 2', 'it has format 2, and this version'],
+  [
+    'is of a newer format',
+    'PRAGMA user_version = 2',
+    'The log has format 2, which only a newer MapleJuice can read',
+  ],
   ['has a gap', 'DELETE FROM entries WHERE position = 2', 'entry 2 is missing'],
   ['has lost its end', 'DELETE FROM entries WHERE position > 2', 'entry 3 is missing'],
 ])('a log that %s is refused', async (_, sql, reason) => {

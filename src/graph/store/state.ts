@@ -1,5 +1,6 @@
 // What a partition's log drives: its share of the graph, and its part in the transactions that are under way.
 
+import { NewerReleaseError, quote } from '../../base/index.ts';
 import type { Restoration, StateMachine } from '../../consensus/index.ts';
 import { freeBuffer } from '../../net/index.ts';
 import type { Change, Command, Decision, Outcome, Partner, Prepared, Refusal } from '../changes.ts';
@@ -14,6 +15,15 @@ interface SnapshotHead {
   prepared: Prepared[];
   decisions: Decision[];
   receipts: SavedReceipts;
+}
+
+function readHead(chunk: string): SnapshotHead {
+  const { identity, identities, prepared, decisions, receipts, ...others } = JSON.parse(
+    chunk,
+  ) as SnapshotHead;
+  const [unknown] = Object.keys(others);
+  if (unknown !== undefined) throw new NewerReleaseError(`The snapshot has a field ${quote(unknown)}`);
+  return { identity, identities, prepared, decisions, receipts };
 }
 
 function addPacked(graph: Subgraph, packed: string): number {
@@ -83,6 +93,11 @@ export class PartitionState implements StateMachine<Command, Outcome> {
         break;
       case 'found':
         this.identity = command.identity;
+        break;
+      default:
+        throw new NewerReleaseError(
+          `The log has an entry of type ${quote((command satisfies never as Command).type)}`,
+        );
     }
     return { kind: 'done' };
   }
@@ -108,7 +123,7 @@ export class PartitionState implements StateMachine<Command, Outcome> {
     return {
       add: (chunk) => {
         if (head) addPacked(graph, chunk);
-        else head = JSON.parse(chunk) as SnapshotHead;
+        else head = readHead(chunk);
       },
       finish: () => {
         const { identity, identities, prepared, decisions, receipts } = head!;
@@ -148,6 +163,11 @@ export class PartitionState implements StateMachine<Command, Outcome> {
         break;
       case 'remove-edge':
         graph.removeEdge(BigInt(change.a), BigInt(change.b));
+        break;
+      default:
+        throw new NewerReleaseError(
+          `The log has a change of kind ${quote((change satisfies never as Change).kind)}`,
+        );
     }
     return { kind: 'done' };
   }

@@ -9,7 +9,7 @@
 
 import { mkdir, readFile, rename, statfs, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { GIB, MIB, OperationError, errorCode, formatSize, quote } from '../../base/index.ts';
+import { GIB, MIB, UsageError, errorCode, formatSize, quote } from '../../base/index.ts';
 import { BlockFiles, SHARD_COUNT, sumUsage, syncFolder, type OpenSource } from './block-files.ts';
 import { blockFault, damageOf, damaged, writeFault, type Damage } from './faults.ts';
 import { inGroups } from './groups.ts';
@@ -38,7 +38,7 @@ async function checkFormat(folder: string): Promise<void> {
     return FORMAT;
   });
   if (format.trim() === FORMAT) return;
-  throw new OperationError(
+  throw new UsageError(
     `The blocks in ${folder} have format ${quote(format.trim())}, and this release reads format ${FORMAT}. ` +
       'Run the release that wrote them, or choose another folder with --data.',
   );

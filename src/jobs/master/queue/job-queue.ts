@@ -1,7 +1,14 @@
 // The replicated state of jobs: the queue, the running job and the history. It has no clock, and runs no plan.
 // The entry that ends a job also publishes its output, frees its scratch and starts the next job.
 
-import { MIB, OperationError, USAGE_STATUS, formatSize } from '../../../base/index.ts';
+import {
+  MIB,
+  NewerReleaseError,
+  OperationError,
+  USAGE_STATUS,
+  formatSize,
+  quote,
+} from '../../../base/index.ts';
 import { RpcError } from '../../../net/index.ts';
 import type { JobData } from '../../../sdfs/index.ts';
 import { hasEnded } from '../../cluster/methods.ts';
@@ -27,7 +34,7 @@ function refusalOf(action: () => void): OperationError | undefined {
   try {
     return void action();
   } catch (error) {
-    if (error instanceof OperationError) return error;
+    if (error instanceof OperationError && !(error instanceof NewerReleaseError)) return error;
     throw error;
   }
 }
@@ -73,23 +80,35 @@ export class JobQueue {
   }
 
   #run(command: JobCommand): JobResult | void {
-    if (command.type === 'jobs.submit') return { job: this.#submit(command) };
-    if (command.type === 'jobs.piece') return this.#addPiece(command);
-    const entry = this.#tables.jobs.get(command.job);
-    if (entry === undefined) return;
-    if (command.type === 'jobs.release-result') {
-      if (entry.record.result === undefined) return;
-      this.#data.release(command.job);
-      entry.record = { ...entry.record, result: undefined };
-    } else if (!hasEnded(entry.record)) {
-      this.#advance(entry, command);
+    const { type } = command;
+    switch (type) {
+      case 'jobs.submit':
+        return { job: this.#submit(command) };
+      case 'jobs.piece':
+        return this.#addPiece(command);
+      case 'jobs.release-result':
+        return this.#releaseResult(command.job);
+      case 'jobs.plan':
+      case 'jobs.progress':
+      case 'jobs.succeed':
+      case 'jobs.fail':
+      case 'jobs.cancel':
+        return this.#advance(command);
+      default:
+        throw new NewerReleaseError(`The log has an entry of type ${quote(type satisfies never)}`);
     }
   }
 
-  #advance(
-    entry: JobEntry,
-    command: Exclude<Extract<JobCommand, { job: string }>, CommandOf<'jobs.release-result'>>,
-  ): void {
+  #releaseResult(id: string): void {
+    const entry = this.#tables.jobs.get(id);
+    if (entry?.record.result === undefined) return;
+    this.#data.release(id);
+    entry.record = { ...entry.record, result: undefined };
+  }
+
+  #advance(command: Exclude<Extract<JobCommand, { job: string }>, CommandOf<'jobs.release-result'>>): void {
+    const entry = this.#tables.jobs.get(command.job);
+    if (entry === undefined || hasEnded(entry.record)) return;
     const active = this.active?.id === command.job ? this.active : undefined;
     if (command.type === 'jobs.plan') return active?.layOut(command.layout);
     for (const attempt of command.attempts) entry.attempts.push(attempt);
@@ -105,12 +124,6 @@ export class JobQueue {
         break;
       case 'jobs.cancel':
         this.#end(entry, { state: 'cancelled' }, command.nowMs);
-        break;
-      default:
-        // Skipping it would leave this node's state different from the others'.
-        throw new Error(
-          `The log has a newer release's entry, ${(command as JobCommand).type}. Upgrade this node`,
-        );
     }
     this.#startNext(command.nowMs);
     trimHistory(this.#tables);

@@ -1,5 +1,6 @@
 // The tables behind the queue, the bounds on their history, and their snapshots: chunks of `[KIND, VALUE]`.
 
+import { NewerReleaseError, quote } from '../../../base/index.ts';
 import { slicesOf } from '../../../sdfs/index.ts';
 import { hasEnded } from '../../cluster/methods.ts';
 import type { JobSpec } from '../../cluster/spec.ts';
@@ -106,7 +107,7 @@ export function snapshotReader(tables: Tables): (chunk: string) => void {
     const [kind, value] = JSON.parse(chunk) as Chunk;
     if (kind === 'head') {
       if (value.version !== SNAPSHOT_VERSION)
-        throw new Error('The snapshot of the jobs takes a newer MapleJuice');
+        throw new NewerReleaseError(`The snapshot of the jobs has format ${value.version}`);
       tables.lastNumber = value.lastNumber;
     } else if (kind === 'active') {
       const { id, spec, layout, revision, ...rest } = value;
@@ -116,6 +117,10 @@ export function snapshotReader(tables: Tables): (chunk: string) => void {
     else if (kind === 'piece') tables.pieces.push(value);
     else if (kind === 'waiting') tables.waiting.set(...value);
     else if (kind === 'inputs') tables.active?.sources.inputs.push(...value);
-    else for (const commit of value) tables.active?.add(commit);
+    else if (kind === 'commits') for (const commit of value) tables.active?.add(commit);
+    else
+      throw new NewerReleaseError(
+        `The snapshot of the jobs has a row of kind ${quote(kind satisfies never)}`,
+      );
   };
 }
