@@ -47,6 +47,11 @@ export function addSecretOption(command: Command): Command {
   );
 }
 
+/** For a command that MAPLEJUICE_NODE would send to a cluster. */
+export function addLocalOption(command: Command): Command {
+  return command.option('--local', 'run on this machine, even if MAPLEJUICE_NODE is set');
+}
+
 /** For a command that may run a job on this machine. */
 export function addExcludeOption(command: Command): Command {
   return command.option('--exclude <GLOB>', 'leave out the files and folders that match (repeats)', collect);

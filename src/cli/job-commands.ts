@@ -3,7 +3,7 @@
 import type { Command } from 'commander';
 import { UsageError } from '../base/index.ts';
 import { addClusterOptions, clusterCommand, onCluster, type ClusterCommand } from './cluster/entry.ts';
-import { addExamples, type CommandEntry, type Invocation } from './command-entry.ts';
+import { addExamples, addLocalOption, type CommandEntry, type Invocation } from './command-entry.ts';
 import { defineStreaming } from './interop/streaming-options.ts';
 import { namesCluster } from './jobs/place.ts';
 import { defineJuice, defineMaple, defineRun } from './run/options.ts';
@@ -39,7 +39,7 @@ function defineBench(command: Command): void {
     .option('--memory <SIZE>', 'buffers of all threads together')
     .option('--tmp <DIR>', 'where the text goes (default: TMPDIR)');
   addClusterOptions(command, 'time the cluster of this node (default: MAPLEJUICE_NODE)');
-  addExamples(command, ['bench --size 2G --threads 8', 'bench --node vm1:7400']);
+  addExamples(addLocalOption(command), ['bench --size 2G --threads 8', 'bench --node vm1:7400']);
 }
 
 function withJobId(command: Command): Command {

@@ -58,6 +58,17 @@ export interface ListedMember {
 /** In order of admission, as the asked node sees them. It needs no master. */
 export const members = defineMethod<ListedMember[]>()('cluster.members', nothing);
 
+export interface Contacts {
+  clusterId: string;
+  epoch: number;
+  /** Of the node that was asked. */
+  nodeId: string;
+  members: { address: string; isAlive: boolean; joinedMs: number }[];
+}
+
+/** What a client needs to go on at another member. It needs no master. */
+export const contacts = defineMethod<Contacts>()('cluster.contacts', nothing);
+
 export interface ClusterStatus {
   clusterId: string;
   epoch: number;

@@ -1,46 +1,48 @@
-// A command's line to the cluster. It waits out elections, and outlives the node that it began with.
+// A command's line to the cluster. It waits out elections, and outlives any one node.
 
+import { unlessAborted } from '../base/index.ts';
 import {
   RpcClient,
   isRpcError,
-  normalizeAddress,
+  normalizeAddresses,
   persist,
   type CallOptions,
   type ClusterKeys,
   type Method,
   type Peer,
 } from '../net/index.ts';
-import { members } from './cluster-methods.ts';
+import { identify, type NodeDescription } from './cluster-methods.ts';
+import { MemberFinder, SILENCE_MS, isOutage, type FinderOptions } from './member-finder.ts';
 
 export const ELECTION_PATIENCE_MS = 15_000;
-/** Long enough for a write that waits until a dead holder is noticed. */
-const SILENCE_MS = 10_000;
-/** A command may wait for hours, while nodes come back, join and are replaced. */
-const RELEARN_AFTER_MS = 30_000;
 
-export interface ConnectOptions {
+export interface ConnectOptions extends Pick<FinderOptions, 'known' | 'onSubstitute'> {
+  /** One or more, with commas. */
   address: string;
   keys: Pick<ClusterKeys, 'tls'>;
   signal?: AbortSignal;
+  /** Makes every call a `callNode`. */
+  staysWithNode?: boolean;
 }
 
 export class Connection {
   readonly rpc: RpcClient;
-  /** Of the node that the user named. */
+  /** All that the user named. */
+  readonly addresses: string[];
+  /** The first of them. */
   readonly address: string;
   readonly keys: ConnectOptions['keys'];
-  readonly #signal: AbortSignal | undefined;
-  /** The first is the one in use. */
-  #peers: Peer[];
-  #hasAnswered = false;
-  #nextLearningMs = 0;
+  readonly #options: ConnectOptions;
+  readonly #finder: MemberFinder;
 
-  constructor({ address, keys, signal }: ConnectOptions) {
-    this.address = normalizeAddress(address);
+  constructor(options: ConnectOptions) {
+    const { address, keys, known, onSubstitute } = options;
+    this.addresses = normalizeAddresses(address);
+    this.address = this.addresses[0]!;
     this.rpc = new RpcClient(keys);
     this.keys = keys;
-    this.#signal = signal;
-    this.#peers = [{ address: this.address }];
+    this.#options = options;
+    this.#finder = new MemberFinder({ rpc: this.rpc, named: this.addresses, known, onSubstitute });
   }
 
   /** Any member may answer, and more than one may be asked, so the request must be safe to repeat. */
@@ -49,57 +51,61 @@ export class Connection {
     request: Request,
     options: CallOptions = {},
   ): Promise<Response> {
-    const { signal = this.#signal, timeoutMs = SILENCE_MS } = options;
+    if (this.#options.staysWithNode) return this.callNode(method, request, options);
+    const { signal = this.#options.signal, timeoutMs = SILENCE_MS } = options;
+    const finder = this.#finder;
+    // Until some member has answered, silence is more likely a wrong address than an outage.
     const isPassing = (error: unknown): boolean =>
-      isRpcError(error, 'no-master') ||
-      (this.#hasAnswered && isRpcError(error, 'unreachable', 'wrong-node', 'not-member'));
+      finder.hasReachedCluster
+        ? isOutage(error) || isRpcError(error, 'wrong-secret')
+        : isRpcError(error, 'no-master');
     return persist({ patienceMs: ELECTION_PATIENCE_MS, signal, isPassing }, async () => {
-      const [peer = { address: this.address }] = this.#peers;
+      const peer = await this.member(signal);
       try {
         const response = await this.rpc.call(peer, method, request, { signal, timeoutMs });
-        this.#learnMembers(peer);
+        void finder.learnFrom(peer);
         return response;
       } catch (error) {
-        if (isRpcError(error, 'no-master')) this.#learnMembers(peer);
-        // A node that knows no master may be the one that is cut off.
-        if (isPassing(error) && this.#peers[0] === peer) this.#peers = [...this.#peers.slice(1), peer];
+        if (isPassing(error)) finder.passOver(peer, !isRpcError(error, 'no-master'));
         throw error;
       }
     });
   }
 
-  /** Only the node that the user named may answer. */
-  callNode<Request, Response>(
+  /** Only the node that the user named first may answer. */
+  async callNode<Request, Response>(
     method: Method<Request, Response>,
     request: Request,
     options: CallOptions = {},
   ): Promise<Response> {
-    const { signal = this.#signal, timeoutMs = SILENCE_MS } = options;
-    return persist({ patienceMs: ELECTION_PATIENCE_MS, signal }, () =>
-      this.rpc.call({ address: this.address }, method, request, { signal, timeoutMs }),
+    const { signal = this.#options.signal, timeoutMs = SILENCE_MS } = options;
+    const peer = { address: this.address };
+    const response = await persist({ patienceMs: ELECTION_PATIENCE_MS, signal }, () =>
+      this.rpc.call(peer, method, request, { signal, timeoutMs }),
     );
+    // Most such commands end with this answer, and would close the connection on a question that is under way.
+    if (this.#options.known) await this.#finder.learnFrom(peer);
+    return response;
+  }
+
+  /** The member in use. It needs no master, and waits for none. */
+  member(signal: AbortSignal | undefined = this.#options.signal): Promise<Peer> {
+    return unlessAborted(this.#finder.find(), signal);
+  }
+
+  /** Describes the member in use. If there is none, the named node will do even though it is in no cluster. */
+  async identifyAny(): Promise<{ address: string; node: NodeDescription }> {
+    const peer = await this.member().catch((error: unknown) => {
+      if (isRpcError(error, 'not-member', 'no-master')) return { address: this.address };
+      throw error;
+    });
+    const options = { signal: this.#options.signal, timeoutMs: SILENCE_MS };
+    return { address: peer.address, node: await this.rpc.call(peer, identify, {}, options) };
   }
 
   close(): void {
+    this.#finder.close();
     this.rpc.close();
-  }
-
-  #learnMembers(peer: Peer): void {
-    this.#hasAnswered = true;
-    if (performance.now() < this.#nextLearningMs) return;
-    this.#nextLearningMs = performance.now() + RELEARN_AFTER_MS;
-    this.rpc.call(peer, members, {}).then(
-      // None is forgotten, since the node that was asked may be the one that is cut off.
-      (listed) => {
-        for (const { nodeId: id, address } of listed.filter(({ state }) => state === 'alive')) {
-          const known = this.#peers.find((other) => other.address === address);
-          if (!known) this.#peers.push({ id, address });
-          else if (known.id !== undefined) known.id = id;
-        }
-      },
-      // The others are only spares.
-      () => undefined,
-    );
   }
 }
 

@@ -3,6 +3,7 @@
 export * from './cluster-methods.ts';
 export * from './connection.ts';
 export type * from './http-host.ts';
+export { KnownClusters } from './known-clusters.ts';
 export * from './log-search.ts';
 export * from './vitals.ts';
 export * from './files/index.ts';

@@ -11,16 +11,24 @@ export interface HostAndPort {
   port: number;
 }
 
-/** A host alone means the default port. */
-export function parseAddress(text: string): HostAndPort {
+function readAddress(text: string): HostAndPort | undefined {
   const [, ipv6, name, digits] = /^(?:\[([\da-f:.]+)\]|([\w.-]{1,253}))(?::(\d+))?$/i.exec(text) ?? [];
   const host = ipv6 ?? name;
   const port = Number(digits ?? DEFAULT_PORT);
   // The resolver would take a bare port for a numeric IPv4 address.
-  if (host === undefined || /^\d+$/.test(host) || port < 1 || port > MAX_PORT) {
-    throw new UsageError(`${quote(text)} is no address. Write HOST:PORT, such as 10.0.0.5:${DEFAULT_PORT}.`);
-  }
+  if (host === undefined || /^\d+$/.test(host) || port < 1 || port > MAX_PORT) return undefined;
   return { host: host.toLowerCase(), port };
+}
+
+export function isAddress(text: string): boolean {
+  return readAddress(text) !== undefined;
+}
+
+/** A host alone means the default port. */
+export function parseAddress(text: string): HostAndPort {
+  const address = readAddress(text);
+  if (address) return address;
+  throw new UsageError(`${quote(text)} is no address. Write HOST:PORT, such as 10.0.0.5:${DEFAULT_PORT}.`);
 }
 
 export function formatAddress({ host, port }: HostAndPort): string {
@@ -33,4 +41,13 @@ export function isLoopback(host: string): boolean {
 
 export function normalizeAddress(text: string): string {
   return formatAddress(parseAddress(text));
+}
+
+/** One address or more, with commas between them. Each is given once, in its one spelling. */
+export function normalizeAddresses(text: string): string[] {
+  const entries = text
+    .split(',')
+    .map((entry) => entry.trim())
+    .filter((entry) => entry !== '');
+  return [...new Set((entries.length > 0 ? entries : [text]).map(normalizeAddress))];
 }

@@ -25,6 +25,13 @@ function listMembers({ view, master, status }: Seat): methods.ListedMember[] {
   }));
 }
 
+function listContacts({ admission, id, status, view }: Seat): methods.Contacts {
+  const members = view
+    .listed()
+    .map(({ address, state, joinedMs }) => ({ address, isAlive: state === 'alive', joinedMs }));
+  return { clusterId: admission.clusterId, epoch: status.epoch, nodeId: id, members };
+}
+
 function describeCluster(seat: Seat): methods.ClusterStatus {
   const { epoch, voters } = seat.status;
   const liveVoters = voters.filter((id) => seat.view.get(id)?.state === 'alive');
@@ -51,6 +58,7 @@ async function changeMaster(seat: Seat, asked: Promise<unknown>, isDone: () => b
 export function serveMemberCommands(seat: Seat, master: MasterCalls): void {
   const { router, id, node } = seat;
   router.handle(methods.members, () => listMembers(seat));
+  router.handle(methods.contacts, () => listContacts(seat));
   router.handle(methods.status, () => describeCluster(seat));
   router.handle(methods.becomeMaster, async () => {
     if (seat.isMaster) return { changed: false, message: `${node.address} is the master already.` };

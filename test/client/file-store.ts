@@ -4,7 +4,14 @@
 import { buffer } from 'node:stream/consumers';
 import { Readable } from 'node:stream';
 import { onTestFinished } from 'vitest';
-import { connect, putFile, readFile, type Connection, type WriteOptions } from '../../src/client/index.ts';
+import {
+  connect,
+  contacts,
+  putFile,
+  readFile,
+  type Connection,
+  type WriteOptions,
+} from '../../src/client/index.ts';
 import type { Method } from '../../src/net/index.ts';
 import * as sdfs from '../../src/sdfs/index.ts';
 import { DEFAULT_TIMINGS, type Timings } from '../../src/sdfs/timings.ts';
@@ -21,6 +28,9 @@ export class FileStore {
 
   constructor(nodes: TestHolder[], timings: Timings) {
     this.nodes = nodes;
+    const members = nodes.map(({ holder }) => ({ address: holder.address, isAlive: true, joinedMs: 0 }));
+    for (const { id: nodeId, others } of nodes)
+      others.handle(contacts, () => ({ clusterId: 'store', epoch: 1, nodeId, members }));
     this.cluster = connect({ address: nodes[0].holder.address, keys });
     const running = nodes.map((node) => sdfs.startSdfs(this.#hostFor(node), timings));
     onTestFinished(async () => {

@@ -13,7 +13,7 @@ test('the master leaves with the only replica of a file, and joins again as a ne
   await cluster.settled(others);
   expect((await others[0].members()).find(({ address }) => address === master.address)?.state).toBe('left');
   expect((await others[0].ok(['cat', 'only'])).stdout).toBe('text');
-  expect(await master.run(['ls'])).toMatchObject({
+  expect(await master.run(['ls', '--stale'])).toMatchObject({
     status: 3,
     stderr: expect.stringContaining('no cluster'),
   });

@@ -20,7 +20,7 @@ export interface ClusterCommand extends Pick<CommandEntry, 'name' | 'readsStdin'
 
 export function addClusterOptions(
   command: Command,
-  nodeHelp: string = 'any node (default: MAPLEJUICE_NODE, or 127.0.0.1:7400)',
+  nodeHelp: string = 'any node, or a list with commas (default: MAPLEJUICE_NODE, or 127.0.0.1:7400)',
 ): Command {
   command.option('--node <HOST:PORT>', nodeHelp);
   return addSecretOption(command).option('--json', 'print the result as JSON');

@@ -47,7 +47,7 @@ async function getConsent(
 
 async function release(invocation: ClusterInvocation): Promise<void> {
   await getConsent(invocation, RELEASE_RISK, 'Delete them?');
-  const released = await invocation.cluster.call(releaseAside, {}, PATIENTLY);
+  const released = await invocation.cluster.callNode(releaseAside, {}, PATIENTLY);
   const { blockCount, sizeBytes, silentAddresses } = released;
   await report(invocation.flags, released, [
     `Deleted ${formatCount(blockCount, 'block')} (${formatSize(sizeBytes)}).`,

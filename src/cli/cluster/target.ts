@@ -1,6 +1,6 @@
 // Which node a command talks to, and with which secret.
 
-import { connect } from '../../client/index.ts';
+import { KnownClusters, connect, type ConnectOptions, type Connection } from '../../client/index.ts';
 import {
   DEFAULT_PORT,
   LOOPBACK,
@@ -8,14 +8,16 @@ import {
   RpcError,
   deriveKeys,
   loadSecret,
-  normalizeAddress,
+  normalizeAddresses,
 } from '../../net/index.ts';
 import type { Invocation } from '../command-entry.ts';
+import { printNote } from '../terminal.ts';
 import type { ClusterInvocation } from './entry.ts';
 
 const NO_NODE_HINT = 'Name any running node with --node, or start a cluster here with: maplejuice dev';
 
 export interface Target {
+  /** One or more, with commas. */
   address: string;
   secret: string;
 }
@@ -35,21 +37,36 @@ export function nodeOf({ node }: TargetFlags): string {
 }
 
 export function targetOf(flags: TargetFlags): Target {
-  return { address: normalizeAddress(nodeOf(flags)), secret: loadSecret({ file: secretFileOf(flags) }) };
+  return {
+    address: normalizeAddresses(nodeOf(flags)).join(),
+    secret: loadSecret({ file: secretFileOf(flags) }),
+  };
+}
+
+/** It remembers the members for later commands. Unless `isQuiet`, it says when another member answers. */
+export function connectAsUser(options: ConnectOptions, isQuiet: boolean): Connection {
+  const onSubstitute = (address: string): void => {
+    if (!isQuiet) printNote(`${cluster.address} is not available, so ${address} answers instead.`);
+  };
+  const cluster = connect({ ...options, known: new KnownClusters(options.keys), onSubstitute });
+  return cluster;
 }
 
 export async function withCluster(
   invocation: Invocation,
   run: (invocation: ClusterInvocation) => Promise<void>,
 ): Promise<void> {
-  const { address, secret } = targetOf(invocation.flags);
-  const cluster = connect({ address, keys: deriveKeys(secret), signal: invocation.signal });
+  const { flags, signal } = invocation;
+  const { address, secret } = targetOf(flags);
+  // A stale read is about one node's own copy of the files' list.
+  const options = { address, keys: deriveKeys(secret), signal, staysWithNode: flags.stale === true };
+  const cluster = connectAsUser(options, Boolean(flags.json) || Boolean(flags.quiet));
   try {
     await run({ ...invocation, cluster });
   } catch (error) {
     // However an aborted call failed, the interruption is the cause.
-    invocation.signal.throwIfAborted();
-    if (error instanceof NoAnswerError && error.address === address)
+    signal.throwIfAborted();
+    if (error instanceof NoAnswerError && error.address === cluster.address)
       throw new RpcError(error.code, `${error.message} ${NO_NODE_HINT}`);
     throw error;
   } finally {

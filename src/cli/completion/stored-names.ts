@@ -1,15 +1,16 @@
 // The SDFS names that begin with what was typed. A Tab must not hang or complain, so any failure gives none.
 
 import { parseArgs } from 'node:util';
-import { RpcClient, deriveKeys } from '../../net/index.ts';
+import type { Connection } from '../../client/index.ts';
+import { deriveKeys } from '../../net/index.ts';
 import { folderPrefix, folderName, listChildren } from '../../sdfs/index.ts';
-import { targetOf } from '../cluster/target.ts';
+import { connectAsUser, targetOf } from '../cluster/target.ts';
 
 const PATIENCE_MS = 1500;
 
 /** `words` are those of the command line, which may name a node and a secret. */
 export async function storedNames(typed: string, words: string[]): Promise<string[]> {
-  let rpc: RpcClient | undefined;
+  let cluster: Connection | undefined;
   try {
     const options = { node: { type: 'string' }, 'secret-file': { type: 'string' } } as const;
     const { values } = parseArgs({ args: words, options, strict: false });
@@ -17,12 +18,12 @@ export async function storedNames(typed: string, words: string[]): Promise<strin
       node: values.node?.toString(),
       secretFile: values['secret-file']?.toString(),
     });
-    rpc = new RpcClient(deriveKeys(secret));
+    const signal = AbortSignal.timeout(PATIENCE_MS);
+    cluster = connectAsUser({ address, keys: deriveKeys(secret), signal }, true);
     const folder = typed.slice(0, typed.lastIndexOf('/') + 1);
     const prefix = folderPrefix(folderName(folder));
     const request = { name: folder, after: prefix + typed.slice(folder.length), stale: true };
-    const signal = AbortSignal.timeout(PATIENCE_MS);
-    const { files, next } = await rpc.call({ address }, listChildren, request, { signal });
+    const { files, next } = await cluster.rpc.call(await cluster.member(), listChildren, request, { signal });
     // With only some of the names, the shell would fill in what just those have in common.
     if (next?.startsWith(request.after)) return [];
     return files
@@ -31,6 +32,6 @@ export async function storedNames(typed: string, words: string[]): Promise<strin
   } catch {
     return [];
   } finally {
-    rpc?.close();
+    cluster?.close();
   }
 }

@@ -41,7 +41,10 @@ function defineServe(command: Command): void {
 function addTransferOptions(command: Command): Command {
   command
     .requiredOption('--server <HOST:PORT>', 'the HTTP port of any server of the graph')
-    .option('--node <HOST:PORT>', 'for sdfs: names, any node (default: MAPLEJUICE_NODE, or 127.0.0.1:7400)');
+    .option(
+      '--node <HOST:PORT>',
+      'for sdfs: names, any node, or a list with commas (default: MAPLEJUICE_NODE, or 127.0.0.1:7400)',
+    );
   return addSecretOption(command).option('--json', 'print the counts as JSON');
 }
 

@@ -10,6 +10,9 @@ import { printLine } from '../terminal.ts';
 import { queryOf, type GrepFlags } from './options.ts';
 import { jsonPrinter, textPrinter, type NodeTally, type Printer } from './printer.ts';
 
+/** The named node has been passed over once already. */
+const OUTSIDER_SILENCE_MS = 200;
+
 interface Search extends Pick<ClusterInvocation, 'cluster' | 'signal'> {
   query: LogQuery;
   printer: Printer;
@@ -21,15 +24,26 @@ interface Source {
   peer: Peer;
 }
 
+/** A node that cannot join has its reasons in its own log, so it is searched beside the cluster that it was in. */
+async function namedOutsider({ cluster, signal }: ClusterInvocation): Promise<Source[]> {
+  const peer = { address: cluster.address };
+  const node = await cluster.rpc
+    .call(peer, identify, {}, { signal, timeoutMs: OUTSIDER_SILENCE_MS })
+    .catch(() => undefined);
+  return node?.cluster === null ? [{ address: node.address, peer }] : [];
+}
+
 /** Failed members are asked too: one may only be cut off from the others. */
-async function sourcesOf({ cluster }: ClusterInvocation): Promise<Source[]> {
-  const self = await cluster.callNode(identify, {});
-  const direct = { address: self.address, peer: { address: cluster.address } };
-  // A node that cannot join has its reasons in its own log.
-  if (self.cluster === null) return [direct];
-  return (await cluster.callNode(members, {}))
-    .filter(({ state }) => state !== 'left')
-    .map(({ address, nodeId: id }) => (id === self.nodeId ? direct : { address, peer: { address, id } }));
+async function sourcesOf(invocation: ClusterInvocation): Promise<Source[]> {
+  const { cluster } = invocation;
+  const { node, address: reached } = await cluster.identifyAny();
+  const direct = { address: node.address, peer: { address: reached } };
+  if (node.cluster === null) return [direct];
+  const outsiders = reached === cluster.address ? [] : await namedOutsider(invocation);
+  const sources = (await cluster.call(members, {}))
+    .filter(({ state, address }) => state !== 'left' && address !== outsiders[0]?.address)
+    .map(({ address, nodeId: id }) => (id === node.nodeId ? direct : { address, peer: { address, id } }));
+  return [...sources, ...outsiders];
 }
 
 async function searchNode(

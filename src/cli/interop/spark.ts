@@ -40,7 +40,7 @@ interface SparkFlags extends RunFlags {
   sparkConf?: string[];
 }
 
-const FOREIGN_FLAGS = ['node', 'detach', 'rerun', 'task', 'threads'];
+const FOREIGN_FLAGS = ['node', 'local', 'detach', 'rerun', 'task', 'threads'];
 
 function checkFlags(flags: Invocation['flags']): void {
   const foreign = FOREIGN_FLAGS.find((name) => flags[name] !== undefined);

@@ -1,7 +1,7 @@
 // The help of `streaming`, and the options that it has beside Hadoop's.
 
 import type { Command } from 'commander';
-import { addMachineOptions, addSecretOption } from '../command-entry.ts';
+import { addLocalOption, addMachineOptions, addSecretOption } from '../command-entry.ts';
 
 const HELP = `
 Hadoop's options:
@@ -36,9 +36,9 @@ export function defineStreaming(command: Command): void {
     .allowUnknownOption();
   addMachineOptions(command).option(
     '--node <HOST:PORT>',
-    'run on the cluster of this node (default: MAPLEJUICE_NODE)',
+    'run on the cluster of this node, or of a list with commas (default: MAPLEJUICE_NODE)',
   );
-  addSecretOption(command)
+  addSecretOption(addLocalOption(command))
     .option('--json', 'print the summary or the failure as JSON')
     .option('--quiet', 'print no notes, no progress and no summary')
     .option('--log-dir <DIR>', "keep each attempt's stderr in this folder")

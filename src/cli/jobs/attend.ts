@@ -41,7 +41,7 @@ function outputOf({ flags }: ClusterInvocation, { submitted }: Attendance): stri
 /** The user's own command, since only that knows where the programs and the local inputs are. */
 function rerunCommand({ cluster, flags }: ClusterInvocation, id: string): string {
   const [name = '', ...rest] = process.argv.slice(2);
-  const naming = flags.node === undefined ? ['--node', cluster.address] : [];
+  const naming = flags.node === undefined ? ['--node', cluster.addresses.join()] : [];
   // Words after `--` are operands.
   const end = rest.includes('--') ? rest.indexOf('--') : rest.length;
   return commandLine([name, ...rest.toSpliced(end, 0, ...naming, '--rerun', id)]);

@@ -13,7 +13,7 @@ import { orderOfRun } from './run.ts';
 export async function benchCluster(invocation: ClusterInvocation): Promise<void> {
   const { cluster, flags, signal } = invocation;
   // A wrong address should not cost the time that the text takes to generate.
-  await cluster.callNode(status, {});
+  await cluster.call(status, {});
   await benchWith(flags, async (request, scratch) => {
     const order = { ...orderOfRun(request), words: ['bench', '--size', String(flags.size)] };
     const destination = await openDestination(request.output, false);

@@ -86,7 +86,7 @@ export async function watchUntilEnd(
 export function waitCommand({ cluster, flags }: ClusterInvocation, id: string, output?: string): string {
   const fetching = output === undefined ? [] : ['-o', output, ...(flags.force ? ['--force'] : [])];
   const secret = typeof flags.secretFile === 'string' ? ['--secret-file', flags.secretFile] : [];
-  return ['maplejuice', 'wait', id, ...fetching, '--node', cluster.address, ...secret]
+  return ['maplejuice', 'wait', id, ...fetching, '--node', cluster.addresses.join(), ...secret]
     .map(shellWord)
     .join(' ');
 }

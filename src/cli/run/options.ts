@@ -1,7 +1,13 @@
 // The arguments and options of `run`, `maple` and `juice`, most of which they share.
 
 import { Option, type Command } from 'commander';
-import { addExcludeOption, addMachineOptions, addSecretOption, collect } from '../command-entry.ts';
+import {
+  addExcludeOption,
+  addLocalOption,
+  addMachineOptions,
+  addSecretOption,
+  collect,
+} from '../command-entry.ts';
 
 const RUN_HELP = `
 APP is a module (.js, .mjs, .cjs, .ts) or one of: wordcount, url-share, reverse-links, grep, sort.
@@ -48,12 +54,14 @@ function addTaskOptions(command: Command): void {
   addNegation(command, 'speculation', 'no backup attempts for stragglers (one machine makes none)');
 }
 
-function addReportOptions(command: Command, defaultNode: string): Command {
+function addReportOptions(command: Command, canRunHere: boolean): Command {
+  const defaultNode = canRunHere ? 'MAPLEJUICE_NODE' : 'MAPLEJUICE_NODE, or 127.0.0.1:7400';
   command
     .option('--json', 'print the summary or the failure as JSON')
     .option('-q, --quiet', 'print no progress and no summary')
     .optionsGroup('Cluster:')
-    .option('--node <HOST:PORT>', `any node (default: ${defaultNode})`);
+    .option('--node <HOST:PORT>', `any node, or a list with commas (default: ${defaultNode})`);
+  if (canRunHere) addLocalOption(command);
   return addSecretOption(command)
     .option('--detach', "print the job's id, and do not wait for it")
     .optionsGroup('Debugging:')
@@ -85,7 +93,7 @@ export function defineRun(command: Command): void {
     .optionsGroup('Output:')
     .option('-o, --output <OUTPUT>', 'write the result here, whole or not at all; .gz and .zst compress it')
     .option('--force', 'replace OUTPUT, on success only');
-  addReportOptions(command, 'MAPLEJUICE_NODE')
+  addReportOptions(command, true)
     .option('--task <ID>', 'run only this task, such as maple-3, and print its output and log')
     .optionsGroup('Spark:')
     .addOption(
@@ -117,7 +125,7 @@ export function defineMaple(command: Command): void {
     .optionsGroup('Output:')
     .option('--force', 'replace PREFIX, on success only')
     .option('--append', 'add to PREFIX');
-  addReportOptions(command, 'MAPLEJUICE_NODE, or 127.0.0.1:7400');
+  addReportOptions(command, false);
 }
 
 export function defineJuice(command: Command): void {
@@ -132,5 +140,5 @@ export function defineJuice(command: Command): void {
   addProgramOptions(command);
   addTaskOptions(command.optionsGroup('Tasks:'));
   command.optionsGroup('Output:').option('--force', 'replace DEST, on success only');
-  addReportOptions(command, 'MAPLEJUICE_NODE, or 127.0.0.1:7400');
+  addReportOptions(command, false);
 }

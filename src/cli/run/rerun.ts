@@ -54,6 +54,8 @@ export function rerunCommand(request: JobRequest, taskId: string): string {
   if ('stage' in request.programs) return commandLine([...process.argv.slice(2), '--task', taskId]);
   const inputs = request.inputs.map((name) => (/^-./.test(name) ? `./${name}` : name));
   const words = ['run', ...programWords(request.programs), ...inputs, ...optionWords(request)];
+  // The job ran here in spite of the variable, and so must its task.
+  if (process.env.MAPLEJUICE_NODE) words.push('--local');
   const ownFiles = ownOutputPatterns(request.inputs, listOptionsOf(request));
   return commandLine([...words, ...ownFiles.flatMap((pattern) => ['--exclude', pattern]), '--task', taskId]);
 }

@@ -4,6 +4,7 @@ import { Option, type Command } from 'commander';
 import {
   addExamples,
   addExcludeOption,
+  addLocalOption,
   addMachineOptions,
   addSecretOption,
   type CommandEntry,
@@ -30,7 +31,8 @@ const QUERY_DESCRIPTION = `Print the documents that hold any of the words, those
 
 Without --server, the keys GCA_Master_IP and GCA_Master_PORT say where the master is: in the config file, or as -KEY value.`;
 
-const NODE_HELP = 'for an sdfs: index, any node (default: MAPLEJUICE_NODE, or 127.0.0.1:7400)';
+const NODE_HELP =
+  'for an sdfs: index, any node, or a list with commas (default: MAPLEJUICE_NODE, or 127.0.0.1:7400)';
 const HTTP_BIND_HELP = 'where to listen for clients; 0.0.0.0 lets anyone in (default: 127.0.0.1)';
 
 function defineIndex(command: Command): void {
@@ -46,9 +48,9 @@ function defineIndex(command: Command): void {
     .option('--juices <N>', 'the number of juice tasks (default: by the size of the index)');
   addMachineOptions(addExcludeOption(command)).option(
     '--node <HOST:PORT>',
-    'any node (default: MAPLEJUICE_NODE)',
+    'any node, or a list with commas (default: MAPLEJUICE_NODE)',
   );
-  addSecretOption(command)
+  addSecretOption(addLocalOption(command))
     .option('--json', 'print the summary or the failure as JSON, with every skipped file')
     .option('-q, --quiet', 'print no progress and no summary');
   addExamples(command, [

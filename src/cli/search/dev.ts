@@ -95,7 +95,8 @@ export async function dev(invocation: Invocation): Promise<void> {
   const secret = takeSecret(secretFileOf(flags));
   await Supervisor.run(secret, invocation.signal, async (supervisor) => {
     const { signal } = supervisor;
-    const manifest = await withIndex(index, { settings, keys: deriveKeys(secret), signal }, readManifest);
+    const access = { settings, keys: deriveKeys(secret), signal, isQuiet: flags.json === true };
+    const manifest = await withIndex(index, access, readManifest);
     const count = SHARD_ROLES.length * manifest.shards * replicas;
     if (count > MAX_SERVERS)
       throw new UsageError(

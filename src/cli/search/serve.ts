@@ -2,7 +2,7 @@
 
 import { once } from 'node:events';
 import { UsageError, formatCount, printable, type Log } from '../../base/index.ts';
-import { deriveKeys, formatAddress, type ClusterKeys } from '../../net/index.ts';
+import { deriveKeys, formatAddress } from '../../net/index.ts';
 import {
   ShardServer,
   openShard,
@@ -11,7 +11,6 @@ import {
   serverConfigOf,
   startMaster,
   type MasterConfig,
-  type Settings,
   type ShardConfig,
 } from '../../search/index.ts';
 import { secretFileOf } from '../cluster/target.ts';
@@ -19,15 +18,9 @@ import type { Invocation } from '../command-entry.ts';
 import { serverStopper } from '../interruption.ts';
 import { takeSecret } from '../node/secret.ts';
 import { printError, printJson, printLine, printWarning } from '../terminal.ts';
-import { settingsOf, withIndex } from './settings.ts';
+import { settingsOf, withIndex, type IndexAccess } from './settings.ts';
 
 const LOG: Log = { info: (message) => printLine(printable(message)), warn: printWarning, error: printError };
-
-interface Situation {
-  settings: Settings;
-  keys: ClusterKeys;
-  signal: AbortSignal;
-}
 
 interface Running {
   /** For `--json`, and for people. */
@@ -38,7 +31,7 @@ interface Running {
   stop(): Promise<void>;
 }
 
-async function runMaster(config: MasterConfig, { keys }: Situation): Promise<Running> {
+async function runMaster(config: MasterConfig, { keys }: IndexAccess): Promise<Running> {
   const { port, httpPort, stop } = await startMaster({ ...config, keys, log: LOG });
   const address = formatAddress({ ...config.service, port });
   const url = `http://${formatAddress({ ...config.http, port: httpPort })}/`;
@@ -58,14 +51,14 @@ function checkShards({ shards, shard, index }: ShardConfig, count: number): void
   if (shard >= count) throw new UsageError(`GCAShardID is ${shard}, but ${fact}, numbered from 0.`);
 }
 
-async function runShard(config: ShardConfig, situation: Situation): Promise<Running> {
+async function runShard(config: ShardConfig, access: IndexAccess): Promise<Running> {
   const { role, shard } = config;
-  const { index, file } = await withIndex(config.index, situation, async (source) => {
+  const { index, file } = await withIndex(config.index, access, async (source) => {
     const manifest = await readManifest(source);
     checkShards(config, manifest.shards);
-    return { index: manifest, file: await openShard(source, manifest, config, situation.signal) };
+    return { index: manifest, file: await openShard(source, manifest, config, access.signal) };
   });
-  const server = await ShardServer.start({ ...config, index, file, keys: situation.keys, log: LOG });
+  const server = await ShardServer.start({ ...config, index, file, keys: access.keys, log: LOG });
   const address = formatAddress({ ...config.where, port: server.port });
   return {
     description: { role, shard, address, index: index.id },
@@ -81,10 +74,10 @@ export async function serve(invocation: Invocation): Promise<void> {
   const config = serverConfigOf(settings);
   const keys = deriveKeys(takeSecret(secretFileOf({ secretFile: settings['secret-file'] })));
   const { signal } = serverStopper(invocation.signal, invocation.flags.supervised === true);
-  const situation = { settings, keys, signal };
+  const access = { settings, keys, signal, isQuiet: invocation.flags.json === true };
   let running: Running | undefined;
   try {
-    running = await (config.role === 'master' ? runMaster(config, situation) : runShard(config, situation));
+    running = await (config.role === 'master' ? runMaster(config, access) : runShard(config, access));
     if (invocation.flags.json) printJson(running.description, process.stdout);
     else LOG.info(running.sentence);
     if (!signal.aborted) await Promise.race([once(signal, 'abort'), running.ended ?? once(signal, 'abort')]);

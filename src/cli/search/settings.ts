@@ -1,6 +1,5 @@
 // Gathers a search command's settings, and reaches the index that they name.
 
-import { connect } from '../../client/index.ts';
 import { isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
 import type { ClusterKeys } from '../../net/index.ts';
 import {
@@ -11,7 +10,7 @@ import {
   type IndexSource,
   type Settings,
 } from '../../search/index.ts';
-import { nodeOf } from '../cluster/target.ts';
+import { connectAsUser, nodeOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
 
 const KEYS_BY_FLAG = {
@@ -43,14 +42,21 @@ export function settingsOf({ operands, flags }: Invocation): { settings: Setting
   return { settings: { ...filed, ...settings, ...settingsOfFlags(flags) }, words: [...words, ...verbatim] };
 }
 
+export interface IndexAccess {
+  settings: Settings;
+  keys: ClusterKeys;
+  signal: AbortSignal;
+  isQuiet: boolean;
+}
+
 /** The line to a cluster lasts only as long as `use`. */
 export async function withIndex<Result>(
   name: string,
-  { settings, keys, signal }: { settings: Settings; keys: ClusterKeys; signal: AbortSignal },
+  { settings, keys, signal, isQuiet }: IndexAccess,
   use: (source: IndexSource) => Promise<Result>,
 ): Promise<Result> {
   if (!isSdfsName(name)) return use(localIndex(name));
-  const cluster = connect({ address: nodeOf(settings), keys, signal });
+  const cluster = connectAsUser({ address: nodeOf(settings), keys, signal }, isQuiet);
   try {
     return await use(storedIndex(cluster, withoutSdfsMark(name), settings.tmp, signal));
   } finally {

@@ -1,6 +1,5 @@
 // `maplejuice dashboard` and `maplejuice token`.
 
-import { identify } from '../../client/index.ts';
 import { formatAddress, httpTokens, isLoopback, parseAddress } from '../../net/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { report } from '../output.ts';
@@ -16,8 +15,9 @@ export function printToken({ cluster, flags }: ClusterInvocation): Promise<void>
 }
 
 export async function printLink({ cluster, flags }: ClusterInvocation): Promise<void> {
-  const { host: bind, port } = parseAddress((await cluster.callNode(identify, {})).httpAddress);
-  const asked = parseAddress(cluster.address).host;
+  const reached = await cluster.identifyAny();
+  const { host: bind, port } = parseAddress(reached.node.httpAddress);
+  const asked = parseAddress(reached.address).host;
   const address = formatAddress({ host: WILDCARDS.includes(bind) ? asked : bind, port });
   // A browser sends what follows the # to no server, so no log or proxy sees the token.
   const url = `http://${address}/#token=${httpTokens(cluster.keys).read}`;
