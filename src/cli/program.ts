@@ -5,6 +5,7 @@ import packageJson from '../../package.json' with { type: 'json' };
 import { UsageError, printable } from '../base/index.ts';
 import { CONSOLE_VARIABLE, addExamples, type CommandEntry, type CommandGroup } from './command-entry.ts';
 import { COMMAND_AREAS } from './commands.ts';
+import { refuseEmptyNames } from './empty-names.ts';
 import { interruptionSignal } from './interruption.ts';
 import { printOutput } from './terminal.ts';
 
@@ -17,6 +18,7 @@ Type help COMMAND for its options, and exit to end. Quote words as in a shell.
 Tab completes, and Ctrl-C cancels the running command.`;
 
 async function invoke(entry: CommandEntry, command: Command): Promise<void> {
+  refuseEmptyNames(command);
   const operands = command.args;
   if (process.env[CONSOLE_VARIABLE] === 'piped' && entry.readsStdin?.(operands))
     throw new UsageError("Standard input holds the console's commands, so - has no data. Name a file.");

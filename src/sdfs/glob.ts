@@ -103,6 +103,15 @@ function partStep(pattern: string): Step<Part> {
     matches(steps, [...text], () => true);
 }
 
+function matchesAny(
+  alternatives: Step<Part>[][],
+  name: string,
+  isHidden: (part: string) => boolean,
+): boolean {
+  const parts = name.split('/').map((text) => ({ text, isVisible: !isHidden(text) }));
+  return alternatives.some((steps) => matches(steps, parts, (part) => part.isVisible));
+}
+
 /** The pattern that matches this name and no other. */
 export function escapeGlob(name: string): string {
   return name.replace(/[*?[{\\]/g, '\\$&');
@@ -122,8 +131,25 @@ export class Glob {
 
   /** Whether it matches the name, or a folder that holds it. Only a literal `.` or `_` finds a hidden part. */
   selects(name: string, isHidden: (part: string) => boolean = startsWithDotOrUnderscore): boolean {
-    const parts = name.split('/').map((text) => ({ text, isVisible: !isHidden(text) }));
-    return this.#withContents.some((steps) => matches(steps, parts, (part) => part.isVisible));
+    return matchesAny(this.#withContents, name, isHidden);
+  }
+
+  /** As `selects`, but a match of a folder that holds the name does not count. */
+  matchesName(name: string, isHidden: (part: string) => boolean): boolean {
+    return matchesAny(this.#alternatives, name, isHidden);
+  }
+
+  /** It is false only if no name in the folder can be selected. */
+  mayMatchIn(folder: string): boolean {
+    const parts = folder.split('/');
+    return this.#withContents.some((steps) => {
+      for (const [index, text] of parts.entries()) {
+        const step = steps[index]!;
+        if (step === ANY_RUN) return true;
+        if (!step({ text, isVisible: true })) return false;
+      }
+      return true;
+    });
   }
 
   /** Whether it matches the whole path, in which nothing counts as hidden. */
