@@ -28,6 +28,27 @@ export function formatDuration(durationMs: number): string {
     : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
+const PERIOD_UNITS = [
+  { letter: 'd', noun: 'day', unitMs: 86_400_000 },
+  { letter: 'h', noun: 'hour', unitMs: 3_600_000 },
+  { letter: 'm', noun: 'minute', unitMs: 60_000 },
+  { letter: 's', noun: 'second', unitMs: 1000 },
+] as const;
+
+/** Reads `7d`, `1.5h`, `30 minutes` or `0` as milliseconds. Any other number needs its unit. */
+export function parsePeriod(text: string): number | undefined {
+  if (text === '0') return 0;
+  const [, amount, word] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/.exec(text.toLowerCase()) ?? [];
+  const unit = PERIOD_UNITS.find(({ letter, noun }) => [letter, noun, `${noun}s`].includes(word ?? ''));
+  return unit && Math.round(Number(amount) * unit.unitMs);
+}
+
+/** In the largest unit that it fills, to one decimal: `7 days`, `1.5 hours`. */
+export function formatPeriod(periodMs: number): string {
+  const { noun, unitMs } = PERIOD_UNITS.find((unit) => periodMs >= unit.unitMs) ?? PERIOD_UNITS[3];
+  return formatCount(Math.round((10 * periodMs) / unitMs) / 10, noun);
+}
+
 export function formatCount(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }

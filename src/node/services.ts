@@ -90,7 +90,8 @@ export function startServices(seat: Seat): Services {
     master,
     isAloneAndEmpty: (): boolean => {
       const isSettled = seat.isMaster && seat.isAtRest;
-      const isEmpty = sdfs.health().fileCount === 0 && !seat.state.jobs.active;
+      const { fileCount, trash } = sdfs.health();
+      const isEmpty = fileCount + trash.fileCount === 0 && !seat.state.jobs.active;
       return isSettled && seat.state.roster.entries.length === 1 && isEmpty;
     },
     stop: async (): Promise<void> => {

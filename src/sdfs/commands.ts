@@ -1,14 +1,7 @@
 // The entries that SDFS writes to the replicated log, and what applying one gives back. They are a stored
-// format: a released command keeps its meaning, and a new meaning gets a new type.
+// format: a released command keeps its meaning, and a new meaning gets a new type or a new field.
 
-import type {
-  Expectation,
-  FileAttributes,
-  FileCount,
-  Refusal,
-  WrittenBlock,
-  WrittenFile,
-} from './methods.ts';
+import type { Deleted, Expectation, FileAttributes, Refusal, WrittenBlock, WrittenFile } from './methods.ts';
 
 /** The master's view of the members when it took the request. */
 export interface Quorum {
@@ -16,6 +9,14 @@ export interface Quorum {
   liveIds: string[];
   /** Admitted and not leaving. Only their replicas are recorded. */
   stayingIds: string[];
+}
+
+/** Who deletes or replaces, and when. What an entry without one deletes or replaces is not kept. */
+export interface Origin {
+  by: string;
+  atMs: number;
+  /** Set on a deletion. One `restore` undoes all the entries that share it. */
+  deletionId?: string | undefined;
 }
 
 /** Names are in their one spelling. */
@@ -31,6 +32,7 @@ export type SdfsCommand =
       force: boolean;
       isLast: boolean;
       nowMs: number;
+      origin?: Origin;
     }
   | {
       type: 'sdfs.append';
@@ -45,9 +47,56 @@ export type SdfsCommand =
   | { type: 'sdfs.commit-objects'; uploadId: string; files: WrittenFile[]; quorum: Quorum; isLast: boolean }
   /** The writer gave up, or its lease ran out. */
   | { type: 'sdfs.end'; uploadIds: string[] }
-  | { type: 'sdfs.delete'; names: string[]; ignoreMissing: boolean }
-  | { type: 'sdfs.delete-folder'; folder: string; maxCount?: number }
-  | { type: 'sdfs.rename'; from: string; to: string; force: boolean }
+  | {
+      type: 'sdfs.delete';
+      names: string[];
+      ignoreMissing: boolean;
+      origin?: Origin;
+      purge?: boolean | undefined;
+    }
+  | {
+      type: 'sdfs.delete-folder';
+      folder: string;
+      maxCount?: number;
+      origin?: Origin;
+      purge?: boolean | undefined;
+    }
+  | { type: 'sdfs.rename'; from: string; to: string; force: boolean; origin?: Origin }
+  | {
+      type: 'sdfs.copy';
+      from: string;
+      to: string;
+      version?: number | undefined;
+      force: boolean;
+      origin: Origin;
+    }
+  /** A step after the first has the `deletionId` and, as `start`, the `next` of the result before it. */
+  | {
+      type: 'sdfs.restore';
+      name: string;
+      version?: number | undefined;
+      force: boolean;
+      maxCount: number;
+      deletionId?: string | undefined;
+      start?: string;
+      origin: Origin;
+    }
+  | {
+      type: 'sdfs.empty-trash';
+      name: string;
+      isFolderOnly: boolean;
+      lastSerial?: number | undefined;
+      maxCount: number;
+      start?: string;
+      origin: Origin;
+    }
+  /** The master has chosen these, each by its name and the serial of its removal. */
+  | { type: 'sdfs.drop-versions'; versions: [name: string, serial: number][] }
+  | { type: 'sdfs.advance-clock'; elapsedMs: number }
+  | {
+      type: 'sdfs.set-retention';
+      retention: { keepMs?: number | undefined; maxVersions?: number | undefined };
+    }
   | { type: 'sdfs.set-attributes'; name: string; attributes: FileAttributes; nowMs: number }
   | { type: 'sdfs.set-replicas'; name: string; replicas: number }
   /** The readers' grace for these replaced or deleted files is over. */
@@ -58,6 +107,8 @@ export type SdfsCommand =
   | { type: 'sdfs.drop'; drops: { blockId: string; nodeId: string; keeperIds: string[] }[] }
   | { type: 'sdfs.forget-node'; id: string }
   | { type: 'sdfs.recovered' };
+
+export type CommandOf<Type> = Extract<SdfsCommand, { type: Type }>;
 
 /** Where an entry stands in the log. */
 export interface LogPosition {
@@ -71,8 +122,13 @@ export interface Refused {
   data?: unknown;
 }
 
-export interface Applied extends Partial<FileCount> {
+export interface Applied extends Partial<Deleted> {
   uploadId?: string;
+  version?: number;
+  skippedCount?: number;
+  deletionId?: string;
+  /** The name at which the next step starts, if one is needed. */
+  next?: string | undefined;
 }
 
 /** Small, and plain JSON, since the log keeps it for repeated requests. A refused command changes no file. */

@@ -1,5 +1,6 @@
 // The replicated file store: its methods, its state in the log, and its work on a node.
 
+export * from './actor.ts';
 export * from './blocks/index.ts';
 export type * from './commands.ts';
 export { runFsck } from './fsck-report.ts';
@@ -12,6 +13,7 @@ export * from './paging.ts';
 export { slicesOf } from './slices.ts';
 export * from './transfer/index.ts';
 export * from './tree-methods.ts';
+export * from './version-methods.ts';
 export type * from './host.ts';
 export type { JobData, NewKeying } from './state/job-data.ts';
 export { Namespace } from './state/namespace.ts';

@@ -17,6 +17,7 @@ export const RENEW_EVERY_MS = 5000;
 export const MAX_BATCH_BYTES = 768 * KIB;
 /** The latest time that a `Date` can hold. */
 export const MAX_TIME_MS = 8.64e15;
+export const MAX_ACTOR_LENGTH = 200;
 const MAX_PLACEMENTS = 64;
 
 /** The codes of the `RpcError`s that the namespace adds to those of the network. */
@@ -54,7 +55,15 @@ const name = z.string().max(64 * KIB);
 const force = z.boolean().optional();
 /** Read the copy of the node that was asked, which needs no master and may be out of date. */
 const stale = z.boolean().optional();
+/** Who asks, from `actorOf`. It is shown in the trash and the node log, and proves nothing. */
+const by = z.string().max(MAX_ACTOR_LENGTH).optional();
+/** Keeps nothing in the trash, and drops the old versions that are there. */
+const purge = z.boolean().optional();
+const version = z.int().min(1).optional();
 const sizesBytes = z.array(z.int().min(0)).max(MAX_PLACEMENTS);
+
+/** For the methods that other files define. */
+export const REQUEST_FIELDS = { requestId, name, force, stale, by, version };
 
 function batchOf<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
   const fits = (items: Item[]): boolean => Buffer.byteLength(JSON.stringify(items)) <= MAX_BATCH_BYTES;
@@ -107,7 +116,7 @@ export const addBlocks = defineMethod<null>()(
 /** All the files appear, or none. `isLast` ends an upload that has left no stray replica on any node. */
 export const commitFiles = defineMethod<null>()(
   'sdfs.commit-files',
-  z.object({ requestId, uploadId, files: batchOf(writtenFile), force, isLast: z.boolean().optional() }),
+  z.object({ requestId, uploadId, files: batchOf(writtenFile), force, isLast: z.boolean().optional(), by }),
 );
 
 /** What must have the name for an append to go ahead. Without one, a missing file is made. */
@@ -176,7 +185,8 @@ export interface Page<File> {
 
 const after = name.optional();
 
-export const lookupFile = defineMethod<LocatedFile>()('sdfs.lookup-file', z.object({ name, stale }));
+/** The current version, unless another is asked for. */
+export const lookupFile = defineMethod<LocatedFile>()('sdfs.lookup-file', z.object({ name, stale, version }));
 
 /** Every file below a folder, at any depth. The empty name is the root. */
 export const lookupFolder = defineMethod<Page<LocatedFile>>()(
@@ -236,20 +246,35 @@ export interface FileCount {
   sizeBytes: number;
 }
 
-export const deleteFiles = defineMethod<FileCount>()(
+export interface Deleted extends FileCount {
+  /** Whether `restore` can bring the files back. */
+  isKept?: boolean | undefined;
+  /** The old versions that `purge` dropped. */
+  purged?: FileCount | undefined;
+}
+
+/** One `restore` undoes all the requests that have the same `deletionId`. */
+export const deleteFiles = defineMethod<Deleted>()(
   'sdfs.delete-files',
-  z.object({ requestId, names: batchOf(name), ignoreMissing: z.boolean().optional() }),
+  z.object({
+    requestId,
+    names: batchOf(name),
+    ignoreMissing: z.boolean().optional(),
+    deletionId: requestId.optional(),
+    purge,
+    by,
+  }),
 );
 
-export const deleteFolder = defineMethod<FileCount>()(
+export const deleteFolder = defineMethod<Deleted>()(
   'sdfs.delete-folder',
-  z.object({ requestId, folder: name }),
+  z.object({ requestId, folder: name, purge, by }),
 );
 
 /** A file or a folder. With `force` a file replaces a file; nothing ever replaces a folder. */
 export const rename = defineMethod<FileCount>()(
   'sdfs.rename',
-  z.object({ requestId, from: name, to: name, force }),
+  z.object({ requestId, from: name, to: name, force, by }),
 );
 
 /** For a file or a folder. An attribute that is left out stays as it is. */
@@ -274,8 +299,13 @@ export interface Damage {
   underReplicated: number;
 }
 
-/** Objects come after the files, and go by their ids. */
-const fsckCursor = z.object({ name, blockIndex: z.int().min(0), isObject: z.boolean() });
+/** Old versions come after the files. Objects come last, and go by their ids. */
+const fsckCursor = z.object({
+  section: z.enum(['files', 'trash', 'objects']),
+  name,
+  version: z.int().min(1),
+  blockIndex: z.int().min(0),
+});
 
 export interface FsckPage extends Damage {
   damagedFiles: (Damage & { name: string })[];
@@ -296,6 +326,8 @@ export const releaseAside = defineMethod<Usage & { silentAddresses: string[] }>(
 
 export interface Health extends FileCount {
   blockCount: number;
+  /** The old versions. */
+  trash: FileCount;
   /** What jobs keep under no name: their objects, and inputs that were deleted or replaced under them. */
   scratch: FileCount;
   /** The files that jobs are reading. */

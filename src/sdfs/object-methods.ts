@@ -4,7 +4,7 @@ import { z } from 'zod';
 import { defineMethod } from '../net/index.ts';
 import { blockIdSchema } from './blocks/methods.ts';
 import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH, type InputRule, type Skips } from './input-rule.ts';
-import { commitFiles, type LocatedFile } from './methods.ts';
+import { REQUEST_FIELDS, commitFiles, type LocatedFile } from './methods.ts';
 import { MAX_NAME_BYTES } from './names.ts';
 
 export const MAX_IDS_PER_LOOKUP = 256;
@@ -85,7 +85,12 @@ export const findPrefixes = defineMethod<PrefixMatch[]>()(
 /** With some of its parts, from `firstPart` on. */
 export const lookupKeyed = defineMethod<FileVersion & Keying & { partCount: number }>()(
   'sdfs.lookup-keyed',
-  z.object({ prefix: z.string().max(MAX_NAME_BYTES), firstPart: z.int().min(0), stale }),
+  z.object({
+    prefix: z.string().max(MAX_NAME_BYTES),
+    firstPart: z.int().min(0),
+    stale,
+    version: REQUEST_FIELDS.version,
+  }),
 );
 
 /** What a job would read for this source now, in input order, some thousands at a time. */

@@ -13,6 +13,7 @@ import { serveReads } from './service/reads.ts';
 import { serveTreeReads } from './service/tree-reads.ts';
 import { serveUpkeep } from './service/upkeep.ts';
 import { Uploads } from './service/uploads.ts';
+import { serveVersionReads } from './service/version-reads.ts';
 import { DEFAULT_TIMINGS, type Timings } from './timings.ts';
 
 export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): RunningSdfs {
@@ -43,6 +44,7 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
   const uploads = new Uploads(host, requireReign);
   serveReads(host);
   serveTreeReads(host);
+  serveVersionReads(host, timings);
   serveJobReads(host);
   serveChanges(host);
   serveUpkeep(host);

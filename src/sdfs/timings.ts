@@ -1,6 +1,7 @@
-// How long SDFS waits for things.
+// How long SDFS waits for things, and how much it keeps.
 
-import { MIB } from '../base/index.ts';
+import { getHeapStatistics } from 'node:v8';
+import { KIB, MIB } from '../base/index.ts';
 
 export const DEFAULT_TIMINGS = {
   /** Too short, and a writer loses its upload to an election. Too long, and a killed `put` keeps its space. */
@@ -12,6 +13,8 @@ export const DEFAULT_TIMINGS = {
   scrubBytesPerSecond: 8 * MIB,
   /** Between comparisons of the disk with the log that nothing has asked for. */
   reconcileEveryMs: 3_600_000,
+  /** Every node keeps the trash's list in memory, and an old version of a small file takes up to 1 KiB there. */
+  maxTrashCount: Math.min(1_000_000, Math.floor(getHeapStatistics().heap_size_limit / (2 * KIB))),
 };
 
 export type Timings = typeof DEFAULT_TIMINGS;

@@ -129,7 +129,7 @@ test('after a restart, lost replicas come back and garbage goes', async () => {
   const open = await cluster.upload(['open']);
   await node.stop();
   rmSync(node.pathOf(blocks[0]));
-  await cluster.master.call(sdfs.deleteFiles, { names: ['deleted'] });
+  await cluster.master.call(sdfs.deleteFiles, { names: ['deleted'], purge: true });
   await cluster.master.call(sdfs.endUpload, abandoned.request);
   await waitFor(() => cluster.master.namespace.retired.size === 0);
   await node.start();

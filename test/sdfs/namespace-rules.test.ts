@@ -135,7 +135,11 @@ describe('snapshots', () => {
     sdfs.restore([chunk]);
     expect(sdfs.namespace.files.get('a/b')).toMatchObject({ sizeBytes: 5, digest: 'new', replicas: 2 });
     expect(sdfs.namespace.fateOf('t-2-0')).toBe('uploading');
-    expect([...sdfs.namespace.snapshot()]).toEqual([chunk.replace('"sdfs",1', '"sdfs",2')]);
+    const [header, ...rows] = JSON.parse(chunk);
+    const trash = { retention: { keepMs: 7 * 86_400_000, maxVersions: 5 }, clockMs: 0, lastSerial: 0 };
+    expect([...sdfs.namespace.snapshot()]).toEqual([
+      JSON.stringify([['sdfs', 2, ...header.slice(2), trash], ...rows]),
+    ]);
   });
 
   test('a newer format is refused, and changes nothing', () => {

@@ -121,7 +121,10 @@ test('renewed uploads and files that are being read outlive the others', async (
   const { blocks } = await cluster.put(['old/read', 'old/unread'], { sizeBytes: 10 });
   const begin = () => node.call(sdfs.beginUpload, { names: [], sizesBytes: [] });
   const [renewed, silent] = [await begin(), await begin()];
-  expect(await node.call(sdfs.deleteFolder, { folder: 'old' })).toEqual({ fileCount: 2, sizeBytes: 20 });
+  expect(await node.call(sdfs.deleteFolder, { folder: 'old', purge: true })).toMatchObject({
+    fileCount: 2,
+    sizeBytes: 20,
+  });
   await waitFor(async () => {
     await node.call(sdfs.renewUpload, renewed);
     await node.call(sdfs.keepReading, { fileIds: [blocks[0].id] });

@@ -2,10 +2,11 @@
 
 import type { IncomingMessage } from 'node:http';
 import { quote } from '../../base/index.ts';
-import { describeName, folderName, type Cluster, type TreeEntry } from '../../sdfs/index.ts';
+import { actingAs, describeName, folderName, type Cluster, type TreeEntry } from '../../sdfs/index.ts';
 import { Fault, missing, shown } from './faults.ts';
 
 export const ROOT_PATH = '/webhdfs/v1';
+const MAX_USER_LENGTH = 100;
 
 export interface Answer {
   /** 200 by default. */
@@ -33,7 +34,6 @@ export class Call {
 
   constructor(cluster: Cluster, request: IncomingMessage, signal: AbortSignal) {
     const [, path = '', query] = /^([^?]*)(.*)$/s.exec(request.url ?? '') ?? [];
-    this.cluster = cluster;
     this.request = request;
     this.signal = signal;
     this.name = folderName(decodeURIComponent(path).slice(ROOT_PATH.length));
@@ -41,6 +41,8 @@ export class Call {
     this.#parameters = new URLSearchParams(
       [...new URLSearchParams(query)].map(([key, value]): [string, string] => [key.toLowerCase(), value]),
     );
+    const user = this.text('user.name')?.slice(0, MAX_USER_LENGTH) ?? 'anonymous';
+    this.cluster = actingAs(`${user}@${request.socket.remoteAddress} (WebHDFS)`, cluster);
   }
 
   text(key: string): string | undefined {

@@ -4,7 +4,7 @@
 import { randomUUID } from 'node:crypto';
 import { Readable } from 'node:stream';
 import { appendFile } from '../../client/index.ts';
-import { ATTRIBUTES_FILE, MAX_NAME_BYTES, deleteFiles, foldersAbove } from '../../sdfs/index.ts';
+import { ATTRIBUTES_FILE, MAX_NAME_BYTES, actorOf, deleteFiles, foldersAbove } from '../../sdfs/index.ts';
 import type { Call } from './call.ts';
 
 const MARKER = '.maplejuice-folder';
@@ -28,7 +28,7 @@ export async function afterArrival({ cluster, signal }: Call, name: string): Pro
     .map(markerOf)
     .filter((each) => Buffer.byteLength(each) <= MAX_NAME_BYTES);
   if (names.length === 0) return;
-  const request = { requestId: randomUUID(), names, ignoreMissing: true };
+  const request = { requestId: randomUUID(), names, ignoreMissing: true, purge: true, by: actorOf(cluster) };
   await cluster.call(deleteFiles, request, { signal }).catch(() => undefined);
 }
 

@@ -36,7 +36,11 @@ export async function rename(call: Call): Promise<Answer> {
   const movesInto = target?.kind === 'folder' && asked !== from;
   const to = movesInto ? sdfs.folderPrefix(asked) + posix.basename(from) : asked;
   if (to !== from && !force && (movesInto ? await call.find(to) : target)) throw taken(to);
-  await cluster.call(sdfs.rename, { requestId: randomUUID(), from, to, force }, { signal });
+  await cluster.call(
+    sdfs.rename,
+    { requestId: randomUUID(), from, to, force, by: sdfs.actorOf(cluster) },
+    { signal },
+  );
   await Promise.all([afterArrival(call, to), afterDeparture(call, from)]);
   return DONE;
 }
@@ -48,7 +52,12 @@ async function deleteEmptyFolder({ cluster, name, signal }: Call): Promise<void>
     const cause = `${shown(name)} is not empty. Pass recursive=true to delete all that is in it.`;
     throw new Fault('PathIsNotEmptyDirectoryException', cause);
   }
-  const request = { requestId: randomUUID(), names: files.map((entry) => entry.name), ignoreMissing: true };
+  const request = {
+    requestId: randomUUID(),
+    names: files.map((entry) => entry.name),
+    ignoreMissing: true,
+    by: sdfs.actorOf(cluster),
+  };
   await cluster.call(sdfs.deleteFiles, request, { signal });
 }
 
@@ -60,13 +69,13 @@ export async function remove(call: Call): Promise<Answer> {
   const entry = await call.find();
   if (!entry) return { json: { boolean: false } };
   if (entry.kind === 'file') {
-    const request = { requestId, names: [name], ignoreMissing: true };
+    const request = { requestId, names: [name], ignoreMissing: true, by: sdfs.actorOf(cluster) };
     const { fileCount } = await cluster.call(sdfs.deleteFiles, request, { signal });
     if (fileCount === 0) return { json: { boolean: false } };
   } else if (isRecursive) {
     await cluster.call(
       sdfs.deleteFolder,
-      { requestId, folder: name },
+      { requestId, folder: name, by: sdfs.actorOf(cluster) },
       { signal, timeoutMs: FOLDER_TIMEOUT_MS },
     );
   } else await deleteEmptyFolder(call);

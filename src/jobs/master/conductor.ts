@@ -254,6 +254,7 @@ export class Conductor {
       revision: course.revision,
       output: course.output(),
       totals,
+      keepsReplaced: true,
     });
   }
 

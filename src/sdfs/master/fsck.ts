@@ -12,6 +12,7 @@ import { goalAmong } from '../planning/health.ts';
 import { inDiskBatches } from '../slices.ts';
 import { fileIdOf, refOf, type Block } from '../state/block-table.ts';
 import type { Namespace } from '../state/namespace.ts';
+import { numberOf } from '../state/trash.ts';
 
 const PAGE_BYTES = 256 * MIB;
 /** Files and blocks together. */
@@ -20,38 +21,67 @@ const PAGE_ITEMS = 2000;
 type Cursor = FsckPage['next'];
 
 interface Finding {
-  name: string;
   soundCount: number;
   isCorrupt: boolean;
 }
 
-function* filesFrom(
-  { files, holds }: Namespace,
-  from: Cursor,
-): Generator<{ name: string; isObject: boolean; blocks: Block[] }> {
-  if (!from?.isObject)
-    for (const { name, blocks } of files.withPrefix('', from?.name)) yield { name, isObject: false, blocks };
-  for (const file of holds.objects(from?.isObject ? from.name : ''))
-    yield { name: fileIdOf(file), isObject: true, blocks: file.blocks };
+/** Copies share a block, and each of them is damaged with it. */
+interface Use {
+  name: string;
+  block: Block;
 }
 
-function selectBlocks(namespace: Namespace, from: Cursor): { findings: Map<Block, Finding>; next: Cursor } {
-  const findings = new Map<Block, Finding>();
+interface Subject {
+  at: Omit<NonNullable<Cursor>, 'blockIndex'>;
+  shownName: string;
+  blocks: Block[];
+}
+
+function* subjectsFrom({ files, trash, holds }: Namespace, from: Cursor): Generator<Subject> {
+  const { section = 'files', name: start = '', version: firstVersion = 1 } = from ?? {};
+  if (section === 'files') {
+    for (const { name, blocks } of files.withPrefix('', start))
+      yield { at: { section, name, version: 1 }, shownName: name, blocks };
+  }
+  for (const { name, versions } of section === 'objects'
+    ? []
+    : trash.withPrefix('', section === 'trash' ? start : '')) {
+    for (const { file } of versions) {
+      const version = numberOf(file);
+      if (section === 'trash' && name === start && version < firstVersion) continue;
+      yield {
+        at: { section: 'trash', name, version },
+        shownName: `${name} (old version ${version})`,
+        blocks: file.blocks,
+      };
+    }
+  }
+  for (const file of holds.objects(section === 'objects' ? start : '')) {
+    const name = fileIdOf(file);
+    yield {
+      at: { section: 'objects', name, version: 1 },
+      shownName: `(job scratch ${name})`,
+      blocks: file.blocks,
+    };
+  }
+}
+
+function selectBlocks(namespace: Namespace, from: Cursor): { uses: Use[]; next: Cursor } {
+  const uses: Use[] = [];
   let fileCount = 0;
   let sizeBytes = 0;
-  const isFull = (): boolean => sizeBytes >= PAGE_BYTES || fileCount + findings.size >= PAGE_ITEMS;
-  for (const { name, isObject, blocks } of filesFrom(namespace, from)) {
-    if (isFull()) return { findings, next: { name, isObject, blockIndex: 0 } };
+  const isFull = (): boolean => sizeBytes >= PAGE_BYTES || fileCount + uses.length >= PAGE_ITEMS;
+  for (const { at, shownName, blocks } of subjectsFrom(namespace, from)) {
+    if (isFull()) return { uses, next: { ...at, blockIndex: 0 } };
     fileCount++;
-    const firstIndex = name === from?.name && isObject === from.isObject ? from.blockIndex : 0;
-    const shownName = isObject ? `(job scratch ${name})` : name;
-    for (let blockIndex = firstIndex; blockIndex < blocks.length; blockIndex++) {
-      if (isFull()) return { findings, next: { name, isObject, blockIndex } };
-      findings.set(blocks[blockIndex]!, { name: shownName, soundCount: 0, isCorrupt: false });
+    const isResumed = at.section === from?.section && at.name === from.name && at.version === from.version;
+    for (let blockIndex = isResumed ? from.blockIndex : 0; blockIndex < blocks.length; blockIndex++) {
+      if (isFull()) return { uses, next: { ...at, blockIndex } };
+      uses.push({ name: shownName, block: blocks[blockIndex]! });
       sizeBytes += blocks[blockIndex]!.sizeBytes;
     }
   }
-  return { findings, next: undefined };
+  return { uses, next: undefined };
 }
 
 /** A replica that the log has freed meanwhile counts as sound: its block has moved, or is deleted. */
@@ -97,27 +127,26 @@ async function salvage(host: SdfsHost, block: Block, signal: AbortSignal): Promi
 
 export async function checkPage(host: SdfsHost, from: Cursor, signal: AbortSignal): Promise<FsckPage> {
   await host.confirmMaster();
-  const { findings, next } = selectBlocks(host.namespace, from);
+  const { uses, next } = selectBlocks(host.namespace, from);
   const members = host.members().filter(isLive);
-  for (const [block, finding] of findings) finding.isCorrupt = corruptSourcesOf(host, block).length > 0;
+  const findings = new Map(
+    uses.map(({ block }) => [block, { soundCount: 0, isCorrupt: corruptSourcesOf(host, block).length > 0 }]),
+  );
   const goalOf = goalAmong(nodeViews(host));
   const outcomes = await Promise.allSettled(members.map((member) => checkOn(host, member, findings, signal)));
   const page: FsckPage = { ...emptyFsckReport(), checked: usageOf([...findings.keys()]), next };
   page.silentAddresses = members
     .filter((_, at) => outcomes[at]!.status === 'rejected')
     .map(({ address }) => address);
-  for (const [block, finding] of findings) {
+  for (const { name, block } of uses) {
+    const finding = findings.get(block)!;
     if (finding.soundCount === 0 && (await salvage(host, block, signal))) finding.soundCount++;
-    const { name, soundCount, isCorrupt } = finding;
-    const isShort = soundCount < goalOf(block.file.replicas);
+    const { soundCount, isCorrupt } = finding;
+    const isShort = soundCount < goalOf(block.group.replicas);
     if (soundCount > 0 && !isShort && !isCorrupt) continue;
     const missing = Number(soundCount === 0);
-    addDamagedFile(page, {
-      name,
-      missing,
-      corrupt: Number(isCorrupt),
-      underReplicated: Number(isShort && !missing),
-    });
+    const damage = { missing, corrupt: Number(isCorrupt), underReplicated: Number(isShort && !missing) };
+    addDamagedFile(page, { name, ...damage });
   }
   return page;
 }

@@ -1,4 +1,4 @@
-// What a node keeps in memory and does while it is master: leases, the readers' grace, placement and repair.
+// What a node keeps in memory and does while it is master: leases, the readers' grace, expiry, placement and repair.
 // None of it is in the log. A new master starts every lease and grace afresh, so no two clocks are compared.
 
 import { formatCount } from '../../base/index.ts';
@@ -12,6 +12,7 @@ import { RepairPlanner } from '../planning/repair-planner.ts';
 import type { Change } from '../state/namespace.ts';
 import type { Timings } from '../timings.ts';
 import { Deadlines } from './deadlines.ts';
+import { Expiry } from './expiry.ts';
 import { Repairs } from './repairs.ts';
 
 const IDLE_TICK_MS = 200;
@@ -26,6 +27,7 @@ const MAX_IDS_PER_COMMAND = 2000;
 
 export class Reign {
   readonly placement: Placement;
+  readonly expiry: Expiry;
   readonly #host: SdfsHost;
   readonly #chores: Chores;
   readonly #planner: RepairPlanner;
@@ -42,6 +44,7 @@ export class Reign {
     this.placement = new Placement(host.namespace);
     this.#planner = new RepairPlanner(host.namespace);
     this.#repairs = new Repairs(host, this.#planner, this.#chores, () => this.#nowMs());
+    this.expiry = new Expiry(host, this.#chores, () => this.#nowMs(), timings.maxTrashCount);
     this.#leases = new Deadlines(timings.leaseMs);
     this.#graces = new Deadlines(timings.graceMs);
     this.#renewAll();
@@ -93,6 +96,7 @@ export class Reign {
     this.#planner.notice(change);
     if (change.kind === 'replaced') this.#renewAll();
     if (change.kind === 'retired') this.renewGrace(change.fileId);
+    if (change.kind === 'file-event') this.expiry.logEvent(change.event);
     if (change.kind === 'upload-begun') this.renewLease(change.uploadId);
     if (change.kind === 'upload-ended') {
       this.#leases.forget(change.uploadId);

@@ -18,6 +18,7 @@ export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Heal
   const health: Health = {
     ...namespace.files.total,
     blockCount: namespace.blocks.count,
+    trash: { ...namespace.trash.total },
     scratch: { ...namespace.holds.objectTotal },
     pinnedCount: namespace.holds.pinnedCount,
     missing: 0,

@@ -1,14 +1,29 @@
-// The master's side of `delete`, `deletedir` and `rename`, and of changes to attributes.
+// The master's side of `delete`, `deletedir`, `rename`, `cp`, `restore` and `trash --empty`, and of changes to
+// attributes and to the trash's settings.
 
+import { formatPeriod, printable } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import type { Applied, SdfsCommand } from '../commands.ts';
+import type { Applied, Origin, SdfsCommand } from '../commands.ts';
 import type { SdfsHost } from '../host.ts';
-import { deleteFiles, deleteFolder, rename, setAttributes, setReplicas, type FileCount } from '../methods.ts';
+import {
+  deleteFiles,
+  deleteFolder,
+  rename,
+  setAttributes,
+  setReplicas,
+  type Deleted,
+  type FileCount,
+} from '../methods.ts';
 import { fileName, folderName } from '../names.ts';
 import { refusal } from '../state/file-tree.ts';
+import { copyFiles, emptyTrash, restore, setRetention } from '../version-methods.ts';
 
 /** Every node's main thread waits while an entry is applied, and its heartbeats with it. */
 export const MAX_DELETED_PER_ENTRY = 10_000;
+
+export function originOf(by: string = 'An unknown user', deletionId?: string): Origin {
+  return { by, atMs: Date.now(), deletionId };
+}
 
 export async function commitOrRefuse(
   host: SdfsHost,
@@ -21,34 +36,114 @@ export async function commitOrRefuse(
   return result;
 }
 
+/** A repeated request gets the remembered results of the steps that are done, and goes on from there. */
+async function commitInSteps(
+  host: SdfsHost,
+  first: SdfsCommand,
+  requestId: string,
+  following: (last: Applied) => SdfsCommand | undefined,
+): Promise<Applied[]> {
+  const steps = [await commitOrRefuse(host, first, requestId)];
+  try {
+    for (let next = following(steps[0]!); next; next = following(steps.at(-1)!))
+      steps.push(await commitOrRefuse(host, next, `${requestId}+${steps.length}`));
+  } catch (error) {
+    if (!isRpcError(error, 'not-found')) throw error;
+  }
+  return steps;
+}
+
+function totalOf(steps: Applied[], field: 'fileCount' | 'sizeBytes' | 'skippedCount'): number {
+  return steps.reduce((sum, step) => sum + (step[field] ?? 0), 0);
+}
+
+function countIn(...steps: Applied[]): FileCount {
+  return { fileCount: totalOf(steps, 'fileCount'), sizeBytes: totalOf(steps, 'sizeBytes') };
+}
+
+function serveDeletions(host: SdfsHost): void {
+  const maxCount = MAX_DELETED_PER_ENTRY;
+
+  async function empty(
+    scope: { name: string; isFolderOnly: boolean; lastSerial?: number | undefined },
+    origin: Origin,
+    requestId: string,
+  ): Promise<FileCount> {
+    const command = { type: 'sdfs.empty-trash', ...scope, maxCount, origin } as const;
+    return countIn(
+      ...(await commitInSteps(host, command, requestId, ({ next }) =>
+        next === undefined ? undefined : { ...command, start: next },
+      )),
+    );
+  }
+
+  host.handleOnMaster(
+    deleteFiles,
+    async ({
+      requestId,
+      deletionId = requestId,
+      ignoreMissing = false,
+      purge,
+      by,
+      ...request
+    }): Promise<Deleted> => {
+      const names = request.names.map(fileName);
+      const command = {
+        type: 'sdfs.delete',
+        names,
+        ignoreMissing,
+        purge,
+        origin: originOf(by, deletionId),
+      } as const;
+      const result = await commitOrRefuse(host, command, requestId);
+      return { ...countIn(result), isKept: result.isKept, purged: result.purged };
+    },
+  );
+
+  host.handleOnMaster(deleteFolder, async ({ requestId, purge, by, ...request }): Promise<Deleted> => {
+    const folder = fileName(request.folder);
+    const origin = originOf(by, requestId);
+    const command = { type: 'sdfs.delete-folder', folder, maxCount, purge, origin } as const;
+    const steps = await commitInSteps(host, command, requestId, ({ fileCount }) =>
+      fileCount === maxCount ? command : undefined,
+    );
+    const purged = purge
+      ? await empty({ name: folder, isFolderOnly: true }, origin, `${requestId}+trash`)
+      : undefined;
+    return { ...countIn(...steps), isKept: steps[0]!.isKept, purged };
+  });
+
+  host.handleOnMaster(emptyTrash, ({ requestId, name, lastSerial, by }) =>
+    empty({ name: folderName(name), isFolderOnly: false, lastSerial }, originOf(by), requestId),
+  );
+
+  host.handleOnMaster(restore, async ({ requestId, version, force = false, by, ...request }) => {
+    const name = folderName(request.name);
+    const command = { type: 'sdfs.restore', name, version, force, maxCount, origin: originOf(by) } as const;
+    const steps = await commitInSteps(host, command, requestId, ({ deletionId, next }) =>
+      next === undefined ? undefined : { ...command, deletionId, start: next },
+    );
+    return { ...countIn(...steps), version: steps[0]!.version, skippedCount: totalOf(steps, 'skippedCount') };
+  });
+}
+
 export function serveChanges(host: SdfsHost): void {
   async function change(command: SdfsCommand, requestId: string): Promise<FileCount> {
-    const { fileCount = 0, sizeBytes = 0 } = await commitOrRefuse(host, command, requestId);
-    return { fileCount, sizeBytes };
+    return countIn(await commitOrRefuse(host, command, requestId));
   }
 
-  /** A repeated request gets the remembered results of the steps that are done, and goes on from there. */
-  async function deleteInSteps(folder: string, requestId: string): Promise<FileCount> {
-    const command = { type: 'sdfs.delete-folder', folder, maxCount: MAX_DELETED_PER_ENTRY } as const;
-    const total = await change(command, requestId);
-    try {
-      for (let step = 1; total.fileCount === step * MAX_DELETED_PER_ENTRY; step++) {
-        const { fileCount, sizeBytes } = await change(command, `${requestId}+${step}`);
-        total.fileCount += fileCount;
-        total.sizeBytes += sizeBytes;
-      }
-    } catch (error) {
-      if (!isRpcError(error, 'not-found')) throw error;
-    }
-    return total;
-  }
-
-  host.handleOnMaster(deleteFiles, ({ requestId, names, ignoreMissing = false }) =>
-    change({ type: 'sdfs.delete', names: names.map(fileName), ignoreMissing }, requestId),
+  serveDeletions(host);
+  host.handleOnMaster(rename, ({ requestId, from, to, force = false, by }) =>
+    change(
+      { type: 'sdfs.rename', from: fileName(from), to: fileName(to), force, origin: originOf(by) },
+      requestId,
+    ),
   );
-  host.handleOnMaster(deleteFolder, ({ requestId, folder }) => deleteInSteps(fileName(folder), requestId));
-  host.handleOnMaster(rename, ({ requestId, from, to, force = false }) =>
-    change({ type: 'sdfs.rename', from: fileName(from), to: fileName(to), force }, requestId),
+  host.handleOnMaster(copyFiles, ({ requestId, from, to, version, force = false, by }) =>
+    change(
+      { type: 'sdfs.copy', from: fileName(from), to: fileName(to), version, force, origin: originOf(by) },
+      requestId,
+    ),
   );
   host.handleOnMaster(setAttributes, async ({ requestId, name, attributes }) => {
     await change(
@@ -59,6 +154,14 @@ export function serveChanges(host: SdfsHost): void {
   });
   host.handleOnMaster(setReplicas, async ({ requestId, name, replicas }) => {
     await change({ type: 'sdfs.set-replicas', name: fileName(name), replicas }, requestId);
+    return null;
+  });
+  host.handleOnMaster(setRetention, async ({ requestId, retention, by }) => {
+    await change({ type: 'sdfs.set-retention', retention }, requestId);
+    const { keepMs, maxVersions } = host.namespace.trash.header.retention;
+    host.log.info(
+      `${printable(originOf(by).by)} set the trash to keep ${maxVersions} versions of a name for ${formatPeriod(keepMs)}.`,
+    );
     return null;
   });
 }

@@ -21,9 +21,9 @@ export function serveJobReads(host: SdfsHost): void {
 
   serveRead(host, findPrefixes, ({ name }) => prefixesOf(namespace.files, name));
 
-  serveRead(host, lookupKeyed, ({ prefix, firstPart }) => {
+  serveRead(host, lookupKeyed, ({ prefix, firstPart, version }) => {
     const name = fileName(prefix);
-    const set = namespace.jobData.keyed(name);
+    const set = namespace.jobData.keyed(name, version);
     if (!set)
       throw refusal('not-found', `${quote(name)} is not the PREFIX of a maple. \`ls\` shows what there is.`);
     const { parts, sources: _, ...head } = set;

@@ -29,6 +29,7 @@ import {
   type StoredFile,
 } from '../state/block-table.ts';
 import { refusal, type FileTree } from '../state/file-tree.ts';
+import { requireVersion } from '../state/versioning.ts';
 import { serveRead } from './forwarding.ts';
 
 /** Files and blocks together. A page ends with the file that brings it to this many. */
@@ -129,8 +130,8 @@ export function serveReads(host: SdfsHost): void {
     throw refusal('not-found', 'The file was deleted or replaced while it was read. Read it again.');
   }
 
-  serveRead(host, lookupFile, ({ name }, askedId) =>
-    new Locator(host, askedId).file(namespace.files.require(fileName(name))),
+  serveRead(host, lookupFile, ({ name, version }, askedId) =>
+    new Locator(host, askedId).file(requireVersion(namespace, fileName(name), version)),
   );
 
   serveRead(host, lookupFolder, ({ folder, after }, askedId) => {

@@ -24,7 +24,7 @@ import { fileName } from '../names.ts';
 import { commitObjects } from '../object-methods.ts';
 import { refusal } from '../state/file-tree.ts';
 import type { Upload } from '../state/upload-table.ts';
-import { commitOrRefuse } from './changes.ts';
+import { commitOrRefuse, originOf } from './changes.ts';
 import { forwarder } from './forwarding.ts';
 
 type Write = Extract<SdfsCommand, { quorum: Quorum }>;
@@ -82,7 +82,16 @@ export class Uploads {
       const files = request.files.map((file) => ({ ...file, name: fileName(file.name) }));
       const quorum = this.#quorum();
       return this.#write(
-        { type: 'sdfs.commit', uploadId, files, quorum, force, isLast, nowMs: Date.now() },
+        {
+          type: 'sdfs.commit',
+          uploadId,
+          files,
+          quorum,
+          force,
+          isLast,
+          nowMs: Date.now(),
+          origin: originOf(request.by),
+        },
         requestId,
       );
     });

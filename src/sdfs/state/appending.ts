@@ -3,9 +3,9 @@
 
 import { quote } from '../../base/index.ts';
 import type { Expectation } from '../methods.ts';
-import type { StoredFile } from './block-table.ts';
+import type { BlockTable, StoredFile } from './block-table.ts';
 import { refusal, type FileTree } from './file-tree.ts';
-import type { State } from './snapshot.ts';
+import type { Versioning } from './versioning.ts';
 
 export function checkAppend(files: FileTree, name: string, expects: Expectation | undefined): void {
   files.checkRoomFor(name);
@@ -16,24 +16,27 @@ export function checkAppend(files: FileTree, name: string, expects: Expectation 
 }
 
 /** A snapshot may still be reading the file, and copies only those that it knows to be growing. */
-function growing(file: StoredFile): StoredFile {
+function growing(blocks: BlockTable, file: StoredFile): StoredFile {
   if (file.isGrowing) return file;
   const copy: StoredFile = { ...file, blocks: [...file.blocks], isGrowing: true };
-  for (const block of copy.blocks) block.file = copy;
+  blocks.handOver(file, copy);
   return copy;
 }
 
 /** It takes time in proportion to the tail, however long the file is. */
-export function append({ files, blocks }: State, tail: StoredFile, nowMs: number): void {
+export function append(versioning: Versioning, tail: StoredFile, nowMs: number): void {
+  const { files, blocks } = versioning.state;
   const base = files.get(tail.name);
-  if (!base) return void files.put(Object.assign(tail, { modifiedMs: nowMs }));
+  if (!base) return versioning.place([Object.assign(tail, { modifiedMs: nowMs })], undefined);
   if (tail.blocks.length === 0) return;
   files.remove(base);
-  const file = growing(base);
+  const file = growing(blocks, base);
   // No one has seen all of the new content, so `putdir` will take it for changed.
   file.digest = base.blocks.length === 0 ? tail.digest : '';
   file.modifiedMs = nowMs;
   if (file.mtimeMs !== undefined) file.mtimeMs = undefined;
-  for (const block of tail.blocks) blocks.move(block, file);
+  blocks.handOver(tail, file);
+  for (const block of tail.blocks) file.blocks.push(block);
+  file.sizeBytes += tail.sizeBytes;
   files.put(file);
 }

@@ -6,6 +6,7 @@ import { attributesFileOf, fileName } from '../names.ts';
 import type { StoredFile } from './block-table.ts';
 import type { State } from './snapshot.ts';
 import { blankFile } from './upload-table.ts';
+import type { Versioning } from './versioning.ts';
 
 /** It is undefined for a file that has none, as most have. */
 export function attributesOf({ mode, mtimeMs, atimeMs }: FileAttributes): FileAttributes | undefined {
@@ -15,18 +16,25 @@ export function attributesOf({ mode, mtimeMs, atimeMs }: FileAttributes): FileAt
 /** The file is replaced by a copy, because a snapshot may still be reading it. */
 function change({ files, blocks }: State, file: StoredFile, changes: Partial<StoredFile>): void {
   const copy: StoredFile = { ...file, ...changes };
-  for (const block of copy.blocks) blocks.reassign(block, copy);
+  blocks.handOver(file, copy);
   files.put(copy);
 }
 
 /** An attribute that is left out stays as it is. */
-export function setAttributes(state: State, name: string, attributes: FileAttributes, nowMs: number): void {
+export function setAttributes(
+  versioning: Versioning,
+  name: string,
+  attributes: FileAttributes,
+  nowMs: number,
+): void {
+  const { state } = versioning;
   const { files } = state;
   if (name !== '' && !files.isFolder(name)) return change(state, files.require(name), attributes);
   const holder = fileName(attributesFileOf(name));
   files.checkRoomFor(holder);
-  const file = files.get(holder) ?? { ...blankFile(DEFAULT_REPLICAS), name: holder, modifiedMs: nowMs };
-  change(state, file, attributes);
+  if (!files.get(holder))
+    versioning.place([{ ...blankFile(DEFAULT_REPLICAS), name: holder, modifiedMs: nowMs }], undefined);
+  change(state, files.require(holder), attributes);
 }
 
 /** Repair then copies or drops replicas, as it does for any block that has too few or too many. */

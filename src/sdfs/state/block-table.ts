@@ -14,14 +14,20 @@ export interface StoredFile extends FileAttributes {
   digest: string;
   replicas: number;
   blocks: Block[];
+  /** Set on a file that its first block does not identify, such as a copy. */
+  id?: string;
+  /** Its number among the versions of its name. Without one, it is the first. */
+  version?: number;
   /** Set on a keyed set. */
   keying?: Keying;
-  /** Appends change it in place. In any other file that is complete, only the name ever changes. */
+  /** Appends change it in place. In any other file that is complete, only the name and the version ever change. */
   isGrowing?: true;
 }
 
 export interface Block extends Readonly<BlockRef> {
   file: StoredFile;
+  /** The other files that have it. It is freed with the last of them all. */
+  sharers?: StoredFile[] | undefined;
   group: Group;
 }
 
@@ -35,9 +41,13 @@ export interface Group {
   sizeBytes: number;
 }
 
-/** Block ids are never reused, so the first one tells a file's content from any other. */
+/** Block ids are never reused, so the first one tells a file from any other. */
 export function fileIdOf(file: StoredFile): string {
-  return file.blocks[0]?.id ?? '';
+  return file.id ?? file.blocks[0]?.id ?? '';
+}
+
+export function ownersOf({ file, sharers = [] }: Block): StoredFile[] {
+  return [file, ...sharers];
 }
 
 /** For a file that is complete. An array that grew by `push` keeps room for sixteen more. */
@@ -52,6 +62,8 @@ export function refOf({ id, sizeBytes, checksum }: BlockRef): BlockRef {
 
 export class BlockTable {
   readonly #blocks = new Map<string, Block>();
+  /** Only those that have an `id` field. */
+  readonly #filesById = new Map<string, StoredFile>();
   readonly #groups = new Map<string, Group>();
   readonly #usages = new Map<string, Usage>();
   /** By block: the nodes with a corrupt replica. They are no holders, but may have all that is left of it. */
@@ -72,8 +84,10 @@ export class BlockTable {
 
   /** Whether it has a name or not. An object that became a later part of a file is gone. */
   fileOf(fileId: string): StoredFile | undefined {
-    const file = this.get(fileId)?.file;
-    return file && fileIdOf(file) === fileId ? file : undefined;
+    const block = this.get(fileId);
+    return (
+      this.#filesById.get(fileId) ?? (block && ownersOf(block).find((file) => fileIdOf(file) === fileId))
+    );
   }
 
   groups(): Iterable<Group> {
@@ -96,36 +110,51 @@ export class BlockTable {
     return this.#usages.get(nodeId) ?? { blockCount: 0, sizeBytes: 0 };
   }
 
-  /** Makes it the file's last block. */
+  /** Makes it the file's last block. A block that another file has already is shared with that one. */
   append(file: StoredFile, { id, sizeBytes, checksum }: BlockRef, holderIds: readonly string[]): void {
-    const block = { id, sizeBytes, checksum, file, group: this.#groupFor(holderIds, file.replicas) };
+    const known = this.get(id);
+    const block = known ?? { id, sizeBytes, checksum, file, group: this.#groupFor(holderIds, file.replicas) };
+    if (known) this.#addOwner(block, file);
+    else this.#enter(block);
     this.#blocks.set(id, block);
-    this.#enter(block);
+    this.#register(file);
     file.blocks.push(block);
     file.sizeBytes += sizeBytes;
   }
 
-  /** Makes it the last block of another file. */
-  move(block: Block, file: StoredFile): void {
-    this.reassign(block, file);
-    file.blocks.push(block);
-    file.sizeBytes += block.sizeBytes;
+  /** Makes a new file an owner of the blocks in its list, which other files have too. */
+  share(file: StoredFile): void {
+    for (const block of file.blocks) this.#addOwner(block, file);
+    this.#register(file);
   }
 
-  /** Makes it belong to that file, whose count of replicas it then wants. The file's list is left alone. */
-  reassign(block: Block, file: StoredFile): void {
-    if (block.group.replicas !== file.replicas) {
-      this.#leave(block);
-      block.group = this.#groupFor(block.group.holderIds, file.replicas);
-      this.#enter(block);
+  /** The heir takes the file's place as an owner of its blocks. Neither's list of blocks changes. */
+  handOver(file: StoredFile, heir: StoredFile): void {
+    for (const block of file.blocks) {
+      if (block.file === file) block.file = heir;
+      else block.sharers![block.sharers!.indexOf(file)] = heir;
+      this.#regroup(block);
     }
-    block.file = file;
+    if (file.id !== undefined) this.#filesById.delete(file.id);
+    this.#register(heir);
   }
 
-  remove(block: Block): void {
-    this.#blocks.delete(block.id);
-    this.corruptOn.delete(block.id);
-    this.#leave(block);
+  /** Forgets the file. `onFreed` hears of each block that no other file has, with the nodes that had a replica. */
+  release(file: StoredFile, onFreed?: (blockId: string, nodeIds: string[]) => void): void {
+    if (file.id !== undefined) this.#filesById.delete(file.id);
+    for (const block of file.blocks) {
+      const [heir, ...sharers] = ownersOf(block).filter((owner) => owner !== file);
+      if (heir) {
+        Object.assign(block, { file: heir, sharers: sharers.length > 0 ? sharers : undefined });
+        this.#regroup(block);
+        continue;
+      }
+      const nodeIds = [...block.group.holderIds, ...(this.corruptOn.get(block.id) ?? [])];
+      this.#blocks.delete(block.id);
+      this.corruptOn.delete(block.id);
+      this.#leave(block);
+      onFreed?.(block.id, nodeIds);
+    }
   }
 
   /** Whether that changed anything. */
@@ -159,6 +188,26 @@ export class BlockTable {
     if (isCorrupt) otherIds.push(nodeId);
     if (otherIds.length > 0) this.corruptOn.set(blockId, otherIds);
     else this.corruptOn.delete(blockId);
+  }
+
+  #register(file: StoredFile): void {
+    if (file.id !== undefined) this.#filesById.set(file.id, file);
+  }
+
+  #addOwner(block: Block, file: StoredFile): void {
+    if (block.sharers) block.sharers.push(file);
+    else block.sharers = [file];
+    if (file.replicas > block.group.replicas) this.#regroup(block);
+  }
+
+  /** A block wants as many replicas as the owner that wants the most. */
+  #regroup(block: Block): void {
+    let { replicas } = block.file;
+    for (const sharer of block.sharers ?? []) replicas = Math.max(replicas, sharer.replicas);
+    if (replicas === block.group.replicas) return;
+    this.#leave(block);
+    block.group = this.#groupFor(block.group.holderIds, replicas);
+    this.#enter(block);
   }
 
   #groupFor(unsortedIds: readonly string[], replicas: number): Group {

@@ -26,6 +26,18 @@ function recentlyWritten(recent: RecentWrites): RpcError {
   return refusal('recently-written', `${fact}. Pass --force to overwrite.`, recent);
 }
 
+/** Throws unless the files' names are short enough with `to` in place of their beginning `from`. */
+export function checkNewNames(files: readonly StoredFile[], from: string, to: string): void {
+  const roomBytes = MAX_NAME_BYTES - Buffer.byteLength(to) + Buffer.byteLength(from);
+  // A UTF-16 unit takes three bytes at most, so few names need measuring.
+  const tooLong = files.find(
+    ({ name }) => name.length * 3 > roomBytes && Buffer.byteLength(name) > roomBytes,
+  );
+  if (!tooLong) return;
+  const cause = `The new name of ${quote(tooLong.name)} would be over ${MAX_NAME_BYTES} bytes long`;
+  throw refusal('bad-name', `${cause}. Choose a shorter one.`);
+}
+
 export class FileTree {
   readonly #index = new NameIndex<StoredFile>();
   readonly #total = { fileCount: 0, sizeBytes: 0 };
@@ -74,16 +86,42 @@ export class FileTree {
   put(file: StoredFile): StoredFile | undefined {
     const replaced = this.get(file.name);
     if (replaced) this.remove(replaced);
-    this.#index.add(file);
-    this.#total.fileCount++;
-    this.#total.sizeBytes += file.sizeBytes;
+    this.addAll([file]);
     return replaced;
   }
 
   remove(file: StoredFile): void {
-    this.#index.remove(file);
-    this.#total.fileCount--;
-    this.#total.sizeBytes -= file.sizeBytes;
+    this.removeAll([file]);
+  }
+
+  /** The names must be free, and in byte order. */
+  addAll(files: readonly StoredFile[]): void {
+    this.#index.addAll(files);
+    this.#total.fileCount += files.length;
+    this.#total.sizeBytes += countOf(files).sizeBytes;
+  }
+
+  removeAll(files: readonly StoredFile[]): void {
+    this.#index.removeAll(files);
+    this.#total.fileCount -= files.length;
+    this.#total.sizeBytes -= countOf(files).sizeBytes;
+  }
+
+  /** As `get`, for many names. They must be asked for in byte order, with no change in between. */
+  finder(): (name: string) => StoredFile | undefined {
+    return this.#index.finder();
+  }
+
+  /** Tells whether `checkRoomFor` would pass, for names that come as `finder` needs them. */
+  roomChecker(): (name: string) => boolean {
+    const seek = this.#index.seeker();
+    let parent = { prefix: '', hasRoom: true };
+    return (name) => {
+      const prefix = name.slice(0, name.lastIndexOf('/') + 1);
+      if (prefix !== parent.prefix)
+        parent = { prefix, hasRoom: !foldersAbove(name).some((folder) => this.get(folder)) };
+      return parent.hasRoom && !(seek(name)?.name.startsWith(name) && this.isFolder(name));
+    };
   }
 
   /** Throws unless these names can all be written together. */
@@ -126,15 +164,7 @@ export class FileTree {
       const wayOut = file ? ', or pass --force to replace it' : '';
       throw refusal('name-taken', `${quote(to)} already exists. Choose another name${wayOut}.`);
     }
-    const roomBytes = MAX_NAME_BYTES - Buffer.byteLength(to) + Buffer.byteLength(from);
-    // A UTF-16 unit takes three bytes at most, so few names need measuring.
-    const tooLong = moved.find(
-      ({ name }) => name.length * 3 > roomBytes && Buffer.byteLength(name) > roomBytes,
-    );
-    if (tooLong) {
-      const cause = `The new name of ${quote(tooLong.name)} would be over ${MAX_NAME_BYTES} bytes long`;
-      throw refusal('bad-name', `${cause}. Choose a shorter one.`);
-    }
+    checkNewNames(moved, from, to);
     if (!file) {
       this.#index.replacePrefix(folderPrefix(from), folderPrefix(to));
       return { moved };

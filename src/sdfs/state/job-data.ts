@@ -5,6 +5,7 @@
 // The empty id stands for empty content: it is accepted everywhere, and never held.
 
 import { quote } from '../../base/index.ts';
+import type { Origin } from '../commands.ts';
 import type { InputRule } from '../input-rule.ts';
 import { DEFAULT_REPLICAS } from '../methods.ts';
 import type {
@@ -20,10 +21,13 @@ import { expandSource, type Expansion } from './expansion.ts';
 import { refusal } from './file-tree.ts';
 import type { State } from './snapshot.ts';
 import { blankFile } from './upload-table.ts';
+import { requireVersion, type Versioning } from './versioning.ts';
 
 export interface PublishOptions {
   /** Replaces what has that name. */
   force?: boolean | undefined;
+  /** With it, what is replaced is kept as an old version. */
+  origin?: Origin | undefined;
 }
 
 export interface KeyedOptions extends PublishOptions {
@@ -41,7 +45,7 @@ export interface NewKeying {
 }
 
 interface Host {
-  state(): State;
+  readonly versioning: Versioning;
   /** For a file that has just lost its name or its last hold. */
   retire(file: StoredFile | undefined): void;
   endUpload(uploadId: string): void;
@@ -70,8 +74,9 @@ export class JobData {
     return this.#state.blocks.fileOf(fileId)?.digest ?? '';
   }
 
-  keyed(prefix: string): KeyedSet | undefined {
-    const file = this.#state.files.get(prefix);
+  keyed(prefix: string, version?: number): KeyedSet | undefined {
+    const file =
+      version === undefined ? this.#state.files.get(prefix) : requireVersion(this.#state, prefix, version);
     return file?.keying && { ...versionOf(file), ...file.keying };
   }
 
@@ -158,7 +163,7 @@ export class JobData {
   ): FileVersion {
     this.checkPublishFile(name, options);
     const file = Object.assign(this.#concatenate(owner, objectIds), { name, modifiedMs: options.nowMs });
-    this.#host.retire(this.#state.files.put(file));
+    this.#host.versioning.place([file], options.origin);
     return versionOf(file);
   }
 
@@ -195,12 +200,12 @@ export class JobData {
     const sources = (base?.keying?.sources ?? []).concat(newSources);
     const keying = { metadata, parts, ...(sources.length > 0 && { sources }) };
     Object.assign(file, { name: prefix, modifiedMs: options.nowMs, keying });
-    const replaced = files.put(file);
-    if (!base) this.#host.retire(replaced);
+    if (base) files.put(file);
+    else this.#host.versioning.place([file], options.origin);
     return versionOf(file);
   }
 
-  /** Deletes the file or keyed set, unless it was replaced, added to or renamed since. It never throws. */
+  /** Deletes the file or keyed set for good, unless it was replaced, added to or renamed since. It never throws. */
   deleteIfUnchanged({ id, name, sizeBytes, modifiedMs }: FileVersion): boolean {
     const file = this.#state.files.get(name);
     if (!file || fileIdOf(file) !== id || file.sizeBytes !== sizeBytes || file.modifiedMs !== modifiedMs)
@@ -211,7 +216,7 @@ export class JobData {
   }
 
   get #state(): State {
-    return this.#host.state();
+    return this.#host.versioning.state;
   }
 
   /** The files that gave their blocks are left as they were, since a snapshot may still be reading them. */
@@ -225,9 +230,11 @@ export class JobData {
     const sources = [...(base ? [base] : []), ...ids.map((id) => holds.remove(owner, id)!)];
     const file = blankFile(sources[0]?.replicas ?? DEFAULT_REPLICAS);
     file.blocks = sources.flatMap(({ blocks }) => blocks);
-    for (const block of file.blocks) {
-      block.file = file;
-      file.sizeBytes += block.sizeBytes;
+    if (base?.id !== undefined) file.id = base.id;
+    if (base?.version !== undefined) file.version = base.version;
+    for (const source of sources) {
+      this.#state.blocks.handOver(source, file);
+      file.sizeBytes += source.sizeBytes;
     }
     return file;
   }

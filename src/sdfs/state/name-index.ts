@@ -6,9 +6,14 @@ import { compareNames } from '../names.ts';
 const MAX_LEAF_LENGTH = 512;
 
 /** The first index at which `isBefore` no longer holds. */
-function bisect<Item>(items: readonly Item[], isBefore: (item: Item) => boolean): number {
-  let low = 0;
-  let high = items.length;
+function bisect<Item>(
+  items: readonly Item[],
+  isBefore: (item: Item) => boolean,
+  first = 0,
+  end = items.length,
+): number {
+  let low = first;
+  let high = end;
   while (low < high) {
     const middle = (low + high) >>> 1;
     if (isBefore(items[middle]!)) low = middle + 1;
@@ -36,19 +41,62 @@ export class NameIndex<Item extends { name: string }> {
 
   /** The name must be free. */
   add(item: Item): void {
-    const [leafIndex, index] = this.#find(item.name);
-    const leaf = this.#leaves[leafIndex];
-    if (!leaf) return void this.#leaves.push([item]);
-    leaf.splice(index, 0, item);
-    if (leaf.length > MAX_LEAF_LENGTH) this.#leaves.splice(leafIndex + 1, 0, leaf.splice(leaf.length >> 1));
+    this.addAll([item]);
   }
 
   /** The item must be there. */
   remove(item: Item): void {
-    const [leafIndex, index] = this.#find(item.name);
-    const leaf = this.#leaves[leafIndex]!;
-    leaf.splice(index, 1);
-    if (leaf.length === 0) this.#leaves.splice(leafIndex, 1);
+    this.removeAll([item]);
+  }
+
+  /** The names must be free, and in byte order. Those that fall between the same two items go in together. */
+  addAll(items: readonly Item[]): void {
+    for (let start = 0; start < items.length;) {
+      const [leafIndex, index] = this.#find(items[start]!.name);
+      const bound = this.#at([leafIndex, index]);
+      const limit = Math.min(items.length, start + MAX_LEAF_LENGTH / 2);
+      const end = bound
+        ? bisect(items, ({ name }) => compareNames(name, bound.name) < 0, start + 1, limit)
+        : limit;
+      const leaf = (this.#leaves[leafIndex] ??= []);
+      leaf.splice(index, 0, ...items.slice(start, end));
+      if (leaf.length > MAX_LEAF_LENGTH) this.#leaves.splice(leafIndex + 1, 0, leaf.splice(leaf.length >> 1));
+      start = end;
+    }
+  }
+
+  /** The items must be there. Neighbours that follow each other in the list go out together. */
+  removeAll(items: readonly Item[]): void {
+    for (let start = 0; start < items.length;) {
+      const [leafIndex, index] = this.#find(items[start]!.name);
+      const leaf = this.#leaves[leafIndex]!;
+      let count = 1;
+      while (start + count < items.length && leaf[index + count] === items[start + count]) count++;
+      leaf.splice(index, count);
+      if (leaf.length === 0) this.#leaves.splice(leafIndex, 1);
+      start += count;
+    }
+  }
+
+  /**
+   * Gives the first item at or after each name. It searches only when a name has passed the last answer, so
+   * the names must come in byte order, with no change in between.
+   */
+  seeker(): (name: string) => Item | undefined {
+    let next = this.#leaves[0]?.[0];
+    return (name) => {
+      if (next && compareNames(next.name, name) < 0) next = this.#at(this.#find(name));
+      return next;
+    };
+  }
+
+  /** As `get`, for names that come as `seeker` needs them. */
+  finder(): (name: string) => Item | undefined {
+    const seek = this.seeker();
+    return (name) => {
+      const item = seek(name);
+      return item?.name === name ? item : undefined;
+    };
   }
 
   /** The items whose names begin with `prefix`, from `start` on. Change nothing while iterating. */
@@ -90,6 +138,10 @@ export class NameIndex<Item extends { name: string }> {
     this.#leaves = this.#leaves.slice(0, target).concat(moved, this.#leaves.slice(target));
     this.#mendAt(target + moved.length);
     this.#mendAt(target);
+  }
+
+  #at([leafIndex, index]: Place): Item | undefined {
+    return this.#leaves[leafIndex]?.[index] ?? this.#leaves[leafIndex + 1]?.[0];
   }
 
   /** Makes a leaf begin at that place, and gives its index. */

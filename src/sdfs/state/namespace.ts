@@ -1,17 +1,21 @@
-// The replicated state of SDFS: files, their blocks and holders, and uploads. It has no clock. Leases and
+// The replicated state of SDFS: files, old versions, their blocks and holders, and uploads. It has no clock. Leases and
 // the readers' grace are timed by the master, and end here only when the log says so.
 
 import { RpcError } from '../../net/index.ts';
-import type { Applied, LogPosition, Quorum, SdfsCommand, SdfsResult } from '../commands.ts';
+import type { Applied, CommandOf, LogPosition, Quorum, SdfsCommand, SdfsResult } from '../commands.ts';
 import type { Refusal, WrittenBlock, WrittenFile } from '../methods.ts';
 import { append, checkAppend } from './appending.ts';
 import { setAttributes, setReplicas } from './attributes.ts';
 import { fileIdOf, sealed, type BlockTable, type Group, type StoredFile } from './block-table.ts';
-import { countOf, type FileTree } from './file-tree.ts';
+import { copy } from './copying.ts';
+import type { FileTree } from './file-tree.ts';
 import type { HoldTable } from './hold-table.ts';
 import { JobData } from './job-data.ts';
+import { restore } from './restoring.ts';
 import { SnapshotReader, emptyState, writeSnapshot, type State } from './snapshot.ts';
+import type { Trash } from './trash.ts';
 import { blankFile, type Upload, type UploadTable } from './upload-table.ts';
+import { Versioning, byName, type FileEvent } from './versioning.ts';
 import { checkStaged, checkWritten } from './written-blocks.ts';
 
 /** Told in the middle of `apply`, so a listener only takes note. */
@@ -20,6 +24,7 @@ export type Change =
   /** These nodes may delete their replicas. */
   | { kind: 'freed'; blockId: string; nodeIds: readonly string[] }
   | { kind: 'retired'; fileId: string }
+  | { kind: 'file-event'; event: FileEvent }
   | { kind: 'upload-begun'; uploadId: string }
   /** Unless it ended cleanly, it may have left blocks on any node. */
   | { kind: 'upload-ended'; uploadId: string; isClean: boolean }
@@ -29,19 +34,26 @@ export type Change =
 /** `garbage` is final. `unknown` means that this log is behind, or has never heard of the block's upload. */
 export type BlockFate = 'stored' | 'uploading' | 'garbage' | 'unknown';
 
-type CommandOf<Type> = Extract<SdfsCommand, { type: Type }>;
-
 export class Namespace {
   readonly #listeners = new Set<(change: Change) => void>();
   #state = this.#emptyState();
-  readonly jobData = new JobData({
+  readonly #versioning = new Versioning({
     state: () => this.#state,
+    retire: (file) => this.#retire(file),
+    report: (event) => this.#tell({ kind: 'file-event', event }),
+  });
+  readonly jobData = new JobData({
+    versioning: this.#versioning,
     retire: (file) => this.#retire(file),
     endUpload: (uploadId) => this.#end(uploadId, false),
   });
 
   get files(): FileTree {
     return this.#state.files;
+  }
+
+  get trash(): Trash {
+    return this.#state.trash;
   }
 
   get blocks(): BlockTable {
@@ -133,13 +145,25 @@ export class Namespace {
       case 'sdfs.end':
         return command.uploadIds.forEach((id) => this.#end(id, false));
       case 'sdfs.delete':
-        return this.#deleteNamed(command);
+        return this.#versioning.deleteNamed(command);
       case 'sdfs.delete-folder':
-        return this.#delete(this.files.requireFolder(command.folder, command.maxCount));
+        return this.#versioning.deleteFolder(command);
       case 'sdfs.rename':
-        return this.#rename(command);
+        return this.#versioning.rename(command);
+      case 'sdfs.copy':
+        return copy(this.#versioning, command);
+      case 'sdfs.restore':
+        return restore(this.#versioning, command);
+      case 'sdfs.empty-trash':
+        return this.#versioning.emptyTrash(command);
+      case 'sdfs.drop-versions':
+        return this.#versioning.dropChosen(command);
+      case 'sdfs.advance-clock':
+        return this.trash.advanceClock(command.elapsedMs);
+      case 'sdfs.set-retention':
+        return this.trash.setRetention(command.retention);
       case 'sdfs.set-attributes':
-        return setAttributes(this.#state, command.name, command.attributes, command.nowMs);
+        return setAttributes(this.#versioning, command.name, command.attributes, command.nowMs);
       case 'sdfs.set-replicas':
         return setReplicas(this.#state, command.name, command.replicas);
       case 'sdfs.reclaim':
@@ -180,19 +204,20 @@ export class Namespace {
     }
   }
 
-  #commit({ uploadId, files, quorum, force, isLast, nowMs }: CommandOf<'sdfs.commit'>): void {
+  #commit({ uploadId, files, quorum, force, isLast, nowMs, origin }: CommandOf<'sdfs.commit'>): void {
     const upload = this.uploads.require(uploadId);
     const names = files.map(({ name }) => name);
     this.files.checkWrite(names, force, nowMs);
-    for (const file of this.#complete(upload, files, quorum))
-      this.#retire(this.files.put(Object.assign(file, { modifiedMs: nowMs })));
+    const written = this.#complete(upload, files, quorum);
+    for (const file of written) file.modifiedMs = nowMs;
+    this.#versioning.place(written.sort(byName), origin);
     if (isLast) this.#end(uploadId, true);
   }
 
   #append({ uploadId, file, quorum, expects, isLast, nowMs }: CommandOf<'sdfs.append'>): void {
     const upload = this.uploads.require(uploadId);
     checkAppend(this.files, file.name, expects);
-    for (const tail of this.#complete(upload, [file], quorum)) append(this.#state, tail, nowMs);
+    for (const tail of this.#complete(upload, [file], quorum)) append(this.#versioning, tail, nowMs);
     if (isLast) this.#end(uploadId, true);
   }
 
@@ -232,25 +257,6 @@ export class Namespace {
     return this.holds.idsOf(upload.id).flatMap((id) => this.holds.remove(upload.id, id) ?? []);
   }
 
-  #deleteNamed({ names, ignoreMissing }: CommandOf<'sdfs.delete'>): Applied {
-    const present = ignoreMissing ? names.filter((name) => this.files.get(name)) : names;
-    return this.#delete([...new Set(present)].map((name) => this.files.require(name)));
-  }
-
-  #delete(files: StoredFile[]): Applied {
-    for (const file of files) {
-      this.files.remove(file);
-      this.#retire(file);
-    }
-    return countOf(files);
-  }
-
-  #rename({ from, to, force }: CommandOf<'sdfs.rename'>): Applied {
-    const { moved, replaced } = this.files.rename(from, to, force);
-    this.#retire(replaced);
-    return countOf(moved);
-  }
-
   #retire(file: StoredFile | undefined): void {
     if (!file?.blocks.length) return;
     if (this.holds.ownerCountOf(fileIdOf(file)) > 0) return this.holds.addObject(file);
@@ -265,11 +271,7 @@ export class Namespace {
   }
 
   #free(file: StoredFile): void {
-    for (const block of file.blocks) {
-      const nodeIds = [...block.group.holderIds, ...(this.blocks.corruptOn.get(block.id) ?? [])];
-      this.blocks.remove(block);
-      this.#tell({ kind: 'freed', blockId: block.id, nodeIds });
-    }
+    this.blocks.release(file, (blockId, nodeIds) => this.#tell({ kind: 'freed', blockId, nodeIds }));
   }
 
   #noteReplicas({ nodeId, soundIds, missingIds, corruptIds }: CommandOf<'sdfs.replicas'>): void {
@@ -307,8 +309,7 @@ export class Namespace {
   /** The open uploads' blocks become unknown, not garbage, and no node is told to free them. */
   #recover(): void {
     for (const upload of this.uploads.open.values()) {
-      for (const { blocks } of [upload.staged, ...this.#takeObjectsOf(upload)])
-        for (const block of blocks) this.blocks.remove(block);
+      for (const file of [upload.staged, ...this.#takeObjectsOf(upload)]) this.blocks.release(file);
     }
     this.uploads.startEpoch();
     this.#tell({ kind: 'replaced' });

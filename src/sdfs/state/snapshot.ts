@@ -10,9 +10,10 @@ import { attributesOf } from './attributes.ts';
 import { BlockTable, fileIdOf, sealed, type Group, type StoredFile } from './block-table.ts';
 import { FileTree } from './file-tree.ts';
 import { HoldTable } from './hold-table.ts';
+import { Trash, type Removal, type TrashHeader } from './trash.ts';
 import { UploadTable, blankFile, type UploadHistory } from './upload-table.ts';
 
-/** Format 1 differs only in that no file has attributes. */
+/** Format 1 has no attributes, trash or copies. */
 const VERSION = 2;
 const ROWS_PER_CHUNK = 1000;
 
@@ -20,6 +21,7 @@ export interface State {
   /** Of the last SDFS command. */
   position: LogPosition;
   files: FileTree;
+  trash: Trash;
   blocks: BlockTable;
   uploads: UploadTable;
   holds: HoldTable;
@@ -27,8 +29,16 @@ export interface State {
   retired: Map<string, StoredFile>;
 }
 
-type FileKind = 'file' | 'object' | 'retired' | 'upload' | 'clean-upload';
-type HeaderRow = ['sdfs', version: number, position: LogPosition, history: UploadHistory];
+type FileKind = 'file' | 'old' | 'object' | 'retired' | 'upload' | 'clean-upload';
+type HeaderRow = [
+  'sdfs',
+  version: number,
+  position: LogPosition,
+  history: UploadHistory,
+  trash?: TrashHeader,
+];
+/** The `old` rows that follow were removed by it. */
+type RemovalRow = ['removal', Removal];
 /** For an upload, the name is its id. */
 type FileRow = [
   FileKind,
@@ -36,20 +46,22 @@ type FileRow = [
   modifiedMs: number,
   digest: string,
   replicas: number,
-  attributes?: FileAttributes,
+  optional?: FileAttributes & { id?: string | undefined; version?: number | undefined },
 ];
 type BlockRow = ['block', id: string, sizeBytes: number, checksum: number, holderIds: readonly string[]];
 type CorruptRow = ['corrupt', blockId: string, nodeIds: readonly string[]];
 type KeyedRow =
   ['keyed', metadata: unknown] | ['part', start: number, metadata: unknown] | ['source', KeyedSource];
 type HoldRow = ['hold', owner: string, fileId: string];
-type Row = HeaderRow | CorruptRow | FileRow | BlockRow | KeyedRow | HoldRow;
+type Row = HeaderRow | CorruptRow | RemovalRow | FileRow | BlockRow | KeyedRow | HoldRow;
 
 /** All that later commands could change is copied. The rest is shared with the live state. */
 interface View {
   header: HeaderRow;
   corrupt: CorruptRow[];
-  sections: { kind: FileKind; files: StoredFile[]; names: string[] }[];
+  sections: { kind: FileKind; files: StoredFile[]; names: string[]; versions: (number | undefined)[] }[];
+  /** Of each file in the `old` section. */
+  removals: Removal[];
   /** Of every block, in the order of the files. */
   groups: Group[];
   holds: [owner: string, fileIds: string[]][];
@@ -59,6 +71,7 @@ export function emptyState(onNewGroup: (group: Group) => void): State {
   return {
     position: { epoch: 0, index: 0 },
     files: new FileTree(),
+    trash: new Trash(),
     blocks: new BlockTable(onNewGroup),
     uploads: new UploadTable(),
     holds: new HoldTable(),
@@ -66,44 +79,57 @@ export function emptyState(onNewGroup: (group: Group) => void): State {
   };
 }
 
-function capture({ position, files, blocks, uploads, holds, retired }: State): View {
+function capture({ position, files, trash, blocks, uploads, holds, retired }: State): View {
   const groups: Group[] = [];
   const section = (kind: FileKind, members: StoredFile[]): View['sections'][number] => {
     members.forEach((file, index) => {
       for (const block of file.blocks) groups.push(block.group);
       if (file.isGrowing) members[index] = { ...file, blocks: [...file.blocks] };
     });
-    return { kind, files: members, names: members.map((file) => file.name) };
+    return {
+      kind,
+      files: members,
+      names: members.map((file) => file.name),
+      versions: members.map((file) => file.version),
+    };
   };
+  const old = [...trash.oldestFirst()];
   const staged = (isClean: boolean): StoredFile[] =>
     [...uploads.open.values()]
       .filter((upload) => upload.isClean === isClean)
       .map(({ id, staged: file }) => ({ ...file, name: id, blocks: [...file.blocks] }));
   return {
-    header: ['sdfs', VERSION, position, structuredClone(uploads.history)],
+    header: ['sdfs', VERSION, position, structuredClone(uploads.history), { ...trash.header }],
     corrupt: [...blocks.corruptOn].map((entry) => ['corrupt', ...entry]),
     sections: [
       section('file', files.all()),
+      section(
+        'old',
+        old.map(({ file }) => file),
+      ),
       section('object', [...holds.objects()]),
       section('retired', [...retired.values()]),
       section('upload', staged(false)),
       section('clean-upload', staged(true)),
     ],
+    removals: old.map(({ removal }) => removal),
     groups,
     holds: holds.owners().map((owner) => [owner, holds.idsOf(owner)]),
   };
 }
 
-function* rowsOf({ header, corrupt, sections, groups, holds }: View): Generator<Row> {
+function* rowsOf({ header, corrupt, sections, removals, groups, holds }: View): Generator<Row> {
   yield header;
   yield* corrupt;
   let blockIndex = 0;
-  for (const { kind, files, names } of sections) {
+  for (const { kind, files, names, versions } of sections) {
     for (const [index, file] of files.entries()) {
+      if (kind === 'old' && removals[index] !== removals[index - 1]) yield ['removal', removals[index]!];
       const { modifiedMs, digest, replicas, blocks, keying } = file;
       const row: FileRow = [kind, names[index]!, modifiedMs, digest, replicas];
       const attributes = attributesOf(file);
-      if (attributes) row.push(attributes);
+      const version = versions[index];
+      if ((attributes ?? file.id ?? version) !== undefined) row.push({ ...attributes, id: file.id, version });
       yield row;
       if (keying) yield ['keyed', keying.metadata];
       for (const { start, metadata } of keying?.parts ?? []) yield ['part', start, metadata];
@@ -131,7 +157,7 @@ export function writeSnapshot(state: State): Iterable<string> {
   return chunksOf(capture(state));
 }
 
-function readHeader(state: State, [, version, position, history]: HeaderRow): void {
+function readHeader(state: State, [, version, position, history, trash]: HeaderRow): void {
   if (version > VERSION) {
     throw new OperationError(
       `The SDFS snapshot has format ${version}, and this release reads up to ${VERSION}. Upgrade this node.`,
@@ -139,12 +165,14 @@ function readHeader(state: State, [, version, position, history]: HeaderRow): vo
   }
   state.position = position;
   state.uploads = new UploadTable(history);
+  if (trash) state.trash.header = trash;
 }
 
 /** Fills an empty state, a chunk at a time. */
 export class SnapshotReader {
   readonly #state: State;
   #current: { kind: FileKind; file: StoredFile } | undefined;
+  #removal: Removal | undefined;
   #parts: KeyedPart[] = [];
   #sources: KeyedSource[] = [];
 
@@ -169,14 +197,17 @@ export class SnapshotReader {
         this.#current!.file.keying!.sources = this.#sources;
       } else if (row[0] === 'part') {
         this.#parts.push({ start: row[1], metadata: row[2] });
+      } else if (row[0] === 'removal') {
+        this.#finishFile();
+        this.#removal = row[1];
       } else if (row[0] === 'hold') {
         this.#state.holds.add(row[1], row[2]);
       } else {
         this.#finishFile();
-        const [kind, name, modifiedMs, digest, replicas, attributes] = row;
+        const [kind, name, modifiedMs, digest, replicas, optional] = row;
         this.#current = {
           kind,
-          file: Object.assign(blankFile(replicas), { name, modifiedMs, digest }, attributes),
+          file: Object.assign(blankFile(replicas), { name, modifiedMs, digest }, optional),
         };
       }
     }
@@ -190,6 +221,8 @@ export class SnapshotReader {
   #finishFile(): void {
     if (!this.#current) return;
     const { kind, file } = this.#current;
+    this.#current = undefined;
+    if (kind === 'old') return void this.#state.trash.add([sealed(file)], this.#removal!);
     if (kind === 'file') return void this.#state.files.put(sealed(file));
     if (kind === 'object') return this.#state.holds.addObject(sealed(file));
     if (kind === 'retired') return void this.#state.retired.set(fileIdOf(file), file);

@@ -18,7 +18,7 @@ import { describeClash } from '../../side-files.ts';
 import { newlineOf, type StageSpec } from '../../stages.ts';
 import type { ActiveJob } from './active-job.ts';
 import { checkBase, hasUnlistedSources, keyedSourcesOf, leaveOutHeld } from './appending.ts';
-import type { Output, PinnedInput, Sources } from './records.ts';
+import type { JobCommand, PinnedInput, Sources } from './records.ts';
 
 const MAX_MATCHES_NAMED = 10;
 const MAX_SOURCES_NAMED = 100;
@@ -109,9 +109,9 @@ export function findSources(
 export function publish(
   data: JobData,
   { id, spec, sources }: ActiveJob,
-  output: Output,
-  nowMs: number,
+  { output, nowMs, keepsReplaced }: Extract<JobCommand, { type: 'jobs.succeed' }>,
 ): JobView['result'] {
+  const origin = keepsReplaced && { by: id, atMs: nowMs };
   if ('runs' in output) {
     if (spec.command !== 'maple') throw new Error(`A ${spec.command} leaves no runs`);
     const { prefix, force, append } = spec;
@@ -120,7 +120,7 @@ export function publish(
     const format = base ? appendedFormat(base, output.format) : output.format;
     if (base && spec.recipe !== undefined && hasUnlistedSources(base)) format.hasUnlistedSources = true;
     const keying = { ...keyingOf(format, output.runs), sources: keyedSourcesOf(data, spec, sources.inputs) };
-    return void data.publishKeyed(id, prefix, keying, { force, append, nowMs });
+    return void data.publishKeyed(id, prefix, keying, { force, append, nowMs, origin });
   }
   const name = outputNameOf(spec);
   if ('parts' in output) {
@@ -138,7 +138,7 @@ export function publish(
     const { id: fileId, sizeBytes } = data.join(id, output.fileIds);
     return sizeBytes === 0 ? [] : [{ fileId, sizeBytes }];
   }
-  data.publishFile(id, name, output.fileIds, { force: spec.force, nowMs });
+  data.publishFile(id, name, output.fileIds, { force: spec.force, nowMs, origin });
   if (spec.command === 'juice' && spec.deleteInput && sources.keyed)
     data.deleteIfUnchanged(sources.keyed.version);
   return undefined;

@@ -238,11 +238,12 @@ export class JobQueue {
     return attempt;
   }
 
-  #succeed(entry: JobEntry, active: ActiveJob, { output, totals, nowMs }: CommandOf<'jobs.succeed'>): void {
+  #succeed(entry: JobEntry, active: ActiveJob, command: CommandOf<'jobs.succeed'>): void {
+    const { totals, nowMs } = command;
     const { warning } = active.sources;
     const warned = warning ? { ...totals, warnings: [warning, ...(totals.warnings ?? [])] } : totals;
     let result: JobRecord['result'];
-    const refusal = refusalOf(() => (result = publish(this.#data, active, output, nowMs)));
+    const refusal = refusalOf(() => (result = publish(this.#data, active, command)));
     this.#end(
       entry,
       refusal ? { state: 'failed', error: refusal.message } : { state: 'succeeded', totals: warned, result },

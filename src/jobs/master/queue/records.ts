@@ -85,7 +85,14 @@ export type JobCommand =
   | { type: 'jobs.plan'; job: string; layout: Layout }
   /** `attempts` are those that have ended with nothing to commit. */
   | { type: 'jobs.progress'; job: string; commits: TaskCommit[]; attempts: AttemptRecord[] }
-  | ({ type: 'jobs.succeed'; revision: number; output: Output; totals: JobTotals } & Ending)
+  /** With `keepsReplaced`, which 0.1.0 never set, a file that the output replaces goes to the trash. */
+  | ({
+      type: 'jobs.succeed';
+      revision: number;
+      output: Output;
+      totals: JobTotals;
+      keepsReplaced?: true;
+    } & Ending)
   | ({ type: 'jobs.fail'; error: string; failed?: FailedAttempt } & Ending)
   | ({ type: 'jobs.cancel' } & Ending)
   | { type: 'jobs.release-result'; job: string }

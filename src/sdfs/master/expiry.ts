@@ -1,0 +1,120 @@
+// The master's care of the trash: it advances the trash's clock, chooses the versions that go, and writes to
+// the node log who deleted, replaced or restored what.
+
+import { formatCount, formatSize, printable, quote } from '../../base/index.ts';
+import type { Chores } from '../chores.ts';
+import type { SdfsHost } from '../host.ts';
+import type { FileCount } from '../methods.ts';
+import { inBatches } from '../paging.ts';
+import type { StoredFile } from '../state/block-table.ts';
+import { countOf } from '../state/file-tree.ts';
+import type { OldVersion, Trash } from '../state/trash.ts';
+import { surplusOf, type FileEvent } from '../state/versioning.ts';
+
+const CHECK_EVERY_MS = 500;
+/** The clock advances by a log entry, and a change of master loses the step that was under way. */
+const MAX_CLOCK_STEP_MS = 600_000;
+const CLOCK_STEPS_PER_LIFE = 20;
+const MAX_DROPPED_AT_ONCE = 5000;
+const MAX_LOGGED_NAMES = 10;
+
+function describeFiles(
+  files: readonly StoredFile[],
+  noun: string,
+  { fileCount, sizeBytes }: FileCount = countOf(files),
+): string {
+  const names = [...new Set(files.slice(0, MAX_LOGGED_NAMES).map(({ name }) => quote(name)))].join(', ');
+  return `${formatCount(fileCount, noun)} (${formatSize(sizeBytes)}): ${names}${files.length > MAX_LOGGED_NAMES ? ' and more' : ''}`;
+}
+
+function clockStepOf({ header }: Trash): number {
+  return Math.min(MAX_CLOCK_STEP_MS, Math.ceil(header.retention.keepMs / CLOCK_STEPS_PER_LIFE));
+}
+
+export class Expiry {
+  readonly #host: SdfsHost;
+  readonly #nowMs: () => number;
+  readonly #maxCount: number;
+  #stepStartMs: number;
+  /** No name has more old versions than this. The log keeps to the setting, except when it is lowered. */
+  #checkedMaxVersions = Infinity;
+
+  constructor(host: SdfsHost, chores: Chores, nowMs: () => number, maxCount: number) {
+    this.#host = host;
+    this.#nowMs = nowMs;
+    this.#maxCount = maxCount;
+    this.#stepStartMs = nowMs();
+    chores.repeat('drop old versions', () => this.#step());
+  }
+
+  logEvent({ verb, by, files, folder }: FileEvent): void {
+    const place = folder === undefined ? '' : ` in ${quote(folder || '/')},`;
+    this.#host.log.info(`${printable(by)} ${verb}${place} ${describeFiles(files, 'file')}.`);
+  }
+
+  /** Drops the versions for good. `cause` continues "Dropped from the trash". One that `isEarly` gets a warning. */
+  async drop(versions: readonly OldVersion[], cause: string, isEarly: boolean): Promise<void> {
+    const files = versions.map(({ file }) => file);
+    const dropped = { fileCount: 0, sizeBytes: 0 };
+    const chosen = versions.map(({ history, removal }): [string, number] => [history.name, removal.serial]);
+    for (const batch of inBatches(chosen, MAX_DROPPED_AT_ONCE)) {
+      const result = await this.#host.commit({ type: 'sdfs.drop-versions', versions: batch });
+      if ('refusal' in result) continue;
+      dropped.fileCount += result.fileCount ?? 0;
+      dropped.sizeBytes += result.sizeBytes ?? 0;
+    }
+    if (dropped.fileCount === 0) return;
+    this.#host.log[isEarly ? 'warn' : 'info'](
+      `Dropped from the trash ${cause}, ${describeFiles(files, 'old version', dropped)}.`,
+    );
+  }
+
+  async #step(): Promise<number> {
+    if (!this.#host.isCurrent()) return CHECK_EVERY_MS;
+    await this.#advanceClock();
+    if (!this.#choose()) return CHECK_EVERY_MS;
+    // A new master may not have applied the latest change of the settings yet.
+    await this.#host.confirmMaster();
+    const choice = this.#choose();
+    if (choice) await this.drop(choice.versions, choice.cause, choice.isEarly);
+    return 0;
+  }
+
+  async #advanceClock(): Promise<void> {
+    const { trash } = this.#host.namespace;
+    const elapsedMs = clockStepOf(trash);
+    const nowMs = this.#nowMs();
+    if (trash.total.fileCount === 0 || elapsedMs === 0) this.#stepStartMs = nowMs;
+    if (elapsedMs === 0 || nowMs - this.#stepStartMs < elapsedMs) return;
+    await this.#host.commit({ type: 'sdfs.advance-clock', elapsedMs });
+    // Time that passes while an entry is in flight is left out, so no version is charged for time before its removal.
+    this.#stepStartMs = this.#nowMs();
+  }
+
+  #choose(): { versions: OldVersion[]; cause: string; isEarly: boolean } | undefined {
+    const { trash } = this.#host.namespace;
+    const { retention, clockMs } = trash.header;
+    // A version's first step of the clock may have begun before the version was there.
+    const lifeMs = retention.keepMs + clockStepOf(trash);
+    const expired: OldVersion[] = [];
+    for (const version of trash.oldestFirst().take(MAX_DROPPED_AT_ONCE)) {
+      if (clockMs - version.removal.clockMs < lifeMs) break;
+      expired.push(version);
+    }
+    if (expired.length > 0) return { versions: expired, cause: 'as their time is over', isEarly: false };
+    if (retention.maxVersions < this.#checkedMaxVersions) {
+      const versions = trash
+        .withPrefix('')
+        .flatMap((history) => surplusOf(history, retention.maxVersions))
+        .take(MAX_DROPPED_AT_ONCE)
+        .toArray();
+      if (versions.length > 0)
+        return { versions, cause: `to keep ${retention.maxVersions} for each name`, isEarly: false };
+    }
+    this.#checkedMaxVersions = retention.maxVersions;
+    const excessCount = Math.min(trash.total.fileCount - this.#maxCount, MAX_DROPPED_AT_ONCE);
+    if (excessCount <= 0) return undefined;
+    const cause = `before their time, as the nodes' memory allows ${formatCount(this.#maxCount, 'old version')}`;
+    return { versions: trash.oldestFirst().take(excessCount).toArray(), cause, isEarly: true };
+  }
+}

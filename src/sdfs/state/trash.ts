@@ -1,0 +1,132 @@
+// The files that were deleted or replaced and are still kept, by name and by age. An old version belongs to
+// the name that it had, and a rename leaves it there.
+
+import type { CommandOf } from '../commands.ts';
+import type { FileCount } from '../methods.ts';
+import type { Retention } from '../version-methods.ts';
+import type { StoredFile } from './block-table.ts';
+import { NameIndex } from './name-index.ts';
+
+/** A log that has never set them is replayed with these, so they are part of the stored format. */
+const FIRST_RETENTION: Retention = { keepMs: 7 * 24 * 3_600_000, maxVersions: 5 };
+
+/** What one log entry deleted or replaced. */
+export interface Removal {
+  /** It rises with each removal. */
+  readonly serial: number;
+  /** The trash's clock at the time. */
+  readonly clockMs: number;
+  /** The master's time of day. It is shown, and decides nothing. */
+  readonly atMs: number;
+  readonly by: string;
+  /** All the entries of one deletion share it. A replacement has none. */
+  readonly deletionId?: string | undefined;
+}
+
+export interface OldVersion {
+  readonly file: StoredFile;
+  readonly removal: Removal;
+  readonly history: History;
+  earlier: OldVersion | undefined;
+  later: OldVersion | undefined;
+}
+
+export interface History {
+  readonly name: string;
+  /** Oldest first, and never empty. */
+  versions: OldVersion[];
+}
+
+/** Plain data, as a snapshot stores it. */
+export interface TrashHeader {
+  retention: Retention;
+  /** For how long masters have seen the trash hold something. A wrong time of day therefore expires nothing. */
+  clockMs: number;
+  lastSerial: number;
+}
+
+export function numberOf(file: StoredFile): number {
+  return file.version ?? 1;
+}
+
+export class Trash {
+  header: TrashHeader = { retention: FIRST_RETENTION, clockMs: 0, lastSerial: 0 };
+  readonly #histories = new NameIndex<History>();
+  readonly #total = { fileCount: 0, sizeBytes: 0 };
+  #oldest: OldVersion | undefined;
+  #newest: OldVersion | undefined;
+
+  get total(): Readonly<FileCount> {
+    return this.#total;
+  }
+
+  advanceClock(elapsedMs: number): void {
+    this.header.clockMs += elapsedMs;
+  }
+
+  setRetention({ keepMs, maxVersions }: CommandOf<'sdfs.set-retention'>['retention']): void {
+    const old = this.header.retention;
+    this.header.retention = { keepMs: keepMs ?? old.keepMs, maxVersions: maxVersions ?? old.maxVersions };
+  }
+
+  /** Oldest first. */
+  versionsOf(name: string): readonly OldVersion[] {
+    return this.#histories.get(name)?.versions ?? [];
+  }
+
+  /** In byte order, from `start` on. Change nothing while iterating. */
+  withPrefix(prefix: string, start?: string): Generator<History> {
+    return this.#histories.withPrefix(prefix, start);
+  }
+
+  /** Looks up many names quickly. They must be asked for in byte order, with no change in between. */
+  finder(): (name: string) => History | undefined {
+    return this.#histories.finder();
+  }
+
+  /** Change nothing while iterating. */
+  *oldestFirst(): Generator<OldVersion> {
+    for (let version = this.#oldest; version; version = version.later) yield version;
+  }
+
+  /** The files are in the byte order of their names. */
+  add(files: readonly StoredFile[], removal: Removal): OldVersion[] {
+    const find = this.finder();
+    const fresh: History[] = [];
+    const added = files.map((file) => {
+      const known = find(file.name);
+      const history = known ?? { name: file.name, versions: [] };
+      const version: OldVersion = { file, removal, history, earlier: this.#newest, later: undefined };
+      history.versions = known ? known.versions.concat(version) : [version];
+      if (!known) fresh.push(history);
+      if (this.#newest) this.#newest.later = version;
+      this.#newest = version;
+      this.#oldest ??= version;
+      this.#count(file, 1);
+      return version;
+    });
+    this.#histories.addAll(fresh);
+    return added;
+  }
+
+  /** It is quickest when the versions are in the byte order of their names. */
+  remove(versions: readonly OldVersion[]): void {
+    const emptied: History[] = [];
+    for (const version of versions) {
+      const { history, earlier, later } = version;
+      if (history.versions.length === 1) emptied.push(history);
+      else history.versions = history.versions.filter((other) => other !== version);
+      if (earlier) earlier.later = later;
+      else this.#oldest = later;
+      if (later) later.earlier = earlier;
+      else this.#newest = earlier;
+      this.#count(version.file, -1);
+    }
+    this.#histories.removeAll(emptied);
+  }
+
+  #count({ sizeBytes }: StoredFile, sign: 1 | -1): void {
+    this.#total.fileCount += sign;
+    this.#total.sizeBytes += sign * sizeBytes;
+  }
+}
