@@ -39,7 +39,7 @@ function checksumOf(...columns: (SQLOutputValue | undefined)[]): number {
 export class LogDatabase {
   readonly #database: DatabaseSync;
   readonly #statements = new Map<string, StatementSync>();
-  readonly #summary: Summary;
+  #summary: Summary;
 
   constructor(path: string) {
     this.#database = new DatabaseSync(path);
@@ -89,7 +89,7 @@ export class LogDatabase {
     return row && Buffer.from(row.text as Uint8Array).toString();
   }
 
-  /** After a failure the log must not be written again: what reached the disk is unknown. */
+  /** After any failure but a full disk the log must not be written again: what reached the disk is unknown. */
   write({ state, changes }: Write): void {
     this.#database.exec('BEGIN');
     for (const change of changes) this.#change(change);
@@ -97,6 +97,17 @@ export class LogDatabase {
     this.#summary.writeCount++;
     this.#writeSummary(this.#summary);
     this.#database.exec('COMMIT');
+  }
+
+  /** Forgets a write that found the disk full. */
+  protected rollBack(): void {
+    if (this.#database.isTransaction) this.#database.exec('ROLLBACK');
+    this.#summary = this.#readSummary();
+  }
+
+  /** Lets the next write begin the write-ahead file afresh. */
+  protected checkpoint(): void {
+    this.#database.exec('PRAGMA wal_checkpoint(PASSIVE)');
   }
 
   /** Otherwise the pages that a snapshot has freed are kept for later entries. */
