@@ -96,12 +96,13 @@ function ofWork({ ended, loopDelay, ...vitals }: Vitals): Family[] {
   ];
 }
 
-function ofDisk({ stored, freeBytes, totalBytes }: Space): Family[] {
+function ofDisk({ stored, freeBytes, totalBytes, isFull }: Space): Family[] {
   return [
     ['maplejuice_stored_bytes', 'Size of the replicas on this node.', stored.sizeBytes],
     ['maplejuice_stored_blocks', 'Replicas on this node.', stored.blockCount],
     ['maplejuice_disk_free_bytes', 'Space that replicas may still take.', freeBytes],
     ['maplejuice_disk_size_bytes', "Size of the data folder's disk.", totalBytes],
+    ['maplejuice_disk_full', 'Whether this node lacks room for new blocks.', Number(isFull)],
   ];
 }
 

@@ -6,7 +6,7 @@ import { formatSize } from '../base/index.ts';
 /** Fails as a write to a full disk does, if the folder's disk has less free than the reserve. */
 export function checkReserve(folder: string, reserveBytes: number): void {
   if (reserveBytes === 0) return;
-  const { bavail, bsize } = statfsSync(folder);
-  if (bavail * bsize >= reserveBytes) return;
+  const { bavail, frsize } = statfsSync(folder);
+  if (bavail * frsize >= reserveBytes) return;
   throw Object.assign(new Error(`the node keeps ${formatSize(reserveBytes)} free`), { code: 'ENOSPC' });
 }

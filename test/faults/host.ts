@@ -42,8 +42,8 @@ export class Host {
   }
 
   get usedBytes(): number {
-    const { blocks, bfree, bsize } = statfsSync(this.disk);
-    return (blocks - bfree) * bsize;
+    const { blocks, bfree, frsize } = statfsSync(this.disk);
+    return (blocks - bfree) * frsize;
   }
 
   /** All that its nodes have logged. It is kept off the disk, which fills and is emptied. */

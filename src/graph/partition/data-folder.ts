@@ -52,8 +52,8 @@ export class DataFolder {
 
   /** A reserve is kept for finishing transactions, for elections and for snapshots. */
   hasRoom(): boolean {
-    const { bavail, blocks, bsize } = statfsSync(this.path);
-    return bavail * bsize >= Math.min(MAX_RESERVE_BYTES, blocks * bsize * MAX_RESERVE_SHARE);
+    const { bavail, blocks, frsize } = statfsSync(this.path);
+    return bavail * frsize >= Math.min(MAX_RESERVE_BYTES, blocks * frsize * MAX_RESERVE_SHARE);
   }
 
   /** By trying, as a quota or a limit on the size of files shows in no other way. */

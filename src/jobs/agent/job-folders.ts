@@ -19,8 +19,8 @@ export interface JobFolder {
 
 /** Half of what blocks leave free, so that a node whose store is full can still run tasks. */
 export async function reserveBytesOf(dataFolder: string): Promise<number> {
-  const { blocks, bsize } = await statfs(dataFolder);
-  return Math.min(Math.max(Math.floor((blocks * bsize) / 40), 4 * MIB), 512 * MIB);
+  const { blocks, frsize } = await statfs(dataFolder);
+  return Math.min(Math.max(Math.floor((blocks * frsize) / 40), 4 * MIB), 512 * MIB);
 }
 
 export function discard(folder: string): Promise<void> {

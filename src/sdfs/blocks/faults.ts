@@ -1,7 +1,7 @@
 // The ways in which a block store fails, as errors that cross the network with their kind.
 
-import { causeOf, isDiskFull } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
+import { causeOf } from '../../base/index.ts';
+import { RpcError, isRpcError } from '../../net/index.ts';
 import type { BlockFault, BlockRef, DamagedReplica } from './methods.ts';
 
 export type Damage = DamagedReplica['fault'];
@@ -20,9 +20,17 @@ export function damageOf(error: unknown): Damage | undefined {
   return code === 'missing' || code === 'corrupt' ? code : undefined;
 }
 
+/** For a write that the system refused although the disk shows room for it. */
+export function overQuota(): RpcError {
+  const message = 'Its disk is full, or a quota or a limit on files has been reached.';
+  return new RpcError('disk-full', message, { data: { isOverQuota: true } });
+}
+
+export function isOverQuota(error: unknown): boolean {
+  return isRpcError(error, 'disk-full') && error.data !== undefined;
+}
+
 export function writeFault(error: unknown): RpcError {
   if (error instanceof RpcError) return error;
-  return isDiskFull(error)
-    ? blockFault('disk-full', 'Its disk is full.')
-    : blockFault('disk-failed', `It cannot write to its disk: ${causeOf(error)}.`);
+  return blockFault('disk-failed', `It cannot write to its disk: ${causeOf(error)}.`);
 }

@@ -120,7 +120,11 @@ export interface Space {
   aside: Usage;
   /** What blocks may still take: the disk's free space less the reserve. */
   freeBytes: number;
+  /** How much of the reserve something else has taken. */
+  overdrawnBytes: number;
   totalBytes: number;
+  /** It has next to no room, or has had none for a recent block. Smaller blocks may still fit. */
+  isFull: boolean;
 }
 
 export const blockSpace = defineMethod<Space>()('blocks.space', z.object({}));

@@ -9,11 +9,18 @@
 
 import { mkdir, readFile, rename, statfs, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { GIB, MIB, UsageError, errorCode, formatSize, quote } from '../../base/index.ts';
+import { GIB, MIB, UsageError, errorCode, formatSize, isDiskFull, quote } from '../../base/index.ts';
 import { BlockFiles, SHARD_COUNT, sumUsage, syncFolder, type OpenSource } from './block-files.ts';
-import { blockFault, damageOf, damaged, writeFault, type Damage } from './faults.ts';
+import { blockFault, damageOf, damaged, overQuota, writeFault, type Damage } from './faults.ts';
 import { inGroups } from './groups.ts';
-import type { BlockRange, BlockRef, InventoryPage, Space, Usage } from './methods.ts';
+import {
+  BLOCK_BYTES,
+  type BlockRange,
+  type BlockRef,
+  type InventoryPage,
+  type Space,
+  type Usage,
+} from './methods.ts';
 import { isSmall, recordBytes, wholeOf, isSoundRecord } from './record.ts';
 import type { Row } from './row-table.ts';
 import type { Rows } from './rows.ts';
@@ -21,6 +28,8 @@ import { PIECE_BYTES, recordSource, takeData, takeTable, type Source } from './s
 
 const FORMAT = '1';
 const PAGE_IDS = 4096;
+/** Only a write shows whether a quota has been raised. Repair tries one at least every minute. */
+const QUOTA_MEMORY_MS = 90_000;
 const FILES_CURSOR = /^files:(\d+)$/;
 
 /** What blocks leave free, so that the log can still grow and a full node can still delete. */
@@ -81,6 +90,10 @@ export class BlockStore {
   readonly #reserveBytes: number | undefined;
   /** Promised to the writes in progress. */
   #claimedBytes = 0;
+  /** Of the last write that was refused, up to a block's, until there has been room for it. */
+  #refusedBytes = 0;
+  /** The last write that the system refused although the disk showed room. */
+  #overQuota = { sizeBytes: 0, untilMs: 0 };
 
   constructor(folder: string, rows: Rows, reserveBytes?: number) {
     this.#folder = folder;
@@ -106,8 +119,12 @@ export class BlockStore {
         if (large) await this.#files.write(large, verifiedRecord(source, large), isSoonRead);
         else await this.#rows.call('put', await verifiedRows(source, group));
       }
+      if (neededBytes >= this.#overQuota.sizeBytes) this.#overQuota.untilMs = 0;
     } catch (error) {
-      throw writeFault(error);
+      if (!isDiskFull(error)) throw writeFault(error);
+      await this.#checkRoom(neededBytes);
+      this.#overQuota = { sizeBytes: neededBytes, untilMs: performance.now() + QUOTA_MEMORY_MS };
+      throw overQuota();
     } finally {
       this.#claimedBytes -= neededBytes;
     }
@@ -178,19 +195,24 @@ export class BlockStore {
   async space(): Promise<Space> {
     const kinds = await Promise.all([this.#files.usage(), this.#rows.call('usage')]);
     const { availableBytes, reserveBytes, totalBytes } = await this.#disk();
+    const roomBytes = Math.floor(availableBytes - reserveBytes);
+    if (roomBytes >= this.#refusedBytes) this.#refusedBytes = 0;
+    const leastBytes = Math.max(Math.min(BLOCK_BYTES, totalBytes / 10), this.#refusedBytes);
     return {
       stored: sumUsage(kinds.map(({ stored }) => stored)),
       aside: sumUsage(kinds.map(({ aside }) => aside)),
-      freeBytes: Math.max(Math.floor(availableBytes - reserveBytes), 0),
+      freeBytes: Math.max(roomBytes, 0),
+      overdrawnBytes: Math.max(-roomBytes, 0),
       totalBytes,
+      isFull: roomBytes < leastBytes || performance.now() < this.#overQuota.untilMs,
     };
   }
 
   async #disk(): Promise<{ availableBytes: number; reserveBytes: number; totalBytes: number }> {
-    const { bsize, bavail, blocks } = await statfs(this.#folder);
-    const totalBytes = blocks * bsize;
+    const { frsize, bavail, blocks } = await statfs(this.#folder);
+    const totalBytes = blocks * frsize;
     const reserveBytes = this.#reserveBytes ?? defaultReserveBytes(totalBytes);
-    return { availableBytes: bavail * bsize, reserveBytes, totalBytes };
+    return { availableBytes: bavail * frsize, reserveBytes, totalBytes };
   }
 
   #openFile(range: BlockRange): Promise<OpenSource | Damage> {
@@ -200,6 +222,7 @@ export class BlockStore {
   async #checkRoom(neededBytes: number): Promise<void> {
     const { availableBytes, reserveBytes } = await this.#disk();
     if (availableBytes - neededBytes >= reserveBytes) return;
+    this.#refusedBytes = Math.min(neededBytes, BLOCK_BYTES);
     const sizes = `${formatSize(availableBytes)} is free, and ${formatSize(reserveBytes)} is kept in reserve`;
     throw blockFault('disk-full', `Its disk is full: ${sizes}.`);
   }

@@ -35,6 +35,7 @@ function Summary(cluster: ClusterView): VNode {
   const members = cluster.members.filter(({ state }) => state !== 'left');
   const aliveCount = members.filter(({ state }) => state === 'alive').length;
   const freeBytes = members.reduce((total, { space }) => total + (space?.freeBytes ?? 0), 0);
+  const fullCount = members.filter(({ space }) => space?.isFull).length;
   const running = unfinishedJobs.find(({ state }) => state === 'running');
   const queuedCount = unfinishedJobs.length - (running ? 1 : 0);
   const survival =
@@ -54,8 +55,9 @@ function Summary(cluster: ClusterView): VNode {
         among {count(members.filter(({ voter }) => voter).length, 'voter')}
       </Figure>
       <Replicas {...cluster} />
-      <Figure label="Files" value={number(health.fileCount)}>
+      <Figure label="Files" value={number(health.fileCount)} tone={fullCount > 0 ? 'warn' : undefined}>
         {size(health.sizeBytes)}, with {size(freeBytes)} free
+        {fullCount > 0 && ` and ${count(fullCount, 'full disk')}`}
       </Figure>
       <Figure
         label="Running"
@@ -67,11 +69,19 @@ function Summary(cluster: ClusterView): VNode {
   );
 }
 
-function Room({ freeBytes, totalBytes }: { freeBytes: number; totalBytes: number }): VNode {
+function Room({
+  freeBytes,
+  totalBytes,
+  isFull,
+}: {
+  freeBytes: number;
+  totalBytes: number;
+  isFull?: boolean;
+}): VNode {
   const share = 1 - freeBytes / totalBytes;
   return (
-    <Meter share={share} tone={share > NEARLY_FULL ? 'bad' : 'plain'}>
-      {size(freeBytes)} free
+    <Meter share={share} tone={isFull || share > NEARLY_FULL ? 'bad' : 'plain'}>
+      {isFull ? <strong class="bad">Full</strong> : `${size(freeBytes)} free`}
     </Meter>
   );
 }

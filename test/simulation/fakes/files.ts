@@ -42,7 +42,7 @@ export const readFile = async (path: string) => readFileSync(path);
 export const writeFile = async (path: string, text: string) => writeFileSync(path, text);
 export const rename = async (from: string, to: string) => renameSync(from, to);
 export const statfs = async () => ({
-  bsize: 1,
+  frsize: 1,
   blocks: 100 * GIB,
   bavail: disk().room === 'plenty' ? 50 * GIB : 0,
 });
