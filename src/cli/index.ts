@@ -3,6 +3,7 @@
 import { CommanderError } from 'commander';
 import { OperationError, USAGE_STATUS, causeOf } from '../base/index.ts';
 import { CONSOLE_VARIABLE } from './command-entry.ts';
+import { refuseForeignCommand } from './foreign-commands.ts';
 import { Interruption } from './interruption.ts';
 import { OutputClosed } from './output.ts';
 import { buildProgram, routeHelp } from './program.ts';
@@ -12,8 +13,10 @@ export async function runCommandLine(args: string[]): Promise<void> {
   // With nobody to read them, messages are not worth failing a job for.
   process.stderr.on('error', () => undefined);
   const isJson = args.includes('--json');
+  const isAtConsole = CONSOLE_VARIABLE in process.env;
   try {
-    await buildProgram(CONSOLE_VARIABLE in process.env, isJson).parseAsync(routeHelp(args), { from: 'user' });
+    refuseForeignCommand(args, isAtConsole);
+    await buildProgram(isAtConsole, isJson).parseAsync(routeHelp(args), { from: 'user' });
   } catch (error) {
     if (error instanceof OutputClosed) return;
     if (error instanceof Interruption) return error.endProcess();
