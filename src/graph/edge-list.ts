@@ -1,7 +1,10 @@
-// Reads edge lists as they are published: two ids a line, perhaps among other columns, comments and a header.
+// Reads edge lists as they are published: two ids a line, perhaps among other columns, comments and a header,
+// or the entries of a Matrix Market file.
 
 import { MIB, OperationError, UsageError, formatSize, quote } from '../base/index.ts';
-import { ID_RULE, MAX_ID, parseId } from './ids.ts';
+import { MAX_ID } from './ids.ts';
+import { Matrix, checkBanner, isBanner, isBareSize } from './matrix-market.ts';
+import { mayBeThousands, readWrittenId } from './written-ids.ts';
 
 const MAX_LINE_LENGTH = MIB;
 const MAX_ID_DIGITS = String(MAX_ID);
@@ -65,6 +68,11 @@ export class EdgeListReader {
   #rest = '';
   /** The lines so far of a row that has a line end inside quotes. */
   #openRow: { text: string; lineNumber: number } | undefined;
+  /** After a banner, the size is due. */
+  #matrix: Matrix | 'due' | undefined;
+  #hasPlainId = false;
+  /** The first id, with its place, whose point may separate thousands. */
+  #doubtfulId: string | undefined;
 
   constructor(name: string, columns: Columns | undefined, onEdge: (a: string, b: string) => void) {
     this.#name = name;
@@ -88,6 +96,7 @@ export class EdgeListReader {
   end(): void {
     this.write('\n');
     if (this.#openRow) throw this.#misquoted(this.#openRow.lineNumber);
+    this.#endMatrix();
   }
 
   get #where(): string {
@@ -97,14 +106,55 @@ export class EdgeListReader {
   #read(line: string): void {
     this.#lineNumber++;
     if (this.#openRow) return this.#continueRow(this.#openRow, line);
-    const plain = this.#columns ? null : PLAIN_EDGE.exec(line);
+    const plain = this.#columns || this.#matrix ? null : PLAIN_EDGE.exec(line);
     if (plain && isInRange(plain[1]!) && isInRange(plain[2]!)) {
       this.#isPastHeader = true;
-      return this.#onEdge(plain[1]!, plain[2]!);
+      this.#hasPlainId = true;
+      return this.#addEdge(plain[1]!, plain[2]!);
     }
+    if (isBanner(line)) return this.#beginMatrix(line);
     if (COMMENT.test(line) && !SPREADSHEET_ERROR.test(line)) return;
+    if (!this.#isPastHeader && isBareSize(this.#name, line)) this.#matrix ??= 'due';
+    if (this.#matrix) return this.#readMatrixLine(this.#matrix, line);
     // Among other columns, a # may be data.
     this.#readRow(this.#columns ? line : line.replace(/\s#.*/, ''), this.#lineNumber);
+  }
+
+  /** Several files may have been joined into one stream. */
+  #beginMatrix(banner: string): void {
+    this.#endMatrix();
+    checkBanner(banner, this.#where);
+    this.#matrix = 'due';
+  }
+
+  #endMatrix(): void {
+    if (this.#matrix === 'due')
+      throw new OperationError(
+        `${this.#name} has a Matrix Market banner, but no matrix. Fetch the whole file again.`,
+      );
+    this.#matrix?.end();
+  }
+
+  /** The format says where the ids are, so `--columns` is not needed, and is for the other files of an import. */
+  #readMatrixLine(matrix: Matrix | 'due', line: string): void {
+    const [first, second] = line.trim().split(/\s+/, 2);
+    if (first === '') return;
+    if (matrix === 'due') {
+      this.#matrix = new Matrix(line, this.#where);
+      return;
+    }
+    const [row, column] = [this.#idOf(first, line), this.#idOf(second, line)];
+    if (!matrix.admit(row, column)) throw matrix.outside(this.#where);
+    this.#addEdge(row, column);
+  }
+
+  /** A program that writes three decimals does so for every id, but a separator of thousands spares small ones. */
+  #addEdge(a: string, b: string): void {
+    if (this.#hasPlainId && this.#doubtfulId !== undefined)
+      throw new OperationError(
+        `${this.#doubtfulId} may have a separator of thousands, as other ids have no point. Write the ids in plain digits.`,
+      );
+    this.#onEdge(a, b);
   }
 
   #continueRow(row: { text: string; lineNumber: number }, line: string): void {
@@ -131,7 +181,7 @@ export class EdgeListReader {
     this.#positions ??= this.#columns?.map((column) => this.#positionOf(column, isHeader ? fields : []));
     if (isHeader) return;
     const [a, b] = this.#positions?.map((position) => fields[position]) ?? this.#onlyTwo(fields);
-    this.#onEdge(this.#idOf(a, line), this.#idOf(b, line));
+    this.#addEdge(this.#idOf(a, line), this.#idOf(b, line));
   }
 
   #onlyTwo(fields: string[]): string[] {
@@ -152,9 +202,10 @@ export class EdgeListReader {
 
   #idOf(field: string | undefined, line: string): string {
     if (!field) throw new OperationError(`${this.#where} lacks one of its two ids: ${quote(line)}.`);
-    const id = parseId(field);
-    if (id === undefined)
-      throw new OperationError(`${this.#where}: ${quote(field)} is no id. An id is ${ID_RULE}.`);
+    const id = readWrittenId(field);
+    if (typeof id === 'string') throw new OperationError(`${this.#where}: ${id}`);
+    if (mayBeThousands(field)) this.#doubtfulId ??= `${this.#where}: ${quote(field)}`;
+    this.#hasPlainId ||= !field.includes('.');
     return String(id);
   }
 }

@@ -17,7 +17,7 @@ PARTITION - 1. Give every server the same -l.`;
 const IMPORT_DESCRIPTION = `Add the edges of a list, and their nodes.
 
 Each line has two ids, separated by spaces, tabs or commas. Comments, a header line and compression are fine, \
-and so is running it again.`;
+and so is running it again. A Matrix Market file gives an edge for each entry.`;
 
 function defineServe(command: Command): void {
   command
