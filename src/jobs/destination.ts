@@ -1,7 +1,16 @@
 // Where a job's result goes. It is joined from the last phase's parts, and appears whole or not at all.
 
 import { once } from 'node:events';
-import { createWriteStream, fstatSync, lstatSync, realpathSync, renameSync, rmSync, statSync } from 'node:fs';
+import {
+  createWriteStream,
+  fstatSync,
+  linkSync,
+  lstatSync,
+  realpathSync,
+  renameSync,
+  rmSync,
+  statSync,
+} from 'node:fs';
 import { open, rm, type FileHandle } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { Writable } from 'node:stream';
@@ -124,10 +133,10 @@ class FileDestination implements Destination {
     try {
       await this.#sync.finish();
       const old = statSync(this.#target, { throwIfNoEntry: false });
-      if (old !== undefined && !this.#mayReplace) throw new OperationError(alreadyExists(this.#name));
-      if (old !== undefined) await this.#draft.chmod(old.mode);
+      if (old !== undefined && this.#mayReplace) await this.#draft.chmod(old.mode);
       await this.#draft.close();
       if (!signal.aborted) {
+        if (!this.#mayReplace) this.#claimName();
         renameSync(this.#draftPath, this.#target);
         return await syncPath(dirname(this.#target));
       }
@@ -140,6 +149,19 @@ class FileDestination implements Destination {
   async close(): Promise<void> {
     await this.#draft.close();
     rmSync(this.#draftPath, { force: true });
+  }
+
+  /**
+   * A link, unlike a rename, fails if the name is taken, and the rename that follows it changes nothing. On a file
+   * system without hard links, only a last look guards the rename.
+   */
+  #claimName(): void {
+    try {
+      linkSync(this.#draftPath, this.#target);
+    } catch {
+      if (lstatSync(this.#target, { throwIfNoEntry: false }))
+        throw new OperationError(alreadyExists(this.#name));
+    }
   }
 }
 

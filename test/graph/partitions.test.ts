@@ -1,10 +1,12 @@
 // One graph of three real servers. Each test keeps to its own ids.
 
+import { once } from 'node:events';
 import { readFileSync, readdirSync } from 'node:fs';
-import { request as httpRequest } from 'node:http';
+import { createServer, request as httpRequest } from 'node:http';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { gunzipSync, gzipSync, zstdDecompressSync } from 'node:zlib';
-import { afterAll, beforeAll, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { TestCluster } from '../support/cluster.ts';
 import { writeFiles } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
@@ -103,6 +105,17 @@ test('a body past its limit, or a bulk body with one bad edge, changes nothing',
     status: 413,
     text: expect.stringContaining('64.0 KiB'),
   });
+  for (const [name, limit] of [
+    ['add_node', '64.0 KiB'],
+    ['import', '4.0 MiB'],
+  ]) {
+    const headers = { 'content-length': 5_000_000 };
+    const sent = httpRequest(`http://${first.address}/api/v1/${name}`, { method: 'POST', headers });
+    sent.on('error', () => undefined).flushHeaders();
+    const [response] = await once(sent, 'response');
+    expect([response.statusCode, await text(response)]).toEqual([413, expect.stringContaining(limit)]);
+    sent.destroy();
+  }
   expect(await first.post('import', '{"edges":[[400,401],[1,"x"]]}')).toEqual({
     status: 400,
     text: expect.stringContaining('edges[1][1]'),
@@ -246,6 +259,33 @@ test('edges come from SDFS, and go to it', async () => {
   expect(await graph(['export', '--isolated', '-o', 'sdfs:out'])).toMatchObject({ status: 0 });
   expect((await cluster.ok(['cat', 'out'])).stdout === (await first.lines())).toBe(true);
 });
+
+test.each(['sdfs:late', 'late'])(
+  'an export does not replace %s, which was made while it ran',
+  async (output) => {
+    const server = createServer().listen(0, '127.0.0.1');
+    onTestFinished(() => void server.close());
+    await once(server, 'listening');
+    const exported = cluster.run([
+      'graph',
+      'export',
+      '-o',
+      output,
+      '--server',
+      `127.0.0.1:${server.address().port}`,
+    ]);
+    const [, response] = await once(server, 'request');
+    await cluster.ok(['put', '-', 'late', '--force'], { input: 'theirs' });
+    if (output === 'late') await cluster.ok(['get', 'late', 'late']);
+    response.end('1 2\n');
+    expect((await exported).stderr).toContain(`error: ${output} already exists`);
+    const kept =
+      output === 'late'
+        ? readFileSync(join(cluster.folder, 'late'))
+        : (await cluster.ok(['cat', 'late'])).bytes;
+    expect(String(kept)).toBe('theirs');
+  },
+);
 
 test('an export that lacks a partition leaves no file, and a server in the wrong place is refused', async () => {
   await third.kill();

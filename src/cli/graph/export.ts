@@ -1,7 +1,7 @@
 // `maplejuice graph export`: copies a server's stream of edges to stdout, a file or SDFS.
 
 import { OperationError, UsageError, alreadyExists, formatCount } from '../../base/index.ts';
-import { putFile } from '../../client/index.ts';
+import { appendFile, putFile } from '../../client/index.ts';
 import {
   compressionOfOutput,
   isSdfsName,
@@ -11,7 +11,7 @@ import {
   withoutSdfsMark,
 } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import { lookupFile } from '../../sdfs/index.ts';
+import { describeName } from '../../sdfs/index.ts';
 import { withCluster } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';
 import { withDisplay, type Display } from '../files/display.ts';
@@ -39,11 +39,20 @@ async function saveLocally(
 function saveInSdfs(invocation: Invocation, output: string, lines: AsyncIterable<Buffer>): Promise<void> {
   const name = withoutSdfsMark(output);
   return withCluster(invocation, async ({ cluster, flags, signal }) => {
-    const old = await cluster.call(lookupFile, { name }).catch((error: unknown) => {
-      if (!isRpcError(error, 'not-found')) throw error;
+    if (flags.force) {
+      await putFile(cluster, lines, name, { force: true, signal });
+      return;
+    }
+    const refuseTaken = async (): Promise<void> => {
+      if ((await cluster.call(describeName, { name }))?.kind === 'file')
+        throw new UsageError(alreadyExists(output));
+    };
+    await refuseTaken();
+    // The commit checks the name again, since a file may be made while the export runs.
+    await appendFile(cluster, lines, name, { expects: 'nothing', signal }).catch(async (error: unknown) => {
+      if (isRpcError(error, 'name-taken')) await refuseTaken();
+      throw error;
     });
-    if (old && !flags.force) throw new UsageError(alreadyExists(output));
-    await putFile(cluster, lines, name, { force: true, signal });
   });
 }
 

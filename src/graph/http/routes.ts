@@ -1,7 +1,7 @@
 // The client port: `POST /api/v1/NAME`, with a JSON body whatever its content type says.
 
 import { Readable } from 'node:stream';
-import type { FastifyReply } from 'fastify';
+import type { FastifyError, FastifyReply } from 'fastify';
 import { formatSize, type Log } from '../../base/index.ts';
 import { HttpError, RpcError, createHttpApp, type HttpApp } from '../../net/index.ts';
 import { exportEdges } from '../front/edge-export.ts';
@@ -48,10 +48,15 @@ export async function createApi({ graph, status, hostNames, log }: ApiOptions): 
   let openCount = 0;
   const post = (name: string, answer: Answer): void => {
     const limitBytes = name === 'import' ? MAX_BULK_BODY_BYTES : MAX_BODY_BYTES;
-    app.post(`/api/v1/${name}`, async (request, reply) => {
+    const tooLarge = (): HttpError =>
+      new HttpError(413, `A request for ${name} may be ${formatSize(limitBytes)} at most.`);
+    // The port's own limit is the largest of all, so its message would name the wrong one.
+    const errorHandler = (error: FastifyError): never => {
+      throw error.statusCode === 413 ? tooLarge() : error;
+    };
+    app.post(`/api/v1/${name}`, { errorHandler }, async (request, reply) => {
       const bytes = request.body as Buffer | undefined;
-      if (bytes && bytes.length > limitBytes)
-        throw new HttpError(413, `A request for ${name} may be ${formatSize(limitBytes)} at most.`);
+      if (bytes && bytes.length > limitBytes) throw tooLarge();
       if (openCount >= MAX_OPEN_REQUESTS)
         throw new HttpError(503, `This server has ${openCount} requests under way. Try again in a moment.`);
       openCount++;
