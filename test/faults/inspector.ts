@@ -1,6 +1,7 @@
 // The checks that look at the whole cluster: through its methods, its nodes' logs and their disks.
 
 import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
 import { cpSync, globSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { crc32 } from 'node:zlib';
@@ -15,6 +16,8 @@ import { eventually, fail } from './verdict.ts';
 /** Written once, at the start. The last has two blocks. */
 const KEPT_SIZES = [...Array(9).fill(5 * KIB), ...Array(4).fill(400 * KIB), 17 * MIB];
 const KEPT = KEPT_SIZES.map((size, index) => ({ name: `kept/${index}`, label: `kept${index}:${size}` }));
+/** Short, so that old versions expire among the faults, and disk use levels off within a round. */
+const TRASH_KEEP_MS = 20_000;
 const ELECTION = /This node was elected master for term (\d+)\./g;
 
 export class Inspector {
@@ -26,6 +29,13 @@ export class Inspector {
 
   constructor(site: Site) {
     this.#site = site;
+  }
+
+  async shortenRetention(): Promise<void> {
+    const request = { requestId: randomUUID(), retention: { keepMs: TRASH_KEEP_MS } };
+    await eventually('the trash is set', () =>
+      this.#site.ask(this.#site.hosts[0], sdfs.setRetention, request),
+    );
   }
 
   async storeKeptFiles(): Promise<void> {
@@ -77,10 +87,12 @@ export class Inspector {
     });
   }
 
-  /** For when the load has stopped and deleted its files. */
+  /** For when the load has stopped and deleted its files. Their old versions must expire by themselves. */
   awaitTidiness(): Promise<void> {
     const { hosts } = this.#site;
     return eventually('the garbage is gone', async () => {
+      const { fileCount } = await this.#site.ask(hosts[0], sdfs.trashTotal, { name: '' });
+      assert.equal(fileCount, 0, `The trash still has ${fileCount} old versions.`);
       const { files } = await this.#site.ask(hosts[0], sdfs.lookupFolder, { folder: '' });
       const expected = new Map(hosts.map(({ address }) => [address, []]));
       for (const { id, holders } of files.flatMap(({ blocks }) => blocks)) {

@@ -35,6 +35,7 @@ async function play(): Promise<void> {
   const dice = new Dice(seed);
   await site.build(logFolder);
   const inspector = new Inspector(site);
+  await inspector.shortenRetention();
   const faults = new Faults(site, inspector, dice.fork());
   const jobs = new JobLoad(site, dice.fork());
   await jobs.start();
