@@ -7,6 +7,12 @@ import { defineMethod, type Release } from '../net/index.ts';
 
 const nothing = z.object({});
 
+/**
+ * What a node that would found a cluster needs to know of another. `new` and the two founders have no cluster's data.
+ * A `founder` is first on its own list, and an `unlisted-founder` is not on it. `starting` does not know yet.
+ */
+export type Standing = 'starting' | 'member' | 'left' | 'new' | 'founder' | 'unlisted-founder';
+
 export interface NodeDescription {
   /** For people: its address and, for a member, when it joined. */
   id: string;
@@ -17,6 +23,7 @@ export interface NodeDescription {
   httpAddress: string;
   dataFolder: string;
   release: Release;
+  standing: Standing;
   /** Null while it is no member. */
   cluster: { id: string; number: number; joined: string } | null;
 }
@@ -69,6 +76,20 @@ export interface Contacts {
 /** What a client needs to go on at another member. It needs no master. */
 export const contacts = defineMethod<Contacts>()('cluster.contacts', nothing);
 
+export interface OutsideNode {
+  address: string;
+  clusterId: string;
+}
+
+export function describeOtherClusters(outsiders: OutsideNode[]): string {
+  const places = outsiders.map(({ address, clusterId }) => `${address} is in cluster ${clusterId}`);
+  return `Two clusters share one list: ${places.join(', ')}, and this node is not.`;
+}
+
+export const HOW_TO_MERGE =
+  'To merge two clusters, choose the one to give up, and copy its files out with `getdir / saved/`. Stop all its nodes, ' +
+  'move their data folders away, and start them with a member of the other in `--join`. Then run `putdir saved/ saved/`.';
+
 export interface ClusterStatus {
   clusterId: string;
   epoch: number;
@@ -77,6 +98,8 @@ export interface ClusterStatus {
   members: ListedMember[];
   /** How many nodes, whichever they are, can fail at once with writes going on. */
   survivableFailures: number;
+  /** The nodes on the asked one's list that are in another cluster. */
+  otherClusters: OutsideNode[];
 }
 
 /** As the asked node sees it. It needs no master. Space and replicas come from `storeStatus`. */

@@ -3,8 +3,10 @@
 import { OperationError, causeOf } from '../base/index.ts';
 import type { Outcome } from '../client/index.ts';
 import { DamagedLogError } from '../consensus/index.ts';
+import { RpcError } from '../net/index.ts';
 import { randomId, type Admission } from './data-folder.ts';
 import { handEverythingOver } from './leaving.ts';
+import { watchForOtherClusters } from './other-clusters.ts';
 import { admit } from './peer-methods.ts';
 import { Seat } from './seat.ts';
 import { startServices, type Services } from './services.ts';
@@ -22,12 +24,18 @@ export class Affiliation {
   readonly #node: Surroundings;
   readonly #onRenamed: (nodeId: string) => void;
   #steps: Promise<unknown> = Promise.resolve();
+  #stepCount = 0;
   #leaving: Promise<Outcome> | undefined;
   #isStopped = false;
 
   constructor(node: Surroundings, onRenamed: (nodeId: string) => void) {
     this.#node = node;
     this.#onRenamed = onRenamed;
+  }
+
+  /** Whether it is no member now, but may be one in a moment: it has a log to open, or has asked to be admitted. */
+  get isEntering(): boolean {
+    return !this.services && (this.#node.folder.admission !== undefined || this.#stepCount > 0);
   }
 
   /** Takes up the seat that the data folder remembers. */
@@ -49,6 +57,7 @@ export class Affiliation {
   found(): Promise<boolean> {
     return this.#inTurn(async () => {
       if (this.services) return false;
+      this.#refuseBeforeResuming();
       const { address, folder } = this.#node;
       const peers = [{ id: folder.id, number: 1, address }];
       const admission = { clusterId: randomId(), number: 1, joinedMs: Date.now(), peers };
@@ -65,6 +74,7 @@ export class Affiliation {
     return this.#inTurn(async () => {
       const { rpc, folder, address, gossip } = this.#node;
       const own = this.services;
+      if (!own) this.#refuseBeforeResuming();
       if (own && (own.seat.isLeaving || !own.isAloneAndEmpty())) return false;
       if (own) own.seat.isFrozen = true;
       const admission = await rpc
@@ -102,13 +112,21 @@ export class Affiliation {
 
   #inTurn<Result>(step: () => Promise<Result>): Promise<Result> {
     if (this.#isStopped) return Promise.reject(new OperationError('The node is stopping.'));
-    const result = this.#steps.then(step);
+    this.#stepCount++;
+    const result = this.#steps.then(step).finally(() => this.#stepCount--);
     this.#steps = result.catch(() => undefined);
     return result;
   }
 
+  /** A node answers calls before it has opened its log, and entering a cluster would empty that log. */
+  #refuseBeforeResuming(): void {
+    const { folder, address } = this.#node;
+    if (folder.admission) throw new RpcError('no-master', `${address} is still starting.`);
+  }
+
   #serve(seat: Seat): void {
     this.services = startServices(seat);
+    watchForOtherClusters(seat);
     seat.every(LEAVE_CHECK_INTERVAL_MS, () => this.#finishAgreedLeave(seat));
   }
 

@@ -1,13 +1,14 @@
 // How a node finds its cluster: by the `join` command, or by itself from the addresses of its configuration.
 
 import { NO_CLUSTER_STATUS, OperationError, USAGE_STATUS, causeOf } from '../base/index.ts';
-import type { Outcome } from '../client/index.ts';
+import { HOW_TO_MERGE, describeOtherClusters, type Outcome, type Standing } from '../client/index.ts';
 import { RpcError, isRpcError, normalizeAddress } from '../net/index.ts';
 import type { Affiliation } from './affiliation.ts';
+import { isFounder, reasonToWait, standingAt } from './founding.ts';
 import type { Surroundings } from './surroundings.ts';
 import { survey, type Sighting } from './survey.ts';
 
-/** Some cluster is there, which this node is kept out of. So it must not found one beside it. */
+/** Some cluster is there, which this node is kept out of. */
 function isShutOut(error: unknown): error is RpcError {
   return isRpcError(error, 'wrong-secret', 'wrong-protocol');
 }
@@ -19,11 +20,39 @@ function whyNot({ address, node, error }: Sighting): string {
 export class Joining {
   readonly #node: Surroundings;
   readonly #affiliation: Affiliation;
-  #lastComplaint = '';
+  /** Why the last round of looking left the node outside any cluster. */
+  #complaint: string | undefined;
+  /** What its place in its own list makes it, once a round has found that place. */
+  #listedStanding: Standing;
 
   constructor(node: Surroundings, affiliation: Affiliation) {
     this.#node = node;
     this.#affiliation = affiliation;
+    this.#listedStanding = node.config.introducer ? 'starting' : 'new';
+  }
+
+  get standing(): Standing {
+    const { services, isEntering, formerPeers } = this.#affiliation;
+    if (services) return 'member';
+    if (isEntering) return 'starting';
+    return formerPeers ? 'left' : this.#listedStanding;
+  }
+
+  /** The answer to a command that needs a cluster. A node that may find one at any moment has callers wait as for an election. */
+  refusal(): RpcError {
+    const { address, config, folder } = this.#node;
+    const isLooking =
+      !this.#affiliation.formerPeers &&
+      (folder.admission !== undefined || config.introducer || config.join.length > 0);
+    const advice = 'Join one with `join HOST:PORT`, or found one with `introducer`.';
+    const message = isLooking
+      ? `${address} is in no cluster yet. ${this.#complaint ?? 'It is still starting.'}`
+      : `${address} is in no cluster. ${advice}`;
+    const data = { isWaitingToFound: isFounder(this.standing) };
+    return new RpcError(isLooking ? 'no-master' : 'not-member', message, {
+      exitStatus: NO_CLUSTER_STATUS,
+      data,
+    });
   }
 
   async command(address: string | undefined): Promise<Outcome> {
@@ -33,7 +62,11 @@ export class Joining {
       changed: false,
       message: `${this.#node.address} is a member of cluster ${ownId} already.`,
     };
-    if (services && address === undefined) return already;
+    if (services && address === undefined) {
+      const { otherClusters } = services.seat;
+      if (otherClusters.length === 0) return already;
+      throw new OperationError(`${describeOtherClusters(otherClusters)} ${HOW_TO_MERGE}`);
+    }
     const listed =
       address === undefined ? [...this.#node.config.join, ...formerPeers] : [normalizeAddress(address)];
     const sightings = await survey(this.#node, listed);
@@ -41,9 +74,12 @@ export class Joining {
     if (services) {
       if (isShutOut(first?.error)) throw first.error;
       if (!first?.node?.cluster || first.node.cluster.id === ownId) return already;
-      throw new OperationError(
-        `${first.address} is in another cluster, ${first.node.cluster.id}. To move this node there, \`leave\` first.`,
-      );
+      // The last member of a cluster that has files cannot leave it.
+      const mayLeave = services.isAloneAndEmpty() || services.seat.view.members().length > 1;
+      const advice = mayLeave
+        ? `To move only this node there, \`leave\` first. ${HOW_TO_MERGE}`
+        : HOW_TO_MERGE;
+      throw new OperationError(`${first.address} is in another cluster, ${first.node.cluster.id}. ${advice}`);
     }
     const changed = await this.#joinAny(sightings);
     const clusterId = this.#affiliation.services?.seat.admission.clusterId;
@@ -57,18 +93,27 @@ export class Joining {
     if (formerPeers || (services && !services.isAloneAndEmpty())) return;
     const sightings = await survey(this.#node, join);
     const others = sightings.filter((sighting) => !this.#isSelf(sighting));
-    const hasAnswer = others.some(({ node, error }) => node?.cluster ?? isShutOut(error));
-    // One configuration serves every machine: of those in the list, only the first founds.
-    const mayFound =
-      introducer && !services && sightings.findIndex((sighting) => this.#isSelf(sighting)) <= 0;
+    const hasCluster = others.some(({ node, error }) => node?.cluster ?? isShutOut(error));
+    if (introducer)
+      this.#listedStanding = standingAt(sightings.findIndex((sighting) => this.#isSelf(sighting)));
     try {
-      if (!hasAnswer && mayFound) await this.#affiliation.found();
-      else if (hasAnswer || (!services && others.length > 0)) await this.#joinAny(others);
+      if (!hasCluster && isFounder(this.standing)) return await this.#foundUnlessWaiting(others);
+      if (hasCluster || (!services && others.length > 0)) await this.#joinAny(others);
     } catch (error) {
-      const complaint = `Cannot join yet, and will keep trying. ${causeOf(error)}`;
-      if (complaint !== this.#lastComplaint) this.#node.announce(complaint, 'warn');
-      this.#lastComplaint = complaint;
+      this.#complain(`Cannot join yet, and will keep trying. ${causeOf(error)}`);
     }
+  }
+
+  async #foundUnlessWaiting(others: Sighting[]): Promise<void> {
+    const { address, folder } = this.#node;
+    const reason = reasonToWait({ address, nodeId: folder.id, standing: this.standing }, others);
+    if (reason === undefined) await this.#affiliation.found();
+    else this.#complain(reason);
+  }
+
+  #complain(complaint: string): void {
+    if (complaint !== this.#complaint) this.#node.announce(complaint, 'warn');
+    this.#complaint = complaint;
   }
 
   /** A cloned machine has the same id, and a shared `advertise` gives the same address. Both must be told so. */

@@ -42,6 +42,7 @@ function describeCluster(seat: Seat): methods.ClusterStatus {
     master: seat.master?.address ?? null,
     members: listMembers(seat),
     survivableFailures: seat.master ? Math.max(spareVoters, 0) : 0,
+    otherClusters: seat.otherClusters,
   };
 }
 

@@ -1,18 +1,10 @@
 // Starts and stops a node: its data folder, its sockets, and the answers that need no cluster.
 
-import { NO_CLUSTER_STATUS, causeOf, pause, type Log } from '../base/index.ts';
+import { causeOf, pause, type Log } from '../base/index.ts';
 import * as methods from '../client/index.ts';
 import { DepotLink } from '../jobs/index.ts';
 import { bindGossip } from '../membership/index.ts';
-import {
-  OWN_RELEASE,
-  Router,
-  RpcClient,
-  RpcError,
-  errorReply,
-  formatAddress,
-  type ClusterKeys,
-} from '../net/index.ts';
+import { OWN_RELEASE, Router, RpcClient, errorReply, formatAddress, type ClusterKeys } from '../net/index.ts';
 import { advertisedHost, localHost } from './advertise.ts';
 import { Affiliation } from './affiliation.ts';
 import type { NodeConfig } from './config.ts';
@@ -45,6 +37,7 @@ export interface RunningNode {
 function describe(
   { folder, address, config }: Surroundings,
   { services }: Affiliation,
+  { standing }: Joining,
 ): methods.NodeDescription {
   const admission = services?.seat.admission;
   const httpAddress = formatAddress({ host: config.httpBind, port: config.httpPort });
@@ -55,6 +48,7 @@ function describe(
     httpAddress,
     dataFolder: folder.path,
     release: OWN_RELEASE,
+    standing,
     cluster: null,
   };
   if (!admission) return description;
@@ -63,26 +57,17 @@ function describe(
   return { ...description, id: displayId(address, joinedMs), cluster };
 }
 
-/** A node that is looking for its cluster may find it at any moment, so callers wait as for an election. */
-function notMember({ address, config, folder }: Surroundings, { formerPeers }: Affiliation): RpcError {
-  const isLooking =
-    !formerPeers && (folder.admission !== undefined || config.introducer || config.join.length > 0);
-  const message = `${address} is in no cluster. Join one with \`join HOST:PORT\`, or found one with \`introducer\`.`;
-  return new RpcError(isLooking ? 'no-master' : 'not-member', message, { exitStatus: NO_CLUSTER_STATUS });
-}
-
 function routeCalls(node: Surroundings, affiliation: Affiliation, joining: Joining): Router {
   const router = new Router(
     async (name, json, context) =>
-      affiliation.services?.seat.router.dispatch(name, json, context) ??
-      errorReply(notMember(node, affiliation)),
+      affiliation.services?.seat.router.dispatch(name, json, context) ?? errorReply(joining.refusal()),
   );
-  router.handle(methods.identify, () => describe(node, affiliation));
+  router.handle(methods.identify, () => describe(node, affiliation, joining));
   router.handle(methods.join, ({ address }) => joining.command(address));
   router.handle(methods.leave, () => affiliation.leave());
   router.handle(methods.found, async () => {
     const changed = await affiliation.found();
-    const cluster = `cluster ${describe(node, affiliation).cluster?.id}`;
+    const cluster = `cluster ${describe(node, affiliation, joining).cluster?.id}`;
     const message = changed
       ? `${node.address} has founded ${cluster}.`
       : `${node.address} is a member of ${cluster} already.`;
@@ -154,7 +139,7 @@ async function assemble(
   else await joining.seek();
   const stopping = resources.adopt(new AbortController(), (controller) => controller.abort());
   void keepSeeking(joining, stopping.signal);
-  return { localAddress, describe: () => describe(node, affiliation) };
+  return { localAddress, describe: () => describe(node, affiliation, joining) };
 }
 
 /** The jitter keeps two founders that would each give way to the other from trying in step. */

@@ -1,7 +1,7 @@
 // The master's care of the roster: it admits nodes, lets them go, clears away the dead, and hands over.
 
 import { OperationError } from '../base/index.ts';
-import { identify } from '../client/index.ts';
+import { HOW_TO_MERGE, identify } from '../client/index.ts';
 import { isLive } from '../membership/index.ts';
 import { RpcError, isRpcError } from '../net/index.ts';
 import type { RunningSdfs } from '../sdfs/index.ts';
@@ -63,8 +63,11 @@ async function retireNode(seat: Seat, sdfs: RunningSdfs, id: string): Promise<bo
   if (member.isLeaving === (obstacle !== undefined)) {
     await seat.commit({ type: 'roster.mark-leaving', id, isLeaving: obstacle === undefined });
   }
-  if (obstacle !== undefined)
-    throw new RpcError('cannot-leave', `${member.address} stays a member. ${obstacle}`);
+  if (obstacle !== undefined) {
+    const advice =
+      seat.view.members().length === 1 || seat.otherClusters.length > 0 ? ` ${HOW_TO_MERGE}` : '';
+    throw new RpcError('cannot-leave', `${member.address} stays a member. ${obstacle}${advice}`);
+  }
   if (!member.isLeaving || !sdfs.drained(id) || seat.status.voters.includes(id)) return false;
   await seat.commit({ type: 'roster.remove', id });
   seat.node.log.info(`${member.address} has handed over everything, and is a member no more.`);

@@ -1,6 +1,7 @@
 // A node's place in one cluster, from joining until leaving: its copy of the log, and its view of the members.
 
 import { causeOf, pause } from '../base/index.ts';
+import type { OutsideNode } from '../client/index.ts';
 import { NotLeaderError, Replica, type ReplicaStatus } from '../consensus/index.ts';
 import { isLive } from '../membership/index.ts';
 import { Router, RpcError } from '../net/index.ts';
@@ -33,6 +34,8 @@ export class Seat {
   isFrozen = false;
   /** While true, the node does not ask to be admitted again when the log drops it. */
   isLeaving = false;
+  /** The nodes on this one's list that are in another cluster. */
+  otherClusters: OutsideNode[] = [];
   readonly #ending = new AbortController();
   readonly #listeners = new Set<() => void>();
   #toldMembers: readonly ClusterMember[] | undefined;

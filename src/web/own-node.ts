@@ -39,14 +39,21 @@ export function unlessUnavailable<Value>(asked: Promise<Value>): Promise<Value |
 /** Why the node cannot serve commands now. It names no address, as `/readyz` tells it to anyone. */
 export async function troubleOf(node: OwnNode): Promise<string | undefined> {
   try {
-    const [{ master }, { isCurrent }] = await Promise.all([
+    const [{ master, otherClusters }, { isCurrent }] = await Promise.all([
       node.shared(status, {}),
       node.shared(readOutlook, {}),
     ]);
+    if (otherClusters.length > 0)
+      return 'Two clusters share one list: a listed node is in another cluster. `status` says how to merge them.';
     if (master === null) return 'The cluster has no master, so jobs and writes wait.';
     return isCurrent ? undefined : 'This node is catching up with the cluster.';
   } catch (error) {
-    if (isRpcError(error, 'no-master', 'not-member')) return 'This node is in no cluster.';
+    if (isRpcError(error, 'no-master', 'not-member')) {
+      const { isWaitingToFound = false } = (error.data ?? {}) as { isWaitingToFound?: boolean };
+      return isWaitingToFound
+        ? 'This node is in no cluster. It founds one only when every node on its list has answered as new.'
+        : 'This node is in no cluster.';
+    }
     if (isRpcError(error, 'unreachable')) return 'This node does not answer.';
     throw error;
   }

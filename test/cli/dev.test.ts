@@ -1,4 +1,4 @@
-import { existsSync, readdirSync } from 'node:fs';
+import { existsSync, readdirSync, rmSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import type { ListedMember } from '../../src/client/index.ts';
 import { emptyCluster, freePorts, type TestCluster } from '../support/cluster.ts';
@@ -40,18 +40,19 @@ test('dev outlives a node that is killed, and no node outlives dev', async () =>
   await waitFor(() => !nodes.some(({ pid }) => isRunning(pid)));
 });
 
-test('with --data, the same cluster comes back', async () => {
+test("with --data, the same cluster comes back, even after the first node's folder is lost", async () => {
   const cluster = emptyCluster();
   const port = await freePorts();
   const identities = [];
-  for (let run = 0; run < 2; run++) {
+  for (let run = 0; run < 3; run++) {
     const { nodes, child, outcome } = await startDev(cluster, port, '--nodes', '3', '--data', 'kept');
     identities.push((await cluster.json(['id', '--node', nodes[2]!.address])).cluster);
     child.kill('SIGTERM');
     expect((await outcome).status).toBe(0);
     expect(existsSync(nodes[2]!.dataFolder)).toBe(true);
+    if (run === 1) rmSync(nodes[0]!.dataFolder, { recursive: true });
   }
-  expect(identities[1]).toEqual(identities[0]);
+  expect(identities.slice(1)).toEqual([identities[0], identities[0]]);
 });
 
 test('a port in use ends dev, with the reason and with nothing left behind', async () => {

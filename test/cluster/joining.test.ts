@@ -25,21 +25,23 @@ test('one configuration serves every machine: only the first entry founds', asyn
   expect(await cluster.settled()).toBe(first);
 });
 
-test('two lone, empty founders that list each other become one cluster', async () => {
+test('of two founders that list each other, only one founds', async () => {
   const cluster = emptyCluster();
   const [one, other] = [await cluster.freePort(), await cluster.freePort()];
   const first = await cluster.addNode({ port: one, args: ['--introducer', '--join', `127.0.0.1:${other}`] });
   first.pause();
-  await cluster.addNode({ port: other, args: ['--introducer', '--join', first.address] });
+  const second = await cluster.addNode({ port: other, args: ['--introducer', '--join', first.address] });
   first.resume();
   await cluster.settled();
   expect(await first.members()).toHaveLength(2);
+  expect((first.log() + second.log()).match(/Founded cluster/g)).toHaveLength(1);
 });
 
 test('a founder with a file gives way to nobody, and joining another cluster is an error', async () => {
   const cluster = emptyCluster();
   const port = await cluster.freePort();
   const keeper = await cluster.addNode({ args: ['--introducer', '--join', `127.0.0.1:${port}`] });
+  await keeper.ok(['introducer']);
   await keeper.ok(['put', '-', 'kept'], { input: 'text' });
   const other = await cluster.addNode({ port, args: ['--introducer'] });
   expect(await keeper.run(['join', other.address])).toMatchObject({

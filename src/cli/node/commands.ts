@@ -21,7 +21,7 @@ function defineNode(command: Command): void {
     .option('--data <DIR>', 'replicas, identity and vm.log (default: ~/.maplejuice/node-PORT)')
     .option('--join <HOST:PORT>', 'any member of the cluster to join (repeats)', collect)
     .option('--introducers <FILE>', 'more of those, one a line (default: ./introducer.config)')
-    .option('--introducer', 'found a cluster if this node is new and no listed address answers')
+    .option('--introducer', 'found a cluster if this node and all listed ones are new')
     .option('--threads <N>', 'tasks at once (default: the cores)')
     .option('--memory <SIZE>', 'buffers of all tasks together, such as 2G')
     .option('--tmp <DIR>', 'where tasks spill (default: tmp in the data folder)')

@@ -1,7 +1,7 @@
 // `maplejuice dev`: a whole cluster on this machine, to try things on.
 
 import { once } from 'node:events';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { devNull, tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -74,19 +74,29 @@ async function formCluster(nodes: DevNode[], { secret, signal }: Supervisor): Pr
   }
 }
 
-/** With no `founder` to join, it founds the cluster. */
+function dataFolderOf(folder: string, port: number): string {
+  return join(folder, `node-${port}`);
+}
+
+/** If the first node's folder was emptied and others are kept, it must join their cluster, and not found a second. */
+function foundingArguments(folder: string, [firstPort, ...otherPorts]: number[]): string[] {
+  const isKept = (port: number): boolean => existsSync(join(dataFolderOf(folder, port), 'node.json'));
+  const listed = isKept(firstPort!) ? [] : otherPorts.filter(isKept);
+  return ['--introducer', ...listed.flatMap((port) => ['--join', `${LOOPBACK}:${port}`])];
+}
+
 function startNode(
   supervisor: Supervisor,
   port: number,
   folder: string,
   flags: DevFlags,
-  founder?: DevNode,
+  joinArguments: string[],
 ): DevNode {
   const address = `${LOOPBACK}:${port}`;
-  const dataFolder = join(folder, `node-${port}`);
+  const dataFolder = dataFolderOf(folder, port);
   const args = [
     ...['node', '--headless', '--port', String(port), '--data', dataFolder],
-    ...(founder ? ['--join', founder.address] : ['--introducer']),
+    ...joinArguments,
     ...(flags.log2screen ? ['--log2screen'] : []),
     // A list that is meant for a real cluster must not lead these nodes into it.
     ...['--introducers', devNull],
@@ -137,12 +147,13 @@ export async function dev(invocation: Invocation): Promise<void> {
   prepareDataFolder(folder);
   try {
     await Supervisor.run(secret, invocation.signal, async (supervisor) => {
-      const founder = startNode(supervisor, port, folder, flags);
+      const ports = Array.from({ length: nodeCount }, (_, index) => port + 2 * index);
+      const founder = startNode(supervisor, port, folder, flags, foundingArguments(folder, ports));
       // Were its port another cluster's, the others would join that one.
       await supervisor.unlessEnded(founder.server.started);
       const nodes = [founder];
-      while (nodes.length < nodeCount)
-        nodes.push(startNode(supervisor, port + 2 * nodes.length, folder, flags, founder));
+      for (const other of ports.slice(1))
+        nodes.push(startNode(supervisor, other, folder, flags, ['--join', founder.address]));
       await supervisor.unlessEnded(Promise.all(nodes.map(({ server }) => server.started)));
       await supervisor.unlessEnded(formCluster(nodes, supervisor));
       await announce(nodes, port, flags);
