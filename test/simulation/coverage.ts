@@ -2,6 +2,7 @@
 
 /** Paths that the nodes' own logs tell of. */
 const SENTENCES = {
+  'founding put off': /^This node founds a cluster only when/,
   'master elected': /^This node was elected master/,
   'master stepped down': /^This node is no longer the master/,
   'mastership handed over': /to take over as master/,
@@ -43,6 +44,7 @@ const FAULTS = [
     'client killed',
   ],
   ...['clock drift', 'clock jump', 'slow disk', 'full disk', 'wiped disk', 'damaged block'],
+  ...['shared config', 'first start in a partition', 'first node emptied, all down'],
   ...['join', 'leave', 'change of master', 'majority lost', 'recover', 'rash recover'],
 ] as const;
 

@@ -34,6 +34,11 @@ export class Disk {
     return record.includes('"admission"') ? /"id": "(\w+)"/.exec(record)![1] : '';
   }
 
+  /** Empty unless it is a member's. */
+  get clusterId() {
+    return /"clusterId": "(\w+)"/.exec(this.files.get('/data/node.json') ?? '')?.[1] ?? '';
+  }
+
   hasSound(blockId: string) {
     return this.blocks.has(blockId) && !this.rottenIds.has(blockId);
   }

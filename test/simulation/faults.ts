@@ -15,6 +15,7 @@ export const MOST_NODES = 12;
 export function addMachine() {
   const machine = new Machine(`n${world.machines.length + 1}`);
   world.machines.push(machine);
+  world.addresses.push(machine.address);
   return machine;
 }
 
@@ -145,6 +146,15 @@ export class Storm {
       this.#until(spellMs(), () => (disk.room = 'plenty'));
     },
     wipe: () => world.chance(0.4) && this.#replace(victim()),
+    // The first machine is the one that founds, and now nobody can tell it that there is a cluster.
+    emptyFirst: () => {
+      const [first, ...others] = world.machines;
+      if (first.isRetired || world.chance(0.5) || !wipe(first)) return;
+      world.reach('first node emptied, all down');
+      const downMs = world.between(1, 500);
+      this.#until(downMs, () => first.start());
+      for (const machine of others) this.#crash(machine, downMs + spellMs());
+    },
     damage: () => some(inService()).forEach(damageBlock),
     join: () => {
       if (world.machines.length === MOST_NODES || world.chance(0.6)) return;

@@ -63,7 +63,7 @@ export class Machine {
     for (const action of this.#awaitingPower.splice(0)) action();
     this.lastSeat = undefined;
     const process = (this.process = new Process(this));
-    const join = introducer ? [] : world.machines.map(({ address }) => address);
+    const join = introducer ? [] : world.addresses;
     const place = {
       bind: this.host,
       port: PORT,
@@ -72,7 +72,13 @@ export class Machine {
       data: '/data',
       tmp: '/tmp',
     };
-    const config = { ...place, join, introducer, threads: 1, memoryBytes: 2 ** 28 };
+    const config = {
+      ...place,
+      join,
+      introducer: introducer || world.hasSharedConfig,
+      threads: 1,
+      memoryBytes: 2 ** 28,
+    };
     process.after(1, async () => {
       try {
         this.#node = await startNode({ config, keys: {}, log: this.#log, onNotice() {} });

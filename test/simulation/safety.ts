@@ -9,6 +9,7 @@ import type { Namespace } from '../../src/sdfs/index.ts';
 import { Invariants } from '../consensus/simulation/invariants.ts';
 import { count } from './coverage.ts';
 import { hasEntry, lastIndexOf, type Disk } from './disk.ts';
+import { checkOneCluster } from './founding.ts';
 import type { Machine } from './machine.ts';
 import { world } from './world.ts';
 
@@ -149,7 +150,10 @@ export class Safety {
 
 export function tapProduct() {
   const { open } = Seat;
-  Seat.open = async (node, admission) => (world.running.machine.lastSeat = await open(node, admission));
+  Seat.open = async (node, admission) => {
+    checkOneCluster(admission.clusterId);
+    return (world.running.machine.lastSeat = await open(node, admission));
+  };
   const { send } = Courier.prototype;
   Courier.prototype.send = function (to, message) {
     world.safety.checkMessage(to, message);

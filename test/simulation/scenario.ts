@@ -8,6 +8,7 @@ import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import { Client, command, connectTo } from './clients.ts';
 import { MOST_NODES, Storm, addMachine } from './faults.ts';
 import { FileLoad } from './file-load.ts';
+import { startFromOneFounder, startFromSharedConfig } from './founding.ts';
 import { JobLoad } from './job-load.ts';
 import { checkStatesAgree, unrest } from './settling.ts';
 import { sleep, world, type Failure } from './world.ts';
@@ -60,9 +61,9 @@ async function formCluster() {
   if (drift > 0) world.reach('clock drift', `up to ${drift}`);
   const machines = Array.from({ length: nodeCount }, addMachine);
   for (const machine of machines) machine.clockRate = 1 + drift * (2 * world.random() - 1);
-  machines[0].start({ introducer: true });
-  await sleep(50);
-  for (const machine of machines) machine.start();
+  if (world.chance(0.5)) await startFromSharedConfig();
+  else await startFromOneFounder();
+  await waitOut(() => (machines[0].seat ? undefined : { check: 'one cluster', message: 'None is founded.' }));
   // Some storms begin while the votes are still being given out.
   await (world.chance(0.2) ? sleep(200) : waitOut(unrest));
 }

@@ -54,6 +54,8 @@ export class World {
   readonly safety = new Safety();
   /** Those that nodes run on. */
   readonly machines: Machine[] = [];
+  /** Theirs. Every node's list is this array, as if an operator kept the lists up to date. */
+  readonly addresses: string[] = [];
   readonly #dice: SeededRandom;
   readonly #print: ((line: string) => void) | undefined;
   running!: Process;
@@ -63,6 +65,8 @@ export class World {
   isWithinPromise = true;
   /** Whether this seed has faults that do. */
   mayBreakPromise = false;
+  /** Whether every node is started with `--introducer`. */
+  hasSharedConfig = false;
   /** Until the first fault. */
   isCalm = true;
   /** Whether faults are still being made. */
