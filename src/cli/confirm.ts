@@ -1,8 +1,11 @@
 // Asks the user yes or no. A console hands its terminal to the command, so this works there too.
 
 import { createInterface } from 'node:readline';
-import { printable } from '../base/index.ts';
+import { OperationError, printable } from '../base/index.ts';
+import type { Invocation } from './command-entry.ts';
 import { printLine } from './terminal.ts';
+
+const CONSENT_TIMEOUT_MS = 120_000;
 
 /** Without a terminal nobody can answer, and a command should name `--force` instead of asking. */
 export function canConfirm(): boolean {
@@ -25,4 +28,21 @@ export async function confirm(question: string, timeoutMs: number, signal?: Abor
   if (answer === undefined) printLine('');
   signal?.throwIfAborted();
   return /^y(es)?$/i.test(answer?.trim() ?? '');
+}
+
+/** For what cannot be undone. It states the risk, and throws unless the user agrees or has passed `--force`. */
+export async function getConsent(
+  { flags, signal }: Invocation,
+  risk: string,
+  question: string,
+): Promise<void> {
+  const isAsking = !flags.force && canConfirm();
+  if (isAsking || !flags.json) printLine(printable(risk));
+  if (flags.force) return;
+  if (!isAsking)
+    throw new OperationError(
+      'This can lose data, and there is no terminal to ask on. Pass --force to go ahead.',
+    );
+  if (!(await confirm(question, CONSENT_TIMEOUT_MS, signal)))
+    throw new OperationError('Not confirmed. Nothing has changed.');
 }

@@ -1,15 +1,14 @@
 // `maplejuice recover`: the two steps that can lose data, so each explains itself and asks first.
 
-import { OperationError, formatCount, formatSize, printable } from '../../base/index.ts';
+import { formatCount, formatSize } from '../../base/index.ts';
 import { planRecovery, recover, type RecoveryPlan } from '../../client/index.ts';
 import { releaseAside } from '../../sdfs/index.ts';
-import { canConfirm, confirm } from '../confirm.ts';
+import { getConsent } from '../confirm.ts';
 import { report } from '../output.ts';
-import { printLine, printWarning } from '../terminal.ts';
+import { printWarning } from '../terminal.ts';
 import type { ClusterInvocation } from './entry.ts';
 import { CHANGE_TIMEOUT_MS } from './membership.ts';
 
-const ANSWER_TIMEOUT_MS = 120_000;
 const PATIENTLY = { timeoutMs: CHANGE_TIMEOUT_MS };
 
 const RELEASE_RISK =
@@ -27,22 +26,6 @@ export function riskOf({ survivors, lostAddresses }: RecoveryPlan): string {
     'they may still be taking writes, which will be dropped when they return. If they can be started',
     'again, do that instead.',
   ].join('\n');
-}
-
-async function getConsent(
-  { flags, signal }: ClusterInvocation,
-  risk: string,
-  question: string,
-): Promise<void> {
-  const isAsking = !flags.force && canConfirm();
-  if (isAsking || !flags.json) printLine(printable(risk));
-  if (flags.force) return;
-  if (!isAsking)
-    throw new OperationError(
-      'This can lose data, and there is no terminal to ask on. Pass --force to go ahead.',
-    );
-  if (!(await confirm(question, ANSWER_TIMEOUT_MS, signal)))
-    throw new OperationError('Not confirmed. Nothing has changed.');
 }
 
 async function release(invocation: ClusterInvocation): Promise<void> {

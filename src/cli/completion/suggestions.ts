@@ -17,10 +17,10 @@ export interface Suggestions {
 }
 
 /** Each word of the help says what an operand or a value is. */
-const STORED_NAMES = /^(NAME|PREFIX|OLD|NEW|SOURCE|DEST)$/;
+const STORED_NAMES = /^(NAME|PREFIX|OLD|NEW|FROM|TO|SOURCE|DEST)$/;
 const FOLDERS = /^DIR$/;
 const NO_PATHS =
-  /^(N|NUM_\w+|ID|JOB|TASK|SIZE|SECONDS|TEXT|URL|PATTERN|PARTITION|REPLICA|WORDS|HOST|.*PORT|.*=.*)$/i;
+  /^(N|NUM_\w+|ID|JOB|TASK|SIZE|SECONDS|TIME|TEXT|URL|PATTERN|PARTITION|REPLICA|WORDS|HOST|.*PORT|.*=.*)$/i;
 const STORED_MARK = 'sdfs:';
 
 interface Place {

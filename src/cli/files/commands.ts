@@ -17,6 +17,14 @@ function addStaleOption(command: Command): Command {
   return command.option('--stale', "trust the node's own view, which needs no master and may be out of date");
 }
 
+function addVersionOption(command: Command): Command {
+  return command.option('--file-version <N>', 'that version of the file, as `versions` numbers them');
+}
+
+function addPurgeOption(command: Command): Command {
+  return command.option('--purge', 'skip the trash, and drop the old versions too');
+}
+
 /** Jobs write a stored name as `sdfs:NAME`. These commands take names literally, so they only point the mark out. */
 function warningOfMarks(entry: CommandEntry): CommandEntry {
   return {
@@ -70,7 +78,9 @@ export const FILE_COMMANDS: CommandEntry[] = [
     name: 'get',
     summary: 'fetch a file, whole or not at all',
     define: (command) =>
-      addStaleOption(command.argument('<NAME>').argument('<LOCAL>', 'a file, a folder, or - for stdout')),
+      addStaleOption(
+        addVersionOption(command.argument('<NAME>').argument('<LOCAL>', 'a file, a folder, or - for stdout')),
+      ),
     examples: ['get counts counts.tsv'],
     load: async () => (await import('./transfers.ts')).get,
   }),
@@ -84,7 +94,7 @@ export const FILE_COMMANDS: CommandEntry[] = [
   clusterCommand({
     name: 'cat',
     summary: 'print files',
-    define: (command) => addStaleOption(command.argument('<NAME...>')),
+    define: (command) => addStaleOption(addVersionOption(command.argument('<NAME...>'))),
     examples: ['cat counts | head', 'cat wc_the'],
     load: async () => (await import('./transfers.ts')).cat,
   }),
@@ -107,14 +117,15 @@ export const FILE_COMMANDS: CommandEntry[] = [
   clusterCommand({
     name: 'delete',
     summary: "delete files, or all the keys of a maple's PREFIX",
-    define: (command) => command.argument('<NAME...>'),
+    define: (command) => addPurgeOption(command.argument('<NAME...>')),
     examples: ['delete logs/monday'],
     load: async () => (await import('./changes.ts')).deleteNames,
   }),
   clusterCommand({
     name: 'deletedir',
     summary: 'delete a folder and all that is in it',
-    define: (command) => command.argument('<PREFIX>', 'whole path components: logs is not logs-old'),
+    define: (command) =>
+      addPurgeOption(command.argument('<PREFIX>', 'whole path components: logs is not logs-old')),
     examples: ['deletedir logs'],
     load: async () => (await import('./changes.ts')).deletedir,
   }),
@@ -125,6 +136,69 @@ export const FILE_COMMANDS: CommandEntry[] = [
       command.argument('<OLD>').argument('<NEW>').option('--force', 'replace a file that is named NEW'),
     examples: ['rename logs archive/2026'],
     load: async () => (await import('./changes.ts')).renameName,
+  }),
+  clusterCommand({
+    name: 'cp',
+    summary: 'copy a file or a folder within SDFS',
+    define: (command) =>
+      addVersionOption(command.argument('<FROM>').argument('<TO>')).option(
+        '--force',
+        'replace a file named TO, or copy into a folder named TO',
+      ),
+    examples: ['cp logs logs-before-cleaning', 'cp report report-old --file-version 2'],
+    load: async () => (await import('./changes.ts')).cp,
+  }),
+  clusterCommand({
+    name: 'versions',
+    summary: "list a name's versions, also after a delete",
+    define: (command) => addStaleOption(command.argument('<NAME>')),
+    examples: ['versions report'],
+    load: async () => (await import('./versions.ts')).versions,
+  }),
+  clusterCommand({
+    name: 'get-versions',
+    summary: "fetch a name's last N versions into one file",
+    define: (command) =>
+      addStaleOption(
+        command.argument('<NAME>').argument('<N>').argument('<LOCAL>', 'a file, a folder, or - for stdout'),
+      ),
+    examples: ['get-versions report 3 history.txt'],
+    load: async () => (await import('./versions.ts')).getVersions,
+  }),
+  clusterCommand({
+    name: 'restore',
+    summary: "undo a deletion, or bring back a file's previous version",
+    define: (command) =>
+      addVersionOption(command.argument('<NAME>', 'a file or a folder')).option(
+        '--force',
+        'in a folder, replace the files that were written since the deletion',
+      ),
+    examples: ['restore logs', 'restore report --file-version 2'],
+    load: async () => (await import('./versions.ts')).restoreName,
+  }),
+  clusterCommand({
+    name: 'trash',
+    summary: 'list the deleted and replaced files that are kept, or remove them',
+    define: (command) =>
+      addStaleOption(
+        command
+          .argument('[NAME]', 'only this file or folder')
+          .option('--empty', 'remove them for good')
+          .option('--force', 'do not ask first'),
+      ),
+    examples: ['trash', 'trash --empty logs'],
+    load: async () => (await import('./trash.ts')).trash,
+  }),
+  clusterCommand({
+    name: 'settings',
+    summary: "show or change how much the cluster's trash keeps",
+    define: (command) =>
+      command
+        .option('--trash-time <TIME>', 'how long an old version is kept, such as 7d or 12h; 0 keeps none')
+        .option('--trash-versions <N>', 'how many old versions a name may have')
+        .option('--force', 'do not ask before lowering a limit'),
+    examples: ['settings', 'settings --trash-time 30d --trash-versions 10'],
+    load: async () => (await import('./trash.ts')).settings,
   }),
   clusterCommand({
     name: 'fsck',

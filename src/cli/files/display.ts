@@ -1,13 +1,15 @@
-// What a person sees of a transfer: its bar, its warnings, its question, and a closing line.
+// What the file commands share: a transfer's bar, warnings and question, and the words for files and versions.
 
-import { formatCount, formatSize } from '../../base/index.ts';
+import { formatCount, formatPeriod, formatSize, readWholeNumber } from '../../base/index.ts';
 import type { TransferProgress } from '../../client/index.ts';
-import type { FileCount, RecentWrites } from '../../sdfs/index.ts';
+import type { FileCount, RecentWrites, RemovalInfo } from '../../sdfs/index.ts';
 import { confirm } from '../confirm.ts';
 import type { Progress, ProgressBar } from '../progress-bar.ts';
 import { isTerminal, printWarning } from '../terminal.ts';
 
 const CONFIRMATION_TIMEOUT_MS = 30_000;
+/** A large folder is changed in steps, and the answer comes after the last. */
+export const FOLDER_TIMEOUT_MS = 60_000;
 
 export interface Display {
   signal: AbortSignal;
@@ -18,6 +20,24 @@ export interface Display {
 
 export function describeFiles({ fileCount, sizeBytes }: FileCount): string {
   return `${formatCount(fileCount, 'file')} (${formatSize(sizeBytes)})`;
+}
+
+export function describeOldVersions({ fileCount, sizeBytes }: FileCount): string {
+  return `${formatCount(fileCount, 'old version')} (${formatSize(sizeBytes)})`;
+}
+
+export function shownTime(timeMs: number): string {
+  return new Date(timeMs).toISOString().replace(/\.\d+/, '');
+}
+
+export function describeRemoval({ reason, atMs, by, remainingMs }: RemovalInfo): string {
+  return `${reason} ${shownTime(atMs)} by ${by}, ${formatPeriod(remainingMs)} left`;
+}
+
+export function versionOf({ fileVersion }: { fileVersion?: string }): number | undefined {
+  return fileVersion === undefined
+    ? undefined
+    : readWholeNumber('--file-version', fileVersion, 1, Number.MAX_SAFE_INTEGER);
 }
 
 function overwriteQuestion({ count, name, ageMs }: RecentWrites): string {

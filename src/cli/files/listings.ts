@@ -15,8 +15,9 @@ import {
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { writeOutput } from '../output.ts';
 import { formatJson } from '../terminal.ts';
+import { shownTime } from './display.ts';
 
-const SIZE_WIDTH = 9;
+export const SIZE_WIDTH = 9;
 
 type Cluster = ClusterInvocation['cluster'];
 
@@ -26,7 +27,7 @@ interface Listing<File> {
   toLine: (file: File) => string;
 }
 
-async function printListing<File>(asJson: boolean, listing: Listing<File>): Promise<void> {
+export async function printListing<File>(asJson: boolean, listing: Listing<File>): Promise<void> {
   let count = 0;
   const format = (file: File): string => {
     const isFirst = count++ === 0;
@@ -48,8 +49,7 @@ function summarize({ name, sizeBytes, modifiedMs, isKeyed }: FileInfo): {
 }
 
 function describe(file: FileInfo): string {
-  const time = summarize(file).modified.replace(/\.\d+/, '');
-  return `${formatSize(file.sizeBytes).padStart(SIZE_WIDTH)}  ${time}  ${file.name}${file.isKeyed ? ' (keys)' : ''}`;
+  return `${formatSize(file.sizeBytes).padStart(SIZE_WIDTH)}  ${shownTime(file.modifiedMs)}  ${file.name}${file.isKeyed ? ' (keys)' : ''}`;
 }
 
 function toJson(file: ListedFile): object {

@@ -14,7 +14,7 @@ import {
 import { MAX_REPLICAS } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { reportDone, writeOutput } from '../output.ts';
-import { describeFiles, withDisplay } from './display.ts';
+import { describeFiles, versionOf, withDisplay } from './display.ts';
 
 const STANDARD_STREAM = '-';
 
@@ -61,7 +61,11 @@ export async function putdir({ cluster, operands, flags, signal }: ClusterInvoca
 
 export async function cat({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
   for (const name of operands) {
-    const { bytes } = await readName(cluster, name, { stale: flags.stale === true, signal });
+    const { bytes } = await readName(cluster, name, {
+      stale: flags.stale === true,
+      version: versionOf(flags),
+      signal,
+    });
     for await (const piece of bytes) await writeOutput(piece);
   }
 }
@@ -71,7 +75,7 @@ export async function get(invocation: ClusterInvocation): Promise<void> {
   const [from = '', local = ''] = operands;
   if (local === STANDARD_STREAM) return cat({ ...invocation, operands: [from] });
   const { name, path, sizeBytes } = await withDisplay('get', signal, (display) =>
-    getFile(cluster, from, local, { stale: flags.stale === true, ...display }),
+    getFile(cluster, from, local, { stale: flags.stale === true, version: versionOf(flags), ...display }),
   );
   await reportDone(
     flags,

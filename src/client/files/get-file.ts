@@ -13,7 +13,7 @@ import {
   type ReadOptions,
 } from '../../sdfs/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
-import { findKeyViews, readKeyRange, readKeyView } from '../keys/index.ts';
+import { findKeyViews, readKeyRange, readKeyView, type VersionOptions } from '../keys/index.ts';
 import { cannotSave, saveNames, writeDraft, writeThrough } from './local-target.ts';
 
 export interface StreamOptions extends ReadOptions {
@@ -25,6 +25,11 @@ export interface StreamOptions extends ReadOptions {
 export interface FileStream {
   file: LocatedFile;
   /** Verified. Nothing is held open before its first step, or after it ends or is returned. */
+  bytes: AsyncGenerator<Buffer>;
+}
+
+export interface NamedBytes {
+  name: string;
   bytes: AsyncGenerator<Buffer>;
 }
 
@@ -72,11 +77,11 @@ export async function readFile(
 export async function readName(
   cluster: Cluster,
   name: string,
-  options: ReadOptions = {},
-): Promise<{ name: string; bytes: AsyncGenerator<Buffer> }> {
-  const { stale, signal } = options;
+  options: VersionOptions & Pick<StreamOptions, 'end'> = {},
+): Promise<NamedBytes> {
+  const { stale, version, signal } = options;
   try {
-    const file = await cluster.call(lookupFile, { name: fileName(name), stale }, { signal });
+    const file = await cluster.call(lookupFile, { name: fileName(name), stale, version }, { signal });
     const bytes = file.isKeyed
       ? readKeyRange(cluster, file.name, {}, options)
       : bytesOf(cluster, file, options);
@@ -109,15 +114,12 @@ function resolveTarget(target: string, name: string): { path: string; isDevice: 
 }
 
 /** A file appears whole or not at all. A folder as target gets the file under its base name. */
-export async function getFile(
-  cluster: Cluster,
-  name: string,
+export async function saveBytes(
+  found: NamedBytes,
   target: string,
-  options: ReadOptions = {},
+  signal: AbortSignal = new AbortController().signal,
 ): Promise<FetchedFile> {
-  const found = await readName(cluster, name, options);
   const { path, isDevice } = resolveTarget(target, found.name);
-  const { signal = new AbortController().signal } = options;
   let sizeBytes = 0;
   async function* counted(): AsyncGenerator<Buffer> {
     for await (const piece of found.bytes) {
@@ -133,4 +135,13 @@ export async function getFile(
     await saveNames(dirname(path));
   }
   return { name: found.name, path, sizeBytes };
+}
+
+export async function getFile(
+  cluster: Cluster,
+  name: string,
+  target: string,
+  options: VersionOptions = {},
+): Promise<FetchedFile> {
+  return saveBytes(await readName(cluster, name, options), target, options.signal);
 }

@@ -1,7 +1,8 @@
 // Moves files between this machine and SDFS.
 
-export { bytesOf, getFile, readFile, readName } from './get-file.ts';
+export { bytesOf, getFile, readFile, readName, saveBytes } from './get-file.ts';
 export { getFolder } from './get-folder.ts';
+export { readVersions } from './get-versions.ts';
 export { appendFile, putFile, type AppendOptions } from './put-file.ts';
 export { putFolder } from './put-folder.ts';
 export type { ReadOptions, TransferProgress, WriteOptions } from '../../sdfs/index.ts';

@@ -20,6 +20,11 @@ import { StoredRuns, type Partition, type Run } from '../../workers/index.ts';
 
 const FETCHES_AT_ONCE = 8;
 
+export interface VersionOptions extends ReadOptions {
+  /** By default the current one. For `PREFIX_K` it is the version of the PREFIX. */
+  version?: number | undefined;
+}
+
 export type StoredKeys = FileVersion & KeyedRuns;
 
 /** Chooses from the runs' indexes what to merge, and in which order. */
@@ -34,13 +39,17 @@ interface ByteRange {
 export async function lookupKeys(
   cluster: Cluster,
   name: string,
-  { stale, signal }: ReadOptions = {},
+  { stale, version, signal }: VersionOptions = {},
 ): Promise<StoredKeys> {
   const prefix = fileName(name);
-  const set = await cluster.call(lookupKeyed, { prefix, firstPart: 0, stale }, { signal });
+  const set = await cluster.call(lookupKeyed, { prefix, firstPart: 0, stale, version }, { signal });
   const parts = [...set.parts];
   while (parts.length < set.partCount) {
-    const page = await cluster.call(lookupKeyed, { prefix, firstPart: parts.length, stale }, { signal });
+    const page = await cluster.call(
+      lookupKeyed,
+      { prefix, firstPart: parts.length, stale, version },
+      { signal },
+    );
     if (page.id !== set.id)
       throw new RpcError('not-found', `${quote(prefix)} was replaced while it was read. Read it again.`);
     parts.push(...page.parts.slice(0, set.partCount - parts.length));
