@@ -1,7 +1,9 @@
 // The entries that SDFS writes to the replicated log, and what applying one gives back. They are a stored
 // format: a released command keeps its meaning, and a new meaning gets a new type or a new field.
 
+import type { AttributeUpdate } from './backup-methods.ts';
 import type { Deleted, Expectation, FileAttributes, Refusal, WrittenBlock, WrittenFile } from './methods.ts';
+import type { Keying } from './object-methods.ts';
 
 /** The master's view of the members when it took the request. */
 export interface Quorum {
@@ -98,6 +100,9 @@ export type SdfsCommand =
       retention: { keepMs?: number | undefined; maxVersions?: number | undefined };
     }
   | { type: 'sdfs.set-attributes'; name: string; attributes: FileAttributes; nowMs: number }
+  | { type: 'sdfs.update-attributes'; updates: AttributeUpdate[] }
+  /** For the next file that the upload commits. It adds to the parts and sources of the entries before it. */
+  | { type: 'sdfs.add-keying'; uploadId: string; keying: Keying }
   | { type: 'sdfs.set-replicas'; name: string; replicas: number }
   /** The readers' grace for these replaced or deleted files is over. */
   | { type: 'sdfs.reclaim'; fileIds: string[] }

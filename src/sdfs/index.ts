@@ -1,6 +1,7 @@
 // The replicated file store: its methods, its state in the log, and its work on a node.
 
 export * from './actor.ts';
+export * from './backup-methods.ts';
 export * from './blocks/index.ts';
 export type * from './commands.ts';
 export { runFsck } from './fsck-report.ts';

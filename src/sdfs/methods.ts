@@ -63,9 +63,9 @@ const version = z.int().min(1).optional();
 const sizesBytes = z.array(z.int().min(0)).max(MAX_PLACEMENTS);
 
 /** For the methods that other files define. */
-export const REQUEST_FIELDS = { requestId, name, force, stale, by, version };
+export const REQUEST_FIELDS = { requestId, uploadId, name, force, stale, by, version };
 
-function batchOf<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
+export function batchOf<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
   const fits = (items: Item[]): boolean => Buffer.byteLength(JSON.stringify(items)) <= MAX_BATCH_BYTES;
   return z.array(item).refine(fits, `Too big: expected at most ${MAX_BATCH_BYTES} bytes`);
 }
@@ -74,8 +74,24 @@ function batchOf<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
 const writtenBlock = blockRefSchema.extend({ holderIds: z.array(nodeId).max(2 * MAX_REPLICAS) });
 export type WrittenBlock = z.infer<typeof writtenBlock>;
 
+const timeMs = z.int().min(-MAX_TIME_MS).max(MAX_TIME_MS).optional();
+
+/** What a user has said of a file, as `chmod` and `touch` would. SDFS keeps these, and never acts on them. */
+export const fileAttributes = z.object({
+  mode: z.int().min(0).max(0o7777).optional(),
+  /** It is apart from `modifiedMs`, which is always the time of the write. An append removes it. */
+  mtimeMs: timeMs,
+  atimeMs: timeMs,
+});
+export type FileAttributes = z.infer<typeof fileAttributes>;
+
 /** The digest is the writer's, and only ever compared. */
-const writtenFile = z.object({ name, digest: z.string().max(128), blocks: z.array(writtenBlock) });
+const writtenFile = z.object({
+  name,
+  digest: z.string().max(128),
+  blocks: z.array(writtenBlock),
+  attributes: fileAttributes.optional(),
+});
 export type WrittenFile = z.infer<typeof writtenFile>;
 
 export interface Placements {
@@ -137,17 +153,6 @@ export const commitAppend = defineMethod<null>()(
 
 /** Frees whatever the upload wrote and did not commit. It is safe to repeat. */
 export const endUpload = defineMethod<null>()('sdfs.end-upload', z.object({ uploadId }));
-
-const timeMs = z.int().min(-MAX_TIME_MS).max(MAX_TIME_MS).optional();
-
-/** What a user has said of a file, as `chmod` and `touch` would. SDFS keeps these, and never acts on them. */
-const fileAttributes = z.object({
-  mode: z.int().min(0).max(0o7777).optional(),
-  /** It is apart from `modifiedMs`, which is always the time of the write. An append removes it. */
-  mtimeMs: timeMs,
-  atimeMs: timeMs,
-});
-export type FileAttributes = z.infer<typeof fileAttributes>;
 
 export interface FileInfo {
   name: string;

@@ -11,6 +11,13 @@ function badName(text: string, cause: string): RpcError {
   return new RpcError('bad-name', `${shown} cannot be an SDFS name: ${cause}.`, { exitStatus: USAGE_STATUS });
 }
 
+export function notAFolder(name: string, isFile: boolean): RpcError {
+  const message = isFile
+    ? `${quote(name)} is a file, not a folder.`
+    : `There is nothing named ${quote(name)} in SDFS. \`ls\` shows what there is.`;
+  return new RpcError('not-found', message);
+}
+
 /** The one spelling of a path: `/a//./b/` is `a/b`, and the root is the empty text. */
 export function folderName(text: string): string {
   if (/\p{Cc}/u.test(text)) throw badName(text, 'it has a control character');

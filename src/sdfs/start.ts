@@ -7,6 +7,7 @@ import { Reign } from './master/reign.ts';
 import { nodeViews } from './members.ts';
 import { keepReading } from './methods.ts';
 import { healthOf, isReplaced, leaveObstacleOf } from './planning/health.ts';
+import { serveBackups } from './service/backups.ts';
 import { serveChanges } from './service/changes.ts';
 import { serveJobReads } from './service/job-reads.ts';
 import { serveReads } from './service/reads.ts';
@@ -46,6 +47,7 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
   serveTreeReads(host);
   serveVersionReads(host, timings);
   serveJobReads(host);
+  serveBackups(host);
   serveChanges(host);
   serveUpkeep(host);
   host.handleOnMaster(keepReading, ({ fileIds }) => {

@@ -94,7 +94,7 @@ class Locator {
   }
 }
 
-function listed(file: StoredFile, members: Members): ListedFile {
+export function listed(file: StoredFile, members: Members): ListedFile {
   const groups = [...new Set(file.blocks.map(({ group }) => group))];
   const holders = groups.map((group) => holdersOf(group, members).filter(isLive));
   const addresses = [...new Set(holders.flat().map(({ address }) => address))].sort();

@@ -1,6 +1,7 @@
 // Changes a file's permission bits, its times, and the count of replicas that it should have.
 // A folder has no entry of its own, so an empty file in it holds its attributes.
 
+import type { AttributeUpdate } from '../backup-methods.ts';
 import { DEFAULT_REPLICAS, type FileAttributes } from '../methods.ts';
 import { attributesFileOf, fileName } from '../names.ts';
 import type { StoredFile } from './block-table.ts';
@@ -35,6 +36,13 @@ export function setAttributes(
   if (!files.get(holder))
     versioning.place([{ ...blankFile(DEFAULT_REPLICAS), name: holder, modifiedMs: nowMs }], undefined);
   change(state, files.require(holder), attributes);
+}
+
+export function updateAttributes(state: State, updates: readonly AttributeUpdate[]): void {
+  for (const { name, digest, attributes } of updates) {
+    const file = state.files.get(name);
+    if (file?.digest === digest) change(state, file, attributes);
+  }
 }
 
 /** Repair then copies or drops replicas, as it does for any block that has too few or too many. */

@@ -4,7 +4,7 @@
 import { formatCount, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
 import type { FileCount, RecentWrites, Refusal } from '../methods.ts';
-import { MAX_NAME_BYTES, folderPrefix, foldersAbove } from '../names.ts';
+import { MAX_NAME_BYTES, folderPrefix, foldersAbove, notAFolder } from '../names.ts';
 import type { StoredFile } from './block-table.ts';
 import { NameIndex } from './name-index.ts';
 
@@ -63,10 +63,7 @@ export class FileTree {
   requireFolder(folder: string, maxCount?: number): StoredFile[] {
     const files = this.#index.allWithPrefix(folderPrefix(folder), maxCount);
     if (files.length > 0) return files;
-    const message = this.get(folder)
-      ? `${quote(folder)} is a file, not a folder.`
-      : `There is nothing named ${quote(folder)} in SDFS. \`ls\` shows what there is.`;
-    throw refusal('not-found', message);
+    throw notAFolder(folder, this.get(folder) !== undefined);
   }
 
   isFolder(name: string): boolean {

@@ -5,7 +5,7 @@ import { RpcError } from '../../net/index.ts';
 import type { Applied, CommandOf, LogPosition, Quorum, SdfsCommand, SdfsResult } from '../commands.ts';
 import type { Refusal, WrittenBlock, WrittenFile } from '../methods.ts';
 import { append, checkAppend } from './appending.ts';
-import { setAttributes, setReplicas } from './attributes.ts';
+import { setAttributes, setReplicas, updateAttributes } from './attributes.ts';
 import { fileIdOf, sealed, type BlockTable, type Group, type StoredFile } from './block-table.ts';
 import { copy } from './copying.ts';
 import type { FileTree } from './file-tree.ts';
@@ -164,6 +164,10 @@ export class Namespace {
         return this.trash.setRetention(command.retention);
       case 'sdfs.set-attributes':
         return setAttributes(this.#versioning, command.name, command.attributes, command.nowMs);
+      case 'sdfs.update-attributes':
+        return updateAttributes(this.#state, command.updates);
+      case 'sdfs.add-keying':
+        return this.#addKeying(command);
       case 'sdfs.set-replicas':
         return setReplicas(this.#state, command.name, command.replicas);
       case 'sdfs.reclaim':
@@ -195,6 +199,14 @@ export class Namespace {
     const upload = this.uploads.require(uploadId);
     checkWritten(this.blocks, upload, blocks, quorum);
     this.#stage(upload, blocks, quorum);
+  }
+
+  /** The keying is replaced and not changed, because a snapshot may still be reading it. */
+  #addKeying({ uploadId, keying: added }: CommandOf<'sdfs.add-keying'>): void {
+    const { staged } = this.uploads.require(uploadId);
+    const parts = (staged.keying?.parts ?? []).concat(added.parts);
+    const sources = (staged.keying?.sources ?? []).concat(added.sources ?? []);
+    staged.keying = { metadata: added.metadata, parts, ...(sources.length > 0 && { sources }) };
   }
 
   #stage({ staged }: Upload, blocks: WrittenBlock[], { stayingIds }: Quorum): void {
@@ -235,9 +247,9 @@ export class Namespace {
     const written = files.flatMap(({ blocks }) => blocks);
     checkStaged(upload);
     checkWritten(this.blocks, upload, written, quorum);
-    return files.map(({ name, digest, blocks }) => {
+    return files.map(({ name, digest, blocks, attributes }) => {
       this.#stage(upload, blocks, quorum);
-      const file = Object.assign(sealed(upload.staged), { name, digest });
+      const file = Object.assign(sealed(upload.staged), { name, digest }, attributes);
       upload.staged = blankFile(file.replicas);
       return file;
     });
