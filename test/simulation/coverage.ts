@@ -22,6 +22,9 @@ const SENTENCES = {
   'missing replica found': /^Found missing/,
   'unlisted replica found': /^Found replicas that the log did not list/,
   'replica set aside': /^Set aside/,
+  'versions expired': /^Dropped from the trash as their time/,
+  'versions over a lowered limit': /^Dropped from the trash to keep/,
+  'versions over the memory limit': /^Dropped from the trash before their time, as the nodes' memory/,
   'silent upload ended': /silent upload/,
   'attempt adopted by a new master': /: adopted /,
   'attempt lost': /\) was lost on/,
@@ -50,6 +53,8 @@ const FAULTS = [
 
 const OUTCOMES = [
   ...['put', 'get', 'stale get', 'delete', 'rename', 'outcome unknown', 'uncommitted entry replaced'],
+  ...['cp', 'copy outlived its original', 'version read', 'file restored', 'folder restored', 'purge'],
+  ...['trash emptied', 'retention set', 'chosen version already gone', 'request repeated'],
   ...['job succeeded', 'job cancelled', 'job failed'],
 ] as const;
 

@@ -4,6 +4,8 @@ import { NOTHING_STORED, type Stored, type Write } from '../../src/consensus/pro
 import { count } from './coverage.ts';
 import { world } from './world.ts';
 
+type Room = 'plenty' | 'reserve' | 'none';
+
 export function lastIndexOf({ snapshot, entries }: Stored) {
   return (snapshot?.index ?? 0) + entries.length;
 }
@@ -24,9 +26,18 @@ export class Disk {
   readonly aside = new Map<string, Buffer>();
   /** Those of `blocks` whose bytes are wrong. */
   readonly rottenIds = new Set<string>();
-  /** With only the reserve left, blocks are refused. With none, everything is. */
-  room: 'plenty' | 'reserve' | 'none' = 'plenty';
+  #room: Room = 'plenty';
   fsyncMs = 2;
+
+  /** With only the reserve left, blocks are refused. With none, everything is. */
+  get room() {
+    return this.#room;
+  }
+
+  set room(room: Room) {
+    this.#room = room;
+    if (room !== 'plenty') world.trashWatch.hasSeenFullDisk = true;
+  }
 
   /** Empty unless it is a member's. */
   get nodeId() {

@@ -36,8 +36,8 @@ const MODEL: Model<Pair, Input, string> = {
   },
 };
 
-export async function readFile(cluster: Cluster, name: string, stale = false) {
-  const file = await cluster.call(lookupFile, { name, stale });
+export async function readFile(cluster: Cluster, name: string, stale = false, version?: number) {
+  const file = await cluster.call(lookupFile, { name, stale, version });
   const download = new Download(cluster, { stale });
   download.keep([file]);
   try {

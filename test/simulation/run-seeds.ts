@@ -8,6 +8,7 @@ import { releaseSignals, takeOverAmbient } from './fakes/ambient.ts';
 import { Machine } from './machine.ts';
 import { tapProduct } from './safety.ts';
 import { playScenario } from './scenario.ts';
+import { tapTrash } from './trash-watch.ts';
 
 const USAGE = `Usage: npm run sim -- [--seeds COUNT] [--from SEED] [--seconds LIMIT] [--trace]`;
 /** Node settles all promises between two immediates, and a batch of them costs one turn of its event loop. */
@@ -54,6 +55,7 @@ async function main() {
   const { seeds, from, seconds, trace } = readArguments();
   takeOverAmbient();
   tapProduct();
+  tapTrash();
   process.on('unhandledRejection', (error: Error) => world.fail('no crash', `Unhandled: ${error.stack}`));
   // Failed calls are many, and their stacks are costly.
   if (!trace) Error.stackTraceLimit = 0;

@@ -11,6 +11,7 @@ import { FileLoad } from './file-load.ts';
 import { startFromOneFounder, startFromSharedConfig } from './founding.ts';
 import { JobLoad } from './job-load.ts';
 import { checkStatesAgree, unrest } from './settling.ts';
+import { VersionLoad } from './version-load.ts';
 import { sleep, world, type Failure } from './world.ts';
 
 const PATIENCE_MS = 240_000;
@@ -41,6 +42,7 @@ function chooseSettings() {
     leaseMs: 7000,
     graceMs: world.pick([300, 1500]),
     scrubRestMs: world.pick([4000, 8000]),
+    maxTrashCount: world.pick([2, 5, 1e6, 1e6, 1e6]),
   });
 }
 
@@ -95,11 +97,17 @@ export async function playScenario() {
   chooseSettings();
   world.mayBreakPromise = world.chance(0.06);
   await formCluster();
-  const [files, jobs] = [new FileLoad(), new JobLoad()];
+  const [files, versions, jobs] = [new FileLoad(), new VersionLoad(), new JobLoad()];
+  const versionShare = world.pick([0, 0.25, 0.6]);
   world.isStormy = true;
   const restMs = world.pick([600, 2000]);
   const clients = ['ann', 'bob', 'cy'].map(
-    (name) => new Client(name, { restMs, atOnce: 3, act: (cluster) => files.act(cluster) }),
+    (name) =>
+      new Client(name, {
+        restMs,
+        atOnce: 3,
+        act: (cluster) => (world.chance(versionShare) ? versions : files).act(cluster),
+      }),
   );
   if (world.chance(0.7))
     clients.push(new Client('dee', { restMs: 4000, atOnce: 1, act: (cluster) => jobs.act(cluster) }));
@@ -117,6 +125,7 @@ export async function playScenario() {
     await jobs.check(cluster);
     if (!world.isWithinPromise) return;
     await Promise.all(files.names().map(([pair, side]) => files.get(cluster, pair, side)));
+    await versions.check(cluster);
   } catch (error) {
     world.fail('nothing is lost', causeOf(error));
   }

@@ -4,6 +4,7 @@ import { voterCountFor } from '../../src/consensus/index.ts';
 import { isLive } from '../../src/membership/index.ts';
 import type { ClusterState } from '../../src/node/cluster-state.ts';
 import type { Machine } from './machine.ts';
+import { overdue } from './trash-watch.ts';
 import { world, type Failure } from './world.ts';
 
 function disagreement(machines: Machine[]) {
@@ -71,6 +72,7 @@ export function unrest(): Failure | undefined {
     'replicas are restored': () => shortfall(machines, state!),
     'jobs finish': () => state!.jobs.active && `${state!.jobs.active.id} is still running.`,
     'garbage is gone': () => garbage(machines, state!),
+    'old versions go': () => overdue(state!.namespace),
   };
   for (const [check, complain] of Object.entries(checks)) {
     const message = complain();

@@ -8,6 +8,7 @@ import { count, type Path } from './coverage.ts';
 import type { Machine } from './machine.ts';
 import { Network } from './network.ts';
 import { Safety } from './safety.ts';
+import { TrashWatch } from './trash-watch.ts';
 
 export interface Failure {
   check: string;
@@ -52,6 +53,7 @@ export class World {
   readonly clock = new SimulatedClock();
   readonly network = new Network();
   readonly safety = new Safety();
+  readonly trashWatch = new TrashWatch();
   /** Those that nodes run on. */
   readonly machines: Machine[] = [];
   /** Theirs. Every node's list is this array, as if an operator kept the lists up to date. */

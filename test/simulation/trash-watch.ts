@@ -1,0 +1,98 @@
+// Follows the trash from entry to entry. The master may drop an old version only with a reason, which is judged
+// by the simulator's true time, and must in the end drop all that are due.
+
+import { ClusterState, type ClusterCommand } from '../../src/node/cluster-state.ts';
+import type { Namespace, Retention } from '../../src/sdfs/index.ts';
+import { Trash, type OldVersion } from '../../src/sdfs/state/trash.ts';
+import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
+import { world } from './world.ts';
+
+/** The scenario waits for the trash to empty if it keeps nothing for longer. */
+export const SHORT_KEEP_MS = 4000;
+
+interface Stay {
+  sinceMs: number;
+  /** The master may act on a setting that has just been changed, so the least one of the stay counts. */
+  keepMs: number;
+  wasTooMany: boolean;
+}
+
+export interface TrashListener {
+  dropped(versions: OldVersion[]): void;
+  set(retention: Retention): void;
+}
+
+const keyOf = ({ file, removal }: OldVersion) => `${file.name},${removal.serial}`;
+
+export class TrashWatch {
+  retention = new Trash().header.retention;
+  listener: TrashListener | undefined;
+  /** From then on, versions may go early to make room. */
+  hasSeenFullDisk = false;
+  readonly #stays = new Map<string, Stay>();
+  #lastIndex = 0;
+
+  /** Only the first node to apply an entry is watched. That is the moment at which the entry takes effect. */
+  around<Result>({ trash }: Namespace, command: ClusterCommand, index: number, apply: () => Result) {
+    if (index <= this.#lastIndex || !world.isWithinPromise) return apply();
+    this.#lastIndex = index;
+    if (command.type === 'sdfs.drop-versions') {
+      const keys = command.versions.map(String);
+      const versions = [...trash.oldestFirst()].filter((version) => keys.includes(keyOf(version)));
+      if (versions.length < keys.length) world.reach('chosen version already gone');
+      for (const version of versions) this.#checkDrop(version);
+      this.listener?.dropped(versions);
+    }
+    const result = apply();
+    this.retention = trash.header.retention;
+    if (command.type === 'sdfs.set-retention') this.listener?.set(this.retention);
+    this.#noteStays(trash);
+    return result;
+  }
+
+  #noteStays(trash: Trash) {
+    const { keepMs, maxVersions } = this.retention;
+    let excessCount = trash.total.fileCount - DEFAULT_TIMINGS.maxTrashCount;
+    for (const version of trash.oldestFirst()) {
+      const key = keyOf(version);
+      const stay = this.#stays.get(key) ?? { sinceMs: world.clock.nowMs, keepMs, wasTooMany: false };
+      this.#stays.set(key, stay);
+      stay.keepMs = Math.min(stay.keepMs, keepMs);
+      if (excessCount-- > 0 || !version.history.versions.slice(-maxVersions).includes(version))
+        stay.wasTooMany = true;
+    }
+  }
+
+  #checkDrop(version: OldVersion) {
+    const { sinceMs, keepMs, wasTooMany } = this.#stays.get(keyOf(version))!;
+    const fastestRate = Math.max(...world.machines.map(({ clockRate }) => clockRate));
+    const ageMs = world.clock.nowMs - sinceMs;
+    if (wasTooMany || this.hasSeenFullDisk || ageMs * fastestRate >= keepMs) return;
+    world.fail(
+      'old versions stay',
+      `A version of ${version.file.name} was dropped after ${Math.round(ageMs)} of its ${keepMs} ms.`,
+    );
+  }
+}
+
+export function tapTrash() {
+  const { apply } = ClusterState.prototype;
+  ClusterState.prototype.apply = function (command, position) {
+    return world.trashWatch.around(this.namespace, command, position.index, () =>
+      apply.call(this, command, position),
+    );
+  };
+}
+
+/** For a cluster that has no uploads, jobs or readers left. The check on garbage goes on from the log to the disks. */
+export function overdue({ files, trash, blocks }: Namespace) {
+  const { keepMs, maxVersions } = trash.header.retention;
+  const old = [...trash.oldestFirst()];
+  const mostCount = keepMs <= SHORT_KEEP_MS ? 0 : DEFAULT_TIMINGS.maxTrashCount;
+  if (old.length > mostCount) return `The trash has ${old.length} versions, and keeps them for ${keepMs} ms.`;
+  const crowded = old.find(({ history }) => history.versions.length > maxVersions);
+  if (crowded) return `${crowded.file.name} has more than ${maxVersions} old versions.`;
+  const used = new Set([...files.all(), ...old.map(({ file }) => file)].flatMap((file) => file.blocks));
+  const stray = [...blocks.groups()].flatMap((group) => [...group.blocks]).find((block) => !used.has(block));
+  return stray && `The log lists ${stray.id}, which no file or old version has.`;
+}

@@ -1,0 +1,234 @@
+// Clients' work on old versions, the trash and copies, and the check of what they saw. Each folder has two names and
+// a history of its own, which also holds what the master dropped from it.
+
+import { randomUUID } from 'node:crypto';
+import { causeOf } from '../../src/base/index.ts';
+import { isRpcError } from '../../src/net/index.ts';
+import * as sdfs from '../../src/sdfs/index.ts';
+import { numberOf, type OldVersion } from '../../src/sdfs/state/trash.ts';
+import { findViolation, type Operation } from '../support/linearizability.ts';
+import { connectTo } from './clients.ts';
+import { readFile, writeFile } from './file-load.ts';
+import { SHORT_KEEP_MS, type TrashListener } from './trash-watch.ts';
+import { DONE, MISSING, TAKEN, folderModel, type Input, type Side } from './version-model.ts';
+import { world } from './world.ts';
+
+/** Each order of the open operations leaves other versions, so the search for one must be kept small. */
+const MOST_OPEN = 4;
+const KEEPS_MS = [0, 300, 1500, 1500, SHORT_KEEP_MS, SHORT_KEEP_MS, 60_000, 60_000, sdfs.MAX_KEEP_MS];
+const SIDES: Side[] = [0, 1];
+
+const PATHS = {
+  get: 'version read',
+  cp: 'cp',
+  restore: 'file restored',
+  restoredir: 'folder restored',
+  purge: 'purge',
+  empty: 'trash emptied',
+} as const;
+
+const isGoneSinceLookup = (error: Error) => /while it was read/.test(error.message);
+
+function requestFor(folder: string, input: Input) {
+  const { side = 0, version } = input as { side?: Side; version?: number };
+  const [name, to] = [`${folder}/${side}`, `${folder}/${1 - side}`];
+  return {
+    delete: [sdfs.deleteFiles, { names: [name] }],
+    purge: [sdfs.deleteFiles, { names: [name], purge: true }],
+    deletedir: [sdfs.deleteFolder, { folder }],
+    empty: [sdfs.emptyTrash, { name }],
+    rename: [sdfs.rename, { from: name, to, force: true }],
+    cp: [sdfs.copyFiles, { from: name, to, version, force: true }],
+    restore: [sdfs.restore, { name, version }],
+    restoredir: [sdfs.restore, { name: folder }],
+  }[input.kind];
+}
+
+function outputOfRefusal(error: Error) {
+  if (isRpcError(error, MISSING, TAKEN) && !isGoneSinceLookup(error)) return error.code;
+  throw error;
+}
+
+class Folder {
+  readonly name: string;
+  /** Those whose outcome is not known yet, or never will be. */
+  openCount = 0;
+  readonly #model = folderModel(world.trashWatch.retention);
+  readonly #history: Operation<Input, string>[] = [];
+
+  constructor(name: string) {
+    this.name = name;
+  }
+
+  /** For what the log does at this very moment. */
+  note(input: Input) {
+    const { nowMs } = world.clock;
+    this.#history.push({ input, calledAt: nowMs, outcome: { output: DONE, returnedAt: nowMs } });
+  }
+
+  async perform(cluster: sdfs.Cluster, input: Input) {
+    const operation: Operation<Input, string> = { input, calledAt: world.clock.nowMs };
+    const title = `${this.name} ${JSON.stringify(input)}`;
+    const begin = () => void (this.#history.includes(operation) || this.#history.push(operation));
+    this.openCount++;
+    try {
+      const output = await this.#send(cluster, input, begin).catch(outputOfRefusal);
+      begin();
+      operation.outcome = { output, returnedAt: world.clock.nowMs };
+      world.trace(`${title}: ${output}, since ${operation.calledAt.toFixed(1)}`);
+      if (input.kind in PATHS && output !== MISSING && output !== TAKEN) world.reach(PATHS[input.kind]);
+      return output;
+    } finally {
+      if (operation.outcome || !this.#history.includes(operation)) this.openCount--;
+      else world.reach('outcome unknown', title);
+    }
+  }
+
+  async readAll(cluster: sdfs.Cluster, side: Side) {
+    const listed = await this.perform(cluster, { kind: 'versions', side });
+    const read = (version: number) => this.perform(cluster, { kind: 'get', side, version });
+    const versions = listed === MISSING ? [] : listed.split(',').map((each) => parseInt(each));
+    // A version that expires in the middle of one read is not found by the next.
+    await Promise.all(
+      versions.map((version) =>
+        read(version).catch((error) => (isGoneSinceLookup(error) ? read(version) : Promise.reject(error))),
+      ),
+    );
+  }
+
+  check() {
+    const violation = findViolation(this.#model, this.#history);
+    if (violation)
+      world.fail(
+        'linearizable',
+        `No order of the operations on ${this.name}/ explains ${JSON.stringify(violation)}.`,
+      );
+  }
+
+  /** From `begin` on, the operation counts as one that may have happened. */
+  async #send(cluster: sdfs.Cluster, input: Input, begin: () => void): Promise<string> {
+    const name = `${this.name}/${'side' in input ? input.side : 0}`;
+    if (input.kind === 'get') return readFile(cluster, name, false, input.version);
+    if (input.kind === 'versions') {
+      const versions = await cluster.call(sdfs.listVersions, { name });
+      return versions
+        .map(({ version, sizeBytes }) => `${version}:${sizeBytes}`)
+        .reverse()
+        .join();
+    }
+    if (input.kind === 'put') {
+      const parts = world.chance(0.3) ? [input.value.slice(0, 2), input.value.slice(2)] : [input.value];
+      return writeFile(cluster, name, parts, begin).then(() => DONE);
+    }
+    const [method, fields] = requestFor(this.name, input);
+    const request = { requestId: randomUUID(), ...fields };
+    const ask = (through: sdfs.Cluster) =>
+      through
+        .call(method, request)
+        .then(
+          ({ version, fileCount }) => `${input.kind === 'empty' ? fileCount : (version ?? DONE)}`,
+          outputOfRefusal,
+        );
+    begin();
+    const output = await ask(cluster);
+    if (world.chance(0.85)) return output;
+    const repeated = await ask(connectTo(world.pick(world.machines)));
+    world.reach('request repeated', request.requestId);
+    if (world.isWithinPromise && repeated !== output)
+      world.fail('requests apply once', `A ${input.kind} of ${name} gave ${output}, and then ${repeated}.`);
+    return output;
+  }
+}
+
+export class VersionLoad implements TrashListener {
+  readonly #folders = new Map<string, Folder>();
+  /** The one that is fought over. */
+  #busy: Folder | undefined;
+  #valueCount = 0;
+  #hasSetRetention = false;
+  readonly #keepsDefault = world.chance(0.3);
+
+  constructor() {
+    world.trashWatch.listener = this;
+  }
+
+  async act(cluster: sdfs.Cluster) {
+    if (!this.#keepsDefault && (!this.#hasSetRetention || world.chance(0.1)))
+      await this.#setRetention(cluster);
+    if (world.chance(0.1)) return this.#leaveCopy(cluster);
+    if (!this.#busy || this.#busy.openCount >= MOST_OPEN) {
+      this.#busy = this.#addFolder();
+      await this.#busy.perform(cluster, this.#put(0));
+    }
+    const folder = this.#busy;
+    for (
+      let count = world.between(1, 3);
+      count > 0 && folder.openCount < MOST_OPEN && world.isStormy;
+      count--
+    )
+      await folder.perform(cluster, this.#choose());
+  }
+
+  /** Reads every version that is left. */
+  async check(cluster: sdfs.Cluster) {
+    const folders = [...this.#folders.values()];
+    try {
+      await Promise.all(folders.flatMap((folder) => SIDES.map((side) => folder.readAll(cluster, side))));
+    } catch (error) {
+      world.fail('old versions stay', causeOf(error));
+    }
+    for (const folder of folders) folder.check();
+  }
+
+  dropped(all: OldVersion[]) {
+    for (const [name, versions] of Map.groupBy(all, ({ file }) => file.name.split('/')[0])) {
+      this.#folders.get(name)?.note({
+        kind: 'drop',
+        versions: versions.map(({ file }) => [Number(file.name.at(-1)) as Side, numberOf(file)]),
+      });
+    }
+  }
+
+  set(retention: sdfs.Retention) {
+    for (const folder of this.#folders.values()) folder.note({ kind: 'set', retention });
+  }
+
+  #addFolder() {
+    const folder = new Folder(`versions-${this.#folders.size}`);
+    this.#folders.set(folder.name, folder);
+    return folder;
+  }
+
+  /** Each value has a length of its own, by which a listing tells it. */
+  #put(side: Side): Input {
+    return { kind: 'put', side, value: `w${++this.#valueCount};${'.'.repeat(this.#valueCount)}` };
+  }
+
+  #choose(): Input {
+    const side = world.pick<Side>([0, 0, 1]);
+    const version = world.pick([undefined, undefined, 1, 2, world.between(1, 5)]);
+    const kind = world.pick([
+      ...['put', 'put', 'put', 'put', 'cp', 'cp', 'cp', 'restore', 'restore', 'restore', 'delete', 'delete'],
+      ...['get', 'get', 'get', 'versions', 'versions', 'rename', 'deletedir', 'restoredir', 'restoredir'],
+      world.pick(['purge', 'empty']),
+    ]);
+    if (kind === 'put') return this.#put(side);
+    return { kind, side, ...(['get', 'cp', 'restore'].includes(kind) && { version }) } as Input;
+  }
+
+  async #setRetention(cluster: sdfs.Cluster) {
+    this.#hasSetRetention = true;
+    const retention = { keepMs: world.pick(KEEPS_MS), maxVersions: world.pick([1, 2, 5, undefined]) };
+    await cluster.call(sdfs.setRetention, { requestId: randomUUID(), retention });
+    world.reach('retention set', JSON.stringify(retention));
+  }
+
+  /** Nothing writes to this folder again, so a loss of the copy shows at the end. */
+  async #leaveCopy(cluster: sdfs.Cluster) {
+    const folder = this.#addFolder();
+    await folder.perform(cluster, this.#put(0));
+    await folder.perform(cluster, { kind: 'cp', side: 0 });
+    await folder.perform(cluster, { kind: world.pick(['purge', 'purge', 'delete']), side: 0 });
+    world.reach('copy outlived its original', folder.name);
+  }
+}
