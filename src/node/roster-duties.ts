@@ -59,7 +59,9 @@ async function retireNode(seat: Seat, sdfs: RunningSdfs, id: string): Promise<bo
   const member = seat.view.get(id);
   if (!member) return true;
   const hasHeir = seat.view.members().some((other) => other.id !== id && isLive(other) && !other.isLeaving);
-  const obstacle = hasHeir ? await sdfs.leaveObstacle(id) : 'No other live member could take over its files.';
+  const obstacle = hasHeir
+    ? await sdfs.leaveObstacle(id)
+    : 'No other live member could take over its files, or what `trash` lists.';
   if (member.isLeaving === (obstacle !== undefined)) {
     await seat.commit({ type: 'roster.mark-leaving', id, isLeaving: obstacle === undefined });
   }

@@ -24,7 +24,7 @@ test('the master leaves with the only replica of a file, and joins again as a ne
   expect((await master.json(['id'])).id).not.toBe(before.id);
 });
 
-test('the last node may not leave its files behind, and may leave without them', async () => {
+test('the last node may not leave its files or its trash behind, and may leave without them', async () => {
   const cluster = await startCluster(2);
   const [first, last] = cluster.nodes;
   await first.ok(['put', '-', 'kept'], { input: 'text' });
@@ -35,6 +35,8 @@ test('the last node may not leave its files behind, and may leave without them',
   });
   expect((await last.ok(['cat', 'kept'])).stdout).toBe('text');
   await last.ok(['delete', 'kept']);
+  expect(await last.run(['leave'])).toMatchObject({ status: 1, stderr: expect.stringContaining('trash') });
+  await last.ok(['trash', '--empty', '--force']);
   await last.ok(['leave']);
   expect(await last.json(['id'])).toMatchObject({ cluster: null });
 });
