@@ -11,6 +11,7 @@ export * from './methods.ts';
 export * from './names.ts';
 export * from './object-methods.ts';
 export * from './paging.ts';
+export * from './room-methods.ts';
 export { slicesOf } from './slices.ts';
 export * from './transfer/index.ts';
 export * from './tree-methods.ts';

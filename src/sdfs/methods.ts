@@ -71,7 +71,11 @@ export function batchOf<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
 }
 
 /** `id` is the upload's id, a dash, and a suffix that the upload has not used. */
-const writtenBlock = blockRefSchema.extend({ holderIds: z.array(nodeId).max(2 * MAX_REPLICAS) });
+const writtenBlock = blockRefSchema.extend({
+  holderIds: z.array(nodeId).max(2 * MAX_REPLICAS),
+  /** Nodes that would have had a replica, but had no room for one. */
+  fullIds: z.array(nodeId).max(1000).optional(),
+});
 export type WrittenBlock = z.infer<typeof writtenBlock>;
 
 const timeMs = z.int().min(-MAX_TIME_MS).max(MAX_TIME_MS).optional();
@@ -346,10 +350,11 @@ export interface Health extends FileCount {
 
 export interface NodeSpace extends Holder {
   stored: Usage;
-  /** These three are absent while the node does not answer. */
+  /** These are absent while the node does not answer. */
   aside?: Usage;
   freeBytes?: number;
   totalBytes?: number;
+  isFull?: boolean;
 }
 
 /** As the node that was asked sees it. It needs no master. */

@@ -8,6 +8,7 @@ import { nodeViews } from './members.ts';
 import { keepReading } from './methods.ts';
 import { healthOf, isReplaced, leaveObstacleOf } from './planning/health.ts';
 import { serveBackups } from './service/backups.ts';
+import { makeRoom } from './room-methods.ts';
 import { serveChanges } from './service/changes.ts';
 import { serveJobReads } from './service/job-reads.ts';
 import { serveReads } from './service/reads.ts';
@@ -43,7 +44,7 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
 
   const stopHolder = startHolder(host, timings);
   const uploads = new Uploads(host, requireReign);
-  serveReads(host);
+  serveReads(host, (fileId) => reign?.room.noteReader(fileId));
   serveTreeReads(host);
   serveVersionReads(host, timings);
   serveJobReads(host);
@@ -51,9 +52,13 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
   serveChanges(host);
   serveUpkeep(host);
   host.handleOnMaster(keepReading, ({ fileIds }) => {
-    for (const id of fileIds) requireReign().renewGrace(id);
+    for (const id of fileIds) {
+      requireReign().renewGrace(id);
+      requireReign().room.noteReader(id);
+    }
     return null;
   });
+  host.handleOnMaster(makeRoom, (request) => requireReign().room.answer(request));
   host.onChange(followMastership);
   followMastership();
 

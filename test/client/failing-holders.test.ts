@@ -36,8 +36,9 @@ test('a full holder is replaced, and named where it cannot be', async () => {
   await store.nodes[1].fillUp();
   await store.put('a', data, { replicas: 2 });
   expect(await store.holderIds('a')).toEqual([['n0', 'n2']]);
+  await store.nodes[2].fillUp();
   await expect(store.put('b', data)).rejects.toThrow(
-    `Cannot write to 3 nodes. ${store.nodes[1].holder.address}: Its disk is full`,
+    `Cannot write to 2 nodes. ${store.nodes[1].holder.address}: Its disk is full`,
   );
   expect(store.names()).toEqual(['a']);
   await waitFor(async () => (await store.replicaCount()) === 2);

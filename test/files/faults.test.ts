@@ -76,18 +76,19 @@ test('a read moves on from a rotten replica, fsck reports one, and both get it r
   await repaired();
 });
 
-test('a disk that takes no more is named when it is needed, and passed over when it is not', async () => {
+test('a disk that takes no more is named, and passed over', async () => {
   const full = cluster.nodes[2]!;
   // The kernel then refuses its writes past this offset, as a full disk would.
   const limitFiles = (size: number | string) =>
     execFileSync('prlimit', [`--pid=${full.process.child.pid}`, `--fsize=${size}:`]);
   limitFiles(8 * MIB);
-  const refused = await full.run(['put', '-', 'crowded'], { input: TWO_BLOCKS });
-  expect(refused.status).toBe(1);
-  expect(refused.stderr).toMatch(new RegExp(`${full.address}.*(disk is full|too large)`));
-  expect((await cluster.run(['ls', 'crowded'])).status).toBe(1);
+  const warned = await full.ok(['put', '-', 'short'], { input: TWO_BLOCKS });
+  expect(warned.stderr).toContain(`The disk of ${full.address} is full`);
+  expect((await cluster.ok(['status'])).stdout).toContain(`The disk of ${full.address} is full`);
+  await expectContent(full, 'short', TWO_BLOCKS);
 
-  await full.ok(['put', '-', 'crowded', '--replicas', '2'], { input: TWO_BLOCKS });
+  const quiet = await full.ok(['put', '-', 'crowded', '--replicas', '2'], { input: TWO_BLOCKS });
+  expect(quiet.stderr).not.toContain('full');
   await expectContent(full, 'crowded', TWO_BLOCKS);
   limitFiles('unlimited');
 });

@@ -3,8 +3,10 @@
 import { Applier } from '../../src/consensus/applier.ts';
 import type { Entry, Message } from '../../src/consensus/messages.ts';
 import type { Stored } from '../../src/consensus/protocol.ts';
+import { isRpcError } from '../../src/net/index.ts';
 import { Courier } from '../../src/node/courier.ts';
 import { Seat } from '../../src/node/seat.ts';
+import { BlockStore } from '../../src/sdfs/blocks/store.ts';
 import type { Namespace } from '../../src/sdfs/index.ts';
 import { Invariants } from '../consensus/simulation/invariants.ts';
 import { count } from './coverage.ts';
@@ -31,8 +33,9 @@ export class Safety {
   readonly #applied = new Map<string, Entry>();
   /** By upload id. */
   readonly #fileCommits = new Map<string, Committed>();
-  /** The disks that have ever fsynced a block, and the furthest that each disk's log has gone. */
+  /** The disks that have ever fsynced a block, those that had no room for it, and the furthest that each disk's log has gone. */
   readonly #replicas = new Map<string, Set<Disk>>();
+  readonly #refusals = new Map<string, Set<Disk>>();
   readonly #lastIndexes = new Map<Disk, number>();
 
   /** As of the newest entry, even if the node that applied it has died since. */
@@ -94,6 +97,10 @@ export class Safety {
     this.#replicas.set(blockId, (this.#replicas.get(blockId) ?? new Set()).add(disk));
   }
 
+  noteRefusal(blockId: string, disk: Disk) {
+    this.#refusals.set(blockId, (this.#refusals.get(blockId) ?? new Set()).add(disk));
+  }
+
   checkDeletion(blockId: string, { host, lastSeat }: Machine) {
     if (world.isWithinPromise && this.namespace?.blocks.holds(lastSeat?.id ?? '', blockId))
       world.fail('live replicas stay', `${host} deleted ${blockId}, which the log lists on it.`);
@@ -105,16 +112,24 @@ export class Safety {
     const commit = this.#fileCommits.get(uploadId);
     if (!commit) return world.fail('copies before acknowledging', `No entry commits ${uploadId}.`);
     const { files, quorum } = JSON.parse(commit.entry.json);
-    const counts = files[0].blocks.map(({ id }) => [id, this.#replicas.get(id)?.size ?? 0]);
+    const wantedCount = Math.min(COPIES, quorum.liveIds.length);
+    const counts = files[0].blocks.map(({ id }) => [id, this.#copiesOf(id, wantedCount)]);
     const logCount = [...this.#lastIndexes.values()].filter((index) => index >= commit.index).length;
     if (isCalm) counts.push([`Entry ${commit.index}`, logCount]);
     for (const [what, copies] of counts) {
-      if (copies < Math.min(COPIES, quorum.liveIds.length))
+      if (copies < wantedCount)
         world.fail(
           'copies before acknowledging',
           `${what} was on ${copies} of ${quorum.liveIds.length} live nodes.`,
         );
     }
+  }
+
+  /** Once most of the wanted replicas are there, a disk that was seen to refuse the block stands for one. */
+  #copiesOf(blockId: string, wantedCount: number) {
+    const disks = this.#replicas.get(blockId) ?? new Set();
+    if (disks.size >= wantedCount || 2 * disks.size <= wantedCount) return disks.size;
+    return disks.union(this.#refusals.get(blockId) ?? new Set()).size;
   }
 
   /** A crash of every node, now, must leave no voter that lacks the entry and could be elected. */
@@ -158,6 +173,14 @@ export function tapProduct() {
   Courier.prototype.send = function (to, message) {
     world.safety.checkMessage(to, message);
     send.call(this, to, message);
+  };
+  const { write } = BlockStore.prototype;
+  BlockStore.prototype.write = function (blocks, ...rest) {
+    const { disk } = world.running.machine;
+    return write.call(this, blocks, ...rest).catch((error) => {
+      if (isRpcError(error, 'disk-full')) for (const { id } of blocks) world.safety.noteRefusal(id, disk);
+      throw error;
+    });
   };
   const { applyNext } = Applier.prototype;
   Applier.prototype.applyNext = function (entry, epoch) {

@@ -5,7 +5,7 @@ import { formatCount, formatSize } from '../../base/index.ts';
 import { ELECTION_PATIENCE_MS, status, type ClusterStatus } from '../../client/index.ts';
 import { hasEnded, listJobs, type JobHeading } from '../../jobs/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
-import { storeStatus } from '../../sdfs/index.ts';
+import { describeFull, storeStatus } from '../../sdfs/index.ts';
 import { alignColumns, report } from '../output.ts';
 import { printLine } from '../terminal.ts';
 import type { ClusterInvocation } from './entry.ts';
@@ -13,6 +13,7 @@ import { roleOf } from './membership.ts';
 
 const QUEUE_TIMEOUT_MS = 5000;
 const POLL_INTERVAL_MS = 200;
+const FULL_ADVICE = 'Writes go on while most of their replicas have room.';
 
 type Storage = NonNullable<typeof storeStatus.response>;
 
@@ -72,6 +73,7 @@ async function readQueue({ cluster, signal }: ClusterInvocation): Promise<JobHea
 }
 
 function summaryRows(cluster: ClusterStatus, storage: Storage, jobs: JobHeading[] | null): string[][] {
+  const full = storage.nodes.filter(({ isFull }) => isFull);
   const asideBytes = storage.nodes.reduce((total, { aside }) => total + (aside?.sizeBytes ?? 0), 0);
   return [
     ['Master', cluster.master ?? 'none'],
@@ -80,6 +82,7 @@ function summaryRows(cluster: ClusterStatus, storage: Storage, jobs: JobHeading[
     ['Files', `${storage.fileCount} (${formatSize(storage.sizeBytes)})`],
     ...(storage.scratch.fileCount > 0 ? [['Job scratch', formatSize(storage.scratch.sizeBytes)]] : []),
     ['Replicas', describeReplicas(storage)],
+    ...(full.length > 0 ? [['Space', `${describeFull(full)}. ${FULL_ADVICE}`]] : []),
     ['Jobs', describeQueue(jobs)],
     ...(asideBytes > 0 ? [['Set aside', `${formatSize(asideBytes)}; recover --release deletes it`]] : []),
   ];
@@ -96,7 +99,7 @@ function nodeRows({ members }: ClusterStatus, { nodes }: Storage): string[][] {
         member.state,
         roleOf(member),
         size(space?.stored.sizeBytes),
-        size(space?.freeBytes),
+        `${size(space?.freeBytes)}${space?.isFull ? ' (full)' : ''}`,
       ];
     });
   return [['ADDRESS', 'STATE', 'ROLE', 'STORED', 'FREE'], ...rows];

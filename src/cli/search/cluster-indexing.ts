@@ -14,6 +14,7 @@ import type { ClusterInvocation } from '../cluster/entry.ts';
 import { awaitResult, conclude, reasonOf } from '../jobs/attend.ts';
 import { submitOrder, withWorkbench, type Workbench } from '../jobs/launch.ts';
 import { orderOfRun } from '../jobs/run.ts';
+import { printWarning } from '../terminal.ts';
 import { indexNameOf, makeIndex, reportIndex, type IndexFlags } from './indexing.ts';
 
 async function runJob(
@@ -39,7 +40,7 @@ function openTarget(
   mayReplace: boolean,
 ): IndexTarget | Promise<IndexTarget> {
   return isSdfsName(output)
-    ? storedTarget(cluster, withoutSdfsMark(output), mayReplace, join(scratch.folder, 'index'))
+    ? storedTarget(cluster, withoutSdfsMark(output), mayReplace, join(scratch.folder, 'index'), printWarning)
     : localTarget(output, mayReplace);
 }
 

@@ -28,7 +28,12 @@ async function bringsData(call: Call): Promise<boolean> {
   return request.readableLength > 0;
 }
 
-async function receive({ request, signal }: Call, store: Store): Promise<void> {
+/** Gives the answer's headers, which carry any warning. */
+async function receive({ request, signal }: Call, store: Store): Promise<Record<string, string>> {
+  const headers: Record<string, string> = {};
+  const onWarning = (message: string): void => {
+    headers['x-maplejuice-warning'] = message.replaceAll(/[^ -~]/g, '?');
+  };
   // Whoever reads the body next finds the error in it.
   const body = new PassThrough().on('error', () => undefined);
   finished(request, (error) => error && body.destroy(error));
@@ -39,8 +44,9 @@ async function receive({ request, signal }: Call, store: Store): Promise<void> {
   const length = request.headers['content-length'];
   try {
     await uploads.run(() =>
-      store(chunks(), { signal, sizeBytes: length === undefined ? undefined : Number(length) }),
+      store(chunks(), { signal, onWarning, sizeBytes: length === undefined ? undefined : Number(length) }),
     );
+    return headers;
   } finally {
     // A client that is still sending reads the reason only if its bytes keep being taken.
     const isUninvited = request.headers.expect !== undefined && request.readableFlowing === null;
@@ -61,21 +67,21 @@ export async function create(call: Call): Promise<Answer> {
     await cluster.call(checkNames, { names: [name], force: true }, { signal });
     return call.redirect();
   }
-  await receive(call, (body, options) =>
+  const headers = await receive(call, (body, options) =>
     overwrites
       ? putFile(cluster, body, name, { ...options, replicas, force: true })
       : appendFile(cluster, body, name, { ...options, replicas, expects: 'nothing' }),
   );
   await setFirstMode(call, 'file', mode);
   if (!entry) await afterArrival(call, name);
-  return { status: 201 };
+  return { status: 201, headers };
 }
 
 export async function append(call: Call): Promise<Answer> {
   await call.requireFile();
   if (!(await bringsData(call))) return call.redirect();
-  await receive(call, (body, options) =>
+  const headers = await receive(call, (body, options) =>
     appendFile(call.cluster, body, call.name, { ...options, expects: 'file' }),
   );
-  return {};
+  return { headers };
 }

@@ -1,9 +1,11 @@
 // Starts what every node does for the replicas that it holds.
 
+import { blockSpace } from '../blocks/methods.ts';
 import { Chores } from '../chores.ts';
 import type { SdfsHost } from '../host.ts';
 import { reportDamage } from '../methods.ts';
 import { checkReplicas, fetchReplicas } from '../peer-methods.ts';
+import { sweepReplicas } from '../room-methods.ts';
 import type { Timings } from '../timings.ts';
 import { Reconciler } from './reconciler.ts';
 import { ReplicaKeeper } from './replica-keeper.ts';
@@ -23,6 +25,10 @@ export function startHolder(host: SdfsHost, timings: Timings): () => void {
 
   host.handle(fetchReplicas, (request, { signal }) => keeper.fetch(request, signal));
   host.handle(checkReplicas, ({ blocks, position }) => keeper.check(blocks, position));
+  host.handle(sweepReplicas, async (position, { signal }) => {
+    await keeper.sweepUpTo(position, signal);
+    return keeper.callStore(blockSpace, {});
+  });
   // The fault may have been the network's, so the reader's word only starts a check.
   host.handle(reportDamage, ({ blockIds }) => {
     chores.start('check replicas that a reader found damaged', async () => {

@@ -5,6 +5,7 @@
 // entry that drops it. So a replica is guarded from before it is copied or verified until this node has
 // applied its own report. A restart forgets the guards, and so ignores what the log frees until it is current.
 
+import { Turns } from '../../base/index.ts';
 import type { CallOptions, Method } from '../../net/index.ts';
 import {
   MAX_IDS_PER_REQUEST,
@@ -40,6 +41,7 @@ export class ReplicaKeeper {
   readonly #warnings: Journal;
   readonly #doomedIds = new Set<string>();
   readonly #guardCounts = new Map<string, number>();
+  readonly #sweeps = new Turns(1);
   #deleting: Promise<unknown> = Promise.resolve();
   #hasCaughtUp = false;
 
@@ -48,7 +50,7 @@ export class ReplicaKeeper {
     this.#chores = chores;
     this.#news = new Journal(host.log, 'info');
     this.#warnings = new Journal(host.log, 'warn');
-    chores.repeat('delete freed blocks', () => this.#sweep());
+    chores.repeat('delete freed blocks', () => this.#sweeps.run(() => this.#sweep()));
   }
 
   /** Whether the node has been current at some time since it started. */
@@ -90,6 +92,15 @@ export class ReplicaKeeper {
   /** Resolves once this node has applied all that was committed before the call. */
   async catchUp(): Promise<void> {
     await this.#reach(await this.#host.callMaster(readPosition, {}));
+  }
+
+  /** Resolves once the replicas that the log had freed at that position are deleted, unless they are guarded. */
+  async sweepUpTo(position: LogPosition, signal: AbortSignal): Promise<void> {
+    while (!this.#host.namespace.hasReached(position)) {
+      signal.throwIfAborted();
+      await this.#chores.pause(POLL_MS);
+    }
+    while ((await this.#sweeps.run(() => this.#sweep())) === 0) signal.throwIfAborted();
   }
 
   fetch(request: FetchRequest, signal: AbortSignal): Promise<CopyResult> {

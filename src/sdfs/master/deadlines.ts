@@ -14,6 +14,10 @@ export class Deadlines {
     this.#endsMs.set(id, nowMs + this.#durationMs);
   }
 
+  has(id: string): boolean {
+    return this.#endsMs.has(id);
+  }
+
   forget(id: string): void {
     this.#endsMs.delete(id);
   }

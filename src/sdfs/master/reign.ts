@@ -5,15 +5,17 @@ import { formatCount } from '../../base/index.ts';
 import { blockSpace } from '../blocks/methods.ts';
 import { Chores } from '../chores.ts';
 import type { SdfsHost } from '../host.ts';
-import { askEveryone, nodeViews } from '../members.ts';
+import { askEveryone, membersById, nodeViews } from '../members.ts';
 import type { NodeView } from '../planning/loads.ts';
 import { Placement } from '../planning/placement.ts';
 import { RepairPlanner } from '../planning/repair-planner.ts';
+import { describeFull } from '../room-methods.ts';
 import type { Change } from '../state/namespace.ts';
 import type { Timings } from '../timings.ts';
 import { Deadlines } from './deadlines.ts';
 import { Expiry } from './expiry.ts';
 import { Repairs } from './repairs.ts';
+import { RoomMaker } from './room-maker.ts';
 
 const IDLE_TICK_MS = 200;
 const BUSY_TICK_MS = 20;
@@ -28,6 +30,7 @@ const MAX_IDS_PER_COMMAND = 2000;
 export class Reign {
   readonly placement: Placement;
   readonly expiry: Expiry;
+  readonly room: RoomMaker;
   readonly #host: SdfsHost;
   readonly #chores: Chores;
   readonly #planner: RepairPlanner;
@@ -36,6 +39,7 @@ export class Reign {
   readonly #graces: Deadlines;
   readonly #stopObserving: () => void;
   readonly #freeBytes = new Map<string, number>();
+  readonly #fullIds = new Set<string>();
   #clock = { readAtMs: performance.now(), nowMs: 0 };
 
   constructor(host: SdfsHost, timings: Timings) {
@@ -45,6 +49,7 @@ export class Reign {
     this.#planner = new RepairPlanner(host.namespace);
     this.#repairs = new Repairs(host, this.#planner, this.#chores, () => this.#nowMs());
     this.expiry = new Expiry(host, this.#chores, () => this.#nowMs(), timings.maxTrashCount);
+    this.room = new RoomMaker(host, this.#chores, this.expiry, () => this.#nowMs(), timings.graceMs);
     this.#leases = new Deadlines(timings.leaseMs);
     this.#graces = new Deadlines(timings.graceMs);
     this.#renewAll();
@@ -69,8 +74,9 @@ export class Reign {
 
   async measureSpace(): Promise<void> {
     const options = { signal: this.#chores.signal, timeoutMs: SPACE_TIMEOUT_MS };
-    for (const [id, { freeBytes }] of await askEveryone(this.#host, blockSpace, options)) {
+    for (const [id, { freeBytes, isFull }] of await askEveryone(this.#host, blockSpace, options)) {
       this.#freeBytes.set(id, freeBytes);
+      this.#logFullness(id, isFull);
     }
   }
 
@@ -85,6 +91,19 @@ export class Reign {
     const nowMs = this.#clock.nowMs + Math.min(MAX_CLOCK_STEP_MS, readAtMs - this.#clock.readAtMs);
     this.#clock = { readAtMs, nowMs };
     return nowMs;
+  }
+
+  #logFullness(nodeId: string, isFull: boolean): void {
+    if (isFull === this.#fullIds.has(nodeId)) return;
+    const { log } = this.#host;
+    const address = membersById(this.#host).get(nodeId)?.address ?? nodeId;
+    if (isFull) {
+      this.#fullIds.add(nodeId);
+      log.warn(`${describeFull([{ address }])}. Writes go on while most of their replicas have room.`);
+    } else {
+      this.#fullIds.delete(nodeId);
+      log.info(`The disk of ${address} has room again.`);
+    }
   }
 
   #renewAll(): void {

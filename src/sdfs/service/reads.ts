@@ -52,11 +52,13 @@ class Locator {
   readonly #blocks: BlockTable;
   readonly #members: Members;
   readonly #askedId: string;
+  readonly #onRead: (fileId: string) => void;
 
-  constructor(host: SdfsHost, askedId: string) {
+  constructor(host: SdfsHost, askedId: string, onRead: (fileId: string) => void) {
     this.#blocks = host.namespace.blocks;
     this.#members = membersById(host);
     this.#askedId = askedId;
+    this.#onRead = onRead;
   }
 
   file(file: StoredFile): LocatedFile {
@@ -69,6 +71,7 @@ class Locator {
   }
 
   blocks(file: StoredFile, firstIndex: number): LocatedBlock[] {
+    this.#onRead(fileIdOf(file));
     const blocks = file.blocks.slice(firstIndex, firstIndex + BLOCKS_PER_LOOKUP);
     return blocks.map((block) => ({ ...refOf(block), holders: this.#sourcesOf(block).map(holderOf) }));
   }
@@ -120,7 +123,8 @@ function pageOf<File>(
   return { files };
 }
 
-export function serveReads(host: SdfsHost): void {
+/** `onRead` hears of each file whose blocks somebody is told the way to. */
+export function serveReads(host: SdfsHost, onRead: (fileId: string) => void): void {
   const { namespace } = host;
 
   /** A node that lags may know the file, and not yet what was appended to it. */
@@ -131,29 +135,29 @@ export function serveReads(host: SdfsHost): void {
   }
 
   serveRead(host, lookupFile, ({ name, version }, askedId) =>
-    new Locator(host, askedId).file(requireVersion(namespace, fileName(name), version)),
+    new Locator(host, askedId, onRead).file(requireVersion(namespace, fileName(name), version)),
   );
 
   serveRead(host, lookupFolder, ({ folder, after }, askedId) => {
-    const locator = new Locator(host, askedId);
+    const locator = new Locator(host, askedId, onRead);
     const prefix = folderPrefix(folderName(folder));
     return pageOf(namespace.files, prefix, after, (file) => locator.file(file));
   });
 
   serveRead(host, lookupIds, ({ ids }, askedId) => {
-    const locator = new Locator(host, askedId);
+    const locator = new Locator(host, askedId, onRead);
     return ids.map((id) => locator.file(requireId(id)));
   });
 
   serveRead(host, locateBlocks, ({ fileId, firstIndex }, askedId) =>
-    new Locator(host, askedId).blocks(
+    new Locator(host, askedId, onRead).blocks(
       requireId(fileId, ({ blocks }) => firstIndex < blocks.length),
       firstIndex,
     ),
   );
 
   serveRead(host, locatePosition, ({ fileId, position }, askedId) =>
-    new Locator(host, askedId).stretch(
+    new Locator(host, askedId, onRead).stretch(
       requireId(fileId, ({ sizeBytes }) => position < sizeBytes),
       position,
     ),

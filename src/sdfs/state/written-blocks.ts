@@ -3,6 +3,7 @@
 import { formatCount } from '../../base/index.ts';
 import type { Quorum } from '../commands.ts';
 import type { WrittenBlock } from '../methods.ts';
+import { hasEnoughReplicas } from '../room-methods.ts';
 import type { BlockTable } from './block-table.ts';
 import { refusal } from './file-tree.ts';
 import type { Upload } from './upload-table.ts';
@@ -26,9 +27,7 @@ export function checkWritten(
   // A holder that has failed since its fsync does not count: in a long upload, all of a block's may have.
   const { liveIds } = quorum;
   const requiredCount = Math.max(1, Math.min(upload.staged.replicas, liveIds.length));
-  const short = blocks.filter(
-    ({ holderIds }) => liveIds.filter((id) => holderIds.includes(id)).length < requiredCount,
-  );
+  const short = blocks.filter((block) => !hasEnoughReplicas(block, liveIds, requiredCount));
   if (short.length === 0) return;
   throw refusal(
     'too-few-replicas',

@@ -7,5 +7,6 @@ export { Overwriting } from './lease.ts';
 export * from './local-source.ts';
 export * from './objects.ts';
 export { clusterThrough } from './own-node.ts';
+export { askForRoom } from './room.ts';
 export * from './transfer.ts';
 export { Upload } from './upload.ts';

@@ -4,6 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isRpcError } from '../../net/index.ts';
 import { BLOCK_BYTES, copyBlocks, type Holder } from '../blocks/methods.ts';
+import { recordBytes } from '../blocks/record.ts';
 import { blame } from '../blocks/replica-reader.ts';
 import {
   RENEW_EVERY_MS,
@@ -23,7 +24,9 @@ import {
 } from '../methods.ts';
 import { commitObjects } from '../object-methods.ts';
 import { inBatches } from '../paging.ts';
+import { countAmong, hasEnoughReplicas, majorityOf } from '../room-methods.ts';
 import { FAILURE_PATIENCE_MS, tooFewNodes } from './replication.ts';
+import { askForRoom } from './room.ts';
 import type { Cluster, WriteOptions } from './transfer.ts';
 
 /** A file with more is committed in parts. Even with the most replicas, this many fit one request. */
@@ -87,6 +90,9 @@ export class Lease {
   readonly holders = new Map<string, Holder>();
   /** Nodes that may hold part of a write that failed. */
   readonly failedIds = new Set<string>();
+  /** The blocks for which mending has asked for room. It asks once for each. */
+  readonly #askedForIds = new Set<string>();
+  readonly #fullNodes = new Map<string, Holder>();
   readonly #cluster: Cluster;
   readonly #request: LeaseRequest;
   readonly #renewal: NodeJS.Timeout;
@@ -117,6 +123,16 @@ export class Lease {
       cluster.call(beginUpload, { requestId: randomUUID(), names, force, replicas, sizesBytes }, { signal }),
     );
     return new Lease(cluster, request, uploadId, rankings[0]);
+  }
+
+  /** The nodes whose lack of room has left some block short of replicas. */
+  get fullNodes(): Holder[] {
+    return [...this.#fullNodes.values()];
+  }
+
+  noteFull(node: Holder, blocks: WrittenBlock[]): void {
+    this.#fullNodes.set(node.id, node);
+    for (const block of blocks) block.fullIds = [...new Set(block.fullIds).add(node.id)];
   }
 
   /** Each block is placed as it comes, so a node that has died meanwhile is not tried. */
@@ -203,15 +219,29 @@ export class Lease {
   /** Gives the reasons why some block is still short. */
   async #mend(blocks: WrittenBlock[], { blockIds, requiredCount, nodes }: ShortBlocks): Promise<string[]> {
     const reasons = nodes.length > 0 ? [] : ['No node takes replicas.'];
-    const liveCount = ({ holderIds }: WrittenBlock): number =>
-      nodes.filter(({ id }) => holderIds.includes(id)).length;
+    const liveIds = nodes.map(({ id }) => id);
     let short = blocks.filter(({ id }) => blockIds.includes(id));
     for (const node of nodes) {
       const lacking = short.filter(({ holderIds }) => !holderIds.includes(node.id));
       if (lacking.length > 0) reasons.push(...(await this.#copy(lacking, node)));
-      short = short.filter((block) => liveCount(block) < requiredCount);
+      short = short.filter((block) => countAmong(block, liveIds) < requiredCount);
     }
-    return short.length > 0 ? reasons : [];
+    const unsafe = short.find((block) => !hasEnoughReplicas(block, liveIds, requiredCount));
+    if (!unsafe) return [];
+    return (await this.#makeRoomFor(unsafe, liveIds, requiredCount)) ? [] : reasons;
+  }
+
+  /** For a block that has lost holders since it was written, where only full nodes can take their place. */
+  async #makeRoomFor(block: WrittenBlock, liveIds: string[], requiredCount: number): Promise<boolean> {
+    const nodeIds = liveIds.filter((id) => block.fullIds?.includes(id) && !block.holderIds.includes(id));
+    const heldCount = countAmong(block, liveIds);
+    const neededCount = majorityOf(requiredCount) - heldCount;
+    if (heldCount === 0 || neededCount <= 0 || heldCount + nodeIds.length < liveIds.length) return false;
+    if (this.#askedForIds.has(block.id)) return false;
+    this.#askedForIds.add(block.id);
+    const sizeBytes = recordBytes(block);
+    const request = { nodeIds, neededCount, sizeBytes };
+    return askForRoom(this.#cluster, { ...request, leastBytes: sizeBytes }, this.#request.signal);
   }
 
   async #copy(blocks: WrittenBlock[], node: Holder): Promise<string[]> {
@@ -226,6 +256,8 @@ export class Lease {
       const { failed } = await this.#cluster.rpc.call(node, copyBlocks, { copies }, options);
       for (const block of blocks)
         if (!failed.some(({ id }) => id === block.id)) block.holderIds.push(node.id);
+      const crowdedOut = blocks.filter(({ id }) => failed.some((each) => each.id === id && each.isDiskFull));
+      if (crowdedOut.length > 0) this.noteFull(node, crowdedOut);
       return failed.slice(0, 1).map(({ reason }) => blame(node, reason));
     } catch (error) {
       signal.throwIfAborted();

@@ -1,10 +1,11 @@
 // Gets one batch of blocks onto enough nodes. A node that fails is replaced by the next of the ranking.
-// Where there is no next, it is tried again until it answers or the cluster calls it failed.
+// Where there is no next, it is tried again until it answers or the cluster calls it failed. A full
+// node is not tried again: the blocks then do without it, if they have most of their replicas.
 
 import { KIB, OperationError, formatCount } from '../../base/index.ts';
 import { isRpcError, type RpcClient } from '../../net/index.ts';
 import { writeBlocks, type Holder } from '../blocks/methods.ts';
-import type { BlockRecord } from '../blocks/record.ts';
+import { recordBytes, type BlockRecord } from '../blocks/record.ts';
 import { blame } from '../blocks/replica-reader.ts';
 
 /** TLS encrypts a whole write at once, so a larger one only leaves the processor's cache. */
@@ -27,9 +28,12 @@ export interface ReplicationHost {
   slowNodeIds: readonly string[];
   /** Nodes that have failed this upload before. They are tried last. */
   failedIds: Set<string>;
+  /** Nodes that have had no room for some block of this upload. They are tried last too. */
+  fullIds: Set<string>;
   /** Every node that takes replicas now. */
   liveNodes(): Promise<Holder[]>;
   onSent(bytes: number): void;
+  onStored(nodeId: string, sizeBytes: number): void;
 }
 
 interface Failure {
@@ -37,6 +41,16 @@ interface Failure {
   error: unknown;
   sinceMs: number;
   mayRetry: boolean;
+}
+
+/** Where the blocks are, and why they are not on more nodes. */
+export interface Replicas {
+  /** The nodes that have fsynced the blocks. */
+  stored: Holder[];
+  /** How many should have. */
+  wantedCount: number;
+  /** The nodes that had no room, if the blocks are on fewer than they should be. */
+  full: Pick<Failure, 'holder' | 'error'>[];
 }
 
 export function tooFewNodes(neededCount: number, reasons: string[]): OperationError {
@@ -59,6 +73,8 @@ function slicesOf(records: BlockRecord[]): Buffer[] {
 }
 
 export class Replication {
+  /** What the blocks take on a disk. */
+  readonly sizeBytes: number;
   readonly #host: ReplicationHost;
   readonly #records: BlockRecord[];
   readonly #slices: Buffer[];
@@ -73,13 +89,15 @@ export class Replication {
   constructor(host: ReplicationHost, records: BlockRecord[], ranking: Holder[]) {
     this.#host = host;
     this.#records = records;
+    this.sizeBytes = records.reduce((sum, { block }) => sum + recordBytes(block), 0);
     this.#slices = slicesOf(records);
     this.#ranking = ranking;
     this.#sentBytes = records.reduce((sum, { table }) => sum + table.length, 0);
   }
 
-  /** Resolves with the nodes that have fsynced the blocks. */
-  async run(): Promise<Holder[]> {
+  /** Resolves once the blocks are on enough nodes, or on all that have room. Another call tries the rest again. */
+  async run(): Promise<Replicas> {
+    this.#failures.clear();
     try {
       for (let askedMs = performance.now(); !this.#advance();) {
         const intervalMs = this.#failures.size > 0 ? RETRY_INTERVAL_MS : WATCH_INTERVAL_MS;
@@ -88,30 +106,45 @@ export class Replication {
         askedMs = performance.now();
         for (const failure of this.#failures.values()) failure.mayRetry = isPassing(failure);
       }
-      return this.#stored;
+      const lacking = this.#lacking();
+      const neededCount = this.#neededCount(lacking);
+      const full =
+        neededCount > 0 ? lacking.flatMap(({ id }) => this.#failures.get(id) ?? []).filter(isFull) : [];
+      return { stored: this.#stored, wantedCount: this.#stored.length + neededCount, full };
     } finally {
       for (const attempt of this.#running.values()) attempt.abort();
     }
   }
 
-  /** Starts and stops attempts. True once the blocks are safe. */
+  #lacking(): Holder[] {
+    return this.#ranking.filter(({ id }) => !this.#stored.some((holder) => holder.id === id));
+  }
+
+  #neededCount(lacking: Holder[]): number {
+    return Math.max(Math.min(this.#host.replicas - this.#stored.length, lacking.length), 0);
+  }
+
+  /** Starts and stops attempts. True once there is nothing more to try. */
   #advance(): boolean {
-    const { signal, replicas, failedIds, slowNodeIds } = this.#host;
+    const { signal, failedIds, fullIds, slowNodeIds } = this.#host;
     signal.throwIfAborted();
-    const lacking = this.#ranking.filter(({ id }) => !this.#stored.some((holder) => holder.id === id));
-    const neededCount = Math.min(replicas - this.#stored.length, lacking.length);
-    if (neededCount <= 0 && this.#stored.length > 0) return true;
+    const lacking = this.#lacking();
+    const neededCount = this.#neededCount(lacking);
+    if (neededCount === 0 && this.#stored.length > 0) return true;
     for (const [id, attempt] of this.#running)
       if (!lacking.some((holder) => holder.id === id)) attempt.abort();
 
     const hopeless = lacking
       .flatMap(({ id }) => this.#failures.get(id) ?? [])
       .filter((each) => !isPassing(each));
-    if (lacking.length - hopeless.length < Math.max(neededCount, 1)) {
+    const brokenCount = hopeless.filter((each) => !isFull(each)).length;
+    if (lacking.length - brokenCount < Math.max(neededCount, 1)) {
       const reasons = hopeless.map(({ holder, error }) => blame(holder, error));
       throw tooFewNodes(Math.max(this.#stored.length + neededCount, 1), reasons);
     }
-    const demeritOf = ({ id }: Holder): number => (failedIds.has(id) ? 2 : Number(slowNodeIds.includes(id)));
+    if (hopeless.length === lacking.length && this.#running.size === 0) return true;
+    const demeritOf = ({ id }: Holder): number =>
+      failedIds.has(id) || fullIds.has(id) ? 2 : Number(slowNodeIds.includes(id));
     const idle = lacking
       .filter(({ id }) => !this.#running.has(id) && this.#failures.get(id)?.mayRetry !== false)
       .sort((a, b) => demeritOf(a) - demeritOf(b));
@@ -146,8 +179,10 @@ export class Replication {
         .on('error', () => undefined)
         .resume();
       this.#stored.push(holder);
+      this.#host.onStored(holder.id, this.sizeBytes);
     } catch (error) {
-      this.#host.failedIds.add(holder.id);
+      // A node that refuses a batch keeps none of it, so it has no stray replica to look for afterwards.
+      (isRpcError(error, 'disk-full') ? this.#host.fullIds : this.#host.failedIds).add(holder.id);
       const sinceMs = this.#failures.get(holder.id)?.sinceMs ?? performance.now();
       if (!signal.aborted) this.#failures.set(holder.id, { holder, error, sinceMs, mayRetry: false });
     }
@@ -164,6 +199,10 @@ export class Replication {
       yield slice;
     }
   }
+}
+
+function isFull({ error }: Failure): boolean {
+  return isRpcError(error, 'disk-full');
 }
 
 /** Whether the node may yet come back, or be called failed. One with a full disk does neither. */

@@ -33,6 +33,8 @@ export interface WriteOptions extends TransferOptions {
   replicas?: number | undefined;
   /** These nodes get a replica only where no other could. */
   slowNodeIds?: readonly string[] | undefined;
+  /** Told once, when the write is done, if full nodes have left it short of replicas. */
+  onWarning?: ((message: string) => void) | undefined;
   /** Overwrites names that were written in the last minute. */
   force?: boolean | undefined;
   /** Without it, or if it says no, the write fails with the code `recently-written`. */
@@ -59,6 +61,12 @@ export class Meter {
     this.#progress = { doneBytes: 0, totalBytes, doneFiles: 0, totalFiles };
     this.#onProgress = onProgress;
     this.add(0);
+  }
+
+  /** Unknown for a pipe. */
+  get remainingBytes(): number | undefined {
+    const { totalBytes, doneBytes } = this.#progress;
+    return totalBytes === undefined ? undefined : totalBytes - doneBytes;
   }
 
   add(bytes: number, files = 0): void {

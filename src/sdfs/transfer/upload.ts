@@ -6,10 +6,12 @@ import { unlessAborted } from '../../base/index.ts';
 import { BLOCK_BYTES } from '../blocks/methods.ts';
 import { makeRecord } from '../blocks/record.ts';
 import { DEFAULT_REPLICAS, type WrittenBlock, type WrittenFile } from '../methods.ts';
+import { describeFull } from '../room-methods.ts';
 import { Digest } from './digest.ts';
 import { Lease, type LeaseRequest } from './lease.ts';
 import type { LocalSource } from './local-source.ts';
 import { Replication, type ReplicationHost } from './replication.ts';
+import { UploadRoom } from './room.ts';
 import type { Cluster, Meter, WriteOptions } from './transfer.ts';
 
 /** Enough to send while earlier blocks are being fsynced. Each write has a socket for every replica. */
@@ -23,11 +25,22 @@ export type UploadPlan = Pick<
   meter: Meter;
 };
 
+interface Parts {
+  lease: Lease;
+  host: ReplicationHost;
+  room: UploadRoom;
+  stop: AbortController;
+  meter: Meter;
+  onWarning: WriteOptions['onWarning'];
+}
+
 export class Upload {
   readonly #lease: Lease;
   readonly #host: ReplicationHost;
   readonly #stop: AbortController;
   readonly #meter: Meter;
+  readonly #room: UploadRoom;
+  readonly #onWarning: WriteOptions['onWarning'];
   /** These never reject: a failure aborts the upload's signal. */
   readonly #writes = new Set<Promise<void>>();
   readonly #spareBuffers: Buffer[] = [];
@@ -35,11 +48,13 @@ export class Upload {
   #bytesInFlight = 0;
   #blockCount = 0;
 
-  private constructor(lease: Lease, host: ReplicationHost, stop: AbortController, meter: Meter) {
+  private constructor({ lease, host, room, stop, meter, onWarning }: Parts) {
     this.#lease = lease;
     this.#host = host;
     this.#stop = stop;
     this.#meter = meter;
+    this.#room = room;
+    this.#onWarning = onWarning;
   }
 
   /** Whatever `work` has not committed is freed afterwards. */
@@ -56,12 +71,13 @@ export class Upload {
   static async begin(
     cluster: Cluster,
     { meter, ...plan }: UploadPlan,
-    { replicas, slowNodeIds = [], signal: interruption }: WriteOptions,
+    { replicas, slowNodeIds = [], signal: interruption, onWarning }: WriteOptions,
   ): Promise<Upload> {
     const stop = new AbortController();
     const signal = AbortSignal.any(interruption ? [stop.signal, interruption] : [stop.signal]);
     setMaxListeners(0, signal);
     const lease = await Lease.begin(cluster, { ...plan, replicas, stop, signal });
+    const room = new UploadRoom(cluster, signal, meter.remainingBytes);
     const host: ReplicationHost = {
       rpc: cluster.rpc,
       signal,
@@ -69,10 +85,12 @@ export class Upload {
       isForJob: plan.makesObjects ?? false,
       slowNodeIds,
       failedIds: lease.failedIds,
+      fullIds: new Set(),
       liveNodes: () => lease.liveNodes(),
       onSent: (bytes) => meter.add(bytes),
+      onStored: (nodeId, sizeBytes) => room.noteStored(nodeId, sizeBytes),
     };
-    return new Upload(lease, host, stop, meter);
+    return new Upload({ lease, host, room, stop, meter, onWarning });
   }
 
   get id(): string {
@@ -135,6 +153,11 @@ export class Upload {
   async finish(files: WrittenFile[]): Promise<void> {
     await this.#lastCommit;
     await this.#commit(files, true);
+    const full = this.#lease.fullNodes;
+    if (full.length === 0) return;
+    const effect =
+      'so some blocks have fewer replicas than they should. Repair adds them when there is room.';
+    this.#onWarning?.(`${describeFull(full)}, ${effect}`);
   }
 
   async #commit(files: WrittenFile[], isLast: boolean): Promise<void> {
@@ -151,10 +174,14 @@ export class Upload {
     const sizeBytes = contents.reduce((sum, { length }) => sum + length, 0);
     const replicate = async (): Promise<void> => {
       const ranking = await this.#lease.rank(sizeBytes);
-      for (const holder of await new Replication(this.#host, records, ranking).run()) {
+      const replication = new Replication(this.#host, records, ranking);
+      const { stored, wantedCount, full } = await this.#room.replicate(replication);
+      for (const holder of stored) {
         this.#lease.holders.set(holder.id, holder);
         for (const { holderIds } of blocks) holderIds.push(holder.id);
       }
+      for (const { holder } of full.slice(0, wantedCount - stored.length))
+        this.#lease.noteFull(holder, blocks);
     };
     const write = replicate()
       .then(onDone, (error: unknown) => this.#stop.abort(error))

@@ -95,6 +95,7 @@ export async function storedTarget(
   name: string,
   mayReplace: boolean,
   draft: string,
+  onWarning?: (message: string) => void,
 ): Promise<IndexTarget> {
   const folder = fileName(name.replace(/\/+$/, ''));
   const namesFrom = async (prefix: string): Promise<string[]> =>
@@ -119,7 +120,7 @@ export async function storedTarget(
     return oldFiles;
   };
   const publish = async (files: string[], signal: AbortSignal): Promise<void> => {
-    const options = { signal, force: true };
+    const options = { signal, force: true, onWarning };
     const meter = new Meter(options, undefined, files.length);
     const plan = { names: [], sizeBytes: BLOCK_BYTES, overwriting: new Overwriting(options), meter };
     const oldFiles = await Upload.run(cluster, plan, options, (upload) => send(upload, files));

@@ -1,0 +1,176 @@
+// Makes room for a write that would otherwise be refused. Deleted files that only wait for their readers' grace
+// go first, and then the oldest versions in the trash. What somebody may be reading is waited for, but for no longer
+// than the grace, and is then passed over.
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { MIB } from '../../base/index.ts';
+import { isLive } from '../../membership/index.ts';
+import type { Space } from '../blocks/methods.ts';
+import type { Chores } from '../chores.ts';
+import type { SdfsHost } from '../host.ts';
+import { callMember, membersById } from '../members.ts';
+import { RoomPlanner } from '../planning/room-planner.ts';
+import { sweepReplicas, type RoomAnswer, type RoomRequest } from '../room-methods.ts';
+import { slicesOf } from '../slices.ts';
+import { fileIdOf, type StoredFile } from '../state/block-table.ts';
+import type { OldVersion } from '../state/trash.ts';
+import { Deadlines } from './deadlines.ts';
+import type { Expiry } from './expiry.ts';
+
+const FILES_PER_STEP = 2000;
+const SWEEP_TIMEOUT_MS = 3000;
+/** Some file systems show freed space only with their next commit, which can take five seconds. */
+const SPACE_LAG_MS = 6000;
+const POLL_MS = 200;
+const FORGET_EVERY_MS = 1000;
+
+interface Choice {
+  nodeIds: string[];
+  files: StoredFile[];
+  versions: OldVersion[];
+}
+
+function roomOf({ freeBytes, overdrawnBytes }: Space): number {
+  return freeBytes - overdrawnBytes;
+}
+
+/** Whether the disk shows most of what was deleted as free, or as taken by new replicas. */
+function hasGained(before: Space, after: Space): boolean {
+  const deletedBytes = before.stored.sizeBytes - after.stored.sizeBytes;
+  return deletedBytes < MIB || roomOf(after) - roomOf(before) >= deletedBytes / 2;
+}
+
+export class RoomMaker {
+  readonly #host: SdfsHost;
+  readonly #chores: Chores;
+  readonly #expiry: Expiry;
+  readonly #nowMs: () => number;
+  readonly #graceMs: number;
+  readonly #readers: Deadlines;
+  /** A new master does not know what was looked up before its time. */
+  readonly #knowsReadersFromMs: number;
+  #isBusy = false;
+
+  constructor(host: SdfsHost, chores: Chores, expiry: Expiry, nowMs: () => number, graceMs: number) {
+    this.#host = host;
+    this.#chores = chores;
+    this.#expiry = expiry;
+    this.#nowMs = nowMs;
+    this.#graceMs = graceMs;
+    this.#readers = new Deadlines(graceMs);
+    this.#knowsReadersFromMs = nowMs() + graceMs;
+    chores.repeat('forget silent readers', () => {
+      for (const id of this.#readers.expired(nowMs(), Infinity)) this.#readers.forget(id);
+      return FORGET_EVERY_MS;
+    });
+  }
+
+  noteReader(fileId: string): void {
+    this.#readers.renew(fileId, this.#nowMs());
+  }
+
+  /** One request at a time, since each has to see the room that the one before has made. */
+  async answer(request: RoomRequest): Promise<RoomAnswer> {
+    if (this.#isBusy) return 'wait';
+    this.#isBusy = true;
+    try {
+      return await this.#answer(request);
+    } catch (error) {
+      // The next master will be asked.
+      if (this.#chores.signal.aborted) return 'wait';
+      throw error;
+    } finally {
+      this.#isBusy = false;
+    }
+  }
+
+  async #answer(request: RoomRequest): Promise<RoomAnswer> {
+    const host = this.#host;
+    await host.confirmMaster();
+    const takerIds = host
+      .members()
+      .flatMap((member) => (isLive(member) && !member.isLeaving ? member.id : []));
+    const spaces = await this.#sweep(takerIds);
+    const isPatient = request.waitedMs < this.#graceMs + 2 * FORGET_EVERY_MS;
+    if (isPatient && spaces.size < takerIds.length) return 'wait';
+    const choice = await this.#choose(request, spaces, isPatient);
+    if (!choice) return 'none';
+    if (choice.files.length === 0) return 'made';
+    if (choice.files.some((file) => this.#mayBeRead(file))) return 'wait';
+    await this.#free(choice);
+    return (await this.#awaitGain(choice.nodeIds, spaces)) ? 'made' : 'none';
+  }
+
+  #mayBeRead(file: StoredFile): boolean {
+    return this.#nowMs() < this.#knowsReadersFromMs || this.#readers.has(fileIdOf(file));
+  }
+
+  async #choose(
+    request: RoomRequest,
+    spaces: Map<string, Space>,
+    isPatient: boolean,
+  ): Promise<Choice | undefined> {
+    const { retired, trash, holds } = this.#host.namespace;
+    const planner = new RoomPlanner(request, new Map([...spaces].map(([id, space]) => [id, roomOf(space)])));
+    const { read = [], unread = [] } = Object.groupBy(retired.values(), (file) =>
+      this.#mayBeRead(file) ? 'read' : 'unread',
+    );
+    const versions = [...trash.oldestFirst()];
+    const candidates = [...unread, ...read, ...versions.map(({ file }) => file)];
+    let offeredCount = 0;
+    for (const file of candidates) {
+      if (planner.isDone) break;
+      const isHeld = holds.ownerCountOf(fileIdOf(file)) > 0 || (!isPatient && this.#mayBeRead(file));
+      if (!isHeld) planner.offer(file);
+      if (++offeredCount % FILES_PER_STEP === 0) await nextTurn();
+    }
+    const choice = planner.choice();
+    if (!choice) return undefined;
+    const offered = versions.slice(0, offeredCount);
+    return {
+      nodeIds: choice.nodeIds,
+      files: [...choice.files],
+      versions: offered.filter(({ file }) => choice.files.has(file)),
+    };
+  }
+
+  async #free({ nodeIds, files, versions }: Choice): Promise<void> {
+    const host = this.#host;
+    const members = membersById(host);
+    const addresses = nodeIds.map((id) => members.get(id)?.address ?? id).join(', ');
+    await this.#expiry.drop(versions, `before their time, to make room for a write on ${addresses}`, true);
+    for (const slice of slicesOf(files, FILES_PER_STEP)) {
+      // A reader may have looked a version up just before it was dropped.
+      const fileIds = slice.filter((file) => !this.#mayBeRead(file)).map(fileIdOf);
+      await host.commit({
+        type: 'sdfs.reclaim',
+        fileIds: fileIds.filter((id) => host.namespace.retired.has(id)),
+      });
+    }
+  }
+
+  /** False if deleting frees nothing, as on a file system with snapshots. Dropping more would then be in vain. */
+  async #awaitGain(nodeIds: string[], before: Map<string, Space>): Promise<boolean> {
+    for (
+      const endMs = this.#nowMs() + SPACE_LAG_MS;
+      this.#nowMs() < endMs;
+      await this.#chores.pause(POLL_MS)
+    ) {
+      const spaces = await this.#sweep(nodeIds);
+      if ([...spaces].every(([id, space]) => hasGained(before.get(id)!, space))) return true;
+    }
+    return false;
+  }
+
+  /** The space of those nodes that answer, once they have deleted all that the log has freed so far. */
+  async #sweep(nodeIds: string[]): Promise<Map<string, Space>> {
+    const { position } = this.#host.namespace;
+    const options = { signal: this.#chores.signal, timeoutMs: SWEEP_TIMEOUT_MS };
+    const spaces = new Map<string, Space>();
+    const ask = async (id: string): Promise<void> => {
+      spaces.set(id, await callMember(this.#host, id, sweepReplicas, position, options));
+    };
+    await Promise.allSettled(nodeIds.map(ask));
+    return spaces;
+  }
+}
