@@ -1,7 +1,7 @@
 // `maplejuice fsck`: has every replica read and checked.
 
 import { OperationError, formatCount, formatSize } from '../../base/index.ts';
-import { fsckPage, runFsck, storeStatus, type Damage } from '../../sdfs/index.ts';
+import { describeFull, fsckPage, runFsck, storeStatus, type Damage } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { report } from '../output.ts';
 import { withDisplay } from './display.ts';
@@ -12,10 +12,14 @@ function describeDamage({ missing, corrupt, underReplicated }: Damage): string {
   return `${missing} missing, ${corrupt} corrupt, ${underReplicated} under-replicated`;
 }
 
+function isDamaged({ missing, corrupt }: Damage): boolean {
+  return missing + corrupt > 0;
+}
+
 export async function fsck({ cluster, flags, signal }: ClusterInvocation): Promise<void> {
-  const found = await withDisplay('fsck', signal, async ({ onProgress }) => {
-    const { sizeBytes: totalBytes } = await cluster.call(storeStatus, {});
-    return runFsck(
+  const { sizeBytes: totalBytes, nodes } = await cluster.call(storeStatus, {});
+  const found = await withDisplay('fsck', signal, ({ onProgress }) =>
+    runFsck(
       (from) => cluster.call(fsckPage, { from }, { timeoutMs: PAGE_TIMEOUT_MS }),
       ({ checked }) =>
         onProgress({
@@ -24,9 +28,10 @@ export async function fsck({ cluster, flags, signal }: ClusterInvocation): Promi
           doneFiles: 0,
           totalFiles: 0,
         }),
-    );
-  });
-  const { checked, damagedFiles, silentAddresses, ...damage } = found;
+    ),
+  );
+  const { checked, damagedFiles: files, silentAddresses, ...damage } = found;
+  const damagedFiles = files.filter(isDamaged);
   await report(
     flags,
     {
@@ -34,18 +39,26 @@ export async function fsck({ cluster, flags, signal }: ClusterInvocation): Promi
       blocks: checked.blockCount,
       size: checked.sizeBytes,
       damagedFiles,
+      underReplicatedFiles: files.filter((file) => !isDamaged(file)),
       silentNodes: silentAddresses,
     },
     [
-      ...damagedFiles.map((file) => `${file.name}: ${describeDamage(file)}`),
+      ...files.map((file) => `${file.name}: ${describeDamage(file)}`),
       ...silentAddresses.map((address) => `${address} did not answer, so its replicas count as absent.`),
       `Checked ${formatCount(checked.blockCount, 'block')} (${formatSize(checked.sizeBytes)}): ${describeDamage(damage)}.`,
     ],
   );
-  if (damagedFiles.length === 0) return;
-  const remedy =
-    damage.missing > 0
-      ? 'Start the nodes that are down, or store the missing files again.'
+  if (files.length === 0) return;
+  const full = nodes.filter(({ isFull }) => isFull);
+  const repair =
+    full.length > 0
+      ? `${describeFull(full)}, so repair may have to wait for room. Free some space there, or add a node.`
       : 'Repair is under way: run fsck again later.';
+  if (damagedFiles.length === 0) {
+    const subject = `${formatCount(files.length, 'file')} ${files.length === 1 ? 'has' : 'have'}`;
+    throw new OperationError(`Every file can be read, but ${subject} too few replicas. ${repair}`);
+  }
+  const remedy =
+    damage.missing > 0 ? 'Start the nodes that are down, or store the missing files again.' : repair;
   throw new OperationError(`Found damage in ${formatCount(damagedFiles.length, 'file')}. ${remedy}`);
 }
