@@ -129,6 +129,7 @@ class PhaseRun {
         return this.#onCommit(effect.task, outcome as Committed);
       }
       case 'retry':
+      case 'no-room':
         observer.attemptFailed?.(this.#planned(effect), effect.attempt, effect.failure);
         return scratch.discard(this.#tracked(effect).folder);
       case 'lost':

@@ -261,6 +261,8 @@ export interface TaskFailure {
   /** The path of an input that is missing or damaged. */
   badInput?: string;
   isDiskFull?: boolean;
+  /** The disk was full, and its node has made room on it since. */
+  hasMadeRoom?: boolean;
   /** Of an attempt that was stopped after its program had exited: the processes that kept its stdout open. */
   stdoutHolders?: string;
 }

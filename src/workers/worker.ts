@@ -87,6 +87,8 @@ async function supervise({ task, folder, port, node }: AttemptRequest): Promise<
     outcome = await (needsHost(task, node !== undefined)
       ? executeInHost(task, attempt)
       : executeTask(task, attempt));
+    // A program that fills the disk between two checks dies of that, and only the disk can tell.
+    if (outcome.state === 'failed' && node) checkReserve(folder, node.reserveBytes);
   } finally {
     clearInterval(reserveTimer);
     log.close();

@@ -1,16 +1,9 @@
-import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
-import { emptyCluster } from '../support/cluster.ts';
 import { temporaryFolder } from '../support/folders.ts';
-
-const UNSHARE = ['--map-root-user', '--mount', 'sh', '-c'];
-const canMount = spawnSync('unshare', [...UNSHARE, 'mount -t tmpfs none /mnt']).status === 0;
+import { canMount, startOnSmallDisks } from '../support/small-disks.ts';
 
 test.runIf(canMount)("a task that fills the disk of a node's log fails, and the node goes on", async () => {
-  const cluster = emptyCluster();
-  const data = `${cluster.folder}/node-0`;
-  const mount = `mkdir "$0" && mount -t tmpfs -o size=64m none "$0" && exec "$@"`;
-  await cluster.grow(1, { prefix: ['unshare', ...UNSHARE, mount, data] });
+  const cluster = await startOnSmallDisks(1);
   const cwd = temporaryFolder({ in: 'fig\n' });
   const fillers = [
     ['--maple', 'yes', '--juices', '0'],

@@ -52,8 +52,10 @@ class Driver {
   send(event: SchedulerEvent): void {
     const isEnd = event.type === 'succeeded' || event.type === 'failed' || event.type === 'abandoned';
     const wasRunning = isEnd && this.#remove(event) !== undefined;
-    if (wasRunning && event.type === 'failed') this.failures.push(event.task);
-    for (const effect of this.#scheduler.step(event, this.nowMs)) {
+    const effects = this.#scheduler.step(event, this.nowMs);
+    const isExcused = effects.some(({ type }) => type === 'no-room');
+    if (wasRunning && event.type === 'failed' && !isExcused) this.failures.push(event.task);
+    for (const effect of effects) {
       expect(this.verdict).toBeUndefined();
       if (effect.type === 'commit')
         expect([wasRunning, event]).toEqual([true, { ...effect, type: 'succeeded' }]);
@@ -67,6 +69,10 @@ class Driver {
 
   fail({ task, attempt }: AttemptId): void {
     this.send({ type: 'failed', task, attempt, failure: RETRY });
+  }
+
+  fillDisk({ task, attempt }: AttemptId, hasMadeRoom = false): void {
+    this.send({ type: 'failed', task, attempt, failure: { ...RETRY, isDiskFull: true, hasMadeRoom } });
   }
 
   wait(ms: number): void {
@@ -102,7 +108,17 @@ class Driver {
 }
 
 test('each task commits once, within its slots and attempts, and the phase always ends', async () => {
-  const kinds = ['succeeded', 'failed', 'failed', 'abandoned', 'wait', 'resize', 'lose'] as const;
+  const kinds = [
+    'succeeded',
+    'failed',
+    'failed',
+    'full',
+    'full',
+    'abandoned',
+    'wait',
+    'resize',
+    'lose',
+  ] as const;
   const steps = fc.array(fc.tuple(fc.constantFrom(...kinds), fc.nat(5), fc.nat(2)), { size: 'medium' });
   await fc.assert(
     fc.property(fc.nat(12), steps, fc.boolean(), (taskCount, script, cancels) => {
@@ -113,6 +129,7 @@ test('each task commits once, within its slots and attempts, and the phase alway
         else if (type === 'resize') driver.setNodes({ [`n${choice}`]: slots });
         else if (type === 'lose') driver.setNodes({ [`n${choice}`]: undefined });
         else if (type === 'failed') driver.fail({ task, attempt });
+        else if (type === 'full') driver.fillDisk({ task, attempt }, slots === 0);
         else driver.send({ type, task, attempt });
       }
       driver.setNodes({ last: 1 });
@@ -129,6 +146,32 @@ test('each task commits once, within its slots and attempts, and the phase alway
     }),
     { seed: 11, numRuns: 300 },
   );
+});
+
+test('a full node costs no attempt, and gets no more tasks', () => {
+  const driver = new Driver(6, { full: 1, roomy: 1 }, { attempts: 1 });
+  driver.fillDisk(driver.running.find(({ node }) => node === 'full')!);
+  while (driver.running[0]) driver.succeed(driver.running[0]);
+  expect(driver.verdict).toEqual({ state: 'succeeded' });
+  expect(driver.started.filter(({ node }) => node === 'full')).toHaveLength(1);
+});
+
+test('a task that fills every disk fails, however long it takes to fill one', () => {
+  const driver = new Driver(1, { a: 1, b: 1, c: 1 }, { attempts: 1, timeoutMs: Infinity });
+  while (driver.running[0]) {
+    driver.wait(61_000);
+    driver.fillDisk(driver.running[0]);
+  }
+  expect(driver.verdict?.state).toBe('failed');
+  expect(driver.started.map(({ node }) => node).sort()).toEqual(['a', 'b', 'c']);
+});
+
+test('a task goes back to the node that has made room for it, but not for ever', () => {
+  const driver = new Driver(1, { a: 1, b: 1 }, { attempts: 1 });
+  driver.fillDisk(driver.running[0]);
+  while (driver.running[0]) driver.fillDisk(driver.running[0], true);
+  expect(driver.verdict?.state).toBe('failed');
+  expect(driver.started.map(({ node }) => node).join('')).toBe(`a${'b'.repeat(21)}`);
 });
 
 test('only a silent attempt is killed', () => {

@@ -27,7 +27,7 @@ export class JobLoad {
   readonly #submissions = new Map<string, Submission>();
   #count = 0;
 
-  async act(cluster: Connection) {
+  async act(cluster: Connection, allowedAttempts = attempts()) {
     const folder = `job-${++this.#count}`;
     const lines = Array.from({ length: 24 }, (_, line) => `${folder} line ${line}\n`);
     const inputs = [{ source: `${folder}/input` }];
@@ -37,7 +37,7 @@ export class JobLoad {
       juices: world.between(1, 5),
       partitioner: world.pick(['range', 'hash']),
       env: world.chance(0.5) ? { ERRATIC: '1' } : {},
-      attempts: attempts(),
+      attempts: allowedAttempts,
     };
     const [output, prefix] = [`${folder}/output`, `${folder}/keys`];
     const stage = { options };

@@ -19,6 +19,7 @@ import { keptLocator, storedLocator } from '../cluster/locators.ts';
 import { discard, type JobFolder } from './job-folders.ts';
 import { checksumOf, outputPathsOf, sidePathsOf, storeOutputs, withLocators } from './outputs.ts';
 import { RunSupplier } from './run-supplier.ts';
+import { widenScratch, type ScratchRoom } from './scratch-room.ts';
 import type { KeptFiles } from './shuffle.ts';
 import { SplitSupplier } from './split-supplier.ts';
 import { Spool } from './spool.ts';
@@ -59,6 +60,8 @@ export class AttemptData {
   readonly job: string;
   /** By name, once the attempt has succeeded. */
   readonly keptPaths = new Map<string, string>();
+  /** The room that it began with, if the trash is to make way should that be too little. */
+  room: ScratchRoom | undefined;
   readonly #site: Site;
   readonly #stop = new AbortController();
   #folder: string | undefined;
@@ -104,8 +107,12 @@ export class AttemptData {
     const isKept = order.output === 'kept';
     const storedPaths = [...(isKept ? [] : paths), ...sidePathsOf(result)];
     const name = `the output of ${ticket.task} of ${ticket.job}`;
+    const onWarning = (message: string): void => {
+      result.warnings = [...(result.warnings ?? []), { topic: 'full disk', message }];
+    };
+    const options = { ...order.storing, signal, onWarning };
     if (storedPaths.length > 0)
-      this.#written = await storeOutputs(this.#site.cluster, storedPaths, name, { ...order.storing, signal });
+      this.#written = await storeOutputs(this.#site.cluster, storedPaths, name, options);
     const uploadId = this.#written?.uploadId;
     const storedAs = (path: string): string =>
       storedLocator(this.#written?.objects[storedPaths.indexOf(path)]?.id ?? '');
@@ -114,6 +121,13 @@ export class AttemptData {
     for (const path of paths) this.keptPaths.set(basename(path), path);
     const keptAs = (path: string): string => keptLocator(ticket.task, basename(path));
     return { ...common, uploadId, checksum, result: withLocators(result, keptAs, storedAs) };
+  }
+
+  /** For an attempt that found the disk full, once it has been tidied. Whether the next will have more room. */
+  async makeRoom(): Promise<boolean> {
+    if (!this.room) return false;
+    const { cluster, nodeId } = this.#site;
+    return widenScratch(cluster, nodeId(), this.room, this.#stop.signal).catch(() => false);
   }
 
   /** Undefined once the log has been moved out of the attempt's folder. */

@@ -11,6 +11,7 @@ import { AttemptLogs } from './attempt-logs.ts';
 import type { DepotCall, DepotReply } from './depot-link.ts';
 import { JobFolders, reserveBytesOf } from './job-folders.ts';
 import { probeFormats } from './probe.ts';
+import { measureScratch } from './scratch-room.ts';
 import { ShipmentCache } from './shipment-cache.ts';
 import { serveKept, type KeptFiles } from './shuffle.ts';
 import type { Site } from './stored-input.ts';
@@ -61,7 +62,11 @@ export class Depot {
     const { id, job } = order.ticket;
     const attempt = new AttemptData(job, this.#options);
     this.#attempts.set(id, attempt);
-    const folder = this.#swept.then(() => this.#folders.open(job, order.shipment));
+    const { tmp, dataFolder } = this.#options;
+    const folder = this.#swept.then(async () => {
+      if (order.isLastResort) attempt.room = await measureScratch(tmp, dataFolder).catch(() => undefined);
+      return this.#folders.open(job, order.shipment);
+    });
     return attempt.prepare(order, line, folder, this.#keptFiles).catch(failedBy);
   }
 
@@ -76,7 +81,9 @@ export class Depot {
     ]);
     const tidying = this.#chore(attempt.tidy()).finally(() => this.#tidying.delete(tidying));
     this.#tidying.add(tidying);
-    return ending.state === 'failed' ? { ...ending, log: log.slice(-REPORTED_LOG_CHARACTERS) } : ending;
+    if (ending.state !== 'failed') return ending;
+    if (ending.failure.isDiskFull) ending.failure.hasMadeRoom = await tidying.then(() => attempt.makeRoom());
+    return { ...ending, log: log.slice(-REPORTED_LOG_CHARACTERS) };
   }
 
   stop(id: string): void {

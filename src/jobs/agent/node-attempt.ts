@@ -41,7 +41,8 @@ function adapt({ task, sniff }: Order, shippedFolder: string, host: AttemptHost)
 /** A fault that would stop a local run may be only this node's, or that of the node that kept the input. */
 function judge(outcome: AgentOutcome, address: string): AgentOutcome {
   if (outcome.state !== 'failed') return outcome;
-  const { badInput, isDiskFull, ...failure } = outcome.failure;
+  const { badInput, ...failure } = outcome.failure;
+  const { isDiskFull } = failure;
   if (badInput !== undefined && !isAbsolute(badInput) && parseLocator(badInput).kind === 'kept')
     return { state: 'input-lost', locator: badInput, message: failure.message };
   if (isDiskFull)

@@ -4,7 +4,13 @@
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { crc32 } from 'node:zlib';
-import { PIECE_BYTES, writeObjects, type Cluster, type WrittenObjects } from '../../sdfs/index.ts';
+import {
+  PIECE_BYTES,
+  writeObjects,
+  type Cluster,
+  type WriteOptions,
+  type WrittenObjects,
+} from '../../sdfs/index.ts';
 import type { TaskResult } from '../../workers/index.ts';
 import type { Storing } from '../cluster/agent-methods.ts';
 
@@ -53,7 +59,7 @@ export async function storeOutputs(
   cluster: Cluster,
   paths: string[],
   name: string,
-  options: Partial<Storing> & { signal: AbortSignal },
+  options: Partial<Storing> & Pick<WriteOptions, 'signal' | 'onWarning'>,
 ): Promise<WrittenObjects> {
   const sources = await Promise.all(
     paths.map(async (from) => ({ from, name, sizeBytes: (await stat(from)).size })),

@@ -51,6 +51,8 @@ export interface Order {
   /** Whether the output stays on this node's disk, or goes into SDFS as objects. */
   output: 'kept' | 'stored';
   storing?: Storing;
+  /** No other node's disk has had room for the task. If this one has none either, the trash makes way. */
+  isLastResort?: boolean;
   /** Set when the pieces are of users' files. The agent finds the format of each that starts at byte 0. */
   sniff?: { encoding?: string };
 }

@@ -224,6 +224,7 @@ export class Dispatcher {
     }
     this.#attempts.delete(this.#keyOf(effect));
     if (effect.type === 'retry') return ledger.end(live, 'failed', nowMs, effect.failure.message, true);
+    if (effect.type === 'no-room') return ledger.end(live, 'lost', nowMs, effect.failure.message);
     if (effect.type === 'lost') return ledger.end(live, 'lost', nowMs, 'Its node does not answer.');
     const { leg, index } = this.roll.at(effect.task);
     if (leg === this.roll.current) this.#fruitlessLosses = 0;
@@ -283,6 +284,7 @@ export class Dispatcher {
       keepers: this.#keepersFor(item),
       output: leg.isKept ? 'kept' : 'stored',
       storing: { slowNodeIds: reputation.slowNodes() },
+      isLastResort: this.#scheduler?.isLastResort(task, node),
       sniff: kind === 'maple' && stage === 0 ? { encoding: firstOptionsOf(job.spec).encoding } : undefined,
     };
     emit({ type: 'start', node, order });

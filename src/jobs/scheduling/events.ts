@@ -60,6 +60,8 @@ export type SchedulerEffect =
   | ({ type: 'commit' } & AttemptId)
   /** The attempt failed, and the task is not given up. */
   | ({ type: 'retry'; failure: TaskFailure } & AttemptId)
+  /** Its node's disk was full, and the task may yet find room. That uses none of the task's attempts. */
+  | ({ type: 'no-room'; failure: TaskFailure } & AttemptId)
   /** Its node was lost. That uses none of the task's attempts. */
   | ({ type: 'lost' } & AttemptId)
   /** The last effect. No attempt is running. */

@@ -31,6 +31,9 @@ const OVERTAKEN_FACTOR = 2;
 /** A backup may straggle too, and get one of its own. */
 const MAX_RACERS = 3;
 
+/** A task's room doubles each time that it is made, so this many reach any disk's size. */
+const MAX_ROOM_MADE = 20;
+
 interface Running extends AttemptId {
   node: string;
   startedMs: number;
@@ -43,6 +46,9 @@ interface TaskState {
   isDone: boolean;
   lastAttempt: number;
   failedOn: readonly string[];
+  /** The nodes whose disks had no room for it. */
+  fullOn: readonly string[];
+  roomMadeCount: number;
   running: Running[];
 }
 
@@ -97,7 +103,7 @@ export class Scheduler {
       if (!isDone) this.#open[isPrerequisite ? 'prerequisites' : 'others']++;
       if (!isDone && failedOn.length > 0) this.#urgent.set(task, 'again');
       else if (!isDone) (isPrerequisite ? this.#prerequisites : this.#backlog).add(task);
-      return { entry, isDone, lastAttempt, failedOn, running: [] };
+      return { entry, isDone, lastAttempt, failedOn, fullOn: [], roomMadeCount: 0, running: [] };
     });
   }
 
@@ -114,6 +120,12 @@ export class Scheduler {
       this.#effects.push({ type: 'finish', verdict: this.#verdict });
     }
     return this.#effects;
+  }
+
+  /** Whether every other node's disk has been too full for the task. */
+  isLastResort(task: number, node: string): boolean {
+    const { fullOn } = this.#task(task);
+    return this.#slots.willing.every((other) => other === node || fullOn.includes(other));
   }
 
   #task(task: number): TaskState {
@@ -196,6 +208,10 @@ export class Scheduler {
   #fail({ task, attempt, node, killedAs }: Running, reported: TaskFailure): void {
     const state = this.#task(task);
     const failure = killedAs === 'silent' ? timeoutFailure(this.#limits.timeoutMs, reported) : reported;
+    if (failure.isDiskFull && failure.remedy === 'retry' && this.#excuseFullDisk(task, node, failure)) {
+      this.#effects.push({ type: 'no-room', task, attempt, failure });
+      return;
+    }
     state.failedOn = [...state.failedOn, node];
     if (failure.remedy === 'stop' || state.failedOn.length >= this.#limits.attempts) {
       return this.#stop({ state: 'failed', task, attempt, node, failure });
@@ -203,6 +219,18 @@ export class Scheduler {
     this.#reputation.failed(node, this.#nowMs);
     this.#slots.review(this.#nowMs);
     this.#effects.push({ type: 'retry', task, attempt, failure });
+  }
+
+  /** Whether the failure costs no attempt. A task that has filled every node's disk is at fault itself. */
+  #excuseFullDisk(task: number, node: string, { hasMadeRoom }: TaskFailure): boolean {
+    const state = this.#task(task);
+    const mayFitNow = hasMadeRoom === true && ++state.roomMadeCount <= MAX_ROOM_MADE;
+    const others = state.fullOn.filter((other) => other !== node);
+    state.fullOn = mayFitNow ? others : [...others, node];
+    if (mayFitNow) this.#reputation.roomWasMade();
+    else this.#reputation.wasFull(node, this.#nowMs);
+    this.#slots.review(this.#nowMs);
+    return mayFitNow || !this.isLastResort(task, node);
   }
 
   #kill(running: Running, reason: 'silent' | 'needless'): void {
@@ -260,14 +288,21 @@ export class Scheduler {
     return !this.#fastNodes().some((other) => this.#suits(task, other));
   }
 
-  /** A task goes back to a node on which it failed only when it has failed as often on all the others. */
+  /**
+   * A task goes back to a node on which it failed only when it has failed as often on all the others, and to one
+   * that was full only when all the others were full too.
+   */
   #suits(task: number, node: string): boolean {
-    const { entry, running, failedOn } = this.#task(task);
+    const { entry, running, failedOn, fullOn } = this.#task(task);
     if (this.#open.prerequisites > 0 && !entry.isPrerequisite) return false;
     if (running.some((other) => other.node === node)) return false;
+    const mayHaveRoom = (candidate: string): boolean =>
+      !fullOn.includes(candidate) || this.isLastResort(task, candidate);
+    if (!mayHaveRoom(node)) return false;
     const failuresOn = (candidate: string): number => failedOn.filter((other) => other === candidate).length;
     const failures = failuresOn(node);
-    return failures === 0 || [...this.#slots.usable].every((other) => failuresOn(other) >= failures);
+    if (failures === 0) return true;
+    return [...this.#slots.usable].filter(mayHaveRoom).every((other) => failuresOn(other) >= failures);
   }
 
   #newTaskFor(node: string, backlog: Backlog): number | undefined {

@@ -5,6 +5,8 @@ import type { Reputation } from './reputation.ts';
 export class Slots {
   /** The nodes that may be given work, busy or not. */
   usable: ReadonlySet<string> = new Set();
+  /** Those that would take work, whatever the job thinks of them. */
+  willing: readonly string[] = [];
   /** Of the usable nodes together. */
   total = 0;
   readonly #reputation: Reputation;
@@ -20,9 +22,11 @@ export class Slots {
   /** Decides again which nodes are usable. If tasks fail on all of them, the fault is not theirs. */
   review(nowMs: number, slots: ReadonlyMap<string, number> = this.#slots): void {
     this.#slots = slots;
-    const willing = [...slots.keys()].filter((node) => slots.get(node) !== 0);
-    const sound = willing.filter((node) => !this.#reputation.keepsFailing(node, nowMs));
-    this.usable = new Set(sound.length > 0 ? sound : willing);
+    this.willing = [...slots.keys()].filter((node) => slots.get(node) !== 0);
+    const roomy = this.willing.filter((node) => !this.#reputation.isFull(node, nowMs));
+    const candidates = roomy.length > 0 ? roomy : this.willing;
+    const sound = candidates.filter((node) => !this.#reputation.keepsFailing(node, nowMs));
+    this.usable = new Set(sound.length > 0 ? sound : candidates);
     this.total = [...this.usable].reduce((total, node) => total + (slots.get(node) ?? 0), 0);
     for (const node of [...this.#idleSinceMs.keys(), ...this.usable]) this.occupy(node, 0, nowMs);
   }

@@ -5,7 +5,7 @@
 import { crc32 } from 'node:zlib';
 import { setTimeout as pause } from 'node:timers/promises';
 import { z } from 'zod';
-import { causeOf } from '../../../src/base/index.ts';
+import { causeOf, isDiskFull } from '../../../src/base/index.ts';
 import { probeFormats } from '../../../src/jobs/agent/probe.ts';
 import { probeInputs, type AgentOutcome, type Order } from '../../../src/jobs/cluster/agent-methods.ts';
 import { keptLocator, parseLocator, storedLocator } from '../../../src/jobs/cluster/locators.ts';
@@ -64,7 +64,11 @@ export class NodeAttempt {
     this.outcome = this.#run().catch((error) =>
       error instanceof InputLost
         ? { state: 'input-lost', locator: error.message, message: 'Its runs could not be fetched.' }
-        : { state: 'failed', failure: { remedy: 'retry', message: causeOf(error) }, log: '' },
+        : {
+            state: 'failed',
+            failure: { remedy: 'retry', message: causeOf(error), isDiskFull: isDiskFull(error) },
+            log: '',
+          },
     );
   }
 
@@ -77,6 +81,9 @@ export class NodeAttempt {
     const isStraggler = world.isStormy && world.chance(0.1);
     await pause(world.between(5, isStraggler ? 8000 : 400), undefined, { signal: this.#stop.signal });
     if (world.isStormy && world.chance(0.04)) throw new Error('The program crashed.');
+    // Tasks may use half of the reserve, which is enough for some of them.
+    if (world.running.machine.disk.room !== 'plenty' && world.chance(0.7))
+      throw Object.assign(new Error('The disk for temporary files is full.'), { code: 'ENOSPC' });
     const success = { state: 'succeeded', localBytes: 0, remoteBytes: 0, counters: [] } as const;
     if (task.kind === 'ranges') {
       const bound = (index: number) => `${Math.ceil((index * KEY_COUNT) / task.count)}`;
