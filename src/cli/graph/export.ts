@@ -17,7 +17,7 @@ import type { Invocation } from '../command-entry.ts';
 import { withDisplay, type Display } from '../files/display.ts';
 import { refuseFolderOutput } from '../jobs/order.ts';
 import { reportDone } from '../output.ts';
-import { printJson } from '../terminal.ts';
+import { printJson, printWarning } from '../terminal.ts';
 import { ApiClient } from './api-client.ts';
 
 const LF = 0x0a;
@@ -39,8 +39,9 @@ async function saveLocally(
 function saveInSdfs(invocation: Invocation, output: string, lines: AsyncIterable<Buffer>): Promise<void> {
   const name = withoutSdfsMark(output);
   return withCluster(invocation, async ({ cluster, flags, signal }) => {
+    const options = { signal, onWarning: printWarning };
     if (flags.force) {
-      await putFile(cluster, lines, name, { force: true, signal });
+      await putFile(cluster, lines, name, { ...options, force: true });
       return;
     }
     const refuseTaken = async (): Promise<void> => {
@@ -49,10 +50,12 @@ function saveInSdfs(invocation: Invocation, output: string, lines: AsyncIterable
     };
     await refuseTaken();
     // The commit checks the name again, since a file may be made while the export runs.
-    await appendFile(cluster, lines, name, { expects: 'nothing', signal }).catch(async (error: unknown) => {
-      if (isRpcError(error, 'name-taken')) await refuseTaken();
-      throw error;
-    });
+    await appendFile(cluster, lines, name, { ...options, expects: 'nothing' }).catch(
+      async (error: unknown) => {
+        if (isRpcError(error, 'name-taken')) await refuseTaken();
+        throw error;
+      },
+    );
   });
 }
 
