@@ -28,14 +28,15 @@ function describeFiles(
 }
 
 function clockStepOf({ header }: Trash): number {
-  return Math.min(MAX_CLOCK_STEP_MS, Math.ceil(header.retention.keepMs / CLOCK_STEPS_PER_LIFE));
+  return Math.min(MAX_CLOCK_STEP_MS, Math.floor(header.retention.keepMs / CLOCK_STEPS_PER_LIFE) + 1);
 }
 
 export class Expiry {
   readonly #host: SdfsHost;
   readonly #nowMs: () => number;
   readonly #maxCount: number;
-  #stepStartMs: number;
+  /** It is unset while the clock stands still. */
+  #stepStartMs: number | undefined;
   /** No name has more old versions than this. The log keeps to the setting, except when it is lowered. */
   #checkedMaxVersions = Infinity;
 
@@ -43,7 +44,6 @@ export class Expiry {
     this.#host = host;
     this.#nowMs = nowMs;
     this.#maxCount = maxCount;
-    this.#stepStartMs = nowMs();
     chores.repeat('drop old versions', () => this.#step());
   }
 
@@ -82,10 +82,19 @@ export class Expiry {
 
   async #advanceClock(): Promise<void> {
     const { trash } = this.#host.namespace;
-    const elapsedMs = clockStepOf(trash);
-    const nowMs = this.#nowMs();
-    if (trash.total.fileCount === 0 || elapsedMs === 0) this.#stepStartMs = nowMs;
-    if (elapsedMs === 0 || nowMs - this.#stepStartMs < elapsedMs) return;
+    if (trash.total.fileCount === 0) {
+      this.#stepStartMs = undefined;
+      return;
+    }
+    if (this.#stepStartMs === undefined) {
+      // An earlier master's last step may not have been applied yet, and no time may be counted twice.
+      await this.#host.confirmMaster();
+      this.#stepStartMs = this.#nowMs();
+    }
+    const elapsedMs = Math.floor(this.#nowMs() - this.#stepStartMs);
+    if (elapsedMs < clockStepOf(trash)) return;
+    // The entry may be applied even if the commit fails, so its time is not counted again.
+    this.#stepStartMs = undefined;
     await this.#host.commit({ type: 'sdfs.advance-clock', elapsedMs });
     // Time that passes while an entry is in flight is left out, so no version is charged for time before its removal.
     this.#stepStartMs = this.#nowMs();
@@ -94,11 +103,9 @@ export class Expiry {
   #choose(): { versions: OldVersion[]; cause: string; isEarly: boolean } | undefined {
     const { trash } = this.#host.namespace;
     const { retention, clockMs } = trash.header;
-    // A version's first step of the clock may have begun before the version was there.
-    const lifeMs = retention.keepMs + clockStepOf(trash);
     const expired: OldVersion[] = [];
     for (const version of trash.oldestFirst().take(MAX_DROPPED_AT_ONCE)) {
-      if (clockMs - version.removal.clockMs < lifeMs) break;
+      if (clockMs - version.removal.clockMs < retention.keepMs) break;
       expired.push(version);
     }
     if (expired.length > 0) return { versions: expired, cause: 'as their time is over', isEarly: false };

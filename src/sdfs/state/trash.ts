@@ -14,8 +14,10 @@ const FIRST_RETENTION: Retention = { keepMs: 7 * 24 * 3_600_000, maxVersions: 5 
 export interface Removal {
   /** It rises with each removal. */
   readonly serial: number;
-  /** The trash's clock at the time. */
+  /** The reading of the trash's clock from which its age counts. */
   readonly clockMs: number;
+  /** Set once the step of the clock in which it was made has ended. */
+  readonly isAging?: true;
   /** The master's time of day. It is shown, and decides nothing. */
   readonly atMs: number;
   readonly by: string;
@@ -25,7 +27,7 @@ export interface Removal {
 
 export interface OldVersion {
   readonly file: StoredFile;
-  readonly removal: Removal;
+  removal: Removal;
   readonly history: History;
   earlier: OldVersion | undefined;
   later: OldVersion | undefined;
@@ -60,8 +62,16 @@ export class Trash {
     return this.#total;
   }
 
+  /** The step began before the latest removals, so it does not count towards their age. */
   advanceClock(elapsedMs: number): void {
-    this.header.clockMs += elapsedMs;
+    const clockMs = this.header.clockMs + elapsedMs;
+    this.header.clockMs = clockMs;
+    let aging: Removal | undefined;
+    for (let version = this.#newest; version && !version.removal.isAging; version = version.earlier) {
+      // The removal is replaced and not changed, because a snapshot may still be reading it.
+      if (aging?.serial !== version.removal.serial) aging = { ...version.removal, clockMs, isAging: true };
+      version.removal = aging;
+    }
   }
 
   setRetention({ keepMs, maxVersions }: CommandOf<'sdfs.set-retention'>['retention']): void {
