@@ -1,5 +1,6 @@
 // `cp`. Blocks never change, so a copy shares those of its original, and one log entry makes it.
 
+import { isDeepStrictEqual } from 'node:util';
 import { formatCount, quote } from '../../base/index.ts';
 import type { Applied, CommandOf } from '../commands.ts';
 import { folderPrefix } from '../names.ts';
@@ -30,7 +31,9 @@ export function copyOf(
 function isCopyOf(file: StoredFile, original: StoredFile): boolean {
   const isSameContent =
     file.sizeBytes === original.sizeBytes && file.blocks.at(-1) === original.blocks.at(-1);
-  return isSameContent && file.mode === original.mode && file.mtimeMs === original.mtimeMs;
+  const hasSameAttributes = file.mode === original.mode && file.mtimeMs === original.mtimeMs;
+  // A keyed set can be empty, or gain a source that adds no bytes.
+  return isSameContent && hasSameAttributes && isDeepStrictEqual(file.keying, original.keying);
 }
 
 function originalsOf(state: State, { from, to, version }: CommandOf<'sdfs.copy'>): StoredFile[] {
