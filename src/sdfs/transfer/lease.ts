@@ -3,6 +3,7 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isRpcError } from '../../net/index.ts';
+import { actorOf } from '../actor.ts';
 import { BLOCK_BYTES, copyBlocks, type Holder } from '../blocks/methods.ts';
 import { recordBytes } from '../blocks/record.ts';
 import { blame } from '../blocks/replica-reader.ts';
@@ -191,7 +192,7 @@ export class Lease {
       this.#isCommitting = true;
       const committing = appends
         ? this.#cluster.call(commitAppend, { ...request, ...appends, file: files[0]! }, { signal })
-        : this.#cluster.call(method, { ...request, files, force }, { signal });
+        : this.#cluster.call(method, { ...request, by: actorOf(this.#cluster), files, force }, { signal });
       await committing.finally(() => (this.#isCommitting = false));
       this.#isOver = isLast && !makesObjects;
     };
