@@ -30,6 +30,8 @@ export interface NodeOptions {
   port?: number;
   /** Words before the command, such as `['prlimit', '--fsize=1000000']`. They must exec it. */
   prefix?: string[];
+  /** The words that start the node and its commands, in place of this version's. */
+  program?: string[];
 }
 
 /** Commands go to `address`, with the cluster's variables, in the cluster's folder. */
@@ -84,12 +86,17 @@ export class TestNode extends Commands {
   /** Starts the node, or starts it again with what `changes` leaves as it was. It need not have joined yet. */
   async start(changes: NodeOptions = {}): Promise<void> {
     if (this.isRunning) throw new Error(`${this.address} is running already.`);
-    const { args = [], env, prefix = [] } = (this.#options = { ...this.#options, ...changes });
+    const {
+      args = [],
+      env,
+      prefix = [],
+      program = MAPLEJUICE,
+    } = (this.#options = { ...this.#options, ...changes });
     this.port = changes.port ?? this.port;
     this.isPaused = false;
     // With --supervised it ends even if this process is killed.
     const words = ['node', '--supervised', '--json', '--port', String(this.port), '--data', this.dataFolder];
-    this.process = this.#cluster.spawn([...prefix, ...MAPLEJUICE, ...words, ...args], { input: null, env });
+    this.process = this.#cluster.spawn([...prefix, ...program, ...words, ...args], { input: null, env });
     const { child, outcome } = this.process;
     const failure = await Promise.race([once(child.stdout, 'data').then(() => undefined), outcome]);
     if (failure) throw new Error(`${this.address} ended with ${failure.status}: ${failure.stderr}`);
@@ -133,7 +140,8 @@ export class TestNode extends Commands {
 
   begin(args: string[], options: CommandOptions = {}): Running {
     const env = { MAPLEJUICE_NODE: this.address, ...options.env };
-    return this.#cluster.spawn([...MAPLEJUICE, ...args], { ...options, env });
+    const { program = MAPLEJUICE } = this.#options;
+    return this.#cluster.spawn([...program, ...args], { ...options, env });
   }
 }
 
