@@ -10,6 +10,8 @@ const SUITES: Record<string, string[]> = {
   // These need programs that npm cannot install.
   pages: ['pages'],
   interop: ['interop'],
+  // This needs the last release's binary.
+  upgrade: ['upgrade'],
 };
 
 function testsIn(folders: string[]): string[] {
