@@ -28,6 +28,7 @@ const SENTENCES = {
   'silent upload ended': /silent upload/,
   'attempt adopted by a new master': /: adopted /,
   'attempt lost': /\) was lost on/,
+  'attempt found no room': /\) was lost on .* is full/,
   'attempt failed': /\) failed on/,
   'backup attempt': /as a backup for a straggler/,
   'lost runs made again': /to make its lost runs again/,
@@ -48,6 +49,7 @@ const FAULTS = [
   ],
   ...['clock drift', 'clock jump', 'slow disk', 'full disk', 'wiped disk', 'damaged block'],
   ...['shared config', 'first start in a partition', 'first node emptied, all down'],
+  'wholly full node',
   ...['join', 'leave', 'change of master', 'majority lost', 'recover', 'rash recover'],
 ] as const;
 
@@ -55,6 +57,7 @@ const OUTCOMES = [
   ...['put', 'get', 'stale get', 'delete', 'rename', 'outcome unknown', 'uncommitted entry replaced'],
   ...['cp', 'copy outlived its original', 'version read', 'file restored', 'folder restored', 'purge'],
   ...['trash emptied', 'retention set', 'chosen version already gone', 'request repeated'],
+  ...['writes around full nodes', 'short block acknowledged'],
   ...['job succeeded', 'job cancelled', 'job failed'],
 ] as const;
 

@@ -129,6 +129,7 @@ export class Safety {
   #copiesOf(blockId: string, wantedCount: number) {
     const disks = this.#replicas.get(blockId) ?? new Set();
     if (disks.size >= wantedCount || 2 * disks.size <= wantedCount) return disks.size;
+    count('short block acknowledged');
     return disks.union(this.#refusals.get(blockId) ?? new Set()).size;
   }
 

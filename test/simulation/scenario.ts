@@ -9,6 +9,7 @@ import { Client, command, connectTo } from './clients.ts';
 import { MOST_NODES, Storm, addMachine } from './faults.ts';
 import { FileLoad } from './file-load.ts';
 import { startFromOneFounder, startFromSharedConfig } from './founding.ts';
+import { fillDisks } from './full-disks.ts';
 import { JobLoad } from './job-load.ts';
 import { checkStatesAgree, unrest } from './settling.ts';
 import { VersionLoad } from './version-load.ts';
@@ -118,6 +119,10 @@ export async function playScenario() {
     unrest() ??
     (waiting() && { check: 'clients are answered', message: `${waiting()!.machine.host} waits.` });
   await waitOut(complaint, operator());
+  if (!world.failure && world.isWithinPromise && world.chance(0.25)) {
+    await fillDisks(jobs);
+    await waitOut(unrest, operator());
+  }
   if (world.failure) return;
   checkStatesAgree();
   const cluster = connectTo(world.pick(world.machines.filter(({ seat }) => seat)));
