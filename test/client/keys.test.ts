@@ -148,18 +148,16 @@ test('appended keys follow the earlier ones, and are folded only if all were com
   expect(() => runsOfKeyed(future)).toThrow(/have format 3.*Upgrade/);
 });
 
-test('get fetches a key or nothing, getdir leaves keys out, and neither leaves a temporary file', async () => {
+test("get fetches a key or nothing, a job's copy of a folder leaves keys out, and neither leaves a temporary file", async () => {
   const store = await startFileStore(1);
   await storeKeys(store, 'out/wc', ['a\t1\n']);
   const [folder, scratch] = [temporaryFolder(), temporaryFolder()];
   vi.stubEnv('TMPDIR', scratch);
   onTestFinished(() => void vi.unstubAllEnvs());
-  const warnings = [];
 
   expect(await getFile(store.cluster, 'out/wc_a', folder)).toMatchObject({ sizeBytes: 4 });
   await expect(getFile(store.cluster, 'out/wc_b', folder)).rejects.toThrow(/no such key/);
-  await getFolder(store.cluster, 'out', folder, { onWarning: (message) => warnings.push(message) });
-  expect(warnings).toEqual([expect.stringContaining('Left out "out/wc"')]);
+  await getFolder(store.cluster, 'out', folder, { isForJob: true });
   expect([readdirSync(folder), readdirSync(scratch)]).toEqual([['wc_a'], []]);
   expect(readFileSync(join(folder, 'wc_a'), 'utf8')).toBe('a\t1\n');
 

@@ -2,24 +2,43 @@
 
 import { randomUUID } from 'node:crypto';
 import { posix } from 'node:path';
-import { OperationError, quote, shellWord } from '../../base/index.ts';
-import { findKeyViews } from '../../client/index.ts';
+import { OperationError, UsageError, formatCount, quote, shellWord } from '../../base/index.ts';
+import {
+  Deletion,
+  countOf,
+  filesMatching,
+  findKeyViews,
+  refuseSlip,
+  type PlannedChange,
+} from '../../client/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import {
   actorOf,
+  allFiles,
   copyFiles,
   deleteFiles,
   deleteFolder,
   describeName,
   fileName,
+  folderName,
+  folderPrefix,
   foldersAbove,
+  listFiles,
+  listTrash,
+  lookupFile,
+  notAFolder,
   rename,
   type Deleted,
   type FileCount,
 } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { reportDone } from '../output.ts';
+import { printWarning } from '../terminal.ts';
 import { FOLDER_TIMEOUT_MS, describeFiles, describeOldVersions, versionOf } from './display.ts';
+import { reportDryRun } from './dry-run.ts';
+
+type Asking = Pick<ClusterInvocation, 'cluster' | 'flags'>;
+type Doomed = { name: string; sizeBytes: number };
 
 function reportChange(flags: ClusterInvocation['flags'], verb: string, count: FileCount): Promise<void> {
   return reportDone(
@@ -58,22 +77,132 @@ function reportDeletion(
   return reportDone(flags, { files: fileCount, size: sizeBytes }, sentences.join(' '));
 }
 
-/** One deletion of several files is undone through a folder that holds them all. */
-function undoNameOf([first = '', ...others]: string[]): string {
+/** The one file, or else the deepest folder that holds them all. */
+function commonNameOf([first = '', ...others]: string[]): string {
   const name = fileName(first);
   const names = others.map(fileName).filter((other) => other !== name);
-  const folder = [...foldersAbove(name)].findLast((each) =>
-    names.every((other) => other.startsWith(`${each}/`)),
+  if (names.length === 0) return name;
+  return (
+    [...foldersAbove(name)].findLast((each) => names.every((other) => other.startsWith(`${each}/`))) ?? ''
   );
-  const undoName = names.length === 0 ? name : (folder ?? '/');
-  return shellWord(undoName.startsWith('-') ? `./${undoName}` : undoName);
 }
 
-export async function deleteNames({ cluster, operands: names, flags }: ClusterInvocation): Promise<void> {
+/** One deletion of several files is undone through a folder that holds them all. */
+function undoNameOf(names: string[]): string {
+  const name = commonNameOf(names) || '/';
+  return shellWord(name.startsWith('-') ? `./${name}` : name);
+}
+
+/** A file may have been named twice. */
+function distinct(files: Doomed[]): Doomed[] {
+  return [...new Map(files.map((file) => [file.name, file])).values()];
+}
+
+/** The old versions that `--purge` would drop, of that name and of those in that folder. */
+async function purgedIn(
+  { cluster, flags }: Asking,
+  name: string,
+  isDoomed: (name: string) => boolean,
+): Promise<Doomed[]> {
+  if (!flags.purge) return [];
+  const versions = [];
+  for await (const old of allFiles((after) => cluster.call(listTrash, { name, after })))
+    if (isDoomed(old.name)) versions.push({ name: old.name, sizeBytes: old.sizeBytes });
+  return versions;
+}
+
+function purgedOf(asking: Asking, names: string[]): Promise<Doomed[]> {
+  const doomed = new Set(names.map(fileName));
+  return purgedIn(asking, commonNameOf(names), (name) => doomed.has(name));
+}
+
+function reportDoomed(flags: Asking['flags'], files: Doomed[], purged: Doomed[]): Promise<void> {
+  const count = countOf(files);
+  const changes = [
+    ...files.map((file): PlannedChange => ({ ...file, action: 'delete' })),
+    ...purged.map((old): PlannedChange => ({ ...old, action: 'purge' })),
+  ];
+  const sentences = [
+    `Would delete ${describeFiles(count)}${flags.purge ? ' for good' : ''}.`,
+    ...(purged.length > 0 ? [`Would remove ${describeOldVersions(countOf(purged))}.`] : []),
+  ];
+  return reportDryRun(flags, changes, { files: count.fileCount, size: count.sizeBytes }, sentences.join(' '));
+}
+
+/** As `rm` without `-r`, it leaves the folders that match. */
+async function doomedBy(pattern: string, { cluster, flags, signal }: ClusterInvocation): Promise<Doomed[]> {
+  const wayOut = 'Use deletedir, or end the pattern with /**.';
+  if (pattern.endsWith('/')) throw new UsageError(`${quote(pattern)} matches only folders. ${wayOut}`);
+  if (!flags.force && /^[*/]*$/.test(folderName(pattern)))
+    refuseSlip(`${quote(pattern)} matches any name. Is a shell variable not set?`);
+  const folders: string[] = [];
+  const describeFolders = (): string =>
+    `the folder ${quote(folders[0]!)}${folders.length > 1 ? ` and ${formatCount(folders.length - 1, 'other')}` : ''}`;
+  const files: Doomed[] = [];
+  try {
+    for await (const page of filesMatching(cluster, pattern, {
+      signal,
+      onFolder: (folder) => folders.push(folder),
+    }))
+      files.push(...page.map(({ name, sizeBytes }) => ({ name, sizeBytes })));
+  } catch (error) {
+    if (!isRpcError(error, 'not-found') || folders.length === 0) throw error;
+    throw new OperationError(`${quote(pattern)} matches no file, only ${describeFolders()}. ${wayOut}`);
+  }
+  if (folders.length > 0 && !flags.json)
+    printWarning(`${quote(pattern)} also matches ${describeFolders()}, which delete leaves. ${wayOut}`);
+  return files;
+}
+
+/** Every pattern is matched before anything is deleted. */
+async function deleteMatches(invocation: ClusterInvocation): Promise<void> {
+  const { cluster, operands, flags, signal } = invocation;
+  const matches = [];
+  for (const pattern of operands) matches.push(await doomedBy(pattern, invocation));
+  const files = distinct(matches.flat());
+  const names = files.map(({ name }) => name);
+  if (flags.dryRun) return reportDoomed(flags, files, await purgedOf(invocation, names));
+  const deletion = new Deletion(cluster, signal, flags.purge === true);
+  await deletion.add(files);
+  await reportDeletion(flags, deletion.total, undoNameOf(names));
+}
+
+/** It fails as `deleteFiles` would. */
+async function previewNames(asking: Asking, names: string[]): Promise<void> {
+  const purged = await purgedOf(asking, names);
+  const files = [];
+  for (const name of names) {
+    try {
+      files.push(await asking.cluster.call(lookupFile, { name }));
+    } catch (error) {
+      if (!isRpcError(error, 'not-found') || !purged.some((old) => old.name === fileName(name)))
+        return explainAbsence(asking.cluster, names, error);
+    }
+  }
+  return reportDoomed(asking.flags, distinct(files), purged);
+}
+
+export async function deleteNames(invocation: ClusterInvocation): Promise<void> {
+  const { cluster, operands: names, flags } = invocation;
+  if (flags.glob) return deleteMatches(invocation);
+  if (flags.dryRun) return previewNames(invocation, names);
   const deleted = await cluster
     .call(deleteFiles, { requestId: randomUUID(), names, purge: flags.purge === true, by: actorOf(cluster) })
     .catch((error: unknown) => explainAbsence(cluster, names, error));
   await reportDeletion(flags, deleted, undoNameOf(names));
+}
+
+/** It fails as `deleteFolder` would. */
+async function previewFolder(asking: Asking, folder: string): Promise<void> {
+  const purged = await purgedIn(asking, folder, (name) => name.startsWith(folderPrefix(folder)));
+  const listed = [];
+  for await (const { name, sizeBytes } of allFiles((after) =>
+    asking.cluster.call(listFiles, { name: folder, after }),
+  ))
+    listed.push({ name, sizeBytes });
+  const files = listed.filter(({ name }) => name !== folder);
+  if (files.length + purged.length === 0) throw notAFolder(folder, listed.length > 0);
+  return reportDoomed(asking.flags, files, purged);
 }
 
 export async function deletedir({
@@ -81,6 +210,7 @@ export async function deletedir({
   operands: [folder = ''],
   flags,
 }: ClusterInvocation): Promise<void> {
+  if (flags.dryRun) return previewFolder({ cluster, flags }, fileName(folder));
   const request = { requestId: randomUUID(), folder, purge: flags.purge === true, by: actorOf(cluster) };
   const deleted = await cluster.call(deleteFolder, request, { timeoutMs: FOLDER_TIMEOUT_MS });
   await reportDeletion(flags, deleted, undoNameOf([folder]));

@@ -1,16 +1,16 @@
 // The commands for the files in SDFS.
 
-import type { Command } from 'commander';
+import { Option, type Command } from 'commander';
 import { quote } from '../../base/index.ts';
 import { isSdfsName } from '../../jobs/index.ts';
 import { clusterCommand } from '../cluster/entry.ts';
 import type { CommandEntry } from '../command-entry.ts';
 import { printWarning } from '../terminal.ts';
 
-function addWriteOptions(command: Command): Command {
+function addWriteOptions(command: Command, forceAlso: string): Command {
   return command
     .option('--replicas <N>', 'how many nodes hold each block (default: 4)')
-    .option('--force', 'do not ask before replacing what was written in the last minute');
+    .option('--force', `do not ask before replacing what was written in the last minute; ${forceAlso}`);
 }
 
 function addStaleOption(command: Command): Command {
@@ -23,6 +23,14 @@ function addVersionOption(command: Command): Command {
 
 function addPurgeOption(command: Command): Command {
   return command.option('--purge', 'skip the trash, and drop the old versions too');
+}
+
+function addDryRunOption(command: Command): Command {
+  return command.option('--dry-run', 'print what would change, and change nothing');
+}
+
+function addGlobOption(command: Command): Command {
+  return command.option('--glob', "take NAME as a pattern, such as 'logs/*.gz'");
 }
 
 /** Jobs write a stored name as `sdfs:NAME`. These commands take names literally, so they only point the mark out. */
@@ -46,7 +54,10 @@ export const FILE_COMMANDS: CommandEntry[] = [
     name: 'put',
     summary: 'store a file',
     define: (command) =>
-      addWriteOptions(command.argument('<LOCAL>', 'a file, a pipe, or - for stdin').argument('<NAME>')),
+      addWriteOptions(
+        command.argument('<LOCAL>', 'a file, a pipe, or - for stdin').argument('<NAME>'),
+        'let an empty pipe replace a file',
+      ),
     readsStdin: ([local]) => local === '-',
     examples: ['put access.log logs/monday', 'put - notes --replicas 2'],
     load: async () => (await import('./transfers.ts')).put,
@@ -67,11 +78,13 @@ export const FILE_COMMANDS: CommandEntry[] = [
     name: 'putdir',
     summary: 'store a folder, skipping the files that are identical',
     define: (command) =>
-      addWriteOptions(command.argument('<DIR>').argument('<PREFIX>')).option(
-        '--delete',
-        'delete the stored files that DIR no longer has',
-      ),
-    examples: ['putdir books/ books'],
+      addDryRunOption(
+        addWriteOptions(
+          command.argument('<DIR>').argument('<PREFIX>'),
+          'allow --delete on / or from an empty DIR',
+        ),
+      ).option('--delete', 'delete the stored files that DIR no longer has'),
+    examples: ['putdir books/ books', 'putdir site/ site --delete --dry-run'],
     load: async () => (await import('./transfers.ts')).putdir,
   }),
   clusterCommand({
@@ -94,8 +107,8 @@ export const FILE_COMMANDS: CommandEntry[] = [
   clusterCommand({
     name: 'cat',
     summary: 'print files',
-    define: (command) => addStaleOption(addVersionOption(command.argument('<NAME...>'))),
-    examples: ['cat counts | head', 'cat wc_the'],
+    define: (command) => addStaleOption(addGlobOption(addVersionOption(command.argument('<NAME...>')))),
+    examples: ['cat counts | head', 'cat wc_the', "cat --glob 'out/part-*'"],
     load: async () => (await import('./transfers.ts')).cat,
   }),
   clusterCommand({
@@ -103,10 +116,29 @@ export const FILE_COMMANDS: CommandEntry[] = [
     summary: 'list the files of a name or a folder, and the nodes that hold them',
     define: (command) =>
       addStaleOption(
-        command.argument('[NAME]').option('--keys', "list PREFIX_K for each key of a maple's PREFIX"),
+        addGlobOption(command.argument('[NAME]'))
+          .addOption(
+            new Option('--depth <N>', 'go only N levels down, and list the folders there').conflicts('glob'),
+          )
+          .addOption(
+            new Option('--keys', "list PREFIX_K for each key of a maple's PREFIX").conflicts([
+              'glob',
+              'depth',
+            ]),
+          ),
       ),
-    examples: ['ls books', 'ls --keys wc'],
+    examples: ['ls books', 'ls --depth 1', "ls --glob 'logs/**/*.gz'", 'ls --keys wc'],
     load: async () => (await import('./listings.ts')).ls,
+  }),
+  clusterCommand({
+    name: 'du',
+    summary: 'show the size of each folder, and of the trash',
+    define: (command) =>
+      addStaleOption(
+        command.argument('[NAME]').option('--depth <N>', 'how many levels of folders to show', '1'),
+      ),
+    examples: ['du', 'du logs --depth 2'],
+    load: async () => (await import('./listings.ts')).du,
   }),
   clusterCommand({
     name: 'store',
@@ -117,15 +149,21 @@ export const FILE_COMMANDS: CommandEntry[] = [
   clusterCommand({
     name: 'delete',
     summary: "delete files, or all the keys of a maple's PREFIX",
-    define: (command) => addPurgeOption(command.argument('<NAME...>')),
-    examples: ['delete logs/monday'],
+    define: (command) =>
+      addDryRunOption(addGlobOption(addPurgeOption(command.argument('<NAME...>')))).option(
+        '--force',
+        'allow a pattern that matches any name, such as /*',
+      ),
+    examples: ['delete logs/monday', "delete --glob 'logs/*.tmp' --dry-run"],
     load: async () => (await import('./changes.ts')).deleteNames,
   }),
   clusterCommand({
     name: 'deletedir',
     summary: 'delete a folder and all that is in it',
     define: (command) =>
-      addPurgeOption(command.argument('<PREFIX>', 'whole path components: logs is not logs-old')),
+      addDryRunOption(
+        addPurgeOption(command.argument('<PREFIX>', 'whole path components: logs is not logs-old')),
+      ),
     examples: ['deletedir logs'],
     load: async () => (await import('./changes.ts')).deletedir,
   }),

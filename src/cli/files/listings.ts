@@ -1,12 +1,35 @@
-// `ls` and `store`. They print page by page, so a listing of any length takes little memory.
+// `ls`, `du` and `store`. They print page by page, so a listing of any length takes little memory.
 
-import { OperationError, UsageError, formatSize, printable, quote } from '../../base/index.ts';
-import { findKeyViews, keyName, listKeys, lookupKeys, measureKeyView } from '../../client/index.ts';
+import {
+  OperationError,
+  UsageError,
+  formatCount,
+  formatSize,
+  printable,
+  quote,
+  readWholeNumber,
+} from '../../base/index.ts';
+import {
+  filesMatching,
+  findKeyViews,
+  keyName,
+  listKeys,
+  lookupKeys,
+  measureKeyView,
+} from '../../client/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import {
+  MAX_DEPTH,
   allPages,
+  countFolders,
+  describeName,
   folderName,
+  foldersAbove,
   listFiles,
+  listLevels,
+  trashTotal,
+  type FolderCount,
+  type LevelEntry,
   listStored,
   type FileInfo,
   type ListedFile,
@@ -18,6 +41,8 @@ import { formatJson } from '../terminal.ts';
 import { shownTime } from './display.ts';
 
 export const SIZE_WIDTH = 9;
+const TIME_WIDTH = '2026-01-31T09:30:00Z'.length;
+const COUNT_WIDTH = '1,000,000 files'.length;
 
 type Cluster = ClusterInvocation['cluster'];
 
@@ -56,11 +81,21 @@ function toJson(file: ListedFile): object {
   return { ...summarize(file), replicas: file.addresses };
 }
 
+function toLine(file: ListedFile): string {
+  return `${describe(file)}  [${file.addresses.join(' ')}]`;
+}
+
 /** A key's file has the time and the nodes of its PREFIX. */
 async function keyTemplate(cluster: Cluster, prefix: string, { stale }: ReadOptions): Promise<ListedFile> {
   const [set] = (await cluster.call(listFiles, { name: prefix, stale })).files;
   if (!set) throw new OperationError(`${quote(prefix)} was deleted while it was listed.`);
   return { ...set, isKeyed: undefined };
+}
+
+function nothingNamed(name: string): OperationError {
+  return new OperationError(
+    `There is no file or folder ${quote(name)} in SDFS. \`ls\` alone shows what there is.`,
+  );
 }
 
 async function* filesNamed(
@@ -79,9 +114,7 @@ async function* filesNamed(
       yield files;
     }
     if (isFound) return;
-    absence = new OperationError(
-      `There is no file or folder ${quote(name)} in SDFS. \`ls\` alone shows what there is.`,
-    );
+    absence = nothingNamed(name);
   } catch (error) {
     if (!isRpcError(error, 'bad-name')) throw error;
     absence = error;
@@ -108,13 +141,105 @@ async function lsKeys(
   });
 }
 
-export function ls({ cluster, operands: [name = ''], flags, signal }: ClusterInvocation): Promise<void> {
+function lsLevels(
+  cluster: Cluster,
+  name: string,
+  depth: number,
+  asJson: boolean,
+  { stale }: ReadOptions,
+): Promise<void> {
+  return printListing<LevelEntry>(asJson, {
+    pages: allPages((after) => cluster.call(listLevels, { name, depth, after, stale })),
+    toJson: (entry) => (entry.kind === 'file' ? toJson(entry) : { name: entry.name, folder: true }),
+    toLine: (entry) =>
+      entry.kind === 'file'
+        ? toLine(entry)
+        : `${'folder'.padStart(SIZE_WIDTH)}  ${' '.repeat(TIME_WIDTH)}  ${entry.name}/`,
+  });
+}
+
+/** The name of a key need not be fit for a file or a folder. */
+async function isFolder(cluster: Cluster, name: string, { stale }: ReadOptions): Promise<boolean> {
+  try {
+    return (await cluster.call(describeName, { name, stale }))?.kind === 'folder';
+  } catch (error) {
+    if (isRpcError(error, 'bad-name')) return false;
+    throw error;
+  }
+}
+
+export async function ls({
+  cluster,
+  operands: [name = ''],
+  flags,
+  signal,
+}: ClusterInvocation): Promise<void> {
   const options = { stale: flags.stale === true, signal };
-  if (flags.keys) return lsKeys(cluster, name, flags.json === true, options);
+  const asJson = flags.json === true;
+  if (flags.keys) return lsKeys(cluster, name, asJson, options);
+  if (flags.glob && name === '')
+    throw new UsageError("--glob needs a pattern, as in `ls --glob 'logs/*.gz'`.");
+  if (typeof flags.depth === 'string') {
+    const depth = readWholeNumber('--depth', flags.depth, 1, MAX_DEPTH);
+    if (await isFolder(cluster, name, options)) return lsLevels(cluster, name, depth, asJson, options);
+  }
+  const pages = flags.glob ? filesMatching(cluster, name, options) : filesNamed(cluster, name, options);
+  return printListing(asJson, { pages, toJson, toLine });
+}
+
+/** Each folder comes after those that are in it, and counts them in. The last is `top`. */
+async function* folderTotals(
+  top: string,
+  pages: AsyncIterable<FolderCount[]>,
+): AsyncGenerator<FolderCount[]> {
+  const open: FolderCount[] = [{ name: top, fileCount: 0, sizeBytes: 0 }];
+  for await (const counts of pages) {
+    const totals = [];
+    for (const { name, fileCount, sizeBytes } of counts) {
+      const path = [top, ...[...foldersAbove(name), name].filter(({ length }) => length > top.length)];
+      const sharedCount = open.filter((folder, level) => folder.name === path[level]).length;
+      totals.push(...open.splice(sharedCount).reverse());
+      open.push(...path.slice(sharedCount).map((each) => ({ name: each, fileCount: 0, sizeBytes: 0 })));
+      for (const folder of open) {
+        folder.fileCount += fileCount;
+        folder.sizeBytes += sizeBytes;
+      }
+    }
+    yield totals;
+  }
+  yield open.reverse();
+}
+
+async function* spaceOf(
+  cluster: Cluster,
+  name: string,
+  depth: number,
+  stale: boolean,
+): AsyncGenerator<(FolderCount & { isTrash?: true })[]> {
+  const entry = await cluster.call(describeName, { name, stale });
+  const { fileCount, sizeBytes } = await cluster.call(trashTotal, { name, stale });
+  if (!entry && fileCount === 0) throw nothingNamed(name);
+  if (entry?.kind === 'file') yield [{ name, fileCount: 1, sizeBytes: entry.sizeBytes }];
+  else
+    yield* folderTotals(
+      name,
+      allPages((after) => cluster.call(countFolders, { name, depth, after, stale })),
+    );
+  if (fileCount > 0) yield [{ name: '(trash)', fileCount, sizeBytes, isTrash: true }];
+}
+
+export function du({ cluster, operands: [text = ''], flags }: ClusterInvocation): Promise<void> {
+  const depth = readWholeNumber('--depth', String(flags.depth), 0, MAX_DEPTH);
   return printListing(flags.json === true, {
-    pages: filesNamed(cluster, name, options),
-    toJson,
-    toLine: (file) => `${describe(file)}  [${file.addresses.join(' ')}]`,
+    pages: spaceOf(cluster, folderName(text), depth, flags.stale === true),
+    toJson: ({ name, fileCount, sizeBytes, isTrash }) => ({
+      name: name || '/',
+      files: fileCount,
+      size: sizeBytes,
+      trash: isTrash,
+    }),
+    toLine: ({ name, fileCount, sizeBytes }) =>
+      `${formatSize(sizeBytes).padStart(SIZE_WIDTH)}  ${formatCount(fileCount, 'file').padStart(COUNT_WIDTH)}  ${name || '/'}`,
   });
 }
 

@@ -1,20 +1,27 @@
 // `put`, `append`, `putdir`, `get`, `getdir` and `cat`.
 
 import { basename } from 'node:path';
-import { formatSize, readWholeNumber } from '../../base/index.ts';
+import { UsageError, formatCount, formatSize, readWholeNumber } from '../../base/index.ts';
 import {
   appendFile,
+  filesMatching,
   getFile,
   getFolder,
   putFile,
   putFolder,
   readName,
+  type PlannedChange,
+  type StoredFolder,
   type WriteOptions,
 } from '../../client/index.ts';
-import { MAX_REPLICAS } from '../../sdfs/index.ts';
+import { isLocalFile } from '../../jobs/index.ts';
+import { MAX_REPLICAS, describeName, fileName, type FileAttributes } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
+import { canConfirm } from '../confirm.ts';
 import { reportDone, writeOutput } from '../output.ts';
+import { printWarning } from '../terminal.ts';
 import { describeFiles, versionOf, withDisplay } from './display.ts';
+import { reportDryRun } from './dry-run.ts';
 
 const STANDARD_STREAM = '-';
 
@@ -28,10 +35,21 @@ function endsOf([local = '', to = '']: string[]): [from: string | AsyncIterable<
   return [local, to.endsWith('/') ? to + basename(local) : to];
 }
 
+/** A pipe has no mode. As with a shell's `>`, the file keeps the one that it had, so a private file stays private. */
+async function keptMode(
+  cluster: ClusterInvocation['cluster'],
+  name: string,
+): Promise<FileAttributes | undefined> {
+  const mode = (await cluster.call(describeName, { name: fileName(name) }))?.attributes?.mode;
+  return mode === undefined ? undefined : { mode };
+}
+
 export async function put({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
   const options = writeOptions(flags);
+  const [from, to] = endsOf(operands);
+  const attributes = typeof from === 'string' && isLocalFile(from) ? undefined : await keptMode(cluster, to);
   const { name, sizeBytes } = await withDisplay('put', signal, (display) =>
-    putFile(cluster, ...endsOf(operands), { ...options, ...display }),
+    putFile(cluster, from, to, { ...options, ...display, attributes }),
   );
   await reportDone(flags, { name, size: sizeBytes }, `Stored ${name} (${formatSize(sizeBytes)}).`);
 }
@@ -44,23 +62,72 @@ export async function append({ cluster, operands, flags, signal }: ClusterInvoca
   await reportDone(flags, { name, appended: sizeBytes }, `Appended ${formatSize(sizeBytes)} to ${name}.`);
 }
 
+function jsonOfFolder({ folder, stored, identical, updated, deleted }: StoredFolder): object {
+  return {
+    folder,
+    stored: stored.fileCount,
+    skipped: identical.fileCount,
+    updated: updated.fileCount || undefined,
+    deleted: deleted.fileCount,
+    size: stored.sizeBytes,
+  };
+}
+
+function describeFolder(
+  { folder, stored, identical, updated, deleted }: StoredFolder,
+  isDryRun: boolean,
+): string {
+  const [store, skip, update, remove] = isDryRun
+    ? ['Would store', 'Would skip', 'Would update', 'Would delete']
+    : ['Stored', 'Skipped', 'Updated', 'Deleted'];
+  return [
+    `${store} ${describeFiles(stored)} in ${folder}/.`,
+    ...(identical.fileCount > 0 ? [`${skip} ${describeFiles(identical)} as identical.`] : []),
+    ...(updated.fileCount > 0
+      ? [`${update} the mode or time of ${formatCount(updated.fileCount, 'file')}.`]
+      : []),
+    ...(deleted.fileCount > 0 ? [`${remove} ${describeFiles(deleted)}.`] : []),
+  ].join(' ');
+}
+
 export async function putdir({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
   const [local = '', prefix = ''] = operands;
   const options = { ...writeOptions(flags), deleteMissing: flags.delete === true };
-  const { folder, stored, identical, deleted } = await withDisplay('putdir', signal, (display) =>
+  if (flags.dryRun) {
+    const onDryRun = (changes: PlannedChange[], result: StoredFolder): Promise<void> =>
+      reportDryRun(flags, changes, jsonOfFolder(result), describeFolder(result, true));
+    const confirmOverwrite = async (): Promise<boolean> => {
+      if (canConfirm())
+        printWarning('putdir would ask before it replaces what was written in the last minute.');
+      return canConfirm();
+    };
+    await putFolder(cluster, local, prefix, {
+      ...options,
+      signal,
+      onWarning: printWarning,
+      confirmOverwrite,
+      onDryRun,
+    });
+    return;
+  }
+  const result = await withDisplay('putdir', signal, (display) =>
     putFolder(cluster, local, prefix, { ...options, ...display }),
   );
-  const sentences = [
-    `Stored ${describeFiles(stored)} in ${folder}/.`,
-    ...(identical.fileCount > 0 ? [`Skipped ${describeFiles(identical)} as identical.`] : []),
-    ...(deleted.fileCount > 0 ? [`Deleted ${describeFiles(deleted)}.`] : []),
-  ];
-  const counts = { stored: stored.fileCount, skipped: identical.fileCount, deleted: deleted.fileCount };
-  await reportDone(flags, { folder, ...counts, size: stored.sizeBytes }, sentences.join(' '));
+  await reportDone(flags, jsonOfFolder(result), describeFolder(result, false));
 }
 
-export async function cat({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
-  for (const name of operands) {
+/** Every pattern is matched before anything is printed. */
+async function namesMatching({ cluster, operands, flags, signal }: ClusterInvocation): Promise<string[]> {
+  const names = [];
+  for (const pattern of operands)
+    for await (const files of filesMatching(cluster, pattern, { stale: flags.stale === true, signal }))
+      names.push(...files.map(({ name }) => name));
+  return names;
+}
+
+export async function cat(invocation: ClusterInvocation): Promise<void> {
+  const { cluster, operands, flags, signal } = invocation;
+  for (const name of flags.glob ? await namesMatching(invocation) : operands) {
     const { bytes } = await readName(cluster, name, {
       stale: flags.stale === true,
       version: versionOf(flags),
@@ -86,6 +153,10 @@ export async function get(invocation: ClusterInvocation): Promise<void> {
 
 export async function getdir({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
   const [prefix = '', path = ''] = operands;
+  if (/^\/+$/.test(path))
+    throw new UsageError(
+      'DIR is the root of this machine. Is a shell variable not set? If you mean it, write "/.".',
+    );
   const fetched = await withDisplay('getdir', signal, (display) =>
     getFolder(cluster, prefix, path, { stale: flags.stale === true, ...display }),
   );

@@ -1,4 +1,4 @@
-// Finds how a local tree differs from a stored folder. It goes by content, since times do not survive a copy.
+// Finds how a local tree differs from a stored folder. It goes by content, since a file can change and keep its time.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import {
@@ -11,16 +11,22 @@ import {
   listFiles,
   openSource,
   readSmallFile,
+  type AttributeUpdate,
   type Cluster,
   type ListedFile,
   type Meter,
   type WriteOptions,
 } from '../../sdfs/index.ts';
+import { digestOfKeys } from './backup.ts';
 import type { LocalFile, LocalTree } from './local-tree.ts';
 
 const FILES_PER_TURN = 100;
 
-async function digestOf({ path, sizeBytes }: LocalFile, signal: AbortSignal | undefined): Promise<string> {
+async function digestOf(
+  { path, sizeBytes, keys }: LocalFile,
+  signal: AbortSignal | undefined,
+): Promise<string> {
+  if (keys) return digestOfKeys(keys);
   const digest = new Digest();
   if (sizeBytes <= SMALL_BLOCK_BYTES) return digest.add(readSmallFile(path)).finish();
   const source = await openSource(path);
@@ -40,7 +46,7 @@ async function isIdentical(
   old: ListedFile,
   { replicas, signal }: WriteOptions,
 ): Promise<boolean> {
-  const isKept = old.fewestReplicas > 0 && old.replicas === (replicas ?? old.replicas);
+  const isKept = old.fewestReplicas > 0 && old.replicas === (replicas ?? file.replicas ?? old.replicas);
   return (
     isKept &&
     old.sizeBytes === file.sizeBytes &&
@@ -48,10 +54,16 @@ async function isIdentical(
   );
 }
 
+function hasAttributesOf({ attributes }: LocalFile, { attributes: old = {} }: ListedFile): boolean {
+  return (['mode', 'mtimeMs', 'atimeMs'] as const).every((key) => (attributes[key] ?? old[key]) === old[key]);
+}
+
 export interface Comparison {
-  changed: LocalFile[];
+  changed: (LocalFile & { isReplacing?: true })[];
   identical: LocalFile[];
-  goneNames: string[];
+  /** For the identical files that have another mode or time. */
+  updates: (AttributeUpdate & { sizeBytes: number })[];
+  gone: { name: string; sizeBytes: number }[];
 }
 
 /** Identical files count as done. */
@@ -63,21 +75,26 @@ export async function compare(
   options: WriteOptions,
 ): Promise<Comparison> {
   const { signal } = options;
-  const local = new Map(tree.files.map((file) => [file.name, file]));
+  const local = new Map<string, Comparison['changed'][number]>(tree.files.map((file) => [file.name, file]));
   const identical = [];
-  const goneNames = [];
+  const updates = [];
+  const gone = [];
   const request = { name: folderPrefix(folder), isPrefix: true };
   for await (const old of allFiles((after) => cluster.call(listFiles, { ...request, after }, { signal }))) {
-    const file = local.get(old.name);
+    const { name, sizeBytes, digest } = old;
+    const file = local.get(name);
     if (!file) {
-      if (![old.name, ...foldersAbove(old.name)].some((name) => tree.omittedNames.has(name)))
-        goneNames.push(old.name);
+      if (![name, ...foldersAbove(name)].some((each) => tree.omittedNames.has(each)))
+        gone.push({ name, sizeBytes });
     } else if (await isIdentical(file, old, options)) {
       if (identical.push(file) % FILES_PER_TURN === 0) await nextTurn();
       local.delete(file.name);
-      meter.add(file.sizeBytes, 1);
+      if (!hasAttributesOf(file, old)) updates.push({ name, sizeBytes, digest, attributes: file.attributes });
+      meter.add(sizeBytes, 1);
+    } else {
+      local.set(name, { ...file, isReplacing: true });
     }
     signal?.throwIfAborted();
   }
-  return { changed: [...local.values()], identical, goneNames };
+  return { changed: [...local.values()], identical, updates, gone };
 }

@@ -9,12 +9,13 @@ import {
   fileName,
   lookupFile,
   type Cluster,
+  type FileAttributes,
   type LocatedFile,
   type ReadOptions,
 } from '../../sdfs/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import { findKeyViews, readKeyRange, readKeyView, type VersionOptions } from '../keys/index.ts';
-import { cannotSave, saveNames, writeDraft, writeThrough } from './local-target.ts';
+import { attributesForJob, cannotSave, saveNames, writeDraft, writeThrough } from './local-target.ts';
 
 export interface StreamOptions extends ReadOptions {
   /** Only the bytes from `start` up to `end`. */
@@ -30,6 +31,7 @@ export interface FileStream {
 
 export interface NamedBytes {
   name: string;
+  attributes?: FileAttributes | undefined;
   bytes: AsyncGenerator<Buffer>;
 }
 
@@ -85,7 +87,7 @@ export async function readName(
     const bytes = file.isKeyed
       ? readKeyRange(cluster, file.name, {}, options)
       : bytesOf(cluster, file, options);
-    return { name: file.name, bytes };
+    return { name: file.name, attributes: file.attributes, bytes };
   } catch (error) {
     const views = isRpcError(error, 'not-found', 'bad-name')
       ? await findKeyViews(cluster, name, options)
@@ -113,7 +115,7 @@ function resolveTarget(target: string, name: string): { path: string; isDevice: 
   }
 }
 
-/** A file appears whole or not at all. A folder as target gets the file under its base name. */
+/** A file appears whole or not at all, with its stored mode. A folder as target gets the file under its base name. */
 export async function saveBytes(
   found: NamedBytes,
   target: string,
@@ -130,7 +132,7 @@ export async function saveBytes(
   if (isDevice) {
     await writeThrough(path, counted(), signal);
   } else {
-    const publish = await writeDraft(path, counted(), signal);
+    const publish = await writeDraft(path, counted(), signal, { mode: found.attributes?.mode });
     await publish();
     await saveNames(dirname(path));
   }
@@ -141,7 +143,9 @@ export async function getFile(
   cluster: Cluster,
   name: string,
   target: string,
-  options: VersionOptions = {},
+  options: VersionOptions & { isForJob?: boolean } = {},
 ): Promise<FetchedFile> {
-  return saveBytes(await readName(cluster, name, options), target, options.signal);
+  const found = await readName(cluster, name, options);
+  const attributes = options.isForJob ? attributesForJob(found.attributes) : found.attributes;
+  return saveBytes({ ...found, attributes }, target, options.signal);
 }

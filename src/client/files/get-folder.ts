@@ -1,5 +1,6 @@
 // Fetches a stored folder into a local one. Each file appears whole or not at all.
 
+import { existsSync } from 'node:fs';
 import { Turns, quote } from '../../base/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import {
@@ -16,37 +17,47 @@ import {
   listFiles,
   lookupFolder,
   type Cluster,
+  type FileAttributes,
   type FileCount,
   type FolderOptions,
   type LocatedFile,
   type ReadOptions,
 } from '../../sdfs/index.ts';
+import { SETTINGS_FILE, encodeBackupFile, localNameOf, type FileSettings } from './backup-format.ts';
+import { encodeKeys, settingsOf } from './backup.ts';
 import { ConfinedFolder } from './confined-folder.ts';
-import { writeDraft, type Publish } from './local-target.ts';
+import { attributesForJob, writeDraft, type Publish } from './local-target.ts';
 
 const FETCHES_AT_ONCE = 4;
 
-export type GetFolderOptions = ReadOptions & FolderOptions;
+export interface GetFolderOptions extends ReadOptions, FolderOptions {
+  /** The copy is for a job to use: it has only the ordinary files, and its owner can read and write each. */
+  isForJob?: boolean | undefined;
+}
+
+/** How each stored file is written. */
+interface Layout {
+  pathFor(file: LocatedFile): string;
+  attributesFor(file: LocatedFile): FileAttributes;
+  encodeKeys(file: LocatedFile, read: (file: LocatedFile) => AsyncIterable<Buffer>): AsyncIterable<Buffer>;
+}
 
 class FolderFetch {
   readonly fetched: FileCount = { fileCount: 0, sizeBytes: 0 };
   readonly #download: Download;
-  readonly #pathFor: (name: string) => string;
+  readonly #layout: Layout;
   readonly #meter: Meter;
   readonly #omissions: Omissions;
 
-  constructor(download: Download, pathFor: (name: string) => string, meter: Meter, omissions: Omissions) {
+  constructor(download: Download, layout: Layout, meter: Meter, omissions: Omissions) {
     this.#download = download;
-    this.#pathFor = pathFor;
+    this.#layout = layout;
     this.#meter = meter;
     this.#omissions = omissions;
   }
 
   /** When it fails, no draft is left. */
-  async addAll(entries: LocatedFile[]): Promise<void> {
-    const files = entries.filter(({ isKeyed }) => !isKeyed);
-    for (const { name } of entries.filter(({ isKeyed }) => isKeyed))
-      this.#omissions.warn(`Left out ${quote(name)}, which holds the keys of a maple. Fetch it with get.`);
+  async addAll(files: LocatedFile[]): Promise<void> {
     this.#download.keep(files);
     const turns = new Turns(FETCHES_AT_ONCE);
     const fetches = [...inGroups(files, (file) => file.sizeBytes)].map((batch) =>
@@ -63,17 +74,18 @@ class FolderFetch {
   async #addBatch(files: LocatedFile[]): Promise<void> {
     const { signal } = this.#download;
     signal.throwIfAborted();
-    const small = files.filter(({ blockCount, blocks }) => blockCount === 1 && blocks.every(isSmall));
+    const small = files.filter(
+      ({ blockCount, blocks, isKeyed }) => !isKeyed && blockCount === 1 && blocks.every(isSmall),
+    );
     const contents = await this.#download.tryBatch(small);
     const drafts: [LocatedFile, Publish][] = [];
     const drafting = async (): Promise<void> => {
       for (const file of files) {
-        const data = contents.get(file.blocks[0]?.id ?? '');
+        const data = file.blockCount === 1 && !file.isKeyed ? contents.get(file.blocks[0]!.id) : undefined;
         await this.#orOmit(async () => {
-          drafts.push([
-            file,
-            await writeDraft(this.#pathFor(file.name), data ?? this.#bytesOf(file), signal),
-          ]);
+          const path = this.#layout.pathFor(file);
+          const bytes = data ?? this.#contentOf(file);
+          drafts.push([file, await writeDraft(path, bytes, signal, this.#layout.attributesFor(file))]);
           this.#meter.add(data?.length ?? 0);
         });
       }
@@ -105,6 +117,10 @@ class FolderFetch {
     }
   }
 
+  #contentOf(file: LocatedFile): AsyncIterable<Buffer> {
+    return file.isKeyed ? this.#layout.encodeKeys(file, (set) => this.#bytesOf(set)) : this.#bytesOf(file);
+  }
+
   async *#bytesOf(file: LocatedFile): AsyncGenerator<Buffer> {
     for await (const piece of this.#download.read(file)) {
       this.#meter.add(piece.length);
@@ -123,12 +139,26 @@ async function measure(cluster: Cluster, folder: string, { stale, signal }: Read
     if (file.name === folder)
       throw new RpcError('not-found', `${quote(folder)} is a file, not a folder. Fetch it with get.`);
     isFolder = true;
-    if (file.isKeyed) continue;
     total.fileCount++;
     total.sizeBytes += file.sizeBytes;
   }
   if (isFolder) return total;
   throw new RpcError('not-found', `There is no folder ${quote(folder)} in SDFS. \`ls\` shows what there is.`);
+}
+
+function layoutOf(cluster: Cluster, root: ConfinedFolder, folder: string, options: GetFolderOptions): Layout {
+  const { isForJob } = options;
+  return {
+    pathFor: ({ name, isKeyed = false }) => {
+      const relativeName = name.slice(folderPrefix(folder).length);
+      return root.pathFor(isForJob ? relativeName : localNameOf(relativeName, isKeyed));
+    },
+    attributesFor: ({ attributes, modifiedMs }) =>
+      isForJob
+        ? attributesForJob(attributes)
+        : { mode: attributes?.mode, mtimeMs: attributes?.mtimeMs ?? modifiedMs },
+    encodeKeys: (file, read) => encodeKeys(cluster, file, read, options),
+  };
 }
 
 /** A file that cannot be fetched does not stop the others: it fails the call at the end. */
@@ -138,28 +168,40 @@ export async function getFolder(
   path: string,
   options: GetFolderOptions = {},
 ): Promise<FileCount> {
-  const { stale, signal } = options;
+  const { stale, signal, isForJob } = options;
   const folder = folderName(prefix);
   const total = await measure(cluster, folder, options);
   const root = new ConfinedFolder(path);
-  const pathFor = (name: string): string => root.pathFor(name.slice(folderPrefix(folder).length));
+  const settings: FileSettings[] = [];
   const omissions = new Omissions(options);
   const download = new Download(cluster, options);
   const fetch = new FolderFetch(
     download,
-    pathFor,
+    layoutOf(cluster, root, folder, options),
     new Meter(options, total.sizeBytes, total.fileCount),
     omissions,
   );
   try {
     for await (const files of allPages((after) =>
       cluster.call(lookupFolder, { folder, after, stale }, { signal }),
-    ))
-      await fetch.addAll(files);
+    )) {
+      await fetch.addAll(isForJob ? files.filter(({ isKeyed }) => !isKeyed) : files);
+      settings.push(
+        ...files.flatMap(
+          (file) => settingsOf(file, file.name.slice(folderPrefix(folder).length), folder === '') ?? [],
+        ),
+      );
+    }
+    const settingsPath = root.pathFor(SETTINGS_FILE);
+    // The settings of an earlier backup in this folder would be out of date.
+    if (!isForJob && (settings.length > 0 || (folder === '' && existsSync(settingsPath)))) {
+      const publish = await writeDraft(settingsPath, encodeBackupFile({ files: settings }), download.signal);
+      await publish();
+    }
   } finally {
     await download.close();
   }
   await root.saveNames();
-  omissions.throwIfAny('fetched');
+  omissions.throwIfAny('fetched', fetch.fetched.fileCount);
   return fetch.fetched;
 }

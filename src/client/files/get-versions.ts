@@ -10,6 +10,7 @@ import {
 import { readName, type NamedBytes } from './get-file.ts';
 
 const LINE_FEED = 0x0a;
+const READ_AND_WRITE_BITS = 0o666;
 
 function headingOf({ name, version, sizeBytes, modifiedMs, isKeyed }: VersionInfo): string {
   // The size lets a program cut the versions apart exactly, whatever they hold.
@@ -36,6 +37,12 @@ async function* bytesOfAll(
   }
 }
 
+/** The file that holds them all is as private as the most private of them, and is no program. */
+function sharedMode(versions: VersionInfo[]): number | undefined {
+  const modes = versions.flatMap(({ attributes }) => attributes?.mode ?? []);
+  return modes.length === 0 ? undefined : modes.reduce((shared, mode) => shared & mode, READ_AND_WRITE_BITS);
+}
+
 export async function readVersions(
   cluster: Cluster,
   name: string,
@@ -44,5 +51,10 @@ export async function readVersions(
 ): Promise<NamedBytes & { versions: VersionInfo[] }> {
   const { stale, signal } = options;
   const versions = (await cluster.call(listVersions, { name, stale }, { signal })).slice(0, maxCount);
-  return { name: fileName(name), versions, bytes: bytesOfAll(cluster, versions, options) };
+  return {
+    name: fileName(name),
+    versions,
+    attributes: { mode: sharedMode(versions) },
+    bytes: bytesOfAll(cluster, versions, options),
+  };
 }

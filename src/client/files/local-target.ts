@@ -9,6 +9,7 @@ import {
   openSync,
   renameSync,
   rmSync,
+  utimesSync,
   writeFileSync,
   type Stats,
   type WriteStream,
@@ -28,13 +29,17 @@ import {
   unlessAborted,
 } from '../../base/index.ts';
 import { freeBuffer } from '../../net/index.ts';
-import { LocalFileError } from '../../sdfs/index.ts';
+import { LocalFileError, PERMISSION_BITS, type FileAttributes } from '../../sdfs/index.ts';
 
 /** Fetching goes on while this much waits for the disk. */
 const WRITE_BEHIND_BYTES = 8 * MIB;
-const PERMISSION_BITS = 0o777;
 /** A draft is opened for reading to be fsynced. */
 const OWNER_READS = 0o400;
+const OWNER_WRITES = 0o200;
+/** Some file systems, such as FAT and many network shares, keep no modes or times. */
+const CANNOT_SET = ['EPERM', 'ENOTSUP', 'ENOSYS'];
+/** Times are set as fractions of a second, which could otherwise be rounded down into the millisecond before. */
+const ROUNDING_MARGIN_MS = 0.0005;
 
 /** A full disk is not one file's fault: it would fail every other too. */
 export function cannotSave(path: string, error: unknown): OperationError {
@@ -96,17 +101,39 @@ async function* noting(bytes: AsyncIterable<Buffer>, sync: DraftSync): AsyncGene
   }
 }
 
+/** A stored mode decides no access, so it must not keep a job from using its own copy. */
+export function attributesForJob({ mode }: FileAttributes = {}): FileAttributes {
+  return mode === undefined ? {} : { mode: mode | OWNER_READS | OWNER_WRITES };
+}
+
+function ifSupported(set: () => void): void {
+  try {
+    set();
+  } catch (error) {
+    if (!CANNOT_SET.includes(errorCode(error) ?? '')) throw error;
+  }
+}
+
+function setTime(path: string, mtimeMs: number): void {
+  const seconds = (mtimeMs + (mtimeMs % 1000 === 0 ? 0 : ROUNDING_MARGIN_MS)) / 1000;
+  // Node takes a negative number for the present, but not a negative numeral.
+  ifSupported(() => utimesSync(path, new Date(), String(seconds)));
+}
+
 /** Fsyncs a draft and gives it its name, or else removes it. The name lasts once `saveNames` has been called. */
 export type Publish = () => Promise<void>;
 
 /**
  * What is at `path` will be replaced, never written through: a link there leads nowhere else. Publishing is a step of
  * its own, because small files reach the disk much sooner if many are written before any is fsynced.
+ *
+ * Without a mode, the file takes that of the one that it replaces. The draft never lets others do more than the file will.
  */
 export async function writeDraft(
   path: string,
   bytes: Buffer | AsyncIterable<Buffer>,
   signal: AbortSignal,
+  attributes: FileAttributes = {},
 ): Promise<Publish> {
   const draft = draftBeside(path);
   const sync = new DraftSync(draft);
@@ -117,16 +144,21 @@ export async function writeDraft(
     signal.throwIfAborted();
     throw cannotSave(path, error);
   };
+  const setMode = (bits: number): void => ifSupported(() => chmodSync(draft, bits));
   const publish = async (): Promise<void> => {
     signal.throwIfAborted();
+    if (attributes.mtimeMs !== undefined) setTime(draft, attributes.mtimeMs);
+    // The mode is set before the fsync so that it lasts, unless it would keep the draft from being opened.
+    if (mode !== undefined) setMode(mode | OWNER_READS);
     await sync.finish();
-    if (mode !== undefined) chmodSync(draft, mode);
+    if (mode !== undefined && !(mode & OWNER_READS)) setMode(mode);
     signal.throwIfAborted();
     renameSync(draft, path);
   };
   try {
     const old = oldFileAt(path);
-    mode = old && old.mode & PERMISSION_BITS;
+    const bits = attributes.mode ?? old?.mode;
+    mode = bits === undefined ? undefined : bits & PERMISSION_BITS;
     const fd = openSync(draft, 'wx', mode === undefined ? undefined : mode | OWNER_READS);
     isDrafted = true;
     if (Buffer.isBuffer(bytes)) writeAndClose(fd, bytes);

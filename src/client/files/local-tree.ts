@@ -1,10 +1,18 @@
 // Lists the files of a local folder, for `putdir`. Hidden files count, and links are followed, as for a job's input.
 
 import { isUtf8 } from 'node:buffer';
-import { readdirSync, statSync, type BigIntStats } from 'node:fs';
+import { accessSync, constants, readdirSync, statSync, type BigIntStats } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { UsageError, causeOf, errorCode, printable } from '../../base/index.ts';
-import { cannotRead, compareNames, folderName, folderPrefix, type Omissions } from '../../sdfs/index.ts';
+import {
+  cannotRead,
+  folderName,
+  folderPrefix,
+  localAttributes,
+  type FileAttributes,
+  type Omissions,
+} from '../../sdfs/index.ts';
+import type { BackupFile, KeysHeader } from './backup-format.ts';
 
 /** The calls block, being many times quicker so. Between turns, Ctrl-C is noticed. */
 const ENTRIES_PER_TURN = 1000;
@@ -13,10 +21,13 @@ export interface LocalFile {
   path: string;
   name: string;
   sizeBytes: number;
+  attributes: FileAttributes;
+  /** Only a backup gives these. */
+  replicas?: number | undefined;
+  keys?: BackupFile<KeysHeader>;
 }
 
 export interface LocalTree {
-  /** In the order of their names. */
   files: LocalFile[];
   /** The names of what is there but could not be listed. It must not count as deleted. */
   omittedNames: Set<string>;
@@ -57,7 +68,7 @@ class Scan {
       folderName(name);
       const stats = statSync(path, { bigint: true });
       if (stats.isDirectory()) await this.addFolder(path, name, stats);
-      else if (stats.isFile()) this.tree.files.push({ path, name, sizeBytes: Number(stats.size) });
+      else if (stats.isFile()) this.#addFile(path, name, stats);
       else this.#skip(path, name, 'it is a pipe, a socket or a device');
     } catch (error) {
       this.#signal?.throwIfAborted();
@@ -67,6 +78,12 @@ class Scan {
       const oneLine = printable(path).replaceAll('\n', '\\x0a');
       this.#omissions.fail(`Cannot store ${oneLine}: ${causeOf(error).replace(/\.$/, '')}.`);
     }
+  }
+
+  /** What cannot be read has to be known before anything is deleted. */
+  #addFile(path: string, name: string, stats: BigIntStats): void {
+    accessSync(path, constants.R_OK);
+    this.tree.files.push({ path, name, sizeBytes: Number(stats.size), attributes: localAttributes(stats) });
   }
 
   /** For what has no content to store, so that nothing is lost. */
@@ -90,6 +107,5 @@ export async function scanTree(
     if (errorCode(error) !== 'ENOTDIR') throw cannotRead(path, error);
     throw new UsageError(`${printable(path)} is not a folder. Store a file with put.`);
   }
-  scan.tree.files.sort((a, b) => compareNames(a.name, b.name));
   return scan.tree;
 }

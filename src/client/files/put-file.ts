@@ -1,6 +1,9 @@
 // Stores one file, or adds to one.
 
-import { unlessAborted } from '../../base/index.ts';
+import { Readable } from 'node:stream';
+import { ReadStream } from 'node:tty';
+import { OperationError, quote, unlessAborted } from '../../base/index.ts';
+import { isRpcError } from '../../net/index.ts';
 import {
   BLOCK_BYTES,
   Meter,
@@ -12,6 +15,8 @@ import {
   streamSource,
   type Cluster,
   type Expectation,
+  type FileAttributes,
+  type LocalSource,
   type WriteOptions,
 } from '../../sdfs/index.ts';
 
@@ -27,6 +32,8 @@ type Origin = string | AsyncIterable<Uint8Array>;
 export interface PutOptions extends WriteOptions {
   /** What a stream is expected to hold. With it, a short one takes no more memory than it needs. */
   sizeBytes?: number | undefined;
+  /** For a stream or a pipe. A regular file has its own. */
+  attributes?: FileAttributes | undefined;
 }
 
 /** `replicas` counts only if the file is new. */
@@ -35,17 +42,31 @@ export interface AppendOptions extends Omit<PutOptions, 'force' | 'confirmOverwr
   expects?: Expectation | undefined;
 }
 
-async function write(
-  cluster: Cluster,
+interface Manner {
+  appends?: { expects: Expectation | undefined };
+  /** Nothing is committed if there are no bytes. */
+  skipsEmpty?: boolean;
+}
+
+async function withSource<Result>(
   from: Origin,
-  name: string,
   options: PutOptions,
-  appends?: { expects: Expectation | undefined },
-): Promise<StoredFile> {
+  use: (source: LocalSource) => Promise<Result>,
+): Promise<Result> {
   const source =
     typeof from === 'string'
       ? await unlessAborted(openSource(from), options.signal)
       : { ...streamSource(from), sizeBytes: options.sizeBytes };
+  return use(source).finally(() => source.close());
+}
+
+function write(
+  cluster: Cluster,
+  source: LocalSource,
+  name: string,
+  options: PutOptions,
+  { appends, skipsEmpty }: Manner,
+): Promise<StoredFile> {
   const plan = {
     names: [name],
     sizeBytes: source.sizeBytes ?? BLOCK_BYTES,
@@ -53,16 +74,56 @@ async function write(
     meter: new Meter(options, source.sizeBytes, 1),
     appends,
   };
+  const given = source.attributes ?? options.attributes;
+  // A file that an append makes takes the mode, so that it stays private, but it is not as old as its first piece.
+  const attributes = given && appends ? { mode: given.mode } : given;
+  return Upload.run(cluster, plan, options, async (upload) => {
+    const file = await upload.sendFile(name, source);
+    const sizeBytes = file.blocks.reduce((sum, block) => sum + block.sizeBytes, 0);
+    if (sizeBytes > 0 || !skipsEmpty) await upload.finish([{ ...file, attributes }]);
+    return { name, sizeBytes };
+  });
+}
+
+function emptyInput(name: string): OperationError {
+  const cause = `The input is empty, so ${quote(name)} was not replaced`;
+  return new OperationError(
+    `${cause}. Did the command before the pipe fail? To empty the file, pass --force.`,
+  );
+}
+
+/** A pipe is empty when the command before it has failed, so an empty one makes a file but replaces none. */
+async function writePipe(
+  cluster: Cluster,
+  source: LocalSource,
+  name: string,
+  options: PutOptions,
+  isTerminal: boolean,
+): Promise<StoredFile> {
+  let isRead = false;
+  const fill = (target: Buffer): Promise<number> => {
+    isRead = true;
+    return source.fill(target);
+  };
   try {
-    return await Upload.run(cluster, plan, options, async (upload) => {
-      const file = await upload.sendFile(name, source);
-      const sizeBytes = file.blocks.reduce((sum, block) => sum + block.sizeBytes, 0);
-      await upload.finish([file]);
-      return { name, sizeBytes };
-    });
-  } finally {
-    source.close();
+    const stored = await write(cluster, { ...source, fill }, name, options, { skipsEmpty: true });
+    if (stored.sizeBytes > 0) return stored;
+  } catch (error) {
+    if (isRead || isTerminal || !isRpcError(error, 'recently-written')) throw error;
+    // The advice to pass --force must not come without the news that there is no input.
+    const hasInput = (await unlessAborted(source.fill(Buffer.alloc(1)), options.signal)) > 0;
+    throw hasInput ? error : emptyInput(name);
   }
+  const nothing = streamSource(Readable.from([]));
+  return write(
+    cluster,
+    nothing,
+    name,
+    { ...options, force: true },
+    { appends: { expects: 'nothing' } },
+  ).catch((error: unknown) => {
+    throw isRpcError(error, 'name-taken') ? emptyInput(name) : error;
+  });
 }
 
 /** The file appears whole or not at all. */
@@ -72,7 +133,13 @@ export async function putFile(
   to: string,
   options: PutOptions = {},
 ): Promise<StoredFile> {
-  return write(cluster, from, fileName(to), options);
+  const name = fileName(to);
+  const isTerminal = from instanceof ReadStream;
+  return withSource(from, options, (source) =>
+    options.force || source.sizeBytes !== undefined
+      ? write(cluster, source, name, options, {})
+      : writePipe(cluster, source, name, options, isTerminal),
+  );
 }
 
 /** The bytes appear together or not at all, and once, whoever else appends. The size is theirs. */
@@ -85,5 +152,7 @@ export async function appendFile(
   const name = fileName(to);
   const existing = await cluster.call(describeName, { name }, { signal: options.signal });
   const replicas = existing?.kind === 'file' ? existing.replicas : options.replicas;
-  return write(cluster, from, name, { ...options, replicas, force: true }, { expects });
+  return withSource(from, options, (source) =>
+    write(cluster, source, name, { ...options, replicas, force: true }, { appends: { expects } }),
+  );
 }

@@ -11,20 +11,22 @@ import {
   Overwriting,
   SMALL_BLOCK_BYTES,
   Upload,
-  deleteFiles,
   folderName,
   foldersAbove,
   inBatches,
   inGroups,
   openSource,
   readSmallFile,
+  updateAttributes,
   type Cluster,
   type FileCount,
   type FolderOptions,
   type WriteOptions,
   type WrittenFile,
 } from '../../sdfs/index.ts';
-import { compare } from './comparison.ts';
+import { readBackupIn, sendKeys, storedIdsIn, type StoredIds } from './backup.ts';
+import { compare, type Comparison } from './comparison.ts';
+import { Deletion, checkMirroring, checkRoots, countOf, sumOf, type PlannedChange } from './deletion.ts';
 import { scanTree, type LocalFile } from './local-tree.ts';
 
 const FILES_PER_COMMIT = 1024;
@@ -33,6 +35,8 @@ const BYTES_PER_COMMIT = 256 * MIB;
 export interface PutFolderOptions extends WriteOptions, FolderOptions {
   /** Deletes the stored files that the local folder no longer has. */
   deleteMissing?: boolean | undefined;
+  /** With it nothing is changed, and it is told what would be. The call still fails where the real one would. */
+  onDryRun?: ((changes: PlannedChange[], result: StoredFolder) => Promise<void>) | undefined;
 }
 
 export interface StoredFolder {
@@ -40,11 +44,9 @@ export interface StoredFolder {
   folder: string;
   stored: FileCount;
   identical: FileCount;
+  /** Of the identical files, those that got another mode or time. */
+  updated: FileCount;
   deleted: FileCount;
-}
-
-function countOf(files: { sizeBytes: number }[]): FileCount {
-  return { fileCount: files.length, sizeBytes: files.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0) };
 }
 
 async function send(upload: Upload, files: LocalFile[], omissions: Omissions): Promise<WrittenFile[]> {
@@ -65,7 +67,9 @@ async function send(upload: Upload, files: LocalFile[], omissions: Omissions): P
       omissions.fail(error.message);
     }
   }
-  return [...(await upload.sendSmallFiles(small)), ...large];
+  const attributes = new Map(files.map((file) => [file.name, file.attributes]));
+  const written = [...(await upload.sendSmallFiles(small)), ...large];
+  return written.map((file) => ({ ...file, attributes: attributes.get(file.name) }));
 }
 
 async function store(upload: Upload, files: LocalFile[], omissions: Omissions): Promise<FileCount> {
@@ -94,6 +98,59 @@ function clashesWith(otherNames: string[]): (name: string) => boolean {
   return (name) => folders.has(name) || [...foldersAbove(name)].some((folder) => files.has(folder));
 }
 
+interface Work {
+  folder: string;
+  overwriting: Overwriting;
+  meter: Meter;
+  omissions: Omissions;
+}
+
+/** An upload has one count of replicas. A PREFIX comes last, since it refers to the files that went into it. */
+async function storeAll(
+  cluster: Cluster,
+  files: LocalFile[],
+  { folder, overwriting, meter, omissions }: Work,
+  options: WriteOptions,
+): Promise<FileCount> {
+  const withUpload = <Result>(
+    { sizeBytes, replicas }: LocalFile,
+    work: (upload: Upload) => Promise<Result>,
+  ): Promise<Result> =>
+    Upload.run(
+      cluster,
+      { names: [], sizeBytes, overwriting, meter },
+      { ...options, replicas: options.replicas ?? replicas },
+      work,
+    );
+  let stored = countOf([]);
+  const ordinary = files.filter(({ keys }) => !keys);
+  for (const group of Map.groupBy(ordinary, ({ replicas }) => options.replicas ?? replicas).values())
+    stored = sumOf(stored, await withUpload(group[0]!, (upload) => store(upload, group, omissions)));
+  let ids: StoredIds | undefined;
+  for (const file of files) {
+    const { name, keys, attributes } = file;
+    if (!keys) continue;
+    const known = (ids ??= await storedIdsIn(cluster, folder, options.signal));
+    await withUpload(file, async (upload) =>
+      upload.finish([{ ...(await sendKeys(cluster, upload, name, keys, known)), attributes }]),
+    );
+    stored = sumOf(stored, countOf([file]));
+  }
+  return stored;
+}
+
+function changesOf({ changed, updates }: Comparison, doomed: Comparison['gone']): PlannedChange[] {
+  const planned = (
+    action: PlannedChange['action'],
+    { name, sizeBytes }: Comparison['gone'][number],
+  ): PlannedChange => ({ action, name, sizeBytes });
+  return [
+    ...changed.map((file) => planned(file.isReplacing ? 'replace' : 'store', file)),
+    ...updates.map((file) => planned('update', file)),
+    ...doomed.map((file) => planned('delete', file)),
+  ];
+}
+
 /**
  * A file that cannot be stored does not stop the others: it fails the call at the end. Stored files are
  * deleted last, unless they stand in the way of a new one.
@@ -104,38 +161,46 @@ export async function putFolder(
   prefix: string,
   options: PutFolderOptions = {},
 ): Promise<StoredFolder> {
-  const { signal, deleteMissing } = options;
+  const { signal, force, deleteMissing = false, onDryRun } = options;
   const folder = folderName(prefix);
+  if (!force) checkRoots(path, prefix, deleteMissing);
   const omissions = new Omissions(options);
-  const tree = await scanTree(path, folder, omissions, signal);
+  const tree = await readBackupIn(await scanTree(path, folder, omissions, signal), omissions, signal);
   const meter = new Meter(options, countOf(tree.files).sizeBytes, tree.files.length);
-  const { changed, identical, goneNames } = await compare(cluster, tree, folder, meter, options);
-  const doomedNames = deleteMissing ? goneNames : [];
+  const comparison = await compare(cluster, tree, folder, meter, options);
+  if (deleteMissing && !force) checkMirroring(path, prefix, comparison);
+  const { changed, identical, updates } = comparison;
+  const doomed = deleteMissing ? comparison.gone : [];
   const newNames = changed.map(({ name }) => name);
-  const result = { folder, stored: countOf([]), identical: countOf(identical), deleted: countOf([]) };
-  const deleteAll = async (allNames: string[]): Promise<void> => {
-    for (const names of inBatches(allNames)) {
-      const request = { requestId: randomUUID(), names, ignoreMissing: true };
-      const { fileCount, sizeBytes } = await cluster.call(deleteFiles, request, { signal });
-      result.deleted.fileCount += fileCount;
-      result.deleted.sizeBytes += sizeBytes;
-    }
-  };
-
   const overwriting = new Overwriting(options);
-  const isBlocked = clashesWith(doomedNames);
+  const isBlocked = clashesWith(doomed.map(({ name }) => name));
   await overwriting.check(
     cluster,
     newNames.filter((name) => !isBlocked(name)),
     signal,
   );
-  const isInTheWay = clashesWith(newNames.filter(isBlocked));
-  await deleteAll(doomedNames.filter(isInTheWay));
-  if (changed.length > 0) {
-    const plan = { names: [], sizeBytes: changed[0]?.sizeBytes ?? 0, overwriting, meter };
-    result.stored = await Upload.run(cluster, plan, options, (upload) => store(upload, changed, omissions));
+
+  const result = {
+    folder,
+    stored: countOf(changed),
+    identical: countOf(identical),
+    updated: countOf(updates),
+    deleted: countOf(doomed),
+  };
+  if (onDryRun) {
+    await onDryRun(changesOf(comparison, doomed), result);
+  } else {
+    const deletion = new Deletion(cluster, signal);
+    const isInTheWay = clashesWith(newNames.filter(isBlocked));
+    await deletion.add(doomed.filter(({ name }) => isInTheWay(name)));
+    result.stored = await storeAll(cluster, changed, { folder, overwriting, meter, omissions }, options);
+    for (const batch of inBatches(updates))
+      await cluster.call(updateAttributes, { requestId: randomUUID(), updates: batch }, { signal });
+    // If no file could be read after all, the folder was as good as empty.
+    if (force || result.stored.fileCount + identical.length > 0)
+      await deletion.add(doomed.filter(({ name }) => !isInTheWay(name)));
+    result.deleted = deletion.total;
   }
-  await deleteAll(doomedNames.filter((name) => !isInTheWay(name)));
-  omissions.throwIfAny('stored');
+  omissions.throwIfAny('stored', result.stored.fileCount);
   return result;
 }

@@ -54,7 +54,7 @@ export class Mirror {
 
   async addFileOrFolder(text: string): Promise<void> {
     const fetchFolder = (name: string, path: string): Promise<unknown> =>
-      getFolder(this.#cluster, name, path, { signal: this.#signal });
+      getFolder(this.#cluster, name, path, { signal: this.#signal, isForJob: true });
     if (!(await this.#tryFile(text)) && !(await this.#try(text, fetchFolder)))
       throw new UsageError(`There is no file or folder ${text}. ls shows what there is.`);
   }
@@ -86,7 +86,9 @@ export class Mirror {
   }
 
   #tryFile(text: string): Promise<boolean> {
-    return this.#try(text, (name, path) => getFile(this.#cluster, name, path, { signal: this.#signal }));
+    return this.#try(text, (name, path) =>
+      getFile(this.#cluster, name, path, { signal: this.#signal, isForJob: true }),
+    );
   }
 
   /** Copies lie as they do in SDFS, so a program inside a shipped folder is known to be. */

@@ -22,8 +22,13 @@ async function store({ cluster, name, signal }: Call, attributes: sdfs.FileAttri
 }
 
 /** Hadoop's client names a permission for all that it makes, so the usual one is not stored. */
-export async function setFirstMode(call: Call, kind: 'file' | 'folder', mode?: number): Promise<void> {
-  if (mode !== undefined && mode !== DEFAULT_MODES[kind]) await store(call, { mode });
+export function firstAttributes(kind: 'file' | 'folder', mode?: number): sdfs.FileAttributes | undefined {
+  return mode === undefined || mode === DEFAULT_MODES[kind] ? undefined : { mode };
+}
+
+export async function setFolderMode(call: Call, mode?: number): Promise<void> {
+  const attributes = firstAttributes('folder', mode);
+  if (attributes) await store(call, attributes);
 }
 
 export async function setPermission(call: Call): Promise<Answer> {

@@ -4,7 +4,7 @@
 import { randomUUID } from 'node:crypto';
 import { posix } from 'node:path';
 import * as sdfs from '../../sdfs/index.ts';
-import { permissionOf, setFirstMode } from './attributes.ts';
+import { permissionOf, setFolderMode } from './attributes.ts';
 import type { Answer, Call } from './call.ts';
 import { afterArrival, afterDeparture, isMarker, markFolder } from './empty-folders.ts';
 import { Fault, missing, shown, taken } from './faults.ts';
@@ -19,7 +19,7 @@ export async function mkdirs(call: Call): Promise<Answer> {
   if (entry?.kind === 'file') throw taken(call.name);
   if (entry) return DONE;
   await markFolder(call, call.name);
-  await setFirstMode(call, 'folder', mode);
+  await setFolderMode(call, mode);
   await afterArrival(call, call.name);
   return DONE;
 }

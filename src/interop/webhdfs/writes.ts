@@ -5,7 +5,7 @@ import { PassThrough, finished } from 'node:stream';
 import { Turns } from '../../base/index.ts';
 import { appendFile, putFile, type AppendOptions } from '../../client/index.ts';
 import { MAX_REPLICAS, checkNames } from '../../sdfs/index.ts';
-import { permissionOf, setFirstMode } from './attributes.ts';
+import { firstAttributes, permissionOf } from './attributes.ts';
 import type { Answer, Call } from './call.ts';
 import { afterArrival } from './empty-folders.ts';
 import { Fault, shown, taken } from './faults.ts';
@@ -58,7 +58,7 @@ export async function create(call: Call): Promise<Answer> {
   const { cluster, name, signal } = call;
   const overwrites = call.flag('overwrite');
   const replicas = call.count('replication', 1, MAX_REPLICAS);
-  const mode = permissionOf(call);
+  const attributes = firstAttributes('file', permissionOf(call));
   const entry = await call.find();
   if (entry?.kind === 'folder')
     throw new Fault('FileAlreadyExistsException', `${shown(name)} already exists as a folder.`);
@@ -69,10 +69,9 @@ export async function create(call: Call): Promise<Answer> {
   }
   const headers = await receive(call, (body, options) =>
     overwrites
-      ? putFile(cluster, body, name, { ...options, replicas, force: true })
-      : appendFile(cluster, body, name, { ...options, replicas, expects: 'nothing' }),
+      ? putFile(cluster, body, name, { ...options, replicas, attributes, force: true })
+      : appendFile(cluster, body, name, { ...options, replicas, attributes, expects: 'nothing' }),
   );
-  await setFirstMode(call, 'file', mode);
   if (!entry) await afterArrival(call, name);
   return { status: 201, headers };
 }

@@ -1,6 +1,6 @@
 // The bytes of a local file, a pipe or a stream, for an upload to take a block at a time.
 
-import { closeSync, openSync, readFileSync } from 'node:fs';
+import { closeSync, openSync, readFileSync, type BigIntStats } from 'node:fs';
 import { open } from 'node:fs/promises';
 import {
   OperationError,
@@ -10,10 +10,17 @@ import {
   printable,
   type FileIdentity,
 } from '../../base/index.ts';
+import { MAX_TIME_MS, type FileAttributes } from '../methods.ts';
+
+/** Setuid, setgid and sticky are not among them. */
+export const PERMISSION_BITS = 0o777;
+const NS_PER_MS = 1_000_000n;
 
 export interface LocalSource {
   /** Unknown for a pipe. A file may still turn out longer or shorter. */
   sizeBytes: number | undefined;
+  /** Only a regular file has them. */
+  attributes?: FileAttributes | undefined;
   /** Resolves with how much it filled, which is less than all only at the end. */
   fill(target: Buffer): Promise<number>;
   close(): void;
@@ -24,6 +31,15 @@ export class LocalFileError extends OperationError {}
 
 export function cannotRead(path: string, error: unknown): LocalFileError {
   return new LocalFileError(`Cannot read ${printable(path)}: ${causeOf(error)}.`);
+}
+
+export function localAttributes({ mode, mtimeNs }: BigIntStats): FileAttributes {
+  // Division rounds towards zero, which for a time before 1970 would be up.
+  const mtimeMs = (mtimeNs < 0n ? mtimeNs - NS_PER_MS + 1n : mtimeNs) / NS_PER_MS;
+  return {
+    mode: Number(mode) & PERMISSION_BITS,
+    mtimeMs: Math.max(-MAX_TIME_MS, Math.min(Number(mtimeMs), MAX_TIME_MS)),
+  };
 }
 
 function checkUnchanged(path: string, descriptor: number, identity: FileIdentity | undefined): void {
@@ -54,7 +70,7 @@ export async function openSource(path: string, identity?: FileIdentity): Promise
   const file = await open(path).catch(fail);
   // Not awaited: a read from a silent pipe cannot be cancelled, and closing waits for it.
   const close = (): void => void file.close().catch(() => undefined);
-  const stats = await file.stat();
+  const stats = await file.stat({ bigint: true });
   if (stats.isDirectory()) {
     close();
     throw new UsageError(`${printable(path)} is a folder. Store it with putdir.`);
@@ -69,7 +85,8 @@ export async function openSource(path: string, identity?: FileIdentity): Promise
     checkUnchanged(path, file.fd, identity);
     return filledBytes;
   };
-  return { sizeBytes: stats.isFile() ? stats.size : undefined, fill, close };
+  if (!stats.isFile()) return { sizeBytes: undefined, fill, close };
+  return { sizeBytes: Number(stats.size), attributes: localAttributes(stats), fill, close };
 }
 
 /** The stream stays its owner's to close. */

@@ -99,11 +99,13 @@ export class Omissions {
     this.warn(message);
   }
 
-  throwIfAny(verb: 'stored' | 'fetched'): void {
+  throwIfAny(verb: 'stored' | 'fetched', doneCount: number): void {
     if (this.#failureCount === 0) return;
     const which = this.#failureCount > 1 ? 'The first: ' : '';
-    throw new OperationError(
-      `All but ${formatCount(this.#failureCount, 'file')} could be ${verb}. ${which}${this.#firstFailure}`,
-    );
+    const outcome =
+      doneCount > 0
+        ? `All but ${formatCount(this.#failureCount, 'file')} could be ${verb}`
+        : `No file was ${verb}, and ${this.#failureCount} could not be`;
+    throw new OperationError(`${outcome}. ${which}${this.#firstFailure}`);
   }
 }
