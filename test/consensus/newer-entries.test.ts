@@ -1,6 +1,6 @@
 // Real replicas of the product's state machines meet what a newer release has written.
 
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { NewerReleaseError } from '../../src/base/index.ts';
 import type { StateMachine } from '../../src/consensus/index.ts';
 import { WitnessedLog } from '../../src/consensus/witnessed-log.ts';
@@ -42,6 +42,8 @@ test.each([
   ['roster.rename', CLUSTER, { type: 'roster.rename', id: 'n1' }],
   ['jobs.pause', CLUSTER, { type: 'jobs.pause' }],
   ['jobs.hold', CLUSTER, { type: 'jobs.piece', index: 0, count: 1, text: '{"type":"jobs.hold"}' }],
+  ['sdfs.teleport', CLUSTER, { type: 'sdfs.teleport' }],
+  ['quotas.set', CLUSTER, { type: 'quotas.set' }],
   ['split', GRAPH, { type: 'split' }],
   ['add-label', GRAPH, graphCommit(9, 'add-label')],
 ])('a follower stops at the command %s, and again whenever it opens', async (name, kind, unknown) => {
@@ -75,8 +77,10 @@ test.each([
   ['"racks"', CLUSTER, ['roster:{"lastNumber":0,"entries":[],"racks":[]}']],
   ['"pool"', CLUSTER, ['jobs:["pool",[]]']],
   ['format 99', CLUSTER, ['jobs:["head",{"version":99}]']],
+  ['"link"', CLUSTER, ['sdfs:[["link","a","b"]]']],
+  ['format 98', CLUSTER, ['sdfs:[["sdfs",98]]']],
   ['"labels"', GRAPH, ['{"labels":[]}']],
-])('a snapshot with %s stops the replica that receives or opens it (%#)', async (name, kind, chunks) => {
+])('a snapshot with %s stops the replica that receives or opens it', async (name, kind, chunks) => {
   const group = realGroup();
   const [leader, follower] = await Promise.all([
     group.openWith('a', newerMachine(chunks)),
@@ -129,6 +133,18 @@ test('a command that throws on every replica fails alone, also when the log is r
   await first.replica.propose(CLUSTER.add(1));
   await first.replica.close();
   expect(CLUSTER.count((await group.openWith('a', CLUSTER.create())).machine)).toBe(1);
+});
+
+test("a fault in one node's listener leaves the entry whole, and is thrown after it", () => {
+  const state = CLUSTER.create();
+  state.namespace.observe(() => {
+    throw new Error('a fault');
+  });
+  const later = vi.spyOn(globalThis, 'queueMicrotask').mockImplementation(() => undefined);
+  onTestFinished(() => later.mockRestore());
+  const begin = { type: 'sdfs.begin', tag: 't', replicas: 1, names: [], force: false, nowMs: 0 };
+  expect(state.apply(begin, { epoch: 1, index: 1 })).toHaveProperty('uploadId');
+  expect(later.mock.calls[0][0]).toThrow('a fault');
 });
 
 test('a replica that has no memory for a command stops, and applies it after a restart', async () => {

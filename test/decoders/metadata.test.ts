@@ -61,9 +61,10 @@ test.each([
       read = readLog(folder, { ...files, [name]: spoil(files[name], damage) });
     } catch (error) {
       // The versions in the file's header have no checksum.
-      return void expect(isDamage(error) || /it has format|readonly/.test(error.message), error.stack).toBe(
-        true,
-      );
+      return void expect(
+        isDamage(error) || /The log has format|readonly/.test(error.message),
+        error.stack,
+      ).toBe(true);
     }
     expect(read).toEqual(written);
   });

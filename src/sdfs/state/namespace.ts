@@ -1,6 +1,7 @@
 // The replicated state of SDFS: files, old versions, their blocks and holders, and uploads. It has no clock. Leases and
 // the readers' grace are timed by the master, and end here only when the log says so.
 
+import { NewerReleaseError, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
 import type { Applied, CommandOf, LogPosition, Quorum, SdfsCommand, SdfsResult } from '../commands.ts';
 import type { Refusal, WrittenBlock, WrittenFile } from '../methods.ts';
@@ -94,10 +95,12 @@ export class Namespace {
   }
 
   apply(command: SdfsCommand, { epoch, index }: LogPosition): SdfsResult {
+    const { position } = this.#state;
     this.#state.position = { epoch, index };
     try {
       return this.#run(command) ?? {};
     } catch (error) {
+      if (error instanceof NewerReleaseError) this.#state.position = position;
       if (!(error instanceof RpcError)) throw error;
       return { refusal: error.code as Refusal, message: error.message, data: error.data };
     }
@@ -127,7 +130,16 @@ export class Namespace {
   }
 
   #tell(change: Change): void {
-    for (const listener of this.#listeners) listener(change);
+    for (const listener of this.#listeners) {
+      try {
+        listener(change);
+      } catch (error) {
+        // Only this node has this listener, so its fault must not cut the entry short. It stops the process instead.
+        queueMicrotask(() => {
+          throw error;
+        });
+      }
+    }
   }
 
   #run(command: SdfsCommand): Applied | void {
@@ -181,9 +193,8 @@ export class Namespace {
       case 'sdfs.recovered':
         return this.#recover();
       default:
-        // Skipping it would leave this node's state different from the others'.
-        throw new Error(
-          `The log has a newer release's entry, ${(command as SdfsCommand).type}. Upgrade this node`,
+        throw new NewerReleaseError(
+          `The log has an entry of type ${quote((command satisfies never as SdfsCommand).type)}`,
         );
     }
   }

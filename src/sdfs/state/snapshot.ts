@@ -2,7 +2,7 @@
 // header. A row for a file, a retired file or an upload is followed by rows for its blocks.
 // Objects are stored like files. A keyed set's row is followed by a `keyed` row, and one for each part.
 
-import { OperationError } from '../../base/index.ts';
+import { NewerReleaseError, quote } from '../../base/index.ts';
 import type { LogPosition } from '../commands.ts';
 import type { FileAttributes } from '../methods.ts';
 import type { KeyedPart, KeyedSource } from '../object-methods.ts';
@@ -29,7 +29,9 @@ export interface State {
   retired: Map<string, StoredFile>;
 }
 
-type FileKind = 'file' | 'old' | 'object' | 'retired' | 'upload' | 'clean-upload';
+const FILE_KINDS = ['file', 'old', 'object', 'retired', 'upload', 'clean-upload'] as const;
+
+type FileKind = (typeof FILE_KINDS)[number];
 type HeaderRow = [
   'sdfs',
   version: number,
@@ -158,11 +160,7 @@ export function writeSnapshot(state: State): Iterable<string> {
 }
 
 function readHeader(state: State, [, version, position, history, trash]: HeaderRow): void {
-  if (version > VERSION) {
-    throw new OperationError(
-      `The SDFS snapshot has format ${version}, and this release reads up to ${VERSION}. Upgrade this node.`,
-    );
-  }
+  if (version > VERSION) throw new NewerReleaseError(`The SDFS snapshot has format ${version}`);
   state.position = position;
   state.uploads = new UploadTable(history);
   if (trash) state.trash.header = trash;
@@ -202,6 +200,8 @@ export class SnapshotReader {
         this.#removal = row[1];
       } else if (row[0] === 'hold') {
         this.#state.holds.add(row[1], row[2]);
+      } else if (!FILE_KINDS.includes(row[0])) {
+        throw new NewerReleaseError(`The SDFS snapshot has a row of kind ${quote(String(row[0]))}`);
       } else {
         this.#finishFile();
         const [kind, name, modifiedMs, digest, replicas, optional] = row;
