@@ -1,8 +1,14 @@
 // `maplejuice status`: a cluster's health at a glance.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { formatCount, formatSize } from '../../base/index.ts';
-import { ELECTION_PATIENCE_MS, status, type ClusterStatus } from '../../client/index.ts';
+import { formatCount, formatSize, printable } from '../../base/index.ts';
+import {
+  ELECTION_PATIENCE_MS,
+  HOW_TO_MERGE,
+  describeOtherClusters,
+  status,
+  type ClusterStatus,
+} from '../../client/index.ts';
 import { hasEnded, listJobs, type JobHeading } from '../../jobs/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import { describeFull, storeStatus } from '../../sdfs/index.ts';
@@ -12,12 +18,25 @@ import type { ClusterInvocation } from './entry.ts';
 import { roleOf } from './membership.ts';
 
 const QUEUE_TIMEOUT_MS = 5000;
+const SILENCE_MS = 10_000;
 const POLL_INTERVAL_MS = 200;
 const FULL_ADVICE = 'Writes go on while most of their replicas have room.';
 
 type Storage = NonNullable<typeof storeStatus.response>;
 
-async function statusAfterElection({ cluster, flags, signal }: ClusterInvocation): Promise<ClusterStatus> {
+/** A node that is looking for its cluster is waited for, and the user should know why before that wait is over. */
+async function sayIfOutside({ cluster, signal }: ClusterInvocation): Promise<void> {
+  try {
+    await cluster.rpc.call({ address: cluster.address }, status, {}, { signal, timeoutMs: SILENCE_MS });
+  } catch (error) {
+    if (!isRpcError(error, 'no-master')) throw error;
+    printLine(`${printable(error.message)} Waiting...`);
+  }
+}
+
+async function statusAfterElection(invocation: ClusterInvocation): Promise<ClusterStatus> {
+  const { cluster, flags, signal } = invocation;
+  if (!flags.json) await sayIfOutside(invocation);
   const deadlineMs = performance.now() + ELECTION_PATIENCE_MS;
   let current = await cluster.callNode(status, {});
   if (current.master === null && !flags.json) printLine('There is no master. Waiting for an election...');
@@ -113,6 +132,9 @@ export async function showStatus(invocation: ClusterInvocation): Promise<void> {
     ...alignColumns(summaryRows(cluster, storage, jobs)),
     '',
     ...alignColumns(nodeRows(cluster, storage)),
+    ...(cluster.otherClusters.length > 0
+      ? ['', describeOtherClusters(cluster.otherClusters), HOW_TO_MERGE]
+      : []),
   ]);
   if (cluster.master === null) {
     throw new RpcError(
