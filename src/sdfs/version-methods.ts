@@ -43,6 +43,17 @@ const trashRequest = z.object({ name, after: name.optional(), stale });
 /** The old versions of that name and of the names in that folder. One name's come newest first. */
 export const listTrash = defineMethod<Page<KeptVersion>>()('sdfs.list-trash', trashRequest);
 
+/** Its name is from the root. A name that has been both a file and a folder has two entries. */
+export type TrashEntry =
+  | { kind: 'file'; name: string; newest: KeptVersion; versionCount: number }
+  | { kind: 'folder'; name: string };
+
+/** One level of a folder's trash, from the name `start` on. A folder sorts as its name with a `/`. */
+export const listTrashChildren = defineMethod<TrashEntry[]>()(
+  'sdfs.list-trash-children',
+  z.object({ name, start: name.optional(), maxCount: z.int().min(1).max(1000), stale }),
+);
+
 /** What `listTrash` would list. Give `lastSerial` to `emptyTrash`, so that it spares what is deleted meanwhile. */
 export const trashTotal = defineMethod<FileCount & { lastSerial: number }>()(
   'sdfs.trash-total',

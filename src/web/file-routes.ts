@@ -1,4 +1,5 @@
-// Browsing, previews and downloads. They go by this node's copy of the file list, so they need no master.
+// Browsing files and the trash, previews and downloads. They go by this node's copy of the file list, so they
+// need no master.
 
 import { basename } from 'node:path/posix';
 import { Readable } from 'node:stream';
@@ -6,11 +7,23 @@ import * as z from 'zod';
 import { KIB, quote } from '../base/index.ts';
 import { bytesOf, members, readName } from '../client/index.ts';
 import { isLive } from '../membership/index.ts';
-import { HttpError, isSameToken, type HttpApp, type HttpTokens } from '../net/index.ts';
-import { describeName, folderPrefix, listChildren, listFiles, lookupFile } from '../sdfs/index.ts';
+import { HttpError, isRpcError, isSameToken, type HttpApp, type HttpTokens } from '../net/index.ts';
+import {
+  describeName,
+  folderName,
+  folderPrefix,
+  listChildren,
+  listFiles,
+  listTrashChildren,
+  listVersions,
+  lookupFile,
+  trashTotal,
+  type KeptVersion,
+  type VersionInfo,
+} from '../sdfs/index.ts';
 import type { OwnNode } from './own-node.ts';
 import { NO_TOKEN, whileWanted } from './requests.ts';
-import type { FileView, FolderView, Preview } from './views.ts';
+import type { DeletedView, FileView, FolderView, Listing, NameView, Preview, TrashView } from './views.ts';
 
 const ENTRIES_PER_PAGE = 100;
 const MAX_BLOCKS_SHOWN = 64;
@@ -18,19 +31,75 @@ const PREVIEW_BYTES = 32 * KIB;
 const stale = true;
 
 const ofName = z.object({ name: z.string().default('') });
-/** `start` and `from` are relative to the folder: how the names begin, and where the page does. */
-const ofPage = ofName.extend({ start: z.string().default(''), from: z.string().optional() });
+const ofVersion = ofName.extend({ version: z.coerce.number().int().min(1).optional() });
+type Wanted = z.infer<typeof ofVersion>;
 
-async function viewFolder(node: OwnNode, { name, start, from }: z.infer<typeof ofPage>): Promise<FolderView> {
-  const prefix = folderPrefix(name);
-  const { files } = await node.call(listChildren, { name, after: prefix + (from ?? start), stale });
-  const entries = files.filter((entry) => entry.name.startsWith(prefix + start));
-  const following = entries[ENTRIES_PER_PAGE];
-  const next = following && following.name.slice(prefix.length) + (following.kind === 'folder' ? '/' : '');
-  return { kind: 'folder', name, entries: entries.slice(0, ENTRIES_PER_PAGE), next };
+const ofPlace = ofName.extend({
+  /** A name can be a file and a folder at once, if one of the two is in the trash. This says which is meant. */
+  show: z.enum(['trash', 'versions']).optional(),
+  /** These two are relative to the folder: how the names begin, and where the page does. */
+  start: z.string().default(''),
+  from: z.string().optional(),
+});
+type Place = z.infer<typeof ofPlace>;
+
+function firstNameOf({ name, start, from }: Place): string {
+  return folderPrefix(name) + (from ?? start);
 }
 
-async function viewFile(node: OwnNode, name: string): Promise<FileView | undefined> {
+/** `listed` begins where the page does. */
+function pageOf<Entry extends { kind: string; name: string }>(
+  { name, start }: Place,
+  listed: Entry[],
+): Listing<Entry> {
+  const prefix = folderPrefix(name);
+  const keyOf = (entry: Entry): string =>
+    entry.name.slice(prefix.length) + (entry.kind === 'folder' ? '/' : '');
+  const entries = listed.filter((entry) => keyOf(entry).startsWith(start));
+  const following = entries[ENTRIES_PER_PAGE];
+  return { name, entries: entries.slice(0, ENTRIES_PER_PAGE), next: following && keyOf(following) };
+}
+
+async function hasTrash(node: OwnNode, name: string): Promise<boolean> {
+  return (await node.call(listTrashChildren, { name, maxCount: 1, stale })).length > 0;
+}
+
+async function viewFolder(node: OwnNode, place: Place): Promise<FolderView> {
+  const { name } = place;
+  const { files } = await node.call(listChildren, { name, after: firstNameOf(place), stale });
+  return { kind: 'folder', ...pageOf(place, files), hasTrash: await hasTrash(node, name) };
+}
+
+async function viewTrash(node: OwnNode, place: Place, hasFiles: boolean): Promise<TrashView> {
+  const { name } = place;
+  const [entries, total, ofFile] = await Promise.all([
+    node.call(listTrashChildren, { name, start: firstNameOf(place), maxCount: ENTRIES_PER_PAGE + 1, stale }),
+    node.shared(trashTotal, { name, stale }),
+    versionsOf(node, name),
+  ]);
+  // The node's total includes a file that has had the folder's name.
+  const outside = ofFile.filter(isOld);
+  const fileCount = total.fileCount - outside.length;
+  const sizeBytes = outside.reduce((left, version) => left - version.sizeBytes, total.sizeBytes);
+  return { kind: 'trash', ...pageOf(place, entries), total: { fileCount, sizeBytes }, hasFiles };
+}
+
+function isOld(version: VersionInfo): version is KeptVersion {
+  return version.removal !== undefined;
+}
+
+async function versionsOf(node: OwnNode, name: string): Promise<VersionInfo[]> {
+  if (name === '') return [];
+  return node.call(listVersions, { name, stale }).catch((error: unknown) => {
+    if (isRpcError(error, 'not-found')) return [];
+    throw error;
+  });
+}
+
+async function viewFile(node: OwnNode, name: string): Promise<FileView | DeletedView | undefined> {
+  const versions = await versionsOf(node, name);
+  if (versions.length === 0) return undefined;
+  if (versions.every(isOld)) return { kind: 'deleted', versions };
   const [{ files }, { blocks, blockCount }, listed] = await Promise.all([
     node.call(listFiles, { name, stale }),
     node.call(lookupFile, { name, stale }),
@@ -43,25 +112,38 @@ async function viewFile(node: OwnNode, name: string): Promise<FileView | undefin
       .map(({ id, address }) => ({ address, isLive: liveIds.includes(id) }))
       .sort((a, b) => a.address.localeCompare(b.address)),
   }));
-  return files[0] && { ...files[0], kind: 'file', blockCount, blocks: shown };
+  return files[0] && { ...files[0], kind: 'file', versions, blockCount, blocks: shown };
+}
+
+/** What has the name now comes before what is in the trash, so a page follows a deletion and a restore. */
+async function viewName(node: OwnNode, place: Place): Promise<NameView> {
+  const { name, show } = place;
+  const isFolder = (await node.call(describeName, { name, stale }))?.kind === 'folder';
+  const isInTrash = await hasTrash(node, name);
+  if (show === 'trash' && (isInTrash || isFolder)) return viewTrash(node, place, isFolder);
+  const file = !isFolder || show === 'versions' ? await viewFile(node, name) : undefined;
+  if (file) return file;
+  if (isFolder) return viewFolder(node, place);
+  if (isInTrash) return viewTrash(node, place, false);
+  throw new HttpError(404, `There is nothing named ${quote(name)}, in SDFS or in its trash.`);
 }
 
 /** A PREFIX reads as its lines, as it does for `cat`. */
 async function openFile(
   node: OwnNode,
-  name: string,
+  { name, version }: Wanted,
   options: { signal: AbortSignal; end?: number },
 ): Promise<{ sizeBytes?: number; bytes: AsyncGenerator<Buffer> }> {
   const { signal } = options;
-  const file = await node.call(lookupFile, { name, stale }, { signal });
-  if (file.isKeyed) return readName(node, name, { signal, stale });
+  const file = await node.call(lookupFile, { name, version, stale }, { signal });
+  if (file.isKeyed) return readName(node, name, { signal, stale, version });
   return { sizeBytes: file.sizeBytes, bytes: bytesOf(node, file, { ...options, stale }) };
 }
 
-async function preview(node: OwnNode, name: string, signal: AbortSignal): Promise<Preview> {
+async function preview(node: OwnNode, wanted: Wanted, signal: AbortSignal): Promise<Preview> {
   const pieces: Buffer[] = [];
   let sizeBytes = 0;
-  for await (const piece of (await openFile(node, name, { signal, end: PREVIEW_BYTES + 1 })).bytes) {
+  for await (const piece of (await openFile(node, wanted, { signal, end: PREVIEW_BYTES + 1 })).bytes) {
     pieces.push(piece);
     sizeBytes += piece.length;
     if (sizeBytes > PREVIEW_BYTES) break;
@@ -72,16 +154,12 @@ async function preview(node: OwnNode, name: string, signal: AbortSignal): Promis
 }
 
 export function serveFiles(app: HttpApp, node: OwnNode): void {
-  app.get('/dashboard/files', async ({ query }): Promise<FolderView | FileView> => {
-    const page = ofPage.parse(query);
-    const entry = await node.call(describeName, { name: page.name, stale });
-    if (entry?.kind === 'folder') return viewFolder(node, { ...page, name: entry.name });
-    const file = entry && (await viewFile(node, entry.name));
-    if (!file) throw new HttpError(404, `There is nothing named ${quote(page.name)}.`);
-    return file;
+  app.get('/dashboard/files', ({ query }) => {
+    const place = ofPlace.parse(query);
+    return viewName(node, { ...place, name: folderName(place.name) });
   });
   app.get('/dashboard/preview', ({ query }, reply) =>
-    preview(node, ofName.parse(query).name, whileWanted(reply)),
+    preview(node, ofVersion.parse(query), whileWanted(reply)),
   );
 }
 
@@ -98,9 +176,9 @@ export function serveDownloads(app: HttpApp, node: OwnNode, tokens: HttpTokens):
     (_request, body, done) => done(null, Object.fromEntries(new URLSearchParams(body as string))),
   );
   app.post('/dashboard/download', async ({ body }, reply) => {
-    const { name, token } = ofName.extend({ token: z.string().default('') }).parse(body ?? {});
+    const { token, ...wanted } = ofVersion.extend({ token: z.string().default('') }).parse(body ?? {});
     if (!Object.values(tokens).some((each) => isSameToken(token, each))) throw new HttpError(401, NO_TOKEN);
-    const { sizeBytes, bytes } = await openFile(node, name, { signal: whileWanted(reply) });
+    const { sizeBytes, bytes } = await openFile(node, wanted, { signal: whileWanted(reply) });
     // A file that cannot be read at all gets a sentence, and not a download that breaks off.
     const first = await bytes.next();
     const stream = Readable.from(bytes, { objectMode: false });
@@ -108,7 +186,7 @@ export function serveDownloads(app: HttpApp, node: OwnNode, tokens: HttpTokens):
     if (sizeBytes !== undefined) reply.header('content-length', sizeBytes);
     return reply
       .type('application/octet-stream')
-      .header('content-disposition', asAttachment(name))
+      .header('content-disposition', asAttachment(wanted.name))
       .send(stream);
   });
 }

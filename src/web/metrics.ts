@@ -130,6 +130,12 @@ function ofCluster({ master, members, survivableFailures }: ClusterStatus, outlo
     ],
     ['maplejuice_cluster_files', 'Files in SDFS.', health.fileCount],
     ['maplejuice_cluster_file_bytes', 'Size of those files, each counted once.', health.sizeBytes],
+    ['maplejuice_cluster_trash_files', 'Deleted and replaced files that are kept.', health.trash.fileCount],
+    [
+      'maplejuice_cluster_trash_bytes',
+      'Size of those old versions, each counted once.',
+      health.trash.sizeBytes,
+    ],
     ['maplejuice_cluster_blocks', 'Blocks in SDFS.', health.blockCount],
     ['maplejuice_cluster_missing_blocks', 'Blocks that no live node holds.', health.missing],
     [

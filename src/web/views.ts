@@ -2,12 +2,21 @@
 
 import type { ClusterEvent, ClusterStatus, ListedMember, Vitals } from '../client/index.ts';
 import type { JobHeading, JobView, TaskView } from '../jobs/index.ts';
-import type { Health, ListedFile, Space, TreeEntry } from '../sdfs/index.ts';
+import type {
+  FileCount,
+  Health,
+  KeptVersion,
+  ListedFile,
+  Space,
+  TrashEntry,
+  TreeEntry,
+  VersionInfo,
+} from '../sdfs/index.ts';
 import type { Counters } from '../workers/index.ts';
 
 export type { AttemptLog, ClusterEvent } from '../client/index.ts';
 export type { AttemptView, JobHeading, PhaseProgress, TaskView } from '../jobs/index.ts';
-export type { TreeEntry } from '../sdfs/index.ts';
+export type { RemovalInfo, TrashEntry, TreeEntry, VersionInfo } from '../sdfs/index.ts';
 
 /** For the frame around every page. */
 export interface NodeView {
@@ -56,20 +65,43 @@ export interface JobPageView extends Omit<JobView, 'failed' | 'result'> {
   failure?: FailureView;
 }
 
-export interface FolderView {
-  kind: 'folder';
+export interface Listing<Entry> {
   name: string;
-  entries: TreeEntry[];
+  entries: Entry[];
   /** Where the next page starts. */
   next?: string;
 }
 
+export interface FolderView extends Listing<TreeEntry> {
+  kind: 'folder';
+  hasTrash: boolean;
+}
+
+export interface TrashView extends Listing<TrashEntry> {
+  kind: 'trash';
+  /** Of the old versions at any depth. */
+  total: FileCount;
+  /** Whether the folder has files outside the trash too. */
+  hasFiles: boolean;
+}
+
 export interface FileView extends ListedFile {
   kind: 'file';
+  /** Newest first, so the current one leads. */
+  versions: VersionInfo[];
   blockCount: number;
   /** The first of them. */
   blocks: { sizeBytes: number; holders: { address: string; isLive: boolean }[] }[];
 }
+
+/** A name that has only old versions. */
+export interface DeletedView {
+  kind: 'deleted';
+  /** Newest first, and never empty. */
+  versions: KeptVersion[];
+}
+
+export type NameView = FolderView | TrashView | FileView | DeletedView;
 
 export interface Preview {
   /** Null if the bytes are no text. */

@@ -13,7 +13,7 @@ const open = useBrowser();
 const shows = (place, text) => place.getByText(text).first().waitFor();
 const elementCount = (page) => page.locator('*').count();
 
-test('100,000 files in one folder', async () => {
+test('100,000 files in one folder, and then in its trash', async () => {
   const [node] = cluster.nodes;
   const files = Array.from({ length: 100_000 }, (_, index) => ({
     name: `many/part-${String(index).padStart(5, '0')}`,
@@ -36,6 +36,17 @@ test('100,000 files in one folder', async () => {
   await screenshot(page, 'many-files');
   await page.getByRole('link', { name: 'part-99999' }).click();
   await shows(page, 'This file is empty.');
+
+  await cluster.ok(['deletedir', 'many']);
+  await shows(page, 'This file is deleted.');
+  await page.getByRole('link', { name: 'many', exact: true }).click();
+  await shows(page, '100,000 old versions');
+  await page.getByRole('link', { name: 'Next page' }).click();
+  await shows(page, 'part-00199');
+  expect(await elementCount(page)).toBeLessThan(MAX_ELEMENTS);
+  await page.getByRole('searchbox').pressSequentially('part-9999');
+  await expect.poll(() => page.locator('tbody tr').count()).toBe(10);
+  await screenshot(page, 'many-deleted-files');
 });
 
 /** The attempts of 50 nodes with four threads each. One node is slow, and one task in a thousand fails. */

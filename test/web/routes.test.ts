@@ -63,6 +63,10 @@ test.each([
   ['files?name=a&name=b', 400, /parameter name/],
   ['files?name=nothing', 404, /nothing named/],
   ['files?name=%01', 400, /name/],
+  ['files?show=all', 400, /parameter show/],
+  ['files?name=nothing&show=trash', 404, /nothing named/],
+  ['preview?name=data/empty&version=0', 400, /parameter version/],
+  ['preview?name=data/empty&version=2', 404, /no version 2/],
   ['preview?name=data', 404, /is a folder/],
   ['logs?text=(&regex=1', 400, /Unmatched/],
   ['logs?text=%00', 400, /malformed/],
@@ -137,6 +141,51 @@ test('the keys of a maple read as their lines', async () => {
   expect(await json('files', { name: 'keys' })).toMatchObject({ isKeyed: true, fewestReplicas: 1 });
   expect(await json('preview', { name: 'keys' })).toEqual({ text: 'a b\nc d\n', isWhole: true });
   expect(await (await download({ name: 'keys', token: cluster.tokens.read })).text()).toBe('a b\nc d\n');
+});
+
+test('deleted keys read as their lines too', async () => {
+  await cluster.ok(['maple', 'cat', '1', 'old-keys', 'data/words.txt']);
+  await cluster.ok(['delete', 'old-keys']);
+  const fields = { name: 'old-keys', version: '1', token: cluster.tokens.read };
+  expect(await (await download(fields)).text()).toBe('a b\nc d\n');
+});
+
+test('a folder’s trash comes in pages, which hold every entry once, and counts in the metrics', async () => {
+  const before = await metrics();
+  await cluster.ok(['deletedir', 'data/many']);
+  await cluster.ok(['delete', 'data/binary']);
+  const first = await json('files', { name: 'data/many' });
+  const second = await json('files', { name: 'data/many', from: first.next });
+  expect(first).toMatchObject({ kind: 'trash', total: { fileCount: 130 }, hasFiles: false });
+  expect([first.entries.length, second.next]).toEqual([100, undefined]);
+  expect([...first.entries, ...second.entries].map(({ name, kind }) => `${name} ${kind}`)).toEqual(
+    Array.from({ length: 130 }, (_, index) => `data/many/${100 + index} ${index % 2 ? 'file' : 'folder'}`),
+  );
+  expect(await metrics()).toMatchObject({
+    maplejuice_cluster_trash_files: before.maplejuice_cluster_trash_files + 131,
+    maplejuice_cluster_trash_bytes: before.maplejuice_cluster_trash_bytes + 3,
+  });
+});
+
+test('a name that has been both a file and a folder shows as either', async () => {
+  await cluster.ok(['put', 'data/words.txt', 'both/name']);
+  await cluster.ok(['delete', 'both/name']);
+  for (const name of ['gone', 'here']) await cluster.ok(['put', 'data/binary', `both/name/${name}`]);
+  await cluster.ok(['delete', 'both/name/gone']);
+  expect(await json('files', { name: 'both', show: 'trash' })).toMatchObject({
+    entries: [{ kind: 'file', versionCount: 1 }, { kind: 'folder' }],
+  });
+  const view = (show?: string) => json('files', { name: 'both/name', ...(show && { show }) });
+  expect(await view()).toMatchObject({
+    kind: 'folder',
+    hasTrash: true,
+    entries: [{ name: 'both/name/here' }],
+  });
+  expect(await view('versions')).toMatchObject({ kind: 'deleted', versions: [{ sizeBytes: 8 }] });
+  expect(await view('trash')).toMatchObject({
+    total: { fileCount: 1, sizeBytes: 3 },
+    entries: [{ name: 'both/name/gone' }],
+  });
 });
 
 test('a node in no cluster is healthy but not ready', async () => {

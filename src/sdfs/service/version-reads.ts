@@ -9,10 +9,12 @@ import { numberOf, type OldVersion, type Trash } from '../state/trash.ts';
 import type { Timings } from '../timings.ts';
 import {
   listTrash,
+  listTrashChildren,
   listVersions,
   readRetention,
   trashTotal,
   type KeptVersion,
+  type TrashEntry,
   type VersionInfo,
 } from '../version-methods.ts';
 import { serveRead } from './forwarding.ts';
@@ -45,6 +47,29 @@ function pageOf(trash: Trash, name: string, after: string | undefined): Page<Kep
   return { files };
 }
 
+/** A folder costs one search, however much lies below it. */
+function* childrenOf(trash: Trash, prefix: string, start = prefix): Generator<TrashEntry> {
+  for (let next = start; ;) {
+    const [history] = trash.withPrefix(prefix, next);
+    if (!history) return;
+    const { name, versions } = history;
+    const end = name.indexOf('/', prefix.length);
+    if (end === -1) {
+      yield {
+        kind: 'file',
+        name,
+        newest: describe(trash, versions.slice(-1))[0]!,
+        versionCount: versions.length,
+      };
+      next = `${name}\0`;
+    } else {
+      yield { kind: 'folder', name: name.slice(0, end) };
+      // The character 0 comes just after the slash.
+      next = `${name.slice(0, end)}0`;
+    }
+  }
+}
+
 export function serveVersionReads(host: SdfsHost, timings: Timings): void {
   const { namespace } = host;
 
@@ -65,6 +90,12 @@ export function serveVersionReads(host: SdfsHost, timings: Timings): void {
   });
 
   serveRead(host, listTrash, ({ name, after }) => pageOf(namespace.trash, folderName(name), after));
+
+  serveRead(host, listTrashChildren, ({ name, start, maxCount }) =>
+    childrenOf(namespace.trash, folderPrefix(folderName(name)), start)
+      .take(maxCount)
+      .toArray(),
+  );
 
   serveRead(host, trashTotal, (request) => {
     const { trash } = namespace;

@@ -43,7 +43,7 @@ function Summary(cluster: ClusterView): VNode {
       ? 'one failure can stop writes'
       : `writes survive ${count(survivableFailures, 'failure')}`;
   return (
-    <dl class="figures">
+    <dl class="figures of-cluster">
       <Figure
         label="Members"
         value={`${aliveCount} of ${members.length} alive`}
@@ -58,6 +58,12 @@ function Summary(cluster: ClusterView): VNode {
       <Figure label="Files" value={number(health.fileCount)} tone={fullCount > 0 ? 'warn' : undefined}>
         {size(health.sizeBytes)}, with {size(freeBytes)} free
         {fullCount > 0 && ` and ${count(fullCount, 'full disk')}`}
+      </Figure>
+      <Figure
+        label="Trash"
+        value={<a href={linkTo('files', { show: 'trash' })}>{size(health.trash.sizeBytes)}</a>}
+      >
+        in {count(health.trash.fileCount, 'old version')}
       </Figure>
       <Figure
         label="Running"

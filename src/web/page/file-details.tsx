@@ -1,23 +1,17 @@
-// One file: its first lines, where its replicas are, and its download.
+// One file: its first lines, its versions and where its replicas are. A deleted file has no replicas to show.
 
 import type { VNode } from 'preact';
-import type { FileView, Preview } from '../views.ts';
+import type { DeletedView, FileView, Preview } from '../views.ts';
 import { count, moment, number, size } from './format.ts';
 import { useLive } from './live.ts';
-import { Card, Figure, Loaded, Output, Table } from './parts.tsx';
-import { storedToken } from './token.ts';
+import { Card, Figure, Loaded, Notice, Output, Table } from './parts.tsx';
+import { Download, Versions } from './versions.tsx';
 
-function Beginning({ name }: { name: string }): VNode {
-  const live = useLive<Preview>('preview', { name }, { isFinal: () => true });
-  const download = (
-    <form method="post" action="dashboard/download">
-      <input type="hidden" name="name" value={name} />
-      <input type="hidden" name="token" value={storedToken() ?? ''} />
-      <button class="primary">Download</button>
-    </form>
-  );
+/** Without a version, it is of the current one. */
+function Beginning({ name, version }: { name: string; version?: number }): VNode {
+  const live = useLive<Preview>('preview', { name, version: version?.toString() }, { isFinal: () => true });
   return (
-    <Card title="Preview" aside={download}>
+    <Card title="Preview" aside={<Download name={name} version={version} isPrimary />}>
       <Loaded live={live}>
         {({ text, isWhole }) =>
           text ? (
@@ -60,7 +54,8 @@ function Blocks({ blocks, blockCount }: FileView): VNode {
 }
 
 export function FileDetails(file: FileView): VNode {
-  const { name, sizeBytes, modifiedMs, replicas, fewestReplicas, addresses, blockCount, digest } = file;
+  const { name, sizeBytes, modifiedMs, replicas, fewestReplicas, addresses, blockCount, digest, versions } =
+    file;
   return (
     <>
       <dl class="figures">
@@ -74,10 +69,30 @@ export function FileDetails(file: FileView): VNode {
         >
           on {count(addresses.length, 'node')}
         </Figure>
-        <Figure label="Modified" value={moment(modifiedMs)} />
+        <Figure label="Modified" value={moment(modifiedMs)}>
+          {versions.length > 1
+            ? `${count(versions.length - 1, 'old version')} kept`
+            : 'no old version is kept'}
+        </Figure>
       </dl>
       <Beginning key={`${digest} ${modifiedMs}`} name={name} />
+      {versions.length > 1 && <Versions versions={versions} />}
       {blockCount > 0 && <Blocks {...file} />}
+    </>
+  );
+}
+
+export function DeletedFile({ versions }: DeletedView): VNode {
+  const { name, version, digest, removal } = versions[0]!;
+  return (
+    <>
+      <Notice tone="warn">
+        {removal.reason === 'deleted'
+          ? 'This file is deleted. It can be restored while it is in the trash.'
+          : 'No file has this name now. Its old versions can be restored while they are in the trash.'}
+      </Notice>
+      <Versions versions={versions} />
+      <Beginning key={`${digest} ${version}`} name={name} version={version} />
     </>
   );
 }

@@ -1,22 +1,24 @@
 // Browsing SDFS, a folder and a page at a time.
 
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
-import type { FileView, FolderView, TreeEntry } from '../views.ts';
-import { FileDetails } from './file-details.tsx';
+import type { FolderView, NameView, TreeEntry } from '../views.ts';
+import { EntryLink, Paging } from './browsing.tsx';
+import { DeletedFile, FileDetails } from './file-details.tsx';
 import { moment, size } from './format.ts';
 import { useLive } from './live.ts';
 import { Card, Loaded, Table, useTitle } from './parts.tsx';
 import { linkTo, type Parameters } from './route.ts';
+import { Trash } from './trash.tsx';
 
-function Trail({ name }: { name: string }): VNode {
+/** From the trash, it leads to the trash of the folders above. */
+function Trail({ name, show }: { name: string; show: string | undefined }): VNode {
   const parts = name.split('/').filter(Boolean);
   const steps = ['Files', ...parts].map((part, depth) =>
     depth === parts.length ? (
       <bdi>{part}</bdi>
     ) : (
       <>
-        <a href={linkTo('files', { name: parts.slice(0, depth).join('/') })}>
+        <a href={linkTo('files', { name: parts.slice(0, depth).join('/'), show })}>
           <bdi>{part}</bdi>
         </a>
         <span class="faint"> / </span>
@@ -27,13 +29,10 @@ function Trail({ name }: { name: string }): VNode {
 }
 
 function Entry(entry: TreeEntry): VNode {
-  const { name, kind } = entry;
   return (
     <tr>
       <th scope="row" class="wide">
-        <a class={`entry ${kind}`} href={linkTo('files', { name })}>
-          {name.slice(name.lastIndexOf('/') + 1) + (kind === 'folder' ? '/' : '')}
-        </a>
+        <EntryLink {...entry} />
         {entry.kind === 'file' && entry.isKeyed && <span class="faint"> the keys of a maple</span>}
       </th>
       {entry.kind === 'file' ? (
@@ -49,35 +48,22 @@ function Entry(entry: TreeEntry): VNode {
   );
 }
 
-function Folder({ name, entries, next, parameters }: FolderView & { parameters: Parameters }): VNode {
+function Folder({
+  name,
+  entries,
+  next,
+  hasTrash,
+  parameters,
+}: FolderView & { parameters: Parameters }): VNode {
   const { start, from } = parameters;
-  // The address follows a moment later, and must not undo what was typed meanwhile.
-  const [typed, setTyped] = useState<string>();
-  const narrow = (text: string): void => {
-    setTyped(text);
-    location.replace(linkTo('files', { name, start: text }));
-  };
   const controls = (
-    <div class="row">
-      <input
-        type="search"
-        aria-label="Names that start with"
-        placeholder="Names that start with…"
-        value={typed ?? start ?? ''}
-        onInput={({ currentTarget }) => narrow(currentTarget.value)}
-        onBlur={() => setTyped(undefined)}
-      />
-      {from && (
-        <a key="first" class="button" href={linkTo('files', { name, start })}>
-          First page
+    <Paging place={{ name }} start={start} from={from} next={next}>
+      {hasTrash && (
+        <a class="button" href={linkTo('files', { name, show: 'trash' })}>
+          Trash
         </a>
       )}
-      {next && (
-        <a key="next" class="button" href={linkTo('files', { name, start, from: next })}>
-          Next page
-        </a>
-      )}
-    </div>
+    </Paging>
   );
   return (
     <Card title="Contents" aside={controls}>
@@ -98,17 +84,21 @@ function Folder({ name, entries, next, parameters }: FolderView & { parameters: 
   );
 }
 
+function Contents({ view, parameters }: { view: NameView; parameters: Parameters }): VNode {
+  if (view.kind === 'file') return <FileDetails {...view} />;
+  if (view.kind === 'deleted') return <DeletedFile {...view} />;
+  if (view.kind === 'trash') return <Trash {...view} parameters={parameters} />;
+  return <Folder {...view} parameters={parameters} />;
+}
+
 export function FilesPage({ parameters }: { parameters: Parameters }): VNode {
   const { name = '' } = parameters;
+  const live = useLive<NameView>('files', parameters, { intervalMs: 2000 });
   useTitle(name || 'Files');
   return (
     <>
-      <Trail name={name} />
-      <Loaded live={useLive<FolderView | FileView>('files', parameters, { intervalMs: 2000 })}>
-        {(view) =>
-          view.kind === 'file' ? <FileDetails {...view} /> : <Folder {...view} parameters={parameters} />
-        }
-      </Loaded>
+      <Trail name={name} show={parameters.show && 'trash'} />
+      <Loaded live={live}>{(view) => <Contents view={view} parameters={parameters} />}</Loaded>
     </>
   );
 }

@@ -1,6 +1,6 @@
-// Numbers and times, as the pages write them. Sizes and durations read as they do at the command line.
+// Numbers, times and names, as the pages write them. Sizes and durations read as they do at the command line.
 
-import { formatDuration, formatSize } from '../../base/index.ts';
+import { formatDuration, formatPeriod, formatSize, shellWord } from '../../base/index.ts';
 
 const GROUPED = new Intl.NumberFormat('en');
 
@@ -8,6 +8,15 @@ export const size = formatSize;
 
 export function duration(durationMs: number): string {
   return durationMs < 1000 ? `${Math.max(0, Math.round(durationMs))} ms` : formatDuration(durationMs);
+}
+
+export function timeLeft(remainingMs: number): string {
+  return remainingMs < 1000 ? 'no time' : formatPeriod(remainingMs);
+}
+
+/** For a command in a shell. A slash in front leaves the name the same, and keeps it from being an option. */
+export function nameWord(name: string): string {
+  return shellWord(name.startsWith('-') ? `/${name}` : name);
 }
 
 export function number(value: number): string {
