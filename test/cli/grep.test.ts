@@ -2,6 +2,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { TestCluster, startCluster } from '../support/cluster.ts';
 import { start } from '../support/command.ts';
 import { writeFiles } from '../support/folders.ts';
+import { waitFor } from '../support/waiting.ts';
 import { shellCommand } from './terminal.ts';
 
 const SAMPLE = [
@@ -115,6 +116,8 @@ test('nodes that are dead or frozen are named, and the rest are searched with no
   expect(stdout).toMatch(new RegExp(`^${asked!.address}:vm.log:\\d+:.*${dead!.address}`));
   expect(stderr).toContain('from 1 of 3 nodes');
   for (const node of [dead, frozen]) expect(stderr).toContain(`${node!.address} did not answer`);
+  await waitFor(async () => (await asked!.members()).filter(({ state }) => state === 'failed').length === 2);
+  expect((await asked!.ok(['grep', 'x'])).stderr).toContain(`${frozen!.address}: it was silent for 0.40 s`);
 });
 
 test('a node that is in no cluster searches its own log', async () => {

@@ -1,17 +1,31 @@
 // `maplejuice grep`: searches all members' logs at once, and tells how each node answered.
 
 import { setMaxListeners } from 'node:events';
-import { OperationError, UsageError, causeOf, formatCount, printable } from '../../base/index.ts';
-import { MAX_PATTERN_CHARACTERS, identify, members, searchLog, type LogQuery } from '../../client/index.ts';
-import { RpcError, isRpcError, type Peer } from '../../net/index.ts';
+import {
+  OperationError,
+  UsageError,
+  causeOf,
+  formatCount,
+  formatDuration,
+  printable,
+} from '../../base/index.ts';
+import {
+  MAX_PATTERN_CHARACTERS,
+  identify,
+  members,
+  searchLog,
+  type ListedMember,
+  type LogQuery,
+  type NodeDescription,
+} from '../../client/index.ts';
+import { NoAnswerError, RpcError, isRpcError, type Peer } from '../../net/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { alignColumns } from '../output.ts';
 import { printLine } from '../terminal.ts';
 import { queryOf, type GrepFlags } from './options.ts';
 import { jsonPrinter, textPrinter, type NodeTally, type Printer } from './printer.ts';
 
-/** The named node has been passed over once already. */
-const OUTSIDER_SILENCE_MS = 200;
+const QUICK_ANSWER_MS = 400;
 
 interface Search extends Pick<ClusterInvocation, 'cluster' | 'signal'> {
   query: LogQuery;
@@ -22,35 +36,52 @@ interface Source {
   /** As the cluster knows the node. */
   address: string;
   peer: Peer;
+  /** Set if it has been asked already, in vain. */
+  failure?: Error | undefined;
 }
 
-/** A node that cannot join has its reasons in its own log, so it is searched beside the cluster that it was in. */
-async function namedOutsider({ cluster, signal }: ClusterInvocation): Promise<Source[]> {
-  const peer = { address: cluster.address };
-  const node = await cluster.rpc
-    .call(peer, identify, {}, { signal, timeoutMs: OUTSIDER_SILENCE_MS })
-    .catch(() => undefined);
-  return node?.cluster === null ? [{ address: node.address, peer }] : [];
+/** For a node that is probably down, and must not hold up every search until it is back. */
+async function identifyQuickly({ cluster }: ClusterInvocation, peer: Peer): Promise<NodeDescription | Error> {
+  const signal = AbortSignal.timeout(QUICK_ANSWER_MS);
+  return cluster.rpc.call(peer, identify, {}, { signal }).catch((error: unknown) => {
+    if (error instanceof RpcError) return error;
+    return new NoAnswerError(peer.address, `it was silent for ${formatDuration(QUICK_ANSWER_MS)}`);
+  });
 }
 
-/** Failed members are asked too: one may only be cut off from the others. */
+/** A failed member is asked too: it may only be cut off from the others. */
+async function sourceOf(
+  invocation: ClusterInvocation,
+  { address, nodeId: id, state }: ListedMember,
+): Promise<Source> {
+  const peer = { address, id };
+  const answer = state === 'failed' ? await identifyQuickly(invocation, peer) : undefined;
+  return { address, peer, failure: answer instanceof Error ? answer : undefined };
+}
+
+/** A node that cannot join has its reasons in its own log, so the named one is searched though it is no member. */
 async function sourcesOf(invocation: ClusterInvocation): Promise<Source[]> {
   const { cluster } = invocation;
   const { node, address: reached } = await cluster.identifyAny();
   const direct = { address: node.address, peer: { address: reached } };
   if (node.cluster === null) return [direct];
-  const outsiders = reached === cluster.address ? [] : await namedOutsider(invocation);
-  const sources = (await cluster.call(members, {}))
-    .filter(({ state, address }) => state !== 'left' && address !== outsiders[0]?.address)
-    .map(({ address, nodeId: id }) => (id === node.nodeId ? direct : { address, peer: { address, id } }));
-  return [...sources, ...outsiders];
+  const peer = { address: cluster.address };
+  const asking = reached === peer.address ? undefined : identifyQuickly(invocation, peer);
+  const listed = (await cluster.call(members, {})).filter(({ state }) => state !== 'left');
+  const sources = await Promise.all(
+    listed.map(async (member) => (member.nodeId === node.nodeId ? direct : sourceOf(invocation, member))),
+  );
+  const named = await asking;
+  if (named instanceof Error || named?.cluster !== null) return sources;
+  return [...sources.filter(({ address }) => address !== named.address), { address: named.address, peer }];
 }
 
 async function searchNode(
-  { address, peer }: Source,
+  { address, peer, failure }: Source,
   search: Search,
 ): Promise<NodeTally & { cause?: unknown }> {
   const { cluster, query, printer, signal } = search;
+  if (failure) return { address, count: 0, error: failure.message };
   let count = 0;
   let lastPlace = '';
   let printFailure: unknown;
