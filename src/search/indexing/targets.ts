@@ -5,19 +5,26 @@ import { existsSync, mkdirSync, readdirSync, realpathSync, renameSync, rmSync, s
 import { dirname, join, resolve } from 'node:path';
 import { UsageError, alreadyExists, cannotWrite, draftBeside, syncPath, syncTree } from '../../base/index.ts';
 import { withSdfsMark } from '../../jobs/index.ts';
+import { isRpcError } from '../../net/index.ts';
 import {
   BLOCK_BYTES,
   Meter,
   Overwriting,
   Upload,
+  actorOf,
   deleteFiles,
+  deleteFolder,
   fileName,
   listFiles,
   openSource,
+  rename,
   type Cluster,
   type WrittenFile,
 } from '../../sdfs/index.ts';
 import { isIndexFileName } from '../store/manifest.ts';
+
+/** It has a time of its own, because it must also run after a Ctrl-C. */
+const CLEAN_UP_MS = 3000;
 
 export interface IndexTarget {
   /** An empty local folder, in which to write the index. */
@@ -109,17 +116,19 @@ export async function storedTarget(
     );
     return entries;
   };
+  // Only a rename refuses a taken name in the same step that gives it, so a new index is stored beside its place.
+  const storedAt = mayReplace ? folder : draftBeside(folder);
   const send = async (upload: Upload, files: string[]): Promise<string[]> => {
     const written: WrittenFile[] = [];
     for (const file of files) {
       const source = await openSource(join(draft, file));
-      written.push(await upload.sendFile(`${folder}/${file}`, source).finally(() => source.close()));
+      written.push(await upload.sendFile(`${storedAt}/${file}`, source).finally(() => source.close()));
     }
     const oldFiles = await checkedEntries();
     await upload.finish(written);
     return oldFiles;
   };
-  const publish = async (files: string[], signal: AbortSignal): Promise<void> => {
+  const store = async (files: string[], signal: AbortSignal): Promise<void> => {
     const options = { signal, force: true, onWarning };
     const meter = new Meter(options, undefined, files.length);
     const plan = { names: [], sizeBytes: BLOCK_BYTES, overwriting: new Overwriting(options), meter };
@@ -127,6 +136,20 @@ export async function storedTarget(
     const names = oldFiles.filter((file) => !files.includes(file)).map((file) => `${folder}/${file}`);
     if (names.length > 0)
       await cluster.call(deleteFiles, { requestId: randomUUID(), names, ignoreMissing: true });
+  };
+  const publish = async (files: string[], signal: AbortSignal): Promise<void> => {
+    if (mayReplace) return store(files, signal);
+    try {
+      await store(files, signal);
+      await cluster.call(rename, { requestId: randomUUID(), from: storedAt, to: folder }, { signal });
+    } catch (error) {
+      const request = { requestId: randomUUID(), folder: storedAt, purge: true, by: actorOf(cluster) };
+      await cluster
+        .call(deleteFolder, request, { signal: AbortSignal.timeout(CLEAN_UP_MS) })
+        .catch(() => undefined);
+      if (isRpcError(error, 'name-taken')) await checkedEntries();
+      throw error;
+    }
   };
   await checkedEntries();
   mkdirSync(draft);
