@@ -18,13 +18,13 @@ const CLOCK_STEPS_PER_LIFE = 20;
 const MAX_DROPPED_AT_ONCE = 5000;
 const MAX_LOGGED_NAMES = 10;
 
-function describeFiles(
-  files: readonly StoredFile[],
-  noun: string,
-  { fileCount, sizeBytes }: FileCount = countOf(files),
-): string {
-  const names = [...new Set(files.slice(0, MAX_LOGGED_NAMES).map(({ name }) => quote(name)))].join(', ');
-  return `${formatCount(fileCount, noun)} (${formatSize(sizeBytes)}): ${names}${files.length > MAX_LOGGED_NAMES ? ' and more' : ''}`;
+function formatFiles({ fileCount, sizeBytes }: FileCount, noun: string): string {
+  return `${formatCount(fileCount, noun)} (${formatSize(sizeBytes)})`;
+}
+
+function namesOf(files: readonly StoredFile[]): string {
+  const names = new Set(files.slice(0, MAX_LOGGED_NAMES).map(({ name }) => quote(name)));
+  return [...names].join(', ') + (files.length > MAX_LOGGED_NAMES ? ' and more' : '');
 }
 
 function clockStepOf({ header }: Trash): number {
@@ -48,8 +48,10 @@ export class Expiry {
   }
 
   logEvent({ verb, by, files, folder }: FileEvent): void {
-    const place = folder === undefined ? '' : ` in ${quote(folder || '/')},`;
-    this.#host.log.info(`${printable(by)} ${verb}${place} ${describeFiles(files, 'file')}.`);
+    const place = folder === undefined ? '' : ` in ${quote(folder || '/')}`;
+    this.#host.log.info(
+      `${printable(by)} ${verb} ${formatFiles(countOf(files), 'file')}${place}: ${namesOf(files)}.`,
+    );
   }
 
   /** Drops the versions for good. `cause` continues "Dropped from the trash". One that `isEarly` gets a warning. */
@@ -65,7 +67,7 @@ export class Expiry {
     }
     if (dropped.fileCount === 0) return;
     this.#host.log[isEarly ? 'warn' : 'info'](
-      `Dropped from the trash ${cause}, ${describeFiles(files, 'old version', dropped)}.`,
+      `Dropped from the trash ${cause}, ${formatFiles(dropped, 'old version')}: ${namesOf(files)}.`,
     );
   }
 

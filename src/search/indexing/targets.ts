@@ -135,7 +135,12 @@ export async function storedTarget(
     const oldFiles = await Upload.run(cluster, plan, options, (upload) => send(upload, files));
     const names = oldFiles.filter((file) => !files.includes(file)).map((file) => `${folder}/${file}`);
     if (names.length > 0)
-      await cluster.call(deleteFiles, { requestId: randomUUID(), names, ignoreMissing: true });
+      await cluster.call(deleteFiles, {
+        requestId: randomUUID(),
+        names,
+        ignoreMissing: true,
+        by: actorOf(cluster),
+      });
   };
   const publish = async (files: string[], signal: AbortSignal): Promise<void> => {
     if (mayReplace) return store(files, signal);
