@@ -369,3 +369,24 @@ test('versions, the trash and copies behave like the model, across snapshots', a
     ]),
   );
 });
+
+test('a deletion whose steps took a file and then a folder of one name restores the file', () => {
+  const sdfs = new DrivenNamespace();
+  const origin = { by: 'ann', atMs: 0, deletionId: 'one deletion' };
+  for (const names of [['top/a', 'top/a-'], ['top/a/b']]) {
+    for (const each of names) sdfs.put(each);
+    sdfs.apply({ type: 'sdfs.delete-folder', folder: 'top', origin });
+  }
+  const result = sdfs.apply({ type: 'sdfs.restore', name: 'top', force: true, maxCount: 100, origin });
+  expect(result).toMatchObject({ fileCount: 2, skippedCount: 1 });
+  expect(sdfs.names()).toEqual(['top/a', 'top/a-']);
+});
+
+test('a copy of an empty keyed set replaces an empty file', () => {
+  const sdfs = new DrivenNamespace();
+  const { jobData } = sdfs.namespace;
+  jobData.publishKeyed(WRITER, 'keys', { metadata: 'of a maple', parts: [] }, { nowMs: 0 });
+  jobData.publishFile(WRITER, 'file', [], { nowMs: 0 });
+  sdfs.apply({ type: 'sdfs.copy', from: 'keys', to: 'file', force: true, origin: { by: 'ann', atMs: 0 } });
+  expect(jobData.keyed('file')?.metadata).toBe('of a maple');
+});

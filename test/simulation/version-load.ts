@@ -135,7 +135,10 @@ class Folder {
     const repeated = await ask(connectTo(world.pick(world.machines)));
     world.reach('request repeated', request.requestId);
     if (world.isWithinPromise && repeated !== output)
-      world.fail('requests apply once', `A ${input.kind} of ${name} gave ${output}, and then ${repeated}.`);
+      world.fail(
+        'requests apply once',
+        `A ${input.kind} in ${this.name}/ gave ${output}, and then ${repeated}.`,
+      );
     return output;
   }
 }
