@@ -34,7 +34,7 @@ async function readiness({ httpUrl }: TestNode): Promise<string> {
 test('an emptied first node founds nothing, says why, and joins when the others return', async () => {
   const cluster = await emptyTheFirst();
   const [first, ...others] = cluster.nodes;
-  expect(first.log()).toContain(`${WAITING}. No node answers at ${others[0].address}`);
+  await expect.poll(() => first.log()).toContain(`${WAITING}. No node answers at ${others[0].address}`);
   expect(await readiness(first)).toMatch(new RegExp(`^503 [^:]*${WAITING}.\n$`));
   const outcomes = await Promise.all([
     first.run(['status']),

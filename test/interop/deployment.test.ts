@@ -7,7 +7,7 @@ import { expect, test } from 'vitest';
 import packageJson from '../../package.json' with { type: 'json' };
 import { readNodeConfig } from '../../src/node/index.ts';
 import { expectCompletions } from '../cli/shell-completion.ts';
-import { start } from '../support/command.ts';
+import { MAPLEJUICE, start } from '../support/command.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 const ROOT = resolve(import.meta.dirname, '../..');
@@ -30,6 +30,20 @@ test('systemd finds no fault in the unit, and does find a planted one', async ()
   };
   expect(await verify(installed)).toMatchObject({ status: 0, stderr: '' });
   expect((await verify(installed.replace('=mixed', '=mingled'))).stderr).toContain('mingled');
+});
+
+test.each([
+  ['an unknown key', 'prot = 7400'],
+  ['bad TOML', 'port = = 1'],
+  ['a bad value', 'threads = "many"'],
+  ['a data folder that cannot be made', 'data = "node.toml/data"'],
+  ['a secret that cannot be read', 'secret-file = "."'],
+])('the unit does not restart a node whose config has %s', async (_, config) => {
+  const unit = readFileSync(join(ROOT, 'deploy/maplejuice.service'), 'utf8');
+  const cwd = temporaryFolder({ 'node.toml': config });
+  const env = { HOME: cwd, MAPLEJUICE_SECRET: undefined };
+  const { status } = await start([...MAPLEJUICE, 'node', '--config', 'node.toml'], { cwd, env }).outcome;
+  expect(unit).toContain(`\nRestartPreventExitStatus=${status}\n`);
 });
 
 test('the example config is valid, also with every setting that it suggests', () => {
