@@ -8,8 +8,8 @@ import {
   findReplica,
   inGroups,
   isSmall,
-  locateBlocks,
   locateIds,
+  locatePosition,
   type Cluster,
   type LocatedBlock,
   type LocatedFile,
@@ -53,6 +53,17 @@ export function locateNearby(
 function fileIdOf(locator: string): string {
   const located = parseLocator(locator);
   return located.kind === 'stored' ? located.fileId : '';
+}
+
+/** Groups the parts that follow each other in one file. */
+function stretchesOf(parts: Part[]): Part[][] {
+  const stretches: Part[][] = [];
+  for (const part of parts) {
+    const last = stretches.at(-1)?.at(-1);
+    if (last?.path === part.path && last.end === part.start) stretches.at(-1)!.push(part);
+    else stretches.push([part]);
+  }
+  return stretches;
 }
 
 export class StoredInput {
@@ -115,17 +126,13 @@ export class StoredInput {
     for (const [id, file] of await locateNearby(cluster, unknown, signal))
       if (!this.#files.has(id)) this.#files.set(id, file);
     for (const { path, end } of ranges) {
-      const file = this.#files.get(fileIdOf(path)) as LocatedFile;
-      const { id: fileId, blocks } = file;
+      const fileId = fileIdOf(path);
+      const file = this.#files.get(fileId) as LocatedFile;
       // This node may not have heard yet of an append that the job counts in.
       file.sizeBytes = Math.max(file.sizeBytes, end);
-      while (blocks.reduce((sum, block) => sum + block.sizeBytes, 0) < end) {
-        const firstIndex = blocks.length;
-        const more = await askNearest((stale) =>
-          cluster.call(locateBlocks, { fileId, firstIndex, stale }, { signal }),
-        );
-        if (blocks.length === firstIndex) blocks.push(...more);
-      }
+      await this.#download.locateUpTo(file, end, (position) =>
+        askNearest((stale) => cluster.call(locatePosition, { fileId, position, stale }, { signal })),
+      );
     }
   }
 
@@ -147,13 +154,21 @@ export class StoredInput {
   }
 
   async #stagePart(part: Part, spool: Spool): Promise<Extent> {
-    const { path: locator, start, end, file, block, blockStart } = part;
+    const { path: locator, block, blockStart } = part;
     const replica = await findReplica(this.#site.blocksFolder, block);
     if (replica && !this.#faultyPaths.has(replica.path)) {
       this.#replicaPaths.add(replica.path);
       return { locator, start: blockStart, end: blockStart + block.sizeBytes, ...replica };
     }
-    if (!(isSmall(block) && this.#isHeldHere(block))) this.#remoteBlockIds.add(block.id);
+    return this.#fetch([part], spool);
+  }
+
+  /** The parts follow each other in one file. */
+  async #fetch(parts: Part[], spool: Spool): Promise<Extent> {
+    const { path: locator, start, file } = parts[0]!;
+    const { end } = parts.at(-1)!;
+    for (const { block } of parts)
+      if (!(isSmall(block) && this.#isHeldHere(block))) this.#remoteBlockIds.add(block.id);
     const offset = spool.claim(end - start);
     let position = offset;
     for await (const bytes of this.#download.read(file, start, end)) {
@@ -167,7 +182,9 @@ export class StoredInput {
   async #stageSmall(parts: Part[], spool: Spool): Promise<Extent[]> {
     const found = await this.#download.tryBlocks([...new Set(parts.map(({ block }) => block))]);
     const extents: Extent[] = [];
-    for (const part of parts) if (!found.has(part.block.id)) extents.push(await this.#stagePart(part, spool));
+    // Blocks that compaction has joined go missing together, and one read then finds them all.
+    for (const stretch of stretchesOf(parts.filter(({ block }) => !found.has(block.id))))
+      extents.push(await this.#fetch(stretch, spool));
     const arrived = parts.filter(({ block }) => found.has(block.id));
     const bytes = Buffer.concat(
       arrived.map(({ block, blockStart, start, end }) =>

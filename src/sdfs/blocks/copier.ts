@@ -1,10 +1,10 @@
-// Fetches blocks from other nodes into this node's store.
+// Fetches blocks from other nodes into this node's store, as they are or joined into one.
 
 import { Turns, causeOf } from '../../base/index.ts';
 import { RpcError, freeBuffer, type RpcClient } from '../../net/index.ts';
 import { inGroups } from './groups.ts';
-import type { CopyResult, DamagedReplica } from './methods.ts';
-import { isSmall, tableOf } from './record.ts';
+import type { CopyResult, DamagedReplica, JoinResult } from './methods.ts';
+import { isSmall, makeRecord, tableOf } from './record.ts';
 import { ReplicaReader, type HeldBlock } from './replica-reader.ts';
 import type { Source } from './sources.ts';
 import type { BlockStore } from './store.ts';
@@ -45,12 +45,7 @@ export class Copier {
   ): Promise<CopyResult> {
     const failed: CopyResult['failed'] = [];
     const damaged = new Map<string, DamagedReplica>();
-    const reader = new ReplicaReader({
-      rpc: this.#rpc,
-      signal,
-      onDamage: ({ id: blockId }, { id: holderId }, fault) =>
-        damaged.set(`${blockId} ${holderId}`, { blockId, holderId, fault }),
-    });
+    const reader = this.#readerFor(damaged, signal);
     const fail = (blocks: HeldBlock[], error: unknown): void => {
       signal.throwIfAborted();
       const isDiskFull = error instanceof RpcError && error.code === 'disk-full';
@@ -72,6 +67,34 @@ export class Copier {
     const groups = [...inGroups(smallFirst, ({ block }) => block.sizeBytes)];
     await Promise.all(groups.map((group) => this.#turns.run(() => copyGroup(group))));
     return { failed, damaged: [...damaged.values()] };
+  }
+
+  async join(id: string, parts: HeldBlock[], signal: AbortSignal): Promise<JoinResult> {
+    const damaged = new Map<string, DamagedReplica>();
+    const reader = this.#readerFor(damaged, signal);
+    const pieces: Buffer[] = [];
+    try {
+      for (const group of inGroups(parts, ({ block }) => block.sizeBytes)) {
+        const batch = await reader.tryBatch(group.filter(({ block }) => isSmall(block)));
+        for (const held of group) pieces.push(batch.get(held.block.id) ?? (await reader.readWhole(held)));
+      }
+      const { block, table, data } = makeRecord(id, Buffer.concat(pieces));
+      signal.throwIfAborted();
+      await this.#store.write([block], partsSource([table, data]));
+      return { outcome: { block }, damaged: [...damaged.values()] };
+    } catch (error) {
+      signal.throwIfAborted();
+      return { outcome: { failure: causeOf(error) }, damaged: [...damaged.values()] };
+    }
+  }
+
+  #readerFor(damaged: Map<string, DamagedReplica>, signal: AbortSignal): ReplicaReader {
+    return new ReplicaReader({
+      rpc: this.#rpc,
+      signal,
+      onDamage: ({ id: blockId }, { id: holderId }, fault) =>
+        damaged.set(`${blockId} ${holderId}`, { blockId, holderId, fault }),
+    });
   }
 
   async #fetchLacking(

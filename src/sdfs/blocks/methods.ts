@@ -10,6 +10,7 @@ export const BLOCK_BYTES = 16 * MIB;
 const MAX_BLOCK_BYTES = 64 * MIB;
 export const MAX_BLOCKS_PER_REQUEST = 256;
 export const MAX_IDS_PER_REQUEST = 4096;
+export const MAX_JOINED_BLOCKS = 1024;
 const MAX_SOURCES = 64;
 
 /** The codes of the `RpcError`s that a block store adds to those of the network. */
@@ -31,6 +32,8 @@ const ids = z.array(blockIdSchema).max(MAX_IDS_PER_REQUEST);
 const holder = z.object({ id: z.string(), address: z.string() });
 /** Shared by all requests of one method on a node. Without it, the node works at full speed. */
 const bytesPerSecond = z.number().positive().optional();
+
+const sourcedBlock = z.object({ block: blockRefSchema, sources: z.array(holder).max(MAX_SOURCES) });
 
 export type Holder = z.infer<typeof holder>;
 
@@ -71,10 +74,30 @@ export interface DamagedReplica {
 export const copyBlocks = defineMethod<CopyResult>()(
   'blocks.copy',
   z.object({
-    copies: z
-      .array(z.object({ block: blockRefSchema, sources: z.array(holder).max(MAX_SOURCES) }))
-      .max(MAX_BLOCKS_PER_REQUEST),
+    copies: z.array(sourcedBlock).max(MAX_BLOCKS_PER_REQUEST),
     bytesPerSecond,
+  }),
+);
+
+export interface JoinResult {
+  /** The new block, which is fsynced on the node that was asked, or why there is none. */
+  outcome: { block: BlockRef } | { failure: string };
+  damaged: DamagedReplica[];
+}
+
+/** Stores the bytes of the parts, one after another, as a new block. The parts stay. */
+export const joinBlocks = defineMethod<JoinResult>()(
+  'blocks.join',
+  z.object({
+    id: blockIdSchema,
+    parts: z
+      .array(sourcedBlock)
+      .min(1)
+      .max(MAX_JOINED_BLOCKS)
+      .refine(
+        (parts) => parts.reduce((sum, { block }) => sum + block.sizeBytes, 0) <= BLOCK_BYTES,
+        'The parts are too large for one block',
+      ),
   }),
 );
 

@@ -57,6 +57,10 @@ function handleUpkeep(store: BlockStore, { router, rpc }: BlockServerOptions): v
     const wanted = copies.map(({ block, sources }) => ({ block, holders: sources }));
     return copier.copy(wanted, bytesPerSecond, signal);
   });
+  router.handle(methods.joinBlocks, ({ id, parts }, { signal }) => {
+    const wanted = parts.map(({ block, sources }) => ({ block, holders: sources }));
+    return copier.join(id, wanted, signal);
+  });
   router.handle(methods.verifyBlocks, async ({ blocks, bytesPerSecond }, { signal }) => {
     const found = await store.findDamage(blocks, (bytes) => throttle.take(bytes, bytesPerSecond, signal));
     const idsWith = (damage: Damage): string[] => [...found.keys()].filter((id) => found.get(id) === damage);

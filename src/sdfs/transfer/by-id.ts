@@ -50,7 +50,8 @@ async function* readGroup(download: Download, group: Wanted[]): AsyncGenerator<R
     .filter((file) => file.blockCount === 1 && isSmall(file.blocks[0]!));
   const contents = await download.tryBatch([...new Set(small)]);
   for (const { index, file, start, end } of group) {
-    const data = contents.get(file.id)?.subarray(start, end);
+    // A longer file may share its first block with a copy that has no other.
+    const data = file.blockCount === 1 ? contents.get(file.blocks[0]!.id)?.subarray(start, end) : undefined;
     let position = start;
     for await (const bytes of data ? [data] : download.read(file, start, end)) {
       yield { index, position, bytes };

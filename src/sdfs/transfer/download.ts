@@ -1,5 +1,6 @@
 // Reads stored files' bytes from their holders. While it lasts, the master keeps those files' blocks, and
-// hears of any replica that turns out to be damaged.
+// hears of any replica that turns out to be damaged. Compaction may replace a file's blocks at any time, so a
+// reader keeps its place as a position in the file, and asks anew about a block that it cannot read.
 
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -11,7 +12,6 @@ import { ReplicaReader } from '../blocks/replica-reader.ts';
 import {
   RENEW_EVERY_MS,
   keepReading,
-  locateBlocks,
   locatePosition,
   reportDamage,
   type LocatedBlock,
@@ -20,13 +20,30 @@ import {
 } from '../methods.ts';
 import type { Cluster, ReadOptions } from './transfer.ts';
 
-const REPORT_TIMEOUT_MS = 2000;
+const HOLDER_TIMEOUT_MS = 2000;
 /** How often one block's replicas may have moved on again by the time they are asked for. */
 const MAX_RELOCATIONS = 5;
 const AWAY_RETRY_MS = 500;
 
-function placesOf({ holders }: LocatedBlock): string[] {
-  return holders.map(({ id, address }) => `${id} ${address}`);
+/** Whether the second is another block, or has a holder that the first lacks. */
+function hasMoved(before: LocatedBlock, after: LocatedBlock): boolean {
+  const isKnown = ({ id, address }: Holder): boolean =>
+    before.holders.some((holder) => holder.id === id && holder.address === address);
+  return after.id !== before.id || !after.holders.every(isKnown);
+}
+
+function sizeOfBlocks(blocks: readonly LocatedBlock[]): number {
+  return blocks.reduce((sum, block) => sum + block.sizeBytes, 0);
+}
+
+/**
+ * Continues a file's first blocks with a stretch that holds the byte after them. If the last of them have been joined
+ * since, the stretch starts earlier and takes their place.
+ */
+function continuedBy(blocks: readonly LocatedBlock[], stretch: LocatedStretch): LocatedBlock[] {
+  let count = 0;
+  for (let end = 0; end < stretch.start; count++) end += blocks[count]!.sizeBytes;
+  return blocks.slice(0, count).concat(stretch.blocks);
 }
 
 export class Download {
@@ -72,56 +89,58 @@ export class Download {
   async *read(file: LocatedFile, start = 0, askedEnd = Infinity): AsyncGenerator<Buffer> {
     // What was appended since the file was opened is no part of it.
     const end = Math.min(askedEnd, file.sizeBytes);
-    if (start >= end) return;
-    let { blocks: located, firstIndex, start: blockStart } = await this.#seek(file, start);
-    const locateFrom = async (index: number): Promise<LocatedBlock> => {
-      [located, firstIndex] = [await this.#locate(file, index), index];
-      return located[0]!;
-    };
-    for (let index = firstIndex; blockStart < end; index++) {
-      let block = located[index - firstIndex] ?? (await locateFrom(index));
-      let position = Math.max(start - blockStart, 0);
-      const blockEnd = Math.min(end - blockStart, block.sizeBytes);
-      const run =
-        position < blockEnd ? await this.#tryRun(located, index - firstIndex, end - blockStart) : [];
-      if (run.length > 0) {
-        const data = Buffer.concat(run);
-        const wanted = data.subarray(position, end - blockStart);
-        blockStart += data.length;
-        index += run.length - 1;
-        yield wanted;
+    let { blocks } = file;
+    let index = 0;
+    let blockStart = 0;
+    let relocationCount = 0;
+    for (let position = start; position < end;) {
+      const block = blocks[index];
+      if (!block) {
+        ({ blocks, start: blockStart } = await this.#locate(file, position));
+        index = 0;
         continue;
       }
-      for (let relocations = 0; position < blockEnd; relocations++) {
-        try {
-          const { holders, ...ref } = block;
-          for await (const piece of this.#reader.read(
-            { block: ref, start: position, end: blockEnd },
-            holders,
-          )) {
-            position += piece.length;
-            yield piece;
-          }
-        } catch (error) {
-          if (!isRpcError(error, 'unreadable')) throw error;
-          const triedPlaces = placesOf(block);
-          block = await locateFrom(index);
-          const hasMoved = placesOf(block).some((place) => !triedPlaces.includes(place));
-          if (hasMoved && relocations < MAX_RELOCATIONS) continue;
-          if (error.data === true && (await this.#waitForHolders())) continue;
-          const advice = 'Start the nodes that hold it, or run `fsck`.';
-          throw new RpcError('unreadable', `Cannot read ${quote(file.name)}. ${error.message} ${advice}`);
-        }
+      if (blockStart + block.sizeBytes <= position) {
+        blockStart += block.sizeBytes;
+        index++;
+        relocationCount = 0;
+        continue;
       }
-      blockStart += block.sizeBytes;
+      try {
+        for await (const piece of this.#readFrom(blocks, index, position - blockStart, end - blockStart)) {
+          position += piece.length;
+          yield piece;
+        }
+      } catch (error) {
+        if (!isRpcError(error, 'unreadable')) throw error;
+        ({ blocks, start: blockStart } = await this.#relocate(file, position, block));
+        index = 0;
+        if (hasMoved(block, blocks[0]!) && relocationCount++ < MAX_RELOCATIONS) continue;
+        if (error.data === true && (await this.#waitForHolders())) continue;
+        const advice = 'Start the nodes that hold it, or run `fsck`.';
+        throw new RpcError('unreadable', `Cannot read ${quote(file.name)}. ${error.message} ${advice}`);
+      }
     }
   }
 
   /** Spares many reads of a long file from each asking where its later blocks are. */
-  async withAllBlocks(file: LocatedFile): Promise<LocatedFile> {
-    const blocks = [...file.blocks];
-    while (blocks.length < file.blockCount) blocks.push(...(await this.#locate(file, blocks.length)));
-    return { ...file, blocks };
+  async withAllBlocks(located: LocatedFile): Promise<LocatedFile> {
+    const file = { ...located };
+    await this.locateUpTo(file, file.sizeBytes);
+    return file;
+  }
+
+  /** Gives the file a list of blocks that reaches `end`. Reads and other calls of this may be under way. */
+  async locateUpTo(
+    file: LocatedFile,
+    end: number,
+    locate = (position: number): Promise<LocatedStretch> => this.#locate(file, position),
+  ): Promise<void> {
+    while (sizeOfBlocks(file.blocks) < end) {
+      const known = file.blocks;
+      const stretch = await locate(sizeOfBlocks(known));
+      if (file.blocks === known) file.blocks = continuedBy(known, stretch);
+    }
   }
 
   /** For files of one small block each. The result is by block id, and lacks those that need `read`. */
@@ -140,14 +159,17 @@ export class Download {
     await this.#report();
   }
 
-  async #seek({ id: fileId, blocks }: LocatedFile, position: number): Promise<LocatedStretch> {
-    if (position < blocks.reduce((sum, block) => sum + block.sizeBytes, 0))
-      return { firstIndex: 0, start: 0, blocks };
-    return this.#cluster.call(
-      locatePosition,
-      { fileId, position, stale: this.#stale },
-      { signal: this.signal },
-    );
+  /** Reads the block at `index`, and may go on into small ones behind it. The offsets count from its start. */
+  async *#readFrom(
+    blocks: LocatedBlock[],
+    index: number,
+    start: number,
+    end: number,
+  ): AsyncGenerator<Buffer> {
+    const run = await this.#tryRun(blocks, index, end);
+    const { holders, ...block } = blocks[index]!;
+    if (run.length > 0) yield Buffer.concat(run).subarray(start, end);
+    else yield* this.#reader.read({ block, start, end: Math.min(end, block.sizeBytes) }, holders);
   }
 
   /** Appends leave runs of small blocks, which share their requests. Gives those up to the first that fails. */
@@ -171,19 +193,39 @@ export class Download {
     return true;
   }
 
-  #locate({ id }: LocatedFile, firstIndex: number): Promise<LocatedBlock[]> {
+  #locate({ id: fileId }: LocatedFile, position: number): Promise<LocatedStretch> {
     return this.#cluster.call(
-      locateBlocks,
-      { fileId: id, firstIndex, stale: this.#stale },
+      locatePosition,
+      { fileId, position, stale: this.#stale },
       { signal: this.signal },
     );
+  }
+
+  /**
+   * The node that answers a stale read may lag, and list a block that is gone. A holder that has deleted the block
+   * has applied the entry that replaced it, so the holders are asked first.
+   */
+  async #relocate(file: LocatedFile, position: number, unreadable: LocatedBlock): Promise<LocatedStretch> {
+    if (!this.#stale) return this.#locate(file, position);
+    const request = { fileId: file.id, position, stale: true };
+    const options = { signal: this.signal, timeoutMs: HOLDER_TIMEOUT_MS };
+    const answers = await Promise.allSettled(
+      unreadable.holders.map((holder) => this.#cluster.rpc.call(holder, locatePosition, request, options)),
+    );
+    this.signal.throwIfAborted();
+    // A holder that lags as well may offer the smaller blocks of an earlier time, so the largest is taken.
+    const [newest] = answers
+      .flatMap((answer) => (answer.status === 'fulfilled' ? answer.value : []))
+      .filter(({ blocks }) => hasMoved(unreadable, blocks[0]!))
+      .sort((a, b) => b.blocks[0]!.sizeBytes - a.blocks[0]!.sizeBytes);
+    return newest ?? this.#locate(file, position);
   }
 
   /** Damage that goes unreported is left for the holder's scrubber to find. */
   async #report(): Promise<void> {
     const reports = [...this.#unreported.values()].map(({ holder, blockIds }) => {
       const request = { blockIds: [...blockIds].slice(0, MAX_BLOCKS_PER_REQUEST) };
-      return this.#cluster.rpc.call(holder, reportDamage, request, { timeoutMs: REPORT_TIMEOUT_MS });
+      return this.#cluster.rpc.call(holder, reportDamage, request, { timeoutMs: HOLDER_TIMEOUT_MS });
     });
     this.#unreported.clear();
     await Promise.allSettled(reports);
