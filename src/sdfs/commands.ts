@@ -47,6 +47,15 @@ export type SdfsCommand =
     }
   /** The names are only labels. `isLast` leaves the upload open, for a job to adopt. */
   | { type: 'sdfs.commit-objects'; uploadId: string; files: WrittenFile[]; quorum: Quorum; isLast: boolean }
+  /** `block` has the bytes of the blocks from `firstId` to `lastId`, and takes their place. It ends the upload. */
+  | {
+      type: 'sdfs.join';
+      uploadId: string;
+      firstId: string;
+      lastId: string;
+      block: WrittenBlock;
+      quorum: Quorum;
+    }
   /** The writer gave up, or its lease ran out. */
   | { type: 'sdfs.end'; uploadIds: string[] }
   | {

@@ -3,6 +3,7 @@
 import { isLive } from '../membership/index.ts';
 import { RpcError, type CallOptions, type Method } from '../net/index.ts';
 import type { Holder } from './blocks/methods.ts';
+import type { Quorum } from './commands.ts';
 import type { SdfsHost, SdfsMember } from './host.ts';
 import type { NodeView } from './planning/loads.ts';
 
@@ -22,6 +23,11 @@ export function nodeViews(host: SdfsHost, freeBytes?: ReadonlyMap<string, number
     isLeaving: isLeaving || state === 'left',
     freeBytes: freeBytes?.get(id) ?? Infinity,
   }));
+}
+
+export function quorumOf(host: SdfsHost): Quorum {
+  const staying = host.members().filter(({ isLeaving, state }) => !isLeaving && state !== 'left');
+  return { liveIds: staying.filter(isLive).map(({ id }) => id), stayingIds: staying.map(({ id }) => id) };
 }
 
 export async function callMember<Request, Response>(

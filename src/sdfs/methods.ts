@@ -2,7 +2,7 @@
 // sent, and gives its first answer again: after a refusal, ask anew under a new id.
 //
 // Writing: `beginUpload`, write blocks to the nodes of a ranking (`placeBlocks` gives more), `commitFiles`.
-// Reading: `lookupFile` or `lookupFolder`, then `locateBlocks` for the rest of a long file.
+// Reading: `lookupFile` or `lookupFolder`, then `locatePosition` for the rest of a long file.
 
 import { z } from 'zod';
 import { KIB } from '../base/index.ts';
@@ -203,20 +203,16 @@ export const lookupFolder = defineMethod<Page<LocatedFile>>()(
   z.object({ folder: name, after, stale }),
 );
 
-/** Some blocks from `firstIndex` on, with their present holders. It fails with `not-found` if there are none. */
-export const locateBlocks = defineMethod<LocatedBlock[]>()(
-  'sdfs.locate-blocks',
-  z.object({ fileId: blockIdSchema, firstIndex: z.int().min(0), stale }),
-);
-
 export interface LocatedStretch {
-  firstIndex: number;
   /** Where the first of the blocks starts in the file. */
   start: number;
   blocks: LocatedBlock[];
 }
 
-/** As `locateBlocks`, from the block that holds that byte. */
+/**
+ * Some blocks from the one that holds that byte on, with their present holders. Compaction changes a file's blocks,
+ * but never the position of a byte. It fails with `not-found` if there is no such byte.
+ */
 export const locatePosition = defineMethod<LocatedStretch>()(
   'sdfs.locate-position',
   z.object({ fileId: blockIdSchema, position: z.int().min(0), stale }),
@@ -313,7 +309,8 @@ const fsckCursor = z.object({
   section: z.enum(['files', 'trash', 'objects']),
   name,
   version: z.int().min(1),
-  blockIndex: z.int().min(0),
+  /** In bytes, since compaction may change the blocks between two pages. */
+  position: z.int().min(0),
 });
 
 export interface FsckPage extends Damage {

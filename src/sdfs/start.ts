@@ -39,7 +39,8 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
     const nodes = nodeViews(host);
     if (nodes.some((node) => node.id === id && node.state === 'failed'))
       return isReplaced(namespace, nodes, id);
-    return namespace.blocks.usageOf(id).blockCount === 0 && !uploads.mayAddTo(id);
+    const mayGain = uploads.mayAddTo(id) || reign?.compactor.mayAddTo(id);
+    return namespace.blocks.usageOf(id).blockCount === 0 && !mayGain;
   }
 
   const stopHolder = startHolder(host, timings);

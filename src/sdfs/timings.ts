@@ -13,6 +13,8 @@ export const DEFAULT_TIMINGS = {
   scrubBytesPerSecond: 8 * MIB,
   /** Between comparisons of the disk with the log that nothing has asked for. */
   reconcileEveryMs: 3_600_000,
+  /** Between the master's passes over the files that have grown. Shorter, and it joins fewer blocks at a time. */
+  compactEveryMs: 5000,
   /** Every node keeps the trash's list in memory, and an old version of a small file takes up to 1 KiB there. */
   maxTrashCount: Math.min(1_000_000, Math.floor(getHeapStatistics().heap_size_limit / (2 * KIB))),
 };

@@ -113,5 +113,9 @@ export class FileStore {
 }
 
 export async function startFileStore(nodeCount: number, timings: Partial<Timings> = {}): Promise<FileStore> {
-  return new FileStore(await startHolders(nodeCount), { ...DEFAULT_TIMINGS, ...timings });
+  return new FileStore(await startHolders(nodeCount), {
+    ...DEFAULT_TIMINGS,
+    compactEveryMs: 3_600_000,
+    ...timings,
+  });
 }

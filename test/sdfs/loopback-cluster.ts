@@ -152,7 +152,13 @@ class LoopbackCluster {
   rpc = new RpcClient(keys);
 
   constructor(timings) {
-    this.timings = { ...DEFAULT_TIMINGS, scrubRestMs: 3_600_000, leaseMs: 3_600_000, ...timings };
+    this.timings = {
+      ...DEFAULT_TIMINGS,
+      scrubRestMs: 3_600_000,
+      leaseMs: 3_600_000,
+      compactEveryMs: 3_600_000,
+      ...timings,
+    };
   }
 
   async add() {

@@ -56,9 +56,8 @@ test('listings, long files and fsck come in pages', async () => {
 
   const file = await node.call(sdfs.lookupFile, { name: 'logs-old' });
   while (file.blocks.length < file.blockCount) {
-    file.blocks.push(
-      ...(await node.call(sdfs.locateBlocks, { fileId: file.id, firstIndex: file.blocks.length })),
-    );
+    const position = file.blocks.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
+    file.blocks.push(...(await node.call(sdfs.locatePosition, { fileId: file.id, position })).blocks);
   }
   expect(file.blocks.map(({ id }) => id)).toEqual(blocks.map(({ id }) => id));
   // None of these blocks was ever written.
@@ -130,8 +129,8 @@ test('renewed uploads and files that are being read outlive the others', async (
     await node.call(sdfs.keepReading, { fileIds: [blocks[0].id] });
     return (await node.inventory()).length === 1 && !node.namespace.uploads.open.has(silent.uploadId);
   });
-  expect(await node.call(sdfs.locateBlocks, { fileId: blocks[0].id, firstIndex: 0 })).toMatchObject([
-    blocks[0],
-  ]);
+  expect(await node.call(sdfs.locatePosition, { fileId: blocks[0].id, position: 0 })).toMatchObject({
+    blocks: [blocks[0]],
+  });
   await expect.poll(() => node.inventory()).toEqual([]);
 });

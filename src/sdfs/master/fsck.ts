@@ -32,7 +32,7 @@ interface Use {
 }
 
 interface Subject {
-  at: Omit<NonNullable<Cursor>, 'blockIndex'>;
+  at: Omit<NonNullable<Cursor>, 'position'>;
   shownName: string;
   blocks: Block[];
 }
@@ -72,13 +72,17 @@ function selectBlocks(namespace: Namespace, from: Cursor): { uses: Use[]; next: 
   let sizeBytes = 0;
   const isFull = (): boolean => sizeBytes >= PAGE_BYTES || fileCount + uses.length >= PAGE_ITEMS;
   for (const { at, shownName, blocks } of subjectsFrom(namespace, from)) {
-    if (isFull()) return { uses, next: { ...at, blockIndex: 0 } };
+    if (isFull()) return { uses, next: { ...at, position: 0 } };
     fileCount++;
     const isResumed = at.section === from?.section && at.name === from.name && at.version === from.version;
-    for (let blockIndex = isResumed ? from.blockIndex : 0; blockIndex < blocks.length; blockIndex++) {
-      if (isFull()) return { uses, next: { ...at, blockIndex } };
-      uses.push({ name: shownName, block: blocks[blockIndex]! });
-      sizeBytes += blocks[blockIndex]!.sizeBytes;
+    let end = 0;
+    for (const block of blocks) {
+      const position = end;
+      end += block.sizeBytes;
+      if (isResumed && end <= from.position) continue;
+      if (isFull()) return { uses, next: { ...at, position } };
+      uses.push({ name: shownName, block });
+      sizeBytes += block.sizeBytes;
     }
   }
   return { uses, next: undefined };

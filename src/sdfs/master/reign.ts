@@ -12,6 +12,7 @@ import { RepairPlanner } from '../planning/repair-planner.ts';
 import { describeFull } from '../room-methods.ts';
 import type { Change } from '../state/namespace.ts';
 import type { Timings } from '../timings.ts';
+import { Compactor } from './compactor.ts';
 import { Deadlines } from './deadlines.ts';
 import { Expiry } from './expiry.ts';
 import { Repairs } from './repairs.ts';
@@ -30,6 +31,7 @@ const MAX_IDS_PER_COMMAND = 2000;
 export class Reign {
   readonly placement: Placement;
   readonly expiry: Expiry;
+  readonly compactor: Compactor;
   readonly room: RoomMaker;
   readonly #host: SdfsHost;
   readonly #chores: Chores;
@@ -50,6 +52,8 @@ export class Reign {
     this.#repairs = new Repairs(host, this.#planner, this.#chores, () => this.#nowMs());
     this.expiry = new Expiry(host, this.#chores, () => this.#nowMs(), timings.maxTrashCount);
     this.room = new RoomMaker(host, this.#chores, this.expiry, () => this.#nowMs(), timings.graceMs);
+    const duties = { nodes: () => this.nodes(), isRepairing: () => this.#repairs.isBusy };
+    this.compactor = new Compactor(host, this.#chores, duties, timings.compactEveryMs);
     this.#leases = new Deadlines(timings.leaseMs);
     this.#graces = new Deadlines(timings.graceMs);
     this.#renewAll();
@@ -84,6 +88,7 @@ export class Reign {
     this.#stopObserving();
     this.#chores.stop();
     this.#repairs.close();
+    this.compactor.close();
   }
 
   #nowMs(): number {

@@ -6,7 +6,6 @@ import { holderOf, membersById } from '../members.ts';
 import {
   listFiles,
   listStored,
-  locateBlocks,
   locatePosition,
   lookupFile,
   lookupFolder,
@@ -83,7 +82,7 @@ class Locator {
       start += sizeBytes;
       return false;
     });
-    return { firstIndex, start, blocks: this.blocks(file, firstIndex) };
+    return { start, blocks: this.blocks(file, firstIndex) };
   }
 
   #sourcesOf({ id, group, checksum }: Block): SdfsMember[] {
@@ -148,13 +147,6 @@ export function serveReads(host: SdfsHost, onRead: (fileId: string) => void): vo
     const locator = new Locator(host, askedId, onRead);
     return ids.map((id) => locator.file(requireId(id)));
   });
-
-  serveRead(host, locateBlocks, ({ fileId, firstIndex }, askedId) =>
-    new Locator(host, askedId, onRead).blocks(
-      requireId(fileId, ({ blocks }) => firstIndex < blocks.length),
-      firstIndex,
-    ),
-  );
 
   serveRead(host, locatePosition, ({ fileId, position }, askedId) =>
     new Locator(host, askedId, onRead).stretch(

@@ -7,7 +7,7 @@ import { isRpcError } from '../../net/index.ts';
 import type { Quorum, SdfsCommand } from '../commands.ts';
 import type { SdfsHost } from '../host.ts';
 import type { Reign } from '../master/reign.ts';
-import { holderOf, membersById } from '../members.ts';
+import { holderOf, membersById, quorumOf } from '../members.ts';
 import {
   DEFAULT_REPLICAS,
   addBlocks,
@@ -75,12 +75,12 @@ export class Uploads {
   #serveCommits(): void {
     const host = this.#host;
     host.handleOnMaster(addBlocks, ({ requestId, uploadId, blocks }) =>
-      this.#write({ type: 'sdfs.add-blocks', uploadId, blocks, quorum: this.#quorum() }, requestId),
+      this.#write({ type: 'sdfs.add-blocks', uploadId, blocks, quorum: quorumOf(this.#host) }, requestId),
     );
 
     host.handleOnMaster(commitFiles, ({ requestId, uploadId, force = false, isLast = false, ...request }) => {
       const files = request.files.map((file) => ({ ...file, name: fileName(file.name) }));
-      const quorum = this.#quorum();
+      const quorum = quorumOf(this.#host);
       return this.#write(
         {
           type: 'sdfs.commit',
@@ -98,7 +98,7 @@ export class Uploads {
 
     host.handleOnMaster(commitAppend, ({ requestId, uploadId, expects, isLast = false, ...request }) => {
       const file = { ...request.file, name: fileName(request.file.name) };
-      const quorum = this.#quorum();
+      const quorum = quorumOf(this.#host);
       return this.#write(
         { type: 'sdfs.append', uploadId, file, quorum, expects, isLast, nowMs: Date.now() },
         requestId,
@@ -107,7 +107,7 @@ export class Uploads {
 
     host.handleOnMaster(commitObjects, ({ requestId, uploadId, files, isLast = false }) =>
       this.#write(
-        { type: 'sdfs.commit-objects', uploadId, files, quorum: this.#quorum(), isLast },
+        { type: 'sdfs.commit-objects', uploadId, files, quorum: quorumOf(this.#host), isLast },
         requestId,
       ),
     );
@@ -131,18 +131,13 @@ export class Uploads {
     const nodes = reign.nodes().filter((node) => !excludedIds.includes(node.id));
     const { replicas } = staged;
     return {
-      replicaCount: Math.max(1, Math.min(replicas, this.#quorum().liveIds.length)),
+      replicaCount: Math.max(1, Math.min(replicas, quorumOf(this.#host).liveIds.length)),
       rankings: sizesBytes.map((sizeBytes) =>
         reign.placement
           .rank(nodes, { uploadId: id, replicas, sizeBytes, askedId })
           .map((nodeId) => holderOf(members.get(nodeId)!)),
       ),
     };
-  }
-
-  #quorum(): Quorum {
-    const staying = this.#host.members().filter(({ isLeaving, state }) => !isLeaving && state !== 'left');
-    return { liveIds: staying.filter(isLive).map(({ id }) => id), stayingIds: staying.map(({ id }) => id) };
   }
 
   async #write(command: Write, requestId: string): Promise<null> {

@@ -1,4 +1,4 @@
-// Adds blocks to the end of a file. Its id and its earlier blocks stay, so whoever noted its size goes on
+// Adds blocks to the end of a file. Its id and its earlier bytes stay, so whoever noted its size goes on
 // reading just what they opened.
 
 import { quote } from '../../base/index.ts';
@@ -35,8 +35,8 @@ export function append(versioning: Versioning, tail: StoredFile, nowMs: number):
   file.digest = base.blocks.length === 0 ? tail.digest : '';
   file.modifiedMs = nowMs;
   if (file.mtimeMs !== undefined) file.mtimeMs = undefined;
-  blocks.handOver(tail, file);
   for (const block of tail.blocks) file.blocks.push(block);
+  blocks.handOver(tail, file);
   file.sizeBytes += tail.sizeBytes;
   files.put(file);
 }

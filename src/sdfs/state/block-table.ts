@@ -6,6 +6,9 @@ import type { BlockRef, Usage } from '../blocks/methods.ts';
 import type { FileAttributes } from '../methods.ts';
 import type { Keying } from '../object-methods.ts';
 
+/** Compaction joins no fewer blocks than this, since each join costs three entries of the log. */
+export const MIN_RUN_BLOCKS = 8;
+
 /** Attributes are fields of the file itself, so that a file without them takes no more memory. */
 export interface StoredFile extends FileAttributes {
   name: string;
@@ -14,13 +17,16 @@ export interface StoredFile extends FileAttributes {
   digest: string;
   replicas: number;
   blocks: Block[];
-  /** Set on a file that its first block does not identify, such as a copy. */
+  /** Set on a file that its first block does not identify, such as a copy or a file that was compacted. */
   id?: string;
   /** Its number among the versions of its name. Without one, it is the first. */
   version?: number;
   /** Set on a keyed set. */
   keying?: Keying;
-  /** Appends change it in place. In any other file that is complete, only the name and the version ever change. */
+  /**
+   * Appends change it in place. In any other file that is complete, only the name and the version ever change, and
+   * compaction sets the id and puts a new list in `blocks`.
+   */
   isGrowing?: true;
 }
 
@@ -68,6 +74,11 @@ export class BlockTable {
   readonly #usages = new Map<string, Usage>();
   /** By block: the nodes with a corrupt replica. They are no holders, but may have all that is left of it. */
   readonly corruptOn = new Map<string, readonly string[]>();
+  /**
+   * The files with many blocks that have changed since the master found nothing to join in them. It spares a master
+   * from searching all files, and is no part of the replicated state: only a master takes a file out.
+   */
+  readonly unreviewed = new Set<StoredFile>();
   readonly #onNewGroup: (group: Group) => void;
 
   constructor(onNewGroup: (group: Group) => void) {
@@ -117,9 +128,9 @@ export class BlockTable {
     if (known) this.#addOwner(block, file);
     else this.#enter(block);
     this.#blocks.set(id, block);
-    this.#register(file);
     file.blocks.push(block);
     file.sizeBytes += sizeBytes;
+    this.#register(file);
   }
 
   /** Makes a new file an owner of the blocks in its list, which other files have too. */
@@ -135,13 +146,36 @@ export class BlockTable {
       else block.sharers![block.sharers!.indexOf(file)] = heir;
       this.#regroup(block);
     }
-    if (file.id !== undefined) this.#filesById.delete(file.id);
+    this.#unregister(file);
     this.#register(heir);
+  }
+
+  /** Puts a new block in the place of a run, in every file that has the run. `remains` lists the run, and gets it. */
+  replace(remains: StoredFile, { id, sizeBytes, checksum }: BlockRef, holderIds: readonly string[]): void {
+    const first = remains.blocks[0]!;
+    const group = this.#groupFor(holderIds, first.group.replicas);
+    const block: Block = { id, sizeBytes, checksum, file: first.file, group };
+    if (first.sharers) block.sharers = [...first.sharers];
+    this.#blocks.set(id, block);
+    this.#enter(block);
+    for (const file of ownersOf(block)) {
+      file.id = fileIdOf(file);
+      file.blocks = file.blocks.toSpliced(file.blocks.indexOf(first), remains.blocks.length, block);
+      this.#register(file);
+    }
+    for (const part of remains.blocks) {
+      part.file = remains;
+      if (part.sharers) part.sharers = undefined;
+    }
+    this.#register(remains);
   }
 
   /** Forgets the file. `onFreed` hears of each block that no other file has, with the nodes that had a replica. */
   release(file: StoredFile, onFreed?: (blockId: string, nodeIds: string[]) => void): void {
-    if (file.id !== undefined) this.#filesById.delete(file.id);
+    this.#unregister(file);
+    // A run could not reach across the place where this file parted from the others.
+    const lastShared = file.blocks.findLast(({ sharers }) => sharers);
+    for (const owner of lastShared ? ownersOf(lastShared) : []) if (owner !== file) this.#register(owner);
     for (const block of file.blocks) {
       const [heir, ...sharers] = ownersOf(block).filter((owner) => owner !== file);
       if (heir) {
@@ -192,6 +226,12 @@ export class BlockTable {
 
   #register(file: StoredFile): void {
     if (file.id !== undefined) this.#filesById.set(file.id, file);
+    if (file.blocks.length >= MIN_RUN_BLOCKS) this.unreviewed.add(file);
+  }
+
+  #unregister(file: StoredFile): void {
+    if (file.id !== undefined) this.#filesById.delete(file.id);
+    this.unreviewed.delete(file);
   }
 
   #addOwner(block: Block, file: StoredFile): void {

@@ -27,7 +27,7 @@ export function copyOf(
   return copy;
 }
 
-/** Blocks are only ever added at the end, so the last one and the size tell the rest. */
+/** Blocks are added only at the end, and joined in all their files at once, so the last one and the size tell the rest. */
 function isCopyOf(file: StoredFile, original: StoredFile): boolean {
   const isSameContent =
     file.sizeBytes === original.sizeBytes && file.blocks.at(-1) === original.blocks.at(-1);

@@ -12,6 +12,7 @@ import { copy } from './copying.ts';
 import type { FileTree } from './file-tree.ts';
 import type { HoldTable } from './hold-table.ts';
 import { JobData } from './job-data.ts';
+import { join } from './joining.ts';
 import { restore } from './restoring.ts';
 import { SnapshotReader, emptyState, writeSnapshot, type State } from './snapshot.ts';
 import type { Trash } from './trash.ts';
@@ -154,6 +155,9 @@ export class Namespace {
         return this.#append(command);
       case 'sdfs.commit-objects':
         return this.#commitObjects(command);
+      case 'sdfs.join':
+        this.#retire(join(this.#state, command));
+        return this.#end(command.uploadId, true);
       case 'sdfs.end':
         return command.uploadIds.forEach((id) => this.#end(id, false));
       case 'sdfs.delete':

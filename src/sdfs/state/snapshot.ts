@@ -7,7 +7,7 @@ import type { LogPosition } from '../commands.ts';
 import type { FileAttributes } from '../methods.ts';
 import type { KeyedPart, KeyedSource } from '../object-methods.ts';
 import { attributesOf } from './attributes.ts';
-import { BlockTable, fileIdOf, sealed, type Group, type StoredFile } from './block-table.ts';
+import { BlockTable, fileIdOf, sealed, type Block, type Group, type StoredFile } from './block-table.ts';
 import { FileTree } from './file-tree.ts';
 import { HoldTable } from './hold-table.ts';
 import { Trash, type Removal, type TrashHeader } from './trash.ts';
@@ -61,7 +61,14 @@ type Row = HeaderRow | CorruptRow | RemovalRow | FileRow | BlockRow | KeyedRow |
 interface View {
   header: HeaderRow;
   corrupt: CorruptRow[];
-  sections: { kind: FileKind; files: StoredFile[]; names: string[]; versions: (number | undefined)[] }[];
+  sections: {
+    kind: FileKind;
+    files: StoredFile[];
+    names: string[];
+    versions: (number | undefined)[];
+    ids: (string | undefined)[];
+    blockLists: Block[][];
+  }[];
   /** Of each file in the `old` section. */
   removals: Removal[];
   /** Of every block, in the order of the files. */
@@ -93,6 +100,8 @@ function capture({ position, files, trash, blocks, uploads, holds, retired }: St
       files: members,
       names: members.map((file) => file.name),
       versions: members.map((file) => file.version),
+      ids: members.map((file) => file.id),
+      blockLists: members.map((file) => file.blocks),
     };
   };
   const old = [...trash.oldestFirst()];
@@ -124,19 +133,20 @@ function* rowsOf({ header, corrupt, sections, removals, groups, holds }: View): 
   yield header;
   yield* corrupt;
   let blockIndex = 0;
-  for (const { kind, files, names, versions } of sections) {
+  for (const { kind, files, names, versions, ids, blockLists } of sections) {
     for (const [index, file] of files.entries()) {
       if (kind === 'old' && removals[index] !== removals[index - 1]) yield ['removal', removals[index]!];
-      const { modifiedMs, digest, replicas, blocks, keying } = file;
+      const { modifiedMs, digest, replicas, keying } = file;
       const row: FileRow = [kind, names[index]!, modifiedMs, digest, replicas];
       const attributes = attributesOf(file);
       const version = versions[index];
-      if ((attributes ?? file.id ?? version) !== undefined) row.push({ ...attributes, id: file.id, version });
+      const fileId = ids[index];
+      if ((attributes ?? fileId ?? version) !== undefined) row.push({ ...attributes, id: fileId, version });
       yield row;
       if (keying) yield ['keyed', keying.metadata];
       for (const { start, metadata } of keying?.parts ?? []) yield ['part', start, metadata];
       for (const source of keying?.sources ?? []) yield ['source', source];
-      for (const { id, sizeBytes, checksum } of blocks) {
+      for (const { id, sizeBytes, checksum } of blockLists[index]!) {
         yield ['block', id, sizeBytes, checksum, groups[blockIndex++]!.holderIds];
       }
     }
