@@ -2,7 +2,7 @@
 
 import { createLogUpdate } from 'log-update';
 import { formatDuration, formatSize } from '../base/index.ts';
-import { colour, shownBars } from './terminal.ts';
+import { colour } from './terminal.ts';
 
 const REDRAW_INTERVAL_MS = 200;
 const BAR_CELLS = 16;
@@ -41,7 +41,6 @@ export class ProgressBar {
 
   /** Nothing is drawn while `current` gives nothing. */
   constructor(current: () => Progress | undefined) {
-    shownBars.add(this);
     this.#timer = setInterval(() => {
       const progress = current();
       if (progress) this.#draw(describe(progress));
@@ -54,7 +53,6 @@ export class ProgressBar {
   }
 
   close(): void {
-    shownBars.delete(this);
     clearInterval(this.#timer);
     this.clear();
   }

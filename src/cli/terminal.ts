@@ -20,12 +20,7 @@ export function printWarning(message: string): void {
   printLine(`${colour.yellow.bold('warning:')} ${printable(message)}`);
 }
 
-/** The progress bars that are being shown. */
-export const shownBars = new Set<{ clear(): void }>();
-
-/** It may come at any moment of a command, so it makes room among the progress bars itself. */
 export function printNote(message: string): void {
-  for (const bar of shownBars) bar.clear();
   printLine(`${colour.bold('note:')} ${printable(message)}`);
 }
 

@@ -66,7 +66,7 @@ export class Connection {
         void finder.learnFrom(peer);
         return response;
       } catch (error) {
-        if (isPassing(error)) finder.passOver(peer, !isRpcError(error, 'no-master'));
+        if (isPassing(error)) finder.passOver(peer);
         throw error;
       }
     });

@@ -31,7 +31,7 @@ export interface FinderOptions {
   /** As the user gave them, in order. */
   named: string[];
   known?: KnownClusters | undefined;
-  /** Called once, when a member first answers in place of the node that is named first. */
+  /** Called if the first member to answer is not the node that is named first. */
   onSubstitute?: ((address: string) => void) | undefined;
 }
 
@@ -91,8 +91,6 @@ export class MemberFinder {
   #cluster: Pick<Contacts, 'clusterId' | 'epoch'> | undefined;
   #member: Promise<Peer> | undefined;
   #peerInUse: Peer | undefined;
-  #isFirstDown = false;
-  #hasSubstituted = false;
   #nextLearningMs = 0;
 
   constructor(options: FinderOptions) {
@@ -115,9 +113,8 @@ export class MemberFinder {
   }
 
   /** The next search begins with another member, and ends with this one. */
-  passOver(peer: Peer, isDown: boolean): void {
+  passOver(peer: Peer): void {
     if (peer !== this.#peerInUse) return;
-    if (peer.address === this.#first) this.#isFirstDown = isDown;
     this.#peerInUse = undefined;
     this.#member = undefined;
     const at = this.#addresses.indexOf(peer.address) + 1;
@@ -156,10 +153,7 @@ export class MemberFinder {
     if (outcome instanceof Map) throw this.#explain(outcome);
     this.#learn(outcome);
     const { address, contacts: found } = outcome;
-    if (address !== this.#first && (isFirstSearch || this.#isFirstDown) && !this.#hasSubstituted) {
-      this.#hasSubstituted = true;
-      this.#options.onSubstitute?.(address);
-    }
+    if (isFirstSearch && address !== this.#first) this.#options.onSubstitute?.(address);
     this.#peerInUse = { address, id: found.nodeId };
     return this.#peerInUse;
   }
