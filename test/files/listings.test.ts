@@ -72,6 +72,8 @@ test('delete --glob spares folders and dot names, deletes nothing if a pattern i
     status: 1,
     stderr: expect.stringContaining('the folder "g/sub"'),
   });
+  await cluster.ok(['restore', 'g']);
+  expect(await namesOf('--glob', 'g/*.log')).toEqual(['g/a.log', 'g/b.log']);
 });
 
 test('a dry run lists what the command then does, and changes nothing', async () => {

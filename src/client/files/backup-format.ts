@@ -11,6 +11,8 @@
 import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { open } from 'node:fs/promises';
+import { Readable } from 'node:stream';
+import { finished } from 'node:stream/promises';
 import { crc32 } from 'node:zlib';
 import { z } from 'zod';
 import { MIB, printable } from '../../base/index.ts';
@@ -187,7 +189,7 @@ export async function readBackupFile<Header>(
       }
       if (hash.digest('hex') !== checksum) throw cannotRestore(path, 'it is damaged: it fails its checksum');
     };
-    for await (const _ of body()) signal?.throwIfAborted();
+    await finished(Readable.from(body(), { signal }).resume());
     const { data: header, error } = schema.safeParse(JSON.parse(json));
     if (!error) return { header, bodyBytes, checksum, body };
     const [{ path: field, message }] = error.issues as [z.core.$ZodIssue];
