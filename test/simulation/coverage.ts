@@ -18,6 +18,8 @@ const SENTENCES = {
   'replica repaired': /^Repair copied/,
   'replica drained': /^Drain copied/,
   'surplus dropped': /^Dropped surplus/,
+  'blocks joined': /^Compaction joined/,
+  'join failed': /^Could not compact/,
   'corrupt replica found': /^Found corrupt/,
   'missing replica found': /^Found missing/,
   'unlisted replica found': /^Found replicas that the log did not list/,
@@ -58,6 +60,7 @@ const OUTCOMES = [
   ...['cp', 'copy outlived its original', 'version read', 'file restored', 'folder restored', 'purge'],
   ...['trash emptied', 'retention set', 'chosen version already gone', 'request repeated'],
   ...['writes around full nodes', 'short block acknowledged'],
+  ...['append to the journal', 'read across a join'],
   ...['job succeeded', 'job cancelled', 'job failed'],
 ] as const;
 

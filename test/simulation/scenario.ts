@@ -5,6 +5,7 @@ import { join, recover } from '../../src/client/cluster-methods.ts';
 import { DEFAULT_SETTINGS } from '../../src/consensus/settings.ts';
 import { deliver } from '../../src/node/peer-methods.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
+import { AppendLoad } from './append-load.ts';
 import { Client, command, connectTo } from './clients.ts';
 import { MOST_NODES, Storm, addMachine } from './faults.ts';
 import { FileLoad } from './file-load.ts';
@@ -42,6 +43,7 @@ function chooseSettings() {
   Object.assign(DEFAULT_TIMINGS, {
     leaseMs: 7000,
     graceMs: world.pick([300, 1500]),
+    compactEveryMs: world.pick([200, 1000]),
     scrubRestMs: world.pick([4000, 8000]),
     maxTrashCount: world.pick([2, 5, 1e6, 1e6, 1e6]),
   });
@@ -112,6 +114,9 @@ export async function playScenario() {
   );
   if (world.chance(0.7))
     clients.push(new Client('dee', { restMs: 4000, atOnce: 1, act: (cluster) => jobs.act(cluster) }));
+  const appends = new AppendLoad();
+  if (world.chance(0.5))
+    clients.push(new Client('eve', { restMs: 600, atOnce: 3, act: (cluster) => appends.act(cluster) }));
   await new Storm(clients).rage(world.between(3000, world.pick([8000, 8000, 20_000])));
 
   const waiting = () => clients.find(({ waitingCount }) => waitingCount > 0);
@@ -131,6 +136,7 @@ export async function playScenario() {
     if (!world.isWithinPromise) return;
     await Promise.all(files.names().map(([pair, side]) => files.get(cluster, pair, side)));
     await versions.check(cluster);
+    await appends.check(cluster);
   } catch (error) {
     world.fail('nothing is lost', causeOf(error));
   }

@@ -3,6 +3,7 @@
 import { voterCountFor } from '../../src/consensus/index.ts';
 import { isLive } from '../../src/membership/index.ts';
 import type { ClusterState } from '../../src/node/cluster-state.ts';
+import { uncompacted } from './append-load.ts';
 import type { Machine } from './machine.ts';
 import { overdue } from './trash-watch.ts';
 import { world, type Failure } from './world.ts';
@@ -71,6 +72,7 @@ export function unrest(): Failure | undefined {
     'lists agree': () => disagreement(machines),
     'replicas are restored': () => shortfall(machines, state!),
     'jobs finish': () => state!.jobs.active && `${state!.jobs.active.id} is still running.`,
+    'files are compacted': () => uncompacted(state!.namespace, machines.length),
     'garbage is gone': () => garbage(machines, state!),
     'old versions go': () => overdue(state!.namespace),
   };
