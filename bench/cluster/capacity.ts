@@ -39,19 +39,24 @@ async function timeCommands(
     await cluster.sha256Of('new/0'),
     await sha256OfFiles([trial.site.path('few/0.bin')]),
   );
-  await cluster.run(['deletedir', 'new']);
+  await cluster.run(['deletedir', '--purge', 'new']);
   return { ls, put };
 }
 
-export async function manyFiles(trial: Trial): Promise<Figure[]> {
+/** Makes the folder `few`, and `many`, which holds 99 copies of it. The digest is that of `few`. */
+export function writeManyFiles(trial: Trial): { fewCount: number; manyCount: number; sha256: string } {
   const { site } = trial;
   const fewCount = trial.scaled(FEW_FILES);
-  const manyCount = GROWTH * fewCount;
   const sha256 = writeNoiseFolder(site.path('few'), fewCount, FILE_BYTES);
   // putdir follows links, which saves making every file here first.
   mkdirSync(site.path('many'));
   for (let index = 1; index < GROWTH; index++) symlinkSync('../few', site.path(`many/${index}`));
+  return { fewCount, manyCount: GROWTH * fewCount, sha256 };
+}
 
+export async function manyFiles(trial: Trial): Promise<Figure[]> {
+  const { site } = trial;
+  const { fewCount, manyCount, sha256 } = writeManyFiles(trial);
   const cluster = await trial.startCluster(4);
   await cluster.run(['putdir', 'few', 'files/0']);
   const few = await timeCommands(trial, cluster, fewCount);

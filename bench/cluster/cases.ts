@@ -7,13 +7,14 @@ import type { Settings } from '../model.ts';
 import { searchIndexing, searchOnCluster, searchQueries } from '../search/cases.ts';
 import type { ToolName } from '../tools.ts';
 import { manyFiles, nodeMemory } from './capacity.ts';
-import { detection, failover, repair } from './failures.ts';
+import { deadFirstNode, detection, failover, repair } from './failures.ts';
 import type { Figure } from './figures.ts';
 import type { SimulationName } from './simulate.ts';
 import { secondsSince } from './site.ts';
 import { locality, scaling } from './spreading.ts';
 import { transfers } from './transfers.ts';
 import { Trial } from './trial.ts';
+import { copying, deleteAndRestore, overwrites } from './versions.ts';
 import { WordCounts } from './word-counts.ts';
 
 export interface ClusterResult {
@@ -36,9 +37,13 @@ const CASES: Case[] = [
   { name: 'detection', group: 'store', run: detection },
   { name: 'failover', group: 'store', run: failover },
   { name: 'repair', group: 'store', run: repair },
+  { name: 'dead-node', group: 'store', run: deadFirstNode },
   { name: 'transfers', group: 'store', run: transfers },
   { name: 'many-files', group: 'store', run: manyFiles },
   { name: 'node-memory', group: 'store', run: nodeMemory },
+  { name: 'restore', group: 'store', run: deleteAndRestore },
+  { name: 'cp', group: 'store', run: copying },
+  { name: 'overwrites', group: 'store', run: overwrites },
   { name: 'cluster-run', group: 'jobs', runShared: (counts) => counts.run(), needsPeers: true },
   { name: 'maple-juice', group: 'jobs', runShared: (counts) => counts.mapleThenJuice(), needsPeers: true },
   { name: 'cluster-startup', group: 'jobs', runShared: (counts) => counts.oneLine() },

@@ -1,18 +1,22 @@
 // How soon a cluster notices dead nodes, takes writes again, and has all its replicas back.
 
-import { MIB, formatSize } from '../../src/base/index.ts';
+import { KIB, MIB, formatSize } from '../../src/base/index.ts';
+import { members } from '../../src/client/index.ts';
 import { atMost, medianTime, over, ratio, worstTime, type Figure } from './figures.ts';
 import { freePorts } from './free-ports.ts';
 import type { Cluster, Node } from './nodes.ts';
 import { sha256OfFolder, writeNoise, writeNoiseFolder } from './noise.ts';
-import { secondsSince, type Site } from './site.ts';
+import { secondsSince, sendSignal, until, type Site } from './site.ts';
 import { checkBytes, type Trial } from './trial.ts';
 
 const NODE_COUNT = 10;
 const VICTIM_COUNT = 3;
 const STORED_FILES = 20;
 const STORED_FILE_BYTES = 10 * MIB;
+/** How a command knows of other nodes than its first. */
+const WAYS = ['a list', 'remembered members'] as const;
 
+type Way = (typeof WAYS)[number];
 type Member = Pick<Node, 'port' | 'process'>;
 
 /** The seconds from killing the victims until the last survivor has logged the last of them as failed. */
@@ -86,6 +90,60 @@ export async function failover(trial: Trial): Promise<Figure[]> {
     return elapsed;
   });
   return [worstTime('`put` begun as the master of 4 is killed', seconds, atMost(5))];
+}
+
+/** How much longer a command takes when `dead` is named first, than it took just before at a live node. */
+async function delaysOf(cluster: Cluster, dead: Node, command: string[]): Promise<Record<Way, number>> {
+  const live = cluster.workers.find((node) => node !== dead)!;
+  const usual = await cluster.run(command, live);
+  // A HOME that does not exist remembers nothing, so only the list can help.
+  const list = { MAPLEJUICE_NODE: `${dead.address},${live.address}`, HOME: cluster.site.path('no-home') };
+  const listed = await cluster.run(command, undefined, list);
+  const remembered = await cluster.run(command, dead);
+  if (listed.stdout !== usual.stdout || remembered.stdout !== usual.stdout)
+    throw new Error(`Another member gave another answer to ${command[0]}.`);
+  return {
+    'a list': listed.seconds - usual.seconds,
+    'remembered members': remembered.seconds - usual.seconds,
+  };
+}
+
+export async function deadFirstNode(trial: Trial): Promise<Figure[]> {
+  const cluster = await trial.startCluster(4);
+  const sha256 = writeNoise(trial.site.path('file'), KIB);
+  await cluster.run(['put', 'file', 'first']);
+  const figures: Figure[] = [];
+  for (const [fate, signal] of [
+    ['killed', 'SIGKILL'],
+    ['stopped', 'SIGSTOP'],
+  ] as const) {
+    const rounds = await trial.repeat(async (round) => {
+      await cluster.restore();
+      const dead = cluster.workers.at(-1)!;
+      sendSignal(dead.process.pid, signal);
+      const versions = await delaysOf(cluster, dead, ['versions', 'first']);
+      // Until then a write waits for the dead node's replica, whichever node it names.
+      await until('the failure to be noticed', async () => {
+        const listed = await cluster.call(cluster.master, members, {});
+        return listed.some(({ address, state }) => address === dead.address && state === 'failed');
+      });
+      const name = `${fate}-${round}`;
+      const put = await delaysOf(cluster, dead, ['put', '--force', 'file', name]);
+      await cluster.kill([dead]);
+      checkBytes(name, await cluster.sha256Of(name), sha256);
+      const writeCount = (await cluster.json<unknown[]>(['versions', name])).length;
+      if (writeCount !== 1 + WAYS.length) throw new Error(`${name} was written ${writeCount} times.`);
+      return { versions, put };
+    });
+    for (const command of ['versions', 'put'] as const)
+      for (const way of WAYS) {
+        const delays = rounds.map((round) => round[command][way]);
+        figures.push(
+          worstTime(`first node ${fate}, with ${way}: \`${command}\` takes longer by`, delays, atMost(1)),
+        );
+      }
+  }
+  return figures;
 }
 
 /** The master, and others that hold one of its files, which is then down to its last replica. */

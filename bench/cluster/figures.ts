@@ -2,7 +2,7 @@
 
 import { median } from '../statistics.ts';
 
-export type Unit = 's' | 'x' | 'MiB' | '%' | 'µs' | '';
+export type Unit = 's' | 'x' | 'KiB' | 'MiB' | '%' | 'µs' | '';
 
 export interface Bound {
   relation: 'at least' | 'at most' | 'under' | 'over';

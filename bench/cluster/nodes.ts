@@ -19,13 +19,15 @@ export class Cluster {
   readonly site: Site;
   readonly nodes: Node[] = [];
   readonly #binary: string;
+  readonly #nodeVariables: Variables;
   readonly #secret = generateSecret();
   readonly #rpc = new RpcClient(deriveKeys(this.#secret));
   #master: Node | undefined;
 
-  constructor(site: Site, binary: string) {
+  constructor(site: Site, binary: string, nodeVariables: Variables = {}) {
     this.site = site;
     this.#binary = binary;
+    this.#nodeVariables = nodeVariables;
   }
 
   get running(): Node[] {
@@ -126,8 +128,8 @@ export class Cluster {
   }
 
   /** By default a command goes to a worker, so that its time includes the hop to the master. */
-  run(args: string[], node?: Node): Promise<Finished> {
-    return this.site.run([this.#binary, ...args], this.#variables(node));
+  run(args: string[], node?: Node, variables?: Variables): Promise<Finished> {
+    return this.site.run([this.#binary, ...args], { ...this.#variables(node), ...variables });
   }
 
   async json<Value>(args: string[]): Promise<Value> {
@@ -143,6 +145,10 @@ export class Cluster {
     return (await this.shell('"$0" cat "$1" | sha256sum', name)).stdout.split(' ')[0]!;
   }
 
+  folderOf({ port }: Pick<Node, 'port'>): string {
+    return this.site.path(`node-${port}`);
+  }
+
   close(): void {
     this.#rpc.close();
   }
@@ -154,7 +160,10 @@ export class Cluster {
   #launch(port: number, args: string[]): Process {
     // With --supervised it ends even if the benchmark is killed.
     const words = ['node', '--supervised', '--json', '--log2screen', '--threads', '1', ...args];
-    const place = ['--port', String(port), '--data', this.site.path(`node-${port}`)];
-    return this.site.start([this.#binary, ...words, ...place], { MAPLEJUICE_SECRET: this.#secret });
+    const place = ['--port', String(port), '--data', this.folderOf({ port })];
+    return this.site.start([this.#binary, ...words, ...place], {
+      ...this.#nodeVariables,
+      MAPLEJUICE_SECRET: this.#secret,
+    });
   }
 }

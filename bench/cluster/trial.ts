@@ -4,7 +4,7 @@ import { MIB } from '../../src/base/index.ts';
 import type { Settings } from '../model.ts';
 import { whyMissing, type ToolName } from '../tools.ts';
 import { Cluster } from './nodes.ts';
-import { Site } from './site.ts';
+import { Site, type Variables } from './site.ts';
 
 /** The `--size` at which the targets are stated. */
 export const FULL_SIZE_BYTES = 512 * MIB;
@@ -34,8 +34,8 @@ export class Trial {
     return reason === undefined;
   }
 
-  async startCluster(nodeCount: number): Promise<Cluster> {
-    const cluster = new Cluster(this.site, this.settings.binary);
+  async startCluster(nodeCount: number, nodeVariables?: Variables): Promise<Cluster> {
+    const cluster = new Cluster(this.site, this.settings.binary, nodeVariables);
     this.#clusters.push(cluster);
     await cluster.start(nodeCount);
     return cluster;

@@ -155,7 +155,7 @@ export class WordCounts {
     ]);
     await cluster.run(['get', 'counts', output]);
     checkBytes("juice's counts", await sha256OfFiles([output]), this.#local.sha256);
-    await cluster.run(['delete', 'counts']);
+    await cluster.run(['delete', '--purge', 'counts']);
     return maple.seconds + juice.seconds;
   }
 

@@ -37,6 +37,14 @@ test('wrong bytes fail their case; the next one still runs, without its missing 
   expect(scratchFolders()).toEqual([]);
 });
 
+test('a `cp` whose bytes go through the client misses its target', async () => {
+  const script = `[ "$1" = cp ] && { "$0" cat "$2" | "$0" put - "$3"; exit; }\n${REAL}`;
+  const { status, results } = await bench(['--only', 'cp'], script);
+  expect(status).toBe(0);
+  const traffic = results().cluster[0]!.figures.find(({ required }) => required);
+  expect(traffic).toMatchObject({ unit: 'KiB', required: { met: false } });
+});
+
 test('Ctrl-C ends the nodes and removes their data', async () => {
   const { child, outcome, folder, scratchFolders } = startBench(['--only', 'failover'], NOTING_NODES);
   await waitFor(() => nodePids(folder).length === 4);

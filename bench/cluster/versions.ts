@@ -1,0 +1,229 @@
+// What the trash, old versions and copies cost on four nodes.
+
+import { randomUUID } from 'node:crypto';
+import { readFileSync, readdirSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { KIB, MIB, formatSize } from '../../src/base/index.ts';
+import { DEFAULT_SETTINGS } from '../../src/consensus/settings.ts';
+import { blockSpace, describeName, readRetention, setAttributes, storeStatus } from '../../src/sdfs/index.ts';
+import { writeManyFiles } from './capacity.ts';
+import { atMost, figure, medianTime, ratio, under, type Bound, type Figure } from './figures.ts';
+import { INSPECTED, liveBytesOf } from './live-memory.ts';
+import type { Cluster, Node } from './nodes.ts';
+import { sha256OfFolder, writeNoise } from './noise.ts';
+import { flushDisks, until } from './site.ts';
+import { checkBytes, type Trial } from './trial.ts';
+
+const OVERWRITES_PER_STRETCH = 1000;
+const STRETCHES = 10;
+const OVERWRITTEN_BYTES = 16 * KIB;
+const FILLERS_AT_ONCE = 100;
+
+export async function deleteAndRestore(trial: Trial): Promise<Figure[]> {
+  const { manyCount, sha256 } = writeManyFiles(trial);
+  const cluster = await trial.startCluster(4);
+  await cluster.run(['putdir', 'few', 'files-0/0']);
+  await cluster.run(['putdir', 'many', 'files-0']);
+
+  /** It waits for every node, so that no command pays for the one before it. */
+  const expectFiles = (folder: string, fileCount: number): Promise<unknown> =>
+    until(`${fileCount} files in ${folder} on every node`, async () => {
+      for (const node of cluster.nodes) {
+        const health = await cluster.call(node, storeStatus, {});
+        const entry = await cluster.call(node, describeName, { name: folder, stale: true });
+        const isRight = health.fileCount === fileCount && health.trash.fileCount === manyCount - fileCount;
+        if (!isRight || (entry === null) !== (fileCount === 0)) return false;
+      }
+      return true;
+    });
+  const time = async (command: string[], fileCount: number): Promise<number> => {
+    flushDisks();
+    const { seconds } = await cluster.run(command);
+    await expectFiles(command.at(-1)!, fileCount);
+    return seconds;
+  };
+
+  await expectFiles('files-0', manyCount);
+  const rounds = await trial.repeat(async (round) => {
+    const folder = `files-${round + 1}`;
+    const rename = await time(['rename', `files-${round}`, folder], manyCount);
+    const deletedir = await time(['deletedir', folder], 0);
+    return { rename, deletedir, restore: await time(['restore', folder], manyCount) };
+  });
+  await cluster.run(['getdir', `files-${rounds.length}/1`, 'copy']);
+  checkBytes('a restored folder', sha256OfFolder(trial.site.path('copy')), sha256);
+  const renames = rounds.map(({ rename }) => rename);
+  return [
+    medianTime(`\`rename\` of a folder of ${manyCount} files`, renames),
+    ...(['deletedir', 'restore'] as const).flatMap((command) => {
+      const seconds = rounds.map((round) => round[command]);
+      return [
+        medianTime(`\`${command}\` of it`, seconds),
+        ratio(`time of \`${command}\` over \`rename\``, seconds, renames, atMost(3)),
+      ];
+    }),
+  ];
+}
+
+/**
+ * What a line's processes read and wrote, on files, pipes and sockets alike. Linux adds a child's counters
+ * to its parent's when the child ends, so the shell's own hold them all.
+ */
+async function trafficOf(cluster: Cluster, line: string): Promise<{ bytes: number; seconds: number }> {
+  const { stdout, seconds } = await cluster.shell(`${line} && echo "$(</proc/$$/io)"`);
+  const counters = [...stdout.matchAll(/^[rw]char: (\d+)$/gm)];
+  return { bytes: counters.reduce((sum, [, count]) => sum + Number(count), 0), seconds };
+}
+
+export async function copying(trial: Trial): Promise<Figure[]> {
+  const { sizeBytes } = trial.settings;
+  const sha256 = writeNoise(trial.site.path('large'), sizeBytes);
+  writeNoise(trial.site.path('small'), 1);
+  const cluster = await trial.startCluster(4);
+  for (const name of ['large', 'small']) await cluster.run(['put', name, name]);
+
+  /** A client reads its own code as it starts, so the traffic for a file of one byte is taken off. */
+  const measure = async (lineOf: (name: string) => string): Promise<{ bytes: number; seconds: number }> => {
+    flushDisks();
+    const small = await trafficOf(cluster, lineOf('small'));
+    const large = await trafficOf(cluster, lineOf('large'));
+    return { bytes: large.bytes - small.bytes, seconds: large.seconds };
+  };
+  const copies = await trial.repeat(async (round) => {
+    const copy = await measure((name) => `"$0" cp ${name} ${name}-${round}`);
+    checkBytes('the copy', await cluster.sha256Of(`large-${round}`), sha256);
+    return copy;
+  });
+  const piped = await measure((name) => `"$0" cat ${name} | "$0" put - ${name}-piped`);
+  checkBytes('the piped copy', await cluster.sha256Of('large-piped'), sha256);
+  // The pipe alone accounts for twice the file.
+  if (piped.bytes < 3 * sizeBytes)
+    throw new Error('/proc/PID/io does not count the traffic of sockets here.');
+  const mostBytes = Math.max(...copies.map(({ bytes }) => bytes));
+  return [
+    medianTime(
+      `\`cp\` of ${formatSize(sizeBytes)}`,
+      copies.map(({ seconds }) => seconds),
+    ),
+    figure("its client's traffic, beyond that for one byte (worst)", mostBytes / KIB, 'KiB', under(16)),
+    medianTime('`cat | put` of it', [piped.seconds]),
+    figure("its clients' traffic, the pipe included", piped.bytes / MIB, 'MiB'),
+  ];
+}
+
+/** Of one node, in bytes. */
+type Footprint = Record<'blocks' | 'raftLog' | 'nodeLog' | 'live' | 'resident', number>;
+
+/** Of the files in the folder whose paths begin so. */
+function diskBytesOf(folder: string, beginning: string): number {
+  return readdirSync(folder, { recursive: true, encoding: 'utf8' })
+    .filter((path) => path.startsWith(beginning))
+    .reduce(
+      (sum, path) => sum + 512 * (statSync(join(folder, path), { throwIfNoEntry: false })?.blocks ?? 0),
+      0,
+    );
+}
+
+async function footprintOf(cluster: Cluster, node: Node): Promise<Footprint> {
+  const folder = cluster.folderOf(node);
+  const live = await liveBytesOf(node.process);
+  const status = readFileSync(`/proc/${node.process.pid}/status`, 'utf8');
+  return {
+    blocks: diskBytesOf(folder, 'blocks'),
+    raftLog: diskBytesOf(folder, 'consensus'),
+    nodeLog: diskBytesOf(folder, 'vm.log'),
+    live,
+    resident: KIB * Number(/^VmRSS:\s*(\d+)/m.exec(status)![1]),
+  };
+}
+
+/**
+ * Any write adds to the Raft log and to the results that are kept for retries, up to their limits. Requests
+ * that change nothing push the overwrites out of both, and stop when every log has just been compacted.
+ */
+async function flushRequests(cluster: Cluster): Promise<void> {
+  const fill = (): Promise<unknown> =>
+    Promise.all(
+      Array.from({ length: FILLERS_AT_ONCE }, () =>
+        cluster.call(cluster.master, setAttributes, {
+          requestId: randomUUID(),
+          name: 'empty',
+          attributes: {},
+        }),
+      ),
+    );
+  const snapshotCounts = (): number[] =>
+    cluster.nodes.map(({ process }) => process.output.split('Saved a snapshot').length);
+  const { maxRememberedRequests } = DEFAULT_SETTINGS;
+  for (let count = 0; count < maxRememberedRequests; count += FILLERS_AT_ONCE) await fill();
+  const before = snapshotCounts();
+  for (
+    let count = 0;
+    snapshotCounts().some((each, index) => each === before[index]);
+    count += FILLERS_AT_ONCE
+  ) {
+    if (count > 5 * maxRememberedRequests) throw new Error('Some node does not compact its Raft log.');
+    await fill();
+  }
+}
+
+export async function overwrites(trial: Trial): Promise<Figure[]> {
+  const { site } = trial;
+  const sha256s = [0, 1].map((index) => writeNoise(site.path(`text-${index}`), OVERWRITTEN_BYTES));
+  const cluster = await trial.startCluster(4, INSPECTED);
+  const { maxVersions } = await cluster.call(cluster.master, readRetention, {});
+  const perStretch = Math.max(trial.scaled(OVERWRITES_PER_STRETCH), maxVersions + 1);
+  // One console runs a whole stretch, since a process for each write would spend most of the time starting.
+  const lines = Array.from({ length: perStretch }, (_, index) => `put --force text-${index % 2} file\n`);
+  writeFileSync(site.path('stretch'), lines.join(''));
+  writeFileSync(site.path('empty'), '');
+  await cluster.run(['put', 'empty', 'empty']);
+
+  const footprints = (): Promise<Footprint[]> =>
+    Promise.all(cluster.nodes.map((node) => footprintOf(cluster, node)));
+  const write = async (stretchCount: number): Promise<void> => {
+    await trial.repeat(() => cluster.shell('"$0" console < stretch'), stretchCount);
+    checkBytes('the last version', await cluster.sha256Of('file'), sha256s[(perStretch - 1) % 2]!);
+    await until("the readers' grace to end, and only the kept versions' blocks to be left", async () => {
+      const spaces = await Promise.all(cluster.nodes.map((node) => cluster.call(node, blockSpace, {})));
+      return spaces.every(({ stored }) => stored.blockCount === maxVersions + 1);
+    });
+  };
+
+  await write(1);
+  const early = await footprints();
+  await flushRequests(cluster);
+  const earlyFlushed = await footprints();
+  await write(STRETCHES - 1);
+  const late = await footprints();
+  await flushRequests(cluster);
+  const lateFlushed = await footprints();
+
+  const [newest] = await cluster.json<{ version: number }[]>(['versions', 'file']);
+  if (newest?.version !== STRETCHES * perStretch)
+    throw new Error(`The file was written ${newest?.version} times.`);
+  const growth = (
+    what: string,
+    part: keyof Footprint,
+    from: Footprint[],
+    to: Footprint[],
+    bound?: Bound,
+  ): Figure => {
+    const samples = to.map((footprint, index) => (footprint[part] - from[index]![part]) / MIB);
+    return { ...figure(what, Math.max(...samples), 'MiB', bound), samples };
+  };
+  return [
+    growth(
+      `most that a node's blocks grow, from ${perStretch} writes of a file to ${newest.version}`,
+      'blocks',
+      early,
+      late,
+      under(1),
+    ),
+    growth('its Raft log on disk, when just compacted', 'raftLog', earlyFlushed, lateFlushed, under(4)),
+    growth('its live memory, when just compacted', 'live', earlyFlushed, lateFlushed, under(1)),
+    growth('its live memory, with what the Raft log and the retry results have taken', 'live', early, late),
+    growth('its resident set', 'resident', early, late),
+    growth('its vm.log', 'nodeLog', early, late),
+  ];
+}
