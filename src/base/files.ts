@@ -31,6 +31,13 @@ function explainUnusable(place: string, error: unknown): string {
   }
 }
 
+/** It is no usage error, so a service manager keeps starting the server until there is room. */
+export function dataFolderFull(folder: string): OperationError {
+  return new OperationError(
+    `Cannot use the data folder ${printable(folder)}: its disk is full. Free some space, and start again.`,
+  );
+}
+
 /**
  * Makes a server's data folder, and refuses it if it or one of its `parts` cannot be written. SQLite would open such a
  * file to read only, and fail later with words that miss the cause.
@@ -44,6 +51,7 @@ export function prepareDataFolder(folder: string, parts: string[] = []): void {
       if (existsSync(join(folder, part))) accessSync(join(folder, part), constants.R_OK | constants.W_OK);
     }
   } catch (error) {
+    if (isDiskFull(error)) throw dataFolderFull(folder);
     const explanation = explainUnusable(existsSync(folder) ? part || 'it' : 'the folder above it', error);
     throw new UsageError(
       `Cannot use the data folder ${printable(folder)}: ${explanation} another with --data.`,

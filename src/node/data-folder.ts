@@ -6,7 +6,14 @@ import { join } from 'node:path';
 import { DatabaseSync } from 'node:sqlite';
 import { crc32 } from 'node:zlib';
 import * as z from 'zod';
-import { UsageError, causeOf, prepareDataFolder, readRecordFile, writeRecordFile } from '../base/index.ts';
+import {
+  UsageError,
+  causeOf,
+  dataFolderFull,
+  prepareDataFolder,
+  readRecordFile,
+  writeRecordFile,
+} from '../base/index.ts';
 
 /**
  * Format 2 has the layout of format 1, but its log may hold entries that a release of format 1 would skip
@@ -14,6 +21,7 @@ import { UsageError, causeOf, prepareDataFolder, readRecordFile, writeRecordFile
  */
 const FORMAT = 2;
 const SQLITE_BUSY = 5;
+const SQLITE_FULL = 13;
 
 /** What a node writes to in place. Another user, such as root, may have made some of it in an earlier run. */
 const WRITTEN_PARTS = [
@@ -65,8 +73,9 @@ function lock(folder: string): DatabaseSync {
     database.exec('PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE');
     return database;
   } catch (error) {
-    const isBusy = (error as { errcode?: number }).errcode === SQLITE_BUSY;
-    const cause = isBusy ? 'another node is using it' : causeOf(error);
+    const { errcode } = error as { errcode?: number };
+    if (errcode === SQLITE_FULL) throw dataFolderFull(folder);
+    const cause = errcode === SQLITE_BUSY ? 'another node is using it' : causeOf(error);
     throw new UsageError(`Cannot use the data folder ${folder}: ${cause}. Choose another with --data.`);
   }
 }

@@ -5,8 +5,9 @@ import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
 import { deleteFiles, storeStatus, trashTotal } from '../../src/sdfs/index.ts';
+import { emptyCluster } from '../support/cluster.ts';
 import { writeFiles } from '../support/folders.ts';
-import { canMount, fillDisk, freeDisk, pathOn, startOnSmallDisks } from '../support/small-disks.ts';
+import { UNSHARE, canMount, fillDisk, freeDisk, pathOn, startOnSmallDisks } from '../support/small-disks.ts';
 import { waitFor } from '../support/waiting.ts';
 
 test.runIf(canMount)(
@@ -97,5 +98,18 @@ test.runIf(canMount)(
 
     await cluster.ok(['put', 'large', 'large']);
     expect((await cluster.nodes[0].call(trashTotal, { name: '' })).fileCount).toBe(1);
+  },
+);
+
+test.runIf(canMount)(
+  'a node that starts on a full disk exits with the status after which systemd tries again',
+  async () => {
+    const cluster = emptyCluster();
+    const fill =
+      'mkdir "$0" && mount -t tmpfs -o size=1m none "$0" && head -c 1M /dev/zero > "$0/filler" && exec "$@"';
+    const prefix = ['unshare', ...UNSHARE, fill, `${cluster.folder}/node-0`];
+    await expect(cluster.addNode({ prefix })).rejects.toThrow(
+      /ended with 1: .*its disk is full. Free some space/s,
+    );
   },
 );

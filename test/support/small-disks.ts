@@ -5,7 +5,7 @@ import { rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { isDiskFull } from '../../src/base/index.ts';
 import { emptyCluster, type TestCluster, type TestNode } from './cluster.ts';
 
-const UNSHARE = ['--map-root-user', '--mount', 'sh', '-c'];
+export const UNSHARE = ['--map-root-user', '--mount', 'sh', '-c'];
 
 /** Some containers forbid it. */
 export const canMount = spawnSync('unshare', [...UNSHARE, 'mount -t tmpfs none /mnt']).status === 0;
