@@ -45,10 +45,10 @@ async function storeFilesAndHistory(cluster: TestCluster): Promise<void> {
   expect(failing.status).toBe(1);
 }
 
-/** Each file with a digest of its bytes. A node that refuses a folder may still say so in `vm.log`. */
+/** Each file with a digest of its bytes. A node that refuses a folder still takes its lock, and opens `vm.log`. */
 function contentsOf({ dataFolder }: TestNode): string[] {
   return globSync('**', { cwd: dataFolder })
-    .filter((name) => name !== 'vm.log' && statSync(join(dataFolder, name)).isFile())
+    .filter((name) => !['vm.log', 'lock-journal'].includes(name) && statSync(join(dataFolder, name)).isFile())
     .map(
       (name) =>
         `${name} ${createHash('sha256')
