@@ -89,11 +89,10 @@ class Folder {
     const read = (version: number) => this.perform(cluster, { kind: 'get', side, version });
     const versions = listed === MISSING ? [] : listed.split(',').map((each) => parseInt(each));
     // A version that expires in the middle of one read is not found by the next.
-    await Promise.all(
-      versions.map((version) =>
-        read(version).catch((error) => (isGoneSinceLookup(error) ? read(version) : Promise.reject(error))),
-      ),
-    );
+    for (const version of versions)
+      await read(version).catch((error) =>
+        isGoneSinceLookup(error) ? read(version) : Promise.reject(error),
+      );
   }
 
   check() {
