@@ -25,7 +25,7 @@ const ROOM_SHARE = 1 / 4;
 /** The other holders of a block with very many replicas would only make the request long. */
 const MAX_SOURCES = 8;
 const BLOCKS_PER_TURN = 20_000;
-/** Files that have to wait are looked at in every pass, which then rests this many times as long as it took. */
+/** Files that have to wait are looked at in every pass, which then rests this many times as long as they took. */
 const REST_PER_WORK = 100;
 /** After a failed join every node compares its disk with the log, so failures in a row make the rests longer. */
 const MAX_REST_MS = 300_000;
@@ -77,12 +77,12 @@ export class Compactor {
     if (this.#mustWait) return this.#everyMs;
     const { unreviewed } = this.#host.namespace.blocks;
     this.#writtenBytes.clear();
-    let planningMs = 0;
+    let wastedMs = 0;
     let blockCount = 0;
     for (const file of [...unreviewed]) {
       const startMs = performance.now();
       const runs = this.#review(file, unreviewed);
-      planningMs += performance.now() - startMs;
+      if (runs.length === 0 && unreviewed.has(file)) wastedMs += performance.now() - startMs;
       try {
         for (const run of runs) {
           if (this.#mustWait) return this.#everyMs;
@@ -104,7 +104,7 @@ export class Compactor {
       blockCount = 0;
       await nextTurn();
     }
-    return Math.min(MAX_REST_MS, Math.max(this.#everyMs, REST_PER_WORK * planningMs));
+    return Math.min(MAX_REST_MS, Math.max(this.#everyMs, REST_PER_WORK * wastedMs));
   }
 
   /** Gives the runs that can be joined now. A file with none that are worth it is left alone until it changes. */
