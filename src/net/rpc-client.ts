@@ -65,12 +65,20 @@ function limitSilence(request: ClientRequest, timeoutMs: number): void {
   let response: IncomingMessage | undefined;
   request.once('response', (incoming) => (response = incoming));
   request.once('socket', (socket) => {
+    const giveUp = (): void => {
+      (response ?? request).destroy(new Error(`it was silent for ${formatDuration(timeoutMs)}`));
+    };
     const onSilence = (): void => {
       if (response && (response.readableLength > 0 || response.complete)) socket.setTimeout(timeoutMs);
-      else (response ?? request).destroy(new Error(`it was silent for ${formatDuration(timeoutMs)}`));
+      else giveUp();
     };
     socket.setTimeout(timeoutMs).on('timeout', onSilence);
     request.once('close', () => socket.off('timeout', onSilence));
+    if (request.reusedSocket || timeoutMs === 0) return;
+    // Node lets a socket's first time-out pass if a write is queued, as the request is until the handshake ends.
+    const handshake = setTimeout(giveUp, timeoutMs);
+    socket.once('secureConnect', () => clearTimeout(handshake));
+    request.once('close', () => clearTimeout(handshake));
   });
 }
 

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer as createTcpServer, connect, type AddressInfo } from 'node:net';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import * as z from 'zod';
 import { MIB, UsageError } from '../../src/base/index.ts';
 import {
@@ -157,4 +157,18 @@ test('a peer that accepts and says nothing is given up', async () => {
   await expect(clientWith('right').call(peer, echo, { text: '' }, { timeoutMs: 50 })).rejects.toThrow(
     'silent',
   );
+});
+
+test('a peer that is silent from the handshake on is given up after one time-out, not two', async () => {
+  const silent = createTcpServer((socket) => socket.resume()).listen(0, '127.0.0.1');
+  onTestFinished(() => void silent.close());
+  await once(silent, 'listening');
+  const address = `127.0.0.1:${(silent.address() as AddressInfo).port}`;
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+  onTestFinished(() => void vi.useRealTimers());
+  const timeoutMs = 3_600_000;
+  const call = clientWith('right').call({ address }, echo, { text: '' }, { timeoutMs });
+  await once(silent, 'connection');
+  vi.advanceTimersByTime(timeoutMs);
+  await expect(call).rejects.toThrow('it was silent for');
 });
