@@ -27,6 +27,10 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
   readonly jobs = new JobQueue(this.namespace.jobData);
 
   apply(command: ClusterCommand, position: EntryPosition): ClusterResult {
+    const type: unknown = command.type;
+    // An entry of another shape would cause a TypeError below, and the replica would pass it and go on.
+    if (typeof type !== 'string')
+      throw new NewerReleaseError(`The log has an entry of type ${quote(String(type))}`);
     if (isJobCommand(command)) return this.jobs.apply(command);
     if (!isRosterCommand(command)) return this.namespace.apply(command, position);
     this.roster.apply(command);

@@ -42,6 +42,8 @@ test.each([
   ['roster.rename', CLUSTER, { type: 'roster.rename', id: 'n1' }],
   ['jobs.pause', CLUSTER, { type: 'jobs.pause' }],
   ['jobs.hold', CLUSTER, { type: 'jobs.piece', index: 0, count: 1, text: '{"type":"jobs.hold"}' }],
+  ['jobs.resume', CLUSTER, { type: 'jobs.resume', job: 'job-0007' }],
+  ['undefined', CLUSTER, { batch: [] }],
   ['sdfs.teleport', CLUSTER, { type: 'sdfs.teleport' }],
   ['quotas.set', CLUSTER, { type: 'quotas.set' }],
   ['split', GRAPH, { type: 'split' }],
