@@ -3,7 +3,11 @@
 import { renameSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { identify, status } from '../../src/client/index.ts';
-import { emptyCluster, type TestCluster, type TestNode } from '../support/cluster.ts';
+import { Affiliation } from '../../src/node/affiliation.ts';
+import { DataFolder } from '../../src/node/data-folder.ts';
+import { Joining } from '../../src/node/joining.ts';
+import type { Surroundings } from '../../src/node/surroundings.ts';
+import { emptyCluster, startCluster, type TestCluster, type TestNode } from '../support/cluster.ts';
 
 const WAITING = 'only when every node on its list has answered as new';
 
@@ -62,6 +66,25 @@ test('the first node waits for the last of its list, and a founder outside the l
   await cluster.settled();
   expect(cluster.nodes.filter((node) => node.log().includes('Founded'))).toEqual([first]);
   expect(await outsider.members()).toHaveLength(4);
+});
+
+test('a member that has yet to open its log does not answer as new, and enters no other cluster', async () => {
+  const cluster = await startCluster(1);
+  const [member] = cluster.nodes;
+  await member.ok(['put', '-', 'report'], { input: 'old' });
+  await member.stop();
+  const folder = new DataFolder(member.dataFolder);
+  try {
+    const node = { folder, address: member.address, config: { introducer: false, join: [] } } as Surroundings;
+    const affiliation = new Affiliation(node, () => undefined);
+    expect(new Joining(node, affiliation).standing).toBe('starting');
+    await expect(affiliation.found()).rejects.toThrow('is still starting');
+    await expect(affiliation.join('127.0.0.1:1')).rejects.toThrow('is still starting');
+  } finally {
+    folder.close();
+  }
+  await member.start();
+  expect((await member.ok(['cat', 'report'])).stdout).toBe('old');
 });
 
 test('`introducer` founds at once, and a cluster that is still empty gives way to the old one', async () => {
