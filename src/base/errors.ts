@@ -16,6 +16,9 @@ export class UsageError extends OperationError {
   override readonly exitStatus: number = USAGE_STATUS;
 }
 
+/** A port, address or folder cannot be had now. That is often a wrong setting, but at boot it may pass by itself. */
+export class UnavailableError extends UsageError {}
+
 /** A log or its snapshot holds what a later release wrote. No restart mends that, so the status is that of bad usage. */
 export class NewerReleaseError extends UsageError {
   /** An error's code crosses between threads, and its class does not. */
@@ -27,6 +30,20 @@ export class NewerReleaseError extends UsageError {
       `${finding}, which only a newer MapleJuice can read. Upgrade this node, and keep its data folder as it is.`,
     );
   }
+}
+
+const ERROR_CLASSES = { unavailable: UnavailableError, usage: UsageError, operation: OperationError };
+
+/** It is sent in place of an error's class, which does not cross between threads. */
+export type ErrorKind = keyof typeof ERROR_CLASSES;
+
+export function errorKindOf(error: unknown): ErrorKind {
+  if (error instanceof UnavailableError) return 'unavailable';
+  return error instanceof UsageError ? 'usage' : 'operation';
+}
+
+export function errorOfKind(kind: ErrorKind, message: string): OperationError {
+  return new ERROR_CLASSES[kind](message);
 }
 
 export function errorCode(error: unknown): string | undefined {

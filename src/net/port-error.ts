@@ -1,6 +1,6 @@
 // The message for a port that cannot be had, for TCP and UDP alike.
 
-import { UsageError, causeOf, errorCode } from '../base/index.ts';
+import { UnavailableError, UsageError, causeOf, errorCode } from '../base/index.ts';
 import { formatAddress, type HostAndPort } from './address.ts';
 
 /** What the user sets to choose the port, and the address. */
@@ -17,7 +17,7 @@ export function portError(
 ): UsageError {
   const isPortAtFault = ['EADDRINUSE', 'EACCES'].includes(errorCode(error) ?? '');
   const remedy = isPortAtFault ? `another port with ${port}` : `an address of this machine with ${bind}`;
-  return new UsageError(
-    `Cannot listen on ${protocol} ${formatAddress(where)}: ${causeOf(error)}. Choose ${remedy}.`,
-  );
+  const message = `Cannot listen on ${protocol} ${formatAddress(where)}: ${causeOf(error)}. Choose ${remedy}.`;
+  // A port may be freed, and an address or a name may appear, but a missing permission stays missing.
+  return errorCode(error) === 'EACCES' ? new UsageError(message) : new UnavailableError(message);
 }

@@ -2,7 +2,7 @@
 
 import { BlockList, isIPv4 } from 'node:net';
 import { networkInterfaces, type NetworkInterfaceInfo } from 'node:os';
-import { UsageError } from '../base/index.ts';
+import { UnavailableError } from '../base/index.ts';
 import { parseAddress } from '../net/index.ts';
 import type { NodeConfig } from './config.ts';
 
@@ -39,7 +39,7 @@ export function advertisedHost(
   if (only !== undefined && others.length === 0) return only;
   const found =
     only === undefined ? 'no outward IPv4 address' : `several addresses (${[only, ...others].join(', ')})`;
-  throw new UsageError(
+  throw new UnavailableError(
     `This machine has ${found}. Say where the other nodes reach it with --advertise HOST.`,
   );
 }

@@ -7,6 +7,7 @@ import { DatabaseSync } from 'node:sqlite';
 import { crc32 } from 'node:zlib';
 import * as z from 'zod';
 import {
+  UnavailableError,
   UsageError,
   causeOf,
   dataFolderFull,
@@ -75,8 +76,10 @@ function lock(folder: string): DatabaseSync {
   } catch (error) {
     const { errcode } = error as { errcode?: number };
     if (errcode === SQLITE_FULL) throw dataFolderFull(folder);
-    const cause = errcode === SQLITE_BUSY ? 'another node is using it' : causeOf(error);
-    throw new UsageError(`Cannot use the data folder ${folder}: ${cause}. Choose another with --data.`);
+    const explain = (cause: string): string =>
+      `Cannot use the data folder ${folder}: ${cause}. Choose another with --data.`;
+    if (errcode === SQLITE_BUSY) throw new UnavailableError(explain('another node is using it'));
+    throw new UsageError(explain(causeOf(error)));
   }
 }
 

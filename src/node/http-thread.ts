@@ -1,7 +1,7 @@
 // The main thread's end of the HTTP thread.
 
 import { Worker } from 'node:worker_threads';
-import { UsageError, threadFile, type Log } from '../base/index.ts';
+import { errorOfKind, threadFile, type ErrorKind, type Log } from '../base/index.ts';
 
 /** V8 would let it grow to 48 MiB, and keep that much after one large download. */
 const YOUNG_GENERATION_MIB = 6;
@@ -16,7 +16,7 @@ export interface HttpSettings {
 
 export type FromHttpThread =
   | { type: 'listening' }
-  | { type: 'failed'; cause: string }
+  | { type: 'failed'; cause: string; kind: ErrorKind }
   | { type: 'log'; level: keyof Log; message: string };
 
 export interface HttpThread {
@@ -42,7 +42,7 @@ export function startHttpThread(settings: HttpSettings, log: Log): HttpThread {
     });
     thread.on('message', (message: FromHttpThread) => {
       if (message.type === 'log') log[message.level](message.message);
-      else if (message.type === 'failed') refuse(new UsageError(message.cause));
+      else if (message.type === 'failed') refuse(errorOfKind(message.kind, message.cause));
       else {
         hasListened = true;
         settle(undefined);

@@ -2,7 +2,7 @@
 
 import { createRequire } from 'node:module';
 import { parentPort, workerData } from 'node:worker_threads';
-import { bundleFile, causeOf, logThrough } from '../base/index.ts';
+import { bundleFile, causeOf, errorKindOf, logThrough } from '../base/index.ts';
 import { listenLazily } from '../net/index.ts';
 import type * as routes from './http-routes.ts';
 import type { FromHttpThread, HttpSettings } from './http-thread.ts';
@@ -20,5 +20,5 @@ listenLazily(settings, () => {
   return routeRequests(settings, log);
 }).then(
   () => tell({ type: 'listening' }),
-  (error: unknown) => tell({ type: 'failed', cause: causeOf(error) }),
+  (error: unknown) => tell({ type: 'failed', cause: causeOf(error), kind: errorKindOf(error) }),
 );

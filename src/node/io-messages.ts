@@ -1,7 +1,7 @@
 // What the main thread and the I/O thread tell each other.
 
 import type { MessagePort } from 'node:worker_threads';
-import type { Log } from '../base/index.ts';
+import type { ErrorKind, Log } from '../base/index.ts';
 import type { Reply } from '../net/index.ts';
 
 export interface IoSettings {
@@ -23,7 +23,7 @@ export type ToIoThread =
 
 export type FromIoThread =
   | { type: 'listening' }
-  | { type: 'failed'; cause: string; isUsageError: boolean }
+  | { type: 'failed'; cause: string; kind: ErrorKind }
   | { type: 'call'; callId: number; name: string; json: string }
   | { type: 'abandoned'; callId: number }
   | { type: 'log'; level: keyof Log; message: string }

@@ -1,7 +1,7 @@
 // The main thread's end of the I/O thread.
 
 import { Worker } from 'node:worker_threads';
-import { OperationError, UsageError, threadFile, type Log } from '../base/index.ts';
+import { errorOfKind, threadFile, type Log } from '../base/index.ts';
 import type { Dispatch } from '../net/index.ts';
 import { startRowThread } from '../sdfs/index.ts';
 import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
@@ -58,9 +58,7 @@ export async function startIoThread({
           return void thread.terminate();
         case 'failed':
           void thread.terminate();
-          return reject(
-            message.isUsageError ? new UsageError(message.cause) : new OperationError(message.cause),
-          );
+          return reject(errorOfKind(message.kind, message.cause));
       }
     });
   });

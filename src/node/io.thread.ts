@@ -2,7 +2,7 @@
 // the main thread.
 
 import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
-import { OperationError, UsageError, causeOf, logThrough } from '../base/index.ts';
+import { OperationError, causeOf, errorKindOf, logThrough } from '../base/index.ts';
 import { serveDepot } from '../jobs/index.ts';
 import { Router, RpcClient, listen, type Dispatch, type Reply } from '../net/index.ts';
 import { clusterThrough, serveBlocks } from '../sdfs/index.ts';
@@ -69,5 +69,5 @@ serve().catch((error: unknown) => {
     error instanceof OperationError
       ? error.message
       : `Cannot open ${settings.blocksFolder}: ${causeOf(error)}.`;
-  tell({ type: 'failed', cause, isUsageError: error instanceof UsageError });
+  tell({ type: 'failed', cause, kind: errorKindOf(error) });
 });

@@ -7,6 +7,7 @@ import { expect, test } from 'vitest';
 import packageJson from '../../package.json' with { type: 'json' };
 import { readNodeConfig } from '../../src/node/index.ts';
 import { expectCompletions } from '../cli/shell-completion.ts';
+import { emptyCluster } from '../support/cluster.ts';
 import { MAPLEJUICE, start } from '../support/command.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
@@ -32,6 +33,18 @@ test('systemd finds no fault in the unit, and does find a planted one', async ()
   expect((await verify(installed.replace('=mixed', '=mingled'))).stderr).toContain('mingled');
 });
 
+/** Runs the unit's command with this config. */
+async function failUnderUnit(config: string): Promise<{ isRestarted: boolean; stderr: string }> {
+  const unit = readFileSync(join(ROOT, 'deploy/maplejuice.service'), 'utf8');
+  const [, command] = /^ExecStart=\S+ (.*)$/m.exec(unit);
+  const words = command.replace('/etc/maplejuice/', '').split(' ');
+  const cwd = temporaryFolder({ 'node.toml': config });
+  const env = { HOME: cwd, MAPLEJUICE_SECRET: undefined };
+  const { status, stderr } = await start([...MAPLEJUICE, ...words], { cwd, env }).outcome;
+  expect(status).toBeGreaterThan(0);
+  return { isRestarted: !unit.includes(`\nRestartPreventExitStatus=${status}\n`), stderr };
+}
+
 test.each([
   ['an unknown key', 'prot = 7400'],
   ['bad TOML', 'port = = 1'],
@@ -39,11 +52,24 @@ test.each([
   ['a data folder that cannot be made', 'data = "node.toml/data"'],
   ['a secret that cannot be read', 'secret-file = "."'],
 ])('the unit does not restart a node whose config has %s', async (_, config) => {
-  const unit = readFileSync(join(ROOT, 'deploy/maplejuice.service'), 'utf8');
-  const cwd = temporaryFolder({ 'node.toml': config });
-  const env = { HOME: cwd, MAPLEJUICE_SECRET: undefined };
-  const { status } = await start([...MAPLEJUICE, 'node', '--config', 'node.toml'], { cwd, env }).outcome;
-  expect(unit).toContain(`\nRestartPreventExitStatus=${status}\n`);
+  expect(await failUnderUnit(config)).toMatchObject({ isRestarted: false });
+});
+
+test('the unit restarts a node whose port, address or data folder cannot be had yet', async () => {
+  const cluster = emptyCluster();
+  const { port, dataFolder } = await cluster.addNode();
+  const free = await cluster.freePort();
+  for (const [config, cause] of [
+    [`port = ${port}`, `UDP 127.0.0.1:${port}: address already in use`],
+    [`port = ${port + 1}\nhttp-port = ${free}`, `TCP 127.0.0.1:${port + 1}: address already in use`],
+    [`port = ${free}\nhttp-port = ${port}`, 'another port with --http-port'],
+    [`port = ${free}\nbind = "192.0.2.1"`, 'address not available'],
+    [`port = ${free}\ndata = "${dataFolder}"`, 'another node is using it'],
+  ])
+    expect(await failUnderUnit(config)).toEqual({
+      isRestarted: true,
+      stderr: expect.stringContaining(cause),
+    });
 });
 
 test('the example config is valid, also with every setting that it suggests', () => {

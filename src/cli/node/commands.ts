@@ -7,7 +7,7 @@ import { COMPLETION_COMMAND } from '../completion/entry.ts';
 
 const NODE_DESCRIPTION = `Run a node of a cluster: with a console on a terminal, and otherwise headless.
 
-Each option is also a key of the config file (port = 7400) and a variable (MAPLEJUICE_PORT). \
+Each setting is also a key of the config file (port = 7400) and a variable (MAPLEJUICE_PORT). \
 Flags beat variables, which beat the file.`;
 
 function defineNode(command: Command): void {
@@ -29,6 +29,7 @@ function defineNode(command: Command): void {
     .option('--http-bind <HOST>', 'where the HTTP port listens (default: 127.0.0.1)')
     // Stops the node when stdin ends, which it does however the parent process dies.
     .addOption(new Option('--supervised').hideHelp())
+    .option('--service', 'exit with 1, not 2, if a port or address may come free, so as to be restarted')
     .option('--log2screen', 'print the log on stderr too')
     .option('--headless', 'show no console, even on a terminal');
   addSecretOption(command).option('--json', "print the node's id and addresses as JSON once it has started");

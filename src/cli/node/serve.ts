@@ -2,7 +2,7 @@
 
 import { once } from 'node:events';
 import { existsSync, readFileSync } from 'node:fs';
-import { MIB, OperationError, causeOf, printable } from '../../base/index.ts';
+import { MIB, OperationError, UnavailableError, causeOf, printable } from '../../base/index.ts';
 import { deriveKeys } from '../../net/index.ts';
 import {
   openLog,
@@ -85,6 +85,10 @@ export async function serve(invocation: Invocation): Promise<void> {
       await Promise.allSettled([node.stop()]);
     });
     await end;
+  } catch (error) {
+    // A service manager gives up at the status of bad usage, and what is missing at boot may be there a moment later.
+    if (flags.service && error instanceof UnavailableError) throw new OperationError(error.message);
+    throw error;
   } finally {
     if (flags.supervised) process.stdin.destroy();
     await log.close();
