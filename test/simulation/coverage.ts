@@ -27,6 +27,7 @@ const SENTENCES = {
   'versions expired': /^Dropped from the trash as their time/,
   'versions over a lowered limit': /^Dropped from the trash to keep/,
   'versions over the memory limit': /^Dropped from the trash before their time, as the nodes' memory/,
+  'versions dropped for room': /^Dropped from the trash before their time, to make room/,
   'silent upload ended': /silent upload/,
   'attempt adopted by a new master': /: adopted /,
   'attempt lost': /\) was lost on/,
@@ -51,7 +52,7 @@ const FAULTS = [
   ],
   ...['clock drift', 'clock jump', 'slow disk', 'full disk', 'wiped disk', 'damaged block'],
   ...['shared config', 'first start in a partition', 'first node emptied, all down'],
-  'wholly full node',
+  ...['wholly full node', 'small disks'],
   ...['join', 'leave', 'change of master', 'majority lost', 'recover', 'rash recover'],
 ] as const;
 
@@ -59,7 +60,7 @@ const OUTCOMES = [
   ...['put', 'get', 'stale get', 'delete', 'rename', 'outcome unknown', 'uncommitted entry replaced'],
   ...['cp', 'copy outlived its original', 'version read', 'file restored', 'folder restored', 'purge'],
   ...['trash emptied', 'retention set', 'chosen version already gone', 'request repeated'],
-  ...['writes around full nodes', 'short block acknowledged'],
+  ...['writes around full nodes', 'short block acknowledged', 'disks full of trash'],
   ...['append to the journal', 'read across a join'],
   ...['job succeeded', 'job cancelled', 'job failed'],
 ] as const;

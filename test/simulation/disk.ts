@@ -26,17 +26,14 @@ export class Disk {
   readonly aside = new Map<string, Buffer>();
   /** Those of `blocks` whose bytes are wrong. */
   readonly rottenIds = new Set<string>();
-  #room: Room = 'plenty';
+  /** With only the reserve left, blocks are refused. With none, everything is. */
+  room: Room = 'plenty';
+  /** What blocks may take in all, beside the reserve. */
+  capacityBytes = Infinity;
   fsyncMs = 2;
 
-  /** With only the reserve left, blocks are refused. With none, everything is. */
-  get room() {
-    return this.#room;
-  }
-
-  set room(room: Room) {
-    this.#room = room;
-    if (room !== 'plenty') world.trashWatch.hasSeenFullDisk = true;
+  get usedBytes() {
+    return this.blocks.values().reduce((sum, { length }) => sum + length, 0);
   }
 
   /** Empty unless it is a member's. */

@@ -1,8 +1,10 @@
-// A spell of full disks in a cluster that is otherwise at rest. Writes must go on for as long as most of their
-// replicas have room, and be refused by name once they have not. The scenario then waits for the repair.
+// Spells of full disks in a cluster that is otherwise at rest. Writes must go on for as long as most of their
+// replicas have room or can get it from the trash, and otherwise be refused. The scenario then waits for the repair.
 
-import { causeOf } from '../../src/base/index.ts';
-import { storeStatus } from '../../src/sdfs/index.ts';
+import { randomUUID } from 'node:crypto';
+import { KIB, causeOf } from '../../src/base/index.ts';
+import { MAX_KEEP_MS, copyFiles, deleteFiles, setRetention, storeStatus } from '../../src/sdfs/index.ts';
+import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import { connectTo } from './clients.ts';
 import { readFile, writeFile } from './file-load.ts';
 import type { JobLoad } from './job-load.ts';
@@ -11,6 +13,8 @@ import { sleep, world } from './world.ts';
 
 const CHECK = 'writes go on while there is room';
 const REPLICAS = 4;
+/** A writer asks for 32 KiB more than it needs, so two files of this size must go for one. */
+const BULK_BYTES = 40 * KIB;
 
 async function expectWrites(through: Machine, jobs: JobLoad, attempts?: number) {
   const cluster = connectTo(through);
@@ -67,4 +71,41 @@ export async function fillDisks(jobs: JobLoad) {
     await expectRefusal(world.pick(machines), tooMany);
   }
   for (const { disk } of machines) disk.room = 'plenty';
+}
+
+/** Whether every node holds every block, and the trash may grow, so that it is certain what must go. */
+export function mayFillWithTrash() {
+  return world.machines.filter(({ seat }) => seat).length <= REPLICAS && DEFAULT_TIMINGS.maxTrashCount > 100;
+}
+
+/** A write must get its room from the oldest versions that free any, and only as much as it needs. */
+export async function fillWithTrash() {
+  const machines = world.machines.filter(({ seat }) => seat);
+  const cluster = connectTo(world.pick(machines));
+  const call = (method, request: object) => cluster.call(method, { requestId: randomUUID(), ...request });
+  const write = (name: string, sizeBytes = BULK_BYTES) => writeFile(cluster, name, [name.padEnd(sizeBytes)]);
+  const names = ['shared', 'oldest', 'older', 'newest'];
+  const expectKept = (expected: string[]) => {
+    const kept = names.filter((name) => world.safety.namespace!.trash.versionsOf(name).length > 0);
+    if (`${kept}` !== `${expected}`) world.fail('old versions stay', `The trash has ${kept}, not ${expected}.`);
+  };
+  world.reach('disks full of trash');
+  try {
+    await call(setRetention, { retention: { keepMs: MAX_KEEP_MS } });
+    await Promise.all(names.map((name) => write(name)));
+    await call(copyFiles, { from: 'shared', to: 'sharer' });
+    for (const name of names) await call(deleteFiles, { names: [name] });
+    for (const { disk } of machines) disk.capacityBytes = disk.usedBytes;
+    const outcome = await write('too large', 4 * BULK_BYTES).then(() => 'It was stored.', causeOf);
+    if (!outcome.includes('Its disk is full')) world.fail(CHECK, `A write could not fit. ${outcome}`);
+    expectKept(names);
+    await write('fitting');
+    expectKept(['shared', 'newest']);
+    for (const [name, text] of Object.entries({ fitting: 'fitting', sharer: 'shared' }))
+      if ((await readFile(cluster, name)) !== text.padEnd(BULK_BYTES))
+        world.fail('nothing is lost', `${name} has other bytes.`);
+  } catch (error) {
+    world.fail(CHECK, causeOf(error));
+  }
+  for (const { disk } of machines) disk.capacityBytes = Infinity;
 }

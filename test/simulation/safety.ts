@@ -99,6 +99,7 @@ export class Safety {
 
   noteRefusal(blockId: string, disk: Disk) {
     this.#refusals.set(blockId, (this.#refusals.get(blockId) ?? new Set()).add(disk));
+    world.trashWatch.noteRefusal(blockId, disk);
   }
 
   checkDeletion(blockId: string, { host, lastSeat }: Machine) {

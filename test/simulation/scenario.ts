@@ -10,7 +10,7 @@ import { Client, command, connectTo } from './clients.ts';
 import { MOST_NODES, Storm, addMachine } from './faults.ts';
 import { FileLoad } from './file-load.ts';
 import { startFromOneFounder, startFromSharedConfig } from './founding.ts';
-import { fillDisks } from './full-disks.ts';
+import { fillDisks, fillWithTrash, mayFillWithTrash } from './full-disks.ts';
 import { JobLoad } from './job-load.ts';
 import { checkStatesAgree, unrest } from './settling.ts';
 import { VersionLoad } from './version-load.ts';
@@ -126,6 +126,10 @@ export async function playScenario() {
   await waitOut(complaint, operator());
   if (!world.failure && world.isWithinPromise && world.chance(0.25)) {
     await fillDisks(jobs);
+    await waitOut(unrest, operator());
+  }
+  if (!world.failure && world.isWithinPromise && mayFillWithTrash() && world.chance(0.15)) {
+    await fillWithTrash();
     await waitOut(unrest, operator());
   }
   if (world.failure) return;

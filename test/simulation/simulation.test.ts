@@ -25,6 +25,7 @@ test('the cluster keeps its promises through storms of faults', async () => {
     'cp',
     'file restored',
     'versions expired',
+    'versions dropped for room',
     'job succeeded',
     'master stepped down',
     'replica repaired',

@@ -3,18 +3,23 @@
 
 import { ClusterState, type ClusterCommand } from '../../src/node/cluster-state.ts';
 import type { Namespace, Retention } from '../../src/sdfs/index.ts';
+import { Expiry } from '../../src/sdfs/master/expiry.ts';
 import { Trash, type OldVersion } from '../../src/sdfs/state/trash.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
+import type { Disk } from './disk.ts';
 import { world } from './world.ts';
 
 /** The scenario waits for the trash to empty if it keeps nothing for longer. */
 export const SHORT_KEEP_MS = 4000;
+/** A request for room can reach the master, or be answered, this long after its writer has stopped waiting. */
+const LATE_MS = 10_000;
 
 interface Stay {
   sinceMs: number;
   /** The master may act on a setting that has just been changed, so the least one of the stay counts. */
   keepMs: number;
   wasTooMany: boolean;
+  wasInTheWay?: boolean;
 }
 
 export interface TrashListener {
@@ -27,15 +32,34 @@ const keyOf = ({ file, removal }: OldVersion) => `${file.name},${removal.serial}
 export class TrashWatch {
   retention = new Trash().header.retention;
   listener: TrashListener | undefined;
-  /** From then on, versions may go early to make room. */
-  hasSeenFullDisk = false;
+  /** The blocks of open uploads that a disk had no room for, and until when that is a reason to make room there. */
+  readonly #refusals: { blockId: string; disk: Disk; untilMs: number }[] = [];
   readonly #stays = new Map<string, Stay>();
   #lastIndex = 0;
 
+  noteRefusal(blockId: string, disk: Disk) {
+    // Repair is no reason to drop anything.
+    if (world.safety.namespace?.fateOf(blockId) === 'uploading')
+      this.#refusals.push({ blockId, disk, untilMs: Infinity });
+  }
+
+  /** When the master chooses them, which may be long before the entry takes effect. */
+  noteChoice(versions: readonly OldVersion[]) {
+    const crowdedIds = this.#refusals
+      .filter(({ untilMs }) => untilMs > world.clock.nowMs)
+      .map(({ disk }) => disk.nodeId);
+    for (const version of versions) {
+      const stay = this.#stays.get(keyOf(version));
+      const holderIds = version.file.blocks.flatMap(({ group }) => group.holderIds);
+      if (stay && holderIds.some((id) => crowdedIds.includes(id))) stay.wasInTheWay = true;
+    }
+  }
+
   /** Only the first node to apply an entry is watched. That is the moment at which the entry takes effect. */
-  around<Result>({ trash }: Namespace, command: ClusterCommand, index: number, apply: () => Result) {
+  around<Result>(namespace: Namespace, command: ClusterCommand, index: number, apply: () => Result) {
     if (index <= this.#lastIndex || !world.isWithinPromise) return apply();
     this.#lastIndex = index;
+    const { trash } = namespace;
     if (command.type === 'sdfs.drop-versions') {
       const keys = command.versions.map(String);
       const versions = [...trash.oldestFirst()].filter((version) => keys.includes(keyOf(version)));
@@ -47,6 +71,9 @@ export class TrashWatch {
     this.retention = trash.header.retention;
     if (command.type === 'sdfs.set-retention') this.listener?.set(this.retention);
     this.#noteStays(trash);
+    for (const refusal of this.#refusals)
+      if (refusal.untilMs === Infinity && namespace.fateOf(refusal.blockId) !== 'uploading')
+        refusal.untilMs = world.clock.nowMs + LATE_MS;
     return result;
   }
 
@@ -64,10 +91,10 @@ export class TrashWatch {
   }
 
   #checkDrop(version: OldVersion) {
-    const { sinceMs, keepMs, wasTooMany } = this.#stays.get(keyOf(version))!;
+    const { sinceMs, keepMs, wasTooMany, wasInTheWay } = this.#stays.get(keyOf(version))!;
     const fastestRate = Math.max(...world.machines.map(({ clockRate }) => clockRate));
     const ageMs = world.clock.nowMs - sinceMs;
-    if (wasTooMany || this.hasSeenFullDisk || ageMs * fastestRate >= keepMs) return;
+    if (wasTooMany || wasInTheWay || ageMs * fastestRate >= keepMs) return;
     world.fail(
       'old versions stay',
       `A version of ${version.file.name} was dropped after ${Math.round(ageMs)} of its ${keepMs} ms.`,
@@ -81,6 +108,11 @@ export function tapTrash() {
     return world.trashWatch.around(this.namespace, command, position.index, () =>
       apply.call(this, command, position),
     );
+  };
+  const { drop } = Expiry.prototype;
+  Expiry.prototype.drop = function (versions, ...rest) {
+    world.trashWatch.noteChoice(versions);
+    return drop.call(this, versions, ...rest);
   };
 }
 

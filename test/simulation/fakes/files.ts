@@ -41,11 +41,13 @@ export function rmSync(path: string) {
 export const readFile = async (path: string) => readFileSync(path);
 export const writeFile = async (path: string, text: string) => writeFileSync(path, text);
 export const rename = async (from: string, to: string) => renameSync(from, to);
-export const statfs = async () => ({
-  frsize: 1,
-  blocks: 100 * GIB,
-  bavail: disk().room === 'plenty' ? 50 * GIB : 0,
-});
+
+/** The block store keeps 1 GiB of a disk of this size in reserve. */
+export async function statfs() {
+  const { room, capacityBytes } = disk();
+  const freeBytes = capacityBytes === Infinity ? 50 * GIB : GIB + capacityBytes - disk().usedBytes;
+  return { frsize: 1, blocks: 100 * GIB, bavail: room === 'plenty' ? freeBytes : 0 };
+}
 
 /** The folder's lock. */
 export class DatabaseSync {
