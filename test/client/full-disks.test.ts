@@ -202,6 +202,13 @@ test('a version that is being read is passed over', async () => {
   expect(trashOf(store)).toEqual(['read']);
 });
 
+test('a new master has a writer wait for room, however long it has waited for the last master', async () => {
+  const store = await storeWith([1.5], 600_000);
+  await putInTrash(store, ['old']);
+  const request = { nodeIds: [store.nodes[0].holder.id], neededCount: 1, sizeBytes: MIB, leastBytes: MIB };
+  expect(await store.cluster.call(sdfs.makeRoom, { ...request, waitedMs: 700_000 })).toBe('wait');
+});
+
 test('writers that need room at the same time all get it', async () => {
   const store = await storeWith([8.5, 8.5, 8.5]);
   await putInTrash(store, [...'abcdefgh']);

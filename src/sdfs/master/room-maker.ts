@@ -91,7 +91,9 @@ export class RoomMaker {
       .members()
       .flatMap((member) => (isLive(member) && !member.isLeaving ? member.id : []));
     const spaces = await this.#sweep(takerIds);
-    const isPatient = request.waitedMs < this.#graceMs + 2 * FORGET_EVERY_MS;
+    // A writer may have used up its wait at the last master, and a new one would pass over every file.
+    const isPatient =
+      request.waitedMs < this.#graceMs + 2 * FORGET_EVERY_MS || this.#nowMs() < this.#knowsReadersFromMs;
     if (isPatient && spaces.size < takerIds.length) return 'wait';
     const choice = await this.#choose(request, spaces, isPatient);
     if (!choice) return 'none';
