@@ -223,7 +223,8 @@ export class BlockStore {
     const { availableBytes, reserveBytes } = await this.#disk();
     if (availableBytes - neededBytes >= reserveBytes) return;
     this.#refusedBytes = Math.min(neededBytes, BLOCK_BYTES);
-    const sizes = `${formatSize(availableBytes)} is free, and ${formatSize(reserveBytes)} is kept in reserve`;
+    const [needed, free, reserve] = [neededBytes, availableBytes, reserveBytes].map((size) => formatSize(size));
+    const sizes = `${needed} is to be written, ${free} is free, and ${reserve} is kept in reserve`;
     throw blockFault('disk-full', `Its disk is full: ${sizes}.`);
   }
 }

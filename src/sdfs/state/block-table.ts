@@ -173,7 +173,7 @@ export class BlockTable {
   /** Forgets the file. `onFreed` hears of each block that no other file has, with the nodes that had a replica. */
   release(file: StoredFile, onFreed?: (blockId: string, nodeIds: string[]) => void): void {
     this.#unregister(file);
-    // A run could not reach across the place where this file parted from the others.
+    // Compaction joins only blocks with the same owners, so with one owner fewer the others may have longer runs.
     const lastShared = file.blocks.findLast(({ sharers }) => sharers);
     for (const owner of lastShared ? ownersOf(lastShared) : []) if (owner !== file) this.#register(owner);
     for (const block of file.blocks) {

@@ -87,7 +87,7 @@ export class UploadRoom {
     let replicas = first;
     for (let count = 0; shortfallOf(replicas) > 0; count++) {
       await sleep(count === 0 ? 0 : Math.random() * ASK_AGAIN_MS, undefined, { signal: this.#signal });
-      // A block that is half written would count both as taken room and as still to come.
+      // The other batches must end first, or one that is half written would count as taken room and as still to come.
       while (this.#running.size > 0) await Promise.allSettled(this.#running);
       if (performance.now() > endMs || !(await this.#ask(replicas, replication.sizeBytes)))
         throw noRoom(replicas);
@@ -98,7 +98,7 @@ export class UploadRoom {
   }
 
   #ask(replicas: Replicas, sizeBytes: number): Promise<boolean> {
-    // Nobody can tell how much room such a node lacks.
+    // Nobody can tell how much room a node lacks when a quota refuses its writes.
     const nodeIds = replicas.full.filter(({ error }) => !isOverQuota(error)).map(({ holder }) => holder.id);
     const whole =
       this.#uncheckedBytes === undefined

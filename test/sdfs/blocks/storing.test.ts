@@ -105,6 +105,7 @@ test('a disk that is down to its reserve refuses blocks, and still reads and del
   for (const size of [1, 8 * MIB]) {
     await expect(holder.write(recordOf('b-0', size))).rejects.toMatchObject({ code: 'disk-full' });
   }
+  await expect(holder.write(recordOf('b-0', MIB))).rejects.toThrow('1.0 MiB is to be written');
   expect(holder.logged).toEqual([expect.stringMatching(/refused a block\. Its disk is full/)]);
   expect(await holder.call(blocks.blockSpace, {})).toMatchObject({ freeBytes: 0 });
   expect(await holder.read(kept.block)).toEqual(kept.data);
