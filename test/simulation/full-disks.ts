@@ -12,6 +12,7 @@ import type { Machine } from './machine.ts';
 import { sleep, world } from './world.ts';
 
 const CHECK = 'writes go on while there is room';
+const ROOM_CHECK = 'room comes from the trash';
 const REPLICAS = 4;
 /** A writer asks for 32 KiB more than it needs, so two files of this size must go for one. */
 const BULK_BYTES = 40 * KIB;
@@ -87,7 +88,7 @@ export async function fillWithTrash() {
   const names = ['shared', 'oldest', 'older', 'newest'];
   const expectKept = (expected: string[]) => {
     const kept = names.filter((name) => world.safety.namespace!.trash.versionsOf(name).length > 0);
-    if (`${kept}` !== `${expected}`) world.fail('old versions stay', `The trash has ${kept}, not ${expected}.`);
+    if (`${kept}` !== `${expected}`) world.fail(ROOM_CHECK, `The trash has ${kept}, not ${expected}.`);
   };
   world.reach('disks full of trash');
   try {
@@ -97,7 +98,7 @@ export async function fillWithTrash() {
     for (const name of names) await call(deleteFiles, { names: [name] });
     for (const { disk } of machines) disk.capacityBytes = disk.usedBytes;
     const outcome = await write('too large', 4 * BULK_BYTES).then(() => 'It was stored.', causeOf);
-    if (!outcome.includes('Its disk is full')) world.fail(CHECK, `A write could not fit. ${outcome}`);
+    if (!outcome.includes('Its disk is full')) world.fail(ROOM_CHECK, `A write could not fit. ${outcome}`);
     expectKept(names);
     await write('fitting');
     expectKept(['shared', 'newest']);
@@ -105,7 +106,7 @@ export async function fillWithTrash() {
       if ((await readFile(cluster, name)) !== text.padEnd(BULK_BYTES))
         world.fail('nothing is lost', `${name} has other bytes.`);
   } catch (error) {
-    world.fail(CHECK, causeOf(error));
+    world.fail(ROOM_CHECK, causeOf(error));
   }
   for (const { disk } of machines) disk.capacityBytes = Infinity;
 }

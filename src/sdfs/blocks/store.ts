@@ -223,7 +223,9 @@ export class BlockStore {
     const { availableBytes, reserveBytes } = await this.#disk();
     if (availableBytes - neededBytes >= reserveBytes) return;
     this.#refusedBytes = Math.min(neededBytes, BLOCK_BYTES);
-    const [needed, free, reserve] = [neededBytes, availableBytes, reserveBytes].map((size) => formatSize(size));
+    const [needed, free, reserve] = [neededBytes, availableBytes, reserveBytes].map((size) =>
+      formatSize(size),
+    );
     const sizes = `${needed} is to be written, ${free} is free, and ${reserve} is kept in reserve`;
     throw blockFault('disk-full', `Its disk is full: ${sizes}.`);
   }
