@@ -11,7 +11,10 @@ export {
   nothing as fsyncSync,
   nothing as mkdirSync,
   nothing as openSync,
+  nothing as statSync,
   nothing as mkdir,
+  nothing as open,
+  nothing as readdir,
 };
 
 export function existsSync(path: string) {
