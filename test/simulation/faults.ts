@@ -147,12 +147,11 @@ export class Storm {
     },
     // Unlike a disk that another program has filled, these get room back when blocks are deleted.
     smallDisks: () => {
-      if (world.chance(0.5)) return;
       const machines = world.chance(0.6) ? inService() : some(inService());
       const disks = machines.map(({ disk }) => disk);
       for (const disk of disks) disk.capacityBytes = disk.usedBytes + world.between(0, 60);
       world.reach('small disks', named(machines));
-      this.#until(spellMs(), () => disks.forEach((disk) => (disk.capacityBytes = Infinity)));
+      this.#until(2 * spellMs(), () => disks.forEach((disk) => (disk.capacityBytes = Infinity)));
     },
     wipe: () => world.chance(0.4) && this.#replace(victim()),
     // The first machine is the one that founds, and now nobody can tell it that there is a cluster.

@@ -58,7 +58,7 @@ async function waitOut(complaint: () => Failure | undefined, eachLook = () => {}
 }
 
 async function formCluster() {
-  const nodeCount = world.chance(0.12)
+  const nodeCount = world.chance(0.08)
     ? world.between(6, MOST_NODES)
     : world.pick([1, 2, 3, 3, 3, 3, 4, 4, 5, 5]);
   world.network.latencyMs = world.pick([0.5, 2, 20]);
@@ -115,7 +115,7 @@ export async function playScenario() {
   if (world.chance(0.7))
     clients.push(new Client('dee', { restMs: 4000, atOnce: 1, act: (cluster) => jobs.act(cluster) }));
   const appends = new AppendLoad();
-  if (world.chance(0.5))
+  if (world.chance(0.35))
     clients.push(new Client('eve', { restMs: 600, atOnce: 3, act: (cluster) => appends.act(cluster) }));
   await new Storm(clients).rage(world.between(3000, world.pick([8000, 8000, 20_000])));
 
@@ -124,7 +124,7 @@ export async function playScenario() {
     unrest() ??
     (waiting() && { check: 'clients are answered', message: `${waiting()!.machine.host} waits.` });
   await waitOut(complaint, operator());
-  if (!world.failure && world.isWithinPromise && world.chance(0.25)) {
+  if (!world.failure && world.isWithinPromise && world.chance(0.15)) {
     await fillDisks(jobs);
     await waitOut(unrest, operator());
   }
