@@ -3,10 +3,12 @@
 import { parseArgs } from 'node:util';
 import type { Connection } from '../../client/index.ts';
 import { deriveKeys } from '../../net/index.ts';
-import { folderPrefix, folderName, listChildren } from '../../sdfs/index.ts';
+import { folderPrefix, folderName, listChildren, listTrashChildren } from '../../sdfs/index.ts';
 import { connectAsUser, targetOf } from '../cluster/target.ts';
 
 const PATIENCE_MS = 1500;
+const MAX_TRASHED_NAMES = 1000;
+const TAKE_DELETED_NAMES = ['restore', 'versions', 'get-versions', 'trash'];
 
 /** `words` are those of the command line, which may name a node and a secret. */
 export async function storedNames(typed: string, words: string[]): Promise<string[]> {
@@ -22,13 +24,29 @@ export async function storedNames(typed: string, words: string[]): Promise<strin
     cluster = connectAsUser({ address, keys: deriveKeys(secret), signal }, true);
     const folder = typed.slice(0, typed.lastIndexOf('/') + 1);
     const prefix = folderPrefix(folderName(folder));
-    const request = { name: folder, after: prefix + typed.slice(folder.length), stale: true };
-    const { files, next } = await cluster.rpc.call(await cluster.member(), listChildren, request, { signal });
+    const start = prefix + typed.slice(folder.length);
+    const member = await cluster.member();
+    const request = { name: folder, stale: true };
+    const { files, next } = await cluster.rpc.call(
+      member,
+      listChildren,
+      { ...request, after: start },
+      { signal },
+    );
+    const trashed = TAKE_DELETED_NAMES.includes(words[0]!)
+      ? await cluster.rpc.call(
+          member,
+          listTrashChildren,
+          { ...request, start, maxCount: MAX_TRASHED_NAMES },
+          { signal },
+        )
+      : [];
     // With only some of the names, the shell would fill in what just those have in common.
-    if (next?.startsWith(request.after)) return [];
-    return files
+    if ([next, trashed[MAX_TRASHED_NAMES - 1]?.name].some((name) => name?.startsWith(start))) return [];
+    const names = [...files, ...trashed]
       .map(({ kind, name }) => folder + name.slice(prefix.length) + (kind === 'folder' ? '/' : ''))
       .filter((name) => name.startsWith(typed));
+    return [...new Set(names)];
   } catch {
     return [];
   } finally {
