@@ -19,6 +19,8 @@ export interface Origin {
   atMs: number;
   /** Set on a deletion. One `restore` undoes all the entries that share it. */
   deletionId?: string | undefined;
+  /** Set by a command that can replace many files. Only a `restore` that names it undoes those replacements. */
+  changeId?: string | undefined;
 }
 
 /** Names are in their one spelling. */
@@ -89,6 +91,8 @@ export type SdfsCommand =
       force: boolean;
       maxCount: number;
       deletionId?: string | undefined;
+      /** What was deleted or replaced under this id comes back, in place of the latest deletion. */
+      changeId?: string | undefined;
       start?: string;
       origin: Origin;
     }
@@ -140,7 +144,9 @@ export interface Applied extends Partial<Deleted> {
   uploadId?: string;
   version?: number;
   skippedCount?: number;
-  deletionId?: string;
+  deletionId?: string | undefined;
+  /** Who made the change that a folder's `restore` undid, and when. */
+  undone?: Pick<Origin, 'by' | 'atMs'> | undefined;
   /** The name at which the next step starts, if one is needed. */
   next?: string | undefined;
 }

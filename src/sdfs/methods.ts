@@ -136,7 +136,15 @@ export const addBlocks = defineMethod<null>()(
 /** All the files appear, or none. `isLast` ends an upload that has left no stray replica on any node. */
 export const commitFiles = defineMethod<null>()(
   'sdfs.commit-files',
-  z.object({ requestId, uploadId, files: batchOf(writtenFile), force, isLast: z.boolean().optional(), by }),
+  z.object({
+    requestId,
+    uploadId,
+    files: batchOf(writtenFile),
+    force,
+    isLast: z.boolean().optional(),
+    by,
+    changeId: requestId.optional(),
+  }),
 );
 
 /** What must have the name for an append to go ahead. Without one, a missing file is made. */

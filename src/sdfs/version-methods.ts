@@ -21,6 +21,8 @@ export interface RemovalInfo {
   reason: 'deleted' | 'replaced';
   by: string;
   atMs: number;
+  /** With it, `restore` undoes all that the same command deleted or replaced. */
+  changeId?: string | undefined;
   /** How much longer it is kept. Only the time for which the cluster has a master counts. */
   remainingMs: number;
 }
@@ -70,12 +72,17 @@ export interface Restored extends FileCount {
   version?: number | undefined;
   /** For a folder: the files that stay in the trash, because their names have been written since. */
   skippedCount: number;
+  /** For a folder: who made the change that was undone, and when. */
+  undone?: Pick<RemovalInfo, 'by' | 'atMs'> | undefined;
 }
 
-/** Undoes the latest deletion of a file or in a folder, or brings back a file's previous version, or the one asked for. */
+/**
+ * Undoes the latest deletion of a file or in a folder, or brings back a file's previous version, or the one asked for.
+ * With `changeId` it undoes what that change deleted or replaced in the folder.
+ */
 export const restore = defineMethod<Restored>()(
   'sdfs.restore',
-  z.object({ requestId, name, version, force, by }),
+  z.object({ requestId, name, version, force, by, changeId: requestId.optional() }),
 );
 
 /** A file or a folder, all at once. With `force` it replaces a file, or adds to a folder. */

@@ -117,12 +117,64 @@ test('a folder gets back its latest deletion, and a newer file stays unless it i
   expect(await namesIn('trash', 'site-old')).toEqual(['site-old/c']);
 });
 
+test('Tab completes a deleted name for restore, and not for cat', async () => {
+  for (const name of ['tab/gone', 'tab/gone-too/a']) await put(name, 'x');
+  await put('tab/good', 'old', 'new');
+  await cluster.ok(['delete', 'tab/gone', 'tab/gone-too/a']);
+  const endsFor = async (command) => {
+    const { stdout } = await cluster.ok(['completion', 'bash', '--line', `maplejuice ${command} tab/go`]);
+    return stdout.trim().split('\n').slice(1).sort();
+  };
+  // Completion takes the node's own view, which may lag.
+  await waitFor(async () => (await endsFor('cat')).join() === 'od');
+  expect(await endsFor('restore')).toEqual(['ne', 'ne-too/', 'od']);
+});
+
 test('one restore undoes what putdir --delete deleted', async () => {
   await cluster.ok(['putdir', temporaryFolder({ a: 'a', b: 'b', c: 'c' }), 'mirror']);
   await cluster.ok(['putdir', temporaryFolder({ a: 'a' }), 'mirror', '--delete']);
   expect(await namesIn('ls', 'mirror')).toEqual(['mirror/a']);
   expect(await cluster.json(['restore', 'mirror'])).toMatchObject({ files: 2 });
   expect(logs()).toContain(`${ME} deleted 2 files (2 B): "mirror/b", "mirror/c".`);
+});
+
+/** The words after `maplejuice` of the command that ends a message. */
+const advisedIn = ({ stderr }) => /maplejuice (.*)\n$/.exec(stderr)[1].split(' ');
+
+test('the restore that putdir prints undoes its replacements and deletions, and can be undone', async () => {
+  for (const name of ['earlier', 'edited', 'gone', 'again']) await put(`www/${name}`, 'right');
+  await cluster.ok(['delete', 'www/earlier']);
+  const wrong = temporaryFolder({ edited: 'wrong', again: 'wrong', added: 'wrong' });
+  const undo = advisedIn(await cluster.ok(['putdir', wrong, 'www', '--delete', '--force']));
+  await put('www/again', 'newer');
+  expect(await cluster.json(undo)).toMatchObject({ files: 2, skipped: 1 });
+  expect(await namesIn('ls', 'www')).toEqual(['www/added', 'www/again', 'www/edited', 'www/gone']);
+  expect(await cat('www/again', 'www/edited', 'www/gone')).toBe('newerrightright');
+  await cluster.ok([...undo, '--force']);
+  expect((await cluster.run(undo)).stderr).toContain('Nothing of that change is kept');
+  const [{ change }] = await cluster.json(['trash', 'www/edited']);
+  await cluster.ok(['restore', 'www', '--change', change]);
+  expect(await cat('www/again', 'www/edited')).toBe('rightwrong');
+});
+
+test('the restore that delete prints leaves a later deletion alone', async () => {
+  for (const name of ['mine-1', 'mine-2', 'theirs']) await put(name, name);
+  const undo = advisedIn(await cluster.ok(['delete', 'mine-1', 'mine-2']));
+  await cluster.ok(['delete', 'theirs']);
+  expect((await cluster.ok(undo)).stderr).toContain(`Restored 2 files (12 B) in /, which ${ME} removed at`);
+  expect(await namesIn('trash', 'theirs')).toEqual(['theirs']);
+});
+
+test('when the names of the latest deletion are all taken, an earlier one is offered and not restored', async () => {
+  for (const name of ['app/obsolete', 'app/index']) await put(name, 'old');
+  await cluster.ok(['delete', 'app/obsolete']);
+  await cluster.ok(['deletedir', 'app']);
+  await put('app/index', 'new');
+  const { status, stderr } = await cluster.run(['restore', 'app']);
+  expect(status).toBe(1);
+  const [, change] = /Pass --force.*pass --change (\S+)\./.exec(stderr);
+  await cluster.ok(['restore', 'app', '--change', change]);
+  expect(await cat('app/index', 'app/obsolete')).toBe('newold');
 });
 
 test('what rename, a job or WebHDFS replaces is kept, and a PREFIX that juice consumed is not', async () => {
@@ -169,6 +221,17 @@ test('--purge and trash --empty remove for good, and only what they name', async
   expect(await numbersOf('secrets')).toEqual([2]);
 });
 
+test('delete --glob --purge drops the versions of matching files that were deleted before', async () => {
+  for (const name of ['pem/a.key', 'pem/b.key', 'pem/c.txt', 'pem/deep/d.key']) await put(name, 'x');
+  await cluster.ok(['deletedir', 'pem']);
+  expect(await cluster.json(['delete', '--glob', 'pem/*.key', '--purge', '--dry-run'])).toMatchObject({
+    changes: ['pem/a.key', 'pem/b.key'].map((name) => ({ action: 'purge', name })),
+  });
+  await put('pem/a.key', 'again');
+  expect(await cluster.json(['delete', '--glob', 'pem/*.key', '--purge'])).toEqual({ files: 1, size: 5 });
+  expect(await namesIn('trash', 'pem')).toEqual(['pem/c.txt', 'pem/deep/d.key']);
+});
+
 test('trash --empty asks on a terminal, and spares what is deleted while it waits', async () => {
   await put('asked/before', 'old', 'new');
   const terminal = onTerminal(cluster, ['trash', '--empty', 'asked']);
@@ -208,7 +271,9 @@ test.each([
   [1, ['versions', 'never'], /no old version/],
   [1, ['restore', 'never'], /No deletion of "never" is kept/],
   [1, ['cp', 'never', 'x'], /no file "never"/],
+  [2, ['cp', 'never', 's3://bucket/key'], /only within SDFS/],
   [2, ['restore', ''], /empty/],
+  [2, ['restore', '/', '--change', ''], /empty/],
   [2, ['trash', '--empty', '', '--force'], /empty/],
   [2, ['cat', 'x', '--file-version', '0'], /--file-version must be/],
   [2, ['get-versions', 'x', 'all', '-'], /N must be/],

@@ -112,8 +112,8 @@ export class PlainNamespace {
   }
 
   restore(command) {
-    const { name, version, force, deletionId } = command;
-    if (deletionId !== undefined) return this.#restoreFolder(command);
+    const { name, version, force, deletionId, changeId } = command;
+    if ((deletionId ?? changeId) !== undefined) return this.#restoreFolder(command);
     if (version !== undefined) {
       const file = this.#find(name, version);
       if (file && file === this.files.get(name)) return { fileCount: 0, version };
@@ -126,8 +126,9 @@ export class PlainNamespace {
     const isFolder = this.names().some((each) => isIn(each, name));
     if (newest && (!deletion || (newest.serial > deletion.serial && !isFolder)))
       return this.#restoreFile(newest, command);
-    if (deletion) return this.#restoreFolder({ ...command, deletionId: deletion.deletionId });
-    return deleted.length > 0 ? TAKEN : MISSING;
+    if (deleted.length === 0) return MISSING;
+    if (deletion?.deletionId !== deleted.at(-1).deletionId) return TAKEN;
+    return this.#restoreFolder({ ...command, deletionId: deletion.deletionId });
   }
 
   emptyTrash({ name, isFolderOnly, lastSerial = Infinity, start = '', maxCount }) {
@@ -151,7 +152,8 @@ export class PlainNamespace {
       const file = this.files.get(name);
       this.files.delete(name);
       if (isKept) {
-        this.old.push({ name, file, serial: this.lastSerial, deletionId: origin.deletionId });
+        const { deletionId, changeId = deletionId } = origin;
+        this.old.push({ name, file, serial: this.lastSerial, deletionId, changeId });
         this.drop(this.oldOf(name).slice(0, -this.retention.maxVersions));
       } else this.nameless.add(file);
     }
@@ -188,12 +190,18 @@ export class PlainNamespace {
     return { fileCount: 1, version };
   }
 
-  #restoreFolder({ name: folder, deletionId, start = '', maxCount, force, origin }) {
+  #restoreFolder({ name: folder, deletionId, changeId, start = '', maxCount, force, origin }) {
+    const isWanted = (each) => (changeId ? each.changeId === changeId : each.deletionId === deletionId);
     const all = this.oldNames()
       .filter((name) => isIn(name, folder) && byBytes(name, start) >= 0)
-      .flatMap((name) => this.oldOf(name).findLast((each) => each.deletionId === deletionId) ?? []);
+      .flatMap((name) => this.oldOf(name).findLast(isWanted) ?? []);
+    if (all.length === 0 && start === '') return MISSING;
     const step = all.slice(0, maxCount);
-    const possible = step.filter(({ name }) => this.#mayReturn(name, force));
+    const possible = step.filter((each) =>
+      each.deletionId === undefined
+        ? (force || each === this.oldOf(each.name).at(-1)) && !this.clashes(each.name)
+        : this.#mayReturn(each.name, force),
+    );
     const chosen = possible.filter(({ name }) => !possible.some((other) => isIn(name, other.name)));
     this.old = this.old.filter((each) => !chosen.includes(each));
     this.#place(

@@ -68,7 +68,8 @@ function restoreFile(retention: Retention, name: Name, version?: number) {
 function restoreFolder({ retention, names }: Folder) {
   const free = names.filter(({ current }) => !current);
   const deletion = lastDeletionOf(free);
-  if (deletion === 0) return lastDeletionOf(names) === 0 ? MISSING : TAKEN;
+  if (deletion !== lastDeletionOf(names)) return TAKEN;
+  if (deletion === 0) return MISSING;
   for (const name of free) {
     const chosen = name.old.find((each) => each.deletion === deletion);
     name.old = name.old.filter((each) => each !== chosen);

@@ -2,13 +2,14 @@
 
 import { randomUUID } from 'node:crypto';
 import { posix } from 'node:path';
-import { OperationError, UsageError, formatCount, quote, shellWord } from '../../base/index.ts';
+import { OperationError, UsageError, formatCount, quote } from '../../base/index.ts';
 import {
   Deletion,
   countOf,
   filesMatching,
   findKeyViews,
   refuseSlip,
+  trashedNamesMatching,
   type PlannedChange,
 } from '../../client/index.ts';
 import { isRpcError } from '../../net/index.ts';
@@ -34,7 +35,13 @@ import {
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { reportDone } from '../output.ts';
 import { printWarning } from '../terminal.ts';
-import { FOLDER_TIMEOUT_MS, describeFiles, describeOldVersions, versionOf } from './display.ts';
+import {
+  FOLDER_TIMEOUT_MS,
+  describeFiles,
+  describeOldVersions,
+  restoreCommand,
+  versionOf,
+} from './display.ts';
 import { reportDryRun } from './dry-run.ts';
 
 type Asking = Pick<ClusterInvocation, 'cluster' | 'flags'>;
@@ -62,16 +69,15 @@ async function explainAbsence(
   );
 }
 
-/** `undoName` is what `restore` takes to undo it. */
 function reportDeletion(
   flags: ClusterInvocation['flags'],
   deleted: Deleted,
-  undoName: string,
+  undoCommand: string,
 ): Promise<void> {
   const { fileCount, sizeBytes, isKept, purged } = deleted;
   const sentences = [
     `Deleted ${describeFiles(deleted)}${isKept ? '' : ' for good'}.`,
-    ...(isKept ? [`To undo it: maplejuice restore ${undoName}`] : []),
+    ...(isKept ? [`To undo it: ${undoCommand}`] : []),
     ...(purged?.fileCount ? [`Removed ${describeOldVersions(purged)}.`] : []),
   ];
   return reportDone(flags, { files: fileCount, size: sizeBytes }, sentences.join(' '));
@@ -87,10 +93,10 @@ function commonNameOf([first = '', ...others]: string[]): string {
   );
 }
 
-/** One deletion of several files is undone through a folder that holds them all. */
-function undoNameOf(names: string[]): string {
-  const name = commonNameOf(names) || '/';
-  return shellWord(name.startsWith('-') ? `./${name}` : name);
+/** Several files come back through a folder that holds them all. Others may delete in it too, so the deletion is named. */
+function undoCommandOf(names: string[], deletionId: string): string {
+  const name = commonNameOf(names);
+  return restoreCommand(name, name === fileName(names[0]!) ? undefined : deletionId);
 }
 
 /** A file may have been named twice. */
@@ -129,8 +135,11 @@ function reportDoomed(flags: Asking['flags'], files: Doomed[], purged: Doomed[])
   return reportDryRun(flags, changes, { files: count.fileCount, size: count.sizeBytes }, sentences.join(' '));
 }
 
-/** As `rm` without `-r`, it leaves the folders that match. */
-async function doomedBy(pattern: string, { cluster, flags, signal }: ClusterInvocation): Promise<Doomed[]> {
+/** As `rm` without `-r`, it leaves the folders that match. With `--purge`, `names` has those of deleted files too. */
+async function doomedBy(
+  pattern: string,
+  { cluster, flags, signal }: ClusterInvocation,
+): Promise<{ files: Doomed[]; names: string[] }> {
   const wayOut = 'Use deletedir, or end the pattern with /**.';
   if (pattern.endsWith('/')) throw new UsageError(`${quote(pattern)} matches only folders. ${wayOut}`);
   if (!flags.force && /^[*/]*$/.test(folderName(pattern)))
@@ -138,6 +147,7 @@ async function doomedBy(pattern: string, { cluster, flags, signal }: ClusterInvo
   const folders: string[] = [];
   const describeFolders = (): string =>
     `the folder ${quote(folders[0]!)}${folders.length > 1 ? ` and ${formatCount(folders.length - 1, 'other')}` : ''}`;
+  const trashedNames = flags.purge ? await trashedNamesMatching(cluster, pattern, signal) : [];
   const files: Doomed[] = [];
   try {
     for await (const page of filesMatching(cluster, pattern, {
@@ -146,12 +156,13 @@ async function doomedBy(pattern: string, { cluster, flags, signal }: ClusterInvo
     }))
       files.push(...page.map(({ name, sizeBytes }) => ({ name, sizeBytes })));
   } catch (error) {
-    if (!isRpcError(error, 'not-found') || folders.length === 0) throw error;
-    throw new OperationError(`${quote(pattern)} matches no file, only ${describeFolders()}. ${wayOut}`);
+    if (!isRpcError(error, 'not-found') || folders.length + trashedNames.length === 0) throw error;
+    if (trashedNames.length === 0)
+      throw new OperationError(`${quote(pattern)} matches no file, only ${describeFolders()}. ${wayOut}`);
   }
   if (folders.length > 0 && !flags.json)
     printWarning(`${quote(pattern)} also matches ${describeFolders()}, which delete leaves. ${wayOut}`);
-  return files;
+  return { files, names: files.map(({ name }) => name).concat(trashedNames) };
 }
 
 /** Every pattern is matched before anything is deleted. */
@@ -159,12 +170,12 @@ async function deleteMatches(invocation: ClusterInvocation): Promise<void> {
   const { cluster, operands, flags, signal } = invocation;
   const matches = [];
   for (const pattern of operands) matches.push(await doomedBy(pattern, invocation));
-  const files = distinct(matches.flat());
-  const names = files.map(({ name }) => name);
+  const files = distinct(matches.flatMap((match) => match.files));
+  const names = [...new Set(matches.flatMap((match) => match.names))];
   if (flags.dryRun) return reportDoomed(flags, files, await purgedOf(invocation, names));
   const deletion = new Deletion(cluster, signal, flags.purge === true);
-  await deletion.add(files);
-  await reportDeletion(flags, deletion.total, undoNameOf(names));
+  await deletion.add(names.map((name) => ({ name })));
+  await reportDeletion(flags, deletion.total, undoCommandOf(names, deletion.id));
 }
 
 /** It fails as `deleteFiles` would. */
@@ -186,10 +197,11 @@ export async function deleteNames(invocation: ClusterInvocation): Promise<void> 
   const { cluster, operands: names, flags } = invocation;
   if (flags.glob) return deleteMatches(invocation);
   if (flags.dryRun) return previewNames(invocation, names);
+  const requestId = randomUUID();
   const deleted = await cluster
-    .call(deleteFiles, { requestId: randomUUID(), names, purge: flags.purge === true, by: actorOf(cluster) })
+    .call(deleteFiles, { requestId, names, purge: flags.purge === true, by: actorOf(cluster) })
     .catch((error: unknown) => explainAbsence(cluster, names, error));
-  await reportDeletion(flags, deleted, undoNameOf(names));
+  await reportDeletion(flags, deleted, undoCommandOf(names, requestId));
 }
 
 /** It fails as `deleteFolder` would. */
@@ -213,7 +225,7 @@ export async function deletedir({
   if (flags.dryRun) return previewFolder({ cluster, flags }, fileName(folder));
   const request = { requestId: randomUUID(), folder, purge: flags.purge === true, by: actorOf(cluster) };
   const deleted = await cluster.call(deleteFolder, request, { timeoutMs: FOLDER_TIMEOUT_MS });
-  await reportDeletion(flags, deleted, undoNameOf([folder]));
+  await reportDeletion(flags, deleted, restoreCommand(fileName(folder)));
 }
 
 export async function renameName({ cluster, operands, flags }: ClusterInvocation): Promise<void> {
@@ -230,6 +242,12 @@ export async function cp({
   operands: [from = '', target = ''],
   flags,
 }: ClusterInvocation): Promise<void> {
+  // As a name, `s3://bucket/key` is a file in SDFS, and the user would believe that a copy had left the cluster.
+  const url = [from, target].find((name) => /^[a-z][a-z\d+.-]+:\/\//i.test(name));
+  if (url !== undefined)
+    throw new UsageError(
+      `cp copies only within SDFS, and ${quote(url)} is a URL. Use get or getdir to copy out of the cluster, and put or putdir to copy in.`,
+    );
   const goesInto =
     target.endsWith('/') && (await cluster.call(describeName, { name: from }))?.kind !== 'folder';
   const to = goesInto ? target + posix.basename(from) : target;

@@ -207,10 +207,14 @@ export const FILE_COMMANDS: CommandEntry[] = [
     name: 'restore',
     summary: "undo a deletion, or bring back a file's previous version",
     define: (command) =>
-      addVersionOption(command.argument('<NAME>', 'a file or a folder')).option(
-        '--force',
-        'in a folder, replace the files that were written since the deletion',
-      ),
+      addVersionOption(command.argument('<NAME>', 'a file or a folder'))
+        .addOption(
+          new Option(
+            '--change <ID>',
+            'in a folder, all that one command deleted or replaced; putdir prints the ID',
+          ).conflicts('fileVersion'),
+        )
+        .option('--force', 'in a folder, replace the files that were written since'),
     examples: ['restore logs', 'restore report --file-version 2'],
     load: async () => (await import('./versions.ts')).restoreName,
   }),

@@ -1,6 +1,6 @@
 // What the file commands share: a transfer's bar, warnings and question, and the words for files and versions.
 
-import { formatCount, formatPeriod, formatSize, readWholeNumber } from '../../base/index.ts';
+import { formatCount, formatPeriod, formatSize, readWholeNumber, shellWord } from '../../base/index.ts';
 import type { TransferProgress } from '../../client/index.ts';
 import type { FileCount, RecentWrites, RemovalInfo } from '../../sdfs/index.ts';
 import { confirm } from '../confirm.ts';
@@ -32,6 +32,12 @@ export function shownTime(timeMs: number): string {
 
 export function describeRemoval({ reason, atMs, by, remainingMs }: RemovalInfo): string {
   return `${reason} ${shownTime(atMs)} by ${by}, ${formatPeriod(remainingMs)} left`;
+}
+
+/** Without `changeId` it undoes whatever was deleted last under that name. */
+export function restoreCommand(name: string, changeId?: string): string {
+  const word = shellWord(name.startsWith('-') ? `./${name}` : name || '/');
+  return `maplejuice restore ${word}${changeId === undefined ? '' : ` --change ${changeId}`}`;
 }
 
 export function versionOf({ fileVersion }: { fileVersion?: string }): number | undefined {

@@ -15,12 +15,18 @@ import {
   type WriteOptions,
 } from '../../client/index.ts';
 import { isLocalFile } from '../../jobs/index.ts';
-import { MAX_REPLICAS, describeName, fileName, type FileAttributes } from '../../sdfs/index.ts';
+import {
+  MAX_REPLICAS,
+  describeName,
+  fileName,
+  readRetention,
+  type FileAttributes,
+} from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
 import { canConfirm } from '../confirm.ts';
 import { reportDone, writeOutput } from '../output.ts';
 import { printWarning } from '../terminal.ts';
-import { describeFiles, versionOf, withDisplay } from './display.ts';
+import { describeFiles, restoreCommand, versionOf, withDisplay } from './display.ts';
 import { reportDryRun } from './dry-run.ts';
 
 const STANDARD_STREAM = '-';
@@ -113,7 +119,12 @@ export async function putdir({ cluster, operands, flags, signal }: ClusterInvoca
   const result = await withDisplay('putdir', signal, (display) =>
     putFolder(cluster, local, prefix, { ...options, ...display }),
   );
-  await reportDone(flags, jsonOfFolder(result), describeFolder(result, false));
+  const { folder, changeId } = result;
+  const isKept = changeId !== undefined && (await cluster.call(readRetention, { stale: true })).keepMs > 0;
+  const advice = isKept
+    ? ` To bring back what it replaced or deleted: ${restoreCommand(folder, changeId)}`
+    : '';
+  await reportDone(flags, jsonOfFolder(result), describeFolder(result, false) + advice);
 }
 
 /** Every pattern is matched before anything is printed. */

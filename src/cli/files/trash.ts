@@ -42,6 +42,7 @@ function toJson({ name, version, sizeBytes, modifiedMs, removal }: KeptVersion):
     modified,
     reason: removal.reason,
     by: removal.by,
+    change: removal.changeId,
     removed,
     expires,
   };

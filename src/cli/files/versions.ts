@@ -1,7 +1,7 @@
 // `versions`, `get-versions` and `restore`.
 
 import { randomUUID } from 'node:crypto';
-import { formatCount, formatSize, readWholeNumber, shellWord } from '../../base/index.ts';
+import { UsageError, formatCount, formatSize, readWholeNumber } from '../../base/index.ts';
 import { readVersions, saveBytes } from '../../client/index.ts';
 import { actorOf, folderName, listVersions, restore, type Restored } from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
@@ -11,6 +11,7 @@ import {
   FOLDER_TIMEOUT_MS,
   describeFiles,
   describeRemoval,
+  restoreCommand,
   shownTime,
   versionOf,
   withDisplay,
@@ -57,8 +58,9 @@ export async function getVersions({ cluster, operands, flags, signal }: ClusterI
 }
 
 function describeRestored(name: string, restored: Restored): string {
-  const { version, fileCount, sizeBytes } = restored;
-  if (version === undefined) return `Restored ${describeFiles(restored)} in ${name}/.`;
+  const { version, fileCount, sizeBytes, undone } = restored;
+  if (undone)
+    return `Restored ${describeFiles(restored)} in ${name}/, which ${undone.by} removed at ${shownTime(undone.atMs)}.`;
   return fileCount === 0
     ? `Version ${version} of ${name} is the current one already.`
     : `Restored version ${version} of ${name} (${formatSize(sizeBytes)}).`;
@@ -70,7 +72,10 @@ export async function restoreName({
   flags,
 }: ClusterInvocation): Promise<void> {
   const name = folderName(text);
+  const changeId = flags.change as string | undefined;
+  if (changeId === '') throw new UsageError('--change is empty. Is a shell variable not set?');
   const request = {
+    changeId,
     requestId: randomUUID(),
     name,
     version: versionOf(flags),
@@ -86,7 +91,7 @@ export async function restoreName({
   );
   if (skippedCount === 0 || flags.json) return;
   printWarning(
-    `Left ${formatCount(skippedCount, 'file')} in the trash, because newer files have the same names. ` +
-      `\`restore ${shellWord(name || '/')} --force\` replaces those, and keeps them as old versions.`,
+    `Left ${formatCount(skippedCount, 'file')} in the trash, because their names have been written since. ` +
+      `\`${restoreCommand(name, changeId)} --force\` replaces the newer files, and keeps them as old versions.`,
   );
 }

@@ -35,7 +35,7 @@ export function sumOf(a: FileCount, b: FileCount): FileCount {
 
 export class Deletion {
   total: Deleted = countOf([]);
-  readonly #id = randomUUID();
+  readonly id = randomUUID();
   readonly #cluster: Cluster;
   readonly #signal: AbortSignal | undefined;
   readonly #purge: boolean;
@@ -50,7 +50,7 @@ export class Deletion {
   async add(files: readonly { name: string }[]): Promise<void> {
     const common = {
       ignoreMissing: true,
-      deletionId: this.#id,
+      deletionId: this.id,
       purge: this.#purge,
       by: actorOf(this.#cluster),
     };

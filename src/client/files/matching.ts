@@ -4,11 +4,13 @@ import { quote, shellWord } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
 import {
   Glob,
+  allFiles,
   allPages,
   compareNames,
   folderName,
   foldersAbove,
   listFiles,
+  listTrash,
   type Cluster,
   type ListedFile,
   type ReadOptions,
@@ -80,4 +82,20 @@ export async function* filesMatching(
     yield files;
   }
   if (!isFound) throw await noMatch(cluster, pattern, glob, options);
+}
+
+/** The names that match as a whole and have old versions, whether or not a file has them now. */
+export async function trashedNamesMatching(
+  cluster: Cluster,
+  pattern: string,
+  signal: AbortSignal,
+): Promise<string[]> {
+  const glob = globOf(pattern);
+  const folder = glob.prefix.slice(0, glob.prefix.lastIndexOf('/') + 1);
+  const names = new Set<string>();
+  for await (const { name } of allFiles((after) =>
+    cluster.call(listTrash, { name: folder, after }, { signal }),
+  ))
+    if (glob.matchesName(name, isDotName)) names.add(name);
+  return [...names];
 }

@@ -47,6 +47,8 @@ export interface StoredFolder {
   /** Of the identical files, those that got another mode or time. */
   updated: FileCount;
   deleted: FileCount;
+  /** Set if files were replaced or deleted. `restore` takes it to bring those back. */
+  changeId?: string | undefined;
 }
 
 async function send(upload: Upload, files: LocalFile[], omissions: Omissions): Promise<WrittenFile[]> {
@@ -103,13 +105,14 @@ interface Work {
   overwriting: Overwriting;
   meter: Meter;
   omissions: Omissions;
+  changeId: string;
 }
 
 /** An upload has one count of replicas. A PREFIX comes last, since it refers to the files that went into it. */
 async function storeAll(
   cluster: Cluster,
   files: LocalFile[],
-  { folder, overwriting, meter, omissions }: Work,
+  { folder, overwriting, meter, omissions, changeId }: Work,
   options: WriteOptions,
 ): Promise<FileCount> {
   const withUpload = <Result>(
@@ -118,7 +121,7 @@ async function storeAll(
   ): Promise<Result> =>
     Upload.run(
       cluster,
-      { names: [], sizeBytes, overwriting, meter },
+      { names: [], sizeBytes, overwriting, meter, changeId },
       { ...options, replicas: options.replicas ?? replicas },
       work,
     );
@@ -180,7 +183,7 @@ export async function putFolder(
     signal,
   );
 
-  const result = {
+  const result: StoredFolder = {
     folder,
     stored: countOf(changed),
     identical: countOf(identical),
@@ -193,13 +196,15 @@ export async function putFolder(
     const deletion = new Deletion(cluster, signal);
     const isInTheWay = clashesWith(newNames.filter(isBlocked));
     await deletion.add(doomed.filter(({ name }) => isInTheWay(name)));
-    result.stored = await storeAll(cluster, changed, { folder, overwriting, meter, omissions }, options);
+    const work = { folder, overwriting, meter, omissions, changeId: deletion.id };
+    result.stored = await storeAll(cluster, changed, work, options);
     for (const batch of inBatches(updates))
       await cluster.call(updateAttributes, { requestId: randomUUID(), updates: batch }, { signal });
     // If no file could be read after all, the folder was as good as empty.
     if (force || result.stored.fileCount + identical.length > 0)
       await deletion.add(doomed.filter(({ name }) => !isInTheWay(name)));
     result.deleted = deletion.total;
+    if (doomed.length > 0 || changed.some(({ isReplacing }) => isReplacing)) result.changeId = deletion.id;
   }
   omissions.throwIfAny('stored', result.stored.fileCount);
   return result;

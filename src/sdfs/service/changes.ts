@@ -21,8 +21,11 @@ import { copyFiles, emptyTrash, restore, setRetention } from '../version-methods
 /** Every node's main thread waits while an entry is applied, and its heartbeats with it. */
 export const MAX_DELETED_PER_ENTRY = 10_000;
 
-export function originOf(by: string = 'An unknown user', deletionId?: string): Origin {
-  return { by, atMs: Date.now(), deletionId };
+export function originOf(
+  by: string = 'An unknown user',
+  ids: Pick<Origin, 'deletionId' | 'changeId'> = {},
+): Origin {
+  return { by, atMs: Date.now(), ...ids };
 }
 
 export async function commitOrRefuse(
@@ -93,7 +96,7 @@ function serveDeletions(host: SdfsHost): void {
         names,
         ignoreMissing,
         purge,
-        origin: originOf(by, deletionId),
+        origin: originOf(by, { deletionId }),
       } as const;
       const result = await commitOrRefuse(host, command, requestId);
       return { ...countIn(result), isKept: result.isKept, purged: result.purged };
@@ -102,7 +105,7 @@ function serveDeletions(host: SdfsHost): void {
 
   host.handleOnMaster(deleteFolder, async ({ requestId, purge, by, ...request }): Promise<Deleted> => {
     const folder = fileName(request.folder);
-    const origin = originOf(by, requestId);
+    const origin = originOf(by, { deletionId: requestId });
     const command = { type: 'sdfs.delete-folder', folder, maxCount, purge, origin } as const;
     const steps = await commitInSteps(host, command, requestId, ({ fileCount }) =>
       fileCount === maxCount ? command : undefined,
@@ -117,13 +120,19 @@ function serveDeletions(host: SdfsHost): void {
     empty({ name: folderName(name), isFolderOnly: false, lastSerial }, originOf(by), requestId),
   );
 
-  host.handleOnMaster(restore, async ({ requestId, version, force = false, by, ...request }) => {
+  host.handleOnMaster(restore, async ({ requestId, version, changeId, force = false, by, ...request }) => {
     const name = folderName(request.name);
-    const command = { type: 'sdfs.restore', name, version, force, maxCount, origin: originOf(by) } as const;
+    const origin = originOf(by, { changeId: requestId });
+    const command = { type: 'sdfs.restore', name, version, changeId, force, maxCount, origin } as const;
     const steps = await commitInSteps(host, command, requestId, ({ deletionId, next }) =>
       next === undefined ? undefined : { ...command, deletionId, start: next },
     );
-    return { ...countIn(...steps), version: steps[0]!.version, skippedCount: totalOf(steps, 'skippedCount') };
+    return {
+      ...countIn(...steps),
+      version: steps[0]!.version,
+      undone: steps[0]!.undone,
+      skippedCount: totalOf(steps, 'skippedCount'),
+    };
   });
 }
 
@@ -141,7 +150,14 @@ export function serveChanges(host: SdfsHost): void {
   );
   host.handleOnMaster(copyFiles, ({ requestId, from, to, version, force = false, by }) =>
     change(
-      { type: 'sdfs.copy', from: fileName(from), to: fileName(to), version, force, origin: originOf(by) },
+      {
+        type: 'sdfs.copy',
+        from: fileName(from),
+        to: fileName(to),
+        version,
+        force,
+        origin: originOf(by, { changeId: requestId }),
+      },
       requestId,
     ),
   );

@@ -90,7 +90,7 @@ export class Uploads {
           force,
           isLast,
           nowMs: Date.now(),
-          origin: originOf(request.by),
+          origin: originOf(request.by, { changeId: request.changeId }),
         },
         requestId,
       );

@@ -5,7 +5,7 @@ import type { SdfsHost } from '../host.ts';
 import type { Page } from '../methods.ts';
 import { fileName, folderName, folderPrefix } from '../names.ts';
 import { refusal } from '../state/file-tree.ts';
-import { numberOf, type OldVersion, type Trash } from '../state/trash.ts';
+import { changeIdOf, numberOf, type OldVersion, type Trash } from '../state/trash.ts';
 import type { Timings } from '../timings.ts';
 import {
   listTrash,
@@ -23,14 +23,15 @@ import { infoOf } from './reads.ts';
 const VERSIONS_PER_PAGE = 2000;
 
 function describe({ header }: Trash, versions: readonly OldVersion[]): KeptVersion[] {
-  return versions.toReversed().map(({ file, removal: { deletionId, by, atMs, clockMs } }) => ({
+  return versions.toReversed().map(({ file, removal }) => ({
     ...infoOf(file),
     version: numberOf(file),
     removal: {
-      reason: deletionId === undefined ? 'replaced' : 'deleted',
-      by,
-      atMs,
-      remainingMs: Math.max(0, clockMs + header.retention.keepMs - header.clockMs),
+      reason: removal.deletionId === undefined ? 'replaced' : 'deleted',
+      by: removal.by,
+      atMs: removal.atMs,
+      changeId: changeIdOf(removal),
+      remainingMs: Math.max(0, removal.clockMs + header.retention.keepMs - header.clockMs),
     },
   }));
 }

@@ -23,6 +23,13 @@ export interface Removal {
   readonly by: string;
   /** All the entries of one deletion share it. A replacement has none. */
   readonly deletionId?: string | undefined;
+  /** All the replacements of one `putdir`, `cp` or `restore` share it. A `putdir` gives its deletion the same id. */
+  readonly changeId?: string | undefined;
+}
+
+/** The id that `restore --change` takes. */
+export function changeIdOf({ deletionId, changeId }: Removal): string | undefined {
+  return deletionId ?? changeId;
 }
 
 export interface OldVersion {

@@ -188,8 +188,7 @@ export class Versioning {
       for (const file of files) this.#host.retire(file);
       return false;
     }
-    const { by, atMs, deletionId } = origin;
-    const added = trash.add(files, { serial: ++trash.header.lastSerial, clockMs, atMs, by, deletionId });
+    const added = trash.add(files, { serial: ++trash.header.lastSerial, clockMs, ...origin });
     const surplus: OldVersion[] = [];
     for (const { history } of added) surplus.push(...surplusOf(history, retention.maxVersions));
     this.drop(surplus);

@@ -72,6 +72,8 @@ export class Overwriting {
 
 export interface LeaseRequest {
   names: string[];
+  /** With it, one `restore` brings back all that the commits replace. */
+  changeId?: string | undefined;
   /** Of the first block or batch. */
   sizeBytes: number;
   replicas: number | undefined;
@@ -184,7 +186,7 @@ export class Lease {
 
   #commitBatch(files: WrittenFile[], isFinal: boolean): Promise<void> {
     const { uploadId } = this;
-    const { overwriting, makesObjects, appends, signal } = this.#request;
+    const { overwriting, makesObjects, appends, changeId, signal } = this.#request;
     const commit = async (force: boolean): Promise<void> => {
       const isLast = isFinal && this.failedIds.size === 0;
       const request = { requestId: randomUUID(), uploadId, isLast };
@@ -192,7 +194,11 @@ export class Lease {
       this.#isCommitting = true;
       const committing = appends
         ? this.#cluster.call(commitAppend, { ...request, ...appends, file: files[0]! }, { signal })
-        : this.#cluster.call(method, { ...request, by: actorOf(this.#cluster), files, force }, { signal });
+        : this.#cluster.call(
+            method,
+            { ...request, by: actorOf(this.#cluster), files, force, changeId },
+            { signal },
+          );
       await committing.finally(() => (this.#isCommitting = false));
       this.#isOver = isLast && !makesObjects;
     };

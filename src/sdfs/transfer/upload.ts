@@ -20,7 +20,7 @@ const MAX_WRITES_IN_FLIGHT = 4;
 
 export type UploadPlan = Pick<
   LeaseRequest,
-  'names' | 'sizeBytes' | 'overwriting' | 'makesObjects' | 'appends'
+  'names' | 'sizeBytes' | 'overwriting' | 'makesObjects' | 'appends' | 'changeId'
 > & {
   meter: Meter;
 };
