@@ -8,6 +8,7 @@ import { expect, test, vi } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
 import { appendFile, putFile } from '../../src/client/index.ts';
 import * as sdfs from '../../src/sdfs/index.ts';
+import { makeRoom } from '../../src/sdfs/room-methods.ts';
 import { bytesOf, diskBytes } from '../sdfs/blocks/holders.ts';
 import { waitFor } from '../support/waiting.ts';
 import { startFileStore, type FileStore } from './file-store.ts';
@@ -174,6 +175,31 @@ test('a write that cannot fit drops nothing, even if its first block could', asy
   expect(trashOf(store)).toEqual(['a', 'b', 'c']);
   await put(store, 'fits', 16.5);
   expect(trashOf(store)).toEqual(['c']);
+});
+
+test('what a failed write has left makes way before any version does', async () => {
+  const store = await storeWith([3.5]);
+  await putInTrash(store, ['old']);
+  const [{ holder }] = store.nodes;
+  const { uploadId } = await store.cluster.call(sdfs.beginUpload, {
+    requestId: randomUUID(),
+    names: [],
+    sizesBytes: [],
+  });
+  const { block, table, data } = sdfs.makeRecord(`${uploadId}-0`, bytesOf('left', 2 * MIB));
+  await (
+    await store.cluster.rpc.open(holder, sdfs.writeBlocks, { blocks: [block] }, { body: [table, data] })
+  ).toArray();
+  await store.cluster.call(sdfs.endUpload, { uploadId });
+  const request = {
+    nodeIds: [holder.id],
+    neededCount: 1,
+    sizeBytes: 2 * MIB,
+    leastBytes: 2 * MIB,
+    waitedMs: 0,
+  };
+  expect(await store.cluster.call(makeRoom, request)).toBe('made');
+  expect(trashOf(store)).toEqual(['old']);
 });
 
 test('a purged file makes way before any version does, and before its grace is over', async () => {

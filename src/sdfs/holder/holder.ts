@@ -27,6 +27,9 @@ export function startHolder(host: SdfsHost, timings: Timings): () => void {
   host.handle(checkReplicas, ({ blocks, position }) => keeper.check(blocks, position));
   host.handle(sweepReplicas, async (position, { signal }) => {
     await keeper.sweepUpTo(position, signal);
+    // What a failed write has left must not count as taken room, or old versions would be dropped in its place.
+    await reconciler.finish();
+    await keeper.sweepUpTo(position, signal);
     return keeper.callStore(blockSpace, {});
   });
   // The fault may have been the network's, so the reader's word only starts a check.

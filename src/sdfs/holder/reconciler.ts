@@ -2,6 +2,7 @@
 // was given up, and now and then.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { Turns } from '../../base/index.ts';
 import { MAX_IDS_PER_REQUEST, listBlocks, setBlocksAside } from '../blocks/methods.ts';
 import type { Chores } from '../chores.ts';
 import type { SdfsHost } from '../host.ts';
@@ -21,6 +22,7 @@ export class Reconciler {
   readonly #host: SdfsHost;
   readonly #keeper: ReplicaKeeper;
   readonly #everyMs: number;
+  readonly #passes = new Turns(1);
   #isWanted = true;
   #dueAtMs = Infinity;
   #lateWritesEndMs = 0;
@@ -29,13 +31,18 @@ export class Reconciler {
     this.#host = host;
     this.#keeper = keeper;
     this.#everyMs = everyMs;
-    chores.repeat("compare this node's blocks with the log", () => this.#step());
+    chores.repeat("compare this node's blocks with the log", () => this.#passes.run(() => this.#step()));
   }
 
   notice(change: Change): void {
     const isAbandoned = change.kind === 'upload-ended' && !change.isClean;
     if (isAbandoned) this.#lateWritesEndMs = performance.now() + LATE_WRITE_MS;
     this.#isWanted ||= isAbandoned || change.kind === 'replaced';
+  }
+
+  /** Ends the pass that is under way, and runs one that is due without its rest. */
+  async finish(): Promise<void> {
+    await this.#passes.run(() => this.#step());
   }
 
   async #step(): Promise<number> {
