@@ -71,7 +71,8 @@ test.runIf(canMount)(
     expect((await other.ok(['status'])).stdout).not.toContain('full');
     const log = readFileSync(pathOn(full, 'vm.log'), 'utf8');
     expect(log).toContain(`${full.address} has room again`);
-    expect(log).not.toContain('Could not copy');
+    // Repair may try the node once before the master next measures its space.
+    expect(log.match(/Could not copy/g)?.length ?? 0).toBeLessThanOrEqual(1);
   },
 );
 
