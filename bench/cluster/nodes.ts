@@ -2,7 +2,7 @@
 
 import { members, status, type ClusterStatus } from '../../src/client/index.ts';
 import { RpcClient, deriveKeys, generateSecret, httpTokens, type Method } from '../../src/net/index.ts';
-import { storeStatus } from '../../src/sdfs/index.ts';
+import { storeStatus, type Cluster as SdfsClient } from '../../src/sdfs/index.ts';
 import { freePorts } from './free-ports.ts';
 import { until, type Finished, type Process, type Site, type Variables } from './site.ts';
 
@@ -119,6 +119,11 @@ export class Cluster {
   }
 
   /** Starts no process, so it suits polling. */
+  /** For the client's library, in this process. */
+  get client(): SdfsClient {
+    return { rpc: this.#rpc, call: (method, request) => this.call(this.master, method, request) };
+  }
+
   call<Request, Response>(
     node: Node,
     method: Method<Request, Response>,

@@ -4,6 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { readFileSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { KIB, MIB, formatSize } from '../../src/base/index.ts';
+import { putFile } from '../../src/client/index.ts';
 import { DEFAULT_SETTINGS } from '../../src/consensus/settings.ts';
 import { blockSpace, describeName, readRetention, setAttributes, storeStatus } from '../../src/sdfs/index.ts';
 import { writeManyFiles } from './capacity.ts';
@@ -173,16 +174,15 @@ export async function overwrites(trial: Trial): Promise<Figure[]> {
   const cluster = await trial.startCluster(4, INSPECTED);
   const { maxVersions } = await cluster.call(cluster.master, readRetention, {});
   const perStretch = Math.max(trial.scaled(OVERWRITES_PER_STRETCH), maxVersions + 1);
-  // One console runs a whole stretch, since a process for each write would spend most of the time starting.
-  const lines = Array.from({ length: perStretch }, (_, index) => `put --force text-${index % 2} file\n`);
-  writeFileSync(site.path('stretch'), lines.join(''));
   writeFileSync(site.path('empty'), '');
   await cluster.run(['put', 'empty', 'empty']);
 
   const footprints = (): Promise<Footprint[]> =>
     Promise.all(cluster.nodes.map((node) => footprintOf(cluster, node)));
   const write = async (stretchCount: number): Promise<void> => {
-    await trial.repeat(() => cluster.shell('"$0" console < stretch'), stretchCount);
+    // The client's code runs here, since a process for each write would spend most of the time starting.
+    for (let index = 0; index < stretchCount * perStretch; index++)
+      await putFile(cluster.client, site.path(`text-${(index % perStretch) % 2}`), 'file', { force: true });
     checkBytes('the last version', await cluster.sha256Of('file'), sha256s[(perStretch - 1) % 2]!);
     await until("the readers' grace to end, and only the kept versions' blocks to be left", async () => {
       const spaces = await Promise.all(cluster.nodes.map((node) => cluster.call(node, blockSpace, {})));
