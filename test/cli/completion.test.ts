@@ -12,7 +12,7 @@ const wordsAfter = (program, earlier, word) =>
 test('every command and every visible option is offered, and no hidden one', () => {
   const program = buildProgram(false);
   expect(wordsAfter(program, [], '')).toEqual([...program.commands.map((each) => each.name()), 'help']);
-  expect(wordsAfter(program, ['node'], '--s')).toEqual(['--secret-file']);
+  expect(wordsAfter(program, ['node'], '--s')).toEqual(['--service', '--secret-file']);
   expect(wordsAfter(program, ['put', '--'], '--f')).toEqual([]);
 });
 
