@@ -13,6 +13,7 @@ import { TaskError } from '../task-error.ts';
 
 // A program leads a session as well as a group. `timeout`, and shells with job control, make other groups in
 // that session, which only /proc can list: after the name, a `stat` has the state, parent, group and session.
+// The thread may die after it has started a program and before it has named it. That program is found by its stderr.
 const SCRIPT = `
 sweep() {
   kill -KILL -- "-$group"
@@ -22,9 +23,12 @@ sweep() {
 }
 while read -r order; do
   case $order in
-    pipes) exec 3< <(:) 4< <(:) 5< <(:); echo;;
-    *) group=$order;;
+    pipes) exec 3< <(:) 4< <(:) 5< <(:); starting=1; echo;;
+    *) group=$order starting=;;
   esac
+done
+for process in \${starting:+/proc/[0-9]*}; do
+  [ "$process/fd/2" -ef /proc/$$/fd/5 ] && read -r fields < "$process/stat" && set -- \${fields##*) } && group=$4
 done
 [ -z "$group" ] || sweep`;
 
