@@ -3,25 +3,21 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 
-/** The folders of test/ that `npm test` leaves to a suite of their own. `--mode NAME` runs one suite. */
-const SUITES: Record<string, string[]> = {
-  // These start several nodes for a test, and would double its time.
-  cluster: ['agent', 'client', 'cluster', 'files', 'jobs', 'jobs-cli'],
-  // These need programs that npm cannot install.
-  pages: ['pages'],
-  interop: ['interop'],
-  // This needs the last release's binary.
-  upgrade: ['upgrade'],
-};
+/**
+ * `NAME.SUITE.test.ts` is in a suite of its own, which `--mode SUITE` runs and `npm test` leaves out. Tests of
+ * `cluster` start several nodes each, those of `pages` and `interop` need programs that npm cannot install, and
+ * those of `upgrade` need the last release's binary.
+ */
+const SUITES = ['cluster', 'pages', 'interop', 'upgrade'];
 
-function testsIn(folders: string[]): string[] {
-  return folders.map((folder) => `test/${folder}/**/*.test.ts`);
+function testsOf(suite: string): string {
+  return `test/**/*.${suite}.test.ts`;
 }
 
 export default defineConfig(({ mode }) => ({
   test: {
-    include: mode in SUITES ? testsIn(SUITES[mode]!) : ['test/**/*.test.ts'],
-    exclude: mode in SUITES ? [] : testsIn(Object.values(SUITES).flat()),
+    include: [SUITES.includes(mode) ? testsOf(mode) : 'test/**/*.test.ts'],
+    exclude: SUITES.includes(mode) ? [] : SUITES.map(testsOf),
     globalSetup: 'build/test-setup.ts',
     // A process for each file would load and compile vitest and most of src/ again.
     isolate: false,

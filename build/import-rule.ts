@@ -16,7 +16,7 @@ const LAYERS = [
   ['src/jobs'],
   ['src/workers'],
   ['src/sdfs'],
-  ['src/consensus'],
+  ['src/raft'],
   ['src/membership'],
   ['src/net'],
   ['src/base'],

@@ -5,7 +5,7 @@ import { readFileSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { KIB, MIB, formatSize } from '../../src/base/index.ts';
 import { putFile } from '../../src/client/index.ts';
-import { DEFAULT_SETTINGS } from '../../src/consensus/settings.ts';
+import { DEFAULT_SETTINGS } from '../../src/raft/settings.ts';
 import { blockSpace, describeName, readRetention, setAttributes, storeStatus } from '../../src/sdfs/index.ts';
 import { writeManyFiles } from './capacity.ts';
 import { atMost, figure, medianTime, ratio, under, type Bound, type Figure } from './figures.ts';

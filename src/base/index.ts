@@ -1,5 +1,6 @@
 // What every other folder may use.
 
+export * from './background-tasks.ts';
 export * from './durable.ts';
 export * from './errors.ts';
 export * from './file-identity.ts';

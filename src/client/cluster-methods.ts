@@ -1,7 +1,7 @@
 // What any node can be asked about itself and its cluster. Ask with `callNode`: most concern that node alone.
 
 import * as z from 'zod';
-import type { LogPosition } from '../consensus/index.ts';
+import type { LogPosition } from '../raft/index.ts';
 import type { MemberState } from '../membership/index.ts';
 import { defineMethod, type Release } from '../net/index.ts';
 

@@ -13,7 +13,7 @@ import type { Isolation } from './isolate.ts';
 import type { JobOptions } from './options.ts';
 import type { Scratch } from './scratch.ts';
 import { isSdfsName } from './sdfs-names.ts';
-import { Shipment } from './shipping.ts';
+import { Shipment } from './bundle.ts';
 import { ProgramFinder, resolveStages, type ProgramNames, type StageSpec } from './stages.ts';
 
 export interface JobRequest {

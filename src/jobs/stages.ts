@@ -18,7 +18,7 @@ import {
 } from '../workers/index.ts';
 import type { Copies } from './listing.ts';
 import { layerOptions, readOptions, type JobOptions } from './options.ts';
-import { MODULE_EXTENSION, isScript, type Shipment } from './shipping.ts';
+import { MODULE_EXTENSION, isScript, type Shipment } from './bundle.ts';
 import type { SplitRule } from './sized-splits.ts';
 
 export type Role = 'maple' | 'combine' | 'juice';

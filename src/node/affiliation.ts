@@ -2,7 +2,7 @@
 
 import { OperationError, causeOf } from '../base/index.ts';
 import type { Outcome } from '../client/index.ts';
-import { DamagedLogError } from '../consensus/index.ts';
+import { DamagedLogError } from '../raft/index.ts';
 import { RpcError } from '../net/index.ts';
 import { randomId, type Admission } from './data-folder.ts';
 import { handEverythingOver } from './leaving.ts';

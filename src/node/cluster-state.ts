@@ -1,7 +1,7 @@
 // All that the master's log holds: the roster, the namespace and the jobs. A snapshot is chunks of `PART:JSON`.
 
 import { NewerReleaseError, quote } from '../base/index.ts';
-import type { EntryPosition, Restoration, StateMachine } from '../consensus/index.ts';
+import type { EntryPosition, Restoration, StateMachine } from '../raft/index.ts';
 import { JobQueue, type JobCommand, type JobResult } from '../jobs/index.ts';
 import { Namespace, type SdfsCommand, type SdfsResult } from '../sdfs/index.ts';
 import { Roster, type RosterCommand } from './roster.ts';

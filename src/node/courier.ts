@@ -1,7 +1,7 @@
 // Carries the log's messages between nodes: in order, in batches, one call at a time to each.
 
 import { MIB } from '../base/index.ts';
-import type { Message } from '../consensus/index.ts';
+import type { Message } from '../raft/index.ts';
 import type { RpcClient } from '../net/index.ts';
 import { deliver } from './peer-methods.ts';
 

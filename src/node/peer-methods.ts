@@ -2,7 +2,7 @@
 
 import * as z from 'zod';
 import type { Survivor } from '../client/index.ts';
-import { messageSchema } from '../consensus/index.ts';
+import { messageSchema } from '../raft/index.ts';
 import { defineMethod } from '../net/index.ts';
 import type { Admission } from './data-folder.ts';
 

@@ -1,7 +1,7 @@
 // Who belongs to the cluster, as the log has it. Whether they are alive is membership's to say.
 
 import { NewerReleaseError, quote } from '../base/index.ts';
-import type { Restoration } from '../consensus/index.ts';
+import type { Restoration } from '../raft/index.ts';
 import type { Identity } from '../membership/index.ts';
 
 export interface RosterEntry extends Identity {

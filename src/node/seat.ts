@@ -2,7 +2,7 @@
 
 import { causeOf, pause } from '../base/index.ts';
 import type { OutsideNode } from '../client/index.ts';
-import { NotLeaderError, Replica, type ReplicaStatus } from '../consensus/index.ts';
+import { NotLeaderError, Replica, type ReplicaStatus } from '../raft/index.ts';
 import { isLive } from '../membership/index.ts';
 import { Router, RpcError } from '../net/index.ts';
 import { ClusterState, type ClusterCommand, type ClusterResult } from './cluster-state.ts';

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { appendedFormat, keyingOf } from '../../src/jobs/index.ts';
 import { writeObjects } from '../../src/sdfs/index.ts';
 import { executeTask } from '../../src/workers/tasks/execute.ts';
-import { attemptIn, inFolder, writeInputs } from '../engine/in-process.ts';
+import { attemptIn, inFolder, writeInputs } from '../workers/in-process.ts';
 import type { FileStore } from './file-store.ts';
 
 /** Each text is the input of one task, one character a byte. */

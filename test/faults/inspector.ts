@@ -6,7 +6,7 @@ import { cpSync, globSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { KIB, MIB } from '../../src/base/index.ts';
-import { LogDatabase } from '../../src/consensus/database.ts';
+import { LogDatabase } from '../../src/raft/database.ts';
 import * as sdfs from '../../src/sdfs/index.ts';
 import { contentOf, getLabel, putBytes } from './contents.ts';
 import type { Host } from './host.ts';

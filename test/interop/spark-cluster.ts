@@ -8,7 +8,7 @@ import { freePorts } from '../support/cluster.ts';
 import { start, type Running } from '../support/command.ts';
 import { writeFiles } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
-import { INTEROP_ENV, requireCommand } from './programs.ts';
+import { INTEROP_ENV, requireCommand } from '../support/interop-programs.ts';
 
 /** The jobs are short, so a quick start matters more than the best machine code. */
 export const QUICK_JVM =

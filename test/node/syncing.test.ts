@@ -8,7 +8,7 @@ import { DatabaseSync } from 'node:sqlite';
 import { Readable } from 'node:stream';
 import { afterEach, expect, test, vi } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
-import { LogDatabase } from '../../src/consensus/database.ts';
+import { LogDatabase } from '../../src/raft/database.ts';
 import { BlockFiles, blockPath } from '../../src/sdfs/blocks/block-files.ts';
 import { RowTable } from '../../src/sdfs/blocks/row-table.ts';
 import { recordOf } from '../sdfs/blocks/holders.ts';

@@ -1,6 +1,6 @@
 // A machine's disk. It holds only what is fsynced: a write takes time, and a crash meanwhile may drop it.
 
-import { NOTHING_STORED, type Stored, type Write } from '../../src/consensus/protocol.ts';
+import { NOTHING_STORED, type Stored, type Write } from '../../src/raft/protocol.ts';
 import { count } from './coverage.ts';
 import { world } from './world.ts';
 

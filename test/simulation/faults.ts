@@ -2,7 +2,7 @@
 // also gets runs in which it is frequent.
 
 import { becomeMaster, becomeWorker, leave, recover } from '../../src/client/cluster-methods.ts';
-import type { Message } from '../../src/consensus/index.ts';
+import type { Message } from '../../src/raft/index.ts';
 import { command, type Client } from './clients.ts';
 import type { Path } from './coverage.ts';
 import { damageBlock, wipe } from './losses.ts';

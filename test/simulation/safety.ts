@@ -1,14 +1,14 @@
 // The checks that hold at every moment, and the taps in the product that feed them.
 
-import { Applier } from '../../src/consensus/applier.ts';
-import type { Entry, Message } from '../../src/consensus/messages.ts';
-import type { Stored } from '../../src/consensus/protocol.ts';
+import { Applier } from '../../src/raft/applier.ts';
+import type { Entry, Message } from '../../src/raft/messages.ts';
+import type { Stored } from '../../src/raft/protocol.ts';
 import { isRpcError } from '../../src/net/index.ts';
 import { Courier } from '../../src/node/courier.ts';
 import { Seat } from '../../src/node/seat.ts';
 import { BlockStore } from '../../src/sdfs/blocks/store.ts';
 import type { Namespace } from '../../src/sdfs/index.ts';
-import { Invariants } from '../consensus/simulation/invariants.ts';
+import { Invariants } from '../raft/simulation/invariants.ts';
 import { count } from './coverage.ts';
 import { hasEntry, lastIndexOf, type Disk } from './disk.ts';
 import { checkOneCluster } from './founding.ts';

@@ -1,6 +1,6 @@
 // What must come true once the faults have stopped.
 
-import { voterCountFor } from '../../src/consensus/index.ts';
+import { voterCountFor } from '../../src/raft/index.ts';
 import { isLive } from '../../src/membership/index.ts';
 import type { ClusterState } from '../../src/node/cluster-state.ts';
 import { uncompacted } from './append-load.ts';

@@ -12,11 +12,11 @@ const STAND_INS: Record<string, string> = {
   'src/membership/messages.ts': 'gossip-messages.ts',
   'src/node/io-thread.ts': 'threads.ts',
   'src/node/http-thread.ts': 'threads.ts',
-  'src/consensus/store.ts': 'log-store.ts',
+  'src/raft/store.ts': 'log-store.ts',
   'src/sdfs/blocks/rows.ts': 'rows.ts',
   'src/sdfs/blocks/block-files.ts': 'block-files.ts',
-  'src/jobs/agent/depot-link.ts': 'attempts.ts',
-  'src/jobs/agent/node-attempt.ts': 'attempts.ts',
+  'src/jobs/executor/task-io-link.ts': 'attempts.ts',
+  'src/jobs/executor/node-attempt.ts': 'attempts.ts',
 };
 
 const ON_THE_SIMULATED_DISK = [

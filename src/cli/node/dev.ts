@@ -14,7 +14,7 @@ import {
   shellWord,
 } from '../../base/index.ts';
 import { members, type ListedMember } from '../../client/index.ts';
-import { voterCountFor } from '../../consensus/index.ts';
+import { voterCountFor } from '../../raft/index.ts';
 import { DEFAULT_PORT, LOOPBACK, MAX_PORT, RpcClient, deriveKeys } from '../../net/index.ts';
 import { secretFileOf } from '../cluster/target.ts';
 import type { Invocation } from '../command-entry.ts';

@@ -3,7 +3,7 @@
 
 import { randomBytes } from 'node:crypto';
 import { causeOf, isDiskFull, type Log } from '../../base/index.ts';
-import { DamagedLogError, NotLeaderError, Replica, voterCountFor } from '../../consensus/index.ts';
+import { DamagedLogError, NotLeaderError, Replica, voterCountFor } from '../../raft/index.ts';
 import type { Router } from '../../net/index.ts';
 import type { Command, Outcome } from '../changes.ts';
 import type { Place } from '../layout.ts';

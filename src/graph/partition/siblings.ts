@@ -1,7 +1,7 @@
 // The other replicas of this partition: who each is, whether it answers, and the log's messages to it.
 
 import type { Log } from '../../base/index.ts';
-import type { Message, ReplicaPeer } from '../../consensus/index.ts';
+import type { Message, ReplicaPeer } from '../../raft/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import { deliver, greet, type Greeting } from '../methods.ts';
 import type { Channel } from '../peers/channel.ts';

@@ -1,7 +1,7 @@
 // What a partition's log drives: its share of the graph, and its part in the transactions that are under way.
 
 import { NewerReleaseError, quote } from '../../base/index.ts';
-import type { Restoration, StateMachine } from '../../consensus/index.ts';
+import type { Restoration, StateMachine } from '../../raft/index.ts';
 import { freeBuffer } from '../../net/index.ts';
 import type { Change, Command, Decision, Outcome, Partner, Prepared, Refusal } from '../changes.ts';
 import { packIds, partitionOf, unpackIds } from '../ids.ts';

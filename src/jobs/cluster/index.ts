@@ -1,6 +1,6 @@
 // The contracts of jobs on a cluster: between client and master, and between master and agents.
 
-export * from './agent-methods.ts';
+export * from '../executor/methods.ts';
 export * from './keyed.ts';
 export * from './locators.ts';
 export * from './methods.ts';

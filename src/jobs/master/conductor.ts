@@ -3,7 +3,7 @@
 
 import { formatCount } from '../../base/index.ts';
 import type { JobData } from '../../sdfs/index.ts';
-import type { AgentStatus, AttemptStatus, InputFormat, ProbedFile } from '../cluster/agent-methods.ts';
+import type { AgentStatus, AttemptStatus, InputFormat, ProbedFile } from '../executor/methods.ts';
 import type { PhaseProgress } from '../cluster/methods.ts';
 import { phaseOfTask } from '../plan.ts';
 import { Reputation } from '../scheduling/reputation.ts';

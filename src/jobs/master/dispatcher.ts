@@ -1,7 +1,7 @@
 // Joins a scheduler to the agents, for one phase of a job: orders go out, and outcomes come in. When runs are
 // lost it builds a new scheduler, from the log and the live attempts, just as a new master would.
 
-import type { Keeper, Order } from '../cluster/agent-methods.ts';
+import type { Keeper, Order } from '../executor/methods.ts';
 import { parseLocator } from '../cluster/locators.ts';
 import type { PhaseProgress } from '../cluster/methods.ts';
 import type { FailedAttempt } from '../job-failure.ts';

@@ -14,7 +14,7 @@ import {
   watchAgent,
   type InputFormat,
   type Order,
-} from '../cluster/agent-methods.ts';
+} from '../executor/methods.ts';
 import { TICK_INTERVAL_MS } from '../scheduling/scheduler.ts';
 import type { Conductor } from './conductor.ts';
 import type { ConductorEffect, ConductorEvent } from './effects.ts';

@@ -1,7 +1,7 @@
 // What the conductor of a job is told, and what it asks for.
 
 import type { SdfsMember } from '../../sdfs/index.ts';
-import type { AgentStatus, InputFormat, Order, ProbedFile } from '../cluster/agent-methods.ts';
+import type { AgentStatus, InputFormat, Order, ProbedFile } from '../executor/methods.ts';
 import type { JobCommand } from './queue/records.ts';
 
 export type ConductorEvent =

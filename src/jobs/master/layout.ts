@@ -2,7 +2,7 @@
 // comes to the same plan, whatever has happened to the nodes and the blocks since.
 
 import type { InputFile, Piece } from '../../workers/index.ts';
-import type { InputFormat } from '../cluster/agent-methods.ts';
+import type { InputFormat } from '../executor/methods.ts';
 import { storedLocator } from '../cluster/locators.ts';
 import type { JobSpec } from '../cluster/spec.ts';
 import { layerOptions, type JobOptions } from '../options.ts';

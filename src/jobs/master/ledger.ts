@@ -3,7 +3,7 @@
 
 import { formatDuration } from '../../base/index.ts';
 import type { Heartbeat } from '../../workers/index.ts';
-import type { AgentOutcome, Succeeded, Ticket } from '../cluster/agent-methods.ts';
+import type { AgentOutcome, Succeeded, Ticket } from '../executor/methods.ts';
 import type { AttemptState } from '../cluster/methods.ts';
 import type { PhaseKind } from '../plan.ts';
 import type { Emit } from './effects.ts';

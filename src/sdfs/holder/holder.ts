@@ -1,7 +1,7 @@
 // Starts what every node does for the replicas that it holds.
 
 import { blockSpace } from '../blocks/methods.ts';
-import { Chores } from '../chores.ts';
+import { Chores } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { reportDamage } from '../methods.ts';
 import { checkReplicas, fetchReplicas } from '../peer-methods.ts';

@@ -4,7 +4,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Turns } from '../../base/index.ts';
 import { MAX_IDS_PER_REQUEST, listBlocks, setBlocksAside } from '../blocks/methods.ts';
-import type { Chores } from '../chores.ts';
+import type { Chores } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { describeUsage } from '../journal.ts';
 import { inDiskBatches, slicesOf } from '../slices.ts';

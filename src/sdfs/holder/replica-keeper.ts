@@ -17,7 +17,7 @@ import {
   type Holder,
   type VerifyResult,
 } from '../blocks/methods.ts';
-import type { Chores } from '../chores.ts';
+import type { Chores } from '../../base/index.ts';
 import type { LogPosition } from '../commands.ts';
 import type { SdfsHost } from '../host.ts';
 import { Journal } from '../journal.ts';

@@ -2,7 +2,7 @@
 
 import { randomInt } from 'node:crypto';
 import { KIB, MIB } from '../../base/index.ts';
-import { causeOfFailure, type Chores } from '../chores.ts';
+import { causeOfFailure, type Chores } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { usageOf } from '../journal.ts';
 import { inDiskBatches } from '../slices.ts';

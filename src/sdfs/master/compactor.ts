@@ -6,7 +6,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB, OperationError, allOf, quote } from '../../base/index.ts';
 import { blame } from '../blocks/replica-reader.ts';
 import { MAX_BLOCKS_PER_REQUEST, joinBlocks, type BlockRef, type DamagedReplica } from '../blocks/methods.ts';
-import { causeOfFailure, type Chores } from '../chores.ts';
+import { causeOfFailure, type Chores } from '../../base/index.ts';
 import type { Applied, SdfsCommand } from '../commands.ts';
 import type { SdfsHost } from '../host.ts';
 import { Journal, usageOf } from '../journal.ts';

@@ -2,7 +2,7 @@
 // the node log who deleted, replaced or restored what.
 
 import { formatCount, formatSize, printable, quote } from '../../base/index.ts';
-import type { Chores } from '../chores.ts';
+import type { Chores } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import type { FileCount } from '../methods.ts';
 import { inBatches } from '../paging.ts';

@@ -3,7 +3,7 @@
 
 import { formatCount } from '../../base/index.ts';
 import { blockSpace } from '../blocks/methods.ts';
-import { Chores } from '../chores.ts';
+import { Chores } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { askEveryone, membersById, nodeViews } from '../members.ts';
 import type { NodeView } from '../planning/loads.ts';

@@ -2,7 +2,7 @@
 
 import { MIB, causeOf } from '../../base/index.ts';
 import type { DamagedReplica } from '../blocks/methods.ts';
-import type { Chores } from '../chores.ts';
+import type { Chores } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { Journal } from '../journal.ts';
 import { callMember, holderOf, membersById } from '../members.ts';

@@ -6,7 +6,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
 import type { Space } from '../blocks/methods.ts';
-import type { Chores } from '../chores.ts';
+import type { Chores } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { callMember, membersById } from '../members.ts';
 import { RoomPlanner } from '../planning/room-planner.ts';

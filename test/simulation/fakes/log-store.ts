@@ -1,6 +1,6 @@
 // Stands in for the thread that keeps the replicated log in SQLite.
 
-import { NOTHING_STORED, type Write } from '../../../src/consensus/protocol.ts';
+import { NOTHING_STORED, type Write } from '../../../src/raft/protocol.ts';
 import { DiskQueue } from '../disk.ts';
 import { world } from '../world.ts';
 

@@ -3,7 +3,7 @@
 // since a snapshot may be reading it.
 
 import type { FileVersion } from '../../../sdfs/index.ts';
-import type { InputFormat, Succeeded } from '../../cluster/agent-methods.ts';
+import type { InputFormat, Succeeded } from '../../executor/methods.ts';
 import type { KeyedRuns } from '../../cluster/keyed.ts';
 import type { AttemptView, JobTotals, JobView } from '../../cluster/methods.ts';
 import type { JobSpec } from '../../cluster/spec.ts';

@@ -1,0 +1,55 @@
+// Counts what a node's attempts have done since it joined or started, for metrics.
+
+import type { AgentOutcome } from './methods.ts';
+import type { AttemptState } from '../cluster/methods.ts';
+import { phaseOfTask, type PhaseKind } from '../plan.ts';
+
+type Ending = Exclude<AttemptState, 'running'>;
+
+export interface Tally {
+  ended: { phase: PhaseKind; state: Ending; count: number; totalMs: number }[];
+  /** Of the maple attempts that succeeded. */
+  localInputBytes: number;
+  remoteInputBytes: number;
+}
+
+export interface Workload extends Tally {
+  runningAttempts: number;
+  /** Among the running attempts: the longest that one has run, and has not read, written or logged. */
+  longestRunMs: number;
+  longestSilenceMs: number;
+}
+
+/** The usual rows start at 0, as Prometheus sees no increase in a series' first value. */
+export function emptyTally(): Tally {
+  const ended = (['maple', 'juice'] as const).flatMap((phase) =>
+    (['succeeded', 'failed', 'killed', 'lost'] as const).map((state) => ({
+      phase,
+      state,
+      count: 0,
+      totalMs: 0,
+    })),
+  );
+  return { ended, localInputBytes: 0, remoteInputBytes: 0 };
+}
+
+export function addToTally(
+  tally: Tally,
+  {
+    task,
+    outcome,
+    isKilled,
+    durationMs,
+  }: { task: string; outcome: AgentOutcome; isKilled: boolean; durationMs: number },
+): void {
+  const phase = phaseOfTask(task);
+  const failure = isKilled ? 'killed' : outcome.state === 'failed' ? 'failed' : 'lost';
+  const state = outcome.state === 'succeeded' ? 'succeeded' : failure;
+  let row = tally.ended.find((each) => each.phase === phase && each.state === state);
+  if (!row) tally.ended.push((row = { phase, state, count: 0, totalMs: 0 }));
+  row.count++;
+  row.totalMs += durationMs;
+  if (outcome.state !== 'succeeded') return;
+  tally.localInputBytes += outcome.localBytes;
+  tally.remoteInputBytes += outcome.remoteBytes;
+}

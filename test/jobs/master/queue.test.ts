@@ -1,0 +1,191 @@
+// The rules of the queue: what is refused and when, what a job leaves behind, and how much is remembered.
+
+import { expect, test } from 'vitest';
+import { MIB } from '../../../src/base/index.ts';
+import type { JobSpec } from '../../../src/jobs/index.ts';
+import { MAX_QUEUED_JOBS, jobIdOf } from '../../../src/jobs/master/queue/job-queue.ts';
+import { inPieces } from '../../../src/jobs/master/queue/pieces.ts';
+import type { AttemptRecord } from '../../../src/jobs/master/queue/records.ts';
+import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS } from '../../../src/jobs/master/queue/tables.ts';
+import { juiceSpec, mapleSpec, runSpec } from '../simulation/driven-state.ts';
+import { World } from '../simulation/world.ts';
+
+function worldWithInput(): World {
+  const world = new World(1, 2);
+  world.write('in', MIB);
+  return world;
+}
+
+function cancel(world: World, job: string | undefined, attempts: AttemptRecord[] = []): void {
+  world.commit({ type: 'jobs.cancel', job: job!, nowMs: 1, attempts });
+}
+
+test('a job is named by its id or its number', () => {
+  expect(['7', 'job-7', 'JOB-0007', '12345', 'x'].map(jobIdOf)).toEqual([
+    'job-0007',
+    'job-0007',
+    'job-0007',
+    'job-12345',
+    'x',
+  ]);
+});
+
+test('what is certain to fail is refused, and leaves no job', () => {
+  const world = worldWithInput();
+  const refusals = [
+    runSpec('in', 'in'),
+    runSpec('missing'),
+    juiceSpec('keys', 'out'),
+    mapleSpec('in', 'in/keys'),
+  ];
+  expect(refusals.map((spec) => world.submit(spec).refusal)).toEqual([
+    'name-taken',
+    'not-found',
+    'not-found',
+    'name-taken',
+  ]);
+  expect(world.queue.jobs.size).toBe(0);
+});
+
+test('a job may wait for the input that an earlier one makes, and for the name that it frees', () => {
+  const world = worldWithInput();
+  world.submit(mapleSpec('in', 'keys'));
+  world.finish();
+  const specs = [juiceSpec('keys', 'out'), mapleSpec('out', 'keys'), juiceSpec('keys', 'again')];
+  const ids = specs.map((spec) => world.submit(spec).job);
+  expect(ids.map((id) => world.record(id).state)).toEqual(['running', 'queued', 'queued']);
+  world.finish();
+  expect(world.names()).toEqual(['again', 'in', 'out']);
+});
+
+test('an output that appears while a job waits, or runs, fails it and stays', () => {
+  const world = worldWithInput();
+  const ids = [runSpec('in', 'out'), runSpec('in', 'out')].map((spec) => world.submit(spec).job);
+  world.write('out', 7);
+  world.finish();
+  for (const id of ids) expect(world.record(id).error).toContain('already exists');
+  expect(world.record(ids[1]).startedMs).toBeUndefined();
+  expect(world.namespace.files.get('out')?.sizeBytes).toBe(7);
+  expect(world.held()).toEqual([]);
+});
+
+test('a job reads its input as it was at its start', () => {
+  const world = worldWithInput();
+  const { job } = world.submit(runSpec('in', 'out'));
+  world.apply({ type: 'sdfs.delete', names: ['in'], ignoreMissing: false });
+  expect(world.namespace.retired.size).toBe(0);
+  world.finish();
+  expect(world.record(job).totals?.localInputBytes).toBe(MIB);
+});
+
+test('a juice fails with its maple, though older keys are there, unless a later maple replaces them', () => {
+  const world = worldWithInput();
+  world.submit(mapleSpec('in', 'keys'));
+  world.finish();
+  const replace = mapleSpec('in', 'keys', {}, { force: true });
+  const ids = [replace, juiceSpec('keys', 'a'), replace, juiceSpec('keys', 'b')].map(
+    (spec) => world.submit(spec).job,
+  );
+  cancel(world, ids[0]);
+  world.finish();
+  expect(ids.map((id) => world.record(id).state)).toEqual(['cancelled', 'failed', 'succeeded', 'succeeded']);
+  expect(world.record(ids[1]).error).toContain(`Its maple, ${ids[0]}, was cancelled`);
+});
+
+test('keys are added to only with --append, and only in their own format', () => {
+  const world = worldWithInput();
+  for (const append of [false, true]) {
+    world.submit(mapleSpec('in', 'keys', { maples: 2 }, { append }));
+    world.finish();
+  }
+  expect(world.madeFrom('keys').map(({ task }) => task)).toEqual([
+    'maple-1',
+    'maple-2',
+    'maple-1',
+    'maple-2',
+  ]);
+  expect(world.submit(mapleSpec('in', 'keys')).message).toContain('--append');
+  expect(world.submit(mapleSpec('in', 'keys', { separator: ',' }, { append: true })).message).toContain(
+    '--separator',
+  );
+});
+
+test('a juice that is cancelled halfway leaves its input, and no output or scratch', () => {
+  const world = worldWithInput();
+  world.submit(mapleSpec('in', 'keys', { maples: 2 }));
+  world.finish();
+  const { job } = world.submit(juiceSpec('keys', 'out', { juices: 8 }));
+  world.runUntil(() => world.held().length > 2);
+  cancel(world, job);
+  expect([world.names(), world.held()]).toEqual([['in', 'keys'], []]);
+});
+
+test('a result that has no name is held until it is released', () => {
+  const world = worldWithInput();
+  const { uploadId, fileId } = world.write('', 50);
+  const spec = {
+    ...runSpec('', undefined, { juices: 3 }),
+    inputs: [{ name: 'a.txt', fileId }],
+    uploadIds: [uploadId],
+  };
+  const { job } = world.submit(spec as JobSpec);
+  world.finish();
+  expect(world.record(job).result).toEqual([{ fileId: world.held()[0], sizeBytes: 300 }]);
+  expect(world.held()).toHaveLength(1);
+  world.commit({ type: 'jobs.release-result', job: job! });
+  expect(world.held()).toEqual([]);
+});
+
+test('a result outlasts the history, even an empty one', () => {
+  const world = worldWithInput();
+  const spec = { ...runSpec(''), inputs: [] } as JobSpec;
+  const { job } = world.commit({ type: 'jobs.submit', spec, nowMs: 0, keepsEmptyResult: true });
+  world.finish();
+  for (let count = 0; count <= MAX_ENDED_JOBS; count++) cancel(world, world.submit(runSpec('in')).job);
+  world.restore();
+  expect(world.record(job).result).toEqual([]);
+});
+
+test('a command of several megabytes arrives whole, also across a snapshot, or not at all', () => {
+  const world = worldWithInput();
+  const env = { TEXT: '"\\€🍕'.repeat(MIB / 2) };
+  const pieces = inPieces({ type: 'jobs.submit', spec: runSpec('in', 'out', { env }), nowMs: 0 });
+  for (const piece of pieces.slice(0, 3)) world.apply(piece);
+  expect(world.queue.jobs.size).toBe(0);
+  for (const [index, piece] of pieces.entries()) {
+    if (index === 2) world.restore();
+    world.apply(piece);
+  }
+  expect(world.queue.active?.spec).toEqual(runSpec('in', 'out', { env }));
+});
+
+test('the queue and the history are bounded', () => {
+  const world = worldWithInput();
+  const ids = Array.from({ length: MAX_QUEUED_JOBS + 1 }, () => world.submit(runSpec('in')).job);
+  expect(world.submit(runSpec('in')).refusal).toBe('queue-full');
+  for (const id of ids) cancel(world, id);
+  expect([...world.queue.jobs.keys()]).toEqual(ids.slice(-MAX_ENDED_JOBS));
+  expect([ids[0]!, 'job-9999'].map((id) => world.queue.isOver(id))).toEqual([true, false]);
+});
+
+test('of a long job, the history keeps the tasks that had trouble', () => {
+  const world = worldWithInput();
+  const { job } = world.submit(runSpec('in'));
+  const attempts = Array.from({ length: MAX_ATTEMPTS_PER_JOB + 5 }, (_, index): AttemptRecord => {
+    const state = index > MAX_ATTEMPTS_PER_JOB ? 'failed' : 'succeeded';
+    return {
+      id: `${index}`,
+      task: `maple-${index}`,
+      phase: 'maple',
+      number: 1,
+      nodeId: 'n0',
+      node: 'n0',
+      state,
+      startedMs: 0,
+    };
+  });
+  cancel(world, job, attempts);
+  const entry = world.queue.jobs.get(job!)!;
+  expect([entry.attempts.length, entry.omittedTasks]).toEqual([MAX_ATTEMPTS_PER_JOB, 5]);
+  expect(entry.attempts.filter(({ state }) => state === 'failed')).toHaveLength(4);
+});

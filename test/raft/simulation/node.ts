@@ -1,0 +1,144 @@
+// One simulated node: the production state machine and database, with a disk that takes time.
+
+import { LogDatabase } from '../../../src/raft/database.ts';
+import type { ReplicaPeer } from '../../../src/raft/index.ts';
+import { type Event, type Request, type Verdict, withText, type Write } from '../../../src/raft/protocol.ts';
+import { boot } from './boot.ts';
+import type { Member } from './ledger.ts';
+import type { World } from './world.ts';
+
+type WithoutTicket<R> = R extends Request ? Omit<R, 'ticket'> : never;
+
+export class SimulatedNode {
+  readonly id: string;
+  readonly lines: string[] = [];
+  /** Nodes on different sides cannot reach each other. */
+  side = 0;
+  isUp = false;
+  peers: ReplicaPeer[] = [];
+  readonly #world: World;
+  readonly #disk = new LogDatabase(':memory:');
+  /** What a restart would find. */
+  stored = this.#disk.load();
+  #process!: ReturnType<typeof boot>;
+  #inbox: Event[] = [];
+  #callbacks = new Map<number, (verdict: Verdict) => void>();
+  #lastTicket = 0;
+  #unsynced: Write | undefined;
+  #stalledUntilMs = 0;
+  #wakeAtMs = Infinity;
+  #toldMembers: Member[] | undefined;
+  #unreachableSinceMs = new Map<string, number>();
+
+  constructor(world: World, id: string) {
+    this.#world = world;
+    this.id = id;
+    this.start();
+  }
+
+  get ledger() {
+    return this.#process.ledger;
+  }
+
+  get status() {
+    return this.#process.consensus.status();
+  }
+
+  start() {
+    if (this.isUp) return;
+    this.isUp = true;
+    this.#process = boot(this.id, this.#disk, this.#world.settings, this.#world.random);
+    this.peers = [];
+    this.#wakeAtMs = Infinity;
+    this.#wake(0);
+  }
+
+  /** A write that was under way may or may not have reached the disk. */
+  crash() {
+    if (this.#unsynced && this.#world.random() < 0.3) this.#persist(this.#unsynced);
+    this.#unsynced = undefined;
+    this.isUp = false;
+    this.#inbox = [];
+    this.#callbacks.clear();
+  }
+
+  stall(durationMs: number) {
+    this.#stalledUntilMs = this.#world.nowMs + durationMs;
+  }
+
+  request(request: WithoutTicket<Request>, callback: (verdict: Verdict) => void = () => {}) {
+    const ticket = ++this.#lastTicket;
+    this.#callbacks.set(ticket, callback);
+    this.deliver({ ...request, ticket });
+  }
+
+  deliver(event: Event) {
+    if (!this.isUp) return;
+    this.#inbox.push(event);
+    this.#wake(0);
+  }
+
+  #wake(afterMs: number) {
+    const atMs = this.#world.nowMs + afterMs;
+    if (atMs >= this.#wakeAtMs) return;
+    this.#wakeAtMs = atMs;
+    this.#world.after(afterMs, () => {
+      if (!this.isUp || this.#wakeAtMs !== atMs) return;
+      this.#wakeAtMs = Infinity;
+      if (atMs < this.#stalledUntilMs) this.#wake(this.#stalledUntilMs - atMs);
+      else this.#step();
+    });
+  }
+
+  #step() {
+    const world = this.#world;
+    const effects = this.#process.consensus.step(this.#inbox.splice(0), world.nowMs);
+    this.lines.push(...effects.notes.map(({ text }) => text));
+    if (effects.write) this.#write(effects.write);
+    for (const { to, message } of effects.messages) world.send(this, to, message);
+    for (const piece of effects.pieces) {
+      const text = this.#disk.readPiece(piece.message.body.snapshot.id, piece.message.body.number);
+      if (text !== undefined) world.send(this, piece.to, withText(piece, text));
+    }
+    for (const outcome of effects.outcomes) {
+      this.#callbacks.get(outcome.ticket)!(outcome);
+      this.#callbacks.delete(outcome.ticket);
+    }
+    this.#updatePeers();
+    this.#wake(effects.wakeAfterMs);
+  }
+
+  #write(write: Write) {
+    this.#unsynced = write;
+    this.#world.after(this.#world.pick(this.#world.conditions.fsyncMs), () => {
+      if (this.#unsynced !== write) return;
+      this.#unsynced = undefined;
+      this.#persist(write);
+      this.deliver({ type: 'written' });
+    });
+  }
+
+  #persist(write: Write) {
+    this.#disk.write(write);
+    this.stored = write.changes.length > 0 ? this.#disk.load() : { ...this.stored, state: write.state };
+    this.#world.invariants.checkDisk(this.stored);
+  }
+
+  /** The list comes from the applied log, and deaths from a failure detector that lags. */
+  #updatePeers() {
+    const { nowMs, conditions } = this.#world;
+    const since = this.#unreachableSinceMs;
+    const { members } = this.ledger;
+    const liveness = members.map((member) => {
+      if (this.#world.canReach(this, member.id)) since.delete(member.id);
+      else if (!since.has(member.id)) since.set(member.id, nowMs);
+      return nowMs - (since.get(member.id) ?? Infinity) < conditions.detectionMs;
+    });
+    const isSame =
+      members === this.#toldMembers && liveness.every((isLive, at) => isLive === this.peers[at].isLive);
+    if (isSame) return;
+    this.#toldMembers = members;
+    this.peers = members.map((member, at) => ({ ...member, isLive: liveness[at] }));
+    this.deliver({ type: 'peers', peers: this.peers });
+  }
+}
