@@ -14,7 +14,10 @@ export default defineConfig(
     linterOptions: { reportUnusedDisableDirectives: 'error' },
     rules: {
       eqeqeq: ['error', 'smart'],
-      'max-lines': ['error', 400],
+      'max-lines': ['error', 800],
+      'max-lines-per-function': ['error', 70],
+      'no-cond-assign': ['error', 'always'],
+      'no-return-assign': ['error', 'always'],
       'no-warning-comments': 'error',
       '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_', ignoreRestSiblings: true }],
     },

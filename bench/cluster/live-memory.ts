@@ -9,7 +9,7 @@ import type { Process, Variables } from './site.ts';
 /** A node that is started with these prints where its inspector listens. */
 export const INSPECTED: Variables = { NODE_OPTIONS: '--inspect=127.0.0.1:0' };
 
-const ANSWER_PATIENCE_MS = 30_000;
+const ANSWER_MAX_WAIT_MS = 30_000;
 
 interface Message {
   id?: number;
@@ -46,7 +46,7 @@ export async function liveBytesOf({ output }: Process): Promise<number> {
       params: { sessionId: threadId, message },
     };
     socket.send(threadId === undefined ? message : JSON.stringify(carried));
-    const signal = AbortSignal.timeout(ANSWER_PATIENCE_MS);
+    const signal = AbortSignal.timeout(ANSWER_MAX_WAIT_MS);
     const [{ detail }] = (await once(answers, String(id), { signal })) as [CustomEvent<Message>];
     if (detail.error) throw new Error(`The inspector refused ${method}: ${detail.error.message}`);
     return detail.result;
@@ -54,7 +54,7 @@ export async function liveBytesOf({ output }: Process): Promise<number> {
 
   socket.addEventListener('message', ({ data }) => receive(data as string));
   try {
-    await once(socket, 'open', { signal: AbortSignal.timeout(ANSWER_PATIENCE_MS) });
+    await once(socket, 'open', { signal: AbortSignal.timeout(ANSWER_MAX_WAIT_MS) });
     await ask('NodeWorker.enable', undefined, { waitForDebuggerOnStart: false });
     // The threads announce themselves while this runs.
     await ask('HeapProfiler.collectGarbage');

@@ -2,7 +2,7 @@
 
 import { MIB } from '../../src/base/index.ts';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
-import type { AttemptId, SchedulerEvent, TaskEntry } from '../../src/jobs/scheduling/events.ts';
+import type { AttemptKey, SchedulerEvent, TaskEntry } from '../../src/jobs/scheduling/events.ts';
 import { Scheduler, TICK_INTERVAL_MS } from '../../src/jobs/scheduling/scheduler.ts';
 
 const STEPS_PER_TICK = 4;
@@ -36,7 +36,7 @@ export interface PhaseFigures {
   schedulerMs: number;
 }
 
-interface Work extends AttemptId {
+interface Work extends AttemptKey {
   node: string;
   doneShare: number;
   needsMs: number;

@@ -6,8 +6,8 @@ import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { errorCode } from '../../src/base/index.ts';
 
-const COMMAND_PATIENCE_MS = 600_000;
-const CONDITION_PATIENCE_MS = 90_000;
+const COMMAND_MAX_WAIT_MS = 600_000;
+const CONDITION_MAX_WAIT_MS = 90_000;
 const POLL_INTERVAL_MS = 100;
 
 export type Variables = Record<string, string>;
@@ -26,7 +26,7 @@ export async function until<Value>(
   what: string,
   condition: () => Value | Promise<Value>,
 ): Promise<NonNullable<Value>> {
-  const deadlineMs = performance.now() + CONDITION_PATIENCE_MS;
+  const deadlineMs = performance.now() + CONDITION_MAX_WAIT_MS;
   let cause = '';
   while (performance.now() < deadlineMs) {
     try {
@@ -37,7 +37,7 @@ export async function until<Value>(
     }
     await sleep(POLL_INTERVAL_MS);
   }
-  throw new Error(`Waited ${CONDITION_PATIENCE_MS / 1000} s in vain for ${what}.${cause}`);
+  throw new Error(`Waited ${CONDITION_MAX_WAIT_MS / 1000} s in vain for ${what}.${cause}`);
 }
 
 /** A negative id stands for a group. One that has ended is no error. */
@@ -135,7 +135,7 @@ export class Site {
   /** Throws unless the command succeeds. */
   async run(command: string[], variables?: Variables): Promise<Finished> {
     const running = this.start(command, variables);
-    const timer = setTimeout(() => void running.kill(), COMMAND_PATIENCE_MS);
+    const timer = setTimeout(() => void running.kill(), COMMAND_MAX_WAIT_MS);
     const failure = await running.ended;
     const seconds = secondsSince(running.startMs);
     clearTimeout(timer);

@@ -8,7 +8,7 @@ import { rateLimited, type Log } from './log.ts';
 const RETRY_MS = 1000;
 const WARN_EVERY_MS = 30_000;
 
-export class Chores {
+export class BackgroundTasks {
   readonly #log: Log;
   readonly #stopper = new AbortController();
   readonly #warners = new Map<string, (message: string) => void>();

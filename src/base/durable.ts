@@ -6,13 +6,13 @@ import { open, readdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { errorCode } from './errors.ts';
 import { MIB } from './units.ts';
-import { Turns } from './waiting.ts';
+import { Semaphore } from './waiting.ts';
 
 /** Some file systems cannot fsync a folder, and a folder that may be written but not read cannot be opened. */
 const CANNOT_SYNC = ['EINVAL', 'ENOTSUP', 'ENOSYS', 'EBADF', 'EPERM', 'EACCES'];
 
 /** The fsyncs that run together share one commit of the file system's journal. */
-const syncs = new Turns(16);
+const syncs = new Semaphore(16);
 
 /** A background fsync starts once this much has been written since the last. */
 const BACKGROUND_BYTES = 8 * MIB;

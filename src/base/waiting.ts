@@ -27,7 +27,7 @@ export async function allOf<Value>(promises: Promise<Value>[]): Promise<Value[]>
 }
 
 /** Bounds how many pieces of work run at once. The others wait in order. */
-export class Turns {
+export class Semaphore {
   #freeCount: number;
   readonly #waiting: (() => void)[] = [];
 

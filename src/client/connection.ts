@@ -5,7 +5,7 @@ import {
   RpcClient,
   isRpcError,
   normalizeAddresses,
-  persist,
+  retry,
   type CallOptions,
   type ClusterKeys,
   type Method,
@@ -14,7 +14,7 @@ import {
 import { identify, type NodeDescription } from './cluster-methods.ts';
 import { MemberFinder, SILENCE_MS, isOutage, type FinderOptions } from './member-finder.ts';
 
-export const ELECTION_PATIENCE_MS = 15_000;
+export const ELECTION_MAX_WAIT_MS = 15_000;
 
 export interface ConnectOptions extends Pick<FinderOptions, 'known' | 'onSubstitute'> {
   /** One or more, with commas. */
@@ -59,7 +59,7 @@ export class Connection {
       finder.hasReachedCluster
         ? isOutage(error) || isRpcError(error, 'wrong-secret')
         : isRpcError(error, 'no-master');
-    return persist({ patienceMs: ELECTION_PATIENCE_MS, signal, isPassing }, async () => {
+    return retry({ maxWaitMs: ELECTION_MAX_WAIT_MS, signal, isPassing }, async () => {
       const peer = await this.member(signal);
       try {
         const response = await this.rpc.call(peer, method, request, { signal, timeoutMs });
@@ -80,7 +80,7 @@ export class Connection {
   ): Promise<Response> {
     const { signal = this.#options.signal, timeoutMs = SILENCE_MS } = options;
     const peer = { address: this.address };
-    const response = await persist({ patienceMs: ELECTION_PATIENCE_MS, signal }, () =>
+    const response = await retry({ maxWaitMs: ELECTION_MAX_WAIT_MS, signal }, () =>
       this.rpc.call(peer, method, request, { signal, timeoutMs }),
     );
     // Most such commands end with this answer, and would close the connection on a question that is under way.

@@ -15,7 +15,7 @@ export const MAX_OPEN_REQUESTS = 4096;
 
 export const TIMINGS = {
   /** How long a request waits for a leader or a lock before it gets 503. Shorter, and an election shows. */
-  patienceMs: 8000,
+  maxWaitMs: 8000,
   /** Between two attempts at a request. */
   retryMs: 40,
   /** How often a leader sees to unfinished transactions. Longer, and locks outlast a crash by more. */

@@ -1,4 +1,4 @@
-// A job's shipment as one stream of bytes, which SDFS carries to the workers. Format 1:
+// A job's bundle as one stream of bytes, which SDFS carries to the workers. Format 1:
 //
 //   one line of JSON   {"format": 1, "entries": [{"name", "mode", "sizeBytes"}]}; a folder has no size
 //   bytes              the files' contents, in the order of the entries
@@ -34,11 +34,11 @@ const contentsSchema = z.object({
 
 type Entry = z.infer<typeof contentsSchema>['entries'][number];
 
-export interface PackedShipment {
+export interface PackedBundle {
   /** The archive's SHA-256, in hexadecimal. */
   digest: string;
   sizeBytes: number;
-  /** An empty shipment need not be sent. */
+  /** An empty bundle need not be sent. */
   isEmpty: boolean;
 }
 
@@ -52,8 +52,8 @@ async function listEntries(folder: string): Promise<Entry[]> {
   return entries;
 }
 
-/** Packs a `Shipment`'s folder, which holds only files and folders, into a file outside it. */
-export async function packShipment(folder: string, archivePath: string): Promise<PackedShipment> {
+/** Packs a `JobBundle`'s folder, which holds only files and folders, into a file outside it. */
+export async function packBundle(folder: string, archivePath: string): Promise<PackedBundle> {
   const entries = await listEntries(folder);
   const hash = createHash('sha256');
   const archive = createWriteStream(archivePath);
@@ -103,7 +103,7 @@ async function readContents(archivePath: string): Promise<{ entries: Entry[]; da
 }
 
 /** `folder` must not exist yet. No entry can be a link or name a parent, so nothing is written outside it. */
-export async function unpackShipment(archivePath: string, folder: string): Promise<void> {
+export async function unpackBundle(archivePath: string, folder: string): Promise<void> {
   const { entries, dataStart } = await readContents(archivePath);
   if (!isTree(entries)) throw unreadable();
   await using archive = await open(archivePath);

@@ -22,7 +22,7 @@ function mendScript(path: string): void {
   writeFileSync(path, /^[^\n]*\r/.test(text) ? text.replace(/\r\n?/g, '\n') : text, 'latin1');
 }
 
-export class Shipment {
+export class JobBundle {
   readonly folder: string;
   /** The local path behind each name in the folder. */
   readonly #sources = new Map<string, string>();

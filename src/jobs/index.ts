@@ -1,7 +1,7 @@
 // What the commands may use of jobs.
 
 export * from './executor/index.ts';
-export { packShipment } from './bundle-archive.ts';
+export { packBundle } from './bundle-archive.ts';
 export { compressionOfOutput, recompress } from './compressed-output.ts';
 export { mayHaveQuotedLines } from './csv-cuts.ts';
 export { isStandardOutput, openDestination, type Destination } from './destination.ts';

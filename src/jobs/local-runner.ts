@@ -16,7 +16,7 @@ import {
 import { JobFailure } from './job-failure.ts';
 import type { JobObserver } from './observer.ts';
 import type { Phase, PlannedTask } from './plan.ts';
-import type { AttemptId, SchedulerEffect, SchedulerEvent, Verdict } from './scheduling/events.ts';
+import type { AttemptKey, SchedulerEffect, SchedulerEvent, Verdict } from './scheduling/events.ts';
 import { Scheduler, TICK_INTERVAL_MS } from './scheduling/scheduler.ts';
 import type { Scratch } from './scratch.ts';
 
@@ -34,7 +34,7 @@ export type Committed = Extract<Outcome, { state: 'succeeded' }>;
 /** A longer gap between ticks means that this process itself was stopped, so it blames no attempt for it. */
 const STALL_MS = 2000;
 
-interface Tracked extends AttemptId {
+interface Tracked extends AttemptKey {
   heardAtMs: number;
   folder: string;
   running: RunningAttempt;
@@ -92,11 +92,11 @@ class PhaseRun {
     if (this.#ownError !== undefined) throw this.#ownError;
   }
 
-  #planned({ task }: AttemptId): PlannedTask {
+  #planned({ task }: AttemptKey): PlannedTask {
     return this.#phase.tasks[task] as PlannedTask;
   }
 
-  #tracked({ task }: AttemptId): Tracked {
+  #tracked({ task }: AttemptKey): Tracked {
     return this.#attempts.get(task) as Tracked;
   }
 
@@ -139,7 +139,7 @@ class PhaseRun {
     }
   }
 
-  #start({ task, attempt }: AttemptId): void {
+  #start({ task, attempt }: AttemptKey): void {
     const { pool, scratch, observer } = this.#resources;
     const planned = this.#planned({ task, attempt });
     const name = `${planned.id}.${attempt}`;

@@ -13,7 +13,7 @@ import type { Isolation } from './isolate.ts';
 import type { JobOptions } from './options.ts';
 import type { Scratch } from './scratch.ts';
 import { isSdfsName } from './sdfs-names.ts';
-import { Shipment } from './bundle.ts';
+import { JobBundle } from './bundle.ts';
 import { ProgramFinder, resolveStages, type ProgramNames, type StageSpec } from './stages.ts';
 
 export interface JobRequest {
@@ -88,11 +88,11 @@ export async function preparePrograms(
   }
   // An input of `maple` goes by its plain SDFS name, which a local program may have too.
   const copies = new Map([...allCopies].filter(([name]) => isSdfsName(name)));
-  const shipment = new Shipment(join(scratch.folder, 'shipped'));
-  const shippedFolder = shipment.folder;
-  for (const path of files) shipment.addFile(copies.get(path) ?? path);
-  for (const { path, name } of renamedFiles) shipment.addFile(copies.get(path) ?? path, name);
-  const finder = new ProgramFinder(shipment, (name) => describe({ name, options, shippedFolder }), copies);
+  const bundle = new JobBundle(join(scratch.folder, 'shipped'));
+  const shippedFolder = bundle.folder;
+  for (const path of files) bundle.addFile(copies.get(path) ?? path);
+  for (const { path, name } of renamedFiles) bundle.addFile(copies.get(path) ?? path, name);
+  const finder = new ProgramFinder(bundle, (name) => describe({ name, options, shippedFolder }), copies);
   return { stages: withCompression(await resolveStages(programs, options, finder), request), shippedFolder };
 }
 

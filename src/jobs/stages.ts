@@ -18,7 +18,7 @@ import {
 } from '../workers/index.ts';
 import type { Copies } from './listing.ts';
 import { layerOptions, readOptions, type JobOptions } from './options.ts';
-import { MODULE_EXTENSION, isScript, type Shipment } from './bundle.ts';
+import { MODULE_EXTENSION, isScript, type JobBundle } from './bundle.ts';
 import type { SplitRule } from './sized-splits.ts';
 
 export type Role = 'maple' | 'combine' | 'juice';
@@ -118,14 +118,14 @@ function stageOfModule({ source, stages }: FoundModule, index: number): StageSpe
 }
 
 export class ProgramFinder {
-  readonly #shipment: Shipment;
+  readonly #bundle: JobBundle;
   readonly #describe: Describe;
   readonly #copies: Copies | undefined;
   readonly #modules = new Map<string, FoundModule>();
 
-  constructor(shipment: Shipment, describe: Describe, copies?: Copies) {
+  constructor(bundle: JobBundle, describe: Describe, copies?: Copies) {
     this.#copies = copies;
-    this.#shipment = shipment;
+    this.#bundle = bundle;
     this.#describe = describe;
   }
 
@@ -137,7 +137,7 @@ export class ProgramFinder {
     const path = this.#pathOf(text);
     if (!isLocalFile(path))
       return text.startsWith(BUILTIN_PREFIX) ? findBuiltin(text.slice(BUILTIN_PREFIX.length)) : undefined;
-    const name = this.#shipment.addProgram(path);
+    const name = this.#bundle.addProgram(path);
     if (!MODULE_EXTENSION.test(path) || isScript(path)) return undefined;
     const module = this.#modules.get(name) ?? {
       ...(await this.#describe(name)),
@@ -167,7 +167,7 @@ export class ProgramFinder {
   admit(stage: StageSpec): StageSpec {
     for (const program of [stage.maple, stage.combine, stage.juice]) {
       const name = program?.kind === 'words' ? program.words[0] : undefined;
-      if (name !== undefined && this.#shipment.hasFile(name)) this.#shipment.makeExecutable(name);
+      if (name !== undefined && this.#bundle.hasFile(name)) this.#bundle.makeExecutable(name);
     }
     return stage;
   }
@@ -178,8 +178,8 @@ export class ProgramFinder {
 
   #findOther(role: Role, text: string): Program {
     if (this.isFile(text)) {
-      const name = this.#shipment.addProgram(this.#pathOf(text));
-      this.#shipment.makeExecutable(name);
+      const name = this.#bundle.addProgram(this.#pathOf(text));
+      this.#bundle.makeExecutable(name);
       return { kind: 'executable', name };
     }
     if (text.trim() === '') throw new UsageError(`--${role} is empty. Name a file or a command.`);

@@ -7,7 +7,7 @@ export { listenLazily } from './http-server.ts';
 export * from './http-tokens.ts';
 export * from './listener.ts';
 export * from './method.ts';
-export { persist } from './retry.ts';
+export { retry } from './retry.ts';
 export { OWN_RELEASE, type Release } from './protocol.ts';
 export * from './router.ts';
 export * from './rpc-client.ts';

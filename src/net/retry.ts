@@ -5,9 +5,9 @@ import { isRpcError } from './method.ts';
 
 const RETRY_INTERVAL_MS = 100;
 
-export interface Patience {
+export interface RetryOptions {
   /** Counted from the first failure. */
-  patienceMs: number;
+  maxWaitMs: number;
   signal: AbortSignal | undefined;
   /** By default, only the lack of a master passes. */
   isPassing?: (error: unknown) => boolean;
@@ -18,8 +18,8 @@ function isNoMaster(error: unknown): boolean {
 }
 
 /** When patience ends, a missing master is the cause to report, if any attempt met that. */
-export async function persist<Result>(
-  { patienceMs, signal, isPassing = isNoMaster }: Patience,
+export async function retry<Result>(
+  { maxWaitMs, signal, isPassing = isNoMaster }: RetryOptions,
   attempt: () => Promise<Result>,
 ): Promise<Result> {
   let deadlineMs: number | undefined;
@@ -30,7 +30,7 @@ export async function persist<Result>(
     } catch (error) {
       if (!isPassing(error)) throw error;
       if (isNoMaster(error)) noMaster = error;
-      deadlineMs ??= performance.now() + patienceMs;
+      deadlineMs ??= performance.now() + maxWaitMs;
       if (performance.now() >= deadlineMs) throw noMaster ?? error;
     }
     await sleep(RETRY_INTERVAL_MS);

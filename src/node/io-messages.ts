@@ -15,7 +15,7 @@ export interface IoSettings {
   /** Where the node reaches itself. */
   localAddress: string;
   rowPort: MessagePort;
-  depotPort: MessagePort;
+  taskIoPort: MessagePort;
 }
 
 export type ToIoThread =

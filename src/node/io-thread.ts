@@ -29,7 +29,7 @@ export async function startIoThread({
   const settings: IoSettings = { ...options, rowPort: startRowThread() };
   const thread = new Worker(threadFile('io'), {
     workerData: settings,
-    transferList: [settings.rowPort, settings.depotPort],
+    transferList: [settings.rowPort, settings.taskIoPort],
     resourceLimits: { maxYoungGenerationSizeMb: YOUNG_GENERATION_MIB },
   });
   const tell = (message: ToIoThread): void => thread.postMessage(message);

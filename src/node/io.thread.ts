@@ -3,7 +3,7 @@
 
 import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
 import { OperationError, causeOf, errorKindOf, logThrough } from '../base/index.ts';
-import { serveDepot } from '../jobs/index.ts';
+import { serveTaskIo } from '../jobs/index.ts';
 import { Router, RpcClient, listen, type Dispatch, type Reply } from '../net/index.ts';
 import { clusterThrough, serveBlocks } from '../sdfs/index.ts';
 import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
@@ -29,15 +29,15 @@ const askMainThread: Dispatch = (name, json, { signal }) => {
 };
 
 async function serve(): Promise<void> {
-  const { host, port, rowPort, depotPort, dataFolder, blocksFolder, tmp } = settings;
+  const { host, port, rowPort, taskIoPort, dataFolder, blocksFolder, tmp } = settings;
   const keys = { tls: Buffer.from(settings.tlsKey) };
   const router = new Router(askMainThread);
   const rpc = new RpcClient(keys);
   serveLogSearch({ router, folder: dataFolder });
   const blocks = await serveBlocks({ folder: blocksFolder, rowPort, router, rpc, log });
   const cluster = clusterThrough(rpc, { address: settings.localAddress });
-  await serveDepot({
-    port: depotPort,
+  await serveTaskIo({
+    port: taskIoPort,
     router,
     cluster,
     nodeId: () => nodeId,

@@ -2,7 +2,7 @@
 
 import { causeOf, pause, type Log } from '../base/index.ts';
 import * as methods from '../client/index.ts';
-import { DepotLink } from '../jobs/index.ts';
+import { TaskIoLink } from '../jobs/index.ts';
 import { bindGossip } from '../membership/index.ts';
 import { OWN_RELEASE, Router, RpcClient, errorReply, formatAddress, type ClusterKeys } from '../net/index.ts';
 import { advertisedHost, localHost } from './advertise.ts';
@@ -94,7 +94,7 @@ async function assemble(
     log[level](message);
     options.onNotice(message);
   };
-  const depot = new DepotLink();
+  const taskIo = new TaskIoLink();
   const node: Surroundings = {
     config,
     folder,
@@ -102,7 +102,7 @@ async function assemble(
     localAddress,
     rpc,
     gossip,
-    depot,
+    taskIo,
     log,
     announce,
     fail,
@@ -125,7 +125,7 @@ async function assemble(
     blocksFolder,
     tmp: config.tmp,
     localAddress,
-    depotPort: depot.farPort,
+    taskIoPort: taskIo.farPort,
     dispatch,
     log,
     onFatal: fail,

@@ -2,7 +2,7 @@
 
 import { causeOf, pause } from '../base/index.ts';
 import type { OutsideNode } from '../client/index.ts';
-import { NotLeaderError, Replica, type ReplicaStatus } from '../raft/index.ts';
+import { NotLeaderError, RaftNode, type RaftStatus } from '../raft/index.ts';
 import { isLive } from '../membership/index.ts';
 import { Router, RpcError } from '../net/index.ts';
 import { ClusterState, type ClusterCommand, type ClusterResult } from './cluster-state.ts';
@@ -28,7 +28,7 @@ export class Seat {
   readonly node: Surroundings;
   readonly state: ClusterState;
   readonly view: MemberView;
-  readonly replica: Replica<ClusterCommand, ClusterResult>;
+  readonly replica: RaftNode<ClusterCommand, ClusterResult>;
   admission: Admission;
   /** While true, nothing is committed: the cluster of one is about to give way to another. */
   isFrozen = false;
@@ -49,7 +49,7 @@ export class Seat {
     const self = { id: node.folder.id, address: node.address };
     const courier = new Courier(node.rpc, self, (id) => view.addressOf(id));
     const opened: { seat?: Seat } = {};
-    const replica = await Replica.open({
+    const replica = await RaftNode.open({
       path: node.folder.logPath,
       selfId: self.id,
       machine: state,
@@ -83,7 +83,7 @@ export class Seat {
     return this.#ending.signal;
   }
 
-  get status(): ReplicaStatus {
+  get status(): RaftStatus {
     return this.replica.status();
   }
 

@@ -1,6 +1,6 @@
 // Starts all that a member does, on top of its seat.
 
-import { startAgent, startJobMaster, type JobResult, type RunningAgent } from '../jobs/index.ts';
+import { startExecutor, startJobMaster, type JobResult, type RunningExecutor } from '../jobs/index.ts';
 import { startSdfs, type RunningSdfs, type SdfsResult } from '../sdfs/index.ts';
 import { keepCheckingIn } from './check-in.ts';
 import { MasterCalls } from './master-calls.ts';
@@ -39,15 +39,15 @@ function startFileStore(seat: Seat, master: MasterCalls): RunningSdfs {
   });
 }
 
-function startJobs(seat: Seat, master: MasterCalls): RunningAgent {
-  const { address, config, depot, log, rpc } = seat.node;
+function startJobs(seat: Seat, master: MasterCalls): RunningExecutor {
+  const { address, config, taskIo, log, rpc } = seat.node;
   const { jobs, namespace } = seat.state;
   const onChange = (listener: () => void): void => void seat.onChange(listener);
-  const agent = startAgent({
+  const executor = startExecutor({
     address,
     threads: config.threads,
     memoryBytes: config.memoryBytes,
-    depot,
+    taskIo,
     log,
     router: seat.router,
     isOver: (id) => jobs.isOver(id),
@@ -67,10 +67,10 @@ function startJobs(seat: Seat, master: MasterCalls): RunningAgent {
     onChange,
   });
   return {
-    ...agent,
+    ...executor,
     stop: (): Promise<void> => {
       jobMaster.stop();
-      return agent.stop();
+      return executor.stop();
     },
   };
 }

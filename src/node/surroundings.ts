@@ -1,7 +1,7 @@
 // What a node has for as long as its process lives, whether it is a member or not.
 
 import type { Log } from '../base/index.ts';
-import type { DepotLink } from '../jobs/index.ts';
+import type { TaskIoLink } from '../jobs/index.ts';
 import type { Gossip } from '../membership/index.ts';
 import type { RpcClient } from '../net/index.ts';
 import type { NodeConfig } from './config.ts';
@@ -16,7 +16,7 @@ export interface Surroundings {
   readonly localAddress: string;
   readonly rpc: RpcClient;
   readonly gossip: Gossip;
-  readonly depot: DepotLink;
+  readonly taskIo: TaskIoLink;
   readonly log: Log;
   /** Logs a sentence, and shows it to whoever started the node. */
   announce(message: string, level?: keyof Log): void;

@@ -4,17 +4,17 @@ import { loadavg } from 'node:os';
 import packageJson from '../../package.json' with { type: 'json' };
 import { freeMemoryBytes, usableCores, usableMemoryBytes } from '../base/index.ts';
 import { readOutlook, readVitals } from '../client/index.ts';
-import { headingOf, type RunningAgent } from '../jobs/index.ts';
+import { headingOf, type RunningExecutor } from '../jobs/index.ts';
 import type { RunningSdfs } from '../sdfs/index.ts';
 import { Chronicle } from './chronicle.ts';
 import { measureLoopDelay } from './loop-delay.ts';
 import type { Seat } from './seat.ts';
 
-export function serveVitals(seat: Seat, sdfs: RunningSdfs, agent: RunningAgent): void {
+export function serveVitals(seat: Seat, sdfs: RunningSdfs, executor: RunningExecutor): void {
   const loopDelay = measureLoopDelay(seat.signal);
   const chronicle = new Chronicle(seat, () => sdfs.health());
   seat.router.handle(readVitals, () => ({
-    ...agent.workload(),
+    ...executor.workload(),
     version: packageJson.version,
     threads: seat.node.config.threads,
     cores: usableCores(),

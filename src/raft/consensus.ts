@@ -11,7 +11,7 @@ import { Handover } from './handover.ts';
 import { Leader } from './leader.ts';
 import type { Body, Lineage, Message } from './messages.ts';
 import type { Effects, Event, Request, Write } from './protocol.ts';
-import type { ReplicaPeer, ReplicaStatus } from './types.ts';
+import type { RaftPeer, RaftStatus } from './types.ts';
 import { WaitingRoom } from './waiting-room.ts';
 
 export class Consensus {
@@ -77,7 +77,7 @@ export class Consensus {
     return this.#takeWrite();
   }
 
-  status(): ReplicaStatus {
+  status(): RaftStatus {
     const { state, log, voters, applier } = this.#core;
     const currentIndex = this.#leader?.startIndex ?? this.#announcedIndex;
     return {
@@ -110,7 +110,7 @@ export class Consensus {
     else this.#waiting.propose(event);
   }
 
-  #setPeers(peers: ReplicaPeer[]): void {
+  #setPeers(peers: RaftPeer[]): void {
     const core = this.#core;
     const leaderId = this.#election.leaderId;
     const isLeaderLive = (): boolean => leaderId !== undefined && core.peer(leaderId).isLive;

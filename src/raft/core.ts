@@ -8,7 +8,7 @@ import { Journal } from './journal.ts';
 import type { Body, Entry, Lineage, Snapshot } from './messages.ts';
 import type { Effects, Envelope, HardState, PieceEnvelope, Stored, Verdict } from './protocol.ts';
 import type { Settings } from './settings.ts';
-import type { ReplicaPeer } from './types.ts';
+import type { RaftPeer } from './types.ts';
 
 export interface ConsensusOptions {
   selfId: string;
@@ -34,7 +34,7 @@ export class Core {
   readonly nameOf: (id: string) => string;
   log: EntryLog;
   snapshot: Snapshot | undefined;
-  peers = new Map<string, ReplicaPeer>();
+  peers = new Map<string, RaftPeer>();
   /** Time during which this node was running. It stands still in a stall, which is nobody else's fault. */
   clockMs = 0;
   #messages: Envelope[] = [];
@@ -64,7 +64,7 @@ export class Core {
   }
 
   /** A node that the list does not have yet is given the benefit of the doubt. */
-  peer(id: string): ReplicaPeer {
+  peer(id: string): RaftPeer {
     return this.peers.get(id) ?? { id, rank: 0, isLive: true, mayVote: true, mayLead: true };
   }
 

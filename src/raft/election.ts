@@ -168,13 +168,13 @@ export class Election {
       return false;
     }
     canvass.majoritySinceMs ??= clockMs;
-    let patienceMs = 0;
+    let maxWaitMs = 0;
     for (const id of core.otherVoters.filter((voter) => this.#isSuperior(voter))) {
       const answer = canvass.answers.get(id);
-      if (answer) patienceMs += answer.isContender ? settings.contendingSuperiorMs : 0;
-      else if (core.peer(id).isLive && id !== this.#formerLeaderId) patienceMs += settings.silentSuperiorMs;
+      if (answer) maxWaitMs += answer.isContender ? settings.contendingSuperiorMs : 0;
+      else if (core.peer(id).isLive && id !== this.#formerLeaderId) maxWaitMs += settings.silentSuperiorMs;
     }
-    return clockMs - canvass.majoritySinceMs >= patienceMs;
+    return clockMs - canvass.majoritySinceMs >= maxWaitMs;
   }
 
   #ask(): void {

@@ -2,6 +2,6 @@
 
 export { DamagedLogError, NotLeaderError } from './errors.ts';
 export { type Message, messageSchema } from './messages.ts';
-export { Replica } from './replica.ts';
+export { RaftNode } from './raft-node.ts';
 export { voterCountFor } from './voter-policy.ts';
 export type * from './types.ts';

@@ -76,13 +76,13 @@ export class Leader implements Source {
       const peer = this.core.peer(id);
       const feed = this.#feeds.get(id);
       const isVoter = voters.includes(id);
-      const patienceMs = isVoter ? settings.loyaltyMs : settings.slowHeartbeatMs + settings.loyaltyMs;
+      const maxWaitMs = isVoter ? settings.loyaltyMs : settings.slowHeartbeatMs + settings.loyaltyMs;
       return {
         ...peer,
         isLive: peer.isLive || id === selfId,
         mayVote: peer.mayVote && peers.has(id),
         isVoter,
-        isReady: !feed || (feed.isCaughtUp && feed.silenceMs < patienceMs),
+        isReady: !feed || (feed.isCaughtUp && feed.silenceMs < maxWaitMs),
         isGone: !peer.isLive && feed?.isLost === true,
       };
     });

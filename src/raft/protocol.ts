@@ -2,7 +2,7 @@
 
 import type { Log } from '../base/index.ts';
 import type { BodyOf, Entry, Lineage, Message, Snapshot } from './messages.ts';
-import type { ReplicaPeer } from './types.ts';
+import type { RaftPeer } from './types.ts';
 
 export interface HardState {
   /** Missing until the replica founds a group or hears from one. */
@@ -50,7 +50,7 @@ export type Request =
 export type Event =
   | Request
   | { type: 'message'; from: string; message: Message }
-  | { type: 'peers'; peers: ReplicaPeer[] }
+  | { type: 'peers'; peers: RaftPeer[] }
   | { type: 'written' };
 
 export type Verdict = { result: unknown } | { error: Error };

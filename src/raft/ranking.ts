@@ -1,6 +1,6 @@
 // The two orders that decide an election: of logs, and of nodes.
 
-import type { ReplicaPeer } from './types.ts';
+import type { RaftPeer } from './types.ts';
 
 interface LogEnd {
   lastTerm: number;
@@ -12,12 +12,12 @@ export function compareLogs(a: LogEnd, b: LogEnd): number {
   return a.lastTerm - b.lastTerm || a.lastIndex - b.lastIndex;
 }
 
-export function isWilling(peer: ReplicaPeer): boolean {
+export function isWilling(peer: RaftPeer): boolean {
   return peer.mayVote && peer.mayLead;
 }
 
 /** The bully order: sorts the node that should lead first. */
-export function byPrecedence(a: ReplicaPeer, b: ReplicaPeer): number {
+export function byPrecedence(a: RaftPeer, b: RaftPeer): number {
   return (
     Number(b.mayVote) - Number(a.mayVote) ||
     Number(b.mayLead) - Number(a.mayLead) ||

@@ -26,7 +26,7 @@ export interface StateMachine<Command, Result> {
 }
 
 /** A node that follows the log. */
-export interface ReplicaPeer {
+export interface RaftPeer {
   id: string;
   /** Of the live voters whose logs are current, the highest rank is elected. */
   rank: number;
@@ -47,7 +47,7 @@ export interface LogPosition {
   lastIndex: number;
 }
 
-export interface ReplicaStatus extends LogPosition {
+export interface RaftStatus extends LogPosition {
   role: Role;
   leaderId: string | undefined;
   term: number;
@@ -69,7 +69,7 @@ export interface ProposeOptions {
   signal?: AbortSignal;
 }
 
-export interface ReplicaOptions<Command, Result> {
+export interface RaftOptions<Command, Result> {
   /** The SQLite file. Its folder must exist. */
   path: string;
   /** Whoever deletes the file must take a new id: the old one's votes and copies are counted on. */

@@ -2,10 +2,10 @@
 
 import { byPrecedence } from './ranking.ts';
 import { DEFAULT_SETTINGS, type Settings } from './settings.ts';
-import type { ReplicaPeer } from './types.ts';
+import type { RaftPeer } from './types.ts';
 
 /** A node as the leader sees it. One that is no longer listed has `mayVote` false. */
-export interface Standing extends ReplicaPeer {
+export interface Standing extends RaftPeer {
   isVoter: boolean;
   /** Has answered lately, and holds nearly all of the log. */
   isReady: boolean;

@@ -8,7 +8,7 @@ export { delimiterOf, isCsvName, quotingAfter } from './input/csv-quotes.ts';
 export { decode } from './input/decode.ts';
 export { FileReader } from './input/file-reader.ts';
 export { FORMAT_MARK_BYTES, formatOf, refusalOf } from './input/formats.ts';
-export type { Extent, SupplyLine, SupplyReply, SupplyRequest } from './input/supply.ts';
+export type { Extent, InputChannel, InputReply, InputRequest } from './input/supply.ts';
 export { compareHeaders } from './input/warnings.ts';
 export * from './limits.ts';
 export { builtinNames, describeBuiltin } from './modules/builtins.ts';

@@ -5,7 +5,7 @@ import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
 import { Attempt, WORKING_FOLDER } from './attempt.ts';
 import { checkReserve } from './disk-reserve.ts';
 import { removeFolder } from './files.ts';
-import { askSupplier, type SupplyLine } from './input/supply.ts';
+import { askSupplier, type InputChannel } from './input/supply.ts';
 import { HEARTBEAT_INTERVAL_MS, IDLE_CHILDREN_MS } from './limits.ts';
 import { dismissSpare } from './modules/host-process.ts';
 import { executeInHost, needsHost } from './modules/hosting.ts';
@@ -22,7 +22,7 @@ const RESERVE_CHECK_INTERVAL_MS = 10;
 
 /** What an attempt on a node has, and one in a local run has not. */
 export interface NodeTerms {
-  supply: SupplyLine;
+  supply: InputChannel;
   /** To be left free on the disk of the attempt's folder. */
   reserveBytes: number;
 }

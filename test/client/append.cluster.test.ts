@@ -10,7 +10,7 @@ import { KIB } from '../../src/base/index.ts';
 import { appendFile, readFile } from '../../src/client/index.ts';
 import { Spool } from '../../src/jobs/executor/spool.ts';
 import { StoredInput } from '../../src/jobs/executor/stored-input.ts';
-import { storedLocator } from '../../src/jobs/cluster/locators.ts';
+import { replicatedLocator } from '../../src/jobs/locators.ts';
 import * as sdfs from '../../src/sdfs/index.ts';
 import { bytesOf } from '../sdfs/blocks/holders.ts';
 import { temporaryFolder } from '../support/folders.ts';
@@ -102,7 +102,7 @@ test('a task reads an append that its own node has not heard of yet', async () =
   const site = { cluster: lagging, blocksFolder: folder, nodeId: () => 'another' };
   const input = new StoredInput(site, new AbortController().signal);
   await using spool = new Spool(join(folder, 'spool'), 0);
-  const extents = await input.stage([{ path: storedLocator(old.id), start: 1, end: 11 }], spool);
+  const extents = await input.stage([{ path: replicatedLocator(old.id), start: 1, end: 11 }], spool);
   await input.close();
   expect(extents).toMatchObject([{ start: 1, end: 11, offset: 0 }]);
   expect(readFileSync(spool.path, 'utf8')).toBe('ne two thr');

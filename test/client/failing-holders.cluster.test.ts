@@ -98,8 +98,7 @@ test('a node that comes back during a put has every block before the commit', as
 test('a patient read waits for a holder that is down, but only for so long', async () => {
   const store = await startFileStore(1);
   await store.put('a', data);
-  const read = async (patienceMs: number) =>
-    buffer((await readFile(store.cluster, 'a', { patienceMs })).bytes);
+  const read = async (maxWaitMs: number) => buffer((await readFile(store.cluster, 'a', { maxWaitMs })).bytes);
   store.nodes[0].disturbance = () => Promise.reject(new RpcError('unreachable', 'It is down.'));
   const patient = read(60_000);
   await expect(read(100)).rejects.toThrow('Start the nodes that hold it');

@@ -51,7 +51,7 @@ export class JobLoad {
       ([one, all]) => `${one}\t${all.length}\n`,
     );
     const text = Buffer.from(lines.map((line) => `${line.join(' ')}\n`).join(''));
-    await this.#persist('the text is stored', (cluster) => putBytes(cluster, INPUT, text));
+    await this.#retry('the text is stored', (cluster) => putBytes(cluster, INPUT, text));
     this.#working = this.#work(counts.sort().join(''));
   }
 
@@ -59,7 +59,7 @@ export class JobLoad {
     this.#isStopping = true;
     await this.#working;
     // These include the jobs whose submitters never heard that they were accepted.
-    const jobs = await this.#persist('every job has ended', async (cluster) => {
+    const jobs = await this.#retry('every job has ended', async (cluster) => {
       const all = await cluster.call(listJobs, {});
       assert(all.every(hasEnded), 'Some have not.');
       return all;
@@ -72,7 +72,7 @@ export class JobLoad {
     for (let number = 0; !this.#isStopping; number++) {
       const name = `results/${number}`;
       if (await this.#runAll(RECIPES[number % RECIPES.length](name))) {
-        const result = await this.#persist(`${name} can be read`, (cluster) => getBytes(cluster, name));
+        const result = await this.#retry(`${name} can be read`, (cluster) => getBytes(cluster, name));
         if (result.toString() !== expected) fail(`The job that made ${name} gave wrong counts.`);
         this.checkedCount++;
         await this.#deleteResults();
@@ -91,7 +91,7 @@ export class JobLoad {
         return false;
       }
       const id = stdout.trim();
-      const job = await this.#persist(`${id} has ended`, async (cluster) => {
+      const job = await this.#retry(`${id} has ended`, async (cluster) => {
         const view = await cluster.call(watchJob, { id, retriesSeen: 0, waitMs: 5000 });
         assert(hasEnded(view), JSON.stringify(view));
         return view;
@@ -106,14 +106,14 @@ export class JobLoad {
   }
 
   #deleteResults(): Promise<unknown> {
-    return this.#persist('the results are deleted', (cluster) =>
+    return this.#retry('the results are deleted', (cluster) =>
       cluster
         .call(deleteFolder, { requestId: randomUUID(), folder: 'results' })
         .catch((error) => isRpcError(error, 'not-found') || Promise.reject(error)),
     );
   }
 
-  #persist(goal: string, work) {
+  #retry(goal: string, work) {
     return eventually(goal, () => this.#site.through(this.#dice.pick(this.#site.hosts), work));
   }
 }

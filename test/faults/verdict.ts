@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { causeOf } from '../../src/base/index.ts';
 
 /** Safety is judged at once. Progress gets this long, so that a busy machine fails nothing. */
-const PATIENCE_MS = 240_000;
+const MAX_WAIT_MS = 240_000;
 const REMINDER_INTERVAL_MS = 30_000;
 const POLL_INTERVAL_MS = 400;
 
@@ -28,7 +28,7 @@ export async function eventually<Result>(goal: string, attempt: () => Promise<Re
   let waitedMs = 0;
   const timer = setInterval(() => {
     waitedMs += REMINDER_INTERVAL_MS;
-    const tell = waitedMs < PATIENCE_MS ? say : fail;
+    const tell = waitedMs < MAX_WAIT_MS ? say : fail;
     tell(`  Waited ${waitedMs / 1000} s until ${goal}: ${causeOf(lastError)}`);
   }, REMINDER_INTERVAL_MS);
   for (;;) {

@@ -15,7 +15,7 @@ import { PartitionState } from '../../src/graph/store/state.ts';
 import { HttpError, Router, RpcError } from '../../src/net/index.ts';
 import { wireBodyOf, type Answer, type Request } from './plain-graph.ts';
 
-const TIMINGS = { patienceMs: 30_000, retryMs: 1, sweepMs: 2 };
+const TIMINGS = { maxWaitMs: 30_000, retryMs: 1, sweepMs: 2 };
 
 /** A held message has timed out for its sender, and arrives at `releaseHeld`. */
 export type Fate = 'lost' | 'held' | undefined;

@@ -1,7 +1,7 @@
 import { chmodSync, existsSync, mkdirSync, readFileSync, statSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { packShipment, unpackShipment } from '../../src/jobs/bundle-archive.ts';
+import { packBundle, unpackBundle } from '../../src/jobs/bundle-archive.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 const FILES = { 'map.py': '#!/bin/sh\n', 'lib/żółw a\nb': 'x'.repeat(200_000), 'lib/.empty': '' };
@@ -11,8 +11,8 @@ test('a shipment comes back with its bytes, modes and empty folders', async () =
   const work = temporaryFolder();
   chmodSync(join(source, 'map.py'), 0o750);
   mkdirSync(join(source, 'cache'));
-  const packed = await packShipment(source, join(work, 'archive'));
-  await unpackShipment(join(work, 'archive'), join(work, 'out'));
+  const packed = await packBundle(source, join(work, 'archive'));
+  await unpackBundle(join(work, 'archive'), join(work, 'out'));
   for (const [name, text] of Object.entries(FILES))
     expect(readFileSync(join(work, 'out', name), 'utf8')).toBe(text);
   expect(statSync(join(work, 'out/map.py')).mode & 0o777).toBe(0o750);
@@ -22,7 +22,7 @@ test('a shipment comes back with its bytes, modes and empty folders', async () =
 
 test('the digest follows the contents and the modes, not the times', async () => {
   const source = temporaryFolder(FILES);
-  const digest = async () => (await packShipment(source, join(temporaryFolder(), 'archive'))).digest;
+  const digest = async () => (await packBundle(source, join(temporaryFolder(), 'archive'))).digest;
   const first = await digest();
   utimesSync(join(source, 'map.py'), 1, 1);
   expect(await digest()).toBe(first);
@@ -38,7 +38,7 @@ test.each([
 ])('an archive that %s is refused', async (_, contents) => {
   const work = temporaryFolder();
   writeFileSync(join(work, 'archive'), `${JSON.stringify(contents)}\nx`);
-  await expect(unpackShipment(join(work, 'archive'), join(work, 'out'))).rejects.toThrow(
+  await expect(unpackBundle(join(work, 'archive'), join(work, 'out'))).rejects.toThrow(
     'Submit the job again',
   );
   expect(existsSync(join(work, 'outside'))).toBe(false);

@@ -5,20 +5,20 @@ import { readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { packShipment, unpackShipment } from '../../src/jobs/bundle-archive.ts';
+import { packBundle, unpackBundle } from '../../src/jobs/bundle-archive.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { damages, runs, spoil } from '../support/damage.ts';
 
 async function unpack(bytes: Buffer | string): Promise<Error | undefined> {
   const work = temporaryFolder({ archive: bytes });
-  const error = await unpackShipment(join(work, 'archive'), join(work, 'out')).catch((thrown) => thrown);
+  const error = await unpackBundle(join(work, 'archive'), join(work, 'out')).catch((thrown) => thrown);
   expect(readdirSync(work).filter((name) => name !== 'out')).toEqual(['archive']);
   return error;
 }
 
 test('a damaged archive is unpacked or refused', async () => {
   const archive = join(temporaryFolder(), 'archive');
-  await packShipment(temporaryFolder({ a: '1', b: '2', 'library/c': '3', 'library/d': '4' }), archive);
+  await packBundle(temporaryFolder({ a: '1', b: '2', 'library/c': '3', 'library/d': '4' }), archive);
   const bytes = readFileSync(archive);
   const property = fc.asyncProperty(damages, async (damage) => {
     const spoiled = spoil(bytes, damage);

@@ -3,7 +3,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import type {
-  AttemptId,
+  AttemptKey,
   RetryLimits,
   SchedulerEffect,
   SchedulerEvent,
@@ -23,7 +23,7 @@ class Driver {
   readonly started: Start[] = [];
   running: Start[] = [];
   readonly committed = new Set<number>();
-  readonly killed: AttemptId[] = [];
+  readonly killed: AttemptKey[] = [];
   readonly failures: number[] = [];
   readonly slots = new Map<string, number>();
   verdict: Verdict | undefined;
@@ -63,15 +63,15 @@ class Driver {
     }
   }
 
-  succeed({ task, attempt }: AttemptId): void {
+  succeed({ task, attempt }: AttemptKey): void {
     this.send({ type: 'succeeded', task, attempt });
   }
 
-  fail({ task, attempt }: AttemptId): void {
+  fail({ task, attempt }: AttemptKey): void {
     this.send({ type: 'failed', task, attempt, failure: RETRY });
   }
 
-  fillDisk({ task, attempt }: AttemptId, hasMadeRoom = false): void {
+  fillDisk({ task, attempt }: AttemptKey, hasMadeRoom = false): void {
     this.send({ type: 'failed', task, attempt, failure: { ...RETRY, isDiskFull: true, hasMadeRoom } });
   }
 
@@ -79,7 +79,7 @@ class Driver {
     for (const endMs = this.nowMs + ms; this.nowMs < endMs; this.send({ type: 'tick' })) this.nowMs += 100;
   }
 
-  #remove({ task, attempt }: AttemptId): Start | undefined {
+  #remove({ task, attempt }: AttemptKey): Start | undefined {
     const found = this.running.find((other) => other.task === task && other.attempt === attempt);
     this.running = this.running.filter((other) => other !== found);
     return found;

@@ -71,7 +71,8 @@ test.each([false, true])(
     const [done] = world.queue.active!.commitsOf(2).values();
     world.kill(world.nodes[1], 1e9);
     world.finish();
-    const countOf = (task: string) => world.orders.filter(({ ticket }) => ticket.task === task).length;
+    const countOf = (task: string) =>
+      world.orders.filter(({ attempt: ticket }) => ticket.task === task).length;
     expect(numbered('maple', 6).map(countOf).sort()).toEqual([1, 1, 1, 1, 2, 2]);
     expect(countOf(done.attempt.task)).toBe(isErratic ? 2 : 1);
   },
@@ -108,8 +109,8 @@ test.each([
   world.hasLostVoters = true;
   world.kill(world.nodes[1], 1e9);
   const remade = () =>
-    world.orders.find(({ ticket }) => ticket.task.startsWith('maple') && ticket.number > 1);
-  const isRead = ({ keepers }) => keepers[remade()!.ticket.task]?.attemptId === remade()!.ticket.id;
+    world.orders.find(({ attempt: ticket }) => ticket.task.startsWith('maple') && ticket.number > 1);
+  const isRead = ({ runHolders }) => runHolders[remade()!.attempt.task]?.attemptId === remade()!.attempt.id;
   world.runUntil(() => remade() && world.orders.some(isRead));
   world.kill(
     world.nodes.find(({ member }) => member.id === remade()!.node)!,
@@ -145,7 +146,9 @@ test('a finished task of the maple command is never run again', () => {
   for (const node of world.nodes) world.kill(node, 5000);
   world.failOver(6000);
   world.finish();
-  expect(world.orders.slice(orderCount).filter(({ ticket }) => done.includes(ticket.task))).toEqual([]);
+  expect(world.orders.slice(orderCount).filter(({ attempt: ticket }) => done.includes(ticket.task))).toEqual(
+    [],
+  );
   expect(world.madeFrom('keys').map(({ task }) => task)).toEqual(numbered('maple', 12));
 });
 
@@ -175,7 +178,7 @@ test('a one-line job takes two orders, and four entries after its submission', (
   const world = worldWithInput(1, 4, 10);
   world.submit(runSpec('in', 'out'));
   world.finish();
-  expect(world.orders.map(({ ticket }) => ticket.task)).toEqual(['maple-1', 'juice-1']);
+  expect(world.orders.map(({ attempt: ticket }) => ticket.task)).toEqual(['maple-1', 'juice-1']);
   expect(world.commands).toHaveLength(4);
 });
 
@@ -226,7 +229,7 @@ test('a job that another release began starts again, and none of its earlier tas
   const earlierOrders = world.orders.length;
   world.finish();
   expect(world.record(job).state).toBe('succeeded');
-  expect(world.orders.slice(earlierOrders).map(({ ticket }) => ticket.task)).toEqual(
+  expect(world.orders.slice(earlierOrders).map(({ attempt: ticket }) => ticket.task)).toEqual(
     expect.arrayContaining([...numbered('maple', 6), ...numbered('juice', 4)]),
   );
   expect(world.madeFrom('out').map(({ task }) => task)).toEqual(numbered('juice', 4));

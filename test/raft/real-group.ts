@@ -2,7 +2,7 @@
 
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { messageSchema, Replica, type StateMachine } from '../../src/raft/index.ts';
+import { messageSchema, RaftNode, type StateMachine } from '../../src/raft/index.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 /** A list of texts. Each command adds one, and its result is the new length. */
@@ -20,7 +20,7 @@ export function listMachine() {
 
 export function realGroup() {
   const folder = temporaryFolder();
-  const running = new Map<string, Replica<unknown, unknown>>();
+  const running = new Map<string, RaftNode<unknown, unknown>>();
   const traffic = { largestMessageBytes: 0 };
   let onWire = (json: string) => json;
   const pathOf = (id: string) => join(folder, `${id}.sqlite`);
@@ -29,7 +29,7 @@ export function realGroup() {
     const lines: string[] = [];
     const fatalErrors: Error[] = [];
     const note = (line: string) => void lines.push(line);
-    const replica = await Replica.open({
+    const replica = await RaftNode.open({
       path: pathOf(selfId),
       selfId,
       machine,

@@ -2,7 +2,7 @@
 
 import { expect, test } from 'vitest';
 import { Places } from '../../src/jobs/master/places.ts';
-import { storedLocator } from '../../src/jobs/cluster/locators.ts';
+import { replicatedLocator } from '../../src/jobs/locators.ts';
 import { DrivenNamespace, NODES, quorumOf } from './driven-namespace.ts';
 
 function append(sdfs, name, { count = 1, replicas = 4, expects = undefined, holderIds = NODES } = {}) {
@@ -78,7 +78,7 @@ test('a job that pinned the file plans only what it had, and keeps it past a del
   jobData.pin('job', [blockId]);
   append(sdfs, 'a');
   sdfs.apply({ type: 'sdfs.delete', names: ['a'] });
-  const pieces = new Places(jobData).blocksOf({ path: storedLocator(blockId), sizeBytes: 100 });
+  const pieces = new Places(jobData).blocksOf({ path: replicatedLocator(blockId), sizeBytes: 100 });
   expect(pieces).toMatchObject([{ start: 0, end: 100 }]);
   jobData.release('job');
   expect(holds.objectTotal).toEqual({ fileCount: 0, sizeBytes: 0 });

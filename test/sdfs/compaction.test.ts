@@ -9,7 +9,7 @@ import { KIB } from '../../src/base/index.ts';
 import { appendFile, readFile } from '../../src/client/index.ts';
 import { Spool } from '../../src/jobs/executor/spool.ts';
 import { StoredInput } from '../../src/jobs/executor/stored-input.ts';
-import { storedLocator } from '../../src/jobs/cluster/locators.ts';
+import { replicatedLocator } from '../../src/jobs/locators.ts';
 import * as sdfs from '../../src/sdfs/index.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
@@ -89,7 +89,7 @@ test('readers and a task that began before get their bytes after the old blocks 
   const input = new StoredInput(site, new AbortController().signal);
   const stage = async (start, end) => {
     await using spool = new Spool(join(folder, `spool-${start}`), 0);
-    const extents = await input.stage([{ path: storedLocator(id), start, end }], spool);
+    const extents = await input.stage([{ path: replicatedLocator(id), start, end }], spool);
     const pieces = extents.toSorted((a, b) => a.start - b.start);
     const bytes = readFileSync(spool.path);
     return Buffer.concat(

@@ -116,7 +116,8 @@ export class Storm {
       this.#watch(world.between(2000, 12_000), (_from, { body }) => {
         const isJuiced = body.entries?.some(({ json }) => json?.includes('"phase":"juice"'));
         if (!isJuiced || !world.chance(0.2)) return;
-        const keeps = ({ depot }: Machine) => [...(depot?.attempts.values() ?? [])].some(({ kept }) => kept);
+        const keeps = ({ taskIo }: Machine) =>
+          [...(taskIo?.attempts.values() ?? [])].some(({ kept }) => kept);
         const keeper = world.pick(inService().filter(keeps));
         if (keeper) this.#soon(() => this.#crash(keeper, world.between(1, 1000)));
       }),

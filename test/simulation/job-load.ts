@@ -20,7 +20,7 @@ interface Submission {
 const attempts = () => (world.mayBreakPromise ? 3 : 1000);
 
 /** Less than the scenario's, so that a client is seen to give up. */
-const FOLLOWING_PATIENCE_MS = 120_000;
+const FOLLOWING_MAX_WAIT_MS = 120_000;
 
 export class JobLoad {
   /** By description. */
@@ -114,7 +114,7 @@ export class JobLoad {
       onView: ignore,
       onRetry: ignore,
       onOutage: ignore,
-      patienceMs: FOLLOWING_PATIENCE_MS,
+      maxWaitMs: FOLLOWING_MAX_WAIT_MS,
     }).catch((error) => {
       // The node that it named may be the only one that it has heard of.
       if (isRpcError(error, 'unreachable', 'no-master') && !world.network.at(cluster.address).isRetired)

@@ -6,7 +6,7 @@ import { startNode, type RunningNode } from '../../src/node/node.ts';
 import type { Seat } from '../../src/node/seat.ts';
 import { countSentence } from './coverage.ts';
 import { Disk } from './disk.ts';
-import type { DepotLink } from './fakes/attempts.ts';
+import type { TaskIoLink } from './fakes/attempts.ts';
 import type { DatagramSocket } from './fakes/datagrams.ts';
 import { Process, world } from './world.ts';
 
@@ -27,7 +27,7 @@ export class Machine {
   process: Process | undefined;
   listener: { process: Process; router: Router; nodeId: string } | undefined;
   socket: DatagramSocket | undefined;
-  depot: DepotLink | undefined;
+  taskIo: TaskIoLink | undefined;
   /** The last that it opened, which may have closed. */
   lastSeat: Seat | undefined;
   #node: RunningNode | undefined;
@@ -100,7 +100,7 @@ export class Machine {
   kill({ losesPower = false } = {}) {
     if (losesPower) this.hasPower = false;
     this.process?.end();
-    this.process = this.listener = this.socket = this.depot = this.#node = undefined;
+    this.process = this.listener = this.socket = this.taskIo = this.#node = undefined;
   }
 
   readonly #log: Log = {

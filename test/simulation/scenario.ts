@@ -16,7 +16,7 @@ import { checkStatesAgree, unrest } from './settling.ts';
 import { VersionLoad } from './version-load.ts';
 import { sleep, world, type Failure } from './world.ts';
 
-const PATIENCE_MS = 240_000;
+const MAX_WAIT_MS = 240_000;
 const LOOK_EVERY_MS = 250;
 const SHIPPED = {
   settings: { ...DEFAULT_SETTINGS },
@@ -50,7 +50,7 @@ function chooseSettings() {
 }
 
 async function waitOut(complaint: () => Failure | undefined, eachLook = () => {}) {
-  const deadlineMs = world.clock.nowMs + PATIENCE_MS;
+  const deadlineMs = world.clock.nowMs + MAX_WAIT_MS;
   for (let failure; (failure = complaint()); await sleep(LOOK_EVERY_MS)) {
     if (world.clock.nowMs > deadlineMs) return world.fail(failure.check, failure.message);
     eachLook();

@@ -56,11 +56,11 @@ function garbage(machines: Machine[], { namespace }: ClusterState) {
   if (uploads.open.size > 0) return `Upload ${[...uploads.open.keys()]} is open.`;
   if (retired.size > 0) return `The deleted file ${[...retired.keys()]} has its blocks.`;
   if (holds.objectTotal.fileCount + holds.pinnedCount > 0) return 'A job still has objects or pins.';
-  for (const { host, disk, seat, depot } of machines) {
+  for (const { host, disk, seat, taskIo } of machines) {
     const isLastResort = (id: string) => !world.isWithinPromise && blocks.corruptOn.has(id);
     const stray = [...disk.blocks.keys()].find((id) => !blocks.holds(seat!.id, id) && !isLastResort(id));
     if (stray) return `${host} has ${stray}, which is ${namespace.fateOf(stray)} and not listed on it.`;
-    if (depot!.attempts.size > 0) return `${host} keeps the attempts ${[...depot!.attempts.keys()]}.`;
+    if (taskIo!.attempts.size > 0) return `${host} keeps the attempts ${[...taskIo!.attempts.keys()]}.`;
   }
 }
 

@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatCount, formatSize, printable } from '../../base/index.ts';
 import {
-  ELECTION_PATIENCE_MS,
+  ELECTION_MAX_WAIT_MS,
   HOW_TO_MERGE,
   describeOtherClusters,
   status,
@@ -37,7 +37,7 @@ async function sayIfOutside({ cluster, signal }: ClusterInvocation): Promise<voi
 async function statusAfterElection(invocation: ClusterInvocation): Promise<ClusterStatus> {
   const { cluster, flags, signal } = invocation;
   if (!flags.json) await sayIfOutside(invocation);
-  const deadlineMs = performance.now() + ELECTION_PATIENCE_MS;
+  const deadlineMs = performance.now() + ELECTION_MAX_WAIT_MS;
   let current = await cluster.callNode(status, {});
   if (current.master === null && !flags.json) printLine('There is no master. Waiting for an election...');
   while (current.master === null && performance.now() < deadlineMs) {

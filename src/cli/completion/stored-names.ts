@@ -6,7 +6,7 @@ import { deriveKeys } from '../../net/index.ts';
 import { folderPrefix, folderName, listChildren, listTrashChildren } from '../../sdfs/index.ts';
 import { connectAsUser, targetOf } from '../cluster/target.ts';
 
-const PATIENCE_MS = 1500;
+const MAX_WAIT_MS = 1500;
 const MAX_TRASHED_NAMES = 1000;
 const TAKE_DELETED_NAMES = ['restore', 'versions', 'get-versions', 'trash'];
 
@@ -20,7 +20,7 @@ export async function storedNames(typed: string, words: string[]): Promise<strin
       node: values.node?.toString(),
       secretFile: values['secret-file']?.toString(),
     });
-    const signal = AbortSignal.timeout(PATIENCE_MS);
+    const signal = AbortSignal.timeout(MAX_WAIT_MS);
     cluster = connectAsUser({ address, keys: deriveKeys(secret), signal }, true);
     const folder = typed.slice(0, typed.lastIndexOf('/') + 1);
     const prefix = folderPrefix(folderName(folder));

@@ -16,7 +16,7 @@ import { colour, isTerminal, printLine, printWarning } from '../terminal.ts';
 
 const BAR_INTERVAL_MS = 200;
 const NOTICE_INTERVAL_MS = 1000;
-const CANCEL_PATIENCE_MS = 5000;
+const CANCEL_MAX_WAIT_MS = 5000;
 
 interface Bar {
   show(view: JobView): void;
@@ -111,7 +111,7 @@ export async function abandonJob(
   id: string,
   keepsOutput: boolean,
 ): Promise<void> {
-  const signal = AbortSignal.timeout(CANCEL_PATIENCE_MS);
+  const signal = AbortSignal.timeout(CANCEL_MAX_WAIT_MS);
   try {
     const { state } = await cluster.call(cancelJob, { id }, { signal });
     if (state !== 'succeeded') return;

@@ -1,7 +1,7 @@
 // Fetches a stored folder into a local one. Each file appears whole or not at all.
 
 import { existsSync } from 'node:fs';
-import { Turns, quote } from '../../base/index.ts';
+import { Semaphore, quote } from '../../base/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import {
   Download,
@@ -59,7 +59,7 @@ class FolderFetch {
   /** When it fails, no draft is left. */
   async addAll(files: LocatedFile[]): Promise<void> {
     this.#download.keep(files);
-    const turns = new Turns(FETCHES_AT_ONCE);
+    const turns = new Semaphore(FETCHES_AT_ONCE);
     const fetches = [...inGroups(files, (file) => file.sizeBytes)].map((batch) =>
       turns.run(() => this.#addBatch(batch)),
     );

@@ -6,7 +6,7 @@ import { isRpcError } from '../../net/index.ts';
 import type { Cluster } from '../../sdfs/index.ts';
 
 /** Long enough for machines to boot again. */
-export const OUTAGE_PATIENCE_MS = 5 * 60_000;
+export const OUTAGE_MAX_WAIT_MS = 5 * 60_000;
 const OUTAGE_CODES = ['unreachable', 'no-master', 'wrong-node', 'not-member'];
 const RETRY_INTERVAL_MS = 500;
 
@@ -16,7 +16,7 @@ export interface FollowOptions {
   intervalMs: number;
   /** Whether the cluster has answered already. If it has not, silence is no outage but a wrong address. */
   isReached: boolean;
-  patienceMs?: number;
+  maxWaitMs?: number;
   onView: (view: JobView) => void;
   onRetry: (retry: Retry) => void;
   onOutage: () => void;
@@ -24,7 +24,7 @@ export interface FollowOptions {
 
 /** When it runs out of patience, it throws the last error, whose exit status is 3. */
 export async function followJob(cluster: Cluster, id: string, options: FollowOptions): Promise<JobView> {
-  const { signal, intervalMs: waitMs, patienceMs = OUTAGE_PATIENCE_MS } = options;
+  const { signal, intervalMs: waitMs, maxWaitMs = OUTAGE_MAX_WAIT_MS } = options;
   let { isReached } = options;
   let retriesSeen = 0;
   let outageStartMs: number | undefined;
@@ -46,7 +46,7 @@ export async function followJob(cluster: Cluster, id: string, options: FollowOpt
       if (!isReached || !isRpcError(error, ...OUTAGE_CODES)) throw error;
       if (outageStartMs === undefined) options.onOutage();
       outageStartMs ??= performance.now();
-      if (performance.now() - outageStartMs >= patienceMs) throw error;
+      if (performance.now() - outageStartMs >= maxWaitMs) throw error;
       await sleep(RETRY_INTERVAL_MS, undefined, { signal });
     }
   }

@@ -2,7 +2,7 @@
 
 import { recompress, type Destination, type JobView } from '../../jobs/index.ts';
 import { readRanges, type Cluster, type TransferOptions } from '../../sdfs/index.ts';
-import { OUTAGE_PATIENCE_MS } from './follow.ts';
+import { OUTAGE_MAX_WAIT_MS } from './follow.ts';
 
 /** `wanted` is how the destination is compressed. Resolves with false if its reader left early, as `head` does. */
 export async function fetchResult(
@@ -15,7 +15,7 @@ export async function fetchResult(
   let doneBytes = 0;
   async function* chunks(files: typeof result): AsyncGenerator<Buffer> {
     const ranges = files.filter(({ sizeBytes }) => sizeBytes > 0).map(({ fileId }) => ({ id: fileId }));
-    for await (const { bytes } of readRanges(cluster, ranges, { signal, patienceMs: OUTAGE_PATIENCE_MS })) {
+    for await (const { bytes } of readRanges(cluster, ranges, { signal, maxWaitMs: OUTAGE_MAX_WAIT_MS })) {
       yield bytes;
       doneBytes += bytes.length;
       onProgress?.({ doneBytes, totalBytes, doneFiles: 0, totalFiles: 1 });

@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { packShipment, submitJob, type JobInput, type JobSpec } from '../../jobs/index.ts';
+import { packBundle, submitJob, type JobInput, type JobSpec } from '../../jobs/index.ts';
 import { writeObjects, type Cluster, type ObjectSource, type TransferOptions } from '../../sdfs/index.ts';
 
 /** After a Ctrl-C. Without the answer, a job that was accepted could not be cancelled. */
@@ -36,7 +36,7 @@ function afterGrace(signal: AbortSignal | undefined): AbortSignal | undefined {
 /** Resolves with the job's id, even if the signal has aborted meanwhile. */
 export async function submit(cluster: Cluster, draft: JobDraft, options: TransferOptions): Promise<string> {
   const archive = join(draft.scratchFolder, 'shipment');
-  const { digest, sizeBytes, isEmpty } = await packShipment(draft.shippedFolder, archive);
+  const { digest, sizeBytes, isEmpty } = await packBundle(draft.shippedFolder, archive);
   const sources: ObjectSource[] = draft.inputs
     .filter((input) => 'from' in input)
     .map(({ name: _, ...source }) => source);

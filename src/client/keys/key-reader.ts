@@ -4,7 +4,7 @@ import { mkdtemp, open, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { OperationError, Turns, causeOf, printable, quote } from '../../base/index.ts';
+import { OperationError, Semaphore, causeOf, printable, quote } from '../../base/index.ts';
 import { runsOfKeyed, type KeyedRuns } from '../../jobs/index.ts';
 import { RpcError } from '../../net/index.ts';
 import {
@@ -70,7 +70,7 @@ async function fetchInto(
   read: (range: ByteRange) => AsyncIterable<Buffer>,
 ): Promise<void> {
   const file = await open(path, 'w').catch(failLocally);
-  const turns = new Turns(FETCHES_AT_ONCE);
+  const turns = new Semaphore(FETCHES_AT_ONCE);
   const fetch = async (range: ByteRange): Promise<void> => {
     let position = range.start;
     for await (const piece of read(range)) {

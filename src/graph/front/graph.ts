@@ -127,7 +127,7 @@ export class Graph {
     const number = ++numbering.last;
     numbering.open.add(number);
     try {
-      return await link.persist((isRepeat) => {
+      return await link.retry((isRepeat) => {
         const [floor = number] = numbering.open;
         const ticket = { session: this.#session, number, floor };
         return link.callOnce(methods.coordinate, { ticket, isRepeat, change, partitions });

@@ -102,8 +102,8 @@ export class Locks {
   /** Even a stranded claim gets a few sweeps, as its coordinator may have just come back. */
   async waitFor(claim: Claim): Promise<void> {
     if (!this.#claims.has(claim)) return;
-    const { patienceMs, sweepMs } = this.#timings;
-    const deadlineMs = performance.now() + patienceMs;
+    const { maxWaitMs, sweepMs } = this.#timings;
+    const deadlineMs = performance.now() + maxWaitMs;
     let timer: NodeJS.Timeout | undefined;
     await new Promise<void>((resolve, reject) => {
       timer = setInterval(() => {

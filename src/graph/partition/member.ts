@@ -3,7 +3,7 @@
 
 import { randomBytes } from 'node:crypto';
 import { causeOf, isDiskFull, type Log } from '../../base/index.ts';
-import { DamagedLogError, NotLeaderError, Replica, voterCountFor } from '../../raft/index.ts';
+import { DamagedLogError, NotLeaderError, RaftNode, voterCountFor } from '../../raft/index.ts';
 import type { Router } from '../../net/index.ts';
 import type { Command, Outcome } from '../changes.ts';
 import type { Place } from '../layout.ts';
@@ -36,7 +36,7 @@ export interface MemberOptions {
 }
 
 interface OpenLog {
-  replica: Replica<Command, Outcome>;
+  replica: RaftNode<Command, Outcome>;
   state: PartitionState;
   /** Set once it has failed for want of space. It is then replaced when there is some. */
   isFull: boolean;
@@ -137,7 +137,7 @@ export class Member {
   async #openLog(): Promise<void> {
     const { place, folder, siblings, log } = this.#options;
     const state = new PartitionState(place);
-    const replica = await Replica.open({
+    const replica = await RaftNode.open({
       path: folder.logPath,
       selfId: folder.id,
       machine: state,

@@ -1,7 +1,7 @@
 // The other replicas of this partition: who each is, whether it answers, and the log's messages to it.
 
 import type { Log } from '../../base/index.ts';
-import type { Message, ReplicaPeer } from '../../raft/index.ts';
+import type { Message, RaftPeer } from '../../raft/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import { deliver, greet, type Greeting } from '../methods.ts';
 import type { Channel } from '../peers/channel.ts';
@@ -35,8 +35,8 @@ export class Siblings {
   }
 
   /** A replica that has come back with an empty folder has a new id, and its old one is left out. */
-  peers(own: Greeting, voters: string[]): ReplicaPeer[] {
-    const peerOf = (id: string, isLive: boolean, mayLead: boolean): ReplicaPeer => ({
+  peers(own: Greeting, voters: string[]): RaftPeer[] {
+    const peerOf = (id: string, isLive: boolean, mayLead: boolean): RaftPeer => ({
       id,
       rank: -replicaNumberOf(id),
       isLive,

@@ -53,7 +53,7 @@ export class Vetting {
   }
 
   #askPatiently(): Promise<void>[] {
-    return [...this.#unanswered].map((other) => this.#reign.linkTo(other).persist(() => this.#ask(other)));
+    return [...this.#unanswered].map((other) => this.#reign.linkTo(other).retry(() => this.#ask(other)));
   }
 
   async #ask(other: number): Promise<void> {

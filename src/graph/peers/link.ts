@@ -35,21 +35,21 @@ export class Link {
 
   /** For a request that is safe to repeat. */
   call<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response> {
-    return this.persist(() => this.callOnce(method, request));
+    return this.retry(() => this.callOnce(method, request));
   }
 
   /** Makes attempts for as long as an election may take. The last may go on after this has given up. */
-  persist<Response>(attempt: (isRepeat: boolean) => Promise<Response>): Promise<Response> {
-    const { patienceMs, retryMs } = this.#timings;
+  retry<Response>(attempt: (isRepeat: boolean) => Promise<Response>): Promise<Response> {
+    const { maxWaitMs, retryMs } = this.#timings;
     const { promise, resolve, reject } = Promise.withResolvers<Response>();
     let cause: string | undefined;
     let isLate = false;
     const timer = setTimeout(() => {
       isLate = true;
       reject(
-        unavailable(cause ?? `Partition ${this.partition} gave no answer in ${formatDuration(patienceMs)}.`),
+        unavailable(cause ?? `Partition ${this.partition} gave no answer in ${formatDuration(maxWaitMs)}.`),
       );
-    }, patienceMs);
+    }, maxWaitMs);
     const repeat = async (): Promise<void> => {
       while (!isLate) {
         try {

@@ -2,7 +2,7 @@
 
 import { once } from 'node:events';
 import { PassThrough, finished } from 'node:stream';
-import { Turns } from '../../base/index.ts';
+import { Semaphore } from '../../base/index.ts';
 import { appendFile, putFile, type AppendOptions } from '../../client/index.ts';
 import { MAX_REPLICAS, checkNames } from '../../sdfs/index.ts';
 import { firstAttributes, permissionOf } from './attributes.ts';
@@ -11,7 +11,7 @@ import { afterArrival } from './empty-folders.ts';
 import { Fault, shown, taken } from './faults.ts';
 
 /** Each may hold four blocks in memory. The others wait their turn. */
-const uploads = new Turns(32);
+const uploads = new Semaphore(32);
 
 type Store = (body: AsyncIterable<Buffer>, options: AppendOptions) => Promise<unknown>;
 

@@ -9,13 +9,13 @@ import {
   toFailure,
   type Extent,
   type Outcome,
-  type SupplyLine,
-  type SupplyReply,
-  type SupplyRequest,
+  type InputChannel,
+  type InputReply,
+  type InputRequest,
   type TaskFailure,
 } from '../../workers/index.ts';
-import type { Order, Succeeded } from './methods.ts';
-import { keptLocator, storedLocator } from '../cluster/locators.ts';
+import type { TaskAssignment, Succeeded } from './methods.ts';
+import { localLocator, replicatedLocator } from '../locators.ts';
 import { discard, type JobFolder } from './job-folders.ts';
 import { checksumOf, outputPathsOf, sidePathsOf, storeOutputs, withLocators } from './outputs.ts';
 import { RunSupplier } from './run-supplier.ts';
@@ -32,7 +32,7 @@ export interface Workplace extends Omit<JobFolder, 'path'> {
 }
 
 interface Supplier {
-  extentsFor(request: SupplyRequest): Promise<Extent[]>;
+  extentsFor(request: InputRequest): Promise<Extent[]>;
 }
 
 /** What SDFS and the network say is a whole sentence already, and another node may have better luck. */
@@ -42,13 +42,13 @@ export function failedBy(error: unknown): Failed {
   return { state: 'failed', failure };
 }
 
-function answerOn({ port, bell }: SupplyLine, supplier: Supplier): void {
-  const reply = (message: SupplyReply): void => {
+function answerOn({ port, bell }: InputChannel, supplier: Supplier): void {
+  const reply = (message: InputReply): void => {
     port.postMessage(message);
     Atomics.store(bell, 0, 1);
     Atomics.notify(bell, 0);
   };
-  port.on('message', (request: SupplyRequest) => {
+  port.on('message', (request: InputRequest) => {
     supplier.extentsFor(request).then(
       (extents) => reply({ extents }),
       (error: unknown) => reply(failedBy(error)),
@@ -75,12 +75,12 @@ export class AttemptData {
 
   /** Starts fetching at once, so the input may be here by the time that a thread is free. */
   async prepare(
-    order: Order,
-    line: SupplyLine,
+    order: TaskAssignment,
+    line: InputChannel,
     jobFolder: Promise<JobFolder>,
     keptFiles: KeptFiles,
   ): Promise<Workplace> {
-    const { task, keepers, ticket } = order;
+    const { task, runHolders: keepers, attempt: ticket } = order;
     const { path, ...terms } = await unlessAborted(jobFolder, this.#stop.signal);
     const folder = (this.#folder = join(path, ticket.id));
     await mkdir(folder);
@@ -93,8 +93,8 @@ export class AttemptData {
     return { folder, ...terms };
   }
 
-  async deliver(order: Order, { result, counters }: Exclude<Outcome, Failed>): Promise<Succeeded> {
-    const { task, ticket } = order;
+  async deliver(order: TaskAssignment, { result, counters }: Exclude<Outcome, Failed>): Promise<Succeeded> {
+    const { task, attempt: ticket } = order;
     const { signal } = this.#stop;
     const pieces =
       task.kind === 'maple'
@@ -104,7 +104,7 @@ export class AttemptData {
     const localBytes = pieces.reduce((sum, { start, end }) => sum + end - start, 0) - remoteBytes;
     const common = { state: 'succeeded', counters, localBytes, remoteBytes } as const;
     const paths = outputPathsOf(result);
-    const isKept = order.output === 'kept';
+    const isKept = order.output === 'local';
     const storedPaths = [...(isKept ? [] : paths), ...sidePathsOf(result)];
     const name = `the output of ${ticket.task} of ${ticket.job}`;
     const onWarning = (message: string): void => {
@@ -115,11 +115,11 @@ export class AttemptData {
       this.#written = await storeOutputs(this.#site.cluster, storedPaths, name, options);
     const uploadId = this.#written?.uploadId;
     const storedAs = (path: string): string =>
-      storedLocator(this.#written?.objects[storedPaths.indexOf(path)]?.id ?? '');
+      replicatedLocator(this.#written?.objects[storedPaths.indexOf(path)]?.id ?? '');
     if (!isKept) return { ...common, uploadId, result: withLocators(result, storedAs, storedAs) };
     const checksum = await checksumOf(paths, signal);
     for (const path of paths) this.keptPaths.set(basename(path), path);
-    const keptAs = (path: string): string => keptLocator(ticket.task, basename(path));
+    const keptAs = (path: string): string => localLocator(ticket.task, basename(path));
     return { ...common, uploadId, checksum, result: withLocators(result, keptAs, storedAs) };
   }
 

@@ -2,7 +2,7 @@
 
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { MIB, Turns } from '../../base/index.ts';
+import { MIB, Semaphore } from '../../base/index.ts';
 import { checkReserve } from '../../workers/index.ts';
 import { prune, type Allowance } from './pruning.ts';
 
@@ -13,7 +13,7 @@ const SLACK = 1 / 8;
 export class AttemptLogs {
   readonly #folder: string;
   readonly #reserveBytes: number;
-  readonly #turns = new Turns(1);
+  readonly #turns = new Semaphore(1);
   #addedShare = 0;
 
   constructor(folder: string, reserveBytes: number) {

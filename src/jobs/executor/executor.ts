@@ -1,4 +1,4 @@
-// A node's agent: it runs the attempts that the master orders, and keeps each outcome until a master has
+// A node's executor: it runs the attempts that the master orders, and keeps each outcome until a master has
 // released it. This half lives on the main thread, and only keeps the books.
 
 import { randomUUID } from 'node:crypto';
@@ -9,22 +9,22 @@ import {
   killAttempt,
   releaseAttempt,
   startAttempt,
-  watchAgent,
-  type AgentOutcome,
-  type AgentStatus,
+  watchExecutor,
+  type AttemptOutcome,
+  type ExecutorStatus,
   type AttemptStatus,
-  type Order,
+  type TaskAssignment,
 } from './methods.ts';
-import type { DepotLink } from './task-io-link.ts';
+import type { TaskIoLink } from './task-io-link.ts';
 import { NodeAttempt, type AttemptHost } from './node-attempt.ts';
 import { emptyTally, type Workload } from './tally.ts';
 import { WarmPool } from './warm-pool.ts';
 
-export interface AgentHost {
+export interface ExecutorHost {
   address: string;
   threads: number;
   memoryBytes?: number | undefined;
-  depot: DepotLink;
+  taskIo: TaskIoLink;
   router: Pick<Router, 'handle'>;
   log: Log;
   /** By this node's own copy of the log. A job that it has not heard of yet is not over. */
@@ -33,7 +33,7 @@ export interface AgentHost {
   onChange(listener: () => void): void;
 }
 
-export interface RunningAgent {
+export interface RunningExecutor {
   workload(): Workload;
   /** Kills the attempts, and deletes their scratch. */
   stop(): Promise<void>;
@@ -42,14 +42,14 @@ export interface RunningAgent {
 interface Listed {
   attempt: NodeAttempt;
   /** Outcomes are numbered as they come, from 1. */
-  ending?: { outcome: AgentOutcome; number: number };
+  ending?: { outcome: AttemptOutcome; number: number };
 }
 
-class Agent {
-  readonly #host: AgentHost;
+class Executor {
+  readonly #host: ExecutorHost;
   readonly #attemptHost: AttemptHost;
   readonly #memoryBytes: number;
-  /** Tells this agent's cursors from those of an earlier one. */
+  /** Tells this executor's cursors from those of an earlier one. */
   readonly #life = randomUUID();
   readonly #listed = new Map<string, Listed>();
   /** Every attempt that a job has had here, with the promise of its end. */
@@ -57,37 +57,37 @@ class Agent {
   readonly #removals = new Set<Promise<unknown>>();
   #news = new AbortController();
   #outcomeCount = 0;
-  #reign = -Infinity;
+  #term = -Infinity;
   #isStopped = false;
 
-  constructor(host: AgentHost) {
-    const { address, threads, depot, log } = (this.#host = host);
+  constructor(host: ExecutorHost) {
+    const { address, threads, taskIo, log } = (this.#host = host);
     this.#memoryBytes = host.memoryBytes ?? defaultMemoryBytes(threads);
     const taskMemoryBytes = Math.floor(this.#memoryBytes / threads);
     this.#attemptHost = {
       address,
       taskMemoryBytes,
-      depot,
+      taskIo,
       log,
       pool: new WarmPool(threads),
       tally: emptyTally(),
     };
   }
 
-  obey(reign: number): void {
+  obey(term: number): void {
     if (this.#isStopped) throw new RpcError('unreachable', `${this.#host.address} is stopping.`);
-    if (reign < this.#reign) throw new RpcError('deposed', 'A later master has been elected.');
-    this.#reign = reign;
+    if (term < this.#term) throw new RpcError('deposed', 'A later master has been elected.');
+    this.#term = term;
   }
 
-  async watch(since: string | undefined, waitMs: number, callerGone: AbortSignal): Promise<AgentStatus> {
+  async watch(since: string | undefined, waitMs: number, callerGone: AbortSignal): Promise<ExecutorStatus> {
     const [life, count] = since?.split(' ') ?? [];
     const seenCount = life === this.#life ? Number(count) : -1;
     if (seenCount === this.#outcomeCount) {
       await pause(waitMs, AbortSignal.any([this.#news.signal, callerGone]));
     }
     const statusOf = ({ attempt, ending }: Listed): AttemptStatus => ({
-      ticket: attempt.ticket,
+      attempt: attempt.id,
       ...attempt.progress,
       hasEnded: ending !== undefined,
       outcome: ending && ending.number > seenCount ? ending.outcome : undefined,
@@ -110,8 +110,8 @@ class Agent {
     };
   }
 
-  start(order: Order): void {
-    const { id, job } = order.ticket;
+  start(order: TaskAssignment): void {
+    const { id, job } = order.attempt;
     const endings = this.#jobs.get(job) ?? new Map<string, Promise<unknown>>();
     if (endings.has(id) || this.#host.isOver(job)) return;
     const listed: Listed = { attempt: new NodeAttempt(order, this.#attemptHost) };
@@ -131,7 +131,7 @@ class Agent {
     this.kill(id);
     this.#listed.delete(id);
     for (const endings of this.#jobs.values())
-      void endings.get(id)?.then(() => this.#host.depot.call('release', [id, isUsed]));
+      void endings.get(id)?.then(() => this.#host.taskIo.call('release', [id, isUsed]));
   }
 
   dropEndedJobs(): void {
@@ -143,7 +143,7 @@ class Agent {
         this.#listed.delete(id);
       }
       const removal = Promise.all(endings.values())
-        .then(() => this.#host.depot.call('endJob', [job]))
+        .then(() => this.#host.taskIo.call('endJob', [job]))
         .finally(() => this.#removals.delete(removal));
       this.#removals.add(removal);
     }
@@ -153,7 +153,7 @@ class Agent {
     this.#isStopped = true;
     this.dropEndedJobs();
     this.#wakeWatchers();
-    await Promise.race([Promise.all(this.#removals), this.#host.depot.closed]);
+    await Promise.race([Promise.all(this.#removals), this.#host.taskIo.closed]);
     await this.#attemptHost.pool.close();
   }
 
@@ -163,32 +163,32 @@ class Agent {
   }
 }
 
-export function startAgent(host: AgentHost): RunningAgent {
-  const agent = new Agent(host);
+export function startExecutor(host: ExecutorHost): RunningExecutor {
+  const executor = new Executor(host);
   const { router } = host;
   const obeying =
-    <Request extends { reign: number }>(act: (request: Request) => void) =>
+    <Request extends { term: number }>(act: (request: Request) => void) =>
     (request: Request): null => {
-      agent.obey(request.reign);
+      executor.obey(request.term);
       act(request);
       return null;
     };
-  router.handle(watchAgent, ({ reign, since, waitMs }, { signal }) => {
-    agent.obey(reign);
-    return agent.watch(since, waitMs, signal);
+  router.handle(watchExecutor, ({ term, since, waitMs }, { signal }) => {
+    executor.obey(term);
+    return executor.watch(since, waitMs, signal);
   });
   router.handle(
     startAttempt,
-    obeying(({ order }) => agent.start(order)),
+    obeying(({ assignment: order }) => executor.start(order)),
   );
   router.handle(
     killAttempt,
-    obeying(({ id }) => agent.kill(id)),
+    obeying(({ id }) => executor.kill(id)),
   );
   router.handle(
     releaseAttempt,
-    obeying(({ id, isUsed }) => agent.release(id, isUsed)),
+    obeying(({ id, isUsed }) => executor.release(id, isUsed)),
   );
-  host.onChange(() => agent.dropEndedJobs());
-  return { workload: () => agent.workload(), stop: () => agent.stop() };
+  host.onChange(() => executor.dropEndedJobs());
+  return { workload: () => executor.workload(), stop: () => executor.stop() };
 }

@@ -7,8 +7,8 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { MIB, causeOf, isDiskFull, namesIn } from '../../base/index.ts';
 import { TaskError, removeFolder } from '../../workers/index.ts';
-import type { Order } from './methods.ts';
-import type { ShipmentCache } from './bundle-cache.ts';
+import type { TaskAssignment } from './methods.ts';
+import type { BundleCache } from './bundle-cache.ts';
 
 export interface JobFolder {
   path: string;
@@ -30,24 +30,24 @@ export function discard(folder: string): Promise<void> {
 export class JobFolders {
   readonly #tmp: string;
   readonly #dataFolder: string;
-  readonly #shipments: ShipmentCache;
+  readonly #bundles: BundleCache;
   readonly #prefix: string;
   readonly #jobs = new Map<string, { folder: Promise<JobFolder>; ending: AbortController }>();
 
-  constructor(tmp: string, dataFolder: string, shipments: ShipmentCache) {
+  constructor(tmp: string, dataFolder: string, bundles: BundleCache) {
     this.#tmp = tmp;
     this.#dataFolder = dataFolder;
-    this.#shipments = shipments;
+    this.#bundles = bundles;
     const owner = createHash('sha256').update(`${hostname()}:${dataFolder}`).digest('hex').slice(0, 12);
     this.#prefix = `maplejuice-${owner}-`;
   }
 
   /** The job's first attempt makes it. If that fails, the next tries again. */
-  open(job: string, shipment: Order['shipment']): Promise<JobFolder> {
+  open(job: string, bundle: TaskAssignment['bundle']): Promise<JobFolder> {
     const known = this.#jobs.get(job);
     if (known) return known.folder;
     const ending = new AbortController();
-    const folder = this.#make(job, shipment, ending.signal);
+    const folder = this.#make(job, bundle, ending.signal);
     this.#jobs.set(job, { folder, ending });
     folder.catch(() => this.#jobs.delete(job));
     return folder;
@@ -66,7 +66,7 @@ export class JobFolders {
       if (name.startsWith(this.#prefix)) await discard(join(this.#tmp, name));
   }
 
-  async #make(job: string, shipment: Order['shipment'], signal: AbortSignal): Promise<JobFolder> {
+  async #make(job: string, bundle: TaskAssignment['bundle'], signal: AbortSignal): Promise<JobFolder> {
     const path = await this.#makeEmpty(this.#prefix + job);
     const shippedFolder = join(path, '.shipped');
     const [scratch, data] = await Promise.all([
@@ -75,7 +75,7 @@ export class JobFolders {
       // Keeps a package.json further up from deciding whether a `.js` module is ESM or CommonJS.
       writeFile(join(path, 'package.json'), '{}'),
     ]);
-    await (shipment ? this.#shipments.unpack(shipment, shippedFolder, signal) : mkdir(shippedFolder));
+    await (bundle ? this.#bundles.unpack(bundle, shippedFolder, signal) : mkdir(shippedFolder));
     return {
       path,
       shippedFolder,

@@ -1,5 +1,5 @@
-// What the master asks of each node's agent, which runs attempts. The agent never calls the master: the master
-// watches it, so a new master simply starts watching. An agent drops a job's attempts and kept runs by itself,
+// What the master asks of each node's executor, which runs attempts. The executor never calls the master: the master
+// watches it, so a new master simply starts watching. An executor drops a job's attempts and kept runs by itself,
 // once its own copy of the log says that the job is over. Every method is safe to repeat.
 
 import { z } from 'zod';
@@ -11,28 +11,28 @@ import type { Counters, Heartbeat, InputFile, Task, TaskFailure, TaskResult } fr
  * How long an attempt, or a probe, waits for input whose holders are all down. A cluster that restarts has a master
  * before it has all its nodes, and without this a task would use up its attempts in an instant.
  */
-export const HOLDER_PATIENCE_MS = 60_000;
+export const HOLDER_MAX_WAIT_MS = 60_000;
 
 const id = z.string().regex(/^\w[\w.-]{0,127}$/);
 
-/** Grows with each election. An agent refuses one that is lower than the highest it has seen, with `deposed`. */
-const reign = z.number();
+/** Grows with each election. An executor refuses one that is lower than the highest it has seen, with `deposed`. */
+const term = z.number();
 
-const ticket = z.object({
+const attemptId = z.object({
   /** Never used twice in a cluster, and fit to be a file's name. */
   id,
   job: id,
   task: id,
   /** Counted from 1 within the task. */
   number: z.int().min(1),
-  /** The master's own, which the agent only gives back. */
+  /** The master's own, which the executor only gives back. */
   revision: z.int().min(0),
 });
 
-export type Ticket = z.infer<typeof ticket>;
+export type AttemptId = z.infer<typeof attemptId>;
 
 /** Where a task's kept runs are. */
-export interface Keeper extends Holder {
+export interface RunHolder extends Holder {
   attemptId: string;
 }
 
@@ -41,19 +41,19 @@ export interface Storing {
   slowNodeIds: string[];
 }
 
-export interface Order {
-  ticket: Ticket;
-  /** Its paths are locators, and its `shippedFolder` is empty. The agent may lower its `memoryBytes`. */
+export interface TaskAssignment {
+  attempt: AttemptId;
+  /** Its paths are locators, and its `shippedFolder` is empty. The executor may lower its `memoryBytes`. */
   task: Task;
-  shipment?: { fileId: string; digest: string };
+  bundle?: { fileId: string; digest: string };
   /** By task id, for every kept locator in the task. */
-  keepers: Record<string, Keeper>;
+  runHolders: Record<string, RunHolder>;
   /** Whether the output stays on this node's disk, or goes into SDFS as objects. */
-  output: 'kept' | 'stored';
+  output: 'local' | 'replicated';
   storing?: Storing;
   /** No other node's disk has had room for the task. If this one has none either, the trash makes way. */
   isLastResort?: boolean;
-  /** Set when the pieces are of users' files. The agent finds the format of each that starts at byte 0. */
+  /** Set when the pieces are of users' files. The executor finds the format of each that starts at byte 0. */
   sniff?: { encoding?: string };
 }
 
@@ -64,14 +64,14 @@ export interface Succeeded {
   counters: Counters;
   /** Of kept output: equal for equal bytes. */
   checksum?: string;
-  /** The open upload that owns the stored output. The agent renews it until the attempt is released. */
+  /** The open upload that owns the stored output. The executor renews it until the attempt is released. */
   uploadId?: string;
   /** Of a maple task's input. */
   localBytes: number;
   remoteBytes: number;
 }
 
-export type AgentOutcome =
+export type AttemptOutcome =
   | Succeeded
   /** `log` is the last few thousand characters of the attempt's log. */
   | { state: 'failed'; failure: TaskFailure; log: string }
@@ -79,17 +79,17 @@ export type AgentOutcome =
   | { state: 'input-lost'; locator: string; message: string };
 
 export interface AttemptStatus {
-  ticket: Ticket;
+  attempt: AttemptId;
   /** Since it last read, wrote or logged. Waiting for a thread, fetching and storing count as activity. */
   silentMs: number;
   heartbeat?: Heartbeat;
   hasEnded: boolean;
   /** Left out if an answer up to `since` has carried it. */
-  outcome?: AgentOutcome;
+  outcome?: AttemptOutcome;
 }
 
-export interface AgentStatus {
-  /** Pass it as the next `since`. One from before the agent restarted counts as none. */
+export interface ExecutorStatus {
+  /** Pass it as the next `since`. One from before the executor restarted counts as none. */
   cursor: string;
   threads: number;
   /** The buffer budget of all threads together. */
@@ -99,24 +99,29 @@ export interface AgentStatus {
 }
 
 /** Answers at once without `since`, or when there is an outcome after it, and otherwise after `waitMs`. */
-export const watchAgent = defineMethod<AgentStatus>()(
-  'agent.watch',
-  z.object({ reign, since: z.string().optional(), waitMs: z.int().min(0).max(10_000) }),
+export const watchExecutor = defineMethod<ExecutorStatus>()(
+  'executor.watch',
+  z.object({ term, since: z.string().optional(), waitMs: z.int().min(0).max(10_000) }),
 );
 
 /** Answers at once. Attempts beyond the node's threads wait their turn. */
 export const startAttempt = defineMethod<null>()(
-  'agent.start',
-  z.object({ reign, order: z.custom<Order>((order) => ticket.safeParse((order as Order).ticket).success) }),
+  'executor.start',
+  z.object({
+    term,
+    assignment: z.custom<TaskAssignment>(
+      (order) => attemptId.safeParse((order as TaskAssignment).attempt).success,
+    ),
+  }),
 );
 
 /** The attempt then ends with an outcome, as any other does. */
-export const killAttempt = defineMethod<null>()('agent.kill', z.object({ reign, id }));
+export const killAttempt = defineMethod<null>()('executor.kill', z.object({ term, id }));
 
 /** Kills it if it runs, and no longer lists it. Only if it `isUsed` do its kept runs stay. Its log stays. */
 export const releaseAttempt = defineMethod<null>()(
-  'agent.release',
-  z.object({ reign, id, isUsed: z.boolean() }),
+  'executor.release',
+  z.object({ term, id, isUsed: z.boolean() }),
 );
 
 export type InputFormat = Omit<InputFile, 'name' | 'path' | 'sizeBytes'>;
@@ -126,9 +131,9 @@ export type ProbedFile = z.infer<typeof probedFile>;
 
 /** `formatOf` each file's first bytes, in order. A file that is refused or unreadable gives null. */
 export const probeInputs = defineMethod<(InputFormat | null)[]>()(
-  'agent.probe',
+  'executor.probe',
   z.object({ files: z.array(probedFile).max(1000), encoding: z.string().optional() }),
 );
 
 /** The end of an attempt's log, also while it runs. Null if the node no longer has it. */
-export const readAttemptLog = defineMethod<string | null>()('agent.read-log', z.object({ job: id, id }));
+export const readAttemptLog = defineMethod<string | null>()('executor.read-log', z.object({ job: id, id }));

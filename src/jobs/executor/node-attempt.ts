@@ -1,4 +1,4 @@
-// Takes one attempt through its three steps: the depot prepares it, the pool runs it, the depot finishes it.
+// Takes one attempt through its three steps: the task I/O prepares it, the pool runs it, the task I/O finishes it.
 
 import { isAbsolute } from 'node:path';
 import { MessageChannel } from 'node:worker_threads';
@@ -13,9 +13,9 @@ import {
   type RunningAttempt,
   type Task,
 } from '../../workers/index.ts';
-import type { AgentOutcome, AttemptStatus, Order, Ticket } from './methods.ts';
-import { parseLocator } from '../cluster/locators.ts';
-import type { DepotLink } from './task-io-link.ts';
+import type { AttemptOutcome, AttemptStatus, TaskAssignment, AttemptId } from './methods.ts';
+import { parseLocator } from '../locators.ts';
+import type { TaskIoLink } from './task-io-link.ts';
 import { addToTally, type Tally } from './tally.ts';
 import type { WarmPool } from './warm-pool.ts';
 
@@ -23,13 +23,13 @@ export interface AttemptHost {
   address: string;
   /** The buffer budget of one thread. */
   taskMemoryBytes: number;
-  depot: DepotLink;
+  taskIo: TaskIoLink;
   pool: WarmPool;
   log: Log;
   tally: Tally;
 }
 
-function adapt({ task, sniff }: Order, shippedFolder: string, host: AttemptHost): Task {
+function adapt({ task, sniff }: TaskAssignment, shippedFolder: string, host: AttemptHost): Task {
   if (task.kind === 'ranges') return task;
   if (task.kind === 'describe') return { ...task, settings: { ...task.settings, shippedFolder } };
   const allowedBytes = Math.min(task.settings.memoryBytes, host.taskMemoryBytes, MAX_TASK_MEMORY_BYTES);
@@ -39,11 +39,11 @@ function adapt({ task, sniff }: Order, shippedFolder: string, host: AttemptHost)
 }
 
 /** A fault that would stop a local run may be only this node's, or that of the node that kept the input. */
-function judge(outcome: AgentOutcome, address: string): AgentOutcome {
+function judge(outcome: AttemptOutcome, address: string): AttemptOutcome {
   if (outcome.state !== 'failed') return outcome;
   const { badInput, ...failure } = outcome.failure;
   const { isDiskFull } = failure;
-  if (badInput !== undefined && !isAbsolute(badInput) && parseLocator(badInput).kind === 'kept')
+  if (badInput !== undefined && !isAbsolute(badInput) && parseLocator(badInput).kind === 'local')
     return { state: 'input-lost', locator: badInput, message: failure.message };
   if (isDiskFull)
     failure.message = `The disk for temporary files on ${address} is full. Free some space there, or start that node with another --tmp.`;
@@ -52,9 +52,9 @@ function judge(outcome: AgentOutcome, address: string): AgentOutcome {
 }
 
 export class NodeAttempt {
-  readonly ticket: Ticket;
+  readonly id: AttemptId;
   /** Never rejects. By the time it settles, the attempt's programs are gone. */
-  readonly outcome: Promise<AgentOutcome>;
+  readonly outcome: Promise<AttemptOutcome>;
   readonly #host: AttemptHost;
   readonly #startedMs = performance.now();
   #running: RunningAttempt | undefined;
@@ -64,8 +64,8 @@ export class NodeAttempt {
   #isKilled = false;
   #hasEnded = false;
 
-  constructor(order: Order, host: AttemptHost) {
-    this.ticket = order.ticket;
+  constructor(order: TaskAssignment, host: AttemptHost) {
+    this.id = order.attempt;
     this.#host = host;
     this.outcome = this.#run(order);
   }
@@ -83,29 +83,29 @@ export class NodeAttempt {
     if (this.#hasEnded || this.#isKilled) return;
     this.#isKilled = true;
     this.#running?.cancel();
-    void this.#host.depot.call('stop', [this.ticket.id]);
+    void this.#host.taskIo.call('stop', [this.id.id]);
   }
 
-  async #run(order: Order): Promise<AgentOutcome> {
-    const { depot, pool, log, address, tally } = this.#host;
-    const { job, task, number } = order.ticket;
+  async #run(order: TaskAssignment): Promise<AttemptOutcome> {
+    const { taskIo, pool, log, address, tally } = this.#host;
+    const { job, task, number } = order.attempt;
     const title = `${job}: attempt ${number} of ${task}`;
     log.info(`${title} started on this node.`);
     const computed = await this.#compute(order, pool).catch((error: unknown): Outcome => ({
       state: 'failed',
       failure: toFailure(error),
     }));
-    const outcome = judge(await depot.call('finish', [order, computed]), address);
+    const outcome = judge(await taskIo.call('finish', [order, computed]), address);
     this.#hasEnded = true;
     addToTally(tally, { task, outcome, isKilled: this.#isKilled, durationMs: this.ageMs });
     log.info(`${title} ended on this node after ${formatDuration(this.ageMs)}: ${this.#describe(outcome)}`);
     return outcome;
   }
 
-  async #compute(order: Order, warmPool: WarmPool): Promise<Outcome> {
+  async #compute(order: TaskAssignment, warmPool: WarmPool): Promise<Outcome> {
     const { port1: suppliers, port2: tasks } = new MessageChannel();
     const bell = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
-    const preparing = this.#host.depot.call('prepare', [order, { port: suppliers, bell }], [suppliers]);
+    const preparing = this.#host.taskIo.call('prepare', [order, { port: suppliers, bell }], [suppliers]);
     const onHeartbeat = (heartbeat: Heartbeat): void => {
       this.#heartbeat = heartbeat;
       if (this.#running) this.#heardMs = performance.now();
@@ -131,7 +131,7 @@ export class NodeAttempt {
     }
   }
 
-  #describe(outcome: AgentOutcome): string {
+  #describe(outcome: AttemptOutcome): string {
     if (outcome.state === 'succeeded') return 'it succeeded.';
     if (this.#isKilled) return 'it was killed.';
     return outcome.state === 'failed'

@@ -1,11 +1,11 @@
 // Tells the master how files must be read, before it cuts them into splits.
 
 import { buffer } from 'node:stream/consumers';
-import { Turns } from '../../base/index.ts';
+import { Semaphore } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import { Download, type Cluster } from '../../sdfs/index.ts';
 import { FORMAT_MARK_BYTES, formatOf, refusalOf } from '../../workers/index.ts';
-import { HOLDER_PATIENCE_MS, type InputFormat, type ProbedFile } from './methods.ts';
+import { HOLDER_MAX_WAIT_MS, type InputFormat, type ProbedFile } from './methods.ts';
 import { locateNearby } from './stored-input.ts';
 
 const READS_AT_ONCE = 8;
@@ -21,7 +21,7 @@ export async function probeFormats(
     inputs.map(({ fileId }) => fileId),
     signal,
   );
-  const download = new Download(cluster, { signal, patienceMs: HOLDER_PATIENCE_MS });
+  const download = new Download(cluster, { signal, maxWaitMs: HOLDER_MAX_WAIT_MS });
   const probe = async ({ fileId, name }: ProbedFile): Promise<InputFormat | null> => {
     const file = files.get(fileId);
     try {
@@ -32,6 +32,6 @@ export async function probeFormats(
       throw error;
     }
   };
-  const reads = new Turns(READS_AT_ONCE);
+  const reads = new Semaphore(READS_AT_ONCE);
   return Promise.all(inputs.map((input) => reads.run(() => probe(input)))).finally(() => download.close());
 }

@@ -1,10 +1,10 @@
 // Supplies the runs that a juice or a ranges task reads. A merge reads a little of every run in turn, so all
 // that the task needs is gathered first, with one request to each node that keeps some of it.
 
-import { Turns, allOf } from '../../base/index.ts';
-import type { Extent, FileRange, JuiceTask, RangesTask, SupplyRequest } from '../../workers/index.ts';
-import type { Keeper } from './methods.ts';
-import { parseLocator } from '../cluster/locators.ts';
+import { Semaphore, allOf } from '../../base/index.ts';
+import type { Extent, FileRange, JuiceTask, RangesTask, InputRequest } from '../../workers/index.ts';
+import type { RunHolder } from './methods.ts';
+import { parseLocator } from '../locators.ts';
 import { fetchKept, lostInput, type KeptFiles, type WantedRange } from './shuffle.ts';
 import type { Spool } from './spool.ts';
 import type { Site, StoredInput } from './stored-input.ts';
@@ -14,13 +14,13 @@ const KEEPERS_AT_ONCE = 8;
 export interface RunSources {
   site: Site;
   stored: StoredInput;
-  keepers: Record<string, Keeper>;
+  keepers: Record<string, RunHolder>;
   keptFiles: KeptFiles;
   newSpool: () => Spool;
   signal: AbortSignal;
 }
 
-type KeptWithKeeper = WantedRange & { keeper: Keeper };
+type KeptWithKeeper = WantedRange & { keeper: RunHolder };
 
 function rangesOf(task: JuiceTask | RangesTask): FileRange[] {
   if (task.kind === 'juice') return task.partition.slices;
@@ -38,7 +38,7 @@ export class RunSupplier {
     this.#extents.catch(() => undefined);
   }
 
-  async extentsFor({ faultyPath }: SupplyRequest): Promise<Extent[]> {
+  async extentsFor({ faultyPath }: InputRequest): Promise<Extent[]> {
     if (faultyPath !== undefined && this.#sources.stored.distrust(faultyPath)) {
       const extents = await this.#extents;
       const { locator: path, start, end } = extents.find((extent) => extent.path === faultyPath) as Extent;
@@ -54,10 +54,10 @@ export class RunSupplier {
     const kept: KeptWithKeeper[] = [];
     for (const { path, start, end } of ranges) {
       const located = parseLocator(path);
-      if (located.kind === 'stored') {
+      if (located.kind === 'replicated') {
         inSdfs.push({ path, start, end });
       } else {
-        const keeper = keepers[located.task] as Keeper;
+        const keeper = keepers[located.task] as RunHolder;
         kept.push({ locator: path, start, end, file: located.file, attemptId: keeper.attemptId, keeper });
       }
     }
@@ -65,7 +65,7 @@ export class RunSupplier {
     // One lost run dooms the attempt, so the other fetches are not waited for.
     const doom = new AbortController();
     const signal = AbortSignal.any([this.#sources.signal, doom.signal]);
-    const fetches = new Turns(KEEPERS_AT_ONCE);
+    const fetches = new Semaphore(KEEPERS_AT_ONCE);
     const take = (group: KeptWithKeeper[]): Promise<Extent[]> =>
       fetches
         .run(() => this.#takeKept(group, spool, signal))

@@ -26,7 +26,7 @@ export type KeptFiles = (attemptId: string, file: string) => string | undefined;
 
 /** It fails with `missing`, whose data is the index of the range. */
 export const readKept = defineStream(
-  'agent.read-kept',
+  'executor.read-kept',
   z.object({ ranges: z.array(keptRange).max(RANGES_PER_REQUEST) }),
 );
 

@@ -5,7 +5,7 @@
 import { rm } from 'node:fs/promises';
 import { KIB, MIB } from '../../base/index.ts';
 import { MAX_BLOCKS_PER_REQUEST } from '../../sdfs/index.ts';
-import type { Extent, FileRange, Piece, SupplyRequest } from '../../workers/index.ts';
+import type { Extent, FileRange, Piece, InputRequest } from '../../workers/index.ts';
 import type { Spool } from './spool.ts';
 import type { StoredInput } from './stored-input.ts';
 
@@ -53,7 +53,7 @@ export class SplitSupplier {
     if (first) this.#windowAt(first);
   }
 
-  async extentsFor({ piece = 0, position, faultyPath }: SupplyRequest): Promise<Extent[]> {
+  async extentsFor({ piece = 0, position, faultyPath }: InputRequest): Promise<Extent[]> {
     if (faultyPath !== undefined && this.#stored.distrust(faultyPath)) this.#keepOnly(0);
     const { next, extents } = this.#windowAt({ piece, position });
     const ready = await extents;

@@ -1,7 +1,7 @@
 // Brings ranges of SDFS files within one attempt's reach. This node's large replicas are read where they lie,
 // and all else is copied into a spool, from whichever holder has it sound.
 
-import { Turns, allOf } from '../../base/index.ts';
+import { Semaphore, allOf } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import {
   Download,
@@ -15,8 +15,8 @@ import {
   type LocatedFile,
 } from '../../sdfs/index.ts';
 import type { Extent, FileRange } from '../../workers/index.ts';
-import { HOLDER_PATIENCE_MS } from './methods.ts';
-import { parseLocator } from '../cluster/locators.ts';
+import { HOLDER_MAX_WAIT_MS } from './methods.ts';
+import { parseLocator } from '../locators.ts';
 import type { Spool } from './spool.ts';
 
 const FETCHES_AT_ONCE = 4;
@@ -52,7 +52,7 @@ export function locateNearby(
 
 function fileIdOf(locator: string): string {
   const located = parseLocator(locator);
-  return located.kind === 'stored' ? located.fileId : '';
+  return located.kind === 'replicated' ? located.fileId : '';
 }
 
 /** Groups the parts that follow each other in one file. */
@@ -77,7 +77,7 @@ export class StoredInput {
 
   constructor(site: Site, signal: AbortSignal) {
     this.#site = site;
-    this.#download = new Download(site.cluster, { signal, patienceMs: HOLDER_PATIENCE_MS });
+    this.#download = new Download(site.cluster, { signal, maxWaitMs: HOLDER_MAX_WAIT_MS });
   }
 
   /** Aborts when the attempt is stopped, and when this is closed. */
@@ -95,7 +95,7 @@ export class StoredInput {
   async stage(ranges: FileRange[], spool: Spool): Promise<Extent[]> {
     await this.#locate(ranges);
     const parts = ranges.flatMap((range) => this.#partsOf(range));
-    const fetches = new Turns(FETCHES_AT_ONCE);
+    const fetches = new Semaphore(FETCHES_AT_ONCE);
     const stageGroup = (group: Part[]): Promise<Extent[]> =>
       fetches.run(async () => {
         this.#download.signal.throwIfAborted();

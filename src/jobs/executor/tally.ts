@@ -1,6 +1,6 @@
 // Counts what a node's attempts have done since it joined or started, for metrics.
 
-import type { AgentOutcome } from './methods.ts';
+import type { AttemptOutcome } from './methods.ts';
 import type { AttemptState } from '../cluster/methods.ts';
 import { phaseOfTask, type PhaseKind } from '../plan.ts';
 
@@ -40,7 +40,7 @@ export function addToTally(
     outcome,
     isKilled,
     durationMs,
-  }: { task: string; outcome: AgentOutcome; isKilled: boolean; durationMs: number },
+  }: { task: string; outcome: AttemptOutcome; isKilled: boolean; durationMs: number },
 ): void {
   const phase = phaseOfTask(task);
   const failure = isKilled ? 'killed' : outcome.state === 'failed' ? 'failed' : 'lost';

@@ -1,19 +1,19 @@
-// The main thread's line to the depot.
+// The main thread's line to the task I/O.
 
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
-import type { Depot } from './task-io.ts';
+import type { TaskIo } from './task-io.ts';
 
-export type DepotCall = {
-  [Name in keyof Depot]: { number: number; name: Name; args: Parameters<Depot[Name]> };
-}[keyof Depot];
+export type TaskIoCall = {
+  [Name in keyof TaskIo]: { number: number; name: Name; args: Parameters<TaskIo[Name]> };
+}[keyof TaskIo];
 
-export interface DepotReply {
+export interface TaskIoReply {
   number: number;
   result: unknown;
 }
 
-export class DepotLink {
-  /** To be handed to `serveDepot`. */
+export class TaskIoLink {
+  /** To be handed to `serveTaskIo`. */
   readonly farPort: MessagePort;
   readonly #port: MessagePort;
   readonly #waiting = new Map<number, (result: unknown) => void>();
@@ -24,18 +24,18 @@ export class DepotLink {
   constructor() {
     ({ port1: this.#port, port2: this.farPort } = new MessageChannel());
     this.closed = new Promise((resolve) => this.#port.once('close', resolve));
-    this.#port.on('message', ({ number, result }: DepotReply) => {
+    this.#port.on('message', ({ number, result }: TaskIoReply) => {
       this.#waiting.get(number)?.(result);
       this.#waiting.delete(number);
     });
     this.#port.unref();
   }
 
-  call<Name extends keyof Depot>(
+  call<Name extends keyof TaskIo>(
     name: Name,
-    args: Parameters<Depot[Name]>,
+    args: Parameters<TaskIo[Name]>,
     ports: MessagePort[] = [],
-  ): Promise<Awaited<ReturnType<Depot[Name]>>> {
+  ): Promise<Awaited<ReturnType<TaskIo[Name]>>> {
     const number = this.#callCount++;
     this.#port.postMessage({ number, name, args }, ports);
     return new Promise((resolve) => this.#waiting.set(number, resolve as (result: unknown) => void));

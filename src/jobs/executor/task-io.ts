@@ -1,26 +1,26 @@
-// The half of the agent that lives on the I/O thread, and has all its dealings with disks and bulk bytes.
+// The half of the executor that lives on the I/O thread, and has all its dealings with disks and bulk bytes.
 
 import { join } from 'node:path';
 import type { MessagePort } from 'node:worker_threads';
 import { causeOf, type Log } from '../../base/index.ts';
 import type { Router } from '../../net/index.ts';
-import type { Outcome, SupplyLine } from '../../workers/index.ts';
-import { probeInputs, readAttemptLog, type Order, type Succeeded } from './methods.ts';
+import type { Outcome, InputChannel } from '../../workers/index.ts';
+import { probeInputs, readAttemptLog, type TaskAssignment, type Succeeded } from './methods.ts';
 import { AttemptData, failedBy, type Failed, type Workplace } from './attempt-data.ts';
 import { AttemptLogs } from './attempt-logs.ts';
-import type { DepotCall, DepotReply } from './task-io-link.ts';
+import type { TaskIoCall, TaskIoReply } from './task-io-link.ts';
 import { JobFolders, reserveBytesOf } from './job-folders.ts';
 import { probeFormats } from './probe.ts';
 import { measureScratch } from './scratch-room.ts';
-import { ShipmentCache } from './bundle-cache.ts';
+import { BundleCache } from './bundle-cache.ts';
 import { serveKept, type KeptFiles } from './shuffle.ts';
 import type { Site } from './stored-input.ts';
 
 const REPORTED_LOG_CHARACTERS = 8000;
 const PRUNE_INTERVAL_MS = 3600_000;
 
-export interface DepotOptions extends Site {
-  /** The other end is a `DepotLink`'s. */
+export interface TaskIoOptions extends Site {
+  /** The other end is a `TaskIoLink`'s. */
   port: MessagePort;
   router: Router;
   dataFolder: string;
@@ -29,23 +29,22 @@ export interface DepotOptions extends Site {
 }
 
 /** No method that the main thread calls ever rejects. For one attempt, only `stop` may overlap another. */
-export class Depot {
-  readonly #options: DepotOptions;
+export class TaskIo {
+  readonly #options: TaskIoOptions;
   readonly #attempts = new Map<string, AttemptData>();
   readonly #logs: AttemptLogs;
-  readonly #shipments: ShipmentCache;
+  readonly #bundles: BundleCache;
   readonly #folders: JobFolders;
   readonly #tidying = new Set<Promise<void>>();
   readonly #swept: Promise<void>;
 
-  constructor(options: DepotOptions, reserveBytes: number) {
+  constructor(options: TaskIoOptions, reserveBytes: number) {
     const { router, dataFolder, tmp, cluster } = (this.#options = options);
     this.#logs = new AttemptLogs(join(dataFolder, 'task-logs'), reserveBytes);
-    this.#shipments = new ShipmentCache(join(dataFolder, 'shipments'), cluster, reserveBytes);
-    this.#folders = new JobFolders(tmp, dataFolder, this.#shipments);
+    this.#bundles = new BundleCache(join(dataFolder, 'shipments'), cluster, reserveBytes);
+    this.#folders = new JobFolders(tmp, dataFolder, this.#bundles);
     this.#swept = this.#chore(this.#folders.removeLeftovers());
-    const prune = (): Promise<void> =>
-      this.#chore(Promise.all([this.#logs.prune(), this.#shipments.prune()]));
+    const prune = (): Promise<void> => this.#chore(Promise.all([this.#logs.prune(), this.#bundles.prune()]));
     void prune();
     setInterval(() => void prune(), PRUNE_INTERVAL_MS).unref();
     serveKept(router, this.#keptFiles);
@@ -58,20 +57,20 @@ export class Depot {
     );
   }
 
-  prepare(order: Order, line: SupplyLine): Promise<Workplace | Failed> {
-    const { id, job } = order.ticket;
+  prepare(order: TaskAssignment, line: InputChannel): Promise<Workplace | Failed> {
+    const { id, job } = order.attempt;
     const attempt = new AttemptData(job, this.#options);
     this.#attempts.set(id, attempt);
     const { tmp, dataFolder } = this.#options;
     const folder = this.#swept.then(async () => {
       if (order.isLastResort) attempt.room = await measureScratch(tmp, dataFolder).catch(() => undefined);
-      return this.#folders.open(job, order.shipment);
+      return this.#folders.open(job, order.bundle);
     });
     return attempt.prepare(order, line, folder, this.#keptFiles).catch(failedBy);
   }
 
-  async finish(order: Order, outcome: Outcome): Promise<Succeeded | (Failed & { log: string })> {
-    const { id, job } = order.ticket;
+  async finish(order: TaskAssignment, outcome: Outcome): Promise<Succeeded | (Failed & { log: string })> {
+    const { id, job } = order.attempt;
     const attempt = this.#attempts.get(id) as AttemptData;
     let log = '';
     const keepLog = async (): Promise<void> => this.#logs.keep(job, id, (log = attempt.readLog() ?? ''));
@@ -102,7 +101,7 @@ export class Depot {
     for (const [id, attempt] of this.#attempts) if (attempt.job === job) void this.release(id, false);
     await Promise.all([this.#swept, ...this.#tidying]);
     await this.#chore(this.#folders.remove(job));
-    await this.#chore(this.#shipments.prune());
+    await this.#chore(this.#bundles.prune());
   }
 
   readonly #keptFiles: KeptFiles = (attemptId, file) => this.#attempts.get(attemptId)?.keptPaths.get(file);
@@ -115,12 +114,12 @@ export class Depot {
   }
 }
 
-export async function serveDepot(options: DepotOptions): Promise<void> {
+export async function serveTaskIo(options: TaskIoOptions): Promise<void> {
   const { port, dataFolder } = options;
-  const depot = new Depot(options, await reserveBytesOf(dataFolder));
-  const answer = async ({ number, name, args }: DepotCall): Promise<void> => {
-    const result: unknown = await Reflect.apply(depot[name], depot, args);
-    port.postMessage({ number, result } satisfies DepotReply);
+  const taskIo = new TaskIo(options, await reserveBytesOf(dataFolder));
+  const answer = async ({ number, name, args }: TaskIoCall): Promise<void> => {
+    const result: unknown = await Reflect.apply(taskIo[name], taskIo, args);
+    port.postMessage({ number, result } satisfies TaskIoReply);
   };
-  port.on('message', (call: DepotCall) => void answer(call));
+  port.on('message', (call: TaskIoCall) => void answer(call));
 }

@@ -3,7 +3,7 @@
 
 import { formatCount } from '../../base/index.ts';
 import type { JobData } from '../../sdfs/index.ts';
-import type { AgentStatus, AttemptStatus, InputFormat, ProbedFile } from '../executor/methods.ts';
+import type { ExecutorStatus, AttemptStatus, InputFormat, ProbedFile } from '../executor/methods.ts';
 import type { PhaseProgress } from '../cluster/methods.ts';
 import { phaseOfTask } from '../plan.ts';
 import { Reputation } from '../scheduling/reputation.ts';
@@ -18,7 +18,7 @@ import type { ActiveJob } from './queue/active-job.ts';
 import type { AttemptRecord, JobCommand, Layout, TaskCommit } from './queue/records.ts';
 import { Roll } from './roll.ts';
 
-/** How long a job waits for agents that neither answer nor fail to. They still get work when they do. */
+/** How long a job waits for executors that neither answer nor fail to. They still get work when they do. */
 const ROLL_CALL_MS = 1000;
 
 export interface Appointment {
@@ -115,16 +115,16 @@ export class Conductor {
     }
   }
 
-  #hear(node: string, status: AgentStatus, askedMs: number): void {
+  #hear(node: string, status: ExecutorStatus, askedMs: number): void {
     const { crew, ledger } = this.#context;
     if (crew.hear(node, status)) this.#dispatcher?.crewChanged();
-    const listedIds = new Set(status.attempts.map(({ ticket }) => ticket.id));
+    const listedIds = new Set(status.attempts.map(({ attempt: ticket }) => ticket.id));
     for (const live of ledger.liveOn(node)) {
       const isGone = live.confirmedMs < askedMs && !listedIds.has(live.ticket.id);
       if (isGone) this.#dispatcher?.abandon(live, 'lost', 'Its node has restarted.');
     }
     for (const attempt of status.attempts) {
-      const live = ledger.live.get(attempt.ticket.id) ?? this.#meet(node, attempt);
+      const live = ledger.live.get(attempt.attempt.id) ?? this.#meet(node, attempt);
       if (live === undefined) continue;
       live.heartbeat = attempt.heartbeat;
       live.outcome ??= attempt.outcome;
@@ -133,7 +133,7 @@ export class Conductor {
   }
 
   /** An attempt that is not live here is an earlier master's, or one whose release did not arrive. */
-  #meet(node: string, { ticket }: AttemptStatus): Live | undefined {
+  #meet(node: string, { attempt: ticket }: AttemptStatus): Live | undefined {
     const { job, crew, ledger, nowMs, emit } = this.#context;
     const { id } = ticket;
     if (ledger.committing.has(id)) return undefined;

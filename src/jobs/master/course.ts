@@ -1,7 +1,7 @@
 // Replays a job's plan over the results in the log, to find the phase that it has reached, or its output.
 
 import type { Run, SideFile, TaskResult } from '../../workers/index.ts';
-import { storedLocator } from '../cluster/locators.ts';
+import { replicatedLocator } from '../locators.ts';
 import type { JobTotals } from '../cluster/methods.ts';
 import { planJuice, planMaple, planRun, runsOf, type Job, type Phase, type Plan } from '../plan.ts';
 import { RemarkCollector } from '../remarks.ts';
@@ -54,7 +54,7 @@ function planOf(active: ActiveJob, layout: Layout): Plan<TaskResult[]> {
     compression,
     options: { ...options, separator, newline, sortValues: format.sortValues || options.sortValues },
   };
-  const located = runs.map((run): Run => ({ ...run, path: storedLocator(run.path) }));
+  const located = runs.map((run): Run => ({ ...run, path: replicatedLocator(run.path) }));
   return planJuice({ ...job, stages: [first, ...laterStages] }, located, format);
 }
 

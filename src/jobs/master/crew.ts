@@ -1,4 +1,4 @@
-// The nodes that a job can use: the members that are live, and whose agents answer.
+// The nodes that a job can use: the members that are live, and whose executors answer.
 
 import { isLive } from '../../membership/index.ts';
 import type { SdfsMember } from '../../sdfs/index.ts';
@@ -10,7 +10,7 @@ export interface Capacity {
 
 export class Crew {
   #members = new Map<string, SdfsMember>();
-  /** Null for an agent that failed to answer. */
+  /** Null for an executor that failed to answer. */
   readonly #answers = new Map<string, Capacity | null>();
   readonly #maxThreads: number;
 

@@ -1,12 +1,12 @@
-// Joins a scheduler to the agents, for one phase of a job: orders go out, and outcomes come in. When runs are
+// Joins a scheduler to the executors, for one phase of a job: orders go out, and outcomes come in. When runs are
 // lost it builds a new scheduler, from the log and the live attempts, just as a new master would.
 
-import type { Keeper, Order } from '../executor/methods.ts';
-import { parseLocator } from '../cluster/locators.ts';
+import type { RunHolder, TaskAssignment } from '../executor/methods.ts';
+import { parseLocator } from '../locators.ts';
 import type { PhaseProgress } from '../cluster/methods.ts';
 import type { FailedAttempt } from '../job-failure.ts';
 import type {
-  AttemptId,
+  AttemptKey,
   SchedulerEffect,
   SchedulerEvent,
   StartReason,
@@ -157,11 +157,11 @@ export class Dispatcher {
     this.#send({ type: 'adopt', ...id, node: live.nodeId, startedMs: live.startedMs });
   }
 
-  #idOf({ ticket }: Live): AttemptId {
+  #idOf({ ticket }: Live): AttemptKey {
     return { task: this.roll.positionOf(ticket.task) ?? -1, attempt: ticket.number };
   }
 
-  #keyOf({ task, attempt }: AttemptId): string {
+  #keyOf({ task, attempt }: AttemptKey): string {
     return `${task}.${attempt}`;
   }
 
@@ -243,10 +243,10 @@ export class Dispatcher {
     this.failure = { error: failure.message, failed };
   }
 
-  #keepersFor({ planned }: Item): Record<string, Keeper> {
+  #keepersFor({ planned }: Item): Record<string, RunHolder> {
     const { crew } = this.#context;
     const makerOf = this.#makers();
-    const keepers = [...sourcesOf(planned.task)].map((task): [string, Keeper] => {
+    const keepers = [...sourcesOf(planned.task)].map((task): [string, RunHolder] => {
       const attempt = makerOf(this.roll.get(task) as Item) as AttemptRecord;
       return [task, { id: attempt.nodeId, address: crew.addressOf(attempt.nodeId), attemptId: attempt.id }];
     });
@@ -277,12 +277,12 @@ export class Dispatcher {
     };
     ledger.add(live);
     this.#attempts.set(this.#keyOf({ task, attempt: number }), live);
-    const order: Order = {
-      ticket,
+    const order: TaskAssignment = {
+      attempt: ticket,
       task: planned.task,
-      shipment: job.spec.shipment,
-      keepers: this.#keepersFor(item),
-      output: leg.isKept ? 'kept' : 'stored',
+      bundle: job.spec.shipment,
+      runHolders: this.#keepersFor(item),
+      output: leg.isKept ? 'local' : 'replicated',
       storing: { slowNodeIds: reputation.slowNodes() },
       isLastResort: this.#scheduler?.isLastResort(task, node),
       sniff: kind === 'maple' && stage === 0 ? { encoding: firstOptionsOf(job.spec).encoding } : undefined,
@@ -300,7 +300,7 @@ export class Dispatcher {
   #loseInput(live: Live, locator: string, message: string): void {
     const { ledger, lostIds, nowMs } = this.#context;
     const located = parseLocator(locator);
-    const source = located.kind === 'kept' ? this.roll.get(located.task) : undefined;
+    const source = located.kind === 'local' ? this.roll.get(located.task) : undefined;
     const makerOf = this.#makers();
     const maker = source && makerOf(source);
     // A run that was made after the attempt began is not the one that it missed.

@@ -1,4 +1,4 @@
-// Connects the conductor of the running job to the clock, the agents and the log.
+// Connects the conductor of the running job to the clock, the executors and the log.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { causeOf } from '../../base/index.ts';
@@ -6,14 +6,14 @@ import { isLive } from '../../membership/index.ts';
 import { isRpcError, type Method } from '../../net/index.ts';
 import type { SdfsMember } from '../../sdfs/index.ts';
 import {
-  HOLDER_PATIENCE_MS,
+  HOLDER_MAX_WAIT_MS,
   killAttempt,
   probeInputs,
   releaseAttempt,
   startAttempt,
-  watchAgent,
+  watchExecutor,
   type InputFormat,
-  type Order,
+  type TaskAssignment,
 } from '../executor/methods.ts';
 import { TICK_INTERVAL_MS } from '../scheduling/scheduler.ts';
 import type { Conductor } from './conductor.ts';
@@ -25,9 +25,9 @@ import type { JobCommand } from './queue/records.ts';
 const WATCH_WAIT_MS = 250;
 const RETRY_MS = 250;
 /** Membership notices a dead node much sooner. This is for one that gossips and does not answer calls. */
-const AGENT_TIMEOUT_MS = 15_000;
+const EXECUTOR_TIMEOUT_MS = 15_000;
 const FILES_PER_PROBE = 1000;
-const PROBE_TIMEOUT_MS = HOLDER_PATIENCE_MS + AGENT_TIMEOUT_MS;
+const PROBE_TIMEOUT_MS = HOLDER_MAX_WAIT_MS + EXECUTOR_TIMEOUT_MS;
 
 export interface Commission {
   host: MasterHost;
@@ -102,10 +102,10 @@ export class Driver {
       case 'start':
         return void this.#start(effect.node, effect.order);
       case 'kill':
-        return void this.#insist(effect.node, killAttempt, { reign, id: effect.id }).catch(ignore);
+        return void this.#insist(effect.node, killAttempt, { term: reign, id: effect.id }).catch(ignore);
       case 'release':
         return void this.#call(effect.node, releaseAttempt, {
-          reign,
+          term: reign,
           id: effect.id,
           isUsed: effect.isUsed,
         }).catch(ignore);
@@ -130,7 +130,7 @@ export class Driver {
     node: string,
     method: Method<Request, Response>,
     request: Request,
-    timeoutMs = AGENT_TIMEOUT_MS,
+    timeoutMs = EXECUTOR_TIMEOUT_MS,
   ): Promise<Response> {
     const watch = this.#watches.get(node);
     if (watch === undefined) throw new Error('its node has failed');
@@ -150,9 +150,11 @@ export class Driver {
     const { reign } = this.#commission;
     for (let since: string | undefined; !this.#isStopped && !signal.aborted;) {
       const askedMs = steadyNowMs();
-      const status = await this.#call(node, watchAgent, { reign, since, waitMs: WATCH_WAIT_MS }).catch(
-        () => undefined,
-      );
+      const status = await this.#call(node, watchExecutor, {
+        term: reign,
+        since,
+        waitMs: WATCH_WAIT_MS,
+      }).catch(() => undefined);
       if (signal.aborted) return;
       const wasAnswering = since !== undefined;
       since = status?.cursor;
@@ -164,14 +166,14 @@ export class Driver {
     }
   }
 
-  async #start(node: string, order: Order): Promise<void> {
-    const { id, task } = order.ticket;
+  async #start(node: string, order: TaskAssignment): Promise<void> {
+    const { id, task } = order.attempt;
     try {
-      await this.#insist(node, startAttempt, { reign: this.#commission.reign, order });
+      await this.#insist(node, startAttempt, { term: this.#commission.reign, assignment: order });
       this.#send({ type: 'started', id });
     } catch (error) {
       if (!isRpcError(error, 'bad-request', 'failed')) {
-        // The watch finds out whether the agent has it.
+        // The watch finds out whether the executor has it.
         return this.#send({ type: 'started', id });
       }
       const isFinal = error.code === 'bad-request';

@@ -3,7 +3,7 @@
 
 import type { InputFile, Piece } from '../../workers/index.ts';
 import type { InputFormat } from '../executor/methods.ts';
-import { storedLocator } from '../cluster/locators.ts';
+import { replicatedLocator } from '../locators.ts';
 import type { JobSpec } from '../cluster/spec.ts';
 import { layerOptions, type JobOptions } from '../options.ts';
 import { filesToCut } from '../sized-splits.ts';
@@ -43,7 +43,7 @@ export function inputFilesOf({ sources }: ActiveJob, formats: Layout['formats'])
   const known = new Map(formats);
   return sources.inputs.map(({ name, fileId, sizeBytes }, index) => ({
     name,
-    path: storedLocator(fileId),
+    path: replicatedLocator(fileId),
     sizeBytes,
     ...(known.get(index) ?? UNKNOWN_FORMAT),
   }));

@@ -3,7 +3,7 @@
 
 import { formatDuration } from '../../base/index.ts';
 import type { Heartbeat } from '../../workers/index.ts';
-import type { AgentOutcome, Succeeded, Ticket } from '../executor/methods.ts';
+import type { AttemptOutcome, Succeeded, AttemptId } from '../executor/methods.ts';
 import type { AttemptState } from '../cluster/methods.ts';
 import type { PhaseKind } from '../plan.ts';
 import type { Emit } from './effects.ts';
@@ -12,16 +12,16 @@ import type { AttemptRecord, TaskCommit } from './queue/records.ts';
 const MAX_ERROR_CHARACTERS = 500;
 
 export interface Live {
-  ticket: Ticket;
+  ticket: AttemptId;
   nodeId: string;
   address: string;
   phase: PhaseKind;
   startedMs: number;
   inputBytes?: number | undefined;
-  /** When its agent was known to have it. An answer to an earlier question may leave it out. */
+  /** When its executor was known to have it. An answer to an earlier question may leave it out. */
   confirmedMs: number;
   heartbeat?: Heartbeat | undefined;
-  outcome?: AgentOutcome | undefined;
+  outcome?: AttemptOutcome | undefined;
 }
 
 interface Past {
@@ -97,7 +97,7 @@ export class Ledger {
     this.#byNode.set(live.nodeId, (this.#byNode.get(live.nodeId) ?? new Set<Live>()).add(live));
   }
 
-  /** Its agent is told to let go of it. */
+  /** Its executor is told to let go of it. */
   end(live: Live, state: AttemptState, nowMs: number, error?: string, isRetried?: boolean): void {
     this.#unwritten.attempts.push(this.#close(live, { ...recordOf(live, state, nowMs, error), isRetried }));
     this.#emit({ type: 'release', node: live.nodeId, id: live.ticket.id, isUsed: false });

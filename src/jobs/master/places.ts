@@ -2,7 +2,7 @@
 
 import type { JobData } from '../../sdfs/index.ts';
 import type { InputFile, Piece } from '../../workers/index.ts';
-import { parseLocator } from '../cluster/locators.ts';
+import { parseLocator } from '../locators.ts';
 
 /** A node counts as a holder of several blocks if it has this share of what the best node has. */
 const HOLDER_SHARE = 0.9;
@@ -13,7 +13,7 @@ export interface PlacedPiece extends Piece {
 
 export function fileIdIn(locator: string): string {
   const located = parseLocator(locator);
-  if (located.kind !== 'stored') throw new Error(`${locator} is not in SDFS`);
+  if (located.kind !== 'replicated') throw new Error(`${locator} is not in SDFS`);
   return located.fileId;
 }
 

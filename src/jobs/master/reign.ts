@@ -36,7 +36,7 @@ export class Reign {
     this.number = reignNumberOf(mandate);
     this.#host = host;
     this.#name = `${mandate.epoch}-${mandate.term}`;
-    this.ready = this.#persist(() => host.confirmMaster()).then(() => {
+    this.ready = this.#retry(() => host.confirmMaster()).then(() => {
       this.#isReady = true;
       this.follow();
     });
@@ -101,14 +101,14 @@ export class Reign {
 
   #commitPersistently(command: JobCommand): Promise<unknown> {
     const requestId = randomUUID();
-    const committed = this.#persist(() => this.commit(command, requestId));
+    const committed = this.#retry(() => this.commit(command, requestId));
     if (command.type !== 'jobs.succeed') return committed;
     this.#endings.add(committed);
     return committed.finally(() => this.#endings.delete(committed));
   }
 
   /** The log refuses entries for a while during a handover, which may yet be called off. */
-  async #persist(action: () => Promise<unknown>): Promise<void> {
+  async #retry(action: () => Promise<unknown>): Promise<void> {
     for (;;) {
       this.signal.throwIfAborted();
       try {

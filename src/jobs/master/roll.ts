@@ -1,7 +1,7 @@
 // The tasks that a scheduler is given: those of the current phase, and behind them those whose kept runs it reads.
 
 import type { Task } from '../../workers/index.ts';
-import { parseLocator } from '../cluster/locators.ts';
+import { parseLocator } from '../locators.ts';
 import type { FailedAttempt } from '../job-failure.ts';
 import type { PlannedTask } from '../plan.ts';
 import type { Leg } from './course.ts';
@@ -22,7 +22,7 @@ export interface Item {
 export function sourcesOf(task: Task): Set<string> {
   const slices = task.kind === 'juice' ? task.partition.slices : task.kind === 'ranges' ? task.runs : [];
   const located = slices.map(({ path }) => parseLocator(path));
-  return new Set(located.flatMap((place) => (place.kind === 'kept' ? [place.task] : [])));
+  return new Set(located.flatMap((place) => (place.kind === 'local' ? [place.task] : [])));
 }
 
 /** Keeps what a user needs to find the fault, as the history is held in memory by every node. */

@@ -25,7 +25,7 @@ export interface TaskEntry {
   failedOn?: readonly string[];
 }
 
-export interface AttemptId {
+export interface AttemptKey {
   /** The task's index. */
   task: number;
   /** Counted from 1. */
@@ -36,33 +36,33 @@ export type SchedulerEvent =
   /** Every node, with its slots. One with none gets no new work, and one that is left out is lost. */
   | { type: 'nodes'; slots: ReadonlyMap<string, number> }
   /** An attempt that was started before this scheduler. It comes before the first `nodes`. */
-  | ({ type: 'adopt'; node: string; startedMs: number } & AttemptId)
-  | ({ type: 'progress'; silentMs: number; bytesDone: number } & AttemptId)
-  | ({ type: 'succeeded' } & AttemptId)
-  | ({ type: 'failed'; failure: TaskFailure } & AttemptId)
+  | ({ type: 'adopt'; node: string; startedMs: number } & AttemptKey)
+  | ({ type: 'progress'; silentMs: number; bytesDone: number } & AttemptKey)
+  | ({ type: 'succeeded' } & AttemptKey)
+  | ({ type: 'failed'; failure: TaskFailure } & AttemptKey)
   /** It ended through no fault of its task or its node. */
-  | ({ type: 'abandoned' } & AttemptId)
+  | ({ type: 'abandoned' } & AttemptKey)
   | { type: 'tick' }
   | { type: 'cancel' };
 
 export type Verdict =
   | { state: 'succeeded' }
   | { state: 'cancelled' }
-  | ({ state: 'failed'; node: string; failure: TaskFailure } & AttemptId);
+  | ({ state: 'failed'; node: string; failure: TaskFailure } & AttemptKey);
 
 export type StartReason = 'new' | 'again' | 'overdue' | 'straggler';
 
 export type SchedulerEffect =
-  | ({ type: 'start'; node: string; reason: StartReason } & AttemptId)
+  | ({ type: 'start'; node: string; reason: StartReason } & AttemptKey)
   /** The attempt keeps its slot until it is reported as ended. */
-  | ({ type: 'kill'; reason: 'silent' | 'needless' } & AttemptId)
+  | ({ type: 'kill'; reason: 'silent' | 'needless' } & AttemptKey)
   /** This attempt's output and counters are the task's. It comes once for each task. */
-  | ({ type: 'commit' } & AttemptId)
+  | ({ type: 'commit' } & AttemptKey)
   /** The attempt failed, and the task is not given up. */
-  | ({ type: 'retry'; failure: TaskFailure } & AttemptId)
+  | ({ type: 'retry'; failure: TaskFailure } & AttemptKey)
   /** Its node's disk was full, and the task may yet find room. That uses none of the task's attempts. */
-  | ({ type: 'no-room'; failure: TaskFailure } & AttemptId)
+  | ({ type: 'no-room'; failure: TaskFailure } & AttemptKey)
   /** Its node was lost. That uses none of the task's attempts. */
-  | ({ type: 'lost' } & AttemptId)
+  | ({ type: 'lost' } & AttemptKey)
   /** The last effect. No attempt is running. */
   | { type: 'finish'; verdict: Verdict };

@@ -6,7 +6,7 @@ import { MIB, formatDuration } from '../../base/index.ts';
 import { HEARTBEAT_INTERVAL_MS, type TaskFailure } from '../../workers/index.ts';
 import { Backlog } from './backlog.ts';
 import type {
-  AttemptId,
+  AttemptKey,
   RetryLimits,
   SchedulerEffect,
   SchedulerEvent,
@@ -34,7 +34,7 @@ const MAX_RACERS = 3;
 /** A task's room doubles each time that it is made, so this many reach any disk's size. */
 const MAX_ROOM_MADE = 20;
 
-interface Running extends AttemptId {
+interface Running extends AttemptKey {
   node: string;
   startedMs: number;
   bytesDone: number;
@@ -160,7 +160,7 @@ export class Scheduler {
     }
   }
 
-  #track({ task, attempt }: AttemptId, node: string, startedMs: number): void {
+  #track({ task, attempt }: AttemptKey, node: string, startedMs: number): void {
     const state = this.#task(task);
     const running = { task, attempt, node, startedMs, bytesDone: 0 };
     state.lastAttempt = Math.max(state.lastAttempt, attempt);

@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdir, open, readdir, rename, rm, stat, unlink, type FileHandle } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { crc32 } from 'node:zlib';
-import { Turns, errorCode, namesIn, syncPath } from '../../base/index.ts';
+import { Semaphore, errorCode, namesIn, syncPath } from '../../base/index.ts';
 import { DraftWriter } from './drafts.ts';
 import { damaged } from './faults.ts';
 import { blockIdSchema, type BlockRange, type BlockRef, type Space, type Usage } from './methods.ts';
@@ -69,7 +69,7 @@ export function blockPath(folder: string, id: string): string {
 export class BlockFiles {
   readonly #folder: string;
   /** Names change one at a time, which keeps the totals exact. */
-  readonly #naming = new Turns(1);
+  readonly #naming = new Semaphore(1);
   readonly #drafts = new DraftWriter();
   #stored: Usage | undefined;
 

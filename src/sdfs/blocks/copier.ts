@@ -1,6 +1,6 @@
 // Fetches blocks from other nodes into this node's store, as they are or joined into one.
 
-import { Turns, causeOf } from '../../base/index.ts';
+import { Semaphore, causeOf } from '../../base/index.ts';
 import { RpcError, freeBuffer, type RpcClient } from '../../net/index.ts';
 import { inGroups } from './groups.ts';
 import type { CopyResult, DamagedReplica, JoinResult } from './methods.ts';
@@ -30,7 +30,7 @@ function partsSource(parts: Buffer[]): Source {
 export class Copier {
   readonly #store: BlockStore;
   readonly #rpc: RpcClient;
-  readonly #turns = new Turns(COPIES_AT_ONCE);
+  readonly #turns = new Semaphore(COPIES_AT_ONCE);
   readonly #throttle = new Throttle();
 
   constructor(store: BlockStore, rpc: RpcClient) {

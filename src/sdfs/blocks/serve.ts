@@ -1,7 +1,7 @@
 // Answers the block methods from a store. It runs on a node's I/O thread, and never blocks it.
 
 import type { MessagePort } from 'node:worker_threads';
-import { OperationError, Turns, causeOf, rateLimited, type Log } from '../../base/index.ts';
+import { OperationError, Semaphore, causeOf, rateLimited, type Log } from '../../base/index.ts';
 import { isRpcError, type Router, type RpcClient } from '../../net/index.ts';
 import { Copier } from './copier.ts';
 import type { Damage } from './faults.ts';
@@ -35,7 +35,7 @@ export interface BlockServer {
 }
 
 function handleWrites(store: BlockStore, { router, log }: BlockServerOptions): void {
-  const turns = new Turns(WRITES_AT_ONCE);
+  const turns = new Semaphore(WRITES_AT_ONCE);
   const warn = rateLimited((message) => log.warn(message), DISK_WARNING_INTERVAL_MS);
   router.handleStream(methods.writeBlocks, async ({ blocks, isSoonRead }, body) => {
     const source = new StreamSource(body, WRITER_STALL_MS);

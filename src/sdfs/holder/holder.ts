@@ -1,7 +1,7 @@
 // Starts what every node does for the replicas that it holds.
 
 import { blockSpace } from '../blocks/methods.ts';
-import { Chores } from '../../base/index.ts';
+import { BackgroundTasks } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { reportDamage } from '../methods.ts';
 import { checkReplicas, fetchReplicas } from '../peer-methods.ts';
@@ -14,10 +14,10 @@ import { startScrubber } from './scrubber.ts';
 /** Gives back the way to stop. */
 export function startHolder(host: SdfsHost, timings: Timings): () => void {
   const { namespace } = host;
-  const chores = new Chores(host.log);
-  const keeper = new ReplicaKeeper(host, chores);
-  const reconciler = new Reconciler(host, keeper, chores, timings.reconcileEveryMs);
-  startScrubber(host, keeper, chores, timings);
+  const background = new BackgroundTasks(host.log);
+  const keeper = new ReplicaKeeper(host, background);
+  const reconciler = new Reconciler(host, keeper, background, timings.reconcileEveryMs);
+  startScrubber(host, keeper, background, timings);
   const stopObserving = namespace.observe((change) => {
     keeper.notice(change);
     reconciler.notice(change);
@@ -34,7 +34,7 @@ export function startHolder(host: SdfsHost, timings: Timings): () => void {
   });
   // The fault may have been the network's, so the reader's word only starts a check.
   host.handle(reportDamage, ({ blockIds }) => {
-    chores.start('check replicas that a reader found damaged', async () => {
+    background.start('check replicas that a reader found damaged', async () => {
       await keeper.catchUp();
       const blocks = blockIds.filter((id) => keeper.holds(id)).map((id) => namespace.blocks.get(id)!);
       await keeper.check(blocks, namespace.position);
@@ -44,7 +44,7 @@ export function startHolder(host: SdfsHost, timings: Timings): () => void {
 
   return () => {
     stopObserving();
-    chores.stop();
+    background.stop();
     keeper.close();
   };
 }

@@ -2,9 +2,9 @@
 // was given up, and now and then.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { Turns } from '../../base/index.ts';
+import { Semaphore } from '../../base/index.ts';
 import { MAX_IDS_PER_REQUEST, listBlocks, setBlocksAside } from '../blocks/methods.ts';
-import type { Chores } from '../../base/index.ts';
+import type { BackgroundTasks } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { describeUsage } from '../journal.ts';
 import { inDiskBatches, slicesOf } from '../slices.ts';
@@ -22,16 +22,16 @@ export class Reconciler {
   readonly #host: SdfsHost;
   readonly #keeper: ReplicaKeeper;
   readonly #everyMs: number;
-  readonly #passes = new Turns(1);
+  readonly #passes = new Semaphore(1);
   #isWanted = true;
   #dueAtMs = Infinity;
   #lateWritesEndMs = 0;
 
-  constructor(host: SdfsHost, keeper: ReplicaKeeper, chores: Chores, everyMs: number) {
+  constructor(host: SdfsHost, keeper: ReplicaKeeper, background: BackgroundTasks, everyMs: number) {
     this.#host = host;
     this.#keeper = keeper;
     this.#everyMs = everyMs;
-    chores.repeat("compare this node's blocks with the log", () => this.#passes.run(() => this.#step()));
+    background.repeat("compare this node's blocks with the log", () => this.#passes.run(() => this.#step()));
   }
 
   notice(change: Change): void {

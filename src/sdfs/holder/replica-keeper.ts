@@ -5,7 +5,7 @@
 // entry that drops it. So a replica is guarded from before it is copied or verified until this node has
 // applied its own report. A restart forgets the guards, and so ignores what the log frees until it is current.
 
-import { Turns } from '../../base/index.ts';
+import { Semaphore } from '../../base/index.ts';
 import type { CallOptions, Method } from '../../net/index.ts';
 import {
   MAX_IDS_PER_REQUEST,
@@ -17,7 +17,7 @@ import {
   type Holder,
   type VerifyResult,
 } from '../blocks/methods.ts';
-import type { Chores } from '../../base/index.ts';
+import type { BackgroundTasks } from '../../base/index.ts';
 import type { LogPosition } from '../commands.ts';
 import type { SdfsHost } from '../host.ts';
 import { Journal } from '../journal.ts';
@@ -36,21 +36,21 @@ export interface FetchRequest {
 
 export class ReplicaKeeper {
   readonly #host: SdfsHost;
-  readonly #chores: Chores;
+  readonly #background: BackgroundTasks;
   readonly #news: Journal;
   readonly #warnings: Journal;
   readonly #doomedIds = new Set<string>();
   readonly #guardCounts = new Map<string, number>();
-  readonly #sweeps = new Turns(1);
+  readonly #sweeps = new Semaphore(1);
   #deleting: Promise<unknown> = Promise.resolve();
   #hasCaughtUp = false;
 
-  constructor(host: SdfsHost, chores: Chores) {
+  constructor(host: SdfsHost, background: BackgroundTasks) {
     this.#host = host;
-    this.#chores = chores;
+    this.#background = background;
     this.#news = new Journal(host.log, 'info');
     this.#warnings = new Journal(host.log, 'warn');
-    chores.repeat('delete freed blocks', () => this.#sweeps.run(() => this.#sweep()));
+    background.repeat('delete freed blocks', () => this.#sweeps.run(() => this.#sweep()));
   }
 
   /** Whether the node has been current at some time since it started. */
@@ -81,7 +81,7 @@ export class ReplicaKeeper {
   callStore<Request, Response>(
     method: Method<Request, Response>,
     request: Request,
-    { signal = this.#chores.signal }: CallOptions = {},
+    { signal = this.#background.signal }: CallOptions = {},
   ): Promise<Response> {
     return this.#host.rpc.call(this.#host.local, method, request, {
       signal,
@@ -98,7 +98,7 @@ export class ReplicaKeeper {
   async sweepUpTo(position: LogPosition, signal: AbortSignal): Promise<void> {
     while (!this.#host.namespace.hasReached(position)) {
       signal.throwIfAborted();
-      await this.#chores.pause(POLL_MS);
+      await this.#background.pause(POLL_MS);
     }
     while ((await this.#sweeps.run(() => this.#sweep())) === 0) signal.throwIfAborted();
   }
@@ -166,7 +166,7 @@ export class ReplicaKeeper {
       if (soundIds.length > 0) reportedAt = await this.#host.callMaster(reportReplicas, report);
       return result;
     } finally {
-      this.#chores.start('follow the log', () => this.#release(ids, reportedAt));
+      this.#background.start('follow the log', () => this.#release(ids, reportedAt));
     }
   }
 
@@ -174,7 +174,7 @@ export class ReplicaKeeper {
   async #release(ids: string[], reportedAt: LogPosition | undefined): Promise<void> {
     let position = reportedAt;
     while (!position) {
-      await this.#chores.pause(ASK_AGAIN_MS);
+      await this.#background.pause(ASK_AGAIN_MS);
       position = await this.#host.callMaster(readPosition, {}).catch(() => undefined);
     }
     await this.#reach(position);
@@ -187,7 +187,7 @@ export class ReplicaKeeper {
   }
 
   async #reach(position: LogPosition): Promise<void> {
-    while (!this.#host.namespace.hasReached(position)) await this.#chores.pause(POLL_MS);
+    while (!this.#host.namespace.hasReached(position)) await this.#background.pause(POLL_MS);
   }
 
   async #sweep(): Promise<number> {

@@ -2,7 +2,7 @@
 
 import { randomInt } from 'node:crypto';
 import { KIB, MIB } from '../../base/index.ts';
-import { causeOfFailure, type Chores } from '../../base/index.ts';
+import { causeOfFailure, type BackgroundTasks } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { usageOf } from '../journal.ts';
 import { inDiskBatches } from '../slices.ts';
@@ -16,7 +16,12 @@ const SEEK_BYTES = 32 * KIB;
 const REST_PER_WORK = 9;
 const MAX_REST_MS = 14 * 24 * 3_600_000;
 
-export function startScrubber(host: SdfsHost, keeper: ReplicaKeeper, chores: Chores, timings: Timings): void {
+export function startScrubber(
+  host: SdfsHost,
+  keeper: ReplicaKeeper,
+  background: BackgroundTasks,
+  timings: Timings,
+): void {
   const { scrubRestMs, scrubBytesPerSecond } = timings;
   const what = "scrub this node's blocks";
 
@@ -30,16 +35,16 @@ export function startScrubber(host: SdfsHost, keeper: ReplicaKeeper, chores: Cho
       const held = batch.filter(({ id }) => keeper.holds(id));
       await keeper
         .check(held, position)
-        .catch((error: unknown) => chores.complain(what, causeOfFailure(error)));
+        .catch((error: unknown) => background.complain(what, causeOfFailure(error)));
       const batchMs = (1000 * (usageOf(held).sizeBytes + held.length * SEEK_BYTES)) / scrubBytesPerSecond;
-      await chores.pause(batchMs);
+      await background.pause(batchMs);
       workMs += batchMs;
     }
     return Math.max(scrubRestMs, Math.min(MAX_REST_MS, REST_PER_WORK * workMs));
   }
 
-  chores.start(what, async () => {
-    await chores.pause(scrubRestMs);
-    chores.repeat(what, scrubAll);
+  background.start(what, async () => {
+    await background.pause(scrubRestMs);
+    background.repeat(what, scrubAll);
   });
 }

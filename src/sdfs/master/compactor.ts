@@ -6,7 +6,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB, OperationError, allOf, quote } from '../../base/index.ts';
 import { blame } from '../blocks/replica-reader.ts';
 import { MAX_BLOCKS_PER_REQUEST, joinBlocks, type BlockRef, type DamagedReplica } from '../blocks/methods.ts';
-import { causeOfFailure, type Chores } from '../../base/index.ts';
+import { causeOfFailure, type BackgroundTasks } from '../../base/index.ts';
 import type { Applied, SdfsCommand } from '../commands.ts';
 import type { SdfsHost } from '../host.ts';
 import { Journal, usageOf } from '../journal.ts';
@@ -39,7 +39,7 @@ interface Master {
 
 export class Compactor {
   readonly #host: SdfsHost;
-  readonly #chores: Chores;
+  readonly #background: BackgroundTasks;
   readonly #master: Master;
   readonly #everyMs: number;
   readonly #journal: Journal;
@@ -48,15 +48,15 @@ export class Compactor {
   #targetIds: readonly string[] = [];
   #failureCount = 0;
 
-  constructor(host: SdfsHost, chores: Chores, master: Master, everyMs: number) {
+  constructor(host: SdfsHost, background: BackgroundTasks, master: Master, everyMs: number) {
     this.#host = host;
-    this.#chores = chores;
+    this.#background = background;
     this.#master = master;
     this.#everyMs = everyMs;
     this.#journal = new Journal(host.log, 'info');
-    chores.start('compact files', async () => {
-      await chores.pause(everyMs);
-      chores.repeat('compact files', () => this.#pass());
+    background.start('compact files', async () => {
+      await background.pause(everyMs);
+      background.repeat('compact files', () => this.#pass());
     });
   }
 
@@ -89,9 +89,9 @@ export class Compactor {
           await this.#join(run);
         }
       } catch (error) {
-        this.#chores.signal.throwIfAborted();
+        this.#background.signal.throwIfAborted();
         const cause = causeOfFailure(error);
-        this.#chores.complain(
+        this.#background.complain(
           'compact a file',
           cause && `${quote(file.name)} stays as it is for now. ${cause}`,
         );
@@ -154,7 +154,7 @@ export class Compactor {
       this.#journal.add('Compaction joined', usageOf(run), [name]);
       this.#failureCount = 0;
     } catch (error) {
-      this.#chores.signal.throwIfAborted();
+      this.#background.signal.throwIfAborted();
       await this.#host.commit({ type: 'sdfs.end', uploadIds: [uploadId] });
       // It is no failure that the file was deleted meanwhile.
       if (isInUse(namespace, first)) throw error;
@@ -162,7 +162,7 @@ export class Compactor {
       this.#targetIds = [];
     }
     const weightBytes = run.reduce((sum, each) => sum + weightOf(each.sizeBytes), 0);
-    await this.#chores.pause((1000 * weightBytes) / BYTES_PER_SECOND);
+    await this.#background.pause((1000 * weightBytes) / BYTES_PER_SECOND);
   }
 
   async #begin(replicas: number): Promise<string> {
@@ -187,7 +187,7 @@ export class Compactor {
   /** Each node makes the block by itself, and all must come to the same checksum. */
   async #write(id: string, run: Block[], targetIds: string[]): Promise<BlockRef> {
     const members = membersById(this.#host);
-    const options = { signal: this.#chores.signal, timeoutMs: JOIN_TIMEOUT_MS };
+    const options = { signal: this.#background.signal, timeoutMs: JOIN_TIMEOUT_MS };
     const writeOn = async (targetId: string): Promise<BlockRef> => {
       const rankOf = (nodeId: string): number =>
         nodeId === targetId ? 0 : members.get(nodeId)?.state === 'alive' ? 1 : 2;
@@ -213,8 +213,8 @@ export class Compactor {
   #report(damaged: DamagedReplica[]): void {
     for (const [holderId, replicas] of Map.groupBy(damaged, (replica) => replica.holderId)) {
       const request = { blockIds: replicas.slice(0, MAX_BLOCKS_PER_REQUEST).map(({ blockId }) => blockId) };
-      this.#chores.start('check damaged replicas', () =>
-        callMember(this.#host, holderId, reportDamage, request, { signal: this.#chores.signal }),
+      this.#background.start('check damaged replicas', () =>
+        callMember(this.#host, holderId, reportDamage, request, { signal: this.#background.signal }),
       );
     }
   }

@@ -2,7 +2,7 @@
 // the node log who deleted, replaced or restored what.
 
 import { formatCount, formatSize, printable, quote } from '../../base/index.ts';
-import type { Chores } from '../../base/index.ts';
+import type { BackgroundTasks } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import type { FileCount } from '../methods.ts';
 import { inBatches } from '../paging.ts';
@@ -40,11 +40,11 @@ export class Expiry {
   /** No name has more old versions than this. The log keeps to the setting, except when it is lowered. */
   #checkedMaxVersions = Infinity;
 
-  constructor(host: SdfsHost, chores: Chores, nowMs: () => number, maxCount: number) {
+  constructor(host: SdfsHost, background: BackgroundTasks, nowMs: () => number, maxCount: number) {
     this.#host = host;
     this.#nowMs = nowMs;
     this.#maxCount = maxCount;
-    chores.repeat('drop old versions', () => this.#step());
+    background.repeat('drop old versions', () => this.#step());
   }
 
   logEvent({ verb, by, files, folder }: FileEvent): void {

@@ -3,7 +3,7 @@
 
 import { formatCount } from '../../base/index.ts';
 import { blockSpace } from '../blocks/methods.ts';
-import { Chores } from '../../base/index.ts';
+import { BackgroundTasks } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { askEveryone, membersById, nodeViews } from '../members.ts';
 import type { NodeView } from '../planning/loads.ts';
@@ -34,7 +34,7 @@ export class Reign {
   readonly compactor: Compactor;
   readonly room: RoomMaker;
   readonly #host: SdfsHost;
-  readonly #chores: Chores;
+  readonly #background: BackgroundTasks;
   readonly #planner: RepairPlanner;
   readonly #repairs: Repairs;
   readonly #leases: Deadlines;
@@ -46,22 +46,22 @@ export class Reign {
 
   constructor(host: SdfsHost, timings: Timings) {
     this.#host = host;
-    this.#chores = new Chores(host.log);
+    this.#background = new BackgroundTasks(host.log);
     this.placement = new Placement(host.namespace);
     this.#planner = new RepairPlanner(host.namespace);
-    this.#repairs = new Repairs(host, this.#planner, this.#chores, () => this.#nowMs());
-    this.expiry = new Expiry(host, this.#chores, () => this.#nowMs(), timings.maxTrashCount);
-    this.room = new RoomMaker(host, this.#chores, this.expiry, () => this.#nowMs(), timings.graceMs);
+    this.#repairs = new Repairs(host, this.#planner, this.#background, () => this.#nowMs());
+    this.expiry = new Expiry(host, this.#background, () => this.#nowMs(), timings.maxTrashCount);
+    this.room = new RoomMaker(host, this.#background, this.expiry, () => this.#nowMs(), timings.graceMs);
     const duties = { nodes: () => this.nodes(), isRepairing: () => this.#repairs.isBusy };
-    this.compactor = new Compactor(host, this.#chores, duties, timings.compactEveryMs);
+    this.compactor = new Compactor(host, this.#background, duties, timings.compactEveryMs);
     this.#leases = new Deadlines(timings.leaseMs);
     this.#graces = new Deadlines(timings.graceMs);
     this.#renewAll();
     this.#stopObserving = host.namespace.observe((change) => this.#notice(change));
-    this.#chores.repeat('plan repairs', () => this.#plan());
-    this.#chores.repeat('end silent uploads', () => this.#endSilentUploads());
-    this.#chores.repeat('free the blocks of deleted files', () => this.#reclaim());
-    this.#chores.repeat('ask for free space', () => this.measureSpace().then(() => SPACE_EVERY_MS));
+    this.#background.repeat('plan repairs', () => this.#plan());
+    this.#background.repeat('end silent uploads', () => this.#endSilentUploads());
+    this.#background.repeat('free the blocks of deleted files', () => this.#reclaim());
+    this.#background.repeat('ask for free space', () => this.measureSpace().then(() => SPACE_EVERY_MS));
   }
 
   nodes(): NodeView[] {
@@ -77,7 +77,7 @@ export class Reign {
   }
 
   async measureSpace(): Promise<void> {
-    const options = { signal: this.#chores.signal, timeoutMs: SPACE_TIMEOUT_MS };
+    const options = { signal: this.#background.signal, timeoutMs: SPACE_TIMEOUT_MS };
     for (const [id, { freeBytes, isFull }] of await askEveryone(this.#host, blockSpace, options)) {
       this.#freeBytes.set(id, freeBytes);
       this.#logFullness(id, isFull);
@@ -86,7 +86,7 @@ export class Reign {
 
   end(): void {
     this.#stopObserving();
-    this.#chores.stop();
+    this.#background.stop();
     this.#repairs.close();
     this.compactor.close();
   }

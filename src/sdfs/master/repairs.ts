@@ -2,7 +2,7 @@
 
 import { MIB, causeOf } from '../../base/index.ts';
 import type { DamagedReplica } from '../blocks/methods.ts';
-import type { Chores } from '../../base/index.ts';
+import type { BackgroundTasks } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { Journal } from '../journal.ts';
 import { callMember, holderOf, membersById } from '../members.ts';
@@ -22,15 +22,15 @@ const COPYING = {
 export class Repairs {
   readonly #host: SdfsHost;
   readonly #planner: RepairPlanner;
-  readonly #chores: Chores;
+  readonly #background: BackgroundTasks;
   readonly #nowMs: () => number;
   readonly #journal: Journal;
   readonly #running = new Map<Task, { nodeIds: string[]; stopper: AbortController }>();
 
-  constructor(host: SdfsHost, planner: RepairPlanner, chores: Chores, nowMs: () => number) {
+  constructor(host: SdfsHost, planner: RepairPlanner, background: BackgroundTasks, nowMs: () => number) {
     this.#host = host;
     this.#planner = planner;
-    this.#chores = chores;
+    this.#background = background;
     this.#nowMs = nowMs;
     this.#journal = new Journal(host.log, 'info');
   }
@@ -65,7 +65,7 @@ export class Repairs {
         ? this.#drop(task, address, stopper.signal)
         : this.#copy(task, address, COPYING[purpose], stopper.signal));
     } catch (error) {
-      this.#chores.complain(
+      this.#background.complain(
         `${purpose === 'drop' ? 'drop replicas on' : 'copy replicas to'} ${address}`,
         causeOf(error),
       );
@@ -97,8 +97,8 @@ export class Repairs {
     const blocks = items.map(({ block }) => block);
     const copied = blocks.filter(({ id }) => !failedIds.includes(id));
     this.#journal.addBlocks(`${heading} to ${address}`, copied);
-    this.#chores.complain(`copy replicas to ${address}`, failed[0]?.reason);
-    this.#chores.start('check damaged replicas', () => this.#verify(suspectsOf(damaged, blocks), signal));
+    this.#background.complain(`copy replicas to ${address}`, failed[0]?.reason);
+    this.#background.start('check damaged replicas', () => this.#verify(suspectsOf(damaged, blocks), signal));
     return failedIds;
   }
 

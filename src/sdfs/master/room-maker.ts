@@ -6,7 +6,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
 import type { Space } from '../blocks/methods.ts';
-import type { Chores } from '../../base/index.ts';
+import type { BackgroundTasks } from '../../base/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { callMember, membersById } from '../members.ts';
 import { RoomPlanner } from '../planning/room-planner.ts';
@@ -42,7 +42,7 @@ function hasGained(before: Space, after: Space): boolean {
 
 export class RoomMaker {
   readonly #host: SdfsHost;
-  readonly #chores: Chores;
+  readonly #background: BackgroundTasks;
   readonly #expiry: Expiry;
   readonly #nowMs: () => number;
   readonly #graceMs: number;
@@ -51,15 +51,21 @@ export class RoomMaker {
   readonly #knowsReadersFromMs: number;
   #isBusy = false;
 
-  constructor(host: SdfsHost, chores: Chores, expiry: Expiry, nowMs: () => number, graceMs: number) {
+  constructor(
+    host: SdfsHost,
+    background: BackgroundTasks,
+    expiry: Expiry,
+    nowMs: () => number,
+    graceMs: number,
+  ) {
     this.#host = host;
-    this.#chores = chores;
+    this.#background = background;
     this.#expiry = expiry;
     this.#nowMs = nowMs;
     this.#graceMs = graceMs;
     this.#readers = new Deadlines(graceMs);
     this.#knowsReadersFromMs = nowMs() + graceMs;
-    chores.repeat('forget silent readers', () => {
+    background.repeat('forget silent readers', () => {
       for (const id of this.#readers.expired(nowMs(), Infinity)) this.#readers.forget(id);
       return FORGET_EVERY_MS;
     });
@@ -77,7 +83,7 @@ export class RoomMaker {
       return await this.#answer(request);
     } catch (error) {
       // The next master will be asked.
-      if (this.#chores.signal.aborted) return 'wait';
+      if (this.#background.signal.aborted) return 'wait';
       throw error;
     } finally {
       this.#isBusy = false;
@@ -156,7 +162,7 @@ export class RoomMaker {
     for (
       const endMs = this.#nowMs() + SPACE_LAG_MS;
       this.#nowMs() < endMs;
-      await this.#chores.pause(POLL_MS)
+      await this.#background.pause(POLL_MS)
     ) {
       const spaces = await this.#sweep(nodeIds);
       if ([...spaces].every(([id, space]) => hasGained(before.get(id)!, space))) return true;
@@ -167,7 +173,7 @@ export class RoomMaker {
   /** The space of those nodes that answer, once they have deleted all that the log has freed so far. */
   async #sweep(nodeIds: string[]): Promise<Map<string, Space>> {
     const { position } = this.#host.namespace;
-    const options = { signal: this.#chores.signal, timeoutMs: SWEEP_TIMEOUT_MS };
+    const options = { signal: this.#background.signal, timeoutMs: SWEEP_TIMEOUT_MS };
     const spaces = new Map<string, Space>();
     const ask = async (id: string): Promise<void> => {
       spaces.set(id, await callMember(this.#host, id, sweepReplicas, position, options));

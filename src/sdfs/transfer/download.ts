@@ -55,14 +55,14 @@ export class Download {
   readonly #reader: ReplicaReader;
   readonly #renewal: NodeJS.Timeout;
   readonly #unreported = new Map<string, { holder: Holder; blockIds: Set<string> }>();
-  readonly #patienceMs: number;
+  readonly #maxWaitMs: number;
   #patientUntilMs: number | undefined;
   #fileIds: string[] = [];
 
-  constructor(cluster: Cluster, { signal, stale, patienceMs = 0 }: ReadOptions) {
+  constructor(cluster: Cluster, { signal, stale, maxWaitMs = 0 }: ReadOptions) {
     this.#cluster = cluster;
     this.#stale = stale;
-    this.#patienceMs = patienceMs;
+    this.#maxWaitMs = maxWaitMs;
     this.signal = AbortSignal.any(signal ? [this.#stop.signal, signal] : [this.#stop.signal]);
     setMaxListeners(0, this.signal);
     this.#reader = new ReplicaReader({
@@ -187,7 +187,7 @@ export class Download {
 
   /** False once its patience has run out. */
   async #waitForHolders(): Promise<boolean> {
-    this.#patientUntilMs ??= performance.now() + this.#patienceMs;
+    this.#patientUntilMs ??= performance.now() + this.#maxWaitMs;
     if (performance.now() >= this.#patientUntilMs) return false;
     await sleep(AWAY_RETRY_MS, undefined, { signal: this.signal }).catch(() => this.signal.throwIfAborted());
     return true;

@@ -26,7 +26,7 @@ import {
 import { commitObjects } from '../object-methods.ts';
 import { inBatches } from '../paging.ts';
 import { countAmong, hasEnoughReplicas, majorityOf } from '../room-methods.ts';
-import { FAILURE_PATIENCE_MS, tooFewNodes } from './replication.ts';
+import { FAILURE_MAX_WAIT_MS, tooFewNodes } from './replication.ts';
 import { askForRoom } from './room.ts';
 import type { Cluster, WriteOptions } from './transfer.ts';
 
@@ -216,7 +216,7 @@ export class Lease {
         const short = error.data as ShortBlocks;
         const reasons = await this.#mend(blocks, short);
         if (reasons.length === 0) mendedMs = performance.now();
-        else if (performance.now() - mendedMs > FAILURE_PATIENCE_MS)
+        else if (performance.now() - mendedMs > FAILURE_MAX_WAIT_MS)
           throw tooFewNodes(short.requiredCount, reasons);
         else await sleep(MEND_INTERVAL_MS);
       }

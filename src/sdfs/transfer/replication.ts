@@ -17,7 +17,7 @@ const NEEDED_SILENCE_MS = 60_000;
 const WATCH_INTERVAL_MS = 1000;
 const RETRY_INTERVAL_MS = 100;
 /** Several times what the cluster needs to notice a dead node. */
-export const FAILURE_PATIENCE_MS = 15_000;
+export const FAILURE_MAX_WAIT_MS = 15_000;
 
 export interface ReplicationHost {
   rpc: RpcClient;
@@ -207,5 +207,5 @@ function isFull({ error }: Failure): boolean {
 
 /** Whether the node may yet come back, or be called failed. One with a full disk does neither. */
 function isPassing({ error, sinceMs }: Failure): boolean {
-  return !isRpcError(error, 'disk-full', 'disk-failed') && performance.now() - sinceMs < FAILURE_PATIENCE_MS;
+  return !isRpcError(error, 'disk-full', 'disk-failed') && performance.now() - sinceMs < FAILURE_MAX_WAIT_MS;
 }

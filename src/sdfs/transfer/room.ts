@@ -1,7 +1,7 @@
 // What a writer does when too many nodes are full: it asks the master for room, and otherwise gives up.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { KIB, OperationError, Turns, formatCount } from '../../base/index.ts';
+import { KIB, OperationError, Semaphore, formatCount } from '../../base/index.ts';
 import { isOverQuota } from '../blocks/faults.ts';
 import { blame } from '../blocks/replica-reader.ts';
 import { majorityOf, makeRoom, type RoomRequest } from '../room-methods.ts';
@@ -10,7 +10,7 @@ import type { Cluster } from './transfer.ts';
 
 const ASK_AGAIN_MS = 200;
 /** Other writers can take the room that was made for this one, so it asks again for this long. */
-const PATIENCE_MS = 120_000;
+const MAX_WAIT_MS = 120_000;
 /** The master answers once the nodes have deleted the replicas, and their disks show it. */
 const SILENCE_MS = 30_000;
 /** Disks give out whole pages, and the log entries that make the room take some of it. */
@@ -25,7 +25,7 @@ export async function askForRoom(
   if (request.nodeIds.length < request.neededCount) return false;
   const startMs = performance.now();
   const sizeBytes = request.sizeBytes + SLACK_BYTES;
-  for (let waitedMs = 0; waitedMs < PATIENCE_MS; waitedMs = performance.now() - startMs) {
+  for (let waitedMs = 0; waitedMs < MAX_WAIT_MS; waitedMs = performance.now() - startMs) {
     const answer = await cluster.call(
       makeRoom,
       { ...request, sizeBytes, waitedMs },
@@ -54,7 +54,7 @@ function noRoom({ stored, wantedCount, full }: Replicas): OperationError {
 export class UploadRoom {
   readonly #cluster: Cluster;
   readonly #signal: AbortSignal;
-  readonly #turns = new Turns(1);
+  readonly #turns = new Semaphore(1);
   readonly #running = new Set<Promise<Replicas>>();
   readonly #storedBytes: Record<string, number> = {};
   /** The master checks once that the whole upload can fit, as that may take a look at the whole trash. */
@@ -83,7 +83,7 @@ export class UploadRoom {
   }
 
   async #retryWithRoom(replication: Replication, first: Replicas): Promise<Replicas> {
-    const endMs = performance.now() + PATIENCE_MS;
+    const endMs = performance.now() + MAX_WAIT_MS;
     let replicas = first;
     for (let count = 0; shortfallOf(replicas) > 0; count++) {
       await sleep(count === 0 ? 0 : Math.random() * ASK_AGAIN_MS, undefined, { signal: this.#signal });

@@ -45,7 +45,7 @@ export interface ReadOptions extends TransferOptions {
   /** Trusts the asked node's own copy of the namespace, which needs no master. */
   stale?: boolean | undefined;
   /** How long to go on asking, from the first time that a block's holders are all away. By default not at all. */
-  patienceMs?: number | undefined;
+  maxWaitMs?: number | undefined;
 }
 
 export interface FolderOptions {

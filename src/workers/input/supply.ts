@@ -22,7 +22,7 @@ export interface Extent {
   checks?: { chunkBytes: number; checksums: number[] };
 }
 
-export interface SupplyRequest {
+export interface InputRequest {
   locator: string;
   position: number;
   /** The index of the piece that is being read. */
@@ -32,23 +32,23 @@ export interface SupplyRequest {
 }
 
 /** The extents replace all earlier ones. */
-export type SupplyReply = { extents: Extent[] } | { failure: TaskFailure };
+export type InputReply = { extents: Extent[] } | { failure: TaskFailure };
 
-export type Supply = (request: SupplyRequest) => SupplyReply;
+export type Supply = (request: InputRequest) => InputReply;
 
 /** A supplier posts its reply, and then rings the bell: it stores 1 there, and notifies. */
-export interface SupplyLine {
+export interface InputChannel {
   port: MessagePort;
   bell: Int32Array;
 }
 
 /** Blocks this thread. `onWait` is called meanwhile, and may throw to give up. */
-export function askSupplier(line: SupplyLine, request: SupplyRequest, onWait: () => void): SupplyReply {
+export function askSupplier(line: InputChannel, request: InputRequest, onWait: () => void): InputReply {
   line.port.postMessage(request);
   for (;;) {
     Atomics.store(line.bell, 0, 0);
     const reply = receiveMessageOnPort(line.port);
-    if (reply !== undefined) return reply.message as SupplyReply;
+    if (reply !== undefined) return reply.message as InputReply;
     Atomics.wait(line.bell, 0, 0, HEARTBEAT_INTERVAL_MS);
     onWait();
   }
@@ -93,7 +93,7 @@ export class SuppliedInput {
     return this.#extents.get(locator)?.find(({ start, end }) => start <= position && position < end);
   }
 
-  #ask(request: SupplyRequest): Extent {
+  #ask(request: InputRequest): Extent {
     const reply = this.#supply(request);
     if ('failure' in reply) throw new TaskError(reply.failure.remedy, reply.failure.message, reply.failure);
     this.#extents = Map.groupBy(reply.extents, ({ locator }) => locator);

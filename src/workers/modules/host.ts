@@ -5,7 +5,7 @@ import { readFileSync, readSync, writeSync } from 'node:fs';
 import { KIB, errorCode } from '../../base/index.ts';
 import { Attempt } from '../attempt.ts';
 import { LF } from '../input/line-cutter.ts';
-import type { SupplyReply, SupplyRequest } from '../input/supply.ts';
+import type { InputReply, InputRequest } from '../input/supply.ts';
 import type { Heartbeat, Outcome, Task, TaskFailure } from '../task.ts';
 import { executeTask } from '../tasks/execute.ts';
 import { describeThrown } from './thrown.ts';
@@ -19,7 +19,7 @@ export interface HostRequest {
   reserveBytes?: number;
 }
 
-export type HostMessage = { heartbeat: Heartbeat } | { need: SupplyRequest } | { outcome: Outcome };
+export type HostMessage = { heartbeat: Heartbeat } | { need: InputRequest } | { outcome: Outcome };
 
 const CHANNEL = 3;
 
@@ -29,7 +29,7 @@ function send(message: HostMessage): void {
 }
 
 /** The reply is one line, and nothing else ever comes in on the channel. */
-function askParent(need: SupplyRequest): SupplyReply {
+function askParent(need: InputRequest): InputReply {
   send({ need });
   const parts: Buffer[] = [];
   while (parts.at(-1)?.at(-1) !== LF) {
@@ -38,7 +38,7 @@ function askParent(need: SupplyRequest): SupplyReply {
     if (length === 0) throw new Error('its node has gone');
     parts.push(buffer.subarray(0, length));
   }
-  return JSON.parse(Buffer.concat(parts).toString()) as SupplyReply;
+  return JSON.parse(Buffer.concat(parts).toString()) as InputReply;
 }
 
 function takeRequest(): HostRequest {

@@ -106,7 +106,7 @@ test('following a job outlasts an outage, but only for so long', async () => {
   const silent = { rpc: cluster.rpc, call: () => Promise.reject(new RpcError('unreachable', 'Gone.')) };
   let outages = 0;
   const listeners = { onView: () => undefined, onRetry: () => undefined, onOutage: () => void outages++ };
-  const options = { signal: new AbortController().signal, intervalMs: 1, patienceMs: 100, ...listeners };
+  const options = { signal: new AbortController().signal, intervalMs: 1, maxWaitMs: 100, ...listeners };
   await expect(followJob(silent, '1', { ...options, isReached: false })).rejects.toThrow('Gone.');
   expect(outages).toBe(0);
   await expect(followJob(silent, '1', { ...options, isReached: true })).rejects.toThrow('Gone.');

@@ -69,7 +69,7 @@ test("url-share finds the URL after a user's name with spaces, with no protocol,
     logLine('GET /a'),
     logLine('GET /b c HTTP/1.1'),
     logLine(String.raw`GET /\" HTTP/1.1`),
-    'a b c d e f /own [d +0] "Some Agent"\n',
+    'a b c d e f /own [d +0] "Some Executor"\n',
   ];
   expect(await outputOf('maplejuice run url-share log --env FIELD=7', { log: log.join('') })).toBe(
     '/\\"\t20.00\n/a\t40.00\n/b c\t20.00\n/own\t20.00\n',

@@ -1,10 +1,15 @@
-// The real queue and conductor, with simulated agents whose outputs record what they were made from.
+// The real queue and conductor, with simulated executors whose outputs record what they were made from.
 
 import { expect } from 'vitest';
 import { SimulatedClock } from '../../../bench/cluster/simulated-clock.ts';
 import { GIB } from '../../../src/base/index.ts';
 import { SeededRandom } from '../../../src/cli/bench/seeded-random.ts';
-import { keptLocator, storedLocator, type AgentOutcome, type Order } from '../../../src/jobs/index.ts';
+import {
+  localLocator,
+  replicatedLocator,
+  type AttemptOutcome,
+  type TaskAssignment,
+} from '../../../src/jobs/index.ts';
 import { Conductor } from '../../../src/jobs/master/conductor.ts';
 import type { ConductorEffect, ConductorEvent } from '../../../src/jobs/master/effects.ts';
 import { Places } from '../../../src/jobs/master/places.ts';
@@ -32,8 +37,8 @@ export interface Provenance {
 }
 
 interface Work {
-  order: Order;
-  outcome?: AgentOutcome;
+  order: TaskAssignment;
+  outcome?: AttemptOutcome;
 }
 
 export class SimulatedNode {
@@ -68,7 +73,7 @@ export class World extends DrivenState {
   readonly clock = new SimulatedClock();
   readonly random: SeededRandom;
   readonly nodes: SimulatedNode[] = [];
-  readonly orders: (Order & { node: string })[] = [];
+  readonly orders: (TaskAssignment & { node: string })[] = [];
   /** By object id. */
   readonly provenance = new Map<string, Provenance>();
   readonly sentences: string[] = [];
@@ -76,7 +81,7 @@ export class World extends DrivenState {
   habits: Habits = {};
   /** Of the master's clock. Change it only with the master. */
   skewMs = 0;
-  /** The master still reaches its agents, but none of its entries is committed. It ends with the master. */
+  /** The master still reaches its executors, but none of its entries is committed. It ends with the master. */
   hasLostVoters = false;
   #conductor: Conductor | undefined;
   #reign = 1;
@@ -154,7 +159,7 @@ export class World extends DrivenState {
   #follow(): void {
     const job = this.queue.active;
     for (const { work } of this.nodes)
-      for (const [id, { order }] of work) if (this.queue.isOver(order.ticket.job)) work.delete(id);
+      for (const [id, { order }] of work) if (this.queue.isOver(order.attempt.job)) work.delete(id);
     if (this.#conductor?.job === job || this.clock.nowMs < this.#electionEndsMs) return;
     const { attempts = [] } = this.queue.jobs.get(job?.id ?? '') ?? {};
     const appointment = {
@@ -178,7 +183,7 @@ export class World extends DrivenState {
     if (state === 'failed') return;
     if (!node.isUp) return this.#send({ type: 'unreachable', node: id });
     const attempts = [...node.work.values()].map(({ order, outcome }) => ({
-      ticket: order.ticket,
+      attempt: order.attempt,
       silentMs: 0,
       hasEnded: outcome !== undefined,
       outcome,
@@ -205,7 +210,7 @@ export class World extends DrivenState {
     const node = this.nodes.find(({ member }) => member.id === effect.node)!;
     if (effect.type === 'start') {
       if (node.isUp) this.#start(node, effect.order);
-      return this.#send({ type: 'started', id: effect.order.ticket.id }, conductor);
+      return this.#send({ type: 'started', id: effect.order.attempt.id }, conductor);
     }
     const isMislaid = this.random.below(10) === 0;
     if (effect.type === 'kill' || isMislaid) return;
@@ -213,28 +218,32 @@ export class World extends DrivenState {
     if (!effect.isUsed) node.kept.delete(effect.id);
   }
 
-  #start(node: SimulatedNode, order: Order): void {
+  #start(node: SimulatedNode, order: TaskAssignment): void {
     const work: Work = { order };
     this.orders.push({ ...order, node: node.member.id });
-    node.work.set(order.ticket.id, work);
+    node.work.set(order.attempt.id, work);
     const read: Record<string, string> = {};
-    for (const [task, keeper] of Object.entries(order.keepers)) {
+    for (const [task, keeper] of Object.entries(order.runHolders)) {
       const checksum = this.nodes.find(({ member }) => member.id === keeper.id)!.kept.get(keeper.attemptId);
       if (checksum === undefined)
         return void (work.outcome = {
           state: 'input-lost',
-          locator: keptLocator(task, 'runs'),
+          locator: localLocator(task, 'runs'),
           message: 'It is gone.',
         });
       read[task] = checksum;
     }
     if (this.random.fraction() < (this.habits.stallRate ?? 0)) return;
     this.#after(600 + this.random.below(300), () => {
-      if (node.work.has(order.ticket.id)) work.outcome = this.#outcomeOf(node, order, read);
+      if (node.work.has(order.attempt.id)) work.outcome = this.#outcomeOf(node, order, read);
     });
   }
 
-  #outcomeOf(node: SimulatedNode, { ticket, task, output }: Order, read: Provenance['read']): AgentOutcome {
+  #outcomeOf(
+    node: SimulatedNode,
+    { attempt: ticket, task, output }: TaskAssignment,
+    read: Provenance['read'],
+  ): AttemptOutcome {
     if (this.random.fraction() < (this.habits.crashRate ?? 0))
       return { state: 'failed', failure: { remedy: 'retry', message: 'It crashed.' }, log: 'oh no' };
     const success = {
@@ -254,15 +263,15 @@ export class World extends DrivenState {
         success[holderIds.includes(node.member.id) ? 'localBytes' : 'remoteBytes'] += sizeBytes;
     }
     if (task.kind === 'ranges') return { ...success, result: resultOf(task, '') };
-    if (output === 'kept') {
+    if (output === 'local') {
       const checksum = this.habits.isErratic ? ticket.id : ticket.task;
       node.kept.set(ticket.id, checksum);
-      return { ...success, result: resultOf(task, keptLocator(ticket.task, 'runs')), checksum };
+      return { ...success, result: resultOf(task, localLocator(ticket.task, 'runs')), checksum };
     }
     const { uploadId, fileId } = this.write('', OUTPUT_BYTES);
     this.provenance.set(fileId, { task: ticket.task, read });
     if (this.random.fraction() < (this.habits.crashRate ?? 0))
       this.apply({ type: 'sdfs.end', uploadIds: [uploadId] });
-    return { ...success, result: resultOf(task, storedLocator(fileId)), uploadId };
+    return { ...success, result: resultOf(task, replicatedLocator(fileId)), uploadId };
   }
 }

@@ -1,7 +1,7 @@
 // One simulated node: the production state machine and database, with a disk that takes time.
 
 import { LogDatabase } from '../../../src/raft/database.ts';
-import type { ReplicaPeer } from '../../../src/raft/index.ts';
+import type { RaftPeer } from '../../../src/raft/index.ts';
 import { type Event, type Request, type Verdict, withText, type Write } from '../../../src/raft/protocol.ts';
 import { boot } from './boot.ts';
 import type { Member } from './ledger.ts';
@@ -15,7 +15,7 @@ export class SimulatedNode {
   /** Nodes on different sides cannot reach each other. */
   side = 0;
   isUp = false;
-  peers: ReplicaPeer[] = [];
+  peers: RaftPeer[] = [];
   readonly #world: World;
   readonly #disk = new LogDatabase(':memory:');
   /** What a restart would find. */
@@ -55,7 +55,7 @@ export class SimulatedNode {
 
   /** A write that was under way may or may not have reached the disk. */
   crash() {
-    if (this.#unsynced && this.#world.random() < 0.3) this.#persist(this.#unsynced);
+    if (this.#unsynced && this.#world.random() < 0.3) this.#retry(this.#unsynced);
     this.#unsynced = undefined;
     this.isUp = false;
     this.#inbox = [];
@@ -113,12 +113,12 @@ export class SimulatedNode {
     this.#world.after(this.#world.pick(this.#world.conditions.fsyncMs), () => {
       if (this.#unsynced !== write) return;
       this.#unsynced = undefined;
-      this.#persist(write);
+      this.#retry(write);
       this.deliver({ type: 'written' });
     });
   }
 
-  #persist(write: Write) {
+  #retry(write: Write) {
     this.#disk.write(write);
     this.stored = write.changes.length > 0 ? this.#disk.load() : { ...this.stored, state: write.state };
     this.#world.invariants.checkDisk(this.stored);

@@ -1,4 +1,4 @@
-// Stands in for the depot and the task pool, under the real agent. Its tasks are a small engine that moves real
+// Stands in for the task I/O and the task pool, under the real executor. Its tasks are a small engine that moves real
 // bytes through SDFS and between nodes, and gives back each input line once. In a run, a line has a one-digit key
 // in front.
 
@@ -7,8 +7,8 @@ import { setTimeout as pause } from 'node:timers/promises';
 import { z } from 'zod';
 import { causeOf, isDiskFull } from '../../../src/base/index.ts';
 import { probeFormats } from '../../../src/jobs/executor/probe.ts';
-import { probeInputs, type AgentOutcome, type Order } from '../../../src/jobs/executor/methods.ts';
-import { keptLocator, parseLocator, storedLocator } from '../../../src/jobs/cluster/locators.ts';
+import { probeInputs, type AttemptOutcome, type TaskAssignment } from '../../../src/jobs/executor/methods.ts';
+import { localLocator, parseLocator, replicatedLocator } from '../../../src/jobs/locators.ts';
 import { defineMethod, type Router } from '../../../src/net/index.ts';
 import { readRanges, writeObjects, type Cluster, type WrittenObjects } from '../../../src/sdfs/index.ts';
 import type { JuiceTask, MapleTask, RangesTask } from '../../../src/workers/index.ts';
@@ -21,7 +21,7 @@ const linesOf = (text: string) => text.match(/.*\n/g) ?? [];
 
 class InputLost extends Error {}
 
-export class DepotLink {
+export class TaskIoLink {
   readonly farPort = this;
   readonly closed = new Promise(() => {});
   readonly attempts = new Map<string, NodeAttempt>();
@@ -29,7 +29,7 @@ export class DepotLink {
 
   open(router: Router, cluster: Cluster) {
     this.cluster = cluster;
-    world.running.machine.depot = this;
+    world.running.machine.taskIo = this;
     router.handle(readKept, ({ attemptId }) => this.attempts.get(attemptId)?.kept ?? null);
     router.handle(probeInputs, ({ files, encoding }, { signal }) =>
       probeFormats(cluster, files, encoding, signal),
@@ -37,9 +37,9 @@ export class DepotLink {
   }
 
   async call(name: 'release' | 'endJob', [id, isUsed]: [string, boolean?]) {
-    for (const { ticket, written, kept } of this.attempts.values()) {
-      if ((name === 'release' ? ticket.id : ticket.job) !== id) continue;
-      if (!isUsed || kept === undefined) this.attempts.delete(ticket.id);
+    for (const { id: attempt, written, kept } of this.attempts.values()) {
+      if ((name === 'release' ? attempt.id : attempt.job) !== id) continue;
+      if (!isUsed || kept === undefined) this.attempts.delete(attempt.id);
       if (isUsed) written?.forget();
       else void written?.abandon();
     }
@@ -47,20 +47,20 @@ export class DepotLink {
 }
 
 export class NodeAttempt {
-  readonly ticket: Order['ticket'];
-  readonly outcome: Promise<AgentOutcome>;
+  readonly id: TaskAssignment['attempt'];
+  readonly outcome: Promise<AttemptOutcome>;
   readonly progress = { silentMs: 0 };
   kept: string | undefined;
   written: WrittenObjects | undefined;
-  readonly #order: Order;
+  readonly #order: TaskAssignment;
   readonly #cluster: Cluster;
   readonly #stop = new AbortController();
 
-  constructor(order: Order, { depot }: { depot: DepotLink }) {
-    this.ticket = order.ticket;
+  constructor(order: TaskAssignment, { taskIo }: { taskIo: TaskIoLink }) {
+    this.id = order.attempt;
     this.#order = order;
-    this.#cluster = depot.cluster;
-    depot.attempts.set(order.ticket.id, this);
+    this.#cluster = taskIo.cluster;
+    taskIo.attempts.set(order.attempt.id, this);
     this.outcome = this.#run().catch((error) =>
       error instanceof InputLost
         ? { state: 'input-lost', locator: error.message, message: 'Its runs could not be fetched.' }
@@ -76,7 +76,7 @@ export class NodeAttempt {
     this.#stop.abort(new Error('The attempt was cancelled.'));
   }
 
-  async #run(): Promise<AgentOutcome> {
+  async #run(): Promise<AttemptOutcome> {
     const task = this.#order.task as MapleTask | JuiceTask | RangesTask;
     const isStraggler = world.isStormy && world.chance(0.1);
     await pause(world.between(5, isStraggler ? 8000 : 400), undefined, { signal: this.#stop.signal });
@@ -124,11 +124,11 @@ export class NodeAttempt {
   async #read(locator: string) {
     const { signal } = this.#stop;
     const located = parseLocator(locator);
-    if (located.kind === 'stored') {
+    if (located.kind === 'replicated') {
       const pieces = await Array.fromAsync(readRanges(this.#cluster, [{ id: located.fileId }], { signal }));
       return pieces.map(({ bytes }) => bytes).join('');
     }
-    const { attemptId, ...keeper } = this.#order.keepers[located.task];
+    const { attemptId, ...keeper } = this.#order.runHolders[located.task];
     const text = await this.#cluster.rpc
       .call(keeper, readKept, { attemptId }, { signal, timeoutMs: 3000 })
       .catch(() => null);
@@ -154,15 +154,15 @@ export class NodeAttempt {
       output.kind === 'lines'
         ? { lines: { path, start: 0, end } }
         : { runs: [{ path, start: 0, end, indexEnd: end, largestBlockBytes: end, weight: end, partitions }] };
-    if (this.#order.output === 'kept') {
+    if (this.#order.output === 'local') {
       this.kept = text;
-      return { result: resultAt(keptLocator(this.ticket.task, 'runs')), checksum: `${crc32(text)}` };
+      return { result: resultAt(localLocator(this.id.task, 'runs')), checksum: `${crc32(text)}` };
     }
     const { uploadId, objects } = (this.written = await writeObjects(
       this.#cluster,
       [{ from: Buffer.from(text) }],
       { ...this.#order.storing, signal: this.#stop.signal },
     ));
-    return { result: resultAt(storedLocator(objects[0].id)), uploadId };
+    return { result: resultAt(replicatedLocator(objects[0].id)), uploadId };
   }
 }

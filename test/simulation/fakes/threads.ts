@@ -6,13 +6,13 @@ import { clusterThrough, serveBlocks } from '../../../src/sdfs/index.ts';
 import { world } from '../world.ts';
 
 export async function startIoThread(options: IoThreadOptions) {
-  const { dispatch, log, nodeId, blocksFolder: folder, localAddress: address, depotPort: depot } = options;
+  const { dispatch, log, nodeId, blocksFolder: folder, localAddress: address, taskIoPort: taskIo } = options;
   const process = world.running;
   const { machine } = process;
   const router = new Router(dispatch);
   const rpc = new RpcClient();
   await serveBlocks({ folder, router, rpc, log, rowPort: { close() {} } });
-  depot.open(router, clusterThrough(rpc, { address }));
+  taskIo.open(router, clusterThrough(rpc, { address }));
   const listener = (machine.listener = { process, router, nodeId });
   return {
     rename: (id: string) => void (listener.nodeId = id),

@@ -17,10 +17,10 @@ import {
 } from './protocol.ts';
 import { DEFAULT_SETTINGS } from './settings.ts';
 import { LogStore } from './store.ts';
-import type { ProposeOptions, ReplicaOptions, ReplicaPeer, ReplicaStatus } from './types.ts';
+import type { ProposeOptions, RaftOptions, RaftPeer, RaftStatus } from './types.ts';
 
-export class Replica<Command, Result> {
-  readonly #options: ReplicaOptions<Command, Result>;
+export class RaftNode<Command, Result> {
+  readonly #options: RaftOptions<Command, Result>;
   readonly #store: LogStore;
   readonly #consensus: Consensus;
   readonly #requests = new Map<number, PromiseWithResolvers<unknown>>();
@@ -36,11 +36,11 @@ export class Replica<Command, Result> {
 
   /** Resolves when the machine holds all that was known to be committed. No callback comes before that. */
   static async open<Command, Result>(
-    options: ReplicaOptions<Command, Result>,
-  ): Promise<Replica<Command, Result>> {
+    options: RaftOptions<Command, Result>,
+  ): Promise<RaftNode<Command, Result>> {
     const store = new LogStore(options.path);
     try {
-      return new Replica(options, store, await load(options, store));
+      return new RaftNode(options, store, await load(options, store));
     } catch (cause) {
       await store.close();
       if (isFromNewerRelease(cause))
@@ -50,13 +50,13 @@ export class Replica<Command, Result> {
     }
   }
 
-  private constructor(options: ReplicaOptions<Command, Result>, store: LogStore, consensus: Consensus) {
+  private constructor(options: RaftOptions<Command, Result>, store: LogStore, consensus: Consensus) {
     this.#options = options;
     this.#store = store;
     this.#consensus = consensus;
   }
 
-  status(): ReplicaStatus {
+  status(): RaftStatus {
     const status = this.#consensus.status();
     return this.#ending ? { ...status, role: 'follower', leaderId: undefined, isCurrent: false } : status;
   }
@@ -76,7 +76,7 @@ export class Replica<Command, Result> {
   }
 
   /** Everybody who follows the log, this node too. */
-  setPeers(peers: ReplicaPeer[]): void {
+  setPeers(peers: RaftPeer[]): void {
     this.#enqueue({ type: 'peers', peers });
   }
 
@@ -229,7 +229,7 @@ export class Replica<Command, Result> {
   }
 }
 
-async function load(options: ReplicaOptions<unknown, unknown>, store: LogStore): Promise<Consensus> {
+async function load(options: RaftOptions<unknown, unknown>, store: LogStore): Promise<Consensus> {
   const { selfId, machine, nameOf = (id) => id } = options;
   const stored = await store.load();
   const applier = new Applier(machine, DEFAULT_SETTINGS);

@@ -2,21 +2,21 @@
 
 export type Located =
   /** An SDFS file or object. */
-  | { kind: 'stored'; fileId: string }
+  | { kind: 'replicated'; fileId: string }
   /** A file on the disk of the node that ran that task. It keeps its locator when it is made again. */
-  | { kind: 'kept'; task: string; file: string };
+  | { kind: 'local'; task: string; file: string };
 
-export function storedLocator(fileId: string): string {
+export function replicatedLocator(fileId: string): string {
   return `sdfs:${fileId}`;
 }
 
-export function keptLocator(task: string, file: string): string {
+export function localLocator(task: string, file: string): string {
   return `kept:${task}/${file}`;
 }
 
 export function parseLocator(locator: string): Located {
   const rest = locator.slice(locator.indexOf(':') + 1);
-  if (locator.startsWith('sdfs:')) return { kind: 'stored', fileId: rest };
+  if (locator.startsWith('sdfs:')) return { kind: 'replicated', fileId: rest };
   const slash = rest.indexOf('/');
-  return { kind: 'kept', task: rest.slice(0, slash), file: rest.slice(slash + 1) };
+  return { kind: 'local', task: rest.slice(0, slash), file: rest.slice(slash + 1) };
 }
