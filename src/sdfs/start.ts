@@ -1,9 +1,10 @@
 // Starts SDFS on a node: its methods, its work as a holder, and the master's work while it is master.
 
 import { RpcError } from '../net/index.ts';
+import { Leadership } from '../raft/index.ts';
 import { startHolder } from './holder/holder.ts';
 import type { RunningSdfs, SdfsHost } from './host.ts';
-import { Reign } from './master/reign.ts';
+import { SdfsMaster } from './master/sdfs-master.ts';
 import { nodeViews } from './members.ts';
 import { keepReading } from './methods.ts';
 import { healthOf, isReplaced, leaveObstacleOf } from './planning/health.ts';
@@ -20,32 +21,24 @@ import { DEFAULT_TIMINGS, type Timings } from './timings.ts';
 
 export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): RunningSdfs {
   const { namespace } = host;
-  let reign: Reign | undefined;
-  let isStopped = false;
-
-  function followMastership(): void {
-    if (host.isMaster() && !isStopped) return void (reign ??= new Reign(host, timings));
-    reign?.end();
-    reign = undefined;
-  }
-
-  function requireReign(): Reign {
-    followMastership();
-    if (!reign) throw new RpcError('no-master', 'The master has changed. Try again.');
-    return reign;
-  }
+  const leadership = new Leadership({
+    log: host.log,
+    leadingTerm: () => (host.isMaster() ? 1 : undefined),
+    begin: (term) => new SdfsMaster(host, term, timings),
+    notLeader: () => new RpcError('no-master', 'The master has changed. Try again.'),
+  });
 
   function isDispensable(id: string): boolean {
     const nodes = nodeViews(host);
     if (nodes.some((node) => node.id === id && node.state === 'failed'))
       return isReplaced(namespace, nodes, id);
-    const mayGain = uploads.mayAddTo(id) || reign?.compactor.mayAddTo(id);
+    const mayGain = uploads.mayAddTo(id) || leadership.current?.compactor.mayAddTo(id);
     return namespace.blocks.usageOf(id).blockCount === 0 && !mayGain;
   }
 
   const stopHolder = startHolder(host, timings);
-  const uploads = new Uploads(host, requireReign);
-  serveReads(host, (fileId) => reign?.room.noteReader(fileId));
+  const uploads = new Uploads(host, () => leadership.require());
+  serveReads(host, (fileId) => leadership.current?.room.noteReader(fileId));
   serveTreeReads(host);
   serveVersionReads(host, timings);
   serveJobReads(host);
@@ -54,25 +47,24 @@ export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): R
   serveUpkeep(host);
   host.handleOnMaster(keepReading, ({ fileIds }) => {
     for (const id of fileIds) {
-      requireReign().renewGrace(id);
-      requireReign().room.noteReader(id);
+      leadership.require().renewGrace(id);
+      leadership.require().room.noteReader(id);
     }
     return null;
   });
-  host.handleOnMaster(makeRoom, (request) => requireReign().room.answer(request));
-  host.onChange(followMastership);
-  followMastership();
+  host.handleOnMaster(makeRoom, (request) => leadership.require().room.answer(request));
+  host.onChange(() => leadership.update());
+  leadership.update();
 
   return {
     stop: async () => {
-      isStopped = true;
-      followMastership();
+      leadership.stop();
       stopHolder();
     },
     drained: (id) => host.isCurrent() && isDispensable(id),
     leaveObstacle: async (id) => {
-      await requireReign().measureSpace();
-      return leaveObstacleOf(namespace, requireReign().nodes(), id);
+      await leadership.require().measureSpace();
+      return leaveObstacleOf(namespace, leadership.require().nodes(), id);
     },
     health: () => healthOf(namespace, nodeViews(host)),
   };

@@ -5,7 +5,7 @@ import { blockSpace, releaseBlocks } from '../blocks/methods.ts';
 import type { SdfsHost } from '../host.ts';
 import { describeUsage } from '../journal.ts';
 import { checkPage } from '../master/fsck.ts';
-import { SPACE_TIMEOUT_MS } from '../master/reign.ts';
+import { SPACE_TIMEOUT_MS } from '../master/sdfs-master.ts';
 import { askEveryone, holderOf, membersById, nodeViews } from '../members.ts';
 import { fsckPage, releaseAside, storeStatus } from '../methods.ts';
 import { DISK_WORK_TIMEOUT_MS, readPosition, reportReplicas } from '../peer-methods.ts';

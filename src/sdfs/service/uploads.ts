@@ -6,7 +6,7 @@ import { isLive } from '../../membership/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import type { Quorum, SdfsCommand } from '../commands.ts';
 import type { SdfsHost } from '../host.ts';
-import type { Reign } from '../master/reign.ts';
+import type { SdfsMaster } from '../master/sdfs-master.ts';
 import { holderOf, membersById, quorumOf } from '../members.ts';
 import {
   DEFAULT_REPLICAS,
@@ -31,12 +31,12 @@ type Write = Extract<SdfsCommand, { quorum: Quorum }>;
 
 export class Uploads {
   readonly #host: SdfsHost;
-  readonly #reign: () => Reign;
+  readonly #master: () => SdfsMaster;
   readonly #unapplied = new Set<Write>();
 
-  constructor(host: SdfsHost, reign: () => Reign) {
+  constructor(host: SdfsHost, master: () => SdfsMaster) {
     this.#host = host;
-    this.#reign = reign;
+    this.#master = master;
     this.#servePlacement();
     this.#serveCommits();
   }
@@ -121,19 +121,19 @@ export class Uploads {
   async #renew(uploadId: string): Promise<Upload> {
     // A new master may not have applied the upload's beginning yet.
     if (!this.#host.namespace.uploads.open.has(uploadId)) await this.#host.confirmMaster();
-    this.#reign().renewLease(uploadId);
+    this.#master().renewLease(uploadId);
     return this.#host.namespace.uploads.require(uploadId);
   }
 
   #place({ id, staged }: Upload, sizesBytes: number[], askedId: string, excludedIds: string[]): Placements {
-    const reign = this.#reign();
+    const master = this.#master();
     const members = membersById(this.#host);
-    const nodes = reign.nodes().filter((node) => !excludedIds.includes(node.id));
+    const nodes = master.nodes().filter((node) => !excludedIds.includes(node.id));
     const { replicas } = staged;
     return {
       replicaCount: Math.max(1, Math.min(replicas, quorumOf(this.#host).liveIds.length)),
       rankings: sizesBytes.map((sizeBytes) =>
-        reign.placement
+        master.placement
           .rank(nodes, { uploadId: id, replicas, sizeBytes, askedId })
           .map((nodeId) => holderOf(members.get(nodeId)!)),
       ),
@@ -141,8 +141,8 @@ export class Uploads {
   }
 
   async #write(command: Write, requestId: string): Promise<null> {
-    const reign = this.#reign();
-    reign.renewLease(command.uploadId);
+    const master = this.#master();
+    master.renewLease(command.uploadId);
     this.#unapplied.add(command);
     try {
       await commitOrRefuse(this.#host, command, requestId);
@@ -156,7 +156,7 @@ export class Uploads {
     } finally {
       this.#unapplied.delete(command);
     }
-    reign.placement.settle(command.uploadId);
+    master.placement.settle(command.uploadId);
     return null;
   }
 }

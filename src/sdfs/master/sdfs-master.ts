@@ -1,9 +1,9 @@
 // What a node keeps in memory and does while it is master: leases, the readers' grace, expiry, placement and repair.
 // None of it is in the log. A new master starts every lease and grace afresh, so no two clocks are compared.
 
-import { formatCount } from '../../base/index.ts';
+import { type BackgroundTasks, formatCount } from '../../base/index.ts';
 import { blockSpace } from '../blocks/methods.ts';
-import { BackgroundTasks } from '../../base/index.ts';
+import type { LeaderTerm } from '../../raft/index.ts';
 import type { SdfsHost } from '../host.ts';
 import { askEveryone, membersById, nodeViews } from '../members.ts';
 import type { NodeView } from '../planning/loads.ts';
@@ -28,7 +28,7 @@ const SPACE_EVERY_MS = 5000;
 export const SPACE_TIMEOUT_MS = 2000;
 const MAX_IDS_PER_COMMAND = 2000;
 
-export class Reign {
+export class SdfsMaster {
   readonly placement: Placement;
   readonly expiry: Expiry;
   readonly compactor: Compactor;
@@ -44,9 +44,9 @@ export class Reign {
   readonly #fullIds = new Set<string>();
   #clock = { readAtMs: performance.now(), nowMs: 0 };
 
-  constructor(host: SdfsHost, timings: Timings) {
+  constructor(host: SdfsHost, term: LeaderTerm, timings: Timings) {
     this.#host = host;
-    this.#background = new BackgroundTasks(host.log);
+    this.#background = term.background;
     this.placement = new Placement(host.namespace);
     this.#planner = new RepairPlanner(host.namespace);
     this.#repairs = new Repairs(host, this.#planner, this.#background, () => this.#nowMs());
@@ -86,7 +86,6 @@ export class Reign {
 
   end(): void {
     this.#stopObserving();
-    this.#background.stop();
     this.#repairs.close();
     this.compactor.close();
   }
