@@ -1,5 +1,18 @@
 // Other systems' interfaces, translated to ours.
 
-export * from './spark/index.ts';
-export * from './streaming/index.ts';
 export { serveWebHdfs } from './webhdfs/routes.ts';
+export {
+  checkDeployMode,
+  checkPartitioner,
+  checkSparkPaths,
+  isUri,
+  sparkJobOf,
+  submitToSpark,
+  type SparkOutcome,
+  type SparkSuccess,
+} from './spark/job.ts';
+export { planInputs, type PlannedInputs } from './spark/local-inputs.ts';
+export { judgeCuts, judgeNames, type CutsQuestion, type NamesQuestion } from './spark/remote-inputs.ts';
+export { runHalf, type TaskOrder } from './spark/task.ts';
+export { MissingInput, expandLocalInput } from './streaming/patterns.ts';
+export { translateStreaming, type StreamingJob } from './streaming/translate.ts';

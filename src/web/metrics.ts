@@ -13,8 +13,8 @@ import {
 import type { watchJob } from '../jobs/index.ts';
 import type { HttpApp } from '../net/index.ts';
 import { blockSpace, type Space } from '../sdfs/index.ts';
-import { watchRunningJob } from './job-routes.ts';
-import { unlessUnavailable, type OwnNode } from './own-node.ts';
+import { watchRunningJob } from './dashboard-routes.ts';
+import { unlessUnavailable, type OwnNode } from './node-client.ts';
 
 type Sample = [labels: Record<string, string>, value: number];
 

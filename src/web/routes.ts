@@ -1,18 +1,38 @@
-// The routes of the dashboard and of monitoring, and which of them need a token.
+// Serves the page's own files, which the build puts beside the bundles. They hold no data, and need no token.
 
-import * as z from 'zod';
+import { readFileSync } from 'node:fs';
 import packageJson from '../../package.json' with { type: 'json' };
+import * as z from 'zod';
+import { bundledAsset } from '../base/index.ts';
 import { identify, type HttpHost } from '../client/index.ts';
 import { HttpError, RpcError, accessOf, type HttpApp } from '../net/index.ts';
-import { serveAssets } from './assets.ts';
-import { viewCluster } from './cluster-view.ts';
-import { serveDownloads, serveFiles } from './file-routes.ts';
-import { serveJobs } from './job-routes.ts';
-import { serveLogSearch } from './log-routes.ts';
+import {
+  NO_TOKEN,
+  serveDownloads,
+  serveFiles,
+  serveJobs,
+  serveLogSearch,
+  viewCluster,
+} from './dashboard-routes.ts';
 import { serveMetrics } from './metrics.ts';
-import { ownNode, troubleOf, unlessUnavailable, type OwnNode } from './own-node.ts';
-import { NO_TOKEN } from './requests.ts';
+import { ownNode, troubleOf, unlessUnavailable, type OwnNode } from './node-client.ts';
 import type { NodeView } from './views.ts';
+
+const ASSETS = [
+  ['/', 'dashboard.html', 'text/html'],
+  ['/dashboard.js', 'dashboard.js', 'text/javascript'],
+  ['/dashboard.css', 'dashboard.css', 'text/css'],
+  ['/dashboard.svg', 'dashboard.svg', 'image/svg+xml'],
+] as const;
+
+export function serveAssets(app: HttpApp): void {
+  for (const [path, name, type] of ASSETS) {
+    const bytes = readFileSync(bundledAsset(name));
+    app.get(path, (_request, reply) => reply.type(`${type}; charset=utf-8`).send(bytes));
+  }
+}
+
+// The routes of the dashboard and of monitoring, and which of them need a token.
 
 /** Any other refusal means that the cluster cannot answer just now. */
 const STATUS_OF_REFUSAL = new Map([

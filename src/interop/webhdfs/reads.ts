@@ -16,10 +16,8 @@ import {
   type LocatedFile,
   type TreeEntry,
 } from '../../sdfs/index.ts';
-import { DEFAULT_MODES } from './attributes.ts';
-import { isKeyed, type Answer, type Call } from './call.ts';
-import { isMarker } from './empty-folders.ts';
-import { Fault, shown } from './faults.ts';
+import { DEFAULT_MODES, isMarker } from './writes.ts';
+import { Fault, isKeyed, shown, type Answer, type Call } from './request.ts';
 
 /** SDFS has no users, but clients expect the fields. */
 const OWNER = 'maplejuice';

@@ -3,8 +3,8 @@
 import type { VNode } from 'preact';
 import type { ClusterEvent, ClusterView, MemberView } from '../views.ts';
 import { count, duration, moment, number, size } from './format.ts';
-import { useLive } from './live.ts';
-import { Card, Figure, Loaded, Meter, State, Table, useTitle, type Tone } from './parts.tsx';
+import { useLive } from './api.ts';
+import { Card, Figure, Loaded, Meter, State, Table, useTitle, type Tone } from './components.tsx';
 import { linkTo } from './route.ts';
 
 const NEARLY_FULL = 0.9;

@@ -1,14 +1,319 @@
-// Browsing SDFS, a folder and a page at a time.
+// What a folder and its trash share: the links to their entries, and the way through their pages.
 
-import type { VNode } from 'preact';
-import type { FolderView, NameView, TreeEntry } from '../views.ts';
-import { EntryLink, Paging } from './browsing.tsx';
-import { DeletedFile, FileDetails } from './file-details.tsx';
-import { moment, size } from './format.ts';
-import { useLive } from './live.ts';
-import { Card, Loaded, Table, useTitle } from './parts.tsx';
+import type { ComponentChildren, VNode } from 'preact';
+import { useRef, useState } from 'preact/hooks';
+import type {
+  DeletedView,
+  FileView,
+  FolderView,
+  NameView,
+  Preview,
+  RemovalInfo,
+  TrashEntry,
+  TrashView,
+  TreeEntry,
+  VersionInfo,
+} from '../views.ts';
+import { storedToken, useLive } from './api.ts';
+import { Card, Figure, Loaded, Notice, Output, Table, useTitle } from './components.tsx';
+import { count, moment, nameWord, number, size, timeLeft } from './format.ts';
 import { linkTo, type Parameters } from './route.ts';
-import { Trash } from './trash.tsx';
+
+export function EntryLink({ name, kind, show }: { name: string; kind: string; show?: string }): VNode {
+  return (
+    <a class={`entry ${kind}`} href={linkTo('files', { name, show })}>
+      {name.slice(name.lastIndexOf('/') + 1) + (kind === 'folder' ? '/' : '')}
+    </a>
+  );
+}
+
+interface PagingProps {
+  /** The parameters that all its pages have. */
+  place: Parameters;
+  start: string | undefined;
+  from: string | undefined;
+  next: string | undefined;
+  children?: ComponentChildren;
+}
+
+export function Paging({ place, start, from, next, children }: PagingProps): VNode {
+  // The address follows a moment later, and must not undo what was typed meanwhile.
+  const [typed, setTyped] = useState<string>();
+  const narrow = (text: string): void => {
+    setTyped(text);
+    location.replace(linkTo('files', { ...place, start: text }));
+  };
+  return (
+    <div class="row">
+      <input
+        type="search"
+        aria-label="Names that start with"
+        placeholder="Names that start with…"
+        value={typed ?? start ?? ''}
+        onInput={({ currentTarget }) => narrow(currentTarget.value)}
+        onBlur={() => setTyped(undefined)}
+      />
+      {from && (
+        <a key="first" class="button" href={linkTo('files', { ...place, start })}>
+          First page
+        </a>
+      )}
+      {next && (
+        <a key="next" class="button" href={linkTo('files', { ...place, start, from: next })}>
+          Next page
+        </a>
+      )}
+      {children}
+    </div>
+  );
+}
+
+// A name's versions, and the two ways to get one back: a download, and the `restore` command.
+
+export function Removed({ reason, atMs, by }: RemovalInfo): VNode {
+  return (
+    <>
+      {reason === 'deleted' ? 'Deleted' : 'Replaced'} {moment(atMs)} by <bdi>{by}</bdi>
+    </>
+  );
+}
+
+export function Download(props: { name: string; version: number | undefined; isPrimary?: boolean }): VNode {
+  const { name, version, isPrimary } = props;
+  return (
+    <form method="post" action="dashboard/download">
+      <input type="hidden" name="name" value={name} />
+      {version !== undefined && <input type="hidden" name="version" value={version} />}
+      <input type="hidden" name="token" value={storedToken() ?? ''} />
+      {isPrimary ? (
+        <button class="primary">Download</button>
+      ) : (
+        <button aria-label={`Download version ${version}`}>Download</button>
+      )}
+    </form>
+  );
+}
+
+/** Without a version, it undoes the latest deletion in a folder. */
+export function RestoreCommand({ name, version }: { name: string; version?: number }): VNode {
+  const command = `maplejuice restore ${nameWord(name)}${version === undefined ? '' : ` --file-version ${version}`}`;
+  const code = useRef<HTMLElement>(null);
+  const [label, setLabel] = useState('Copy');
+  const copy = async (): Promise<void> => {
+    try {
+      await navigator.clipboard.writeText(command);
+      setLabel('Copied');
+    } catch {
+      // A page that comes over plain HTTP from another machine has no clipboard.
+      getSelection()?.selectAllChildren(code.current!);
+      setLabel('Selected');
+    }
+  };
+  return (
+    <div class="with-button">
+      <code ref={code}>{command}</code>
+      <button onClick={() => void copy()} onBlur={() => setLabel('Copy')}>
+        {label}
+      </button>
+    </div>
+  );
+}
+
+function Version({ name, version, sizeBytes, modifiedMs, removal }: VersionInfo): VNode {
+  return (
+    <li>
+      <div class="with-button">
+        <div>
+          <strong>Version {version}</strong> · {size(sizeBytes)} · written {moment(modifiedMs)}
+          <p class="faint">
+            {removal ? (
+              <>
+                <Removed {...removal} /> · {timeLeft(removal.remainingMs)} left
+              </>
+            ) : (
+              'The current version'
+            )}
+          </p>
+        </div>
+        <Download name={name} version={version} />
+      </div>
+      {removal && <RestoreCommand name={name} version={version} />}
+    </li>
+  );
+}
+
+export function Versions({ versions }: { versions: VersionInfo[] }): VNode {
+  return (
+    <Card title="Versions">
+      <ol class="versions">
+        {versions.map((each) => (
+          <Version key={each.version} {...each} />
+        ))}
+      </ol>
+    </Card>
+  );
+}
+
+// One file: its first lines, its versions and where its replicas are. A deleted file has no replicas to show.
+
+/** Without a version, it is of the current one. */
+function Beginning({ name, version }: { name: string; version?: number }): VNode {
+  const live = useLive<Preview>('preview', { name, version: version?.toString() }, { isFinal: () => true });
+  return (
+    <Card title="Preview" aside={<Download name={name} version={version} isPrimary />}>
+      <Loaded live={live}>
+        {({ text, isWhole }) =>
+          text ? (
+            <>
+              <Output label="The file’s text" text={text} />
+              {!isWhole && <p class="footnote">This is only its beginning.</p>}
+            </>
+          ) : (
+            <p class="empty">{text === null ? 'This file is not UTF-8 text.' : 'This file is empty.'}</p>
+          )
+        }
+      </Loaded>
+    </Card>
+  );
+}
+
+function Blocks({ blocks, blockCount }: FileView): VNode {
+  return (
+    <Card title="Replicas">
+      <Table headings={['Block', '>Size', 'Held by']}>
+        {blocks.map(({ sizeBytes, holders }, index) => (
+          <tr>
+            <th scope="row">{index + 1}</th>
+            <td class="number">{size(sizeBytes)}</td>
+            <td class="wide">
+              {holders.map(({ address, isLive }) => (
+                <span class={`state ${isLive ? 'good' : 'bad'}`}>
+                  {isLive ? address : `${address} (down)`}
+                </span>
+              ))}
+            </td>
+          </tr>
+        ))}
+      </Table>
+      {blockCount > blocks.length && (
+        <p class="footnote">It has {count(blockCount - blocks.length, 'more block')}.</p>
+      )}
+    </Card>
+  );
+}
+
+export function FileDetails(file: FileView): VNode {
+  const { name, sizeBytes, modifiedMs, replicas, fewestReplicas, addresses, blockCount, digest, versions } =
+    file;
+  return (
+    <>
+      <dl class="figures">
+        <Figure label="Size" value={size(sizeBytes)}>
+          {number(sizeBytes)} bytes in {count(blockCount, 'block')}
+        </Figure>
+        <Figure
+          label="Live replicas"
+          value={`${fewestReplicas} of ${replicas}`}
+          tone={fewestReplicas === 0 ? 'bad' : undefined}
+        >
+          on {count(addresses.length, 'node')}
+        </Figure>
+        <Figure label="Modified" value={moment(modifiedMs)}>
+          {versions.length > 1
+            ? `${count(versions.length - 1, 'old version')} kept`
+            : 'no old version is kept'}
+        </Figure>
+      </dl>
+      <Beginning key={`${digest} ${modifiedMs}`} name={name} />
+      {versions.length > 1 && <Versions versions={versions} />}
+      {blockCount > 0 && <Blocks {...file} />}
+    </>
+  );
+}
+
+export function DeletedFile({ versions }: DeletedView): VNode {
+  const { name, version, digest, removal } = versions[0]!;
+  return (
+    <>
+      <Notice tone="warn">
+        {removal.reason === 'deleted'
+          ? 'This file is deleted. It can be restored while it is in the trash.'
+          : 'No file has this name now. Its old versions can be restored while they are in the trash.'}
+      </Notice>
+      <Versions versions={versions} />
+      <Beginning key={`${digest} ${version}`} name={name} version={version} />
+    </>
+  );
+}
+
+// The trash of a folder, a level and a page at a time.
+
+function TrashRow(entry: TrashEntry): VNode {
+  return (
+    <tr>
+      <th scope="row" class="wide">
+        <EntryLink {...entry} show={entry.kind === 'folder' ? 'trash' : 'versions'} />
+      </th>
+      {entry.kind === 'file' ? (
+        <>
+          <td class="number">{entry.versionCount}</td>
+          <td class="number">{size(entry.newest.sizeBytes)}</td>
+          <td>
+            <Removed {...entry.newest.removal} />
+          </td>
+          <td class="number">{timeLeft(entry.newest.removal.remainingMs)}</td>
+        </>
+      ) : (
+        <td colSpan={4} />
+      )}
+    </tr>
+  );
+}
+
+export function Trash(props: TrashView & { parameters: Parameters }): VNode {
+  const { name, entries, next, total, hasFiles } = props;
+  const { start, from, show } = props.parameters;
+  const mayHaveDeletion = entries.some(
+    (entry) => entry.kind === 'folder' || entry.newest.removal.reason === 'deleted',
+  );
+  const controls = (
+    <Paging place={{ name, show }} start={start} from={from} next={next}>
+      {hasFiles && (
+        <a class="button" href={linkTo('files', { name })}>
+          Current files
+        </a>
+      )}
+    </Paging>
+  );
+  return (
+    <Card title="Trash" aside={controls}>
+      {name !== '' && mayHaveDeletion && (
+        <div class="undo">
+          <p class="faint">To undo the latest deletion in this folder:</p>
+          <RestoreCommand name={name} />
+        </div>
+      )}
+      {entries.length > 0 ? (
+        <Table headings={['Name', '>Versions', '>Last size', 'What happened', '>Time left']}>
+          {entries.map((entry) => (
+            <TrashRow key={`${entry.kind} ${entry.name}`} {...entry} />
+          ))}
+        </Table>
+      ) : (
+        <p class="empty">
+          {total.fileCount > 0 ? 'No name here starts like that.' : 'Nothing from here is in the trash.'}
+        </p>
+      )}
+      {total.fileCount > 0 && (
+        <p class="footnote">
+          {size(total.sizeBytes)} in {count(total.fileCount, 'old version')}, with the folders below.
+        </p>
+      )}
+    </Card>
+  );
+}
+
+// Browsing SDFS, a folder and a page at a time.
 
 /** From the trash, it leads to the trash of the folders above. */
 function Trail({ name, show }: { name: string; show: string | undefined }): VNode {
@@ -28,7 +333,7 @@ function Trail({ name, show }: { name: string; show: string | undefined }): VNod
   return <h1>{steps}</h1>;
 }
 
-function Entry(entry: TreeEntry): VNode {
+function FolderRow(entry: TreeEntry): VNode {
   return (
     <tr>
       <th scope="row" class="wide">
@@ -70,7 +375,7 @@ function Folder({
       {entries.length > 0 ? (
         <Table headings={['Name', '>Size', '>Replicas wanted', '>Modified']}>
           {entries.map((entry) => (
-            <Entry key={entry.name} {...entry} />
+            <FolderRow key={entry.name} {...entry} />
           ))}
         </Table>
       ) : (start ?? from) ? (

@@ -3,9 +3,8 @@
 import type { VNode } from 'preact';
 import type { JobHeading, JobsView } from '../views.ts';
 import { duration, moment } from './format.ts';
-import { Progress } from './job/progress.tsx';
-import { useLive } from './live.ts';
-import { Card, Loaded, State, Table, useTitle } from './parts.tsx';
+import { Card, Loaded, Progress, State, Table, useTitle } from './components.tsx';
+import { useLive } from './api.ts';
 import { linkTo } from './route.ts';
 
 function JobTable({ jobs, progress, nowMs }: JobsView): VNode {

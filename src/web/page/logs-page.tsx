@@ -4,8 +4,8 @@ import type { VNode } from 'preact';
 import { useEffect, useRef } from 'preact/hooks';
 import type { LogLine, LogSearchView } from '../views.ts';
 import { count, moment, number } from './format.ts';
-import { useLive } from './live.ts';
-import { Card, Loaded, Table, useTitle } from './parts.tsx';
+import { useLive } from './api.ts';
+import { Card, Loaded, Table, useTitle } from './components.tsx';
 import { linkTo, type Parameters } from './route.ts';
 
 const REFRESH_MS = 5000;

@@ -1,7 +1,6 @@
 import { expect, test } from 'vitest';
 import { UsageError } from '../../../src/base/index.ts';
-import { splitWords } from '../../../src/interop/streaming/commands.ts';
-import { translateStreaming } from '../../../src/interop/streaming/translate.ts';
+import { splitWords, translateStreaming } from '../../../src/interop/streaming/translate.ts';
 import { formatDouble, parseDouble } from '../../../src/workers/programs/java-numbers.ts';
 
 function translate(words: string) {

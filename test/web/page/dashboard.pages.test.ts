@@ -2,7 +2,7 @@
 
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { OUTLIER_RATIO } from '../../../src/web/page/job/phases.ts';
+import { OUTLIER_RATIO } from '../../../src/web/page/job-analysis.ts';
 import { screenshot, useBrowser } from '../../support/browser.ts';
 import { writeFiles } from '../../support/folders.ts';
 import { waitFor } from '../../support/waiting.ts';

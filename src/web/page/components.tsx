@@ -2,7 +2,9 @@
 
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect } from 'preact/hooks';
-import type { Live } from './live.ts';
+import type { PhaseProgress } from '../views.ts';
+import type { Live } from './api.ts';
+import { count, number, size } from './format.ts';
 
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'plain';
 
@@ -114,5 +116,30 @@ export function Output({ label, text }: { label: string; text: string }): VNode 
     <pre tabIndex={0} role="region" aria-label={label}>
       {text}
     </pre>
+  );
+}
+
+// How far the running job's present phase has come.
+
+export function Progress({
+  kind,
+  stage,
+  taskCount,
+  doneTasks,
+  totalBytes,
+  doneBytes,
+  status,
+}: PhaseProgress): VNode {
+  const parts = [
+    `${stage > 0 ? `stage ${stage + 1} ` : ''}${kind}: ${number(doneTasks)} of ${count(taskCount, 'task')}`,
+    totalBytes > 0 && `${size(doneBytes)} of ${size(totalBytes)}`,
+    status,
+  ];
+  return (
+    <div class="progress">
+      <Meter share={totalBytes > 0 ? doneBytes / totalBytes : doneTasks / taskCount}>
+        {parts.filter(Boolean).join(' · ')}
+      </Meter>
+    </div>
   );
 }

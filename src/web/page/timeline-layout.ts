@@ -1,7 +1,7 @@
 // Lays a job's attempts out for the timeline: a band for each node, and in it a lane for each attempt at once.
 
-import { compareNaturally } from '../format.ts';
-import type { Attempt } from './phases.ts';
+import { compareNaturally } from './format.ts';
+import type { Attempt } from './job-analysis.ts';
 
 const WANTED_HEIGHT = 380;
 const MAX_LANE_HEIGHT = 22;

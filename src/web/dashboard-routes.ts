@@ -1,14 +1,35 @@
-// Browsing files and the trash, previews and downloads. They go by this node's copy of the file list, so they
-// need no master.
+// What the routes share in dealing with a request.
 
 import { basename } from 'node:path/posix';
 import { Readable } from 'node:stream';
+import type { FastifyReply } from 'fastify';
 import * as z from 'zod';
-import { KIB, quote } from '../base/index.ts';
-import { bytesOf, members, readName } from '../client/index.ts';
-import { isLive } from '../membership/index.ts';
-import { HttpError, isRpcError, isSameToken, type HttpApp, type HttpTokens } from '../net/index.ts';
+import { KIB, formatDuration, quote } from '../base/index.ts';
 import {
+  MAX_PATTERN_CHARACTERS,
+  bytesOf,
+  members,
+  readLogs,
+  readName,
+  readOutlook,
+  readVitals,
+  searchLog,
+  status,
+  type ListedMember,
+  type LogQuery,
+} from '../client/index.ts';
+import {
+  cancelJob,
+  describeJob,
+  failedInputOf,
+  hasEnded,
+  watchJob,
+  type FailedAttempt,
+} from '../jobs/index.ts';
+import { isLive } from '../membership/index.ts';
+import { HttpError, RpcError, isRpcError, isSameToken, type HttpApp, type HttpTokens } from '../net/index.ts';
+import {
+  blockSpace,
   describeName,
   folderName,
   folderPrefix,
@@ -21,9 +42,186 @@ import {
   type KeptVersion,
   type VersionInfo,
 } from '../sdfs/index.ts';
-import type { OwnNode } from './own-node.ts';
-import { NO_TOKEN, whileWanted } from './requests.ts';
-import type { DeletedView, FileView, FolderView, Listing, NameView, Preview, TrashView } from './views.ts';
+import { unlessUnavailable, type OwnNode } from './node-client.ts';
+import type {
+  AttemptLog,
+  ClusterEvent,
+  ClusterView,
+  DeletedView,
+  FailureView,
+  FileView,
+  FolderView,
+  JobHeading,
+  JobPageView,
+  JobsView,
+  Listing,
+  LogLine,
+  LogSearchView,
+  MemberView,
+  NameView,
+  Preview,
+  TrashView,
+} from './views.ts';
+
+export const NO_TOKEN =
+  "This needs the cluster's token. `maplejuice token` prints it; send it as `Authorization: Bearer TOKEN`.";
+
+/** Aborts when the answer is sent, or the browser no longer waits for it. */
+export function whileWanted(reply: FastifyReply): AbortSignal {
+  const controller = new AbortController();
+  reply.raw.once('close', () => controller.abort());
+  return controller.signal;
+}
+
+// Gathers the cluster's page from every member.
+
+const MAX_EVENTS = 30;
+const MEMBER_SILENCE_MS = 1500;
+
+async function viewMember({ rpc }: OwnNode, member: ListedMember): Promise<MemberView> {
+  if (member.state !== 'alive') return member;
+  const peer = { id: member.nodeId, address: member.address };
+  const options = { timeoutMs: MEMBER_SILENCE_MS };
+  const [vitals, space] = await Promise.all([
+    unlessUnavailable(rpc.call(peer, readVitals, {}, options)),
+    unlessUnavailable(rpc.call(peer, blockSpace, {}, options)),
+  ]);
+  return { ...member, vitals, space };
+}
+
+function latestEventOf({ id: job, state, startedMs, endedMs }: JobHeading): ClusterEvent[] {
+  const timeMs = endedMs ?? startedMs;
+  if (timeMs === undefined) return [];
+  const verb = state === 'cancelled' ? 'was cancelled' : state;
+  const after = startedMs === undefined ? '' : ` after ${formatDuration(Math.max(0, timeMs - startedMs))}`;
+  const message = state === 'running' ? 'has started.' : `${verb}${after}.`;
+  return [{ timeMs, level: state === 'failed' ? 'error' : 'info', job, message }];
+}
+
+export async function viewCluster(node: OwnNode): Promise<ClusterView> {
+  const [{ master, survivableFailures, members }, { health, jobs, events }] = await Promise.all([
+    node.shared(status, {}),
+    node.shared(readOutlook, {}),
+  ]);
+  return {
+    master,
+    survivableFailures,
+    members: await Promise.all(members.map((member) => viewMember(node, member))),
+    health,
+    unfinishedJobs: jobs.filter((job) => !hasEnded(job)),
+    events: [...events, ...jobs.flatMap(latestEventOf)]
+      .sort((a, b) => a.timeMs - b.timeMs)
+      .slice(-MAX_EVENTS)
+      .reverse(),
+  };
+}
+
+// The queue, one job's attempts, their logs, and cancelling.
+
+const ofJob = z.object({ id: z.string() });
+const ofTask = ofJob.extend({ task: z.string() });
+
+function viewFailure(failed: FailedAttempt): FailureView {
+  const { planned, attempt, node, failure, log } = failed;
+  return { task: planned.id, attempt, node, input: failedInputOf(failed), line: failure.line, stderr: log };
+}
+
+/** Only the master knows it. */
+export async function watchRunningJob(node: OwnNode, jobs: JobHeading[]): Promise<typeof watchJob.response> {
+  const running = jobs.find(({ state }) => state === 'running');
+  if (!running) return undefined;
+  const asked = node.shared(watchJob, { id: running.id, retriesSeen: Number.MAX_SAFE_INTEGER, waitMs: 0 });
+  return unlessUnavailable(asked).catch((error: unknown) => {
+    // This node's copy of the log may be far behind.
+    if (isRpcError(error, 'no-such-job')) return undefined;
+    throw error;
+  });
+}
+
+export function serveJobs(app: HttpApp, node: OwnNode): void {
+  app.get('/dashboard/jobs', async (): Promise<JobsView> => {
+    const { jobs } = await node.shared(readOutlook, {});
+    return { jobs, progress: (await watchRunningJob(node, jobs))?.progress, nowMs: Date.now() };
+  });
+  app.get('/dashboard/job', async ({ query }): Promise<JobPageView> => {
+    const { failed, result, ...job } = await node.shared(describeJob, ofJob.parse(query));
+    const counters = job.totals?.counters ?? job.countersSoFar ?? [];
+    return { ...job, counters, failure: failed && viewFailure(failed), nowMs: Date.now() };
+  });
+  app.get('/dashboard/task', async ({ query }, reply): Promise<AttemptLog[]> => {
+    const logs: AttemptLog[] = [];
+    for await (const log of readLogs(node, ofTask.parse(query), whileWanted(reply))) logs.push(log);
+    return logs;
+  });
+  app.post('/dashboard/cancel', ({ query }) => node.call(cancelJob, ofJob.parse(query)));
+}
+
+// Searches every member's log, and keeps the newest matches.
+
+const MAX_LINES = 500;
+const MAX_SEARCH_MS = 20_000;
+const TIME_LENGTH = new Date(0).toISOString().length;
+
+const flag = z.stringbool().default(false);
+const ofSearch = z.object({
+  text: z.string().max(MAX_PATTERN_CHARACTERS).default(''),
+  regex: flag,
+  matchCase: flag,
+});
+
+/** A line starts with its time. */
+function newestFirst(a: LogLine, b: LogLine): number {
+  const [one, other] = [a.text.slice(0, TIME_LENGTH), b.text.slice(0, TIME_LENGTH)];
+  return one === other ? b.line - a.line : one < other ? 1 : -1;
+}
+
+async function searchMember(
+  { rpc }: OwnNode,
+  { nodeId: id, address, state }: ListedMember,
+  query: LogQuery,
+  wanted: AbortSignal,
+): Promise<LogSearchView['nodes'][number] & { lines: LogLine[] }> {
+  let lines: LogLine[] = [];
+  let count = 0;
+  if (state === 'failed') return { address, count, lines, error: 'It has failed.' };
+  const signal = AbortSignal.any([wanted, AbortSignal.timeout(MAX_SEARCH_MS)]);
+  try {
+    for await (const findings of searchLog(rpc, { id, address }, query, signal)) {
+      const matches = findings.flatMap((found) =>
+        found.kind === 'match' ? { ...found, node: address } : [],
+      );
+      count += matches.length;
+      lines = lines.concat(matches).slice(-MAX_LINES);
+    }
+    return { address, count, lines };
+  } catch (error) {
+    const tooLong = `The search was stopped after ${formatDuration(MAX_SEARCH_MS)}, before the newest lines.`;
+    if (signal.aborted) return { address, count, lines, error: tooLong };
+    if (!(error instanceof RpcError) || ['bad-pattern', 'bad-request'].includes(error.code)) throw error;
+    return { address, count, lines, error: error.message };
+  }
+}
+
+export function serveLogSearch(app: HttpApp, node: OwnNode): void {
+  app.get('/dashboard/logs', async (request, reply): Promise<LogSearchView> => {
+    const { text, regex, matchCase } = ofSearch.parse(request.query);
+    const query: LogQuery = { patterns: text, switches: [regex ? 'E' : 'F'] };
+    if (!matchCase) query.switches.push('i');
+    const signal = whileWanted(reply);
+    const present = (await node.shared(members, {})).filter(({ state }) => state !== 'left');
+    const results = await Promise.all(present.map((member) => searchMember(node, member, query, signal)));
+    return {
+      lines: results
+        .flatMap(({ lines }) => lines)
+        .sort(newestFirst)
+        .slice(0, MAX_LINES),
+      nodes: results.map(({ lines, ...outcome }) => outcome),
+    };
+  });
+}
+
+// Browsing files and the trash, previews and downloads. They go by this node's copy of the file list, so they
+// need no master.
 
 const ENTRIES_PER_PAGE = 100;
 const MAX_BLOCKS_SHOWN = 64;
