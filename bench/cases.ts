@@ -2,8 +2,8 @@
 
 import { copyFileSync } from 'node:fs';
 import { extname, join } from 'node:path';
-import { sha256OfFiles, sha256OfSortedLines, sha256OfText } from './digests.ts';
-import { SALES, generatedInput, type InputKind, type SalesKind } from './generated-inputs.ts';
+import { sha256OfFiles, sha256OfSortedLines, sha256OfText } from './measure.ts';
+import { SALES, generatedInput, totalsOfSales, userInput, type InputKind, type SalesKind } from './inputs.ts';
 import {
   MAX_TIME_OVER_BASELINE,
   type Comparison,
@@ -20,8 +20,6 @@ import {
   gnuSort,
   sparkWordCount,
 } from './peers.ts';
-import { totalsOfSales } from './sales.ts';
-import { userInput } from './user-input.ts';
 
 const JOBS_DIR = join(import.meta.dirname, 'jobs');
 const AWK_DIR = join(import.meta.dirname, '../exe_src/wordcount');

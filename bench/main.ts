@@ -7,12 +7,11 @@ import { join, resolve } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { KIB, parseSize } from '../src/base/index.ts';
 import { LOCAL_CASE_NAMES, planComparisons } from './cases.ts';
-import { svgChart } from './chart.ts';
+import { clusterTable, markdownReport, notesOnCluster, svgChart } from './report.ts';
 import { CLUSTER_CASE_NAMES, runClusterCases } from './cluster/cases.ts';
 import { FULL_SIZE_BYTES } from './cluster/trial.ts';
 import { measure } from './measure.ts';
 import type { Settings } from './model.ts';
-import { clusterTable, markdownReport, notesOnCluster } from './report.ts';
 import { addClusterResult, collectResults, isFaulty, type Results } from './results.ts';
 
 const CASE_NAMES = [...LOCAL_CASE_NAMES, ...CLUSTER_CASE_NAMES];

@@ -1,6 +1,6 @@
 // The benchmark's vocabulary: what is run, on what, and against which targets.
 
-import type { ToolName } from './tools.ts';
+import type { ToolName } from './peers.ts';
 
 export interface Settings {
   binary: string;

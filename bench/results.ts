@@ -5,10 +5,9 @@ import { availableParallelism, cpus, release, totalmem, type } from 'node:os';
 import { dirname } from 'node:path';
 import { MIB } from '../src/base/index.ts';
 import type { ClusterResult } from './cluster/cases.ts';
-import type { Measurement } from './measure.ts';
+import { median, type Measurement } from './measure.ts';
 import type { Comparison, Contender, Metric, Settings, Target } from './model.ts';
-import { median } from './statistics.ts';
-import { toolVersion } from './tools.ts';
+import { toolVersion } from './peers.ts';
 
 const PROJECT_DIR = dirname(import.meta.dirname);
 

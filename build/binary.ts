@@ -1,6 +1,9 @@
-// Packs the bundle and a Node binary into one executable, build/out/maplejuice.
+// Makes V8's code cache for the commands. It is taken after a small job, so that it holds the functions
+// which a job calls, already compiled.
 
+import { execFileSync } from 'node:child_process';
 import {
+  copyFileSync,
   cpSync,
   existsSync,
   mkdirSync,
@@ -16,10 +19,29 @@ import { dirname, join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { buildSync } from 'esbuild';
 import { bundle } from './bundle.ts';
-import { addCodeCache } from './code-cache.ts';
 import { NOTICES_FILE, noticeOf, packageNotices } from './notices.ts';
 import { DIST, OUT, ROOT } from './paths.ts';
 import { runPkg } from './pkg.ts';
+
+const WARM_UP = `
+  const { runCommandLine, script, cacheFile } = require('./dist/cli.cjs');
+  runCommandLine(['run', 'wordcount', 'module.d.ts', '--quiet']).then(() =>
+    require('node:fs').writeFileSync(cacheFile, script.createCachedData()),
+  );`;
+
+/** `dist` is a copy of the bundle. `node` is the binary that will read the cache. */
+export function addCodeCache(dist: string, node: string): void {
+  const cli = join(dist, 'cli.cjs');
+  const source = `(function (module, require, __filename, __dirname) {${readFileSync(cli, 'utf8')}\n})`;
+  writeFileSync(join(dist, 'cli.source.js'), source);
+  copyFileSync(join(import.meta.dirname, 'cached-cli.cjs'), cli);
+  writeFileSync(join(dist, '../warm-up.cjs'), WARM_UP);
+  // V8 refuses a cache that was made under other flags.
+  const env = { ...process.env, NODE_OPTIONS: '' };
+  execFileSync(node, ['../warm-up.cjs'], { cwd: dist, env });
+}
+
+// Packs the bundle and a Node binary into one executable, build/out/maplejuice.
 
 const HOST = `${process.platform}-${process.arch}`;
 

@@ -6,10 +6,9 @@ import { basename, join } from 'node:path';
 import type { BuildOptions } from 'esbuild';
 import { DASHBOARD_OPTIONS } from './dashboard.ts';
 import { directImports } from './direct-imports.ts';
-import { lazyBuiltins } from './lazy-builtins.ts';
+import { escapeWideCharacters, lazyBuiltins, withoutUnusedCode } from './patches.ts';
 import { NOTICES_FILE, packageNotices } from './notices.ts';
 import { DIST, OUT, ROOT } from './paths.ts';
-import { escapeWideCharacters, withoutUnusedCode } from './slimming.ts';
 import { runIfChanged } from './stamp.ts';
 import { compileKernels } from './wasm.ts';
 

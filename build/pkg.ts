@@ -5,7 +5,7 @@ import { mkdirSync, promises, readFileSync, symlinkSync, writeFileSync } from 'n
 import { basename, join } from 'node:path';
 import { exec } from '@yao-pkg/pkg';
 import { log } from '@yao-pkg/pkg/lib-es5/log.js';
-import { UNUSED_PACKAGES } from './slimming.ts';
+import { UNUSED_PACKAGES } from './patches.ts';
 
 export interface PkgRequest {
   manifest: string;

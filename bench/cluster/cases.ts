@@ -2,20 +2,18 @@
 
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { graphHub, graphMemory, graphRates } from '../graph/cases.ts';
+import { graphHub, graphMemory, graphRates } from './graph.ts';
 import type { Settings } from '../model.ts';
-import { searchIndexing, searchOnCluster, searchQueries } from '../search/cases.ts';
-import type { ToolName } from '../tools.ts';
-import { manyFiles, nodeMemory } from './capacity.ts';
+import { searchIndexing, searchOnCluster, searchQueries } from './search.ts';
+import type { ToolName } from '../peers.ts';
+import { copying, deleteAndRestore, manyFiles, nodeMemory, overwrites } from './storage.ts';
 import { deadFirstNode, detection, failover, repair } from './failures.ts';
 import type { Figure } from './figures.ts';
 import type { SimulationName } from './simulate.ts';
-import { secondsSince } from './site.ts';
-import { locality, scaling } from './spreading.ts';
+import { secondsSince } from './processes.ts';
+import { WordCounts, locality, scaling } from './jobs.ts';
 import { transfers } from './transfers.ts';
 import { Trial } from './trial.ts';
-import { copying, deleteAndRestore, overwrites } from './versions.ts';
-import { WordCounts } from './word-counts.ts';
 
 export interface ClusterResult {
   name: string;

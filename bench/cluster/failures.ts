@@ -5,9 +5,8 @@ import { members } from '../../src/client/index.ts';
 import { atMost, medianTime, over, ratio, worstTime, type Figure } from './figures.ts';
 import { freePorts } from './free-ports.ts';
 import type { Cluster, Node } from './nodes.ts';
-import { sha256OfFolder, writeNoise, writeNoiseFolder } from './noise.ts';
-import { secondsSince, sendSignal, until, type Site } from './site.ts';
-import { checkBytes, type Trial } from './trial.ts';
+import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type Trial } from './trial.ts';
+import { secondsSince, sendSignal, until, type Site } from './processes.ts';
 
 const NODE_COUNT = 10;
 const VICTIM_COUNT = 3;

@@ -1,6 +1,6 @@
 // What a cluster case reports: figures, each with the samples behind it and the target that it is held to.
 
-import { median } from '../statistics.ts';
+import { median } from '../measure.ts';
 
 export type Unit = 's' | 'x' | 'KiB' | 'MiB' | '%' | 'µs' | '';
 

@@ -4,7 +4,7 @@ import { createCipheriv, createHash } from 'node:crypto';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { putFile, readFile, type Connection } from '../../src/client/index.ts';
-import { fail } from './verdict.ts';
+import { fail } from './reporting.ts';
 
 /** A label is a unique word, a colon, and how many bytes follow the line. */
 export function contentOf(label: string): Buffer {

@@ -5,10 +5,10 @@ import { closeSync, globSync, openSync, readFileSync, writeSync } from 'node:fs'
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { errorCode } from '../../src/base/index.ts';
+import type { Inspector } from './checks.ts';
 import type { Host } from './host.ts';
-import type { Inspector } from './inspector.ts';
-import type { Dice, Site } from './site.ts';
-import { say } from './verdict.ts';
+import type { Dice, Site } from './cluster.ts';
+import { say } from './reporting.ts';
 
 const MOST_VICTIMS = 3;
 const LOST_DATAGRAMS_PERCENT = 30;
@@ -159,3 +159,7 @@ function flipBits(path: string, dice: Dice, count: number, marker?: string): voi
     if (errorCode(error) !== 'ENOENT') throw error;
   }
 }
+
+// The faults that a round draws from, as methods of `Faults`. Every round also ends with `restartAll`.
+
+export const KINDS = ['kill', 'pause', 'partition', 'loseDatagrams', 'fillDisks', 'rotBlocks', 'rotMetadata'];

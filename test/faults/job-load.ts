@@ -9,8 +9,8 @@ import { isRpcError } from '../../src/net/index.ts';
 import { deleteFolder } from '../../src/sdfs/index.ts';
 import { maplejuice } from '../support/command.ts';
 import { getBytes, putBytes } from './contents.ts';
-import type { Dice, Site } from './site.ts';
-import { eventually, fail } from './verdict.ts';
+import type { Dice, Site } from './cluster.ts';
+import { eventually, fail } from './reporting.ts';
 
 const INPUT = 'kept/text';
 const NO_CLUSTER_STATUS = 3;

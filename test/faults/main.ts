@@ -6,7 +6,7 @@ import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
-import { KINDS } from './kinds.ts';
+import { KINDS } from './faults.ts';
 
 const PACKAGE_OF = { ip: 'iproute2', nft: 'nftables', nsenter: 'util-linux', mount: 'mount' };
 

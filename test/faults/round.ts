@@ -2,14 +2,12 @@
 
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Faults } from './faults.ts';
+import { Faults, KINDS } from './faults.ts';
 import { FileLoad } from './file-load.ts';
-import { Inspector } from './inspector.ts';
+import { Inspector, Resources } from './checks.ts';
 import { JobLoad } from './job-load.ts';
-import { KINDS } from './kinds.ts';
-import { Resources } from './resources.ts';
-import { Dice, Site } from './site.ts';
-import { fail, failed, say } from './verdict.ts';
+import { Dice, Site } from './cluster.ts';
+import { fail, failed, say } from './reporting.ts';
 
 /** A restart of everything would hide a leak, so it comes only in this first share of a round, and at its end. */
 const RESTARTING_SHARE = 0.2;

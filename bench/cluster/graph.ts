@@ -1,14 +1,203 @@
-// The graph store on three partitions: its import, its memory, and its rates beside Redis.
+// Closed-loop clients on bare sockets, for HTTP and for Redis, so that making the load takes little of the machine.
 
-import { writeFileSync } from 'node:fs';
+import { once } from 'node:events';
+import { mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
+import { connect } from 'node:net';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
-import { atLeast, figure, medianTime, ratio, under, type Figure } from '../cluster/figures.ts';
-import { flushDisks, secondsSince } from '../cluster/site.ts';
-import { checkBytes, type Trial } from '../cluster/trial.ts';
-import { sha256OfFiles, sha256OfText } from '../digests.ts';
-import { median } from '../statistics.ts';
-import { HTTP, REDIS, runLoad, type Protocol, type Rate } from './load.ts';
-import { GraphServers, startRedis } from './stores.ts';
+import { median, sha256OfFiles, sha256OfText } from '../measure.ts';
+import { atLeast, figure, medianTime, ratio, under, type Figure } from './figures.ts';
+import { freePorts } from './free-ports.ts';
+import { flushDisks, secondsSince, type Process } from './processes.ts';
+import { checkBytes, type Trial } from './trial.ts';
+
+export interface Protocol {
+  addEdge(a: number, b: number): string;
+  getNeighbors(id: number): string;
+  /** Whether `reply` is whole. It throws if the request failed. */
+  isWhole(reply: string): boolean;
+  isNewEdge(reply: string): boolean;
+}
+
+function post(name: string, body: string): string {
+  return `POST /api/v1/${name} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: ${body.length}\r\n\r\n${body}`;
+}
+
+export const HTTP: Protocol = {
+  addEdge: (a, b) => post('add_edge', `{"node_a_id":${a},"node_b_id":${b}}`),
+  getNeighbors: (id) => post('get_neighbors', `{"node_id":${id}}`),
+  isWhole(reply) {
+    if (reply.startsWith('HTTP/1.1 204')) return reply.endsWith('\r\n\r\n');
+    if (!reply.endsWith('}')) return false;
+    if (reply.startsWith('HTTP/1.1 200')) return true;
+    throw new Error(`A request failed: ${reply.split('\r\n').at(-1)}`);
+  },
+  isNewEdge: (reply) => reply.startsWith('HTTP/1.1 200'),
+};
+
+export function redisCommand(...words: (string | number)[]): string {
+  return `*${words.length}\r\n${words.map((word) => `$${String(word).length}\r\n${word}\r\n`).join('')}`;
+}
+
+/** A set for each node. An edge is one transaction, sent in one piece, and nothing checks that its nodes exist. */
+export const REDIS: Protocol = {
+  addEdge: (a, b) =>
+    redisCommand('MULTI') + redisCommand('SADD', a, b) + redisCommand('SADD', b, a) + redisCommand('EXEC'),
+  getNeighbors: (id) => redisCommand('SMEMBERS', id),
+  isWhole(reply) {
+    if (reply.includes('-')) throw new Error(`Redis answered ${reply}`);
+    if (reply.startsWith('+')) return /\*2\r\n:\d\r\n:\d\r\n$/.test(reply);
+    let lineCount = 0;
+    for (let at = -1; (at = reply.indexOf('\n', at + 1)) >= 0;) lineCount++;
+    return lineCount === 1 + 2 * parseInt(reply.slice(1));
+  },
+  isNewEdge: (reply) => reply.endsWith(':1\r\n'),
+};
+
+export interface Load {
+  protocol: Protocol;
+  /** Clients are spread evenly over them. */
+  ports: number[];
+  clientCount: number;
+  durationMs: number;
+  nextRequest(): string;
+  onReply?(reply: string): void;
+}
+
+export interface Rate {
+  perSecond: number;
+  p99Seconds: number;
+}
+
+export async function runLoad(load: Load): Promise<Rate> {
+  const { protocol, ports, clientCount, durationMs } = load;
+  const sockets = Array.from({ length: clientCount }, (_, index) =>
+    connect({ host: '127.0.0.1', port: ports[index % ports.length]!, noDelay: true }).setEncoding('latin1'),
+  );
+  await Promise.all(sockets.map((socket) => once(socket, 'connect')));
+  const latenciesMs: number[] = [];
+  const startMs = performance.now();
+  const clients = sockets.map(async (socket) => {
+    let sentMs = performance.now();
+    let reply = '';
+    socket.write(load.nextRequest());
+    for await (const text of socket as AsyncIterable<string>) {
+      if (!protocol.isWhole((reply += text))) continue;
+      latenciesMs.push(performance.now() - sentMs);
+      load.onReply?.(reply);
+      reply = '';
+      if ((sentMs = performance.now()) - startMs >= durationMs) return;
+      socket.write(load.nextRequest());
+    }
+    throw new Error('A server closed its connection.');
+  });
+  await Promise.all(clients);
+  const seconds = (performance.now() - startMs) / 1000;
+  const sorted = Float64Array.from(latenciesMs).sort();
+  return { perSecond: sorted.length / seconds, p99Seconds: sorted[Math.floor(0.99 * sorted.length)]! / 1000 };
+}
+
+// The two contenders, on loopback: a graph of three partitions, and Redis with an fsync for every write.
+
+const PARTITIONS = [1, 2, 3];
+
+function residentBytesOf({ pid }: Process): number {
+  return 1024 * Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'latin1'))?.[1]);
+}
+
+export class GraphServers {
+  readonly ports: number[];
+  readonly #trial: Trial;
+  readonly #folder: string;
+  #processes: Process[] = [];
+
+  static async start(trial: Trial): Promise<GraphServers> {
+    const servers = new GraphServers(trial, await freePorts());
+    await servers.#start();
+    return servers;
+  }
+
+  private constructor(trial: Trial, firstPort: number) {
+    this.#trial = trial;
+    this.#folder = mkdtempSync(trial.site.path('graph-'));
+    this.ports = PARTITIONS.map((partition) => firstPort + 2 * partition);
+  }
+
+  get residentBytes(): number {
+    return this.#processes.reduce((sum, each) => sum + residentBytesOf(each), 0);
+  }
+
+  /** Resolves when every partition answers. */
+  async #start(): Promise<void> {
+    const { site, settings } = this.#trial;
+    const list = this.ports.map((port) => `127.0.0.1:${port + 1}`);
+    this.#processes = this.ports.map((port, index) => {
+      const place = ['--data', `${this.#folder}/${index}`, '-p', String(index + 1), '-l', ...list];
+      return site.start([settings.binary, 'graph', 'serve', String(port), ...place]);
+    });
+    await Promise.all(this.#processes.map((each) => each.printed(/Serving/)));
+    for (const id of PARTITIONS) await this.post('get_node', { node_id: id });
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all(this.#processes.map((each) => each.kill()));
+  }
+
+  /** Resolves with its seconds. */
+  async run(...args: string[]): Promise<number> {
+    const { site, settings } = this.#trial;
+    return (await site.run([settings.binary, 'graph', ...args, '--server', `127.0.0.1:${this.ports[0]}`]))
+      .seconds;
+  }
+
+  async post(name: string, body: object, port = this.ports[0]): Promise<string> {
+    const response = await fetch(`http://127.0.0.1:${port}/api/v1/${name}`, {
+      method: 'POST',
+      body: JSON.stringify(body),
+    });
+    if (!response.ok) throw new Error(`${name} failed: ${await response.text()}`);
+    return response.text();
+  }
+
+  /** Over all servers. */
+  async total(field: 'edges' | 'memory_bytes'): Promise<number> {
+    const texts = await Promise.all(this.ports.map((port) => this.post('status', {}, port)));
+    return texts.reduce((sum, text) => sum + (JSON.parse(text) as Record<typeof field, number>)[field], 0);
+  }
+}
+
+export interface Redis {
+  port: number;
+  /** How much its resident set grew as it took the edges. */
+  growthBytes: number;
+}
+
+export async function startRedis({ site }: Trial, neighbors: Map<number, Set<number>>): Promise<Redis> {
+  const port = await freePorts();
+  const place = ['--bind', '127.0.0.1', '--port', String(port), '--dir', mkdtempSync(site.path('redis-'))];
+  const server = site.start([
+    'redis-server',
+    ...place,
+    '--appendonly',
+    'yes',
+    '--appendfsync',
+    'always',
+    '--save',
+    '',
+  ]);
+  await server.printed(/Ready to accept/);
+  const emptyBytes = residentBytesOf(server);
+  const socket = connect(port, '127.0.0.1').setEncoding('latin1');
+  for (const [id, set] of neighbors) socket.write(redisCommand('SADD', id, ...set));
+  socket.write(redisCommand('PING'));
+  let replies = '';
+  for await (const text of socket as AsyncIterable<string>)
+    if ((replies += text).endsWith('+PONG\r\n')) break;
+  if (replies.includes('-') || !replies.endsWith('+PONG\r\n'))
+    throw new Error('Redis did not take the edges.');
+  return { port, growthBytes: residentBytesOf(server) - emptyBytes };
+}
+
+// The graph store on three partitions: its import, its memory, and its rates beside Redis.
 
 const EDGES = 1_000_000;
 const NODES = 100_000;

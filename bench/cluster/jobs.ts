@@ -1,21 +1,18 @@
 // The word count on four nodes: beside Spark and DuckDB, with a node killed or slowed, and on one line.
 // These cases share one cluster, its stored text, and the times that they are compared with.
 
-import { readFileSync, rmSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatSize } from '../../src/base/index.ts';
 import { ONE_LINE_COUNTS, maplejuice } from '../cases.ts';
-import { sha256OfFiles, sha256OfText } from '../digests.ts';
-import { generatedInput } from '../generated-inputs.ts';
-import { measure } from '../measure.ts';
+import { generatedInput } from '../inputs.ts';
+import { measure, median, sha256OfFiles, sha256OfText } from '../measure.ts';
 import { MAX_TIME_OVER_BASELINE, type Contender, type Input } from '../model.ts';
-import { duckdbWordCount, emptyNodeScript, sparkWordCount } from '../peers.ts';
-import { median } from '../statistics.ts';
-import type { ToolName } from '../tools.ts';
-import { atLeast, atMost, medianTime, ratio, worstTime, type Figure } from './figures.ts';
+import { duckdbWordCount, emptyNodeScript, sparkWordCount, type ToolName } from '../peers.ts';
+import { atLeast, atMost, figure, medianTime, ratio, worstTime, type Figure } from './figures.ts';
 import type { Cluster, Node } from './nodes.ts';
-import { flushDisks } from './site.ts';
-import { whileSlowed } from './slow-process.ts';
+import { flushDisks, whileSlowed } from './processes.ts';
 import { checkBytes, type Trial } from './trial.ts';
 
 const SLOWDOWN = 20;
@@ -225,4 +222,65 @@ export class WordCounts {
   async #undisturbed(): Promise<number[]> {
     return (this.#undisturbedSeconds ??= await this.#countRepeatedly());
   }
+}
+
+// How jobs spread over more nodes: to where their input is, and over all that have a thread free.
+
+const WAITING_JOB = join(import.meta.dirname, '../jobs/waiting.mjs');
+const WAITING_TASKS = 32;
+const LINES_PER_TASK = 10;
+const WAIT_PER_LINE_MS = 100;
+
+interface JobJson {
+  id: string;
+  totals: { localInputBytes: number; remoteInputBytes: number };
+}
+
+export async function locality(trial: Trial): Promise<Figure[]> {
+  const { input, sha256 } = await countLocally(trial, 1);
+  const cluster = await trial.startCluster(10);
+  await cluster.run(['put', input.plainFile, 'text']);
+  const seconds = await timeWordCount(cluster, 'text', sha256);
+  const [job] = await cluster.json<JobJson[]>(['jobs']);
+  const { localInputBytes, remoteInputBytes } = (await cluster.json<JobJson>(['job', job!.id])).totals;
+  const percent = (100 * localInputBytes) / (localInputBytes + remoteInputBytes);
+  return [
+    medianTime('the word count as the first job of 10 nodes', [seconds]),
+    figure("maple input read from the node's own disk", percent, '%', atLeast(90)),
+  ];
+}
+
+export async function scaling(trial: Trial): Promise<Figure[]> {
+  const lines = Array.from({ length: WAITING_TASKS * LINES_PER_TASK }, (_, index) => String(1000 + index));
+  writeFileSync(trial.site.path('lines'), lines.map((line) => `${line}\n`).join(''));
+  const sha256 = sha256OfText(lines.map((line) => `${line}\t1\n`).join(''));
+  const waitMs = trial.scaled(WAIT_PER_LINE_MS);
+
+  const timeOn = async (nodeCount: number, runs: number): Promise<number[]> => {
+    const cluster = await trial.startCluster(nodeCount);
+    await cluster.run(['put', 'lines', 'lines']);
+    const job = [
+      'run',
+      WAITING_JOB,
+      'sdfs:lines',
+      '--maples',
+      String(WAITING_TASKS),
+      '--env',
+      `WAIT_MS=${waitMs}`,
+    ];
+    const samples = await trial.repeat(async () => {
+      const { seconds, stdout } = await cluster.run(job);
+      checkBytes("the waiting job's result", sha256OfText(stdout), sha256);
+      return seconds;
+    }, runs);
+    await cluster.kill(cluster.running);
+    return samples;
+  };
+  const alone = await timeOn(1, 1);
+  const together = await timeOn(8, trial.settings.runs);
+  return [
+    medianTime(`${WAITING_TASKS} tasks that each wait ${LINES_PER_TASK * waitMs} ms, on 1 node`, alone),
+    medianTime('on 8 nodes', together),
+    ratio('speed-up', alone, together, atLeast(6)),
+  ];
 }

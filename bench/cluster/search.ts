@@ -1,13 +1,154 @@
-// Search on 100,000 documents: indexing and queries beside Xapian, a stopped replica, memory, and indexing on a cluster.
+// Seeded documents and queries for the search cases. The words follow Zipf's law, and the lengths vary widely.
 
-import { existsSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { Agent, get, type IncomingMessage } from 'node:http';
 import { join } from 'node:path';
-import { MIB } from '../../src/base/index.ts';
-import { atLeast, figure, medianTime, ratio, under, type Figure } from '../cluster/figures.ts';
-import { flushDisks, sendSignal } from '../cluster/site.ts';
-import { checkBytes, type Trial } from '../cluster/trial.ts';
-import { inventQueries, writeDocuments, type Queries } from './corpus.ts';
-import { Service, residentMib, type Timing } from './service.ts';
+import { json } from 'node:stream/consumers';
+import { KIB, MIB } from '../../src/base/index.ts';
+import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
+import { LENGTH_OFFSET, SLOT_BYTES, inventVocabulary } from '../../src/cli/bench/vocabulary.ts';
+import { writeZipfText } from '../../src/cli/bench/zipf-text.ts';
+import type { Answer } from '../../src/search/index.ts';
+import { atLeast, figure, medianTime, ratio, under, type Figure } from './figures.ts';
+import { flushDisks, secondsSince, sendSignal, until, type Process } from './processes.ts';
+import { checkBytes, type Trial } from './trial.ts';
+
+const SEED = 6;
+const MEAN_DOCUMENT_BYTES = 2 * KIB;
+const DOCUMENTS_PER_FOLDER = 1000;
+const QUERIES = 200;
+
+/** Each kind of query: how many words it has, and between which ranks of frequency they lie. */
+const KINDS = {
+  rare: { words: 2, from: 50_000, to: 200_000 },
+  common: { words: 3, from: 0, to: 100 },
+};
+
+export type Queries = Record<keyof typeof KINDS, string[]>;
+
+/** Their names sort as their numbers do. */
+export function writeDocuments(folder: string, count: number): void {
+  const random = new SeededRandom(SEED);
+  const weights = Array.from({ length: count }, () => 0.1 - Math.log(1 - random.fraction()));
+  writeZipfText(`${folder}.txt`, count * MEAN_DOCUMENT_BYTES, SEED);
+  const text = readFileSync(`${folder}.txt`);
+  rmSync(`${folder}.txt`);
+  const bytesPerWeight = text.length / weights.reduce((sum, weight) => sum + weight, 0);
+  let [start, goal] = [0, 0];
+  for (const [number, weight] of weights.entries()) {
+    const end =
+      text.indexOf('\n', Math.max(start, Math.floor((goal += weight * bytesPerWeight)))) + 1 || text.length;
+    const inner = join(folder, String(Math.floor(number / DOCUMENTS_PER_FOLDER)).padStart(5, '0'));
+    if (number % DOCUMENTS_PER_FOLDER === 0) mkdirSync(inner, { recursive: true });
+    writeFileSync(join(inner, `${String(number).padStart(8, '0')}.txt`), text.subarray(start, end));
+    start = end;
+  }
+}
+
+export function inventQueries(): Queries {
+  const random = new SeededRandom(SEED);
+  const slots = inventVocabulary(KINDS.rare.to);
+  const wordAt = (start: number): string =>
+    slots.toString('latin1', start, start + slots[start + LENGTH_OFFSET]!);
+  const invent = ({ words, from, to }: (typeof KINDS)['rare']): string[] =>
+    Array.from({ length: QUERIES }, () =>
+      Array.from({ length: words }, () => wordAt(SLOT_BYTES * (from + random.below(to - from)))).join(' '),
+    );
+  return { rare: invent(KINDS.rare), common: invent(KINDS.common) };
+}
+
+// A search service of the real binary, and the clients that load it.
+
+export interface Timing {
+  latenciesMs: number[];
+  seconds: number;
+}
+
+export class Service {
+  /** By role, and then by shard. */
+  readonly servers: Record<'index' | 'document', Process[][]> = { index: [], document: [] };
+  readonly #agent = new Agent({ keepAlive: true });
+  readonly #trial: Trial;
+  readonly #processes: Process[] = [];
+  #url = '';
+
+  constructor(trial: Trial) {
+    this.#trial = trial;
+  }
+
+  async start(index: string, shards: number, replicas: number): Promise<this> {
+    const master = this.#serve({ GCARole: 'master', bind: '127.0.0.1', MACE_PORT: 0, HTTP_PORT: 0 });
+    await master.printed(/"url".*\n/);
+    const { address, url } = JSON.parse(master.stdout) as { address: string; url: string };
+    this.#url = url;
+    for (const role of ['index', 'document'] as const) {
+      this.servers[role] = Array.from({ length: shards }, (_, shard) =>
+        Array.from({ length: replicas }, () =>
+          this.#serve({ GCARole: role, GCAShardID: shard, GCAIndex: index, GCAMaster: address }),
+        ),
+      );
+    }
+    const count = 2 * shards * replicas;
+    await until(
+      'the shard servers',
+      async () => (await this.#get<{ servers: [] }>('status')).servers.length === count,
+    );
+    return this;
+  }
+
+  search(q: string): Promise<Answer> {
+    return this.#get(`search?${new URLSearchParams({ q })}`);
+  }
+
+  /** Each client sends its next query when it has the answer to its last. One that fails ends the case. */
+  async load(queries: string[], clients: number, seconds: number): Promise<Timing> {
+    const startMs = performance.now();
+    const latenciesMs: number[] = [];
+    let sent = 0;
+    const client = async (): Promise<void> => {
+      while (secondsSince(startMs) < seconds) {
+        const sentMs = performance.now();
+        await this.search(queries[sent++ % queries.length]!);
+        latenciesMs.push(performance.now() - sentMs);
+      }
+    };
+    await Promise.all(Array.from({ length: clients }, client));
+    return { latenciesMs, seconds: secondsSince(startMs) };
+  }
+
+  async close(): Promise<void> {
+    this.#agent.destroy();
+    await Promise.all(this.#processes.map((each) => each.kill()));
+  }
+
+  #serve(settings: Record<string, string | number>): Process {
+    const flags = Object.entries(settings).map(([key, value]) => `-${key}=${value}`);
+    const started = this.#trial.site.start([
+      this.#trial.settings.binary,
+      'search',
+      'serve',
+      '--json',
+      ...flags,
+    ]);
+    this.#processes.push(started);
+    return started;
+  }
+
+  async #get<Reply>(path: string): Promise<Reply> {
+    const response = await new Promise<IncomingMessage>((resolve, reject) =>
+      get(this.#url + path, { agent: this.#agent }, resolve).on('error', reject),
+    );
+    const body = await json(response);
+    if (response.statusCode !== 200) throw new Error(`A query failed: ${JSON.stringify(body)}`);
+    return body as Reply;
+  }
+}
+
+export function residentMib({ pid }: Process): number {
+  return Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'latin1'))?.[1]) / KIB;
+}
+
+// Search on 100,000 documents: indexing and queries beside Xapian, a stopped replica, memory, and indexing on a cluster.
 
 const DOCUMENTS = 100_000;
 const SHARDS = 2;
@@ -19,7 +160,7 @@ const LOAD_SECONDS = 3;
 const MAX_REPEATED_SECONDS = 30;
 
 /** Debian's bindings are for Debian's Python. */
-const PEER = ['/usr/bin/python3', join(import.meta.dirname, 'peer.py')];
+const PEER = ['/usr/bin/python3', join(import.meta.dirname, 'xapian-peer.py')];
 
 type PeerReport = Record<keyof Queries, { answers: unknown[]; exact: Timing; estimated: Timing }>;
 

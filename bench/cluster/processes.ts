@@ -5,6 +5,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { errorCode } from '../../src/base/index.ts';
+import { processTree } from '../tree-memory.ts';
 
 const COMMAND_MAX_WAIT_MS = 600_000;
 const CONDITION_MAX_WAIT_MS = 90_000;
@@ -159,4 +160,42 @@ export class Site {
 /** So that a timed command does not pay for what was written before it. */
 export function flushDisks(): void {
   spawnSync('sync');
+}
+
+// Slows a process and its descendants by stopping them for most of the time, in slices too short to miss a heartbeat.
+
+const RUNNING_MS = 5;
+
+/** While the work lasts, the tree may run for one part in `factor` of the time. */
+export async function whileSlowed<Value>(
+  rootPid: number,
+  factor: number,
+  work: () => Promise<Value>,
+): Promise<Value> {
+  let isDone = false;
+  let stoppedPids: number[] = [];
+  const resume = (): void => stoppedPids.forEach((pid) => sendSignal(pid, 'SIGCONT'));
+  const cycle = async (): Promise<void> => {
+    for (let pids = processTree(rootPid); !isDone;) {
+      const resumedMs = performance.now();
+      await sleep(RUNNING_MS);
+      stoppedPids = pids;
+      for (const pid of pids) sendSignal(pid, 'SIGSTOP');
+      // The timer may have been late, so the pause goes by the time that the tree really had.
+      const pause = sleep((performance.now() - resumedMs) * (factor - 1));
+      pids = processTree(rootPid);
+      await pause;
+      resume();
+    }
+  };
+  // A stopped child could not notice that its node has ended.
+  process.prependListener('exit', resume);
+  const cycling = cycle();
+  try {
+    return await work();
+  } finally {
+    isDone = true;
+    await cycling;
+    process.off('exit', resume);
+  }
 }

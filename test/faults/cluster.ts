@@ -6,9 +6,8 @@ import { networkInterfaces } from 'node:os';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
 import { becomeMaster, connect, members, type Connection } from '../../src/client/index.ts';
 import { RpcClient, deriveKeys, generateSecret, type Method } from '../../src/net/index.ts';
-import { Host } from './host.ts';
-import { makeBridge, system } from './network.ts';
-import { eventually } from './verdict.ts';
+import { Host, makeBridge, system } from './host.ts';
+import { eventually } from './reporting.ts';
 
 const HOST_COUNT = 7;
 const CALL_TIMEOUT_MS = 20_000;
