@@ -1,7 +1,7 @@
 // Loads a user's module on this machine, as a task, to learn what it exports.
 
 import { Pool, type ModuleDescription, type Task } from '../workers/index.ts';
-import { runPhase, type LocalResources } from './local-runner.ts';
+import { runPhase, type LocalResources } from './local.ts';
 import type { JobOptions } from './options.ts';
 import { retryLimitsOf, type Phase } from './plan.ts';
 import type { Scratch } from './scratch.ts';
@@ -21,8 +21,8 @@ export async function describeModule(
   const task: Task = { kind: 'describe', name, settings: { env: options.env ?? {}, shippedFolder } };
   const tasks = [{ id: 'load', task, sizeBytes: 0 }];
   const phase: Phase = { kind: 'load', stage: 0, tasks, limits: retryLimitsOf(options), isFinal: false };
-  const [result] = await runPhase(phase, resources);
-  return result?.module as ModuleDescription;
+  const { results } = await runPhase(phase, resources);
+  return results[0]?.module as ModuleDescription;
 }
 
 export async function describeInOwnPool(

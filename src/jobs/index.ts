@@ -3,7 +3,7 @@
 export * from './executor/index.ts';
 export { packBundle } from './bundle-archive.ts';
 export { compressionOfOutput, recompress } from './compressed-output.ts';
-export { mayHaveQuotedLines } from './csv-cuts.ts';
+export { defaultMaples, mayHaveQuotedLines, type SplitRule } from './splits.ts';
 export { isStandardOutput, openDestination, type Destination } from './destination.ts';
 export { OutputExists, refuseTakenFolder } from './folder-destination.ts';
 export { inspectFile, openInputs } from './inputs.ts';
@@ -20,11 +20,11 @@ export {
   type Source,
 } from './listing.ts';
 export { stageOfTask } from './isolate.ts';
-export { JobFailure, failedInputOf, type FailedAttempt } from './job-failure.ts';
+export { JobFailure, RemarkCollector, failedInputOf, type FailedAttempt } from './report.ts';
 export { runLocalJob, type JobSummary } from './local-job.ts';
-export { runPhase } from './local-runner.ts';
-export * from './master/index.ts';
-export type { JobObserver } from './observer.ts';
+export { runPhase, type JobObserver } from './local.ts';
+export { headingOf, startJobMaster } from './master/service.ts';
+export { JobTable, type JobCommand, type JobResult } from './master/state.ts';
 export {
   MAX_JUICES,
   MAX_MAPLES,
@@ -34,14 +34,15 @@ export {
   readOptions,
   type JobOptions,
 } from './options.ts';
-export { RemarkCollector } from './remarks.ts';
 export { mergeTask, planRun, retryLimitsOf, type Phase, type PlannedTask } from './plan.ts';
 export { destinationOf, listOptionsOf, makeLogFolder, prepareElsewhere, type JobRequest } from './request.ts';
 export { Scratch } from './scratch.ts';
-export type { SplitRule } from './sized-splits.ts';
-export { defaultMaples } from './splits.ts';
 export { isSdfsName, withSdfsMark, withoutSdfsMark } from './sdfs-names.ts';
-export * from './cluster/index.ts';
+export * from './executor/methods.ts';
+export * from './locators.ts';
+export * from './methods.ts';
+export * from './prefix.ts';
+export * from './spec.ts';
 export {
   isBuiltinName,
   isLocalFile,

@@ -12,7 +12,12 @@ export interface Isolation {
   original?: Task;
 }
 
-function* runAlone(phase: Phase, planned: PlannedTask, printsInput: boolean, output: LinesOutput): Plan {
+function* runAlone(
+  phase: Phase,
+  planned: PlannedTask,
+  printsInput: boolean,
+  output: LinesOutput,
+): Plan<TaskResult[]> {
   const { task } = planned;
   if ((task.kind !== 'maple' && task.kind !== 'juice') || phase.kind === 'scan')
     throw new UsageError(`${planned.id} runs no program. Name a maple or a juice task.`);
@@ -23,15 +28,18 @@ function* runAlone(phase: Phase, planned: PlannedTask, printsInput: boolean, out
     isFinal,
   });
   if (printsInput) {
-    yield alone(
+    return yield alone(
       task.kind === 'maple' ? { ...task, maple: undefined, output } : { ...task, juice: undefined, output },
       true,
     );
   } else if (task.kind === 'maple' && task.combine !== undefined && task.output.kind === 'runs') {
     const results = yield alone({ ...task, output: { kind: 'runs', hashPartitions: 0 } }, false);
-    yield { ...alone(mergeTask(results, task.settings, output), true, `${planned.id}-merge`), kind: 'merge' };
+    return yield {
+      ...alone(mergeTask(results, task.settings, output), true, `${planned.id}-merge`),
+      kind: 'merge',
+    };
   } else {
-    yield alone({ ...task, output }, true);
+    return yield alone({ ...task, output }, true);
   }
 }
 
@@ -48,19 +56,19 @@ function* isolateTask(
   job: Job,
   { taskId, printsInput }: Isolation,
   adapt: (planned: PlannedTask) => PlannedTask = (planned) => planned,
-): Plan {
+): Plan<TaskResult[]> {
   const plan = planRun(job);
   const output: LinesOutput = { kind: 'lines', compression: job.stages.at(-1)?.compression };
   const lastIds: string[] = [];
-  let results: TaskResult[] = [];
-  for (let next; !(next = plan.next(results)).done;) {
+  let next = plan.next([]);
+  while (!next.done) {
     const phase = next.value;
     const planned = phase.tasks.find(({ id }) => id === taskId);
     if (planned !== undefined) return yield* runAlone(phase, adapt(planned), printsInput, output);
     if (phase.kind !== 'ranges' && phase.kind !== 'scan') lastIds.push(phase.tasks.at(-1)?.id ?? '');
     const isPast = phase.isFinal || phase.tasks[0]?.id === taskId.replace(/\d+$/, '1');
     if (isPast) break;
-    results = yield printsInput ? withoutEarlyFolds(phase) : phase;
+    next = plan.next(yield printsInput ? withoutEarlyFolds(phase) : phase);
   }
   const known = lastIds.length === 0 ? 'It has no input' : `Its tasks go up to ${lastIds.join(' and ')}`;
   throw new UsageError(`This job has no task ${taskId}. ${known}.`);
@@ -81,7 +89,7 @@ export function stageOfTask(taskId: string): number {
   return Number(/^stage(\d+)-/.exec(taskId)?.[1] ?? 1) - 1;
 }
 
-export function planIsolated(job: Job, isolation: Isolation): Plan {
+export function planIsolated(job: Job, isolation: Isolation): Plan<TaskResult[]> {
   const { taskId, original } = isolation;
   if (original === undefined) return isolateTask(job, isolation);
   const stage = stageOfTask(taskId);

@@ -2,38 +2,25 @@
 
 import { OperationError, usableCores } from '../base/index.ts';
 import type { Skips } from '../sdfs/index.ts';
-import {
-  CounterTotals,
-  Pool,
-  defaultMemoryBytes,
-  type Counters,
-  type SideFile,
-  type TaskResult,
-} from '../workers/index.ts';
+import { Pool, defaultMemoryBytes, type TaskResult } from '../workers/index.ts';
+import type { TaskCommit } from './attempts.ts';
 import { describeModule } from './describe-module.ts';
 import { consumeFile, type Destination } from './destination.ts';
 import { openInputs } from './inputs.ts';
 import { listSources } from './listing.ts';
 import { planIsolated } from './isolate.ts';
-import { runPhase, type LocalResources } from './local-runner.ts';
-import type { JobObserver } from './observer.ts';
-import { layerOptions } from './options.ts';
-import { planRun, type Job, type Plan } from './plan.ts';
-import { RemarkCollector, type Remarks } from './remarks.ts';
+import { runPlan, type JobObserver, type LocalResources } from './local.ts';
+import { planRun, type Job, type Phase } from './plan.ts';
+import { RemarkCollector, describeClash, sideFilesOf, taskTotalsOf, type TaskTotals } from './report.ts';
 import { destinationOf, listOptionsOf, makeLogFolder, preparePrograms, type JobRequest } from './request.ts';
 import { Scratch } from './scratch.ts';
-import { describeClash, withoutRepeats } from './side-files.ts';
+import { wholeJobOptions } from './spec.ts';
 
-export interface JobSummary extends Remarks {
+export interface JobSummary extends TaskTotals {
   inputFiles: number;
   inputBytes: number;
-  outputBytes: number;
-  maples: number;
-  juices: number;
-  /** Runs beyond each maple task's first, written because its memory was full. */
-  spills: number;
   threads: number;
-  counters: Counters;
+  retries: number;
   /** What its inputs hold that it did not read. */
   skips?: Skips | undefined;
 }
@@ -43,11 +30,11 @@ class LocalJob {
   readonly #resources: LocalResources;
   readonly #destination: Destination;
   readonly #stop = new AbortController();
-  readonly #counters = new CounterTotals();
   readonly #remarks = new RemarkCollector();
   readonly #skips: Skips = {};
-  readonly #totals = { outputBytes: 0, maples: 0, juices: 0, spills: 0 };
-  #sideFiles: SideFile[] = [];
+  /** Those of the phases that have ended, if they have side files. */
+  readonly #commitsWithSideFiles: TaskCommit[] = [];
+  #addedPartCount = 0;
   /** Settles when the parts given to the destination so far have been added. It never rejects. */
   #adding: Promise<void> = Promise.resolve();
 
@@ -61,7 +48,10 @@ class LocalJob {
     const { observer, signal } = this.#resources;
     const { isolation } = this.#request;
     const job = await this.#prepare();
-    await this.#follow(isolation === undefined ? planRun(job) : planIsolated(job, isolation));
+    const plan = isolation === undefined ? planRun(job) : planIsolated(job, isolation);
+    const { commits, results, retryCount } = await runPlan(plan, this.#resources, (phase, done) =>
+      this.#addOutput(phase, done),
+    );
     await this.#adding;
     signal.throwIfAborted();
     observer.tasksFinished?.();
@@ -69,11 +59,10 @@ class LocalJob {
     return {
       inputFiles: job.inputs.length,
       inputBytes: job.inputs.reduce((total, file) => total + file.sizeBytes, 0),
-      ...this.#totals,
+      ...taskTotalsOf(commits, results, this.#remarks),
+      retries: retryCount,
       threads: job.slots,
       skips: this.#skips,
-      counters: this.#counters.rounded(),
-      ...this.#remarks.remarks,
     };
   }
 
@@ -94,9 +83,7 @@ class LocalJob {
       skips: this.#skips,
       warn: (message) => this.#remarks.warn('output as input', message),
     });
-    const { threads = this.#resources.pool.threads, memory } = layerOptions(
-      ...stages.map((stage) => stage.options),
-    );
+    const { threads = this.#resources.pool.threads, memory } = wholeJobOptions({ stages });
     if (threads !== this.#resources.pool.threads) {
       await this.#resources.pool.close();
       this.#resources.pool = new Pool(threads);
@@ -110,44 +97,32 @@ class LocalJob {
     };
   }
 
-  async #follow(plan: Plan<unknown>): Promise<void> {
-    let results: TaskResult[] = [];
-    for (let next; !(next = plan.next(results)).done;) {
-      const phase = next.value;
-      const parts: (TaskResult | undefined)[] = [];
-      let partsAdded = 0;
-      results = await runPhase(phase, this.#resources, (task, { result, counters }) => {
-        this.#counters.addAll(counters);
-        if (phase.kind === 'maple') this.#totals.spills += Math.max(0, (result.runs?.length ?? 0) - 1);
-        if (phase.isFinal) parts[task] = result;
-        for (let part; (part = parts[partsAdded]) !== undefined; partsAdded++) this.#addPart(part);
-      });
-      for (const [index, { id }] of phase.tasks.entries())
-        this.#remarks.add(id, results[index] as TaskResult);
-      if (phase.kind === 'maple') this.#totals.maples += results.length;
-      if (phase.kind === 'juice') this.#totals.juices += results.length;
-      if (this.#request.isolation === undefined) await this.#addSideFiles(results);
-      // Ranges only point into the runs, which juice has yet to read.
-      if (phase.kind !== 'ranges') this.#resources.scratch.discardOlderAttempts();
-    }
+  /** The result's parts go to the destination in order while later tasks still run. */
+  async #addOutput(phase: Phase, commits: ReadonlyMap<number, TaskCommit>): Promise<void> {
+    for (; phase.isFinal && commits.has(this.#addedPartCount); this.#addedPartCount++)
+      this.#addPart((commits.get(this.#addedPartCount) as TaskCommit).outcome.result);
+    if (commits.size < phase.tasks.length) return;
+    if (this.#request.isolation === undefined) await this.#addSideFiles([...commits.values()]);
+    // Ranges only point into the runs, which juice has yet to read.
+    if (phase.kind !== 'ranges') this.#resources.scratch.discardOlderAttempts();
   }
 
-  async #addSideFiles(results: TaskResult[]): Promise<void> {
-    const found = results.flatMap(({ sideFiles = [] }) => sideFiles);
+  async #addSideFiles(commits: TaskCommit[]): Promise<void> {
+    const found = commits.filter(({ outcome }) => outcome.result.sideFiles?.length);
     if (found.length === 0) return;
-    const earlier = this.#sideFiles;
-    this.#sideFiles = withoutRepeats([...earlier, ...found]);
-    const clash = describeClash(this.#sideFiles.map(({ name }) => name));
+    const addedCount = sideFilesOf(this.#commitsWithSideFiles).length;
+    for (const commit of found.sort((a, b) => a.index - b.index)) this.#commitsWithSideFiles.push(commit);
+    const files = sideFilesOf(this.#commitsWithSideFiles);
+    const clash = describeClash(files.map(({ name }) => name));
     if (clash !== undefined) throw new OperationError(clash);
-    for (const file of this.#sideFiles.slice(earlier.length)) this.#addPart({ lines: file, part: file.name });
-    // They lie in their attempts' folders, which are about to be discarded.
+    for (const file of files.slice(addedCount)) this.#addPart({ lines: file, part: file.name });
+    // The files lie in their attempts' folders, which are about to be discarded.
     await this.#adding;
   }
 
   #addPart({ lines, part }: TaskResult): void {
     const { signal } = this.#resources;
     if (lines === undefined || (lines.end === 0 && part === undefined)) return;
-    this.#totals.outputBytes += lines.end - lines.start;
     this.#adding = this.#adding
       .then(() => (signal.aborted ? undefined : this.#destination.add(consumeFile(lines), signal, part)))
       .catch((error: unknown) => this.#stop.abort(error));

@@ -20,3 +20,9 @@ export function parseLocator(locator: string): Located {
   const slash = rest.indexOf('/');
   return { kind: 'local', task: rest.slice(0, slash), file: rest.slice(slash + 1) };
 }
+
+export function fileIdIn(locator: string): string {
+  const located = parseLocator(locator);
+  if (located.kind !== 'replicated') throw new Error(`${locator} is not in SDFS`);
+  return located.fileId;
+}

@@ -19,10 +19,17 @@ import {
   type TaskResult,
   type TaskSettings,
 } from '../workers/index.ts';
-import { chainQuoting, piecesToScan } from './csv-cuts.ts';
-import type { RetryLimits } from './scheduling/events.ts';
-import { cutByLines, cutBySize, piecesToCount, type NumberedSplit } from './sized-splits.ts';
-import { localSizing, totalCost, type Sizing } from './splits.ts';
+import {
+  chainQuoting,
+  cutByLines,
+  cutBySize,
+  localSizing,
+  piecesToCount,
+  piecesToScan,
+  totalCost,
+  type NumberedSplit,
+  type Sizing,
+} from './splits.ts';
 import { binaryRuleOf, newlineOf, type StageSpec } from './stages.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
 
@@ -47,6 +54,14 @@ export interface PlannedTask {
 }
 
 export type PhaseKind = 'load' | 'scan' | 'maple' | 'partition' | 'ranges' | 'juice' | 'merge';
+
+export interface RetryLimits {
+  attempts: number;
+  /** How long an attempt may go without reading, writing or logging, and run before another node joins in. */
+  timeoutMs: number;
+  /** Whether stragglers get a backup attempt. */
+  speculates: boolean;
+}
 
 export interface Phase {
   kind: PhaseKind;
@@ -103,11 +118,11 @@ function foldOf(program: Program | undefined): Fold | undefined {
 function inEvenGroups(runs: Run[], count: number): Run[][] {
   const groupWeight = weightOf(runs) / count;
   let weightSoFar = 0;
-  return [
-    ...Map.groupBy(runs, ({ weight }) =>
-      Math.floor(((weightSoFar += weight) - weight / 2) / groupWeight),
-    ).values(),
-  ];
+  const groups = Map.groupBy(runs, ({ weight }) => {
+    weightSoFar += weight;
+    return Math.floor((weightSoFar - weight / 2) / groupWeight);
+  });
+  return [...groups.values()];
 }
 
 function wholeRuns(runs: Run[]): Partition {

@@ -1,8 +1,17 @@
-// Cuts input into even splits, one for each maple task, and chooses how many tasks a phase has.
+// Cuts input into splits, one for each maple task, and chooses how many tasks a phase has. Splits are of even size
+// unless a stage has a rule of its own, and in CSV their cuts are kept out of quoted fields.
 
 import { KIB, MIB } from '../base/index.ts';
-import type { InputFile, Piece } from '../workers/index.ts';
+import {
+  isCsvName,
+  quotingAfter,
+  type InputFile,
+  type Piece,
+  type Quoting,
+  type QuotingChange,
+} from '../workers/index.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
+import type { StageSpec } from './stages.ts';
 
 /** Less than this is not worth another thread. */
 const MIN_TASK_BYTES = MIB;
@@ -86,5 +95,148 @@ export function localSizing(slots: number): Sizing {
     splits: (inputs, { maples, split = true }) =>
       cutSplits(inputs, maples ?? defaultMaples(inputs, slots), split),
     juices: (bytes) => defaultJuices(bytes, slots),
+  };
+}
+
+// Cuts input file by file, by size or by lines, as Hadoop does. The splits then depend on the input alone, and not on
+// the machines, which matters when each is a file of the result.
+
+export interface SplitRule {
+  /** The input is divided by this, and the result kept between the next two. */
+  count: number;
+  minBytes: number;
+  maxBytes: number;
+  /** Set if an empty file is a split too. */
+  takesEmptyFiles?: boolean;
+  /** Set if each split has this many lines, whatever their size. A scan finds where they start. */
+  lines?: number;
+}
+
+export interface NumberedSplit {
+  pieces: Piece[];
+  /** From 0, the largest first. */
+  number: number;
+}
+
+/** A file's last split may be this much larger, in place of a tiny one after it. */
+const SLACK = 1.1;
+
+function splitBytesOf(files: InputFile[], { count, minBytes, maxBytes }: SplitRule): number {
+  const totalBytes = files.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
+  return Math.max(minBytes, Math.min(Math.floor(totalBytes / count), maxBytes));
+}
+
+/** The indexes of the files that are cut, if their format allows it. */
+export function filesToCut(files: InputFile[], rule: SplitRule): number[] {
+  if (rule.lines !== undefined) return [...files.keys()];
+  const splitBytes = splitBytesOf(files, rule);
+  return files.flatMap(({ sizeBytes }, index) => (sizeBytes / splitBytes > SLACK ? [index] : []));
+}
+
+function* cutFile(file: InputFile, splitBytes: number): Generator<Piece> {
+  const { sizeBytes, isSplittable } = file;
+  // A line that starts exactly at a cut belongs to the split before it.
+  const shifted = (cut: number): number => (cut === 0 ? 0 : cut + 1);
+  let cut = 0;
+  for (; isSplittable && (sizeBytes - cut) / splitBytes > SLACK; cut += splitBytes)
+    yield {
+      file,
+      start: shifted(cut),
+      end: shifted(cut + splitBytes),
+      nominal: { start: cut, length: splitBytes },
+    };
+  yield { file, start: shifted(cut), end: sizeBytes, nominal: { start: cut, length: sizeBytes - cut } };
+}
+
+/** Consecutive items, in at most `count` groups. */
+function inGroups<Item>(items: Item[], count: number): Item[][] {
+  const size = Math.ceil(items.length / count);
+  return [...Map.groupBy(items, (_item, index) => Math.floor(index / size)).values()];
+}
+
+/** In input order. Past the limit of tasks, neighbours share one. */
+function numbered(all: Piece[]): NumberedSplit[] {
+  const splits = inGroups(all, MAX_MAPLES).map((pieces) => ({
+    pieces,
+    sizeBytes: pieces.reduce((total, { nominal }) => total + (nominal?.length ?? 0), 0),
+    number: 0,
+  }));
+  for (const [number, split] of splits.toSorted((a, b) => b.sizeBytes - a.sizeBytes).entries())
+    split.number = number;
+  return splits;
+}
+
+export function cutBySize(files: InputFile[], rule: SplitRule): NumberedSplit[] {
+  const splitBytes = splitBytesOf(files, rule);
+  return numbered(files.flatMap((file) => [...cutFile(file, splitBytes)]));
+}
+
+/** The pieces of each task that finds where splits of lines start. */
+export function piecesToCount(files: InputFile[], slots: number): Piece[][] {
+  const whole = files
+    .filter(({ isSplittable }) => isSplittable)
+    .map((file) => ({ file, start: 0, end: file.sizeBytes }));
+  return inGroups(whole, slots);
+}
+
+/** `found` holds the cuts of each file in `piecesToCount`. */
+export function cutByLines(files: InputFile[], found: number[][]): NumberedSplit[] {
+  const unused = found.values();
+  return numbered(
+    files.flatMap((file) => {
+      const cuts = file.isSplittable ? (unused.next().value ?? []) : [];
+      return [0, ...cuts].map((start, index): Piece => {
+        const end = cuts[index] ?? file.sizeBytes;
+        // Hadoop moves each end of such a split back by a byte.
+        const nominalStart = Math.max(start - 1, 0);
+        return { file, start, end, nominal: { start: nominalStart, length: end - 1 - nominalStart } };
+      });
+    }),
+  );
+}
+
+// Keeps the cuts in a CSV or TSV file out of its quoted fields. No task can tell by itself whether its piece starts
+// inside quotes, so scan tasks first read what lies before the cuts, and each piece is then told.
+
+const MIN_SCAN_TASK_BYTES = 8 * MIB;
+const PIPE_NAME = /^(-|\/dev\/stdin|\/dev\/fd\/\d+|\/proc\/self\/fd\/\d+)$/;
+
+/** A scan changes no line, so it is also made for a pipe or a file with a header, which may well be CSV. */
+export function mayHaveQuotedLines(
+  { name }: Pick<InputFile, 'name'>,
+  { maple, options }: StageSpec,
+): boolean {
+  if (options.header) return true;
+  const takesEachLineAlone =
+    maple === undefined || (maple.kind === 'module' && maple.source.kind === 'builtin');
+  return !takesEachLineAlone && (isCsvName(name) || PIPE_NAME.test(name));
+}
+
+/** The pieces of each scan task, in input order. */
+export function piecesToScan(splits: Piece[][], stage: StageSpec, slots: number): Piece[][] {
+  const pieces = splits
+    .flat()
+    .filter(({ file, end }) => end < file.sizeBytes && mayHaveQuotedLines(file, stage));
+  if (pieces.length === 0) return [];
+  const bytes = pieces.reduce((total, { start, end }) => total + end - start, 0);
+  const worthyTasks = Math.ceil(bytes / MIN_SCAN_TASK_BYTES);
+  // On a cluster, a piece that is left as it is lies on one node's disk.
+  if (pieces.length >= slots && pieces.length <= worthyTasks) return pieces.map((piece) => [piece]);
+  return cutPieces(pieces, Math.min(slots, worthyTasks), true);
+}
+
+/** Returns a function that tells a piece of a scanned file the state at its two ends. */
+export function chainQuoting(scanned: Piece[], changes: QuotingChange[]): (piece: Piece) => Piece {
+  const statesByFile = new Map<InputFile, Map<number, Quoting>>();
+  for (const [index, { file, start, end }] of scanned.entries()) {
+    const states = statesByFile.get(file) ?? new Map<number, Quoting>([[0, 'outside']]);
+    statesByFile.set(file, states);
+    states.set(end, quotingAfter(states.get(start) as Quoting, changes[index] as QuotingChange));
+  }
+  return (piece) => {
+    const states = statesByFile.get(piece.file);
+    if (states === undefined) return piece;
+    const [start = 'outside', end = 'outside'] = [states.get(piece.start), states.get(piece.end)];
+    return { ...piece, quoting: { start, end } };
   };
 }

@@ -19,7 +19,7 @@ import {
 import type { Copies } from './listing.ts';
 import { layerOptions, readOptions, type JobOptions } from './options.ts';
 import { MODULE_EXTENSION, isScript, type JobBundle } from './bundle.ts';
-import type { SplitRule } from './sized-splits.ts';
+import type { SplitRule } from './splits.ts';
 
 export type Role = 'maple' | 'combine' | 'juice';
 

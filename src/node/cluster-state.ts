@@ -2,7 +2,7 @@
 
 import { NewerReleaseError, quote } from '../base/index.ts';
 import type { EntryPosition, Restoration, StateMachine } from '../raft/index.ts';
-import { JobQueue, type JobCommand, type JobResult } from '../jobs/index.ts';
+import { JobTable, type JobCommand, type JobResult } from '../jobs/index.ts';
 import { Namespace, type SdfsCommand, type SdfsResult } from '../sdfs/index.ts';
 import { Roster, type RosterCommand } from './roster.ts';
 
@@ -24,7 +24,7 @@ function* labelled(parts: Record<string, Iterable<string>>): Iterable<string> {
 export class ClusterState implements StateMachine<ClusterCommand, ClusterResult> {
   readonly roster = new Roster();
   readonly namespace = new Namespace();
-  readonly jobs = new JobQueue(this.namespace.jobData);
+  readonly jobs = new JobTable(this.namespace.jobData);
 
   apply(command: ClusterCommand, position: EntryPosition): ClusterResult {
     const type: unknown = command.type;

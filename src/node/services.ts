@@ -1,6 +1,7 @@
 // Starts all that a member does, on top of its seat.
 
 import { startExecutor, startJobMaster, type JobResult, type RunningExecutor } from '../jobs/index.ts';
+import { termNumberOf } from '../raft/index.ts';
 import { startSdfs, type RunningSdfs, type SdfsResult } from '../sdfs/index.ts';
 import { keepCheckingIn } from './check-in.ts';
 import { MasterCalls } from './master-calls.ts';
@@ -41,7 +42,7 @@ function startFileStore(seat: Seat, master: MasterCalls): RunningSdfs {
 
 function startJobs(seat: Seat, master: MasterCalls): RunningExecutor {
   const { address, config, taskIo, log, rpc } = seat.node;
-  const { jobs, namespace } = seat.state;
+  const { jobs } = seat.state;
   const onChange = (listener: () => void): void => void seat.onChange(listener);
   const executor = startExecutor({
     address,
@@ -54,12 +55,11 @@ function startJobs(seat: Seat, master: MasterCalls): RunningExecutor {
     onChange,
   });
   const jobMaster = startJobMaster({
-    queue: jobs,
-    namespace,
+    table: jobs,
     rpc,
     log,
     members: () => seat.view.members(),
-    mandate: () => (seat.isMaster ? seat.status : undefined),
+    leadingTerm: () => (seat.isMaster ? termNumberOf(seat.status) : undefined),
     commit: (command, requestId, isDurable) =>
       seat.commit(command, requestId, isDurable ? undefined : 1) as Promise<JobResult>,
     confirmMaster: () => seat.asMaster(() => seat.replica.confirmLeadership()),
@@ -91,7 +91,7 @@ export function startServices(seat: Seat): Services {
     isAloneAndEmpty: (): boolean => {
       const isSettled = seat.isMaster && seat.isAtRest;
       const { fileCount, trash } = sdfs.health();
-      const isEmpty = fileCount + trash.fileCount === 0 && !seat.state.jobs.active;
+      const isEmpty = fileCount + trash.fileCount === 0 && seat.state.jobs.isIdle;
       return isSettled && seat.state.roster.entries.length === 1 && isEmpty;
     },
     stop: async (): Promise<void> => {

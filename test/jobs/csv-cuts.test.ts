@@ -4,7 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { chainQuoting } from '../../src/jobs/csv-cuts.ts';
+import { chainQuoting } from '../../src/jobs/splits.ts';
 import type { InputFile, MapleTask, Piece } from '../../src/workers/index.ts';
 import { PieceReader } from '../../src/workers/input/piece-reader.ts';
 import { runScanTask } from '../../src/workers/tasks/scan.ts';
@@ -45,7 +45,10 @@ function readPieces(text: string, cuts: number[]): Promise<string[]> {
 
 function endsOf(texts: string[]): number[] {
   let end = 0;
-  return texts.map((text) => (end += text.length));
+  return texts.map((text) => {
+    end += text.length;
+    return end;
+  });
 }
 
 const everyByte = (text: string) => Array.from(text, (_, index) => index);

@@ -2,109 +2,188 @@
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import type {
-  AttemptKey,
-  RetryLimits,
-  SchedulerEffect,
-  SchedulerEvent,
-  TaskEntry,
-  Verdict,
-} from '../../src/jobs/scheduling/events.ts';
-import { Reputation } from '../../src/jobs/scheduling/reputation.ts';
-import { Scheduler } from '../../src/jobs/scheduling/scheduler.ts';
+import { CommitTable } from '../../src/jobs/attempts.ts';
+import type { AttemptId, AttemptStatus } from '../../src/jobs/executor/methods.ts';
+import type { Verdict } from '../../src/jobs/job-run.ts';
+import { localLocator } from '../../src/jobs/locators.ts';
+import type { Phase, RetryLimits } from '../../src/jobs/plan.ts';
+import { Scheduler, type SchedulerEffect, type SchedulerEvent } from '../../src/jobs/scheduler.ts';
 
 const LIMITS = { attempts: 3, timeoutMs: 10_000, speculates: true };
 const RETRY = { remedy: 'retry', message: 'it failed' } as const;
 
-type Start = Extract<SchedulerEffect, { type: 'start' }>;
+const SUCCESS = { state: 'succeeded', result: {}, counters: [], localBytes: 0, remoteBytes: 0 } as const;
 
-/** Plays the driver, and checks each effect against what came before it. */
+interface Key {
+  task: number;
+  attempt: number;
+}
+
+interface Start extends Key {
+  id: AttemptId;
+  node: string;
+  reason?: string;
+}
+
+/** Its tasks are numbered from 0, so that a task's id gives its index. */
+function phaseOf(kind: Phase['kind'], count: number, task: object, limits: Partial<RetryLimits> = {}): Phase {
+  const tasks = Array.from({ length: count }, (_, index) => ({
+    id: `${kind}-${index}`,
+    task,
+    sizeBytes: 100,
+  }));
+  return { kind, stage: 0, tasks, limits: { ...LIMITS, ...limits }, isFinal: true } as Phase;
+}
+
+/** Plays the executors and the Raft log, and checks each effect against what came before it. */
 class Driver {
   readonly started: Start[] = [];
   running: Start[] = [];
   readonly committed = new Set<number>();
-  readonly killed: AttemptKey[] = [];
+  readonly killed: Key[] = [];
   readonly failures: number[] = [];
   readonly slots = new Map<string, number>();
   verdict: Verdict | undefined;
   nowMs = 0;
+  readonly #commits = new Map<string, CommitTable>();
   readonly #scheduler: Scheduler;
+  /** Set if there is one job of one phase, in which a task's index is enough to name it. */
+  readonly #isOnePhase: boolean;
 
   constructor(
-    tasks: number | TaskEntry[],
+    tasks: number | undefined,
     slots: Record<string, number>,
     limits: Partial<RetryLimits> = {},
     slowNodes: string[] = [],
   ) {
-    const entries = typeof tasks === 'number' ? Array(tasks).fill({ sizeBytes: 100 }) : tasks;
-    this.#scheduler = new Scheduler(entries, { ...LIMITS, ...limits }, new Reputation(new Set(slowNodes)));
+    this.#scheduler = new Scheduler('1', new Set(slowNodes));
+    this.#isOnePhase = tasks !== undefined;
     this.setNodes(slots);
+    if (tasks !== undefined) this.add('job', [phaseOf('scan', tasks, {}, limits)]);
   }
 
+  add(id: string, phases: Phase[], more: object = {}): void {
+    const commits = new CommitTable();
+    this.#commits.set(id, commits);
+    function* plan() {
+      for (const phase of phases) yield phase;
+      return [];
+    }
+    this.send({ type: 'add', job: { id, commits, plan, ...more } });
+  }
+
+  /** A node with no slots is leaving. */
   setNodes(changes: Record<string, number | undefined>): void {
     for (const [node, slots] of Object.entries(changes)) {
       if (slots === undefined) this.slots.delete(node);
       else this.slots.set(node, slots);
     }
-    this.send({ type: 'nodes', slots: new Map(this.slots) });
+    const members = [...this.slots].map(([id, slots]) => ({
+      id,
+      address: id,
+      state: 'alive' as const,
+      isLeaving: slots === 0,
+    }));
+    for (const node of Object.keys(changes)) if (this.slots.get(node)) this.#sendStatus(node, []);
+    this.send({ type: 'members', members });
+    for (const node of Object.keys(changes)) this.#sendStatus(node, []);
   }
 
   send(event: SchedulerEvent): void {
-    const isEnd = event.type === 'succeeded' || event.type === 'failed' || event.type === 'abandoned';
-    const wasRunning = isEnd && this.#remove(event) !== undefined;
     const effects = this.#scheduler.step(event, this.nowMs);
-    const isExcused = effects.some(({ type }) => type === 'no-room');
-    if (wasRunning && event.type === 'failed' && !isExcused) this.failures.push(event.task);
-    for (const effect of effects) {
-      expect(this.verdict).toBeUndefined();
-      if (effect.type === 'commit')
-        expect([wasRunning, event]).toEqual([true, { ...effect, type: 'succeeded' }]);
-      this.#perform(effect);
-    }
+    for (const effect of effects) this.#perform(effect);
+    for (const effect of effects)
+      if (effect.type === 'record') this.send({ type: 'recorded', job: effect.job });
   }
 
-  succeed({ task, attempt }: AttemptKey): void {
-    this.send({ type: 'succeeded', task, attempt });
+  report(key: Key, status: Partial<AttemptStatus>): void {
+    const start =
+      'id' in key
+        ? (key as Start)
+        : this.started.find((each) => each.task === key.task && each.attempt === key.attempt);
+    if (start === undefined) return;
+    if (status.outcome) this.running = this.running.filter((other) => other !== start);
+    this.#sendStatus(start.node, [
+      { attempt: start.id, silentMs: 0, hasEnded: 'outcome' in status, ...status },
+    ]);
   }
 
-  fail({ task, attempt }: AttemptKey): void {
-    this.send({ type: 'failed', task, attempt, failure: RETRY });
+  succeed(key: Key, more: object = {}): void {
+    this.report(key, { outcome: { ...SUCCESS, counters: [], ...more } });
   }
 
-  fillDisk({ task, attempt }: AttemptKey, hasMadeRoom = false): void {
-    this.send({ type: 'failed', task, attempt, failure: { ...RETRY, isDiskFull: true, hasMadeRoom } });
+  fail(key: Key, more: object = {}): void {
+    this.report(key, { outcome: { state: 'failed', failure: { ...RETRY, ...more }, log: '' } });
+  }
+
+  fillDisk(key: Key, hasMadeRoom = false): void {
+    this.fail(key, { isDiskFull: true, hasMadeRoom });
+  }
+
+  /** The attempt's executor no longer lists it, as after a restart. */
+  forget({ id, node }: Start): void {
+    this.send({ type: 'assigned', node, id: id.id });
+    this.nowMs++;
+    this.#sendStatus(node, []);
   }
 
   wait(ms: number): void {
     for (const endMs = this.nowMs + ms; this.nowMs < endMs; this.send({ type: 'tick' })) this.nowMs += 100;
   }
 
-  #remove({ task, attempt }: AttemptKey): Start | undefined {
-    const found = this.running.find((other) => other.task === task && other.attempt === attempt);
-    this.running = this.running.filter((other) => other !== found);
-    return found;
+  #sendStatus(node: string, attempts: AttemptStatus[]): void {
+    const status = { cursor: '', threads: this.slots.get(node) || 1, memoryBytes: 0, attempts };
+    this.send({ type: 'status', node, status, askedMs: this.nowMs });
   }
 
   #perform(effect: SchedulerEffect): void {
-    if (effect.type === 'finish') {
-      expect(this.running).toEqual([]);
+    if (effect.type === 'kill' || effect.type === 'release') {
+      const start = this.running.find(({ id }) => id.id === effect.id);
+      if (start) this.killed.push({ task: start.task, attempt: start.attempt });
+      if (effect.type === 'release') this.running = this.running.filter((other) => other !== start);
+    } else if (effect.type === 'log') {
+      const reason = /past its time-out/.test(effect.message)
+        ? 'overdue'
+        : /straggler/.exec(effect.message)?.[0];
+      if (reason) this.started.at(-1)!.reason = reason;
+    } else if (effect.type === 'assign') {
+      this.#start(effect.assignment.attempt, effect.node);
+    } else if (effect.type !== 'plan') {
+      this.#record(effect);
+    }
+  }
+
+  #record(effect: Extract<SchedulerEffect, { type: 'record' | 'end' }>): void {
+    if (this.#isOnePhase) expect(this.verdict).toBeUndefined();
+    for (const { task, state } of effect.attempts) if (state === 'failed') this.failures.push(indexOf(task));
+    if (effect.type === 'end') {
+      expect(this.running.filter(({ id }) => id.job === effect.job)).toEqual([]);
       this.verdict = effect.verdict;
       return;
     }
-    const { task, attempt } = effect;
-    if (effect.type === 'kill') return void this.killed.push({ task, attempt });
-    if (effect.type === 'lost') return expect(this.slots.has(this.#remove(effect)!.node)).toBe(false);
-    expect(this.committed.has(task)).toBe(false);
-    if (effect.type === 'commit') this.committed.add(task);
-    if (effect.type !== 'start') return;
-    const onNode = this.running.filter(({ node }) => node === effect.node);
-    expect(attempt).toBe(this.started.filter((earlier) => earlier.task === task).length + 1);
-    expect(this.failures.filter((failed) => failed === task).length).toBeLessThan(LIMITS.attempts);
-    expect(onNode.length).toBeLessThan(this.slots.get(effect.node)!);
-    expect(onNode.map((other) => other.task)).not.toContain(task);
-    this.started.push(effect);
-    this.running.push(effect);
+    for (const commit of effect.commits) {
+      if (this.#isOnePhase) expect(this.committed.has(commit.index)).toBe(false);
+      this.committed.add(commit.index);
+      this.#commits.get(effect.job)!.add(commit);
+    }
   }
+
+  #start(id: AttemptId, node: string): void {
+    const start = { id, node, task: indexOf(id.task), attempt: id.number };
+    const isSameTask = (other: Start) => other.id.job === id.job && other.id.task === id.task;
+    const onNode = this.running.filter((other) => other.node === node);
+    if (this.#isOnePhase) expect([this.verdict, this.committed.has(start.task)]).toEqual([undefined, false]);
+    expect(id.number).toBe(this.started.filter(isSameTask).length + 1);
+    expect(this.failures.filter((failed) => failed === start.task).length).toBeLessThan(LIMITS.attempts);
+    expect(onNode.length).toBeLessThan(this.slots.get(node)!);
+    expect(onNode.filter(isSameTask)).toEqual([]);
+    this.started.push(start);
+    this.running.push(start);
+  }
+}
+
+function indexOf(task: string): number {
+  return Number(task.split('-')[1]);
 }
 
 test('each task commits once, within its slots and attempts, and the phase always ends', async () => {
@@ -121,28 +200,28 @@ test('each task commits once, within its slots and attempts, and the phase alway
   ] as const;
   const steps = fc.array(fc.tuple(fc.constantFrom(...kinds), fc.nat(5), fc.nat(2)), { size: 'medium' });
   await fc.assert(
-    fc.property(fc.nat(12), steps, fc.boolean(), (taskCount, script, cancels) => {
+    fc.property(fc.nat(12), steps, (taskCount, script) => {
       const driver = new Driver(taskCount, { n0: 2, n1: 1 });
       for (const [type, choice, slots] of script) {
-        const { task, attempt } = driver.started.at(-1 - choice) ?? { task: 0, attempt: 9 };
+        const start = driver.started.at(-1 - choice);
         if (type === 'wait') driver.wait(choice * 1000);
         else if (type === 'resize') driver.setNodes({ [`n${choice}`]: slots });
         else if (type === 'lose') driver.setNodes({ [`n${choice}`]: undefined });
-        else if (type === 'failed') driver.fail({ task, attempt });
-        else if (type === 'full') driver.fillDisk({ task, attempt }, slots === 0);
-        else driver.send({ type, task, attempt });
+        else if (start === undefined) continue;
+        else if (type === 'failed') driver.fail(start);
+        else if (type === 'full') driver.fillDisk(start, slots === 0);
+        else if (type === 'abandoned') driver.forget(start);
+        else driver.succeed(start);
       }
       driver.setNodes({ last: 1 });
-      if (cancels) driver.send({ type: 'cancel' });
       while (driver.running[0]) driver.succeed(driver.running[0]);
       const { verdict } = driver;
       expect(verdict).toBeDefined();
       expect(verdict?.state === 'succeeded').toBe(driver.committed.size === taskCount);
       if (verdict?.state === 'failed')
-        expect(driver.failures.filter((task) => task === verdict.task).length).toBeGreaterThanOrEqual(
+        expect(driver.failures.filter((task) => task === indexOf(verdict.failed!.planned.id))).toHaveLength(
           LIMITS.attempts,
         );
-      if (verdict?.state === 'cancelled') expect(cancels).toBe(true);
     }),
     { seed: 11, numRuns: 300 },
   );
@@ -152,7 +231,7 @@ test('a full node costs no attempt, and gets no more tasks', () => {
   const driver = new Driver(6, { full: 1, roomy: 1 }, { attempts: 1 });
   driver.fillDisk(driver.running.find(({ node }) => node === 'full')!);
   while (driver.running[0]) driver.succeed(driver.running[0]);
-  expect(driver.verdict).toEqual({ state: 'succeeded' });
+  expect(driver.verdict).toMatchObject({ state: 'succeeded' });
   expect(driver.started.filter(({ node }) => node === 'full')).toHaveLength(1);
 });
 
@@ -176,17 +255,21 @@ test('a task goes back to the node that has made room for it, but not for ever',
 
 test('only a silent attempt is killed', () => {
   const driver = new Driver(2, { only: 2 });
-  driver.send({ type: 'progress', task: 0, attempt: 1, silentMs: 9000, bytesDone: 0 });
-  driver.send({ type: 'progress', task: 1, attempt: 1, silentMs: 11_000, bytesDone: 0 });
+  driver.report({ task: 0, attempt: 1 }, { silentMs: 9000 });
+  driver.report({ task: 1, attempt: 1 }, { silentMs: 11_000 });
   expect(driver.killed).toEqual([{ task: 1, attempt: 1 }]);
 });
 
 test('a failure that cannot be mended ends the others, and is not retried', () => {
   const driver = new Driver(2, { only: 2 });
-  driver.send({ type: 'failed', task: 0, attempt: 1, failure: { remedy: 'stop', message: 'bad input' } });
+  driver.fail({ task: 0, attempt: 1 }, { remedy: 'stop', message: 'bad input' });
   expect(driver.killed).toEqual([{ task: 1, attempt: 1 }]);
   driver.fail({ task: 1, attempt: 1 });
-  expect(driver.verdict).toMatchObject({ state: 'failed', task: 0, failure: { message: 'bad input' } });
+  expect(driver.verdict).toMatchObject({
+    state: 'failed',
+    error: 'bad input',
+    failed: { planned: { id: 'scan-0' } },
+  });
 });
 
 test('tasks are spread over the nodes before any gets a second', () => {
@@ -221,14 +304,14 @@ test('a node on which every task fails is avoided', () => {
     if (onBad) driver.fail(onBad);
     else driver.succeed(driver.running[0]);
   }
-  expect(driver.verdict).toEqual({ state: 'succeeded' });
+  expect(driver.verdict).toMatchObject({ state: 'succeeded' });
   expect(driver.failures).toHaveLength(3);
 });
 
 test('a program that fails everywhere fails its job', () => {
   const driver = new Driver(50, { a: 2, b: 2, c: 2 });
   while (driver.running[0]) driver.fail(driver.running[0]);
-  expect(driver.verdict).toMatchObject({ state: 'failed', attempt: LIMITS.attempts });
+  expect(driver.verdict).toMatchObject({ state: 'failed', failed: { attempt: LIMITS.attempts } });
   expect(driver.started.length).toBeLessThan(25);
 });
 
@@ -243,7 +326,7 @@ test.each([true, false])(
     driver.succeed({ task: 0, attempt: 2 });
     expect(driver.killed).toEqual([{ task: 0, attempt: 1 }]);
     driver.succeed({ task: 0, attempt: 1 });
-    expect(driver.verdict).toEqual({ state: 'succeeded' });
+    expect(driver.verdict).toMatchObject({ state: 'succeeded' });
   },
 );
 
@@ -291,8 +374,31 @@ test('nodes that are all slow make no backups for that alone', () => {
 });
 
 test('no task starts while its input is being made again', () => {
-  const driver = new Driver([{ sizeBytes: 1 }, { sizeBytes: 1, isPrerequisite: true }], { a: 2 });
-  expect(driver.running).toMatchObject([{ task: 1 }]);
-  driver.succeed({ task: 1, attempt: 1 });
-  expect(driver.running).toMatchObject([{ task: 0 }]);
+  const driver = new Driver(undefined, { lost: 1 });
+  const maple = { kind: 'maple', pieces: [], output: { kind: 'runs' } };
+  const juice = { kind: 'juice', partition: { slices: [{ path: localLocator('maple-0', 'runs') }] } };
+  driver.add('job', [phaseOf('maple', 1, maple), phaseOf('juice', 2, juice)], { hasLocalRuns: true });
+  const tasks = () => driver.running.map(({ id }) => id.task).sort();
+  driver.succeed(driver.running[0], { checksum: 'same' });
+  driver.setNodes({ lost: undefined, other: 3 });
+  expect(tasks()).toEqual(['maple-0']);
+  driver.succeed(driver.running[0], { checksum: 'same' });
+  expect(tasks()).toEqual(['juice-0', 'juice-1']);
+});
+
+test('a free slot goes to the job that holds the fewest, and a removed job gives up its own', () => {
+  const driver = new Driver(undefined, { a: 2, b: 2 });
+  const jobs = () => driver.running.map(({ id }) => id.job).sort();
+  for (const job of ['first', 'second']) driver.add(job, [phaseOf('scan', 20, {})]);
+  for (const start of driver.running) driver.succeed(start);
+  expect(jobs()).toEqual(['first', 'first', 'second', 'second']);
+  driver.running = driver.running.filter(({ id }) => id.job === 'second');
+  driver.send({ type: 'remove', job: 'first' });
+  expect(jobs()).toEqual(Array(4).fill('second'));
+});
+
+test('a job takes no more slots of a node than its limit', () => {
+  const driver = new Driver(undefined, { a: 4, b: 1 });
+  driver.add('job', [phaseOf('scan', 9, {})], { maxThreads: 2 });
+  expect(driver.running.map(({ node }) => node)).toEqual(['a', 'b', 'a']);
 });

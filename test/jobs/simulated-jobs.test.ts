@@ -29,7 +29,7 @@ function makeTrouble(world: World): void {
 
 test.each(SEEDS)('every task counts once, whatever dies (seed %i)', (seed) => {
   const world = worldWithInput(seed, 5);
-  world.habits = { crashRate: 0.1, stallRate: 0.03, isErratic: seed % 2 === 0 };
+  world.faults = { crashRate: 0.1, stallRate: 0.03, isErratic: seed % 2 === 0 };
   const partitioner = seed % 3 === 0 ? 'hash' : 'range';
   const ids = [
     runSpec('in', 'ran', OPTIONS),
@@ -54,7 +54,7 @@ test.each(SEEDS)('every task counts once, whatever dies (seed %i)', (seed) => {
   expect(world.madeFrom('juiced').map(({ task }) => task)).toEqual(
     partitioner === 'hash' ? ['merge-1'] : numbered('juice', 4),
   );
-  const storedMaples = world.queue.jobs.get(ids[1]!)!.attempts.filter(({ state }) => state === 'succeeded');
+  const storedMaples = world.table.jobs.get(ids[1]!)!.attempts.filter(({ state }) => state === 'succeeded');
   expect(storedMaples.map(({ task }) => task).sort()).toEqual(numbered('maple', 7));
   expect(world.names()).toEqual(['in', 'juiced', 'ran', 'staged']);
   expect(world.held()).toEqual([]);
@@ -65,14 +65,13 @@ test.each([false, true])(
   'runs lost during juice are made again (coming out differently: %s)',
   (isErratic) => {
     const world = worldWithInput(1, 3);
-    world.habits = { isErratic };
+    world.faults = { isErratic };
     world.submit(runSpec('in', 'out', { maples: 6, juices: 9 }));
-    world.runUntil(() => world.queue.active!.commitsOf(2).size > 0);
-    const [done] = world.queue.active!.commitsOf(2).values();
+    world.runUntil(() => world.running!.commits.ofPhase(2).size > 0);
+    const [done] = world.running!.commits.ofPhase(2).values();
     world.kill(world.nodes[1], 1e9);
     world.finish();
-    const countOf = (task: string) =>
-      world.orders.filter(({ attempt: ticket }) => ticket.task === task).length;
+    const countOf = (task: string) => world.assignments.filter(({ attempt }) => attempt.task === task).length;
     expect(numbered('maple', 6).map(countOf).sort()).toEqual([1, 1, 1, 1, 2, 2]);
     expect(countOf(done.attempt.task)).toBe(isErratic ? 2 : 1);
   },
@@ -80,9 +79,9 @@ test.each([false, true])(
 
 test('no juice counts that read runs which the log never heard of', () => {
   const world = worldWithInput(1, 3);
-  world.habits = { isErratic: true };
+  world.faults = { isErratic: true };
   world.submit(runSpec('in', 'out', { maples: 6, juices: 9 }));
-  world.runUntil(() => world.queue.active!.commitsOf(2).size > 0);
+  world.runUntil(() => world.running!.commits.ofPhase(2).size > 0);
   world.hasLostVoters = true;
   world.kill(world.nodes[1], 30);
   const deposedMs = world.clock.nowMs + 10_000;
@@ -98,28 +97,28 @@ test('no juice counts that read runs which the log never heard of', () => {
 test.each([
   ['dies', 1e9],
   ['restarts', 30],
-])('juices wait for the log when the keeper of a run that it lacks %s', (_name, downMs) => {
+])('juices wait for the log when the holder of a run that it lacks %s', (_name, downMs) => {
   const world = worldWithInput(1, 4);
   const { job } = world.submit(runSpec('in', 'out', { maples: 4, juices: 40 }));
   const pass = (durationMs: number) => {
     const endMs = world.clock.nowMs + durationMs;
     world.runUntil(() => world.clock.nowMs > endMs);
   };
-  world.runUntil(() => world.queue.active!.commitsOf(2).size > 0);
+  world.runUntil(() => world.running!.commits.ofPhase(2).size > 0);
   world.hasLostVoters = true;
   world.kill(world.nodes[1], 1e9);
   const remade = () =>
-    world.orders.find(({ attempt: ticket }) => ticket.task.startsWith('maple') && ticket.number > 1);
+    world.assignments.find(({ attempt }) => attempt.task.startsWith('maple') && attempt.number > 1);
   const isRead = ({ runHolders }) => runHolders[remade()!.attempt.task]?.attemptId === remade()!.attempt.id;
-  world.runUntil(() => remade() && world.orders.some(isRead));
+  world.runUntil(() => remade() && world.assignments.some(isRead));
   world.kill(
     world.nodes.find(({ member }) => member.id === remade()!.node)!,
     downMs,
   );
   pass(5000);
-  const orderCount = world.orders.length;
+  const assignedCount = world.assignments.length;
   pass(5000);
-  expect(world.orders.length).toBe(orderCount);
+  expect(world.assignments.length).toBe(assignedCount);
   world.hasLostVoters = false;
   world.finish();
   expect(world.record(job).state).toBe('succeeded');
@@ -128,7 +127,7 @@ test.each([
 test("lost runs are made again under a master whose clock is behind the last one's", () => {
   const world = worldWithInput(1, 3);
   const { job } = world.submit(runSpec('in', 'out', { maples: 3, juices: 9 }));
-  world.runUntil(() => world.queue.active!.commitsOf(1).size > 0);
+  world.runUntil(() => world.running!.commits.ofPhase(1).size > 0);
   world.skewMs = -24 * 3_600_000;
   world.failOver(200);
   world.kill(world.nodes[1], 30);
@@ -140,13 +139,13 @@ test("lost runs are made again under a master whose clock is behind the last one
 test('a finished task of the maple command is never run again', () => {
   const world = worldWithInput(1, 3);
   world.submit(mapleSpec('in', 'keys', { maples: 12 }));
-  world.runUntil(() => world.queue.active!.commitsOf(0).size >= 6);
-  const done = world.queue.active!.allCommits().map(({ attempt }) => attempt.task);
-  const orderCount = world.orders.length;
+  world.runUntil(() => world.running!.commits.ofPhase(0).size >= 6);
+  const done = world.running!.commits.all().map(({ attempt }) => attempt.task);
+  const assignedCount = world.assignments.length;
   for (const node of world.nodes) world.kill(node, 5000);
   world.failOver(6000);
   world.finish();
-  expect(world.orders.slice(orderCount).filter(({ attempt: ticket }) => done.includes(ticket.task))).toEqual(
+  expect(world.assignments.slice(assignedCount).filter(({ attempt }) => done.includes(attempt.task))).toEqual(
     [],
   );
   expect(world.madeFrom('keys').map(({ task }) => task)).toEqual(numbered('maple', 12));
@@ -155,30 +154,30 @@ test('a finished task of the maple command is never run again', () => {
 test('a new master adopts the attempts that are running', () => {
   const world = worldWithInput(1, 3);
   world.submit(mapleSpec('in', 'keys', { maples: 3 }));
-  world.runUntil(() => world.orders.length === 3);
+  world.runUntil(() => world.assignments.length === 3);
   world.failOver(200);
   world.finish();
-  expect(world.orders).toHaveLength(3);
+  expect(world.assignments).toHaveLength(3);
   expect(world.names()).toContain('keys');
 });
 
 test('failures before a change of master count towards --attempts', () => {
   const world = worldWithInput(1, 3);
-  world.habits = { crashRate: 1 };
+  world.faults = { crashRate: 1 };
   const { job } = world.submit(runSpec('in', 'out', { maples: 1, attempts: 4 }));
-  world.runUntil(() => world.queue.jobs.get(job!)!.attempts.length === 2);
+  world.runUntil(() => world.table.jobs.get(job!)!.attempts.length === 2);
   world.failOver(0);
   world.finish();
-  expect(world.orders).toHaveLength(4);
+  expect(world.assignments).toHaveLength(4);
   expect(world.record(job)).toMatchObject({ state: 'failed', failed: { attempt: 4, log: 'oh no' } });
   expect([world.names(), world.held()]).toEqual([['in'], []]);
 });
 
-test('a one-line job takes two orders, and four entries after its submission', () => {
+test('a one-line job takes two assignments, and four entries after its start', () => {
   const world = worldWithInput(1, 4, 10);
   world.submit(runSpec('in', 'out'));
   world.finish();
-  expect(world.orders.map(({ attempt: ticket }) => ticket.task)).toEqual(['maple-1', 'juice-1']);
+  expect(world.assignments.map(({ attempt }) => attempt.task)).toEqual(['maple-1', 'juice-1']);
   expect(world.commands).toHaveLength(4);
 });
 
@@ -203,7 +202,7 @@ test('nodes of one thread get several even tasks each', () => {
   const world = worldWithInput(1, 4, 512 * MIB);
   world.submit(mapleSpec('in', 'keys'));
   world.finish();
-  const sizes = world.orders.flatMap(({ task }) =>
+  const sizes = world.assignments.flatMap(({ task }) =>
     task.kind === 'maple' ? task.pieces.map(({ start, end }) => end - start) : [],
   );
   expect(sizes).toHaveLength(12);
@@ -221,15 +220,15 @@ test('many small files do not mean many tasks', () => {
 test('a job that another release began starts again, and none of its earlier tasks counts', () => {
   const world = worldWithInput(1, 3);
   const { job } = world.submit(runSpec('in', 'out', { maples: 6, juices: 4 }));
-  world.runUntil(() => world.queue.active!.commitsOf(2).size > 0);
+  world.runUntil(() => world.running!.commits.ofPhase(2).size > 0);
   world.failOver(1000);
   for (const node of world.nodes) world.kill(node, 30);
-  const active = world.queue.active!;
+  const active = world.running!;
   active.layout = { ...active.layout!, planVersion: 1 };
-  const earlierOrders = world.orders.length;
+  const earlierCount = world.assignments.length;
   world.finish();
   expect(world.record(job).state).toBe('succeeded');
-  expect(world.orders.slice(earlierOrders).map(({ attempt: ticket }) => ticket.task)).toEqual(
+  expect(world.assignments.slice(earlierCount).map(({ attempt }) => attempt.task)).toEqual(
     expect.arrayContaining([...numbered('maple', 6), ...numbered('juice', 4)]),
   );
   expect(world.madeFrom('out').map(({ task }) => task)).toEqual(numbered('juice', 4));

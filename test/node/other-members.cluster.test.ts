@@ -130,12 +130,11 @@ test('a write whose answer is lost is repeated at another member, and applies on
   await putFile(connection, bytes('line'), 'input');
   const stages = [{ maple: { kind: 'command', command: 'sleep 600' }, options: {} }];
   const spec = {
-    command: 'run',
     stages,
-    inputs: [{ source: 'input' }],
+    inputs: { kind: 'files', sources: [{ source: 'input' }] },
     description: '',
     uploadIds: [],
-    force: false,
+    output: { kind: 'result' },
   };
   const { id } = await connection.call(submitJob, { requestId: randomUUID(), spec: spec as JobSpec });
   expect(await connection.call(cancelJob, { id })).toMatchObject({ state: 'cancelled' });

@@ -1,7 +1,7 @@
 // What an append does to the namespace.
 
 import { expect, test } from 'vitest';
-import { Places } from '../../src/jobs/master/places.ts';
+import { BlockLocations } from '../../src/jobs/master/layout.ts';
 import { replicatedLocator } from '../../src/jobs/locators.ts';
 import { DrivenNamespace, NODES, quorumOf } from './driven-namespace.ts';
 
@@ -78,7 +78,7 @@ test('a job that pinned the file plans only what it had, and keeps it past a del
   jobData.pin('job', [blockId]);
   append(sdfs, 'a');
   sdfs.apply({ type: 'sdfs.delete', names: ['a'] });
-  const pieces = new Places(jobData).blocksOf({ path: replicatedLocator(blockId), sizeBytes: 100 });
+  const pieces = new BlockLocations(jobData).blocksOf({ path: replicatedLocator(blockId), sizeBytes: 100 });
   expect(pieces).toMatchObject([{ start: 0, end: 100 }]);
   jobData.release('job');
   expect(holds.objectTotal).toEqual({ fileCount: 0, sizeBytes: 0 });

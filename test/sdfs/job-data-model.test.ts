@@ -130,7 +130,7 @@ function actionsFor(sdfs, model, world, { name, owner, pick, force, append }) {
       },
     }),
     pin: () => ({
-      refusal: target?.name || target?.owners.size ? undefined : 'not-found',
+      refusal: target ? undefined : 'not-found',
       run() {
         jobData.pin(owner, [target ? idOf(target) : 'none']);
         if (idOf(target)) target.owners.add(owner);

@@ -3,7 +3,8 @@
 import { randomUUID } from 'node:crypto';
 import type { Connection } from '../../src/client/connection.ts';
 import { followJob } from '../../src/client/jobs/follow.ts';
-import { cancelJob, describeJob, listJobs, submitJob, type JobSpec } from '../../src/jobs/cluster/index.ts';
+import { cancelJob, describeJob, listJobs, submitJob } from '../../src/jobs/methods.ts';
+import type { JobSpec } from '../../src/jobs/spec.ts';
 import { isRpcError } from '../../src/net/index.ts';
 import type { Cluster } from '../../src/sdfs/index.ts';
 import { readFile, writeFile } from './file-load.ts';
@@ -30,8 +31,9 @@ export class JobLoad {
   async act(cluster: Connection, allowedAttempts = attempts()) {
     const folder = `job-${++this.#count}`;
     const lines = Array.from({ length: 24 }, (_, line) => `${folder} line ${line}\n`);
-    const inputs = [{ source: `${folder}/input` }];
-    await writeFile(cluster, inputs[0].source, [lines.slice(0, 9).join(''), lines.slice(9).join('')]);
+    const source = `${folder}/input`;
+    const inputs = { kind: 'files', sources: [{ source }] };
+    await writeFile(cluster, source, [lines.slice(0, 9).join(''), lines.slice(9).join('')]);
     const options = {
       maples: world.between(1, 4),
       juices: world.between(1, 5),
@@ -39,7 +41,8 @@ export class JobLoad {
       env: world.chance(0.5) ? { ERRATIC: '1' } : {},
       attempts: allowedAttempts,
     };
-    const [output, prefix] = [`${folder}/output`, `${folder}/keys`];
+    const output = { kind: 'file', name: `${folder}/output`, force: false };
+    const prefix = { kind: 'prefix', name: `${folder}/keys` };
     const stage = { options };
     const shape = world.pick(['one stage', 'one stage', 'two stages', 'no juice', 'two commands']);
     if (shape !== 'two commands') {
@@ -48,17 +51,16 @@ export class JobLoad {
         'two stages': [stage, stage],
         'no juice': [{ options: { ...options, juices: 0 } }],
       }[shape];
-      return void (await this.#run(cluster, lines, { command: 'run', stages, inputs, output }));
+      return void (await this.#run(cluster, lines, { stages, inputs, output }));
     }
-    if (await this.#run(cluster, lines, { command: 'maple', stage, inputs, prefix, append: false }))
+    if (
       await this.#run(cluster, lines, {
-        command: 'juice',
-        stage,
-        laterStages: [],
-        prefix,
-        output,
-        deleteInput: true,
-      });
+        stages: [stage],
+        inputs,
+        output: { ...prefix, force: false, append: false },
+      })
+    )
+      await this.#run(cluster, lines, { stages: [stage], inputs: { ...prefix, deleteInput: true }, output });
   }
 
   /** Once no job is left to run. */
@@ -79,17 +81,17 @@ export class JobLoad {
     const { state, error, totals } = await cluster.call(describeJob, { id });
     const isExcused = state === 'cancelled' ? wasCancelled : world.mayBreakPromise;
     if (state !== 'succeeded' && !isExcused) return world.fail('jobs finish', `${id} ${state}: ${error}`);
-    const expectedCount = { run: spec.stages?.length, maple: 1, juice: 0 }[spec.command] * lines.length;
+    const expectedCount = spec.inputs.kind === 'prefix' ? 0 : spec.stages.length * lines.length;
     const counted = new Map(totals?.counters).get('lines') ?? 0;
     if (state === 'succeeded' && counted !== expectedCount)
       world.fail('output counts once', `${id} counted ${counted} lines, not ${expectedCount}.`);
-    if (spec.command === 'maple') return;
-    const output = await readFile(cluster, spec.output!).catch((failure) =>
+    if (spec.output.kind !== 'file') return;
+    const output = await readFile(cluster, spec.output.name).catch((failure) =>
       isRpcError(failure, 'not-found') ? '' : Promise.reject(failure),
     );
     const sorted = (text: string) => text.split('\n').sort().join();
     if (sorted(output) !== sorted(state === 'succeeded' ? lines.join('') : ''))
-      world.fail('output counts once', `${id} ${state}, and ${spec.output} holds:\n${output}`);
+      world.fail('output counts once', `${id} ${state}, and ${spec.output.name} holds:\n${output}`);
   }
 
   /** Whether it succeeded. */
@@ -97,7 +99,7 @@ export class JobLoad {
     const description = `submission ${this.#submissions.size}`;
     const submission: Submission = {
       lines,
-      spec: { ...order, description, uploadIds: [], force: false } as JobSpec,
+      spec: { ...order, description, uploadIds: [] } as JobSpec,
     };
     this.#submissions.set(description, submission);
     const { id } = await cluster.call(submitJob, { requestId: randomUUID(), spec: submission.spec });

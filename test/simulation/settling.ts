@@ -71,7 +71,9 @@ export function unrest(): Failure | undefined {
   const checks = {
     'lists agree': () => disagreement(machines),
     'replicas are restored': () => shortfall(machines, state!),
-    'jobs finish': () => state!.jobs.active && `${state!.jobs.active.id} is still running.`,
+    'jobs finish': () =>
+      !state!.jobs.isIdle &&
+      `${[...state!.jobs.running.keys(), ...state!.jobs.queued.keys()].join()} has not ended.`,
     'files are compacted': () => uncompacted(state!.namespace, machines.length),
     'garbage is gone': () => garbage(machines, state!),
     'old versions go': () => overdue(state!.namespace),

@@ -67,10 +67,11 @@ export async function maple(invocation: ClusterInvocation): Promise<void> {
       {
         request: { ...settings, programs: { half: 'maple', exe, combine, maples } },
         words: ['maple', ...operands],
-        specOf: (stages, basics) => {
-          const stage = stages[0] as StageSpec;
-          return { ...basics, command: 'maple', stage, prefix: withoutSdfsMark(prefix), append };
-        },
+        specOf: (stages, basics) => ({
+          ...basics,
+          stages,
+          output: { kind: 'prefix', name: withoutSdfsMark(prefix), force: force ?? false, append },
+        }),
       },
       workbench,
     );
@@ -95,13 +96,18 @@ export async function juice(invocation: ClusterInvocation): Promise<void> {
         request: { ...settings, options, programs, inputs: [], output: withSdfsMark(output) },
         words: ['juice', ...operands],
         prefix,
-        specOf: ([first, ...laterStages], { inputs: _, ...basics }) => {
-          const stage = first as StageSpec;
+        specOf: (stages, basics) => {
+          const stage = stages[0] as StageSpec;
           suitedFolds = [stage.combine, stage.juice].flatMap((program) =>
             program?.kind === 'fold' ? [program.fold] : [],
           );
           if (!stage.juice) note(invocation, 'It has no juice, so the lines pass through, sorted by key.');
-          return { ...basics, command: 'juice', stage, laterStages, prefix, output, deleteInput };
+          return {
+            ...basics,
+            stages,
+            inputs: { kind: 'prefix', name: prefix, deleteInput },
+            output: { kind: 'file', name: output, force: settings.force ?? false },
+          };
         },
         warningOf: ({ combinedBy }) =>
           combinedBy === undefined || suitedFolds.includes(combinedBy)

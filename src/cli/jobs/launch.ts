@@ -61,7 +61,7 @@ export async function submitOrder(
   };
   const { inputs, rule, skips } = await listInputs(request, programs.stages, listing, signal);
   if (inputs.some((input) => 'from' in input)) await refuseTakenOutput(request, cluster);
-  const basics = { description: descriptionOf(order), force: request.force ?? false, rule, skips };
+  const description = descriptionOf(order);
   return withDisplay('upload', signal, ({ onProgress }) =>
     submit(
       cluster,
@@ -70,7 +70,12 @@ export async function submitOrder(
         takesEmptyFiles: programs.stages[0]?.splitRule?.takesEmptyFiles,
         shippedFolder: programs.shippedFolder,
         scratchFolder: scratch.folder,
-        specWith: (uploaded) => order.specOf(programs.stages, { ...basics, ...uploaded }),
+        specWith: ({ sources, ...uploaded }) =>
+          order.specOf(programs.stages, {
+            description,
+            ...uploaded,
+            inputs: { kind: 'files', sources, rule, skips },
+          }),
       },
       { signal, onProgress: flags.quiet || flags.json ? undefined : onProgress },
     ),

@@ -28,9 +28,7 @@ interface Listing {
   skips: Skips;
 }
 
-export type SpecBasics = Parameters<JobDraft['specWith']>[0] &
-  Pick<JobSpec, 'description' | 'force'> &
-  Omit<Listing, 'inputs'>;
+export type SpecBasics = Omit<JobSpec, 'stages' | 'output'>;
 
 export interface Order {
   /** Its inputs and its output are on the cluster if they are written `sdfs:NAME`. */

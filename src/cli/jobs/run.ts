@@ -23,7 +23,14 @@ export function orderOfRun(request: JobRequest, searchIndex?: IndexOutline): Ord
   return {
     request,
     words: ['run', ...programWords(programs), ...inputs, ...(output === undefined ? [] : ['-o', output])],
-    specOf: (stages, basics) => ({ ...basics, command: 'run', stages, output: stored, searchIndex }),
+    specOf: (stages, basics) => ({
+      ...basics,
+      stages,
+      output:
+        stored === undefined
+          ? { kind: 'result', searchIndex }
+          : { kind: 'file', name: stored, force: request.force ?? false },
+    }),
   };
 }
 

@@ -1,8 +1,7 @@
 // The progress line of a job, redrawn on a terminal.
 
 import { printable } from '../../base/index.ts';
-import type { JobObserver, Phase, PhaseProgress, PlannedTask } from '../../jobs/index.ts';
-import type { Heartbeat } from '../../workers/index.ts';
+import type { PhaseProgress } from '../../jobs/index.ts';
 import { ProgressBar, type Progress } from '../progress-bar.ts';
 import { phaseLabel } from './messages.ts';
 
@@ -19,52 +18,21 @@ export function progressOf(phase: Omit<PhaseProgress, 'runningAttempts'>, starte
   };
 }
 
-export class ProgressLine implements JobObserver {
-  readonly #bar = new ProgressBar(() => this.#current());
-  readonly #runningBytes = new Map<string, number>();
-  #phase: Phase | undefined;
-  #startedMs = 0;
-  #totalBytes = 0;
-  #doneBytes = 0;
-  #doneTasks = 0;
-  #status = '';
+export class ProgressLine {
+  #current: Progress | undefined;
+  readonly #bar = new ProgressBar(() => this.#current);
 
-  phaseStarted(phase: Phase): void {
-    this.#totalBytes = phase.tasks.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
-    this.#phase = this.#totalBytes > 0 ? phase : undefined;
-    this.#startedMs = performance.now();
-    this.#doneBytes = this.#doneTasks = 0;
-    this.#status = '';
+  show(progress: PhaseProgress): void {
+    const next = progress.totalBytes > 0 ? progressOf(progress, performance.now()) : undefined;
+    const isSamePhase = next !== undefined && next.label === this.#current?.label;
+    this.#current = isSamePhase ? { ...next, startedMs: this.#current?.startedMs ?? 0 } : next;
   }
 
-  taskProgressed({ id, sizeBytes }: PlannedTask, { bytesDone, status }: Heartbeat): void {
-    this.#runningBytes.set(id, Math.min(bytesDone, sizeBytes));
-    if (status) this.#status = `${id}: ${status}`;
-  }
-
-  taskSucceeded({ id, sizeBytes }: PlannedTask): void {
-    this.#runningBytes.delete(id);
-    this.#doneBytes += sizeBytes;
-    this.#doneTasks++;
-  }
-
-  attemptFailed({ id }: PlannedTask): void {
-    this.#runningBytes.delete(id);
+  clear(): void {
     this.#bar.clear();
   }
 
-  tasksFinished(): void {
+  close(): void {
     this.#bar.close();
-  }
-
-  #current(): Progress | undefined {
-    if (this.#phase === undefined) return undefined;
-    const { kind, stage, tasks } = this.#phase;
-    const doneBytes = [...this.#runningBytes.values()].reduce(
-      (total, bytes) => total + bytes,
-      this.#doneBytes,
-    );
-    const counts = { taskCount: tasks.length, doneTasks: this.#doneTasks, totalBytes: this.#totalBytes };
-    return progressOf({ kind, stage, ...counts, doneBytes, status: this.#status }, this.#startedMs);
   }
 }

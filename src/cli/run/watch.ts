@@ -12,27 +12,23 @@ export async function watchJob(
 ): Promise<WatchedSummary> {
   const startedMs = performance.now();
   const progress = isTerminal && !isQuiet ? new (await import('./progress.ts')).ProgressLine() : undefined;
-  let retries = 0;
   const observer: JobObserver = {
-    phaseStarted: (phase) => progress?.phaseStarted(phase),
-    taskProgressed: (planned, heartbeat) => progress?.taskProgressed(planned, heartbeat),
-    tasksFinished: () => progress?.tasksFinished(),
-    taskSucceeded: (planned, readLog) => {
-      progress?.taskSucceeded(planned);
-      if (planned.id !== request.isolation?.taskId) return;
-      progress?.tasksFinished();
+    progressed: progress && ((phase) => progress.show(phase)),
+    tasksFinished: () => progress?.close(),
+    taskSucceeded: (task, readLog) => {
+      if (task !== request.isolation?.taskId) return;
+      progress?.close();
       process.stderr.write(printable(readLog()));
     },
-    attemptFailed: (planned, attempt) => {
-      retries++;
-      progress?.attemptFailed(planned);
-      if (!isQuiet) printRetry(planned.id, attempt);
+    taskRetried: (task, attempt) => {
+      progress?.clear();
+      if (!isQuiet) printRetry(task, attempt);
     },
   };
   try {
     const summary = await runLocalJob(request, observer, signal);
-    return { ...summary, retries, seconds: (performance.now() - startedMs) / 1000 };
+    return { ...summary, seconds: (performance.now() - startedMs) / 1000 };
   } finally {
-    progress?.tasksFinished();
+    progress?.close();
   }
 }

@@ -12,7 +12,7 @@ const ANSWER_GRACE_MS = 5000;
 
 export type LocalInput = ObjectSource & { name: string };
 
-export type Uploaded = Pick<JobSpec, 'uploadIds' | 'shipment'> & { inputs: JobInput[] };
+export type Uploaded = Pick<JobSpec, 'uploadIds' | 'bundle'> & { sources: JobInput[] };
 
 export interface JobDraft {
   inputs: (LocalInput | { source: string })[];
@@ -47,10 +47,10 @@ export async function submit(cluster: Cluster, draft: JobDraft, options: Transfe
     const nextId = (): string => fileIds.next().value ?? '';
     const spec = draft.specWith({
       uploadIds: written ? [written.uploadId] : [],
-      inputs: draft.inputs
+      sources: draft.inputs
         .map((input): JobInput => ('from' in input ? { name: input.name, fileId: nextId() } : input))
         .filter((input) => 'source' in input || input.fileId !== '' || draft.takesEmptyFiles),
-      shipment: isEmpty ? undefined : { fileId: nextId(), digest },
+      bundle: isEmpty ? undefined : { fileId: nextId(), digest },
     });
     options.signal?.throwIfAborted();
     const request = { requestId: randomUUID(), spec };

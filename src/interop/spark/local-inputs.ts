@@ -92,7 +92,7 @@ async function cut(inputs: InputFile[], { stages, scratch, signal }: Planning): 
   if (!next.done && next.value.kind === 'scan') {
     const pool = new Pool(1);
     const scanning = runPhase(next.value, { pool, scratch, observer: {}, signal });
-    next = plan.next(await scanning.finally(() => pool.close()));
+    next = plan.next((await scanning.finally(() => pool.close())).results);
   }
   return next.done ? [] : next.value.tasks.map(({ task }) => (task.kind === 'maple' ? task.pieces : []));
 }

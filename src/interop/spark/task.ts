@@ -124,10 +124,12 @@ export async function runHalf(order: TaskOrder, pool: Pool, signal: AbortSignal)
   const counters = new CounterTotals();
   let log = '';
   const observer = { taskSucceeded: (_planned: unknown, readLog: () => string) => void (log += readLog()) };
-  const run = (phase: Phase): Promise<TaskResult[]> => {
+  const run = async (phase: Phase): Promise<TaskResult[]> => {
     const tasks = phase.tasks.map((planned) => ({ ...planned, task: adapt(planned.task, order, pieces) }));
     const resources = { pool, scratch, observer, signal };
-    return runPhase({ ...phase, tasks }, resources, (_task, done) => counters.addAll(done.counters));
+    const { results, commits } = await runPhase({ ...phase, tasks }, resources);
+    for (const { outcome } of commits.all()) counters.addAll(outcome.counters);
+    return results;
   };
   // The plan is only asked for the task's settings, so one whole file stands in for the pieces.
   const plan = planRun({

@@ -1,7 +1,7 @@
 // Counts what a node's attempts have done since it joined or started, for metrics.
 
 import type { AttemptOutcome } from './methods.ts';
-import type { AttemptState } from '../cluster/methods.ts';
+import type { AttemptState } from '../methods.ts';
 import { phaseOfTask, type PhaseKind } from '../plan.ts';
 
 type Ending = Exclude<AttemptState, 'running'>;

@@ -1,45 +1,104 @@
-// Lays a job out for the nodes that there are when it starts. The layout goes into the log, so that any master
-// comes to the same plan, whatever has happened to the nodes and the blocks since.
+// Lays a job out for the nodes that there are when it starts: how many tasks it has, and where its input is cut so
+// that a task reads one node's disk. The layout goes into the Raft log, so any master comes to the same plan, whatever
+// has happened to the nodes and the blocks since.
 
-import type { InputFile, Piece } from '../../workers/index.ts';
+import { MIB } from '../../base/index.ts';
+import type { JobData } from '../../sdfs/index.ts';
+import type { InputFile, Piece, Run, TaskResult } from '../../workers/index.ts';
 import type { InputFormat } from '../executor/methods.ts';
-import { replicatedLocator } from '../locators.ts';
-import type { JobSpec } from '../cluster/spec.ts';
-import { layerOptions, type JobOptions } from '../options.ts';
-import { filesToCut } from '../sized-splits.ts';
-import { totalCost } from '../splits.ts';
+import type { JobSetup } from '../job-run.ts';
+import { fileIdIn, replicatedLocator } from '../locators.ts';
+import type { JobOptions } from '../options.ts';
+import { planJuice, planMaple, planRun, type Job, type Plan } from '../plan.ts';
+import { firstStageOf, wholeJobOptions } from '../spec.ts';
+import {
+  costOf,
+  cutPieces,
+  cutSplits,
+  defaultJuices,
+  defaultMaples,
+  filesToCut,
+  totalCost,
+  wholeFile,
+} from '../splits.ts';
 import type { StageSpec } from '../stages.ts';
-import type { Capacity } from './crew.ts';
-import type { Places } from './places.ts';
-import type { ActiveJob } from './queue/active-job.ts';
-import type { Layout } from './queue/records.ts';
-import { clusterMaples, cutByHolders } from './sizing.ts';
+import type { Capacity } from '../worker-set.ts';
+import type { PinnedInput } from './inputs.ts';
+import type { JobTable, RunningJob } from './state.ts';
 
 /** Raise it when the same layout and results would give other tasks. A job that was running then starts again. */
-export const PLAN_VERSION = 2;
-
+const PLAN_VERSION = 2;
 /** A file whose first bytes have not been read is never cut, and its task finds out what it is. */
 const UNKNOWN_FORMAT: InputFormat = { textStart: 0, isSplittable: false };
-
-/** Among more files than this, only those that are a fair share of a split are looked at. */
+/** Of a job with more files than this, only those that fill `MIN_PROBED_SHARE` of a split are probed. */
 const FEW_FILES = 64;
-const FAIR_SHARE = 1 / 8;
+const MIN_PROBED_SHARE = 1 / 8;
 
-export function stagesOf(spec: JobSpec): StageSpec[] {
-  if (spec.command === 'run') return spec.stages;
-  return spec.command === 'maple' ? [spec.stage] : [spec.stage, ...spec.laterStages];
+/** All that a plan depends on besides the spec, the sources and the tasks' results. The Raft log stores it. */
+export interface Layout {
+  planVersion: number;
+  nodeCount: number;
+  slots: number;
+  taskMemoryBytes: number;
+  /** Of the inputs whose first bytes were read, by index. */
+  formats: [input: number, format: InputFormat][];
+  /** Where each split of the first stage starts. */
+  cuts: [input: number, start: number][];
 }
 
-/** Those that concern the whole job, such as `memory` and `threads`. */
-export function jobOptionsOf(spec: JobSpec): JobOptions {
-  return layerOptions(...stagesOf(spec).map(({ options }) => options));
+export type ProbedInput = PinnedInput & { index: number };
+
+/** Describes a job in the table to the scheduler. */
+export function setupOf(table: JobTable, job: RunningJob): JobSetup {
+  const { id, spec, commits } = job;
+  const { encoding } = firstStageOf(spec).options;
+  const locations = new BlockLocations(table.data);
+  return {
+    id,
+    commits,
+    recorded: table.jobs.get(id)?.attempts ?? [],
+    maxThreads: wholeJobOptions(spec).threads,
+    hasLocalRuns: spec.output.kind !== 'prefix',
+    plan: () => (job.layout?.planVersion === PLAN_VERSION ? planOf(job, job.layout) : undefined),
+    holdersOf: (pieces) => locations.holdersOf(pieces),
+    extrasOf: ({ kind, stage }) => ({
+      bundle: spec.bundle,
+      sniff: kind === 'maple' && stage === 0 ? { encoding } : undefined,
+    }),
+  };
 }
 
-export function firstOptionsOf(spec: JobSpec): JobOptions {
-  return stagesOf(spec)[0]?.options ?? {};
+function planOf(running: RunningJob, { slots, taskMemoryBytes, formats, cuts }: Layout): Plan<TaskResult[]> {
+  const { spec, sources } = running;
+  const job: Job = {
+    stages: spec.stages,
+    inputs: inputFilesOf(running, formats),
+    shippedFolder: '',
+    slots,
+    memoryBytes: taskMemoryBytes * slots,
+    sizing: {
+      splits: (inputs, { maples, split = true }, stage) =>
+        stage === 0
+          ? splitsAt(cuts, inputs)
+          : cutSplits(inputs, maples ?? clusterMaples(inputs, slots), split),
+      juices: (bytes, runCount) => clusterJuices(bytes, runCount, slots),
+    },
+  };
+  if (sources.keyed === undefined) return spec.output.kind === 'prefix' ? planMaple(job) : planRun(job);
+  const { format, runs } = sources.keyed;
+  const { separator, newline, combinedBy, hasRawPairs } = format;
+  const { combine, juice, options, compression } = firstStageOf(spec);
+  const first: StageSpec = {
+    combine: hasRawPairs ? combine : combinedBy && { kind: 'fold', fold: combinedBy },
+    juice,
+    compression,
+    options: { ...options, separator, newline, sortValues: format.sortValues || options.sortValues },
+  };
+  const located = runs.map((run): Run => ({ ...run, path: replicatedLocator(run.path) }));
+  return planJuice({ ...job, stages: spec.stages.with(0, first) }, located, format);
 }
 
-export function inputFilesOf({ sources }: ActiveJob, formats: Layout['formats']): InputFile[] {
+function inputFilesOf({ sources }: RunningJob, formats: Layout['formats']): InputFile[] {
   const known = new Map(formats);
   return sources.inputs.map(({ name, fileId, sizeBytes }, index) => ({
     name,
@@ -49,35 +108,51 @@ export function inputFilesOf({ sources }: ActiveJob, formats: Layout['formats'])
   }));
 }
 
-/** The indexes of the inputs whose format could change the splits. */
-export function inputsToProbe(job: ActiveJob, slots: number): number[] {
-  const files = inputFilesOf(job, []);
-  const rule = stagesOf(job.spec)[0]?.splitRule;
-  if (rule) return filesToCut(files, rule);
-  const { maples } = firstOptionsOf(job.spec);
+function slotCountOf(nodes: Capacity[]): number {
+  return nodes.reduce((total, { threads }) => total + threads, 0);
+}
+
+/** The inputs whose format could change the splits. */
+export function inputsToProbe(job: RunningJob, nodes: Capacity[]): ProbedInput[] {
+  const indexes = indexesToProbe(inputFilesOf(job, []), firstStageOf(job.spec), slotCountOf(nodes));
+  return indexes.map((index) => ({ ...(job.sources.inputs[index] as PinnedInput), index }));
+}
+
+function indexesToProbe(
+  files: InputFile[],
+  { splitRule, options: { maples } }: StageSpec,
+  slots: number,
+): number[] {
+  if (splitRule) return filesToCut(files, splitRule);
   const asIfCompressed = files.map((file): InputFile => ({ ...file, compression: 'gzip' }));
   if ((maples ?? clusterMaples(asIfCompressed, slots)) === 1) return [];
   const splitCost = totalCost(files) / (maples ?? clusterMaples(files, slots));
-  const minBytes = files.length <= FEW_FILES ? 0 : FAIR_SHARE * splitCost;
+  const minBytes = files.length <= FEW_FILES ? 0 : MIN_PROBED_SHARE * splitCost;
   return files.flatMap(({ sizeBytes }, index) => (sizeBytes >= minBytes ? [index] : []));
 }
 
+/** `found` has the format of each of the `probed` inputs, or null if it could not be read. */
 export function layOut(
-  job: ActiveJob,
+  job: RunningJob,
   nodes: Capacity[],
-  formats: Layout['formats'],
-  places: Places,
+  probed: ProbedInput[],
+  found: (InputFormat | null)[],
+  data: JobData,
 ): Layout {
-  const slots = nodes.reduce((total, { threads }) => total + threads, 0);
-  const { memory = Infinity } = jobOptionsOf(job.spec);
+  const slots = slotCountOf(nodes);
+  const { memory = Infinity } = wholeJobOptions(job.spec);
   // A run that is made again on another node comes out the same only with the same budget.
   const taskMemoryBytes = Math.min(
     ...nodes.map(({ threads, memoryBytes }) => Math.floor(Math.min(memory, memoryBytes) / threads)),
   );
+  const formats = probed.flatMap(({ index }, at): Layout['formats'] =>
+    found[at] ? [[index, found[at]]] : [],
+  );
   const files = inputFilesOf(job, formats);
   const indexes = new Map(files.map((file, index) => [file, index]));
-  const needsCuts = files.length > 0 && stagesOf(job.spec)[0]?.splitRule === undefined;
-  const splits = !needsCuts ? [] : cutByHolders(files, firstOptionsOf(job.spec), slots, places);
+  const { splitRule, options } = firstStageOf(job.spec);
+  const needsCuts = files.length > 0 && splitRule === undefined;
+  const splits = needsCuts ? cutByHolders(files, options, slots, new BlockLocations(data)) : [];
   const cuts = splits.map((pieces): [number, number] => {
     const { file, start } = pieces[0] as Piece;
     return [indexes.get(file) as number, start];
@@ -85,7 +160,7 @@ export function layOut(
   return { planVersion: PLAN_VERSION, nodeCount: nodes.length, slots, taskMemoryBytes, formats, cuts };
 }
 
-export function splitsAt(cuts: Layout['cuts'], files: InputFile[]): Piece[][] {
+function splitsAt(cuts: Layout['cuts'], files: InputFile[]): Piece[][] {
   return cuts.map(([first, start], index) => {
     const [last, end] = cuts[index + 1] ?? [files.length, 0];
     return files.slice(first, end === 0 ? last : last + 1).map((file, offset) => ({
@@ -94,4 +169,141 @@ export function splitsAt(cuts: Layout['cuts'], files: InputFile[]): Piece[][] {
       end: first + offset === last ? end : file.sizeBytes,
     }));
   });
+}
+
+/** With several tasks to a slot, a node that dies or lags holds up little. But each task sorts its own keys. */
+const MAPLE_WAVES = 3;
+const JUICE_WAVES = 2;
+/** Smaller tasks are not worth an extra wave, or a cut of their own for locality's sake. */
+const MIN_EXTRA_TASK_BYTES = 4 * MIB;
+
+/** Cuts for locality make at most about this many tasks for a slot. */
+const MAX_LOCAL_SPLITS_PER_SLOT = 32;
+/** Blocks with different holders share a split only if the scheduler is left this many nodes to choose from. */
+const MIN_COMMON_HOLDERS = 2;
+const MAX_OVERSIZE = 1.25;
+
+/** Every juice task has a slice of every run, and the list of them all goes into the log. */
+const MAX_SLICES = 200_000;
+
+function inWaves(bytes: number, slots: number, maxWaves: number): number {
+  return slots === 1 ? 1 : slots * Math.min(maxWaves, Math.floor(bytes / slots / MIN_EXTRA_TASK_BYTES));
+}
+
+function clusterMaples(files: InputFile[], slots: number): number {
+  return Math.max(defaultMaples(files, slots), inWaves(totalCost(files), slots, MAPLE_WAVES));
+}
+
+function clusterJuices(bytes: number, runCount: number, slots: number): number {
+  const wanted = Math.max(defaultJuices(bytes, slots), inWaves(bytes, slots, JUICE_WAVES));
+  return Math.min(wanted, Math.ceil(MAX_SLICES / runCount));
+}
+
+/** Consecutive pieces of input, all of which each of the holders has. */
+interface HolderGroup {
+  pieces: Piece[];
+  holders: readonly string[];
+  sizeBytes: number;
+  cost: number;
+}
+
+function extend(group: HolderGroup, { file, start, end }: Piece): void {
+  const last = group.pieces.at(-1);
+  if (last?.file === file && last.end === start) last.end = end;
+  else group.pieces.push({ file, start, end });
+  group.sizeBytes += end - start;
+  group.cost += costOf({ file, start, end });
+}
+
+function groupByHolders(parts: HeldPiece[], splitCost: number, minBytes: number): HolderGroup[] {
+  const groups: HolderGroup[] = [];
+  for (const part of parts) {
+    let group = groups.at(-1);
+    const common = group?.holders.filter((node) => part.holders.includes(node)) ?? [];
+    const goesOn =
+      group !== undefined &&
+      (group.sizeBytes < minBytes ||
+        (common.length > 0 && common.length === group.holders.length) ||
+        (common.length >= MIN_COMMON_HOLDERS && group.cost + costOf(part) <= MAX_OVERSIZE * splitCost));
+    if (group && goesOn) group.holders = common;
+    else {
+      group = { pieces: [], holders: part.holders, sizeBytes: 0, cost: 0 };
+      groups.push(group);
+    }
+    extend(group, part);
+  }
+  return groups;
+}
+
+/** A count that the user gave is kept to exactly, with the cuts that one machine would make. */
+function cutByHolders(
+  files: InputFile[],
+  { maples, split = true }: JobOptions,
+  slots: number,
+  locations: BlockLocations,
+): Piece[][] {
+  const count = maples ?? clusterMaples(files, slots);
+  if (maples !== undefined || count === 1) return cutSplits(files, count, split);
+  const parts = files.flatMap((file): HeldPiece[] =>
+    split && file.isSplittable
+      ? locations.blocksOf(file)
+      : [{ ...wholeFile(file), holders: locations.holdersOf([wholeFile(file)]) }],
+  );
+  const splitCost = totalCost(files) / count;
+  const sizeBytes = files.reduce((total, file) => total + file.sizeBytes, 0);
+  const minBytes = Math.max(MIN_EXTRA_TASK_BYTES, sizeBytes / slots / MAX_LOCAL_SPLITS_PER_SLOT);
+  return groupByHolders(parts, splitCost, minBytes).flatMap(({ pieces, cost }) =>
+    cutPieces(pieces, Math.max(1, Math.round(cost / splitCost)), split),
+  );
+}
+
+/** A node counts as a holder of several blocks if it has this share of what the best node has. */
+const HOLDER_SHARE = 0.9;
+
+interface HeldPiece extends Piece {
+  holders: readonly string[];
+}
+
+export class BlockLocations {
+  readonly #data: Pick<JobData, 'placesOf'>;
+  /** The blocks of the file that was last asked about, because a file's splits come one after another. */
+  #last: { file: InputFile; blocks: HeldPiece[]; nextBlock: number } | undefined;
+
+  constructor(data: Pick<JobData, 'placesOf'>) {
+    this.#data = data;
+  }
+
+  /** It leaves out the blocks that were appended since the job began. */
+  blocksOf(file: InputFile): HeldPiece[] {
+    let end = 0;
+    return this.#data.placesOf(fileIdIn(file.path), 0, file.sizeBytes).map(({ sizeBytes, holderIds }) => {
+      end += sizeBytes;
+      return { file, start: end - sizeBytes, end, holders: holderIds };
+    });
+  }
+
+  /** The nodes that hold the most of these pieces. */
+  holdersOf(pieces: readonly Piece[]): string[] {
+    const heldBytes = new Map<string, number>();
+    for (const piece of pieces) {
+      for (const { start, end, holders } of this.#blocksUnder(piece)) {
+        const bytes = Math.min(end, piece.end) - Math.max(start, piece.start);
+        for (const node of holders) heldBytes.set(node, (heldBytes.get(node) ?? 0) + bytes);
+      }
+    }
+    const enoughBytes = HOLDER_SHARE * Math.max(...heldBytes.values());
+    return [...heldBytes].filter(([, bytes]) => bytes >= enoughBytes).map(([node]) => node);
+  }
+
+  *#blocksUnder({ file, start, end }: Piece): Generator<HeldPiece> {
+    if (this.#last?.file !== file) this.#last = { file, blocks: this.blocksOf(file), nextBlock: 0 };
+    const last = this.#last;
+    if ((last.blocks[last.nextBlock]?.start ?? 0) > start) last.nextBlock = 0;
+    for (let index = last.nextBlock; index < last.blocks.length; index++) {
+      const block = last.blocks[index] as HeldPiece;
+      if (block.start >= end) break;
+      last.nextBlock = index;
+      if (block.end > start) yield block;
+    }
+  }
 }

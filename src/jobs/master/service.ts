@@ -1,86 +1,121 @@
-// Answers clients' questions about jobs, on the master.
+// The job master's face to clients. It starts a `JobManager` for each term as master, answers the calls about jobs,
+// and writes each job's changes of state to the node log.
 
-import { USAGE_STATUS, pause, quote } from '../../base/index.ts';
+import {
+  OperationError,
+  USAGE_STATUS,
+  formatCount,
+  formatDuration,
+  formatSize,
+  pause,
+  quote,
+} from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
+import { Leadership } from '../../raft/index.ts';
 import { fileName } from '../../sdfs/index.ts';
-import * as methods from '../cluster/methods.ts';
-import type { JobSpec } from '../cluster/spec.ts';
-import type { MasterHost } from './host.ts';
-import { recipeOf } from './queue/appending.ts';
-import { jobIdOf } from './queue/job-queue.ts';
-import type { AttemptRecord } from './queue/records.ts';
-import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS, type JobEntry } from './queue/tables.ts';
-import type { Reign } from './reign.ts';
-import { attemptViewOf, byTask, headingOf, keptResultOf, retryOf, taskViewOf } from './views.ts';
+import type { AttemptRecord } from '../attempts.ts';
+import * as methods from '../methods.ts';
+import {
+  jobIdOf,
+  keptResultOf,
+  type AttemptView,
+  type JobHeading,
+  type Retry,
+  type TaskView,
+} from '../methods.ts';
+import type { JobSpec } from '../spec.ts';
+import { recipeOf } from './inputs.ts';
+import { JobManager, type JobMasterContext } from './manager.ts';
+import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS, type JobEntry, type JobRecord } from './state.ts';
 
 /** The refusals that a user mends by changing the command. */
 const USAGE_REFUSALS = ['bad-name', 'name-taken', 'not-found'];
 const MAX_RETRIES_TOLD = 100;
 
-/** In the one spelling, so that the queue can compare them. */
-function withProperNames(spec: JobSpec): JobSpec {
-  if (spec.command === 'run')
-    return { ...spec, output: spec.output === undefined ? undefined : fileName(spec.output) };
-  const prefix = fileName(spec.prefix);
-  return spec.command === 'maple' ? { ...spec, prefix } : { ...spec, prefix, output: fileName(spec.output) };
+export function startJobMaster(node: JobMasterContext): { stop(): void } {
+  const leadership = new Leadership({
+    log: node.log,
+    leadingTerm: () => node.leadingTerm(),
+    begin: (term) => new JobManager(node, term),
+    notLeader: () => new RpcError('no-master', 'The master has changed. Try again.'),
+  });
+  const follow = (): void => leadership.update()?.follow();
+  node.table.onChange = (record): void => {
+    if (leadership.current) node.log[record.state === 'failed' ? 'warn' : 'info'](sentenceOf(record));
+  };
+  node.onChange(follow);
+  new JobService(node, () => leadership.require()).serve();
+  follow();
+  return leadership;
 }
 
-function withRecipe(spec: JobSpec): JobSpec {
-  return spec.command === 'maple' ? { ...spec, recipe: recipeOf(spec) } : spec;
+/** Gives each SDFS name its one spelling, so that the queue can compare them, and a maple its recipe. */
+function normalise(spec: JobSpec): JobSpec {
+  const inputs =
+    spec.inputs.kind === 'prefix' ? { ...spec.inputs, name: fileName(spec.inputs.name) } : spec.inputs;
+  const output =
+    spec.output.kind === 'result' ? spec.output : { ...spec.output, name: fileName(spec.output.name) };
+  return {
+    ...spec,
+    inputs,
+    output: output.kind === 'prefix' ? { ...output, recipe: recipeOf(spec) } : output,
+  };
 }
 
-export class JobService {
-  readonly #host: MasterHost;
-  readonly #requireReign: () => Reign;
-  /** Each looks whether what a client waits for has come. */
+class JobService {
+  readonly #node: JobMasterContext;
+  readonly #requireManager: () => JobManager;
+  /** Each checks whether what a client is waiting for has happened. */
   readonly #watchers = new Set<() => void>();
 
-  constructor(host: MasterHost, requireReign: () => Reign) {
-    this.#host = host;
-    this.#requireReign = requireReign;
-    host.onChange(() => this.#watchers.forEach((look) => look()));
+  constructor(node: JobMasterContext, requireManager: () => JobManager) {
+    this.#node = node;
+    this.#requireManager = requireManager;
+    node.onChange(() => this.#watchers.forEach((check) => check()));
   }
 
   serve(): void {
-    const host = this.#host;
-    host.handleOnMaster(methods.submitJob, ({ requestId, spec }) => this.#submit(spec, requestId));
-    host.handleOnMaster(methods.listJobs, async () => {
-      await host.confirmMaster();
-      return [...host.queue.jobs.values()].map(({ record }) => headingOf(record));
+    const node = this.#node;
+    node.handleOnMaster(methods.submitJob, ({ requestId, spec }) => this.#submit(spec, requestId));
+    node.handleOnMaster(methods.listJobs, async () => {
+      await node.confirmMaster();
+      return [...node.table.jobs.values()].map(({ record }) => headingOf(record));
     });
-    host.handleOnMaster(methods.describeJob, async ({ id }) => {
+    node.handleOnMaster(methods.describeJob, async ({ id }) => {
       const entry = await this.#find(id);
       const tasks = this.#tasksOf(entry);
       const omittedTasks = entry.omittedTasks + Math.max(0, tasks.length - MAX_ATTEMPTS_PER_JOB);
       return {
         ...this.#viewOf(entry),
-        ...(entry.record.state === 'running' && { countersSoFar: host.queue.active?.counters() }),
+        ...(entry.record.state === 'running' && {
+          countersSoFar: node.table.running.get(entry.record.id)?.commits.counters(),
+        }),
         tasks: tasks.slice(-MAX_ATTEMPTS_PER_JOB).map(taskViewOf),
         omittedTasks,
       };
     });
-    host.handleOnMaster(methods.watchJob, ({ id, retriesSeen, waitMs }, { signal }) =>
+    node.handleOnMaster(methods.watchJob, ({ id, retriesSeen, waitMs }, { signal }) =>
       this.#watch(id, retriesSeen, waitMs, signal),
     );
-    host.handleOnMaster(methods.cancelJob, ({ id }) => this.#cancel(id));
-    host.handleOnMaster(methods.releaseResult, async ({ id }) => {
-      await this.#requireReign().commit({ type: 'jobs.release-result', job: jobIdOf(id) });
+    node.handleOnMaster(methods.cancelJob, ({ id }) => this.#cancel(id));
+    node.handleOnMaster(methods.releaseResult, async ({ id }) => {
+      await this.#requireManager().commit({ type: 'jobs.release-result', job: jobIdOf(id) });
       return null;
     });
-    host.handleOnMaster(methods.locateLogs, ({ id, task }) => this.#locateLogs(id, task));
+    node.handleOnMaster(methods.locateLogs, ({ id, task }) => this.#locateLogs(id, task));
   }
 
   async #find(text: string): Promise<Readonly<JobEntry>> {
-    await this.#host.confirmMaster();
+    await this.#node.confirmMaster();
     return this.#require(text);
   }
 
   #require(text: string): Readonly<JobEntry> {
-    const { queue } = this.#host;
+    const { table } = this.#node;
     const id = jobIdOf(text);
-    const entry = queue.jobs.get(id);
+    const entry = table.jobs.get(id);
     if (entry) return entry;
-    const message = queue.isOver(id)
+    const message = table.isOver(id)
       ? `${id} is no longer remembered: the history holds the last ${MAX_ENDED_JOBS} jobs. \`grep ${id}\` searches the logs.`
       : `There is no job ${quote(text)}. \`jobs\` shows what there is.`;
     throw new RpcError('no-such-job', message);
@@ -92,24 +127,27 @@ export class JobService {
       return {
         ...view,
         keptResult: keptResultOf(record),
-        progress: this.#requireReign().conductorOf(record.id)?.progress(),
+        progress: this.#requireManager().runOf(record.id)?.progress(),
       };
-    const unfinished = [...this.#host.queue.jobs.values()].filter((other) => !methods.hasEnded(other.record));
+    const unfinished = [...this.#node.table.jobs.values()].filter((other) => !methods.hasEnded(other.record));
     return { ...view, jobsAhead: unfinished.findIndex((other) => other.record === record) };
   }
 
   #tasksOf({ record, attempts }: Readonly<JobEntry>): AttemptRecord[][] {
-    return byTask([...attempts, ...(this.#requireReign().conductorOf(record.id)?.unlogged() ?? [])]);
+    return byTask([...attempts, ...(this.#requireManager().runOf(record.id)?.attempts.unrecorded() ?? [])]);
   }
 
   async #submit(spec: JobSpec, requestId: string): Promise<{ id: string }> {
-    const command = {
-      type: 'jobs.submit',
-      spec: withRecipe(withProperNames(spec)),
-      nowMs: Date.now(),
-      keepsEmptyResult: true,
-    } as const;
-    const { job, refusal = 'failed', message = '' } = await this.#requireReign().commit(command, requestId);
+    const normal = normalise(spec);
+    const manager = this.#requireManager();
+    const {
+      job,
+      refusal = 'failed',
+      message = '',
+    } = await manager.submit(normal, requestId).catch((error: unknown) => {
+      if (!(error instanceof OperationError)) throw error;
+      return { job: undefined, refusal: (error as RpcError).code, message: error.message };
+    });
     if (job !== undefined) return { id: job };
     throw new RpcError(
       refusal,
@@ -124,20 +162,20 @@ export class JobService {
     waitMs: number,
     signal: AbortSignal,
   ): Promise<NonNullable<typeof methods.watchJob.response>> {
-    const reign = this.#requireReign();
-    await reign.ready;
+    const manager = this.#requireManager();
+    await manager.ready;
     const entry = this.#require(text);
-    const retries: AttemptRecord[] = [];
-    let attemptsRead = 0;
+    let retryCount = 0;
+    let readCount = 0;
     const hasNews = (): boolean => {
       if (methods.hasEnded(entry.record)) return true;
-      for (let attempt; (attempt = entry.attempts[attemptsRead]); attemptsRead++)
-        if (attempt.isRetried) retries.push(attempt);
-      return retries.length > retriesSeen;
+      for (; readCount < entry.attempts.length; readCount++)
+        if (entry.attempts[readCount]?.isRetried) retryCount++;
+      return retryCount > retriesSeen;
     };
-    if (!hasNews()) await this.#waitFor(hasNews, waitMs, AbortSignal.any([signal, reign.signal]));
-    if (methods.hasEnded(entry.record)) await reign.whenDurable();
-    reign.signal.throwIfAborted();
+    if (!hasNews()) await this.#waitFor(hasNews, waitMs, AbortSignal.any([signal, manager.signal]));
+    if (methods.hasEnded(entry.record)) await manager.settled();
+    manager.signal.throwIfAborted();
     const retried = entry.attempts.filter(({ isRetried }) => isRetried);
     const told = retried.slice(retriesSeen, retriesSeen + MAX_RETRIES_TOLD).map(retryOf);
     return { ...this.#viewOf(entry), retries: told, retryCount: retried.length };
@@ -145,21 +183,17 @@ export class JobService {
 
   async #waitFor(condition: () => boolean, waitMs: number, signal: AbortSignal): Promise<void> {
     const met = new AbortController();
-    const look = (): void => void (condition() && met.abort());
-    this.#watchers.add(look);
+    const check = (): void => {
+      if (condition()) met.abort();
+    };
+    this.#watchers.add(check);
     await pause(waitMs, AbortSignal.any([met.signal, signal]));
-    this.#watchers.delete(look);
+    this.#watchers.delete(check);
   }
 
   async #cancel(text: string): Promise<methods.JobHeading> {
     const entry = await this.#find(text);
-    const reign = this.#requireReign();
-    const { id: job } = entry.record;
-    const nowMs = Date.now();
-    const attempts = (reign.conductorOf(job)?.unlogged() ?? []).map((attempt): AttemptRecord =>
-      attempt.state === 'running' ? { ...attempt, state: 'killed', endedMs: nowMs } : attempt,
-    );
-    if (!methods.hasEnded(entry.record)) await reign.commit({ type: 'jobs.cancel', job, nowMs, attempts });
+    if (!methods.hasEnded(entry.record)) await this.#requireManager().cancel(entry.record.id);
     return headingOf(entry.record);
   }
 
@@ -178,7 +212,7 @@ export class JobService {
         'no-such-task',
         `${id} has no attempt at a task ${quote(task)}. \`job ${id}\` lists its tasks.`,
       );
-    const addresses = new Map(this.#host.members().map((member) => [member.id, member.address]));
+    const addresses = new Map(this.#node.members().map((member) => [member.id, member.address]));
     const located = attempts.map((attempt) => ({
       ...attemptViewOf(attempt),
       node: addresses.get(attempt.nodeId) ?? attempt.node,
@@ -188,4 +222,75 @@ export class JobService {
     }));
     return { id, attempts: located };
   }
+}
+
+export function headingOf(record: JobRecord): JobHeading {
+  const { id, command, description, state, submittedMs, startedMs, endedMs, error, exitStatus } = record;
+  return {
+    id,
+    command,
+    description,
+    state,
+    submittedMs,
+    startedMs,
+    endedMs,
+    error,
+    exitStatus,
+    keptResult: keptResultOf(record),
+  };
+}
+
+function attemptViewOf({
+  number,
+  node,
+  state,
+  startedMs,
+  endedMs,
+  inputBytes,
+  status,
+  error,
+}: AttemptRecord): AttemptView {
+  return {
+    number,
+    node,
+    state,
+    startedMs: Math.round(startedMs),
+    endedMs: endedMs && Math.round(endedMs),
+    inputBytes,
+    status,
+    error,
+  };
+}
+
+/** Groups attempts by task, in the order of the plan. Of an attempt that is given twice, the first record counts. */
+function byTask(attempts: readonly AttemptRecord[]): AttemptRecord[][] {
+  const seenIds = new Set<string>();
+  const distinct = attempts.filter(({ id }) => !seenIds.has(id) && seenIds.add(id));
+  const numberOf = (task: string): number => Number(task.slice(task.lastIndexOf('-') + 1));
+  const phases = Map.groupBy(distinct, ({ task }) => task.slice(0, task.lastIndexOf('-')));
+  return [...phases.values()].flatMap((ofPhase) =>
+    [...Map.groupBy(ofPhase, ({ task }) => numberOf(task))]
+      .sort(([a], [b]) => a - b)
+      .map(([, ofTask]) => ofTask.sort((a, b) => a.number - b.number)),
+  );
+}
+
+function taskViewOf(attempts: AttemptRecord[]): TaskView {
+  const { task, phase } = attempts[0] as AttemptRecord;
+  return { id: task, phase, attempts: attempts.map(attemptViewOf) };
+}
+
+function retryOf({ task, number, node, error = '' }: AttemptRecord): Retry {
+  return { task, attempt: number, node, failure: { remedy: 'retry', message: error } };
+}
+
+/** Describes the state that the job has just reached, for the node log. */
+function sentenceOf({ id, state, description, error, totals, startedMs, endedMs = 0 }: JobRecord): string {
+  if (state === 'queued') return `${id}: received the job: ${description}`;
+  if (state === 'running') return `${id}: the job has started.`;
+  const when = startedMs === undefined ? 'before it started' : `after ${formatDuration(endedMs - startedMs)}`;
+  if (totals === undefined)
+    return `${id}: the job ${error ? `failed ${when}. ${error}` : `was cancelled ${when}.`}`;
+  const tasks = `${formatCount(totals.maples, 'maple task')} and ${formatCount(totals.juices, 'juice task')}`;
+  return `${id}: the job completed and succeeded ${when}, with ${tasks} and ${formatSize(totals.outputBytes)} of output.`;
 }

@@ -101,16 +101,21 @@ export class JobData {
     return places;
   }
 
-  /** Keeps these files or objects readable by their ids until the owner releases them. */
+  /**
+   * Keeps these files or objects readable by their ids until the owner releases them. The master lists a job's inputs
+   * before it pins them, so a file may have been deleted or replaced by then. It is pinned as long as its blocks exist.
+   */
   pin(owner: string, fileIds: readonly string[]): void {
-    const { blocks, holds, files } = this.#state;
+    const { blocks, holds, retired } = this.#state;
     const ids = fileIds.filter((id) => id !== '');
-    for (const id of ids) {
-      const file = blocks.fileOf(id);
-      if (file && (files.get(file.name) === file || holds.object(id))) continue;
+    if (ids.some((id) => blocks.fileOf(id) === undefined))
       throw refusal('not-found', 'An input was deleted or replaced before the job could start.');
+    for (const id of ids) {
+      holds.add(owner, id);
+      const file = retired.get(id);
+      retired.delete(id);
+      if (file) holds.addObject(file);
     }
-    for (const id of ids) holds.add(owner, id);
   }
 
   /** What then has neither a name nor an owner is freed after the readers' grace. It never throws. */

@@ -1,7 +1,7 @@
 // What the summary of a job that succeeded says of its tasks: counters, stderr and warnings.
 
 import { expect, test } from 'vitest';
-import { RemarkCollector } from '../../../src/jobs/remarks.ts';
+import { RemarkCollector } from '../../../src/jobs/report.ts';
 import { lines, outputOf, succeed } from './shell.ts';
 
 const REPORT = `maplejuice run --maple 'cat >&2' in -o out`;

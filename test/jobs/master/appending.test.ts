@@ -1,4 +1,4 @@
-// Which sources `maple --append` takes, skips and refuses, as the log's entries decide it.
+// Which sources `maple --append` takes, skips and refuses.
 
 import { expect, test } from 'vitest';
 import { mapleSpec } from '../simulation/driven-state.ts';

@@ -3,10 +3,10 @@
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
 import type { JobSpec } from '../../../src/jobs/index.ts';
-import { MAX_QUEUED_JOBS, jobIdOf } from '../../../src/jobs/master/queue/job-queue.ts';
-import { inPieces } from '../../../src/jobs/master/queue/pieces.ts';
-import type { AttemptRecord } from '../../../src/jobs/master/queue/records.ts';
-import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS } from '../../../src/jobs/master/queue/tables.ts';
+import type { AttemptRecord } from '../../../src/jobs/attempts.ts';
+import { MAX_QUEUED_JOBS, entriesToStartNext, entryToEnd } from '../../../src/jobs/master/queue.ts';
+import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS, inPieces } from '../../../src/jobs/master/state.ts';
+import { jobIdOf } from '../../../src/jobs/methods.ts';
 import { juiceSpec, mapleSpec, runSpec } from '../simulation/driven-state.ts';
 import { World } from '../simulation/world.ts';
 
@@ -14,10 +14,6 @@ function worldWithInput(): World {
   const world = new World(1, 2);
   world.write('in', MIB);
   return world;
-}
-
-function cancel(world: World, job: string | undefined, attempts: AttemptRecord[] = []): void {
-  world.commit({ type: 'jobs.cancel', job: job!, nowMs: 1, attempts });
 }
 
 test('a job is named by its id or its number', () => {
@@ -44,7 +40,7 @@ test('what is certain to fail is refused, and leaves no job', () => {
     'not-found',
     'name-taken',
   ]);
-  expect(world.queue.jobs.size).toBe(0);
+  expect(world.table.jobs.size).toBe(0);
 });
 
 test('a job may wait for the input that an earlier one makes, and for the name that it frees', () => {
@@ -86,7 +82,7 @@ test('a juice fails with its maple, though older keys are there, unless a later 
   const ids = [replace, juiceSpec('keys', 'a'), replace, juiceSpec('keys', 'b')].map(
     (spec) => world.submit(spec).job,
   );
-  cancel(world, ids[0]);
+  world.cancel(ids[0]);
   world.finish();
   expect(ids.map((id) => world.record(id).state)).toEqual(['cancelled', 'failed', 'succeeded', 'succeeded']);
   expect(world.record(ids[1]).error).toContain(`Its maple, ${ids[0]}, was cancelled`);
@@ -116,7 +112,7 @@ test('a juice that is cancelled halfway leaves its input, and no output or scrat
   world.finish();
   const { job } = world.submit(juiceSpec('keys', 'out', { juices: 8 }));
   world.runUntil(() => world.held().length > 2);
-  cancel(world, job);
+  world.cancel(job);
   expect([world.names(), world.held()]).toEqual([['in', 'keys'], []]);
 });
 
@@ -125,7 +121,7 @@ test('a result that has no name is held until it is released', () => {
   const { uploadId, fileId } = world.write('', 50);
   const spec = {
     ...runSpec('', undefined, { juices: 3 }),
-    inputs: [{ name: 'a.txt', fileId }],
+    inputs: { kind: 'files', sources: [{ name: 'a.txt', fileId }] },
     uploadIds: [uploadId],
   };
   const { job } = world.submit(spec as JobSpec);
@@ -138,10 +134,10 @@ test('a result that has no name is held until it is released', () => {
 
 test('a result outlasts the history, even an empty one', () => {
   const world = worldWithInput();
-  const spec = { ...runSpec(''), inputs: [] } as JobSpec;
-  const { job } = world.commit({ type: 'jobs.submit', spec, nowMs: 0, keepsEmptyResult: true });
+  const spec = { ...runSpec(''), inputs: { kind: 'files', sources: [] } } as JobSpec;
+  const { job } = world.submit(spec);
   world.finish();
-  for (let count = 0; count <= MAX_ENDED_JOBS; count++) cancel(world, world.submit(runSpec('in')).job);
+  for (let count = 0; count <= MAX_ENDED_JOBS; count++) world.cancel(world.submit(runSpec('in')).job);
   world.restore();
   expect(world.record(job).result).toEqual([]);
 });
@@ -149,23 +145,23 @@ test('a result outlasts the history, even an empty one', () => {
 test('a command of several megabytes arrives whole, also across a snapshot, or not at all', () => {
   const world = worldWithInput();
   const env = { TEXT: '"\\€🍕'.repeat(MIB / 2) };
-  const pieces = inPieces({ type: 'jobs.submit', spec: runSpec('in', 'out', { env }), nowMs: 0 });
+  const pieces = inPieces({ type: 'jobs.queue', spec: runSpec('in', 'out', { env }), nowMs: 0 });
   for (const piece of pieces.slice(0, 3)) world.apply(piece);
-  expect(world.queue.jobs.size).toBe(0);
+  expect(world.table.jobs.size).toBe(0);
   for (const [index, piece] of pieces.entries()) {
     if (index === 2) world.restore();
     world.apply(piece);
   }
-  expect(world.queue.active?.spec).toEqual(runSpec('in', 'out', { env }));
+  expect(world.table.queued.get('job-0001')?.spec).toEqual(runSpec('in', 'out', { env }));
 });
 
 test('the queue and the history are bounded', () => {
   const world = worldWithInput();
   const ids = Array.from({ length: MAX_QUEUED_JOBS + 1 }, () => world.submit(runSpec('in')).job);
   expect(world.submit(runSpec('in')).refusal).toBe('queue-full');
-  for (const id of ids) cancel(world, id);
-  expect([...world.queue.jobs.keys()]).toEqual(ids.slice(-MAX_ENDED_JOBS));
-  expect([ids[0]!, 'job-9999'].map((id) => world.queue.isOver(id))).toEqual([true, false]);
+  for (const id of ids) world.cancel(id);
+  expect([...world.table.jobs.keys()]).toEqual(ids.slice(-MAX_ENDED_JOBS));
+  expect([ids[0]!, 'job-9999'].map((id) => world.table.isOver(id))).toEqual([true, false]);
 });
 
 test('of a long job, the history keeps the tasks that had trouble', () => {
@@ -184,8 +180,52 @@ test('of a long job, the history keeps the tasks that had trouble', () => {
       startedMs: 0,
     };
   });
-  cancel(world, job, attempts);
-  const entry = world.queue.jobs.get(job!)!;
+  world.cancel(job, attempts);
+  const entry = world.table.jobs.get(job!)!;
   expect([entry.attempts.length, entry.omittedTasks]).toEqual([MAX_ATTEMPTS_PER_JOB, 5]);
   expect(entry.attempts.filter(({ state }) => state === 'failed')).toHaveLength(4);
+});
+
+test('the end of one job does not start the next, which is for the master to propose', () => {
+  const world = worldWithInput();
+  const ids = [runSpec('in'), runSpec('in')].map((spec) => world.submit(spec).job);
+  world.commit(entryToEnd(world.table, ids[0]!, { state: 'cancelled' }, [], 1));
+  expect(ids.map((id) => world.record(id).state)).toEqual(['cancelled', 'queued']);
+});
+
+test('a submission that is repeated makes one job, also across a snapshot', () => {
+  const world = worldWithInput();
+  const command = { type: 'jobs.queue', spec: runSpec('in'), requestId: 'once', nowMs: 0 } as const;
+  const { job } = world.commit(command);
+  world.restore();
+  expect([world.commit(command).job, world.table.jobs.size]).toEqual([job, 1]);
+});
+
+test('an input that is deleted between its listing and the start of the job is still read', () => {
+  const world = worldWithInput();
+  const { job } = world.commit({ type: 'jobs.queue', spec: runSpec('in', 'out'), nowMs: 0 });
+  const [start] = entriesToStartNext(world.table, 0);
+  world.apply({ type: 'sdfs.delete', names: ['in'], ignoreMissing: false });
+  const fileIds = [...world.namespace.retired.keys()];
+  expect(fileIds).toHaveLength(1);
+  expect(world.commit(start)).toEqual({});
+  world.apply({ type: 'sdfs.reclaim', fileIds });
+  world.restore();
+  world.finish();
+  expect(world.record(job).totals?.localInputBytes).toBe(MIB);
+  expect([...world.namespace.retired.keys()]).toEqual(fileIds);
+});
+
+test('many inputs are pinned in several entries, and a new master lists them afresh', () => {
+  const world = new World(1, 2);
+  for (let file = 0; file < 4100; file++) world.write(`in/${file}`, 1);
+  const { job } = world.commit({ type: 'jobs.queue', spec: runSpec('in', 'out'), nowMs: 0 });
+  const entries = entriesToStartNext(world.table, 0);
+  expect(entries.map(({ type }) => type)).toEqual(['jobs.inputs', 'jobs.inputs', 'jobs.start']);
+  for (const entry of entries.slice(0, 2)) world.commit(entry);
+  world.apply({ type: 'sdfs.delete', names: ['in/0'], ignoreMissing: false });
+  world.failOver(0);
+  world.finish();
+  expect(world.record(job).totals).toMatchObject({ inputFiles: 4099, inputBytes: 4099 });
+  expect(world.held()).toEqual([]);
 });

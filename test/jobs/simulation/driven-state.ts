@@ -4,40 +4,35 @@
 import { expect } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
 import type { JobSpec, StageSpec } from '../../../src/jobs/index.ts';
-import { inPieces } from '../../../src/jobs/master/queue/pieces.ts';
-import type { JobCommand, JobResult } from '../../../src/jobs/master/queue/records.ts';
+import type { AttemptRecord } from '../../../src/jobs/attempts.ts';
+import { checkSubmission, entriesToStartNext, entryToEnd } from '../../../src/jobs/master/queue.ts';
+import { inPieces, type JobCommand, type JobResult } from '../../../src/jobs/master/state.ts';
+import type { RpcError } from '../../../src/net/index.ts';
 import { ClusterState, type ClusterCommand } from '../../../src/node/cluster-state.ts';
 
 const BLOCK_BYTES = 16 * MIB;
-const COMMON = { description: 'a test', uploadIds: [], force: false };
+const COMMON = { description: 'a test', uploadIds: [] };
 
 type Options = StageSpec['options'];
 
-export function runSpec(source: string, output?: string, options: Options = {}, stageCount = 1): JobSpec {
+export function runSpec(source: string, name?: string, options: Options = {}, stageCount = 1): JobSpec {
   return {
     ...COMMON,
-    command: 'run',
+    inputs: { kind: 'files', sources: [{ source }] },
     stages: Array(stageCount).fill({ options }),
-    inputs: [{ source }],
-    output,
+    output: name === undefined ? { kind: 'result' } : { kind: 'file', name, force: false },
   };
 }
 
-export function mapleSpec(source: string, prefix: string, options: Options = {}, more = {}): JobSpec {
+export function mapleSpec(source: string, name: string, options: Options = {}, more = {}): JobSpec {
   return {
-    ...COMMON,
-    command: 'maple',
-    stage: { options },
-    inputs: [{ source }],
-    prefix,
-    append: false,
-    ...more,
+    ...runSpec(source, name, options),
+    output: { kind: 'prefix', name, force: false, append: false, ...more },
   };
 }
 
-export function juiceSpec(prefix: string, output: string, options: Options = {}, more = {}): JobSpec {
-  const stages = { stage: { options }, laterStages: [] };
-  return { ...COMMON, command: 'juice', ...stages, prefix, output, deleteInput: true, ...more };
+export function juiceSpec(prefix: string, output: string, options: Options = {}): JobSpec {
+  return { ...runSpec('', output, options), inputs: { kind: 'prefix', name: prefix, deleteInput: true } };
 }
 
 export class DrivenState {
@@ -45,7 +40,7 @@ export class DrivenState {
   readonly #follower = new ClusterState();
   #index = 0;
 
-  get queue() {
+  get table() {
     return this.state.jobs;
   }
 
@@ -68,11 +63,33 @@ export class DrivenState {
   }
 
   submit(spec: JobSpec): JobResult {
-    return this.commit({ type: 'jobs.submit', spec, nowMs: 0 });
+    try {
+      checkSubmission(this.table, spec);
+    } catch (error) {
+      return { refusal: (error as RpcError).code, message: (error as RpcError).message };
+    }
+    const result = this.commit({ type: 'jobs.queue', spec, nowMs: 0 });
+    this.startNext();
+    return result;
+  }
+
+  cancel(job: string | undefined, attempts: AttemptRecord[] = []): void {
+    this.commit(entryToEnd(this.table, job!, { state: 'cancelled' }, attempts, 1));
+    this.startNext();
+  }
+
+  startNext(): void {
+    while (this.table.running.size === 0 && !this.table.isIdle)
+      for (const entry of entriesToStartNext(this.table, 0)) expect(this.commit(entry)).toEqual({});
+  }
+
+  /** The job that is running, if any is. */
+  get running() {
+    return this.table.running.values().next().value;
   }
 
   record(id: string | undefined) {
-    return this.queue.jobs.get(id!)!.record;
+    return this.table.jobs.get(id!)!.record;
   }
 
   restore(): void {
@@ -131,7 +148,7 @@ export class DrivenState {
 
   /** The files and objects that jobs hold. */
   held(): string[] {
-    return [...this.queue.jobs.keys()].flatMap((id) =>
+    return [...this.table.jobs.keys()].flatMap((id) =>
       this.namespace.jobData.heldBy(id).map((object) => object.id),
     );
   }

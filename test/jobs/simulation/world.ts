@@ -1,4 +1,4 @@
-// The real queue and conductor, with simulated executors whose outputs record what they were made from.
+// The real job table, queue and scheduler, with simulated executors whose outputs record what they were made from.
 
 import { expect } from 'vitest';
 import { SimulatedClock } from '../../../bench/cluster/simulated-clock.ts';
@@ -10,10 +10,11 @@ import {
   type AttemptOutcome,
   type TaskAssignment,
 } from '../../../src/jobs/index.ts';
-import { Conductor } from '../../../src/jobs/master/conductor.ts';
-import type { ConductorEffect, ConductorEvent } from '../../../src/jobs/master/effects.ts';
-import { Places } from '../../../src/jobs/master/places.ts';
-import type { JobCommand } from '../../../src/jobs/master/queue/records.ts';
+import { BlockLocations, inputsToProbe, layOut, setupOf } from '../../../src/jobs/master/layout.ts';
+import { endingOf } from '../../../src/jobs/master/outputs.ts';
+import { entryToEnd } from '../../../src/jobs/master/queue.ts';
+import type { JobCommand, RunningJob } from '../../../src/jobs/master/state.ts';
+import { Scheduler, type SchedulerEffect, type SchedulerEvent } from '../../../src/jobs/scheduler.ts';
 import type { SdfsMember } from '../../../src/sdfs/index.ts';
 import type { Task, TaskResult } from '../../../src/workers/index.ts';
 import { DrivenState } from './driven-state.ts';
@@ -22,7 +23,7 @@ const STEP_MS = 100;
 const DETECTION_MS = 2500;
 const OUTPUT_BYTES = 100;
 
-export interface Habits {
+export interface Faults {
   crashRate?: number;
   /** A stalled attempt never ends by itself. */
   stallRate?: number;
@@ -37,7 +38,7 @@ export interface Provenance {
 }
 
 interface Work {
-  order: TaskAssignment;
+  assignment: TaskAssignment;
   outcome?: AttemptOutcome;
 }
 
@@ -46,7 +47,7 @@ export class SimulatedNode {
   member: SdfsMember;
   readonly work = new Map<string, Work>();
   /** Checksums, by attempt id. */
-  readonly kept = new Map<string, string>();
+  readonly localRuns = new Map<string, string>();
 
   constructor(id: string) {
     this.member = { id, address: `${id}:7400`, state: 'alive', isLeaving: false };
@@ -73,18 +74,18 @@ export class World extends DrivenState {
   readonly clock = new SimulatedClock();
   readonly random: SeededRandom;
   readonly nodes: SimulatedNode[] = [];
-  readonly orders: (TaskAssignment & { node: string })[] = [];
+  readonly assignments: (TaskAssignment & { node: string })[] = [];
   /** By object id. */
   readonly provenance = new Map<string, Provenance>();
   readonly sentences: string[] = [];
   readonly commands: JobCommand[] = [];
-  habits: Habits = {};
+  faults: Faults = {};
   /** Of the master's clock. Change it only with the master. */
   skewMs = 0;
   /** The master still reaches its executors, but none of its entries is committed. It ends with the master. */
   hasLostVoters = false;
-  #conductor: Conductor | undefined;
-  #reign = 1;
+  #scheduler: Scheduler | undefined;
+  #term = 1;
   #electionEndsMs = 0;
 
   constructor(seed: number, nodeCount: number) {
@@ -111,19 +112,24 @@ export class World extends DrivenState {
   /** It comes back empty, perhaps before anyone has noticed. */
   kill(node: SimulatedNode, downMs: number): void {
     if (!node.isUp) return;
-    const become = (state: SdfsMember['state']) => (node.member = { ...node.member, state });
+    const become = (state: SdfsMember['state']) => {
+      node.member = { ...node.member, state };
+    };
     node.isUp = false;
     node.work.clear();
-    node.kept.clear();
+    node.localRuns.clear();
     if (downMs > DETECTION_MS) this.#after(DETECTION_MS, () => become('failed'));
-    this.#after(downMs, () => ((node.isUp = true), become('alive')));
+    this.#after(downMs, () => {
+      node.isUp = true;
+      become('alive');
+    });
   }
 
   /** The new master knows only what a snapshot holds. */
   failOver(electionMs: number): void {
-    this.#conductor = undefined;
+    this.#scheduler = undefined;
     this.hasLostVoters = false;
-    this.#reign++;
+    this.#term++;
     this.#electionEndsMs = this.clock.nowMs + electionMs;
     this.restore();
   }
@@ -131,7 +137,10 @@ export class World extends DrivenState {
   step(): void {
     this.clock.advance(STEP_MS);
     this.#follow();
-    this.#send({ type: 'members', members: this.nodes.map(({ member }) => member) });
+    this.#send({
+      type: 'members',
+      members: this.nodes.map(({ member }) => member).filter(({ state }) => state !== 'failed'),
+    });
     for (const node of this.nodes) this.#report(node);
     this.#send({ type: 'tick' });
   }
@@ -144,7 +153,7 @@ export class World extends DrivenState {
   }
 
   finish(eachStep?: () => void): void {
-    this.runUntil(() => !this.queue.active, eachStep);
+    this.runUntil(() => this.table.isIdle, eachStep);
   }
 
   /** What each block of a file was made from, in order. */
@@ -157,33 +166,30 @@ export class World extends DrivenState {
   }
 
   #follow(): void {
-    const job = this.queue.active;
     for (const { work } of this.nodes)
-      for (const [id, { order }] of work) if (this.queue.isOver(order.attempt.job)) work.delete(id);
-    if (this.#conductor?.job === job || this.clock.nowMs < this.#electionEndsMs) return;
-    const { attempts = [] } = this.queue.jobs.get(job?.id ?? '') ?? {};
-    const appointment = {
-      attempts,
-      data: this.namespace.jobData,
-      reignName: `${this.#reign}`,
-      nowMs: this.clock.nowMs + this.skewMs,
-    };
-    this.#conductor = job && new Conductor({ job, ...appointment });
+      for (const [id, { assignment }] of work) if (this.table.isOver(assignment.attempt.job)) work.delete(id);
+    if (this.clock.nowMs < this.#electionEndsMs) return;
+    this.#scheduler ??= new Scheduler(`${this.#term}`);
+    this.startNext();
+    const { runs } = this.#scheduler;
+    for (const job of runs.keys()) if (!this.table.running.has(job)) this.#send({ type: 'remove', job });
+    for (const job of this.table.running.values())
+      if (!runs.has(job.id)) this.#send({ type: 'add', job: setupOf(this.table, job) });
   }
 
-  #send(event: ConductorEvent, conductor = this.#conductor): void {
-    if (!conductor || conductor !== this.#conductor || conductor.job !== this.queue.active) return;
-    for (const effect of conductor.step(event, this.clock.nowMs + this.skewMs))
+  #send(event: SchedulerEvent, scheduler = this.#scheduler): void {
+    if (!scheduler || scheduler !== this.#scheduler) return;
+    for (const effect of scheduler.step(event, this.clock.nowMs + this.skewMs))
       if (effect.type === 'log') this.sentences.push(effect.message);
-      else this.#after(this.random.below(40), () => this.#perform(effect, conductor));
+      else this.#after(this.random.below(40), () => this.#perform(effect, scheduler));
   }
 
   #report(node: SimulatedNode): void {
     const { id, state } = node.member;
     if (state === 'failed') return;
     if (!node.isUp) return this.#send({ type: 'unreachable', node: id });
-    const attempts = [...node.work.values()].map(({ order, outcome }) => ({
-      attempt: order.attempt,
+    const attempts = [...node.work.values()].map(({ assignment, outcome }) => ({
+      attempt: assignment.attempt,
       silentMs: 0,
       hasEnded: outcome !== undefined,
       outcome,
@@ -192,59 +198,73 @@ export class World extends DrivenState {
     this.#send({ type: 'status', node: id, status, askedMs: this.clock.nowMs + this.skewMs });
   }
 
-  #perform(effect: Exclude<ConductorEffect, { type: 'log' }>, conductor: Conductor): void {
-    if (effect.type === 'probe') {
-      const formats = effect.files.map(() => ({ textStart: 0, isSplittable: true }));
-      return this.#send({ type: 'probed', formats }, conductor);
-    }
-    if (effect.type === 'commit') {
-      if (this.hasLostVoters)
-        return this.#after(STEP_MS, () => conductor === this.#conductor && this.#perform(effect, conductor));
-      // A dead master's last entry is either lost or applied before the next master begins.
-      const isLate = conductor !== this.#conductor;
-      if (isLate && (this.#conductor || this.random.below(2) === 0)) return;
-      this.commands.push(effect.command);
-      this.commit(effect.command, 2000);
-      return this.#send({ type: 'committed' }, conductor);
-    }
+  #commandFor(job: RunningJob, effect: Extract<SchedulerEffect, { job: string }>): JobCommand {
+    if (effect.type === 'record') return { ...effect, type: 'jobs.progress' };
+    if (effect.type === 'end')
+      return entryToEnd(this.table, job.id, endingOf(job, effect.verdict), effect.attempts, this.clock.nowMs);
+    const nodes = [...effect.nodes.values()];
+    const probed = inputsToProbe(job, nodes);
+    const formats = probed.map(() => ({ textStart: 0, isSplittable: true }));
+    return { type: 'jobs.plan', job: job.id, layout: layOut(job, nodes, probed, formats, this.table.data) };
+  }
+
+  #record(effect: Extract<SchedulerEffect, { job: string }>, scheduler: Scheduler): void {
+    if (this.hasLostVoters)
+      return this.#after(STEP_MS, () => scheduler === this.#scheduler && this.#record(effect, scheduler));
+    // A dead master's last entry is either lost or applied before the next master begins.
+    const isLate = scheduler !== this.#scheduler;
+    const job = this.table.running.get(effect.job);
+    if (job === undefined || (isLate && (this.#scheduler || this.random.below(2) === 0))) return;
+    const command = this.#commandFor(job, effect);
+    this.commands.push(command);
+    this.commit(command, 2000);
+    if (effect.type !== 'end') this.#send({ type: 'recorded', job: job.id }, scheduler);
+  }
+
+  #perform(effect: Exclude<SchedulerEffect, { type: 'log' }>, scheduler: Scheduler): void {
+    if ('job' in effect) return this.#record(effect, scheduler);
     const node = this.nodes.find(({ member }) => member.id === effect.node)!;
-    if (effect.type === 'start') {
-      if (node.isUp) this.#start(node, effect.order);
-      return this.#send({ type: 'started', id: effect.order.attempt.id }, conductor);
+    if (effect.type === 'assign') {
+      if (node.isUp) this.#start(node, effect.assignment);
+      return this.#send({ type: 'assigned', node: effect.node, id: effect.assignment.attempt.id }, scheduler);
     }
     const isMislaid = this.random.below(10) === 0;
     if (effect.type === 'kill' || isMislaid) return;
     node.work.delete(effect.id);
-    if (!effect.isUsed) node.kept.delete(effect.id);
+    if (!effect.isUsed) node.localRuns.delete(effect.id);
   }
 
-  #start(node: SimulatedNode, order: TaskAssignment): void {
-    const work: Work = { order };
-    this.orders.push({ ...order, node: node.member.id });
-    node.work.set(order.attempt.id, work);
+  #start(node: SimulatedNode, assignment: TaskAssignment): void {
+    const work: Work = { assignment };
+    this.assignments.push({ ...assignment, node: node.member.id });
+    node.work.set(assignment.attempt.id, work);
     const read: Record<string, string> = {};
-    for (const [task, keeper] of Object.entries(order.runHolders)) {
-      const checksum = this.nodes.find(({ member }) => member.id === keeper.id)!.kept.get(keeper.attemptId);
-      if (checksum === undefined)
-        return void (work.outcome = {
+    for (const [task, holder] of Object.entries(assignment.runHolders)) {
+      const checksum = this.nodes
+        .find(({ member }) => member.id === holder.id)!
+        .localRuns.get(holder.attemptId);
+      if (checksum === undefined) {
+        work.outcome = {
           state: 'input-lost',
           locator: localLocator(task, 'runs'),
           message: 'It is gone.',
-        });
+        };
+        return;
+      }
       read[task] = checksum;
     }
-    if (this.random.fraction() < (this.habits.stallRate ?? 0)) return;
+    if (this.random.fraction() < (this.faults.stallRate ?? 0)) return;
     this.#after(600 + this.random.below(300), () => {
-      if (node.work.has(order.attempt.id)) work.outcome = this.#outcomeOf(node, order, read);
+      if (node.work.has(assignment.attempt.id)) work.outcome = this.#outcomeOf(node, assignment, read);
     });
   }
 
   #outcomeOf(
     node: SimulatedNode,
-    { attempt: ticket, task, output }: TaskAssignment,
+    { attempt, task, output }: TaskAssignment,
     read: Provenance['read'],
   ): AttemptOutcome {
-    if (this.random.fraction() < (this.habits.crashRate ?? 0))
+    if (this.random.fraction() < (this.faults.crashRate ?? 0))
       return { state: 'failed', failure: { remedy: 'retry', message: 'It crashed.' }, log: 'oh no' };
     const success = {
       state: 'succeeded' as const,
@@ -252,7 +272,7 @@ export class World extends DrivenState {
       localBytes: 0,
       remoteBytes: 0,
     };
-    const places = new Places(this.namespace.jobData);
+    const places = new BlockLocations(this.namespace.jobData);
     for (const { file, start, end } of task.kind === 'maple' ? task.pieces : []) {
       expect(places.blocksOf(file)).not.toEqual([]);
       for (const { sizeBytes, holderIds } of this.namespace.jobData.placesOf(
@@ -264,13 +284,13 @@ export class World extends DrivenState {
     }
     if (task.kind === 'ranges') return { ...success, result: resultOf(task, '') };
     if (output === 'local') {
-      const checksum = this.habits.isErratic ? ticket.id : ticket.task;
-      node.kept.set(ticket.id, checksum);
-      return { ...success, result: resultOf(task, localLocator(ticket.task, 'runs')), checksum };
+      const checksum = this.faults.isErratic ? attempt.id : attempt.task;
+      node.localRuns.set(attempt.id, checksum);
+      return { ...success, result: resultOf(task, localLocator(attempt.task, 'runs')), checksum };
     }
     const { uploadId, fileId } = this.write('', OUTPUT_BYTES);
-    this.provenance.set(fileId, { task: ticket.task, read });
-    if (this.random.fraction() < (this.habits.crashRate ?? 0))
+    this.provenance.set(fileId, { task: attempt.task, read });
+    if (this.random.fraction() < (this.faults.crashRate ?? 0))
       this.apply({ type: 'sdfs.end', uploadIds: [uploadId] });
     return { ...success, result: resultOf(task, replicatedLocator(fileId)), uploadId };
   }

@@ -1,16 +1,95 @@
-// Keeps `maple --append` from adding a source twice. A PREFIX lists the files that went into it, each with a digest
-// of the program and options that read it. Every node works the list out by itself, so no entry of the log carries it.
+// Finds what a job reads in SDFS. That includes keeping `maple --append` from adding a source twice: a PREFIX lists
+// the files that went into it, each with a digest of the programs and options that read it.
 
 import { createHash } from 'node:crypto';
-import { formatCount, quote } from '../../../base/index.ts';
-import { RpcError } from '../../../net/index.ts';
-import { addSkip, type JobData, type KeyedSource, type Keying, type Skips } from '../../../sdfs/index.ts';
-import type { KeyedFormat } from '../../cluster/keyed.ts';
-import type { JobSpec } from '../../cluster/spec.ts';
-import type { JobOptions } from '../../options.ts';
-import type { PinnedInput, Sources } from './records.ts';
+import { formatCount, quote } from '../../base/index.ts';
+import { RpcError } from '../../net/index.ts';
+import {
+  RUN_SOURCE_KINDS,
+  addSkip,
+  mergeSkips,
+  type FileVersion,
+  type JobData,
+  type KeyedSource,
+  type Keying,
+  type Skips,
+} from '../../sdfs/index.ts';
+import type { JobView, PrefixMatch } from '../methods.ts';
+import type { JobOptions } from '../options.ts';
+import { runsOfKeyed, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
+import { firstStageOf, type JobSpec, type PrefixOutput } from '../spec.ts';
 
-type MapleSpec = Extract<JobSpec, { command: 'maple' }>;
+const MAX_MATCHES_NAMED = 10;
+const MAX_SOURCES_NAMED = 100;
+
+export interface PinnedInput {
+  name: string;
+  fileId: string;
+  sizeBytes: number;
+}
+
+/** What a job reads, as it was when the job started. The Raft log stores it. */
+export interface Sources {
+  inputs: PinnedInput[];
+  /** The runs of the PREFIX that a `juice` reads. */
+  keyed?: KeyedRuns & { version: FileVersion };
+  /** The PREFIX to append to, if sources were skipped because it holds them. */
+  base?: FileVersion | undefined;
+  /** It goes into the summary of an append. */
+  warning?: string | undefined;
+}
+
+/** `owners` hold the objects that the client uploaded. It throws if an input is missing. */
+export function findSources(
+  data: JobData,
+  spec: JobSpec,
+  owners: string[],
+): Sources & Pick<JobView, 'matches' | 'skips'> {
+  if (spec.inputs.kind === 'prefix') return findPrefix(data, spec.inputs.name);
+  const { sources, rule } = spec.inputs;
+  const uploaded = new Map(
+    owners.flatMap((owner) => data.heldBy(owner)).map((object) => [object.id, object]),
+  );
+  // Every source of `maple` is in SDFS, so its files go by their plain names, and a source may be a prefix of names.
+  const prefix = spec.output.kind === 'prefix' ? spec.output : undefined;
+  const matches: PrefixMatch[] = [];
+  let skips = { ...spec.inputs.skips };
+  const inputs = sources.flatMap((input): PinnedInput[] => {
+    if ('fileId' in input) {
+      const sizeBytes = input.fileId === '' ? 0 : uploaded.get(input.fileId)?.sizeBytes;
+      if (sizeBytes !== undefined) return [{ ...input, sizeBytes }];
+      throw new RpcError('bad-request', `${quote(input.name)} is in none of the job's uploads.`);
+    }
+    const {
+      kind,
+      files,
+      skips: skipped,
+    } = data.expand(input.source, prefix ? undefined : RUN_SOURCE_KINDS, rule);
+    skips = mergeSkips([skips, skipped]);
+    if (kind === 'prefix' && matches.length < MAX_SOURCES_NAMED) {
+      const names = files.slice(0, MAX_MATCHES_NAMED).map(({ name }) => name);
+      matches.push({ source: input.source, count: files.length, names });
+    }
+    return files.map(({ id, name, sizeBytes }) => ({
+      name: prefix ? name : `sdfs:${name}`,
+      fileId: id,
+      sizeBytes,
+    }));
+  });
+  const takesEmptyFiles = firstStageOf(spec).splitRule?.takesEmptyFiles;
+  const taken = inputs.filter(({ sizeBytes }) => sizeBytes > 0 || takesEmptyFiles);
+  return { ...(prefix ? leaveOutHeld(data, prefix, taken, skips) : { inputs: taken }), matches, skips };
+}
+
+function findPrefix(data: JobData, prefix: string): Sources {
+  const set = data.keyed(prefix);
+  if (set === undefined) {
+    const message = `No maple has left keys under ${quote(prefix)}. Run maple with that PREFIX first.`;
+    throw new RpcError('not-found', message);
+  }
+  const { id, name, sizeBytes, modifiedMs } = set;
+  return { inputs: [], keyed: { ...runsOfKeyed(set), version: { id, name, sizeBytes, modifiedMs } } };
+}
 
 /** Every node holds the list in memory, and goes through it on its main thread for each append. */
 export const MAX_PREFIX_SOURCES = 250_000;
@@ -28,7 +107,7 @@ const INCIDENTAL_OPTIONS = [
   'exclude',
 ];
 
-/** To spell one of these out is to leave it out. */
+/** A job that gives one of these values has the same recipe as one that leaves the option out. */
 const DEFAULT_OPTIONS: Record<string, unknown> = {
   separator: '\t',
   newline: 'auto',
@@ -43,17 +122,22 @@ function sortedEntries(record: object = {}): [string, unknown][] {
 }
 
 /** It is the same for two jobs that have the same programs, shipped files, variables and options. */
-export function recipeOf({ stage: { maple, combine, options }, shipment }: MapleSpec): string {
+export function recipeOf(spec: JobSpec): string {
+  const { maple, combine, options } = firstStageOf(spec);
   const { env, ...others } = options;
   const settings = sortedEntries(others).filter(
     ([name, value]) => !INCIDENTAL_OPTIONS.includes(name) && value !== DEFAULT_OPTIONS[name],
   );
-  const text = JSON.stringify([maple, combine, shipment?.digest, settings, sortedEntries(env)]);
+  const text = JSON.stringify([maple, combine, spec.bundle?.digest, settings, sortedEntries(env)]);
   return createHash('sha256').update(text).digest('base64url').slice(0, 16);
 }
 
 /** What the PREFIX is to list for a job that has read these inputs. */
-export function keyedSourcesOf(data: JobData, { recipe }: MapleSpec, inputs: PinnedInput[]): KeyedSource[] {
+export function keyedSourcesOf(
+  data: JobData,
+  { recipe }: PrefixOutput,
+  inputs: PinnedInput[],
+): KeyedSource[] {
   if (recipe === undefined) return [];
   return inputs.map((input) => ({ ...input, digest: data.digestOf(input.fileId), recipe }));
 }
@@ -77,8 +161,8 @@ function refuseChanged(prefix: string, names: string[]): never {
 }
 
 /** A job that has no recipe appends whatever it is given. It throws if an input has changed since it was added. */
-export function leaveOutHeld(data: JobData, spec: MapleSpec, inputs: PinnedInput[], skips: Skips): Sources {
-  const { prefix, recipe, append } = spec;
+function leaveOutHeld(data: JobData, output: PrefixOutput, inputs: PinnedInput[], skips: Skips): Sources {
+  const { name: prefix, recipe, append } = output;
   if (!append || recipe === undefined) return { inputs };
   const base = data.keyed(prefix);
   const listed = base?.sources ?? [];
@@ -87,7 +171,7 @@ export function leaveOutHeld(data: JobData, spec: MapleSpec, inputs: PinnedInput
   const heldByName = Map.groupBy(held, ({ name }) => name);
   const inputIds = new Set(inputs.map(({ fileId }) => fileId));
 
-  const standingOf = ({ name, fileId, sizeBytes }: PinnedInput): 'new' | 'held' | 'changed' => {
+  const statusOf = ({ name, fileId, sizeBytes }: PinnedInput): 'new' | 'held' | 'changed' => {
     // A file keeps its id when it is renamed or appended to.
     const same = heldById.get(fileId);
     if (same) return same.sizeBytes === sizeBytes ? 'held' : 'changed';
@@ -103,9 +187,9 @@ export function leaveOutHeld(data: JobData, spec: MapleSpec, inputs: PinnedInput
   const fresh = new Map<string, PinnedInput>();
   const changed = new Set<string>();
   for (const input of inputs) {
-    const standing = fresh.has(input.fileId) ? 'held' : standingOf(input);
-    if (standing === 'new') fresh.set(input.fileId, input);
-    else if (standing === 'held') addSkip(skips, 'held', input.name);
+    const status = fresh.has(input.fileId) ? 'held' : statusOf(input);
+    if (status === 'new') fresh.set(input.fileId, input);
+    else if (status === 'held') addSkip(skips, 'held', input.name);
     else changed.add(input.name);
   }
   if (changed.size > 0) refuseChanged(prefix, [...changed]);

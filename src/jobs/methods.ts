@@ -4,14 +4,14 @@
 // To the codes of the network and of SDFS, jobs add `no-such-job`, `no-such-task` and `queue-full`.
 
 import { z } from 'zod';
-import type { Fold } from '../../base/index.ts';
-import { defineMethod } from '../../net/index.ts';
-import type { Skips } from '../../sdfs/index.ts';
-import type { Counters, OutputCompression, TaskFailure } from '../../workers/index.ts';
-import type { FailedAttempt } from '../job-failure.ts';
-import type { PhaseKind } from '../plan.ts';
-import type { Remarks } from '../remarks.ts';
-import { jobSpecSchema, type IndexOutline, type JobSpec } from './spec.ts';
+import type { Fold } from '../base/index.ts';
+import { defineMethod } from '../net/index.ts';
+import type { Skips } from '../sdfs/index.ts';
+import type { Counters, OutputCompression, TaskFailure } from '../workers/index.ts';
+import type { FailedAttempt, TaskTotals } from './report.ts';
+import type { PhaseKind } from './plan.ts';
+import { jobSpecSchema } from './spec-schema.ts';
+import type { IndexOutline, commandOf } from './spec.ts';
 
 export type JobState = 'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled';
 
@@ -19,10 +19,16 @@ export function hasEnded({ state }: { state: JobState }): boolean {
   return state !== 'queued' && state !== 'running';
 }
 
+/** The id of the job that a user means by `7` or `job-7`. The zeros keep `grep job-0007` from finding job 70. */
+export function jobIdOf(text: string): string {
+  const digits = /^(?:job-)?0*(\d+)$/i.exec(text)?.[1];
+  return digits === undefined ? text : `job-${digits.padStart(4, '0')}`;
+}
+
 export interface JobHeading {
   /** Such as `job-0007`. */
   id: string;
-  command: JobSpec['command'];
+  command: ReturnType<typeof commandOf>;
   description: string;
   state: JobState;
   submittedMs: number;
@@ -72,13 +78,9 @@ export interface PhaseProgress {
   status?: string;
 }
 
-export interface JobTotals extends Remarks {
+export interface JobTotals extends TaskTotals {
   inputFiles: number;
   inputBytes: number;
-  outputBytes: number;
-  maples: number;
-  juices: number;
-  spills: number;
   /** The nodes that the job was planned for, and their threads together. */
   nodes: number;
   threads: number;
@@ -87,7 +89,6 @@ export interface JobTotals extends Remarks {
   /** Of the input that the counted maple attempts read: from their node's own disk, and from other nodes. */
   localInputBytes: number;
   remoteInputBytes: number;
-  counters: Counters;
   /** Of a `juice`: the fold that its prefix's maple has already applied. */
   combinedBy?: Fold;
 }
@@ -161,6 +162,15 @@ export const cancelJob = defineMethod<JobHeading>()('jobs.cancel', z.object({ id
 
 /** A result that nobody has fetched is dropped this long after its job ended. */
 export const RESULT_KEPT_MS = 7 * 24 * 60 * 60_000;
+
+export function keptResultOf({
+  result,
+  endedMs = 0,
+}: Pick<JobView, 'result' | 'endedMs'>): JobHeading['keptResult'] {
+  if (result === undefined) return undefined;
+  const sizeBytes = result.reduce((total, file) => total + file.sizeBytes, 0);
+  return { sizeBytes, expiresMs: endedMs + RESULT_KEPT_MS };
+}
 
 export const releaseResult = defineMethod<null>()('jobs.release-result', z.object({ id }));
 

@@ -1,10 +1,10 @@
 // What the `maple` command leaves under its PREFIX, as the metadata of a keyed set. It is a stored format,
 // described in docs/sdfs-internals.md.
 
-import { OperationError, quote, type Fold } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
-import type { Keying, NewKeying } from '../../sdfs/index.ts';
-import type { RecordFormat, Run } from '../../workers/index.ts';
+import { OperationError, quote, type Fold } from '../base/index.ts';
+import { RpcError } from '../net/index.ts';
+import type { Keying, NewKeying } from '../sdfs/index.ts';
+import type { RecordFormat, Run } from '../workers/index.ts';
 
 /** Covers this metadata, and the runs' frames, blocks and indexes. Every earlier version is read too. */
 export const KEYED_VERSION = 2;

@@ -2,9 +2,9 @@
 
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { RESULT_KEPT_MS } from '../../../src/jobs/index.ts';
-import type { MasterHost } from '../../../src/jobs/master/host.ts';
-import type { JobCommand } from '../../../src/jobs/master/queue/records.ts';
-import { Reign } from '../../../src/jobs/master/reign.ts';
+import { JobManager, type JobMasterContext } from '../../../src/jobs/master/manager.ts';
+import type { JobCommand } from '../../../src/jobs/master/state.ts';
+import type { LeaderTerm } from '../../../src/raft/leader-term.ts';
 import { runSpec } from '../simulation/driven-state.ts';
 import { World } from '../simulation/world.ts';
 
@@ -15,16 +15,17 @@ test("a new master counts a result's days from the end of its job", async () => 
   world.finish();
   vi.useFakeTimers({ now: world.record(job).endedMs! + RESULT_KEPT_MS - 3600_000 });
   onTestFinished(() => void vi.useRealTimers());
-  const host = {
-    queue: world.queue,
+  const node = {
+    table: world.table,
     confirmMaster: () => Promise.resolve(),
     commit: (command: JobCommand) => Promise.resolve(world.commit(command)),
     log: { info: () => undefined },
   };
-  const reign = new Reign(host as unknown as MasterHost, { epoch: 0, term: 2 });
+  const term = { number: 2, signal: new AbortController().signal } as LeaderTerm;
+  const manager = new JobManager(node as unknown as JobMasterContext, term);
   await vi.advanceTimersByTimeAsync(3590_000);
   expect(world.held()).toHaveLength(1);
   await vi.advanceTimersByTimeAsync(20_000);
   expect(world.held()).toEqual([]);
-  reign.end();
+  manager.end();
 });

@@ -1,0 +1,219 @@
+// The two tables of a running job. `AttemptTable` is in the memory of whoever runs the job, and has every attempt.
+// `CommitTable` has the one attempt that counts for each finished task, and on a cluster it is replicated.
+
+import { CounterTotals, type Counters, type Heartbeat } from '../workers/index.ts';
+import type { AttemptId, AttemptOutcome, Succeeded } from './executor/methods.ts';
+import type { AttemptState, AttemptView } from './methods.ts';
+import { phaseOfTask, type PhaseKind } from './plan.ts';
+
+const MAX_ERROR_CHARACTERS = 500;
+
+/** An attempt that has been assigned and has not ended. */
+export interface Attempt extends AttemptId {
+  nodeId: string;
+  address: string;
+  startedMs: number;
+  inputBytes?: number | undefined;
+  /** When its executor was known to have it. A status that was asked for before then may leave it out. */
+  confirmedMs: number;
+  heartbeat?: Heartbeat | undefined;
+  /** The executor's report, which the job may not have acted on yet. */
+  outcome?: AttemptOutcome | undefined;
+  /** It has been told to stop because it was silent, so its failure is a time-out. */
+  isTimedOut?: boolean;
+}
+
+/** An attempt as the Raft log stores it. */
+export interface AttemptRecord extends Readonly<AttemptView> {
+  readonly id: string;
+  readonly task: string;
+  readonly phase: PhaseKind;
+  readonly nodeId: string;
+  /** It failed, and its task was tried again. */
+  readonly isRetried?: boolean;
+}
+
+/** The attempt that counts for a task. The Raft log stores it. */
+export interface TaskCommit {
+  /** The index of the task's phase in the plan. */
+  phase: number;
+  /** The index of the task in its phase. */
+  index: number;
+  revision: number;
+  attempt: AttemptRecord;
+  outcome: Succeeded;
+}
+
+/** The attempts that have ended since the last batch. */
+export interface AttemptBatch {
+  commits: TaskCommit[];
+  /** Those that have nothing to commit. */
+  attempts: AttemptRecord[];
+}
+
+export interface TaskHistory {
+  lastNumber: number;
+  running: Attempt[];
+  /** The node of each failed attempt. */
+  failedOn: string[];
+  /** The nodes whose disks had no room for the task. */
+  fullOn: string[];
+  /** How often a node has dropped part of its trash to make room for the task. */
+  roomMadeCount: number;
+}
+
+export function recordOf(
+  attempt: Attempt,
+  state: AttemptState,
+  endedMs?: number,
+  error?: string,
+): AttemptRecord {
+  const { id, task, number, nodeId, address: node, startedMs, inputBytes } = attempt;
+  const times = { startedMs, endedMs };
+  const shortError = error?.slice(0, MAX_ERROR_CHARACTERS);
+  return {
+    id,
+    task,
+    phase: phaseOfTask(task),
+    number,
+    nodeId,
+    node,
+    state,
+    ...times,
+    inputBytes,
+    error: shortError,
+  };
+}
+
+export class AttemptTable {
+  /** By attempt id. */
+  readonly running = new Map<string, Attempt>();
+  /** The attempts that have won their tasks, by id, until their commits are recorded or refused. */
+  readonly committing = new Map<string, TaskCommit>();
+  retryCount = 0;
+  readonly #inheritedIds: Set<string>;
+  readonly #histories = new Map<string, TaskHistory>();
+  readonly #endStates = new Map<string, AttemptState>();
+  #batch: AttemptBatch = { commits: [], attempts: [] };
+
+  /** `recorded` are the attempts that ended under earlier masters. */
+  constructor(recorded: readonly AttemptRecord[]) {
+    this.#inheritedIds = new Set(recorded.map(({ id }) => id));
+    for (const record of recorded) this.#remember(record);
+  }
+
+  historyOf(task: string): TaskHistory {
+    let history = this.#histories.get(task);
+    if (history === undefined) {
+      history = { lastNumber: 0, running: [], failedOn: [], fullOn: [], roomMadeCount: 0 };
+      this.#histories.set(task, history);
+    }
+    return history;
+  }
+
+  endStateOf(id: string): AttemptState | undefined {
+    return this.#endStates.get(id);
+  }
+
+  /** An earlier master's times come from another clock, so its attempts all count as older than this master's. */
+  endedBefore({ id, endedMs = 0 }: AttemptRecord, { startedMs }: Attempt): boolean {
+    return this.#inheritedIds.has(id) || endedMs <= startedMs;
+  }
+
+  add(attempt: Attempt): void {
+    const history = this.historyOf(attempt.task);
+    history.lastNumber = Math.max(history.lastNumber, attempt.number);
+    history.running.push(attempt);
+    this.running.set(attempt.id, attempt);
+  }
+
+  /** With a `commit`, the attempt has won its task. */
+  end(record: AttemptRecord, commit?: TaskCommit): void {
+    const history = this.historyOf(record.task);
+    history.running = history.running.filter(({ id }) => id !== record.id);
+    this.running.delete(record.id);
+    this.#remember(record);
+    if (commit === undefined) {
+      this.#batch.attempts.push(record);
+    } else {
+      this.committing.set(record.id, commit);
+      this.#batch.commits.push(commit);
+    }
+  }
+
+  takeBatch(): AttemptBatch {
+    const batch = this.#batch;
+    this.#batch = { commits: [], attempts: [] };
+    return batch;
+  }
+
+  /** The attempts that are not recorded yet, for users. A winner shows as running, since its commit may be refused. */
+  unrecorded(): AttemptRecord[] {
+    const winners = [...this.committing.values()].map(({ attempt }): AttemptRecord => ({
+      ...attempt,
+      state: 'running',
+      endedMs: undefined,
+    }));
+    const running = [...this.running.values()].map((attempt) => ({
+      ...recordOf(attempt, 'running'),
+      status: attempt.heartbeat?.status?.slice(0, MAX_ERROR_CHARACTERS),
+    }));
+    return [...this.#batch.attempts, ...winners, ...running];
+  }
+
+  #remember({ id, task, number, state, nodeId, isRetried }: AttemptRecord): void {
+    const history = this.historyOf(task);
+    history.lastNumber = Math.max(history.lastNumber, number);
+    if (state === 'failed') history.failedOn.push(nodeId);
+    if (isRetried) this.retryCount++;
+    this.#endStates.set(id, state);
+  }
+}
+
+export class CommitTable {
+  /** It grows whenever commits are thrown away, because what their tasks read has changed. */
+  revision = 0;
+  readonly #phases: Map<number, TaskCommit>[] = [];
+
+  /** By the index of the task. */
+  ofPhase(phase: number): ReadonlyMap<number, TaskCommit> {
+    return this.#phases[phase] ?? new Map();
+  }
+
+  /** In the order of the plan. */
+  all(): TaskCommit[] {
+    return this.#phases.flatMap((commits) => [...commits.values()].sort((a, b) => a.index - b.index));
+  }
+
+  counters(): Counters {
+    const totals = new CounterTotals();
+    for (const { outcome } of this.all()) totals.addAll(outcome.counters);
+    return totals.rounded();
+  }
+
+  /** A task's output counts once. Only local runs, which have a checksum and can be lost, are ever made again. */
+  accepts({ phase, index, revision, attempt }: TaskCommit): boolean {
+    const earlier = this.#phases[phase]?.get(index);
+    if (earlier === undefined) return revision === this.revision;
+    return earlier.outcome.checksum !== undefined && earlier.attempt.id !== attempt.id;
+  }
+
+  /** Whether the commit has lost runs that came out differently when they were made again. */
+  isRevisedBy({ phase, index, outcome }: TaskCommit): boolean {
+    const earlier = this.#phases[phase]?.get(index);
+    return earlier !== undefined && earlier.outcome.checksum !== outcome.checksum;
+  }
+
+  add(commit: TaskCommit): void {
+    const isRevised = this.isRevisedBy(commit);
+    this.#phases[commit.phase] ??= new Map();
+    this.#phases[commit.phase]?.set(commit.index, commit);
+    // Some juice tasks have read the old runs and others would read the new ones, so all of them start again.
+    if (isRevised) this.discardFrom(commit.phase + 1);
+  }
+
+  discardFrom(phase: number): void {
+    this.#phases.length = phase;
+    this.revision++;
+  }
+}

@@ -1,0 +1,584 @@
+// One job's life, on one machine or on a cluster, as a pure state machine that the scheduler steps.
+//
+//   adopting   It waits for the executors to answer, and takes over the attempts that an earlier master started.
+//   planning   It has asked for a plan, because the job has none yet.
+//   running    It starts the tasks of one phase after another, retries those that fail and commits those that succeed.
+//   ended      It has given its verdict.
+//
+// A task counts as done only by its commit in the job's `CommitTable`, which a JobRun reads and never writes. A new
+// master therefore continues a job exactly as the old one would have after losing a node.
+
+import { formatCount, formatDuration } from '../base/index.ts';
+import {
+  HEARTBEAT_INTERVAL_MS,
+  type Piece,
+  type Task,
+  type TaskFailure,
+  type TaskResult,
+} from '../workers/index.ts';
+import {
+  AttemptTable,
+  recordOf,
+  type Attempt,
+  type AttemptRecord,
+  type CommitTable,
+  type TaskCommit,
+} from './attempts.ts';
+import type { AttemptId, RunHolder, Succeeded, TaskAssignment } from './executor/methods.ts';
+import { parseLocator } from './locators.ts';
+import type { PhaseProgress } from './methods.ts';
+import { phaseOfTask, type Phase, type Plan } from './plan.ts';
+import type { FailedAttempt } from './report.ts';
+import type { SchedulerEffect } from './scheduler.ts';
+import { TaskSet, type ScheduledTask, type StartReason } from './task-set.ts';
+import { NodeHealth, type WorkerSet } from './worker-set.ts';
+
+/** How long a job waits for executors that neither answer nor fail to. They still get work once they answer. */
+const ADOPTION_MS = 1000;
+/** A node counts as slow if its attempt has run this many times as long as the one that beats it. */
+const OVERTAKEN_FACTOR = 2;
+/** A task's room doubles each time that a node makes some, so this many doublings reach any disk's size. */
+const MAX_ROOM_MADE = 20;
+/** If runs are lost this often while no task that reads them finishes, they cannot be reached at all. */
+const MAX_LOSSES_WITHOUT_PROGRESS = 20;
+
+const START_REASONS: Record<StartReason, string> = {
+  new: '',
+  again: '',
+  overdue: ', as well, because it is past its time-out',
+  straggler: ', as a backup for a straggler',
+};
+
+/** What the scheduler shares with all of its jobs. */
+export interface JobContext {
+  readonly workers: WorkerSet;
+  readonly termName: string;
+  nowMs: number;
+  emit(effect: SchedulerEffect): void;
+}
+
+/** All that differs between a job on one machine and one on a cluster. */
+export interface JobSetup {
+  id: string;
+  commits: CommitTable;
+  /** Starts the plan from its first phase. It gives nothing until a `plan` effect has been carried out. */
+  plan(): Plan<TaskResult[]> | undefined;
+  /** The attempts that ended under earlier masters. */
+  recorded?: readonly AttemptRecord[];
+  /** The most slots that the job takes on one node. */
+  maxThreads?: number | undefined;
+  /** Whether runs stay on the disk of the node that made them, and so can be lost with it. */
+  hasLocalRuns?: boolean;
+  /** The nodes that have most of these pieces on their own disks. */
+  holdersOf?(pieces: Piece[]): string[];
+  /** What an executor needs for this phase's tasks, besides the task itself. */
+  extrasOf?(phase: Phase): Pick<TaskAssignment, 'bundle' | 'sniff'>;
+}
+
+export type Verdict =
+  /** `results` hold the job's output. */
+  | { state: 'succeeded'; results: TaskResult[]; retryCount: number }
+  | { state: 'failed'; error: string; failed?: FailedAttempt };
+
+export class JobRun {
+  readonly attempts: AttemptTable;
+  readonly #job: JobSetup;
+  readonly #context: JobContext;
+  readonly #health: NodeHealth;
+  readonly #addedMs: number;
+  /** The attempts whose local runs could not be fetched. */
+  readonly #lostRunIds = new Set<string>();
+  #state: 'adopting' | 'planning' | 'running' | 'ended' = 'adopting';
+  #verdict: Verdict | undefined;
+  #cursor: PlanCursor | undefined;
+  #current: CurrentPhase | undefined;
+  /** It is set while a commit that `#mustBeRecordedFirst` is on its way. No attempt starts or wins meanwhile. */
+  #isPaused = false;
+  /** The commits of the `record` effect that is under way, if there is one. */
+  #recording: TaskCommit[] | undefined;
+  #reachable = new Set<string>();
+  #attemptCount = 0;
+
+  constructor(job: JobSetup, context: JobContext) {
+    this.attempts = new AttemptTable(job.recorded ?? []);
+    this.#job = job;
+    this.#context = context;
+    this.#health = new NodeHealth(context.workers, job.maxThreads ?? Infinity);
+    this.#addedMs = context.nowMs;
+    this.workersChanged();
+  }
+
+  /** The phase that it has reached, and that phase's index in the plan. */
+  get current(): Readonly<Pick<CurrentPhase, 'phase' | 'index'>> | undefined {
+    return this.#current;
+  }
+
+  get wantsSlots(): boolean {
+    return this.#activeTasks?.hasWaitingTasks === true;
+  }
+
+  progress(): PhaseProgress | undefined {
+    if (this.#current === undefined) return undefined;
+    const { phase, index, tasks, totalBytes, status } = this.#current;
+    const commits = this.#job.commits.ofPhase(index);
+    const runningBytes = new Map<ScheduledTask, number>();
+    for (const { task: id, heartbeat } of this.attempts.running.values()) {
+      const task = tasks.all.get(id);
+      if (task?.phase !== index || commits.has(task.index)) continue;
+      const bytes = Math.min(heartbeat?.bytesDone ?? 0, task.sizeBytes);
+      runningBytes.set(task, Math.max(runningBytes.get(task) ?? 0, bytes));
+    }
+    let doneBytes = 0;
+    for (const bytes of runningBytes.values()) doneBytes += bytes;
+    for (const task of commits.keys()) doneBytes += phase.tasks[task]?.sizeBytes ?? 0;
+    const counts = { taskCount: phase.tasks.length, doneTasks: commits.size };
+    const runningAttempts = this.attempts.running.size;
+    return {
+      kind: phase.kind,
+      stage: phase.stage,
+      ...counts,
+      runningAttempts,
+      totalBytes,
+      doneBytes,
+      status,
+    };
+  }
+
+  // From phase to phase
+
+  /** The scheduler calls it after every event. It asks for the next record: ended attempts, or the job's own end. */
+  advance(): void {
+    if (this.#state === 'adopting') this.#endAdoptionIfDue();
+    if (this.#state !== 'running' || this.#recording !== undefined) return;
+    const { id: job } = this.#job;
+    const { commits, attempts } = this.attempts.takeBatch();
+    if (this.#verdict !== undefined && commits.length === 0) {
+      this.#state = 'ended';
+      this.#context.emit({ type: 'end', job, verdict: this.#verdict, attempts });
+    } else if (commits.length + attempts.length > 0) {
+      this.#recording = commits;
+      this.#context.emit({ type: 'record', job, commits, attempts });
+    }
+  }
+
+  /** A commit is refused if it is stale or its output has been lost, and its task then runs again. */
+  recorded(): void {
+    let isAnyRefused = false;
+    for (const { phase, index, attempt } of this.#recording ?? []) {
+      const isUsed = this.#job.commits.ofPhase(phase).get(index)?.attempt.id === attempt.id;
+      this.attempts.committing.delete(attempt.id);
+      this.#context.emit({ type: 'release', node: attempt.nodeId, id: attempt.id, isUsed });
+      isAnyRefused ||= !isUsed;
+    }
+    this.#recording = undefined;
+    if (this.#verdict === undefined) this.#followCommits(isAnyRefused || this.#isPaused);
+  }
+
+  #endAdoptionIfDue(): void {
+    const { workers, nowMs } = this.#context;
+    const isDue = workers.haveAllAnswered || nowMs - this.#addedMs >= ADOPTION_MS;
+    if (isDue && this.#health.available.size > 0) this.#followCommits(false);
+  }
+
+  #followCommits(needsRequeue: boolean): void {
+    const { id: job, commits } = this.#job;
+    if (this.#cursor?.revision !== commits.revision) {
+      const plan = this.#job.plan();
+      if (plan === undefined) {
+        this.#state = 'planning';
+        return this.#context.emit({ type: 'plan', job, nodes: this.#health.available });
+      }
+      if (this.#cursor)
+        this.#log(
+          'warn',
+          'a run came out differently when it was made again, so every juice task starts again.',
+        );
+      this.#cursor = new PlanCursor(plan, commits);
+    }
+    this.#state = 'running';
+    const { phases, results } = this.#cursor.advance();
+    if (results !== undefined) {
+      this.#current = undefined;
+      this.#decide({ state: 'succeeded', results, retryCount: this.attempts.retryCount });
+    } else if (this.#current?.phase !== phases.at(-1)) {
+      this.#startPhase(phases);
+    } else if (needsRequeue) {
+      this.#requeue();
+    }
+  }
+
+  /** `phases` end with the one that starts. */
+  #startPhase(phases: readonly Phase[]): void {
+    const index = phases.length - 1;
+    const phase = phases[index] as Phase;
+    const readsRuns = phase.kind === 'ranges' || phase.kind === 'juice';
+    const source = readsRuns
+      ? phases.findIndex((each) => each.stage === phase.stage && this.#makesLocalRuns(each))
+      : -1;
+    const tasksOf = (phaseIndex: number): ScheduledTask[] =>
+      (phases[phaseIndex]?.tasks ?? []).map((planned, taskIndex) => ({
+        ...planned,
+        phase: phaseIndex,
+        index: taskIndex,
+        holders: (planned.task.kind === 'maple' && this.#job.holdersOf?.(planned.task.pieces)) || [],
+        isPrerequisite: phaseIndex !== index,
+        isDone: false,
+      }));
+    const tasks = new TaskSet(
+      [...tasksOf(index), ...tasksOf(source)],
+      phase.limits,
+      this.attempts,
+      this.#health,
+    );
+    for (const { attempt } of this.#job.commits.ofPhase(index).values()) {
+      const { task, nodeId, startedMs, endedMs = startedMs } = attempt;
+      tasks.noteDuration(tasks.all.get(task) as ScheduledTask, nodeId, endedMs - startedMs);
+    }
+    const totalBytes = phase.tasks.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
+    this.#current = { phase, index, phases, tasks, totalBytes, startedMs: this.#context.nowMs, lossCount: 0 };
+    this.#log('info', `its ${phase.kind} phase has ${formatCount(phase.tasks.length, 'task')}.`);
+    this.#requeue();
+  }
+
+  /** Works out afresh which tasks are open, from the commits, the runs that can be reached and the running attempts. */
+  #requeue(): void {
+    if (this.#current === undefined || this.#verdict !== undefined) return;
+    const { tasks } = this.#current;
+    const committing = [...this.attempts.committing.values()];
+    this.#isPaused = committing.some((commit) => this.#mustBeRecordedFirst(commit));
+    if (this.#isPaused) return;
+    const wonIds = new Set(committing.map(({ attempt }) => attempt.task));
+    tasks.requeue((task) => {
+      const maker = this.#commitOf(task)?.attempt;
+      return wonIds.has(task.id) || (maker !== undefined && (!this.#isLocal(task) || this.#canFetch(maker)));
+    });
+    const running = [...this.attempts.running.values()];
+    for (const attempt of running) if (!this.#isNeeded(attempt, tasks)) this.abandon(attempt, 'killed');
+    for (const attempt of running) this.update(attempt, 0);
+  }
+
+  #isNeeded(attempt: Attempt, tasks: TaskSet): boolean {
+    const task = tasks.all.get(attempt.task);
+    if (task === undefined || task.isDone || tasks.isDone) return false;
+    // Lost runs are needed again, whatever has become of the results that were made from them.
+    const remakesRuns = this.#isLocal(task) && this.#commitOf(task) !== undefined;
+    return remakesRuns || attempt.revision === this.#cursor?.revision;
+  }
+
+  #decide(verdict: Verdict): void {
+    this.#verdict = verdict;
+    for (const attempt of this.attempts.running.values()) this.abandon(attempt, 'killed');
+  }
+
+  // Starting attempts
+
+  /** Takes a free slot of the node, if the job has a task for it. */
+  startTaskOn(node: string): boolean {
+    const { workers, termName, nowMs } = this.#context;
+    const { id: job, commits } = this.#job;
+    if (!this.wantsSlots || !this.#health.mayUse(node, job)) return false;
+    const { tasks, phases, startedMs } = this.#current as CurrentPhase;
+    const next = tasks.takeNext(node, nowMs - Math.max(workers.idleSinceMs(node), startedMs));
+    if (next === undefined) return false;
+    const { task, reason } = next;
+    const number = this.attempts.historyOf(task.id).lastNumber + 1;
+    const revision = this.#cursor?.revision ?? commits.revision;
+    const id: AttemptId = {
+      id: `${job}.${termName}.${++this.#attemptCount}`,
+      job,
+      task: task.id,
+      number,
+      revision,
+    };
+    const { address } = this.#track(id, node, { inputBytes: task.sizeBytes, confirmedMs: Infinity });
+    const assignment: TaskAssignment = {
+      ...this.#job.extrasOf?.(phases[task.phase] as Phase),
+      attempt: id,
+      task: task.task,
+      runHolders: this.#runHoldersFor(task.task),
+      output: this.#isLocal(task) ? 'local' : 'replicated',
+      storing: { slowNodeIds: [...workers.slowNodes] },
+      isLastResort: tasks.isLastResort(task, node),
+    };
+    this.#context.emit({ type: 'assign', node, assignment });
+    const why = this.#commitOf(task) ? ', to make its lost runs again' : START_REASONS[reason];
+    this.#log('info', `assigned ${task.id} (attempt ${number}) to ${address}${why}.`);
+    return true;
+  }
+
+  /** An attempt that holds no slot is an earlier master's, or one whose release was lost. */
+  adoptOrRelease(node: string, listed: AttemptId): Attempt | undefined {
+    const { id, task, number } = listed;
+    if (this.attempts.committing.has(id)) return undefined;
+    const endState = this.attempts.endStateOf(id);
+    if (this.#state !== 'adopting' || endState !== undefined) {
+      this.#context.emit({ type: 'release', node, id, isUsed: endState === 'succeeded' });
+      return undefined;
+    }
+    const attempt = this.#track(listed, node, { confirmedMs: this.#context.nowMs });
+    this.#log('info', `adopted ${task} (attempt ${number}) on ${attempt.address}.`);
+    return attempt;
+  }
+
+  #track(id: AttemptId, nodeId: string, known: Pick<Attempt, 'confirmedMs' | 'inputBytes'>): Attempt {
+    const { workers, nowMs } = this.#context;
+    const attempt = { ...id, ...known, nodeId, address: workers.addressOf(nodeId), startedMs: nowMs };
+    this.attempts.add(attempt);
+    workers.occupy(attempt, nowMs);
+    return attempt;
+  }
+
+  tick(): void {
+    this.#health.review(this.#context.nowMs);
+    this.#activeTasks?.findStragglers(this.#context.nowMs);
+  }
+
+  // Ending attempts
+
+  /** Acts on the heartbeat or the outcome that has been noted in the attempt. */
+  update(attempt: Attempt, silentMs: number): void {
+    const task = this.#activeTasks?.all.get(attempt.task);
+    if (task === undefined || !this.attempts.running.has(attempt.id)) return;
+    const current = this.#current as CurrentPhase;
+    const { outcome, heartbeat } = attempt;
+    if (heartbeat?.status) current.status = `${task.id}: ${heartbeat.status}`;
+    if (outcome?.state === 'succeeded') return this.#win(attempt, task, outcome);
+    if (outcome?.state === 'failed') return this.#retryOrFail(attempt, task, outcome.failure, outcome.log);
+    if (outcome?.state === 'input-lost') return this.#loseRuns(attempt, outcome.locator, outcome.message);
+    // Activity just after a heartbeat sends no other, so the silence may be one interval shorter than it seems.
+    if (attempt.isTimedOut || silentMs <= current.phase.limits.timeoutMs + HEARTBEAT_INTERVAL_MS) return;
+    attempt.isTimedOut = true;
+    this.#context.emit({ type: 'kill', node: attempt.nodeId, id: attempt.id });
+  }
+
+  /** The attempt ends through no fault of its task, so it does not count towards `--attempts`. */
+  abandon(attempt: Attempt, state: 'lost' | 'killed', cause?: string): void {
+    this.#end(attempt, recordOf(attempt, state, this.#context.nowMs, cause));
+  }
+
+  #win(attempt: Attempt, task: ScheduledTask, outcome: Succeeded): void {
+    const { workers, nowMs } = this.#context;
+    const current = this.#current as CurrentPhase;
+    const { tasks } = current;
+    const durationMs = nowMs - attempt.startedMs;
+    const record = recordOf(attempt, 'succeeded', nowMs);
+    const commit = {
+      phase: task.phase,
+      index: task.index,
+      revision: attempt.revision,
+      attempt: record,
+      outcome,
+    };
+    tasks.finish(task);
+    tasks.noteDuration(task, attempt.nodeId, durationMs);
+    this.#health.succeeded(attempt.nodeId);
+    this.#end(attempt, record, commit);
+    for (const loser of this.attempts.historyOf(task.id).running) {
+      if (nowMs - loser.startedMs > OVERTAKEN_FACTOR * durationMs) workers.slowNodes.add(loser.nodeId);
+      this.abandon(loser, 'killed');
+    }
+    if (tasks.isDone) for (const other of this.attempts.running.values()) this.abandon(other, 'killed');
+    if (!task.isPrerequisite) current.lossCount = 0;
+    this.#isPaused = this.#mustBeRecordedFirst(commit);
+  }
+
+  /** This is where a failed task is given another attempt, or fails its job. */
+  #retryOrFail(attempt: Attempt, task: ScheduledTask, reported: TaskFailure, log: string): void {
+    const { nowMs } = this.#context;
+    const { attempts: maxAttempts, timeoutMs } = (this.#current as CurrentPhase).phase.limits;
+    const located = { ...reported, piece: reported.piece ?? attempt.heartbeat?.piece };
+    const failure = attempt.isTimedOut ? timeoutFailure(timeoutMs, located) : located;
+    if (failure.isDiskFull && failure.remedy === 'retry' && this.#mayFindRoom(task, attempt.nodeId, failure))
+      return this.abandon(attempt, 'lost', failure.message);
+    const record = recordOf(attempt, 'failed', nowMs, failure.message);
+    const failureCount = this.attempts.historyOf(task.id).failedOn.length + 1;
+    if (failure.remedy !== 'stop' && failureCount < maxAttempts) {
+      this.#health.failed(attempt.nodeId, nowMs);
+      return this.#end(attempt, { ...record, isRetried: true });
+    }
+    this.#end(attempt, record);
+    const planned = { id: task.id, task: task.task, sizeBytes: task.sizeBytes };
+    const where = { phase: phaseOfTask(task.id), planned, attempt: attempt.number, node: attempt.address };
+    this.#decide({ state: 'failed', error: failure.message, failed: { ...where, failure, log } });
+  }
+
+  /** A full disk costs no attempt while the task may fit somewhere. A task that fills every disk is at fault itself. */
+  #mayFindRoom(task: ScheduledTask, node: string, { hasMadeRoom }: TaskFailure): boolean {
+    const history = this.attempts.historyOf(task.id);
+    if (hasMadeRoom) history.roomMadeCount++;
+    const mayFitNow = hasMadeRoom === true && history.roomMadeCount <= MAX_ROOM_MADE;
+    history.fullOn = history.fullOn.filter((other) => other !== node);
+    if (!mayFitNow) history.fullOn.push(node);
+    this.#health.ranOutOfRoom(node, mayFitNow, this.#context.nowMs);
+    return mayFitNow || !this.#current?.tasks.isLastResort(task, node);
+  }
+
+  /** A winner is released only once its commit is recorded, because its executor renews the upload of its output. */
+  #end(attempt: Attempt, record: AttemptRecord, commit?: TaskCommit): void {
+    const { workers, nowMs } = this.#context;
+    const { id, task: taskId, number, nodeId, node, state, startedMs, error } = record;
+    this.attempts.end(record, commit);
+    workers.free(attempt, nowMs);
+    const verb = state === 'killed' || state === 'lost' ? `was ${state}` : state;
+    const sentence = `${taskId} (attempt ${number}) ${verb} on ${node} after ${formatDuration(nowMs - startedMs)}.`;
+    this.#log(error ? 'warn' : 'info', error ? `${sentence} ${error}` : sentence);
+    if (commit !== undefined) return;
+    this.#context.emit({ type: 'release', node: nodeId, id, isUsed: false });
+    const task = this.#activeTasks?.all.get(taskId);
+    if (task !== undefined) this.#activeTasks?.attemptEnded(task);
+  }
+
+  // Local runs, which are lost with their nodes
+
+  workersChanged(): void {
+    const { workers, nowMs } = this.#context;
+    const before = this.#reachable;
+    this.#reachable = new Set(workers.reachable());
+    this.#health.review(nowMs);
+    if (before.size === this.#reachable.size && [...before].every((node) => this.#reachable.has(node)))
+      return;
+    for (const attempt of this.attempts.running.values())
+      if (!this.#reachable.has(attempt.nodeId)) this.abandon(attempt, 'lost', 'Its node does not answer.');
+    this.#requeue();
+  }
+
+  /** A node that has lost one run has most likely died or restarted, so all of its runs are made again. */
+  #loseRuns(reader: Attempt, locator: string, message: string): void {
+    const current = this.#current as CurrentPhase;
+    const located = parseLocator(locator);
+    const source = located.kind === 'local' ? current.tasks.all.get(located.task) : undefined;
+    const makerOf = this.#latestMakers();
+    const maker = source && makerOf(source);
+    // A run that was made after the reader started is not the one that the reader missed.
+    const isOlder = (other: AttemptRecord): boolean => this.attempts.endedBefore(other, reader);
+    if (maker && isOlder(maker) && !this.#lostRunIds.has(maker.id)) {
+      for (const task of current.tasks.all.values()) {
+        const other = makerOf(task);
+        if (other?.nodeId === maker.nodeId && isOlder(other)) this.#lostRunIds.add(other.id);
+      }
+      current.lossCount++;
+    }
+    this.abandon(reader, 'lost', message);
+    if (maker && current.lossCount <= MAX_LOSSES_WITHOUT_PROGRESS) return this.#requeue();
+    const error = `${reader.task} cannot fetch its input, however often that is made again. ${message}`;
+    this.#decide({ state: 'failed', error });
+  }
+
+  /**
+   * Runs that came out differently must be recorded before a task reads them. Otherwise a new master that never got
+   * the record would count that task beside those that read the old runs. Runs that are gone again already must be
+   * recorded too, as only then can they be made once more.
+   */
+  #mustBeRecordedFirst(commit: TaskCommit): boolean {
+    const isRead = this.#current?.tasks.all.get(commit.attempt.task)?.isPrerequisite === true;
+    return this.#job.commits.isRevisedBy(commit) || (isRead && !this.#canFetch(commit.attempt));
+  }
+
+  #runHoldersFor(task: Task): Record<string, RunHolder> {
+    const holders: Record<string, RunHolder> = {};
+    if (!this.#job.hasLocalRuns || (task.kind !== 'juice' && task.kind !== 'ranges')) return holders;
+    const makerOf = this.#latestMakers();
+    for (const { path } of task.kind === 'juice' ? task.partition.slices : task.runs) {
+      const located = parseLocator(path);
+      if (located.kind !== 'local' || located.task in holders) continue;
+      const { id, nodeId } = makerOf(
+        this.#current?.tasks.all.get(located.task) as ScheduledTask,
+      ) as AttemptRecord;
+      holders[located.task] = { id: nodeId, address: this.#context.workers.addressOf(nodeId), attemptId: id };
+    }
+    return holders;
+  }
+
+  /** Gives a function that finds the attempt which made a task's runs last, whether or not that is recorded yet. */
+  #latestMakers(): (task: ScheduledTask) => AttemptRecord | undefined {
+    const winners = new Map(
+      [...this.attempts.committing.values()].map(({ attempt }) => [attempt.task, attempt]),
+    );
+    return (task) => winners.get(task.id) ?? this.#commitOf(task)?.attempt;
+  }
+
+  #canFetch({ id, nodeId }: AttemptRecord): boolean {
+    return this.#context.workers.isReachable(nodeId) && !this.#lostRunIds.has(id);
+  }
+
+  #makesLocalRuns({ kind, tasks: [first] }: Phase): boolean {
+    const makesRuns =
+      kind === 'partition' || (first?.task.kind === 'maple' && first.task.output.kind === 'runs');
+    return makesRuns && this.#job.hasLocalRuns === true;
+  }
+
+  #isLocal(task: ScheduledTask): boolean {
+    return this.#makesLocalRuns(this.#current?.phases[task.phase] as Phase);
+  }
+
+  #commitOf({ phase, index }: ScheduledTask): TaskCommit | undefined {
+    return this.#job.commits.ofPhase(phase).get(index);
+  }
+
+  /** There are none while the job is paused, or has its verdict. */
+  get #activeTasks(): TaskSet | undefined {
+    return this.#isPaused || this.#verdict !== undefined ? undefined : this.#current?.tasks;
+  }
+
+  #log(level: 'info' | 'warn', sentence: string): void {
+    this.#context.emit({ type: 'log', level, message: `${this.#job.id}: ${sentence}` });
+  }
+}
+
+interface CurrentPhase {
+  readonly phase: Phase;
+  readonly index: number;
+  /** Every phase so far, by its index. */
+  readonly phases: readonly Phase[];
+  readonly tasks: TaskSet;
+  readonly totalBytes: number;
+  readonly startedMs: number;
+  /** How often runs have been lost since one of its own tasks last finished. */
+  lossCount: number;
+  /** The last `reporter:status:` line, after its task's id. */
+  status?: string;
+}
+
+/** Replays a plan over the commits of one revision, up to the first phase that is not complete. */
+class PlanCursor {
+  readonly revision: number;
+  readonly #plan: Plan<TaskResult[]>;
+  readonly #commits: CommitTable;
+  readonly #phases: Phase[] = [];
+  #results: TaskResult[] | undefined;
+
+  constructor(plan: Plan<TaskResult[]>, commits: CommitTable) {
+    this.revision = commits.revision;
+    this.#plan = plan;
+    this.#commits = commits;
+    this.#resume([]);
+  }
+
+  /** It gives `results` once the plan has ended. Until then, the last of `phases` is the one to run. */
+  advance(): { phases: readonly Phase[]; results: TaskResult[] | undefined } {
+    while (this.#results === undefined) {
+      const { tasks } = this.#phases.at(-1) as Phase;
+      const commits = this.#commits.ofPhase(this.#phases.length - 1);
+      if (commits.size < tasks.length) break;
+      this.#resume(tasks.map((_task, index) => commits.get(index)?.outcome.result as TaskResult));
+    }
+    return { phases: this.#phases, results: this.#results };
+  }
+
+  #resume(results: TaskResult[]): void {
+    const next = this.#plan.next(results);
+    if (next.done) this.#results = next.value;
+    else this.#phases.push(next.value);
+  }
+}
+
+function timeoutFailure(timeoutMs: number, { piece, stdoutHolders }: TaskFailure): TaskFailure {
+  const duration = formatDuration(timeoutMs);
+  const message =
+    stdoutHolders === undefined
+      ? `The task did not read, write or log for ${duration}, and was killed. ` +
+        'If it is only slow, raise --task-timeout (0 is none), or have it log now and then.'
+      : `The program exited, but ${stdoutHolders} kept its stdout open and wrote nothing for ${duration}. ` +
+        'Start a background process with >/dev/null, or end it. If it is only slow, raise --task-timeout.';
+  return { remedy: 'retry', message, piece };
+}

@@ -1,0 +1,244 @@
+// Runs a plan on this machine. It drives the same scheduler and JobRun as a cluster's master does, with one node
+// whose executor is a thread pool in this process, and with commits that are recorded in memory.
+
+import { copyFileSync, existsSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { join } from 'node:path';
+import { OperationError, causeOf } from '../base/index.ts';
+import {
+  LOG_FILE,
+  readTaskLog,
+  type Outcome,
+  type Pool,
+  type RunningAttempt,
+  type TaskResult,
+} from '../workers/index.ts';
+import { CommitTable, type AttemptBatch, type TaskCommit } from './attempts.ts';
+import type { AttemptOutcome, AttemptStatus, TaskAssignment } from './executor/methods.ts';
+import type { JobRun, Verdict } from './job-run.ts';
+import type { PhaseProgress } from './methods.ts';
+import type { Phase, Plan } from './plan.ts';
+import { JobFailure } from './report.ts';
+import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from './scheduler.ts';
+import type { Scratch } from './scratch.ts';
+
+const JOB = 'local';
+const NODE = 'local';
+/** A longer gap between two ticks means that this process itself was stopped, so no attempt is blamed for it. */
+const MAX_TICK_GAP_MS = 2000;
+
+/** What a job tells whoever is waiting for it. */
+export interface JobObserver {
+  /** It is called several times a second. */
+  progressed?(progress: PhaseProgress): void;
+  /** The task log can be read only during the call. */
+  taskSucceeded?(task: string, readLog: () => string): void;
+  /** The attempt has failed, and its task will be tried again. */
+  taskRetried?(task: string, attempt: number): void;
+  /** Every task has succeeded, and the result is about to be published. */
+  tasksFinished?(): void;
+}
+
+export interface LocalResources {
+  pool: Pool;
+  scratch: Scratch;
+  observer: JobObserver;
+  signal: AbortSignal;
+  /** Where to keep each attempt's task log, if anywhere. */
+  logFolder?: string | undefined;
+}
+
+/** It gets all of the phase's commits so far, by task index. The next phase does not start until it has settled. */
+export type CommitListener = (phase: Phase, commits: ReadonlyMap<number, TaskCommit>) => void | Promise<void>;
+
+export interface FinishedPlan {
+  /** The results that hold the plan's output. */
+  results: TaskResult[];
+  commits: CommitTable;
+  retryCount: number;
+}
+
+interface LocalAttempt extends AttemptStatus {
+  folder: string;
+  running: RunningAttempt;
+  heardMs: number;
+}
+
+class LocalRun {
+  readonly commits = new CommitTable();
+  readonly #resources: LocalResources;
+  readonly #onCommits: CommitListener | undefined;
+  readonly #scheduler = new Scheduler('1');
+  /** The attempts that have not been released, by id. */
+  readonly #attempts = new Map<string, LocalAttempt>();
+  /** The attempts whose programs may still be running. */
+  readonly #unfinished = new Set<RunningAttempt>();
+  readonly #ending = Promise.withResolvers<Verdict>();
+  #hasEnded = false;
+  #lastTickMs = performance.now();
+
+  constructor(resources: LocalResources, onCommits: CommitListener | undefined) {
+    this.#resources = resources;
+    this.#onCommits = onCommits;
+  }
+
+  /** It settles only when every program has gone. */
+  async run(plan: Plan<TaskResult[]>): Promise<Verdict> {
+    const { signal } = this.#resources;
+    signal.throwIfAborted();
+    const cancel = (): void => this.#stop(signal.reason);
+    const ticks = setInterval(() => this.#tick(), TICK_INTERVAL_MS);
+    signal.addEventListener('abort', cancel);
+    try {
+      this.#send({
+        type: 'members',
+        members: [{ id: NODE, address: hostname(), state: 'alive', isLeaving: false }],
+      });
+      this.#sendStatus();
+      this.#send({ type: 'add', job: { id: JOB, commits: this.commits, plan: () => plan } });
+      return await this.#ending.promise;
+    } finally {
+      clearInterval(ticks);
+      signal.removeEventListener('abort', cancel);
+      for (const running of this.#unfinished) running.cancel();
+      await Promise.all([...this.#unfinished].map(({ outcome }) => outcome));
+      signal.throwIfAborted();
+    }
+  }
+
+  get #run(): JobRun {
+    return this.#scheduler.runs.get(JOB) as JobRun;
+  }
+
+  #stop(error: unknown): void {
+    this.#hasEnded = true;
+    this.#ending.reject(error);
+  }
+
+  #send(event: SchedulerEvent): void {
+    if (this.#hasEnded) return;
+    try {
+      for (const effect of this.#scheduler.step(event, performance.now())) this.#perform(effect);
+    } catch (error) {
+      this.#stop(error);
+    }
+  }
+
+  #perform(effect: SchedulerEffect): void {
+    if (effect.type === 'assign') {
+      this.#start(effect.assignment);
+    } else if (effect.type === 'kill') {
+      this.#attempts.get(effect.id)?.running.cancel();
+    } else if (effect.type === 'release') {
+      this.#release(effect.id, effect.isUsed);
+    } else if (effect.type === 'record') {
+      this.#record(effect).catch((error: unknown) => this.#stop(error));
+    } else if (effect.type === 'end') {
+      this.#reportRetries(effect);
+      this.#hasEnded = true;
+      this.#ending.resolve(effect.verdict);
+    }
+  }
+
+  async #record(batch: AttemptBatch): Promise<void> {
+    const { phase, index } = this.#run.current as NonNullable<JobRun['current']>;
+    this.#reportRetries(batch);
+    for (const commit of batch.commits) {
+      const { folder } = this.#attempts.get(commit.attempt.id) as LocalAttempt;
+      this.commits.add(commit);
+      this.#resources.observer.taskSucceeded?.(commit.attempt.task, () => readTaskLog(folder));
+    }
+    // The wait also keeps the scheduler from being stepped again while its effects are being performed.
+    await (batch.commits.length > 0 ? this.#onCommits?.(phase, this.commits.ofPhase(index)) : undefined);
+    this.#send({ type: 'recorded', job: JOB });
+  }
+
+  #reportRetries({ attempts }: Pick<AttemptBatch, 'attempts'>): void {
+    for (const { task, number, isRetried } of attempts)
+      if (isRetried) this.#resources.observer.taskRetried?.(task, number);
+  }
+
+  #tick(): void {
+    const nowMs = performance.now();
+    const gapMs = nowMs - this.#lastTickMs;
+    this.#lastTickMs = nowMs;
+    for (const attempt of this.#attempts.values()) {
+      if (gapMs > MAX_TICK_GAP_MS) attempt.heardMs = Math.min(attempt.heardMs + gapMs, nowMs);
+      attempt.silentMs = nowMs - attempt.heardMs;
+    }
+    this.#sendStatus();
+    const { observer } = this.#resources;
+    const progress = observer.progressed && this.#run.progress();
+    if (progress) observer.progressed?.(progress);
+  }
+
+  #sendStatus(): void {
+    const { threads } = this.#resources.pool;
+    const status = { cursor: '', threads, memoryBytes: 0, attempts: [...this.#attempts.values()] };
+    this.#send({ type: 'status', node: NODE, status, askedMs: performance.now() });
+  }
+
+  #start({ attempt: id, task }: TaskAssignment): void {
+    const { pool, scratch } = this.#resources;
+    const name = `${id.task}.${id.number}`;
+    const folder = scratch.attemptFolder(name);
+    const running = pool.start(task, folder, (heartbeat) => {
+      attempt.heartbeat = heartbeat;
+      attempt.heardMs = performance.now();
+    });
+    const times = { heardMs: performance.now(), silentMs: 0 };
+    const attempt: LocalAttempt = { attempt: id, folder, running, ...times, hasEnded: false };
+    this.#attempts.set(id.id, attempt);
+    this.#unfinished.add(running);
+    void running.outcome.then((outcome) => {
+      this.#unfinished.delete(running);
+      this.#keepLog(folder, name);
+      attempt.hasEnded = true;
+      attempt.outcome = asReported(outcome, folder);
+      this.#sendStatus();
+    });
+  }
+
+  #release(id: string, isUsed: boolean): void {
+    const attempt = this.#attempts.get(id);
+    this.#attempts.delete(id);
+    if (attempt === undefined || isUsed) return;
+    if (attempt.hasEnded) this.#resources.scratch.discard(attempt.folder);
+    else attempt.running.cancel();
+  }
+
+  #keepLog(folder: string, name: string): void {
+    const { logFolder } = this.#resources;
+    const log = join(folder, LOG_FILE);
+    try {
+      if (logFolder !== undefined && existsSync(log)) copyFileSync(log, join(logFolder, `${name}.log`));
+    } catch (error) {
+      const cause = `Cannot write a log to ${logFolder}: ${causeOf(error)}.`;
+      this.#stop(new OperationError(`${cause} Name another --log-dir.`));
+    }
+  }
+}
+
+function asReported(outcome: Outcome, folder: string): AttemptOutcome {
+  if (outcome.state === 'failed') return { ...outcome, log: readTaskLog(folder) };
+  return { ...outcome, localBytes: 0, remoteBytes: 0 };
+}
+
+/** It throws a `JobFailure` if a task fails, and the signal's reason if that aborts. */
+export async function runPlan(
+  plan: Plan<TaskResult[]>,
+  resources: LocalResources,
+  onCommits?: CommitListener,
+): Promise<FinishedPlan> {
+  const run = new LocalRun(resources, onCommits);
+  const verdict = await run.run(plan);
+  if (verdict.state === 'succeeded') return { ...verdict, commits: run.commits };
+  throw verdict.failed ? new JobFailure(verdict.failed) : new OperationError(verdict.error);
+}
+
+export function runPhase(phase: Phase, resources: LocalResources): Promise<FinishedPlan> {
+  function* plan(): Plan<TaskResult[]> {
+    return yield phase;
+  }
+  return runPlan(plan(), resources);
+}

@@ -1,0 +1,312 @@
+// The job manager lasts for one term of this node as master, and does all the I/O around the pure parts. It proposes
+// what the rules of the queue decide, and connects the scheduler to the clock, the executors and the Raft log.
+
+import { randomUUID } from 'node:crypto';
+import { Semaphore, causeOf, pause } from '../../base/index.ts';
+import { isLive } from '../../membership/index.ts';
+import { RpcError } from '../../net/index.ts';
+import type { LeaderTerm } from '../../raft/index.ts';
+import type { SdfsHost } from '../../sdfs/index.ts';
+import type { AttemptRecord } from '../attempts.ts';
+import type { JobRun } from '../job-run.ts';
+import { keptResultOf } from '../methods.ts';
+import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from '../scheduler.ts';
+import { firstStageOf, type JobSpec } from '../spec.ts';
+import type { Capacity } from '../worker-set.ts';
+import { Executors, steadyNowMs } from './executors.ts';
+import { inputsToProbe, layOut, setupOf } from './layout.ts';
+import { endingOf } from './outputs.ts';
+import { checkSubmission, entriesToStartNext, entryToEnd } from './queue.ts';
+import {
+  inPieces,
+  type JobCommand,
+  type JobEnding,
+  type JobResult,
+  type JobTable,
+  type RunningJob,
+} from './state.ts';
+
+const COMMIT_RETRY_MS = 100;
+const RESULT_SWEEP_MS = 5000;
+
+/** What the job master needs from the node that it runs in. */
+export interface JobMasterContext extends Pick<
+  SdfsHost,
+  'rpc' | 'log' | 'members' | 'confirmMaster' | 'handleOnMaster' | 'onChange'
+> {
+  readonly table: JobTable;
+  /** It is undefined unless this node is the master. */
+  leadingTerm(): number | undefined;
+  /** Resolves once the entry is applied here and on a majority's disks or, if `isDurable`, as safe as a file. */
+  commit(command: JobCommand, requestId: string | undefined, isDurable: boolean): Promise<JobResult>;
+}
+
+/** These exist only while a job is queued or running, so that an idle cluster makes no calls. */
+interface Scheduling {
+  scheduler: Scheduler;
+  executors: Executors;
+  ticks: NodeJS.Timeout;
+  members?: ReturnType<SdfsHost['members']>;
+}
+
+export class JobManager {
+  /** It resolves once every earlier master's entries are applied. */
+  readonly ready: Promise<void>;
+  readonly signal: AbortSignal;
+  readonly #node: JobMasterContext;
+  readonly #term: number;
+  /** Each decision about the queue is applied before the next one reads the table. */
+  readonly #decisions = new Semaphore(1);
+  readonly #largeCommands = new Semaphore(1);
+  readonly #slowNodes = new Set<string>();
+  readonly #sweeps = setInterval(() => this.#dropExpiredResults(), RESULT_SWEEP_MS).unref();
+  #scheduling: Scheduling | undefined;
+  #starting: Promise<void> | undefined;
+  #isReady = false;
+
+  constructor(node: JobMasterContext, term: LeaderTerm) {
+    this.#node = node;
+    this.#term = term.number;
+    this.signal = term.signal;
+    this.ready = this.#retry(() => node.confirmMaster()).then(() => {
+      this.#isReady = true;
+      this.follow();
+    });
+    this.ready.catch(() => undefined);
+  }
+
+  end(): void {
+    this.#stopScheduling();
+    clearInterval(this.#sweeps);
+  }
+
+  runOf(job: string): JobRun | undefined {
+    return this.#node.table.running.has(job) ? this.#scheduling?.scheduler.runs.get(job) : undefined;
+  }
+
+  // The queue
+
+  /** A job that can start at once has its inputs pinned by the time that this resolves. */
+  async submit(spec: JobSpec, requestId: string): Promise<JobResult> {
+    const { table } = this.#node;
+    const result = await this.#decide(async () => {
+      try {
+        if (table.jobOfRequest(requestId) === undefined) checkSubmission(table, spec);
+      } catch (error) {
+        // A master that has been deposed would refuse on the strength of a stale table.
+        await this.#node.confirmMaster();
+        throw error;
+      }
+      return this.commit({ type: 'jobs.queue', spec, requestId, nowMs: Date.now() }, requestId);
+    });
+    await this.settled();
+    return result;
+  }
+
+  async cancel(job: string): Promise<void> {
+    await this.#decide(async () => {
+      const nowMs = Date.now();
+      const attempts = (this.runOf(job)?.attempts.unrecorded() ?? []).map((attempt): AttemptRecord =>
+        attempt.state === 'running' ? { ...attempt, state: 'killed', endedMs: nowMs } : attempt,
+      );
+      await this.commit(entryToEnd(this.#node.table, job, { state: 'cancelled' }, attempts, nowMs));
+    });
+    await this.settled();
+  }
+
+  /**
+   * Resolves once the decisions so far are durable, and a job that they made due has started. Whoever is told of a
+   * job's end after this can rely on its output, and can delete that without harm to the next job in the queue.
+   */
+  settled(): Promise<void> {
+    return this.#decide(async () => {
+      const { table } = this.#node;
+      for (;;) {
+        const entries = this.#entriesToStartNext(table);
+        if (entries.length === 0) return;
+        for (const entry of entries) if ((await this.#commitUntilApplied(entry)).refusal) break;
+      }
+    });
+  }
+
+  #entriesToStartNext(table: JobTable): JobCommand[] {
+    try {
+      return entriesToStartNext(table, Date.now());
+    } catch (error) {
+      const [job = ''] = table.queued.keys();
+      return [entryToEnd(table, job, this.#endingForFault(job, error), [], Date.now())];
+    }
+  }
+
+  #endJob(job: string, ending: JobEnding, attempts: AttemptRecord[]): void {
+    const end = (): Promise<JobResult> =>
+      this.#commitUntilApplied(entryToEnd(this.#node.table, job, ending, attempts, Date.now()));
+    // It fails only when the term is over, and the next master then comes to the same end.
+    this.#decide(end).catch(() => undefined);
+  }
+
+  /** The next master would meet the same fault in our code, so the fault must cost the job and not the node. */
+  #endingForFault(job: string, error: unknown): JobEnding {
+    this.#node.log.error(`${job}: ${(error as Error).stack}`);
+    return { state: 'failed', error: `The master could not go on with it: ${causeOf(error)}.` };
+  }
+
+  #decide<Result>(decision: () => Promise<Result>): Promise<Result> {
+    return this.#decisions.run(async () => {
+      await this.ready;
+      this.signal.throwIfAborted();
+      return decision();
+    });
+  }
+
+  /** A drop that fails is tried again by the next sweep. */
+  #dropExpiredResults(): void {
+    for (const [job, { record }] of this.#node.table.jobs) {
+      const kept = keptResultOf(record);
+      if (kept === undefined || kept.expiresMs > Date.now()) continue;
+      this.commit({ type: 'jobs.release-result', job }).then(
+        () => this.#node.log.info(`${job}: nobody fetched the result in time, so it was dropped.`),
+        () => undefined,
+      );
+    }
+  }
+
+  // The scheduler
+
+  /** Call it on every change of the members or of the applied entries. */
+  follow(): void {
+    if (!this.#isReady || this.signal.aborted) return;
+    const { table } = this.#node;
+    if (table.isIdle) return this.#stopScheduling();
+    this.#scheduling ??= this.#startScheduling();
+    const scheduling = this.#scheduling;
+    const { runs } = scheduling.scheduler;
+    for (const job of runs.keys())
+      if (!table.running.has(job)) this.#send(scheduling, { type: 'remove', job });
+    const members = this.#node.members();
+    if (members !== scheduling.members) {
+      scheduling.members = members;
+      scheduling.executors.setMembers(members.filter(isLive));
+    }
+    for (const job of table.running.values())
+      if (!runs.has(job.id)) this.#send(scheduling, { type: 'add', job: setupOf(table, job) });
+    if (table.running.size === 0) this.#startNextJob();
+  }
+
+  #startNextJob(): void {
+    this.#starting ??= this.settled().then(
+      () => {
+        this.#starting = undefined;
+        this.follow();
+      },
+      () => undefined,
+    );
+  }
+
+  #startScheduling(): Scheduling {
+    const send = (event: SchedulerEvent): void => this.#send(scheduling, event);
+    const scheduling: Scheduling = {
+      scheduler: new Scheduler(String(this.#term), this.#slowNodes),
+      executors: new Executors(this.#node.rpc, this.#term, send),
+      ticks: setInterval(() => send({ type: 'tick' }), TICK_INTERVAL_MS),
+    };
+    return scheduling;
+  }
+
+  #stopScheduling(): void {
+    this.#scheduling?.executors.stop();
+    clearInterval(this.#scheduling?.ticks);
+    this.#scheduling = undefined;
+  }
+
+  #send(scheduling: Scheduling, event: SchedulerEvent): void {
+    if (scheduling !== this.#scheduling) return;
+    try {
+      for (const effect of scheduling.scheduler.step(event, steadyNowMs())) this.#perform(scheduling, effect);
+    } catch (error) {
+      this.#stopScheduling();
+      for (const job of this.#node.table.running.keys())
+        this.#endJob(job, this.#endingForFault(job, error), []);
+    }
+  }
+
+  #perform(scheduling: Scheduling, effect: SchedulerEffect): void {
+    const { executors } = scheduling;
+    if (effect.type === 'assign') {
+      void executors.assign(effect.node, effect.assignment);
+    } else if (effect.type === 'kill') {
+      executors.kill(effect.node, effect.id);
+    } else if (effect.type === 'release') {
+      executors.release(effect.node, effect.id, effect.isUsed);
+    } else if (effect.type === 'log') {
+      this.#node.log[effect.level](effect.message);
+    } else {
+      // A job that has just been cancelled stays in the scheduler until the next `follow`.
+      const job = this.#node.table.running.get(effect.job);
+      if (job !== undefined) this.#performFor(job, scheduling, effect);
+    }
+  }
+
+  #performFor(
+    job: RunningJob,
+    scheduling: Scheduling,
+    effect: Extract<SchedulerEffect, { job: string }>,
+  ): void {
+    if (effect.type === 'end') return this.#endJob(job.id, endingOf(job, effect.verdict), effect.attempts);
+    const recording =
+      effect.type === 'plan'
+        ? this.#plan(job, effect.nodes, scheduling.executors)
+        : this.#commitUntilApplied({ ...effect, type: 'jobs.progress' });
+    recording.then(
+      () => this.#send(scheduling, { type: 'recorded', job: job.id }),
+      (error: unknown) => {
+        if (!this.signal.aborted) this.#endJob(job.id, this.#endingForFault(job.id, error), []);
+      },
+    );
+  }
+
+  async #plan(job: RunningJob, nodes: Map<string, Capacity>, executors: Executors): Promise<void> {
+    const { log, table } = this.#node;
+    if (job.layout) log.info(`${job.id}: another release of MapleJuice began it, so it starts again.`);
+    const capacities = [...nodes.values()];
+    const probed = inputsToProbe(job, capacities);
+    const files = probed.map(({ fileId, name }) => ({ fileId, name }));
+    const formats = await executors.probe([...nodes.keys()], files, firstStageOf(job.spec).options.encoding);
+    if (!table.running.has(job.id)) return;
+    const layout = layOut(job, capacities, probed, formats, table.data);
+    await this.#commitUntilApplied({ type: 'jobs.plan', job: job.id, layout });
+  }
+
+  // The Raft log
+
+  commit(command: JobCommand, requestId: string = randomUUID()): Promise<JobResult> {
+    const entries = inPieces(command);
+    // If several nodes fail at once, losing any other entry loses only work, which is done again.
+    const isDurable = ['jobs.queue', 'jobs.end', 'jobs.release-result'].includes(command.type);
+    const commitAll = async (): Promise<JobResult> => {
+      for (const entry of entries.slice(0, -1)) await this.#node.commit(entry, undefined, false);
+      return this.#node.commit(entries.at(-1) as JobCommand, requestId, isDurable);
+    };
+    return entries.length === 1 ? commitAll() : this.#largeCommands.run(commitAll);
+  }
+
+  /** It fails only when the term is over. */
+  #commitUntilApplied(command: JobCommand): Promise<JobResult> {
+    const requestId = randomUUID();
+    return this.#retry(() => this.commit(command, requestId));
+  }
+
+  /** The Raft log refuses entries during a transfer of leadership, which may yet be called off. */
+  async #retry<Result>(action: () => Promise<Result>): Promise<Result> {
+    for (;;) {
+      this.signal.throwIfAborted();
+      try {
+        return await action();
+      } catch (error) {
+        if (!(error instanceof RpcError))
+          this.#node.log.error(`The log refuses a job's entry: ${String(error)}`);
+        await pause(COMMIT_RETRY_MS, this.signal);
+      }
+    }
+  }
+}

@@ -1,0 +1,177 @@
+// A cluster job's output: whether its name is free, what the finished job hands to the Raft log, and how that is
+// published in SDFS.
+
+import { RpcError } from '../../net/index.ts';
+import { fileName, type JobData } from '../../sdfs/index.ts';
+import type { TaskResult } from '../../workers/index.ts';
+import { SUCCESS_FILE } from '../folder-destination.ts';
+import type { Verdict } from '../job-run.ts';
+import { fileIdIn } from '../locators.ts';
+import type { JobTotals, JobView } from '../methods.ts';
+import { runsOf } from '../plan.ts';
+import { KEYED_VERSION, appendedFormat, keyingOf, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
+import { describeClash, sideFilesOf, taskTotalsOf, type FailedAttempt } from '../report.ts';
+import { firstStageOf, makesFolder, type JobSpec, type PrefixOutput } from '../spec.ts';
+import { newlineOf } from '../stages.ts';
+import { checkBase, hasUnlistedSources, keyedSourcesOf } from './inputs.ts';
+import type { Layout } from './layout.ts';
+import type { JobEnding, RunningJob } from './state.ts';
+
+/** A failed task whose failing piece is not known is reported with this many pieces at most. */
+const MAX_PIECES_REPORTED = 1000;
+
+interface FolderFile {
+  name: string;
+  fileId: string;
+  sizeBytes: number;
+}
+
+/** What SDFS is given at the end: lines to join, the files of a folder, or runs to keep under a PREFIX. */
+export type Output = { fileIds: string[] } | { parts: FolderFile[]; sideFiles?: FolderFile[] } | KeyedRuns;
+
+type PublishOptions = Pick<Parameters<JobData['publishFile']>[3], 'nowMs' | 'origin'>;
+
+/** It throws if the job could not publish its output now. */
+export function checkOutput(data: JobData, spec: JobSpec): void {
+  const { output } = spec;
+  if (output.kind === 'prefix') {
+    data.checkPublishKeyed(output.name, output);
+    const base = output.append ? data.keyed(output.name) : undefined;
+    if (base) appendedFormat(base, keyedFormatOf(spec));
+  } else if (output.kind === 'file') {
+    data.checkPublishFile(output.name, { force: output.force && !makesFolder(spec) });
+  }
+}
+
+function keyedFormatOf(spec: JobSpec, header?: string): KeyedFormat {
+  const stage = firstStageOf(spec);
+  const { options, combine } = stage;
+  const { separator = '\t', sortValues = false } = options;
+  return {
+    version: KEYED_VERSION,
+    separator,
+    newline: newlineOf(stage),
+    sortValues,
+    combinedBy: combine?.kind === 'fold' ? combine.fold : undefined,
+    hasRawPairs: combine === undefined,
+    header,
+  };
+}
+
+export function endingOf(job: RunningJob, verdict: Verdict): JobEnding {
+  if (verdict.state === 'failed') return { ...verdict, failed: verdict.failed && shorten(verdict.failed) };
+  const { results, retryCount } = verdict;
+  return { state: 'succeeded', output: outputOf(job, results), totals: totalsOf(job, results, retryCount) };
+}
+
+/** Keeps only what a user needs to find the fault, because every node holds the history in memory. */
+function shorten(failed: FailedAttempt): FailedAttempt {
+  const { planned, failure } = failed;
+  const { task } = planned;
+  if (task.kind === 'describe') return failed;
+  if (task.kind === 'ranges') return { ...failed, planned: { ...planned, task: { ...task, runs: [] } } };
+  const settings = { ...task.settings, env: {}, header: undefined };
+  if (task.kind === 'juice') {
+    const partition = { ...task.partition, slices: [] };
+    return { ...failed, planned: { ...planned, task: { ...task, settings, partition } } };
+  }
+  const piece = task.pieces[failure.piece ?? -1];
+  const pieces = piece ? [piece] : task.pieces.slice(0, MAX_PIECES_REPORTED);
+  return {
+    ...failed,
+    planned: { ...planned, task: { ...task, settings, pieces } },
+    failure: { ...failure, piece: piece && 0 },
+  };
+}
+
+function outputOf({ spec, commits }: RunningJob, results: TaskResult[]): Output {
+  if (spec.output.kind === 'prefix') {
+    const header = results.find((result) => result.header !== undefined)?.header;
+    const runs = runsOf(results).map((run) => ({ ...run, path: fileIdIn(run.path) }));
+    return { format: keyedFormatOf(spec, header), runs };
+  }
+  if (!makesFolder(spec))
+    return { fileIds: results.flatMap(({ lines }) => (lines?.end ? [fileIdIn(lines.path)] : [])) };
+  const parts = results.flatMap(({ lines, part: name }) =>
+    name === undefined
+      ? []
+      : { name, fileId: lines?.end ? fileIdIn(lines.path) : '', sizeBytes: lines?.end ?? 0 },
+  );
+  const sideFiles = sideFilesOf(commits.all()).map(({ name, path, end }) => ({
+    name,
+    fileId: fileIdIn(path),
+    sizeBytes: end,
+  }));
+  return { parts, sideFiles };
+}
+
+function totalsOf(
+  { sources, layout, commits }: RunningJob,
+  results: TaskResult[],
+  retries: number,
+): JobTotals {
+  const { inputs, keyed } = sources;
+  const { nodeCount, slots } = layout as Layout;
+  const maples = commits.all().filter(({ attempt }) => attempt.phase === 'maple');
+  return {
+    inputFiles: inputs.length,
+    inputBytes: keyed?.version.sizeBytes ?? inputs.reduce((total, { sizeBytes }) => total + sizeBytes, 0),
+    ...taskTotalsOf(commits, results),
+    nodes: nodeCount,
+    threads: slots,
+    retries,
+    localInputBytes: maples.reduce((total, { outcome }) => total + outcome.localBytes, 0),
+    remoteInputBytes: maples.reduce((total, { outcome }) => total + outcome.remoteBytes, 0),
+    combinedBy: keyed?.format.combinedBy ?? keyed?.format.partlyCombinedBy,
+  };
+}
+
+/**
+ * It runs within the entry that ends the job, and has changed nothing if it throws. It returns the result if the
+ * client is to fetch one, and the job then goes on holding that.
+ */
+export function publish(
+  data: JobData,
+  job: RunningJob,
+  made: Output,
+  options: PublishOptions,
+): JobView['result'] {
+  const { id, spec, sources } = job;
+  const { output } = spec;
+  if ('runs' in made) {
+    publishPrefix(data, job, made, options);
+  } else if ('parts' in made) {
+    const { parts, sideFiles = [] } = made;
+    const clash = describeClash(sideFiles.map((file) => file.name));
+    if (clash !== undefined) throw new RpcError('failed', clash);
+    if (output.kind === 'result') return [...parts, ...sideFiles];
+    checkOutput(data, spec);
+    for (const file of sideFiles) data.checkPublishFile(fileName(`${output.name}/${file.name}`), {});
+    for (const part of [...parts, ...sideFiles, { name: SUCCESS_FILE, fileId: '' }])
+      data.publishFile(id, `${output.name}/${part.name}`, [part.fileId], { nowMs: options.nowMs });
+  } else if (output.kind === 'result') {
+    const { id: fileId, sizeBytes } = data.join(id, made.fileIds);
+    return sizeBytes === 0 ? [] : [{ fileId, sizeBytes }];
+  } else {
+    data.publishFile(id, output.name, made.fileIds, { ...options, force: output.force });
+    if (spec.inputs.kind === 'prefix' && spec.inputs.deleteInput && sources.keyed)
+      data.deleteIfUnchanged(sources.keyed.version);
+  }
+  return undefined;
+}
+
+function publishPrefix(
+  data: JobData,
+  { id, spec, sources }: RunningJob,
+  made: KeyedRuns,
+  options: PublishOptions,
+): void {
+  const output = spec.output as PrefixOutput;
+  const { name, force, append, recipe } = output;
+  checkBase(data, sources);
+  const base = append ? data.keyed(name) : undefined;
+  const format = base ? appendedFormat(base, made.format) : made.format;
+  if (base && recipe !== undefined && hasUnlistedSources(base)) format.hasUnlistedSources = true;
+  const keying = { ...keyingOf(format, made.runs), sources: keyedSourcesOf(data, output, sources.inputs) };
+  data.publishKeyed(id, name, keying, { ...options, force, append });
+}

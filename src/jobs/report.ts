@@ -1,0 +1,134 @@
+// What a job reports when it ends, the same on one machine and on a cluster: its totals, its tasks' warnings and side
+// files, or the attempt that failed it.
+
+import { OperationError, formatCount, quote } from '../base/index.ts';
+import {
+  compareHeaders,
+  type Counters,
+  type SideFile,
+  type TaskFailure,
+  type TaskResult,
+} from '../workers/index.ts';
+import type { CommitTable, TaskCommit } from './attempts.ts';
+import type { PhaseKind, PlannedTask } from './plan.ts';
+
+export interface Remarks {
+  /** Whole sentences, which may hold users' text. */
+  warnings?: string[];
+  /** How many tasks wrote to stderr, the last of those in the plan, and its last line. */
+  stderr?: { tasks: number; task: string; lastLine: string };
+}
+
+export interface TaskTotals extends Remarks {
+  outputBytes: number;
+  maples: number;
+  juices: number;
+  /** Runs beyond each maple task's first, which were written because its memory was full. */
+  spills: number;
+  counters: Counters;
+}
+
+/** `results` hold the job's output. `remarks` may have warnings already, which then come first. */
+export function taskTotalsOf(
+  table: CommitTable,
+  results: TaskResult[],
+  remarks = new RemarkCollector(),
+): TaskTotals {
+  const commits = table.all();
+  const totals = { outputBytes: 0, maples: 0, juices: 0, spills: 0 };
+  for (const { attempt, outcome } of commits) {
+    remarks.add(attempt.task, outcome.result);
+    if (attempt.phase === 'juice') totals.juices++;
+    if (attempt.phase !== 'maple') continue;
+    totals.maples++;
+    totals.spills += Math.max(0, (outcome.result.runs?.length ?? 0) - 1);
+  }
+  for (const { lines, runs } of results) totals.outputBytes += lines?.end ?? runs?.at(-1)?.indexEnd ?? 0;
+  for (const { end } of sideFilesOf(commits)) totals.outputBytes += end;
+  return { ...totals, counters: table.counters(), ...remarks.remarks };
+}
+
+const MAX_WARNINGS = 10;
+const MAX_WARNING_CHARACTERS = 1000;
+
+/** Tasks must be added in the order of the plan, so that the remarks do not depend on which ended first. */
+export class RemarkCollector {
+  /** The first warning of each topic. */
+  readonly #warnings = new Map<string, string>();
+  #stderr: Remarks['stderr'];
+  #firstWithHeader: TaskResult | undefined;
+
+  add(task: string, result: TaskResult): void {
+    const { warnings = [], lastLogLine, header } = result;
+    if (header !== undefined) this.#firstWithHeader ??= result;
+    const mismatch = compareHeaders(this.#firstWithHeader ?? {}, result);
+    for (const { topic, message } of mismatch ? [mismatch, ...warnings] : warnings) this.warn(topic, message);
+    if (lastLogLine !== undefined)
+      this.#stderr = { tasks: (this.#stderr?.tasks ?? 0) + 1, task, lastLine: lastLogLine };
+  }
+
+  warn(topic: string, message: string): void {
+    if (!this.#warnings.has(topic)) this.#warnings.set(topic, message.slice(0, MAX_WARNING_CHARACTERS));
+  }
+
+  get remarks(): Remarks {
+    const warnings = [...this.#warnings.values()];
+    const omitted = warnings.splice(MAX_WARNINGS).length;
+    if (omitted > 0) warnings.push(`${formatCount(omitted, 'more warning')} left out.`);
+    return { warnings, stderr: this.#stderr };
+  }
+}
+
+/** The names that the job itself gives to files of its result. */
+const TAKEN_NAME = /^(part-\d{5}(\.gz|\.zst|\.deflate)?|_SUCCESS)(\/|$)/;
+
+/** A file that several tasks wrote with the same bytes, such as a schema, is listed once. */
+export function sideFilesOf(commits: TaskCommit[]): SideFile[] {
+  const files = commits.flatMap(({ outcome }) => outcome.result.sideFiles ?? []);
+  const groups = Map.groupBy(files, ({ name, digest }) => `${digest}${name}`);
+  return [...groups.values()].map(([first]) => first as SideFile);
+}
+
+/** Says why these cannot all be files of the result. Hadoop would let one replace another, which loses data. */
+export function describeClash(names: string[]): string | undefined {
+  const advice = "Give each task's files names of their own, as with $mapreduce_task_id.";
+  const taken = names.find((name) => TAKEN_NAME.test(name));
+  if (taken !== undefined)
+    return `The side file ${quote(taken)} has a name that the job itself uses. ${advice}`;
+  const counts = Map.groupBy(names, (name) => name);
+  const foldersOf = (name: string): string[] =>
+    [...name.matchAll(/\//g)].map(({ index }) => name.slice(0, index));
+  const clash =
+    names.find((name) => counts.get(name)?.length !== 1) ??
+    names.flatMap(foldersOf).find((folder) => counts.has(folder));
+  return clash && `Two tasks wrote different side files named ${quote(clash)}. ${advice}`;
+}
+
+export interface FailedAttempt {
+  phase: PhaseKind;
+  planned: PlannedTask;
+  attempt: number;
+  node: string;
+  failure: TaskFailure;
+  /** The end of the attempt's log. */
+  log: string;
+}
+
+/** The bytes of the input on which a maple task failed, if that is known. */
+export function failedInputOf({
+  planned: { task },
+  failure,
+}: FailedAttempt): { file: string; start: number; end: number } | undefined {
+  const pieces = task.kind === 'maple' ? task.pieces : [];
+  const piece = pieces[failure.piece ?? (pieces.length === 1 ? 0 : -1)];
+  return piece && { file: piece.file.name, start: piece.start, end: piece.end };
+}
+
+export class JobFailure extends OperationError {
+  readonly failed: FailedAttempt;
+
+  constructor(failed: FailedAttempt) {
+    super(failed.failure.message);
+    this.failed = failed;
+  }
+}

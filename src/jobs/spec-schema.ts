@@ -1,0 +1,133 @@
+// Checks a `JobSpec` that a client has sent. It is apart from the types so that a local job does not load zod.
+
+import { z } from 'zod';
+import { KIB, MIB } from '../base/index.ts';
+import { SKIP_CAUSES, inputRuleSchema } from '../sdfs/index.ts';
+import { MAX_STAGES } from '../workers/index.ts';
+import { MAX_MAPLES, readOptions } from './options.ts';
+import { MAX_DESCRIPTION_CHARACTERS, type JobSpec } from './spec.ts';
+import type { StageSpec } from './stages.ts';
+
+const name = z.string().max(64 * KIB);
+const id = z.string().max(100);
+const count = z.int().min(0);
+const separator = z.string().regex(/^[^\n]+$/);
+const joint = z.string().regex(/^[^\n]*$/);
+const recut = z.object({
+  separator,
+  keyFields: count.min(1),
+  joint,
+  keeps: z.enum(['key', 'value']).optional(),
+});
+
+const fieldRanges = z.array(
+  z.object({
+    first: count.min(1),
+    firstByte: count.min(1),
+    last: count,
+    lastByte: count,
+    isNumeric: z.boolean(),
+    isReversed: z.boolean(),
+  }),
+);
+
+const aggregateSchema = z.object({ kind: z.literal('aggregate'), separator, joint });
+
+const wordsSchema = z.object({
+  kind: z.literal('words'),
+  words: z.array(z.string()).min(1),
+  variables: z.record(z.string(), z.string()),
+  env: z.record(z.string(), z.string()).optional(),
+  mayFail: z.boolean(),
+});
+
+const stageShape = {
+  pairing: z
+    .object({
+      offsetJoint: joint.optional(),
+      input: recut.optional(),
+      maple: recut,
+      combine: recut.optional(),
+      juice: recut.optional(),
+      fieldSeparator: separator,
+      sortBy: fieldRanges.optional(),
+      partitionBy: fieldRanges.optional(),
+    })
+    .optional(),
+  splitRule: z
+    .object({
+      count: count.min(1).max(MAX_MAPLES),
+      minBytes: count.min(1),
+      maxBytes: count.min(MIB),
+      takesEmptyFiles: z.boolean().optional(),
+      lines: count.min(1).optional(),
+    })
+    .optional(),
+  compression: z.enum(['gzip', 'zstd']).optional(),
+  parts: z
+    .object({ compression: z.enum(['gzip', 'zstd', 'deflate']).optional(), skipsEmpty: z.boolean() })
+    .optional(),
+};
+
+const program = z.discriminatedUnion('kind', [
+  z.object({ kind: z.literal('command'), command: z.string() }),
+  z.object({ kind: z.literal('executable'), name }),
+  wordsSchema,
+  aggregateSchema,
+  z.object({
+    kind: z.literal('module'),
+    source: z.object({ kind: z.enum(['builtin', 'file']), name }),
+    stage: z.int().min(0),
+    role: z.enum(['maple', 'combine', 'juice']),
+    takesFiles: z.literal(true).optional(),
+  }),
+  z.object({ kind: z.literal('fold'), fold: z.enum(['sum', 'min', 'max']) }),
+]);
+
+const stage: z.ZodType<StageSpec> = z.object({
+  ...stageShape,
+  maple: program.optional(),
+  combine: program.optional(),
+  juice: program.optional(),
+  options: z
+    .record(z.string(), z.unknown())
+    .transform((options) => readOptions(options, (option) => `The option ${option}`)),
+});
+
+const inputs = z.discriminatedUnion('kind', [
+  z.object({
+    kind: z.literal('files'),
+    sources: z.array(z.union([z.object({ source: name }), z.object({ name, fileId: id })])),
+    rule: inputRuleSchema.optional(),
+    skips: z
+      .partialRecord(z.enum(SKIP_CAUSES), z.object({ count: z.int(), names: z.array(name).max(10) }))
+      .optional(),
+  }),
+  z.object({ kind: z.literal('prefix'), name, deleteInput: z.boolean() }),
+]);
+
+const indexOutline = z.object({
+  shards: z.int().min(1),
+  wordBlocks: z.int().min(1),
+  idLimit: z.int().min(0),
+});
+
+const output = z.discriminatedUnion('kind', [
+  z.object({ kind: z.literal('result'), searchIndex: indexOutline.optional() }),
+  z.object({ kind: z.literal('file'), name, force: z.boolean() }),
+  z.object({ kind: z.literal('prefix'), name, force: z.boolean(), append: z.boolean() }),
+]);
+
+export const jobSpecSchema: z.ZodType<JobSpec> = z
+  .object({
+    description: z.string().max(MAX_DESCRIPTION_CHARACTERS),
+    inputs,
+    stages: z.array(stage).min(1).max(MAX_STAGES),
+    output,
+    bundle: z.object({ fileId: id, digest: z.string().regex(/^\w{1,128}$/) }).optional(),
+    uploadIds: z.array(id).max(1000),
+  })
+  .refine(
+    (spec) => spec.output.kind !== 'prefix' || (spec.inputs.kind === 'files' && spec.stages.length === 1),
+    'A job that makes a PREFIX reads files, and has one stage',
+  );

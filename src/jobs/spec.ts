@@ -1,0 +1,91 @@
+// A job whose programs have been resolved into stages: what it reads, what it runs and where its output goes. Every
+// command that runs a job compiles to this. A cluster keeps it in the Raft log, so it is a stored format.
+
+import type { InputRule, Skips } from '../sdfs/index.ts';
+import { layerOptions, type JobOptions } from './options.ts';
+import type { StageSpec } from './stages.ts';
+
+export const MAX_DESCRIPTION_CHARACTERS = 500;
+
+export type JobInput =
+  /** A file, a folder or a pattern, which is expanded when the job starts. */
+  | { source: string }
+  /** An uploaded object, under the name that the user typed. */
+  | { name: string; fileId: string };
+
+export interface FileInputs {
+  kind: 'files';
+  sources: JobInput[];
+  /** Which names under a source are left out. Without a rule, the job leaves out those that Hadoop would. */
+  rule?: InputRule | undefined;
+  /** What the client has left out of its local inputs already. */
+  skips?: Skips | undefined;
+}
+
+/** The runs that a `maple` command left. The first stage then has no maple, and takes the PREFIX's separator. */
+export interface PrefixInput {
+  kind: 'prefix';
+  name: string;
+  deleteInput: boolean;
+}
+
+/** What a client needs to know to make a search index of a job's result. */
+export interface IndexOutline {
+  shards: number;
+  wordBlocks: number;
+  idLimit: number;
+}
+
+/** The job hands its lines to the client, which writes them wherever the user wants. */
+export interface ResultOutput {
+  kind: 'result';
+  searchIndex?: IndexOutline | undefined;
+}
+
+/** An SDFS file, or a folder if the last stage has `parts`. */
+export interface FileOutput {
+  kind: 'file';
+  name: string;
+  force: boolean;
+}
+
+/** The job stops after its only stage's maple, and stores the runs. */
+export interface PrefixOutput {
+  kind: 'prefix';
+  name: string;
+  force: boolean;
+  append: boolean;
+  /** The master's digest of the programs and options, which the PREFIX lists with each source. */
+  recipe?: string | undefined;
+}
+
+export interface JobSpec {
+  /** The command, for lists and logs: `maple wordcount 8 wc books`. */
+  description: string;
+  inputs: FileInputs | PrefixInput;
+  stages: StageSpec[];
+  output: ResultOutput | FileOutput | PrefixOutput;
+  /** The uploaded archive of its programs and files, if it has any. */
+  bundle?: { fileId: string; digest: string } | undefined;
+  /** The open uploads that hold the bundle and the uploaded inputs. The job adopts their objects. */
+  uploadIds: string[];
+}
+
+/** The name under which `jobs` lists a job. */
+export function commandOf({ inputs, output }: JobSpec): 'run' | 'maple' | 'juice' {
+  if (inputs.kind === 'prefix') return 'juice';
+  return output.kind === 'prefix' ? 'maple' : 'run';
+}
+
+export function firstStageOf({ stages }: JobSpec): StageSpec {
+  return stages[0] as StageSpec;
+}
+
+/** The options that concern the whole job, such as `memory` and `threads`. */
+export function wholeJobOptions({ stages }: Pick<JobSpec, 'stages'>): JobOptions {
+  return layerOptions(...stages.map(({ options }) => options));
+}
+
+export function makesFolder({ stages }: JobSpec): boolean {
+  return stages.at(-1)?.parts !== undefined;
+}
