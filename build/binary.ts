@@ -1,5 +1,4 @@
-// Makes V8's code cache for the commands. It is taken after a small job, so that it holds the functions
-// which a job calls, already compiled.
+// Packs the bundle, a V8 code cache for it and a Node binary into one executable, build/out/maplejuice.
 
 import { execFileSync } from 'node:child_process';
 import {
@@ -17,11 +16,16 @@ import {
 import { tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
-import { buildSync } from 'esbuild';
 import { bundle } from './bundle.ts';
 import { NOTICES_FILE, noticeOf, packageNotices } from './notices.ts';
+import { stagePiscina } from './patches.ts';
 import { DIST, OUT, ROOT } from './paths.ts';
 import { runPkg } from './pkg.ts';
+
+const THIS_PLATFORM = `${process.platform}-${process.arch}`;
+
+/** These are in the binary but not in the bundle. The last two are pkg's start-up code. */
+const EMBEDDED_PACKAGES = ['piscina', '@yao-pkg/pkg', '@roberts_lando/vfs'];
 
 const WARM_UP = `
   const { runCommandLine, script, cacheFile } = require('./dist/cli.cjs');
@@ -29,8 +33,11 @@ const WARM_UP = `
     require('node:fs').writeFileSync(cacheFile, script.createCachedData()),
   );`;
 
-/** `dist` is a copy of the bundle. `node` is the binary that will read the cache. */
-export function addCodeCache(dist: string, node: string): void {
+/**
+ * Makes V8's code cache for the commands. It is taken after a small job, so that it holds the functions that a job
+ * calls, already compiled. `dist` is a copy of the bundle, and `node` is the binary that will read the cache.
+ */
+function addCodeCache(dist: string, node: string): void {
   const cli = join(dist, 'cli.cjs');
   const source = `(function (module, require, __filename, __dirname) {${readFileSync(cli, 'utf8')}\n})`;
   writeFileSync(join(dist, 'cli.source.js'), source);
@@ -41,37 +48,12 @@ export function addCodeCache(dist: string, node: string): void {
   execFileSync(node, ['../warm-up.cjs'], { cwd: dist, env });
 }
 
-// Packs the bundle and a Node binary into one executable, build/out/maplejuice.
-
-const HOST = `${process.platform}-${process.arch}`;
-
-/** pkg puts its own start-up code in the binary. */
-const EMBEDDED_PACKAGES = ['piscina', '@yao-pkg/pkg', '@roberts_lando/vfs'];
-
-/** Loading its main side as one file saves 10 ms. What it shares with its threads stays apart. */
-function stagePiscina(folder: string): void {
-  for (const part of ['package.json', 'dist']) {
-    const path = join('node_modules/piscina', part);
-    cpSync(join(ROOT, path), join(folder, path), { recursive: true });
-  }
-  const dist = join(folder, 'node_modules/piscina/dist');
-  buildSync({
-    absWorkingDir: dist,
-    entryPoints: ['index.js'],
-    outfile: 'index.js',
-    allowOverwrite: true,
-    bundle: true,
-    platform: 'node',
-    external: [join(dist, 'symbols.js'), join(dist, 'common.js')],
-  });
-}
-
 /** Lays out what goes into the binary, and returns the manifest that describes it to pkg. */
-function stage(folder: string, node: string, target: string): string {
+async function stage(folder: string, node: string, target: string): Promise<string> {
   cpSync(DIST, join(folder, 'dist'), { recursive: true });
-  stagePiscina(folder);
+  await stagePiscina(folder);
   // A code cache is good only on the platform that made it.
-  const useCodeCache = target === HOST;
+  const useCodeCache = target === THIS_PLATFORM;
   if (useCodeCache) addCodeCache(join(folder, 'dist'), node);
   const manifest = {
     name: 'maplejuice',
@@ -102,15 +84,16 @@ function refuse(message: string): never {
 const { values } = parseArgs({
   options: {
     node: { type: 'string', default: process.execPath },
-    target: { type: 'string', default: HOST },
+    target: { type: 'string', default: THIS_PLATFORM },
     output: { type: 'string', default: join(OUT, 'maplejuice') },
   },
 });
-const typedIn = process.env.INIT_CWD ?? '.';
-const node = resolve(typedIn, values.node);
-const output = resolve(typedIn, values.output);
+// npm runs scripts in the project's folder, but the user typed the paths in their own.
+const userFolder = process.env.INIT_CWD ?? '.';
+const node = resolve(userFolder, values.node);
+const output = resolve(userFolder, values.output);
 
-if (values.target !== HOST && node === process.execPath) {
+if (values.target !== THIS_PLATFORM && node === process.execPath) {
   refuse(`A build for ${values.target} needs that platform's Node. Name it with --node.`);
 }
 if (!existsSync(node) || !existsSync(join(dirname(node), '../LICENSE'))) {
@@ -122,7 +105,7 @@ mkdirSync(dirname(output), { recursive: true });
 writeNotices(node, dirname(output));
 const scratch = realpathSync(mkdtempSync(join(tmpdir(), 'maplejuice-build-')));
 try {
-  const manifest = stage(join(scratch, 'maplejuice'), node, values.target);
+  const manifest = await stage(join(scratch, 'maplejuice'), node, values.target);
   // A running binary cannot be written to, but it can be replaced.
   await runPkg({ manifest, node, target: values.target, output: `${output}.new`, home: scratch });
   renameSync(`${output}.new`, output);

@@ -6,7 +6,7 @@ import { basename, join } from 'node:path';
 import type { BuildOptions } from 'esbuild';
 import { DASHBOARD_OPTIONS } from './dashboard.ts';
 import { directImports } from './direct-imports.ts';
-import { escapeWideCharacters, lazyBuiltins, withoutUnusedCode } from './patches.ts';
+import { checkUnusedCodeWasCut, escapeWideCharacters, lazyBuiltins, withoutUnusedCode } from './patches.ts';
 import { NOTICES_FILE, packageNotices } from './notices.ts';
 import { DIST, OUT, ROOT } from './paths.ts';
 import { runIfChanged } from './stamp.ts';
@@ -55,6 +55,7 @@ async function writeBundle(): Promise<void> {
   ]);
   for (const path of globSync(join(DIST, '*.cjs'))) escapeWideCharacters(path);
   const inputs = { ...cli.metafile.inputs, ...others.metafile.inputs, ...dashboard.metafile.inputs };
+  checkUnusedCodeWasCut(inputs);
   writeFileSync(join(OUT, 'imports.json'), JSON.stringify(inputs));
   // The kernels hold parts of AssemblyScript's standard library.
   const thirdParty = [...Object.keys(inputs), 'node_modules/assemblyscript'];

@@ -8,7 +8,7 @@ export const NOTICES_FILE = 'THIRD-PARTY-NOTICES.txt';
 
 const RULE = '='.repeat(80);
 
-/** For a package with no licence file: the legal comment that opens its code, and the MIT terms if it names them. */
+/** A package with no licence file gets the legal comment that opens its code, and the MIT terms if it names them. */
 function noticeInCode(folder: string): string[] {
   const manifest = readFileSync(join(folder, 'package.json'), 'utf8');
   const { main = 'index.js', license } = JSON.parse(manifest) as Record<string, string | undefined>;

@@ -5,13 +5,13 @@ import { mkdirSync, promises, readFileSync, symlinkSync, writeFileSync } from 'n
 import { basename, join } from 'node:path';
 import { exec } from '@yao-pkg/pkg';
 import { log } from '@yao-pkg/pkg/lib-es5/log.js';
-import { UNUSED_PACKAGES } from './patches.ts';
+import { UNUSED_FASTIFY_PACKAGES, stalePatchError } from './patches.ts';
 
 export interface PkgRequest {
   manifest: string;
-  /** Must be of the version that runs the build. */
+  /** The path of a Node binary, which must have the same version as the Node that runs the build. */
   node: string;
-  /** As Node names its downloads: `linux-x64`, `linux-arm64` or `darwin-arm64`. */
+  /** The platform, as Node names its downloads: `linux-x64`, `linux-arm64` or `darwin-arm64`. */
   target: string;
   output: string;
   /** An empty folder, for pkg's cache. */
@@ -31,12 +31,12 @@ const BOOTSTRAP_CUTS = [
 
 const PISCINA_OPTIONAL_ADDON = '@napi-rs/nice';
 
-/** Those about modules that are left out on purpose would make a sound build look broken. */
+/** Warnings about modules that are left out on purpose would make a sound build look broken. */
 export function dropNeedlessWarnings(): void {
   const warn = log.warn.bind(log);
   log.warn = (text, lines): void => {
     const missing = /Cannot find module '(.+?)'/.exec(text)?.[1] ?? '';
-    if (!UNUSED_PACKAGES.test(missing) && missing !== PISCINA_OPTIONAL_ADDON) warn(text, lines);
+    if (![...UNUSED_FASTIFY_PACKAGES, PISCINA_OPTIONAL_ADDON].includes(missing)) warn(text, lines);
   };
 }
 
@@ -68,12 +68,13 @@ export async function runPkg(request: PkgRequest): Promise<void> {
   fillCache(request);
   process.env.HOME = request.home;
   globalThis.fetch = (url): never => {
-    throw new Error(`pkg tried to download ${String(url)}. Its cache must have changed: see build/pkg.ts.`);
+    throw stalePatchError('@yao-pkg/pkg', `its cache: it tried to download ${String(url)}`, 'build/pkg.ts');
   };
   dropNeedlessWarnings();
   const pendingCuts = cutBootstrap();
-  // pkg looks a bare major version up online.
+  // The version is given in full, because pkg would look a bare major version up online.
   const target = `node${process.versions.node}-${request.target.replace('darwin', 'macos')}`;
   await exec([request.manifest, '--sea', '--targets', target, '--output', request.output]);
-  if (pendingCuts.size > 0) throw new Error("pkg's start-up code has changed: see build/pkg.ts.");
+  const [missedCut] = pendingCuts;
+  if (missedCut) throw stalePatchError('@yao-pkg/pkg', `${missedCut} in ${BOOTSTRAP_FILE}`, 'build/pkg.ts');
 }

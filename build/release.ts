@@ -13,9 +13,9 @@ const TARGETS = ['linux-x64', 'linux-arm64'] as const;
 type Target = (typeof TARGETS)[number];
 
 const RELEASE = join(OUT, 'release');
-/** Beside the binary and the notices that its build writes. */
+/** An archive holds these, beside the binary and the notices that its build writes. */
 const SHIPPED = ['CHANGELOG.md', 'LICENSE', 'README.md', 'deploy', 'docs', 'exe_src'];
-/** An archive tells nothing of the account that made it. */
+/** With these, an archive tells nothing of the account that made it. */
 const TAR_OPTIONS = ['--sort=name', '--owner=0', '--group=0', '--numeric-owner', '--mode=u+w,go-w,a+rX'];
 
 function run(program: string, args: string[], cwd: string): string {
@@ -26,7 +26,7 @@ function digestOf(path: string, algorithm: string, encoding: 'hex' | 'base64'): 
   return createHash(algorithm).update(readFileSync(path)).digest(encoding);
 }
 
-/** npm installs only this machine's Node, so each is fetched, and held against the lock file. */
+/** npm installs only this machine's Node, so each platform's is fetched, and checked against the lock file. */
 function fetchNode(target: Target, scratch: string): string {
   const { version, integrity } = lock.packages[`node_modules/node-${target}`];
   const tarball = join(scratch, `node-${target}-${version}.tgz`);
@@ -37,7 +37,7 @@ function fetchNode(target: Target, scratch: string): string {
   return join(scratch, 'package');
 }
 
-/** Gives the archive's line in the list of checksums. */
+/** Makes one platform's archive, and returns its line in the list of checksums. */
 function release(target: Target, nodes: string | undefined): string {
   const name = `maplejuice-${lock.version}-${target}`;
   const archive = join(RELEASE, `${name}.tar.gz`);
