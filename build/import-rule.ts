@@ -14,6 +14,7 @@ const LAYERS = [
   ['src/web', 'src/interop', 'src/search', 'src/graph'],
   ['src/client'],
   ['src/jobs'],
+  ['src/storage'],
   ['src/workers'],
   ['src/sdfs'],
   ['src/raft'],

@@ -1,0 +1,3 @@
+// Locations, and the one interface through which the files at them are read and written.
+
+export * from './location.ts';

@@ -1,0 +1,41 @@
+// Where a file or a folder is: on this machine, or in SDFS. A path that a user writes is parsed once, here, so that no
+// other code needs to know how each storage is spelled.
+
+export type Scheme = 'local' | 'sdfs';
+
+export interface Location {
+  readonly scheme: Scheme;
+  /** A local path, or a name in SDFS. It is not normalised, and it may be a pattern. */
+  readonly path: string;
+  /** The location as a user writes it, such as `sdfs:books`. Messages show this. */
+  readonly text: string;
+}
+
+const PREFIXES: Record<Scheme, string> = { local: '', sdfs: 'sdfs:' };
+
+/** Takes `path` literally, even if it starts like a prefix. */
+export function locationIn(scheme: Scheme, path: string): Location {
+  return { scheme, path, text: PREFIXES[scheme] + path };
+}
+
+/** Text with no prefix is in `defaultScheme`. The operands of `maple` and `juice`, for example, are in SDFS. */
+export function parseLocation(text: string, defaultScheme: Scheme = 'local'): Location {
+  if (text.startsWith(PREFIXES.sdfs)) return locationIn('sdfs', text.slice(PREFIXES.sdfs.length));
+  return locationIn(defaultScheme, text);
+}
+
+/** Parses a list of paths, of which those with no prefix are local. */
+export function parseLocations(texts: readonly string[]): Location[] {
+  return texts.map((text) => parseLocation(text));
+}
+
+/** The location of `name` inside `folder`. */
+export function childOf(folder: Location, name: string): Location {
+  const isSeparated = folder.path === '' || folder.path.endsWith('/');
+  return locationIn(folder.scheme, isSeparated ? folder.path + name : `${folder.path}/${name}`);
+}
+
+/** Whether only a cluster can reach the location. A job that names such a location runs on the cluster. */
+export function needsCluster(location: Location | undefined): boolean {
+  return location?.scheme === 'sdfs';
+}
