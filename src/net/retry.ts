@@ -1,39 +1,55 @@
-// Repeats a call whose failure will pass, as during an election.
+// Repeats an attempt whose failure will pass, as during an election, or whose answer is not yet the wanted one.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isRpcError } from './method.ts';
 
-const RETRY_INTERVAL_MS = 100;
+const DEFAULT_INTERVAL_MS = 100;
 
-export interface RetryOptions {
-  /** Counted from the first failure. */
+export interface RetryOptions<Result = unknown> {
+  /** It is counted from the end of the first attempt, and may be Infinity. No attempt is cut short. */
   maxWaitMs: number;
+  /** Ends the wait between two attempts, and `retry` then throws the signal's reason. */
   signal: AbortSignal | undefined;
-  /** By default, only the lack of a master passes. */
+  intervalMs?: number;
+  /** Which errors are worth another attempt. The default is `no-master`, or none if `until` is given. */
   isPassing?: (error: unknown) => boolean;
+  /** A result that fails this test is asked for again. */
+  until?: (result: Result) => boolean;
+  /** Hears of each error that passes. */
+  onFailure?: (error: unknown, isFirst: boolean) => void;
+  /** With false, the wait between attempts does not keep the process alive. */
+  ref?: boolean;
 }
 
 function isNoMaster(error: unknown): boolean {
   return isRpcError(error, 'no-master');
 }
 
-/** When patience ends, a missing master is the cause to report, if any attempt met that. */
+/** When the time is up, the last attempt's result is returned, or its error is thrown. */
 export async function retry<Result>(
-  { maxWaitMs, signal, isPassing = isNoMaster }: RetryOptions,
+  options: RetryOptions<Result>,
   attempt: () => Promise<Result>,
 ): Promise<Result> {
+  const { maxWaitMs, signal, intervalMs = DEFAULT_INTERVAL_MS, until, onFailure, ref } = options;
+  const { isPassing = until ? undefined : isNoMaster } = options;
   let deadlineMs: number | undefined;
+  let failureCount = 0;
   let noMaster: unknown;
+  const isTimeUp = (): boolean => {
+    deadlineMs ??= performance.now() + maxWaitMs;
+    return performance.now() >= deadlineMs;
+  };
   for (;;) {
     try {
-      return await attempt();
+      const result = await attempt();
+      if (!until || until(result) || isTimeUp()) return result;
     } catch (error) {
-      if (!isPassing(error)) throw error;
+      if (!isPassing?.(error)) throw error;
       if (isNoMaster(error)) noMaster = error;
-      deadlineMs ??= performance.now() + maxWaitMs;
-      if (performance.now() >= deadlineMs) throw noMaster ?? error;
+      onFailure?.(error, ++failureCount === 1);
+      if (isTimeUp()) throw noMaster ?? error;
     }
-    await sleep(RETRY_INTERVAL_MS);
+    await sleep(intervalMs, undefined, { signal, ref }).catch(() => undefined);
     signal?.throwIfAborted();
   }
 }
