@@ -188,7 +188,7 @@ export async function userInput(files: string[], scratchDir: string): Promise<In
   };
   let needsCopy = files.length > 1;
   let needsWidening = false;
-  for await (const { lines, raw } of cleanedPieces(files)) {
+  for await (const { lines, raw } of cleanedChunks(files)) {
     needsCopy ||= lines !== raw;
     input.hasLoneCrs ||= /\r(?!\n)/.test(raw);
     needsWidening ||= !isUtf8(Buffer.from(lines, 'latin1'));
@@ -207,18 +207,18 @@ function sizeOfFile(path: string): number {
 }
 
 async function writeCopy(files: string[], path: string, encoding: BufferEncoding): Promise<string> {
-  async function* pieces(): AsyncGenerator<string> {
-    for await (const { lines } of cleanedPieces(files)) yield lines;
+  async function* chunks(): AsyncGenerator<string> {
+    for await (const { lines } of cleanedChunks(files)) yield lines;
   }
-  await writeFile(path, pieces(), encoding);
+  await writeFile(path, chunks(), encoding);
   return path;
 }
 
 /** Yields whole lines, each ended by LF, with one character for each byte. */
-async function* cleanedPieces(files: string[]): AsyncGenerator<{ lines: string; raw: string }> {
+async function* cleanedChunks(files: string[]): AsyncGenerator<{ lines: string; raw: string }> {
   for (const file of files) {
     let isFirst = true;
-    for await (const raw of wholeLinePieces(file)) {
+    for await (const raw of wholeLineChunks(file)) {
       if (isFirst && ENCODED_STARTS.some((start) => raw.replace(/^BZh\d/, 'BZh9').startsWith(start))) {
         throw new Error(`The peers cannot read ${file}, which is compressed or UTF-16. Decode it first.`);
       }
@@ -230,7 +230,7 @@ async function* cleanedPieces(files: string[]): AsyncGenerator<{ lines: string; 
   }
 }
 
-async function* wholeLinePieces(file: string): AsyncGenerator<string> {
+async function* wholeLineChunks(file: string): AsyncGenerator<string> {
   let rest = '';
   for await (const chunk of createReadStream(file, { encoding: 'latin1', highWaterMark: MIB })) {
     const text = rest + (chunk as string);

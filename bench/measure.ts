@@ -101,7 +101,7 @@ export async function measure(
     for (const { label, contender, measurement } of jobs.values()) {
       const isSlow = measurement.seconds.some((seconds) => seconds > MAX_REPEATED_SECONDS);
       if (round > contender.runs || isSlow || measurement.failure) continue;
-      await takeTurn(contender, measurement, settings);
+      await runAndRecord(contender, measurement, settings);
       const progress = `${label}, run ${round} of ${contender.runs}`;
       if (measurement.failure) console.error(`${progress}: ${measurement.failure}`);
       else if (!contender.isBrief) console.error(`${progress}: ${measurement.seconds.at(-1)!.toFixed(2)} s`);
@@ -110,7 +110,11 @@ export async function measure(
   return measurements;
 }
 
-async function takeTurn(contender: Contender, measurement: Measurement, settings: Settings): Promise<void> {
+async function runAndRecord(
+  contender: Contender,
+  measurement: Measurement,
+  settings: Settings,
+): Promise<void> {
   // A brief command's memory comes from one extra run, which also warms it up; its timed runs go unwatched.
   if (contender.isBrief && measurement.seconds.length === 0) {
     measurement.peakBytes = (await runOnce(contender, settings, true)).peakBytes;

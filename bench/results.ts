@@ -80,7 +80,7 @@ export function collectResults(
       ...Object.fromEntries([...tools].map((tool) => [tool, toolVersion(tool)])),
     },
     threads: settings.threads,
-    cases: comparisons.map((comparison) => judgeCase(comparison, measurements)),
+    cases: comparisons.map((comparison) => caseResultOf(comparison, measurements)),
     cluster: [],
   };
 }
@@ -94,27 +94,27 @@ export function isFaulty({ status }: ContenderResult): boolean {
   return status === 'failed' || status === 'outputs differ';
 }
 
-function judgeCase(comparison: Comparison, measurements: Map<Contender, Measurement>): CaseResult {
+function caseResultOf(comparison: Comparison, measurements: Map<Contender, Measurement>): CaseResult {
   const { name, input, contenders, targets } = comparison;
   const results = new Map<Contender, ContenderResult>();
   for (const contender of contenders) {
-    const rivals = contender === contenders[0] ? contenders.slice(1) : contenders.slice(0, 1);
+    const others = contender === contenders[0] ? contenders.slice(1) : contenders.slice(0, 1);
     const expected =
       contender.expectedSha256 === undefined
-        ? rivals.flatMap((rival) => [...(measurements.get(rival)?.sha256s ?? [])])
+        ? others.flatMap((other) => [...(measurements.get(other)?.sha256s ?? [])])
         : [contender.expectedSha256].filter((sha256) => sha256 !== null);
-    results.set(contender, judgeContender(contender, measurements.get(contender), expected));
+    results.set(contender, contenderResultOf(contender, measurements.get(contender), expected));
   }
   const peersReadCopy = input.plainFile !== input.files[0] || input.widenedFile !== undefined;
   return {
     name,
     input: { name: input.name, bytes: input.bytes, peersReadCopy },
     contenders: [...results.values()],
-    targets: targets.map((target) => judgeTarget(target, results)),
+    targets: targets.map((target) => targetResultOf(target, results)),
   };
 }
 
-function judgeContender(
+function contenderResultOf(
   contender: Contender,
   measurement: Measurement | undefined,
   expectedSha256s: string[],
@@ -140,7 +140,7 @@ function judgeContender(
   };
 }
 
-function judgeTarget(target: Target, results: Map<Contender, ContenderResult>): TargetResult {
+function targetResultOf(target: Target, results: Map<Contender, ContenderResult>): TargetResult {
   const { metric, subject, baseline, required, goal } = target;
   const figureOf = (contender: Contender): number | undefined => {
     const result = results.get(contender)!;

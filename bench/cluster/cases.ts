@@ -13,7 +13,7 @@ import type { SimulationName } from './simulate.ts';
 import { secondsSince } from './processes.ts';
 import { WordCounts, locality, scaling } from './jobs.ts';
 import { transfers } from './transfers.ts';
-import { Trial } from './trial.ts';
+import { CaseContext } from './trial.ts';
 
 export interface ClusterResult {
   name: string;
@@ -27,7 +27,7 @@ export interface ClusterResult {
 }
 
 type Case = { name: string; group: 'store' | 'jobs' | 'search' | 'graph' | 'simulated' } & (
-  | { run(trial: Trial): Promise<Figure[]> }
+  | { run(context: CaseContext): Promise<Figure[]> }
   | { runShared(counts: WordCounts): Promise<Figure[]>; needsPeers?: true }
 );
 
@@ -56,13 +56,13 @@ const CASES: Case[] = [
   { name: 'graph-rates', group: 'graph', run: graphRates },
   { name: 'graph-memory', group: 'graph', run: graphMemory },
   { name: 'graph-hub', group: 'graph', run: graphHub },
-  { name: 'false-failures', group: 'simulated', run: (trial) => simulate(trial, 'falseFailures') },
-  { name: 'gossip', group: 'simulated', run: (trial) => simulate(trial, 'gossip') },
-  { name: 'scheduler', group: 'simulated', run: (trial) => simulate(trial, 'scheduler') },
+  { name: 'false-failures', group: 'simulated', run: (context) => simulate(context, 'falseFailures') },
+  { name: 'gossip', group: 'simulated', run: (context) => simulate(context, 'gossip') },
+  { name: 'scheduler', group: 'simulated', run: (context) => simulate(context, 'scheduler') },
 ];
 
-async function simulate({ site }: Trial, name: SimulationName): Promise<Figure[]> {
-  const { stdout } = await site.run([process.execPath, join(import.meta.dirname, 'simulate.ts'), name]);
+async function simulate({ sandbox }: CaseContext, name: SimulationName): Promise<Figure[]> {
+  const { stdout } = await sandbox.run([process.execPath, join(import.meta.dirname, 'simulate.ts'), name]);
   return JSON.parse(stdout) as Figure[];
 }
 
@@ -77,29 +77,31 @@ export const CLUSTER_CASE_NAMES = [
 /** Yields each result as it comes. Without `only`, all cases run. */
 export async function* runClusterCases(settings: Settings, only?: string[]): AsyncGenerator<ClusterResult> {
   const chosen = CASES.filter((each) => !only || namesOf(each).some((name) => only.includes(name)));
-  let trial: Trial | undefined;
+  let context: CaseContext | undefined;
   let counts: WordCounts | undefined;
   for (const [index, each] of chosen.entries()) {
     console.error(`Running ${each.name}`);
     const startMs = performance.now();
     const needsPeers = chosen.slice(index).some((later) => 'needsPeers' in later);
-    trial ??= new Trial(settings);
+    context ??= new CaseContext(settings);
     let outcome: Pick<ClusterResult, 'figures' | 'failure'>;
     try {
-      if ('run' in each) outcome = { figures: await each.run(trial) };
+      if ('run' in each) outcome = { figures: await each.run(context) };
       else
-        outcome = { figures: await each.runShared((counts ??= await WordCounts.prepare(trial, needsPeers))) };
+        outcome = {
+          figures: await each.runShared((counts ??= await WordCounts.prepare(context, needsPeers))),
+        };
     } catch (error) {
       const logPath = join(settings.outDir, `${each.name}.log`);
-      writeFileSync(logPath, trial.site.transcript());
+      writeFileSync(logPath, context.sandbox.transcript());
       console.error(`What its processes printed is in ${logPath}`);
       outcome = { figures: [], failure: error instanceof Error ? error.message : String(error) };
     }
-    const peers = { tools: [...trial.tools], skipped: [...trial.skipped] };
+    const peers = { tools: [...context.tools], skipped: [...context.skipped] };
     const isStillNeeded = counts && !outcome.failure && 'runShared' in (chosen[index + 1] ?? {});
     if (!isStillNeeded) {
-      await trial.close();
-      trial = counts = undefined;
+      await context.close();
+      context = counts = undefined;
     }
     yield { name: each.name, seconds: secondsSince(startMs), ...outcome, ...peers };
   }

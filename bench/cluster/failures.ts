@@ -5,8 +5,8 @@ import { members } from '../../src/client/index.ts';
 import { atMost, medianTime, over, ratio, worstTime, type Figure } from './figures.ts';
 import { freePorts } from './free-ports.ts';
 import type { Cluster, Node } from './nodes.ts';
-import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type Trial } from './trial.ts';
-import { secondsSince, sendSignal, until, type Site } from './processes.ts';
+import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type CaseContext } from './trial.ts';
+import { secondsSince, sendSignal, waitUntil, type Sandbox } from './processes.ts';
 
 const NODE_COUNT = 10;
 const VICTIM_COUNT = 3;
@@ -31,11 +31,11 @@ async function timeDetection(all: Member[], failureOf: (port: number) => RegExp)
 }
 
 /** Serf's timings are its defaults. Without -discover it sends no mDNS. */
-async function startSerf(site: Site): Promise<Member[]> {
+async function startSerf(sandbox: Sandbox): Promise<Member[]> {
   const firstPort = await freePorts();
   const agents: Member[] = [];
   for (let port = firstPort; agents.length < NODE_COUNT; port += 2) {
-    const process = site.start([
+    const process = sandbox.start([
       ...[
         'serf',
         'agent',
@@ -54,21 +54,21 @@ async function startSerf(site: Site): Promise<Member[]> {
   return agents;
 }
 
-export async function detection(trial: Trial): Promise<Figure[]> {
-  const cluster = await trial.startCluster(NODE_COUNT);
-  const ours = await trial.repeat(async () => {
-    await cluster.restore();
+export async function detection(context: CaseContext): Promise<Figure[]> {
+  const cluster = await context.startCluster(NODE_COUNT);
+  const ours = await context.repeat(async () => {
+    await cluster.restartDeadNodes();
     const masterFirst = [cluster.master, ...cluster.workers];
     return timeDetection(masterFirst, (port) => new RegExp(`Member [\\d.]+:${port} .* has failed`));
   });
   await cluster.kill(cluster.running);
   const timeSerf = async (): Promise<number> => {
-    const agents = await startSerf(trial.site);
+    const agents = await startSerf(context.sandbox);
     const seconds = await timeDetection(agents, (port) => new RegExp(`EventMemberFailed: agent-${port} `));
     await Promise.all(agents.map(({ process }) => process.kill()));
     return seconds;
   };
-  const serf = trial.hasPeer('Serf', 'serf') ? await trial.repeat(timeSerf) : [];
+  const serf = context.hasPeer('Serf', 'serf') ? await context.repeat(timeSerf) : [];
   return [
     worstTime('3 of 10 killed, until every survivor knows', ours, atMost(4)),
     medianTime('the same with Serf', serf),
@@ -76,11 +76,11 @@ export async function detection(trial: Trial): Promise<Figure[]> {
   ];
 }
 
-export async function failover(trial: Trial): Promise<Figure[]> {
-  const cluster = await trial.startCluster(4);
-  const sha256 = writeNoise(trial.site.path('file'), MIB);
-  const seconds = await trial.repeat(async (round) => {
-    await cluster.restore();
+export async function failover(context: CaseContext): Promise<Figure[]> {
+  const cluster = await context.startCluster(4);
+  const sha256 = writeNoise(context.sandbox.path('file'), MIB);
+  const seconds = await context.repeat(async (round) => {
+    await cluster.restartDeadNodes();
     const name = `file-${round}`;
     const killedMs = performance.now();
     await Promise.all([cluster.kill([cluster.master]), cluster.run(['put', 'file', name])]);
@@ -96,7 +96,7 @@ async function delaysOf(cluster: Cluster, dead: Node, command: string[]): Promis
   const live = cluster.workers.find((node) => node !== dead)!;
   const usual = await cluster.run(command, live);
   // A HOME that does not exist remembers nothing, so only the list can help.
-  const list = { MAPLEJUICE_NODE: `${dead.address},${live.address}`, HOME: cluster.site.path('no-home') };
+  const list = { MAPLEJUICE_NODE: `${dead.address},${live.address}`, HOME: cluster.sandbox.path('no-home') };
   const listed = await cluster.run(command, undefined, list);
   const remembered = await cluster.run(command, dead);
   if (listed.stdout !== usual.stdout || remembered.stdout !== usual.stdout)
@@ -107,26 +107,26 @@ async function delaysOf(cluster: Cluster, dead: Node, command: string[]): Promis
   };
 }
 
-export async function deadFirstNode(trial: Trial): Promise<Figure[]> {
-  const cluster = await trial.startCluster(4);
-  const sha256 = writeNoise(trial.site.path('file'), KIB);
+export async function deadFirstNode(context: CaseContext): Promise<Figure[]> {
+  const cluster = await context.startCluster(4);
+  const sha256 = writeNoise(context.sandbox.path('file'), KIB);
   await cluster.run(['put', 'file', 'first']);
   const figures: Figure[] = [];
-  for (const [fate, signal] of [
+  for (const [condition, signal] of [
     ['killed', 'SIGKILL'],
     ['stopped', 'SIGSTOP'],
   ] as const) {
-    const rounds = await trial.repeat(async (round) => {
-      await cluster.restore();
+    const rounds = await context.repeat(async (round) => {
+      await cluster.restartDeadNodes();
       const dead = cluster.workers.at(-1)!;
       sendSignal(dead.process.pid, signal);
       const versions = await delaysOf(cluster, dead, ['versions', 'first']);
       // Until then a write waits for the dead node's replica, whichever node it names.
-      await until('the failure to be noticed', async () => {
+      await waitUntil('the failure to be noticed', async () => {
         const listed = await cluster.call(cluster.master, members, {});
         return listed.some(({ address, state }) => address === dead.address && state === 'failed');
       });
-      const name = `${fate}-${round}`;
+      const name = `${condition}-${round}`;
       const put = await delaysOf(cluster, dead, ['put', '--force', 'file', name]);
       await cluster.kill([dead]);
       checkBytes(name, await cluster.sha256Of(name), sha256);
@@ -138,7 +138,11 @@ export async function deadFirstNode(trial: Trial): Promise<Figure[]> {
       for (const way of WAYS) {
         const delays = rounds.map((round) => round[command][way]);
         figures.push(
-          worstTime(`first node ${fate}, with ${way}: \`${command}\` takes longer by`, delays, atMost(1)),
+          worstTime(
+            `first node ${condition}, with ${way}: \`${command}\` takes longer by`,
+            delays,
+            atMost(1),
+          ),
         );
       }
   }
@@ -153,10 +157,10 @@ async function worstVictims(cluster: Cluster): Promise<Node[]> {
   return [master, ...workers.filter(({ address }) => replicas.includes(address))].slice(0, VICTIM_COUNT);
 }
 
-export async function repair(trial: Trial): Promise<Figure[]> {
-  const cluster = await trial.startCluster(NODE_COUNT);
-  const fileBytes = trial.scaled(STORED_FILE_BYTES);
-  const sha256 = writeNoiseFolder(trial.site.path('files'), STORED_FILES, fileBytes);
+export async function repair(context: CaseContext): Promise<Figure[]> {
+  const cluster = await context.startCluster(NODE_COUNT);
+  const fileBytes = context.scaled(STORED_FILE_BYTES);
+  const sha256 = writeNoiseFolder(context.sandbox.path('files'), STORED_FILES, fileBytes);
   await cluster.run(['putdir', 'files', 'files']);
 
   const killAndRecover = async (copy: string): Promise<{ read: number; repaired: number }> => {
@@ -167,7 +171,7 @@ export async function repair(trial: Trial): Promise<Figure[]> {
       cluster.run(['getdir', 'files', copy]).then(() => secondsSince(killedMs)),
       cluster.replicated().then(() => secondsSince(killedMs)),
     ]);
-    checkBytes('the files that were read', sha256OfFolder(trial.site.path(copy)), sha256);
+    checkBytes('the files that were read', sha256OfFolder(context.sandbox.path(copy)), sha256);
     await cluster.settle();
     await cluster.run(['fsck']);
     return { read, repaired };

@@ -8,7 +8,7 @@ import { median, sha256OfFiles, sha256OfText } from '../measure.ts';
 import { atLeast, figure, medianTime, ratio, under, type Figure } from './figures.ts';
 import { freePorts } from './free-ports.ts';
 import { flushDisks, secondsSince, type Process } from './processes.ts';
-import { checkBytes, type Trial } from './trial.ts';
+import { checkBytes, type CaseContext } from './trial.ts';
 
 export interface Protocol {
   addEdge(a: number, b: number): string;
@@ -106,19 +106,19 @@ function residentBytesOf({ pid }: Process): number {
 
 export class GraphServers {
   readonly ports: number[];
-  readonly #trial: Trial;
+  readonly #context: CaseContext;
   readonly #folder: string;
   #processes: Process[] = [];
 
-  static async start(trial: Trial): Promise<GraphServers> {
-    const servers = new GraphServers(trial, await freePorts());
+  static async start(context: CaseContext): Promise<GraphServers> {
+    const servers = new GraphServers(context, await freePorts());
     await servers.#start();
     return servers;
   }
 
-  private constructor(trial: Trial, firstPort: number) {
-    this.#trial = trial;
-    this.#folder = mkdtempSync(trial.site.path('graph-'));
+  private constructor(context: CaseContext, firstPort: number) {
+    this.#context = context;
+    this.#folder = mkdtempSync(context.sandbox.path('graph-'));
     this.ports = PARTITIONS.map((partition) => firstPort + 2 * partition);
   }
 
@@ -128,11 +128,11 @@ export class GraphServers {
 
   /** Resolves when every partition answers. */
   async #start(): Promise<void> {
-    const { site, settings } = this.#trial;
+    const { sandbox, settings } = this.#context;
     const list = this.ports.map((port) => `127.0.0.1:${port + 1}`);
     this.#processes = this.ports.map((port, index) => {
-      const place = ['--data', `${this.#folder}/${index}`, '-p', String(index + 1), '-l', ...list];
-      return site.start([settings.binary, 'graph', 'serve', String(port), ...place]);
+      const flags = ['--data', `${this.#folder}/${index}`, '-p', String(index + 1), '-l', ...list];
+      return sandbox.start([settings.binary, 'graph', 'serve', String(port), ...flags]);
     });
     await Promise.all(this.#processes.map((each) => each.printed(/Serving/)));
     for (const id of PARTITIONS) await this.post('get_node', { node_id: id });
@@ -144,8 +144,8 @@ export class GraphServers {
 
   /** Resolves with its seconds. */
   async run(...args: string[]): Promise<number> {
-    const { site, settings } = this.#trial;
-    return (await site.run([settings.binary, 'graph', ...args, '--server', `127.0.0.1:${this.ports[0]}`]))
+    const { sandbox, settings } = this.#context;
+    return (await sandbox.run([settings.binary, 'graph', ...args, '--server', `127.0.0.1:${this.ports[0]}`]))
       .seconds;
   }
 
@@ -171,12 +171,15 @@ export interface Redis {
   growthBytes: number;
 }
 
-export async function startRedis({ site }: Trial, neighbors: Map<number, Set<number>>): Promise<Redis> {
+export async function startRedis(
+  { sandbox }: CaseContext,
+  neighbors: Map<number, Set<number>>,
+): Promise<Redis> {
   const port = await freePorts();
-  const place = ['--bind', '127.0.0.1', '--port', String(port), '--dir', mkdtempSync(site.path('redis-'))];
-  const server = site.start([
+  const flags = ['--bind', '127.0.0.1', '--port', String(port), '--dir', mkdtempSync(sandbox.path('redis-'))];
+  const server = sandbox.start([
     'redis-server',
-    ...place,
+    ...flags,
     '--appendonly',
     'yes',
     '--appendfsync',
@@ -209,17 +212,17 @@ const LOAD_MS = 3000;
 const MIN_LOAD_MS = 200;
 
 /** Sends loads to one store, and counts the edges that they add. */
-class Driver {
+class LoadDriver {
   addedCount = 0;
   readonly alone: Rate[] = [];
   readonly adding: Rate[] = [];
   readonly reading: Rate[] = [];
-  readonly #trial: Trial;
+  readonly #context: CaseContext;
   readonly #protocol: Protocol;
   readonly #ports: number[];
 
-  constructor(trial: Trial, protocol: Protocol, ports: number[]) {
-    this.#trial = trial;
+  constructor(context: CaseContext, protocol: Protocol, ports: number[]) {
+    this.#context = context;
     this.#protocol = protocol;
     this.#ports = ports;
   }
@@ -235,7 +238,7 @@ class Driver {
   }
 
   #run(clientCount: number, nextRequest: () => string, onReply?: (reply: string) => void): Promise<Rate> {
-    const durationMs = Math.min(LOAD_MS, Math.max(MIN_LOAD_MS, this.#trial.scaled(LOAD_MS)));
+    const durationMs = Math.min(LOAD_MS, Math.max(MIN_LOAD_MS, this.#context.scaled(LOAD_MS)));
     return runLoad({
       protocol: this.#protocol,
       ports: this.#ports,
@@ -258,8 +261,8 @@ function rateFigures(measure: string, rates: Rate[]): Figure[] {
   ];
 }
 
-function sizeOf(trial: Trial): { nodeCount: number; edgeCount: number } {
-  const nodeCount = Math.max(trial.scaled(NODES), MIN_SIZE);
+function sizeOf(context: CaseContext): { nodeCount: number; edgeCount: number } {
+  const nodeCount = Math.max(context.scaled(NODES), MIN_SIZE);
   return { nodeCount, edgeCount: (nodeCount * EDGES) / NODES };
 }
 
@@ -297,7 +300,7 @@ function writeRandomGraph(
 }
 
 async function checkExport(
-  { site }: Trial,
+  { sandbox }: CaseContext,
   servers: GraphServers,
   neighbors: Map<number, Set<number>>,
 ): Promise<number> {
@@ -306,7 +309,7 @@ async function checkExport(
     [...Uint32Array.from(set).sort()].filter((b) => b > a).map((b) => `${a} ${b}\n`);
   checkBytes(
     'the export',
-    await sha256OfFiles([site.path('exported')]),
+    await sha256OfFiles([sandbox.path('exported')]),
     sha256OfText([...neighbors].flatMap(linesOf).join('')),
   );
   return seconds;
@@ -319,33 +322,33 @@ async function checkEdgeCount(servers: GraphServers, expected: number): Promise<
   if (count !== expected) throw new Error(`The graph has ${count} edges, and ${expected} were acknowledged.`);
 }
 
-export async function graphRates(trial: Trial): Promise<Figure[]> {
+export async function graphRates(context: CaseContext): Promise<Figure[]> {
   const random = new SeededRandom(1);
-  const { nodeCount, edgeCount } = sizeOf(trial);
-  const neighbors = writeRandomGraph(trial.site.path('edges'), random, nodeCount, edgeCount);
+  const { nodeCount, edgeCount } = sizeOf(context);
+  const neighbors = writeRandomGraph(context.sandbox.path('edges'), random, nodeCount, edgeCount);
 
   let servers!: GraphServers;
-  const imports = await trial.repeat(async (round) => {
+  const imports = await context.repeat(async (round) => {
     if (round > 0) await servers.stop();
-    servers = await GraphServers.start(trial);
+    servers = await GraphServers.start(context);
     flushDisks();
     return servers.run('import', 'edges');
   });
-  const exportSeconds = await checkExport(trial, servers, neighbors);
+  const exportSeconds = await checkExport(context, servers, neighbors);
 
-  const redis = trial.hasPeer('Redis', 'redis-server') ? await startRedis(trial, neighbors) : undefined;
-  const ours = new Driver(trial, HTTP, servers.ports);
-  const theirs = new Driver(trial, REDIS, redis ? [redis.port] : []);
+  const redis = context.hasPeer('Redis', 'redis-server') ? await startRedis(context, neighbors) : undefined;
+  const ours = new LoadDriver(context, HTTP, servers.ports);
+  const theirs = new LoadDriver(context, REDIS, redis ? [redis.port] : []);
   const drivers = redis ? [ours, theirs] : [ours];
   const nextEdge = (): [number, number] => randomEdge(random, nodeCount);
   // Reads come first, while both hold the same graph. Node takes some seconds to compile the code of each load.
   for (const driver of [ours, ours, ...drivers]) await driver.getNeighbors(() => random.below(nodeCount));
-  await trial.repeat(async () => {
+  await context.repeat(async () => {
     for (const driver of drivers)
       driver.reading.push(await driver.getNeighbors(() => random.below(nodeCount)));
   });
   for (const driver of [ours, ours, ...drivers]) await driver.addEdges(CLIENTS, nextEdge);
-  await trial.repeat(async () => {
+  await context.repeat(async () => {
     for (const driver of drivers) {
       driver.adding.push(await driver.addEdges(CLIENTS, nextEdge));
       driver.alone.push(await driver.addEdges(1, nextEdge));
@@ -376,16 +379,16 @@ export async function graphRates(trial: Trial): Promise<Figure[]> {
 }
 
 /** A resident set also grows by what any busy Node process needs, so the cost of further edges is given too. */
-export async function graphMemory(trial: Trial): Promise<Figure[]> {
+export async function graphMemory(context: CaseContext): Promise<Figure[]> {
   const random = new SeededRandom(1);
-  const { nodeCount, edgeCount } = sizeOf(trial);
-  const servers = await GraphServers.start(trial);
+  const { nodeCount, edgeCount } = sizeOf(context);
+  const servers = await GraphServers.start(context);
   const importCopy = async (copy: number): Promise<void> => {
     const lineOf = (): string =>
       `${randomEdge(random, nodeCount)
         .map((id) => id + copy * nodeCount)
         .join(' ')}\n`;
-    writeFileSync(trial.site.path('edges'), Array.from({ length: edgeCount }, lineOf).join(''));
+    writeFileSync(context.sandbox.path('edges'), Array.from({ length: edgeCount }, lineOf).join(''));
     await servers.run('import', 'edges');
   };
   const emptyBytes = servers.residentBytes;
@@ -407,12 +410,15 @@ export async function graphMemory(trial: Trial): Promise<Figure[]> {
 }
 
 /** Node 0 has an edge to every other. */
-export async function graphHub(trial: Trial): Promise<Figure[]> {
-  const edgeCount = Math.max(trial.scaled(HUB_EDGES), MIN_SIZE);
+export async function graphHub(context: CaseContext): Promise<Figure[]> {
+  const edgeCount = Math.max(context.scaled(HUB_EDGES), MIN_SIZE);
   const spareCount = Math.ceil(edgeCount / 10);
   const lineOf = (_: unknown, index: number): string => `${index < edgeCount ? 0 : index + 1} ${index + 1}\n`;
-  writeFileSync(trial.site.path('star'), Array.from({ length: edgeCount + spareCount }, lineOf).join(''));
-  const servers = await GraphServers.start(trial);
+  writeFileSync(
+    context.sandbox.path('star'),
+    Array.from({ length: edgeCount + spareCount }, lineOf).join(''),
+  );
+  const servers = await GraphServers.start(context);
   const importSeconds = await servers.run('import', 'star');
   const timed = async (name: string, check: (text: string) => boolean): Promise<number> => {
     const startMs = performance.now();
@@ -421,11 +427,11 @@ export async function graphHub(trial: Trial): Promise<Figure[]> {
     if (!check(text)) throw new Error(`The answer to ${name} is wrong.`);
     return seconds;
   };
-  const listings = await trial.repeat(() =>
+  const listings = await context.repeat(() =>
     timed('get_neighbors', (text) => text.split(',').length === edgeCount + 1),
   );
   let count = 0;
-  const adding = await new Driver(trial, HTTP, servers.ports).addEdges(CLIENTS, () => [
+  const adding = await new LoadDriver(context, HTTP, servers.ports).addEdges(CLIENTS, () => [
     0,
     edgeCount + 1 + (count++ % spareCount),
   ]);

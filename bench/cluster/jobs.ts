@@ -13,7 +13,7 @@ import { duckdbWordCount, emptyNodeScript, sparkWordCount, type ToolName } from 
 import { atLeast, atMost, figure, medianTime, ratio, worstTime, type Figure } from './figures.ts';
 import type { Cluster, Node } from './nodes.ts';
 import { flushDisks, whileSlowed } from './processes.ts';
-import { checkBytes, type Trial } from './trial.ts';
+import { checkBytes, type CaseContext } from './trial.ts';
 
 const SLOWDOWN = 20;
 const ONE_LINE_RUNS_PER_RUN = 5;
@@ -23,25 +23,28 @@ interface Reference {
   sha256: string;
 }
 
-async function measureAlone(trial: Trial, input: Input, contender: Contender): Promise<Reference> {
+async function measureAlone(context: CaseContext, input: Input, contender: Contender): Promise<Reference> {
   const comparison = { name: 'reference', input, contenders: [contender], targets: [] };
-  const { seconds, sha256s, failure } = (await measure([comparison], trial.settings)).get(contender)!;
+  const { seconds, sha256s, failure } = (await measure([comparison], context.settings)).get(contender)!;
   if (failure) throw new Error(`${contender.name} failed: ${failure}.`);
   return { seconds, sha256: [...sha256s].join() };
 }
 
 /** The generated text, counted by the local `run`, whose bytes every cluster must give. */
-export async function countLocally(trial: Trial, runs: number): Promise<Reference & { input: Input }> {
-  const { settings } = trial;
+export async function countLocally(
+  context: CaseContext,
+  runs: number,
+): Promise<Reference & { input: Input }> {
+  const { settings } = context;
   const input = generatedInput('zipf', settings.sizeBytes, settings.outDir);
   return {
     input,
-    ...(await measureAlone(trial, input, { ...maplejuice(settings, input, ['wordcount']), runs })),
+    ...(await measureAlone(context, input, { ...maplejuice(settings, input, ['wordcount']), runs })),
   };
 }
 
 export async function timeWordCount(cluster: Cluster, name: string, sha256: string): Promise<number> {
-  const output = cluster.site.path('counts');
+  const output = cluster.sandbox.path('counts');
   rmSync(output, { force: true });
   const { seconds } = await cluster.run(['run', 'wordcount', `sdfs:${name}`, '-o', output]);
   checkBytes(`the counts of ${name}`, await sha256OfFiles([output]), sha256);
@@ -54,14 +57,14 @@ interface PeerSeconds {
   duckdb: number[];
 }
 
-async function countWithPeers(trial: Trial, input: Input, sha256: string): Promise<PeerSeconds> {
+async function countWithPeers(context: CaseContext, input: Input, sha256: string): Promise<PeerSeconds> {
   const time = async (contender: Contender, tool: ToolName): Promise<number[]> => {
-    if (!trial.hasPeer(contender.name, tool)) return [];
-    const counted = await measureAlone(trial, input, contender);
+    if (!context.hasPeer(contender.name, tool)) return [];
+    const counted = await measureAlone(context, input, contender);
     checkBytes(`${contender.name}'s counts`, counted.sha256, sha256);
     return counted.seconds;
   };
-  const { settings } = trial;
+  const { settings } = context;
   return {
     spark: await time(sparkWordCount(settings, input, '\t'), 'spark-submit'),
     duckdb: await time(
@@ -72,33 +75,33 @@ async function countWithPeers(trial: Trial, input: Input, sha256: string): Promi
 }
 
 export class WordCounts {
-  readonly #trial: Trial;
+  readonly #context: CaseContext;
   readonly #cluster: Cluster;
   readonly #local: Reference & { input: Input };
   readonly #peerSeconds: PeerSeconds;
   #undisturbedSeconds: number[] | undefined;
 
   private constructor(
-    trial: Trial,
+    context: CaseContext,
     cluster: Cluster,
     local: Reference & { input: Input },
     peerSeconds: PeerSeconds,
   ) {
-    this.#trial = trial;
+    this.#context = context;
     this.#cluster = cluster;
     this.#local = local;
     this.#peerSeconds = peerSeconds;
   }
 
   /** The peers and the local `run` go first, so that they have the machine to themselves. */
-  static async prepare(trial: Trial, needsPeers: boolean): Promise<WordCounts> {
-    const local = await countLocally(trial, trial.settings.runs);
+  static async prepare(context: CaseContext, needsPeers: boolean): Promise<WordCounts> {
+    const local = await countLocally(context, context.settings.runs);
     const peerSeconds = needsPeers
-      ? await countWithPeers(trial, local.input, local.sha256)
+      ? await countWithPeers(context, local.input, local.sha256)
       : { spark: [], duckdb: [] };
-    const cluster = await trial.startCluster(4);
+    const cluster = await context.startCluster(4);
     await cluster.run(['put', local.input.plainFile, 'text']);
-    return new WordCounts(trial, cluster, local, peerSeconds);
+    return new WordCounts(context, cluster, local, peerSeconds);
   }
 
   async run(): Promise<Figure[]> {
@@ -115,11 +118,11 @@ export class WordCounts {
   }
 
   async mapleThenJuice(): Promise<Figure[]> {
-    const output = this.#cluster.site.path('counts');
-    const baseline = await this.#trial.startBaselineCluster(4);
+    const output = this.#cluster.sandbox.path('counts');
+    const baseline = await this.#context.startBaselineCluster(4);
     await baseline?.run(['put', this.#local.input.plainFile, 'text']);
     const baselineSeconds: number[] = [];
-    const seconds = await this.#trial.repeat(async () => {
+    const seconds = await this.#context.repeat(async () => {
       if (baseline) baselineSeconds.push(await this.#timeMapleThenJuice(baseline, output));
       return this.#timeMapleThenJuice(this.#cluster, output);
     });
@@ -157,11 +160,11 @@ export class WordCounts {
   }
 
   async oneLine(): Promise<Figure[]> {
-    const { settings, site } = this.#trial;
+    const { settings, sandbox } = this.#context;
     await this.#cluster.run(['put', generatedInput('one-line', 0, settings.outDir).plainFile, 'line']);
-    const pairs = await this.#trial.repeat(async () => {
+    const pairs = await this.#context.repeat(async () => {
       const job = await timeWordCount(this.#cluster, 'line', sha256OfText(ONE_LINE_COUNTS));
-      return { job, script: (await site.run(emptyNodeScript(1).command)).seconds };
+      return { job, script: (await sandbox.run(emptyNodeScript(1).command)).seconds };
     }, settings.runs * ONE_LINE_RUNS_PER_RUN);
     const [jobs, scripts] = [pairs.map(({ job }) => job), pairs.map(({ script }) => script)];
     return [
@@ -173,15 +176,15 @@ export class WordCounts {
 
   async killed(role: 'worker' | 'master'): Promise<Figure[]> {
     const usualSeconds = median(await this.#undisturbed());
-    const delays = await this.#trial.repeat(async () => {
-      const victim = role === 'master' ? this.#cluster.master : this.#bystander();
+    const delays = await this.#context.repeat(async () => {
+      const victim = role === 'master' ? this.#cluster.master : this.#uninvolvedWorker();
       flushDisks();
       const [seconds] = await Promise.all([
         this.#count(),
         sleep(500 * usualSeconds).then(() => this.#cluster.kill([victim])),
       ]);
       if (seconds < usualSeconds / 2) throw new Error('The job ended before the kill. Give a larger --size.');
-      await this.#cluster.restore();
+      await this.#cluster.restartDeadNodes();
       return seconds - usualSeconds;
     });
     return [worstTime(`delay when the ${role} is killed halfway`, delays, atMost(8))];
@@ -190,12 +193,12 @@ export class WordCounts {
   async slowNode(): Promise<Figure[]> {
     const cluster = this.#cluster;
     await this.#undisturbed();
-    const victim = this.#bystander();
+    const victim = this.#uninvolvedWorker();
     const slowed = await whileSlowed(victim.process.pid, SLOWDOWN, () => this.#countRepeatedly());
     await cluster.kill([victim]);
     await cluster.settle();
     const without = await this.#countRepeatedly();
-    await this.#cluster.restore();
+    await this.#cluster.restartDeadNodes();
     return [
       medianTime(`with one of 4 nodes ${SLOWDOWN} times slower`, slowed),
       medianTime('without that node', without),
@@ -204,7 +207,7 @@ export class WordCounts {
   }
 
   /** Neither the master, nor the node that commands go to. */
-  #bystander(): Node {
+  #uninvolvedWorker(): Node {
     return this.#cluster.workers.at(-1)!;
   }
 
@@ -213,7 +216,7 @@ export class WordCounts {
   }
 
   #countRepeatedly(): Promise<number[]> {
-    return this.#trial.repeat(() => {
+    return this.#context.repeat(() => {
       flushDisks();
       return this.#count();
     });
@@ -236,9 +239,9 @@ interface JobJson {
   totals: { localInputBytes: number; remoteInputBytes: number };
 }
 
-export async function locality(trial: Trial): Promise<Figure[]> {
-  const { input, sha256 } = await countLocally(trial, 1);
-  const cluster = await trial.startCluster(10);
+export async function locality(context: CaseContext): Promise<Figure[]> {
+  const { input, sha256 } = await countLocally(context, 1);
+  const cluster = await context.startCluster(10);
   await cluster.run(['put', input.plainFile, 'text']);
   const seconds = await timeWordCount(cluster, 'text', sha256);
   const [job] = await cluster.json<JobJson[]>(['jobs']);
@@ -250,14 +253,14 @@ export async function locality(trial: Trial): Promise<Figure[]> {
   ];
 }
 
-export async function scaling(trial: Trial): Promise<Figure[]> {
+export async function scaling(context: CaseContext): Promise<Figure[]> {
   const lines = Array.from({ length: WAITING_TASKS * LINES_PER_TASK }, (_, index) => String(1000 + index));
-  writeFileSync(trial.site.path('lines'), lines.map((line) => `${line}\n`).join(''));
+  writeFileSync(context.sandbox.path('lines'), lines.map((line) => `${line}\n`).join(''));
   const sha256 = sha256OfText(lines.map((line) => `${line}\t1\n`).join(''));
-  const waitMs = trial.scaled(WAIT_PER_LINE_MS);
+  const waitMs = context.scaled(WAIT_PER_LINE_MS);
 
   const timeOn = async (nodeCount: number, runs: number): Promise<number[]> => {
-    const cluster = await trial.startCluster(nodeCount);
+    const cluster = await context.startCluster(nodeCount);
     await cluster.run(['put', 'lines', 'lines']);
     const job = [
       'run',
@@ -268,7 +271,7 @@ export async function scaling(trial: Trial): Promise<Figure[]> {
       '--env',
       `WAIT_MS=${waitMs}`,
     ];
-    const samples = await trial.repeat(async () => {
+    const samples = await context.repeat(async () => {
       const { seconds, stdout } = await cluster.run(job);
       checkBytes("the waiting job's result", sha256OfText(stdout), sha256);
       return seconds;
@@ -277,7 +280,7 @@ export async function scaling(trial: Trial): Promise<Figure[]> {
     return samples;
   };
   const alone = await timeOn(1, 1);
-  const together = await timeOn(8, trial.settings.runs);
+  const together = await timeOn(8, context.settings.runs);
   return [
     medianTime(`${WAITING_TASKS} tasks that each wait ${LINES_PER_TASK * waitMs} ms, on 1 node`, alone),
     medianTime('on 8 nodes', together),

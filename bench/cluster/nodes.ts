@@ -5,7 +5,7 @@ import { members, status, type ClusterStatus } from '../../src/client/index.ts';
 import { RpcClient, deriveKeys, generateSecret, httpTokens, type Method } from '../../src/net/index.ts';
 import { storeStatus, type Cluster as SdfsClient } from '../../src/sdfs/index.ts';
 import { freePorts } from './free-ports.ts';
-import { until, type Finished, type Process, type Site, type Variables } from './processes.ts';
+import { waitUntil, type Finished, type Process, type Sandbox, type Variables } from './processes.ts';
 
 const MAX_VOTERS = 7;
 
@@ -17,7 +17,7 @@ export interface Node {
 }
 
 export class Cluster {
-  readonly site: Site;
+  readonly sandbox: Sandbox;
   readonly nodes: Node[] = [];
   readonly #binary: string;
   readonly #nodeVariables: Variables;
@@ -25,8 +25,8 @@ export class Cluster {
   readonly #rpc = new RpcClient(deriveKeys(this.#secret));
   #master: Node | undefined;
 
-  constructor(site: Site, binary: string, nodeVariables: Variables = {}) {
-    this.site = site;
+  constructor(sandbox: Sandbox, binary: string, nodeVariables: Variables = {}) {
+    this.sandbox = sandbox;
     this.#binary = binary;
     this.#nodeVariables = nodeVariables;
   }
@@ -52,7 +52,7 @@ export class Cluster {
   /** For a build that may speak another protocol than this source, and so is asked only through its own commands. */
   async startByCommands(nodeCount: number): Promise<void> {
     await this.#launchAll(nodeCount);
-    await this.#agree(
+    await this.#waitForAgreement(
       async (node) => JSON.parse((await this.run(['status', '--json'], node)).stdout) as ClusterStatus,
     );
   }
@@ -80,22 +80,22 @@ export class Cluster {
   }
 
   /** Starts the nodes that are down. */
-  async restore(): Promise<void> {
+  async restartDeadNodes(): Promise<void> {
     for (const node of this.nodes) if (!node.process.isRunning) node.process = this.#launch(node.port, []);
     await this.settle();
   }
 
   /** Waits until the running nodes agree on who is alive and who is master, with all votes and replicas in place. */
   async settle(): Promise<void> {
-    await this.#agree((node) => this.call(node, status, {}));
+    await this.#waitForAgreement((node) => this.call(node, status, {}));
     await this.replicated();
   }
 
-  async #agree(statusOf: (node: Node) => Promise<ClusterStatus>): Promise<void> {
+  async #waitForAgreement(statusOf: (node: Node) => Promise<ClusterStatus>): Promise<void> {
     const { running } = this;
     await Promise.all(running.map(({ process }) => process.printed(/"address"/)));
     const survivableFailures = (Math.min(running.length, MAX_VOTERS) - 1) >> 1;
-    this.#master = await until('the nodes to agree', async () => {
+    this.#master = await waitUntil('the nodes to agree', async () => {
       const views = await Promise.all(running.map(statusOf));
       const isAgreed = views.every(
         (view) =>
@@ -110,7 +110,7 @@ export class Cluster {
   /** Waits until every block has all its replicas on running nodes. */
   async replicated(): Promise<void> {
     const { running } = this;
-    await until('all replicas', async () => {
+    await waitUntil('all replicas', async () => {
       const listed = await this.call(running[0]!, members, {});
       // Until a dead node is noticed, its replicas count.
       if (listed.filter(({ state }) => state !== 'failed').length !== running.length) return false;
@@ -135,7 +135,7 @@ export class Cluster {
 
   /** By default a command goes to a worker, so that its time includes the hop to the master. */
   run(args: string[], node?: Node, variables?: Variables): Promise<Finished> {
-    return this.site.run([this.#binary, ...args], { ...this.#variables(node), ...variables });
+    return this.sandbox.run([this.#binary, ...args], { ...this.#variables(node), ...variables });
   }
 
   async json<Value>(args: string[]): Promise<Value> {
@@ -144,7 +144,7 @@ export class Cluster {
 
   /** Runs a line of bash, in which `$0` is the binary. */
   shell(line: string, ...args: string[]): Promise<Finished> {
-    return this.site.run(['bash', '-o', 'pipefail', '-c', line, this.#binary, ...args], this.#variables());
+    return this.sandbox.run(['bash', '-o', 'pipefail', '-c', line, this.#binary, ...args], this.#variables());
   }
 
   async sha256Of(name: string): Promise<string> {
@@ -152,7 +152,7 @@ export class Cluster {
   }
 
   folderOf({ port }: Pick<Node, 'port'>): string {
-    return this.site.path(`node-${port}`);
+    return this.sandbox.path(`node-${port}`);
   }
 
   close(): void {
@@ -166,8 +166,8 @@ export class Cluster {
   #launch(port: number, args: string[]): Process {
     // With --supervised it ends even if the benchmark is killed.
     const words = ['node', '--supervised', '--json', '--log2screen', '--threads', '1', ...args];
-    const place = ['--port', String(port), '--data', this.folderOf({ port })];
-    return this.site.start([this.#binary, ...words, ...place], {
+    const flags = ['--port', String(port), '--data', this.folderOf({ port })];
+    return this.sandbox.start([this.#binary, ...words, ...flags], {
       ...this.#nodeVariables,
       MAPLEJUICE_SECRET: this.#secret,
     });

@@ -23,7 +23,7 @@ export function secondsSince(startMs: number): number {
 }
 
 /** Resolves with the condition's first truthy value. A condition that throws is not met yet. */
-export async function until<Value>(
+export async function waitUntil<Value>(
   what: string,
   condition: () => Value | Promise<Value>,
 ): Promise<NonNullable<Value>> {
@@ -57,7 +57,7 @@ export class Process {
   /** Resolves with how it ended, or with nothing if that was a success. */
   readonly ended: Promise<string | undefined>;
   readonly #child: ChildProcessWithoutNullStreams;
-  readonly #pieces: { atMs: number; text: string }[] = [];
+  readonly #chunks: { atMs: number; text: string }[] = [];
   stdout = '';
   isRunning = true;
 
@@ -69,7 +69,7 @@ export class Process {
     for (const stream of [child.stdout, child.stderr])
       stream
         .setEncoding('utf8')
-        .on('data', (text: string) => this.#pieces.push({ atMs: performance.now(), text }));
+        .on('data', (text: string) => this.#chunks.push({ atMs: performance.now(), text }));
     child.stdout.on('data', (text: string) => (this.stdout += text));
     this.ended = new Promise<string | undefined>((resolve) => {
       child.on('error', ({ message }) => resolve(message));
@@ -85,22 +85,22 @@ export class Process {
 
   /** Its stdout and stderr together. */
   get output(): string {
-    return this.#pieces.map(({ text }) => text).join('');
+    return this.#chunks.map(({ text }) => text).join('');
   }
 
   /** Resolves with the moment at which the text came, which does not depend on how often this looks. */
   async printed(pattern: RegExp, sinceMs = 0): Promise<number> {
     const name = basename(this.command[0]!);
-    const found = await until(`${name} to print ${pattern}`, () => {
+    const found = await waitUntil(`${name} to print ${pattern}`, () => {
       let seen = '';
-      const recent = this.#pieces.filter(({ atMs }) => atMs >= sinceMs);
+      const recent = this.#chunks.filter(({ atMs }) => atMs >= sinceMs);
       return recent.find(({ text }) => pattern.test((seen += text))) ?? (!this.isRunning && 'ended');
     });
-    if (typeof found !== 'object') throw new Error(`${name} has ended: ${this.lastWords()}`);
+    if (typeof found !== 'object') throw new Error(`${name} has ended: ${this.outputTail()}`);
     return found.atMs;
   }
 
-  lastWords(): string {
+  outputTail(): string {
     return this.output.trim().split('\n').slice(-3).join(' ');
   }
 
@@ -111,7 +111,7 @@ export class Process {
   }
 }
 
-export class Site {
+export class Sandbox {
   readonly folder: string;
   readonly #processes: Process[] = [];
   readonly #killAll = (): void => this.#processes.forEach((each) => void each.kill());
@@ -142,7 +142,7 @@ export class Site {
     clearTimeout(timer);
     if (failure === undefined) return { seconds, stdout: running.stdout };
     const shown = [basename(command[0]!), ...command.slice(1, 3)].join(' ');
-    throw new Error(`${shown} ended with ${failure}: ${running.lastWords()}`);
+    throw new Error(`${shown} ended with ${failure}: ${running.outputTail()}`);
   }
 
   /** Every command, and what it printed. */

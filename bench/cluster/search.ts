@@ -10,8 +10,8 @@ import { LENGTH_OFFSET, SLOT_BYTES, inventVocabulary } from '../../src/cli/bench
 import { writeZipfText } from '../../src/cli/bench/zipf-text.ts';
 import type { Answer } from '../../src/search/index.ts';
 import { atLeast, figure, medianTime, ratio, under, type Figure } from './figures.ts';
-import { flushDisks, secondsSince, sendSignal, until, type Process } from './processes.ts';
-import { checkBytes, type Trial } from './trial.ts';
+import { flushDisks, secondsSince, sendSignal, waitUntil, type Process } from './processes.ts';
+import { checkBytes, type CaseContext } from './trial.ts';
 
 const SEED = 6;
 const MEAN_DOCUMENT_BYTES = 2 * KIB;
@@ -64,16 +64,16 @@ export interface Timing {
   seconds: number;
 }
 
-export class Service {
+export class SearchService {
   /** By role, and then by shard. */
   readonly servers: Record<'index' | 'document', Process[][]> = { index: [], document: [] };
   readonly #agent = new Agent({ keepAlive: true });
-  readonly #trial: Trial;
+  readonly #context: CaseContext;
   readonly #processes: Process[] = [];
   #url = '';
 
-  constructor(trial: Trial) {
-    this.#trial = trial;
+  constructor(context: CaseContext) {
+    this.#context = context;
   }
 
   async start(index: string, shards: number, replicas: number): Promise<this> {
@@ -89,7 +89,7 @@ export class Service {
       );
     }
     const count = 2 * shards * replicas;
-    await until(
+    await waitUntil(
       'the shard servers',
       async () => (await this.#get<{ servers: [] }>('status')).servers.length === count,
     );
@@ -123,8 +123,8 @@ export class Service {
 
   #serve(settings: Record<string, string | number>): Process {
     const flags = Object.entries(settings).map(([key, value]) => `-${key}=${value}`);
-    const started = this.#trial.site.start([
-      this.#trial.settings.binary,
+    const started = this.#context.sandbox.start([
+      this.#context.settings.binary,
       'search',
       'serve',
       '--json',
@@ -173,19 +173,19 @@ interface Corpus {
 }
 
 /** Whatever `make` writes is kept for later runs, once it has finished. */
-async function keep(path: string, make: () => unknown): Promise<void> {
+async function makeOnce(path: string, make: () => unknown): Promise<void> {
   if (existsSync(`${path}.done`)) return;
   rmSync(path, { recursive: true, force: true });
   await make();
   writeFileSync(`${path}.done`, '');
 }
 
-async function corpusOf(trial: Trial): Promise<Corpus> {
-  const { outDir, threads } = trial.settings;
-  const count = trial.scaled(DOCUMENTS);
+async function corpusOf(context: CaseContext): Promise<Corpus> {
+  const { outDir, threads } = context.settings;
+  const count = context.scaled(DOCUMENTS);
   const documents = join(outDir, `documents-${count}`);
   const database = join(outDir, `xapian-${count}-in-${threads}`);
-  await keep(documents, () => writeDocuments(documents, count));
+  await makeOnce(documents, () => writeDocuments(documents, count));
   return {
     count,
     documents,
@@ -195,28 +195,42 @@ async function corpusOf(trial: Trial): Promise<Corpus> {
 }
 
 /** Every timed run starts with no dirty pages, and its input in the page cache. */
-async function prepare({ site }: Trial, input: string): Promise<void> {
+async function prepare({ sandbox }: CaseContext, input: string): Promise<void> {
   flushDisks();
-  await site.run(['bash', '-c', 'find "$0" -type f -print0 | xargs -0 -P 16 -n 1000 cat > /dev/null', input]);
+  await sandbox.run([
+    'bash',
+    '-c',
+    'find "$0" -type f -print0 | xargs -0 -P 16 -n 1000 cat > /dev/null',
+    input,
+  ]);
 }
 
 function indexWords(input: string, output: string): string[] {
   return ['search', 'index', input, '-o', output, '--shards', String(SHARDS)];
 }
 
-async function indexHere(trial: Trial, input: string, output: string): Promise<number> {
-  const { site, settings } = trial;
-  rmSync(site.path(output), { recursive: true, force: true });
-  await prepare(trial, input);
+async function indexHere(context: CaseContext, input: string, output: string): Promise<number> {
+  const { sandbox, settings } = context;
+  rmSync(sandbox.path(output), { recursive: true, force: true });
+  await prepare(context, input);
   return (
-    await site.run([settings.binary, ...indexWords(input, output), '--threads', String(settings.threads)])
+    await sandbox.run([settings.binary, ...indexWords(input, output), '--threads', String(settings.threads)])
   ).seconds;
 }
 
-async function indexWithXapian(trial: Trial, { documents, database, parts }: Corpus): Promise<number> {
+async function indexWithXapian(
+  context: CaseContext,
+  { documents, database, parts }: Corpus,
+): Promise<number> {
   for (const path of [`${database}-parts.done`, ...parts]) rmSync(path, { recursive: true, force: true });
-  await prepare(trial, documents);
-  const { seconds } = await trial.site.run([...PEER, 'index', documents, database, String(parts.length)]);
+  await prepare(context, documents);
+  const { seconds } = await context.sandbox.run([
+    ...PEER,
+    'index',
+    documents,
+    database,
+    String(parts.length),
+  ]);
   writeFileSync(`${database}-parts.done`, '');
   return seconds;
 }
@@ -237,18 +251,18 @@ function timingFigures(what: string, timing: Timing): Figure[] {
   ];
 }
 
-async function askXapian(trial: Trial, corpus: Corpus, queries: Queries): Promise<PeerReport> {
-  const { site } = trial;
+async function askXapian(context: CaseContext, corpus: Corpus, queries: Queries): Promise<PeerReport> {
+  const { sandbox } = context;
   const { database, parts } = corpus;
-  await keep(`${database}-parts`, () => indexWithXapian(trial, corpus));
-  await keep(database, () => site.run(['xapian-compact', ...parts, database]));
-  await prepare(trial, database);
-  writeFileSync(site.path('queries.json'), JSON.stringify(queries));
-  return JSON.parse((await site.run([...PEER, 'query', database, 'queries.json'])).stdout) as PeerReport;
+  await makeOnce(`${database}-parts`, () => indexWithXapian(context, corpus));
+  await makeOnce(database, () => sandbox.run(['xapian-compact', ...parts, database]));
+  await prepare(context, database);
+  writeFileSync(sandbox.path('queries.json'), JSON.stringify(queries));
+  return JSON.parse((await sandbox.run([...PEER, 'query', database, 'queries.json'])).stdout) as PeerReport;
 }
 
 async function queryFigures(
-  service: Service,
+  service: SearchService,
   queries: Queries,
   peer: PeerReport | undefined,
 ): Promise<Figure[]> {
@@ -279,7 +293,7 @@ async function queryFigures(
 }
 
 /** The master has had no warning, so the first queries meet the replica as it hangs. */
-async function stoppedFigures(service: Service, queries: string[]): Promise<Figure[]> {
+async function stoppedFigures(service: SearchService, queries: string[]): Promise<Figure[]> {
   const figures: Figure[] = [];
   for (const role of ['index', 'document'] as const) {
     sendSignal(service.servers[role][0]![0]!.pid, 'SIGSTOP');
@@ -290,20 +304,20 @@ async function stoppedFigures(service: Service, queries: string[]): Promise<Figu
   return figures;
 }
 
-function memoryFigures({ servers }: Service, when: string): Figure[] {
+function memoryFigures({ servers }: SearchService, when: string): Figure[] {
   return Object.entries(servers).map(([role, shards]) =>
     figure(`memory of one ${role} server, ${when}`, residentMib(shards[0]![0]!), 'MiB'),
   );
 }
 
-export async function searchIndexing(trial: Trial): Promise<Figure[]> {
-  const corpus = await corpusOf(trial);
-  const hasXapian = trial.hasPeer('Xapian', 'xapian-compact');
+export async function searchIndexing(context: CaseContext): Promise<Figure[]> {
+  const corpus = await corpusOf(context);
+  const hasXapian = context.hasPeer('Xapian', 'xapian-compact');
   const peerSeconds: number[] = [];
-  const seconds = await trial.repeat(async () => {
-    const own = await indexHere(trial, corpus.documents, 'index');
+  const seconds = await context.repeat(async () => {
+    const own = await indexHere(context, corpus.documents, 'index');
     if (hasXapian && peerSeconds.every((each) => each <= MAX_REPEATED_SECONDS))
-      peerSeconds.push(await indexWithXapian(trial, corpus));
+      peerSeconds.push(await indexWithXapian(context, corpus));
     return own;
   });
   return [
@@ -313,22 +327,22 @@ export async function searchIndexing(trial: Trial): Promise<Figure[]> {
   ];
 }
 
-export async function searchQueries(trial: Trial): Promise<Figure[]> {
-  const corpus = await corpusOf(trial);
+export async function searchQueries(context: CaseContext): Promise<Figure[]> {
+  const corpus = await corpusOf(context);
   const queries = inventQueries();
-  const peer = trial.hasPeer('Xapian', 'xapian-compact')
-    ? await askXapian(trial, corpus, queries)
+  const peer = context.hasPeer('Xapian', 'xapian-compact')
+    ? await askXapian(context, corpus, queries)
     : undefined;
   const figures = [
-    figure('making the index', await indexHere(trial, corpus.documents, 'index'), 's'),
-    figure('size of the index', mibOf(trial.site.path('index')), 'MiB'),
+    figure('making the index', await indexHere(context, corpus.documents, 'index'), 's'),
+    figure('size of the index', mibOf(context.sandbox.path('index')), 'MiB'),
     figure("size of Xapian's, compacted", peer && mibOf(corpus.database), 'MiB'),
   ];
-  await indexHere(trial, join(corpus.documents, '00000/00000000.txt'), 'tiny');
-  const tiny = await new Service(trial).start('tiny', SHARDS, 1);
+  await indexHere(context, join(corpus.documents, '00000/00000000.txt'), 'tiny');
+  const tiny = await new SearchService(context).start('tiny', SHARDS, 1);
   figures.push(...memoryFigures(tiny, 'with one document'));
   await tiny.close();
-  const service = await new Service(trial).start('index', SHARDS, REPLICAS);
+  const service = await new SearchService(context).start('index', SHARDS, REPLICAS);
   try {
     figures.push(...memoryFigures(service, 'at its start'), ...(await queryFigures(service, queries, peer)));
     return [
@@ -341,15 +355,19 @@ export async function searchQueries(trial: Trial): Promise<Figure[]> {
   }
 }
 
-export async function searchOnCluster(trial: Trial): Promise<Figure[]> {
-  const { site } = trial;
-  const { count, documents } = await corpusOf(trial);
-  const here = await indexHere(trial, documents, 'index');
-  const cluster = await trial.startCluster(4);
+export async function searchOnCluster(context: CaseContext): Promise<Figure[]> {
+  const { sandbox } = context;
+  const { count, documents } = await corpusOf(context);
+  const here = await indexHere(context, documents, 'index');
+  const cluster = await context.startCluster(4);
   // The manifest holds a digest of every shard.
-  const manifest = readFileSync(site.path('index/index.json'), 'utf8');
+  const manifest = readFileSync(sandbox.path('index/index.json'), 'utf8');
   const uploading = await cluster.run(indexWords(documents, 'fetched'));
-  checkBytes('the index from local files', readFileSync(site.path('fetched/index.json'), 'utf8'), manifest);
+  checkBytes(
+    'the index from local files',
+    readFileSync(sandbox.path('fetched/index.json'), 'utf8'),
+    manifest,
+  );
   await cluster.run(['putdir', documents, 'docs']);
   await cluster.settle();
   flushDisks();

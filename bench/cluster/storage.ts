@@ -12,8 +12,8 @@ import { sha256OfFiles } from '../measure.ts';
 import { watchTreeMemory } from '../tree-memory.ts';
 import { atMost, figure, medianTime, ratio, under, type Bound, type Figure } from './figures.ts';
 import { INSPECTED, liveBytesOf, type Cluster, type Node } from './nodes.ts';
-import { flushDisks, until } from './processes.ts';
-import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type Trial } from './trial.ts';
+import { flushDisks, waitUntil } from './processes.ts';
+import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type CaseContext } from './trial.ts';
 
 const FEW_FILES = 1000;
 const GROWTH = 100;
@@ -23,7 +23,7 @@ const IDLE_MS = 5000;
 const LARGE_FILE_PARTS = 10;
 
 async function timeCommands(
-  trial: Trial,
+  context: CaseContext,
   cluster: Cluster,
   fileCount: number,
 ): Promise<Record<'ls' | 'put', number[]>> {
@@ -31,42 +31,46 @@ async function timeCommands(
   if (stored.fileCount !== fileCount)
     throw new Error(`${stored.fileCount} files are stored, not ${fileCount}.`);
   flushDisks();
-  const runs = trial.settings.runs * COMMANDS_PER_RUN;
-  const ls = await trial.repeat(async () => (await cluster.run(['ls', 'files/0/0.bin'])).seconds, runs);
-  const put = await trial.repeat(
+  const runs = context.settings.runs * COMMANDS_PER_RUN;
+  const ls = await context.repeat(async () => (await cluster.run(['ls', 'files/0/0.bin'])).seconds, runs);
+  const put = await context.repeat(
     async (run) => (await cluster.run(['put', 'few/0.bin', `new/${run}`])).seconds,
     runs,
   );
   checkBytes(
     'a new file',
     await cluster.sha256Of('new/0'),
-    await sha256OfFiles([trial.site.path('few/0.bin')]),
+    await sha256OfFiles([context.sandbox.path('few/0.bin')]),
   );
   await cluster.run(['deletedir', '--purge', 'new']);
   return { ls, put };
 }
 
 /** Makes the folder `few`, and `many`, which holds 99 copies of it. The digest is that of `few`. */
-export function writeManyFiles(trial: Trial): { fewCount: number; manyCount: number; sha256: string } {
-  const { site } = trial;
-  const fewCount = trial.scaled(FEW_FILES);
-  const sha256 = writeNoiseFolder(site.path('few'), fewCount, FILE_BYTES);
+export function writeManyFiles(context: CaseContext): {
+  fewCount: number;
+  manyCount: number;
+  sha256: string;
+} {
+  const { sandbox } = context;
+  const fewCount = context.scaled(FEW_FILES);
+  const sha256 = writeNoiseFolder(sandbox.path('few'), fewCount, FILE_BYTES);
   // putdir follows links, which saves making every file here first.
-  mkdirSync(site.path('many'));
-  for (let index = 1; index < GROWTH; index++) symlinkSync('../few', site.path(`many/${index}`));
+  mkdirSync(sandbox.path('many'));
+  for (let index = 1; index < GROWTH; index++) symlinkSync('../few', sandbox.path(`many/${index}`));
   return { fewCount, manyCount: GROWTH * fewCount, sha256 };
 }
 
-export async function manyFiles(trial: Trial): Promise<Figure[]> {
-  const { site } = trial;
-  const { fewCount, manyCount, sha256 } = writeManyFiles(trial);
-  const cluster = await trial.startCluster(4);
+export async function manyFiles(context: CaseContext): Promise<Figure[]> {
+  const { sandbox } = context;
+  const { fewCount, manyCount, sha256 } = writeManyFiles(context);
+  const cluster = await context.startCluster(4);
   await cluster.run(['putdir', 'few', 'files/0']);
-  const few = await timeCommands(trial, cluster, fewCount);
+  const few = await timeCommands(context, cluster, fewCount);
   const { seconds } = await cluster.run(['putdir', 'many', 'files']);
-  const many = await timeCommands(trial, cluster, manyCount);
+  const many = await timeCommands(context, cluster, manyCount);
   await cluster.run(['getdir', `files/${GROWTH - 1}`, 'copy']);
-  checkBytes('the last folder', sha256OfFolder(site.path('copy')), sha256);
+  checkBytes('the last folder', sha256OfFolder(sandbox.path('copy')), sha256);
   return [
     medianTime(`\`putdir\` of ${manyCount - fewCount} files of ${FILE_BYTES} bytes`, [seconds]),
     ...(['ls', 'put'] as const).flatMap((command) => [
@@ -85,11 +89,11 @@ async function peakMib(cluster: Cluster, work: () => Promise<unknown>): Promise<
   return peaks.length > 0 ? Math.max(...peaks) / MIB : undefined;
 }
 
-export async function nodeMemory(trial: Trial): Promise<Figure[]> {
-  const { sizeBytes } = trial.settings;
-  writeNoise(trial.site.path('part'), sizeBytes);
-  const parts = Array<string>(LARGE_FILE_PARTS).fill(trial.site.path('part'));
-  const cluster = await trial.startCluster(4);
+export async function nodeMemory(context: CaseContext): Promise<Figure[]> {
+  const { sizeBytes } = context.settings;
+  writeNoise(context.sandbox.path('part'), sizeBytes);
+  const parts = Array<string>(LARGE_FILE_PARTS).fill(context.sandbox.path('part'));
+  const cluster = await context.startCluster(4);
   const idle = await peakMib(cluster, () => sleep(IDLE_MS));
   const scraped = await peakMib(cluster, () =>
     Promise.all(cluster.nodes.map((node) => cluster.scrape(node))),
@@ -110,15 +114,15 @@ const STRETCHES = 10;
 const OVERWRITTEN_BYTES = 16 * KIB;
 const FILLERS_AT_ONCE = 100;
 
-export async function deleteAndRestore(trial: Trial): Promise<Figure[]> {
-  const { manyCount, sha256 } = writeManyFiles(trial);
-  const cluster = await trial.startCluster(4);
+export async function deleteAndRestore(context: CaseContext): Promise<Figure[]> {
+  const { manyCount, sha256 } = writeManyFiles(context);
+  const cluster = await context.startCluster(4);
   await cluster.run(['putdir', 'few', 'files-0/0']);
   await cluster.run(['putdir', 'many', 'files-0']);
 
   /** It waits for every node, so that no command pays for the one before it. */
   const expectFiles = (folder: string, fileCount: number): Promise<unknown> =>
-    until(`${fileCount} files in ${folder} on every node`, async () => {
+    waitUntil(`${fileCount} files in ${folder} on every node`, async () => {
       for (const node of cluster.nodes) {
         const health = await cluster.call(node, storeStatus, {});
         const entry = await cluster.call(node, describeName, { name: folder, stale: true });
@@ -135,14 +139,14 @@ export async function deleteAndRestore(trial: Trial): Promise<Figure[]> {
   };
 
   await expectFiles('files-0', manyCount);
-  const rounds = await trial.repeat(async (round) => {
+  const rounds = await context.repeat(async (round) => {
     const folder = `files-${round + 1}`;
     const rename = await time(['rename', `files-${round}`, folder], manyCount);
     const deletedir = await time(['deletedir', folder], 0);
     return { rename, deletedir, restore: await time(['restore', folder], manyCount) };
   });
   await cluster.run(['getdir', `files-${rounds.length}/1`, 'copy']);
-  checkBytes('a restored folder', sha256OfFolder(trial.site.path('copy')), sha256);
+  checkBytes('a restored folder', sha256OfFolder(context.sandbox.path('copy')), sha256);
   const renames = rounds.map(({ rename }) => rename);
   return [
     medianTime(`\`rename\` of a folder of ${manyCount} files`, renames),
@@ -166,11 +170,11 @@ async function trafficOf(cluster: Cluster, line: string): Promise<{ bytes: numbe
   return { bytes: counters.reduce((sum, [, count]) => sum + Number(count), 0), seconds };
 }
 
-export async function copying(trial: Trial): Promise<Figure[]> {
-  const { sizeBytes } = trial.settings;
-  const sha256 = writeNoise(trial.site.path('large'), sizeBytes);
-  writeNoise(trial.site.path('small'), 1);
-  const cluster = await trial.startCluster(4);
+export async function copying(context: CaseContext): Promise<Figure[]> {
+  const { sizeBytes } = context.settings;
+  const sha256 = writeNoise(context.sandbox.path('large'), sizeBytes);
+  writeNoise(context.sandbox.path('small'), 1);
+  const cluster = await context.startCluster(4);
   for (const name of ['large', 'small']) await cluster.run(['put', name, name]);
 
   /** A client reads its own code as it starts, so the traffic for a file of one byte is taken off. */
@@ -180,7 +184,7 @@ export async function copying(trial: Trial): Promise<Figure[]> {
     const large = await trafficOf(cluster, lineOf('large'));
     return { bytes: large.bytes - small.bytes, seconds: large.seconds };
   };
-  const copies = await trial.repeat(async (round) => {
+  const copies = await context.repeat(async (round) => {
     const copy = await measure((name) => `"$0" cp ${name} ${name}-${round}`);
     checkBytes('the copy', await cluster.sha256Of(`large-${round}`), sha256);
     return copy;
@@ -258,13 +262,13 @@ async function flushRequests(cluster: Cluster): Promise<void> {
   }
 }
 
-export async function overwrites(trial: Trial): Promise<Figure[]> {
-  const { site } = trial;
-  const sha256s = [0, 1].map((index) => writeNoise(site.path(`text-${index}`), OVERWRITTEN_BYTES));
-  const cluster = await trial.startCluster(4, INSPECTED);
+export async function overwrites(context: CaseContext): Promise<Figure[]> {
+  const { sandbox } = context;
+  const sha256s = [0, 1].map((index) => writeNoise(sandbox.path(`text-${index}`), OVERWRITTEN_BYTES));
+  const cluster = await context.startCluster(4, INSPECTED);
   const { maxVersions } = await cluster.call(cluster.master, readRetention, {});
-  const perStretch = Math.max(trial.scaled(OVERWRITES_PER_STRETCH), maxVersions + 1);
-  writeFileSync(site.path('empty'), '');
+  const perStretch = Math.max(context.scaled(OVERWRITES_PER_STRETCH), maxVersions + 1);
+  writeFileSync(sandbox.path('empty'), '');
   await cluster.run(['put', 'empty', 'empty']);
 
   const footprints = (): Promise<Footprint[]> =>
@@ -272,9 +276,11 @@ export async function overwrites(trial: Trial): Promise<Figure[]> {
   const write = async (stretchCount: number): Promise<void> => {
     // The client's code runs here, since a process for each write would spend most of the time starting.
     for (let index = 0; index < stretchCount * perStretch; index++)
-      await putFile(cluster.client, site.path(`text-${(index % perStretch) % 2}`), 'file', { force: true });
+      await putFile(cluster.client, sandbox.path(`text-${(index % perStretch) % 2}`), 'file', {
+        force: true,
+      });
     checkBytes('the last version', await cluster.sha256Of('file'), sha256s[(perStretch - 1) % 2]!);
-    await until("the readers' grace to end, and only the kept versions' blocks to be left", async () => {
+    await waitUntil("the readers' grace to end, and only the kept versions' blocks to be left", async () => {
       const spaces = await Promise.all(cluster.nodes.map((node) => cluster.call(node, blockSpace, {})));
       return spaces.every(({ stored }) => stored.blockCount === maxVersions + 1);
     });

@@ -6,8 +6,8 @@ import { median, sha256OfFiles } from '../measure.ts';
 import { atLeast, medianTime, ratio, type Figure } from './figures.ts';
 import { freePorts, isFree } from './free-ports.ts';
 import type { Cluster } from './nodes.ts';
-import { flushDisks, until, type Finished, type Site } from './processes.ts';
-import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type Trial } from './trial.ts';
+import { flushDisks, waitUntil, type Finished, type Sandbox } from './processes.ts';
+import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type CaseContext } from './trial.ts';
 
 const VOLUME_SERVERS = 4;
 /** Three more copies, on other servers of the same rack. */
@@ -18,7 +18,7 @@ const GRPC_OFFSET = 10_000;
 export const WEED = ['weed', '-logtostderr'];
 
 /** Resolves with the filer's URL. */
-export async function startSeaweed(site: Site): Promise<string> {
+export async function startSeaweed(sandbox: Sandbox): Promise<string> {
   let filerPort = await freePorts();
   while (!(await isFree(filerPort + GRPC_OFFSET))) filerPort = await freePorts();
   const serve = (
@@ -28,10 +28,12 @@ export async function startSeaweed(site: Site): Promise<string> {
     folderFlag: string,
     args: string[],
   ): Promise<number> => {
-    const folder = site.path(`weed-${port}`);
+    const folder = sandbox.path(`weed-${port}`);
     mkdirSync(folder);
-    const place = ['-ip=127.0.0.1', '-ip.bind=127.0.0.1', `-port=${port}`, `-port.grpc=${grpcPort}`];
-    return site.start([...WEED, role, ...place, `${folderFlag}=${folder}`, ...args]).printed(/Start Seaweed/);
+    const flags = ['-ip=127.0.0.1', '-ip.bind=127.0.0.1', `-port=${port}`, `-port.grpc=${grpcPort}`];
+    return sandbox
+      .start([...WEED, role, ...flags, `${folderFlag}=${folder}`, ...args])
+      .printed(/Start Seaweed/);
   };
   const masterPort = filerPort + 2;
   const master = `-master=127.0.0.1:${masterPort}.${masterPort + 1}`;
@@ -48,13 +50,13 @@ export async function startSeaweed(site: Site): Promise<string> {
   ]);
   const filer = `http://127.0.0.1:${filerPort}`;
   // Its first write also makes the volumes, which should not count in a timed one.
-  await until(
+  await waitUntil(
     'SeaweedFS to take a file',
     async () => (await fetch(`${filer}/first`, { method: 'PUT', body: 'first' })).ok,
   );
   // Its own client is kept waiting for the master's first 15 seconds.
-  writeFileSync(site.path('second'), 'second');
-  await site.run([...WEED, 'filer.copy', 'second', `${filer}/`]);
+  writeFileSync(sandbox.path('second'), 'second');
+  await sandbox.run([...WEED, 'filer.copy', 'second', `${filer}/`]);
   const { locations } = (await (
     await fetch(`http://127.0.0.1:${masterPort}/dir/lookup?volumeId=1`)
   ).json()) as {
@@ -94,10 +96,10 @@ function ourClient(cluster: Cluster): Client {
   };
 }
 
-function seaweedClients(site: Site, filer: string, fileCount: number): Client[] {
+function seaweedClients(sandbox: Sandbox, filer: string, fileCount: number): Client[] {
   // It does not fsync by default, and one sync at the end is its cheapest way to be as durable.
   const synced = (command: string[]): Promise<Finished> =>
-    site.run(['bash', '-c', '"$@" && sync', 'bash', ...command]);
+    sandbox.run(['bash', '-c', '"$@" && sync', 'bash', ...command]);
   const curlMany = [
     ...CURL,
     '--parallel',
@@ -107,12 +109,12 @@ function seaweedClients(site: Site, filer: string, fileCount: number): Client[] 
   ];
   const files = `small/[0-${fileCount - 1}].bin`;
   const getdir: Client['getdir'] = (prefix) =>
-    site.run([...curlMany, '--create-dirs', '-o', 'copy/#1.bin', `${filer}/${prefix}/${files}`]);
+    sandbox.run([...curlMany, '--create-dirs', '-o', 'copy/#1.bin', `${filer}/${prefix}/${files}`]);
   return [
     {
       name: 'SeaweedFS, its client',
       put: (prefix) => synced([...WEED, 'filer.copy', 'large.bin', `${filer}/${prefix}/`]),
-      get: (prefix) => site.run([...WEED, 'filer.cat', '-o', 'copy', `${filer}/${prefix}/large.bin`]),
+      get: (prefix) => sandbox.run([...WEED, 'filer.cat', '-o', 'copy', `${filer}/${prefix}/large.bin`]),
       putdir: (prefix) =>
         synced([...WEED, 'filer.copy', `-c=${REQUESTS_AT_ONCE}`, 'small', `${filer}/${prefix}/`]),
       getdir,
@@ -120,7 +122,7 @@ function seaweedClients(site: Site, filer: string, fileCount: number): Client[] 
     {
       name: 'SeaweedFS, curl',
       put: (prefix) => synced([...CURL, '-T', 'large.bin', `${filer}/${prefix}/`]),
-      get: (prefix) => site.run([...CURL, '-o', 'copy', `${filer}/${prefix}/large.bin`]),
+      get: (prefix) => sandbox.run([...CURL, '-o', 'copy', `${filer}/${prefix}/large.bin`]),
       putdir: (prefix) => synced([...curlMany, '-H', 'Expect:', '-T', files, `${filer}/${prefix}/small/`]),
       getdir,
     },
@@ -136,21 +138,21 @@ function compare([ours, ...peers]: Timed[], operation: Operation, what: string, 
   ];
 }
 
-export async function transfers(trial: Trial): Promise<Figure[]> {
-  const { site, settings } = trial;
-  const fileCount = trial.scaled(SMALL_FILES);
+export async function transfers(context: CaseContext): Promise<Figure[]> {
+  const { sandbox, settings } = context;
+  const fileCount = context.scaled(SMALL_FILES);
   // On a whole number of its chunks, SeaweedFS's client loses a second to an empty last one.
-  const largeSha256 = writeNoise(site.path('large.bin'), settings.sizeBytes - 1);
-  const smallSha256 = writeNoiseFolder(site.path('small'), fileCount, SMALL_FILE_BYTES);
-  const hasSeaweed = trial.hasPeer('SeaweedFS', 'weed', 'curl');
-  const peers = hasSeaweed ? seaweedClients(site, await startSeaweed(site), fileCount) : [];
-  const cluster = await trial.startCluster(4);
+  const largeSha256 = writeNoise(sandbox.path('large.bin'), settings.sizeBytes - 1);
+  const smallSha256 = writeNoiseFolder(sandbox.path('small'), fileCount, SMALL_FILE_BYTES);
+  const hasSeaweed = context.hasPeer('SeaweedFS', 'weed', 'curl');
+  const peers = hasSeaweed ? seaweedClients(sandbox, await startSeaweed(sandbox), fileCount) : [];
+  const cluster = await context.startCluster(4);
   await cluster.run(['put', 'small/0.bin', 'first']);
   const clients = [ourClient(cluster), ...peers];
 
-  const copy = site.path('copy');
+  const copy = sandbox.path('copy');
   const timed = clients.map(({ name }): Timed => ({ name, put: [], get: [], putdir: [] }));
-  await trial.repeat(async (round) => {
+  await context.repeat(async (round) => {
     for (const [index, client] of clients.entries()) {
       const prefix = `round-${round}-${index}`;
       const time = async (operation: Operation): Promise<void> => {

@@ -7,14 +7,14 @@ import { MIB } from '../../src/base/index.ts';
 import type { Settings } from '../model.ts';
 import { whyMissing, type ToolName } from '../peers.ts';
 import { Cluster } from './nodes.ts';
-import { Site, type Variables } from './processes.ts';
+import { Sandbox, type Variables } from './processes.ts';
 
 /** The `--size` at which the targets are stated. */
 export const FULL_SIZE_BYTES = 512 * MIB;
 
-export class Trial {
+export class CaseContext {
   readonly settings: Settings;
-  readonly site: Site;
+  readonly sandbox: Sandbox;
   /** The peers that took part, and why the others did not. */
   readonly tools = new Set<ToolName>();
   readonly skipped = new Set<string>();
@@ -22,7 +22,7 @@ export class Trial {
 
   constructor(settings: Settings) {
     this.settings = settings;
-    this.site = new Site(settings.scratchDir);
+    this.sandbox = new Sandbox(settings.scratchDir);
   }
 
   /** An amount that is stated for the full size, in proportion to `--size`. */
@@ -38,7 +38,7 @@ export class Trial {
   }
 
   async startCluster(nodeCount: number, nodeVariables?: Variables): Promise<Cluster> {
-    const cluster = new Cluster(this.site, this.settings.binary, nodeVariables);
+    const cluster = new Cluster(this.sandbox, this.settings.binary, nodeVariables);
     this.#clusters.push(cluster);
     await cluster.start(nodeCount);
     return cluster;
@@ -46,7 +46,7 @@ export class Trial {
 
   async startBaselineCluster(nodeCount: number): Promise<Cluster | undefined> {
     if (this.settings.baseline === undefined) return undefined;
-    const cluster = new Cluster(this.site, this.settings.baseline);
+    const cluster = new Cluster(this.sandbox, this.settings.baseline);
     this.#clusters.push(cluster);
     await cluster.startByCommands(nodeCount);
     return cluster;
@@ -60,7 +60,7 @@ export class Trial {
 
   async close(): Promise<void> {
     for (const cluster of this.#clusters) cluster.close();
-    await this.site.close();
+    await this.sandbox.close();
   }
 }
 
@@ -71,17 +71,17 @@ export function checkBytes(what: string, sha256: string, expectedSha256: string)
 
 // Files of seeded noise, which no store can compress, and a digest for folders of them.
 
-const PIECE_BYTES = 16 * MIB;
+const CHUNK_BYTES = 16 * MIB;
 
 /** The file's name is its seed. Returns its SHA-256. */
 export function writeNoise(path: string, sizeBytes: number): string {
   const key = createHash('sha256').update(basename(path)).digest();
   const cipher = createCipheriv('aes-256-ctr', key, Buffer.alloc(16));
   const hash = createHash('sha256');
-  for (let doneBytes = 0; doneBytes < sizeBytes; doneBytes += PIECE_BYTES) {
-    const piece = cipher.update(Buffer.alloc(Math.min(PIECE_BYTES, sizeBytes - doneBytes)));
-    hash.update(piece);
-    appendFileSync(path, piece);
+  for (let doneBytes = 0; doneBytes < sizeBytes; doneBytes += CHUNK_BYTES) {
+    const chunk = cipher.update(Buffer.alloc(Math.min(CHUNK_BYTES, sizeBytes - doneBytes)));
+    hash.update(chunk);
+    appendFileSync(path, chunk);
   }
   return hash.digest('hex');
 }

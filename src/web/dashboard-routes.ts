@@ -42,7 +42,7 @@ import {
   type KeptVersion,
   type VersionInfo,
 } from '../sdfs/index.ts';
-import { unlessUnavailable, type OwnNode } from './node-client.ts';
+import { unlessUnavailable, type NodeClient } from './node-client.ts';
 import type {
   AttemptLog,
   ClusterEvent,
@@ -63,11 +63,11 @@ import type {
   TrashView,
 } from './views.ts';
 
-export const NO_TOKEN =
+export const NO_TOKEN_MESSAGE =
   "This needs the cluster's token. `maplejuice token` prints it; send it as `Authorization: Bearer TOKEN`.";
 
 /** Aborts when the answer is sent, or the browser no longer waits for it. */
-export function whileWanted(reply: FastifyReply): AbortSignal {
+export function abortOnClose(reply: FastifyReply): AbortSignal {
   const controller = new AbortController();
   reply.raw.once('close', () => controller.abort());
   return controller.signal;
@@ -76,12 +76,12 @@ export function whileWanted(reply: FastifyReply): AbortSignal {
 // Gathers the cluster's page from every member.
 
 const MAX_EVENTS = 30;
-const MEMBER_SILENCE_MS = 1500;
+const MEMBER_TIMEOUT_MS = 1500;
 
-async function viewMember({ rpc }: OwnNode, member: ListedMember): Promise<MemberView> {
+async function viewMember({ rpc }: NodeClient, member: ListedMember): Promise<MemberView> {
   if (member.state !== 'alive') return member;
   const peer = { id: member.nodeId, address: member.address };
-  const options = { timeoutMs: MEMBER_SILENCE_MS };
+  const options = { timeoutMs: MEMBER_TIMEOUT_MS };
   const [vitals, space] = await Promise.all([
     unlessUnavailable(rpc.call(peer, readVitals, {}, options)),
     unlessUnavailable(rpc.call(peer, blockSpace, {}, options)),
@@ -98,10 +98,10 @@ function latestEventOf({ id: job, state, startedMs, endedMs }: JobHeading): Clus
   return [{ timeMs, level: state === 'failed' ? 'error' : 'info', job, message }];
 }
 
-export async function viewCluster(node: OwnNode): Promise<ClusterView> {
+export async function viewCluster(node: NodeClient): Promise<ClusterView> {
   const [{ master, survivableFailures, members }, { health, jobs, events }] = await Promise.all([
-    node.shared(status, {}),
-    node.shared(readOutlook, {}),
+    node.callShared(status, {}),
+    node.callShared(readOutlook, {}),
   ]);
   return {
     master,
@@ -118,8 +118,8 @@ export async function viewCluster(node: OwnNode): Promise<ClusterView> {
 
 // The queue, one job's attempts, their logs, and cancelling.
 
-const ofJob = z.object({ id: z.string() });
-const ofTask = ofJob.extend({ task: z.string() });
+const JOB_QUERY = z.object({ id: z.string() });
+const TASK_QUERY = JOB_QUERY.extend({ task: z.string() });
 
 function viewFailure(failed: FailedAttempt): FailureView {
   const { planned, attempt, node, failure, log } = failed;
@@ -127,33 +127,40 @@ function viewFailure(failed: FailedAttempt): FailureView {
 }
 
 /** Only the master knows it. */
-export async function watchRunningJob(node: OwnNode, jobs: JobHeading[]): Promise<typeof watchJob.response> {
+export async function watchRunningJob(
+  node: NodeClient,
+  jobs: JobHeading[],
+): Promise<typeof watchJob.response> {
   const running = jobs.find(({ state }) => state === 'running');
   if (!running) return undefined;
-  const asked = node.shared(watchJob, { id: running.id, retriesSeen: Number.MAX_SAFE_INTEGER, waitMs: 0 });
-  return unlessUnavailable(asked).catch((error: unknown) => {
+  const answer = node.callShared(watchJob, {
+    id: running.id,
+    retriesSeen: Number.MAX_SAFE_INTEGER,
+    waitMs: 0,
+  });
+  return unlessUnavailable(answer).catch((error: unknown) => {
     // This node's copy of the log may be far behind.
     if (isRpcError(error, 'no-such-job')) return undefined;
     throw error;
   });
 }
 
-export function serveJobs(app: HttpApp, node: OwnNode): void {
+export function serveJobs(app: HttpApp, node: NodeClient): void {
   app.get('/dashboard/jobs', async (): Promise<JobsView> => {
-    const { jobs } = await node.shared(readOutlook, {});
+    const { jobs } = await node.callShared(readOutlook, {});
     return { jobs, progress: (await watchRunningJob(node, jobs))?.progress, nowMs: Date.now() };
   });
   app.get('/dashboard/job', async ({ query }): Promise<JobPageView> => {
-    const { failed, result, ...job } = await node.shared(describeJob, ofJob.parse(query));
+    const { failed, result, ...job } = await node.callShared(describeJob, JOB_QUERY.parse(query));
     const counters = job.totals?.counters ?? job.countersSoFar ?? [];
     return { ...job, counters, failure: failed && viewFailure(failed), nowMs: Date.now() };
   });
   app.get('/dashboard/task', async ({ query }, reply): Promise<AttemptLog[]> => {
     const logs: AttemptLog[] = [];
-    for await (const log of readLogs(node, ofTask.parse(query), whileWanted(reply))) logs.push(log);
+    for await (const log of readLogs(node, TASK_QUERY.parse(query), abortOnClose(reply))) logs.push(log);
     return logs;
   });
-  app.post('/dashboard/cancel', ({ query }) => node.call(cancelJob, ofJob.parse(query)));
+  app.post('/dashboard/cancel', ({ query }) => node.call(cancelJob, JOB_QUERY.parse(query)));
 }
 
 // Searches every member's log, and keeps the newest matches.
@@ -163,7 +170,7 @@ const MAX_SEARCH_MS = 20_000;
 const TIME_LENGTH = new Date(0).toISOString().length;
 
 const flag = z.stringbool().default(false);
-const ofSearch = z.object({
+const LOG_QUERY = z.object({
   text: z.string().max(MAX_PATTERN_CHARACTERS).default(''),
   regex: flag,
   matchCase: flag,
@@ -176,15 +183,15 @@ function newestFirst(a: LogLine, b: LogLine): number {
 }
 
 async function searchMember(
-  { rpc }: OwnNode,
+  { rpc }: NodeClient,
   { nodeId: id, address, state }: ListedMember,
   query: LogQuery,
-  wanted: AbortSignal,
+  clientSignal: AbortSignal,
 ): Promise<LogSearchView['nodes'][number] & { lines: LogLine[] }> {
   let lines: LogLine[] = [];
   let count = 0;
   if (state === 'failed') return { address, count, lines, error: 'It has failed.' };
-  const signal = AbortSignal.any([wanted, AbortSignal.timeout(MAX_SEARCH_MS)]);
+  const signal = AbortSignal.any([clientSignal, AbortSignal.timeout(MAX_SEARCH_MS)]);
   try {
     for await (const findings of searchLog(rpc, { id, address }, query, signal)) {
       const matches = findings.flatMap((found) =>
@@ -202,13 +209,13 @@ async function searchMember(
   }
 }
 
-export function serveLogSearch(app: HttpApp, node: OwnNode): void {
+export function serveLogSearch(app: HttpApp, node: NodeClient): void {
   app.get('/dashboard/logs', async (request, reply): Promise<LogSearchView> => {
-    const { text, regex, matchCase } = ofSearch.parse(request.query);
+    const { text, regex, matchCase } = LOG_QUERY.parse(request.query);
     const query: LogQuery = { patterns: text, switches: [regex ? 'E' : 'F'] };
     if (!matchCase) query.switches.push('i');
-    const signal = whileWanted(reply);
-    const present = (await node.shared(members, {})).filter(({ state }) => state !== 'left');
+    const signal = abortOnClose(reply);
+    const present = (await node.callShared(members, {})).filter(({ state }) => state !== 'left');
     const results = await Promise.all(present.map((member) => searchMember(node, member, query, signal)));
     return {
       lines: results
@@ -228,26 +235,26 @@ const MAX_BLOCKS_SHOWN = 64;
 const PREVIEW_BYTES = 32 * KIB;
 const stale = true;
 
-const ofName = z.object({ name: z.string().default('') });
-const ofVersion = ofName.extend({ version: z.coerce.number().int().min(1).optional() });
-type Wanted = z.infer<typeof ofVersion>;
+const NAME_QUERY = z.object({ name: z.string().default('') });
+const FILE_QUERY = NAME_QUERY.extend({ version: z.coerce.number().int().min(1).optional() });
+type FileQuery = z.infer<typeof FILE_QUERY>;
 
-const ofPlace = ofName.extend({
+const BROWSE_QUERY = NAME_QUERY.extend({
   /** A name can be a file and a folder at once, if one of the two is in the trash. This says which is meant. */
   show: z.enum(['trash', 'versions']).optional(),
   /** These two are relative to the folder: how the names begin, and where the page does. */
   start: z.string().default(''),
   from: z.string().optional(),
 });
-type Place = z.infer<typeof ofPlace>;
+type BrowseQuery = z.infer<typeof BROWSE_QUERY>;
 
-function firstNameOf({ name, start, from }: Place): string {
+function firstNameOf({ name, start, from }: BrowseQuery): string {
   return folderPrefix(name) + (from ?? start);
 }
 
 /** `listed` begins where the page does. */
 function pageOf<Entry extends { kind: string; name: string }>(
-  { name, start }: Place,
+  { name, start }: BrowseQuery,
   listed: Entry[],
 ): Listing<Entry> {
   const prefix = folderPrefix(name);
@@ -258,35 +265,35 @@ function pageOf<Entry extends { kind: string; name: string }>(
   return { name, entries: entries.slice(0, ENTRIES_PER_PAGE), next: following && keyOf(following) };
 }
 
-async function hasTrash(node: OwnNode, name: string): Promise<boolean> {
+async function hasTrash(node: NodeClient, name: string): Promise<boolean> {
   return (await node.call(listTrashChildren, { name, maxCount: 1, stale })).length > 0;
 }
 
-async function viewFolder(node: OwnNode, place: Place): Promise<FolderView> {
-  const { name } = place;
-  const { files } = await node.call(listChildren, { name, after: firstNameOf(place), stale });
-  return { kind: 'folder', ...pageOf(place, files), hasTrash: await hasTrash(node, name) };
+async function viewFolder(node: NodeClient, browse: BrowseQuery): Promise<FolderView> {
+  const { name } = browse;
+  const { files } = await node.call(listChildren, { name, after: firstNameOf(browse), stale });
+  return { kind: 'folder', ...pageOf(browse, files), hasTrash: await hasTrash(node, name) };
 }
 
-async function viewTrash(node: OwnNode, place: Place, hasFiles: boolean): Promise<TrashView> {
-  const { name } = place;
-  const [entries, total, ofFile] = await Promise.all([
-    node.call(listTrashChildren, { name, start: firstNameOf(place), maxCount: ENTRIES_PER_PAGE + 1, stale }),
-    node.shared(trashTotal, { name, stale }),
+async function viewTrash(node: NodeClient, browse: BrowseQuery, hasFiles: boolean): Promise<TrashView> {
+  const { name } = browse;
+  const [entries, total, fileVersions] = await Promise.all([
+    node.call(listTrashChildren, { name, start: firstNameOf(browse), maxCount: ENTRIES_PER_PAGE + 1, stale }),
+    node.callShared(trashTotal, { name, stale }),
     versionsOf(node, name),
   ]);
   // The node's total includes a file that has had the folder's name.
-  const outside = ofFile.filter(isOld);
+  const outside = fileVersions.filter(isOld);
   const fileCount = total.fileCount - outside.length;
   const sizeBytes = outside.reduce((left, version) => left - version.sizeBytes, total.sizeBytes);
-  return { kind: 'trash', ...pageOf(place, entries), total: { fileCount, sizeBytes }, hasFiles };
+  return { kind: 'trash', ...pageOf(browse, entries), total: { fileCount, sizeBytes }, hasFiles };
 }
 
 function isOld(version: VersionInfo): version is KeptVersion {
   return version.removal !== undefined;
 }
 
-async function versionsOf(node: OwnNode, name: string): Promise<VersionInfo[]> {
+async function versionsOf(node: NodeClient, name: string): Promise<VersionInfo[]> {
   if (name === '') return [];
   return node.call(listVersions, { name, stale }).catch((error: unknown) => {
     if (isRpcError(error, 'not-found')) return [];
@@ -294,14 +301,14 @@ async function versionsOf(node: OwnNode, name: string): Promise<VersionInfo[]> {
   });
 }
 
-async function viewFile(node: OwnNode, name: string): Promise<FileView | DeletedView | undefined> {
+async function viewFile(node: NodeClient, name: string): Promise<FileView | DeletedView | undefined> {
   const versions = await versionsOf(node, name);
   if (versions.length === 0) return undefined;
   if (versions.every(isOld)) return { kind: 'deleted', versions };
   const [{ files }, { blocks, blockCount }, listed] = await Promise.all([
     node.call(listFiles, { name, stale }),
     node.call(lookupFile, { name, stale }),
-    node.shared(members, {}),
+    node.callShared(members, {}),
   ]);
   const liveIds = listed.filter(isLive).map(({ nodeId }) => nodeId);
   const shown = blocks.slice(0, MAX_BLOCKS_SHOWN).map(({ sizeBytes, holders }) => ({
@@ -314,22 +321,22 @@ async function viewFile(node: OwnNode, name: string): Promise<FileView | Deleted
 }
 
 /** What has the name now comes before what is in the trash, so a page follows a deletion and a restore. */
-async function viewName(node: OwnNode, place: Place): Promise<NameView> {
-  const { name, show } = place;
+async function viewName(node: NodeClient, browse: BrowseQuery): Promise<NameView> {
+  const { name, show } = browse;
   const isFolder = (await node.call(describeName, { name, stale }))?.kind === 'folder';
   const isInTrash = await hasTrash(node, name);
-  if (show === 'trash' && (isInTrash || isFolder)) return viewTrash(node, place, isFolder);
+  if (show === 'trash' && (isInTrash || isFolder)) return viewTrash(node, browse, isFolder);
   const file = !isFolder || show === 'versions' ? await viewFile(node, name) : undefined;
   if (file) return file;
-  if (isFolder) return viewFolder(node, place);
-  if (isInTrash) return viewTrash(node, place, false);
+  if (isFolder) return viewFolder(node, browse);
+  if (isInTrash) return viewTrash(node, browse, false);
   throw new HttpError(404, `There is nothing named ${quote(name)}, in SDFS or in its trash.`);
 }
 
 /** A PREFIX reads as its lines, as it does for `cat`. */
 async function openFile(
-  node: OwnNode,
-  { name, version }: Wanted,
+  node: NodeClient,
+  { name, version }: FileQuery,
   options: { signal: AbortSignal; end?: number },
 ): Promise<{ sizeBytes?: number; bytes: AsyncGenerator<Buffer> }> {
   const { signal } = options;
@@ -338,10 +345,10 @@ async function openFile(
   return { sizeBytes: file.sizeBytes, bytes: bytesOf(node, file, { ...options, stale }) };
 }
 
-async function preview(node: OwnNode, wanted: Wanted, signal: AbortSignal): Promise<Preview> {
+async function preview(node: NodeClient, fileQuery: FileQuery, signal: AbortSignal): Promise<Preview> {
   const pieces: Buffer[] = [];
   let sizeBytes = 0;
-  for await (const piece of (await openFile(node, wanted, { signal, end: PREVIEW_BYTES + 1 })).bytes) {
+  for await (const piece of (await openFile(node, fileQuery, { signal, end: PREVIEW_BYTES + 1 })).bytes) {
     pieces.push(piece);
     sizeBytes += piece.length;
     if (sizeBytes > PREVIEW_BYTES) break;
@@ -351,13 +358,13 @@ async function preview(node: OwnNode, wanted: Wanted, signal: AbortSignal): Prom
   return { text: head.includes(0) ? null : new TextDecoder().decode(head, { stream: !isWhole }), isWhole };
 }
 
-export function serveFiles(app: HttpApp, node: OwnNode): void {
+export function serveFiles(app: HttpApp, node: NodeClient): void {
   app.get('/dashboard/files', ({ query }) => {
-    const place = ofPlace.parse(query);
-    return viewName(node, { ...place, name: folderName(place.name) });
+    const browse = BROWSE_QUERY.parse(query);
+    return viewName(node, { ...browse, name: folderName(browse.name) });
   });
   app.get('/dashboard/preview', ({ query }, reply) =>
-    preview(node, ofVersion.parse(query), whileWanted(reply)),
+    preview(node, FILE_QUERY.parse(query), abortOnClose(reply)),
   );
 }
 
@@ -367,16 +374,17 @@ function asAttachment(name: string): string {
 }
 
 /** A link can carry no header, and would leave the token in the browser's history. So a form is posted. */
-export function serveDownloads(app: HttpApp, node: OwnNode, tokens: HttpTokens): void {
+export function serveDownloads(app: HttpApp, node: NodeClient, tokens: HttpTokens): void {
   app.addContentTypeParser(
     'application/x-www-form-urlencoded',
     { parseAs: 'string' },
     (_request, body, done) => done(null, Object.fromEntries(new URLSearchParams(body as string))),
   );
   app.post('/dashboard/download', async ({ body }, reply) => {
-    const { token, ...wanted } = ofVersion.extend({ token: z.string().default('') }).parse(body ?? {});
-    if (!Object.values(tokens).some((each) => isSameToken(token, each))) throw new HttpError(401, NO_TOKEN);
-    const { sizeBytes, bytes } = await openFile(node, wanted, { signal: whileWanted(reply) });
+    const { token, ...fileQuery } = FILE_QUERY.extend({ token: z.string().default('') }).parse(body ?? {});
+    if (!Object.values(tokens).some((each) => isSameToken(token, each)))
+      throw new HttpError(401, NO_TOKEN_MESSAGE);
+    const { sizeBytes, bytes } = await openFile(node, fileQuery, { signal: abortOnClose(reply) });
     // A file that cannot be read at all gets a sentence, and not a download that breaks off.
     const first = await bytes.next();
     const stream = Readable.from(bytes, { objectMode: false });
@@ -384,7 +392,7 @@ export function serveDownloads(app: HttpApp, node: OwnNode, tokens: HttpTokens):
     if (sizeBytes !== undefined) reply.header('content-length', sizeBytes);
     return reply
       .type('application/octet-stream')
-      .header('content-disposition', asAttachment(wanted.name))
+      .header('content-disposition', asAttachment(fileQuery.name))
       .send(stream);
   });
 }

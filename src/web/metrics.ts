@@ -14,17 +14,17 @@ import type { watchJob } from '../jobs/index.ts';
 import type { HttpApp } from '../net/index.ts';
 import { blockSpace, type Space } from '../sdfs/index.ts';
 import { watchRunningJob } from './dashboard-routes.ts';
-import { unlessUnavailable, type OwnNode } from './node-client.ts';
+import { unlessUnavailable, type NodeClient } from './node-client.ts';
 
 type Sample = [labels: Record<string, string>, value: number];
 
 /** A name that ends in `_total` is a counter's. */
-type Family = [name: string, help: string, samples: number | Sample[]];
+type MetricFamily = [name: string, help: string, samples: number | Sample[]];
 
 const MEMBER_STATES = ['alive', 'suspect', 'failed'];
 const ENDED_STATES = ['succeeded', 'failed', 'cancelled'];
 
-function by(label: string, values: Record<string, number>): Sample[] {
+function labelledBy(label: string, values: Record<string, number>): Sample[] {
   return Object.entries(values).map(([value, amount]) => [{ [label]: value }, amount]);
 }
 
@@ -32,13 +32,13 @@ function countStates(items: { state: string }[], states: string[]): Sample[] {
   return states.map((state) => [{ state }, items.filter((item) => item.state === state).length]);
 }
 
-function ofProcess(): Family[] {
+function processMetrics(): MetricFamily[] {
   const { user, system } = process.cpuUsage();
   return [
     [
       'maplejuice_build_info',
       'The release that this node runs.',
-      by('version', { [packageJson.version]: 1 }),
+      labelledBy('version', { [packageJson.version]: 1 }),
     ],
     [
       'process_start_time_seconds',
@@ -58,10 +58,10 @@ function ofProcess(): Family[] {
   ];
 }
 
-function ofWork({ ended, loopDelay, ...vitals }: Vitals): Family[] {
-  const ofEnded = (amountOf: (row: Vitals['ended'][number]) => number): Sample[] =>
+function taskMetrics({ ended, loopDelay, ...vitals }: Vitals): MetricFamily[] {
+  const byEndState = (amountOf: (row: Vitals['ended'][number]) => number): Sample[] =>
     ended.map((row) => [{ phase: row.phase, state: row.state }, amountOf(row)]);
-  const input = by('source', { local: vitals.localInputBytes, remote: vitals.remoteInputBytes });
+  const input = labelledBy('source', { local: vitals.localInputBytes, remote: vitals.remoteInputBytes });
   return [
     ['maplejuice_threads', 'Attempts that this node can run at once.', vitals.threads],
     ['maplejuice_running_attempts', 'Attempts that run on this node.', vitals.runningAttempts],
@@ -71,11 +71,11 @@ function ofWork({ ended, loopDelay, ...vitals }: Vitals): Family[] {
       'Longest that a running attempt has been silent.',
       vitals.longestSilenceMs / 1000,
     ],
-    ['maplejuice_attempts_total', 'Attempts that have ended on this node.', ofEnded(({ count }) => count)],
+    ['maplejuice_attempts_total', 'Attempts that have ended on this node.', byEndState(({ count }) => count)],
     [
       'maplejuice_attempt_seconds_total',
       'Time that those attempts took.',
-      ofEnded(({ totalMs }) => totalMs / 1000),
+      byEndState(({ totalMs }) => totalMs / 1000),
     ],
     ['maplejuice_input_bytes_total', 'Input of the maple attempts that succeeded here.', input],
     [
@@ -96,7 +96,7 @@ function ofWork({ ended, loopDelay, ...vitals }: Vitals): Family[] {
   ];
 }
 
-function ofDisk({ stored, freeBytes, totalBytes, isFull }: Space): Family[] {
+function diskMetrics({ stored, freeBytes, totalBytes, isFull }: Space): MetricFamily[] {
   return [
     ['maplejuice_stored_bytes', 'Size of the replicas on this node.', stored.sizeBytes],
     ['maplejuice_stored_blocks', 'Replicas on this node.', stored.blockCount],
@@ -106,7 +106,10 @@ function ofDisk({ stored, freeBytes, totalBytes, isFull }: Space): Family[] {
   ];
 }
 
-function ofCluster({ master, members, survivableFailures }: ClusterStatus, outlook: Outlook): Family[] {
+function clusterMetrics(
+  { master, members, survivableFailures }: ClusterStatus,
+  outlook: Outlook,
+): MetricFamily[] {
   const { health, jobs } = outlook;
   const lastEnds = ENDED_STATES.map((state): Sample => {
     const timesMs = jobs.map((job) => (job.state === state ? (job.endedMs ?? 0) : 0));
@@ -148,25 +151,25 @@ function ofCluster({ master, members, survivableFailures }: ClusterStatus, outlo
   ];
 }
 
-function ofJob({
+function jobMetrics({
   progress,
   retryCount,
   startedMs = Date.now(),
-}: NonNullable<typeof watchJob.response>): Family[] {
-  const ofPhase = (amountOf: (phase: NonNullable<typeof progress>) => number): Sample[] =>
-    progress ? by('phase', { [progress.kind]: amountOf(progress) }) : [];
+}: NonNullable<typeof watchJob.response>): MetricFamily[] {
+  const byPhase = (amountOf: (phase: NonNullable<typeof progress>) => number): Sample[] =>
+    progress ? labelledBy('phase', { [progress.kind]: amountOf(progress) }) : [];
   return [
     ['maplejuice_job_running_seconds', 'Age of the running job.', (Date.now() - startedMs) / 1000],
     ['maplejuice_job_retries', 'Its attempts that failed and were tried again.', retryCount],
-    ['maplejuice_job_tasks', 'Tasks of its present phase.', ofPhase(({ taskCount }) => taskCount)],
-    ['maplejuice_job_done_tasks', 'Those that are done.', ofPhase(({ doneTasks }) => doneTasks)],
-    ['maplejuice_job_input_bytes', 'Input of its present phase.', ofPhase(({ totalBytes }) => totalBytes)],
-    ['maplejuice_job_done_bytes', 'The part that has been read.', ofPhase(({ doneBytes }) => doneBytes)],
+    ['maplejuice_job_tasks', 'Tasks of its present phase.', byPhase(({ taskCount }) => taskCount)],
+    ['maplejuice_job_done_tasks', 'Those that are done.', byPhase(({ doneTasks }) => doneTasks)],
+    ['maplejuice_job_input_bytes', 'Input of its present phase.', byPhase(({ totalBytes }) => totalBytes)],
+    ['maplejuice_job_done_bytes', 'The part that has been read.', byPhase(({ doneBytes }) => doneBytes)],
   ];
 }
 
 /** The figures are kept by other threads, so each scrape fills a registry of its own. */
-function registryOf(families: Family[]): Registry {
+function registryOf(families: MetricFamily[]): Registry {
   const registry = new Registry();
   for (const [name, help, given] of families) {
     const samples: Sample[] = typeof given === 'number' ? [[{}, given]] : given;
@@ -179,23 +182,23 @@ function registryOf(families: Family[]): Registry {
   return registry;
 }
 
-export function serveMetrics(app: HttpApp, node: OwnNode): void {
+export function serveMetrics(app: HttpApp, node: NodeClient): void {
   app.get('/metrics', async (_request, reply) => {
     const [vitals, space, cluster, outlook] = await Promise.all([
-      unlessUnavailable(node.shared(readVitals, {})),
-      unlessUnavailable(node.shared(blockSpace, {})),
-      unlessUnavailable(node.shared(status, {})),
-      unlessUnavailable(node.shared(readOutlook, {})),
+      unlessUnavailable(node.callShared(readVitals, {})),
+      unlessUnavailable(node.callShared(blockSpace, {})),
+      unlessUnavailable(node.callShared(status, {})),
+      unlessUnavailable(node.callShared(readOutlook, {})),
     ]);
     const job = outlook?.isMaster ? await watchRunningJob(node, outlook.jobs) : undefined;
     const isReady = Boolean(cluster?.master && outlook?.isCurrent);
     const registry = registryOf([
-      ...ofProcess(),
+      ...processMetrics(),
       ['maplejuice_ready', 'Whether /readyz succeeds.', Number(isReady)],
-      ...(vitals ? ofWork(vitals) : []),
-      ...(space ? ofDisk(space) : []),
-      ...(cluster && outlook ? ofCluster(cluster, outlook) : []),
-      ...(job ? ofJob(job) : []),
+      ...(vitals ? taskMetrics(vitals) : []),
+      ...(space ? diskMetrics(space) : []),
+      ...(cluster && outlook ? clusterMetrics(cluster, outlook) : []),
+      ...(job ? jobMetrics(job) : []),
     ]);
     return reply.type(registry.contentType).send(await registry.metrics());
   });

@@ -4,21 +4,24 @@ import { readOutlook, status, type HttpHost } from '../client/index.ts';
 import { isRpcError, type Method } from '../net/index.ts';
 import type { Cluster } from '../sdfs/index.ts';
 
-const SILENCE_MS = 5000;
+const CALL_TIMEOUT_MS = 5000;
 
-export interface OwnNode extends Cluster {
+export interface NodeClient extends Cluster {
   /** Callers who ask the same at once share one answer, so that many open pages cost no more than one. */
-  shared<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response>;
+  callShared<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response>;
 }
 
-export function ownNode({ cluster: { rpc }, address }: HttpHost): OwnNode {
+export function createNodeClient({ cluster: { rpc }, address }: HttpHost): NodeClient {
   const pending = new Map<string, Promise<unknown>>();
   const call: Cluster['call'] = (method, request, options) =>
-    rpc.call({ address }, method, request, { timeoutMs: SILENCE_MS, ...options });
+    rpc.call({ address }, method, request, { timeoutMs: CALL_TIMEOUT_MS, ...options });
   return {
     rpc,
     call,
-    shared: <Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response> => {
+    callShared: <Request, Response>(
+      method: Method<Request, Response>,
+      request: Request,
+    ): Promise<Response> => {
       const key = JSON.stringify([method.name, request]);
       const answer = pending.get(key) ?? call(method, request).finally(() => pending.delete(key));
       pending.set(key, answer);
@@ -28,8 +31,8 @@ export function ownNode({ cluster: { rpc }, address }: HttpHost): OwnNode {
 }
 
 /** For a part that an answer can do without, such as the figures of a node that has just died. */
-export function unlessUnavailable<Value>(asked: Promise<Value>): Promise<Value | undefined> {
-  return asked.catch((error: unknown) => {
+export function unlessUnavailable<Value>(answer: Promise<Value>): Promise<Value | undefined> {
+  return answer.catch((error: unknown) => {
     if (isRpcError(error, 'unreachable', 'wrong-node', 'no-master', 'not-member', 'bad-request'))
       return undefined;
     throw error;
@@ -37,11 +40,11 @@ export function unlessUnavailable<Value>(asked: Promise<Value>): Promise<Value |
 }
 
 /** Why the node cannot serve commands now. It names no address, as `/readyz` tells it to anyone. */
-export async function troubleOf(node: OwnNode): Promise<string | undefined> {
+export async function whyNotReady(node: NodeClient): Promise<string | undefined> {
   try {
     const [{ master, otherClusters }, { isCurrent }] = await Promise.all([
-      node.shared(status, {}),
-      node.shared(readOutlook, {}),
+      node.callShared(status, {}),
+      node.callShared(readOutlook, {}),
     ]);
     if (otherClusters.length > 0)
       return 'Two clusters share one list: a listed node is in another cluster. `status` says how to merge them.';

@@ -7,7 +7,7 @@ import { bundledAsset } from '../base/index.ts';
 import { identify, type HttpHost } from '../client/index.ts';
 import { HttpError, RpcError, accessOf, type HttpApp } from '../net/index.ts';
 import {
-  NO_TOKEN,
+  NO_TOKEN_MESSAGE,
   serveDownloads,
   serveFiles,
   serveJobs,
@@ -15,7 +15,7 @@ import {
   viewCluster,
 } from './dashboard-routes.ts';
 import { serveMetrics } from './metrics.ts';
-import { ownNode, troubleOf, unlessUnavailable, type OwnNode } from './node-client.ts';
+import { createNodeClient, whyNotReady, unlessUnavailable, type NodeClient } from './node-client.ts';
 import type { NodeView } from './views.ts';
 
 const ASSETS = [
@@ -35,7 +35,7 @@ export function serveAssets(app: HttpApp): void {
 // The routes of the dashboard and of monitoring, and which of them need a token.
 
 /** Any other refusal means that the cluster cannot answer just now. */
-const STATUS_OF_REFUSAL = new Map([
+const STATUS_OF_RPC_ERROR = new Map([
   ['bad-name', 400],
   ['bad-pattern', 400],
   ['bad-request', 400],
@@ -46,25 +46,25 @@ const STATUS_OF_REFUSAL = new Map([
 
 function toHttpError(error: unknown): unknown {
   if (error instanceof RpcError)
-    return new HttpError(STATUS_OF_REFUSAL.get(error.code) ?? 503, error.message);
+    return new HttpError(STATUS_OF_RPC_ERROR.get(error.code) ?? 503, error.message);
   if (!(error instanceof z.ZodError)) return error;
   const [issue] = error.issues;
   return new HttpError(400, `The parameter ${issue?.path.join('.')} is wrong. ${issue?.message}.`);
 }
 
-function serveProbes(app: HttpApp, node: OwnNode): void {
+function serveProbes(app: HttpApp, node: NodeClient): void {
   app.get('/healthz', async (_request, reply) => {
-    const isAlive = await unlessUnavailable(node.shared(identify, {}));
+    const isAlive = await unlessUnavailable(node.callShared(identify, {}));
     return reply.code(isAlive ? 200 : 503).send(isAlive ? 'ok\n' : 'This node does not answer.\n');
   });
   app.get('/readyz', async (_request, reply) => {
-    const trouble = await troubleOf(node);
+    const trouble = await whyNotReady(node);
     return reply.code(trouble ? 503 : 200).send(`${trouble ?? 'ok'}\n`);
   });
 }
 
 export function serveWeb(app: HttpApp, host: HttpHost): void {
-  const node = ownNode(host);
+  const node = createNodeClient(host);
   app.setErrorHandler((error) => {
     throw toHttpError(error);
   });
@@ -75,10 +75,10 @@ export function serveWeb(app: HttpApp, host: HttpHost): void {
     guarded.addHook('onRequest', async (request, reply) => {
       if (accessOf(host.tokens, request.raw)) return;
       reply.header('www-authenticate', 'Bearer realm="maplejuice"');
-      throw new HttpError(401, NO_TOKEN);
+      throw new HttpError(401, NO_TOKEN_MESSAGE);
     });
     guarded.get('/dashboard/node', async (): Promise<NodeView> => {
-      const [{ address }, trouble] = await Promise.all([node.shared(identify, {}), troubleOf(node)]);
+      const [{ address }, trouble] = await Promise.all([node.callShared(identify, {}), whyNotReady(node)]);
       return { address, version: packageJson.version, trouble };
     });
     guarded.get('/dashboard/cluster', () => viewCluster(node));

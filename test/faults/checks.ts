@@ -11,8 +11,8 @@ import { LogDatabase } from '../../src/raft/database.ts';
 import * as sdfs from '../../src/sdfs/index.ts';
 import { contentOf, getLabel, putBytes } from './contents.ts';
 import type { Host } from './host.ts';
-import { FOLDER, type Site } from './cluster.ts';
-import { eventually, fail, say } from './reporting.ts';
+import { FOLDER, type FaultCluster } from './cluster.ts';
+import { eventually, fail, report } from './reporting.ts';
 
 /** Written once, at the start. The last has two blocks. */
 const KEPT_SIZES = [...Array(9).fill(5 * KIB), ...Array(4).fill(400 * KIB), 17 * MIB];
@@ -21,30 +21,30 @@ const KEPT = KEPT_SIZES.map((size, index) => ({ name: `kept/${index}`, label: `k
 const TRASH_KEEP_MS = 20_000;
 const ELECTION = /This node was elected master for term (\d+)\./g;
 
-export class Inspector {
+export class ClusterChecker {
   readonly masterOfTerm = new Map<string, string>();
   /** The checksum of each entry that some node has called committed. */
   readonly committed = new Map<number, number>();
-  readonly #site: Site;
+  readonly #cluster: FaultCluster;
   #keptFiles: sdfs.FileInfo[] | undefined;
 
-  constructor(site: Site) {
-    this.#site = site;
+  constructor(cluster: FaultCluster) {
+    this.#cluster = cluster;
   }
 
   async shortenRetention(): Promise<void> {
     const request = { requestId: randomUUID(), retention: { keepMs: TRASH_KEEP_MS } };
     await eventually('the trash is set', () =>
-      this.#site.ask(this.#site.hosts[0], sdfs.setRetention, request),
+      this.#cluster.call(this.#cluster.hosts[0], sdfs.setRetention, request),
     );
   }
 
   async storeKeptFiles(): Promise<void> {
-    const { hosts } = this.#site;
+    const { hosts } = this.#cluster;
     const store = ({ name, label }, index: number) =>
       eventually(`${name} is stored`, () =>
-        this.#site.through(hosts[index % hosts.length], (cluster) =>
-          putBytes(cluster, name, contentOf(label)),
+        this.#cluster.withConnection(hosts[index % hosts.length], (connection) =>
+          putBytes(connection, name, contentOf(label)),
         ),
       );
     await Promise.all(KEPT.map(store));
@@ -53,9 +53,9 @@ export class Inspector {
 
   async readKeptFiles(host: Host): Promise<void> {
     await eventually('the first files can be read', () =>
-      this.#site.through(host, async (cluster) => {
+      this.#cluster.withConnection(host, async (connection) => {
         for (const { name, label } of KEPT)
-          if ((await getLabel(cluster, name)) !== label) fail(`${name} has another file's bytes.`);
+          if ((await getLabel(connection, name)) !== label) fail(`${name} has another file's bytes.`);
       }),
     );
   }
@@ -63,45 +63,45 @@ export class Inspector {
   /** A node that is behind may lack files, but none may ever show one that was not written. */
   async compareNamespaces(): Promise<void> {
     const known = new Set(this.#keptFiles.map((file) => JSON.stringify(file)));
-    for (const host of this.#site.hosts) {
+    for (const host of this.#cluster.hosts) {
       await eventually(`${host.name} lists the first files`, async () => {
         const files = await this.#list(host, true);
-        const strange = files.find((file) => !known.has(JSON.stringify(file)));
-        if (strange) fail(`${host.name} lists a file that nobody wrote: ${JSON.stringify(strange)}`);
+        const unknown = files.find((file) => !known.has(JSON.stringify(file)));
+        if (unknown) fail(`${host.name} lists a file that nobody wrote: ${JSON.stringify(unknown)}`);
         assert.equal(files.length, known.size);
       });
     }
   }
 
   awaitService(host: Host): Promise<void> {
-    const put = (cluster) => putBytes(cluster, 'probe', contentOf('probe:1'));
-    return eventually(`a put through ${host.name} succeeds`, () => this.#site.through(host, put));
+    const put = (connection) => putBytes(connection, 'probe', contentOf('probe:1'));
+    return eventually(`a put through ${host.name} succeeds`, () => this.#cluster.withConnection(host, put));
   }
 
   /** It reads every replica. */
   awaitRepair(): Promise<void> {
     return eventually('every block has four sound replicas', async () => {
-      const report = await sdfs.runFsck((from) =>
-        this.#site.ask(this.#site.hosts[0], sdfs.fsckPage, { from }),
+      const fsckReport = await sdfs.runFsck((from) =>
+        this.#cluster.call(this.#cluster.hosts[0], sdfs.fsckPage, { from }),
       );
-      assert.deepEqual([report.damagedFiles, report.silentAddresses], [[], []]);
+      assert.deepEqual([fsckReport.damagedFiles, fsckReport.silentAddresses], [[], []]);
     });
   }
 
   /** For when the load has stopped and deleted its files. Their old versions must expire by themselves. */
-  awaitTidiness(): Promise<void> {
-    const { hosts } = this.#site;
+  awaitGarbageCollection(): Promise<void> {
+    const { hosts } = this.#cluster;
     return eventually('the garbage is gone', async () => {
-      const { fileCount } = await this.#site.ask(hosts[0], sdfs.trashTotal, { name: '' });
+      const { fileCount } = await this.#cluster.call(hosts[0], sdfs.trashTotal, { name: '' });
       assert.equal(fileCount, 0, `The trash still has ${fileCount} old versions.`);
-      const { files } = await this.#site.ask(hosts[0], sdfs.lookupFolder, { folder: '' });
+      const { files } = await this.#cluster.call(hosts[0], sdfs.lookupFolder, { folder: '' });
       const expected = new Map(hosts.map(({ address }) => [address, []]));
       for (const { id, holders } of files.flatMap(({ blocks }) => blocks)) {
         assert.equal(holders.length, sdfs.DEFAULT_REPLICAS, `Block ${id} has ${holders.length} replicas.`);
         for (const { address } of holders) expected.get(address).push(id);
       }
       for (const host of hosts) {
-        const { ids } = await this.#site.ask(host, sdfs.listBlocks, {});
+        const { ids } = await this.#cluster.call(host, sdfs.listBlocks, {});
         assert.deepEqual(ids.sort(), expected.get(host.address).sort());
         assert.deepEqual(globSync(['tmp/maplejuice-*', 'blocks/drafts/*'], { cwd: host.dataFolder }), []);
       }
@@ -109,7 +109,7 @@ export class Inspector {
   }
 
   checkElections(): void {
-    for (const host of this.#site.hosts) {
+    for (const host of this.#cluster.hosts) {
       for (const [, term] of host.log.matchAll(ELECTION)) {
         const other = this.masterOfTerm.get(term) ?? host.name;
         if (other !== host.name) fail(`Term ${term} had two masters, ${other} and ${host.name}.`);
@@ -137,7 +137,7 @@ export class Inspector {
   }
 
   async #list(host: Host, stale: boolean): Promise<sdfs.FileInfo[]> {
-    const { files } = await this.#site.ask(host, sdfs.listFiles, { name: 'kept', isPrefix: true, stale });
+    const { files } = await this.#cluster.call(host, sdfs.listFiles, { name: 'kept', isPrefix: true, stale });
     return files.map(({ addresses: _, fewestReplicas: __, ...file }) => file);
   }
 }
@@ -145,7 +145,7 @@ export class Inspector {
 // Samples memory, open files and disk use, and judges whether they stay flat.
 
 /** A shorter round is all warm-up: heaps, caches and the log are still growing to their sizes. */
-const LEAST_JUDGED_MINUTES = 20;
+const MIN_CHECKED_MINUTES = 20;
 const PERIODS = 5;
 const ALLOWED_GROWTH = 1.1;
 
@@ -153,7 +153,7 @@ interface Gauge {
   name: string;
   read: () => number;
   /** What it may rise by beyond `ALLOWED_GROWTH`, as it rises and falls in normal work. */
-  swing: number;
+  tolerance: number;
   samples: { atMs: number; value: number }[];
 }
 
@@ -161,15 +161,15 @@ function residentMib({ pid }: Host): number {
   return (Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'latin1'))[1]) * KIB) / MIB;
 }
 
-export class Resources {
+export class ResourceMonitor {
   readonly #gauges: Gauge[];
   readonly #startMs = performance.now();
 
-  constructor({ hosts, veterans }: Site) {
-    const gauge = (name, swing, read): Gauge => ({ name, swing, read, samples: [] });
+  constructor({ hosts, longRunning }: FaultCluster) {
+    const gauge = (name, tolerance, read): Gauge => ({ name, tolerance, read, samples: [] });
     this.#gauges = [
-      ...veterans.map((host) => gauge(`memory of ${host.name}, MiB`, 10, () => residentMib(host))),
-      ...veterans.map((host) =>
+      ...longRunning.map((host) => gauge(`memory of ${host.name}, MiB`, 10, () => residentMib(host))),
+      ...longRunning.map((host) =>
         gauge(`open files of ${host.name}`, 10, () => readdirSync(`/proc/${host.pid}/fd`).length),
       ),
       // Blocks move between hosts, and a log grows by 4 MiB between snapshots.
@@ -186,17 +186,17 @@ export class Resources {
   }
 
   /** Compares the last fifth of the round with the third. */
-  judge(minutes: number): void {
+  checkGrowth(minutes: number): void {
     const periodMs = (performance.now() - this.#startMs) / PERIODS;
-    const isJudged = minutes >= LEAST_JUDGED_MINUTES;
-    say(
-      `Medians of each fifth${isJudged ? '' : `, which are judged from ${LEAST_JUDGED_MINUTES} minutes up`}:`,
+    const isChecked = minutes >= MIN_CHECKED_MINUTES;
+    report(
+      `Medians of each fifth${isChecked ? '' : `, which are judged from ${MIN_CHECKED_MINUTES} minutes up`}:`,
     );
-    for (const { name, swing, samples } of this.#gauges) {
+    for (const { name, tolerance, samples } of this.#gauges) {
       const periods = Map.groupBy(samples, ({ atMs }) => Math.floor(atMs / periodMs));
       const medians = [...periods.values()].map((period) => median(period.map(({ value }) => value)));
-      say(`  ${name.padEnd(24)}${medians.map((value) => value.toFixed(0).padStart(6)).join('')}`);
-      if (isJudged && medians.at(-1) > medians[2] * ALLOWED_GROWTH + swing)
+      report(`  ${name.padEnd(24)}${medians.map((value) => value.toFixed(0).padStart(6)).join('')}`);
+      if (isChecked && medians.at(-1) > medians[2] * ALLOWED_GROWTH + tolerance)
         fail(`The ${name} keeps growing.`);
     }
   }

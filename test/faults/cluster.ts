@@ -14,7 +14,7 @@ const CALL_TIMEOUT_MS = 20_000;
 /** It lies on a /run of the round's own. */
 export const FOLDER = '/run/maplejuice';
 
-export class Dice extends SeededRandom {
+export class Random extends SeededRandom {
   pick<Item>(items: Item[]): Item {
     return items[this.below(items.length)];
   }
@@ -25,24 +25,24 @@ export class Dice extends SeededRandom {
   }
 
   /** Dice for something that goes at its own pace. */
-  fork(): Dice {
-    return new Dice(this.below(2 ** 32));
+  fork(): Random {
+    return new Random(this.below(2 ** 32));
   }
 }
 
-export class Site {
+export class FaultCluster {
   readonly hosts = Array.from({ length: HOST_COUNT }, (_, index) => new Host(index + 1, FOLDER));
   /** Only a restart of everything ends their nodes, so a leak has time to show. */
-  readonly veterans = this.hosts.slice(0, 2);
-  readonly mortals = this.hosts.slice(2);
+  readonly longRunning = this.hosts.slice(0, 2);
+  readonly killable = this.hosts.slice(2);
   readonly #secret = generateSecret();
   readonly #keys = deriveKeys(this.#secret);
   readonly #rpc = new RpcClient(this.#keys);
 
   async build(logFolder: string): Promise<void> {
     // A new network namespace has no address, not even loopback's. In a container, any shell may be process 1.
-    const isApart = process.ppid === 1 && Object.keys(networkInterfaces()).length === 0;
-    assert(isApart, 'A round needs namespaces of its own. Use npm run test:faults.');
+    const isIsolated = process.ppid === 1 && Object.keys(networkInterfaces()).length === 0;
+    assert(isIsolated, 'A round needs namespaces of its own. Use npm run test:faults.');
     await system(['mount', '-t', 'tmpfs', 'run', '/run']);
     mkdirSync(FOLDER);
     mkdirSync(logFolder, { recursive: true });
@@ -56,12 +56,19 @@ export class Site {
   }
 
   /** Only this host may answer. */
-  ask<Request, Response>(host: Host, method: Method<Request, Response>, request: Request): Promise<Response> {
+  call<Request, Response>(
+    host: Host,
+    method: Method<Request, Response>,
+    request: Request,
+  ): Promise<Response> {
     return this.#rpc.call({ address: host.address }, method, request, { timeoutMs: CALL_TIMEOUT_MS });
   }
 
   /** Works as a command given `--node HOST` does. */
-  async through<Result>(host: Host, work: (cluster: Connection) => Promise<Result>): Promise<Result> {
+  async withConnection<Result>(
+    host: Host,
+    work: (connection: Connection) => Promise<Result>,
+  ): Promise<Result> {
     const connection = connect({ address: host.address, keys: this.#keys });
     try {
       return await work(connection);
@@ -73,7 +80,7 @@ export class Site {
   /** Resolves with the master. */
   settled(): Promise<Host> {
     return eventually('all hosts list seven live voters and one master', async () => {
-      const lists = await Promise.all(this.hosts.map((host) => this.ask(host, members, {})));
+      const lists = await Promise.all(this.hosts.map((host) => this.call(host, members, {})));
       const alive = lists.map((list) => list.filter(({ state }) => state === 'alive'));
       for (const list of alive) assert.deepEqual(list, alive[0]);
       assert.equal(alive[0].filter(({ voter }) => voter).length, HOST_COUNT, JSON.stringify(lists[0]));
@@ -83,8 +90,8 @@ export class Site {
     });
   }
 
-  async crown(host: Host): Promise<Host> {
-    await eventually(`${host.name} is master`, () => this.ask(host, becomeMaster, {}));
+  async makeMaster(host: Host): Promise<Host> {
+    await eventually(`${host.name} is master`, () => this.call(host, becomeMaster, {}));
     return host;
   }
 }

@@ -12,16 +12,16 @@ export function contentOf(label: string): Buffer {
   return Buffer.concat([Buffer.from(`${label}\n`), cipher.update(Buffer.alloc(Number(label.split(':')[1])))]);
 }
 
-export async function putBytes(cluster: Connection, name: string, bytes: Buffer): Promise<void> {
-  await putFile(cluster, Readable.from([bytes]), name, { force: true });
+export async function putBytes(connection: Connection, name: string, bytes: Buffer): Promise<void> {
+  await putFile(connection, Readable.from([bytes]), name, { force: true });
 }
 
-export async function getBytes(cluster: Connection, name: string): Promise<Buffer> {
-  return buffer((await readFile(cluster, name)).bytes);
+export async function getBytes(connection: Connection, name: string): Promise<Buffer> {
+  return buffer((await readFile(connection, name)).bytes);
 }
 
-export async function getLabel(cluster: Connection, name: string): Promise<string> {
-  const bytes = await getBytes(cluster, name);
+export async function getLabel(connection: Connection, name: string): Promise<string> {
+  const bytes = await getBytes(connection, name);
   const [label] = /^\w+:\d{1,8}(?=\n)/.exec(bytes.toString('latin1', 0, 100)) ?? [];
   if (!label || !bytes.equals(contentOf(label))) fail(`A read of ${name} gave bytes that nobody wrote.`);
   return label;

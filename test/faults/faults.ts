@@ -5,12 +5,12 @@ import { closeSync, globSync, openSync, readFileSync, writeSync } from 'node:fs'
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { errorCode } from '../../src/base/index.ts';
-import type { Inspector } from './checks.ts';
+import type { ClusterChecker } from './checks.ts';
 import type { Host } from './host.ts';
-import type { Dice, Site } from './cluster.ts';
-import { say } from './reporting.ts';
+import type { Random, FaultCluster } from './cluster.ts';
+import { report } from './reporting.ts';
 
-const MOST_VICTIMS = 3;
+const MAX_VICTIMS = 3;
 const LOST_DATAGRAMS_PERCENT = 30;
 
 function namesOf(hosts: Host[]): string {
@@ -18,94 +18,94 @@ function namesOf(hosts: Host[]): string {
 }
 
 export class Faults {
-  readonly #site: Site;
-  readonly #inspector: Inspector;
-  readonly #dice: Dice;
+  readonly #cluster: FaultCluster;
+  readonly #checker: ClusterChecker;
+  readonly #random: Random;
 
-  constructor(site: Site, inspector: Inspector, dice: Dice) {
-    this.#site = site;
-    this.#inspector = inspector;
-    this.#dice = dice;
+  constructor(cluster: FaultCluster, checker: ClusterChecker, random: Random) {
+    this.#cluster = cluster;
+    this.#checker = checker;
+    this.#random = random;
   }
 
   async kill(): Promise<void> {
-    const victims = await this.#masterAndOthers(this.#site.mortals);
-    say(`SIGKILL: ${namesOf(victims)}`);
+    const victims = await this.#masterAndOthers(this.#cluster.killable);
+    report(`SIGKILL: ${namesOf(victims)}`);
     await this.#stop(victims, 'SIGKILL');
-    await this.#endure(victims);
+    await this.#waitDuringFault(victims);
     await Promise.all(victims.map((host) => host.start()));
   }
 
   async pause(): Promise<void> {
-    const victims = await this.#masterAndOthers(this.#site.hosts);
-    say(`SIGSTOP: ${namesOf(victims)}`);
+    const victims = await this.#masterAndOthers(this.#cluster.hosts);
+    report(`SIGSTOP: ${namesOf(victims)}`);
     for (const host of victims) host.signal('SIGSTOP');
-    await this.#endure(victims);
+    await this.#waitDuringFault(victims);
     for (const host of victims) host.signal('SIGCONT');
   }
 
   async partition(): Promise<void> {
-    const minority = await this.#masterAndOthers(this.#site.hosts);
-    const majority = this.#site.hosts.filter((host) => !minority.includes(host));
-    const kind = this.#dice.pick(['cut off', 'cut off', 'deaf', 'unheard']);
-    say(`Partition: ${namesOf(minority)} ${kind}`);
-    const deafen = (listeners: Host[], speakers: Host[]) =>
+    const minority = await this.#masterAndOthers(this.#cluster.hosts);
+    const majority = this.#cluster.hosts.filter((host) => !minority.includes(host));
+    const kind = this.#random.pick(['cut off', 'cut off', 'deaf', 'unheard']);
+    report(`Partition: ${namesOf(minority)} ${kind}`);
+    const dropTraffic = (listeners: Host[], speakers: Host[]) =>
       Promise.all(listeners.map(({ link }) => link.dropFrom(speakers.map((host) => host.link))));
     await Promise.all([
-      kind !== 'unheard' && deafen(minority, majority),
-      kind !== 'deaf' && deafen(majority, minority),
+      kind !== 'unheard' && dropTraffic(minority, majority),
+      kind !== 'deaf' && dropTraffic(majority, minority),
     ]);
-    await this.#endure(minority);
+    await this.#waitDuringFault(minority);
     await this.#healNetwork();
   }
 
   async loseDatagrams(): Promise<void> {
-    await this.#site.crown(this.#site.veterans[0]);
-    say(`Loss of ${LOST_DATAGRAMS_PERCENT}% of UDP`);
-    await Promise.all(this.#site.hosts.map(({ link }) => link.dropDatagrams(LOST_DATAGRAMS_PERCENT)));
-    await this.#endure([]);
+    await this.#cluster.makeMaster(this.#cluster.longRunning[0]);
+    report(`Loss of ${LOST_DATAGRAMS_PERCENT}% of UDP`);
+    await Promise.all(this.#cluster.hosts.map(({ link }) => link.dropDatagrams(LOST_DATAGRAMS_PERCENT)));
+    await this.#waitDuringFault([]);
     await this.#healNetwork();
   }
 
   async fillDisks(): Promise<void> {
-    const victims = await this.#masterAndOthers(this.#site.mortals);
-    say(`Full disk: ${namesOf(victims)}`);
-    for (const host of victims) host.excuse = /disk is full|no space left/;
+    const victims = await this.#masterAndOthers(this.#cluster.killable);
+    report(`Full disk: ${namesOf(victims)}`);
+    for (const host of victims) host.expectedExit = /disk is full|no space left/;
     await Promise.all(victims.map((host) => host.fillDisk()));
-    await this.#endure(victims);
+    await this.#waitDuringFault(victims);
     for (const host of victims) host.freeDisk();
     // A node may be in the middle of stopping.
     await this.#stop(victims, 'SIGKILL');
-    for (const host of victims) host.excuse = undefined;
+    for (const host of victims) host.expectedExit = undefined;
     await Promise.all(victims.map((host) => host.start()));
   }
 
   async rotBlocks(): Promise<void> {
-    const victims = this.#dice.shuffle(this.#site.mortals).slice(0, MOST_VICTIMS);
-    say(`Flipped bytes in blocks: ${namesOf(victims)}`);
+    const victims = this.#random.shuffle(this.#cluster.killable).slice(0, MAX_VICTIMS);
+    report(`Flipped bytes in blocks: ${namesOf(victims)}`);
     // In a running node, SQLite's cache would hide damage to small blocks until some later fault.
-    await this.#stop([victims[0]], this.#dice.pick(['SIGKILL', 'SIGTERM']));
-    const dice = this.#dice.fork();
+    await this.#stop([victims[0]], this.#random.pick(['SIGKILL', 'SIGTERM']));
+    const random = this.#random.fork();
     const pathsOf = (host: Host, pattern: string) => globSync(join(host.dataFolder, 'blocks', pattern));
-    for (const path of pathsOf(victims[0], 'rows.sqlite{,-wal}')) flipBits(path, dice, 20);
-    for (const path of victims.flatMap((host) => pathsOf(host, 'files/*/*'))) flipBits(path, dice, 1);
+    for (const path of pathsOf(victims[0], 'rows.sqlite{,-wal}')) flipBits(path, random, 20);
+    for (const path of victims.flatMap((host) => pathsOf(host, 'files/*/*'))) flipBits(path, random, 1);
     await victims[0].start();
-    await this.#inspector.readKeptFiles(victims[1]);
+    await this.#checker.readKeptFiles(victims[1]);
   }
 
   async rotMetadata(): Promise<void> {
-    const victims = this.#dice.shuffle(this.#site.mortals).slice(0, 2);
-    say(`Flipped bytes in the log: ${namesOf(victims)}`);
-    const dice = this.#dice.fork();
+    const victims = this.#random.shuffle(this.#cluster.killable).slice(0, 2);
+    report(`Flipped bytes in the log: ${namesOf(victims)}`);
+    const random = this.#random.fork();
     // A crash leaves the latest writes in the WAL, and a clean stop moves them to the main file.
     await Promise.all([this.#stop([victims[0]], 'SIGKILL'), this.#stop([victims[1]], 'SIGTERM')]);
-    flipBits(join(victims[0].dataFolder, 'consensus/log.sqlite-wal'), dice, 1);
-    flipBits(join(victims[1].dataFolder, 'consensus/log.sqlite'), dice, 1, 'kept/');
+    flipBits(join(victims[0].dataFolder, 'consensus/log.sqlite-wal'), random, 1);
+    flipBits(join(victims[1].dataFolder, 'consensus/log.sqlite'), random, 1, 'kept/');
     for (const host of victims) {
-      host.excuse = /The data folder is damaged/;
+      host.expectedExit = /The data folder is damaged/;
       await host.start();
-      host.excuse = undefined;
-      say(`  ${host.name} ${host.isRunning ? 'starts' : 'refuses, and is emptied'}`);
+      host.expectedExit = undefined;
+      report(`  ${host.name} ${host.isRunning ? 'starts' : 'refuses, and is emptied'}`);
       if (host.isRunning) continue;
       host.wipe();
       await host.start();
@@ -113,45 +113,45 @@ export class Faults {
   }
 
   async restartAll(): Promise<void> {
-    say('SIGKILL and restart of everything');
-    await this.#stop(this.#site.hosts, 'SIGKILL');
-    const startLater = (host: Host) => sleep(this.#dice.below(2000)).then(() => host.start());
-    await Promise.all(this.#site.hosts.map(startLater));
+    report('SIGKILL and restart of everything');
+    await this.#stop(this.#cluster.hosts, 'SIGKILL');
+    const startLater = (host: Host) => sleep(this.#random.below(2000)).then(() => host.start());
+    await Promise.all(this.#cluster.hosts.map(startLater));
   }
 
   /** The master comes first. */
   async #masterAndOthers(candidates: Host[]): Promise<Host[]> {
-    const victims = this.#dice.shuffle(candidates).slice(0, 1 + this.#dice.below(MOST_VICTIMS));
-    await this.#site.crown(victims[0]);
-    await sleep(500 + this.#dice.below(1000));
+    const victims = this.#random.shuffle(candidates).slice(0, 1 + this.#random.below(MAX_VICTIMS));
+    await this.#cluster.makeMaster(victims[0]);
+    await sleep(500 + this.#random.below(1000));
     return victims;
   }
 
   async #stop(hosts: Host[], signal: 'SIGKILL' | 'SIGTERM'): Promise<void> {
     await Promise.all(hosts.map((host) => host.stop(signal)));
-    for (const host of hosts) this.#inspector.checkCommitted(host);
+    for (const host of hosts) this.#checker.checkCommitted(host);
   }
 
   /** For a time that may or may not let repairs begin, and until the others have served a write. */
-  async #endure(victims: Host[]): Promise<void> {
-    const witness = this.#dice.pick(this.#site.hosts.filter((host) => !victims.includes(host)));
-    await Promise.all([sleep(2000 + this.#dice.below(8000)), this.#inspector.awaitService(witness)]);
+  async #waitDuringFault(victims: Host[]): Promise<void> {
+    const survivor = this.#random.pick(this.#cluster.hosts.filter((host) => !victims.includes(host)));
+    await Promise.all([sleep(2000 + this.#random.below(8000)), this.#checker.awaitService(survivor)]);
   }
 
   async #healNetwork(): Promise<void> {
-    await Promise.all(this.#site.hosts.map(({ link }) => link.heal()));
+    await Promise.all(this.#cluster.hosts.map(({ link }) => link.heal()));
   }
 }
 
 /** In place, as a disk would. With `marker`, it takes the byte after that text, which leaves a name a name. */
-function flipBits(path: string, dice: Dice, count: number, marker?: string): void {
+function flipBits(path: string, random: Random, count: number, marker?: string): void {
   try {
     const bytes = readFileSync(path);
     const file = openSync(path, 'r+');
     const marked = marker ? bytes.lastIndexOf(marker) : -1;
     for (let done = 0; done < count && bytes.length > 0; done++) {
-      const at = marked >= 0 ? marked + marker.length : dice.below(bytes.length);
-      writeSync(file, Buffer.of(bytes[at] ^ (marked >= 0 ? 0x40 : 1 << dice.below(8))), 0, 1, at);
+      const at = marked >= 0 ? marked + marker.length : random.below(bytes.length);
+      writeSync(file, Buffer.of(bytes[at] ^ (marked >= 0 ? 0x40 : 1 << random.below(8))), 0, 1, at);
     }
     closeSync(file);
   } catch (error) {
@@ -162,4 +162,12 @@ function flipBits(path: string, dice: Dice, count: number, marker?: string): voi
 
 // The faults that a round draws from, as methods of `Faults`. Every round also ends with `restartAll`.
 
-export const KINDS = ['kill', 'pause', 'partition', 'loseDatagrams', 'fillDisks', 'rotBlocks', 'rotMetadata'];
+export const FAULT_KINDS = [
+  'kill',
+  'pause',
+  'partition',
+  'loseDatagrams',
+  'fillDisks',
+  'rotBlocks',
+  'rotMetadata',
+];

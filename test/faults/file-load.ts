@@ -10,7 +10,7 @@ import { deleteFiles, rename } from '../../src/sdfs/index.ts';
 import { findViolation, type Model, type Operation } from '../support/linearizability.ts';
 import { contentOf, getLabel, putBytes } from './contents.ts';
 import type { Host } from './host.ts';
-import type { Dice, Site } from './cluster.ts';
+import type { Random, FaultCluster } from './cluster.ts';
 import { eventually, fail } from './reporting.ts';
 
 /** `side` is 0 or 1. A rename moves it onto the other. */
@@ -43,10 +43,10 @@ export class NamePair {
   }
 
   /** It throws if the outcome is unknown. Such a change may take effect at any later time, or never. */
-  async perform(cluster: Connection, input: Request): Promise<void> {
+  async perform(connection: Connection, input: Request): Promise<void> {
     const operation: Operation<Request, string> = { input, calledAt: performance.now() };
     if (input.verb !== 'get') this.#history.push(operation);
-    const output = await this.#send(cluster, input).catch((error) =>
+    const output = await this.#send(connection, input).catch((error) =>
       isRpcError(error, 'not-found') ? ABSENT : Promise.reject(error),
     );
     operation.outcome = { output, returnedAt: performance.now() };
@@ -66,13 +66,13 @@ export class NamePair {
     );
   }
 
-  async #send(cluster: Connection, request: Request): Promise<string> {
+  async #send(connection: Connection, request: Request): Promise<string> {
     const [name, other] = [this.names[request.side], this.names[1 - request.side]];
     const requestId = randomUUID();
-    if (request.verb === 'get') return getLabel(cluster, name);
-    if (request.verb === 'put') await putBytes(cluster, name, contentOf(request.label));
-    else if (request.verb === 'delete') await cluster.call(deleteFiles, { requestId, names: [name] });
-    else await cluster.call(rename, { requestId, from: name, to: other, force: true });
+    if (request.verb === 'get') return getLabel(connection, name);
+    if (request.verb === 'put') await putBytes(connection, name, contentOf(request.label));
+    else if (request.verb === 'delete') await connection.call(deleteFiles, { requestId, names: [name] });
+    else await connection.call(rename, { requestId, from: name, to: other, force: true });
     return DONE;
   }
 }
@@ -89,26 +89,26 @@ const SIZES = [0, 100, 100, 3 * KIB, 3 * KIB, 70 * KIB, 300 * KIB];
 
 export class FileLoad {
   readonly counts = { answered: 0, unknown: 0 };
-  readonly #site: Site;
+  readonly #cluster: FaultCluster;
   readonly #pairs: NamePair[] = [];
   readonly #clients: Promise<void>[];
-  readonly #meanRestMs: number;
+  readonly #meanPauseMs: number;
   #serial = 0;
   #isStopping = false;
 
-  constructor(site: Site, dice: Dice, requestsPerSecond: number) {
-    this.#site = site;
-    this.#meanRestMs = (1000 * (site.hosts.length + WRITER_COUNT)) / requestsPerSecond;
+  constructor(cluster: FaultCluster, random: Random, requestsPerSecond: number) {
+    this.#cluster = cluster;
+    this.#meanPauseMs = (1000 * (cluster.hosts.length + WRITER_COUNT)) / requestsPerSecond;
     this.#addPairs();
     // Readers have clients of their own, so that they go on asking a deposed master while writes wait.
-    const readers = site.hosts.map((host) => this.#work(dice.fork(), [host], ['get']));
+    const readers = cluster.hosts.map((host) => this.#work(random.fork(), [host], ['get']));
     const writers = Array.from({ length: WRITER_COUNT }, () =>
-      this.#work(dice.fork(), site.hosts, ['put', 'put', 'put', 'rename', 'delete']),
+      this.#work(random.fork(), cluster.hosts, ['put', 'put', 'put', 'rename', 'delete']),
     );
     this.#clients = [...readers, ...writers];
   }
 
-  async moveOn(): Promise<void> {
+  async rotateNames(): Promise<void> {
     for (const pair of this.#pairs.slice(-PAIRS_AT_ONCE)) pair.check();
     this.#addPairs();
     while (this.#pairs.length > PAIRS_KEPT) await this.#retire(this.#pairs.shift());
@@ -127,27 +127,27 @@ export class FileLoad {
 
   async #retire(pair: NamePair): Promise<void> {
     await eventually(`${pair.names.join(' and ')} can be read and deleted`, () =>
-      this.#site.through(this.#site.hosts[0], async (cluster) => {
-        for (const side of [0, 1]) await pair.perform(cluster, { verb: 'get', side });
+      this.#cluster.withConnection(this.#cluster.hosts[0], async (connection) => {
+        for (const side of [0, 1]) await pair.perform(connection, { verb: 'get', side });
       }),
     );
     pair.check();
     const request = { requestId: randomUUID(), names: pair.names, ignoreMissing: true };
     await eventually('old names are deleted', () =>
-      this.#site.ask(this.#site.hosts[0], deleteFiles, request),
+      this.#cluster.call(this.#cluster.hosts[0], deleteFiles, request),
     );
   }
 
-  async #work(dice: Dice, hosts: Host[], verbs: Request['verb'][]): Promise<void> {
+  async #work(random: Random, hosts: Host[], verbs: Request['verb'][]): Promise<void> {
     while (!this.#isStopping) {
-      await this.#site.through(dice.pick(hosts), async (cluster) => {
+      await this.#cluster.withConnection(random.pick(hosts), async (connection) => {
         for (let count = 0; count < REQUESTS_PER_CONNECTION && !this.#isStopping; count++) {
-          await sleep(dice.below(2 * this.#meanRestMs));
-          const verb = dice.pick(verbs);
-          const content = verb === 'put' && { label: `v${this.#serial++}:${dice.pick(SIZES)}` };
-          const pair = dice.pick(this.#pairs.slice(-PAIRS_AT_ONCE));
+          await sleep(random.below(2 * this.#meanPauseMs));
+          const verb = random.pick(verbs);
+          const content = verb === 'put' && { label: `v${this.#serial++}:${random.pick(SIZES)}` };
+          const pair = random.pick(this.#pairs.slice(-PAIRS_AT_ONCE));
           try {
-            await pair.perform(cluster, { verb, side: dice.below(2), ...content });
+            await pair.perform(connection, { verb, side: random.below(2), ...content });
             this.counts.answered++;
           } catch (error) {
             if (!(error instanceof OperationError)) fail(`A ${verb} failed with no sentence: ${error.stack}`);

@@ -85,8 +85,8 @@ export class Host {
   readonly disk: string;
   readonly dataFolder: string;
   /** While this is set, the node may end by itself, with a message that matches. */
-  excuse: RegExp | undefined;
-  #life: Running | undefined;
+  expectedExit: RegExp | undefined;
+  #current: Running | undefined;
   #logPath = '';
   #arguments: string[] = [];
 
@@ -99,12 +99,12 @@ export class Host {
   }
 
   get isRunning(): boolean {
-    const child = this.#life?.child;
+    const child = this.#current?.child;
     return child?.exitCode === null && child.signalCode === null;
   }
 
   get pid(): number {
-    return this.#life.child.pid;
+    return this.#current.child.pid;
   }
 
   get usedBytes(): number {
@@ -134,18 +134,18 @@ export class Host {
   /** Resolves when the node listens, or has refused to start. */
   async start(): Promise<void> {
     // In a session of its own, as a service is.
-    const life = start([...this.link.enter, ...MAPLEJUICE, ...this.#arguments], {
+    const current = start([...this.link.enter, ...MAPLEJUICE, ...this.#arguments], {
       input: null,
       detached: true,
     });
-    this.#life = life;
-    life.child.stderr.on('data', (text) => appendFileSync(this.#logPath, text));
-    const judged = life.outcome.then((outcome) => this.#judge(life, outcome));
-    await Promise.race([once(life.child.stdout, 'data'), judged]);
+    this.#current = current;
+    current.child.stderr.on('data', (text) => appendFileSync(this.#logPath, text));
+    const exited = current.outcome.then((outcome) => this.#checkExit(current, outcome));
+    await Promise.race([once(current.child.stdout, 'data'), exited]);
   }
 
   async stop(signal: 'SIGKILL' | 'SIGTERM'): Promise<void> {
-    const { child, outcome } = this.#life;
+    const { child, outcome } = this.#current;
     child.kill(signal);
     await outcome;
   }
@@ -172,10 +172,10 @@ export class Host {
     rmSync(join(this.disk, 'ballast'));
   }
 
-  #judge({ child }: Running, { status, signal, stderr }: Outcome): void {
-    const lastWords = stderr.trimEnd().split('\n').at(-1);
-    const wasTold = child.killed && (signal === 'SIGKILL' || status === 0);
-    if (!wasTold && !this.excuse?.test(lastWords))
-      fail(`${this.name} ended by itself, with ${status ?? signal}: ${lastWords}`);
+  #checkExit({ child }: Running, { status, signal, stderr }: Outcome): void {
+    const lastLine = stderr.trimEnd().split('\n').at(-1);
+    const wasSignalled = child.killed && (signal === 'SIGKILL' || status === 0);
+    if (!wasSignalled && !this.expectedExit?.test(lastLine))
+      fail(`${this.name} ended by itself, with ${status ?? signal}: ${lastLine}`);
   }
 }

@@ -9,17 +9,17 @@ import { isRpcError } from '../../src/net/index.ts';
 import { deleteFolder } from '../../src/sdfs/index.ts';
 import { maplejuice } from '../support/command.ts';
 import { getBytes, putBytes } from './contents.ts';
-import type { Dice, Site } from './cluster.ts';
+import type { Random, FaultCluster } from './cluster.ts';
 import { eventually, fail } from './reporting.ts';
 
 const INPUT = 'kept/text';
 const NO_CLUSTER_STATUS = 3;
-const REST_MS = 5000;
+const PAUSE_MS = 5000;
 /** Slow, so that faults find tasks at work. */
 const SLOW_MAPLE = String.raw`sleep 3; tr ' ' '\n' | sed 's/$/\t1/'`;
 
 /** Each gives the commands that leave the counts under `name`. */
-const RECIPES = [
+const JOB_COMMANDS = [
   (name) => [['run', '--maple', SLOW_MAPLE, '--juice', 'sum', ...runArguments(name)]],
   (name) => [['run', 'wordcount', ...runArguments(name)]],
   (name) => [
@@ -34,24 +34,24 @@ function runArguments(name: string): string[] {
 
 export class JobLoad {
   checkedCount = 0;
-  readonly #site: Site;
-  readonly #dice: Dice;
+  readonly #cluster: FaultCluster;
+  readonly #random: Random;
   #working: Promise<void>;
   #isStopping = false;
 
-  constructor(site: Site, dice: Dice) {
-    this.#site = site;
-    this.#dice = dice;
+  constructor(cluster: FaultCluster, random: Random) {
+    this.#cluster = cluster;
+    this.#random = random;
   }
 
   async start(): Promise<void> {
-    const word = () => `w${this.#dice.below(1 + this.#dice.below(2000))}`;
+    const word = () => `w${this.#random.below(1 + this.#random.below(2000))}`;
     const lines = Array.from({ length: 4000 }, () => Array.from({ length: 8 }, word));
     const counts = [...Map.groupBy(lines.flat(), (one) => one)].map(
       ([one, all]) => `${one}\t${all.length}\n`,
     );
     const text = Buffer.from(lines.map((line) => `${line.join(' ')}\n`).join(''));
-    await this.#retry('the text is stored', (cluster) => putBytes(cluster, INPUT, text));
+    await this.#retry('the text is stored', (connection) => putBytes(connection, INPUT, text));
     this.#working = this.#work(counts.sort().join(''));
   }
 
@@ -59,8 +59,8 @@ export class JobLoad {
     this.#isStopping = true;
     await this.#working;
     // These include the jobs whose submitters never heard that they were accepted.
-    const jobs = await this.#retry('every job has ended', async (cluster) => {
-      const all = await cluster.call(listJobs, {});
+    const jobs = await this.#retry('every job has ended', async (connection) => {
+      const all = await connection.call(listJobs, {});
       assert(all.every(hasEnded), 'Some have not.');
       return all;
     });
@@ -71,28 +71,28 @@ export class JobLoad {
   async #work(expected: string): Promise<void> {
     for (let number = 0; !this.#isStopping; number++) {
       const name = `results/${number}`;
-      if (await this.#runAll(RECIPES[number % RECIPES.length](name))) {
-        const result = await this.#retry(`${name} can be read`, (cluster) => getBytes(cluster, name));
+      if (await this.#runAll(JOB_COMMANDS[number % JOB_COMMANDS.length](name))) {
+        const result = await this.#retry(`${name} can be read`, (connection) => getBytes(connection, name));
         if (result.toString() !== expected) fail(`The job that made ${name} gave wrong counts.`);
         this.checkedCount++;
         await this.#deleteResults();
       }
-      await sleep(REST_MS);
+      await sleep(PAUSE_MS);
     }
   }
 
   /** False if a command found no cluster to take its job. */
   async #runAll(commands: string[][]): Promise<boolean> {
     for (const words of commands) {
-      const { address } = this.#dice.pick(this.#site.hosts);
+      const { address } = this.#random.pick(this.#cluster.hosts);
       const { status, stdout, stderr } = await maplejuice([...words, '--detach', '--node', address]);
       if (status !== 0) {
         if (status !== NO_CLUSTER_STATUS) fail(`${words.join(' ')} ended with ${status}: ${stderr}`);
         return false;
       }
       const id = stdout.trim();
-      const job = await this.#retry(`${id} has ended`, async (cluster) => {
-        const view = await cluster.call(watchJob, { id, retriesSeen: 0, waitMs: 5000 });
+      const job = await this.#retry(`${id} has ended`, async (connection) => {
+        const view = await connection.call(watchJob, { id, retriesSeen: 0, waitMs: 5000 });
         assert(hasEnded(view), JSON.stringify(view));
         return view;
       });
@@ -106,14 +106,14 @@ export class JobLoad {
   }
 
   #deleteResults(): Promise<unknown> {
-    return this.#retry('the results are deleted', (cluster) =>
-      cluster
+    return this.#retry('the results are deleted', (connection) =>
+      connection
         .call(deleteFolder, { requestId: randomUUID(), folder: 'results' })
         .catch((error) => isRpcError(error, 'not-found') || Promise.reject(error)),
     );
   }
 
   #retry(goal: string, work) {
-    return eventually(goal, () => this.#site.through(this.#dice.pick(this.#site.hosts), work));
+    return eventually(goal, () => this.#cluster.withConnection(this.#random.pick(this.#cluster.hosts), work));
   }
 }

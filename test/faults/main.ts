@@ -6,7 +6,7 @@ import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
-import { KINDS } from './faults.ts';
+import { FAULT_KINDS } from './faults.ts';
 
 const PACKAGE_OF = { ip: 'iproute2', nft: 'nftables', nsenter: 'util-linux', mount: 'mount' };
 
@@ -20,7 +20,7 @@ const program = new Command('npm run test:faults --')
   .option('--seed <n>', 'chooses the faults and the load (default: at random)', positiveNumber)
   .option('--minutes <n>', 'go on for this long (default: each kind of fault once)', positiveNumber)
   .option('--rate <n>', 'file requests a second, at most', positiveNumber, 20)
-  .addOption(new Option('--only <faults...>', 'leave out the other kinds').choices(KINDS))
+  .addOption(new Option('--only <faults...>', 'leave out the other kinds').choices(FAULT_KINDS))
   .parse();
 const { seed = randomInt(1, 1_000_000), minutes = 0, rate, only } = program.opts();
 

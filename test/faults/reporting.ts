@@ -18,7 +18,7 @@ export function fail(message: string): void {
   failure.reject(new Error(message));
 }
 
-export function say(text: string): void {
+export function report(text: string): void {
   console.log(`${new Date().toISOString().slice(11, 19)} ${text}`);
 }
 
@@ -28,7 +28,7 @@ export async function eventually<Result>(goal: string, attempt: () => Promise<Re
   let waitedMs = 0;
   const timer = setInterval(() => {
     waitedMs += REMINDER_INTERVAL_MS;
-    const tell = waitedMs < MAX_WAIT_MS ? say : fail;
+    const tell = waitedMs < MAX_WAIT_MS ? report : fail;
     tell(`  Waited ${waitedMs / 1000} s until ${goal}: ${causeOf(lastError)}`);
   }, REMINDER_INTERVAL_MS);
   for (;;) {

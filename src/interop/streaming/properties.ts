@@ -88,8 +88,8 @@ function isDefaultClass(name: string, value: string): boolean {
   return given === '' || DEFAULT_CLASSES.some(([property, usual]) => property.test(name) && given === usual);
 }
 
-export function unsupportedClass(place: string, name: string, advice: string): UsageError {
-  return new UsageError(`${place} names the Java class ${name}, and MapleJuice runs no Java. ${advice}`);
+export function unsupportedClass(source: string, name: string, advice: string): UsageError {
+  return new UsageError(`${source} names the Java class ${name}, and MapleJuice runs no Java. ${advice}`);
 }
 
 /** As programs see them: under each of their names, with `_` for all but letters and digits. */
@@ -166,7 +166,7 @@ export class Properties {
   }
 
   /** Call it last. It refuses what would have changed the result, and notes what would only have tuned Hadoop. */
-  accountForUnread(): void {
+  checkUnread(): void {
     const ignored: string[] = [];
     for (const [name, typed] of this.#unread) {
       const value = this.values.get(name) ?? '';

@@ -67,11 +67,11 @@ const WHOLE_LINE: Cut = { separator: '\r', keyFields: 1 };
 const KEY_ALONE: Joining = { joint: '', keeps: 'key' };
 
 /** Returns which of the supported classes is named, with Hadoop's package or without. */
-export function chooseClass<Name extends string>(place: string, given: string, supported: Name[]): Name {
+export function chooseClass<Name extends string>(source: string, given: string, supported: Name[]): Name {
   const simpleName = simpleNameOf(given);
   const found = supported.find((name) => name === simpleName);
   if (found !== undefined) return found;
-  throw unsupportedClass(place, given, `It has its own ${new Intl.ListFormat('en-GB').format(supported)}.`);
+  throw unsupportedClass(source, given, `It has its own ${new Intl.ListFormat('en-GB').format(supported)}.`);
 }
 
 function isKeyOnly(end: `${'map' | 'reduce'}.${'input' | 'output'}`, properties: Properties): boolean {
@@ -167,7 +167,7 @@ function mapSideOf(
 }
 
 /** Each program's lines are joined at once in the way that their next reader wants. */
-export function pairUp(
+export function withPairing(
   { maple, combine, juice }: Programs,
   reduction: 'none' | 'aggregate' | 'programs',
   args: StreamingArguments,

@@ -15,11 +15,11 @@ import {
 import type { PartFormat, Program } from '../../workers/index.ts';
 import { StreamingArguments, readPath, shippedFilesOf, splitPaths, type ShippedFile } from './arguments.ts';
 import { Properties, asVariables, unsupportedClass } from './properties.ts';
-import { chooseClass, inputFormatOf, pairUp } from './records.ts';
+import { chooseClass, inputFormatOf, withPairing } from './records.ts';
 
 export type CommandFlag = 'mapper' | 'combiner' | 'reducer';
 
-export interface CommandSetting {
+export interface CommandContext {
   /** The digits that follow `job_`. */
   jobNumber: string;
   mayFail: boolean;
@@ -69,7 +69,7 @@ function taskVariables(flag: CommandFlag, jobNumber: string): Record<string, str
 export function programOf(
   flag: CommandFlag,
   command: string | undefined,
-  { jobNumber, mayFail, files, mapEnv, reduceEnv }: CommandSetting,
+  { jobNumber, mayFail, files, mapEnv, reduceEnv }: CommandContext,
 ): Program | undefined {
   const identity = `org.apache.hadoop.mapred.lib.Identity${flag === 'mapper' ? 'Mapper' : 'Reducer'}`;
   if (command === undefined || command === identity) return undefined;
@@ -195,7 +195,7 @@ export function translateStreaming(words: string[], nowMs: number = Date.now()):
   const reducer = args.first('reducer');
   const reduction = juices === 0 ? 'none' : reducer?.toLowerCase() === 'aggregate' ? 'aggregate' : 'programs';
   const commandVariables = commandVariablesOf(args, properties);
-  const setting: CommandSetting = {
+  const context: CommandContext = {
     jobNumber: `${nowMs}_0001`,
     mayFail: !properties.flag('stream.non.zero.exit.is.failure', true),
     files: shippedFilesOf(args),
@@ -203,10 +203,10 @@ export function translateStreaming(words: string[], nowMs: number = Date.now()):
     reduceEnv: phaseVariablesOf('reduce', properties, commandVariables),
   };
   const programs = {
-    maple: programOf('mapper', args.first('mapper'), setting),
+    maple: programOf('mapper', args.first('mapper'), context),
     ...(reduction === 'programs' && {
-      combine: programOf('combiner', args.first('combiner'), setting),
-      juice: programOf('reducer', reducer, setting),
+      combine: programOf('combiner', args.first('combiner'), context),
+      juice: programOf('reducer', reducer, context),
     }),
   };
   const name = properties.text('mapreduce.job.name');
@@ -214,23 +214,23 @@ export function translateStreaming(words: string[], nowMs: number = Date.now()):
     ['mapreduce.job.name', 'streamjob'],
     ['mapreduce.job.reduces', String(juices)],
     ...properties.values,
-    ['mapreduce.job.id', `job_${setting.jobNumber}`],
+    ['mapreduce.job.id', `job_${context.jobNumber}`],
     ['mapreduce.output.fileoutputformat.outputdir', output],
   ]);
   const env = { ...variables, ...commandVariables };
   const stage: StageSpec = {
-    ...pairUp(programs, reduction, args, properties),
+    ...withPairing(programs, reduction, args, properties),
     splitRule: splitRuleOf(args, properties),
     parts: partFormatOf(args, properties),
     options: { ...retryOptionsOf(properties), juices, partitioner: 'hash', env },
   };
-  properties.accountForUnread();
+  properties.checkUnread();
   const flagNotes = IGNORED_FLAGS.filter((flag) => args.has(flag)).map((flag) => `-${flag} has no effect.`);
   return {
     stage,
     inputs: args.all('input').flatMap(splitPaths),
     output,
-    files: setting.files,
+    files: context.files,
     name,
     isInBackground: args.has('background'),
     notes: [...properties.notes, ...flagNotes],

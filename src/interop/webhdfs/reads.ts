@@ -17,7 +17,7 @@ import {
   type TreeEntry,
 } from '../../sdfs/index.ts';
 import { DEFAULT_MODES, isMarker } from './writes.ts';
-import { Fault, isKeyed, shown, type Answer, type Call } from './request.ts';
+import { WebHdfsError, isKeyed, quotedPath, type WebHdfsResponse, type WebHdfsRequest } from './request.ts';
 
 /** SDFS has no users, but clients expect the fields. */
 const OWNER = 'maplejuice';
@@ -45,8 +45,8 @@ function statusOf(entry: TreeEntry, pathSuffix: string): object {
   return { ...common, type: 'FILE', length, replication, blockSize: BLOCK_BYTES };
 }
 
-export async function getFileStatus(call: Call): Promise<Answer> {
-  return { json: { FileStatus: statusOf(await call.require(), '') } };
+export async function getFileStatus(request: WebHdfsRequest): Promise<WebHdfsResponse> {
+  return { json: { FileStatus: statusOf(await request.require(), '') } };
 }
 
 function childStatusOf(entry: TreeEntry): object {
@@ -54,7 +54,10 @@ function childStatusOf(entry: TreeEntry): object {
 }
 
 /** The children that clients are shown, from the name `start` on. A folder sorts as its name with a `/`. */
-async function* childPages({ cluster, name, signal }: Call, start?: string): AsyncGenerator<TreeEntry[]> {
+async function* childPages(
+  { cluster, name, signal }: WebHdfsRequest,
+  start?: string,
+): AsyncGenerator<TreeEntry[]> {
   for await (const files of allPages((after = start) =>
     cluster.call(listChildren, { name, after }, { signal }),
   ))
@@ -62,10 +65,10 @@ async function* childPages({ cluster, name, signal }: Call, start?: string): Asy
 }
 
 /** A page at a time, so a folder of any size takes little memory. */
-async function* listingOf(call: Call): AsyncGenerator<string> {
+async function* listingOf(request: WebHdfsRequest): AsyncGenerator<string> {
   let opening = '{"FileStatuses":{"FileStatus":[';
   let separator = '';
-  for await (const files of childPages(call)) {
+  for await (const files of childPages(request)) {
     const statuses = files.map((entry) => JSON.stringify(childStatusOf(entry)));
     if (statuses.length > 0) {
       yield opening + separator + statuses.join(',');
@@ -75,18 +78,18 @@ async function* listingOf(call: Call): AsyncGenerator<string> {
   yield `${opening}]}}`;
 }
 
-export async function listStatus(call: Call): Promise<Answer> {
-  const entry = await call.require();
+export async function listStatus(request: WebHdfsRequest): Promise<WebHdfsResponse> {
+  const entry = await request.require();
   if (entry.kind === 'file') return { json: { FileStatuses: { FileStatus: [statusOf(entry, '')] } } };
-  return { headers: { 'content-type': 'application/json; charset=utf-8' }, stream: listingOf(call) };
+  return { headers: { 'content-type': 'application/json; charset=utf-8' }, stream: listingOf(request) };
 }
 
 /** The folders whose names come before this child's, but which SDFS lists after it, as `a/` after `a.txt`. */
-async function foldersListedLate(call: Call, { name }: TreeEntry): Promise<TreeEntry[]> {
+async function foldersListedLate(request: WebHdfsRequest, { name }: TreeEntry): Promise<TreeEntry[]> {
   const folders: TreeEntry[] = [];
-  for (let end = folderPrefix(call.name).length + 1; end < name.length; end++) {
+  for (let end = folderPrefix(request.name).length + 1; end < name.length; end++) {
     const isDots = /(^|\/)\.\.?$/.test(name.slice(0, end));
-    const entry = name.charAt(end) < '/' && !isDots ? await call.find(name.slice(0, end)) : null;
+    const entry = name.charAt(end) < '/' && !isDots ? await request.find(name.slice(0, end)) : null;
     if (entry?.kind === 'folder') folders.push(entry);
   }
   return folders;
@@ -96,33 +99,33 @@ async function foldersListedLate(call: Call, { name }: TreeEntry): Promise<TreeE
  * More than a batch of the children after that name, or else all of them. They are in the plain order of their
  * names, so that the next batch starts at the right place even if the last child has been deleted meanwhile.
  */
-async function childrenAfter(call: Call, startAfter: string): Promise<TreeEntry[]> {
-  const start = folderPrefix(call.name) + startAfter;
+async function childrenAfter(request: WebHdfsRequest, startAfter: string): Promise<TreeEntry[]> {
+  const start = folderPrefix(request.name) + startAfter;
   const isAfter = ({ name }: TreeEntry): boolean => compareNames(name, start) > 0;
   const children: TreeEntry[] = [];
-  for await (const page of childPages(call, start)) {
+  for await (const page of childPages(request, start)) {
     if (children.push(...page.filter(isAfter)) <= ENTRIES_PER_BATCH) continue;
-    children.push(...(await foldersListedLate(call, children.at(-1)!)).filter(isAfter));
+    children.push(...(await foldersListedLate(request, children.at(-1)!)).filter(isAfter));
     break;
   }
   return children.sort((a, b) => compareNames(a.name, b.name));
 }
 
-export async function listStatusBatch(call: Call): Promise<Answer> {
-  const entry = await call.require();
+export async function listStatusBatch(request: WebHdfsRequest): Promise<WebHdfsResponse> {
+  const entry = await request.require();
   const statuses =
     entry.kind === 'file'
       ? [statusOf(entry, '')]
-      : (await childrenAfter(call, call.text('startafter') ?? '')).map(childStatusOf);
+      : (await childrenAfter(request, request.text('startafter') ?? '')).map(childStatusOf);
   const partialListing = { FileStatuses: { FileStatus: statuses.slice(0, ENTRIES_PER_BATCH) } };
   // The true count would take a walk through the whole folder, and clients only compare it with 0.
   const remainingEntries = Math.max(0, statuses.length - ENTRIES_PER_BATCH);
   return { json: { DirectoryListing: { partialListing, remainingEntries } } };
 }
 
-export async function getContentSummary(call: Call): Promise<Answer> {
-  const { cluster, name, signal } = call;
-  const isFolder = (await call.require()).kind === 'folder';
+export async function getContentSummary(request: WebHdfsRequest): Promise<WebHdfsResponse> {
+  const { cluster, name, signal } = request;
+  const isFolder = (await request.require()).kind === 'folder';
   const summary = { directoryCount: Number(isFolder), fileCount: 0, length: 0, spaceConsumed: 0 };
   let previous = '';
   for await (const file of allFiles((after) => cluster.call(listFiles, { name, after }, { signal }))) {
@@ -138,61 +141,61 @@ export async function getContentSummary(call: Call): Promise<Answer> {
   return { json: { ContentSummary: { ...summary, quota: NO_QUOTA, spaceQuota: NO_QUOTA } } };
 }
 
-async function locate(call: Call): Promise<LocatedFile> {
+async function locate(request: WebHdfsRequest): Promise<LocatedFile> {
   try {
-    return (await readFile(call.cluster, call.name, { signal: call.signal })).file;
+    return (await readFile(request.cluster, request.name, { signal: request.signal })).file;
   } catch (error) {
     // For the cause in WebHDFS's words.
-    if (isRpcError(error, 'not-found')) await call.requireFile();
+    if (isRpcError(error, 'not-found')) await request.requireFile();
     throw error;
   }
 }
 
-export async function open(call: Call): Promise<Answer> {
-  const [start = 0, length = Infinity] = [call.count('offset'), call.count('length')];
-  const file = await locate(call);
+export async function open(request: WebHdfsRequest): Promise<WebHdfsResponse> {
+  const [start = 0, length = Infinity] = [request.count('offset'), request.count('length')];
+  const file = await locate(request);
   if (start > file.sizeBytes) {
-    const cause = `The offset ${start} is past the end of ${shown(file.name)}, at ${file.sizeBytes}.`;
-    throw new Fault('IllegalArgumentException', cause);
+    const cause = `The offset ${start} is past the end of ${quotedPath(file.name)}, at ${file.sizeBytes}.`;
+    throw new WebHdfsError('IllegalArgumentException', cause);
   }
-  if (call.flag('noredirect')) return call.redirect();
+  if (request.flag('noredirect')) return request.redirect();
   const end = Math.min(start + length, file.sizeBytes);
   return {
     // With the length, a client can tell a read that failed halfway from a short file.
     headers: { 'content-type': 'application/octet-stream', 'content-length': end - start },
-    stream: bytesOf(call.cluster, file, { start, end, signal: call.signal }),
+    stream: bytesOf(request.cluster, file, { start, end, signal: request.signal }),
   };
 }
 
-async function digestOf({ cluster, signal }: Call, file: LocatedFile): Promise<string> {
+async function digestOf({ cluster, signal }: WebHdfsRequest, file: LocatedFile): Promise<string> {
   const digest = new Digest();
   for await (const piece of bytesOf(cluster, file, { signal })) digest.add(piece);
   return digest.finish();
 }
 
 /** A file that was put together from parts has no stored digest, and is read. */
-export async function getFileChecksum(call: Call): Promise<Answer> {
-  const file = await locate(call);
-  const [version = '', tag = ''] = (file.digest || (await digestOf(call, file))).split(':');
+export async function getFileChecksum(request: WebHdfsRequest): Promise<WebHdfsResponse> {
+  const file = await locate(request);
+  const [version = '', tag = ''] = (file.digest || (await digestOf(request, file))).split(':');
   const bytes = Buffer.from(tag, 'base64url');
   const algorithm = `MAPLEJUICE-${version.toUpperCase()}`;
   return { json: { FileChecksum: { algorithm, bytes: bytes.toString('hex'), length: bytes.length } } };
 }
 
 /** So a relative path is the same name as on the command line. */
-export function getHomeDirectory(): Promise<Answer> {
+export function getHomeDirectory(): Promise<WebHdfsResponse> {
   return Promise.resolve({ json: { Path: '/' } });
 }
 
 /** `hadoop fs -rm` asks for these, to learn whether it should move files to a trash folder. */
-export function getServerDefaults(): Promise<Answer> {
+export function getServerDefaults(): Promise<WebHdfsResponse> {
   const FsServerDefaults = { blockSize: BLOCK_BYTES, replication: DEFAULT_REPLICAS, trashInterval: 0 };
   return Promise.resolve({ json: { FsServerDefaults } });
 }
 
 /** Spark asks for these before it reads. No host is named, since all data passes through the node that is asked. */
-export async function getFileBlockLocations(call: Call): Promise<Answer> {
-  const { sizeBytes: length } = await locate(call);
+export async function getFileBlockLocations(request: WebHdfsRequest): Promise<WebHdfsResponse> {
+  const { sizeBytes: length } = await locate(request);
   const nowhere = { names: [], hosts: [], cachedHosts: [], topologyPaths: [], storageTypes: [] };
   return { json: { BlockLocations: { BlockLocation: [{ offset: 0, length, corrupt: false, ...nowhere }] } } };
 }

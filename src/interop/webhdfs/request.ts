@@ -29,7 +29,7 @@ const EXCEPTION_OF_CODE = new Map<string, Exception>([
   ['not-member', 'RetriableException'],
 ]);
 
-export class Fault extends OperationError {
+export class WebHdfsError extends OperationError {
   readonly exception: Exception;
 
   constructor(exception: Exception, message: string) {
@@ -38,22 +38,22 @@ export class Fault extends OperationError {
   }
 }
 
-export function shown(name: string): string {
+export function quotedPath(name: string): string {
   return quote(`/${name}`);
 }
 
 /** Python's `hdfs` looks for the words "does not exist". */
-export function missing(name: string): Fault {
-  return new Fault('FileNotFoundException', `${shown(name)} does not exist.`);
+export function notFoundError(name: string): WebHdfsError {
+  return new WebHdfsError('FileNotFoundException', `${quotedPath(name)} does not exist.`);
 }
 
-export function taken(name: string): Fault {
-  return new Fault('FileAlreadyExistsException', `${shown(name)} already exists.`);
+export function alreadyExistsError(name: string): WebHdfsError {
+  return new WebHdfsError('FileAlreadyExistsException', `${quotedPath(name)} already exists.`);
 }
 
-export function answerFor(error: unknown): { status: number; body: object } {
+export function errorResponseOf(error: unknown): { status: number; body: object } {
   const known = error instanceof RpcError ? EXCEPTION_OF_CODE.get(error.code) : undefined;
-  const exception = error instanceof Fault ? error.exception : (known ?? 'IOException');
+  const exception = error instanceof WebHdfsError ? error.exception : (known ?? 'IOException');
   const [status, javaPackage] = EXCEPTIONS[exception];
   const message = error instanceof OperationError ? error.message : `${causeOf(error)}.`;
   return {
@@ -67,7 +67,7 @@ export function answerFor(error: unknown): { status: number; body: object } {
 export const ROOT_PATH = '/webhdfs/v1';
 const MAX_USER_LENGTH = 100;
 
-export interface Answer {
+export interface WebHdfsResponse {
   /** 200 by default. */
   status?: number;
   headers?: Record<string, string | number>;
@@ -80,9 +80,9 @@ export function isKeyed(entry: TreeEntry | null): boolean {
   return entry?.kind === 'file' && entry.isKeyed === true;
 }
 
-export class Call {
+export class WebHdfsRequest {
   readonly cluster: Cluster;
-  readonly request: IncomingMessage;
+  readonly http: IncomingMessage;
   /** Aborts when the client has gone. */
   readonly signal: AbortSignal;
   /** In its one spelling. The root is the empty text. */
@@ -91,9 +91,9 @@ export class Call {
   /** As in Hadoop, their names are in any letter case. Clients add some of their own, which are ignored. */
   readonly #parameters: URLSearchParams;
 
-  constructor(cluster: Cluster, request: IncomingMessage, signal: AbortSignal) {
-    const [, path = '', query] = /^([^?]*)(.*)$/s.exec(request.url ?? '') ?? [];
-    this.request = request;
+  constructor(cluster: Cluster, http: IncomingMessage, signal: AbortSignal) {
+    const [, path = '', query] = /^([^?]*)(.*)$/s.exec(http.url ?? '') ?? [];
+    this.http = http;
     this.signal = signal;
     this.name = folderName(decodeURIComponent(path).slice(ROOT_PATH.length));
     this.#path = path;
@@ -101,7 +101,7 @@ export class Call {
       [...new URLSearchParams(query)].map(([key, value]): [string, string] => [key.toLowerCase(), value]),
     );
     const user = this.text('user.name')?.slice(0, MAX_USER_LENGTH) ?? 'anonymous';
-    this.cluster = actingAs(`${user}@${request.socket.remoteAddress} (WebHDFS)`, cluster);
+    this.cluster = actingAs(`${user}@${http.socket.remoteAddress} (WebHDFS)`, cluster);
   }
 
   text(key: string): string | undefined {
@@ -111,7 +111,7 @@ export class Call {
   flag(key: string): boolean {
     const value = this.text(key) ?? 'false';
     if (/^(true|false)$/i.test(value)) return value.toLowerCase() === 'true';
-    throw new Fault('IllegalArgumentException', `${key} must be true or false, not ${quote(value)}.`);
+    throw new WebHdfsError('IllegalArgumentException', `${key} must be true or false, not ${quote(value)}.`);
   }
 
   count(key: string, least: number = 0, most: number = Number.MAX_SAFE_INTEGER): number | undefined {
@@ -119,12 +119,12 @@ export class Call {
     if (value === undefined) return undefined;
     if (/^\d+$/.test(value) && Number(value) >= least && Number(value) <= most) return Number(value);
     const cause = `${key} must be a whole number from ${least} to ${most}, not ${quote(value)}.`;
-    throw new Fault('IllegalArgumentException', cause);
+    throw new WebHdfsError('IllegalArgumentException', cause);
   }
 
   /** Sends the client to this same node for the data. `data=true` marks that second request, as in HttpFS. */
-  redirect(): Answer {
-    const { host, 'x-forwarded-proto': proxied } = this.request.headers;
+  redirect(): WebHdfsResponse {
+    const { host, 'x-forwarded-proto': proxied } = this.http.headers;
     const parameters = new URLSearchParams(this.#parameters);
     parameters.delete('noredirect');
     parameters.set('data', 'true');
@@ -140,14 +140,14 @@ export class Call {
 
   async require(): Promise<TreeEntry> {
     const entry = await this.find();
-    if (!entry) throw missing(this.name);
+    if (!entry) throw notFoundError(this.name);
     if (!isKeyed(entry)) return entry;
-    const cause = `${shown(this.name)} holds the keys of a maple. Make a file of them with juice.`;
-    throw new Fault('UnsupportedOperationException', cause);
+    const cause = `${quotedPath(this.name)} holds the keys of a maple. Make a file of them with juice.`;
+    throw new WebHdfsError('UnsupportedOperationException', cause);
   }
 
   async requireFile(): Promise<void> {
     if ((await this.require()).kind === 'folder')
-      throw new Fault('FileNotFoundException', `${shown(this.name)} is a folder, not a file.`);
+      throw new WebHdfsError('FileNotFoundException', `${quotedPath(this.name)} is a folder, not a file.`);
   }
 }

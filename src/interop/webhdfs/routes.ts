@@ -6,7 +6,7 @@ import { quote } from '../../base/index.ts';
 import type { HttpHost } from '../../client/index.ts';
 import { HttpError, accessOf, type Access, type HttpApp, type HttpTokens } from '../../net/index.ts';
 import * as reads from './reads.ts';
-import { Call, Fault, ROOT_PATH, answerFor, type Answer } from './request.ts';
+import { WebHdfsRequest, WebHdfsError, ROOT_PATH, errorResponseOf, type WebHdfsResponse } from './request.ts';
 import { append, create, mkdirs, remove, rename, setPermission, setReplication, setTimes } from './writes.ts';
 
 const TOKEN_PATH = '/webhdfs/token';
@@ -29,7 +29,7 @@ export function serveOAuth(scope: HttpApp, tokens: HttpTokens): void {
 
 // WebHDFS on a node's HTTP port: checks the token, picks the operation, and sends its answer.
 
-type Operation = (call: Call) => Promise<Answer>;
+type Operation = (request: WebHdfsRequest) => Promise<WebHdfsResponse>;
 
 /** Those under GET only read. */
 const OPERATIONS = new Map<string, [method: string, run: Operation]>([
@@ -55,24 +55,27 @@ const OPERATIONS = new Map<string, [method: string, run: Operation]>([
 function checkAccess(access: Access | undefined, method: string): void {
   if (access === undefined) {
     const advice = 'Pass what `maplejuice token` prints, as delegation= or as Authorization: Bearer.';
-    throw new Fault('SecurityException', `The token is missing or wrong. ${advice}`);
+    throw new WebHdfsError('SecurityException', `The token is missing or wrong. ${advice}`);
   }
   if (access === 'read' && method !== 'GET')
-    throw new Fault(
+    throw new WebHdfsError(
       'AccessControlException',
       'This token only reads. Use that of `maplejuice token --write`.',
     );
 }
 
-function operationOf(call: Call): Operation {
-  const op = call.text('op')?.toUpperCase() ?? '';
+function operationOf(request: WebHdfsRequest): Operation {
+  const op = request.text('op')?.toUpperCase() ?? '';
   const [method, run] = OPERATIONS.get(op) ?? [];
   if (!run) {
     const known = [...OPERATIONS.keys()].join(', ');
-    throw new Fault('UnsupportedOperationException', `SDFS has no operation ${quote(op)}. It has ${known}.`);
+    throw new WebHdfsError(
+      'UnsupportedOperationException',
+      `SDFS has no operation ${quote(op)}. It has ${known}.`,
+    );
   }
-  if (method !== call.request.method)
-    throw new Fault('IllegalArgumentException', `${op} takes the HTTP method ${method}.`);
+  if (method !== request.http.method)
+    throw new WebHdfsError('IllegalArgumentException', `${op} takes the HTTP method ${method}.`);
   return run;
 }
 
@@ -81,8 +84,8 @@ function serveOperations(scope: HttpApp, { cluster, tokens }: HttpHost): void {
   scope.removeAllContentTypeParsers();
   scope.addContentTypeParser('*', (_request, _body, done) => done(null));
   scope.setErrorHandler((error, _request, reply) => {
-    const { status, body } = answerFor(
-      error instanceof HttpError ? new Fault('AccessControlException', error.message) : error,
+    const { status, body } = errorResponseOf(
+      error instanceof HttpError ? new WebHdfsError('AccessControlException', error.message) : error,
     );
     if (status === 401) reply.header('www-authenticate', 'Bearer');
     return reply.code(status).type('application/json').send(body);
@@ -92,12 +95,12 @@ function serveOperations(scope: HttpApp, { cluster, tokens }: HttpHost): void {
       url,
       method: ['GET', 'PUT', 'POST', 'DELETE'],
       exposeHeadRoute: false,
-      handler: async ({ raw: request, method }, reply) => {
-        checkAccess(accessOf(tokens, request), method);
+      handler: async ({ raw: http, method }, reply) => {
+        checkAccess(accessOf(tokens, http), method);
         const client = new AbortController();
         reply.raw.on('close', () => client.abort());
-        const call = new Call(cluster, request, client.signal);
-        const { status = 200, headers = {}, json, stream } = await operationOf(call)(call);
+        const request = new WebHdfsRequest(cluster, http, client.signal);
+        const { status = 200, headers = {}, json, stream } = await operationOf(request)(request);
         return reply
           .code(status)
           .headers(headers)

@@ -43,10 +43,10 @@ export function useToken(): string | null {
 
 const INTERVAL_MS = 1000;
 /** After a slow answer the page rests this many times as long, so that it never keeps a node busy. */
-const REST_FACTOR = 4;
-const MAX_REST_MS = 30_000;
+const BACKOFF_FACTOR = 4;
+const MAX_BACKOFF_MS = 30_000;
 
-export class Refusal extends Error {
+export class RequestError extends Error {
   /** 0 if no answer came. */
   readonly status: number;
 
@@ -56,64 +56,70 @@ export class Refusal extends Error {
   }
 }
 
-export async function ask<Answer>(what: string, parameters: Parameters, init?: RequestInit): Promise<Answer> {
+export async function fetchJson<Answer>(
+  what: string,
+  parameters: Parameters,
+  init?: RequestInit,
+): Promise<Answer> {
   try {
     const headers = { authorization: `Bearer ${storedToken()}` };
     const response = await fetch(withParameters(`dashboard/${what}`, parameters), { ...init, headers });
     const answer: unknown = await response.json();
     if (response.ok) return answer as Answer;
-    throw new Refusal(response.status, (answer as { error: string }).error);
+    throw new RequestError(response.status, (answer as { error: string }).error);
   } catch (error) {
-    throw error instanceof Refusal ? error : new Refusal(0, 'The node does not answer. Trying again…');
+    throw error instanceof RequestError
+      ? error
+      : new RequestError(0, 'The node does not answer. Trying again…');
   }
 }
 
-export interface Live<Answer> {
+export interface Polled<Answer> {
   /** It outlasts a passing error. */
   data?: Answer;
-  error?: Refusal;
+  error?: RequestError;
 }
 
-interface Pace<Answer> {
+interface PollOptions<Answer> {
   intervalMs?: number;
   /** Whether this answer will never change. */
   isFinal?: (answer: Answer) => boolean;
 }
 
-function rest(durationMs: number): Promise<void> {
+function sleepUntilVisible(durationMs: number): Promise<void> {
   // A hidden tab gets no frames.
   return new Promise((resolve) => setTimeout(() => requestAnimationFrame(() => resolve()), durationMs));
 }
 
 /** When the parameters change, the last answer stays until the next. Use a `key` where it must not. */
-export function useLive<Answer>(
+export function usePolling<Answer>(
   what: string,
   parameters: Parameters = {},
-  pace: Pace<Answer> = {},
-): Live<Answer> {
-  const [live, setLive] = useState<Live<Answer>>({});
+  options: PollOptions<Answer> = {},
+): Polled<Answer> {
+  const [polled, setPolled] = useState<Polled<Answer>>({});
   useEffect(() => {
-    const ending = new AbortController();
-    const { signal } = ending;
+    const controller = new AbortController();
+    const { signal } = controller;
     const follow = async (): Promise<void> => {
       while (!signal.aborted) {
         const startMs = performance.now();
         try {
-          const data = await ask<Answer>(what, parameters, { signal });
-          setLive({ data });
-          if (pace.isFinal?.(data)) return;
+          const data = await fetchJson<Answer>(what, parameters, { signal });
+          setPolled({ data });
+          if (options.isFinal?.(data)) return;
         } catch (caught) {
           if (signal.aborted) return;
-          const error = caught as Refusal;
-          const isPassing = error.status === 0 || error.status >= 500;
-          setLive(({ data }) => ({ data: isPassing ? data : undefined, error }));
+          const error = caught as RequestError;
+          const isTransient = error.status === 0 || error.status >= 500;
+          setPolled(({ data }) => ({ data: isTransient ? data : undefined, error }));
         }
-        const restMs = Math.min(REST_FACTOR * (performance.now() - startMs), MAX_REST_MS);
-        await rest(Math.max(pace.intervalMs ?? INTERVAL_MS, restMs));
+        const backoffMs = Math.min(BACKOFF_FACTOR * (performance.now() - startMs), MAX_BACKOFF_MS);
+        await sleepUntilVisible(Math.max(options.intervalMs ?? INTERVAL_MS, backoffMs));
       }
     };
     void follow();
-    return (): void => ending.abort();
+    return (): void => controller.abort();
   }, [withParameters(what, parameters)]);
-  return live;
+  return polled;
 }

@@ -2,8 +2,8 @@
 
 import type { VNode } from 'preact';
 import type { ClusterEvent, ClusterView, MemberView } from '../views.ts';
-import { count, duration, moment, number, size } from './format.ts';
-import { useLive } from './api.ts';
+import { count, duration, dateTime, number, size } from './format.ts';
+import { usePolling } from './api.ts';
 import { Card, Figure, Loaded, Meter, State, Table, useTitle, type Tone } from './components.tsx';
 import { linkTo } from './route.ts';
 
@@ -75,7 +75,7 @@ function Summary(cluster: ClusterView): VNode {
   );
 }
 
-function Room({
+function FreeSpace({
   freeBytes,
   totalBytes,
   isFull,
@@ -118,10 +118,10 @@ function Member({ address, state, master, voter, leaving, vitals, space }: Membe
             </Meter>
           </td>
           <td>
-            <Room {...vitals.memory} />
+            <FreeSpace {...vitals.memory} />
           </td>
           <td>
-            <Room {...space} />
+            <FreeSpace {...space} />
           </td>
           <td class="number">{size(space.stored.sizeBytes)}</td>
           <td
@@ -146,7 +146,7 @@ function Events({ events }: ClusterView): VNode {
       <ol class="events">
         {events.map(({ timeMs, level, message, job }) => (
           <li key={`${timeMs} ${job} ${message}`}>
-            <time class="faint">{moment(timeMs)}</time>
+            <time class="faint">{dateTime(timeMs)}</time>
             <span class={`pulse ${TONE_OF_LEVEL[level]}`}>
               {job && <a href={linkTo('jobs', { id: job })}>{job}</a>}
               {job ? ` ${message}` : message}
@@ -163,7 +163,7 @@ export function ClusterPage(): VNode {
   return (
     <>
       <h1>Cluster</h1>
-      <Loaded live={useLive<ClusterView>('cluster')}>
+      <Loaded polled={usePolling<ClusterView>('cluster')}>
         {(cluster) => (
           <>
             <Summary {...cluster} />

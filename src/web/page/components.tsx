@@ -3,7 +3,7 @@
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect } from 'preact/hooks';
 import type { PhaseProgress } from '../views.ts';
-import type { Live } from './api.ts';
+import type { Polled } from './api.ts';
 import { count, number, size } from './format.ts';
 
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'plain';
@@ -36,10 +36,10 @@ export function Notice({ tone, children }: Parent & { tone: Tone }): VNode {
 
 /** Shows the answer once there is one, under any error. */
 export function Loaded<Answer>(props: {
-  live: Live<Answer>;
+  polled: Polled<Answer>;
   children: (data: Answer) => ComponentChildren;
 }): VNode {
-  const { data, error } = props.live;
+  const { data, error } = props.polled;
   return (
     <>
       {/* The frame says when the node is gone. */}

@@ -14,9 +14,9 @@ import type {
   TreeEntry,
   VersionInfo,
 } from '../views.ts';
-import { storedToken, useLive } from './api.ts';
+import { storedToken, usePolling } from './api.ts';
 import { Card, Figure, Loaded, Notice, Output, Table, useTitle } from './components.tsx';
-import { count, moment, nameWord, number, size, timeLeft } from './format.ts';
+import { count, dateTime, shellName, number, size, timeLeft } from './format.ts';
 import { linkTo, type Parameters } from './route.ts';
 
 export function EntryLink({ name, kind, show }: { name: string; kind: string; show?: string }): VNode {
@@ -29,19 +29,19 @@ export function EntryLink({ name, kind, show }: { name: string; kind: string; sh
 
 interface PagingProps {
   /** The parameters that all its pages have. */
-  place: Parameters;
+  common: Parameters;
   start: string | undefined;
   from: string | undefined;
   next: string | undefined;
   children?: ComponentChildren;
 }
 
-export function Paging({ place, start, from, next, children }: PagingProps): VNode {
+export function Paging({ common, start, from, next, children }: PagingProps): VNode {
   // The address follows a moment later, and must not undo what was typed meanwhile.
   const [typed, setTyped] = useState<string>();
-  const narrow = (text: string): void => {
+  const filterBy = (text: string): void => {
     setTyped(text);
-    location.replace(linkTo('files', { ...place, start: text }));
+    location.replace(linkTo('files', { ...common, start: text }));
   };
   return (
     <div class="row">
@@ -50,16 +50,16 @@ export function Paging({ place, start, from, next, children }: PagingProps): VNo
         aria-label="Names that start with"
         placeholder="Names that start with…"
         value={typed ?? start ?? ''}
-        onInput={({ currentTarget }) => narrow(currentTarget.value)}
+        onInput={({ currentTarget }) => filterBy(currentTarget.value)}
         onBlur={() => setTyped(undefined)}
       />
       {from && (
-        <a key="first" class="button" href={linkTo('files', { ...place, start })}>
+        <a key="first" class="button" href={linkTo('files', { ...common, start })}>
           First page
         </a>
       )}
       {next && (
-        <a key="next" class="button" href={linkTo('files', { ...place, start, from: next })}>
+        <a key="next" class="button" href={linkTo('files', { ...common, start, from: next })}>
           Next page
         </a>
       )}
@@ -73,7 +73,7 @@ export function Paging({ place, start, from, next, children }: PagingProps): VNo
 export function Removed({ reason, atMs, by }: RemovalInfo): VNode {
   return (
     <>
-      {reason === 'deleted' ? 'Deleted' : 'Replaced'} {moment(atMs)} by <bdi>{by}</bdi>
+      {reason === 'deleted' ? 'Deleted' : 'Replaced'} {dateTime(atMs)} by <bdi>{by}</bdi>
     </>
   );
 }
@@ -96,7 +96,7 @@ export function Download(props: { name: string; version: number | undefined; isP
 
 /** Without a version, it undoes the latest deletion in a folder. */
 export function RestoreCommand({ name, version }: { name: string; version?: number }): VNode {
-  const command = `maplejuice restore ${nameWord(name)}${version === undefined ? '' : ` --file-version ${version}`}`;
+  const command = `maplejuice restore ${shellName(name)}${version === undefined ? '' : ` --file-version ${version}`}`;
   const code = useRef<HTMLElement>(null);
   const [label, setLabel] = useState('Copy');
   const copy = async (): Promise<void> => {
@@ -124,7 +124,7 @@ function Version({ name, version, sizeBytes, modifiedMs, removal }: VersionInfo)
     <li>
       <div class="with-button">
         <div>
-          <strong>Version {version}</strong> · {size(sizeBytes)} · written {moment(modifiedMs)}
+          <strong>Version {version}</strong> · {size(sizeBytes)} · written {dateTime(modifiedMs)}
           <p class="faint">
             {removal ? (
               <>
@@ -157,11 +157,15 @@ export function Versions({ versions }: { versions: VersionInfo[] }): VNode {
 // One file: its first lines, its versions and where its replicas are. A deleted file has no replicas to show.
 
 /** Without a version, it is of the current one. */
-function Beginning({ name, version }: { name: string; version?: number }): VNode {
-  const live = useLive<Preview>('preview', { name, version: version?.toString() }, { isFinal: () => true });
+function FilePreview({ name, version }: { name: string; version?: number }): VNode {
+  const polled = usePolling<Preview>(
+    'preview',
+    { name, version: version?.toString() },
+    { isFinal: () => true },
+  );
   return (
     <Card title="Preview" aside={<Download name={name} version={version} isPrimary />}>
-      <Loaded live={live}>
+      <Loaded polled={polled}>
         {({ text, isWhole }) =>
           text ? (
             <>
@@ -218,13 +222,13 @@ export function FileDetails(file: FileView): VNode {
         >
           on {count(addresses.length, 'node')}
         </Figure>
-        <Figure label="Modified" value={moment(modifiedMs)}>
+        <Figure label="Modified" value={dateTime(modifiedMs)}>
           {versions.length > 1
             ? `${count(versions.length - 1, 'old version')} kept`
             : 'no old version is kept'}
         </Figure>
       </dl>
-      <Beginning key={`${digest} ${modifiedMs}`} name={name} />
+      <FilePreview key={`${digest} ${modifiedMs}`} name={name} />
       {versions.length > 1 && <Versions versions={versions} />}
       {blockCount > 0 && <Blocks {...file} />}
     </>
@@ -241,7 +245,7 @@ export function DeletedFile({ versions }: DeletedView): VNode {
           : 'No file has this name now. Its old versions can be restored while they are in the trash.'}
       </Notice>
       <Versions versions={versions} />
-      <Beginning key={`${digest} ${version}`} name={name} version={version} />
+      <FilePreview key={`${digest} ${version}`} name={name} version={version} />
     </>
   );
 }
@@ -277,7 +281,7 @@ export function Trash(props: TrashView & { parameters: Parameters }): VNode {
     (entry) => entry.kind === 'folder' || entry.newest.removal.reason === 'deleted',
   );
   const controls = (
-    <Paging place={{ name, show }} start={start} from={from} next={next}>
+    <Paging common={{ name, show }} start={start} from={from} next={next}>
       {hasFiles && (
         <a class="button" href={linkTo('files', { name })}>
           Current files
@@ -316,7 +320,7 @@ export function Trash(props: TrashView & { parameters: Parameters }): VNode {
 // Browsing SDFS, a folder and a page at a time.
 
 /** From the trash, it leads to the trash of the folders above. */
-function Trail({ name, show }: { name: string; show: string | undefined }): VNode {
+function Breadcrumbs({ name, show }: { name: string; show: string | undefined }): VNode {
   const parts = name.split('/').filter(Boolean);
   const steps = ['Files', ...parts].map((part, depth) =>
     depth === parts.length ? (
@@ -344,7 +348,7 @@ function FolderRow(entry: TreeEntry): VNode {
         <>
           <td class="number">{size(entry.sizeBytes)}</td>
           <td class="number">{entry.replicas}</td>
-          <td class="number">{moment(entry.modifiedMs)}</td>
+          <td class="number">{dateTime(entry.modifiedMs)}</td>
         </>
       ) : (
         <td colSpan={3} />
@@ -362,7 +366,7 @@ function Folder({
 }: FolderView & { parameters: Parameters }): VNode {
   const { start, from } = parameters;
   const controls = (
-    <Paging place={{ name }} start={start} from={from} next={next}>
+    <Paging common={{ name }} start={start} from={from} next={next}>
       {hasTrash && (
         <a class="button" href={linkTo('files', { name, show: 'trash' })}>
           Trash
@@ -398,12 +402,12 @@ function Contents({ view, parameters }: { view: NameView; parameters: Parameters
 
 export function FilesPage({ parameters }: { parameters: Parameters }): VNode {
   const { name = '' } = parameters;
-  const live = useLive<NameView>('files', parameters, { intervalMs: 2000 });
+  const polled = usePolling<NameView>('files', parameters, { intervalMs: 2000 });
   useTitle(name || 'Files');
   return (
     <>
-      <Trail name={name} show={parameters.show && 'trash'} />
-      <Loaded live={live}>{(view) => <Contents view={view} parameters={parameters} />}</Loaded>
+      <Breadcrumbs name={name} show={parameters.show && 'trash'} />
+      <Loaded polled={polled}>{(view) => <Contents view={view} parameters={parameters} />}</Loaded>
     </>
   );
 }

@@ -15,7 +15,7 @@ export function timeLeft(remainingMs: number): string {
 }
 
 /** For a command in a shell. A slash in front leaves the name the same, and keeps it from being an option. */
-export function nameWord(name: string): string {
+export function shellName(name: string): string {
   return shellWord(name.startsWith('-') ? `/${name}` : name);
 }
 
@@ -32,7 +32,7 @@ export function times(ratio: number): string {
 }
 
 /** In the browser's time zone, and without the date if it is today's. Swedish writes it as ISO 8601 does. */
-export function moment(timeMs: number): string {
+export function dateTime(timeMs: number): string {
   return new Date(timeMs).toLocaleString('sv').replace(`${new Date().toLocaleDateString('sv')} `, '');
 }
 

@@ -34,13 +34,13 @@ export function median(values: number[]): number | undefined {
 }
 
 /** There must be an item. */
-export function greatest<Item>(items: Item[], amountOf: (item: Item) => number): Item {
+export function maxBy<Item>(items: Item[], amountOf: (item: Item) => number): Item {
   return items.reduce((best, item) => (amountOf(item) > amountOf(best) ? item : best));
 }
 
 export function spanOf(attempts: Attempt[]): [startMs: number, endMs: number] {
   const endOf = ({ startedMs, durationMs }: Attempt): number => startedMs + durationMs;
-  return [greatest(attempts, ({ startedMs }) => -startedMs).startedMs, endOf(greatest(attempts, endOf))];
+  return [maxBy(attempts, ({ startedMs }) => -startedMs).startedMs, endOf(maxBy(attempts, endOf))];
 }
 
 function phaseOf(name: string, tasks: TaskView[], nowMs: number): Phase {
@@ -66,8 +66,8 @@ function phaseOf(name: string, tasks: TaskView[], nowMs: number): Phase {
     spanMs: endMs - startMs,
     medianMs,
     medianBytes: median(tasks.flatMap((task) => task.attempts[0]?.inputBytes ?? [])) ?? 0,
-    slowest: greatest(attempts, ({ durationMs }) => durationMs),
-    largest: greatest(attempts, ({ inputBytes = 0 }) => inputBytes),
+    slowest: maxBy(attempts, ({ durationMs }) => durationMs),
+    largest: maxBy(attempts, ({ inputBytes = 0 }) => inputBytes),
   };
 }
 
@@ -92,12 +92,12 @@ export interface Finding {
   task?: string;
 }
 
-function placesOf(attempts: Attempt[]): string {
+function describeNodes(attempts: Attempt[]): string {
   const nodes = [...new Set(attempts.map(({ node }) => node))];
   return nodes.length > 1 ? `on ${nodes.length} nodes` : `on ${nodes[0]}`;
 }
 
-function* mishaps(phases: Phase[]): Generator<Finding> {
+function* failureFindings(phases: Phase[]): Generator<Finding> {
   const byState = Map.groupBy(
     phases.flatMap(({ attempts }) => attempts),
     ({ state }) => state,
@@ -108,13 +108,13 @@ function* mishaps(phases: Phase[]): Generator<Finding> {
   ] as const) {
     const attempts = byState.get(state);
     if (!attempts) continue;
-    const { task, error = '' } = greatest(attempts, ({ startedMs }) => -startedMs);
+    const { task, error = '' } = maxBy(attempts, ({ startedMs }) => -startedMs);
     const verb = state === 'failed' ? state : attempts.length > 1 ? 'were lost' : 'was lost';
     const first = attempts.length > 1 ? 'The first: ' : '';
     yield {
       title,
       task,
-      text: `${count(attempts.length, 'attempt')} ${verb} ${placesOf(attempts)}. ${first}${error}`,
+      text: `${count(attempts.length, 'attempt')} ${verb} ${describeNodes(attempts)}. ${first}${error}`,
     };
   }
 }
@@ -126,7 +126,7 @@ function isOversized({ inputBytes = 0 }: Attempt, { medianBytes }: Phase): boole
 interface SlowNode {
   node: string;
   /** The median time of its tasks, and how many times that of the median node it is. */
-  paceMs: number;
+  nodeMedianMs: number;
   ratio: number;
 }
 
@@ -134,16 +134,19 @@ function slowNodesOf(phase: Phase): SlowNode[] {
   const done = phase.attempts.filter(
     (attempt) => attempt.state === 'succeeded' && !isOversized(attempt, phase),
   );
-  const paces = [...Map.groupBy(done, ({ node }) => node)].map(([node, attempts]) => ({
+  const nodeMedians = [...Map.groupBy(done, ({ node }) => node)].map(([node, attempts]) => ({
     node,
     attemptCount: attempts.length,
-    paceMs: median(attempts.map(({ durationMs }) => durationMs)) ?? 0,
+    nodeMedianMs: median(attempts.map(({ durationMs }) => durationMs)) ?? 0,
   }));
-  const usualMs = Math.max(1, median(paces.map(({ paceMs }) => paceMs)) ?? 0);
+  const usualMs = Math.max(1, median(nodeMedians.map(({ nodeMedianMs }) => nodeMedianMs)) ?? 0);
   const limitMs = Math.max(OUTLIER_RATIO * usualMs, usualMs + MIN_SLOWNESS_MS);
-  return paces
-    .filter(({ paceMs, attemptCount }) => paceMs > limitMs && attemptCount >= MIN_ATTEMPTS_TO_JUDGE_NODE)
-    .map(({ node, paceMs }) => ({ node, paceMs, ratio: paceMs / usualMs }));
+  return nodeMedians
+    .filter(
+      ({ nodeMedianMs, attemptCount }) =>
+        nodeMedianMs > limitMs && attemptCount >= MIN_ATTEMPTS_TO_JUDGE_NODE,
+    )
+    .map(({ node, nodeMedianMs }) => ({ node, nodeMedianMs, ratio: nodeMedianMs / usualMs }));
 }
 
 function skewOf(
@@ -159,15 +162,15 @@ function skewOf(
   return { title: 'Skew', task, text: `${task} has ${input}, and ${time}. ${cause}` };
 }
 
-function* delays(phase: Phase): Generator<Finding> {
+function* slownessFindings(phase: Phase): Generator<Finding> {
   const slowNodes = slowNodesOf(phase);
-  for (const { node, paceMs, ratio } of slowNodes) {
-    const text = `A ${phase.name} task takes ${duration(paceMs)} on ${node}, ${times(ratio)} as long as elsewhere.`;
+  for (const { node, nodeMedianMs, ratio } of slowNodes) {
+    const text = `A ${phase.name} task takes ${duration(nodeMedianMs)} on ${node}, ${times(ratio)} as long as elsewhere.`;
     yield { title: 'Slow node', text };
   }
-  const isAtNodesPace = (attempt: Attempt): boolean =>
+  const isUsualForSlowNode = (attempt: Attempt): boolean =>
     slowNodes.some(
-      ({ node, paceMs }) => node === attempt.node && attempt.durationMs <= OUTLIER_RATIO * paceMs,
+      ({ node, nodeMedianMs }) => node === attempt.node && attempt.durationMs <= OUTLIER_RATIO * nodeMedianMs,
     );
   const { medianMs = 0, spanMs } = phase;
   const costly = phase.attempts.filter(
@@ -176,12 +179,14 @@ function* delays(phase: Phase): Generator<Finding> {
   const skewed = costly.filter((attempt) => isOversized(attempt, phase));
   if (skewed.length > 0)
     yield skewOf(
-      greatest(skewed, ({ durationMs }) => durationMs),
+      maxBy(skewed, ({ durationMs }) => durationMs),
       phase,
     );
-  const unexplained = costly.filter((attempt) => !isOversized(attempt, phase) && !isAtNodesPace(attempt));
+  const unexplained = costly.filter(
+    (attempt) => !isOversized(attempt, phase) && !isUsualForSlowNode(attempt),
+  );
   if (unexplained.length === 0) return;
-  const { task, node, state, durationMs } = greatest(unexplained, (attempt) => attempt.durationMs);
+  const { task, node, state, durationMs } = maxBy(unexplained, (attempt) => attempt.durationMs);
   const isOvertaken =
     state === 'killed' && phase.attempts.some((other) => other.task === task && other.state === 'succeeded');
   const text =
@@ -192,7 +197,7 @@ function* delays(phase: Phase): Generator<Finding> {
   yield { title: 'Straggler', task, text };
 }
 
-function* waste(job: JobPageView, phases: Phase[]): Generator<Finding> {
+function* wasteFindings(job: JobPageView, phases: Phase[]): Generator<Finding> {
   const { submittedMs, startedMs = submittedMs, endedMs = job.nowMs, totals } = job;
   const isNotable = (costMs: number): boolean =>
     costMs > Math.max(NOTABLE_MS, NOTABLE_SHARE * (endedMs - submittedMs));
@@ -216,5 +221,9 @@ function* waste(job: JobPageView, phases: Phase[]): Generator<Finding> {
 }
 
 export function findingsOf(job: JobPageView, phases: Phase[]): Finding[] {
-  return [...mishaps(phases), ...phases.flatMap((phase) => [...delays(phase)]), ...waste(job, phases)];
+  return [
+    ...failureFindings(phases),
+    ...phases.flatMap((phase) => [...slownessFindings(phase)]),
+    ...wasteFindings(job, phases),
+  ];
 }

@@ -3,7 +3,7 @@
 import type { VNode } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
 import type { AttemptLog, FailureView, JobPageView } from '../views.ts';
-import { ask, useLive } from './api.ts';
+import { fetchJson, usePolling } from './api.ts';
 import {
   Card,
   Figure,
@@ -16,8 +16,8 @@ import {
   Table,
   useTitle,
 } from './components.tsx';
-import { count, duration, moment, number, size } from './format.ts';
-import { findingsOf, greatest, phasesOf, type Attempt, type Finding, type Phase } from './job-analysis.ts';
+import { count, duration, dateTime, number, size } from './format.ts';
+import { findingsOf, maxBy, phasesOf, type Attempt, type Finding, type Phase } from './job-analysis.ts';
 import { Timeline } from './timeline.tsx';
 import { linkTo } from './route.ts';
 
@@ -32,7 +32,7 @@ export function Figures({ job, phases }: { job: JobPageView; phases: Phase[] }):
   return (
     <dl class="figures">
       <Figure label="Time" value={startedMs === undefined ? 'Not started' : duration(endedMs - startedMs)}>
-        {jobsAhead ? `behind ${count(jobsAhead, 'job')}` : `submitted ${moment(submittedMs)}`}
+        {jobsAhead ? `behind ${count(jobsAhead, 'job')}` : `submitted ${dateTime(submittedMs)}`}
       </Figure>
       <Figure label="Tasks" value={number(job.tasks.length + omittedTasks)}>
         on {count(totals?.nodes ?? new Set(attempts.map(({ node }) => node)).size, 'node')}
@@ -52,7 +52,15 @@ export function Figures({ job, phases }: { job: JobPageView; phases: Phase[] }):
   );
 }
 
-function Culprit({ id, task, attempt, node, input, line, stderr }: FailureView & { id: string }): VNode {
+function FailedAttempt({
+  id,
+  task,
+  attempt,
+  node,
+  input,
+  line,
+  stderr,
+}: FailureView & { id: string }): VNode {
   return (
     <>
       <dl class="facts">
@@ -91,7 +99,7 @@ export function Failure({ id, error, failure }: JobPageView): VNode {
   return (
     <Card title="Why it failed">
       <p class="cause bad">{error}</p>
-      {failure && <Culprit id={id} {...failure} />}
+      {failure && <FailedAttempt id={id} {...failure} />}
     </Card>
   );
 }
@@ -155,7 +163,7 @@ const ORDERS: Record<string, (a: Attempt, b: Attempt) => number> = {
 
 export function AttemptTable({ id, attempts }: { id: string; attempts: Attempt[] }): VNode {
   const [{ text, order, page }, setView] = useState({ text: '', order: Object.keys(ORDERS)[0]!, page: 0 });
-  const longestMs = useMemo(() => greatest(attempts, ({ durationMs }) => durationMs).durationMs, [attempts]);
+  const longestMs = useMemo(() => maxBy(attempts, ({ durationMs }) => durationMs).durationMs, [attempts]);
   const rows = useMemo(() => {
     const words = text.toLowerCase().split(/\s+/);
     const matches = ({ task, node, state }: Attempt): boolean =>
@@ -165,7 +173,7 @@ export function AttemptTable({ id, attempts }: { id: string; attempts: Attempt[]
   const lastPage = Math.max(0, Math.ceil(rows.length / ROWS_PER_PAGE) - 1);
   const first = Math.min(page, lastPage) * ROWS_PER_PAGE;
   const shown = rows.slice(first, first + ROWS_PER_PAGE);
-  const turn = (label: string, to: number): VNode => {
+  const pageButton = (label: string, to: number): VNode => {
     const exists = to >= 0 && to <= lastPage;
     // A button that is really disabled would drop the focus.
     return (
@@ -225,8 +233,8 @@ export function AttemptTable({ id, attempts }: { id: string; attempts: Attempt[]
             ? 'No attempt matches.'
             : `${number(first + 1)}–${number(first + shown.length)} of ${number(rows.length)}`}
         </span>
-        {lastPage > 0 && turn('Previous', first / ROWS_PER_PAGE - 1)}
-        {lastPage > 0 && turn('Next', first / ROWS_PER_PAGE + 1)}
+        {lastPage > 0 && pageButton('Previous', first / ROWS_PER_PAGE - 1)}
+        {lastPage > 0 && pageButton('Next', first / ROWS_PER_PAGE + 1)}
       </div>
     </Card>
   );
@@ -241,7 +249,7 @@ interface TaskPanelProps {
   onClose(): void;
 }
 
-function AttemptStory(attempt: AttemptLog & { nowMs: number }): VNode {
+function AttemptDetails(attempt: AttemptLog & { nowMs: number }): VNode {
   const { number, node, state, startedMs, endedMs = attempt.nowMs, inputBytes, error, status, log } = attempt;
   return (
     <section aria-label={`Attempt ${number}`}>
@@ -270,7 +278,7 @@ function AttemptStory(attempt: AttemptLog & { nowMs: number }): VNode {
 
 export function TaskPanel({ id, task, nowMs, onClose }: TaskPanelProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
-  const live = useLive<AttemptLog[]>('task', { id, task }, { intervalMs: 2000 });
+  const polled = usePolling<AttemptLog[]>('task', { id, task }, { intervalMs: 2000 });
   useLayoutEffect(() => dialog.current?.showModal(), []);
   const close = (): void => dialog.current?.close();
   return (
@@ -285,8 +293,8 @@ export function TaskPanel({ id, task, nowMs, onClose }: TaskPanelProps): VNode {
           <h2>{task}</h2>
           <button onClick={close}>Close</button>
         </header>
-        <Loaded live={live}>
-          {(attempts) => attempts.map((attempt) => <AttemptStory {...attempt} nowMs={nowMs} />)}
+        <Loaded polled={polled}>
+          {(attempts) => attempts.map((attempt) => <AttemptDetails {...attempt} nowMs={nowMs} />)}
         </Loaded>
       </div>
     </dialog>
@@ -300,8 +308,8 @@ function Cancel({ id }: { id: string }): VNode {
   const [error, setError] = useState<string>();
   const cancel = (): void => {
     setStep('sent');
-    ask('cancel', { id }, { method: 'POST' }).catch((refusal: Error) => {
-      setError(refusal.message);
+    fetchJson('cancel', { id }, { method: 'POST' }).catch((failure: Error) => {
+      setError(failure.message);
       setStep('idle');
     });
   };
@@ -392,6 +400,6 @@ function Job({ job, task }: { job: JobPageView; task: string | undefined }): VNo
 
 export function JobPage({ id, task }: { id: string; task: string | undefined }): VNode {
   useTitle(id);
-  const live = useLive<JobPageView>('job', { id }, { isFinal: ({ endedMs }) => endedMs !== undefined });
-  return <Loaded live={live}>{(job) => <Job job={job} task={task} />}</Loaded>;
+  const polled = usePolling<JobPageView>('job', { id }, { isFinal: ({ endedMs }) => endedMs !== undefined });
+  return <Loaded polled={polled}>{(job) => <Job job={job} task={task} />}</Loaded>;
 }

@@ -2,9 +2,9 @@
 
 import type { VNode } from 'preact';
 import type { JobHeading, JobsView } from '../views.ts';
-import { duration, moment } from './format.ts';
+import { duration, dateTime } from './format.ts';
 import { Card, Loaded, Progress, State, Table, useTitle } from './components.tsx';
-import { useLive } from './api.ts';
+import { usePolling } from './api.ts';
 import { linkTo } from './route.ts';
 
 function JobTable({ jobs, progress, nowMs }: JobsView): VNode {
@@ -23,7 +23,7 @@ function JobTable({ jobs, progress, nowMs }: JobsView): VNode {
             {error && <div class="bad">{error}</div>}
             {state === 'running' && progress && <Progress {...progress} />}
           </td>
-          <td class="number">{moment(submittedMs)}</td>
+          <td class="number">{dateTime(submittedMs)}</td>
           <td class="number job-time">{startedMs === undefined ? '–' : duration(endedMs - startedMs)}</td>
         </tr>
       ))}
@@ -60,7 +60,7 @@ export function JobsPage(): VNode {
   return (
     <>
       <h1>Jobs</h1>
-      <Loaded live={useLive<JobsView>('jobs')}>{(view) => <Lists {...view} />}</Loaded>
+      <Loaded polled={usePolling<JobsView>('jobs')}>{(view) => <Lists {...view} />}</Loaded>
     </>
   );
 }

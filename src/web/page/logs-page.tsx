@@ -3,8 +3,8 @@
 import type { VNode } from 'preact';
 import { useEffect, useRef } from 'preact/hooks';
 import type { LogLine, LogSearchView } from '../views.ts';
-import { count, moment, number } from './format.ts';
-import { useLive } from './api.ts';
+import { count, dateTime, number } from './format.ts';
+import { usePolling } from './api.ts';
 import { Card, Loaded, Table, useTitle } from './components.tsx';
 import { linkTo, type Parameters } from './route.ts';
 
@@ -18,7 +18,7 @@ function Line({ node, file, line, text }: LogLine): VNode {
   return (
     <tr>
       <td class="faint" title={time}>
-        {time && moment(Date.parse(time))}
+        {time && dateTime(Date.parse(time))}
       </td>
       <td title={`${file}:${line}`}>{node}</td>
       <td class={TONE_OF_LEVEL[level] ?? 'faint'}>{level}</td>
@@ -53,11 +53,11 @@ function Matches({ title, lines, nodes }: LogSearchView & { title: string }): VN
 }
 
 function Search({ parameters }: { parameters: Parameters }): VNode {
-  const live = useLive<LogSearchView>('logs', parameters.text ? parameters : WARNINGS, {
+  const polled = usePolling<LogSearchView>('logs', parameters.text ? parameters : WARNINGS, {
     intervalMs: REFRESH_MS,
   });
   return (
-    <Loaded live={live}>
+    <Loaded polled={polled}>
       {(view) => <Matches {...view} title={parameters.text ? 'Matches' : 'Warnings and errors'} />}
     </Loaded>
   );

@@ -7,7 +7,7 @@ import { ClusterPage } from './cluster-page.tsx';
 import { FilesPage } from './files-page.tsx';
 import { JobPage } from './job-page.tsx';
 import { JobsPage } from './jobs-page.tsx';
-import { storeToken, takeTokenFromLink, tokenIn, useLive, useToken } from './api.ts';
+import { storeToken, takeTokenFromLink, tokenIn, usePolling, useToken } from './api.ts';
 import { LogsPage } from './logs-page.tsx';
 import { Notice } from './components.tsx';
 import { linkTo, useRoute, type Route } from './route.ts';
@@ -65,14 +65,14 @@ function Page({ page, parameters }: Route): VNode {
 
 function Frame(): VNode {
   const route = useRoute();
-  const { data: node, error } = useLive<NodeView>('node');
+  const { data: node, error } = usePolling<NodeView>('node');
   const main = useRef<HTMLElement>(null);
-  const place = JSON.stringify([route.page, route.parameters.id, route.parameters.name]);
+  const pageKey = JSON.stringify([route.page, route.parameters.id, route.parameters.name]);
   useEffect(() => {
     // The link that had the focus has gone with its page.
     if (document.activeElement === document.body) main.current?.focus({ preventScroll: true });
     scrollTo(0, 0);
-  }, [place]);
+  }, [pageKey]);
   if (error?.status === 401) return <SignIn isRefused />;
   const trouble = error?.message ?? node?.trouble;
   return (
@@ -100,7 +100,7 @@ function Frame(): VNode {
       </header>
       <main ref={main} tabIndex={-1} class={error ? 'outdated' : undefined}>
         {trouble && <Notice tone={error ? 'bad' : 'warn'}>{trouble}</Notice>}
-        <Page key={place} {...route} />
+        <Page key={pageKey} {...route} />
       </main>
     </>
   );

@@ -27,7 +27,7 @@ export interface Layout {
   height: number;
 }
 
-function packed(attempts: Attempt[]): Attempt[][] {
+function packIntoLanes(attempts: Attempt[]): Attempt[][] {
   const lanes: Attempt[][] = [];
   for (const attempt of attempts.toSorted((a, b) => a.startedMs - b.startedMs)) {
     const isFree = (last: Attempt): boolean => last.startedMs + last.durationMs <= attempt.startedMs;
@@ -41,7 +41,7 @@ function packed(attempts: Attempt[]): Attempt[][] {
 export function layOut(attempts: Attempt[]): Layout {
   const nodes = [...Map.groupBy(attempts, ({ node }) => node)]
     .sort(([a], [b]) => compareNaturally(a, b))
-    .map(([node, ofNode]) => ({ node, lanes: packed(ofNode) }));
+    .map(([node, ofNode]) => ({ node, lanes: packIntoLanes(ofNode) }));
   const laneCount = nodes.reduce((total, { lanes }) => total + lanes.length, 0);
   const evenHeight = Math.min(MAX_LANE_HEIGHT, Math.floor(WANTED_HEIGHT / laneCount));
   const layout: Layout = { bands: [], lanes: [], height: 0 };

@@ -18,9 +18,9 @@ const MIN_LABELLED_HEIGHT = 15;
 const MIN_TROUBLE_WIDTH = 4;
 
 /** In the order of drawing, so that trouble lies on top. */
-export const SHADES = ['maple', 'juice', 'other', 'killed', 'straggler', 'lost', 'failed'] as const;
+export const BAR_KINDS = ['maple', 'juice', 'other', 'killed', 'straggler', 'lost', 'failed'] as const;
 
-export type Shade = (typeof SHADES)[number];
+export type BarKind = (typeof BAR_KINDS)[number];
 
 /** The stretch of time that is shown, across `width` pixels. */
 export interface Scale {
@@ -29,7 +29,7 @@ export interface Scale {
   width: number;
 }
 
-export function shadeOf({ state, kind, isStraggler }: Attempt): Shade {
+export function barKindOf({ state, kind, isStraggler }: Attempt): BarKind {
   if (state === 'failed' || state === 'lost') return state;
   if (isStraggler) return 'straggler';
   if (state === 'killed') return state;
@@ -46,7 +46,7 @@ export function boxOf(
 ): Record<'x' | 'y' | 'width' | 'height', number> {
   const x = Math.max(0, xOf(scale, attempt.startedMs));
   const width = Math.min(scale.width, xOf(scale, attempt.startedMs + attempt.durationMs)) - x;
-  const least = SHADES.indexOf(shadeOf(attempt)) > SHADES.indexOf('killed') ? MIN_TROUBLE_WIDTH : 1;
+  const least = BAR_KINDS.indexOf(barKindOf(attempt)) > BAR_KINDS.indexOf('killed') ? MIN_TROUBLE_WIDTH : 1;
   return {
     x,
     y: top,
@@ -87,7 +87,7 @@ function labelOf(bar: Bar, scale: Scale): VNode | undefined {
   const { task } = bar.attempt;
   if (bar.height < MIN_LABELLED_HEIGHT || width < task.length * CHARACTER_WIDTH + 8) return undefined;
   return (
-    <text class={`label ${shadeOf(bar.attempt)}`} x={x + 5} y={y + height / 2}>
+    <text class={`label ${barKindOf(bar.attempt)}`} x={x + 5} y={y + height / 2}>
       {task}
     </text>
   );
@@ -100,7 +100,7 @@ export function Plot({ layout, scale, originMs }: { layout: Layout; scale: Scale
       ({ attempt: { startedMs, durationMs } }) =>
         startedMs <= scale.toMs && startedMs + durationMs >= scale.fromMs,
     );
-  const byShade = Map.groupBy(shown, ({ attempt }) => shadeOf(attempt));
+  const byBarKind = Map.groupBy(shown, ({ attempt }) => barKindOf(attempt));
   const outline = (bar: Bar): string => {
     const { x, y, width, height } = boxOf(bar, scale);
     return `M${x.toFixed(1)} ${y}h${width.toFixed(1)}v${height}h-${width.toFixed(1)}z`;
@@ -111,8 +111,8 @@ export function Plot({ layout, scale, originMs }: { layout: Layout; scale: Scale
       {layout.bands.map(({ top, height }) => (
         <line class="rule" x1={0} x2={scale.width} y1={top + height - 0.5} y2={top + height - 0.5} />
       ))}
-      {SHADES.map((shade) => (
-        <path class={`bars ${shade}`} d={byShade.get(shade)?.map(outline).join('') ?? ''} />
+      {BAR_KINDS.map((barKind) => (
+        <path class={`bars ${barKind}`} d={byBarKind.get(barKind)?.map(outline).join('') ?? ''} />
       ))}
       <g>{shown.flatMap((bar) => labelOf(bar, scale) ?? [])}</g>
     </>
@@ -122,7 +122,7 @@ export function Plot({ layout, scale, originMs }: { layout: Layout; scale: Scale
 // A job's attempts by node, to explore with the pointer or the keyboard.
 
 /** In pixels: how far the pointer may miss a bar, and move during a click. */
-const SLACK = 4;
+const TOLERANCE_PX = 4;
 const MIN_SPAN_MS = 10;
 const ZOOM_OF_KEY: Record<string, number> = { '+': 0.5, '=': 0.5, '-': 2 };
 const HINT = 'Click an attempt for its stderr, or drag to zoom. Keys: arrows, Enter, + and −.';
@@ -157,11 +157,11 @@ function describe({ task, number, node, state, durationMs, inputBytes, isStraggl
 }
 
 function Legend({ attempts }: { attempts: Attempt[] }): VNode {
-  const used = useMemo(() => new Set(attempts.map(shadeOf)), [attempts]);
+  const used = useMemo(() => new Set(attempts.map(barKindOf)), [attempts]);
   return (
     <ul class="legend">
-      {SHADES.filter((shade) => used.has(shade)).map((shade) => (
-        <li class={shade}>{shade === 'other' ? 'other phases' : shade}</li>
+      {BAR_KINDS.filter((barKind) => used.has(barKind)).map((barKind) => (
+        <li class={barKind}>{barKind === 'other' ? 'other phases' : barKind}</li>
       ))}
     </ul>
   );
@@ -197,23 +197,23 @@ export function Timeline({ attempts, startedMs, onOpen }: TimelineProps): VNode 
       ([first]) => first && offsetY >= first.top && offsetY < first.top + first.height,
     );
     const nearest = lane && nearestIn(lane, timeAt(offsetX));
-    return nearest && nearest.distanceMs <= timeAt(SLACK) - fromMs ? nearest.bar.attempt : undefined;
+    return nearest && nearest.distanceMs <= timeAt(TOLERANCE_PX) - fromMs ? nearest.bar.attempt : undefined;
   };
-  const press = (event: PointerEvent): void => {
+  const startDrag = (event: PointerEvent): void => {
     if (event.button !== 0) return;
     area.current?.setPointerCapture(event.pointerId);
     setDrag([event.offsetX, event.offsetX]);
   };
-  const release = (event: PointerEvent): void => {
+  const endDrag = (event: PointerEvent): void => {
     if (!drag) return;
     setDrag(undefined);
     const [oneMs, otherMs] = [timeAt(drag[0]), timeAt(event.offsetX)];
-    if (Math.abs(event.offsetX - drag[0]) > SLACK)
+    if (Math.abs(event.offsetX - drag[0]) > TOLERANCE_PX)
       return show((oneMs + otherMs) / 2, Math.abs(otherMs - oneMs));
     const attempt = attemptAt(event);
     if (attempt) onOpen(attempt.task);
   };
-  const obey = (event: KeyboardEvent): void => {
+  const handleKey = (event: KeyboardEvent): void => {
     const current = bar ?? layout.lanes[0]?.[0];
     if (!current || event.ctrlKey || event.metaKey || event.altKey) return;
     const factor = ZOOM_OF_KEY[event.key];
@@ -245,10 +245,10 @@ export function Timeline({ attempts, startedMs, onOpen }: TimelineProps): VNode 
           role="application"
           aria-label="Attempts by node and time"
           aria-describedby="timeline-caption"
-          onKeyDown={obey}
-          onPointerDown={press}
+          onKeyDown={handleKey}
+          onPointerDown={startDrag}
           onPointerMove={(event) => (drag ? setDrag([drag[0], event.offsetX]) : setChosen(attemptAt(event)))}
-          onPointerUp={release}
+          onPointerUp={endDrag}
           onPointerCancel={() => setDrag(undefined)}
           onPointerLeave={() => setChosen(undefined)}
         >
