@@ -2,5 +2,5 @@
 
 export { readNodeConfig, type NodeConfig } from './config.ts';
 export { prepareNodeFolder } from './data-folder.ts';
-export { openLog, type NodeLog } from './log.ts';
+export { openLog, type NodeLog } from './node-log.ts';
 export { startNode, type RunningNode } from './node.ts';

@@ -1,10 +1,36 @@
-// The main thread's end of the I/O thread.
+// What the main thread and the I/O thread tell each other.
 
-import { Worker } from 'node:worker_threads';
-import { errorOfKind, threadFile, type Log } from '../base/index.ts';
-import type { Dispatch } from '../net/index.ts';
+import { Worker, type MessagePort } from 'node:worker_threads';
+import { errorOfKind, threadFile, type ErrorKind, type Log } from '../base/index.ts';
+import type { Dispatch, Reply } from '../net/index.ts';
 import { startRowThread } from '../sdfs/index.ts';
-import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
+
+export interface IoSettings {
+  host: string;
+  port: number;
+  tlsKey: Uint8Array;
+  nodeId: string;
+  dataFolder: string;
+  blocksFolder: string;
+  tmp: string;
+  /** Where the node reaches itself. */
+  localAddress: string;
+  rowPort: MessagePort;
+  taskIoPort: MessagePort;
+}
+
+export type ToIoThread =
+  { type: 'reply'; callId: number; reply: Reply } | { type: 'renamed'; nodeId: string } | { type: 'close' };
+
+export type FromIoThread =
+  | { type: 'listening' }
+  | { type: 'failed'; cause: string; kind: ErrorKind }
+  | { type: 'call'; callId: number; name: string; json: string }
+  | { type: 'abandoned'; callId: number }
+  | { type: 'log'; level: keyof Log; message: string }
+  | { type: 'closed' };
+
+// The main thread's end of the I/O thread.
 
 /** By default V8 goes on doubling it in a thread that stays busy, up to 128 MiB resident. This gives 32. */
 const YOUNG_GENERATION_MIB = 48;

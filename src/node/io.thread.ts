@@ -6,7 +6,7 @@ import { OperationError, causeOf, errorKindOf, logThrough } from '../base/index.
 import { serveTaskIo } from '../jobs/index.ts';
 import { Router, RpcClient, listen, type Dispatch, type Reply } from '../net/index.ts';
 import { clusterThrough, serveBlocks } from '../sdfs/index.ts';
-import type { FromIoThread, IoSettings, ToIoThread } from './io-messages.ts';
+import type { FromIoThread, IoSettings, ToIoThread } from './io-thread.ts';
 import { serveLogSearch } from './log-search.ts';
 
 const mainThread = parentPort as MessagePort;

@@ -1,7 +1,7 @@
 // Joins the log's word on who belongs with gossip's word on who is alive, and keeps gossip told of the first.
 
 import type { Gossip, Identity, Member } from '../membership/index.ts';
-import type { Roster, RosterEntry } from './roster.ts';
+import type { Roster, RosterEntry } from './cluster-state.ts';
 
 /** How long `ml` still shows a node that has left. */
 const LEFT_LISTED_MS = 10 * 60_000;

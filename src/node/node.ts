@@ -1,19 +1,36 @@
-// Starts and stops a node: its data folder, its sockets, and the answers that need no cluster.
+// What a node has for as long as its process lives, whether it is a member or not.
 
 import { causeOf, pause, type Log } from '../base/index.ts';
 import * as methods from '../client/index.ts';
 import { TaskIoLink } from '../jobs/index.ts';
-import { bindGossip } from '../membership/index.ts';
+import { bindGossip, type Gossip } from '../membership/index.ts';
 import { OWN_RELEASE, Router, RpcClient, errorReply, formatAddress, type ClusterKeys } from '../net/index.ts';
-import { advertisedHost, localHost } from './advertise.ts';
-import { Affiliation } from './affiliation.ts';
-import type { NodeConfig } from './config.ts';
+import { Affiliation } from './lifecycle.ts';
+import { advertisedHost, localHost, type NodeConfig } from './config.ts';
 import { DataFolder } from './data-folder.ts';
 import { startHttpThread } from './http-thread.ts';
 import { startIoThread } from './io-thread.ts';
 import { Joining } from './joining.ts';
 import { displayId } from './member-commands.ts';
-import type { Surroundings } from './surroundings.ts';
+
+export interface Surroundings {
+  readonly config: NodeConfig;
+  readonly folder: DataFolder;
+  /** Where the others reach this node. */
+  readonly address: string;
+  /** Where it reaches itself. */
+  readonly localAddress: string;
+  readonly rpc: RpcClient;
+  readonly gossip: Gossip;
+  readonly taskIo: TaskIoLink;
+  readonly log: Log;
+  /** Logs a sentence, and shows it to whoever started the node. */
+  announce(message: string, level?: keyof Log): void;
+  /** Stops the node. */
+  fail(error: Error): void;
+}
+
+// Starts and stops a node: its data folder, its sockets, and the answers that need no cluster.
 
 const SEEK_INTERVAL_MS = 500;
 

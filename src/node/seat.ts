@@ -5,13 +5,12 @@ import type { OutsideNode } from '../client/index.ts';
 import { NotLeaderError, RaftNode, type RaftStatus } from '../raft/index.ts';
 import { isLive } from '../membership/index.ts';
 import { Router, RpcError } from '../net/index.ts';
-import { ClusterState, type ClusterCommand, type ClusterResult } from './cluster-state.ts';
+import { ClusterState, type ClusterCommand, type ClusterResult, type RosterEntry } from './cluster-state.ts';
 import { Courier } from './courier.ts';
 import type { Admission } from './data-folder.ts';
 import { MemberView, type ClusterMember } from './member-view.ts';
 import { deliver } from './peer-methods.ts';
-import type { RosterEntry } from './roster.ts';
-import type { Surroundings } from './surroundings.ts';
+import type { Surroundings } from './node.ts';
 
 /** With this many copies of each entry, any three failures leave one. */
 const LOG_COPIES = 4;

@@ -3,13 +3,13 @@
 import { startExecutor, startJobMaster, type JobResult, type RunningExecutor } from '../jobs/index.ts';
 import { termNumberOf } from '../raft/index.ts';
 import { startSdfs, type RunningSdfs, type SdfsResult } from '../sdfs/index.ts';
-import { keepCheckingIn } from './check-in.ts';
+import { keepCheckingIn } from './discovery.ts';
 import { MasterCalls } from './master-calls.ts';
 import { serveMemberCommands } from './member-commands.ts';
 import { serveRecovery } from './recovery.ts';
-import { takeRosterDuties } from './roster-duties.ts';
+import { takeRosterDuties } from './roster-manager.ts';
 import type { Seat } from './seat.ts';
-import { serveVitals } from './vitals.ts';
+import { serveVitals } from './monitoring.ts';
 
 export interface Services {
   readonly seat: Seat;

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
 import { LOG_FILES } from '../../src/node/log-files.ts';
-import { openLog } from '../../src/node/log.ts';
+import { openLog } from '../../src/node/node-log.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
 

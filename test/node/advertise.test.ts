@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { advertisedHost } from '../../src/node/advertise.ts';
+import { advertisedHost } from '../../src/node/config.ts';
 
 function machine(addresses: Record<string, string>) {
   const describe = (address: string) => [

@@ -3,10 +3,10 @@
 import { renameSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { identify, status } from '../../src/client/index.ts';
-import { Affiliation } from '../../src/node/affiliation.ts';
+import { Affiliation } from '../../src/node/lifecycle.ts';
 import { DataFolder } from '../../src/node/data-folder.ts';
 import { Joining } from '../../src/node/joining.ts';
-import type { Surroundings } from '../../src/node/surroundings.ts';
+import type { Surroundings } from '../../src/node/node.ts';
 import { emptyCluster, startCluster, type TestCluster, type TestNode } from '../support/cluster.ts';
 
 const WAITING = 'only when every node on its list has answered as new';

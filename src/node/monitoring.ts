@@ -1,10 +1,38 @@
-// The latest things that a member has seen happen to the members, the mastership and the replicas.
+// Measures how late the main thread's timers fire. Node's own histogram has no sliding window.
 
-import { formatCount } from '../base/index.ts';
-import type { ClusterEvent } from '../client/index.ts';
-import type { Health } from '../sdfs/index.ts';
+import { loadavg } from 'node:os';
+import packageJson from '../../package.json' with { type: 'json' };
+import { formatCount, freeMemoryBytes, usableCores, usableMemoryBytes } from '../base/index.ts';
+import { readOutlook, readVitals, type ClusterEvent, type LoopDelay } from '../client/index.ts';
+import { headingOf, type RunningExecutor } from '../jobs/index.ts';
+import type { Health, RunningSdfs } from '../sdfs/index.ts';
 import type { ClusterMember } from './member-view.ts';
 import type { Seat } from './seat.ts';
+
+const INTERVAL_MS = 100;
+const WINDOW_MS = 60_000;
+
+/** Returns the way to read it. */
+export function measureLoopDelay(signal: AbortSignal): () => LoopDelay {
+  const samples: { atMs: number; delayMs: number }[] = [];
+  let totalMs = 0;
+  let lastMs = performance.now();
+  const timer = setInterval(() => {
+    const atMs = performance.now();
+    const delayMs = Math.max(0, atMs - lastMs - INTERVAL_MS);
+    lastMs = atMs;
+    totalMs += delayMs;
+    samples.push({ atMs, delayMs });
+    while ((samples[0]?.atMs ?? atMs) < atMs - WINDOW_MS) samples.shift();
+  }, INTERVAL_MS).unref();
+  signal.addEventListener('abort', () => clearInterval(timer));
+  return (): LoopDelay => {
+    const sorted = Float64Array.from(samples, ({ delayMs }) => delayMs).sort();
+    return { p99Ms: sorted[Math.floor(sorted.length * 0.99)] ?? 0, maxMs: sorted.at(-1) ?? 0, totalMs };
+  };
+}
+
+// The latest things that a member has seen happen to the members, the mastership and the replicas.
 
 const MAX_EVENTS = 100;
 const HEALTH_INTERVAL_MS = 1000;
@@ -77,4 +105,33 @@ export class Chronicle {
     if (news[0] !== this.#healthLevel) this.#add(news);
     [this.#healthLevel] = news;
   }
+}
+
+// A member's answers for the dashboard and for metrics.
+
+export function serveVitals(seat: Seat, sdfs: RunningSdfs, executor: RunningExecutor): void {
+  const loopDelay = measureLoopDelay(seat.signal);
+  const chronicle = new Chronicle(seat, () => sdfs.health());
+  seat.router.handle(readVitals, () => ({
+    ...executor.workload(),
+    version: packageJson.version,
+    threads: seat.node.config.threads,
+    cores: usableCores(),
+    loadAverage: loadavg()[0] ?? 0,
+    memory: { totalBytes: usableMemoryBytes(), freeBytes: freeMemoryBytes() },
+    loopDelay: loopDelay(),
+  }));
+  seat.router.handle(readOutlook, () => {
+    const { term, commitIndex, appliedIndex, isCurrent } = seat.status;
+    return {
+      term,
+      isMaster: seat.isMaster,
+      masterChanges: chronicle.masterChanges,
+      unappliedEntries: Math.max(0, commitIndex - appliedIndex),
+      isCurrent,
+      health: sdfs.health(),
+      jobs: [...seat.state.jobs.jobs.values()].map(({ record }) => headingOf(record)),
+      events: chronicle.events,
+    };
+  });
 }

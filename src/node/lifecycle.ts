@@ -1,17 +1,17 @@
 // Which cluster the node belongs to, if any, and the steps that change that. They run one at a time.
 
+import { setTimeout as sleep } from 'node:timers/promises';
 import { OperationError, causeOf } from '../base/index.ts';
 import type { Outcome } from '../client/index.ts';
+import { RpcError, isRpcError } from '../net/index.ts';
 import { DamagedLogError } from '../raft/index.ts';
-import { RpcError } from '../net/index.ts';
+import { findFellows, refuseTwin, watchForOtherClusters } from './discovery.ts';
 import { randomId, type Admission } from './data-folder.ts';
-import { handEverythingOver } from './leaving.ts';
-import { watchForOtherClusters } from './other-clusters.ts';
-import { admit } from './peer-methods.ts';
+import type { MasterCalls } from './master-calls.ts';
+import type { Surroundings } from './node.ts';
+import { admit, retire } from './peer-methods.ts';
 import { Seat } from './seat.ts';
 import { startServices, type Services } from './services.ts';
-import type { Surroundings } from './surroundings.ts';
-import { refuseTwin } from './survey.ts';
 
 const ADMISSION_TIMEOUT_MS = 8000;
 const CATCH_UP_TIMEOUT_MS = 3000;
@@ -179,5 +179,33 @@ export class Affiliation {
     await this.leave().catch((error: unknown) => {
       if (!signal.aborted) this.#node.announce(causeOf(error), 'warn');
     });
+  }
+}
+
+// A leaving node's side of the handover. It outlasts elections, restarts and lost answers.
+
+const ASK_INTERVAL_MS = 200;
+const SEARCH_INTERVAL_MS = 1000;
+
+/** The master stops feeding a node that it has removed, so that node can learn of it only by asking around. */
+async function isRemovedByOthersWord(seat: Seat): Promise<boolean> {
+  for (const fellow of await findFellows(seat)) {
+    const asked = seat.node.rpc.call(fellow, retire, { id: seat.id }, { signal: seat.signal });
+    if (await asked.catch(() => false)) return true;
+  }
+  return false;
+}
+
+/** Resolves when the log has removed this node. Rejects if the master refuses, or there is none to begin with. */
+export async function handEverythingOver(seat: Seat, master: MasterCalls): Promise<void> {
+  for (let isUnderWay = seat.entry?.isLeaving ?? false; ; isUnderWay = true) {
+    try {
+      if (await master.call(retire, { id: seat.id })) return;
+      await sleep(ASK_INTERVAL_MS, undefined, { signal: seat.signal });
+    } catch (error) {
+      if (!isUnderWay || !isRpcError(error, 'no-master')) throw error;
+      if (await isRemovedByOthersWord(seat)) return;
+      await sleep(SEARCH_INTERVAL_MS, undefined, { signal: seat.signal });
+    }
   }
 }

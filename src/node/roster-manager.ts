@@ -10,7 +10,7 @@ import type { MasterCalls } from './master-calls.ts';
 import type { ClusterMember } from './member-view.ts';
 import { admit, handOver, retire } from './peer-methods.ts';
 import { noMaster, type Seat } from './seat.ts';
-import { refuseTwin } from './survey.ts';
+import { refuseTwin } from './discovery.ts';
 
 export const MAX_MEMBERS = 256;
 const CALL_BACK_TIMEOUT_MS = 3000;

@@ -1,0 +1,134 @@
+// Asks a list of addresses who is there.
+
+import { USAGE_STATUS, UsageError, rateLimited } from '../base/index.ts';
+import {
+  HOW_TO_MERGE,
+  describeOtherClusters,
+  identify,
+  type NodeDescription,
+  type OutsideNode,
+} from '../client/index.ts';
+import type { Identity } from '../membership/index.ts';
+import { RpcError, isRpcError, type Peer } from '../net/index.ts';
+import type { Surroundings } from './node.ts';
+import { admit } from './peer-methods.ts';
+import type { Seat } from './seat.ts';
+
+const SURVEY_TIMEOUT_MS = 2000;
+
+export interface Sighting {
+  address: string;
+  node?: NodeDescription;
+  error?: unknown;
+}
+
+/** All are asked at once, so that a dead machine early in the list delays the rest only once. */
+export function survey({ rpc }: Surroundings, addresses: Iterable<string>): Promise<Sighting[]> {
+  return Promise.all(
+    [...new Set(addresses)].map((address) =>
+      rpc.call({ address }, identify, {}, { timeoutMs: SURVEY_TIMEOUT_MS }).then(
+        (node): Sighting => ({ address, node }),
+        (error: unknown): Sighting => ({ address, error }),
+      ),
+    ),
+  );
+}
+
+/** A cloned machine brings a member's id along. Two nodes with one id would vote twice, and count as one copy. */
+export async function refuseTwin(
+  node: Surroundings,
+  { id, address }: Pick<Identity, 'id' | 'address'>,
+  formerAddress: string | undefined,
+): Promise<void> {
+  if (formerAddress === undefined || formerAddress === address) return;
+  const [sighting] = await survey(node, [formerAddress]);
+  if (sighting?.node?.nodeId !== id || sighting.node.address === address) return;
+  const message =
+    `The node at ${formerAddress} has the same identity as the one at ${address}, so a data folder was copied. ` +
+    `Empty the data folder of ${address}, and it will join as a new member.`;
+  throw new RpcError('same-id', message, { exitStatus: USAGE_STATUS });
+}
+
+// A member that hears no master, or that the log has wrong, looks for its cluster and has itself recorded again.
+// That covers a new address, a removal during a long absence, and a `recover` that went on without it.
+
+const CHECK_INTERVAL_MS = 1500;
+const WARNING_INTERVAL_MS = 10 * 60_000;
+
+type Warn = (message: string) => void;
+
+/** The members that answer at an address that this node knows of. Gossip is told where they are. */
+export async function findFellows(seat: Seat, warn?: Warn): Promise<Peer[]> {
+  const { node, id, admission, view } = seat;
+  const remembered = [...view.members(), ...admission.peers].map(({ address }) => address);
+  const addresses = [seat.newerEpochAddress ?? [], remembered, node.config.join].flat();
+  const fellows: Peer[] = [];
+  for (const { address, node: seen, error } of await survey(node, addresses)) {
+    if (isRpcError(error, 'wrong-protocol')) warn?.(error.message);
+    if (!seen?.cluster) continue;
+    if (seen.cluster.id !== admission.clusterId) {
+      warn?.(`The node at ${address} belongs to another cluster, ${seen.cluster.id}, so the two stay apart.`);
+      continue;
+    }
+    fellows.push({ id: seen.nodeId, address });
+    if (seen.nodeId === id || seat.signal.aborted) continue;
+    view.heardAt({ id: seen.nodeId, address: seen.address });
+    node.gossip.introduce({ id: seen.nodeId, number: seen.cluster.number, address: seen.address });
+  }
+  return fellows;
+}
+
+async function checkIn(seat: Seat, warn: Warn): Promise<void> {
+  const { node, id, admission, entry, signal } = seat;
+  const isRecorded = entry?.address === node.address && entry.number === admission.number;
+  if (seat.isLeaving || (isRecorded && seat.master)) return;
+  const request = { id, address: node.address, clusterId: admission.clusterId };
+  for (const fellow of await findFellows(seat, warn)) {
+    if (seat.isLeaving) return;
+    try {
+      const renewed = await node.rpc.call(fellow, admit, request, { signal });
+      signal.throwIfAborted();
+      node.folder.saveAdmission((seat.admission = renewed));
+      if (renewed.number !== admission.number) seat.startGossip();
+      return;
+    } catch (error) {
+      if (!(error instanceof RpcError)) throw error;
+      if (error.code === 'same-id') return node.fail(new UsageError(error.message));
+      if (error.code === 'failed') return warn(error.message);
+    }
+  }
+}
+
+export function keepCheckingIn(seat: Seat): void {
+  const warn = rateLimited((message) => seat.node.announce(message, 'warn'), WARNING_INTERVAL_MS);
+  seat.every(CHECK_INTERVAL_MS, () => checkIn(seat, warn));
+}
+
+// A member watches the addresses of its configuration for nodes of another cluster. Two clusters on one list
+// each take writes, and a command sees the files of whichever it reaches.
+
+const LOOK_INTERVAL_MS = 1000;
+
+export function watchForOtherClusters(seat: Seat): void {
+  const { node, view } = seat;
+  // The list may give names where the roster has addresses, so members are told by the ids that they answered with.
+  const idsByAddress = new Map<string, string>();
+  const isLiveMember = (address: string): boolean =>
+    view.get(idsByAddress.get(address) ?? '')?.state === 'alive';
+  seat.every(LOOK_INTERVAL_MS, async () => {
+    const outsiders: OutsideNode[] = [];
+    for (const { address, node: seen } of await survey(
+      node,
+      node.config.join.filter((each) => !isLiveMember(each)),
+    )) {
+      if (!seen?.cluster) continue;
+      idsByAddress.set(address, seen.nodeId);
+      if (seen.cluster.id !== seat.admission.clusterId)
+        outsiders.push({ address, clusterId: seen.cluster.id });
+    }
+    if (seat.signal.aborted) return;
+    if (outsiders.length > 0 && seat.otherClusters.length === 0)
+      node.announce(`${describeOtherClusters(outsiders)} ${HOW_TO_MERGE}`, 'warn');
+    seat.otherClusters = outsiders;
+  });
+}
