@@ -2,7 +2,7 @@ import { globSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { fetchKept, readKept, serveKept } from '../../../src/jobs/executor/shuffle.ts';
-import { Spool } from '../../../src/jobs/executor/spool.ts';
+import { Spool } from '../../../src/jobs/executor/input-staging.ts';
 import { Router, RpcClient, deriveKeys, generateSecret, listen } from '../../../src/net/index.ts';
 import { startCluster } from '../../support/cluster.ts';
 import { temporaryFolder } from '../../support/folders.ts';

@@ -6,7 +6,7 @@ import { crc32 } from 'node:zlib';
 import { setTimeout as pause } from 'node:timers/promises';
 import { z } from 'zod';
 import { causeOf, isDiskFull } from '../../../src/base/index.ts';
-import { probeFormats } from '../../../src/jobs/executor/probe.ts';
+import { probeFormats } from '../../../src/jobs/executor/input-staging.ts';
 import { probeInputs, type AttemptOutcome, type TaskAssignment } from '../../../src/jobs/executor/methods.ts';
 import { localLocator, parseLocator, replicatedLocator } from '../../../src/jobs/locators.ts';
 import { defineMethod, type Router } from '../../../src/net/index.ts';

@@ -4,11 +4,12 @@
 import { createHash } from 'node:crypto';
 import { mkdir, realpath, rm, stat, statfs, writeFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { MIB, causeOf, isDiskFull, namesIn } from '../../base/index.ts';
+import { askForRoom, type Cluster } from '../../sdfs/index.ts';
 import { TaskError, removeFolder } from '../../workers/index.ts';
+import type { BundleCache } from './caches.ts';
 import type { TaskAssignment } from './methods.ts';
-import type { BundleCache } from './bundle-cache.ts';
 
 export interface JobFolder {
   path: string;
@@ -98,4 +99,37 @@ export class JobFolders {
       );
     }
   }
+}
+
+// Room from the trash for a task that no node's disk could take. Nobody knows how much a task needs, so each of
+// its failures doubles what it had.
+
+export interface ScratchRoom {
+  roomBytes: number;
+  reserveBytes: number;
+}
+
+/** Undefined if tasks write to another disk than the one that has the trash. */
+export async function measureScratch(tmp: string, dataFolder: string): Promise<ScratchRoom | undefined> {
+  const [scratch, data, { bavail, frsize }, reserveBytes] = await Promise.all([
+    stat(tmp).catch(() => stat(dirname(tmp))),
+    stat(dataFolder),
+    statfs(dataFolder),
+    reserveBytesOf(dataFolder),
+  ]);
+  if (scratch.dev !== data.dev) return undefined;
+  return { roomBytes: Math.max(bavail * frsize - reserveBytes, 0), reserveBytes };
+}
+
+/** Whether the node now has more room than it had. */
+export function widenScratch(
+  cluster: Cluster,
+  nodeId: string,
+  { roomBytes, reserveBytes }: ScratchRoom,
+  signal: AbortSignal,
+): Promise<boolean> {
+  // The master counts from the blocks' reserve, which is twice the tasks'.
+  const sizeBytes = Math.max(2 * roomBytes, reserveBytes) - reserveBytes;
+  const leastBytes = Math.min(roomBytes + MIB - reserveBytes, sizeBytes);
+  return askForRoom(cluster, { nodeIds: [nodeId], neededCount: 1, sizeBytes, leastBytes }, signal);
 }

@@ -1,7 +1,7 @@
 import { readdirSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { prune } from '../../../src/jobs/executor/pruning.ts';
+import { prune } from '../../../src/jobs/executor/caches.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 
 const HOUR_MS = 3600_000;
