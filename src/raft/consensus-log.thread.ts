@@ -3,7 +3,7 @@
 
 import { parentPort, workerData } from 'node:worker_threads';
 import type { StoreCall } from './store.ts';
-import { WitnessedLog } from './witnessed-log.ts';
+import { WitnessedLog } from './database.ts';
 
 const database = new WitnessedLog(workerData as string);
 

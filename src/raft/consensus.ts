@@ -1,18 +1,23 @@
 // One replica as a pure state machine: events and the time go in, effects come out. This file routes
 // events to the current role and makes the transitions between roles, terms and epochs.
 
-import { causeOf, OperationError } from '../base/index.ts';
+import { OperationError, causeOf, formatSize } from '../base/index.ts';
+import type { PieceRestoration } from './applier.ts';
 import { Compaction } from './compaction.ts';
-import { type ConsensusOptions, Core } from './core.ts';
-import { Election } from './election.ts';
+import { Core, EntryLog, type ConsensusOptions } from './core.ts';
 import { NotLeaderError } from './errors.ts';
-import { Follower } from './follower.ts';
-import { Handover } from './handover.ts';
-import { Leader } from './leader.ts';
-import type { Body, Lineage, Message } from './messages.ts';
+import { Handover, Leader, WaitingRoom } from './leader.ts';
+import {
+  requireKnownKind,
+  type Body,
+  type BodyOf,
+  type Lineage,
+  type Message,
+  type Snapshot,
+} from './messages.ts';
 import type { Effects, Event, Request, Write } from './protocol.ts';
+import { byPrecedence, compareLogs } from './voter-policy.ts';
 import type { RaftPeer, RaftStatus } from './types.ts';
-import { WaitingRoom } from './waiting-room.ts';
 
 export class Consensus {
   readonly #core: Core;
@@ -249,5 +254,321 @@ export class Consensus {
     if (journal.savedCommitIndex === state.commitIndex) this.#commitSaveAtMs = Infinity;
     else this.#commitSaveAtMs = Math.min(this.#commitSaveAtMs, clockMs + settings.commitSaveMs);
     return journal.takeWrite(state, log.lastIndex, clockMs >= this.#commitSaveAtMs);
+  }
+}
+
+// Standing and voting. A would-be candidate first canvasses (Raft's pre-vote), which changes no term.
+// The bully rule lives in that round: with a majority in hand it still waits for its superiors.
+
+/** An answer counts for this many rounds of asking, so that one lost message undoes nothing. */
+const ANSWER_ROUNDS = 4;
+const MAX_BACKOFF = 8;
+
+interface Canvass {
+  stage: 'canvass';
+  answers: Map<string, BodyOf<'pre-vote-reply'> & { atMs: number }>;
+  majoritySinceMs?: number;
+}
+
+interface Ballot {
+  stage: 'ballot';
+  votes: Set<string>;
+  isHandover: boolean;
+  deadlineMs: number;
+}
+
+export class Election {
+  leaderId: string | undefined;
+  readonly #core: Core;
+  #campaign: Canvass | Ballot | undefined;
+  #formerLeaderId: string | undefined;
+  #heardAtMs = 0;
+  #standAtMs: number;
+  #askAtMs = 0;
+  #failedBallots = 0;
+
+  constructor(core: Core) {
+    this.#core = core;
+    this.#standAtMs = core.otherVoters.length > 0 ? core.settings.electionMs : 0;
+  }
+
+  get isCandidate(): boolean {
+    return this.#campaign !== undefined;
+  }
+
+  /** Starts the wait for a leader afresh, as in a new term. */
+  reset(): void {
+    this.#formerLeaderId = this.leaderId ?? this.#formerLeaderId;
+    this.leaderId = undefined;
+    this.#campaign = undefined;
+    this.#standAtMs = this.#core.clockMs + this.#core.settings.electionMs;
+  }
+
+  acceptLeader(id: string): void {
+    this.reset();
+    this.leaderId = id;
+    this.#heardAtMs = this.#core.clockMs;
+    this.#failedBallots = 0;
+  }
+
+  giveUpOnLeader(): void {
+    this.reset();
+    this.#standAtMs = this.#core.clockMs;
+  }
+
+  /** Moves the campaign on, and says whether it is won. Not for a leader. */
+  advance(): boolean {
+    const { clockMs, settings, journal } = this.#core;
+    if (!this.#mayStand()) {
+      if (this.#campaign || clockMs - this.#heardAtMs > settings.lostMs) this.reset();
+      return false;
+    }
+    // Time spent waiting for our own disk says nothing about the others.
+    if (!journal.isStateDurable) this.#restartTimers();
+    else if (!this.#campaign && clockMs >= this.#standAtMs) this.#canvass();
+    if (this.#campaign?.stage === 'canvass' && this.#isOurTurn(this.#campaign)) this.stand(false);
+    if (this.#campaign?.stage === 'ballot' && journal.isStateDurable) {
+      const { votes, deadlineMs } = this.#campaign;
+      if (this.#core.hasMajority((id) => votes.has(id))) return true;
+      if (clockMs >= deadlineMs) {
+        this.#failedBallots++;
+        this.#canvass();
+      }
+    }
+    if (clockMs >= this.#askAtMs) this.#ask();
+    return false;
+  }
+
+  stand(isHandover: boolean): void {
+    if (!this.#mayStand()) return;
+    const { selfId, state } = this.#core;
+    this.reset();
+    this.#core.changeState({ term: state.term + 1, votedFor: selfId });
+    this.#campaign = { stage: 'ballot', votes: new Set([selfId]), isHandover, deadlineMs: 0 };
+    this.#restartTimers();
+    this.#core.note(`Standing for election as master in term ${state.term}.`);
+    this.#ask();
+  }
+
+  /** Whether a rival is to be refused because the leader is working. */
+  isLoyal(): boolean {
+    const { selfId, clockMs, settings } = this.#core;
+    if (this.leaderId === undefined) return false;
+    return this.leaderId === selfId || clockMs - this.#heardAtMs < settings.loyaltyMs;
+  }
+
+  answerCanvass(from: string, request: BodyOf<'pre-vote'>): void {
+    const core = this.#core;
+    const lead = compareLogs(core.log, request);
+    const isOpen = core.state.isFilled && !this.isLoyal();
+    const isContender = this.#mayStand() && lead >= 0 && !this.#isSuperior(from);
+    core.send(from, { type: 'pre-vote-reply', isGranted: isOpen && lead <= 0, isContender });
+    if (isOpen && isContender && !this.#campaign) this.#standAtMs = core.clockMs;
+  }
+
+  answerBallot(from: string, request: BodyOf<'vote'>): void {
+    const core = this.#core;
+    const { isFilled, votedFor } = core.state;
+    if (!isFilled || (votedFor ?? from) !== from || compareLogs(core.log, request) > 0) return;
+    if (votedFor === undefined) {
+      core.changeState({ votedFor: from });
+      this.reset();
+    }
+    core.send(from, { type: 'vote-granted' });
+  }
+
+  countAnswer(from: string, answer: BodyOf<'pre-vote-reply'>): void {
+    if (this.#campaign?.stage !== 'canvass') return;
+    this.#campaign.answers.set(from, { ...answer, atMs: this.#core.clockMs });
+  }
+
+  countVote(from: string): void {
+    if (this.#campaign?.stage === 'ballot') this.#campaign.votes.add(from);
+  }
+
+  #mayStand(): boolean {
+    const { selfId, state, log, voters } = this.#core;
+    // Until its removal commits, a voter may hold the only log that the others can elect.
+    const committedVoters = log.configurationAt(state.commitIndex).voters;
+    return state.isFilled && (voters.includes(selfId) || committedVoters.includes(selfId));
+  }
+
+  #isSuperior(id: string): boolean {
+    return byPrecedence(this.#core.peer(id), this.#core.peer(this.#core.selfId)) < 0;
+  }
+
+  #restartTimers(): void {
+    const { clockMs, settings, random } = this.#core;
+    if (this.#core.otherVoters.length > 0) this.#standAtMs = clockMs + settings.electionMs;
+    if (this.#campaign?.stage !== 'ballot') return;
+    // Chance ends a tie, and the growth outlasts voters with slow disks.
+    const backoff = Math.min(this.#failedBallots + 1, MAX_BACKOFF);
+    this.#campaign.deadlineMs = clockMs + ((settings.electionMs * (1 + random())) / 2) * backoff;
+  }
+
+  #canvass(): void {
+    this.reset();
+    this.#campaign = { stage: 'canvass', answers: new Map() };
+    this.#ask();
+  }
+
+  #isOurTurn(canvass: Canvass): boolean {
+    const core = this.#core;
+    const { clockMs, settings } = core;
+    for (const [id, { atMs }] of canvass.answers) {
+      if (clockMs - atMs > ANSWER_ROUNDS * settings.heartbeatMs) canvass.answers.delete(id);
+    }
+    if (!core.hasMajority((id) => id === core.selfId || canvass.answers.get(id)?.isGranted === true)) {
+      canvass.majoritySinceMs = undefined;
+      return false;
+    }
+    canvass.majoritySinceMs ??= clockMs;
+    let maxWaitMs = 0;
+    for (const id of core.otherVoters.filter((voter) => this.#isSuperior(voter))) {
+      const answer = canvass.answers.get(id);
+      if (answer) maxWaitMs += answer.isContender ? settings.contendingSuperiorMs : 0;
+      else if (core.peer(id).isLive && id !== this.#formerLeaderId) maxWaitMs += settings.silentSuperiorMs;
+    }
+    return clockMs - canvass.majoritySinceMs >= maxWaitMs;
+  }
+
+  #ask(): void {
+    const core = this.#core;
+    const campaign = this.#campaign;
+    if (!campaign) return;
+    this.#askAtMs = core.clockMs + core.settings.heartbeatMs;
+    const { lastTerm, lastIndex } = core.log;
+    for (const id of core.otherVoters) {
+      if (campaign.stage === 'canvass') core.send(id, { type: 'pre-vote', lastTerm, lastIndex });
+      else core.send(id, { type: 'vote', lastTerm, lastIndex, isHandover: campaign.isHandover });
+    }
+  }
+}
+
+// Following one leader for one term: taking its entries and snapshots, and reporting what is on disk.
+
+interface Transfer {
+  snapshot: Snapshot;
+  restoration: PieceRestoration;
+  nextNumber: number;
+}
+
+export class Follower {
+  readonly leaderId: string;
+  readonly term: number;
+  readonly #core: Core;
+  readonly #compaction: Compaction;
+  #serial = 0;
+  /** The log is known to equal the leader's up to here. */
+  #verifiedIndex = 0;
+  #reportedIndex = 0;
+  #owesReply = false;
+  #transfer: Transfer | undefined;
+  #owesPieceRequest = false;
+
+  constructor(core: Core, compaction: Compaction, leaderId: string) {
+    this.#core = core;
+    this.#compaction = compaction;
+    this.leaderId = leaderId;
+    this.term = core.state.term;
+  }
+
+  get isReceivingSnapshot(): boolean {
+    return this.#transfer !== undefined;
+  }
+
+  append({ serial, previousIndex, previousTerm, entries, commitIndex, wantsReply }: BodyOf<'append'>): void {
+    const core = this.#core;
+    this.#serial = Math.max(this.#serial, serial);
+    if (!this.#holds(previousIndex, previousTerm)) return this.#reportMismatch(previousIndex);
+    let index = previousIndex;
+    for (const entry of entries) {
+      // A late or repeated message must not cut off what came after it.
+      if (this.#holds(++index, entry.term)) continue;
+      // An entry of an unknown kind may change the voters before it is committed, so it is not even stored.
+      requireKnownKind(entry);
+      if (index <= core.log.lastIndex) core.truncateFrom(index);
+      core.append(entry);
+    }
+    // New entries are answered when they are on disk.
+    if (wantsReply && (entries.length === 0 || index <= this.#reportedIndex)) this.#owesReply = true;
+    this.#verifyTo(index);
+    core.commitTo(Math.min(commitIndex, this.#verifiedIndex));
+  }
+
+  takePiece({ serial, snapshot, number, text }: BodyOf<'piece'>): void {
+    const core = this.#core;
+    this.#serial = Math.max(this.#serial, serial);
+    if (this.#holds(snapshot.index, snapshot.term)) {
+      this.#verifyTo(snapshot.index);
+      this.#owesReply = true;
+      return;
+    }
+    if (this.#transfer && this.#transfer.snapshot.id > snapshot.id) return;
+    if (this.#transfer?.snapshot.id !== snapshot.id) {
+      this.#compaction.abandon();
+      this.#transfer = { snapshot, restoration: core.applier.startRestore(), nextNumber: 0 };
+    }
+    const transfer = this.#transfer;
+    this.#owesPieceRequest = true;
+    if (number !== transfer.nextNumber) return;
+    const snapshotId = this.#compaction.nextSnapshotId;
+    core.journal.add({ type: 'piece', snapshotId, number, text });
+    transfer.restoration.add(text);
+    if (++transfer.nextNumber === snapshot.pieceCount)
+      this.#install({ ...snapshot, id: snapshotId }, transfer);
+  }
+
+  /** Sends what this step's messages and finished writes call for. */
+  reply(): void {
+    const core = this.#core;
+    const serial = this.#serial;
+    const index = Math.min(this.#verifiedIndex, core.journal.durableIndex);
+    if (this.#owesReply || index > this.#reportedIndex)
+      core.send(this.leaderId, { type: 'stored', serial, index });
+    this.#owesReply = false;
+    this.#reportedIndex = index;
+    if (this.#transfer && this.#owesPieceRequest && !core.journal.hasUnwrittenPiece) {
+      const { snapshot, nextNumber } = this.#transfer;
+      core.send(this.leaderId, { type: 'piece-wanted', serial, snapshotId: snapshot.id, number: nextNumber });
+      this.#owesPieceRequest = false;
+    }
+  }
+
+  /** What is compacted was committed, so every leader of this epoch has the same. */
+  #holds(index: number, term: number): boolean {
+    const { log, state } = this.#core;
+    return state.isFilled && (index < log.baseIndex || log.termAt(index) === term);
+  }
+
+  #verifyTo(index: number): void {
+    this.#verifiedIndex = Math.max(this.#verifiedIndex, index);
+    if (this.#transfer && this.#transfer.snapshot.index <= index) this.#transfer = undefined;
+  }
+
+  #reportMismatch(previousIndex: number): void {
+    const { log, state } = this.#core;
+    const retryIndex = (previousIndex > log.lastIndex ? log.lastIndex : state.commitIndex) + 1;
+    this.#core.send(this.leaderId, {
+      type: 'mismatch',
+      serial: this.#serial,
+      previousIndex,
+      retryIndex: state.isFilled ? retryIndex : undefined,
+    });
+  }
+
+  #install(snapshot: Snapshot, { restoration }: Transfer): void {
+    const core = this.#core;
+    restoration.finish(snapshot);
+    core.snapshot = snapshot;
+    core.log = new EntryLog(snapshot);
+    core.journal.truncateFrom(1);
+    core.journal.add({ type: 'snapshot', snapshot });
+    core.changeState({ isFilled: true, commitIndex: snapshot.index });
+    this.#verifyTo(snapshot.index);
+    const size = formatSize(snapshot.sizeBytes);
+    core.note(
+      `Installed a snapshot of ${size}, up to entry ${snapshot.index}, from ${core.nameOf(this.leaderId)}.`,
+    );
   }
 }

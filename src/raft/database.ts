@@ -1,12 +1,25 @@
 // The stored format: a summary, entries and snapshot pieces in one SQLite file. SQLite notices no changed
 // byte within a row, so each row has a checksum. Every call blocks, so only the log's own thread uses it.
 
+import { randomBytes } from 'node:crypto';
+import {
+  closeSync,
+  constants,
+  existsSync,
+  openSync,
+  readFileSync,
+  rmSync,
+  statfsSync,
+  writeFileSync,
+  writeSync,
+} from 'node:fs';
+import { dirname } from 'node:path';
 import { DatabaseSync, type SQLOutputValue, type StatementSync } from 'node:sqlite';
 import { crc32 } from 'node:zlib';
-import { NewerReleaseError } from '../base/index.ts';
+import { GIB, KIB, MIB, NewerReleaseError } from '../base/index.ts';
 import { damage } from './errors.ts';
 import type { Entry, Snapshot } from './messages.ts';
-import { type Change, type HardState, NOTHING_STORED, type Stored, type Write } from './protocol.ts';
+import { NOTHING_STORED, type Change, type HardState, type Stored, type Write } from './protocol.ts';
 
 const FORMAT_VERSION = 1;
 
@@ -174,5 +187,113 @@ export class LogDatabase {
     const statement = this.#statements.get(text) ?? this.#database.prepare(text);
     this.#statements.set(text, statement);
     return statement;
+  }
+}
+
+// The log on a real disk. SQLite takes a damaged frame of its write-ahead file for a torn write, and silently
+// drops that transaction and all later ones: the node would forget its vote and entries that it has acknowledged.
+// So a second file, the witness, counts the finished writes.
+//
+// The witness is not fsynced. A power cut can leave it behind the log, which is harmless, but never ahead.
+
+/** On a full disk the write-ahead file must be reused early, as it takes many times the room of its entries. */
+const WRITES_PER_CHECKPOINT = 16;
+const DIGITS = 16;
+/** The count stands twice, so that a witness that is itself damaged accuses nobody. */
+const TESTIMONY = /^(\d+) \1\n$/;
+
+const SQLITE_FULL = 13;
+
+export class WitnessedLog extends LogDatabase {
+  readonly #witness: number;
+  readonly #ballast: Ballast;
+
+  constructor(path: string) {
+    super(path);
+    this.#ballast = new Ballast(`${path}-ballast`);
+    this.#witness = openSync(`${path}-witness`, constants.O_RDWR | constants.O_CREAT);
+    const [, witnessed = 0] = TESTIMONY.exec(readFileSync(this.#witness, 'latin1')) ?? [];
+    const lostCount = Number(witnessed) - this.writeCount;
+    if (lostCount <= 0) return;
+    this.close();
+    throw damage(`it has lost ${lostCount} of its writes`);
+  }
+
+  override write(write: Write): void {
+    this.#ballast.tend();
+    try {
+      super.write(write);
+    } catch (error) {
+      // SQLite gives this code only for a refused write, never for a failed fsync, so nothing is in doubt.
+      if ((error as { errcode?: number }).errcode !== SQLITE_FULL || !this.#ballast.release()) throw error;
+      this.rollBack();
+      super.write(write);
+    }
+    if (this.#ballast.isSpent && this.writeCount % WRITES_PER_CHECKPOINT === 0) this.checkpoint();
+    const count = String(this.writeCount).padStart(DIGITS, '0');
+    writeSync(this.#witness, `${count} ${count}\n`, 0);
+  }
+
+  override close(): void {
+    super.close();
+    closeSync(this.#witness);
+  }
+}
+
+// A file that holds some space for the log. Another program can take every free byte of the disk, and a replica
+// that cannot write its log must stop. Deleting the ballast lets it go on, until the disk has room again.
+
+/** Twice what the log holds before a snapshot takes its place. */
+const MAX_BYTES = 8 * MIB;
+const MAX_SHARE_OF_DISK = 1 / 32;
+/** A disk with more free than this gets no ballast, since the log is written many times before that much goes. */
+const AMPLE_BYTES = 16 * GIB;
+const EXHAUSTED_BYTES = 128 * KIB;
+/** It comes back only once several times its size is free, or it would come and go all the time. */
+const FREE_PER_BALLAST = 3;
+const RETRY_MS = 60_000;
+
+export class Ballast {
+  /** Whether the log lives on the space that the ballast held. */
+  isSpent = false;
+  readonly #path: string;
+  #exists: boolean;
+  #retryAtMs = 0;
+
+  constructor(path: string) {
+    this.#path = path;
+    this.#exists = existsSync(path);
+  }
+
+  /** Writes or deletes it, as the free space asks. */
+  tend(): void {
+    const { bavail, blocks, frsize } = statfsSync(dirname(this.#path));
+    const freeBytes = bavail * frsize;
+    const sizeBytes = Math.floor(Math.min(blocks * frsize * MAX_SHARE_OF_DISK, MAX_BYTES));
+    if (freeBytes < EXHAUSTED_BYTES) this.release();
+    if (freeBytes <= FREE_PER_BALLAST * sizeBytes) return;
+    this.isSpent = false;
+    if (!this.#exists && freeBytes < AMPLE_BYTES && performance.now() >= this.#retryAtMs)
+      this.#write(sizeBytes);
+  }
+
+  /** Whether there was one to delete. */
+  release(): boolean {
+    if (!this.#exists) return false;
+    rmSync(this.#path, { force: true });
+    this.#exists = false;
+    this.isSpent = true;
+    return true;
+  }
+
+  #write(sizeBytes: number): void {
+    try {
+      // Zeros would take no space on a file system that compresses.
+      writeFileSync(this.#path, randomBytes(sizeBytes));
+      this.#exists = true;
+    } catch {
+      rmSync(this.#path, { force: true });
+      this.#retryAtMs = performance.now() + RETRY_MS;
+    }
   }
 }

@@ -1,9 +1,12 @@
 // Leading for one term: feeding the followers, committing, and changing the voters.
 
+import { OperationError, formatSize } from '../base/index.ts';
 import type { Compaction } from './compaction.ts';
 import type { Core } from './core.ts';
-import { Feed, type Reply, type Source } from './feed.ts';
-import { nextVoterChange, type Standing } from './voter-policy.ts';
+import { NotLeaderError } from './errors.ts';
+import type { BodyOf, Entry } from './messages.ts';
+import type { Request, Verdict } from './protocol.ts';
+import { byPrecedence, isWilling, nextVoterChange, type Standing } from './voter-policy.ts';
 
 export class Leader implements Source {
   readonly core: Core;
@@ -170,5 +173,352 @@ export class Leader implements Source {
     for (const id of [...peers.keys(), ...voters]) {
       if (id !== selfId && !this.#feeds.has(id)) this.#feeds.set(id, new Feed(this, id));
     }
+  }
+}
+
+// A leader's supply of one follower. One batch or piece is under way at a time, so reordering costs
+// nothing and a slow follower gets bigger batches instead of a longer queue.
+
+export type Reply = BodyOf<'stored' | 'mismatch' | 'piece-wanted'>;
+
+/** What the feeds of one leader share. */
+export interface Source {
+  readonly core: Core;
+  readonly compaction: Compaction;
+  /** 0 until an entry of this term commits: before that the leader may know less than its followers. */
+  readonly announcedCommitIndex: number;
+  nextSerial(): number;
+}
+
+export class Feed {
+  /** The follower has fsynced the leader's log up to here. */
+  matchIndex = 0;
+  answeredSerial = 0;
+  readonly #id: string;
+  readonly #source: Source;
+  readonly #core: Core;
+  #nextIndex: number;
+  #heardAtMs: number;
+  #sentCommitIndex = 0;
+  #inFlight: { serial: number; lastIndex: number; resendAtMs: number } | undefined;
+  #resendMs: number;
+  #needsSnapshot = false;
+  #transfer: { snapshotId: number; number: number } | undefined;
+
+  constructor(source: Source, id: string) {
+    this.#id = id;
+    this.#source = source;
+    this.#core = source.core;
+    // The last entry goes out at once, and the answer tells where the follower stands.
+    this.#nextIndex = Math.max(this.#core.log.lastIndex, this.#core.log.baseIndex + 1);
+    this.#heardAtMs = this.#core.clockMs;
+    this.#resendMs = this.#core.settings.resendMs;
+  }
+
+  get silenceMs(): number {
+    return this.#core.clockMs - this.#heardAtMs;
+  }
+
+  get isLost(): boolean {
+    return this.silenceMs > this.#core.settings.lostMs;
+  }
+
+  get isAwaitingAnswer(): boolean {
+    return this.#inFlight !== undefined;
+  }
+
+  /** Answering, and within one batch of the commit index. */
+  get isCaughtUp(): boolean {
+    const { log, state, settings } = this.#core;
+    if (this.isLost || this.matchIndex === 0 || this.matchIndex < log.baseIndex) return false;
+    return log.bytesBetween(this.matchIndex, state.commitIndex) <= settings.batchBytes;
+  }
+
+  receive(reply: Reply): void {
+    this.#heardAtMs = this.#core.clockMs;
+    if (reply.serial < this.answeredSerial) return;
+    this.answeredSerial = reply.serial;
+    if (reply.type === 'stored') this.#onStored(reply.index);
+    else if (reply.type === 'mismatch') this.#onMismatch(reply);
+    else if (this.#transfer?.snapshotId === reply.snapshotId && this.#transfer.number !== reply.number) {
+      this.#transfer.number = reply.number;
+      this.#proceed();
+    }
+  }
+
+  send(isHeartbeatDue: boolean): void {
+    const { log, clockMs, settings } = this.#core;
+    // Only an answer to a later message shows a loss. A dead follower thus gets nothing but heartbeats.
+    if (
+      this.#inFlight &&
+      this.answeredSerial > this.#inFlight.serial &&
+      clockMs >= this.#inFlight.resendAtMs
+    ) {
+      this.#inFlight = undefined;
+      this.#resendMs = Math.min(this.#resendMs * 2, settings.maxResendMs);
+    }
+    if (this.#needsSnapshot || this.#nextIndex <= log.baseIndex) {
+      if (!this.#inFlight) this.#sendPiece();
+    } else if (!this.#inFlight && this.#nextIndex <= log.lastIndex) {
+      this.#sendBatch();
+    }
+    const isCommitNews = Math.min(this.#source.announcedCommitIndex, this.matchIndex) > this.#sentCommitIndex;
+    if (isHeartbeatDue || isCommitNews) this.#sendAppend([], isHeartbeatDue);
+  }
+
+  #onStored(index: number): void {
+    this.matchIndex = Math.max(this.matchIndex, index);
+    this.#nextIndex = Math.max(this.#nextIndex, index + 1);
+    if (!this.#inFlight || index < this.#inFlight.lastIndex) return;
+    this.#needsSnapshot = false;
+    this.#transfer = undefined;
+    this.#proceed();
+  }
+
+  #onMismatch({ previousIndex, retryIndex }: BodyOf<'mismatch'>): void {
+    if (previousIndex !== this.#previousIndex() || this.#transfer) return;
+    // The follower has lost what it reported, as it would if its disk were put back from a backup.
+    if (previousIndex <= this.matchIndex) this.matchIndex = 0;
+    if (retryIndex === undefined) this.#needsSnapshot = true;
+    else this.#nextIndex = Math.min(retryIndex, previousIndex);
+    this.#proceed();
+  }
+
+  #proceed(): void {
+    this.#inFlight = undefined;
+    this.#resendMs = this.#core.settings.resendMs;
+  }
+
+  #previousIndex(): number {
+    return Math.max(this.#nextIndex - 1, this.#core.log.baseIndex);
+  }
+
+  #sendBatch(): void {
+    const { log, settings } = this.#core;
+    const entries = log.slice(this.#nextIndex, log.lastIndex, settings.batchBytes);
+    this.#transfer = undefined;
+    this.#await(this.#sendAppend(entries, true), this.#nextIndex + entries.length - 1);
+  }
+
+  #sendAppend(entries: Entry[], wantsReply: boolean): number {
+    const previousIndex = this.#previousIndex();
+    const previousTerm = this.#core.log.termAt(previousIndex) ?? 0;
+    const serial = this.#source.nextSerial();
+    const commitIndex = this.#source.announcedCommitIndex;
+    this.#sentCommitIndex = Math.min(commitIndex, previousIndex + entries.length);
+    const body = { serial, previousIndex, previousTerm, entries, commitIndex, wantsReply };
+    this.#core.send(this.#id, { type: 'append', ...body });
+    return serial;
+  }
+
+  #sendPiece(): void {
+    const core = this.#core;
+    const { snapshot } = core;
+    // One from before a recovery would give the follower back its old vote.
+    if (!snapshot || snapshot.epoch !== core.state.lineage?.epoch) return this.#source.compaction.demand();
+    if (this.#transfer?.snapshotId !== snapshot.id) {
+      this.#transfer = { snapshotId: snapshot.id, number: 0 };
+      core.note(`Sending a snapshot of ${formatSize(snapshot.sizeBytes)} to ${core.nameOf(this.#id)}.`);
+    }
+    const serial = this.#source.nextSerial();
+    core.sendPiece(this.#id, { type: 'piece', serial, snapshot, number: this.#transfer.number });
+    this.#await(serial, snapshot.index);
+  }
+
+  #await(serial: number, lastIndex: number): void {
+    this.#inFlight = { serial, lastIndex, resendAtMs: this.#core.clockMs + this.#resendMs };
+  }
+}
+
+// A leader's unanswered proposals and reads, and the conditions on which each is answered.
+
+interface Proposal {
+  ticket: number;
+  copies?: number;
+  verdict?: Verdict;
+}
+
+export class WaitingRoom {
+  readonly #core: Core;
+  /** By index, in order. */
+  readonly #proposals = new Map<number, Proposal>();
+  #reads: { ticket: number; serial: number; index: number }[] = [];
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  get hasProposals(): boolean {
+    return this.#proposals.size > 0;
+  }
+
+  propose({ ticket, json, requestId, copies }: Extract<Request, { type: 'propose' }>): void {
+    const core = this.#core;
+    const refusal = this.#refusal(json);
+    if (refusal) return core.settle(ticket, { error: new OperationError(refusal) });
+    const index = core.append({ kind: 'command', term: core.state.term, json, requestId });
+    this.#proposals.set(index, { ticket, copies });
+  }
+
+  awaitEntry(ticket: number, index: number): void {
+    this.#proposals.set(index, { ticket });
+  }
+
+  confirm(ticket: number, leader: Leader): void {
+    const index = Math.max(this.#core.state.commitIndex, leader.startIndex);
+    this.#reads.push({ ticket, serial: leader.callRoll(), index });
+  }
+
+  noteApplied(index: number, verdict: Verdict): void {
+    const proposal = this.#proposals.get(index);
+    if (proposal) proposal.verdict = verdict;
+  }
+
+  answer(leader: Leader): void {
+    const core = this.#core;
+    /** A later entry has no more copies than an earlier one. */
+    let unmetCopies = Infinity;
+    for (const [index, { ticket, copies = 0, verdict }] of this.#proposals) {
+      if (!verdict) break;
+      if (copies > 0 && copies < unmetCopies && !leader.hasCopies(index, copies)) unmetCopies = copies;
+      if (copies >= unmetCopies) continue;
+      core.settle(ticket, verdict);
+      this.#proposals.delete(index);
+    }
+    const unready = this.#reads.findIndex(
+      ({ serial, index }) => index > core.applier.appliedIndex || !leader.isConfirmedSince(serial),
+    );
+    const ready = this.#reads.splice(0, unready < 0 ? Infinity : unready);
+    for (const { ticket } of ready) core.settle(ticket, { result: undefined });
+  }
+
+  failAll(error: Error): void {
+    for (const { ticket } of [...this.#proposals.values(), ...this.#reads])
+      this.#core.settle(ticket, { error });
+    this.#proposals.clear();
+    this.#reads = [];
+  }
+
+  #refusal(json: string): string | undefined {
+    const { log, state, settings, journal } = this.#core;
+    if (Buffer.byteLength(json) > settings.maxCommandBytes) {
+      return `One change may take up to ${formatSize(settings.maxCommandBytes)} in the log. Split this one.`;
+    }
+    const safeIndex = Math.min(state.commitIndex, journal.durableIndex);
+    if (log.bytesBetween(safeIndex, log.lastIndex) > settings.maxUncommittedBytes) {
+      return 'The master has more changes waiting than it can hold. Try again in a moment.';
+    }
+    return undefined;
+  }
+}
+
+// Passing leadership on, on request or because this node should not have it. The successor catches up
+// and gets a vote, proposals pause, and then it is told to stand at once.
+
+interface Attempt {
+  to: string;
+  tickets: number[];
+  deadlineMs: number;
+  pausedAtMs?: number;
+  tellAtMs: number;
+}
+
+export class Handover {
+  readonly #core: Core;
+  #attempt: Attempt | undefined;
+  #volunteerAtMs = 0;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  get successorId(): string | undefined {
+    return this.#attempt?.to;
+  }
+
+  get isPausingProposals(): boolean {
+    return this.#attempt?.pausedAtMs !== undefined;
+  }
+
+  request(ticket: number, leader: Leader, wanted: string | undefined): void {
+    const core = this.#core;
+    const to = wanted ?? this.successorId ?? this.#successors(leader)[0]?.id;
+    const refuse = (reason: string): void => core.settle(ticket, { error: new OperationError(reason) });
+    if (to === core.selfId) return core.settle(ticket, { result: undefined });
+    if (to === undefined) return refuse('No other node can be the master now. Start one, or wait for it.');
+    if (!core.peers.get(to)?.mayVote)
+      return refuse(`${core.nameOf(to)} is not a member that may be the master.`);
+    const attempt = this.#attempt ?? this.#start(to);
+    if (attempt.to === to) attempt.tickets.push(ticket);
+    else refuse(`${core.nameOf(attempt.to)} is just becoming the master. Try again in a moment.`);
+  }
+
+  lead(leader: Leader, hasProposals: boolean): void {
+    const core = this.#core;
+    const { clockMs, settings, log, state } = core;
+    const attempt = this.#attempt ?? this.#volunteer(leader);
+    if (!attempt || !core.voters.includes(attempt.to)) return;
+    if (leader.standings().some(({ id, isReady }) => id === attempt.to && isReady))
+      attempt.pausedAtMs ??= clockMs;
+    if (attempt.pausedAtMs === undefined || clockMs < attempt.tellAtMs) return;
+    const pausedMs = clockMs - attempt.pausedAtMs;
+    if (pausedMs > settings.takeOverMs) return this.#fail(attempt);
+    // Proposals under way get some time to finish, so that their callers need not repeat them.
+    if (hasProposals && pausedMs < settings.takeOverMs / 2) return;
+    if (Math.min(leader.matchIndexOf(attempt.to), state.commitIndex) < log.lastIndex) return;
+    core.send(attempt.to, { type: 'take-over' });
+    attempt.tellAtMs = clockMs + settings.heartbeatMs;
+  }
+
+  /** Ends the attempt once its result is known, which is after this node has stepped down. */
+  observe(leaderId: string | undefined): void {
+    const attempt = this.#attempt;
+    if (!attempt) return;
+    if (leaderId === attempt.to) this.#end(attempt, { result: undefined });
+    else if (leaderId !== undefined && leaderId !== this.#core.selfId) {
+      this.#end(attempt, { error: new NotLeaderError(leaderId) });
+    } else if (this.#core.clockMs > attempt.deadlineMs) this.#fail(attempt);
+  }
+
+  #successors(leader: Leader): Standing[] {
+    return leader
+      .standings()
+      .filter((node) => node.id !== this.#core.selfId && node.mayVote && node.isLive && node.isReady)
+      .sort(
+        (a, b) =>
+          Number(b.mayLead) - Number(a.mayLead) ||
+          Number(b.isVoter) - Number(a.isVoter) ||
+          byPrecedence(a, b),
+      );
+  }
+
+  #volunteer(leader: Leader): Attempt | undefined {
+    const { selfId, peers, voters, clockMs } = this.#core;
+    const self = peers.get(selfId);
+    const mustGo = !self?.mayVote || !voters.includes(selfId);
+    if ((!mustGo && self.mayLead) || !leader.isSettled || clockMs < this.#volunteerAtMs) return undefined;
+    const successor = this.#successors(leader).find((node) => mustGo || isWilling(node));
+    return successor && this.#start(successor.id);
+  }
+
+  #start(to: string): Attempt {
+    const core = this.#core;
+    core.note(`Asking ${core.nameOf(to)} to take over as master.`);
+    this.#attempt = { to, tickets: [], deadlineMs: core.clockMs + core.settings.handoverMs, tellAtMs: 0 };
+    return this.#attempt;
+  }
+
+  #fail(attempt: Attempt): void {
+    const core = this.#core;
+    const text = `${core.nameOf(attempt.to)} did not take over as master in time.`;
+    core.note(text, 'warn');
+    // Each attempt pauses proposals, so one that keeps failing must leave time for work.
+    this.#volunteerAtMs = core.clockMs + core.settings.handoverMs;
+    this.#end(attempt, { error: new OperationError(`${text} Check that it is running, and try again.`) });
+  }
+
+  #end(attempt: Attempt, verdict: Verdict): void {
+    for (const ticket of attempt.tickets) this.#core.settle(ticket, verdict);
+    this.#attempt = undefined;
   }
 }

@@ -6,7 +6,7 @@ import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { UsageError } from '../../src/base/index.ts';
 import { isDamage } from '../../src/raft/errors.ts';
-import { WitnessedLog } from '../../src/raft/witnessed-log.ts';
+import { WitnessedLog } from '../../src/raft/database.ts';
 import { DataFolder } from '../../src/node/data-folder.ts';
 import { startCluster } from '../support/cluster.ts';
 import { temporaryFolder, writeFiles, type Files } from '../support/folders.ts';

@@ -1,7 +1,7 @@
 import { globSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { WitnessedLog } from '../../src/raft/witnessed-log.ts';
+import { WitnessedLog } from '../../src/raft/database.ts';
 import { startCluster } from '../support/cluster.ts';
 
 test('a node stops at an entry of a newer release, at each start, and keeps its log and its blocks', async () => {

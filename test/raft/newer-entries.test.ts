@@ -3,7 +3,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { NewerReleaseError } from '../../src/base/index.ts';
 import type { StateMachine } from '../../src/raft/index.ts';
-import { WitnessedLog } from '../../src/raft/witnessed-log.ts';
+import { WitnessedLog } from '../../src/raft/database.ts';
 import { PartitionState } from '../../src/graph/store/state.ts';
 import { ClusterState } from '../../src/node/cluster-state.ts';
 import { waitFor } from '../support/waiting.ts';

@@ -2,7 +2,7 @@
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { cutIntoPieces, PieceJoiner } from '../../src/raft/pieces.ts';
+import { cutIntoPieces, PieceJoiner } from '../../src/raft/applier.ts';
 import type { Verdict } from '../../src/raft/protocol.ts';
 import { append, Probe, put } from './probe.ts';
 import { settledWorld, type World } from './simulation/world.ts';
