@@ -1,8 +1,8 @@
 // The replicated state: the owner's machine, and the results of recent requests, which make a retry harmless.
 
-import { damage, isFromNewerRelease, isOutOfMemory } from './errors.ts';
+import { damageError, isFromNewerRelease, isOutOfMemory } from './errors.ts';
 import { requireKnownKind, type Entry, type Snapshot } from './messages.ts';
-import type { Verdict } from './protocol.ts';
+import type { CallResult } from './protocol.ts';
 import type { Settings } from './settings.ts';
 import type { EntryPosition, StateMachine } from './types.ts';
 
@@ -26,22 +26,22 @@ export class Applier {
   }
 
   /** If it throws, the entry does not count as applied, and the replica must stop. */
-  applyNext(entry: Entry, epoch: number): Verdict {
-    const verdict = this.#apply(entry, { index: this.appliedIndex + 1, epoch });
+  applyNext(entry: Entry, epoch: number): CallResult {
+    const callResult = this.#apply(entry, { index: this.appliedIndex + 1, epoch });
     this.appliedIndex++;
-    return verdict;
+    return callResult;
   }
 
-  #apply(entry: Entry, position: EntryPosition): Verdict {
+  #apply(entry: Entry, position: EntryPosition): CallResult {
     requireKnownKind(entry);
     if (entry.kind !== 'command') return { result: undefined };
     const { json, requestId } = entry;
     const remembered = requestId === undefined ? undefined : this.#results.get(requestId);
     if (remembered) return { result: (JSON.parse(remembered) as { result: unknown }).result };
     try {
-      const verdict = { result: this.#machine.apply(JSON.parse(json), position) };
-      if (requestId !== undefined) this.#remember(requestId, JSON.stringify(verdict));
-      return verdict;
+      const callResult = { result: this.#machine.apply(JSON.parse(json), position) };
+      if (requestId !== undefined) this.#remember(requestId, JSON.stringify(callResult));
+      return callResult;
     } catch (error) {
       // Other replicas can apply this entry, so going on without it would leave this one with another state.
       if (isFromNewerRelease(error) || isOutOfMemory(error)) throw error;
@@ -128,7 +128,7 @@ export class PieceJoiner {
         const colon = this.#text.indexOf(':');
         if (colon < 0) return;
         const digits = this.#take(colon + 1).slice(0, -1);
-        if (!/^\d+$/.test(digits)) throw damage('a chunk of the snapshot has no length');
+        if (!/^\d+$/.test(digits)) throw damageError('a chunk of the snapshot has no length');
         this.#chunkLength = Number(digits);
       }
       if (this.#text.length < this.#chunkLength) return;
@@ -138,7 +138,7 @@ export class PieceJoiner {
   }
 
   finish(): void {
-    if (this.#text !== '' || this.#chunkLength !== undefined) throw damage('the snapshot is cut short');
+    if (this.#text !== '' || this.#chunkLength !== undefined) throw damageError('the snapshot is cut short');
   }
 
   #take(length: number): string {

@@ -12,9 +12,9 @@ const MAX_POSTPONEMENT = 4;
 export class Compaction {
   readonly #core: Core;
   #draft: { snapshot: Snapshot; pieces: Iterator<string, void> } | undefined;
-  #isDemanded = false;
+  #isNeededByFollower = false;
   /** Each waits for a snapshot that reaches its index. Oldest first. */
-  readonly #requests: { ticket: number; index: number }[] = [];
+  readonly #requests: { callId: number; index: number }[] = [];
 
   constructor(core: Core) {
     this.#core = core;
@@ -25,13 +25,13 @@ export class Compaction {
   }
 
   /** Asks for a snapshot of the current epoch, however short the log is. */
-  demand(): void {
-    this.#isDemanded = true;
+  requestForFollower(): void {
+    this.#isNeededByFollower = true;
   }
 
-  /** The ticket is settled once a snapshot of all that is applied now is on disk. */
-  request(ticket: number): void {
-    this.#requests.push({ ticket, index: this.#core.applier.appliedIndex });
+  /** The callId is settled once a snapshot of all that is applied now is on disk. */
+  request(callId: number): void {
+    this.#requests.push({ callId, index: this.#core.applier.appliedIndex });
   }
 
   abandon(): void {
@@ -42,20 +42,20 @@ export class Compaction {
   advance(isFollowerCatchingUp: boolean): void {
     this.#answerRequests();
     if (!this.#draft && this.#isDue(isFollowerCatchingUp)) this.#start();
-    const { journal } = this.#core;
-    if (!this.#draft || journal.hasUnwrittenPiece) return;
+    const { writeBuffer } = this.#core;
+    if (!this.#draft || writeBuffer.hasUnwrittenPiece) return;
     const { snapshot, pieces } = this.#draft;
     const { value: text, done } = pieces.next();
     if (done) return this.#finish(snapshot);
-    journal.add({ type: 'piece', snapshotId: snapshot.id, number: snapshot.pieceCount++, text });
+    writeBuffer.add({ type: 'piece', snapshotId: snapshot.id, number: snapshot.pieceCount++, text });
     snapshot.sizeBytes += Buffer.byteLength(text);
   }
 
   #answerRequests(): void {
     const core = this.#core;
     for (let next; (next = this.#requests[0]) && next.index <= (core.snapshot?.index ?? 0);) {
-      if (core.journal.hasUnwrittenSnapshot) return;
-      core.settle(next.ticket, { result: undefined });
+      if (core.writeBuffer.hasUnwrittenSnapshot) return;
+      core.settle(next.callId, { result: undefined });
       this.#requests.shift();
     }
   }
@@ -64,7 +64,7 @@ export class Compaction {
     const { log, snapshot, settings, applier, state } = this.#core;
     const { epoch } = log.configurationAt(applier.appliedIndex);
     if (!state.isFilled || epoch !== state.lineage?.epoch) return false;
-    if (this.#isDemanded && snapshot?.epoch !== epoch) return true;
+    if (this.#isNeededByFollower && snapshot?.epoch !== epoch) return true;
     if (this.#requests.some(({ index }) => index > (snapshot?.index ?? 0))) return true;
     // In proportion to the state, so that each byte of log pays for at most two of snapshot.
     const limitBytes = Math.max(settings.compactionBytes, (snapshot?.sizeBytes ?? 0) / 2);
@@ -80,15 +80,15 @@ export class Compaction {
     const { voters, epoch } = log.configurationAt(index);
     const snapshot = { id: this.nextSnapshotId, index, term, epoch, voters, pieceCount: 0, sizeBytes: 0 };
     this.#draft = { snapshot, pieces: applier.capture() };
-    this.#isDemanded = false;
+    this.#isNeededByFollower = false;
   }
 
   #finish(snapshot: Snapshot): void {
     const core = this.#core;
     this.#draft = undefined;
     core.snapshot = snapshot;
-    core.journal.add({ type: 'snapshot', snapshot });
+    core.writeBuffer.add({ type: 'snapshot', snapshot });
     core.log.compact(snapshot.index, core.settings.retainedBytes);
-    core.note(`Saved a snapshot of ${formatSize(snapshot.sizeBytes)}, up to entry ${snapshot.index}.`);
+    core.logLine(`Saved a snapshot of ${formatSize(snapshot.sizeBytes)}, up to entry ${snapshot.index}.`);
   }
 }

@@ -3,9 +3,9 @@
 
 import { parentPort, workerData } from 'node:worker_threads';
 import type { StoreCall } from './store.ts';
-import { WitnessedLog } from './database.ts';
+import { OnDiskLog } from './database.ts';
 
-const database = new WitnessedLog(workerData as string);
+const database = new OnDiskLog(workerData as string);
 
 parentPort?.on('message', (call: StoreCall) => {
   if (call.type === 'load') parentPort?.postMessage(database.load());

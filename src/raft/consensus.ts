@@ -6,7 +6,7 @@ import type { PieceRestoration } from './applier.ts';
 import { Compaction } from './compaction.ts';
 import { Core, EntryLog, type ConsensusOptions } from './core.ts';
 import { NotLeaderError } from './errors.ts';
-import { Handover, Leader, WaitingRoom } from './leader.ts';
+import { LeadershipTransfer, Leader, PendingRequests } from './leader.ts';
 import {
   requireKnownKind,
   type Body,
@@ -23,8 +23,8 @@ export class Consensus {
   readonly #core: Core;
   readonly #election: Election;
   readonly #compaction: Compaction;
-  readonly #handover: Handover;
-  readonly #waiting: WaitingRoom;
+  readonly #leadershipTransfer: LeadershipTransfer;
+  readonly #pending: PendingRequests;
   #leader: Leader | undefined;
   #follower: Follower | undefined;
   #lastStepAtMs: number | undefined;
@@ -36,8 +36,8 @@ export class Consensus {
     this.#core = new Core(options);
     this.#election = new Election(this.#core);
     this.#compaction = new Compaction(this.#core);
-    this.#handover = new Handover(this.#core);
-    this.#waiting = new WaitingRoom(this.#core);
+    this.#leadershipTransfer = new LeadershipTransfer(this.#core);
+    this.#pending = new PendingRequests(this.#core);
   }
 
   /** Events given together share writes and messages. */
@@ -47,14 +47,15 @@ export class Consensus {
     this.#lastStepAtMs = nowMs;
     for (const event of events) this.#handle(event);
 
-    if (this.#leader && !this.#leader.hasQuorum) this.#stepDown('a majority of the voters is not answering');
+    if (this.#leader && !this.#leader.hasQuorum)
+      this.#becomeFollower('a majority of the voters is not answering');
     if (!this.#leader && this.#election.advance()) this.#becomeLeader();
     this.#leader?.maybeCommit();
     const hasBacklog = this.applyCommitted();
     if (this.#leader) this.#lead(this.#leader);
     if (this.#follower?.term !== core.state.term) this.#follower = undefined;
     this.#follower?.reply();
-    this.#handover.observe(this.#election.leaderId);
+    this.#leadershipTransfer.observe(this.#election.leaderId);
     if (!this.#follower?.isReceivingSnapshot)
       this.#compaction.advance(this.#leader?.isFollowerCatchingUp ?? false);
     const write = this.#takeWrite();
@@ -67,17 +68,17 @@ export class Consensus {
     const { applier, log, state, settings } = core;
     for (const entry of log.slice(applier.appliedIndex + 1, state.commitIndex, settings.batchBytes)) {
       const index = applier.appliedIndex + 1;
-      const verdict = applier.applyNext(entry, log.configurationAt(index).epoch);
-      if ('error' in verdict)
-        core.note(`Entry ${index} could not be applied: ${causeOf(verdict.error)}`, 'error');
-      this.#waiting.noteApplied(index, verdict);
+      const callResult = applier.applyNext(entry, log.configurationAt(index).epoch);
+      if ('error' in callResult)
+        core.logLine(`Entry ${index} could not be applied: ${causeOf(callResult.error)}`, 'error');
+      this.#pending.noteApplied(index, callResult);
     }
     return applier.appliedIndex < state.commitIndex;
   }
 
   /** What is left to save at a clean stop, once the write under way has ended. No step may follow. */
   lastWrite(): Write | undefined {
-    this.#core.journal.finishWrite();
+    this.#core.writeBuffer.finishWrite();
     this.#commitSaveAtMs = 0;
     return this.#takeWrite();
   }
@@ -102,17 +103,18 @@ export class Consensus {
 
   #handle(event: Event): void {
     if (event.type === 'message') this.#receive(event.from, event.message);
-    else if (event.type === 'written') this.#core.journal.finishWrite();
+    else if (event.type === 'written') this.#core.writeBuffer.finishWrite();
     else if (event.type === 'peers') this.#setPeers(event.peers);
     else if (event.type === 'begin') this.#beginEpoch(event);
-    else if (event.type === 'compact') this.#compaction.request(event.ticket);
+    else if (event.type === 'compact') this.#compaction.request(event.callId);
     else if (!this.#leader)
-      this.#core.settle(event.ticket, { error: new NotLeaderError(this.#election.leaderId) });
-    else if (event.type === 'confirm') this.#waiting.confirm(event.ticket, this.#leader);
-    else if (event.type === 'transfer') this.#handover.request(event.ticket, this.#leader, event.to);
-    else if (this.#handover.isPausingProposals)
-      this.#core.settle(event.ticket, { error: new NotLeaderError() });
-    else this.#waiting.propose(event);
+      this.#core.settle(event.callId, { error: new NotLeaderError(this.#election.leaderId) });
+    else if (event.type === 'confirm') this.#pending.confirm(event.callId, this.#leader);
+    else if (event.type === 'transfer')
+      this.#leadershipTransfer.request(event.callId, this.#leader, event.to);
+    else if (this.#leadershipTransfer.isPausingProposals)
+      this.#core.settle(event.callId, { error: new NotLeaderError() });
+    else this.#pending.propose(event);
   }
 
   #setPeers(peers: RaftPeer[]): void {
@@ -121,7 +123,7 @@ export class Consensus {
     const isLeaderLive = (): boolean => leaderId !== undefined && core.peer(leaderId).isLive;
     const wasLeaderLive = isLeaderLive();
     core.peers = new Map(peers.map((peer) => [peer.id, peer]));
-    if (this.#leader) this.#leader.updateFeeds();
+    if (this.#leader) this.#leader.updateProgress();
     // Only the news counts: a leader that goes on writing to us is alive, whatever the list says.
     else if (wasLeaderLive && !isLeaderLive()) this.#election.giveUpOnLeader();
   }
@@ -129,16 +131,16 @@ export class Consensus {
   #receive(from: string, { lineage, term, body }: Message): void {
     const core = this.#core;
     if (!this.#acceptLineage(lineage, body)) return;
-    if (body.type === 'vote' && !body.isHandover && this.#election.isLoyal()) return;
-    // A canvass raises nobody's term, so its answers may come from an earlier one.
+    if (body.type === 'vote' && !body.isTransfer && this.#election.hasRecentLeader()) return;
+    // A campaign raises nobody's term, so its answers may come from an earlier one.
     if (term < core.state.term && body.type !== 'pre-vote-reply') {
       const isRequest = ['pre-vote', 'vote', 'append', 'piece'].includes(body.type);
       if (isRequest) core.send(from, { type: 'newer-term' });
       return;
     }
-    if (body.type === 'pre-vote') return this.#election.answerCanvass(from, body);
+    if (body.type === 'pre-vote') return this.#election.handlePreVote(from, body);
     if (term > core.state.term) {
-      this.#stepDown(`${core.nameOf(from)} is in the later term ${term}`);
+      this.#becomeFollower(`${core.nameOf(from)} is in the later term ${term}`);
       core.changeState({ term, votedFor: undefined });
     }
     this.#dispatch(from, body);
@@ -147,18 +149,18 @@ export class Consensus {
   #dispatch(from: string, body: Body): void {
     switch (body.type) {
       case 'pre-vote-reply':
-        return this.#election.countAnswer(from, body);
+        return this.#election.handlePreVoteReply(from, body);
       case 'vote':
-        return this.#election.answerBallot(from, body);
+        return this.#election.handleVote(from, body);
       case 'vote-granted':
-        return this.#election.countVote(from);
-      case 'take-over':
-        return this.#election.stand(true);
+        return this.#election.handleVoteGranted(from);
+      case 'timeout-now':
+        return this.#election.becomeCandidate(true);
       case 'append':
         this.#announcedIndex = Math.max(this.#announcedIndex, body.commitIndex);
-        return this.#follow(from).append(body);
+        return this.#follow(from).handleAppend(body);
       case 'piece':
-        return this.#follow(from).takePiece(body);
+        return this.#follow(from).handleSnapshotPiece(body);
       case 'stored':
       case 'mismatch':
       case 'piece-wanted':
@@ -176,32 +178,32 @@ export class Consensus {
       if (theirs.group !== ours.group || theirs.epoch < ours.epoch) return false;
       if (theirs.epoch === ours.epoch && theirs.nonce <= ours.nonce) return theirs.nonce === ours.nonce;
       const cause = theirs.epoch === ours.epoch ? 'recovered twice, and the other won,' : 'recovered';
-      core.note(
+      core.logLine(
         `The cluster was ${cause} as epoch ${theirs.epoch}. This node's log will be replaced.`,
         'warn',
       );
     } else if (body.type !== 'append') return false;
-    this.#stepDown('the cluster was recovered');
+    this.#becomeFollower('the cluster was recovered');
     // The old log stays until its replacement is complete: it has the addresses, and may be the last copy.
     core.changeState({ lineage: theirs, term: 0, votedFor: undefined, isFilled: false });
     this.#announcedIndex = 0;
     return true;
   }
 
-  #beginEpoch({ ticket, epoch, nonce, commands }: Extract<Request, { type: 'begin' }>): void {
+  #beginEpoch({ callId, epoch, nonce, commands }: Extract<Request, { type: 'begin' }>): void {
     const core = this.#core;
     const refusal = this.#refusalOfEpoch(epoch);
-    if (refusal) return core.settle(ticket, { error: new OperationError(refusal) });
-    this.#stepDown('the cluster is being recovered');
+    if (refusal) return core.settle(callId, { error: new OperationError(refusal) });
+    this.#becomeFollower('the cluster is being recovered');
     const lineage = { group: core.state.lineage?.group ?? nonce, epoch: epoch ?? 1, nonce };
     const term = Math.max(core.state.term, core.log.lastTerm) + 1;
     if (epoch !== undefined)
-      core.note(`Recovering as epoch ${epoch} from ${core.log.lastIndex} entries.`, 'warn');
+      core.logLine(`Recovering as epoch ${epoch} from ${core.log.lastIndex} entries.`, 'warn');
     core.changeState({ lineage, term, votedFor: core.selfId, isFilled: true });
     core.append({ kind: 'epoch', term, epoch: lineage.epoch, voters: [core.selfId] });
     for (const json of commands) core.append({ kind: 'command', term, json });
     this.#announcedIndex = 0;
-    this.#waiting.awaitEntry(ticket, this.#becomeLeader().startIndex);
+    this.#pending.awaitEntry(callId, this.#becomeLeader().startIndex);
   }
 
   #refusalOfEpoch(epoch: number | undefined): string | undefined {
@@ -218,7 +220,7 @@ export class Consensus {
     const core = this.#core;
     this.#follower = undefined;
     this.#election.acceptLeader(core.selfId);
-    core.note(`This node was elected master for term ${core.state.term}.`);
+    core.logLine(`This node was elected master for term ${core.state.term}.`);
     this.#leader = new Leader(core, this.#compaction);
     return this.#leader;
   }
@@ -228,32 +230,33 @@ export class Consensus {
     this.#election.acceptLeader(leaderId);
     if (this.#follower?.term !== core.state.term) {
       this.#follower = new Follower(core, this.#compaction, leaderId);
-      core.note(`${core.nameOf(leaderId)} was elected master for term ${core.state.term}.`);
+      core.logLine(`${core.nameOf(leaderId)} was elected master for term ${core.state.term}.`);
     }
     return this.#follower;
   }
 
-  #stepDown(reason: string): void {
-    if (this.#leader) this.#core.note(`This node is no longer the master: ${reason}.`);
+  #becomeFollower(reason: string): void {
+    if (this.#leader) this.#core.logLine(`This node is no longer the master: ${reason}.`);
     this.#leader = undefined;
     this.#follower = undefined;
     this.#election.reset();
-    this.#waiting.failAll(new NotLeaderError());
+    this.#pending.failAll(new NotLeaderError());
   }
 
   #lead(leader: Leader): void {
     this.#announcedIndex = Math.max(this.#announcedIndex, leader.announcedCommitIndex);
-    this.#waiting.answer(leader);
-    this.#handover.lead(leader, this.#waiting.hasProposals);
-    if (!this.#handover.isPausingProposals) leader.maybeChangeVoters(this.#handover.successorId);
-    leader.feedFollowers();
+    this.#pending.answer(leader);
+    this.#leadershipTransfer.lead(leader, this.#pending.hasProposals);
+    if (!this.#leadershipTransfer.isPausingProposals)
+      leader.maybeChangeVoters(this.#leadershipTransfer.successorId);
+    leader.replicate();
   }
 
   #takeWrite(): Write | undefined {
-    const { journal, state, log, clockMs, settings } = this.#core;
-    if (journal.savedCommitIndex === state.commitIndex) this.#commitSaveAtMs = Infinity;
+    const { writeBuffer, state, log, clockMs, settings } = this.#core;
+    if (writeBuffer.savedCommitIndex === state.commitIndex) this.#commitSaveAtMs = Infinity;
     else this.#commitSaveAtMs = Math.min(this.#commitSaveAtMs, clockMs + settings.commitSaveMs);
-    return journal.takeWrite(state, log.lastIndex, clockMs >= this.#commitSaveAtMs);
+    return writeBuffer.takeWrite(state, log.lastIndex, clockMs >= this.#commitSaveAtMs);
   }
 }
 
@@ -261,35 +264,35 @@ export class Consensus {
 // The bully rule lives in that round: with a majority in hand it still waits for its superiors.
 
 /** An answer counts for this many rounds of asking, so that one lost message undoes nothing. */
-const ANSWER_ROUNDS = 4;
+const PRE_VOTE_LIFETIME_HEARTBEATS = 4;
 const MAX_BACKOFF = 8;
 
-interface Canvass {
-  stage: 'canvass';
+interface PreCandidate {
+  stage: 'pre-vote';
   answers: Map<string, BodyOf<'pre-vote-reply'> & { atMs: number }>;
   majoritySinceMs?: number;
 }
 
-interface Ballot {
-  stage: 'ballot';
+interface Candidate {
+  stage: 'vote';
   votes: Set<string>;
-  isHandover: boolean;
+  isTransfer: boolean;
   deadlineMs: number;
 }
 
 export class Election {
   leaderId: string | undefined;
   readonly #core: Core;
-  #campaign: Canvass | Ballot | undefined;
+  #campaign: PreCandidate | Candidate | undefined;
   #formerLeaderId: string | undefined;
   #heardAtMs = 0;
-  #standAtMs: number;
-  #askAtMs = 0;
-  #failedBallots = 0;
+  #campaignAtMs: number;
+  #requestVotesAtMs = 0;
+  #failedElectionCount = 0;
 
   constructor(core: Core) {
     this.#core = core;
-    this.#standAtMs = core.otherVoters.length > 0 ? core.settings.electionMs : 0;
+    this.#campaignAtMs = core.otherVoters.length > 0 ? core.settings.electionMs : 0;
   }
 
   get isCandidate(): boolean {
@@ -301,72 +304,73 @@ export class Election {
     this.#formerLeaderId = this.leaderId ?? this.#formerLeaderId;
     this.leaderId = undefined;
     this.#campaign = undefined;
-    this.#standAtMs = this.#core.clockMs + this.#core.settings.electionMs;
+    this.#campaignAtMs = this.#core.clockMs + this.#core.settings.electionMs;
   }
 
   acceptLeader(id: string): void {
     this.reset();
     this.leaderId = id;
     this.#heardAtMs = this.#core.clockMs;
-    this.#failedBallots = 0;
+    this.#failedElectionCount = 0;
   }
 
   giveUpOnLeader(): void {
     this.reset();
-    this.#standAtMs = this.#core.clockMs;
+    this.#campaignAtMs = this.#core.clockMs;
   }
 
   /** Moves the campaign on, and says whether it is won. Not for a leader. */
   advance(): boolean {
-    const { clockMs, settings, journal } = this.#core;
-    if (!this.#mayStand()) {
+    const { clockMs, settings, writeBuffer } = this.#core;
+    if (!this.#mayCampaign()) {
       if (this.#campaign || clockMs - this.#heardAtMs > settings.lostMs) this.reset();
       return false;
     }
     // Time spent waiting for our own disk says nothing about the others.
-    if (!journal.isStateDurable) this.#restartTimers();
-    else if (!this.#campaign && clockMs >= this.#standAtMs) this.#canvass();
-    if (this.#campaign?.stage === 'canvass' && this.#isOurTurn(this.#campaign)) this.stand(false);
-    if (this.#campaign?.stage === 'ballot' && journal.isStateDurable) {
+    if (!writeBuffer.isStateDurable) this.#restartTimers();
+    else if (!this.#campaign && clockMs >= this.#campaignAtMs) this.#becomePreCandidate();
+    if (this.#campaign?.stage === 'pre-vote' && this.#hasWonPreVote(this.#campaign))
+      this.becomeCandidate(false);
+    if (this.#campaign?.stage === 'vote' && writeBuffer.isStateDurable) {
       const { votes, deadlineMs } = this.#campaign;
       if (this.#core.hasMajority((id) => votes.has(id))) return true;
       if (clockMs >= deadlineMs) {
-        this.#failedBallots++;
-        this.#canvass();
+        this.#failedElectionCount++;
+        this.#becomePreCandidate();
       }
     }
-    if (clockMs >= this.#askAtMs) this.#ask();
+    if (clockMs >= this.#requestVotesAtMs) this.#requestVotes();
     return false;
   }
 
-  stand(isHandover: boolean): void {
-    if (!this.#mayStand()) return;
+  becomeCandidate(isTransfer: boolean): void {
+    if (!this.#mayCampaign()) return;
     const { selfId, state } = this.#core;
     this.reset();
     this.#core.changeState({ term: state.term + 1, votedFor: selfId });
-    this.#campaign = { stage: 'ballot', votes: new Set([selfId]), isHandover, deadlineMs: 0 };
+    this.#campaign = { stage: 'vote', votes: new Set([selfId]), isTransfer, deadlineMs: 0 };
     this.#restartTimers();
-    this.#core.note(`Standing for election as master in term ${state.term}.`);
-    this.#ask();
+    this.#core.logLine(`Standing for election as master in term ${state.term}.`);
+    this.#requestVotes();
   }
 
   /** Whether a rival is to be refused because the leader is working. */
-  isLoyal(): boolean {
+  hasRecentLeader(): boolean {
     const { selfId, clockMs, settings } = this.#core;
     if (this.leaderId === undefined) return false;
-    return this.leaderId === selfId || clockMs - this.#heardAtMs < settings.loyaltyMs;
+    return this.leaderId === selfId || clockMs - this.#heardAtMs < settings.stickinessMs;
   }
 
-  answerCanvass(from: string, request: BodyOf<'pre-vote'>): void {
+  handlePreVote(from: string, request: BodyOf<'pre-vote'>): void {
     const core = this.#core;
     const lead = compareLogs(core.log, request);
-    const isOpen = core.state.isFilled && !this.isLoyal();
-    const isContender = this.#mayStand() && lead >= 0 && !this.#isSuperior(from);
+    const isOpen = core.state.isFilled && !this.hasRecentLeader();
+    const isContender = this.#mayCampaign() && lead >= 0 && !this.#isHigherRanked(from);
     core.send(from, { type: 'pre-vote-reply', isGranted: isOpen && lead <= 0, isContender });
-    if (isOpen && isContender && !this.#campaign) this.#standAtMs = core.clockMs;
+    if (isOpen && isContender && !this.#campaign) this.#campaignAtMs = core.clockMs;
   }
 
-  answerBallot(from: string, request: BodyOf<'vote'>): void {
+  handleVote(from: string, request: BodyOf<'vote'>): void {
     const core = this.#core;
     const { isFilled, votedFor } = core.state;
     if (!isFilled || (votedFor ?? from) !== from || compareLogs(core.log, request) > 0) return;
@@ -377,77 +381,77 @@ export class Election {
     core.send(from, { type: 'vote-granted' });
   }
 
-  countAnswer(from: string, answer: BodyOf<'pre-vote-reply'>): void {
-    if (this.#campaign?.stage !== 'canvass') return;
+  handlePreVoteReply(from: string, answer: BodyOf<'pre-vote-reply'>): void {
+    if (this.#campaign?.stage !== 'pre-vote') return;
     this.#campaign.answers.set(from, { ...answer, atMs: this.#core.clockMs });
   }
 
-  countVote(from: string): void {
-    if (this.#campaign?.stage === 'ballot') this.#campaign.votes.add(from);
+  handleVoteGranted(from: string): void {
+    if (this.#campaign?.stage === 'vote') this.#campaign.votes.add(from);
   }
 
-  #mayStand(): boolean {
+  #mayCampaign(): boolean {
     const { selfId, state, log, voters } = this.#core;
     // Until its removal commits, a voter may hold the only log that the others can elect.
     const committedVoters = log.configurationAt(state.commitIndex).voters;
     return state.isFilled && (voters.includes(selfId) || committedVoters.includes(selfId));
   }
 
-  #isSuperior(id: string): boolean {
+  #isHigherRanked(id: string): boolean {
     return byPrecedence(this.#core.peer(id), this.#core.peer(this.#core.selfId)) < 0;
   }
 
   #restartTimers(): void {
     const { clockMs, settings, random } = this.#core;
-    if (this.#core.otherVoters.length > 0) this.#standAtMs = clockMs + settings.electionMs;
-    if (this.#campaign?.stage !== 'ballot') return;
+    if (this.#core.otherVoters.length > 0) this.#campaignAtMs = clockMs + settings.electionMs;
+    if (this.#campaign?.stage !== 'vote') return;
     // Chance ends a tie, and the growth outlasts voters with slow disks.
-    const backoff = Math.min(this.#failedBallots + 1, MAX_BACKOFF);
+    const backoff = Math.min(this.#failedElectionCount + 1, MAX_BACKOFF);
     this.#campaign.deadlineMs = clockMs + ((settings.electionMs * (1 + random())) / 2) * backoff;
   }
 
-  #canvass(): void {
+  #becomePreCandidate(): void {
     this.reset();
-    this.#campaign = { stage: 'canvass', answers: new Map() };
-    this.#ask();
+    this.#campaign = { stage: 'pre-vote', answers: new Map() };
+    this.#requestVotes();
   }
 
-  #isOurTurn(canvass: Canvass): boolean {
+  #hasWonPreVote(campaign: PreCandidate): boolean {
     const core = this.#core;
     const { clockMs, settings } = core;
-    for (const [id, { atMs }] of canvass.answers) {
-      if (clockMs - atMs > ANSWER_ROUNDS * settings.heartbeatMs) canvass.answers.delete(id);
+    for (const [id, { atMs }] of campaign.answers) {
+      if (clockMs - atMs > PRE_VOTE_LIFETIME_HEARTBEATS * settings.heartbeatMs) campaign.answers.delete(id);
     }
-    if (!core.hasMajority((id) => id === core.selfId || canvass.answers.get(id)?.isGranted === true)) {
-      canvass.majoritySinceMs = undefined;
+    if (!core.hasMajority((id) => id === core.selfId || campaign.answers.get(id)?.isGranted === true)) {
+      campaign.majoritySinceMs = undefined;
       return false;
     }
-    canvass.majoritySinceMs ??= clockMs;
+    campaign.majoritySinceMs ??= clockMs;
     let maxWaitMs = 0;
-    for (const id of core.otherVoters.filter((voter) => this.#isSuperior(voter))) {
-      const answer = canvass.answers.get(id);
-      if (answer) maxWaitMs += answer.isContender ? settings.contendingSuperiorMs : 0;
-      else if (core.peer(id).isLive && id !== this.#formerLeaderId) maxWaitMs += settings.silentSuperiorMs;
+    for (const id of core.otherVoters.filter((voter) => this.#isHigherRanked(voter))) {
+      const answer = campaign.answers.get(id);
+      if (answer) maxWaitMs += answer.isContender ? settings.contendingHigherRankMs : 0;
+      else if (core.peer(id).isLive && id !== this.#formerLeaderId) maxWaitMs += settings.silentHigherRankMs;
     }
-    return clockMs - canvass.majoritySinceMs >= maxWaitMs;
+    return clockMs - campaign.majoritySinceMs >= maxWaitMs;
   }
 
-  #ask(): void {
+  #requestVotes(): void {
     const core = this.#core;
     const campaign = this.#campaign;
     if (!campaign) return;
-    this.#askAtMs = core.clockMs + core.settings.heartbeatMs;
+    this.#requestVotesAtMs = core.clockMs + core.settings.heartbeatMs;
     const { lastTerm, lastIndex } = core.log;
     for (const id of core.otherVoters) {
-      if (campaign.stage === 'canvass') core.send(id, { type: 'pre-vote', lastTerm, lastIndex });
-      else core.send(id, { type: 'vote', lastTerm, lastIndex, isHandover: campaign.isHandover });
+      if (campaign.stage === 'pre-vote') core.send(id, { type: 'pre-vote', lastTerm, lastIndex });
+      else core.send(id, { type: 'vote', lastTerm, lastIndex, isTransfer: campaign.isTransfer });
     }
   }
 }
 
 // Following one leader for one term: taking its entries and snapshots, and reporting what is on disk.
 
-interface Transfer {
+interface SnapshotDownload {
   snapshot: Snapshot;
   restoration: PieceRestoration;
   nextNumber: number;
@@ -463,7 +467,7 @@ export class Follower {
   #verifiedIndex = 0;
   #reportedIndex = 0;
   #owesReply = false;
-  #transfer: Transfer | undefined;
+  #download: SnapshotDownload | undefined;
   #owesPieceRequest = false;
 
   constructor(core: Core, compaction: Compaction, leaderId: string) {
@@ -474,17 +478,24 @@ export class Follower {
   }
 
   get isReceivingSnapshot(): boolean {
-    return this.#transfer !== undefined;
+    return this.#download !== undefined;
   }
 
-  append({ serial, previousIndex, previousTerm, entries, commitIndex, wantsReply }: BodyOf<'append'>): void {
+  handleAppend({
+    serial,
+    previousIndex,
+    previousTerm,
+    entries,
+    commitIndex,
+    wantsReply,
+  }: BodyOf<'append'>): void {
     const core = this.#core;
     this.#serial = Math.max(this.#serial, serial);
-    if (!this.#holds(previousIndex, previousTerm)) return this.#reportMismatch(previousIndex);
+    if (!this.#hasEntry(previousIndex, previousTerm)) return this.#reportMismatch(previousIndex);
     let index = previousIndex;
     for (const entry of entries) {
       // A late or repeated message must not cut off what came after it.
-      if (this.#holds(++index, entry.term)) continue;
+      if (this.#hasEntry(++index, entry.term)) continue;
       // An entry of an unknown kind may change the voters before it is committed, so it is not even stored.
       requireKnownKind(entry);
       if (index <= core.log.lastIndex) core.truncateFrom(index);
@@ -496,54 +507,54 @@ export class Follower {
     core.commitTo(Math.min(commitIndex, this.#verifiedIndex));
   }
 
-  takePiece({ serial, snapshot, number, text }: BodyOf<'piece'>): void {
+  handleSnapshotPiece({ serial, snapshot, number, text }: BodyOf<'piece'>): void {
     const core = this.#core;
     this.#serial = Math.max(this.#serial, serial);
-    if (this.#holds(snapshot.index, snapshot.term)) {
+    if (this.#hasEntry(snapshot.index, snapshot.term)) {
       this.#verifyTo(snapshot.index);
       this.#owesReply = true;
       return;
     }
-    if (this.#transfer && this.#transfer.snapshot.id > snapshot.id) return;
-    if (this.#transfer?.snapshot.id !== snapshot.id) {
+    if (this.#download && this.#download.snapshot.id > snapshot.id) return;
+    if (this.#download?.snapshot.id !== snapshot.id) {
       this.#compaction.abandon();
-      this.#transfer = { snapshot, restoration: core.applier.startRestore(), nextNumber: 0 };
+      this.#download = { snapshot, restoration: core.applier.startRestore(), nextNumber: 0 };
     }
-    const transfer = this.#transfer;
+    const download = this.#download;
     this.#owesPieceRequest = true;
-    if (number !== transfer.nextNumber) return;
+    if (number !== download.nextNumber) return;
     const snapshotId = this.#compaction.nextSnapshotId;
-    core.journal.add({ type: 'piece', snapshotId, number, text });
-    transfer.restoration.add(text);
-    if (++transfer.nextNumber === snapshot.pieceCount)
-      this.#install({ ...snapshot, id: snapshotId }, transfer);
+    core.writeBuffer.add({ type: 'piece', snapshotId, number, text });
+    download.restoration.add(text);
+    if (++download.nextNumber === snapshot.pieceCount)
+      this.#install({ ...snapshot, id: snapshotId }, download);
   }
 
   /** Sends what this step's messages and finished writes call for. */
   reply(): void {
     const core = this.#core;
     const serial = this.#serial;
-    const index = Math.min(this.#verifiedIndex, core.journal.durableIndex);
+    const index = Math.min(this.#verifiedIndex, core.writeBuffer.durableIndex);
     if (this.#owesReply || index > this.#reportedIndex)
       core.send(this.leaderId, { type: 'stored', serial, index });
     this.#owesReply = false;
     this.#reportedIndex = index;
-    if (this.#transfer && this.#owesPieceRequest && !core.journal.hasUnwrittenPiece) {
-      const { snapshot, nextNumber } = this.#transfer;
+    if (this.#download && this.#owesPieceRequest && !core.writeBuffer.hasUnwrittenPiece) {
+      const { snapshot, nextNumber } = this.#download;
       core.send(this.leaderId, { type: 'piece-wanted', serial, snapshotId: snapshot.id, number: nextNumber });
       this.#owesPieceRequest = false;
     }
   }
 
   /** What is compacted was committed, so every leader of this epoch has the same. */
-  #holds(index: number, term: number): boolean {
+  #hasEntry(index: number, term: number): boolean {
     const { log, state } = this.#core;
     return state.isFilled && (index < log.baseIndex || log.termAt(index) === term);
   }
 
   #verifyTo(index: number): void {
     this.#verifiedIndex = Math.max(this.#verifiedIndex, index);
-    if (this.#transfer && this.#transfer.snapshot.index <= index) this.#transfer = undefined;
+    if (this.#download && this.#download.snapshot.index <= index) this.#download = undefined;
   }
 
   #reportMismatch(previousIndex: number): void {
@@ -557,17 +568,17 @@ export class Follower {
     });
   }
 
-  #install(snapshot: Snapshot, { restoration }: Transfer): void {
+  #install(snapshot: Snapshot, { restoration }: SnapshotDownload): void {
     const core = this.#core;
     restoration.finish(snapshot);
     core.snapshot = snapshot;
     core.log = new EntryLog(snapshot);
-    core.journal.truncateFrom(1);
-    core.journal.add({ type: 'snapshot', snapshot });
+    core.writeBuffer.truncateFrom(1);
+    core.writeBuffer.add({ type: 'snapshot', snapshot });
     core.changeState({ isFilled: true, commitIndex: snapshot.index });
     this.#verifyTo(snapshot.index);
     const size = formatSize(snapshot.sizeBytes);
-    core.note(
+    core.logLine(
       `Installed a snapshot of ${size}, up to entry ${snapshot.index}, from ${core.nameOf(this.leaderId)}.`,
     );
   }

@@ -11,7 +11,7 @@ import type {
   HardState,
   PieceEnvelope,
   Stored,
-  Verdict,
+  CallResult,
   Write,
 } from './protocol.ts';
 import type { Settings } from './settings.ts';
@@ -35,7 +35,7 @@ export class Core {
   readonly selfId: string;
   readonly settings: Settings;
   readonly applier: Applier;
-  readonly journal: Journal;
+  readonly writeBuffer: WriteBuffer;
   readonly state: HardState;
   readonly random: () => number;
   readonly nameOf: (id: string) => string;
@@ -47,7 +47,7 @@ export class Core {
   #messages: Envelope[] = [];
   #pieces: PieceEnvelope[] = [];
   #outcomes: Effects['outcomes'] = [];
-  #notes: Effects['notes'] = [];
+  #logLines: Effects['logLines'] = [];
 
   constructor({ selfId, stored, applier, settings, random, nameOf }: ConsensusOptions) {
     this.selfId = selfId;
@@ -59,7 +59,7 @@ export class Core {
     this.snapshot = stored.snapshot;
     this.log = new EntryLog(stored.snapshot);
     for (const entry of stored.entries) this.log.append(entry);
-    this.journal = new Journal(this.log.lastIndex, this.state.commitIndex);
+    this.writeBuffer = new WriteBuffer(this.log.lastIndex, this.state.commitIndex);
   }
 
   get voters(): string[] {
@@ -82,19 +82,19 @@ export class Core {
   /** For all but the commit index, which need not be on disk before a message leaves. */
   changeState(change: Partial<HardState>): void {
     Object.assign(this.state, change);
-    this.journal.noteStateChange();
+    this.writeBuffer.noteStateChange();
   }
 
   append(entry: Entry): number {
     this.log.append(entry);
-    this.journal.addEntry(this.log.lastIndex, entry);
+    this.writeBuffer.addEntry(this.log.lastIndex, entry);
     return this.log.lastIndex;
   }
 
   truncateFrom(index: number): void {
     assert(index > this.state.commitIndex, 'A committed entry would be overwritten.');
     this.log.truncateFrom(index);
-    this.journal.truncateFrom(index);
+    this.writeBuffer.truncateFrom(index);
   }
 
   commitTo(index: number): void {
@@ -102,7 +102,8 @@ export class Core {
   }
 
   send(to: string, body: Body): void {
-    if (!this.journal.isStateDurable && this.#messages.length >= MAX_HELD_MESSAGES) this.#messages.shift();
+    if (!this.writeBuffer.isStateDurable && this.#messages.length >= MAX_HELD_MESSAGES)
+      this.#messages.shift();
     this.#messages.push({ to, message: { ...this.#head(), body } });
   }
 
@@ -110,22 +111,22 @@ export class Core {
     this.#pieces.push({ to, message: { ...this.#head(), body } });
   }
 
-  settle(ticket: number, verdict: Verdict): void {
-    this.#outcomes.push({ ticket, ...verdict });
+  settle(callId: number, callResult: CallResult): void {
+    this.#outcomes.push({ callId, ...callResult });
   }
 
-  note(text: string, level: keyof Log = 'info'): void {
-    this.#notes.push({ level, text });
+  logLine(text: string, level: keyof Log = 'info'): void {
+    this.#logLines.push({ level, text });
   }
 
   takeOutput(): Omit<Effects, 'write' | 'wakeAfterMs'> {
     // A term or a vote that a crash could undo must not be seen by anybody.
-    const maySend = this.journal.isStateDurable;
+    const maySend = this.writeBuffer.isStateDurable;
     return {
       messages: maySend ? this.#messages.splice(0) : [],
       pieces: maySend ? this.#pieces.splice(0) : [],
       outcomes: this.#outcomes.splice(0),
-      notes: this.#notes.splice(0),
+      logLines: this.#logLines.splice(0),
     };
   }
 
@@ -246,7 +247,7 @@ export class EntryLog {
 
 // Gathers changes into one write at a time, and knows which of them are on disk.
 
-export class Journal {
+export class WriteBuffer {
   /** The log is fsynced up to here. */
   durableIndex: number;
   #changes: Change[] = [];

@@ -17,7 +17,7 @@ import { dirname } from 'node:path';
 import { DatabaseSync, type SQLOutputValue, type StatementSync } from 'node:sqlite';
 import { crc32 } from 'node:zlib';
 import { GIB, KIB, MIB, NewerReleaseError } from '../base/index.ts';
-import { damage } from './errors.ts';
+import { damageError } from './errors.ts';
 import type { Entry, Snapshot } from './messages.ts';
 import { NOTHING_STORED, type Change, type HardState, type Stored, type Write } from './protocol.ts';
 
@@ -73,20 +73,20 @@ export class LogDatabase {
   load(): Stored {
     // Damage to the free pages would otherwise show only at some later write, and again after each restart.
     if (this.#sql('PRAGMA integrity_check(1)').get()?.integrity_check !== 'ok')
-      throw damage('its pages do not fit together');
+      throw damageError('its pages do not fit together');
     const { state, snapshot, lastPosition } = this.#readSummary();
     const entries: Entry[] = [];
     let lastIndex = snapshot?.index ?? 0;
     const select = this.#sql('SELECT position, head, command, checksum FROM entries ORDER BY position');
     for (const { position, head, command, checksum } of select.iterate()) {
-      if (position !== ++lastIndex) throw damage(`entry ${lastIndex} is missing`);
+      if (position !== ++lastIndex) throw damageError(`entry ${lastIndex} is missing`);
       if (checksum !== checksumOf(position, head, command))
-        throw damage(`entry ${lastIndex} fails its checksum`);
+        throw damageError(`entry ${lastIndex} fails its checksum`);
       const entry = JSON.parse(String(head)) as Entry;
       entries.push(entry.kind === 'command' ? { ...entry, json: String(command) } : entry);
     }
     if (Math.max(state.commitIndex, lastPosition) > lastIndex)
-      throw damage(`entry ${lastIndex + 1} is missing`);
+      throw damageError(`entry ${lastIndex + 1} is missing`);
     return { state, snapshot, entries };
   }
 
@@ -96,9 +96,9 @@ export class LogDatabase {
     const row = select.get(snapshotId, number);
     const { snapshot } = this.#summary;
     if (!row && snapshotId === snapshot?.id && number < snapshot.pieceCount)
-      throw damage(`piece ${number} of its snapshot is missing`);
+      throw damageError(`piece ${number} of its snapshot is missing`);
     if (row && row.checksum !== checksumOf(snapshotId, number, row.text))
-      throw damage(`piece ${number} of its snapshot fails its checksum`);
+      throw damageError(`piece ${number} of its snapshot fails its checksum`);
     return row && Buffer.from(row.text as Uint8Array).toString();
   }
 
@@ -174,7 +174,7 @@ export class LogDatabase {
 
   #readSummary(): Summary {
     const row = this.#sql('SELECT json, checksum FROM summary WHERE id = 1').get();
-    if (!row || row.checksum !== checksumOf(row.json)) throw damage('its summary fails its checksum');
+    if (!row || row.checksum !== checksumOf(row.json)) throw damageError('its summary fails its checksum');
     return JSON.parse(String(row.json)) as Summary;
   }
 
@@ -200,43 +200,43 @@ export class LogDatabase {
 const WRITES_PER_CHECKPOINT = 16;
 const DIGITS = 16;
 /** The count stands twice, so that a witness that is itself damaged accuses nobody. */
-const TESTIMONY = /^(\d+) \1\n$/;
+const WRITE_COUNT_LINE = /^(\d+) \1\n$/;
 
 const SQLITE_FULL = 13;
 
-export class WitnessedLog extends LogDatabase {
-  readonly #witness: number;
-  readonly #ballast: Ballast;
+export class OnDiskLog extends LogDatabase {
+  readonly #writeCountFile: number;
+  readonly #spareSpace: SpareSpace;
 
   constructor(path: string) {
     super(path);
-    this.#ballast = new Ballast(`${path}-ballast`);
-    this.#witness = openSync(`${path}-witness`, constants.O_RDWR | constants.O_CREAT);
-    const [, witnessed = 0] = TESTIMONY.exec(readFileSync(this.#witness, 'latin1')) ?? [];
-    const lostCount = Number(witnessed) - this.writeCount;
+    this.#spareSpace = new SpareSpace(`${path}-ballast`);
+    this.#writeCountFile = openSync(`${path}-witness`, constants.O_RDWR | constants.O_CREAT);
+    const [, counted = 0] = WRITE_COUNT_LINE.exec(readFileSync(this.#writeCountFile, 'latin1')) ?? [];
+    const lostCount = Number(counted) - this.writeCount;
     if (lostCount <= 0) return;
     this.close();
-    throw damage(`it has lost ${lostCount} of its writes`);
+    throw damageError(`it has lost ${lostCount} of its writes`);
   }
 
   override write(write: Write): void {
-    this.#ballast.tend();
+    this.#spareSpace.adjust();
     try {
       super.write(write);
     } catch (error) {
       // SQLite gives this code only for a refused write, never for a failed fsync, so nothing is in doubt.
-      if ((error as { errcode?: number }).errcode !== SQLITE_FULL || !this.#ballast.release()) throw error;
+      if ((error as { errcode?: number }).errcode !== SQLITE_FULL || !this.#spareSpace.release()) throw error;
       this.rollBack();
       super.write(write);
     }
-    if (this.#ballast.isSpent && this.writeCount % WRITES_PER_CHECKPOINT === 0) this.checkpoint();
+    if (this.#spareSpace.isInUse && this.writeCount % WRITES_PER_CHECKPOINT === 0) this.checkpoint();
     const count = String(this.writeCount).padStart(DIGITS, '0');
-    writeSync(this.#witness, `${count} ${count}\n`, 0);
+    writeSync(this.#writeCountFile, `${count} ${count}\n`, 0);
   }
 
   override close(): void {
     super.close();
-    closeSync(this.#witness);
+    closeSync(this.#writeCountFile);
   }
 }
 
@@ -250,12 +250,12 @@ const MAX_SHARE_OF_DISK = 1 / 32;
 const AMPLE_BYTES = 16 * GIB;
 const EXHAUSTED_BYTES = 128 * KIB;
 /** It comes back only once several times its size is free, or it would come and go all the time. */
-const FREE_PER_BALLAST = 3;
+const MIN_FREE_PER_SPARE_BYTE = 3;
 const RETRY_MS = 60_000;
 
-export class Ballast {
+export class SpareSpace {
   /** Whether the log lives on the space that the ballast held. */
-  isSpent = false;
+  isInUse = false;
   readonly #path: string;
   #exists: boolean;
   #retryAtMs = 0;
@@ -266,13 +266,13 @@ export class Ballast {
   }
 
   /** Writes or deletes it, as the free space asks. */
-  tend(): void {
+  adjust(): void {
     const { bavail, blocks, frsize } = statfsSync(dirname(this.#path));
     const freeBytes = bavail * frsize;
     const sizeBytes = Math.floor(Math.min(blocks * frsize * MAX_SHARE_OF_DISK, MAX_BYTES));
     if (freeBytes < EXHAUSTED_BYTES) this.release();
-    if (freeBytes <= FREE_PER_BALLAST * sizeBytes) return;
-    this.isSpent = false;
+    if (freeBytes <= MIN_FREE_PER_SPARE_BYTE * sizeBytes) return;
+    this.isInUse = false;
     if (!this.#exists && freeBytes < AMPLE_BYTES && performance.now() >= this.#retryAtMs)
       this.#write(sizeBytes);
   }
@@ -282,7 +282,7 @@ export class Ballast {
     if (!this.#exists) return false;
     rmSync(this.#path, { force: true });
     this.#exists = false;
-    this.isSpent = true;
+    this.isInUse = true;
     return true;
   }
 

@@ -32,7 +32,7 @@ const SQLITE_DAMAGE_CODES = [1, 11, 26];
 const SQLITE_IOERR_SHORT_READ = 522;
 
 /** An error's code crosses between threads, and its class does not. */
-export function damage(cause: string): Error {
+export function damageError(cause: string): Error {
   return Object.assign(new Error(cause), { code: 'damaged' });
 }
 

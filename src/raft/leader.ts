@@ -5,29 +5,29 @@ import type { Compaction } from './compaction.ts';
 import type { Core } from './core.ts';
 import { NotLeaderError } from './errors.ts';
 import type { BodyOf, Entry } from './messages.ts';
-import type { Request, Verdict } from './protocol.ts';
-import { byPrecedence, isWilling, nextVoterChange, type Standing } from './voter-policy.ts';
+import type { Request, CallResult } from './protocol.ts';
+import { byPrecedence, mayBeLeader, nextVoterChange, type PeerStatus } from './voter-policy.ts';
 
 export class Leader implements Source {
   readonly core: Core;
   readonly compaction: Compaction;
   /** The first entry of this term. */
   readonly startIndex: number;
-  readonly #feeds = new Map<string, Feed>();
+  readonly #progress = new Map<string, Progress>();
   #serial = 0;
   #heartbeatAtMs = 0;
   #slowHeartbeatAtMs = 0;
-  #reviewAtMs = 0;
+  #reviewVotersAtMs = 0;
   /** The next set of voters, while its members are asked whether they are there. */
-  #plan: { voters: string; serial: number } | undefined;
+  #votersToConfirm: { voters: string; serial: number } | undefined;
   /** When a step first began with all earlier terms applied, so that the owner had seen them. */
-  #informedAtMs: number | undefined;
+  #earlierTermsAppliedAtMs: number | undefined;
 
   constructor(core: Core, compaction: Compaction) {
     this.core = core;
     this.compaction = compaction;
     this.startIndex = core.append({ kind: 'no-op', term: core.state.term });
-    this.updateFeeds();
+    this.updateProgress();
   }
 
   get announcedCommitIndex(): number {
@@ -37,15 +37,15 @@ export class Leader implements Source {
 
   /** The list of peers comes out of the applied log, so a new leader's may be out of date. */
   get knowsPeers(): boolean {
-    return this.#informedAtMs !== undefined;
+    return this.#earlierTermsAppliedAtMs !== undefined;
   }
 
   get hasQuorum(): boolean {
-    return this.#isMajority((feed) => !feed.isLost);
+    return this.#isMajority((progress) => !progress.isLost);
   }
 
   get isFollowerCatchingUp(): boolean {
-    return [...this.#feeds.values()].some((feed) => !feed.isLost && !feed.isCaughtUp);
+    return [...this.#progress.values()].some((progress) => !progress.isLost && !progress.isCaughtUp);
   }
 
   nextSerial(): number {
@@ -53,13 +53,13 @@ export class Leader implements Source {
   }
 
   /** Sends the voters a heartbeat in this step. Answers to it carry at least the serial returned. */
-  callRoll(): number {
+  requestHeartbeat(): number {
     this.#heartbeatAtMs = 0;
     return this.#serial + 1;
   }
 
   isConfirmedSince(serial: number, voters = this.core.voters): boolean {
-    return this.#isMajority((feed) => feed.answeredSerial >= serial, voters);
+    return this.#isMajority((progress) => progress.answeredSerial >= serial, voters);
   }
 
   /** Whether `copies` live nodes have fsynced the entry, or all of them if they are fewer. */
@@ -70,23 +70,25 @@ export class Leader implements Source {
   }
 
   matchIndexOf(id: string): number {
-    return id === this.core.selfId ? this.core.journal.durableIndex : (this.#feeds.get(id)?.matchIndex ?? 0);
+    return id === this.core.selfId
+      ? this.core.writeBuffer.durableIndex
+      : (this.#progress.get(id)?.matchIndex ?? 0);
   }
 
-  standings(): Standing[] {
+  peerStatuses(): PeerStatus[] {
     const { peers, voters, selfId, settings } = this.core;
     return this.#nodeIds().map((id) => {
       const peer = this.core.peer(id);
-      const feed = this.#feeds.get(id);
+      const progress = this.#progress.get(id);
       const isVoter = voters.includes(id);
-      const maxWaitMs = isVoter ? settings.loyaltyMs : settings.slowHeartbeatMs + settings.loyaltyMs;
+      const maxWaitMs = isVoter ? settings.stickinessMs : settings.slowHeartbeatMs + settings.stickinessMs;
       return {
         ...peer,
         isLive: peer.isLive || id === selfId,
         mayVote: peer.mayVote && peers.has(id),
         isVoter,
-        isReady: !feed || (feed.isCaughtUp && feed.silenceMs < maxWaitMs),
-        isGone: !peer.isLive && feed?.isLost === true,
+        isReady: !progress || (progress.isCaughtUp && progress.silenceMs < maxWaitMs),
+        isGone: !peer.isLive && progress?.isLost === true,
       };
     });
   }
@@ -94,17 +96,17 @@ export class Leader implements Source {
   /** Whether the list of peers can be trusted, absences included. */
   get isSettled(): boolean {
     const { peers, clockMs, settings } = this.core;
-    return peers.size > 0 && clockMs - (this.#informedAtMs ?? clockMs) >= settings.settleMs;
+    return peers.size > 0 && clockMs - (this.#earlierTermsAppliedAtMs ?? clockMs) >= settings.settleMs;
   }
 
   receive(from: string, reply: Reply): void {
-    this.#feeds.get(from)?.receive(reply);
+    this.#progress.get(from)?.receive(reply);
   }
 
   /** Runs before this step's entries are applied. */
   maybeCommit(): void {
     const { voters, log, state, applier, clockMs } = this.core;
-    if (applier.appliedIndex >= this.startIndex) this.#informedAtMs ??= clockMs;
+    if (applier.appliedIndex >= this.startIndex) this.#earlierTermsAppliedAtMs ??= clockMs;
     const matched = voters.map((id) => this.matchIndexOf(id)).sort((a, b) => b - a);
     const majorityIndex = matched[Math.floor(voters.length / 2)] ?? 0;
     // An entry from an earlier term can still be overwritten even when a majority holds it,
@@ -117,61 +119,63 @@ export class Leader implements Source {
     // Majorities of two sets overlap only if the sets differ by one voter. A settled leader has
     // committed in its own term, which rules out a rival change from an earlier one.
     if (!this.isSettled || core.log.configuration.index > core.state.commitIndex) return;
-    if (core.clockMs < this.#reviewAtMs) return;
-    const situation = { nodes: this.standings(), leaderId: core.selfId, successorId };
-    const change = nextVoterChange(situation, core.settings);
+    if (core.clockMs < this.#reviewVotersAtMs) return;
+    const group = { nodes: this.peerStatuses(), leaderId: core.selfId, successorId };
+    const change = nextVoterChange(group, core.settings);
     if (!change) {
-      this.#reviewAtMs = core.clockMs + core.settings.tickMs;
-      this.#plan = undefined;
+      this.#reviewVotersAtMs = core.clockMs + core.settings.tickMs;
+      this.#votersToConfirm = undefined;
       return;
     }
     const isAdded = change.action === 'add';
     const voters = isAdded ? [...core.voters, change.id] : core.voters.filter((id) => id !== change.id);
     // A voter may have died a moment ago. Unnoticed, that could leave the new set without a majority.
-    if (this.#plan?.voters !== voters.join()) {
-      this.#plan = { voters: voters.join(), serial: this.callRoll() };
+    if (this.#votersToConfirm?.voters !== voters.join()) {
+      this.#votersToConfirm = { voters: voters.join(), serial: this.requestHeartbeat() };
       if (isAdded) this.#slowHeartbeatAtMs = 0;
     }
-    if (!this.isConfirmedSince(this.#plan.serial, voters)) return;
-    this.#plan = undefined;
+    if (!this.isConfirmedSince(this.#votersToConfirm.serial, voters)) return;
+    this.#votersToConfirm = undefined;
     core.append({ kind: 'voters', term: core.state.term, voters });
-    this.updateFeeds();
-    const deed = isAdded ? 'Giving a vote to' : 'Taking the vote from';
-    core.note(`${deed} ${core.nameOf(change.id)}. The voters are ${voters.map(core.nameOf).join(', ')}.`);
+    this.updateProgress();
+    const action = isAdded ? 'Giving a vote to' : 'Taking the vote from';
+    core.logLine(
+      `${action} ${core.nameOf(change.id)}. The voters are ${voters.map(core.nameOf).join(', ')}.`,
+    );
   }
 
-  feedFollowers(): void {
+  replicate(): void {
     const { clockMs, settings, voters } = this.core;
     const isDue = clockMs >= this.#heartbeatAtMs;
     const isSlowDue = clockMs >= this.#slowHeartbeatAtMs;
     if (isDue) this.#heartbeatAtMs = clockMs + settings.heartbeatMs;
     if (isSlowDue) this.#slowHeartbeatAtMs = clockMs + settings.slowHeartbeatMs;
-    for (const [id, feed] of this.#feeds) {
+    for (const [id, progress] of this.#progress) {
       // Heartbeats also discover a lost batch, and a write may be waiting for this copy.
-      const isUrgent = voters.includes(id) || (feed.isAwaitingAnswer && this.core.peer(id).isLive);
-      feed.send(isUrgent ? isDue : isSlowDue);
+      const isUrgent = voters.includes(id) || (progress.isAwaitingAnswer && this.core.peer(id).isLive);
+      progress.send(isUrgent ? isDue : isSlowDue);
     }
   }
 
   #nodeIds(): string[] {
-    return [this.core.selfId, ...this.#feeds.keys()];
+    return [this.core.selfId, ...this.#progress.keys()];
   }
 
-  #isMajority(isCounted: (feed: Feed) => boolean, voters = this.core.voters): boolean {
+  #isMajority(isCounted: (progress: Progress) => boolean, voters = this.core.voters): boolean {
     return this.core.hasMajority((id) => {
-      const feed = this.#feeds.get(id);
-      return feed ? isCounted(feed) : id === this.core.selfId;
+      const progress = this.#progress.get(id);
+      return progress ? isCounted(progress) : id === this.core.selfId;
     }, voters);
   }
 
-  /** Gives a feed to every peer and voter, and to nobody else. */
-  updateFeeds(): void {
+  /** Gives a progress to every peer and voter, and to nobody else. */
+  updateProgress(): void {
     const { peers, voters, selfId } = this.core;
-    for (const id of this.#feeds.keys()) {
-      if (!peers.has(id) && !voters.includes(id)) this.#feeds.delete(id);
+    for (const id of this.#progress.keys()) {
+      if (!peers.has(id) && !voters.includes(id)) this.#progress.delete(id);
     }
     for (const id of [...peers.keys(), ...voters]) {
-      if (id !== selfId && !this.#feeds.has(id)) this.#feeds.set(id, new Feed(this, id));
+      if (id !== selfId && !this.#progress.has(id)) this.#progress.set(id, new Progress(this, id));
     }
   }
 }
@@ -190,7 +194,7 @@ export interface Source {
   nextSerial(): number;
 }
 
-export class Feed {
+export class Progress {
   /** The follower has fsynced the leader's log up to here. */
   matchIndex = 0;
   answeredSerial = 0;
@@ -203,7 +207,7 @@ export class Feed {
   #inFlight: { serial: number; lastIndex: number; resendAtMs: number } | undefined;
   #resendMs: number;
   #needsSnapshot = false;
-  #transfer: { snapshotId: number; number: number } | undefined;
+  #upload: { snapshotId: number; number: number } | undefined;
 
   constructor(source: Source, id: string) {
     this.#id = id;
@@ -240,9 +244,9 @@ export class Feed {
     this.answeredSerial = reply.serial;
     if (reply.type === 'stored') this.#onStored(reply.index);
     else if (reply.type === 'mismatch') this.#onMismatch(reply);
-    else if (this.#transfer?.snapshotId === reply.snapshotId && this.#transfer.number !== reply.number) {
-      this.#transfer.number = reply.number;
-      this.#proceed();
+    else if (this.#upload?.snapshotId === reply.snapshotId && this.#upload.number !== reply.number) {
+      this.#upload.number = reply.number;
+      this.#clearInFlight();
     }
   }
 
@@ -271,20 +275,20 @@ export class Feed {
     this.#nextIndex = Math.max(this.#nextIndex, index + 1);
     if (!this.#inFlight || index < this.#inFlight.lastIndex) return;
     this.#needsSnapshot = false;
-    this.#transfer = undefined;
-    this.#proceed();
+    this.#upload = undefined;
+    this.#clearInFlight();
   }
 
   #onMismatch({ previousIndex, retryIndex }: BodyOf<'mismatch'>): void {
-    if (previousIndex !== this.#previousIndex() || this.#transfer) return;
+    if (previousIndex !== this.#previousIndex() || this.#upload) return;
     // The follower has lost what it reported, as it would if its disk were put back from a backup.
     if (previousIndex <= this.matchIndex) this.matchIndex = 0;
     if (retryIndex === undefined) this.#needsSnapshot = true;
     else this.#nextIndex = Math.min(retryIndex, previousIndex);
-    this.#proceed();
+    this.#clearInFlight();
   }
 
-  #proceed(): void {
+  #clearInFlight(): void {
     this.#inFlight = undefined;
     this.#resendMs = this.#core.settings.resendMs;
   }
@@ -296,8 +300,8 @@ export class Feed {
   #sendBatch(): void {
     const { log, settings } = this.#core;
     const entries = log.slice(this.#nextIndex, log.lastIndex, settings.batchBytes);
-    this.#transfer = undefined;
-    this.#await(this.#sendAppend(entries, true), this.#nextIndex + entries.length - 1);
+    this.#upload = undefined;
+    this.#markInFlight(this.#sendAppend(entries, true), this.#nextIndex + entries.length - 1);
   }
 
   #sendAppend(entries: Entry[], wantsReply: boolean): number {
@@ -315,17 +319,18 @@ export class Feed {
     const core = this.#core;
     const { snapshot } = core;
     // One from before a recovery would give the follower back its old vote.
-    if (!snapshot || snapshot.epoch !== core.state.lineage?.epoch) return this.#source.compaction.demand();
-    if (this.#transfer?.snapshotId !== snapshot.id) {
-      this.#transfer = { snapshotId: snapshot.id, number: 0 };
-      core.note(`Sending a snapshot of ${formatSize(snapshot.sizeBytes)} to ${core.nameOf(this.#id)}.`);
+    if (!snapshot || snapshot.epoch !== core.state.lineage?.epoch)
+      return this.#source.compaction.requestForFollower();
+    if (this.#upload?.snapshotId !== snapshot.id) {
+      this.#upload = { snapshotId: snapshot.id, number: 0 };
+      core.logLine(`Sending a snapshot of ${formatSize(snapshot.sizeBytes)} to ${core.nameOf(this.#id)}.`);
     }
     const serial = this.#source.nextSerial();
-    core.sendPiece(this.#id, { type: 'piece', serial, snapshot, number: this.#transfer.number });
-    this.#await(serial, snapshot.index);
+    core.sendPiece(this.#id, { type: 'piece', serial, snapshot, number: this.#upload.number });
+    this.#markInFlight(serial, snapshot.index);
   }
 
-  #await(serial: number, lastIndex: number): void {
+  #markInFlight(serial: number, lastIndex: number): void {
     this.#inFlight = { serial, lastIndex, resendAtMs: this.#core.clockMs + this.#resendMs };
   }
 }
@@ -333,16 +338,16 @@ export class Feed {
 // A leader's unanswered proposals and reads, and the conditions on which each is answered.
 
 interface Proposal {
-  ticket: number;
+  callId: number;
   copies?: number;
-  verdict?: Verdict;
+  callResult?: CallResult;
 }
 
-export class WaitingRoom {
+export class PendingRequests {
   readonly #core: Core;
   /** By index, in order. */
   readonly #proposals = new Map<number, Proposal>();
-  #reads: { ticket: number; serial: number; index: number }[] = [];
+  #reads: { callId: number; serial: number; index: number }[] = [];
 
   constructor(core: Core) {
     this.#core = core;
@@ -352,59 +357,59 @@ export class WaitingRoom {
     return this.#proposals.size > 0;
   }
 
-  propose({ ticket, json, requestId, copies }: Extract<Request, { type: 'propose' }>): void {
+  propose({ callId, json, requestId, copies }: Extract<Request, { type: 'propose' }>): void {
     const core = this.#core;
     const refusal = this.#refusal(json);
-    if (refusal) return core.settle(ticket, { error: new OperationError(refusal) });
+    if (refusal) return core.settle(callId, { error: new OperationError(refusal) });
     const index = core.append({ kind: 'command', term: core.state.term, json, requestId });
-    this.#proposals.set(index, { ticket, copies });
+    this.#proposals.set(index, { callId, copies });
   }
 
-  awaitEntry(ticket: number, index: number): void {
-    this.#proposals.set(index, { ticket });
+  awaitEntry(callId: number, index: number): void {
+    this.#proposals.set(index, { callId });
   }
 
-  confirm(ticket: number, leader: Leader): void {
+  confirm(callId: number, leader: Leader): void {
     const index = Math.max(this.#core.state.commitIndex, leader.startIndex);
-    this.#reads.push({ ticket, serial: leader.callRoll(), index });
+    this.#reads.push({ callId, serial: leader.requestHeartbeat(), index });
   }
 
-  noteApplied(index: number, verdict: Verdict): void {
+  noteApplied(index: number, callResult: CallResult): void {
     const proposal = this.#proposals.get(index);
-    if (proposal) proposal.verdict = verdict;
+    if (proposal) proposal.callResult = callResult;
   }
 
   answer(leader: Leader): void {
     const core = this.#core;
     /** A later entry has no more copies than an earlier one. */
     let unmetCopies = Infinity;
-    for (const [index, { ticket, copies = 0, verdict }] of this.#proposals) {
-      if (!verdict) break;
+    for (const [index, { callId, copies = 0, callResult }] of this.#proposals) {
+      if (!callResult) break;
       if (copies > 0 && copies < unmetCopies && !leader.hasCopies(index, copies)) unmetCopies = copies;
       if (copies >= unmetCopies) continue;
-      core.settle(ticket, verdict);
+      core.settle(callId, callResult);
       this.#proposals.delete(index);
     }
     const unready = this.#reads.findIndex(
       ({ serial, index }) => index > core.applier.appliedIndex || !leader.isConfirmedSince(serial),
     );
     const ready = this.#reads.splice(0, unready < 0 ? Infinity : unready);
-    for (const { ticket } of ready) core.settle(ticket, { result: undefined });
+    for (const { callId } of ready) core.settle(callId, { result: undefined });
   }
 
   failAll(error: Error): void {
-    for (const { ticket } of [...this.#proposals.values(), ...this.#reads])
-      this.#core.settle(ticket, { error });
+    for (const { callId } of [...this.#proposals.values(), ...this.#reads])
+      this.#core.settle(callId, { error });
     this.#proposals.clear();
     this.#reads = [];
   }
 
   #refusal(json: string): string | undefined {
-    const { log, state, settings, journal } = this.#core;
+    const { log, state, settings, writeBuffer } = this.#core;
     if (Buffer.byteLength(json) > settings.maxCommandBytes) {
       return `One change may take up to ${formatSize(settings.maxCommandBytes)} in the log. Split this one.`;
     }
-    const safeIndex = Math.min(state.commitIndex, journal.durableIndex);
+    const safeIndex = Math.min(state.commitIndex, writeBuffer.durableIndex);
     if (log.bytesBetween(safeIndex, log.lastIndex) > settings.maxUncommittedBytes) {
       return 'The master has more changes waiting than it can hold. Try again in a moment.';
     }
@@ -417,16 +422,16 @@ export class WaitingRoom {
 
 interface Attempt {
   to: string;
-  tickets: number[];
+  callIds: number[];
   deadlineMs: number;
   pausedAtMs?: number;
   tellAtMs: number;
 }
 
-export class Handover {
+export class LeadershipTransfer {
   readonly #core: Core;
   #attempt: Attempt | undefined;
-  #volunteerAtMs = 0;
+  #unaskedAtMs = 0;
 
   constructor(core: Core) {
     this.#core = core;
@@ -440,33 +445,33 @@ export class Handover {
     return this.#attempt?.pausedAtMs !== undefined;
   }
 
-  request(ticket: number, leader: Leader, wanted: string | undefined): void {
+  request(callId: number, leader: Leader, wanted: string | undefined): void {
     const core = this.#core;
     const to = wanted ?? this.successorId ?? this.#successors(leader)[0]?.id;
-    const refuse = (reason: string): void => core.settle(ticket, { error: new OperationError(reason) });
-    if (to === core.selfId) return core.settle(ticket, { result: undefined });
+    const refuse = (reason: string): void => core.settle(callId, { error: new OperationError(reason) });
+    if (to === core.selfId) return core.settle(callId, { result: undefined });
     if (to === undefined) return refuse('No other node can be the master now. Start one, or wait for it.');
     if (!core.peers.get(to)?.mayVote)
       return refuse(`${core.nameOf(to)} is not a member that may be the master.`);
     const attempt = this.#attempt ?? this.#start(to);
-    if (attempt.to === to) attempt.tickets.push(ticket);
+    if (attempt.to === to) attempt.callIds.push(callId);
     else refuse(`${core.nameOf(attempt.to)} is just becoming the master. Try again in a moment.`);
   }
 
   lead(leader: Leader, hasProposals: boolean): void {
     const core = this.#core;
     const { clockMs, settings, log, state } = core;
-    const attempt = this.#attempt ?? this.#volunteer(leader);
+    const attempt = this.#attempt ?? this.#maybeStartUnasked(leader);
     if (!attempt || !core.voters.includes(attempt.to)) return;
-    if (leader.standings().some(({ id, isReady }) => id === attempt.to && isReady))
+    if (leader.peerStatuses().some(({ id, isReady }) => id === attempt.to && isReady))
       attempt.pausedAtMs ??= clockMs;
     if (attempt.pausedAtMs === undefined || clockMs < attempt.tellAtMs) return;
     const pausedMs = clockMs - attempt.pausedAtMs;
-    if (pausedMs > settings.takeOverMs) return this.#fail(attempt);
+    if (pausedMs > settings.transferPauseMs) return this.#fail(attempt);
     // Proposals under way get some time to finish, so that their callers need not repeat them.
-    if (hasProposals && pausedMs < settings.takeOverMs / 2) return;
+    if (hasProposals && pausedMs < settings.transferPauseMs / 2) return;
     if (Math.min(leader.matchIndexOf(attempt.to), state.commitIndex) < log.lastIndex) return;
-    core.send(attempt.to, { type: 'take-over' });
+    core.send(attempt.to, { type: 'timeout-now' });
     attempt.tellAtMs = clockMs + settings.heartbeatMs;
   }
 
@@ -480,9 +485,9 @@ export class Handover {
     } else if (this.#core.clockMs > attempt.deadlineMs) this.#fail(attempt);
   }
 
-  #successors(leader: Leader): Standing[] {
+  #successors(leader: Leader): PeerStatus[] {
     return leader
-      .standings()
+      .peerStatuses()
       .filter((node) => node.id !== this.#core.selfId && node.mayVote && node.isLive && node.isReady)
       .sort(
         (a, b) =>
@@ -492,33 +497,33 @@ export class Handover {
       );
   }
 
-  #volunteer(leader: Leader): Attempt | undefined {
+  #maybeStartUnasked(leader: Leader): Attempt | undefined {
     const { selfId, peers, voters, clockMs } = this.#core;
     const self = peers.get(selfId);
     const mustGo = !self?.mayVote || !voters.includes(selfId);
-    if ((!mustGo && self.mayLead) || !leader.isSettled || clockMs < this.#volunteerAtMs) return undefined;
-    const successor = this.#successors(leader).find((node) => mustGo || isWilling(node));
+    if ((!mustGo && self.mayLead) || !leader.isSettled || clockMs < this.#unaskedAtMs) return undefined;
+    const successor = this.#successors(leader).find((node) => mustGo || mayBeLeader(node));
     return successor && this.#start(successor.id);
   }
 
   #start(to: string): Attempt {
     const core = this.#core;
-    core.note(`Asking ${core.nameOf(to)} to take over as master.`);
-    this.#attempt = { to, tickets: [], deadlineMs: core.clockMs + core.settings.handoverMs, tellAtMs: 0 };
+    core.logLine(`Asking ${core.nameOf(to)} to take over as master.`);
+    this.#attempt = { to, callIds: [], deadlineMs: core.clockMs + core.settings.transferMs, tellAtMs: 0 };
     return this.#attempt;
   }
 
   #fail(attempt: Attempt): void {
     const core = this.#core;
     const text = `${core.nameOf(attempt.to)} did not take over as master in time.`;
-    core.note(text, 'warn');
+    core.logLine(text, 'warn');
     // Each attempt pauses proposals, so one that keeps failing must leave time for work.
-    this.#volunteerAtMs = core.clockMs + core.settings.handoverMs;
+    this.#unaskedAtMs = core.clockMs + core.settings.transferMs;
     this.#end(attempt, { error: new OperationError(`${text} Check that it is running, and try again.`) });
   }
 
-  #end(attempt: Attempt, verdict: Verdict): void {
-    for (const ticket of attempt.tickets) this.#core.settle(ticket, verdict);
+  #end(attempt: Attempt, callResult: CallResult): void {
+    for (const callId of attempt.callIds) this.#core.settle(callId, callResult);
     this.#attempt = undefined;
   }
 }

@@ -42,9 +42,9 @@ const snapshotSchema = z.object({
 const bodySchema = z.discriminatedUnion('type', [
   z.object({ type: z.literal('pre-vote'), lastTerm: count, lastIndex: count }),
   z.object({ type: z.literal('pre-vote-reply'), isGranted: z.boolean(), isContender: z.boolean() }),
-  z.object({ type: z.literal('vote'), lastTerm: count, lastIndex: count, isHandover: z.boolean() }),
+  z.object({ type: z.literal('vote'), lastTerm: count, lastIndex: count, isTransfer: z.boolean() }),
   z.object({ type: z.literal('vote-granted') }),
-  z.object({ type: z.literal('take-over') }),
+  z.object({ type: z.literal('timeout-now') }),
   z.object({ type: z.literal('newer-term') }),
   z.object({
     type: z.literal('append'),

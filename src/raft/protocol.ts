@@ -38,14 +38,14 @@ export interface Write {
   changes: Change[];
 }
 
-/** The caller chooses a `ticket`, and gets one outcome for it. */
+/** The caller chooses a `callId`, and gets one outcome for it. */
 export type Request =
-  | { type: 'propose'; ticket: number; json: string; requestId?: string; copies?: number }
-  | { type: 'confirm'; ticket: number }
-  | { type: 'compact'; ticket: number }
-  | { type: 'transfer'; ticket: number; to?: string }
+  | { type: 'propose'; callId: number; json: string; requestId?: string; copies?: number }
+  | { type: 'confirm'; callId: number }
+  | { type: 'compact'; callId: number }
+  | { type: 'transfer'; callId: number; to?: string }
   /** Founds a group if `epoch` is missing, and recovers one otherwise. `nonce` must be unique. */
-  | { type: 'begin'; ticket: number; epoch?: number; nonce: string; commands: string[] };
+  | { type: 'begin'; callId: number; epoch?: number; nonce: string; commands: string[] };
 
 export type Event =
   | Request
@@ -53,8 +53,8 @@ export type Event =
   | { type: 'peers'; peers: RaftPeer[] }
   | { type: 'written' };
 
-export type Verdict = { result: unknown } | { error: Error };
-export type Outcome = Verdict & { ticket: number };
+export type CallResult = { result: unknown } | { error: Error };
+export type Outcome = CallResult & { callId: number };
 
 export interface Envelope {
   to: string;
@@ -72,7 +72,7 @@ export interface Effects {
   pieces: PieceEnvelope[];
   write?: Write;
   outcomes: Outcome[];
-  notes: { level: keyof Log; text: string }[];
+  logLines: { level: keyof Log; text: string }[];
   /** Step again after this long at the latest, with no events if there are none. */
   wakeAfterMs: number;
 }

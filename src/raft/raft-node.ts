@@ -26,12 +26,12 @@ export class RaftNode<Command, Result> {
   readonly #requests = new Map<number, PromiseWithResolvers<unknown>>();
   readonly #timer = setTimeout(() => this.#schedule(), DEFAULT_SETTINGS.tickMs);
   #events: Event[] = [];
-  #lastTicket = 0;
+  #lastCallId = 0;
   #writing: Promise<void> | undefined;
   #isScheduled = false;
   #reportedStatus = '';
   /** Why requests are refused, once the replica has stopped. */
-  #ending: Error | undefined;
+  #stopReason: Error | undefined;
   #closing: Promise<void> | undefined;
 
   /** Resolves when the machine holds all that was known to be committed. No callback comes before that. */
@@ -58,7 +58,7 @@ export class RaftNode<Command, Result> {
 
   status(): RaftStatus {
     const status = this.#consensus.status();
-    return this.#ending ? { ...status, role: 'follower', leaderId: undefined, isCurrent: false } : status;
+    return this.#stopReason ? { ...status, role: 'follower', leaderId: undefined, isCurrent: false } : status;
   }
 
   /** Starts a new group, in epoch 1, with this node as its only voter. Resolves when the commands are applied. */
@@ -86,28 +86,28 @@ export class RaftNode<Command, Result> {
       throw new OperationError(`A request id may have up to ${MAX_NAME_LENGTH} characters.`);
     }
     const json = JSON.stringify(command);
-    return this.#request((ticket) => ({ type: 'propose', ticket, json, requestId, copies }), signal);
+    return this.#request((callId) => ({ type: 'propose', callId, json, requestId, copies }), signal);
   }
 
   /** Once this resolves, the machine holds every write that was acknowledged before the call. */
   confirmLeadership(): Promise<void> {
-    return this.#request((ticket) => ({ type: 'confirm', ticket }));
+    return this.#request((callId) => ({ type: 'confirm', callId }));
   }
 
   /** Replaces the applied entries with a snapshot now, and gives the space back to the disk. Any replica can. */
   async compact(): Promise<void> {
-    await this.#request((ticket) => ({ type: 'compact', ticket }));
+    await this.#request((callId) => ({ type: 'compact', callId }));
     try {
       await this.#store.shrink();
     } catch (cause) {
       this.#failOnDisk('write', cause);
-      throw this.#ending;
+      throw this.#stopReason;
     }
   }
 
   /** Resolves when `to`, or else the best other node, leads. */
   transferLeadership(to?: string): Promise<void> {
-    return this.#request((ticket) => ({ type: 'transfer', ticket, to }));
+    return this.#request((callId) => ({ type: 'transfer', callId, to }));
   }
 
   /** Unanswered requests fail with `NotLeaderError`. Afterwards the log's files may be deleted. */
@@ -118,7 +118,7 @@ export class RaftNode<Command, Result> {
 
   async #close(): Promise<void> {
     // With its commit index saved, a replica that has met a newer release's entry stops there as soon as it opens.
-    const mayWrite = !this.#ending || isFromNewerRelease(this.#ending);
+    const mayWrite = !this.#stopReason || isFromNewerRelease(this.#stopReason);
     this.#end(new NotLeaderError());
     try {
       await this.#writing;
@@ -131,28 +131,28 @@ export class RaftNode<Command, Result> {
 
   #begin(epoch: number | undefined, firstCommands: Command[]): Promise<void> {
     const commands = firstCommands.map((command) => JSON.stringify(command));
-    return this.#request((ticket) => ({ type: 'begin', ticket, epoch, nonce: randomUUID(), commands }));
+    return this.#request((callId) => ({ type: 'begin', callId, epoch, nonce: randomUUID(), commands }));
   }
 
-  async #request<Answer>(describe: (ticket: number) => Request, signal?: AbortSignal): Promise<Answer> {
+  async #request<Answer>(describe: (callId: number) => Request, signal?: AbortSignal): Promise<Answer> {
     signal?.throwIfAborted();
-    if (this.#ending) throw this.#ending;
-    const ticket = ++this.#lastTicket;
+    if (this.#stopReason) throw this.#stopReason;
+    const callId = ++this.#lastCallId;
     const pending = Promise.withResolvers<unknown>();
     const abort = (): void => pending.reject(signal?.reason);
     signal?.addEventListener('abort', abort);
-    this.#requests.set(ticket, pending);
-    this.#enqueue(describe(ticket));
+    this.#requests.set(callId, pending);
+    this.#enqueue(describe(callId));
     try {
       return (await pending.promise) as Answer;
     } finally {
       signal?.removeEventListener('abort', abort);
-      this.#requests.delete(ticket);
+      this.#requests.delete(callId);
     }
   }
 
   #enqueue(event: Event): void {
-    if (this.#ending) return;
+    if (this.#stopReason) return;
     this.#events.push(event);
     this.#schedule();
   }
@@ -163,24 +163,24 @@ export class RaftNode<Command, Result> {
     this.#isScheduled = true;
     setImmediate(() => {
       this.#isScheduled = false;
-      if (this.#ending) return;
+      if (this.#stopReason) return;
       try {
-        this.#carryOut(this.#consensus.step(this.#events.splice(0), performance.now()));
+        this.#applyEffects(this.#consensus.step(this.#events.splice(0), performance.now()));
       } catch (cause) {
         this.#fail('The replicated log has failed', cause);
       }
     });
   }
 
-  #carryOut({ write, messages, pieces, notes, outcomes, wakeAfterMs }: Effects): void {
+  #applyEffects({ write, messages, pieces, logLines, outcomes, wakeAfterMs }: Effects): void {
     this.#timer.refresh();
     if (wakeAfterMs === 0) this.#schedule();
     if (write) this.#writing = this.#write(write);
     for (const { to, message } of messages) this.#options.send(to, message);
     for (const piece of pieces) this.#sendPiece(piece).catch((cause) => this.#failOnDisk('read', cause));
-    for (const { level, text } of notes) this.#options.log[level](text);
+    for (const { level, text } of logLines) this.#options.log[level](text);
     for (const outcome of outcomes) {
-      const pending = this.#requests.get(outcome.ticket);
+      const pending = this.#requests.get(outcome.callId);
       if ('error' in outcome) pending?.reject(outcome.error);
       else pending?.resolve(outcome.result);
     }
@@ -204,7 +204,7 @@ export class RaftNode<Command, Result> {
   async #sendPiece(piece: PieceEnvelope): Promise<void> {
     const { snapshot, number } = piece.message.body;
     const text = await this.#store.readPiece(snapshot.id, number);
-    if (text !== undefined && !this.#ending) this.#options.send(piece.to, withText(piece, text));
+    if (text !== undefined && !this.#stopReason) this.#options.send(piece.to, withText(piece, text));
   }
 
   #failOnDisk(verb: string, cause: unknown): void {
@@ -212,7 +212,7 @@ export class RaftNode<Command, Result> {
   }
 
   #fail(what: string, cause: unknown): void {
-    if (this.#ending) return;
+    if (this.#stopReason) return;
     const error =
       cause instanceof NewerReleaseError
         ? cause
@@ -222,7 +222,7 @@ export class RaftNode<Command, Result> {
   }
 
   #end(reason: Error): void {
-    this.#ending ??= reason;
+    this.#stopReason ??= reason;
     clearTimeout(this.#timer);
     this.#events = [];
     for (const pending of this.#requests.values()) pending.reject(reason);

@@ -12,11 +12,11 @@ export const DEFAULT_SETTINGS = {
   /** Silence after which a voter stands. Shorter, and a loaded leader is deposed. */
   electionMs: 1400,
   /** A voter that heard its leader this recently helps no rival. Must be below electionMs - heartbeatMs. */
-  loyaltyMs: 1000,
+  stickinessMs: 1000,
   /** How long a would-be candidate waits for each higher-ranked voter that does not answer. */
-  silentSuperiorMs: 300,
+  silentHigherRankMs: 300,
   /** And for each that says it will stand. Shorter, and a lower rank wins on a loaded machine. */
-  contendingSuperiorMs: 1500,
+  contendingHigherRankMs: 1500,
   /** Silence after which a leader counts a follower as lost, and a node without a vote its leader. */
   lostMs: 3000,
   /** Before the first repeat of an unanswered batch or piece. The wait doubles up to `maxResendMs`. */
@@ -25,9 +25,9 @@ export const DEFAULT_SETTINGS = {
   /** Time for the owner to derive its peers from a new leader's state, before voters are changed. */
   settleMs: 500,
   /** How long proposals are refused while a successor takes over. */
-  takeOverMs: 2000,
+  transferPauseMs: 2000,
   /** For a whole handover, including the successor's catching up. */
-  handoverMs: 10_000,
+  transferMs: 10_000,
   /** How long a new commit index waits for another write, to share its fsync. */
   commitSaveMs: 200,
 

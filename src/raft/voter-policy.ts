@@ -4,7 +4,7 @@ import { DEFAULT_SETTINGS, type Settings } from './settings.ts';
 import type { RaftPeer } from './types.ts';
 
 /** A node as the leader sees it. One that is no longer listed has `mayVote` false. */
-export interface Standing extends RaftPeer {
+export interface PeerStatus extends RaftPeer {
   isVoter: boolean;
   /** Has answered lately, and holds nearly all of the log. */
   isReady: boolean;
@@ -17,8 +17,8 @@ export interface VoterChange {
   id: string;
 }
 
-interface Situation {
-  nodes: Standing[];
+interface GroupView {
+  nodes: PeerStatus[];
   leaderId: string;
   /** The node that leadership is being handed to. It needs a vote, even as the eighth or the second. */
   successorId?: string;
@@ -32,17 +32,17 @@ export function voterCountFor(nodeCount: number, maxVoters = DEFAULT_SETTINGS.ma
   return possible % 2 === 1 ? possible : possible - 1;
 }
 
-export function nextVoterChange(situation: Situation, limits: Limits): VoterChange | undefined {
+export function nextVoterChange(group: GroupView, limits: Limits): VoterChange | undefined {
   // A change that the answering voters could not commit would stop the whole group.
-  return wishes(situation, limits).find(({ action, id }) => {
-    const voters = situation.nodes.filter((node) => (node.id === id ? action === 'add' : node.isVoter));
+  return wantedChanges(group, limits).find(({ action, id }) => {
+    const voters = group.nodes.filter((node) => (node.id === id ? action === 'add' : node.isVoter));
     return voters.filter((node) => node.isReady && node.isLive).length * 2 > voters.length;
   });
 }
 
 /** The changes that would be improvements, best first. */
-function wishes(
-  { nodes, leaderId, successorId }: Situation,
+function wantedChanges(
+  { nodes, leaderId, successorId }: GroupView,
   { minVoters, maxVoters }: Limits,
 ): VoterChange[] {
   const ordered = nodes.toSorted((a, b) => Number(b.isReady) - Number(a.isReady) || byPrecedence(a, b));
@@ -68,11 +68,11 @@ function wishes(
   return voters.length > target && mayShrink ? removing(removable) : [];
 }
 
-function adding(nodes: Standing[]): VoterChange[] {
+function adding(nodes: PeerStatus[]): VoterChange[] {
   return nodes.map(({ id }) => ({ action: 'add', id }));
 }
 
-function removing(nodes: Standing[]): VoterChange[] {
+function removing(nodes: PeerStatus[]): VoterChange[] {
   return nodes.map(({ id }) => ({ action: 'remove', id }));
 }
 
@@ -88,7 +88,7 @@ export function compareLogs(a: LogEnd, b: LogEnd): number {
   return a.lastTerm - b.lastTerm || a.lastIndex - b.lastIndex;
 }
 
-export function isWilling(peer: RaftPeer): boolean {
+export function mayBeLeader(peer: RaftPeer): boolean {
   return peer.mayVote && peer.mayLead;
 }
 

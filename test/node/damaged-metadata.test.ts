@@ -6,7 +6,7 @@ import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { UsageError } from '../../src/base/index.ts';
 import { isDamage } from '../../src/raft/errors.ts';
-import { WitnessedLog } from '../../src/raft/database.ts';
+import { OnDiskLog } from '../../src/raft/database.ts';
 import { DataFolder } from '../../src/node/data-folder.ts';
 import { startCluster } from '../support/cluster.ts';
 import { temporaryFolder, writeFiles, type Files } from '../support/folders.ts';
@@ -21,7 +21,7 @@ function filesIn(folder: string): Files {
 /** The same log as a crash leaves it, with its writes in the WAL, and as a clean stop does. */
 function writeLog() {
   const folder = temporaryFolder();
-  const log = new WitnessedLog(join(folder, 'log'));
+  const log = new OnDiskLog(join(folder, 'log'));
   const write = (term, ...changes) =>
     log.write({ state: { term, votedFor: `voter ${term}`, isFilled: true, commitIndex: term }, changes });
   for (let term = 1; term <= 8; term++) {
@@ -40,7 +40,7 @@ function writeLog() {
 function readLog(folder: string, files: Files) {
   rmSync(folder, { recursive: true });
   writeFiles(folder, files);
-  const log = new WitnessedLog(join(folder, 'log'));
+  const log = new OnDiskLog(join(folder, 'log'));
   try {
     return { ...log.load(), pieces: PIECES.map((_, number) => log.readPiece(1, number)) };
   } finally {

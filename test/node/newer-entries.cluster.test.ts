@@ -1,7 +1,7 @@
 import { globSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { WitnessedLog } from '../../src/raft/database.ts';
+import { OnDiskLog } from '../../src/raft/database.ts';
 import { startCluster } from '../support/cluster.ts';
 
 test('a node stops at an entry of a newer release, at each start, and keeps its log and its blocks', async () => {
@@ -10,7 +10,7 @@ test('a node stops at an entry of a newer release, at each start, and keeps its 
   await node.ok(['put', '-', 'kept'], { input: 'text\n'.repeat(100_000) });
   await node.stop();
   const logPath = join(node.dataFolder, 'consensus/log.sqlite');
-  const log = new WitnessedLog(logPath);
+  const log = new OnDiskLog(logPath);
   const { state, entries } = log.load();
   const added = [{ type: 'jobs.pause' }, { type: 'sdfs.delete', names: ['kept'] }].map((command) => ({
     kind: 'command',
@@ -35,7 +35,7 @@ test('a node stops at an entry of a newer release, at each start, and keeps its 
   expect((await node.process.outcome).stderr).toContain(message);
 
   expect(blocks()).toEqual(before);
-  const after = new WitnessedLog(logPath);
+  const after = new OnDiskLog(logPath);
   expect(after.load().entries.slice(0, entries.length + added.length)).toEqual([...entries, ...added]);
   after.close();
 });

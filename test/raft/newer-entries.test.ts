@@ -3,7 +3,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { NewerReleaseError } from '../../src/base/index.ts';
 import type { StateMachine } from '../../src/raft/index.ts';
-import { WitnessedLog } from '../../src/raft/database.ts';
+import { OnDiskLog } from '../../src/raft/database.ts';
 import { PartitionState } from '../../src/graph/store/state.ts';
 import { ClusterState } from '../../src/node/cluster-state.ts';
 import { waitFor } from '../support/waiting.ts';
@@ -101,7 +101,7 @@ test('an entry of an unknown kind stops the replica that opens or receives it', 
   const { replica } = await group.open('a');
   await replica.found(['first']);
   await replica.close();
-  const log = new WitnessedLog(group.pathOf('a'));
+  const log = new OnDiskLog(group.pathOf('a'));
   const { state, entries } = log.load();
   const added = [
     { kind: 'joint-voters', term: state.term },

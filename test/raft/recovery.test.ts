@@ -76,7 +76,7 @@ test('another group is ignored, whatever its epoch', () => {
 
 test('recovery is refused without a log, or into an epoch that has begun', () => {
   const reasons = [new Probe([]), new Probe()].map((a) => {
-    a.step({ type: 'begin', ticket: 1, epoch: 1, nonce: 'n', commands: [] });
+    a.step({ type: 'begin', callId: 1, epoch: 1, nonce: 'n', commands: [] });
     return a.outcomes[0];
   });
   expect(reasons).toMatchObject([

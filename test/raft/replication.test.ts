@@ -3,14 +3,14 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { cutIntoPieces, PieceJoiner } from '../../src/raft/applier.ts';
-import type { Verdict } from '../../src/raft/protocol.ts';
+import type { CallResult } from '../../src/raft/protocol.ts';
 import { append, Probe, put } from './probe.ts';
 import { settledWorld, type World } from './simulation/world.ts';
 
-function propose(world: World, item: string, verdicts: Verdict[] = []) {
+function propose(world: World, item: string, callResults: CallResult[] = []) {
   const json = JSON.stringify({ item });
-  world.leader!.request({ type: 'propose', json, copies: 4 }, (verdict) => verdicts.push(verdict));
-  return verdicts;
+  world.leader!.request({ type: 'propose', json, copies: 4 }, (callResult) => callResults.push(callResult));
+  return callResults;
 }
 
 function countMessages(world: World, durationMs: number) {
@@ -23,17 +23,17 @@ function countMessages(world: World, durationMs: number) {
 test('a write waits for its fourth copy on a node without a vote, until that node is known to be dead', () => {
   const world = settledWorld(4);
   world.nodes.find(({ id }) => !world.leader!.status.voters.includes(id))!.crash();
-  const verdicts = propose(world, 'x');
+  const callResults = propose(world, 'x');
   world.run(2000);
   expect(world.leader!.ledger.items).toEqual(['x']);
-  expect(verdicts).toEqual([]);
+  expect(callResults).toEqual([]);
   world.run(1000);
-  expect(verdicts).toMatchObject([{ result: 0 }]);
+  expect(callResults).toMatchObject([{ result: 0 }]);
 });
 
 test('a new leader counts copies only once its list of peers is current', () => {
   const a = new Probe(['a', 'b']);
-  a.elect().step({ type: 'propose', ticket: 1, json: '{"item":"x"}', copies: 4 });
+  a.elect().step({ type: 'propose', callId: 1, json: '{"item":"x"}', copies: 4 });
   a.hearStored('b', 3);
   a.setPeers(['a', 'b', 'd']);
   expect(a.outcomes).toEqual([]);
@@ -50,10 +50,10 @@ test('fifty nodes apply a write within milliseconds, and idle on 150 messages a 
 
 test('a thousand proposals share a few messages', () => {
   const world = settledWorld(3);
-  const verdicts: Verdict[] = [];
-  for (let count = 0; count < 1000; count++) propose(world, `item ${count}`, verdicts);
+  const callResults: CallResult[] = [];
+  for (let count = 0; count < 1000; count++) propose(world, `item ${count}`, callResults);
   expect(countMessages(world, 100)).toBeLessThan(12);
-  expect(verdicts).toHaveLength(1000);
+  expect(callResults).toHaveLength(1000);
 });
 
 test('a follower that does not answer is sent one batch, and then only heartbeats', () => {
@@ -71,8 +71,8 @@ test('a follower that does not answer is sent one batch, and then only heartbeat
 test('proposals are refused while too many are uncommitted', () => {
   const a = new Probe(undefined, [], { maxUncommittedBytes: 1000 }).elect();
   const json = JSON.stringify({ item: 'x'.repeat(1000) });
-  a.step({ type: 'propose', ticket: 1, json }, { type: 'propose', ticket: 2, json });
-  expect(a.outcomes).toMatchObject([{ ticket: 2, error: { message: expect.stringContaining('Try again') } }]);
+  a.step({ type: 'propose', callId: 1, json }, { type: 'propose', callId: 2, json });
+  expect(a.outcomes).toMatchObject([{ callId: 2, error: { message: expect.stringContaining('Try again') } }]);
 });
 
 test('snapshots grow rarer as the state grows, and a newcomer catches up under load and loss', () => {

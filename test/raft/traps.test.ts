@@ -4,8 +4,8 @@ import { describe, expect, test } from 'vitest';
 import { NotLeaderError } from '../../src/raft/index.ts';
 import { append, message, piece, Probe, put } from './probe.ts';
 
-const vote = (lastIndex: number, lastTerm: number, isHandover = false) =>
-  ({ type: 'vote', lastIndex, lastTerm, isHandover }) as const;
+const vote = (lastIndex: number, lastTerm: number, isTransfer = false) =>
+  ({ type: 'vote', lastIndex, lastTerm, isTransfer }) as const;
 
 describe('committing', () => {
   test("an earlier term's entry commits only behind the new leader's no-op", () => {
@@ -57,11 +57,11 @@ describe('the disk comes first', () => {
     const a = new Probe().elect();
     a.hearStored('b', 2);
     a.isDiskPaused = true;
-    a.step({ type: 'propose', ticket: 1, json: '{"item":"x"}' });
+    a.step({ type: 'propose', callId: 1, json: '{"item":"x"}' });
     a.hearStored('b', 3);
     expect(a.outcomes).toEqual([]);
     a.finishWrite();
-    expect(a.outcomes).toEqual([{ ticket: 1, result: 0 }]);
+    expect(a.outcomes).toEqual([{ callId: 1, result: 0 }]);
   });
 
   test('a finished write of entries that were replaced meanwhile does not vouch for the new ones', () => {
@@ -100,19 +100,19 @@ describe('pre-vote and check-quorum', () => {
   test('a successor stands without a pre-vote', () => {
     const a = new Probe();
     a.hear('b', 1, append([1, 1]));
-    expect(a.hear('b', 1, { type: 'take-over' })[0]).toMatchObject({
+    expect(a.hear('b', 1, { type: 'timeout-now' })[0]).toMatchObject({
       type: 'vote',
       term: 2,
-      isHandover: true,
+      isTransfer: true,
     });
   });
 
   test('a leader that hears no majority steps down, and fails what was waiting', () => {
     const a = new Probe().elect();
-    a.step({ type: 'propose', ticket: 1, json: '{"item":"x"}' });
+    a.step({ type: 'propose', callId: 1, json: '{"item":"x"}' });
     a.pass(3500);
     expect(a.status.role).toBe('follower');
-    expect(a.outcomes).toEqual([{ ticket: 1, error: expect.any(NotLeaderError) }]);
+    expect(a.outcomes).toEqual([{ callId: 1, error: expect.any(NotLeaderError) }]);
   });
 });
 
@@ -121,16 +121,16 @@ describe('reading', () => {
     const a = new Probe().elect();
     a.hearStored('b', 2);
     const { serial } = a.sentOf('append').at(-1)!;
-    a.step({ type: 'confirm', ticket: 1 });
+    a.step({ type: 'confirm', callId: 1 });
     a.hear('b', 2, { type: 'stored', serial, index: 2 });
     expect(a.outcomes).toEqual([]);
     a.hearStored('b', 2);
-    expect(a.outcomes).toEqual([{ ticket: 1, result: undefined }]);
+    expect(a.outcomes).toEqual([{ callId: 1, result: undefined }]);
   });
 
   test('a new leader answers no read before it has applied what its predecessor may have committed', () => {
     const a = new Probe(undefined, [put(1, 'acknowledged')]).elect();
-    a.step({ type: 'confirm', ticket: 1 });
+    a.step({ type: 'confirm', callId: 1 });
     a.hearStored('b', 2);
     expect(a.outcomes).toEqual([]);
     a.hearStored('b', 3);
@@ -214,7 +214,7 @@ describe('late and repeated messages', () => {
 
   test('replies and votes from an earlier term count for nothing', () => {
     const a = new Probe();
-    a.hear('b', 1, { type: 'take-over' });
+    a.hear('b', 1, { type: 'timeout-now' });
     a.hear('c', 1, { type: 'vote-granted' });
     expect(a.status.role).toBe('candidate');
     a.hear('c', 2, { type: 'vote-granted' });

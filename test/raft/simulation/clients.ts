@@ -51,9 +51,9 @@ export class Clients {
     const earliestIndex = node.status.lastIndex + 1;
     node.request(
       { type: 'propose', json: JSON.stringify({ item }), requestId: item, copies: COPIES },
-      (verdict) => {
-        if ('error' in verdict) return;
-        this.acknowledged.push({ item, position: verdict.result as number, nonce: nonceOf(node) });
+      (callResult) => {
+        if ('error' in callResult) return;
+        this.acknowledged.push({ item, position: callResult.result as number, nonce: nonceOf(node) });
         const live = node.peers.filter(({ isLive }) => isLive);
         const holders = live.filter(({ id }) => lastIndexOf(this.#world.node(id).stored) >= earliestIndex);
         assert(
@@ -66,8 +66,8 @@ export class Clients {
 
   #read(node: SimulatedNode) {
     const acknowledgedBefore = this.acknowledged.slice(-30);
-    node.request({ type: 'confirm' }, (verdict) => {
-      if ('error' in verdict) return;
+    node.request({ type: 'confirm' }, (callResult) => {
+      if ('error' in callResult) return;
       this.readCount++;
       this.checkState(node, acknowledgedBefore);
     });

@@ -2,12 +2,18 @@
 
 import { LogDatabase } from '../../../src/raft/database.ts';
 import type { RaftPeer } from '../../../src/raft/index.ts';
-import { type Event, type Request, type Verdict, withText, type Write } from '../../../src/raft/protocol.ts';
+import {
+  type Event,
+  type Request,
+  type CallResult,
+  withText,
+  type Write,
+} from '../../../src/raft/protocol.ts';
 import { boot } from './boot.ts';
 import type { Member } from './ledger.ts';
 import type { World } from './world.ts';
 
-type WithoutTicket<R> = R extends Request ? Omit<R, 'ticket'> : never;
+type WithoutCallId<R> = R extends Request ? Omit<R, 'callId'> : never;
 
 export class SimulatedNode {
   readonly id: string;
@@ -22,8 +28,8 @@ export class SimulatedNode {
   stored = this.#disk.load();
   #process!: ReturnType<typeof boot>;
   #inbox: Event[] = [];
-  #callbacks = new Map<number, (verdict: Verdict) => void>();
-  #lastTicket = 0;
+  #callbacks = new Map<number, (callResult: CallResult) => void>();
+  #lastCallId = 0;
   #unsynced: Write | undefined;
   #stalledUntilMs = 0;
   #wakeAtMs = Infinity;
@@ -55,7 +61,7 @@ export class SimulatedNode {
 
   /** A write that was under way may or may not have reached the disk. */
   crash() {
-    if (this.#unsynced && this.#world.random() < 0.3) this.#retry(this.#unsynced);
+    if (this.#unsynced && this.#world.random() < 0.3) this.#writeToDisk(this.#unsynced);
     this.#unsynced = undefined;
     this.isUp = false;
     this.#inbox = [];
@@ -66,10 +72,10 @@ export class SimulatedNode {
     this.#stalledUntilMs = this.#world.nowMs + durationMs;
   }
 
-  request(request: WithoutTicket<Request>, callback: (verdict: Verdict) => void = () => {}) {
-    const ticket = ++this.#lastTicket;
-    this.#callbacks.set(ticket, callback);
-    this.deliver({ ...request, ticket });
+  request(request: WithoutCallId<Request>, callback: (callResult: CallResult) => void = () => {}) {
+    const callId = ++this.#lastCallId;
+    this.#callbacks.set(callId, callback);
+    this.deliver({ ...request, callId });
   }
 
   deliver(event: Event) {
@@ -93,7 +99,7 @@ export class SimulatedNode {
   #step() {
     const world = this.#world;
     const effects = this.#process.consensus.step(this.#inbox.splice(0), world.nowMs);
-    this.lines.push(...effects.notes.map(({ text }) => text));
+    this.lines.push(...effects.logLines.map(({ text }) => text));
     if (effects.write) this.#write(effects.write);
     for (const { to, message } of effects.messages) world.send(this, to, message);
     for (const piece of effects.pieces) {
@@ -101,8 +107,8 @@ export class SimulatedNode {
       if (text !== undefined) world.send(this, piece.to, withText(piece, text));
     }
     for (const outcome of effects.outcomes) {
-      this.#callbacks.get(outcome.ticket)!(outcome);
-      this.#callbacks.delete(outcome.ticket);
+      this.#callbacks.get(outcome.callId)!(outcome);
+      this.#callbacks.delete(outcome.callId);
     }
     this.#updatePeers();
     this.#wake(effects.wakeAfterMs);
@@ -113,12 +119,12 @@ export class SimulatedNode {
     this.#world.after(this.#world.pick(this.#world.conditions.fsyncMs), () => {
       if (this.#unsynced !== write) return;
       this.#unsynced = undefined;
-      this.#retry(write);
+      this.#writeToDisk(write);
       this.deliver({ type: 'written' });
     });
   }
 
-  #retry(write: Write) {
+  #writeToDisk(write: Write) {
     this.#disk.write(write);
     this.stored = write.changes.length > 0 ? this.#disk.load() : { ...this.stored, state: write.state };
     this.#world.invariants.checkDisk(this.stored);

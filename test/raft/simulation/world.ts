@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import type { Message } from '../../../src/raft/index.ts';
-import type { Verdict } from '../../../src/raft/protocol.ts';
+import type { CallResult } from '../../../src/raft/protocol.ts';
 import { DEFAULT_SETTINGS, type Settings } from '../../../src/raft/settings.ts';
 import { Invariants } from './invariants.ts';
 import type { Member } from './ledger.ts';
@@ -131,8 +131,8 @@ export class World {
 
   /** Makes a request and runs until it is answered. */
   ask(node: SimulatedNode, request: Parameters<SimulatedNode['request']>[0]) {
-    let answer: Verdict | undefined;
-    node.request(request, (verdict) => (answer = verdict));
+    let answer: CallResult | undefined;
+    node.request(request, (callResult) => (answer = callResult));
     this.runUntil(() => answer);
     if ('error' in answer!) throw answer.error;
     return answer!.result;
