@@ -1,4 +1,5 @@
-// The replicated state: the owner's machine, and the results of recent requests, which make a retry harmless.
+// Applies committed entries to the owner's state machine, and remembers the results of recent requests, so that a
+// repeated request is applied once. It also turns both into the pieces of a snapshot, and back.
 
 import { damageError, isFromNewerRelease, isOutOfMemory } from './errors.ts';
 import { requireKnownKind, type Entry, type Snapshot } from './messages.ts';
@@ -52,7 +53,10 @@ export class Applier {
     }
   }
 
-  /** The state as it is now. The first chunk is the table of results, and the rest are the machine's. */
+  /**
+   * Returns the pieces of a snapshot of the state as it is now. The first chunk is the table of results, and the rest
+   * are the machine's.
+   */
   capture(): Iterator<string, void> {
     const sections = [[JSON.stringify([...this.#results])], this.#machine.snapshot()];
     return cutIntoPieces(sections, this.#settings.pieceLength);
@@ -97,9 +101,10 @@ export class Applier {
   }
 }
 
-// Turns a snapshot's chunks, of any size, into pieces of one size and back. The pieces joined are
-// each chunk's length in UTF-16 units, a colon and the chunk.
-
+/**
+ * Turns a snapshot's chunks, which have any size, into pieces of one size. Joined, the pieces give for each chunk its
+ * length in UTF-16 units, a colon and the chunk.
+ */
 export function* cutIntoPieces(sections: Iterable<string>[], pieceLength: number): Generator<string, void> {
   let text = '';
   for (const chunks of sections) {

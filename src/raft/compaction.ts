@@ -1,19 +1,19 @@
-// Replaces the applied part of the log with a snapshot, one piece to a write, so that neither the
-// thread nor the disk is ever held for long.
+// Replaces the applied part of the Raft log with a snapshot. Each write takes one piece of it, so that neither the
+// thread nor the disk is held for long.
 
 import assert from 'node:assert';
 import { formatSize } from '../base/index.ts';
 import type { Core } from './core.ts';
 import type { Snapshot } from './messages.ts';
 
-/** How far the log may outgrow its limit while a follower still needs it. */
+/** The log may grow to this many times its limit while a follower still needs it. */
 const MAX_POSTPONEMENT = 4;
 
 export class Compaction {
   readonly #core: Core;
   #draft: { snapshot: Snapshot; pieces: Iterator<string, void> } | undefined;
   #isNeededByFollower = false;
-  /** Each waits for a snapshot that reaches its index. Oldest first. */
+  /** Each request waits for a snapshot that reaches its index. The oldest comes first. */
   readonly #requests: { callId: number; index: number }[] = [];
 
   constructor(core: Core) {
@@ -29,7 +29,7 @@ export class Compaction {
     this.#isNeededByFollower = true;
   }
 
-  /** The callId is settled once a snapshot of all that is applied now is on disk. */
+  /** The call is answered once a snapshot of all that is applied now is on disk. */
   request(callId: number): void {
     this.#requests.push({ callId, index: this.#core.applier.appliedIndex });
   }
@@ -38,7 +38,10 @@ export class Compaction {
     this.#draft = undefined;
   }
 
-  /** A follower that is catching up would have to start again if its snapshot or entries went. */
+  /**
+   * Compaction is put off for a follower that is catching up, which would have to start again if its snapshot or
+   * entries went.
+   */
   advance(isFollowerCatchingUp: boolean): void {
     this.#answerRequests();
     if (!this.#draft && this.#isDue(isFollowerCatchingUp)) this.#start();
@@ -53,9 +56,9 @@ export class Compaction {
 
   #answerRequests(): void {
     const core = this.#core;
-    for (let next; (next = this.#requests[0]) && next.index <= (core.snapshot?.index ?? 0);) {
-      if (core.writeBuffer.hasUnwrittenSnapshot) return;
-      core.settle(next.callId, { result: undefined });
+    if (core.writeBuffer.hasUnwrittenSnapshot) return;
+    while (this.#requests[0] && this.#requests[0].index <= (core.snapshot?.index ?? 0)) {
+      core.settle(this.#requests[0].callId, { result: undefined });
       this.#requests.shift();
     }
   }
@@ -66,7 +69,7 @@ export class Compaction {
     if (!state.isFilled || epoch !== state.lineage?.epoch) return false;
     if (this.#isNeededByFollower && snapshot?.epoch !== epoch) return true;
     if (this.#requests.some(({ index }) => index > (snapshot?.index ?? 0))) return true;
-    // In proportion to the state, so that each byte of log pays for at most two of snapshot.
+    // The limit grows with the state, so that at most two bytes of snapshot are written for each byte of log.
     const limitBytes = Math.max(settings.compactionBytes, (snapshot?.sizeBytes ?? 0) / 2);
     const appliedBytes = log.bytesBetween(snapshot?.index ?? 0, applier.appliedIndex);
     return appliedBytes > limitBytes * (isFollowerCatchingUp ? MAX_POSTPONEMENT : 1);

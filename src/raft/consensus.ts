@@ -1,5 +1,6 @@
-// One replica as a pure state machine: events and the time go in, effects come out. This file routes
-// events to the current role and makes the transitions between roles, terms and epochs.
+// Raft's rules, as a pure state machine: events and the time go in, and effects come out. Read from the top,
+// `Consensus` routes each event and moves between roles, terms and epochs; `Election` campaigns and votes; and
+// `Follower` takes a leader's entries and snapshots. What a leader does is in leader.ts.
 
 import { OperationError, causeOf, formatSize } from '../base/index.ts';
 import type { PieceRestoration } from './applier.ts';
@@ -16,7 +17,7 @@ import {
   type Snapshot,
 } from './messages.ts';
 import type { Effects, Event, Request, Write } from './protocol.ts';
-import { byPrecedence, compareLogs } from './voter-policy.ts';
+import { byPrecedence } from './voter-policy.ts';
 import type { RaftPeer, RaftStatus } from './types.ts';
 
 export class Consensus {
@@ -29,7 +30,7 @@ export class Consensus {
   #follower: Follower | undefined;
   #lastStepAtMs: number | undefined;
   #commitSaveAtMs = Infinity;
-  /** The highest commit index that a leader has announced since the start; 0 if none has. */
+  /** The highest commit index that a leader has announced since this replica started, or 0 if none has. */
   #announcedIndex = 0;
 
   constructor(options: ConsensusOptions) {
@@ -40,7 +41,7 @@ export class Consensus {
     this.#pending = new PendingRequests(this.#core);
   }
 
-  /** Events given together share writes and messages. */
+  /** Events that are given in one step share their disk write and their messages. */
   step(events: Event[], nowMs: number): Effects {
     const core = this.#core;
     core.clockMs += Math.min(nowMs - (this.#lastStepAtMs ?? nowMs), core.settings.heartbeatMs);
@@ -124,7 +125,8 @@ export class Consensus {
     const wasLeaderLive = isLeaderLive();
     core.peers = new Map(peers.map((peer) => [peer.id, peer]));
     if (this.#leader) this.#leader.updateProgress();
-    // Only the news counts: a leader that goes on writing to us is alive, whatever the list says.
+    // Only the change from live to failed starts an election. A leader that goes on sending is alive, whatever the
+    // list of peers says.
     else if (wasLeaderLive && !isLeaderLive()) this.#election.giveUpOnLeader();
   }
 
@@ -132,7 +134,7 @@ export class Consensus {
     const core = this.#core;
     if (!this.#acceptLineage(lineage, body)) return;
     if (body.type === 'vote' && !body.isTransfer && this.#election.hasRecentLeader()) return;
-    // A campaign raises nobody's term, so its answers may come from an earlier one.
+    // A pre-vote raises nobody's term, so its replies may come from an earlier one.
     if (term < core.state.term && body.type !== 'pre-vote-reply') {
       const isRequest = ['pre-vote', 'vote', 'append', 'piece'].includes(body.type);
       if (isRequest) core.send(from, { type: 'newer-term' });
@@ -170,7 +172,10 @@ export class Consensus {
     }
   }
 
-  /** Two recoveries may pick one number. Their nonces tell them apart, and everywhere pick the same winner. */
+  /**
+   * Says whether a message belongs to this replica's group and epoch, and moves to its epoch if that is newer. Two
+   * recoveries may pick the same epoch number. The higher nonce then wins, so that every node picks the same one.
+   */
   #acceptLineage(theirs: Lineage, body: Body): boolean {
     const core = this.#core;
     const ours = core.state.lineage;
@@ -184,7 +189,8 @@ export class Consensus {
       );
     } else if (body.type !== 'append') return false;
     this.#becomeFollower('the cluster was recovered');
-    // The old log stays until its replacement is complete: it has the addresses, and may be the last copy.
+    // The old log stays until its replacement is complete, because it has the peers' addresses and may be the last
+    // copy.
     core.changeState({ lineage: theirs, term: 0, votedFor: undefined, isFilled: false });
     this.#announcedIndex = 0;
     return true;
@@ -260,10 +266,7 @@ export class Consensus {
   }
 }
 
-// Standing and voting. A would-be candidate first canvasses (Raft's pre-vote), which changes no term.
-// The bully rule lives in that round: with a majority in hand it still waits for its superiors.
-
-/** An answer counts for this many rounds of asking, so that one lost message undoes nothing. */
+/** A reply to a pre-vote counts for this many heartbeats, so that one lost message does not undo a majority. */
 const PRE_VOTE_LIFETIME_HEARTBEATS = 4;
 const MAX_BACKOFF = 8;
 
@@ -280,7 +283,21 @@ interface Candidate {
   deadlineMs: number;
 }
 
-export class Election {
+interface LogEnd {
+  lastTerm: number;
+  lastIndex: number;
+}
+
+/** Positive if `a` is the more current log of one epoch. */
+function compareLogs(a: LogEnd, b: LogEnd): number {
+  return a.lastTerm - b.lastTerm || a.lastIndex - b.lastIndex;
+}
+
+/**
+ * Campaigning and voting. A node first asks for pre-votes, which change no term, and becomes a candidate only with a
+ * majority of them. The bully rule applies in that round: the node also waits for voters of higher rank to campaign.
+ */
+class Election {
   leaderId: string | undefined;
   readonly #core: Core;
   #campaign: PreCandidate | Candidate | undefined;
@@ -319,14 +336,14 @@ export class Election {
     this.#campaignAtMs = this.#core.clockMs;
   }
 
-  /** Moves the campaign on, and says whether it is won. Not for a leader. */
+  /** Moves the campaign on, and says whether it is won. It must not be called on a leader. */
   advance(): boolean {
     const { clockMs, settings, writeBuffer } = this.#core;
     if (!this.#mayCampaign()) {
       if (this.#campaign || clockMs - this.#heardAtMs > settings.lostMs) this.reset();
       return false;
     }
-    // Time spent waiting for our own disk says nothing about the others.
+    // The timers do not run while this node waits for its own disk, because that delay says nothing about the others.
     if (!writeBuffer.isStateDurable) this.#restartTimers();
     else if (!this.#campaign && clockMs >= this.#campaignAtMs) this.#becomePreCandidate();
     if (this.#campaign?.stage === 'pre-vote' && this.#hasWonPreVote(this.#campaign))
@@ -354,7 +371,10 @@ export class Election {
     this.#requestVotes();
   }
 
-  /** Whether a rival is to be refused because the leader is working. */
+  /**
+   * Whether a working leader was heard lately. Candidates are then refused, so that a node that returns deposes
+   * nobody.
+   */
   hasRecentLeader(): boolean {
     const { selfId, clockMs, settings } = this.#core;
     if (this.leaderId === undefined) return false;
@@ -392,7 +412,8 @@ export class Election {
 
   #mayCampaign(): boolean {
     const { selfId, state, log, voters } = this.#core;
-    // Until its removal commits, a voter may hold the only log that the others can elect.
+    // A removed voter may campaign until its removal commits, because it may hold the only log that the others can
+    // elect.
     const committedVoters = log.configurationAt(state.commitIndex).voters;
     return state.isFilled && (voters.includes(selfId) || committedVoters.includes(selfId));
   }
@@ -405,7 +426,8 @@ export class Election {
     const { clockMs, settings, random } = this.#core;
     if (this.#core.otherVoters.length > 0) this.#campaignAtMs = clockMs + settings.electionMs;
     if (this.#campaign?.stage !== 'vote') return;
-    // Chance ends a tie, and the growth outlasts voters with slow disks.
+    // The random part breaks ties. The timeout grows with each failure, so that voters with slow disks can answer in
+    // time.
     const backoff = Math.min(this.#failedElectionCount + 1, MAX_BACKOFF);
     this.#campaign.deadlineMs = clockMs + ((settings.electionMs * (1 + random())) / 2) * backoff;
   }
@@ -449,15 +471,14 @@ export class Election {
   }
 }
 
-// Following one leader for one term: taking its entries and snapshots, and reporting what is on disk.
-
 interface SnapshotDownload {
   snapshot: Snapshot;
   restoration: PieceRestoration;
   nextNumber: number;
 }
 
-export class Follower {
+/** Follows one leader for one term: it takes that leader's entries and snapshots, and reports what is on disk. */
+class Follower {
   readonly leaderId: string;
   readonly term: number;
   readonly #core: Core;
@@ -501,7 +522,7 @@ export class Follower {
       if (index <= core.log.lastIndex) core.truncateFrom(index);
       core.append(entry);
     }
-    // New entries are answered when they are on disk.
+    // A message that brought new entries is answered later, once they are on disk.
     if (wantsReply && (entries.length === 0 || index <= this.#reportedIndex)) this.#owesReply = true;
     this.#verifyTo(index);
     core.commitTo(Math.min(commitIndex, this.#verifiedIndex));
@@ -546,7 +567,9 @@ export class Follower {
     }
   }
 
-  /** What is compacted was committed, so every leader of this epoch has the same. */
+  /**
+   * An entry before the snapshot counts as a match: it was committed, so every leader of this epoch has the same one.
+   */
   #hasEntry(index: number, term: number): boolean {
     const { log, state } = this.#core;
     return state.isFilled && (index < log.baseIndex || log.termAt(index) === term);

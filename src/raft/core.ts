@@ -1,4 +1,5 @@
-// The state that every role shares, and the few operations that keep its parts in step.
+// The state that all of Raft's roles share. `Core` keeps its parts in step and collects a step's output, `EntryLog`
+// is the Raft log in memory, and `WriteBuffer` tracks what has yet to reach the disk.
 
 import assert from 'node:assert';
 import type { Log } from '../base/index.ts';
@@ -20,15 +21,15 @@ import type { RaftPeer } from './types.ts';
 export interface ConsensusOptions {
   selfId: string;
   stored: Stored;
-  /** Already restored from the stored snapshot, if there is one. */
+  /** It must already be restored from the stored snapshot, if there is one. */
   applier: Applier;
   settings: Settings;
-  /** From 0 up to 1. */
+  /** Returns a number from 0 up to 1. */
   random(): number;
   nameOf(id: string): string;
 }
 
-/** Bounds what waits behind a stuck disk. Messages may be lost anyway. */
+/** Limits the messages that wait for a stuck disk. Dropping the oldest is safe, because any message may be lost. */
 const MAX_HELD_MESSAGES = 256;
 
 export class Core {
@@ -42,7 +43,10 @@ export class Core {
   log: EntryLog;
   snapshot: Snapshot | undefined;
   peers = new Map<string, RaftPeer>();
-  /** Time during which this node was running. It stands still in a stall, which is nobody else's fault. */
+  /**
+   * The time for which this node has run. It stands still while the process is stalled, so that no peer is timed out
+   * for that.
+   */
   clockMs = 0;
   #messages: Envelope[] = [];
   #pieces: PieceEnvelope[] = [];
@@ -70,7 +74,7 @@ export class Core {
     return this.voters.filter((id) => id !== this.selfId);
   }
 
-  /** A node that the list does not have yet is given the benefit of the doubt. */
+  /** A node that is not in the list of peers yet counts as live and willing to lead. */
   peer(id: string): RaftPeer {
     return this.peers.get(id) ?? { id, rank: 0, isLive: true, mayVote: true, mayLead: true };
   }
@@ -79,7 +83,7 @@ export class Core {
     return voters.filter(isCounted).length * 2 > voters.length;
   }
 
-  /** For all but the commit index, which need not be on disk before a message leaves. */
+  /** Messages are held back until the change is on disk. The commit index needs no such wait, so it uses `commitTo`. */
   changeState(change: Partial<HardState>): void {
     Object.assign(this.state, change);
     this.writeBuffer.noteStateChange();
@@ -137,9 +141,7 @@ export class Core {
   }
 }
 
-// The entries since the last compaction, in memory, and the voters and epoch that they imply.
-
-/** Covers an entry's other fields as JSON, and its objects in memory. */
+/** An allowance for an entry's other fields as JSON, and for its objects in memory. */
 const ENTRY_OVERHEAD_BYTES = 128;
 
 /** Who votes, and in which epoch, from an index on. */
@@ -156,8 +158,9 @@ function sizeOf(entry: Entry): number {
   return ENTRY_OVERHEAD_BYTES + Buffer.byteLength(text);
 }
 
+/** The entries since the last compaction, in memory, and the voters and epoch that they imply. */
 export class EntryLog {
-  /** The last entry that is no longer held. */
+  /** The last entry that compaction has dropped. */
   #base: { index: number; term: number; endBytes: number };
   /** `endBytes` is a running total, so that any range's size is a subtraction. */
   #slots: { entry: Entry; endBytes: number }[] = [];
@@ -245,8 +248,7 @@ export class EntryLog {
   }
 }
 
-// Gathers changes into one write at a time, and knows which of them are on disk.
-
+/** Gathers changes into one write at a time, and knows which of them are on disk. */
 export class WriteBuffer {
   /** The log is fsynced up to here. */
   durableIndex: number;

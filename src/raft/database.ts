@@ -1,5 +1,8 @@
-// The stored format: a summary, entries and snapshot pieces in one SQLite file. SQLite notices no changed
-// byte within a row, so each row has a checksum. Every call blocks, so only the log's own thread uses it.
+// The Raft log on disk. Every call blocks, so only the log's own thread uses it.
+//
+// `LogDatabase` is the stored format: a summary, entries and snapshot pieces in one SQLite file. SQLite does not
+// notice a changed byte within a row, so each row has a checksum. `OnDiskLog` adds two files beside it, which guard
+// against lost transactions and a full disk.
 
 import { randomBytes } from 'node:crypto';
 import {
@@ -34,11 +37,11 @@ const TABLES = `
   ) STRICT;
 `;
 
-/** It says what the other tables must hold, so that a lost row is noticed too. */
+/** The summary says what the other tables must hold, so that a lost row is noticed too. */
 interface Summary {
   state: HardState;
   snapshot?: Snapshot;
-  /** Of the last row of `entries`, or 0 if it has none. */
+  /** The position of the last row of `entries`, or 0 if it has none. */
   lastPosition: number;
   writeCount: number;
 }
@@ -65,7 +68,7 @@ export class LogDatabase {
     }
   }
 
-  /** The transactions since the log was made. */
+  /** The number of transactions since the log was made. */
   get writeCount(): number {
     return this.#summary.writeCount;
   }
@@ -90,7 +93,7 @@ export class LogDatabase {
     return { state, snapshot, entries };
   }
 
-  /** Undefined if that snapshot has been replaced. */
+  /** Returns undefined if that snapshot has been replaced. */
   readPiece(snapshotId: number, number: number): string | undefined {
     const select = this.#sql('SELECT text, checksum FROM pieces WHERE snapshot = ? AND number = ?');
     const row = select.get(snapshotId, number);
@@ -123,7 +126,7 @@ export class LogDatabase {
     this.#database.exec('PRAGMA wal_checkpoint(PASSIVE)');
   }
 
-  /** Otherwise the pages that a snapshot has freed are kept for later entries. */
+  /** Gives free pages back to the disk. SQLite would otherwise keep them for later entries. */
   shrink(): void {
     this.#database.exec('PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)');
   }
@@ -190,20 +193,21 @@ export class LogDatabase {
   }
 }
 
-// The log on a real disk. SQLite takes a damaged frame of its write-ahead file for a torn write, and silently
-// drops that transaction and all later ones: the node would forget its vote and entries that it has acknowledged.
-// So a second file, the witness, counts the finished writes.
-//
-// The witness is not fsynced. A power cut can leave it behind the log, which is harmless, but never ahead.
-
 /** On a full disk the write-ahead file must be reused early, as it takes many times the room of its entries. */
 const WRITES_PER_CHECKPOINT = 16;
 const DIGITS = 16;
-/** The count stands twice, so that a witness that is itself damaged accuses nobody. */
+/** The count is written twice, so that damage to its own file is not taken for lost writes. */
 const WRITE_COUNT_LINE = /^(\d+) \1\n$/;
 
 const SQLITE_FULL = 13;
 
+/**
+ * SQLite takes a damaged frame of its write-ahead file for a torn write, and silently drops that transaction and all
+ * later ones. The node would then forget its vote, and entries that it has acknowledged. So a second file, named
+ * `-witness`, counts the finished writes.
+ *
+ * That file is not fsynced. A power cut can leave it behind the log, which is harmless, but never ahead of it.
+ */
 export class OnDiskLog extends LogDatabase {
   readonly #writeCountFile: number;
   readonly #spareSpace: SpareSpace;
@@ -240,21 +244,26 @@ export class OnDiskLog extends LogDatabase {
   }
 }
 
-// A file that holds some space for the log. Another program can take every free byte of the disk, and a replica
-// that cannot write its log must stop. Deleting the ballast lets it go on, until the disk has room again.
-
-/** Twice what the log holds before a snapshot takes its place. */
+/** This is twice what the log holds before a snapshot takes its place. */
 const MAX_BYTES = 8 * MIB;
 const MAX_SHARE_OF_DISK = 1 / 32;
-/** A disk with more free than this gets no ballast, since the log is written many times before that much goes. */
+/**
+ * No space is set aside on a disk with more free than this, because the log is written many times before that much is
+ * used up.
+ */
 const AMPLE_BYTES = 16 * GIB;
 const EXHAUSTED_BYTES = 128 * KIB;
-/** It comes back only once several times its size is free, or it would come and go all the time. */
+/** The file is written again only once several times its size is free, so that it does not come and go all the time. */
 const MIN_FREE_PER_SPARE_BYTE = 3;
 const RETRY_MS = 60_000;
 
-export class SpareSpace {
-  /** Whether the log lives on the space that the ballast held. */
+/**
+ * A file, named `-ballast`, that sets some space aside for the log. Another program can take every free byte of the
+ * disk, and a replica that cannot write its log must stop. Deleting this file lets it go on until the disk has room
+ * again.
+ */
+class SpareSpace {
+  /** Whether the file was deleted, and the log is using its space. */
   isInUse = false;
   readonly #path: string;
   #exists: boolean;
@@ -265,7 +274,7 @@ export class SpareSpace {
     this.#exists = existsSync(path);
   }
 
-  /** Writes or deletes it, as the free space asks. */
+  /** Writes the file if the disk may soon be full, and deletes it if the disk is. */
   adjust(): void {
     const { bavail, blocks, frsize } = statfsSync(dirname(this.#path));
     const freeBytes = bavail * frsize;
@@ -277,7 +286,7 @@ export class SpareSpace {
       this.#write(sizeBytes);
   }
 
-  /** Whether there was one to delete. */
+  /** Deletes the file, and says whether there was one. */
   release(): boolean {
     if (!this.#exists) return false;
     rmSync(this.#path, { force: true });

@@ -1,4 +1,5 @@
-// The failures that are told apart, because each has its own remedy: the leader, a new log, an upgrade or a restart.
+// The failures of Raft that callers tell apart. Each has its own remedy: ask the leader, start a new log, upgrade, or
+// restart.
 
 import { OperationError, errorCode } from '../base/index.ts';
 
@@ -28,10 +29,10 @@ export function isOutOfMemory(error: unknown): boolean {
 
 /** SQLite's ERROR (the tables are not ours), CORRUPT and NOTADB. */
 const SQLITE_DAMAGE_CODES = [1, 11, 26];
-/** The file ends too soon. Other I/O errors may pass. */
+/** This code means that the file ends too soon. Other I/O errors may be temporary, so they do not count as damage. */
 const SQLITE_IOERR_SHORT_READ = 522;
 
-/** An error's code crosses between threads, and its class does not. */
+/** Damage is marked by a code, because an error keeps its code between threads but loses its class. */
 export function damageError(cause: string): Error {
   return Object.assign(new Error(cause), { code: 'damaged' });
 }
@@ -39,6 +40,6 @@ export function damageError(cause: string): Error {
 export function isDamage(error: unknown): boolean {
   const { errcode = 0 } = error as { errcode?: number };
   if (errcode === SQLITE_IOERR_SHORT_READ || SQLITE_DAMAGE_CODES.includes(errcode & 0xff)) return true;
-  // No integer that was written is out of JavaScript's range.
+  // Every integer that is written fits in a JavaScript number, so one that is out of range is damage.
   return ['damaged', 'ERR_OUT_OF_RANGE'].includes(errorCode(error) ?? '');
 }

@@ -1,4 +1,6 @@
-// Leading for one term: feeding the followers, committing, and changing the voters.
+// What a Raft leader does in one term. Read from the top, `Leader` commits entries and changes the voters; `Progress`
+// replicates the log to one follower; `PendingRequests` answers proposals and reads; and `LeadershipTransfer` hands
+// the leadership to another node.
 
 import { OperationError, formatSize } from '../base/index.ts';
 import type { Compaction } from './compaction.ts';
@@ -8,7 +10,7 @@ import type { BodyOf, Entry } from './messages.ts';
 import type { Request, CallResult } from './protocol.ts';
 import { byPrecedence, mayBeLeader, nextVoterChange, type PeerStatus } from './voter-policy.ts';
 
-export class Leader implements Source {
+export class Leader implements ProgressContext {
   readonly core: Core;
   readonly compaction: Compaction;
   /** The first entry of this term. */
@@ -20,7 +22,7 @@ export class Leader implements Source {
   #reviewVotersAtMs = 0;
   /** The next set of voters, while its members are asked whether they are there. */
   #votersToConfirm: { voters: string; serial: number } | undefined;
-  /** When a step first began with all earlier terms applied, so that the owner had seen them. */
+  /** The time of the first step that began with all earlier terms applied. By then the owner had seen their entries. */
   #earlierTermsAppliedAtMs: number | undefined;
 
   constructor(core: Core, compaction: Compaction) {
@@ -35,7 +37,7 @@ export class Leader implements Source {
     return commitIndex >= this.startIndex ? commitIndex : 0;
   }
 
-  /** The list of peers comes out of the applied log, so a new leader's may be out of date. */
+  /** The list of peers comes out of the applied log, so a new leader's list is out of date until this is true. */
   get knowsPeers(): boolean {
     return this.#earlierTermsAppliedAtMs !== undefined;
   }
@@ -52,7 +54,7 @@ export class Leader implements Source {
     return ++this.#serial;
   }
 
-  /** Sends the voters a heartbeat in this step. Answers to it carry at least the serial returned. */
+  /** Makes this step send the voters a heartbeat. Replies to it carry at least the serial that is returned. */
   requestHeartbeat(): number {
     this.#heartbeatAtMs = 0;
     return this.#serial + 1;
@@ -93,7 +95,7 @@ export class Leader implements Source {
     });
   }
 
-  /** Whether the list of peers can be trusted, absences included. */
+  /** Whether the list of peers is so current that a node which is missing from it has really left. */
   get isSettled(): boolean {
     const { peers, clockMs, settings } = this.core;
     return peers.size > 0 && clockMs - (this.#earlierTermsAppliedAtMs ?? clockMs) >= settings.settleMs;
@@ -103,7 +105,7 @@ export class Leader implements Source {
     this.#progress.get(from)?.receive(reply);
   }
 
-  /** Runs before this step's entries are applied. */
+  /** Commits what a majority of the voters has stored. It runs before this step's entries are applied. */
   maybeCommit(): void {
     const { voters, log, state, applier, clockMs } = this.core;
     if (applier.appliedIndex >= this.startIndex) this.#earlierTermsAppliedAtMs ??= clockMs;
@@ -129,7 +131,8 @@ export class Leader implements Source {
     }
     const isAdded = change.action === 'add';
     const voters = isAdded ? [...core.voters, change.id] : core.voters.filter((id) => id !== change.id);
-    // A voter may have died a moment ago. Unnoticed, that could leave the new set without a majority.
+    // A majority of the new set must answer first. Otherwise a voter that died a moment ago could leave it without
+    // one.
     if (this.#votersToConfirm?.voters !== voters.join()) {
       this.#votersToConfirm = { voters: voters.join(), serial: this.requestHeartbeat() };
       if (isAdded) this.#slowHeartbeatAtMs = 0;
@@ -151,7 +154,8 @@ export class Leader implements Source {
     if (isDue) this.#heartbeatAtMs = clockMs + settings.heartbeatMs;
     if (isSlowDue) this.#slowHeartbeatAtMs = clockMs + settings.slowHeartbeatMs;
     for (const [id, progress] of this.#progress) {
-      // Heartbeats also discover a lost batch, and a write may be waiting for this copy.
+      // A non-voter with a batch in flight gets the faster heartbeat too: its reply reveals a lost batch, and a
+      // proposal may be waiting for its copy.
       const isUrgent = voters.includes(id) || (progress.isAwaitingAnswer && this.core.peer(id).isLive);
       progress.send(isUrgent ? isDue : isSlowDue);
     }
@@ -168,7 +172,7 @@ export class Leader implements Source {
     }, voters);
   }
 
-  /** Gives a progress to every peer and voter, and to nobody else. */
+  /** Tracks the progress of every peer and voter, and of nobody else. */
   updateProgress(): void {
     const { peers, voters, selfId } = this.core;
     for (const id of this.#progress.keys()) {
@@ -180,26 +184,27 @@ export class Leader implements Source {
   }
 }
 
-// A leader's supply of one follower. One batch or piece is under way at a time, so reordering costs
-// nothing and a slow follower gets bigger batches instead of a longer queue.
+type Reply = BodyOf<'stored' | 'mismatch' | 'piece-wanted'>;
 
-export type Reply = BodyOf<'stored' | 'mismatch' | 'piece-wanted'>;
-
-/** What the feeds of one leader share. */
-export interface Source {
+/** What each `Progress` needs from its leader. */
+interface ProgressContext {
   readonly core: Core;
   readonly compaction: Compaction;
-  /** 0 until an entry of this term commits: before that the leader may know less than its followers. */
+  /** It is 0 until an entry of this term commits, because until then the leader may know less than its followers. */
   readonly announcedCommitIndex: number;
   nextSerial(): number;
 }
 
-export class Progress {
+/**
+ * A leader's view of one follower, and the sending of what that follower lacks. One batch or piece is in flight at a
+ * time, so reordering costs nothing, and a slow follower gets bigger batches instead of a longer queue.
+ */
+class Progress {
   /** The follower has fsynced the leader's log up to here. */
   matchIndex = 0;
   answeredSerial = 0;
   readonly #id: string;
-  readonly #source: Source;
+  readonly #leader: ProgressContext;
   readonly #core: Core;
   #nextIndex: number;
   #heardAtMs: number;
@@ -209,11 +214,11 @@ export class Progress {
   #needsSnapshot = false;
   #upload: { snapshotId: number; number: number } | undefined;
 
-  constructor(source: Source, id: string) {
+  constructor(leader: ProgressContext, id: string) {
     this.#id = id;
-    this.#source = source;
-    this.#core = source.core;
-    // The last entry goes out at once, and the answer tells where the follower stands.
+    this.#leader = leader;
+    this.#core = leader.core;
+    // The last entry is sent at once, and the reply tells how far the follower's log goes.
     this.#nextIndex = Math.max(this.#core.log.lastIndex, this.#core.log.baseIndex + 1);
     this.#heardAtMs = this.#core.clockMs;
     this.#resendMs = this.#core.settings.resendMs;
@@ -231,7 +236,7 @@ export class Progress {
     return this.#inFlight !== undefined;
   }
 
-  /** Answering, and within one batch of the commit index. */
+  /** Whether the follower is answering, and is within one batch of the commit index. */
   get isCaughtUp(): boolean {
     const { log, state, settings } = this.#core;
     if (this.isLost || this.matchIndex === 0 || this.matchIndex < log.baseIndex) return false;
@@ -252,7 +257,7 @@ export class Progress {
 
   send(isHeartbeatDue: boolean): void {
     const { log, clockMs, settings } = this.#core;
-    // Only an answer to a later message shows a loss. A dead follower thus gets nothing but heartbeats.
+    // A batch counts as lost only once a later message is answered, so a dead follower gets nothing but heartbeats.
     if (
       this.#inFlight &&
       this.answeredSerial > this.#inFlight.serial &&
@@ -266,7 +271,7 @@ export class Progress {
     } else if (!this.#inFlight && this.#nextIndex <= log.lastIndex) {
       this.#sendBatch();
     }
-    const isCommitNews = Math.min(this.#source.announcedCommitIndex, this.matchIndex) > this.#sentCommitIndex;
+    const isCommitNews = Math.min(this.#leader.announcedCommitIndex, this.matchIndex) > this.#sentCommitIndex;
     if (isHeartbeatDue || isCommitNews) this.#sendAppend([], isHeartbeatDue);
   }
 
@@ -307,8 +312,8 @@ export class Progress {
   #sendAppend(entries: Entry[], wantsReply: boolean): number {
     const previousIndex = this.#previousIndex();
     const previousTerm = this.#core.log.termAt(previousIndex) ?? 0;
-    const serial = this.#source.nextSerial();
-    const commitIndex = this.#source.announcedCommitIndex;
+    const serial = this.#leader.nextSerial();
+    const commitIndex = this.#leader.announcedCommitIndex;
     this.#sentCommitIndex = Math.min(commitIndex, previousIndex + entries.length);
     const body = { serial, previousIndex, previousTerm, entries, commitIndex, wantsReply };
     this.#core.send(this.#id, { type: 'append', ...body });
@@ -318,14 +323,14 @@ export class Progress {
   #sendPiece(): void {
     const core = this.#core;
     const { snapshot } = core;
-    // One from before a recovery would give the follower back its old vote.
+    // A snapshot from before a recovery must not be sent, because it would give the follower back its old vote.
     if (!snapshot || snapshot.epoch !== core.state.lineage?.epoch)
-      return this.#source.compaction.requestForFollower();
+      return this.#leader.compaction.requestForFollower();
     if (this.#upload?.snapshotId !== snapshot.id) {
       this.#upload = { snapshotId: snapshot.id, number: 0 };
       core.logLine(`Sending a snapshot of ${formatSize(snapshot.sizeBytes)} to ${core.nameOf(this.#id)}.`);
     }
-    const serial = this.#source.nextSerial();
+    const serial = this.#leader.nextSerial();
     core.sendPiece(this.#id, { type: 'piece', serial, snapshot, number: this.#upload.number });
     this.#markInFlight(serial, snapshot.index);
   }
@@ -335,17 +340,16 @@ export class Progress {
   }
 }
 
-// A leader's unanswered proposals and reads, and the conditions on which each is answered.
-
 interface Proposal {
   callId: number;
   copies?: number;
   callResult?: CallResult;
 }
 
+/** A leader's unanswered proposals and reads, and the conditions on which each is answered. */
 export class PendingRequests {
   readonly #core: Core;
-  /** By index, in order. */
+  /** The keys are log indexes, in rising order. */
   readonly #proposals = new Map<number, Proposal>();
   #reads: { callId: number; serial: number; index: number }[] = [];
 
@@ -381,7 +385,7 @@ export class PendingRequests {
 
   answer(leader: Leader): void {
     const core = this.#core;
-    /** A later entry has no more copies than an earlier one. */
+    /** Once an entry lacks some number of copies, every later entry lacks them too, and need not be checked. */
     let unmetCopies = Infinity;
     for (const [index, { callId, copies = 0, callResult }] of this.#proposals) {
       if (!callResult) break;
@@ -417,20 +421,21 @@ export class PendingRequests {
   }
 }
 
-// Passing leadership on, on request or because this node should not have it. The successor catches up
-// and gets a vote, proposals pause, and then it is told to stand at once.
-
-interface Attempt {
+interface Transfer {
   to: string;
   callIds: number[];
   deadlineMs: number;
   pausedAtMs?: number;
-  tellAtMs: number;
+  timeoutNowAtMs: number;
 }
 
+/**
+ * Passes the leadership on, on request or because this node should not have it. The successor catches up and gets a
+ * vote, proposals pause, and then a `timeout-now` message tells the successor to campaign at once.
+ */
 export class LeadershipTransfer {
   readonly #core: Core;
-  #attempt: Attempt | undefined;
+  #transfer: Transfer | undefined;
   #unaskedAtMs = 0;
 
   constructor(core: Core) {
@@ -438,11 +443,11 @@ export class LeadershipTransfer {
   }
 
   get successorId(): string | undefined {
-    return this.#attempt?.to;
+    return this.#transfer?.to;
   }
 
   get isPausingProposals(): boolean {
-    return this.#attempt?.pausedAtMs !== undefined;
+    return this.#transfer?.pausedAtMs !== undefined;
   }
 
   request(callId: number, leader: Leader, wanted: string | undefined): void {
@@ -453,36 +458,36 @@ export class LeadershipTransfer {
     if (to === undefined) return refuse('No other node can be the master now. Start one, or wait for it.');
     if (!core.peers.get(to)?.mayVote)
       return refuse(`${core.nameOf(to)} is not a member that may be the master.`);
-    const attempt = this.#attempt ?? this.#start(to);
-    if (attempt.to === to) attempt.callIds.push(callId);
-    else refuse(`${core.nameOf(attempt.to)} is just becoming the master. Try again in a moment.`);
+    const transfer = this.#transfer ?? this.#start(to);
+    if (transfer.to === to) transfer.callIds.push(callId);
+    else refuse(`${core.nameOf(transfer.to)} is just becoming the master. Try again in a moment.`);
   }
 
   lead(leader: Leader, hasProposals: boolean): void {
     const core = this.#core;
     const { clockMs, settings, log, state } = core;
-    const attempt = this.#attempt ?? this.#maybeStartUnasked(leader);
-    if (!attempt || !core.voters.includes(attempt.to)) return;
-    if (leader.peerStatuses().some(({ id, isReady }) => id === attempt.to && isReady))
-      attempt.pausedAtMs ??= clockMs;
-    if (attempt.pausedAtMs === undefined || clockMs < attempt.tellAtMs) return;
-    const pausedMs = clockMs - attempt.pausedAtMs;
-    if (pausedMs > settings.transferPauseMs) return this.#fail(attempt);
+    const transfer = this.#transfer ?? this.#maybeStartUnasked(leader);
+    if (!transfer || !core.voters.includes(transfer.to)) return;
+    if (leader.peerStatuses().some(({ id, isReady }) => id === transfer.to && isReady))
+      transfer.pausedAtMs ??= clockMs;
+    if (transfer.pausedAtMs === undefined || clockMs < transfer.timeoutNowAtMs) return;
+    const pausedMs = clockMs - transfer.pausedAtMs;
+    if (pausedMs > settings.transferPauseMs) return this.#fail(transfer);
     // Proposals under way get some time to finish, so that their callers need not repeat them.
     if (hasProposals && pausedMs < settings.transferPauseMs / 2) return;
-    if (Math.min(leader.matchIndexOf(attempt.to), state.commitIndex) < log.lastIndex) return;
-    core.send(attempt.to, { type: 'timeout-now' });
-    attempt.tellAtMs = clockMs + settings.heartbeatMs;
+    if (Math.min(leader.matchIndexOf(transfer.to), state.commitIndex) < log.lastIndex) return;
+    core.send(transfer.to, { type: 'timeout-now' });
+    transfer.timeoutNowAtMs = clockMs + settings.heartbeatMs;
   }
 
   /** Ends the attempt once its result is known, which is after this node has stepped down. */
   observe(leaderId: string | undefined): void {
-    const attempt = this.#attempt;
-    if (!attempt) return;
-    if (leaderId === attempt.to) this.#end(attempt, { result: undefined });
+    const transfer = this.#transfer;
+    if (!transfer) return;
+    if (leaderId === transfer.to) this.#end(transfer, { result: undefined });
     else if (leaderId !== undefined && leaderId !== this.#core.selfId) {
-      this.#end(attempt, { error: new NotLeaderError(leaderId) });
-    } else if (this.#core.clockMs > attempt.deadlineMs) this.#fail(attempt);
+      this.#end(transfer, { error: new NotLeaderError(leaderId) });
+    } else if (this.#core.clockMs > transfer.deadlineMs) this.#fail(transfer);
   }
 
   #successors(leader: Leader): PeerStatus[] {
@@ -497,7 +502,7 @@ export class LeadershipTransfer {
       );
   }
 
-  #maybeStartUnasked(leader: Leader): Attempt | undefined {
+  #maybeStartUnasked(leader: Leader): Transfer | undefined {
     const { selfId, peers, voters, clockMs } = this.#core;
     const self = peers.get(selfId);
     const mustGo = !self?.mayVote || !voters.includes(selfId);
@@ -506,24 +511,29 @@ export class LeadershipTransfer {
     return successor && this.#start(successor.id);
   }
 
-  #start(to: string): Attempt {
+  #start(to: string): Transfer {
     const core = this.#core;
     core.logLine(`Asking ${core.nameOf(to)} to take over as master.`);
-    this.#attempt = { to, callIds: [], deadlineMs: core.clockMs + core.settings.transferMs, tellAtMs: 0 };
-    return this.#attempt;
+    this.#transfer = {
+      to,
+      callIds: [],
+      deadlineMs: core.clockMs + core.settings.transferMs,
+      timeoutNowAtMs: 0,
+    };
+    return this.#transfer;
   }
 
-  #fail(attempt: Attempt): void {
+  #fail(transfer: Transfer): void {
     const core = this.#core;
-    const text = `${core.nameOf(attempt.to)} did not take over as master in time.`;
+    const text = `${core.nameOf(transfer.to)} did not take over as master in time.`;
     core.logLine(text, 'warn');
     // Each attempt pauses proposals, so one that keeps failing must leave time for work.
     this.#unaskedAtMs = core.clockMs + core.settings.transferMs;
-    this.#end(attempt, { error: new OperationError(`${text} Check that it is running, and try again.`) });
+    this.#end(transfer, { error: new OperationError(`${text} Check that it is running, and try again.`) });
   }
 
-  #end(attempt: Attempt, callResult: CallResult): void {
-    for (const callId of attempt.callIds) this.#core.settle(callId, callResult);
-    this.#attempt = undefined;
+  #end(transfer: Transfer, callResult: CallResult): void {
+    for (const callId of transfer.callIds) this.#core.settle(callId, callResult);
+    this.#transfer = undefined;
   }
 }

@@ -19,7 +19,10 @@ const entrySchema = z.discriminatedUnion('kind', [
 
 const ENTRY_KINDS = new Set<string>(entrySchema.options.map(({ shape }) => shape.kind.value));
 
-/** Such an entry must reach the follower, which stops. Refused on the wire, it would stall the follower in silence. */
+/**
+ * An entry of an unknown kind must reach the follower, which then stops and says why. If the schema refused it, the
+ * follower would fall behind in silence.
+ */
 const unknownEntrySchema = z.object({ kind: name.refine((kind) => !ENTRY_KINDS.has(kind)), term: count });
 
 export function requireKnownKind(entry: { kind: string }): asserts entry is Entry {
@@ -60,7 +63,7 @@ const bodySchema = z.discriminatedUnion('type', [
     type: z.literal('mismatch'),
     serial: count,
     previousIndex: count,
-    /** Where to try next. Without it, only a snapshot will do. */
+    /** The index that the leader should try next. It is missing if the follower needs a snapshot. */
     retryIndex: count.optional(),
   }),
   z.object({

@@ -5,20 +5,20 @@ import type { BodyOf, Entry, Lineage, Message, Snapshot } from './messages.ts';
 import type { RaftPeer } from './types.ts';
 
 export interface HardState {
-  /** Missing until the replica founds a group or hears from one. */
+  /** It is missing until the replica founds a group or hears from one. */
   lineage?: Lineage;
   term: number;
   votedFor?: string;
-  /** False while the log is empty or from another epoch. The replica then has no vote. */
+  /** It is false while the log is empty or from another epoch. The replica then has no vote. */
   isFilled: boolean;
-  /** May lag. It lets a restarted node serve stale reads with no leader. */
+  /** The stored value may lag. It lets a restarted node serve stale reads while there is no leader. */
   commitIndex: number;
 }
 
 export interface Stored {
   state: HardState;
   snapshot?: Snapshot;
-  /** Those after the snapshot. */
+  /** The entries that follow the snapshot. */
   entries: Entry[];
 }
 

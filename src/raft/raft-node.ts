@@ -1,4 +1,5 @@
-// Connects the pure state machine to the clock, the log's thread and the owner's network.
+// One replica of a Raft group. It connects the pure state machine to the clock, the log's thread and the owner's
+// network.
 
 import { randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -75,7 +76,7 @@ export class RaftNode<Command, Result> {
     this.#enqueue({ type: 'message', from, message });
   }
 
-  /** Everybody who follows the log, this node too. */
+  /** The list must name every node that follows the log, this one included. */
   setPeers(peers: RaftPeer[]): void {
     this.#enqueue({ type: 'peers', peers });
   }
@@ -157,7 +158,7 @@ export class RaftNode<Command, Result> {
     this.#schedule();
   }
 
-  /** Stepping after the event loop's I/O lets all that has arrived count before any time-out does. */
+  /** The step runs after the event loop's I/O, so that every message that has arrived is counted before any timeout. */
   #schedule(): void {
     if (this.#isScheduled) return;
     this.#isScheduled = true;
@@ -196,7 +197,8 @@ export class RaftNode<Command, Result> {
       await this.#store.write(write);
       this.#enqueue({ type: 'written' });
     } catch (cause) {
-      // After a failed fsync the system may have dropped the data, and a retry would report success.
+      // The write is not retried: after a failed fsync the system may have dropped the data, and would report
+      // success.
       this.#failOnDisk('write', cause);
     }
   }

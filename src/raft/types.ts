@@ -39,9 +39,9 @@ export interface RaftPeer {
 
 export type Role = 'follower' | 'candidate' | 'leader';
 
-/** How far a log goes. The fields are in order of weight. */
+/** How far a log goes. Two logs are compared by these fields, in this order. */
 export interface LogPosition {
-  /** Lower than `epoch` while a replica that has heard of a recovery waits to be refilled. */
+  /** It is lower than `epoch` while a replica that has heard of a recovery waits to be refilled. */
   logEpoch: number;
   lastTerm: number;
   lastIndex: number;
@@ -56,7 +56,7 @@ export interface RaftStatus extends LogPosition {
   voters: string[];
   commitIndex: number;
   appliedIndex: number;
-  /** Has applied all that a leader has called committed since this replica was opened. */
+  /** Whether the replica has applied all that a leader has called committed since it was opened. */
   isCurrent: boolean;
 }
 
@@ -72,13 +72,13 @@ export interface ProposeOptions {
 export interface RaftOptions<Command, Result> {
   /** The SQLite file. Its folder must exist. */
   path: string;
-  /** Whoever deletes the file must take a new id: the old one's votes and copies are counted on. */
+  /** A node whose file was deleted must take a new id, because the group counts on the old id's votes and copies. */
   selfId: string;
   machine: StateMachine<Command, Result>;
-  /** Must not throw. Messages may be lost, repeated or reordered. */
+  /** It must not throw. Messages may be lost, repeated or reordered. */
   send(to: string, message: Message): void;
   log: Log;
-  /** What the log's sentences call a node. */
+  /** What the node log calls a node. */
   nameOf?(id: string): string;
   /** The status has changed. If the peers come from the machine's state, call `setPeers` from here. */
   onChange(): void;

@@ -1,4 +1,5 @@
-// Decides the next change of voters: towards the largest odd number that the live nodes allow.
+// Which nodes should vote, and which should lead. The voters tend towards the largest odd number that the live nodes
+// allow.
 
 import { DEFAULT_SETTINGS, type Settings } from './settings.ts';
 import type { RaftPeer } from './types.ts';
@@ -6,9 +7,9 @@ import type { RaftPeer } from './types.ts';
 /** A node as the leader sees it. One that is no longer listed has `mayVote` false. */
 export interface PeerStatus extends RaftPeer {
   isVoter: boolean;
-  /** Has answered lately, and holds nearly all of the log. */
+  /** Whether it has answered lately, and holds nearly all of the log. */
   isReady: boolean;
-  /** Reported dead, and silent towards the leader too. */
+  /** Whether it is reported dead, and does not answer the leader either. */
   isGone: boolean;
 }
 
@@ -26,7 +27,7 @@ interface GroupView {
 
 type Limits = Pick<Settings, 'minVoters' | 'maxVoters'>;
 
-/** Odd, since one more voter would survive no more failures. */
+/** The count is odd, because a group with one more voter would survive no more failures. */
 export function voterCountFor(nodeCount: number, maxVoters = DEFAULT_SETTINGS.maxVoters): number {
   const possible = Math.min(nodeCount, maxVoters);
   return possible % 2 === 1 ? possible : possible - 1;
@@ -76,23 +77,11 @@ function removing(nodes: PeerStatus[]): VoterChange[] {
   return nodes.map(({ id }) => ({ action: 'remove', id }));
 }
 
-// The two orders that decide an election: of logs, and of nodes.
-
-interface LogEnd {
-  lastTerm: number;
-  lastIndex: number;
-}
-
-/** Positive if `a` is the more current log of one epoch. */
-export function compareLogs(a: LogEnd, b: LogEnd): number {
-  return a.lastTerm - b.lastTerm || a.lastIndex - b.lastIndex;
-}
-
 export function mayBeLeader(peer: RaftPeer): boolean {
   return peer.mayVote && peer.mayLead;
 }
 
-/** The bully order: sorts the node that should lead first. */
+/** The order of the bully algorithm: the node that should lead sorts first. */
 export function byPrecedence(a: RaftPeer, b: RaftPeer): number {
   return (
     Number(b.mayVote) - Number(a.mayVote) ||

@@ -97,7 +97,7 @@ describe('pre-vote and check-quorum', () => {
     expect(a.hear('c', 2, vote(1, 1, true))).toMatchObject([{ type: 'vote-granted' }]);
   });
 
-  test('a successor stands without a pre-vote', () => {
+  test('a successor campaigns without a pre-vote', () => {
     const a = new Probe();
     a.hear('b', 1, append([1, 1]));
     expect(a.hear('b', 1, { type: 'timeout-now' })[0]).toMatchObject({
@@ -182,7 +182,7 @@ describe('changing voters', () => {
     expect(a.status.voters).toEqual(['a', 'b', 'c', 'd']);
   });
 
-  test('a voter whose removal is not committed still stands, without counting itself', () => {
+  test('a voter whose removal is not committed still campaigns, without counting itself', () => {
     const a = new Probe(['a', 'b', 'c', 'd'], [{ kind: 'voters', term: 1, voters: ['b', 'c', 'd'] }]).elect();
     expect(a.status).toMatchObject({ role: 'candidate', term: 1 });
     a.hear('c', 1, { type: 'pre-vote-reply', isGranted: true, isContender: false });
