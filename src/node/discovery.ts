@@ -12,7 +12,7 @@ import type { Identity } from '../membership/index.ts';
 import { RpcError, isRpcError, type Peer } from '../net/index.ts';
 import type { Surroundings } from './node.ts';
 import { admit } from './peer-methods.ts';
-import type { Seat } from './seat.ts';
+import type { Seat } from './local-member.ts';
 
 const SURVEY_TIMEOUT_MS = 2000;
 

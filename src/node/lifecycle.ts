@@ -7,10 +7,9 @@ import { RpcError, isRpcError } from '../net/index.ts';
 import { DamagedLogError } from '../raft/index.ts';
 import { findFellows, refuseTwin, watchForOtherClusters } from './discovery.ts';
 import { randomId, type Admission } from './data-folder.ts';
-import type { MasterCalls } from './master-calls.ts';
+import { Seat, type MasterCalls } from './local-member.ts';
 import type { Surroundings } from './node.ts';
 import { admit, retire } from './peer-methods.ts';
-import { Seat } from './seat.ts';
 import { startServices, type Services } from './services.ts';
 
 const ADMISSION_TIMEOUT_MS = 8000;

@@ -3,9 +3,8 @@
 import { OperationError } from '../base/index.ts';
 import * as methods from '../client/index.ts';
 import { isRpcError } from '../net/index.ts';
-import type { MasterCalls } from './master-calls.ts';
+import type { MasterCalls, Seat } from './local-member.ts';
 import { handOver } from './peer-methods.ts';
-import type { Seat } from './seat.ts';
 
 const HAND_OVER_TIMEOUT_MS = 5000;
 

@@ -6,8 +6,7 @@ import { formatCount, freeMemoryBytes, usableCores, usableMemoryBytes } from '..
 import { readOutlook, readVitals, type ClusterEvent, type LoopDelay } from '../client/index.ts';
 import { headingOf, type RunningExecutor } from '../jobs/index.ts';
 import type { Health, RunningSdfs } from '../sdfs/index.ts';
-import type { ClusterMember } from './member-view.ts';
-import type { Seat } from './seat.ts';
+import type { ClusterMember, Seat } from './local-member.ts';
 
 const INTERVAL_MS = 100;
 const WINDOW_MS = 60_000;

@@ -3,7 +3,7 @@
 import { OperationError, formatCount } from '../base/index.ts';
 import { planRecovery, recover, type RecoveryPlan, type Survivor } from '../client/index.ts';
 import { adoptLog, describeLog } from './peer-methods.ts';
-import type { Seat } from './seat.ts';
+import type { Seat } from './local-member.ts';
 
 const SURVEY_TIMEOUT_MS = 3000;
 const NEW_MASTER_TIMEOUT_MS = 8000;

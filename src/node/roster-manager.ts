@@ -6,10 +6,8 @@ import { isLive } from '../membership/index.ts';
 import { RpcError, isRpcError } from '../net/index.ts';
 import type { RunningSdfs } from '../sdfs/index.ts';
 import type { Admission } from './data-folder.ts';
-import type { MasterCalls } from './master-calls.ts';
-import type { ClusterMember } from './member-view.ts';
+import { noMaster, type ClusterMember, type MasterCalls, type Seat } from './local-member.ts';
 import { admit, handOver, retire } from './peer-methods.ts';
-import { noMaster, type Seat } from './seat.ts';
 import { refuseTwin } from './discovery.ts';
 
 export const MAX_MEMBERS = 256;

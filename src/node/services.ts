@@ -4,11 +4,10 @@ import { startExecutor, startJobMaster, type JobResult, type RunningExecutor } f
 import { termNumberOf } from '../raft/index.ts';
 import { startSdfs, type RunningSdfs, type SdfsResult } from '../sdfs/index.ts';
 import { keepCheckingIn } from './discovery.ts';
-import { MasterCalls } from './master-calls.ts';
+import { MasterCalls, type Seat } from './local-member.ts';
 import { serveMemberCommands } from './member-commands.ts';
 import { serveRecovery } from './recovery.ts';
 import { takeRosterDuties } from './roster-manager.ts';
-import type { Seat } from './seat.ts';
 import { serveVitals } from './monitoring.ts';
 
 export interface Services {

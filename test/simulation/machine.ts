@@ -3,7 +3,7 @@
 import { causeOf, type Log } from '../../src/base/index.ts';
 import type { Router } from '../../src/net/index.ts';
 import { startNode, type RunningNode } from '../../src/node/node.ts';
-import type { Seat } from '../../src/node/seat.ts';
+import type { Seat } from '../../src/node/local-member.ts';
 import { countSentence } from './coverage.ts';
 import { Disk } from './disk.ts';
 import type { TaskIoLink } from './fakes/attempts.ts';

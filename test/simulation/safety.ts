@@ -5,7 +5,7 @@ import type { Entry, Message } from '../../src/raft/messages.ts';
 import type { Stored } from '../../src/raft/protocol.ts';
 import { isRpcError } from '../../src/net/index.ts';
 import { Courier } from '../../src/node/courier.ts';
-import { Seat } from '../../src/node/seat.ts';
+import { Seat } from '../../src/node/local-member.ts';
 import { BlockStore } from '../../src/sdfs/blocks/store.ts';
 import type { Namespace } from '../../src/sdfs/index.ts';
 import { Invariants } from '../raft/simulation/invariants.ts';

@@ -2,15 +2,28 @@
 
 import { causeOf, pause } from '../base/index.ts';
 import type { OutsideNode } from '../client/index.ts';
+import { isLive, type Gossip, type Identity, type Member } from '../membership/index.ts';
+import {
+  Router,
+  RpcError,
+  isRpcError,
+  responseOf,
+  type CallContext,
+  type Handler,
+  type Method,
+} from '../net/index.ts';
 import { NotLeaderError, RaftNode, type RaftStatus } from '../raft/index.ts';
-import { isLive } from '../membership/index.ts';
-import { Router, RpcError } from '../net/index.ts';
-import { ClusterState, type ClusterCommand, type ClusterResult, type RosterEntry } from './cluster-state.ts';
+import {
+  ClusterState,
+  type ClusterCommand,
+  type ClusterResult,
+  type Roster,
+  type RosterEntry,
+} from './cluster-state.ts';
 import { Courier } from './courier.ts';
 import type { Admission } from './data-folder.ts';
-import { MemberView, type ClusterMember } from './member-view.ts';
-import { deliver } from './peer-methods.ts';
 import type { Surroundings } from './node.ts';
+import { deliver, forward } from './peer-methods.ts';
 
 /** With this many copies of each entry, any three failures leave one. */
 const LOG_COPIES = 4;
@@ -224,6 +237,176 @@ export class Seat {
         mayVote: !member.isLeaving,
         mayLead: !member.isLeaving,
       })),
+    );
+  }
+}
+
+// Joins the log's word on who belongs with gossip's word on who is alive, and keeps gossip told of the first.
+
+/** How long `ml` still shows a node that has left. */
+const LEFT_LISTED_MS = 10 * 60_000;
+
+export interface ClusterMember extends RosterEntry, Pick<Member, 'state' | 'sinceMs'> {}
+
+export class MemberView {
+  readonly #roster: Roster;
+  readonly #gossip: Gossip;
+  readonly #removed = new Map<string, { entry: RosterEntry; atMs: number }>();
+  /** The latest that any source has given. The log's own messages must find a node that the log has wrong. */
+  readonly #addresses = new Map<string, string>();
+  #seenEntries: readonly RosterEntry[] = [];
+  #members: ClusterMember[] | undefined;
+
+  constructor(roster: Roster, gossip: Gossip) {
+    this.#roster = roster;
+    this.#gossip = gossip;
+  }
+
+  /** The log's members, in order of admission. The array is the same one until something changes. */
+  members(): readonly ClusterMember[] {
+    if (this.#roster.entries !== this.#seenEntries) this.#followRoster();
+    return (this.#members ??= this.#withStates(this.#seenEntries));
+  }
+
+  get(id: string): ClusterMember | undefined {
+    return this.members().find((member) => member.id === id);
+  }
+
+  /** For people: with those that have just left, and without the dead whose address a later member has. */
+  listed(): ClusterMember[] {
+    const members = this.members();
+    const removed = this.#withStates([...this.#removed.values()].map(({ entry }) => entry));
+    const all = [
+      ...members,
+      ...removed.map((member) => ({ ...member, state: 'left' as const, isLeaving: false })),
+    ];
+    const isGone = ({ state }: ClusterMember): boolean => state === 'failed' || state === 'left';
+    const isReplaced = (member: ClusterMember): boolean =>
+      isGone(member) &&
+      all.some(
+        (other) => other.address === member.address && (!isGone(other) || other.number > member.number),
+      );
+    return all.filter((member) => !isReplaced(member)).sort((one, other) => one.number - other.number);
+  }
+
+  addressOf(id: string): string | undefined {
+    return this.#addresses.get(id);
+  }
+
+  heardAt({ id, address }: Pick<Identity, 'id' | 'address'>): void {
+    this.#addresses.set(id, address);
+  }
+
+  gossipChanged(member: Member): void {
+    this.heardAt(member);
+    this.#members = undefined;
+  }
+
+  forgetThoseLongGone(): void {
+    for (const [id, { atMs }] of this.#removed) if (Date.now() - atMs > LEFT_LISTED_MS) this.#forget(id);
+  }
+
+  #forget(id: string): void {
+    this.#removed.delete(id);
+    this.#addresses.delete(id);
+    this.#gossip.forget(id);
+  }
+
+  #followRoster(): void {
+    const before = this.#seenEntries;
+    this.#seenEntries = this.#roster.entries;
+    this.#members = undefined;
+    for (const entry of this.#seenEntries.filter((each) => !before.includes(each))) {
+      this.#removed.delete(entry.id);
+      if (!this.#addresses.has(entry.id)) this.heardAt(entry);
+      this.#gossip.introduce(entry);
+    }
+    for (const entry of before.filter(({ id }) => !this.#roster.get(id))) {
+      if (entry.isLeaving) this.#removed.set(entry.id, { entry, atMs: Date.now() });
+      else this.#forget(entry.id);
+    }
+  }
+
+  #withStates(entries: readonly RosterEntry[]): ClusterMember[] {
+    const rumours = new Map(this.#gossip.members().map((member) => [member.id, member]));
+    return entries.map((entry) => {
+      const { address = entry.address, state = 'alive', sinceMs = Date.now() } = rumours.get(entry.id) ?? {};
+      return { ...entry, address, state, sinceMs };
+    });
+  }
+}
+
+// Any node takes any command: a call that is the master's to answer is passed to it.
+
+export class MasterCalls {
+  readonly #seat: Seat;
+  readonly #onMaster = new Router();
+
+  constructor(seat: Seat) {
+    this.#seat = seat;
+    seat.router.handle(forward, ({ name, json }, context) => this.#answer(name, json, context));
+  }
+
+  handle<Request, Response>(method: Method<Request, Response>, handler: Handler<Request, Response>): void {
+    this.#onMaster.handle(method, handler);
+    this.#seat.router.handle(method, (request, context) =>
+      this.#seat.isMaster ? handler(request, context) : this.call(method, request, context.signal),
+    );
+  }
+
+  async call<Request, Response>(
+    { name }: Method<Request, Response>,
+    request: Request,
+    signal: AbortSignal = this.#seat.signal,
+  ): Promise<Response> {
+    const json = JSON.stringify(request);
+    const answer = this.#seat.isMaster
+      ? this.#answer(name, json, { signal })
+      : this.#pass(name, json, signal);
+    return (await answer) as Response;
+  }
+
+  async #answer(name: string, json: string, context: CallContext): Promise<unknown> {
+    if (!this.#seat.isMaster) throw noMaster('an election is under way');
+    return responseOf(await this.#onMaster.dispatch(name, json, context));
+  }
+
+  /** The wait has no time-out of its own: it ends when the master fails or is replaced. */
+  async #pass(name: string, json: string, signal: AbortSignal): Promise<unknown> {
+    const seat = this.#seat;
+    const { master } = seat;
+    if (!master) throw this.#explainNoMaster();
+    const deposed = new AbortController();
+    const stopListening = seat.onChange(() => {
+      if (seat.master?.id !== master.id) deposed.abort(noMaster('it changed during the request'));
+    });
+    try {
+      const options = { signal: AbortSignal.any([signal, deposed.signal]), timeoutMs: 0 };
+      return await seat.node.rpc.call(master, forward, { name, json }, options);
+    } catch (error) {
+      const isGone = isRpcError(
+        error,
+        'unreachable',
+        'wrong-node',
+        'wrong-secret',
+        'wrong-protocol',
+        'not-member',
+      );
+      throw isGone ? noMaster(`the last one, ${master.address}, does not answer`) : error;
+    } finally {
+      stopListening();
+    }
+  }
+
+  #explainNoMaster(): RpcError {
+    const { view, status } = this.#seat;
+    const lost = status.voters.filter((id) => view.get(id)?.state === 'failed');
+    if (lost.length === 0 || lost.length * 2 < status.voters.length)
+      return noMaster('an election is under way');
+    const addresses = lost.map((id) => view.addressOf(id)).join(', ');
+    return noMaster(
+      `${lost.length} of its ${status.voters.length} voters are down or cut off (${addresses}). Bring them back. ` +
+        'Until then files can be read with --stale. If they are lost for good, run `recover`',
     );
   }
 }
