@@ -2,11 +2,15 @@
 // network. Only the cipher and the socket are left out. A seed fixes the whole run.
 
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
-import type { Effect, Event } from '../../src/membership/effects.ts';
-import { MembershipMachine, type MachineOptions } from '../../src/membership/machine.ts';
+import {
+  HEARTBEAT_MS,
+  MembershipMachine,
+  type Effect,
+  type Event,
+  type MachineOptions,
+} from '../../src/membership/gossip.ts';
 import type { Claim, Identity } from '../../src/membership/member.ts';
 import type { Message } from '../../src/membership/messages.ts';
-import { HEARTBEAT_MS } from '../../src/membership/timings.ts';
 import { DatagramSessions, type Frame } from '../../src/net/datagram-sessions.ts';
 import { SimulatedClock } from './simulated-clock.ts';
 

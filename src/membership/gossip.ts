@@ -1,184 +1,611 @@
-// The driver: connects the membership machine to a socket, a timer and the log.
+// Every timing of the protocol, each with what goes wrong if it is set badly.
 
-import { setTimeout as sleep } from 'node:timers/promises';
-import { rateLimited, type Log } from '../base/index.ts';
-import { DatagramSocket, type DatagramOptions } from '../net/index.ts';
-import type { Effect, Event, Refusal } from './effects.ts';
-import { MembershipMachine } from './machine.ts';
-import type { Claim, Identity, Member } from './member.ts';
-import { decode, encode } from './messages.ts';
-import { describeChange, describeRefusal, describeRefutation, describeRemoval } from './sentences.ts';
-import { ROUND_MS } from './timings.ts';
+import { crc32 } from 'node:zlib';
+import {
+  byRingOrder,
+  isLive,
+  isSamePlace,
+  presumedAlive,
+  supersedes,
+  type Claim,
+  type Identity,
+} from './member.ts';
+import { fitting, type Body, type Message } from './messages.ts';
 
-const WARNING_INTERVAL_MS = 60_000;
-const EPOCH_REPORT_INTERVAL_MS = 1000;
-/** One member that hears a farewell tells the rest. Repeats cover for loss. */
-const FAREWELLS = 3;
+/** Three members can die side by side, and each still has a live watcher. */
+export const NEIGHBOURS = 3;
 
-export interface GossipOptions {
+/** Shorter costs idle CPU. Longer leaves less of the silence below for probes. */
+export const HEARTBEAT_MS = 500;
+
+/** A watcher starts to probe. Too near `HEARTBEAT_MS`, and mere jitter sets off probes. */
+export const OVERDUE_MS = 700;
+
+/** A watcher suspects. Too near `OVERDUE_MS`, and a few lost datagrams alarm the whole cluster. */
+export const SILENCE_MS = 1200;
+
+/** The pace of probes and gossip. An idle node has no rounds. */
+export const ROUND_MS = 100;
+
+/** Members asked, each round, to probe an overdue one. With none, one bad link means endless suspicion. */
+export const RELAYS = 2;
+
+/** Members that hear the news each round. Fewer spreads it more slowly. */
+export const FANOUT = 3;
+
+/** Members greeted at a start. The rest hear by gossip. */
+export const GREETINGS = 8;
+
+/** Up to this size the timings are fixed. Above it they stretch. */
+const BASE_MEMBERS = 50;
+
+/** A suspect's time to refute. The refutation travels by gossip, so the time grows as gossip's does. */
+export function suspicionTimeoutMs(members: number): number {
+  return 1300 * Math.max(1, Math.log(members) / Math.log(BASE_MEMBERS));
+}
+
+/** The share of members that probe a suspect in a round. If all did, a slow member would drown. */
+export function probingShare(members: number): number {
+  return Math.min(1, 10 / members);
+}
+
+/** The rounds in which a member repeats one piece of news. Too few, and some members miss it. */
+export function gossipRounds(members: number): number {
+  return Math.ceil(Math.log2(members + 1));
+}
+
+/** Between comparisons of member lists. A list grows with the cluster, so this keeps their cost flat. */
+export function exchangeIntervalMs(members: number): number {
+  return 1000 * Math.ceil(members / BASE_MEMBERS);
+}
+
+/** Two nodes with one id would otherwise take it from each other, and fill every log, without pause. */
+export const RECLAIM_PAUSE_MS = 10_000;
+
+// What goes into the membership machine, and what comes out.
+
+export type Event =
+  | { kind: 'timer' }
+  | { kind: 'message'; message: Message }
+  | { kind: 'introduce'; member: Identity }
+  | { kind: 'forget'; id: string }
+  | { kind: 'epoch'; epoch: number }
+  /** Afterwards the machine heeds no event but this one, which repeats the farewell. */
+  | { kind: 'farewell'; state: 'left' | 'failed' };
+
+export type Refusal = 'other-cluster' | 'other-receiver' | 'forgotten' | 'older-epoch' | 'same-id';
+
+export type Effect =
+  | { kind: 'send'; address: string; message: Message }
+  /** About another member. `previous` is absent if it is new. */
+  | { kind: 'change'; claim: Claim; previous: Claim | undefined }
+  | { kind: 'forgot'; claim: Claim }
+  | { kind: 'refuted'; claim: Claim }
+  | { kind: 'newer-epoch'; epoch: number; address: string }
+  | { kind: 'refused'; reason: Refusal; message: Message };
+
+// Membership as a pure state machine: an event and the time go in, effects and the next timer come out.
+
+export interface MachineOptions {
   clusterId: string;
   epoch: number;
   self: Identity;
-  /** The members in this node's log. They count as alive until they are found silent. */
+  incarnation?: number;
   known: readonly Identity[];
-  /** Another member is new, or its state, address or number changed. Never called from within `start`. */
-  onChange(member: Member): void;
-  /** The member at `address` is in a later epoch. Repeats, once a second at most, until `setEpoch`. */
-  onNewerEpoch(epoch: number, address: string): void;
+  /** Gives numbers from 0 up to, but not including, 1. */
+  random(): number;
 }
 
-interface Run {
-  machine: MembershipMachine;
-  options: GossipOptions;
-  sinceMs: Map<string, number>;
-  epochReportAtMs: number;
+export class MembershipMachine {
+  readonly #clusterId: string;
+  readonly #random: () => number;
+  readonly #view: View;
+  readonly #roster: Roster;
+  #epoch: number;
+  #effects: Effect[] = [];
+  #nowMs: number;
+  #wakeAtMs: number;
+  #heartbeatAtMs: number;
+  #exchangeAtMs: number;
+  #roundAtMs: number;
+  #hasGreeted = false;
+
+  constructor({ clusterId, epoch, self, incarnation, known, random }: MachineOptions, nowMs: number) {
+    this.#clusterId = clusterId;
+    this.#epoch = epoch;
+    this.#random = random;
+    this.#view = new View(presumedAlive(self, incarnation), random, (effect) => this.#effects.push(effect));
+    this.#roster = this.#view.roster;
+    for (const member of known) if (member.id !== self.id) this.#roster.set(presumedAlive(member));
+    this.#nowMs = this.#wakeAtMs = this.#heartbeatAtMs = this.#exchangeAtMs = this.#roundAtMs = nowMs;
+  }
+
+  /** When the next `timer` event is due. Any step can move it. */
+  get wakeAtMs(): number {
+    return this.#wakeAtMs;
+  }
+
+  get self(): Claim {
+    return this.#roster.self;
+  }
+
+  members(): Claim[] {
+    return this.#roster.all();
+  }
+
+  step(event: Event, nowMs: number): Effect[] {
+    if (this.self.state !== 'alive' && event.kind !== 'farewell') return [];
+    const { detector, news } = this.#view;
+    // Whatever the event, time that passed after the timer was due is time that this node did not run.
+    detector.discount(Math.max(0, nowMs - this.#wakeAtMs));
+    this.#nowMs = nowMs;
+    this.#handle(event);
+    const watchedIds = this.#roster.predecessors().map(({ id }) => id);
+    detector.watch(watchedIds, nowMs);
+    const roundAtMs = Math.max(this.#roundAtMs, news.isEmpty ? detector.dueAtMs : nowMs);
+    this.#wakeAtMs =
+      this.self.state === 'alive' ? Math.max(nowMs, Math.min(this.#heartbeatAtMs, roundAtMs)) : Infinity;
+    return this.#effects.splice(0);
+  }
+
+  #handle(event: Event): void {
+    switch (event.kind) {
+      case 'timer':
+        if (this.#nowMs >= this.#heartbeatAtMs) this.#heartbeat();
+        if (this.#nowMs >= this.#roundAtMs) this.#round();
+        return;
+      case 'message':
+        return this.#receive(event.message);
+      case 'introduce':
+        return this.#introduce(event.member);
+      case 'forget':
+        if (event.id !== this.self.id) this.#view.forget(event.id);
+        return;
+      case 'epoch':
+        this.#epoch = event.epoch;
+        return;
+      case 'farewell':
+        this.#roster.set({ ...this.self, state: event.state });
+        return this.#sendAll(this.#roster.liveOthers(), { kind: 'heartbeat' });
+    }
+  }
+
+  #heartbeat(): void {
+    const roster = this.#roster;
+    this.#heartbeatAtMs = this.#nowMs + HEARTBEAT_MS;
+    this.#sendAll(roster.successors(), { kind: 'heartbeat' });
+    if (!this.#hasGreeted) this.#sendAll(roster.someLive(GREETINGS), { kind: 'probe' });
+    this.#hasGreeted = true;
+    // An exchange shares a heartbeat's timer: it goes with the one nearest to its time.
+    if (this.#nowMs + HEARTBEAT_MS / 2 < this.#exchangeAtMs) return;
+    this.#exchangeAtMs = this.#nowMs + exchangeIntervalMs(roster.size);
+    // Only by trying the failed can two sides of a partition find each other again.
+    this.#sendAll([...roster.someLive(1), ...roster.someFailed(1)], {
+      kind: 'digest',
+      digest: roster.digest,
+    });
+  }
+
+  #round(): void {
+    const roster = this.#roster;
+    const { overdue, silent, suspect, expired } = this.#view.detector.findings(this.#nowMs);
+    for (const id of expired) this.#view.accept({ ...roster.get(id)!, state: 'failed' }, this.#nowMs);
+    for (const id of silent) this.#view.accept({ ...roster.get(id)!, state: 'suspect' }, this.#nowMs);
+    for (const id of [...overdue, ...silent]) this.#sendTo(id, { kind: 'probe' });
+    for (const targetId of overdue) {
+      const relays = roster.someLive(RELAYS).filter(({ id }) => id !== targetId);
+      this.#sendAll(relays, { kind: 'relay', targetId });
+    }
+    const share = probingShare(roster.liveOthers().length);
+    for (const id of suspect) if (this.#random() < share) this.#sendTo(id, { kind: 'probe' });
+    this.#roundAtMs = this.#nowMs + ROUND_MS;
+    if (!this.#view.news.isEmpty) this.#gossip();
+  }
+
+  #gossip(): void {
+    const { news } = this.#view;
+    const listeners = this.#roster.someLive(FANOUT);
+    if (listeners.length === 0) news.clear();
+    for (const to of listeners) {
+      const claims = fitting(this.#head(to), news.pending());
+      if (claims.length > 0) this.#send(to, { kind: 'news', claims });
+      news.markSent(claims, FANOUT * gossipRounds(this.#roster.size));
+    }
+  }
+
+  #introduce(member: Identity): void {
+    if (member.id === this.self.id) return;
+    this.#view.forgotten.delete(member.id);
+    const known = this.#roster.get(member.id);
+    if (!known) this.#view.record(presumedAlive(member), this.#nowMs);
+    // The log may be ahead of gossip or behind it. If the member is there, its answer settles the matter.
+    else if (!isSamePlace(known, member)) this.#send(known, { kind: 'probe' }, member.address);
+  }
+
+  #receive(message: Message): void {
+    const { from, body, epoch } = message;
+    const reason = this.#refusalOf(message);
+    if (reason) {
+      this.#effects.push({ kind: 'refused', reason, message });
+      // The answer shows the sender this node's cluster and epoch. An ack gets none, so it ends there.
+      const shouldTell = reason === 'other-cluster' || reason === 'older-epoch';
+      if (shouldTell && body.kind !== 'ack') this.#send(from, { kind: 'ack' });
+      return;
+    }
+    if (epoch > this.#epoch) this.#effects.push({ kind: 'newer-epoch', epoch, address: from.address });
+    const hasRefuted = this.#refute(message.to, message);
+    this.#view.accept(from, this.#nowMs);
+    const sender = this.#roster.get(from.id);
+    if (!sender) return;
+    const isOutdated = supersedes(sender, from) || !isSamePlace(sender, from);
+    if (!isOutdated) this.#view.detector.hear(from.id, this.#nowMs);
+    const mustCorrect = (isOutdated || epoch < this.#epoch) && body.kind !== 'ack';
+    if (hasRefuted || mustCorrect || body.kind === 'probe') {
+      const askerId = body.kind === 'probe' ? body.askerId : undefined;
+      this.#send(sender, { kind: 'ack', askerId }, from.address);
+    }
+    // Across epochs a member still shows that it lives, but its word on others does not count.
+    if (!isOutdated && epoch === this.#epoch) this.#heed(message, sender);
+  }
+
+  #refusalOf({ cluster, epoch, from, to }: Message): Refusal | undefined {
+    if (cluster !== this.#clusterId) return 'other-cluster';
+    if (to.id !== this.self.id) return 'other-receiver';
+    if (from.id === this.self.id) return 'same-id';
+    if (this.#roster.get(from.id)) return undefined;
+    if (epoch < this.#epoch) return 'older-epoch';
+    return epoch === this.#epoch && this.#view.forgotten.has(from.id) ? 'forgotten' : undefined;
+  }
+
+  #heed(message: Message, sender: Claim): void {
+    const { body } = message;
+    switch (body.kind) {
+      case 'heartbeat':
+      case 'probe':
+        return;
+      case 'relay':
+        return this.#sendTo(body.targetId, { kind: 'probe', askerId: sender.id });
+      case 'ack':
+        if (body.askerId !== undefined) this.#sendTo(body.askerId, { kind: 'vouch', targetId: sender.id });
+        return;
+      case 'vouch':
+        return this.#view.detector.hear(body.targetId, this.#nowMs);
+      case 'digest':
+        if (body.digest !== this.#roster.digest) this.#sendList(sender);
+        return;
+      case 'news':
+      case 'list':
+        for (const claim of body.claims) {
+          if (claim.id === this.self.id) this.#refute(claim, message);
+          else this.#view.hear(claim, this.#nowMs, body.kind === 'news');
+        }
+    }
+  }
+
+  #refute(claim: Claim, message: Message): boolean {
+    const outcome = this.#view.refute(claim, this.#nowMs);
+    if (outcome === 'contested') this.#effects.push({ kind: 'refused', reason: 'same-id', message });
+    return outcome === 'refuted';
+  }
+
+  #sendList(to: Claim): void {
+    for (const rest = this.members(); rest.length > 0;) {
+      this.#send(to, { kind: 'list', claims: rest.splice(0, fitting(this.#head(to), rest).length) });
+    }
+  }
+
+  #head(to: Claim): Omit<Message, 'body'> {
+    return { cluster: this.#clusterId, epoch: this.#epoch, from: this.self, to };
+  }
+
+  #send(to: Claim, body: Body, address = to.address): void {
+    this.#effects.push({ kind: 'send', address, message: { ...this.#head(to), body } });
+  }
+
+  #sendTo(id: string, body: Body): void {
+    const member = this.#roster.get(id);
+    if (member && id !== this.self.id) this.#send(member, body);
+  }
+
+  #sendAll(members: readonly Claim[], body: Body): void {
+    for (const member of members) this.#send(member, body);
+  }
 }
 
-/** Binds at once, so that a port in use is found early. Nothing is heard or said until `start`. */
-export async function bindGossip(options: DatagramOptions): Promise<Gossip> {
-  return new Gossip(await DatagramSocket.bind(options), options.log);
-}
+// One node's view of the cluster, and the rules by which a claim changes it.
 
-export class Gossip {
-  readonly #socket: DatagramSocket;
-  readonly #log: Log;
-  readonly #warnings = new Map<Refusal | 'unreadable', (message: string) => void>();
-  #run: Run | undefined;
-  #timer: { handle: NodeJS.Timeout; atMs: number } | undefined;
-  #incarnation = 0;
+/** Gossip adds no member past this many. */
+export const MAX_MEMBERS = 4096;
 
-  constructor(socket: DatagramSocket, log: Log) {
-    this.#socket = socket;
-    this.#log = log;
-    socket.onPayload = (payload, source): void => {
-      const message = decode(payload);
-      if (message) this.#step({ kind: 'message', message });
-      else this.#warn('unreadable', `Dropped a datagram from ${source}: it holds no membership message.`);
-    };
+export class View {
+  readonly roster: Roster;
+  readonly news = new News();
+  readonly detector = new Detector();
+  readonly forgotten = new Set<string>();
+  readonly #emit: (effect: Effect) => void;
+  #mayReclaimAtMs = -Infinity;
+
+  constructor(self: Claim, random: () => number, emit: (effect: Effect) => void) {
+    this.roster = new Roster(self, random);
+    this.#emit = emit;
   }
 
-  get port(): number {
-    return this.#socket.port;
+  /** Takes in a member's claim about itself, or this node's own finding. */
+  accept(claim: Claim, nowMs: number): void {
+    if (this.#isNews(claim)) this.news.add(this.record(claim, nowMs));
   }
 
-  start(options: GossipOptions): void {
-    this.stop();
-    const machine = new MembershipMachine(
-      { ...options, incarnation: this.#incarnation, random: Math.random },
-      performance.now(),
-    );
-    const sinceMs = new Map(machine.members().map(({ id }) => [id, Date.now()]));
-    this.#run = { machine, options, sinceMs, epochReportAtMs: 0 };
-    this.#step({ kind: 'timer' });
+  /**
+   * Takes in one member's claim about another. Hearsay fails nobody: its teller may have been cut off, so
+   * the accused becomes suspect and gets its time to refute here too.
+   */
+  hear(claim: Claim, nowMs: number, shouldSpread: boolean): void {
+    const known = this.roster.get(claim.id);
+    const isAccusation = claim.state === 'failed' && known !== undefined && isLive(known);
+    const believed: Claim = isAccusation ? { ...claim, state: 'suspect' } : claim;
+    if (!this.#isNews(believed)) return;
+    this.record(believed, nowMs);
+    if (shouldSpread) this.news.add(believed);
   }
 
-  /** The log admitted this member. Repeating it is harmless. */
-  introduce(member: Identity): void {
-    this.#step({ kind: 'introduce', member });
+  /** Answers a claim about this node with a higher incarnation, if it is wrong and not yet outdated. */
+  refute(claim: Claim, nowMs: number): 'unneeded' | 'refuted' | 'contested' {
+    const { self } = this.roster;
+    const isElsewhere = !isSamePlace(claim, self);
+    if (claim.incarnation < self.incarnation || !(isElsewhere || supersedes(claim, self))) return 'unneeded';
+    if (isElsewhere && claim.state === 'alive') {
+      if (nowMs < this.#mayReclaimAtMs) return 'contested';
+      this.#mayReclaimAtMs = nowMs + RECLAIM_PAUSE_MS;
+    }
+    this.roster.set({ ...self, incarnation: claim.incarnation + 1 });
+    this.news.add(this.roster.self);
+    this.#emit({ kind: 'refuted', claim });
+    return 'refuted';
   }
 
-  /** The log removed this member: it is unlisted, and ignored until it is introduced again. */
+  record(claim: Claim, nowMs: number): Claim {
+    this.#emit({ kind: 'change', claim, previous: this.roster.get(claim.id) });
+    this.roster.set(claim);
+    this.#dropPending(claim.id);
+    if (claim.state === 'suspect')
+      this.detector.suspect(claim.id, nowMs + suspicionTimeoutMs(this.roster.size));
+    return claim;
+  }
+
   forget(id: string): void {
-    this.#step({ kind: 'forget', id });
+    const claim = this.roster.get(id);
+    if (claim) this.#emit({ kind: 'forgot', claim });
+    this.forgotten.add(id);
+    this.roster.delete(id);
+    this.#dropPending(id);
   }
 
-  /** In ring order, this node included. Empty while stopped. */
-  members(): Member[] {
-    const run = this.#run;
-    return run?.machine.members().map((claim) => ({ ...claim, sinceMs: run.sinceMs.get(claim.id)! })) ?? [];
+  #dropPending(id: string): void {
+    this.detector.dismiss(id);
+    this.news.delete(id);
   }
 
-  setEpoch(epoch: number): void {
-    this.#step({ kind: 'epoch', epoch });
+  #isNews(claim: Claim): boolean {
+    const known = this.roster.get(claim.id);
+    // A member that was admitted again is not bound by what was said of its earlier term of membership.
+    if (known?.incarnation === claim.incarnation && claim.number < known.number) return false;
+    if (known) return supersedes(claim, known);
+    // An unknown member that is not alive may have been removed before this node's last start.
+    return claim.state === 'alive' && !this.forgotten.has(claim.id) && this.roster.size < MAX_MEMBERS;
+  }
+}
+
+// One node's list of members, itself included, with the ring and the digest that follow from it.
+
+interface Views {
+  /** The other live members in ring order, from this node's successor round to its predecessor. */
+  ring: Claim[];
+  failed: Claim[];
+}
+
+/** Members that are not live add nothing: a node that never knew them has no need to hear of them. */
+function hashOf(claim: Claim | undefined): number {
+  if (!claim || !isLive(claim)) return 0;
+  const checksum = crc32(`${claim.id} ${claim.number} ${claim.address} ${claim.incarnation} ${claim.state}`);
+  // A CRC is linear, so without the multiplication two like changes would cancel each other.
+  return Math.imul(checksum ^ (checksum >>> 15), 0x9e3779b1);
+}
+
+export class Roster {
+  readonly #selfId: string;
+  readonly #claims = new Map<string, Claim>();
+  readonly #random: () => number;
+  #digest = 0;
+  #views: Views | undefined;
+
+  constructor(self: Claim, random: () => number) {
+    this.#selfId = self.id;
+    this.#random = random;
+    this.set(self);
   }
 
-  /** Tells the others that this node has left, then stops. */
-  async leave(): Promise<void> {
-    const run = this.#run;
-    for (let sent = 0; sent < FAREWELLS && run && run === this.#run; sent++) {
-      this.#step({ kind: 'farewell', state: 'left' });
-      await sleep(ROUND_MS);
+  get self(): Claim {
+    return this.#claims.get(this.#selfId)!;
+  }
+
+  get size(): number {
+    return this.#claims.size;
+  }
+
+  /** Equal on two nodes that agree about the live members. */
+  get digest(): number {
+    return this.#digest >>> 0;
+  }
+
+  get(id: string): Claim | undefined {
+    return this.#claims.get(id);
+  }
+
+  set(claim: Claim): void {
+    this.#account(this.#claims.get(claim.id), claim);
+    this.#claims.set(claim.id, claim);
+  }
+
+  delete(id: string): void {
+    this.#account(this.#claims.get(id), undefined);
+    this.#claims.delete(id);
+  }
+
+  all(): Claim[] {
+    return [...this.#claims.values()].sort(byRingOrder);
+  }
+
+  liveOthers(): readonly Claim[] {
+    return this.#currentViews().ring;
+  }
+
+  /** The members that this node sends heartbeats to. A suspect gets them, but does not count. */
+  successors(): Claim[] {
+    const ring = this.liveOthers();
+    let alive = 0;
+    const end = ring.findIndex(({ state }) => state === 'alive' && ++alive === NEIGHBOURS);
+    return ring.slice(0, end === -1 ? undefined : end + 1);
+  }
+
+  /**
+   * The members that this node expects to hear from. Each suspect among them widens the watch, so that a
+   * long dead stretch of the ring is crossed in a few steps, not three members at a time.
+   */
+  predecessors(): Claim[] {
+    const ring = this.liveOthers();
+    const watched: Claim[] = [];
+    let wanted = NEIGHBOURS;
+    for (let i = ring.length - 1; i >= 0 && watched.length < wanted; i--) {
+      if (ring[i]!.state === 'alive') watched.push(ring[i]!);
+      else wanted += NEIGHBOURS;
     }
-    if (run === this.#run) this.stop();
+    return watched;
   }
 
-  /** Lets the others mark this node failed at once, then stops. */
-  announceStop(): void {
-    this.#step({ kind: 'farewell', state: 'failed' });
-    this.stop();
+  someLive(count: number): Claim[] {
+    return this.#sample(this.liveOthers(), count);
   }
 
-  /** Falls silent. `start` may follow. */
-  stop(): void {
-    // The next start then outranks whatever was said about this one, the farewell included.
-    if (this.#run) this.#incarnation = this.#run.machine.self.incarnation + 1;
-    this.#run = undefined;
-    this.#setTimer(Infinity);
+  someFailed(count: number): Claim[] {
+    return this.#sample(this.#currentViews().failed, count);
   }
 
-  /** Stops, and frees the port once all that was sent is on its way. */
-  close(): Promise<void> {
-    this.stop();
-    return this.#socket.close();
-  }
-
-  #step(event: Event): void {
-    const run = this.#run;
-    if (!run) return;
-    const effects = run.machine.step(event, performance.now());
-    this.#setTimer(run.machine.wakeAtMs);
-    // Listeners come last: they may call back into this object, and must find it whole.
-    const calls: (() => void)[] = [];
-    for (const effect of effects) this.#perform(effect, run, calls);
-    for (const call of calls) if (run === this.#run) call();
-  }
-
-  #perform(effect: Effect, run: Run, calls: (() => void)[]): void {
-    switch (effect.kind) {
-      case 'send':
-        return this.#socket.send(effect.address, encode(effect.message));
-      case 'change':
-        return this.#recordChange(effect.claim, effect.previous, run, calls);
-      case 'forgot':
-        run.sinceMs.delete(effect.claim.id);
-        return this.#log.info(describeRemoval(effect.claim));
-      case 'refuted':
-        return this.#log.info(describeRefutation(effect.claim, run.machine.self));
-      case 'refused':
-        return this.#warn(effect.reason, describeRefusal(effect.reason, effect.message));
-      case 'newer-epoch':
-        if (performance.now() < run.epochReportAtMs) return;
-        run.epochReportAtMs = performance.now() + EPOCH_REPORT_INTERVAL_MS;
-        calls.push(() => run.options.onNewerEpoch(effect.epoch, effect.address));
+  #sample(claims: readonly Claim[], count: number): Claim[] {
+    if (claims.length <= count) return [...claims];
+    const chosen = new Set<Claim>();
+    // Floyd's algorithm: one draw for each choice.
+    for (let last = claims.length - count; last < claims.length; last++) {
+      const drawn = claims[Math.floor(this.#random() * (last + 1))]!;
+      chosen.add(chosen.has(drawn) ? claims[last]! : drawn);
     }
+    return [...chosen];
   }
 
-  #recordChange(claim: Claim, previous: Claim | undefined, run: Run, calls: (() => void)[]): void {
-    const sentence = describeChange(claim, previous);
-    if (sentence === undefined) return;
-    this.#log[claim.state === 'failed' ? 'warn' : 'info'](sentence);
-    if (claim.state !== previous?.state) run.sinceMs.set(claim.id, Date.now());
-    const member = { ...claim, sinceMs: run.sinceMs.get(claim.id)! };
-    calls.push(() => run.options.onChange(member));
+  #account(before: Claim | undefined, after: Claim | undefined): void {
+    this.#digest = (this.#digest - hashOf(before) + hashOf(after)) | 0;
+    this.#views = undefined;
   }
 
-  #setTimer(atMs: number): void {
-    if (this.#timer?.atMs === atMs) return;
-    clearTimeout(this.#timer?.handle);
-    this.#timer = undefined;
-    if (atMs === Infinity) return;
-    const wake = (): void => {
-      this.#timer = undefined;
-      this.#step({ kind: 'timer' });
-    };
-    // Timers count whole milliseconds, and one that fired a little early would have to be set again.
-    this.#timer = { handle: setTimeout(wake, Math.max(0, Math.ceil(atMs - performance.now()) + 1)), atMs };
+  #currentViews(): Views {
+    if (this.#views) return this.#views;
+    const all = this.all();
+    const position = all.indexOf(this.self);
+    const others = [...all.slice(position + 1), ...all.slice(0, position)];
+    this.#views = { ring: others.filter(isLive), failed: others.filter(({ state }) => state === 'failed') };
+    return this.#views;
+  }
+}
+
+// Times silences and suspicions, on a clock that stands still while this node does. A node that was
+// stopped or starved heard nothing through its own fault, so it accuses nobody for that time.
+
+export interface Findings {
+  /** Watched members whose heartbeat is late. */
+  overdue: string[];
+  /** Watched members that have answered no probe either. */
+  silent: string[];
+  /** Suspects that still have time to refute. */
+  suspect: string[];
+  /** Suspects whose time is up. */
+  expired: string[];
+}
+
+export class Detector {
+  #stalledMs = 0;
+  #heardAtMs = new Map<string, number>();
+  readonly #expiresAtMs = new Map<string, number>();
+
+  /** When there will be something to find: at once if there is a suspect, and perhaps never. */
+  get dueAtMs(): number {
+    if (this.#expiresAtMs.size > 0) return -Infinity;
+    return Math.min(...this.#heardAtMs.values()) + OVERDUE_MS + this.#stalledMs;
   }
 
-  #warn(cause: Refusal | 'unreadable', sentence: string): void {
-    const warn =
-      this.#warnings.get(cause) ?? rateLimited((text) => this.#log.warn(text), WARNING_INTERVAL_MS);
-    this.#warnings.set(cause, warn);
-    warn(sentence);
+  discount(stalledMs: number): void {
+    this.#stalledMs += stalledMs;
+  }
+
+  /** A member that was not watched before starts with a clean slate. */
+  watch(ids: readonly string[], nowMs: number): void {
+    this.#heardAtMs = new Map(ids.map((id) => [id, this.#heardAtMs.get(id) ?? nowMs - this.#stalledMs]));
+  }
+
+  hear(id: string, nowMs: number): void {
+    if (this.#heardAtMs.has(id)) this.#heardAtMs.set(id, nowMs - this.#stalledMs);
+  }
+
+  suspect(id: string, untilMs: number): void {
+    this.#expiresAtMs.set(id, untilMs - this.#stalledMs);
+  }
+
+  dismiss(id: string): void {
+    this.#heardAtMs.delete(id);
+    this.#expiresAtMs.delete(id);
+  }
+
+  findings(nowMs: number): Findings {
+    const findings: Findings = { overdue: [], silent: [], suspect: [], expired: [] };
+    for (const [id, heardAtMs] of this.#heardAtMs) {
+      if (nowMs >= heardAtMs + SILENCE_MS + this.#stalledMs) findings.silent.push(id);
+      else if (nowMs >= heardAtMs + OVERDUE_MS + this.#stalledMs) findings.overdue.push(id);
+    }
+    for (const [id, expiresAtMs] of this.#expiresAtMs) {
+      findings[nowMs >= expiresAtMs + this.#stalledMs ? 'expired' : 'suspect'].push(id);
+    }
+    return findings;
+  }
+}
+
+// The claims that a node still has to pass on: at most one about each member.
+
+export class News {
+  readonly #items = new Map<string, { claim: Claim; sends: number }>();
+
+  get isEmpty(): boolean {
+    return this.#items.size === 0;
+  }
+
+  add(claim: Claim): void {
+    this.#items.set(claim.id, { claim, sends: 0 });
+  }
+
+  delete(id: string): void {
+    this.#items.delete(id);
+  }
+
+  clear(): void {
+    this.#items.clear();
+  }
+
+  /** The least told come first, so that a backlog does not hold up a refutation. */
+  pending(): Claim[] {
+    return [...this.#items.values()].sort((one, other) => one.sends - other.sends).map(({ claim }) => claim);
+  }
+
+  markSent(claims: readonly Claim[], maxSends: number): void {
+    for (const { id } of claims) {
+      const item = this.#items.get(id);
+      if (item && ++item.sends >= maxSends) this.#items.delete(id);
+    }
   }
 }

@@ -2,7 +2,7 @@
 
 import { expect, test } from 'vitest';
 import { MembershipMachine } from '../../src/membership/index.ts';
-import { MAX_MEMBERS } from '../../src/membership/view.ts';
+import { MAX_MEMBERS } from '../../src/membership/gossip.ts';
 
 const claim = (number, more = {}) => {
   return { id: `n${number}`, number, address: `host${number}:7400`, incarnation: 0, state: 'alive', ...more };
