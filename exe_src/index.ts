@@ -8,12 +8,7 @@ import * as sort from './sort.ts';
 import * as urlShare from './url-share.ts';
 import * as wordcount from './wordcount/wordcount.ts';
 
-export { CATALOG_FILE, formatCatalog, type CatalogEntry } from './search/catalog.ts';
-export { placeOfDocument, unpackDocuments, type StoredDocument } from './search/document-blocks.ts';
-export { parseKey, type SkipReason } from './search/records.ts';
-export { FieldReader, FieldWriter } from './search/varints.ts';
-export { decodePostings, findPostings } from './search/word-blocks.ts';
-export * from './search/words.ts';
+export * from './search/index-format.ts';
 
 /** It is not offered by name: it needs the catalog that `search index` ships. */
 export const SEARCH_INDEX = 'search-index';

@@ -1,14 +1,29 @@
 // The job of `search index`. Maple turns documents into drafts of blocks, and juice makes each block from its
 // drafts. The command ships the catalog, and files the finished blocks into shards.
 
+import { isAscii, isUtf8 } from 'node:buffer';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Context, Emit } from '../../src/base/module.ts';
-import { CATALOG_FILE, Catalog } from './catalog.ts';
-import { packDocuments } from './document-blocks.ts';
-import { Indexer } from './indexer.ts';
-import { parseKey } from './records.ts';
-import { mergeDrafts } from './word-blocks.ts';
+import {
+  CATALOG_FILE,
+  Catalog,
+  FieldWriter,
+  MAX_WORD_BYTES,
+  SNIPPET_BYTES,
+  encodeDocument,
+  foldWord,
+  keyOf,
+  mergeDrafts,
+  packDocuments,
+  parseKey,
+  placeOfDocument,
+  placeOfWord,
+  writeDraftWord,
+  type SkipReason,
+} from './index-format.ts';
+import { WordScanner } from './word-scanner.ts';
+import { WordTable } from './word-table.ts';
 
 /** A thread runs one task after another, and one that fails must leave nothing to the next. */
 const indexers = new WeakMap<Context, Indexer>();
@@ -36,4 +51,111 @@ export function juice(key: string, values: IterableIterator<string>, emit: Emit)
   if (kind === 'index') emit(key, mergeDrafts(decoded(values)).toString('base64'));
   else if (kind === 'document') emit(key, packDocuments([...decoded(values)]).toString('base64'));
   else for (const reason of values) emit(key, reason);
+}
+
+/** Whether a file is text is judged by this much of it, so a document of any size can be streamed. */
+const HEAD_BYTES = 64 * 1024;
+const MAX_CHARACTER_BYTES = 4;
+
+/** At most `limit` bytes, and no part of a character that goes on past them. */
+function cutAt(bytes: Buffer, limit: number): Buffer {
+  let end = limit;
+  while (end > limit - MAX_CHARACTER_BYTES + 1 && ((bytes[end] ?? 0) & 0xc0) === 0x80) end--;
+  return bytes.subarray(0, end);
+}
+
+function reasonToSkip(head: Buffer): SkipReason | undefined {
+  return head.includes(0) ? 'binary' : isUtf8(head) ? undefined : 'not-utf-8';
+}
+
+/** Does one maple task's work. It emits each document's name and snippet at once, and words when its table is full. */
+class Indexer {
+  readonly #catalog: Catalog;
+  readonly #emit: Emit;
+  readonly #table = new WordTable();
+  readonly #writer = new FieldWriter();
+  /** One byte more tells whether the head ends within a character. */
+  readonly #head = Buffer.allocUnsafe(HEAD_BYTES + 1);
+  readonly #scanner = new WordScanner((word, length, hash) => {
+    if (this.#table.isFull) this.flush();
+    this.#table.add(word, length, hash);
+  });
+
+  constructor(catalog: Catalog, emit: Emit) {
+    this.#catalog = catalog;
+    this.#emit = emit;
+  }
+
+  async add(file: string, chunks: AsyncIterable<Uint8Array>): Promise<void> {
+    const [, id, name] = this.#catalog.find(file) ?? [];
+    if (id === undefined || name === undefined)
+      throw new Error(`${file} was added after the documents were listed. Run the command again`);
+    let headLength = 0;
+    let isAdmitted = false;
+    try {
+      for await (const chunk of chunks) {
+        const taken = chunk.subarray(0, this.#head.length - headLength);
+        this.#head.set(taken, headLength);
+        headLength += taken.length;
+        if (headLength < this.#head.length) continue;
+        if (!(isAdmitted ||= this.#admit(id, name, file, this.#head))) return;
+        this.#scanner.scan(chunk.subarray(taken.length));
+      }
+    } catch (error) {
+      // Words that have been emitted cannot be taken back.
+      if (isAdmitted || (error as NodeJS.ErrnoException).code !== 'DAMAGED') throw error;
+      return this.#skip(id, file, 'damaged');
+    }
+    if (isAdmitted || this.#admit(id, name, file, this.#head.subarray(0, headLength))) this.#scanner.finish();
+  }
+
+  /** Emits a draft of each block that has words in the table. */
+  flush(): void {
+    const { shape } = this.#catalog;
+    const { count, spellingOf, idsOf } = this.#table.drain();
+    const foldedOf = (word: number): Buffer => {
+      const spelling = spellingOf(word);
+      return isAscii(spelling) ? spelling : Buffer.from(foldWord(spelling.toString()));
+    };
+    // Each number is a word's shard, its block and the word itself, so a plain sort groups the words by block.
+    const places = new Float64Array(count).map((_, word) => {
+      const { shard, block } = placeOfWord(foldedOf(word), shape);
+      return (shard * shape.wordBlocks + block) * count + word;
+    });
+    places.sort();
+    for (let at = 0; at < count;) {
+      const place = Math.floor(places[at]! / count);
+      for (; at < count && Math.floor(places[at]! / count) === place; at++) {
+        const word = places[at]! % count;
+        const folded = foldedOf(word);
+        if (folded.length <= MAX_WORD_BYTES) writeDraftWord(this.#writer, folded, idsOf(word));
+      }
+      const key = keyOf('index', {
+        shard: Math.floor(place / shape.wordBlocks),
+        block: place % shape.wordBlocks,
+      });
+      this.#emit(key, this.#writer.take().toString('base64'));
+    }
+  }
+
+  /** Starts the document with these first bytes, unless they show that it is not text. */
+  #admit(id: number, name: string, file: string, head: Buffer): boolean {
+    const reason = reasonToSkip(cutAt(head, HEAD_BYTES));
+    if (reason !== undefined) {
+      this.#skip(id, file, reason);
+      return false;
+    }
+    const record = encodeDocument(id, name, cutAt(head, SNIPPET_BYTES), this.#writer);
+    this.#emit(keyOf('document', placeOfDocument(id, this.#catalog.shape.shards)), record.toString('base64'));
+    this.#table.startDocument(id);
+    this.#scanner.scan(head);
+    return true;
+  }
+
+  #skip(id: number, file: string, reason: SkipReason): void {
+    this.#emit(
+      keyOf('skipped', { shard: id, block: 0 }),
+      `${reason} ${Buffer.from(file).toString('base64')}`,
+    );
+  }
 }

@@ -1,7 +1,7 @@
 // Finds the words of UTF-8 bytes that come in chunks, and hashes each as it goes. It lowers ASCII letters only:
 // the rest of folding is slow, so it is left for each distinct spelling.
 
-import { MAX_WORD_BYTES, WORD_PATTERN } from './words.ts';
+import { MAX_WORD_BYTES, WORD_PATTERN } from './index-format.ts';
 
 /** Folding shrinks a word to a third at most, so a longer spelling cannot give a word that is indexed. */
 const MAX_SPELLING_BYTES = 4 * MAX_WORD_BYTES;

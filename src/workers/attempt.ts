@@ -5,13 +5,12 @@ import { cpSync, linkSync, lstatSync, mkdirSync } from 'node:fs';
 import { isAbsolute, join } from 'node:path';
 import { MIB } from '../base/index.ts';
 import { CounterTotals } from './counters.ts';
-import { checkReserve } from './disk-reserve.ts';
-import { FileWriter, readFileAt } from './files.ts';
-import { SuppliedInput, type Supply } from './input/supply.ts';
+import { FileWriter, checkReserve, readFileAt } from './files.ts';
+import { SuppliedInput, type Supply } from './io/input-channel.ts';
 import { HEARTBEAT_INTERVAL_MS } from './limits.ts';
 import type { Heartbeat, TaskFailure } from './task.ts';
 
-export interface Supervisor {
+interface Supervisor {
   /** May throw, to cancel the attempt. */
   heartbeat(heartbeat: Heartbeat): void;
   /** Takes programs' stderr. */

@@ -3,8 +3,7 @@
 import { quote } from '../base/index.ts';
 import { MAX_COUNTERS, MAX_COUNTER_NAME_CHARACTERS } from './limits.ts';
 import { ExactFold } from './programs/fold.ts';
-import { TaskError } from './task-error.ts';
-import type { Counters } from './task.ts';
+import { TaskError, type Counters } from './task.ts';
 
 export class CounterTotals {
   /** A total stays a plain number while it is a safe integer, which is the common case and much faster. */

@@ -1,8 +1,18 @@
-// Whole reads and writes. Task code blocks on its own disk: it has a thread to itself, and the kernel
-// asks for blocks in the middle of a merge.
+// Synchronous file operations for task code. A task may block on its disk, because it has a thread to itself, and it
+// must, because the kernel asks for blocks in the middle of a merge.
 
-import { chmodSync, closeSync, openSync, readSync, readdirSync, rmSync, writeSync } from 'node:fs';
+import {
+  chmodSync,
+  closeSync,
+  openSync,
+  readSync,
+  readdirSync,
+  rmSync,
+  statfsSync,
+  writeSync,
+} from 'node:fs';
 import { join } from 'node:path';
+import { formatSize } from '../base/index.ts';
 
 /** Fills `target` from `position`. Returns how much it got, which is less only at the file's end. */
 export function readAt(descriptor: number, target: Uint8Array, position: number): number {
@@ -72,4 +82,15 @@ export class FileWriter {
     this.#descriptor = undefined;
     if (descriptor !== undefined) closeSync(descriptor);
   }
+}
+
+/**
+ * Throws ENOSPC if the folder's disk has less free space than the reserve. Tasks leave that much free because a node
+ * stops when it cannot write its Raft log.
+ */
+export function checkReserve(folder: string, reserveBytes: number): void {
+  if (reserveBytes === 0) return;
+  const { bavail, frsize } = statfsSync(folder);
+  if (bavail * frsize >= reserveBytes) return;
+  throw Object.assign(new Error(`the node keeps ${formatSize(reserveBytes)} free`), { code: 'ENOSPC' });
 }

@@ -3,8 +3,7 @@
 import { MessageChannel } from 'node:worker_threads';
 import { Piscina } from 'piscina';
 import { bundleFile } from '../base/index.ts';
-import { toFailure } from './task-error.ts';
-import type { Heartbeat, Outcome, Task } from './task.ts';
+import { toFailure, type Heartbeat, type Outcome, type Task } from './task.ts';
 import type { AttemptRequest, NodeTerms } from './worker.ts';
 
 /** An attempt that has not stopped this long after being asked loses its thread. */

@@ -6,7 +6,7 @@ import { stripVTControlCharacters } from 'node:util';
 import { KIB, quote } from '../base/index.ts';
 import { WORKING_FOLDER } from './attempt.ts';
 import { FileWriter, readFileAt } from './files.ts';
-import { LF } from './input/line-cutter.ts';
+import { LF } from './formats/lines.ts';
 import { LOG_TAIL_BYTES } from './limits.ts';
 import type { TaskResult } from './task.ts';
 
@@ -26,7 +26,7 @@ const GREP_STOPPED = ': binary file matches';
 const GREP_WARNING =
   'grep met binary data, and left out the matching lines from there on. Write grep -a to get them all.';
 
-export interface Reporter {
+interface Reporter {
   count(name: string, amount: number): void;
   status(text: string): void;
 }

@@ -1,8 +1,9 @@
-// What a task is, and what comes of it. All of this is plain JSON, so it can go to any thread or process.
-// Keys in it are "binary" strings, one character a byte, which compare in byte order.
+// What a task is, how it ends, and the error that task code throws.
+//
+// The types are plain JSON, so they can go to any thread or process. The Raft log stores them too, so renaming a
+// field changes the stored format. Keys in them are strings of one character a byte, which compare in byte order.
 
-import type { FileIdentity, Fold } from '../base/index.ts';
-import type { Pairing } from './pairs/pairing.ts';
+import { causeOf, isDiskFull, type FileIdentity, type Fold } from '../base/index.ts';
 
 export type ModuleSource = { kind: 'builtin'; name: string } | { kind: 'file'; name: string };
 
@@ -104,6 +105,46 @@ export interface KeyRange {
 export interface Partition {
   slices: RunSlice[];
   range: KeyRange;
+}
+
+/** A line with too few separators is all key. The joint is written even before an empty value. */
+export interface Recut {
+  separator: string;
+  keyFields: number;
+  joint: string;
+  /** Set if the other half of the pair is dropped. The joint is then empty. */
+  keeps?: 'key' | 'value';
+}
+
+/** As `sort -k`. Fields and bytes count from 1. A `last` of 0 is the key's end, a `lastByte` of 0 the field's. */
+export interface FieldRange {
+  first: number;
+  firstByte: number;
+  last: number;
+  lastByte: number;
+  isNumeric: boolean;
+  isReversed: boolean;
+}
+
+/**
+ * A line is usually cut at its first separator and kept as it came. A pairing says instead where each program's
+ * key ends, what joins key and value again, and which fields of a key choose its order and its partition.
+ */
+export interface Pairing {
+  /** If set, maple reads each line after its byte offset and this joint. */
+  offsetJoint?: string;
+  /** For the lines that maple reads. */
+  input?: Recut;
+  /** For the lines that each program writes. */
+  maple: Recut;
+  combine?: Recut;
+  juice?: Recut;
+  /** Between the fields of a key. */
+  fieldSeparator: string;
+  /** Without it, keys sort by their bytes. */
+  sortBy?: FieldRange[];
+  /** Chooses the hash of Hadoop's KeyFieldBasedPartitioner. With no ranges, that is of the key as text. */
+  partitionBy?: FieldRange[];
 }
 
 export interface RecordFormat {
@@ -276,4 +317,26 @@ export interface Heartbeat {
   piece?: number;
   /** The program's last `reporter:status:` line. */
   status?: string;
+}
+
+/** Ends a task with a message for the user, and says whether another attempt could do better. */
+export class TaskError extends Error {
+  readonly failure: TaskFailure;
+
+  constructor(remedy: TaskFailure['remedy'], message: string, details: Partial<TaskFailure> = {}) {
+    super(message);
+    this.failure = { ...details, remedy, message };
+  }
+}
+
+export function toFailure(error: unknown): TaskFailure {
+  if (error instanceof TaskError) return error.failure;
+  if (isDiskFull(error)) {
+    const message = `The disk for temporary files is full (${causeOf(error)}). Free some space, or name another folder with --tmp.`;
+    return { remedy: 'stop', message, isDiskFull: true };
+  }
+  return {
+    remedy: 'retry',
+    message: `The task could not go on: ${error instanceof Error ? error.message : String(error)}.`,
+  };
 }

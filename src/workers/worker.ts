@@ -3,20 +3,17 @@
 import { join } from 'node:path';
 import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
 import { Attempt, WORKING_FOLDER } from './attempt.ts';
-import { checkReserve } from './disk-reserve.ts';
-import { removeFolder } from './files.ts';
-import { askSupplier, type InputChannel } from './input/supply.ts';
+import { checkReserve, removeFolder } from './files.ts';
+import { askSupplier, type InputChannel } from './io/input-channel.ts';
 import { HEARTBEAT_INTERVAL_MS, IDLE_CHILDREN_MS } from './limits.ts';
-import { dismissSpare } from './modules/host-process.ts';
-import { executeInHost, needsHost } from './modules/hosting.ts';
-import { yieldToNode } from './programs/priority.ts';
+import { dismissSpare, executeInHost, needsHost } from './modules/module-process.ts';
+import { yieldToNode } from './programs/child-process.ts';
 import { dismissWatchdog } from './programs/watchdog.ts';
-import { TaskError, toFailure } from './task-error.ts';
 import { TaskLog } from './task-log.ts';
-import type { Outcome, Task } from './task.ts';
+import { TaskError, toFailure, type Outcome, type Task } from './task.ts';
 import { executeTask } from './tasks/execute.ts';
 
-export { serveModuleHost } from './modules/host.ts';
+export { serveModuleHost } from './modules/module-process-main.ts';
 
 const RESERVE_CHECK_INTERVAL_MS = 10;
 

@@ -2,7 +2,7 @@
 
 import { expect, test } from 'vitest';
 import { Cgroups, MIB, usableCores, usableMemoryBytes } from '../../src/base/index.ts';
-import { MemoryKills } from '../../src/workers/programs/memory-kills.ts';
+import { MemoryKills } from '../../src/workers/programs/child-process.ts';
 import { temporaryFolder, writeFiles } from '../support/folders.ts';
 
 const NO_LIMIT = '9223372036854771712\n';

@@ -2,12 +2,17 @@
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Catalog, formatCatalog } from '../../exe_src/search/catalog.ts';
-import { FieldWriter } from '../../exe_src/search/varints.ts';
-import { findPostings, mergeDrafts, writeDraftWord } from '../../exe_src/search/word-blocks.ts';
+import {
+  Catalog,
+  FieldWriter,
+  findPostings,
+  foldWord,
+  formatCatalog,
+  mergeDrafts,
+  writeDraftWord,
+} from '../../exe_src/search/index-format.ts';
 import { WordScanner } from '../../exe_src/search/word-scanner.ts';
 import { WordTable } from '../../exe_src/search/word-table.ts';
-import { foldWord } from '../../exe_src/search/words.ts';
 import { excerptOf } from '../../src/search/index.ts';
 import { Ranking } from '../../src/search/master/ranking.ts';
 import { wordsOf } from './reference.ts';

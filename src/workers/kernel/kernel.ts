@@ -5,10 +5,10 @@
 import binary from '#wasm/engine';
 import { KIB, MIB, type Fold } from '../../base/index.ts';
 import { CHUNK_BYTES, MAX_LINE_BYTES } from '../limits.ts';
-import { needsSortKeys } from '../pairs/pairing.ts';
+import { needsSortKeys } from '../shuffle/sort-keys.ts';
 import type { RecordFormat } from '../task.ts';
 
-export interface KernelExports {
+interface KernelExports {
   memory: WebAssembly.Memory;
   separator: WebAssembly.Global<'i32'>;
   setRecordFormat(
@@ -39,7 +39,7 @@ export interface KernelExports {
   mergeIntoBlocks(): void;
 }
 
-// The calls that the kernel makes, described in assembly/host.ts.
+// The calls that the kernel makes, described in assembly/callbacks.ts.
 export interface BlockTarget {
   writeBlock(length: number, weight: number, key: number, keyLength: number): void;
   beginPartition(partition: number): void;
@@ -59,7 +59,7 @@ export interface KeyChecker {
   rejectBounds(start: number, end: number): never;
 }
 
-export interface Region {
+interface Region {
   start: number;
   end: number;
 }
@@ -120,7 +120,7 @@ export class Kernel {
   keyChecker!: KeyChecker;
 
   constructor() {
-    const host: BlockTarget & BlockSource & KeyChecker = {
+    const callbacks: BlockTarget & BlockSource & KeyChecker = {
       writeBlock: (length, weight, key, keyLength) =>
         this.blockTarget.writeBlock(length, weight, key, keyLength),
       beginPartition: (partition) => this.blockTarget.beginPartition(partition),
@@ -135,7 +135,9 @@ export class Kernel {
       rejectKey: (key, length) => this.keyChecker.rejectKey(key, length),
       rejectBounds: (start, end) => this.keyChecker.rejectBounds(start, end),
     };
-    const instance = new WebAssembly.Instance(new WebAssembly.Module(binary), { host: { ...host } });
+    const instance = new WebAssembly.Instance(new WebAssembly.Module(binary), {
+      callbacks: { ...callbacks },
+    });
     this.exports = instance.exports as unknown as KernelExports;
     if (this.exports.memory.buffer.byteLength > STATIC_DATA_BYTES)
       throw new RangeError("the kernel's static data would overlap its regions");

@@ -1,9 +1,9 @@
-// Checks what a module exports, and describes it for the planner.
+// Checks what a user's module or a built-in application exports, and describes it for the planner.
 
+import { SEARCH_INDEX, applications } from '../../../exe_src/index.ts';
 import { quote, type Fold, type Module, type Stage } from '../../base/index.ts';
 import { MAX_STAGES } from '../limits.ts';
-import { TaskError } from '../task-error.ts';
-import type { ModuleDescription, StageDescription } from '../task.ts';
+import { TaskError, type ModuleDescription, type StageDescription } from '../task.ts';
 
 export const FOLDS: readonly Fold[] = ['sum', 'min', 'max'];
 
@@ -84,4 +84,11 @@ export function describeModule(module: Module, name: string): ModuleDescription 
       describeStage(stage, `Stage ${index + 1} of ${name}`, module.options),
     ),
   };
+}
+
+export const builtinNames: string[] = [...applications.keys()].filter((name) => name !== SEARCH_INDEX);
+
+export function describeBuiltin(name: string): ModuleDescription | undefined {
+  const module = applications.get(name);
+  return module && describeModule(module, name);
 }

@@ -2,13 +2,11 @@
 
 import { quote, type Emit, type EmitBytes, type Field } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
-import { CR, LF, LineCutter } from '../input/line-cutter.ts';
+import { CR, LF, LineCutter } from '../formats/lines.ts';
+import { LineWriter, invalidBounds, invalidKey, type Sink } from '../io/sinks.ts';
 import { CHUNK_BYTES } from '../limits.ts';
 import { BadNumber, checkNumber, spellNumber } from '../programs/fold.ts';
-import { LineWriter } from '../runs/line-writer.ts';
-import { invalidBounds, invalidKey, type Sink } from '../runs/sinks.ts';
-import { TaskError } from '../task-error.ts';
-import type { RecordFormat } from '../task.ts';
+import { TaskError, type RecordFormat } from '../task.ts';
 
 /** Up to this length, a loop here is quicker than a call into Node to encode a string. */
 const MAX_SHORT_CHARACTERS = 40;

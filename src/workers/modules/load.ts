@@ -2,14 +2,15 @@
 
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import { inspect } from 'node:util';
 import { runInNewContext } from 'node:vm';
 import { applications } from '../../../exe_src/index.ts';
 import { errorCode, type Module, type Stage } from '../../base/index.ts';
-import { TaskError } from '../task-error.ts';
-import type { ModuleSource } from '../task.ts';
-import { describeThrown } from './thrown.ts';
+import { TaskError, type ModuleSource } from '../task.ts';
 
 type Namespace = Module & { default?: Module };
+
+const MAX_REASON_CHARACTERS = 2000;
 
 const EXPORT_NAMES = ['maple', 'mapleBytes', 'mapleFile', 'combine', 'juice', 'stages'];
 
@@ -61,4 +62,20 @@ export async function loadModule(source: ModuleSource, workingFolder: () => stri
 
 export function stageOf(module: Module, index: number): Stage {
   return module.stages?.[index] ?? module;
+}
+
+/** Puts what a module threw into one sentence, with the file and line in the module's own code. */
+export function describeThrown(thrown: unknown, workingFolder: string): string {
+  if (!(thrown instanceof Error))
+    return inspect(thrown, { breakLength: Infinity }).slice(0, MAX_REASON_CHARACTERS);
+  const prefixes = [`${pathToFileURL(workingFolder).href}/`, `${workingFolder}/`];
+  const relative = (text: string): string =>
+    prefixes.reduce((rest, prefix) => rest.replaceAll(prefix, ''), text);
+  const frame = String(thrown.stack)
+    .split('\n')
+    .find((line) => /:\d+\)?$/.test(line) && prefixes.some((prefix) => line.includes(prefix)));
+  const place = frame && /([^\s(]+:\d+)\)?$/.exec(relative(frame))?.[1];
+  const name = thrown.name === 'Error' ? '' : `${thrown.name}: `;
+  const message = relative(thrown.message).split('\nRequire stack:')[0] ?? '';
+  return `${name}${message.slice(0, MAX_REASON_CHARACTERS).replace(/\.$/, '')}${place ? ` (at ${place})` : ''}`;
 }

@@ -1,22 +1,26 @@
-// Runs an executable or a shell command as Hadoop Streaming does: lines in, lines out.
+// Runs an executable or a shell command as Hadoop Streaming does: lines go in, and lines come out. It also works out
+// the command line, and tells the user what is wrong when the program cannot start or fails.
 
-import { mkdirSync, rmSync } from 'node:fs';
-import { constants } from 'node:os';
-import { basename, join } from 'node:path';
-import { quote } from '../../base/index.ts';
+import { accessSync, constants as fileConstants, mkdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { constants, hostname } from 'node:os';
+import { basename, delimiter, join, resolve } from 'node:path';
+import { KIB, quote, shellWord } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
-import { FileWriter } from '../files.ts';
-import type { Chunks } from '../input/decode.ts';
-import { packedFormatOf, withoutCompressionEnding } from '../input/formats.ts';
-import { LF, LineCutter } from '../input/line-cutter.ts';
-import type { Sink } from '../runs/sinks.ts';
-import { TaskError } from '../task-error.ts';
-import type { TaskSettings } from '../task.ts';
-import { runChild, type Ending } from './child.ts';
-import { commandLineOf, type ExternalProgram } from './command-line.ts';
+import { FileWriter, readHead } from '../files.ts';
+import { packedFormatOf, withoutCompressionEnding } from '../formats/detect.ts';
+import { LF, LineCutter, type Chunks } from '../formats/lines.ts';
+import type { Sink } from '../io/sinks.ts';
+import { TaskError, type Program, type TaskSettings } from '../task.ts';
+import { MemoryKills, runChild, type Ending } from './child-process.ts';
 import { programEnvironment, variablesOf, type InputNames } from './environment.ts';
-import { MemoryKills } from './memory-kills.ts';
-import { pipelineVariables } from './pipelines.ts';
+
+type ExternalProgram = Extract<Program, { kind: 'command' | 'executable' | 'words' }>;
+
+/** Linux reads no more of a `#!` line than this. */
+const SHEBANG_BYTES = 256;
+
+/** The first bytes of an ELF or Mach-O program, in hexadecimal. */
+const MACHINE_CODE = /^(7f454c46|cffaedfe|cafebabe)/;
 
 /** How a shell reports that a process in it was ended by SIGPIPE. */
 const SIGPIPE_STATUS = 128 + constants.signals.SIGPIPE;
@@ -150,4 +154,157 @@ export class Executable {
     }
     throw new TaskError('retry', message, ending);
   }
+}
+
+function isExecutable(path: string): boolean {
+  try {
+    accessSync(path, fileConstants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** The interpreter that a `#!` line names and this machine lacks, if any. */
+function findMissingInterpreter(shebang: string, cwd: string, path: string): string | undefined {
+  const [interpreter = '', ...args] = shebang.slice('#!'.length).trim().split(/\s+/);
+  if (!isExecutable(resolve(cwd, interpreter))) return interpreter;
+  // With options or variables, env's own message in the log is the better one.
+  const [name] = args;
+  if (basename(interpreter) !== 'env' || name === undefined || /^-|[=/]/.test(name)) return undefined;
+  return path.split(delimiter).some((folder) => isExecutable(resolve(cwd, folder, name))) ? undefined : name;
+}
+
+function checkExecutable(name: string, cwd: string, env: NodeJS.ProcessEnv, node: string): void {
+  // The program was made executable when it was shipped, so only the file system can object.
+  if (!isExecutable(join(cwd, name))) {
+    throw new TaskError(
+      'stop',
+      `${name} cannot be run, because the folder for temporary files is on a file system mounted noexec. ` +
+        'Name another folder with --tmp.',
+    );
+  }
+  const head = readHead(join(cwd, name), SHEBANG_BYTES);
+  if (MACHINE_CODE.test(head.toString('hex', 0, 4))) return;
+  const [firstLine = ''] = head.toString().split('\n');
+  if (!firstLine.startsWith('#!')) {
+    throw new TaskError(
+      'stop',
+      `${name} has no #! line, so nothing says how to run it. Start it with one, such as #!/usr/bin/env python3.`,
+    );
+  }
+  const missing = findMissingInterpreter(firstLine, cwd, env.PATH ?? '/bin:/usr/bin');
+  if (missing === undefined) return;
+  throw new TaskError(
+    'retry',
+    `${name} needs the interpreter ${missing}, which is not installed on ${node}. Install it, or change the #! line.`,
+  );
+}
+
+function findProgram(name: string, cwd: string, env: NodeJS.ProcessEnv, node: string): string {
+  const searched = name.includes('/') ? [] : (env.PATH ?? '/bin:/usr/bin').split(delimiter);
+  const found = ['.', ...searched]
+    .map((folder) => resolve(cwd, folder, name))
+    .find((path) => isExecutable(path) && statSync(path).isFile());
+  if (found !== undefined) return found;
+  throw new TaskError(
+    'retry',
+    `There is no program ${name} in the task's folder or on the PATH of ${node}. Ship it with the job, or install it.`,
+  );
+}
+
+/** `extraArgs` come last, for a command too. */
+function commandLineOf(
+  program: ExternalProgram,
+  extraArgs: string[],
+  cwd: string,
+  env: NodeJS.ProcessEnv,
+  node: string = hostname(),
+): { file: string; args: string[] } {
+  if (program.kind === 'command') {
+    const command = extraArgs.length === 0 ? program.command : `${program.command.trimEnd()} "$@"`;
+    return { file: 'bash', args: ['-o', 'pipefail', '-c', '--', command, 'bash', ...extraArgs] };
+  }
+  if (program.kind === 'words') {
+    const [name = '', ...args] = program.words;
+    return { file: findProgram(name, cwd, env, node), args: [...args, ...extraArgs] };
+  }
+  checkExecutable(program.name, cwd, env, node);
+  return { file: join(cwd, program.name), args: extraArgs };
+}
+
+// With `pipefail`, bash gives `sort | head` the status 141, because `head` ends `sort` by SIGPIPE. That output is
+// whole. A program that dies of SIGPIPE anywhere else gives 141 too, and its output is cut. Only bash can tell the
+// two apart, so it is given a start-up file that corrects its exit status.
+
+const SCRIPT_SEARCH_BYTES = 64 * KIB;
+
+// The status becomes that of a crash earlier in the pipeline, or else 0. It changes only if the shell has nothing
+// left to run. That is certain when it exits with no later command, unless `set -e` made it skip some. In that
+// case, and if the script has an EXIT trap of its own, the pipeline must be the last thing in the script's text.
+// A template would take bash's `${` for its own, so that is written `%{`.
+const START_UP = String.raw`
+maplejuice_is_last() {
+  # Blanks are dropped, because bash reports a command with blanks of its own, as in "2> /dev/null".
+  local command=%{2//[[:blank:]]} text rest
+  text=$(LC_ALL=C tr -d ' \t' <<<"$3")
+  rest=$(tail -n "+$1" <<<"$text")
+  [[ $rest == *"$command"* ]] || rest=$text
+  local closers=$'^([\n;)}]|fi|esac|#[^\n]*\n)*(exit0?[\n;]*)?$'
+  [[ $rest == *"$command"* && %{rest#*"$command"}$'\n' =~ $closers ]]
+}
+maplejuice_on_error() {
+  local line=$1 command=$2 text=%{BASH_EXECUTION_STRING-} status
+  shift 2
+  [[ $1 == 141 ]] || return 0
+  shift
+  if [[ $# == 1 && $command == "%{maplejuice_command-}" ]]; then
+    # A function passes on the status of the pipeline that it ends with.
+    maplejuice_statuses=$1
+  elif [[ %{!#} == 0 ]]; then
+    for status; do [[ $status == 0 || $status == 141 ]] || break; done
+    [[ $text || ! -f $0 ]] || text=$(<"$0")
+    if [[ $- != *e* && $text != *'exit 141'* && $(trap -p EXIT) =~ ^$|maplejuice_on_exit ]]; then
+      maplejuice_command=$command maplejuice_statuses=$* maplejuice_status=$status
+      trap 'maplejuice_on_exit $? "%{PIPESTATUS[*]}"' EXIT
+    elif maplejuice_is_last "$line" "$command" "$text"; then
+      exit "$status"
+    fi
+  else
+    maplejuice_status=141
+  fi
+}
+maplejuice_on_exit() {
+  # After a loop, the statuses are the 1 of the condition that ended it.
+  if [[ $1 == 141 && ($2 == "$maplejuice_statuses" || $2 == 1) ]]; then
+    exit "$maplejuice_status"
+  fi
+}
+trap 'maplejuice_on_error "$LINENO" "$BASH_COMMAND" $? "%{PIPESTATUS[@]}"' ERR
+[[ -z %{BASH_EXECUTION_STRING-} ]] || set -E
+`.replaceAll('%{', '${');
+
+function mentionsPipefail(path: string): boolean {
+  try {
+    return statSync(path).isFile() && readHead(path, SCRIPT_SEARCH_BYTES).includes('pipefail');
+  } catch {
+    // Most words of a command name no file.
+    return false;
+  }
+}
+
+/** The variables for a program whose text is `command`. Only one that may run such a pipeline gets any. */
+function pipelineVariables(
+  command: string,
+  attemptFolder: string,
+  cwd: string,
+  usersFile: string | undefined,
+): NodeJS.ProcessEnv {
+  const words = [command, ...command.split(/[\s;&<>()'"]+/)];
+  if (!/\||pipefail/.test(command) && !words.some((word) => mentionsPipefail(resolve(cwd, word)))) return {};
+  const path = join(attemptFolder, 'start-up.bash');
+  const usersLine = usersFile ? `[[ ! -r ${shellWord(usersFile)} ]] || . ${shellWord(usersFile)}\n` : '';
+  writeFileSync(path, usersLine + START_UP);
+  // Bash expands this variable as if it stood in double quotes.
+  return { BASH_ENV: path.replace(/[$`\\]/g, '\\$&') };
 }

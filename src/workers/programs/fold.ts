@@ -1,7 +1,7 @@
 // sum, min and max in full: exact decimals of any size within the limits. The kernel does the common case first.
 
 import { quote, type Fold } from '../../base/index.ts';
-import { TaskError } from '../task-error.ts';
+import { TaskError } from '../task.ts';
 
 /** The limits on a value. Without them a few bytes, such as 1e999999999, could ask for gigabytes. */
 const MAX_DIGITS = 100_000;

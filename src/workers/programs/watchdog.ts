@@ -9,7 +9,7 @@ import { once } from 'node:events';
 import { constants, openSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { causeOf } from '../../base/index.ts';
-import { TaskError } from '../task-error.ts';
+import { TaskError } from '../task.ts';
 
 // A program leads a session as well as a group. `timeout`, and shells with job control, make other groups in
 // that session, which only /proc can list: after the name, a `stat` has the state, parent, group and session.
@@ -32,12 +32,12 @@ for process in \${starting:+/proc/[0-9]*}; do
 done
 [ -z "$group" ] || sweep`;
 
-export interface Pipe {
+interface Pipe {
   ours: number;
   theirs: number;
 }
 
-export type StandardPipes = [stdin: Pipe, stdout: Pipe, stderr: Pipe];
+type StandardPipes = [stdin: Pipe, stdout: Pipe, stderr: Pipe];
 
 class Watchdog {
   readonly #process: ChildProcess;

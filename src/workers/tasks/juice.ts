@@ -2,20 +2,19 @@
 
 import type { Fold } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
+import { openLineSink, type Sink } from '../io/sinks.ts';
 import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import { CHUNK_BYTES } from '../limits.ts';
-import { ModuleSession, type ModuleProgram } from '../modules/session.ts';
-import { needsSortKeys } from '../pairs/pairing.ts';
-import { withRecut, withoutSortKeys } from '../pairs/recutting.ts';
+import { ModuleSession, type ModuleProgram } from '../modules/module-runner.ts';
 import { aggregateLines } from '../programs/aggregate.ts';
 import { Executable } from '../programs/executable.ts';
-import { Groups } from '../runs/groups.ts';
-import { openMerge, type Merge } from '../runs/merge.ts';
-import { openLineSink } from '../runs/part-sink.ts';
-import { TableSink, UnsortedRunSink, type Sink } from '../runs/sinks.ts';
+import { Groups, openMerge, type Merge } from '../shuffle/merge.ts';
+import { withRecut, withoutSortKeys } from '../shuffle/recut.ts';
+import { TableSink, UnsortedRunSink } from '../shuffle/run-file.ts';
+import { needsSortKeys } from '../shuffle/sort-keys.ts';
 import type { JuiceTask, Program, TaskResult, TaskSettings } from '../task.ts';
 
-export interface Juicing {
+interface Juicing {
   phase: 'combine' | 'juice';
   program: Program | undefined;
   combinedBy?: Fold;

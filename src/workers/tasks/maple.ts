@@ -2,25 +2,53 @@
 
 import { rmSync } from 'node:fs';
 import type { Attempt } from '../attempt.ts';
-import { suppliedTo } from '../input/file-reader.ts';
-import { FORMAT_MARK_BYTES, formatOf, refusalOf } from '../input/formats.ts';
-import { PieceReader } from '../input/piece-reader.ts';
-import { noteInput, type InputNotes } from '../input/warnings.ts';
+import { FORMAT_MARK_BYTES, formatOf, refusalOf } from '../formats/detect.ts';
+import { LF } from '../formats/lines.ts';
+import { noteInput, type InputNotes } from '../formats/warnings.ts';
+import { WholeFileReader, suppliedTo } from '../io/file-reader.ts';
+import { PieceReader } from '../io/piece-reader.ts';
+import { openLineSink, type Sink } from '../io/sinks.ts';
 import { kernelFor, type Kernel } from '../kernel/kernel.ts';
-import { ModuleSession } from '../modules/session.ts';
-import { recutLines, withRecut, withSortKeys } from '../pairs/recutting.ts';
+import { ModuleSession, type ModuleProgram } from '../modules/module-runner.ts';
 import { Executable } from '../programs/executable.ts';
 import { BadNumber } from '../programs/fold.ts';
-import { openMerge } from '../runs/merge.ts';
-import { openLineSink } from '../runs/part-sink.ts';
-import { TableSink, type Sink } from '../runs/sinks.ts';
-import { TaskError, toFailure } from '../task-error.ts';
-import type { MapleTask, Piece, Run, TaskResult } from '../task.ts';
-import { locateBadNumber } from './bad-numbers.ts';
+import { openMerge } from '../shuffle/merge.ts';
+import { recutLines, withRecut, withSortKeys } from '../shuffle/recut.ts';
+import { TableSink } from '../shuffle/run-file.ts';
+import {
+  TaskError,
+  toFailure,
+  type MapleTask,
+  type Piece,
+  type Run,
+  type TaskFailure,
+  type TaskResult,
+} from '../task.ts';
 import { juiceMerge } from './juice.ts';
-import { findLineCuts } from './line-cuts.ts';
-import { mapleFiles } from './maple-files.ts';
-import { runScanTask } from './scan.ts';
+import { findLineCuts, runScanTask } from './scan.ts';
+
+/** Runs the maple of a module that takes whole files. */
+async function mapleFiles(
+  program: ModuleProgram,
+  task: MapleTask,
+  attempt: Attempt,
+  sink: Sink,
+): Promise<undefined> {
+  const { pieces, settings, sniff } = task;
+  const reader = new WholeFileReader(attempt);
+  let session: ModuleSession | undefined;
+  for (const [index, { file, start }] of pieces.entries()) {
+    // Should a file have been cut, it belongs to the piece that starts it.
+    if (start > 0) continue;
+    // A message for each small file costs as much as its words do. Only a user's module might hang on one.
+    if (program.source.kind === 'builtin') attempt.progress.piece = index;
+    else attempt.enterPiece(index);
+    session ??= await ModuleSession.start(program, 'maple', settings, attempt, sink, { file: file.name });
+    await session.mapleFile(file.name, reader.chunksOf(file, (sniff ?? file).encoding));
+  }
+  attempt.enterPiece(undefined);
+  await session?.finish();
+}
 
 function withFormat(piece: Piece, { sniff, takesBinary }: MapleTask, attempt: Attempt): Piece {
   if (sniff === undefined || piece.start > 0) return piece;
@@ -138,4 +166,68 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
   const withHeader = { ...task, settings: { ...settings, header: notes.header ?? settings.header } };
   const openOutput = (): Sink => keyed(openTable(), 'combine');
   return { ...(await combineRuns(withHeader, runs, kernel, attempt, openOutput)), ...notes };
+}
+
+// The rest of this file finds the line of input that a value came from, after a fold has refused the value.
+
+const MAX_EXCERPT_CHARACTERS = 200;
+
+/** How a piece was being mapped when the value was refused. */
+interface Mapping {
+  task: MapleTask;
+  piece: Piece;
+  /** How many lines the key table had been given before the piece. */
+  earlierTableLines: number;
+  /** Gives another reader of the piece, which is not open yet. */
+  readAgain(): PieceReader;
+}
+
+async function nthLine(reader: PieceReader, number: number): Promise<string | undefined> {
+  let linesLeft = number;
+  for await (const lines of reader.lines()) {
+    for (let at = 0; at < lines.length; at = lines.indexOf(LF, at) + 1) {
+      if (--linesLeft === 0) return lines.toString('utf8', at, lines.indexOf(LF, at));
+    }
+  }
+  return undefined;
+}
+
+/** A program's nth line of output is known to be its nth line of input only if the two are the same. */
+async function findUnchangedLine(
+  record: string,
+  outputLine: number,
+  mapping: Mapping,
+): Promise<TaskFailure['line']> {
+  const reader = mapping.readAgain();
+  try {
+    await reader.open(mapping.task.hasHeaders);
+    if ((await nthLine(reader, outputLine)) !== record) return undefined;
+    return { number: reader.countEarlierLines() + outputLine, text: record.slice(0, MAX_EXCERPT_CHARACTERS) };
+  } finally {
+    reader.close();
+  }
+}
+
+async function locateBadNumber(error: BadNumber, mapping: Mapping): Promise<TaskError> {
+  const { task, piece, earlierTableLines } = mapping;
+  const moduleLine = error.failure.line;
+  const { name } = piece.file;
+  const inFile = new TaskError('stop', error.at(`in ${name}`, false));
+  const onLine = (line: NonNullable<TaskFailure['line']>): TaskError => {
+    const message = error.at(`on line ${line.number} of ${name}`, line.number === 1 && !task.hasHeaders);
+    return new TaskError('stop', message, { line });
+  };
+  if (task.readsExcerpts || piece.file.isStageOutput) return inFile;
+  if (moduleLine !== undefined) return onLine(moduleLine);
+  if (task.maple?.kind === 'module' || error.tableLine === undefined) return inFile;
+
+  const outputLine = error.tableLine - earlierTableLines;
+  const line = await findUnchangedLine(error.record, outputLine, mapping);
+  if (line !== undefined) return onLine(line);
+  const part = piece.start === 0 ? name : `${name} from byte ${piece.start}`;
+  const mayBeHeader = piece.start === 0 && outputLine === 1 && !task.hasHeaders;
+  return new TaskError(
+    'stop',
+    error.at(`on line ${outputLine} of the maple's output for ${part}`, mayBeHeader),
+  );
 }

@@ -1,17 +1,28 @@
-// A scan task: finds what each piece of a CSV file does to the state of its quotes. The plan chains these, and so
-// knows the state at every cut. A piece is scanned from the line end at its start to the one at its end.
+// Scan tasks, which read the input before the maple tasks do, so that the plan can choose where to cut it.
+// One kind follows the quotes of CSV files. The other counts lines, for splits of a fixed number of lines.
 
-import { KIB } from '../../base/index.ts';
+import { KIB, formatCount } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
-import { DELIMITER_SEARCH_BYTES, QuoteScanner, delimiterOf } from '../input/csv-quotes.ts';
-import { FileReader, suppliedTo } from '../input/file-reader.ts';
-import { indexOfCrOrLf } from '../input/line-cutter.ts';
-import type { MapleTask, Piece, QuotingChange, TaskResult } from '../task.ts';
+import { DELIMITER_SEARCH_BYTES, QuoteScanner, delimiterOf } from '../formats/csv.ts';
+import { CR, LF, indexOfCrOrLf } from '../formats/lines.ts';
+import { FileReader, suppliedTo } from '../io/file-reader.ts';
+import {
+  TaskError,
+  type LineCount,
+  type MapleTask,
+  type Piece,
+  type QuotingChange,
+  type TaskResult,
+} from '../task.ts';
 
 /** In a file with quoted fields, this much of a piece's end nearly always settles its state. */
 const TAIL_BYTES = 64 * KIB;
 const SCAN_CHUNK_BYTES = 256 * KIB;
 
+/**
+ * Finds what a piece of a CSV file does to the state of its quotes, from the line end at its start to the one at
+ * its end. The plan chains these changes, and so knows the state at every cut.
+ */
 function scanPiece({ file, start, end }: Piece, reader: FileReader, attempt: Attempt): QuotingChange {
   const beat = (): void => attempt.beat();
   const delimiter = delimiterOf(reader.read(0, DELIMITER_SEARCH_BYTES));
@@ -44,4 +55,47 @@ export function runScanTask({ pieces }: MapleTask, attempt: Attempt): TaskResult
     }
   });
   return { quotingChanges };
+}
+
+/** As in Hadoop, a line ends with LF, CRLF or CR. */
+function* cutsIn(chunks: Iterable<Buffer>, linesPerSplit: number): Generator<number> {
+  let offset = 0;
+  let endedLines = 0;
+  let previous = 0;
+  for (const bytes of chunks) {
+    for (let at = 0; at < bytes.length; at++) {
+      const startsLine = previous === LF || (previous === CR && bytes[at] !== LF);
+      if (startsLine && ++endedLines % linesPerSplit === 0) yield offset + at;
+      previous = bytes[at] as number;
+    }
+    offset += bytes.length;
+  }
+}
+
+function tooManySplits({ lines, maxSplits }: LineCount): TaskError {
+  return new TaskError(
+    'stop',
+    `With ${formatCount(lines, 'line')} for each mapper, the input needs more than ${formatCount(maxSplits, 'task')}, ` +
+      'which is the limit. Raise mapreduce.input.lineinputformat.linespermap.',
+  );
+}
+
+export function findLineCuts(pieces: Piece[], count: LineCount, attempt: Attempt): TaskResult {
+  let cutCount = 0;
+  const lineCuts = pieces.map(({ file }, index) => {
+    attempt.enterPiece(index);
+    const reader = new FileReader(file, suppliedTo(attempt, file));
+    const chunks = reader.chunks(0, file.sizeBytes, (bytes) => attempt.advance(bytes));
+    const cuts: number[] = [];
+    try {
+      for (const cut of cutsIn(chunks, count.lines)) {
+        if (++cutCount >= count.maxSplits) throw tooManySplits(count);
+        cuts.push(cut);
+      }
+    } finally {
+      reader.close();
+    }
+    return cuts;
+  });
+  return { lineCuts };
 }

@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { ByteWriter } from '../../../src/workers/pairs/byte-writer.ts';
-import { SortKeyWriter } from '../../../src/workers/pairs/sort-keys.ts';
+import { ByteWriter } from '../../../src/workers/formats/lines.ts';
+import { SortKeyWriter } from '../../../src/workers/shuffle/sort-keys.ts';
 
 const text = fc.string({ unit: fc.constantFrom(...'\0\x01\t\x0b\x0c a\xf4\xf5\xf6\xfe\xff'), maxLength: 3 });
 const digits = fc.oneof(

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { UsageError } from '../../../src/base/index.ts';
 import { splitWords, translateStreaming } from '../../../src/interop/streaming/translate.ts';
-import { formatDouble, parseDouble } from '../../../src/workers/programs/java-numbers.ts';
+import { formatDouble, parseDouble } from '../../../src/workers/programs/aggregate.ts';
 
 function translate(words: string) {
   return translateStreaming(`${words} -input in -output out -mapper cat`.trim().split(' '), 1);

@@ -1,7 +1,6 @@
 // The kernel's exports. It allocates nothing: the host lays out the memory and passes addresses in.
 
-export { closeBlock, openBlockWriter, writeLines } from './block-writer';
-export { setKeyRange } from './cursor';
+export { closeBlock, openBlockWriter, setKeyRange, writeLines } from './blocks';
 export { addKeys, addLines } from './intake';
 export { addMergeSource, mergeGroups, mergeIntoBlocks, mergeLines, startMerge } from './merge';
 export { separator, setRecordFormat } from './records';

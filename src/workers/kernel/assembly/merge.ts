@@ -1,11 +1,10 @@
 // A stable k-way merge of runs, by a tree of losers, and the three forms in which it is read:
 // as lines, as groups for a module, or as a new run.
 
-import { closeBlock, writeEntry } from './block-writer';
+import { CURSOR_BYTES, Cursor, EXHAUSTED, advance, closeBlock, openCursor, writeEntry } from './blocks';
 import { LF, PREFIX_CONTINUES, appendBytes, compareBytes, equalBytes } from './bytes';
-import { CURSOR_BYTES, Cursor, EXHAUSTED, advance, openCursor } from './cursor';
+import { endFold, foldValue } from './callbacks';
 import { NO_FOLD, NO_NUMBER, appendDecimalTail, decimalAt, foldRepeated, parseTail } from './fold';
-import { endFold, foldValue } from './host';
 import { sortsValues } from './records';
 
 const MAX_MERGE_SOURCES: u32 = 512;

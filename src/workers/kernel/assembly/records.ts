@@ -7,7 +7,7 @@ import { CR, LF, findByte, sharedPrefixLength } from './bytes';
 export const separator = memory.data(128);
 export let separatorLength: u32 = 0;
 export let sortsValues = false;
-/** Whether a key's first two bytes are its partition: see pairs/sort-keys.ts. */
+/** Whether a key's first two bytes are its partition: see shuffle/sort-keys.ts. */
 export let keysHoldPartitions = false;
 let crEndsLines = true;
 

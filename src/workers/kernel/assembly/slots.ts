@@ -1,5 +1,10 @@
-// The key table's index: open addressing over 16-byte slots, so that counting a short key touches
-// one cache line.
+// The key table's memory is one region of the budget's size, so the budget cannot be exceeded. An arena grows up
+// from its start, and the slots grow down from its end:
+//
+//   | long keys and value lists -> | room for sort items | free | <- slots |
+//
+// The slots are the table's index. It uses open addressing over 16-byte slots, so that counting a short key
+// touches one cache line.
 //
 //                 head (8 bytes)   rest (4 bytes)                  word (4 bytes)
 //   empty         0                0                               0
@@ -8,7 +13,35 @@
 //
 // A slot's place is the top bits of its hash, so doubling the table moves slots in order.
 
-import { arenaNeeds, arenaTop } from './arena';
+let arenaStart: usize = 0;
+export let arenaTop: usize = 0;
+let promisedBytes: u32 = 0;
+
+export function openArena(address: usize): void {
+  arenaStart = address;
+  clearArena();
+}
+
+export function clearArena(): void {
+  arenaTop = arenaStart;
+  promisedBytes = 0;
+}
+
+export function allocate(length: u32): usize {
+  const address = arenaTop;
+  // Addresses stay even, because an odd state is a number.
+  arenaTop += (length + 1) & ~1;
+  return address;
+}
+
+/** Keeps room above the top for the sort. */
+export function promise(length: u32): void {
+  promisedBytes += length;
+}
+
+export function arenaNeeds(): usize {
+  return arenaTop + promisedBytes;
+}
 
 export const SLOT_BYTES: u32 = 16;
 export const MAX_SHORT_KEY_BYTES: u32 = 11;

@@ -1,18 +1,18 @@
 // Writes the key table out as a run: by hash partition if there are any, then by key.
 
-import { arenaTop } from './arena';
-import { closeBlock, limitBlockWeight, writeEntry } from './block-writer';
+import { closeBlock, limitBlockWeight, writeEntry } from './blocks';
 import { keepLoads } from './bytes';
+import { beginPartition, endRun } from './callbacks';
 import { NO_FOLD, NO_NUMBER, appendDecimalTail } from './fold';
-import { beginPartition, endRun } from './host';
 import { keysHoldPartitions, sortsValues } from './records';
 import {
   LONG_KEY,
-  MAX_SHORT_KEY_BYTES,
-  SLOT_BYTES,
   LONG_KEY_BYTES,
   LongKey,
+  MAX_SHORT_KEY_BYTES,
+  SLOT_BYTES,
   Slot,
+  arenaTop,
   slotAt,
   slots,
   slotsEnd,

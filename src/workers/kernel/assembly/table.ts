@@ -1,9 +1,8 @@
 // Groups records by key, and spills a run whenever its region is full.
 
-import { allocate, arenaNeeds, clearArena, openArena, promise } from './arena';
 import { appendBytes, equalBytes } from './bytes';
+import { checkValue, rejectKey } from './callbacks';
 import { NO_FOLD, NO_NUMBER } from './fold';
-import { checkValue, rejectKey } from './host';
 import { coolAllKeys, forgetHotKeys } from './hot-keys';
 import { isValidKey } from './records';
 import {
@@ -12,10 +11,15 @@ import {
   LongKey,
   SLOT_BYTES,
   Slot,
+  allocate,
+  arenaNeeds,
+  clearArena,
   clearSlots,
   growSlots,
   homeSlot,
+  openArena,
   openSlots,
+  promise,
   slotAfter,
   slotAt,
   slots,

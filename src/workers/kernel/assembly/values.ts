@@ -7,10 +7,10 @@
 // A list keeps values in arrival order, in chunks that double in size. A value is stored as its length,
 // its repeat count and its bytes; a chunk ends with LINK and the address of the next.
 
-import { allocate, promise } from './arena';
 import { copyBytes, equalBytes, loadShort } from './bytes';
 import { Decimal, NO_FOLD, NO_NUMBER, SUM, foldIntegers, foldInto, parseTail } from './fold';
 import { sortsValues } from './records';
+import { allocate, promise } from './slots';
 import { ITEM_BYTES } from './sort';
 
 export const VALUE_HEADER_BYTES: u32 = 8;

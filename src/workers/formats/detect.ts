@@ -1,0 +1,243 @@
+// The table of input formats, and how a file's format is told from its first bytes. The file's name counts only if
+// those bytes are neither text nor a known mark.
+//
+// To add an input format, give it a row in DECODED here, a name in `Compression` in ../task.ts, and a decoder in
+// ./decode.ts that turns its bytes into lines of text. The decoders have a file of their own because every job loads
+// this one while it lists its inputs.
+
+import { isUtf8 } from 'node:buffer';
+import zlib from 'node:zlib';
+import { KIB } from '../../base/index.ts';
+import type { Compression, InputFile } from '../task.ts';
+
+/** As far as the end of tar's mark, which follows the name of the first file. */
+export const FORMAT_MARK_BYTES = 265;
+
+interface Format {
+  /** Matches the first bytes, written in hexadecimal. */
+  mark?: RegExp;
+  /** A mark that text could start with too. It counts only if the first bytes are not text. */
+  weakMark?: RegExp;
+  /** Matches the name. */
+  ending?: RegExp;
+}
+
+interface DecodedFormat extends Format {
+  compression: Compression;
+  ending: RegExp;
+  /** Matches a file that is cut so short that it passes for text. It counts only together with the name. */
+  stub: RegExp;
+}
+
+interface RefusedFormat extends Format {
+  description: string;
+  wayOut?: string;
+}
+
+const DECODED: DecodedFormat[] = [
+  { compression: 'gzip', mark: /^1f8b08/, ending: /\.(gz|gzip)$/i, stub: /^1f$/ },
+  // A frame, or the skippable frame that pzstd starts with.
+  { compression: 'zstd', mark: /^(28b52ffd|5.2a4d18)/, ending: /\.(zst|zstd)$/i, stub: /^28(b5|$)/ },
+  // "BZh" alone could be text, so the mark of the first block, or of an empty stream, is needed too.
+  {
+    compression: 'bzip2',
+    mark: /^425a683[1-9](314159265359|177245385090)/,
+    ending: /\.bz2$/i,
+    stub: /^42(5a(68(3.(31.*)?)?)?)?$/,
+  },
+  { compression: 'xz', mark: /^fd377a585a00/, ending: /\.xz$/i, stub: /^fd(37|$)/ },
+  { compression: 'deflate', ending: /\.(deflate|zlib|zz)$/i, stub: /^78(01|9c|da|$)/ },
+];
+
+/** zlib's mark has only two bytes, and one of its forms is the text "x^". */
+const ZLIB_MARK = /^78(01|5e|9c|da)/;
+
+const unpackWith = (command: string): string => `Unpack it into a pipe: <(${command} FILE).`;
+const WITH_HADOOP = unpackWith('hadoop fs -text');
+const AS_TEXT = 'Export it as CSV or JSON lines first, with a tool such as Spark or pyarrow.';
+const ANY_WAY_OUT =
+  'Unpack or convert it first: input is UTF-8 or UTF-16 text, plain or in gzip, zstd, bzip2, xz or deflate.';
+
+const REFUSED: RefusedFormat[] = [
+  { description: 'a zip archive', mark: /^504b(0304|0506|0708)/ },
+  { description: 'a 7z archive', mark: /^377abcaf271c/ },
+  { description: 'a rar archive', mark: /^526172211a07/ },
+  { description: 'a tar archive', mark: /^.{514}7573746172(003030|202000)/ },
+  { description: 'UTF-32 text', mark: /^(fffe0000|0000feff)/ },
+  { description: 'a compress (.Z) archive', mark: /^1f9d/, wayOut: unpackWith('gzip -dc') },
+  { description: 'an lz4 archive', mark: /^(04224d18|02214c18)/, wayOut: unpackWith('lz4 -dc') },
+  { description: 'an lzop archive', mark: /^894c5a4f000d0a1a0a/, wayOut: unpackWith('lzop -dc') },
+  { description: 'an lzip archive', weakMark: /^4c5a49500[01]/, wayOut: unpackWith('lzip -dc') },
+  {
+    description: 'an lzma archive',
+    mark: /^5d00.{18}(0000|ffff)00/,
+    ending: /\.lzma$/i,
+    wayOut: unpackWith('xz -dc'),
+  },
+  { description: 'compressed with Brotli', ending: /\.br$/i, wayOut: unpackWith('brotli -dc') },
+  {
+    description: 'compressed with Snappy',
+    mark: /^(ff060000734e61507059|82534e4150505900)/,
+    wayOut: unpackWith('snzip -dc'),
+  },
+  { description: "compressed with Java's LZ4 blocks", weakMark: /^4c5a34426c6f636b[12]/ },
+  { description: "compressed with Hadoop's Snappy codec", ending: /\.snappy$/i, wayOut: WITH_HADOOP },
+  { description: "compressed with Hadoop's LZ4 codec", ending: /\.lz4$/i, wayOut: WITH_HADOOP },
+  { description: "compressed with Hadoop's LZO codec", ending: /\.lzo(_deflate)?$/i, wayOut: WITH_HADOOP },
+  // Hive parts the fields of text with the bytes 1 to 3, so "SEQ" or "Obj" and one of those is not enough.
+  { description: 'a SequenceFile', mark: /^5345510[4-6]/, wayOut: WITH_HADOOP },
+  { description: 'an Avro file', mark: /^4f626a01(0[468]|(..)*6176726f2e)/, wayOut: WITH_HADOOP },
+  { description: 'an RCFile', weakMark: /^52434601/, wayOut: unpackWith('hive --rcfilecat') },
+  { description: 'an ORC file', weakMark: /^4f5243(0a|....0[0-7])/, ending: /\.orc$/i, wayOut: AS_TEXT },
+  {
+    description: 'a Parquet file',
+    mark: /^5041523115/,
+    weakMark: /^50415245.{4}0000/,
+    ending: /\.parquet$/i,
+    wayOut: AS_TEXT,
+  },
+  {
+    description: 'an Arrow file',
+    mark: /^(4152524f57310000|ffffffff.{6}00.{2}000000)/,
+    ending: /\.(arrows?|feather)$/i,
+    wayOut: AS_TEXT,
+  },
+];
+
+const FORMATS: (DecodedFormat | RefusedFormat)[] = [...DECODED, ...REFUSED];
+
+const BYTE_ORDER_MARKS: [string, RegExp][] = [
+  ['utf-8', /^efbbbf/],
+  ['utf-16le', /^fffe/],
+  ['utf-16be', /^feff/],
+];
+
+const UTF8_MARK_BYTES = 3;
+
+/** In these encodings a byte 0x0A or 0x0D need not be a line end, or a line depends on those before it. */
+const UNSPLITTABLE_ENCODINGS = ['utf-16le', 'utf-16be', 'iso-2022-jp'];
+
+function hexOf(head: Buffer): string {
+  return head.toString('hex', 0, FORMAT_MARK_BYTES);
+}
+
+function markedEncodingOf(head: Buffer): string | undefined {
+  const hex = hexOf(head);
+  return BYTE_ORDER_MARKS.find(([, mark]) => mark.test(hex))?.[0];
+}
+
+function startsZlibStream(head: Buffer): boolean {
+  if (!ZLIB_MARK.test(hexOf(head))) return false;
+  try {
+    zlib.inflateSync(head, { finishFlush: zlib.constants.Z_SYNC_FLUSH });
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** Undefined for text. A file that is compressed by its name alone goes to the decoder, which reports the damage. */
+function identify(name: string, bytes: Buffer): DecodedFormat | RefusedFormat | undefined {
+  const head = bytes.subarray(0, FORMAT_MARK_BYTES);
+  const hex = hexOf(head);
+  const marked =
+    FORMATS.find(({ mark }) => mark?.test(hex)) ??
+    DECODED.find(({ stub, ending }) => stub.test(hex) && ending.test(name));
+  if (marked !== undefined || markedEncodingOf(head) !== undefined || !isBinary(head)) return marked;
+  if (startsZlibStream(head)) return DECODED.find(({ compression }) => compression === 'deflate');
+  return (
+    FORMATS.find(({ weakMark }) => weakMark?.test(hex)) ?? FORMATS.find(({ ending }) => ending?.test(name))
+  );
+}
+
+/** The name of what a compressed file holds, such as `a.csv` for `a.csv.gz`. */
+export function withoutCompressionEnding(name: string): string {
+  const stem = name.replace(DECODED.find(({ ending }) => ending.test(name))?.ending ?? '', '');
+  return /(^|\/)\.*$/.test(stem) ? name : stem;
+}
+
+/** Why a file with this name and these first bytes cannot be read, if it cannot. */
+export function refusalOf(name: string, head: Buffer): string | undefined {
+  const format = identify(name, head);
+  if (format === undefined || 'compression' in format) return undefined;
+  return `${name} is ${format.description}. ${format.wayOut ?? ANY_WAY_OUT}`;
+}
+
+/** Likewise for the first bytes of what a compressed file holds. Only one decoder is ever applied. */
+export function innerRefusalOf(name: string, head: Buffer): string | undefined {
+  const format = identify(withoutCompressionEnding(name), head);
+  if (format === undefined) return undefined;
+  const description =
+    'compression' in format ? `compressed again, with ${format.compression}` : format.description;
+  return `What ${name} holds is ${description}. ${ANY_WAY_OUT}`;
+}
+
+/** What a program's output is, if it starts with the mark of a compressed file or an archive. */
+export function packedFormatOf(head: Buffer): string | undefined {
+  const format = identify('', head);
+  return format && ('compression' in format ? `compressed with ${format.compression}` : format.description);
+}
+
+/** How to read text that starts with `head`. A byte order mark overrides the encoding that was asked for. */
+export function textFormatOf(
+  head: Buffer,
+  encoding: string | undefined,
+): Pick<InputFile, 'encoding' | 'textStart'> {
+  const marked = markedEncodingOf(head);
+  if (marked !== 'utf-8') return { encoding: marked ?? encoding, textStart: 0 };
+  return { encoding: encoding && marked, textStart: UTF8_MARK_BYTES };
+}
+
+export function formatOf(
+  head: Buffer,
+  encoding: string | undefined,
+  name: string = '',
+): Omit<InputFile, 'name' | 'path' | 'sizeBytes'> {
+  const format = identify(name, head);
+  if (format !== undefined && 'compression' in format) {
+    return { compression: format.compression, encoding, textStart: 0, isSplittable: false };
+  }
+  const text = textFormatOf(head, encoding);
+  return { ...text, isSplittable: !UNSPLITTABLE_ENCODINGS.includes(text.encoding ?? '') };
+}
+
+const ESCAPE = 0x1b;
+/** A PDF may be all ASCII, yet it refers to its parts by their offsets. */
+const PDF = /^%PDF-\d/;
+const LAST_CHARACTER = /[\xc0-\xff][\x80-\xbf]{0,2}$/;
+/** About 3% of random bytes are invalid as UTF-16. */
+const MAX_INVALID_SHARE = 0.01;
+
+/** The head may end in the middle of a character. */
+function startsUtf8(head: Buffer): boolean {
+  const cutBytes = LAST_CHARACTER.exec(head.subarray(-3).toString('latin1'))?.[0].length ?? 0;
+  return isUtf8(head.subarray(0, head.length - cutBytes));
+}
+
+/** Text may have control characters, or be in an old encoding, but it seldom does both, and it has no NUL. */
+function isBinary(head: Buffer): boolean {
+  if (head.includes(0)) return true;
+  const isControl = (byte: number): boolean => byte < 0x09 || (byte > 0x0d && byte < 0x20 && byte !== ESCAPE);
+  return !startsUtf8(head) && head.some(isControl);
+}
+
+export function binaryMarkBytes(isUnsplit: boolean): number {
+  return isUnsplit ? 64 * KIB : KIB;
+}
+
+/**
+ * Whether an executable gets the file whole and byte for byte. A crash leaves NULs in a log, so it takes more
+ * than those to keep a job from cutting a file into lines and tasks.
+ */
+export function hasNoLines(start: Buffer, isUnsplit: boolean): boolean {
+  const head = start.subarray(0, binaryMarkBytes(isUnsplit));
+  return PDF.test(head.toString('latin1', 0, 8)) || (isBinary(head) && (isUnsplit || !startsUtf8(head)));
+}
+
+/** Raw sound and arrays of numbers may start with the two bytes of UTF-16's mark. What follows then is no text. */
+export function isFalseUtf16(start: Buffer, encoding: string | undefined): boolean {
+  if (!encoding?.startsWith('utf-16')) return false;
+  const text = new TextDecoder(encoding).decode(start, { stream: true });
+  const invalidCount = text.split('\ufffd').length - 1;
+  return text.includes('\0') || invalidCount > MAX_INVALID_SHARE * text.length + 1;
+}

@@ -1,0 +1,62 @@
+// Notes a task's first header, and warns of input that can be read in more than one way.
+
+import { quote } from '../../base/index.ts';
+import type { PieceReader } from '../io/piece-reader.ts';
+import type { TaskResult, TaskWarning } from '../task.ts';
+import { hasColumns, isCsvName } from './csv.ts';
+import { CR, LF } from './lines.ts';
+
+export type InputNotes = Pick<TaskResult, 'header' | 'headerFile' | 'warnings'>;
+
+/** An empty row, or the line with which Excel is told the delimiter. */
+const NO_COLUMNS = /^([\s,;|]*|"?sep=."?)$/i;
+
+/** A title, and a few rows about the export, may stand above the real header. */
+const MAX_TITLE_ROWS = 10;
+
+/** A short log line may well hold a few CRs. */
+const MIN_SUSPECT_CRS = 10;
+
+export function compareHeaders(first: InputNotes, later: InputNotes): TaskWarning | undefined {
+  if (first.header === undefined || later.header === undefined || first.header === later.header)
+    return undefined;
+  const message =
+    `The headers of ${first.headerFile} and ${later.headerFile} differ: ${quote(first.header)} and ` +
+    `${quote(later.header)}. A program that counts columns may mix them up, so find them by name in ` +
+    'MAPLEJUICE_HEADER. (Reading rows by name with --rows is not supported yet.)';
+  return { topic: 'headers', message };
+}
+
+function checkHeader({ header, file, firstLines }: PieceReader): TaskWarning | undefined {
+  if (header === undefined) return undefined;
+  const isTitle =
+    firstLines !== undefined &&
+    isCsvName(file.name) &&
+    !hasColumns(Buffer.from(header), 1) &&
+    hasColumns(firstLines, MAX_TITLE_ROWS);
+  if (!isTitle && !NO_COLUMNS.test(header)) return undefined;
+  const message =
+    `The first line of ${file.name} was taken for its header, but ${quote(header)} does not name its columns. ` +
+    'If the header comes later, it was read as a record: remove the lines above it.';
+  return { topic: 'no columns', message };
+}
+
+function checkLineEnds({ firstLines, hasGuessedLf, file }: PieceReader): TaskWarning | undefined {
+  const line = firstLines?.subarray(0, firstLines.indexOf(LF));
+  if (!hasGuessedLf || line === undefined || 2 * line.length < file.sizeBytes) return undefined;
+  let count = 0;
+  for (let at = line.indexOf(CR); at >= 0; at = line.indexOf(CR, at + 1)) count++;
+  if (count < MIN_SUSPECT_CRS) return undefined;
+  const message = `Most of ${file.name} is one line, with ${count} CRs in it. If they end lines, add --newline any.`;
+  return { topic: 'line ends', message };
+}
+
+/** Call it for each piece, once its reader is open. */
+export function noteInput(notes: InputNotes, reader: PieceReader): void {
+  const own = { header: reader.header, headerFile: reader.file.name };
+  if (notes.header === undefined && own.header !== undefined) Object.assign(notes, own);
+  for (const warning of [compareHeaders(notes, own), checkHeader(reader), checkLineEnds(reader)]) {
+    if (warning && !notes.warnings?.some(({ topic }) => topic === warning.topic))
+      (notes.warnings ??= []).push(warning);
+  }
+}

@@ -1,0 +1,128 @@
+// On a cluster a task's paths are locators, and its node supplies their bytes. The task asks where a position
+// is, waits, and is told of extents: stretches of files on this disk, which are the node's own replicas or
+// copies that it has fetched. So only these questions cross between threads and processes, and no records.
+
+import { closeSync, openSync } from 'node:fs';
+import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
+import { crc32 } from 'node:zlib';
+import { causeOf } from '../../base/index.ts';
+import { readAt } from '../files.ts';
+import { HEARTBEAT_INTERVAL_MS } from '../limits.ts';
+import { TaskError, type TaskFailure } from '../task.ts';
+
+export interface Extent {
+  locator: string;
+  start: number;
+  end: number;
+  /** The byte at `start` is at `offset` in this file. */
+  path: string;
+  offset: number;
+  /** If the bytes are not verified yet: the CRC-32 of each chunk, counted from `start`. */
+  checks?: { chunkBytes: number; checksums: number[] };
+}
+
+export interface InputRequest {
+  locator: string;
+  position: number;
+  /** The index of the piece that is being read. */
+  piece?: number;
+  /** The file of an earlier extent, which turned out to be missing or damaged. */
+  faultyPath?: string;
+}
+
+/** The extents replace all earlier ones. */
+export type InputReply = { extents: Extent[] } | { failure: TaskFailure };
+
+export type Supply = (request: InputRequest) => InputReply;
+
+/** A supplier posts its reply, and then rings the bell: it stores 1 there, and notifies. */
+export interface InputChannel {
+  port: MessagePort;
+  bell: Int32Array;
+}
+
+/** Blocks this thread. `onWait` is called meanwhile, and may throw to give up. */
+export function askSupplier(line: InputChannel, request: InputRequest, onWait: () => void): InputReply {
+  line.port.postMessage(request);
+  for (;;) {
+    Atomics.store(line.bell, 0, 0);
+    const reply = receiveMessageOnPort(line.port);
+    if (reply !== undefined) return reply.message as InputReply;
+    Atomics.wait(line.bell, 0, 0, HEARTBEAT_INTERVAL_MS);
+    onWait();
+  }
+}
+
+export class SuppliedInput {
+  readonly #supply: Supply;
+  #extents = new Map<string, Extent[]>();
+  #openFile: { path: string; descriptor: number } | undefined;
+  #chunk: Buffer = Buffer.alloc(0);
+
+  constructor(supply: Supply) {
+    this.#supply = supply;
+  }
+
+  /** Fills all of `target`, with verified bytes. */
+  read(locator: string, target: Uint8Array, position: number, piece: number | undefined): void {
+    let faultyPath: string | undefined;
+    for (let filled = 0; filled < target.length;) {
+      const at = position + filled;
+      const known = faultyPath === undefined ? this.#find(locator, at) : undefined;
+      const extent = known ?? this.#ask({ locator, position: at, piece, faultyPath });
+      try {
+        filled += this.#readFrom(extent, target.subarray(filled, extent.end - position), at - extent.start);
+        faultyPath = undefined;
+      } catch (error) {
+        if (extent.path === faultyPath)
+          throw new TaskError('retry', `Cannot read ${extent.path}: ${causeOf(error)}.`, {
+            badInput: locator,
+          });
+        faultyPath = extent.path;
+      }
+    }
+  }
+
+  close(): void {
+    if (this.#openFile !== undefined) closeSync(this.#openFile.descriptor);
+    this.#openFile = undefined;
+  }
+
+  #find(locator: string, position: number): Extent | undefined {
+    return this.#extents.get(locator)?.find(({ start, end }) => start <= position && position < end);
+  }
+
+  #ask(request: InputRequest): Extent {
+    const reply = this.#supply(request);
+    if ('failure' in reply) throw new TaskError(reply.failure.remedy, reply.failure.message, reply.failure);
+    this.#extents = Map.groupBy(reply.extents, ({ locator }) => locator);
+    const extent = this.#find(request.locator, request.position);
+    if (extent === undefined) throw new Error(`${request.locator} has no byte ${request.position}`);
+    return extent;
+  }
+
+  /** Returns how much of `target` it filled, from `from` bytes into the extent. */
+  #readFrom(extent: Extent, target: Uint8Array, from: number): number {
+    if (extent.checks === undefined) return this.#fill(extent, target, from);
+    const { chunkBytes, checksums } = extent.checks;
+    const index = Math.floor(from / chunkBytes);
+    const skippedBytes = from - index * chunkBytes;
+    const length = Math.min(chunkBytes, extent.end - extent.start - index * chunkBytes);
+    const isWhole = skippedBytes === 0 && target.length >= length;
+    if (!isWhole && this.#chunk.length < length) this.#chunk = Buffer.allocUnsafe(chunkBytes);
+    const chunk = (isWhole ? target : this.#chunk).subarray(0, length);
+    this.#fill(extent, chunk, index * chunkBytes);
+    if (crc32(chunk) !== checksums[index]) throw new Error('it fails its checksum');
+    return isWhole ? length : this.#chunk.copy(target, 0, skippedBytes, length);
+  }
+
+  #fill({ path, offset }: Extent, target: Uint8Array, from: number): number {
+    if (this.#openFile?.path !== path) {
+      this.close();
+      this.#openFile = { path, descriptor: openSync(path, 'r') };
+    }
+    if (readAt(this.#openFile.descriptor, target, offset + from) < target.length)
+      throw new Error('it is cut short');
+    return target.length;
+  }
+}

@@ -1,0 +1,281 @@
+// Reads the lines that start in one piece of a file, so that pieces cut at any byte give each line once.
+// If the piece knows the state of a CSV file's quotes, it reads the rows that start in it.
+
+import { MIB, formatSize } from '../../base/index.ts';
+import { DELIMITER_SEARCH_BYTES, QuoteScanner, delimiterOf, firstRowEnd, isCsvName } from '../formats/csv.ts';
+import { decode } from '../formats/decode.ts';
+import { binaryMarkBytes, hasNoLines, isFalseUtf16 } from '../formats/detect.ts';
+import { ByteWriter, CR, LF, LineCutter, indexOfCrOrLf, type Chunks } from '../formats/lines.ts';
+import { MAX_HEADER_BYTES, MAX_LINE_BYTES } from '../limits.ts';
+import { TaskError, type InputFile, type Newline, type Piece, type Quoting } from '../task.ts';
+import { FileReader, type Supplied } from './file-reader.ts';
+
+/** A log may start with a long progress bar, so much text must pass with no LF. */
+const SEARCH_BYTES = 16 * MIB;
+
+export class PieceReader {
+  readonly file: InputFile;
+  /** Set by `open`, if files have headers. */
+  header: string | undefined;
+  /** If it is set before `open`, each line comes after its byte offset and this. */
+  offsetJoint: string | undefined;
+  /** If it is set before `open`, a file that is not text comes whole and as it is, with its first piece. */
+  takesBinary: { isUnsplit: boolean; takesAnyKind: boolean } | undefined;
+  readonly #piece: Piece;
+  readonly #stored: FileReader;
+  readonly #onRead: (bytes: number) => void;
+  readonly #beat = (): void => this.#onRead(0);
+  #newline: Newline;
+  /** Whether `#newline` may still turn to `any`. The file is asked only once a CR has been met. */
+  #mayHaveCrLineEnds: boolean;
+  #isBinary = false;
+  #start = 0;
+  #skippedLines = 0;
+  #chunks: AsyncGenerator<Buffer> | undefined;
+  #firstChunk: Buffer | undefined;
+
+  /** Without `supplied`, the piece's path is a local file's. */
+  constructor(piece: Piece, newline: Newline, onRead: (bytes: number) => void, supplied?: Supplied) {
+    this.file = piece.file;
+    this.#piece = piece;
+    this.#stored = new FileReader(piece.file, supplied);
+    this.#onRead = onRead;
+    this.#newline = piece.file.isStageOutput ? 'lf' : newline;
+    this.#mayHaveCrLineEnds = this.#newline === 'auto';
+  }
+
+  /** Returns false if the piece has no records. */
+  async open(hasHeader: boolean): Promise<boolean> {
+    const { file, start, end, quoting } = this.#piece;
+    // The first line belongs to the first piece, even to one that ends inside the byte order mark.
+    const isFirst = start === 0;
+    if (this.#isStoredBinary()) {
+      if (isFirst) this.#chunks = toAsync(this.#stored.chunks(0, file.sizeBytes, this.#onRead));
+      return isFirst;
+    }
+    this.#start = await this.#recordStartFrom(start, quoting?.start, end, end);
+    if (!isFirst && this.#start >= end) return false;
+    // Past this limit the line is too long anyway, and the cutter says so.
+    const lastEnd = await this.#recordStartFrom(end, quoting?.end, end + MAX_LINE_BYTES + 2, Infinity);
+    if (hasHeader && !isFirst)
+      this.#takeHeader(await nextOf(this.#cut(this.#text(file.textStart, this.#start, this.#beat), 0)));
+    const text = this.#text(this.#start, lastEnd, this.#onRead);
+    const mayBeBinary = file.compression !== undefined && file.encoding === undefined && this.takesBinary;
+    this.#chunks = mayBeBinary ? this.#cutIfText(text, mayBeBinary.isUnsplit) : this.#cut(text, this.#start);
+    this.#firstChunk = await nextOf(this.#chunks);
+    if (hasHeader && isFirst) {
+      this.#firstChunk = this.#takeHeader(this.#firstChunk) ?? (await nextOf(this.#chunks));
+      this.#skippedLines = this.header?.split('\n').length ?? 0;
+    }
+    return this.#firstChunk !== undefined;
+  }
+
+  /** Between `open` and `lines`: the first records of a text file, if this piece starts it. */
+  get firstLines(): Buffer | undefined {
+    return this.#piece.start === 0 && !this.#isBinary ? this.#firstChunk : undefined;
+  }
+
+  /** Whether lone CRs were taken for data, and nobody had said that they are. */
+  get hasGuessedLf(): boolean {
+    return this.#newline === 'auto';
+  }
+
+  /** Whole lines that end in LF. Each chunk is valid until the next is asked for. */
+  async *lines(): AsyncGenerator<Buffer> {
+    const chunks = this.#chunks as AsyncGenerator<Buffer>;
+    let chunk = this.#firstChunk;
+    this.#firstChunk = undefined;
+    for (chunk ??= await nextOf(chunks); chunk !== undefined; chunk = await nextOf(chunks)) yield chunk;
+  }
+
+  /**
+   * Throws unless what was read is sound. It reads what a program left unread of a compressed file, because only
+   * its end shows that it is whole.
+   */
+  async verify(): Promise<void> {
+    if (this.file.compression !== undefined && this.#chunks !== undefined)
+      while ((await nextOf(this.#chunks)) !== undefined);
+    this.#stored.checkUnchanged();
+  }
+
+  /** How many lines of the file come before the piece's first record. It reads them, so only errors ask. */
+  countEarlierLines(): number {
+    const cutter = new LineCutter(this.#newline, this.file.name);
+    let count = this.#skippedLines;
+    for (const bytes of this.#stored.chunks(this.file.textStart, this.#start, this.#beat)) {
+      for (const lines of cutter.cut(bytes)) {
+        for (let at = 0; at < lines.length; at = lines.indexOf(LF, at) + 1) count++;
+      }
+    }
+    return count;
+  }
+
+  close(): void {
+    this.#stored.close();
+  }
+
+  #isStoredBinary(): boolean {
+    const { compression, encoding, textStart } = this.file;
+    if (this.takesBinary === undefined || compression !== undefined || textStart > 0) return false;
+    const { isUnsplit } = this.takesBinary;
+    const head = this.#stored.read(0, binaryMarkBytes(isUnsplit));
+    return encoding === undefined ? hasNoLines(head, isUnsplit) : isUnsplit && isFalseUtf16(head, encoding);
+  }
+
+  /** Returns the lines after the header, if there are any in this chunk. */
+  #takeHeader(chunk: Buffer | undefined): Buffer | undefined {
+    if (chunk === undefined) return undefined;
+    const header = chunk.subarray(0, isCsvName(this.file.name) ? firstRowEnd(chunk) : chunk.indexOf(LF));
+    if (header.length > MAX_HEADER_BYTES || header.includes(0)) {
+      throw new TaskError(
+        'stop',
+        `The first line of ${this.file.name} cannot be a header: it is longer than ` +
+          `${formatSize(MAX_HEADER_BYTES)} or holds a NUL byte. Leave out --header.`,
+      );
+    }
+    this.header = header.toString();
+    return header.length + 1 < chunk.length ? chunk.subarray(header.length + 1) : undefined;
+  }
+
+  /**
+   * The first start of a record at or after `position`. It gives up at `lineLimit` on finding a line end, at
+   * `rowLimit` on finding one outside quotes, and at the file's end.
+   */
+  async #recordStartFrom(
+    position: number,
+    quoting: Quoting | undefined,
+    lineLimit: number,
+    rowLimit: number,
+  ): Promise<number> {
+    const { sizeBytes, textStart } = this.file;
+    if (position === 0) return textStart;
+    if (position >= sizeBytes) return sizeBytes;
+    const stored = this.#stored;
+    let limit = Math.min(lineLimit, sizeBytes);
+    let at = stored.search(position - 1, limit, indexOfCrOrLf, this.#beat);
+    if (at === limit) return limit;
+    if (quoting !== undefined || stored.read(at, 1)[0] === CR) {
+      await this.#settleNewline();
+      const crEndsLines = this.#newline === 'any';
+      let find = crEndsLines ? indexOfCrOrLf : (bytes: Buffer): number => bytes.indexOf(LF);
+      if (quoting !== undefined) {
+        const scanner = new QuoteScanner(delimiterOf(stored.read(0, DELIMITER_SEARCH_BYTES)), quoting);
+        find = (bytes): number => scanner.findLineEnd(bytes, crEndsLines);
+        limit = Math.min(rowLimit, sizeBytes);
+      }
+      at = stored.search(at, limit, find, this.#beat);
+      if (at === limit) return limit;
+    }
+    const [ending, next] = stored.read(at, 2);
+    return at + (ending === CR && next === LF ? 2 : 1);
+  }
+
+  /** `firstChunk`, if the caller has the start of the text at hand, nearly always spares reading it again. */
+  async #settleNewline(firstChunk?: Buffer): Promise<void> {
+    if (!this.#mayHaveCrLineEnds) return;
+    this.#mayHaveCrLineEnds = false;
+    const { name, textStart, sizeBytes } = this.file;
+    const isCsv = isCsvName(name);
+    if (firstChunk !== undefined && (await lineEndOf([firstChunk], isCsv)) === 'lf') return;
+    const ending = await lineEndOf(this.#text(textStart, sizeBytes, this.#beat), isCsv);
+    if (ending === 'cr') this.#newline = 'any';
+  }
+
+  #text(start: number, end: number, onRead: (bytes: number) => void): Chunks {
+    return decode(this.file, this.#stored.chunks(start, end, onRead), this.takesBinary?.takesAnyKind);
+  }
+
+  async *#cutIfText(decoded: Chunks, isUnsplit: boolean): AsyncGenerator<Buffer> {
+    const rest = toAsync(decoded);
+    let head = Buffer.alloc(0);
+    while (head.length < binaryMarkBytes(isUnsplit)) {
+      const chunk = await nextOf(rest);
+      if (chunk === undefined) break;
+      head = Buffer.concat([head, chunk]);
+    }
+    const all = toAsync([head], rest);
+    this.#isBinary = hasNoLines(head, isUnsplit);
+    yield* this.#isBinary ? all : this.#cut(all, 0);
+  }
+
+  /** `start` is where `text` lies in the file. */
+  async *#cut(text: Chunks, start: number): AsyncGenerator<Buffer> {
+    const { file, offsetJoint } = this;
+    const cutter = new LineCutter(this.#newline, file.name, start);
+    const chunks = offsetJoint === undefined ? text : withOffsets(text, start, file.textStart, offsetJoint);
+    let startsFile = start <= file.textStart;
+    for await (const bytes of chunks) {
+      if (this.#mayHaveCrLineEnds && bytes.includes(CR))
+        await this.#settleNewline(startsFile ? bytes : undefined);
+      startsFile = false;
+      cutter.newline = this.#newline;
+      for (const lines of cutter.cut(bytes)) yield lines;
+      // A small compressed file can take long to give all that it holds.
+      this.#beat();
+    }
+    yield* cutter.finish();
+  }
+}
+
+async function* toAsync(...streams: Chunks[]): AsyncGenerator<Buffer> {
+  for (const chunks of streams) yield* chunks;
+}
+
+async function nextOf(chunks: AsyncGenerator<Buffer>): Promise<Buffer | undefined> {
+  const next = await chunks.next();
+  return next.done ? undefined : next.value;
+}
+
+/**
+ * Tells from the start of a file how its lines end: in LF if it has any, or else in CR. In a file with an LF a lone
+ * CR is data, such as a progress bar's. In CSV only line ends outside quotes count, because a spreadsheet that ends
+ * its rows with CR still writes LF within a cell.
+ */
+async function lineEndOf(text: Chunks, isCsv: boolean): Promise<'lf' | 'cr' | undefined> {
+  let scanner: QuoteScanner | undefined;
+  let hasCr = false;
+  let leftBytes = SEARCH_BYTES;
+  for await (const chunk of text) {
+    let bytes = chunk.subarray(0, leftBytes);
+    leftBytes -= bytes.length;
+    if (isCsv) {
+      scanner ??= new QuoteScanner(delimiterOf(bytes), 'outside');
+      for (let at = scanner.findLineEnd(bytes, true); at >= 0; at = scanner.findLineEnd(bytes, true)) {
+        if (bytes[at] === LF) return 'lf';
+        hasCr = true;
+        bytes = bytes.subarray(at + 1);
+      }
+    } else {
+      if (bytes.includes(LF)) return 'lf';
+      hasCr ||= bytes.includes(CR);
+    }
+    if (leftBytes === 0) break;
+  }
+  return hasCr ? 'cr' : undefined;
+}
+
+/**
+ * Puts each line's byte offset before it. This must run before line ends become LF, which changes lengths.
+ * `chunks` start a line at `offset`. A line that follows a byte order mark is given the offset 0.
+ */
+async function* withOffsets(
+  chunks: Chunks,
+  offset: number,
+  textStart: number,
+  joint: string,
+): AsyncGenerator<Buffer> {
+  const out = new ByteWriter();
+  let previous = LF;
+  for await (const bytes of chunks) {
+    let copied = 0;
+    for (let at = 0; at < bytes.length; previous = bytes[at++] as number) {
+      if (previous !== LF && (previous !== CR || bytes[at] === LF)) continue;
+      out.add(bytes, copied, at);
+      out.add(Buffer.from(`${offset + at === textStart ? 0 : offset + at}${joint}`));
+      copied = at;
+    }
+    out.add(bytes, copied);
+    offset += bytes.length;
+    yield out.take();
+  }
+}

@@ -1,0 +1,104 @@
+// The process in which a user's module runs one attempt. It reads the task on stdin, runs the same task
+// code as a pool thread does, and reports in lines of JSON. Whatever the module does ends only this process.
+
+import { readFileSync, readSync, writeSync } from 'node:fs';
+import { KIB, errorCode } from '../../base/index.ts';
+import { Attempt } from '../attempt.ts';
+import { LF } from '../formats/lines.ts';
+import type { InputReply, InputRequest } from '../io/input-channel.ts';
+import type { Heartbeat, Outcome, Task, TaskFailure } from '../task.ts';
+import { executeTask } from '../tasks/execute.ts';
+import { describeThrown } from './load.ts';
+
+export interface HostRequest {
+  task: Task;
+  folder: string;
+  /** The process may have been started before its task was known. */
+  workingFolder: string;
+  isSupplied: boolean;
+  reserveBytes?: number;
+}
+
+export type HostMessage = { heartbeat: Heartbeat } | { need: InputRequest } | { outcome: Outcome };
+
+const CHANNEL = 3;
+
+function send(message: HostMessage): void {
+  const bytes = Buffer.from(`${JSON.stringify(message)}\n`);
+  for (let written = 0; written < bytes.length;) written += writeSync(CHANNEL, bytes, written);
+}
+
+/** The reply is one line, and nothing else ever comes in on the channel. */
+function askParent(need: InputRequest): InputReply {
+  send({ need });
+  const parts: Buffer[] = [];
+  while (parts.at(-1)?.at(-1) !== LF) {
+    const buffer = Buffer.allocUnsafe(64 * KIB);
+    const length = readSync(CHANNEL, buffer);
+    if (length === 0) throw new Error('its node has gone');
+    parts.push(buffer.subarray(0, length));
+  }
+  return JSON.parse(Buffer.concat(parts).toString()) as InputReply;
+}
+
+function takeRequest(): HostRequest {
+  const json = readFileSync(0, 'utf8');
+  // A spare host that was never needed.
+  if (json === '') process.exit(0);
+  const request = JSON.parse(json) as HostRequest;
+  process.chdir((process.env.PWD = request.workingFolder));
+  return request;
+}
+
+/**
+ * A module can compute for long without a turn of the event loop. What it logs meanwhile would pile up
+ * in memory, be no sign of life, and be lost at exit. Node has no public way to make a pipe block.
+ */
+function makeLoggingSynchronous(): void {
+  for (const stream of [process.stdout, process.stderr])
+    (stream as unknown as { _handle: { setBlocking(isOn: boolean): void } })._handle.setBlocking(true);
+}
+
+export async function serveModuleHost(): Promise<void> {
+  makeLoggingSynchronous();
+  const { task, folder, isSupplied, reserveBytes } = takeRequest();
+  const attempt = new Attempt(folder, {
+    heartbeat: (heartbeat) => send({ heartbeat }),
+    log: (bytes) => process.stderr.write(bytes),
+    signal: new AbortController().signal,
+    supply: isSupplied ? askParent : undefined,
+    reserveBytes,
+  });
+  attempt.adoptWorkingFolder();
+  const workingFolder = process.cwd();
+
+  let hasReported = false;
+  const report = (outcome: Outcome): void => {
+    if (!hasReported) send({ outcome });
+    hasReported = true;
+  };
+  const fail = (message: string, details?: Partial<TaskFailure>): void => {
+    if (hasReported) return;
+    const place = { piece: attempt.progress.piece, line: attempt.currentLine?.() };
+    report({ state: 'failed', failure: { remedy: 'retry', message, ...place, ...details } });
+  };
+  // Node would ask the user to add a "type" to the package.json of the scratch folder.
+  process.removeAllListeners('warning').on('warning', (warning) => {
+    if (errorCode(warning) !== 'MODULE_TYPELESS_PACKAGE_JSON') console.error(String(warning));
+  });
+  process.on('uncaughtException', (thrown) => {
+    fail(`The module failed outside its own call: ${describeThrown(thrown, workingFolder)}.`);
+    process.exit(1);
+  });
+  process.on('beforeExit', () => fail('The module waits for a promise that nothing will ever settle.'));
+  process.on('exit', (exitStatus) =>
+    fail(`The module called process.exit(${exitStatus}). Return, or throw an error.`, { exitStatus }),
+  );
+
+  const outcome = await executeTask(task, attempt);
+  // A rejection that the module left unhandled is raised only once the event loop turns.
+  await new Promise((resolve) => setImmediate(resolve));
+  report(outcome);
+  // The module may have left timers or sockets open.
+  process.exit(0);
+}

@@ -1,0 +1,144 @@
+// Runs a task that involves a user's module in a process of its own. A thread would not do: a module that
+// outgrows its heap aborts the whole process, and each attempt needs fresh state and its own working folder.
+
+import type { Writable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { KIB, MODULE_HOST_COMMAND, selfCommand } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
+import { LineCutter } from '../formats/lines.ts';
+import {
+  MemoryKills,
+  killGroup,
+  startChild,
+  superviseChild,
+  type Conversation,
+  type Ending,
+  type Started,
+} from '../programs/child-process.ts';
+import { programEnvironment } from '../programs/environment.ts';
+import type { Outcome, RangesTask, Task, TaskFailure, TaskSettings } from '../task.ts';
+import type { HostMessage, HostRequest } from './module-process-main.ts';
+
+type HostedTask = Exclude<Task, RangesTask>;
+
+/** V8 says why it aborts, and then prints a stack of about this size at most. */
+const ABORT_REPORT_BYTES = 16 * KIB;
+
+/** On a node these are hosted too: a pattern may never finish, and one key's values may outgrow the heap. */
+const UNBOUNDED_BUILTINS = ['grep', 'reverse-links'];
+
+export function needsHost(task: Task, isOnNode: boolean): task is HostedTask {
+  if (task.kind === 'ranges' || task.kind === 'describe') return task.kind === 'describe';
+  const programs = task.kind === 'maple' ? [task.maple, task.combine] : [task.juice];
+  return programs.some((program) =>
+    program?.kind === 'module'
+      ? program.source.kind === 'file' || (isOnNode && UNBOUNDED_BUILTINS.includes(program.source.name))
+      : isOnNode && program?.kind === 'aggregate',
+  );
+}
+
+function explainCrash(ending: Ending, stderrTail: Buffer, memoryKills: MemoryKills): TaskFailure {
+  if (stderrTail.includes('out of memory') || stderrTail.includes('invalid size error')) {
+    const message =
+      'The module ran out of memory. Keep less in its variables: emit records instead, and the engine spills them to disk.';
+    return { remedy: 'stop', message, ...ending };
+  }
+  const how = ending.signal ? `was killed by ${ending.signal}` : `exited with status ${ending.exitStatus}`;
+  return {
+    remedy: 'retry',
+    message: `The module's process ${how}.${memoryKills.explain(ending)}`,
+    ...ending,
+  };
+}
+
+export async function executeInHost(task: HostedTask, attempt: Attempt): Promise<Outcome> {
+  const { supply, reserveBytes } = attempt.supervisor;
+  const workingFolder = attempt.workingFolder(task.settings.shippedFolder);
+  const isSupplied = supply !== undefined;
+  const request: HostRequest = { task, folder: attempt.folder, workingFolder, isSupplied, reserveBytes };
+  const messages = new LineCutter('lf', "The module's report");
+  let outcome: Outcome | undefined;
+  let stderrTail: Buffer = Buffer.alloc(0);
+  const receive = (message: HostMessage, channel: Writable): void => {
+    if ('outcome' in message) outcome = message.outcome;
+    else if ('need' in message) channel.write(`${JSON.stringify(supply?.(message.need))}\n`);
+    else
+      attempt.supervisor.heartbeat(Object.assign(attempt.progress, { piece: undefined }, message.heartbeat));
+  };
+  const conversation: Conversation = {
+    stdin: [Buffer.from(JSON.stringify(request))],
+    signal: attempt.supervisor.signal,
+    onStdout: (bytes) => attempt.supervisor.log(bytes),
+    onStderr: (bytes) => {
+      stderrTail = Buffer.concat([stderrTail, bytes]).subarray(-ABORT_REPORT_BYTES);
+      attempt.supervisor.log(bytes);
+    },
+    onChannel: (bytes, channel) => {
+      for (const lines of messages.cut(bytes)) {
+        for (const line of lines.toString().trimEnd().split('\n'))
+          receive(JSON.parse(line) as HostMessage, channel);
+      }
+    },
+  };
+  const memoryKills = new MemoryKills();
+  const ending = await withHost(task.settings, workingFolder, isSupplied, (host) =>
+    superviseChild(host, conversation),
+  );
+  if (outcome?.state === 'succeeded') attempt.counters.addAll(outcome.counters);
+  return (
+    outcome ?? {
+      state: 'failed',
+      failure: { piece: attempt.progress.piece, ...explainCrash(ending, stderrTail, memoryKills) },
+    }
+  );
+}
+
+// On a node, each pool thread starts its next module process ahead of time, so that an attempt does not wait for it.
+// That spare process blocks on its stdin, and so ends with the thread or the node.
+
+type HostSettings = Pick<TaskSettings, 'env'>;
+
+/** A process that starts competes for the processor, so the running attempt first gets under way. */
+const SPARE_DELAY_MS = 250;
+
+let spare: { host: Started; variables: string } | undefined;
+
+function startHost(settings: HostSettings, cwd: string): Promise<Started> {
+  const { file, args } = selfCommand();
+  const env = programEnvironment(settings, cwd, {});
+  return startChild({ file, args: [...args, MODULE_HOST_COMMAND], cwd, env, hasChannel: true });
+}
+
+/** A process reads some variables, such as LANG, only as it starts. So a spare serves only the same ones. */
+function takeSpare(variables: string | undefined): Started | undefined {
+  const taken = spare;
+  spare = undefined;
+  if (taken === undefined) return undefined;
+  const { child, stdin, stdout, stderr } = taken.host;
+  const isAlive = child.pid !== undefined && child.exitCode === null && child.signalCode === null;
+  if (isAlive && taken.variables === variables) return taken.host;
+  if (isAlive) killGroup(child);
+  for (const stream of [stdin, stdout, stderr, child.stdio?.[3]]) stream?.destroy();
+  return undefined;
+}
+
+export function dismissSpare(): void {
+  takeSpare(undefined);
+}
+
+async function withHost<Result>(
+  settings: HostSettings,
+  workingFolder: string,
+  keepsSpare: boolean,
+  use: (host: Started) => Promise<Result>,
+): Promise<Result> {
+  const variables = JSON.stringify(settings.env);
+  const result = use(takeSpare(variables) ?? (await startHost(settings, workingFolder)));
+  // NODE_OPTIONS may name files in the working folder, which a spare does not have yet.
+  if (!keepsSpare || 'NODE_OPTIONS' in settings.env) return result;
+  const starting = Promise.race([Promise.allSettled([result]), sleep(SPARE_DELAY_MS)])
+    .then(() => startHost(settings, '/'))
+    .then((host) => (spare = { host, variables }));
+  await Promise.allSettled([result, starting]);
+  return result;
+}

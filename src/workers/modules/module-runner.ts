@@ -1,0 +1,236 @@
+// One stage of a module at work in one task: `setup`, then its maple or juice for each record, then `finish`.
+
+import { isUtf8 } from 'node:buffer';
+import { quote, type Context, type Juice, type Maple, type Stage } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
+import { decodeUtf8, findInvalidLine } from '../formats/lines.ts';
+import type { PieceReader } from '../io/piece-reader.ts';
+import type { Sink } from '../io/sinks.ts';
+import { programEnvironment, type InputNames } from '../programs/environment.ts';
+import type { Groups } from '../shuffle/merge.ts';
+import { TaskError, type Program, type TaskSettings } from '../task.ts';
+import { Emitter } from './emitter.ts';
+import { describeThrown, loadModule, stageOf } from './load.ts';
+
+export type ModuleProgram = Extract<Program, { kind: 'module' }>;
+
+type WritableContext = { -readonly [Name in keyof Context]: Context[Name] };
+
+const MAX_EXCERPT_CHARACTERS = 200;
+
+function isPromise(value: unknown): value is PromiseLike<unknown> {
+  return value !== undefined && typeof (value as PromiseLike<unknown> | null)?.then === 'function';
+}
+
+function createContext(
+  phase: Context['phase'],
+  settings: TaskSettings,
+  attempt: Attempt,
+  names: InputNames,
+): WritableContext {
+  let env: NodeJS.ProcessEnv | undefined;
+  return {
+    file: names.file,
+    header: names.header,
+    phase,
+    separator: settings.separator,
+    // Most modules need no working folder, so it is made when one asks.
+    get dir(): string {
+      return attempt.workingFolder(settings.shippedFolder);
+    },
+    get env(): NodeJS.ProcessEnv {
+      // One task may read many files.
+      if (env === undefined || env.MAPLEJUICE_INPUT !== this.file)
+        env = programEnvironment(settings, this.dir, this);
+      return env;
+    },
+    count(name: string, amount: number = 1): void {
+      if (!Number.isFinite(amount))
+        throw new TypeError(`the amount for the counter ${quote(String(name))} is not a number`);
+      attempt.count(String(name), amount);
+      attempt.pulse();
+    },
+  };
+}
+
+export class ModuleSession {
+  readonly #program: ModuleProgram;
+  readonly #stage: Stage;
+  readonly #attempt: Attempt;
+  readonly #context: WritableContext;
+  readonly #emitter: Emitter;
+  /** The text being mapped, where its next line starts, and how many lines of the piece have been taken. */
+  #text = '';
+  #at = 0;
+  #linesTaken = 0;
+  #line = '';
+
+  private constructor(
+    program: ModuleProgram,
+    stage: Stage,
+    attempt: Attempt,
+    context: WritableContext,
+    emitter: Emitter,
+  ) {
+    this.#program = program;
+    this.#stage = stage;
+    this.#attempt = attempt;
+    this.#context = context;
+    this.#emitter = emitter;
+  }
+
+  static async start(
+    program: ModuleProgram,
+    phase: Context['phase'],
+    settings: TaskSettings,
+    attempt: Attempt,
+    sink: Sink,
+    names: InputNames,
+  ): Promise<ModuleSession> {
+    const context = createContext(phase, settings, attempt, names);
+    const stage = stageOf(await loadModule(program.source, () => context.dir), program.stage);
+    const session = new ModuleSession(program, stage, attempt, context, new Emitter(settings, sink, attempt));
+    if (session.#hasHooks) await session.#call(() => stage.setup?.(context));
+    return session;
+  }
+
+  /** A combiner runs inside a maple task, whose `setup` and `finish` have run. */
+  get #hasHooks(): boolean {
+    return this.#context.phase !== 'combine';
+  }
+
+  async finish(): Promise<void> {
+    if (this.#hasHooks) await this.#call(() => this.#stage.finish?.(this.#emitter.emit, this.#context));
+    this.#emitter.close();
+  }
+
+  async maple(reader: PieceReader): Promise<void> {
+    const maple = this.#stage.maple?.bind(this.#stage);
+    this.#context.file = reader.file.name;
+    this.#context.header = reader.header;
+    this.#linesTaken = 0;
+    for await (const lines of reader.lines()) {
+      if (maple === undefined) {
+        await this.#call(() => this.#stage.mapleBytes?.(lines, this.#emitter.emit, this.#context));
+        continue;
+      }
+      this.#attempt.currentLine = () => ({
+        number: reader.countEarlierLines() + this.#linesTaken,
+        text: this.#line.slice(0, MAX_EXCERPT_CHARACTERS),
+      });
+      this.#loadText(lines, reader.file.name);
+      while (this.#at < this.#text.length) await this.#call(() => this.#mapleUntilPromise(maple));
+      this.#attempt.currentLine = undefined;
+    }
+  }
+
+  async mapleFile(name: string, chunks: AsyncIterable<Uint8Array>): Promise<void> {
+    this.#context.file = name;
+    await this.#call(() => this.#stage.mapleFile?.(chunks, this.#emitter.emit, this.#context));
+  }
+
+  async juice(groups: Groups): Promise<void> {
+    const juice = (this.#stage[this.#program.role] as Juice).bind(this.#stage);
+    let key = groups.nextKey();
+    const juiceEachKey = async (): Promise<void> => {
+      for (; key !== undefined; key = groups.nextKey()) {
+        this.#attempt.pulse();
+        const values = new Values(groups, this.#context.separator.length, this.#attempt);
+        const result = juice(key, values, this.#emitter.emit, this.#context);
+        if (isPromise(result)) await result;
+        Values.close(values);
+      }
+    };
+    await this.#call(juiceEachKey, () => ` on the key ${quote(key ?? '')}`);
+  }
+
+  #loadText(lines: Buffer, fileName: string): void {
+    if (!isUtf8(lines)) {
+      const { index, text } = findInvalidLine(lines);
+      this.#linesTaken += index + 1;
+      this.#line = text;
+      throw new TaskError(
+        'stop',
+        `${fileName} is not UTF-8, and a module's maple takes text. Name its encoding, as in --encoding latin1; ` +
+          '--encoding utf-8 replaces the invalid bytes.',
+      );
+    }
+    this.#text = decodeUtf8(lines);
+    this.#at = 0;
+  }
+
+  /** The hot loop. It is synchronous, so that a maple that is not async costs no promise per line. */
+  #mapleUntilPromise(maple: Maple): unknown {
+    const text = this.#text;
+    const { emit } = this.#emitter;
+    while (this.#at < text.length) {
+      const end = text.indexOf('\n', this.#at);
+      const line = (this.#line = text.slice(this.#at, end));
+      this.#at = end + 1;
+      this.#linesTaken++;
+      this.#attempt.pulse();
+      const result = maple(line, emit, this.#context);
+      if (isPromise(result)) return result;
+    }
+    return undefined;
+  }
+
+  async #call(action: () => unknown, where: () => string = () => ''): Promise<void> {
+    try {
+      await action();
+    } catch (thrown) {
+      this.#emitter.check();
+      if (thrown instanceof TaskError) throw thrown;
+      const reason = describeThrown(thrown, this.#context.dir);
+      const { kind, name } = this.#program.source;
+      // A built-in application depends on nothing but its input, so it would only fail again.
+      throw new TaskError(kind === 'builtin' ? 'stop' : 'retry', `${name} failed${where()}: ${reason}.`);
+    }
+    this.#emitter.check();
+  }
+}
+
+/** The `values` that a module's juice iterates over. */
+class Values implements IterableIterator<string> {
+  readonly #groups: Groups;
+  readonly #separatorLength: number;
+  readonly #attempt: Attempt;
+  #state: 'open' | 'read' | 'closed' = 'open';
+
+  constructor(groups: Groups, separatorLength: number, attempt: Attempt) {
+    this.#groups = groups;
+    this.#separatorLength = separatorLength;
+    this.#attempt = attempt;
+  }
+
+  /** Once juice has returned, reading on would take another key's values. */
+  static close(values: Values): void {
+    values.#state = 'closed';
+  }
+
+  next(): IteratorResult<string, undefined> {
+    if (this.#state === 'closed')
+      throw new Error('values was read after juice returned. Await that work, or copy them with [...values]');
+    this.#attempt.pulse();
+    const tail = this.#groups.nextTail();
+    if (tail !== undefined) return { done: false, value: tail.slice(this.#separatorLength) };
+    this.#state = 'read';
+    return { done: true, value: undefined };
+  }
+
+  // Taking the stream for an array would otherwise give a wrong result in silence.
+  [Symbol.iterator](): this {
+    if (this.#state === 'read')
+      throw new Error('values can be read only once. Copy them with [...values] to go over them again');
+    return this;
+  }
+
+  get length(): never {
+    throw new Error(
+      'values is a stream and has no length. Count them in a loop, or copy them with [...values]',
+    );
+  }
+}
+
+// Gives it the methods of built-in iterators: map, reduce, toArray and the rest.
+Object.setPrototypeOf(Values.prototype, Object.getPrototypeOf(Object.getPrototypeOf([].values())) as object);

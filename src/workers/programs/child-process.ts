@@ -1,0 +1,372 @@
+// Runs one process in a process group of its own, and leaves nothing of that group behind.
+
+import { spawn, type ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
+import {
+  closeSync,
+  constants as fileConstants,
+  fstatSync,
+  lstatSync,
+  readFileSync,
+  readdirSync,
+  readlinkSync,
+  writeFileSync,
+} from 'node:fs';
+import { Socket } from 'node:net';
+import { constants, getPriority, setPriority } from 'node:os';
+import type { Readable, Writable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { causeOf, formatSize, ownCgroups, quote, usableMemoryBytes, type Cgroups } from '../../base/index.ts';
+import type { Chunks } from '../formats/lines.ts';
+import { TaskError, toFailure } from '../task.ts';
+import { watchdog } from './watchdog.ts';
+
+interface Launch {
+  file: string;
+  args: string[];
+  cwd: string;
+  env: NodeJS.ProcessEnv;
+  /** Gives the process a descriptor 3, which leads both ways. */
+  hasChannel?: boolean;
+}
+
+export interface Conversation {
+  /** Each chunk is written before the next is asked for. The process may stop reading early. */
+  stdin: Chunks;
+  /** If one of these throws, the process is killed and the run fails with that error. */
+  onStdout(bytes: Buffer): void;
+  onStderr(bytes: Buffer): void;
+  onChannel?(bytes: Buffer, channel: Writable): void;
+  /** Asked when the process has exited. If so, its children may go on reading and writing until stdout closes. */
+  awaitsStdout?(ending: Ending): boolean;
+  signal: AbortSignal;
+}
+
+export interface Ending {
+  exitStatus?: number;
+  signal?: NodeJS.Signals;
+}
+
+export interface Started {
+  child: ChildProcess;
+  /** Resolves when the process has ended, with an error if it never began. */
+  exit: Promise<TaskError | undefined>;
+  stdin: Writable;
+  stdout: Readable;
+  stderr: Readable;
+  /** Of the pipes behind stdout and stderr, on Linux. */
+  inodes?: [stdout: number, stderr: number];
+}
+
+/** A daemon that left the group may hold the pipes for ever, and write to them, so they are read only this long. */
+const DRAIN_MS = 500;
+
+/** A filter on stderr, as in `exec 2> >(tee log >&2)`, may finish its work for this long, if it stays busy. */
+const MAX_FINISHING_MS = 2000;
+const FINISHING_POLL_MS = 10;
+/** Work that passes between processes can escape one look at them. */
+const IDLE_POLLS = 3;
+
+const MAX_NAMED_PROCESSES = 3;
+
+async function spawnWithPipes({ file, args, cwd, env, hasChannel }: Launch): Promise<Omit<Started, 'exit'>> {
+  const channel = hasChannel ? ['pipe' as const] : [];
+  // Elsewhere there is no /proc, and no need: /dev/stdin opens a socket too.
+  if (process.platform !== 'linux') {
+    const child = spawn(file, args, {
+      cwd,
+      env,
+      detached: true,
+      stdio: ['pipe', 'pipe', 'pipe', ...channel],
+    });
+    return {
+      child,
+      stdin: child.stdin as Writable,
+      stdout: child.stdout as Readable,
+      stderr: child.stderr as Readable,
+    };
+  }
+  const pipes = await watchdog().makePipes();
+  const [stdin, stdout, stderr] = pipes.map(
+    ({ ours }, index) => new Socket({ fd: ours, readable: index > 0, writable: index === 0 }),
+  ) as [Socket, Socket, Socket];
+  const theirs = pipes.map((pipe) => pipe.theirs);
+  try {
+    const child = spawn(file, args, { cwd, env, detached: true, stdio: [...theirs, ...channel] });
+    return {
+      child,
+      stdin,
+      stdout,
+      stderr,
+      inodes: [fstatSync(pipes[1].ours).ino, fstatSync(pipes[2].ours).ino],
+    };
+  } catch (error) {
+    for (const stream of [stdin, stdout, stderr]) stream.destroy();
+    throw cannotStart(file, error);
+  } finally {
+    for (const descriptor of theirs) closeSync(descriptor);
+  }
+}
+
+function cannotStart(file: string, error: unknown): TaskError {
+  return new TaskError('retry', `Cannot start ${file}: ${causeOf(error)}.`);
+}
+
+export async function startChild(launch: Launch): Promise<Started> {
+  const spawned = await spawnWithPipes(launch);
+  const exit = once(spawned.child, 'exit').then(
+    () => undefined,
+    (error: unknown) => cannotStart(launch.file, error),
+  );
+  if (spawned.child.pid !== undefined) rankBelowNode(spawned.child.pid);
+  return { ...spawned, exit };
+}
+
+function kill(target: number): void {
+  try {
+    process.kill(target, 'SIGKILL');
+  } catch {
+    // It has ended already.
+  }
+}
+
+export function killGroup(child: ChildProcess): void {
+  if (child.pid !== undefined) kill(-child.pid);
+}
+
+async function feed(stdin: Writable, chunks: Chunks): Promise<void> {
+  // A closed stdin is no failure. The write's callback sees it too, and ends the loop.
+  stdin.on('error', () => undefined);
+  for await (const chunk of chunks) {
+    const error = await new Promise((resolve) => stdin.write(chunk, resolve));
+    if (error || stdin.destroyed) return;
+  }
+  stdin.end();
+}
+
+async function closing(stream: Readable): Promise<void> {
+  if (!stream.closed) await new Promise((resolve) => stream.once('close', resolve));
+}
+
+async function drain(stream: Readable): Promise<void> {
+  // Timers run before reads do, so a thread that was busy first gets a turn, in which it empties the pipe.
+  const timer = setTimeout(() => setImmediate(() => stream.destroy()), DRAIN_MS);
+  await closing(stream);
+  clearTimeout(timer);
+}
+
+/** The processes of the child's session, and daemons that left it but kept its stdout or stderr. */
+function leftBehind({ child, inodes }: Started): ProcessStatus[] {
+  return processesSince(watchdog().pid).filter(
+    ({ pid, session }) => session === child.pid || writesTo(pid, inodes ?? []),
+  );
+}
+
+function describeHolders(started: Started): string {
+  const holders = leftBehind(started).filter(({ pid }) => writesTo(pid, started.inodes?.slice(0, 1) ?? []));
+  const names = holders
+    .slice(0, MAX_NAMED_PROCESSES)
+    .map(({ pid }) => `${quote(commandOf(pid))} (pid ${pid})`);
+  const more = holders.length > names.length ? ` and ${holders.length - names.length} more` : '';
+  return names.join(', ') + more || 'a process that it started';
+}
+
+/** Waits while stderr is open and something is busy. A process that only sleeps holds nothing up. */
+async function letFinish(started: Started): Promise<void> {
+  const { stderr } = started;
+  const closed = closing(stderr);
+  // A writer that waits for this thread to read is asleep, but not idle.
+  let hasWritten = false;
+  stderr.on('data', () => (hasWritten = true));
+  const deadlineMs = performance.now() + MAX_FINISHING_MS;
+  for (let idlePolls = 0; idlePolls < IDLE_POLLS && performance.now() < deadlineMs;) {
+    await Promise.race([closed, sleep(FINISHING_POLL_MS)]);
+    if (stderr.closed) return;
+    idlePolls = hasWritten || leftBehind(started).some(({ isBusy }) => isBusy) ? 0 : idlePolls + 1;
+    hasWritten = false;
+  }
+}
+
+/** Reading all of /proc is too slow to do for every program, so it is done only if a pipe is still held. */
+function killRest(started: Started): void {
+  killGroup(started.child);
+  if (started.stdout.readableEnded && started.stderr.readableEnded) return;
+  for (const { pid } of leftBehind(started)) {
+    // If it leads a group, its children go with it.
+    kill(-pid);
+    kill(pid);
+  }
+}
+
+export async function superviseChild(started: Started, conversation: Conversation): Promise<Ending> {
+  const { signal } = conversation;
+  const { child, stdin, stdout, stderr } = started;
+  watchdog().guard(child.pid);
+
+  const listeners = new Map<Readable, (bytes: Buffer) => void>([
+    [stdout, (bytes) => conversation.onStdout(bytes)],
+    [stderr, (bytes) => conversation.onStderr(bytes)],
+  ]);
+  const channel = child.stdio?.[3] as Socket | undefined;
+  if (channel) listeners.set(channel, (bytes) => conversation.onChannel?.(bytes, channel));
+
+  const errors: unknown[] = [];
+  let hasExited = false;
+  let isAwaitingStdout = false;
+  const fail = (error: unknown): void => {
+    errors.push(error);
+    if (!hasExited) killGroup(child);
+    for (const stream of listeners.keys()) stream.destroy();
+  };
+  const cancel = (): void => {
+    if (!isAwaitingStdout) return fail(signal.reason);
+    const failure = toFailure(signal.reason);
+    fail(
+      new TaskError(failure.remedy, failure.message, { ...failure, stdoutHolders: describeHolders(started) }),
+    );
+  };
+  for (const [stream, listener] of listeners) {
+    stream.on('error', fail).on('data', (bytes: Buffer) => {
+      try {
+        if (errors.length === 0) listener(bytes);
+      } catch (error) {
+        fail(error);
+      }
+    });
+  }
+  signal.addEventListener('abort', cancel);
+  if (signal.aborted) cancel();
+
+  const feeding = feed(stdin, conversation.stdin).catch(fail);
+  const startError = await started.exit;
+  if (startError) fail(startError);
+  hasExited = true;
+  const ending = { exitStatus: child.exitCode ?? undefined, signal: child.signalCode ?? undefined };
+  isAwaitingStdout = errors.length === 0 && conversation.awaitsStdout?.(ending) === true;
+  if (isAwaitingStdout) await closing(stdout);
+  isAwaitingStdout = false;
+  stdin.destroy();
+  await letFinish(started);
+  killRest(started);
+  await Promise.all([feeding, ...[...listeners.keys()].map(drain)]);
+  watchdog().guard(undefined);
+  signal.removeEventListener('abort', cancel);
+  if (errors.length > 0) throw errors[0];
+  return ending;
+}
+
+export async function runChild(invocation: Launch & Conversation): Promise<Ending> {
+  return superviseChild(await startChild(invocation), invocation);
+}
+
+// The next functions find the processes that a program left behind. They read /proc, so they find none outside Linux.
+
+interface ProcessStatus {
+  pid: number;
+  session: number;
+  /** Whether it is computing or using the disk, and not waiting. */
+  isBusy: boolean;
+  startTicks: number;
+}
+
+/** A process can end at any moment, and another user's cannot be looked into. */
+function orNothing<Item>(read: () => Item[]): Item[] {
+  try {
+    return read();
+  } catch {
+    return [];
+  }
+}
+
+function statusOf(pid: number): ProcessStatus[] {
+  return orNothing(() => {
+    const stat = readFileSync(`/proc/${pid}/stat`, 'latin1');
+    // These fields follow the name, which may hold anything. See proc_pid_stat(5).
+    const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+    const isBusy = fields[0] === 'R' || fields[0] === 'D';
+    return [{ pid, isBusy, session: Number(fields[3]), startTicks: Number(fields[19]) }];
+  });
+}
+
+/** The processes that are no older than this one. Older ones, such as a shared server, are not a program's own. */
+function processesSince(pid: number | undefined): ProcessStatus[] {
+  const [first] = pid === undefined ? [] : statusOf(pid);
+  if (first === undefined) return [];
+  return orNothing(() => readdirSync('/proc'))
+    .filter((name) => /^\d+$/.test(name) && Number(name) !== process.pid)
+    .flatMap((name) => statusOf(Number(name)))
+    .filter(({ startTicks }) => startTicks >= first.startTicks);
+}
+
+/** Whether the process has the writing end of one of these pipes, which are given by inode. */
+function writesTo(pid: number, pipes: number[]): boolean {
+  const targets = pipes.map((inode) => `pipe:[${inode}]`);
+  const isWritingEnd = (link: string): boolean =>
+    targets.includes(readlinkSync(link)) && (lstatSync(link).mode & fileConstants.S_IWUSR) !== 0;
+  return orNothing(() => readdirSync(`/proc/${pid}/fd`)).some((name) =>
+    orNothing(() => [isWritingEnd(`/proc/${pid}/fd/${name}`)]).includes(true),
+  );
+}
+
+export function commandOf(pid: number): string {
+  return orNothing(() => readFileSync(`/proc/${pid}/cmdline`, 'utf8').split('\0'))
+    .join(' ')
+    .trim();
+}
+
+// On a node, tasks have a lower priority than the threads that send heartbeats and serve blocks. Their programs are
+// also the first to be killed when memory runs out.
+
+/** Linux gives a thread this much nicer a third of the share. Much more would starve tasks on a shared machine. */
+const EXTRA_NICENESS = 5;
+const FIRST_TO_BE_KILLED = '1000';
+
+/** Set once this thread has run a node's task. */
+let taskPriority: number | undefined;
+
+export function yieldToNode(): void {
+  if (taskPriority !== undefined) return;
+  taskPriority = Math.min(getPriority() + EXTRA_NICENESS, constants.priority.PRIORITY_LOW);
+  // Only Linux gives each thread a priority of its own, which the thread's children inherit.
+  if (process.platform === 'linux') setPriority(taskPriority);
+}
+
+function rankBelowNode(pid: number): void {
+  if (taskPriority === undefined) return;
+  try {
+    if (process.platform === 'linux') writeFileSync(`/proc/${pid}/oom_score_adj`, FIRST_TO_BE_KILLED);
+    else setPriority(pid, taskPriority);
+  } catch {
+    // The program has ended already, or this system forbids it. The task can run all the same.
+  }
+}
+
+/** How a shell reports that a process in it was ended by SIGKILL. */
+const SIGKILL_STATUS = 128 + constants.signals.SIGKILL;
+
+const ADVICE = 'Make the program keep less in memory, or run fewer tasks at once with --threads.';
+
+/**
+ * Tells whether Linux killed a program for lack of memory. Create it before the program starts, because it compares
+ * the cgroup's count of such kills before and after.
+ */
+export class MemoryKills {
+  readonly #cgroups: Cgroups;
+  readonly #countBefore: number | undefined;
+
+  constructor(cgroups: Cgroups = ownCgroups()) {
+    this.#cgroups = cgroups;
+    this.#countBefore = cgroups.memoryKills();
+  }
+
+  /** Sentences to follow the one that says how the program ended. They start with a space. */
+  explain({ exitStatus, signal }: Ending): string {
+    if (signal !== 'SIGKILL' && exitStatus !== SIGKILL_STATUS) return '';
+    const meaning = signal === undefined ? ' That status means SIGKILL.' : '';
+    const limit = `All tasks together have ${formatSize(usableMemoryBytes(this.#cgroups))}.`;
+    if ((this.#cgroups.memoryKills() ?? 0) > (this.#countBefore ?? Infinity))
+      return `${meaning} Memory ran out while it ran, and Linux killed a process for that. ${limit} ${ADVICE}`;
+    const evidence = this.#countBefore === undefined ? '' : ', though Linux counted no such kill here';
+    return `${meaning} The usual cause is that memory ran out${evidence}. ${limit} ${ADVICE}`;
+  }
+}

@@ -1,0 +1,256 @@
+// Streams one partition out of many runs, in key order, within the task's memory budget.
+
+import { isUtf8 } from 'node:buffer';
+import { rmSync } from 'node:fs';
+import { quote, type Fold } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
+import { decodeUtf8, findInvalidLine } from '../formats/lines.ts';
+import {
+  MAX_MERGE_SOURCES,
+  PADDING_BYTES,
+  foldCode,
+  mergeBudgetBytes,
+  type BlockSource,
+  type Kernel,
+} from '../kernel/kernel.ts';
+import { CHUNK_BYTES } from '../limits.ts';
+import { ExactFold, checkNumber } from '../programs/fold.ts';
+import { TaskError, type KeyRange, type Partition, type RunSlice } from '../task.ts';
+import { FRAME_HEADER_BYTES, RunFile, damagedRun, openFrame } from './run-file.ts';
+
+/** Below this much memory a merge would take too many passes, whatever the budget says. */
+const MIN_MERGE_BYTES = 16 * CHUNK_BYTES;
+
+interface Source {
+  slice: RunSlice;
+  position: number;
+  buffer: Buffer;
+}
+
+/** A key or a tail on each line of `text`, and a number for each: 0 for a key, else the tail's repeats. */
+interface GroupBatch {
+  text: Buffer;
+  repeatCounts: Uint32Array;
+}
+
+interface Folding {
+  fold: Fold;
+  isJuice: boolean;
+  /** Takes the values that are beyond the kernel. */
+  exact: ExactFold;
+}
+
+export class Merge implements BlockSource {
+  readonly #kernel: Kernel;
+  readonly #input: Pick<Attempt, 'readInput'>;
+  readonly #sources: Source[] = [];
+  readonly #onRead: (bytes: number) => void;
+  #folding: Folding | undefined;
+
+  /** Takes over the kernel's merge. The slices are in input order, and fit in its memory. */
+  constructor(
+    kernel: Kernel,
+    input: Pick<Attempt, 'readInput'>,
+    { slices, range }: Partition,
+    onRead: (bytes: number) => void,
+  ) {
+    this.#kernel = kernel;
+    this.#input = input;
+    this.#onRead = onRead;
+    kernel.blockSource = this;
+    this.#setRange(range);
+    let top = kernel.regions.sources.start;
+    for (const [source, slice] of slices.entries()) {
+      const buffer = kernel.bytes.subarray(top, top + slice.largestBlockBytes);
+      this.#sources.push({ slice, position: slice.start, buffer });
+      kernel.exports.addMergeSource(source, top + FRAME_HEADER_BYTES);
+      top += slice.largestBlockBytes + PADDING_BYTES;
+    }
+    kernel.exports.startMerge(slices.length);
+  }
+
+  #setRange({ from, to }: KeyRange): void {
+    const { bytes, regions, exports } = this.#kernel;
+    const lower = regions.range.start;
+    const lowerLength = bytes.write(from ?? '', lower, 'latin1');
+    const upper = lower + lowerLength;
+    const upperLength = bytes.write(to ?? '', upper, 'latin1');
+    exports.setKeyRange(
+      from === undefined ? 0 : lower,
+      lowerLength,
+      to === undefined ? 0 : upper,
+      upperLength,
+    );
+  }
+
+  readBlock(index: number): number {
+    const source = this.#sources[index] as Source;
+    const { slice, position, buffer } = source;
+    const length = this.#input.readInput(slice.path, buffer.subarray(0, slice.end - position), position);
+    const body = openFrame(buffer.subarray(0, length)) ?? this.rejectBlock(index);
+    source.position += FRAME_HEADER_BYTES + body.length;
+    this.#onRead(source.position - position);
+    return 2 * body.length + Number(source.position === slice.end);
+  }
+
+  rejectBlock(index: number): never {
+    const { slice, position } = this.#sources[index] as Source;
+    throw damagedRun(slice.path, position);
+  }
+
+  /**
+   * Makes each key's values one. A juice, which is read by `lines`, refuses what is no number. A combiner lets
+   * that pass, as it is for the juice to judge.
+   */
+  foldBy(fold: Fold, role: 'combine' | 'juice'): this {
+    this.#folding = { fold, isJuice: role === 'juice', exact: new ExactFold(fold) };
+    return this;
+  }
+
+  foldValue(key: number, keyLength: number, tail: number, tailLength: number, repeats: number): boolean {
+    const kernel = this.#kernel;
+    const { fold, isJuice, exact } = this.#folding as Folding;
+    const tailText = kernel.textAt(tail, tailLength);
+    if (exact.add(tailText.slice(kernel.separator.length), repeats)) return true;
+    if (isJuice) checkNumber(fold, kernel.separator, kernel.textAt(key, keyLength), tailText);
+    return isJuice;
+  }
+
+  endFold(to: number): number {
+    const { bytes, separator } = this.#kernel;
+    const result = this.#folding?.exact.finish();
+    return result === undefined ? to : to + bytes.write(separator + result, to);
+  }
+
+  /** Each chunk is valid until the next is asked for. */
+  *lines(): Generator<Buffer> {
+    const fold = foldCode(this.#folding?.fold);
+    const { bytes, regions, exports } = this.#kernel;
+    const { start } = regions.merged;
+    for (let end; (end = exports.mergeLines(start, start + CHUNK_BYTES, fold)) > start;) {
+      yield bytes.subarray(start, end);
+    }
+  }
+
+  /** Valid until the next call. The text is empty at the end. */
+  nextGroups(): GroupBatch {
+    const { bytes, regions, exports } = this.#kernel;
+    const { merged, repeatCounts } = regions;
+    const fold = foldCode(this.#folding?.fold);
+    const end = exports.mergeGroups(merged.start, merged.start + CHUNK_BYTES, repeatCounts.start, fold);
+    return {
+      text: bytes.subarray(merged.start, end),
+      repeatCounts: new Uint32Array(bytes.buffer, repeatCounts.start, CHUNK_BYTES + 2),
+    };
+  }
+}
+
+/** Cuts slices, in order, into batches that one merge can buffer. */
+function batchSlices(slices: RunSlice[], budgetBytes: number): RunSlice[][] {
+  let batch: RunSlice[] = [];
+  let batchBytes = 0;
+  const batches = [batch];
+  for (const slice of slices) {
+    const bytes = slice.largestBlockBytes + PADDING_BYTES;
+    if (batch.length === MAX_MERGE_SOURCES || (batch.length >= 2 && batchBytes + bytes > budgetBytes)) {
+      batches.push((batch = []));
+      batchBytes = 0;
+    }
+    batch.push(slice);
+    batchBytes += bytes;
+  }
+  return batches;
+}
+
+/**
+ * If the partition has more slices than fit in memory, they are first merged into fewer. That uses the
+ * kernel's block writer, so open any RunFile after this.
+ */
+export function openMerge(
+  kernel: Kernel,
+  attempt: Attempt,
+  { slices, range }: Partition,
+  memoryBytes: number,
+  onRead: (bytes: number) => void,
+): Merge {
+  const budgetBytes = Math.max(mergeBudgetBytes(memoryBytes), MIN_MERGE_BYTES);
+  let previousPath: string | undefined;
+  for (let pass = 1; ; pass++) {
+    const batches = batchSlices(slices, budgetBytes);
+    if (batches.length === 1) return new Merge(kernel, attempt, { slices, range }, onRead);
+    const file = new RunFile(kernel, attempt, `merge-${pass}`);
+    for (const batch of batches) {
+      new Merge(kernel, attempt, { slices: batch, range }, () => attempt.beat());
+      kernel.exports.mergeIntoBlocks();
+      file.endRun();
+    }
+    const merged = file.close();
+    if (previousPath !== undefined) rmSync(previousPath);
+    previousPath = merged[0]?.path;
+    slices = merged;
+  }
+}
+
+/** Reads a merge as keys, each with its tails, in strings. It decodes a whole batch at once, for speed. */
+export class Groups {
+  readonly #merge: Merge;
+  readonly #encoding: 'utf8' | 'latin1';
+  #text = '';
+  #at = 0;
+  #repeatCounts: Uint32Array = new Uint32Array(0);
+  #line = 0;
+  #key: string | undefined;
+  #tail = '';
+  #repeatsLeft = 0;
+
+  /** With `latin1`, any bytes are accepted, one character each. */
+  constructor(merge: Merge, encoding: 'utf8' | 'latin1') {
+    this.#merge = merge;
+    this.#encoding = encoding;
+  }
+
+  /** Skips what is left of the current key. */
+  nextKey(): string | undefined {
+    do this.#repeatsLeft = 0;
+    while (this.nextTail() !== undefined);
+    return (this.#key = this.#at < this.#text.length ? this.#takeLine() : undefined);
+  }
+
+  /** The separator and the value, or nothing for a line that had neither. Undefined after the key's last. */
+  nextTail(): string | undefined {
+    if (this.#repeatsLeft === 0) {
+      if (this.#at === this.#text.length && !this.#loadBatch()) return undefined;
+      this.#repeatsLeft = this.#repeatCounts[this.#line] as number;
+      if (this.#repeatsLeft === 0) return undefined;
+      this.#tail = this.#takeLine();
+    }
+    this.#repeatsLeft--;
+    return this.#tail;
+  }
+
+  #takeLine(): string {
+    const start = this.#at;
+    const end = this.#text.indexOf('\n', start);
+    this.#at = end + 1;
+    this.#line++;
+    return this.#text.slice(start, end);
+  }
+
+  #loadBatch(): boolean {
+    const { text, repeatCounts } = this.#merge.nextGroups();
+    if (text.length === 0) return false;
+    if (this.#encoding === 'utf8' && !isUtf8(text)) {
+      throw new TaskError(
+        'stop',
+        `A module's juice takes text, but ${quote(findInvalidLine(text).text)} is not UTF-8. ` +
+          "Name the input's encoding with --encoding, or use an executable, which takes any bytes.",
+      );
+    }
+    this.#text = this.#encoding === 'utf8' ? decodeUtf8(text) : text.toString('latin1');
+    this.#repeatCounts = repeatCounts;
+    this.#at = this.#line = 0;
+    // Every batch starts with a key, even if it is the current one going on.
+    if (this.#takeLine() !== this.#key) this.#at = this.#line = 0;
+    return true;
+  }
+}

@@ -1,0 +1,211 @@
+// The format of run files, and the sinks that write them. A file holds any number of runs. A run is its blocks,
+// which the kernel encodes, and then its index: the first key, the size and the weight of each block, as JSON.
+//
+// Each block, and each index, is one frame:
+//
+//   u32 little-endian   the body's length
+//   u32 little-endian   the body's CRC-32
+//   bytes               the body
+
+import { crc32 } from 'node:zlib';
+import type { Fold } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
+import type { FileWriter } from '../files.ts';
+import { LF } from '../formats/lines.ts';
+import { invalidBounds, invalidKey, type Sink } from '../io/sinks.ts';
+import { foldCode, type BlockTarget, type Kernel, type KeyChecker } from '../kernel/kernel.ts';
+import { CHUNK_BYTES, MAX_LINE_BYTES } from '../limits.ts';
+import { BadNumber, checkNumber } from '../programs/fold.ts';
+import { TaskError, type Run, type TaskResult } from '../task.ts';
+
+export const FRAME_HEADER_BYTES = 8;
+
+/** Fills in the header of a frame whose body is in place. */
+export function sealFrame(frame: Buffer): Buffer {
+  frame.writeUInt32LE(frame.length - FRAME_HEADER_BYTES, 0);
+  frame.writeUInt32LE(crc32(frame.subarray(FRAME_HEADER_BYTES)), 4);
+  return frame;
+}
+
+/** The body of the frame that `bytes` start with, or undefined if it is cut short or damaged. */
+export function openFrame(bytes: Buffer): Buffer | undefined {
+  if (bytes.length <= FRAME_HEADER_BYTES) return undefined;
+  const length = bytes.readUInt32LE(0);
+  const body = bytes.subarray(FRAME_HEADER_BYTES, FRAME_HEADER_BYTES + length);
+  return length > 0 && body.length === length && crc32(body) === bytes.readUInt32LE(4) ? body : undefined;
+}
+
+export function damagedRun(path: string, position: number): TaskError {
+  return new TaskError(
+    'stop',
+    `The temporary file ${path} is damaged near byte ${position}. Check that disk, or name another folder with --tmp.`,
+    { badInput: path },
+  );
+}
+
+/**
+ * Index keys are cut to this length. Range boundaries are index keys, so they are no longer, and a cut
+ * key is below such a boundary exactly when the whole key is.
+ */
+export const MAX_INDEX_KEY_BYTES = 1024;
+
+export type IndexEntry = [firstKey: string, frameBytes: number, weight: number];
+
+function encodeIndex(entries: IndexEntry[]): Buffer {
+  return sealFrame(
+    Buffer.concat([Buffer.alloc(FRAME_HEADER_BYTES), Buffer.from(JSON.stringify(entries), 'latin1')]),
+  );
+}
+
+export function readIndex(run: Run, input: Pick<Attempt, 'readInput'>): IndexEntry[] {
+  const frame = Buffer.allocUnsafe(run.indexEnd - run.end);
+  const body = openFrame(frame.subarray(0, input.readInput(run.path, frame, run.end)));
+  if (body === undefined) throw damagedRun(run.path, run.end);
+  return JSON.parse(body.toString('latin1')) as IndexEntry[];
+}
+
+export class RunFile implements BlockTarget {
+  readonly #runs: Run[] = [];
+  readonly #kernel: Kernel;
+  readonly #attempt: Attempt;
+  readonly #file: FileWriter;
+  #index: IndexEntry[] = [];
+  #partitions: Run['partitions'] = [];
+  #runStart = 0;
+
+  /** Takes over the kernel's block writer, until the next RunFile does. */
+  constructor(kernel: Kernel, attempt: Attempt, name: string) {
+    this.#kernel = kernel;
+    this.#attempt = attempt;
+    this.#file = attempt.createFile(name);
+    kernel.blockTarget = this;
+    kernel.exports.openBlockWriter(kernel.regions.block.start + FRAME_HEADER_BYTES);
+  }
+
+  writeBlock(length: number, weight: number, key: number, keyLength: number): void {
+    const { bytes, regions } = this.#kernel;
+    const frame = bytes.subarray(regions.block.start, regions.block.start + FRAME_HEADER_BYTES + length);
+    this.#file.write(sealFrame(frame));
+    const firstKey = bytes.toString('latin1', key, key + Math.min(keyLength, MAX_INDEX_KEY_BYTES));
+    this.#index.push([firstKey, frame.length, weight]);
+    this.#attempt.beat();
+  }
+
+  beginPartition(partition: number): void {
+    this.#partitions.push([partition, this.#file.sizeBytes]);
+  }
+
+  endRun(): void {
+    if (this.#index.length === 0) return;
+    const end = this.#file.sizeBytes;
+    this.#file.write(encodeIndex(this.#index));
+    this.#runs.push({
+      path: this.#file.path,
+      start: this.#runStart,
+      end,
+      indexEnd: this.#file.sizeBytes,
+      largestBlockBytes: this.#index.reduce((largest, [, frameBytes]) => Math.max(largest, frameBytes), 0),
+      weight: this.#index.reduce((total, [, , weight]) => total + weight, 0),
+      partitions: this.#partitions,
+    });
+    this.#runStart = this.#file.sizeBytes;
+    this.#index = [];
+    this.#partitions = [];
+  }
+
+  close(): Run[] {
+    this.#file.close();
+    return this.#runs;
+  }
+}
+
+/** Keeps lines in their order, in the form that a merge reads. */
+export class UnsortedRunSink implements Sink {
+  readonly #kernel: Kernel;
+  readonly #file: RunFile;
+
+  constructor(kernel: Kernel, attempt: Attempt) {
+    this.#kernel = kernel;
+    this.#file = new RunFile(kernel, attempt, 'runs');
+  }
+
+  addLines(lines: Uint8Array): void {
+    const { intake } = this.#kernel.regions;
+    this.#kernel.exports.writeLines(intake.start, this.#kernel.load(intake, lines));
+  }
+
+  close(): TaskResult {
+    this.#kernel.exports.closeBlock();
+    this.#file.endRun();
+    return { runs: this.#file.close() };
+  }
+}
+
+export class TableSink implements Sink, KeyChecker {
+  readonly fold: Fold | undefined;
+  lineCount = 0;
+  readonly #kernel: Kernel;
+  readonly #file: RunFile;
+
+  constructor(kernel: Kernel, attempt: Attempt, name: string, hashPartitions: number, fold?: Fold) {
+    this.fold = fold;
+    this.#kernel = kernel;
+    this.#file = new RunFile(kernel, attempt, name);
+    kernel.keyChecker = this;
+    const { table } = kernel.regions;
+    kernel.exports.openTable(table.start, table.end, foldCode(fold), hashPartitions, Math.random() * 2 ** 32);
+  }
+
+  addLines(lines: Uint8Array): void {
+    const { intake } = this.#kernel.regions;
+    this.lineCount += this.#kernel.exports.addLines(intake.start, this.#kernel.load(intake, lines));
+  }
+
+  addKeys(bytes: Uint8Array, bounds: Uint32Array, tail: Uint8Array): boolean {
+    if (tail.length > CHUNK_BYTES || bytes.length + tail.length > MAX_LINE_BYTES) return false;
+    const kernel = this.#kernel;
+    const { regions } = kernel;
+    kernel.load(regions.intake, bytes);
+    kernel.load(regions.tail, tail);
+    const boundsBytes = new Uint8Array(bounds.buffer, bounds.byteOffset, bounds.byteLength);
+    for (let at = 0; at < boundsBytes.length; at += CHUNK_BYTES) {
+      const boundsEnd = kernel.load(regions.bounds, boundsBytes.subarray(at, at + CHUNK_BYTES));
+      const { intake } = regions;
+      kernel.exports.addKeys(
+        intake.start,
+        bytes.length,
+        regions.bounds.start,
+        boundsEnd,
+        regions.tail.start,
+        tail.length,
+      );
+    }
+    return true;
+  }
+
+  checkValue(key: number, keyLength: number, tail: number, tailLength: number): boolean {
+    const kernel = this.#kernel;
+    const keyText = kernel.textAt(key, keyLength);
+    try {
+      return checkNumber(this.fold as Fold, kernel.separator, keyText, kernel.textAt(tail, tailLength));
+    } catch (error) {
+      const earlier = kernel.bytes.subarray(kernel.regions.intake.start, key);
+      if (error instanceof BadNumber)
+        error.tableLine = this.lineCount + earlier.filter((byte) => byte === LF).length + 1;
+      throw error;
+    }
+  }
+
+  rejectKey(key: number, length: number): never {
+    throw invalidKey(this.#kernel.textAt(key, length));
+  }
+
+  rejectBounds(start: number, end: number): never {
+    throw invalidBounds(start >>> 0, end >>> 0);
+  }
+
+  close(): TaskResult {
+    this.#kernel.exports.spillTable();
+    return { runs: this.#file.close() };
+  }
+}

@@ -1,0 +1,58 @@
+// Range boundaries ascend, and give juice tasks even shares of the real keys.
+
+import { tmpdir } from 'node:os';
+import * as fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { chooseBoundaries, cutRanges } from '../../../src/workers/shuffle/ranges.ts';
+import { attemptIn, runJob } from '../in-process.ts';
+import { joinLines } from '../reference.ts';
+
+test('no range is empty, or heavier than its share by more than twice the heaviest key', async () => {
+  const sample = fc.record({ key: fc.string({ maxLength: 3 }), weight: fc.integer({ min: 1, max: 1000 }) });
+  const samples = fc.uniqueArray(sample, { selector: ({ key }) => key, minLength: 1, size: 'medium' });
+  await fc.assert(
+    fc.property(samples, fc.integer({ min: 1, max: 20 }), (all, count) => {
+      const boundaries = chooseBoundaries(all, count);
+      expect(boundaries.length).toBeLessThan(count);
+      expect(boundaries).toEqual([...new Set(boundaries)].sort());
+      const weights = new Array<number>(boundaries.length + 1).fill(0);
+      for (const { key, weight } of all)
+        weights[boundaries.filter((bound) => bound <= key).length]! += weight;
+      const share = weights.reduce((a, b) => a + b) / count;
+      expect(Math.min(...weights)).toBeGreaterThan(0);
+      expect(Math.max(...weights)).toBeLessThanOrEqual(
+        share + 2 * Math.max(...all.map(({ weight }) => weight)),
+      );
+    }),
+    { seed: 9, numRuns: 300 },
+  );
+});
+
+test.each([
+  ['sorted', (index: number) => String(index).padStart(6, '0')],
+  ['skewed', (index: number) => String(Math.floor(1e12 / (index + 1)))],
+  ['URL-like', (index: number) => `https://example.com/${'path/'.repeat(20)}${(index * 7919) % 20_000}`],
+])('%s keys are shared evenly', async (_, keyOf) => {
+  let sizes: number[] = [];
+  await runJob({
+    files: [joinLines(Array.from({ length: 20_000 }, (_, index) => keyOf(index)))],
+    stage: { options: { maples: 3, juices: 8 } },
+    afterPhase: (_phase, results) => (sizes = results.map(({ lines }) => lines?.end ?? 0)),
+  });
+  expect(sizes).toHaveLength(8);
+  expect(Math.max(...sizes) / Math.min(...sizes)).toBeLessThan(1.2);
+});
+
+test('many runs are cut into fewer ranges, so that their slices stay within a limit', async () => {
+  let counts: number[] = [];
+  await runJob({
+    files: [joinLines(Array.from({ length: 1000 }, (_, index) => String((index * 7919) % 1000)))],
+    stage: { options: { maples: 10 } },
+    afterPhase: ({ kind }, results) => {
+      if (kind !== 'maple') return;
+      const runs = results.flatMap((result) => result.runs ?? []);
+      counts = [1000, 50, 1].map((maxSlices) => cutRanges(runs, 20, attemptIn(tmpdir()), maxSlices).length);
+    },
+  });
+  expect(counts).toEqual([20, 5, 1]);
+});
