@@ -1,6 +1,6 @@
 // Addresses are written `host:port`, with an IPv6 host in brackets.
 
-import { UsageError, quote } from '../base/index.ts';
+import { UnavailableError, UsageError, causeOf, errorCode, quote } from '../base/index.ts';
 
 export const DEFAULT_PORT = 7400;
 export const MAX_PORT = 65_535;
@@ -50,4 +50,25 @@ export function normalizeAddresses(text: string): string[] {
     .map((entry) => entry.trim())
     .filter((entry) => entry !== '');
   return [...new Set((entries.length > 0 ? entries : [text]).map(normalizeAddress))];
+}
+
+// The message for a port that cannot be had, for TCP and UDP alike.
+
+/** What the user sets to choose the port, and the address. */
+export interface PortOptions {
+  port: string;
+  bind: string;
+}
+
+export function portError(
+  protocol: 'TCP' | 'UDP',
+  where: HostAndPort,
+  error: unknown,
+  { port, bind }: PortOptions = { port: '--port', bind: '--bind' },
+): UsageError {
+  const isPortAtFault = ['EADDRINUSE', 'EACCES'].includes(errorCode(error) ?? '');
+  const remedy = isPortAtFault ? `another port with ${port}` : `an address of this machine with ${bind}`;
+  const message = `Cannot listen on ${protocol} ${formatAddress(where)}: ${causeOf(error)}. Choose ${remedy}.`;
+  // A port may be freed, and an address or a name may appear, but a missing permission stays missing.
+  return errorCode(error) === 'EACCES' ? new UsageError(message) : new UnavailableError(message);
 }

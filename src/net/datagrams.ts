@@ -2,14 +2,19 @@
 
 import { randomBytes } from 'node:crypto';
 import { lookup } from 'node:dns/promises';
-import type { AddressInfo } from 'node:net';
+import { isIP, type AddressInfo } from 'node:net';
 import { DgramAsPromised, type SocketAsPromised } from 'dgram-as-promised';
 import { causeOf, rateLimited, type Log } from '../base/index.ts';
-import { formatAddress, parseAddress } from './address.ts';
-import { MAX_DATAGRAM_PAYLOAD_BYTES, seal, unseal, type Refusal } from './datagram-cipher.ts';
-import { DatagramHosts } from './datagram-hosts.ts';
-import { DatagramSessions, SESSION_BYTES, type Frame } from './datagram-sessions.ts';
-import { portError } from './port-error.ts';
+import { formatAddress, parseAddress, portError } from './address.ts';
+import {
+  DatagramSessions,
+  MAX_DATAGRAM_PAYLOAD_BYTES,
+  SESSION_BYTES,
+  seal,
+  unseal,
+  type Frame,
+  type Refusal,
+} from './datagram-sessions.ts';
 
 export { MAX_DATAGRAM_PAYLOAD_BYTES, DatagramSessions, type Frame };
 
@@ -113,5 +118,59 @@ export class DatagramSocket {
 
   #cannotSend(target: string, error: unknown): void {
     if (!this.#closed) this.#warn.network(`Cannot send a datagram to ${target}: ${causeOf(error)}.`);
+  }
+}
+
+// Turns hosts into IP addresses for one socket. A lookup shares its threads with disk writes, so a name
+// that was resolved once never holds up a datagram again: it is refreshed on the side.
+
+const REFRESH_MS = 5000;
+const MAX_NAMES = 8192;
+const MAX_WAITING = 8;
+
+interface Name {
+  ip?: string;
+  refreshAtMs: number;
+  waiting: ((ip: string) => void)[];
+}
+
+export class DatagramHosts {
+  readonly #family: number;
+  readonly #isIPv6Socket: boolean;
+  readonly #onFailure: (host: string, error: unknown) => void;
+  readonly #names = new Map<string, Name>();
+
+  constructor(boundIp: string, onFailure: (host: string, error: unknown) => void) {
+    // Only the IPv6 wildcard reaches both families.
+    this.#family = boundIp === '::' ? 0 : isIP(boundIp);
+    this.#isIPv6Socket = isIP(boundIp) === 6;
+    this.#onFailure = onFailure;
+  }
+
+  /** Calls `use` at once if it can, later if the name is new, and never if it does not resolve. */
+  resolve(host: string, use: (ip: string) => void): void {
+    if (isIP(host)) return use(this.#forSocket(host));
+    if (this.#names.size >= MAX_NAMES) this.#names.clear();
+    const name = this.#names.get(host) ?? { refreshAtMs: 0, waiting: [] };
+    this.#names.set(host, name);
+    if (performance.now() >= name.refreshAtMs) void this.#refresh(host, name);
+    if (name.ip !== undefined) use(name.ip);
+    else name.waiting = [...name.waiting, use].slice(-MAX_WAITING);
+  }
+
+  async #refresh(host: string, name: Name): Promise<void> {
+    name.refreshAtMs = Infinity;
+    try {
+      const { address } = await lookup(host, { family: this.#family, order: 'ipv4first' });
+      name.ip = this.#forSocket(address);
+      for (const use of name.waiting.splice(0)) use(name.ip);
+    } catch (error) {
+      this.#onFailure(host, error);
+    }
+    name.refreshAtMs = performance.now() + REFRESH_MS;
+  }
+
+  #forSocket(ip: string): string {
+    return this.#isIPv6Socket && isIP(ip) === 4 ? `::ffff:${ip}` : ip;
   }
 }

@@ -10,8 +10,7 @@ import {
 } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { errorCode } from '../base/index.ts';
-import type { HostAndPort } from './address.ts';
-import { portError, type PortOptions } from './port-error.ts';
+import { portError, type HostAndPort, type PortOptions } from './address.ts';
 
 const MAX_CONNECTIONS = 4096;
 const HEADERS_TIMEOUT_MS = 30_000;

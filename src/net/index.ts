@@ -2,14 +2,12 @@
 
 export * from './address.ts';
 export * from './buffers.ts';
-export * from './http-port.ts';
+export * from './http-app.ts';
 export { listenLazily } from './http-server.ts';
-export * from './http-tokens.ts';
-export * from './listener.ts';
+export * from './rpc-server.ts';
 export * from './method.ts';
 export { retry } from './retry.ts';
 export { OWN_RELEASE, type Release } from './protocol.ts';
-export * from './router.ts';
 export * from './rpc-client.ts';
 export * from './secret.ts';
 export * from './datagrams.ts';

@@ -2,6 +2,7 @@
 // The place of that number and the form of the refusal must never change: all releases have to read them.
 
 import packageJson from '../../package.json' with { type: 'json' };
+import { MIB } from '../base/index.ts';
 import { RpcError } from './method.ts';
 
 /** Raise it when an earlier release could misread a call, a datagram or an entry of the log. */
@@ -32,3 +33,21 @@ export function explainRefusal(address: string, theirs: Release): RpcError {
       'The two cannot work together: install the same release on every machine.',
   );
 }
+
+// How calls travel: HTTP/1.1 under TLS 1.3 with a pre-shared key. A call is `POST /vPROTOCOL/NAME`, with
+// its JSON in the body; a stream's JSON is in a header instead. Any status but 200 carries a WireError.
+
+export const PATH_PREFIX = `/v${PROTOCOL_VERSION}/`;
+export const RECIPIENT_HEADER = 'maplejuice-to';
+export const STREAM_REQUEST_HEADER = 'maplejuice-request';
+export const PSK_IDENTITY = 'maplejuice';
+
+export const MAX_CALL_BYTES = 16 * MIB;
+export const MAX_HEADER_BYTES = MIB;
+
+/** A caller drops an idle connection well before its server does, so that neither surprises the other. */
+export const CALLER_IDLE_MS = 30_000;
+export const SERVER_IDLE_MS = 90_000;
+
+// OpenSSL ties a pre-shared key from a callback to SHA-256.
+export const TLS_SETTINGS = { minVersion: 'TLSv1.3', ciphers: 'TLS_AES_128_GCM_SHA256' } as const;

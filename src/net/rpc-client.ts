@@ -19,7 +19,7 @@ import {
 } from './method.ts';
 import { explainRefusal, type Release } from './protocol.ts';
 import type { ClusterKeys } from './secret.ts';
-import * as wire from './wire.ts';
+import * as wire from './protocol.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 

@@ -3,7 +3,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { decode, encode } from '../../src/membership/messages.ts';
-import { MAX_DATAGRAM_BYTES, seal, unseal } from '../../src/net/datagram-cipher.ts';
+import { MAX_DATAGRAM_BYTES, seal, unseal } from '../../src/net/datagram-sessions.ts';
 import { damages, runs, spoil } from '../support/damage.ts';
 
 const key = Buffer.alloc(32, 1);

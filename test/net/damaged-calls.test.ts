@@ -16,8 +16,12 @@ import {
   deriveKeys,
   listen,
 } from '../../src/net/index.ts';
-import { PROTOCOL_VERSION } from '../../src/net/protocol.ts';
-import { PSK_IDENTITY, STREAM_REQUEST_HEADER, TLS_SETTINGS } from '../../src/net/wire.ts';
+import {
+  PROTOCOL_VERSION,
+  PSK_IDENTITY,
+  STREAM_REQUEST_HEADER,
+  TLS_SETTINGS,
+} from '../../src/net/protocol.ts';
 import { damages, runs, spoil } from '../support/damage.ts';
 
 const keys = deriveKeys('secret');

@@ -1,7 +1,7 @@
 // A sealed frame opens whole and under its key, or not at all.
 
 import { expect, test } from 'vitest';
-import { MAX_DATAGRAM_PAYLOAD_BYTES, seal, unseal } from '../../src/net/datagram-cipher.ts';
+import { MAX_DATAGRAM_PAYLOAD_BYTES, seal, unseal } from '../../src/net/datagram-sessions.ts';
 
 const key = Buffer.alloc(32, 1);
 const head = { from: 'ab'.repeat(12), to: 'cd'.repeat(12), counter: 2 ** 32 - 1 };

@@ -1,8 +1,11 @@
 // Stands in for the UDP socket. It keeps the sessions that refuse repeats, and leaves out the cipher.
 
 import { randomBytes } from 'node:crypto';
-import { MAX_DATAGRAM_PAYLOAD_BYTES } from '../../../src/net/datagram-cipher.ts';
-import { DatagramSessions, type Frame } from '../../../src/net/datagram-sessions.ts';
+import {
+  DatagramSessions,
+  MAX_DATAGRAM_PAYLOAD_BYTES,
+  type Frame,
+} from '../../../src/net/datagram-sessions.ts';
 import { world } from '../world.ts';
 
 export { MAX_DATAGRAM_PAYLOAD_BYTES };

@@ -2,7 +2,7 @@
 
 import { Readable } from 'node:stream';
 import { RpcError, type Method, type Peer, type StreamMethod } from '../../../src/net/method.ts';
-import { errorReply, type CallContext, type Reply, type Router } from '../../../src/net/router.ts';
+import { errorReply, type CallContext, type Reply, type Router } from '../../../src/net/rpc-server.ts';
 import type { CallOptions, StreamOptions } from '../../../src/net/rpc-client.ts';
 import { count } from '../coverage.ts';
 import { world } from '../world.ts';

@@ -1,18 +1,85 @@
-// The base of every HTTP port that clients and browsers use: limits, guards, errors and listening.
+// The two tokens of a cluster's HTTP ports. They follow from the secret, and tell nothing about it.
 
-import type { AddressInfo } from 'node:net';
+import { createHash, createHmac, timingSafeEqual } from 'node:crypto';
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import { isIP, type AddressInfo } from 'node:net';
+import { hostname } from 'node:os';
 import type { FastifyError, FastifyInstance, FastifyReply } from 'fastify';
 import { MIB, OperationError, causeOf, formatSize, quote, rateLimited, type Log } from '../base/index.ts';
-import type { HostAndPort } from './address.ts';
-import {
-  HTTP_HOSTS_VARIABLE,
-  SECURITY_HEADERS,
-  isFromAnotherSite,
-  isOwnHost,
-  ownHostNames,
-} from './http-guards.ts';
+import { portError, type HostAndPort, type PortOptions } from './address.ts';
 import { HTTP_PORT_OPTIONS, limitServer } from './http-server.ts';
-import { portError, type PortOptions } from './port-error.ts';
+import type { ClusterKeys } from './secret.ts';
+
+const TOKEN_DIGITS = 40;
+const ACCESSES = ['read', 'write'] as const;
+
+/** `read` also cancels jobs. `write` does all that, and changes files. */
+export type Access = (typeof ACCESSES)[number];
+
+export type HttpTokens = Record<Access, string>;
+
+export function httpTokens({ tls }: Pick<ClusterKeys, 'tls'>): HttpTokens {
+  const derive = (access: Access): string =>
+    createHmac('sha256', tls).update(`http ${access} token`).digest('hex').slice(0, TOKEN_DIGITS);
+  return { read: derive('read'), write: derive('write') };
+}
+
+export function isSameToken(one: string, other: string): boolean {
+  const digest = (token: string): Buffer => createHash('sha256').update(token).digest();
+  return timingSafeEqual(digest(one), digest(other));
+}
+
+/** What the token in `Authorization: Bearer`, or else in `?delegation=`, allows. */
+export function accessOf(
+  tokens: HttpTokens,
+  { headers, url = '' }: Pick<IncomingMessage, 'headers' | 'url'>,
+): Access | undefined {
+  const token =
+    /^Bearer +(\S+)$/i.exec(headers.authorization ?? '')?.[1] ??
+    new URLSearchParams(/\?.*/s.exec(url)?.[0]).get('delegation');
+  return token ? ACCESSES.find((access) => isSameToken(token, tokens[access])) : undefined;
+}
+
+// Keeps the other sites that are open in a user's browser away from an HTTP port.
+
+/** More names under which a server may be reached, with commas between them. */
+export const HTTP_HOSTS_VARIABLE = 'MAPLEJUICE_HTTP_HOSTS';
+
+export const SECURITY_HEADERS = {
+  'content-security-policy':
+    "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+  'cross-origin-opener-policy': 'same-origin',
+  'cross-origin-resource-policy': 'same-origin',
+  'referrer-policy': 'same-origin',
+  'x-content-type-options': 'nosniff',
+  'x-frame-options': 'DENY',
+  'cache-control': 'no-store',
+} as const;
+
+export function ownHostNames(others: readonly string[]): Set<string> {
+  const listed = (process.env[HTTP_HOSTS_VARIABLE] ?? '').split(',');
+  return new Set([hostname(), ...others, ...listed].map((name) => name.trim().toLowerCase()));
+}
+
+/**
+ * A site can point its own name at this machine, and then read our answers as its own (DNS rebinding).
+ * It cannot do that with an IP address, or with a name that no public registry sells.
+ */
+export function isOwnHost(header: string | undefined, names: ReadonlySet<string>): boolean {
+  // Every browser sends the header.
+  if (header === undefined) return true;
+  const name = URL.parse(`http://${header}`)?.hostname.replace(/^\[|\]$|\.$/g, '');
+  if (name === undefined) return false;
+  return isIP(name) !== 0 || !name.includes('.') || name.endsWith('.localhost') || names.has(name);
+}
+
+/** Programs send neither header. Browsers send `Sec-Fetch-Site` to loopback and HTTPS only. */
+export function isFromAnotherSite({ origin, host, 'sec-fetch-site': site }: IncomingHttpHeaders): boolean {
+  if (site !== undefined) return site !== 'same-origin' && site !== 'none';
+  return origin !== undefined && URL.parse(origin)?.host !== host?.toLowerCase();
+}
+
+// The base of every HTTP port that clients and browsers use: limits, guards, errors and listening.
 
 const REQUEST_TIMEOUT_MS = 60_000;
 const FAULT_LOG_INTERVAL_MS = 1000;
