@@ -1,4 +1,5 @@
-// The inputs that are summed: seeded sales, each an amount of cents under a key, and their true totals.
+// The inputs of the local cases. Generated ones are seeded and kept for the next run: text, random lines, and sales,
+// each an amount of cents under a key, whose true totals are known. The user's own files can replace them.
 
 import { isUtf8 } from 'node:buffer';
 import {
@@ -19,13 +20,13 @@ import type { Input } from './model.ts';
 
 const SEED = 1;
 const MAX_CENTS = 100_000;
-/** So that the full size, 512 MiB, has 20 million. */
+/** At this rate an input of the full size, 512 MiB, has 20 million sales. */
 const SALES_PER_BYTE = 20_000_000 / (512 * MIB);
 const FEW_KEYS = 100;
 const SALES_PER_KEY_OF_MANY = 20;
 const CSV_ROW_BYTES = 100;
 
-export interface Sales {
+interface Sales {
   keys: 'few' | 'many';
   /** `integers` has the amounts without their cents. A CSV row ends in a note, which `quoted-csv` breaks in two. */
   form: 'integers' | 'decimals' | 'csv' | 'quoted-csv';
@@ -73,7 +74,7 @@ export function writeSales(path: string, sales: Sales, sizeBytes: number): void 
   }
 }
 
-/** What `sum` must print. Whole cents add up exactly in a double. */
+/** Returns what `sum` must print. It adds whole cents, which a double holds exactly. */
 export function totalsOfSales(sales: Sales, sizeBytes: number): string {
   const totals = new Map<string, number>();
   for (const [key, cents] of salesOf(sales, sizeBytes)) totals.set(key, (totals.get(key) ?? 0) + cents);
@@ -83,8 +84,6 @@ export function totalsOfSales(sales: Sales, sizeBytes: number): string {
     .map((key) => `${key}${separator}${withTwoDecimals(totals.get(key)!).replace(/\.00$|0$/, '')}\n`)
     .join('');
 }
-
-// Generates the seeded inputs, and keeps them for the next run.
 
 const LINE_BYTES = 100;
 const BATCH_LINES = 10_000;

@@ -1,4 +1,5 @@
-// Sums up repeated measurements.
+// Times the contenders as whole processes, and takes a digest of each output for comparison. The rounds are
+// interleaved, so that a slow spell of the machine falls on all alike.
 
 import { spawn, spawnSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
@@ -23,8 +24,6 @@ export function median(values: number[]): number {
   return (sorted[(sorted.length - 1) >> 1]! + sorted[sorted.length >> 1]!) / 2;
 }
 
-// SHA-256 digests, by which outputs are compared with each other and with what is expected.
-
 export function sha256OfText(text: string): string {
   return createHash('sha256').update(text).digest('hex');
 }
@@ -42,7 +41,7 @@ export async function sha256OfFiles(files: string[], isWidened = false): Promise
 }
 
 /** Hashes a file, or the parts of a folder such as Spark writes. */
-export function sha256OfOutput(path: string, isWidened?: boolean): Promise<string> {
+function sha256OfOutput(path: string, isWidened?: boolean): Promise<string> {
   if (!statSync(path).isDirectory()) return sha256OfFiles([path], isWidened);
   const parts = readdirSync(path).filter((name) => name.startsWith('part-'));
   const files = parts.sort().map((name) => join(path, name));
@@ -62,8 +61,6 @@ export async function sha256OfSortedLines(file: string, tmpDir: string): Promise
   return hash.digest('hex');
 }
 
-// Runs the contenders as whole processes, in interleaved rounds, so that a slow spell falls on all alike.
-
 const FAILURE_LOG_LINES = 15;
 
 /** A command that takes longer is run once: its noise is small beside its time, and repeats would be most of the wait. */
@@ -72,7 +69,7 @@ const MAX_REPEATED_SECONDS = 30;
 export interface Measurement {
   seconds: number[];
   peakBytes?: number;
-  /** Every digest that its output had: more than one means that it does not repeat. */
+  /** Every digest that the output had. More than one means that the command does not give the same output each time. */
   sha256s: Set<string>;
   failure?: string;
 }
@@ -152,7 +149,9 @@ async function runOnce(
   const startMs = performance.now();
   const { pid } = child;
   const stopWatching = watchesMemory && pid ? watchTreeMemory(pid) : undefined;
-  const endGroup = (): void => void (pid && process.kill(-pid, 'SIGTERM'));
+  const endGroup = (): void => {
+    if (pid) process.kill(-pid, 'SIGTERM');
+  };
   process.prependListener('exit', endGroup);
   const error = await once(child, 'exit').then(
     () => undefined,

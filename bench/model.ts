@@ -19,7 +19,7 @@ export interface Settings {
   output: string;
 }
 
-/** The most that a job may take, over the baseline's time. */
+/** A job may take at most this many times as long as with the baseline binary. */
 export const MAX_TIME_OVER_BASELINE = 1.1;
 
 export interface Input {

@@ -1,4 +1,5 @@
-// Finds the peers' programs on PATH, and says how to install those that are missing.
+// The peers, which are the other tools that maplejuice is timed against: how to find or install each, and its command
+// in the fastest form found for it.
 
 import { spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
@@ -53,7 +54,7 @@ export function whyMissing(...names: ToolName[]): string | undefined {
 }
 
 /** Keeps Spark on loopback, and points it at the Python that it was installed with, if that lies beside it. */
-export function sparkEnvironment(): Record<string, string> {
+function sparkEnvironment(): Record<string, string> {
   const launcher = findOnPath('spark-submit');
   const sibling = launcher && join(dirname(launcher), 'python3');
   return {
@@ -78,20 +79,18 @@ function findOnPath(name: string): string | undefined {
     .find((path) => existsSync(path));
 }
 
-// The commands of the other tools, each in the fastest form found for it.
-
 /** Lets GNU sort keep its data in memory, as DuckDB does. It touches no more of this than it needs. */
 const SORT_BUFFER = '50%';
 const DELIMITER_CANDIDATES = [...'\x01\x02\x03\x04\x05\x06\x07\x1c\x1d\x1e\x1f'];
 
 /** How a word count cuts lines and writes its result. */
-export interface WordRule {
+interface WordRule {
   /** At ASCII white space, with no empty words; or at each space, as `split(' ')` does. */
   splitAt: 'white space' | 'each space';
   separator: string;
 }
 
-// Slower on the generated text: a regular expression, a column for each word, and read_text (by far).
+// On the generated text these forms were slower: a regular expression, a column for each word, and read_text (by far).
 export function duckdbWordCount(settings: Settings, input: Input, rule: WordRule): Contender {
   const blanks = rule.splitAt === 'white space' ? [...'\t\v\f'].filter((c) => input.controls.has(c)) : [];
   const line = blanks.reduce((text, blank) => `replace(${text}, ${sqlCharacter(blank)}, ' ')`, 'line');
@@ -156,7 +155,7 @@ export function awkPipeline(settings: Settings, input: Input, maple: string, jui
 export function emptyNodeScript(runs: number): Contender {
   return {
     name: 'empty Node script',
-    // CommonJS, because Node starts it sooner than an ES module.
+    // The script is CommonJS, because Node starts that sooner than an ES module.
     command: [process.execPath, join(import.meta.dirname, 'jobs/empty.cjs')],
     reads: [],
     inputBytes: 0,

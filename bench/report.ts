@@ -1,4 +1,4 @@
-// Writes the results as Markdown: tables of measurements, of targets and of the cluster's figures, and notes.
+// Writes the results as Markdown tables with notes, and as an SVG chart.
 
 import type { ClusterResult } from './cluster/cases.ts';
 import type { Figure, Unit } from './cluster/figures.ts';
@@ -133,7 +133,7 @@ function table(headings: string[], body: string[][]): string {
     .join('\n');
 }
 
-// Draws the results as an SVG chart: a bar for each median time, with each case on a scale of its own.
+// The chart has a bar for each median time, and each case has a scale of its own.
 
 const WIDTH = 880;
 const MARGIN = 20;

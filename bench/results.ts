@@ -28,7 +28,7 @@ export interface TargetResult {
   metric: Metric;
   subject: string;
   baseline?: string;
-  /** Absent when a contender that it needs has no trustworthy figure. */
+  /** It is absent if a contender that it needs was skipped, failed or gave a wrong output. */
   value?: number;
   required?: Limit;
   goal?: Limit;

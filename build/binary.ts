@@ -19,7 +19,7 @@ import { parseArgs } from 'node:util';
 import { bundle } from './bundle.ts';
 import { NOTICES_FILE, noticeOf, packageNotices } from './notices.ts';
 import { stagePiscina } from './patches.ts';
-import { DIST, OUT, ROOT } from './paths.ts';
+import { DIST, OUT } from './paths.ts';
 import { runPkg } from './pkg.ts';
 
 const THIS_PLATFORM = `${process.platform}-${process.arch}`;

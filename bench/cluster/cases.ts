@@ -87,10 +87,10 @@ export async function* runClusterCases(settings: Settings, only?: string[]): Asy
     let outcome: Pick<ClusterResult, 'figures' | 'failure'>;
     try {
       if ('run' in each) outcome = { figures: await each.run(context) };
-      else
-        outcome = {
-          figures: await each.runShared((counts ??= await WordCounts.prepare(context, needsPeers))),
-        };
+      else {
+        counts ??= await WordCounts.prepare(context, needsPeers);
+        outcome = { figures: await each.runShared(counts) };
+      }
     } catch (error) {
       const logPath = join(settings.outDir, `${each.name}.log`);
       writeFileSync(logPath, context.sandbox.transcript());

@@ -43,7 +43,7 @@ async function startSerf(sandbox: Sandbox): Promise<Member[]> {
         `-bind=127.0.0.1:${port}`,
         `-rpc-addr=127.0.0.1:${port + 1}`,
       ],
-      // Each greets all the others, so none has to wait for gossip to know them.
+      // Each agent joins all the earlier ones, so none has to wait for gossip to know them.
       ...agents.map((agent) => `-join=127.0.0.1:${agent.port}`),
     ]);
     await process.printed(/Log data will now stream/);
@@ -149,7 +149,7 @@ export async function deadFirstNode(context: CaseContext): Promise<Figure[]> {
   return figures;
 }
 
-/** The master, and others that hold one of its files, which is then down to its last replica. */
+/** Returns the master and other nodes that hold one of its files, so that killing them leaves that file one replica. */
 async function worstVictims(cluster: Cluster): Promise<Node[]> {
   const { master, workers } = cluster;
   const files = await cluster.json<{ replicas: string[] }[]>(['ls']);

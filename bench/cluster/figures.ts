@@ -39,7 +39,7 @@ export function medianTime(measure: string, samples: number[], bound?: Bound): F
   return { ...figure(measure, samples.length > 0 ? median(samples) : undefined, 's', bound), samples };
 }
 
-/** A deadline has to hold every time. */
+/** Reports the worst run, because a deadline has to hold every time. */
 export function worstTime(measure: string, samples: number[], bound: Bound): Figure {
   return { ...figure(`${measure} (worst)`, Math.max(...samples), 's', bound), samples };
 }

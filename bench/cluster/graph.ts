@@ -1,4 +1,5 @@
-// Closed-loop clients on bare sockets, for HTTP and for Redis, so that making the load takes little of the machine.
+// The graph store on three partitions: its import, its memory, and its rates beside Redis with an fsync for every
+// write. The load comes from closed-loop clients on bare sockets, so that making it takes little of the machine.
 
 import { once } from 'node:events';
 import { mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
@@ -10,7 +11,7 @@ import { freePorts } from './free-ports.ts';
 import { flushDisks, secondsSince, type Process } from './processes.ts';
 import { checkBytes, type CaseContext } from './trial.ts';
 
-export interface Protocol {
+interface Protocol {
   addEdge(a: number, b: number): string;
   getNeighbors(id: number): string;
   /** Whether `reply` is whole. It throws if the request failed. */
@@ -22,7 +23,7 @@ function post(name: string, body: string): string {
   return `POST /api/v1/${name} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: ${body.length}\r\n\r\n${body}`;
 }
 
-export const HTTP: Protocol = {
+const HTTP: Protocol = {
   addEdge: (a, b) => post('add_edge', `{"node_a_id":${a},"node_b_id":${b}}`),
   getNeighbors: (id) => post('get_neighbors', `{"node_id":${id}}`),
   isWhole(reply) {
@@ -34,12 +35,15 @@ export const HTTP: Protocol = {
   isNewEdge: (reply) => reply.startsWith('HTTP/1.1 200'),
 };
 
-export function redisCommand(...words: (string | number)[]): string {
+function redisCommand(...words: (string | number)[]): string {
   return `*${words.length}\r\n${words.map((word) => `$${String(word).length}\r\n${word}\r\n`).join('')}`;
 }
 
-/** A set for each node. An edge is one transaction, sent in one piece, and nothing checks that its nodes exist. */
-export const REDIS: Protocol = {
+/**
+ * Redis keeps a set for each node. An edge is one transaction, sent in one write, and nothing checks that its nodes
+ * exist.
+ */
+const REDIS: Protocol = {
   addEdge: (a, b) =>
     redisCommand('MULTI') + redisCommand('SADD', a, b) + redisCommand('SADD', b, a) + redisCommand('EXEC'),
   getNeighbors: (id) => redisCommand('SMEMBERS', id),
@@ -47,15 +51,15 @@ export const REDIS: Protocol = {
     if (reply.includes('-')) throw new Error(`Redis answered ${reply}`);
     if (reply.startsWith('+')) return /\*2\r\n:\d\r\n:\d\r\n$/.test(reply);
     let lineCount = 0;
-    for (let at = -1; (at = reply.indexOf('\n', at + 1)) >= 0;) lineCount++;
+    for (let at = reply.indexOf('\n'); at >= 0; at = reply.indexOf('\n', at + 1)) lineCount++;
     return lineCount === 1 + 2 * parseInt(reply.slice(1));
   },
   isNewEdge: (reply) => reply.endsWith(':1\r\n'),
 };
 
-export interface Load {
+interface Load {
   protocol: Protocol;
-  /** Clients are spread evenly over them. */
+  /** Clients are spread evenly over these ports. */
   ports: number[];
   clientCount: number;
   durationMs: number;
@@ -63,12 +67,12 @@ export interface Load {
   onReply?(reply: string): void;
 }
 
-export interface Rate {
+interface Rate {
   perSecond: number;
   p99Seconds: number;
 }
 
-export async function runLoad(load: Load): Promise<Rate> {
+async function runLoad(load: Load): Promise<Rate> {
   const { protocol, ports, clientCount, durationMs } = load;
   const sockets = Array.from({ length: clientCount }, (_, index) =>
     connect({ host: '127.0.0.1', port: ports[index % ports.length]!, noDelay: true }).setEncoding('latin1'),
@@ -81,11 +85,13 @@ export async function runLoad(load: Load): Promise<Rate> {
     let reply = '';
     socket.write(load.nextRequest());
     for await (const text of socket as AsyncIterable<string>) {
-      if (!protocol.isWhole((reply += text))) continue;
+      reply += text;
+      if (!protocol.isWhole(reply)) continue;
       latenciesMs.push(performance.now() - sentMs);
       load.onReply?.(reply);
       reply = '';
-      if ((sentMs = performance.now()) - startMs >= durationMs) return;
+      sentMs = performance.now();
+      if (sentMs - startMs >= durationMs) return;
       socket.write(load.nextRequest());
     }
     throw new Error('A server closed its connection.');
@@ -96,15 +102,13 @@ export async function runLoad(load: Load): Promise<Rate> {
   return { perSecond: sorted.length / seconds, p99Seconds: sorted[Math.floor(0.99 * sorted.length)]! / 1000 };
 }
 
-// The two contenders, on loopback: a graph of three partitions, and Redis with an fsync for every write.
-
 const PARTITIONS = [1, 2, 3];
 
 function residentBytesOf({ pid }: Process): number {
   return 1024 * Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'latin1'))?.[1]);
 }
 
-export class GraphServers {
+class GraphServers {
   readonly ports: number[];
   readonly #context: CaseContext;
   readonly #folder: string;
@@ -142,7 +146,7 @@ export class GraphServers {
     await Promise.all(this.#processes.map((each) => each.kill()));
   }
 
-  /** Resolves with its seconds. */
+  /** Runs a `graph` command, and resolves with the seconds that it took. */
   async run(...args: string[]): Promise<number> {
     const { sandbox, settings } = this.#context;
     return (await sandbox.run([settings.binary, 'graph', ...args, '--server', `127.0.0.1:${this.ports[0]}`]))
@@ -158,23 +162,20 @@ export class GraphServers {
     return response.text();
   }
 
-  /** Over all servers. */
+  /** Sums a field of `status` over all servers. */
   async total(field: 'edges' | 'memory_bytes'): Promise<number> {
     const texts = await Promise.all(this.ports.map((port) => this.post('status', {}, port)));
     return texts.reduce((sum, text) => sum + (JSON.parse(text) as Record<typeof field, number>)[field], 0);
   }
 }
 
-export interface Redis {
+interface Redis {
   port: number;
   /** How much its resident set grew as it took the edges. */
   growthBytes: number;
 }
 
-export async function startRedis(
-  { sandbox }: CaseContext,
-  neighbors: Map<number, Set<number>>,
-): Promise<Redis> {
+async function startRedis({ sandbox }: CaseContext, neighbors: Map<number, Set<number>>): Promise<Redis> {
   const port = await freePorts();
   const flags = ['--bind', '127.0.0.1', '--port', String(port), '--dir', mkdtempSync(sandbox.path('redis-'))];
   const server = sandbox.start([
@@ -193,14 +194,14 @@ export async function startRedis(
   for (const [id, set] of neighbors) socket.write(redisCommand('SADD', id, ...set));
   socket.write(redisCommand('PING'));
   let replies = '';
-  for await (const text of socket as AsyncIterable<string>)
-    if ((replies += text).endsWith('+PONG\r\n')) break;
+  for await (const text of socket as AsyncIterable<string>) {
+    replies += text;
+    if (replies.endsWith('+PONG\r\n')) break;
+  }
   if (replies.includes('-') || !replies.endsWith('+PONG\r\n'))
     throw new Error('Redis did not take the edges.');
   return { port, growthBytes: residentBytesOf(server) - emptyBytes };
 }
-
-// The graph store on three partitions: its import, its memory, and its rates beside Redis.
 
 const EDGES = 1_000_000;
 const NODES = 100_000;
@@ -228,8 +229,9 @@ class LoadDriver {
   }
 
   addEdges(clientCount: number, nextEdge: () => [number, number]): Promise<Rate> {
-    const onReply = (reply: string): void =>
-      void (this.addedCount += Number(this.#protocol.isNewEdge(reply)));
+    const onReply = (reply: string): void => {
+      if (this.#protocol.isNewEdge(reply)) this.addedCount++;
+    };
     return this.#run(clientCount, () => this.#protocol.addEdge(...nextEdge()), onReply);
   }
 

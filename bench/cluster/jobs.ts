@@ -1,5 +1,5 @@
-// The word count on four nodes: beside Spark and DuckDB, with a node killed or slowed, and on one line.
-// These cases share one cluster, its stored text, and the times that they are compared with.
+// Jobs on a cluster: the word count beside Spark and DuckDB, with a node killed or slowed, and on one line; and how
+// jobs spread over more nodes.
 
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -31,10 +31,7 @@ async function measureAlone(context: CaseContext, input: Input, contender: Conte
 }
 
 /** The generated text, counted by the local `run`, whose bytes every cluster must give. */
-export async function countLocally(
-  context: CaseContext,
-  runs: number,
-): Promise<Reference & { input: Input }> {
+async function countLocally(context: CaseContext, runs: number): Promise<Reference & { input: Input }> {
   const { settings } = context;
   const input = generatedInput('zipf', settings.sizeBytes, settings.outDir);
   return {
@@ -43,7 +40,7 @@ export async function countLocally(
   };
 }
 
-export async function timeWordCount(cluster: Cluster, name: string, sha256: string): Promise<number> {
+async function timeWordCount(cluster: Cluster, name: string, sha256: string): Promise<number> {
   const output = cluster.sandbox.path('counts');
   rmSync(output, { force: true });
   const { seconds } = await cluster.run(['run', 'wordcount', `sdfs:${name}`, '-o', output]);
@@ -74,6 +71,7 @@ async function countWithPeers(context: CaseContext, input: Input, sha256: string
   };
 }
 
+/** These cases share one cluster of four nodes, its stored text, and the times that they are compared with. */
 export class WordCounts {
   readonly #context: CaseContext;
   readonly #cluster: Cluster;
@@ -206,7 +204,7 @@ export class WordCounts {
     ];
   }
 
-  /** Neither the master, nor the node that commands go to. */
+  /** Returns a node that is neither the master nor the one that commands go to. */
   #uninvolvedWorker(): Node {
     return this.#cluster.workers.at(-1)!;
   }
@@ -223,11 +221,10 @@ export class WordCounts {
   }
 
   async #undisturbed(): Promise<number[]> {
-    return (this.#undisturbedSeconds ??= await this.#countRepeatedly());
+    this.#undisturbedSeconds ??= await this.#countRepeatedly();
+    return this.#undisturbedSeconds;
   }
 }
-
-// How jobs spread over more nodes: to where their input is, and over all that have a thread free.
 
 const WAITING_JOB = join(import.meta.dirname, '../jobs/waiting.mjs');
 const WAITING_TASKS = 32;

@@ -12,7 +12,7 @@ const MAX_VOTERS = 7;
 export interface Node {
   port: number;
   address: string;
-  /** The latest, if it has been restarted. */
+  /** The node's current process, which changes when it is restarted. */
   process: Process;
 }
 
@@ -35,7 +35,7 @@ export class Cluster {
     return this.nodes.filter(({ process }) => process.isRunning);
   }
 
-  /** As it was when the cluster last settled. */
+  /** The node that was master when the cluster last settled. */
   get master(): Node {
     return this.#master!;
   }
@@ -49,7 +49,9 @@ export class Cluster {
     await this.settle();
   }
 
-  /** For a build that may speak another protocol than this source, and so is asked only through its own commands. */
+  /**
+   * Starts a build that may speak another protocol than this source, and so can be asked only through its own commands.
+   */
   async startByCommands(nodeCount: number): Promise<void> {
     await this.#launchAll(nodeCount);
     await this.#waitForAgreement(
@@ -67,7 +69,7 @@ export class Cluster {
     }
   }
 
-  /** As Prometheus would. The first request makes a node load the code of its HTTP port. */
+  /** Fetches `/metrics`, as Prometheus would. The first request makes a node load the code of its HTTP port. */
   async scrape({ port }: Node): Promise<void> {
     const headers = { authorization: `Bearer ${httpTokens(deriveKeys(this.#secret)).read}` };
     const response = await fetch(`http://127.0.0.1:${port + 1}/metrics`, { headers });
@@ -119,12 +121,12 @@ export class Cluster {
     });
   }
 
-  /** Starts no process, so it suits polling. */
-  /** For the client's library, in this process. */
+  /** Lets the client library run in this process, against the master. */
   get client(): SdfsClient {
     return { rpc: this.#rpc, call: (method, request) => this.call(this.master, method, request) };
   }
 
+  /** Starts no process, so it suits polling. */
   call<Request, Response>(
     node: Node,
     method: Method<Request, Response>,

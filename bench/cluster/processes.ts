@@ -1,4 +1,5 @@
-// A folder and the processes that run in it. They go together when it is closed, or when the benchmark ends.
+// Starts, watches, slows and ends the processes of the cluster's cases. A Sandbox is a folder with the processes that
+// run in it, which are removed together when it is closed or when the benchmark ends.
 
 import { spawn, spawnSync, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';
@@ -41,7 +42,7 @@ export async function waitUntil<Value>(
   throw new Error(`Waited ${CONDITION_MAX_WAIT_MS / 1000} s in vain for ${what}.${cause}`);
 }
 
-/** A negative id stands for a group. One that has ended is no error. */
+/** A negative id stands for a process group. It is no error if the process has ended. */
 export function sendSignal(pid: number, signal: NodeJS.Signals): void {
   try {
     process.kill(pid, signal);
@@ -63,20 +64,25 @@ export class Process {
 
   constructor(command: string[], cwd: string, env: Variables) {
     this.command = command;
-    const child = (this.#child = spawn(command[0]!, command.slice(1), { cwd, env, detached: true }));
+    const child = spawn(command[0]!, command.slice(1), { cwd, env, detached: true });
+    this.#child = child;
     // spawn returns at exec. Forking this large process is no part of the command's time.
     this.startMs = performance.now();
     for (const stream of [child.stdout, child.stderr])
       stream
         .setEncoding('utf8')
         .on('data', (text: string) => this.#chunks.push({ atMs: performance.now(), text }));
-    child.stdout.on('data', (text: string) => (this.stdout += text));
+    child.stdout.on('data', (text: string) => {
+      this.stdout += text;
+    });
     this.ended = new Promise<string | undefined>((resolve) => {
       child.on('error', ({ message }) => resolve(message));
       child.on('close', (status, signal) =>
         resolve(status === 0 ? undefined : (signal ?? `exit status ${status}`)),
       );
-    }).finally(() => (this.isRunning = false));
+    }).finally(() => {
+      this.isRunning = false;
+    });
   }
 
   get pid(): number {
@@ -94,7 +100,11 @@ export class Process {
     const found = await waitUntil(`${name} to print ${pattern}`, () => {
       let seen = '';
       const recent = this.#chunks.filter(({ atMs }) => atMs >= sinceMs);
-      return recent.find(({ text }) => pattern.test((seen += text))) ?? (!this.isRunning && 'ended');
+      for (const chunk of recent) {
+        seen += chunk.text;
+        if (pattern.test(seen)) return chunk;
+      }
+      return !this.isRunning && 'ended';
     });
     if (typeof found !== 'object') throw new Error(`${name} has ended: ${this.outputTail()}`);
     return found.atMs;
@@ -125,7 +135,7 @@ export class Sandbox {
     return join(this.folder, name);
   }
 
-  /** It gets none of the user's own settings, such as a proxy or MAPLEJUICE_NODE. */
+  /** The process gets none of the user's own variables, such as a proxy or MAPLEJUICE_NODE. */
   start(command: string[], variables: Variables = {}): Process {
     const env = { PATH: process.env.PATH ?? '', HOME: this.folder, TMPDIR: this.folder, ...variables };
     const started = new Process(command, this.folder, env);
@@ -157,16 +167,17 @@ export class Sandbox {
   }
 }
 
-/** So that a timed command does not pay for what was written before it. */
+/** Writes out all dirty pages, so that a timed command does not pay for what was written before it. */
 export function flushDisks(): void {
   spawnSync('sync');
 }
 
-// Slows a process and its descendants by stopping them for most of the time, in slices too short to miss a heartbeat.
-
 const RUNNING_MS = 5;
 
-/** While the work lasts, the tree may run for one part in `factor` of the time. */
+/**
+ * Slows a process and its descendants `factor` times while the work lasts. It stops them for most of the time, in
+ * slices too short to miss a heartbeat.
+ */
 export async function whileSlowed<Value>(
   rootPid: number,
   factor: number,
@@ -188,7 +199,7 @@ export async function whileSlowed<Value>(
       resume();
     }
   };
-  // A stopped child could not notice that its node has ended.
+  // The processes are resumed at exit, because a stopped child could not notice that its node has ended.
   process.prependListener('exit', resume);
   const cycling = cycle();
   try {

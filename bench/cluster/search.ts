@@ -1,4 +1,5 @@
-// Seeded documents and queries for the search cases. The words follow Zipf's law, and the lengths vary widely.
+// Search on 100,000 documents: indexing and queries beside Xapian, a stopped replica, memory, and indexing on a
+// cluster. The documents are seeded, their words follow Zipf's law, and their lengths vary widely.
 
 import { existsSync, mkdirSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { Agent, get, type IncomingMessage } from 'node:http';
@@ -24,10 +25,10 @@ const KINDS = {
   common: { words: 3, from: 0, to: 100 },
 };
 
-export type Queries = Record<keyof typeof KINDS, string[]>;
+type Queries = Record<keyof typeof KINDS, string[]>;
 
-/** Their names sort as their numbers do. */
-export function writeDocuments(folder: string, count: number): void {
+/** Writes documents whose names sort in the order of their numbers. */
+function writeDocuments(folder: string, count: number): void {
   const random = new SeededRandom(SEED);
   const weights = Array.from({ length: count }, () => 0.1 - Math.log(1 - random.fraction()));
   writeZipfText(`${folder}.txt`, count * MEAN_DOCUMENT_BYTES, SEED);
@@ -36,8 +37,8 @@ export function writeDocuments(folder: string, count: number): void {
   const bytesPerWeight = text.length / weights.reduce((sum, weight) => sum + weight, 0);
   let [start, goal] = [0, 0];
   for (const [number, weight] of weights.entries()) {
-    const end =
-      text.indexOf('\n', Math.max(start, Math.floor((goal += weight * bytesPerWeight)))) + 1 || text.length;
+    goal += weight * bytesPerWeight;
+    const end = text.indexOf('\n', Math.max(start, Math.floor(goal))) + 1 || text.length;
     const inner = join(folder, String(Math.floor(number / DOCUMENTS_PER_FOLDER)).padStart(5, '0'));
     if (number % DOCUMENTS_PER_FOLDER === 0) mkdirSync(inner, { recursive: true });
     writeFileSync(join(inner, `${String(number).padStart(8, '0')}.txt`), text.subarray(start, end));
@@ -45,7 +46,7 @@ export function writeDocuments(folder: string, count: number): void {
   }
 }
 
-export function inventQueries(): Queries {
+function inventQueries(): Queries {
   const random = new SeededRandom(SEED);
   const slots = inventVocabulary(KINDS.rare.to);
   const wordAt = (start: number): string =>
@@ -57,14 +58,12 @@ export function inventQueries(): Queries {
   return { rare: invent(KINDS.rare), common: invent(KINDS.common) };
 }
 
-// A search service of the real binary, and the clients that load it.
-
-export interface Timing {
+interface Timing {
   latenciesMs: number[];
   seconds: number;
 }
 
-export class SearchService {
+class SearchService {
   /** By role, and then by shard. */
   readonly servers: Record<'index' | 'document', Process[][]> = { index: [], document: [] };
   readonly #agent = new Agent({ keepAlive: true });
@@ -144,11 +143,9 @@ export class SearchService {
   }
 }
 
-export function residentMib({ pid }: Process): number {
+function residentMib({ pid }: Process): number {
   return Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'latin1'))?.[1]) / KIB;
 }
-
-// Search on 100,000 documents: indexing and queries beside Xapian, a stopped replica, memory, and indexing on a cluster.
 
 const DOCUMENTS = 100_000;
 const SHARDS = 2;
@@ -159,7 +156,7 @@ const LOAD_SECONDS = 3;
 /** As for the local cases: a run that takes longer is not repeated. */
 const MAX_REPEATED_SECONDS = 30;
 
-/** Debian's bindings are for Debian's Python. */
+/** Debian's Xapian bindings work only with Debian's own Python. */
 const PEER = ['/usr/bin/python3', join(import.meta.dirname, 'xapian-peer.py')];
 
 type PeerReport = Record<keyof Queries, { answers: unknown[]; exact: Timing; estimated: Timing }>;

@@ -10,7 +10,7 @@ const LOSS_TARGETS = new Map([
   [0.1, atMost(0)],
   [0.3, under(1)],
 ]);
-/** What still counts as no growth. */
+/** A ratio up to this still counts as no growth. */
 const FLAT = atMost(1.25);
 
 function falseFailures(): Figure[] {

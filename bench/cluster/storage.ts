@@ -1,4 +1,5 @@
-// What much data does to four nodes: many files to the speed of commands, and a large one to memory.
+// What stored data costs four nodes: many files in the speed of commands, a large one in memory, and the trash, old
+// versions and copies in time, traffic and space.
 
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, readFileSync, readdirSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
@@ -47,7 +48,7 @@ async function timeCommands(
 }
 
 /** Makes the folder `few`, and `many`, which holds 99 copies of it. The digest is that of `few`. */
-export function writeManyFiles(context: CaseContext): {
+function writeManyFiles(context: CaseContext): {
   fewCount: number;
   manyCount: number;
   sha256: string;
@@ -81,11 +82,13 @@ export async function manyFiles(context: CaseContext): Promise<Figure[]> {
   ];
 }
 
-/** Of the largest node, from its start until the work is done. */
+/** Returns the peak memory of the largest node, from its start until the work is done. */
 async function peakMib(cluster: Cluster, work: () => Promise<unknown>): Promise<number | undefined> {
   const watches = cluster.nodes.map(({ process }) => watchTreeMemory(process.pid));
   let peaks: number[] = [];
-  await work().finally(() => (peaks = watches.flatMap((stop) => stop() ?? [])));
+  await work().finally(() => {
+    peaks = watches.flatMap((stop) => stop() ?? []);
+  });
   return peaks.length > 0 ? Math.max(...peaks) / MIB : undefined;
 }
 
@@ -106,8 +109,6 @@ export async function nodeMemory(context: CaseContext): Promise<Figure[]> {
     figure(`while storing ${formatSize(parts.length * sizeBytes)}`, storing, 'MiB', under(400)),
   ];
 }
-
-// What the trash, old versions and copies cost on four nodes.
 
 const OVERWRITES_PER_STRETCH = 1000;
 const STRETCHES = 10;
@@ -206,10 +207,10 @@ export async function copying(context: CaseContext): Promise<Figure[]> {
   ];
 }
 
-/** Of one node, in bytes. */
+/** What one node takes on disk and in memory, in bytes. */
 type Footprint = Record<'blocks' | 'raftLog' | 'nodeLog' | 'live' | 'resident', number>;
 
-/** Of the files in the folder whose paths begin so. */
+/** Returns the disk space of the files in the folder whose relative paths start with `beginning`. */
 function diskBytesOf(folder: string, beginning: string): number {
   return readdirSync(folder, { recursive: true, encoding: 'utf8' })
     .filter((path) => path.startsWith(beginning))

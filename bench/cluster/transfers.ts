@@ -1,4 +1,5 @@
-// SeaweedFS on loopback: a master, four volume servers that each keep a copy, and a filer for names.
+// Times `put`, `get` and `putdir` on four nodes, in turn with SeaweedFS. SeaweedFS is driven both by its own client and
+// by curl, and the faster of the two counts.
 
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { KIB, formatSize } from '../../src/base/index.ts';
@@ -10,15 +11,15 @@ import { flushDisks, waitUntil, type Finished, type Sandbox } from './processes.
 import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type CaseContext } from './trial.ts';
 
 const VOLUME_SERVERS = 4;
-/** Three more copies, on other servers of the same rack. */
+/** This asks for three more copies, on other servers of the same rack. */
 const REPLICATION = '003';
-/** Its own clients expect the filer's gRPC port this far above the HTTP one. */
+/** SeaweedFS's clients expect the filer's gRPC port this far above the HTTP one. */
 const GRPC_OFFSET = 10_000;
 
-export const WEED = ['weed', '-logtostderr'];
+const WEED = ['weed', '-logtostderr'];
 
-/** Resolves with the filer's URL. */
-export async function startSeaweed(sandbox: Sandbox): Promise<string> {
+/** Starts a master, four volume servers that each keep a copy, and a filer for names. Resolves with the filer's URL. */
+async function startSeaweed(sandbox: Sandbox): Promise<string> {
   let filerPort = await freePorts();
   while (!(await isFree(filerPort + GRPC_OFFSET))) filerPort = await freePorts();
   const serve = (
@@ -54,7 +55,7 @@ export async function startSeaweed(sandbox: Sandbox): Promise<string> {
     'SeaweedFS to take a file',
     async () => (await fetch(`${filer}/first`, { method: 'PUT', body: 'first' })).ok,
   );
-  // Its own client is kept waiting for the master's first 15 seconds.
+  // SeaweedFS's client has to wait during the master's first 15 seconds, so that wait is spent here.
   writeFileSync(sandbox.path('second'), 'second');
   await sandbox.run([...WEED, 'filer.copy', 'second', `${filer}/`]);
   const { locations } = (await (
@@ -65,9 +66,6 @@ export async function startSeaweed(sandbox: Sandbox): Promise<string> {
   if (locations?.length !== VOLUME_SERVERS) throw new Error('SeaweedFS does not keep four copies.');
   return filer;
 }
-
-// `put`, `get` and `putdir` on four nodes, in turn with SeaweedFS. It is driven both by its own client and by
-// curl, and the faster of the two counts.
 
 const SMALL_FILES = 2000;
 const SMALL_FILE_BYTES = 4 * KIB;
@@ -97,7 +95,7 @@ function ourClient(cluster: Cluster): Client {
 }
 
 function seaweedClients(sandbox: Sandbox, filer: string, fileCount: number): Client[] {
-  // It does not fsync by default, and one sync at the end is its cheapest way to be as durable.
+  // SeaweedFS does not fsync by default, and one sync at the end is its cheapest way to be as durable as we are.
   const synced = (command: string[]): Promise<Finished> =>
     sandbox.run(['bash', '-c', '"$@" && sync', 'bash', ...command]);
   const curlMany = [

@@ -1,4 +1,5 @@
-// What a cluster case is given: settings, a site, clusters, and the means to check what it gets back.
+// What a cluster case is given: the settings, a sandbox, clusters, files of seeded noise, and the means to check the
+// bytes that it gets back.
 
 import { createCipheriv, createHash } from 'node:crypto';
 import { appendFileSync, mkdirSync, readFileSync, readdirSync } from 'node:fs';
@@ -25,7 +26,7 @@ export class CaseContext {
     this.sandbox = new Sandbox(settings.scratchDir);
   }
 
-  /** An amount that is stated for the full size, in proportion to `--size`. */
+  /** Scales an amount that is stated for the full size, in proportion to `--size`. */
   scaled(amount: number): number {
     return Math.ceil((amount * this.settings.sizeBytes) / FULL_SIZE_BYTES);
   }
@@ -69,11 +70,9 @@ export function checkBytes(what: string, sha256: string, expectedSha256: string)
   if (sha256 !== expectedSha256) throw new Error(`The bytes of ${what} are wrong.`);
 }
 
-// Files of seeded noise, which no store can compress, and a digest for folders of them.
-
 const CHUNK_BYTES = 16 * MIB;
 
-/** The file's name is its seed. Returns its SHA-256. */
+/** Writes noise that no store can compress, seeded by the file's name, and returns its SHA-256. */
 export function writeNoise(path: string, sizeBytes: number): string {
   const key = createHash('sha256').update(basename(path)).digest();
   const cipher = createCipheriv('aes-256-ctr', key, Buffer.alloc(16));

@@ -1,4 +1,5 @@
-// What the routes share in dealing with a request.
+// The routes from which the dashboard's page gets its data: the cluster, jobs, the node logs and files. views.ts
+// describes their answers, and routes.ts checks the token.
 
 import { basename } from 'node:path/posix';
 import { Readable } from 'node:stream';
@@ -66,14 +67,14 @@ import type {
 export const NO_TOKEN_MESSAGE =
   "This needs the cluster's token. `maplejuice token` prints it; send it as `Authorization: Bearer TOKEN`.";
 
-/** Aborts when the answer is sent, or the browser no longer waits for it. */
-export function abortOnClose(reply: FastifyReply): AbortSignal {
+/** The signal aborts when the answer has been sent, or when the browser no longer waits for it. */
+function abortOnClose(reply: FastifyReply): AbortSignal {
   const controller = new AbortController();
   reply.raw.once('close', () => controller.abort());
   return controller.signal;
 }
 
-// Gathers the cluster's page from every member.
+// The cluster's page is gathered from every member.
 
 const MAX_EVENTS = 30;
 const MEMBER_TIMEOUT_MS = 1500;
@@ -116,7 +117,7 @@ export async function viewCluster(node: NodeClient): Promise<ClusterView> {
   };
 }
 
-// The queue, one job's attempts, their logs, and cancelling.
+// The jobs' pages show the queue, one job's attempts and their task logs, and can cancel a job.
 
 const JOB_QUERY = z.object({ id: z.string() });
 const TASK_QUERY = JOB_QUERY.extend({ task: z.string() });
@@ -126,7 +127,7 @@ function viewFailure(failed: FailedAttempt): FailureView {
   return { task: planned.id, attempt, node, input: failedInputOf(failed), line: failure.line, stderr: log };
 }
 
-/** Only the master knows it. */
+/** Gives the running job's progress. Only the master knows that, so it is undefined while there is no master. */
 export async function watchRunningJob(
   node: NodeClient,
   jobs: JobHeading[],
@@ -139,7 +140,7 @@ export async function watchRunningJob(
     waitMs: 0,
   });
   return unlessUnavailable(answer).catch((error: unknown) => {
-    // This node's copy of the log may be far behind.
+    // This node's copy of the Raft log may be so far behind that the master has forgotten the job.
     if (isRpcError(error, 'no-such-job')) return undefined;
     throw error;
   });
@@ -163,7 +164,7 @@ export function serveJobs(app: HttpApp, node: NodeClient): void {
   app.post('/dashboard/cancel', ({ query }) => node.call(cancelJob, JOB_QUERY.parse(query)));
 }
 
-// Searches every member's log, and keeps the newest matches.
+// A log search goes through every member's node log, and keeps the newest matches.
 
 const MAX_LINES = 500;
 const MAX_SEARCH_MS = 20_000;
@@ -176,7 +177,7 @@ const LOG_QUERY = z.object({
   matchCase: flag,
 });
 
-/** A line starts with its time. */
+/** Each line starts with its time in ISO 8601, which sorts as text. */
 function newestFirst(a: LogLine, b: LogLine): number {
   const [one, other] = [a.text.slice(0, TIME_LENGTH), b.text.slice(0, TIME_LENGTH)];
   return one === other ? b.line - a.line : one < other ? 1 : -1;
@@ -227,8 +228,7 @@ export function serveLogSearch(app: HttpApp, node: NodeClient): void {
   });
 }
 
-// Browsing files and the trash, previews and downloads. They go by this node's copy of the file list, so they
-// need no master.
+// Browsing, previews and downloads read this node's own copy of the namespace, so they work without a master.
 
 const ENTRIES_PER_PAGE = 100;
 const MAX_BLOCKS_SHOWN = 64;
@@ -242,7 +242,7 @@ type FileQuery = z.infer<typeof FILE_QUERY>;
 const BROWSE_QUERY = NAME_QUERY.extend({
   /** A name can be a file and a folder at once, if one of the two is in the trash. This says which is meant. */
   show: z.enum(['trash', 'versions']).optional(),
-  /** These two are relative to the folder: how the names begin, and where the page does. */
+  /** Only names that begin with `start` are listed, and the page begins at `from`. Both are relative to the folder. */
   start: z.string().default(''),
   from: z.string().optional(),
 });
@@ -252,7 +252,7 @@ function firstNameOf({ name, start, from }: BrowseQuery): string {
   return folderPrefix(name) + (from ?? start);
 }
 
-/** `listed` begins where the page does. */
+/** Cuts one page out of `listed`, whose first entry must be the page's first. */
 function pageOf<Entry extends { kind: string; name: string }>(
   { name, start }: BrowseQuery,
   listed: Entry[],
@@ -282,7 +282,7 @@ async function viewTrash(node: NodeClient, browse: BrowseQuery, hasFiles: boolea
     node.callShared(trashTotal, { name, stale }),
     versionsOf(node, name),
   ]);
-  // The node's total includes a file that has had the folder's name.
+  // The node's total also counts the old versions of a file with the folder's own name, which are not in the folder.
   const outside = fileVersions.filter(isOld);
   const fileCount = total.fileCount - outside.length;
   const sizeBytes = outside.reduce((left, version) => left - version.sizeBytes, total.sizeBytes);
@@ -320,7 +320,7 @@ async function viewFile(node: NodeClient, name: string): Promise<FileView | Dele
   return files[0] && { ...files[0], kind: 'file', versions, blockCount, blocks: shown };
 }
 
-/** What has the name now comes before what is in the trash, so a page follows a deletion and a restore. */
+/** A current file or folder is preferred to one in the trash, so an open page follows a deletion and a restore. */
 async function viewName(node: NodeClient, browse: BrowseQuery): Promise<NameView> {
   const { name, show } = browse;
   const isFolder = (await node.call(describeName, { name, stale }))?.kind === 'folder';
@@ -333,7 +333,7 @@ async function viewName(node: NodeClient, browse: BrowseQuery): Promise<NameView
   throw new HttpError(404, `There is nothing named ${quote(name)}, in SDFS or in its trash.`);
 }
 
-/** A PREFIX reads as its lines, as it does for `cat`. */
+/** The output of `maple` is stored as runs, and is read as lines, as `cat` does. */
 async function openFile(
   node: NodeClient,
   { name, version }: FileQuery,
@@ -373,7 +373,9 @@ function asAttachment(name: string): string {
   return `attachment; filename*=UTF-8''${encodeURIComponent(basename(name)).replace(/['()*]/g, escape)}`;
 }
 
-/** A link can carry no header, and would leave the token in the browser's history. So a form is posted. */
+/**
+ * A download is a posted form, because a link can carry no header and would leave the token in the browser's history.
+ */
 export function serveDownloads(app: HttpApp, node: NodeClient, tokens: HttpTokens): void {
   app.addContentTypeParser(
     'application/x-www-form-urlencoded',
@@ -385,7 +387,8 @@ export function serveDownloads(app: HttpApp, node: NodeClient, tokens: HttpToken
     if (!Object.values(tokens).some((each) => isSameToken(token, each)))
       throw new HttpError(401, NO_TOKEN_MESSAGE);
     const { sizeBytes, bytes } = await openFile(node, fileQuery, { signal: abortOnClose(reply) });
-    // A file that cannot be read at all gets a sentence, and not a download that breaks off.
+    // The first chunk is read before the headers go out, so that an unreadable file gives an error message and not a
+    // download that breaks off.
     const first = await bytes.next();
     const stream = Readable.from(bytes, { objectMode: false });
     if (!first.done) stream.unshift(first.value);

@@ -18,7 +18,7 @@ import { unlessUnavailable, type NodeClient } from './node-client.ts';
 
 type Sample = [labels: Record<string, string>, value: number];
 
-/** A name that ends in `_total` is a counter's. */
+/** A metric whose name ends in `_total` is a counter, and any other is a gauge. */
 type MetricFamily = [name: string, help: string, samples: number | Sample[]];
 
 const MEMBER_STATES = ['alive', 'suspect', 'failed'];

@@ -1,4 +1,5 @@
-// How the web routes ask their node. A page would rather say that there is no master than wait for one.
+// The client through which the web routes call their own node. Unlike a command's client it never retries, because a
+// page should say that there is no master rather than wait for one.
 
 import { readOutlook, status, type HttpHost } from '../client/index.ts';
 import { isRpcError, type Method } from '../net/index.ts';
@@ -7,7 +8,7 @@ import type { Cluster } from '../sdfs/index.ts';
 const CALL_TIMEOUT_MS = 5000;
 
 export interface NodeClient extends Cluster {
-  /** Callers who ask the same at once share one answer, so that many open pages cost no more than one. */
+  /** Identical calls that overlap share one answer, so that many open pages cost no more than one. */
   callShared<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response>;
 }
 
@@ -30,7 +31,7 @@ export function createNodeClient({ cluster: { rpc }, address }: HttpHost): NodeC
   };
 }
 
-/** For a part that an answer can do without, such as the figures of a node that has just died. */
+/** Gives undefined if the node or the master cannot answer. Use it for a part that a page can do without. */
 export function unlessUnavailable<Value>(answer: Promise<Value>): Promise<Value | undefined> {
   return answer.catch((error: unknown) => {
     if (isRpcError(error, 'unreachable', 'wrong-node', 'no-master', 'not-member', 'bad-request'))
@@ -39,7 +40,7 @@ export function unlessUnavailable<Value>(answer: Promise<Value>): Promise<Value 
   });
 }
 
-/** Why the node cannot serve commands now. It names no address, as `/readyz` tells it to anyone. */
+/** Says why the node cannot serve commands now, if it cannot. It names no address, because `/readyz` needs no token. */
 export async function whyNotReady(node: NodeClient): Promise<string | undefined> {
   try {
     const [{ master, otherClusters }, { isCurrent }] = await Promise.all([

@@ -1,4 +1,4 @@
-// Serves the page's own files, which the build puts beside the bundles. They hold no data, and need no token.
+// The routes of the dashboard and of monitoring on a node's HTTP port, and which of them need a token.
 
 import { readFileSync } from 'node:fs';
 import packageJson from '../../package.json' with { type: 'json' };
@@ -25,16 +25,15 @@ const ASSETS = [
   ['/dashboard.svg', 'dashboard.svg', 'image/svg+xml'],
 ] as const;
 
-export function serveAssets(app: HttpApp): void {
+/** Serves the page's own files, which the build puts beside the bundles. They hold no data, so they need no token. */
+function serveAssets(app: HttpApp): void {
   for (const [path, name, type] of ASSETS) {
     const bytes = readFileSync(bundledAsset(name));
     app.get(path, (_request, reply) => reply.type(`${type}; charset=utf-8`).send(bytes));
   }
 }
 
-// The routes of the dashboard and of monitoring, and which of them need a token.
-
-/** Any other refusal means that the cluster cannot answer just now. */
+/** Any other error code means that the cluster cannot answer just now, and becomes 503. */
 const STATUS_OF_RPC_ERROR = new Map([
   ['bad-name', 400],
   ['bad-pattern', 400],

@@ -18,7 +18,7 @@ export type { AttemptLog, ClusterEvent } from '../client/index.ts';
 export type { AttemptView, JobHeading, PhaseProgress, TaskView } from '../jobs/index.ts';
 export type { RemovalInfo, TrashEntry, TreeEntry, VersionInfo } from '../sdfs/index.ts';
 
-/** For the frame around every page. */
+/** The header of every page shows this. */
 export interface NodeView {
   address: string;
   version: string;
@@ -26,7 +26,7 @@ export interface NodeView {
   trouble?: string;
 }
 
-/** `vitals` and `space` are absent while it does not answer. */
+/** `vitals` and `space` are absent while the member does not answer. */
 export interface MemberView extends ListedMember {
   vitals?: Vitals;
   space?: Space;
@@ -41,10 +41,10 @@ export interface ClusterView extends Pick<ClusterStatus, 'master' | 'survivableF
 }
 
 export interface JobsView {
-  /** By the node's clock, which need not be the browser's. */
+  /** The time by the node's clock, which may differ from the browser's. */
   nowMs: number;
   jobs: JobHeading[];
-  /** Of the running job. */
+  /** The progress of the job that is running. */
   progress?: JobView['progress'];
 }
 
@@ -79,7 +79,7 @@ export interface FolderView extends Listing<TreeEntry> {
 
 export interface TrashView extends Listing<TrashEntry> {
   kind: 'trash';
-  /** Of the old versions at any depth. */
+  /** The count and size of the old versions in this folder and all below it. */
   total: FileCount;
   /** Whether the folder has files outside the trash too. */
   hasFiles: boolean;
@@ -90,7 +90,7 @@ export interface FileView extends ListedFile {
   /** Newest first, so the current one leads. */
   versions: VersionInfo[];
   blockCount: number;
-  /** The first of them. */
+  /** Only the first blocks of a large file are listed. */
   blocks: { sizeBytes: number; holders: { address: string; isLive: boolean }[] }[];
 }
 
@@ -104,7 +104,7 @@ export interface DeletedView {
 export type NameView = FolderView | TrashView | FileView | DeletedView;
 
 export interface Preview {
-  /** Null if the bytes are no text. */
+  /** It is null if the file is not text. */
   text: string | null;
   isWhole: boolean;
 }

@@ -1,4 +1,5 @@
-// The checks that look at the whole cluster: through its methods, its nodes' logs and their disks.
+// The checks that look at the whole cluster, through its methods, its nodes' logs and their disks, and the check that
+// memory, open files and disk use stay flat.
 
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
@@ -14,10 +15,10 @@ import type { Host } from './host.ts';
 import { FOLDER, type FaultCluster } from './cluster.ts';
 import { eventually, fail, report } from './reporting.ts';
 
-/** Written once, at the start. The last has two blocks. */
+/** Files of these sizes are written once, at the start. The last has two blocks. */
 const KEPT_SIZES = [...Array(9).fill(5 * KIB), ...Array(4).fill(400 * KIB), 17 * MIB];
 const KEPT = KEPT_SIZES.map((size, index) => ({ name: `kept/${index}`, label: `kept${index}:${size}` }));
-/** Short, so that old versions expire among the faults, and disk use levels off within a round. */
+/** The trash is kept briefly, so that old versions expire among the faults and disk use levels off within a round. */
 const TRASH_KEEP_MS = 20_000;
 const ELECTION = /This node was elected master for term (\d+)\./g;
 
@@ -78,7 +79,7 @@ export class ClusterChecker {
     return eventually(`a put through ${host.name} succeeds`, () => this.#cluster.withConnection(host, put));
   }
 
-  /** It reads every replica. */
+  /** Waits until `fsck`, which reads every replica, finds nothing wrong. */
   awaitRepair(): Promise<void> {
     return eventually('every block has four sound replicas', async () => {
       const fsckReport = await sdfs.runFsck((from) =>
@@ -88,7 +89,7 @@ export class ClusterChecker {
     });
   }
 
-  /** For when the load has stopped and deleted its files. Their old versions must expire by themselves. */
+  /** Call it when the load has stopped and deleted its files. Their old versions must then expire by themselves. */
   awaitGarbageCollection(): Promise<void> {
     const { hosts } = this.#cluster;
     return eventually('the garbage is gone', async () => {
@@ -118,7 +119,10 @@ export class ClusterChecker {
     }
   }
 
-  /** Of a node that is down. It reads a copy, since opening a log tidies up after a crash. */
+  /**
+   * Compares a stopped node's committed entries with all seen so far. It reads a copy, because opening a Raft log
+   * cleans up after a crash.
+   */
   checkCommitted(host: Host): void {
     const copy = join(FOLDER, 'log-copy');
     cpSync(join(host.dataFolder, 'consensus'), copy, { recursive: true });
@@ -142,8 +146,6 @@ export class ClusterChecker {
   }
 }
 
-// Samples memory, open files and disk use, and judges whether they stay flat.
-
 /** A shorter round is all warm-up: heaps, caches and the log are still growing to their sizes. */
 const MIN_CHECKED_MINUTES = 20;
 const PERIODS = 5;
@@ -152,7 +154,7 @@ const ALLOWED_GROWTH = 1.1;
 interface Gauge {
   name: string;
   read: () => number;
-  /** What it may rise by beyond `ALLOWED_GROWTH`, as it rises and falls in normal work. */
+  /** The value may rise by this much beyond `ALLOWED_GROWTH`, because it rises and falls in normal work. */
   tolerance: number;
   samples: { atMs: number; value: number }[];
 }

@@ -11,7 +11,7 @@ import { eventually } from './reporting.ts';
 
 const HOST_COUNT = 7;
 const CALL_TIMEOUT_MS = 20_000;
-/** It lies on a /run of the round's own. */
+/** The round mounts a /run of its own, so this folder disappears with it. */
 export const FOLDER = '/run/maplejuice';
 
 export class Random extends SeededRandom {
@@ -24,7 +24,7 @@ export class Random extends SeededRandom {
     return items.map(() => rest.splice(this.below(rest.length), 1)[0]);
   }
 
-  /** Dice for something that goes at its own pace. */
+  /** Returns an independent generator, for a client whose draws must not depend on the timing of others. */
   fork(): Random {
     return new Random(this.below(2 ** 32));
   }
@@ -32,7 +32,7 @@ export class Random extends SeededRandom {
 
 export class FaultCluster {
   readonly hosts = Array.from({ length: HOST_COUNT }, (_, index) => new Host(index + 1, FOLDER));
-  /** Only a restart of everything ends their nodes, so a leak has time to show. */
+  /** Only `restartAll` ends the nodes of these hosts, so a leak has time to show. */
   readonly longRunning = this.hosts.slice(0, 2);
   readonly killable = this.hosts.slice(2);
   readonly #secret = generateSecret();
@@ -55,7 +55,7 @@ export class FaultCluster {
     await this.settled();
   }
 
-  /** Only this host may answer. */
+  /** Calls this one host, and tries no other. */
   call<Request, Response>(
     host: Host,
     method: Method<Request, Response>,

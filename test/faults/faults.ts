@@ -119,7 +119,7 @@ export class Faults {
     await Promise.all(this.#cluster.hosts.map(startLater));
   }
 
-  /** The master comes first. */
+  /** Picks one to three victims, and makes the first of them master. */
   async #masterAndOthers(candidates: Host[]): Promise<Host[]> {
     const victims = this.#random.shuffle(candidates).slice(0, 1 + this.#random.below(MAX_VICTIMS));
     await this.#cluster.makeMaster(victims[0]);
@@ -132,7 +132,7 @@ export class Faults {
     for (const host of hosts) this.#checker.checkCommitted(host);
   }
 
-  /** For a time that may or may not let repairs begin, and until the others have served a write. */
+  /** Waits for a random time, which may or may not let repairs begin, and until the other hosts have served a write. */
   async #waitDuringFault(victims: Host[]): Promise<void> {
     const survivor = this.#random.pick(this.#cluster.hosts.filter((host) => !victims.includes(host)));
     await Promise.all([sleep(2000 + this.#random.below(8000)), this.#checker.awaitService(survivor)]);
@@ -143,7 +143,10 @@ export class Faults {
   }
 }
 
-/** In place, as a disk would. With `marker`, it takes the byte after that text, which leaves a name a name. */
+/**
+ * Flips bits in place, as a failing disk would. With `marker`, it changes the byte after that text, so that a name
+ * stays a valid name.
+ */
 function flipBits(path: string, random: Random, count: number, marker?: string): void {
   try {
     const bytes = readFileSync(path);

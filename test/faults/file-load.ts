@@ -1,5 +1,5 @@
-// Two names that clients put, get, delete and rename onto each other, with the history of all that.
-// A rename ties its two names together, so they are checked as one object.
+// Clients that put, get, delete and rename a few names at once, through every host. Each fault gets fresh names. The
+// old ones are read again some faults later, so a lost write shows as a history that is not linearizable.
 
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -14,9 +14,7 @@ import type { Random, FaultCluster } from './cluster.ts';
 import { eventually, fail } from './reporting.ts';
 
 /** `side` is 0 or 1. A rename moves it onto the other. */
-export type Request = { side: number } & (
-  { verb: 'put'; label: string } | { verb: 'get' | 'delete' | 'rename' }
-);
+type Request = { side: number } & ({ verb: 'put'; label: string } | { verb: 'get' | 'delete' | 'rename' });
 
 const ABSENT = 'absent';
 const DONE = 'done';
@@ -34,7 +32,8 @@ const MODEL: Model<string[], Request, string> = {
   },
 };
 
-export class NamePair {
+/** Two names, with the history of all requests on them. A rename ties them together, so they are checked as one object. */
+class NamePair {
   readonly names: string[];
   readonly #history: Operation<Request, string>[] = [];
 
@@ -77,14 +76,11 @@ export class NamePair {
   }
 }
 
-// Clients that work on a few names at once, through every host. Each fault gets fresh names. The old ones are
-// read again some faults later, so a lost write shows as a history that is not linearizable.
-
 const WRITER_COUNT = 4;
 const PAIRS_AT_ONCE = 2;
 const PAIRS_KEPT = 8 * PAIRS_AT_ONCE;
 const REQUESTS_PER_CONNECTION = 10;
-/** On both sides of the size at which a block gets a file of its own. */
+/** Some sizes are below the one at which a block gets a file of its own, and some are above it. */
 const SIZES = [0, 100, 100, 3 * KIB, 3 * KIB, 70 * KIB, 300 * KIB];
 
 export class FileLoad {
@@ -151,7 +147,8 @@ export class FileLoad {
             this.counts.answered++;
           } catch (error) {
             if (!(error instanceof OperationError)) fail(`A ${verb} failed with no sentence: ${error.stack}`);
-            return void this.counts.unknown++;
+            this.counts.unknown++;
+            return;
           }
         }
       });

@@ -1,5 +1,7 @@
-// A bridge with one network namespace for each host, and the rules that drop their packets. The clients
-// live beside the bridge and reach every host, so they can hear both sides of a partition.
+// One machine of the fault round: a network namespace, a small disk of its own, and a node on it.
+//
+// A bridge joins the namespaces, and nftables rules drop their packets. The clients live beside the bridge and reach
+// every host, so they can hear both sides of a partition.
 
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
@@ -53,7 +55,7 @@ export class Link {
     await ip(['link set lo up', `address add ${this.ip}/24 dev eth0`, 'link set eth0 up'], this.enter);
   }
 
-  /** What these send is lost on arrival, so no sender gets an error. */
+  /** Packets from these hosts are dropped on arrival, so no sender gets an error. */
   dropFrom(others: Link[]): Promise<void> {
     return this.#filter(`ip saddr { ${others.map((other) => other.ip).join(', ')} } drop`);
   }
@@ -72,8 +74,6 @@ export class Link {
     return system([...this.enter, 'nft', '--file', '-'], script);
   }
 }
-
-// One machine: a link, a small disk of its own, and a node on it.
 
 const PORT = 7400;
 const DISK_SIZE = '256M';
@@ -112,7 +112,7 @@ export class Host {
     return (blocks - bfree) * frsize;
   }
 
-  /** All that its nodes have logged. It is kept off the disk, which fills and is emptied. */
+  /** Everything that the host's nodes have logged. It is kept outside the host's disk, which faults fill and wipe. */
   get log(): string {
     return readFileSync(this.#logPath, 'utf8');
   }
@@ -133,7 +133,7 @@ export class Host {
 
   /** Resolves when the node listens, or has refused to start. */
   async start(): Promise<void> {
-    // In a session of its own, as a service is.
+    // The node runs in a session of its own, as a service does.
     const current = start([...this.link.enter, ...MAPLEJUICE, ...this.#arguments], {
       input: null,
       detached: true,

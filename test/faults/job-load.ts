@@ -15,7 +15,7 @@ import { eventually, fail } from './reporting.ts';
 const INPUT = 'kept/text';
 const NO_CLUSTER_STATUS = 3;
 const PAUSE_MS = 5000;
-/** Slow, so that faults find tasks at work. */
+/** This maple is slow, so that faults find tasks at work. */
 const SLOW_MAPLE = String.raw`sleep 3; tr ' ' '\n' | sed 's/$/\t1/'`;
 
 /** Each gives the commands that leave the counts under `name`. */

@@ -3,17 +3,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { causeOf } from '../../src/base/index.ts';
 
-/** Safety is judged at once. Progress gets this long, so that a busy machine fails nothing. */
+/** A safety violation fails the round at once. Progress gets this long, so that a busy machine fails nothing. */
 const MAX_WAIT_MS = 240_000;
 const REMINDER_INTERVAL_MS = 30_000;
 const POLL_INTERVAL_MS = 400;
 
 const failure = Promise.withResolvers<never>();
 
-/** Rejects with the first broken promise. */
+/** Rejects when the first check fails. */
 export const failed = failure.promise;
 
-/** It does not throw, so no retry can swallow it. */
+/** Fails the round. It does not throw, so that no retry can swallow the failure. */
 export function fail(message: string): void {
   failure.reject(new Error(message));
 }
@@ -28,8 +28,9 @@ export async function eventually<Result>(goal: string, attempt: () => Promise<Re
   let waitedMs = 0;
   const timer = setInterval(() => {
     waitedMs += REMINDER_INTERVAL_MS;
-    const tell = waitedMs < MAX_WAIT_MS ? report : fail;
-    tell(`  Waited ${waitedMs / 1000} s until ${goal}: ${causeOf(lastError)}`);
+    const message = `  Waited ${waitedMs / 1000} s until ${goal}: ${causeOf(lastError)}`;
+    if (waitedMs < MAX_WAIT_MS) report(message);
+    else fail(message);
   }, REMINDER_INTERVAL_MS);
   for (;;) {
     try {

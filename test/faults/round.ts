@@ -11,7 +11,7 @@ import { fail, failed, report } from './reporting.ts';
 
 /** A restart of everything would hide a leak, so it comes only in this first share of a round, and at its end. */
 const RESTARTING_SHARE = 0.2;
-/** Between the faults of a long round, so that samples show normal work. */
+/** A long round pauses this long between faults, so that its samples show normal work. */
 const PAUSE_MS = 6000;
 
 const { seed, minutes, rate, only } = JSON.parse(process.argv[2]);

@@ -1,4 +1,5 @@
-// Reads the command line of `hadoop jar hadoop-streaming.jar`. Unlike Hadoop, it takes the options in any order.
+// Reads the command line of `hadoop jar hadoop-streaming.jar`: its options, its paths and the files to ship. Unlike
+// Hadoop, it takes the options in any order.
 
 import { basename, resolve } from 'node:path';
 import { UsageError, quote } from '../../base/index.ts';
@@ -65,17 +66,17 @@ export class StreamingArguments {
       const value = isAmong(SWITCHES, flag) ? '' : words[at++];
       if (value === undefined) throw new UsageError(`${word} needs a value after it.`);
       this.#given.push({ flag, value });
-      for (let next; isAmong(LIST_FLAGS, flag) && (next = words[at])?.startsWith('-') === false; at++)
-        this.#given.push({ flag, value: next as string });
+      while (isAmong(LIST_FLAGS, flag) && words[at]?.startsWith('-') === false)
+        this.#given.push({ flag, value: words[at++] as string });
     }
   }
 
-  /** In the order given. */
+  /** Returns the values of these options, in the order in which they were given. */
   all(...flags: Flag[]): string[] {
     return this.#given.filter(({ flag }) => flags.includes(flag)).map(({ value }) => value);
   }
 
-  /** Of an option that is given twice, the first counts. */
+  /** If an option is given twice, its first value counts. */
   first(flag: Flag): string | undefined {
     return this.all(flag)[0];
   }
@@ -85,14 +86,12 @@ export class StreamingArguments {
   }
 }
 
-// The paths of a streaming job: lists of inputs, and the files to ship.
-
 export interface ShippedFile {
   path: string;
   name: string;
 }
 
-/** A local path, or `sdfs:NAME`. */
+/** Returns a local path or `sdfs:NAME`, and refuses any other file system. */
 export function readPath(text: string): string {
   const path = text.replace(/^file:(\/\/)?(?=\/)/, '');
   if (withoutSdfsMark(path) === '')
@@ -102,7 +101,7 @@ export function readPath(text: string): string {
   throw new UsageError(`${text} is on a file system that only Hadoop reads. Use a local path, or sdfs:NAME.`);
 }
 
-/** A comma within braces belongs to a pattern. */
+/** Splits a list of paths at its commas, except at those within braces, which belong to a pattern. */
 export function splitPaths(list: string): string[] {
   const paths = [''];
   let depth = 0;

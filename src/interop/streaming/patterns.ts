@@ -1,4 +1,4 @@
-// Finds the local files and folders that a pattern of `-input` stands for. It matches as one in SDFS does.
+// Finds the local files and folders that a pattern of `-input` stands for, by the same rules as for patterns in SDFS.
 
 import { existsSync, lstatSync, readdirSync, realpathSync, statSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
@@ -23,7 +23,9 @@ function namesIn(folder: string): string[] {
   }
 }
 
-/** The folder and all that are visible under it. One that links lead to again is not entered again. */
+/**
+ * Yields the folder and every folder under it that is not hidden. A folder that links lead to twice is entered once.
+ */
 function* foldersUnder(folder: string, seen: Set<string> = new Set()): Generator<string> {
   if (!isFolder(folder) || seen.has(realpathSync.native(folder))) return;
   seen.add(realpathSync.native(folder));
@@ -32,10 +34,10 @@ function* foldersUnder(folder: string, seen: Set<string> = new Set()): Generator
     if (!startsWithDotOrUnderscore(name)) yield* foldersUnder(join(folder, name), seen);
 }
 
-/** `pattern` has no alternatives. */
+/** `pattern` must have had its alternatives in braces expanded. */
 function matchesOf(pattern: string): string[] {
   const parts = pattern.split('/').filter((part) => part !== '');
-  // A folder is read with all that it holds anyway.
+  // A trailing `**` adds nothing, because an input folder is read with everything under it.
   while (parts.at(-1) === '**') parts.pop();
   let paths = [pattern.startsWith('/') ? '/' : process.cwd()];
   for (const part of parts) {
@@ -46,11 +48,11 @@ function matchesOf(pattern: string): string[] {
       return names.map((name) => join(path, name));
     });
   }
-  // A name that is not UTF-8 cannot be looked up here. The listing of inputs finds it.
+  // A name that is not UTF-8 cannot be looked up here, so it is kept for the job's listing of inputs to find.
   return paths.filter((path) => existsSync(path) || path.includes('\ufffd'));
 }
 
-/** Leaves out what another of the paths holds or is linked to. */
+/** Leaves out each path that lies inside another of the paths, or that leads to the same file. */
 function withoutOverlaps(paths: string[]): string[] {
   const byRealPath = new Map<string, string>();
   for (const path of paths) {

@@ -1,4 +1,5 @@
-// A job's properties, under their current names. It notes which are read, to tell the user about the rest.
+// The properties (-D) of a streaming job, under their current names. It records which of them are read, so that the
+// user can be told about the rest.
 
 import { UsageError, parseSize, quote } from '../../base/index.ts';
 
@@ -56,7 +57,7 @@ const FIXED_VALUES = new Map([
   ['mapreduce.fileoutputcommitter.marksuccessfuljobs', 'true'],
 ]);
 
-/** The class of Hadoop's that a streaming job has anyway, by the property that names it. */
+/** For each property that names a class, this is the class that a streaming job has by default. */
 const DEFAULT_CLASSES: [property: RegExp, simpleName: string][] = [
   [/\.input\.?format\.class$/, 'TextInputFormat'],
   [/\.output\.?format\.class$/, 'TextOutputFormat'],
@@ -74,7 +75,9 @@ const DEFAULT_CLASSES: [property: RegExp, simpleName: string][] = [
   [/\.identifier\.resolver\.class$/, 'IdentifierResolver'],
 ];
 
-/** Of a job's own classes. Those of Hadoop's servers, such as the history server's, cannot change a result. */
+/**
+ * Matches the properties that name a class of the job itself. The classes of Hadoop's servers cannot change a result.
+ */
 const JOB_CLASS_NAME =
   /^(mapred|mapreduce|stream)\.(?!jobhistory\.|jobtracker\.|tasktracker\.|shuffle\.).*\.class$/;
 
@@ -92,7 +95,10 @@ export function unsupportedClass(source: string, name: string, advice: string): 
   return new UsageError(`${source} names the Java class ${name}, and MapleJuice runs no Java. ${advice}`);
 }
 
-/** As programs see them: under each of their names, with `_` for all but letters and digits. */
+/**
+ * Returns the properties as environment variables, under both their current and their older names, with `_` for each
+ * character that is not a letter or a digit.
+ */
 export function asVariables(properties: Iterable<[name: string, value: string]>): Record<string, string> {
   return Object.fromEntries(
     [...properties].flatMap(([name, value]) =>
@@ -104,10 +110,10 @@ export function asVariables(properties: Iterable<[name: string, value: string]>)
 export class Properties {
   readonly values = new Map<string, string>();
   readonly notes: string[] = [];
-  /** The names as they were typed, of those that have not been read. */
+  /** Maps the current name of each unread property to the name as the user typed it. */
   readonly #unread = new Map<string, string>();
 
-  /** A later one wins. */
+  /** If a property is assigned twice, the later value wins. */
   constructor(assignments: [name: string, value: string][]) {
     for (const [typed, value] of assignments) {
       const name = CURRENT_NAMES.get(typed) ?? typed;
@@ -121,7 +127,7 @@ export class Properties {
     return this.values.get(name);
   }
 
-  /** The properties whose names start so, by the rest of their names. */
+  /** Returns the properties whose names start with `prefix`, with that prefix taken off. */
   under(prefix: string): [rest: string, value: string][] {
     const names = [...this.values.keys()].filter((name) => name.startsWith(prefix));
     return names.map((name) => [name.slice(prefix.length), this.text(name) ?? '']);
@@ -148,7 +154,7 @@ export class Properties {
     throw new UsageError(`${name} must be a size such as 134217728 or 128m, not ${quote(text)}.`);
   }
 
-  /** What is written between a key and its value. */
+  /** Reads a property that gives the text to write between a key and its value. */
   joint(name: string): string {
     const text = this.text(name) ?? '\t';
     if (/[\r\n]/.test(text)) throw new UsageError(`${name} cannot hold a line end.`);

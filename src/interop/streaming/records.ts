@@ -1,4 +1,4 @@
-// Reads the options of KeyFieldBasedComparator and KeyFieldBasedPartitioner, such as `-k1,1 -k2,2nr`.
+// Works out how a streaming job's lines are cut into keys and values, sorted, partitioned and joined again.
 
 import { UsageError, quote } from '../../base/index.ts';
 import type { StageSpec } from '../../jobs/index.ts';
@@ -8,10 +8,10 @@ import { simpleNameOf, unsupportedClass, type Properties } from './properties.ts
 
 const RANGE = /^-k([1-9]\d{0,8})(?:\.([1-9]\d{0,8}))?[nr]*(?:,(\d{1,9})(?:\.(\d{1,9}))?[nr]*)?$/;
 
-/** The others, such as `-rn`, are silently skipped by Hadoop. */
+/** Hadoop knows only these options, and silently skips others such as `-rn`. */
 const GLOBAL_OPTIONS = ['-n', '-r', '-nr'];
 
-export const WHOLE_KEY: FieldRange = {
+const WHOLE_KEY: FieldRange = {
   first: 1,
   firstByte: 1,
   last: 0,
@@ -24,8 +24,11 @@ function orderOf(letters: string): Pick<FieldRange, 'isNumeric' | 'isReversed'> 
   return { isNumeric: letters.includes('n'), isReversed: letters.includes('r') };
 }
 
-/** `note` is told of each word that has no effect. */
-export function readKeyOptions(property: string, text: string, note: (text: string) => void): FieldRange[] {
+/**
+ * Reads the options of KeyFieldBasedComparator or KeyFieldBasedPartitioner, such as `-k1,1 -k2,2nr`. `note` is called
+ * for each word that has no effect.
+ */
+function readKeyOptions(property: string, text: string, note: (text: string) => void): FieldRange[] {
   if (text === '') return [];
   const words = text.replace(/(?<=(^|\s)-k)\s+/g, '').match(/\S+/g) ?? [];
   const global = words.filter((word) => GLOBAL_OPTIONS.includes(word)).join('');
@@ -54,11 +57,9 @@ export function readKeyOptions(property: string, text: string, note: (text: stri
   return ranges.length > 0 ? ranges : [{ ...WHOLE_KEY, ...orderOf(global) }];
 }
 
-// Works out how a streaming job's lines are cut into keys and values, sorted, partitioned and joined again.
-
 type Cut = Pick<Recut, 'separator' | 'keyFields'>;
 type Joining = Pick<Recut, 'joint' | 'keeps'>;
-export type Programs = Pick<StageSpec, 'maple' | 'combine' | 'juice'>;
+type Programs = Pick<StageSpec, 'maple' | 'combine' | 'juice'>;
 
 const INPUT_FORMATS = ['TextInputFormat', 'KeyValueTextInputFormat', 'NLineInputFormat'] as const;
 
@@ -83,7 +84,7 @@ function isKeyOnly(end: `${'map' | 'reduce'}.${'input' | 'output'}`, properties:
   );
 }
 
-/** A key with no value stands alone in a file. A program that wants values gets Java's word for none. */
+/** In a file, a key with no value is written alone. A program that expects values gets `(null)`, as in Hadoop. */
 function toFile(cut: Cut, joint: string): Recut {
   return { ...cut, joint: cut === WHOLE_LINE ? '' : joint };
 }
@@ -131,7 +132,7 @@ export function inputFormatOf(args: StreamingArguments): (typeof INPUT_FORMATS)[
   return chooseClass('-inputformat', args.first('inputformat') ?? 'TextInputFormat', [...INPUT_FORMATS]);
 }
 
-/** Undefined if the keys are byte offsets. */
+/** Returns how input lines are cut into keys and values, or undefined if the keys are byte offsets. */
 function inputCutOf(args: StreamingArguments, properties: Properties): Cut | undefined {
   if (inputFormatOf(args) !== 'KeyValueTextInputFormat') return undefined;
   const name = 'mapreduce.input.keyvaluelinerecordreader.key.value.separator';
@@ -166,7 +167,9 @@ function mapSideOf(
   return inputCut === undefined ? { offsetJoint: joint, cut } : { input: { ...inputCut, joint }, cut };
 }
 
-/** Each program's lines are joined at once in the way that their next reader wants. */
+/**
+ * Adds the pairing to the programs. Each program's output is joined straight into the form that its next reader wants.
+ */
 export function withPairing(
   { maple, combine, juice }: Programs,
   reduction: 'none' | 'aggregate' | 'programs',
@@ -184,7 +187,8 @@ export function withPairing(
     partitionBy: partitionByOf(args, properties),
   };
   if (reduction === 'aggregate') {
-    // A key may hold a TAB, unless it ends at the first. No line holds a CR.
+    // A key may hold a TAB unless it ends at the first one. Then CR separates it from its value, since no line holds a
+    // CR.
     const separator = cut.separator === '\t' && cut.keyFields === 1 ? '\t' : '\r';
     const program: Program = { kind: 'aggregate', separator, joint: outputJoint };
     const recuts = {

@@ -1,4 +1,5 @@
-// Turns a mapper, a combiner or a reducer into a program.
+// Translates a Hadoop Streaming command line into one stage for the engine: its programs, their variables and its
+// options.
 
 import { basename, isAbsolute, normalize, resolve } from 'node:path';
 import { MIB, UsageError, readAssignment } from '../../base/index.ts';
@@ -17,13 +18,13 @@ import { StreamingArguments, readPath, shippedFilesOf, splitPaths, type ShippedF
 import { Properties, asVariables, unsupportedClass } from './properties.ts';
 import { chooseClass, inputFormatOf, withPairing } from './records.ts';
 
-export type CommandFlag = 'mapper' | 'combiner' | 'reducer';
+type CommandFlag = 'mapper' | 'combiner' | 'reducer';
 
-export interface CommandContext {
+interface CommandContext {
   /** The digits that follow `job_`. */
   jobNumber: string;
   mayFail: boolean;
-  /** A local program that is not among them is added. */
+  /** The files to ship. A local program that is not among them is added. */
   files: ShippedFile[];
   mapEnv: Record<string, string>;
   reduceEnv: Record<string, string>;
@@ -31,7 +32,10 @@ export interface CommandContext {
 
 const JAVA_CLASS = /^([a-z_]\w*\.){2,}[A-Z][\w$]+$/;
 
-/** A quote also ends the word before it, and need not be closed. Nothing is escaped, and no word is empty. */
+/**
+ * Splits a command as Hadoop does: a quote also ends the word before it and need not be closed, nothing is escaped, and
+ * no word is empty.
+ */
 export function splitWords(command: string): string[] {
   return [...command.matchAll(/'([^']*)'?|"([^"]*)"?|[^ '"]+/g)]
     .map(([whole, single, double]) => single ?? double ?? whole)
@@ -45,7 +49,7 @@ function nameInTask(word: string, files: ShippedFile[]): string {
   const shipped = files.find(({ path }) => !isSdfsName(path) && resolve(path) === resolve(word));
   if (shipped !== undefined) return shipped.name;
   if (isAbsolute(word) || !isLocalFile(word)) return word;
-  // Hadoop on one machine finds it where the user is.
+  // Hadoop's local runner finds a program in the user's working folder, so it is shipped from there.
   files.push({ path: word, name: basename(word) });
   return basename(word);
 }
@@ -65,8 +69,8 @@ function taskVariables(flag: CommandFlag, jobNumber: string): Record<string, str
   ]);
 }
 
-/** Undefined if lines only pass through. */
-export function programOf(
+/** Turns a mapper, a combiner or a reducer into a program. It is undefined if lines only pass through. */
+function programOf(
   flag: CommandFlag,
   command: string | undefined,
   { jobNumber, mayFail, files, mapEnv, reduceEnv }: CommandContext,
@@ -82,17 +86,15 @@ export function programOf(
   return { kind: 'words', words: [name, ...rest], variables: taskVariables(flag, jobNumber), env, mayFail };
 }
 
-// Translates a Hadoop Streaming command line into one stage for the engine.
-
 export interface StreamingJob {
   stage: StageSpec;
-  /** Any of them may be a pattern. */
+  /** Any input may be a pattern. */
   inputs: string[];
   output: string;
   files: ShippedFile[];
   name?: string;
   isInBackground: boolean;
-  /** About what was given and has no effect. */
+  /** Sentences for the user about the options and properties that have no effect. */
   notes: string[];
 }
 
@@ -114,7 +116,7 @@ function splitRuleOf(args: StreamingArguments, properties: Properties): SplitRul
     maxBytes: Math.max(properties.size('dfs.blocksize') ?? DEFAULT_BLOCK_BYTES, MIB),
   };
   if (inputFormatOf(args) !== 'NLineInputFormat') return { ...sizes, takesEmptyFiles: true };
-  // With 0, Hadoop never finds the end of a split.
+  // A count of 0 means no limit, because Hadoop then never finds the end of a split.
   const lines = properties.count('mapreduce.input.lineinputformat.linespermap') ?? 1;
   return { ...sizes, lines: lines || Number.MAX_SAFE_INTEGER };
 }

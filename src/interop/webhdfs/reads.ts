@@ -1,4 +1,4 @@
-// The operations that change nothing.
+// The WebHDFS operations that change nothing: status, listings, OPEN and checksums.
 
 import { bytesOf, readFile } from '../../client/index.ts';
 import { isRpcError } from '../../net/index.ts';
@@ -64,7 +64,7 @@ async function* childPages(
     yield files.filter((entry) => !isMarker(entry.name) && !isKeyed(entry));
 }
 
-/** A page at a time, so a folder of any size takes little memory. */
+/** Yields the listing's JSON a page at a time, so that a folder of any size takes little memory. */
 async function* listingOf(request: WebHdfsRequest): AsyncGenerator<string> {
   let opening = '{"FileStatuses":{"FileStatus":[';
   let separator = '';
@@ -96,8 +96,8 @@ async function foldersListedLate(request: WebHdfsRequest, { name }: TreeEntry): 
 }
 
 /**
- * More than a batch of the children after that name, or else all of them. They are in the plain order of their
- * names, so that the next batch starts at the right place even if the last child has been deleted meanwhile.
+ * Returns the children after that name: more than one batch of them, or all that are left. They are sorted by their
+ * bare names, so that the next batch starts at the right place even if the last child has been deleted meanwhile.
  */
 async function childrenAfter(request: WebHdfsRequest, startAfter: string): Promise<TreeEntry[]> {
   const start = folderPrefix(request.name) + startAfter;
@@ -129,7 +129,7 @@ export async function getContentSummary(request: WebHdfsRequest): Promise<WebHdf
   const summary = { directoryCount: Number(isFolder), fileCount: 0, length: 0, spaceConsumed: 0 };
   let previous = '';
   for await (const file of allFiles((after) => cluster.call(listFiles, { name, after }, { signal }))) {
-    // A folder's files come one after another.
+    // The files of a folder are listed together, so a folder is new unless the previous file was in it.
     for (const folder of foldersAbove(file.name))
       if (folder.length > name.length && !previous.startsWith(`${folder}/`)) summary.directoryCount++;
     previous = file.name;
@@ -145,7 +145,7 @@ async function locate(request: WebHdfsRequest): Promise<LocatedFile> {
   try {
     return (await readFile(request.cluster, request.name, { signal: request.signal })).file;
   } catch (error) {
-    // For the cause in WebHDFS's words.
+    // This throws the same cause as the exception that a WebHDFS client expects.
     if (isRpcError(error, 'not-found')) await request.requireFile();
     throw error;
   }
@@ -173,7 +173,7 @@ async function digestOf({ cluster, signal }: WebHdfsRequest, file: LocatedFile):
   return digest.finish();
 }
 
-/** A file that was put together from parts has no stored digest, and is read. */
+/** A file that was joined from parts has no stored digest, so it is read to compute one. */
 export async function getFileChecksum(request: WebHdfsRequest): Promise<WebHdfsResponse> {
   const file = await locate(request);
   const [version = '', tag = ''] = (file.digest || (await digestOf(request, file))).split(':');
@@ -182,7 +182,7 @@ export async function getFileChecksum(request: WebHdfsRequest): Promise<WebHdfsR
   return { json: { FileChecksum: { algorithm, bytes: bytes.toString('hex'), length: bytes.length } } };
 }
 
-/** So a relative path is the same name as on the command line. */
+/** The home folder is the root, so that a relative path means the same name as on our command line. */
 export function getHomeDirectory(): Promise<WebHdfsResponse> {
   return Promise.resolve({ json: { Path: '/' } });
 }

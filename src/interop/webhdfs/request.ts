@@ -1,11 +1,12 @@
-// Failures in WebHDFS's terms. Clients choose what to raise by the name of a Java exception.
+// One WebHDFS request, with its path and parameters, and the errors that can answer it. An error is named after a Java
+// exception, because clients choose what to raise by that name.
 
 import type { IncomingMessage } from 'node:http';
 import { OperationError, causeOf, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
 import { actingAs, describeName, folderName, type Cluster, type TreeEntry } from '../../sdfs/index.ts';
 
-/** The status and the Java package of each. fsspec reads the message only under these statuses. */
+/** Each exception's HTTP status and Java package. fsspec shows the message only for these statuses. */
 const EXCEPTIONS = {
   IllegalArgumentException: [400, 'java.lang'],
   UnsupportedOperationException: [400, 'java.lang'],
@@ -62,8 +63,6 @@ export function errorResponseOf(error: unknown): { status: number; body: object 
   };
 }
 
-// One WebHDFS request: its path and its parameters, and what SDFS has under that path.
-
 export const ROOT_PATH = '/webhdfs/v1';
 const MAX_USER_LENGTH = 100;
 
@@ -75,7 +74,7 @@ export interface WebHdfsResponse {
   stream?: AsyncIterable<Buffer | string>;
 }
 
-/** Bytes of a maple's PREFIX are runs, which would mean nothing to a client. */
+/** Whether this is the output of `maple`, whose bytes are runs and would mean nothing to a WebHDFS client. */
 export function isKeyed(entry: TreeEntry | null): boolean {
   return entry?.kind === 'file' && entry.isKeyed === true;
 }
@@ -85,10 +84,13 @@ export class WebHdfsRequest {
   readonly http: IncomingMessage;
   /** Aborts when the client has gone. */
   readonly signal: AbortSignal;
-  /** In its one spelling. The root is the empty text. */
+  /** The SDFS name, normalised. The root's name is the empty string. */
   readonly name: string;
   readonly #path: string;
-  /** As in Hadoop, their names are in any letter case. Clients add some of their own, which are ignored. */
+  /**
+   * As in Hadoop, a parameter's name may be in any letter case. Some clients add parameters of their own, which are
+   * ignored.
+   */
   readonly #parameters: URLSearchParams;
 
   constructor(cluster: Cluster, http: IncomingMessage, signal: AbortSignal) {

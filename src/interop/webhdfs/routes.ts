@@ -1,5 +1,4 @@
-// Lets Hadoop's own client log in. It cannot be given a bearer token, but it can ask an OAuth 2 server for one
-// with a secret (RFC 6749, section 4.4). Here the secret is the token, and the answer repeats it.
+// WebHDFS on a node's HTTP port: checks the token, picks the operation, and sends its response.
 
 import { Readable } from 'node:stream';
 import { quote } from '../../base/index.ts';
@@ -13,7 +12,11 @@ const TOKEN_PATH = '/webhdfs/token';
 /** Hadoop requires a lifetime, and asks again after it. The token itself does not expire. */
 const LIFETIME_SECONDS = 3600;
 
-export function serveOAuth(scope: HttpApp, tokens: HttpTokens): void {
+/**
+ * Lets Hadoop's own client log in. It cannot be given a bearer token, but it can ask an OAuth 2 server for one
+ * with a secret (RFC 6749, section 4.4). Here the secret is the token, and the answer repeats it.
+ */
+function serveOAuth(scope: HttpApp, tokens: HttpTokens): void {
   // Some versions of Hadoop label the form as JSON.
   scope.removeAllContentTypeParsers();
   scope.addContentTypeParser('*', { parseAs: 'string' }, (_request, body, done) => done(null, body));
@@ -27,11 +30,9 @@ export function serveOAuth(scope: HttpApp, tokens: HttpTokens): void {
   });
 }
 
-// WebHDFS on a node's HTTP port: checks the token, picks the operation, and sends its answer.
-
 type Operation = (request: WebHdfsRequest) => Promise<WebHdfsResponse>;
 
-/** Those under GET only read. */
+/** Each operation's HTTP method and code. A token that only reads may use just those with GET. */
 const OPERATIONS = new Map<string, [method: string, run: Operation]>([
   ['GETFILESTATUS', ['GET', reads.getFileStatus]],
   ['LISTSTATUS', ['GET', reads.listStatus]],

@@ -1,5 +1,7 @@
-// In SDFS a folder exists while it holds a file, but clients make one and then upload or rename into it.
-// So a folder that they leave empty holds a marker: an empty file, which they are not shown and jobs skip.
+// The WebHDFS operations that change files, folders or their attributes.
+//
+// In SDFS a folder exists only while it holds a file, but clients make a folder first and then upload or rename into
+// it. So a folder that they leave empty holds a marker: an empty file, which they are not shown and which jobs skip.
 
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
@@ -42,17 +44,19 @@ function markerOf(folder: string): string {
   return `${folder}/${MARKER}`;
 }
 
-/** The file that holds a folder's attributes counts as one too. */
+/** The file that holds a folder's attributes counts as a marker too. */
 export function isMarker(name: string): boolean {
   return [MARKER, ATTRIBUTES_FILE].includes(name.slice(name.lastIndexOf('/') + 1));
 }
 
-export async function markFolder({ cluster, signal }: WebHdfsRequest, folder: string): Promise<void> {
+async function markFolder({ cluster, signal }: WebHdfsRequest, folder: string): Promise<void> {
   await appendFile(cluster, Readable.from([]), markerOf(folder), { signal, sizeBytes: 0 });
 }
 
-/** The change that came before has succeeded, so a failure here is not the client's to hear. */
-export async function unmarkFoldersAbove({ cluster, signal }: WebHdfsRequest, name: string): Promise<void> {
+/**
+ * Deletes the markers that a new name makes needless. It ignores failures, because the client's change has succeeded.
+ */
+async function unmarkFoldersAbove({ cluster, signal }: WebHdfsRequest, name: string): Promise<void> {
   const names = [...foldersAbove(name)]
     .map(markerOf)
     .filter((each) => Buffer.byteLength(each) <= MAX_NAME_BYTES);
@@ -61,8 +65,10 @@ export async function unmarkFoldersAbove({ cluster, signal }: WebHdfsRequest, na
   await cluster.call(deleteFiles, deletion, { signal }).catch(() => undefined);
 }
 
-/** As `afterArrival`, it never fails. */
-export async function markParentIfEmpty(request: WebHdfsRequest, name: string): Promise<void> {
+/**
+ * Keeps a folder in being when its last name has gone. It ignores failures, because the client's change has succeeded.
+ */
+async function markParentIfEmpty(request: WebHdfsRequest, name: string): Promise<void> {
   const folder = [...foldersAbove(name)].at(-1);
   if (folder === undefined) return;
   await request
@@ -76,7 +82,7 @@ export async function markParentIfEmpty(request: WebHdfsRequest, name: string): 
 /** What is shown for a file or a folder whose permission bits nobody has set. */
 export const DEFAULT_MODES = { file: 0o644, folder: 0o755 } as const;
 
-export function permissionOf(request: WebHdfsRequest): number | undefined {
+function permissionOf(request: WebHdfsRequest): number | undefined {
   const text = request.text('permission');
   if (text === undefined) return undefined;
   if (/^0*1?[0-7]{1,3}$/.test(text)) return parseInt(text, 8);
@@ -88,12 +94,12 @@ async function store({ cluster, name, signal }: WebHdfsRequest, attributes: File
   await cluster.call(setAttributes, { requestId: randomUUID(), name, attributes }, { signal });
 }
 
-/** Hadoop's client names a permission for all that it makes, so the usual one is not stored. */
-export function initialAttributes(kind: 'file' | 'folder', mode?: number): FileAttributes | undefined {
+/** Hadoop's client sends a permission for everything that it makes, so the default one is not stored. */
+function initialAttributes(kind: 'file' | 'folder', mode?: number): FileAttributes | undefined {
   return mode === undefined || mode === DEFAULT_MODES[kind] ? undefined : { mode };
 }
 
-export async function setFolderMode(request: WebHdfsRequest, mode?: number): Promise<void> {
+async function setFolderMode(request: WebHdfsRequest, mode?: number): Promise<void> {
   const attributes = initialAttributes('folder', mode);
   if (attributes) await store(request, attributes);
 }
@@ -126,7 +132,7 @@ export async function setReplication(request: WebHdfsRequest): Promise<WebHdfsRe
 
 // CREATE and APPEND. A first request is checked and redirected; the second brings the data, all or nothing.
 
-/** Each may hold four blocks in memory. The others wait their turn. */
+/** Uploads beyond this number wait, because each may hold four blocks in memory. */
 const uploads = new Semaphore(32);
 
 type Store = (body: AsyncIterable<Buffer>, options: AppendOptions) => Promise<unknown>;
@@ -144,16 +150,16 @@ async function hasBody(request: WebHdfsRequest): Promise<boolean> {
   return http.readableLength > 0;
 }
 
-/** Gives the answer's headers, which carry any warning. */
+/** Passes the request's body to `store`. Returns the response's headers, which carry any warning. */
 async function receive({ http, signal }: WebHdfsRequest, store: Store): Promise<Record<string, string>> {
   const headers: Record<string, string> = {};
   const onWarning = (message: string): void => {
     headers['x-maplejuice-warning'] = message.replaceAll(/[^ -~]/g, '?');
   };
-  // Whoever reads the body next finds the error in it.
+  // The listener only keeps an error from being uncaught. The next read of the body throws it.
   const body = new PassThrough().on('error', () => undefined);
   finished(http, (error) => error && body.destroy(error));
-  // The first read sends `100 Continue`, so it waits until the upload has its turn and the master's consent.
+  // The first read sends `100 Continue`, so it is put off until the upload has a slot and the master has accepted it.
   async function* chunks(): AsyncGenerator<Buffer> {
     yield* http.pipe(body);
   }
@@ -164,7 +170,7 @@ async function receive({ http, signal }: WebHdfsRequest, store: Store): Promise<
     );
     return headers;
   } finally {
-    // A client that is still sending reads the reason only if its bytes keep being taken.
+    // The rest of the body is drained, because a client that is still sending would otherwise never read the error.
     const awaitsContinue = http.headers.expect !== undefined && http.readableFlowing === null;
     if (!awaitsContinue) http.unpipe(body).resume();
   }
@@ -204,7 +210,7 @@ export async function append(request: WebHdfsRequest): Promise<WebHdfsResponse> 
 // MKDIRS, RENAME and DELETE. Where HDFS answers a refused rename with `false`, this gives the reason:
 // fsspec does not look at that answer, and its user would take the file for moved.
 
-/** A large folder goes in steps, and the answer comes after the last. */
+/** A large folder is deleted in steps, and the answer comes only after the last. */
 const FOLDER_TIMEOUT_MS = 120_000;
 const DONE = { json: { boolean: true } };
 
@@ -240,7 +246,7 @@ export async function rename(request: WebHdfsRequest): Promise<WebHdfsResponse> 
   return DONE;
 }
 
-/** Only the markers go, so a file that arrives meanwhile is not deleted with them. */
+/** It deletes only the markers, so that a file that arrives meanwhile is not deleted with them. */
 async function deleteEmptyFolder({ cluster, name, signal }: WebHdfsRequest): Promise<void> {
   const { files } = await cluster.call(listChildren, { name }, { signal });
   if (!files.every((entry) => isMarker(entry.name))) {

@@ -1,4 +1,6 @@
-// Keeps the token in this origin's storage. A cookie would also go to every other port of the machine.
+// How the page gets its data: it keeps the token, sends it with each request, and polls while an answer is on screen.
+//
+// The token is kept in this origin's local storage, because a cookie would also go to every other port of the machine.
 
 import { useEffect, useState } from 'preact/hooks';
 import { withParameters, type Parameters } from './route.ts';
@@ -12,7 +14,7 @@ export function storedToken(): string | null {
 export function storeToken(token: string | null): void {
   if (token === null) localStorage.removeItem(KEY);
   else localStorage.setItem(KEY, token);
-  // The browser tells only the other tabs.
+  // The browser sends this event only to the other tabs, so this tab sends its own.
   dispatchEvent(new StorageEvent('storage'));
 }
 
@@ -21,7 +23,7 @@ export function tokenIn(text: string): string {
   return encodeURIComponent(text.replace(/^.*token=/s, '').trim());
 }
 
-/** Afterwards the address can be shown or shared. */
+/** Moves the token from the address to storage, so that the address can be shown or shared. */
 export function takeTokenFromLink(): void {
   if (!location.hash.startsWith('#token=')) return;
   const token = tokenIn(location.hash);
@@ -39,15 +41,15 @@ export function useToken(): string | null {
   return token;
 }
 
-// Asks the node, and keeps asking while the answer is on screen.
-
 const INTERVAL_MS = 1000;
-/** After a slow answer the page rests this many times as long, so that it never keeps a node busy. */
+/**
+ * After a slow answer the page waits this many times as long as the answer took, so that it never keeps a node busy.
+ */
 const BACKOFF_FACTOR = 4;
 const MAX_BACKOFF_MS = 30_000;
 
-export class RequestError extends Error {
-  /** 0 if no answer came. */
+class RequestError extends Error {
+  /** The HTTP status, or 0 if no answer came. */
   readonly status: number;
 
   constructor(status: number, message: string) {
@@ -75,7 +77,7 @@ export async function fetchJson<Answer>(
 }
 
 export interface Polled<Answer> {
-  /** It outlasts a passing error. */
+  /** The last answer, which is kept through an error that may be temporary. */
   data?: Answer;
   error?: RequestError;
 }
@@ -87,7 +89,7 @@ interface PollOptions<Answer> {
 }
 
 function sleepUntilVisible(durationMs: number): Promise<void> {
-  // A hidden tab gets no frames.
+  // A hidden tab gets no animation frames, so it stops polling until it is shown again.
   return new Promise((resolve) => setTimeout(() => requestAnimationFrame(() => resolve()), durationMs));
 }
 

@@ -1,4 +1,4 @@
-// The pieces that every page is made of.
+// The components that several pages use.
 
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect } from 'preact/hooks';
@@ -42,7 +42,7 @@ export function Loaded<Answer>(props: {
   const { data, error } = props.polled;
   return (
     <>
-      {/* The frame says when the node is gone. */}
+      {/* The page's header already says when the node does not answer. */}
       {error && error.status !== 0 && <Notice tone="bad">{error.message}</Notice>}
       {data === undefined ? !error && <p class="empty loading">Loading…</p> : props.children(data)}
     </>
@@ -50,7 +50,9 @@ export function Loaded<Answer>(props: {
 }
 
 export function useTitle(title: string): void {
-  useEffect(() => void (document.title = `${title} · MapleJuice`), [title]);
+  useEffect(() => {
+    document.title = `${title} · MapleJuice`;
+  }, [title]);
 }
 
 export function Card({
@@ -79,7 +81,7 @@ export function Figure(props: Parent & { label: string; value: ComponentChildren
   );
 }
 
-/** The text beside it gives the figure, so the bar itself is decoration. */
+/** Screen readers skip the bar, because the text beside it gives the same figure. */
 export function Meter({ share, tone = 'busy', children }: Parent & { share: number; tone?: Tone }): VNode {
   return (
     <span class="meter">
@@ -91,7 +93,7 @@ export function Meter({ share, tone = 'busy', children }: Parent & { share: numb
   );
 }
 
-/** A heading that starts with `>` is of a column of numbers. */
+/** A heading that starts with `>` marks a column of numbers. */
 export function Table({ headings, children }: Parent & { headings: string[] }): VNode {
   return (
     <div class="scrolls">
@@ -119,8 +121,7 @@ export function Output({ label, text }: { label: string; text: string }): VNode 
   );
 }
 
-// How far the running job's present phase has come.
-
+/** Shows how far the running job's current phase has come. */
 export function Progress({
   kind,
   stage,

@@ -1,4 +1,5 @@
-// What a folder and its trash share: the links to their entries, and the way through their pages.
+// The page that browses SDFS. A name is shown as a folder, a folder's trash, a file with its versions and replicas, or
+// a deleted file. Long listings are shown a page at a time.
 
 import type { ComponentChildren, VNode } from 'preact';
 import { useRef, useState } from 'preact/hooks';
@@ -19,7 +20,7 @@ import { Card, Figure, Loaded, Notice, Output, Table, useTitle } from './compone
 import { count, dateTime, shellName, number, size, timeLeft } from './format.ts';
 import { linkTo, type Parameters } from './route.ts';
 
-export function EntryLink({ name, kind, show }: { name: string; kind: string; show?: string }): VNode {
+function EntryLink({ name, kind, show }: { name: string; kind: string; show?: string }): VNode {
   return (
     <a class={`entry ${kind}`} href={linkTo('files', { name, show })}>
       {name.slice(name.lastIndexOf('/') + 1) + (kind === 'folder' ? '/' : '')}
@@ -28,7 +29,7 @@ export function EntryLink({ name, kind, show }: { name: string; kind: string; sh
 }
 
 interface PagingProps {
-  /** The parameters that all its pages have. */
+  /** The parameters that all pages of the listing have in common. */
   common: Parameters;
   start: string | undefined;
   from: string | undefined;
@@ -36,8 +37,9 @@ interface PagingProps {
   children?: ComponentChildren;
 }
 
-export function Paging({ common, start, from, next, children }: PagingProps): VNode {
-  // The address follows a moment later, and must not undo what was typed meanwhile.
+function Paging({ common, start, from, next, children }: PagingProps): VNode {
+  // The field keeps its own text, because the address changes a moment later and must not undo what was typed
+  // meanwhile.
   const [typed, setTyped] = useState<string>();
   const filterBy = (text: string): void => {
     setTyped(text);
@@ -68,9 +70,9 @@ export function Paging({ common, start, from, next, children }: PagingProps): VN
   );
 }
 
-// A name's versions, and the two ways to get one back: a download, and the `restore` command.
+// An old version can be had back in two ways: by a download, or by the `restore` command.
 
-export function Removed({ reason, atMs, by }: RemovalInfo): VNode {
+function Removed({ reason, atMs, by }: RemovalInfo): VNode {
   return (
     <>
       {reason === 'deleted' ? 'Deleted' : 'Replaced'} {dateTime(atMs)} by <bdi>{by}</bdi>
@@ -78,7 +80,7 @@ export function Removed({ reason, atMs, by }: RemovalInfo): VNode {
   );
 }
 
-export function Download(props: { name: string; version: number | undefined; isPrimary?: boolean }): VNode {
+function Download(props: { name: string; version: number | undefined; isPrimary?: boolean }): VNode {
   const { name, version, isPrimary } = props;
   return (
     <form method="post" action="dashboard/download">
@@ -94,8 +96,8 @@ export function Download(props: { name: string; version: number | undefined; isP
   );
 }
 
-/** Without a version, it undoes the latest deletion in a folder. */
-export function RestoreCommand({ name, version }: { name: string; version?: number }): VNode {
+/** Without a version, the command undoes the latest deletion in a folder. */
+function RestoreCommand({ name, version }: { name: string; version?: number }): VNode {
   const command = `maplejuice restore ${shellName(name)}${version === undefined ? '' : ` --file-version ${version}`}`;
   const code = useRef<HTMLElement>(null);
   const [label, setLabel] = useState('Copy');
@@ -142,7 +144,7 @@ function Version({ name, version, sizeBytes, modifiedMs, removal }: VersionInfo)
   );
 }
 
-export function Versions({ versions }: { versions: VersionInfo[] }): VNode {
+function Versions({ versions }: { versions: VersionInfo[] }): VNode {
   return (
     <Card title="Versions">
       <ol class="versions">
@@ -154,9 +156,7 @@ export function Versions({ versions }: { versions: VersionInfo[] }): VNode {
   );
 }
 
-// One file: its first lines, its versions and where its replicas are. A deleted file has no replicas to show.
-
-/** Without a version, it is of the current one. */
+/** Shows the beginning of a file's version, which by default is the current one. */
 function FilePreview({ name, version }: { name: string; version?: number }): VNode {
   const polled = usePolling<Preview>(
     'preview',
@@ -206,7 +206,7 @@ function Blocks({ blocks, blockCount }: FileView): VNode {
   );
 }
 
-export function FileDetails(file: FileView): VNode {
+function FileDetails(file: FileView): VNode {
   const { name, sizeBytes, modifiedMs, replicas, fewestReplicas, addresses, blockCount, digest, versions } =
     file;
   return (
@@ -235,7 +235,7 @@ export function FileDetails(file: FileView): VNode {
   );
 }
 
-export function DeletedFile({ versions }: DeletedView): VNode {
+function DeletedFile({ versions }: DeletedView): VNode {
   const { name, version, digest, removal } = versions[0]!;
   return (
     <>
@@ -249,8 +249,6 @@ export function DeletedFile({ versions }: DeletedView): VNode {
     </>
   );
 }
-
-// The trash of a folder, a level and a page at a time.
 
 function TrashRow(entry: TrashEntry): VNode {
   return (
@@ -274,7 +272,7 @@ function TrashRow(entry: TrashEntry): VNode {
   );
 }
 
-export function Trash(props: TrashView & { parameters: Parameters }): VNode {
+function Trash(props: TrashView & { parameters: Parameters }): VNode {
   const { name, entries, next, total, hasFiles } = props;
   const { start, from, show } = props.parameters;
   const mayHaveDeletion = entries.some(
@@ -317,9 +315,7 @@ export function Trash(props: TrashView & { parameters: Parameters }): VNode {
   );
 }
 
-// Browsing SDFS, a folder and a page at a time.
-
-/** From the trash, it leads to the trash of the folders above. */
+/** Links to each folder above the name. While the trash is shown, the links lead to those folders' trash. */
 function Breadcrumbs({ name, show }: { name: string; show: string | undefined }): VNode {
   const parts = name.split('/').filter(Boolean);
   const steps = ['Files', ...parts].map((part, depth) =>

@@ -14,7 +14,9 @@ export function timeLeft(remainingMs: number): string {
   return remainingMs < 1000 ? 'no time' : formatPeriod(remainingMs);
 }
 
-/** For a command in a shell. A slash in front leaves the name the same, and keeps it from being an option. */
+/**
+ * Quotes an SDFS name for a shell. A leading slash does not change the name, and keeps it from looking like an option.
+ */
 export function shellName(name: string): string {
   return shellWord(name.startsWith('-') ? `/${name}` : name);
 }
@@ -31,7 +33,9 @@ export function times(ratio: number): string {
   return `${ratio < 10 ? ratio.toFixed(1) : number(Math.round(ratio))}×`;
 }
 
-/** In the browser's time zone, and without the date if it is today's. Swedish writes it as ISO 8601 does. */
+/**
+ * Writes a time in the browser's zone, without the date if that is today. The Swedish locale gives ISO 8601's order.
+ */
 export function dateTime(timeMs: number): string {
   return new Date(timeMs).toLocaleString('sv').replace(`${new Date().toLocaleDateString('sv')} `, '');
 }

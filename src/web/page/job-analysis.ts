@@ -1,16 +1,17 @@
-// Sets each attempt of a job against the others of its phase.
+// Finds what has cost a job time. `phasesOf` compares each attempt with the others of its phase, and `findingsOf`
+// describes the outliers in sentences.
 
 import type { AttemptView, JobPageView, TaskView } from '../views.ts';
 import { count, duration, size, times } from './format.ts';
 
-/** An attempt straggles when it takes this many times its phase's median, and noticeably longer. */
+/** An attempt is a straggler if it takes this many times its phase's median, and at least NOTICEABLE_MS longer. */
 export const OUTLIER_RATIO = 2;
 const NOTICEABLE_MS = 1000;
 
 export interface Attempt extends AttemptView {
   task: string;
   kind: TaskView['phase'];
-  /** So far, if it runs. */
+  /** For a running attempt, this is the time so far. */
   durationMs: number;
   isStraggler: boolean;
 }
@@ -21,19 +22,19 @@ export interface Phase {
   attempts: Attempt[];
   taskCount: number;
   spanMs: number;
-  /** Of the attempts that succeeded, if any has. */
+  /** The median time of the attempts that succeeded. It is undefined until one has. */
   medianMs: number | undefined;
   medianBytes: number;
   slowest: Attempt;
   largest: Attempt;
 }
 
-/** Of two middle values it takes the lower, so that one of two can stand out. */
+/** Takes the lower of two middle values, so that the slower of just two attempts can count as a straggler. */
 export function median(values: number[]): number | undefined {
   return Float64Array.from(values).sort()[(values.length - 1) >> 1];
 }
 
-/** There must be an item. */
+/** `items` must not be empty. */
 export function maxBy<Item>(items: Item[], amountOf: (item: Item) => number): Item {
   return items.reduce((best, item) => (amountOf(item) > amountOf(best) ? item : best));
 }
@@ -77,9 +78,7 @@ export function phasesOf(tasks: TaskView[], nowMs: number): Phase[] {
   return [...byPhase].map(([name, ofPhase]) => phaseOf(name, ofPhase, nowMs));
 }
 
-// Says in sentences what has cost a job time.
-
-/** Less than this share of the time is not worth a sentence. */
+/** A delay is reported only if it takes more than this share of its phase or job. */
 const NOTABLE_SHARE = 0.1;
 const NOTABLE_MS = 2000;
 const MIN_ATTEMPTS_TO_JUDGE_NODE = 3;
@@ -88,7 +87,7 @@ const MIN_SLOWNESS_MS = 250;
 export interface Finding {
   title: 'Skew' | 'Straggler' | 'Slow node' | 'Failures' | 'Lost work' | 'Queue' | 'Idle threads' | 'Spills';
   text: string;
-  /** The one to look at. */
+  /** The task that the finding links to. */
   task?: string;
 }
 
@@ -125,7 +124,7 @@ function isOversized({ inputBytes = 0 }: Attempt, { medianBytes }: Phase): boole
 
 interface SlowNode {
   node: string;
-  /** The median time of its tasks, and how many times that of the median node it is. */
+  /** The median time of the node's tasks. `ratio` divides it by the median over all nodes. */
   nodeMedianMs: number;
   ratio: number;
 }

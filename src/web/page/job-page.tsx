@@ -1,4 +1,5 @@
-// The parts of a job's page that sum it up: its figures, its failure, its phases and its counters.
+// The page of one job: its totals, its failure, its phases, a table of its attempts, and a panel with one task's
+// stderr.
 
 import type { VNode } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
@@ -23,7 +24,7 @@ import { linkTo } from './route.ts';
 
 const FAILURE_LINES = 20;
 
-export function Figures({ job, phases }: { job: JobPageView; phases: Phase[] }): VNode {
+function Figures({ job, phases }: { job: JobPageView; phases: Phase[] }): VNode {
   const { totals, submittedMs, startedMs, endedMs = job.nowMs, jobsAhead, omittedTasks } = job;
   const attempts = phases.flatMap((phase) => phase.attempts);
   const failedCount = attempts.filter(({ state }) => state === 'failed').length;
@@ -95,7 +96,7 @@ function FailedAttempt({
   );
 }
 
-export function Failure({ id, error, failure }: JobPageView): VNode {
+function Failure({ id, error, failure }: JobPageView): VNode {
   return (
     <Card title="Why it failed">
       <p class="cause bad">{error}</p>
@@ -104,7 +105,7 @@ export function Failure({ id, error, failure }: JobPageView): VNode {
   );
 }
 
-export function Phases({ id, phases }: { id: string; phases: Phase[] }): VNode {
+function Phases({ id, phases }: { id: string; phases: Phase[] }): VNode {
   return (
     <Card title="Phases">
       <Table headings={['Phase', '>Tasks', '>Time', '>Median task', '>Slowest', '>Median input', '>Largest']}>
@@ -132,7 +133,7 @@ export function Phases({ id, phases }: { id: string; phases: Phase[] }): VNode {
   );
 }
 
-export function Counters({ counters }: JobPageView): VNode {
+function Counters({ counters }: JobPageView): VNode {
   return (
     <Card title="Counters">
       <Table headings={['Name', '>Total']}>
@@ -149,8 +150,6 @@ export function Counters({ counters }: JobPageView): VNode {
   );
 }
 
-// A job's attempts as a table, a page at a time.
-
 const ROWS_PER_PAGE = 15;
 
 const hasError = ({ error }: Attempt): number => Number(error !== undefined);
@@ -161,7 +160,29 @@ const ORDERS: Record<string, (a: Attempt, b: Attempt) => number> = {
   'By task': () => 0,
 };
 
-export function AttemptTable({ id, attempts }: { id: string; attempts: Attempt[] }): VNode {
+function AttemptRow({ id, attempt, longestMs }: { id: string; attempt: Attempt; longestMs: number }): VNode {
+  return (
+    <tr>
+      <th scope="row">
+        <a href={linkTo('jobs', { id, task: attempt.task })}>{attempt.task}</a>
+      </th>
+      <td class="number">{attempt.number}</td>
+      <td>{attempt.node}</td>
+      <td>
+        <State state={attempt.state} />
+      </td>
+      <td class="number">{attempt.inputBytes ? size(attempt.inputBytes) : '–'}</td>
+      <td>
+        <Meter share={attempt.durationMs / longestMs} tone={attempt.isStraggler ? 'warn' : 'plain'}>
+          {duration(attempt.durationMs)}
+        </Meter>
+      </td>
+      <td class="wide faint">{attempt.error ?? attempt.status ?? (attempt.isStraggler && 'A straggler.')}</td>
+    </tr>
+  );
+}
+
+function AttemptTable({ id, attempts }: { id: string; attempts: Attempt[] }): VNode {
   const [{ text, order, page }, setView] = useState({ text: '', order: Object.keys(ORDERS)[0]!, page: 0 });
   const longestMs = useMemo(() => maxBy(attempts, ({ durationMs }) => durationMs).durationMs, [attempts]);
   const rows = useMemo(() => {
@@ -175,7 +196,7 @@ export function AttemptTable({ id, attempts }: { id: string; attempts: Attempt[]
   const shown = rows.slice(first, first + ROWS_PER_PAGE);
   const pageButton = (label: string, to: number): VNode => {
     const exists = to >= 0 && to <= lastPage;
-    // A button that is really disabled would drop the focus.
+    // The button is only marked as disabled, because the `disabled` attribute would drop the keyboard's focus.
     return (
       <button aria-disabled={!exists} onClick={() => exists && setView({ text, order, page: to })}>
         {label}
@@ -206,25 +227,12 @@ export function AttemptTable({ id, attempts }: { id: string; attempts: Attempt[]
     <Card title="Attempts" aside={controls}>
       <Table headings={['Task', '>Attempt', 'Node', 'State', '>Input', 'Time', 'Note']}>
         {shown.map((attempt) => (
-          <tr key={`${attempt.task} ${attempt.number} ${attempt.startedMs}`}>
-            <th scope="row">
-              <a href={linkTo('jobs', { id, task: attempt.task })}>{attempt.task}</a>
-            </th>
-            <td class="number">{attempt.number}</td>
-            <td>{attempt.node}</td>
-            <td>
-              <State state={attempt.state} />
-            </td>
-            <td class="number">{attempt.inputBytes ? size(attempt.inputBytes) : '–'}</td>
-            <td>
-              <Meter share={attempt.durationMs / longestMs} tone={attempt.isStraggler ? 'warn' : 'plain'}>
-                {duration(attempt.durationMs)}
-              </Meter>
-            </td>
-            <td class="wide faint">
-              {attempt.error ?? attempt.status ?? (attempt.isStraggler && 'A straggler.')}
-            </td>
-          </tr>
+          <AttemptRow
+            key={`${attempt.task} ${attempt.number} ${attempt.startedMs}`}
+            id={id}
+            attempt={attempt}
+            longestMs={longestMs}
+          />
         ))}
       </Table>
       <div class="footnote row">
@@ -239,8 +247,6 @@ export function AttemptTable({ id, attempts }: { id: string; attempts: Attempt[]
     </Card>
   );
 }
-
-// One task's attempts with their stderr, in a panel over the job's page.
 
 interface TaskPanelProps {
   id: string;
@@ -276,7 +282,7 @@ function AttemptDetails(attempt: AttemptLog & { nowMs: number }): VNode {
   );
 }
 
-export function TaskPanel({ id, task, nowMs, onClose }: TaskPanelProps): VNode {
+function TaskPanel({ id, task, nowMs, onClose }: TaskPanelProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const polled = usePolling<AttemptLog[]>('task', { id, task }, { intervalMs: 2000 });
   useLayoutEffect(() => dialog.current?.showModal(), []);
@@ -300,8 +306,6 @@ export function TaskPanel({ id, task, nowMs, onClose }: TaskPanelProps): VNode {
     </dialog>
   );
 }
-
-// One job: how it went, and why it was slow or failed.
 
 function Cancel({ id }: { id: string }): VNode {
   const [step, setStep] = useState<'idle' | 'asking' | 'sent'>('idle');

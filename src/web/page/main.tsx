@@ -1,4 +1,5 @@
-// The frame around the pages: the way in, the navigation, and the node's own state.
+// The entry of the dashboard's page: signing in, the header with its navigation, and the choice of a page by the
+// address.
 
 import { render, type VNode } from 'preact';
 import { useEffect, useRef } from 'preact/hooks';
@@ -69,7 +70,7 @@ function Frame(): VNode {
   const main = useRef<HTMLElement>(null);
   const pageKey = JSON.stringify([route.page, route.parameters.id, route.parameters.name]);
   useEffect(() => {
-    // The link that had the focus has gone with its page.
+    // The link that had the focus was removed with the last page, so the keyboard needs a new starting point.
     if (document.activeElement === document.body) main.current?.focus({ preventScroll: true });
     scrollTo(0, 0);
   }, [pageKey]);
@@ -106,12 +107,10 @@ function Frame(): VNode {
   );
 }
 
-export function App(): VNode {
+function App(): VNode {
   const token = useToken();
   return token ? <Frame key={token} /> : <SignIn isRefused={false} />;
 }
-
-// Starts the page.
 
 takeTokenFromLink();
 addEventListener('hashchange', takeTokenFromLink);

@@ -1,4 +1,5 @@
-// Where the user is. It is all in the address, after the #, so every view can be linked to and gone back to.
+// Which page is shown, and with which parameters. All of that is in the address after the #, so that every view has a
+// link and the Back button works.
 
 import { useEffect, useState } from 'preact/hooks';
 

@@ -1,4 +1,4 @@
-// Lays a job's attempts out for the timeline: a band for each node, and in it a lane for each attempt at once.
+// Lays a job's attempts out for the timeline. Each node gets a band, with as many lanes as it ran attempts at once.
 
 import { compareNaturally } from './format.ts';
 import type { Attempt } from './job-analysis.ts';
@@ -14,7 +14,7 @@ export interface Bar {
   height: number;
 }
 
-export interface Band {
+interface Band {
   node: string;
   top: number;
   height: number;
@@ -22,7 +22,7 @@ export interface Band {
 
 export interface Layout {
   bands: Band[];
-  /** From the top down, each in order of time. */
+  /** The lanes are listed from the top down, and the bars of each in order of time. */
   lanes: Bar[][];
   height: number;
 }
@@ -66,7 +66,7 @@ export function nearestIn(lane: Bar[], timeMs: number): { bar: Bar; distanceMs: 
   return { bar, distanceMs: distanceOf(bar) };
 }
 
-/** Where an arrow key, Home or End leads. Other keys give undefined. */
+/** Returns the bar that an arrow key, Home or End moves to, or undefined for any other key. */
 export function stepFrom({ lanes }: Layout, from: Bar, key: string): Bar | undefined {
   const row = lanes.findIndex(([first]) => first?.top === from.top);
   const lane = lanes[row] ?? [];

@@ -1,4 +1,5 @@
-// Draws the timeline. All bars of one colour are one path, so 10,000 attempts cost a handful of elements.
+// The timeline of a job's attempts by node, which the user explores with the pointer or the keyboard. All bars of one
+// colour are one SVG path, so 10,000 attempts cost only a few elements.
 
 import type { RefObject, VNode } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
@@ -7,43 +8,40 @@ import { duration, size } from './format.ts';
 import { spanOf, type Attempt } from './job-analysis.ts';
 import { layOut, nearestIn, stepFrom, type Bar, type Layout } from './timeline-layout.ts';
 
-export const AXIS_HEIGHT = 24;
+const AXIS_HEIGHT = 24;
 const TICK_SPACING = 90;
 const TICK_STEPS_MS = [1, 2, 5, 10, 20, 50, 100, 200, 500]
   .concat([1, 2, 5, 10, 30].map((seconds) => seconds * 1000))
   .concat([1, 2, 5, 10, 30, 60, 120, 360, 720, 1440, 10_080].map((minutes) => minutes * 60_000));
 const CHARACTER_WIDTH = 6.6;
 const MIN_LABELLED_HEIGHT = 15;
-/** Trouble must show even when it was over in less than a pixel. */
+/** A straggler or a failed or lost attempt is drawn at least this wide, so that it shows however short it was. */
 const MIN_TROUBLE_WIDTH = 4;
 
-/** In the order of drawing, so that trouble lies on top. */
-export const BAR_KINDS = ['maple', 'juice', 'other', 'killed', 'straggler', 'lost', 'failed'] as const;
+/** The kinds are drawn in this order, so that problems lie on top. */
+const BAR_KINDS = ['maple', 'juice', 'other', 'killed', 'straggler', 'lost', 'failed'] as const;
 
-export type BarKind = (typeof BAR_KINDS)[number];
+type BarKind = (typeof BAR_KINDS)[number];
 
 /** The stretch of time that is shown, across `width` pixels. */
-export interface Scale {
+interface Scale {
   fromMs: number;
   toMs: number;
   width: number;
 }
 
-export function barKindOf({ state, kind, isStraggler }: Attempt): BarKind {
+function barKindOf({ state, kind, isStraggler }: Attempt): BarKind {
   if (state === 'failed' || state === 'lost') return state;
   if (isStraggler) return 'straggler';
   if (state === 'killed') return state;
   return kind === 'maple' || kind === 'juice' ? kind : 'other';
 }
 
-export function xOf({ fromMs, toMs, width }: Scale, timeMs: number): number {
+function xOf({ fromMs, toMs, width }: Scale, timeMs: number): number {
   return ((timeMs - fromMs) / (toMs - fromMs)) * width;
 }
 
-export function boxOf(
-  { attempt, top, height }: Bar,
-  scale: Scale,
-): Record<'x' | 'y' | 'width' | 'height', number> {
+function boxOf({ attempt, top, height }: Bar, scale: Scale): Record<'x' | 'y' | 'width' | 'height', number> {
   const x = Math.max(0, xOf(scale, attempt.startedMs));
   const width = Math.min(scale.width, xOf(scale, attempt.startedMs + attempt.durationMs)) - x;
   const least = BAR_KINDS.indexOf(barKindOf(attempt)) > BAR_KINDS.indexOf('killed') ? MIN_TROUBLE_WIDTH : 1;
@@ -93,7 +91,7 @@ function labelOf(bar: Bar, scale: Scale): VNode | undefined {
   );
 }
 
-export function Plot({ layout, scale, originMs }: { layout: Layout; scale: Scale; originMs: number }): VNode {
+function Plot({ layout, scale, originMs }: { layout: Layout; scale: Scale; originMs: number }): VNode {
   const shown = layout.lanes
     .flat()
     .filter(
@@ -119,9 +117,7 @@ export function Plot({ layout, scale, originMs }: { layout: Layout; scale: Scale
   );
 }
 
-// A job's attempts by node, to explore with the pointer or the keyboard.
-
-/** In pixels: how far the pointer may miss a bar, and move during a click. */
+/** The pointer may miss a bar by this much, and may move this far during a click. */
 const TOLERANCE_PX = 4;
 const MIN_SPAN_MS = 10;
 const ZOOM_OF_KEY: Record<string, number> = { '+': 0.5, '=': 0.5, '-': 2 };
@@ -167,66 +163,119 @@ function Legend({ attempts }: { attempts: Attempt[] }): VNode {
   );
 }
 
-export function Timeline({ attempts, startedMs, onOpen }: TimelineProps): VNode {
-  const area = useRef<HTMLDivElement>(null);
-  const width = useWidth(area);
-  const layout = useMemo(() => layOut(attempts), [attempts]);
-  const endMs = useMemo(() => Math.max(spanOf(attempts)[1], startedMs + MIN_SPAN_MS), [attempts]);
-  const [zoom, setZoom] = useState<Span>();
-  const [chosen, setChosen] = useState<Attempt>();
-  const [drag, setDrag] = useState<[fromX: number, toX: number]>();
-  const [fromMs, toMs] = zoom ?? [startedMs, endMs];
-  const scale: Scale = { fromMs, toMs, width };
-  const plot = useMemo(
-    () => <Plot layout={layout} scale={scale} originMs={startedMs} />,
-    [layout, fromMs, toMs, width],
-  );
-  // Each refresh brings new objects.
-  const isChosen = ({ attempt }: Bar): boolean =>
-    attempt.task === chosen?.task && attempt.number === chosen.number;
-  const bar = chosen && layout.lanes.flat().find(isChosen);
+/** The stretch of the job that is shown. */
+interface Zoom {
+  fromMs: number;
+  toMs: number;
+  isZoomed: boolean;
+  /** Shows about `spanMs` around `middleMs`, but nothing outside the job. */
+  show(middleMs: number, spanMs: number): void;
+  reset(): void;
+}
 
-  const timeAt = (x: number): number => fromMs + (x / width) * (toMs - fromMs);
+function useZoom(attempts: Attempt[], startedMs: number): Zoom {
+  const endMs = useMemo(() => Math.max(spanOf(attempts)[1], startedMs + MIN_SPAN_MS), [attempts]);
+  const [span, setSpan] = useState<Span>();
+  const [fromMs, toMs] = span ?? [startedMs, endMs];
   const show = (middleMs: number, wantedMs: number): void => {
     const spanMs = Math.max(wantedMs, MIN_SPAN_MS);
     const startMs = Math.max(startedMs, Math.min(middleMs - spanMs / 2, endMs - spanMs));
-    setZoom(spanMs >= endMs - startedMs ? undefined : [startMs, startMs + spanMs]);
+    setSpan(spanMs >= endMs - startedMs ? undefined : [startMs, startMs + spanMs]);
   };
+  return { fromMs, toMs, isZoomed: span !== undefined, show, reset: () => setSpan(undefined) };
+}
+
+/** What the pointer and the keyboard act on. */
+interface Controls {
+  layout: Layout;
+  zoom: Zoom;
+  width: number;
+  choose(attempt: Attempt | undefined): void;
+  onOpen(task: string): void;
+}
+
+type Drag = [fromX: number, toX: number];
+
+/** Hovering chooses an attempt, a click opens it, and a drag zooms. */
+function usePointer({ layout, zoom, width, choose, onOpen }: Controls): {
+  drag: Drag | undefined;
+  handlers: Record<`onPointer${'Down' | 'Move' | 'Up' | 'Cancel' | 'Leave'}`, (event: PointerEvent) => void>;
+} {
+  const [drag, setDrag] = useState<Drag>();
+  const timeAt = (x: number): number => zoom.fromMs + (x / width) * (zoom.toMs - zoom.fromMs);
   const attemptAt = ({ offsetX, offsetY }: PointerEvent): Attempt | undefined => {
     const lane = layout.lanes.find(
       ([first]) => first && offsetY >= first.top && offsetY < first.top + first.height,
     );
     const nearest = lane && nearestIn(lane, timeAt(offsetX));
-    return nearest && nearest.distanceMs <= timeAt(TOLERANCE_PX) - fromMs ? nearest.bar.attempt : undefined;
+    return nearest && nearest.distanceMs <= timeAt(TOLERANCE_PX) - zoom.fromMs
+      ? nearest.bar.attempt
+      : undefined;
   };
-  const startDrag = (event: PointerEvent): void => {
+  const onPointerDown = (event: PointerEvent): void => {
     if (event.button !== 0) return;
-    area.current?.setPointerCapture(event.pointerId);
+    (event.currentTarget as Element).setPointerCapture(event.pointerId);
     setDrag([event.offsetX, event.offsetX]);
   };
-  const endDrag = (event: PointerEvent): void => {
+  const onPointerMove = (event: PointerEvent): void => {
+    if (drag) setDrag([drag[0], event.offsetX]);
+    else choose(attemptAt(event));
+  };
+  const onPointerUp = (event: PointerEvent): void => {
     if (!drag) return;
     setDrag(undefined);
-    const [oneMs, otherMs] = [timeAt(drag[0]), timeAt(event.offsetX)];
-    if (Math.abs(event.offsetX - drag[0]) > TOLERANCE_PX)
-      return show((oneMs + otherMs) / 2, Math.abs(otherMs - oneMs));
+    if (Math.abs(event.offsetX - drag[0]) > TOLERANCE_PX) {
+      const [oneMs, otherMs] = [timeAt(drag[0]), timeAt(event.offsetX)];
+      zoom.show((oneMs + otherMs) / 2, Math.abs(otherMs - oneMs));
+      return;
+    }
     const attempt = attemptAt(event);
     if (attempt) onOpen(attempt.task);
   };
-  const handleKey = (event: KeyboardEvent): void => {
-    const current = bar ?? layout.lanes[0]?.[0];
-    if (!current || event.ctrlKey || event.metaKey || event.altKey) return;
-    const factor = ZOOM_OF_KEY[event.key];
-    const stepped = stepFrom(layout, current, event.key);
-    if (!stepped && !factor && event.key !== 'Enter') return;
-    event.preventDefault();
-    const { attempt } = (bar && stepped) ?? current;
-    const middleMs = attempt.startedMs + attempt.durationMs / 2;
-    setChosen(attempt);
-    if (event.key === 'Enter') onOpen(attempt.task);
-    else if (factor ?? (middleMs < fromMs || middleMs > toMs))
-      show(middleMs, (toMs - fromMs) * (factor ?? 1));
-  };
+  const onPointerCancel = (): void => setDrag(undefined);
+  const onPointerLeave = (): void => choose(undefined);
+  return { drag, handlers: { onPointerDown, onPointerMove, onPointerUp, onPointerCancel, onPointerLeave } };
+}
+
+/** Arrows move from the chosen bar, Enter opens it, and + and - zoom around it. */
+function handleKey(
+  event: KeyboardEvent,
+  bar: Bar | undefined,
+  { layout, zoom, choose, onOpen }: Controls,
+): void {
+  const { fromMs, toMs } = zoom;
+  const current = bar ?? layout.lanes[0]?.[0];
+  if (!current || event.ctrlKey || event.metaKey || event.altKey) return;
+  const factor = ZOOM_OF_KEY[event.key];
+  const stepped = stepFrom(layout, current, event.key);
+  if (!stepped && !factor && event.key !== 'Enter') return;
+  event.preventDefault();
+  const { attempt } = (bar && stepped) ?? current;
+  const middleMs = attempt.startedMs + attempt.durationMs / 2;
+  choose(attempt);
+  if (event.key === 'Enter') onOpen(attempt.task);
+  else if (factor ?? (middleMs < fromMs || middleMs > toMs))
+    zoom.show(middleMs, (toMs - fromMs) * (factor ?? 1));
+}
+
+export function Timeline({ attempts, startedMs, onOpen }: TimelineProps): VNode {
+  const area = useRef<HTMLDivElement>(null);
+  const width = useWidth(area);
+  const layout = useMemo(() => layOut(attempts), [attempts]);
+  const zoom = useZoom(attempts, startedMs);
+  const [chosen, choose] = useState<Attempt>();
+  const controls: Controls = { layout, zoom, width, choose, onOpen };
+  const { drag, handlers } = usePointer(controls);
+  const { fromMs, toMs } = zoom;
+  const scale: Scale = { fromMs, toMs, width };
+  const plot = useMemo(
+    () => <Plot layout={layout} scale={scale} originMs={startedMs} />,
+    [layout, fromMs, toMs, width],
+  );
+  // Attempts are compared by task and number, because each poll makes new objects.
+  const isChosen = ({ attempt }: Bar): boolean =>
+    attempt.task === chosen?.task && attempt.number === chosen.number;
+  const bar = chosen && layout.lanes.flat().find(isChosen);
 
   return (
     <Card title="Timeline" aside={<Legend attempts={attempts} />}>
@@ -245,12 +294,8 @@ export function Timeline({ attempts, startedMs, onOpen }: TimelineProps): VNode 
           role="application"
           aria-label="Attempts by node and time"
           aria-describedby="timeline-caption"
-          onKeyDown={handleKey}
-          onPointerDown={startDrag}
-          onPointerMove={(event) => (drag ? setDrag([drag[0], event.offsetX]) : setChosen(attemptAt(event)))}
-          onPointerUp={endDrag}
-          onPointerCancel={() => setDrag(undefined)}
-          onPointerLeave={() => setChosen(undefined)}
+          onKeyDown={(event) => handleKey(event, bar, controls)}
+          {...handlers}
         >
           <svg height={layout.height + AXIS_HEIGHT} aria-hidden="true">
             {width > 0 && plot}
@@ -270,8 +315,8 @@ export function Timeline({ attempts, startedMs, onOpen }: TimelineProps): VNode 
         <span id="timeline-caption" role="status" class={bar && 'strong'}>
           {bar ? describe(bar.attempt) : HINT}
         </span>
-        {zoom && (
-          <button class="quiet" onClick={() => setZoom(undefined)}>
+        {zoom.isZoomed && (
+          <button class="quiet" onClick={zoom.reset}>
             Show the whole job
           </button>
         )}
