@@ -1,12 +1,22 @@
 // Makes local files last through a power cut. A draft is fsynced before it is renamed, so that its name never stands
 // for missing data. Its folder is fsynced afterwards, so that the name lasts too.
 
-import { closeSync, existsSync, fsyncSync, mkdirSync, openSync, statSync } from 'node:fs';
+import {
+  closeSync,
+  existsSync,
+  fsyncSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
 import { open, readdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { errorCode } from './errors.ts';
-import { MIB } from './units.ts';
-import { Semaphore } from './waiting.ts';
+import { OperationError, UsageError, causeOf, errorCode } from './errors.ts';
+import { MIB } from './format.ts';
+import { Semaphore } from './concurrency.ts';
 
 /** Some file systems cannot fsync a folder, and a folder that may be written but not read cannot be opened. */
 const CANNOT_SYNC = ['EINVAL', 'ENOTSUP', 'ENOSYS', 'EBADF', 'EPERM', 'EACCES'];
@@ -96,5 +106,33 @@ export class DraftSync {
   async finish(): Promise<void> {
     await this.#running;
     await syncTree(this.#draft);
+  }
+}
+
+// The small JSON file that says whose a data folder is, and in which format.
+
+/** It refuses a format newer than `format`, and checks nothing else. */
+export function readRecordFile(path: string, format: number, unreadable: (cause: string) => Error): unknown {
+  let stored: { format?: unknown } | null;
+  try {
+    stored = JSON.parse(readFileSync(path, 'utf8').trim()) as typeof stored;
+  } catch (error) {
+    throw unreadable(causeOf(error));
+  }
+  if (!Number.isInteger(stored?.format) || Number(stored?.format) <= format) return stored;
+  throw new UsageError(
+    `${dirname(path)} was written by a newer MapleJuice. Run that release or a later one.`,
+  );
+}
+
+/** A crash leaves the old record or the new one. Once this returns, a power cut leaves the new one. */
+export function writeRecordFile(path: string, record: object): void {
+  const draft = `${path}.new`;
+  try {
+    writeFileSync(draft, `${JSON.stringify(record, undefined, 2)}\n`, { flush: true });
+    renameSync(draft, path);
+    syncPathNow(dirname(path));
+  } catch (error) {
+    throw new OperationError(`Cannot write ${path}: ${causeOf(error)}.`);
   }
 }

@@ -3,7 +3,7 @@
 
 import { fstatSync, readSync, type Stats } from 'node:fs';
 import { crc32 } from 'node:zlib';
-import { printable } from './quoting.ts';
+import { printable } from './format.ts';
 
 export interface FileIdentity {
   inode: number;

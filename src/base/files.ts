@@ -5,7 +5,7 @@ import { readdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { makeDurableFolder } from './durable.ts';
 import { OperationError, UsageError, causeOf, errorCode, isDiskFull } from './errors.ts';
-import { printable } from './quoting.ts';
+import { printable } from './format.ts';
 
 /** A hidden name on the target's own disk, for what is renamed to the target once it is whole. */
 export function draftBeside(target: string): string {

@@ -1,6 +1,6 @@
 // What every other folder may use.
 
-export * from './background-tasks.ts';
+export * from './concurrency.ts';
 export * from './durable.ts';
 export * from './errors.ts';
 export * from './file-identity.ts';
@@ -8,9 +8,6 @@ export * from './files.ts';
 export * from './log.ts';
 export * from './machine.ts';
 export type * from './module.ts';
-export * from './quoting.ts';
-export * from './record-file.ts';
+export * from './format.ts';
 export * from './settings.ts';
 export * from './threads.ts';
-export * from './units.ts';
-export * from './waiting.ts';

@@ -5,8 +5,7 @@ import { readFileSync, statSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { UsageError, causeOf } from './errors.ts';
-import { quote } from './quoting.ts';
-import { MIB, formatSize } from './units.ts';
+import { MIB, formatSize, quote } from './format.ts';
 
 const MAX_FILE_BYTES = MIB;
 

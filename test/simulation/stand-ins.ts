@@ -21,7 +21,6 @@ const STAND_INS: Record<string, string> = {
 
 const ON_THE_SIMULATED_DISK = [
   'src/base/durable.ts',
-  'src/base/record-file.ts',
   'src/node/data-folder.ts',
   'src/sdfs/blocks/store.ts',
 ];
