@@ -1,9 +1,11 @@
 // What any node can be asked about itself and its cluster. Ask with `callNode`: most concern that node alone.
 
 import * as z from 'zod';
-import type { LogPosition } from '../raft/index.ts';
+import type { JobHeading, Workload } from '../jobs/index.ts';
 import type { MemberState } from '../membership/index.ts';
 import { defineMethod, type Release } from '../net/index.ts';
+import type { LogPosition } from '../raft/index.ts';
+import type { Health } from '../sdfs/index.ts';
 
 const nothing = z.object({});
 
@@ -121,3 +123,52 @@ export interface RecoveryPlan {
 export const planRecovery = defineMethod<RecoveryPlan>()('cluster.plan-recovery', nothing);
 
 export const recover = defineMethod<Outcome & { epoch: number }>()('cluster.recover', nothing);
+
+// What a member can be asked for the dashboard and for metrics. It answers from memory, and asks no other node.
+
+export interface LoopDelay {
+  /** These two are over the last minute. */
+  p99Ms: number;
+  maxMs: number;
+  totalMs: number;
+}
+
+export interface Vitals extends Workload {
+  version: string;
+  threads: number;
+  cores: number;
+  /** The machine's, over one minute. */
+  loadAverage: number;
+  memory: { totalBytes: number; freeBytes: number };
+  /** Of the main thread. A long one holds up heartbeats. */
+  loopDelay: LoopDelay;
+}
+
+export const readVitals = defineMethod<Vitals>()('cluster.vitals', nothing);
+
+export interface ClusterEvent {
+  timeMs: number;
+  level: 'info' | 'warn' | 'error';
+  message: string;
+  /** The id of the job that the message goes on from. */
+  job?: string;
+}
+
+/** The cluster, by this member's copy of the log and its own gossip. */
+export interface Outlook {
+  term: number;
+  isMaster: boolean;
+  /** How many masters it has seen take over. */
+  masterChanges: number;
+  /** Entries of the log that it knows to be committed, and has yet to apply. */
+  unappliedEntries: number;
+  /** Whether it has caught up with the log since it started. */
+  isCurrent: boolean;
+  health: Health;
+  /** Oldest first. */
+  jobs: JobHeading[];
+  /** Of members, masters and replicas. Oldest first. */
+  events: ClusterEvent[];
+}
+
+export const readOutlook = defineMethod<Outlook>()('cluster.outlook', nothing);

@@ -1,18 +1,22 @@
 // A command's line to the cluster. It waits out elections, and outlives any one node.
 
-import { unlessAborted } from '../base/index.ts';
+import { setMaxListeners } from 'node:events';
+import { formatCount, unlessAborted, type Log } from '../base/index.ts';
 import {
   RpcClient,
+  RpcError,
   isRpcError,
   normalizeAddresses,
   retry,
   type CallOptions,
   type ClusterKeys,
+  type HttpTokens,
   type Method,
   type Peer,
 } from '../net/index.ts';
-import { identify, type NodeDescription } from './cluster-methods.ts';
-import { MemberFinder, SILENCE_MS, isOutage, type FinderOptions } from './member-finder.ts';
+import type { Cluster } from '../sdfs/index.ts';
+import { contacts, identify, type Contacts, type NodeDescription } from './cluster-methods.ts';
+import { clusterAt, lastSeenMs, type KnownCluster, type KnownClusters } from './known-clusters.ts';
 
 export const ELECTION_MAX_WAIT_MS = 15_000;
 
@@ -111,4 +115,238 @@ export class Connection {
 
 export function connect(options: ConnectOptions): Connection {
   return new Connection(options);
+}
+
+// Finds a member to ask: the node that is named first, or else another member of that node's cluster.
+//
+// A node is first asked who it is, which changes nothing, so several can be asked at once. Later calls carry the
+// id that it gave, so a node that takes over its address refuses them.
+
+/** Long enough for a write that waits until a dead holder is noticed. */
+export const SILENCE_MS = 10_000;
+/** How long the first node has before others are asked too. Shorter, and a distant or busy one is passed over. */
+const HEAD_START_MS = 400;
+/** The others are asked in waves, so that a large cluster costs a few connections. */
+const WAVE_SIZE = 4;
+const WAVE_INTERVAL_MS = 100;
+/** Longer, and a dead spare delays the next try at a node that is about to join. */
+const SPARE_SILENCE_MS = 3000;
+/** A command may wait for hours, while nodes come back, join and are replaced. */
+const RELEARN_AFTER_MS = 30_000;
+
+/** Another node may do better. `no-master` is among them, as that node may be the one that is cut off. */
+export function isOutage(error: unknown): error is RpcError {
+  return isRpcError(error, 'unreachable', 'wrong-node', 'not-member', 'no-master');
+}
+
+export interface FinderOptions {
+  rpc: RpcClient;
+  /** As the user gave them, in order. */
+  named: string[];
+  known?: KnownClusters | undefined;
+  /** Called if the first member to answer is not the node that is named first. */
+  onSubstitute?: ((address: string) => void) | undefined;
+}
+
+interface Answer {
+  address: string;
+  contacts: Contacts;
+}
+
+/**
+ * Resolves with the first answer, or else with each address's error. An error that `isFinal` ends the search at once.
+ */
+function race(
+  addresses: string[],
+  headStartMs: number,
+  isFinal: (address: string, error: unknown) => boolean,
+  ask: (address: string, signal: AbortSignal) => Promise<Answer>,
+): Promise<Answer | Map<string, unknown>> {
+  const { promise, resolve } = Promise.withResolvers<Answer | Map<string, unknown>>();
+  const errors = new Map<string, unknown>();
+  const over = new AbortController();
+  setMaxListeners(0, over.signal);
+  let askedCount = 0;
+  let nextWave: NodeJS.Timeout | undefined;
+
+  const onError = (address: string, error: unknown): void => {
+    if (over.signal.aborted) return;
+    errors.set(address, error);
+    if (errors.size === addresses.length || isFinal(address, error)) resolve(errors);
+    else if (errors.size === askedCount) askWave(WAVE_SIZE, WAVE_INTERVAL_MS);
+  };
+  const askWave = (size: number, waitMs: number): void => {
+    clearTimeout(nextWave);
+    for (const address of addresses.slice(askedCount, askedCount + size)) {
+      askedCount++;
+      ask(address, over.signal).then(resolve, (error: unknown) => onError(address, error));
+    }
+    // Each wave is as large as all before it, so even 256 members are asked within a second.
+    if (askedCount < addresses.length)
+      nextWave = setTimeout(() => askWave(Math.max(WAVE_SIZE, askedCount), WAVE_INTERVAL_MS), waitMs);
+  };
+
+  askWave(1, headStartMs);
+  return promise.finally(() => {
+    clearTimeout(nextWave);
+    over.abort();
+  });
+}
+
+export class MemberFinder {
+  readonly #options: FinderOptions;
+  readonly #first: string;
+  readonly #closed = new AbortController();
+  /** In the order in which to ask them. */
+  #addresses: string[];
+  #remembered: KnownCluster[] | undefined;
+  /** Set by the first answer. From then on no other cluster will do, and no earlier epoch. */
+  #cluster: Pick<Contacts, 'clusterId' | 'epoch'> | undefined;
+  #member: Promise<Peer> | undefined;
+  #peerInUse: Peer | undefined;
+  #nextLearningMs = 0;
+
+  constructor(options: FinderOptions) {
+    this.#options = options;
+    this.#first = options.named[0]!;
+    this.#addresses = [...options.named];
+  }
+
+  get hasReachedCluster(): boolean {
+    return this.#cluster !== undefined;
+  }
+
+  /** The member in use. Calls that need one at the same time share the search. */
+  find(): Promise<Peer> {
+    this.#member ??= this.#search().catch((error: unknown) => {
+      this.#member = undefined;
+      throw error;
+    });
+    return this.#member;
+  }
+
+  /** The next search begins with another member, and ends with this one. */
+  passOver(peer: Peer): void {
+    if (peer !== this.#peerInUse) return;
+    this.#peerInUse = undefined;
+    this.#member = undefined;
+    const at = this.#addresses.indexOf(peer.address) + 1;
+    this.#addresses = [...this.#addresses.slice(at), ...this.#addresses.slice(0, at)];
+  }
+
+  /** Asks a node that has just answered for the members, unless they were learned lately. It never fails. */
+  async learnFrom(peer: Peer): Promise<void> {
+    if (performance.now() < this.#nextLearningMs) return;
+    this.#nextLearningMs = performance.now() + RELEARN_AFTER_MS;
+    const options = { signal: this.#closed.signal, timeoutMs: SPARE_SILENCE_MS };
+    const answer = await this.#options.rpc.call(peer, contacts, {}, options).catch(() => undefined);
+    if (answer && answer.clusterId === (this.#cluster ?? answer).clusterId)
+      this.#learn({ address: peer.address, contacts: answer });
+  }
+
+  close(): void {
+    this.#closed.abort();
+  }
+
+  async #search(): Promise<Peer> {
+    const isFirstSearch = !this.hasReachedCluster;
+    if (isFirstSearch) this.#addRemembered();
+    const addresses = [...this.#addresses];
+    const ask = async (address: string, over: AbortSignal): Promise<Answer> => {
+      const signal = AbortSignal.any([over, this.#closed.signal]);
+      const timeoutMs = address === addresses[0] ? SILENCE_MS : SPARE_SILENCE_MS;
+      const answer = await this.#options.rpc.call({ address }, contacts, {}, { signal, timeoutMs });
+      this.#refuseStranger(address, answer);
+      return { address, contacts: answer };
+    };
+    // A wrong secret or release at the first node is no outage, but a mistake for the user to mend.
+    const isFinal = (address: string, error: unknown): boolean =>
+      isFirstSearch && address === this.#first && !isOutage(error);
+    const outcome = await race(addresses, isFirstSearch ? HEAD_START_MS : WAVE_INTERVAL_MS, isFinal, ask);
+    if (outcome instanceof Map) throw this.#explain(outcome);
+    this.#learn(outcome);
+    const { address, contacts: found } = outcome;
+    if (isFirstSearch && address !== this.#first) this.#options.onSubstitute?.(address);
+    this.#peerInUse = { address, id: found.nodeId };
+    return this.#peerInUse;
+  }
+
+  /** The first of these addresses that is remembered says which cluster is meant. */
+  #meantBy(addresses: string[]): { address: string; cluster: KnownCluster } | undefined {
+    this.#remembered ??= this.#options.known?.read() ?? [];
+    for (const address of addresses) {
+      const cluster = clusterAt(this.#remembered, address);
+      if (cluster) return { address, cluster };
+    }
+    return undefined;
+  }
+
+  #addRemembered(): void {
+    const remembered = this.#meantBy(this.#options.named)?.cluster.addresses ?? [];
+    this.#add(remembered.map(({ address }) => address));
+  }
+
+  #add(addresses: string[]): void {
+    this.#addresses = [...new Set([...this.#addresses, ...addresses])];
+  }
+
+  /** Undefined if any cluster will do: the user named this node, and none before it is known to be elsewhere. */
+  #expectedAt(address: string, answer: Contacts): Pick<Contacts, 'clusterId' | 'epoch'> | undefined {
+    if (this.#cluster) return this.#cluster;
+    const { named } = this.#options;
+    const isNamed = named.includes(address);
+    const meant = this.#meantBy(isNamed ? named.slice(0, named.indexOf(address)) : named);
+    if (meant === undefined) return undefined;
+    const { id: clusterId, epoch } = meant.cluster;
+    // The listed machines were made a new cluster, which the one that is down has joined since it was last seen.
+    const hasMoved = answer.members.some(
+      (member) =>
+        member.address === meant.address && member.joinedMs > lastSeenMs(meant.cluster, meant.address),
+    );
+    return isNamed && answer.clusterId !== clusterId && hasMoved ? undefined : { clusterId, epoch };
+  }
+
+  #refuseStranger(address: string, answer: Contacts): void {
+    const expected = this.#expectedAt(address, answer) ?? answer;
+    if (answer.clusterId !== expected.clusterId)
+      throw new RpcError('wrong-node', `${address} answers, but it belongs to another cluster.`);
+    // Nodes that `recover` gave up may still elect a master among themselves, and what they write will be dropped.
+    if (answer.epoch < expected.epoch)
+      throw new RpcError('wrong-node', `${address} answers, but it has missed the cluster's recovery.`);
+  }
+
+  /** No address is forgotten, since the node that was asked may be the one that is cut off. */
+  #learn({ address, contacts: found }: Answer): void {
+    this.#cluster = { clusterId: found.clusterId, epoch: Math.max(found.epoch, this.#cluster?.epoch ?? 0) };
+    this.#nextLearningMs = performance.now() + RELEARN_AFTER_MS;
+    this.#add(found.members.filter(({ isAlive }) => isAlive).map((member) => member.address));
+    this.#options.known?.remember(found, address);
+  }
+
+  /** A named node that is still looking for its cluster is worth waiting for, so its error goes first. */
+  #explain(errors: Map<string, unknown>): unknown {
+    if (!this.hasReachedCluster && !isOutage(errors.get(this.#first))) return errors.get(this.#first);
+    const awaited = this.#options.named.map((address) => errors.get(address));
+    const error = awaited.find((each) => isRpcError(each, 'no-master')) ?? errors.get(this.#first);
+    if (!isOutage(error)) return new RpcError('unreachable', 'No member of the cluster answers any more.');
+    if (errors.size === 1) return error;
+    const telling = [...errors.values()].find(
+      (each) => each !== error && isRpcError(each, 'wrong-node', 'wrong-secret', 'wrong-protocol'),
+    ) as RpcError | undefined;
+    error.message += ` ${formatCount(errors.size - 1, 'other node')} could not stand in.`;
+    if (telling) error.message += ` ${telling.message}`;
+    return error;
+  }
+}
+
+// What a service on a node's HTTP port is given.
+
+export interface HttpHost {
+  /** Asks this node, and waits out an election. */
+  readonly cluster: Cluster;
+  /** Where `cluster.rpc` reaches this node, for calls that must not wait. */
+  readonly address: string;
+  /** The port checks no token by itself: each service asks `accessOf(tokens, request.raw)`. */
+  readonly tokens: HttpTokens;
+  readonly log: Log;
 }

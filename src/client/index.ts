@@ -2,10 +2,23 @@
 
 export * from './cluster-methods.ts';
 export * from './connection.ts';
-export type * from './http-host.ts';
 export { KnownClusters } from './known-clusters.ts';
 export * from './log-search.ts';
-export * from './vitals.ts';
-export * from './files/index.ts';
-export * from './keys/index.ts';
+export { Deletion, countOf, refuseSlip, type PlannedChange } from './files/deletion.ts';
+export { bytesOf, getFile, readFile, readName, readVersions, saveBytes } from './files/get-file.ts';
+export { getFolder } from './files/get-folder.ts';
+export { filesMatching, trashedNamesMatching } from './files/matching.ts';
+export { appendFile, putFile, type AppendOptions } from './files/put-file.ts';
+export { putFolder, type StoredFolder } from './files/put-folder.ts';
+export type { ReadOptions, TransferProgress, WriteOptions } from '../sdfs/index.ts';
+export {
+  findKeyViews,
+  keyName,
+  listKeys,
+  lookupKeys,
+  measureKeyView,
+  readKeyRange,
+  readKeyView,
+  type VersionOptions,
+} from './files/keys.ts';
 export * from './jobs/index.ts';

@@ -7,7 +7,16 @@
 import { z } from 'zod';
 import { KIB } from '../base/index.ts';
 import { defineMethod } from '../net/index.ts';
-import { blockIdSchema, blockRefSchema, type BlockRef, type Holder, type Usage } from './blocks/methods.ts';
+import {
+  blockIdSchema,
+  blockRefSchema,
+  type BlockRef,
+  type Holder,
+  type Space,
+  type Usage,
+} from './blocks/methods.ts';
+import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH, type InputRule, type Skips } from './input-rule.ts';
+import { MAX_NAME_BYTES } from './names.ts';
 
 export const DEFAULT_REPLICAS = 4;
 export const MAX_REPLICAS = 64;
@@ -61,9 +70,6 @@ const by = z.string().max(MAX_ACTOR_LENGTH).optional();
 const purge = z.boolean().optional();
 const version = z.int().min(1).optional();
 const sizesBytes = z.array(z.int().min(0)).max(MAX_PLACEMENTS);
-
-/** For the methods that other files define. */
-export const REQUEST_FIELDS = { requestId, uploadId, name, force, stale, by, version };
 
 export function batchOf<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
   const fits = (items: Item[]): boolean => Buffer.byteLength(JSON.stringify(items)) <= MAX_BATCH_BYTES;
@@ -364,3 +370,351 @@ export interface NodeSpace extends Holder {
 
 /** As the node that was asked sees it. It needs no master. */
 export const storeStatus = defineMethod<Health & { nodes: NodeSpace[] }>()('sdfs.status', z.object({}));
+
+// What any node can be asked by those who see the names as a tree, one folder at a time.
+
+/** No name has more parts. */
+export const MAX_DEPTH = 512;
+
+/** Its name is from the root. A folder keeps no time, and gives that of the first file below it. */
+export type TreeEntry =
+  | ({ kind: 'file' } & FileInfo)
+  | { kind: 'folder'; name: string; modifiedMs: number; attributes?: FileAttributes | undefined };
+
+/** Null if there is nothing of that name. The root is always a folder. */
+export const describeName = defineMethod<TreeEntry | null>()('sdfs.describe-name', lookupFile.request);
+
+/** The files and folders that are directly in a folder. A folder sorts as its name with a `/`. */
+export const listChildren = defineMethod<Page<TreeEntry>>()(
+  'sdfs.list-children',
+  lookupFile.request.and(z.object({ after: z.string().optional() })),
+);
+
+const depthRequest = z.object({ name, depth: z.int().min(0).max(MAX_DEPTH), after: name.optional(), stale });
+
+export type LevelEntry = ({ kind: 'file' } & ListedFile) | Extract<TreeEntry, { kind: 'folder' }>;
+
+/** The files down to `depth` levels below a folder. A folder on the last level stands for all that is in it. */
+export const listLevels = defineMethod<Page<LevelEntry>>()(
+  'sdfs.list-levels',
+  depthRequest.extend({ depth: depthRequest.shape.depth.min(1) }),
+);
+
+/** Files that follow each other in the folder of that name. */
+export interface FolderCount extends FileCount {
+  name: string;
+}
+
+/**
+ * Counts the files below a folder, in order. Each counts once, for the deepest folder within `depth` levels that holds
+ * it. So a folder may come several times, and the caller adds up.
+ */
+export const countFolders = defineMethod<Page<FolderCount>>()('sdfs.count-folders', depthRequest);
+
+// What any node can be asked about old versions, the trash that keeps them, and copies.
+
+export const MAX_KEEP_MS = 3650 * 24 * 3_600_000;
+export const MAX_VERSIONS = 100;
+
+const retention = z.object({
+  /** With 0, nothing is kept. */
+  keepMs: z.int().min(0).max(MAX_KEEP_MS),
+  /** The old versions of one name. A deleted file is one of them. */
+  maxVersions: z.int().min(1).max(MAX_VERSIONS),
+});
+export type Retention = z.infer<typeof retention>;
+
+export interface RemovalInfo {
+  reason: 'deleted' | 'replaced';
+  by: string;
+  atMs: number;
+  /** With it, `restore` undoes all that the same command deleted or replaced. */
+  changeId?: string | undefined;
+  /** How much longer it is kept. Only the time for which the cluster has a master counts. */
+  remainingMs: number;
+}
+
+export interface VersionInfo extends FileInfo {
+  version: number;
+  /** The current version has none. */
+  removal?: RemovalInfo | undefined;
+}
+
+export interface KeptVersion extends VersionInfo {
+  removal: RemovalInfo;
+}
+
+/** Newest first. It fails with `not-found` if there are none. */
+export const listVersions = defineMethod<VersionInfo[]>()('sdfs.list-versions', z.object({ name, stale }));
+
+const trashRequest = z.object({ name, after: name.optional(), stale });
+
+/** The old versions of that name and of the names in that folder. One name's come newest first. */
+export const listTrash = defineMethod<Page<KeptVersion>>()('sdfs.list-trash', trashRequest);
+
+/** Its name is from the root. A name that has been both a file and a folder has two entries. */
+export type TrashEntry =
+  | { kind: 'file'; name: string; newest: KeptVersion; versionCount: number }
+  | { kind: 'folder'; name: string };
+
+/** One level of a folder's trash, from the name `start` on. A folder sorts as its name with a `/`. */
+export const listTrashChildren = defineMethod<TrashEntry[]>()(
+  'sdfs.list-trash-children',
+  z.object({ name, start: name.optional(), maxCount: z.int().min(1).max(1000), stale }),
+);
+
+/** What `listTrash` would list. Give `lastSerial` to `emptyTrash`, so that it spares what is deleted meanwhile. */
+export const trashTotal = defineMethod<FileCount & { lastSerial: number }>()(
+  'sdfs.trash-total',
+  z.object({ name, stale }),
+);
+
+export const emptyTrash = defineMethod<FileCount>()(
+  'sdfs.empty-trash',
+  z.object({ requestId, name, lastSerial: z.int().min(0).optional(), by }),
+);
+
+export interface Restored extends FileCount {
+  /** For a file: the version whose bytes it now has. With no file restored, that was the current one. */
+  version?: number | undefined;
+  /** For a folder: the files that stay in the trash, because their names have been written since. */
+  skippedCount: number;
+  /** For a folder: who made the change that was undone, and when. */
+  undone?: Pick<RemovalInfo, 'by' | 'atMs'> | undefined;
+}
+
+/**
+ * Undoes the latest deletion of a file or in a folder, or brings back a file's previous version, or the one asked for.
+ * With `changeId` it undoes what that change deleted or replaced in the folder.
+ */
+export const restore = defineMethod<Restored>()(
+  'sdfs.restore',
+  z.object({ requestId, name, version, force, by, changeId: requestId.optional() }),
+);
+
+/** A file or a folder, all at once. With `force` it replaces a file, or adds to a folder. */
+export const copyFiles = defineMethod<FileCount>()(
+  'sdfs.copy',
+  z.object({ requestId, from: name, to: name, version, force, by }),
+);
+
+/** `maxCount` is the most that the trash holds, which the master's memory sets. */
+export const readRetention = defineMethod<Retention & { maxCount: number }>()(
+  'sdfs.read-retention',
+  z.object({ stale }),
+);
+
+/** What is left out stays as it is. Whatever is then too old or too many is dropped afterwards. */
+export const setRetention = defineMethod<null>()(
+  'sdfs.set-retention',
+  z.object({ requestId, retention: retention.partial(), by }),
+);
+
+// What any node can be asked about objects, which are files with no name, and about keyed sets.
+
+export const MAX_IDS_PER_LOOKUP = 256;
+
+/** The ways to read a job's source, in the order in which they are tried. */
+export const SOURCE_KINDS = ['file', 'folder', 'glob', 'prefix'] as const;
+export type SourceKind = (typeof SOURCE_KINDS)[number];
+/** `run` takes no prefix of names for an input, as it takes none on one machine. */
+export const RUN_SOURCE_KINDS: readonly SourceKind[] = ['file', 'folder', 'glob'];
+
+export const inputRuleSchema: z.ZodType<InputRule> = z.object({
+  exclude: z.array(z.string().max(MAX_EXCLUDE_LENGTH)).max(MAX_EXCLUDES),
+  isOnlyInput: z.boolean(),
+  output: z.string().optional(),
+});
+
+export interface ObjectInfo {
+  /** As a file's id, it is its first block's. */
+  id: string;
+  /** Any text that its writer chose. It need not be unique, and nothing is looked up by it. */
+  name: string;
+  sizeBytes: number;
+}
+
+/** A file or a keyed set as it was at some time. */
+export interface FileVersion extends ObjectInfo {
+  modifiedMs: number;
+}
+
+export interface KeyedPart {
+  /** Where its bytes start in the set. */
+  start: number;
+  metadata: unknown;
+}
+
+/** A file that went into a keyed set, as it was then. */
+export interface KeyedSource {
+  name: string;
+  fileId: string;
+  sizeBytes: number;
+  /** Empty if the file had none. */
+  digest: string;
+  /** Stands for the program that read it. */
+  recipe: string;
+}
+
+/** What makes a file a keyed set. SDFS keeps the metadata and does not look into it. */
+export interface Keying {
+  metadata: unknown;
+  parts: readonly KeyedPart[];
+  /** Clients are not sent these. */
+  sources?: readonly KeyedSource[] | undefined;
+}
+
+/** As `commitFiles`, but the files become objects of the upload, which stays open until it is adopted. */
+export const commitObjects = defineMethod<null>()('sdfs.commit-objects', commitFiles.request);
+
+/** Files or objects, in the order asked. It fails with `not-found` if any is gone. */
+export const lookupIds = defineMethod<LocatedFile[]>()(
+  'sdfs.lookup-ids',
+  z.object({ ids: z.array(blockIdSchema).max(MAX_IDS_PER_LOOKUP), stale }),
+);
+
+export interface PrefixMatch {
+  prefix: string;
+  /** Where the key begins in the name. */
+  keyStart: number;
+}
+
+/** The keyed sets for which the name could be `PREFIX_K`, the longest first. Its beginning is enough. */
+export const findPrefixes = defineMethod<PrefixMatch[]>()(
+  'sdfs.find-prefixes',
+  z.object({ name: z.string().max(MAX_NAME_BYTES + 1), stale }),
+);
+
+/** With some of its parts, from `firstPart` on. */
+export const lookupKeyed = defineMethod<FileVersion & Keying & { partCount: number }>()(
+  'sdfs.lookup-keyed',
+  z.object({
+    prefix: z.string().max(MAX_NAME_BYTES),
+    firstPart: z.int().min(0),
+    stale,
+    version,
+  }),
+);
+
+/** What a job would read for this source now, in input order, some thousands at a time. */
+export const listSource = defineMethod<{ files: FileVersion[]; fileCount: number; skips: Skips }>()(
+  'sdfs.list-source',
+  z.object({
+    source: z.string().max(MAX_NAME_BYTES),
+    kinds: z.array(z.enum(SOURCE_KINDS)).max(SOURCE_KINDS.length).optional(),
+    rule: inputRuleSchema.optional(),
+    firstIndex: z.int().min(0).optional(),
+    stale,
+  }),
+);
+
+// What `getdir` and `putdir` ask of a node to carry more than bytes: what makes a file a keyed set, and attributes.
+
+const digest = z.string().max(128);
+const count = z.int().min(0);
+
+export const keyedSourceSchema = z.object({
+  name,
+  fileId: z.string().max(100),
+  sizeBytes: count,
+  digest,
+  recipe: digest,
+});
+
+/** Ids mean nothing to another cluster, so a backup notes which stored file has a source's id. */
+export const storedAsSchema = z.object({ name, sizeBytes: count, digest });
+export type TracedSource = KeyedSource & { storedAs?: z.infer<typeof storedAsSchema> | undefined };
+
+export interface KeyingPage extends FileVersion {
+  metadata: unknown;
+  partCount: number;
+  sourceCount: number;
+  parts: KeyedPart[];
+  sources: TracedSource[];
+}
+
+/** A keyed set's parts and sources, some at a time. While it keeps its id, both lists only grow. */
+export const readKeying = defineMethod<KeyingPage>()(
+  'sdfs.read-keying',
+  z.object({ prefix: name, firstPart: count, firstSource: count, stale }),
+);
+
+/** The next file that the upload commits becomes a keyed set. Each call adds to its parts and sources. */
+export const addKeying = defineMethod<null>()(
+  'sdfs.add-keying',
+  z.object({
+    requestId,
+    uploadId,
+    metadata: z.unknown(),
+    parts: batchOf(z.object({ start: count, metadata: z.unknown() })),
+    sources: batchOf(keyedSourceSchema),
+  }),
+);
+
+const attributeUpdate = z.object({ name, digest, attributes: fileAttributes });
+export type AttributeUpdate = z.infer<typeof attributeUpdate>;
+
+/** As `setAttributes`, for many files. One that no longer has that digest is left as it is. */
+export const updateAttributes = defineMethod<null>()(
+  'sdfs.update-attributes',
+  z.object({ requestId, updates: batchOf(attributeUpdate) }),
+);
+
+// What a writer that has found full nodes asks the master, and the rule for writing without those nodes.
+
+/** The fewest replicas with which a block is accepted, when the others are missing for lack of room. */
+export function majorityOf(wantedCount: number): number {
+  return Math.floor(wantedCount / 2) + 1;
+}
+
+export function countAmong({ holderIds }: WrittenBlock, liveIds: readonly string[]): number {
+  return liveIds.filter((id) => holderIds.includes(id)).length;
+}
+
+/** Whether the block has all its replicas, or most of them, with full nodes to account for the rest. */
+export function hasEnoughReplicas(
+  block: WrittenBlock,
+  liveIds: readonly string[],
+  wantedCount: number,
+): boolean {
+  const { holderIds, fullIds = [] } = block;
+  const heldCount = countAmong(block, liveIds);
+  const fullCount = liveIds.filter((id) => fullIds.includes(id) && !holderIds.includes(id)).length;
+  return heldCount >= majorityOf(wantedCount) && heldCount + fullCount >= wantedCount;
+}
+
+/** The start of a sentence, such as "The disk of vm2:7400 is full". */
+export function describeFull(nodes: readonly { address: string }[]): string {
+  const addresses = nodes.map(({ address }) => address).sort();
+  const last = addresses.pop();
+  if (addresses.length === 0) return `The disk of ${last} is full`;
+  return `The disks of ${addresses.join(', ')} and ${last} are full`;
+}
+
+const roomRequest = z.object({
+  /** The nodes that have refused, of which `neededCount` must get room. */
+  nodeIds: z.array(nodeId).max(1000),
+  neededCount: z.int().min(1),
+  /** Counted from the reserve that blocks leave. Tasks may use part of that, so theirs can be negative. */
+  sizeBytes: z.int(),
+  /** With less room than this the writer would fail anyway. */
+  leastBytes: z.int(),
+  /** Set if the writer knows the size of all that it writes. Nothing is dropped unless all of it can fit. */
+  whole: z
+    .object({ sizeBytes: z.int().min(0), replicas: z.int().min(1), storedBytes: z.record(nodeId, z.int()) })
+    .optional(),
+  /** For how long the master has answered `wait`. */
+  waitedMs: z.number().min(0),
+});
+export type RoomRequest = z.infer<typeof roomRequest>;
+
+export type RoomAnswer = 'made' | 'wait' | 'none';
+
+/** Only for a write that would otherwise be refused: it frees deleted files at once, and drops old versions. */
+export const makeRoom = defineMethod<RoomAnswer>()('sdfs.make-room', roomRequest);
+
+/** To a holder. It answers once it has deleted the replicas that the log had freed at that position. */
+export const sweepReplicas = defineMethod<Space>()(
+  'sdfs.sweep-replicas',
+  z.object({ epoch: z.int(), index: z.int() }),
+);

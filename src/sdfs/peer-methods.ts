@@ -10,7 +10,7 @@ import {
   type CopyResult,
   type VerifyResult,
 } from './blocks/methods.ts';
-import type { LogPosition } from './commands.ts';
+import type { LogPosition } from './state/commands.ts';
 
 /** For calls that read or write many blocks before they answer. */
 export const DISK_WORK_TIMEOUT_MS = 120_000;

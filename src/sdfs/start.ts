@@ -2,21 +2,20 @@
 
 import { RpcError } from '../net/index.ts';
 import { Leadership } from '../raft/index.ts';
-import { startHolder } from './holder/holder.ts';
-import type { RunningSdfs, SdfsHost } from './host.ts';
+import { startHolder } from './holder.ts';
+import { nodeViews, type RunningSdfs, type SdfsHost } from './context.ts';
 import { SdfsMaster } from './master/sdfs-master.ts';
-import { nodeViews } from './members.ts';
-import { keepReading } from './methods.ts';
-import { healthOf, isReplaced, leaveObstacleOf } from './planning/health.ts';
-import { serveBackups } from './service/backups.ts';
-import { makeRoom } from './room-methods.ts';
+import { keepReading, makeRoom } from './methods.ts';
+import { healthOf, isReplaced, leaveObstacleOf, serveUpkeep } from './service/health.ts';
+import {
+  serveBackups,
+  serveJobReads,
+  serveReads,
+  serveTreeReads,
+  serveVersionReads,
+} from './service/reads.ts';
 import { serveChanges } from './service/changes.ts';
-import { serveJobReads } from './service/job-reads.ts';
-import { serveReads } from './service/reads.ts';
-import { serveTreeReads } from './service/tree-reads.ts';
-import { serveUpkeep } from './service/upkeep.ts';
 import { Uploads } from './service/uploads.ts';
-import { serveVersionReads } from './service/version-reads.ts';
 import { DEFAULT_TIMINGS, type Timings } from './timings.ts';
 
 export function startSdfs(host: SdfsHost, timings: Timings = DEFAULT_TIMINGS): RunningSdfs {

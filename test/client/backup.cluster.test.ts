@@ -4,7 +4,7 @@ import { copyFileSync, readFileSync, readdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
-import { SETTINGS_FILE, encodeBackupFile, localNameOf } from '../../src/client/files/backup-format.ts';
+import { SETTINGS_FILE, encodeBackupFile, localNameOf } from '../../src/client/files/backup.ts';
 import { getFolder, putFile, putFolder, readName } from '../../src/client/index.ts';
 import { Namespace } from '../../src/sdfs/index.ts';
 import { temporaryFolder } from '../support/folders.ts';

@@ -4,7 +4,7 @@ import { join, relative } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { expect, test, vi } from 'vitest';
 import { KIB, MIB } from '../../src/base/index.ts';
-import { ConfinedFolder } from '../../src/client/files/confined-folder.ts';
+import { ConfinedFolder } from '../../src/client/files/local-target.ts';
 import { getFolder, putFolder } from '../../src/client/index.ts';
 import { bytesOf, cutReply, never } from '../sdfs/blocks/holders.ts';
 import { temporaryFolder, writeFiles, type Files } from '../support/folders.ts';

@@ -8,7 +8,7 @@ import { expect, test, vi } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
 import { appendFile, putFile } from '../../src/client/index.ts';
 import * as sdfs from '../../src/sdfs/index.ts';
-import { makeRoom } from '../../src/sdfs/room-methods.ts';
+import { makeRoom } from '../../src/sdfs/methods.ts';
 import { bytesOf, diskBytes } from '../sdfs/blocks/holders.ts';
 import { waitFor } from '../support/waiting.ts';
 import { startFileStore, type FileStore } from './file-store.ts';

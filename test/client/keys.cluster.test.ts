@@ -5,9 +5,17 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import * as fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { getFile, getFolder, keyName, listKeys, lookupKeys } from '../../src/client/index.ts';
-import { readFile, readKeyRange, readName } from '../../src/client/index.ts';
-import { keysSpelled } from '../../src/client/keys/key-names.ts';
+import {
+  getFile,
+  getFolder,
+  keyName,
+  listKeys,
+  lookupKeys,
+  readFile,
+  readKeyRange,
+  readName,
+} from '../../src/client/index.ts';
+import { keysSpelled } from '../../src/client/files/keys.ts';
 import { runsOfKeyed } from '../../src/jobs/index.ts';
 import { ReplicaReader } from '../../src/sdfs/index.ts';
 import { runJob } from '../workers/in-process.ts';

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';
 import { expect, test, vi } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
-import { Lease, Overwriting } from '../../src/sdfs/transfer/lease.ts';
+import { Lease, Overwriting } from '../../src/sdfs/transfer/upload.ts';
 import { putFile, type TransferProgress } from '../../src/client/index.ts';
 import { BLOCK_BYTES, renewUpload } from '../../src/sdfs/index.ts';
 import { bytesOf, recordOf } from '../sdfs/blocks/holders.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Placement } from '../../src/sdfs/planning/placement.ts';
+import { Placement } from '../../src/sdfs/master/placement.ts';
 import { MIB, RepairWorld } from './repair-world.ts';
 
 const request = { uploadId: 'u', replicas: 4, sizeBytes: 16 * MIB, askedId: '' };

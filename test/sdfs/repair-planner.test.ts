@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { healthOf, leaveObstacleOf } from '../../src/sdfs/planning/health.ts';
+import { healthOf, leaveObstacleOf } from '../../src/sdfs/service/health.ts';
 import { MIB, RepairWorld } from './repair-world.ts';
 
 const liveCounts = (world) => [...new Set(world.blocks().map((block) => world.liveCount(block)))].sort();

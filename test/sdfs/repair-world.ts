@@ -1,7 +1,7 @@
 // The repair planner and a real namespace, in a simulated cluster with a seeded clock.
 
-import { Placement } from '../../src/sdfs/planning/placement.ts';
-import { RepairPlanner } from '../../src/sdfs/planning/repair-planner.ts';
+import { Placement } from '../../src/sdfs/master/placement.ts';
+import { RepairPlanner } from '../../src/sdfs/master/repair-planner.ts';
 import { DrivenNamespace } from './driven-namespace.ts';
 
 export const MIB = 2 ** 20;

@@ -13,7 +13,7 @@ import {
   type Cluster,
   type Namespace,
 } from '../../src/sdfs/index.ts';
-import { runsOf } from '../../src/sdfs/planning/compaction-planner.ts';
+import { runsOf } from '../../src/sdfs/master/compaction.ts';
 import { replicasToKeep } from '../../src/sdfs/state/joining.ts';
 import { readFile } from './file-load.ts';
 import { sleep, world } from './world.ts';

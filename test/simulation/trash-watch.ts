@@ -3,7 +3,7 @@
 
 import { ClusterState, type ClusterCommand } from '../../src/node/cluster-state.ts';
 import type { Namespace, Retention } from '../../src/sdfs/index.ts';
-import { Expiry } from '../../src/sdfs/master/expiry.ts';
+import { Expiry } from '../../src/sdfs/master/trash-expiry.ts';
 import { Trash, type OldVersion } from '../../src/sdfs/state/trash.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import type { Disk } from './disk.ts';

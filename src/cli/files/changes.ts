@@ -39,10 +39,10 @@ import {
   FOLDER_TIMEOUT_MS,
   describeFiles,
   describeOldVersions,
+  reportDryRun,
   restoreCommand,
   versionOf,
 } from './display.ts';
-import { reportDryRun } from './dry-run.ts';
 
 type Asking = Pick<ClusterInvocation, 'cluster' | 'flags'>;
 type Doomed = { name: string; sizeBytes: number };

@@ -229,7 +229,7 @@ export const FILE_COMMANDS: CommandEntry[] = [
           .option('--force', 'do not ask first'),
       ),
     examples: ['trash', 'trash --empty logs'],
-    load: async () => (await import('./trash.ts')).trash,
+    load: async () => (await import('./versions.ts')).trash,
   }),
   clusterCommand({
     name: 'settings',
@@ -240,7 +240,7 @@ export const FILE_COMMANDS: CommandEntry[] = [
         .option('--trash-versions <N>', 'how many old versions a name may have')
         .option('--force', 'do not ask before lowering a limit'),
     examples: ['settings', 'settings --trash-time 30d --trash-versions 10'],
-    load: async () => (await import('./trash.ts')).settings,
+    load: async () => (await import('./versions.ts')).settings,
   }),
   clusterCommand({
     name: 'fsck',

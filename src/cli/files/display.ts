@@ -1,11 +1,20 @@
 // What the file commands share: a transfer's bar, warnings and question, and the words for files and versions.
 
-import { formatCount, formatPeriod, formatSize, readWholeNumber, shellWord } from '../../base/index.ts';
-import type { TransferProgress } from '../../client/index.ts';
-import type { FileCount, RecentWrites, RemovalInfo } from '../../sdfs/index.ts';
+import {
+  formatCount,
+  formatPeriod,
+  formatSize,
+  printable,
+  readWholeNumber,
+  shellWord,
+} from '../../base/index.ts';
+import type { PlannedChange, TransferProgress } from '../../client/index.ts';
+import { slicesOf, type FileCount, type RecentWrites, type RemovalInfo } from '../../sdfs/index.ts';
+import type { Invocation } from '../command-entry.ts';
 import { confirm } from '../confirm.ts';
+import { writeOutput } from '../output.ts';
 import type { Progress, ProgressBar } from '../progress-bar.ts';
-import { isTerminal, printWarning } from '../terminal.ts';
+import { formatJson, isTerminal, printLine, printWarning } from '../terminal.ts';
 
 const CONFIRMATION_TIMEOUT_MS = 30_000;
 /** A large folder is changed in steps, and the answer comes after the last. */
@@ -86,4 +95,27 @@ export async function withDisplay<Result>(
   } finally {
     bar?.close();
   }
+}
+
+// What `--dry-run` prints: a line for each change that the command would make, or one JSON object.
+
+const CHANGES_PER_WRITE = 2000;
+const ACTION_WIDTH = 'replace'.length;
+
+/** `result` is what the real command would print under `--json`, and `sentence` says the same for people. */
+export async function reportDryRun(
+  flags: Invocation['flags'],
+  changes: PlannedChange[],
+  result: object,
+  sentence: string,
+): Promise<void> {
+  if (flags.json) {
+    const rows = changes.map(({ action, name, sizeBytes }) => ({ action, name, size: sizeBytes }));
+    return writeOutput(`${formatJson({ ...result, dryRun: true, changes: rows })}\n`);
+  }
+  for (const slice of slicesOf(changes, CHANGES_PER_WRITE)) {
+    const lines = slice.map(({ action, name }) => `${action.padEnd(ACTION_WIDTH)}  ${printable(name)}\n`);
+    await writeOutput(lines.join(''));
+  }
+  printLine(printable(`${sentence} Nothing was changed.`));
 }

@@ -26,8 +26,7 @@ import type { ClusterInvocation } from '../cluster/entry.ts';
 import { canConfirm } from '../confirm.ts';
 import { reportDone, writeOutput } from '../output.ts';
 import { printWarning } from '../terminal.ts';
-import { describeFiles, restoreCommand, versionOf, withDisplay } from './display.ts';
-import { reportDryRun } from './dry-run.ts';
+import { describeFiles, reportDryRun, restoreCommand, versionOf, withDisplay } from './display.ts';
 
 const STANDARD_STREAM = '-';
 

@@ -1,21 +1,48 @@
 // `versions`, `get-versions` and `restore`.
 
 import { randomUUID } from 'node:crypto';
-import { UsageError, formatCount, formatSize, readWholeNumber } from '../../base/index.ts';
+import {
+  UsageError,
+  formatCount,
+  formatPeriod,
+  formatSize,
+  parsePeriod,
+  quote,
+  readWholeNumber,
+} from '../../base/index.ts';
 import { readVersions, saveBytes } from '../../client/index.ts';
-import { actorOf, folderName, listVersions, restore, type Restored } from '../../sdfs/index.ts';
+import {
+  MAX_KEEP_MS,
+  MAX_VERSIONS,
+  actorOf,
+  allPages,
+  emptyTrash,
+  folderName,
+  listTrash,
+  listVersions,
+  readRetention,
+  restore,
+  setRetention,
+  trashTotal,
+  type FileCount,
+  type KeptVersion,
+  type Restored,
+} from '../../sdfs/index.ts';
 import type { ClusterInvocation } from '../cluster/entry.ts';
+import { getConsent } from '../confirm.ts';
 import { alignColumns, report, reportDone, writeOutput } from '../output.ts';
-import { printWarning } from '../terminal.ts';
+import { printLine, printWarning } from '../terminal.ts';
 import {
   FOLDER_TIMEOUT_MS,
   describeFiles,
+  describeOldVersions,
   describeRemoval,
   restoreCommand,
   shownTime,
   versionOf,
   withDisplay,
 } from './display.ts';
+import { SIZE_WIDTH, printListing } from './listings.ts';
 
 export async function versions({ cluster, operands: [name = ''], flags }: ClusterInvocation): Promise<void> {
   const listed = await cluster.call(listVersions, { name, stale: flags.stale === true });
@@ -93,5 +120,114 @@ export async function restoreName({
   printWarning(
     `Left ${formatCount(skippedCount, 'file')} in the trash, because their names have been written since. ` +
       `\`${restoreCommand(name, changeId)} --force\` replaces the newer files, and keeps them as old versions.`,
+  );
+}
+
+// `trash`, and `settings`, which says how much the trash keeps.
+
+function toJson({ name, version, sizeBytes, modifiedMs, removal }: KeptVersion): object {
+  const [modified, removed, expires] = [modifiedMs, removal.atMs, Date.now() + removal.remainingMs].map(
+    (ms) => new Date(ms).toISOString(),
+  );
+  return {
+    name,
+    version,
+    size: sizeBytes,
+    modified,
+    reason: removal.reason,
+    by: removal.by,
+    change: removal.changeId,
+    removed,
+    expires,
+  };
+}
+
+async function empty(invocation: ClusterInvocation, name: string): Promise<void> {
+  const { cluster, flags } = invocation;
+  const { lastSerial, ...total } = await cluster.call(trashTotal, { name });
+  let dropped: FileCount = total;
+  if (total.fileCount > 0) {
+    const scope = name === '' ? "The whole cluster's trash" : `The trash of ${quote(name)}`;
+    await getConsent(
+      invocation,
+      `${scope} holds ${describeOldVersions(total)}. Emptying it cannot be undone.`,
+      'Empty it?',
+    );
+    const request = { requestId: randomUUID(), name, lastSerial, by: actorOf(cluster) };
+    dropped = await cluster.call(emptyTrash, request, { timeoutMs: FOLDER_TIMEOUT_MS });
+  }
+  await reportDone(
+    flags,
+    { files: dropped.fileCount, size: dropped.sizeBytes },
+    `Removed ${describeOldVersions(dropped)} for good.`,
+  );
+}
+
+export async function trash(invocation: ClusterInvocation): Promise<void> {
+  const { cluster, operands, flags } = invocation;
+  const name = folderName(operands[0] ?? '');
+  if (flags.empty) return empty(invocation, name);
+  const stale = flags.stale === true;
+  await printListing(flags.json === true, {
+    pages: allPages((after) => cluster.call(listTrash, { name, after, stale })),
+    toJson,
+    toLine: (old) =>
+      `${formatSize(old.sizeBytes).padStart(SIZE_WIDTH)}  ${old.name}  version ${old.version}, ${describeRemoval(old.removal)}`,
+  });
+  if (flags.json) return;
+  const total = await cluster.call(trashTotal, { name, stale });
+  printLine(
+    total.fileCount === 0
+      ? 'Nothing is kept.'
+      : `${describeOldVersions(total)}. \`restore NAME\` brings one back.`,
+  );
+}
+
+function readKeepMs(text: string): number {
+  const keepMs = parsePeriod(text);
+  if (keepMs !== undefined && keepMs <= MAX_KEEP_MS) return keepMs;
+  throw new UsageError(
+    `--trash-time must be 0, or a time such as 7d, 12h or 30m, up to ${formatPeriod(MAX_KEEP_MS)}. It is ${quote(text)}.`,
+  );
+}
+
+async function changeSettings(
+  invocation: ClusterInvocation,
+  time: string | undefined,
+  count: string | undefined,
+): Promise<void> {
+  const { cluster } = invocation;
+  const keepMs = time === undefined ? undefined : readKeepMs(time);
+  const maxVersions =
+    count === undefined ? undefined : readWholeNumber('--trash-versions', count, 1, MAX_VERSIONS);
+  const [old, total] = await Promise.all([
+    cluster.call(readRetention, {}),
+    cluster.call(trashTotal, { name: '' }),
+  ]);
+  const isLowered = (keepMs ?? Infinity) < old.keepMs || (maxVersions ?? Infinity) < old.maxVersions;
+  if (isLowered && total.fileCount > 0) {
+    const risk = `The trash holds ${describeOldVersions(total)}. Those beyond the new limits are removed for good.`;
+    await getConsent(invocation, risk, 'Lower the limits?');
+  }
+  await cluster.call(setRetention, {
+    requestId: randomUUID(),
+    retention: { keepMs, maxVersions },
+    by: actorOf(cluster),
+  });
+}
+
+export async function settings(invocation: ClusterInvocation): Promise<void> {
+  const { cluster, flags } = invocation;
+  const { trashTime, trashVersions } = flags as { trashTime?: string; trashVersions?: string };
+  if ((trashTime ?? trashVersions) !== undefined) await changeSettings(invocation, trashTime, trashVersions);
+  const { keepMs, maxVersions, maxCount } = await cluster.call(readRetention, {});
+  const rows = [
+    ['--trash-time', keepMs === 0 ? '0, so nothing is kept' : formatPeriod(keepMs)],
+    ['--trash-versions', `${maxVersions} of each name, and ${formatCount(maxCount, 'version')} in all`],
+  ];
+  await report(
+    flags,
+    { trashSeconds: keepMs / 1000, trashVersions: maxVersions, trashLimit: maxCount },
+    alignColumns(rows),
   );
 }

@@ -1,20 +1,40 @@
-// Carries a maple's PREFIX, and the settings of files, from `getdir` to `putdir`, which may be on another cluster.
+// The local files in which `getdir` keeps what an ordinary file cannot hold: a maple's PREFIX, and settings such as
+// counts of replicas. It is a stored format, described in docs/sdfs-internals.md:
+//
+//   maplejuice-backup VERSION HEADER_BYTES\n
+//   the header, as JSON
+//   the body
+//   the SHA-256 of all that, in hexadecimal, and \n
+//
+// They are known by their names alone, so that a damaged one cannot pass for a user's file.
 
-import { randomUUID } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import { open } from 'node:fs/promises';
 import { posix } from 'node:path';
-import { printable, quote } from '../../base/index.ts';
+import { Readable } from 'node:stream';
+import { finished } from 'node:stream/promises';
+import { crc32 } from 'node:zlib';
+import { z } from 'zod';
+import { MIB, printable, quote } from '../../base/index.ts';
+import { KEYED_VERSION } from '../../jobs/index.ts';
 import { RpcError } from '../../net/index.ts';
 import {
   ATTRIBUTES_FILE,
   DEFAULT_REPLICAS,
   LocalFileError,
+  MAX_REPLICAS,
   PERMISSION_BITS,
   addKeying,
   allFiles,
+  cannotRead,
   compareNames,
+  fileAttributes,
   inBatches,
+  keyedSourceSchema,
   lookupFolder,
   readKeying,
+  storedAsSchema,
   streamSource,
   type Cluster,
   type FileInfo,
@@ -25,17 +45,186 @@ import {
   type Upload,
   type WrittenFile,
 } from '../../sdfs/index.ts';
-import {
-  encodeBackupFile,
-  keysHeader,
-  meaningOf,
-  readBackupFile,
-  settingsHeader,
-  type BackupFile,
-  type FileSettings,
-  type KeysHeader,
-} from './backup-format.ts';
-import type { LocalFile, LocalTree } from './local-tree.ts';
+import type { LocalFile, LocalTree } from './put-folder.ts';
+
+const VERSION = 1;
+const FIRST_LINE = /^maplejuice-backup (\d{1,9}) (\d{1,9})\n/;
+const MAX_FIRST_LINE_BYTES = 64;
+const MAX_HEADER_BYTES = 500 * MIB;
+const TRAILER_BYTES = 65;
+
+export const SETTINGS_FILE = '.maplejuice-backup-settings';
+const KEYS_FILE = /^\.(.+)\.[0-9a-f]{8}\.maplejuice-keys$/s;
+/** It is added to the name of an ordinary stored file that would otherwise be taken for one of these. */
+const PLAIN_MARK = '.plain';
+
+const count = z.int().min(0);
+const replicas = z.int().min(1).max(MAX_REPLICAS);
+const fold = z.enum(['sum', 'min', 'max']).optional();
+const run = z.looseObject({
+  start: count,
+  end: count,
+  indexEnd: count,
+  largestBlockBytes: count,
+  weight: z.number(),
+});
+
+/** Nodes trust a keyed set's metadata, so it is checked here. */
+export const keysHeader = z.object({
+  name: z.string(),
+  replicas,
+  metadata: z.looseObject({
+    version: z.int().min(1).max(KEYED_VERSION, 'its keys have a newer format, so upgrade MapleJuice'),
+    separator: z.string(),
+    newline: z.enum(['auto', 'any', 'lf']),
+    sortValues: z.boolean(),
+    combinedBy: fold,
+    partlyCombinedBy: fold,
+    header: z.string().optional(),
+  }),
+  parts: z.array(z.object({ start: count, metadata: z.array(run) })),
+  sources: z.array(keyedSourceSchema.extend({ storedAs: storedAsSchema.optional() })),
+});
+export type KeysHeader = z.infer<typeof keysHeader>;
+
+const fileSettings = z.object({
+  name: z.string(),
+  replicas: replicas.optional(),
+  attributes: fileAttributes.optional(),
+});
+export type FileSettings = z.infer<typeof fileSettings>;
+export const settingsHeader = z.object({ files: z.array(fileSettings) });
+
+/** The checksum in the name keeps a user from choosing it by chance. */
+function keysFileOf(base: string): string {
+  return `.${base}.${crc32(base).toString(16).padStart(8, '0')}.maplejuice-keys`;
+}
+
+function prefixIn(base: string): string | undefined {
+  const prefix = KEYS_FILE.exec(base)?.[1];
+  return prefix !== undefined && prefix !== '.' && prefix !== '..' && keysFileOf(prefix) === base
+    ? prefix
+    : undefined;
+}
+
+function isReserved(base: string): boolean {
+  let bare = base;
+  while (bare.endsWith(PLAIN_MARK)) bare = bare.slice(0, -PLAIN_MARK.length);
+  return bare === SETTINGS_FILE || prefixIn(bare) !== undefined;
+}
+
+function splitName(name: string): [folderPrefix: string, base: string] {
+  const cut = name.lastIndexOf('/') + 1;
+  return [name.slice(0, cut), name.slice(cut)];
+}
+
+/** The name under which `getdir` writes a stored file. No two stored files share one. */
+export function localNameOf(name: string, isKeyed: boolean): string {
+  const [folder, base] = splitName(name);
+  if (isKeyed) return folder + keysFileOf(base);
+  return isReserved(base) ? name + PLAIN_MARK : name;
+}
+
+/** The reverse of `localNameOf`. The name of settings is the prefix of the names that they speak of. */
+export function meaningOf(localName: string): { kind: 'file' | 'keys' | 'settings'; name: string } {
+  const [folder, base] = splitName(localName);
+  if (base === SETTINGS_FILE) return { kind: 'settings', name: folder };
+  const prefix = prefixIn(base);
+  if (prefix !== undefined) return { kind: 'keys', name: folder + prefix };
+  return { kind: 'file', name: isReserved(base) ? localName.slice(0, -PLAIN_MARK.length) : localName };
+}
+
+export async function* encodeBackupFile(
+  header: object,
+  body: AsyncIterable<Buffer> | Buffer[] = [],
+): AsyncGenerator<Buffer> {
+  const json = `${JSON.stringify(header)}\n`;
+  const head = `maplejuice-backup ${VERSION} ${Buffer.byteLength(json)}\n${json}`;
+  const hash = createHash('sha256').update(head);
+  yield Buffer.from(head);
+  for await (const piece of body) {
+    hash.update(piece);
+    yield piece;
+  }
+  yield Buffer.from(`${hash.digest('hex')}\n`);
+}
+
+export interface BackupFile<Header> {
+  header: Header;
+  bodyBytes: number;
+  checksum: string;
+  /** It reads the file again, and fails before its end if the file has changed. */
+  body(): AsyncGenerator<Buffer>;
+}
+
+function cannotRestore(
+  path: string,
+  cause: string,
+  wayOut = 'Use another copy of the backup, or delete this file from it.',
+): LocalFileError {
+  return new LocalFileError(`Cannot restore ${printable(path)}: ${cause}. ${wayOut}`);
+}
+
+async function readFrame(
+  path: string,
+): Promise<{ head: Buffer; json: string; bodyBytes: number; checksum: string }> {
+  await using file = await open(path);
+  const read = async (position: number, length: number): Promise<Buffer> => {
+    const { buffer, bytesRead } = await file.read({ buffer: Buffer.alloc(length), position });
+    return buffer.subarray(0, bytesRead);
+  };
+  const [line, version, jsonBytes] =
+    FIRST_LINE.exec((await read(0, MAX_FIRST_LINE_BYTES)).toString('latin1')) ?? [];
+  if (line === undefined || Number(jsonBytes) > MAX_HEADER_BYTES)
+    throw cannotRestore(path, 'it is damaged: it does not start as getdir wrote it');
+  if (Number(version) > VERSION)
+    throw cannotRestore(
+      path,
+      `it has format ${version}, and this release reads up to ${VERSION}`,
+      'Upgrade MapleJuice.',
+    );
+  const { size } = await file.stat();
+  const headBytes = line.length + Number(jsonBytes);
+  const bodyBytes = size - headBytes - TRAILER_BYTES;
+  const trailer = bodyBytes < 0 ? '' : (await read(size - TRAILER_BYTES, TRAILER_BYTES)).toString('latin1');
+  if (!/^[0-9a-f]{64}\n$/.test(trailer))
+    throw cannotRestore(path, 'it is damaged: it is cut short, or its end was changed');
+  const head = await read(0, headBytes);
+  return { head, json: head.toString('utf8', line.length), bodyBytes, checksum: trailer.trimEnd() };
+}
+
+/** It reads the whole file, so that damage is found before anything is stored. */
+export async function readBackupFile<Header>(
+  path: string,
+  schema: z.ZodType<Header>,
+  signal: AbortSignal | undefined,
+): Promise<BackupFile<Header>> {
+  try {
+    const { head, json, bodyBytes, checksum } = await readFrame(path);
+    const body = async function* (): AsyncGenerator<Buffer> {
+      const hash = createHash('sha256').update(head);
+      const range = { start: head.length, end: head.length + bodyBytes - 1, highWaterMark: MIB };
+      for await (const piece of bodyBytes > 0 ? createReadStream(path, range) : []) {
+        hash.update(piece as Buffer);
+        yield piece as Buffer;
+      }
+      if (hash.digest('hex') !== checksum) throw cannotRestore(path, 'it is damaged: it fails its checksum');
+    };
+    await finished(Readable.from(body(), { signal }).resume());
+    const { data: header, error } = schema.safeParse(JSON.parse(json));
+    if (!error) return { header, bodyBytes, checksum, body };
+    const [{ path: field, message }] = error.issues as [z.core.$ZodIssue];
+    throw cannotRestore(
+      path,
+      `the field ${printable(field.join('.'))} of its header is refused: ${printable(message)}`,
+    );
+  } catch (error) {
+    signal?.throwIfAborted();
+    throw error instanceof LocalFileError ? error : cannotRead(path, error);
+  }
+}
+
+// Carries a maple's PREFIX, and the settings of files, from `getdir` to `putdir`, which may be on another cluster.
 
 /** The stored files of a folder, by their names. */
 export type StoredIds = Map<string, Pick<LocatedFile, 'id' | 'sizeBytes' | 'digest'>>;

@@ -13,7 +13,7 @@ import {
   type Deleted,
   type FileCount,
 } from '../../sdfs/index.ts';
-import type { Comparison } from './comparison.ts';
+import type { Comparison } from './put-folder.ts';
 
 /** Every node's main thread waits while one request is applied. */
 const NAMES_PER_REQUEST = 10_000;

@@ -23,10 +23,15 @@ import {
   type LocatedFile,
   type ReadOptions,
 } from '../../sdfs/index.ts';
-import { SETTINGS_FILE, encodeBackupFile, localNameOf, type FileSettings } from './backup-format.ts';
-import { encodeKeys, settingsOf } from './backup.ts';
-import { ConfinedFolder } from './confined-folder.ts';
-import { attributesForJob, writeDraft, type Publish } from './local-target.ts';
+import {
+  SETTINGS_FILE,
+  encodeBackupFile,
+  encodeKeys,
+  localNameOf,
+  settingsOf,
+  type FileSettings,
+} from './backup.ts';
+import { ConfinedFolder, attributesForJob, writeDraft, type Publish } from './local-target.ts';
 
 const FETCHES_AT_ONCE = 4;
 

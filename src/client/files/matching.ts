@@ -15,7 +15,7 @@ import {
   type ListedFile,
   type ReadOptions,
 } from '../../sdfs/index.ts';
-import { findKeyViews } from '../keys/index.ts';
+import { findKeyViews } from './keys.ts';
 
 const LAST_CHARACTER = '\u{10ffff}';
 

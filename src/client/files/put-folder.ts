@@ -1,33 +1,51 @@
 // Stores a tree. Files are committed in name order as it goes, so a `putdir` that was interrupted resumes
 // by skipping what is identical.
 
+import { isUtf8 } from 'node:buffer';
 import { randomUUID } from 'node:crypto';
+import { accessSync, constants, readdirSync, statSync, type BigIntStats } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { MIB } from '../../base/index.ts';
+import { MIB, UsageError, causeOf, errorCode, printable } from '../../base/index.ts';
 import {
+  Digest,
   LocalFileError,
   Meter,
   Omissions,
   Overwriting,
+  PIECE_BYTES,
   SMALL_BLOCK_BYTES,
   Upload,
+  allFiles,
+  cannotRead,
   folderName,
+  folderPrefix,
   foldersAbove,
   inBatches,
   inGroups,
+  listFiles,
+  localAttributes,
   openSource,
   readSmallFile,
   updateAttributes,
+  type AttributeUpdate,
   type Cluster,
+  type FileAttributes,
   type FileCount,
   type FolderOptions,
+  type ListedFile,
   type WriteOptions,
   type WrittenFile,
 } from '../../sdfs/index.ts';
-import { readBackupIn, sendKeys, storedIdsIn, type StoredIds } from './backup.ts';
-import { compare, type Comparison } from './comparison.ts';
+import {
+  digestOfKeys,
+  readBackupIn,
+  sendKeys,
+  storedIdsIn,
+  type BackupFile,
+  type KeysHeader,
+  type StoredIds,
+} from './backup.ts';
 import { Deletion, checkMirroring, checkRoots, countOf, sumOf, type PlannedChange } from './deletion.ts';
-import { scanTree, type LocalFile } from './local-tree.ts';
 
 const FILES_PER_COMMIT = 1024;
 const BYTES_PER_COMMIT = 256 * MIB;
@@ -208,4 +226,183 @@ export async function putFolder(
   }
   omissions.throwIfAny('stored', result.stored.fileCount);
   return result;
+}
+
+// Lists the files of a local folder, for `putdir`. Hidden files count, and links are followed, as for a job's input.
+
+/** The calls block, being many times quicker so. Between turns, Ctrl-C is noticed. */
+const ENTRIES_PER_TURN = 1000;
+
+export interface LocalFile {
+  path: string;
+  name: string;
+  sizeBytes: number;
+  attributes: FileAttributes;
+  /** Only a backup gives these. */
+  replicas?: number | undefined;
+  keys?: BackupFile<KeysHeader>;
+}
+
+export interface LocalTree {
+  files: LocalFile[];
+  /** The names of what is there but could not be listed. It must not count as deleted. */
+  omittedNames: Set<string>;
+}
+
+class Scan {
+  readonly tree: LocalTree = { files: [], omittedNames: new Set() };
+  readonly #omissions: Omissions;
+  readonly #signal: AbortSignal | undefined;
+  /** The folders from the top down to the one being read. */
+  readonly #ancestors = new Set<string>();
+  #entryCount = 0;
+
+  constructor(omissions: Omissions, signal: AbortSignal | undefined) {
+    this.#omissions = omissions;
+    this.#signal = signal;
+  }
+
+  async addFolder(path: string, name: string, { dev, ino }: BigIntStats): Promise<void> {
+    const identity = `${dev}:${ino}`;
+    if (this.#ancestors.has(identity))
+      return this.#skip(path, name, 'it links back to a folder that holds it');
+    const entries = readdirSync(path, 'buffer').sort(Buffer.compare);
+    this.#ancestors.add(identity);
+    for (const entry of entries) {
+      if (++this.#entryCount % ENTRIES_PER_TURN === 0) await nextTurn();
+      this.#signal?.throwIfAborted();
+      await this.#addEntry(path.replace(/\/*$/, '/'), folderPrefix(name), entry);
+    }
+    this.#ancestors.delete(identity);
+  }
+
+  async #addEntry(pathPrefix: string, namePrefix: string, entry: Buffer): Promise<void> {
+    const path = pathPrefix + entry.toString();
+    const name = namePrefix + entry.toString();
+    try {
+      if (!isUtf8(entry)) throw new Error('its name is not UTF-8');
+      folderName(name);
+      const stats = statSync(path, { bigint: true });
+      if (stats.isDirectory()) await this.addFolder(path, name, stats);
+      else if (stats.isFile()) this.#addFile(path, name, stats);
+      else this.#skip(path, name, 'it is a pipe, a socket or a device');
+    } catch (error) {
+      this.#signal?.throwIfAborted();
+      if (['ENOENT', 'ELOOP'].includes(errorCode(error) ?? ''))
+        return this.#skip(path, name, 'it leads to no file');
+      this.tree.omittedNames.add(name);
+      const oneLine = printable(path).replaceAll('\n', '\\x0a');
+      this.#omissions.fail(`Cannot store ${oneLine}: ${causeOf(error).replace(/\.$/, '')}.`);
+    }
+  }
+
+  /** What cannot be read has to be known before anything is deleted. */
+  #addFile(path: string, name: string, stats: BigIntStats): void {
+    accessSync(path, constants.R_OK);
+    this.tree.files.push({ path, name, sizeBytes: Number(stats.size), attributes: localAttributes(stats) });
+  }
+
+  /** For what has no content to store, so that nothing is lost. */
+  #skip(path: string, name: string, reason: string): void {
+    this.tree.omittedNames.add(name);
+    this.#omissions.warn(`Skipped ${printable(path)}: ${reason}.`);
+  }
+}
+
+export async function scanTree(
+  path: string,
+  folder: string,
+  omissions: Omissions,
+  signal: AbortSignal | undefined,
+): Promise<LocalTree> {
+  const scan = new Scan(omissions, signal);
+  try {
+    await scan.addFolder(path, folder, statSync(path, { bigint: true }));
+  } catch (error) {
+    signal?.throwIfAborted();
+    if (errorCode(error) !== 'ENOTDIR') throw cannotRead(path, error);
+    throw new UsageError(`${printable(path)} is not a folder. Store a file with put.`);
+  }
+  return scan.tree;
+}
+
+// Finds how a local tree differs from a stored folder. It goes by content, since a file can change and keep its time.
+
+const FILES_PER_TURN = 100;
+
+async function digestOf(
+  { path, sizeBytes, keys }: LocalFile,
+  signal: AbortSignal | undefined,
+): Promise<string> {
+  if (keys) return digestOfKeys(keys);
+  const digest = new Digest();
+  if (sizeBytes <= SMALL_BLOCK_BYTES) return digest.add(readSmallFile(path)).finish();
+  const source = await openSource(path);
+  const buffer = Buffer.allocUnsafe(PIECE_BYTES);
+  try {
+    for (let length; !signal?.aborted && (length = await source.fill(buffer)) > 0;)
+      digest.add(buffer.subarray(0, length));
+    return digest.finish();
+  } finally {
+    source.close();
+  }
+}
+
+/** A file that cannot be read counts as changed: storing it then reports the cause. */
+async function isIdentical(
+  file: LocalFile,
+  old: ListedFile,
+  { replicas, signal }: WriteOptions,
+): Promise<boolean> {
+  const isKept = old.fewestReplicas > 0 && old.replicas === (replicas ?? file.replicas ?? old.replicas);
+  return (
+    isKept &&
+    old.sizeBytes === file.sizeBytes &&
+    old.digest === (await digestOf(file, signal).catch(() => undefined))
+  );
+}
+
+function hasAttributesOf({ attributes }: LocalFile, { attributes: old = {} }: ListedFile): boolean {
+  return (['mode', 'mtimeMs', 'atimeMs'] as const).every((key) => (attributes[key] ?? old[key]) === old[key]);
+}
+
+export interface Comparison {
+  changed: (LocalFile & { isReplacing?: true })[];
+  identical: LocalFile[];
+  /** For the identical files that have another mode or time. */
+  updates: (AttributeUpdate & { sizeBytes: number })[];
+  gone: { name: string; sizeBytes: number }[];
+}
+
+/** Identical files count as done. */
+export async function compare(
+  cluster: Cluster,
+  tree: LocalTree,
+  folder: string,
+  meter: Meter,
+  options: WriteOptions,
+): Promise<Comparison> {
+  const { signal } = options;
+  const local = new Map<string, Comparison['changed'][number]>(tree.files.map((file) => [file.name, file]));
+  const identical = [];
+  const updates = [];
+  const gone = [];
+  const request = { name: folderPrefix(folder), isPrefix: true };
+  for await (const old of allFiles((after) => cluster.call(listFiles, { ...request, after }, { signal }))) {
+    const { name, sizeBytes, digest } = old;
+    const file = local.get(name);
+    if (!file) {
+      if (![name, ...foldersAbove(name)].some((each) => tree.omittedNames.has(each)))
+        gone.push({ name, sizeBytes });
+    } else if (await isIdentical(file, old, options)) {
+      if (identical.push(file) % FILES_PER_TURN === 0) await nextTurn();
+      local.delete(file.name);
+      if (!hasAttributesOf(file, old)) updates.push({ name, sizeBytes, digest, attributes: file.attributes });
+      meter.add(sizeBytes, 1);
+    } else {
+      local.set(name, { ...file, isReplacing: true });
+    }
+    signal?.throwIfAborted();
+  }
+  return { changed: [...local.values()], identical, updates, gone };
 }

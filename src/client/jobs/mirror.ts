@@ -15,8 +15,9 @@ import {
   type SourceOptions,
 } from '../../sdfs/index.ts';
 import type { KeyRange } from '../../workers/index.ts';
-import { getFile, getFolder } from '../files/index.ts';
-import { lookupKeys, readKeyRange } from '../keys/index.ts';
+import { getFile } from '../files/get-file.ts';
+import { getFolder } from '../files/get-folder.ts';
+import { lookupKeys, readKeyRange } from '../files/keys.ts';
 
 function isAbsence(error: unknown): boolean {
   return isRpcError(error, 'not-found', 'bad-name');

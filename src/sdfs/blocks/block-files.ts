@@ -1,15 +1,20 @@
 // The large blocks, a file each. A file gets its block's name only once it is whole and fsynced.
 
 import { randomUUID } from 'node:crypto';
-import { mkdir, open, readdir, rename, rm, stat, unlink, type FileHandle } from 'node:fs/promises';
+import { constants, mkdir, open, readdir, rename, rm, stat, unlink, type FileHandle } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { crc32 } from 'node:zlib';
-import { Semaphore, errorCode, namesIn, syncPath } from '../../base/index.ts';
-import { DraftWriter } from './drafts.ts';
-import { damaged } from './faults.ts';
-import { blockIdSchema, type BlockRange, type BlockRef, type Space, type Usage } from './methods.ts';
-import { recordBytes } from './record.ts';
-import { recordSource, type Source } from './sources.ts';
+import { KIB, MIB, Semaphore, errorCode, namesIn, syncPath } from '../../base/index.ts';
+import { blockIdSchema, damaged, type BlockRange, type BlockRef, type Space, type Usage } from './methods.ts';
+import {
+  CHUNK_BYTES,
+  isSmall,
+  isSoundTable,
+  recordBytes,
+  recordSource,
+  tableBytes,
+  type Source,
+} from './record.ts';
 
 export const SHARD_COUNT = 64;
 const PLACES = ['files', 'drafts', 'aside'] as const;
@@ -183,4 +188,112 @@ export class BlockFiles {
   #pathOf(id: string): string {
     return blockPath(this.#folder, id);
   }
+}
+
+// Writes a new file and fsyncs it, through the page cache or around it.
+
+/** Direct writes must start and end on the disk's sectors, in the file and in memory. */
+const SECTOR_BYTES = 4 * KIB;
+const WASM_PAGE_BYTES = 64 * KIB;
+/** Long enough that a spinning disk writes more than it seeks. */
+const STAGE_BYTES = 2 * MIB;
+const STAGE_COUNT = 8;
+
+type Pieces = AsyncIterable<Buffer>;
+
+async function writeAll(file: FileHandle, bytes: Buffer): Promise<void> {
+  for (let done = 0; done < bytes.length;) done += (await file.write(bytes, done)).bytesWritten;
+}
+
+async function writeCached(file: FileHandle, pieces: Pieces): Promise<void> {
+  for await (const piece of pieces) await writeAll(file, piece);
+}
+
+async function writeDirect(file: FileHandle, pieces: Pieces, stage: Buffer): Promise<void> {
+  let sizeBytes = 0;
+  for await (const piece of pieces) {
+    for (let taken = 0; taken < piece.length;) {
+      const copiedBytes = piece.copy(stage, sizeBytes % STAGE_BYTES, taken);
+      taken += copiedBytes;
+      sizeBytes += copiedBytes;
+      if (sizeBytes % STAGE_BYTES === 0) await writeAll(file, stage);
+    }
+  }
+  await writeAll(file, stage.subarray(0, Math.ceil((sizeBytes % STAGE_BYTES) / SECTOR_BYTES) * SECTOR_BYTES));
+  await file.truncate(sizeBytes);
+}
+
+async function writeSynced(
+  path: string,
+  flags: number,
+  write: (file: FileHandle) => Promise<void>,
+): Promise<void> {
+  await using file = await open(path, constants.O_WRONLY | constants.O_CREAT | flags);
+  await write(file);
+  await file.datasync();
+}
+
+/** WebAssembly's memory is the only kind that JavaScript can have aligned. */
+function makeStages(): Buffer[] {
+  const pages = (STAGE_COUNT * STAGE_BYTES) / WASM_PAGE_BYTES;
+  const { buffer } = new WebAssembly.Memory({ initial: pages, maximum: pages });
+  return Array.from({ length: STAGE_COUNT }, (_, index) =>
+    Buffer.from(buffer, index * STAGE_BYTES, STAGE_BYTES),
+  );
+}
+
+export class DraftWriter {
+  #freeStages: Buffer[] = [];
+
+  /** Finds out whether the file system takes direct writes, by writing a file at `path`. */
+  async probe(path: string): Promise<void> {
+    const stages = makeStages();
+    try {
+      await using file = await open(path, constants.O_WRONLY | constants.O_CREAT | constants.O_DIRECT);
+      await writeAll(file, stages[0]!.subarray(0, SECTOR_BYTES));
+      this.#freeStages = stages;
+    } catch {
+      // All writes go through the cache then. A full or failing disk is theirs to report.
+    }
+  }
+
+  /** What is not soon read goes around the cache, while a stage is free: filling it costs more than TLS does. */
+  async write(path: string, pieces: Pieces, isSoonRead: boolean): Promise<void> {
+    const stage = isSoonRead ? undefined : this.#freeStages.pop();
+    if (!stage) return writeSynced(path, 0, (file) => writeCached(file, pieces));
+    try {
+      await writeSynced(path, constants.O_DIRECT, (file) => writeDirect(file, pieces, stage));
+    } finally {
+      this.#freeStages.push(stage);
+    }
+  }
+}
+
+// Lets a node's tasks read its large replicas where they lie, and verify each chunk as they go.
+
+export interface ReplicaInPlace {
+  path: string;
+  /** Where the block's bytes start in that file. */
+  offset: number;
+  checks: { chunkBytes: number; checksums: number[] };
+}
+
+/** Undefined unless the block store in `folder` has the block as a file, with a sound table. */
+export async function findReplica(folder: string, block: BlockRef): Promise<ReplicaInPlace | undefined> {
+  if (isSmall(block)) return undefined;
+  const path = blockPath(folder, block.id);
+  const table = Buffer.alloc(tableBytes(block.sizeBytes));
+  try {
+    await using file = await open(path);
+    await file.read(table, { position: 0 });
+  } catch {
+    // Reading it the usual way finds another replica, and reports this one.
+    return undefined;
+  }
+  if (!isSoundTable(block, table)) return undefined;
+  const entryBytes = tableBytes(CHUNK_BYTES);
+  const checksums = Array.from({ length: table.length / entryBytes }, (_, chunk) =>
+    table.readUInt32LE(chunk * entryBytes),
+  );
+  return { path, offset: table.length, checks: { chunkBytes: CHUNK_BYTES, checksums } };
 }

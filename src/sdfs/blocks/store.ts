@@ -11,20 +11,34 @@ import { mkdir, readFile, rename, statfs, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { GIB, MIB, UsageError, errorCode, formatSize, isDiskFull, quote } from '../../base/index.ts';
 import { BlockFiles, SHARD_COUNT, sumUsage, syncFolder, type OpenSource } from './block-files.ts';
-import { blockFault, damageOf, damaged, overQuota, writeFault, type Damage } from './faults.ts';
-import { inGroups } from './groups.ts';
 import {
   BLOCK_BYTES,
+  blockFault,
+  damageOf,
+  damaged,
+  overQuota,
+  writeFault,
   type BlockRange,
   type BlockRef,
+  type ReplicaFault,
   type InventoryPage,
   type Space,
   type Usage,
 } from './methods.ts';
-import { isSmall, recordBytes, wholeOf, isSoundRecord } from './record.ts';
+import {
+  PIECE_BYTES,
+  inGroups,
+  isSmall,
+  isSoundRecord,
+  recordBytes,
+  recordSource,
+  takeData,
+  takeTable,
+  wholeOf,
+  type Source,
+} from './record.ts';
 import type { Row } from './row-table.ts';
 import type { Rows } from './rows.ts';
-import { PIECE_BYTES, recordSource, takeData, takeTable, type Source } from './sources.ts';
 
 const FORMAT = '1';
 const PAGE_IDS = 4096;
@@ -75,7 +89,7 @@ async function verifiedRows(source: Source, blocks: BlockRef[]): Promise<Row[]> 
   });
 }
 
-function rowSource(range: BlockRange, row: Uint8Array | undefined): Source | Damage {
+function rowSource(range: BlockRange, row: Uint8Array | undefined): Source | ReplicaFault {
   if (!row) return 'missing';
   if (row.length !== recordBytes(range.block)) return 'corrupt';
   return recordSource(range, (target, position) =>
@@ -131,12 +145,12 @@ export class BlockStore {
   }
 
   /** For each range in turn, its unverified bytes or why there are none. A source lasts until the next. */
-  async *sources(ranges: BlockRange[]): AsyncGenerator<[BlockRange, Source | Damage]> {
+  async *sources(ranges: BlockRange[]): AsyncGenerator<[BlockRange, Source | ReplicaFault]> {
     for (const group of inGroups(ranges, ({ block }) => block.sizeBytes)) {
       const smallIds = group.filter(({ block }) => isSmall(block)).map(({ block }) => block.id);
       const rows = smallIds.length > 0 ? await this.#rows.call('get', smallIds) : undefined;
       for (const [index, range] of group.entries()) {
-        const source: OpenSource | Damage = rows
+        const source: OpenSource | ReplicaFault = rows
           ? rowSource(range, rows[index])
           : await this.#openFile(range);
         try {
@@ -152,8 +166,8 @@ export class BlockStore {
   async findDamage(
     blocks: BlockRef[],
     pace?: (bytes: number) => Promise<void>,
-  ): Promise<Map<string, Damage>> {
-    const found = new Map<string, Damage>();
+  ): Promise<Map<string, ReplicaFault>> {
+    const found = new Map<string, ReplicaFault>();
     for await (const [{ block }, source] of this.sources(blocks.map(wholeOf))) {
       try {
         if (typeof source === 'string') throw damaged(block, source);
@@ -215,7 +229,7 @@ export class BlockStore {
     return { availableBytes: bavail * frsize, reserveBytes, totalBytes };
   }
 
-  #openFile(range: BlockRange): Promise<OpenSource | Damage> {
+  #openFile(range: BlockRange): Promise<OpenSource | ReplicaFault> {
     return this.#files.open(range).catch((error: unknown) => damageOf(error) ?? Promise.reject(error));
   }
 

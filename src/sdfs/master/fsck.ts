@@ -2,14 +2,11 @@
 
 import { MIB, quote } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
-import { addDamagedFile, emptyFsckReport } from '../fsck-report.ts';
-import type { SdfsHost, SdfsMember } from '../host.ts';
-import { usageOf } from '../journal.ts';
-import { callMember, holderOf, nodeViews } from '../members.ts';
+import { addDamagedFile, emptyFsckReport, inDiskBatches } from '../batches.ts';
+import { callMember, goalAmong, holderOf, nodeViews, type SdfsHost, type SdfsMember } from '../context.ts';
+import { usageOf } from '../block-event-log.ts';
 import type { FsckPage } from '../methods.ts';
 import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
-import { goalAmong } from '../planning/health.ts';
-import { inDiskBatches } from '../slices.ts';
 import { fileIdOf, refOf, type Block } from '../state/block-table.ts';
 import type { Namespace } from '../state/namespace.ts';
 import { numberOf } from '../state/trash.ts';

@@ -1,15 +1,12 @@
 // Carries out the planner's tasks, and logs them.
 
-import { MIB, causeOf } from '../../base/index.ts';
+import { MIB, causeOf, type BackgroundTasks } from '../../base/index.ts';
 import type { DamagedReplica } from '../blocks/methods.ts';
-import type { BackgroundTasks } from '../../base/index.ts';
-import type { SdfsHost } from '../host.ts';
-import { Journal } from '../journal.ts';
-import { callMember, holderOf, membersById } from '../members.ts';
+import { callMember, holderOf, membersById, type SdfsHost } from '../context.ts';
+import { Journal } from '../block-event-log.ts';
 import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
-import type { NodeView } from '../planning/loads.ts';
-import type { RepairPlanner } from '../planning/repair-planner.ts';
-import type { Task } from '../planning/task-board.ts';
+import type { NodeView } from './placement.ts';
+import type { RepairPlanner, Task } from './repair-planner.ts';
 import { refOf, type Block } from '../state/block-table.ts';
 
 /** The speeds are for each receiving node. Nothing is at risk while a rebalance waits. */

@@ -4,17 +4,14 @@
 import { type BackgroundTasks, formatCount } from '../../base/index.ts';
 import { blockSpace } from '../blocks/methods.ts';
 import type { LeaderTerm } from '../../raft/index.ts';
-import type { SdfsHost } from '../host.ts';
-import { askEveryone, membersById, nodeViews } from '../members.ts';
-import type { NodeView } from '../planning/loads.ts';
-import { Placement } from '../planning/placement.ts';
-import { RepairPlanner } from '../planning/repair-planner.ts';
-import { describeFull } from '../room-methods.ts';
+import { askEveryone, membersById, nodeViews, type SdfsHost } from '../context.ts';
+import { Placement, type NodeView } from './placement.ts';
+import { RepairPlanner } from './repair-planner.ts';
+import { describeFull } from '../methods.ts';
 import type { Change } from '../state/namespace.ts';
-import type { Timings } from '../timings.ts';
-import { Compactor } from './compactor.ts';
-import { Deadlines } from './deadlines.ts';
-import { Expiry } from './expiry.ts';
+import { Deadlines, type Timings } from '../timings.ts';
+import { Compactor } from './compaction.ts';
+import { Expiry } from './trash-expiry.ts';
 import { Repairs } from './repairs.ts';
 import { RoomMaker } from './room-maker.ts';
 

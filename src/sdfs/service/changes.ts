@@ -3,20 +3,23 @@
 
 import { formatPeriod, printable } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import type { Applied, Origin, SdfsCommand } from '../commands.ts';
-import type { SdfsHost } from '../host.ts';
+import type { Applied, Origin, SdfsCommand } from '../state/commands.ts';
+import type { SdfsHost } from '../context.ts';
 import {
+  copyFiles,
   deleteFiles,
   deleteFolder,
+  emptyTrash,
   rename,
+  restore,
   setAttributes,
   setReplicas,
+  setRetention,
   type Deleted,
   type FileCount,
 } from '../methods.ts';
 import { fileName, folderName } from '../names.ts';
 import { refusal } from '../state/file-tree.ts';
-import { copyFiles, emptyTrash, restore, setRetention } from '../version-methods.ts';
 
 /** Every node's main thread waits while an entry is applied, and its heartbeats with it. */
 export const MAX_DELETED_PER_ENTRY = 10_000;

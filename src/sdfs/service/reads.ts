@@ -1,25 +1,47 @@
 // Answers lookups and listings. The work for one page is bounded, whatever the number and size of the files.
 
+import { quote } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
-import type { SdfsHost, SdfsMember } from '../host.ts';
-import { holderOf, membersById } from '../members.ts';
+import { holderOf, membersById, serveRead, type SdfsHost, type SdfsMember } from '../context.ts';
 import {
+  addKeying,
+  countFolders,
+  describeName,
+  findPrefixes,
+  listChildren,
   listFiles,
+  listLevels,
+  listSource,
   listStored,
+  listTrash,
+  listTrashChildren,
+  listVersions,
   locatePosition,
   lookupFile,
   lookupFolder,
+  lookupIds,
+  lookupKeyed,
+  readKeying,
+  readRetention,
+  trashTotal,
+  updateAttributes,
   type FileInfo,
+  type FolderCount,
+  type KeptVersion,
+  type KeyedSource,
   type ListedFile,
   type LocatedBlock,
   type LocatedFile,
   type LocatedStretch,
   type Page,
+  type TracedSource,
+  type TrashEntry,
+  type TreeEntry,
+  type VersionInfo,
 } from '../methods.ts';
-import { fileName, folderName, folderPrefix, namePrefix } from '../names.ts';
-import { lookupIds } from '../object-methods.ts';
-import { attributesOf } from '../state/attributes.ts';
+import { attributesFileOf, fileName, folderName, folderPrefix, namePrefix } from '../names.ts';
 import {
+  attributesOf,
   fileIdOf,
   refOf,
   type Block,
@@ -27,9 +49,12 @@ import {
   type Group,
   type StoredFile,
 } from '../state/block-table.ts';
+import { prefixesOf } from '../state/job-inputs.ts';
 import { refusal, type FileTree } from '../state/file-tree.ts';
+import { changeIdOf, numberOf, type OldVersion, type Trash } from '../state/trash.ts';
 import { requireVersion } from '../state/versioning.ts';
-import { serveRead } from './forwarding.ts';
+import type { Timings } from '../timings.ts';
+import { commitOrRefuse } from './changes.ts';
 
 /** Files and blocks together. A page ends with the file that brings it to this many. */
 const PAGE_ITEMS = 2000;
@@ -168,4 +193,269 @@ export function serveReads(host: SdfsHost, onRead: (fileId: string) => void): vo
       file.blocks.some(({ group }) => group.holderIds.includes(host.self.id)) ? infoOf(file) : undefined,
     ),
   );
+}
+
+// Shows the names as a tree. A folder costs one search, however many files lie below it.
+
+const ENTRIES_PER_PAGE = 1000;
+/** Counting this many takes a few milliseconds of the main thread. */
+const FILES_COUNTED_PER_PAGE = 20_000;
+
+type FolderEntry = Extract<TreeEntry, { kind: 'folder' }>;
+
+/** No name lies between an entry and this. `0` is the character after `/`. */
+function successorOf({ kind, name }: TreeEntry): string {
+  return name + (kind === 'file' ? '\0' : '0');
+}
+
+function folderEntry(tree: FileTree, name: string, modifiedMs: number): FolderEntry {
+  return {
+    kind: 'folder',
+    name,
+    modifiedMs,
+    attributes: attributesOf(tree.get(attributesFileOf(name)) ?? {}),
+  };
+}
+
+/** The folder that holds the name `depth` levels below `prefix`, if the name is that deep. */
+function folderAt(name: string, prefix: string, depth: number): string | undefined {
+  let end = prefix.length - 1;
+  for (let level = 0; level < depth; level++) {
+    end = name.indexOf('/', end + 1);
+    if (end === -1) return undefined;
+  }
+  return name.slice(0, Math.max(end, 0));
+}
+
+function levelsOf<File extends FileInfo>(
+  tree: FileTree,
+  { name, depth, after }: { name: string; depth: number; after?: string | undefined },
+  describe: (file: StoredFile) => File,
+  weigh: (file: StoredFile) => number = () => 1,
+): Page<FolderEntry | ({ kind: 'file' } & File)> {
+  const prefix = folderPrefix(folderName(name));
+  const files = [];
+  let next = after ?? prefix;
+  for (let weight = 0; weight < ENTRIES_PER_PAGE;) {
+    const [file] = tree.withPrefix(prefix, next);
+    if (!file) return { files };
+    const folder = folderAt(file.name, prefix, depth);
+    const entry =
+      folder === undefined
+        ? { kind: 'file' as const, ...describe(file) }
+        : folderEntry(tree, folder, file.modifiedMs);
+    files.push(entry);
+    weight += folder === undefined ? weigh(file) : 1;
+    next = successorOf(entry);
+  }
+  return { files, next };
+}
+
+function countsOf(tree: FileTree, prefix: string, depth: number, start: string): Page<FolderCount> {
+  const counts: FolderCount[] = [];
+  let fileCount = 0;
+  for (const { name, sizeBytes } of tree.withPrefix(prefix, start)) {
+    if (fileCount++ === FILES_COUNTED_PER_PAGE || counts.length === ENTRIES_PER_PAGE)
+      return { files: counts, next: name };
+    const folder = folderAt(name, prefix, depth) ?? name.slice(0, Math.max(name.lastIndexOf('/'), 0));
+    if (counts.at(-1)?.name !== folder) counts.push({ name: folder, fileCount: 0, sizeBytes: 0 });
+    const count = counts.at(-1)!;
+    count.fileCount++;
+    count.sizeBytes += sizeBytes;
+  }
+  return { files: counts };
+}
+
+export function serveTreeReads(host: SdfsHost): void {
+  const { namespace } = host;
+
+  serveRead(host, describeName, (request): TreeEntry | null => {
+    const name = folderName(request.name);
+    const file = namespace.files.get(name);
+    if (file) return { kind: 'file', ...infoOf(file) };
+    const [first] = namespace.files.withPrefix(folderPrefix(name));
+    return first || name === '' ? folderEntry(namespace.files, name, first?.modifiedMs ?? 0) : null;
+  });
+
+  serveRead(host, listChildren, ({ name, after }) =>
+    levelsOf(namespace.files, { name, depth: 1, after }, infoOf),
+  );
+
+  serveRead(host, listLevels, (request) => {
+    const members = membersById(host);
+    return levelsOf(
+      namespace.files,
+      request,
+      (file) => listed(file, members),
+      ({ blocks }) => blocks.length || 1,
+    );
+  });
+
+  serveRead(host, countFolders, ({ name, depth, after }) => {
+    const prefix = folderPrefix(folderName(name));
+    return countsOf(namespace.files, prefix, depth, after ?? prefix);
+  });
+}
+
+// Answers questions on old versions and the trash.
+
+const VERSIONS_PER_PAGE = 2000;
+
+function describe({ header }: Trash, versions: readonly OldVersion[]): KeptVersion[] {
+  return versions.toReversed().map(({ file, removal }) => ({
+    ...infoOf(file),
+    version: numberOf(file),
+    removal: {
+      reason: removal.deletionId === undefined ? 'replaced' : 'deleted',
+      by: removal.by,
+      atMs: removal.atMs,
+      changeId: changeIdOf(removal),
+      remainingMs: Math.max(0, removal.clockMs + header.retention.keepMs - header.clockMs),
+    },
+  }));
+}
+
+function trashPageOf(trash: Trash, name: string, after: string | undefined): Page<KeptVersion> {
+  const files = after === undefined ? describe(trash, trash.versionsOf(name)) : [];
+  for (const history of trash.withPrefix(
+    folderPrefix(name),
+    after === undefined ? undefined : `${after}\0`,
+  )) {
+    if (files.push(...describe(trash, history.versions)) >= VERSIONS_PER_PAGE)
+      return { files, next: history.name };
+  }
+  return { files };
+}
+
+/** A folder costs one search, however much lies below it. */
+function* childrenOf(trash: Trash, prefix: string, start = prefix): Generator<TrashEntry> {
+  for (let next = start; ;) {
+    const [history] = trash.withPrefix(prefix, next);
+    if (!history) return;
+    const { name, versions } = history;
+    const end = name.indexOf('/', prefix.length);
+    if (end === -1) {
+      yield {
+        kind: 'file',
+        name,
+        newest: describe(trash, versions.slice(-1))[0]!,
+        versionCount: versions.length,
+      };
+      next = `${name}\0`;
+    } else {
+      yield { kind: 'folder', name: name.slice(0, end) };
+      // The character 0 comes just after the slash.
+      next = `${name.slice(0, end)}0`;
+    }
+  }
+}
+
+export function serveVersionReads(host: SdfsHost, timings: Timings): void {
+  const { namespace } = host;
+
+  serveRead(host, listVersions, (request): VersionInfo[] => {
+    const { files, trash } = namespace;
+    const name = fileName(request.name);
+    const current = files.get(name);
+    const old = describe(trash, trash.versionsOf(name));
+    if (current) return [{ ...infoOf(current), version: numberOf(current) }, ...old];
+    if (old.length > 0) return old;
+    const isFolder = files.isFolder(name) || !trash.withPrefix(folderPrefix(name)).next().done;
+    throw refusal(
+      'not-found',
+      isFolder
+        ? `${quote(name)} is a folder, and only files have versions. \`trash\` lists the old versions in a folder.`
+        : `There is no file ${quote(name)} in SDFS, and no old version of one. \`ls\` and \`trash\` show what there is.`,
+    );
+  });
+
+  serveRead(host, listTrash, ({ name, after }) => trashPageOf(namespace.trash, folderName(name), after));
+
+  serveRead(host, listTrashChildren, ({ name, start, maxCount }) =>
+    childrenOf(namespace.trash, folderPrefix(folderName(name)), start)
+      .take(maxCount)
+      .toArray(),
+  );
+
+  serveRead(host, trashTotal, (request) => {
+    const { trash } = namespace;
+    const name = folderName(request.name);
+    const total = { fileCount: 0, sizeBytes: 0, lastSerial: trash.header.lastSerial };
+    if (name === '') return { ...total, ...trash.total };
+    const add = (versions: readonly OldVersion[]): void => {
+      total.fileCount += versions.length;
+      for (const { file } of versions) total.sizeBytes += file.sizeBytes;
+    };
+    add(trash.versionsOf(name));
+    for (const { versions } of trash.withPrefix(folderPrefix(name))) add(versions);
+    return total;
+  });
+
+  serveRead(host, readRetention, () => ({
+    ...namespace.trash.header.retention,
+    maxCount: timings.maxTrashCount,
+  }));
+}
+
+// Tells clients what jobs read, and what they leave. A keyed set's keys are in the blocks, where only clients look.
+
+const PARTS_PER_PAGE = 256;
+const FILES_PER_PAGE = 5000;
+
+export function serveJobReads(host: SdfsHost): void {
+  const { namespace } = host;
+
+  serveRead(host, listSource, ({ source, kinds, rule, firstIndex = 0 }) => {
+    const { files, skips } = namespace.jobData.expand(source, kinds, rule);
+    return { files: files.slice(firstIndex, firstIndex + FILES_PER_PAGE), fileCount: files.length, skips };
+  });
+
+  serveRead(host, findPrefixes, ({ name }) => prefixesOf(namespace.files, name));
+
+  serveRead(host, lookupKeyed, ({ prefix, firstPart, version }) => {
+    const name = fileName(prefix);
+    const set = namespace.jobData.keyed(name, version);
+    if (!set)
+      throw refusal('not-found', `${quote(name)} is not the PREFIX of a maple. \`ls\` shows what there is.`);
+    const { parts, sources: _, ...head } = set;
+    return { ...head, partCount: parts.length, parts: parts.slice(firstPart, firstPart + PARTS_PER_PAGE) };
+  });
+}
+
+// Answers the methods in `backup-methods.ts`.
+
+const SOURCES_PER_PAGE = 2000;
+
+export function serveBackups(host: SdfsHost): void {
+  const { namespace } = host;
+
+  function traced(source: KeyedSource): TracedSource {
+    const file = namespace.blocks.fileOf(source.fileId);
+    if (!file || namespace.files.get(file.name) !== file) return source;
+    return { ...source, storedAs: { name: file.name, sizeBytes: file.sizeBytes, digest: file.digest } };
+  }
+
+  serveRead(host, readKeying, ({ prefix, firstPart, firstSource }) => {
+    const set = namespace.jobData.keyed(fileName(prefix));
+    if (!set) throw refusal('not-found', `${quote(prefix)} was deleted or replaced while it was read.`);
+    const { parts, sources = [], ...head } = set;
+    return {
+      ...head,
+      partCount: parts.length,
+      sourceCount: sources.length,
+      parts: parts.slice(firstPart, firstPart + PARTS_PER_PAGE),
+      sources: sources.slice(firstSource, firstSource + SOURCES_PER_PAGE).map(traced),
+    };
+  });
+
+  host.handleOnMaster(addKeying, async ({ requestId, uploadId, ...keying }) => {
+    await commitOrRefuse(host, { type: 'sdfs.add-keying', uploadId, keying }, requestId);
+    return null;
+  });
+
+  host.handleOnMaster(updateAttributes, async ({ requestId, updates }) => {
+    const named = updates.map((update) => ({ ...update, name: fileName(update.name) }));
+    await commitOrRefuse(host, { type: 'sdfs.update-attributes', updates: named }, requestId);
+    return null;
+  });
 }

@@ -4,10 +4,9 @@
 import { randomBytes } from 'node:crypto';
 import { isLive } from '../../membership/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import type { Quorum, SdfsCommand } from '../commands.ts';
-import type { SdfsHost } from '../host.ts';
+import type { Quorum, SdfsCommand } from '../state/commands.ts';
+import { forwarder, holderOf, membersById, quorumOf, type SdfsHost } from '../context.ts';
 import type { SdfsMaster } from '../master/sdfs-master.ts';
-import { holderOf, membersById, quorumOf } from '../members.ts';
 import {
   DEFAULT_REPLICAS,
   addBlocks,
@@ -15,17 +14,16 @@ import {
   checkNames,
   commitAppend,
   commitFiles,
+  commitObjects,
   endUpload,
   placeBlocks,
   renewUpload,
   type Placements,
 } from '../methods.ts';
 import { fileName } from '../names.ts';
-import { commitObjects } from '../object-methods.ts';
 import { refusal } from '../state/file-tree.ts';
-import type { Upload } from '../state/upload-table.ts';
+import type { Upload } from '../state/uploads.ts';
 import { commitOrRefuse, originOf } from './changes.ts';
-import { forwarder } from './forwarding.ts';
 
 type Write = Extract<SdfsCommand, { quorum: Quorum }>;
 

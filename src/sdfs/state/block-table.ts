@@ -3,8 +3,7 @@
 // however many blocks there are.
 
 import type { BlockRef, Usage } from '../blocks/methods.ts';
-import type { FileAttributes } from '../methods.ts';
-import type { Keying } from '../object-methods.ts';
+import type { FileAttributes, Keying } from '../methods.ts';
 
 /** Compaction joins no fewer blocks than this, since each join costs three entries of the log. */
 export const MIN_RUN_BLOCKS = 8;
@@ -47,9 +46,18 @@ export interface Group {
   sizeBytes: number;
 }
 
+export function blankFile(replicas: number): StoredFile {
+  return { name: '', sizeBytes: 0, modifiedMs: 0, digest: '', replicas, blocks: [] };
+}
+
 /** Block ids are never reused, so the first one tells a file from any other. */
 export function fileIdOf(file: StoredFile): string {
   return file.id ?? file.blocks[0]?.id ?? '';
+}
+
+/** It is undefined for a file that has none, as most have. */
+export function attributesOf({ mode, mtimeMs, atimeMs }: FileAttributes): FileAttributes | undefined {
+  return (mode ?? mtimeMs ?? atimeMs) === undefined ? undefined : { mode, mtimeMs, atimeMs };
 }
 
 export function ownersOf({ file, sharers = [] }: Block): StoredFile[] {

@@ -4,11 +4,17 @@
 // block have the same blocks before it, and a run whose first and last blocks have equally many owners is whole in each
 // of them. The run is replaced in all its owners at once, so they go on sharing, and no byte is stored twice.
 
-import type { CommandOf } from '../commands.ts';
-import { fileIdOf, ownersOf, type Block, type BlockTable, type StoredFile } from './block-table.ts';
+import type { CommandOf } from './commands.ts';
+import {
+  blankFile,
+  fileIdOf,
+  ownersOf,
+  type Block,
+  type BlockTable,
+  type StoredFile,
+} from './block-table.ts';
 import { refusal } from './file-tree.ts';
 import type { State } from './snapshot.ts';
-import { blankFile } from './upload-table.ts';
 
 /** A joined block must be on this many live nodes, so that none of its bytes has fewer replicas than before. */
 export function replicasToKeep(run: readonly Block[]): number {

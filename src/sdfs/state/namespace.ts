@@ -3,22 +3,24 @@
 
 import { NewerReleaseError, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
-import type { Applied, CommandOf, LogPosition, Quorum, SdfsCommand, SdfsResult } from '../commands.ts';
-import type { Refusal, WrittenBlock, WrittenFile } from '../methods.ts';
-import { append, checkAppend } from './appending.ts';
-import { setAttributes, setReplicas, updateAttributes } from './attributes.ts';
-import { fileIdOf, sealed, type BlockTable, type Group, type StoredFile } from './block-table.ts';
-import { copy } from './copying.ts';
+import type { Applied, CommandOf, LogPosition, Quorum, SdfsCommand, SdfsResult } from './commands.ts';
+import {
+  DEFAULT_REPLICAS,
+  type AttributeUpdate,
+  type FileAttributes,
+  type Refusal,
+  type WrittenBlock,
+  type WrittenFile,
+} from '../methods.ts';
+import { attributesFileOf, fileName } from '../names.ts';
+import { blankFile, fileIdOf, sealed, type BlockTable, type Group, type StoredFile } from './block-table.ts';
 import type { FileTree } from './file-tree.ts';
-import type { HoldTable } from './hold-table.ts';
-import { JobData } from './job-data.ts';
+import { JobData, type HoldTable } from './job-data.ts';
 import { join } from './joining.ts';
-import { restore } from './restoring.ts';
 import { SnapshotReader, emptyState, writeSnapshot, type State } from './snapshot.ts';
 import type { Trash } from './trash.ts';
-import { blankFile, type Upload, type UploadTable } from './upload-table.ts';
-import { Versioning, byName, type FileEvent } from './versioning.ts';
-import { checkStaged, checkWritten } from './written-blocks.ts';
+import { append, checkAppend, checkStaged, checkWritten, type Upload, type UploadTable } from './uploads.ts';
+import { Versioning, byName, copy, restore, type FileEvent } from './versioning.ts';
 
 /** Told in the middle of `apply`, so a listener only takes note. */
 export type Change =
@@ -341,4 +343,43 @@ export class Namespace {
     this.uploads.startEpoch();
     this.#tell({ kind: 'replaced' });
   }
+}
+
+// Changes a file's permission bits, its times, and the count of replicas that it should have.
+// A folder has no entry of its own, so an empty file in it holds its attributes.
+
+/** The file is replaced by a copy, because a snapshot may still be reading it. */
+function change({ files, blocks }: State, file: StoredFile, changes: Partial<StoredFile>): void {
+  const copy: StoredFile = { ...file, ...changes };
+  blocks.handOver(file, copy);
+  files.put(copy);
+}
+
+/** An attribute that is left out stays as it is. */
+export function setAttributes(
+  versioning: Versioning,
+  name: string,
+  attributes: FileAttributes,
+  nowMs: number,
+): void {
+  const { state } = versioning;
+  const { files } = state;
+  if (name !== '' && !files.isFolder(name)) return change(state, files.require(name), attributes);
+  const holder = fileName(attributesFileOf(name));
+  files.checkRoomFor(holder);
+  if (!files.get(holder))
+    versioning.place([{ ...blankFile(DEFAULT_REPLICAS), name: holder, modifiedMs: nowMs }], undefined);
+  change(state, files.require(holder), attributes);
+}
+
+export function updateAttributes(state: State, updates: readonly AttributeUpdate[]): void {
+  for (const { name, digest, attributes } of updates) {
+    const file = state.files.get(name);
+    if (file?.digest === digest) change(state, file, attributes);
+  }
+}
+
+/** Repair then copies or drops replicas, as it does for any block that has too few or too many. */
+export function setReplicas(state: State, name: string, replicas: number): void {
+  change(state, state.files.require(name), { replicas });
 }

@@ -3,15 +3,22 @@
 // Objects are stored like files. A keyed set's row is followed by a `keyed` row, and one for each part.
 
 import { NewerReleaseError, quote } from '../../base/index.ts';
-import type { LogPosition } from '../commands.ts';
-import type { FileAttributes } from '../methods.ts';
-import type { KeyedPart, KeyedSource } from '../object-methods.ts';
-import { attributesOf } from './attributes.ts';
-import { BlockTable, fileIdOf, sealed, type Block, type Group, type StoredFile } from './block-table.ts';
+import type { LogPosition } from './commands.ts';
+import type { FileAttributes, KeyedPart, KeyedSource } from '../methods.ts';
+import {
+  BlockTable,
+  attributesOf,
+  blankFile,
+  fileIdOf,
+  sealed,
+  type Block,
+  type Group,
+  type StoredFile,
+} from './block-table.ts';
 import { FileTree } from './file-tree.ts';
-import { HoldTable } from './hold-table.ts';
+import { HoldTable } from './job-data.ts';
 import { Trash, type Removal, type TrashHeader } from './trash.ts';
-import { UploadTable, blankFile, type UploadHistory } from './upload-table.ts';
+import { UploadTable, type UploadHistory } from './uploads.ts';
 
 /** Format 1 has no attributes, trash or copies. */
 const VERSION = 2;

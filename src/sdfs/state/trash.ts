@@ -1,9 +1,8 @@
 // The files that were deleted or replaced and are still kept, by name and by age. An old version belongs to
 // the name that it had, and a rename leaves it there.
 
-import type { CommandOf } from '../commands.ts';
-import type { FileCount } from '../methods.ts';
-import type { Retention } from '../version-methods.ts';
+import type { CommandOf } from './commands.ts';
+import type { FileCount, Retention } from '../methods.ts';
 import type { StoredFile } from './block-table.ts';
 import { NameIndex } from './name-index.ts';
 

@@ -1,13 +1,14 @@
 // Every file gains and loses its name here, so that whatever is deleted or replaced goes to the trash.
 // An entry with no `origin` keeps nothing, because the entries that 0.1.0 logged have none.
 
-import { quote } from '../../base/index.ts';
-import type { Applied, CommandOf, Origin } from '../commands.ts';
+import { isDeepStrictEqual } from 'node:util';
+import { formatCount, printable, quote, shellWord } from '../../base/index.ts';
+import type { Applied, CommandOf, Origin } from './commands.ts';
 import { compareNames, folderPrefix } from '../names.ts';
 import type { StoredFile } from './block-table.ts';
-import { countOf, refusal } from './file-tree.ts';
+import { checkNewNames, countOf, refusal } from './file-tree.ts';
 import type { State } from './snapshot.ts';
-import { numberOf, type History, type OldVersion } from './trash.ts';
+import { changeIdOf, numberOf, type History, type OldVersion, type Removal } from './trash.ts';
 
 /** What a user did to some files, for the node log. */
 export interface FileEvent {
@@ -200,4 +201,232 @@ const NONE: readonly OldVersion[] = [];
 
 export function surplusOf({ versions }: History, maxVersions: number): readonly OldVersion[] {
   return versions.length > maxVersions ? versions.slice(0, -maxVersions) : NONE;
+}
+
+// `cp`. Blocks never change, so a copy shares those of its original, and one log entry makes it.
+
+/** Copying many more would hold back every node's heartbeats for long enough to fail it. */
+export const MAX_COPIED_FILES = 250_000;
+
+/** `place` tells apart the copies that one entry makes. */
+export function copyOf(
+  { blocks, position }: State,
+  original: StoredFile,
+  name: string,
+  nowMs: number,
+  place = 0,
+): StoredFile {
+  const { id: _id, version: _version, isGrowing: _isGrowing, ...content } = original;
+  const copy: StoredFile = { ...content, name, modifiedMs: nowMs, blocks: original.blocks.slice() };
+  if (copy.blocks.length > 0) copy.id = `copy-${position.epoch}-${position.index}-${place}`;
+  blocks.share(copy);
+  return copy;
+}
+
+/** Blocks are added only at the end, and joined in all their files at once, so the last one and the size tell the rest. */
+function isCopyOf(file: StoredFile, original: StoredFile): boolean {
+  const isSameContent =
+    file.sizeBytes === original.sizeBytes && file.blocks.at(-1) === original.blocks.at(-1);
+  const hasSameAttributes = file.mode === original.mode && file.mtimeMs === original.mtimeMs;
+  // A keyed set can be empty, or gain a source that adds no bytes.
+  return isSameContent && hasSameAttributes && isDeepStrictEqual(file.keying, original.keying);
+}
+
+function originalsOf(state: State, { from, to, version }: CommandOf<'sdfs.copy'>): StoredFile[] {
+  const isFolder = version === undefined && state.files.isFolder(from);
+  if (to === from || (isFolder && to.startsWith(folderPrefix(from))))
+    throw refusal(
+      'name-taken',
+      `${quote(from)} cannot be copied ${to === from ? 'onto' : 'into'} itself. Choose another name.`,
+    );
+  if (!isFolder) return [requireVersion(state, from, version)];
+  const originals = state.files.requireFolder(from, MAX_COPIED_FILES + 1);
+  if (originals.length <= MAX_COPIED_FILES) return originals;
+  const cause = `${quote(from)} has more than ${formatCount(MAX_COPIED_FILES, 'file')}`;
+  throw refusal(
+    'bad-request',
+    `${cause}, which is the most that one cp copies. Copy its folders one by one.`,
+  );
+}
+
+/** Copies a file or a whole folder, or throws and copies nothing. */
+export function copy(versioning: Versioning, command: CommandOf<'sdfs.copy'>): Applied {
+  const { from, to, force, origin } = command;
+  const { state } = versioning;
+  const { files } = state;
+  const originals = originalsOf(state, command);
+  const isFolder = originals[0]!.name !== from;
+  checkNewNames(originals, from, to);
+  if (!force && (isFolder ? files.isFolder(to) : files.get(to))) {
+    const effect = isFolder ? 'copy into it' : 'replace it';
+    throw refusal(
+      'name-taken',
+      `${quote(to)} already exists. Choose another name, or pass --force to ${effect}.`,
+    );
+  }
+  const hasRoom = files.roomChecker();
+  const find = files.finder();
+  const wanted: { original: StoredFile; name: string }[] = [];
+  for (const original of originals) {
+    const name = to + original.name.slice(from.length);
+    if (!hasRoom(name)) files.checkRoomFor(name);
+    const existing = find(name);
+    // Repeating a copy would otherwise push real versions out of the trash.
+    if (!existing || !isCopyOf(existing, original)) wanted.push({ original, name });
+  }
+  const copies = wanted.map(({ original, name }, place) => copyOf(state, original, name, origin.atMs, place));
+  versioning.place(copies, origin);
+  return countOf(originals);
+}
+
+// `restore`: takes a file or a folder back out of the trash, or makes an old version the current one.
+
+type Restore = CommandOf<'sdfs.restore'>;
+
+interface Deletions {
+  latest?: Removal;
+  /** The latest of those that could bring a file back now. */
+  restorable?: Removal;
+  /** Set if `force` would bring back a file of `latest`. */
+  canForce?: boolean;
+}
+
+function deletionsIn({ files, trash }: State, folder: string, force: boolean): Deletions {
+  const hasRoom = files.roomChecker();
+  const find = files.finder();
+  const found: Deletions = {};
+  for (const { name, versions } of trash.withPrefix(folderPrefix(folder))) {
+    const removal = versions.findLast((version) => version.removal.deletionId !== undefined)?.removal;
+    if (!removal || removal.serial <= (found.restorable?.serial ?? 0)) continue;
+    if (removal.serial > (found.latest?.serial ?? 0))
+      Object.assign(found, { latest: removal, canForce: false });
+    if (!hasRoom(name)) continue;
+    if (removal.serial === found.latest!.serial) found.canForce = true;
+    if (force || !find(name)) found.restorable = removal;
+  }
+  return found;
+}
+
+function nothingToRestore({ files, trash }: State, name: string): Error {
+  const shown = quote(name || '/');
+  if (files.get(name)) return refusal('not-found', `${shown} has no earlier version.`);
+  const wayOut = trash.withPrefix(folderPrefix(name)).next().done
+    ? '`trash` lists what can be restored'
+    : 'Files in it were replaced, and `trash` lists those. Restore one by its name, or all that one command replaced with --change';
+  return refusal('not-found', `No deletion of ${shown} is kept. ${wayOut}.`);
+}
+
+/** The user means the latest deletion, so an earlier one is only offered. */
+function writtenAgain(name: string, { restorable, canForce }: Deletions): Error {
+  const sentences = [
+    `The names that were last deleted from ${quote(name || '/')} have been written again.`,
+    canForce
+      ? 'Pass --force to replace those files, which are then kept as old versions.'
+      : 'Rename what is in their way first.',
+  ];
+  if (restorable) {
+    const { by, atMs, deletionId } = restorable;
+    const earlier = `${printable(by)} deleted earlier, at ${new Date(atMs).toISOString()}`;
+    sentences.push(`To bring back what ${earlier}, pass --change ${shellWord(deletionId!)}.`);
+  }
+  return refusal('name-taken', sentences.join(' '));
+}
+
+/**
+ * A deleted file gets its name back. Any other version is copied to a new one, so that every number goes on
+ * standing for the same bytes, and a second `restore` undoes the first.
+ */
+function restoreFile(versioning: Versioning, old: OldVersion, { name, origin }: Restore): Applied {
+  const { state } = versioning;
+  const { files, trash } = state;
+  files.checkRoomFor(name);
+  const { versions } = old.history;
+  const current = files.get(name);
+  const movesBack = !current && old === versions.at(-1);
+  const file = movesBack ? old.file : copyOf(state, old.file, name, origin.atMs);
+  if (movesBack) trash.remove([old]);
+  // The current file needs a place in the trash, and this is the one version whose bytes are not lost with it.
+  else if (current && versions.length >= trash.header.retention.maxVersions) versioning.drop([old]);
+  versioning.place([file], origin);
+  versioning.report({ verb: 'restored', files: [file] }, origin);
+  return { ...countOf([file]), version: numberOf(old.file) };
+}
+
+/** One step of undoing a deletion or a change. A name that has been written since is skipped, unless it is forced. */
+function restoreFolder(
+  versioning: Versioning,
+  { name: folder, deletionId, changeId, start, maxCount, force, origin }: Restore,
+): Applied {
+  const { files, trash } = versioning.state;
+  const hasRoom = files.roomChecker();
+  const find = files.finder();
+  const chosen: OldVersion[] = [];
+  let skippedCount = 0;
+  let next: string | undefined;
+  let undone: Applied['undone'];
+  const isWanted = ({ removal }: OldVersion): boolean =>
+    changeId === undefined ? removal.deletionId === deletionId : changeIdOf(removal) === changeId;
+  for (const { name, versions } of trash.withPrefix(folderPrefix(folder), start)) {
+    const version = versions.findLast(isWanted);
+    if (!version) continue;
+    if (chosen.length + skippedCount >= maxCount) {
+      next = name;
+      break;
+    }
+    const { removal } = version;
+    undone ??= { by: removal.by, atMs: removal.atMs };
+    const isUntouched = removal.deletionId === undefined ? version === versions.at(-1) : !find(name);
+    if ((force || isUntouched) && hasRoom(name)) chosen.push(version);
+    else skippedCount++;
+  }
+  if (!undone && start === undefined)
+    throw refusal(
+      'not-found',
+      `Nothing of that change is kept in the folder ${quote(folder || '/')}. \`trash --json\` shows the change of each old version.`,
+    );
+  const fitting = withoutClashes(chosen);
+  trash.remove(fitting);
+  const restored = fitting.map(({ file }) => file);
+  versioning.place(restored, origin);
+  versioning.report({ verb: 'restored', files: restored, folder }, origin);
+  return {
+    ...countOf(restored),
+    skippedCount: skippedCount + chosen.length - fitting.length,
+    deletionId,
+    undone,
+    next,
+  };
+}
+
+/** A deletion in several entries can hold both `a` and `a/b`, if someone wrote between them. `a` wins. */
+function withoutClashes(versions: OldVersion[]): OldVersion[] {
+  const beginnings: string[] = [];
+  return versions.filter(({ file: { name } }) => {
+    while (beginnings.length > 0 && !name.startsWith(beginnings.at(-1)!)) beginnings.pop();
+    if (beginnings.some(({ length }) => name[length] === '/')) return false;
+    beginnings.push(name);
+    return true;
+  });
+}
+
+export function restore(versioning: Versioning, command: Restore): Applied {
+  const { name, version, deletionId, changeId, force } = command;
+  if ((deletionId ?? changeId) !== undefined) return restoreFolder(versioning, command);
+  const { state } = versioning;
+  const versions = state.trash.versionsOf(name);
+  if (version !== undefined) {
+    const file = requireVersion(state, name, version);
+    const old = versions.find((each) => each.file === file);
+    return old ? restoreFile(versioning, old, command) : { fileCount: 0, sizeBytes: 0, version };
+  }
+  // The name may have been a file at one time and a folder at another.
+  const newest = versions.at(-1);
+  const deletions = deletionsIn(state, name, force);
+  const { latest, restorable: deletion } = deletions;
+  const isFile =
+    newest && (!deletion || (newest.removal.serial > deletion.serial && !state.files.isFolder(name)));
+  if (isFile) return restoreFile(versioning, newest, command);
+  if (!latest) throw nothingToRestore(state, name);
+  if (deletion?.deletionId !== latest.deletionId) throw writtenAgain(name, deletions);
+  return restoreFolder(versioning, { ...command, deletionId: latest.deletionId });
 }

@@ -3,15 +3,12 @@
 import { Readable } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { unlessAborted, type FileIdentity } from '../../base/index.ts';
-import { inGroups } from '../blocks/groups.ts';
+import { SMALL_BLOCK_BYTES, inGroups } from '../blocks/record.ts';
 import { BLOCK_BYTES } from '../blocks/methods.ts';
-import { SMALL_BLOCK_BYTES } from '../blocks/record.ts';
-import type { WrittenFile } from '../methods.ts';
-import type { ObjectInfo } from '../object-methods.ts';
-import { Overwriting } from './lease.ts';
+import type { ObjectInfo, WrittenFile } from '../methods.ts';
+import { Overwriting, Upload } from './upload.ts';
 import { openSource, readSmallFile, streamSource } from './local-source.ts';
 import { Meter, type Cluster, type WriteOptions } from './transfer.ts';
-import { Upload } from './upload.ts';
 
 const OBJECTS_PER_COMMIT = 1024;
 

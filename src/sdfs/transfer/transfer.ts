@@ -1,8 +1,9 @@
 // What every transfer takes, and how it reports.
 
+import { hostname, userInfo } from 'node:os';
 import { OperationError, formatCount } from '../../base/index.ts';
-import type { CallOptions, Method, RpcClient } from '../../net/index.ts';
-import type { RecentWrites } from '../methods.ts';
+import { retry, type CallOptions, type Method, type Peer, type RpcClient } from '../../net/index.ts';
+import { MAX_ACTOR_LENGTH, type RecentWrites } from '../methods.ts';
 
 export interface Cluster {
   readonly rpc: RpcClient;
@@ -108,4 +109,45 @@ export class Omissions {
         : `No file was ${verb}, and ${this.#failureCount} could not be`;
     throw new OperationError(`${outcome}. ${which}${this.#firstFailure}`);
   }
+}
+
+// Lets a node's other threads make transfers, as a client of their own node.
+
+/** A task has more to lose than a command has, and no one waiting at a prompt. */
+const ELECTION_MAX_WAIT_MS = 60_000;
+const SILENCE_MS = 30_000;
+
+/** Its calls wait out an election. */
+export function clusterThrough(rpc: RpcClient, node: Peer): Cluster {
+  return {
+    rpc,
+    call: (method, request, { signal, timeoutMs = SILENCE_MS } = {}) =>
+      retry({ maxWaitMs: ELECTION_MAX_WAIT_MS, signal }, () =>
+        rpc.call(node, method, request, { signal, timeoutMs }),
+      ),
+  };
+}
+
+// Who a change is made for, as the trash and the node log show it. It is the client's own word.
+
+/** A container may run under a user id that has no name. */
+function userName(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    return `uid ${process.getuid?.()}`;
+  }
+}
+
+/** A server that acts for others says who they are with `actingAs`. */
+export function actorOf(cluster: Cluster & { actor?: string }): string {
+  return (cluster.actor ?? `${userName()}@${hostname()}`).slice(0, MAX_ACTOR_LENGTH);
+}
+
+export function actingAs(actor: string, cluster: Cluster): Cluster & { actor: string } {
+  return {
+    actor,
+    rpc: cluster.rpc,
+    call: (method, request, options) => cluster.call(method, request, options),
+  };
 }

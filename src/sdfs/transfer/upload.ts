@@ -1,18 +1,47 @@
 // Cuts files into blocks and keeps several on their way at once, in bounded memory. A block stays in
 // memory until enough nodes have it, so that any of them can be replaced, even when the input is a pipe.
 
+import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { unlessAborted } from '../../base/index.ts';
-import { BLOCK_BYTES } from '../blocks/methods.ts';
-import { makeRecord } from '../blocks/record.ts';
-import { DEFAULT_REPLICAS, type WrittenBlock, type WrittenFile } from '../methods.ts';
-import { describeFull } from '../room-methods.ts';
-import { Digest } from './digest.ts';
-import { Lease, type LeaseRequest } from './lease.ts';
-import type { LocalSource } from './local-source.ts';
-import { Replication, type ReplicationHost } from './replication.ts';
-import { UploadRoom } from './room.ts';
-import type { Cluster, Meter, WriteOptions } from './transfer.ts';
+import { isRpcError } from '../../net/index.ts';
+import { inBatches } from '../batches.ts';
+import { BLOCK_BYTES, copyBlocks, type Holder } from '../blocks/methods.ts';
+import { blame } from '../blocks/reading.ts';
+import { makeRecord, recordBytes } from '../blocks/record.ts';
+import {
+  DEFAULT_REPLICAS,
+  RENEW_EVERY_MS,
+  addBlocks,
+  beginUpload,
+  checkNames,
+  commitAppend,
+  commitFiles,
+  commitObjects,
+  countAmong,
+  describeFull,
+  endUpload,
+  hasEnoughReplicas,
+  majorityOf,
+  placeBlocks,
+  renewUpload,
+  type Expectation,
+  type RecentWrites,
+  type ShortBlocks,
+  type WrittenBlock,
+  type WrittenFile,
+} from '../methods.ts';
+import { Digest, type LocalSource } from './local-source.ts';
+import {
+  FAILURE_MAX_WAIT_MS,
+  Replication,
+  UploadRoom,
+  askForRoom,
+  tooFewNodes,
+  type ReplicationHost,
+} from './replication.ts';
+import { actorOf, type Cluster, type Meter, type WriteOptions } from './transfer.ts';
 
 /** Enough to send while earlier blocks are being fsynced. Each write has a socket for every replica. */
 const MAX_BYTES_IN_FLIGHT = 3 * BLOCK_BYTES;
@@ -196,5 +225,251 @@ export class Upload {
     }
     this.#host.signal.throwIfAborted();
     return blocks;
+  }
+}
+
+// An upload's dealings with the master: its lease, the places for its blocks, and its commits.
+
+/** A file with more is committed in parts. Even with the most replicas, this many fit one request. */
+const BLOCKS_PER_REQUEST = 256;
+/** For giving up a lease. Past it, the master frees the space when the lease runs out. */
+const FAREWELL_MS = 3000;
+const MEND_INTERVAL_MS = 200;
+const MEND_SILENCE_MS = 60_000;
+
+/** A batch must still fit its request after mending has added holders to its blocks. */
+function withRoom(file: WrittenFile): { file: WrittenFile; room: WrittenBlock[] } {
+  return { file, room: file.blocks };
+}
+
+/** Remembers a yes, so that the user is asked once. */
+export class Overwriting {
+  readonly #confirm: WriteOptions['confirmOverwrite'];
+  #force: boolean;
+
+  constructor({ force = false, confirmOverwrite }: WriteOptions) {
+    this.#force = force;
+    this.#confirm = confirmOverwrite;
+  }
+
+  async attempt<Result>(write: (force: boolean) => Promise<Result>): Promise<Result> {
+    try {
+      return await write(this.#force);
+    } catch (error) {
+      if (!isRpcError(error, 'recently-written')) throw error;
+      if (!(await this.#confirm?.(error.data as RecentWrites))) throw error;
+      this.#force = true;
+      return write(true);
+    }
+  }
+
+  async check(cluster: Cluster, allNames: string[], signal: AbortSignal | undefined): Promise<void> {
+    for (const names of inBatches(allNames)) {
+      await this.attempt((force) => cluster.call(checkNames, { names, force }, { signal }));
+    }
+  }
+}
+
+export interface LeaseRequest {
+  names: string[];
+  /** With it, one `restore` brings back all that the commits replace. */
+  changeId?: string | undefined;
+  /** Of the first block or batch. */
+  sizeBytes: number;
+  replicas: number | undefined;
+  overwriting: Overwriting;
+  /** What it commits gets no name, and the lease goes on until a job adopts it. */
+  makesObjects?: boolean;
+  /** What it commits, one file, goes at the end of the file of that name. */
+  appends?: { expects: Expectation | undefined } | undefined;
+  /** Stops the upload. It is aborted here when the lease is lost. */
+  stop: AbortController;
+  signal: AbortSignal;
+}
+
+export class Lease {
+  readonly uploadId: string;
+  /** Where the nodes that were written to can be reached. */
+  readonly holders = new Map<string, Holder>();
+  /** Nodes that may hold part of a write that failed. */
+  readonly failedIds = new Set<string>();
+  /** The blocks for which mending has asked for room. It asks once for each. */
+  readonly #askedForIds = new Set<string>();
+  readonly #fullNodes = new Map<string, Holder>();
+  readonly #cluster: Cluster;
+  readonly #request: LeaseRequest;
+  readonly #renewal: NodeJS.Timeout;
+  #firstRanking: Holder[] | undefined;
+  #liveNodes: Promise<Holder[]> | undefined;
+  /** The last commit ends the lease, and a renewal just behind it must not look like a loss. */
+  #isCommitting = false;
+  #isOver = false;
+
+  private constructor(cluster: Cluster, request: LeaseRequest, uploadId: string, ranking?: Holder[]) {
+    this.#cluster = cluster;
+    this.#request = request;
+    this.uploadId = uploadId;
+    this.#firstRanking = ranking;
+    this.#renewal = setInterval(() => {
+      // Any other failure will meet the next commit too, if it lasts.
+      cluster.call(renewUpload, { uploadId }, { signal: request.signal }).catch((error: unknown) => {
+        if (isRpcError(error, 'upload-expired') && !this.#isCommitting) request.stop.abort(error);
+      });
+    }, RENEW_EVERY_MS);
+    request.signal.addEventListener('abort', () => clearInterval(this.#renewal));
+  }
+
+  static async begin(cluster: Cluster, request: LeaseRequest): Promise<Lease> {
+    const { names, replicas, overwriting, signal } = request;
+    const sizesBytes = [Math.min(request.sizeBytes, BLOCK_BYTES)];
+    const { uploadId, rankings } = await overwriting.attempt((force) =>
+      cluster.call(beginUpload, { requestId: randomUUID(), names, force, replicas, sizesBytes }, { signal }),
+    );
+    return new Lease(cluster, request, uploadId, rankings[0]);
+  }
+
+  /** The nodes whose lack of room has left some block short of replicas. */
+  get fullNodes(): Holder[] {
+    return [...this.#fullNodes.values()];
+  }
+
+  noteFull(node: Holder, blocks: WrittenBlock[]): void {
+    this.#fullNodes.set(node.id, node);
+    for (const block of blocks) block.fullIds = [...new Set(block.fullIds).add(node.id)];
+  }
+
+  /** Each block is placed as it comes, so a node that has died meanwhile is not tried. */
+  async rank(sizeBytes: number): Promise<Holder[]> {
+    const first = this.#firstRanking;
+    this.#firstRanking = undefined;
+    if (first) return first;
+    const request = { uploadId: this.uploadId, sizesBytes: [sizeBytes] };
+    return (
+      (await this.#cluster.call(placeBlocks, request, { signal: this.#request.signal })).rankings[0] ?? []
+    );
+  }
+
+  /** Writes that ask at the same time share the answer. */
+  liveNodes(): Promise<Holder[]> {
+    return (this.#liveNodes ??= this.rank(0).finally(() => (this.#liveNodes = undefined)));
+  }
+
+  /** One call at a time. Each file appears whole. */
+  async commit(files: WrittenFile[], isLast: boolean): Promise<void> {
+    const isLong = ({ blocks }: WrittenFile): boolean => blocks.length > BLOCKS_PER_REQUEST;
+    const batches = files.some(isLong)
+      ? files.map((file) => [file])
+      : [...inBatches(files.map(withRoom))].map((batch) => batch.map(({ file }) => file));
+    for (const batch of batches) {
+      const [first] = batch;
+      while (first && isLong(first)) await this.#addBlocks(first.blocks.splice(0, BLOCKS_PER_REQUEST));
+      await this.#commitBatch(batch, isLast && batch === batches.at(-1));
+    }
+  }
+
+  /** Frees all that was written and not committed. It never fails. */
+  async end(): Promise<void> {
+    clearInterval(this.#renewal);
+    if (this.#isOver) return;
+    this.#isOver = true;
+    const options = { signal: AbortSignal.timeout(FAREWELL_MS) };
+    await this.#cluster.call(endUpload, { uploadId: this.uploadId }, options).catch(() => undefined);
+  }
+
+  #addBlocks(blocks: WrittenBlock[]): Promise<void> {
+    const { uploadId } = this;
+    const { signal } = this.#request;
+    return this.#withEnoughReplicas(blocks, () =>
+      this.#cluster.call(addBlocks, { requestId: randomUUID(), uploadId, blocks }, { signal }),
+    );
+  }
+
+  #commitBatch(files: WrittenFile[], isFinal: boolean): Promise<void> {
+    const { uploadId } = this;
+    const { overwriting, makesObjects, appends, changeId, signal } = this.#request;
+    const commit = async (force: boolean): Promise<void> => {
+      const isLast = isFinal && this.failedIds.size === 0;
+      const request = { requestId: randomUUID(), uploadId, isLast };
+      const method = makesObjects ? commitObjects : commitFiles;
+      this.#isCommitting = true;
+      const committing = appends
+        ? this.#cluster.call(commitAppend, { ...request, ...appends, file: files[0]! }, { signal })
+        : this.#cluster.call(
+            method,
+            { ...request, by: actorOf(this.#cluster), files, force, changeId },
+            { signal },
+          );
+      await committing.finally(() => (this.#isCommitting = false));
+      this.#isOver = isLast && !makesObjects;
+    };
+    const blocks = files.flatMap((file) => file.blocks);
+    return this.#withEnoughReplicas(blocks, () => overwriting.attempt(commit));
+  }
+
+  /** In a small cluster, a node that has joined or come back since a block was written needs it too. */
+  async #withEnoughReplicas(blocks: WrittenBlock[], record: () => Promise<unknown>): Promise<void> {
+    for (let mendedMs = performance.now(); ;) {
+      try {
+        return void (await record());
+      } catch (error) {
+        if (!isRpcError(error, 'too-few-replicas')) throw error;
+        const short = error.data as ShortBlocks;
+        const reasons = await this.#mend(blocks, short);
+        if (reasons.length === 0) mendedMs = performance.now();
+        else if (performance.now() - mendedMs > FAILURE_MAX_WAIT_MS)
+          throw tooFewNodes(short.requiredCount, reasons);
+        else await sleep(MEND_INTERVAL_MS);
+      }
+    }
+  }
+
+  /** Gives the reasons why some block is still short. */
+  async #mend(blocks: WrittenBlock[], { blockIds, requiredCount, nodes }: ShortBlocks): Promise<string[]> {
+    const reasons = nodes.length > 0 ? [] : ['No node takes replicas.'];
+    const liveIds = nodes.map(({ id }) => id);
+    let short = blocks.filter(({ id }) => blockIds.includes(id));
+    for (const node of nodes) {
+      const lacking = short.filter(({ holderIds }) => !holderIds.includes(node.id));
+      if (lacking.length > 0) reasons.push(...(await this.#copy(lacking, node)));
+      short = short.filter((block) => countAmong(block, liveIds) < requiredCount);
+    }
+    const unsafe = short.find((block) => !hasEnoughReplicas(block, liveIds, requiredCount));
+    if (!unsafe) return [];
+    return (await this.#makeRoomFor(unsafe, liveIds, requiredCount)) ? [] : reasons;
+  }
+
+  /** For a block that has lost holders since it was written, where only full nodes can take their place. */
+  async #makeRoomFor(block: WrittenBlock, liveIds: string[], requiredCount: number): Promise<boolean> {
+    const nodeIds = liveIds.filter((id) => block.fullIds?.includes(id) && !block.holderIds.includes(id));
+    const heldCount = countAmong(block, liveIds);
+    const neededCount = majorityOf(requiredCount) - heldCount;
+    if (heldCount === 0 || neededCount <= 0 || heldCount + nodeIds.length < liveIds.length) return false;
+    if (this.#askedForIds.has(block.id)) return false;
+    this.#askedForIds.add(block.id);
+    const sizeBytes = recordBytes(block);
+    const request = { nodeIds, neededCount, sizeBytes };
+    return askForRoom(this.#cluster, { ...request, leastBytes: sizeBytes }, this.#request.signal);
+  }
+
+  async #copy(blocks: WrittenBlock[], node: Holder): Promise<string[]> {
+    const { signal } = this.#request;
+    const copies = blocks.map(({ holderIds, ...block }) => ({
+      block,
+      sources: holderIds.flatMap((id) => this.holders.get(id) ?? []),
+    }));
+    this.holders.set(node.id, node);
+    try {
+      const options = { signal, timeoutMs: MEND_SILENCE_MS + blocks.length * 1000 };
+      const { failed } = await this.#cluster.rpc.call(node, copyBlocks, { copies }, options);
+      for (const block of blocks)
+        if (!failed.some(({ id }) => id === block.id)) block.holderIds.push(node.id);
+      const crowdedOut = blocks.filter(({ id }) => failed.some((each) => each.id === id && each.isDiskFull));
+      if (crowdedOut.length > 0) this.noteFull(node, crowdedOut);
+      return failed.slice(0, 1).map(({ reason }) => blame(node, reason));
+    } catch (error) {
+      signal.throwIfAborted();
+      this.failedIds.add(node.id);
+      return [blame(node, error)];
+    }
   }
 }

@@ -4,7 +4,7 @@ import { Readable } from 'node:stream';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { KIB } from '../../../src/base/index.ts';
-import { RangeReplyReader } from '../../../src/sdfs/blocks/range-reply.ts';
+import { RangeReplyReader } from '../../../src/sdfs/blocks/reading.ts';
 import { isSoundRecord } from '../../../src/sdfs/blocks/record.ts';
 import { recordOf } from './holders.ts';
 import { damages, runs, spoil } from '../../support/damage.ts';

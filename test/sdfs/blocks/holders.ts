@@ -8,7 +8,7 @@ import { buffer } from 'node:stream/consumers';
 import { onTestFinished } from 'vitest';
 import { Router, RpcClient, deriveKeys, generateSecret, listen } from '../../../src/net/index.ts';
 import type { Listener, Method, StreamReply } from '../../../src/net/index.ts';
-import * as blocks from '../../../src/sdfs/blocks/index.ts';
+import * as blocks from '../../../src/sdfs/index.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 
 export const keys = deriveKeys(generateSecret());

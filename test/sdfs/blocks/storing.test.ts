@@ -4,7 +4,7 @@ import { PassThrough } from 'node:stream';
 import { crc32 } from 'node:zlib';
 import { expect, test } from 'vitest';
 import { KIB, MIB } from '../../../src/base/index.ts';
-import * as blocks from '../../../src/sdfs/blocks/index.ts';
+import * as blocks from '../../../src/sdfs/index.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { TestHolder, diskBytes, recordOf, startHolders } from './holders.ts';
 

@@ -3,7 +3,7 @@
 const NONE = { blockCount: 0, sizeBytes: 0 };
 
 export const SHARD_COUNT = 1;
-export const blockPath = () => '';
+export const findReplica = async () => undefined;
 export const syncFolder = async () => undefined;
 export { sumUsage } from '../../../src/sdfs/blocks/block-files.ts';
 

@@ -1,0 +1,221 @@
+// Answers the block methods from a store. It runs on a node's I/O thread, and never blocks it.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { MessagePort } from 'node:worker_threads';
+import { OperationError, Semaphore, causeOf, rateLimited, type Log } from '../../base/index.ts';
+import { RpcError, freeBuffer, isRpcError, type Router, type RpcClient } from '../../net/index.ts';
+import type { CopyResult, ReplicaFault, DamagedReplica, JoinResult } from './methods.ts';
+import * as methods from './methods.ts';
+import { ReplicaReader, rangeReply, type HeldBlock } from './reading.ts';
+import { StreamSource, inGroups, isSmall, makeRecord, tableOf, type Source } from './record.ts';
+import { Rows } from './rows.ts';
+import { BlockStore } from './store.ts';
+
+/** Each holds up to 2 MiB of its own. Those that wait hold only their socket's buffer. */
+const WRITES_AT_ONCE = 32;
+/** A writer has its block at hand before it calls, so one that is silent this long has gone. */
+const WRITER_STALL_MS = 30_000;
+const DISK_WARNING_INTERVAL_MS = 60_000;
+
+export interface BlockServerOptions {
+  folder: string;
+  /** From `startRowThread`. */
+  rowPort: MessagePort;
+  router: Router;
+  rpc: RpcClient;
+  log: Log;
+  /** What blocks leave free on the disk. The default is a twentieth of it, between 8 MiB and 1 GiB. */
+  reserveBytes?: number;
+}
+
+export interface BlockServer {
+  /** Close the listener first. */
+  close(): Promise<void>;
+}
+
+function handleWrites(store: BlockStore, { router, log }: BlockServerOptions): void {
+  const turns = new Semaphore(WRITES_AT_ONCE);
+  const warn = rateLimited((message) => log.warn(message), DISK_WARNING_INTERVAL_MS);
+  router.handleStream(methods.writeBlocks, async ({ blocks, isSoonRead }, body) => {
+    const source = new StreamSource(body, WRITER_STALL_MS);
+    try {
+      await turns.run(() => store.write(blocks, source, isSoonRead));
+    } catch (error) {
+      if (isRpcError(error, 'disk-full', 'disk-failed')) warn(`This node refused a block. ${error.message}`);
+      throw error;
+    } finally {
+      source.release();
+    }
+  });
+}
+
+function handleUpkeep(store: BlockStore, { router, rpc }: BlockServerOptions): void {
+  const copier = new Copier(store, rpc);
+  const throttle = new Throttle();
+  router.handle(methods.copyBlocks, ({ copies, bytesPerSecond }, { signal }) => {
+    const wanted = copies.map(({ block, sources }) => ({ block, holders: sources }));
+    return copier.copy(wanted, bytesPerSecond, signal);
+  });
+  router.handle(methods.joinBlocks, ({ id, parts }, { signal }) => {
+    const wanted = parts.map(({ block, sources }) => ({ block, holders: sources }));
+    return copier.join(id, wanted, signal);
+  });
+  router.handle(methods.verifyBlocks, async ({ blocks, bytesPerSecond }, { signal }) => {
+    const found = await store.findDamage(blocks, (bytes) => throttle.take(bytes, bytesPerSecond, signal));
+    const idsWith = (damage: ReplicaFault): string[] =>
+      [...found.keys()].filter((id) => found.get(id) === damage);
+    return { missing: idsWith('missing'), corrupt: idsWith('corrupt') };
+  });
+  router.handle(methods.listBlocks, ({ cursor }) => store.list(cursor));
+  router.handle(methods.deleteBlocks, ({ ids }) => store.delete(ids));
+  router.handle(methods.setBlocksAside, ({ ids }) => store.setAside(ids));
+  router.handle(methods.releaseBlocks, () => store.release());
+  router.handle(methods.blockSpace, () => store.space());
+}
+
+export async function serveBlocks(options: BlockServerOptions): Promise<BlockServer> {
+  const { folder, rowPort, router, log, reserveBytes } = options;
+  const rows = new Rows(rowPort, log);
+  const store = new BlockStore(folder, rows, reserveBytes);
+  try {
+    await store.open();
+  } catch (error) {
+    rowPort.close();
+    if (error instanceof OperationError) throw error;
+    throw new OperationError(
+      `Cannot keep blocks in ${folder}: ${causeOf(error)}. Check that its disk has room and can be written, and start again.`,
+    );
+  }
+  handleWrites(store, options);
+  handleUpkeep(store, options);
+  router.handleStream(methods.readBlocks, ({ ranges }) => rangeReply(store.sources(ranges)));
+  return { close: () => rows.close() };
+}
+
+// Fetches blocks from other nodes into this node's store, as they are or joined into one.
+
+/** Each holds a block in memory, where the sound chunks of several rotten replicas can make a whole one. */
+const COPIES_AT_ONCE = 2;
+
+function partsSource(parts: Buffer[]): Source {
+  const unread = [...parts];
+  return {
+    fill(target: Buffer): Promise<void> {
+      for (let position = 0, part; position < target.length && (part = unread.shift());) {
+        const copiedBytes = part.copy(target, position);
+        if (copiedBytes < part.length) unread.unshift(part.subarray(copiedBytes));
+        position += copiedBytes;
+      }
+      return Promise.resolve();
+    },
+  };
+}
+
+export class Copier {
+  readonly #store: BlockStore;
+  readonly #rpc: RpcClient;
+  readonly #turns = new Semaphore(COPIES_AT_ONCE);
+  readonly #throttle = new Throttle();
+
+  constructor(store: BlockStore, rpc: RpcClient) {
+    this.#store = store;
+    this.#rpc = rpc;
+  }
+
+  async copy(
+    wanted: HeldBlock[],
+    bytesPerSecond: number | undefined,
+    signal: AbortSignal,
+  ): Promise<CopyResult> {
+    const failed: CopyResult['failed'] = [];
+    const damaged = new Map<string, DamagedReplica>();
+    const reader = this.#readerFor(damaged, signal);
+    const fail = (blocks: HeldBlock[], error: unknown): void => {
+      signal.throwIfAborted();
+      const isDiskFull = error instanceof RpcError && error.code === 'disk-full';
+      failed.push(...blocks.map(({ block }) => ({ id: block.id, reason: causeOf(error), isDiskFull })));
+    };
+    const copyGroup = async (group: HeldBlock[]): Promise<void> => {
+      const groupBytes = group.reduce((sum, { block }) => sum + block.sizeBytes, 0);
+      await this.#throttle.take(groupBytes, bytesPerSecond, signal);
+      const fetched = await this.#fetchLacking(group, reader, fail);
+      if (fetched.size === 0) return;
+      const blocks = [...fetched.keys()].map(({ block }) => block);
+      const parts = [...fetched.values()].flatMap((data) => [tableOf(data), data]);
+      await this.#store
+        .write(blocks, partsSource(parts))
+        .catch((error: unknown) => fail([...fetched.keys()], error));
+      parts.forEach(freeBuffer);
+    };
+    const smallFirst = wanted.toSorted((a, b) => a.block.sizeBytes - b.block.sizeBytes);
+    const groups = [...inGroups(smallFirst, ({ block }) => block.sizeBytes)];
+    await Promise.all(groups.map((group) => this.#turns.run(() => copyGroup(group))));
+    return { failed, damaged: [...damaged.values()] };
+  }
+
+  async join(id: string, parts: HeldBlock[], signal: AbortSignal): Promise<JoinResult> {
+    const damaged = new Map<string, DamagedReplica>();
+    const reader = this.#readerFor(damaged, signal);
+    const pieces: Buffer[] = [];
+    try {
+      for (const group of inGroups(parts, ({ block }) => block.sizeBytes)) {
+        const batch = await reader.tryBatch(group.filter(({ block }) => isSmall(block)));
+        for (const held of group) pieces.push(batch.get(held.block.id) ?? (await reader.readWhole(held)));
+      }
+      const { block, table, data } = makeRecord(id, Buffer.concat(pieces));
+      signal.throwIfAborted();
+      await this.#store.write([block], partsSource([table, data]));
+      return { outcome: { block }, damaged: [...damaged.values()] };
+    } catch (error) {
+      signal.throwIfAborted();
+      return { outcome: { failure: causeOf(error) }, damaged: [...damaged.values()] };
+    }
+  }
+
+  #readerFor(damaged: Map<string, DamagedReplica>, signal: AbortSignal): ReplicaReader {
+    return new ReplicaReader({
+      rpc: this.#rpc,
+      signal,
+      onDamage: ({ id: blockId }, { id: holderId }, fault) =>
+        damaged.set(`${blockId} ${holderId}`, { blockId, holderId, fault }),
+    });
+  }
+
+  async #fetchLacking(
+    group: HeldBlock[],
+    reader: ReplicaReader,
+    fail: (blocks: HeldBlock[], error: unknown) => void,
+  ): Promise<Map<HeldBlock, Buffer>> {
+    const blocks = group.map(({ block }) => block);
+    const unsound = await this.#store.findDamage(blocks);
+    const lacking = group.filter(({ block }) => unsound.has(block.id));
+    const batch = await reader.tryBatch(lacking.filter(({ block }) => isSmall(block)));
+    const fetched = new Map<HeldBlock, Buffer>();
+    for (const held of lacking) {
+      try {
+        fetched.set(held, batch.get(held.block.id) ?? (await reader.readWhole(held)));
+      } catch (error) {
+        fail([held], error);
+      }
+    }
+    return fetched;
+  }
+}
+
+// Spreads background work over time, so that it leaves the disk and the network to users.
+
+/** Timers are too coarse to pay a smaller debt exactly. */
+const SHORTEST_WAIT_MS = 20;
+
+export class Throttle {
+  #paidUntilMs = 0;
+
+  /** Waits until the bytes that were taken before these are paid for. */
+  async take(bytes: number, bytesPerSecond: number | undefined, signal: AbortSignal): Promise<void> {
+    signal.throwIfAborted();
+    if (bytesPerSecond === undefined) return;
+    const waitMs = Math.max(this.#paidUntilMs - performance.now(), 0);
+    this.#paidUntilMs = performance.now() + waitMs + (bytes / bytesPerSecond) * 1000;
+    if (waitMs >= SHORTEST_WAIT_MS) await sleep(waitMs, undefined, { signal });
+  }
+}

@@ -1,0 +1,160 @@
+// What SDFS needs from the node that it runs in, and what it gives back.
+
+import { z } from 'zod';
+import type { Log } from '../base/index.ts';
+import { isLive, type MemberState } from '../membership/index.ts';
+import {
+  RpcError,
+  defineMethod,
+  isRpcError,
+  type CallOptions,
+  type Handler,
+  type Method,
+  type Peer,
+  type RpcClient,
+} from '../net/index.ts';
+import type { Holder } from './blocks/methods.ts';
+import type { Quorum, SdfsCommand, SdfsResult } from './state/commands.ts';
+import type { Health } from './methods.ts';
+import type { NodeView } from './master/placement.ts';
+import type { Namespace } from './state/namespace.ts';
+
+export interface SdfsMember {
+  id: string;
+  address: string;
+  state: MemberState;
+  isLeaving: boolean;
+}
+
+export interface SdfsHost {
+  readonly namespace: Namespace;
+  readonly self: { id: string; address: string };
+  /** Reaches this node's own block store. */
+  readonly local: Peer;
+  readonly rpc: Pick<RpcClient, 'call'>;
+  readonly log: Log;
+  /** Everyone that the log has admitted and not removed. */
+  members(): readonly SdfsMember[];
+  isMaster(): boolean;
+  /** Whether it has applied all that a master has told it is committed since the node started. */
+  isCurrent(): boolean;
+  /**
+   * On the master only. Resolves once the entry is applied here and durable on four nodes. One that `isInterim`
+   * waits only for a majority: no user hears of it before a later entry has brought it to four.
+   */
+  commit(command: SdfsCommand, requestId?: string, isInterim?: boolean): Promise<SdfsResult>;
+  /** Resolves once this node is known to be master, with every earlier commit applied. */
+  confirmMaster(): Promise<void>;
+  /** The handler runs on the node that was asked. */
+  handle<Request, Response>(method: Method<Request, Response>, handler: Handler<Request, Response>): void;
+  /** Any node forwards the call to the master, or fails with `no-master`. */
+  handleOnMaster<Request, Response>(
+    method: Method<Request, Response>,
+    handler: Handler<Request, Response>,
+  ): void;
+  callMaster<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response>;
+  /** For any change of the members, the mastership or the applied entries. */
+  onChange(listener: () => void): void;
+}
+
+export interface RunningSdfs {
+  stop(): Promise<void>;
+  /** On the master: whether the node can be removed. A live one holds nothing; a failed one is replaced. */
+  drained(id: string): boolean;
+  /** On the master: a sentence on why that node's replicas could not be handed over, if they could not. */
+  leaveObstacle(id: string): Promise<string | undefined>;
+  health(): Health;
+}
+
+// The members as SDFS sees them, and ways to ask them something.
+
+export function holderOf({ id, address }: SdfsMember): Holder {
+  return { id, address };
+}
+
+export function membersById(host: SdfsHost): Map<string, SdfsMember> {
+  return new Map(host.members().map((member) => [member.id, member]));
+}
+
+export function nodeViews(host: SdfsHost, freeBytes?: ReadonlyMap<string, number>): NodeView[] {
+  return host.members().map(({ id, state, isLeaving }) => ({
+    id,
+    // One that has said goodbye is not waited for.
+    state: state === 'left' ? 'failed' : state,
+    isLeaving: isLeaving || state === 'left',
+    freeBytes: freeBytes?.get(id) ?? Infinity,
+  }));
+}
+
+/** The replicas that a block should have now: no more than there are nodes to take them. */
+export function goalAmong(nodes: readonly NodeView[]): (replicas: number) => number {
+  const takerCount = nodes.filter((node) => isLive(node) && !node.isLeaving).length;
+  return (replicas) => Math.min(replicas, takerCount);
+}
+
+export function quorumOf(host: SdfsHost): Quorum {
+  const staying = host.members().filter(({ isLeaving, state }) => !isLeaving && state !== 'left');
+  return { liveIds: staying.filter(isLive).map(({ id }) => id), stayingIds: staying.map(({ id }) => id) };
+}
+
+export async function callMember<Request, Response>(
+  host: SdfsHost,
+  id: string,
+  method: Method<Request, Response>,
+  request: Request,
+  options: CallOptions,
+): Promise<Response> {
+  const peer = id === host.self.id ? host.local : host.members().find((member) => member.id === id);
+  if (!peer) throw new RpcError('unreachable', `Node ${id} is no longer a member.`);
+  return host.rpc.call(peer, method, request, options);
+}
+
+/** The answers of the live members that gave one, by their ids. */
+export async function askEveryone<Response>(
+  host: SdfsHost,
+  method: Method<Record<string, never>, Response>,
+  options: CallOptions,
+): Promise<Map<string, Response>> {
+  const ask = async ({ id }: SdfsMember): Promise<[string, Response]> => [
+    id,
+    await callMember(host, id, method, {}, options),
+  ];
+  const outcomes = await Promise.allSettled(host.members().filter(isLive).map(ask));
+  return new Map(outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? [outcome.value] : [])));
+}
+
+// For methods whose answer comes from the master, yet depends on which node was asked.
+
+type Answer<Request, Response> = (request: Request, askedId: string) => Response | Promise<Response>;
+
+/** Gives back a function that puts a request to the master in this node's name. */
+export function forwarder<Request, Response>(
+  host: SdfsHost,
+  method: Method<Request, Response>,
+  answer: Answer<Request, Response>,
+): (request: Request) => Promise<Response> {
+  const schema = z.object({ askedId: z.string().max(100), request: method.request });
+  const forwarded = defineMethod<Response>()(`${method.name}.forwarded`, schema);
+  host.handleOnMaster(forwarded, ({ request, askedId }) => answer(request, askedId));
+  return (request) => host.callMaster(forwarded, { askedId: host.self.id, request });
+}
+
+/** A stale read is answered here and now. Any other is answered by a master that has proved itself. */
+export function serveRead<Request extends { stale?: boolean | undefined }, Response>(
+  host: SdfsHost,
+  method: Method<Request, Response>,
+  answer: Answer<Request, Response>,
+): void {
+  const askMaster = forwarder(host, method, async (request, askedId) => {
+    await host.confirmMaster();
+    return answer(request, askedId);
+  });
+  host.handle(method, async (request) => {
+    if (request.stale) return answer(request, host.self.id);
+    return askMaster(request).catch((error: unknown) => {
+      if (!isRpcError(error, 'no-master')) throw error;
+      const hint = "With --stale, reads use this node's copy of the file list, which may be out of date.";
+      throw new RpcError(error.code, `${error.message} ${hint}`, { data: error.data });
+    });
+  });
+}

@@ -1,0 +1,403 @@
+// Starts what every node does for the replicas that it holds.
+
+import { randomInt } from 'node:crypto';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { BackgroundTasks, KIB, MIB, Semaphore, causeOfFailure } from '../base/index.ts';
+import type { CallOptions, Method } from '../net/index.ts';
+import { inDiskBatches, slicesOf } from './batches.ts';
+import {
+  MAX_IDS_PER_REQUEST,
+  blockSpace,
+  copyBlocks,
+  deleteBlocks,
+  listBlocks,
+  setBlocksAside,
+  verifyBlocks,
+  type BlockRef,
+  type CopyResult,
+  type Holder,
+  type VerifyResult,
+} from './blocks/methods.ts';
+import type { LogPosition } from './state/commands.ts';
+import type { SdfsHost } from './context.ts';
+import { Journal, describeUsage, usageOf } from './block-event-log.ts';
+import { reportDamage, sweepReplicas } from './methods.ts';
+import {
+  DISK_WORK_TIMEOUT_MS,
+  checkReplicas,
+  fetchReplicas,
+  readPosition,
+  reportReplicas,
+  type CheckResult,
+} from './peer-methods.ts';
+import { refOf, type Block } from './state/block-table.ts';
+import type { Change } from './state/namespace.ts';
+import type { Timings } from './timings.ts';
+
+/** Gives back the way to stop. */
+export function startHolder(host: SdfsHost, timings: Timings): () => void {
+  const { namespace } = host;
+  const background = new BackgroundTasks(host.log);
+  const keeper = new ReplicaKeeper(host, background);
+  const reconciler = new Reconciler(host, keeper, background, timings.reconcileEveryMs);
+  startScrubber(host, keeper, background, timings);
+  const stopObserving = namespace.observe((change) => {
+    keeper.notice(change);
+    reconciler.notice(change);
+  });
+
+  host.handle(fetchReplicas, (request, { signal }) => keeper.fetch(request, signal));
+  host.handle(checkReplicas, ({ blocks, position }) => keeper.check(blocks, position));
+  host.handle(sweepReplicas, async (position, { signal }) => {
+    await keeper.sweepUpTo(position, signal);
+    // What a failed write has left must not count as taken room, or old versions would be dropped in its place.
+    await reconciler.finish();
+    await keeper.sweepUpTo(position, signal);
+    return keeper.callStore(blockSpace, {});
+  });
+  // The fault may have been the network's, so the reader's word only starts a check.
+  host.handle(reportDamage, ({ blockIds }) => {
+    background.start('check replicas that a reader found damaged', async () => {
+      await keeper.catchUp();
+      const blocks = blockIds.filter((id) => keeper.holds(id)).map((id) => namespace.blocks.get(id)!);
+      await keeper.check(blocks, namespace.position);
+    });
+    return null;
+  });
+
+  return () => {
+    stopObserving();
+    background.stop();
+    keeper.close();
+  };
+}
+
+// Every change to this node's replicas after their upload: copying, verifying, reporting and deleting.
+//
+// A replica is deleted only when the log has freed it, and the applied log still does not list it here. That
+// alone would not be safe on a node that lags: it could report a replica as sound, and then apply an older
+// entry that drops it. So a replica is guarded from before it is copied or verified until this node has
+// applied its own report. A restart forgets the guards, and so ignores what the log frees until it is current.
+
+const SWEEP_EVERY_MS = 250;
+const LOG_POLL_MS = 20;
+const ASK_AGAIN_MS = 500;
+
+export interface FetchRequest {
+  copies: { block: BlockRef; sources: Holder[] }[];
+  bytesPerSecond?: number | undefined;
+}
+
+export class ReplicaKeeper {
+  readonly #host: SdfsHost;
+  readonly #background: BackgroundTasks;
+  readonly #news: Journal;
+  readonly #warnings: Journal;
+  readonly #doomedIds = new Set<string>();
+  readonly #guardCounts = new Map<string, number>();
+  readonly #sweeps = new Semaphore(1);
+  #deleting: Promise<unknown> = Promise.resolve();
+  #hasCaughtUp = false;
+
+  constructor(host: SdfsHost, background: BackgroundTasks) {
+    this.#host = host;
+    this.#background = background;
+    this.#news = new Journal(host.log, 'info');
+    this.#warnings = new Journal(host.log, 'warn');
+    background.repeat('delete freed blocks', () => this.#sweeps.run(() => this.#sweep()));
+  }
+
+  /** Whether the node has been current at some time since it started. */
+  get hasCaughtUp(): boolean {
+    return this.#hasCaughtUp;
+  }
+
+  notice(change: Change): void {
+    if (change.kind === 'replaced') this.#doomedIds.clear();
+    if (change.kind !== 'freed' || !change.nodeIds.includes(this.#host.self.id)) return;
+    if (this.#hasCaughtUp) this.doom(change.blockId);
+  }
+
+  /** Only for a replica that the log has no use for. */
+  doom(id: string): void {
+    this.#doomedIds.add(id);
+  }
+
+  holds(id: string): boolean {
+    return this.#host.namespace.blocks.holds(this.#host.self.id, id);
+  }
+
+  /** Whether the log lists it here, or it is on its way in or out. */
+  accountsFor(id: string): boolean {
+    return this.holds(id) || this.#guardCounts.has(id) || this.#doomedIds.has(id);
+  }
+
+  callStore<Request, Response>(
+    method: Method<Request, Response>,
+    request: Request,
+    { signal = this.#background.signal }: CallOptions = {},
+  ): Promise<Response> {
+    return this.#host.rpc.call(this.#host.local, method, request, {
+      signal,
+      timeoutMs: DISK_WORK_TIMEOUT_MS,
+    });
+  }
+
+  /** Resolves once this node has applied all that was committed before the call. */
+  async catchUp(): Promise<void> {
+    await this.#reach(await this.#host.callMaster(readPosition, {}));
+  }
+
+  /** Resolves once the replicas that the log had freed at that position are deleted, unless they are guarded. */
+  async sweepUpTo(position: LogPosition, signal: AbortSignal): Promise<void> {
+    while (!this.#host.namespace.hasReached(position)) {
+      signal.throwIfAborted();
+      await this.#background.pause(LOG_POLL_MS);
+    }
+    while ((await this.#sweeps.run(() => this.#sweep())) === 0) signal.throwIfAborted();
+  }
+
+  fetch(request: FetchRequest, signal: AbortSignal): Promise<CopyResult> {
+    return this.#gain(
+      request.copies.map(({ block }) => block.id),
+      () => this.callStore(copyBlocks, request, { signal }),
+      ({ failed }) => failed.map(({ id }) => id),
+    );
+  }
+
+  /** For replicas on the disk that the log does not list here. The sound ones become listed. */
+  async offer(blocks: Block[]): Promise<void> {
+    const { missing, corrupt } = await this.#gain(
+      blocks.map(({ id }) => id),
+      () => this.callStore(verifyBlocks, { blocks: blocks.map(refOf) }),
+      unsoundIdsOf,
+    );
+    const sound = blocks.filter(({ id }) => !missing.includes(id) && !corrupt.includes(id));
+    this.#news.addBlocks('Found replicas that the log did not list on this node', sound);
+    for (const { id, group } of blocks) {
+      if (corrupt.includes(id) && group.holderIds.length >= group.replicas) this.doom(id);
+    }
+  }
+
+  /** Verifies replicas that the log listed here at `position`, and reports those that are lost. */
+  async check(blocks: readonly BlockRef[], position: LogPosition): Promise<CheckResult> {
+    const { namespace, self } = this.#host;
+    const verified = await this.callStore(verifyBlocks, { blocks: blocks.map(refOf) });
+    const isFreed = (id: string): boolean => namespace.hasReached(position) && !this.holds(id);
+    const result = {
+      missing: verified.missing.filter((id) => !isFreed(id)),
+      corrupt: verified.corrupt,
+      freed: verified.missing.filter(isFreed),
+    };
+    for (const fault of ['missing', 'corrupt'] as const) {
+      const damaged = result[fault].flatMap((id) => namespace.blocks.get(id) ?? []);
+      this.#warnings.addBlocks(`Found ${fault} replicas on this node`, damaged);
+    }
+    const report = { nodeId: self.id, soundIds: [], missingIds: result.missing, corruptIds: result.corrupt };
+    if (unsoundIdsOf(result).length > 0) await this.#host.callMaster(reportReplicas, report);
+    return result;
+  }
+
+  close(): void {
+    this.#news.close();
+    this.#warnings.close();
+  }
+
+  /** Runs work that leaves replicas on the disk, and reports all but those that it failed on. */
+  async #gain<Result>(
+    ids: string[],
+    work: () => Promise<Result>,
+    failedIdsOf: (result: Result) => string[],
+  ): Promise<Result> {
+    for (const id of ids) this.#guardCounts.set(id, (this.#guardCounts.get(id) ?? 0) + 1);
+    let reportedAt: LogPosition | undefined;
+    try {
+      await this.#deleting;
+      const result = await work();
+      const failedIds = new Set(failedIdsOf(result));
+      const soundIds = ids.filter((id) => !failedIds.has(id));
+      const report = { nodeId: this.#host.self.id, soundIds, missingIds: [], corruptIds: [] };
+      if (soundIds.length > 0) reportedAt = await this.#host.callMaster(reportReplicas, report);
+      return result;
+    } finally {
+      this.#background.start('follow the log', () => this.#release(ids, reportedAt));
+    }
+  }
+
+  /** A report that got no answer may have been committed all the same. */
+  async #release(ids: string[], reportedAt: LogPosition | undefined): Promise<void> {
+    let position = reportedAt;
+    while (!position) {
+      await this.#background.pause(ASK_AGAIN_MS);
+      position = await this.#host.callMaster(readPosition, {}).catch(() => undefined);
+    }
+    await this.#reach(position);
+    for (const id of ids) {
+      const count = this.#guardCounts.get(id)! - 1;
+      if (count > 0) this.#guardCounts.set(id, count);
+      else this.#guardCounts.delete(id);
+      if (this.#host.namespace.fateOf(id) === 'garbage') this.doom(id);
+    }
+  }
+
+  async #reach(position: LogPosition): Promise<void> {
+    while (!this.#host.namespace.hasReached(position)) await this.#background.pause(LOG_POLL_MS);
+  }
+
+  async #sweep(): Promise<number> {
+    this.#hasCaughtUp ||= this.#host.isCurrent();
+    const ids: string[] = [];
+    for (const id of this.#doomedIds) {
+      if (ids.length === MAX_IDS_PER_REQUEST) break;
+      if (this.holds(id)) this.#doomedIds.delete(id);
+      else if (!this.#guardCounts.has(id)) ids.push(id);
+    }
+    if (ids.length === 0) return SWEEP_EVERY_MS;
+    const deleting = this.callStore(deleteBlocks, { ids });
+    this.#deleting = Promise.allSettled([deleting]);
+    this.#news.add('Deleted replicas that are no longer needed', await deleting);
+    for (const id of ids) this.#doomedIds.delete(id);
+    return 0;
+  }
+}
+
+function unsoundIdsOf({ missing, corrupt }: VerifyResult): string[] {
+  return [...missing, ...corrupt];
+}
+
+// Compares this node's disk with the log: at the start, after a snapshot or `recover`, after an upload that
+// was given up, and now and then.
+
+const RECONCILE_POLL_MS = 250;
+/** A write that was under way when its upload ended can land this much later. */
+const LATE_WRITE_MS = 15_000;
+/** A pass takes time in proportion to the blocks, so many abandoned uploads must not make it run all the time. */
+const RECONCILE_REST_PER_WORK = 10;
+
+export class Reconciler {
+  readonly #host: SdfsHost;
+  readonly #keeper: ReplicaKeeper;
+  readonly #everyMs: number;
+  readonly #passes = new Semaphore(1);
+  #isWanted = true;
+  #dueAtMs = Infinity;
+  #lateWritesEndMs = 0;
+
+  constructor(host: SdfsHost, keeper: ReplicaKeeper, background: BackgroundTasks, everyMs: number) {
+    this.#host = host;
+    this.#keeper = keeper;
+    this.#everyMs = everyMs;
+    background.repeat("compare this node's blocks with the log", () => this.#passes.run(() => this.#step()));
+  }
+
+  notice(change: Change): void {
+    const isAbandoned = change.kind === 'upload-ended' && !change.isClean;
+    if (isAbandoned) this.#lateWritesEndMs = performance.now() + LATE_WRITE_MS;
+    this.#isWanted ||= isAbandoned || change.kind === 'replaced';
+  }
+
+  /** Ends the pass that is under way, and runs one that is due without its rest. */
+  async finish(): Promise<void> {
+    await this.#passes.run(() => this.#step());
+  }
+
+  async #step(): Promise<number> {
+    const startMs = performance.now();
+    if (!this.#keeper.hasCaughtUp || (!this.#isWanted && startMs < this.#dueAtMs)) return RECONCILE_POLL_MS;
+    this.#isWanted = false;
+    // Should the pass fail, it is due again.
+    this.#dueAtMs = startMs;
+    await this.#compare();
+    this.#dueAtMs = startMs < this.#lateWritesEndMs ? this.#lateWritesEndMs : startMs + this.#everyMs;
+    return Math.min(LATE_WRITE_MS, RECONCILE_REST_PER_WORK * (performance.now() - startMs));
+  }
+
+  async #compare(): Promise<void> {
+    const { namespace, self } = this.#host;
+    const { position } = namespace;
+    const expected = namespace.blocks.blocksOn(self.id);
+    const presentIds = new Set<string>();
+    const strayIds = new Set<string>();
+    let cursor: string | undefined;
+    do {
+      const page = await this.#keeper.callStore(listBlocks, { cursor });
+      for (const id of page.ids) {
+        presentIds.add(id);
+        if (!this.#keeper.accountsFor(id)) strayIds.add(id);
+      }
+      cursor = page.next;
+    } while (cursor !== undefined);
+
+    for (const slice of slicesOf(expected, MAX_IDS_PER_REQUEST)) {
+      const absent = slice.filter(({ id }) => !presentIds.has(id));
+      for (const batch of inDiskBatches(absent)) await this.#keeper.check(batch, position);
+      await nextTurn();
+    }
+    // Each stray's upload began before the stray was listed, so after this the log knows it or never will.
+    if (strayIds.size > 0) await this.#keeper.catchUp();
+    for (const ids of slicesOf([...strayIds], MAX_IDS_PER_REQUEST)) await this.#settle(ids);
+  }
+
+  async #settle(strayIds: string[]): Promise<void> {
+    const { namespace, log } = this.#host;
+    const unlisted: Block[] = [];
+    const unknownIds: string[] = [];
+    for (const id of strayIds.filter((each) => !this.#keeper.accountsFor(each))) {
+      const fate = namespace.fateOf(id);
+      if (fate === 'garbage') this.#keeper.doom(id);
+      if (fate === 'stored') unlisted.push(namespace.blocks.get(id)!);
+      if (fate === 'unknown') unknownIds.push(id);
+    }
+    if (unknownIds.length > 0) {
+      const aside = await this.#keeper.callStore(setBlocksAside, { ids: unknownIds });
+      log.warn(
+        `Set aside ${describeUsage(aside)} that the cluster's log does not know, from before a recover or ` +
+          'from another cluster. `recover --release` deletes them.',
+      );
+    }
+    for (const batch of inDiskBatches(unlisted)) await this.#keeper.offer(batch);
+    await nextTurn();
+  }
+}
+
+// Reads all of this node's replicas slowly, over and over, to find rot before a reader or a repair needs them.
+
+const BATCH_BYTES = 4 * MIB;
+/** What a seek costs, in bytes that could have been read meanwhile. */
+const SEEK_BYTES = 32 * KIB;
+/** At 8 MiB/s, a terabyte is then read about once a fortnight. */
+const SCRUB_REST_PER_WORK = 9;
+const MAX_REST_MS = 14 * 24 * 3_600_000;
+
+export function startScrubber(
+  host: SdfsHost,
+  keeper: ReplicaKeeper,
+  background: BackgroundTasks,
+  timings: Timings,
+): void {
+  const { scrubRestMs, scrubBytesPerSecond } = timings;
+  const what = "scrub this node's blocks";
+
+  async function scrubAll(): Promise<number> {
+    const { position } = host.namespace;
+    const blocks = keeper.hasCaughtUp ? host.namespace.blocks.blocksOn(host.self.id) : [];
+    // A node that restarts often would otherwise never reach the end.
+    const first = randomInt(blocks.length + 1);
+    let workMs = 0;
+    for (const batch of inDiskBatches(blocks.slice(first).concat(blocks.slice(0, first)), BATCH_BYTES)) {
+      const held = batch.filter(({ id }) => keeper.holds(id));
+      await keeper
+        .check(held, position)
+        .catch((error: unknown) => background.complain(what, causeOfFailure(error)));
+      const batchMs = (1000 * (usageOf(held).sizeBytes + held.length * SEEK_BYTES)) / scrubBytesPerSecond;
+      await background.pause(batchMs);
+      workMs += batchMs;
+    }
+    return Math.max(scrubRestMs, Math.min(MAX_REST_MS, SCRUB_REST_PER_WORK * workMs));
+  }
+
+  background.start(what, async () => {
+    await background.pause(scrubRestMs);
+    background.repeat(what, scrubAll);
+  });
+}

@@ -1,0 +1,111 @@
+// Answers the operator's questions on the store, and the holders' reports.
+
+import { formatSize } from '../../base/index.ts';
+import { isLive } from '../../membership/index.ts';
+import { blockSpace, releaseBlocks } from '../blocks/methods.ts';
+import { askEveryone, goalAmong, holderOf, membersById, nodeViews, type SdfsHost } from '../context.ts';
+import { describeUsage } from '../block-event-log.ts';
+import { checkPage } from '../master/fsck.ts';
+import type { NodeView } from '../master/placement.ts';
+import { SPACE_TIMEOUT_MS } from '../master/sdfs-master.ts';
+import { fsckPage, releaseAside, storeStatus, type Health } from '../methods.ts';
+import { DISK_WORK_TIMEOUT_MS, readPosition, reportReplicas } from '../peer-methods.ts';
+import type { Namespace } from '../state/namespace.ts';
+
+export function serveUpkeep(host: SdfsHost): void {
+  const { namespace } = host;
+
+  host.handleOnMaster(fsckPage, ({ from }, { signal }) => checkPage(host, from, signal));
+
+  host.handleOnMaster(releaseAside, async (_request, { signal }) => {
+    const answers = await askEveryone(host, releaseBlocks, { signal, timeoutMs: DISK_WORK_TIMEOUT_MS });
+    const released = { blockCount: 0, sizeBytes: 0 };
+    for (const { blockCount, sizeBytes } of answers.values()) {
+      released.blockCount += blockCount;
+      released.sizeBytes += sizeBytes;
+    }
+    host.log.info(`Released the replicas that were set aside: ${describeUsage(released)}.`);
+    const silent = host.members().filter((member) => isLive(member) && !answers.has(member.id));
+    return { ...released, silentAddresses: silent.map(({ address }) => address) };
+  });
+
+  host.handle(storeStatus, async (_request, { signal }) => {
+    const spaces = await askEveryone(host, blockSpace, { signal, timeoutMs: SPACE_TIMEOUT_MS });
+    const nodes = host.members().map((member) => ({
+      ...holderOf(member),
+      ...(spaces.get(member.id) ?? { stored: namespace.blocks.usageOf(member.id) }),
+    }));
+    return { ...healthOf(namespace, nodeViews(host)), nodes };
+  });
+
+  host.handleOnMaster(reportReplicas, async (report) => {
+    if (membersById(host).has(report.nodeId)) await host.commit({ type: 'sdfs.replicas', ...report });
+    return namespace.position;
+  });
+
+  host.handleOnMaster(readPosition, () => host.confirmMaster().then(() => namespace.position));
+}
+
+// How safe the blocks are, by the log and the members' states.
+
+export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Health {
+  const upIds = new Set(nodes.filter(isLive).map(({ id }) => id));
+  const goalOf = goalAmong(nodes);
+  const health: Health = {
+    ...namespace.files.total,
+    blockCount: namespace.blocks.count,
+    trash: { ...namespace.trash.total },
+    scratch: { ...namespace.holds.objectTotal },
+    pinnedCount: namespace.holds.pinnedCount,
+    missing: 0,
+    underReplicated: 0,
+    fewestReplicas: null,
+  };
+  for (const { holderIds, replicas, blocks } of namespace.blocks.groups()) {
+    const count = holderIds.filter((id) => upIds.has(id)).length;
+    if (count === 0) health.missing += blocks.size;
+    else if (count < goalOf(replicas)) health.underReplicated += blocks.size;
+    health.fewestReplicas = Math.min(count, health.fewestReplicas ?? count);
+  }
+  return health;
+}
+
+/** Whether every block that a failed node held has all its replicas without it. */
+export function isReplaced(namespace: Namespace, nodes: readonly NodeView[], failedId: string): boolean {
+  const upIds = new Set(nodes.filter(isLive).map(({ id }) => id));
+  const goalOf = goalAmong(nodes);
+  return namespace.blocks
+    .groupsOn(failedId)
+    .every(
+      ({ holderIds, replicas }) =>
+        holderIds.filter((id) => upIds.has(id)).length >= Math.max(1, goalOf(replicas)),
+    );
+}
+
+/** Why the node's replicas cannot all be handed over, if they cannot. */
+export function leaveObstacleOf(
+  namespace: Namespace,
+  nodes: readonly NodeView[],
+  leaverId: string,
+): string | undefined {
+  const others = nodes.filter((node) => node.id !== leaverId && isLive(node) && !node.isLeaving);
+  const groups = namespace.blocks.groupsOn(leaverId);
+  if (groups.length > 0 && others.length === 0) {
+    return 'Leaving would lose data, since no other node is there to take it. Add a node first.';
+  }
+  let neededBytes = 0;
+  const takers = new Set<NodeView>();
+  for (const { holderIds, replicas, sizeBytes } of groups) {
+    const lacking = others.filter(({ id }) => !holderIds.includes(id));
+    const shortCount = Math.min(replicas, others.length) - (others.length - lacking.length);
+    if (shortCount <= 0) continue;
+    neededBytes += shortCount * sizeBytes;
+    for (const node of lacking) takers.add(node);
+  }
+  const freeBytes = [...takers].reduce((sum, node) => sum + node.freeBytes, 0);
+  if (neededBytes <= freeBytes) return undefined;
+  return (
+    `Leaving would lose replicas: ${formatSize(neededBytes)} must be handed over, and the nodes that could ` +
+    `take it have room for ${formatSize(freeBytes)}. Add a node or delete files first.`
+  );
+}
