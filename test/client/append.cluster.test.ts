@@ -8,7 +8,7 @@ import * as fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
 import { KIB } from '../../src/base/index.ts';
 import { appendFile, readFile } from '../../src/client/index.ts';
-import { Spool, StoredInput } from '../../src/jobs/executor/input-staging.ts';
+import { StagingFile, ReplicatedInput } from '../../src/jobs/executor/input-staging.ts';
 import { replicatedLocator } from '../../src/jobs/locators.ts';
 import * as sdfs from '../../src/sdfs/index.ts';
 import { bytesOf } from '../sdfs/blocks/holders.ts';
@@ -98,11 +98,11 @@ test('a task reads an append that its own node has not heard of yet', async () =
       method === sdfs.lookupIds ? Promise.resolve([old]) : store.cluster.call(method, request),
   };
   const folder = temporaryFolder();
-  const site = { cluster: lagging, blocksFolder: folder, nodeId: () => 'another' };
-  const input = new StoredInput(site, new AbortController().signal);
-  await using spool = new Spool(join(folder, 'spool'), 0);
-  const extents = await input.stage([{ path: replicatedLocator(old.id), start: 1, end: 11 }], spool);
+  const localNode = { cluster: lagging, blocksFolder: folder, nodeId: () => 'another' };
+  const input = new ReplicatedInput(localNode, new AbortController().signal);
+  await using stagingFile = new StagingFile(join(folder, 'staged'), 0);
+  const extents = await input.stage([{ path: replicatedLocator(old.id), start: 1, end: 11 }], stagingFile);
   await input.close();
   expect(extents).toMatchObject([{ start: 1, end: 11, offset: 0 }]);
-  expect(readFileSync(spool.path, 'utf8')).toBe('ne two thr');
+  expect(readFileSync(stagingFile.path, 'utf8')).toBe('ne two thr');
 });

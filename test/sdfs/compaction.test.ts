@@ -7,7 +7,7 @@ import { buffer } from 'node:stream/consumers';
 import { expect, test, vi } from 'vitest';
 import { KIB } from '../../src/base/index.ts';
 import { appendFile, readFile } from '../../src/client/index.ts';
-import { Spool, StoredInput } from '../../src/jobs/executor/input-staging.ts';
+import { StagingFile, ReplicatedInput } from '../../src/jobs/executor/input-staging.ts';
 import { replicatedLocator } from '../../src/jobs/locators.ts';
 import * as sdfs from '../../src/sdfs/index.ts';
 import { temporaryFolder } from '../support/folders.ts';
@@ -84,13 +84,13 @@ test('readers and a task that began before get their bytes after the old blocks 
   const { value: head } = await halfway.next();
   const unstarted = await readFile(client, 'log', { start: 33, end: 29_001 });
   const folder = temporaryFolder();
-  const site = { cluster: client, blocksFolder: folder, nodeId: () => 'another' };
-  const input = new StoredInput(site, new AbortController().signal);
+  const localNode = { cluster: client, blocksFolder: folder, nodeId: () => 'another' };
+  const input = new ReplicatedInput(localNode, new AbortController().signal);
   const stage = async (start, end) => {
-    await using spool = new Spool(join(folder, `spool-${start}`), 0);
-    const extents = await input.stage([{ path: replicatedLocator(id), start, end }], spool);
+    await using stagingFile = new StagingFile(join(folder, `staged-${start}`), 0);
+    const extents = await input.stage([{ path: replicatedLocator(id), start, end }], stagingFile);
     const pieces = extents.toSorted((a, b) => a.start - b.start);
-    const bytes = readFileSync(spool.path);
+    const bytes = readFileSync(stagingFile.path);
     return Buffer.concat(
       pieces.map(({ offset, ...at }) => bytes.subarray(offset, offset + at.end - at.start)),
     );

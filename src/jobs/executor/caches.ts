@@ -1,4 +1,5 @@
-// Keeps a folder of files within bounds, by deleting the oldest.
+// The two folders of bounded size that the executor has in a node's data folder: the archives of recent job bundles,
+// and the task logs of attempts that have ended.
 
 import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
@@ -9,15 +10,16 @@ import { readRanges, type Cluster } from '../../sdfs/index.ts';
 import { checkReserve } from '../../workers/index.ts';
 import { unpackBundle } from '../bundle-archive.ts';
 import { HOLDER_MAX_WAIT_MS, type TaskAssignment } from './methods.ts';
-import { Spool } from './input-staging.ts';
+import { StagingFile } from './input-staging.ts';
 
-export interface Allowance {
+export interface FolderLimits {
   files: number;
   sizeBytes: number;
   ageMs: number;
 }
 
-export async function prune(folder: string, allowance: Allowance): Promise<void> {
+/** Deletes the oldest files of a folder until it is within its limits. */
+export async function prune(folder: string, limits: FolderLimits): Promise<void> {
   const files = [];
   for (const name of await namesIn(folder)) {
     const { size, mtimeMs } = await stat(join(folder, name));
@@ -27,15 +29,12 @@ export async function prune(folder: string, allowance: Allowance): Promise<void>
   for (const [index, { name, size, mtimeMs }] of files.sort((a, b) => b.mtimeMs - a.mtimeMs).entries()) {
     totalBytes += size;
     const isAllowed =
-      index < allowance.files && totalBytes <= allowance.sizeBytes && Date.now() - mtimeMs <= allowance.ageMs;
+      index < limits.files && totalBytes <= limits.sizeBytes && Date.now() - mtimeMs <= limits.ageMs;
     if (!isAllowed) await rm(join(folder, name), { force: true });
   }
 }
 
-// Keeps the archives of recent bundles, by digest. Each job unpacks its own copy, since a program can
-// change the files that it is given.
-
-const BUNDLE_LIMITS: Allowance = { files: 64, sizeBytes: GIB, ageMs: 24 * 3600_000 };
+const BUNDLE_LIMITS: FolderLimits = { files: 64, sizeBytes: GIB, ageMs: 24 * 3600_000 };
 
 type JobBundle = NonNullable<TaskAssignment['bundle']>;
 
@@ -45,12 +44,13 @@ async function digestOf(path: string): Promise<string> {
   return hash.digest('hex');
 }
 
+/** Archives are named by digest. Each job unpacks its own copy, since a program can change the files that it is given. */
 export class BundleCache {
   readonly #folder: string;
   readonly #cluster: Cluster;
   readonly #reserveBytes: number;
-  /** Nothing is pruned while it is being unpacked. */
-  readonly #turns = new Semaphore(1);
+  /** The lock keeps an archive from being pruned while it is unpacked. */
+  readonly #lock = new Semaphore(1);
 
   constructor(folder: string, cluster: Cluster, reserveBytes: number) {
     this.#folder = folder;
@@ -59,7 +59,7 @@ export class BundleCache {
   }
 
   unpack({ fileId, digest }: JobBundle, target: string, signal: AbortSignal): Promise<void> {
-    return this.#turns.run(async () => {
+    return this.#lock.run(async () => {
       const archive = join(this.#folder, digest);
       const isCached = (await digestOf(archive).catch(() => undefined)) === digest;
       if (isCached) await utimes(archive, new Date(), new Date());
@@ -69,7 +69,7 @@ export class BundleCache {
   }
 
   prune(): Promise<void> {
-    return this.#turns.run(() => prune(this.#folder, BUNDLE_LIMITS));
+    return this.#lock.run(() => prune(this.#folder, BUNDLE_LIMITS));
   }
 
   async #fetch({ fileId, digest }: JobBundle, archive: string, signal: AbortSignal): Promise<void> {
@@ -77,11 +77,11 @@ export class BundleCache {
     const draft = join(this.#folder, randomUUID());
     const hash = createHash('sha256');
     try {
-      await using spool = new Spool(draft, this.#reserveBytes);
+      await using stagingFile = new StagingFile(draft, this.#reserveBytes);
       const options = { signal, maxWaitMs: HOLDER_MAX_WAIT_MS };
       for await (const { bytes, position } of readRanges(this.#cluster, [{ id: fileId }], options)) {
         hash.update(bytes);
-        await spool.write(bytes, position);
+        await stagingFile.write(bytes, position);
       }
       if (hash.digest('hex') !== digest)
         throw new OperationError(
@@ -94,16 +94,15 @@ export class BundleCache {
   }
 }
 
-// The logs of attempts that have ended, in the node's data folder: one text file each, named JOB.ATTEMPT.log.
+const LOG_LIMITS: FolderLimits = { files: 10_000, sizeBytes: 256 * MIB, ageMs: 7 * 24 * 3600_000 };
+/** Pruning looks at every file, so it waits until this share of a limit has been added. */
+const PRUNE_AFTER_SHARE = 1 / 8;
 
-const LOG_LIMITS: Allowance = { files: 10_000, sizeBytes: 256 * MIB, ageMs: 7 * 24 * 3600_000 };
-/** Pruning looks at every file, so it waits until this share of the allowance has been added. */
-const SLACK = 1 / 8;
-
+/** Each task log is one text file, named JOB.ATTEMPT.log. */
 export class AttemptLogs {
   readonly #folder: string;
   readonly #reserveBytes: number;
-  readonly #turns = new Semaphore(1);
+  readonly #lock = new Semaphore(1);
   #addedShare = 0;
 
   constructor(folder: string, reserveBytes: number) {
@@ -111,12 +110,12 @@ export class AttemptLogs {
     this.#reserveBytes = reserveBytes;
   }
 
-  async keep(job: string, attemptId: string, text: string): Promise<void> {
+  async save(job: string, attemptId: string, text: string): Promise<void> {
     await mkdir(this.#folder, { recursive: true });
     checkReserve(this.#folder, this.#reserveBytes);
     await writeFile(this.#pathOf(job, attemptId), text);
     this.#addedShare += Math.max(1 / LOG_LIMITS.files, Buffer.byteLength(text) / LOG_LIMITS.sizeBytes);
-    if (this.#addedShare >= SLACK) await this.prune();
+    if (this.#addedShare >= PRUNE_AFTER_SHARE) await this.prune();
   }
 
   read(job: string, attemptId: string): Promise<string | null> {
@@ -125,7 +124,7 @@ export class AttemptLogs {
 
   prune(): Promise<void> {
     this.#addedShare = 0;
-    return this.#turns.run(() => prune(this.#folder, LOG_LIMITS));
+    return this.#lock.run(() => prune(this.#folder, LOG_LIMITS));
   }
 
   #pathOf(job: string, attemptId: string): string {

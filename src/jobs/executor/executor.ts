@@ -1,5 +1,5 @@
-// A node's executor: it runs the attempts that the master orders, and keeps each outcome until a master has
-// released it. This half lives on the main thread, and only keeps the books.
+// A node's executor: it runs the attempts that the master assigns, and holds each outcome until a master has released
+// it. This half runs on the main thread and only tracks state. The work with files and bytes is in task-io.ts.
 
 import { randomUUID } from 'node:crypto';
 import { pause, type Log } from '../../base/index.ts';
@@ -16,20 +16,20 @@ import {
   type TaskAssignment,
 } from './methods.ts';
 import type { TaskIoLink } from './task-io-link.ts';
-import { NodeAttempt, type AttemptHost } from './node-attempt.ts';
-import { emptyTally, type Workload } from './tally.ts';
+import { NodeAttempt, type AttemptContext } from './node-attempt.ts';
+import { emptyTotals, type Workload } from './tally.ts';
 import { WarmPool } from './warm-pool.ts';
 
-export interface ExecutorHost {
+export interface ExecutorOptions {
   address: string;
   threads: number;
   memoryBytes?: number | undefined;
   taskIo: TaskIoLink;
   router: Pick<Router, 'handle'>;
   log: Log;
-  /** By this node's own copy of the log. A job that it has not heard of yet is not over. */
+  /** This node's own copy of the Raft log answers. A job that it has not heard of yet is not over. */
   isOver(job: string): boolean;
-  /** For any change of the applied entries. */
+  /** The listener is called whenever entries of the Raft log have been applied. */
   onChange(listener: () => void): void;
 }
 
@@ -39,88 +39,89 @@ export interface RunningExecutor {
   stop(): Promise<void>;
 }
 
-interface Listed {
+interface ListedAttempt {
   attempt: NodeAttempt;
   /** Outcomes are numbered as they come, from 1. */
-  ending?: { outcome: AttemptOutcome; number: number };
+  result?: { outcome: AttemptOutcome; number: number };
 }
 
 class Executor {
-  readonly #host: ExecutorHost;
-  readonly #attemptHost: AttemptHost;
+  readonly #options: ExecutorOptions;
+  readonly #attemptContext: AttemptContext;
   readonly #memoryBytes: number;
-  /** Tells this executor's cursors from those of an earlier one. */
-  readonly #life = randomUUID();
-  readonly #listed = new Map<string, Listed>();
+  /** The id tells this executor's cursors from those of an earlier one. */
+  readonly #instanceId = randomUUID();
+  readonly #listed = new Map<string, ListedAttempt>();
   /** Every attempt that a job has had here, with the promise of its end. */
   readonly #jobs = new Map<string, Map<string, Promise<unknown>>>();
   readonly #removals = new Set<Promise<unknown>>();
-  #news = new AbortController();
+  #outcomeAdded = new AbortController();
   #outcomeCount = 0;
   #term = -Infinity;
   #isStopped = false;
 
-  constructor(host: ExecutorHost) {
-    const { address, threads, taskIo, log } = (this.#host = host);
-    this.#memoryBytes = host.memoryBytes ?? defaultMemoryBytes(threads);
+  constructor(options: ExecutorOptions) {
+    this.#options = options;
+    const { address, threads, taskIo, log } = options;
+    this.#memoryBytes = options.memoryBytes ?? defaultMemoryBytes(threads);
     const taskMemoryBytes = Math.floor(this.#memoryBytes / threads);
-    this.#attemptHost = {
+    this.#attemptContext = {
       address,
       taskMemoryBytes,
       taskIo,
       log,
       pool: new WarmPool(threads),
-      tally: emptyTally(),
+      totals: emptyTotals(),
     };
   }
 
-  obey(term: number): void {
-    if (this.#isStopped) throw new RpcError('unreachable', `${this.#host.address} is stopping.`);
+  checkTerm(term: number): void {
+    if (this.#isStopped) throw new RpcError('unreachable', `${this.#options.address} is stopping.`);
     if (term < this.#term) throw new RpcError('deposed', 'A later master has been elected.');
     this.#term = term;
   }
 
   async watch(since: string | undefined, waitMs: number, callerGone: AbortSignal): Promise<ExecutorStatus> {
-    const [life, count] = since?.split(' ') ?? [];
-    const seenCount = life === this.#life ? Number(count) : -1;
+    const [instanceId, count] = since?.split(' ') ?? [];
+    const seenCount = instanceId === this.#instanceId ? Number(count) : -1;
     if (seenCount === this.#outcomeCount) {
-      await pause(waitMs, AbortSignal.any([this.#news.signal, callerGone]));
+      await pause(waitMs, AbortSignal.any([this.#outcomeAdded.signal, callerGone]));
     }
-    const statusOf = ({ attempt, ending }: Listed): AttemptStatus => ({
+    const statusOf = ({ attempt, result }: ListedAttempt): AttemptStatus => ({
       attempt: attempt.id,
       ...attempt.progress,
-      hasEnded: ending !== undefined,
-      outcome: ending && ending.number > seenCount ? ending.outcome : undefined,
+      hasEnded: result !== undefined,
+      outcome: result && result.number > seenCount ? result.outcome : undefined,
     });
     return {
-      cursor: `${this.#life} ${this.#outcomeCount}`,
-      threads: this.#host.threads,
+      cursor: `${this.#instanceId} ${this.#outcomeCount}`,
+      threads: this.#options.threads,
       memoryBytes: this.#memoryBytes,
       attempts: [...this.#listed.values()].map(statusOf),
     };
   }
 
   workload(): Workload {
-    const running = [...this.#listed.values()].flatMap(({ attempt, ending }) => (ending ? [] : attempt));
+    const running = [...this.#listed.values()].flatMap(({ attempt, result }) => (result ? [] : attempt));
     return {
-      ...this.#attemptHost.tally,
+      ...this.#attemptContext.totals,
       runningAttempts: running.length,
       longestRunMs: Math.max(0, ...running.map(({ ageMs }) => ageMs)),
       longestSilenceMs: Math.max(0, ...running.map(({ progress }) => progress.silentMs)),
     };
   }
 
-  start(order: TaskAssignment): void {
-    const { id, job } = order.attempt;
-    const endings = this.#jobs.get(job) ?? new Map<string, Promise<unknown>>();
-    if (endings.has(id) || this.#host.isOver(job)) return;
-    const listed: Listed = { attempt: new NodeAttempt(order, this.#attemptHost) };
+  start(assignment: TaskAssignment): void {
+    const { id, job } = assignment.attempt;
+    const attemptEnds = this.#jobs.get(job) ?? new Map<string, Promise<unknown>>();
+    if (attemptEnds.has(id) || this.#options.isOver(job)) return;
+    const listed: ListedAttempt = { attempt: new NodeAttempt(assignment, this.#attemptContext) };
     this.#listed.set(id, listed);
     const ended = listed.attempt.outcome.then((outcome) => {
-      listed.ending = { outcome, number: ++this.#outcomeCount };
+      listed.result = { outcome, number: ++this.#outcomeCount };
       this.#wakeWatchers();
     });
-    this.#jobs.set(job, endings.set(id, ended));
+    this.#jobs.set(job, attemptEnds.set(id, ended));
   }
 
   kill(id: string): void {
@@ -130,20 +131,20 @@ class Executor {
   release(id: string, isUsed: boolean): void {
     this.kill(id);
     this.#listed.delete(id);
-    for (const endings of this.#jobs.values())
-      void endings.get(id)?.then(() => this.#host.taskIo.call('release', [id, isUsed]));
+    for (const attemptEnds of this.#jobs.values())
+      void attemptEnds.get(id)?.then(() => this.#options.taskIo.call('release', [id, isUsed]));
   }
 
   dropEndedJobs(): void {
-    for (const [job, endings] of this.#jobs) {
-      if (!this.#isStopped && !this.#host.isOver(job)) continue;
+    for (const [job, attemptEnds] of this.#jobs) {
+      if (!this.#isStopped && !this.#options.isOver(job)) continue;
       this.#jobs.delete(job);
-      for (const id of endings.keys()) {
+      for (const id of attemptEnds.keys()) {
         this.kill(id);
         this.#listed.delete(id);
       }
-      const removal = Promise.all(endings.values())
-        .then(() => this.#host.taskIo.call('endJob', [job]))
+      const removal = Promise.all(attemptEnds.values())
+        .then(() => this.#options.taskIo.call('endJob', [job]))
         .finally(() => this.#removals.delete(removal));
       this.#removals.add(removal);
     }
@@ -153,42 +154,42 @@ class Executor {
     this.#isStopped = true;
     this.dropEndedJobs();
     this.#wakeWatchers();
-    await Promise.race([Promise.all(this.#removals), this.#host.taskIo.closed]);
-    await this.#attemptHost.pool.close();
+    await Promise.race([Promise.all(this.#removals), this.#options.taskIo.closed]);
+    await this.#attemptContext.pool.close();
   }
 
   #wakeWatchers(): void {
-    this.#news.abort();
-    this.#news = new AbortController();
+    this.#outcomeAdded.abort();
+    this.#outcomeAdded = new AbortController();
   }
 }
 
-export function startExecutor(host: ExecutorHost): RunningExecutor {
-  const executor = new Executor(host);
-  const { router } = host;
-  const obeying =
+export function startExecutor(options: ExecutorOptions): RunningExecutor {
+  const executor = new Executor(options);
+  const { router } = options;
+  const inCurrentTerm =
     <Request extends { term: number }>(act: (request: Request) => void) =>
     (request: Request): null => {
-      executor.obey(request.term);
+      executor.checkTerm(request.term);
       act(request);
       return null;
     };
   router.handle(watchExecutor, ({ term, since, waitMs }, { signal }) => {
-    executor.obey(term);
+    executor.checkTerm(term);
     return executor.watch(since, waitMs, signal);
   });
   router.handle(
     startAttempt,
-    obeying(({ assignment: order }) => executor.start(order)),
+    inCurrentTerm(({ assignment }) => executor.start(assignment)),
   );
   router.handle(
     killAttempt,
-    obeying(({ id }) => executor.kill(id)),
+    inCurrentTerm(({ id }) => executor.kill(id)),
   );
   router.handle(
     releaseAttempt,
-    obeying(({ id, isUsed }) => executor.release(id, isUsed)),
+    inCurrentTerm(({ id, isUsed }) => executor.release(id, isUsed)),
   );
-  host.onChange(() => executor.dropEndedJobs());
+  options.onChange(() => executor.dropEndedJobs());
   return { workload: () => executor.workload(), stop: () => executor.stop() };
 }

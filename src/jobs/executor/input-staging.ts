@@ -1,4 +1,6 @@
-// A scratch file for bytes that an attempt has fetched. Several fetches may fill it at once, each its own part.
+// Stages a task's input from SDFS: makes ranges of SDFS files readable on this node's disk, and tells the task where
+// they are, as extents. This node's large replicas are read in place. All other bytes are copied into a staging file
+// in the attempt's folder, from any holder that has a sound replica.
 
 import { open, rm, type FileHandle } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
@@ -29,7 +31,8 @@ import {
 import { parseLocator } from '../locators.ts';
 import { HOLDER_MAX_WAIT_MS, type InputFormat, type ProbedFile } from './methods.ts';
 
-export class Spool {
+/** A scratch file for bytes that an attempt has fetched. Several fetches may fill it at once, each its own part. */
+export class StagingFile {
   readonly path: string;
   readonly #reserveBytes: number;
   #file: Promise<FileHandle> | undefined;
@@ -41,12 +44,15 @@ export class Spool {
   }
 
   /** Sets aside the next part, and returns where it starts. */
-  claim(sizeBytes: number): number {
-    return (this.#sizeBytes += sizeBytes) - sizeBytes;
+  allocate(sizeBytes: number): number {
+    const offset = this.#sizeBytes;
+    this.#sizeBytes += sizeBytes;
+    return offset;
   }
 
   async write(bytes: Buffer, offset: number): Promise<void> {
-    const file = await (this.#file ??= open(this.path, 'wx'));
+    this.#file ??= open(this.path, 'wx');
+    const file = await this.#file;
     for (let done = 0; done < bytes.length;)
       done += (await file.write(bytes, done, bytes.length - done, offset + done)).bytesWritten;
     checkReserve(this.path, this.#reserveBytes);
@@ -57,38 +63,35 @@ export class Spool {
   }
 }
 
-// Brings ranges of SDFS files within one attempt's reach. This node's large replicas are read where they lie,
-// and all else is copied into a spool, from whichever holder has it sound.
-
 const FETCHES_AT_ONCE = 4;
 
 /** What the I/O thread knows of its node. */
-export interface Site {
+export interface LocalNode {
   cluster: Cluster;
   blocksFolder: string;
   nodeId(): string;
 }
 
 /** A range that lies in one block. */
-interface Part extends FileRange {
+interface BlockPart extends FileRange {
   file: LocatedFile;
   block: LocatedBlock;
   blockStart: number;
 }
 
-/** This node's own copy of the log answers, unless it is too far behind to know the file. */
-async function askNearest<Answer>(ask: (stale: boolean) => Promise<Answer>): Promise<Answer> {
+/** This node's own copy of the Raft log answers, unless it is too far behind to know the file. */
+async function askLocalFirst<Answer>(ask: (stale: boolean) => Promise<Answer>): Promise<Answer> {
   return ask(true).catch((error: unknown) =>
     isRpcError(error, 'not-found') ? ask(false) : Promise.reject(error as Error),
   );
 }
 
-export function locateNearby(
+export function locateFiles(
   cluster: Cluster,
   ids: string[],
   signal: AbortSignal,
 ): Promise<Map<string, LocatedFile>> {
-  return askNearest((stale) => locateIds(cluster, ids, { stale, signal }));
+  return askLocalFirst((stale) => locateIds(cluster, ids, { stale, signal }));
 }
 
 function fileIdOf(locator: string): string {
@@ -97,56 +100,59 @@ function fileIdOf(locator: string): string {
 }
 
 /** Groups the parts that follow each other in one file. */
-function stretchesOf(parts: Part[]): Part[][] {
-  const stretches: Part[][] = [];
+function adjacentGroupsOf(parts: BlockPart[]): BlockPart[][] {
+  const groups: BlockPart[][] = [];
   for (const part of parts) {
-    const last = stretches.at(-1)?.at(-1);
-    if (last?.path === part.path && last.end === part.start) stretches.at(-1)!.push(part);
-    else stretches.push([part]);
+    const last = groups.at(-1)?.at(-1);
+    if (last?.path === part.path && last.end === part.start) groups.at(-1)!.push(part);
+    else groups.push([part]);
   }
-  return stretches;
+  return groups;
 }
 
-export class StoredInput {
-  readonly #site: Site;
+/** The SDFS files and objects that one attempt reads. */
+export class ReplicatedInput {
+  readonly #node: LocalNode;
   readonly #download: Download;
-  /** By id. A long file's `blocks` grow as far as it has been read. */
+  /** The files are keyed by id. A long file's `blocks` grow as far as it has been read. */
   readonly #files = new Map<string, LocatedFile>();
   readonly #replicaPaths = new Set<string>();
   readonly #faultyPaths = new Set<string>();
   readonly #remoteBlockIds = new Set<string>();
 
-  constructor(site: Site, signal: AbortSignal) {
-    this.#site = site;
-    this.#download = new Download(site.cluster, { signal, maxWaitMs: HOLDER_MAX_WAIT_MS });
+  constructor(node: LocalNode, signal: AbortSignal) {
+    this.#node = node;
+    this.#download = new Download(node.cluster, { signal, maxWaitMs: HOLDER_MAX_WAIT_MS });
   }
 
-  /** Aborts when the attempt is stopped, and when this is closed. */
+  /** The signal aborts when the attempt is stopped, and when this input is closed. */
   get signal(): AbortSignal {
     return this.#download.signal;
   }
 
-  /** Whether that was a replica in place, which will now be fetched instead. */
-  distrust(path: string): boolean {
+  /** Notes that the task could not read a file. Returns true if that was a local replica, which is fetched from now on. */
+  markFaulty(path: string): boolean {
     this.#faultyPaths.add(path);
     return this.#replicaPaths.has(path);
   }
 
-  /** An extent may reach beyond its range. */
-  async stage(ranges: FileRange[], spool: Spool): Promise<Extent[]> {
+  /** Returns extents that cover the ranges. That of a local replica covers its whole block. */
+  async stage(ranges: FileRange[], stagingFile: StagingFile): Promise<Extent[]> {
     await this.#locate(ranges);
     const parts = ranges.flatMap((range) => this.#partsOf(range));
     const fetches = new Semaphore(FETCHES_AT_ONCE);
-    const stageGroup = (group: Part[]): Promise<Extent[]> =>
+    const stageGroup = (group: BlockPart[]): Promise<Extent[]> =>
       fetches.run(async () => {
         this.#download.signal.throwIfAborted();
-        const [first] = group as [Part];
-        return isSmall(first.block) ? this.#stageSmall(group, spool) : [await this.#stagePart(first, spool)];
+        const [first] = group as [BlockPart];
+        return isSmall(first.block)
+          ? this.#stageSmall(group, stagingFile)
+          : [await this.#stagePart(first, stagingFile)];
       });
     return (await allOf([...inGroups(parts, ({ block }) => block.sizeBytes)].map(stageGroup))).flat();
   }
 
-  /** How much of these ranges lies in blocks that came from other nodes. */
+  /** Counts the bytes of these ranges that lie in blocks that came from other nodes. */
   remoteBytesOf(ranges: FileRange[]): number {
     return ranges
       .flatMap((range) => this.#partsOf(range))
@@ -161,26 +167,26 @@ export class StoredInput {
   }
 
   async #locate(ranges: FileRange[]): Promise<void> {
-    const { cluster } = this.#site;
+    const { cluster } = this.#node;
     const { signal } = this.#download;
     const unknown = ranges.map(({ path }) => fileIdOf(path)).filter((id) => !this.#files.has(id));
-    for (const [id, file] of await locateNearby(cluster, unknown, signal))
+    for (const [id, file] of await locateFiles(cluster, unknown, signal))
       if (!this.#files.has(id)) this.#files.set(id, file);
     for (const { path, end } of ranges) {
       const fileId = fileIdOf(path);
       const file = this.#files.get(fileId) as LocatedFile;
-      // This node may not have heard yet of an append that the job counts in.
+      // This node may not have heard yet of an append that is part of the job's input.
       file.sizeBytes = Math.max(file.sizeBytes, end);
       await this.#download.locateUpTo(file, end, (position) =>
-        askNearest((stale) => cluster.call(locatePosition, { fileId, position, stale }, { signal })),
+        askLocalFirst((stale) => cluster.call(locatePosition, { fileId, position, stale }, { signal })),
       );
     }
   }
 
-  #partsOf({ path, start, end }: FileRange): Part[] {
+  #partsOf({ path, start, end }: FileRange): BlockPart[] {
     const file = this.#files.get(fileIdOf(path));
     if (file === undefined) return [];
-    const parts: Part[] = [];
+    const parts: BlockPart[] = [];
     let blockStart = 0;
     for (const block of file.blocks) {
       const common = { start: Math.max(start, blockStart), end: Math.min(end, blockStart + block.sizeBytes) };
@@ -191,88 +197,84 @@ export class StoredInput {
   }
 
   #isHeldHere({ holders }: LocatedBlock): boolean {
-    return holders[0]?.id === this.#site.nodeId();
+    return holders[0]?.id === this.#node.nodeId();
   }
 
-  async #stagePart(part: Part, spool: Spool): Promise<Extent> {
+  async #stagePart(part: BlockPart, stagingFile: StagingFile): Promise<Extent> {
     const { path: locator, block, blockStart } = part;
-    const replica = await findReplica(this.#site.blocksFolder, block);
+    const replica = await findReplica(this.#node.blocksFolder, block);
     if (replica && !this.#faultyPaths.has(replica.path)) {
       this.#replicaPaths.add(replica.path);
       return { locator, start: blockStart, end: blockStart + block.sizeBytes, ...replica };
     }
-    return this.#fetch([part], spool);
+    return this.#fetch([part], stagingFile);
   }
 
-  /** The parts follow each other in one file. */
-  async #fetch(parts: Part[], spool: Spool): Promise<Extent> {
+  /** The parts must follow each other in one file. */
+  async #fetch(parts: BlockPart[], stagingFile: StagingFile): Promise<Extent> {
     const { path: locator, start, file } = parts[0]!;
     const { end } = parts.at(-1)!;
     for (const { block } of parts)
       if (!(isSmall(block) && this.#isHeldHere(block))) this.#remoteBlockIds.add(block.id);
-    const offset = spool.claim(end - start);
+    const offset = stagingFile.allocate(end - start);
     let position = offset;
     for await (const bytes of this.#download.read(file, start, end)) {
-      await spool.write(bytes, position);
+      await stagingFile.write(bytes, position);
       position += bytes.length;
     }
-    return { locator, start, end, path: spool.path, offset };
+    return { locator, start, end, path: stagingFile.path, offset };
   }
 
-  /** Small blocks share their requests, and one write. */
-  async #stageSmall(parts: Part[], spool: Spool): Promise<Extent[]> {
+  /** Small blocks are fetched together and written at once, since a request for each would cost more than its bytes. */
+  async #stageSmall(parts: BlockPart[], stagingFile: StagingFile): Promise<Extent[]> {
     const found = await this.#download.tryBlocks([...new Set(parts.map(({ block }) => block))]);
     const extents: Extent[] = [];
     // Blocks that compaction has joined go missing together, and one read then finds them all.
-    for (const stretch of stretchesOf(parts.filter(({ block }) => !found.has(block.id))))
-      extents.push(await this.#fetch(stretch, spool));
+    for (const group of adjacentGroupsOf(parts.filter(({ block }) => !found.has(block.id))))
+      extents.push(await this.#fetch(group, stagingFile));
     const arrived = parts.filter(({ block }) => found.has(block.id));
     const bytes = Buffer.concat(
       arrived.map(({ block, blockStart, start, end }) =>
         (found.get(block.id) as Buffer).subarray(start - blockStart, end - blockStart),
       ),
     );
-    let offset = spool.claim(bytes.length);
-    await spool.write(bytes, offset);
+    let offset = stagingFile.allocate(bytes.length);
+    await stagingFile.write(bytes, offset);
     for (const { path: locator, start, end, block } of arrived) {
       if (!this.#isHeldHere(block)) this.#remoteBlockIds.add(block.id);
       const last = extents.at(-1);
-      const goesOn =
+      const extendsLast =
         last?.locator === locator && last.end === start && last.offset + start - last.start === offset;
-      if (goesOn && last.path === spool.path) last.end = end;
-      else extents.push({ locator, start, end, path: spool.path, offset });
+      if (extendsLast && last.path === stagingFile.path) last.end = end;
+      else extents.push({ locator, start, end, path: stagingFile.path, offset });
       offset += end - start;
     }
     return extents;
   }
 }
 
-// Supplies a maple task's input in windows, one ahead of the task, so that fetching overlaps with computing
-// and the scratch that it takes does not grow with the split. The task may also ask outside its pieces: for a
-// header, for the end of its last line, or to number a line.
-
 const WINDOW_BYTES = 8 * MIB;
 const OUTSIDE_WINDOW_BYTES = MIB;
 /** A piece's last line usually ends within this much after it. */
 const OVERHANG_BYTES = 64 * KIB;
-/** The start of a piece, its end, the file's header, and the window ahead. */
+/** A task needs at most the start of a piece, its end, the file's header, and the window ahead. */
 const MAX_WINDOWS = 4;
 
 interface Window {
   ranges: FileRange[];
-  /** Where reading will go on after it. */
-  next: Place | undefined;
-  spoolPath: string;
+  /** Where the task will read next, once it is through this window. */
+  next: SplitPosition | undefined;
+  stagingPath: string;
   extents: Promise<Extent[]>;
 }
 
-interface Place {
+interface SplitPosition {
   piece: number;
   position: number;
 }
 
 /** A task reads the byte before its piece, to see whether a line starts there. */
-function reachOf({ file, start, end }: Piece): FileRange {
+function rangeReadFor({ file, start, end }: Piece): FileRange {
   return {
     path: file.path,
     start: Math.max(start - 1, 0),
@@ -280,93 +282,99 @@ function reachOf({ file, start, end }: Piece): FileRange {
   };
 }
 
-export class SplitSupplier {
+/**
+ * Stages a maple task's input in windows, one ahead of the task, so that fetching overlaps with computing and the
+ * scratch that it takes does not grow with the split. The task may also ask outside its pieces: for a header, for the
+ * end of its last line, or to number a line.
+ */
+export class SplitStager {
   readonly #pieces: Piece[];
-  readonly #stored: StoredInput;
-  readonly #newSpool: () => Spool;
-  /** The most recently used comes last. */
+  readonly #replicated: ReplicatedInput;
+  readonly #newStagingFile: () => StagingFile;
+  /** The window that was used most recently comes last. */
   #windows: Window[] = [];
 
-  constructor(pieces: Piece[], stored: StoredInput, newSpool: () => Spool) {
+  constructor(pieces: Piece[], replicated: ReplicatedInput, newStagingFile: () => StagingFile) {
     this.#pieces = pieces;
-    this.#stored = stored;
-    this.#newSpool = newSpool;
+    this.#replicated = replicated;
+    this.#newStagingFile = newStagingFile;
     const first = this.#startOf(0);
     if (first) this.#windowAt(first);
   }
 
   async extentsFor({ piece = 0, position, faultyPath }: InputRequest): Promise<Extent[]> {
-    if (faultyPath !== undefined && this.#stored.distrust(faultyPath)) this.#keepOnly(0);
+    if (faultyPath !== undefined && this.#replicated.markFaulty(faultyPath)) this.#keepOnly(0);
     const { next, extents } = this.#windowAt({ piece, position });
     const ready = await extents;
     if (next) this.#windowAt(next);
     return ready;
   }
 
-  #startOf(index: number): Place | undefined {
+  #startOf(index: number): SplitPosition | undefined {
     // An empty file has nothing to fetch, and may have no object.
     while (this.#pieces[index]?.file.sizeBytes === 0) index++;
     const piece = this.#pieces[index];
-    return piece && { piece: index, position: reachOf(piece).start };
+    return piece && { piece: index, position: rangeReadFor(piece).start };
   }
 
-  #windowAt(place: Place): Window {
-    const { file } = this.#pieces[place.piece] as Piece;
-    const holdsPlace = ({ path, start, end }: FileRange): boolean =>
-      path === file.path && start <= place.position && place.position < end;
-    const window = this.#windows.find(({ ranges }) => ranges.some(holdsPlace)) ?? this.#open(place);
+  #windowAt(at: SplitPosition): Window {
+    const { file } = this.#pieces[at.piece] as Piece;
+    const holdsPosition = ({ path, start, end }: FileRange): boolean =>
+      path === file.path && start <= at.position && at.position < end;
+    const window = this.#windows.find(({ ranges }) => ranges.some(holdsPosition)) ?? this.#open(at);
     this.#windows = [...this.#windows.filter((other) => other !== window), window];
     this.#keepOnly(MAX_WINDOWS);
     return window;
   }
 
   #keepOnly(count: number): void {
-    for (const { extents, spoolPath } of this.#windows.splice(0, Math.max(this.#windows.length - count, 0)))
-      // What this leaves goes with the attempt's folder.
-      extents.finally(() => rm(spoolPath, { force: true })).catch(() => undefined);
+    for (const { extents, stagingPath } of this.#windows.splice(0, Math.max(this.#windows.length - count, 0)))
+      // A file that cannot be deleted now is deleted with the attempt's folder.
+      extents.finally(() => rm(stagingPath, { force: true })).catch(() => undefined);
   }
 
   /** A window takes in the pieces that follow while it has room, so small files share their requests. */
-  #cut(from: Place): Pick<Window, 'ranges' | 'next'> {
+  #planWindow(from: SplitPosition): Pick<Window, 'ranges' | 'next'> {
     const piece = this.#pieces[from.piece] as Piece;
-    const reach = reachOf(piece);
-    if (from.position < reach.start || from.position >= reach.end) {
+    const pieceRange = rangeReadFor(piece);
+    if (from.position < pieceRange.start || from.position >= pieceRange.end) {
       const end = Math.min(from.position + OUTSIDE_WINDOW_BYTES, piece.file.sizeBytes);
-      return { ranges: [{ path: reach.path, start: from.position, end }], next: undefined };
+      return { ranges: [{ path: pieceRange.path, start: from.position, end }], next: undefined };
     }
     const ranges: FileRange[] = [];
-    let next: Place | undefined = from;
+    let next: SplitPosition | undefined = from;
     for (let roomBytes = WINDOW_BYTES; next && roomBytes > 0 && ranges.length < MAX_BLOCKS_PER_REQUEST;) {
-      const { path, end: reachEnd } = reachOf(this.#pieces[next.piece] as Piece);
-      const end: number = Math.min(next.position + roomBytes, reachEnd);
+      const { path, end: rangeEnd } = rangeReadFor(this.#pieces[next.piece] as Piece);
+      const end: number = Math.min(next.position + roomBytes, rangeEnd);
       ranges.push({ path, start: next.position, end });
       roomBytes -= end - next.position;
-      next = end < reachEnd ? { piece: next.piece, position: end } : this.#startOf(next.piece + 1);
+      next = end < rangeEnd ? { piece: next.piece, position: end } : this.#startOf(next.piece + 1);
     }
     return { ranges, next };
   }
 
-  #open(place: Place): Window {
-    const { ranges, next } = this.#cut(place);
-    const spool = this.#newSpool();
-    const extents = this.#stored.stage(ranges, spool).finally(() => spool[Symbol.asyncDispose]());
+  #open(at: SplitPosition): Window {
+    const { ranges, next } = this.#planWindow(at);
+    const stagingFile = this.#newStagingFile();
+    const extents = this.#replicated
+      .stage(ranges, stagingFile)
+      .finally(() => stagingFile[Symbol.asyncDispose]());
     // A failure matters only if the task comes to ask for this window.
     extents.catch(() => undefined);
-    return { ranges, next, spoolPath: spool.path, extents };
+    return { ranges, next, stagingPath: stagingFile.path, extents };
   }
 }
 
-// Tells the master how files must be read, before it cuts them into splits.
+const PROBES_AT_ONCE = 8;
 
-const READS_AT_ONCE = 8;
-
+/** Tells the master how files must be read, before it cuts them into splits. */
 export async function probeFormats(
   cluster: Cluster,
   inputs: ProbedFile[],
   encoding: string | undefined,
   signal: AbortSignal,
 ): Promise<(InputFormat | null)[]> {
-  const files = await locateNearby(
+  const files = await locateFiles(
     cluster,
     inputs.map(({ fileId }) => fileId),
     signal,
@@ -382,6 +390,6 @@ export async function probeFormats(
       throw error;
     }
   };
-  const reads = new Semaphore(READS_AT_ONCE);
+  const reads = new Semaphore(PROBES_AT_ONCE);
   return Promise.all(inputs.map((input) => reads.run(() => probe(input)))).finally(() => download.close());
 }

@@ -16,30 +16,37 @@ import {
 import type { AttemptOutcome, AttemptStatus, TaskAssignment, AttemptId } from './methods.ts';
 import { parseLocator } from '../locators.ts';
 import type { TaskIoLink } from './task-io-link.ts';
-import { addToTally, type Tally } from './tally.ts';
+import { addToTotals, type AttemptTotals } from './tally.ts';
 import type { WarmPool } from './warm-pool.ts';
 
-export interface AttemptHost {
+export interface AttemptContext {
   address: string;
   /** The buffer budget of one thread. */
   taskMemoryBytes: number;
   taskIo: TaskIoLink;
   pool: WarmPool;
   log: Log;
-  tally: Tally;
+  totals: AttemptTotals;
 }
 
-function adapt({ task, sniff }: TaskAssignment, shippedFolder: string, host: AttemptHost): Task {
+function taskForThisNode(
+  { task, sniff }: TaskAssignment,
+  shippedFolder: string,
+  context: AttemptContext,
+): Task {
   if (task.kind === 'ranges') return task;
   if (task.kind === 'describe') return { ...task, settings: { ...task.settings, shippedFolder } };
-  const allowedBytes = Math.min(task.settings.memoryBytes, host.taskMemoryBytes, MAX_TASK_MEMORY_BYTES);
+  const allowedBytes = Math.min(task.settings.memoryBytes, context.taskMemoryBytes, MAX_TASK_MEMORY_BYTES);
   const memoryBytes = Math.max(allowedBytes, MIN_TASK_MEMORY_BYTES);
-  const settings = { ...task.settings, shippedFolder, memoryBytes, node: host.address };
+  const settings = { ...task.settings, shippedFolder, memoryBytes, node: context.address };
   return task.kind === 'maple' ? { ...task, settings, sniff } : { ...task, settings };
 }
 
-/** A fault that would stop a local run may be only this node's, or that of the node that kept the input. */
-function judge(outcome: AttemptOutcome, address: string): AttemptOutcome {
+/**
+ * A full disk or a bad input stops a local run. On a cluster the fault may be only this node's, or that of the node
+ * that holds the input, so the task gets another attempt or its input is made again.
+ */
+function reclassifyFailure(outcome: AttemptOutcome, address: string): AttemptOutcome {
   if (outcome.state !== 'failed') return outcome;
   const { badInput, ...failure } = outcome.failure;
   const { isDiskFull } = failure;
@@ -53,21 +60,21 @@ function judge(outcome: AttemptOutcome, address: string): AttemptOutcome {
 
 export class NodeAttempt {
   readonly id: AttemptId;
-  /** Never rejects. By the time it settles, the attempt's programs are gone. */
+  /** It never rejects. By the time it settles, the attempt's programs are gone. */
   readonly outcome: Promise<AttemptOutcome>;
-  readonly #host: AttemptHost;
+  readonly #context: AttemptContext;
   readonly #startedMs = performance.now();
   #running: RunningAttempt | undefined;
   #heartbeat: Heartbeat | undefined;
-  /** Set only while the task has a thread. */
-  #heardMs: number | undefined;
+  /** It is set only while the task has a thread, since waiting for one does not count as silence. */
+  #lastHeartbeatMs: number | undefined;
   #isKilled = false;
   #hasEnded = false;
 
-  constructor(order: TaskAssignment, host: AttemptHost) {
-    this.id = order.attempt;
-    this.#host = host;
-    this.outcome = this.#run(order);
+  constructor(assignment: TaskAssignment, context: AttemptContext) {
+    this.id = assignment.attempt;
+    this.#context = context;
+    this.outcome = this.#run(assignment);
   }
 
   get ageMs(): number {
@@ -75,7 +82,8 @@ export class NodeAttempt {
   }
 
   get progress(): Pick<AttemptStatus, 'silentMs' | 'heartbeat'> {
-    const silentMs = this.#heardMs === undefined ? 0 : Math.round(performance.now() - this.#heardMs);
+    const silentMs =
+      this.#lastHeartbeatMs === undefined ? 0 : Math.round(performance.now() - this.#lastHeartbeatMs);
     return { silentMs, heartbeat: this.#heartbeat };
   }
 
@@ -83,40 +91,44 @@ export class NodeAttempt {
     if (this.#hasEnded || this.#isKilled) return;
     this.#isKilled = true;
     this.#running?.cancel();
-    void this.#host.taskIo.call('stop', [this.id.id]);
+    void this.#context.taskIo.call('stop', [this.id.id]);
   }
 
-  async #run(order: TaskAssignment): Promise<AttemptOutcome> {
-    const { taskIo, pool, log, address, tally } = this.#host;
-    const { job, task, number } = order.attempt;
+  async #run(assignment: TaskAssignment): Promise<AttemptOutcome> {
+    const { taskIo, pool, log, address, totals } = this.#context;
+    const { job, task, number } = assignment.attempt;
     const title = `${job}: attempt ${number} of ${task}`;
     log.info(`${title} started on this node.`);
-    const computed = await this.#compute(order, pool).catch((error: unknown): Outcome => ({
+    const computed = await this.#compute(assignment, pool).catch((error: unknown): Outcome => ({
       state: 'failed',
       failure: toFailure(error),
     }));
-    const outcome = judge(await taskIo.call('finish', [order, computed]), address);
+    const outcome = reclassifyFailure(await taskIo.call('finish', [assignment, computed]), address);
     this.#hasEnded = true;
-    addToTally(tally, { task, outcome, isKilled: this.#isKilled, durationMs: this.ageMs });
+    addToTotals(totals, { task, outcome, isKilled: this.#isKilled, durationMs: this.ageMs });
     log.info(`${title} ended on this node after ${formatDuration(this.ageMs)}: ${this.#describe(outcome)}`);
     return outcome;
   }
 
-  async #compute(order: TaskAssignment, warmPool: WarmPool): Promise<Outcome> {
-    const { port1: suppliers, port2: tasks } = new MessageChannel();
+  async #compute(assignment: TaskAssignment, warmPool: WarmPool): Promise<Outcome> {
+    const { port1: stagerPort, port2: taskPort } = new MessageChannel();
     const bell = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
-    const preparing = this.#host.taskIo.call('prepare', [order, { port: suppliers, bell }], [suppliers]);
+    const preparing = this.#context.taskIo.call(
+      'prepare',
+      [assignment, { port: stagerPort, bell }],
+      [stagerPort],
+    );
     const onHeartbeat = (heartbeat: Heartbeat): void => {
       this.#heartbeat = heartbeat;
-      if (this.#running) this.#heardMs = performance.now();
+      if (this.#running) this.#lastHeartbeatMs = performance.now();
     };
     const compute = async (pool: Pool): Promise<Outcome> => {
-      const place = await preparing;
-      if ('failure' in place) return place;
-      const terms = { supply: { port: tasks, bell }, reserveBytes: place.reserveBytes };
+      const prepared = await preparing;
+      if ('failure' in prepared) return prepared;
+      const terms = { supply: { port: taskPort, bell }, reserveBytes: prepared.reserveBytes };
       this.#running = pool.start(
-        adapt(order, place.shippedFolder, this.#host),
-        place.folder,
+        taskForThisNode(assignment, prepared.shippedFolder, this.#context),
+        prepared.folder,
         onHeartbeat,
         terms,
       );
@@ -126,8 +138,8 @@ export class NodeAttempt {
     try {
       return await warmPool.use(compute);
     } finally {
-      this.#running = this.#heardMs = undefined;
-      tasks.close();
+      this.#running = this.#lastHeartbeatMs = undefined;
+      taskPort.close();
     }
   }
 

@@ -1,5 +1,6 @@
-// A node's scratch: one folder in --tmp for each job that it works on. Nodes and local runs may share that
-// place, so the folders' names say whose they are, and a node that starts deletes those of its last life.
+// A node's scratch space: one folder in --tmp for each job that it works on, and the room that tasks may use there.
+// Nodes and local runs may share --tmp, so each folder's name says whose it is. A node that starts deletes the
+// folders that its last process left.
 
 import { createHash } from 'node:crypto';
 import { mkdir, realpath, rm, stat, statfs, writeFile } from 'node:fs/promises';
@@ -14,16 +15,17 @@ import type { TaskAssignment } from './methods.ts';
 export interface JobFolder {
   path: string;
   shippedFolder: string;
-  /** What tasks must leave free on that disk. */
+  /** Tasks must leave this much free on the disk of the folder. */
   reserveBytes: number;
 }
 
-/** Half of what blocks leave free, so that a node whose store is full can still run tasks. */
-export async function reserveBytesOf(dataFolder: string): Promise<number> {
+/** Tasks leave free half of what blocks do, so that a node whose block store is full can still run tasks. */
+export async function taskReserveBytes(dataFolder: string): Promise<number> {
   const { blocks, frsize } = await statfs(dataFolder);
   return Math.min(Math.max(Math.floor((blocks * frsize) / 40), 4 * MIB), 512 * MIB);
 }
 
+/** A program may have made its folders read-only. Only the slower `removeFolder` copes with that. */
 export function discard(folder: string): Promise<void> {
   return rm(folder, { recursive: true, force: true }).catch(() => removeFolder(folder));
 }
@@ -33,7 +35,7 @@ export class JobFolders {
   readonly #dataFolder: string;
   readonly #bundles: BundleCache;
   readonly #prefix: string;
-  readonly #jobs = new Map<string, { folder: Promise<JobFolder>; ending: AbortController }>();
+  readonly #jobs = new Map<string, { folder: Promise<JobFolder>; removal: AbortController }>();
 
   constructor(tmp: string, dataFolder: string, bundles: BundleCache) {
     this.#tmp = tmp;
@@ -43,20 +45,20 @@ export class JobFolders {
     this.#prefix = `maplejuice-${owner}-`;
   }
 
-  /** The job's first attempt makes it. If that fails, the next tries again. */
+  /** The job's first attempt makes the folder. If that fails, the next attempt tries again. */
   open(job: string, bundle: TaskAssignment['bundle']): Promise<JobFolder> {
     const known = this.#jobs.get(job);
     if (known) return known.folder;
-    const ending = new AbortController();
-    const folder = this.#make(job, bundle, ending.signal);
-    this.#jobs.set(job, { folder, ending });
+    const removal = new AbortController();
+    const folder = this.#make(job, bundle, removal.signal);
+    this.#jobs.set(job, { folder, removal });
     folder.catch(() => this.#jobs.delete(job));
     return folder;
   }
 
   async remove(job: string): Promise<void> {
     const known = this.#jobs.get(job);
-    known?.ending.abort();
+    known?.removal.abort();
     await known?.folder.catch(() => undefined);
     this.#jobs.delete(job);
     await discard(join(this.#tmp, this.#prefix + job));
@@ -73,14 +75,14 @@ export class JobFolders {
     const [scratch, data] = await Promise.all([
       stat(path),
       stat(this.#dataFolder),
-      // Keeps a package.json further up from deciding whether a `.js` module is ESM or CommonJS.
+      // This file keeps a package.json further up from deciding whether a `.js` module is ESM or CommonJS.
       writeFile(join(path, 'package.json'), '{}'),
     ]);
     await (bundle ? this.#bundles.unpack(bundle, shippedFolder, signal) : mkdir(shippedFolder));
     return {
       path,
       shippedFolder,
-      reserveBytes: scratch.dev === data.dev ? await reserveBytesOf(this.#dataFolder) : 0,
+      reserveBytes: scratch.dev === data.dev ? await taskReserveBytes(this.#dataFolder) : 0,
     };
   }
 
@@ -101,28 +103,28 @@ export class JobFolders {
   }
 }
 
-// Room from the trash for a task that no node's disk could take. Nobody knows how much a task needs, so each of
-// its failures doubles what it had.
-
 export interface ScratchRoom {
   roomBytes: number;
   reserveBytes: number;
 }
 
-/** Undefined if tasks write to another disk than the one that has the trash. */
+/** Returns undefined if --tmp is on another disk than the blocks, since emptying the trash would then not help. */
 export async function measureScratch(tmp: string, dataFolder: string): Promise<ScratchRoom | undefined> {
   const [scratch, data, { bavail, frsize }, reserveBytes] = await Promise.all([
     stat(tmp).catch(() => stat(dirname(tmp))),
     stat(dataFolder),
     statfs(dataFolder),
-    reserveBytesOf(dataFolder),
+    taskReserveBytes(dataFolder),
   ]);
   if (scratch.dev !== data.dev) return undefined;
   return { roomBytes: Math.max(bavail * frsize - reserveBytes, 0), reserveBytes };
 }
 
-/** Whether the node now has more room than it had. */
-export function widenScratch(
+/**
+ * Asks the master to drop old versions for a task that no node's disk could take, and returns whether that made room.
+ * Nobody knows how much a task needs, so each of its failures doubles the room that it had.
+ */
+export function growScratch(
   cluster: Cluster,
   nodeId: string,
   { roomBytes, reserveBytes }: ScratchRoom,

@@ -1,4 +1,5 @@
-// Moves kept runs from the node that made them to the nodes that merge them: both ends. The reply is the
+// The shuffle, at both ends. A node serves ranges of its local runs, which are the outputs that its attempts left on
+// its disk, and a node that is about to merge runs fetches the ranges that it needs from their holders. A reply is the
 // ranges' bytes, one after another. It has no checksums of its own, as every frame of a run has one.
 
 import { createReadStream } from 'node:fs';
@@ -16,33 +17,33 @@ import {
   type RangesTask,
 } from '../../workers/index.ts';
 import { parseLocator } from '../locators.ts';
-import type { Site, Spool, StoredInput } from './input-staging.ts';
+import type { LocalNode, StagingFile, ReplicatedInput } from './input-staging.ts';
 import type { RunHolder } from './methods.ts';
 
 const RANGES_PER_REQUEST = 2048;
-/** By then a keeper that has stopped is failed by the members too, and making its runs again is quicker. */
+/** A holder that is silent for this long has been failed by gossip too, and making its runs again beats waiting. */
 const STALL_MS = 3000;
 
-const keptRange = z
+const runRange = z
   .object({ attemptId: z.string(), file: z.string(), start: z.int().min(0), end: z.int() })
   .refine(({ start, end }) => start < end, 'The range is empty');
 
-export type KeptRange = z.infer<typeof keptRange>;
-export type WantedRange = KeptRange & { locator: string };
+type RunRange = z.infer<typeof runRange>;
+type WantedRange = RunRange & { locator: string };
 
-/** The path of a file that one of this node's attempts has kept. No other file has one. */
-export type KeptFiles = (attemptId: string, file: string) => string | undefined;
+/** Finds a file of local runs that one of this node's attempts made. It finds no other file, so no other is served. */
+export type LocalRunFinder = (attemptId: string, file: string) => string | undefined;
 
-/** It fails with `missing`, whose data is the index of the range. */
-export const readKept = defineStream(
-  'executor.read-kept',
-  z.object({ ranges: z.array(keptRange).max(RANGES_PER_REQUEST) }),
+/** If the holder lacks a range, the call fails with `missing`, whose data is the index of that range. */
+export const readRuns = defineStream(
+  'executor.read-runs',
+  z.object({ ranges: z.array(runRange).max(RANGES_PER_REQUEST) }),
 );
 
-export function serveKept(router: Router, pathOf: KeptFiles): void {
-  router.handleStream(readKept, async ({ ranges }) => {
+export function serveRuns(router: Router, pathOf: LocalRunFinder): void {
+  router.handleStream(readRuns, async ({ ranges }) => {
     const check = async (
-      { attemptId, file, start, end }: KeptRange,
+      { attemptId, file, start, end }: RunRange,
       index: number,
     ): Promise<[string, number, number]> => {
       const path = pathOf(attemptId, file);
@@ -58,38 +59,38 @@ export function serveKept(router: Router, pathOf: KeptFiles): void {
   });
 }
 
-export function lostInput(locator: string, keeper: Holder, cause: string): TaskError {
-  const message = `The runs that ${keeper.address} kept could not be fetched. ${cause}`;
+function lostInput(locator: string, holder: Holder, cause: string): TaskError {
+  const message = `The runs that ${holder.address} kept could not be fetched. ${cause}`;
   return new TaskError('retry', message, { badInput: locator });
 }
 
 async function fetchBatch(
   rpc: RpcClient,
-  keeper: Holder,
+  holder: Holder,
   wanted: WantedRange[],
-  spool: Spool,
+  stagingFile: StagingFile,
   signal: AbortSignal,
 ): Promise<Extent[]> {
   const extents = wanted.map(({ locator, start, end }) => ({
     locator,
     start,
     end,
-    path: spool.path,
-    offset: spool.claim(end - start),
+    path: stagingFile.path,
+    offset: stagingFile.allocate(end - start),
   }));
   const last = extents.at(-1) as Extent;
-  const spoolEnd = last.offset + last.end - last.start;
+  const stagingEnd = last.offset + last.end - last.start;
   let offset = (extents[0] as Extent).offset;
   let reply;
   try {
     const ranges = wanted.map(({ attemptId, file, start, end }) => ({ attemptId, file, start, end }));
-    reply = await rpc.open(keeper, readKept, { ranges }, { signal, timeoutMs: STALL_MS });
+    reply = await rpc.open(holder, readRuns, { ranges }, { signal, timeoutMs: STALL_MS });
     const source = new StreamSource(reply, STALL_MS);
-    const buffer = Buffer.allocUnsafe(Math.min(PIECE_BYTES, spoolEnd - offset));
-    for (; offset < spoolEnd; offset += buffer.length) {
-      const bytes = buffer.subarray(0, spoolEnd - offset);
+    const buffer = Buffer.allocUnsafe(Math.min(PIECE_BYTES, stagingEnd - offset));
+    for (; offset < stagingEnd; offset += buffer.length) {
+      const bytes = buffer.subarray(0, stagingEnd - offset);
       await source.fill(bytes);
-      await spool.write(bytes, offset);
+      await stagingFile.write(bytes, offset);
     }
     source.release();
     return extents;
@@ -99,45 +100,46 @@ async function fetchBatch(
     const blamed = isRpcError(error, 'missing')
       ? extents[error.data as number]
       : extents.findLast((extent) => extent.offset <= offset);
-    throw lostInput((blamed ?? last).locator, keeper, causeOf(error));
+    throw lostInput((blamed ?? last).locator, holder, causeOf(error));
   }
 }
 
-export async function fetchKept(
+export async function fetchRuns(
   rpc: RpcClient,
-  keeper: Holder,
+  holder: Holder,
   wanted: WantedRange[],
-  spool: Spool,
+  stagingFile: StagingFile,
   signal: AbortSignal,
 ): Promise<Extent[]> {
   const extents: Extent[] = [];
   for (const batch of slicesOf(wanted, RANGES_PER_REQUEST))
-    extents.push(...(await fetchBatch(rpc, keeper, batch, spool, signal)));
+    extents.push(...(await fetchBatch(rpc, holder, batch, stagingFile, signal)));
   return extents;
 }
 
-// Supplies the runs that a juice or a ranges task reads. A merge reads a little of every run in turn, so all
-// that the task needs is gathered first, with one request to each node that keeps some of it.
+const HOLDERS_AT_ONCE = 8;
 
-const KEEPERS_AT_ONCE = 8;
-
-export interface RunSources {
-  site: Site;
-  stored: StoredInput;
-  keepers: Record<string, RunHolder>;
-  keptFiles: KeptFiles;
-  newSpool: () => Spool;
+interface RunSources {
+  node: LocalNode;
+  replicated: ReplicatedInput;
+  runHolders: Record<string, RunHolder>;
+  findLocalRun: LocalRunFinder;
+  newStagingFile: () => StagingFile;
   signal: AbortSignal;
 }
 
-type KeptWithKeeper = WantedRange & { keeper: RunHolder };
+type HeldRange = WantedRange & { holder: RunHolder };
 
 function rangesOf(task: JuiceTask | RangesTask): FileRange[] {
   if (task.kind === 'juice') return task.partition.slices;
   return task.runs.map(({ path, end, indexEnd }) => ({ path, start: end, end: indexEnd }));
 }
 
-export class RunSupplier {
+/**
+ * Stages the runs that a juice or a ranges task reads. A merge reads a little of every run in turn, so all that the
+ * task needs is fetched first, with one request to each node that holds some of it.
+ */
+export class RunStager {
   readonly #sources: RunSources;
   #extents: Promise<Extent[]>;
 
@@ -149,7 +151,7 @@ export class RunSupplier {
   }
 
   async extentsFor({ faultyPath }: InputRequest): Promise<Extent[]> {
-    if (faultyPath !== undefined && this.#sources.stored.distrust(faultyPath)) {
+    if (faultyPath !== undefined && this.#sources.replicated.markFaulty(faultyPath)) {
       const extents = await this.#extents;
       const { locator: path, start, end } = extents.find((extent) => extent.path === faultyPath) as Extent;
       const sound = extents.filter((extent) => extent.path !== faultyPath);
@@ -159,41 +161,45 @@ export class RunSupplier {
   }
 
   async #gather(ranges: FileRange[]): Promise<Extent[]> {
-    const { stored, keepers, newSpool } = this.#sources;
+    const { replicated, runHolders, newStagingFile } = this.#sources;
     const inSdfs: FileRange[] = [];
-    const kept: KeptWithKeeper[] = [];
+    const local: HeldRange[] = [];
     for (const { path, start, end } of ranges) {
       const located = parseLocator(path);
       if (located.kind === 'replicated') {
         inSdfs.push({ path, start, end });
       } else {
-        const keeper = keepers[located.task] as RunHolder;
-        kept.push({ locator: path, start, end, file: located.file, attemptId: keeper.attemptId, keeper });
+        const holder = runHolders[located.task] as RunHolder;
+        local.push({ locator: path, start, end, file: located.file, attemptId: holder.attemptId, holder });
       }
     }
-    await using spool = newSpool();
-    // One lost run dooms the attempt, so the other fetches are not waited for.
-    const doom = new AbortController();
-    const signal = AbortSignal.any([this.#sources.signal, doom.signal]);
-    const fetches = new Semaphore(KEEPERS_AT_ONCE);
-    const take = (group: KeptWithKeeper[]): Promise<Extent[]> =>
+    await using stagingFile = newStagingFile();
+    // One lost run fails the attempt, so it aborts the other fetches.
+    const failFast = new AbortController();
+    const signal = AbortSignal.any([this.#sources.signal, failFast.signal]);
+    const fetches = new Semaphore(HOLDERS_AT_ONCE);
+    const take = (group: HeldRange[]): Promise<Extent[]> =>
       fetches
-        .run(() => this.#takeKept(group, spool, signal))
+        .run(() => this.#stageFromHolder(group, stagingFile, signal))
         .catch((error: unknown) => {
-          doom.abort(error);
+          failFast.abort(error);
           throw signal.reason;
         });
-    const byKeeper = [...Map.groupBy(kept, ({ keeper }) => keeper.id).values()];
-    return (await allOf([...byKeeper.map(take), stored.stage(inSdfs, spool)])).flat();
+    const byHolder = [...Map.groupBy(local, ({ holder }) => holder.id).values()];
+    return (await allOf([...byHolder.map(take), replicated.stage(inSdfs, stagingFile)])).flat();
   }
 
-  async #takeKept(group: KeptWithKeeper[], spool: Spool, signal: AbortSignal): Promise<Extent[]> {
-    const { site, keptFiles } = this.#sources;
-    const [{ keeper }] = group as [KeptWithKeeper];
-    if (keeper.id !== site.nodeId()) return fetchKept(site.cluster.rpc, keeper, group, spool, signal);
+  async #stageFromHolder(
+    group: HeldRange[],
+    stagingFile: StagingFile,
+    signal: AbortSignal,
+  ): Promise<Extent[]> {
+    const { node, findLocalRun } = this.#sources;
+    const [{ holder }] = group as [HeldRange];
+    if (holder.id !== node.nodeId()) return fetchRuns(node.cluster.rpc, holder, group, stagingFile, signal);
     return group.map(({ locator, attemptId, file, start, end }) => {
-      const path = keptFiles(attemptId, file);
-      if (path === undefined) throw lostInput(locator, keeper, 'It no longer has them.');
+      const path = findLocalRun(attemptId, file);
+      if (path === undefined) throw lostInput(locator, holder, 'It no longer has them.');
       return { locator, start, end, path, offset: start };
     });
   }

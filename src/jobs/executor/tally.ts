@@ -4,16 +4,16 @@ import type { AttemptOutcome } from './methods.ts';
 import type { AttemptState } from '../methods.ts';
 import { phaseOfTask, type PhaseKind } from '../plan.ts';
 
-type Ending = Exclude<AttemptState, 'running'>;
+type EndState = Exclude<AttemptState, 'running'>;
 
-export interface Tally {
-  ended: { phase: PhaseKind; state: Ending; count: number; totalMs: number }[];
-  /** Of the maple attempts that succeeded. */
+export interface AttemptTotals {
+  ended: { phase: PhaseKind; state: EndState; count: number; totalMs: number }[];
+  /** These count the input of the maple attempts that succeeded. */
   localInputBytes: number;
   remoteInputBytes: number;
 }
 
-export interface Workload extends Tally {
+export interface Workload extends AttemptTotals {
   runningAttempts: number;
   /** Among the running attempts: the longest that one has run, and has not read, written or logged. */
   longestRunMs: number;
@@ -21,7 +21,7 @@ export interface Workload extends Tally {
 }
 
 /** The usual rows start at 0, as Prometheus sees no increase in a series' first value. */
-export function emptyTally(): Tally {
+export function emptyTotals(): AttemptTotals {
   const ended = (['maple', 'juice'] as const).flatMap((phase) =>
     (['succeeded', 'failed', 'killed', 'lost'] as const).map((state) => ({
       phase,
@@ -33,8 +33,8 @@ export function emptyTally(): Tally {
   return { ended, localInputBytes: 0, remoteInputBytes: 0 };
 }
 
-export function addToTally(
-  tally: Tally,
+export function addToTotals(
+  totals: AttemptTotals,
   {
     task,
     outcome,
@@ -45,11 +45,14 @@ export function addToTally(
   const phase = phaseOfTask(task);
   const failure = isKilled ? 'killed' : outcome.state === 'failed' ? 'failed' : 'lost';
   const state = outcome.state === 'succeeded' ? 'succeeded' : failure;
-  let row = tally.ended.find((each) => each.phase === phase && each.state === state);
-  if (!row) tally.ended.push((row = { phase, state, count: 0, totalMs: 0 }));
+  let row = totals.ended.find((each) => each.phase === phase && each.state === state);
+  if (!row) {
+    row = { phase, state, count: 0, totalMs: 0 };
+    totals.ended.push(row);
+  }
   row.count++;
   row.totalMs += durationMs;
   if (outcome.state !== 'succeeded') return;
-  tally.localInputBytes += outcome.localBytes;
-  tally.remoteInputBytes += outcome.remoteBytes;
+  totals.localInputBytes += outcome.localBytes;
+  totals.remoteInputBytes += outcome.remoteBytes;
 }

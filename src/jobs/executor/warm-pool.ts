@@ -5,7 +5,7 @@ import { IDLE_CHILDREN_MS, Pool } from '../../workers/index.ts';
 
 const WARM_MS = IDLE_CHILDREN_MS + 60_000;
 
-/** The node's own settings, the secret among them, are none of a task's business. */
+/** Tasks do not inherit the node's own settings, because the secret is among them. */
 function inheritedVariables(): Record<string, string> {
   const variables = Object.entries(process.env as Record<string, string>);
   return Object.fromEntries(variables.filter(([name]) => !name.startsWith('MAPLEJUICE_')));
@@ -15,24 +15,25 @@ export class WarmPool {
   readonly #threads: number;
   #pool: Pool | undefined;
   #userCount = 0;
-  #cooling: NodeJS.Timeout | undefined;
+  #idleTimer: NodeJS.Timeout | undefined;
 
   constructor(threads: number) {
     this.#threads = threads;
   }
 
   async use<Result>(work: (pool: Pool) => Promise<Result>): Promise<Result> {
-    clearTimeout(this.#cooling);
+    clearTimeout(this.#idleTimer);
     this.#userCount++;
     try {
-      return await work((this.#pool ??= new Pool(this.#threads, inheritedVariables())));
+      this.#pool ??= new Pool(this.#threads, inheritedVariables());
+      return await work(this.#pool);
     } finally {
-      if (--this.#userCount === 0) this.#cooling = setTimeout(() => void this.close(), WARM_MS).unref();
+      if (--this.#userCount === 0) this.#idleTimer = setTimeout(() => void this.close(), WARM_MS).unref();
     }
   }
 
   async close(): Promise<void> {
-    clearTimeout(this.#cooling);
+    clearTimeout(this.#idleTimer);
     const pool = this.#pool;
     this.#pool = undefined;
     await pool?.close();

@@ -11,12 +11,12 @@ test.each([
   [{ files: 2 }, ['a', 'b']],
   [{ sizeBytes: 7 }, ['a']],
   [{ ageMs: 1.5 * HOUR_MS }, ['a', 'b']],
-])('with an allowance of %o, the newest files stay', async (limits, kept) => {
+])('with limits of %o, the newest files stay', async (limits, remaining) => {
   const folder = temporaryFolder({ a: '1234', b: '1234', c: '1' });
   for (const [hours, name] of ['a', 'b', 'c'].entries()) {
     const time = new Date(Date.now() - hours * HOUR_MS);
     utimesSync(join(folder, name), time, time);
   }
   await prune(folder, { files: Infinity, sizeBytes: Infinity, ageMs: Infinity, ...limits });
-  expect(readdirSync(folder).sort()).toEqual(kept);
+  expect(readdirSync(folder).sort()).toEqual(remaining);
 });

@@ -35,7 +35,7 @@ test.each([
   await waitFor(() => !family.some(isRunning));
   expect(scratchOf(node)).toHaveLength(signal === 'SIGKILL' ? 1 : 0);
 
-  // A node with no cluster to resume the job must still clean up after its last life.
+  // A node with no cluster to resume the job must still clean up what its last process left.
   for (const name of ['node.json', 'consensus', 'blocks'])
     rmSync(join(node.dataFolder, name), { recursive: true });
   await node.start({ args: [] });

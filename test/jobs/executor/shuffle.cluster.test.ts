@@ -1,8 +1,8 @@
 import { globSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { fetchKept, readKept, serveKept } from '../../../src/jobs/executor/shuffle.ts';
-import { Spool } from '../../../src/jobs/executor/input-staging.ts';
+import { fetchRuns, readRuns, serveRuns } from '../../../src/jobs/executor/shuffle.ts';
+import { StagingFile } from '../../../src/jobs/executor/input-staging.ts';
 import { Router, RpcClient, deriveKeys, generateSecret, listen } from '../../../src/net/index.ts';
 import { startCluster } from '../../support/cluster.ts';
 import { temporaryFolder } from '../../support/folders.ts';
@@ -10,17 +10,17 @@ import { waitFor } from '../../support/waiting.ts';
 
 const TEXT = '0123456789'.repeat(300_000);
 
-async function startKeeper(misbehave?: (router: Router) => void) {
+async function startHolder(misbehave?: (router: Router) => void) {
   const router = new Router();
-  const folder = temporaryFolder({ runs: TEXT, other: 'not kept' });
-  serveKept(router, (id, file) => (id === 'a' && file === 'runs' ? join(folder, file) : undefined));
+  const folder = temporaryFolder({ runs: TEXT, other: 'no run' });
+  serveRuns(router, (id, file) => (id === 'a' && file === 'runs' ? join(folder, file) : undefined));
   misbehave?.(router);
   const keys = deriveKeys(generateSecret());
   const listener = await listen({ host: '127.0.0.1', port: 0, keys, router });
   const rpc = new RpcClient(keys);
   onTestFinished(() => (rpc.close(), listener.close()));
   return async (ranges: [file: string, start: number, end: number][]) => {
-    await using spool = new Spool(join(temporaryFolder(), 'spool'), 0);
+    await using stagingFile = new StagingFile(join(temporaryFolder(), 'staged'), 0);
     const wanted = ranges.map(([file, start, end], index) => ({
       locator: `run ${index}`,
       attemptId: 'a',
@@ -28,15 +28,15 @@ async function startKeeper(misbehave?: (router: Router) => void) {
       start,
       end,
     }));
-    const keeper = { id: 'keeper', address: `127.0.0.1:${listener.port}` };
-    const extents = await fetchKept(rpc, keeper, wanted, spool, new AbortController().signal);
-    const fetched = readFileSync(spool.path, 'latin1');
+    const holder = { id: 'holder', address: `127.0.0.1:${listener.port}` };
+    const extents = await fetchRuns(rpc, holder, wanted, stagingFile, new AbortController().signal);
+    const fetched = readFileSync(stagingFile.path, 'latin1');
     return extents.map(({ offset, start, end }) => fetched.slice(offset, offset + end - start));
   };
 }
 
 test('any number of ranges arrive, large and small', async () => {
-  const fetch = await startKeeper();
+  const fetch = await startHolder();
   const bounds = [[3, 2_500_001], ...Array.from({ length: 2100 }, (_, index) => [index, index + 7])] as [
     number,
     number,
@@ -46,10 +46,10 @@ test('any number of ranges arrive, large and small', async () => {
 });
 
 test.each([
-  ['a file that is not kept', 'other', 1],
+  ['a file that is no local run', 'other', 1],
   ['a range past the end', 'runs', TEXT.length + 1],
 ])('%s is lost input, by its locator', async (_, file, end) => {
-  const fetch = await startKeeper();
+  const fetch = await startHolder();
   const fetching = fetch([
     ['runs', 0, 5],
     [file, 0, end],
@@ -57,16 +57,16 @@ test.each([
   await expect(fetching).rejects.toMatchObject({ failure: { badInput: 'run 1' } });
 });
 
-test('a keeper that stalls is given up', async () => {
+test('a holder that stalls is given up', async () => {
   async function* stall() {
     yield Buffer.from('012');
     await new Promise(() => undefined);
   }
-  const fetch = await startKeeper((router) => router.handleStream(readKept, stall));
+  const fetch = await startHolder((router) => router.handleStream(readRuns, stall));
   await expect(fetch([['runs', 0, 5]])).rejects.toMatchObject({ failure: { badInput: 'run 0' } });
 });
 
-test('kept runs that are deleted or rotten are made again, and use no attempt', async () => {
+test('local runs that are deleted or rotten are made again, and use no attempt', async () => {
   const cluster = await startCluster(2, { env: { MAPLEJUICE_THREADS: '1' } });
   const cwd = temporaryFolder({ in: 'a\nb\nc\n' });
   const maple = `read line; echo $line; while [ $line = c ] && [ ! -e ${cwd}/go ]; do sleep 0.05; done`;
