@@ -43,7 +43,7 @@ function* runAlone(
   }
 }
 
-/** So that a juice's input is printed as maple emitted it, and not as the totals that the maple tasks made of it. */
+/** A juice's input must be printed as maple emitted it, so the maple tasks may not begin the juice's fold. */
 function withoutEarlyFolds(phase: Phase): Phase {
   const tasks = phase.tasks.map(({ task, ...planned }) => ({
     ...planned,
@@ -74,7 +74,7 @@ function* isolateTask(
   throw new UsageError(`This job has no task ${taskId}. ${known}.`);
 }
 
-/** Gives a task that has all of its phase's input the share of it that `original` had. */
+/** `task` has all of its phase's input. This narrows it to the share that `original` had. */
 function narrow(task: Task, original: Task): Task {
   if (task.kind === 'juice' && original.kind === 'juice')
     return { ...task, partition: { ...task.partition, range: original.partition.range } };

@@ -38,7 +38,7 @@ export interface JobHeading {
   error?: string;
   /** 2 if it failed because its input was missing or its output existed. */
   exitStatus?: number;
-  /** While its result waits to be fetched. */
+  /** It is set while the result waits to be fetched. */
   keptResult?: { sizeBytes: number; expiresMs: number };
 }
 
@@ -101,18 +101,18 @@ export interface PrefixMatch {
 }
 
 export interface JobView extends JobHeading {
-  /** While it is queued. */
+  /** It is set while the job is queued. */
   jobsAhead?: number;
-  /** While it runs. */
+  /** It is set while the job runs. */
   progress?: PhaseProgress;
-  /** Once it has started. */
+  /** This and `skips` are set once the job has started. */
   matches?: PrefixMatch[];
   skips?: Skips;
   /** Unless it has succeeded: the counters of the tasks that are done. */
   countersSoFar?: Counters;
-  /** Once it has succeeded. */
+  /** It is set once the job has succeeded. */
   totals?: JobTotals;
-  /** Of a `run` without an output, until it is released: these objects, joined in order. None is empty. */
+  /** The objects that a client joins in order to get the result, until it releases them. None is empty. */
   result?: { fileId: string; sizeBytes: number; name?: string }[];
   /** Set if the result is a folder. Each of its files then has a `name`. */
   isFolder?: boolean;
@@ -120,7 +120,7 @@ export interface JobView extends JobHeading {
   compression?: OutputCompression;
   /** Set if the result is the blocks of a search index. */
   searchIndex?: IndexOutline;
-  /** If a task failed it. The task is cut down to the piece that failed, and has no slices or variables. */
+  /** The attempt that failed the job. Its task is cut down to the piece that failed, and has no slices or variables. */
   failed?: FailedAttempt;
 }
 
@@ -133,7 +133,7 @@ export interface Retry {
 
 const id = z.string().max(100);
 
-/** It is refused if its failure is already certain. Renew the uploads until it is answered. */
+/** A job is refused if its failure is already certain. The client renews the uploads until it has the answer. */
 export const submitJob = defineMethod<{ id: string }>()(
   'jobs.submit',
   z.object({ requestId: z.string().min(1).max(100), spec: jobSpecSchema }),

@@ -41,7 +41,7 @@ export interface Job {
   slots: number;
   /** The buffer budget of all slots together. */
   memoryBytes: number;
-  /** That of one machine, unless it is given. */
+  /** By default the work is divided as suits one machine. */
   sizing?: Sizing;
 }
 
@@ -49,7 +49,7 @@ export interface PlannedTask {
   /** Such as `maple-3`, or `stage2-juice-1` after the first stage. */
   id: string;
   task: Task;
-  /** What it will read, for progress. */
+  /** How many bytes the task will read, by which progress is measured. */
   sizeBytes: number;
 }
 
@@ -72,7 +72,7 @@ export interface Phase {
   isFinal: boolean;
 }
 
-/** Is resumed with one result for each task of the phase, in order. */
+/** A plan is resumed with one result for each task of the phase, in order. */
 export type Plan<Result = void> = Generator<Phase, Result, TaskResult[]>;
 
 const DEFAULT_ATTEMPTS = 4;
@@ -205,8 +205,8 @@ class StagePlanner {
   }
 
   /**
-   * For runs that an earlier job sorted by key alone. One pass cuts them by hash, sorts their values, or runs a
-   * combiner that is no fold.
+   * Plans a juice over runs that an earlier job sorted by key alone. If they must be cut by hash, have their values
+   * sorted or go through a combiner that is no fold, one extra phase does all of that first.
    */
   *planFromRuns(runs: Run[], areValuesSorted: boolean): Plan<TaskResult[]> {
     const { combine, juice, options } = this.#spec;
@@ -232,7 +232,7 @@ class StagePlanner {
   }
 
   *#juiceRuns(runs: Run[], hashPartitions: number): Plan<TaskResult[]> {
-    // Each partition is then a file, even one with no records.
+    // In a folder of parts each partition is a file, even one that has no records.
     if (this.#spec.parts && hashPartitions > 0)
       return yield* this.#juice(hashPartitionsOf(runs, hashPartitions), 'lines');
     if (runs.length === 0) return [];
@@ -270,7 +270,7 @@ class StagePlanner {
     const hasHeaders = isFirst && options.header === true;
     const splits = yield* this.#split(inputs);
     if (splits.length === 0) return [];
-    // A split of so many lines has just those, whatever quotes they hold.
+    // A split of a fixed number of lines must have exactly those lines, so its cuts ignore quotes.
     const withQuoting = yield* this.#findQuoting(splitRule?.lines ? [] : splits.map(({ pieces }) => pieces));
     const tasks = splits.map(({ pieces, number }): MapleTask => ({
       kind: 'maple',
@@ -332,7 +332,7 @@ class StagePlanner {
   *#juice(partitions: Partition[], kind: JuiceTask['output']['kind']): Plan<TaskResult[]> {
     const { combine, pairing, parts } = this.#spec;
     // A combiner's output depends on how the input was split, so without a juice it finishes the work itself.
-    // With a pairing it does not: what it writes is in the form for the next reader, and not for itself.
+    // In a stage with a pairing it cannot, because there its output is in the form that juice reads.
     const juice = this.#spec.juice ?? (pairing ? undefined : combine);
     const combinedBy = foldOf(combine);
     const tasks = partitions.map((partition, number): JuiceTask => ({

@@ -10,7 +10,7 @@ import type { RecordFormat, Run } from '../workers/index.ts';
 export const KEYED_VERSION = 2;
 
 export interface KeyedFormat extends RecordFormat {
-  /** The log's entries of version 1 name none. */
+  /** It is missing in Raft entries of version 1. */
   version?: number | undefined;
   /** The fold that every run was combined with, which a merge may go on applying. */
   combinedBy?: Fold | undefined;
@@ -18,7 +18,7 @@ export interface KeyedFormat extends RecordFormat {
   partlyCombinedBy?: Fold | undefined;
   /** Set if some runs went through no combiner, so that a module's juice must run its own first. */
   hasRawPairs?: boolean | undefined;
-  /** Set if its list of sources lacks those that it took before it had one. */
+  /** It is set if some sources went into the PREFIX before releases kept a list of them. */
   hasUnlistedSources?: true;
   /** The first input's header, for the juice's `MAPLEJUICE_HEADER`. */
   header?: string | undefined;

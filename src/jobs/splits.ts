@@ -13,10 +13,10 @@ import {
 import { MAX_MAPLES, type JobOptions } from './options.ts';
 import type { StageSpec } from './stages.ts';
 
-/** Less than this is not worth another thread. */
+/** A task with less input than this is not worth another thread. */
 const MIN_TASK_BYTES = MIB;
 
-/** Large, because a combiner gains more the more it sees, and each task sorts its own keys. */
+/** Maple tasks are large, because a combiner gains more the more it sees, and each task sorts its own keys. */
 const MAX_MAPLE_BYTES = 256 * MIB;
 const MAX_JUICE_BYTES = 64 * MIB;
 
@@ -40,7 +40,7 @@ export function totalCost(files: InputFile[]): number {
   return files.reduce((total, file) => total + costOf(wholeFile(file)), 0);
 }
 
-/** Whole waves of tasks, so that no slot idles through the last one. */
+/** The count is a multiple of the slots where it can be, so that no slot idles through the last wave of tasks. */
 function taskCount(bytes: number, slots: number, maxTaskBytes: number): number {
   const waves = Math.ceil(Math.floor(bytes / MIN_TASK_BYTES) / (slots * (maxTaskBytes / MIN_TASK_BYTES)));
   return Math.max(1, Math.min(waves * slots, Math.floor(bytes / MIN_TASK_BYTES)));
@@ -98,11 +98,11 @@ export function localSizing(slots: number): Sizing {
   };
 }
 
-// Cuts input file by file, by size or by lines, as Hadoop does. The splits then depend on the input alone, and not on
-// the machines, which matters when each is a file of the result.
+// A `SplitRule` cuts file by file, by size or by lines, as Hadoop does. The splits then depend on the input alone, and
+// not on the machines, which matters when each split gives a file of the result.
 
 export interface SplitRule {
-  /** The input is divided by this, and the result kept between the next two. */
+  /** A split's size is the input's size divided by this, but no less than `minBytes` and no more than `maxBytes`. */
   count: number;
   minBytes: number;
   maxBytes: number;
@@ -114,7 +114,7 @@ export interface SplitRule {
 
 export interface NumberedSplit {
   pieces: Piece[];
-  /** From 0, the largest first. */
+  /** Splits are numbered from 0 by size, the largest first. */
   number: number;
 }
 
@@ -154,7 +154,7 @@ function inGroups<Item>(items: Item[], count: number): Item[][] {
   return [...Map.groupBy(items, (_item, index) => Math.floor(index / size)).values()];
 }
 
-/** In input order. Past the limit of tasks, neighbours share one. */
+/** The splits stay in input order. If there are more pieces than a job may have tasks, neighbours share a split. */
 function numbered(all: Piece[]): NumberedSplit[] {
   const splits = inGroups(all, MAX_MAPLES).map((pieces) => ({
     pieces,
@@ -195,8 +195,8 @@ export function cutByLines(files: InputFile[], found: number[][]): NumberedSplit
   );
 }
 
-// Keeps the cuts in a CSV or TSV file out of its quoted fields. No task can tell by itself whether its piece starts
-// inside quotes, so scan tasks first read what lies before the cuts, and each piece is then told.
+// In a CSV or TSV file, no task can tell by itself whether its piece starts inside quotes. Scan tasks therefore first
+// read what lies before the cuts, and the plan gives each piece the state of the quotes at its two ends.
 
 const MIN_SCAN_TASK_BYTES = 8 * MIB;
 const PIPE_NAME = /^(-|\/dev\/stdin|\/dev\/fd\/\d+|\/proc\/self\/fd\/\d+)$/;
@@ -220,7 +220,7 @@ export function piecesToScan(splits: Piece[][], stage: StageSpec, slots: number)
   if (pieces.length === 0) return [];
   const bytes = pieces.reduce((total, { start, end }) => total + end - start, 0);
   const worthyTasks = Math.ceil(bytes / MIN_SCAN_TASK_BYTES);
-  // On a cluster, a piece that is left as it is lies on one node's disk.
+  // The pieces are not cut again if there are enough of them, because on a cluster each lies on one node's disk.
   if (pieces.length >= slots && pieces.length <= worthyTasks) return pieces.map((piece) => [piece]);
   return cutPieces(pieces, Math.min(slots, worthyTasks), true);
 }

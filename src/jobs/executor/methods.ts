@@ -1,6 +1,6 @@
 // What the master asks of each node's executor, which runs attempts. The executor never calls the master: the master
-// watches it, so a new master simply starts watching. An executor drops a job's attempts and kept runs by itself,
-// once its own copy of the log says that the job is over. Every method is safe to repeat.
+// watches it, so a new master simply starts watching. An executor drops a job's attempts and local runs by itself,
+// once its own copy of the Raft log says that the job is over. Every method is safe to repeat.
 
 import { z } from 'zod';
 import { defineMethod } from '../../net/index.ts';
@@ -25,18 +25,18 @@ const attemptId = z.object({
   task: id,
   /** Counted from 1 within the task. */
   number: z.int().min(1),
-  /** The master's own, which the executor only gives back. */
+  /** The revision of the job's commits when the attempt began. The executor only gives it back. */
   revision: z.int().min(0),
 });
 
 export type AttemptId = z.infer<typeof attemptId>;
 
-/** Where a task's kept runs are. */
+/** Where a task's local runs are. */
 export interface RunHolder extends Holder {
   attemptId: string;
 }
 
-/** Stored output avoids these nodes if it can, so that one slow node does not set the pace of all the others. */
+/** Replicated output avoids these nodes if it can, so that one slow node does not set the pace of all the others. */
 export interface Storing {
   slowNodeIds: string[];
 }
@@ -46,12 +46,12 @@ export interface TaskAssignment {
   /** Its paths are locators, and its `shippedFolder` is empty. The executor may lower its `memoryBytes`. */
   task: Task;
   bundle?: { fileId: string; digest: string };
-  /** By task id, for every kept locator in the task. */
+  /** By task id, for every local locator in the task. */
   runHolders: Record<string, RunHolder>;
   /** Whether the output stays on this node's disk, or goes into SDFS as objects. */
   output: 'local' | 'replicated';
   storing?: Storing;
-  /** No other node's disk has had room for the task. If this one has none either, the trash makes way. */
+  /** No other node's disk has had room for the task. If this one has none either, files in the trash are dropped. */
   isLastResort?: boolean;
   /** Set when the pieces are of users' files. The executor finds the format of each that starts at byte 0. */
   sniff?: { encoding?: string };
@@ -62,11 +62,11 @@ export interface Succeeded {
   /** Its paths are locators. Lines of no bytes need no object, and their locator is never read. */
   result: TaskResult;
   counters: Counters;
-  /** Of kept output: equal for equal bytes. */
+  /** Only local output has one. It shows whether runs that were made again came out the same. */
   checksum?: string;
-  /** The open upload that owns the stored output. The executor renews it until the attempt is released. */
+  /** The open upload that owns the replicated output. The executor renews it until the attempt is released. */
   uploadId?: string;
-  /** Of a maple task's input. */
+  /** How much of a maple task's input came from its node's own disk, and how much from other nodes. */
   localBytes: number;
   remoteBytes: number;
 }
@@ -75,12 +75,12 @@ export type AttemptOutcome =
   | Succeeded
   /** `log` is the last few thousand characters of the attempt's log. */
   | { state: 'failed'; failure: TaskFailure; log: string }
-  /** A kept run could not be fetched. It uses no attempt: the master has the run made again. */
+  /** A local run could not be fetched. It uses no attempt: the master has the run made again. */
   | { state: 'input-lost'; locator: string; message: string };
 
 export interface AttemptStatus {
   attempt: AttemptId;
-  /** Since it last read, wrote or logged. Waiting for a thread, fetching and storing count as activity. */
+  /** The time since it last read, wrote or logged. Waiting for a thread, fetching and storing count as activity. */
   silentMs: number;
   heartbeat?: Heartbeat;
   hasEnded: boolean;
@@ -118,7 +118,7 @@ export const startAttempt = defineMethod<null>()(
 /** The attempt then ends with an outcome, as any other does. */
 export const killAttempt = defineMethod<null>()('executor.kill', z.object({ term, id }));
 
-/** Kills it if it runs, and no longer lists it. Only if it `isUsed` do its kept runs stay. Its log stays. */
+/** Kills it if it runs, and no longer lists it. Only if it `isUsed` do its local runs stay. Its log stays. */
 export const releaseAttempt = defineMethod<null>()(
   'executor.release',
   z.object({ term, id, isUsed: z.boolean() }),

@@ -213,7 +213,7 @@ function leaveOutHeld(data: JobData, output: PrefixOutput, inputs: PinnedInput[]
   };
 }
 
-/** Another program may well add other pairs, but an edit to a script also makes it another program. */
+/** A source that another program read is added again, with a warning: an edited script is another program too. */
 function warningOfRepeats(
   prefix: string,
   listed: readonly KeyedSource[],
@@ -230,7 +230,7 @@ function warningOfRepeats(
   );
 }
 
-/** Sources were skipped because that PREFIX held them, so the result would lack them under any other. */
+/** It throws if the PREFIX has changed since sources were skipped on its account, as the result would lack them. */
 export function checkBase(data: JobData, { base }: Sources): void {
   if (base === undefined) return;
   const now = data.keyed(base.name);

@@ -183,7 +183,7 @@ const MAX_LOCAL_SPLITS_PER_SLOT = 32;
 const MIN_COMMON_HOLDERS = 2;
 const MAX_OVERSIZE = 1.25;
 
-/** Every juice task has a slice of every run, and the list of them all goes into the log. */
+/** Every juice task has a slice of every run, and the list of them all goes into the Raft log. */
 const MAX_SLICES = 200_000;
 
 function inWaves(bytes: number, slots: number, maxWaves: number): number {
@@ -235,7 +235,7 @@ function groupByHolders(parts: HeldPiece[], splitCost: number, minBytes: number)
   return groups;
 }
 
-/** A count that the user gave is kept to exactly, with the cuts that one machine would make. */
+/** If the user gave the number of tasks, the job gets exactly that many, cut as one machine would cut them. */
 function cutByHolders(
   files: InputFile[],
   { maples, split = true }: JobOptions,

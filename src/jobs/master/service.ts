@@ -1,5 +1,5 @@
-// The job master's face to clients. It starts a `JobManager` for each term as master, answers the calls about jobs,
-// and writes each job's changes of state to the node log.
+// The job master as the rest of a node sees it. It starts a `JobManager` for each term as master, answers clients'
+// calls about jobs, and writes each job's changes of state to the node log.
 
 import {
   OperationError,
