@@ -11,8 +11,14 @@ export {
   type SparkOutcome,
   type SparkSuccess,
 } from './spark/job.ts';
-export { planInputs, type PlannedInputs } from './spark/local-inputs.ts';
-export { judgeCuts, judgeNames, type CutsQuestion, type NamesQuestion } from './spark/remote-inputs.ts';
+export {
+  judgeCuts,
+  judgeNames,
+  planInputs,
+  type CutsQuestion,
+  type NamesQuestion,
+  type PlannedInputs,
+} from './spark/inputs.ts';
 export { runHalf, type TaskOrder } from './spark/task.ts';
 export { MissingInput, expandLocalInput } from './streaming/patterns.ts';
 export { translateStreaming, type StreamingJob } from './streaming/translate.ts';
