@@ -12,13 +12,13 @@ export {
   type SparkSuccess,
 } from './spark/job.ts';
 export {
-  judgeCuts,
-  judgeNames,
+  splittingOf,
+  skipCausesOf,
   planInputs,
-  type CutsQuestion,
-  type NamesQuestion,
+  type SplittingRequest,
+  type NamesRequest,
   type PlannedInputs,
 } from './spark/inputs.ts';
-export { runHalf, type TaskOrder } from './spark/task.ts';
+export { runSparkTask, type SparkTaskRequest } from './spark/task.ts';
 export { MissingInput, expandLocalInput } from './streaming/patterns.ts';
 export { translateStreaming, type StreamingJob } from './streaming/translate.ts';

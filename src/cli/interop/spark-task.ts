@@ -4,19 +4,20 @@ import { createInterface } from 'node:readline';
 import { OperationError, UsageError } from '../../base/index.ts';
 import {
   checkDeployMode,
-  judgeCuts,
-  judgeNames,
-  runHalf,
-  type CutsQuestion,
-  type NamesQuestion,
-  type TaskOrder,
+  splittingOf,
+  skipCausesOf,
+  runSparkTask,
+  type SplittingRequest,
+  type NamesRequest,
+  type SparkTaskRequest,
 } from '../../interop/index.ts';
 import { JobFailure } from '../../jobs/index.ts';
 import { Pool } from '../../workers/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { reportOf } from '../run/failure-report.ts';
 
-type Question = TaskOrder | NamesQuestion | CutsQuestion | { kind: 'deploy-mode'; settings: string[] };
+type DriverRequest =
+  SparkTaskRequest | NamesRequest | SplittingRequest | { kind: 'deploy-mode'; settings: string[] };
 
 function failureOf(error: unknown): object {
   if (error instanceof JobFailure) return reportOf(error.failed);
@@ -30,19 +31,19 @@ export async function sparkTask({ signal }: Invocation): Promise<void> {
   lines.once('close', () => orphaned.abort(new OperationError('Spark has ended this task.')));
   let pool: Pool | undefined;
 
-  async function answer(question: Question): Promise<unknown> {
-    if (question.kind === 'deploy-mode') return checkDeployMode(question.settings);
-    if (question.kind === 'names') return judgeNames(question);
-    if (question.kind === 'cuts') return judgeCuts(question);
+  async function answer(request: DriverRequest): Promise<unknown> {
+    if (request.kind === 'deploy-mode') return checkDeployMode(request.settings);
+    if (request.kind === 'names') return skipCausesOf(request);
+    if (request.kind === 'splitting') return splittingOf(request);
     pool ??= new Pool(1);
-    const report = await runHalf(question, pool, orphaned.signal);
+    const report = await runSparkTask(request, pool, orphaned.signal);
     process.stderr.write(report.log);
     return report;
   }
 
   try {
     for await (const line of lines) {
-      const reply = await answer(JSON.parse(line) as Question).then(
+      const reply = await answer(JSON.parse(line) as DriverRequest).then(
         (value) => ({ answer: value ?? null }),
         (error: unknown) => ({ failure: failureOf(error) }),
       );

@@ -1,7 +1,8 @@
 """The Spark application of `run --engine spark`. Spark reads URIs, shuffles and retries; maplejuice runs each task.
 
-Data is an RDD of (place, block). A block is whole lines. A place is a tuple that sorts blocks into input order,
-and the blocks of one task differ only in its last number. job.ts describes job.json, and task.ts the orders.
+Data is an RDD of (position, block). A block is whole lines. A position is a tuple that sorts blocks into input order,
+and the blocks of one task differ only in its last number. job.ts describes job.json, and task.ts and inputs.ts
+describe the requests that this file sends to maplejuice.
 """
 
 from __future__ import annotations
@@ -27,8 +28,8 @@ import pyspark
 
 Json = Dict[str, Any]
 Item = Tuple[Any, Any]
-# A task's place, its input as task.ts describes it, and the bytes of that input.
-Work = Tuple[tuple, Json, Iterable[bytes]]
+# A task's position, its input as task.ts describes it, and the bytes of that input.
+TaskInput = Tuple[tuple, Json, Iterable[bytes]]
 
 # The columns _metadata.file_block_start and _metadata.file_block_length came with this version.
 OLDEST_SPARK = (3, 4)
@@ -49,13 +50,13 @@ UNREADABLE_NAME = re.compile(r"^[._]|\._COPYING_$|:")
 # Spark's text reader would decompress these, whatever they hold.
 COMPRESSED_NAME = re.compile(r"\.(gz|gzip|bz2|deflate|zst|zstd|snappy|lz4|lzo|lzo_deflate|passthrough)$", re.I)
 PASSTHROUGH_CODEC = "org.apache.hadoop.io.compress.PassthroughCodec"
-# The setting has the second name in the shaded jars that Spark ships.
+# In the shaded jars that Spark ships, the setting's name has the longer prefix.
 PASSTHROUGH_SETTINGS = [f"{prefix}io.compress.passthrough.extension" for prefix in ("", "org.apache.hadoop.shaded.")]
 SIZE_SETTINGS = ["spark.sql.files.maxPartitionBytes", "spark.sql.files.openCostInBytes"]
 
 
 def fail(**failure: Any) -> NoReturn:
-    """Spark hands the driver only the text of an executor's exception."""
+    """Raises the failure as text, because Spark hands the driver only the text of an executor's exception."""
     known = {name: value for name, value in failure.items() if value is not None}
     raise RuntimeError(FAILURE_MARK + json.dumps(known).encode().hex())
 
@@ -65,50 +66,50 @@ def refuse(error: str) -> NoReturn:
 
 
 class MapleJuice(subprocess.Popen):
-    """Answers each line of JSON with one. If Spark kills this process, it sees its pipe close and ends its programs."""
+    """A `run --spark-task` child. If Spark kills Python, the child sees its pipe close and ends its programs."""
 
     def __init__(self, executable: str, package: str, script: str | None) -> None:
         scripts = [os.path.join(package, script)] if script else []
         super().__init__([executable, *scripts, "run", "--spark-task"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-    def ask(self, **question: Any) -> Json:
-        """Returns either an `answer` or a `failure`."""
-        self.stdin.write(json.dumps(question).encode() + b"\n")
+    def call(self, **request: Any) -> Json:
+        """Sends one line of JSON, and returns the reply, which has either an `answer` or a `failure`."""
+        self.stdin.write(json.dumps(request).encode() + b"\n")
         self.stdin.flush()
         line = self.stdout.readline()
         if line:
             return json.loads(line)
         return dict(failure=dict(error=f"maplejuice ended with status {self.wait()} on {socket.gethostname()}."))
 
-    def require(self, **question: Any) -> Any:
-        reply = self.ask(**question)
+    def call_or_fail(self, **request: Any) -> Any:
+        reply = self.call(**request)
         return fail(**reply["failure"]) if "failure" in reply else reply["answer"]
 
 
-def run_tasks(half: Json, works: Iterable[Work]) -> Iterator[Item]:
-    """Yields each task's blocks, and then its report in the place None."""
+def run_tasks(phase: Json, inputs: Iterable[TaskInput]) -> Iterator[Item]:
+    """Yields each task's blocks, and then its report under the key None."""
     files, context = pyspark.SparkFiles, pyspark.TaskContext.get()
-    executable, package = (os.path.abspath(files.get(name)) for name in (half["executable"], "package.tar.gz"))
-    with MapleJuice(executable, package, half["script"]) as maplejuice:
-        for place, source, chunks in works:
+    executable, package = (os.path.abspath(files.get(name)) for name in (phase["executable"], "package.tar.gz"))
+    with MapleJuice(executable, package, phase["script"]) as maplejuice:
+        for position, source, chunks in inputs:
             with tempfile.TemporaryDirectory(dir=os.path.abspath(files.getRootDirectory())) as folder:
                 with open(os.path.join(folder, "input"), "wb") as file:
                     file.writelines(chunks)
-                reply = maplejuice.ask(**half["order"], input=source, folder=folder, package=package)
+                reply = maplejuice.call(**phase["request"], input=source, folder=folder, package=package)
                 attempt = context.attemptNumber() + 1
                 if "failure" in reply:
-                    name = f"{half['name']}-{context.partitionId() + 1}"
+                    name = f"{phase['name']}-{context.partitionId() + 1}"
                     failure = dict(reply["failure"], task=name, attempts=attempt)
                     fail(**(failure if source["kind"] == "pieces" else dict(failure, input=source.get("extent"))))
                 report = reply["answer"]
-                if not half["keepsLogs"]:
+                if not phase["keepsLogs"]:
                     report["log"] = ""
                 with open(os.path.join(folder, "output"), "rb") as file:
                     for number, block in enumerate(iter(lambda: file.read(BLOCK_BYTES) + file.readline(), b"")):
-                        yield place + (number,), block
+                        yield position + (number,), block
                     size = file.tell()
-                    samples = sample_keys(file, size, half["separator"]) if size else []
-                yield None, dict(report, place=place, attempt=attempt, size=size, samples=samples)
+                    samples = sample_keys(file, size, phase["separator"]) if size else []
+                yield None, dict(report, position=position, attempt=attempt, size=size, samples=samples)
 
 
 def key_of(line: bytes, separator: str) -> bytes:
@@ -139,17 +140,17 @@ def cut_by_range(boundaries: list[bytes], separator: str, item: Item) -> list[It
     def range_of(line: bytes) -> int:
         return bisect_right(boundaries, key_of(line, separator))
 
-    place, block = item
+    position, block = item
     first = range_of(block[: block.index(b"\n")])
     if first == range_of(block[block.rfind(b"\n", 0, -1) + 1 : -1]):
-        return [((first, place), block)]
-    return [((index, place), b"\n".join(lines) + b"\n") for index, lines in groupby(block[:-1].split(b"\n"), range_of)]
+        return [((first, position), block)]
+    return [((index, position), b"\n".join(lines) + b"\n") for index, lines in groupby(block[:-1].split(b"\n"), range_of)]
 
 
-def works_of_blocks(items: Iterable[Item]) -> Iterator[Work]:
+def inputs_of_blocks(items: Iterable[Item]) -> Iterator[TaskInput]:
     for _, group in groupby(items, lambda item: item[0][:-1]):
-        place, block = next(group)
-        yield (place,), dict(kind="output"), chain([block], (block for _, block in group))
+        position, block = next(group)
+        yield (position,), dict(kind="output"), chain([block], (block for _, block in group))
 
 
 def identity_of(uri: str) -> tuple[str, str]:
@@ -157,17 +158,17 @@ def identity_of(uri: str) -> tuple[str, str]:
     return parts.netloc, unquote(parts.path)
 
 
-def whole_work(file: Json, chunks: Iterable[bytes]) -> Work:
+def whole_file_input(file: Json, chunks: Iterable[bytes]) -> TaskInput:
     extent = dict(file=file["name"], start=0, end=file["size"])
-    return file["place"] + (0,), dict(kind="file", name=file["name"], extent=extent), chunks
+    return file["position"] + (0,), dict(kind="file", name=file["name"], extent=extent), chunks
 
 
-def works_of_contents(files: dict[tuple, Json], rows: Iterable[tuple]) -> Iterator[Work]:
+def inputs_of_contents(files: dict[tuple, Json], rows: Iterable[tuple]) -> Iterator[TaskInput]:
     for uri, content in rows:
-        yield whole_work(files[identity_of(uri)], [content])
+        yield whole_file_input(files[identity_of(uri)], [content])
 
 
-def restore(file: Json, lines: Iterable[bytes]) -> Iterator[bytes]:
+def original_bytes(file: Json, lines: Iterable[bytes]) -> Iterator[bytes]:
     """Gives a file's own bytes. Hadoop's reader drops a byte order mark, and hides whether the last line ends in LF."""
     left = file["size"]
     for chunk in chain([BOM] if file["hasBom"] else [], lines):
@@ -177,16 +178,16 @@ def restore(file: Json, lines: Iterable[bytes]) -> Iterator[bytes]:
         fail(error=f"{file['name']} got shorter while the job ran. Run the job again.")
 
 
-def works_of_lines(files: dict[tuple, Json], rows: Iterable[tuple]) -> Iterator[Work]:
+def inputs_of_lines(files: dict[tuple, Json], rows: Iterable[tuple]) -> Iterator[TaskInput]:
     for (uri, start, length), group in groupby(rows, lambda row: row[:3]):
         file, lines = files[identity_of(uri)], (row[3] + b"\n" for row in group)
-        cutting = file["cutting"]
-        if cutting is None:
-            yield whole_work(file, restore(file, lines))
+        splitting = file["splitting"]
+        if splitting is None:
+            yield whole_file_input(file, original_bytes(file, lines))
             continue
         extent = dict(file=file["name"], start=start, end=start + length)
-        source = dict(kind="excerpt", name=file["name"], format=cutting["format"], extent=extent)
-        yield file["place"] + (start,), source, chain([b64decode(cutting["header"])] if start else [], lines)
+        source = dict(kind="excerpt", name=file["name"], format=splitting["format"], extent=extent)
+        yield file["position"] + (start,), source, chain([b64decode(splitting["header"])] if start else [], lines)
 
 
 def grouped(files: list[Json], key: Callable[[Json], Any]) -> Iterable[tuple[Any, list[Json]]]:
@@ -232,7 +233,7 @@ class Storage:
             refuse(f"{uri} already exists. Choose another name; --force replaces only a job's result.")
 
     def publish(self, uri: str, write: Callable[[Any, Any], None], check: Callable[[], None]) -> None:
-        """An old result, which may be the input, lasts until the new one has been written beside it."""
+        """Writes the result beside any old one and then swaps them, because the old one may be the job's input."""
         system, path = self.locate(uri)
         tag = uuid.uuid4().hex[:12]
         draft, old = (self.hadoop.fs.Path(path.getParent(), f".maplejuice-{tag}.{end}") for end in ("partial", "old"))
@@ -284,7 +285,7 @@ class Listing:
 
     def add(self, source: Json, found: list[tuple[str, Any]]) -> None:
         entries = [(status.getPath().toUri().getPath(), status.isDirectory()) for _, status in found]
-        causes = self.maplejuice.require(kind="names", rule=self.rule, input=source["base"], entries=entries)
+        causes = self.maplejuice.call_or_fail(kind="names", rule=self.rule, input=source["base"], entries=entries)
         for (name, status), (_, is_folder), cause in zip(found, entries, causes):
             path = status.getPath()
             if cause is None and source["output"] is not None and lies_in(path, source["output"]):
@@ -295,34 +296,34 @@ class Listing:
                 children = {child.getPath().getName(): child for child in source["system"].listStatus(path)}
                 self.add(source, [(f"{name.rstrip('/')}/{child}", children[child]) for child in sorted(children)])
             elif status.getLen() > 0:
-                place, identity = (source["number"], len(self.files)), identity_of(path.toUri().toString())
-                file = dict(name=name, size=status.getLen(), uri=path.toString(), place=place, identity=identity)
+                position, identity = (source["number"], len(self.files)), identity_of(path.toUri().toString())
+                file = dict(name=name, size=status.getLen(), uri=path.toString(), position=position, identity=identity)
                 self.files.append(file)
 
 
 class Reader:
-    """Makes the first maple's work of the listed files. Each way of reading hands MapleJuice the file's own bytes."""
+    """Makes the first maple's task inputs from the listed files. Each way of reading gives a file's own bytes."""
 
     def __init__(self, spark: Any, storage: Storage, maplejuice: MapleJuice, stage: Json) -> None:
         self.spark, self.storage, self.maplejuice, self.stage = spark, storage, maplejuice, stage
 
-    def works(self, files: list[Json]) -> list[Any]:
+    def inputs(self, files: list[Json]) -> list[Any]:
         small_bytes = MAX_SMALL_FILE_BYTES
         if files and "maples" in self.stage["options"]:
             split_bytes = -(-sum(file["size"] for file in files) // self.stage["options"]["maples"])
             self.spark.conf.set("spark.sql.files.maxPartitionBytes", split_bytes)
             small_bytes = min(small_bytes, split_bytes)
         # One scan reads a file once, so a file that is named again goes to a further scan.
-        turns = {}
+        scans = {}
         for file in files:
-            file["turn"] = turns[file["identity"]] = turns.get(file["identity"], 0) + 1
+            file["scan"] = scans[file["identity"]] = scans.get(file["identity"], 0) + 1
 
-        def way_of(file: Json) -> tuple[Callable[[list[Json]], list[Any]], int]:
+        def reader_of(file: Json) -> tuple[Callable[[list[Json]], list[Any]], int]:
             if UNREADABLE_NAME.search(file["uri"].rpartition("/")[2]):
                 return self.fetch, 0
-            return self.read_small if file["size"] <= small_bytes else self.read_large, file["turn"]
+            return self.read_small if file["size"] <= small_bytes else self.read_large, file["scan"]
 
-        return [works for (read, _), group in grouped(files, way_of) for works in read(group)]
+        return [inputs for (read, _), group in grouped(files, reader_of) for inputs in read(group)]
 
     def fetch(self, files: list[Json]) -> list[Any]:
         if sum(file["size"] for file in files) > MAX_FETCHED_BYTES:
@@ -331,8 +332,8 @@ class Reader:
                 f"Spark does not read names such as {name}, and the driver reads only {MAX_FETCHED_BYTES // MIB} MiB "
                 "of them. Rename them to have no colon, and no _ or dot in front, or leave them out with --exclude."
             )
-        works = [whole_work(file, [self.storage.read(file["uri"], file["size"])]) for file in files]
-        return [self.spark.sparkContext.parallelize(works, len(works))]
+        inputs = [whole_file_input(file, [self.storage.read(file["uri"], file["size"])]) for file in files]
+        return [self.spark.sparkContext.parallelize(inputs, len(inputs))]
 
     def load(self, reader: Any, files: list[Json]) -> Any:
         frame = reader.load([re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", file["uri"]) for file in files])
@@ -344,47 +345,49 @@ class Reader:
 
     def read_small(self, files: list[Json]) -> list[Any]:
         rows = self.load(self.spark.read.format("binaryFile"), files).selectExpr("_metadata.file_path", "content").rdd
-        return [rows.mapPartitions(partial(works_of_contents, {file["identity"]: file for file in files}))]
+        return [rows.mapPartitions(partial(inputs_of_contents, {file["identity"]: file for file in files}))]
 
     def read_large(self, files: list[Json]) -> list[Any]:
         for file in files:
             head = self.storage.read(file["uri"], min(file["size"], HEAD_BYTES))
-            question = dict(kind="cuts", stage=self.stage, name=file["name"], head=b64encode(head).decode())
-            cutting = self.maplejuice.require(**question)
-            file.update(hasBom=head.startswith(BOM), cutting=None if COMPRESSED_NAME.search(file["uri"]) else cutting)
-        for pattern, group in grouped(files, lambda file: (file["cutting"] or {}).get("closedLine")):
+            request = dict(kind="splitting", stage=self.stage, name=file["name"], head=b64encode(head).decode())
+            splitting = self.maplejuice.call_or_fail(**request)
+            is_compressed = COMPRESSED_NAME.search(file["uri"])
+            file.update(hasBom=head.startswith(BOM), splitting=None if is_compressed else splitting)
+        for pattern, group in grouped(files, lambda file: (file["splitting"] or {}).get("closedLine")):
             if pattern is not None:
                 self.keep_quoted_lines_together(pattern, group)
-        cut, whole = [file for file in files if file["cutting"]], [file for file in files if not file["cutting"]]
-        works = [self.read_lines(cut)] if cut else []
+        cut = [file for file in files if file["splitting"]]
+        whole = [file for file in files if not file["splitting"]]
+        inputs = [self.read_lines(cut)] if cut else []
         # Spark cuts a file unless it thinks that opening one costs more than reading all of it.
         before = {name: self.spark.conf.get(name) for name in SIZE_SETTINGS}
         for name in SIZE_SETTINGS:
             self.spark.conf.set(name, max((file["size"] for file in whole), default=1))
         for extension, group in grouped(whole, lambda file: os.path.splitext(file["uri"])[1] or ".none"):
-            # Hadoop would decompress by the name, which may mislead. This codec takes the place of its own.
+            # Hadoop would decompress by the name, which may mislead. This codec replaces Hadoop's own.
             codec = {"io.compression.codecs": PASSTHROUGH_CODEC, **dict.fromkeys(PASSTHROUGH_SETTINGS, extension)}
-            works.append(self.read_lines(group, **codec))
+            inputs.append(self.read_lines(group, **codec))
         for name, value in before.items():
             self.spark.conf.set(name, value)
-        return works
+        return inputs
 
     def load_lines(self, files: list[Json], **options: str) -> Any:
         return self.load(self.spark.read.format("text").options(lineSep="\n", **options), files)
 
     def keep_quoted_lines_together(self, closed_line: str, files: list[Json]) -> None:
-        """No task can tell whether its piece starts inside quotes, so a file with a line that may end so is not cut."""
+        """Keeps a file whole if a line may end inside quotes, since no task could tell where its first row starts."""
         frame = self.load_lines(files)
         rows = frame.where(~frame.value.rlike(closed_line)).select("_metadata.file_path").distinct().collect()
         quoted = {identity_of(uri) for (uri,) in rows}
         for file in files:
             if file["identity"] in quoted:
-                file["cutting"] = None
+                file["splitting"] = None
 
     def read_lines(self, files: list[Json], **options: str) -> Any:
-        places = [f"_metadata.file_{name}" for name in ("path", "block_start", "block_length")]
-        rows = self.load_lines(files, **options).selectExpr(*places, "cast(value as binary)").rdd
-        return rows.mapPartitions(partial(works_of_lines, {file["identity"]: file for file in files}))
+        columns = [f"_metadata.file_{name}" for name in ("path", "block_start", "block_length")]
+        rows = self.load_lines(files, **options).selectExpr(*columns, "cast(value as binary)").rdd
+        return rows.mapPartitions(partial(inputs_of_lines, {file["identity"]: file for file in files}))
 
 
 class Driver:
@@ -394,35 +397,35 @@ class Driver:
         self.header: str | None = None
         self.tasks: list[Json] = []
 
-    def first_works(self, files: list[Json]) -> list[Any]:
+    def first_inputs(self, files: list[Json]) -> list[Any]:
         local = [
             ((number, index, 0), dict(kind="pieces", pieces=pieces, host=self.job["host"]), [])
             for number, source in enumerate(self.job["inputs"])
             for index, pieces in enumerate(source.get("splits", []))
         ]
-        works = [self.context.parallelize(local, len(local))] if local else []
-        works += Reader(self.spark, self.storage, self.maplejuice, self.job["stages"][0]).works(files)
-        return works or [self.context.emptyRDD()]
+        inputs = [self.context.parallelize(local, len(local))] if local else []
+        inputs += Reader(self.spark, self.storage, self.maplejuice, self.job["stages"][0]).inputs(files)
+        return inputs or [self.context.emptyRDD()]
 
-    def run_phase(self, kind: str, index: int, works: list[Any]) -> tuple[Any, list[Json]]:
+    def run_phase(self, kind: str, index: int, inputs: list[Any]) -> tuple[Any, list[Json]]:
         """Returns the phase's blocks and its tasks' reports."""
         job, stage = self.job, self.job["stages"][index]
-        half = dict(
+        phase = dict(
             name=f"stage{index + 1}-{kind}" if index else kind,
-            order=dict(kind=kind, stage=stage, header=self.header),
+            request=dict(kind=kind, stage=stage, header=self.header),
             separator=stage["options"].get("separator", "\t"),
             executable=os.path.basename(job["executable"]),
             script=job.get("script"),
             keepsLogs=job["keepsLogs"],
         )
-        # A work streams its bytes, so it must be run where it is made, before the union.
-        outputs = self.context.union([each.mapPartitions(partial(run_tasks, half)) for each in works])
+        # A task's input is a stream, so the task must run where its input is made, before the union.
+        outputs = self.context.union([each.mapPartitions(partial(run_tasks, phase)) for each in inputs])
         outputs.persist(pyspark.StorageLevel.DISK_ONLY)
         reports = outputs.filter(lambda item: item[0] is None).values().collect()
-        reports.sort(key=lambda report: report["place"])
+        reports.sort(key=lambda report: report["position"])
         for number, report in enumerate(reports, 1):
             known = {name: report[name] for name in ("attempt", "result", "counters", "log")}
-            self.tasks.append(dict(known, kind=kind, id=f"{half['name']}-{number}"))
+            self.tasks.append(dict(known, kind=kind, id=f"{phase['name']}-{number}"))
             if self.header is None:
                 self.header = report["result"].get("header")
         return outputs.filter(lambda item: item[0] is not None), reports
@@ -432,19 +435,19 @@ class Driver:
         usual = max(1, min(size // MIB, self.context.defaultParallelism), size // MAX_JUICE_BYTES)
         boundaries = choose_boundaries(reports, options.get("juices", usual))
         ranges = blocks.flatMap(partial(cut_by_range, boundaries, options.get("separator", "\t")))
-        return ranges.repartitionAndSortWithinPartitions(len(boundaries) + 1, lambda place: place[0])
+        return ranges.repartitionAndSortWithinPartitions(len(boundaries) + 1, lambda position: position[0])
 
     def run_stages(self, files: list[Json]) -> tuple[Any, int]:
-        works = self.first_works(files)
+        inputs = self.first_inputs(files)
         for index, stage in enumerate(self.job["stages"]):
-            blocks, reports = self.run_phase("maple", index, works)
+            blocks, reports = self.run_phase("maple", index, inputs)
             if stage["options"].get("juices") != 0:
                 ranges = self.shuffle(blocks, reports, stage["options"])
-                blocks, reports = self.run_phase("juice", index, [ranges.mapPartitions(works_of_blocks)])
+                blocks, reports = self.run_phase("juice", index, [ranges.mapPartitions(inputs_of_blocks)])
             elif index == 0 and files:
-                # Spark packs the files that it reads into partitions by size.
+                # Spark packs the files that it reads into partitions by size, so their order must be restored.
                 blocks = blocks.sortByKey()
-            works = [blocks.mapPartitions(works_of_blocks)]
+            inputs = [blocks.mapPartitions(inputs_of_blocks)]
         return blocks.values(), sum(report["size"] for report in reports)
 
     def write_file(self, blocks: Any) -> str:
@@ -494,7 +497,7 @@ def run_job(job: Json, folder: str) -> Json:
     from pyspark.sql import SparkSession
 
     with MapleJuice(job["executable"], os.path.join(folder, "package"), job.get("script")) as maplejuice:
-        maplejuice.require(kind="deploy-mode", settings=job["settings"])
+        maplejuice.call_or_fail(kind="deploy-mode", settings=job["settings"])
         with SparkSession.builder.getOrCreate() as spark:
             spark.sparkContext.setLogLevel("WARN")
             return Driver(spark, maplejuice, job, folder).run()

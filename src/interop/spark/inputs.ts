@@ -1,5 +1,8 @@
-// Lists a job's local inputs, and cuts them into maple tasks, just as our own engine does. The executors then read
-// them from the same paths, so no byte or name passes through Hadoop's readers.
+// Lists and splits the inputs of a job on Spark by the rules of our own engine, so that driver.py holds none of them.
+//
+// Local inputs are planned here, before Spark starts. The executors read them from the same paths, so no byte or name
+// passes through Hadoop's readers. Inputs that are URIs only Spark can reach, so the driver lists them, and asks
+// `skipCausesOf` which names to skip and `splittingOf` how a large file may be split.
 
 import { existsSync, realpathSync } from 'node:fs';
 import { MIB, UsageError, printable } from '../../base/index.ts';
@@ -39,7 +42,7 @@ import { isUri, localPathOf, type SparkInput } from './job.ts';
 const ASSUMED_SLOTS = 32;
 const MAX_SPLIT_BYTES = 64 * MIB;
 
-interface Planning {
+interface PlanningContext {
   stages: StageSpec[];
   scratch: Scratch;
   signal: AbortSignal;
@@ -67,10 +70,10 @@ function refusePipe(name: string): never {
   throw new UsageError(`${cause}. Save it to a file that they can all see.`);
 }
 
-async function list(
+async function listLocalInputs(
   request: JobRequest,
   { skips, warnings }: PlannedInputs,
-  { stages, signal }: Planning,
+  { stages, signal }: PlanningContext,
 ): Promise<Listed> {
   const paths = request.inputs.flatMap((input) => pathOf(input) ?? []);
   for (const path of paths) if (isStandardInput(path)) refusePipe(path);
@@ -87,7 +90,10 @@ async function list(
 }
 
 /** The scans that find where a CSV file may be cut run on this machine. */
-async function cut(inputs: InputFile[], { stages, scratch, signal }: Planning): Promise<Piece[][]> {
+async function splitLocalFiles(
+  inputs: InputFile[],
+  { stages, scratch, signal }: PlanningContext,
+): Promise<Piece[][]> {
   if (inputs.length === 0) return [];
   const [first] = stages as [StageSpec];
   const bytes = inputs.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
@@ -109,10 +115,10 @@ async function cut(inputs: InputFile[], { stages, scratch, signal }: Planning): 
   return next.done ? [] : next.value.tasks.map(({ task }) => (task.kind === 'maple' ? task.pieces : []));
 }
 
-export async function planInputs(request: JobRequest, planning: Planning): Promise<PlannedInputs> {
-  const { stages, scratch, signal } = planning;
+export async function planInputs(request: JobRequest, context: PlanningContext): Promise<PlannedInputs> {
+  const { stages, scratch, signal } = context;
   const planned: PlannedInputs = { inputs: [], files: [], skips: {}, warnings: [] };
-  const listed = await list(request, planned, planning);
+  const listed = await listLocalInputs(request, planned, context);
   // Local inputs that follow each other may share a task. A URI between them keeps its place in the order.
   const groups: (string | Source[][])[] = [];
   for (const input of request.inputs) {
@@ -130,15 +136,12 @@ export async function planInputs(request: JobRequest, planning: Planning): Promi
     for (const source of sources) if (isStreamed(source)) refusePipe(source.name);
     const files = await openInputs(sources, stages[0]?.options.encoding, scratch.folder, signal, stages);
     planned.files = planned.files.concat(files);
-    planned.inputs.push({ splits: await cut(files, planning) });
+    planned.inputs.push({ splits: await splitLocalFiles(files, context) });
   }
   return planned;
 }
 
-// Answers the driver's questions about inputs that only Spark can reach: which names to skip, and where a large
-// file may be cut. So the rules are those of our own engine, and driver.py holds none of them.
-
-export interface NamesQuestion {
+export interface NamesRequest {
   kind: 'names';
   rule: InputRule | undefined;
   /** The input up to its first wildcard. */
@@ -147,25 +150,25 @@ export interface NamesQuestion {
   entries: [path: string, isFolder: boolean][];
 }
 
-export interface CutsQuestion {
-  kind: 'cuts';
+export interface SplittingRequest {
+  kind: 'splitting';
   stage: StageSpec;
   name: string;
   /** The file's first bytes, in base64. */
   head: string;
 }
 
-/** How to cut a file at its LFs. */
-interface Cutting {
+/** How a file may be split at its line feeds. */
+interface Splitting {
   format: Pick<InputFile, 'encoding'>;
-  /** In base64. It goes before each piece but the first. */
+  /** The header line, in base64, which is put before each split but the first. */
   header: string;
   /** The file may be cut only if every line matches this pattern of Java's. */
   closedLine: string | undefined;
 }
 
 /** Why each entry is skipped, or null if it is not. */
-export function judgeNames({ rule, input, entries }: NamesQuestion): (SkipCause | null)[] {
+export function skipCausesOf({ rule, input, entries }: NamesRequest): (SkipCause | null)[] {
   const filter = new NameFilter(rule);
   const depth = partsOfPath(input).length;
   return entries.map(([path, isFolder]) => {
@@ -185,8 +188,8 @@ function closedLineOf(head: Buffer): string {
   return `\\A(?:[^"]++|${quoted})*+\\z`;
 }
 
-/** It is null for a file that one task must read whole. */
-export function judgeCuts({ stage, name, head: base64 }: CutsQuestion): Cutting | null {
+/** Returns how the file may be split, or null if one task must read it whole. */
+export function splittingOf({ stage, name, head: base64 }: SplittingRequest): Splitting | null {
   const head = Buffer.from(base64, 'base64');
   const { encoding, header = false, split = true } = stage.options;
   const refusal = takesAnyKind([stage]) ? undefined : refusalOf(name, head);

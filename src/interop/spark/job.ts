@@ -1,4 +1,5 @@
-// A job in the form that driver.py reads, as job.json, and the jobs that Spark cannot run.
+// Submits a job to Spark: refuses what Spark cannot run, writes the job as job.json, packs it with this program, and
+// runs driver.py on them through spark-submit.
 
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
@@ -45,15 +46,15 @@ export interface SparkJob {
   rule: InputRule | undefined;
   /** The result's URI, also if it is a local file, so that no pattern reads it. */
   ownOutput: string | undefined;
-  /** Without it, the driver writes the result to a file for this command to deliver. */
+  /** The URI that Spark writes the result to. Without one, the driver writes a file for this command to deliver. */
   output: string | undefined;
-  /** In base64. Even with no lines, a compressed result has some bytes. */
+  /** The bytes of a result with no lines, in base64. They are not empty if the result is compressed. */
   emptyResult: string;
   /** The machine that listed the local inputs. */
   host: string;
   force: boolean;
   keepsLogs: boolean;
-  /** Each is NAME=VALUE. A later one wins. */
+  /** Spark's settings, each as NAME=VALUE. If one is given twice, the later value wins. */
   settings: string[];
   stages: StageSpec[];
 }
@@ -147,27 +148,25 @@ export function checkDeployMode(settings: string[]): void {
   );
 }
 
-// Packs a job and this program, and runs driver.py on them through spark-submit.
-
 export interface Submission {
   job: SparkJob;
   /** What Spark's pages call the job. */
   name: string;
   master?: string;
-  /** It is moved into the package. */
+  /** The folder of the job's shipped files, which is moved into the package. */
   shippedFolder: string;
   scratchFolder: string;
   logFolder?: string;
 }
 
-/** Its inputs and skips are only those of URIs. */
+/** What the driver reports. Its figures for inputs and skips cover only the inputs that are URIs. */
 export interface SparkSuccess {
   inputFiles: number;
   inputBytes: number;
   outputBytes: number;
   threads: number;
   skips: [cause: SkipCause, name: string][];
-  /** In the order of the phases, and within each in input order. */
+  /** The tasks are listed by phase, and within a phase in input order. */
   tasks: (TaskReport & { id: string; kind: 'maple' | 'juice'; attempt: number })[];
 }
 
@@ -216,7 +215,7 @@ async function sparkSubmit(
   const program = SPARK_HOME ? join(SPARK_HOME, 'bin/spark-submit') : 'spark-submit';
   const env = { ...process.env, MAPLEJUICE_SECRET: undefined };
   const child = spawn(program, args, { env, detached: true, stdio: ['ignore', 'pipe', 'pipe'] });
-  const send = (name: NodeJS.Signals): void => {
+  const signalGroup = (name: NodeJS.Signals): void => {
     try {
       if (child.pid !== undefined) process.kill(-child.pid, name);
     } catch {
@@ -224,8 +223,8 @@ async function sparkSubmit(
     }
   };
   const cancel = (): void => {
-    send('SIGTERM');
-    setTimeout(send, KILL_AFTER_MS, 'SIGKILL').unref();
+    signalGroup('SIGTERM');
+    setTimeout(signalGroup, KILL_AFTER_MS, 'SIGKILL').unref();
   };
   signal.addEventListener('abort', cancel);
   for (const input of [child.stdout, child.stderr]) createInterface({ input }).on('line', onLine);
@@ -263,7 +262,7 @@ export async function submitToSpark(
     for (const [symptom, warning] of unseen)
       if (line.includes(symptom) && unseen.delete(symptom)) warn(warning);
     hasNoMaster ||= line.includes('All masters are unresponsive');
-    // Stack frames and routine news would push out the cause.
+    // Stack frames and INFO lines are not kept, because they would push the cause out of the last lines.
     if (!/^(\s|$)|^\S+ \S+ INFO /.test(line) && lastLines.push(line) > LOG_LINES_SHOWN) lastLines.shift();
   };
   await sparkSubmit(args, onLine, signal);

@@ -1,5 +1,5 @@
-// Runs one task on a Spark executor. Spark does the shuffle, so a stage is run in two halves: maple writes its
-// sorted pairs as lines, and juice sorts the lines of its range again.
+// Runs one task on a Spark executor. Spark does the shuffle, so a stage's two phases run apart: a maple task writes its
+// sorted pairs as lines, and a juice task sorts the lines of its range again.
 
 import { closeSync, fstatSync, openSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
@@ -29,7 +29,7 @@ import {
 export const SHIPPED_FOLDER = 'shipped';
 
 type TaskInput =
-  /** Of files that `host` has listed, and that the executor sees too. */
+  /** Ranges of files that `host` has listed, and that the executor sees too. */
   | { kind: 'pieces'; pieces: Piece[]; host: string }
   /** A copy of a whole file. */
   | { kind: 'file'; name: string }
@@ -38,15 +38,18 @@ type TaskInput =
   /** Lines that tasks have written. */
   | { kind: 'output' };
 
-export interface TaskOrder {
+export interface SparkTaskRequest {
   kind: 'maple' | 'juice';
   stage: StageSpec;
   input: TaskInput;
-  /** The first file's, for a task that reads no file. */
+  /** The header line of the job's first file, for a task that reads no file itself. */
   header?: string | null;
-  /** Holds the file `input` unless the input is pieces, and gets the file `output`. */
+  /**
+   * The task's folder. It holds the file `input` unless the input is pieces, and the task writes the file `output`
+   * there.
+   */
   folder: string;
-  /** Holds SHIPPED_FOLDER. */
+  /** The unpacked package, which holds SHIPPED_FOLDER. */
   package: string;
 }
 
@@ -69,7 +72,7 @@ function asCopy(file: InputFile): InputFile {
   }
 }
 
-async function piecesOf({ input, stage, folder }: TaskOrder, signal: AbortSignal): Promise<Piece[]> {
+async function piecesOf({ input, stage, folder }: SparkTaskRequest, signal: AbortSignal): Promise<Piece[]> {
   if (input.kind === 'pieces') {
     const { host, pieces } = input;
     return host === hostname() ? pieces : pieces.map((piece) => ({ ...piece, file: asCopy(piece.file) }));
@@ -86,8 +89,10 @@ async function piecesOf({ input, stage, folder }: TaskOrder, signal: AbortSignal
   return files.map((file) => ({ file, start: 0, end: file.sizeBytes }));
 }
 
-/** The stage as a job of one task a phase. Spark runs the tasks side by side, and tries them again. */
-function stageOf({ kind, stage, input }: TaskOrder): StageSpec {
+/**
+ * Turns the stage into a job with one task in each phase, because Spark runs the tasks side by side and retries them.
+ */
+function stageOf({ kind, stage, input }: SparkTaskRequest): StageSpec {
   const { combine, juice = combine } = stage;
   const options: JobOptions = {
     ...stage.options,
@@ -98,7 +103,7 @@ function stageOf({ kind, stage, input }: TaskOrder): StageSpec {
     header: input.kind !== 'output' && stage.options.header,
   };
   if (kind === 'maple') return { ...stage, options };
-  // Our engine's merge goes on with a combiner that is a fold, and runs no other again.
+  // As in our own engine, a combiner runs again in the merge only if it is a fold.
   return {
     ...stage,
     maple: undefined,
@@ -108,7 +113,7 @@ function stageOf({ kind, stage, input }: TaskOrder): StageSpec {
   };
 }
 
-function adapt(task: Task, { input, header }: TaskOrder, pieces: Piece[]): Task {
+function adapt(task: Task, { input, header }: SparkTaskRequest, pieces: Piece[]): Task {
   if (task.kind !== 'maple' && task.kind !== 'juice') return task;
   const settings = { ...task.settings, header: header ?? undefined };
   if (task.kind === 'juice') return { ...task, settings };
@@ -116,16 +121,24 @@ function adapt(task: Task, { input, header }: TaskOrder, pieces: Piece[]): Task 
   return { ...task, settings, pieces, ...(isExcerpt && { takesBinary: undefined, readsExcerpts: true }) };
 }
 
-export async function runHalf(order: TaskOrder, pool: Pool, signal: AbortSignal): Promise<TaskReport> {
-  await using scratch = new Scratch(order.folder);
+export async function runSparkTask(
+  request: SparkTaskRequest,
+  pool: Pool,
+  signal: AbortSignal,
+): Promise<TaskReport> {
+  await using scratch = new Scratch(request.folder);
   scratch.startPackageScope();
-  const pieces = await piecesOf(order, signal);
-  const stage = stageOf(order);
+  const pieces = await piecesOf(request, signal);
+  const stage = stageOf(request);
   const counters = new CounterTotals();
   let log = '';
-  const observer = { taskSucceeded: (_planned: unknown, readLog: () => string) => void (log += readLog()) };
+  const observer = {
+    taskSucceeded: (_planned: unknown, readLog: () => string) => {
+      log += readLog();
+    },
+  };
   const run = async (phase: Phase): Promise<TaskResult[]> => {
-    const tasks = phase.tasks.map((planned) => ({ ...planned, task: adapt(planned.task, order, pieces) }));
+    const tasks = phase.tasks.map((planned) => ({ ...planned, task: adapt(planned.task, request, pieces) }));
     const resources = { pool, scratch, observer, signal };
     const { results, commits } = await runPhase({ ...phase, tasks }, resources);
     for (const { outcome } of commits.all()) counters.addAll(outcome.counters);
@@ -135,24 +148,26 @@ export async function runHalf(order: TaskOrder, pool: Pool, signal: AbortSignal)
   const plan = planRun({
     stages: [stage],
     inputs: pieces.slice(0, 1).map(({ file }) => file),
-    shippedFolder: join(order.package, SHIPPED_FOLDER),
+    shippedFolder: join(request.package, SHIPPED_FOLDER),
     slots: 1,
     memoryBytes: stage.options.memory ?? defaultMemoryBytes(1),
   });
   const maple = plan.next([]).value as Phase;
-  const mapled = await run(maple);
-  let results = mapled;
+  const mapleResults = await run(maple);
+  let results = mapleResults;
   const { task } = maple.tasks[0]!;
-  if (order.kind === 'juice') {
-    const juice = plan.next(mapled);
+  if (request.kind === 'juice') {
+    const juice = plan.next(mapleResults);
     results = juice.done ? [] : await run(juice.value);
   } else if (task.kind === 'maple' && task.output.kind === 'runs') {
-    const tasks = [{ id: 'merge', task: mergeTask(mapled, task.settings, { kind: 'lines' }), sizeBytes: 0 }];
+    const tasks = [
+      { id: 'merge', task: mergeTask(mapleResults, task.settings, { kind: 'lines' }), sizeBytes: 0 },
+    ];
     results = await run({ ...maple, kind: 'merge', tasks });
   }
-  const output = join(order.folder, 'output');
+  const output = join(request.folder, 'output');
   if (results[0]?.lines) renameSync(results[0].lines.path, output);
   else writeFileSync(output, '');
-  const [result] = order.kind === 'maple' ? mapled : results;
+  const [result] = request.kind === 'maple' ? mapleResults : results;
   return { result: { ...result, runs: undefined, lines: undefined }, counters: counters.exact(), log };
 }
