@@ -16,7 +16,7 @@ import {
 } from '../base/index.ts';
 import { Scratch, type JobRequest } from '../jobs/index.ts';
 import { writeZipfText, type TextSize } from './bench/zipf-text.ts';
-import type { Invocation } from './commands.ts';
+import type { Invocation } from './program.ts';
 import type { WatchedSummary } from './run/messages.ts';
 import { jobOptionsOf } from './run/request.ts';
 import { watchJob } from './run/watch.ts';

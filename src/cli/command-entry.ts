@@ -1,6 +1,8 @@
-// What an entry of the command table is, and the pieces that entries share.
+// What an entry of the command table is, and the options and helpers that entries share. Every start loads this
+// file, so it reaches a cluster's code only through `import()`.
 
 import type { Command } from 'commander';
+import type { Connection } from '../client/index.ts';
 
 export interface Invocation {
   operands: string[];
@@ -62,4 +64,43 @@ export function addMachineOptions(command: Command): Command {
     .option('--threads <N>', 'tasks at once here, or at most on each node (default: the cores)')
     .option('--memory <SIZE>', 'buffers of all threads together, such as 512M; past it, data spills')
     .option('--tmp <DIR>', "this machine's folder for temporary files (default: TMPDIR)");
+}
+
+export interface ClusterInvocation extends Invocation {
+  /** It follows `signal`, and is closed when the command ends. */
+  cluster: Connection;
+}
+
+export interface ClusterCommand extends Pick<CommandEntry, 'name' | 'readsStdin'> {
+  summary: string;
+  /** Each is what follows `maplejuice`. */
+  examples: string[];
+  /** Adds the command's own arguments and options. */
+  define?: (command: Command) => void;
+  load: () => Promise<(invocation: ClusterInvocation) => Promise<void>>;
+}
+
+export function addClusterOptions(
+  command: Command,
+  nodeHelp: string = 'any node, or a list with commas (default: MAPLEJUICE_NODE, or 127.0.0.1:7400)',
+): Command {
+  command.option('--node <HOST:PORT>', nodeHelp);
+  return addSecretOption(command).option('--json', 'print the result as JSON');
+}
+
+export async function onCluster(load: ClusterCommand['load']): ReturnType<CommandEntry['load']> {
+  const [{ withCluster }, run] = await Promise.all([import('./connection.ts'), load()]);
+  return (invocation) => withCluster(invocation, run);
+}
+
+export function clusterCommand({ summary, examples, define, load, ...entry }: ClusterCommand): CommandEntry {
+  return {
+    ...entry,
+    define: (command) => {
+      command.description(summary);
+      define?.(command);
+      addExamples(addClusterOptions(command), examples);
+    },
+    load: () => onCluster(load),
+  };
 }

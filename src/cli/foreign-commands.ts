@@ -1,7 +1,7 @@
 // Points from the file commands of a shell or of Hadoop to the ones that do their work here.
 
 import { UsageError, printable } from '../base/index.ts';
-import { COMMAND_AREAS } from './commands.ts';
+import { COMMAND_AREAS } from './program.ts';
 
 /** `program` is what goes before a command: nothing at a console. */
 type Advice = (program: string) => string;

@@ -5,9 +5,8 @@ import { OperationError, USAGE_STATUS, causeOf } from '../base/index.ts';
 import { CONSOLE_VARIABLE } from './command-entry.ts';
 import { refuseForeignCommand } from './foreign-commands.ts';
 import { Interruption } from './interruption.ts';
-import { OutputClosed } from './output.ts';
+import { OutputClosed, printError, printJson } from './terminal.ts';
 import { buildProgram, routeHelp } from './program.ts';
-import { printError, printJson } from './terminal.ts';
 
 export async function runCommandLine(args: string[]): Promise<void> {
   // With nobody to read them, messages are not worth failing a job for.

@@ -1,13 +1,64 @@
-// Turns the table of commands into the parser of a command line.
+// The table of commands, and the parser that is built from it. Each area lists its commands' arguments and help, and
+// how to load their code, so that a command loads only what it uses.
 
 import { Command } from 'commander';
 import packageJson from '../../package.json' with { type: 'json' };
 import { UsageError, printable } from '../base/index.ts';
+import { CLUSTER_COMMANDS } from './cluster/commands.ts';
 import { CONSOLE_VARIABLE, addExamples, type CommandEntry, type CommandGroup } from './command-entry.ts';
-import { COMMAND_AREAS } from './commands.ts';
-import { refuseEmptyNames } from './empty-names.ts';
+import { FILE_COMMANDS } from './files/commands.ts';
+import { GRAPH_COMMANDS } from './graph/commands.ts';
 import { interruptionSignal } from './interruption.ts';
+import { JOB_COMMANDS } from './jobs/commands.ts';
+import { NODE_COMMANDS } from './node/commands.ts';
+import { SEARCH_COMMANDS } from './search/commands.ts';
 import { printOutput } from './terminal.ts';
+
+export type { Invocation } from './command-entry.ts';
+
+interface CommandArea {
+  heading: string;
+  entries: (CommandEntry | CommandGroup)[];
+}
+
+export const COMMAND_AREAS: CommandArea[] = [
+  { heading: 'Jobs:', entries: JOB_COMMANDS },
+  { heading: 'Files:', entries: FILE_COMMANDS },
+  { heading: 'Nodes:', entries: NODE_COMMANDS },
+  { heading: 'The cluster:', entries: CLUSTER_COMMANDS },
+  { heading: 'Services:', entries: [SEARCH_COMMANDS, GRAPH_COMMANDS] },
+];
+
+/** Any other operand is a name or a path. These are checked by their own commands, and some may be empty. */
+const OTHER_OPERANDS = /^(PATTERN|WORDS|EXE|N|NUM_\w+|PORT|VALUE|arguments|settings)$/;
+const PATH_OPTIONS = /<(FILE|DIR|PATH|OUTPUT|INDEX)>/;
+const STORED_MARK = 'sdfs:';
+
+function refuseIfEmpty(label: string, value: unknown): void {
+  const question = 'Is a shell variable not set?';
+  if (value === '') throw new UsageError(`${label} is empty. ${question}`);
+  if (value === STORED_MARK)
+    throw new UsageError(
+      `${label} has no name after sdfs:. ${question} The root of SDFS is written with a /.`,
+    );
+}
+
+/**
+ * A shell makes an empty word of a variable that is not set. It is refused for every command, because it would
+ * stand for the current folder or for the root of SDFS.
+ */
+export function refuseEmptyNames(command: Command): void {
+  const { args, registeredArguments, options } = command;
+  for (const [index, operand] of args.entries()) {
+    const label = (registeredArguments[index] ?? registeredArguments.at(-1))?.name() ?? 'operands';
+    if (!OTHER_OPERANDS.test(label))
+      refuseIfEmpty(label === 'operands' ? `Operand ${index + 1}` : label, operand);
+  }
+  for (const option of options.filter(({ flags }) => PATH_OPTIONS.test(flags))) {
+    const values: unknown[] = [command.getOptionValue(option.attributeName())].flat();
+    for (const value of values) refuseIfEmpty(option.long ?? option.flags, value);
+  }
+}
 
 const EXAMPLES = ['run wordcount books/ -o counts.tsv', 'dev', 'status --node vm1:7400'];
 

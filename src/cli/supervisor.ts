@@ -1,7 +1,76 @@
-// The servers of one `dev` command, which all stop when it ends.
+// The servers of a `dev` command. Each is a process of this program, and none can outlive the command.
 
-import { unlessAborted } from '../base/index.ts';
-import { Supervised, type SupervisedOptions } from './supervised.ts';
+import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
+import { once } from 'node:events';
+import { createInterface } from 'node:readline';
+import { OperationError, USAGE_STATUS, UsageError, selfCommand, unlessAborted } from '../base/index.ts';
+
+const KILL_AFTER_MS = 10_000;
+/** How a command reports its failure under `--json`. */
+const FAILURE_START = '{"state":"failed"';
+
+interface SupervisedOptions {
+  /** What a sentence about it starts with. */
+  title: string;
+  /** The command must take `--supervised` and `--json`. */
+  args: string[];
+  secret: string;
+  /** Gets each line of its stderr, but for its failure. */
+  onMessage?: (line: string) => void;
+}
+
+function startProcess({ args, secret }: SupervisedOptions): ChildProcessWithoutNullStreams {
+  const self = selfCommand();
+  // Settings that are meant for a real cluster must not lead these servers into it.
+  const inherited = Object.entries(process.env).filter(
+    ([name]) => !name.startsWith('MAPLEJUICE_') || name === 'MAPLEJUICE_HTTP_HOSTS',
+  );
+  return spawn(self.file, [...self.args, ...args, '--supervised', '--json'], {
+    env: { ...Object.fromEntries(inherited), MAPLEJUICE_SECRET: secret },
+    // Ctrl-C reaches the parent alone, which then knows that the servers' ends are its own doing.
+    detached: true,
+  });
+}
+
+export class Supervised {
+  /** Resolves when the server listens, with the JSON that it prints then. */
+  readonly started: Promise<string>;
+  /** Resolves when the process has gone, with the reason. */
+  readonly ended: Promise<OperationError>;
+  readonly #child: ChildProcessWithoutNullStreams;
+  #failure: string | undefined;
+
+  constructor(options: SupervisedOptions) {
+    this.#child = startProcess(options);
+    this.started = once(createInterface({ input: this.#child.stdout }), 'line').then(([line]) =>
+      String(line),
+    );
+    createInterface({ input: this.#child.stderr }).on('line', (line) => {
+      if (line.startsWith(FAILURE_START)) this.#failure = (JSON.parse(line) as { error: string }).error;
+      else options.onMessage?.(line);
+    });
+    this.#child.on('error', (error) => (this.#failure = `${error.message}.`));
+    this.ended = new Promise((resolve) => {
+      this.#child.on('close', (status, signal) => {
+        const message = `${options.title} has ended. ${this.#failure ?? `It ${signal ? `got ${signal}` : `exited with ${status}`}.`}`;
+        resolve(status === USAGE_STATUS ? new UsageError(message) : new OperationError(message));
+      });
+    });
+  }
+
+  get pid(): number | undefined {
+    return this.#child.pid;
+  }
+
+  async stop(): Promise<void> {
+    this.#child.kill('SIGTERM');
+    // The user may have suspended it, to see what the others do.
+    this.#child.kill('SIGCONT');
+    const timer = setTimeout(() => this.#child.kill('SIGKILL'), KILL_AFTER_MS);
+    await this.ended;
+    clearTimeout(timer);
+  }
+}
 
 export class Supervisor {
   /** In the order in which they were started. */

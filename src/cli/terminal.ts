@@ -1,7 +1,8 @@
-// Messages for people go to stderr, in colour only on a terminal. Users' text in them stays text.
+// What a command prints. Its data goes to stdout, as text or as JSON. Messages for people go to stderr, in colour
+// only on a terminal. Control characters in a user's text are spelled out in both.
 
 import { Chalk } from 'chalk';
-import { causeOf, errorCode, printable } from '../base/index.ts';
+import { OperationError, causeOf, errorCode, printable } from '../base/index.ts';
 
 export const isTerminal: boolean = process.stderr.isTTY && process.env.TERM !== 'dumb';
 
@@ -33,7 +34,7 @@ export function formatJson(value: unknown): string {
 function ignore(): void {}
 
 /** It never rejects. `closed` means that the reader has had enough, as `head` does. */
-export function writeStdout(data: string | Uint8Array): Promise<'written' | 'closed' | { message: string }> {
+function writeStdout(data: string | Uint8Array): Promise<'written' | 'closed' | { message: string }> {
   // The callback gets the error, but so would the process if nothing listened.
   process.stdout.off('error', ignore).on('error', ignore);
   return new Promise((resolve) => {
@@ -58,4 +59,44 @@ export function printJson(value: unknown, stream: NodeJS.WriteStream): void {
   const line = `${formatJson(value)}\n`;
   if (stream === process.stderr) stream.write(line);
   else printOutput(line);
+}
+
+/** The reader has had enough, as `head` does. The command ends quietly, and that is no failure. */
+export class OutputClosed extends Error {}
+
+/** Resolves when stdout has taken the data, so a slow reader holds the writer back. */
+export async function writeOutput(data: string | Uint8Array): Promise<void> {
+  const outcome = await writeStdout(data);
+  if (outcome === 'closed') throw new OutputClosed();
+  if (outcome !== 'written') throw new OperationError(outcome.message);
+}
+
+/** Prints `value` under `--json`, and otherwise the lines, with any control characters spelled out. */
+export function report(flags: Record<string, unknown>, value: unknown, lines: string[]): Promise<void> {
+  return writeOutput(
+    (flags.json ? [formatJson(value)] : lines.map(printable)).map((line) => `${line}\n`).join(''),
+  );
+}
+
+/** The sentence is a message, not data, so it goes to stderr. */
+export async function reportDone(
+  flags: Record<string, unknown>,
+  value: unknown,
+  sentence: string,
+): Promise<void> {
+  if (flags.json) await report(flags, value, []);
+  else printLine(printable(sentence));
+}
+
+/** Pads each column to its widest cell. */
+export function alignColumns(rows: string[][]): string[] {
+  const widths: number[] = [];
+  for (const row of rows)
+    row.forEach((cell, index) => (widths[index] = Math.max(widths[index] ?? 0, cell.length)));
+  return rows.map((row) =>
+    row
+      .map((cell, index) => cell.padEnd(widths[index] ?? 0))
+      .join('  ')
+      .trimEnd(),
+  );
 }

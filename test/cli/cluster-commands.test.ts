@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { COMMAND_AREAS } from '../../src/cli/commands.ts';
+import { COMMAND_AREAS } from '../../src/cli/program.ts';
 import type { ListedMember } from '../../src/client/index.ts';
 import { emptyCluster, startCluster } from '../support/cluster.ts';
 import { maplejuice } from '../support/command.ts';

@@ -2,7 +2,7 @@
 
 import { Command } from 'commander';
 import { expect, test } from 'vitest';
-import { suggest } from '../../src/cli/completion/suggestions.ts';
+import { suggest } from '../../src/cli/shell/completion.ts';
 import { buildProgram } from '../../src/cli/program.ts';
 import { expectCompletions } from './shell-completion.ts';
 

@@ -1,8 +1,8 @@
 import { homedir } from 'node:os';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { complete } from '../../src/cli/console/completion.ts';
-import { splitLine } from '../../src/cli/console/words.ts';
+import { complete } from '../../src/cli/shell/console.ts';
+import { splitLine } from '../../src/cli/shell/words.ts';
 import { buildProgram } from '../../src/cli/program.ts';
 import { temporaryFolder } from '../support/folders.ts';
 

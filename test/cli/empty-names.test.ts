@@ -1,8 +1,7 @@
 // A shell variable that is not set gives an empty word, which must never stand for the current folder or the root.
 
 import { expect, test } from 'vitest';
-import { refuseEmptyNames } from '../../src/cli/empty-names.ts';
-import { buildProgram } from '../../src/cli/program.ts';
+import { buildProgram, refuseEmptyNames } from '../../src/cli/program.ts';
 import { maplejuice } from '../support/command.ts';
 
 /** Parses the line as the program does, and runs only the check. `_` stands for an empty word. */

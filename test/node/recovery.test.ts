@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { riskOf } from '../../src/cli/cluster/recover.ts';
+import { riskOf } from '../../src/cli/cluster/members.ts';
 import { ableVoters, lostAddresses } from '../../src/node/recovery.ts';
 
 const survivor = (nodeId: string, epoch: number, logEpoch: number) => ({

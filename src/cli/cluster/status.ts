@@ -12,10 +12,9 @@ import {
 import { hasEnded, listJobs, type JobHeading } from '../../jobs/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import { describeFull, storeStatus } from '../../sdfs/index.ts';
-import { alignColumns, report } from '../output.ts';
-import { printLine } from '../terminal.ts';
-import type { ClusterInvocation } from './entry.ts';
-import { roleOf } from './membership.ts';
+import { alignColumns, printLine, report } from '../terminal.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
+import { roleOf } from './members.ts';
 
 const QUEUE_TIMEOUT_MS = 5000;
 const SILENCE_MS = 10_000;

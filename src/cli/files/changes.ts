@@ -32,9 +32,8 @@ import {
   type Deleted,
   type FileCount,
 } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
-import { reportDone } from '../output.ts';
-import { printWarning } from '../terminal.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
+import { printWarning, reportDone } from '../terminal.ts';
 import {
   FOLDER_TIMEOUT_MS,
   describeFiles,

@@ -3,8 +3,7 @@
 import { Option, type Command } from 'commander';
 import { quote } from '../../base/index.ts';
 import { isSdfsName } from '../../jobs/index.ts';
-import { clusterCommand } from '../cluster/entry.ts';
-import type { CommandEntry } from '../command-entry.ts';
+import { clusterCommand, type CommandEntry } from '../command-entry.ts';
 import { printWarning } from '../terminal.ts';
 
 function addWriteOptions(command: Command, forceAlso: string): Command {

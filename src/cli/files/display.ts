@@ -12,9 +12,8 @@ import type { PlannedChange, TransferProgress } from '../../client/index.ts';
 import { slicesOf, type FileCount, type RecentWrites, type RemovalInfo } from '../../sdfs/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { confirm } from '../confirm.ts';
-import { writeOutput } from '../output.ts';
+import { formatJson, isTerminal, printLine, printWarning, writeOutput } from '../terminal.ts';
 import type { Progress, ProgressBar } from '../progress-bar.ts';
-import { formatJson, isTerminal, printLine, printWarning } from '../terminal.ts';
 
 const CONFIRMATION_TIMEOUT_MS = 30_000;
 /** A large folder is changed in steps, and the answer comes after the last. */

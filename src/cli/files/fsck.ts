@@ -2,8 +2,8 @@
 
 import { OperationError, formatCount, formatSize } from '../../base/index.ts';
 import { describeFull, fsckPage, runFsck, storeStatus, type Damage } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
-import { report } from '../output.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
+import { report } from '../terminal.ts';
 import { withDisplay } from './display.ts';
 
 const PAGE_TIMEOUT_MS = 10 * 60_000;

@@ -35,9 +35,8 @@ import {
   type ListedFile,
   type ReadOptions,
 } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
-import { writeOutput } from '../output.ts';
-import { formatJson } from '../terminal.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
+import { formatJson, writeOutput } from '../terminal.ts';
 import { shownTime } from './display.ts';
 
 export const SIZE_WIDTH = 9;

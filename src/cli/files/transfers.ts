@@ -22,10 +22,9 @@ import {
   readRetention,
   type FileAttributes,
 } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { canConfirm } from '../confirm.ts';
-import { reportDone, writeOutput } from '../output.ts';
-import { printWarning } from '../terminal.ts';
+import { printWarning, reportDone, writeOutput } from '../terminal.ts';
 import { describeFiles, reportDryRun, restoreCommand, versionOf, withDisplay } from './display.ts';
 
 const STANDARD_STREAM = '-';

@@ -28,10 +28,9 @@ import {
   type KeptVersion,
   type Restored,
 } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { getConsent } from '../confirm.ts';
-import { alignColumns, report, reportDone, writeOutput } from '../output.ts';
-import { printLine, printWarning } from '../terminal.ts';
+import { alignColumns, printLine, printWarning, report, reportDone, writeOutput } from '../terminal.ts';
 import {
   FOLDER_TIMEOUT_MS,
   describeFiles,

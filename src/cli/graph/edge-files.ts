@@ -15,7 +15,7 @@ import {
 } from '../../jobs/index.ts';
 import type { Skips } from '../../sdfs/index.ts';
 import { FileReader, TaskError, decode, type InputFile } from '../../workers/index.ts';
-import { withCluster } from '../cluster/target.ts';
+import { withCluster } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
 
 const READ_BYTES = 256 * KIB;

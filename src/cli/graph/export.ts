@@ -12,12 +12,11 @@ import {
 } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import { describeName } from '../../sdfs/index.ts';
-import { withCluster } from '../cluster/target.ts';
+import { withCluster } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
 import { withDisplay, type Display } from '../files/display.ts';
 import { refuseFolderOutput } from '../jobs/order.ts';
-import { reportDone } from '../output.ts';
-import { printJson, printWarning } from '../terminal.ts';
+import { printJson, printWarning, reportDone } from '../terminal.ts';
 import { ApiClient } from './api-client.ts';
 
 const LF = 0x0a;

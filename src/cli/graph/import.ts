@@ -8,7 +8,7 @@ import type { InputFile } from '../../workers/index.ts';
 import { countSkips, type Skips } from '../../sdfs/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { withDisplay, type Display } from '../files/display.ts';
-import { reportDone } from '../output.ts';
+import { reportDone } from '../terminal.ts';
 import { describeSkips } from '../run/messages.ts';
 import { ApiClient } from './api-client.ts';
 import { gatherFiles, textOf } from './edge-files.ts';

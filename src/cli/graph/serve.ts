@@ -6,7 +6,7 @@ import { join, resolve } from 'node:path';
 import { logThrough, printable, readWholeNumber } from '../../base/index.ts';
 import { describePlace, readLayout, startGraphServer } from '../../graph/index.ts';
 import { LOOPBACK, MAX_PORT, deriveKeys } from '../../net/index.ts';
-import { secretFileOf } from '../cluster/target.ts';
+import { secretFileOf } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
 import { serverStopper } from '../interruption.ts';
 import { takeSecret } from '../node/secret.ts';

@@ -4,7 +4,7 @@ import { MissingInput, type StreamingJob } from '../../interop/index.ts';
 import { OutputExists, isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import { fileName, listFiles, sourceFiles } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { launch, withWorkbench } from '../jobs/launch.ts';
 import { orderOfRun } from '../jobs/run.ts';
 import { runsOneTask, streamingRequest } from './streaming-request.ts';

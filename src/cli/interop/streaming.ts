@@ -3,9 +3,8 @@
 import { NO_CLUSTER_STATUS, OperationError } from '../../base/index.ts';
 import { MissingInput, translateStreaming } from '../../interop/index.ts';
 import { OutputExists } from '../../jobs/index.ts';
-import { onCluster } from '../cluster/entry.ts';
-import type { Invocation } from '../command-entry.ts';
-import { namesCluster } from '../jobs/place.ts';
+import { onCluster, type Invocation } from '../command-entry.ts';
+import { namesCluster } from '../jobs/commands.ts';
 import { refuseClusterFlags, runHere } from '../run/command.ts';
 import { printWarning } from '../terminal.ts';
 import { streamingRequest } from './streaming-request.ts';

@@ -11,7 +11,7 @@ import {
   type JobView,
 } from '../../jobs/index.ts';
 import { RpcError } from '../../net/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { withDisplay } from '../files/display.ts';
 import { Interruption } from '../interruption.ts';
 import { canRerun, printFailure, reportOf } from '../run/failure-report.ts';

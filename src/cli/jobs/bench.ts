@@ -5,7 +5,7 @@ import { OperationError } from '../../base/index.ts';
 import { Mirror, status } from '../../client/index.ts';
 import { openDestination } from '../../jobs/index.ts';
 import { benchWith } from '../bench-command.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { awaitResult, reasonOf } from './attend.ts';
 import { submitOrder } from './launch.ts';
 import { orderOfRun } from './run.ts';

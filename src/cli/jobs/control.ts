@@ -10,8 +10,8 @@ import {
   isStandardOutput,
   releaseResult,
 } from '../../jobs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
-import { reportDone } from '../output.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
+import { reportDone } from '../terminal.ts';
 import type { RunFlags } from '../run/request.ts';
 import { attend } from './attend.ts';
 import { readJobJson } from './job-json.ts';

@@ -11,7 +11,7 @@ import {
   type JobOptions,
   type StageSpec,
 } from '../../jobs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { settingsOf } from '../run/request.ts';
 import { printLine } from '../terminal.ts';
 import { readJuiceSettings } from './juice-settings.ts';

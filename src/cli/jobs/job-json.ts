@@ -1,7 +1,7 @@
 // A job as `--json` prints it. The master's view also holds planned tasks and ids of objects, which are no promise.
 
 import { describeJob } from '../../jobs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { reportOf } from '../run/failure-report.ts';
 
 export async function readJobJson({ cluster }: ClusterInvocation, id: string): Promise<object> {

@@ -13,13 +13,12 @@ import {
   type JobRequest,
 } from '../../jobs/index.ts';
 import { fileName, listFiles } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { withDisplay } from '../files/display.ts';
-import { report } from '../output.ts';
+import { printLine, printWarning, report } from '../terminal.ts';
 import { printFailure, reportOf } from '../run/failure-report.ts';
 import { jsonStreamFor } from '../run/messages.ts';
 import type { RunFlags } from '../run/request.ts';
-import { printLine, printWarning } from '../terminal.ts';
 import { attend } from './attend.ts';
 import { readJobJson } from './job-json.ts';
 import { descriptionOf, fetchPrograms, listInputs, type Order } from './order.ts';

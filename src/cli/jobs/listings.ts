@@ -3,10 +3,9 @@
 import { formatCount, formatDuration, formatSize } from '../../base/index.ts';
 import { describeJob, listJobs, type JobHeading, type JobView, type TaskView } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
-import { alignColumns, report } from '../output.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
+import { alignColumns, printLine, report } from '../terminal.ts';
 import { describeSkips, describeStderr, phaseLabel } from '../run/messages.ts';
-import { printLine } from '../terminal.ts';
 import { readJobJson } from './job-json.ts';
 import { describeKeptResult, describeMatch, localTime } from './waiting.ts';
 

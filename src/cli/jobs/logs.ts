@@ -5,9 +5,8 @@ import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { OperationError, causeOf, formatCount, printable } from '../../base/index.ts';
 import { readLogs, type AttemptLog } from '../../client/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
-import { report, writeOutput } from '../output.ts';
-import { printLine, printWarning } from '../terminal.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
+import { printLine, printWarning, report, writeOutput } from '../terminal.ts';
 
 function warnOfMissing(count: number): void {
   if (count > 0)

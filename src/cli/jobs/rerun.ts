@@ -15,7 +15,7 @@ import {
   type JobRequest,
 } from '../../jobs/index.ts';
 import type { Task } from '../../workers/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { runHere } from '../run/command.ts';
 import { canRerun } from '../run/failure-report.ts';
 import type { RunFlags } from '../run/request.ts';

@@ -8,7 +8,7 @@ import {
   type IndexOutline,
   type JobRequest,
 } from '../../jobs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { requestOf } from '../run/request.ts';
 import { programWords } from '../run/rerun.ts';
 import { launch, withWorkbench } from './launch.ts';

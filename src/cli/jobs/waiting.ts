@@ -9,7 +9,7 @@ import {
   type JobView,
   type PrefixMatch,
 } from '../../jobs/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import type { Progress } from '../progress-bar.ts';
 import { printRetry } from '../run/messages.ts';
 import { colour, isTerminal, printLine, printWarning } from '../terminal.ts';

@@ -1,9 +1,29 @@
-// The commands that start nodes, and those that go with them.
+// The definitions of the commands that start nodes, and of `keygen`, `console` and `completion`.
 
-import { Option, type Command } from 'commander';
-import { addClusterOptions } from '../cluster/entry.ts';
-import { addExamples, addSecretOption, collect, type CommandEntry } from '../command-entry.ts';
-import { COMPLETION_COMMAND } from '../completion/entry.ts';
+import { Argument, Option, type Command } from 'commander';
+import {
+  addClusterOptions,
+  addExamples,
+  addSecretOption,
+  collect,
+  type CommandEntry,
+} from '../command-entry.ts';
+
+const COMPLETION_COMMAND: CommandEntry = {
+  name: 'completion',
+  define: (command) => {
+    command
+      .description("print the script that makes a shell's Tab complete commands, options and SDFS names")
+      .addArgument(new Argument('<SHELL>', 'which shell').choices(['bash', 'zsh']))
+      // The script passes the command line up to the cursor.
+      .addOption(new Option('--line <TEXT>').hideHelp());
+    addExamples(command, [
+      'completion bash > /etc/bash_completion.d/maplejuice',
+      'completion zsh > /usr/local/share/zsh/site-functions/_maplejuice',
+    ]);
+  },
+  load: async () => (await import('../shell/completion.ts')).completion,
+};
 
 const NODE_DESCRIPTION = `Run a node of a cluster: with a console on a terminal, and otherwise headless.
 
@@ -76,11 +96,11 @@ export const NODE_COMMANDS: CommandEntry[] = [
     signals: ['SIGTERM'],
   },
   { name: 'dev', define: defineDev, load: async () => (await import('./dev.ts')).dev, isSession: true },
-  { name: 'keygen', define: defineKeygen, load: async () => (await import('./keygen.ts')).keygen },
+  { name: 'keygen', define: defineKeygen, load: async () => (await import('./secret.ts')).keygen },
   {
     name: 'console',
     define: defineConsole,
-    load: async () => (await import('../console/command.ts')).openConsole,
+    load: async () => (await import('../shell/console.ts')).openConsole,
     isSession: true,
     signals: ['SIGTERM', 'SIGHUP'],
   },

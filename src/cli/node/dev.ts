@@ -16,12 +16,10 @@ import {
 import { members, type ListedMember } from '../../client/index.ts';
 import { voterCountFor } from '../../raft/index.ts';
 import { DEFAULT_PORT, LOOPBACK, MAX_PORT, RpcClient, deriveKeys } from '../../net/index.ts';
-import { secretFileOf } from '../cluster/target.ts';
+import { secretFileOf } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
-import { alignColumns, report } from '../output.ts';
-import type { Supervised } from '../supervised.ts';
-import { Supervisor } from '../supervisor.ts';
-import { colour, printLine, printWarning } from '../terminal.ts';
+import { alignColumns, colour, printLine, printWarning, report } from '../terminal.ts';
+import { Supervisor, type Supervised } from '../supervisor.ts';
 import { takeSecret } from './secret.ts';
 
 const MAX_NODES = 50;

@@ -1,9 +1,10 @@
-// The secret of a process that serves. The first one on a machine makes it.
+// Where secrets come from: the first server on a machine makes and stores one, and `keygen` prints one.
 
 import { existsSync } from 'node:fs';
 import { printable } from '../../base/index.ts';
-import { defaultSecretFile, loadSecret } from '../../net/index.ts';
-import { printLine } from '../terminal.ts';
+import { defaultSecretFile, generateSecret, loadSecret } from '../../net/index.ts';
+import type { Invocation } from '../command-entry.ts';
+import { printLine, report } from '../terminal.ts';
 
 export function takeSecret(file: string | undefined): string {
   const path = file ?? defaultSecretFile();
@@ -14,4 +15,9 @@ export function takeSecret(file: string | undefined): string {
   // From here on, no thread or child process inherits it by accident.
   delete process.env.MAPLEJUICE_SECRET;
   return secret;
+}
+
+export function keygen({ flags }: Invocation): Promise<void> {
+  const secret = generateSecret();
+  return report(flags, { secret }, [secret]);
 }

@@ -1,23 +1,64 @@
-// `maplejuice node`: starts a node, keeps it company with a console if there is a terminal, and stops it.
+// `maplejuice node`: starts a node, prints how to go on, offers a console if there is a terminal, and stops the
+// node.
 
 import { once } from 'node:events';
 import { existsSync, readFileSync } from 'node:fs';
+import packageJson from '../../../package.json' with { type: 'json' };
 import { MIB, OperationError, UnavailableError, causeOf, printable } from '../../base/index.ts';
-import { deriveKeys } from '../../net/index.ts';
+import { deriveKeys, formatAddress, isLoopback, parseAddress } from '../../net/index.ts';
 import {
   openLog,
   prepareNodeFolder,
   readNodeConfig,
   startNode,
+  type NodeConfig,
   type NodeLog,
   type RunningNode,
 } from '../../node/index.ts';
 import type { Invocation } from '../command-entry.ts';
-import { Prompt } from '../console/prompt.ts';
+import { Prompt } from '../shell/console.ts';
 import { serverStopper } from '../interruption.ts';
-import { printError, printJson } from '../terminal.ts';
-import { bannerOf } from './banner.ts';
+import { alignColumns, colour, printError, printJson } from '../terminal.ts';
 import { takeSecret } from './secret.ts';
+
+function howToAddNodes(address: string, config: NodeConfig): string[] {
+  if (isLoopback(parseAddress(address).host)) {
+    return [
+      `To add a node, run: maplejuice node --port ${config.port + 2} --join ${address}`,
+      'Only this machine can reach it. To let others in, use --bind 0.0.0.0.',
+    ];
+  }
+  return [
+    `To add a machine, copy the secret there and run: maplejuice node --bind 0.0.0.0 --join ${address}`,
+  ];
+}
+
+function howToGoOn(node: RunningNode, config: NodeConfig, hasConsole: boolean): string[] {
+  const others = config.join.filter((listed) => listed !== node.describe().address);
+  const howTo = (command: string): string =>
+    hasConsole ? `type: ${command}` : `run: maplejuice ${command} --node ${node.localAddress}`;
+  return [
+    `This node is in no cluster yet${others.length > 0 ? `, and keeps trying ${others.join(', ')}` : ''}.`,
+    `  To found one, ${howTo('introducer')}`,
+    `  To join one, ${howTo('join HOST:PORT')}`,
+  ];
+}
+
+function bannerOf(node: RunningNode, config: NodeConfig, hasConsole: boolean): string {
+  const { id, address, dataFolder, cluster } = node.describe();
+  const bound = formatAddress({ host: config.bind, port: config.port });
+  const rows = [
+    ['id', id],
+    ['address', bound === address ? address : `${address} (listening on ${bound})`],
+    ['data', printable(dataFolder)],
+  ];
+  return [
+    colour.bold(`MapleJuice ${packageJson.version}`),
+    ...alignColumns(rows).map((row) => `  ${row}`),
+    ...(cluster ? howToAddNodes(address, config) : howToGoOn(node, config, hasConsole)),
+    ...(hasConsole ? ['Type help for the commands.'] : []),
+  ].join('\n');
+}
 
 const STOP_TIMEOUT_MS = 30_000;
 const MAX_UNREAD_SCREEN_BYTES = MIB;

@@ -2,7 +2,7 @@
 
 import { UsageError } from '../../base/index.ts';
 import { JobFailure, type JobRequest } from '../../jobs/index.ts';
-import type { Invocation } from '../commands.ts';
+import type { Invocation } from '../program.ts';
 import { printJson } from '../terminal.ts';
 import { printFailure, reportOf } from './failure-report.ts';
 import { jsonStreamFor, printSummary, summaryJson } from './messages.ts';

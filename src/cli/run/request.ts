@@ -8,7 +8,7 @@ import {
   type JobRequest,
   type ProgramNames,
 } from '../../jobs/index.ts';
-import type { Invocation } from '../commands.ts';
+import type { Invocation } from '../program.ts';
 
 export interface RunFlags {
   maple?: string;

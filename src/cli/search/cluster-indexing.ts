@@ -10,7 +10,7 @@ import {
   type JobRequest,
 } from '../../jobs/index.ts';
 import { IndexWriter, localTarget, storedTarget, type IndexTarget } from '../../search/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { awaitResult, conclude, reasonOf } from '../jobs/attend.ts';
 import { submitOrder, withWorkbench, type Workbench } from '../jobs/launch.ts';
 import { orderOfRun } from '../jobs/run.ts';

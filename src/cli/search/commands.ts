@@ -10,7 +10,7 @@ import {
   type CommandEntry,
   type CommandGroup,
 } from '../command-entry.ts';
-import { hereOrOnCluster } from '../job-commands.ts';
+import { hereOrOnCluster } from '../jobs/commands.ts';
 
 const INDEX_DESCRIPTION = `Make a search index, in which each file is a document. Files that are not text are skipped.
 

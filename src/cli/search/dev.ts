@@ -11,12 +11,11 @@ import {
   type Manifest,
   type Status,
 } from '../../search/index.ts';
-import { nodeOf, secretFileOf } from '../cluster/target.ts';
+import { nodeOf, secretFileOf } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
 import { takeSecret } from '../node/secret.ts';
-import { alignColumns, report } from '../output.ts';
+import { alignColumns, colour, printLine, printWarning, report } from '../terminal.ts';
 import { Supervisor } from '../supervisor.ts';
-import { colour, printLine, printWarning } from '../terminal.ts';
 import { askMaster } from './client.ts';
 import { settingsOfFlags, withIndex } from './settings.ts';
 

@@ -25,12 +25,11 @@ import {
   type WrittenIndex,
 } from '../../search/index.ts';
 import type { Invocation } from '../command-entry.ts';
-import { report } from '../output.ts';
+import { colour, printLine, printWarning, report } from '../terminal.ts';
 import { printFailure, reportOf } from '../run/failure-report.ts';
 import { describeSkips } from '../run/messages.ts';
 import { jobOptionsOf } from '../run/request.ts';
 import { watchJob } from '../run/watch.ts';
-import { colour, printLine, printWarning } from '../terminal.ts';
 
 const MAX_SKIPPED_SHOWN = 20;
 

@@ -4,8 +4,7 @@ import { Chalk } from 'chalk';
 import { formatCount, printable } from '../../base/index.ts';
 import { clientAddressOf, excerptOf, parseQuery, type Answer, type Result } from '../../search/index.ts';
 import type { Invocation } from '../command-entry.ts';
-import { report, writeOutput } from '../output.ts';
-import { colour, printLine } from '../terminal.ts';
+import { colour, printLine, report, writeOutput } from '../terminal.ts';
 import { askMaster } from './client.ts';
 import { settingsOf } from './settings.ts';
 

@@ -13,7 +13,7 @@ import {
   type MasterConfig,
   type ShardConfig,
 } from '../../search/index.ts';
-import { secretFileOf } from '../cluster/target.ts';
+import { secretFileOf } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
 import { serverStopper } from '../interruption.ts';
 import { takeSecret } from '../node/secret.ts';

@@ -10,7 +10,7 @@ import {
   type IndexSource,
   type Settings,
 } from '../../search/index.ts';
-import { connectAsUser, nodeOf } from '../cluster/target.ts';
+import { connectAsUser, nodeOf } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
 
 const KEYS_BY_FLAG = {

@@ -1,4 +1,5 @@
-// `maplejuice grep`: searches all members' logs at once, and tells how each node answered.
+// `maplejuice grep`: searches the node logs of all members at once. It prints matches as they arrive, as grep's
+// lines behind the node's address or as one JSON object, and then tells how each node answered.
 
 import { setMaxListeners } from 'node:events';
 import {
@@ -15,15 +16,71 @@ import {
   members,
   searchLog,
   type ListedMember,
+  type LogFinding,
   type LogQuery,
   type NodeDescription,
 } from '../../client/index.ts';
 import { NoAnswerError, RpcError, isRpcError, type Peer } from '../../net/index.ts';
-import type { ClusterInvocation } from '../cluster/entry.ts';
-import { alignColumns } from '../output.ts';
-import { printLine } from '../terminal.ts';
-import { queryOf, type GrepFlags } from './options.ts';
-import { jsonPrinter, textPrinter, type NodeTally, type Printer } from './printer.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
+import { queryOf, type GrepFlags } from './grep-options.ts';
+import { alignColumns, formatJson, printLine, writeOutput } from '../terminal.ts';
+
+interface NodeTally {
+  address: string;
+  /** Matching lines. With an error, those that came before it. */
+  count: number;
+  error?: string;
+}
+
+interface Printer {
+  print(address: string, findings: LogFinding[]): Promise<void>;
+  finish(nodes: NodeTally[], total: number): Promise<void>;
+}
+
+function formatFinding(address: string, finding: LogFinding, flags: GrepFlags): string | undefined {
+  if (finding.kind === 'gap') return '--';
+  if (finding.kind === 'count') {
+    const { file, count } = finding;
+    if (flags.filesWithMatches) return count > 0 ? `${address}:${file}` : undefined;
+    if (flags.filesWithoutMatch) return count === 0 ? `${address}:${file}` : undefined;
+    return flags.filename ? `${address}:${file}:${count}` : String(count);
+  }
+  const { kind, file, line, text } = finding;
+  return flags.filename ? [address, file, line, text].join(kind === 'match' ? ':' : '-') : text;
+}
+
+function textPrinter(flags: GrepFlags): Printer {
+  return {
+    print: async (address, findings) => {
+      const lines = flags.quiet
+        ? []
+        : findings.flatMap((finding) => formatFinding(address, finding, flags) ?? []);
+      if (lines.length > 0) await writeOutput(`${printable(lines.join('\n'))}\n`);
+    },
+    finish: () => Promise.resolve(),
+  };
+}
+
+/** The object is written in pieces, since the matches need not fit in memory. */
+function jsonPrinter(): Printer {
+  const opening = '{"matches":[';
+  let isOpen = false;
+  return {
+    print: async (address, findings) => {
+      const items = findings.flatMap((finding) => {
+        if (finding.kind === 'gap' || finding.kind === 'count') return [];
+        const { kind, ...place } = finding;
+        return formatJson({ address, ...place, ...(kind === 'context' && { context: true }) });
+      });
+      if (items.length === 0) return;
+      const lead = isOpen ? ',' : opening;
+      isOpen = true;
+      await writeOutput(lead + items.join(','));
+    },
+    finish: (nodes, total) =>
+      writeOutput(`${isOpen ? '' : opening}],"nodes":${formatJson(nodes)},"total":${total}}\n`),
+  };
+}
 
 const QUICK_ANSWER_MS = 400;
 

@@ -1,6 +1,57 @@
-// What may come next on a shell's command line. It reads the command table, so it knows every command.
+// `maplejuice completion`: prints a shell's script, and answers that script when the user presses Tab. The script
+// asks this command at every Tab, so a saved copy still works after an upgrade. The first line of an answer says
+// which local paths to offer, and each further line is a candidate.
 
 import type { Command, Option } from 'commander';
+import { builtinNames } from '../../workers/index.ts';
+import type { Invocation } from '../command-entry.ts';
+import { buildProgram } from '../program.ts';
+import { writeOutput } from '../terminal.ts';
+import { argumentOf, readWords, type Word } from './words.ts';
+
+/** Bash cuts words at `:` and `=` too, so it is told only what to add to its own last piece. */
+const BASH = `# Completion of maplejuice for bash.
+_maplejuice() {
+  local paths rest
+  COMPREPLY=()
+  {
+    read -r paths
+    while IFS= read -r rest; do COMPREPLY+=("$2$rest"); done
+  } < <("\${1/#\\~\\//$HOME/}" completion bash --line "\${COMP_LINE:0:COMP_POINT}" 2>/dev/null)
+  case $paths in
+    files) compopt -o default ;;
+    folders) compopt -o dirnames ;;
+  esac
+  if [[ $paths == files && \${#COMPREPLY[@]} -gt 0 ]]; then
+    compopt -o filenames
+    mapfile -t -O "\${#COMPREPLY[@]}" COMPREPLY < <(compgen -f -- "$2")
+  elif [[ \${COMPREPLY[0]-} == */ ]]; then
+    compopt -o nospace
+  fi
+}
+complete -F _maplejuice maplejuice
+`;
+
+const ZSH = `#compdef maplejuice
+# Completion of maplejuice for zsh.
+_maplejuice() {
+  local -a answer finished folders
+  local line="\${words[1,CURRENT-1]} \${(q)\${(Q)PREFIX}}" result=1
+  answer=("\${(@f)$(\${~words[1]} completion zsh --line "$line" 2>/dev/null)}")
+  folders=(\${(M)answer[2,-1]:#*/})
+  finished=(\${answer[2,-1]:#*/})
+  _describe 'word' finished -- folders -S '' && result=0
+  [[ $answer[1] == none ]] || compset -P '--[^=]#='
+  case $answer[1] in
+    files) _files && result=0 ;;
+    folders) _files -/ && result=0 ;;
+  esac
+  return result
+}
+if [[ $funcstack[1] == _maplejuice ]]; then _maplejuice "$@"; else compdef _maplejuice maplejuice; fi
+`;
+
+const SCRIPTS: Record<'bash' | 'zsh', string> = { bash: BASH, zsh: ZSH };
 
 export interface Candidate {
   /** The whole word. One that ends in `/` or `:` is not finished. */
@@ -8,7 +59,7 @@ export interface Candidate {
   description?: string | undefined;
 }
 
-export interface Suggestions {
+interface Suggestions {
   candidates: Candidate[];
   /** The shell completes these itself. */
   localPaths?: 'files' | 'folders';
@@ -108,4 +159,58 @@ export function suggest(
 ): Suggestions {
   const found = suggestAt(placeAfter(program, earlier), word, applications);
   return { ...found, candidates: found.candidates.filter((candidate) => candidate.word.startsWith(word)) };
+}
+
+/** Nothing in a stored name may mean something to the shell. `quote` is the one that the user has left open. */
+function escapeForBash(text: string, quote: string): string {
+  if (quote === '') return text.replace(/[^\w@%+=:,./\P{ASCII}-]/gu, '\\$&');
+  const escaped = text.replace(quote === '"' ? /["\\$`!]/g : /'/g, `${quote}\\$&${quote}`);
+  // Bash closes the quote itself, unless the word seems to have done so.
+  return escaped.endsWith(quote) ? escaped + quote : escaped;
+}
+
+function describeForZsh({ word, description }: Candidate): string {
+  return word.replace(/[:\\]/g, '\\$&') + (description ? `:${description.replace(/\s+/g, ' ')}` : '');
+}
+
+/** The last word is the one that is being typed, and may be empty. */
+function wordsOf(line: string): { words: Word[]; quote: string } {
+  for (const quote of ['', "'", '"']) {
+    try {
+      // A letter keeps the last word in being, and is cut off again.
+      const words = readWords(`${line}x${quote}`);
+      const last = words.pop() ?? { text: '', typed: '' };
+      return { words: [...words, { ...last, text: last.text.slice(0, -1) }], quote };
+    } catch {
+      // The line ends inside another quote.
+    }
+  }
+  return { words: [], quote: '' };
+}
+
+async function answer(shell: string, line: string): Promise<string[]> {
+  const { words, quote } = wordsOf(line);
+  const typed = words.pop()?.text ?? '';
+  const earlier = words.slice(1).map(argumentOf);
+  const { candidates, localPaths, storedNameStart } = suggest(
+    buildProgram(false),
+    earlier,
+    typed,
+    builtinNames,
+  );
+  if (storedNameStart !== undefined) {
+    const { storedNames } = await import('./stored-names.ts');
+    for (const name of await storedNames(typed.slice(storedNameStart), earlier))
+      candidates.push({ word: typed.slice(0, storedNameStart) + name });
+  }
+  const lines = candidates.map((candidate) =>
+    shell === 'zsh' ? describeForZsh(candidate) : escapeForBash(candidate.word.slice(typed.length), quote),
+  );
+  return [localPaths ?? 'none', ...lines];
+}
+
+export async function completion({ operands, flags }: Invocation): Promise<void> {
+  const shell = operands[0] as keyof typeof SCRIPTS;
+  if (typeof flags.line !== 'string') return writeOutput(SCRIPTS[shell]);
+  await writeOutput((await answer(shell, flags.line)).map((line) => `${line}\n`).join(''));
 }

@@ -4,7 +4,7 @@ import { parseArgs } from 'node:util';
 import type { Connection } from '../../client/index.ts';
 import { deriveKeys } from '../../net/index.ts';
 import { folderPrefix, folderName, listChildren, listTrashChildren } from '../../sdfs/index.ts';
-import { connectAsUser, targetOf } from '../cluster/target.ts';
+import { connectAsUser, targetOf } from '../connection.ts';
 
 const MAX_WAIT_MS = 1500;
 const MAX_TRASHED_NAMES = 1000;

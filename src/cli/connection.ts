@@ -1,6 +1,6 @@
 // Which node a command talks to, and with which secret.
 
-import { KnownClusters, connect, type ConnectOptions, type Connection } from '../../client/index.ts';
+import { KnownClusters, connect, type ConnectOptions, type Connection } from '../client/index.ts';
 import {
   DEFAULT_PORT,
   LOOPBACK,
@@ -9,10 +9,9 @@ import {
   deriveKeys,
   loadSecret,
   normalizeAddresses,
-} from '../../net/index.ts';
-import type { Invocation } from '../command-entry.ts';
-import { printNote } from '../terminal.ts';
-import type { ClusterInvocation } from './entry.ts';
+} from '../net/index.ts';
+import type { ClusterInvocation, Invocation } from './command-entry.ts';
+import { printNote } from './terminal.ts';
 
 const NO_NODE_HINT = 'Name any running node with --node, or start a cluster here with: maplejuice dev';
 

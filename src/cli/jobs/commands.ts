@@ -1,0 +1,330 @@
+// The definitions of the commands that run jobs, and of those that look after a cluster's jobs.
+
+import { Option, type Command } from 'commander';
+import { UsageError } from '../../base/index.ts';
+import { isSdfsName } from '../../jobs/index.ts';
+import {
+  addClusterOptions,
+  addExamples,
+  addExcludeOption,
+  addLocalOption,
+  addMachineOptions,
+  addSecretOption,
+  clusterCommand,
+  collect,
+  onCluster,
+  type ClusterCommand,
+  type CommandEntry,
+  type Invocation,
+} from '../command-entry.ts';
+
+const RUN_HELP = `
+APP is a module (.js, .mjs, .cjs, .ts) or one of: wordcount, url-share, reverse-links, grep, sort.
+PROGRAM is a file, builtin:NAME, one of sum, min and max, or else a bash command.
+INPUT is a file, a folder, a pipe or -; it may be compressed with gzip, zstd, bzip2, xz or deflate.
+The job runs on a cluster with --node or MAPLEJUICE_NODE, or if any path is written sdfs:NAME.
+
+Examples:
+  maplejuice run wordcount books/ -o counts.tsv
+  maplejuice run --maple map.py --juice reduce.py logs/
+  maplejuice run --maple 'cut -f3' --juice 'uniq -c' visits.tsv.gz
+  maplejuice run wordcount 'sdfs:books/*.txt' -o sdfs:counts --node vm1:7400`;
+
+const EXE_HELP = 'a local file, an SDFS file, a built-in application, or else a bash command';
+
+/**
+ * Commander makes a lone `--no-` flag true when it is left out, which would override a module's own default.
+ * Beside its opposite it stays unset.
+ */
+function addNegation(command: Command, name: string, description: string): Command {
+  return command.addOption(new Option(`--${name}`).hideHelp()).option(`--no-${name}`, description);
+}
+
+function addProgramOptions(command: Command): void {
+  command
+    .option('--call <stdin|file>', 'with file, a program gets a path instead of stdin')
+    .option('--file <PATH>', "ship a file or folder into each task's working folder (repeats)", collect)
+    .option('--env <NAME=VALUE>', 'set a variable for the programs (repeats)', collect)
+    .optionsGroup('Records:')
+    .option('--separator <TEXT>', 'between key and value; empty makes the line the key (default: TAB)')
+    .option('--sort-values', "a key's values reach juice in byte order, not input order")
+    .option('--header', "each file's first line is no record, but MAPLEJUICE_HEADER");
+  addNegation(command, 'split', 'one process reads each whole file')
+    .option('--encoding <NAME>', 'convert the input from this encoding to UTF-8')
+    .option('--newline <auto|any|lf>', 'with any, every CR ends a line; with lf, none does (default: auto)');
+}
+
+function addTaskOptions(command: Command): void {
+  const timeout = 'kill an attempt this long silent; 0 is none (default: 600)';
+  command.option('--partitioner <range|hash>', 'how keys are shared among juice tasks (default: range)');
+  addMachineOptions(command)
+    .option('--attempts <N>', 'tries for each task (default: 4)')
+    .addOption(new Option('--task-timeout <SECONDS>', timeout).env('TASK_TIMEOUT_SECS'));
+  addNegation(command, 'speculation', 'no backup attempts for stragglers (one machine makes none)');
+}
+
+function addReportOptions(command: Command, canRunHere: boolean): Command {
+  const defaultNode = canRunHere ? 'MAPLEJUICE_NODE' : 'MAPLEJUICE_NODE, or 127.0.0.1:7400';
+  command
+    .option('--json', 'print the summary or the failure as JSON')
+    .option('-q, --quiet', 'print no progress and no summary')
+    .optionsGroup('Cluster:')
+    .option('--node <HOST:PORT>', `any node, or a list with commas (default: ${defaultNode})`);
+  if (canRunHere) addLocalOption(command);
+  return addSecretOption(command)
+    .option('--detach', "print the job's id, and do not wait for it")
+    .optionsGroup('Debugging:')
+    .option('--log-dir <DIR>', "keep each attempt's stderr in this folder")
+    .option('--rerun <JOB>', 'run the task that failed this job of the cluster on this machine')
+    .option('--print-input', "print that task's input instead");
+}
+
+function defineRun(command: Command): void {
+  command
+    .summary('run a job, on this machine or on a cluster')
+    .description('Run a job: maple each line, group by key, and juice each key.')
+    .usage(
+      'APP INPUT... [options]\n       maplejuice run --maple PROGRAM [--juice PROGRAM] INPUT... [options]',
+    )
+    .argument('[operands...]')
+    .optionsGroup('Programs:')
+    .option('--maple <PROGRAM>', 'reads lines, and prints key<TAB>value lines')
+    .option('--combine <PROGRAM>', "a juice for each maple task's own output")
+    .option('--juice <PROGRAM>', "reads its keys' lines, sorted");
+  addProgramOptions(command);
+  addExcludeOption(command);
+  command
+    .optionsGroup('Tasks:')
+    .option('--maples <N>', 'the number of maple tasks (default: by the size of the input)')
+    .option('--juices <N>', "the number of juice tasks; 0 keeps maple's output in input order");
+  addTaskOptions(command);
+  command
+    .optionsGroup('Output:')
+    .option('-o, --output <OUTPUT>', 'write the result here, whole or not at all; .gz and .zst compress it')
+    .option('--force', 'replace OUTPUT, on success only');
+  addReportOptions(command, true)
+    .option('--task <ID>', 'run only this task, such as maple-3, and print its output and log')
+    .optionsGroup('Spark:')
+    .addOption(
+      new Option('--engine <NAME>', 'with spark, run the job through spark-submit').choices([
+        'maplejuice',
+        'spark',
+      ]),
+    )
+    .option('--spark-master <URL>', "such as spark://vm1:7077 (default: Spark's own)")
+    .option('--spark-conf <NAME=VALUE>', 'set a property of Spark (repeats)', collect)
+    .addOption(new Option('--spark-task').hideHelp())
+    .addHelpText('after', RUN_HELP);
+}
+
+function defineMaple(command: Command): void {
+  command
+    .argument('<EXE>', EXE_HELP)
+    .argument('<NUM_MAPLES>', 'the number of tasks')
+    .argument('<PREFIX>', 'each key K then reads as the file PREFIX_K')
+    .argument('<SOURCE...>', 'an SDFS file, else a folder, else a prefix of names')
+    .optionsGroup('Programs:')
+    .option('--combine <PROGRAM>', "a juice for each task's own output (default: keep every pair)")
+    // It only spells out the default, and scripts pass it.
+    .addOption(new Option('--no-combine').hideHelp());
+  addProgramOptions(command);
+  addExcludeOption(command);
+  addTaskOptions(command.optionsGroup('Tasks:'));
+  command
+    .optionsGroup('Output:')
+    .option('--force', 'replace PREFIX, on success only')
+    .option('--append', 'add to PREFIX');
+  addReportOptions(command, false);
+}
+
+function defineJuice(command: Command): void {
+  command
+    .usage('EXE NUM_JUICES PREFIX DEST delete_input={0,1} [partitioner={range,hash}] [options]')
+    .argument('<EXE>', `sum, min, max, ${EXE_HELP}`)
+    .argument('<NUM_JUICES>', 'the number of tasks')
+    .argument('<PREFIX>', 'what maple wrote')
+    .argument('<DEST>', 'the SDFS file for the result')
+    .argument('[settings...]', 'delete_input=1 deletes PREFIX on success; the partitioner defaults to range')
+    .optionsGroup('Programs:');
+  addProgramOptions(command);
+  addTaskOptions(command.optionsGroup('Tasks:'));
+  command.optionsGroup('Output:').option('--force', 'replace DEST, on success only');
+  addReportOptions(command, false);
+}
+
+const HELP = `
+Hadoop's options:
+  -input PATH...            files, folders and patterns, local or sdfs:NAME; a PATH may be a list with commas
+  -output FOLDER            gets part-00000 and so on, and _SUCCESS; it must not exist
+  -mapper COMMAND           run with no shell; also -combiner
+  -reducer COMMAND          or aggregate, or NONE (default: pass the sorted lines through)
+  -numReduceTasks N         0 runs the mapper alone (default: 1)
+  -files PATH[#NAME],...    ship files or folders into each task's working folder; also -file PATH
+  -cmdenv NAME=VALUE        set a variable for the commands
+  -D NAME=VALUE             set a property; also -jobconf
+  -partitioner CLASS        KeyFieldBasedPartitioner
+  -inputformat CLASS        TextInputFormat, KeyValueTextInputFormat or NLineInputFormat
+  -lazyOutput               write no empty part files
+  -background               on a cluster: print the job's id, and do not wait for it
+
+The exit status is Hadoop's: 1 for a failed job or bad arguments, 4 if the output exists, and 5 if an input is
+missing or no cluster answers.
+
+Examples:
+  maplejuice streaming -files map.py,reduce.py -mapper map.py -reducer reduce.py -input logs -output counts
+  maplejuice streaming -mapper cat -reducer 'uniq -c' -input sdfs:logs -output sdfs:counts --node vm1:7400`;
+
+function defineStreaming(command: Command): void {
+  command
+    .summary("run a Hadoop Streaming job, with Hadoop's arguments")
+    .description(
+      'Run a job with the arguments of hadoop jar hadoop-streaming.jar, and write the same part files.',
+    )
+    .usage('-input PATH -output FOLDER -mapper COMMAND [-reducer COMMAND] [options]')
+    .argument('[arguments...]')
+    .allowUnknownOption();
+  addMachineOptions(command).option(
+    '--node <HOST:PORT>',
+    'run on the cluster of this node, or of a list with commas (default: MAPLEJUICE_NODE)',
+  );
+  addSecretOption(addLocalOption(command))
+    .option('--json', 'print the summary or the failure as JSON')
+    .option('--quiet', 'print no notes, no progress and no summary')
+    .option('--log-dir <DIR>', "keep each attempt's stderr in this folder")
+    .option('--task <ID>', 'run only this task, such as maple-3, and print its output and log')
+    .option('--rerun <JOB>', 'run the task that failed this job of the cluster on this machine')
+    .option('--print-input', "print that task's input instead")
+    .addHelpText('after', HELP);
+  command.hook('preAction', () => {
+    if (['-help', '-info'].includes(command.args[0] ?? '')) command.help();
+  });
+}
+
+export function namesCluster({ operands, flags }: Pick<Invocation, 'operands' | 'flags'>): boolean {
+  const paths = [operands, flags.maple, flags.combine, flags.juice, flags.file, flags.output].flat();
+  const stored = paths.find((path): path is string => typeof path === 'string' && isSdfsName(path));
+  if (!flags.local)
+    return flags.node !== undefined || Boolean(process.env.MAPLEJUICE_NODE) || stored !== undefined;
+  if (flags.node !== undefined)
+    throw new UsageError('--local runs on this machine, and --node on a cluster. Leave one out.');
+  if (stored !== undefined)
+    throw new UsageError(
+      `--local uses no cluster, and ${stored} is in one. Leave out --local, or use a local path.`,
+    );
+  return false;
+}
+
+/** Loads only the code that the invocation needs. */
+export function hereOrOnCluster(
+  here: CommandEntry['load'],
+  there: ClusterCommand['load'],
+): CommandEntry['load'] {
+  return () =>
+    Promise.resolve(async (invocation: Invocation) => {
+      const run = await (namesCluster(invocation) ? onCluster(there) : here());
+      await run(invocation);
+    });
+}
+
+async function loadRun({ flags }: Invocation): ReturnType<CommandEntry['load']> {
+  if (flags.sparkTask) return (await import('../interop/spark-task.ts')).sparkTask;
+  if (flags.engine === 'spark') return (await import('../interop/spark.ts')).runOnSpark;
+  if ((flags.sparkMaster ?? flags.sparkConf) !== undefined)
+    throw new UsageError('--spark-master and --spark-conf are for a job on Spark. Add --engine spark.');
+  return hereOrOnCluster(
+    async () => (await import('../run/command.ts')).run,
+    async () => (await import('./run.ts')).runOnCluster,
+  )();
+}
+
+function defineBench(command: Command): void {
+  command
+    .description('time a word count on generated text, to size this machine or a cluster')
+    .option('--size <SIZE>', 'how much text', '512M')
+    .option('--threads <N>', 'tasks at once here, or at most on each node (default: the cores)')
+    .option('--memory <SIZE>', 'buffers of all threads together')
+    .option('--tmp <DIR>', 'where the text goes (default: TMPDIR)');
+  addClusterOptions(command, 'time the cluster of this node (default: MAPLEJUICE_NODE)');
+  addExamples(addLocalOption(command), ['bench --size 2G --threads 8', 'bench --node vm1:7400']);
+}
+
+function withJobId(command: Command): Command {
+  return command.argument('<ID>', 'such as job-0007, or 7');
+}
+
+export const JOB_COMMANDS: CommandEntry[] = [
+  {
+    name: 'run',
+    define: defineRun,
+    load: () => Promise.resolve(async (invocation) => (await loadRun(invocation))(invocation)),
+    readsStdin: (operands) => operands.includes('-'),
+  },
+  {
+    name: 'maple',
+    define: (command) => {
+      defineMaple(command.description('pass SDFS files through a program, and group its output by key'));
+      addExamples(command, ['maple wordcount 8 wc books', 'maple ./map.py 8 hits logs/2026- --detach']);
+    },
+    load: () => onCluster(async () => (await import('./halves.ts')).maple),
+  },
+  {
+    name: 'juice',
+    define: (command) => {
+      defineJuice(command.description("pass maple's keys through a program, into one SDFS file"));
+      addExamples(command, ['juice wordcount 4 wc counts delete_input=1 partitioner=hash']);
+    },
+    load: () => onCluster(async () => (await import('./halves.ts')).juice),
+  },
+  {
+    name: 'streaming',
+    define: defineStreaming,
+    load: async () => (await import('../interop/streaming.ts')).streaming,
+  },
+  clusterCommand({
+    name: 'jobs',
+    summary: "list the cluster's jobs",
+    examples: ['jobs'],
+    load: async () => (await import('./listings.ts')).showJobs,
+  }),
+  clusterCommand({
+    name: 'job',
+    summary: 'show a job, with its tasks and their attempts',
+    define: withJobId,
+    examples: ['job 7'],
+    load: async () => (await import('./listings.ts')).showJob,
+  }),
+  clusterCommand({
+    name: 'wait',
+    summary: 'wait for a job to end, and fail if it does',
+    define: (command) =>
+      withJobId(command)
+        .option('-o, --output <OUTPUT>', 'fetch a result that is kept on the cluster; - is stdout')
+        .option('--force', 'replace OUTPUT')
+        .option('-q, --quiet', 'print no progress and no summary'),
+    examples: ['wait job-0007', 'wait 7 -o counts.tsv'],
+    load: async () => (await import('./control.ts')).wait,
+  }),
+  clusterCommand({
+    name: 'cancel',
+    summary: 'cancel a job that is queued or running',
+    define: (command) =>
+      withJobId(command).option('--drop', 'if it has succeeded, drop the result that nobody has fetched'),
+    examples: ['cancel 7'],
+    load: async () => (await import('./control.ts')).cancel,
+  }),
+  clusterCommand({
+    name: 'logs',
+    summary: "print what a job's programs wrote to stderr",
+    define: (command) => withJobId(command).argument('[TASK]', 'such as maple-3'),
+    examples: ['logs 7', 'logs 7 maple-3'],
+    load: async () => (await import('./logs.ts')).showLogs,
+  }),
+  {
+    name: 'bench',
+    define: defineBench,
+    load: hereOrOnCluster(
+      async () => (await import('../bench-command.ts')).bench,
+      async () => (await import('./bench.ts')).benchCluster,
+    ),
+  },
+];
