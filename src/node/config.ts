@@ -91,7 +91,7 @@ export type Settings = { [Name in SettingName]?: z.output<(typeof SCHEMAS)[Name]
 
 export const SETTING_NAMES = Object.keys(SCHEMAS) as SettingName[];
 
-export interface Source {
+export interface SettingSource {
   valueOf(name: string): unknown;
   /** A setting as this source spells it, for errors. */
   labelOf(name: string): string;
@@ -100,7 +100,7 @@ export interface Source {
 }
 
 /** What the source leaves out is left out, so that spreading one result over another overrides it. */
-export function readSettings({ valueOf, labelOf, folder }: Source): Settings {
+export function readSettings({ valueOf, labelOf, folder }: SettingSource): Settings {
   const settings: Record<string, unknown> = {};
   for (const name of SETTING_NAMES) {
     const given = valueOf(name);

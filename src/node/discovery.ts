@@ -10,39 +10,39 @@ import {
 } from '../client/index.ts';
 import type { Identity } from '../membership/index.ts';
 import { RpcError, isRpcError, type Peer } from '../net/index.ts';
-import type { Surroundings } from './node.ts';
+import type { NodeContext } from './node.ts';
 import { admit } from './peer-methods.ts';
-import type { Seat } from './local-member.ts';
+import type { LocalMember } from './local-member.ts';
 
-const SURVEY_TIMEOUT_MS = 2000;
+const PROBE_TIMEOUT_MS = 2000;
 
-export interface Sighting {
+export interface ProbeResult {
   address: string;
   node?: NodeDescription;
   error?: unknown;
 }
 
 /** All are asked at once, so that a dead machine early in the list delays the rest only once. */
-export function survey({ rpc }: Surroundings, addresses: Iterable<string>): Promise<Sighting[]> {
+export function probePeers({ rpc }: NodeContext, addresses: Iterable<string>): Promise<ProbeResult[]> {
   return Promise.all(
     [...new Set(addresses)].map((address) =>
-      rpc.call({ address }, identify, {}, { timeoutMs: SURVEY_TIMEOUT_MS }).then(
-        (node): Sighting => ({ address, node }),
-        (error: unknown): Sighting => ({ address, error }),
+      rpc.call({ address }, identify, {}, { timeoutMs: PROBE_TIMEOUT_MS }).then(
+        (node): ProbeResult => ({ address, node }),
+        (error: unknown): ProbeResult => ({ address, error }),
       ),
     ),
   );
 }
 
 /** A cloned machine brings a member's id along. Two nodes with one id would vote twice, and count as one copy. */
-export async function refuseTwin(
-  node: Surroundings,
+export async function refuseDuplicateId(
+  node: NodeContext,
   { id, address }: Pick<Identity, 'id' | 'address'>,
   formerAddress: string | undefined,
 ): Promise<void> {
   if (formerAddress === undefined || formerAddress === address) return;
-  const [sighting] = await survey(node, [formerAddress]);
-  if (sighting?.node?.nodeId !== id || sighting.node.address === address) return;
+  const [probe] = await probePeers(node, [formerAddress]);
+  if (probe?.node?.nodeId !== id || probe.node.address === address) return;
   const message =
     `The node at ${formerAddress} has the same identity as the one at ${address}, so a data folder was copied. ` +
     `Empty the data folder of ${address}, and it will join as a new member.`;
@@ -58,38 +58,38 @@ const WARNING_INTERVAL_MS = 10 * 60_000;
 type Warn = (message: string) => void;
 
 /** The members that answer at an address that this node knows of. Gossip is told where they are. */
-export async function findFellows(seat: Seat, warn?: Warn): Promise<Peer[]> {
-  const { node, id, admission, view } = seat;
+export async function findClusterPeers(self: LocalMember, warn?: Warn): Promise<Peer[]> {
+  const { node, id, admission, view } = self;
   const remembered = [...view.members(), ...admission.peers].map(({ address }) => address);
-  const addresses = [seat.newerEpochAddress ?? [], remembered, node.config.join].flat();
-  const fellows: Peer[] = [];
-  for (const { address, node: seen, error } of await survey(node, addresses)) {
+  const addresses = [self.newerEpochAddress ?? [], remembered, node.config.join].flat();
+  const peers: Peer[] = [];
+  for (const { address, node: seen, error } of await probePeers(node, addresses)) {
     if (isRpcError(error, 'wrong-protocol')) warn?.(error.message);
     if (!seen?.cluster) continue;
     if (seen.cluster.id !== admission.clusterId) {
       warn?.(`The node at ${address} belongs to another cluster, ${seen.cluster.id}, so the two stay apart.`);
       continue;
     }
-    fellows.push({ id: seen.nodeId, address });
-    if (seen.nodeId === id || seat.signal.aborted) continue;
-    view.heardAt({ id: seen.nodeId, address: seen.address });
+    peers.push({ id: seen.nodeId, address });
+    if (seen.nodeId === id || self.signal.aborted) continue;
+    view.noteAddress({ id: seen.nodeId, address: seen.address });
     node.gossip.introduce({ id: seen.nodeId, number: seen.cluster.number, address: seen.address });
   }
-  return fellows;
+  return peers;
 }
 
-async function checkIn(seat: Seat, warn: Warn): Promise<void> {
-  const { node, id, admission, entry, signal } = seat;
+async function rejoinIfNeeded(self: LocalMember, warn: Warn): Promise<void> {
+  const { node, id, admission, entry, signal } = self;
   const isRecorded = entry?.address === node.address && entry.number === admission.number;
-  if (seat.isLeaving || (isRecorded && seat.master)) return;
+  if (self.isLeaving || (isRecorded && self.master)) return;
   const request = { id, address: node.address, clusterId: admission.clusterId };
-  for (const fellow of await findFellows(seat, warn)) {
-    if (seat.isLeaving) return;
+  for (const peer of await findClusterPeers(self, warn)) {
+    if (self.isLeaving) return;
     try {
-      const renewed = await node.rpc.call(fellow, admit, request, { signal });
+      const renewed = await node.rpc.call(peer, admit, request, { signal });
       signal.throwIfAborted();
-      node.folder.saveAdmission((seat.admission = renewed));
-      if (renewed.number !== admission.number) seat.startGossip();
+      node.folder.saveAdmission((self.admission = renewed));
+      if (renewed.number !== admission.number) self.startGossip();
       return;
     } catch (error) {
       if (!(error instanceof RpcError)) throw error;
@@ -99,9 +99,9 @@ async function checkIn(seat: Seat, warn: Warn): Promise<void> {
   }
 }
 
-export function keepCheckingIn(seat: Seat): void {
-  const warn = rateLimited((message) => seat.node.announce(message, 'warn'), WARNING_INTERVAL_MS);
-  seat.every(CHECK_INTERVAL_MS, () => checkIn(seat, warn));
+export function keepRejoining(self: LocalMember): void {
+  const warn = rateLimited((message) => self.node.announce(message, 'warn'), WARNING_INTERVAL_MS);
+  self.repeat(CHECK_INTERVAL_MS, () => rejoinIfNeeded(self, warn));
 }
 
 // A member watches the addresses of its configuration for nodes of another cluster. Two clusters on one list
@@ -109,26 +109,26 @@ export function keepCheckingIn(seat: Seat): void {
 
 const LOOK_INTERVAL_MS = 1000;
 
-export function watchForOtherClusters(seat: Seat): void {
-  const { node, view } = seat;
+export function watchForOtherClusters(self: LocalMember): void {
+  const { node, view } = self;
   // The list may give names where the roster has addresses, so members are told by the ids that they answered with.
   const idsByAddress = new Map<string, string>();
   const isLiveMember = (address: string): boolean =>
     view.get(idsByAddress.get(address) ?? '')?.state === 'alive';
-  seat.every(LOOK_INTERVAL_MS, async () => {
+  self.repeat(LOOK_INTERVAL_MS, async () => {
     const outsiders: OutsideNode[] = [];
-    for (const { address, node: seen } of await survey(
+    for (const { address, node: seen } of await probePeers(
       node,
       node.config.join.filter((each) => !isLiveMember(each)),
     )) {
       if (!seen?.cluster) continue;
       idsByAddress.set(address, seen.nodeId);
-      if (seen.cluster.id !== seat.admission.clusterId)
+      if (seen.cluster.id !== self.admission.clusterId)
         outsiders.push({ address, clusterId: seen.cluster.id });
     }
-    if (seat.signal.aborted) return;
-    if (outsiders.length > 0 && seat.otherClusters.length === 0)
+    if (self.signal.aborted) return;
+    if (outsiders.length > 0 && self.otherClusters.length === 0)
       node.announce(`${describeOtherClusters(outsiders)} ${HOW_TO_MERGE}`, 'warn');
-    seat.otherClusters = outsiders;
+    self.otherClusters = outsiders;
   });
 }

@@ -10,9 +10,9 @@ import {
   type Standing,
 } from '../client/index.ts';
 import { RpcError, isRpcError, normalizeAddress } from '../net/index.ts';
-import type { Affiliation } from './lifecycle.ts';
-import type { Surroundings } from './node.ts';
-import { survey, type Sighting } from './discovery.ts';
+import type { Lifecycle } from './lifecycle.ts';
+import type { NodeContext } from './node.ts';
+import { probePeers, type ProbeResult } from './discovery.ts';
 
 type Candidate = Pick<NodeDescription, 'address' | 'nodeId' | 'standing'>;
 
@@ -32,7 +32,7 @@ function precedes(one: Candidate, other: Candidate): boolean {
   return `${one.address} ${one.nodeId}` < `${other.address} ${other.nodeId}`;
 }
 
-function obstacleOf(self: Candidate, { address, node, error }: Sighting): string | undefined {
+function obstacleOf(self: Candidate, { address, node, error }: ProbeResult): string | undefined {
   if (!node) return causeOf(error);
   switch (node.standing) {
     case 'member':
@@ -50,7 +50,7 @@ function obstacleOf(self: Candidate, { address, node, error }: Sighting): string
 }
 
 /** Why a founder must wait for `others`, the rest of its list, or undefined if it need not. */
-export function reasonToWait(self: Candidate, others: Sighting[]): string | undefined {
+export function reasonToWait(self: Candidate, others: ProbeResult[]): string | undefined {
   const obstacles = others.flatMap((other) => obstacleOf(self, other) ?? []);
   if (obstacles.length === 0) return undefined;
   return (
@@ -62,30 +62,30 @@ export function reasonToWait(self: Candidate, others: Sighting[]): string | unde
 // How a node finds its cluster: by the `join` command, or by itself from the addresses of its configuration.
 
 /** Some cluster is there, which this node is kept out of. */
-function isShutOut(error: unknown): error is RpcError {
+function isRejectedByCluster(error: unknown): error is RpcError {
   return isRpcError(error, 'wrong-secret', 'wrong-protocol');
 }
 
-function whyNot({ address, node, error }: Sighting): string {
+function whyNotJoinable({ address, node, error }: ProbeResult): string {
   return node ? `The node at ${address} is in no cluster yet.` : causeOf(error);
 }
 
-export class Joining {
-  readonly #node: Surroundings;
-  readonly #affiliation: Affiliation;
+export class Joiner {
+  readonly #node: NodeContext;
+  readonly #lifecycle: Lifecycle;
   /** Why the last round of looking left the node outside any cluster. */
-  #complaint: string | undefined;
+  #lastWarning: string | undefined;
   /** What its place in its own list makes it, once a round has found that place. */
   #listedStanding: Standing;
 
-  constructor(node: Surroundings, affiliation: Affiliation) {
+  constructor(node: NodeContext, lifecycle: Lifecycle) {
     this.#node = node;
-    this.#affiliation = affiliation;
+    this.#lifecycle = lifecycle;
     this.#listedStanding = node.config.introducer ? 'starting' : 'new';
   }
 
   get standing(): Standing {
-    const { services, isEntering, formerPeers } = this.#affiliation;
+    const { services, isEntering, formerPeers } = this.#lifecycle;
     if (services) return 'member';
     if (isEntering) return 'starting';
     return formerPeers ? 'left' : this.#listedStanding;
@@ -95,11 +95,11 @@ export class Joining {
   refusal(): RpcError {
     const { address, config, folder } = this.#node;
     const isLooking =
-      !this.#affiliation.formerPeers &&
+      !this.#lifecycle.formerPeers &&
       (folder.admission !== undefined || config.introducer || config.join.length > 0);
     const advice = 'Join one with `join HOST:PORT`, or found one with `introducer`.';
     const message = isLooking
-      ? `${address} is in no cluster yet. ${this.#complaint ?? 'It is still starting.'}`
+      ? `${address} is in no cluster yet. ${this.#lastWarning ?? 'It is still starting.'}`
       : `${address} is in no cluster. ${advice}`;
     const data = { isWaitingToFound: isFounder(this.standing) };
     return new RpcError(isLooking ? 'no-master' : 'not-member', message, {
@@ -109,76 +109,75 @@ export class Joining {
   }
 
   async command(address: string | undefined): Promise<Outcome> {
-    const { services, formerPeers = [] } = this.#affiliation;
-    const ownId = services?.seat.admission.clusterId;
+    const { services, formerPeers = [] } = this.#lifecycle;
+    const ownId = services?.self.admission.clusterId;
     const already = {
       changed: false,
       message: `${this.#node.address} is a member of cluster ${ownId} already.`,
     };
     if (services && address === undefined) {
-      const { otherClusters } = services.seat;
+      const { otherClusters } = services.self;
       if (otherClusters.length === 0) return already;
       throw new OperationError(`${describeOtherClusters(otherClusters)} ${HOW_TO_MERGE}`);
     }
     const listed =
       address === undefined ? [...this.#node.config.join, ...formerPeers] : [normalizeAddress(address)];
-    const sightings = await survey(this.#node, listed);
-    const [first] = sightings;
+    const probes = await probePeers(this.#node, listed);
+    const [first] = probes;
     if (services) {
-      if (isShutOut(first?.error)) throw first.error;
+      if (isRejectedByCluster(first?.error)) throw first.error;
       if (!first?.node?.cluster || first.node.cluster.id === ownId) return already;
       // The last member of a cluster that has files cannot leave it.
-      const mayLeave = services.isAloneAndEmpty() || services.seat.view.members().length > 1;
+      const mayLeave = services.isAloneAndEmpty() || services.self.view.members().length > 1;
       const advice = mayLeave
         ? `To move only this node there, \`leave\` first. ${HOW_TO_MERGE}`
         : HOW_TO_MERGE;
       throw new OperationError(`${first.address} is in another cluster, ${first.node.cluster.id}. ${advice}`);
     }
-    const changed = await this.#joinAny(sightings);
-    const clusterId = this.#affiliation.services?.seat.admission.clusterId;
+    const changed = await this.#joinAny(probes);
+    const clusterId = this.#lifecycle.services?.self.admission.clusterId;
     return { changed, message: `${this.#node.address} is a member of cluster ${clusterId} now.` };
   }
 
   /** One round of looking. Its failures are shown once each, not at every round. */
-  async seek(): Promise<void> {
-    const { services, formerPeers } = this.#affiliation;
+  async search(): Promise<void> {
+    const { services, formerPeers } = this.#lifecycle;
     const { join, introducer } = this.#node.config;
     if (formerPeers || (services && !services.isAloneAndEmpty())) return;
-    const sightings = await survey(this.#node, join);
-    const others = sightings.filter((sighting) => !this.#isSelf(sighting));
-    const hasCluster = others.some(({ node, error }) => node?.cluster ?? isShutOut(error));
-    if (introducer)
-      this.#listedStanding = standingAt(sightings.findIndex((sighting) => this.#isSelf(sighting)));
+    const probes = await probePeers(this.#node, join);
+    const others = probes.filter((probe) => !this.#isSelf(probe));
+    const hasCluster = others.some(({ node, error }) => node?.cluster ?? isRejectedByCluster(error));
+    if (introducer) this.#listedStanding = standingAt(probes.findIndex((probe) => this.#isSelf(probe)));
     try {
       if (!hasCluster && isFounder(this.standing)) return await this.#foundUnlessWaiting(others);
       if (hasCluster || (!services && others.length > 0)) await this.#joinAny(others);
     } catch (error) {
-      this.#complain(`Cannot join yet, and will keep trying. ${causeOf(error)}`);
+      this.#warnOnce(`Cannot join yet, and will keep trying. ${causeOf(error)}`);
     }
   }
 
-  async #foundUnlessWaiting(others: Sighting[]): Promise<void> {
+  async #foundUnlessWaiting(others: ProbeResult[]): Promise<void> {
     const { address, folder } = this.#node;
     const reason = reasonToWait({ address, nodeId: folder.id, standing: this.standing }, others);
-    if (reason === undefined) await this.#affiliation.found();
-    else this.#complain(reason);
+    if (reason === undefined) await this.#lifecycle.found();
+    else this.#warnOnce(reason);
   }
 
-  #complain(complaint: string): void {
-    if (complaint !== this.#complaint) this.#node.announce(complaint, 'warn');
-    this.#complaint = complaint;
+  #warnOnce(warning: string): void {
+    if (warning !== this.#lastWarning) this.#node.announce(warning, 'warn');
+    this.#lastWarning = warning;
   }
 
   /** A cloned machine has the same id, and a shared `advertise` gives the same address. Both must be told so. */
-  #isSelf({ address, node }: Sighting): boolean {
+  #isSelf({ address, node }: ProbeResult): boolean {
     const { folder, address: own } = this.#node;
     return node ? node.nodeId === folder.id && node.address === own : address === own;
   }
 
-  async #joinAny(sightings: Sighting[]): Promise<boolean> {
-    const others = sightings.filter((sighting) => !this.#isSelf(sighting));
+  async #joinAny(probes: ProbeResult[]): Promise<boolean> {
+    const others = probes.filter((probe) => !this.#isSelf(probe));
     if (others.length === 0) {
-      const cause = sightings.length > 0 ? 'A node cannot join itself. ' : '';
+      const cause = probes.length > 0 ? 'A node cannot join itself. ' : '';
       throw new RpcError('bad-request', `${cause}Name a member to join, as in: join 10.0.0.5:7400`, {
         exitStatus: USAGE_STATUS,
       });
@@ -186,14 +185,14 @@ export class Joining {
     let refusal: unknown;
     for (const { address } of others.filter(({ node }) => node?.cluster)) {
       try {
-        return await this.#affiliation.join(address);
+        return await this.#lifecycle.join(address);
       } catch (error) {
         refusal ??= error;
       }
     }
-    refusal ??= others.find(({ error }) => isShutOut(error))?.error;
+    refusal ??= others.find(({ error }) => isRejectedByCluster(error))?.error;
     throw refusal instanceof Error
       ? refusal
-      : new RpcError('no-cluster', others.map(whyNot).join(' '), { exitStatus: NO_CLUSTER_STATUS });
+      : new RpcError('no-cluster', others.map(whyNotJoinable).join(' '), { exitStatus: NO_CLUSTER_STATUS });
   }
 }

@@ -5,29 +5,29 @@ import { OperationError, causeOf } from '../base/index.ts';
 import type { Outcome } from '../client/index.ts';
 import { RpcError, isRpcError } from '../net/index.ts';
 import { DamagedLogError } from '../raft/index.ts';
-import { findFellows, refuseTwin, watchForOtherClusters } from './discovery.ts';
+import { findClusterPeers, refuseDuplicateId, watchForOtherClusters } from './discovery.ts';
 import { randomId, type Admission } from './data-folder.ts';
-import { Seat, type MasterCalls } from './local-member.ts';
-import type { Surroundings } from './node.ts';
-import { admit, retire } from './peer-methods.ts';
+import { LocalMember, type MasterCalls } from './local-member.ts';
+import type { NodeContext } from './node.ts';
+import { admit, decommission } from './peer-methods.ts';
 import { startServices, type Services } from './services.ts';
 
 const ADMISSION_TIMEOUT_MS = 8000;
 const CATCH_UP_TIMEOUT_MS = 3000;
 const LEAVE_CHECK_INTERVAL_MS = 1000;
 
-export class Affiliation {
+export class Lifecycle {
   services: Services | undefined;
   /** Set once the node has left a cluster: it then joins none unasked. */
   formerPeers: string[] | undefined;
-  readonly #node: Surroundings;
+  readonly #node: NodeContext;
   readonly #onRenamed: (nodeId: string) => void;
   #steps: Promise<unknown> = Promise.resolve();
   #stepCount = 0;
   #leaving: Promise<Outcome> | undefined;
   #isStopped = false;
 
-  constructor(node: Surroundings, onRenamed: (nodeId: string) => void) {
+  constructor(node: NodeContext, onRenamed: (nodeId: string) => void) {
     this.#node = node;
     this.#onRenamed = onRenamed;
   }
@@ -37,31 +37,35 @@ export class Affiliation {
     return !this.services && (this.#node.folder.admission !== undefined || this.#stepCount > 0);
   }
 
-  /** Takes up the seat that the data folder remembers. */
+  /** Takes up the self that the data folder remembers. */
   resume(admission: Admission): Promise<void> {
-    return this.#inTurn(async () => {
-      const self = { id: this.#node.folder.id, address: this.#node.address };
-      await refuseTwin(this.#node, self, admission.peers.find(({ id }) => id === self.id)?.address);
-      const seat = await Seat.open(this.#node, admission).catch((error: unknown) => {
+    return this.#enqueue(async () => {
+      const identity = { id: this.#node.folder.id, address: this.#node.address };
+      await refuseDuplicateId(
+        this.#node,
+        identity,
+        admission.peers.find(({ id }) => id === identity.id)?.address,
+      );
+      const self = await LocalMember.open(this.#node, admission).catch((error: unknown) => {
         const { folder } = this.#node;
         if (!(error instanceof DamagedLogError)) throw error;
         throw folder.damaged(`${folder.logPath} cannot be read (${causeOf(error.cause)})`);
       });
-      this.#serve(seat);
+      this.#startServices(self);
       this.#node.log.info(`Rejoining cluster ${admission.clusterId} as member ${admission.number}.`);
     });
   }
 
   /** False if the node is a member already. */
   found(): Promise<boolean> {
-    return this.#inTurn(async () => {
+    return this.#enqueue(async () => {
       if (this.services) return false;
       this.#refuseBeforeResuming();
       const { address, folder } = this.#node;
       const peers = [{ id: folder.id, number: 1, address }];
       const admission = { clusterId: randomId(), number: 1, joinedMs: Date.now(), peers };
-      await this.#enter(admission, async ({ replica }) => {
-        await replica.found([{ type: 'roster.admit', id: folder.id, address, timeMs: admission.joinedMs }]);
+      await this.#enter(admission, async ({ raft }) => {
+        await raft.found([{ type: 'roster.admit', id: folder.id, address, timeMs: admission.joinedMs }]);
       });
       this.#node.announce(`Founded cluster ${admission.clusterId}.`);
       return true;
@@ -70,16 +74,16 @@ export class Affiliation {
 
   /** A founder that is still alone and empty gives way. False if the node is in a cluster that cannot. */
   join(introducer: string): Promise<boolean> {
-    return this.#inTurn(async () => {
+    return this.#enqueue(async () => {
       const { rpc, folder, address, gossip } = this.#node;
       const own = this.services;
       if (!own) this.#refuseBeforeResuming();
-      if (own && (own.seat.isLeaving || !own.isAloneAndEmpty())) return false;
-      if (own) own.seat.isFrozen = true;
+      if (own && (own.self.isLeaving || !own.isAloneAndEmpty())) return false;
+      if (own) own.self.isFrozen = true;
       const admission = await rpc
         .call({ address: introducer }, admit, { id: folder.id, address }, { timeoutMs: ADMISSION_TIMEOUT_MS })
         .catch((error: unknown) => {
-          if (own) own.seat.isFrozen = false;
+          if (own) own.self.isFrozen = false;
           throw error;
         });
       if (own) {
@@ -101,7 +105,7 @@ export class Affiliation {
   }
 
   stop(): Promise<void> {
-    const stopped = this.#inTurn(async () => {
+    const stopped = this.#enqueue(async () => {
       this.#node.gossip.announceStop();
       await this.services?.stop();
     });
@@ -109,7 +113,7 @@ export class Affiliation {
     return stopped;
   }
 
-  #inTurn<Result>(step: () => Promise<Result>): Promise<Result> {
+  #enqueue<Result>(step: () => Promise<Result>): Promise<Result> {
     if (this.#isStopped) return Promise.reject(new OperationError('The node is stopping.'));
     this.#stepCount++;
     const result = this.#steps.then(step).finally(() => this.#stepCount--);
@@ -123,57 +127,57 @@ export class Affiliation {
     if (folder.admission) throw new RpcError('no-master', `${address} is still starting.`);
   }
 
-  #serve(seat: Seat): void {
-    this.services = startServices(seat);
-    watchForOtherClusters(seat);
-    seat.every(LEAVE_CHECK_INTERVAL_MS, () => this.#finishAgreedLeave(seat));
+  #startServices(self: LocalMember): void {
+    this.services = startServices(self);
+    watchForOtherClusters(self);
+    self.repeat(LEAVE_CHECK_INTERVAL_MS, () => this.#finishAgreedLeave(self));
   }
 
   /** The log is on disk before the admission, and takes no message until after it: a crash between loses nothing. */
-  async #enter(admission: Admission, prepare?: (seat: Seat) => Promise<void>): Promise<void> {
+  async #enter(admission: Admission, prepare?: (self: LocalMember) => Promise<void>): Promise<void> {
     const { folder } = this.#node;
     folder.emptyLog();
-    const seat = await Seat.open(this.#node, admission);
+    const self = await LocalMember.open(this.#node, admission);
     try {
-      await prepare?.(seat);
+      await prepare?.(self);
       folder.saveAdmission(admission);
     } catch (error) {
-      await seat.close();
+      await self.close();
       throw error;
     }
-    this.#serve(seat);
-    await seat.waitUntil(() => seat.status.isCurrent && seat.master !== undefined, CATCH_UP_TIMEOUT_MS);
+    this.#startServices(self);
+    await self.waitUntil(() => self.status.isCurrent && self.master !== undefined, CATCH_UP_TIMEOUT_MS);
   }
 
   async #handOverAndLeave(): Promise<Outcome> {
     const { services } = this;
     const { address, gossip, folder } = this.#node;
     if (!services) return { changed: false, message: `${address} is in no cluster.` };
-    const { seat } = services;
-    seat.isLeaving = true;
+    const { self } = services;
+    self.isLeaving = true;
     try {
-      if (services.isAloneAndEmpty()) seat.isFrozen = true;
-      else await handEverythingOver(seat, services.master);
+      if (services.isAloneAndEmpty()) self.isFrozen = true;
+      else await awaitDecommission(self, services.master);
     } catch (error) {
-      seat.isLeaving = false;
+      self.isLeaving = false;
       throw error;
     }
-    return this.#inTurn(async () => {
+    return this.#enqueue(async () => {
       if (this.services !== services) throw new OperationError(`${address} has just joined another cluster.`);
-      this.formerPeers = seat.view.members().map((member) => member.address);
+      this.formerPeers = self.view.members().map((member) => member.address);
       this.services = undefined;
       await gossip.leave();
       await services.stop();
       folder.becomeNewNode();
       this.#onRenamed(folder.id);
-      const message = `${address} has left cluster ${seat.admission.clusterId}.`;
+      const message = `${address} has left cluster ${self.admission.clusterId}.`;
       this.#node.announce(message);
       return { changed: true, message };
     });
   }
 
   /** The master's agreement can be in the log and yet never have come back as an answer. */
-  async #finishAgreedLeave({ entry, isLeaving, signal }: Seat): Promise<void> {
+  async #finishAgreedLeave({ entry, isLeaving, signal }: LocalMember): Promise<void> {
     if (isLeaving || !entry?.isLeaving) return;
     await this.leave().catch((error: unknown) => {
       if (!signal.aborted) this.#node.announce(causeOf(error), 'warn');
@@ -187,24 +191,24 @@ const ASK_INTERVAL_MS = 200;
 const SEARCH_INTERVAL_MS = 1000;
 
 /** The master stops feeding a node that it has removed, so that node can learn of it only by asking around. */
-async function isRemovedByOthersWord(seat: Seat): Promise<boolean> {
-  for (const fellow of await findFellows(seat)) {
-    const asked = seat.node.rpc.call(fellow, retire, { id: seat.id }, { signal: seat.signal });
+async function askPeersIfRemoved(self: LocalMember): Promise<boolean> {
+  for (const peer of await findClusterPeers(self)) {
+    const asked = self.node.rpc.call(peer, decommission, { id: self.id }, { signal: self.signal });
     if (await asked.catch(() => false)) return true;
   }
   return false;
 }
 
 /** Resolves when the log has removed this node. Rejects if the master refuses, or there is none to begin with. */
-export async function handEverythingOver(seat: Seat, master: MasterCalls): Promise<void> {
-  for (let isUnderWay = seat.entry?.isLeaving ?? false; ; isUnderWay = true) {
+export async function awaitDecommission(self: LocalMember, master: MasterCalls): Promise<void> {
+  for (let isUnderWay = self.entry?.isLeaving ?? false; ; isUnderWay = true) {
     try {
-      if (await master.call(retire, { id: seat.id })) return;
-      await sleep(ASK_INTERVAL_MS, undefined, { signal: seat.signal });
+      if (await master.call(decommission, { id: self.id })) return;
+      await sleep(ASK_INTERVAL_MS, undefined, { signal: self.signal });
     } catch (error) {
       if (!isUnderWay || !isRpcError(error, 'no-master')) throw error;
-      if (await isRemovedByOthersWord(seat)) return;
-      await sleep(SEARCH_INTERVAL_MS, undefined, { signal: seat.signal });
+      if (await askPeersIfRemoved(self)) return;
+      await sleep(SEARCH_INTERVAL_MS, undefined, { signal: self.signal });
     }
   }
 }

@@ -22,25 +22,25 @@ import {
 } from './cluster-state.ts';
 import { Courier } from './courier.ts';
 import type { Admission } from './data-folder.ts';
-import type { Surroundings } from './node.ts';
+import type { NodeContext } from './node.ts';
 import { deliver, forward } from './peer-methods.ts';
 
 /** With this many copies of each entry, any three failures leave one. */
 const LOG_COPIES = 4;
 /** Gossip repeats such news each second. If it stops, the recovered nodes may be gone in their turn. */
-const NEWER_EPOCH_HEEDED_MS = 5000;
+const NEWER_EPOCH_TTL_MS = 5000;
 
 export function noMaster(cause: string): RpcError {
   return new RpcError('no-master', `The cluster has no master: ${cause}.`);
 }
 
-export class Seat {
+export class LocalMember {
   readonly router = new Router();
   readonly id: string;
-  readonly node: Surroundings;
+  readonly node: NodeContext;
   readonly state: ClusterState;
   readonly view: MemberView;
-  readonly replica: RaftNode<ClusterCommand, ClusterResult>;
+  readonly raft: RaftNode<ClusterCommand, ClusterResult>;
   admission: Admission;
   /** While true, nothing is committed: the cluster of one is about to give way to another. */
   isFrozen = false;
@@ -50,42 +50,42 @@ export class Seat {
   otherClusters: OutsideNode[] = [];
   readonly #ending = new AbortController();
   readonly #listeners = new Set<() => void>();
-  #toldMembers: readonly ClusterMember[] | undefined;
+  #membersKnownToRaft: readonly ClusterMember[] | undefined;
   #isChangePending = false;
   #pendingCommitCount = 0;
   #newerEpoch: { epoch: number; address: string; heardAtMs: number } | undefined;
 
-  static async open(node: Surroundings, admission: Admission): Promise<Seat> {
+  static async open(node: NodeContext, admission: Admission): Promise<LocalMember> {
     const state = new ClusterState();
     const view = new MemberView(state.roster, node.gossip);
-    const self = { id: node.folder.id, address: node.address };
-    const courier = new Courier(node.rpc, self, (id) => view.addressOf(id));
-    const opened: { seat?: Seat } = {};
-    const replica = await RaftNode.open({
+    const identity = { id: node.folder.id, address: node.address };
+    const courier = new Courier(node.rpc, identity, (id) => view.addressOf(id));
+    const opened: { self?: LocalMember } = {};
+    const raft = await RaftNode.open({
       path: node.folder.logPath,
-      selfId: self.id,
+      selfId: identity.id,
       machine: state,
       send: (to, message) => courier.send(to, message),
       log: node.log,
       nameOf: (id) => view.addressOf(id) ?? id,
-      onChange: () => opened.seat && opened.seat.#changed(),
+      onChange: () => opened.self && opened.self.#notifyChange(),
       onFatal: (error) => node.fail(error),
     });
-    return (opened.seat = new Seat(node, admission, { state, view, replica }));
+    return (opened.self = new LocalMember(node, admission, { state, view, raft }));
   }
 
   private constructor(
-    node: Surroundings,
+    node: NodeContext,
     admission: Admission,
-    parts: Pick<Seat, 'state' | 'view' | 'replica'>,
+    parts: Pick<LocalMember, 'state' | 'view' | 'raft'>,
   ) {
-    ({ state: this.state, view: this.view, replica: this.replica } = parts);
+    ({ state: this.state, view: this.view, raft: this.raft } = parts);
     this.id = node.folder.id;
     this.node = node;
     this.admission = admission;
     this.router.handle(deliver, ({ from, address, messages }) => {
-      this.view.heardAt({ id: from, address });
-      for (const message of messages) this.replica.receive(from, message);
+      this.view.noteAddress({ id: from, address });
+      for (const message of messages) this.raft.receive(from, message);
       return null;
     });
   }
@@ -96,7 +96,7 @@ export class Seat {
   }
 
   get status(): RaftStatus {
-    return this.replica.status();
+    return this.raft.status();
   }
 
   get isMaster(): boolean {
@@ -109,16 +109,16 @@ export class Seat {
   }
 
   /** Whether all that was proposed here, or heard of, is applied. */
-  get isAtRest(): boolean {
+  get isQuiescent(): boolean {
     const { isCurrent, lastIndex, appliedIndex } = this.status;
     return isCurrent && appliedIndex === lastIndex && this.#pendingCommitCount === 0;
   }
 
   /** Of a member that has been through a `recover` that this node has not. */
   get newerEpochAddress(): string | undefined {
-    const news = this.#newerEpoch;
-    const isFresh = news && performance.now() - news.heardAtMs < NEWER_EPOCH_HEEDED_MS;
-    return isFresh && news.epoch > this.status.epoch ? news.address : undefined;
+    const report = this.#newerEpoch;
+    const isFresh = report && performance.now() - report.heardAtMs < NEWER_EPOCH_TTL_MS;
+    return isFresh && report.epoch > this.status.epoch ? report.address : undefined;
   }
 
   /** Unless it is known to have failed, or a recovery has replaced it. */
@@ -134,7 +134,7 @@ export class Seat {
     const { entries } = this.state.roster;
     // A node that was fed only the start of the log knows more from its admission.
     const known = entries.some(({ id }) => id === this.id) ? entries : peers;
-    for (const peer of [...known, { id: this.id, address }]) this.view.heardAt(peer);
+    for (const peer of [...known, { id: this.id, address }]) this.view.noteAddress(peer);
     gossip.stop();
     gossip.start({
       clusterId,
@@ -143,13 +143,13 @@ export class Seat {
       known: known.filter(({ id }) => id !== this.id),
       onChange: (member) => {
         this.view.gossipChanged(member);
-        this.#changed();
+        this.#notifyChange();
       },
       onNewerEpoch: (epoch, heardFrom) => {
         this.#newerEpoch = { epoch, address: heardFrom, heardAtMs: performance.now() };
       },
     });
-    this.#changed();
+    this.#notifyChange();
   }
 
   /** On the master. Resolves once the entry is applied here, and durable on four nodes or all live ones. */
@@ -157,7 +157,7 @@ export class Seat {
     if (this.isFrozen) throw noMaster('this node is joining another cluster');
     this.#pendingCommitCount++;
     try {
-      return await this.asMaster(() => this.replica.propose(command, { requestId, copies }));
+      return await this.asMaster(() => this.raft.propose(command, { requestId, copies }));
     } finally {
       this.#pendingCommitCount--;
     }
@@ -192,12 +192,12 @@ export class Seat {
     return condition();
   }
 
-  /** Repeats a chore while the seat lasts. A failure that is only the network's is left to the next round. */
-  every(intervalMs: number, chore: () => void | Promise<void>): void {
+  /** Repeats a task while the self lasts. A failure that is only the network's is left to the next round. */
+  repeat(intervalMs: number, task: () => void | Promise<void>): void {
     const repeat = async (): Promise<void> => {
       while (await pause(intervalMs, this.signal)) {
         try {
-          await chore();
+          await task();
         } catch (error) {
           if (!(error instanceof RpcError || this.signal.aborted)) this.node.log.error(causeOf(error));
         }
@@ -209,27 +209,27 @@ export class Seat {
   async close(): Promise<void> {
     this.#ending.abort();
     this.#listeners.clear();
-    await this.replica.close();
+    await this.raft.close();
   }
 
-  /** Waits for the current call to return, so that no part is re-entered by its own news. */
-  #changed(): void {
+  /** Waits for the current call to return, so that no part is re-entered by its own report. */
+  #notifyChange(): void {
     if (this.#isChangePending) return;
     this.#isChangePending = true;
     queueMicrotask(() => {
       this.#isChangePending = false;
       if (this.signal.aborted) return;
-      this.#tellReplica();
+      this.#updateRaftPeers();
       this.node.gossip.setEpoch(Math.max(this.status.epoch, 1));
       for (const listener of this.#listeners) listener();
     });
   }
 
-  #tellReplica(): void {
+  #updateRaftPeers(): void {
     const members = this.view.members();
-    if (members === this.#toldMembers) return;
-    this.#toldMembers = members;
-    this.replica.setPeers(
+    if (members === this.#membersKnownToRaft) return;
+    this.#membersKnownToRaft = members;
+    this.raft.setPeers(
       members.map((member) => ({
         id: member.id,
         rank: member.number,
@@ -264,7 +264,7 @@ export class MemberView {
 
   /** The log's members, in order of admission. The array is the same one until something changes. */
   members(): readonly ClusterMember[] {
-    if (this.#roster.entries !== this.#seenEntries) this.#followRoster();
+    if (this.#roster.entries !== this.#seenEntries) this.#syncWithRoster();
     return (this.#members ??= this.#withStates(this.#seenEntries));
   }
 
@@ -293,16 +293,16 @@ export class MemberView {
     return this.#addresses.get(id);
   }
 
-  heardAt({ id, address }: Pick<Identity, 'id' | 'address'>): void {
+  noteAddress({ id, address }: Pick<Identity, 'id' | 'address'>): void {
     this.#addresses.set(id, address);
   }
 
   gossipChanged(member: Member): void {
-    this.heardAt(member);
+    this.noteAddress(member);
     this.#members = undefined;
   }
 
-  forgetThoseLongGone(): void {
+  forgetExpired(): void {
     for (const [id, { atMs }] of this.#removed) if (Date.now() - atMs > LEFT_LISTED_MS) this.#forget(id);
   }
 
@@ -312,13 +312,13 @@ export class MemberView {
     this.#gossip.forget(id);
   }
 
-  #followRoster(): void {
+  #syncWithRoster(): void {
     const before = this.#seenEntries;
     this.#seenEntries = this.#roster.entries;
     this.#members = undefined;
     for (const entry of this.#seenEntries.filter((each) => !before.includes(each))) {
       this.#removed.delete(entry.id);
-      if (!this.#addresses.has(entry.id)) this.heardAt(entry);
+      if (!this.#addresses.has(entry.id)) this.noteAddress(entry);
       this.#gossip.introduce(entry);
     }
     for (const entry of before.filter(({ id }) => !this.#roster.get(id))) {
@@ -328,9 +328,9 @@ export class MemberView {
   }
 
   #withStates(entries: readonly RosterEntry[]): ClusterMember[] {
-    const rumours = new Map(this.#gossip.members().map((member) => [member.id, member]));
+    const gossiped = new Map(this.#gossip.members().map((member) => [member.id, member]));
     return entries.map((entry) => {
-      const { address = entry.address, state = 'alive', sinceMs = Date.now() } = rumours.get(entry.id) ?? {};
+      const { address = entry.address, state = 'alive', sinceMs = Date.now() } = gossiped.get(entry.id) ?? {};
       return { ...entry, address, state, sinceMs };
     });
   }
@@ -339,50 +339,50 @@ export class MemberView {
 // Any node takes any command: a call that is the master's to answer is passed to it.
 
 export class MasterCalls {
-  readonly #seat: Seat;
+  readonly #self: LocalMember;
   readonly #onMaster = new Router();
 
-  constructor(seat: Seat) {
-    this.#seat = seat;
-    seat.router.handle(forward, ({ name, json }, context) => this.#answer(name, json, context));
+  constructor(self: LocalMember) {
+    this.#self = self;
+    self.router.handle(forward, ({ name, json }, context) => this.#answer(name, json, context));
   }
 
   handle<Request, Response>(method: Method<Request, Response>, handler: Handler<Request, Response>): void {
     this.#onMaster.handle(method, handler);
-    this.#seat.router.handle(method, (request, context) =>
-      this.#seat.isMaster ? handler(request, context) : this.call(method, request, context.signal),
+    this.#self.router.handle(method, (request, context) =>
+      this.#self.isMaster ? handler(request, context) : this.call(method, request, context.signal),
     );
   }
 
   async call<Request, Response>(
     { name }: Method<Request, Response>,
     request: Request,
-    signal: AbortSignal = this.#seat.signal,
+    signal: AbortSignal = this.#self.signal,
   ): Promise<Response> {
     const json = JSON.stringify(request);
-    const answer = this.#seat.isMaster
+    const answer = this.#self.isMaster
       ? this.#answer(name, json, { signal })
-      : this.#pass(name, json, signal);
+      : this.#forward(name, json, signal);
     return (await answer) as Response;
   }
 
   async #answer(name: string, json: string, context: CallContext): Promise<unknown> {
-    if (!this.#seat.isMaster) throw noMaster('an election is under way');
+    if (!this.#self.isMaster) throw noMaster('an election is under way');
     return responseOf(await this.#onMaster.dispatch(name, json, context));
   }
 
   /** The wait has no time-out of its own: it ends when the master fails or is replaced. */
-  async #pass(name: string, json: string, signal: AbortSignal): Promise<unknown> {
-    const seat = this.#seat;
-    const { master } = seat;
+  async #forward(name: string, json: string, signal: AbortSignal): Promise<unknown> {
+    const self = this.#self;
+    const { master } = self;
     if (!master) throw this.#explainNoMaster();
-    const deposed = new AbortController();
-    const stopListening = seat.onChange(() => {
-      if (seat.master?.id !== master.id) deposed.abort(noMaster('it changed during the request'));
+    const masterChanged = new AbortController();
+    const stopListening = self.onChange(() => {
+      if (self.master?.id !== master.id) masterChanged.abort(noMaster('it changed during the request'));
     });
     try {
-      const options = { signal: AbortSignal.any([signal, deposed.signal]), timeoutMs: 0 };
-      return await seat.node.rpc.call(master, forward, { name, json }, options);
+      const options = { signal: AbortSignal.any([signal, masterChanged.signal]), timeoutMs: 0 };
+      return await self.node.rpc.call(master, forward, { name, json }, options);
     } catch (error) {
       const isGone = isRpcError(
         error,
@@ -399,7 +399,7 @@ export class MasterCalls {
   }
 
   #explainNoMaster(): RpcError {
-    const { view, status } = this.#seat;
+    const { view, status } = this.#self;
     const lost = status.voters.filter((id) => view.get(id)?.state === 'failed');
     if (lost.length === 0 || lost.length * 2 < status.voters.length)
       return noMaster('an election is under way');

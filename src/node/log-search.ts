@@ -11,7 +11,7 @@ import { searchLogMethod, type LogQuery, type SearchOutcome } from '../client/in
 import { RpcError, toWireError, type Router } from '../net/index.ts';
 import { LOG_FILES } from './log-files.ts';
 
-const PULSE_INTERVAL_MS = 1000;
+const KEEP_ALIVE_INTERVAL_MS = 1000;
 const LF = 0x0a;
 
 export interface SearchLimits {
@@ -58,7 +58,7 @@ function grepArguments(query: LogQuery, label: string): string[] {
   ];
 }
 
-/** Writes whole lines only, so that a pulse or the outcome can follow at any moment. */
+/** Writes whole lines only, so that a keepAlive or the outcome can follow at any moment. */
 async function copyLines(source: Readable, reply: Writable, signal: AbortSignal): Promise<void> {
   let held: Buffer[] = [];
   for await (const chunk of source as AsyncIterable<Buffer>) {
@@ -86,25 +86,29 @@ async function grepFile(
   await once(grep, 'spawn').catch((error: unknown) => {
     throw new RpcError('failed', `Cannot run grep: ${causeOf(error)}. Install it on that machine.`);
   });
-  const [[status, cause], complaint] = await Promise.all([
+  const [[status, cause], stderr] = await Promise.all([
     once(grep, 'close') as Promise<[number | null, string | null]>,
     text(grep.stderr as Readable),
     copyLines(grep.stdout as Readable, reply, signal),
   ]);
   if (status === null) throw new RpcError('failed', `grep was ended by ${cause}.`);
-  if (status > 1) throw new RpcError('bad-pattern', complaint.trim());
+  if (status > 1) throw new RpcError('bad-pattern', stderr.trim());
 }
 
 /** Tells the caller that the search goes on, and ends one that has gone on too long. */
-function startPulse(reply: Writable, limits: SearchLimits, stop: (reason: Error) => void): NodeJS.Timeout {
+function startKeepAlive(
+  reply: Writable,
+  limits: SearchLimits,
+  stop: (reason: Error) => void,
+): NodeJS.Timeout {
   let workMs = 0;
   let totalMs = 0;
   return setInterval(() => {
-    totalMs += PULSE_INTERVAL_MS;
+    totalMs += KEEP_ALIVE_INTERVAL_MS;
     if (totalMs >= limits.totalMs) reply.destroy();
     if (reply.destroyed || reply.writableNeedDrain) return;
     reply.write('\n');
-    workMs += PULSE_INTERVAL_MS;
+    workMs += KEEP_ALIVE_INTERVAL_MS;
     if (workMs >= limits.workMs)
       stop(
         new RpcError(
@@ -112,14 +116,14 @@ function startPulse(reply: Writable, limits: SearchLimits, stop: (reason: Error)
           `The search took over ${formatDuration(limits.workMs)}. Simplify the pattern.`,
         ),
       );
-  }, PULSE_INTERVAL_MS);
+  }, KEEP_ALIVE_INTERVAL_MS);
 }
 
 async function search(folder: string, query: LogQuery, reply: Writable, limits: SearchLimits): Promise<void> {
   const controller = new AbortController();
   const { signal } = controller;
   reply.once('close', () => controller.abort());
-  const pulse = startPulse(reply, limits, (reason) => controller.abort(reason));
+  const keepAlive = startKeepAlive(reply, limits, (reason) => controller.abort(reason));
   const files: OpenFile[] = [];
   const outcome: SearchOutcome = {};
   try {
@@ -131,7 +135,7 @@ async function search(folder: string, query: LogQuery, reply: Writable, limits: 
   } catch (error) {
     outcome.error = toWireError(signal.aborted ? signal.reason : error);
   }
-  clearInterval(pulse);
+  clearInterval(keepAlive);
   await Promise.allSettled(files.map(({ handle }) => handle.close()));
   reply.end(`${JSON.stringify(outcome)}\n`);
 }

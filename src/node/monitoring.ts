@@ -6,7 +6,7 @@ import { formatCount, freeMemoryBytes, usableCores, usableMemoryBytes } from '..
 import { readOutlook, readVitals, type ClusterEvent, type LoopDelay } from '../client/index.ts';
 import { headingOf, type RunningExecutor } from '../jobs/index.ts';
 import type { Health, RunningSdfs } from '../sdfs/index.ts';
-import type { ClusterMember, Seat } from './local-member.ts';
+import type { ClusterMember, LocalMember } from './local-member.ts';
 
 const INTERVAL_MS = 100;
 const WINDOW_MS = 60_000;
@@ -36,45 +36,45 @@ export function measureLoopDelay(signal: AbortSignal): () => LoopDelay {
 const MAX_EVENTS = 100;
 const HEALTH_INTERVAL_MS = 1000;
 
-type News = [level: ClusterEvent['level'], message: string];
+type EventText = [level: ClusterEvent['level'], message: string];
 
-const ENTERED: Record<ClusterMember['state'], News> = {
+const STATE_CHANGES: Record<ClusterMember['state'], EventText> = {
   alive: ['info', 'is alive again'],
   suspect: ['warn', 'has fallen silent'],
   failed: ['error', 'has failed'],
   left: ['info', 'has left'],
 };
 
-function newsOf({ missing, underReplicated }: Health): News {
+function describeHealth({ missing, underReplicated }: Health): EventText {
   if (missing > 0) return ['error', `No live node holds ${formatCount(missing, 'block')}.`];
   if (underReplicated > 0) return ['warn', `Too few nodes hold ${formatCount(underReplicated, 'block')}.`];
   return ['info', 'Every block has its replicas again.'];
 }
 
-export class Chronicle {
+export class EventLog {
   readonly events: ClusterEvent[] = [];
   masterChanges = 0;
-  readonly #seat: Seat;
+  readonly #self: LocalMember;
   #members: readonly ClusterMember[] = [];
   #masterId: string | undefined;
   #healthLevel: ClusterEvent['level'] = 'info';
   #membersAtHealthCheck: readonly ClusterMember[] = [];
 
-  constructor(seat: Seat, health: () => Health) {
-    this.#seat = seat;
-    seat.onChange(() => {
-      this.#followMembers();
-      this.#followMaster();
+  constructor(self: LocalMember, health: () => Health) {
+    this.#self = self;
+    self.onChange(() => {
+      this.#recordMemberChanges();
+      this.#recordMasterChange();
     });
-    seat.every(HEALTH_INTERVAL_MS, () => this.#followHealth(health));
+    self.repeat(HEALTH_INTERVAL_MS, () => this.#recordHealthChange(health));
   }
 
-  #add([level, message]: News, timeMs = Date.now()): void {
+  #add([level, message]: EventText, timeMs = Date.now()): void {
     if (this.events.push({ timeMs, level, message }) > MAX_EVENTS) this.events.shift();
   }
 
-  #followMembers(): void {
-    const members = this.#seat.view.members();
+  #recordMemberChanges(): void {
+    const members = this.#self.view.members();
     if (members === this.#members) return;
     const before = new Map(this.#members.map((member) => [member.id, member]));
     this.#members = members;
@@ -82,14 +82,14 @@ export class Chronicle {
       const former = before.get(id);
       before.delete(id);
       if (!former) this.#add(['info', `${address} has joined.`], joinedMs);
-      const [level, change] = ENTERED[state];
+      const [level, change] = STATE_CHANGES[state];
       if (state !== (former?.state ?? 'alive')) this.#add([level, `${address} ${change}.`]);
     }
     for (const { address } of before.values()) this.#add(['info', `${address} is a member no more.`]);
   }
 
-  #followMaster(): void {
-    const { master } = this.#seat;
+  #recordMasterChange(): void {
+    const { master } = this.#self;
     if (master?.id === this.#masterId) return;
     this.#masterId = master?.id;
     if (master) this.masterChanges++;
@@ -97,40 +97,40 @@ export class Chronicle {
   }
 
   /** Counting takes a walk over the blocks' groups, so it is done only when the answer may have changed. */
-  #followHealth(health: () => Health): void {
+  #recordHealthChange(health: () => Health): void {
     if (this.#healthLevel === 'info' && this.#members === this.#membersAtHealthCheck) return;
     this.#membersAtHealthCheck = this.#members;
-    const news = newsOf(health());
-    if (news[0] !== this.#healthLevel) this.#add(news);
-    [this.#healthLevel] = news;
+    const text = describeHealth(health());
+    if (text[0] !== this.#healthLevel) this.#add(text);
+    [this.#healthLevel] = text;
   }
 }
 
 // A member's answers for the dashboard and for metrics.
 
-export function serveVitals(seat: Seat, sdfs: RunningSdfs, executor: RunningExecutor): void {
-  const loopDelay = measureLoopDelay(seat.signal);
-  const chronicle = new Chronicle(seat, () => sdfs.health());
-  seat.router.handle(readVitals, () => ({
+export function serveMonitoring(self: LocalMember, sdfs: RunningSdfs, executor: RunningExecutor): void {
+  const loopDelay = measureLoopDelay(self.signal);
+  const eventLog = new EventLog(self, () => sdfs.health());
+  self.router.handle(readVitals, () => ({
     ...executor.workload(),
     version: packageJson.version,
-    threads: seat.node.config.threads,
+    threads: self.node.config.threads,
     cores: usableCores(),
     loadAverage: loadavg()[0] ?? 0,
     memory: { totalBytes: usableMemoryBytes(), freeBytes: freeMemoryBytes() },
     loopDelay: loopDelay(),
   }));
-  seat.router.handle(readOutlook, () => {
-    const { term, commitIndex, appliedIndex, isCurrent } = seat.status;
+  self.router.handle(readOutlook, () => {
+    const { term, commitIndex, appliedIndex, isCurrent } = self.status;
     return {
       term,
-      isMaster: seat.isMaster,
-      masterChanges: chronicle.masterChanges,
+      isMaster: self.isMaster,
+      masterChanges: eventLog.masterChanges,
       unappliedEntries: Math.max(0, commitIndex - appliedIndex),
       isCurrent,
       health: sdfs.health(),
-      jobs: [...seat.state.jobs.jobs.values()].map(({ record }) => headingOf(record)),
-      events: chronicle.events,
+      jobs: [...self.state.jobs.jobs.values()].map(({ record }) => headingOf(record)),
+      events: eventLog.events,
     };
   });
 }

@@ -44,7 +44,7 @@ class LogFile {
   readonly #options: LogOptions;
   #stream: Writable | undefined;
   #hasGap = false;
-  #isTroubleTold = false;
+  #isFailureReported = false;
   #isClosed = false;
 
   constructor(options: LogOptions) {
@@ -62,7 +62,7 @@ class LogFile {
       : '';
     this.#hasGap = false;
     this.#stream.write(notice + line, (error) => {
-      if (notice && !error) this.#isTroubleTold = false;
+      if (notice && !error) this.#isFailureReported = false;
     });
   }
 
@@ -82,9 +82,9 @@ class LogFile {
 
   #lose(cause: string): void {
     const { folder, onTrouble } = this.#options;
-    if (!this.#isTroubleTold)
+    if (!this.#isFailureReported)
       onTrouble(`Cannot write ${join(folder, LOG_FILE)}: ${cause}. Log lines are lost until that is mended.`);
-    this.#hasGap = this.#isTroubleTold = true;
+    this.#hasGap = this.#isFailureReported = true;
   }
 }
 

@@ -5,15 +5,15 @@ import * as methods from '../client/index.ts';
 import { TaskIoLink } from '../jobs/index.ts';
 import { bindGossip, type Gossip } from '../membership/index.ts';
 import { OWN_RELEASE, Router, RpcClient, errorReply, formatAddress, type ClusterKeys } from '../net/index.ts';
-import { Affiliation } from './lifecycle.ts';
+import { Lifecycle } from './lifecycle.ts';
 import { advertisedHost, localHost, type NodeConfig } from './config.ts';
 import { DataFolder } from './data-folder.ts';
 import { startHttpThread } from './http-thread.ts';
 import { startIoThread } from './io-thread.ts';
-import { Joining } from './joining.ts';
+import { Joiner } from './joining.ts';
 import { displayId } from './member-commands.ts';
 
-export interface Surroundings {
+export interface NodeContext {
   readonly config: NodeConfig;
   readonly folder: DataFolder;
   /** Where the others reach this node. */
@@ -32,7 +32,7 @@ export interface Surroundings {
 
 // Starts and stops a node: its data folder, its sockets, and the answers that need no cluster.
 
-const SEEK_INTERVAL_MS = 500;
+const SEARCH_INTERVAL_MS = 500;
 
 export interface NodeOptions {
   config: NodeConfig;
@@ -52,11 +52,11 @@ export interface RunningNode {
 }
 
 function describe(
-  { folder, address, config }: Surroundings,
-  { services }: Affiliation,
-  { standing }: Joining,
+  { folder, address, config }: NodeContext,
+  { services }: Lifecycle,
+  { standing }: Joiner,
 ): methods.NodeDescription {
-  const admission = services?.seat.admission;
+  const admission = services?.self.admission;
   const httpAddress = formatAddress({ host: config.httpBind, port: config.httpPort });
   const description = {
     id: address,
@@ -74,17 +74,17 @@ function describe(
   return { ...description, id: displayId(address, joinedMs), cluster };
 }
 
-function routeCalls(node: Surroundings, affiliation: Affiliation, joining: Joining): Router {
+function routeCalls(node: NodeContext, lifecycle: Lifecycle, joiner: Joiner): Router {
   const router = new Router(
     async (name, json, context) =>
-      affiliation.services?.seat.router.dispatch(name, json, context) ?? errorReply(joining.refusal()),
+      lifecycle.services?.self.router.dispatch(name, json, context) ?? errorReply(joiner.refusal()),
   );
-  router.handle(methods.identify, () => describe(node, affiliation, joining));
-  router.handle(methods.join, ({ address }) => joining.command(address));
-  router.handle(methods.leave, () => affiliation.leave());
+  router.handle(methods.identify, () => describe(node, lifecycle, joiner));
+  router.handle(methods.join, ({ address }) => joiner.command(address));
+  router.handle(methods.leave, () => lifecycle.leave());
   router.handle(methods.found, async () => {
-    const changed = await affiliation.found();
-    const cluster = `cluster ${describe(node, affiliation, joining).cluster?.id}`;
+    const changed = await lifecycle.found();
+    const cluster = `cluster ${describe(node, lifecycle, joiner).cluster?.id}`;
     const message = changed
       ? `${node.address} has founded ${cluster}.`
       : `${node.address} is a member of ${cluster} already.`;
@@ -112,7 +112,7 @@ async function assemble(
     options.onNotice(message);
   };
   const taskIo = new TaskIoLink();
-  const node: Surroundings = {
+  const node: NodeContext = {
     config,
     folder,
     address,
@@ -124,9 +124,9 @@ async function assemble(
     announce,
     fail,
   };
-  const affiliation = new Affiliation(node, (nodeId) => io.rename(nodeId));
-  const joining = new Joining(node, affiliation);
-  const { dispatch } = routeCalls(node, affiliation, joining);
+  const lifecycle = new Lifecycle(node, (nodeId) => io.rename(nodeId));
+  const joiner = new Joiner(node, lifecycle);
+  const { dispatch } = routeCalls(node, lifecycle, joiner);
   const { id: nodeId, path: dataFolder, blocksFolder } = folder;
   const http = startHttpThread(
     { host: config.httpBind, port: config.httpPort, tlsKey: keys.tls, localAddress },
@@ -148,20 +148,20 @@ async function assemble(
     onFatal: fail,
   });
   resources.defer(() => io.close());
-  resources.defer(() => affiliation.stop());
+  resources.defer(() => lifecycle.stop());
   const refusal = await http.refusal;
   if (refusal) throw refusal;
   log.info(`Started on ${address}, with its data in ${dataFolder}.`);
-  if (folder.admission) await affiliation.resume(folder.admission);
-  else await joining.seek();
+  if (folder.admission) await lifecycle.resume(folder.admission);
+  else await joiner.search();
   const stopping = resources.adopt(new AbortController(), (controller) => controller.abort());
-  void keepSeeking(joining, stopping.signal);
-  return { localAddress, describe: () => describe(node, affiliation, joining) };
+  void keepSearching(joiner, stopping.signal);
+  return { localAddress, describe: () => describe(node, lifecycle, joiner) };
 }
 
 /** The jitter keeps two founders that would each give way to the other from trying in step. */
-async function keepSeeking(joining: Joining, signal: AbortSignal): Promise<void> {
-  while (await pause(SEEK_INTERVAL_MS * (0.5 + Math.random()), signal)) await joining.seek();
+async function keepSearching(joiner: Joiner, signal: AbortSignal): Promise<void> {
+  while (await pause(SEARCH_INTERVAL_MS * (0.5 + Math.random()), signal)) await joiner.search();
 }
 
 /** Resolves once the node listens, and has tried once to found or join a cluster. */

@@ -27,7 +27,7 @@ export const admit = defineMethod<Admission>()(
 );
 
 /** For the master. The leaving node repeats it until the answer is true. */
-export const retire = defineMethod<boolean>()('node.retire', z.object({ id }));
+export const decommission = defineMethod<boolean>()('node.retire', z.object({ id }));
 
 /** For the master. Without `to`, it chooses. The answer is the address of its successor. */
 export const handOver = defineMethod<string>()('node.hand-over', z.object({ to: id.optional() }));

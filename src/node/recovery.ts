@@ -3,12 +3,12 @@
 import { OperationError, formatCount } from '../base/index.ts';
 import { planRecovery, recover, type RecoveryPlan, type Survivor } from '../client/index.ts';
 import { adoptLog, describeLog } from './peer-methods.ts';
-import type { Seat } from './local-member.ts';
+import type { LocalMember } from './local-member.ts';
 
-const SURVEY_TIMEOUT_MS = 3000;
+const PROBE_TIMEOUT_MS = 3000;
 const NEW_MASTER_TIMEOUT_MS = 8000;
 
-function byCurrency(one: Survivor, other: Survivor): number {
+function byNewestLog(one: Survivor, other: Survivor): number {
   return other.logEpoch - one.logEpoch || other.lastTerm - one.lastTerm || other.lastIndex - one.lastIndex;
 }
 
@@ -24,17 +24,17 @@ export function lostAddresses(known: { id: string; address: string }[], survivor
   return [...new Set(lost.map(({ address }) => address))];
 }
 
-async function makePlan(seat: Seat): Promise<RecoveryPlan> {
+async function makePlan(self: LocalMember): Promise<RecoveryPlan> {
   // Gossip may know members that this node's log has yet to hear of.
-  const known = seat.node.gossip.members().filter(({ state }) => state !== 'left');
+  const known = self.node.gossip.members().filter(({ state }) => state !== 'left');
   const answers = await Promise.all(
     known.map(({ id, address }) =>
-      seat.node.rpc
-        .call({ id, address }, describeLog, {}, { timeoutMs: SURVEY_TIMEOUT_MS })
+      self.node.rpc
+        .call({ id, address }, describeLog, {}, { timeoutMs: PROBE_TIMEOUT_MS })
         .catch(() => undefined),
     ),
   );
-  const survivors = answers.filter((answer) => answer !== undefined).sort(byCurrency);
+  const survivors = answers.filter((answer) => answer !== undefined).sort(byNewestLog);
   const [best] = survivors;
   if (!best || best.lastIndex === 0) throw new OperationError('No node that answers has any of the log.');
   const liveVoters = ableVoters(survivors, best.voters);
@@ -47,32 +47,32 @@ async function makePlan(seat: Seat): Promise<RecoveryPlan> {
   return { survivors, lostAddresses: lostAddresses(known, survivors) };
 }
 
-async function carryOut(seat: Seat): Promise<number> {
-  const { survivors } = await makePlan(seat);
+async function runRecovery(self: LocalMember): Promise<number> {
+  const { survivors } = await makePlan(self);
   const [{ nodeId, address }] = survivors as [Survivor];
   const epoch = Math.max(...survivors.map((survivor) => survivor.epoch)) + 1;
-  seat.node.log.warn(
+  self.node.log.warn(
     `Recovering with ${formatCount(survivors.length, 'survivor')}, from the log of ${address}.`,
   );
-  await seat.node.rpc.call({ id: nodeId, address }, adoptLog, { epoch });
-  await seat.waitUntil(() => seat.status.epoch >= epoch && seat.master !== undefined, NEW_MASTER_TIMEOUT_MS);
+  await self.node.rpc.call({ id: nodeId, address }, adoptLog, { epoch });
+  await self.waitUntil(() => self.status.epoch >= epoch && self.master !== undefined, NEW_MASTER_TIMEOUT_MS);
   return epoch;
 }
 
-export function serveRecovery(seat: Seat): void {
-  const { router, replica, node } = seat;
+export function serveRecovery(self: LocalMember): void {
+  const { router, raft, node } = self;
   router.handle(describeLog, () => {
-    const { epoch, logEpoch, lastTerm, lastIndex, voters } = seat.status;
-    return { nodeId: seat.id, address: node.address, epoch, logEpoch, lastTerm, lastIndex, voters };
+    const { epoch, logEpoch, lastTerm, lastIndex, voters } = self.status;
+    return { nodeId: self.id, address: node.address, epoch, logEpoch, lastTerm, lastIndex, voters };
   });
   router.handle(adoptLog, async ({ epoch }) => {
-    if (epoch <= seat.status.epoch) throw new OperationError('Another recovery came first.');
-    await replica.recover(epoch, [{ type: 'sdfs.recovered' }]);
+    if (epoch <= self.status.epoch) throw new OperationError('Another recovery came first.');
+    await raft.recover(epoch, [{ type: 'sdfs.recovered' }]);
     return null;
   });
-  router.handle(planRecovery, () => makePlan(seat));
+  router.handle(planRecovery, () => makePlan(self));
   router.handle(recover, async () => {
-    const epoch = await carryOut(seat);
+    const epoch = await runRecovery(self);
     return { changed: true, epoch, message: `The survivors are the cluster now, in epoch ${epoch}.` };
   });
 }

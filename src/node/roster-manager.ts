@@ -6,20 +6,20 @@ import { isLive } from '../membership/index.ts';
 import { RpcError, isRpcError } from '../net/index.ts';
 import type { RunningSdfs } from '../sdfs/index.ts';
 import type { Admission } from './data-folder.ts';
-import { noMaster, type ClusterMember, type MasterCalls, type Seat } from './local-member.ts';
-import { admit, handOver, retire } from './peer-methods.ts';
-import { refuseTwin } from './discovery.ts';
+import { noMaster, type ClusterMember, type MasterCalls, type LocalMember } from './local-member.ts';
+import { admit, handOver, decommission } from './peer-methods.ts';
+import { refuseDuplicateId } from './discovery.ts';
 
 export const MAX_MEMBERS = 256;
-const CALL_BACK_TIMEOUT_MS = 3000;
+const REACHABLE_TIMEOUT_MS = 3000;
 const SWEEP_INTERVAL_MS = 5000;
 /** A dead member is listed this long, unless a new node takes its address. It may still return later. */
 const DEAD_LISTED_MS = 24 * 3600_000;
 
 /** A member that the others cannot reach would only ever be failed. */
-async function callBack({ node }: Seat, id: string, address: string): Promise<void> {
+async function checkReachable({ node }: LocalMember, id: string, address: string): Promise<void> {
   try {
-    await node.rpc.call({ id, address }, identify, {}, { timeoutMs: CALL_BACK_TIMEOUT_MS });
+    await node.rpc.call({ id, address }, identify, {}, { timeoutMs: REACHABLE_TIMEOUT_MS });
   } catch (error) {
     if (!isRpcError(error, 'unreachable', 'wrong-node', 'wrong-secret')) throw error;
     throw new OperationError(
@@ -29,87 +29,94 @@ async function callBack({ node }: Seat, id: string, address: string): Promise<vo
   }
 }
 
-async function admitNode(seat: Seat, id: string, address: string, ownClusterId?: string): Promise<Admission> {
-  const { clusterId } = seat.admission;
-  const { roster } = seat.state;
+async function admitNode(
+  self: LocalMember,
+  id: string,
+  address: string,
+  ownClusterId?: string,
+): Promise<Admission> {
+  const { clusterId } = self.admission;
+  const { roster } = self.state;
   if ((ownClusterId ?? clusterId) !== clusterId)
     throw new RpcError('other-cluster', 'That is another cluster.');
   const isNew = !roster.get(id);
-  if (isNew && seat.view.members().filter(isLive).length >= MAX_MEMBERS) {
+  if (isNew && self.view.members().filter(isLive).length >= MAX_MEMBERS) {
     throw new OperationError(`A cluster has ${MAX_MEMBERS} members at most.`);
   }
-  await refuseTwin(seat.node, { id, address }, roster.get(id)?.address);
-  await callBack(seat, id, address);
-  seat.view.heardAt({ id, address });
+  await refuseDuplicateId(self.node, { id, address }, roster.get(id)?.address);
+  await checkReachable(self, id, address);
+  self.view.noteAddress({ id, address });
   // A newcomer takes no entries before it has its answer, so waiting for its copy would never end.
-  await seat.commit({ type: 'roster.admit', id, address, timeMs: Date.now() }, undefined, 1);
+  await self.commit({ type: 'roster.admit', id, address, timeMs: Date.now() }, undefined, 1);
   const entry = roster.get(id);
   if (!entry) throw noMaster('it changed during the request');
-  if (isNew) seat.node.log.info(`Admitted ${address} as member ${entry.number}.`);
-  const peers = seat.view
+  if (isNew) self.node.log.info(`Admitted ${address} as member ${entry.number}.`);
+  const peers = self.view
     .members()
     .map((peer) => ({ id: peer.id, number: peer.number, address: peer.address }));
   return { clusterId, number: entry.number, joinedMs: entry.joinedMs, peers };
 }
 
-async function retireNode(seat: Seat, sdfs: RunningSdfs, id: string): Promise<boolean> {
-  await seat.asMaster(() => seat.replica.confirmLeadership());
-  const member = seat.view.get(id);
+async function decommissionNode(self: LocalMember, sdfs: RunningSdfs, id: string): Promise<boolean> {
+  await self.asMaster(() => self.raft.confirmLeadership());
+  const member = self.view.get(id);
   if (!member) return true;
-  const hasHeir = seat.view.members().some((other) => other.id !== id && isLive(other) && !other.isLeaving);
-  const obstacle = hasHeir
+  const hasSuccessor = self.view
+    .members()
+    .some((other) => other.id !== id && isLive(other) && !other.isLeaving);
+  const obstacle = hasSuccessor
     ? await sdfs.leaveObstacle(id)
     : 'No other live member could take over its files, or what `trash` lists.';
   if (member.isLeaving === (obstacle !== undefined)) {
-    await seat.commit({ type: 'roster.mark-leaving', id, isLeaving: obstacle === undefined });
+    await self.commit({ type: 'roster.mark-leaving', id, isLeaving: obstacle === undefined });
   }
   if (obstacle !== undefined) {
     const advice =
-      seat.view.members().length === 1 || seat.otherClusters.length > 0 ? ` ${HOW_TO_MERGE}` : '';
+      self.view.members().length === 1 || self.otherClusters.length > 0 ? ` ${HOW_TO_MERGE}` : '';
     throw new RpcError('cannot-leave', `${member.address} stays a member. ${obstacle}${advice}`);
   }
-  if (!member.isLeaving || !sdfs.drained(id) || seat.status.voters.includes(id)) return false;
-  await seat.commit({ type: 'roster.remove', id });
-  seat.node.log.info(`${member.address} has handed over everything, and is a member no more.`);
+  if (!member.isLeaving || !sdfs.drained(id) || self.status.voters.includes(id)) return false;
+  await self.commit({ type: 'roster.remove', id });
+  self.node.log.info(`${member.address} has handed over everything, and is a member no more.`);
   return true;
 }
 
 /** By the bully rule, but a voter is preferred, since it needs no change of voters first. */
-function chooseSuccessor(seat: Seat): ClusterMember | undefined {
-  const able = seat.view
+function chooseSuccessor(self: LocalMember): ClusterMember | undefined {
+  const able = self.view
     .members()
-    .filter(({ id, state, isLeaving }) => id !== seat.id && state === 'alive' && !isLeaving);
-  return able.findLast(({ id }) => seat.status.voters.includes(id)) ?? able.at(-1);
+    .filter(({ id, state, isLeaving }) => id !== self.id && state === 'alive' && !isLeaving);
+  return able.findLast(({ id }) => self.status.voters.includes(id)) ?? able.at(-1);
 }
 
-async function handOverTo(seat: Seat, to: string | undefined): Promise<string> {
-  const successor = to === undefined ? chooseSuccessor(seat) : seat.view.get(to);
+async function handOverTo(self: LocalMember, to: string | undefined): Promise<string> {
+  const successor = to === undefined ? chooseSuccessor(self) : self.view.get(to);
   if (!successor) throw new OperationError('No other live member could be master. Join one first.');
   if (successor.isLeaving)
     throw new OperationError(`${successor.address} is leaving, so it cannot be master.`);
-  if (successor.id !== seat.id) await seat.asMaster(() => seat.replica.transferLeadership(successor.id));
+  if (successor.id !== self.id) await self.asMaster(() => self.raft.transferLeadership(successor.id));
   return successor.address;
 }
 
-async function sweepDead(seat: Seat, sdfs: RunningSdfs): Promise<void> {
-  const members = seat.view.members();
+async function removeDeadMembers(self: LocalMember, sdfs: RunningSdfs): Promise<void> {
+  const members = self.view.members();
   for (const { id, address, state, sinceMs, isLeaving } of members.filter((member) => !isLive(member))) {
     const isReplaced = members.some((other) => other.address === address && isLive(other));
     const isExpected =
       state === 'failed' && !isLeaving && !isReplaced && Date.now() - sinceMs < DEAD_LISTED_MS;
     // While the log names it as a holder, its return could still save a file.
-    if (isExpected || !sdfs.drained(id) || seat.status.voters.includes(id)) continue;
-    await seat.commit({ type: 'roster.remove', id });
-    seat.node.log.info(`Removed the failed member that was at ${address}.`);
+    if (isExpected || !sdfs.drained(id) || self.status.voters.includes(id)) continue;
+    await self.commit({ type: 'roster.remove', id });
+    self.node.log.info(`Removed the failed member that was at ${address}.`);
   }
 }
 
-export function takeRosterDuties(seat: Seat, master: MasterCalls, sdfs: RunningSdfs): void {
-  master.handle(admit, ({ id, address, clusterId }) => admitNode(seat, id, address, clusterId));
-  master.handle(retire, ({ id }) => retireNode(seat, sdfs, id));
-  master.handle(handOver, ({ to }) => handOverTo(seat, to));
-  seat.every(SWEEP_INTERVAL_MS, async () => {
-    seat.view.forgetThoseLongGone();
-    if (seat.isMaster) await sweepDead(seat, sdfs);
+export function startRosterManager(self: LocalMember, master: MasterCalls, sdfs: RunningSdfs): void {
+  master.handle(admit, ({ id, address, clusterId }) => admitNode(self, id, address, clusterId));
+  master.handle(decommission, ({ id }) => decommissionNode(self, sdfs, id));
+  master.handle(handOver, ({ to }) => handOverTo(self, to));
+  self.repeat(SWEEP_INTERVAL_MS, async () => {
+    self.view.forgetExpired();
+    if (self.isMaster) await removeDeadMembers(self, sdfs);
   });
 }

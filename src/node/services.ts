@@ -1,55 +1,55 @@
-// Starts all that a member does, on top of its seat.
+// Starts all that a member does, on top of its self.
 
 import { startExecutor, startJobMaster, type JobResult, type RunningExecutor } from '../jobs/index.ts';
 import { termNumberOf } from '../raft/index.ts';
 import { startSdfs, type RunningSdfs, type SdfsResult } from '../sdfs/index.ts';
-import { keepCheckingIn } from './discovery.ts';
-import { MasterCalls, type Seat } from './local-member.ts';
+import { keepRejoining } from './discovery.ts';
+import { MasterCalls, type LocalMember } from './local-member.ts';
 import { serveMemberCommands } from './member-commands.ts';
 import { serveRecovery } from './recovery.ts';
-import { takeRosterDuties } from './roster-manager.ts';
-import { serveVitals } from './monitoring.ts';
+import { startRosterManager } from './roster-manager.ts';
+import { serveMonitoring } from './monitoring.ts';
 
 export interface Services {
-  readonly seat: Seat;
+  readonly self: LocalMember;
   readonly master: MasterCalls;
   /** Whether this node is the whole cluster, and has nothing to lose. */
   isAloneAndEmpty(): boolean;
   stop(): Promise<void>;
 }
 
-function startFileStore(seat: Seat, master: MasterCalls): RunningSdfs {
-  const { node, id } = seat;
+function startFileStore(self: LocalMember, master: MasterCalls): RunningSdfs {
+  const { node, id } = self;
   return startSdfs({
-    namespace: seat.state.namespace,
+    namespace: self.state.namespace,
     self: { id, address: node.address },
     local: { id, address: node.localAddress },
     rpc: node.rpc,
     log: node.log,
-    members: () => seat.view.members(),
-    isMaster: () => seat.isMaster,
-    isCurrent: () => seat.status.isCurrent,
+    members: () => self.view.members(),
+    isMaster: () => self.isMaster,
+    isCurrent: () => self.status.isCurrent,
     commit: (command, requestId, isInterim) =>
-      seat.commit(command, requestId, isInterim ? 1 : undefined) as Promise<SdfsResult>,
-    confirmMaster: () => seat.asMaster(() => seat.replica.confirmLeadership()),
-    handle: (method, handler) => seat.router.handle(method, handler),
+      self.commit(command, requestId, isInterim ? 1 : undefined) as Promise<SdfsResult>,
+    confirmMaster: () => self.asMaster(() => self.raft.confirmLeadership()),
+    handle: (method, handler) => self.router.handle(method, handler),
     handleOnMaster: (method, handler) => master.handle(method, handler),
     callMaster: (method, request) => master.call(method, request),
-    onChange: (listener) => void seat.onChange(listener),
+    onChange: (listener) => void self.onChange(listener),
   });
 }
 
-function startJobs(seat: Seat, master: MasterCalls): RunningExecutor {
-  const { address, config, taskIo, log, rpc } = seat.node;
-  const { jobs } = seat.state;
-  const onChange = (listener: () => void): void => void seat.onChange(listener);
+function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor {
+  const { address, config, taskIo, log, rpc } = self.node;
+  const { jobs } = self.state;
+  const onChange = (listener: () => void): void => void self.onChange(listener);
   const executor = startExecutor({
     address,
     threads: config.threads,
     memoryBytes: config.memoryBytes,
     taskIo,
     log,
-    router: seat.router,
+    router: self.router,
     isOver: (id) => jobs.isOver(id),
     onChange,
   });
@@ -57,11 +57,11 @@ function startJobs(seat: Seat, master: MasterCalls): RunningExecutor {
     table: jobs,
     rpc,
     log,
-    members: () => seat.view.members(),
-    leadingTerm: () => (seat.isMaster ? termNumberOf(seat.status) : undefined),
+    members: () => self.view.members(),
+    leadingTerm: () => (self.isMaster ? termNumberOf(self.status) : undefined),
     commit: (command, requestId, isDurable) =>
-      seat.commit(command, requestId, isDurable ? undefined : 1) as Promise<JobResult>,
-    confirmMaster: () => seat.asMaster(() => seat.replica.confirmLeadership()),
+      self.commit(command, requestId, isDurable ? undefined : 1) as Promise<JobResult>,
+    confirmMaster: () => self.asMaster(() => self.raft.confirmLeadership()),
     handleOnMaster: (method, handler) => master.handle(method, handler),
     onChange,
   });
@@ -74,27 +74,27 @@ function startJobs(seat: Seat, master: MasterCalls): RunningExecutor {
   };
 }
 
-export function startServices(seat: Seat): Services {
-  seat.startGossip();
-  const master = new MasterCalls(seat);
-  const sdfs = startFileStore(seat, master);
-  const jobs = startJobs(seat, master);
-  takeRosterDuties(seat, master, sdfs);
-  serveMemberCommands(seat, master);
-  serveRecovery(seat);
-  serveVitals(seat, sdfs, jobs);
-  keepCheckingIn(seat);
+export function startServices(self: LocalMember): Services {
+  self.startGossip();
+  const master = new MasterCalls(self);
+  const sdfs = startFileStore(self, master);
+  const jobs = startJobs(self, master);
+  startRosterManager(self, master, sdfs);
+  serveMemberCommands(self, master);
+  serveRecovery(self);
+  serveMonitoring(self, sdfs, jobs);
+  keepRejoining(self);
   return {
-    seat,
+    self,
     master,
     isAloneAndEmpty: (): boolean => {
-      const isSettled = seat.isMaster && seat.isAtRest;
+      const isSettled = self.isMaster && self.isQuiescent;
       const { fileCount, trash } = sdfs.health();
-      const isEmpty = fileCount + trash.fileCount === 0 && seat.state.jobs.isIdle;
-      return isSettled && seat.state.roster.entries.length === 1 && isEmpty;
+      const isEmpty = fileCount + trash.fileCount === 0 && self.state.jobs.isIdle;
+      return isSettled && self.state.roster.entries.length === 1 && isEmpty;
     },
     stop: async (): Promise<void> => {
-      await Promise.all([jobs.stop(), sdfs.stop(), seat.close()]);
+      await Promise.all([jobs.stop(), sdfs.stop(), self.close()]);
     },
   };
 }

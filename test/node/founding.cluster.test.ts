@@ -3,10 +3,10 @@
 import { renameSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { identify, status } from '../../src/client/index.ts';
-import { Affiliation } from '../../src/node/lifecycle.ts';
+import { Lifecycle } from '../../src/node/lifecycle.ts';
 import { DataFolder } from '../../src/node/data-folder.ts';
-import { Joining } from '../../src/node/joining.ts';
-import type { Surroundings } from '../../src/node/node.ts';
+import { Joiner } from '../../src/node/joining.ts';
+import type { NodeContext } from '../../src/node/node.ts';
 import { emptyCluster, startCluster, type TestCluster, type TestNode } from '../support/cluster.ts';
 
 const WAITING = 'only when every node on its list has answered as new';
@@ -75,11 +75,11 @@ test('a member that has yet to open its log does not answer as new, and enters n
   await member.stop();
   const folder = new DataFolder(member.dataFolder);
   try {
-    const node = { folder, address: member.address, config: { introducer: false, join: [] } } as Surroundings;
-    const affiliation = new Affiliation(node, () => undefined);
-    expect(new Joining(node, affiliation).standing).toBe('starting');
-    await expect(affiliation.found()).rejects.toThrow('is still starting');
-    await expect(affiliation.join('127.0.0.1:1')).rejects.toThrow('is still starting');
+    const node = { folder, address: member.address, config: { introducer: false, join: [] } } as NodeContext;
+    const lifecycle = new Lifecycle(node, () => undefined);
+    expect(new Joiner(node, lifecycle).standing).toBe('starting');
+    await expect(lifecycle.found()).rejects.toThrow('is still starting');
+    await expect(lifecycle.join('127.0.0.1:1')).rejects.toThrow('is still starting');
   } finally {
     folder.close();
   }

@@ -24,7 +24,8 @@ export function command(machine: Machine, method: Method<object, unknown>) {
 function someNode() {
   const inService = world.machines.filter(({ isRetired }) => !isRetired);
   return (
-    (world.chance(0.5) && world.pick(inService.filter(({ seat }) => seat?.isMaster))) || world.pick(inService)
+    (world.chance(0.5) && world.pick(inService.filter(({ member }) => member?.isMaster))) ||
+    world.pick(inService)
   );
 }
 

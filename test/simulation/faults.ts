@@ -20,7 +20,7 @@ export function addMachine() {
 }
 
 const inService = () => world.machines.filter(({ isRetired }) => !isRetired);
-const master = () => world.machines.find(({ seat }) => seat?.isMaster);
+const master = () => world.machines.find(({ member }) => member?.isMaster);
 const victim = () => (world.chance(0.4) && master()) || world.pick(inService());
 const spellMs = () => world.between(20, world.pick([500, 3000, 9000]));
 const some = <Item>(items: Item[]) =>
@@ -104,10 +104,14 @@ export class Storm {
     // Masters that each get a few entries to a few nodes leave the logs at odds.
     hunt: () =>
       this.#watch(world.between(2000, 12_000), (from, { body }) => {
-        if (body.type !== 'append' || body.entries.length === 0 || this.#huntedTerm >= from.seat!.status.term)
+        if (
+          body.type !== 'append' ||
+          body.entries.length === 0 ||
+          this.#huntedTerm >= from.member!.status.term
+        )
           return;
         if (!world.chance(body.entries.at(-1)!.kind === 'no-op' ? 0.7 : 0.1)) return;
-        this.#huntedTerm = from.seat!.status.term;
+        this.#huntedTerm = from.member!.status.term;
         const side = [from, ...(world.chance(0.3) ? [world.pick(inService())] : [])];
         this.#split('master hunted', side, world.between(1500, 3000));
       }),
@@ -173,7 +177,10 @@ export class Storm {
     },
     leave: () => {
       const machine = victim();
-      if (inService().filter((other) => other.seat && !other.wasAskedToLeave).length < 2 || world.chance(0.5))
+      if (
+        inService().filter((other) => other.member && !other.wasAskedToLeave).length < 2 ||
+        world.chance(0.5)
+      )
         return;
       world.reach('leave', machine.host);
       machine.wasAskedToLeave = true;
@@ -182,7 +189,7 @@ export class Storm {
     handOver: () => {
       const machine = victim();
       world.reach('change of master', machine.host);
-      command(machine, machine.seat?.isMaster ? becomeWorker : becomeMaster);
+      command(machine, machine.member?.isMaster ? becomeWorker : becomeMaster);
     },
     killClient: () => {
       const client = world.pick(this.#clients);
@@ -233,8 +240,8 @@ export class Storm {
   }
 
   #loseMajority() {
-    const voterIds = master()?.seat!.status.voters ?? [];
-    const voters = world.shuffled(inService().filter(({ seat }) => voterIds.includes(seat?.id)));
+    const voterIds = master()?.member!.status.voters ?? [];
+    const voters = world.shuffled(inService().filter(({ member }) => voterIds.includes(member?.id)));
     if (voters.length === 0) return;
     world.reach('majority lost');
     for (const machine of voters.slice(0, Math.ceil(voterIds.length / 2))) this.#replace(machine);

@@ -49,11 +49,11 @@ async function expectRefusal(through: Machine, full: Machine[]) {
 }
 
 export async function fillDisks(jobs: JobLoad) {
-  const machines = world.shuffled(world.machines.filter(({ seat }) => seat));
+  const machines = world.shuffled(world.machines.filter(({ member }) => member));
   const wantedCount = Math.min(REPLICAS, machines.length);
   const mostFullCount = machines.length - (Math.floor(wantedCount / 2) + 1);
   const [last] = machines.slice(-1);
-  const voterCount = last.seat!.status.voters.length;
+  const voterCount = last.member!.status.voters.length;
   if (voterCount >= 3 && machines.length >= voterCount && world.chance(0.3)) {
     // The node stops at the next entry of its log, and is started again and again.
     world.reach('wholly full node', machines[0].host);
@@ -76,12 +76,14 @@ export async function fillDisks(jobs: JobLoad) {
 
 /** Whether every node holds every block, and the trash may grow, so that it is certain what must go. */
 export function mayFillWithTrash() {
-  return world.machines.filter(({ seat }) => seat).length <= REPLICAS && DEFAULT_TIMINGS.maxTrashCount > 100;
+  return (
+    world.machines.filter(({ member }) => member).length <= REPLICAS && DEFAULT_TIMINGS.maxTrashCount > 100
+  );
 }
 
 /** A write must get its room from the oldest versions that free any, and only as much as it needs. */
 export async function fillWithTrash() {
-  const machines = world.machines.filter(({ seat }) => seat);
+  const machines = world.machines.filter(({ member }) => member);
   const cluster = connectTo(world.pick(machines));
   const call = (method, request: object) => cluster.call(method, { requestId: randomUUID(), ...request });
   const write = (name: string, sizeBytes = BULK_BYTES) => writeFile(cluster, name, [name.padEnd(sizeBytes)]);

@@ -3,7 +3,7 @@
 import { causeOf, type Log } from '../../src/base/index.ts';
 import type { Router } from '../../src/net/index.ts';
 import { startNode, type RunningNode } from '../../src/node/node.ts';
-import type { Seat } from '../../src/node/local-member.ts';
+import type { LocalMember } from '../../src/node/local-member.ts';
 import { countSentence } from './coverage.ts';
 import { Disk } from './disk.ts';
 import type { TaskIoLink } from './fakes/attempts.ts';
@@ -29,7 +29,7 @@ export class Machine {
   socket: DatagramSocket | undefined;
   taskIo: TaskIoLink | undefined;
   /** The last that it opened, which may have closed. */
-  lastSeat: Seat | undefined;
+  lastMember: LocalMember | undefined;
   #node: RunningNode | undefined;
   #awaitingPower: (() => void)[] = [];
 
@@ -48,8 +48,8 @@ export class Machine {
   }
 
   /** While it runs as a member. */
-  get seat() {
-    return this.process && this.lastSeat?.signal.aborted === false ? this.lastSeat : undefined;
+  get member() {
+    return this.process && this.lastMember?.signal.aborted === false ? this.lastMember : undefined;
   }
 
   whenPowered(action: () => void) {
@@ -61,7 +61,7 @@ export class Machine {
     if (this.process || this.isRetired) return;
     this.hasPower = true;
     for (const action of this.#awaitingPower.splice(0)) action();
-    this.lastSeat = undefined;
+    this.lastMember = undefined;
     const process = (this.process = new Process(this));
     const join = introducer ? [] : world.addresses;
     const place = {

@@ -5,7 +5,7 @@ import type { Entry, Message } from '../../src/raft/messages.ts';
 import type { Stored } from '../../src/raft/protocol.ts';
 import { isRpcError } from '../../src/net/index.ts';
 import { Courier } from '../../src/node/courier.ts';
-import { Seat } from '../../src/node/local-member.ts';
+import { LocalMember } from '../../src/node/local-member.ts';
 import { BlockStore } from '../../src/sdfs/blocks/store.ts';
 import type { Namespace } from '../../src/sdfs/index.ts';
 import { Invariants } from '../raft/simulation/invariants.ts';
@@ -65,7 +65,7 @@ export class Safety {
     const check =
       message.body.type === 'stored' ? 'fsync before acknowledging' : 'one master and one vote a term';
     this.#checking(check, () =>
-      this.#raft.checkMessage(machine.lastSeat!.id, to, message, machine.disk.log!),
+      this.#raft.checkMessage(machine.lastMember!.id, to, message, machine.disk.log!),
     );
     for (const watch of this.watchers) watch(machine, message);
   }
@@ -87,7 +87,7 @@ export class Safety {
     this.#checkIrrevocable(committed);
     if (epoch < (this.newest?.epoch ?? 0)) return;
     this.newest = committed;
-    this.#newestNamespace = world.running.machine.lastSeat?.state.namespace ?? this.#newestNamespace;
+    this.#newestNamespace = world.running.machine.lastMember?.state.namespace ?? this.#newestNamespace;
     const [, uploadId] = /^{"type":"sdfs.commit","uploadId":"(.*?)"/.exec(entry.json ?? '') ?? [];
     if (uploadId && this.#fileCommits.get(uploadId)?.entry.requestId !== entry.requestId)
       this.#fileCommits.set(uploadId, committed);
@@ -102,8 +102,8 @@ export class Safety {
     world.trashWatch.noteRefusal(blockId, disk);
   }
 
-  checkDeletion(blockId: string, { host, lastSeat }: Machine) {
-    if (world.isWithinPromise && this.namespace?.blocks.holds(lastSeat?.id ?? '', blockId))
+  checkDeletion(blockId: string, { host, lastMember }: Machine) {
+    if (world.isWithinPromise && this.namespace?.blocks.holds(lastMember?.id ?? '', blockId))
       world.fail('live replicas stay', `${host} deleted ${blockId}, which the log lists on it.`);
   }
 
@@ -136,9 +136,9 @@ export class Safety {
 
   /** A crash of every node, now, must leave no voter that lacks the entry and could be elected. */
   #checkIrrevocable({ index, entry }: Committed) {
-    const { seat, disk } = world.running.machine;
-    if (!seat?.isMaster) return;
-    const { voters } = seat.status;
+    const { member, disk } = world.running.machine;
+    if (!member?.isMaster) return;
+    const { voters } = member.status;
     const logs = world.machines
       .filter((machine) => voters.includes(machine.disk.nodeId))
       .map((machine) => machine.disk.log!)
@@ -166,10 +166,10 @@ export class Safety {
 }
 
 export function tapProduct() {
-  const { open } = Seat;
-  Seat.open = async (node, admission) => {
+  const { open } = LocalMember;
+  LocalMember.open = async (node, admission) => {
     checkOneCluster(admission.clusterId);
-    return (world.running.machine.lastSeat = await open(node, admission));
+    return (world.running.machine.lastMember = await open(node, admission));
   };
   const { send } = Courier.prototype;
   Courier.prototype.send = function (to, message) {

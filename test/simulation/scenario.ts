@@ -68,7 +68,9 @@ async function formCluster() {
   for (const machine of machines) machine.clockRate = 1 + drift * (2 * world.random() - 1);
   if (world.chance(0.5)) await startFromSharedConfig();
   else await startFromOneFounder();
-  await waitOut(() => (machines[0].seat ? undefined : { check: 'one cluster', message: 'None is founded.' }));
+  await waitOut(() =>
+    machines[0].member ? undefined : { check: 'one cluster', message: 'None is founded.' },
+  );
   // Some storms begin while the votes are still being given out.
   await (world.chance(0.2) ? sleep(200) : waitOut(unrest));
 }
@@ -80,15 +82,15 @@ function operator() {
     const inService = world.machines.filter(({ isRetired }) => !isRetired);
     for (const machine of inService) machine.start();
     if (++lookCount % 16 !== 0) return;
-    for (const machine of inService.filter(({ lastSeat, seat }) => lastSeat && !seat)) {
+    for (const machine of inService.filter(({ lastMember, member }) => lastMember && !member)) {
       if (world.chance(0.5)) command(machine, join);
       else {
         machine.isRetired = true;
         machine.kill({ losesPower: true });
       }
     }
-    const members = inService.filter(({ seat }) => seat);
-    if (lookCount % 32 === 16 && members.length > 0 && !members.some(({ seat }) => seat!.isMaster)) {
+    const members = inService.filter(({ member }) => member);
+    if (lookCount % 32 === 16 && members.length > 0 && !members.some(({ member }) => member!.isMaster)) {
       const machine = world.pick(members);
       world.reach('recover', machine.host);
       command(machine, recover);
@@ -134,7 +136,7 @@ export async function playScenario() {
   }
   if (world.failure) return;
   checkStatesAgree();
-  const cluster = connectTo(world.pick(world.machines.filter(({ seat }) => seat)));
+  const cluster = connectTo(world.pick(world.machines.filter(({ member }) => member)));
   try {
     await jobs.check(cluster);
     if (!world.isWithinPromise) return;

@@ -9,39 +9,39 @@ import { overdue } from './trash-watch.ts';
 import { world, type Failure } from './world.ts';
 
 function disagreement(machines: Machine[]) {
-  const outsider = machines.find(({ seat }) => !seat);
+  const outsider = machines.find(({ member }) => !member);
   if (outsider) return `${outsider.host} is no member.`;
-  const listOf = ({ seat }: Machine) =>
-    seat!.view
+  const listOf = ({ member }: Machine) =>
+    member!.view
       .members()
       .map(({ address, state, isLeaving }) => `${address} ${state}${isLeaving ? ' leaving' : ''}`)
       .join(', ');
   const [first] = machines;
   const odd = machines.find((machine) => listOf(machine) !== listOf(first));
   if (odd) return `${first.host} lists ${listOf(first)}, and ${odd.host} lists ${listOf(odd)}.`;
-  const { view, master, status } = first.seat!;
-  if (!master || machines.some(({ seat }) => seat!.master?.id !== master.id))
+  const { view, master, status } = first.member!;
+  if (!master || machines.some(({ member }) => member!.master?.id !== master.id))
     return 'They have no common master.';
   const live = view.members().filter(isLive);
   const isRight = ({ id, state, isLeaving }) =>
-    state === 'alive' && !isLeaving && machines.some(({ seat }) => seat!.id === id);
+    state === 'alive' && !isLeaving && machines.some(({ member }) => member!.id === id);
   if (live.length !== machines.length || !live.every(isRight))
     return `${machines.length} nodes run, and they list ${listOf(first)}.`;
   const voterCount = live.filter(({ id }) => status.voters.includes(id)).length;
   if (2 * voterCount <= status.voters.length) return 'The master has no majority, and has yet to notice.';
   if (voterCount < voterCountFor(live.length)) return `Only ${voterCount} of ${live.length} nodes vote.`;
   const laggard = machines.find(
-    ({ seat }) => seat!.status.appliedIndex !== status.appliedIndex || !seat!.isAtRest,
+    ({ member }) => member!.status.appliedIndex !== status.appliedIndex || !member!.isQuiescent,
   );
   return (
     laggard &&
-    `${laggard.host} is at entry ${laggard.seat!.status.appliedIndex}, and ${first.host} at ${status.appliedIndex}.`
+    `${laggard.host} is at entry ${laggard.member!.status.appliedIndex}, and ${first.host} at ${status.appliedIndex}.`
   );
 }
 
 function shortfall(machines: Machine[], { namespace }: ClusterState) {
   for (const { holderIds, replicas, blocks } of namespace.blocks.groups()) {
-    const holders = machines.filter(({ seat }) => holderIds.includes(seat!.id));
+    const holders = machines.filter(({ member }) => holderIds.includes(member!.id));
     if (holders.length === 0 && !world.isWithinPromise) continue;
     for (const { id, file } of blocks) {
       const soundCount = holders.filter(({ disk }) => disk.hasSound(id)).length;
@@ -56,9 +56,9 @@ function garbage(machines: Machine[], { namespace }: ClusterState) {
   if (uploads.open.size > 0) return `Upload ${[...uploads.open.keys()]} is open.`;
   if (retired.size > 0) return `The deleted file ${[...retired.keys()]} has its blocks.`;
   if (holds.objectTotal.fileCount + holds.pinnedCount > 0) return 'A job still has objects or pins.';
-  for (const { host, disk, seat, taskIo } of machines) {
+  for (const { host, disk, member, taskIo } of machines) {
     const isLastResort = (id: string) => !world.isWithinPromise && blocks.corruptOn.has(id);
-    const stray = [...disk.blocks.keys()].find((id) => !blocks.holds(seat!.id, id) && !isLastResort(id));
+    const stray = [...disk.blocks.keys()].find((id) => !blocks.holds(member!.id, id) && !isLastResort(id));
     if (stray) return `${host} has ${stray}, which is ${namespace.fateOf(stray)} and not listed on it.`;
     if (taskIo!.attempts.size > 0) return `${host} keeps the attempts ${[...taskIo!.attempts.keys()]}.`;
   }
@@ -67,7 +67,7 @@ function garbage(machines: Machine[], { namespace }: ClusterState) {
 /** The first thing that is not right yet. */
 export function unrest(): Failure | undefined {
   const machines = world.machines.filter(({ isRetired }) => !isRetired);
-  const state = machines[0].seat?.state;
+  const state = machines[0].member?.state;
   const checks = {
     'lists agree': () => disagreement(machines),
     'replicas are restored': () => shortfall(machines, state!),
@@ -86,8 +86,8 @@ export function unrest(): Failure | undefined {
 
 /** Nodes that have applied the same log, by whatever mix of entries and snapshots, must hold the same. */
 export function checkStatesAgree() {
-  const members = world.machines.filter(({ seat }) => seat);
-  const [first, ...others] = members.map(({ seat }) => [...seat!.state.snapshot()].join('\n'));
+  const members = world.machines.filter(({ member }) => member);
+  const [first, ...others] = members.map(({ member }) => [...member!.state.snapshot()].join('\n'));
   const odd = others.findIndex((snapshot) => snapshot !== first);
   if (odd >= 0)
     world.fail(
