@@ -1,10 +1,8 @@
 // Reads edge lists as they are published: two ids a line, perhaps among other columns, comments and a header,
 // or the entries of a Matrix Market file.
 
-import { MIB, OperationError, UsageError, formatSize, quote } from '../base/index.ts';
-import { MAX_ID } from './ids.ts';
-import { Matrix, checkBanner, isBanner, isBareSize } from './matrix-market.ts';
-import { mayBeThousands, readWrittenId } from './written-ids.ts';
+import { MIB, OperationError, UsageError, formatCount, formatSize, quote } from '../base/index.ts';
+import { ID_RULE, MAX_ID, parseId } from './ids.ts';
 
 const MAX_LINE_LENGTH = MIB;
 const MAX_ID_DIGITS = String(MAX_ID);
@@ -208,4 +206,111 @@ export class EdgeListReader {
     this.#hasPlainId ||= !field.includes('.');
     return String(id);
   }
+}
+
+// Reads a sparse matrix in Matrix Market's format: a banner, a line with its size, and then an entry on each line.
+// An entry is an edge between its row and its column, whatever its value. The graph is undirected, so it makes no
+// difference that a symmetric matrix lists only half of its entries.
+
+/** Some collections write it with a single %. */
+const BANNER = /^\s*%+\s*MatrixMarket\s+(matrix|vector)\b/i;
+const SIZE = /^\s*(\d{1,20})\s+(\d{1,20})\s+(\d{1,15})\s*$/;
+
+export function isBanner(line: string): boolean {
+  return BANNER.test(line);
+}
+
+/** A file with such a name may have lost its banner, as to `grep -v %`, and still begin with its size. */
+export function isBareSize(fileName: string, firstLine: string): boolean {
+  return /\.mtx(\.\w+)?$/i.test(fileName) && SIZE.test(firstLine);
+}
+
+export function checkBanner(banner: string, where: string): void {
+  const [, object, format] = /MatrixMarket\s+(\S+)\s*(\S*)/i.exec(banner) ?? [];
+  if (object?.toLowerCase() !== 'matrix')
+    throw new OperationError(`${where} begins a Matrix Market vector, which has no edges. Import a matrix.`);
+  if (format?.toLowerCase() !== 'coordinate')
+    throw new OperationError(
+      `${where} begins a Matrix Market file in the form ${quote(format ?? '')}, which does not list rows and columns. ` +
+        'Save the matrix as a sparse one, in the form "coordinate".',
+    );
+}
+
+export class Matrix {
+  readonly #where: string;
+  readonly #rowCount: bigint;
+  readonly #columnCount: bigint;
+  readonly #entryCount: number;
+  #readCount = 0;
+
+  constructor(sizeLine: string, where: string) {
+    const [, rows, columns, entries] = SIZE.exec(sizeLine) ?? [];
+    if (rows === undefined || columns === undefined)
+      throw new OperationError(
+        `${where} should give the matrix's rows, columns and entries, but is ${quote(sizeLine)}. ` +
+          'If the file is a plain list of edges, remove its MatrixMarket line.',
+      );
+    this.#where = where;
+    this.#rowCount = BigInt(rows);
+    this.#columnCount = BigInt(columns);
+    this.#entryCount = Number(entries);
+  }
+
+  /** Counts an entry. False if it lies outside the matrix. */
+  admit(row: string, column: string): boolean {
+    this.#readCount++;
+    return BigInt(row) <= this.#rowCount && BigInt(column) <= this.#columnCount;
+  }
+
+  outside(where: string): OperationError {
+    return new OperationError(
+      `${where} lies outside the matrix, which has ${this.#rowCount} rows and ${this.#columnCount} columns. ` +
+        `Correct the entry, or the size at ${this.#where}.`,
+    );
+  }
+
+  end(): void {
+    if (this.#readCount === this.#entryCount) return;
+    throw new OperationError(
+      `${this.#where} gives the matrix's entries as ${this.#entryCount}, but it has ${formatCount(this.#readCount, 'line')} of them. ` +
+        'Fetch the whole file again, or correct that number.',
+    );
+  }
+}
+
+// Ids as programs that keep them in floating point write them: `1.0`, `1e3` or `1.200000000000000000e+01`.
+// They are read digit by digit, so no id is rounded here. One that its writer may have rounded is refused.
+
+const DECIMAL = /^\+?(\d+)(?:\.(\d*))?(?:e([-+]?\d{1,3}))?$/i;
+/** Longer, and the arithmetic on a damaged line would take seconds. */
+const MAX_LENGTH = 100;
+/** `%g` and spreadsheets round to six digits, of which the last may be a 0. A shorter number is taken as it stands. */
+const ROUNDED_DIGITS = 5;
+
+function mayBeRounded(id: bigint, paddedZeros: number): boolean {
+  const digitCount = String(id).replace(/0+$/, '').length;
+  const isCoarseDouble = id > BigInt(Number.MAX_SAFE_INTEGER) && BigInt(Number(id)) === id;
+  return digitCount >= ROUNDED_DIGITS && (paddedZeros > 0 || isCoarseDouble);
+}
+
+/** The id, or a sentence that says why the text is none. */
+export function readWrittenId(text: string): bigint | string {
+  const plain = parseId(text.replace(/^\+/, ''));
+  if (plain !== undefined) return plain;
+  const noId = `${quote(text)} is no id. An id is ${ID_RULE}.`;
+  const [, whole, fraction = '', exponent = '0'] = DECIMAL.exec(text) ?? [];
+  if (whole === undefined || text.length > MAX_LENGTH) return noId;
+  const digits = BigInt(whole + fraction);
+  const shift = Number(exponent) - fraction.length;
+  const scale = 10n ** BigInt(Math.abs(shift));
+  if (shift < 0 && digits % scale !== 0n) return noId;
+  const id = shift < 0 ? digits / scale : digits * scale;
+  if (id > MAX_ID) return noId;
+  if (!mayBeRounded(id, shift)) return id;
+  return `${quote(text)} may have been rounded, so that several nodes would become one. Write the ids as whole numbers, with all their digits.`;
+}
+
+/** In much of Europe, `2.000` is two thousand. */
+export function mayBeThousands(text: string): boolean {
+  return /^[1-9]\d{0,2}\.000$/.test(text);
 }

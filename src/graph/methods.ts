@@ -120,3 +120,10 @@ export function unavailable(message: string): RpcError {
 export function diskFull(message: string): RpcError {
   return new RpcError('disk-full', message);
 }
+
+export function lostData(partition: number): Error {
+  return unavailable(
+    `Partition ${partition} does not have the data that the others know it by: its folder was emptied, or ` +
+      'belongs to another graph. Restore the folder, or move what is left to a new graph with graph export --salvage.',
+  );
+}

@@ -12,17 +12,15 @@ import {
   type ClusterKeys,
   type HostAndPort,
 } from '../net/index.ts';
-import { Graph } from './front/graph.ts';
-import { createApi } from './http/routes.ts';
+import { Graph } from './graph.ts';
+import { createApi } from './http-api.ts';
 import { describePlace, isSamePlace, numbersUpTo, type Layout } from './layout.ts';
 import { TIMINGS } from './limits.ts';
 import { openChannel, ping } from './methods.ts';
-import { DataFolder } from './partition/data-folder.ts';
-import { Member } from './partition/member.ts';
-import { Siblings } from './partition/siblings.ts';
-import { localCaller } from './peers/caller.ts';
-import { Channel, serveChannel } from './peers/channel.ts';
-import { Link } from './peers/link.ts';
+import { DataFolder } from './data-folder.ts';
+import { Member, Siblings } from './partition-replica.ts';
+import { Channel, localCaller, serveChannel } from './channel.ts';
+import { Link } from './partition-client.ts';
 
 export interface ServerOptions {
   layout: Layout;

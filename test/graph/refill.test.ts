@@ -2,13 +2,12 @@
 
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { Graph } from '../../src/graph/front/graph.ts';
+import { Graph } from '../../src/graph/graph.ts';
 import { TIMINGS } from '../../src/graph/limits.ts';
-import { DataFolder } from '../../src/graph/partition/data-folder.ts';
-import { Member } from '../../src/graph/partition/member.ts';
-import { Siblings } from '../../src/graph/partition/siblings.ts';
-import { localCaller, type Caller } from '../../src/graph/peers/caller.ts';
-import { Link } from '../../src/graph/peers/link.ts';
+import { DataFolder } from '../../src/graph/data-folder.ts';
+import { Member, Siblings } from '../../src/graph/partition-replica.ts';
+import { localCaller, type Caller } from '../../src/graph/channel.ts';
+import { Link } from '../../src/graph/partition-client.ts';
 import { Router } from '../../src/net/index.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';

@@ -1,8 +1,8 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { MAX_ID, packIds, unpackIds } from '../../src/graph/ids.ts';
-import { Receipts } from '../../src/graph/store/receipts.ts';
-import { Subgraph } from '../../src/graph/store/subgraph.ts';
+import { Receipts } from '../../src/graph/partition-state.ts';
+import { Subgraph } from '../../src/graph/subgraph.ts';
 import { PlainGraph, ascending, seededRandom } from './plain-graph.ts';
 
 const SHARE = { partition: 1, partitionCount: 2 };

@@ -3,15 +3,14 @@
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Command } from '../../src/graph/changes.ts';
-import { Graph } from '../../src/graph/front/graph.ts';
-import { parseBody } from '../../src/graph/http/bodies.ts';
-import { OPERATIONS } from '../../src/graph/http/operations.ts';
+import { Graph } from '../../src/graph/graph.ts';
+import { OPERATIONS, parseBody } from '../../src/graph/http-api.ts';
 import { numbersUpTo } from '../../src/graph/layout.ts';
 import { notLeader, ping } from '../../src/graph/methods.ts';
-import { Leader, routeToLeader } from '../../src/graph/partition/leader.ts';
-import { localCaller, type Caller } from '../../src/graph/peers/caller.ts';
-import { Link } from '../../src/graph/peers/link.ts';
-import { PartitionState } from '../../src/graph/store/state.ts';
+import { Leader, routeToLeader } from '../../src/graph/partition-leader.ts';
+import { localCaller, type Caller } from '../../src/graph/channel.ts';
+import { Link } from '../../src/graph/partition-client.ts';
+import { PartitionState } from '../../src/graph/partition-state.ts';
 import { HttpError, Router, RpcError } from '../../src/net/index.ts';
 import { wireBodyOf, type Answer, type Request } from './plain-graph.ts';
 

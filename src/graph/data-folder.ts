@@ -4,8 +4,8 @@ import { randomBytes } from 'node:crypto';
 import { closeSync, existsSync, openSync, rmSync, statSync, statfsSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
-import { MIB, UsageError, prepareDataFolder, readRecordFile, writeRecordFile } from '../../base/index.ts';
-import { describePlace, isSamePlace, placeSchema, type Place } from '../layout.ts';
+import { MIB, UsageError, prepareDataFolder, readRecordFile, writeRecordFile } from '../base/index.ts';
+import { describePlace, isSamePlace, placeSchema, type Place } from './layout.ts';
 
 /** Of `graph.json`, and of the commands and snapshots in the log. */
 const FORMAT = 1;

@@ -1,21 +1,30 @@
+// A way to call one server, which may be this one.
+
+import { PassThrough, type Readable } from 'node:stream';
+import { MIB, causeOf, formatDuration } from '../base/index.ts';
+import { RpcError, responseOf, type Method, type Reply, type Router, type RpcClient } from '../net/index.ts';
+import type { Place } from './layout.ts';
+import { openChannel, ping } from './methods.ts';
+
+export interface Caller {
+  /** Fails with the code `unreachable` if the server does not answer. The call may then have run. */
+  call<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response>;
+}
+
+/** No call is cancelled: each ends by itself, and one that is given up on may still take effect. */
+export const CONTEXT = { signal: new AbortController().signal };
+
+export function localCaller(router: Router): Caller {
+  return {
+    call: async (method, request) =>
+      responseOf(await router.dispatch(method.name, JSON.stringify(request), CONTEXT)),
+  };
+}
+
 // Many calls at once over one RPC stream. All that one turn of the event loop sends shares a write, and each call is
 // answered when it is ready, so one that waits for a lock holds up no other.
 //
 // A call is the line `NUMBER NAME JSON`. Its answer is `NUMBER ok JSON` or `NUMBER error JSON`. Number 0 gets none.
-
-import { PassThrough, type Readable } from 'node:stream';
-import { MIB, causeOf, formatDuration } from '../../base/index.ts';
-import {
-  RpcError,
-  responseOf,
-  type Method,
-  type Reply,
-  type Router,
-  type RpcClient,
-} from '../../net/index.ts';
-import type { Place } from '../layout.ts';
-import { openChannel, ping } from '../methods.ts';
-import { CONTEXT, type Caller } from './caller.ts';
 
 const TICK_MS = 500;
 /** Counted in ticks, so that a stall of this process is not blamed on the other. */

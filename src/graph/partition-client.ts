@@ -1,11 +1,11 @@
 // The way to one partition: it finds the replica that leads, and tells an election from a partition that is down.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { formatDuration } from '../../base/index.ts';
-import { isRpcError, type Method, type RpcError } from '../../net/index.ts';
-import type { Timings } from '../limits.ts';
-import { ping, tryAgain, unavailable } from '../methods.ts';
-import type { Caller } from './caller.ts';
+import { formatDuration } from '../base/index.ts';
+import { isRpcError, type Method, type RpcError } from '../net/index.ts';
+import type { Timings } from './limits.ts';
+import { ping, tryAgain, unavailable } from './methods.ts';
+import type { Caller } from './channel.ts';
 
 export class Link {
   readonly partition: number;

@@ -1,13 +1,17 @@
 // The whole graph, as any server offers it: each request goes to the partitions that it concerns.
 
 import { randomBytes } from 'node:crypto';
-import { allOf } from '../../base/index.ts';
-import { isRpcError } from '../../net/index.ts';
-import type { Change, Outcome } from '../changes.ts';
-import { IdList, packIds, partitionOf } from '../ids.ts';
-import { TRANSACTION_EDGES } from '../limits.ts';
-import * as methods from '../methods.ts';
-import type { Link } from '../peers/link.ts';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { KIB, allOf } from '../base/index.ts';
+import { isRpcError } from '../net/index.ts';
+import type { Change, Outcome } from './changes.ts';
+import { IdList, packIds, partitionOf, unpackIds } from './ids.ts';
+import { TRANSACTION_EDGES } from './limits.ts';
+import * as methods from './methods.ts';
+import { expand, listEdges, type EdgePage, type RequestOf } from './methods.ts';
+import { IDS_PER_TURN } from './reader.ts';
+import type { Link } from './partition-client.ts';
+import { IdTable } from './subgraph.ts';
 
 /** The numbers of this server's requests to one partition. */
 interface Numbering {
@@ -136,4 +140,124 @@ export class Graph {
       numbering.open.delete(number);
     }
   }
+}
+
+// The distance between two nodes, by a search from both ends. Each step takes the end with the smaller frontier one
+// level further, with one request to each partition that holds some of it.
+
+class End {
+  readonly reached = new IdTable();
+  frontierSize = 0;
+  readonly #links: Link[];
+  #frontier = new Map<Link, IdList>();
+
+  constructor(links: Link[], start: bigint) {
+    this.#links = links;
+    this.reach(start);
+  }
+
+  reach(id: bigint): void {
+    if (this.reached.slotOf(id) !== 0) return;
+    this.reached.insert(id);
+    const link = this.#links[partitionOf(id, this.#links.length) - 1]!;
+    (this.#frontier.get(link) ?? this.#frontier.set(link, new IdList()).get(link)!).push(id);
+    this.frontierSize++;
+  }
+
+  /** Empties the frontier, and asks for its neighbours. */
+  expand(): Promise<PromiseSettledResult<string>[]> {
+    const calls = [...this.#frontier].map(([link, ids]) => link.call(expand, { ids: packIds(ids.view()) }));
+    this.#frontier = new Map();
+    this.frontierSize = 0;
+    return Promise.allSettled(calls);
+  }
+}
+
+/** For nodes that exist. Resolves with nothing if no path joins them, or once nobody wants the answer. */
+export async function distanceBetween(
+  links: Link[],
+  [a, b]: [bigint, bigint],
+  isWanted: () => boolean,
+): Promise<number | undefined> {
+  if (a === b) return 0;
+  let near = new End(links, a);
+  let far = new End(links, b);
+  for (let distance = 1, workCount = 0; near.frontierSize > 0 && isWanted(); distance++) {
+    if (far.frontierSize < near.frontierSize) [near, far] = [far, near];
+    const answers = await near.expand();
+    for (const answer of answers) {
+      for (const id of answer.status === 'fulfilled' ? unpackIds(answer.value) : []) {
+        if (far.reached.slotOf(id) !== 0) return distance;
+        near.reach(id);
+        if (++workCount % IDS_PER_TURN === 0) await nextTurn();
+      }
+    }
+    // Any meeting at this level gives the distance, so a partition that is down matters only if there was none.
+    for (const answer of answers) if (answer.status === 'rejected') throw answer.reason;
+  }
+  return undefined;
+}
+
+// All edges as `a b` lines with a < b, in ascending order: the same bytes for any number of partitions.
+
+const CHUNK_CHARACTERS = 256 * KIB;
+
+export type ExportOptions = Omit<RequestOf<typeof listEdges>, 'after'>;
+
+/** Goes through the nodes of one partition, a page at a time. */
+class Cursor {
+  /** Of the node whose lines are next. Absent when the page is used up. */
+  id: bigint | undefined;
+  readonly #link: Link;
+  readonly #options: ExportOptions;
+  #page: EdgePage | undefined;
+  #position = 0;
+
+  constructor(link: Link, options: ExportOptions) {
+    this.#link = link;
+    this.#options = options;
+  }
+
+  take(): string {
+    const lines = this.#page!.nodes[this.#position]!;
+    this.#moveTo(this.#position + 1);
+    return lines;
+  }
+
+  /** Leaves `id` absent only at the partition's end. */
+  async turnPage(): Promise<void> {
+    while (this.id === undefined && (!this.#page || this.#page.next !== undefined)) {
+      const request = { after: this.#page?.next, ...this.#options };
+      this.#page = await this.#link.call(listEdges, request);
+      this.#moveTo(0);
+    }
+  }
+
+  #moveTo(position: number): void {
+    const lines = this.#page!.nodes[(this.#position = position)];
+    this.id = lines === undefined ? undefined : BigInt(lines.slice(0, lines.indexOf(' ')));
+  }
+}
+
+async function* merge(cursors: Cursor[]): AsyncGenerator<string> {
+  let text = '';
+  for (;;) {
+    let lowest: Cursor | undefined;
+    for (const cursor of cursors)
+      if (cursor.id !== undefined && (!lowest || cursor.id < lowest.id!)) lowest = cursor;
+    if (!lowest) break;
+    text += lowest.take();
+    if (lowest.id === undefined) await lowest.turnPage();
+    if (text.length < CHUNK_CHARACTERS) continue;
+    yield text;
+    text = '';
+  }
+  yield text;
+}
+
+/** Resolves once every partition has answered. With `withIsolated`, a node with no edge is the line `a a`. */
+export async function exportEdges(links: Link[], options: ExportOptions): Promise<AsyncIterable<string>> {
+  const cursors = links.map((link) => new Cursor(link, options));
+  await Promise.all(cursors.map((cursor) => cursor.turnPage()));
+  return merge(cursors);
 }

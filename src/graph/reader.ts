@@ -1,9 +1,9 @@
 // A leader's answers to questions. None shows a graph older than a change that was acknowledged before it.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { KIB } from '../../base/index.ts';
-import { IdList, packIds, partitionOf, unpackIds } from '../ids.ts';
-import { MAX_LISTED_NEIGHBORS } from '../limits.ts';
+import { KIB } from '../base/index.ts';
+import { IdList, packIds, partitionOf, unpackIds } from './ids.ts';
+import { MAX_LISTED_NEIGHBORS } from './limits.ts';
 import {
   hasNode,
   unavailable,
@@ -11,11 +11,11 @@ import {
   type RequestOf,
   type hasEdge,
   type listEdges,
-} from '../methods.ts';
-import { IdTable } from '../store/id-table.ts';
+} from './methods.ts';
+import { IdTable } from './subgraph.ts';
 import { Claim } from './locks.ts';
-import type { Participant } from './participant.ts';
-import type { Reign } from './reign.ts';
+import type { Participant } from './two-phase-commit.ts';
+import type { Reign } from './partition-leader.ts';
 
 /** A long search lets heartbeats and other requests in after this many ids. */
 export const IDS_PER_TURN = 100_000;

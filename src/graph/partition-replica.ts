@@ -2,19 +2,25 @@
 // long as the log says that it leads.
 
 import { randomBytes } from 'node:crypto';
-import { causeOf, isDiskFull, type Log } from '../../base/index.ts';
-import { DamagedLogError, NotLeaderError, RaftNode, voterCountFor } from '../../raft/index.ts';
-import type { Router } from '../../net/index.ts';
-import type { Command, Outcome } from '../changes.ts';
-import type { Place } from '../layout.ts';
-import { TIMINGS } from '../limits.ts';
-import { checkpoint, deliver, diskFull, greet, notLeader, type Greeting } from '../methods.ts';
-import type { Link } from '../peers/link.ts';
-import { PartitionState } from '../store/state.ts';
+import { causeOf, isDiskFull, type Log } from '../base/index.ts';
+import { isRpcError, type Router } from '../net/index.ts';
+import {
+  DamagedLogError,
+  NotLeaderError,
+  RaftNode,
+  voterCountFor,
+  type Message,
+  type RaftPeer,
+} from '../raft/index.ts';
+import type { Command, Outcome } from './changes.ts';
+import type { Place } from './layout.ts';
+import { TIMINGS } from './limits.ts';
+import { checkpoint, deliver, diskFull, greet, notLeader, type Greeting } from './methods.ts';
+import { Leader, routeToLeader, type LeaderLog } from './partition-leader.ts';
 import { replicaNumberOf, type DataFolder } from './data-folder.ts';
-import { Leader, routeToLeader } from './leader.ts';
-import type { LeaderLog } from './reign.ts';
-import type { Siblings } from './siblings.ts';
+import type { Channel } from './channel.ts';
+import type { Link } from './partition-client.ts';
+import { PartitionState } from './partition-state.ts';
 
 const TICK_MS = 100;
 const TICKS_BETWEEN_PROBES = 10;
@@ -258,5 +264,75 @@ export class Member {
   #diskFull(): Error {
     const { place, folder } = this.#options;
     return diskFull(`The disk of partition ${place.partition} is full. Free some space for ${folder.path}.`);
+  }
+}
+
+// The other replicas of this partition: who each is, whether it answers, and the log's messages to it.
+
+type Line = Pick<Channel, 'call' | 'notify'>;
+
+interface Sibling {
+  number: number;
+  channel: Line;
+  /** The latest since this server started. */
+  greeting?: Greeting;
+  /** Unknown until it has been asked. */
+  isLive?: boolean;
+  isAsked: boolean;
+}
+
+export class Siblings {
+  readonly #siblings: Sibling[];
+  readonly #log: Log;
+
+  /** The channels are by replica number, and carry nothing else, so that no large answer delays a heartbeat. */
+  constructor(channels: Map<number, Line>, log: Log) {
+    this.#siblings = [...channels].map(([number, channel]) => ({ number, channel, isAsked: false }));
+    this.#log = log;
+  }
+
+  /** A replica that is away may hold the partition's data, so a new log begins only when all say that they have none. */
+  get areAllNew(): boolean {
+    return this.#siblings.every(({ isLive, greeting }) => isLive && greeting?.hasLog === false);
+  }
+
+  /** A replica that has come back with an empty folder has a new id, and its old one is left out. */
+  peers(own: Greeting, voters: string[]): RaftPeer[] {
+    const peerOf = (id: string, isLive: boolean, mayLead: boolean): RaftPeer => ({
+      id,
+      rank: -replicaNumberOf(id),
+      isLive,
+      mayVote: true,
+      mayLead,
+    });
+    const others = this.#siblings.flatMap(({ number, greeting, isLive = true }) => {
+      const ids = greeting ? [greeting.id] : voters.filter((id) => replicaNumberOf(id) === number);
+      return ids.map((id) => peerOf(id, isLive, greeting?.hasRoom ?? true));
+    });
+    return [peerOf(own.id, true, own.hasRoom), ...others];
+  }
+
+  send(from: string, to: string, message: Message): void {
+    const sibling = this.#siblings.find(({ number }) => number === replicaNumberOf(to));
+    sibling?.channel.notify(deliver, { from, to, message });
+  }
+
+  poll(): void {
+    for (const sibling of this.#siblings) if (!sibling.isAsked) void this.#ask(sibling);
+  }
+
+  async #ask(sibling: Sibling): Promise<void> {
+    sibling.isAsked = true;
+    try {
+      sibling.greeting = await sibling.channel.call(greet, {});
+      if (!sibling.isLive) this.#log.info(`Replica ${sibling.number} answers.`);
+      sibling.isLive = true;
+    } catch (error) {
+      const cause = error instanceof Error ? error.message : String(error);
+      const level = isRpcError(error, 'unreachable') && sibling.isLive === undefined ? 'info' : 'warn';
+      if (sibling.isLive !== false) this.#log[level](`Replica ${sibling.number} is away. ${cause}`);
+      sibling.isLive = false;
+    }
+    sibling.isAsked = false;
   }
 }

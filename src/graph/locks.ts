@@ -1,11 +1,11 @@
 // A leader's locks. A claim waits for the earlier claims that it conflicts with, and for nothing else. A
 // transaction makes one claim in each partition, in increasing order of partition, so no wait can be circular.
 
-import type { Change } from '../changes.ts';
-import { unpackIds } from '../ids.ts';
-import type { Timings } from '../limits.ts';
-import { unavailable } from '../methods.ts';
-import type { Subgraph } from '../store/subgraph.ts';
+import type { Change } from './changes.ts';
+import { unpackIds } from './ids.ts';
+import type { Timings } from './limits.ts';
+import { unavailable } from './methods.ts';
+import type { Subgraph } from './subgraph.ts';
 
 const STRANDED_SWEEPS = 3;
 
