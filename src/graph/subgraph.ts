@@ -164,7 +164,7 @@ function* pairsOf(
 // One array holds the ids by slot. Hash tables of slots find them: several, so that growing one is brief.
 
 const SHARD_BITS = 6;
-const MAX_LOAD = 0.75;
+const MAX_SHARD_LOAD = 0.75;
 const GROWTH = 1.25;
 
 const sought = new BigUint64Array(1);
@@ -221,7 +221,7 @@ export class IdTable {
       cells: new Uint32Array(8),
       size: 0,
     });
-    if (++shard.size > shard.cells.length * MAX_LOAD) {
+    if (++shard.size > shard.cells.length * MAX_SHARD_LOAD) {
       const larger = new Uint32Array(2 * shard.cells.length);
       for (const each of shard.cells) if (each !== 0) this.#place(larger, each);
       shard.cells = larger;
@@ -281,8 +281,8 @@ const PAGE_SLOTS = 2 ** PAGE_BITS;
 const ROW_MASK = PAGE_SLOTS - 1;
 /** A table this small may be full: searching all of it is as quick as hashing. */
 const SMALL_CAPACITY = 8;
-const MAX_LOAD = 0.8;
-const MIN_LOAD = 0.125;
+const MAX_SET_LOAD = 0.8;
+const MIN_SET_LOAD = 0.125;
 const SLACK = 1.3;
 
 class Page {
@@ -393,7 +393,7 @@ export class NeighborSets {
     const page = this.#write(slot);
     const row = slot & ROW_MASK;
     const capacity = page.capacityOf(row);
-    const limit = capacity <= SMALL_CAPACITY ? capacity : capacity * MAX_LOAD;
+    const limit = capacity <= SMALL_CAPACITY ? capacity : capacity * MAX_SET_LOAD;
     if (++page.sizes[row]! > limit) page.resize(row, page.orders[row]! + 1);
     page.put(row, neighbor);
   }
@@ -405,7 +405,7 @@ export class NeighborSets {
     const capacity = page.capacityOf(row);
     vacate(page.cells, page.starts[row]!, capacity - 1, page.seek(row, neighbor), mix);
     const size = --page.sizes[row]!;
-    if (size < capacity * MIN_LOAD) page.resize(row, size === 0 ? 0 : page.orders[row]! - 1);
+    if (size < capacity * MIN_SET_LOAD) page.resize(row, size === 0 ? 0 : page.orders[row]! - 1);
   }
 
   clear(slot: number): void {
