@@ -25,30 +25,30 @@ export type Refusal =
 export type Outcome = Refusal | { kind: 'done'; newEdgeCount?: number };
 
 /** Names a request, so that repeating it is harmless. All of the session's below `floor` are over. */
-export const ticketSchema = z.object({ session: z.string(), number: z.int(), floor: z.int() });
+export const requestIdSchema = z.object({ session: z.string(), number: z.int(), floor: z.int() });
 
-export type Ticket = z.infer<typeof ticketSchema>;
+export type RequestId = z.infer<typeof requestIdSchema>;
 
 /** `identity` is drawn when a partition's log begins. It tells the partition from one that lost its data. */
-export const partnerSchema = z.object({ partition: z.int().min(1), identity: z.string() });
+export const partitionIdentitySchema = z.object({ partition: z.int().min(1), identity: z.string() });
 
-export type Partner = z.infer<typeof partnerSchema>;
+export type PartitionIdentity = z.infer<typeof partitionIdentitySchema>;
 
 export interface Prepared {
   id: string;
-  coordinator: Partner;
+  coordinator: PartitionIdentity;
   change: Change;
 }
 
 export interface Decision {
   id: string;
-  participants: Partner[];
+  participants: PartitionIdentity[];
 }
 
 export type Command =
   | { type: 'found'; identity: string }
-  | { type: 'commit'; ticket: Ticket; change: Change; decision?: Decision }
-  | { type: 'refuse'; ticket: Ticket; refusal: Refusal }
+  | { type: 'commit'; ticket: RequestId; change: Change; decision?: Decision }
+  | { type: 'refuse'; ticket: RequestId; refusal: Refusal }
   | ({ type: 'prepare' } & Prepared)
   | { type: 'finish'; committed: string[]; aborted: string[] }
   | { type: 'forget'; ids: string[] };

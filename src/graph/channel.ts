@@ -3,7 +3,7 @@
 import { PassThrough, type Readable } from 'node:stream';
 import { MIB, causeOf, formatDuration } from '../base/index.ts';
 import { RpcError, responseOf, type Method, type Reply, type Router, type RpcClient } from '../net/index.ts';
-import type { Place } from './layout.ts';
+import type { ServerPosition } from './layout.ts';
 import { openChannel, ping } from './methods.ts';
 
 export interface Caller {
@@ -84,10 +84,10 @@ class Connection {
   #lastNumber = 0;
   #silentTicks = 0;
 
-  constructor(rpc: RpcClient, address: string, place: Place) {
+  constructor(rpc: RpcClient, address: string, position: ServerPosition) {
     this.#address = address;
     const options = { body: this.writer.stream, signal: this.#closing.signal, timeoutMs: 0 };
-    rpc.open({ address }, openChannel, place, options).then(
+    rpc.open({ address }, openChannel, position, options).then(
       (answers) => this.#listen(answers),
       (error: Error) => this.#fail(error),
     );
@@ -142,8 +142,8 @@ export class Channel implements Caller {
   #connection: Connection | undefined;
   #isClosed = false;
 
-  constructor(rpc: RpcClient, address: string, place: Place) {
-    this.#connect = () => new Connection(rpc, address, place);
+  constructor(rpc: RpcClient, address: string, position: ServerPosition) {
+    this.#connect = () => new Connection(rpc, address, position);
   }
 
   async call<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response> {

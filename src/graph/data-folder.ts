@@ -5,7 +5,7 @@ import { closeSync, existsSync, openSync, rmSync, statSync, statfsSync, writeSyn
 import { join } from 'node:path';
 import * as z from 'zod';
 import { MIB, UsageError, prepareDataFolder, readRecordFile, writeRecordFile } from '../base/index.ts';
-import { describePlace, isSamePlace, placeSchema, type Place } from './layout.ts';
+import { describePlace, isSamePosition, positionSchema, type ServerPosition } from './layout.ts';
 
 /** Of `graph.json`, and of the commands and snapshots in the log. */
 const FORMAT = 1;
@@ -13,7 +13,7 @@ const MAX_RESERVE_BYTES = 64 * MIB;
 const MAX_RESERVE_SHARE = 0.1;
 const PROBE_BYTES = MIB;
 
-const recordSchema = placeSchema.extend({ format: z.literal(FORMAT), id: z.string() });
+const recordSchema = positionSchema.extend({ format: z.literal(FORMAT), id: z.string() });
 
 type FolderRecord = z.infer<typeof recordSchema>;
 
@@ -26,26 +26,26 @@ export class DataFolder {
   readonly path: string;
   readonly logPath: string;
   readonly id: string;
-  readonly #place: Place;
+  readonly #position: ServerPosition;
   readonly #recordPath: string;
   #record: FolderRecord | undefined;
 
-  constructor(path: string, place: Place) {
+  constructor(path: string, position: ServerPosition) {
     this.path = path;
     this.logPath = join(path, 'log.sqlite');
     this.#recordPath = join(path, 'graph.json');
-    this.#place = placeSchema.parse(place);
+    this.#position = positionSchema.parse(position);
     prepareDataFolder(path, ['log.sqlite']);
     this.#record = existsSync(this.#recordPath) ? this.#read() : undefined;
     if (this.#record && !existsSync(this.logPath)) throw this.damaged('log.sqlite is missing');
-    this.id = this.#record?.id ?? `${place.replica}-${randomBytes(6).toString('hex')}`;
+    this.id = this.#record?.id ?? `${position.replica}-${randomBytes(6).toString('hex')}`;
   }
 
   /** Call it once the log is open, which locks the folder, and before the log is used. */
   adopt(isLogEmpty: boolean): void {
     if (!this.#record && !isLogEmpty) throw this.damaged('graph.json is missing');
-    if (this.#record && isSamePlace(this.#record, this.#place)) return;
-    const record = { format: FORMAT, ...this.#place, id: this.id } as const;
+    if (this.#record && isSamePosition(this.#record, this.#position)) return;
+    const record = { format: FORMAT, ...this.#position, id: this.id } as const;
     writeRecordFile(this.#recordPath, record);
     this.#record = record;
   }
@@ -78,7 +78,8 @@ export class DataFolder {
   }
 
   damaged(cause: string): UsageError {
-    const remedy = this.#place.replicaCount > 1 ? ', or empty it so that the other replicas refill it' : '';
+    const remedy =
+      this.#position.replicaCount > 1 ? ', or empty it so that the other replicas refill it' : '';
     return new UsageError(`The data folder ${this.path} is damaged: ${cause}. Restore it${remedy}.`);
   }
 
@@ -89,10 +90,10 @@ export class DataFolder {
     const { data } = recordSchema.safeParse(stored);
     if (!data) throw this.damaged('graph.json is not what a graph server wrote');
     // Replicas may be added. With fewer, the log would wait for votes that never come.
-    const replicaCount = Math.max(data.replicaCount, this.#place.replicaCount);
-    if (isSamePlace({ ...data, replicaCount }, this.#place)) return data;
+    const replicaCount = Math.max(data.replicaCount, this.#position.replicaCount);
+    if (isSamePosition({ ...data, replicaCount }, this.#position)) return data;
     throw new UsageError(
-      `${this.path} holds ${describePlace(data)}, but this server was started as ${describePlace(this.#place)}. ` +
+      `${this.path} holds ${describePlace(data)}, but this server was started as ${describePlace(this.#position)}. ` +
         'Correct -p, -l, -r or --data. To change the partitions, export the graph and import it into a new one.',
     );
   }

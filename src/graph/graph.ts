@@ -10,11 +10,11 @@ import { TRANSACTION_EDGES } from './limits.ts';
 import * as methods from './methods.ts';
 import { expand, listEdges, type EdgePage, type RequestOf } from './methods.ts';
 import { IDS_PER_TURN } from './reader.ts';
-import type { Link } from './partition-client.ts';
+import type { PartitionClient } from './partition-client.ts';
 import { IdTable } from './subgraph.ts';
 
 /** The numbers of this server's requests to one partition. */
-interface Numbering {
+interface RequestNumbers {
   last: number;
   /** Ascending. */
   open: Set<number>;
@@ -26,13 +26,13 @@ function ascending(partitions: number[]): number[] {
 
 export class Graph {
   /** In order of partition. */
-  readonly links: Link[];
+  readonly clients: PartitionClient[];
   readonly #session = randomBytes(9).toString('base64url');
-  readonly #numberings: Numbering[];
+  readonly #requestNumbers: RequestNumbers[];
 
-  constructor(links: Link[]) {
-    this.links = links;
-    this.#numberings = links.map(() => ({ last: 0, open: new Set() }));
+  constructor(clients: PartitionClient[]) {
+    this.clients = clients;
+    this.#requestNumbers = clients.map(() => ({ last: 0, open: new Set() }));
   }
 
   addNode(id: bigint): Promise<Outcome> {
@@ -61,7 +61,7 @@ export class Graph {
    * node. Resolves with the number of edges that are new.
    */
   async addPairs(pairs: BigUint64Array): Promise<number> {
-    const count = this.links.length;
+    const count = this.clients.length;
     const groups = new Map<number, IdList>();
     for (let index = 0; index < pairs.length; index += 2) {
       const a = pairs[index]!;
@@ -88,21 +88,21 @@ export class Graph {
   }
 
   hasNode(id: bigint): Promise<boolean> {
-    return this.#lowestLink(id).call(methods.hasNode, { id: String(id) });
+    return this.#clientOfLowest(id).call(methods.hasNode, { id: String(id) });
   }
 
   hasEdge(a: bigint, b: bigint): Promise<boolean | { missing: string }> {
-    return this.#lowestLink(a, b).call(methods.hasEdge, { a: String(a), b: String(b) });
+    return this.#clientOfLowest(a, b).call(methods.hasEdge, { a: String(a), b: String(b) });
   }
 
   /** Ascending and joined by commas, or null if there is no such node. */
   listNeighbors(id: bigint): Promise<string | null> {
-    return this.#lowestLink(id).call(methods.listNeighbors, { id: String(id) });
+    return this.#clientOfLowest(id).call(methods.listNeighbors, { id: String(id) });
   }
 
   /** Compacts the log of every server. A replica that is down is passed over, but not a whole partition. */
   async checkpoint(): Promise<void> {
-    const compact = async ({ partition, replicas }: Link): Promise<void> => {
+    const compact = async ({ partition, replicas }: PartitionClient): Promise<void> => {
       const results = await Promise.allSettled(replicas.map((each) => each.call(methods.checkpoint, {})));
       const errors = results.flatMap((result) =>
         result.status === 'rejected' ? [result.reason as Error] : [],
@@ -112,32 +112,32 @@ export class Graph {
       if (errors.length === replicas.length)
         throw methods.unavailable(`Partition ${partition} cannot be reached. ${errors[0]!.message}`);
     };
-    await allOf(this.links.map(compact));
+    await allOf(this.clients.map(compact));
   }
 
   #partitionsOf(a: bigint, b = a): number[] {
-    const first = partitionOf(a, this.links.length);
-    const second = partitionOf(b, this.links.length);
+    const first = partitionOf(a, this.clients.length);
+    const second = partitionOf(b, this.clients.length);
     return first === second ? [first] : [Math.min(first, second), Math.max(first, second)];
   }
 
-  #lowestLink(a: bigint, b = a): Link {
-    return this.links[this.#partitionsOf(a, b)[0]! - 1]!;
+  #clientOfLowest(a: bigint, b = a): PartitionClient {
+    return this.clients[this.#partitionsOf(a, b)[0]! - 1]!;
   }
 
   async #change(change: Change, partitions: number[]): Promise<Outcome> {
-    const link = this.links[partitions[0]! - 1]!;
-    const numbering = this.#numberings[partitions[0]! - 1]!;
-    const number = ++numbering.last;
-    numbering.open.add(number);
+    const client = this.clients[partitions[0]! - 1]!;
+    const numbers = this.#requestNumbers[partitions[0]! - 1]!;
+    const number = ++numbers.last;
+    numbers.open.add(number);
     try {
-      return await link.retry((isRepeat) => {
-        const [floor = number] = numbering.open;
+      return await client.retry((isRepeat) => {
+        const [floor = number] = numbers.open;
         const ticket = { session: this.#session, number, floor };
-        return link.callOnce(methods.coordinate, { ticket, isRepeat, change, partitions });
+        return client.callOnce(methods.coordinate, { ticket, isRepeat, change, partitions });
       });
     } finally {
-      numbering.open.delete(number);
+      numbers.open.delete(number);
     }
   }
 }
@@ -145,28 +145,30 @@ export class Graph {
 // The distance between two nodes, by a search from both ends. Each step takes the end with the smaller frontier one
 // level further, with one request to each partition that holds some of it.
 
-class End {
+class SearchSide {
   readonly reached = new IdTable();
   frontierSize = 0;
-  readonly #links: Link[];
-  #frontier = new Map<Link, IdList>();
+  readonly #clients: PartitionClient[];
+  #frontier = new Map<PartitionClient, IdList>();
 
-  constructor(links: Link[], start: bigint) {
-    this.#links = links;
+  constructor(clients: PartitionClient[], start: bigint) {
+    this.#clients = clients;
     this.reach(start);
   }
 
   reach(id: bigint): void {
     if (this.reached.slotOf(id) !== 0) return;
     this.reached.insert(id);
-    const link = this.#links[partitionOf(id, this.#links.length) - 1]!;
-    (this.#frontier.get(link) ?? this.#frontier.set(link, new IdList()).get(link)!).push(id);
+    const client = this.#clients[partitionOf(id, this.#clients.length) - 1]!;
+    (this.#frontier.get(client) ?? this.#frontier.set(client, new IdList()).get(client)!).push(id);
     this.frontierSize++;
   }
 
   /** Empties the frontier, and asks for its neighbours. */
   expand(): Promise<PromiseSettledResult<string>[]> {
-    const calls = [...this.#frontier].map(([link, ids]) => link.call(expand, { ids: packIds(ids.view()) }));
+    const calls = [...this.#frontier].map(([client, ids]) =>
+      client.call(expand, { ids: packIds(ids.view()) }),
+    );
     this.#frontier = new Map();
     this.frontierSize = 0;
     return Promise.allSettled(calls);
@@ -175,13 +177,13 @@ class End {
 
 /** For nodes that exist. Resolves with nothing if no path joins them, or once nobody wants the answer. */
 export async function distanceBetween(
-  links: Link[],
+  clients: PartitionClient[],
   [a, b]: [bigint, bigint],
   isWanted: () => boolean,
 ): Promise<number | undefined> {
   if (a === b) return 0;
-  let near = new End(links, a);
-  let far = new End(links, b);
+  let near = new SearchSide(clients, a);
+  let far = new SearchSide(clients, b);
   for (let distance = 1, workCount = 0; near.frontierSize > 0 && isWanted(); distance++) {
     if (far.frontierSize < near.frontierSize) [near, far] = [far, near];
     const answers = await near.expand();
@@ -208,13 +210,13 @@ export type ExportOptions = Omit<RequestOf<typeof listEdges>, 'after'>;
 class Cursor {
   /** Of the node whose lines are next. Absent when the page is used up. */
   id: bigint | undefined;
-  readonly #link: Link;
+  readonly #client: PartitionClient;
   readonly #options: ExportOptions;
   #page: EdgePage | undefined;
   #position = 0;
 
-  constructor(link: Link, options: ExportOptions) {
-    this.#link = link;
+  constructor(client: PartitionClient, options: ExportOptions) {
+    this.#client = client;
     this.#options = options;
   }
 
@@ -228,7 +230,7 @@ class Cursor {
   async turnPage(): Promise<void> {
     while (this.id === undefined && (!this.#page || this.#page.next !== undefined)) {
       const request = { after: this.#page?.next, ...this.#options };
-      this.#page = await this.#link.call(listEdges, request);
+      this.#page = await this.#client.call(listEdges, request);
       this.#moveTo(0);
     }
   }
@@ -256,8 +258,11 @@ async function* merge(cursors: Cursor[]): AsyncGenerator<string> {
 }
 
 /** Resolves once every partition has answered. With `withIsolated`, a node with no edge is the line `a a`. */
-export async function exportEdges(links: Link[], options: ExportOptions): Promise<AsyncIterable<string>> {
-  const cursors = links.map((link) => new Cursor(link, options));
+export async function exportEdges(
+  clients: PartitionClient[],
+  options: ExportOptions,
+): Promise<AsyncIterable<string>> {
+  const cursors = clients.map((client) => new Cursor(client, options));
   await Promise.all(cursors.map((cursor) => cursor.turnPage()));
   return merge(cursors);
 }

@@ -138,7 +138,7 @@ export const OPERATIONS: Record<string, Operation> = {
   shortest_path: onPair(async (graph, a, b, isWanted) => {
     const [hasA, hasB] = await Promise.all([graph.hasNode(a), graph.hasNode(b)]);
     if (!hasA || !hasB) throw noNode(hasA ? b : a);
-    const distance = await distanceBetween(graph.links, [a, b], isWanted);
+    const distance = await distanceBetween(graph.clients, [a, b], isWanted);
     return distance === undefined ? undefined : `,"distance":${distance}`;
   }),
 
@@ -224,7 +224,7 @@ export async function createApi({ graph, status, hostNames, log }: ApiOptions): 
   post('export', async ({ isolated = false, salvage = false }, reply) => {
     if (typeof isolated !== 'boolean') throw new HttpError(400, 'isolated must be true or false.');
     if (typeof salvage !== 'boolean') throw new HttpError(400, 'salvage must be true or false.');
-    const lines = await exportEdges(graph.links, { withIsolated: isolated, isSalvage: salvage });
+    const lines = await exportEdges(graph.clients, { withIsolated: isolated, isSalvage: salvage });
     reply.type('text/plain; charset=utf-8');
     return Readable.from(lines, { objectMode: false });
   });

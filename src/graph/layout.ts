@@ -7,26 +7,26 @@ import { normalizeAddress } from '../net/index.ts';
 const MAX_PARTITIONS = 256;
 const MAX_REPLICAS = 7;
 
-export const placeSchema = z.object({
+export const positionSchema = z.object({
   partition: z.int().min(1),
   partitionCount: z.int().min(1),
   replica: z.int().min(1),
   replicaCount: z.int().min(1),
 });
 
-export type Place = z.infer<typeof placeSchema>;
+export type ServerPosition = z.infer<typeof positionSchema>;
 
-export interface Layout extends Place {
+export interface Layout extends ServerPosition {
   /** The RPC address of each replica of each partition. A server that stands alone has none. */
   addresses: string[][];
 }
 
-export function describePlace({ partition, partitionCount, replica, replicaCount }: Place): string {
+export function describePlace({ partition, partitionCount, replica, replicaCount }: ServerPosition): string {
   const prefix = replicaCount > 1 ? `replica ${replica} of ${replicaCount} of ` : '';
   return `${prefix}partition ${partition} of ${partitionCount}`;
 }
 
-export function isSamePlace(a: Place, b: Place): boolean {
+export function isSamePosition(a: ServerPosition, b: ServerPosition): boolean {
   return describePlace(a) === describePlace(b);
 }
 

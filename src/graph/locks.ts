@@ -1,5 +1,5 @@
-// A leader's locks. A claim waits for the earlier claims that it conflicts with, and for nothing else. A
-// transaction makes one claim in each partition, in increasing order of partition, so no wait can be circular.
+// A leader's locks. A lockRequest waits for the earlier claims that it conflicts with, and for nothing else. A
+// transaction makes one lockRequest in each partition, in increasing order of partition, so no wait can be circular.
 
 import type { Change } from './changes.ts';
 import { unpackIds } from './ids.ts';
@@ -7,28 +7,31 @@ import type { Timings } from './limits.ts';
 import { unavailable } from './methods.ts';
 import type { Subgraph } from './subgraph.ts';
 
-const STRANDED_SWEEPS = 3;
+const SWEEPS_PER_CHECK = 3;
 
-export class Claim {
+export class LockRequest {
   /** `presence` reads whether nodes exist, and `neighbors` reads a node's edges. */
   readonly kind: Change['kind'] | 'presence' | 'neighbors';
   /** Its change may be committed elsewhere before it is made here, so readers must wait for it. */
   isPrepared = false;
   /** Set while its coordinator is down, when waiting for it is pointless. */
-  strandedBecause: string | undefined;
+  coordinatorDownReason: string | undefined;
   readonly #source: bigint[] | string;
   #pairIds: Set<bigint> | undefined;
   #ending: PromiseWithResolvers<void> | undefined;
 
   /** `nodes` may be packed. */
-  constructor(kind: Claim['kind'], nodes: bigint[] | string) {
+  constructor(kind: LockRequest['kind'], nodes: bigint[] | string) {
     this.kind = kind;
     this.#source = nodes;
   }
 
-  static on(change: Change): Claim {
-    if (change.kind === 'add-pairs') return new Claim(change.kind, change.pairs);
-    return new Claim(change.kind, 'b' in change ? [BigInt(change.a), BigInt(change.b)] : [BigInt(change.a)]);
+  static on(change: Change): LockRequest {
+    if (change.kind === 'add-pairs') return new LockRequest(change.kind, change.pairs);
+    return new LockRequest(
+      change.kind,
+      'b' in change ? [BigInt(change.a), BigInt(change.b)] : [BigInt(change.a)],
+    );
   }
 
   /** None for a bulk change, which has too many to go through. */
@@ -55,15 +58,15 @@ export class Claim {
   }
 }
 
-function isWide({ kind }: Claim): boolean {
+function isWide({ kind }: LockRequest): boolean {
   return kind === 'remove-node' || kind === 'add-pairs';
 }
 
-function isOnEdge({ kind }: Claim): boolean {
+function isOnEdge({ kind }: LockRequest): boolean {
   return kind === 'add-edge' || kind === 'remove-edge';
 }
 
-function conflict(a: Claim, b: Claim, graph: Subgraph): boolean {
+function conflict(a: LockRequest, b: LockRequest, graph: Subgraph): boolean {
   if (a.kind === 'neighbors') return b.isPrepared && b.affects(a.nodes[0]!, graph);
   if (b.kind === 'neighbors') return conflict(b, a, graph);
   // Two bulk changes name no nodes to each other, and rightly: they only add, so their order does not matter.
@@ -74,7 +77,7 @@ function conflict(a: Claim, b: Claim, graph: Subgraph): boolean {
 
 export class Locks {
   /** Oldest first, whether granted or waiting. */
-  readonly #claims = new Set<Claim>();
+  readonly #lockRequests = new Set<LockRequest>();
   readonly #graph: Subgraph;
   readonly #timings: Timings;
 
@@ -83,46 +86,46 @@ export class Locks {
     this.#timings = timings;
   }
 
-  /** Release the claim afterwards, even if this fails. */
-  async acquire(claim: Claim): Promise<void> {
-    this.#claims.add(claim);
+  /** Release the lockRequest afterwards, even if this fails. */
+  async acquire(lockRequest: LockRequest): Promise<void> {
+    this.#lockRequests.add(lockRequest);
     // What a removal affects can grow while it waits, so each wait is followed by another look.
-    for (let blocker; (blocker = this.#blockerOf(claim));) await this.waitFor(blocker);
+    for (let blocker; (blocker = this.#blockerOf(lockRequest));) await this.waitFor(blocker);
   }
 
-  release(claim: Claim): void {
-    this.#claims.delete(claim);
-    claim.end();
+  release(lockRequest: LockRequest): void {
+    this.#lockRequests.delete(lockRequest);
+    lockRequest.end();
   }
 
   releaseAll(): void {
-    for (const claim of this.#claims) this.release(claim);
+    for (const lockRequest of this.#lockRequests) this.release(lockRequest);
   }
 
-  /** Even a stranded claim gets a few sweeps, as its coordinator may have just come back. */
-  async waitFor(claim: Claim): Promise<void> {
-    if (!this.#claims.has(claim)) return;
+  /** Even a stranded lockRequest gets a few sweeps, as its coordinator may have just come back. */
+  async waitFor(lockRequest: LockRequest): Promise<void> {
+    if (!this.#lockRequests.has(lockRequest)) return;
     const { maxWaitMs, sweepMs } = this.#timings;
     const deadlineMs = performance.now() + maxWaitMs;
     let timer: NodeJS.Timeout | undefined;
     await new Promise<void>((resolve, reject) => {
       timer = setInterval(() => {
-        if (claim.strandedBecause) reject(unavailable(claim.strandedBecause));
+        if (lockRequest.coordinatorDownReason) reject(unavailable(lockRequest.coordinatorDownReason));
         else if (performance.now() > deadlineMs)
           reject(unavailable('An earlier change to the same nodes is still waiting for another partition.'));
-      }, STRANDED_SWEEPS * sweepMs);
-      void claim.ended.then(resolve);
+      }, SWEEPS_PER_CHECK * sweepMs);
+      void lockRequest.ended.then(resolve);
     }).finally(() => clearInterval(timer));
   }
 
   /** The latest, so that each of a queue of like claims is woken once. */
-  #blockerOf(claim: Claim): Claim | undefined {
-    if (!this.#claims.has(claim)) return undefined;
-    let blocker: Claim | undefined;
-    for (const earlier of this.#claims) {
-      if (earlier === claim) break;
-      if (!conflict(claim, earlier, this.#graph)) continue;
-      if (earlier.strandedBecause) return earlier;
+  #blockerOf(lockRequest: LockRequest): LockRequest | undefined {
+    if (!this.#lockRequests.has(lockRequest)) return undefined;
+    let blocker: LockRequest | undefined;
+    for (const earlier of this.#lockRequests) {
+      if (earlier === lockRequest) break;
+      if (!conflict(lockRequest, earlier, this.#graph)) continue;
+      if (earlier.coordinatorDownReason) return earlier;
       blocker = earlier;
     }
     return blocker;

@@ -6,12 +6,12 @@ import { RpcError, defineMethod, defineStream } from '../net/index.ts';
 import {
   changeSchema,
   idSchema,
-  partnerSchema,
-  ticketSchema,
+  partitionIdentitySchema,
+  requestIdSchema,
   type Outcome,
   type Refusal,
 } from './changes.ts';
-import { placeSchema } from './layout.ts';
+import { positionSchema } from './layout.ts';
 
 const nothing = z.object({});
 const transactionIds = z.array(z.string());
@@ -21,13 +21,13 @@ const partitions = z.array(z.int().min(1)).min(1);
 const identity = z.string().optional();
 
 /** Carries all the other calls. The request is the place that the caller takes the server to have. */
-export const openChannel = defineStream('graph.channel', placeSchema);
+export const openChannel = defineStream('graph.channel', positionSchema);
 
 export const ping = defineMethod<null>()('graph.ping', nothing);
 
 export const checkpoint = defineMethod<null>()('graph.checkpoint', nothing);
 
-export interface Greeting {
+export interface ReplicaInfo {
   id: string;
   /** Whether the replica has ever been part of its partition's log. */
   hasLog: boolean;
@@ -35,7 +35,7 @@ export interface Greeting {
 }
 
 /** Between the replicas of one partition, as is `deliver`. */
-export const greet = defineMethod<Greeting>()('graph.greet', nothing);
+export const describeReplica = defineMethod<ReplicaInfo>()('graph.describe-replica', nothing);
 
 export const deliver = defineMethod<null>()(
   'graph.deliver',
@@ -47,7 +47,7 @@ export const deliver = defineMethod<null>()(
 /** For the lowest of the partitions. `isRepeat` says that an earlier attempt may still be on its way. */
 export const coordinate = defineMethod<Outcome>()(
   'graph.coordinate',
-  z.object({ ticket: ticketSchema, isRepeat: z.boolean(), change: changeSchema, partitions }),
+  z.object({ ticket: requestIdSchema, isRepeat: z.boolean(), change: changeSchema, partitions }),
 );
 
 export type Vote = Refusal | { kind: 'prepared'; identity: string };
@@ -55,20 +55,32 @@ export type Vote = Refusal | { kind: 'prepared'; identity: string };
 /** It is sent once for an `id`, so that a finished transaction can never be prepared again. */
 export const prepare = defineMethod<Vote>()(
   'graph.prepare',
-  z.object({ id: z.string(), coordinator: partnerSchema, change: changeSchema, partitions, identity }),
+  z.object({
+    id: z.string(),
+    coordinator: partitionIdentitySchema,
+    change: changeSchema,
+    partitions,
+    identity,
+  }),
 );
 
-const verdicts = z.object({ committed: transactionIds, aborted: transactionIds });
+const outcomes = z.object({ committed: transactionIds, aborted: transactionIds });
 
-export type Verdicts = z.infer<typeof verdicts>;
+export type TransactionOutcomes = z.infer<typeof outcomes>;
 
-export const finish = defineMethod<null>()('graph.finish', verdicts.extend({ identity }));
+export const finish = defineMethod<null>()('graph.finish', outcomes.extend({ identity }));
 
 /** Asks the coordinator. A transaction that is still under way is in neither list. */
-export const inquire = defineMethod<Verdicts>()('graph.inquire', z.object({ ids: transactionIds, identity }));
+export const inquire = defineMethod<TransactionOutcomes>()(
+  'graph.inquire',
+  z.object({ ids: transactionIds, identity }),
+);
 
 /** The identity by which the recipient knows this partition, or null if they have shared no change. */
-export const recall = defineMethod<string | null>()('graph.recall', z.object({ partition: z.int().min(1) }));
+export const lookUpIdentity = defineMethod<string | null>()(
+  'graph.look-up-identity',
+  z.object({ partition: z.int().min(1) }),
+);
 
 export const hasNode = defineMethod<boolean>()('graph.has-node', z.object({ id: idSchema }));
 

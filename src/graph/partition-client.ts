@@ -7,12 +7,12 @@ import type { Timings } from './limits.ts';
 import { ping, tryAgain, unavailable } from './methods.ts';
 import type { Caller } from './channel.ts';
 
-export class Link {
+export class PartitionClient {
   readonly partition: number;
   readonly replicas: Caller[];
   readonly #timings: Timings;
   /** The index of the replica that is thought to lead. */
-  #guess = 0;
+  #leaderIndex = 0;
   #probe: Promise<boolean> | undefined;
 
   constructor(partition: number, replicas: Caller[], timings: Timings) {
@@ -23,13 +23,13 @@ export class Link {
 
   /** Sends the request to one replica, once. The code `again` says that another attempt may succeed. */
   async callOnce<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response> {
-    const index = this.#guess;
+    const index = this.#leaderIndex;
     try {
       return await this.replicas[index]!.call(method, request);
     } catch (error) {
       if (!isRpcError(error, 'not-leader', 'unreachable', 'wrong-secret', 'wrong-node', 'wrong-protocol'))
         throw error;
-      throw await this.#turnFrom(index, error);
+      throw await this.#moveOnFrom(index, error);
     }
   }
 
@@ -65,9 +65,9 @@ export class Link {
     return promise;
   }
 
-  async #turnFrom(index: number, error: RpcError): Promise<RpcError> {
+  async #moveOnFrom(index: number, error: RpcError): Promise<RpcError> {
     const named = typeof error.data === 'number' ? error.data - 1 : undefined;
-    if (this.#guess === index) this.#guess = (named ?? index + 1) % this.replicas.length;
+    if (this.#leaderIndex === index) this.#leaderIndex = (named ?? index + 1) % this.replicas.length;
     if (error.code === 'not-leader')
       return tryAgain(`Partition ${this.partition} is not ready: ${error.message}.`);
     this.#probe ??= this.#isAnyUp().finally(() => (this.#probe = undefined));

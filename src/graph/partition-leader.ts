@@ -6,63 +6,65 @@ import type { Command, Outcome } from './changes.ts';
 import { numbersUpTo } from './layout.ts';
 import type { Timings } from './limits.ts';
 import * as methods from './methods.ts';
-import { lostData, notLeader, recall } from './methods.ts';
+import { lostData, notLeader, lookUpIdentity } from './methods.ts';
 import { Coordinator, Participant } from './two-phase-commit.ts';
-import { Locks, type Claim } from './locks.ts';
+import { Locks, type LockRequest } from './locks.ts';
 import { Reader } from './reader.ts';
-import type { Link } from './partition-client.ts';
+import type { PartitionClient } from './partition-client.ts';
 import type { PartitionState } from './partition-state.ts';
 
-export class Leader {
+export class PartitionLeader {
   readonly coordinator: Coordinator;
   readonly participant: Participant;
   readonly reader: Reader;
-  readonly vetting: Vetting;
-  readonly #reign: Reign;
+  readonly identityCheck: IdentityCheck;
+  readonly #context: LeaderContext;
   readonly #sweeper: NodeJS.Timeout;
 
-  constructor(realm: Realm) {
-    this.#reign = new Reign(realm);
-    this.participant = new Participant(this.#reign);
-    this.coordinator = new Coordinator(this.#reign);
-    this.reader = new Reader(this.#reign, this.participant);
-    this.vetting = new Vetting(this.#reign);
+  constructor(options: LeaderOptions) {
+    this.#context = new LeaderContext(options);
+    this.participant = new Participant(this.#context);
+    this.coordinator = new Coordinator(this.#context);
+    this.reader = new Reader(this.#context, this.participant);
+    this.identityCheck = new IdentityCheck(this.#context);
     this.#sweeper = setInterval(() => {
       this.coordinator.sweep();
       this.participant.sweep();
-      this.vetting.sweep();
-    }, realm.timings.sweepMs);
+      this.identityCheck.sweep();
+    }, options.timings.sweepMs);
   }
 
   identityOf(partition: number): string | null {
-    return this.#reign.state.identities.get(partition) ?? null;
+    return this.#context.state.identities.get(partition) ?? null;
   }
 
   resign(): void {
     clearInterval(this.#sweeper);
-    this.#reign.end();
+    this.#context.end();
   }
 }
 
 /** `leader` throws on a replica that does not lead. */
-export function routeToLeader(router: Router, leader: () => Leader): void {
-  const vetted = async (): Promise<Leader> => {
+export function routeToLeader(router: Router, leader: () => PartitionLeader): void {
+  const checkedLeader = async (): Promise<PartitionLeader> => {
     const current = leader();
-    await current.vetting.check();
+    await current.identityCheck.check();
     return current;
   };
-  router.handle(methods.recall, ({ partition }) => leader().identityOf(partition));
-  router.handle(methods.coordinate, async (order) => (await vetted()).coordinator.coordinate(order));
+  router.handle(methods.lookUpIdentity, ({ partition }) => leader().identityOf(partition));
+  router.handle(methods.coordinate, async (order) => (await checkedLeader()).coordinator.coordinate(order));
   router.handle(methods.inquire, (request) => leader().coordinator.inquire(request));
-  router.handle(methods.prepare, async (request) => (await vetted()).participant.prepare(request));
+  router.handle(methods.prepare, async (request) => (await checkedLeader()).participant.prepare(request));
   router.handle(methods.finish, (request) => leader().participant.finish(request));
-  router.handle(methods.hasNode, async ({ id }) => (await vetted()).reader.hasNode(BigInt(id)));
-  router.handle(methods.hasEdge, async (request) => (await vetted()).reader.hasEdge(request));
-  router.handle(methods.listNeighbors, async ({ id }) => (await vetted()).reader.listNeighbors(BigInt(id)));
-  router.handle(methods.expand, async ({ ids }) => (await vetted()).reader.expand(ids));
+  router.handle(methods.hasNode, async ({ id }) => (await checkedLeader()).reader.hasNode(BigInt(id)));
+  router.handle(methods.hasEdge, async (request) => (await checkedLeader()).reader.hasEdge(request));
+  router.handle(methods.listNeighbors, async ({ id }) =>
+    (await checkedLeader()).reader.listNeighbors(BigInt(id)),
+  );
+  router.handle(methods.expand, async ({ ids }) => (await checkedLeader()).reader.expand(ids));
   router.handle(methods.listEdges, async (request) => {
-    const { vetting, reader } = leader();
-    if (!request.isSalvage) await vetting.checkWithAll();
+    const { identityCheck, reader } = leader();
+    if (!request.isSalvage) await identityCheck.checkWithAll();
     return reader.listEdges(request);
   });
 }
@@ -78,29 +80,29 @@ export interface LeaderLog {
   /** Throws if the disk is too full for a new change. Finishing an old one is always tried. */
   checkRoom(): void;
   /** False once a write has failed. The state then lacks what may be on disk. */
-  isSound(): boolean;
+  isWritable(): boolean;
 }
 
-export interface Realm {
+export interface LeaderOptions {
   /** It holds all that earlier leaders committed. */
   state: PartitionState;
   log: LeaderLog;
-  linkTo(partition: number): Link;
+  clientOf(partition: number): PartitionClient;
   timings: Timings;
 }
 
-export class Reign {
+export class LeaderContext {
   readonly state: PartitionState;
   readonly log: LeaderLog;
-  readonly linkTo: Realm['linkTo'];
+  readonly clientOf: LeaderOptions['clientOf'];
   readonly timings: Timings;
   readonly locks: Locks;
   isOver = false;
 
-  constructor({ state, log, linkTo, timings }: Realm) {
+  constructor({ state, log, clientOf, timings }: LeaderOptions) {
     this.state = state;
     this.log = log;
-    this.linkTo = linkTo;
+    this.clientOf = clientOf;
     this.timings = timings;
     this.locks = new Locks(state.graph, timings);
   }
@@ -110,12 +112,12 @@ export class Reign {
     this.locks.releaseAll();
   }
 
-  async lock(claim: Claim): Promise<void> {
-    await this.locks.acquire(claim);
+  async lock(lockRequest: LockRequest): Promise<void> {
+    await this.locks.acquire(lockRequest);
     this.#check();
   }
 
-  /** A check made under one reign's locks says nothing in the next, even on the same replica. */
+  /** A check made under one context's locks says nothing in the next, even on the same replica. */
   async propose(command: Command): Promise<Outcome> {
     this.#check();
     return this.log.propose(command);
@@ -144,35 +146,35 @@ export class Reign {
 /** The longest that a partition which hangs can hold up the first requests to a new one. */
 const FIRST_ANSWERS_MS = 2000;
 
-export class Vetting {
-  readonly #reign: Reign;
+export class IdentityCheck {
+  readonly #context: LeaderContext;
   readonly #unanswered: Set<number>;
   readonly #beingAsked = new Set<number>();
   #firstAnswers: Promise<unknown> | undefined;
   #hasLostData = false;
 
-  constructor(reign: Reign) {
-    const { partition, partitionCount } = reign.state.share;
-    this.#reign = reign;
+  constructor(context: LeaderContext) {
+    const { partition, partitionCount } = context.state.share;
+    this.#context = context;
     this.#unanswered = new Set(numbersUpTo(partitionCount).filter((other) => other !== partition));
   }
 
   /** Throws if another partition has known this one with other data. Those that are down are not waited for. */
   async check(): Promise<void> {
     // A partition that has shared a change has been through this before, so an election adds no wait.
-    if (this.#unanswered.size > 0 && this.#reign.state.identities.size === 0) {
+    if (this.#unanswered.size > 0 && this.#context.state.identities.size === 0) {
       this.#firstAnswers ??= Promise.race([
-        Promise.allSettled(this.#askPatiently()),
+        Promise.allSettled(this.#askWithRetries()),
         sleep(FIRST_ANSWERS_MS, undefined, { ref: false }),
       ]);
       await this.#firstAnswers;
     }
-    if (this.#hasLostData) throw lostData(this.#reign.state.share.partition);
+    if (this.#hasLostData) throw lostData(this.#context.state.share.partition);
   }
 
   /** For a request that needs every partition anyway. */
   async checkWithAll(): Promise<void> {
-    await Promise.all(this.#askPatiently());
+    await Promise.all(this.#askWithRetries());
     await this.check();
   }
 
@@ -187,13 +189,15 @@ export class Vetting {
     }
   }
 
-  #askPatiently(): Promise<void>[] {
-    return [...this.#unanswered].map((other) => this.#reign.linkTo(other).retry(() => this.#ask(other)));
+  #askWithRetries(): Promise<void>[] {
+    return [...this.#unanswered].map((other) => this.#context.clientOf(other).retry(() => this.#ask(other)));
   }
 
   async #ask(other: number): Promise<void> {
-    const { identity, share } = this.#reign.state;
-    const known = await this.#reign.linkTo(other).callOnce(recall, { partition: share.partition });
+    const { identity, share } = this.#context.state;
+    const known = await this.#context
+      .clientOf(other)
+      .callOnce(lookUpIdentity, { partition: share.partition });
     this.#unanswered.delete(other);
     this.#hasLostData ||= known !== null && known !== identity;
   }

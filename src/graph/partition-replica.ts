@@ -1,4 +1,4 @@
-// This server's replica of its partition. It keeps the log open, through a full disk too, and has a Leader for as
+// This server's replica of its partition. It keeps the log open, through a full disk too, and has a PartitionLeader for as
 // long as the log says that it leads.
 
 import { randomBytes } from 'node:crypto';
@@ -13,13 +13,13 @@ import {
   type RaftPeer,
 } from '../raft/index.ts';
 import type { Command, Outcome } from './changes.ts';
-import type { Place } from './layout.ts';
+import type { ServerPosition } from './layout.ts';
 import { TIMINGS } from './limits.ts';
-import { checkpoint, deliver, diskFull, greet, notLeader, type Greeting } from './methods.ts';
-import { Leader, routeToLeader, type LeaderLog } from './partition-leader.ts';
+import { checkpoint, deliver, diskFull, describeReplica, notLeader, type ReplicaInfo } from './methods.ts';
+import { PartitionLeader, routeToLeader, type LeaderLog } from './partition-leader.ts';
 import { replicaNumberOf, type DataFolder } from './data-folder.ts';
 import type { Channel } from './channel.ts';
-import type { Link } from './partition-client.ts';
+import type { PartitionClient } from './partition-client.ts';
 import { PartitionState } from './partition-state.ts';
 
 const TICK_MS = 100;
@@ -33,16 +33,16 @@ const SQLITE_BUSY = 5;
 /** SQLITE_FULL, and SQLITE_IOERR_WRITE, which is how a quota or a limit on the size of files shows. */
 const SQLITE_REFUSED_WRITES = [13, 778];
 
-export interface MemberOptions {
-  place: Place;
+export interface ReplicaOptions {
+  position: ServerPosition;
   folder: DataFolder;
-  siblings: Siblings;
-  linkTo(partition: number): Link;
+  peers: Peers;
+  clientOf(partition: number): PartitionClient;
   log: Log;
 }
 
 interface OpenLog {
-  replica: RaftNode<Command, Outcome>;
+  raft: RaftNode<Command, Outcome>;
   state: PartitionState;
   /** Set once it has failed for want of space. It is then replaced when there is some. */
   isFull: boolean;
@@ -54,40 +54,41 @@ function sqliteCodeOf(error: unknown): number {
   return ((error as Error).cause as { errcode?: number } | undefined)?.errcode ?? 0;
 }
 
-export class Member {
-  readonly #options: MemberOptions;
+export class PartitionReplica {
+  readonly #options: ReplicaOptions;
   readonly #failure = Promise.withResolvers<never>();
   /** Resolves when it first leads, or finds that its disk is too full to. */
   readonly #started = Promise.withResolvers<void>();
   #open!: OpenLog;
-  #reign: { leader: Leader; term: number } | undefined;
+  #context: { leader: PartitionLeader; term: number } | undefined;
   #timer: NodeJS.Timeout | undefined;
   #tickCount = 0;
   #hasRoom = true;
   #reopening: Promise<void> | undefined;
 
   /** A partition's only replica is ready when this resolves. Several need each other first. */
-  static async start(options: MemberOptions): Promise<Member> {
+  static async start(options: ReplicaOptions): Promise<PartitionReplica> {
     const { folder } = options;
-    const member = new Member(options);
-    await member.#openLog().catch((error: unknown) => {
+    const replica = new PartitionReplica(options);
+    await replica.#openLog().catch((error: unknown) => {
       if (error instanceof DamagedLogError)
         throw folder.damaged(`log.sqlite cannot be read (${causeOf(error.cause)})`);
       throw sqliteCodeOf(error) === SQLITE_BUSY ? folder.unusable('another server is using it') : error;
     });
     try {
-      folder.adopt(member.#open.replica.status().epoch === 0);
-      member.#timer = setInterval(() => member.#tick(), TICK_MS);
-      member.#tick();
-      if (options.place.replicaCount === 1) await Promise.race([member.#started.promise, member.failure]);
+      folder.adopt(replica.#open.raft.status().epoch === 0);
+      replica.#timer = setInterval(() => replica.#tick(), TICK_MS);
+      replica.#tick();
+      if (options.position.replicaCount === 1)
+        await Promise.race([replica.#started.promise, replica.failure]);
     } catch (error) {
-      await member.close();
+      await replica.close();
       throw error;
     }
-    return member;
+    return replica;
   }
 
-  private constructor(options: MemberOptions) {
+  private constructor(options: ReplicaOptions) {
     this.#options = options;
     this.#failure.promise.catch(() => undefined);
   }
@@ -102,11 +103,11 @@ export class Member {
   }
 
   get isLeader(): boolean {
-    return this.#reign !== undefined;
+    return this.#context !== undefined;
   }
 
   get isVoter(): boolean {
-    return this.#open.replica.status().voters.includes(this.#options.folder.id);
+    return this.#open.raft.status().voters.includes(this.#options.folder.id);
   }
 
   get isDiskFull(): boolean {
@@ -115,18 +116,18 @@ export class Member {
 
   route(router: Router): void {
     routeToLeader(router, () => {
-      if (!this.#reign) throw this.#refusal();
-      return this.#reign.leader;
+      if (!this.#context) throw this.#refusal();
+      return this.#context.leader;
     });
-    router.handle(greet, () => this.#greeting());
+    router.handle(describeReplica, () => this.#info());
     router.handle(deliver, ({ from, to, message }) => {
-      if (to === this.#options.folder.id) this.#open.replica.receive(from, message);
+      if (to === this.#options.folder.id) this.#open.raft.receive(from, message);
       return null;
     });
     router.handle(checkpoint, async () => {
       const open = this.#open;
       if (this.isDiskFull) throw this.#diskFull();
-      await open.replica.compact().catch((error: unknown) => {
+      await open.raft.compact().catch((error: unknown) => {
         throw open.isFull ? this.#diskFull() : error;
       });
       return null;
@@ -137,37 +138,37 @@ export class Member {
     clearInterval(this.#timer);
     await this.#reopening;
     this.#resign();
-    await this.#open.replica.close();
+    await this.#open.raft.close();
   }
 
   async #openLog(): Promise<void> {
-    const { place, folder, siblings, log } = this.#options;
-    const state = new PartitionState(place);
-    const replica = await RaftNode.open({
+    const { position, folder, peers, log } = this.#options;
+    const state = new PartitionState(position);
+    const raft = await RaftNode.open({
       path: folder.logPath,
       selfId: folder.id,
       machine: state,
-      send: (to, message) => siblings.send(folder.id, to, message),
+      send: (to, message) => peers.send(folder.id, to, message),
       log,
       nameOf: (id) => `replica ${replicaNumberOf(id)}`,
       onChange: () => this.#followLeadership(),
       onFatal: (error) => this.#onLogFailure(error),
     });
     this.#resign();
-    this.#open = { replica, state, isFull: false, isFounded: false, toldPeers: '' };
+    this.#open = { raft, state, isFull: false, isFounded: false, toldPeers: '' };
   }
 
-  #greeting(): Greeting {
-    const { replica, isFounded } = this.#open;
+  #info(): ReplicaInfo {
+    const { raft, isFounded } = this.#open;
     return {
       id: this.#options.folder.id,
-      hasLog: isFounded || replica.status().epoch > 0,
+      hasLog: isFounded || raft.status().epoch > 0,
       hasRoom: !this.isDiskFull,
     };
   }
 
   #tick(): void {
-    const { place, folder, siblings } = this.#options;
+    const { position, folder, peers } = this.#options;
     const open = this.#open;
     try {
       this.#hasRoom = folder.hasRoom();
@@ -175,43 +176,43 @@ export class Member {
     } catch (error) {
       return this.#failure.reject(folder.unusable(causeOf(error)));
     }
-    siblings.poll();
-    const own = this.#greeting();
-    if (place.replica === 1 && !own.hasLog && siblings.areAllNew) {
+    peers.poll();
+    const own = this.#info();
+    if (position.replica === 1 && !own.hasLog && peers.areAllNew) {
       open.isFounded = true;
       // Only a failure of the log makes it fail, and that is reported by itself.
-      open.replica
+      open.raft
         .found([{ type: 'found', identity: randomBytes(9).toString('base64url') }])
         .catch(() => undefined);
     }
-    const peers = siblings.peers(own, open.replica.status().voters);
-    if (JSON.stringify(peers) === open.toldPeers) return;
-    open.toldPeers = JSON.stringify(peers);
-    open.replica.setPeers(peers);
+    const raftPeers = peers.forRaft(own, open.raft.status().voters);
+    if (JSON.stringify(raftPeers) === open.toldPeers) return;
+    open.toldPeers = JSON.stringify(raftPeers);
+    open.raft.setPeers(raftPeers);
   }
 
   #followLeadership(): void {
     const open = this.#open;
-    const { role, term, isCurrent, voters, appliedIndex, lastIndex } = open.replica.status();
-    const wanted = term === FOUNDING_TERM && !this.#reign ? FIRST_VOTERS : FEWEST_VOTERS;
-    const hasVoters = voters.length >= Math.min(wanted, voterCountFor(this.#options.place.replicaCount));
+    const { role, term, isCurrent, voters, appliedIndex, lastIndex } = open.raft.status();
+    const wanted = term === FOUNDING_TERM && !this.#context ? FIRST_VOTERS : FEWEST_VOTERS;
+    const hasVoters = voters.length >= Math.min(wanted, voterCountFor(this.#options.position.replicaCount));
     const isLeading = role === 'leader' && isCurrent && hasVoters;
-    if (!isLeading || this.#reign?.term !== term) this.#resign();
+    if (!isLeading || this.#context?.term !== term) this.#resign();
     // A term can have a second reign, which must see all that the first proposed.
-    if (!isLeading || this.#reign || appliedIndex < lastIndex) return;
-    const realm = {
+    if (!isLeading || this.#context || appliedIndex < lastIndex) return;
+    const options = {
       state: open.state,
       log: this.#leaderLog(open),
-      linkTo: this.#options.linkTo,
+      clientOf: this.#options.clientOf,
       timings: TIMINGS,
     };
-    this.#reign = { leader: new Leader(realm), term };
+    this.#context = { leader: new PartitionLeader(options), term };
     this.#started.resolve();
   }
 
   #resign(): void {
-    this.#reign?.leader.resign();
-    this.#reign = undefined;
+    this.#context?.leader.resign();
+    this.#context = undefined;
   }
 
   #leaderLog(open: OpenLog): LeaderLog {
@@ -219,13 +220,13 @@ export class Member {
       throw open.isFull || error instanceof NotLeaderError ? this.#refusal() : error;
     };
     return {
-      propose: (command) => open.replica.propose(command).catch(explain),
+      propose: (command) => open.raft.propose(command).catch(explain),
       confirm: () =>
-        open.replica.confirmLeadership().catch((error) => (open.isFull ? undefined : explain(error))),
+        open.raft.confirmLeadership().catch((error) => (open.isFull ? undefined : explain(error))),
       checkRoom: () => {
         if (this.isDiskFull) throw this.#diskFull();
       },
-      isSound: () => !open.isFull,
+      isWritable: () => !open.isFull,
     };
   }
 
@@ -238,13 +239,13 @@ export class Member {
     this.#started.resolve();
     this.#options.log.error(`${error.message} This server takes no changes until its disk has room.`);
     // With no other replica to take over, what is in memory stays true, and can still be read.
-    if (this.#options.place.replicaCount > 1) this.#resign();
+    if (this.#options.position.replicaCount > 1) this.#resign();
   }
 
   #reopenIfPossible(): void {
     if (this.#reopening || !this.#hasRoom || !this.#options.folder.canLogGrow()) return;
     this.#options.log.info('The disk has room again.');
-    this.#reopening = this.#open.replica
+    this.#reopening = this.#open.raft
       .close()
       .then(() => this.#openLog())
       .catch((error: Error) => this.#onLogFailure(error))
@@ -252,18 +253,20 @@ export class Member {
   }
 
   #refusal(): Error {
-    const { replicaCount } = this.#options.place;
+    const { replicaCount } = this.#options.position;
     if (this.#open.isFull && replicaCount === 1) return this.#diskFull();
     if (this.#open.isFull) return notLeader('the disk of a replica is full');
-    const { epoch, leaderId } = this.#open.replica.status();
+    const { epoch, leaderId } = this.#open.raft.status();
     if (epoch === 0) return notLeader(`a new partition begins when all its ${replicaCount} replicas are up`);
     const leader = leaderId === undefined ? undefined : replicaNumberOf(leaderId);
     return notLeader('it has no leader, which takes a majority of its replicas', leader);
   }
 
   #diskFull(): Error {
-    const { place, folder } = this.#options;
-    return diskFull(`The disk of partition ${place.partition} is full. Free some space for ${folder.path}.`);
+    const { position, folder } = this.#options;
+    return diskFull(
+      `The disk of partition ${position.partition} is full. Free some space for ${folder.path}.`,
+    );
   }
 }
 
@@ -271,33 +274,33 @@ export class Member {
 
 type Line = Pick<Channel, 'call' | 'notify'>;
 
-interface Sibling {
+interface Peer {
   number: number;
   channel: Line;
   /** The latest since this server started. */
-  greeting?: Greeting;
+  info?: ReplicaInfo;
   /** Unknown until it has been asked. */
   isLive?: boolean;
   isAsked: boolean;
 }
 
-export class Siblings {
-  readonly #siblings: Sibling[];
+export class Peers {
+  readonly #peers: Peer[];
   readonly #log: Log;
 
   /** The channels are by replica number, and carry nothing else, so that no large answer delays a heartbeat. */
   constructor(channels: Map<number, Line>, log: Log) {
-    this.#siblings = [...channels].map(([number, channel]) => ({ number, channel, isAsked: false }));
+    this.#peers = [...channels].map(([number, channel]) => ({ number, channel, isAsked: false }));
     this.#log = log;
   }
 
   /** A replica that is away may hold the partition's data, so a new log begins only when all say that they have none. */
   get areAllNew(): boolean {
-    return this.#siblings.every(({ isLive, greeting }) => isLive && greeting?.hasLog === false);
+    return this.#peers.every(({ isLive, info }) => isLive && info?.hasLog === false);
   }
 
   /** A replica that has come back with an empty folder has a new id, and its old one is left out. */
-  peers(own: Greeting, voters: string[]): RaftPeer[] {
+  forRaft(own: ReplicaInfo, voters: string[]): RaftPeer[] {
     const peerOf = (id: string, isLive: boolean, mayLead: boolean): RaftPeer => ({
       id,
       rank: -replicaNumberOf(id),
@@ -305,34 +308,34 @@ export class Siblings {
       mayVote: true,
       mayLead,
     });
-    const others = this.#siblings.flatMap(({ number, greeting, isLive = true }) => {
-      const ids = greeting ? [greeting.id] : voters.filter((id) => replicaNumberOf(id) === number);
-      return ids.map((id) => peerOf(id, isLive, greeting?.hasRoom ?? true));
+    const others = this.#peers.flatMap(({ number, info, isLive = true }) => {
+      const ids = info ? [info.id] : voters.filter((id) => replicaNumberOf(id) === number);
+      return ids.map((id) => peerOf(id, isLive, info?.hasRoom ?? true));
     });
     return [peerOf(own.id, true, own.hasRoom), ...others];
   }
 
   send(from: string, to: string, message: Message): void {
-    const sibling = this.#siblings.find(({ number }) => number === replicaNumberOf(to));
-    sibling?.channel.notify(deliver, { from, to, message });
+    const peer = this.#peers.find(({ number }) => number === replicaNumberOf(to));
+    peer?.channel.notify(deliver, { from, to, message });
   }
 
   poll(): void {
-    for (const sibling of this.#siblings) if (!sibling.isAsked) void this.#ask(sibling);
+    for (const peer of this.#peers) if (!peer.isAsked) void this.#ask(peer);
   }
 
-  async #ask(sibling: Sibling): Promise<void> {
-    sibling.isAsked = true;
+  async #ask(peer: Peer): Promise<void> {
+    peer.isAsked = true;
     try {
-      sibling.greeting = await sibling.channel.call(greet, {});
-      if (!sibling.isLive) this.#log.info(`Replica ${sibling.number} answers.`);
-      sibling.isLive = true;
+      peer.info = await peer.channel.call(describeReplica, {});
+      if (!peer.isLive) this.#log.info(`Replica ${peer.number} answers.`);
+      peer.isLive = true;
     } catch (error) {
       const cause = error instanceof Error ? error.message : String(error);
-      const level = isRpcError(error, 'unreachable') && sibling.isLive === undefined ? 'info' : 'warn';
-      if (sibling.isLive !== false) this.#log[level](`Replica ${sibling.number} is away. ${cause}`);
-      sibling.isLive = false;
+      const level = isRpcError(error, 'unreachable') && peer.isLive === undefined ? 'info' : 'warn';
+      if (peer.isLive !== false) this.#log[level](`Replica ${peer.number} is away. ${cause}`);
+      peer.isLive = false;
     }
-    sibling.isAsked = false;
+    peer.isAsked = false;
   }
 }

@@ -3,7 +3,16 @@
 import { NewerReleaseError, quote } from '../base/index.ts';
 import { freeBuffer } from '../net/index.ts';
 import type { Restoration, StateMachine } from '../raft/index.ts';
-import type { Change, Command, Decision, Outcome, Partner, Prepared, Refusal, Ticket } from './changes.ts';
+import type {
+  Change,
+  Command,
+  Decision,
+  Outcome,
+  PartitionIdentity,
+  Prepared,
+  Refusal,
+  RequestId,
+} from './changes.ts';
 import { packIds, partitionOf, unpackIds } from './ids.ts';
 import { Subgraph, type Share } from './subgraph.ts';
 
@@ -13,7 +22,7 @@ interface SnapshotHead {
   identities: [number, string][];
   prepared: Prepared[];
   decisions: Decision[];
-  receipts: SavedReceipts;
+  receipts: SavedOutcomes;
 }
 
 function readHead(chunk: string): SnapshotHead {
@@ -41,7 +50,7 @@ export class PartitionState implements StateMachine<Command, Outcome> {
   prepared = new Map<string, Prepared>();
   /** Transactions that this partition has committed, until every participant is known to have done so too. */
   decisions = new Map<string, Decision>();
-  receipts = new Receipts();
+  outcomes = new RequestOutcomes();
   graph: Subgraph;
 
   constructor(share: Share) {
@@ -68,21 +77,21 @@ export class PartitionState implements StateMachine<Command, Outcome> {
   apply(command: Command): Outcome {
     switch (command.type) {
       case 'commit':
-        return this.receipts.outcomeOf(command.ticket) ?? this.#commit(command);
+        return this.outcomes.outcomeOf(command.ticket) ?? this.#commit(command);
       case 'refuse':
         return (
-          this.receipts.outcomeOf(command.ticket) ?? this.receipts.record(command.ticket, command.refusal)
+          this.outcomes.outcomeOf(command.ticket) ?? this.outcomes.record(command.ticket, command.refusal)
         );
       case 'prepare': {
         const { id, coordinator, change } = command;
-        this.#meet(coordinator);
+        this.#recordIdentity(coordinator);
         this.prepared.set(id, { id, coordinator, change });
         break;
       }
       case 'finish':
         for (const id of command.committed) {
           const prepared = this.prepared.get(id);
-          if (prepared) this.#make(prepared.change);
+          if (prepared) this.#applyChange(prepared.change);
           this.prepared.delete(id);
         }
         for (const id of command.aborted) this.prepared.delete(id);
@@ -107,7 +116,7 @@ export class PartitionState implements StateMachine<Command, Outcome> {
       identities: [...this.identities],
       prepared: [...this.prepared.values()],
       decisions: [...this.decisions.values()],
-      receipts: this.receipts.save(),
+      receipts: this.outcomes.save(),
     } satisfies SnapshotHead);
     const chunks = this.graph.snapshot();
     return (function* (): Generator<string> {
@@ -130,7 +139,7 @@ export class PartitionState implements StateMachine<Command, Outcome> {
         this.identities = new Map(identities);
         this.prepared = new Map(prepared.map((each) => [each.id, each]));
         this.decisions = new Map(decisions.map((each) => [each.id, each]));
-        this.receipts = new Receipts(receipts);
+        this.outcomes = new RequestOutcomes(receipts);
         this.graph = graph;
       },
     };
@@ -138,15 +147,15 @@ export class PartitionState implements StateMachine<Command, Outcome> {
 
   #commit({ ticket, change, decision }: Extract<Command, { type: 'commit' }>): Outcome {
     if (decision) this.decisions.set(decision.id, decision);
-    for (const participant of decision?.participants ?? []) this.#meet(participant);
-    return this.receipts.record(ticket, this.#make(change));
+    for (const participant of decision?.participants ?? []) this.#recordIdentity(participant);
+    return this.outcomes.record(ticket, this.#applyChange(change));
   }
 
-  #meet({ partition, identity }: Partner): void {
+  #recordIdentity({ partition, identity }: PartitionIdentity): void {
     this.identities.set(partition, identity);
   }
 
-  #make(change: Change): Outcome {
+  #applyChange(change: Change): Outcome {
     const { graph } = this;
     switch (change.kind) {
       case 'add-pairs':
@@ -193,26 +202,26 @@ interface Session {
   outcomes: Map<number, Outcome>;
 }
 
-export type SavedReceipts = [session: string, floor: number, outcomes: [number, Outcome][]][];
+export type SavedOutcomes = [session: string, floor: number, outcomes: [number, Outcome][]][];
 
-export class Receipts {
+export class RequestOutcomes {
   readonly #sessions = new Map<string, Session>();
 
-  constructor(saved: SavedReceipts = []) {
+  constructor(saved: SavedOutcomes = []) {
     for (const [name, floor, outcomes] of saved)
       this.#sessions.set(name, { floor, outcomes: new Map(outcomes) });
   }
 
-  save(): SavedReceipts {
+  save(): SavedOutcomes {
     return [...this.#sessions].map(([name, { floor, outcomes }]) => [name, floor, [...outcomes]]);
   }
 
-  outcomeOf({ session: name, number }: Ticket): Outcome | undefined {
+  outcomeOf({ session: name, number }: RequestId): Outcome | undefined {
     const session = this.#sessions.get(name);
     return session && (number < session.floor ? { kind: 'abandoned' } : session.outcomes.get(number));
   }
 
-  record({ session: name, number, floor }: Ticket, outcome: Outcome): Outcome {
+  record({ session: name, number, floor }: RequestId, outcome: Outcome): Outcome {
     const session = this.#sessions.get(name) ?? { floor, outcomes: new Map<number, Outcome>() };
     this.#sessions.delete(name);
     this.#sessions.set(name, session);

@@ -13,9 +13,9 @@ import {
   type listEdges,
 } from './methods.ts';
 import { IdTable } from './subgraph.ts';
-import { Claim } from './locks.ts';
+import { LockRequest } from './locks.ts';
 import type { Participant } from './two-phase-commit.ts';
-import type { Reign } from './partition-leader.ts';
+import type { LeaderContext } from './partition-leader.ts';
 
 /** A long search lets heartbeats and other requests in after this many ids. */
 export const IDS_PER_TURN = 100_000;
@@ -34,52 +34,52 @@ function positionAfter(sorted: BigUint64Array, id: bigint): number {
 }
 
 export class Reader {
-  readonly #reign: Reign;
+  readonly #context: LeaderContext;
   readonly #participant: Participant;
   /** The nodes in order, as they were when the latest export began. */
   #order: BigUint64Array | undefined;
   #orderTimer: NodeJS.Timeout | undefined;
 
-  constructor(reign: Reign, participant: Participant) {
-    this.#reign = reign;
+  constructor(context: LeaderContext, participant: Participant) {
+    this.#context = context;
     this.#participant = participant;
   }
 
   hasNode(id: bigint): Promise<boolean> {
-    return this.#read(new Claim('presence', [id]), () => this.#reign.state.graph.hasNode(id));
+    return this.#read(new LockRequest('presence', [id]), () => this.#context.state.graph.hasNode(id));
   }
 
   /** This partition decides every change of the edge. Its own node stays while the other is looked up. */
   hasEdge(request: RequestOf<typeof hasEdge>): Promise<boolean | { missing: string }> {
-    const { graph, share } = this.#reign.state;
+    const { graph, share } = this.#context.state;
     const ends = [BigInt(request.a), BigInt(request.b)] as const;
-    return this.#read(new Claim('presence', [...ends]), async () => {
+    return this.#read(new LockRequest('presence', [...ends]), async () => {
       if (graph.hasEdge(...ends)) return true;
       const missing = ends.find((id) => graph.owns(id) && !graph.hasNode(id));
       if (missing !== undefined) return { missing: String(missing) };
       const foreign = ends.find((id) => !graph.owns(id));
       if (foreign === undefined) return false;
-      const link = this.#reign.linkTo(partitionOf(foreign, share.partitionCount));
-      return (await link.callOnce(hasNode, { id: String(foreign) })) ? false : { missing: String(foreign) };
+      const client = this.#context.clientOf(partitionOf(foreign, share.partitionCount));
+      return (await client.callOnce(hasNode, { id: String(foreign) })) ? false : { missing: String(foreign) };
     });
   }
 
   listNeighbors(id: bigint): Promise<string | null> {
-    const { graph } = this.#reign.state;
+    const { graph } = this.#context.state;
     const list = (): string | null => (graph.hasNode(id) ? this.#sortedNeighborsOf(id).join() : null);
-    return this.#read(new Claim('neighbors', [id]), list);
+    return this.#read(new LockRequest('neighbors', [id]), list);
   }
 
   async expand(packed: string): Promise<string> {
-    const { graph } = this.#reign.state;
+    const { graph } = this.#context.state;
     const ids = unpackIds(packed);
     let frontier: Set<bigint> | undefined;
     // Holding a large frontier against each prepared change would cost more than waiting for them all.
-    await this.#participant.settle((claim) => {
+    await this.#participant.waitForPrepared((lockRequest) => {
       if (ids.length > IDS_PER_TURN) return true;
-      if (claim.kind === 'add-pairs' || claim.kind === 'remove-node')
-        return ids.some((id) => claim.affects(id, graph));
-      return claim.nodes.some((id) => (frontier ??= new Set(ids)).has(id));
+      if (lockRequest.kind === 'add-pairs' || lockRequest.kind === 'remove-node')
+        return ids.some((id) => lockRequest.affects(id, graph));
+      return lockRequest.nodes.some((id) => (frontier ??= new Set(ids)).has(id));
     });
     const seen = new IdTable();
     const found = new IdList();
@@ -95,12 +95,12 @@ export class Reader {
       workCount = 0;
       await nextTurn();
     }
-    return this.#reign.confirmed(packIds(found.view()));
+    return this.#context.confirmed(packIds(found.view()));
   }
 
   async listEdges({ after, withIsolated }: RequestOf<typeof listEdges>): Promise<EdgePage> {
-    const { graph } = this.#reign.state;
-    await this.#participant.settle(() => true);
+    const { graph } = this.#context.state;
+    await this.#participant.waitForPrepared(() => true);
     const order = this.#orderedNodes(after === undefined);
     const start = after === undefined ? 0 : positionAfter(order, BigInt(after));
     const nodes: string[] = [];
@@ -114,11 +114,11 @@ export class Reader {
       if (lines) nodes.push(lines);
       cost += 1 + neighbors.length + lines.length;
     }
-    return this.#reign.confirmed({ nodes, next: end < order.length ? String(order[end - 1]) : undefined });
+    return this.#context.confirmed({ nodes, next: end < order.length ? String(order[end - 1]) : undefined });
   }
 
   #sortedNeighborsOf(id: bigint): BigUint64Array {
-    const neighbors = this.#reign.state.graph.neighborsOf(id);
+    const neighbors = this.#context.state.graph.neighborsOf(id);
     if (neighbors.length <= MAX_LISTED_NEIGHBORS) return neighbors.sort();
     throw unavailable(
       `Node ${id} has ${neighbors.length} neighbours, and up to ${MAX_LISTED_NEIGHBORS} can be listed.`,
@@ -126,20 +126,20 @@ export class Reader {
   }
 
   #orderedNodes(isNewExport: boolean): BigUint64Array {
-    if (isNewExport || !this.#order) this.#order = this.#reign.state.graph.nodes().sort();
+    if (isNewExport || !this.#order) this.#order = this.#context.state.graph.nodes().sort();
     clearTimeout(this.#orderTimer);
     this.#orderTimer = setTimeout(() => (this.#order = undefined), ORDER_KEPT_MS).unref();
     return this.#order;
   }
 
-  async #read<Value>(claim: Claim, look: () => Value | Promise<Value>): Promise<Value> {
+  async #read<Value>(lockRequest: LockRequest, look: () => Value | Promise<Value>): Promise<Value> {
     let value: Value;
     try {
-      await this.#reign.lock(claim);
+      await this.#context.lock(lockRequest);
       value = await look();
     } finally {
-      this.#reign.locks.release(claim);
+      this.#context.locks.release(lockRequest);
     }
-    return this.#reign.confirmed(value);
+    return this.#context.confirmed(value);
   }
 }

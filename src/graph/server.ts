@@ -14,13 +14,13 @@ import {
 } from '../net/index.ts';
 import { Graph } from './graph.ts';
 import { createApi } from './http-api.ts';
-import { describePlace, isSamePlace, numbersUpTo, type Layout } from './layout.ts';
+import { describePlace, isSamePosition, numbersUpTo, type Layout } from './layout.ts';
 import { TIMINGS } from './limits.ts';
 import { openChannel, ping } from './methods.ts';
 import { DataFolder } from './data-folder.ts';
-import { Member, Siblings } from './partition-replica.ts';
+import { PartitionReplica, Peers } from './partition-replica.ts';
 import { Channel, localCaller, serveChannel } from './channel.ts';
-import { Link } from './partition-client.ts';
+import { PartitionClient } from './partition-client.ts';
 
 export interface ServerOptions {
   layout: Layout;
@@ -42,35 +42,38 @@ function connect(
   { layout, rpc, log }: ServerOptions,
   router: Router,
   resources: AsyncDisposableStack,
-): { links: Link[]; siblings: Siblings } {
+): { clients: PartitionClient[]; peers: Peers } {
   if (!rpc)
-    return { links: [new Link(1, [localCaller(router)], TIMINGS)], siblings: new Siblings(new Map(), log) };
+    return {
+      clients: [new PartitionClient(1, [localCaller(router)], TIMINGS)],
+      peers: new Peers(new Map(), log),
+    };
   const client = new RpcClient(rpc.keys);
   resources.defer(() => client.close());
   const channelTo = (partition: number, replica: number): Channel => {
     const addresses = layout.addresses[partition - 1]!;
-    const place = {
+    const position = {
       partition,
       partitionCount: layout.partitionCount,
       replica,
       replicaCount: addresses.length,
     };
-    const channel = new Channel(client, addresses[replica - 1]!, place);
+    const channel = new Channel(client, addresses[replica - 1]!, position);
     resources.defer(() => channel.close());
     return channel;
   };
-  const links = layout.addresses.map((addresses, index) => {
+  const clients = layout.addresses.map((addresses, index) => {
     const partition = index + 1;
     const callers = numbersUpTo(addresses.length).map((replica) =>
       partition === layout.partition && replica === layout.replica
         ? localCaller(router)
         : channelTo(partition, replica),
     );
-    return new Link(partition, callers, TIMINGS);
+    return new PartitionClient(partition, callers, TIMINGS);
   });
   const others = numbersUpTo(layout.replicaCount).filter((replica) => replica !== layout.replica);
   const channels = new Map(others.map((replica) => [replica, channelTo(layout.partition, replica)]));
-  return { links, siblings: new Siblings(channels, log) };
+  return { clients, peers: new Peers(channels, log) };
 }
 
 async function listenForServers(
@@ -80,10 +83,10 @@ async function listenForServers(
 ): Promise<void> {
   if (!rpc) return;
   const address = layout.addresses[layout.partition - 1]![layout.replica - 1]!;
-  const door = new Router();
-  door.handleStream(openChannel, (expected, calls) => {
+  const listenerRouter = new Router();
+  listenerRouter.handleStream(openChannel, (expected, calls) => {
     // Replicas may be added one server at a time.
-    if (isSamePlace({ ...expected, replicaCount: layout.replicaCount }, layout))
+    if (isSamePosition({ ...expected, replicaCount: layout.replicaCount }, layout))
       return serveChannel(router, calls);
     throw new RpcError(
       'wrong-node',
@@ -95,28 +98,31 @@ async function listenForServers(
     host: rpc.bindHost ?? host,
     port,
     keys: rpc.keys,
-    router: door,
+    router: listenerRouter,
     log,
     portOptions: { port: '-l', bind: '--bind' },
   });
   resources.defer(() => listener.close());
 }
 
-function statusOf({ partition, partitionCount, replica, replicaCount }: Layout, member: Member): object {
-  const { graph, prepared, decisions } = member.state;
+function statusOf(
+  { partition, partitionCount, replica, replicaCount }: Layout,
+  ownReplica: PartitionReplica,
+): object {
+  const { graph, prepared, decisions } = ownReplica.state;
   return {
     partition,
     partitions: partitionCount,
     replica,
     replicas: replicaCount,
-    leader: member.isLeader,
-    voter: member.isVoter,
+    leader: ownReplica.isLeader,
+    voter: ownReplica.isVoter,
     nodes: graph.nodeCount,
     edges: graph.edgeCount,
     prepared: prepared.size,
     unconfirmed: decisions.size,
     memory_bytes: graph.sizeBytes,
-    disk_full: member.isDiskFull,
+    disk_full: ownReplica.isDiskFull,
   };
 }
 
@@ -125,22 +131,22 @@ export async function startGraphServer(options: ServerOptions): Promise<GraphSer
   await using resources = new AsyncDisposableStack();
   const folder = new DataFolder(options.dataPath, layout);
   const router = new Router();
-  const { links, siblings } = connect(options, router, resources);
-  const member = await Member.start({
-    place: layout,
+  const { clients, peers } = connect(options, router, resources);
+  const ownReplica = await PartitionReplica.start({
+    position: layout,
     folder,
-    siblings,
-    linkTo: (each) => links[each - 1]!,
+    peers,
+    clientOf: (each) => clients[each - 1]!,
     log,
   });
-  resources.defer(() => member.close());
-  member.route(router);
+  resources.defer(() => ownReplica.close());
+  ownReplica.route(router);
   router.handle(ping, () => null);
   await listenForServers(options, router, resources);
   const hostNames = [http.host, ...layout.addresses.flat().map((address) => parseAddress(address).host)];
   const app = await createApi({
-    graph: new Graph(links),
-    status: () => statusOf(layout, member),
+    graph: new Graph(clients),
+    status: () => statusOf(layout, ownReplica),
     hostNames,
     log,
   });
@@ -149,7 +155,7 @@ export async function startGraphServer(options: ServerOptions): Promise<GraphSer
   const running = resources.move();
   return {
     url: `http://${formatAddress({ ...http, port })}`,
-    failure: member.failure,
+    failure: ownReplica.failure,
     stop: () => running.disposeAsync(),
   };
 }

@@ -6,11 +6,11 @@
 import { randomInt } from 'node:crypto';
 import { freeBuffer } from '../net/index.ts';
 import { IdList, partitionOf } from './ids.ts';
-import type { Place } from './layout.ts';
+import type { ServerPosition } from './layout.ts';
 
 const IDS_PER_CHUNK = 32_768;
 
-export type Share = Pick<Place, 'partition' | 'partitionCount'>;
+export type Share = Pick<ServerPosition, 'partition' | 'partitionCount'>;
 
 export class Subgraph {
   nodeCount = 0;
@@ -223,10 +223,10 @@ export class IdTable {
     });
     if (++shard.size > shard.cells.length * MAX_SHARD_LOAD) {
       const larger = new Uint32Array(2 * shard.cells.length);
-      for (const each of shard.cells) if (each !== 0) this.#place(larger, each);
+      for (const each of shard.cells) if (each !== 0) this.#position(larger, each);
       shard.cells = larger;
     }
-    this.#place(shard.cells, slot);
+    this.#position(shard.cells, slot);
     return slot;
   }
 
@@ -246,7 +246,7 @@ export class IdTable {
     return mix(this.#words[2 * slot]! ^ mix(this.#words[2 * slot + 1]!));
   }
 
-  #place(cells: Uint32Array, slot: number): void {
+  #position(cells: Uint32Array, slot: number): void {
     const mask = cells.length - 1;
     let at = this.#hashAt(slot) & mask;
     while (cells[at] !== 0) at = (at + 1) & mask;

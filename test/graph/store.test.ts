@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { MAX_ID, packIds, unpackIds } from '../../src/graph/ids.ts';
-import { Receipts } from '../../src/graph/partition-state.ts';
+import { RequestOutcomes } from '../../src/graph/partition-state.ts';
 import { Subgraph } from '../../src/graph/subgraph.ts';
 import { PlainGraph, ascending, seededRandom } from './plain-graph.ts';
 
@@ -84,7 +84,7 @@ test('a node with 200,000 neighbours goes through a snapshot, and leaves its roo
 });
 
 test('an outcome is kept until its server says that the request is over', () => {
-  const receipts = new Receipts();
+  const receipts = new RequestOutcomes();
   const ticket = (number: number, floor: number) => ({ session: 's', number, floor });
   for (let number = 1; number <= 1000; number++) receipts.record(ticket(number, 1), { kind: 'exists' });
   expect(receipts.outcomeOf(ticket(1, 1))).toEqual({ kind: 'exists' });

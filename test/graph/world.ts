@@ -1,4 +1,4 @@
-// Real leaders, links and states, on logs and a network that are made of function calls. Every write and every
+// Real leaders, clients and states, on logs and a network that are made of function calls. Every write and every
 // message is a step, at which a test may crash a partition or lose the message.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -7,9 +7,9 @@ import { Graph } from '../../src/graph/graph.ts';
 import { OPERATIONS, parseBody } from '../../src/graph/http-api.ts';
 import { numbersUpTo } from '../../src/graph/layout.ts';
 import { notLeader, ping } from '../../src/graph/methods.ts';
-import { Leader, routeToLeader } from '../../src/graph/partition-leader.ts';
+import { PartitionLeader, routeToLeader } from '../../src/graph/partition-leader.ts';
 import { localCaller, type Caller } from '../../src/graph/channel.ts';
-import { Link } from '../../src/graph/partition-client.ts';
+import { PartitionClient } from '../../src/graph/partition-client.ts';
 import { PartitionState } from '../../src/graph/partition-state.ts';
 import { HttpError, Router, RpcError } from '../../src/net/index.ts';
 import { wireBodyOf, type Answer, type Request } from './plain-graph.ts';
@@ -21,7 +21,7 @@ export type Fate = 'lost' | 'held' | undefined;
 
 interface Life {
   state: PartitionState;
-  leader: Leader;
+  leader: PartitionLeader;
   caller: Caller;
   isOver: boolean;
 }
@@ -39,7 +39,7 @@ export class World {
 
   constructor(partitionCount: number) {
     this.#count = partitionCount;
-    this.graph = new Graph(this.#linksFrom('front', () => false));
+    this.graph = new Graph(this.#clientsFrom('front', () => false));
     for (const partition of numbersUpTo(partitionCount)) this.wipe(partition);
   }
 
@@ -108,10 +108,15 @@ export class World {
       },
       confirm: () => step(),
       checkRoom() {},
-      isSound: () => true,
+      isWritable: () => true,
     };
-    const links = this.#linksFrom(String(partition), () => life.isOver);
-    const leader = new Leader({ state, log, linkTo: (each) => links[each - 1]!, timings: TIMINGS });
+    const clients = this.#clientsFrom(String(partition), () => life.isOver);
+    const leader = new PartitionLeader({
+      state,
+      log,
+      clientOf: (each) => clients[each - 1]!,
+      timings: TIMINGS,
+    });
     const router = new Router();
     routeToLeader(router, () => leader);
     router.handle(ping, () => null);
@@ -127,7 +132,7 @@ export class World {
     for (const partition of this.#lives.keys()) this.crash(partition);
   }
 
-  #linksFrom(from: string, isSenderGone: () => boolean): Link[] {
+  #clientsFrom(from: string, isSenderGone: () => boolean): PartitionClient[] {
     const callerOf = (to: number): Caller => ({
       call: async (method, request) => {
         const step = async (verb: string) => {
@@ -152,6 +157,6 @@ export class World {
         return deliver();
       },
     });
-    return numbersUpTo(this.#count).map((to) => new Link(to, [callerOf(to)], TIMINGS));
+    return numbersUpTo(this.#count).map((to) => new PartitionClient(to, [callerOf(to)], TIMINGS));
   }
 }
