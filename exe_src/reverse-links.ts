@@ -34,9 +34,9 @@ export function setup({ env: { DELIMITER, FIELDS } }: Context): void {
   positions = FIELDS ? FIELDS.split(',').map((number) => Number(number) - 1) : undefined;
 }
 
-function fieldsOf(line: string, mark: string): string[] {
+function fieldsOf(line: string, candidate: string): string[] {
   const fields = Array.from(
-    (mark === ' ' ? line.trim() : line).matchAll(FIELD_PATTERNS[mark] as RegExp),
+    (candidate === ' ' ? line.trim() : line).matchAll(FIELD_PATTERNS[candidate] as RegExp),
     ([, quoted, bare = '']) => quoted?.replaceAll('""', '"') ?? bare.trim(),
   );
   return fields.slice(0, fields.findLastIndex((field) => field !== '') + 1);
@@ -50,8 +50,8 @@ function isLink(fields: string[]): boolean {
 
 /** The ways to read the line as a link, with each delimiter that it could have. */
 function readingsOf(line: string, file: string = ''): string[][] {
-  const readings = (...marks: string[]): string[][] =>
-    marks.map((mark) => fieldsOf(line, mark)).filter(isLink);
+  const readings = (...candidates: string[]): string[][] =>
+    candidates.map((candidate) => fieldsOf(line, candidate)).filter(isLink);
   if (delimiter !== undefined) return readings(delimiter);
   const isCsvRow = /\.csv(\.\w+)?$/i.test(file) && /[,;]/.test(line);
   if (line.trim().includes('\t')) return isCsvRow ? readings('\t', ',') : readings('\t');
@@ -66,7 +66,7 @@ function readingsOf(line: string, file: string = ''): string[][] {
 
 function linkOf(line: string, context: Context): string[] {
   // A weight confirms a delimiter, as in `a;b;0,5`.
-  const [fields, rival] = readingsOf(line, context.file).sort((a, b) => b.length - a.length);
+  const [fields, runnerUp] = readingsOf(line, context.file).sort((a, b) => b.length - a.length);
   if (fields === undefined) {
     throw new Error(
       'each line must be a source and a target, parted by a TAB, a comma or spaces, and only numbers may follow. ' +
@@ -75,9 +75,9 @@ function linkOf(line: string, context: Context): string[] {
   }
   // In `Million 1,000,000`, what looks like a weight may be part of a name.
   const mayCutNumber = fields[0]?.includes(' ') && NUMBER.test(fields[1] ?? '');
-  if (rival !== undefined && (rival.length === fields.length || mayCutNumber)) {
+  if (runnerUp !== undefined && (runnerUp.length === fields.length || mayCutNumber)) {
     throw new Error(
-      `the source could be ${JSON.stringify(fields[0])} or ${JSON.stringify(rival[0])}. ` +
+      `the source could be ${JSON.stringify(fields[0])} or ${JSON.stringify(runnerUp[0])}. ` +
         "Say what parts the fields, as in --env DELIMITER=, or --env 'DELIMITER= '",
     );
   }

@@ -23,22 +23,22 @@ function countFields(text: string): number {
 }
 
 /** The quoted request of a log line, if the field is the place of its URL. One that is cut short is empty. */
-function requestAt(entry: string, place: number): string | undefined {
+function requestAt(entry: string, wanted: number): string | undefined {
   const found = DATE_AND_REQUEST.exec(entry);
   if (found === null) return undefined;
   const [, date = '', request = ''] = found;
-  const datePlace = countFields(entry.slice(0, found.index)) + 1;
-  const urlPlace = datePlace + countFields(date) + 1;
+  const dateField = countFields(entry.slice(0, found.index)) + 1;
+  const urlField = dateField + countFields(date) + 1;
   // Spaces in a user's name move the URL to the right of its usual place.
-  const isMoved = place === LOG_URL_FIELD && datePlace <= place && place < urlPlace;
-  return place === urlPlace || isMoved ? request : undefined;
+  const isMoved = wanted === LOG_URL_FIELD && dateField <= wanted && wanted < urlField;
+  return wanted === urlField || isMoved ? request : undefined;
 }
 
-function urlOf(entry: string, place: number, context: Context): string | undefined {
-  const request = requestAt(entry, place);
+function urlOf(entry: string, wanted: number, context: Context): string | undefined {
+  const request = requestAt(entry, wanted);
   if (request === undefined) {
-    const text = entry.split(/[ \t]+/, place)[place - 1];
-    if (text === undefined) context.count(`lines with no field ${place}`);
+    const text = entry.split(/[ \t]+/, wanted)[wanted - 1];
+    if (text === undefined) context.count(`lines with no field ${wanted}`);
     return text;
   }
   const [, beforeProtocol, alone] = REQUEST_URL.exec(request) ?? [];

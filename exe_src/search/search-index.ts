@@ -91,22 +91,23 @@ class Indexer {
     if (id === undefined || name === undefined)
       throw new Error(`${file} was added after the documents were listed. Run the command again`);
     let headLength = 0;
-    let isAdmitted = false;
+    let isStarted = false;
     try {
       for await (const chunk of chunks) {
         const taken = chunk.subarray(0, this.#head.length - headLength);
         this.#head.set(taken, headLength);
         headLength += taken.length;
         if (headLength < this.#head.length) continue;
-        if (!(isAdmitted ||= this.#admit(id, name, file, this.#head))) return;
+        if (!(isStarted ||= this.#startIfText(id, name, file, this.#head))) return;
         this.#scanner.scan(chunk.subarray(taken.length));
       }
     } catch (error) {
       // Words that have been emitted cannot be taken back.
-      if (isAdmitted || (error as NodeJS.ErrnoException).code !== 'DAMAGED') throw error;
+      if (isStarted || (error as NodeJS.ErrnoException).code !== 'DAMAGED') throw error;
       return this.#skip(id, file, 'damaged');
     }
-    if (isAdmitted || this.#admit(id, name, file, this.#head.subarray(0, headLength))) this.#scanner.finish();
+    if (isStarted || this.#startIfText(id, name, file, this.#head.subarray(0, headLength)))
+      this.#scanner.finish();
   }
 
   /** Emits a draft of each block that has words in the table. */
@@ -118,28 +119,28 @@ class Indexer {
       return isAscii(spelling) ? spelling : Buffer.from(foldWord(spelling.toString()));
     };
     // Each number is a word's shard, its block and the word itself, so a plain sort groups the words by block.
-    const places = new Float64Array(count).map((_, word) => {
+    const sortKeys = new Float64Array(count).map((_, word) => {
       const { shard, block } = placeOfWord(foldedOf(word), shape);
       return (shard * shape.wordBlocks + block) * count + word;
     });
-    places.sort();
+    sortKeys.sort();
     for (let at = 0; at < count;) {
-      const place = Math.floor(places[at]! / count);
-      for (; at < count && Math.floor(places[at]! / count) === place; at++) {
-        const word = places[at]! % count;
+      const blockNumber = Math.floor(sortKeys[at]! / count);
+      for (; at < count && Math.floor(sortKeys[at]! / count) === blockNumber; at++) {
+        const word = sortKeys[at]! % count;
         const folded = foldedOf(word);
         if (folded.length <= MAX_WORD_BYTES) writeDraftWord(this.#writer, folded, idsOf(word));
       }
       const key = keyOf('index', {
-        shard: Math.floor(place / shape.wordBlocks),
-        block: place % shape.wordBlocks,
+        shard: Math.floor(blockNumber / shape.wordBlocks),
+        block: blockNumber % shape.wordBlocks,
       });
       this.#emit(key, this.#writer.take().toString('base64'));
     }
   }
 
   /** Starts the document with these first bytes, unless they show that it is not text. */
-  #admit(id: number, name: string, file: string, head: Buffer): boolean {
+  #startIfText(id: number, name: string, file: string, head: Buffer): boolean {
     const reason = reasonToSkip(cutAt(head, HEAD_BYTES));
     if (reason !== undefined) {
       this.#skip(id, file, reason);

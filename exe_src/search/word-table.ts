@@ -21,25 +21,25 @@ const END_MARK = 0;
 export class WordTable {
   readonly #text = Buffer.alloc(MAX_TEXT_BYTES + SPARE_TEXT_BYTES);
   readonly #starts = new Uint32Array(MAX_WORDS + 1);
-  readonly #log = new Uint32Array(MAX_POSTINGS);
+  readonly #postings = new Uint32Array(MAX_POSTINGS);
   #slots = new Int32Array(FIRST_SLOTS * SLOT_NUMBERS);
-  #runs: { id: number; start: number }[] = [];
+  #documents: { id: number; start: number }[] = [];
   #wordCount = 0;
-  #logLength = 0;
-  #id = -1;
+  #postingCount = 0;
+  #documentId = -1;
 
   /** Then it must be drained before the next word. */
   get isFull(): boolean {
     return (
-      this.#logLength === MAX_POSTINGS ||
+      this.#postingCount === MAX_POSTINGS ||
       this.#wordCount === MAX_WORDS ||
       this.#starts[this.#wordCount]! >= MAX_TEXT_BYTES
     );
   }
 
   startDocument(id: number): void {
-    this.#id = id;
-    this.#runs.push({ id, start: this.#logLength });
+    this.#documentId = id;
+    this.#documents.push({ id, start: this.#postingCount });
   }
 
   /** Notes that the current document holds the first `length` bytes of `word`. */
@@ -54,9 +54,9 @@ export class WordTable {
       let same = 0;
       while (same < length && text[start + same] === word[same]) same++;
       if (same < length || text[start + length] !== END_MARK) continue;
-      if (slots[slot + 3] === this.#id) return;
-      slots[slot + 3] = this.#id;
-      this.#log[this.#logLength++] = slots[slot + 2]! - 1;
+      if (slots[slot + 3] === this.#documentId) return;
+      slots[slot + 3] = this.#documentId;
+      this.#postings[this.#postingCount++] = slots[slot + 2]! - 1;
       return;
     }
   }
@@ -64,17 +64,18 @@ export class WordTable {
   /** Empties the table. The words are numbered from 0, and what is said of them holds until the next `add`. */
   drain(): { count: number; spellingOf(word: number): Buffer; idsOf(word: number): Uint32Array } {
     const count = this.#wordCount;
-    const log = this.#log.subarray(0, this.#logLength);
+    const postings = this.#postings.subarray(0, this.#postingCount);
     // A counting sort. Filling from the back turns each word's end into its start.
     const bounds = new Uint32Array(count + 1);
-    for (let at = 0; at < log.length; at++) bounds[log[at]!]!++;
+    for (let at = 0; at < postings.length; at++) bounds[postings[at]!]!++;
     for (let word = 1; word <= count; word++) bounds[word]! += bounds[word - 1]!;
-    const ids = new Uint32Array(log.length);
-    let at = log.length;
-    for (const { id, start } of this.#runs.reverse()) while (at > start) ids[--bounds[log[--at]!]!] = id;
+    const ids = new Uint32Array(postings.length);
+    let at = postings.length;
+    for (const { id, start } of this.#documents.reverse())
+      while (at > start) ids[--bounds[postings[--at]!]!] = id;
     this.#slots.fill(0);
-    this.#wordCount = this.#logLength = 0;
-    this.#runs = [{ id: this.#id, start: 0 }];
+    this.#wordCount = this.#postingCount = 0;
+    this.#documents = [{ id: this.#documentId, start: 0 }];
     return {
       count,
       spellingOf: (word) => this.#text.subarray(this.#starts[word], this.#starts[word + 1]! - 1),
@@ -87,12 +88,12 @@ export class WordTable {
     const start = this.#starts[this.#wordCount]!;
     for (let at = 0; at < length; at++) this.#text[start + at] = word[at]!;
     this.#text[start + length] = END_MARK;
-    this.#log[this.#logLength++] = this.#wordCount++;
+    this.#postings[this.#postingCount++] = this.#wordCount++;
     this.#starts[this.#wordCount] = start + length + 1;
     slots[slot] = hash;
     slots[slot + 1] = start;
     slots[slot + 2] = this.#wordCount;
-    slots[slot + 3] = this.#id;
+    slots[slot + 3] = this.#documentId;
     if (2 * SLOT_NUMBERS * this.#wordCount > slots.length) this.#grow();
   }
 

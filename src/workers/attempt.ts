@@ -6,11 +6,11 @@ import { isAbsolute, join } from 'node:path';
 import { MIB } from '../base/index.ts';
 import { CounterTotals } from './counters.ts';
 import { FileWriter, checkReserve, readFileAt } from './files.ts';
-import { SuppliedInput, type Supply } from './io/input-channel.ts';
+import { LocatorReader, type RequestInput } from './io/input-channel.ts';
 import { HEARTBEAT_INTERVAL_MS } from './limits.ts';
 import type { Heartbeat, TaskFailure } from './task.ts';
 
-interface Supervisor {
+interface AttemptOptions {
   /** May throw, to cancel the attempt. */
   heartbeat(heartbeat: Heartbeat): void;
   /** Takes programs' stderr. */
@@ -18,7 +18,7 @@ interface Supervisor {
   /** Aborted to cancel an attempt that is waiting. */
   signal: AbortSignal;
   /** On a node: how to reach the bytes behind a locator, and what to leave free on its disk. */
-  supply?: Supply;
+  requestInput?: RequestInput;
   reserveBytes?: number;
 }
 
@@ -31,10 +31,10 @@ const MAX_COPIED_BYTES = 8 * MIB;
 const RESERVE_CHECK_BYTES = MIB;
 
 /** Reading the clock costs as much as a record does, so `pulse` skips up to this many calls. */
-const MAX_PULSE_STRIDE = 64;
+const MAX_RECORDS_PER_CLOCK_READ = 64;
 
 /** Returns false if the file is still to be copied. */
-function placeUncopied(source: string, target: string): boolean {
+function linkOrSpawnCopy(source: string, target: string): boolean {
   const stats = lstatSync(source);
   // Linux refuses to run a file that any process holds open for writing, and a process that another
   // thread forks during the copy would. So programs are linked too, or else copied by another process.
@@ -51,58 +51,60 @@ function placeUncopied(source: string, target: string): boolean {
 
 export class Attempt {
   readonly folder: string;
-  readonly supervisor: Supervisor;
+  readonly options: AttemptOptions;
   readonly counters = new CounterTotals();
   readonly progress: Heartbeat = { bytesDone: 0 };
   /** Set once a program has been told of it. */
   usedSideFolder: string | undefined;
   /** Whether what programs log shows that the attempt is alive. */
-  isLoggingProgress = true;
+  logCountsAsActivity = true;
   /** Set while a module is being given lines, to tell which one it failed on. */
   currentLine: (() => TaskFailure['line']) | undefined;
 
   readonly #files: FileWriter[] = [];
-  readonly #supplied: SuppliedInput | undefined;
+  readonly #locatorReader: LocatorReader | undefined;
   #uncheckedBytes = 0;
   #workingFolder: string | undefined;
   #lastHeartbeatMs = -Infinity;
-  #lastPulseMs = 0;
-  #pulseStride = 1;
-  #pulsesLeft = 1;
+  #lastClockReadMs = 0;
+  #recordsPerClockRead = 1;
+  #recordsLeft = 1;
 
-  constructor(folder: string, supervisor: Supervisor) {
+  constructor(folder: string, options: AttemptOptions) {
     this.folder = folder;
-    this.supervisor = supervisor;
-    this.#supplied = supervisor.supply && new SuppliedInput(supervisor.supply);
+    this.options = options;
+    this.#locatorReader = options.requestInput && new LocatorReader(options.requestInput);
     mkdirSync(folder, { recursive: true });
   }
 
   /** Notes that the attempt read, wrote or logged. */
-  beat(nowMs: number = performance.now()): void {
+  noteActivity(nowMs: number = performance.now()): void {
     if (nowMs - this.#lastHeartbeatMs < HEARTBEAT_INTERVAL_MS) return;
     this.#lastHeartbeatMs = nowMs;
-    this.supervisor.heartbeat(this.progress);
+    this.options.heartbeat(this.progress);
   }
 
   /** `beat`, cheap enough for every record. */
-  pulse(): void {
-    if (--this.#pulsesLeft > 0) return;
+  noteRecord(): void {
+    if (--this.#recordsLeft > 0) return;
     const nowMs = performance.now();
-    const isQuick = nowMs - this.#lastPulseMs < 1;
-    this.#pulseStride = this.#pulsesLeft = isQuick ? Math.min(2 * this.#pulseStride, MAX_PULSE_STRIDE) : 1;
-    this.#lastPulseMs = nowMs;
-    this.beat(nowMs);
+    const isQuick = nowMs - this.#lastClockReadMs < 1;
+    this.#recordsPerClockRead = this.#recordsLeft = isQuick
+      ? Math.min(2 * this.#recordsPerClockRead, MAX_RECORDS_PER_CLOCK_READ)
+      : 1;
+    this.#lastClockReadMs = nowMs;
+    this.noteActivity(nowMs);
   }
 
-  advance(bytes: number): void {
+  addProgress(bytes: number): void {
     this.progress.bytesDone += bytes;
-    this.beat();
+    this.noteActivity();
   }
 
   /** Tells the supervisor at once, so that even a time-out is blamed on the right file. */
   enterPiece(piece: number | undefined): void {
     this.progress.piece = piece;
-    this.supervisor.heartbeat(this.progress);
+    this.options.heartbeat(this.progress);
   }
 
   count(name: string, amount: number): void {
@@ -110,21 +112,21 @@ export class Attempt {
   }
 
   /** Whether the path is a locator, which only `readInput` can read. */
-  isSupplied(path: string): boolean {
-    return this.#supplied !== undefined && !isAbsolute(path);
+  isLocator(path: string): boolean {
+    return this.#locatorReader !== undefined && !isAbsolute(path);
   }
 
   /** Fills `target` from `position`. Returns how much it got, which is less only at a local file's end. */
   readInput(path: string, target: Uint8Array, position: number): number {
-    if (!this.isSupplied(path)) return readFileAt(path, target, position);
-    this.#supplied?.read(path, target, position, this.progress.piece);
+    if (!this.isLocator(path)) return readFileAt(path, target, position);
+    this.#locatorReader?.read(path, target, position, this.progress.piece);
     return target.length;
   }
 
   readonly noteWrite = (bytes: number): void => {
     if ((this.#uncheckedBytes += bytes) < RESERVE_CHECK_BYTES) return;
     this.#uncheckedBytes = 0;
-    checkReserve(this.folder, this.supervisor.reserveBytes ?? 0);
+    checkReserve(this.folder, this.options.reserveBytes ?? 0);
   };
 
   /** A file in the attempt's folder, closed at the latest when the attempt ends. */
@@ -140,7 +142,7 @@ export class Attempt {
     const folder = join(this.folder, WORKING_FOLDER);
     cpSync(shippedFolder, folder, {
       recursive: true,
-      filter: (source, target) => !placeUncopied(source, target),
+      filter: (source, target) => !linkOrSpawnCopy(source, target),
     });
     return (this.#workingFolder = folder);
   }
@@ -159,6 +161,6 @@ export class Attempt {
 
   closeFiles(): void {
     for (const file of this.#files) file.close();
-    this.#supplied?.close();
+    this.#locatorReader?.close();
   }
 }

@@ -4,7 +4,7 @@ import { MessageChannel } from 'node:worker_threads';
 import { Piscina } from 'piscina';
 import { bundleFile } from '../base/index.ts';
 import { toFailure, type Heartbeat, type Outcome, type Task } from './task.ts';
-import type { AttemptRequest, NodeTerms } from './worker.ts';
+import type { AttemptRequest, NodeResources } from './worker.ts';
 
 /** An attempt that has not stopped this long after being asked loses its thread. */
 const CANCEL_GRACE_MS = 1000;
@@ -21,7 +21,7 @@ export class Pool {
   readonly threads: number;
   readonly #piscina: Piscina<AttemptRequest, Outcome>;
   /** A way to fail each attempt that has sent no heartbeat yet. */
-  readonly #unheard = new Set<(error: Error) => void>();
+  readonly #starting = new Set<(error: Error) => void>();
 
   /** `env` is what tasks inherit. */
   constructor(threads: number, env?: Record<string, string>) {
@@ -42,7 +42,7 @@ export class Pool {
     });
     // A thread died with no attempt in it. If it could not even start, attempts would wait for it for ever.
     this.#piscina.on('error', (error: Error) => {
-      for (const fail of this.#unheard) fail(error);
+      for (const fail of this.#starting) fail(error);
     });
   }
 
@@ -50,27 +50,27 @@ export class Pool {
     task: Task,
     folder: string,
     onHeartbeat: (heartbeat: Heartbeat) => void,
-    node?: NodeTerms,
+    node?: NodeResources,
   ): RunningAttempt {
     const { port1: ours, port2: theirs } = new MessageChannel();
     const abort = new AbortController();
     let graceTimer: NodeJS.Timeout | undefined;
     let threadError: Error | undefined;
     const fail = (error: Error): void => abort.abort((threadError = error));
-    this.#unheard.add(fail);
-    ours.on('message', onHeartbeat).once('message', () => this.#unheard.delete(fail));
-    const transferList = node ? [theirs, node.supply.port] : [theirs];
+    this.#starting.add(fail);
+    ours.on('message', onHeartbeat).once('message', () => this.#starting.delete(fail));
+    const transferList = node ? [theirs, node.input.port] : [theirs];
     const outcome = this.#piscina
       .run({ task, folder, port: theirs, node }, { transferList, signal: abort.signal })
       .catch((error: unknown): Outcome => ({ state: 'failed', failure: toFailure(threadError ?? error) }))
       .finally(() => {
         clearTimeout(graceTimer);
-        this.#unheard.delete(fail);
+        this.#starting.delete(fail);
         ours.close();
       });
     const cancel = (): void => {
       ours.postMessage('cancel');
-      const graceMs = node && !this.#unheard.has(fail) ? NODE_CANCEL_GRACE_MS : CANCEL_GRACE_MS;
+      const graceMs = node && !this.#starting.has(fail) ? NODE_CANCEL_GRACE_MS : CANCEL_GRACE_MS;
       graceTimer ??= setTimeout(() => abort.abort(), graceMs);
     };
     return { outcome, cancel };

@@ -22,7 +22,7 @@ const LAST_LINE_SEARCH_BYTES = 16 * KIB;
 const MAX_LAST_LINE_CHARACTERS = 200;
 
 /** GNU grep says this, leaves out the rest of its matches, and exits with 0. */
-const GREP_STOPPED = ': binary file matches';
+const GREP_BINARY_MESSAGE = ': binary file matches';
 const GREP_WARNING =
   'grep met binary data, and left out the matching lines from there on. Write grep -a to get them all.';
 
@@ -55,7 +55,7 @@ export class TaskLog {
   readonly #reporter: Reporter;
   #file: FileWriter | undefined;
   /** The start of a line that is, or may turn out to be, for the reporter. */
-  #held: Buffer = Buffer.alloc(0);
+  #partialLine: Buffer = Buffer.alloc(0);
   #isAtLineStart = true;
   readonly #warnings = new Map<string, string>();
 
@@ -66,8 +66,8 @@ export class TaskLog {
   }
 
   write(chunk: Buffer): void {
-    const bytes = Buffer.concat([this.#held, chunk]);
-    if (bytes.includes(GREP_STOPPED)) this.#warnings.set('grep', GREP_WARNING);
+    const bytes = Buffer.concat([this.#partialLine, chunk]);
+    if (bytes.includes(GREP_BINARY_MESSAGE)) this.#warnings.set('grep', GREP_WARNING);
     const lastLineStart = bytes.lastIndexOf(LF) + 1;
     const lastLine = bytes.subarray(lastLineStart);
     const holdsLastLine =
@@ -76,13 +76,13 @@ export class TaskLog {
       REPORTER.startsWith(lastLine.toString('latin1', 0, REPORTER.length));
     const ready = holdsLastLine ? bytes.subarray(0, lastLineStart) : bytes;
     this.#append(this.#withoutReports(ready));
-    this.#held = bytes.subarray(ready.length);
+    this.#partialLine = bytes.subarray(ready.length);
     this.#isAtLineStart = holdsLastLine;
   }
 
   close(): void {
     try {
-      if (this.#held.length > 0) this.write(Buffer.of(LF));
+      if (this.#partialLine.length > 0) this.write(Buffer.of(LF));
     } finally {
       this.#file?.close();
     }

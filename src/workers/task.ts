@@ -12,7 +12,7 @@ export type Program =
   | { kind: 'command'; command: string }
   | { kind: 'executable'; name: string }
   /**
-   * Started with no shell, from the working folder or else the PATH. In the values of `variables`, `{input}` is
+   * StartedChild with no shell, from the working folder or else the PATH. In the values of `variables`, `{input}` is
    * the file as a URI, `{task}` the task's number, and `{task6}` that in six digits. `{start}` and `{length}` are
    * the piece's nominal bounds, and `{side}` is the folder for side files. In those of `env`, `$NAME` is expanded.
    */

@@ -4,11 +4,11 @@ import { join } from 'node:path';
 import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
 import { Attempt, WORKING_FOLDER } from './attempt.ts';
 import { checkReserve, removeFolder } from './files.ts';
-import { askSupplier, type InputChannel } from './io/input-channel.ts';
+import { requestOverChannel, type InputChannel } from './io/input-channel.ts';
 import { HEARTBEAT_INTERVAL_MS, IDLE_CHILDREN_MS } from './limits.ts';
-import { dismissSpare, executeInHost, needsHost } from './modules/module-process.ts';
-import { yieldToNode } from './programs/child-process.ts';
-import { dismissWatchdog } from './programs/watchdog.ts';
+import { executeInModuleProcess, needsModuleProcess, stopSpareProcess } from './modules/module-process.ts';
+import { lowerThreadPriority } from './programs/child-process.ts';
+import { stopWatchdog } from './programs/watchdog.ts';
 import { TaskLog } from './task-log.ts';
 import { TaskError, toFailure, type Outcome, type Task } from './task.ts';
 import { executeTask } from './tasks/execute.ts';
@@ -18,8 +18,8 @@ export { serveModuleHost } from './modules/module-process-main.ts';
 const RESERVE_CHECK_INTERVAL_MS = 10;
 
 /** What an attempt on a node has, and one in a local run has not. */
-export interface NodeTerms {
-  supply: InputChannel;
+export interface NodeResources {
+  input: InputChannel;
   /** To be left free on the disk of the attempt's folder. */
   reserveBytes: number;
 }
@@ -30,7 +30,7 @@ export interface AttemptRequest {
   folder: string;
   /** Heartbeats go out here. Any message that comes in cancels the attempt. */
   port: MessagePort;
-  node?: NodeTerms;
+  node?: NodeResources;
 }
 
 /** The engine checks as it writes. This is for programs that fill the disk themselves. */
@@ -44,8 +44,8 @@ function watchReserve(folder: string, reserveBytes: number, cancellation: AbortC
   }, RESERVE_CHECK_INTERVAL_MS);
 }
 
-async function supervise({ task, folder, port, node }: AttemptRequest): Promise<Outcome> {
-  if (node) yieldToNode();
+async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise<Outcome> {
+  if (node) lowerThreadPriority();
   const cancellation = new AbortController();
   const cancel = (): void => cancellation.abort(new TaskError('stop', 'The attempt was cancelled.'));
   port.on('message', cancel);
@@ -59,7 +59,7 @@ async function supervise({ task, folder, port, node }: AttemptRequest): Promise<
     status: (text) => {
       attempt.progress.status = text;
       // A program that now falls silent causes no heartbeat, and its last status is the one that says why.
-      if (attempt.isLoggingProgress) statusTimer ??= setTimeout(sendStatus, HEARTBEAT_INTERVAL_MS);
+      if (attempt.logCountsAsActivity) statusTimer ??= setTimeout(sendStatus, HEARTBEAT_INTERVAL_MS);
     },
   });
   const attempt: Attempt = new Attempt(folder, {
@@ -72,17 +72,18 @@ async function supervise({ task, folder, port, node }: AttemptRequest): Promise<
     },
     log: (bytes) => {
       log.write(bytes);
-      if (attempt.isLoggingProgress) attempt.beat();
+      if (attempt.logCountsAsActivity) attempt.noteActivity();
     },
-    supply: node && ((request) => askSupplier(node.supply, request, () => attempt.beat())),
+    requestInput:
+      node && ((request) => requestOverChannel(node.input, request, () => attempt.noteActivity())),
     reserveBytes: node?.reserveBytes,
   });
   const reserveTimer = node?.reserveBytes ? watchReserve(folder, node.reserveBytes, cancellation) : undefined;
   let outcome;
   try {
-    attempt.beat();
-    outcome = await (needsHost(task, node !== undefined)
-      ? executeInHost(task, attempt)
+    attempt.noteActivity();
+    outcome = await (needsModuleProcess(task, node !== undefined)
+      ? executeInModuleProcess(task, attempt)
       : executeTask(task, attempt));
     // A program that fills the disk between two checks dies of that, and only the disk can tell.
     if (outcome.state === 'failed' && node) checkReserve(folder, node.reserveBytes);
@@ -98,20 +99,20 @@ async function supervise({ task, folder, port, node }: AttemptRequest): Promise<
 
 let idleTimer: NodeJS.Timeout | undefined;
 
-function dismissChildren(): void {
-  dismissSpare();
-  dismissWatchdog();
+function stopIdleChildren(): void {
+  stopSpareProcess();
+  stopWatchdog();
 }
 
 export async function runAttempt(request: AttemptRequest): Promise<Outcome> {
   clearTimeout(idleTimer);
   try {
-    return await supervise(request);
+    return await runWithLog(request);
   } catch (error) {
     return { state: 'failed', failure: toFailure(error) };
   } finally {
     request.port.close();
-    request.node?.supply.port.close();
-    idleTimer = setTimeout(dismissChildren, IDLE_CHILDREN_MS).unref();
+    request.node?.input.port.close();
+    idleTimer = setTimeout(stopIdleChildren, IDLE_CHILDREN_MS).unref();
   }
 }

@@ -112,10 +112,10 @@ export class NodeAttempt {
 
   async #compute(assignment: TaskAssignment, warmPool: WarmPool): Promise<Outcome> {
     const { port1: stagerPort, port2: taskPort } = new MessageChannel();
-    const bell = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
+    const replyFlag = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
     const preparing = this.#context.taskIo.call(
       'prepare',
-      [assignment, { port: stagerPort, bell }],
+      [assignment, { port: stagerPort, replyFlag }],
       [stagerPort],
     );
     const onHeartbeat = (heartbeat: Heartbeat): void => {
@@ -125,12 +125,12 @@ export class NodeAttempt {
     const compute = async (pool: Pool): Promise<Outcome> => {
       const prepared = await preparing;
       if ('failure' in prepared) return prepared;
-      const terms = { supply: { port: taskPort, bell }, reserveBytes: prepared.reserveBytes };
+      const resources = { input: { port: taskPort, replyFlag }, reserveBytes: prepared.reserveBytes };
       this.#running = pool.start(
         taskForThisNode(assignment, prepared.shippedFolder, this.#context),
         prepared.folder,
         onHeartbeat,
-        terms,
+        resources,
       );
       if (this.#isKilled) this.#running.cancel();
       return this.#running.outcome;

@@ -64,11 +64,11 @@ function failedOutcome(error: unknown): Failed {
 }
 
 /** Answers the task's requests for input, and wakes its thread, which blocks while it waits. */
-function serveInput({ port, bell }: InputChannel, stager: InputStager): void {
+function serveInput({ port, replyFlag }: InputChannel, stager: InputStager): void {
   const reply = (message: InputReply): void => {
     port.postMessage(message);
-    Atomics.store(bell, 0, 1);
-    Atomics.notify(bell, 0);
+    Atomics.store(replyFlag, 0, 1);
+    Atomics.notify(replyFlag, 0);
   };
   port.on('message', (request: InputRequest) => {
     stager.extentsFor(request).then(

@@ -6,9 +6,9 @@
 
 import { CHUNK_BYTES } from '../limits.ts';
 
-const STREAM_MARK = 0x425a68;
-const BLOCK_MARK = 0x314159265359;
-const END_MARK = 0x177245385090;
+const STREAM_MAGIC = 0x425a68;
+const BLOCK_MAGIC = 0x314159265359;
+const END_MAGIC = 0x177245385090;
 
 const BLOCK_BYTES_PER_LEVEL = 100_000;
 const MAX_CODE_BITS = 20;
@@ -256,15 +256,15 @@ function updateCrc(crc: number, bytes: Buffer): number {
 }
 
 function* decodeStream(input: BitReader, linksFor: (length: number) => Int32Array): Generator<Buffer> {
-  expectValid(input.read(24) === STREAM_MARK, 'header');
+  expectValid(input.read(24) === STREAM_MAGIC, 'header');
   const level = Number(String.fromCharCode(input.read(8)));
   expectValid(level >= 1, 'header');
   const links = linksFor(level * BLOCK_BYTES_PER_LEVEL);
   for (let streamCrc = 0; ;) {
-    const mark = input.read(24) * 2 ** 24 + input.read(24);
-    expectValid(mark === BLOCK_MARK || mark === END_MARK, 'block header');
+    const magic = input.read(24) * 2 ** 24 + input.read(24);
+    expectValid(magic === BLOCK_MAGIC || magic === END_MAGIC, 'block header');
     const storedCrc = input.readInt32();
-    if (mark === END_MARK) return expectValid(storedCrc === streamCrc, 'checksum');
+    if (magic === END_MAGIC) return expectValid(storedCrc === streamCrc, 'checksum');
     const isRandomised = input.read(1) === 1;
     const origin = input.read(24);
     const bytes = untransform(readTransformed(input, links), origin);

@@ -1,7 +1,7 @@
 // The table of input formats, and how a file's format is told from its first bytes. The file's name counts only if
 // those bytes are neither text nor a known mark.
 //
-// To add an input format, give it a row in DECODED here, a name in `Compression` in ../task.ts, and a decoder in
+// To add an input format, give it a row in DECODED_FORMATS here, a name in `Compression` in ../task.ts, and a decoder in
 // ./decode.ts that turns its bytes into lines of text. The decoders have a file of their own because every job loads
 // this one while it lists its inputs.
 
@@ -15,18 +15,18 @@ export const FORMAT_MARK_BYTES = 265;
 
 interface Format {
   /** Matches the first bytes, written in hexadecimal. */
-  mark?: RegExp;
+  magic?: RegExp;
   /** A mark that text could start with too. It counts only if the first bytes are not text. */
-  weakMark?: RegExp;
+  weakMagic?: RegExp;
   /** Matches the name. */
-  ending?: RegExp;
+  extension?: RegExp;
 }
 
 interface DecodedFormat extends Format {
   compression: Compression;
-  ending: RegExp;
+  extension: RegExp;
   /** Matches a file that is cut so short that it passes for text. It counts only together with the name. */
-  stub: RegExp;
+  truncatedMagic: RegExp;
 }
 
 interface RefusedFormat extends Format {
@@ -34,23 +34,28 @@ interface RefusedFormat extends Format {
   wayOut?: string;
 }
 
-const DECODED: DecodedFormat[] = [
-  { compression: 'gzip', mark: /^1f8b08/, ending: /\.(gz|gzip)$/i, stub: /^1f$/ },
+const DECODED_FORMATS: DecodedFormat[] = [
+  { compression: 'gzip', magic: /^1f8b08/, extension: /\.(gz|gzip)$/i, truncatedMagic: /^1f$/ },
   // A frame, or the skippable frame that pzstd starts with.
-  { compression: 'zstd', mark: /^(28b52ffd|5.2a4d18)/, ending: /\.(zst|zstd)$/i, stub: /^28(b5|$)/ },
+  {
+    compression: 'zstd',
+    magic: /^(28b52ffd|5.2a4d18)/,
+    extension: /\.(zst|zstd)$/i,
+    truncatedMagic: /^28(b5|$)/,
+  },
   // "BZh" alone could be text, so the mark of the first block, or of an empty stream, is needed too.
   {
     compression: 'bzip2',
-    mark: /^425a683[1-9](314159265359|177245385090)/,
-    ending: /\.bz2$/i,
-    stub: /^42(5a(68(3.(31.*)?)?)?)?$/,
+    magic: /^425a683[1-9](314159265359|177245385090)/,
+    extension: /\.bz2$/i,
+    truncatedMagic: /^42(5a(68(3.(31.*)?)?)?)?$/,
   },
-  { compression: 'xz', mark: /^fd377a585a00/, ending: /\.xz$/i, stub: /^fd(37|$)/ },
-  { compression: 'deflate', ending: /\.(deflate|zlib|zz)$/i, stub: /^78(01|9c|da|$)/ },
+  { compression: 'xz', magic: /^fd377a585a00/, extension: /\.xz$/i, truncatedMagic: /^fd(37|$)/ },
+  { compression: 'deflate', extension: /\.(deflate|zlib|zz)$/i, truncatedMagic: /^78(01|9c|da|$)/ },
 ];
 
 /** zlib's mark has only two bytes, and one of its forms is the text "x^". */
-const ZLIB_MARK = /^78(01|5e|9c|da)/;
+const ZLIB_MAGIC = /^78(01|5e|9c|da)/;
 
 const unpackWith = (command: string): string => `Unpack it into a pipe: <(${command} FILE).`;
 const WITH_HADOOP = unpackWith('hadoop fs -text');
@@ -58,53 +63,53 @@ const AS_TEXT = 'Export it as CSV or JSON lines first, with a tool such as Spark
 const ANY_WAY_OUT =
   'Unpack or convert it first: input is UTF-8 or UTF-16 text, plain or in gzip, zstd, bzip2, xz or deflate.';
 
-const REFUSED: RefusedFormat[] = [
-  { description: 'a zip archive', mark: /^504b(0304|0506|0708)/ },
-  { description: 'a 7z archive', mark: /^377abcaf271c/ },
-  { description: 'a rar archive', mark: /^526172211a07/ },
-  { description: 'a tar archive', mark: /^.{514}7573746172(003030|202000)/ },
-  { description: 'UTF-32 text', mark: /^(fffe0000|0000feff)/ },
-  { description: 'a compress (.Z) archive', mark: /^1f9d/, wayOut: unpackWith('gzip -dc') },
-  { description: 'an lz4 archive', mark: /^(04224d18|02214c18)/, wayOut: unpackWith('lz4 -dc') },
-  { description: 'an lzop archive', mark: /^894c5a4f000d0a1a0a/, wayOut: unpackWith('lzop -dc') },
-  { description: 'an lzip archive', weakMark: /^4c5a49500[01]/, wayOut: unpackWith('lzip -dc') },
+const REFUSED_FORMATS: RefusedFormat[] = [
+  { description: 'a zip archive', magic: /^504b(0304|0506|0708)/ },
+  { description: 'a 7z archive', magic: /^377abcaf271c/ },
+  { description: 'a rar archive', magic: /^526172211a07/ },
+  { description: 'a tar archive', magic: /^.{514}7573746172(003030|202000)/ },
+  { description: 'UTF-32 text', magic: /^(fffe0000|0000feff)/ },
+  { description: 'a compress (.Z) archive', magic: /^1f9d/, wayOut: unpackWith('gzip -dc') },
+  { description: 'an lz4 archive', magic: /^(04224d18|02214c18)/, wayOut: unpackWith('lz4 -dc') },
+  { description: 'an lzop archive', magic: /^894c5a4f000d0a1a0a/, wayOut: unpackWith('lzop -dc') },
+  { description: 'an lzip archive', weakMagic: /^4c5a49500[01]/, wayOut: unpackWith('lzip -dc') },
   {
     description: 'an lzma archive',
-    mark: /^5d00.{18}(0000|ffff)00/,
-    ending: /\.lzma$/i,
+    magic: /^5d00.{18}(0000|ffff)00/,
+    extension: /\.lzma$/i,
     wayOut: unpackWith('xz -dc'),
   },
-  { description: 'compressed with Brotli', ending: /\.br$/i, wayOut: unpackWith('brotli -dc') },
+  { description: 'compressed with Brotli', extension: /\.br$/i, wayOut: unpackWith('brotli -dc') },
   {
     description: 'compressed with Snappy',
-    mark: /^(ff060000734e61507059|82534e4150505900)/,
+    magic: /^(ff060000734e61507059|82534e4150505900)/,
     wayOut: unpackWith('snzip -dc'),
   },
-  { description: "compressed with Java's LZ4 blocks", weakMark: /^4c5a34426c6f636b[12]/ },
-  { description: "compressed with Hadoop's Snappy codec", ending: /\.snappy$/i, wayOut: WITH_HADOOP },
-  { description: "compressed with Hadoop's LZ4 codec", ending: /\.lz4$/i, wayOut: WITH_HADOOP },
-  { description: "compressed with Hadoop's LZO codec", ending: /\.lzo(_deflate)?$/i, wayOut: WITH_HADOOP },
+  { description: "compressed with Java's LZ4 blocks", weakMagic: /^4c5a34426c6f636b[12]/ },
+  { description: "compressed with Hadoop's Snappy codec", extension: /\.snappy$/i, wayOut: WITH_HADOOP },
+  { description: "compressed with Hadoop's LZ4 codec", extension: /\.lz4$/i, wayOut: WITH_HADOOP },
+  { description: "compressed with Hadoop's LZO codec", extension: /\.lzo(_deflate)?$/i, wayOut: WITH_HADOOP },
   // Hive parts the fields of text with the bytes 1 to 3, so "SEQ" or "Obj" and one of those is not enough.
-  { description: 'a SequenceFile', mark: /^5345510[4-6]/, wayOut: WITH_HADOOP },
-  { description: 'an Avro file', mark: /^4f626a01(0[468]|(..)*6176726f2e)/, wayOut: WITH_HADOOP },
-  { description: 'an RCFile', weakMark: /^52434601/, wayOut: unpackWith('hive --rcfilecat') },
-  { description: 'an ORC file', weakMark: /^4f5243(0a|....0[0-7])/, ending: /\.orc$/i, wayOut: AS_TEXT },
+  { description: 'a SequenceFile', magic: /^5345510[4-6]/, wayOut: WITH_HADOOP },
+  { description: 'an Avro file', magic: /^4f626a01(0[468]|(..)*6176726f2e)/, wayOut: WITH_HADOOP },
+  { description: 'an RCFile', weakMagic: /^52434601/, wayOut: unpackWith('hive --rcfilecat') },
+  { description: 'an ORC file', weakMagic: /^4f5243(0a|....0[0-7])/, extension: /\.orc$/i, wayOut: AS_TEXT },
   {
     description: 'a Parquet file',
-    mark: /^5041523115/,
-    weakMark: /^50415245.{4}0000/,
-    ending: /\.parquet$/i,
+    magic: /^5041523115/,
+    weakMagic: /^50415245.{4}0000/,
+    extension: /\.parquet$/i,
     wayOut: AS_TEXT,
   },
   {
     description: 'an Arrow file',
-    mark: /^(4152524f57310000|ffffffff.{6}00.{2}000000)/,
-    ending: /\.(arrows?|feather)$/i,
+    magic: /^(4152524f57310000|ffffffff.{6}00.{2}000000)/,
+    extension: /\.(arrows?|feather)$/i,
     wayOut: AS_TEXT,
   },
 ];
 
-const FORMATS: (DecodedFormat | RefusedFormat)[] = [...DECODED, ...REFUSED];
+const FORMATS: (DecodedFormat | RefusedFormat)[] = [...DECODED_FORMATS, ...REFUSED_FORMATS];
 
 const BYTE_ORDER_MARKS: [string, RegExp][] = [
   ['utf-8', /^efbbbf/],
@@ -127,7 +132,7 @@ function markedEncodingOf(head: Buffer): string | undefined {
 }
 
 function startsZlibStream(head: Buffer): boolean {
-  if (!ZLIB_MARK.test(hexOf(head))) return false;
+  if (!ZLIB_MAGIC.test(hexOf(head))) return false;
   try {
     zlib.inflateSync(head, { finishFlush: zlib.constants.Z_SYNC_FLUSH });
     return true;
@@ -140,19 +145,23 @@ function startsZlibStream(head: Buffer): boolean {
 function identify(name: string, bytes: Buffer): DecodedFormat | RefusedFormat | undefined {
   const head = bytes.subarray(0, FORMAT_MARK_BYTES);
   const hex = hexOf(head);
-  const marked =
-    FORMATS.find(({ mark }) => mark?.test(hex)) ??
-    DECODED.find(({ stub, ending }) => stub.test(hex) && ending.test(name));
-  if (marked !== undefined || markedEncodingOf(head) !== undefined || !isBinary(head)) return marked;
-  if (startsZlibStream(head)) return DECODED.find(({ compression }) => compression === 'deflate');
+  const matched =
+    FORMATS.find(({ magic }) => magic?.test(hex)) ??
+    DECODED_FORMATS.find(({ truncatedMagic, extension }) => truncatedMagic.test(hex) && extension.test(name));
+  if (matched !== undefined || markedEncodingOf(head) !== undefined || !isBinary(head)) return matched;
+  if (startsZlibStream(head)) return DECODED_FORMATS.find(({ compression }) => compression === 'deflate');
   return (
-    FORMATS.find(({ weakMark }) => weakMark?.test(hex)) ?? FORMATS.find(({ ending }) => ending?.test(name))
+    FORMATS.find(({ weakMagic }) => weakMagic?.test(hex)) ??
+    FORMATS.find(({ extension }) => extension?.test(name))
   );
 }
 
 /** The name of what a compressed file holds, such as `a.csv` for `a.csv.gz`. */
-export function withoutCompressionEnding(name: string): string {
-  const stem = name.replace(DECODED.find(({ ending }) => ending.test(name))?.ending ?? '', '');
+export function withoutCompressionExtension(name: string): string {
+  const stem = name.replace(
+    DECODED_FORMATS.find(({ extension }) => extension.test(name))?.extension ?? '',
+    '',
+  );
   return /(^|\/)\.*$/.test(stem) ? name : stem;
 }
 
@@ -165,7 +174,7 @@ export function refusalOf(name: string, head: Buffer): string | undefined {
 
 /** Likewise for the first bytes of what a compressed file holds. Only one decoder is ever applied. */
 export function innerRefusalOf(name: string, head: Buffer): string | undefined {
-  const format = identify(withoutCompressionEnding(name), head);
+  const format = identify(withoutCompressionExtension(name), head);
   if (format === undefined) return undefined;
   const description =
     'compression' in format ? `compressed again, with ${format.compression}` : format.description;
@@ -221,7 +230,7 @@ function isBinary(head: Buffer): boolean {
   return !startsUtf8(head) && head.some(isControl);
 }
 
-export function binaryMarkBytes(isUnsplit: boolean): number {
+export function binaryHeadBytes(isUnsplit: boolean): number {
   return isUnsplit ? 64 * KIB : KIB;
 }
 
@@ -230,7 +239,7 @@ export function binaryMarkBytes(isUnsplit: boolean): number {
  * than those to keep a job from cutting a file into lines and tasks.
  */
 export function hasNoLines(start: Buffer, isUnsplit: boolean): boolean {
-  const head = start.subarray(0, binaryMarkBytes(isUnsplit));
+  const head = start.subarray(0, binaryHeadBytes(isUnsplit));
   return PDF.test(head.toString('latin1', 0, 8)) || (isBinary(head) && (isUnsplit || !startsUtf8(head)));
 }
 

@@ -6,7 +6,7 @@ import type { TaskResult, TaskWarning } from '../task.ts';
 import { hasColumns, isCsvName } from './csv.ts';
 import { CR, LF } from './lines.ts';
 
-export type InputNotes = Pick<TaskResult, 'header' | 'headerFile' | 'warnings'>;
+export type InputFindings = Pick<TaskResult, 'header' | 'headerFile' | 'warnings'>;
 
 /** An empty row, or the line with which Excel is told the delimiter. */
 const NO_COLUMNS = /^([\s,;|]*|"?sep=."?)$/i;
@@ -17,7 +17,7 @@ const MAX_TITLE_ROWS = 10;
 /** A short log line may well hold a few CRs. */
 const MIN_SUSPECT_CRS = 10;
 
-export function compareHeaders(first: InputNotes, later: InputNotes): TaskWarning | undefined {
+export function compareHeaders(first: InputFindings, later: InputFindings): TaskWarning | undefined {
   if (first.header === undefined || later.header === undefined || first.header === later.header)
     return undefined;
   const message =
@@ -52,11 +52,11 @@ function checkLineEnds({ firstLines, hasGuessedLf, file }: PieceReader): TaskWar
 }
 
 /** Call it for each piece, once its reader is open. */
-export function noteInput(notes: InputNotes, reader: PieceReader): void {
+export function inspectInput(findings: InputFindings, reader: PieceReader): void {
   const own = { header: reader.header, headerFile: reader.file.name };
-  if (notes.header === undefined && own.header !== undefined) Object.assign(notes, own);
-  for (const warning of [compareHeaders(notes, own), checkHeader(reader), checkLineEnds(reader)]) {
-    if (warning && !notes.warnings?.some(({ topic }) => topic === warning.topic))
-      (notes.warnings ??= []).push(warning);
+  if (findings.header === undefined && own.header !== undefined) Object.assign(findings, own);
+  for (const warning of [compareHeaders(findings, own), checkHeader(reader), checkLineEnds(reader)]) {
+    if (warning && !findings.warnings?.some(({ topic }) => topic === warning.topic))
+      (findings.warnings ??= []).push(warning);
   }
 }

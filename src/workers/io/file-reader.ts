@@ -9,25 +9,20 @@ import { formatOf, isFalseUtf16 } from '../formats/detect.ts';
 import { CHUNK_BYTES } from '../limits.ts';
 import { TaskError, type InputFile } from '../task.ts';
 
-export type Supplied = Pick<Attempt, 'readInput'>;
-
 /** A search usually ends within a line, so it reads little at first. */
 const FIRST_SEARCH_BYTES = 4 * KIB;
 
-export function suppliedTo(attempt: Attempt, file: InputFile): Supplied | undefined {
-  return attempt.isSupplied(file.path) ? attempt : undefined;
-}
-
 export class FileReader {
   readonly #file: InputFile;
-  readonly #supplied: Supplied | undefined;
+  /** Set only if the file's path is a locator. */
+  readonly #attempt: Attempt | undefined;
   #descriptor: number | undefined;
   #isClosed = false;
 
-  /** Without `supplied`, the file's path is a local one. */
-  constructor(file: InputFile, supplied: Supplied | undefined) {
+  /** Without an attempt, the file's path must be a local one. */
+  constructor(file: InputFile, attempt?: Attempt) {
     this.#file = file;
-    this.#supplied = supplied;
+    this.#attempt = attempt?.isLocator(file.path) ? attempt : undefined;
   }
 
   /** The first `count` bytes from `position`, or as many as the file had when it was listed. */
@@ -39,7 +34,7 @@ export class FileReader {
     const { name, path } = this.#file;
     // A decoder that was abandoned may still read ahead, and must not open the file again.
     if (this.#isClosed) throw new Error(`${name} is closed`);
-    if (this.#supplied) return buffer.subarray(0, this.#supplied.readInput(path, buffer, position));
+    if (this.#attempt) return buffer.subarray(0, this.#attempt.readInput(path, buffer, position));
     const descriptor = this.#descriptor ?? this.#open();
     if (this.#reading(() => readAt(descriptor, buffer, position)) === buffer.length) return buffer;
     throw new TaskError('stop', changedInput(name, 'got shorter'));
@@ -121,30 +116,30 @@ export class WholeFileReader {
   /** A small file costs one read, which also tells its format. Each chunk is valid until the next is asked for. */
   async *chunksOf(listed: InputFile, encoding: string | undefined): AsyncGenerator<Buffer> {
     const { name, path, sizeBytes } = listed;
-    const stored = new FileReader(listed, suppliedTo(this.#attempt, listed));
+    const reader = new FileReader(listed, this.#attempt);
     try {
-      const head = this.#read(stored, sizeBytes, 0);
+      const head = this.#read(reader, sizeBytes, 0);
       const file: InputFile = { name, path, sizeBytes, ...formatOf(head, encoding, name) };
       if (encoding === undefined && isFalseUtf16(head, file.encoding)) file.encoding = undefined;
-      for await (const chunk of decode(file, this.#chunks(stored, file, head), true)) {
-        this.#attempt.pulse();
+      for await (const chunk of decode(file, this.#chunks(reader, file, head), true)) {
+        this.#attempt.noteRecord();
         if (chunk.length > 0) yield chunk;
       }
       // The check on opening holds for a file that was then read at once.
-      if (sizeBytes > head.length) stored.checkUnchanged();
+      if (sizeBytes > head.length) reader.checkUnchanged();
     } finally {
-      stored.close();
+      reader.close();
     }
   }
 
-  *#chunks(stored: FileReader, { sizeBytes, textStart }: InputFile, head: Buffer): Generator<Buffer> {
+  *#chunks(reader: FileReader, { sizeBytes, textStart }: InputFile, head: Buffer): Generator<Buffer> {
     yield head.subarray(textStart);
-    for (let at = head.length; at < sizeBytes; at += CHUNK_BYTES) yield this.#read(stored, sizeBytes, at);
+    for (let at = head.length; at < sizeBytes; at += CHUNK_BYTES) yield this.#read(reader, sizeBytes, at);
   }
 
-  #read(stored: FileReader, sizeBytes: number, position: number): Buffer {
-    const chunk = stored.fill(this.#buffer.subarray(0, sizeBytes - position), position);
-    this.#attempt.advance(chunk.length);
+  #read(reader: FileReader, sizeBytes: number, position: number): Buffer {
+    const chunk = reader.fill(this.#buffer.subarray(0, sizeBytes - position), position);
+    this.#attempt.addProgress(chunk.length);
     return chunk;
   }
 }

@@ -33,34 +33,38 @@ export interface InputRequest {
 /** The extents replace all earlier ones. */
 export type InputReply = { extents: Extent[] } | { failure: TaskFailure };
 
-export type Supply = (request: InputRequest) => InputReply;
+export type RequestInput = (request: InputRequest) => InputReply;
 
 /** A supplier posts its reply, and then rings the bell: it stores 1 there, and notifies. */
 export interface InputChannel {
   port: MessagePort;
-  bell: Int32Array;
+  replyFlag: Int32Array;
 }
 
 /** Blocks this thread. `onWait` is called meanwhile, and may throw to give up. */
-export function askSupplier(line: InputChannel, request: InputRequest, onWait: () => void): InputReply {
-  line.port.postMessage(request);
+export function requestOverChannel(
+  channel: InputChannel,
+  request: InputRequest,
+  onWait: () => void,
+): InputReply {
+  channel.port.postMessage(request);
   for (;;) {
-    Atomics.store(line.bell, 0, 0);
-    const reply = receiveMessageOnPort(line.port);
+    Atomics.store(channel.replyFlag, 0, 0);
+    const reply = receiveMessageOnPort(channel.port);
     if (reply !== undefined) return reply.message as InputReply;
-    Atomics.wait(line.bell, 0, 0, HEARTBEAT_INTERVAL_MS);
+    Atomics.wait(channel.replyFlag, 0, 0, HEARTBEAT_INTERVAL_MS);
     onWait();
   }
 }
 
-export class SuppliedInput {
-  readonly #supply: Supply;
+export class LocatorReader {
+  readonly #requestInput: RequestInput;
   #extents = new Map<string, Extent[]>();
   #openFile: { path: string; descriptor: number } | undefined;
   #chunk: Buffer = Buffer.alloc(0);
 
-  constructor(supply: Supply) {
-    this.#supply = supply;
+  constructor(requestInput: RequestInput) {
+    this.#requestInput = requestInput;
   }
 
   /** Fills all of `target`, with verified bytes. */
@@ -93,7 +97,7 @@ export class SuppliedInput {
   }
 
   #ask(request: InputRequest): Extent {
-    const reply = this.#supply(request);
+    const reply = this.#requestInput(request);
     if ('failure' in reply) throw new TaskError(reply.failure.remedy, reply.failure.message, reply.failure);
     this.#extents = Map.groupBy(reply.extents, ({ locator }) => locator);
     const extent = this.#find(request.locator, request.position);

@@ -2,13 +2,14 @@
 // If the piece knows the state of a CSV file's quotes, it reads the rows that start in it.
 
 import { MIB, formatSize } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
 import { DELIMITER_SEARCH_BYTES, QuoteScanner, delimiterOf, firstRowEnd, isCsvName } from '../formats/csv.ts';
 import { decode } from '../formats/decode.ts';
-import { binaryMarkBytes, hasNoLines, isFalseUtf16 } from '../formats/detect.ts';
+import { binaryHeadBytes, hasNoLines, isFalseUtf16 } from '../formats/detect.ts';
 import { ByteWriter, CR, LF, LineCutter, indexOfCrOrLf, type Chunks } from '../formats/lines.ts';
 import { MAX_HEADER_BYTES, MAX_LINE_BYTES } from '../limits.ts';
 import { TaskError, type InputFile, type Newline, type Piece, type Quoting } from '../task.ts';
-import { FileReader, type Supplied } from './file-reader.ts';
+import { FileReader } from './file-reader.ts';
 
 /** A log may start with a long progress bar, so much text must pass with no LF. */
 const SEARCH_BYTES = 16 * MIB;
@@ -22,9 +23,9 @@ export class PieceReader {
   /** If it is set before `open`, a file that is not text comes whole and as it is, with its first piece. */
   takesBinary: { isUnsplit: boolean; takesAnyKind: boolean } | undefined;
   readonly #piece: Piece;
-  readonly #stored: FileReader;
+  readonly #fileReader: FileReader;
   readonly #onRead: (bytes: number) => void;
-  readonly #beat = (): void => this.#onRead(0);
+  readonly #noteActivity = (): void => this.#onRead(0);
   #newline: Newline;
   /** Whether `#newline` may still turn to `any`. The file is asked only once a CR has been met. */
   #mayHaveCrLineEnds: boolean;
@@ -34,11 +35,11 @@ export class PieceReader {
   #chunks: AsyncGenerator<Buffer> | undefined;
   #firstChunk: Buffer | undefined;
 
-  /** Without `supplied`, the piece's path is a local file's. */
-  constructor(piece: Piece, newline: Newline, onRead: (bytes: number) => void, supplied?: Supplied) {
+  /** Without an attempt, the piece's path must be a local one. */
+  constructor(piece: Piece, newline: Newline, onRead: (bytes: number) => void, attempt?: Attempt) {
     this.file = piece.file;
     this.#piece = piece;
-    this.#stored = new FileReader(piece.file, supplied);
+    this.#fileReader = new FileReader(piece.file, attempt);
     this.#onRead = onRead;
     this.#newline = piece.file.isStageOutput ? 'lf' : newline;
     this.#mayHaveCrLineEnds = this.#newline === 'auto';
@@ -50,7 +51,7 @@ export class PieceReader {
     // The first line belongs to the first piece, even to one that ends inside the byte order mark.
     const isFirst = start === 0;
     if (this.#isStoredBinary()) {
-      if (isFirst) this.#chunks = toAsync(this.#stored.chunks(0, file.sizeBytes, this.#onRead));
+      if (isFirst) this.#chunks = toAsync(this.#fileReader.chunks(0, file.sizeBytes, this.#onRead));
       return isFirst;
     }
     this.#start = await this.#recordStartFrom(start, quoting?.start, end, end);
@@ -58,7 +59,9 @@ export class PieceReader {
     // Past this limit the line is too long anyway, and the cutter says so.
     const lastEnd = await this.#recordStartFrom(end, quoting?.end, end + MAX_LINE_BYTES + 2, Infinity);
     if (hasHeader && !isFirst)
-      this.#takeHeader(await nextOf(this.#cut(this.#text(file.textStart, this.#start, this.#beat), 0)));
+      this.#takeHeader(
+        await nextOf(this.#cut(this.#text(file.textStart, this.#start, this.#noteActivity), 0)),
+      );
     const text = this.#text(this.#start, lastEnd, this.#onRead);
     const mayBeBinary = file.compression !== undefined && file.encoding === undefined && this.takesBinary;
     this.#chunks = mayBeBinary ? this.#cutIfText(text, mayBeBinary.isUnsplit) : this.#cut(text, this.#start);
@@ -95,14 +98,14 @@ export class PieceReader {
   async verify(): Promise<void> {
     if (this.file.compression !== undefined && this.#chunks !== undefined)
       while ((await nextOf(this.#chunks)) !== undefined);
-    this.#stored.checkUnchanged();
+    this.#fileReader.checkUnchanged();
   }
 
   /** How many lines of the file come before the piece's first record. It reads them, so only errors ask. */
   countEarlierLines(): number {
     const cutter = new LineCutter(this.#newline, this.file.name);
     let count = this.#skippedLines;
-    for (const bytes of this.#stored.chunks(this.file.textStart, this.#start, this.#beat)) {
+    for (const bytes of this.#fileReader.chunks(this.file.textStart, this.#start, this.#noteActivity)) {
       for (const lines of cutter.cut(bytes)) {
         for (let at = 0; at < lines.length; at = lines.indexOf(LF, at) + 1) count++;
       }
@@ -111,14 +114,14 @@ export class PieceReader {
   }
 
   close(): void {
-    this.#stored.close();
+    this.#fileReader.close();
   }
 
   #isStoredBinary(): boolean {
     const { compression, encoding, textStart } = this.file;
     if (this.takesBinary === undefined || compression !== undefined || textStart > 0) return false;
     const { isUnsplit } = this.takesBinary;
-    const head = this.#stored.read(0, binaryMarkBytes(isUnsplit));
+    const head = this.#fileReader.read(0, binaryHeadBytes(isUnsplit));
     return encoding === undefined ? hasNoLines(head, isUnsplit) : isUnsplit && isFalseUtf16(head, encoding);
   }
 
@@ -150,45 +153,45 @@ export class PieceReader {
     const { sizeBytes, textStart } = this.file;
     if (position === 0) return textStart;
     if (position >= sizeBytes) return sizeBytes;
-    const stored = this.#stored;
+    const reader = this.#fileReader;
     let limit = Math.min(lineLimit, sizeBytes);
-    let at = stored.search(position - 1, limit, indexOfCrOrLf, this.#beat);
+    let at = reader.search(position - 1, limit, indexOfCrOrLf, this.#noteActivity);
     if (at === limit) return limit;
-    if (quoting !== undefined || stored.read(at, 1)[0] === CR) {
-      await this.#settleNewline();
+    if (quoting !== undefined || reader.read(at, 1)[0] === CR) {
+      await this.#detectNewline();
       const crEndsLines = this.#newline === 'any';
       let find = crEndsLines ? indexOfCrOrLf : (bytes: Buffer): number => bytes.indexOf(LF);
       if (quoting !== undefined) {
-        const scanner = new QuoteScanner(delimiterOf(stored.read(0, DELIMITER_SEARCH_BYTES)), quoting);
+        const scanner = new QuoteScanner(delimiterOf(reader.read(0, DELIMITER_SEARCH_BYTES)), quoting);
         find = (bytes): number => scanner.findLineEnd(bytes, crEndsLines);
         limit = Math.min(rowLimit, sizeBytes);
       }
-      at = stored.search(at, limit, find, this.#beat);
+      at = reader.search(at, limit, find, this.#noteActivity);
       if (at === limit) return limit;
     }
-    const [ending, next] = stored.read(at, 2);
+    const [ending, next] = reader.read(at, 2);
     return at + (ending === CR && next === LF ? 2 : 1);
   }
 
   /** `firstChunk`, if the caller has the start of the text at hand, nearly always spares reading it again. */
-  async #settleNewline(firstChunk?: Buffer): Promise<void> {
+  async #detectNewline(firstChunk?: Buffer): Promise<void> {
     if (!this.#mayHaveCrLineEnds) return;
     this.#mayHaveCrLineEnds = false;
     const { name, textStart, sizeBytes } = this.file;
     const isCsv = isCsvName(name);
     if (firstChunk !== undefined && (await lineEndOf([firstChunk], isCsv)) === 'lf') return;
-    const ending = await lineEndOf(this.#text(textStart, sizeBytes, this.#beat), isCsv);
+    const ending = await lineEndOf(this.#text(textStart, sizeBytes, this.#noteActivity), isCsv);
     if (ending === 'cr') this.#newline = 'any';
   }
 
   #text(start: number, end: number, onRead: (bytes: number) => void): Chunks {
-    return decode(this.file, this.#stored.chunks(start, end, onRead), this.takesBinary?.takesAnyKind);
+    return decode(this.file, this.#fileReader.chunks(start, end, onRead), this.takesBinary?.takesAnyKind);
   }
 
   async *#cutIfText(decoded: Chunks, isUnsplit: boolean): AsyncGenerator<Buffer> {
     const rest = toAsync(decoded);
     let head = Buffer.alloc(0);
-    while (head.length < binaryMarkBytes(isUnsplit)) {
+    while (head.length < binaryHeadBytes(isUnsplit)) {
       const chunk = await nextOf(rest);
       if (chunk === undefined) break;
       head = Buffer.concat([head, chunk]);
@@ -206,12 +209,12 @@ export class PieceReader {
     let startsFile = start <= file.textStart;
     for await (const bytes of chunks) {
       if (this.#mayHaveCrLineEnds && bytes.includes(CR))
-        await this.#settleNewline(startsFile ? bytes : undefined);
+        await this.#detectNewline(startsFile ? bytes : undefined);
       startsFile = false;
       cutter.newline = this.#newline;
       for (const lines of cutter.cut(bytes)) yield lines;
       // A small compressed file can take long to give all that it holds.
-      this.#beat();
+      this.#noteActivity();
     }
     yield* cutter.finish();
   }

@@ -85,7 +85,7 @@ export function mergeBudgetBytes(memoryBytes: number): number {
 }
 
 type RegionName =
-  'intake' | 'bounds' | 'tail' | 'block' | 'range' | 'merged' | 'repeatCounts' | 'sources' | 'table';
+  'input' | 'bounds' | 'tail' | 'block' | 'range' | 'merged' | 'repeatCounts' | 'sources' | 'table';
 
 function layOut(memoryBytes: number): Record<RegionName, Region> {
   let top = STATIC_DATA_BYTES;
@@ -95,7 +95,7 @@ function layOut(memoryBytes: number): Record<RegionName, Region> {
     return region;
   };
   return {
-    intake: reserve(LONGEST_CHUNK_BYTES),
+    input: reserve(LONGEST_CHUNK_BYTES),
     bounds: reserve(CHUNK_BYTES),
     tail: reserve(CHUNK_BYTES),
     block: reserve(LONGEST_CHUNK_BYTES),

@@ -5,7 +5,7 @@ import type { Attempt } from '../attempt.ts';
 import { CR, LF, LineCutter } from '../formats/lines.ts';
 import { LineWriter, invalidBounds, invalidKey, type Sink } from '../io/sinks.ts';
 import { CHUNK_BYTES } from '../limits.ts';
-import { BadNumber, checkNumber, spellNumber } from '../programs/fold.ts';
+import { BadNumberError, checkNumber, spellNumber } from '../programs/fold.ts';
 import { TaskError, type RecordFormat } from '../task.ts';
 
 /** Up to this length, a loop here is quicker than a call into Node to encode a string. */
@@ -72,8 +72,8 @@ export class Emitter {
     this.#writer = new LineWriter(sink);
     this.#cutter = new LineCutter(format.newline, 'What the module emitted');
     this.#separators = { utf8: format.separator, latin1: textOf(format.separator, 'key', 'latin1') };
-    const careful = this.#guarded((key: Field, value?: Field) => this.#writeRecord(key, value));
-    this.emit = Object.assign(this.#withShortcut(careful, attempt), {
+    const slowPath = this.#guarded((key: Field, value?: Field) => this.#writeRecord(key, value));
+    this.emit = Object.assign(this.#withFastPath(slowPath, attempt), {
       lines: this.#guarded((bytes: Uint8Array) => this.#writeLines(bytes)),
       keys: this.#guarded((bytes: Uint8Array, bounds: Uint32Array, value?: Field) =>
         this.#writeKeys(bytes, bounds, value),
@@ -100,7 +100,7 @@ export class Emitter {
         action(...args);
       } catch (thrown) {
         // The module may catch this and go on to other lines, so the line is noted now.
-        if (thrown instanceof BadNumber) thrown.failure.line = this.#attempt.currentLine?.();
+        if (thrown instanceof BadNumberError) thrown.failure.line = this.#attempt.currentLine?.();
         this.#error = { thrown };
         throw thrown;
       }
@@ -108,21 +108,21 @@ export class Emitter {
   }
 
   /** Encodes the usual record, a short key and a short value, straight into the writer's buffer. */
-  #withShortcut(careful: Emit, attempt: Attempt): Emit {
+  #withFastPath(slowPath: Emit, attempt: Attempt): Emit {
     const writer = this.#writer;
     const { buffer } = writer;
     const { separator } = this.#format;
     const separatorByte = Buffer.byteLength(separator) === 1 ? separator.charCodeAt(0) : -1;
     const needsNumbers = this.#sink.fold !== undefined;
     return (key, value) => {
-      attempt.pulse();
+      attempt.noteRecord();
       if (
         typeof key !== 'string' ||
         separatorByte < 0 ||
         writer.length >= CHUNK_BYTES ||
         this.#error !== undefined
       )
-        return careful(key, value);
+        return slowPath(key, value);
       let end = encodeShort(key, buffer, writer.length, separatorByte);
       if (end >= 0 && value !== undefined) {
         buffer[end++] = separatorByte;
@@ -132,7 +132,7 @@ export class Emitter {
         else if ((value | 0) === value && value >= 0 && value <= 9) buffer[end++] = DIGIT_ZERO + value;
         else end = Number.isFinite(value) ? encodeShort(spellNumber(value), buffer, end, -1) : -1;
       }
-      if (end < 0 || (needsNumbers && value === undefined)) return careful(key, value);
+      if (end < 0 || (needsNumbers && value === undefined)) return slowPath(key, value);
       buffer[end] = LF;
       writer.length = end + 1;
     };

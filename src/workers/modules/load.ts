@@ -28,11 +28,11 @@ function adviceFor(error: unknown): string {
 }
 
 /** Node knows where an ES module's syntax is wrong, but adds that to the stack only as the error leaves a script. */
-function withPlace(error: unknown): unknown {
+function withSourceLocation(error: unknown): unknown {
   try {
     return error instanceof SyntaxError ? runInNewContext('throw error', { error }) : error;
-  } catch (placed) {
-    return placed;
+  } catch (located) {
+    return located;
   }
 }
 
@@ -55,7 +55,7 @@ export async function loadModule(source: ModuleSource, workingFolder: () => stri
     const url = pathToFileURL(join(workingFolder(), source.name)).href;
     return exportsOf((await import(url)) as Namespace);
   } catch (error) {
-    const reason = describeThrown(withPlace(error), workingFolder());
+    const reason = describeThrown(withSourceLocation(error), workingFolder());
     throw new TaskError('stop', `${source.name} could not be loaded: ${reason}.${adviceFor(error)}`);
   }
 }
@@ -74,8 +74,8 @@ export function describeThrown(thrown: unknown, workingFolder: string): string {
   const frame = String(thrown.stack)
     .split('\n')
     .find((line) => /:\d+\)?$/.test(line) && prefixes.some((prefix) => line.includes(prefix)));
-  const place = frame && /([^\s(]+:\d+)\)?$/.exec(relative(frame))?.[1];
+  const location = frame && /([^\s(]+:\d+)\)?$/.exec(relative(frame))?.[1];
   const name = thrown.name === 'Error' ? '' : `${thrown.name}: `;
   const message = relative(thrown.message).split('\nRequire stack:')[0] ?? '';
-  return `${name}${message.slice(0, MAX_REASON_CHARACTERS).replace(/\.$/, '')}${place ? ` (at ${place})` : ''}`;
+  return `${name}${message.slice(0, MAX_REASON_CHARACTERS).replace(/\.$/, '')}${location ? ` (at ${location})` : ''}`;
 }

@@ -10,27 +10,27 @@ import type { Heartbeat, Outcome, Task, TaskFailure } from '../task.ts';
 import { executeTask } from '../tasks/execute.ts';
 import { describeThrown } from './load.ts';
 
-export interface HostRequest {
+export interface ModuleRequest {
   task: Task;
   folder: string;
   /** The process may have been started before its task was known. */
   workingFolder: string;
-  isSupplied: boolean;
+  isOnNode: boolean;
   reserveBytes?: number;
 }
 
-export type HostMessage = { heartbeat: Heartbeat } | { need: InputRequest } | { outcome: Outcome };
+export type ModuleMessage = { heartbeat: Heartbeat } | { inputRequest: InputRequest } | { outcome: Outcome };
 
 const CHANNEL = 3;
 
-function send(message: HostMessage): void {
+function send(message: ModuleMessage): void {
   const bytes = Buffer.from(`${JSON.stringify(message)}\n`);
   for (let written = 0; written < bytes.length;) written += writeSync(CHANNEL, bytes, written);
 }
 
 /** The reply is one line, and nothing else ever comes in on the channel. */
-function askParent(need: InputRequest): InputReply {
-  send({ need });
+function askParent(inputRequest: InputRequest): InputReply {
+  send({ inputRequest });
   const parts: Buffer[] = [];
   while (parts.at(-1)?.at(-1) !== LF) {
     const buffer = Buffer.allocUnsafe(64 * KIB);
@@ -41,11 +41,11 @@ function askParent(need: InputRequest): InputReply {
   return JSON.parse(Buffer.concat(parts).toString()) as InputReply;
 }
 
-function takeRequest(): HostRequest {
+function takeRequest(): ModuleRequest {
   const json = readFileSync(0, 'utf8');
   // A spare host that was never needed.
   if (json === '') process.exit(0);
-  const request = JSON.parse(json) as HostRequest;
+  const request = JSON.parse(json) as ModuleRequest;
   process.chdir((process.env.PWD = request.workingFolder));
   return request;
 }
@@ -61,12 +61,12 @@ function makeLoggingSynchronous(): void {
 
 export async function serveModuleHost(): Promise<void> {
   makeLoggingSynchronous();
-  const { task, folder, isSupplied, reserveBytes } = takeRequest();
+  const { task, folder, isOnNode, reserveBytes } = takeRequest();
   const attempt = new Attempt(folder, {
     heartbeat: (heartbeat) => send({ heartbeat }),
     log: (bytes) => process.stderr.write(bytes),
     signal: new AbortController().signal,
-    supply: isSupplied ? askParent : undefined,
+    requestInput: isOnNode ? askParent : undefined,
     reserveBytes,
   });
   attempt.adoptWorkingFolder();
@@ -79,8 +79,8 @@ export async function serveModuleHost(): Promise<void> {
   };
   const fail = (message: string, details?: Partial<TaskFailure>): void => {
     if (hasReported) return;
-    const place = { piece: attempt.progress.piece, line: attempt.currentLine?.() };
-    report({ state: 'failed', failure: { remedy: 'retry', message, ...place, ...details } });
+    const location = { piece: attempt.progress.piece, line: attempt.currentLine?.() };
+    report({ state: 'failed', failure: { remedy: 'retry', message, ...location, ...details } });
   };
   // Node would ask the user to add a "type" to the package.json of the scratch folder.
   process.removeAllListeners('warning').on('warning', (warning) => {

@@ -9,17 +9,17 @@ import { LineCutter } from '../formats/lines.ts';
 import {
   MemoryKills,
   killGroup,
+  runToExit,
   startChild,
-  superviseChild,
-  type Conversation,
-  type Ending,
-  type Started,
+  type ChildExit,
+  type ChildIo,
+  type StartedChild,
 } from '../programs/child-process.ts';
 import { programEnvironment } from '../programs/environment.ts';
 import type { Outcome, RangesTask, Task, TaskFailure, TaskSettings } from '../task.ts';
-import type { HostMessage, HostRequest } from './module-process-main.ts';
+import type { ModuleMessage, ModuleRequest } from './module-process-main.ts';
 
-type HostedTask = Exclude<Task, RangesTask>;
+type ModuleProcessTask = Exclude<Task, RangesTask>;
 
 /** V8 says why it aborts, and then prints a stack of about this size at most. */
 const ABORT_REPORT_BYTES = 16 * KIB;
@@ -27,7 +27,7 @@ const ABORT_REPORT_BYTES = 16 * KIB;
 /** On a node these are hosted too: a pattern may never finish, and one key's values may outgrow the heap. */
 const UNBOUNDED_BUILTINS = ['grep', 'reverse-links'];
 
-export function needsHost(task: Task, isOnNode: boolean): task is HostedTask {
+export function needsModuleProcess(task: Task, isOnNode: boolean): task is ModuleProcessTask {
   if (task.kind === 'ranges' || task.kind === 'describe') return task.kind === 'describe';
   const programs = task.kind === 'maple' ? [task.maple, task.combine] : [task.juice];
   return programs.some((program) =>
@@ -37,58 +37,58 @@ export function needsHost(task: Task, isOnNode: boolean): task is HostedTask {
   );
 }
 
-function explainCrash(ending: Ending, stderrTail: Buffer, memoryKills: MemoryKills): TaskFailure {
+function explainCrash(exit: ChildExit, stderrTail: Buffer, memoryKills: MemoryKills): TaskFailure {
   if (stderrTail.includes('out of memory') || stderrTail.includes('invalid size error')) {
     const message =
       'The module ran out of memory. Keep less in its variables: emit records instead, and the engine spills them to disk.';
-    return { remedy: 'stop', message, ...ending };
+    return { remedy: 'stop', message, ...exit };
   }
-  const how = ending.signal ? `was killed by ${ending.signal}` : `exited with status ${ending.exitStatus}`;
+  const how = exit.signal ? `was killed by ${exit.signal}` : `exited with status ${exit.exitStatus}`;
   return {
     remedy: 'retry',
-    message: `The module's process ${how}.${memoryKills.explain(ending)}`,
-    ...ending,
+    message: `The module's process ${how}.${memoryKills.explain(exit)}`,
+    ...exit,
   };
 }
 
-export async function executeInHost(task: HostedTask, attempt: Attempt): Promise<Outcome> {
-  const { supply, reserveBytes } = attempt.supervisor;
+export async function executeInModuleProcess(task: ModuleProcessTask, attempt: Attempt): Promise<Outcome> {
+  const { requestInput, reserveBytes } = attempt.options;
   const workingFolder = attempt.workingFolder(task.settings.shippedFolder);
-  const isSupplied = supply !== undefined;
-  const request: HostRequest = { task, folder: attempt.folder, workingFolder, isSupplied, reserveBytes };
+  const isOnNode = requestInput !== undefined;
+  const request: ModuleRequest = { task, folder: attempt.folder, workingFolder, isOnNode, reserveBytes };
   const messages = new LineCutter('lf', "The module's report");
   let outcome: Outcome | undefined;
   let stderrTail: Buffer = Buffer.alloc(0);
-  const receive = (message: HostMessage, channel: Writable): void => {
+  const receive = (message: ModuleMessage, channel: Writable): void => {
     if ('outcome' in message) outcome = message.outcome;
-    else if ('need' in message) channel.write(`${JSON.stringify(supply?.(message.need))}\n`);
-    else
-      attempt.supervisor.heartbeat(Object.assign(attempt.progress, { piece: undefined }, message.heartbeat));
+    else if ('inputRequest' in message)
+      channel.write(`${JSON.stringify(requestInput?.(message.inputRequest))}\n`);
+    else attempt.options.heartbeat(Object.assign(attempt.progress, { piece: undefined }, message.heartbeat));
   };
-  const conversation: Conversation = {
+  const io: ChildIo = {
     stdin: [Buffer.from(JSON.stringify(request))],
-    signal: attempt.supervisor.signal,
-    onStdout: (bytes) => attempt.supervisor.log(bytes),
+    signal: attempt.options.signal,
+    onStdout: (bytes) => attempt.options.log(bytes),
     onStderr: (bytes) => {
       stderrTail = Buffer.concat([stderrTail, bytes]).subarray(-ABORT_REPORT_BYTES);
-      attempt.supervisor.log(bytes);
+      attempt.options.log(bytes);
     },
     onChannel: (bytes, channel) => {
       for (const lines of messages.cut(bytes)) {
         for (const line of lines.toString().trimEnd().split('\n'))
-          receive(JSON.parse(line) as HostMessage, channel);
+          receive(JSON.parse(line) as ModuleMessage, channel);
       }
     },
   };
   const memoryKills = new MemoryKills();
-  const ending = await withHost(task.settings, workingFolder, isSupplied, (host) =>
-    superviseChild(host, conversation),
+  const exit = await withModuleProcess(task.settings, workingFolder, isOnNode, (started) =>
+    runToExit(started, io),
   );
   if (outcome?.state === 'succeeded') attempt.counters.addAll(outcome.counters);
   return (
     outcome ?? {
       state: 'failed',
-      failure: { piece: attempt.progress.piece, ...explainCrash(ending, stderrTail, memoryKills) },
+      failure: { piece: attempt.progress.piece, ...explainCrash(exit, stderrTail, memoryKills) },
     }
   );
 }
@@ -96,49 +96,49 @@ export async function executeInHost(task: HostedTask, attempt: Attempt): Promise
 // On a node, each pool thread starts its next module process ahead of time, so that an attempt does not wait for it.
 // That spare process blocks on its stdin, and so ends with the thread or the node.
 
-type HostSettings = Pick<TaskSettings, 'env'>;
+type ProcessSettings = Pick<TaskSettings, 'env'>;
 
 /** A process that starts competes for the processor, so the running attempt first gets under way. */
 const SPARE_DELAY_MS = 250;
 
-let spare: { host: Started; variables: string } | undefined;
+let spare: { started: StartedChild; variables: string } | undefined;
 
-function startHost(settings: HostSettings, cwd: string): Promise<Started> {
+function startModuleProcess(settings: ProcessSettings, cwd: string): Promise<StartedChild> {
   const { file, args } = selfCommand();
   const env = programEnvironment(settings, cwd, {});
   return startChild({ file, args: [...args, MODULE_HOST_COMMAND], cwd, env, hasChannel: true });
 }
 
 /** A process reads some variables, such as LANG, only as it starts. So a spare serves only the same ones. */
-function takeSpare(variables: string | undefined): Started | undefined {
+function takeSpare(variables: string | undefined): StartedChild | undefined {
   const taken = spare;
   spare = undefined;
   if (taken === undefined) return undefined;
-  const { child, stdin, stdout, stderr } = taken.host;
+  const { child, stdin, stdout, stderr } = taken.started;
   const isAlive = child.pid !== undefined && child.exitCode === null && child.signalCode === null;
-  if (isAlive && taken.variables === variables) return taken.host;
+  if (isAlive && taken.variables === variables) return taken.started;
   if (isAlive) killGroup(child);
   for (const stream of [stdin, stdout, stderr, child.stdio?.[3]]) stream?.destroy();
   return undefined;
 }
 
-export function dismissSpare(): void {
+export function stopSpareProcess(): void {
   takeSpare(undefined);
 }
 
-async function withHost<Result>(
-  settings: HostSettings,
+async function withModuleProcess<Result>(
+  settings: ProcessSettings,
   workingFolder: string,
   keepsSpare: boolean,
-  use: (host: Started) => Promise<Result>,
+  use: (started: StartedChild) => Promise<Result>,
 ): Promise<Result> {
   const variables = JSON.stringify(settings.env);
-  const result = use(takeSpare(variables) ?? (await startHost(settings, workingFolder)));
+  const result = use(takeSpare(variables) ?? (await startModuleProcess(settings, workingFolder)));
   // NODE_OPTIONS may name files in the working folder, which a spare does not have yet.
   if (!keepsSpare || 'NODE_OPTIONS' in settings.env) return result;
   const starting = Promise.race([Promise.allSettled([result]), sleep(SPARE_DELAY_MS)])
-    .then(() => startHost(settings, '/'))
-    .then((host) => (spare = { host, variables }));
+    .then(() => startModuleProcess(settings, '/'))
+    .then((started) => (spare = { started, variables }));
   await Promise.allSettled([result, starting]);
   return result;
 }

@@ -6,7 +6,7 @@ import type { Attempt } from '../attempt.ts';
 import { decodeUtf8, findInvalidLine } from '../formats/lines.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
 import type { Sink } from '../io/sinks.ts';
-import { programEnvironment, type InputNames } from '../programs/environment.ts';
+import { programEnvironment, type InputInfo } from '../programs/environment.ts';
 import type { Groups } from '../shuffle/merge.ts';
 import { TaskError, type Program, type TaskSettings } from '../task.ts';
 import { Emitter } from './emitter.ts';
@@ -26,12 +26,12 @@ function createContext(
   phase: Context['phase'],
   settings: TaskSettings,
   attempt: Attempt,
-  names: InputNames,
+  input: InputInfo,
 ): WritableContext {
   let env: NodeJS.ProcessEnv | undefined;
   return {
-    file: names.file,
-    header: names.header,
+    file: input.file,
+    header: input.header,
     phase,
     separator: settings.separator,
     // Most modules need no working folder, so it is made when one asks.
@@ -48,12 +48,12 @@ function createContext(
       if (!Number.isFinite(amount))
         throw new TypeError(`the amount for the counter ${quote(String(name))} is not a number`);
       attempt.count(String(name), amount);
-      attempt.pulse();
+      attempt.noteRecord();
     },
   };
 }
 
-export class ModuleSession {
+export class ModuleRunner {
   readonly #program: ModuleProgram;
   readonly #stage: Stage;
   readonly #attempt: Attempt;
@@ -85,13 +85,13 @@ export class ModuleSession {
     settings: TaskSettings,
     attempt: Attempt,
     sink: Sink,
-    names: InputNames,
-  ): Promise<ModuleSession> {
-    const context = createContext(phase, settings, attempt, names);
+    input: InputInfo,
+  ): Promise<ModuleRunner> {
+    const context = createContext(phase, settings, attempt, input);
     const stage = stageOf(await loadModule(program.source, () => context.dir), program.stage);
-    const session = new ModuleSession(program, stage, attempt, context, new Emitter(settings, sink, attempt));
-    if (session.#hasHooks) await session.#call(() => stage.setup?.(context));
-    return session;
+    const runner = new ModuleRunner(program, stage, attempt, context, new Emitter(settings, sink, attempt));
+    if (runner.#hasHooks) await runner.#call(() => stage.setup?.(context));
+    return runner;
   }
 
   /** A combiner runs inside a maple task, whose `setup` and `finish` have run. */
@@ -134,7 +134,7 @@ export class ModuleSession {
     let key = groups.nextKey();
     const juiceEachKey = async (): Promise<void> => {
       for (; key !== undefined; key = groups.nextKey()) {
-        this.#attempt.pulse();
+        this.#attempt.noteRecord();
         const values = new Values(groups, this.#context.separator.length, this.#attempt);
         const result = juice(key, values, this.#emitter.emit, this.#context);
         if (isPromise(result)) await result;
@@ -168,7 +168,7 @@ export class ModuleSession {
       const line = (this.#line = text.slice(this.#at, end));
       this.#at = end + 1;
       this.#linesTaken++;
-      this.#attempt.pulse();
+      this.#attempt.noteRecord();
       const result = maple(line, emit, this.#context);
       if (isPromise(result)) return result;
     }
@@ -211,7 +211,7 @@ class Values implements IterableIterator<string> {
   next(): IteratorResult<string, undefined> {
     if (this.#state === 'closed')
       throw new Error('values was read after juice returned. Await that work, or copy them with [...values]');
-    this.#attempt.pulse();
+    this.#attempt.noteRecord();
     const tail = this.#groups.nextTail();
     if (tail !== undefined) return { done: false, value: tail.slice(this.#separatorLength) };
     this.#state = 'read';

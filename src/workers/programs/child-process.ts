@@ -21,7 +21,7 @@ import type { Chunks } from '../formats/lines.ts';
 import { TaskError, toFailure } from '../task.ts';
 import { watchdog } from './watchdog.ts';
 
-interface Launch {
+interface ChildCommand {
   file: string;
   args: string[];
   cwd: string;
@@ -30,7 +30,7 @@ interface Launch {
   hasChannel?: boolean;
 }
 
-export interface Conversation {
+export interface ChildIo {
   /** Each chunk is written before the next is asked for. The process may stop reading early. */
   stdin: Chunks;
   /** If one of these throws, the process is killed and the run fails with that error. */
@@ -38,16 +38,16 @@ export interface Conversation {
   onStderr(bytes: Buffer): void;
   onChannel?(bytes: Buffer, channel: Writable): void;
   /** Asked when the process has exited. If so, its children may go on reading and writing until stdout closes. */
-  awaitsStdout?(ending: Ending): boolean;
+  awaitsStdout?(childExit: ChildExit): boolean;
   signal: AbortSignal;
 }
 
-export interface Ending {
+export interface ChildExit {
   exitStatus?: number;
   signal?: NodeJS.Signals;
 }
 
-export interface Started {
+export interface StartedChild {
   child: ChildProcess;
   /** Resolves when the process has ended, with an error if it never began. */
   exit: Promise<TaskError | undefined>;
@@ -69,7 +69,13 @@ const IDLE_POLLS = 3;
 
 const MAX_NAMED_PROCESSES = 3;
 
-async function spawnWithPipes({ file, args, cwd, env, hasChannel }: Launch): Promise<Omit<Started, 'exit'>> {
+async function spawnWithPipes({
+  file,
+  args,
+  cwd,
+  env,
+  hasChannel,
+}: ChildCommand): Promise<Omit<StartedChild, 'exit'>> {
   const channel = hasChannel ? ['pipe' as const] : [];
   // Elsewhere there is no /proc, and no need: /dev/stdin opens a socket too.
   if (process.platform !== 'linux') {
@@ -112,13 +118,13 @@ function cannotStart(file: string, error: unknown): TaskError {
   return new TaskError('retry', `Cannot start ${file}: ${causeOf(error)}.`);
 }
 
-export async function startChild(launch: Launch): Promise<Started> {
+export async function startChild(launch: ChildCommand): Promise<StartedChild> {
   const spawned = await spawnWithPipes(launch);
   const exit = once(spawned.child, 'exit').then(
     () => undefined,
     (error: unknown) => cannotStart(launch.file, error),
   );
-  if (spawned.child.pid !== undefined) rankBelowNode(spawned.child.pid);
+  if (spawned.child.pid !== undefined) lowerChildPriority(spawned.child.pid);
   return { ...spawned, exit };
 }
 
@@ -134,7 +140,7 @@ export function killGroup(child: ChildProcess): void {
   if (child.pid !== undefined) kill(-child.pid);
 }
 
-async function feed(stdin: Writable, chunks: Chunks): Promise<void> {
+async function writeStdin(stdin: Writable, chunks: Chunks): Promise<void> {
   // A closed stdin is no failure. The write's callback sees it too, and ends the loop.
   stdin.on('error', () => undefined);
   for await (const chunk of chunks) {
@@ -144,26 +150,28 @@ async function feed(stdin: Writable, chunks: Chunks): Promise<void> {
   stdin.end();
 }
 
-async function closing(stream: Readable): Promise<void> {
+async function untilClosed(stream: Readable): Promise<void> {
   if (!stream.closed) await new Promise((resolve) => stream.once('close', resolve));
 }
 
 async function drain(stream: Readable): Promise<void> {
   // Timers run before reads do, so a thread that was busy first gets a turn, in which it empties the pipe.
   const timer = setTimeout(() => setImmediate(() => stream.destroy()), DRAIN_MS);
-  await closing(stream);
+  await untilClosed(stream);
   clearTimeout(timer);
 }
 
 /** The processes of the child's session, and daemons that left it but kept its stdout or stderr. */
-function leftBehind({ child, inodes }: Started): ProcessStatus[] {
+function findLeftovers({ child, inodes }: StartedChild): ProcessStatus[] {
   return processesSince(watchdog().pid).filter(
     ({ pid, session }) => session === child.pid || writesTo(pid, inodes ?? []),
   );
 }
 
-function describeHolders(started: Started): string {
-  const holders = leftBehind(started).filter(({ pid }) => writesTo(pid, started.inodes?.slice(0, 1) ?? []));
+function describeHolders(started: StartedChild): string {
+  const holders = findLeftovers(started).filter(({ pid }) =>
+    writesTo(pid, started.inodes?.slice(0, 1) ?? []),
+  );
   const names = holders
     .slice(0, MAX_NAMED_PROCESSES)
     .map(({ pid }) => `${quote(commandOf(pid))} (pid ${pid})`);
@@ -172,9 +180,9 @@ function describeHolders(started: Started): string {
 }
 
 /** Waits while stderr is open and something is busy. A process that only sleeps holds nothing up. */
-async function letFinish(started: Started): Promise<void> {
+async function waitWhileBusy(started: StartedChild): Promise<void> {
   const { stderr } = started;
-  const closed = closing(stderr);
+  const closed = untilClosed(stderr);
   // A writer that waits for this thread to read is asleep, but not idle.
   let hasWritten = false;
   stderr.on('data', () => (hasWritten = true));
@@ -182,33 +190,33 @@ async function letFinish(started: Started): Promise<void> {
   for (let idlePolls = 0; idlePolls < IDLE_POLLS && performance.now() < deadlineMs;) {
     await Promise.race([closed, sleep(FINISHING_POLL_MS)]);
     if (stderr.closed) return;
-    idlePolls = hasWritten || leftBehind(started).some(({ isBusy }) => isBusy) ? 0 : idlePolls + 1;
+    idlePolls = hasWritten || findLeftovers(started).some(({ isBusy }) => isBusy) ? 0 : idlePolls + 1;
     hasWritten = false;
   }
 }
 
 /** Reading all of /proc is too slow to do for every program, so it is done only if a pipe is still held. */
-function killRest(started: Started): void {
+function killLeftovers(started: StartedChild): void {
   killGroup(started.child);
   if (started.stdout.readableEnded && started.stderr.readableEnded) return;
-  for (const { pid } of leftBehind(started)) {
+  for (const { pid } of findLeftovers(started)) {
     // If it leads a group, its children go with it.
     kill(-pid);
     kill(pid);
   }
 }
 
-export async function superviseChild(started: Started, conversation: Conversation): Promise<Ending> {
-  const { signal } = conversation;
+export async function runToExit(started: StartedChild, io: ChildIo): Promise<ChildExit> {
+  const { signal } = io;
   const { child, stdin, stdout, stderr } = started;
   watchdog().guard(child.pid);
 
   const listeners = new Map<Readable, (bytes: Buffer) => void>([
-    [stdout, (bytes) => conversation.onStdout(bytes)],
-    [stderr, (bytes) => conversation.onStderr(bytes)],
+    [stdout, (bytes) => io.onStdout(bytes)],
+    [stderr, (bytes) => io.onStderr(bytes)],
   ]);
   const channel = child.stdio?.[3] as Socket | undefined;
-  if (channel) listeners.set(channel, (bytes) => conversation.onChannel?.(bytes, channel));
+  if (channel) listeners.set(channel, (bytes) => io.onChannel?.(bytes, channel));
 
   const errors: unknown[] = [];
   let hasExited = false;
@@ -237,26 +245,26 @@ export async function superviseChild(started: Started, conversation: Conversatio
   signal.addEventListener('abort', cancel);
   if (signal.aborted) cancel();
 
-  const feeding = feed(stdin, conversation.stdin).catch(fail);
+  const writing = writeStdin(stdin, io.stdin).catch(fail);
   const startError = await started.exit;
   if (startError) fail(startError);
   hasExited = true;
-  const ending = { exitStatus: child.exitCode ?? undefined, signal: child.signalCode ?? undefined };
-  isAwaitingStdout = errors.length === 0 && conversation.awaitsStdout?.(ending) === true;
-  if (isAwaitingStdout) await closing(stdout);
+  const childExit = { exitStatus: child.exitCode ?? undefined, signal: child.signalCode ?? undefined };
+  isAwaitingStdout = errors.length === 0 && io.awaitsStdout?.(childExit) === true;
+  if (isAwaitingStdout) await untilClosed(stdout);
   isAwaitingStdout = false;
   stdin.destroy();
-  await letFinish(started);
-  killRest(started);
-  await Promise.all([feeding, ...[...listeners.keys()].map(drain)]);
+  await waitWhileBusy(started);
+  killLeftovers(started);
+  await Promise.all([writing, ...[...listeners.keys()].map(drain)]);
   watchdog().guard(undefined);
   signal.removeEventListener('abort', cancel);
   if (errors.length > 0) throw errors[0];
-  return ending;
+  return childExit;
 }
 
-export async function runChild(invocation: Launch & Conversation): Promise<Ending> {
-  return superviseChild(await startChild(invocation), invocation);
+export async function runChild(options: ChildCommand & ChildIo): Promise<ChildExit> {
+  return runToExit(await startChild(options), options);
 }
 
 // The next functions find the processes that a program left behind. They read /proc, so they find none outside Linux.
@@ -270,7 +278,7 @@ interface ProcessStatus {
 }
 
 /** A process can end at any moment, and another user's cannot be looked into. */
-function orNothing<Item>(read: () => Item[]): Item[] {
+function orEmpty<Item>(read: () => Item[]): Item[] {
   try {
     return read();
   } catch {
@@ -279,7 +287,7 @@ function orNothing<Item>(read: () => Item[]): Item[] {
 }
 
 function statusOf(pid: number): ProcessStatus[] {
-  return orNothing(() => {
+  return orEmpty(() => {
     const stat = readFileSync(`/proc/${pid}/stat`, 'latin1');
     // These fields follow the name, which may hold anything. See proc_pid_stat(5).
     const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
@@ -292,7 +300,7 @@ function statusOf(pid: number): ProcessStatus[] {
 function processesSince(pid: number | undefined): ProcessStatus[] {
   const [first] = pid === undefined ? [] : statusOf(pid);
   if (first === undefined) return [];
-  return orNothing(() => readdirSync('/proc'))
+  return orEmpty(() => readdirSync('/proc'))
     .filter((name) => /^\d+$/.test(name) && Number(name) !== process.pid)
     .flatMap((name) => statusOf(Number(name)))
     .filter(({ startTicks }) => startTicks >= first.startTicks);
@@ -303,13 +311,13 @@ function writesTo(pid: number, pipes: number[]): boolean {
   const targets = pipes.map((inode) => `pipe:[${inode}]`);
   const isWritingEnd = (link: string): boolean =>
     targets.includes(readlinkSync(link)) && (lstatSync(link).mode & fileConstants.S_IWUSR) !== 0;
-  return orNothing(() => readdirSync(`/proc/${pid}/fd`)).some((name) =>
-    orNothing(() => [isWritingEnd(`/proc/${pid}/fd/${name}`)]).includes(true),
+  return orEmpty(() => readdirSync(`/proc/${pid}/fd`)).some((name) =>
+    orEmpty(() => [isWritingEnd(`/proc/${pid}/fd/${name}`)]).includes(true),
   );
 }
 
 export function commandOf(pid: number): string {
-  return orNothing(() => readFileSync(`/proc/${pid}/cmdline`, 'utf8').split('\0'))
+  return orEmpty(() => readFileSync(`/proc/${pid}/cmdline`, 'utf8').split('\0'))
     .join(' ')
     .trim();
 }
@@ -324,14 +332,14 @@ const FIRST_TO_BE_KILLED = '1000';
 /** Set once this thread has run a node's task. */
 let taskPriority: number | undefined;
 
-export function yieldToNode(): void {
+export function lowerThreadPriority(): void {
   if (taskPriority !== undefined) return;
   taskPriority = Math.min(getPriority() + EXTRA_NICENESS, constants.priority.PRIORITY_LOW);
   // Only Linux gives each thread a priority of its own, which the thread's children inherit.
   if (process.platform === 'linux') setPriority(taskPriority);
 }
 
-function rankBelowNode(pid: number): void {
+function lowerChildPriority(pid: number): void {
   if (taskPriority === undefined) return;
   try {
     if (process.platform === 'linux') writeFileSync(`/proc/${pid}/oom_score_adj`, FIRST_TO_BE_KILLED);
@@ -360,7 +368,7 @@ export class MemoryKills {
   }
 
   /** Sentences to follow the one that says how the program ended. They start with a space. */
-  explain({ exitStatus, signal }: Ending): string {
+  explain({ exitStatus, signal }: ChildExit): string {
     if (signal !== 'SIGKILL' && exitStatus !== SIGKILL_STATUS) return '';
     const meaning = signal === undefined ? ' That status means SIGKILL.' : '';
     const limit = `All tasks together have ${formatSize(usableMemoryBytes(this.#cgroups))}.`;

@@ -2,7 +2,7 @@
 
 import type { Piece, Program, TaskSettings } from '../task.ts';
 
-export interface InputNames {
+export interface InputInfo {
   file?: string;
   header?: string;
   nominal?: Piece['nominal'];
@@ -12,7 +12,7 @@ export interface InputNames {
 export function variablesOf(
   { variables, env = {} }: Extract<Program, { kind: 'words' }>,
   inherited: NodeJS.ProcessEnv,
-  { file, nominal }: InputNames,
+  { file, nominal }: InputInfo,
   task: { number: number; sideFolder: string },
 ): NodeJS.ProcessEnv {
   const values: Record<string, string | number | undefined> = {
@@ -37,7 +37,7 @@ export function variablesOf(
 export function programEnvironment(
   settings: Pick<TaskSettings, 'env'>,
   workingFolder: string,
-  { file, header }: InputNames,
+  { file, header }: InputInfo,
 ): NodeJS.ProcessEnv {
   const variables = {
     ...process.env,

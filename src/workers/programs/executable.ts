@@ -7,12 +7,12 @@ import { basename, delimiter, join, resolve } from 'node:path';
 import { KIB, quote, shellWord } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { FileWriter, readHead } from '../files.ts';
-import { packedFormatOf, withoutCompressionEnding } from '../formats/detect.ts';
+import { packedFormatOf, withoutCompressionExtension } from '../formats/detect.ts';
 import { LF, LineCutter, type Chunks } from '../formats/lines.ts';
 import type { Sink } from '../io/sinks.ts';
 import { TaskError, type Program, type TaskSettings } from '../task.ts';
-import { MemoryKills, runChild, type Ending } from './child-process.ts';
-import { programEnvironment, variablesOf, type InputNames } from './environment.ts';
+import { MemoryKills, runChild, type ChildExit } from './child-process.ts';
+import { programEnvironment, variablesOf, type InputInfo } from './environment.ts';
 
 type ExternalProgram = Extract<Program, { kind: 'command' | 'executable' | 'words' }>;
 
@@ -53,60 +53,60 @@ export class Executable {
   }
 
   /** Starts the program once, for these lines. */
-  async run(lines: Chunks, names: InputNames): Promise<void> {
-    if (this.#settings.call === 'stdin') return this.#invoke(lines, [], names);
+  async run(lines: Chunks, input: InputInfo): Promise<void> {
+    if (this.#settings.call === 'stdin') return this.#invoke(lines, [], input);
     const folder = join(this.#attempt.folder, 'input');
     mkdirSync(folder, { recursive: true });
     // Some programs choose a reader by the file's extension.
-    const name = basename(withoutCompressionEnding(names.file ?? 'records'));
+    const name = basename(withoutCompressionExtension(input.file ?? 'records'));
     const file = new FileWriter(join(folder, name), this.#attempt.noteWrite);
     try {
       for await (const chunk of lines) file.write(chunk);
     } finally {
       file.close();
     }
-    await this.#invoke([], [file.path], names);
+    await this.#invoke([], [file.path], input);
     rmSync(file.path, { force: true });
   }
 
-  async #invoke(stdin: Chunks, extraArgs: string[], names: InputNames): Promise<void> {
+  async #invoke(stdin: Chunks, extraArgs: string[], input: InputInfo): Promise<void> {
     const attempt = this.#attempt;
     const cwd = attempt.workingFolder(this.#settings.shippedFolder);
-    const env = programEnvironment(this.#settings, cwd, names);
+    const env = programEnvironment(this.#settings, cwd, input);
     if (this.#program.kind === 'words') {
       const task = { number: this.#settings.taskNumber ?? 0, sideFolder: attempt.sideFolder() };
-      Object.assign(env, variablesOf(this.#program, env, names, task));
+      Object.assign(env, variablesOf(this.#program, env, input, task));
     }
     this.#pipelineVariables ??= pipelineVariables(textOf(this.#program), attempt.folder, cwd, env.BASH_ENV);
     Object.assign(env, this.#pipelineVariables);
     let lastLoggedByte: number | undefined;
     let hasPrinted = false;
-    const ending = await runChild({
+    const exit = await runChild({
       ...commandLineOf(this.#program, extraArgs, cwd, env, this.#settings.node),
       cwd,
       env,
       stdin,
-      signal: attempt.supervisor.signal,
-      awaitsStdout: (ending) => {
+      signal: attempt.options.signal,
+      awaitsStdout: (exit) => {
         // A loop that was left logging in the background must not keep the task alive for ever.
-        attempt.isLoggingProgress = false;
-        return this.#isSuccess(ending);
+        attempt.logCountsAsActivity = false;
+        return this.#isSuccess(exit);
       },
       onStdout: (bytes) => {
         if (!hasPrinted) this.#refusePacked(bytes);
         hasPrinted = true;
         for (const lines of this.#output.cut(bytes)) this.#sink.addLines(lines);
-        attempt.beat();
+        attempt.noteActivity();
       },
       onStderr: (bytes) => {
         lastLoggedByte = bytes.at(-1);
-        attempt.supervisor.log(bytes);
+        attempt.options.log(bytes);
       },
     });
-    attempt.isLoggingProgress = true;
-    this.#check(ending, lastLoggedByte !== undefined);
+    attempt.logCountsAsActivity = true;
+    this.#check(exit, lastLoggedByte !== undefined);
     // The task's next program may start with a `reporter:` line, which counts only at the start of a line.
-    if (lastLoggedByte !== undefined && lastLoggedByte !== LF) attempt.supervisor.log(Buffer.of(LF));
+    if (lastLoggedByte !== undefined && lastLoggedByte !== LF) attempt.options.log(Buffer.of(LF));
     for (const lines of this.#output.finish()) this.#sink.addLines(lines);
   }
 
@@ -124,13 +124,13 @@ export class Executable {
     );
   }
 
-  #isSuccess({ exitStatus }: Ending): boolean {
+  #isSuccess({ exitStatus }: ChildExit): boolean {
     return exitStatus === 0 || (this.#program.kind === 'words' && this.#program.mayFail);
   }
 
-  #check(ending: Ending, hasLogged: boolean): void {
-    const { exitStatus, signal } = ending;
-    if (this.#isSuccess(ending)) return;
+  #check(exit: ChildExit, hasLogged: boolean): void {
+    const { exitStatus, signal } = exit;
+    if (this.#isSuccess(exit)) return;
     const program = this.#program;
     let message = `${this.#label} ${signal ? `was killed by ${signal}` : `exited with status ${exitStatus}`}.`;
     const mayBeGrep = program.kind === 'executable' || /grep|\brg\b/.test(textOf(program));
@@ -147,12 +147,12 @@ export class Executable {
         `${signal ? '' : ' That status means SIGPIPE.'} It wrote to a pipe or a socket whose reader had gone, so its ` +
         'output may be cut. If that reader is meant to stop early, as head does, add || [ $? = 141 ] after its pipeline.';
     }
-    message += this.#memoryKills.explain(ending);
+    message += this.#memoryKills.explain(exit);
     if (exitStatus === CANNOT_RUN_STATUS) {
       message +=
         ' A program needs its execute bit (chmod +x), and a shipped one needs a --tmp that is not mounted noexec.';
     }
-    throw new TaskError('retry', message, ending);
+    throw new TaskError('retry', message, exit);
   }
 }
 
@@ -243,7 +243,7 @@ const SCRIPT_SEARCH_BYTES = 64 * KIB;
 // left to run. That is certain when it exits with no later command, unless `set -e` made it skip some. In that
 // case, and if the script has an EXIT trap of its own, the pipeline must be the last thing in the script's text.
 // A template would take bash's `${` for its own, so that is written `%{`.
-const START_UP = String.raw`
+const BASH_START_UP = String.raw`
 maplejuice_is_last() {
   # Blanks are dropped, because bash reports a command with blanks of its own, as in "2> /dev/null".
   local command=%{2//[[:blank:]]} text rest
@@ -304,7 +304,7 @@ function pipelineVariables(
   if (!/\||pipefail/.test(command) && !words.some((word) => mentionsPipefail(resolve(cwd, word)))) return {};
   const path = join(attemptFolder, 'start-up.bash');
   const usersLine = usersFile ? `[[ ! -r ${shellWord(usersFile)} ]] || . ${shellWord(usersFile)}\n` : '';
-  writeFileSync(path, usersLine + START_UP);
+  writeFileSync(path, usersLine + BASH_START_UP);
   // Bash expands this variable as if it stood in double quotes.
   return { BASH_ENV: path.replace(/[$`\\]/g, '\\$&') };
 }

@@ -17,7 +17,7 @@ const NUMBER = /^[ \t]*([-+]?)(?=\.?\d)(\d*)(?:\.(\d*))?(?:e([-+]?\d+))?[ \t\r]*
 const BLANK = /^[ \t\r]*$/;
 
 /** A record that a fold cannot take. Whoever knows where it came from words the error again, with `at`. */
-export class BadNumber extends TaskError {
+export class BadNumberError extends TaskError {
   readonly record: string;
   /** Its place among the lines that the key table was given, from 1, if the table found it. */
   tableLine: number | undefined;
@@ -31,9 +31,9 @@ export class BadNumber extends TaskError {
     this.#wayOut = wayOut;
   }
 
-  at(place: string, mayBeHeader: boolean): string {
+  messageAt(location: string, mayBeHeader: boolean): string {
     const headerHint = mayBeHeader ? "If the file's first line is a header, add --header. " : '';
-    return `${this.#problem}, ${place}. ${headerHint}${this.#wayOut}`;
+    return `${this.#problem}, ${location}. ${headerHint}${this.#wayOut}`;
   }
 }
 
@@ -74,10 +74,10 @@ export function checkNumber(fold: Fold, separator: string, key: string, tail: st
   const found = `the key ${quote(key)} has ${tail === '' ? 'no value' : `the value ${quote(value)}`}`;
   if (match === null) {
     const wayOut = `Write each record as the key, ${quote(separator)} and a number such as 12 or -3.5.`;
-    throw new BadNumber(key + tail, `${fold} needs numbers, but ${found}`, wayOut);
+    throw new BadNumberError(key + tail, `${fold} needs numbers, but ${found}`, wayOut);
   }
   const limits = `up to ${MAX_DIGITS.toLocaleString('en')} digits and an exponent from -${MAX_EXPONENT} to ${MAX_EXPONENT}`;
-  throw new BadNumber(
+  throw new BadNumberError(
     key + tail,
     `${fold} takes ${limits}, but ${found}`,
     'Round it, or write a juice of your own.',

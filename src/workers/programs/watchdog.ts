@@ -21,10 +21,10 @@ sweep() {
     read -r fields < "$stat" && set -- \${fields##*) } && [ "$4" = "$group" ] && kill -KILL -- "-$3"
   done
 }
-while read -r order; do
-  case $order in
+while read -r request; do
+  case $request in
     pipes) exec 3< <(:) 4< <(:) 5< <(:); starting=1; echo;;
-    *) group=$order starting=;;
+    *) group=$request starting=;;
   esac
 done
 for process in \${starting:+/proc/[0-9]*}; do
@@ -41,7 +41,7 @@ type StandardPipes = [stdin: Pipe, stdout: Pipe, stderr: Pipe];
 
 class Watchdog {
   readonly #process: ChildProcess;
-  readonly #orders: Socket;
+  readonly #commands: Socket;
   readonly #replies: Socket;
   readonly #ended = new AbortController();
 
@@ -52,12 +52,12 @@ class Watchdog {
       stdio: ['pipe', 'pipe', 'ignore'],
       detached: true,
     });
-    this.#orders = this.#process.stdin as Socket;
+    this.#commands = this.#process.stdin as Socket;
     this.#replies = this.#process.stdout as Socket;
-    for (const emitter of [this.#process, this.#orders])
+    for (const emitter of [this.#process, this.#commands])
       emitter.on('error', (error) => this.#ended.abort(error));
     this.#process.on('exit', () => this.#ended.abort('it ended early'));
-    for (const handle of [this.#process, this.#orders, this.#replies]) handle.unref();
+    for (const handle of [this.#process, this.#commands, this.#replies]) handle.unref();
   }
 
   get pid(): number | undefined {
@@ -70,17 +70,17 @@ class Watchdog {
 
   /** Names the process group to end, or none. */
   guard(group: number | undefined): void {
-    this.#orders.write(`${group ?? ''}\n`);
+    this.#commands.write(`${group ?? ''}\n`);
   }
 
-  dismiss(): void {
-    this.#orders.end();
+  stop(): void {
+    this.#commands.end();
   }
 
   async makePipes(): Promise<StandardPipes> {
     const { signal } = this.#ended;
     this.#replies.ref();
-    this.#orders.write('pipes\n');
+    this.#commands.write('pipes\n');
     try {
       await once(this.#replies, 'data', { signal });
     } catch {
@@ -103,8 +103,8 @@ class Watchdog {
 
 let threadWatchdog: Watchdog | undefined;
 
-export function dismissWatchdog(): void {
-  threadWatchdog?.dismiss();
+export function stopWatchdog(): void {
+  threadWatchdog?.stop();
   threadWatchdog = undefined;
 }
 

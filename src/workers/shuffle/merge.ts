@@ -33,7 +33,7 @@ interface GroupBatch {
   repeatCounts: Uint32Array;
 }
 
-interface Folding {
+interface FoldState {
   fold: Fold;
   isJuice: boolean;
   /** Takes the values that are beyond the kernel. */
@@ -45,7 +45,7 @@ export class Merge implements BlockSource {
   readonly #input: Pick<Attempt, 'readInput'>;
   readonly #sources: Source[] = [];
   readonly #onRead: (bytes: number) => void;
-  #folding: Folding | undefined;
+  #foldState: FoldState | undefined;
 
   /** Takes over the kernel's merge. The slices are in input order, and fit in its memory. */
   constructor(
@@ -103,13 +103,13 @@ export class Merge implements BlockSource {
    * that pass, as it is for the juice to judge.
    */
   foldBy(fold: Fold, role: 'combine' | 'juice'): this {
-    this.#folding = { fold, isJuice: role === 'juice', exact: new ExactFold(fold) };
+    this.#foldState = { fold, isJuice: role === 'juice', exact: new ExactFold(fold) };
     return this;
   }
 
   foldValue(key: number, keyLength: number, tail: number, tailLength: number, repeats: number): boolean {
     const kernel = this.#kernel;
-    const { fold, isJuice, exact } = this.#folding as Folding;
+    const { fold, isJuice, exact } = this.#foldState as FoldState;
     const tailText = kernel.textAt(tail, tailLength);
     if (exact.add(tailText.slice(kernel.separator.length), repeats)) return true;
     if (isJuice) checkNumber(fold, kernel.separator, kernel.textAt(key, keyLength), tailText);
@@ -118,13 +118,13 @@ export class Merge implements BlockSource {
 
   endFold(to: number): number {
     const { bytes, separator } = this.#kernel;
-    const result = this.#folding?.exact.finish();
+    const result = this.#foldState?.exact.finish();
     return result === undefined ? to : to + bytes.write(separator + result, to);
   }
 
   /** Each chunk is valid until the next is asked for. */
   *lines(): Generator<Buffer> {
-    const fold = foldCode(this.#folding?.fold);
+    const fold = foldCode(this.#foldState?.fold);
     const { bytes, regions, exports } = this.#kernel;
     const { start } = regions.merged;
     for (let end; (end = exports.mergeLines(start, start + CHUNK_BYTES, fold)) > start;) {
@@ -136,7 +136,7 @@ export class Merge implements BlockSource {
   nextGroups(): GroupBatch {
     const { bytes, regions, exports } = this.#kernel;
     const { merged, repeatCounts } = regions;
-    const fold = foldCode(this.#folding?.fold);
+    const fold = foldCode(this.#foldState?.fold);
     const end = exports.mergeGroups(merged.start, merged.start + CHUNK_BYTES, repeatCounts.start, fold);
     return {
       text: bytes.subarray(merged.start, end),
@@ -180,7 +180,7 @@ export function openMerge(
     if (batches.length === 1) return new Merge(kernel, attempt, { slices, range }, onRead);
     const file = new RunFile(kernel, attempt, `merge-${pass}`);
     for (const batch of batches) {
-      new Merge(kernel, attempt, { slices: batch, range }, () => attempt.beat());
+      new Merge(kernel, attempt, { slices: batch, range }, () => attempt.noteActivity());
       kernel.exports.mergeIntoBlocks();
       file.endRun();
     }

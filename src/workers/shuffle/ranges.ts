@@ -73,7 +73,7 @@ export function cutRanges(
 ): Partition[] {
   const sampleWeight = runs.reduce((total, run) => total + run.weight, 0) / MAX_SAMPLES;
   const samples = runs.flatMap((run) => {
-    attempt.beat();
+    attempt.noteActivity();
     return sampleIndex(readIndex(run, attempt), sampleWeight);
   });
   const boundaries = chooseBoundaries(samples, Math.min(count, Math.ceil(maxSlices / runs.length)));
@@ -82,7 +82,7 @@ export function cutRanges(
     slices: [],
   }));
   for (const run of runs) {
-    attempt.beat();
+    attempt.noteActivity();
     sliceRun(run, partitions, attempt);
   }
   return partitions;

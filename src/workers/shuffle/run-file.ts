@@ -15,7 +15,7 @@ import { LF } from '../formats/lines.ts';
 import { invalidBounds, invalidKey, type Sink } from '../io/sinks.ts';
 import { foldCode, type BlockTarget, type Kernel, type KeyChecker } from '../kernel/kernel.ts';
 import { CHUNK_BYTES, MAX_LINE_BYTES } from '../limits.ts';
-import { BadNumber, checkNumber } from '../programs/fold.ts';
+import { BadNumberError, checkNumber } from '../programs/fold.ts';
 import { TaskError, type Run, type TaskResult } from '../task.ts';
 
 export const FRAME_HEADER_BYTES = 8;
@@ -88,7 +88,7 @@ export class RunFile implements BlockTarget {
     this.#file.write(sealFrame(frame));
     const firstKey = bytes.toString('latin1', key, key + Math.min(keyLength, MAX_INDEX_KEY_BYTES));
     this.#index.push([firstKey, frame.length, weight]);
-    this.#attempt.beat();
+    this.#attempt.noteActivity();
   }
 
   beginPartition(partition: number): void {
@@ -130,8 +130,8 @@ export class UnsortedRunSink implements Sink {
   }
 
   addLines(lines: Uint8Array): void {
-    const { intake } = this.#kernel.regions;
-    this.#kernel.exports.writeLines(intake.start, this.#kernel.load(intake, lines));
+    const { input } = this.#kernel.regions;
+    this.#kernel.exports.writeLines(input.start, this.#kernel.load(input, lines));
   }
 
   close(): TaskResult {
@@ -157,22 +157,22 @@ export class TableSink implements Sink, KeyChecker {
   }
 
   addLines(lines: Uint8Array): void {
-    const { intake } = this.#kernel.regions;
-    this.lineCount += this.#kernel.exports.addLines(intake.start, this.#kernel.load(intake, lines));
+    const { input } = this.#kernel.regions;
+    this.lineCount += this.#kernel.exports.addLines(input.start, this.#kernel.load(input, lines));
   }
 
   addKeys(bytes: Uint8Array, bounds: Uint32Array, tail: Uint8Array): boolean {
     if (tail.length > CHUNK_BYTES || bytes.length + tail.length > MAX_LINE_BYTES) return false;
     const kernel = this.#kernel;
     const { regions } = kernel;
-    kernel.load(regions.intake, bytes);
+    kernel.load(regions.input, bytes);
     kernel.load(regions.tail, tail);
     const boundsBytes = new Uint8Array(bounds.buffer, bounds.byteOffset, bounds.byteLength);
     for (let at = 0; at < boundsBytes.length; at += CHUNK_BYTES) {
       const boundsEnd = kernel.load(regions.bounds, boundsBytes.subarray(at, at + CHUNK_BYTES));
-      const { intake } = regions;
+      const { input } = regions;
       kernel.exports.addKeys(
-        intake.start,
+        input.start,
         bytes.length,
         regions.bounds.start,
         boundsEnd,
@@ -189,8 +189,8 @@ export class TableSink implements Sink, KeyChecker {
     try {
       return checkNumber(this.fold as Fold, kernel.separator, keyText, kernel.textAt(tail, tailLength));
     } catch (error) {
-      const earlier = kernel.bytes.subarray(kernel.regions.intake.start, key);
-      if (error instanceof BadNumber)
+      const earlier = kernel.bytes.subarray(kernel.regions.input.start, key);
+      if (error instanceof BadNumberError)
         error.tableLine = this.lineCount + earlier.filter((byte) => byte === LF).length + 1;
       throw error;
     }

@@ -19,7 +19,7 @@ async function describe(name: string, path: string, attempt: Attempt): Promise<S
   for await (const bytes of createReadStream(path) as AsyncIterable<Buffer>) {
     hash.update(bytes);
     end += bytes.length;
-    attempt.beat();
+    attempt.noteActivity();
   }
   return { name, path, start: 0, end, digest: hash.digest('base64') };
 }

@@ -5,7 +5,7 @@ import type { Attempt } from '../attempt.ts';
 import { openLineSink, type Sink } from '../io/sinks.ts';
 import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import { CHUNK_BYTES } from '../limits.ts';
-import { ModuleSession, type ModuleProgram } from '../modules/module-runner.ts';
+import { ModuleRunner, type ModuleProgram } from '../modules/module-runner.ts';
 import { aggregateLines } from '../programs/aggregate.ts';
 import { Executable } from '../programs/executable.ts';
 import { Groups, openMerge, type Merge } from '../shuffle/merge.ts';
@@ -14,7 +14,7 @@ import { TableSink, UnsortedRunSink } from '../shuffle/run-file.ts';
 import { needsSortKeys } from '../shuffle/sort-keys.ts';
 import type { JuiceTask, Program, TaskResult, TaskSettings } from '../task.ts';
 
-interface Juicing {
+interface JuiceStep {
   phase: 'combine' | 'juice';
   program: Program | undefined;
   combinedBy?: Fold;
@@ -40,40 +40,35 @@ function isSameModule({ source }: ModuleProgram, other: Program | undefined): bo
 }
 
 /** Also runs combiners, which are juice programs applied to one maple task's output. */
-export async function juiceMerge(
-  merge: Merge,
-  juicing: Juicing,
-  attempt: Attempt,
-  sink: Sink,
-): Promise<void> {
-  const { phase, program, combinedBy, settings } = juicing;
+export async function juiceMerge(merge: Merge, step: JuiceStep, attempt: Attempt, sink: Sink): Promise<void> {
+  const { phase, program, combinedBy, settings } = step;
   // A combiner's fold leaves one value, which any other fold would leave as it is.
   if (program?.kind === 'fold') merge.foldBy(combinedBy ?? program.fold, 'juice');
   else if (combinedBy !== undefined) merge.foldBy(combinedBy, 'combine');
-  const names = { header: settings.header };
+  const input = { header: settings.header };
   const sorted = merge.lines();
   const chunks = needsSortKeys(settings.pairing) ? withoutSortKeys(sorted) : sorted;
   if (program === undefined || program.kind === 'fold') {
     for (const lines of chunks) {
       sink.addLines(lines);
-      attempt.beat();
+      attempt.noteActivity();
     }
   } else if (program.kind === 'aggregate') {
     aggregateLines(program, phase, chunks, sink);
   } else if (program.kind === 'module') {
     // A combiner may need what its module's `setup` prepares. Only that module's own maple has called it.
-    if (phase === 'combine' && !isSameModule(program, juicing.maple))
-      await ModuleSession.start(program, 'juice', settings, attempt, sink, names);
-    const session = await ModuleSession.start(program, phase, settings, attempt, sink, names);
-    await session.juice(new Groups(merge, 'utf8'));
-    await session.finish();
+    if (phase === 'combine' && !isSameModule(program, step.maple))
+      await ModuleRunner.start(program, 'juice', settings, attempt, sink, input);
+    const runner = await ModuleRunner.start(program, phase, settings, attempt, sink, input);
+    await runner.juice(new Groups(merge, 'utf8'));
+    await runner.finish();
   } else if (settings.call === 'stdin') {
-    await new Executable(program, settings, attempt, sink).run(chunks, names);
+    await new Executable(program, settings, attempt, sink).run(chunks, input);
   } else {
     const executable = new Executable(program, settings, attempt, sink);
     const groups = new Groups(merge, 'latin1');
     for (let key; (key = groups.nextKey()) !== undefined;)
-      await executable.run(linesOfKey(key, groups), names);
+      await executable.run(linesOfKey(key, groups), input);
   }
 }
 
@@ -88,7 +83,7 @@ export async function runJuiceTask(task: JuiceTask, attempt: Attempt): Promise<T
   const { settings, combinedBy, juice, phase = 'juice' } = task;
   const kernel = kernelFor(settings, settings.memoryBytes);
   const merge = openMerge(kernel, attempt, task.partition, settings.memoryBytes, (bytes) =>
-    attempt.advance(bytes),
+    attempt.addProgress(bytes),
   );
   const sink = openSink(task, kernel, attempt);
   await juiceMerge(merge, { phase, program: juice, combinedBy, settings }, attempt, sink);

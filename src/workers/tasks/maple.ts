@@ -4,14 +4,14 @@ import { rmSync } from 'node:fs';
 import type { Attempt } from '../attempt.ts';
 import { FORMAT_MARK_BYTES, formatOf, refusalOf } from '../formats/detect.ts';
 import { LF } from '../formats/lines.ts';
-import { noteInput, type InputNotes } from '../formats/warnings.ts';
-import { WholeFileReader, suppliedTo } from '../io/file-reader.ts';
+import { inspectInput, type InputFindings } from '../formats/warnings.ts';
+import { WholeFileReader } from '../io/file-reader.ts';
 import { PieceReader } from '../io/piece-reader.ts';
 import { openLineSink, type Sink } from '../io/sinks.ts';
 import { kernelFor, type Kernel } from '../kernel/kernel.ts';
-import { ModuleSession, type ModuleProgram } from '../modules/module-runner.ts';
+import { ModuleRunner, type ModuleProgram } from '../modules/module-runner.ts';
 import { Executable } from '../programs/executable.ts';
-import { BadNumber } from '../programs/fold.ts';
+import { BadNumberError } from '../programs/fold.ts';
 import { openMerge } from '../shuffle/merge.ts';
 import { recutLines, withRecut, withSortKeys } from '../shuffle/recut.ts';
 import { TableSink } from '../shuffle/run-file.ts';
@@ -28,7 +28,7 @@ import { juiceMerge } from './juice.ts';
 import { findLineCuts, runScanTask } from './scan.ts';
 
 /** Runs the maple of a module that takes whole files. */
-async function mapleFiles(
+async function mapleWholeFiles(
   program: ModuleProgram,
   task: MapleTask,
   attempt: Attempt,
@@ -36,18 +36,18 @@ async function mapleFiles(
 ): Promise<undefined> {
   const { pieces, settings, sniff } = task;
   const reader = new WholeFileReader(attempt);
-  let session: ModuleSession | undefined;
+  let runner: ModuleRunner | undefined;
   for (const [index, { file, start }] of pieces.entries()) {
     // Should a file have been cut, it belongs to the piece that starts it.
     if (start > 0) continue;
     // A message for each small file costs as much as its words do. Only a user's module might hang on one.
     if (program.source.kind === 'builtin') attempt.progress.piece = index;
     else attempt.enterPiece(index);
-    session ??= await ModuleSession.start(program, 'maple', settings, attempt, sink, { file: file.name });
-    await session.mapleFile(file.name, reader.chunksOf(file, (sniff ?? file).encoding));
+    runner ??= await ModuleRunner.start(program, 'maple', settings, attempt, sink, { file: file.name });
+    await runner.mapleFile(file.name, reader.chunksOf(file, (sniff ?? file).encoding));
   }
   attempt.enterPiece(undefined);
-  await session?.finish();
+  await runner?.finish();
 }
 
 function withFormat(piece: Piece, { sniff, takesBinary }: MapleTask, attempt: Attempt): Piece {
@@ -64,8 +64,8 @@ function readerOf(piece: Piece, task: MapleTask, attempt: Attempt): PieceReader 
   const reader = new PieceReader(
     withFormat(piece, task, attempt),
     task.settings.newline,
-    (bytes) => attempt.advance(bytes),
-    suppliedTo(attempt, piece.file),
+    (bytes) => attempt.addProgress(bytes),
+    attempt,
   );
   reader.offsetJoint = task.settings.pairing?.offsetJoint;
   reader.takesBinary = task.takesBinary;
@@ -73,15 +73,15 @@ function readerOf(piece: Piece, task: MapleTask, attempt: Attempt): PieceReader 
 }
 
 /** Only Hadoop's mappers are started for a piece that has no records. */
-async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promise<InputNotes> {
+async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promise<InputFindings> {
   const { maple, settings } = task;
   if (maple?.kind === 'module' && maple.takesFiles) {
-    await mapleFiles(maple, task, attempt, sink);
+    await mapleWholeFiles(maple, task, attempt, sink);
     return {};
   }
   const { pairing } = settings;
-  const notes: InputNotes = {};
-  let session: ModuleSession | undefined;
+  const findings: InputFindings = {};
+  let runner: ModuleRunner | undefined;
   let executable: Executable | undefined;
   for (const [index, piece] of task.pieces.entries()) {
     attempt.enterPiece(index);
@@ -89,24 +89,24 @@ async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promi
     const earlierTableLines = sink.lineCount ?? 0;
     try {
       const hasRecords = await reader.open(task.hasHeaders);
-      noteInput(notes, reader);
+      inspectInput(findings, reader);
       if (!hasRecords && maple?.kind !== 'words') continue;
       reader.header ??= settings.header;
-      const names = { file: piece.file.name, header: reader.header, nominal: piece.nominal };
+      const input = { file: piece.file.name, header: reader.header, nominal: piece.nominal };
       const records = hasRecords ? reader.lines() : [];
       const chunks = pairing?.input ? recutLines(records, pairing.input) : records;
       if (maple?.kind === 'module') {
-        session ??= await ModuleSession.start(maple, 'maple', settings, attempt, sink, names);
-        await session.maple(reader);
+        runner ??= await ModuleRunner.start(maple, 'maple', settings, attempt, sink, input);
+        await runner.maple(reader);
       } else if (maple?.kind === 'command' || maple?.kind === 'executable' || maple?.kind === 'words') {
         executable ??= new Executable(maple, settings, attempt, sink);
-        await executable.run(chunks, names);
+        await executable.run(chunks, input);
       } else {
         for await (const lines of chunks) sink.addLines(lines);
       }
       await reader.verify();
     } catch (error) {
-      if (error instanceof BadNumber) {
+      if (error instanceof BadNumberError) {
         const readAgain = (): PieceReader => readerOf(piece, task, attempt);
         throw await locateBadNumber(error, { task, piece, earlierTableLines, readAgain });
       }
@@ -117,8 +117,8 @@ async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promi
     }
   }
   attempt.enterPiece(undefined);
-  await session?.finish();
-  return notes;
+  await runner?.finish();
+  return findings;
 }
 
 /** Passes runs through the combiner and sorts its output again, as it may print keys in any order. */
@@ -131,7 +131,7 @@ async function combineRuns(
 ): Promise<TaskResult> {
   const { settings, maple, combine } = task;
   const merge = openMerge(kernel, attempt, { slices: runs, range: {} }, settings.memoryBytes, () =>
-    attempt.beat(),
+    attempt.noteActivity(),
   );
   const sink = openOutput();
   await juiceMerge(merge, { phase: 'combine', program: combine, maple, settings }, attempt, sink);
@@ -145,8 +145,8 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
     return output.count ? findLineCuts(task.pieces, output.count, attempt) : runScanTask(task, attempt);
   if (output.kind === 'lines') {
     const sink = withRecut(openLineSink(output, settings, attempt), output.part && settings.pairing?.maple);
-    const notes = await maplePieces(task, attempt, sink);
-    return { ...sink.close(), ...notes };
+    const findings = await maplePieces(task, attempt, sink);
+    return { ...sink.close(), ...findings };
   }
   const kernel = kernelFor(settings, settings.memoryBytes);
   const combinerFold = combine?.kind === 'fold' ? combine.fold : undefined;
@@ -160,12 +160,12 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
     needsCombinePass ? new TableSink(kernel, attempt, 'uncombined', 0) : openTable(),
     'maple',
   );
-  const notes = await maplePieces(task, attempt, sink);
+  const findings = await maplePieces(task, attempt, sink);
   const { runs = [] } = sink.close();
-  if (!needsCombinePass || runs.length === 0) return { runs, ...notes };
-  const withHeader = { ...task, settings: { ...settings, header: notes.header ?? settings.header } };
+  if (!needsCombinePass || runs.length === 0) return { runs, ...findings };
+  const withHeader = { ...task, settings: { ...settings, header: findings.header ?? settings.header } };
   const openOutput = (): Sink => keyed(openTable(), 'combine');
-  return { ...(await combineRuns(withHeader, runs, kernel, attempt, openOutput)), ...notes };
+  return { ...(await combineRuns(withHeader, runs, kernel, attempt, openOutput)), ...findings };
 }
 
 // The rest of this file finds the line of input that a value came from, after a fold has refused the value.
@@ -173,7 +173,7 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
 const MAX_EXCERPT_CHARACTERS = 200;
 
 /** How a piece was being mapped when the value was refused. */
-interface Mapping {
+interface PieceContext {
   task: MapleTask;
   piece: Piece;
   /** How many lines the key table had been given before the piece. */
@@ -196,11 +196,11 @@ async function nthLine(reader: PieceReader, number: number): Promise<string | un
 async function findUnchangedLine(
   record: string,
   outputLine: number,
-  mapping: Mapping,
+  context: PieceContext,
 ): Promise<TaskFailure['line']> {
-  const reader = mapping.readAgain();
+  const reader = context.readAgain();
   try {
-    await reader.open(mapping.task.hasHeaders);
+    await reader.open(context.task.hasHeaders);
     if ((await nthLine(reader, outputLine)) !== record) return undefined;
     return { number: reader.countEarlierLines() + outputLine, text: record.slice(0, MAX_EXCERPT_CHARACTERS) };
   } finally {
@@ -208,13 +208,16 @@ async function findUnchangedLine(
   }
 }
 
-async function locateBadNumber(error: BadNumber, mapping: Mapping): Promise<TaskError> {
-  const { task, piece, earlierTableLines } = mapping;
+async function locateBadNumber(error: BadNumberError, context: PieceContext): Promise<TaskError> {
+  const { task, piece, earlierTableLines } = context;
   const moduleLine = error.failure.line;
   const { name } = piece.file;
-  const inFile = new TaskError('stop', error.at(`in ${name}`, false));
+  const inFile = new TaskError('stop', error.messageAt(`in ${name}`, false));
   const onLine = (line: NonNullable<TaskFailure['line']>): TaskError => {
-    const message = error.at(`on line ${line.number} of ${name}`, line.number === 1 && !task.hasHeaders);
+    const message = error.messageAt(
+      `on line ${line.number} of ${name}`,
+      line.number === 1 && !task.hasHeaders,
+    );
     return new TaskError('stop', message, { line });
   };
   if (task.readsExcerpts || piece.file.isStageOutput) return inFile;
@@ -222,12 +225,12 @@ async function locateBadNumber(error: BadNumber, mapping: Mapping): Promise<Task
   if (task.maple?.kind === 'module' || error.tableLine === undefined) return inFile;
 
   const outputLine = error.tableLine - earlierTableLines;
-  const line = await findUnchangedLine(error.record, outputLine, mapping);
+  const line = await findUnchangedLine(error.record, outputLine, context);
   if (line !== undefined) return onLine(line);
   const part = piece.start === 0 ? name : `${name} from byte ${piece.start}`;
   const mayBeHeader = piece.start === 0 && outputLine === 1 && !task.hasHeaders;
   return new TaskError(
     'stop',
-    error.at(`on line ${outputLine} of the maple's output for ${part}`, mayBeHeader),
+    error.messageAt(`on line ${outputLine} of the maple's output for ${part}`, mayBeHeader),
   );
 }

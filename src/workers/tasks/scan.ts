@@ -5,7 +5,7 @@ import { KIB, formatCount } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { DELIMITER_SEARCH_BYTES, QuoteScanner, delimiterOf } from '../formats/csv.ts';
 import { CR, LF, indexOfCrOrLf } from '../formats/lines.ts';
-import { FileReader, suppliedTo } from '../io/file-reader.ts';
+import { FileReader } from '../io/file-reader.ts';
 import {
   TaskError,
   type LineCount,
@@ -24,16 +24,21 @@ const SCAN_CHUNK_BYTES = 256 * KIB;
  * its end. The plan chains these changes, and so knows the state at every cut.
  */
 function scanPiece({ file, start, end }: Piece, reader: FileReader, attempt: Attempt): QuotingChange {
-  const beat = (): void => attempt.beat();
+  const noteActivity = (): void => attempt.noteActivity();
   const delimiter = delimiterOf(reader.read(0, DELIMITER_SEARCH_BYTES));
   const lineEndAt = (cut: number, limit: number): number =>
-    reader.search(cut - 1, limit, indexOfCrOrLf, beat);
+    reader.search(cut - 1, limit, indexOfCrOrLf, noteActivity);
   const first = start === 0 ? file.textStart : lineEndAt(start, end - 1);
   if (start > 0 && first === end - 1) return 'same';
   const last = lineEndAt(end, file.sizeBytes);
   const scanFrom = (position: number): QuotingChange => {
     const scanner = new QuoteScanner(delimiter, 'same');
-    for (const bytes of reader.chunks(position, last, (length) => attempt.advance(length), SCAN_CHUNK_BYTES))
+    for (const bytes of reader.chunks(
+      position,
+      last,
+      (length) => attempt.addProgress(length),
+      SCAN_CHUNK_BYTES,
+    ))
       scanner.scan(bytes);
     return scanner.state;
   };
@@ -47,7 +52,7 @@ function scanPiece({ file, start, end }: Piece, reader: FileReader, attempt: Att
 export function runScanTask({ pieces }: MapleTask, attempt: Attempt): TaskResult {
   const quotingChanges = pieces.map((piece, index) => {
     attempt.enterPiece(index);
-    const reader = new FileReader(piece.file, suppliedTo(attempt, piece.file));
+    const reader = new FileReader(piece.file, attempt);
     try {
       return scanPiece(piece, reader, attempt);
     } finally {
@@ -84,8 +89,8 @@ export function findLineCuts(pieces: Piece[], count: LineCount, attempt: Attempt
   let cutCount = 0;
   const lineCuts = pieces.map(({ file }, index) => {
     attempt.enterPiece(index);
-    const reader = new FileReader(file, suppliedTo(attempt, file));
-    const chunks = reader.chunks(0, file.sizeBytes, (bytes) => attempt.advance(bytes));
+    const reader = new FileReader(file, attempt);
+    const chunks = reader.chunks(0, file.sizeBytes, (bytes) => attempt.addProgress(bytes));
     const cuts: number[] = [];
     try {
       for (const cut of cutsIn(chunks, count.lines)) {

@@ -19,7 +19,7 @@ const FOLDS = {
   max: (a: bigint, b: bigint) => (b > a ? b : a),
 };
 
-/** Around these, the kernel moves a total to a wider form, or leaves it to the host. */
+/** Around these, the kernel moves a total to a wider form, or leaves it to JavaScript. */
 const MAGNITUDES = [
   0n,
   2n ** 29n,

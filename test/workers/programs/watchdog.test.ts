@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
-import { dismissWatchdog, watchdog } from '../../../src/workers/programs/watchdog.ts';
+import { stopWatchdog, watchdog } from '../../../src/workers/programs/watchdog.ts';
 
 test('a program is ended even if its thread goes before naming it', async () => {
   const pipes = await watchdog().makePipes();
@@ -11,6 +11,6 @@ test('a program is ended even if its thread goes before naming it', async () => 
     program.kill();
     for (const { ours, theirs } of pipes) [ours, theirs].forEach((fd) => closeSync(fd));
   });
-  dismissWatchdog();
+  stopWatchdog();
   expect(await once(program, 'exit')).toEqual([null, 'SIGKILL']);
 });

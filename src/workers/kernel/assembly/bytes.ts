@@ -64,12 +64,12 @@ export function sortPrefix(from: usize, length: u32): u64 {
   return i64x2.extract_lane(reversed, 0) | min<u32>(length, PREFIX_CONTINUES);
 }
 
-const touched = memory.data(4);
+const prefetchSum = memory.data(4);
 
 /**
  * WebAssembly has no prefetch instruction. A loop of independent loads has the same effect, as their
  * cache misses overlap; passing their sum here keeps the compiler from removing them.
  */
 export function keepLoads(sum: u32): void {
-  store<u32>(touched, sum);
+  store<u32>(prefetchSum, sum);
 }

@@ -28,19 +28,19 @@ function hotSlotOf(head: u64, rest: u32): Slot {
 }
 
 /** Gives the state back to the large table, if the slot holds a key. */
-function cool(hot: Slot): void {
+function evict(hot: Slot): void {
   if (hot.rest == 0) return;
   findShortKey(hot.head, hot.rest).word = hot.word;
   v128.store(changetype<usize>(hot), i32x4.splat(0));
 }
 
-export function coolKey(key: usize, length: u32): void {
-  if (length <= MAX_SHORT_KEY_BYTES) cool(hotSlotOf(headOf(key, length), restOf(key, length)));
+export function evictHotKey(key: usize, length: u32): void {
+  if (length <= MAX_SHORT_KEY_BYTES) evict(hotSlotOf(headOf(key, length), restOf(key, length)));
 }
 
-export function coolAllKeys(): void {
+export function evictAllHotKeys(): void {
   if (!hasHotKeys) return;
-  for (let at = hotSlots; at < hotSlots + HOT_BYTES; at += SLOT_BYTES) cool(slotAt(at));
+  for (let at = hotSlots; at < hotSlots + HOT_BYTES; at += SLOT_BYTES) evict(slotAt(at));
   hasHotKeys = false;
 }
 
@@ -51,7 +51,7 @@ export function forgetHotKeys(): void {
 }
 
 /** Makes the key hot if its number is higher than that of the key in its place. The queue must be empty. */
-export function offerHotKey(key: usize, length: u32): void {
+export function promoteIfHotter(key: usize, length: u32): void {
   if (length > MAX_SHORT_KEY_BYTES) return;
   const head = headOf(key, length);
   const rest = restOf(key, length);
@@ -60,14 +60,14 @@ export function offerHotKey(key: usize, length: u32): void {
   const slot = findShortKey(head, rest);
   const state = <i32>slot.word;
   if ((state & 1) == 0 || state < max(<i32>hot.word, MIN_HOT_STATE) || state >= MAX_HOT_STATE) return;
-  cool(hot);
+  evict(hot);
   v128.store(changetype<usize>(hot), v128.load(changetype<usize>(slot)));
   hasHotKeys = true;
 }
 
-function coolLargeStates(): void {
+function evictLargeStates(): void {
   for (let at = hotSlots; at < hotSlots + HOT_BYTES; at += SLOT_BYTES) {
-    if (<i32>slotAt(at).word >= MAX_HOT_STATE) cool(slotAt(at));
+    if (<i32>slotAt(at).word >= MAX_HOT_STATE) evict(slotAt(at));
   }
   uncheckedSteps = 0;
 }
@@ -78,7 +78,7 @@ function coolLargeStates(): void {
  */
 export function countHotKeys(text: usize, bounds: usize, boundsEnd: usize, cold: usize): usize {
   uncheckedSteps += (<u32>(boundsEnd - bounds)) >> 3;
-  if (uncheckedSteps > MAX_UNCHECKED_STEPS) coolLargeStates();
+  if (uncheckedSteps > MAX_UNCHECKED_STEPS) evictLargeStates();
   for (let pair = bounds; pair < boundsEnd; pair += 8) {
     const start = load<u32>(pair);
     // No hot key has the length that a long one is cut to.

@@ -89,22 +89,22 @@ function appendFoldedTail(key: usize, keyLength: u32, to: usize, fold: u32): usi
   const total = decimalAt(foldedTotal);
   const value = decimalAt(foldedValue);
   total.whole = NO_NUMBER;
-  let isHostFolding = false;
+  let isFoldingInJs = false;
   let isSameKey = true;
   while (isSameKey) {
     const entry = cursorAt(winnerAddress);
     parseTail(entry.tail, entry.tailLength, value);
     if (!foldRepeated(fold, total, value, entry.repeats)) {
       if (!foldValue(key, keyLength, entry.tail, entry.tailLength, entry.repeats)) break;
-      isHostFolding = true;
+      isFoldingInJs = true;
     }
     isSameKey = nextEntry();
     const next = cursorAt(winnerAddress);
     isSameKey = isSameKey || (hasEntry() && equalBytes(key, keyLength, next.key, next.keyLength));
   }
-  if (total.whole == NO_NUMBER) return isHostFolding ? endFold(to) : 0;
+  if (total.whole == NO_NUMBER) return isFoldingInJs ? endFold(to) : 0;
   const end = appendDecimalTail(to, total.whole, total.fraction);
-  if (!isHostFolding) return end;
+  if (!isFoldingInJs) return end;
   foldValue(key, keyLength, to, <u32>(end - to), 1);
   return endFold(to);
 }

@@ -15,7 +15,7 @@
 
 let arenaStart: usize = 0;
 export let arenaTop: usize = 0;
-let promisedBytes: u32 = 0;
+let sortReserveBytes: u32 = 0;
 
 export function openArena(address: usize): void {
   arenaStart = address;
@@ -24,7 +24,7 @@ export function openArena(address: usize): void {
 
 export function clearArena(): void {
   arenaTop = arenaStart;
-  promisedBytes = 0;
+  sortReserveBytes = 0;
 }
 
 export function allocate(length: u32): usize {
@@ -35,12 +35,12 @@ export function allocate(length: u32): usize {
 }
 
 /** Keeps room above the top for the sort. */
-export function promise(length: u32): void {
-  promisedBytes += length;
+export function reserveForSort(length: u32): void {
+  sortReserveBytes += length;
 }
 
-export function arenaNeeds(): usize {
-  return arenaTop + promisedBytes;
+export function arenaReservedEnd(): usize {
+  return arenaTop + sortReserveBytes;
 }
 
 export const SLOT_BYTES: u32 = 16;
@@ -140,7 +140,7 @@ export function findShortKey(head: u64, rest: u32): Slot {
 
 /** Doubles the slots if the region has room for that and for `spareBytes` more. */
 export function growSlots(spareBytes: u32): bool {
-  if (arenaNeeds() + spareBytes + (slotsEnd - slots) > slots) return false;
+  if (arenaReservedEnd() + spareBytes + (slotsEnd - slots) > slots) return false;
   // The room promised to the sort, an item a key, holds the old slots meanwhile.
   let keptEnd = arenaTop;
   for (let slot = slots; slot < slotsEnd; slot += SLOT_BYTES) {

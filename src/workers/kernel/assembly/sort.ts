@@ -6,7 +6,7 @@ import { PREFIX_BYTES, PREFIX_CONTINUES, keepLoads, sharedPrefixLength, sortPref
 
 export const ITEM_BYTES: u32 = 16;
 const INSERTION_SORT_BYTES: u32 = 12 * ITEM_BYTES;
-const TOUCH_BYTES: u32 = 64 * ITEM_BYTES;
+const PREFETCH_BYTES: u32 = 64 * ITEM_BYTES;
 const SAMPLED_ITEMS: u32 = 8;
 
 /** Bounds the work that a wrong guess of the shared bytes can waste. */
@@ -90,15 +90,15 @@ export function endOfTie(first: usize, end: usize): usize {
 }
 
 /** Brings the strings of the next few items into the cache, and returns the end of those items. */
-function touchItems(first: usize, end: usize, depth: u32, length: u32): usize {
-  const touchedEnd = min(first + TOUCH_BYTES, end);
+function prefetchItems(first: usize, end: usize, depth: u32, length: u32): usize {
+  const prefetchedEnd = min(first + PREFETCH_BYTES, end);
   let sum: u32 = 0;
-  for (let at = first; at < touchedEnd; at += ITEM_BYTES) {
+  for (let at = first; at < prefetchedEnd; at += ITEM_BYTES) {
     const from = itemAt(at).start + depth;
     sum += <u32>load<u8>(from) + load<u8>(from + length);
   }
   keepLoads(sum);
-  return touchedEnd;
+  return prefetchedEnd;
 }
 
 function sharedAfter(a: Item, b: Item, depth: u32, limit: u32): u32 {
@@ -122,8 +122,8 @@ function loadPrefixes(first: usize, end: usize, depth: u32): u32 {
     guess = shared;
     for (let at = first; at < end;) {
       for (
-        const touchedEnd = touchItems(at, end, depth, shared + PREFIX_BYTES);
-        at < touchedEnd;
+        const prefetchedEnd = prefetchItems(at, end, depth, shared + PREFIX_BYTES);
+        at < prefetchedEnd;
         at += ITEM_BYTES
       ) {
         const item = itemAt(at);

@@ -34,7 +34,7 @@ import {
 
 /** Even a small run has about this many keys in its index, to cut even ranges from. */
 const MIN_BLOCKS_PER_RUN: u64 = 256;
-const TOUCH_BYTES: u32 = 32 * ITEM_BYTES;
+const PREFETCH_BYTES: u32 = 32 * ITEM_BYTES;
 const totalTail = memory.data(160);
 
 let itemsEnd: usize = 0;
@@ -130,7 +130,7 @@ function writeKey(key: Item): void {
 }
 
 /** Brings keys, and what usually follows them, into the cache. */
-function touchKeys(first: usize, end: usize): void {
+function prefetchKeys(first: usize, end: usize): void {
   let sum: u32 = 0;
   for (let at = first; at < end; at += ITEM_BYTES) {
     const key = itemAt(at);
@@ -147,8 +147,8 @@ function touchKeys(first: usize, end: usize): void {
 function writeKeys(first: usize, end: usize): void {
   sortItems(first, end, 0);
   for (let at = first; at < end;) {
-    const touchedEnd = min(at + TOUCH_BYTES, end);
-    for (touchKeys(at, touchedEnd); at < touchedEnd; at += ITEM_BYTES) writeKey(itemAt(at));
+    const prefetchedEnd = min(at + PREFETCH_BYTES, end);
+    for (prefetchKeys(at, prefetchedEnd); at < prefetchedEnd; at += ITEM_BYTES) writeKey(itemAt(at));
   }
   closeBlock();
 }

@@ -3,7 +3,7 @@
 import { appendBytes, equalBytes } from './bytes';
 import { checkValue, rejectKey } from './callbacks';
 import { NO_FOLD, NO_NUMBER } from './fold';
-import { coolAllKeys, forgetHotKeys } from './hot-keys';
+import { evictAllHotKeys, forgetHotKeys } from './hot-keys';
 import { isValidKey } from './records';
 import {
   LONG_KEY,
@@ -12,7 +12,7 @@ import {
   SLOT_BYTES,
   Slot,
   allocate,
-  arenaNeeds,
+  arenaReservedEnd,
   clearArena,
   clearSlots,
   growSlots,
@@ -30,7 +30,7 @@ import { writeLoneRecord, writeRun } from './spill';
 import { MAX_CHUNK_BYTES, addFoldedValue, addValue, clearValues, fold, openValues } from './values';
 
 @unmanaged
-export class Queued {
+export class QueuedRecord {
   head: u64;
   rest: u32;
   hash: u32;
@@ -74,7 +74,7 @@ export function openTable(
 /** Writes what the table holds as a run, and empties it. */
 export function spillTable(): void {
   if (keyCount == 0) return;
-  coolAllKeys();
+  evictAllHotKeys();
   writeRun(partitionCount, lastLongKey);
   clearArena();
   clearSlots();
@@ -89,19 +89,19 @@ function makeRoom(recordBytes: u32): bool {
   const slotCount = <u32>(slotsEnd - slots) / SLOT_BYTES;
   // Probing stays short up to half full, and bearable up to three quarters.
   const isCrowded = keyCount * 2 >= slotCount && !growSlots(spareBytes) && keyCount * 4 >= slotCount * 3;
-  if (isCrowded || arenaNeeds() + spareBytes > slots) spillTable();
-  return arenaNeeds() + spareBytes <= slots;
+  if (isCrowded || arenaReservedEnd() + spareBytes > slots) spillTable();
+  return arenaReservedEnd() + spareBytes <= slots;
 }
 
 /** A key that was cut from a line is valid already. Any other is checked when it is first seen. */
-function checkKey(record: Queued): void {
+function checkKey(record: QueuedRecord): void {
   if (sharedTail != 0 && !isValidKey(record.key, record.keyLength, record.tailLength != 0)) {
     rejectKey(record.key, record.keyLength);
   }
 }
 
 /** Returns the address of the key's state, adding the key if it is new. */
-function findState(record: Queued): usize {
+function findState(record: QueuedRecord): usize {
   const isLong = record.rest >= LONG_KEY;
   let address = homeSlot(record.hash);
   for (; slotAt(address).rest != 0; address = slotAfter(address)) {
@@ -117,7 +117,7 @@ function findState(record: Queued): usize {
   slot.head = record.head;
   slot.rest = record.rest;
   keyCount++;
-  promise(ITEM_BYTES);
+  reserveForSort(ITEM_BYTES);
   if (!isLong) return address + offsetof<Slot>('word');
   const stored = allocate(LONG_KEY_BYTES + record.keyLength);
   const longKey = changetype<LongKey>(stored);
@@ -131,7 +131,7 @@ function findState(record: Queued): usize {
 }
 
 /** Under a fold, `whole` and `fraction` are the record's number. */
-export function addRecord(record: Queued, whole: i64, fraction: i64): void {
+export function addRecord(record: QueuedRecord, whole: i64, fraction: i64): void {
   const tail = sharedTail != 0 ? sharedTail : record.key + record.keyLength;
   const isText = fold != NO_FOLD && whole == NO_NUMBER;
   if (isText && !checkValue(record.key, record.keyLength, tail, record.tailLength)) return;

@@ -128,7 +128,7 @@ function append(list: List, keyLength: u32, tail: usize, length: u32, repeats: u
   store<u32>(at, repeats, 4);
   copyBytes(at + VALUE_HEADER_BYTES, tail, length);
   list.lastValue = at;
-  if (sortsValues) promise(ITEM_BYTES);
+  if (sortsValues) reserveForSort(ITEM_BYTES);
 }
 
 /** The key's list. A new one takes over the number in the state, and has room for `tailLength` more. */

@@ -7,7 +7,7 @@
 import { LF, findByte, keepLoads, loadShort, sharedPrefixLength } from './bytes';
 import { rejectBounds } from './callbacks';
 import { Decimal, decimalAt, foldInto } from './fold';
-import { coolKey, countHotKeys, hasHotKeys, offerHotKey } from './hot-keys';
+import { evictHotKey, countHotKeys, hasHotKeys, promoteIfHotter } from './hot-keys';
 import { findKeyEnd, separator, separatorLength } from './records';
 import {
   LONG_KEY,
@@ -25,7 +25,7 @@ import {
   slots,
   slotsEnd,
 } from './slots';
-import { Queued, addRecord, shareTail } from './table';
+import { QueuedRecord, addRecord, shareTail } from './table';
 import { COUNTING_STEP, MAX_USUAL_TAIL_BYTES, NO_STEP, fold, hasTotals, stepOf } from './values';
 
 // Records wait here on their way into the key table, so that the cache misses of their slots overlap.
@@ -37,8 +37,8 @@ const QUEUE_BYTES: u32 = QUEUE_LENGTH * QUEUED_BYTES;
 const queue = memory.data(2 * QUEUE_BYTES, 64);
 const queueLimit = queue + QUEUE_BYTES;
 
-function queuedAt(address: usize): Queued {
-  return changetype<Queued>(address);
+function queuedAt(address: usize): QueuedRecord {
+  return changetype<QueuedRecord>(address);
 }
 
 function amountAt(address: usize): Decimal {
@@ -100,7 +100,7 @@ function foldKnownKeys(from: usize, end: usize): usize {
 }
 
 /** Brings the records' slots into the cache, and then the long keys and the totals that those point to. */
-function touchSlots(end: usize): void {
+function prefetchSlots(end: usize): void {
   const first = slots;
   const shift = hashShift;
   let rests: u32 = 0;
@@ -123,7 +123,7 @@ function touchSlots(end: usize): void {
 }
 
 function drainQueue(end: usize): void {
-  touchSlots(end);
+  prefetchSlots(end);
   for (let at = queue; at < end; at += QUEUED_BYTES) {
     at = hasTotals ? foldKnownKeys(at, end) : stepKnownKeys(at, end);
     if (at < end) addRecord(queuedAt(at), wholeAt(at), fractionAt(at));
@@ -164,7 +164,7 @@ const coldBounds = memory.data(BATCH_BYTES, 64);
 let countedLines: u32 = 0;
 
 /** One cold key in 32 is offered as a hot one. The commoner a key, the sooner that is. */
-const OFFER_STRIDE_BYTES: u32 = 32 * PAIR_BYTES;
+const PROMOTION_STRIDE_BYTES: u32 = 32 * PAIR_BYTES;
 
 function queueKeys(text: usize, bounds: usize, boundsEnd: usize, tailLength: u32, step: i32): usize {
   let queueEnd = queue;
@@ -179,17 +179,17 @@ function queueKeys(text: usize, bounds: usize, boundsEnd: usize, tailLength: u32
 function countKeys(text: usize, bounds: usize, boundsEnd: usize, tailLength: u32): void {
   const coldEnd = countHotKeys(text, bounds, boundsEnd, coldBounds);
   drainQueue(queueKeys(text, coldBounds, coldEnd, tailLength, COUNTING_STEP));
-  for (let pair = coldBounds; pair < coldEnd; pair += OFFER_STRIDE_BYTES) {
-    offerHotKey(text + load<u32>(pair), load<u32>(pair, 4) - load<u32>(pair));
+  for (let pair = coldBounds; pair < coldEnd; pair += PROMOTION_STRIDE_BYTES) {
+    promoteIfHotter(text + load<u32>(pair), load<u32>(pair, 4) - load<u32>(pair));
   }
 }
 
-function placesOf(bytes: v128, wanted: v128): u32 {
+function matchMask(bytes: v128, wanted: v128): u32 {
   return i8x16.bitmask(i8x16.eq(bytes, wanted));
 }
 
 /** Writes the bounds of one batch of keys, for as long as the lines have this tail. Returns their end. */
-function boundKeys(line: usize, end: usize, tail: u64, tailLength: u32): usize {
+function findKeyBounds(line: usize, end: usize, tail: u64, tailLength: u32): usize {
   const lineFeeds = i8x16.splat(LF);
   const separators = separatorLength == 0 ? lineFeeds : v128.load8_splat(separator);
   const ending = tail | ((<u64>LF) << (tailLength << 3));
@@ -197,7 +197,7 @@ function boundKeys(line: usize, end: usize, tail: u64, tailLength: u32): usize {
   let pair = lineBounds;
   for (let at = line; at < end && pair < lineBounds + BATCH_BYTES;) {
     const bytes = v128.load(at);
-    const keyEnds = placesOf(bytes, lineFeeds) | placesOf(bytes, separators);
+    const keyEnds = matchMask(bytes, lineFeeds) | matchMask(bytes, separators);
     if (keyEnds == 0) {
       at += 16;
       continue;
@@ -221,7 +221,7 @@ function countLines(line: usize, end: usize): usize {
     return line;
   const tail = loadShort(keyEnd, tailLength);
   while (true) {
-    const boundsEnd = boundKeys(line, end, tail, tailLength);
+    const boundsEnd = findKeyBounds(line, end, tail, tailLength);
     if (boundsEnd == lineBounds) return line;
     countKeys(0, lineBounds, boundsEnd, tailLength);
     countedLines += <u32>(boundsEnd - lineBounds) / PAIR_BYTES;
@@ -230,8 +230,8 @@ function countLines(line: usize, end: usize): usize {
 }
 
 /** `queueEnd` is the queue's end, and so is the result. */
-function addOther(queueEnd: usize, key: usize, keyLength: u32, tailLength: u32, step: i32): usize {
-  if (hasHotKeys) coolKey(key, keyLength);
+function addUncounted(queueEnd: usize, key: usize, keyLength: u32, tailLength: u32, step: i32): usize {
+  if (hasHotKeys) evictHotKey(key, keyLength);
   queueEnd = inline.always(enqueue(queueEnd, key, keyLength, tailLength, step));
   if (queueEnd < queueLimit) return queueEnd;
   drainQueue(queueEnd);
@@ -250,7 +250,7 @@ export function addLines(start: usize, end: usize): u32 {
     const keyEnd = findKeyEnd(line, lineEnd);
     const tailLength = <u32>(lineEnd - keyEnd);
     const step = inline.always(stepOf(keyEnd, tailLength, amountAt(queueEnd)));
-    queueEnd = inline.always(addOther(queueEnd, line, <u32>(keyEnd - line), tailLength, step));
+    queueEnd = inline.always(addUncounted(queueEnd, line, <u32>(keyEnd - line), tailLength, step));
     line = lineEnd + 1;
   }
   drainQueue(queueEnd);
@@ -290,7 +290,9 @@ export function addKeys(
   for (let pair = bounds; pair < boundsEnd; pair += PAIR_BYTES) {
     const start = load<u32>(pair);
     v128.store(changetype<usize>(amountAt(queueEnd)), amount);
-    queueEnd = inline.always(addOther(queueEnd, text + start, load<u32>(pair, 4) - start, tailLength, step));
+    queueEnd = inline.always(
+      addUncounted(queueEnd, text + start, load<u32>(pair, 4) - start, tailLength, step),
+    );
   }
   drainQueue(queueEnd);
 }
