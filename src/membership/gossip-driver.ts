@@ -3,14 +3,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { rateLimited, type Log } from '../base/index.ts';
 import { DatagramSocket, type DatagramOptions } from '../net/index.ts';
-import { MembershipMachine, ROUND_MS, type Effect, type Event, type Refusal } from './gossip.ts';
+import { MembershipMachine, ROUND_MS, type Effect, type Event, type DropReason } from './gossip.ts';
 import type { Claim, Identity, Member, MemberState } from './member.ts';
 import { decode, encode, type Message } from './messages.ts';
 
 const WARNING_INTERVAL_MS = 60_000;
 const EPOCH_REPORT_INTERVAL_MS = 1000;
 /** One member that hears a farewell tells the rest. Repeats cover for loss. */
-const FAREWELLS = 3;
+const LEAVE_ANNOUNCEMENTS = 3;
 
 export interface GossipOptions {
   clusterId: string;
@@ -24,7 +24,7 @@ export interface GossipOptions {
   onNewerEpoch(epoch: number, address: string): void;
 }
 
-interface Run {
+interface ActiveRun {
   machine: MembershipMachine;
   options: GossipOptions;
   sinceMs: Map<string, number>;
@@ -39,8 +39,8 @@ export async function bindGossip(options: DatagramOptions): Promise<Gossip> {
 export class Gossip {
   readonly #socket: DatagramSocket;
   readonly #log: Log;
-  readonly #warnings = new Map<Refusal | 'unreadable', (message: string) => void>();
-  #run: Run | undefined;
+  readonly #warnings = new Map<DropReason | 'unreadable', (message: string) => void>();
+  #run: ActiveRun | undefined;
   #timer: { handle: NodeJS.Timeout; atMs: number } | undefined;
   #incarnation = 0;
 
@@ -92,8 +92,8 @@ export class Gossip {
   /** Tells the others that this node has left, then stops. */
   async leave(): Promise<void> {
     const run = this.#run;
-    for (let sent = 0; sent < FAREWELLS && run && run === this.#run; sent++) {
-      this.#step({ kind: 'farewell', state: 'left' });
+    for (let sent = 0; sent < LEAVE_ANNOUNCEMENTS && run && run === this.#run; sent++) {
+      this.#step({ kind: 'depart', state: 'left' });
       await sleep(ROUND_MS);
     }
     if (run === this.#run) this.stop();
@@ -101,7 +101,7 @@ export class Gossip {
 
   /** Lets the others mark this node failed at once, then stops. */
   announceStop(): void {
-    this.#step({ kind: 'farewell', state: 'failed' });
+    this.#step({ kind: 'depart', state: 'failed' });
     this.stop();
   }
 
@@ -130,7 +130,7 @@ export class Gossip {
     for (const call of calls) if (run === this.#run) call();
   }
 
-  #perform(effect: Effect, run: Run, calls: (() => void)[]): void {
+  #perform(effect: Effect, run: ActiveRun, calls: (() => void)[]): void {
     switch (effect.kind) {
       case 'send':
         return this.#socket.send(effect.address, encode(effect.message));
@@ -142,7 +142,7 @@ export class Gossip {
       case 'refuted':
         return this.#log.info(describeRefutation(effect.claim, run.machine.self));
       case 'refused':
-        return this.#warn(effect.reason, describeRefusal(effect.reason, effect.message));
+        return this.#warn(effect.reason, describeDrop(effect.reason, effect.message));
       case 'newer-epoch':
         if (performance.now() < run.epochReportAtMs) return;
         run.epochReportAtMs = performance.now() + EPOCH_REPORT_INTERVAL_MS;
@@ -150,7 +150,7 @@ export class Gossip {
     }
   }
 
-  #recordChange(claim: Claim, previous: Claim | undefined, run: Run, calls: (() => void)[]): void {
+  #recordChange(claim: Claim, previous: Claim | undefined, run: ActiveRun, calls: (() => void)[]): void {
     const sentence = describeChange(claim, previous);
     if (sentence === undefined) return;
     this.#log[claim.state === 'failed' ? 'warn' : 'info'](sentence);
@@ -172,7 +172,7 @@ export class Gossip {
     this.#timer = { handle: setTimeout(wake, Math.max(0, Math.ceil(atMs - performance.now()) + 1)), atMs };
   }
 
-  #warn(cause: Refusal | 'unreadable', sentence: string): void {
+  #warn(cause: DropReason | 'unreadable', sentence: string): void {
     const warn =
       this.#warnings.get(cause) ?? rateLimited((text) => this.#log.warn(text), WARNING_INTERVAL_MS);
     this.#warnings.set(cause, warn);
@@ -182,7 +182,7 @@ export class Gossip {
 
 // What the log says about membership.
 
-const ENTERED: Record<MemberState, string> = {
+const STATE_CHANGES: Record<MemberState, string> = {
   alive: 'is alive again',
   suspect: 'is suspect: it has fallen silent',
   failed: 'has failed',
@@ -199,7 +199,7 @@ export function describeChange(claim: Claim, previous: Claim | undefined): strin
   const facts: string[] = [];
   if (claim.address !== previous.address) facts.push(`has moved from ${previous.address}`);
   if (claim.number !== previous.number) facts.push(`is now number ${claim.number}`);
-  if (claim.state !== previous.state) facts.push(ENTERED[claim.state]);
+  if (claim.state !== previous.state) facts.push(STATE_CHANGES[claim.state]);
   return facts.length === 0 ? undefined : `${named(claim)} ${facts.join(' and ')}.`;
 }
 
@@ -213,7 +213,7 @@ export function describeRefutation(claim: Claim, self: Claim): string {
   return `This node was listed as ${listing}, and has announced that it is alive at ${self.address}.`;
 }
 
-export function describeRefusal(reason: Refusal, { cluster, epoch, from, to }: Message): string {
+export function describeDrop(reason: DropReason, { cluster, epoch, from, to }: Message): string {
   switch (reason) {
     case 'other-cluster':
       return `Ignored ${from.address}: it belongs to another cluster (id ${cluster}) that has the same secret.`;

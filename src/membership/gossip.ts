@@ -4,13 +4,13 @@ import { crc32 } from 'node:zlib';
 import {
   byRingOrder,
   isLive,
-  isSamePlace,
+  hasSameAddressAndNumber,
   presumedAlive,
   supersedes,
   type Claim,
   type Identity,
 } from './member.ts';
-import { fitting, type Body, type Message } from './messages.ts';
+import { claimsThatFit, type Body, type Message } from './messages.ts';
 
 /** Three members can die side by side, and each still has a live watcher. */
 export const NEIGHBOURS = 3;
@@ -34,7 +34,7 @@ export const RELAYS = 2;
 export const FANOUT = 3;
 
 /** Members greeted at a start. The rest hear by gossip. */
-export const GREETINGS = 8;
+export const INITIAL_PROBES = 8;
 
 /** Up to this size the timings are fixed. Above it they stretch. */
 const BASE_MEMBERS = 50;
@@ -71,9 +71,9 @@ export type Event =
   | { kind: 'forget'; id: string }
   | { kind: 'epoch'; epoch: number }
   /** Afterwards the machine heeds no event but this one, which repeats the farewell. */
-  | { kind: 'farewell'; state: 'left' | 'failed' };
+  | { kind: 'depart'; state: 'left' | 'failed' };
 
-export type Refusal = 'other-cluster' | 'other-receiver' | 'forgotten' | 'older-epoch' | 'same-id';
+export type DropReason = 'other-cluster' | 'other-receiver' | 'forgotten' | 'older-epoch' | 'same-id';
 
 export type Effect =
   | { kind: 'send'; address: string; message: Message }
@@ -82,7 +82,7 @@ export type Effect =
   | { kind: 'forgot'; claim: Claim }
   | { kind: 'refuted'; claim: Claim }
   | { kind: 'newer-epoch'; epoch: number; address: string }
-  | { kind: 'refused'; reason: Refusal; message: Message };
+  | { kind: 'refused'; reason: DropReason; message: Message };
 
 // Membership as a pure state machine: an event and the time go in, effects and the next timer come out.
 
@@ -99,8 +99,8 @@ export interface MachineOptions {
 export class MembershipMachine {
   readonly #clusterId: string;
   readonly #random: () => number;
-  readonly #view: View;
-  readonly #roster: Roster;
+  readonly #view: ClusterView;
+  readonly #list: MemberList;
   #epoch: number;
   #effects: Effect[] = [];
   #nowMs: number;
@@ -108,15 +108,17 @@ export class MembershipMachine {
   #heartbeatAtMs: number;
   #exchangeAtMs: number;
   #roundAtMs: number;
-  #hasGreeted = false;
+  #hasSentInitialProbes = false;
 
   constructor({ clusterId, epoch, self, incarnation, known, random }: MachineOptions, nowMs: number) {
     this.#clusterId = clusterId;
     this.#epoch = epoch;
     this.#random = random;
-    this.#view = new View(presumedAlive(self, incarnation), random, (effect) => this.#effects.push(effect));
-    this.#roster = this.#view.roster;
-    for (const member of known) if (member.id !== self.id) this.#roster.set(presumedAlive(member));
+    this.#view = new ClusterView(presumedAlive(self, incarnation), random, (effect) =>
+      this.#effects.push(effect),
+    );
+    this.#list = this.#view.list;
+    for (const member of known) if (member.id !== self.id) this.#list.set(presumedAlive(member));
     this.#nowMs = this.#wakeAtMs = this.#heartbeatAtMs = this.#exchangeAtMs = this.#roundAtMs = nowMs;
   }
 
@@ -126,23 +128,23 @@ export class MembershipMachine {
   }
 
   get self(): Claim {
-    return this.#roster.self;
+    return this.#list.self;
   }
 
   members(): Claim[] {
-    return this.#roster.all();
+    return this.#list.all();
   }
 
   step(event: Event, nowMs: number): Effect[] {
-    if (this.self.state !== 'alive' && event.kind !== 'farewell') return [];
-    const { detector, news } = this.#view;
+    if (this.self.state !== 'alive' && event.kind !== 'depart') return [];
+    const { detector, broadcasts } = this.#view;
     // Whatever the event, time that passed after the timer was due is time that this node did not run.
-    detector.discount(Math.max(0, nowMs - this.#wakeAtMs));
+    detector.discountStall(Math.max(0, nowMs - this.#wakeAtMs));
     this.#nowMs = nowMs;
     this.#handle(event);
-    const watchedIds = this.#roster.predecessors().map(({ id }) => id);
+    const watchedIds = this.#list.predecessors().map(({ id }) => id);
     detector.watch(watchedIds, nowMs);
-    const roundAtMs = Math.max(this.#roundAtMs, news.isEmpty ? detector.dueAtMs : nowMs);
+    const roundAtMs = Math.max(this.#roundAtMs, broadcasts.isEmpty ? detector.dueAtMs : nowMs);
     this.#wakeAtMs =
       this.self.state === 'alive' ? Math.max(nowMs, Math.min(this.#heartbeatAtMs, roundAtMs)) : Infinity;
     return this.#effects.splice(0);
@@ -164,67 +166,67 @@ export class MembershipMachine {
       case 'epoch':
         this.#epoch = event.epoch;
         return;
-      case 'farewell':
-        this.#roster.set({ ...this.self, state: event.state });
-        return this.#sendAll(this.#roster.liveOthers(), { kind: 'heartbeat' });
+      case 'depart':
+        this.#list.set({ ...this.self, state: event.state });
+        return this.#sendAll(this.#list.liveOthers(), { kind: 'heartbeat' });
     }
   }
 
   #heartbeat(): void {
-    const roster = this.#roster;
+    const list = this.#list;
     this.#heartbeatAtMs = this.#nowMs + HEARTBEAT_MS;
-    this.#sendAll(roster.successors(), { kind: 'heartbeat' });
-    if (!this.#hasGreeted) this.#sendAll(roster.someLive(GREETINGS), { kind: 'probe' });
-    this.#hasGreeted = true;
+    this.#sendAll(list.successors(), { kind: 'heartbeat' });
+    if (!this.#hasSentInitialProbes) this.#sendAll(list.sampleLive(INITIAL_PROBES), { kind: 'probe' });
+    this.#hasSentInitialProbes = true;
     // An exchange shares a heartbeat's timer: it goes with the one nearest to its time.
     if (this.#nowMs + HEARTBEAT_MS / 2 < this.#exchangeAtMs) return;
-    this.#exchangeAtMs = this.#nowMs + exchangeIntervalMs(roster.size);
+    this.#exchangeAtMs = this.#nowMs + exchangeIntervalMs(list.size);
     // Only by trying the failed can two sides of a partition find each other again.
-    this.#sendAll([...roster.someLive(1), ...roster.someFailed(1)], {
+    this.#sendAll([...list.sampleLive(1), ...list.sampleFailed(1)], {
       kind: 'digest',
-      digest: roster.digest,
+      digest: list.digest,
     });
   }
 
   #round(): void {
-    const roster = this.#roster;
-    const { overdue, silent, suspect, expired } = this.#view.detector.findings(this.#nowMs);
-    for (const id of expired) this.#view.accept({ ...roster.get(id)!, state: 'failed' }, this.#nowMs);
-    for (const id of silent) this.#view.accept({ ...roster.get(id)!, state: 'suspect' }, this.#nowMs);
+    const list = this.#list;
+    const { overdue, silent, suspect, expired } = this.#view.detector.timeouts(this.#nowMs);
+    for (const id of expired) this.#view.accept({ ...list.get(id)!, state: 'failed' }, this.#nowMs);
+    for (const id of silent) this.#view.accept({ ...list.get(id)!, state: 'suspect' }, this.#nowMs);
     for (const id of [...overdue, ...silent]) this.#sendTo(id, { kind: 'probe' });
     for (const targetId of overdue) {
-      const relays = roster.someLive(RELAYS).filter(({ id }) => id !== targetId);
+      const relays = list.sampleLive(RELAYS).filter(({ id }) => id !== targetId);
       this.#sendAll(relays, { kind: 'relay', targetId });
     }
-    const share = probingShare(roster.liveOthers().length);
+    const share = probingShare(list.liveOthers().length);
     for (const id of suspect) if (this.#random() < share) this.#sendTo(id, { kind: 'probe' });
     this.#roundAtMs = this.#nowMs + ROUND_MS;
-    if (!this.#view.news.isEmpty) this.#gossip();
+    if (!this.#view.broadcasts.isEmpty) this.#gossip();
   }
 
   #gossip(): void {
-    const { news } = this.#view;
-    const listeners = this.#roster.someLive(FANOUT);
-    if (listeners.length === 0) news.clear();
-    for (const to of listeners) {
-      const claims = fitting(this.#head(to), news.pending());
+    const { broadcasts } = this.#view;
+    const targets = this.#list.sampleLive(FANOUT);
+    if (targets.length === 0) broadcasts.clear();
+    for (const to of targets) {
+      const claims = claimsThatFit(this.#header(to), broadcasts.pending());
       if (claims.length > 0) this.#send(to, { kind: 'news', claims });
-      news.markSent(claims, FANOUT * gossipRounds(this.#roster.size));
+      broadcasts.markSent(claims, FANOUT * gossipRounds(this.#list.size));
     }
   }
 
   #introduce(member: Identity): void {
     if (member.id === this.self.id) return;
     this.#view.forgotten.delete(member.id);
-    const known = this.#roster.get(member.id);
+    const known = this.#list.get(member.id);
     if (!known) this.#view.record(presumedAlive(member), this.#nowMs);
     // The log may be ahead of gossip or behind it. If the member is there, its answer settles the matter.
-    else if (!isSamePlace(known, member)) this.#send(known, { kind: 'probe' }, member.address);
+    else if (!hasSameAddressAndNumber(known, member)) this.#send(known, { kind: 'probe' }, member.address);
   }
 
   #receive(message: Message): void {
     const { from, body, epoch } = message;
-    const reason = this.#refusalOf(message);
+    const reason = this.#reasonToDrop(message);
     if (reason) {
       this.#effects.push({ kind: 'refused', reason, message });
       // The answer shows the sender this node's cluster and epoch. An ack gets none, so it ends there.
@@ -235,29 +237,29 @@ export class MembershipMachine {
     if (epoch > this.#epoch) this.#effects.push({ kind: 'newer-epoch', epoch, address: from.address });
     const hasRefuted = this.#refute(message.to, message);
     this.#view.accept(from, this.#nowMs);
-    const sender = this.#roster.get(from.id);
+    const sender = this.#list.get(from.id);
     if (!sender) return;
-    const isOutdated = supersedes(sender, from) || !isSamePlace(sender, from);
-    if (!isOutdated) this.#view.detector.hear(from.id, this.#nowMs);
+    const isOutdated = supersedes(sender, from) || !hasSameAddressAndNumber(sender, from);
+    if (!isOutdated) this.#view.detector.noteAlive(from.id, this.#nowMs);
     const mustCorrect = (isOutdated || epoch < this.#epoch) && body.kind !== 'ack';
     if (hasRefuted || mustCorrect || body.kind === 'probe') {
       const askerId = body.kind === 'probe' ? body.askerId : undefined;
       this.#send(sender, { kind: 'ack', askerId }, from.address);
     }
     // Across epochs a member still shows that it lives, but its word on others does not count.
-    if (!isOutdated && epoch === this.#epoch) this.#heed(message, sender);
+    if (!isOutdated && epoch === this.#epoch) this.#handleBody(message, sender);
   }
 
-  #refusalOf({ cluster, epoch, from, to }: Message): Refusal | undefined {
+  #reasonToDrop({ cluster, epoch, from, to }: Message): DropReason | undefined {
     if (cluster !== this.#clusterId) return 'other-cluster';
     if (to.id !== this.self.id) return 'other-receiver';
     if (from.id === this.self.id) return 'same-id';
-    if (this.#roster.get(from.id)) return undefined;
+    if (this.#list.get(from.id)) return undefined;
     if (epoch < this.#epoch) return 'older-epoch';
     return epoch === this.#epoch && this.#view.forgotten.has(from.id) ? 'forgotten' : undefined;
   }
 
-  #heed(message: Message, sender: Claim): void {
+  #handleBody(message: Message, sender: Claim): void {
     const { body } = message;
     switch (body.kind) {
       case 'heartbeat':
@@ -269,15 +271,15 @@ export class MembershipMachine {
         if (body.askerId !== undefined) this.#sendTo(body.askerId, { kind: 'vouch', targetId: sender.id });
         return;
       case 'vouch':
-        return this.#view.detector.hear(body.targetId, this.#nowMs);
+        return this.#view.detector.noteAlive(body.targetId, this.#nowMs);
       case 'digest':
-        if (body.digest !== this.#roster.digest) this.#sendList(sender);
+        if (body.digest !== this.#list.digest) this.#sendList(sender);
         return;
       case 'news':
       case 'list':
         for (const claim of body.claims) {
           if (claim.id === this.self.id) this.#refute(claim, message);
-          else this.#view.hear(claim, this.#nowMs, body.kind === 'news');
+          else this.#view.acceptSecondHand(claim, this.#nowMs, body.kind === 'news');
         }
     }
   }
@@ -290,20 +292,20 @@ export class MembershipMachine {
 
   #sendList(to: Claim): void {
     for (const rest = this.members(); rest.length > 0;) {
-      this.#send(to, { kind: 'list', claims: rest.splice(0, fitting(this.#head(to), rest).length) });
+      this.#send(to, { kind: 'list', claims: rest.splice(0, claimsThatFit(this.#header(to), rest).length) });
     }
   }
 
-  #head(to: Claim): Omit<Message, 'body'> {
+  #header(to: Claim): Omit<Message, 'body'> {
     return { cluster: this.#clusterId, epoch: this.#epoch, from: this.self, to };
   }
 
   #send(to: Claim, body: Body, address = to.address): void {
-    this.#effects.push({ kind: 'send', address, message: { ...this.#head(to), body } });
+    this.#effects.push({ kind: 'send', address, message: { ...this.#header(to), body } });
   }
 
   #sendTo(id: string, body: Body): void {
-    const member = this.#roster.get(id);
+    const member = this.#list.get(id);
     if (member && id !== this.self.id) this.#send(member, body);
   }
 
@@ -317,87 +319,87 @@ export class MembershipMachine {
 /** Gossip adds no member past this many. */
 export const MAX_MEMBERS = 4096;
 
-export class View {
-  readonly roster: Roster;
-  readonly news = new News();
-  readonly detector = new Detector();
+export class ClusterView {
+  readonly list: MemberList;
+  readonly broadcasts = new BroadcastQueue();
+  readonly detector = new FailureDetector();
   readonly forgotten = new Set<string>();
   readonly #emit: (effect: Effect) => void;
   #mayReclaimAtMs = -Infinity;
 
   constructor(self: Claim, random: () => number, emit: (effect: Effect) => void) {
-    this.roster = new Roster(self, random);
+    this.list = new MemberList(self, random);
     this.#emit = emit;
   }
 
   /** Takes in a member's claim about itself, or this node's own finding. */
   accept(claim: Claim, nowMs: number): void {
-    if (this.#isNews(claim)) this.news.add(this.record(claim, nowMs));
+    if (this.#isNewer(claim)) this.broadcasts.add(this.record(claim, nowMs));
   }
 
   /**
    * Takes in one member's claim about another. Hearsay fails nobody: its teller may have been cut off, so
    * the accused becomes suspect and gets its time to refute here too.
    */
-  hear(claim: Claim, nowMs: number, shouldSpread: boolean): void {
-    const known = this.roster.get(claim.id);
+  acceptSecondHand(claim: Claim, nowMs: number, shouldSpread: boolean): void {
+    const known = this.list.get(claim.id);
     const isAccusation = claim.state === 'failed' && known !== undefined && isLive(known);
-    const believed: Claim = isAccusation ? { ...claim, state: 'suspect' } : claim;
-    if (!this.#isNews(believed)) return;
-    this.record(believed, nowMs);
-    if (shouldSpread) this.news.add(believed);
+    const accepted: Claim = isAccusation ? { ...claim, state: 'suspect' } : claim;
+    if (!this.#isNewer(accepted)) return;
+    this.record(accepted, nowMs);
+    if (shouldSpread) this.broadcasts.add(accepted);
   }
 
   /** Answers a claim about this node with a higher incarnation, if it is wrong and not yet outdated. */
   refute(claim: Claim, nowMs: number): 'unneeded' | 'refuted' | 'contested' {
-    const { self } = this.roster;
-    const isElsewhere = !isSamePlace(claim, self);
+    const { self } = this.list;
+    const isElsewhere = !hasSameAddressAndNumber(claim, self);
     if (claim.incarnation < self.incarnation || !(isElsewhere || supersedes(claim, self))) return 'unneeded';
     if (isElsewhere && claim.state === 'alive') {
       if (nowMs < this.#mayReclaimAtMs) return 'contested';
       this.#mayReclaimAtMs = nowMs + RECLAIM_PAUSE_MS;
     }
-    this.roster.set({ ...self, incarnation: claim.incarnation + 1 });
-    this.news.add(this.roster.self);
+    this.list.set({ ...self, incarnation: claim.incarnation + 1 });
+    this.broadcasts.add(this.list.self);
     this.#emit({ kind: 'refuted', claim });
     return 'refuted';
   }
 
   record(claim: Claim, nowMs: number): Claim {
-    this.#emit({ kind: 'change', claim, previous: this.roster.get(claim.id) });
-    this.roster.set(claim);
+    this.#emit({ kind: 'change', claim, previous: this.list.get(claim.id) });
+    this.list.set(claim);
     this.#dropPending(claim.id);
     if (claim.state === 'suspect')
-      this.detector.suspect(claim.id, nowMs + suspicionTimeoutMs(this.roster.size));
+      this.detector.suspect(claim.id, nowMs + suspicionTimeoutMs(this.list.size));
     return claim;
   }
 
   forget(id: string): void {
-    const claim = this.roster.get(id);
+    const claim = this.list.get(id);
     if (claim) this.#emit({ kind: 'forgot', claim });
     this.forgotten.add(id);
-    this.roster.delete(id);
+    this.list.delete(id);
     this.#dropPending(id);
   }
 
   #dropPending(id: string): void {
-    this.detector.dismiss(id);
-    this.news.delete(id);
+    this.detector.stopTracking(id);
+    this.broadcasts.delete(id);
   }
 
-  #isNews(claim: Claim): boolean {
-    const known = this.roster.get(claim.id);
+  #isNewer(claim: Claim): boolean {
+    const known = this.list.get(claim.id);
     // A member that was admitted again is not bound by what was said of its earlier term of membership.
     if (known?.incarnation === claim.incarnation && claim.number < known.number) return false;
     if (known) return supersedes(claim, known);
     // An unknown member that is not alive may have been removed before this node's last start.
-    return claim.state === 'alive' && !this.forgotten.has(claim.id) && this.roster.size < MAX_MEMBERS;
+    return claim.state === 'alive' && !this.forgotten.has(claim.id) && this.list.size < MAX_MEMBERS;
   }
 }
 
 // One node's list of members, itself included, with the ring and the digest that follow from it.
 
-interface Views {
+interface Orderings {
   /** The other live members in ring order, from this node's successor round to its predecessor. */
   ring: Claim[];
   failed: Claim[];
@@ -411,12 +413,12 @@ function hashOf(claim: Claim | undefined): number {
   return Math.imul(checksum ^ (checksum >>> 15), 0x9e3779b1);
 }
 
-export class Roster {
+export class MemberList {
   readonly #selfId: string;
   readonly #claims = new Map<string, Claim>();
   readonly #random: () => number;
   #digest = 0;
-  #views: Views | undefined;
+  #orderings: Orderings | undefined;
 
   constructor(self: Claim, random: () => number) {
     this.#selfId = self.id;
@@ -442,12 +444,12 @@ export class Roster {
   }
 
   set(claim: Claim): void {
-    this.#account(this.#claims.get(claim.id), claim);
+    this.#updateDigest(this.#claims.get(claim.id), claim);
     this.#claims.set(claim.id, claim);
   }
 
   delete(id: string): void {
-    this.#account(this.#claims.get(id), undefined);
+    this.#updateDigest(this.#claims.get(id), undefined);
     this.#claims.delete(id);
   }
 
@@ -456,7 +458,7 @@ export class Roster {
   }
 
   liveOthers(): readonly Claim[] {
-    return this.#currentViews().ring;
+    return this.#currentOrderings().ring;
   }
 
   /** The members that this node sends heartbeats to. A suspect gets them, but does not count. */
@@ -482,12 +484,12 @@ export class Roster {
     return watched;
   }
 
-  someLive(count: number): Claim[] {
+  sampleLive(count: number): Claim[] {
     return this.#sample(this.liveOthers(), count);
   }
 
-  someFailed(count: number): Claim[] {
-    return this.#sample(this.#currentViews().failed, count);
+  sampleFailed(count: number): Claim[] {
+    return this.#sample(this.#currentOrderings().failed, count);
   }
 
   #sample(claims: readonly Claim[], count: number): Claim[] {
@@ -501,25 +503,28 @@ export class Roster {
     return [...chosen];
   }
 
-  #account(before: Claim | undefined, after: Claim | undefined): void {
+  #updateDigest(before: Claim | undefined, after: Claim | undefined): void {
     this.#digest = (this.#digest - hashOf(before) + hashOf(after)) | 0;
-    this.#views = undefined;
+    this.#orderings = undefined;
   }
 
-  #currentViews(): Views {
-    if (this.#views) return this.#views;
+  #currentOrderings(): Orderings {
+    if (this.#orderings) return this.#orderings;
     const all = this.all();
     const position = all.indexOf(this.self);
     const others = [...all.slice(position + 1), ...all.slice(0, position)];
-    this.#views = { ring: others.filter(isLive), failed: others.filter(({ state }) => state === 'failed') };
-    return this.#views;
+    this.#orderings = {
+      ring: others.filter(isLive),
+      failed: others.filter(({ state }) => state === 'failed'),
+    };
+    return this.#orderings;
   }
 }
 
 // Times silences and suspicions, on a clock that stands still while this node does. A node that was
 // stopped or starved heard nothing through its own fault, so it accuses nobody for that time.
 
-export interface Findings {
+export interface Timeouts {
   /** Watched members whose heartbeat is late. */
   overdue: string[];
   /** Watched members that have answered no probe either. */
@@ -530,7 +535,7 @@ export interface Findings {
   expired: string[];
 }
 
-export class Detector {
+export class FailureDetector {
   #stalledMs = 0;
   #heardAtMs = new Map<string, number>();
   readonly #expiresAtMs = new Map<string, number>();
@@ -541,7 +546,7 @@ export class Detector {
     return Math.min(...this.#heardAtMs.values()) + OVERDUE_MS + this.#stalledMs;
   }
 
-  discount(stalledMs: number): void {
+  discountStall(stalledMs: number): void {
     this.#stalledMs += stalledMs;
   }
 
@@ -550,7 +555,7 @@ export class Detector {
     this.#heardAtMs = new Map(ids.map((id) => [id, this.#heardAtMs.get(id) ?? nowMs - this.#stalledMs]));
   }
 
-  hear(id: string, nowMs: number): void {
+  noteAlive(id: string, nowMs: number): void {
     if (this.#heardAtMs.has(id)) this.#heardAtMs.set(id, nowMs - this.#stalledMs);
   }
 
@@ -558,27 +563,27 @@ export class Detector {
     this.#expiresAtMs.set(id, untilMs - this.#stalledMs);
   }
 
-  dismiss(id: string): void {
+  stopTracking(id: string): void {
     this.#heardAtMs.delete(id);
     this.#expiresAtMs.delete(id);
   }
 
-  findings(nowMs: number): Findings {
-    const findings: Findings = { overdue: [], silent: [], suspect: [], expired: [] };
+  timeouts(nowMs: number): Timeouts {
+    const timeouts: Timeouts = { overdue: [], silent: [], suspect: [], expired: [] };
     for (const [id, heardAtMs] of this.#heardAtMs) {
-      if (nowMs >= heardAtMs + SILENCE_MS + this.#stalledMs) findings.silent.push(id);
-      else if (nowMs >= heardAtMs + OVERDUE_MS + this.#stalledMs) findings.overdue.push(id);
+      if (nowMs >= heardAtMs + SILENCE_MS + this.#stalledMs) timeouts.silent.push(id);
+      else if (nowMs >= heardAtMs + OVERDUE_MS + this.#stalledMs) timeouts.overdue.push(id);
     }
     for (const [id, expiresAtMs] of this.#expiresAtMs) {
-      findings[nowMs >= expiresAtMs + this.#stalledMs ? 'expired' : 'suspect'].push(id);
+      timeouts[nowMs >= expiresAtMs + this.#stalledMs ? 'expired' : 'suspect'].push(id);
     }
-    return findings;
+    return timeouts;
   }
 }
 
 // The claims that a node still has to pass on: at most one about each member.
 
-export class News {
+export class BroadcastQueue {
   readonly #items = new Map<string, { claim: Claim; sends: number }>();
 
   get isEmpty(): boolean {

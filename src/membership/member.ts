@@ -35,7 +35,7 @@ export function isLive({ state }: { state: MemberState }): boolean {
   return state === 'alive' || state === 'suspect';
 }
 
-export function isSamePlace(one: Identity, other: Identity): boolean {
+export function hasSameAddressAndNumber(one: Identity, other: Identity): boolean {
   return one.address === other.address && one.number === other.number;
 }
 

@@ -82,7 +82,10 @@ function sizeBytes({ id, number, address, incarnation }: Claim): number {
 }
 
 /** As many of the first claims as fit in one datagram under this head, and at least one. */
-export function fitting({ cluster, from, to }: Omit<Message, 'body'>, claims: readonly Claim[]): Claim[] {
+export function claimsThatFit(
+  { cluster, from, to }: Omit<Message, 'body'>,
+  claims: readonly Claim[],
+): Claim[] {
   let usedBytes = MESSAGE_FRAME_BYTES + cluster.length + sizeBytes(from) + sizeBytes(to);
   const end = claims.findIndex((next) => (usedBytes += sizeBytes(next)) > MAX_DATAGRAM_PAYLOAD_BYTES);
   return claims.slice(0, end === -1 ? undefined : Math.max(1, end));

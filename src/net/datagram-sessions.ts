@@ -23,13 +23,13 @@ export type Frame<Payload> = { from: string; to: string; counter: number } & (
   { kind: 'data'; payload: Payload } | { kind: 'challenge'; refused: number }
 );
 
-export interface Addressed<Payload> {
+export interface AddressedFrame<Payload> {
   address: string;
   frame: Frame<Payload>;
 }
 
-export type Verdict<Payload> =
-  { kind: 'deliver'; payload: Payload } | ({ kind: 'answer' } & Addressed<Payload>) | { kind: 'drop' };
+export type ReceiveAction<Payload> =
+  { kind: 'deliver'; payload: Payload } | ({ kind: 'answer' } & AddressedFrame<Payload>) | { kind: 'drop' };
 
 /** The counters accepted from one sender. */
 class ReplayWindow {
@@ -68,9 +68,9 @@ export class DatagramSessions<Payload> {
     return { kind: 'data', from: this.#name, to, counter, payload };
   }
 
-  receive(source: string, frame: Frame<Payload>): Verdict<Payload> {
+  receive(source: string, frame: Frame<Payload>): ReceiveAction<Payload> {
     if (frame.kind === 'challenge') {
-      return frame.to === this.#name ? this.#heed(frame.from, frame.refused) : { kind: 'drop' };
+      return frame.to === this.#name ? this.#handleChallenge(frame.from, frame.refused) : { kind: 'drop' };
     }
     if (this.#windows.size >= MAX_PEERS) this.#renew();
     if (frame.to !== this.#name) return this.#challenge(source, frame);
@@ -81,12 +81,12 @@ export class DatagramSessions<Payload> {
     return { kind: 'deliver', payload: frame.payload };
   }
 
-  #challenge(address: string, { from: to, counter: refused }: Frame<Payload>): Verdict<Payload> {
+  #challenge(address: string, { from: to, counter: refused }: Frame<Payload>): ReceiveAction<Payload> {
     const counter = this.#nextCounter();
     return { kind: 'answer', address, frame: { kind: 'challenge', from: this.#name, to, counter, refused } };
   }
 
-  #heed(name: string, refused: number): Verdict<Payload> {
+  #handleChallenge(name: string, refused: number): ReceiveAction<Payload> {
     const sent = this.#recent[refused % RECENT_FRAMES];
     if (sent?.counter !== refused) return { kind: 'drop' };
     this.#recent[refused % RECENT_FRAMES] = undefined;
@@ -136,7 +136,7 @@ const OVERHEAD_BYTES = HEADER_BYTES + BODY_OFFSET + TAG_BYTES;
 export const MAX_DATAGRAM_BYTES = 1400 - 40 - 8;
 export const MAX_DATAGRAM_PAYLOAD_BYTES = MAX_DATAGRAM_BYTES - OVERHEAD_BYTES;
 
-export type Refusal = 'size' | 'version' | 'seal';
+export type UnsealFailure = 'size' | 'version' | 'seal';
 
 function keyAndNonce(key: Buffer, header: Buffer): [Buffer, Buffer] {
   const nonce = Buffer.alloc(NONCE_BYTES);
@@ -163,7 +163,7 @@ export function seal(key: Buffer, frame: Frame<Buffer>): Buffer {
   return Buffer.concat([header, encrypted, cipher.final(), cipher.getAuthTag()]);
 }
 
-export function unseal(key: Buffer, datagram: Buffer): Frame<Buffer> | Refusal {
+export function unseal(key: Buffer, datagram: Buffer): Frame<Buffer> | UnsealFailure {
   if (datagram.length < OVERHEAD_BYTES || datagram.length > MAX_DATAGRAM_BYTES) return 'size';
   if (datagram[0] !== PROTOCOL_VERSION) return 'version';
   const header = datagram.subarray(0, HEADER_BYTES);

@@ -13,7 +13,7 @@ import {
   seal,
   unseal,
   type Frame,
-  type Refusal,
+  type UnsealFailure,
 } from './datagram-sessions.ts';
 
 export { MAX_DATAGRAM_PAYLOAD_BYTES, DatagramSessions, type Frame };
@@ -22,7 +22,7 @@ const WARNING_INTERVAL_MS = 60_000;
 /** Sends that the kernel has not taken yet. More are dropped, as a full link would drop them. */
 const MAX_UNSENT = 4096;
 
-const REFUSALS: Record<Refusal, string> = {
+const UNSEAL_FAILURES: Record<UnsealFailure, string> = {
   size: 'it is too short or too long to come from a MapleJuice node',
   version: 'it is from another program, or from a release of MapleJuice with another protocol',
   seal: 'it is damaged, or its sender has a different secret',
@@ -42,10 +42,10 @@ export class DatagramSocket {
 
   readonly #socket: SocketAsPromised;
   readonly #key: Buffer;
-  readonly #hosts: DatagramHosts;
+  readonly #resolver: HostResolver;
   readonly #sessions = new DatagramSessions<Buffer>(() => randomBytes(SESSION_BYTES).toString('hex'));
   readonly #unsent = new Set<Promise<unknown>>();
-  readonly #warn: Record<Refusal | 'network', (message: string) => void>;
+  readonly #warn: Record<UnsealFailure | 'network', (message: string) => void>;
   #closed: Promise<void> | undefined;
 
   static async bind(options: DatagramOptions): Promise<DatagramSocket> {
@@ -67,7 +67,7 @@ export class DatagramSocket {
     this.#socket = socket;
     this.#key = key;
     this.#warn = { size: limited(), version: limited(), seal: limited(), network: limited() };
-    this.#hosts = new DatagramHosts(bound.address, (host, error) => this.#cannotSend(host, error));
+    this.#resolver = new HostResolver(bound.address, (host, error) => this.#cannotSend(host, error));
     // `recv()` listens only while it is awaited, and would miss a datagram between two calls.
     socket.socket.on('message', (datagram, { address: host, port }) =>
       this.#receive(datagram, formatAddress({ host, port })),
@@ -80,7 +80,7 @@ export class DatagramSocket {
       throw new RangeError(`A datagram holds ${MAX_DATAGRAM_PAYLOAD_BYTES} bytes, not ${payload.length}.`);
     }
     const { host, port } = parseAddress(address);
-    this.#hosts.resolve(host, (ip) => {
+    this.#resolver.resolve(host, (ip) => {
       const target = formatAddress({ host: ip, port });
       this.#transmit(target, this.#sessions.wrap(target, payload));
     });
@@ -95,11 +95,11 @@ export class DatagramSocket {
     if (this.#closed) return;
     const frame = unseal(this.#key, datagram);
     if (typeof frame === 'string') {
-      return this.#warn[frame](`Dropped a datagram from ${source}: ${REFUSALS[frame]}.`);
+      return this.#warn[frame](`Dropped a datagram from ${source}: ${UNSEAL_FAILURES[frame]}.`);
     }
-    const verdict = this.#sessions.receive(source, frame);
-    if (verdict.kind === 'deliver') this.onPayload(verdict.payload, source);
-    else if (verdict.kind === 'answer') this.#transmit(verdict.address, verdict.frame);
+    const action = this.#sessions.receive(source, frame);
+    if (action.kind === 'deliver') this.onPayload(action.payload, source);
+    else if (action.kind === 'answer') this.#transmit(action.address, action.frame);
   }
 
   #transmit(target: string, frame: Frame<Buffer>): void {
@@ -128,17 +128,17 @@ const REFRESH_MS = 5000;
 const MAX_NAMES = 8192;
 const MAX_WAITING = 8;
 
-interface Name {
+interface CachedName {
   ip?: string;
   refreshAtMs: number;
   waiting: ((ip: string) => void)[];
 }
 
-export class DatagramHosts {
+export class HostResolver {
   readonly #family: number;
   readonly #isIPv6Socket: boolean;
   readonly #onFailure: (host: string, error: unknown) => void;
-  readonly #names = new Map<string, Name>();
+  readonly #names = new Map<string, CachedName>();
 
   constructor(boundIp: string, onFailure: (host: string, error: unknown) => void) {
     // Only the IPv6 wildcard reaches both families.
@@ -158,7 +158,7 @@ export class DatagramHosts {
     else name.waiting = [...name.waiting, use].slice(-MAX_WAITING);
   }
 
-  async #refresh(host: string, name: Name): Promise<void> {
+  async #refresh(host: string, name: CachedName): Promise<void> {
     name.refreshAtMs = Infinity;
     try {
       const { address } = await lookup(host, { family: this.#family, order: 'ipv4first' });

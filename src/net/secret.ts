@@ -35,7 +35,7 @@ export function deriveKeys(secret: string): ClusterKeys {
 }
 
 /** Linking a finished file lets nodes that start together agree on one whole secret. It never replaces a file. */
-function place(draft: string, file: string): void {
+function linkIntoPlace(draft: string, file: string): void {
   try {
     linkSync(draft, file);
   } catch {
@@ -49,7 +49,7 @@ function createSecretFile(file: string): void {
   makeDurableFolder(dirname(file), 0o700);
   try {
     writeFileSync(draft, `${generateSecret()}\n`, { mode: 0o600, flush: true });
-    place(draft, file);
+    linkIntoPlace(draft, file);
     syncPathNow(dirname(file));
   } catch (error) {
     if (errorCode(error) !== 'EEXIST') throw error;

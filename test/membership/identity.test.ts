@@ -57,7 +57,7 @@ describe.each(SEEDS)('seed %i', (seed) => {
     const cluster = runningCluster(10, seed);
     const [leaver, ...others] = cluster.identities;
     cluster.isCut = (from, to) => from.id === leaver.id && to.number !== 1;
-    cluster.tell(leaver, { kind: 'farewell', state: 'left' });
+    cluster.tell(leaver, { kind: 'depart', state: 'left' });
     cluster.run(10_000);
     expect(others.map((node) => stateOf(cluster, node, leaver))).toEqual(others.map(() => 'left'));
     expect(everSeen(cluster, 'failed')).toEqual([]);
@@ -93,7 +93,7 @@ test('after any mix of faults, the views come to agree with the truth', async ()
         if (kind !== 'kill') cluster.start(nodes[number]);
         if (kind === 'pause') cluster.pause(nodes[number], durationMs);
         if (kind === 'leave') {
-          cluster.tell(nodes[number], { kind: 'farewell', state: 'left' });
+          cluster.tell(nodes[number], { kind: 'depart', state: 'left' });
           cluster.kill(nodes[number]);
         }
       }

@@ -3,7 +3,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { STATES } from '../../src/membership/member.ts';
-import { decode, encode, fitting } from '../../src/membership/messages.ts';
+import { decode, encode, claimsThatFit } from '../../src/membership/messages.ts';
 import { MAX_DATAGRAM_PAYLOAD_BYTES } from '../../src/net/index.ts';
 
 const text = (max) => fc.oneof(fc.integer({ min: 1, max }), fc.constant(max)).map((n) => 'a'.repeat(n));
@@ -19,7 +19,7 @@ const claim = fc.record({
 test('the claims that are said to fit do, and arrive unchanged', async () => {
   const head = fc.record({ cluster: text(64), epoch: count, from: claim, to: claim });
   const property = fc.property(head, fc.array(claim, { minLength: 1, maxLength: 30 }), (head, claims) => {
-    const message = { ...head, body: { kind: 'news', claims: fitting(head, claims) } };
+    const message = { ...head, body: { kind: 'news', claims: claimsThatFit(head, claims) } };
     expect(message.body.claims.length).toBeGreaterThan(0);
     expect(encode(message).length).toBeLessThanOrEqual(MAX_DATAGRAM_PAYLOAD_BYTES);
     expect(decode(encode(message))).toEqual(message);

@@ -140,7 +140,7 @@ test('the list is sent only for a digest that differs', () => {
 
 test('after a farewell a machine refutes nothing and sets no timer', () => {
   const { machine, receive, step } = startMachine();
-  expect(sent(step({ kind: 'farewell', state: 'left' }), 'heartbeat')).toHaveLength(5);
+  expect(sent(step({ kind: 'depart', state: 'left' }), 'heartbeat')).toHaveLength(5);
   expect(receive({ to: claim(0, { state: 'left' }), body: { kind: 'probe' } })).toEqual([]);
   expect(machine.wakeAtMs).toBe(Infinity);
 });
