@@ -2,10 +2,15 @@
 
 export * from './executor/index.ts';
 export { packBundle } from './bundle-archive.ts';
-export { compressionOfOutput, recompress } from './compressed-output.ts';
+export { compressionOfOutput, recompress } from '../storage/compression.ts';
 export { defaultMaples, mayHaveQuotedLines, type SplitRule } from './splits.ts';
-export { isStandardOutput, openDestination, type Destination } from './destination.ts';
-export { OutputExists, refuseTakenFolder } from './folder-destination.ts';
+export {
+  OutputExists,
+  isStandardOutput,
+  openDestination,
+  refuseTakenFolder,
+  type Destination,
+} from '../storage/local.ts';
 export { inspectFile, openInputs } from './inputs.ts';
 export {
   checkStandardInput,
@@ -18,7 +23,7 @@ export {
   type ListOptions,
   type Listed,
   type Source,
-} from './listing.ts';
+} from '../storage/local-listing.ts';
 export { stageOfTask } from './isolate.ts';
 export { JobFailure, RemarkCollector, failedInputOf, type FailedAttempt } from './report.ts';
 export { runLocalJob, type JobSummary } from './local-job.ts';

@@ -7,7 +7,13 @@ import { pipeline } from 'node:stream/promises';
 import { setImmediate } from 'node:timers/promises';
 import { OperationError, causeOf, identityOf, isDiskFull, type FileIdentity } from '../base/index.ts';
 import { FORMAT_MARK_BYTES, formatOf, readAt, refusalOf, type InputFile } from '../workers/index.ts';
-import { FILES_BETWEEN_PAUSES, isStandardInput, isStreamed, reading, type Source } from './listing.ts';
+import {
+  FILES_BETWEEN_PAUSES,
+  isStandardInput,
+  isStreamed,
+  reading,
+  type Source,
+} from '../storage/local-listing.ts';
 import { takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';
 
 function openStream({ name }: Source): Readable {

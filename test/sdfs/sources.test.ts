@@ -2,7 +2,7 @@
 
 import { relative } from 'node:path';
 import { expect, test } from 'vitest';
-import { listSources } from '../../src/jobs/listing.ts';
+import { listSources } from '../../src/storage/local-listing.ts';
 import { countSkips } from '../../src/sdfs/index.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { DrivenNamespace } from './driven-namespace.ts';

@@ -5,7 +5,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { openInputs } from '../../src/jobs/inputs.ts';
-import { listSources } from '../../src/jobs/listing.ts';
+import { listSources } from '../../src/storage/local-listing.ts';
 import { planRun, type Phase } from '../../src/jobs/plan.ts';
 import type { StageSpec } from '../../src/jobs/stages.ts';
 import { Attempt } from '../../src/workers/attempt.ts';

@@ -11,8 +11,9 @@ import {
   realpathSync,
   statSync,
   symlinkSync,
+  type Dirent,
+  type Stats,
 } from 'node:fs';
-import type { Dirent, Stats } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
@@ -26,7 +27,7 @@ import {
   type SkipCause,
   type Skips,
 } from '../sdfs/index.ts';
-import { isSdfsName, withoutSdfsMark } from './sdfs-names.ts';
+import { isSdfsName, withoutSdfsMark } from '../jobs/sdfs-names.ts';
 
 const STDIN_NAME = '-';
 
