@@ -2,28 +2,8 @@
 
 export * from './executor/index.ts';
 export { packBundle } from './bundle-archive.ts';
-export { compressionOfOutput, recompress } from '../storage/compression.ts';
 export { defaultMaples, mayHaveQuotedLines, type SplitRule } from './splits.ts';
-export {
-  OutputExists,
-  isStandardOutput,
-  openDestination,
-  refuseTakenFolder,
-  type Destination,
-} from '../storage/local.ts';
 export { inspectFile, openInputs } from './inputs.ts';
-export {
-  checkStandardInput,
-  isStandardInput,
-  isStreamed,
-  inputRuleOf,
-  listByInput,
-  listSources,
-  ownOutputPatterns,
-  type ListOptions,
-  type Listed,
-  type Source,
-} from '../storage/local-listing.ts';
 export { stageOfTask } from './isolate.ts';
 export { JobFailure, RemarkCollector, failedInputOf, type FailedAttempt } from './report.ts';
 export { runLocalJob, type JobSummary } from './local-job.ts';

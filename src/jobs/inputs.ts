@@ -12,17 +12,17 @@ import {
   isStandardInput,
   isStreamed,
   reading,
-  type Source,
-} from '../storage/local-listing.ts';
+  type SourceFile,
+} from '../storage/index.ts';
 import { takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';
 
-function openStream({ name }: Source): Readable {
-  return isStandardInput(name) ? process.stdin : createReadStream(name);
+function openStream({ location: { path } }: SourceFile): Readable {
+  return isStandardInput(path) ? process.stdin : createReadStream(path);
 }
 
 /** Notes a file's first bytes and its identity. It throws if the file cannot be read, or is of a kind that is refused. */
 export function inspectFile(
-  { name, stats }: Pick<Source, 'name' | 'stats'>,
+  { location: { text: name }, stats }: Pick<SourceFile, 'location' | 'stats'>,
   path: string,
   isOfAnyKind: boolean,
 ): { head: Buffer; identity?: FileIdentity } {
@@ -43,7 +43,7 @@ export function inspectFile(
   return found;
 }
 
-async function spool(source: Source, path: string, signal: AbortSignal): Promise<number> {
+async function spool(source: SourceFile, path: string, signal: AbortSignal): Promise<number> {
   const file = createWriteStream(path);
   // A read of a silent pipe cannot be interrupted, so a cancellation does not wait for it.
   const cancelled = new Promise((_resolve, reject) =>
@@ -56,14 +56,14 @@ async function spool(source: Source, path: string, signal: AbortSignal): Promise
     const advice = isDiskFull(error)
       ? ' A pipe is saved to a temporary file first: name a larger disk with --tmp.'
       : '';
-    throw new OperationError(`Cannot read ${source.name}: ${causeOf(error)}.${advice}`);
+    throw new OperationError(`Cannot read ${source.location.text}: ${causeOf(error)}.${advice}`);
   }
   return file.bytesWritten;
 }
 
 /** Files that are taken whole are not opened here: they are never cut or refused, and their tasks find their formats. */
 export async function openInputs(
-  sources: Source[],
+  sources: SourceFile[],
   encoding: string | undefined,
   spoolFolder: string,
   signal: AbortSignal,
@@ -72,15 +72,16 @@ export async function openInputs(
   const [areTakenWhole, areOfAnyKind] = [takesWholeFiles(stages), takesAnyKind(stages)];
   const files: InputFile[] = [];
   for (const [index, source] of sources.entries()) {
-    const { name } = source;
+    const { location } = source;
+    const name = location.text;
     if (index % FILES_BETWEEN_PAUSES === FILES_BETWEEN_PAUSES - 1) await setImmediate(undefined, { signal });
     const isSpooled = isStreamed(source);
-    const path = isSpooled ? join(spoolFolder, `input-${index}`) : (source.copy ?? resolve(name));
-    const sizeBytes = isSpooled ? await spool(source, path, signal) : (source.stats?.size ?? 0);
+    const path = isSpooled ? join(spoolFolder, `input-${index}`) : (source.copy ?? resolve(location.path));
+    const sizeBytes = isSpooled ? await spool(source, path, signal) : source.sizeBytes;
     const stats = isSpooled ? undefined : source.stats;
     const { head, identity } = areTakenWhole
       ? { head: undefined, identity: stats && identityOf(stats) }
-      : inspectFile({ name, stats }, path, areOfAnyKind);
+      : inspectFile({ location, stats }, path, areOfAnyKind);
     const format = head ? formatOf(head, encoding, name) : { encoding, textStart: 0, isSplittable: false };
     if (sizeBytes > 0 || stages[0]?.splitRule?.takesEmptyFiles)
       files.push({ name, path, sizeBytes, identity, ...format });

@@ -5,9 +5,14 @@ import type { Skips } from '../sdfs/index.ts';
 import { Pool, defaultMemoryBytes, type TaskResult } from '../workers/index.ts';
 import type { TaskCommit } from './attempts.ts';
 import { describeModule } from './describe-module.ts';
-import { consumeFile, type Destination } from '../storage/local.ts';
+import {
+  consumeFile,
+  listSources,
+  localFileSystem,
+  parseLocations,
+  type Destination,
+} from '../storage/index.ts';
 import { openInputs } from './inputs.ts';
-import { listSources } from '../storage/local-listing.ts';
 import { planIsolated } from './isolate.ts';
 import { runPlan, type JobObserver, type LocalResources } from './local.ts';
 import { planRun, type Job, type Phase } from './plan.ts';
@@ -55,7 +60,7 @@ class LocalJob {
     await this.#adding;
     signal.throwIfAborted();
     observer.tasksFinished?.();
-    await this.#destination.publish(signal);
+    await this.#destination.commit(signal);
     return {
       inputFiles: job.inputs.length,
       inputBytes: job.inputs.reduce((total, file) => total + file.sizeBytes, 0),
@@ -77,7 +82,8 @@ class LocalJob {
     const { stages, shippedFolder } = await preparePrograms(request, scratch, (load) =>
       describeModule(load, this.#resources),
     );
-    const sources = await listSources(request.inputs, signal, {
+    const sources = await listSources(localFileSystem, parseLocations(request.inputs), {
+      signal,
       ...listOptionsOf(request, stages),
       scratchFolder: scratch.folder,
       skips: this.#skips,

@@ -3,22 +3,29 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { UsageError, causeOf } from '../base/index.ts';
+import {
+  STANDARD_OUTPUT,
+  compressionOfOutput,
+  localFileSystem,
+  needsCluster,
+  parseLocation,
+  type Copies,
+  type Destination,
+  type ListRules,
+  type Listing,
+} from '../storage/index.ts';
 import type { ModuleDescription } from '../workers/index.ts';
-import { compressionOfOutput } from '../storage/compression.ts';
 import type { ModuleLoad } from './describe-module.ts';
-import { openDestination, openFolderDestination, type Destination } from '../storage/local.ts';
-import type { Copies, ListOptions, Listed } from '../storage/local-listing.ts';
 import type { Isolation } from './isolate.ts';
 import type { JobOptions } from './options.ts';
 import type { Scratch } from './scratch.ts';
-import { isSdfsName } from './sdfs-names.ts';
 import { JobBundle } from './bundle.ts';
 import { ProgramFinder, resolveStages, type ProgramNames, type StageSpec } from './stages.ts';
 
 export interface JobRequest {
   programs: ProgramNames;
   inputs: string[];
-  listed?: Listed;
+  listed?: Listing;
   options: JobOptions;
   files?: string[];
   /** Files to ship under other names than their own. */
@@ -50,14 +57,19 @@ export async function destinationOf({
   isFolder,
   force = false,
 }: Pick<JobRequest, 'output' | 'isFolder' | 'force'>): Promise<Destination> {
-  return isFolder && output !== undefined ? openFolderDestination(output) : openDestination(output, force);
+  if (output === undefined) return localFileSystem.createFile(STANDARD_OUTPUT);
+  const location = parseLocation(output);
+  return isFolder
+    ? localFileSystem.createFolder(location)
+    : localFileSystem.createFile(location, { mayReplace: force });
 }
 
 /** A job that was translated from Hadoop's terms skips the names that Hadoop would. */
-export function listOptionsOf(request: JobRequest, stages: StageSpec[] = []): ListOptions {
+export function listOptionsOf(request: JobRequest, stages: StageSpec[] = []): ListRules {
   const { programs, options, output, ownOutput = output, logFolder, tmp, copies, listed } = request;
   const { exclude } = stages[0]?.options ?? options;
-  return { exclude, hasHadoopRule: 'stage' in programs, output: ownOutput, logFolder, tmp, copies, listed };
+  const location = ownOutput === undefined ? undefined : parseLocation(ownOutput);
+  return { exclude, hasHadoopRule: 'stage' in programs, output: location, logFolder, tmp, copies, listed };
 }
 
 export function makeLogFolder(folder: string): void {
@@ -86,7 +98,7 @@ export async function preparePrograms(
     return { stages: [programs.stage], shippedFolder: request.shippedFolder };
   }
   // An input of `maple` goes by its plain SDFS name, which a local program may have too.
-  const copies = new Map([...allCopies].filter(([name]) => isSdfsName(name)));
+  const copies = new Map([...allCopies].filter(([name]) => needsCluster(parseLocation(name))));
   const bundle = new JobBundle(join(scratch.folder, 'shipped'));
   const shippedFolder = bundle.folder;
   for (const path of files) bundle.addFile(copies.get(path) ?? path);

@@ -16,7 +16,7 @@ import {
   type Program,
   type StageDescription,
 } from '../workers/index.ts';
-import type { Copies } from '../storage/local-listing.ts';
+import type { Copies } from '../storage/index.ts';
 import { layerOptions, readOptions, type JobOptions } from './options.ts';
 import { MODULE_EXTENSION, isScript, type JobBundle } from './bundle.ts';
 import type { SplitRule } from './splits.ts';

@@ -4,7 +4,6 @@ export * from './config.ts';
 export * from './excerpt.ts';
 export * from './indexing/corpus.ts';
 export * from './indexing/index-writer.ts';
-export * from './indexing/targets.ts';
 export type { Status } from './master/coordinator.ts';
 export * from './master/master.ts';
 export * from './master/query.ts';

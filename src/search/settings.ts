@@ -3,7 +3,7 @@
 import { dirname } from 'node:path';
 import { parseEnv } from 'node:util';
 import { UsageError, quote, readSettingLines, resolvePath } from '../base/index.ts';
-import { isSdfsName } from '../jobs/index.ts';
+import { parseLocation } from '../storage/index.ts';
 
 /** The last are long flags, which a file may set too. */
 const KEYS = [
@@ -67,7 +67,10 @@ export function readSettingsFile(path: string): Settings {
     const key = findKey(spelling.trim());
     if (key === undefined) throw unknownKey(`The key ${quote(spelling)} on ${place}`);
     if (!value) continue;
-    const setting = PATH_KEYS.includes(key) && !isSdfsName(value) ? resolvePath(dirname(path), value) : value;
+    const setting =
+      PATH_KEYS.includes(key) && parseLocation(value).scheme === 'local'
+        ? resolvePath(dirname(path), value)
+        : value;
     if ((settings[key] ??= setting) !== setting)
       throw new UsageError(`${key} gets a second value on ${place}. Keep one.`);
   }

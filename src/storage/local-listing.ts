@@ -15,19 +15,19 @@ import {
   type Stats,
 } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { basename, join, resolve } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { UsageError, causeOf, errorCode } from '../base/index.ts';
+import { NameFilter, addSkip, escapeGlob, partsOfPath, type SkipCause } from '../sdfs/index.ts';
+import { locationIn, type Location } from './location.ts';
 import {
-  NameFilter,
-  addSkip,
-  escapeGlob,
-  partsOfPath,
-  type InputRule,
-  type SkipCause,
-  type Skips,
-} from '../sdfs/index.ts';
-import { isSdfsName, withoutSdfsMark } from '../jobs/sdfs-names.ts';
+  inputRuleOf,
+  sourceOfCopy,
+  type ListOptions,
+  type ListRules,
+  type Listing,
+  type SourceFile,
+} from './storage.ts';
 
 const STDIN_NAME = '-';
 
@@ -41,52 +41,12 @@ const ATTEMPT_LOG_NAME =
   /^((stage\d+-)?(load|scan|maple|partition|ranges|juice|merge)-\d+\.\d+|spark-submit)\.log$/;
 const ATTEMPT_LOG_GLOB = '{,stage*-}{load,scan,maple,partition,ranges,juice,merge}-[0-9]*.[0-9]*.log';
 
-export interface Source {
-  name: string;
-  stats?: Stats;
-  /** The path by which to open it, if the file itself is on a cluster, or its name is not UTF-8. */
-  copy?: string;
-}
-
-/** The local path of each file or folder that was fetched from a cluster, by the name that the job uses. */
-export type Copies = ReadonlyMap<string, string>;
-
-/** The files of each input, by the input's name. */
-export type Listed = ReadonlyMap<string, Source[]>;
-
-export interface ListOptions {
-  /** The patterns of `--exclude`. */
-  exclude?: string[] | undefined;
-  /** Skips every name that starts with `_`, as Hadoop does. */
-  hasHadoopRule?: boolean;
-  /** The file or folder that the job writes, here or in SDFS. */
-  output?: string | undefined;
-  logFolder?: string | undefined;
-  tmp?: string | undefined;
-  /** Takes a link to each file whose name is not UTF-8, which no string can open. Without it, they are refused. */
-  scratchFolder?: string;
-  copies?: Copies | undefined;
-  /** The inputs that have been listed already. */
-  listed?: Listed | undefined;
-  /** What is left out is added to it. */
-  skips?: Skips;
-  warn?: ((message: string) => void) | undefined;
-}
-
 export function reading<Result>(name: string, action: () => Result): Result {
   try {
     return action();
   } catch (error) {
     throw new UsageError(`Cannot read ${name}: ${causeOf(error)}.`);
   }
-}
-
-/** `inputs` are all of the job's, local or stored. */
-export function inputRuleOf(inputs: string[], options: ListOptions): InputRule | undefined {
-  const { exclude = [], hasHadoopRule, output = '' } = options;
-  if (hasHadoopRule) return undefined;
-  const stored = isSdfsName(output) ? withoutSdfsMark(output) : undefined;
-  return { exclude, isOnlyInput: inputs.length === 1, output: stored };
 }
 
 /**
@@ -114,15 +74,15 @@ function asFolder(path: string): string {
 }
 
 /** The real paths of the output, and of the files that the shell has sent stdout and stderr to. */
-function outputsOf({ output }: ListOptions): string[] {
-  const isLocal = output !== undefined && output !== STDIN_NAME && !isSdfsName(output);
-  return [...(isLocal ? [output] : []), '/dev/stdout', '/dev/stderr'].flatMap(
+function outputsOf({ output }: ListRules): string[] {
+  const isLocal = output?.scheme === 'local' && output.path !== STDIN_NAME;
+  return [...(isLocal ? [output.path] : []), '/dev/stdout', '/dev/stderr'].flatMap(
     (path) => realPathIfAny(path) ?? [],
   );
 }
 
 /** Patterns for `--exclude` that leave out this job's own files, for a command that reruns one of its tasks. */
-export function ownOutputPatterns(inputs: string[], options: ListOptions): string[] {
+export function ownOutputPatterns(inputs: string[], options: ListRules): string[] {
   const logFolder = realPathIfAny(options.logFolder);
   const own = outputsOf(options).map((path) => ({ path, ending: '' }));
   if (logFolder !== undefined) own.push({ path: asFolder(logFolder), ending: ATTEMPT_LOG_GLOB });
@@ -154,17 +114,18 @@ interface Place {
   real: string;
   parts: string[];
   inputDepth: number;
+  /** Where the part of `name` below the input starts. It is not set for the input itself. */
+  relativeStart?: number;
   /** The folder through which it was reached. */
   above?: Place;
 }
 
 /** A link stands as a list of its own, which is filled once every real name has been seen. */
-type Found = Source | Found[];
+type Found = SourceFile | Found[];
 
 class Walk {
   readonly #filter: NameFilter;
   readonly #options: ListOptions;
-  readonly #signal: AbortSignal;
   readonly #outputs: string[];
   readonly #logFolder: string | undefined;
   readonly #tmp: string | undefined;
@@ -174,10 +135,9 @@ class Walk {
   #isInLinks = false;
   #stepCount = 0;
 
-  constructor(filter: NameFilter, options: ListOptions, signal: AbortSignal) {
+  constructor(filter: NameFilter, options: ListOptions) {
     this.#filter = filter;
     this.#options = options;
-    this.#signal = signal;
     this.#outputs = outputsOf(options);
     this.#logFolder = realPathIfAny(options.logFolder);
     this.#tmp = realPathIfAny(options.tmp ?? tmpdir());
@@ -231,7 +191,7 @@ class Walk {
 
   async #pauseIfDue(): Promise<void> {
     if (++this.#stepCount % FILES_BETWEEN_PAUSES === 0)
-      await setImmediate(undefined, { signal: this.#signal });
+      await setImmediate(undefined, { signal: this.#options.signal });
   }
 
   #skip(cause: SkipCause, name: string, isFolder: boolean): void {
@@ -239,10 +199,12 @@ class Walk {
   }
 
   async #add(place: Place, stats: Stats, found: Found[]): Promise<void> {
-    const { name, path, real } = place;
+    const { name, path, real, relativeStart } = place;
     this.#seen.add(real);
     if (!stats.isDirectory()) {
-      found.push(path === name ? { name, stats } : { name, stats, copy: path });
+      const relativeName = relativeStart === undefined ? basename(name) : name.slice(relativeStart);
+      const file = { location: locationIn('local', name), relativeName, sizeBytes: stats.size, stats };
+      found.push(path === name ? file : { ...file, copy: path });
       return;
     }
     const entries = reading(name, () => readdirSync(path, { encoding: 'buffer', withFileTypes: true }));
@@ -256,7 +218,7 @@ class Walk {
     const part = spell(entry.name);
     const name = asFolder(folder.name) + part;
     const parts = [...folder.parts, part];
-    const { inputDepth } = folder;
+    const { inputDepth, relativeStart = name.length - part.length } = folder;
     const isFolder = entry.isDirectory();
     // The user has never seen the job's temporary files, so they are not counted.
     if (DRAFT_NAME.test(part) || (folder.real === this.#tmp && isFolder && SCRATCH_NAME.test(part))) return;
@@ -266,7 +228,7 @@ class Walk {
       return this.#skip('output', name, false);
     const path = this.#pathOf(folder.path, entry.name, name);
     const real = asFolder(folder.real) + entry.name.toString('latin1');
-    const place = { name, path, real, parts, inputDepth, above: folder };
+    const place = { name, path, real, parts, inputDepth, relativeStart, above: folder };
     if (entry.isSymbolicLink()) {
       const later: Found[] = [];
       found.push(later);
@@ -335,44 +297,35 @@ export function checkStandardInput(names: string[]): void {
     throw new UsageError('Standard input (-) is a folder. Name the folder as the input instead.');
 }
 
-/** Inputs in SDFS have no entry, unless they have copies. */
-export async function listByInput(
-  names: string[],
-  signal: AbortSignal,
-  options: ListOptions = {},
-): Promise<Listed> {
+/** Inputs that are not local have no entry, unless they have copies. */
+export async function listLocalInputs(inputs: readonly Location[], options: ListOptions): Promise<Listing> {
   const { copies, listed } = options;
-  checkStandardInput(names.filter((name) => !copies?.has(name)));
-  const walk = new Walk(new NameFilter(inputRuleOf(names, options)), options, signal);
+  checkStandardInput(inputs.map(({ text }) => text).filter((name) => !copies?.has(name)));
+  const walk = new Walk(new NameFilter(inputRuleOf(inputs, options)), options);
   const byInput = new Map<string, Found[]>();
-  for (const name of new Set(names)) {
+  for (const input of inputs) {
+    const name = input.text;
     const copy = copies?.get(name);
-    if (copy === undefined && isSdfsName(name)) continue;
+    if (byInput.has(name) || (copy === undefined && input.scheme !== 'local')) continue;
     const found: Found[] = [];
     byInput.set(name, found);
     if (listed?.has(name)) found.push(listed.get(name) ?? []);
-    else if (copy !== undefined) found.push({ name, copy, stats: statSync(copy) });
-    else if (name === STDIN_NAME) found.push({ name });
-    else await walk.addInput(name, names.length === 1, found);
+    else if (copy !== undefined) found.push(sourceOfCopy(input, copy));
+    else if (name === STDIN_NAME) found.push({ location: input, relativeName: name, sizeBytes: 0 });
+    else await walk.addInput(name, inputs.length === 1, found);
   }
   await walk.followLinks();
-  const flatten = (found: Found): Source[] => (Array.isArray(found) ? found.flatMap(flatten) : [found]);
+  const flatten = (found: Found): SourceFile[] => (Array.isArray(found) ? found.flatMap(flatten) : [found]);
   return new Map([...byInput].map(([name, found]) => [name, flatten(found)]));
 }
 
-/** An input that is named twice is read twice. */
-export async function listSources(
-  names: string[],
-  signal: AbortSignal,
-  options: ListOptions = {},
-): Promise<Source[]> {
-  const byInput = await listByInput(names, signal, options);
-  return names.flatMap((name) => byInput.get(name) ?? []);
-}
-
-/** Files under /proc and /sys misstate their size, and /dev/fd/N means another file in another process. */
-export function isStreamed({ name, stats, copy }: Source): boolean {
-  return stats?.isFile() !== true || SYSTEM_PATH.test(copy ?? resolve(name));
+/**
+ * Whether the file can only be read once, from start to end, as a pipe can. Files under /proc and /sys count as such
+ * because they misstate their size, and /dev/fd/N because it means another file in another process.
+ */
+export function isStreamed({ location, stats, copy }: SourceFile): boolean {
+  if (stats === undefined) return location.scheme === 'local';
+  return !stats.isFile() || SYSTEM_PATH.test(copy ?? resolve(location.path));
 }
 
 /** Node gives its children sockets, which cannot be opened by name. */

@@ -1,19 +1,23 @@
-// Where a job's result goes. It is joined from the last phase's parts, and appears whole or not at all.
+// The storage interface over this machine's file system. An output is drafted under a hidden name beside its place,
+// fsynced while it grows, and renamed when it is committed. `local-listing.ts` finds the files of inputs.
 
 import { once } from 'node:events';
 import {
+  createReadStream,
   createWriteStream,
+  existsSync,
   fstatSync,
   linkSync,
   lstatSync,
   mkdirSync,
+  readdirSync,
   realpathSync,
   renameSync,
   rmSync,
   statSync,
   writeFileSync,
 } from 'node:fs';
-import { open, rm, type FileHandle } from 'node:fs/promises';
+import { access, open, rm, type FileHandle } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import type { Writable } from 'node:stream';
 import {
@@ -30,30 +34,115 @@ import {
   syncPath,
 } from '../base/index.ts';
 import type { FileRange } from '../workers/index.ts';
-
-/** It is read once, and perhaps not at all. A chunk may be reused as soon as the next is asked for. */
-export type Part = AsyncIterable<Uint8Array>;
-
-export interface Destination {
-  /** Parts are added in order, each after the one before has been. `name` is that of its file, in a folder. */
-  add(part: Part, signal: AbortSignal, name?: string): Promise<void>;
-  publish(signal: AbortSignal): Promise<void>;
-  /** Removes whatever was not published. */
-  close(): Promise<void>;
-}
+import { listLocalInputs } from './local-listing.ts';
+import { locationIn, type Location } from './location.ts';
+import {
+  SUCCESS_FILE,
+  refuseTakenName,
+  type Destination,
+  type Entry,
+  type FileOptions,
+  type FolderDestination,
+  type FolderOptions,
+  type ListOptions,
+  type Listing,
+  type OutputOptions,
+  type Part,
+  type ReadOptions,
+  type Storage,
+} from './storage.ts';
 
 const COPY_BYTES = MIB;
 
-/** Deletes the file once it has been read, so that the result is never on disk twice. */
-export async function* consumeFile({ path, end }: FileRange): Part {
-  const buffer = Buffer.allocUnsafe(Math.min(end, COPY_BYTES));
-  const file = await open(path);
-  try {
-    for (let length; (length = (await file.read(buffer)).bytesRead) > 0;) yield buffer.subarray(0, length);
-  } finally {
-    await file.close();
+/** Where an output goes if the user names no place. */
+export const STANDARD_OUTPUT: Location = locationIn('local', '-');
+
+export function isStandardOutput(name: string | undefined): name is undefined | '-' | '/dev/stdout' {
+  return name === undefined || name === '-' || name === '/dev/stdout';
+}
+
+class LocalStorage implements Storage {
+  list(inputs: readonly Location[], options: ListOptions): Promise<Listing> {
+    return listLocalInputs(inputs, options);
   }
-  await rm(path);
+
+  async *namesIn(folder: Location): AsyncGenerator<string> {
+    for (const entry of readdirSync(pathOf(folder), { withFileTypes: true }))
+      yield entry.isDirectory() ? `${entry.name}/` : entry.name;
+  }
+
+  /** A link is followed. One that leads nowhere still takes up its name, so it counts as an empty file. */
+  async stat(location: Location): Promise<Entry | undefined> {
+    const path = pathOf(location).replace(/(?<=.)\/+$/, '');
+    if (lstatSync(path, { throwIfNoEntry: false }) === undefined) return undefined;
+    if (!existsSync(path)) return { kind: 'file', sizeBytes: 0 };
+    const stats = statSync(path);
+    if (stats.isFile()) return { kind: 'file', sizeBytes: stats.size };
+    return { kind: stats.isDirectory() ? 'folder' : 'special', sizeBytes: 0 };
+  }
+
+  async *read(
+    location: Location,
+    { start, end = Infinity, signal }: ReadOptions = {},
+  ): AsyncGenerator<Buffer> {
+    const path = pathOf(location);
+    // A read stream's `end` is its last byte, so a stream cannot have an empty range.
+    if (end <= (start ?? 0)) await access(path);
+    else yield* createReadStream(path, { start, end: end - 1, signal, highWaterMark: COPY_BYTES });
+  }
+
+  async checkOutput(location: Location, options: OutputOptions): Promise<void> {
+    const path = pathOf(location);
+    if (!options.isFolder) {
+      if (isStandardOutput(path)) return;
+      if (path === '') throw new UsageError('The name of the output is empty. Name a file, or leave out -o.');
+      if (statSync(path, { throwIfNoEntry: false })?.isDirectory() || path.endsWith('/'))
+        throw new UsageError(`${path} is a folder. The result is one file: name that file.`);
+    }
+    await refuseTakenName(this, location, options);
+  }
+
+  async createFile(location: Location, { mayReplace = false }: FileOptions = {}): Promise<Destination> {
+    const path = pathOf(location);
+    if (isStandardOutput(path)) return new StreamDestination('to standard output', openStandardOutput);
+    try {
+      await this.checkOutput(location, { mayReplace });
+      const stats = statSync(path, { throwIfNoEntry: false });
+      // A device or a pipe, such as /dev/null, is written to and never replaced.
+      if (stats?.isFile() === false) return new StreamDestination(path, () => createWriteStream(path));
+      const target = stats === undefined ? path : realpathSync(path);
+      const draftPath = draftBeside(target);
+      return new FileDestination(path, target, draftPath, await open(draftPath, 'wx'), mayReplace);
+    } catch (error) {
+      throw cannotWrite(path, error, isDiskFull(error) ? OperationError : UsageError);
+    }
+  }
+
+  async createFolder(location: Location, options: FolderOptions = {}): Promise<FolderDestination> {
+    const path = pathOf(location);
+    try {
+      const target = { ...location, path: existsSync(path) ? realpathSync(path) : resolve(path) };
+      await this.checkOutput(target, { ...options, isFolder: true });
+      if (options.format === undefined) makeDurableFolder(dirname(target.path));
+      return new LocalFolder(target, options);
+    } catch (error) {
+      throw cannotWrite(path, error, UsageError);
+    }
+  }
+}
+
+/** The storage of a command that has no cluster. */
+export const localFileSystem: Storage = new LocalStorage();
+
+function pathOf({ scheme, path, text }: Location): string {
+  if (scheme !== 'local') throw new Error(`${text} is not a local path`);
+  return path;
+}
+
+function openStandardOutput(): Writable {
+  // On a file, process.stdout overlooks a short write, which is how a disk that fills up shows itself.
+  const { fd } = process.stdout;
+  return fstatSync(fd).isFile() ? createWriteStream('', { fd, autoClose: false }) : process.stdout;
 }
 
 /** A stream cannot take anything back, so nothing goes to it until every task has succeeded. */
@@ -72,15 +161,15 @@ class StreamDestination implements Destination {
     return Promise.resolve();
   }
 
-  async publish(signal: AbortSignal): Promise<void> {
+  async commit(signal: AbortSignal): Promise<void> {
     const stream = this.#open();
-    // Each write's callback gets the error too.
+    // Each write's callback gets the error too, and reports it.
     stream.on('error', () => undefined);
     try {
       // A reader that has stalled must not hold up a Ctrl-C.
       await Promise.race([this.#copyTo(stream), once(signal, 'abort')]);
     } catch (error) {
-      // A reader such as `head` has seen enough.
+      // EPIPE is no failure: it means that a reader such as `head` has seen enough.
       if (errorCode(error) !== 'EPIPE') throw cannotWrite(this.#name, error);
     }
     signal.throwIfAborted();
@@ -132,7 +221,7 @@ class FileDestination implements Destination {
     }
   }
 
-  async publish(signal: AbortSignal): Promise<void> {
+  async commit(signal: AbortSignal): Promise<void> {
     try {
       await this.#sync.finish();
       const old = statSync(this.#target, { throwIfNoEntry: false });
@@ -155,8 +244,8 @@ class FileDestination implements Destination {
   }
 
   /**
-   * A link, unlike a rename, fails if the name is taken, and the rename that follows it changes nothing. On a file
-   * system without hard links, only a last look guards the rename.
+   * Linking, unlike renaming, fails if the name is taken, and the rename that follows then changes nothing. On a file
+   * system without hard links, the name can only be checked once more just before the rename.
    */
   #claimName(): void {
     try {
@@ -168,114 +257,110 @@ class FileDestination implements Destination {
   }
 }
 
-async function openFile(name: string, mayReplace: boolean): Promise<Destination> {
-  const exists = lstatSync(name, { throwIfNoEntry: false }) !== undefined;
-  const stats = statSync(name, { throwIfNoEntry: false });
-  if (stats?.isDirectory() || name.endsWith('/'))
-    throw new UsageError(`${name} is a folder. The result is one file: name that file.`);
-  // A device or a pipe, such as /dev/null, is written to and never replaced.
-  if (stats !== undefined && !stats.isFile())
-    return new StreamDestination(name, () => createWriteStream(name));
-  if (exists && !mayReplace) throw new UsageError(alreadyExists(name));
-  const target = stats === undefined ? name : realpathSync(name);
-  const draftPath = draftBeside(target);
-  return new FileDestination(name, target, draftPath, await open(draftPath, 'wx'), mayReplace);
-}
-
-function openStandardOutput(): Writable {
-  // On a file, process.stdout overlooks a short write, which is how a disk that fills up shows itself.
-  const { fd } = process.stdout;
-  return fstatSync(fd).isFile() ? createWriteStream('', { fd, autoClose: false }) : process.stdout;
-}
-
-export function isStandardOutput(name: string | undefined): name is undefined | '-' | '/dev/stdout' {
-  return name === undefined || name === '-' || name === '/dev/stdout';
-}
-
-/** Refuses, before any work is done, a place that the result could not go. */
-export async function openDestination(name: string | undefined, mayReplace: boolean): Promise<Destination> {
-  if (isStandardOutput(name)) return new StreamDestination('to standard output', openStandardOutput);
-  if (name === '') throw new UsageError('The name of the output is empty. Name a file, or leave out -o.');
-  try {
-    return await openFile(name, mayReplace);
-  } catch (error) {
-    throw cannotWrite(name, error, isDiskFull(error) ? OperationError : UsageError);
-  }
-}
-
-// A result that is a folder, with a file for each task of the last phase. It appears whole or not at all.
-
-/** Other tools take this empty file to mean that the folder is complete. */
-export const SUCCESS_FILE = '_SUCCESS';
-
-export class OutputExists extends UsageError {
-  constructor(name: string) {
-    super(`${name} already exists. Remove it, or choose another name.`);
-  }
-}
-
-class FolderDestination implements Destination {
+/** What the folder outputs of every storage share: their files are first written to a local folder. */
+export abstract class DraftFolder implements FolderDestination {
+  readonly draftFolder: string;
   readonly #name: string;
-  readonly #draft: string;
-  readonly #sync: DraftSync;
+  readonly #hasSuccessFile: boolean;
 
-  constructor(name: string, draft: string) {
+  /** `name` is what an error calls the folder. */
+  constructor(name: string, draftFolder: string, { format }: FolderOptions) {
+    this.draftFolder = draftFolder;
     this.#name = name;
-    this.#draft = draft;
-    this.#sync = new DraftSync(draft);
+    this.#hasSuccessFile = format === undefined;
   }
 
   async add(part: Part, signal: AbortSignal, name: string = 'part-00000'): Promise<void> {
     try {
       // Joining to the root first keeps any name inside the draft.
-      const path = join(this.#draft, join('/', name));
+      const path = join(this.draftFolder, join('/', name));
       mkdirSync(dirname(path), { recursive: true });
       await using file = await open(path, 'wx');
       for await (const chunk of part) {
         if (signal.aborted) return;
         await file.writeFile(chunk);
-        this.#sync.noteWritten(chunk.length, path);
+        this.onWritten?.(chunk.length, path);
       }
     } catch (error) {
       throw cannotWrite(this.#name, error);
     }
   }
 
-  async publish(signal: AbortSignal): Promise<void> {
-    signal.throwIfAborted();
-    try {
-      writeFileSync(join(this.#draft, SUCCESS_FILE), '');
-      await this.#sync.finish();
-      if (!signal.aborted) {
-        refuseTakenFolder(this.#name);
-        renameSync(this.#draft, resolve(this.#name));
-        return await syncPath(dirname(this.#draft));
-      }
-    } catch (error) {
-      throw cannotWrite(this.#name, error);
-    }
-    signal.throwIfAborted();
-  }
+  abstract commit(signal: AbortSignal): Promise<void>;
 
   close(): Promise<void> {
-    rmSync(this.#draft, { recursive: true, force: true });
+    rmSync(this.draftFolder, { recursive: true, force: true });
     return Promise.resolve();
   }
-}
 
-export function refuseTakenFolder(name: string): void {
-  if (lstatSync(resolve(name), { throwIfNoEntry: false }) !== undefined) throw new OutputExists(name);
-}
+  protected onWritten?(bytes: number, path: string): void;
 
-/** Makes the folders above it, if they are missing. */
-export function openFolderDestination(name: string): Destination {
-  try {
-    refuseTakenFolder(name);
-    const draft = draftBeside(resolve(name));
-    makeDurableFolder(dirname(draft));
-    mkdirSync(draft);
-    return new FolderDestination(name, draft);
-  } catch (error) {
-    throw cannotWrite(name, error, UsageError);
+  protected markComplete(): void {
+    if (this.#hasSuccessFile) writeFileSync(join(this.draftFolder, SUCCESS_FILE), '');
   }
+}
+
+class LocalFolder extends DraftFolder {
+  readonly #target: Location;
+  readonly #options: FolderOptions;
+  readonly #sync: DraftSync;
+
+  constructor(target: Location, options: FolderOptions) {
+    super(target.text, draftBeside(target.path), options);
+    mkdirSync(this.draftFolder);
+    this.#target = target;
+    this.#options = options;
+    this.#sync = new DraftSync(this.draftFolder);
+  }
+
+  async commit(signal: AbortSignal): Promise<void> {
+    signal.throwIfAborted();
+    try {
+      this.markComplete();
+      await this.#sync.finish();
+      if (!signal.aborted) return await this.#rename();
+    } catch (error) {
+      throw cannotWrite(this.#target.text, error);
+    }
+    signal.throwIfAborted();
+  }
+
+  protected override onWritten(bytes: number, path: string): void {
+    this.#sync.noteWritten(bytes, path);
+  }
+
+  /** An old folder is deleted only once the new one's name is on disk. */
+  async #rename(): Promise<void> {
+    const { path } = this.#target;
+    const oldNames = await refuseTakenName(localFileSystem, this.#target, {
+      ...this.#options,
+      isFolder: true,
+    });
+    const old = oldNames.length > 0 ? `${this.draftFolder}.old` : undefined;
+    if (old) renameSync(path, old);
+    try {
+      renameSync(this.draftFolder, path);
+    } catch (error) {
+      if (old) renameSync(old, path);
+      throw error;
+    }
+    await syncPath(dirname(path));
+    if (old) rmSync(old, { recursive: true, force: true });
+  }
+}
+
+/** Reads a task's output as a part, and then deletes its file, so that the result is never on disk twice. */
+export async function* consumeFile({ path, end }: FileRange): Part {
+  const buffer = Buffer.allocUnsafe(Math.min(end, COPY_BYTES));
+  const file = await open(path);
+  try {
+    for (;;) {
+      const { bytesRead } = await file.read(buffer);
+      if (bytesRead === 0) break;
+      yield buffer.subarray(0, bytesRead);
+    }
+  } finally {
+    await file.close();
+  }
+  await rm(path);
 }

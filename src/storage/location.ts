@@ -1,6 +1,8 @@
 // Where a file or a folder is: on this machine, or in SDFS. A path that a user writes is parsed once, here, so that no
 // other code needs to know how each storage is spelled.
 
+import { UsageError, shellWord } from '../base/index.ts';
+
 export type Scheme = 'local' | 'sdfs';
 
 export interface Location {
@@ -38,4 +40,13 @@ export function childOf(folder: Location, name: string): Location {
 /** Whether only a cluster can reach the location. A job that names such a location runs on the cluster. */
 export function needsCluster(location: Location | undefined): boolean {
   return location?.scheme === 'sdfs';
+}
+
+/** Refuses an SDFS output that ends in `/`. SDFS would drop the `/`, and make a file where the user expects a folder. */
+export function checkFileName({ scheme, text }: Location): void {
+  if (scheme === 'local' || !/\/\.?$/.test(text)) return;
+  const example = `${text.replace(/\.$/, '')}result.tsv`;
+  throw new UsageError(
+    `${text} names a folder, and folder outputs are not supported yet. Name a file, such as ${shellWord(example)}.`,
+  );
 }

@@ -1,8 +1,8 @@
-import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { commitFiles } from '../../src/sdfs/index.ts';
-import { storedTarget } from '../../src/search/index.ts';
+import { INDEX_FORMAT } from '../../src/search/index.ts';
 import { MANIFEST_FILE } from '../../src/search/store/manifest.ts';
+import { clusterStorage, parseLocation } from '../../src/storage/index.ts';
 import { temporaryFolder, writeFiles } from '../support/folders.ts';
 import { startFileStore } from './file-store.ts';
 
@@ -10,8 +10,11 @@ test.each([`index/${MANIFEST_FILE}`, 'index/notes', 'index'])(
   'an index is refused, and leaves nothing, if %s is made after its last check',
   async (name) => {
     const store = await startFileStore(1);
-    const target = await storedTarget(store.cluster, 'index', false, join(temporaryFolder(), 'draft'));
-    writeFiles(target.draft, { [MANIFEST_FILE]: 'ours' });
+    const target = await clusterStorage(store.cluster).createFolder(parseLocation('sdfs:index'), {
+      format: INDEX_FORMAT,
+      scratchFolder: temporaryFolder(),
+    });
+    writeFiles(target.draftFolder, { [MANIFEST_FILE]: 'ours' });
     const call = store.cluster.call.bind(store.cluster);
     const calls = vi.spyOn(store.cluster, 'call').mockImplementation(async (method, ...rest) => {
       if (method === commitFiles) {
@@ -20,9 +23,7 @@ test.each([`index/${MANIFEST_FILE}`, 'index/notes', 'index'])(
       }
       return call(method, ...rest);
     });
-    await expect(target.publish([MANIFEST_FILE], new AbortController().signal)).rejects.toThrow(
-      'sdfs:index already exists',
-    );
+    await expect(target.commit(new AbortController().signal)).rejects.toThrow('sdfs:index already exists');
     expect([store.names(), String(await store.read(name))]).toEqual([[name], 'theirs']);
   },
 );

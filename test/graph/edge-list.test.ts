@@ -3,7 +3,8 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { textOf } from '../../src/cli/graph/edge-files.ts';
 import { EdgeListReader, parseColumns } from '../../src/graph/index.ts';
-import { listSources, openInputs } from '../../src/jobs/index.ts';
+import { openInputs } from '../../src/jobs/index.ts';
+import { listSources, localFileSystem, parseLocation } from '../../src/storage/index.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 function read(text: string, columns?: string, pieceLength = text.length, name = 'in'): string[] {
@@ -101,7 +102,12 @@ test.each([
 test('a file that is replaced after it was listed is not read in its place', async () => {
   const folder = temporaryFolder({ a: '1 2\n', b: '3 4\n' });
   const { signal } = new AbortController();
-  const [file] = await openInputs(await listSources([join(folder, 'a')], signal), undefined, folder, signal);
+  const [file] = await openInputs(
+    await listSources(localFileSystem, [parseLocation(join(folder, 'a'))], { signal }),
+    undefined,
+    folder,
+    signal,
+  );
   renameSync(join(folder, 'b'), join(folder, 'a'));
   await expect(Array.fromAsync(textOf(file!, () => undefined))).rejects.toThrow(/\/a was replaced/);
 });

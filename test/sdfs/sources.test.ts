@@ -2,8 +2,8 @@
 
 import { relative } from 'node:path';
 import { expect, test } from 'vitest';
-import { listSources } from '../../src/storage/local-listing.ts';
 import { countSkips } from '../../src/sdfs/index.ts';
+import { listSources, localFileSystem, parseLocation } from '../../src/storage/index.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { DrivenNamespace } from './driven-namespace.ts';
 
@@ -43,10 +43,12 @@ test('a folder is read in the order of its local original, without what is hidde
     'a/b/e',
   ].map((name) => `_in/${name}`);
   const folder = temporaryFolder(Object.fromEntries(names.map((name) => [name, 'x'])));
-  const local = await listSources([`${folder}/_in`], new AbortController().signal);
+  const local = await listSources(localFileSystem, [parseLocation(`${folder}/_in`)], {
+    signal: new AbortController().signal,
+  });
 
   const { files } = withFiles(names).expand('/_in/', undefined, RULE);
-  expect(files.map(({ name }) => name)).toEqual(local.map(({ name }) => relative(folder, name)));
+  expect(files.map(({ name }) => name)).toEqual(local.map(({ location }) => relative(folder, location.path)));
   expect(files).toHaveLength(10);
 });
 

@@ -6,7 +6,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { placeOfWord } from '../../exe_src/index.ts';
 import { Router, RpcClient, listen } from '../../src/net/index.ts';
-import { localIndex, readManifest } from '../../src/search/index.ts';
+import { readManifest } from '../../src/search/index.ts';
 import { Coordinator } from '../../src/search/master/coordinator.ts';
 import { askShard } from '../../src/search/master/hedging.ts';
 import { Roster } from '../../src/search/master/roster.ts';
@@ -14,7 +14,7 @@ import { readPostings, register } from '../../src/search/protocol.ts';
 import { Shard } from '../../src/search/store/shard-file.ts';
 import { waitFor } from '../support/waiting.ts';
 import { expectedPage, numberedTexts } from './reference.ts';
-import { Service, searchPath } from './service.ts';
+import { Service, searchPath, localIndex } from './service.ts';
 
 const SHARDS = 3;
 const TEXTS = numberedTexts(60);

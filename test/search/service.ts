@@ -7,14 +7,15 @@ import { deriveKeys, generateSecret } from '../../src/net/index.ts';
 import {
   SHARD_ROLES,
   ShardServer,
-  localIndex,
   openShard,
   readManifest,
   startMaster,
+  type IndexSource,
   type Master,
   type MasterOptions,
   type ShardRole,
 } from '../../src/search/index.ts';
+import { localFileSystem, parseLocation } from '../../src/storage/index.ts';
 import { maplejuice } from '../support/command.ts';
 import { writeFiles, type Files } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
@@ -33,6 +34,10 @@ export function searchPath(q: string, page = 1): string {
 }
 
 /** The caller must `close` it. */
+export function localIndex(folder: string): IndexSource {
+  return { storage: localFileSystem, folder: parseLocation(folder), signal: new AbortController().signal };
+}
+
 export class Service {
   readonly folder = realpathSync(mkdtempSync(join(tmpdir(), 'mj-search-')));
   readonly keys = deriveKeys(generateSecret());

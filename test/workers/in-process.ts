@@ -5,9 +5,9 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { openInputs } from '../../src/jobs/inputs.ts';
-import { listSources } from '../../src/storage/local-listing.ts';
 import { planRun, type Phase } from '../../src/jobs/plan.ts';
 import type { StageSpec } from '../../src/jobs/stages.ts';
+import { listSources, localFileSystem, parseLocations } from '../../src/storage/index.ts';
 import { Attempt } from '../../src/workers/attempt.ts';
 import type { InputFile, Task, TaskResult } from '../../src/workers/index.ts';
 import { executeTask } from '../../src/workers/tasks/execute.ts';
@@ -38,7 +38,12 @@ export async function writeInputs(folder: string, files: string[]): Promise<Inpu
     writeFileSync(path, text, 'latin1');
     return path;
   });
-  return openInputs(await listSources(paths, signal), undefined, folder, signal);
+  return openInputs(
+    await listSources(localFileSystem, parseLocations(paths), { signal }),
+    undefined,
+    folder,
+    signal,
+  );
 }
 
 export function attemptIn(folder: string): Attempt {

@@ -1,60 +1,33 @@
 // `maplejuice graph export`: copies a server's stream of edges to stdout, a file or SDFS.
 
-import { OperationError, UsageError, alreadyExists, formatCount } from '../../base/index.ts';
-import { appendFile, putFile } from '../../client/index.ts';
+import { OperationError, formatCount } from '../../base/index.ts';
 import {
+  STANDARD_OUTPUT,
+  checkFileName,
   compressionOfOutput,
-  isSdfsName,
   isStandardOutput,
-  openDestination,
+  parseLocation,
   recompress,
-  withoutSdfsMark,
-} from '../../jobs/index.ts';
-import { isRpcError } from '../../net/index.ts';
-import { describeName } from '../../sdfs/index.ts';
-import { withCluster } from '../connection.ts';
+  type Location,
+} from '../../storage/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { withDisplay, type Display } from '../files/display.ts';
-import { refuseFolderOutput } from '../jobs/order.ts';
-import { printJson, printWarning, reportDone } from '../terminal.ts';
+import { printJson, reportDone } from '../terminal.ts';
 import { ApiClient } from './api-client.ts';
+import { withStorage } from './edge-files.ts';
 
 const LF = 0x0a;
 
-async function saveLocally(
-  { flags, signal }: Invocation,
-  name: string | undefined,
-  lines: AsyncIterable<Buffer>,
-): Promise<void> {
-  const destination = await openDestination(name, flags.force === true);
-  try {
-    await destination.add(lines, signal);
-    await destination.publish(signal);
-  } finally {
-    await destination.close();
-  }
-}
-
-function saveInSdfs(invocation: Invocation, output: string, lines: AsyncIterable<Buffer>): Promise<void> {
-  const name = withoutSdfsMark(output);
-  return withCluster(invocation, async ({ cluster, flags, signal }) => {
-    const options = { signal, onWarning: printWarning };
-    if (flags.force) {
-      await putFile(cluster, lines, name, { ...options, force: true });
-      return;
+function save(invocation: Invocation, output: Location, lines: AsyncIterable<Buffer>): Promise<void> {
+  const { flags, signal } = invocation;
+  return withStorage(invocation, [output], async (storage) => {
+    const destination = await storage.createFile(output, { mayReplace: flags.force === true, signal });
+    try {
+      await destination.add(lines, signal);
+      await destination.commit(signal);
+    } finally {
+      await destination.close();
     }
-    const refuseTaken = async (): Promise<void> => {
-      if ((await cluster.call(describeName, { name }))?.kind === 'file')
-        throw new UsageError(alreadyExists(output));
-    };
-    await refuseTaken();
-    // The commit checks the name again, since a file may be made while the export runs.
-    await appendFile(cluster, lines, name, { ...options, expects: 'nothing' }).catch(
-      async (error: unknown) => {
-        if (isRpcError(error, 'name-taken')) await refuseTaken();
-        throw error;
-      },
-    );
   });
 }
 
@@ -70,7 +43,7 @@ export async function exportEdges(invocation: Invocation): Promise<void> {
     const response = await client.post('export', JSON.stringify(request));
     try {
       for await (const chunk of response as AsyncIterable<Buffer>) {
-        for (let at = -1; (at = chunk.indexOf(LF, at + 1)) >= 0;) counts.lines++;
+        for (let at = chunk.indexOf(LF); at >= 0; at = chunk.indexOf(LF, at + 1)) counts.lines++;
         counts.size += chunk.length;
         onProgress?.({ doneBytes: counts.size, totalBytes: undefined, doneFiles: 0, totalFiles: 1 });
         yield chunk;
@@ -83,15 +56,13 @@ export async function exportEdges(invocation: Invocation): Promise<void> {
     }
   }
 
-  if (output !== undefined && isSdfsName(output)) refuseFolderOutput(output);
+  const location = output === undefined ? STANDARD_OUTPUT : parseLocation(output);
+  checkFileName(location);
   const isShown = isStandardOutput(output) && process.stdout.isTTY;
   try {
     await withDisplay('export', signal, ({ onProgress }) => {
       const text = fetchLines(isShown ? undefined : onProgress);
-      const lines = recompress(text, undefined, compression);
-      return output && isSdfsName(output)
-        ? saveInSdfs(invocation, output, lines)
-        : saveLocally(invocation, output, lines);
+      return save(invocation, location, recompress(text, undefined, compression));
     });
   } finally {
     client.close();

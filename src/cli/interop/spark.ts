@@ -20,7 +20,7 @@ import {
   RemarkCollector,
   Scratch,
   makeLogFolder,
-  openDestination,
+  destinationOf,
   prepareElsewhere,
   retryLimitsOf,
   type JobRequest,
@@ -122,7 +122,7 @@ export async function runOnSpark(invocation: Invocation): Promise<void> {
   checkSparkPaths(request);
   if (logFolder !== undefined) makeLogFolder(logFolder);
   await using cleanUps = new AsyncDisposableStack();
-  const destination = isUri(output) ? undefined : await openDestination(output, force);
+  const destination = isUri(output) ? undefined : await destinationOf({ output, force });
   cleanUps.defer(() => destination?.close());
   const scratch = cleanUps.use(new Scratch(request.tmp));
   let outcome, local;
@@ -139,7 +139,7 @@ export async function runOnSpark(invocation: Invocation): Promise<void> {
     throw new (failure.isUsage ? UsageError : OperationError)(failure.error);
   }
   await destination?.add(createReadStream(outcome.resultPath), signal);
-  await destination?.publish(signal);
+  await destination?.commit(signal);
   if (logFolder !== undefined) keepLogs(outcome.success, logFolder);
   const summary = { ...summaryOf(outcome.success, local), seconds: (performance.now() - startedMs) / 1000 };
   if (jsonStream) printJson(summaryJson(summary), jsonStream);

@@ -1,15 +1,14 @@
 // `maplejuice streaming` on a cluster.
 
 import { MissingInput, type StreamingJob } from '../../interop/index.ts';
-import { OutputExists, isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
+import { isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import { fileName, listFiles, sourceFiles } from '../../sdfs/index.ts';
+import { sourceFiles } from '../../sdfs/index.ts';
+import { clusterStorage } from '../../storage/index.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
 import { launch, withWorkbench } from '../jobs/launch.ts';
 import { orderOfRun } from '../jobs/run.ts';
-import { runsOneTask, streamingRequest } from './streaming-request.ts';
-
-const LONGEST_PART_NAME = 'part-00000.deflate';
+import { streamingRequest } from './streaming-request.ts';
 
 async function checkStoredInput({ cluster, signal }: ClusterInvocation, input: string): Promise<void> {
   try {
@@ -19,19 +18,8 @@ async function checkStoredInput({ cluster, signal }: ClusterInvocation, input: s
   }
 }
 
-async function checkStoredOutput({ cluster }: ClusterInvocation, output: string): Promise<void> {
-  const name = fileName(withoutSdfsMark(output));
-  fileName(`${name}/${LONGEST_PART_NAME}`);
-  const firstWith = async (prefix: string): Promise<string | undefined> =>
-    (await cluster.call(listFiles, { name: prefix, isPrefix: true })).files[0]?.name;
-  if ((await firstWith(name)) === name || (await firstWith(`${name}/`)) !== undefined)
-    throw new OutputExists(output);
-}
-
 export async function streamOnCluster(job: StreamingJob, invocation: ClusterInvocation): Promise<void> {
-  if (isSdfsName(job.output) && !runsOneTask(invocation.flags))
-    await checkStoredOutput(invocation, job.output);
-  const request = streamingRequest(job, invocation);
+  const request = await streamingRequest(job, invocation, clusterStorage(invocation.cluster));
   for (const input of job.inputs.filter(isSdfsName)) await checkStoredInput(invocation, input);
   const words = job.name === undefined ? ['-input', ...job.inputs, '-output', job.output] : [job.name];
   const order = { ...orderOfRun(request), words: ['streaming', ...words] };

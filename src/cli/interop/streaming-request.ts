@@ -1,20 +1,25 @@
 // Turns a translated streaming job into a request, once its local inputs are known to exist.
 
 import { expandLocalInput, type StreamingJob } from '../../interop/index.ts';
-import { isSdfsName, refuseTakenFolder, type JobRequest } from '../../jobs/index.ts';
+import { isSdfsName, type JobRequest } from '../../jobs/index.ts';
+import { parseLocation, type Storage } from '../../storage/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { settingsOf, type RunFlags } from '../run/request.ts';
 
-export function runsOneTask({ task, rerun }: RunFlags): boolean {
+const LONGEST_PART_NAME = 'part-00000.deflate';
+
+function runsOneTask({ task, rerun }: RunFlags): boolean {
   return (task ?? rerun) !== undefined;
 }
 
-export function streamingRequest(
+export async function streamingRequest(
   { stage, inputs: patterns, output, files }: StreamingJob,
   { flags }: Invocation,
-): JobRequest {
+  storage: Storage,
+): Promise<JobRequest> {
   const isOneTask = runsOneTask(flags);
-  if (!isOneTask && !isSdfsName(output)) refuseTakenFolder(output);
+  if (!isOneTask)
+    await storage.checkOutput(parseLocation(output), { isFolder: true, longestName: LONGEST_PART_NAME });
   const inputs = patterns.flatMap((pattern) => (isSdfsName(pattern) ? [pattern] : expandLocalInput(pattern)));
   return {
     ...settingsOf(flags),

@@ -2,7 +2,7 @@
 
 import { NO_CLUSTER_STATUS, OperationError } from '../../base/index.ts';
 import { MissingInput, translateStreaming } from '../../interop/index.ts';
-import { OutputExists } from '../../jobs/index.ts';
+import { OutputExists, localFileSystem } from '../../storage/index.ts';
 import { onCluster, type Invocation } from '../command-entry.ts';
 import { namesCluster } from '../jobs/commands.ts';
 import { refuseClusterFlags, runHere } from '../run/command.ts';
@@ -31,7 +31,7 @@ async function runJob(invocation: Invocation): Promise<void> {
     return run(invocation);
   }
   refuseClusterFlags(flags);
-  await runHere(streamingRequest(job, invocation), invocation);
+  await runHere(await streamingRequest(job, invocation, localFileSystem), invocation);
 }
 
 export async function streaming(invocation: Invocation): Promise<void> {

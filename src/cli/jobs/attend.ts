@@ -2,15 +2,9 @@
 
 import { NO_CLUSTER_STATUS, OperationError, causeOf, printable, shellWord } from '../../base/index.ts';
 import { fetchResult } from '../../client/index.ts';
-import {
-  compressionOfOutput,
-  isStandardOutput,
-  releaseResult,
-  withoutSdfsMark,
-  type Destination,
-  type JobView,
-} from '../../jobs/index.ts';
+import { releaseResult, withoutSdfsMark, type JobView } from '../../jobs/index.ts';
 import { RpcError } from '../../net/index.ts';
+import { compressionOfOutput, isStandardOutput, type Destination } from '../../storage/index.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
 import { withDisplay } from '../files/display.ts';
 import { Interruption } from '../interruption.ts';

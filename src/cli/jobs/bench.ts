@@ -3,7 +3,7 @@
 
 import { OperationError } from '../../base/index.ts';
 import { Mirror, status } from '../../client/index.ts';
-import { openDestination } from '../../jobs/index.ts';
+import { destinationOf } from '../../jobs/index.ts';
 import { benchWith } from '../bench-command.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
 import { awaitResult, reasonOf } from './attend.ts';
@@ -16,7 +16,7 @@ export async function benchCluster(invocation: ClusterInvocation): Promise<void>
   await cluster.call(status, {});
   await benchWith(flags, async (request, scratch) => {
     const order = { ...orderOfRun(request), words: ['bench', '--size', String(flags.size)] };
-    const destination = await openDestination(request.output, false);
+    const destination = await destinationOf({ output: request.output });
     try {
       const mirror = new Mirror(cluster, scratch.folder, signal);
       const id = await submitOrder(invocation, order, { scratch, mirror });

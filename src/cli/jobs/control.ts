@@ -1,21 +1,13 @@
 // `maplejuice wait` and `maplejuice cancel`.
 
 import { OperationError, UsageError } from '../../base/index.ts';
-import {
-  cancelJob,
-  compressionOfOutput,
-  describeJob,
-  destinationOf,
-  isSdfsName,
-  isStandardOutput,
-  releaseResult,
-} from '../../jobs/index.ts';
+import { cancelJob, describeJob, destinationOf, isSdfsName, releaseResult } from '../../jobs/index.ts';
+import { checkFileName, compressionOfOutput, isStandardOutput, parseLocation } from '../../storage/index.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
 import { reportDone } from '../terminal.ts';
 import type { RunFlags } from '../run/request.ts';
 import { attend } from './attend.ts';
 import { readJobJson } from './job-json.ts';
-import { refuseFolderOutput } from './order.ts';
 
 export async function wait(invocation: ClusterInvocation): Promise<void> {
   const { output, force = false }: RunFlags = invocation.flags;
@@ -25,7 +17,7 @@ export async function wait(invocation: ClusterInvocation): Promise<void> {
   if (job.searchIndex)
     return (await import('../search/cluster-indexing.ts')).fetchIndex(invocation, job.id, job.searchIndex);
   if (isSdfsName(output)) {
-    if (!job.isFolder) refuseFolderOutput(output);
+    if (!job.isFolder) checkFileName(parseLocation(output));
     throw new UsageError(
       `wait writes to this machine, and ${output} is in SDFS. Fetch the result to a file, and put that.`,
     );

@@ -11,12 +11,12 @@ import {
   type JobOptions,
   type StageSpec,
 } from '../../jobs/index.ts';
+import { checkFileName, parseLocation } from '../../storage/index.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
 import { settingsOf } from '../run/request.ts';
 import { printLine } from '../terminal.ts';
 import { readJuiceSettings } from './juice-settings.ts';
 import { launch, withWorkbench, type Workbench } from './launch.ts';
-import { refuseFolderOutput } from './order.ts';
 
 interface MapleFlags {
   combine?: string | false;
@@ -84,7 +84,8 @@ export async function juice(invocation: ClusterInvocation): Promise<void> {
   const juices = readCount('juices', count);
   const settings = settingsOf(flags);
   const { deleteInput, partitioner } = readJuiceSettings(dest, words, settings.options.partitioner);
-  refuseFolderOutput(dest);
+  // The message repeats the name as it was typed, with or without its prefix.
+  checkFileName({ ...parseLocation(dest, 'sdfs'), text: dest });
   const options: JobOptions = { ...settings.options, ...(partitioner && { partitioner }) };
   const [prefix, output] = [withoutSdfsMark(typedPrefix), withoutSdfsMark(dest)];
   await withWorkbench(invocation, async (workbench) => {

@@ -1,26 +1,29 @@
 // A job for a cluster as a command words it, and the steps that make it ready to submit.
 
-import { UsageError, shellWord } from '../../base/index.ts';
+import { shellWord } from '../../base/index.ts';
 import type { JobDraft, LocalInput, Mirror } from '../../client/index.ts';
 import {
   MAX_DESCRIPTION_CHARACTERS,
-  inputRuleOf,
   listOptionsOf,
   isSdfsName,
-  listByInput,
-  isStandardInput,
-  isStreamed,
   inspectFile,
   takesAnyKind,
-  type Source,
   withoutSdfsMark,
   type JobRequest,
   type JobSpec,
   type JobTotals,
-  type ListOptions,
   type StageSpec,
 } from '../../jobs/index.ts';
 import type { InputRule, Skips } from '../../sdfs/index.ts';
+import {
+  inputRuleOf,
+  isStandardInput,
+  isStreamed,
+  localFileSystem,
+  parseLocations,
+  type ListOptions,
+  type SourceFile,
+} from '../../storage/index.ts';
 
 interface Listing {
   inputs: JobDraft['inputs'];
@@ -42,15 +45,6 @@ export interface Order {
   warningOf?: (totals: JobTotals) => string | undefined;
 }
 
-/** SDFS would drop the `/`, and make a file where the user expects a folder. */
-export function refuseFolderOutput(output: string): void {
-  if (!/\/\.?$/.test(output)) return;
-  const example = `${output.replace(/\.$/, '')}result.tsv`;
-  throw new UsageError(
-    `${output} names a folder, and folder outputs are not supported yet. Name a file, such as ${shellWord(example)}.`,
-  );
-}
-
 export function descriptionOf({ words }: Order): string {
   const text = words.map(shellWord).join(' ');
   const cutMark = '...';
@@ -70,8 +64,12 @@ export async function fetchPrograms(
     if (typeof text === 'string' && isSdfsName(text)) await mirror.addFile(text);
 }
 
-function uploadOf(source: Source, isOfAnyKind: boolean): LocalInput {
-  const { name, stats, copy: path = name } = source;
+function uploadOf(source: SourceFile, isOfAnyKind: boolean): LocalInput {
+  const {
+    location: { text: name },
+    stats,
+    copy: path = name,
+  } = source;
   if (isStreamed(source)) return { name, from: isStandardInput(name) ? process.stdin : path };
   const { identity } = inspectFile(source, path, isOfAnyKind);
   return { name, from: path, sizeBytes: stats?.size, identity };
@@ -86,12 +84,13 @@ export async function listInputs(
 ): Promise<Listing> {
   const skips: Skips = {};
   const options = { ...listOptionsOf(request, stages), scratchFolder, skips, warn };
-  const local = await listByInput(request.inputs, signal, options);
+  const locations = parseLocations(request.inputs);
+  const local = await localFileSystem.list(locations, { ...options, signal });
   const inputs = request.inputs.flatMap(
     (name): JobDraft['inputs'] =>
       local.get(name)?.map((source) => uploadOf(source, takesAnyKind(stages))) ?? [
         { source: withoutSdfsMark(name) },
       ],
   );
-  return { inputs, rule: inputRuleOf(request.inputs, options), skips };
+  return { inputs, rule: inputRuleOf(locations, options), skips };
 }

@@ -4,7 +4,6 @@ import { UsageError } from '../../base/index.ts';
 import type { Mirror } from '../../client/index.ts';
 import {
   describeJob,
-  inputRuleOf,
   isSdfsName,
   listOptionsOf,
   prepareElsewhere,
@@ -14,6 +13,7 @@ import {
   type FailedAttempt,
   type JobRequest,
 } from '../../jobs/index.ts';
+import { inputRuleOf, parseLocations } from '../../storage/index.ts';
 import type { Task } from '../../workers/index.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
 import { runHere } from '../run/command.ts';
@@ -56,7 +56,7 @@ async function fetchFiles(
 ): Promise<Inputs> {
   // A module may exclude names of its own.
   const { stages } = await prepareElsewhere({ ...request, copies: mirror.copies }, scratch, signal);
-  const rule = inputRuleOf(request.inputs, listOptionsOf(request, stages));
+  const rule = inputRuleOf(parseLocations(request.inputs), listOptionsOf(request, stages));
   // The programs of `maple` know their files by plain SDFS names.
   const isMaple = 'half' in request.programs;
   const namesOf = async (input: string): Promise<string[]> => {

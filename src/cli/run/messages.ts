@@ -1,8 +1,9 @@
 // What a user reads while a job runs and when it has succeeded, on one machine or on a cluster.
 
 import { formatCount, formatDuration, formatSize, printable } from '../../base/index.ts';
-import { isStandardOutput, type JobSummary, type Phase } from '../../jobs/index.ts';
+import { type JobSummary, type Phase } from '../../jobs/index.ts';
 import { countSkips, type SkipCause, type Skips } from '../../sdfs/index.ts';
+import { isStandardOutput } from '../../storage/index.ts';
 import { colour, printLine, printWarning } from '../terminal.ts';
 
 export interface WatchedSummary extends JobSummary {

@@ -3,13 +3,8 @@
 import { statSync } from 'node:fs';
 import { isSea } from 'node:sea';
 import { shellWord } from '../../base/index.ts';
-import {
-  OPTION_NAMES,
-  listOptionsOf,
-  ownOutputPatterns,
-  type JobRequest,
-  type ProgramNames,
-} from '../../jobs/index.ts';
+import { OPTION_NAMES, listOptionsOf, type JobRequest, type ProgramNames } from '../../jobs/index.ts';
+import { ownOutputPatterns } from '../../storage/index.ts';
 import { flagOf } from './request.ts';
 
 /** The words that start this program again, wherever it is installed. */

@@ -1,21 +1,15 @@
 // `maplejuice search index` on a cluster. The nodes make the blocks, and this command or `wait` files them into shards.
 
-import { join } from 'node:path';
 import { OperationError } from '../../base/index.ts';
-import {
-  JobFailure,
-  isSdfsName,
-  withoutSdfsMark,
-  type IndexOutline,
-  type JobRequest,
-} from '../../jobs/index.ts';
-import { IndexWriter, localTarget, storedTarget, type IndexTarget } from '../../search/index.ts';
+import { JobFailure, type IndexOutline, type JobRequest } from '../../jobs/index.ts';
+import { IndexWriter } from '../../search/index.ts';
+import { clusterStorage } from '../../storage/index.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
 import { awaitResult, conclude, reasonOf } from '../jobs/attend.ts';
 import { submitOrder, withWorkbench, type Workbench } from '../jobs/launch.ts';
 import { orderOfRun } from '../jobs/run.ts';
 import { printWarning } from '../terminal.ts';
-import { indexNameOf, makeIndex, reportIndex, type IndexFlags } from './indexing.ts';
+import { createIndex, makeIndex, reportIndex, type IndexFlags } from './indexing.ts';
 
 async function runJob(
   invocation: ClusterInvocation,
@@ -33,22 +27,10 @@ async function runJob(
   if (view.state !== 'succeeded') throw new OperationError(reasonOf(view));
 }
 
-function openTarget(
-  { cluster }: ClusterInvocation,
-  { scratch }: Workbench,
-  output: string,
-  mayReplace: boolean,
-): IndexTarget | Promise<IndexTarget> {
-  return isSdfsName(output)
-    ? storedTarget(cluster, withoutSdfsMark(output), mayReplace, join(scratch.folder, 'index'), printWarning)
-    : localTarget(output, mayReplace);
-}
-
 export function indexOnCluster(invocation: ClusterInvocation): Promise<void> {
   return withWorkbench(invocation, (workbench) =>
     makeIndex(invocation, workbench.scratch, {
-      cluster: invocation.cluster,
-      openTarget: (output, mayReplace) => openTarget(invocation, workbench, output, mayReplace),
+      storage: clusterStorage(invocation.cluster, printWarning),
       run: (request, writer) => runJob(invocation, workbench, request, writer),
     }),
   );
@@ -58,7 +40,11 @@ export function indexOnCluster(invocation: ClusterInvocation): Promise<void> {
 export function fetchIndex(invocation: ClusterInvocation, id: string, outline: IndexOutline): Promise<void> {
   const flags: IndexFlags = invocation.flags;
   return withWorkbench(invocation, async (workbench) => {
-    const target = await openTarget(invocation, workbench, indexNameOf(flags), flags.force ?? false);
+    const target = await createIndex(
+      clusterStorage(invocation.cluster, printWarning),
+      flags,
+      workbench.scratch,
+    );
     const writer = new IndexWriter(outline, target);
     try {
       const view = await awaitResult(invocation, id, { destination: writer });
@@ -67,7 +53,7 @@ export function fetchIndex(invocation: ClusterInvocation, id: string, outline: I
       else await conclude(invocation, view, {});
     } finally {
       await writer.close();
-      target.close();
+      await target.close();
     }
   });
 }

@@ -12,18 +12,25 @@ import {
   readWholeNumber,
   shellWord,
 } from '../../base/index.ts';
-import { JobFailure, Scratch, isStandardOutput, type JobRequest } from '../../jobs/index.ts';
-import { countSkips, type Cluster, type Skips } from '../../sdfs/index.ts';
+import { JobFailure, Scratch, type JobRequest } from '../../jobs/index.ts';
+import { countSkips, type Skips } from '../../sdfs/index.ts';
 import {
+  INDEX_FORMAT,
   IndexWriter,
   MAX_SHARDS,
   catalogOf,
   findCorpus,
-  localTarget,
-  type IndexTarget,
   type SkippedFile,
   type WrittenIndex,
 } from '../../search/index.ts';
+import {
+  isStandardOutput,
+  localFileSystem,
+  parseLocation,
+  parseLocations,
+  type FolderDestination,
+  type Storage,
+} from '../../storage/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { colour, printLine, printWarning, report } from '../terminal.ts';
 import { printFailure, reportOf } from '../run/failure-report.ts';
@@ -50,8 +57,7 @@ export interface IndexFlags {
 
 /** What differs between this machine and a cluster. */
 export interface Venue {
-  cluster?: Cluster;
-  openTarget(output: string, mayReplace: boolean): IndexTarget | Promise<IndexTarget>;
+  storage: Storage;
   /** Gives the job's result to the writer, and has it published. */
   run(request: JobRequest, writer: IndexWriter): Promise<unknown>;
 }
@@ -104,21 +110,36 @@ export function indexNameOf({ output }: IndexFlags): string {
   return output;
 }
 
+export function createIndex(
+  storage: Storage,
+  flags: IndexFlags,
+  scratch: Scratch,
+): Promise<FolderDestination> {
+  const options = { format: INDEX_FORMAT, mayReplace: flags.force, scratchFolder: scratch.folder };
+  return storage.createFolder(parseLocation(indexNameOf(flags)), options);
+}
+
 export async function makeIndex(invocation: Invocation, scratch: Scratch, venue: Venue): Promise<void> {
   const startedMs = performance.now();
   const { operands: inputs, signal } = invocation;
   const flags: IndexFlags = invocation.flags;
   const output = indexNameOf(flags);
-  const { force = false, json = false, tmp } = flags;
+  const { json = false, tmp } = flags;
   const shards = readWholeNumber('--shards', flags.shards ?? '', 1, MAX_SHARDS);
   const options = jobOptionsOf(invocation.flags);
   if (options.juices === 0)
     throw new UsageError('--juices must be at least 1: juice makes the blocks of the index.');
-  const target = await venue.openTarget(output, force);
+  const target = await createIndex(venue.storage, flags, scratch);
   let writer: IndexWriter | undefined;
   try {
-    const listing = { exclude: options.exclude, output, tmp, scratchFolder: scratch.folder };
-    const corpus = await findCorpus({ inputs, listing, shards, cluster: venue.cluster, signal });
+    const listing = {
+      exclude: options.exclude,
+      output: parseLocation(output),
+      tmp,
+      scratchFolder: scratch.folder,
+      signal,
+    };
+    const corpus = await findCorpus(venue.storage, parseLocations(inputs), shards, listing);
     const catalog = join(scratch.folder, CATALOG_FILE);
     writeFileSync(catalog, catalogOf(corpus));
     writer = new IndexWriter({ ...corpus.shape, idLimit: corpus.documents.length }, target);
@@ -133,7 +154,7 @@ export async function makeIndex(invocation: Invocation, scratch: Scratch, venue:
     printFailure(reportOf(error.failed), undefined, json && process.stdout);
   } finally {
     await writer?.close();
-    target.close();
+    await target.close();
   }
 }
 
@@ -141,7 +162,7 @@ export async function indexHere(invocation: Invocation): Promise<void> {
   const { tmp, json = false, quiet = false }: IndexFlags = invocation.flags;
   await using scratch = new Scratch(tmp);
   await makeIndex(invocation, scratch, {
-    openTarget: localTarget,
+    storage: localFileSystem,
     run: (request, destination) => watchJob({ ...request, destination }, quiet || json, invocation.signal),
   });
 }

@@ -56,7 +56,7 @@ async function runShard(config: ShardConfig, access: IndexAccess): Promise<Runni
   const { index, file } = await withIndex(config.index, access, async (source) => {
     const manifest = await readManifest(source);
     checkShards(config, manifest.shards);
-    return { index: manifest, file: await openShard(source, manifest, config, access.signal) };
+    return { index: manifest, file: await openShard(source, manifest, config) };
   });
   const server = await ShardServer.start({ ...config, index, file, keys: access.keys, log: LOG });
   const address = formatAddress({ ...config.where, port: server.port });

@@ -1,15 +1,8 @@
 // Gathers a search command's settings, and reaches the index that they name.
 
-import { isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
 import type { ClusterKeys } from '../../net/index.ts';
-import {
-  localIndex,
-  readSettingsFile,
-  splitOperands,
-  storedIndex,
-  type IndexSource,
-  type Settings,
-} from '../../search/index.ts';
+import { readSettingsFile, splitOperands, type IndexSource, type Settings } from '../../search/index.ts';
+import { clusterStorage, localFileSystem, needsCluster, parseLocation } from '../../storage/index.ts';
 import { connectAsUser, nodeOf } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
 
@@ -55,10 +48,11 @@ export async function withIndex<Result>(
   { settings, keys, signal, isQuiet }: IndexAccess,
   use: (source: IndexSource) => Promise<Result>,
 ): Promise<Result> {
-  if (!isSdfsName(name)) return use(localIndex(name));
+  const source = { folder: parseLocation(name), tmp: settings.tmp, signal };
+  if (!needsCluster(source.folder)) return use({ ...source, storage: localFileSystem });
   const cluster = connectAsUser({ address: nodeOf(settings), keys, signal }, isQuiet);
   try {
-    return await use(storedIndex(cluster, withoutSdfsMark(name), settings.tmp, signal));
+    return await use({ ...source, storage: clusterStorage(cluster) });
   } finally {
     cluster.close();
   }

@@ -1,7 +1,8 @@
 // Fetches the result of a job that has no output on the cluster.
 
-import { recompress, type Destination, type JobView } from '../../jobs/index.ts';
+import { type JobView } from '../../jobs/index.ts';
 import { readRanges, type Cluster, type TransferOptions } from '../../sdfs/index.ts';
+import { recompress, type Destination } from '../../storage/index.ts';
 import { OUTAGE_MAX_WAIT_MS } from './follow.ts';
 
 /** `wanted` is how the destination is compressed. Resolves with false if its reader left early, as `head` does. */
@@ -28,6 +29,6 @@ export async function fetchResult(
   }
   if (isFolder) for (const file of result) await destination.add(chunks([file]), signal, file.name);
   else await destination.add(joined(), signal);
-  await destination.publish(signal);
+  await destination.commit(signal);
   return isFolder ? doneBytes === totalBytes : isWhole;
 }

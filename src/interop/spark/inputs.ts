@@ -9,9 +9,6 @@ import { MIB, UsageError, printable } from '../../base/index.ts';
 import {
   MAX_MAPLES,
   defaultMaples,
-  isStandardInput,
-  isStreamed,
-  listByInput,
   listOptionsOf,
   mayHaveQuotedLines,
   openInputs,
@@ -20,12 +17,19 @@ import {
   takesAnyKind,
   takesWholeFiles,
   type JobRequest,
-  type Listed,
   type Scratch,
-  type Source,
   type StageSpec,
 } from '../../jobs/index.ts';
 import { NameFilter, partsOfPath, type InputRule, type SkipCause, type Skips } from '../../sdfs/index.ts';
+import {
+  isStandardInput,
+  isStreamed,
+  localFileSystem,
+  locationIn,
+  type Listing,
+  type Location,
+  type SourceFile,
+} from '../../storage/index.ts';
 import {
   Pool,
   defaultMemoryBytes,
@@ -74,7 +78,7 @@ async function listLocalInputs(
   request: JobRequest,
   { skips, warnings }: PlannedInputs,
   { stages, signal }: PlanningContext,
-): Promise<Listed> {
+): Promise<Listing> {
   const paths = request.inputs.flatMap((input) => pathOf(input) ?? []);
   for (const path of paths) if (isStandardInput(path)) refusePipe(path);
   const output = request.output && localPathOf(request.output);
@@ -85,8 +89,14 @@ async function listLocalInputs(
   };
   // An input that is the output folder, or lies in it, is meant to be read before the folder is replaced.
   const inPlace = isUri(request.output) && output ? paths.filter((path) => liesIn(path, output)) : [];
-  const listed = await listByInput(inPlace, signal, { ...options, output: undefined });
-  return listByInput(paths, signal, { ...options, output, listed });
+  const local = (path: string): Location => locationIn('local', path);
+  const listed = await localFileSystem.list(inPlace.map(local), { ...options, signal, output: undefined });
+  return localFileSystem.list(paths.map(local), {
+    ...options,
+    signal,
+    output: output ? local(output) : undefined,
+    listed,
+  });
 }
 
 /** The scans that find where a CSV file may be cut run on this machine. */
@@ -120,7 +130,7 @@ export async function planInputs(request: JobRequest, context: PlanningContext):
   const planned: PlannedInputs = { inputs: [], files: [], skips: {}, warnings: [] };
   const listed = await listLocalInputs(request, planned, context);
   // Local inputs that follow each other may share a task. A URI between them keeps its place in the order.
-  const groups: (string | Source[][])[] = [];
+  const groups: (string | SourceFile[][])[] = [];
   for (const input of request.inputs) {
     const [path, last] = [pathOf(input), groups.at(-1)];
     if (path === undefined) groups.push(input);
@@ -133,7 +143,7 @@ export async function planInputs(request: JobRequest, context: PlanningContext):
       continue;
     }
     const sources = group.flat();
-    for (const source of sources) if (isStreamed(source)) refusePipe(source.name);
+    for (const source of sources) if (isStreamed(source)) refusePipe(source.location.text);
     const files = await openInputs(sources, stages[0]?.options.encoding, scratch.folder, signal, stages);
     planned.files = planned.files.concat(files);
     planned.inputs.push({ splits: await splitLocalFiles(files, context) });

@@ -26,15 +26,15 @@ import {
   printable,
   selfCommand,
 } from '../../base/index.ts';
+import { listOptionsOf, type JobRequest, type StageSpec } from '../../jobs/index.ts';
+import type { InputRule, SkipCause } from '../../sdfs/index.ts';
 import {
   inputRuleOf,
-  isSdfsName,
   isStandardOutput,
-  listOptionsOf,
-  type JobRequest,
-  type StageSpec,
-} from '../../jobs/index.ts';
-import type { InputRule, SkipCause } from '../../sdfs/index.ts';
+  needsCluster,
+  parseLocation,
+  parseLocations,
+} from '../../storage/index.ts';
 import type { Piece } from '../../workers/index.ts';
 import { SHIPPED_FOLDER, type TaskReport } from './task.ts';
 
@@ -76,7 +76,7 @@ export function localPathOf(name: string): string | undefined {
 
 export function checkSparkPaths({ inputs, output, files = [], programs }: JobRequest): void {
   const stored = [...inputs, output, ...files, ...Object.values(programs)].find(
-    (path) => typeof path === 'string' && isSdfsName(path),
+    (path) => typeof path === 'string' && needsCluster(parseLocation(path)),
   ) as string | undefined;
   if (stored !== undefined)
     throw new UsageError(
@@ -111,7 +111,7 @@ export function sparkJobOf(
   const compressors = { gzip: gzipSync, zstd: zstdCompressSync };
   return {
     inputs,
-    rule: inputRuleOf(request.inputs, listOptionsOf(request, stages)),
+    rule: inputRuleOf(parseLocations(request.inputs), listOptionsOf(request, stages)),
     ownOutput: isStandardOutput(output) ? undefined : uriOf(output),
     output: isUri(output) ? output : undefined,
     emptyResult: compression ? compressors[compression]('').toString('base64') : '',

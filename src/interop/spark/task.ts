@@ -15,6 +15,7 @@ import {
   type Phase,
   type StageSpec,
 } from '../../jobs/index.ts';
+import { locationIn, sourceOfCopy } from '../../storage/index.ts';
 import {
   CounterTotals,
   defaultMemoryBytes,
@@ -83,7 +84,7 @@ async function piecesOf({ input, stage, folder }: SparkTaskRequest, signal: Abor
   let files: InputFile[] = [{ ...text, name: 'the output of the phase before', isStageOutput: true }];
   if (input.kind === 'excerpt') files = [{ ...text, name: input.name, ...input.format }];
   if (input.kind === 'file') {
-    const source = { name: input.name, stats, copy: path };
+    const source = sourceOfCopy(locationIn('local', input.name), path);
     files = await openInputs([source], stage.options.encoding, folder, signal, [stage]);
   }
   return files.map((file) => ({ file, start: 0, end: file.sizeBytes }));

@@ -4,7 +4,7 @@
 import { RpcError } from '../../net/index.ts';
 import { fileName, type JobData } from '../../sdfs/index.ts';
 import type { TaskResult } from '../../workers/index.ts';
-import { SUCCESS_FILE } from '../../storage/local.ts';
+import { SUCCESS_FILE } from '../../storage/index.ts';
 import type { Verdict } from '../job-run.ts';
 import { fileIdIn } from '../locators.ts';
 import type { JobTotals, JobView } from '../methods.ts';

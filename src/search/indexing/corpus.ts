@@ -1,27 +1,17 @@
 // Finds the documents of the inputs, names them, and numbers them in the byte order of their names. So a tie in
 // relevance is broken by number, and no server needs the names to rank.
 
-import { basename } from 'node:path';
 import { formatCatalog, type CatalogEntry, type Shape } from '../../../exe_src/index.ts';
 import { KIB, UsageError, quote } from '../../base/index.ts';
+import { compareNames, type Skips } from '../../sdfs/index.ts';
 import {
-  inputRuleOf,
   isStreamed,
-  listByInput,
-  withSdfsMark,
-  withoutSdfsMark,
   type ListOptions,
-  type Listed,
-  type Source,
-} from '../../jobs/index.ts';
-import {
-  compareNames,
-  folderName,
-  sourceFiles,
-  type Cluster,
-  type InputRule,
-  type Skips,
-} from '../../sdfs/index.ts';
+  type Listing,
+  type Location,
+  type SourceFile,
+  type Storage,
+} from '../../storage/index.ts';
 import { MAX_DOCUMENTS } from '../store/manifest.ts';
 
 /** This much prose makes a block of about 4 KiB. */
@@ -29,7 +19,7 @@ const TEXT_BYTES_PER_WORD_BLOCK = 32 * KIB;
 /** A server keeps 16 bytes for each block of its shard. */
 const MAX_WORD_BLOCKS = 1 << 20;
 
-interface Found {
+interface Document {
   /** What the job calls it. */
   file: string;
   /** What results call it. */
@@ -39,58 +29,26 @@ interface Found {
 
 export interface Corpus {
   /** By number. An empty file has no words, and is left out. */
-  documents: Found[];
+  documents: Document[];
   shape: Shape;
-  /** The local files of each input, so that the job need not list them again. */
-  listed: Listed;
+  /** The files of each input, so that the job need not list them again. */
+  listed: Listing;
   skips: Skips;
 }
 
-export interface CorpusRequest {
-  inputs: string[];
-  /** Its `output` is the index that is being made. An earlier one there is no document. */
-  listing: ListOptions;
-  shards: number;
-  /** For inputs that are written `sdfs:NAME`. */
-  cluster?: Cluster;
-  signal: AbortSignal;
-}
-
-function describeLocal(input: string, sources: Source[]): Found[] {
-  if (sources[0]?.name === input && isStreamed(sources[0]))
-    throw new UsageError(`${input} is not a file or a folder. A document needs a name: save it as a file.`);
-  const rootLength = input.replace(/\/+$/, '').length + 1;
-  return sources.map(({ name: file, stats }) => ({
-    file,
-    name: file === input ? basename(file) : file.slice(rootLength),
-    sizeBytes: stats?.size ?? 0,
+function documentsOf(input: Location, sources: SourceFile[]): Document[] {
+  if (sources[0]?.location.text === input.text && isStreamed(sources[0]))
+    throw new UsageError(
+      `${input.text} is not a file or a folder. A document needs a name: save it as a file.`,
+    );
+  return sources.map(({ location, relativeName, sizeBytes }) => ({
+    file: location.text,
+    name: relativeName,
+    sizeBytes,
   }));
 }
 
-/** The folder that was named, or else the one in which a file's name or a pattern starts. */
-function rootOf(source: string, file: string): string {
-  const parts = file.split('/').slice(0, -1);
-  const spelled = source.split('/');
-  const firstOther = parts.findIndex((part, at) => part !== spelled[at]);
-  return parts.slice(0, firstOther < 0 ? undefined : firstOther).join('/');
-}
-
-async function listStored(
-  input: string,
-  { cluster, signal }: CorpusRequest,
-  rule: InputRule | undefined,
-  skips: Skips,
-): Promise<Found[]> {
-  if (cluster === undefined) throw new Error(`${input} needs a cluster`);
-  const source = withoutSdfsMark(input);
-  const root = folderName(source);
-  return (await sourceFiles(cluster, source, { rule, skips, signal })).map(({ name, sizeBytes }) => {
-    const start = rootOf(root, name).length;
-    return { file: withSdfsMark(name), name: name.slice(start && start + 1), sizeBytes };
-  });
-}
-
-function refuseNamesakes(sorted: Found[]): void {
+function refuseNamesakes(sorted: Document[]): void {
   const at = sorted.findIndex(({ name }, index) => name === sorted[index + 1]?.name);
   const [first, second] = [sorted[at], sorted[at + 1]];
   if (first === undefined || second === undefined) return;
@@ -100,16 +58,16 @@ function refuseNamesakes(sorted: Found[]): void {
   );
 }
 
-export async function findCorpus(request: CorpusRequest): Promise<Corpus> {
-  const { inputs, listing, signal } = request;
+/** The `output` of the options is the index that is being made, so that an earlier index there is not indexed. */
+export async function findCorpus(
+  storage: Storage,
+  inputs: Location[],
+  shards: number,
+  options: ListOptions,
+): Promise<Corpus> {
   const skips: Skips = {};
-  const listed = await listByInput(inputs, signal, { ...listing, skips });
-  const rule = inputRuleOf(inputs, listing);
-  const groups: Found[][] = [];
-  for (const input of inputs) {
-    const sources = listed.get(input);
-    groups.push(sources ? describeLocal(input, sources) : await listStored(input, request, rule, skips));
-  }
+  const listed = await storage.list(inputs, { ...options, skips });
+  const groups = inputs.map((input) => documentsOf(input, listed.get(input.text) ?? []));
   const found = groups.flat().sort((a, b) => compareNames(a.name, b.name));
   refuseNamesakes(found);
   if (new Set(found.map(({ file }) => file)).size < found.length)
@@ -119,7 +77,6 @@ export async function findCorpus(request: CorpusRequest): Promise<Corpus> {
     throw new UsageError(
       `There are ${documents.length} documents, and an index holds ${MAX_DOCUMENTS} at most.`,
     );
-  const { shards } = request;
   const textBytes = documents.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
   const wordBlocks = Math.min(
     Math.floor(textBytes / shards / TEXT_BYTES_PER_WORD_BLOCK) + 1,

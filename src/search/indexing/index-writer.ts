@@ -4,13 +4,23 @@ import { statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseKey, type SkipReason } from '../../../exe_src/index.ts';
 import { cannotWrite } from '../../base/index.ts';
-import type { Destination, IndexOutline } from '../../jobs/index.ts';
-import { MANIFEST_FILE, SHARD_ROLES, manifestOf, shardFileName, type Manifest } from '../store/manifest.ts';
+import type { IndexOutline } from '../../jobs/index.ts';
+import type { Destination, FolderDestination, FolderFormat } from '../../storage/index.ts';
+import {
+  MANIFEST_FILE,
+  SHARD_ROLES,
+  isIndexFileName,
+  manifestOf,
+  shardFileName,
+  type Manifest,
+} from '../store/manifest.ts';
 import { ShardWriter } from '../store/shard-file.ts';
-import type { IndexTarget } from './targets.ts';
 
 const TAB = 9;
 const LF = 10;
+
+/** An index is created as a folder of this format, so that `--force` replaces an index and nothing else. */
+export const INDEX_FORMAT: FolderFormat = { description: 'a search index', includes: isIndexFileName };
 
 export interface SkippedFile {
   file: string;
@@ -24,19 +34,19 @@ export interface WrittenIndex {
 }
 
 export class IndexWriter implements Destination {
-  /** Set when it has been published. */
+  /** Set when it has been committed. */
   written: WrittenIndex | undefined;
   readonly outline: IndexOutline;
-  readonly #target: IndexTarget;
+  readonly #folder: FolderDestination;
   readonly #digests = new Map<string, string>();
   readonly #skipped: SkippedFile[] = [];
   #current: { name: string; writer: ShardWriter } | undefined;
   /** The pieces of a line that has not ended yet. */
   readonly #pending: Buffer[] = [];
 
-  constructor(outline: IndexOutline, target: IndexTarget) {
+  constructor(outline: IndexOutline, folder: FolderDestination) {
     this.outline = outline;
-    this.#target = target;
+    this.#folder = folder;
   }
 
   async add(part: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<void> {
@@ -46,10 +56,10 @@ export class IndexWriter implements Destination {
     }
   }
 
-  async publish(signal: AbortSignal): Promise<void> {
+  async commit(signal: AbortSignal): Promise<void> {
     signal.throwIfAborted();
     const written = this.#writing(() => this.#finish());
-    await this.#target.publish([...this.#digests.keys(), MANIFEST_FILE], signal);
+    await this.#folder.commit(signal);
     this.written = written;
   }
 
@@ -62,7 +72,7 @@ export class IndexWriter implements Destination {
     try {
       return action();
     } catch (error) {
-      throw cannotWrite(this.#target.draft, error);
+      throw cannotWrite(this.#folder.draftFolder, error);
     }
   }
 
@@ -91,7 +101,7 @@ export class IndexWriter implements Destination {
   #writerOf(name: string): ShardWriter {
     if (this.#current?.name === name) return this.#current.writer;
     this.#finishShard();
-    this.#current = { name, writer: new ShardWriter(join(this.#target.draft, name)) };
+    this.#current = { name, writer: new ShardWriter(join(this.#folder.draftFolder, name)) };
     return this.#current.writer;
   }
 
@@ -107,7 +117,7 @@ export class IndexWriter implements Destination {
 
   #finish(): WrittenIndex {
     const { idLimit, ...shape } = this.outline;
-    const { draft } = this.#target;
+    const draft = this.#folder.draftFolder;
     const names = SHARD_ROLES.flatMap((role) =>
       Array.from({ length: shape.shards }, (_, shard) => shardFileName(role, shard)),
     );

@@ -1,85 +1,57 @@
-// Reads an index where it is: in a local folder, or in SDFS.
+// Reads the manifest and the shards of an index, in whichever storage it is.
 
-import { createWriteStream, openSync, readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { openSync } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
-import { pipeline } from 'node:stream/promises';
 import { OperationError, UsageError, causeOf } from '../../base/index.ts';
-import { readFile } from '../../client/index.ts';
-import { Scratch, withSdfsMark } from '../../jobs/index.ts';
-import { isRpcError } from '../../net/index.ts';
-import type { Cluster } from '../../sdfs/index.ts';
+import { Scratch } from '../../jobs/index.ts';
+import { childOf, fetchFile, isNotFound, type Location, type Storage } from '../../storage/index.ts';
 import { MANIFEST_FILE, parseManifest, shardFileName, type Manifest, type ShardRole } from './manifest.ts';
 import { Shard } from './shard-file.ts';
 
 export interface IndexSource {
-  /** As the user knows it. */
-  name: string;
-  read(file: string): Buffer | Promise<Buffer>;
-  /** Returns a descriptor of the file, or of a copy. */
-  open(file: string): number | Promise<number>;
+  storage: Storage;
+  folder: Location;
+  /** Where a shard that is not local is copied to. */
+  tmp?: string | undefined;
+  signal: AbortSignal;
 }
 
-export function localIndex(folder: string): IndexSource {
-  return {
-    name: folder,
-    read: (file) => readFileSync(join(folder, file)),
-    open: (file) => openSync(join(folder, file), 'r'),
-  };
-}
-
-export function storedIndex(
-  cluster: Cluster,
-  folder: string,
-  tmp: string | undefined,
-  signal: AbortSignal,
-): IndexSource {
-  const bytesOf = async (file: string): Promise<AsyncGenerator<Buffer>> =>
-    (await readFile(cluster, `${folder}/${file}`, { signal })).bytes;
-  return {
-    name: withSdfsMark(folder),
-    read: async (file) => buffer(await bytesOf(file)),
-    // The copy loses its name at once, so its space comes back however the server ends.
-    open: async (file) => {
-      await using scratch = new Scratch(tmp);
-      const copy = join(scratch.folder, file);
-      await pipeline(await bytesOf(file), createWriteStream(copy));
-      return openSync(copy, 'r');
-    },
-  };
-}
-
-async function reading<Result>(
-  source: IndexSource,
+async function explainingFailure<Result>(
+  { folder, signal }: IndexSource,
   file: string,
-  action: (file: string) => Result | Promise<Result>,
+  work: Promise<Result>,
 ): Promise<Result> {
   try {
-    return await action(file);
+    return await work;
   } catch (error) {
-    if (error instanceof OperationError && !isRpcError(error, 'not-found')) throw error;
+    signal.throwIfAborted();
+    if (error instanceof OperationError && !isNotFound(error)) throw error;
     const cause = error instanceof OperationError ? 'there is no such file' : causeOf(error);
     throw new UsageError(
-      `Cannot read ${file} of the index ${source.name}: ${cause}. An index is a folder that search index has made.`,
+      `Cannot read ${file} of the index ${folder.text}: ${cause}. An index is a folder that search index has made.`,
     );
   }
 }
 
+/** Returns a descriptor of the file or of a copy. A copy is unlinked at once, so it is freed however the server ends. */
+async function openFile({ storage, folder, tmp, signal }: IndexSource, file: string): Promise<number> {
+  await using cleanUps = new AsyncDisposableStack();
+  const scratchFolder = (): string => cleanUps.use(new Scratch(tmp)).folder;
+  return openSync(await fetchFile(storage, childOf(folder, file), scratchFolder, signal), 'r');
+}
+
 export async function readManifest(source: IndexSource): Promise<Manifest> {
-  return parseManifest(await reading(source, MANIFEST_FILE, source.read), source.name);
+  const { storage, folder, signal } = source;
+  const reading = buffer(storage.read(childOf(folder, MANIFEST_FILE), { signal }));
+  return parseManifest(await explainingFailure(source, MANIFEST_FILE, reading), folder.text);
 }
 
 export async function openShard(
   source: IndexSource,
   { digests }: Manifest,
   { role, shard }: { role: ShardRole; shard: number },
-  signal?: AbortSignal,
 ): Promise<Shard> {
   const file = shardFileName(role, shard);
-  return Shard.open(
-    await reading(source, file, source.open),
-    `${source.name}/${file}`,
-    digests[file],
-    signal,
-  );
+  const descriptor = await explainingFailure(source, file, openFile(source, file));
+  return Shard.open(descriptor, `${source.folder.text}/${file}`, digests[file], source.signal);
 }

@@ -4,7 +4,8 @@ import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { listSources, openInputs } from '../../../src/jobs/index.ts';
+import { openInputs } from '../../../src/jobs/index.ts';
+import { listSources, localFileSystem, parseLocation } from '../../../src/storage/index.ts';
 import { startMaplejuice } from '../../support/command.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 
@@ -16,7 +17,7 @@ test.each([
   const folder = temporaryFolder({ listed: 'a\n', copy: text, 'shipped/file': '' });
   const { signal } = new AbortController();
   const [listed] = await openInputs(
-    await listSources([join(folder, 'listed')], signal),
+    await listSources(localFileSystem, [parseLocation(join(folder, 'listed'))], { signal }),
     undefined,
     folder,
     signal,

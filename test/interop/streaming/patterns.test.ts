@@ -2,8 +2,8 @@ import { symlinkSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { expect, test } from 'vitest';
 import { expandLocalInput } from '../../../src/interop/index.ts';
-import { listSources } from '../../../src/jobs/index.ts';
 import { Glob } from '../../../src/sdfs/index.ts';
+import { listSources, localFileSystem, parseLocations } from '../../../src/storage/index.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 
 const NAMES = [
@@ -19,10 +19,15 @@ const NAMES = [
 ];
 
 async function filesOf(folder: string, pattern: string) {
-  const sources = await listSources(expandLocalInput(`${folder}/${pattern}`), new AbortController().signal, {
-    hasHadoopRule: true,
-  });
-  return sources.map(({ name }) => relative(folder, name));
+  const sources = await listSources(
+    localFileSystem,
+    parseLocations(expandLocalInput(`${folder}/${pattern}`)),
+    {
+      signal: new AbortController().signal,
+      hasHadoopRule: true,
+    },
+  );
+  return sources.map(({ location }) => relative(folder, location.path));
 }
 
 test.each([

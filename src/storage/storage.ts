@@ -1,0 +1,281 @@
+// The one interface through which jobs and services list, read and write files, wherever those are, and the rules that
+// are the same for every storage. `local.ts` and `sdfs.ts` implement it, and test/storage holds the contract.
+
+import { createWriteStream, mkdtempSync, statSync, type Stats } from 'node:fs';
+import { basename, join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { UsageError, alreadyExists, cannotWrite, errorCode } from '../base/index.ts';
+import type { InputRule, Skips } from '../sdfs/index.ts';
+import type { Location, Scheme } from './location.ts';
+
+export interface Storage {
+  /**
+   * Finds the files that a job would read for each input, in order. It takes all of the job's inputs, because what
+   * is left out of one depends on the others. An input that is in another storage gets no entry.
+   */
+  list(inputs: readonly Location[], options: ListOptions): Promise<Listing>;
+  /** The names directly inside a folder, hidden ones too. The name of a folder ends in `/`. */
+  namesIn(folder: Location, signal?: AbortSignal): AsyncIterable<string>;
+  /** Resolves with undefined if nothing has that name. */
+  stat(location: Location, signal?: AbortSignal): Promise<Entry | undefined>;
+  /** Nothing is opened before the first chunk is asked for. For a missing file, that fails as `isNotFound` tells. */
+  read(location: Location, options?: ReadOptions): AsyncIterable<Buffer>;
+  /** Refuses an output whose name is taken or cannot be used. It writes nothing. */
+  checkOutput(location: Location, options: OutputOptions): Promise<void>;
+  /** Starts a file, after the checks of `checkOutput`. */
+  createFile(location: Location, options?: FileOptions): Promise<Destination>;
+  /** Starts a folder, after the checks of `checkOutput`. */
+  createFolder(location: Location, options?: FolderOptions): Promise<FolderDestination>;
+}
+
+export interface Entry {
+  /** A device or a pipe is `special`. */
+  kind: 'file' | 'folder' | 'special';
+  /** It is 0 for anything but a file. */
+  sizeBytes: number;
+}
+
+export interface ReadOptions {
+  /** Only the bytes from `start` up to, but not including, `end`. A range that passes the file's end is cut short. */
+  start?: number | undefined;
+  end?: number | undefined;
+  signal?: AbortSignal | undefined;
+}
+
+/** A file that was found for an input. */
+export interface SourceFile {
+  /** Its `text` is what the job calls the file. */
+  location: Location;
+  /** Its path below the folder that the input names, or its base name if the input names the file itself. */
+  relativeName: string;
+  /** It is 0 for a pipe. */
+  sizeBytes: number;
+  /** Of the local file or the copy. Standard input has none. */
+  stats?: Stats;
+  /** The local path by which to open it, if the file itself is elsewhere or its name is not UTF-8. */
+  copy?: string;
+}
+
+/** The files of each input, by the input's `text`. */
+export type Listing = ReadonlyMap<string, SourceFile[]>;
+
+/** The local path of each file or folder that was fetched from a cluster, by the name that the job uses. */
+export type Copies = ReadonlyMap<string, string>;
+
+export interface ListOptions {
+  signal: AbortSignal;
+  /** The patterns of `--exclude`. */
+  exclude?: string[] | undefined;
+  /** Skips every name that starts with `_`, as Hadoop does. */
+  hasHadoopRule?: boolean;
+  /** The file or folder that the job writes. It is left out of the folders that the job reads. */
+  output?: Location | undefined;
+  /** The job's task logs in this local folder are left out too. */
+  logFolder?: string | undefined;
+  /** The scratch folders in this local folder are left out too. */
+  tmp?: string | undefined;
+  /** Takes a link to each file whose name is not UTF-8, which no string can open. Without it, they are refused. */
+  scratchFolder?: string;
+  /** An input that has a copy is listed as that one local file. */
+  copies?: Copies | undefined;
+  /** The local inputs that have been listed already. */
+  listed?: Listing | undefined;
+  /** What is left out is added to it. */
+  skips?: Skips;
+  warn?: ((message: string) => void) | undefined;
+}
+
+/** The options that say which names a listing leaves out. */
+export type ListRules = Omit<ListOptions, 'signal'>;
+
+/** It is read once, and perhaps not at all. A chunk may be reused as soon as the next is asked for. */
+export type Part = AsyncIterable<Uint8Array>;
+
+/** An output that is being written. It appears whole, when it is committed, or not at all. */
+export interface Destination {
+  /** Parts are added in order, each after the one before has been. In a folder, `name` is that of the part's file. */
+  add(part: Part, signal: AbortSignal, name?: string): Promise<void>;
+  /** Makes the output durable and gives it its name. It fails if the name has been taken in the meantime. */
+  commit(signal: AbortSignal): Promise<void>;
+  /** Removes whatever was not committed. */
+  close(): Promise<void>;
+}
+
+export interface FolderDestination extends Destination {
+  /** The local folder in which the output is drafted. Files that are written straight into it are committed too. */
+  readonly draftFolder: string;
+}
+
+export interface FileOptions {
+  mayReplace?: boolean | undefined;
+  signal?: AbortSignal | undefined;
+}
+
+/** A kind of folder whose files can be told by their names, such as a search index. */
+export interface FolderFormat {
+  /** For messages, as in "a search index". */
+  description: string;
+  includes(name: string): boolean;
+}
+
+export interface FolderOptions extends FileOptions {
+  /**
+   * A folder with a format may take the place of an empty folder and, with `mayReplace`, of one in the same format.
+   * A folder with none follows Hadoop: it replaces nothing, the folders above it are made, and it gets `_SUCCESS`.
+   */
+  format?: FolderFormat | undefined;
+  /** The longest name that a file in the folder may get, for a storage that limits the length of a whole path. */
+  longestName?: string | undefined;
+  /** Where a folder that is not local is drafted. The default is the system's folder for temporary files. */
+  scratchFolder?: string | undefined;
+}
+
+export interface OutputOptions extends FolderOptions {
+  isFolder?: boolean | undefined;
+}
+
+/** Other tools take this empty file to mean that a folder is complete. */
+export const SUCCESS_FILE = '_SUCCESS';
+
+/** It has a class of its own because `streaming` gives it the exit status that Hadoop does. */
+export class OutputExists extends UsageError {
+  constructor(name: string) {
+    super(`${name} already exists. Remove it, or choose another name.`);
+  }
+}
+
+/**
+ * The one answer to whether an output may take its name, which each storage asks before the work and at the commit.
+ * For a folder it resolves with the names of the files that the output would replace.
+ */
+export async function refuseTakenName(
+  storage: Storage,
+  output: Location,
+  { isFolder, mayReplace, format, signal }: OutputOptions,
+): Promise<string[]> {
+  if (!isFolder && mayReplace) return [];
+  const entry = await storage.stat(output, signal);
+  if (entry === undefined) return [];
+  if (!isFolder) {
+    if (entry.kind === 'file') throw new UsageError(alreadyExists(output.text));
+    return [];
+  }
+  if (format === undefined) throw new OutputExists(output.text);
+  // Even --force deletes nothing that is not of the format.
+  const holdsOtherData = (): UsageError =>
+    new UsageError(
+      `${output.text} already exists, and is not just ${format.description}. Choose another name.`,
+    );
+  if (entry.kind !== 'folder') throw holdsOtherData();
+  const names: string[] = [];
+  for await (const name of storage.namesIn(output, signal)) {
+    if (!format.includes(name)) throw holdsOtherData();
+    names.push(name);
+  }
+  if (names.length > 0 && !mayReplace) throw new UsageError(alreadyExists(output.text));
+  return names;
+}
+
+/** Whether `read` failed because there is no such file. */
+export function isNotFound(error: unknown): boolean {
+  return ['ENOENT', 'not-found'].includes(errorCode(error) ?? '');
+}
+
+/** The rule by which the inputs' folders are filtered, here and by a cluster's master. `inputs` are all of the job's. */
+export function inputRuleOf(inputs: readonly Location[], rules: ListRules): InputRule | undefined {
+  const { exclude = [], hasHadoopRule, output } = rules;
+  if (hasHadoopRule) return undefined;
+  return {
+    exclude,
+    isOnlyInput: inputs.length === 1,
+    output: output?.scheme === 'sdfs' ? output.path : undefined,
+  };
+}
+
+/** Lists the files of all the inputs as one array. An input that is named twice is read twice. */
+export async function listSources(
+  storage: Storage,
+  inputs: readonly Location[],
+  options: ListOptions,
+): Promise<SourceFile[]> {
+  const listing = await storage.list(inputs, options);
+  return inputs.flatMap(({ text }) => listing.get(text) ?? []);
+}
+
+/** Describes a file by its local copy. */
+export function sourceOfCopy(location: Location, copy: string): SourceFile {
+  const stats = statSync(copy);
+  return { location, relativeName: basename(location.path), sizeBytes: stats.size, stats, copy };
+}
+
+/**
+ * Resolves with a local path that has the file's bytes. Only a file that is not local is copied, and only then is
+ * `scratchFolder` asked for a place. The copy is the caller's to remove.
+ */
+export async function fetchFile(
+  storage: Storage,
+  location: Location,
+  scratchFolder: () => string,
+  signal: AbortSignal,
+): Promise<string> {
+  if (location.scheme === 'local') return location.path;
+  const copy = join(mkdtempSync(join(scratchFolder(), 'copy-')), 'data');
+  await pipeline(storage.read(location, { signal }), createWriteStream(copy));
+  return copy;
+}
+
+/** The same file, with a local `copy` if it is not local itself. */
+export async function fetchSource(
+  storage: Storage,
+  source: SourceFile,
+  scratchFolder: string,
+  signal: AbortSignal,
+): Promise<SourceFile> {
+  if (source.location.scheme === 'local' || source.copy !== undefined) return source;
+  try {
+    const copy = await fetchFile(storage, source.location, () => scratchFolder, signal);
+    return { ...sourceOfCopy(source.location, copy), relativeName: source.relativeName };
+  } catch (error) {
+    signal.throwIfAborted();
+    throw cannotWrite(scratchFolder, error);
+  }
+}
+
+/** Passes each call to the storage that holds its location, so that callers need not tell them apart. */
+export class StorageRouter implements Storage {
+  readonly #byScheme: Record<Scheme, Storage>;
+
+  constructor(byScheme: Record<Scheme, Storage>) {
+    this.#byScheme = byScheme;
+  }
+
+  async list(inputs: readonly Location[], options: ListOptions): Promise<Listing> {
+    const listings: Listing[] = [];
+    for (const storage of Object.values(this.#byScheme)) listings.push(await storage.list(inputs, options));
+    return new Map(listings.flatMap((listing) => [...listing]));
+  }
+
+  namesIn(folder: Location, signal?: AbortSignal): AsyncIterable<string> {
+    return this.#byScheme[folder.scheme].namesIn(folder, signal);
+  }
+
+  stat(location: Location, signal?: AbortSignal): Promise<Entry | undefined> {
+    return this.#byScheme[location.scheme].stat(location, signal);
+  }
+
+  read(location: Location, options?: ReadOptions): AsyncIterable<Buffer> {
+    return this.#byScheme[location.scheme].read(location, options);
+  }
+
+  checkOutput(location: Location, options: OutputOptions): Promise<void> {
+    return this.#byScheme[location.scheme].checkOutput(location, options);
+  }
+
+  createFile(location: Location, options?: FileOptions): Promise<Destination> {
+    return this.#byScheme[location.scheme].createFile(location, options);
+  }
+
+  createFolder(location: Location, options?: FolderOptions): Promise<FolderDestination> {
+    return this.#byScheme[location.scheme].createFolder(location, options);
+  }
+}
