@@ -9,5 +9,5 @@ export * from './log.ts';
 export * from './machine.ts';
 export type * from './module.ts';
 export * from './format.ts';
-export * from './settings.ts';
+export * from './options.ts';
 export * from './threads.ts';

@@ -1,6 +1,20 @@
 // The options of a job. One table checks them, whether they come from the command line or a module.
 
-import { KIB, UsageError, parseSize, quote, type Options } from '../base/index.ts';
+import {
+  KIB,
+  UsageError,
+  byteSize,
+  findOptionName,
+  normalized,
+  oneOf,
+  plainSpelling,
+  readOption,
+  textRule,
+  trueOrFalse,
+  wholeNumber,
+  type Options,
+  type Rule,
+} from '../base/index.ts';
 import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH } from '../sdfs/index.ts';
 import { MAX_SEPARATOR_BYTES } from '../workers/index.ts';
 
@@ -10,44 +24,23 @@ export const MAX_MAPLES = 100_000;
 export const MAX_JUICES = 10_000;
 export const MAX_THREADS = 1024;
 const MAX_ATTEMPTS = 1000;
+
 export const MIN_MEMORY_BYTES = 64 * KIB;
 
-interface Rule<Value> {
-  expected: string;
-  /** Returns undefined for a value that is not allowed. */
-  read(value: unknown): Value | undefined;
+/** A script may have computed a count, and written it as `8.0`. */
+function count(min: number, max: number): Rule<number> {
+  return normalized(wholeNumber(min, max), (text) => text.replace(/\.0+$/, ''));
 }
 
-function numberOf(value: unknown): number {
-  if (typeof value === 'string') return /^\d+(\.\d+)?$/.test(value) ? Number(value) : NaN;
-  return typeof value === 'number' ? value : NaN;
+function readSeconds(value: unknown): number | undefined {
+  const seconds = typeof value === 'string' && /^\d+(\.\d+)?$/.test(value) ? Number(value) : value;
+  return typeof seconds === 'number' && seconds >= 0 && seconds < Infinity ? seconds : undefined;
 }
 
-function wholeNumber(min: number, max: number): Rule<number> {
-  return {
-    expected: `a whole number from ${min} to ${max}`,
-    read: (value) =>
-      [numberOf(value)].find((number) => Number.isInteger(number) && number >= min && number <= max),
-  };
-}
-
-function oneOf<Choice extends string>(...choices: Choice[]): Rule<Choice> {
-  return {
-    expected: choices.join(' or '),
-    read: (value) => choices.find((choice) => choice === String(value).toLowerCase()),
-  };
-}
-
-const flag: Rule<boolean> = {
-  expected: 'true or false',
-  read: (value) => (typeof value === 'boolean' ? value : undefined),
-};
-
-function readSeparator(value: unknown): string | undefined {
-  if (typeof value !== 'string' || /[\r\n]/.test(value) || Buffer.byteLength(value) > MAX_SEPARATOR_BYTES)
-    return undefined;
+function readSeparator(text: string): string | undefined {
+  if (/[\r\n]/.test(text) || Buffer.byteLength(text) > MAX_SEPARATOR_BYTES) return undefined;
   // A TAB is hard to type in a shell.
-  return value === '\\t' ? '\t' : value;
+  return text === '\\t' ? '\t' : text;
 }
 
 function readEncoding(value: unknown): string | undefined {
@@ -73,13 +66,13 @@ function readPatterns(value: unknown): string[] | undefined {
 }
 
 const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } = {
-  maples: wholeNumber(1, MAX_MAPLES),
-  juices: wholeNumber(0, MAX_JUICES),
+  maples: count(1, MAX_MAPLES),
+  juices: count(0, MAX_JUICES),
   partitioner: oneOf('range', 'hash'),
-  sortValues: flag,
-  header: flag,
-  split: flag,
-  separator: { expected: `at most ${MAX_SEPARATOR_BYTES} bytes, with no line end`, read: readSeparator },
+  sortValues: trueOrFalse,
+  header: trueOrFalse,
+  split: trueOrFalse,
+  separator: textRule(`at most ${MAX_SEPARATOR_BYTES} bytes, with no line end`, readSeparator),
   call: oneOf('stdin', 'file'),
   encoding: {
     expected: 'an encoding such as utf-8, utf-16le, windows-1252 or shift_jis',
@@ -91,17 +84,11 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
     read: readPatterns,
   },
   env: { expected: 'variables, each with a name and a value', read: readVariables },
-  attempts: wholeNumber(1, MAX_ATTEMPTS),
-  taskTimeout: {
-    expected: 'a number of seconds, or 0 for none',
-    read: (value) => [numberOf(value)].find((seconds) => seconds >= 0 && seconds < Infinity),
-  },
-  speculation: flag,
-  threads: wholeNumber(1, MAX_THREADS),
-  memory: {
-    expected: 'a size of at least 64K, such as 512M or 2G',
-    read: (value) => [parseSize(String(value)) ?? 0].find((bytes) => bytes >= MIN_MEMORY_BYTES),
-  },
+  attempts: count(1, MAX_ATTEMPTS),
+  taskTimeout: { expected: 'a number of seconds, or 0 for none', read: readSeconds },
+  speculation: trueOrFalse,
+  threads: count(1, MAX_THREADS),
+  memory: byteSize(MIN_MEMORY_BYTES),
 };
 
 export const OPTION_NAMES = Object.keys(RULES) as (keyof JobOptions)[];
@@ -112,17 +99,14 @@ export function readOptions(raw: Record<string, unknown>, label: (name: string) 
   for (const [spelling, given] of Object.entries(raw)) {
     if (given === undefined) continue;
     // A module may spell an option as its flag is spelled: 'sort-values', or `noSplit: true`.
-    const plain = spelling.replace(/[-_]/g, '').toLowerCase();
+    const plain = plainSpelling(spelling);
     const isNegated = typeof given === 'boolean' && plain.startsWith('no');
-    const name = OPTION_NAMES.find((known) => known.toLowerCase() === (isNegated ? plain.slice(2) : plain));
+    const name = findOptionName(OPTION_NAMES, isNegated ? plain.slice(2) : plain);
     if (name === undefined) {
       throw new UsageError(`${label(spelling)} is not known. The options are ${OPTION_NAMES.join(', ')}.`);
     }
-    options[name] = RULES[name].read(isNegated ? !given : given);
-    if (options[name] === undefined) {
-      const found = typeof given === 'string' ? quote(given) : JSON.stringify(given);
-      throw new UsageError(`${label(spelling)} must be ${RULES[name].expected}, not ${found}.`);
-    }
+    const value = readOption<unknown>(label(spelling), given, RULES[name]);
+    options[name] = isNegated ? !value : value;
   }
   return options;
 }

@@ -5,91 +5,98 @@ import { BlockList, isIP, isIPv4 } from 'node:net';
 import { homedir, networkInterfaces, type NetworkInterfaceInfo } from 'node:os';
 import { dirname, join } from 'node:path';
 import { TomlError, parse } from 'smol-toml';
-import * as z from 'zod';
 import {
   UnavailableError,
   UsageError,
-  parseSize,
+  byteSize,
+  normalized,
+  plainSpelling,
+  readOptionTable,
+  textRule,
+  trueOrFalse,
+  wholeNumber,
   quote,
   readSettingLines,
   resolvePath,
   usableCores,
+  type OptionsOf,
+  type Rule,
 } from '../base/index.ts';
 import { MAX_THREADS, MIN_MEMORY_BYTES } from '../jobs/index.ts';
 import { DEFAULT_PORT, LOOPBACK, MAX_PORT, formatAddress, parseAddress } from '../net/index.ts';
 
-function wholeNumber(max: number): z.ZodType<number> {
-  const digits = z.string().trim().regex(/^\d+$/).transform(Number);
-  return z
-    .union([z.number(), digits])
-    .pipe(z.int().min(1).max(max))
-    .describe(`a whole number from 1 to ${max}`);
+const TRUE_WORDS = ['true', '1', 'yes', 'on', 'y', 'enabled'];
+const FALSE_WORDS = ['false', '0', 'no', 'off', 'n', 'disabled'];
+
+/** A variable that a service file sets may have spaces around its value. */
+function trimmed(rule: Rule<number>): Rule<number> {
+  return normalized(rule, (text) => text.trim());
 }
 
-const port = wholeNumber(MAX_PORT);
+function readHost(text: string): string | undefined {
+  const host = text
+    .trim()
+    .toLowerCase()
+    .replace(/^\[(.*)\]$/, '$1');
+  const isName = /^\w[\w.-]{0,252}$/.test(host) && !/^[\d.]+$/.test(host);
+  return isName || isIP(host) !== 0 ? host : undefined;
+}
 
-const host = z
-  .string()
-  .trim()
-  .toLowerCase()
-  .transform((text) => text.replace(/^\[(.*)\]$/, '$1'))
-  .refine((text) => isIP(text) !== 0 || (/^\w[\w.-]{0,252}$/.test(text) && !/^[\d.]+$/.test(text)))
-  .describe('a host name or an IP address, without a port');
-
-/** `host:port` in its one spelling, or undefined. */
+/** Returns `host:port` in its one spelling, or undefined if the text is no address. */
 export function readAddress(text: string): string | undefined {
   try {
     const address = parseAddress(text);
     // A port alone, such as 7400, would be read as an IP address.
-    return host.safeParse(address.host).success ? formatAddress(address) : undefined;
+    return readHost(address.host) === undefined ? undefined : formatAddress(address);
   } catch {
     return undefined;
   }
 }
 
-const addresses = z
-  .union([z.string(), z.array(z.string())])
-  .transform((given) => [given].flat().flatMap((text) => text.split(/[\s,]+/)))
-  .transform((words) => words.filter(Boolean).map(readAddress))
-  .pipe(z.array(z.string()))
-  .describe('addresses such as vm1:7400');
+function readAddresses(given: unknown): string[] | undefined {
+  const texts: unknown[] = [given].flat();
+  if (!texts.every((text) => typeof text === 'string')) return undefined;
+  const words = texts.flatMap((text) => text.split(/[\s,]+/)).filter(Boolean);
+  const addresses = words.map(readAddress);
+  return addresses.every((address) => address !== undefined) ? addresses : undefined;
+}
 
-const path = z
-  .string()
-  .regex(/^[^\0]+$/)
-  .describe('a path');
+/** A variable has no booleans, so the usual words and numbers for them count too. */
+function readSwitch(given: unknown): boolean | undefined {
+  if (typeof given === 'object') return undefined;
+  const word = String(given).toLowerCase();
+  if (TRUE_WORDS.includes(word)) return true;
+  return FALSE_WORDS.includes(word) ? false : undefined;
+}
 
-const flag = z
-  .union([z.boolean(), z.literal([0, 1]).transform(Boolean), z.stringbool()])
-  .describe('true or false');
+const port = trimmed(wholeNumber(1, MAX_PORT));
+const host = textRule('a host name or an IP address, without a port', readHost);
+const onOrOff: Rule<boolean> = { ...trueOrFalse, read: readSwitch };
+const path = textRule('a path', (text) => (/^[^\0]+$/.test(text) ? text : undefined));
 
-const size = z
-  .union([z.int(), z.string().trim().transform(parseSize)])
-  .pipe(z.number().min(MIN_MEMORY_BYTES))
-  .describe('a size of at least 64K, such as 512M or 2G');
-
-const SCHEMAS = {
+const RULES = {
   port,
   bind: host,
   advertise: host,
   data: path,
-  join: addresses,
+  join: { expected: 'addresses such as vm1:7400', read: readAddresses },
   introducers: path,
-  introducer: flag,
-  threads: wholeNumber(MAX_THREADS),
-  memory: size,
+  introducer: onOrOff,
+  threads: trimmed(wholeNumber(1, MAX_THREADS)),
+  memory: trimmed(byteSize(MIN_MEMORY_BYTES)),
   tmp: path,
   'http-port': port,
   'http-bind': host,
-  log2screen: flag,
-  headless: flag,
+  log2screen: onOrOff,
+  headless: onOrOff,
   'secret-file': path,
 };
 
-type SettingName = keyof typeof SCHEMAS;
-export type Settings = { [Name in SettingName]?: z.output<(typeof SCHEMAS)[Name]> };
+const PATH_SETTINGS = ['data', 'introducers', 'tmp', 'secret-file'] as const;
 
-export const SETTING_NAMES = Object.keys(SCHEMAS) as SettingName[];
+export type Settings = OptionsOf<typeof RULES>;
+
+export const SETTING_NAMES = Object.keys(RULES);
 
 export interface SettingSource {
   valueOf(name: string): unknown;
@@ -101,17 +108,10 @@ export interface SettingSource {
 
 /** What the source leaves out is left out, so that spreading one result over another overrides it. */
 export function readSettings({ valueOf, labelOf, folder }: SettingSource): Settings {
-  const settings: Record<string, unknown> = {};
-  for (const name of SETTING_NAMES) {
-    const given = valueOf(name);
-    if (given === undefined) continue;
-    const schema: z.ZodType = SCHEMAS[name];
-    const { success, data } = schema.safeParse(given);
-    if (!success) {
-      const found = typeof given === 'string' ? quote(given) : JSON.stringify(given);
-      throw new UsageError(`${labelOf(name)} must be ${schema.description}, not ${found}.`);
-    }
-    settings[name] = schema === path ? resolvePath(folder, data as string) : data;
+  const settings = readOptionTable(RULES, valueOf, labelOf);
+  for (const name of PATH_SETTINGS) {
+    const given = settings[name];
+    if (given !== undefined) settings[name] = resolvePath(folder, given);
   }
   return settings;
 }
@@ -133,8 +133,7 @@ function parseToml(path: string): Record<string, unknown> {
 }
 
 function refuseKey(key: string, path: string): never {
-  const plain = (name: string): string => name.replace(/[-_]/g, '').toLowerCase();
-  const meant = SETTING_NAMES.find((name) => plain(name).startsWith(plain(key)));
+  const meant = SETTING_NAMES.find((name) => plainSpelling(name).startsWith(plainSpelling(key)));
   const advice = meant
     ? `Did you mean ${meant}?`
     : `The keys are ${SETTING_NAMES.join(', ')}, under no [section].`;
@@ -143,7 +142,7 @@ function refuseKey(key: string, path: string): never {
 
 export function readConfigFile(path: string): Settings {
   const table = parseToml(path);
-  const unknown = Object.keys(table).find((key) => !SETTING_NAMES.some((name) => name === key));
+  const unknown = Object.keys(table).find((key) => !SETTING_NAMES.includes(key));
   if (unknown !== undefined) refuseKey(unknown, path);
   return readSettings({
     valueOf: (name) => table[name],
