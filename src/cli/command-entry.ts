@@ -1,25 +1,41 @@
 // What an entry of the command table is, and the options and helpers that entries share. Every start loads this
 // file, so it reaches a cluster's code only through `import()`.
 
-import type { Command } from 'commander';
+import type { Command, OptionValues } from 'commander';
 import type { Connection } from '../client/index.ts';
 
-export interface Invocation {
+/** The options that shape what a command prints. Not every command has both. */
+export interface OutputFlags {
+  json?: boolean;
+  quiet?: boolean;
+}
+
+/** The options that `addClusterOptions` defines. */
+export interface ClusterFlags extends OutputFlags {
+  node?: string;
+  secretFile?: string;
+}
+
+/** One call of a command. The command declares `Flags` to match the options of its definition. */
+export interface Invocation<Flags = Record<string, unknown>> {
   operands: string[];
-  /** By their names in camel case, as typed: each command checks its own. */
-  flags: Record<string, unknown>;
+  /** The options by their names in camel case. Their values are as typed, and the command checks them. */
+  flags: Flags;
   signal: AbortSignal;
 }
+
+/** The code of a command. Commander's loose type lets one table hold commands that declare different flags. */
+export type CommandAction = (invocation: Invocation<OptionValues>) => Promise<void>;
 
 export interface CommandEntry {
   name: string;
   define: (command: Command) => void;
-  load: () => Promise<(invocation: Invocation) => Promise<void>>;
-  /** Such a call is refused among lines that are piped to a console. */
+  load: () => Promise<CommandAction>;
+  /** Whether a call reads standard input. A console whose commands are piped in refuses such a call. */
   readsStdin?: (operands: string[]) => boolean;
-  /** It runs until it is stopped, so a console does not offer it. */
+  /** Set for a command that runs until it is stopped. A console does not offer those. */
   isSession?: boolean;
-  /** The signals that abort the invocation's. By default SIGINT, SIGTERM and SIGHUP. */
+  /** The process signals that abort the invocation. The default is SIGINT, SIGTERM and SIGHUP. */
   signals?: NodeJS.Signals[];
 }
 
@@ -28,10 +44,10 @@ export interface CommandGroup extends Pick<CommandEntry, 'name' | 'define' | 'is
   subcommands: CommandEntry[];
 }
 
-/** A console sets it for its commands: to `terminal`, or to `piped`. */
+/** A console sets this variable for the commands that it starts, to `terminal` or to `piped`. */
 export const CONSOLE_VARIABLE = 'MAPLEJUICE_CONSOLE';
 
-/** For an option that repeats. */
+/** Gathers the values of an option that may be repeated. */
 export function collect(value: string, earlier: string[] = []): string[] {
   return [...earlier, value];
 }
@@ -49,12 +65,11 @@ export function addSecretOption(command: Command): Command {
   );
 }
 
-/** For a command that MAPLEJUICE_NODE would send to a cluster. */
+/** Adds `--local` to a command that MAPLEJUICE_NODE would otherwise send to a cluster. */
 export function addLocalOption(command: Command): Command {
   return command.option('--local', 'run on this machine, even if MAPLEJUICE_NODE is set');
 }
 
-/** For a command that may run a job on this machine. */
 export function addExcludeOption(command: Command): Command {
   return command.option('--exclude <GLOB>', 'leave out the files and folders that match (repeats)', collect);
 }
@@ -66,18 +81,18 @@ export function addMachineOptions(command: Command): Command {
     .option('--tmp <DIR>', "this machine's folder for temporary files (default: TMPDIR)");
 }
 
-export interface ClusterInvocation extends Invocation {
-  /** It follows `signal`, and is closed when the command ends. */
+export interface ClusterInvocation<Flags = Record<string, unknown>> extends Invocation<Flags> {
+  /** Its calls are aborted by `signal`, and it is closed when the command ends. */
   cluster: Connection;
 }
 
 export interface ClusterCommand extends Pick<CommandEntry, 'name' | 'readsStdin'> {
   summary: string;
-  /** Each is what follows `maplejuice`. */
+  /** Each example is what follows `maplejuice`. */
   examples: string[];
   /** Adds the command's own arguments and options. */
   define?: (command: Command) => void;
-  load: () => Promise<(invocation: ClusterInvocation) => Promise<void>>;
+  load: () => Promise<(invocation: ClusterInvocation<OptionValues>) => Promise<void>>;
 }
 
 export function addClusterOptions(
@@ -88,7 +103,8 @@ export function addClusterOptions(
   return addSecretOption(command).option('--json', 'print the result as JSON');
 }
 
-export async function onCluster(load: ClusterCommand['load']): ReturnType<CommandEntry['load']> {
+/** Loads a command's code, and wraps it so that it gets a connection to the cluster that its flags name. */
+export async function onCluster(load: ClusterCommand['load']): Promise<CommandAction> {
   const [{ withCluster }, run] = await Promise.all([import('./connection.ts'), load()]);
   return (invocation) => withCluster(invocation, run);
 }

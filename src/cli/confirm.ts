@@ -2,7 +2,7 @@
 
 import { createInterface } from 'node:readline';
 import { OperationError, printable } from '../base/index.ts';
-import type { Invocation } from './command-entry.ts';
+import type { Invocation, OutputFlags } from './command-entry.ts';
 import { printLine } from './terminal.ts';
 
 const CONSENT_TIMEOUT_MS = 120_000;
@@ -12,7 +12,7 @@ export function canConfirm(): boolean {
   return process.stdin.isTTY === true;
 }
 
-/** Only `y` or `yes` is true: not silence for `timeoutMs`, nor the end of input. An abort throws its reason. */
+/** Only `y` or `yes` confirms. Silence for `timeoutMs` and the end of input do not. An abort throws its reason. */
 export async function confirm(question: string, timeoutMs: number, signal?: AbortSignal): Promise<boolean> {
   signal?.throwIfAborted();
   if (!canConfirm()) return false;
@@ -30,9 +30,9 @@ export async function confirm(question: string, timeoutMs: number, signal?: Abor
   return /^y(es)?$/i.test(answer?.trim() ?? '');
 }
 
-/** For what cannot be undone. It states the risk, and throws unless the user agrees or has passed `--force`. */
+/** States the risk of a step that cannot be undone, and throws unless the user agrees or has passed `--force`. */
 export async function getConsent(
-  { flags, signal }: Invocation,
+  { flags, signal }: Invocation<OutputFlags & { force?: boolean }>,
   risk: string,
   question: string,
 ): Promise<void> {

@@ -10,39 +10,34 @@ import {
   loadSecret,
   normalizeAddresses,
 } from '../net/index.ts';
-import type { ClusterInvocation, Invocation } from './command-entry.ts';
+import type { ClusterFlags, ClusterInvocation, Invocation } from './command-entry.ts';
 import { printNote } from './terminal.ts';
 
 const NO_NODE_HINT = 'Name any running node with --node, or start a cluster here with: maplejuice dev';
 
 export interface Target {
-  /** One or more, with commas. */
+  /** One address, or several with commas between them. */
   address: string;
   secret: string;
 }
 
-interface TargetFlags {
-  node?: string;
-  secretFile?: string;
-}
-
-export function secretFileOf({ secretFile }: TargetFlags): string | undefined {
+export function secretFileOf({ secretFile }: ClusterFlags): string | undefined {
   const { MAPLEJUICE_SECRET, MAPLEJUICE_SECRET_FILE } = process.env;
   return secretFile ?? (MAPLEJUICE_SECRET ? undefined : MAPLEJUICE_SECRET_FILE || undefined);
 }
 
-export function nodeOf({ node }: TargetFlags): string {
+export function nodeOf({ node }: ClusterFlags): string {
   return node ?? (process.env.MAPLEJUICE_NODE || `${LOOPBACK}:${DEFAULT_PORT}`);
 }
 
-export function targetOf(flags: TargetFlags): Target {
+export function targetOf(flags: ClusterFlags): Target {
   return {
     address: normalizeAddresses(nodeOf(flags)).join(),
     secret: loadSecret({ file: secretFileOf(flags) }),
   };
 }
 
-/** It remembers the members for later commands. Unless `isQuiet`, it says when another member answers. */
+/** The connection remembers the members for later commands. Unless `isQuiet`, it says when another member answers. */
 export function connectAsUser(options: ConnectOptions, isQuiet: boolean): Connection {
   const onSubstitute = (address: string): void => {
     if (!isQuiet) printNote(`${cluster.address} is not available, so ${address} answers instead.`);
@@ -51,19 +46,19 @@ export function connectAsUser(options: ConnectOptions, isQuiet: boolean): Connec
   return cluster;
 }
 
-export async function withCluster(
-  invocation: Invocation,
-  run: (invocation: ClusterInvocation) => Promise<void>,
+export async function withCluster<Flags extends ClusterFlags & { stale?: boolean }>(
+  invocation: Invocation<Flags>,
+  run: (invocation: ClusterInvocation<Flags>) => Promise<void>,
 ): Promise<void> {
   const { flags, signal } = invocation;
   const { address, secret } = targetOf(flags);
-  // A stale read is about one node's own copy of the files' list.
+  // `--stale` asks for one node's own copy of the namespace, so no other node may answer.
   const options = { address, keys: deriveKeys(secret), signal, staysWithNode: flags.stale === true };
   const cluster = connectAsUser(options, Boolean(flags.json) || Boolean(flags.quiet));
   try {
     await run({ ...invocation, cluster });
   } catch (error) {
-    // However an aborted call failed, the interruption is the cause.
+    // After an interruption, that is the cause of whatever error a call ended with.
     signal.throwIfAborted();
     if (error instanceof NoAnswerError && error.address === cluster.address)
       throw new RpcError(error.code, `${error.message} ${NO_NODE_HINT}`);

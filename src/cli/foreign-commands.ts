@@ -49,7 +49,7 @@ const ADVICE: [names: string, advice: Advice][] = [
   ...['head', 'tail', 'less', 'more', 'wc'].map((name): [string, Advice] => [name, pipeTo(name)]),
 ];
 
-/** Each has a command of its own for folders, where a shell's has `-r`. */
+/** A shell's command takes `-r` for a folder. Here, folders have commands of their own. */
 const RECURSIVE_ADVICE = new Map([
   ['rm', DELETE_FOLDER],
   ['delete', DELETE_FOLDER],
@@ -62,7 +62,7 @@ function isRecursive(words: string[]): boolean {
   return options.some((word) => /^(-[fiv]*[rR][fiv]*|--recursive)$/.test(word));
 }
 
-/** `args` are the words after `maplejuice`. What it has no advice for is left to the parser. */
+/** `args` are the words after `maplejuice`. A command for which there is no advice is left to the parser. */
 export function refuseForeignCommand(args: string[], isAtConsole: boolean): void {
   const [typed = '', ...rest] = args[0] === 'help' ? args.slice(1) : args;
   // Hadoop writes `-rm` and `-copyFromLocal`.

@@ -3,7 +3,7 @@
 const SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP'];
 
 export class Interruption extends Error {
-  /** Cleared by a command whose work goes on without it. */
+  /** A command clears this if its work goes on without it, so that `Cancelled.` is not printed. */
   cancelsWork = true;
   readonly #signal: NodeJS.Signals;
 
@@ -24,20 +24,20 @@ export class Interruption extends Error {
   }
 }
 
-/** Aborts with an Interruption. The command then cleans up, and throws it. */
+/** The signal aborts with an Interruption, which the command throws once it has cleaned up. */
 export function interruptionSignal(signals = SIGNALS): AbortSignal {
   const controller = new AbortController();
   for (const signal of signals) process.on(signal, () => controller.abort(new Interruption(signal)));
   return controller.signal;
 }
 
-/** For a server. Beside `signal`, it stops when its terminal closes, or the `dev` that started it has gone. */
+/** Aborts when a server should stop: on `signal`, when its terminal closes, or when the `dev` that started it has gone. */
 export function serverStopper(signal: AbortSignal, isSupervised: boolean): AbortController {
   const controller = new AbortController();
   const stop = (): void => controller.abort(signal.reason);
   if (signal.aborted) stop();
   signal.addEventListener('abort', stop);
-  // Node undoes what nohup did, so a server whose output goes to a file has to outlast the logout by itself.
+  // Node resets the SIGHUP that nohup ignores, so a server whose output goes to a file must ignore it itself.
   process.on('SIGHUP', () => process.stderr.isTTY && stop());
   if (isSupervised) process.stdin.on('error', stop).on('end', stop).resume();
   return controller;

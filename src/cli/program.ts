@@ -29,7 +29,7 @@ export const COMMAND_AREAS: CommandArea[] = [
   { heading: 'Services:', entries: [SEARCH_COMMANDS, GRAPH_COMMANDS] },
 ];
 
-/** Any other operand is a name or a path. These are checked by their own commands, and some may be empty. */
+/** These operands are neither names nor paths. Their own commands check them, and some may be empty. */
 const OTHER_OPERANDS = /^(PATTERN|WORDS|EXE|N|NUM_\w+|PORT|VALUE|arguments|settings)$/;
 const PATH_OPTIONS = /<(FILE|DIR|PATH|OUTPUT|INDEX)>/;
 const STORED_MARK = 'sdfs:';

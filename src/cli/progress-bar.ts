@@ -10,12 +10,12 @@ const BAR_CELLS = 16;
 export interface Progress {
   label: string;
   doneBytes: number;
-  /** Unknown for a pipe. */
+  /** It is undefined for a pipe. */
   totalBytes: number | undefined;
   startedMs: number;
   /** Such as `3/8 tasks`. */
   count?: string;
-  /** A second line, safe for a terminal. */
+  /** A second line. The caller has passed it through `printable`. */
   status?: string;
 }
 

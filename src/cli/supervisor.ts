@@ -10,12 +10,12 @@ const KILL_AFTER_MS = 10_000;
 const FAILURE_START = '{"state":"failed"';
 
 interface SupervisedOptions {
-  /** What a sentence about it starts with. */
+  /** The subject of a message about the server, such as `The node at 127.0.0.1:7400`. */
   title: string;
   /** The command must take `--supervised` and `--json`. */
   args: string[];
   secret: string;
-  /** Gets each line of its stderr, but for its failure. */
+  /** Gets each line of the server's stderr, except the report of its failure. */
   onMessage?: (line: string) => void;
 }
 
@@ -27,7 +27,7 @@ function startProcess({ args, secret }: SupervisedOptions): ChildProcessWithoutN
   );
   return spawn(self.file, [...self.args, ...args, '--supervised', '--json'], {
     env: { ...Object.fromEntries(inherited), MAPLEJUICE_SECRET: secret },
-    // Ctrl-C reaches the parent alone, which then knows that the servers' ends are its own doing.
+    // Ctrl-C then reaches only the parent, which can tell a server that it stopped from one that failed.
     detached: true,
   });
 }
@@ -49,7 +49,9 @@ export class Supervised {
       if (line.startsWith(FAILURE_START)) this.#failure = (JSON.parse(line) as { error: string }).error;
       else options.onMessage?.(line);
     });
-    this.#child.on('error', (error) => (this.#failure = `${error.message}.`));
+    this.#child.on('error', (error) => {
+      this.#failure = `${error.message}.`;
+    });
     this.ended = new Promise((resolve) => {
       this.#child.on('close', (status, signal) => {
         const message = `${options.title} has ended. ${this.#failure ?? `It ${signal ? `got ${signal}` : `exited with ${status}`}.`}`;

@@ -3,14 +3,20 @@
 
 import { Chalk } from 'chalk';
 import { OperationError, causeOf, errorCode, printable } from '../base/index.ts';
+import type { OutputFlags } from './command-entry.ts';
 
 export const isTerminal: boolean = process.stderr.isTTY && process.env.TERM !== 'dumb';
 
 export const colour = new Chalk({ level: isTerminal && !process.env.NO_COLOR ? 1 : 0 });
 
-/** `text` may be coloured, so any user's text in it has been through `printable` already. */
+/** `text` may be coloured, so the caller must pass any user's text in it through `printable`. */
 export function printLine(text: string): void {
   process.stderr.write(`${text}\n`);
+}
+
+/** Whether progress, notes and summaries for people are left out. */
+export function isQuiet({ json, quiet }: OutputFlags): boolean {
+  return Boolean(json || quiet);
 }
 
 export function printError(message: string): void {
@@ -26,7 +32,7 @@ export function printNote(message: string): void {
 }
 
 export function formatJson(value: unknown): string {
-  // JSON escapes the first block of control characters, but a terminal obeys the second too.
+  // JSON escapes the C0 control characters, but a terminal obeys the C1 ones too.
   const escape = (character: string): string => `\\u00${character.charCodeAt(0).toString(16)}`;
   return JSON.stringify(value).replace(/\p{Cc}/gu, escape);
 }
@@ -46,7 +52,7 @@ function writeStdout(data: string | Uint8Array): Promise<'written' | 'closed' | 
   });
 }
 
-/** For a command's last words, such as help or a summary, which nothing waits for. */
+/** Writes to stdout without waiting, for the last thing that a command prints, such as help or a summary. */
 export function printOutput(text: string): void {
   void writeStdout(text).then((outcome) => {
     if (typeof outcome === 'string') return;
@@ -72,18 +78,14 @@ export async function writeOutput(data: string | Uint8Array): Promise<void> {
 }
 
 /** Prints `value` under `--json`, and otherwise the lines, with any control characters spelled out. */
-export function report(flags: Record<string, unknown>, value: unknown, lines: string[]): Promise<void> {
+export function report(flags: OutputFlags, value: unknown, lines: string[]): Promise<void> {
   return writeOutput(
     (flags.json ? [formatJson(value)] : lines.map(printable)).map((line) => `${line}\n`).join(''),
   );
 }
 
-/** The sentence is a message, not data, so it goes to stderr. */
-export async function reportDone(
-  flags: Record<string, unknown>,
-  value: unknown,
-  sentence: string,
-): Promise<void> {
+/** Prints `value` under `--json`. Otherwise it prints the sentence on stderr, because that is a message and not data. */
+export async function reportDone(flags: OutputFlags, value: unknown, sentence: string): Promise<void> {
   if (flags.json) await report(flags, value, []);
   else printLine(printable(sentence));
 }
@@ -92,7 +94,7 @@ export async function reportDone(
 export function alignColumns(rows: string[][]): string[] {
   const widths: number[] = [];
   for (const row of rows)
-    row.forEach((cell, index) => (widths[index] = Math.max(widths[index] ?? 0, cell.length)));
+    for (const [index, cell] of row.entries()) widths[index] = Math.max(widths[index] ?? 0, cell.length);
   return rows.map((row) =>
     row
       .map((cell, index) => cell.padEnd(widths[index] ?? 0))

@@ -19,6 +19,8 @@ export interface GrepFlags {
   quiet?: boolean;
   filename?: boolean;
   json?: boolean;
+  /** Each of the `SWITCHES`, by its name in camel case. */
+  [name: string]: unknown;
 }
 
 const SWITCHES: [letter: Switch, name: string, description: string][] = [
@@ -33,7 +35,7 @@ const SWITCHES: [letter: Switch, name: string, description: string][] = [
   ['o', 'only-matching', 'print only the part that matches'],
 ];
 
-/** They ask for what is done anyway, or only for colour, and people type them out of habit. */
+/** These options ask for what is done anyway, or only for colour, and people type them out of habit. */
 const IGNORED = [
   ...['-n, --line-number', '-H, --with-filename', '-a, --text', '-I', '-s, --no-messages', '--line-buffered'],
   ...['--color', '--colour', '--color=auto', '--color=always', '--color=never'],
@@ -81,8 +83,8 @@ function isCounting({ count, filesWithMatches, filesWithoutMatch, quiet }: GrepF
   return Boolean(count || filesWithMatches || filesWithoutMatch || quiet);
 }
 
-export function queryOf({ operands, flags }: Invocation): LogQuery {
-  const { regexp, maxCount, afterContext, beforeContext, ...rest }: GrepFlags = flags;
+export function queryOf({ operands, flags }: Invocation<GrepFlags>): LogQuery {
+  const { regexp, maxCount, afterContext, beforeContext, ...rest } = flags;
   // The parser takes -3 for an operand. It is the pattern only where there is no other.
   const shortIndex =
     regexp || operands.length > 1 ? operands.findIndex((word) => /^-\d{1,15}$/.test(word)) : -1;

@@ -25,16 +25,16 @@ import type { ClusterInvocation } from '../command-entry.ts';
 import { queryOf, type GrepFlags } from './grep-options.ts';
 import { alignColumns, formatJson, printLine, writeOutput } from '../terminal.ts';
 
-interface NodeTally {
+interface NodeResult {
   address: string;
-  /** Matching lines. With an error, those that came before it. */
+  /** The number of matching lines. After an error, it counts those that came before the error. */
   count: number;
   error?: string;
 }
 
 interface Printer {
   print(address: string, findings: LogFinding[]): Promise<void>;
-  finish(nodes: NodeTally[], total: number): Promise<void>;
+  finish(nodes: NodeResult[], total: number): Promise<void>;
 }
 
 function formatFinding(address: string, finding: LogFinding, flags: GrepFlags): string | undefined {
@@ -69,8 +69,8 @@ function jsonPrinter(): Printer {
     print: async (address, findings) => {
       const items = findings.flatMap((finding) => {
         if (finding.kind === 'gap' || finding.kind === 'count') return [];
-        const { kind, ...place } = finding;
-        return formatJson({ address, ...place, ...(kind === 'context' && { context: true }) });
+        const { kind, ...match } = finding;
+        return formatJson({ address, ...match, ...(kind === 'context' && { context: true }) });
       });
       if (items.length === 0) return;
       const lead = isOpen ? ',' : opening;
@@ -84,21 +84,24 @@ function jsonPrinter(): Printer {
 
 const QUICK_ANSWER_MS = 400;
 
-interface Search extends Pick<ClusterInvocation, 'cluster' | 'signal'> {
+interface Search extends Pick<ClusterInvocation<GrepFlags>, 'cluster' | 'signal'> {
   query: LogQuery;
   printer: Printer;
 }
 
-interface Source {
-  /** As the cluster knows the node. */
+interface LogSource {
+  /** The address by which the cluster knows the node. */
   address: string;
   peer: Peer;
-  /** Set if it has been asked already, in vain. */
+  /** Set if the node has been asked already, and did not answer. */
   failure?: Error | undefined;
 }
 
-/** For a node that is probably down, and must not hold up every search until it is back. */
-async function identifyQuickly({ cluster }: ClusterInvocation, peer: Peer): Promise<NodeDescription | Error> {
+/** Gives a node that is probably down only a moment, so that it does not hold up every search until it is back. */
+async function identifyQuickly(
+  { cluster }: ClusterInvocation<GrepFlags>,
+  peer: Peer,
+): Promise<NodeDescription | Error> {
   const signal = AbortSignal.timeout(QUICK_ANSWER_MS);
   return cluster.rpc.call(peer, identify, {}, { signal }).catch((error: unknown) => {
     if (error instanceof RpcError) return error;
@@ -108,39 +111,39 @@ async function identifyQuickly({ cluster }: ClusterInvocation, peer: Peer): Prom
 
 /** A failed member is asked too: it may only be cut off from the others. */
 async function sourceOf(
-  invocation: ClusterInvocation,
+  invocation: ClusterInvocation<GrepFlags>,
   { address, nodeId: id, state }: ListedMember,
-): Promise<Source> {
+): Promise<LogSource> {
   const peer = { address, id };
   const answer = state === 'failed' ? await identifyQuickly(invocation, peer) : undefined;
   return { address, peer, failure: answer instanceof Error ? answer : undefined };
 }
 
-/** A node that cannot join has its reasons in its own log, so the named one is searched though it is no member. */
-async function sourcesOf(invocation: ClusterInvocation): Promise<Source[]> {
+/** A node that cannot join has its reasons in its own node log, so the named one is searched though it is no member. */
+async function sourcesOf(invocation: ClusterInvocation<GrepFlags>): Promise<LogSource[]> {
   const { cluster } = invocation;
   const { node, address: reached } = await cluster.identifyAny();
   const direct = { address: node.address, peer: { address: reached } };
   if (node.cluster === null) return [direct];
   const peer = { address: cluster.address };
-  const asking = reached === peer.address ? undefined : identifyQuickly(invocation, peer);
+  const identifying = reached === peer.address ? undefined : identifyQuickly(invocation, peer);
   const listed = (await cluster.call(members, {})).filter(({ state }) => state !== 'left');
   const sources = await Promise.all(
     listed.map(async (member) => (member.nodeId === node.nodeId ? direct : sourceOf(invocation, member))),
   );
-  const named = await asking;
+  const named = await identifying;
   if (named instanceof Error || named?.cluster !== null) return sources;
   return [...sources.filter(({ address }) => address !== named.address), { address: named.address, peer }];
 }
 
 async function searchNode(
-  { address, peer, failure }: Source,
+  { address, peer, failure }: LogSource,
   search: Search,
-): Promise<NodeTally & { cause?: unknown }> {
+): Promise<NodeResult & { cause?: unknown }> {
   const { cluster, query, printer, signal } = search;
   if (failure) return { address, count: 0, error: failure.message };
   let count = 0;
-  let lastPlace = '';
+  let lastLine = '';
   let printFailure: unknown;
   try {
     for await (const findings of searchLog(cluster.rpc, peer, query, signal)) {
@@ -148,12 +151,13 @@ async function searchNode(
         if (finding.kind === 'count') count += finding.count;
         if (finding.kind !== 'match') continue;
         // With -o, one line can be found several times over.
-        const place = `${finding.file}:${finding.line}`;
-        if (place !== lastPlace) count++;
-        lastPlace = place;
+        const line = `${finding.file}:${finding.line}`;
+        if (line !== lastLine) count++;
+        lastLine = line;
       }
       await printer.print(address, findings).catch((error: unknown) => {
-        throw (printFailure = error);
+        printFailure = error;
+        throw error;
       });
     }
     return { address, count };
@@ -165,23 +169,23 @@ async function searchNode(
   }
 }
 
-function printTallies(tallies: NodeTally[], total: number): void {
-  const answered = tallies.filter(({ error }) => error === undefined);
-  const rows = tallies
+function printCounts(nodes: NodeResult[], total: number): void {
+  const answered = nodes.filter(({ error }) => error === undefined);
+  const rows = nodes
     .filter(({ error, count }) => error === undefined || count > 0)
     .map(({ address, count }) => [`${address}:`, formatCount(count, 'line')]);
   rows.push([
     'total:',
-    `${formatCount(total, 'line')} from ${answered.length} of ${formatCount(tallies.length, 'node')}`,
+    `${formatCount(total, 'line')} from ${answered.length} of ${formatCount(nodes.length, 'node')}`,
   ]);
-  const silences = tallies.flatMap(({ address, error }) =>
+  const silences = nodes.flatMap(({ address, error }) =>
     error ? `${address} did not answer. ${error}` : [],
   );
   printLine(printable([...alignColumns(rows), ...silences].join('\n')));
 }
 
-export async function grep(invocation: ClusterInvocation): Promise<void> {
-  const flags: GrepFlags = invocation.flags;
+export async function grep(invocation: ClusterInvocation<GrepFlags>): Promise<void> {
+  const { flags } = invocation;
   const query = queryOf(invocation);
   if (query.patterns.length > MAX_PATTERN_CHARACTERS)
     throw new UsageError(`The patterns may have ${MAX_PATTERN_CHARACTERS} characters in all. Shorten them.`);
@@ -195,11 +199,11 @@ export async function grep(invocation: ClusterInvocation): Promise<void> {
     const refusal = results.find(({ cause }) => isRpcError(cause, 'bad-pattern'));
     if (refusal) throw new UsageError(`${refusal.error}. Check the pattern and its options.`);
   }
-  const tallies = results.map(({ cause, ...tally }) => tally);
-  const total = tallies.reduce((sum, { count }) => sum + count, 0);
-  await printer.finish(tallies, total);
-  if (!flags.json && !flags.quiet) printTallies(tallies, total);
-  if (tallies.every(({ error }) => error !== undefined))
+  const nodes = results.map(({ cause, ...result }) => result);
+  const total = nodes.reduce((sum, { count }) => sum + count, 0);
+  await printer.finish(nodes, total);
+  if (!flags.json && !flags.quiet) printCounts(nodes, total);
+  if (nodes.every(({ error }) => error !== undefined))
     throw new RpcError('failed', 'No node finished the search.');
   if (flags.quiet && total === 0) process.exitCode = 1;
 }

@@ -25,16 +25,24 @@ import {
   type Method,
 } from '../../net/index.ts';
 import { releaseAside } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../command-entry.ts';
+import type { ClusterFlags, ClusterInvocation } from '../command-entry.ts';
 import { getConsent } from '../confirm.ts';
 import { alignColumns, printLine, printWarning, report } from '../terminal.ts';
+
+interface MemberFlags extends ClusterFlags {
+  /** `recover` has these two. */
+  release?: boolean;
+  force?: boolean;
+  /** `token` has this. */
+  write?: boolean;
+}
 
 /** A change may have to wait out an election, or try several addresses. */
 const CHANGE_TIMEOUT_MS = 120_000;
 const SLOW_LEAVE_MS = 2000;
 
 async function change<Request>(
-  { cluster, flags }: ClusterInvocation,
+  { cluster, flags }: ClusterInvocation<MemberFlags>,
   method: Method<Request, Outcome>,
   request: Request,
   timeoutMs = CHANGE_TIMEOUT_MS,
@@ -43,17 +51,17 @@ async function change<Request>(
   await report(flags, outcome, [outcome.message]);
 }
 
-export function foundCluster(invocation: ClusterInvocation): Promise<void> {
+export function foundCluster(invocation: ClusterInvocation<MemberFlags>): Promise<void> {
   return change(invocation, found, {});
 }
 
-export function joinCluster(invocation: ClusterInvocation): Promise<void> {
+export function joinCluster(invocation: ClusterInvocation<MemberFlags>): Promise<void> {
   const [address] = invocation.operands.map(normalizeAddress);
   return change(invocation, join, { address });
 }
 
-export async function leaveCluster(invocation: ClusterInvocation): Promise<void> {
-  // The handover has no time limit, so a node that is frozen has to be found out first.
+export async function leaveCluster(invocation: ClusterInvocation<MemberFlags>): Promise<void> {
+  // The handover has no time limit, so a call with a limit must first show that the node is not frozen.
   await invocation.cluster.callNode(identify, {});
   const notice = setTimeout(() => {
     if (!invocation.flags.json) printLine('Handing over. The node carries on with it if you press Ctrl-C.');
@@ -61,15 +69,15 @@ export async function leaveCluster(invocation: ClusterInvocation): Promise<void>
   await change(invocation, leave, {}, 0).finally(() => clearTimeout(notice));
 }
 
-export function makeMaster(invocation: ClusterInvocation): Promise<void> {
+export function makeMaster(invocation: ClusterInvocation<MemberFlags>): Promise<void> {
   return change(invocation, becomeMaster, {});
 }
 
-export function makeWorker(invocation: ClusterInvocation): Promise<void> {
+export function makeWorker(invocation: ClusterInvocation<MemberFlags>): Promise<void> {
   return change(invocation, becomeWorker, {});
 }
 
-export async function showId({ cluster, flags }: ClusterInvocation): Promise<void> {
+export async function showId({ cluster, flags }: ClusterInvocation<MemberFlags>): Promise<void> {
   const description = await cluster.callNode(identify, {});
   await report(flags, description, [description.id]);
 }
@@ -79,7 +87,7 @@ export function roleOf({ master, voter, leaving }: ListedMember): string {
   return leaving ? `${role}, leaving` : role;
 }
 
-export async function listMembers({ cluster, flags }: ClusterInvocation): Promise<void> {
+export async function listMembers({ cluster, flags }: ClusterInvocation<MemberFlags>): Promise<void> {
   const listed = await cluster.callNode(members, {});
   const rows = listed.map((member) => [
     member.address,
@@ -90,7 +98,7 @@ export async function listMembers({ cluster, flags }: ClusterInvocation): Promis
   await report(flags, listed, alignColumns([['ADDRESS', 'STATE', 'ROLE', 'ID'], ...rows]));
 }
 
-const PATIENTLY = { timeoutMs: CHANGE_TIMEOUT_MS };
+const CHANGE_OPTIONS = { timeoutMs: CHANGE_TIMEOUT_MS };
 
 const RELEASE_RISK =
   'The blocks that were set aside may be the only copies of writes that a recovery lost. ' +
@@ -109,9 +117,9 @@ export function riskOf({ survivors, lostAddresses }: RecoveryPlan): string {
   ].join('\n');
 }
 
-async function release(invocation: ClusterInvocation): Promise<void> {
+async function release(invocation: ClusterInvocation<MemberFlags>): Promise<void> {
   await getConsent(invocation, RELEASE_RISK, 'Delete them?');
-  const released = await invocation.cluster.callNode(releaseAside, {}, PATIENTLY);
+  const released = await invocation.cluster.callNode(releaseAside, {}, CHANGE_OPTIONS);
   const { blockCount, sizeBytes, silentAddresses } = released;
   await report(invocation.flags, released, [
     `Deleted ${formatCount(blockCount, 'block')} (${formatSize(sizeBytes)}).`,
@@ -121,24 +129,24 @@ async function release(invocation: ClusterInvocation): Promise<void> {
 }
 
 /** Both recovery and `--release` can lose data, so each explains its risk and asks first. */
-export async function recoverCluster(invocation: ClusterInvocation): Promise<void> {
+export async function recoverCluster(invocation: ClusterInvocation<MemberFlags>): Promise<void> {
   const { cluster, flags } = invocation;
   if (flags.release) return release(invocation);
-  await getConsent(invocation, riskOf(await cluster.callNode(planRecovery, {}, PATIENTLY)), 'Recover?');
-  const outcome = await cluster.callNode(recover, {}, PATIENTLY);
+  await getConsent(invocation, riskOf(await cluster.callNode(planRecovery, {}, CHANGE_OPTIONS)), 'Recover?');
+  const outcome = await cluster.callNode(recover, {}, CHANGE_OPTIONS);
   await report(flags, outcome, [outcome.message]);
 }
 
 const WILDCARDS = ['0.0.0.0', '::'];
 
-/** It asks no node, so that Prometheus can be set up before the cluster is. */
-export function printToken({ cluster, flags }: ClusterInvocation): Promise<void> {
+/** `token` asks no node, so that Prometheus can be set up before the cluster is. */
+export function printToken({ cluster, flags }: ClusterInvocation<MemberFlags>): Promise<void> {
   const access = flags.write ? 'write' : 'read';
   const token = httpTokens(cluster.keys)[access];
   return report(flags, { token, access }, [token]);
 }
 
-export async function printLink({ cluster, flags }: ClusterInvocation): Promise<void> {
+export async function printLink({ cluster, flags }: ClusterInvocation<MemberFlags>): Promise<void> {
   const reached = await cluster.identifyAny();
   const { host: bind, port } = parseAddress(reached.node.httpAddress);
   const asked = parseAddress(reached.address).host;

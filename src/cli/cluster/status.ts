@@ -13,7 +13,7 @@ import { hasEnded, listJobs, type JobHeading } from '../../jobs/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import { describeFull, storeStatus } from '../../sdfs/index.ts';
 import { alignColumns, printLine, report } from '../terminal.ts';
-import type { ClusterInvocation } from '../command-entry.ts';
+import type { ClusterFlags, ClusterInvocation } from '../command-entry.ts';
 import { roleOf } from './members.ts';
 
 const QUEUE_TIMEOUT_MS = 5000;
@@ -21,10 +21,10 @@ const SILENCE_MS = 10_000;
 const POLL_INTERVAL_MS = 200;
 const FULL_ADVICE = 'Writes go on while most of their replicas have room.';
 
-type Storage = NonNullable<typeof storeStatus.response>;
+type StoreStatus = NonNullable<typeof storeStatus.response>;
 
-/** A node that is looking for its cluster is waited for, and the user should know why before that wait is over. */
-async function sayIfOutside({ cluster, signal }: ClusterInvocation): Promise<void> {
+/** Calls wait for a node that is still looking for its cluster, so the user is told the reason before that wait. */
+async function explainIfNotJoined({ cluster, signal }: ClusterInvocation<ClusterFlags>): Promise<void> {
   try {
     await cluster.rpc.call({ address: cluster.address }, status, {}, { signal, timeoutMs: SILENCE_MS });
   } catch (error) {
@@ -33,9 +33,9 @@ async function sayIfOutside({ cluster, signal }: ClusterInvocation): Promise<voi
   }
 }
 
-async function statusAfterElection(invocation: ClusterInvocation): Promise<ClusterStatus> {
+async function statusAfterElection(invocation: ClusterInvocation<ClusterFlags>): Promise<ClusterStatus> {
   const { cluster, flags, signal } = invocation;
-  if (!flags.json) await sayIfOutside(invocation);
+  if (!flags.json) await explainIfNotJoined(invocation);
   const deadlineMs = performance.now() + ELECTION_MAX_WAIT_MS;
   let current = await cluster.callNode(status, {});
   if (current.master === null && !flags.json) printLine('There is no master. Waiting for an election...');
@@ -57,7 +57,7 @@ function describeSurvival({ master, survivableFailures }: ClusterStatus): string
   return `${formatCount(survivableFailures, 'failure')} at once, with writes going on`;
 }
 
-function describeReplicas({ missing, underReplicated, fewestReplicas }: Storage): string {
+function describeReplicas({ missing, underReplicated, fewestReplicas }: StoreStatus): string {
   const troubles = [
     ...(missing > 0 ? [`${formatCount(missing, 'block')} on no live node`] : []),
     ...(underReplicated > 0 ? [`${formatCount(underReplicated, 'block')} with too few`] : []),
@@ -74,8 +74,8 @@ function describeQueue(jobs: JobHeading[] | null): string {
   return [...parts, ...(queuedCount > 0 ? [`${queuedCount} queued`] : [])].join(', ') || 'none is running';
 }
 
-/** It asks once: a master that has just failed must not hold up the rest of the report. */
-async function readQueue({ cluster, signal }: ClusterInvocation): Promise<JobHeading[] | null> {
+/** The queue is asked for only once, because a master that has just failed must not hold up the rest of the report. */
+async function readQueue({ cluster, signal }: ClusterInvocation<ClusterFlags>): Promise<JobHeading[] | null> {
   try {
     const jobs = await cluster.rpc.call(
       { address: cluster.address },
@@ -90,7 +90,7 @@ async function readQueue({ cluster, signal }: ClusterInvocation): Promise<JobHea
   }
 }
 
-function summaryRows(cluster: ClusterStatus, storage: Storage, jobs: JobHeading[] | null): string[][] {
+function summaryRows(cluster: ClusterStatus, storage: StoreStatus, jobs: JobHeading[] | null): string[][] {
   const full = storage.nodes.filter(({ isFull }) => isFull);
   const asideBytes = storage.nodes.reduce((total, { aside }) => total + (aside?.sizeBytes ?? 0), 0);
   return [
@@ -106,7 +106,7 @@ function summaryRows(cluster: ClusterStatus, storage: Storage, jobs: JobHeading[
   ];
 }
 
-function nodeRows({ members }: ClusterStatus, { nodes }: Storage): string[][] {
+function nodeRows({ members }: ClusterStatus, { nodes }: StoreStatus): string[][] {
   const size = (bytes: number | undefined): string => (bytes === undefined ? '-' : formatSize(bytes));
   const rows = members
     .filter(({ state }) => state !== 'left')
@@ -123,7 +123,7 @@ function nodeRows({ members }: ClusterStatus, { nodes }: Storage): string[][] {
   return [['ADDRESS', 'STATE', 'ROLE', 'STORED', 'FREE'], ...rows];
 }
 
-export async function showStatus(invocation: ClusterInvocation): Promise<void> {
+export async function showStatus(invocation: ClusterInvocation<ClusterFlags>): Promise<void> {
   const cluster = await statusAfterElection(invocation);
   const storage = await invocation.cluster.callNode(storeStatus, {});
   const jobs = cluster.master === null ? null : await readQueue(invocation);

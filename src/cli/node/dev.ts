@@ -41,7 +41,7 @@ interface DevNode {
   server: Supervised;
 }
 
-/** With its votes handed out too, so that the user can kill a node at once. */
+/** A cluster is complete only once it has all of its voters, so that the user can kill a node at once. */
 function isComplete(listed: ListedMember[], nodeCount: number): boolean {
   const alive = listed.filter(({ state }) => state === 'alive');
   return (
@@ -96,7 +96,7 @@ function startNode(
     ...['node', '--headless', '--port', String(port), '--data', dataFolder],
     ...joinArguments,
     ...(flags.log2screen ? ['--log2screen'] : []),
-    // A list that is meant for a real cluster must not lead these nodes into it.
+    // An introducers file that is meant for a real cluster must not lead these nodes into it.
     ...['--introducers', devNull],
   ];
   const onMessage = (line: string): void => printLine(`${address} ${printable(line)}`);
@@ -135,8 +135,7 @@ async function watch({ servers, signal }: Supervisor): Promise<void> {
   if (!signal.aborted) throw new OperationError('Every node has ended.');
 }
 
-export async function dev(invocation: Invocation): Promise<void> {
-  const flags: DevFlags = invocation.flags;
+export async function dev({ flags, signal }: Invocation<DevFlags>): Promise<void> {
   const nodeCount = readWholeNumber('--nodes', flags.nodes ?? '', 1, MAX_NODES);
   const port = readWholeNumber('--port', flags.port ?? '', 1, MAX_PORT + 1 - 2 * nodeCount);
   const secret = takeSecret(secretFileOf(flags));
@@ -144,10 +143,10 @@ export async function dev(invocation: Invocation): Promise<void> {
     flags.data === undefined ? mkdtempSync(join(tmpdir(), 'maplejuice-dev-')) : resolve(flags.data);
   prepareDataFolder(folder);
   try {
-    await Supervisor.run(secret, invocation.signal, async (supervisor) => {
+    await Supervisor.run(secret, signal, async (supervisor) => {
       const ports = Array.from({ length: nodeCount }, (_, index) => port + 2 * index);
       const founder = startNode(supervisor, port, folder, flags, foundingArguments(folder, ports));
-      // Were its port another cluster's, the others would join that one.
+      // The founder must listen first: if another cluster had its port, the other nodes would join that cluster.
       await supervisor.unlessEnded(founder.server.started);
       const nodes = [founder];
       for (const other of ports.slice(1))

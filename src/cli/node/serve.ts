@@ -60,6 +60,14 @@ function bannerOf(node: RunningNode, config: NodeConfig, hasConsole: boolean): s
   ].join('\n');
 }
 
+interface NodeFlags {
+  supervised?: boolean;
+  service?: boolean;
+  json?: boolean;
+  /** The node's settings, which `readNodeConfig` checks. */
+  [setting: string]: unknown;
+}
+
 const STOP_TIMEOUT_MS = 30_000;
 const MAX_UNREAD_SCREEN_BYTES = MIB;
 const PROCESS_STATUS_FILE = '/proc/self/stat';
@@ -91,7 +99,7 @@ function limitStopTime(): void {
   }, STOP_TIMEOUT_MS).unref();
 }
 
-export async function serve(invocation: Invocation): Promise<void> {
+export async function serve(invocation: Invocation<NodeFlags>): Promise<void> {
   const { flags } = invocation;
   const config = readNodeConfig({ flags, env: process.env, cwd: process.cwd() });
   const hasConsole = !config.headless && process.stdin.isTTY && process.stderr.isTTY && isInForeground();
@@ -108,7 +116,7 @@ export async function serve(invocation: Invocation): Promise<void> {
   prepareNodeFolder(config.data);
   const log = openLog({ folder: config.data, secret, echo, onTrouble: onNotice });
 
-  const attend = async (node: RunningNode): Promise<void> => {
+  const runUntilStopped = async (node: RunningNode): Promise<void> => {
     if (signal.aborted) return;
     const json = flags.json === true;
     if (json) printJson(node.describe(), process.stdout);
@@ -120,14 +128,14 @@ export async function serve(invocation: Invocation): Promise<void> {
   try {
     const node = await startNode({ config, keys: deriveKeys(secret), log, onNotice });
     const end = endOf(node, log);
-    await Promise.race([end, attend(node)]).finally(async () => {
+    await Promise.race([end, runUntilStopped(node)]).finally(async () => {
       stopping.abort();
       limitStopTime();
       await Promise.allSettled([node.stop()]);
     });
     await end;
   } catch (error) {
-    // A service manager gives up at the status of bad usage, and what is missing at boot may be there a moment later.
+    // A service manager does not restart after status 2, but a port or address that is missing at boot may come soon.
     if (flags.service && error instanceof UnavailableError) throw new OperationError(error.message);
     throw error;
   } finally {

@@ -67,14 +67,15 @@ interface Suggestions {
   storedNameStart?: number;
 }
 
-/** Each word of the help says what an operand or a value is. */
+/** These match the label of an operand or a value in the help, which tells what kind of word it is. */
 const STORED_NAMES = /^(NAME|PREFIX|OLD|NEW|FROM|TO|SOURCE|DEST)$/;
 const FOLDERS = /^DIR$/;
 const NO_PATHS =
   /^(N|NUM_\w+|ID|JOB|TASK|SIZE|SECONDS|TIME|TEXT|URL|PATTERN|PARTITION|REPLICA|WORDS|HOST|.*PORT|.*=.*)$/i;
 const STORED_MARK = 'sdfs:';
 
-interface Place {
+/** How far a command line has got, after the words that are complete. */
+interface ParseState {
   command: Command;
   operands: string[];
   /** The option whose value is due. */
@@ -86,20 +87,20 @@ function optionNamed({ options }: Command, flag: string): Option | undefined {
   return options.find(({ long, short }) => flag === long || flag === short);
 }
 
-function placeAfter(program: Command, words: string[]): Place {
-  let place: Place = { command: program, operands: [], takesOptions: true };
+function parseWords(program: Command, words: string[]): ParseState {
+  let state: ParseState = { command: program, operands: [], takesOptions: true };
   for (const word of words) {
-    const { command, operands, option, takesOptions } = place;
+    const { command, operands, option, takesOptions } = state;
     const inner = command.commands.find((known) => known.name() === word);
-    if (option) place.option = undefined;
-    else if (word === '--') place.takesOptions = false;
+    if (option) state.option = undefined;
+    else if (word === '--') state.takesOptions = false;
     else if (takesOptions && /^-./.test(word)) {
       const named = optionNamed(command, word);
-      place.option = named?.required ? named : undefined;
-    } else if (inner) place = { command: inner, operands: [], takesOptions: true };
+      state.option = named?.required ? named : undefined;
+    } else if (inner) state = { command: inner, operands: [], takesOptions: true };
     else operands.push(word);
   }
-  return place;
+  return state;
 }
 
 function among(words: readonly string[]): Candidate[] {
@@ -117,7 +118,7 @@ function optionValues({ flags, argChoices }: Option): Suggestions {
   return label === 'NAME' ? { candidates: [] } : valuesOf(label, argChoices);
 }
 
-function operandValues({ command, operands }: Place, applications: string[]): Suggestions {
+function operandValues({ command, operands }: ParseState, applications: string[]): Suggestions {
   const help = command.createHelp();
   const inner = help.visibleCommands(command);
   if (inner.length > 0)
@@ -133,11 +134,11 @@ function operandValues({ command, operands }: Place, applications: string[]): Su
   return valuesOf(argument.name(), argument.argChoices);
 }
 
-function suggestAt(place: Place, word: string, applications: string[]): Suggestions {
-  const { command, option, takesOptions } = place;
+function suggestAt(state: ParseState, word: string, applications: string[]): Suggestions {
+  const { command, option, takesOptions } = state;
   if (word.startsWith(STORED_MARK)) return { candidates: [], storedNameStart: STORED_MARK.length };
   if (option) return optionValues(option);
-  if (!takesOptions || !word.startsWith('-')) return operandValues(place, applications);
+  if (!takesOptions || !word.startsWith('-')) return operandValues(state, applications);
   const [, flag] = /^(--[^=]+)=/.exec(word) ?? [];
   if (flag === undefined) {
     const options = command.createHelp().visibleOptions(command);
@@ -157,7 +158,7 @@ export function suggest(
   word: string,
   applications: string[],
 ): Suggestions {
-  const found = suggestAt(placeAfter(program, earlier), word, applications);
+  const found = suggestAt(parseWords(program, earlier), word, applications);
   return { ...found, candidates: found.candidates.filter((candidate) => candidate.word.startsWith(word)) };
 }
 
@@ -177,7 +178,7 @@ function describeForZsh({ word, description }: Candidate): string {
 function wordsOf(line: string): { words: Word[]; quote: string } {
   for (const quote of ['', "'", '"']) {
     try {
-      // A letter keeps the last word in being, and is cut off again.
+      // The extra letter makes an empty last word count as a word. It is cut off again below.
       const words = readWords(`${line}x${quote}`);
       const last = words.pop() ?? { text: '', typed: '' };
       return { words: [...words, { ...last, text: last.text.slice(0, -1) }], quote };
@@ -209,8 +210,8 @@ async function answer(shell: string, line: string): Promise<string[]> {
   return [localPaths ?? 'none', ...lines];
 }
 
-export async function completion({ operands, flags }: Invocation): Promise<void> {
+export async function completion({ operands, flags }: Invocation<{ line?: string }>): Promise<void> {
   const shell = operands[0] as keyof typeof SCRIPTS;
-  if (typeof flags.line !== 'string') return writeOutput(SCRIPTS[shell]);
+  if (flags.line === undefined) return writeOutput(SCRIPTS[shell]);
   await writeOutput((await answer(shell, flags.line)).map((line) => `${line}\n`).join(''));
 }

@@ -11,7 +11,7 @@ import { clearScreenDown, moveCursor } from 'node:readline';
 import { createInterface, type Interface } from 'node:readline/promises';
 import type { Command } from 'commander';
 import { OperationError, UsageError, causeOf, selfCommand } from '../../base/index.ts';
-import { CONSOLE_VARIABLE, type Invocation } from '../command-entry.ts';
+import { CONSOLE_VARIABLE, type ClusterFlags, type Invocation } from '../command-entry.ts';
 import { COMMAND_AREAS, buildProgram } from '../program.ts';
 import { targetOf, type Target } from '../connection.ts';
 import { argumentOf, readWords, splitLine, type Word } from './words.ts';
@@ -73,7 +73,7 @@ function historyFile(): string {
 
 function ignore(): void {}
 
-/** The newest line first, as readline wants it. */
+/** Resolves with the newest line first, which is the order that readline wants. */
 async function loadHistory(): Promise<string[]> {
   const lines = (await readFile(historyFile(), 'utf8').catch(() => '')).split('\n').filter(Boolean);
   const kept = lines.slice(-HISTORY_SIZE);
@@ -82,7 +82,7 @@ async function loadHistory(): Promise<string[]> {
 }
 
 /** Appends, so that several consoles can share the file. */
-export async function remember(line: string): Promise<void> {
+export async function addToHistory(line: string): Promise<void> {
   if (line.trim() !== '') await appendFile(historyFile(), `${line}\n`, PRIVATE).catch(ignore);
 }
 
@@ -161,13 +161,13 @@ export class Prompt {
     editor.on('line', () => waitingCount++);
     const lines = on(editor, 'line', { close: ['close'] }) as AsyncIterable<[string]>;
     try {
-      this.#take(editor);
+      this.#startEditing(editor);
       for await (const [line] of lines) {
         if (options.signal.aborted) break;
-        if (!isClosed) this.#release(editor);
-        await remember(line);
+        if (!isClosed) this.#stopEditing(editor);
+        await addToHistory(line);
         if ((await runLine(line, 'terminal', options)) === 'exit') break;
-        if (--waitingCount === 0 && !isClosed) this.#take(editor);
+        if (--waitingCount === 0 && !isClosed) this.#startEditing(editor);
       }
     } finally {
       editor.close();
@@ -196,7 +196,7 @@ export class Prompt {
     });
   }
 
-  #take(editor: Interface): void {
+  #startEditing(editor: Interface): void {
     this.#editor = editor;
     this.#isWarned = false;
     process.stdin.setRawMode(true);
@@ -205,7 +205,7 @@ export class Prompt {
     editor.prompt(true);
   }
 
-  #release(editor: Interface): void {
+  #stopEditing(editor: Interface): void {
     this.#editor = undefined;
     editor.pause();
     process.stdin.setRawMode(false);
@@ -226,7 +226,7 @@ async function runScript(options: ConsoleOptions): Promise<number> {
   return firstFailure;
 }
 
-export async function openConsole({ flags, signal }: Invocation): Promise<void> {
+export async function openConsole({ flags, signal }: Invocation<ClusterFlags>): Promise<void> {
   const options = { ...targetOf(flags), json: flags.json === true, signal };
   if (process.stdin.isTTY) {
     printLine('Type help for the commands.');

@@ -31,7 +31,10 @@ export function readWords(line: string): Word[] {
       throw new UsageError(
         `The line ends inside a ${typed}. Close the quote, or write \\${typed} for the character.`,
       );
-    if (word === undefined) words.push((word = { text: '', typed: '' }));
+    if (word === undefined) {
+      word = { text: '', typed: '' };
+      words.push(word);
+    }
     word.text += text;
     word.typed += typed;
   }
