@@ -70,7 +70,7 @@ export class Connection {
         void finder.learnFrom(peer);
         return response;
       } catch (error) {
-        if (isPassing(error)) finder.passOver(peer);
+        if (isPassing(error)) finder.markFailed(peer);
         throw error;
       }
     });
@@ -226,7 +226,7 @@ export class MemberFinder {
   }
 
   /** The next search begins with another member, and ends with this one. */
-  passOver(peer: Peer): void {
+  markFailed(peer: Peer): void {
     if (peer !== this.#peerInUse) return;
     this.#peerInUse = undefined;
     this.#member = undefined;
@@ -256,7 +256,7 @@ export class MemberFinder {
       const signal = AbortSignal.any([over, this.#closed.signal]);
       const timeoutMs = address === addresses[0] ? SILENCE_MS : SPARE_SILENCE_MS;
       const answer = await this.#options.rpc.call({ address }, contacts, {}, { signal, timeoutMs });
-      this.#refuseStranger(address, answer);
+      this.#checkSameCluster(address, answer);
       return { address, contacts: answer };
     };
     // A wrong secret or release at the first node is no outage, but a mistake for the user to mend.
@@ -306,7 +306,7 @@ export class MemberFinder {
     return isNamed && answer.clusterId !== clusterId && hasMoved ? undefined : { clusterId, epoch };
   }
 
-  #refuseStranger(address: string, answer: Contacts): void {
+  #checkSameCluster(address: string, answer: Contacts): void {
     const expected = this.#expectedAt(address, answer) ?? answer;
     if (answer.clusterId !== expected.clusterId)
       throw new RpcError('wrong-node', `${address} answers, but it belongs to another cluster.`);
@@ -330,11 +330,11 @@ export class MemberFinder {
     const error = awaited.find((each) => isRpcError(each, 'no-master')) ?? errors.get(this.#first);
     if (!isOutage(error)) return new RpcError('unreachable', 'No member of the cluster answers any more.');
     if (errors.size === 1) return error;
-    const telling = [...errors.values()].find(
+    const informative = [...errors.values()].find(
       (each) => each !== error && isRpcError(each, 'wrong-node', 'wrong-secret', 'wrong-protocol'),
     ) as RpcError | undefined;
     error.message += ` ${formatCount(errors.size - 1, 'other node')} could not stand in.`;
-    if (telling) error.message += ` ${telling.message}`;
+    if (informative) error.message += ` ${informative.message}`;
     return error;
   }
 }

@@ -20,7 +20,7 @@ export function usageOf(blocks: readonly { sizeBytes: number }[]): Usage {
   return { blockCount: blocks.length, sizeBytes: blocks.reduce((sum, block) => sum + block.sizeBytes, 0) };
 }
 
-export class Journal {
+export class BlockEventLog {
   readonly #log: Log;
   readonly #level: keyof Log;
   /** A heading is here while its next line has to wait. */

@@ -26,7 +26,7 @@ export interface SdfsMember {
   isLeaving: boolean;
 }
 
-export interface SdfsHost {
+export interface SdfsContext {
   readonly namespace: Namespace;
   readonly self: { id: string; address: string };
   /** Reaches this node's own block store. */
@@ -72,12 +72,12 @@ export function holderOf({ id, address }: SdfsMember): Holder {
   return { id, address };
 }
 
-export function membersById(host: SdfsHost): Map<string, SdfsMember> {
-  return new Map(host.members().map((member) => [member.id, member]));
+export function membersById(context: SdfsContext): Map<string, SdfsMember> {
+  return new Map(context.members().map((member) => [member.id, member]));
 }
 
-export function nodeViews(host: SdfsHost, freeBytes?: ReadonlyMap<string, number>): NodeView[] {
-  return host.members().map(({ id, state, isLeaving }) => ({
+export function nodeViews(context: SdfsContext, freeBytes?: ReadonlyMap<string, number>): NodeView[] {
+  return context.members().map(({ id, state, isLeaving }) => ({
     id,
     // One that has said goodbye is not waited for.
     state: state === 'left' ? 'failed' : state,
@@ -87,39 +87,39 @@ export function nodeViews(host: SdfsHost, freeBytes?: ReadonlyMap<string, number
 }
 
 /** The replicas that a block should have now: no more than there are nodes to take them. */
-export function goalAmong(nodes: readonly NodeView[]): (replicas: number) => number {
-  const takerCount = nodes.filter((node) => isLive(node) && !node.isLeaving).length;
-  return (replicas) => Math.min(replicas, takerCount);
+export function replicaGoalAmong(nodes: readonly NodeView[]): (replicas: number) => number {
+  const writableCount = nodes.filter((node) => isLive(node) && !node.isLeaving).length;
+  return (replicas) => Math.min(replicas, writableCount);
 }
 
-export function quorumOf(host: SdfsHost): Quorum {
-  const staying = host.members().filter(({ isLeaving, state }) => !isLeaving && state !== 'left');
+export function quorumOf(context: SdfsContext): Quorum {
+  const staying = context.members().filter(({ isLeaving, state }) => !isLeaving && state !== 'left');
   return { liveIds: staying.filter(isLive).map(({ id }) => id), stayingIds: staying.map(({ id }) => id) };
 }
 
 export async function callMember<Request, Response>(
-  host: SdfsHost,
+  context: SdfsContext,
   id: string,
   method: Method<Request, Response>,
   request: Request,
   options: CallOptions,
 ): Promise<Response> {
-  const peer = id === host.self.id ? host.local : host.members().find((member) => member.id === id);
+  const peer = id === context.self.id ? context.local : context.members().find((member) => member.id === id);
   if (!peer) throw new RpcError('unreachable', `Node ${id} is no longer a member.`);
-  return host.rpc.call(peer, method, request, options);
+  return context.rpc.call(peer, method, request, options);
 }
 
 /** The answers of the live members that gave one, by their ids. */
-export async function askEveryone<Response>(
-  host: SdfsHost,
+export async function callLiveMembers<Response>(
+  context: SdfsContext,
   method: Method<Record<string, never>, Response>,
   options: CallOptions,
 ): Promise<Map<string, Response>> {
   const ask = async ({ id }: SdfsMember): Promise<[string, Response]> => [
     id,
-    await callMember(host, id, method, {}, options),
+    await callMember(context, id, method, {}, options),
   ];
-  const outcomes = await Promise.allSettled(host.members().filter(isLive).map(ask));
+  const outcomes = await Promise.allSettled(context.members().filter(isLive).map(ask));
   return new Map(outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? [outcome.value] : [])));
 }
 
@@ -129,28 +129,28 @@ type Answer<Request, Response> = (request: Request, askedId: string) => Response
 
 /** Gives back a function that puts a request to the master in this node's name. */
 export function forwarder<Request, Response>(
-  host: SdfsHost,
+  context: SdfsContext,
   method: Method<Request, Response>,
   answer: Answer<Request, Response>,
 ): (request: Request) => Promise<Response> {
   const schema = z.object({ askedId: z.string().max(100), request: method.request });
   const forwarded = defineMethod<Response>()(`${method.name}.forwarded`, schema);
-  host.handleOnMaster(forwarded, ({ request, askedId }) => answer(request, askedId));
-  return (request) => host.callMaster(forwarded, { askedId: host.self.id, request });
+  context.handleOnMaster(forwarded, ({ request, askedId }) => answer(request, askedId));
+  return (request) => context.callMaster(forwarded, { askedId: context.self.id, request });
 }
 
 /** A stale read is answered here and now. Any other is answered by a master that has proved itself. */
 export function serveRead<Request extends { stale?: boolean | undefined }, Response>(
-  host: SdfsHost,
+  context: SdfsContext,
   method: Method<Request, Response>,
   answer: Answer<Request, Response>,
 ): void {
-  const askMaster = forwarder(host, method, async (request, askedId) => {
-    await host.confirmMaster();
+  const askMaster = forwarder(context, method, async (request, askedId) => {
+    await context.confirmMaster();
     return answer(request, askedId);
   });
-  host.handle(method, async (request) => {
-    if (request.stale) return answer(request, host.self.id);
+  context.handle(method, async (request) => {
+    if (request.stale) return answer(request, context.self.id);
     return askMaster(request).catch((error: unknown) => {
       if (!isRpcError(error, 'no-master')) throw error;
       const hint = "With --stale, reads use this node's copy of the file list, which may be out of date.";

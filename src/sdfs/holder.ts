@@ -19,8 +19,8 @@ import {
   type VerifyResult,
 } from './blocks/methods.ts';
 import type { LogPosition } from './state/commands.ts';
-import type { SdfsHost } from './context.ts';
-import { Journal, describeUsage, usageOf } from './block-event-log.ts';
+import type { SdfsContext } from './context.ts';
+import { BlockEventLog, describeUsage, usageOf } from './block-event-log.ts';
 import { reportDamage, sweepReplicas } from './methods.ts';
 import {
   DISK_WORK_TIMEOUT_MS,
@@ -31,36 +31,36 @@ import {
   type CheckResult,
 } from './peer-methods.ts';
 import { refOf, type Block } from './state/block-table.ts';
-import type { Change } from './state/namespace.ts';
+import type { NamespaceEvent } from './state/namespace.ts';
 import type { Timings } from './timings.ts';
 
 /** Gives back the way to stop. */
-export function startHolder(host: SdfsHost, timings: Timings): () => void {
-  const { namespace } = host;
-  const background = new BackgroundTasks(host.log);
-  const keeper = new ReplicaKeeper(host, background);
-  const reconciler = new Reconciler(host, keeper, background, timings.reconcileEveryMs);
-  startScrubber(host, keeper, background, timings);
-  const stopObserving = namespace.observe((change) => {
-    keeper.notice(change);
-    reconciler.notice(change);
+export function startHolder(context: SdfsContext, timings: Timings): () => void {
+  const { namespace } = context;
+  const background = new BackgroundTasks(context.log);
+  const manager = new ReplicaManager(context, background);
+  const reconciler = new Reconciler(context, manager, background, timings.reconcileEveryMs);
+  startScrubber(context, manager, background, timings);
+  const stopObserving = namespace.observe((event) => {
+    manager.onEvent(event);
+    reconciler.onEvent(event);
   });
 
-  host.handle(fetchReplicas, (request, { signal }) => keeper.fetch(request, signal));
-  host.handle(checkReplicas, ({ blocks, position }) => keeper.check(blocks, position));
-  host.handle(sweepReplicas, async (position, { signal }) => {
-    await keeper.sweepUpTo(position, signal);
+  context.handle(fetchReplicas, (request, { signal }) => manager.fetch(request, signal));
+  context.handle(checkReplicas, ({ blocks, position }) => manager.check(blocks, position));
+  context.handle(sweepReplicas, async (position, { signal }) => {
+    await manager.sweepUpTo(position, signal);
     // What a failed write has left must not count as taken room, or old versions would be dropped in its place.
     await reconciler.finish();
-    await keeper.sweepUpTo(position, signal);
-    return keeper.callStore(blockSpace, {});
+    await manager.sweepUpTo(position, signal);
+    return manager.callStore(blockSpace, {});
   });
   // The fault may have been the network's, so the reader's word only starts a check.
-  host.handle(reportDamage, ({ blockIds }) => {
+  context.handle(reportDamage, ({ blockIds }) => {
     background.start('check replicas that a reader found damaged', async () => {
-      await keeper.catchUp();
-      const blocks = blockIds.filter((id) => keeper.holds(id)).map((id) => namespace.blocks.get(id)!);
-      await keeper.check(blocks, namespace.position);
+      await manager.catchUp();
+      const blocks = blockIds.filter((id) => manager.holds(id)).map((id) => namespace.blocks.get(id)!);
+      await manager.check(blocks, namespace.position);
     });
     return null;
   });
@@ -68,7 +68,7 @@ export function startHolder(host: SdfsHost, timings: Timings): () => void {
   return () => {
     stopObserving();
     background.stop();
-    keeper.close();
+    manager.close();
   };
 }
 
@@ -88,22 +88,22 @@ export interface FetchRequest {
   bytesPerSecond?: number | undefined;
 }
 
-export class ReplicaKeeper {
-  readonly #host: SdfsHost;
+export class ReplicaManager {
+  readonly #context: SdfsContext;
   readonly #background: BackgroundTasks;
-  readonly #news: Journal;
-  readonly #warnings: Journal;
+  readonly #infoEvents: BlockEventLog;
+  readonly #warningEvents: BlockEventLog;
   readonly #doomedIds = new Set<string>();
   readonly #guardCounts = new Map<string, number>();
   readonly #sweeps = new Semaphore(1);
   #deleting: Promise<unknown> = Promise.resolve();
   #hasCaughtUp = false;
 
-  constructor(host: SdfsHost, background: BackgroundTasks) {
-    this.#host = host;
+  constructor(context: SdfsContext, background: BackgroundTasks) {
+    this.#context = context;
     this.#background = background;
-    this.#news = new Journal(host.log, 'info');
-    this.#warnings = new Journal(host.log, 'warn');
+    this.#infoEvents = new BlockEventLog(context.log, 'info');
+    this.#warningEvents = new BlockEventLog(context.log, 'warn');
     background.repeat('delete freed blocks', () => this.#sweeps.run(() => this.#sweep()));
   }
 
@@ -112,10 +112,10 @@ export class ReplicaKeeper {
     return this.#hasCaughtUp;
   }
 
-  notice(change: Change): void {
-    if (change.kind === 'replaced') this.#doomedIds.clear();
-    if (change.kind !== 'freed' || !change.nodeIds.includes(this.#host.self.id)) return;
-    if (this.#hasCaughtUp) this.doom(change.blockId);
+  onEvent(event: NamespaceEvent): void {
+    if (event.kind === 'replaced') this.#doomedIds.clear();
+    if (event.kind !== 'freed' || !event.nodeIds.includes(this.#context.self.id)) return;
+    if (this.#hasCaughtUp) this.doom(event.blockId);
   }
 
   /** Only for a replica that the log has no use for. */
@@ -124,11 +124,11 @@ export class ReplicaKeeper {
   }
 
   holds(id: string): boolean {
-    return this.#host.namespace.blocks.holds(this.#host.self.id, id);
+    return this.#context.namespace.blocks.holds(this.#context.self.id, id);
   }
 
   /** Whether the log lists it here, or it is on its way in or out. */
-  accountsFor(id: string): boolean {
+  isAccountedFor(id: string): boolean {
     return this.holds(id) || this.#guardCounts.has(id) || this.#doomedIds.has(id);
   }
 
@@ -137,7 +137,7 @@ export class ReplicaKeeper {
     request: Request,
     { signal = this.#background.signal }: CallOptions = {},
   ): Promise<Response> {
-    return this.#host.rpc.call(this.#host.local, method, request, {
+    return this.#context.rpc.call(this.#context.local, method, request, {
       signal,
       timeoutMs: DISK_WORK_TIMEOUT_MS,
     });
@@ -145,12 +145,12 @@ export class ReplicaKeeper {
 
   /** Resolves once this node has applied all that was committed before the call. */
   async catchUp(): Promise<void> {
-    await this.#reach(await this.#host.callMaster(readPosition, {}));
+    await this.#waitForPosition(await this.#context.callMaster(readPosition, {}));
   }
 
   /** Resolves once the replicas that the log had freed at that position are deleted, unless they are guarded. */
   async sweepUpTo(position: LogPosition, signal: AbortSignal): Promise<void> {
-    while (!this.#host.namespace.hasReached(position)) {
+    while (!this.#context.namespace.hasReached(position)) {
       signal.throwIfAborted();
       await this.#background.pause(LOG_POLL_MS);
     }
@@ -158,7 +158,7 @@ export class ReplicaKeeper {
   }
 
   fetch(request: FetchRequest, signal: AbortSignal): Promise<CopyResult> {
-    return this.#gain(
+    return this.#addReplicas(
       request.copies.map(({ block }) => block.id),
       () => this.callStore(copyBlocks, request, { signal }),
       ({ failed }) => failed.map(({ id }) => id),
@@ -166,14 +166,14 @@ export class ReplicaKeeper {
   }
 
   /** For replicas on the disk that the log does not list here. The sound ones become listed. */
-  async offer(blocks: Block[]): Promise<void> {
-    const { missing, corrupt } = await this.#gain(
+  async reportUnlisted(blocks: Block[]): Promise<void> {
+    const { missing, corrupt } = await this.#addReplicas(
       blocks.map(({ id }) => id),
       () => this.callStore(verifyBlocks, { blocks: blocks.map(refOf) }),
       unsoundIdsOf,
     );
     const sound = blocks.filter(({ id }) => !missing.includes(id) && !corrupt.includes(id));
-    this.#news.addBlocks('Found replicas that the log did not list on this node', sound);
+    this.#infoEvents.addBlocks('Found replicas that the log did not list on this node', sound);
     for (const { id, group } of blocks) {
       if (corrupt.includes(id) && group.holderIds.length >= group.replicas) this.doom(id);
     }
@@ -181,7 +181,7 @@ export class ReplicaKeeper {
 
   /** Verifies replicas that the log listed here at `position`, and reports those that are lost. */
   async check(blocks: readonly BlockRef[], position: LogPosition): Promise<CheckResult> {
-    const { namespace, self } = this.#host;
+    const { namespace, self } = this.#context;
     const verified = await this.callStore(verifyBlocks, { blocks: blocks.map(refOf) });
     const isFreed = (id: string): boolean => namespace.hasReached(position) && !this.holds(id);
     const result = {
@@ -191,20 +191,20 @@ export class ReplicaKeeper {
     };
     for (const fault of ['missing', 'corrupt'] as const) {
       const damaged = result[fault].flatMap((id) => namespace.blocks.get(id) ?? []);
-      this.#warnings.addBlocks(`Found ${fault} replicas on this node`, damaged);
+      this.#warningEvents.addBlocks(`Found ${fault} replicas on this node`, damaged);
     }
     const report = { nodeId: self.id, soundIds: [], missingIds: result.missing, corruptIds: result.corrupt };
-    if (unsoundIdsOf(result).length > 0) await this.#host.callMaster(reportReplicas, report);
+    if (unsoundIdsOf(result).length > 0) await this.#context.callMaster(reportReplicas, report);
     return result;
   }
 
   close(): void {
-    this.#news.close();
-    this.#warnings.close();
+    this.#infoEvents.close();
+    this.#warningEvents.close();
   }
 
   /** Runs work that leaves replicas on the disk, and reports all but those that it failed on. */
-  async #gain<Result>(
+  async #addReplicas<Result>(
     ids: string[],
     work: () => Promise<Result>,
     failedIdsOf: (result: Result) => string[],
@@ -216,8 +216,8 @@ export class ReplicaKeeper {
       const result = await work();
       const failedIds = new Set(failedIdsOf(result));
       const soundIds = ids.filter((id) => !failedIds.has(id));
-      const report = { nodeId: this.#host.self.id, soundIds, missingIds: [], corruptIds: [] };
-      if (soundIds.length > 0) reportedAt = await this.#host.callMaster(reportReplicas, report);
+      const report = { nodeId: this.#context.self.id, soundIds, missingIds: [], corruptIds: [] };
+      if (soundIds.length > 0) reportedAt = await this.#context.callMaster(reportReplicas, report);
       return result;
     } finally {
       this.#background.start('follow the log', () => this.#release(ids, reportedAt));
@@ -229,23 +229,23 @@ export class ReplicaKeeper {
     let position = reportedAt;
     while (!position) {
       await this.#background.pause(ASK_AGAIN_MS);
-      position = await this.#host.callMaster(readPosition, {}).catch(() => undefined);
+      position = await this.#context.callMaster(readPosition, {}).catch(() => undefined);
     }
-    await this.#reach(position);
+    await this.#waitForPosition(position);
     for (const id of ids) {
       const count = this.#guardCounts.get(id)! - 1;
       if (count > 0) this.#guardCounts.set(id, count);
       else this.#guardCounts.delete(id);
-      if (this.#host.namespace.fateOf(id) === 'garbage') this.doom(id);
+      if (this.#context.namespace.statusOfBlock(id) === 'garbage') this.doom(id);
     }
   }
 
-  async #reach(position: LogPosition): Promise<void> {
-    while (!this.#host.namespace.hasReached(position)) await this.#background.pause(LOG_POLL_MS);
+  async #waitForPosition(position: LogPosition): Promise<void> {
+    while (!this.#context.namespace.hasReached(position)) await this.#background.pause(LOG_POLL_MS);
   }
 
   async #sweep(): Promise<number> {
-    this.#hasCaughtUp ||= this.#host.isCurrent();
+    this.#hasCaughtUp ||= this.#context.isCurrent();
     const ids: string[] = [];
     for (const id of this.#doomedIds) {
       if (ids.length === MAX_IDS_PER_REQUEST) break;
@@ -255,7 +255,7 @@ export class ReplicaKeeper {
     if (ids.length === 0) return SWEEP_EVERY_MS;
     const deleting = this.callStore(deleteBlocks, { ids });
     this.#deleting = Promise.allSettled([deleting]);
-    this.#news.add('Deleted replicas that are no longer needed', await deleting);
+    this.#infoEvents.add('Deleted replicas that are no longer needed', await deleting);
     for (const id of ids) this.#doomedIds.delete(id);
     return 0;
   }
@@ -275,25 +275,25 @@ const LATE_WRITE_MS = 15_000;
 const RECONCILE_REST_PER_WORK = 10;
 
 export class Reconciler {
-  readonly #host: SdfsHost;
-  readonly #keeper: ReplicaKeeper;
+  readonly #context: SdfsContext;
+  readonly #manager: ReplicaManager;
   readonly #everyMs: number;
   readonly #passes = new Semaphore(1);
   #isWanted = true;
   #dueAtMs = Infinity;
   #lateWritesEndMs = 0;
 
-  constructor(host: SdfsHost, keeper: ReplicaKeeper, background: BackgroundTasks, everyMs: number) {
-    this.#host = host;
-    this.#keeper = keeper;
+  constructor(context: SdfsContext, manager: ReplicaManager, background: BackgroundTasks, everyMs: number) {
+    this.#context = context;
+    this.#manager = manager;
     this.#everyMs = everyMs;
     background.repeat("compare this node's blocks with the log", () => this.#passes.run(() => this.#step()));
   }
 
-  notice(change: Change): void {
-    const isAbandoned = change.kind === 'upload-ended' && !change.isClean;
+  onEvent(event: NamespaceEvent): void {
+    const isAbandoned = event.kind === 'upload-ended' && !event.isClean;
     if (isAbandoned) this.#lateWritesEndMs = performance.now() + LATE_WRITE_MS;
-    this.#isWanted ||= isAbandoned || change.kind === 'replaced';
+    this.#isWanted ||= isAbandoned || event.kind === 'replaced';
   }
 
   /** Ends the pass that is under way, and runs one that is due without its rest. */
@@ -303,7 +303,7 @@ export class Reconciler {
 
   async #step(): Promise<number> {
     const startMs = performance.now();
-    if (!this.#keeper.hasCaughtUp || (!this.#isWanted && startMs < this.#dueAtMs)) return RECONCILE_POLL_MS;
+    if (!this.#manager.hasCaughtUp || (!this.#isWanted && startMs < this.#dueAtMs)) return RECONCILE_POLL_MS;
     this.#isWanted = false;
     // Should the pass fail, it is due again.
     this.#dueAtMs = startMs;
@@ -313,49 +313,49 @@ export class Reconciler {
   }
 
   async #compare(): Promise<void> {
-    const { namespace, self } = this.#host;
+    const { namespace, self } = this.#context;
     const { position } = namespace;
     const expected = namespace.blocks.blocksOn(self.id);
     const presentIds = new Set<string>();
-    const strayIds = new Set<string>();
+    const unlistedIds = new Set<string>();
     let cursor: string | undefined;
     do {
-      const page = await this.#keeper.callStore(listBlocks, { cursor });
+      const page = await this.#manager.callStore(listBlocks, { cursor });
       for (const id of page.ids) {
         presentIds.add(id);
-        if (!this.#keeper.accountsFor(id)) strayIds.add(id);
+        if (!this.#manager.isAccountedFor(id)) unlistedIds.add(id);
       }
       cursor = page.next;
     } while (cursor !== undefined);
 
     for (const slice of slicesOf(expected, MAX_IDS_PER_REQUEST)) {
       const absent = slice.filter(({ id }) => !presentIds.has(id));
-      for (const batch of inDiskBatches(absent)) await this.#keeper.check(batch, position);
+      for (const batch of inDiskBatches(absent)) await this.#manager.check(batch, position);
       await nextTurn();
     }
     // Each stray's upload began before the stray was listed, so after this the log knows it or never will.
-    if (strayIds.size > 0) await this.#keeper.catchUp();
-    for (const ids of slicesOf([...strayIds], MAX_IDS_PER_REQUEST)) await this.#settle(ids);
+    if (unlistedIds.size > 0) await this.#manager.catchUp();
+    for (const ids of slicesOf([...unlistedIds], MAX_IDS_PER_REQUEST)) await this.#resolveUnlisted(ids);
   }
 
-  async #settle(strayIds: string[]): Promise<void> {
-    const { namespace, log } = this.#host;
+  async #resolveUnlisted(unlistedIds: string[]): Promise<void> {
+    const { namespace, log } = this.#context;
     const unlisted: Block[] = [];
     const unknownIds: string[] = [];
-    for (const id of strayIds.filter((each) => !this.#keeper.accountsFor(each))) {
-      const fate = namespace.fateOf(id);
-      if (fate === 'garbage') this.#keeper.doom(id);
-      if (fate === 'stored') unlisted.push(namespace.blocks.get(id)!);
-      if (fate === 'unknown') unknownIds.push(id);
+    for (const id of unlistedIds.filter((each) => !this.#manager.isAccountedFor(each))) {
+      const status = namespace.statusOfBlock(id);
+      if (status === 'garbage') this.#manager.doom(id);
+      if (status === 'stored') unlisted.push(namespace.blocks.get(id)!);
+      if (status === 'unknown') unknownIds.push(id);
     }
     if (unknownIds.length > 0) {
-      const aside = await this.#keeper.callStore(setBlocksAside, { ids: unknownIds });
+      const aside = await this.#manager.callStore(setBlocksAside, { ids: unknownIds });
       log.warn(
         `Set aside ${describeUsage(aside)} that the cluster's log does not know, from before a recover or ` +
           'from another cluster. `recover --release` deletes them.',
       );
     }
-    for (const batch of inDiskBatches(unlisted)) await this.#keeper.offer(batch);
+    for (const batch of inDiskBatches(unlisted)) await this.#manager.reportUnlisted(batch);
     await nextTurn();
   }
 }
@@ -370,8 +370,8 @@ const SCRUB_REST_PER_WORK = 9;
 const MAX_REST_MS = 14 * 24 * 3_600_000;
 
 export function startScrubber(
-  host: SdfsHost,
-  keeper: ReplicaKeeper,
+  context: SdfsContext,
+  manager: ReplicaManager,
   background: BackgroundTasks,
   timings: Timings,
 ): void {
@@ -379,14 +379,14 @@ export function startScrubber(
   const what = "scrub this node's blocks";
 
   async function scrubAll(): Promise<number> {
-    const { position } = host.namespace;
-    const blocks = keeper.hasCaughtUp ? host.namespace.blocks.blocksOn(host.self.id) : [];
+    const { position } = context.namespace;
+    const blocks = manager.hasCaughtUp ? context.namespace.blocks.blocksOn(context.self.id) : [];
     // A node that restarts often would otherwise never reach the end.
     const first = randomInt(blocks.length + 1);
     let workMs = 0;
     for (const batch of inDiskBatches(blocks.slice(first).concat(blocks.slice(0, first)), BATCH_BYTES)) {
-      const held = batch.filter(({ id }) => keeper.holds(id));
-      await keeper
+      const held = batch.filter(({ id }) => manager.holds(id));
+      await manager
         .check(held, position)
         .catch((error: unknown) => background.complain(what, causeOfFailure(error)));
       const batchMs = (1000 * (usageOf(held).sizeBytes + held.length * SEEK_BYTES)) / scrubBytesPerSecond;

@@ -3,7 +3,7 @@
 export * from './batches.ts';
 export { findReplica } from './blocks/block-files.ts';
 export * from './blocks/methods.ts';
-export { ReplicaReader, blame } from './blocks/reading.ts';
+export { ReplicaReader, describeHolderError } from './blocks/reading.ts';
 export * from './blocks/record.ts';
 export { startRowThread } from './blocks/rows.ts';
 export { serveBlocks, type BlockServer } from './blocks/server.ts';
@@ -21,4 +21,4 @@ export * from './transfer/local-source.ts';
 export * from './transfer/objects.ts';
 export { askForRoom } from './transfer/replication.ts';
 export * from './transfer/transfer.ts';
-export { Overwriting, Upload } from './transfer/upload.ts';
+export { OverwritePolicy, Upload } from './transfer/upload.ts';

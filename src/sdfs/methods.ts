@@ -154,8 +154,8 @@ export const commitFiles = defineMethod<null>()(
 );
 
 /** What must have the name for an append to go ahead. Without one, a missing file is made. */
-const expectation = z.enum(['file', 'nothing']);
-export type Expectation = z.infer<typeof expectation>;
+const appendCondition = z.enum(['file', 'nothing']);
+export type AppendCondition = z.infer<typeof appendCondition>;
 
 /** As `commitFiles`, but the blocks go at the end of the file of that name. */
 export const commitAppend = defineMethod<null>()(
@@ -164,7 +164,7 @@ export const commitAppend = defineMethod<null>()(
     requestId,
     uploadId,
     file: writtenFile.extend({ blocks: batchOf(writtenBlock) }),
-    expects: expectation.optional(),
+    expects: appendCondition.optional(),
     isLast: z.boolean().optional(),
   }),
 );
@@ -217,7 +217,7 @@ export const lookupFolder = defineMethod<Page<LocatedFile>>()(
   z.object({ folder: name, after, stale }),
 );
 
-export interface LocatedStretch {
+export interface LocatedBlocks {
   /** Where the first of the blocks starts in the file. */
   start: number;
   blocks: LocatedBlock[];
@@ -227,7 +227,7 @@ export interface LocatedStretch {
  * Some blocks from the one that holds that byte on, with their present holders. Compaction changes a file's blocks,
  * but never the position of a byte. It fails with `not-found` if there is no such byte.
  */
-export const locatePosition = defineMethod<LocatedStretch>()(
+export const locatePosition = defineMethod<LocatedBlocks>()(
   'sdfs.locate-position',
   z.object({ fileId: blockIdSchema, position: z.int().min(0), stale }),
 );

@@ -79,7 +79,7 @@ export class FileStore {
     for (const listener of this.#listeners) listener();
   }
 
-  #hostFor(node: TestHolder): sdfs.SdfsHost {
+  #hostFor(node: TestHolder): sdfs.SdfsContext {
     const [master] = this.nodes;
     const callMaster = <Request, Response>(method: Method<Request, Response>, request: Request) =>
       node.rpc.call(master.holder, method, request);

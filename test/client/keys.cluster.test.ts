@@ -15,7 +15,7 @@ import {
   readKeyRange,
   readName,
 } from '../../src/client/index.ts';
-import { keysSpelled } from '../../src/client/files/keys.ts';
+import { keysMeantBy } from '../../src/client/files/keys.ts';
 import { runsOfKeyed } from '../../src/jobs/index.ts';
 import { ReplicaReader } from '../../src/sdfs/index.ts';
 import { runJob } from '../workers/in-process.ts';
@@ -77,7 +77,7 @@ test('any key has a name that is safe to print, and leads back to it', async () 
   const property = fc.property(fc.array(piece), (pieces) => {
     const name = keyName('p', pieces.join(''));
     expect(name).not.toMatch(/\p{Cc}|\ufffd/u);
-    expect(keysSpelled(name.slice('p_'.length))[0]).toBe(pieces.join(''));
+    expect(keysMeantBy(name.slice('p_'.length))[0]).toBe(pieces.join(''));
   });
   await fc.assert(property, { seed: 1, numRuns: 1000 });
   expect(keyName('p', 'caf\xc3\xa9 C:\\x')).toBe('p_café C:\\x');

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';
 import { expect, test, vi } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
-import { Lease, Overwriting } from '../../src/sdfs/transfer/upload.ts';
+import { UploadSession, OverwritePolicy } from '../../src/sdfs/transfer/upload.ts';
 import { putFile, type TransferProgress } from '../../src/client/index.ts';
 import { BLOCK_BYTES, renewUpload } from '../../src/sdfs/index.ts';
 import { bytesOf, recordOf } from '../sdfs/blocks/holders.ts';
@@ -104,11 +104,11 @@ test('a file of more blocks than one request takes is committed in parts, and re
     names: [],
     sizeBytes: 1,
     replicas: 1,
-    overwriting: new Overwriting({}),
+    overwritePolicy: new OverwritePolicy({}),
     stop,
     signal: stop.signal,
   };
-  const lease = await Lease.begin(store.cluster, request);
+  const lease = await UploadSession.begin(store.cluster, request);
   const records = Array.from({ length: 603 }, (_, index) => recordOf(`${lease.uploadId}-${index}`, 3));
   for (let index = 0; index < records.length; index += 201)
     await store.nodes[0].write(...records.slice(index, index + 201));

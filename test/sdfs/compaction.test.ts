@@ -64,7 +64,7 @@ test('appenders lose nothing meanwhile, and the master then comes to rest', asyn
       await appendFile(clientOf(cluster, node), Readable.from([Buffer.from(line)]), 'log');
   };
   await Promise.all(cluster.nodes.map(appendAll));
-  await waitFor(() => cluster.master.namespace.blocks.unreviewed.size === 0);
+  await waitFor(() => cluster.master.namespace.blocks.compactionCandidates.size === 0);
   await compacted(cluster, 20);
   const lines = String(await read(cluster)).split(/(?<=\n)/);
   for (const { id } of cluster.nodes)

@@ -72,14 +72,14 @@ test('fsck counts and names the damage, and what can be repaired is', async () =
   const cluster = await startLoopbackCluster(2);
   const [a, b] = cluster.nodes;
   const { blocks } = await cluster.put(['fine', 'gone once', 'hopeless', 'patchy', 'rotten once'], {
-    sizeBytes: 2 * sdfs.PIECE_BYTES,
+    sizeBytes: 2 * sdfs.BUFFER_BYTES,
   });
   for (const node of cluster.nodes) await settled(cluster, node);
   rmSync(a.pathOf(blocks[1]));
   a.rot(blocks[2]);
   b.rot(blocks[2]);
   a.rot(blocks[3], 1000);
-  b.rot(blocks[3], 1.5 * sdfs.PIECE_BYTES);
+  b.rot(blocks[3], 1.5 * sdfs.BUFFER_BYTES);
   b.rot(blocks[4]);
   const hopeless = { name: 'hopeless', missing: 1, corrupt: 1, underReplicated: 0 };
   expect(await cluster.fsck()).toMatchObject({

@@ -121,7 +121,7 @@ test('a join that would leave any byte on fewer live nodes is refused', () => {
 
 test('the files to look at are known without a search, also from a snapshot and once a copy is gone', () => {
   const store = new Store();
-  const names = () => [...store.namespace.blocks.unreviewed].map(({ name }) => name);
+  const names = () => [...store.namespace.blocks.compactionCandidates].map(({ name }) => name);
   store.append('short', 7);
   store.append('log', 4);
   store.copy('log', 'copy');
@@ -129,7 +129,7 @@ test('the files to look at are known without a search, also from a snapshot and 
   expect(names()).toEqual(['log']);
   store.restore(store.namespace.snapshot());
   expect(names()).toEqual(['log']);
-  store.namespace.blocks.unreviewed.clear();
+  store.namespace.blocks.compactionCandidates.clear();
   store.apply({ type: 'sdfs.delete', names: ['copy'] });
   store.reclaim();
   expect(names()).toEqual(['log']);

@@ -173,7 +173,7 @@ function compare({ namespace }, model, world) {
     total: namespace.files.total,
     grouped: [...namespace.blocks.groups()].flatMap((group) => [...group.blocks].map(plain)).sort(),
     usages: NODES.map((id) => namespace.blocks.usageOf(id)),
-    fates: world.blocks.map(({ id }) => namespace.fateOf(id)),
+    fates: world.blocks.map(({ id }) => namespace.statusOfBlock(id)),
   };
   const expected = {
     files: [...model.files.keys()].sort(byBytes).map((name) => describe(name, model.files.get(name))),

@@ -112,7 +112,7 @@ test('after recover, what the lost log may have committed is unknown, and ids ar
   sdfs.restore([...sdfs.namespace.snapshot()]);
 
   const ids = [kept, `${abandoned}-0`, staged.id, `${open}-99`, lost, 'other-0-0', 'constructor-0-0', 'junk'];
-  expect(ids.map((id) => sdfs.namespace.fateOf(id))).toEqual([
+  expect(ids.map((id) => sdfs.namespace.statusOfBlock(id))).toEqual([
     'stored',
     'garbage',
     ...Array(6).fill('unknown'),
@@ -134,7 +134,7 @@ describe('snapshots', () => {
     ]);
     sdfs.restore([chunk]);
     expect(sdfs.namespace.files.get('a/b')).toMatchObject({ sizeBytes: 5, digest: 'new', replicas: 2 });
-    expect(sdfs.namespace.fateOf('t-2-0')).toBe('uploading');
+    expect(sdfs.namespace.statusOfBlock('t-2-0')).toBe('uploading');
     const [header, ...rows] = JSON.parse(chunk);
     const trash = { retention: { keepMs: 7 * 86_400_000, maxVersions: 5 }, clockMs: 0, lastSerial: 0 };
     expect([...sdfs.namespace.snapshot()]).toEqual([

@@ -25,7 +25,7 @@ export class RepairWorld {
   constructor(nodeCount, seed = 1) {
     this.#seed = seed * 7919;
     for (let count = 0; count < nodeCount; count++) this.join();
-    this.sdfs.namespace.observe((change) => this.#planner.notice(change));
+    this.sdfs.namespace.observe((change) => this.#planner.onEvent(change));
   }
 
   random() {

@@ -5,8 +5,8 @@ import { randomUUID } from 'node:crypto';
 import { isRpcError } from '../../src/net/index.ts';
 import {
   Download,
-  Meter,
-  Overwriting,
+  ProgressMeter,
+  OverwritePolicy,
   Upload,
   copyFiles,
   lookupFile,
@@ -71,8 +71,14 @@ export class AppendLoad {
     );
     const text = parts.join('');
     this.#appends.set(text, false);
-    const overwriting = new Overwriting({ force: true });
-    const plan = { names: [NAME], sizeBytes: 100, overwriting, meter: new Meter({}, 0, 1), appends: {} };
+    const overwritePolicy = new OverwritePolicy({ force: true });
+    const plan = {
+      names: [NAME],
+      sizeBytes: 100,
+      overwritePolicy,
+      meter: new ProgressMeter({}, 0, 1),
+      appends: {},
+    };
     await Upload.run(cluster, plan, {}, async (upload) => {
       const written = await upload.sendSmallFiles(
         parts.map((part) => ({ name: NAME, data: Buffer.from(part) })),
@@ -96,7 +102,7 @@ export class AppendLoad {
       if (text.length !== file.sizeBytes)
         world.fail('appends stay', `${text} is not ${file.sizeBytes} bytes long.`);
       this.#readings.push(text);
-      if (world.safety.namespace?.fateOf(file.blocks.at(-1).id) === 'garbage')
+      if (world.safety.namespace?.statusOfBlock(file.blocks.at(-1).id) === 'garbage')
         world.reach('read across a join', text);
     } finally {
       await download.close();

@@ -6,8 +6,8 @@ import { causeOf } from '../../src/base/index.ts';
 import { isRpcError } from '../../src/net/index.ts';
 import {
   Download,
-  Meter,
-  Overwriting,
+  ProgressMeter,
+  OverwritePolicy,
   Upload,
   deleteFiles,
   lookupFile,
@@ -52,8 +52,8 @@ export async function writeFile(cluster: Cluster, name: string, parts: string[],
   const plan = {
     names: [name],
     sizeBytes: 100,
-    overwriting: new Overwriting({ force: true }),
-    meter: new Meter({}, 0, 1),
+    overwritePolicy: new OverwritePolicy({ force: true }),
+    meter: new ProgressMeter({}, 0, 1),
   };
   await Upload.run(cluster, plan, {}, async (upload) => {
     const written = await upload.sendSmallFiles(parts.map((part) => ({ name, data: Buffer.from(part) })));

@@ -12,7 +12,7 @@ function othersThan(machine: Machine) {
 
 function isSpare(blockId: string, machine: Machine) {
   const { namespace } = world.safety;
-  if (namespace?.fateOf(blockId) === 'garbage') return true;
+  if (namespace?.statusOfBlock(blockId) === 'garbage') return true;
   const keepers = othersThan(machine).filter(({ disk }) => disk.hasSound(blockId));
   if (!namespace?.blocks.get(blockId)) return keepers.length >= 2;
   // A leaving node's replica may be about to go, on the strength of this one.

@@ -59,7 +59,8 @@ function garbage(machines: Machine[], { namespace }: ClusterState) {
   for (const { host, disk, member, taskIo } of machines) {
     const isLastResort = (id: string) => !world.isWithinPromise && blocks.corruptOn.has(id);
     const stray = [...disk.blocks.keys()].find((id) => !blocks.holds(member!.id, id) && !isLastResort(id));
-    if (stray) return `${host} has ${stray}, which is ${namespace.fateOf(stray)} and not listed on it.`;
+    if (stray)
+      return `${host} has ${stray}, which is ${namespace.statusOfBlock(stray)} and not listed on it.`;
     if (taskIo!.attempts.size > 0) return `${host} keeps the attempts ${[...taskIo!.attempts.keys()]}.`;
   }
 }

@@ -3,7 +3,7 @@
 
 import { ClusterState, type ClusterCommand } from '../../src/node/cluster-state.ts';
 import type { Namespace, Retention } from '../../src/sdfs/index.ts';
-import { Expiry } from '../../src/sdfs/master/trash-expiry.ts';
+import { TrashExpiry } from '../../src/sdfs/master/trash-expiry.ts';
 import { Trash, type OldVersion } from '../../src/sdfs/state/trash.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import type { Disk } from './disk.ts';
@@ -39,7 +39,7 @@ export class TrashWatch {
 
   noteRefusal(blockId: string, disk: Disk) {
     // Repair is no reason to drop anything.
-    if (world.safety.namespace?.fateOf(blockId) === 'uploading')
+    if (world.safety.namespace?.statusOfBlock(blockId) === 'uploading')
       this.#refusals.push({ blockId, disk, untilMs: Infinity });
   }
 
@@ -72,7 +72,7 @@ export class TrashWatch {
     if (command.type === 'sdfs.set-retention') this.listener?.set(this.retention);
     this.#noteStays(trash);
     for (const refusal of this.#refusals)
-      if (refusal.untilMs === Infinity && namespace.fateOf(refusal.blockId) !== 'uploading')
+      if (refusal.untilMs === Infinity && namespace.statusOfBlock(refusal.blockId) !== 'uploading')
         refusal.untilMs = world.clock.nowMs + LATE_MS;
     return result;
   }
@@ -109,8 +109,8 @@ export function tapTrash() {
       apply.call(this, command, position),
     );
   };
-  const { drop } = Expiry.prototype;
-  Expiry.prototype.drop = function (versions, ...rest) {
+  const { drop } = TrashExpiry.prototype;
+  TrashExpiry.prototype.drop = function (versions, ...rest) {
     world.trashWatch.noteChoice(versions);
     return drop.call(this, versions, ...rest);
   };

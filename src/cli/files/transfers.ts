@@ -142,7 +142,7 @@ export async function cat(invocation: ClusterInvocation): Promise<void> {
       version: versionOf(flags),
       signal,
     });
-    for await (const piece of bytes) await writeOutput(piece);
+    for await (const buffer of bytes) await writeOutput(buffer);
   }
 }
 

@@ -65,8 +65,8 @@ export async function getVersions({ cluster, operands, flags, signal }: ClusterI
   const maxCount = readWholeNumber('N', count, 1, Number.MAX_SAFE_INTEGER);
   const options = { stale: flags.stale === true, signal };
   if (local === '-') {
-    for await (const piece of (await readVersions(cluster, from, maxCount, options)).bytes)
-      await writeOutput(piece);
+    for await (const buffer of (await readVersions(cluster, from, maxCount, options)).bytes)
+      await writeOutput(buffer);
     return;
   }
   const { name, path, sizeBytes, numbers } = await withDisplay('get', signal, async (display) => {

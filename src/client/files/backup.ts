@@ -40,7 +40,7 @@ import {
   type FileInfo,
   type KeyedSource,
   type LocatedFile,
-  type Omissions,
+  type FileProblems,
   type ReadOptions,
   type Upload,
   type WrittenFile,
@@ -126,7 +126,7 @@ export function localNameOf(name: string, isKeyed: boolean): string {
 }
 
 /** The reverse of `localNameOf`. The name of settings is the prefix of the names that they speak of. */
-export function meaningOf(localName: string): { kind: 'file' | 'keys' | 'settings'; name: string } {
+export function parseLocalName(localName: string): { kind: 'file' | 'keys' | 'settings'; name: string } {
   const [folder, base] = splitName(localName);
   if (base === SETTINGS_FILE) return { kind: 'settings', name: folder };
   const prefix = prefixIn(base);
@@ -142,9 +142,9 @@ export async function* encodeBackupFile(
   const head = `maplejuice-backup ${VERSION} ${Buffer.byteLength(json)}\n${json}`;
   const hash = createHash('sha256').update(head);
   yield Buffer.from(head);
-  for await (const piece of body) {
-    hash.update(piece);
-    yield piece;
+  for await (const buffer of body) {
+    hash.update(buffer);
+    yield buffer;
   }
   yield Buffer.from(`${hash.digest('hex')}\n`);
 }
@@ -204,9 +204,9 @@ export async function readBackupFile<Header>(
     const body = async function* (): AsyncGenerator<Buffer> {
       const hash = createHash('sha256').update(head);
       const range = { start: head.length, end: head.length + bodyBytes - 1, highWaterMark: MIB };
-      for await (const piece of bodyBytes > 0 ? createReadStream(path, range) : []) {
-        hash.update(piece as Buffer);
-        yield piece as Buffer;
+      for await (const buffer of bodyBytes > 0 ? createReadStream(path, range) : []) {
+        hash.update(buffer as Buffer);
+        yield buffer as Buffer;
       }
       if (hash.digest('hex') !== checksum) throw cannotRestore(path, 'it is damaged: it fails its checksum');
     };
@@ -274,14 +274,14 @@ export async function* encodeKeys(
  */
 export async function readBackupIn(
   tree: LocalTree,
-  omissions: Omissions,
+  problems: FileProblems,
   signal: AbortSignal | undefined,
 ): Promise<LocalTree> {
   const files = new Map<string, LocalFile>();
   const settings: FileSettings[] = [];
-  const omittedNames = new Set([...tree.omittedNames].flatMap((name) => [name, meaningOf(name).name]));
+  const omittedNames = new Set([...tree.omittedNames].flatMap((name) => [name, parseLocalName(name).name]));
   for (const local of tree.files) {
-    const { kind, name } = meaningOf(local.name);
+    const { kind, name } = parseLocalName(local.name);
     if (kind === 'settings') {
       for (const each of (await readBackupFile(local.path, settingsHeader, signal)).header.files)
         settings.push({ ...each, name: name + each.name });
@@ -302,7 +302,7 @@ export async function readBackupIn(
     } catch (error) {
       if (!(error instanceof LocalFileError)) throw error;
       omittedNames.add(name);
-      omissions.fail(error.message);
+      problems.fail(error.message);
     }
   }
   for (const { name, replicas, attributes } of settings) {

@@ -94,7 +94,11 @@ export function checkRoots(path: string, prefix: string, deletes: boolean): void
 }
 
 /** Refuses a `putdir --delete` whose folder looks unmounted, or whose PREFIX looks as if it lacks a part. */
-export function checkMirroring(path: string, prefix: string, { changed, identical, gone }: Comparison): void {
+export function checkDeleteIsIntended(
+  path: string,
+  prefix: string,
+  { changed, identical, gone }: Comparison,
+): void {
   const folder = folderName(prefix);
   const files = [...changed, ...identical];
   const isVisible = ({ name }: { name: string }): boolean =>

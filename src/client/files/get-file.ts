@@ -6,7 +6,7 @@ import { UsageError, printable, quote } from '../../base/index.ts';
 import { RpcError, isRpcError } from '../../net/index.ts';
 import {
   Download,
-  Meter,
+  ProgressMeter,
   fileName,
   listVersions,
   lookupFile,
@@ -17,7 +17,7 @@ import {
   type VersionInfo,
 } from '../../sdfs/index.ts';
 import { findKeyViews, readKeyRange, readKeyView, type VersionOptions } from './keys.ts';
-import { attributesForJob, cannotSave, saveNames, writeDraft, writeThrough } from './local-target.ts';
+import { attributesForJob, cannotSave, syncNames, writeDraft, writeThrough } from './local-target.ts';
 
 export interface StreamOptions extends ReadOptions {
   /** Only the bytes from `start` up to `end`. */
@@ -51,13 +51,13 @@ export async function* bytesOf(
 ): AsyncGenerator<Buffer> {
   const end = Math.min(options.end ?? Infinity, file.sizeBytes);
   const start = Math.min(options.start ?? 0, end);
-  const meter = new Meter(options, end - start, 1);
+  const meter = new ProgressMeter(options, end - start, 1);
   const download = new Download(cluster, options);
   download.keep([file]);
   try {
-    for await (const piece of download.read(file, start, end)) {
-      meter.add(piece.length);
-      yield piece;
+    for await (const buffer of download.read(file, start, end)) {
+      meter.add(buffer.length);
+      yield buffer;
     }
     meter.add(0, 1);
   } finally {
@@ -126,9 +126,9 @@ export async function saveBytes(
   const { path, isDevice } = resolveTarget(target, found.name);
   let sizeBytes = 0;
   async function* counted(): AsyncGenerator<Buffer> {
-    for await (const piece of found.bytes) {
-      sizeBytes += piece.length;
-      yield piece;
+    for await (const buffer of found.bytes) {
+      sizeBytes += buffer.length;
+      yield buffer;
     }
   }
   if (isDevice) {
@@ -136,7 +136,7 @@ export async function saveBytes(
   } else {
     const publish = await writeDraft(path, counted(), signal, { mode: found.attributes?.mode });
     await publish();
-    await saveNames(dirname(path));
+    await syncNames(dirname(path));
   }
   return { name: found.name, path, sizeBytes };
 }
@@ -175,9 +175,9 @@ async function* bytesOfAll(
     const { bytes } = await readName(cluster, info.name, { ...options, version: info.version, end });
     yield Buffer.from((isAtLineStart ? '' : '\n') + headingOf(info));
     isAtLineStart = true;
-    for await (const piece of bytes) {
-      if (piece.length > 0) isAtLineStart = piece.at(-1) === LINE_FEED;
-      yield piece;
+    for await (const buffer of bytes) {
+      if (buffer.length > 0) isAtLineStart = buffer.at(-1) === LINE_FEED;
+      yield buffer;
     }
   }
 }

@@ -6,8 +6,8 @@ import { RpcError, isRpcError } from '../../net/index.ts';
 import {
   Download,
   LocalFileError,
-  Meter,
-  Omissions,
+  ProgressMeter,
+  FileProblems,
   allFiles,
   allPages,
   folderName,
@@ -51,22 +51,22 @@ class FolderFetch {
   readonly fetched: FileCount = { fileCount: 0, sizeBytes: 0 };
   readonly #download: Download;
   readonly #layout: Layout;
-  readonly #meter: Meter;
-  readonly #omissions: Omissions;
+  readonly #meter: ProgressMeter;
+  readonly #problems: FileProblems;
 
-  constructor(download: Download, layout: Layout, meter: Meter, omissions: Omissions) {
+  constructor(download: Download, layout: Layout, meter: ProgressMeter, problems: FileProblems) {
     this.#download = download;
     this.#layout = layout;
     this.#meter = meter;
-    this.#omissions = omissions;
+    this.#problems = problems;
   }
 
   /** When it fails, no draft is left. */
   async addAll(files: LocatedFile[]): Promise<void> {
     this.#download.keep(files);
-    const turns = new Semaphore(FETCHES_AT_ONCE);
+    const slots = new Semaphore(FETCHES_AT_ONCE);
     const fetches = [...inGroups(files, (file) => file.sizeBytes)].map((batch) =>
-      turns.run(() => this.#addBatch(batch)),
+      slots.run(() => this.#addBatch(batch)),
     );
     try {
       await Promise.all(fetches);
@@ -87,7 +87,7 @@ class FolderFetch {
     const drafting = async (): Promise<void> => {
       for (const file of files) {
         const data = file.blockCount === 1 && !file.isKeyed ? contents.get(file.blocks[0]!.id) : undefined;
-        await this.#orOmit(async () => {
+        await this.#orNoteProblem(async () => {
           const path = this.#layout.pathFor(file);
           const bytes = data ?? this.#contentOf(file);
           drafts.push([file, await writeDraft(path, bytes, signal, this.#layout.attributesFor(file))]);
@@ -104,7 +104,7 @@ class FolderFetch {
   }
 
   #publish(file: LocatedFile, publish: Publish): Promise<void> {
-    return this.#orOmit(async () => {
+    return this.#orNoteProblem(async () => {
       await publish();
       this.#meter.add(0, 1);
       this.fetched.fileCount++;
@@ -113,12 +113,12 @@ class FolderFetch {
   }
 
   /** A failure that concerns only one file is noted, and the others go on. */
-  async #orOmit(step: () => Promise<void>): Promise<void> {
+  async #orNoteProblem(step: () => Promise<void>): Promise<void> {
     try {
       await step();
     } catch (error) {
       if (!(error instanceof LocalFileError) && !isRpcError(error, 'unreadable', 'not-found')) throw error;
-      this.#omissions.fail(error.message);
+      this.#problems.fail(error.message);
     }
   }
 
@@ -127,9 +127,9 @@ class FolderFetch {
   }
 
   async *#bytesOf(file: LocatedFile): AsyncGenerator<Buffer> {
-    for await (const piece of this.#download.read(file)) {
-      this.#meter.add(piece.length);
-      yield piece;
+    for await (const buffer of this.#download.read(file)) {
+      this.#meter.add(buffer.length);
+      yield buffer;
     }
   }
 }
@@ -178,13 +178,13 @@ export async function getFolder(
   const total = await measure(cluster, folder, options);
   const root = new ConfinedFolder(path);
   const settings: FileSettings[] = [];
-  const omissions = new Omissions(options);
+  const problems = new FileProblems(options);
   const download = new Download(cluster, options);
   const fetch = new FolderFetch(
     download,
     layoutOf(cluster, root, folder, options),
-    new Meter(options, total.sizeBytes, total.fileCount),
-    omissions,
+    new ProgressMeter(options, total.sizeBytes, total.fileCount),
+    problems,
   );
   try {
     for await (const files of allPages((after) =>
@@ -206,7 +206,7 @@ export async function getFolder(
   } finally {
     await download.close();
   }
-  await root.saveNames();
-  omissions.throwIfAny('fetched', fetch.fetched.fileCount);
+  await root.syncNames();
+  problems.throwIfAny('fetched', fetch.fetched.fileCount);
   return fetch.fetched;
 }

@@ -11,7 +11,7 @@ import { RpcError } from '../../net/index.ts';
 import {
   Download,
   MAX_NAME_BYTES,
-  Meter,
+  ProgressMeter,
   fileName,
   findPrefixes,
   locateIds,
@@ -63,7 +63,7 @@ async function* linesOf(
   options: ReadOptions,
 ): AsyncGenerator<Buffer> {
   const keys = await lookupKeys(cluster, prefix, options);
-  const meter = new Meter(options, undefined, 1);
+  const meter = new ProgressMeter(options, undefined, 1);
   const merge = (stored: StoredRuns, partition: Partition): Iterable<Buffer> => stored.lines(partition);
   for await (const lines of readPartitions(cluster, keys, select, merge, options)) {
     meter.add(lines.length);
@@ -109,7 +109,7 @@ export async function findKeyViews(
     { signal },
   );
   return matches.flatMap(({ prefix, keyStart }) =>
-    keysSpelled(name.slice(keyStart)).map((key) => ({ prefix, key })),
+    keysMeantBy(name.slice(keyStart)).map((key) => ({ prefix, key })),
   );
 }
 
@@ -199,17 +199,17 @@ async function fetchInto(
   read: (range: ByteRange) => AsyncIterable<Buffer>,
 ): Promise<void> {
   const file = await open(path, 'w').catch(failLocally);
-  const turns = new Semaphore(FETCHES_AT_ONCE);
+  const slots = new Semaphore(FETCHES_AT_ONCE);
   const fetch = async (range: ByteRange): Promise<void> => {
     let position = range.start;
-    for await (const piece of read(range)) {
-      for (let done = 0; done < piece.length;)
-        done += (await file.write(piece, done, piece.length - done, position + done).catch(failLocally))
+    for await (const buffer of read(range)) {
+      for (let done = 0; done < buffer.length;)
+        done += (await file.write(buffer, done, buffer.length - done, position + done).catch(failLocally))
           .bytesWritten;
-      position += piece.length;
+      position += buffer.length;
     }
   };
-  await Promise.all(ranges.map((range) => turns.run(() => fetch(range)))).finally(() => file.close());
+  await Promise.all(ranges.map((range) => slots.run(() => fetch(range)))).finally(() => file.close());
 }
 
 /** Nothing is held before its first step, or after it ends or is returned. */
@@ -260,7 +260,7 @@ function escape(bytes: Buffer): string {
   return bytes.toString('hex').replace(/../g, '\\x$&');
 }
 
-function spell(key: string): string {
+function escapeKey(key: string): string {
   if (PLAIN_ASCII.test(key)) return key;
   const bytes = Buffer.from(key, 'latin1');
   const encoding = isUtf8(bytes) ? 'utf8' : 'latin1';
@@ -270,11 +270,11 @@ function spell(key: string): string {
 }
 
 export function keyName(prefix: string, key: string): string {
-  return `${prefix}_${spell(key)}`;
+  return `${prefix}_${escapeKey(key)}`;
 }
 
 /** The keys that the text may mean: with its escapes read, and else just as it is. */
-export function keysSpelled(text: string): string[] {
+export function keysMeantBy(text: string): string[] {
   const literal = Buffer.from(text).toString('latin1');
   const unescaped = literal.replace(ESCAPE, (_escape, hex: string) => String.fromCharCode(parseInt(hex, 16)));
   return [...new Set([unescaped, literal])];

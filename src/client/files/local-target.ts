@@ -52,14 +52,18 @@ export function cannotSave(path: string, error: unknown): OperationError {
 }
 
 /** As `pipeline`, but each piece is freed the moment it is written. */
-async function pour(bytes: AsyncIterable<Buffer>, file: WriteStream, signal: AbortSignal): Promise<void> {
+async function pipeToFile(
+  bytes: AsyncIterable<Buffer>,
+  file: WriteStream,
+  signal: AbortSignal,
+): Promise<void> {
   const ended = finished(addAbortSignal(signal, file));
   const fill = async (): Promise<void> => {
     let wake = (): void => undefined;
-    for await (const piece of bytes) {
+    for await (const buffer of bytes) {
       if (file.destroyed) return;
-      file.write(piece, (error) => {
-        if (!error) freeBuffer(piece);
+      file.write(buffer, (error) => {
+        if (!error) freeBuffer(buffer);
         wake();
       });
       // 'drain' comes only when all is written, so the disk and the network would take turns.
@@ -78,7 +82,7 @@ export async function writeThrough(
   signal: AbortSignal,
 ): Promise<void> {
   try {
-    await unlessAborted(pour(bytes, createWriteStream(path), signal), signal);
+    await unlessAborted(pipeToFile(bytes, createWriteStream(path), signal), signal);
   } catch (error) {
     signal.throwIfAborted();
     if (errorCode(error) !== 'EPIPE') throw cannotSave(path, error);
@@ -99,10 +103,10 @@ function writeAndClose(fd: number, bytes: Buffer): void {
   }
 }
 
-async function* noting(bytes: AsyncIterable<Buffer>, sync: DraftSync): AsyncGenerator<Buffer> {
-  for await (const piece of bytes) {
-    sync.noteWritten(piece.length);
-    yield piece;
+async function* withSyncProgress(bytes: AsyncIterable<Buffer>, sync: DraftSync): AsyncGenerator<Buffer> {
+  for await (const buffer of bytes) {
+    sync.noteWritten(buffer.length);
+    yield buffer;
   }
 }
 
@@ -125,7 +129,7 @@ function setTime(path: string, mtimeMs: number): void {
   ifSupported(() => utimesSync(path, new Date(), String(seconds)));
 }
 
-/** Fsyncs a draft and gives it its name, or else removes it. The name lasts once `saveNames` has been called. */
+/** Fsyncs a draft and gives it its name, or else removes it. The name lasts once `syncNames` has been called. */
 export type Publish = () => Promise<void>;
 
 /**
@@ -167,7 +171,7 @@ export async function writeDraft(
     const fd = openSync(draft, 'wx', mode === undefined ? undefined : mode | OWNER_READS);
     isDrafted = true;
     if (Buffer.isBuffer(bytes)) writeAndClose(fd, bytes);
-    else await pour(noting(bytes, sync), createWriteStream(draft, { fd }), signal);
+    else await pipeToFile(withSyncProgress(bytes, sync), createWriteStream(draft, { fd }), signal);
   } catch (error) {
     giveUp(error);
   }
@@ -175,7 +179,7 @@ export async function writeDraft(
 }
 
 /** Makes the names that were published in this folder last through a power cut. */
-export async function saveNames(folder: string): Promise<void> {
+export async function syncNames(folder: string): Promise<void> {
   try {
     await syncPath(folder);
   } catch (error) {
@@ -213,8 +217,8 @@ export class ConfinedFolder {
   }
 
   /** Makes the names of all that was written here last through a power cut. */
-  async saveNames(): Promise<void> {
-    await Promise.all([...this.#usedFolders].map((folder) => saveNames(join(this.#root, folder))));
+  async syncNames(): Promise<void> {
+    await Promise.all([...this.#usedFolders].map((folder) => syncNames(join(this.#root, folder))));
   }
 
   #makeFolder(folder: string): void {

@@ -6,28 +6,28 @@ import { OperationError, quote, unlessAborted } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import {
   BLOCK_BYTES,
-  Meter,
-  Overwriting,
+  ProgressMeter,
+  OverwritePolicy,
   Upload,
   describeName,
   fileName,
   openSource,
   streamSource,
   type Cluster,
-  type Expectation,
+  type AppendCondition,
   type FileAttributes,
   type LocalSource,
   type WriteOptions,
 } from '../../sdfs/index.ts';
 
-export interface StoredFile {
+export interface PutResult {
   /** In its one spelling. */
   name: string;
   sizeBytes: number;
 }
 
 /** The path of a file or a pipe, or a stream such as stdin. */
-type Origin = string | AsyncIterable<Uint8Array>;
+type PutInput = string | AsyncIterable<Uint8Array>;
 
 export interface PutOptions extends WriteOptions {
   /** What a stream is expected to hold. With it, a short one takes no more memory than it needs. */
@@ -39,17 +39,17 @@ export interface PutOptions extends WriteOptions {
 /** `replicas` counts only if the file is new. */
 export interface AppendOptions extends Omit<PutOptions, 'force' | 'confirmOverwrite'> {
   /** What must have the name, at the moment of the commit. By default a missing file is made. */
-  expects?: Expectation | undefined;
+  expects?: AppendCondition | undefined;
 }
 
-interface Manner {
-  appends?: { expects: Expectation | undefined };
+interface WriteMode {
+  appends?: { expects: AppendCondition | undefined };
   /** Nothing is committed if there are no bytes. */
   skipsEmpty?: boolean;
 }
 
 async function withSource<Result>(
-  from: Origin,
+  from: PutInput,
   options: PutOptions,
   use: (source: LocalSource) => Promise<Result>,
 ): Promise<Result> {
@@ -65,13 +65,13 @@ function write(
   source: LocalSource,
   name: string,
   options: PutOptions,
-  { appends, skipsEmpty }: Manner,
-): Promise<StoredFile> {
+  { appends, skipsEmpty }: WriteMode,
+): Promise<PutResult> {
   const plan = {
     names: [name],
     sizeBytes: source.sizeBytes ?? BLOCK_BYTES,
-    overwriting: new Overwriting(options),
-    meter: new Meter(options, source.sizeBytes, 1),
+    overwritePolicy: new OverwritePolicy(options),
+    meter: new ProgressMeter(options, source.sizeBytes, 1),
     appends,
   };
   const given = source.attributes ?? options.attributes;
@@ -99,7 +99,7 @@ async function writePipe(
   name: string,
   options: PutOptions,
   isTerminal: boolean,
-): Promise<StoredFile> {
+): Promise<PutResult> {
   let isRead = false;
   const fill = (target: Buffer): Promise<number> => {
     isRead = true;
@@ -129,10 +129,10 @@ async function writePipe(
 /** The file appears whole or not at all. */
 export async function putFile(
   cluster: Cluster,
-  from: Origin,
+  from: PutInput,
   to: string,
   options: PutOptions = {},
-): Promise<StoredFile> {
+): Promise<PutResult> {
   const name = fileName(to);
   const isTerminal = from instanceof ReadStream;
   return withSource(from, options, (source) =>
@@ -145,10 +145,10 @@ export async function putFile(
 /** The bytes appear together or not at all, and once, whoever else appends. The size is theirs. */
 export async function appendFile(
   cluster: Cluster,
-  from: Origin,
+  from: PutInput,
   to: string,
   { expects, ...options }: AppendOptions = {},
-): Promise<StoredFile> {
+): Promise<PutResult> {
   const name = fileName(to);
   const existing = await cluster.call(describeName, { name }, { signal: options.signal });
   const replicas = existing?.kind === 'file' ? existing.replicas : options.replicas;

@@ -9,10 +9,10 @@ import { MIB, UsageError, causeOf, errorCode, printable } from '../../base/index
 import {
   Digest,
   LocalFileError,
-  Meter,
-  Omissions,
-  Overwriting,
-  PIECE_BYTES,
+  ProgressMeter,
+  FileProblems,
+  OverwritePolicy,
+  BUFFER_BYTES,
   SMALL_BLOCK_BYTES,
   Upload,
   allFiles,
@@ -45,7 +45,14 @@ import {
   type KeysHeader,
   type StoredIds,
 } from './backup.ts';
-import { Deletion, checkMirroring, checkRoots, countOf, sumOf, type PlannedChange } from './deletion.ts';
+import {
+  Deletion,
+  checkDeleteIsIntended,
+  checkRoots,
+  countOf,
+  sumOf,
+  type PlannedChange,
+} from './deletion.ts';
 
 const FILES_PER_COMMIT = 1024;
 const BYTES_PER_COMMIT = 256 * MIB;
@@ -69,7 +76,7 @@ export interface StoredFolder {
   changeId?: string | undefined;
 }
 
-async function send(upload: Upload, files: LocalFile[], omissions: Omissions): Promise<WrittenFile[]> {
+async function send(upload: Upload, files: LocalFile[], problems: FileProblems): Promise<WrittenFile[]> {
   const small = [];
   const large = [];
   for (const { path, name, sizeBytes } of files) {
@@ -84,7 +91,7 @@ async function send(upload: Upload, files: LocalFile[], omissions: Omissions): P
       }
     } catch (error) {
       if (!(error instanceof LocalFileError)) throw error;
-      omissions.fail(error.message);
+      problems.fail(error.message);
     }
   }
   const attributes = new Map(files.map((file) => [file.name, file.attributes]));
@@ -92,7 +99,7 @@ async function send(upload: Upload, files: LocalFile[], omissions: Omissions): P
   return written.map((file) => ({ ...file, attributes: attributes.get(file.name) }));
 }
 
-async function store(upload: Upload, files: LocalFile[], omissions: Omissions): Promise<FileCount> {
+async function store(upload: Upload, files: LocalFile[], problems: FileProblems): Promise<FileCount> {
   const stored = { fileCount: 0, sizeBytes: 0 };
   let uncommitted: WrittenFile[] = [];
   let committedBytes = 0;
@@ -101,7 +108,7 @@ async function store(upload: Upload, files: LocalFile[], omissions: Omissions): 
       await upload.commitSoon(uncommitted);
       [uncommitted, committedBytes] = [[], stored.sizeBytes];
     }
-    const written = await send(upload, batch, omissions);
+    const written = await send(upload, batch, problems);
     uncommitted.push(...written);
     stored.fileCount += written.length;
     stored.sizeBytes += countOf(written.flatMap(({ blocks }) => blocks)).sizeBytes;
@@ -118,11 +125,11 @@ function clashesWith(otherNames: string[]): (name: string) => boolean {
   return (name) => folders.has(name) || [...foldersAbove(name)].some((folder) => files.has(folder));
 }
 
-interface Work {
+interface FolderUpload {
   folder: string;
-  overwriting: Overwriting;
-  meter: Meter;
-  omissions: Omissions;
+  overwritePolicy: OverwritePolicy;
+  meter: ProgressMeter;
+  problems: FileProblems;
   changeId: string;
 }
 
@@ -130,7 +137,7 @@ interface Work {
 async function storeAll(
   cluster: Cluster,
   files: LocalFile[],
-  { folder, overwriting, meter, omissions, changeId }: Work,
+  { folder, overwritePolicy, meter, problems, changeId }: FolderUpload,
   options: WriteOptions,
 ): Promise<FileCount> {
   const withUpload = <Result>(
@@ -139,14 +146,14 @@ async function storeAll(
   ): Promise<Result> =>
     Upload.run(
       cluster,
-      { names: [], sizeBytes, overwriting, meter, changeId },
+      { names: [], sizeBytes, overwritePolicy, meter, changeId },
       { ...options, replicas: options.replicas ?? replicas },
       work,
     );
   let stored = countOf([]);
   const ordinary = files.filter(({ keys }) => !keys);
   for (const group of Map.groupBy(ordinary, ({ replicas }) => options.replicas ?? replicas).values())
-    stored = sumOf(stored, await withUpload(group[0]!, (upload) => store(upload, group, omissions)));
+    stored = sumOf(stored, await withUpload(group[0]!, (upload) => store(upload, group, problems)));
   let ids: StoredIds | undefined;
   for (const file of files) {
     const { name, keys, attributes } = file;
@@ -160,7 +167,7 @@ async function storeAll(
   return stored;
 }
 
-function changesOf({ changed, updates }: Comparison, doomed: Comparison['gone']): PlannedChange[] {
+function changesOf({ changed, updates }: Comparison, toDelete: Comparison['gone']): PlannedChange[] {
   const planned = (
     action: PlannedChange['action'],
     { name, sizeBytes }: Comparison['gone'][number],
@@ -168,7 +175,7 @@ function changesOf({ changed, updates }: Comparison, doomed: Comparison['gone'])
   return [
     ...changed.map((file) => planned(file.isReplacing ? 'replace' : 'store', file)),
     ...updates.map((file) => planned('update', file)),
-    ...doomed.map((file) => planned('delete', file)),
+    ...toDelete.map((file) => planned('delete', file)),
   ];
 }
 
@@ -185,17 +192,17 @@ export async function putFolder(
   const { signal, force, deleteMissing = false, onDryRun } = options;
   const folder = folderName(prefix);
   if (!force) checkRoots(path, prefix, deleteMissing);
-  const omissions = new Omissions(options);
-  const tree = await readBackupIn(await scanTree(path, folder, omissions, signal), omissions, signal);
-  const meter = new Meter(options, countOf(tree.files).sizeBytes, tree.files.length);
+  const problems = new FileProblems(options);
+  const tree = await readBackupIn(await scanTree(path, folder, problems, signal), problems, signal);
+  const meter = new ProgressMeter(options, countOf(tree.files).sizeBytes, tree.files.length);
   const comparison = await compare(cluster, tree, folder, meter, options);
-  if (deleteMissing && !force) checkMirroring(path, prefix, comparison);
+  if (deleteMissing && !force) checkDeleteIsIntended(path, prefix, comparison);
   const { changed, identical, updates } = comparison;
-  const doomed = deleteMissing ? comparison.gone : [];
+  const toDelete = deleteMissing ? comparison.gone : [];
   const newNames = changed.map(({ name }) => name);
-  const overwriting = new Overwriting(options);
-  const isBlocked = clashesWith(doomed.map(({ name }) => name));
-  await overwriting.check(
+  const overwritePolicy = new OverwritePolicy(options);
+  const isBlocked = clashesWith(toDelete.map(({ name }) => name));
+  await overwritePolicy.check(
     cluster,
     newNames.filter((name) => !isBlocked(name)),
     signal,
@@ -206,25 +213,25 @@ export async function putFolder(
     stored: countOf(changed),
     identical: countOf(identical),
     updated: countOf(updates),
-    deleted: countOf(doomed),
+    deleted: countOf(toDelete),
   };
   if (onDryRun) {
-    await onDryRun(changesOf(comparison, doomed), result);
+    await onDryRun(changesOf(comparison, toDelete), result);
   } else {
     const deletion = new Deletion(cluster, signal);
     const isInTheWay = clashesWith(newNames.filter(isBlocked));
-    await deletion.add(doomed.filter(({ name }) => isInTheWay(name)));
-    const work = { folder, overwriting, meter, omissions, changeId: deletion.id };
+    await deletion.add(toDelete.filter(({ name }) => isInTheWay(name)));
+    const work = { folder, overwritePolicy, meter, problems, changeId: deletion.id };
     result.stored = await storeAll(cluster, changed, work, options);
     for (const batch of inBatches(updates))
       await cluster.call(updateAttributes, { requestId: randomUUID(), updates: batch }, { signal });
     // If no file could be read after all, the folder was as good as empty.
     if (force || result.stored.fileCount + identical.length > 0)
-      await deletion.add(doomed.filter(({ name }) => !isInTheWay(name)));
+      await deletion.add(toDelete.filter(({ name }) => !isInTheWay(name)));
     result.deleted = deletion.total;
-    if (doomed.length > 0 || changed.some(({ isReplacing }) => isReplacing)) result.changeId = deletion.id;
+    if (toDelete.length > 0 || changed.some(({ isReplacing }) => isReplacing)) result.changeId = deletion.id;
   }
-  omissions.throwIfAny('stored', result.stored.fileCount);
+  problems.throwIfAny('stored', result.stored.fileCount);
   return result;
 }
 
@@ -249,16 +256,16 @@ export interface LocalTree {
   omittedNames: Set<string>;
 }
 
-class Scan {
+class TreeScanner {
   readonly tree: LocalTree = { files: [], omittedNames: new Set() };
-  readonly #omissions: Omissions;
+  readonly #problems: FileProblems;
   readonly #signal: AbortSignal | undefined;
   /** The folders from the top down to the one being read. */
   readonly #ancestors = new Set<string>();
   #entryCount = 0;
 
-  constructor(omissions: Omissions, signal: AbortSignal | undefined) {
-    this.#omissions = omissions;
+  constructor(problems: FileProblems, signal: AbortSignal | undefined) {
+    this.#problems = problems;
     this.#signal = signal;
   }
 
@@ -292,7 +299,7 @@ class Scan {
         return this.#skip(path, name, 'it leads to no file');
       this.tree.omittedNames.add(name);
       const oneLine = printable(path).replaceAll('\n', '\\x0a');
-      this.#omissions.fail(`Cannot store ${oneLine}: ${causeOf(error).replace(/\.$/, '')}.`);
+      this.#problems.fail(`Cannot store ${oneLine}: ${causeOf(error).replace(/\.$/, '')}.`);
     }
   }
 
@@ -305,17 +312,17 @@ class Scan {
   /** For what has no content to store, so that nothing is lost. */
   #skip(path: string, name: string, reason: string): void {
     this.tree.omittedNames.add(name);
-    this.#omissions.warn(`Skipped ${printable(path)}: ${reason}.`);
+    this.#problems.warn(`Skipped ${printable(path)}: ${reason}.`);
   }
 }
 
 export async function scanTree(
   path: string,
   folder: string,
-  omissions: Omissions,
+  problems: FileProblems,
   signal: AbortSignal | undefined,
 ): Promise<LocalTree> {
-  const scan = new Scan(omissions, signal);
+  const scan = new TreeScanner(problems, signal);
   try {
     await scan.addFolder(path, folder, statSync(path, { bigint: true }));
   } catch (error) {
@@ -338,7 +345,7 @@ async function digestOf(
   const digest = new Digest();
   if (sizeBytes <= SMALL_BLOCK_BYTES) return digest.add(readSmallFile(path)).finish();
   const source = await openSource(path);
-  const buffer = Buffer.allocUnsafe(PIECE_BYTES);
+  const buffer = Buffer.allocUnsafe(BUFFER_BYTES);
   try {
     for (let length; !signal?.aborted && (length = await source.fill(buffer)) > 0;)
       digest.add(buffer.subarray(0, length));
@@ -379,7 +386,7 @@ export async function compare(
   cluster: Cluster,
   tree: LocalTree,
   folder: string,
-  meter: Meter,
+  meter: ProgressMeter,
   options: WriteOptions,
 ): Promise<Comparison> {
   const { signal } = options;

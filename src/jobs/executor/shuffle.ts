@@ -7,7 +7,7 @@ import { stat } from 'node:fs/promises';
 import { z } from 'zod';
 import { Semaphore, allOf, causeOf } from '../../base/index.ts';
 import { RpcError, defineStream, isRpcError, type Router, type RpcClient } from '../../net/index.ts';
-import { PIECE_BYTES, StreamSource, slicesOf, type Holder } from '../../sdfs/index.ts';
+import { BUFFER_BYTES, StreamSource, slicesOf, type Holder } from '../../sdfs/index.ts';
 import {
   TaskError,
   type Extent,
@@ -54,7 +54,7 @@ export function serveRuns(router: Router, pathOf: LocalRunFinder): void {
     const parts = await Promise.all(ranges.map(check));
     return (async function* (): AsyncGenerator<Buffer> {
       for (const [path, start, end] of parts)
-        yield* createReadStream(path, { start, end: end - 1, highWaterMark: PIECE_BYTES });
+        yield* createReadStream(path, { start, end: end - 1, highWaterMark: BUFFER_BYTES });
     })();
   });
 }
@@ -86,7 +86,7 @@ async function fetchBatch(
     const ranges = wanted.map(({ attemptId, file, start, end }) => ({ attemptId, file, start, end }));
     reply = await rpc.open(holder, readRuns, { ranges }, { signal, timeoutMs: STALL_MS });
     const source = new StreamSource(reply, STALL_MS);
-    const buffer = Buffer.allocUnsafe(Math.min(PIECE_BYTES, stagingEnd - offset));
+    const buffer = Buffer.allocUnsafe(Math.min(BUFFER_BYTES, stagingEnd - offset));
     for (; offset < stagingEnd; offset += buffer.length) {
       const bytes = buffer.subarray(0, stagingEnd - offset);
       await source.fill(bytes);

@@ -10,7 +10,7 @@ import { crc32 } from 'node:zlib';
 import { OperationError, causeOf, namesIn, unlessAborted, type Log } from '../../base/index.ts';
 import type { Router } from '../../net/index.ts';
 import {
-  PIECE_BYTES,
+  BUFFER_BYTES,
   writeObjects,
   type Cluster,
   type WriteOptions,
@@ -108,7 +108,7 @@ async function checksumOf(paths: string[], signal: AbortSignal): Promise<string>
   let sizeBytes = 0;
   for (const path of paths) {
     for await (const bytes of createReadStream(path, {
-      highWaterMark: PIECE_BYTES,
+      highWaterMark: BUFFER_BYTES,
       signal,
     }) as AsyncIterable<Buffer>) {
       checksum = crc32(bytes, checksum);

@@ -6,7 +6,7 @@ import { Semaphore, causeOf, pause } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
 import { RpcError } from '../../net/index.ts';
 import type { LeaderTerm } from '../../raft/index.ts';
-import type { SdfsHost } from '../../sdfs/index.ts';
+import type { SdfsContext } from '../../sdfs/index.ts';
 import type { AttemptRecord } from '../attempts.ts';
 import type { JobRun } from '../job-run.ts';
 import { keptResultOf } from '../methods.ts';
@@ -31,7 +31,7 @@ const RESULT_SWEEP_MS = 5000;
 
 /** What the job master needs from the node that it runs in. */
 export interface JobMasterContext extends Pick<
-  SdfsHost,
+  SdfsContext,
   'rpc' | 'log' | 'members' | 'confirmMaster' | 'handleOnMaster' | 'onChange'
 > {
   readonly table: JobTable;
@@ -46,7 +46,7 @@ interface Scheduling {
   scheduler: Scheduler;
   executors: Executors;
   ticks: NodeJS.Timeout;
-  members?: ReturnType<SdfsHost['members']>;
+  members?: ReturnType<SdfsContext['members']>;
 }
 
 export class JobManager {

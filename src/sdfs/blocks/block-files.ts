@@ -13,13 +13,13 @@ import {
   recordBytes,
   recordSource,
   tableBytes,
-  type Source,
+  type RecordSource,
 } from './record.ts';
 
 export const SHARD_COUNT = 64;
-const PLACES = ['files', 'drafts', 'aside'] as const;
+const SUBFOLDERS = ['files', 'drafts', 'aside'] as const;
 
-export interface OpenSource extends Source {
+export interface OpenSource extends RecordSource {
   close?(): Promise<void>;
 }
 
@@ -74,7 +74,7 @@ export function blockPath(folder: string, id: string): string {
 export class BlockFiles {
   readonly #folder: string;
   /** Names change one at a time, which keeps the totals exact. */
-  readonly #naming = new Semaphore(1);
+  readonly #renameLock = new Semaphore(1);
   readonly #drafts = new DraftWriter();
   #stored: Usage | undefined;
 
@@ -84,16 +84,16 @@ export class BlockFiles {
 
   /** Makes the folders, and removes the drafts that a crash left. */
   async prepare(): Promise<void> {
-    await rm(this.#place('drafts'), { recursive: true, force: true });
-    await Promise.all(PLACES.map((name) => mkdir(this.#place(name), { recursive: true })));
-    await syncFolder(this.#place('files'));
-    const probe = join(this.#place('drafts'), 'probe');
+    await rm(this.#subfolder('drafts'), { recursive: true, force: true });
+    await Promise.all(SUBFOLDERS.map((name) => mkdir(this.#subfolder(name), { recursive: true })));
+    await syncFolder(this.#subfolder('files'));
+    const probe = join(this.#subfolder('drafts'), 'probe');
     await this.#drafts.probe(probe);
     await rm(probe, { force: true });
   }
 
   async write(block: BlockRef, record: AsyncIterable<Buffer>, isSoonRead: boolean): Promise<void> {
-    const draft = join(this.#place('drafts'), randomUUID());
+    const draft = join(this.#subfolder('drafts'), randomUUID());
     const path = this.#pathOf(block.id);
     try {
       await this.#drafts.write(draft, record, isSoonRead);
@@ -132,12 +132,12 @@ export class BlockFiles {
   }
 
   setAside(ids: string[]): Promise<Usage> {
-    return this.#removeEach(ids, (path, id) => rename(path, join(this.#place('aside'), id)));
+    return this.#removeEach(ids, (path, id) => rename(path, join(this.#subfolder('aside'), id)));
   }
 
   release(): Promise<Usage> {
-    const aside = this.#place('aside');
-    return this.#naming.run(async () => {
+    const aside = this.#subfolder('aside');
+    return this.#renameLock.run(async () => {
       const usage = await folderUsage(aside);
       for (const name of await readdir(aside)) await unlink(join(aside, name));
       return usage;
@@ -145,19 +145,19 @@ export class BlockFiles {
   }
 
   usage(): Promise<Pick<Space, 'stored' | 'aside'>> {
-    return this.#naming.run(async () => {
+    return this.#renameLock.run(async () => {
       if (!this.#stored) {
         const shards = [];
         for (let shard = 0; shard < SHARD_COUNT; shard++)
           shards.push(await folderUsage(shardFolder(this.#folder, shard)));
         this.#stored = sumUsage(shards);
       }
-      return { stored: this.#stored, aside: await folderUsage(this.#place('aside')) };
+      return { stored: this.#stored, aside: await folderUsage(this.#subfolder('aside')) };
     });
   }
 
   async #publish(draft: string, path: string): Promise<void> {
-    if (await mkdir(dirname(path), { recursive: true })) await syncFolder(this.#place('files'));
+    if (await mkdir(dirname(path), { recursive: true })) await syncFolder(this.#subfolder('files'));
     await rename(draft, path);
   }
 
@@ -172,7 +172,7 @@ export class BlockFiles {
 
   /** Resolves with what was at `path` before. */
   #change(path: string, change: (exists: boolean) => Promise<void>, added = sumUsage([])): Promise<Usage> {
-    return this.#naming.run(async () => {
+    return this.#renameLock.run(async () => {
       const old = await fileUsage(path);
       await change(old.blockCount > 0);
       const removed = { blockCount: -old.blockCount, sizeBytes: -old.sizeBytes };
@@ -181,7 +181,7 @@ export class BlockFiles {
     });
   }
 
-  #place(name: (typeof PLACES)[number]): string {
+  #subfolder(name: (typeof SUBFOLDERS)[number]): string {
     return join(this.#folder, name);
   }
 
@@ -196,30 +196,33 @@ export class BlockFiles {
 const SECTOR_BYTES = 4 * KIB;
 const WASM_PAGE_BYTES = 64 * KIB;
 /** Long enough that a spinning disk writes more than it seeks. */
-const STAGE_BYTES = 2 * MIB;
-const STAGE_COUNT = 8;
+const STAGING_BUFFER_BYTES = 2 * MIB;
+const STAGING_BUFFER_COUNT = 8;
 
-type Pieces = AsyncIterable<Buffer>;
+type Buffers = AsyncIterable<Buffer>;
 
 async function writeAll(file: FileHandle, bytes: Buffer): Promise<void> {
   for (let done = 0; done < bytes.length;) done += (await file.write(bytes, done)).bytesWritten;
 }
 
-async function writeCached(file: FileHandle, pieces: Pieces): Promise<void> {
-  for await (const piece of pieces) await writeAll(file, piece);
+async function writeCached(file: FileHandle, buffers: Buffers): Promise<void> {
+  for await (const buffer of buffers) await writeAll(file, buffer);
 }
 
-async function writeDirect(file: FileHandle, pieces: Pieces, stage: Buffer): Promise<void> {
+async function writeDirect(file: FileHandle, buffers: Buffers, staging: Buffer): Promise<void> {
   let sizeBytes = 0;
-  for await (const piece of pieces) {
-    for (let taken = 0; taken < piece.length;) {
-      const copiedBytes = piece.copy(stage, sizeBytes % STAGE_BYTES, taken);
+  for await (const buffer of buffers) {
+    for (let taken = 0; taken < buffer.length;) {
+      const copiedBytes = buffer.copy(staging, sizeBytes % STAGING_BUFFER_BYTES, taken);
       taken += copiedBytes;
       sizeBytes += copiedBytes;
-      if (sizeBytes % STAGE_BYTES === 0) await writeAll(file, stage);
+      if (sizeBytes % STAGING_BUFFER_BYTES === 0) await writeAll(file, staging);
     }
   }
-  await writeAll(file, stage.subarray(0, Math.ceil((sizeBytes % STAGE_BYTES) / SECTOR_BYTES) * SECTOR_BYTES));
+  await writeAll(
+    file,
+    staging.subarray(0, Math.ceil((sizeBytes % STAGING_BUFFER_BYTES) / SECTOR_BYTES) * SECTOR_BYTES),
+  );
   await file.truncate(sizeBytes);
 }
 
@@ -234,37 +237,37 @@ async function writeSynced(
 }
 
 /** WebAssembly's memory is the only kind that JavaScript can have aligned. */
-function makeStages(): Buffer[] {
-  const pages = (STAGE_COUNT * STAGE_BYTES) / WASM_PAGE_BYTES;
+function makeStagingBuffers(): Buffer[] {
+  const pages = (STAGING_BUFFER_COUNT * STAGING_BUFFER_BYTES) / WASM_PAGE_BYTES;
   const { buffer } = new WebAssembly.Memory({ initial: pages, maximum: pages });
-  return Array.from({ length: STAGE_COUNT }, (_, index) =>
-    Buffer.from(buffer, index * STAGE_BYTES, STAGE_BYTES),
+  return Array.from({ length: STAGING_BUFFER_COUNT }, (_, index) =>
+    Buffer.from(buffer, index * STAGING_BUFFER_BYTES, STAGING_BUFFER_BYTES),
   );
 }
 
 export class DraftWriter {
-  #freeStages: Buffer[] = [];
+  #freeStagingBuffers: Buffer[] = [];
 
   /** Finds out whether the file system takes direct writes, by writing a file at `path`. */
   async probe(path: string): Promise<void> {
-    const stages = makeStages();
+    const stagingBuffers = makeStagingBuffers();
     try {
       await using file = await open(path, constants.O_WRONLY | constants.O_CREAT | constants.O_DIRECT);
-      await writeAll(file, stages[0]!.subarray(0, SECTOR_BYTES));
-      this.#freeStages = stages;
+      await writeAll(file, stagingBuffers[0]!.subarray(0, SECTOR_BYTES));
+      this.#freeStagingBuffers = stagingBuffers;
     } catch {
       // All writes go through the cache then. A full or failing disk is theirs to report.
     }
   }
 
   /** What is not soon read goes around the cache, while a stage is free: filling it costs more than TLS does. */
-  async write(path: string, pieces: Pieces, isSoonRead: boolean): Promise<void> {
-    const stage = isSoonRead ? undefined : this.#freeStages.pop();
-    if (!stage) return writeSynced(path, 0, (file) => writeCached(file, pieces));
+  async write(path: string, buffers: Buffers, isSoonRead: boolean): Promise<void> {
+    const staging = isSoonRead ? undefined : this.#freeStagingBuffers.pop();
+    if (!staging) return writeSynced(path, 0, (file) => writeCached(file, buffers));
     try {
-      await writeSynced(path, constants.O_DIRECT, (file) => writeDirect(file, pieces, stage));
+      await writeSynced(path, constants.O_DIRECT, (file) => writeDirect(file, buffers, staging));
     } finally {
-      this.#freeStages.push(stage);
+      this.#freeStagingBuffers.push(staging);
     }
   }
 }

@@ -13,19 +13,19 @@ import {
   type Holder,
 } from './methods.ts';
 import {
-  PIECE_BYTES,
+  BUFFER_BYTES,
   StreamSource,
   sourceBytes,
   tableBytes,
   takeData,
   takeTable,
   wholeOf,
-  type Source,
+  type RecordSource,
 } from './record.ts';
 
 /** A silent holder is left quickly while another may do better, and waited for once all have been tried. */
-const HASTY_MS = 1500;
-const PATIENT_MS = 20_000;
+const SHORT_STALL_MS = 1500;
+const LONG_STALL_MS = 20_000;
 
 export interface HeldBlock {
   block: BlockRef;
@@ -39,13 +39,13 @@ export interface ReaderOptions {
   onDamage(block: BlockRef, holder: Holder, damage: ReplicaFault): void;
 }
 
-interface Attempt {
+interface ReadAttempt {
   holder: Holder;
   stallMs: number;
 }
 
 /** Such as "10.0.0.2:7400: Its disk is full." */
-export function blame(holder: Holder, error: unknown): string {
+export function describeHolderError(holder: Holder, error: unknown): string {
   const cause = causeOf(error);
   return cause.includes(holder.address) ? cause : `${holder.address}: ${cause}`;
 }
@@ -66,12 +66,12 @@ export class ReplicaReader {
   async *read(range: BlockRange, holders: Holder[]): AsyncGenerator<Buffer> {
     const failures = new Map<string, { start: number; isDamage: boolean; count: number; reason: string }>();
     let { start } = range;
-    const nextAttempt = (): Attempt | undefined => {
+    const nextAttempt = (): ReadAttempt | undefined => {
       // A replica with a rotten chunk further up may well have this one sound.
       const holder = this.#ranked(holders).find(({ id }) => failures.get(id)?.start !== start);
-      if (holder) return { holder, stallMs: holders.length > 1 ? HASTY_MS : PATIENT_MS };
+      if (holder) return { holder, stallMs: holders.length > 1 ? SHORT_STALL_MS : LONG_STALL_MS };
       const slow = holders.find(({ id }) => !failures.get(id)?.isDamage && failures.get(id)?.count === 1);
-      return slow && { holder: slow, stallMs: PATIENT_MS };
+      return slow && { holder: slow, stallMs: LONG_STALL_MS };
     };
     for (let attempt; (attempt = nextAttempt());) {
       const { holder } = attempt;
@@ -79,15 +79,15 @@ export class ReplicaReader {
       let reply;
       try {
         reply = await this.#open(attempt, [rest]);
-        for await (const piece of reply.take(rest)) {
-          start += piece.length;
-          yield piece;
+        for await (const buffer of reply.take(rest)) {
+          start += buffer.length;
+          yield buffer;
         }
         return;
       } catch (error) {
         const isDamage = this.#noteFailure(range.block, holder, error);
         const count = failures.get(holder.id)?.start === start ? 2 : 1;
-        failures.set(holder.id, { start, isDamage, count, reason: blame(holder, error) });
+        failures.set(holder.id, { start, isDamage, count, reason: describeHolderError(holder, error) });
       } finally {
         reply?.close();
       }
@@ -100,9 +100,9 @@ export class ReplicaReader {
   async readWhole({ block, holders }: HeldBlock): Promise<Buffer> {
     const data = Buffer.allocUnsafe(block.sizeBytes);
     let position = 0;
-    for await (const piece of this.read(wholeOf(block), holders)) {
-      position += piece.copy(data, position);
-      freeBuffer(piece);
+    for await (const buffer of this.read(wholeOf(block), holders)) {
+      position += buffer.copy(data, position);
+      freeBuffer(buffer);
     }
     return data;
   }
@@ -130,7 +130,7 @@ export class ReplicaReader {
     try {
       for (const { holder, block } of asks) {
         try {
-          const attempt = { holder, stallMs: HASTY_MS };
+          const attempt = { holder, stallMs: SHORT_STALL_MS };
           reply ??= await this.#open(
             attempt,
             asks.map((ask) => wholeOf(ask.block)),
@@ -150,7 +150,7 @@ export class ReplicaReader {
     return holders.toSorted((a, b) => hasFailed(a) - hasFailed(b));
   }
 
-  async #open({ holder, stallMs }: Attempt, ranges: BlockRange[]): Promise<RangeReplyReader> {
+  async #open({ holder, stallMs }: ReadAttempt, ranges: BlockRange[]): Promise<RangeReplyReader> {
     const { rpc, signal } = this.#options;
     const reply = await rpc.open(holder, readBlocks, { ranges }, { signal, timeoutMs: stallMs });
     return new RangeReplyReader(reply, ranges.length, stallMs);
@@ -176,7 +176,7 @@ const STATUSES = [undefined, 'missing', 'corrupt'] as const;
 const GATHER_BYTES = 256 * KIB;
 
 async function* replyParts(
-  sources: AsyncIterable<[BlockRange, Source | ReplicaFault]>,
+  sources: AsyncIterable<[BlockRange, RecordSource | ReplicaFault]>,
 ): AsyncGenerator<Buffer> {
   let scratch: Buffer | undefined;
   for await (const [range, source] of sources) {
@@ -184,11 +184,11 @@ async function* replyParts(
     yield Buffer.of(isDamaged ? STATUSES.indexOf(source) : 0);
     if (isDamaged) continue;
     let length = tableBytes(range.block.sizeBytes);
-    for (let leftBytes = sourceBytes(range); leftBytes > 0; length = Math.min(leftBytes, PIECE_BYTES)) {
+    for (let leftBytes = sourceBytes(range); leftBytes > 0; length = Math.min(leftBytes, BUFFER_BYTES)) {
       // A part too large to be gathered fills the socket, so it has been sent when the next is asked for.
       const part =
         length > GATHER_BYTES
-          ? (scratch ??= Buffer.allocUnsafe(PIECE_BYTES)).subarray(0, length)
+          ? (scratch ??= Buffer.allocUnsafe(BUFFER_BYTES)).subarray(0, length)
           : Buffer.allocUnsafe(length);
       await source.fill(part);
       yield part;
@@ -198,7 +198,7 @@ async function* replyParts(
 }
 
 export async function* rangeReply(
-  sources: AsyncIterable<[BlockRange, Source | ReplicaFault]>,
+  sources: AsyncIterable<[BlockRange, RecordSource | ReplicaFault]>,
 ): AsyncGenerator<Buffer> {
   const gathered: Buffer[] = [];
   let gatheredBytes = 0;
@@ -232,7 +232,7 @@ export class RangeReplyReader {
 
   /** Call it for the ranges in the order of the request. One that is damaged does not spoil the next. */
   async *take(range: BlockRange): AsyncGenerator<Buffer> {
-    while (this.#bytesLeft > 0) await this.fill(Buffer.allocUnsafe(Math.min(this.#bytesLeft, PIECE_BYTES)));
+    while (this.#bytesLeft > 0) await this.fill(Buffer.allocUnsafe(Math.min(this.#bytesLeft, BUFFER_BYTES)));
     const status = Buffer.allocUnsafe(1);
     await this.#source.fill(status);
     this.#rangesLeft--;

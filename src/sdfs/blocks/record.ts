@@ -101,10 +101,10 @@ export function* inGroups<Item>(items: Item[], sizeOf: (item: Item) => number): 
 // Where a record's bytes come from, and the one way to take them: verified.
 
 /** How much is verified, written or sent at a time. A multiple of the chunk size. */
-export const PIECE_BYTES = MIB;
+export const BUFFER_BYTES = MIB;
 
 /** Gives a record's table, and then the chunks around some range. */
-export interface Source {
+export interface RecordSource {
   /** Fills all of `target` with the next bytes. */
   fill(target: Buffer): Promise<void>;
 }
@@ -115,7 +115,7 @@ export function sourceBytes(range: BlockRange): number {
   return tableBytes(range.block.sizeBytes) + end - start;
 }
 
-export async function takeTable(source: Source, { block }: BlockRange): Promise<Buffer> {
+export async function takeTable(source: RecordSource, { block }: BlockRange): Promise<Buffer> {
   const table = Buffer.allocUnsafe(tableBytes(block.sizeBytes));
   await source.fill(table);
   if (!isSoundTable(block, table)) throw damaged(block, 'corrupt');
@@ -124,23 +124,26 @@ export async function takeTable(source: Source, { block }: BlockRange): Promise<
 
 /** Yields the range's bytes. With a `scratch` buffer, each piece is overwritten by the next. */
 export async function* takeData(
-  source: Source,
+  source: RecordSource,
   range: BlockRange,
   table: Buffer,
   scratch?: Buffer,
 ): AsyncGenerator<Buffer> {
   const { start, end } = chunksAround(range);
-  for (let position = start; position < end; position += PIECE_BYTES) {
-    const length = Math.min(PIECE_BYTES, end - position);
-    const piece = scratch?.subarray(0, length) ?? Buffer.allocUnsafe(length);
-    await source.fill(piece);
-    if (!areSoundChunks(table, position, piece)) throw damaged(range.block, 'corrupt');
-    yield piece.subarray(Math.max(range.start - position, 0), range.end - position);
+  for (let position = start; position < end; position += BUFFER_BYTES) {
+    const length = Math.min(BUFFER_BYTES, end - position);
+    const buffer = scratch?.subarray(0, length) ?? Buffer.allocUnsafe(length);
+    await source.fill(buffer);
+    if (!areSoundChunks(table, position, buffer)) throw damaged(range.block, 'corrupt');
+    yield buffer.subarray(Math.max(range.start - position, 0), range.end - position);
   }
 }
 
 /** Reads the range from a whole record, wherever that is kept. */
-export function recordSource(range: BlockRange, read: (target: Buffer, position: number) => unknown): Source {
+export function recordSource(
+  range: BlockRange,
+  read: (target: Buffer, position: number) => unknown,
+): RecordSource {
   const dataPosition = tableBytes(range.block.sizeBytes);
   let position = 0;
   return {
@@ -152,7 +155,7 @@ export function recordSource(range: BlockRange, read: (target: Buffer, position:
   };
 }
 
-interface Fill {
+interface PendingFill {
   target: Buffer;
   filledBytes: number;
   settle: PromiseWithResolvers<void>;
@@ -163,11 +166,11 @@ interface Fill {
  * Copies what a socket delivers straight into the reader's buffer. Iterating over the stream would cost
  * a second copy, and a promise for every 16 KiB.
  */
-export class StreamSource implements Source {
+export class StreamSource implements RecordSource {
   readonly #stream: Readable;
   readonly #stallMs: number;
   #unread: Buffer = Buffer.alloc(0);
-  #fill: Fill | undefined;
+  #fill: PendingFill | undefined;
   #failure: Error | undefined;
 
   /** Only the time in which a reader waits counts towards `stallMs`. */

@@ -7,7 +7,7 @@ import { RpcError, freeBuffer, isRpcError, type Router, type RpcClient } from '.
 import type { CopyResult, ReplicaFault, DamagedReplica, JoinResult } from './methods.ts';
 import * as methods from './methods.ts';
 import { ReplicaReader, rangeReply, type HeldBlock } from './reading.ts';
-import { StreamSource, inGroups, isSmall, makeRecord, tableOf, type Source } from './record.ts';
+import { StreamSource, inGroups, isSmall, makeRecord, tableOf, type RecordSource } from './record.ts';
 import { Rows } from './rows.ts';
 import { BlockStore } from './store.ts';
 
@@ -34,12 +34,12 @@ export interface BlockServer {
 }
 
 function handleWrites(store: BlockStore, { router, log }: BlockServerOptions): void {
-  const turns = new Semaphore(WRITES_AT_ONCE);
+  const slots = new Semaphore(WRITES_AT_ONCE);
   const warn = rateLimited((message) => log.warn(message), DISK_WARNING_INTERVAL_MS);
   router.handleStream(methods.writeBlocks, async ({ blocks, isSoonRead }, body) => {
     const source = new StreamSource(body, WRITER_STALL_MS);
     try {
-      await turns.run(() => store.write(blocks, source, isSoonRead));
+      await slots.run(() => store.write(blocks, source, isSoonRead));
     } catch (error) {
       if (isRpcError(error, 'disk-full', 'disk-failed')) warn(`This node refused a block. ${error.message}`);
       throw error;
@@ -49,7 +49,7 @@ function handleWrites(store: BlockStore, { router, log }: BlockServerOptions): v
   });
 }
 
-function handleUpkeep(store: BlockStore, { router, rpc }: BlockServerOptions): void {
+function handleMaintenance(store: BlockStore, { router, rpc }: BlockServerOptions): void {
   const copier = new Copier(store, rpc);
   const throttle = new Throttle();
   router.handle(methods.copyBlocks, ({ copies, bytesPerSecond }, { signal }) => {
@@ -87,7 +87,7 @@ export async function serveBlocks(options: BlockServerOptions): Promise<BlockSer
     );
   }
   handleWrites(store, options);
-  handleUpkeep(store, options);
+  handleMaintenance(store, options);
   router.handleStream(methods.readBlocks, ({ ranges }) => rangeReply(store.sources(ranges)));
   return { close: () => rows.close() };
 }
@@ -97,7 +97,7 @@ export async function serveBlocks(options: BlockServerOptions): Promise<BlockSer
 /** Each holds a block in memory, where the sound chunks of several rotten replicas can make a whole one. */
 const COPIES_AT_ONCE = 2;
 
-function partsSource(parts: Buffer[]): Source {
+function partsSource(parts: Buffer[]): RecordSource {
   const unread = [...parts];
   return {
     fill(target: Buffer): Promise<void> {
@@ -114,7 +114,7 @@ function partsSource(parts: Buffer[]): Source {
 export class Copier {
   readonly #store: BlockStore;
   readonly #rpc: RpcClient;
-  readonly #turns = new Semaphore(COPIES_AT_ONCE);
+  readonly #slots = new Semaphore(COPIES_AT_ONCE);
   readonly #throttle = new Throttle();
 
   constructor(store: BlockStore, rpc: RpcClient) {
@@ -149,20 +149,20 @@ export class Copier {
     };
     const smallFirst = wanted.toSorted((a, b) => a.block.sizeBytes - b.block.sizeBytes);
     const groups = [...inGroups(smallFirst, ({ block }) => block.sizeBytes)];
-    await Promise.all(groups.map((group) => this.#turns.run(() => copyGroup(group))));
+    await Promise.all(groups.map((group) => this.#slots.run(() => copyGroup(group))));
     return { failed, damaged: [...damaged.values()] };
   }
 
   async join(id: string, parts: HeldBlock[], signal: AbortSignal): Promise<JoinResult> {
     const damaged = new Map<string, DamagedReplica>();
     const reader = this.#readerFor(damaged, signal);
-    const pieces: Buffer[] = [];
+    const buffers: Buffer[] = [];
     try {
       for (const group of inGroups(parts, ({ block }) => block.sizeBytes)) {
         const batch = await reader.tryBatch(group.filter(({ block }) => isSmall(block)));
-        for (const held of group) pieces.push(batch.get(held.block.id) ?? (await reader.readWhole(held)));
+        for (const held of group) buffers.push(batch.get(held.block.id) ?? (await reader.readWhole(held)));
       }
-      const { block, table, data } = makeRecord(id, Buffer.concat(pieces));
+      const { block, table, data } = makeRecord(id, Buffer.concat(buffers));
       signal.throwIfAborted();
       await this.#store.write([block], partsSource([table, data]));
       return { outcome: { block }, damaged: [...damaged.values()] };

@@ -26,7 +26,7 @@ import {
   type Usage,
 } from './methods.ts';
 import {
-  PIECE_BYTES,
+  BUFFER_BYTES,
   inGroups,
   isSmall,
   isSoundRecord,
@@ -35,7 +35,7 @@ import {
   takeData,
   takeTable,
   wholeOf,
-  type Source,
+  type RecordSource,
 } from './record.ts';
 import type { Row } from './row-table.ts';
 import type { Rows } from './rows.ts';
@@ -71,14 +71,14 @@ function recordsBytes(blocks: BlockRef[]): number {
   return blocks.reduce((sum, block) => sum + recordBytes(block), 0);
 }
 
-async function* verifiedRecord(source: Source, block: BlockRef): AsyncGenerator<Buffer> {
+async function* verifiedRecord(source: RecordSource, block: BlockRef): AsyncGenerator<Buffer> {
   const table = await takeTable(source, wholeOf(block));
   yield table;
-  yield* takeData(source, wholeOf(block), table, Buffer.allocUnsafe(Math.min(block.sizeBytes, PIECE_BYTES)));
+  yield* takeData(source, wholeOf(block), table, Buffer.allocUnsafe(Math.min(block.sizeBytes, BUFFER_BYTES)));
 }
 
 /** The rows share one buffer, which a message to the row thread copies once. */
-async function verifiedRows(source: Source, blocks: BlockRef[]): Promise<Row[]> {
+async function verifiedRows(source: RecordSource, blocks: BlockRef[]): Promise<Row[]> {
   let rest = Buffer.allocUnsafeSlow(recordsBytes(blocks));
   await source.fill(rest);
   return blocks.map((block) => {
@@ -89,7 +89,7 @@ async function verifiedRows(source: Source, blocks: BlockRef[]): Promise<Row[]> 
   });
 }
 
-function rowSource(range: BlockRange, row: Uint8Array | undefined): Source | ReplicaFault {
+function rowSource(range: BlockRange, row: Uint8Array | undefined): RecordSource | ReplicaFault {
   if (!row) return 'missing';
   if (row.length !== recordBytes(range.block)) return 'corrupt';
   return recordSource(range, (target, position) =>
@@ -123,7 +123,7 @@ export class BlockStore {
   }
 
   /** Takes the blocks' records from `source`, one after another. They are fsynced when this resolves. */
-  async write(blocks: BlockRef[], source: Source, isSoonRead = false): Promise<void> {
+  async write(blocks: BlockRef[], source: RecordSource, isSoonRead = false): Promise<void> {
     const neededBytes = recordsBytes(blocks);
     this.#claimedBytes += neededBytes;
     try {
@@ -145,7 +145,7 @@ export class BlockStore {
   }
 
   /** For each range in turn, its unverified bytes or why there are none. A source lasts until the next. */
-  async *sources(ranges: BlockRange[]): AsyncGenerator<[BlockRange, Source | ReplicaFault]> {
+  async *sources(ranges: BlockRange[]): AsyncGenerator<[BlockRange, RecordSource | ReplicaFault]> {
     for (const group of inGroups(ranges, ({ block }) => block.sizeBytes)) {
       const smallIds = group.filter(({ block }) => isSmall(block)).map(({ block }) => block.id);
       const rows = smallIds.length > 0 ? await this.#rows.call('get', smallIds) : undefined;
@@ -162,16 +162,16 @@ export class BlockStore {
     }
   }
 
-  /** `pace` is awaited after each piece that was read. */
+  /** `throttle` is awaited after each piece that was read. */
   async findDamage(
     blocks: BlockRef[],
-    pace?: (bytes: number) => Promise<void>,
+    throttle?: (bytes: number) => Promise<void>,
   ): Promise<Map<string, ReplicaFault>> {
     const found = new Map<string, ReplicaFault>();
     for await (const [{ block }, source] of this.sources(blocks.map(wholeOf))) {
       try {
         if (typeof source === 'string') throw damaged(block, source);
-        for await (const piece of verifiedRecord(source, block)) await pace?.(piece.length);
+        for await (const buffer of verifiedRecord(source, block)) await throttle?.(buffer.length);
       } catch (error) {
         const damage = damageOf(error);
         if (!damage) throw error;

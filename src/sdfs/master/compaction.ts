@@ -12,10 +12,10 @@ import {
   type BlockRef,
   type DamagedReplica,
 } from '../blocks/methods.ts';
-import { blame } from '../blocks/reading.ts';
+import { describeHolderError } from '../blocks/reading.ts';
 import type { Applied, SdfsCommand } from '../state/commands.ts';
-import { callMember, holderOf, membersById, quorumOf, type SdfsHost } from '../context.ts';
-import { Journal, usageOf } from '../block-event-log.ts';
+import { callMember, holderOf, membersById, quorumOf, type SdfsContext } from '../context.ts';
+import { BlockEventLog, usageOf } from '../block-event-log.ts';
 import { reportDamage } from '../methods.ts';
 import { MIN_RUN_BLOCKS, refOf, type Block, type BlockTable, type StoredFile } from '../state/block-table.ts';
 import { refusal } from '../state/file-tree.ts';
@@ -36,28 +36,28 @@ const MAX_REST_MS = 300_000;
 /** It is well within an upload's lease, and one node that has gone silent holds up no other file for long. */
 const JOIN_TIMEOUT_MS = 20_000;
 
-interface Master {
+interface MasterView {
   nodes(): NodeView[];
   isRepairing(): boolean;
 }
 
 export class Compactor {
-  readonly #host: SdfsHost;
+  readonly #context: SdfsContext;
   readonly #background: BackgroundTasks;
-  readonly #master: Master;
+  readonly #master: MasterView;
   readonly #everyMs: number;
-  readonly #journal: Journal;
+  readonly #events: BlockEventLog;
   /** By node: what this pass has written there. */
   readonly #writtenBytes = new Map<string, number>();
   #targetIds: readonly string[] = [];
   #failureCount = 0;
 
-  constructor(host: SdfsHost, background: BackgroundTasks, master: Master, everyMs: number) {
-    this.#host = host;
+  constructor(context: SdfsContext, background: BackgroundTasks, master: MasterView, everyMs: number) {
+    this.#context = context;
     this.#background = background;
     this.#master = master;
     this.#everyMs = everyMs;
-    this.#journal = new Journal(host.log, 'info');
+    this.#events = new BlockEventLog(context.log, 'info');
     background.start('compact files', async () => {
       await background.pause(everyMs);
       background.repeat('compact files', () => this.#pass());
@@ -70,23 +70,23 @@ export class Compactor {
   }
 
   close(): void {
-    this.#journal.close();
+    this.#events.close();
   }
 
   get #mustWait(): boolean {
-    return !this.#host.isCurrent() || this.#master.isRepairing();
+    return !this.#context.isCurrent() || this.#master.isRepairing();
   }
 
   async #pass(): Promise<number> {
     if (this.#mustWait) return this.#everyMs;
-    const { unreviewed } = this.#host.namespace.blocks;
+    const { compactionCandidates } = this.#context.namespace.blocks;
     this.#writtenBytes.clear();
     let wastedMs = 0;
     let blockCount = 0;
-    for (const file of [...unreviewed]) {
+    for (const file of [...compactionCandidates]) {
       const startMs = performance.now();
-      const runs = this.#review(file, unreviewed);
-      if (runs.length === 0 && unreviewed.has(file)) wastedMs += performance.now() - startMs;
+      const runs = this.#findRuns(file, compactionCandidates);
+      if (runs.length === 0 && compactionCandidates.has(file)) wastedMs += performance.now() - startMs;
       try {
         for (const run of runs) {
           if (this.#mustWait) return this.#everyMs;
@@ -100,7 +100,7 @@ export class Compactor {
           cause && `${quote(file.name)} stays as it is for now. ${cause}`,
         );
         // It goes last, so that it cannot keep the others waiting.
-        if (unreviewed.delete(file)) unreviewed.add(file);
+        if (compactionCandidates.delete(file)) compactionCandidates.add(file);
         return Math.min(MAX_REST_MS, this.#everyMs * 2 ** this.#failureCount++);
       }
       blockCount += file.blocks.length;
@@ -112,27 +112,27 @@ export class Compactor {
   }
 
   /** Gives the runs that can be joined now. A file with none that are worth it is left alone until it changes. */
-  #review(file: StoredFile, unreviewed: Set<StoredFile>): Block[][] {
-    const { files, trash, blocks } = this.#host.namespace;
+  #findRuns(file: StoredFile, compactionCandidates: Set<StoredFile>): Block[][] {
+    const { files, trash, blocks } = this.#context.namespace;
     const isKept =
       files.get(file.name) === file || trash.versionsOf(file.name).some((old) => old.file === file);
     // A keyed set's memory is in its parts, which would stay.
     if (!isKept || file.keying || runsOf(file.blocks).length === 0) {
-      unreviewed.delete(file);
+      compactionCandidates.delete(file);
       return [];
     }
     const aliveIds = new Set(this.#master.nodes().flatMap(({ id, state }) => (state === 'alive' ? id : [])));
-    const takerCount = this.#takersOf(1).length;
+    const writableCount = this.#nodesWithRoomFor(1).length;
     return runsOf(
       file.blocks,
       (block) =>
         block.group.holderIds.some((id) => aliveIds.has(id)) &&
         !blocks.corruptOn.has(block.id) &&
-        replicasToKeep([block]) <= takerCount,
+        replicasToKeep([block]) <= writableCount,
     );
   }
 
-  #takersOf(sizeBytes: number): string[] {
+  #nodesWithRoomFor(sizeBytes: number): string[] {
     const hasRoom = ({ id, freeBytes }: NodeView): boolean =>
       freeBytes < Infinity && (this.#writtenBytes.get(id) ?? 0) + sizeBytes <= ROOM_SHARE * freeBytes;
     return this.#master
@@ -142,10 +142,10 @@ export class Compactor {
   }
 
   async #join(run: Block[]): Promise<void> {
-    const { namespace } = this.#host;
+    const { namespace } = this.#context;
     const [first, last] = [run[0]!, run.at(-1)!];
     const { sizeBytes } = usageOf(run);
-    const holderIds = targetsFor(namespace.blocks, run, this.#takersOf(sizeBytes));
+    const holderIds = targetsFor(namespace.blocks, run, this.#nodesWithRoomFor(sizeBytes));
     if (holderIds.length === 0 || !isInUse(namespace, first)) return;
     for (const id of holderIds) this.#writtenBytes.set(id, (this.#writtenBytes.get(id) ?? 0) + sizeBytes);
     const { name } = first.file;
@@ -154,12 +154,12 @@ export class Compactor {
     try {
       const block = { ...(await this.#write(`${uploadId}-0`, run, holderIds)), holderIds };
       const ends = { firstId: first.id, lastId: last.id };
-      await this.#commit({ type: 'sdfs.join', uploadId, ...ends, block, quorum: quorumOf(this.#host) });
-      this.#journal.add('Compaction joined', usageOf(run), [name]);
+      await this.#commit({ type: 'sdfs.join', uploadId, ...ends, block, quorum: quorumOf(this.#context) });
+      this.#events.add('Compaction joined', usageOf(run), [name]);
       this.#failureCount = 0;
     } catch (error) {
       this.#background.signal.throwIfAborted();
-      await this.#host.commit({ type: 'sdfs.end', uploadIds: [uploadId] });
+      await this.#context.commit({ type: 'sdfs.end', uploadIds: [uploadId] });
       // It is no failure that the file was deleted meanwhile.
       if (isInUse(namespace, first)) throw error;
     } finally {
@@ -183,14 +183,14 @@ export class Compactor {
   }
 
   async #commit(command: SdfsCommand): Promise<Applied> {
-    const result = await this.#host.commit(command);
+    const result = await this.#context.commit(command);
     if ('refusal' in result) throw refusal(result.refusal, result.message);
     return result;
   }
 
   /** Each node makes the block by itself, and all must come to the same checksum. */
   async #write(id: string, run: Block[], targetIds: string[]): Promise<BlockRef> {
-    const members = membersById(this.#host);
+    const members = membersById(this.#context);
     const options = { signal: this.#background.signal, timeoutMs: JOIN_TIMEOUT_MS };
     const writeOn = async (targetId: string): Promise<BlockRef> => {
       const rankOf = (nodeId: string): number =>
@@ -203,10 +203,16 @@ export class Compactor {
           .flatMap((nodeId) => members.get(nodeId) ?? [])
           .map(holderOf),
       }));
-      const { outcome, damaged } = await callMember(this.#host, targetId, joinBlocks, { id, parts }, options);
+      const { outcome, damaged } = await callMember(
+        this.#context,
+        targetId,
+        joinBlocks,
+        { id, parts },
+        options,
+      );
       this.#report(damaged);
       if ('block' in outcome) return outcome.block;
-      throw new OperationError(blame(members.get(targetId)!, new Error(outcome.failure)));
+      throw new OperationError(describeHolderError(members.get(targetId)!, new Error(outcome.failure)));
     };
     // The upload must outlast every write, or a late one would leave a replica that nothing clears away soon.
     const [block, ...others] = await allOf(targetIds.map(writeOn));
@@ -218,7 +224,7 @@ export class Compactor {
     for (const [holderId, replicas] of Map.groupBy(damaged, (replica) => replica.holderId)) {
       const request = { blockIds: replicas.slice(0, MAX_BLOCKS_PER_REQUEST).map(({ blockId }) => blockId) };
       this.#background.start('check damaged replicas', () =>
-        callMember(this.#host, holderId, reportDamage, request, { signal: this.#background.signal }),
+        callMember(this.#context, holderId, reportDamage, request, { signal: this.#background.signal }),
       );
     }
   }
@@ -235,37 +241,37 @@ const SETTLED_BYTES = 2 * MIB;
 const GROWTH = 4;
 
 /** The longest stretches that could each become one block, if their sizes allowed it. */
-function* stretchesOf(blocks: readonly Block[], mayJoin: (block: Block) => boolean): Generator<Block[]> {
-  let stretch: Block[] = [];
+function* longestRunsOf(blocks: readonly Block[], mayJoin: (block: Block) => boolean): Generator<Block[]> {
+  let run: Block[] = [];
   let sizeBytes = 0;
   for (const block of blocks) {
     const isPart = block.sizeBytes < SETTLED_BYTES && mayJoin(block);
-    const fits = stretch.length < MAX_JOINED_BLOCKS && sizeBytes + block.sizeBytes <= BLOCK_BYTES;
-    if (stretch.length > 0 && !(isPart && fits && haveSameOwners(stretch[0]!, block))) {
-      yield stretch;
-      stretch = [];
+    const fits = run.length < MAX_JOINED_BLOCKS && sizeBytes + block.sizeBytes <= BLOCK_BYTES;
+    if (run.length > 0 && !(isPart && fits && haveSameOwners(run[0]!, block))) {
+      yield run;
+      run = [];
       sizeBytes = 0;
     }
     if (!isPart) continue;
-    stretch.push(block);
+    run.push(block);
     sizeBytes += block.sizeBytes;
   }
-  yield stretch;
+  yield run;
 }
 
 /** A block that is too large for the whole stretch is too large for any part of it, so the search goes on beside it. */
-function runsIn(stretch: Block[]): Block[][] {
-  if (stretch.length < MIN_RUN_BLOCKS) return [];
-  const sizes = stretch.map(({ sizeBytes }) => sizeBytes);
+function worthwhileRunsIn(run: Block[]): Block[][] {
+  if (run.length < MIN_RUN_BLOCKS) return [];
+  const sizes = run.map(({ sizeBytes }) => sizeBytes);
   const largestBytes = Math.max(...sizes);
-  if (sizes.reduce((sum, size) => sum + size) >= GROWTH * largestBytes) return [stretch];
+  if (sizes.reduce((sum, size) => sum + size) >= GROWTH * largestBytes) return [run];
   const index = sizes.indexOf(largestBytes);
-  return [...runsIn(stretch.slice(0, index)), ...runsIn(stretch.slice(index + 1))];
+  return [...worthwhileRunsIn(run.slice(0, index)), ...worthwhileRunsIn(run.slice(index + 1))];
 }
 
 /** The runs of a file's blocks that are worth joining now, in their order. */
 export function runsOf(blocks: readonly Block[], mayJoin: (block: Block) => boolean = () => true): Block[][] {
-  return [...stretchesOf(blocks, mayJoin)].flatMap(runsIn);
+  return [...longestRunsOf(blocks, mayJoin)].flatMap(worthwhileRunsIn);
 }
 
 /**

@@ -3,7 +3,14 @@
 import { MIB, quote } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
 import { addDamagedFile, emptyFsckReport, inDiskBatches } from '../batches.ts';
-import { callMember, goalAmong, holderOf, nodeViews, type SdfsHost, type SdfsMember } from '../context.ts';
+import {
+  callMember,
+  replicaGoalAmong,
+  holderOf,
+  nodeViews,
+  type SdfsContext,
+  type SdfsMember,
+} from '../context.ts';
 import { usageOf } from '../block-event-log.ts';
 import type { FsckPage } from '../methods.ts';
 import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
@@ -17,24 +24,24 @@ const PAGE_ITEMS = 2000;
 
 type Cursor = FsckPage['next'];
 
-interface Finding {
+interface BlockCheck {
   soundCount: number;
   isCorrupt: boolean;
 }
 
 /** Copies share a block, and each of them is damaged with it. */
-interface Use {
+interface BlockUse {
   name: string;
   block: Block;
 }
 
-interface Subject {
+interface FileToCheck {
   at: Omit<NonNullable<Cursor>, 'position'>;
   shownName: string;
   blocks: Block[];
 }
 
-function* subjectsFrom({ files, trash, holds }: Namespace, from: Cursor): Generator<Subject> {
+function* filesToCheck({ files, trash, holds }: Namespace, from: Cursor): Generator<FileToCheck> {
   const { section = 'files', name: start = '', version: firstVersion = 1 } = from ?? {};
   if (section === 'files') {
     for (const { name, blocks } of files.withPrefix('', start))
@@ -63,12 +70,12 @@ function* subjectsFrom({ files, trash, holds }: Namespace, from: Cursor): Genera
   }
 }
 
-function selectBlocks(namespace: Namespace, from: Cursor): { uses: Use[]; next: Cursor } {
-  const uses: Use[] = [];
+function selectBlocks(namespace: Namespace, from: Cursor): { uses: BlockUse[]; next: Cursor } {
+  const uses: BlockUse[] = [];
   let fileCount = 0;
   let sizeBytes = 0;
   const isFull = (): boolean => sizeBytes >= PAGE_BYTES || fileCount + uses.length >= PAGE_ITEMS;
-  for (const { at, shownName, blocks } of subjectsFrom(namespace, from)) {
+  for (const { at, shownName, blocks } of filesToCheck(namespace, from)) {
     if (isFull()) return { uses, next: { ...at, position: 0 } };
     fileCount++;
     const isResumed = at.section === from?.section && at.name === from.name && at.version === from.version;
@@ -87,62 +94,67 @@ function selectBlocks(namespace: Namespace, from: Cursor): { uses: Use[]; next: 
 
 /** A replica that the log has freed meanwhile counts as sound: its block has moved, or is deleted. */
 async function checkOn(
-  host: SdfsHost,
+  context: SdfsContext,
   { id }: SdfsMember,
-  findings: Map<Block, Finding>,
+  checks: Map<Block, BlockCheck>,
   signal: AbortSignal,
 ): Promise<void> {
-  const { position } = host.namespace;
-  const held = [...findings.keys()].filter(({ group }) => group.holderIds.includes(id));
+  const { position } = context.namespace;
+  const held = [...checks.keys()].filter(({ group }) => group.holderIds.includes(id));
   for (const batch of inDiskBatches(held)) {
     const request = { blocks: batch.map(refOf), position };
     const options = { signal, timeoutMs: DISK_WORK_TIMEOUT_MS };
-    const { missing, corrupt } = await callMember(host, id, checkReplicas, request, options);
+    const { missing, corrupt } = await callMember(context, id, checkReplicas, request, options);
     for (const block of batch) {
-      if (corrupt.includes(block.id)) findings.get(block)!.isCorrupt = true;
-      else if (!missing.includes(block.id)) findings.get(block)!.soundCount++;
+      if (corrupt.includes(block.id)) checks.get(block)!.isCorrupt = true;
+      else if (!missing.includes(block.id)) checks.get(block)!.soundCount++;
     }
   }
 }
 
-function corruptSourcesOf(host: SdfsHost, { id }: Block): SdfsMember[] {
-  const nodeIds = host.namespace.blocks.corruptOn.get(id);
-  return nodeIds ? host.members().filter((member) => isLive(member) && nodeIds.includes(member.id)) : [];
+function corruptSourcesOf(context: SdfsContext, { id }: Block): SdfsMember[] {
+  const nodeIds = context.namespace.blocks.corruptOn.get(id);
+  return nodeIds ? context.members().filter((member) => isLive(member) && nodeIds.includes(member.id)) : [];
 }
 
 /** Replicas that have rotted in places far apart make one sound replica between them. */
-async function salvage(host: SdfsHost, block: Block, signal: AbortSignal): Promise<boolean> {
-  const sources = corruptSourcesOf(host, block).map(holderOf);
+async function salvage(context: SdfsContext, block: Block, signal: AbortSignal): Promise<boolean> {
+  const sources = corruptSourcesOf(context, block).map(holderOf);
   if (sources.length < 2) return false;
   const request = { copies: [{ block: refOf(block), sources }] };
   const options = { signal, timeoutMs: DISK_WORK_TIMEOUT_MS };
-  const result = await callMember(host, sources[0]!.id, fetchReplicas, request, options).catch(
+  const result = await callMember(context, sources[0]!.id, fetchReplicas, request, options).catch(
     () => undefined,
   );
   if (result?.failed.length !== 0) return false;
-  host.log.info(
+  context.log.info(
     `Repair pieced block ${block.id} of ${quote(block.file.name)} together from corrupt replicas.`,
   );
   return true;
 }
 
-export async function checkPage(host: SdfsHost, from: Cursor, signal: AbortSignal): Promise<FsckPage> {
-  await host.confirmMaster();
-  const { uses, next } = selectBlocks(host.namespace, from);
-  const members = host.members().filter(isLive);
-  const findings = new Map(
-    uses.map(({ block }) => [block, { soundCount: 0, isCorrupt: corruptSourcesOf(host, block).length > 0 }]),
+export async function checkPage(context: SdfsContext, from: Cursor, signal: AbortSignal): Promise<FsckPage> {
+  await context.confirmMaster();
+  const { uses, next } = selectBlocks(context.namespace, from);
+  const members = context.members().filter(isLive);
+  const checks = new Map(
+    uses.map(({ block }) => [
+      block,
+      { soundCount: 0, isCorrupt: corruptSourcesOf(context, block).length > 0 },
+    ]),
   );
-  const goalOf = goalAmong(nodeViews(host));
-  const outcomes = await Promise.allSettled(members.map((member) => checkOn(host, member, findings, signal)));
-  const page: FsckPage = { ...emptyFsckReport(), checked: usageOf([...findings.keys()]), next };
+  const goalOf = replicaGoalAmong(nodeViews(context));
+  const outcomes = await Promise.allSettled(
+    members.map((member) => checkOn(context, member, checks, signal)),
+  );
+  const page: FsckPage = { ...emptyFsckReport(), checked: usageOf([...checks.keys()]), next };
   page.silentAddresses = members
     .filter((_, at) => outcomes[at]!.status === 'rejected')
     .map(({ address }) => address);
   for (const { name, block } of uses) {
-    const finding = findings.get(block)!;
-    if (finding.soundCount === 0 && (await salvage(host, block, signal))) finding.soundCount++;
-    const { soundCount, isCorrupt } = finding;
+    const check = checks.get(block)!;
+    if (check.soundCount === 0 && (await salvage(context, block, signal))) check.soundCount++;
+    const { soundCount, isCorrupt } = check;
     const isShort = soundCount < goalOf(block.group.replicas);
     if (soundCount > 0 && !isShort && !isCorrupt) continue;
     const missing = Number(soundCount === 0);

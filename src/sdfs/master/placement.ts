@@ -16,12 +16,12 @@ export interface PlacementRequest {
 }
 
 export class Placement {
-  readonly #loads: Loads;
+  readonly #loads: NodeLoads;
   /** By upload and node: what was placed and is not in the namespace yet. */
   readonly #promisedBytes = new Map<string, Map<string, number>>();
 
   constructor(namespace: Namespace) {
-    this.#loads = new Loads(namespace);
+    this.#loads = new NodeLoads(namespace);
   }
 
   /**
@@ -74,7 +74,7 @@ export function weightOf(sizeBytes: number): number {
   return sizeBytes + BLOCK_OVERHEAD_BYTES;
 }
 
-export class Loads {
+export class NodeLoads {
   readonly #namespace: Namespace;
   readonly #pendingBytes = new Map<string, number>();
 

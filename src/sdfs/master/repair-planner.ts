@@ -3,9 +3,9 @@
 
 import { MIB } from '../../base/index.ts';
 import { MAX_BLOCKS_PER_REQUEST } from '../blocks/methods.ts';
-import { Loads, weightOf, type NodeView } from './placement.ts';
-import type { Block, Group } from '../state/block-table.ts';
-import type { Change, Namespace } from '../state/namespace.ts';
+import { NodeLoads, weightOf, type NodeView } from './placement.ts';
+import type { Block, BlockGroup } from '../state/block-table.ts';
+import type { NamespaceEvent, Namespace } from '../state/namespace.ts';
 
 const SOURCE_RUN_BYTES = MIB;
 
@@ -14,33 +14,33 @@ type DropNeed = Extract<Need, { kind: 'drop' }>;
 
 export class RepairPlanner {
   readonly #namespace: Namespace;
-  readonly #roster = new Roster();
-  readonly #loads: Loads;
-  readonly #board: TaskBoard;
+  readonly #availability = new AvailabilityTracker();
+  readonly #loads: NodeLoads;
+  readonly #tasks: TasksInFlight;
   readonly #rebalancer: Rebalancer;
   /** By the number of replicas that can be read, so the most endangered come first. It has holes. */
-  #copies: (Map<Group, CopyNeed> | undefined)[] = [];
-  readonly #drops = new Map<Group, DropNeed>();
+  #copies: (Map<BlockGroup, CopyNeed> | undefined)[] = [];
+  readonly #drops = new Map<BlockGroup, DropNeed>();
   #mustReviewAll = true;
-  #sourceTurn = 0;
+  #rotation = 0;
 
   constructor(namespace: Namespace) {
     this.#namespace = namespace;
-    this.#loads = new Loads(namespace);
-    this.#board = new TaskBoard(this.#loads);
-    this.#rebalancer = new Rebalancer(this.#roster, this.#loads, this.#board);
+    this.#loads = new NodeLoads(namespace);
+    this.#tasks = new TasksInFlight(this.#loads);
+    this.#rebalancer = new Rebalancer(this.#availability, this.#loads, this.#tasks);
   }
 
   /** Pass it every change of the namespace. */
-  notice(change: Change): void {
-    if (change.kind === 'new-group') this.#review(change.group);
-    if (change.kind === 'replaced') this.#mustReviewAll = true;
+  onEvent(event: NamespaceEvent): void {
+    if (event.kind === 'new-group') this.#review(event.group);
+    if (event.kind === 'replaced') this.#mustReviewAll = true;
   }
 
   /** The tasks to start now. Report each to `finish`, after the log has recorded what it did. */
-  plan(nodes: readonly NodeView[], nowMs: number): Task[] {
-    if (this.#roster.update(nodes, nowMs) || this.#mustReviewAll) this.#reviewAll();
-    return this.#board.round(nowMs, () => {
+  plan(nodes: readonly NodeView[], nowMs: number): RepairTask[] {
+    if (this.#availability.update(nodes, nowMs) || this.#mustReviewAll) this.#reviewAll();
+    return this.#tasks.round(nowMs, () => {
       for (const needs of this.#copies) {
         for (const [group, need] of needs ?? []) {
           if (group.blocks.size === 0) needs?.delete(group);
@@ -51,60 +51,60 @@ export class RepairPlanner {
         if (group.blocks.size === 0) this.#drops.delete(group);
         else this.#planDrops(group, need);
       }
-      if (!this.#board.isIdle || this.#drops.size > 0) return;
+      if (!this.#tasks.isIdle || this.#drops.size > 0) return;
       this.#rebalancer.plan(() => this.#namespace.blocks.groups(), nowMs);
     });
   }
 
-  finish(task: Task, failedIds: readonly string[], nowMs: number): void {
-    this.#board.finish(task, failedIds, nowMs);
+  finish(task: RepairTask, failedIds: readonly string[], nowMs: number): void {
+    this.#tasks.finish(task, failedIds, nowMs);
   }
 
   #reviewAll(): void {
     this.#mustReviewAll = false;
     this.#copies = [];
     this.#drops.clear();
-    this.#board.forgiveNodes();
+    this.#tasks.resetNodeBackoff();
     for (const group of this.#namespace.blocks.groups()) this.#review(group);
-    for (const id of this.#roster.newcomerIds) this.#rebalancer.welcome(id);
+    for (const id of this.#availability.newcomerIds) this.#rebalancer.noteNewNode(id);
   }
 
-  #review(group: Group): void {
-    const need = this.#roster.needOf(group);
+  #review(group: BlockGroup): void {
+    const need = this.#availability.needOf(group);
     if (need?.kind === 'drop') this.#drops.set(group, need);
     else if (need) (this.#copies[need.sourceIds.length] ??= new Map()).set(group, need);
   }
 
   /** One more replica for each block. False when no node at all can take more. */
-  #planCopies(group: Group, { reason, sourceIds }: CopyNeed): boolean {
+  #planCopies(group: BlockGroup, { reason, sourceIds }: CopyNeed): boolean {
     for (const block of group.blocks) {
-      if (!this.#board.isFree(block)) continue;
-      const takers = this.#roster.live.filter(({ id }) => this.#board.canTake(id, reason));
-      const targets = takers.filter(
+      if (!this.#tasks.isFree(block)) continue;
+      const available = this.#availability.live.filter(({ id }) => this.#tasks.canTake(id, reason));
+      const targets = available.filter(
         (node) => !group.holderIds.includes(node.id) && this.#loads.hasRoom(node, block.sizeBytes),
       );
-      if (targets.length === 0) return takers.length > 0;
+      if (targets.length === 0) return available.length > 0;
       const targetId = this.#loads.emptiest(targets).id;
-      this.#board.add(targetId, reason, block, this.#inTurn(sourceIds, block.sizeBytes));
+      this.#tasks.add(targetId, reason, block, this.#rotated(sourceIds, block.sizeBytes));
     }
     return true;
   }
 
   /** Spreads reading over the sources, in runs long enough for small blocks to be fetched together. */
-  #inTurn(sourceIds: string[], sizeBytes: number): string[] {
-    const first = Math.floor(this.#sourceTurn) % sourceIds.length;
-    this.#sourceTurn += Math.min(1, sizeBytes / SOURCE_RUN_BYTES);
+  #rotated(sourceIds: string[], sizeBytes: number): string[] {
+    const first = Math.floor(this.#rotation) % sourceIds.length;
+    this.#rotation += Math.min(1, sizeBytes / SOURCE_RUN_BYTES);
     return [...sourceIds.slice(first), ...sourceIds.slice(0, first)];
   }
 
-  #planDrops(group: Group, { liveIds, leavingId }: DropNeed): void {
+  #planDrops(group: BlockGroup, { liveIds, leavingId }: DropNeed): void {
     for (const block of group.blocks) {
-      if (!this.#board.isFree(block)) continue;
-      const originId = this.#rebalancer.originOf(block);
-      const nodeId = leavingId ?? liveIds.find((id) => id === originId) ?? this.#loads.fullest(liveIds);
-      if (!this.#board.canTake(nodeId, 'drop')) return;
+      if (!this.#tasks.isFree(block)) continue;
+      const donorId = this.#rebalancer.donorOf(block);
+      const nodeId = leavingId ?? liveIds.find((id) => id === donorId) ?? this.#loads.fullest(liveIds);
+      if (!this.#tasks.canTake(nodeId, 'drop')) return;
       const keeperIds = liveIds.filter((id) => id !== nodeId);
-      this.#board.add(nodeId, 'drop', block, keeperIds);
+      this.#tasks.add(nodeId, 'drop', block, keeperIds);
     }
   }
 }
@@ -115,18 +115,18 @@ export class RepairPlanner {
 const REPAIR_DELAY_MS = 5000;
 
 /** An `absent` node's replicas are not replaced yet, but nothing relies on them either. */
-type Standing = 'live' | 'leaving' | 'absent' | 'gone';
+type Availability = 'live' | 'leaving' | 'absent' | 'gone';
 
 export type Need =
   | { kind: 'copy'; reason: 'repair' | 'drain'; sourceIds: string[] }
   | { kind: 'drop'; liveIds: string[]; leavingId: string | undefined };
 
-export class Roster {
+export class AvailabilityTracker {
   /** Alive and not leaving. */
   live: NodeView[] = [];
   /** Those that the last update saw for the first time, unless it was the first update. */
   newcomerIds: string[] = [];
-  #standings = new Map<string, Standing>();
+  #availabilities = new Map<string, Availability>();
   #failedSinceMs = new Map<string, number>();
   #stayingCount = 0;
 
@@ -134,25 +134,27 @@ export class Roster {
   update(nodes: readonly NodeView[], nowMs: number): boolean {
     const failed = nodes.filter(({ state }) => state === 'failed');
     this.#failedSinceMs = new Map(failed.map(({ id }) => [id, this.#failedSinceMs.get(id) ?? nowMs]));
-    const before = this.#standings;
-    const after = new Map(nodes.map((node) => [node.id, this.#standingOf(node, nowMs)]));
-    this.#standings = after;
+    const before = this.#availabilities;
+    const after = new Map(nodes.map((node) => [node.id, this.#availabilityOf(node, nowMs)]));
+    this.#availabilities = after;
     this.live = nodes.filter(({ id }) => after.get(id) === 'live');
     this.newcomerIds = before.size === 0 ? [] : [...after.keys()].filter((id) => !before.has(id));
-    this.#stayingCount = this.live.length + this.#withStanding([...after.keys()], 'absent').length;
-    return before.size !== after.size || [...after].some(([id, standing]) => before.get(id) !== standing);
+    this.#stayingCount = this.live.length + this.#withAvailability([...after.keys()], 'absent').length;
+    return (
+      before.size !== after.size || [...after].some(([id, availability]) => before.get(id) !== availability)
+    );
   }
 
-  liveHoldersOf({ holderIds }: Group): string[] {
-    return this.#withStanding(holderIds, 'live');
+  liveHoldersOf({ holderIds }: BlockGroup): string[] {
+    return this.#withAvailability(holderIds, 'live');
   }
 
   /** Nothing, also where nothing can be done until some node's standing changes. */
-  needOf(group: Group): Need | undefined {
+  needOf(group: BlockGroup): Need | undefined {
     const { holderIds, replicas } = group;
     const liveIds = this.liveHoldersOf(group);
-    const leavingIds = this.#withStanding(holderIds, 'leaving');
-    const countedCount = liveIds.length + this.#withStanding(holderIds, 'absent').length;
+    const leavingIds = this.#withAvailability(holderIds, 'leaving');
+    const countedCount = liveIds.length + this.#withAvailability(holderIds, 'absent').length;
     const goal = Math.max(1, Math.min(replicas, this.#stayingCount));
     if (countedCount < goal) {
       const sourceIds = [...liveIds, ...leavingIds];
@@ -167,11 +169,11 @@ export class Roster {
     return hasSurplus ? { kind: 'drop', liveIds, leavingId: leavingIds[0] } : undefined;
   }
 
-  #withStanding(ids: readonly string[], standing: Standing): string[] {
-    return ids.filter((id) => this.#standings.get(id) === standing);
+  #withAvailability(ids: readonly string[], availability: Availability): string[] {
+    return ids.filter((id) => this.#availabilities.get(id) === availability);
   }
 
-  #standingOf({ id, state, isLeaving }: NodeView, nowMs: number): Standing {
+  #availabilityOf({ id, state, isLeaving }: NodeView, nowMs: number): Availability {
     if (isLeaving) return state === 'failed' ? 'gone' : 'leaving';
     if (state === 'alive') return 'live';
     return nowMs - (this.#failedSinceMs.get(id) ?? nowMs) < REPAIR_DELAY_MS ? 'absent' : 'gone';
@@ -192,7 +194,7 @@ const LAST_NODE_RETRY_MS = 60_000;
 /** A `drop` takes replicas from the task's node. The others copy to it. */
 export type Purpose = 'repair' | 'drain' | 'rebalance' | 'drop';
 
-export interface Task {
+export interface RepairTask {
   purpose: Purpose;
   nodeId: string;
   /** The peers are a copy's sources, or the holders that must be verified before a drop. */
@@ -200,19 +202,19 @@ export interface Task {
   sizeBytes: number;
 }
 
-export class TaskBoard {
-  readonly #loads: Loads;
+export class TasksInFlight {
+  readonly #loads: NodeLoads;
   readonly #taskCounts = new Map<string, number>();
   readonly #busyIds = new Set<string>();
   /** In the order of their times. */
   readonly #blockRetriesMs = new Map<string, number>();
   readonly #nodeRetries = new Map<string, { atMs: number; delayMs: number }>();
   /** This round's tasks that can take more blocks, by purpose and node. */
-  readonly #open = new Map<string, Task>();
-  #planned: Task[] = [];
+  readonly #open = new Map<string, RepairTask>();
+  #planned: RepairTask[] = [];
   #nowMs = 0;
 
-  constructor(loads: Loads) {
+  constructor(loads: NodeLoads) {
     this.#loads = loads;
   }
 
@@ -221,7 +223,7 @@ export class TaskBoard {
   }
 
   /** Gives the tasks that `fill` has added. They count as in flight until they are finished. */
-  round(nowMs: number, fill: () => void): Task[] {
+  round(nowMs: number, fill: () => void): RepairTask[] {
     this.#nowMs = nowMs;
     for (const [id, atMs] of this.#blockRetriesMs) {
       if (atMs > nowMs) break;
@@ -239,8 +241,8 @@ export class TaskBoard {
 
   canTake(nodeId: string, purpose: Purpose): boolean {
     if (this.#open.has(`${purpose} ${nodeId}`)) return true;
-    const isResting = (this.#nodeRetries.get(nodeId)?.atMs ?? 0) > this.#nowMs;
-    return !isResting && (this.#taskCounts.get(nodeId) ?? 0) < MAX_TASKS_PER_NODE;
+    const isBackingOff = (this.#nodeRetries.get(nodeId)?.atMs ?? 0) > this.#nowMs;
+    return !isBackingOff && (this.#taskCounts.get(nodeId) ?? 0) < MAX_TASKS_PER_NODE;
   }
 
   add(nodeId: string, purpose: Purpose, block: Block, peerIds: string[]): void {
@@ -259,7 +261,7 @@ export class TaskBoard {
     this.#expect(task, block, 1);
   }
 
-  finish(task: Task, failedIds: readonly string[], nowMs: number): void {
+  finish(task: RepairTask, failedIds: readonly string[], nowMs: number): void {
     const { nodeId, items, purpose } = task;
     this.#taskCounts.set(nodeId, this.#taskCounts.get(nodeId)! - 1);
     for (const { block } of items) {
@@ -276,17 +278,17 @@ export class TaskBoard {
   }
 
   /** For when the members change: the failures may have been those of a source that has now been noticed. */
-  forgiveNodes(): void {
+  resetNodeBackoff(): void {
     this.#nodeRetries.clear();
   }
 
-  #expect({ nodeId, purpose }: Task, block: Block, sign: 1 | -1): void {
+  #expect({ nodeId, purpose }: RepairTask, block: Block, sign: 1 | -1): void {
     this.#loads.expect(nodeId, (purpose === 'drop' ? -sign : sign) * weightOf(block.sizeBytes));
   }
 }
 
 // Moves replicas onto nodes that hold less than their share. A move is a copy, which leaves the block with
-// one replica too many; the planner then drops the one that `originOf` names. Each move narrows the gap
+// one replica too many; the planner then drops the one that `donorOf` names. Each move narrows the gap
 // between two nodes, so moving comes to an end.
 
 /** After a search that found nothing to move. */
@@ -298,64 +300,64 @@ function isFarBelowMean(loadBytes: number, meanBytes: number): boolean {
 }
 
 export class Rebalancer {
-  readonly #roster: Roster;
-  readonly #loads: Loads;
-  readonly #board: TaskBoard;
+  readonly #availability: AvailabilityTracker;
+  readonly #loads: NodeLoads;
+  readonly #tasks: TasksInFlight;
   readonly #fillingIds = new Set<string>();
-  readonly #origins = new Map<Block, string>();
+  readonly #donors = new Map<Block, string>();
   #resumeAtMs = 0;
 
-  constructor(roster: Roster, loads: Loads, board: TaskBoard) {
-    this.#roster = roster;
+  constructor(availability: AvailabilityTracker, loads: NodeLoads, tasks: TasksInFlight) {
+    this.#availability = availability;
     this.#loads = loads;
-    this.#board = board;
+    this.#tasks = tasks;
   }
 
-  welcome(nodeId: string): void {
+  noteNewNode(nodeId: string): void {
     this.#fillingIds.add(nodeId);
     this.#resumeAtMs = 0;
   }
 
-  originOf(block: Block): string | undefined {
-    return this.#origins.get(block);
+  donorOf(block: Block): string | undefined {
+    return this.#donors.get(block);
   }
 
   /** Call it only once the earlier moves are complete. */
-  plan(groups: () => Iterable<Group>, nowMs: number): void {
-    this.#origins.clear();
+  plan(groups: () => Iterable<BlockGroup>, nowMs: number): void {
+    this.#donors.clear();
     if (nowMs < this.#resumeAtMs) return;
-    const { live } = this.#roster;
+    const { live } = this.#availability;
     const meanBytes = this.#loads.meanOf(live);
     for (const node of live) {
       const isDue = this.#fillingIds.has(node.id) || isFarBelowMean(this.#loads.of(node.id), meanBytes);
-      if (!isDue || !this.#board.canTake(node.id, 'rebalance')) continue;
-      const countBefore = this.#origins.size;
+      if (!isDue || !this.#tasks.canTake(node.id, 'rebalance')) continue;
+      const countBefore = this.#donors.size;
       this.#fill(node, groups(), meanBytes);
-      if (this.#origins.size > countBefore) this.#fillingIds.add(node.id);
+      if (this.#donors.size > countBefore) this.#fillingIds.add(node.id);
       else this.#fillingIds.delete(node.id);
     }
-    for (const [block, id] of this.#origins) this.#loads.expect(id, weightOf(block.sizeBytes));
-    if (this.#origins.size === 0) this.#resumeAtMs = nowMs + PAUSE_MS;
+    for (const [block, id] of this.#donors) this.#loads.expect(id, weightOf(block.sizeBytes));
+    if (this.#donors.size === 0) this.#resumeAtMs = nowMs + PAUSE_MS;
   }
 
-  #fill(target: NodeView, groups: Iterable<Group>, meanBytes: number): void {
+  #fill(target: NodeView, groups: Iterable<BlockGroup>, meanBytes: number): void {
     const loads = this.#loads;
     for (const group of groups) {
-      const holderIds = this.#roster.liveHoldersOf(group);
+      const holderIds = this.#availability.liveHoldersOf(group);
       if (holderIds.length !== group.replicas || holderIds.includes(target.id)) continue;
       for (const block of group.blocks) {
-        if (loads.of(target.id) >= meanBytes || !this.#board.canTake(target.id, 'rebalance')) return;
+        if (loads.of(target.id) >= meanBytes || !this.#tasks.canTake(target.id, 'rebalance')) return;
         if (!loads.hasRoom(target, block.sizeBytes)) return;
-        const originId = loads.fullest(holderIds);
-        if (loads.of(originId) <= meanBytes) break;
+        const donorId = loads.fullest(holderIds);
+        if (loads.of(donorId) <= meanBytes) break;
         const weightBytes = weightOf(block.sizeBytes);
-        if (!this.#board.isFree(block) || loads.of(originId) - loads.of(target.id) <= weightBytes) continue;
-        this.#board.add(target.id, 'rebalance', block, [
-          originId,
-          ...holderIds.filter((id) => id !== originId),
+        if (!this.#tasks.isFree(block) || loads.of(donorId) - loads.of(target.id) <= weightBytes) continue;
+        this.#tasks.add(target.id, 'rebalance', block, [
+          donorId,
+          ...holderIds.filter((id) => id !== donorId),
         ]);
-        this.#origins.set(block, originId);
-        loads.expect(originId, -weightBytes);
+        this.#donors.set(block, donorId);
+        loads.expect(donorId, -weightBytes);
       }
     }
   }

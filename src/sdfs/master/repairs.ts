@@ -2,11 +2,11 @@
 
 import { MIB, causeOf, type BackgroundTasks } from '../../base/index.ts';
 import type { DamagedReplica } from '../blocks/methods.ts';
-import { callMember, holderOf, membersById, type SdfsHost } from '../context.ts';
-import { Journal } from '../block-event-log.ts';
+import { callMember, holderOf, membersById, type SdfsContext } from '../context.ts';
+import { BlockEventLog } from '../block-event-log.ts';
 import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
 import type { NodeView } from './placement.ts';
-import type { RepairPlanner, Task } from './repair-planner.ts';
+import type { RepairPlanner, RepairTask } from './repair-planner.ts';
 import { refOf, type Block } from '../state/block-table.ts';
 
 /** The speeds are for each receiving node. Nothing is at risk while a rebalance waits. */
@@ -16,20 +16,25 @@ const COPYING = {
   rebalance: { heading: 'Rebalance moved replicas', bytesPerSecond: 32 * MIB },
 };
 
-export class Repairs {
-  readonly #host: SdfsHost;
+export class RepairRunner {
+  readonly #context: SdfsContext;
   readonly #planner: RepairPlanner;
   readonly #background: BackgroundTasks;
   readonly #nowMs: () => number;
-  readonly #journal: Journal;
-  readonly #running = new Map<Task, { nodeIds: string[]; stopper: AbortController }>();
+  readonly #events: BlockEventLog;
+  readonly #running = new Map<RepairTask, { nodeIds: string[]; stopper: AbortController }>();
 
-  constructor(host: SdfsHost, planner: RepairPlanner, background: BackgroundTasks, nowMs: () => number) {
-    this.#host = host;
+  constructor(
+    context: SdfsContext,
+    planner: RepairPlanner,
+    background: BackgroundTasks,
+    nowMs: () => number,
+  ) {
+    this.#context = context;
     this.#planner = planner;
     this.#background = background;
     this.#nowMs = nowMs;
-    this.#journal = new Journal(host.log, 'info');
+    this.#events = new BlockEventLog(context.log, 'info');
   }
 
   get isBusy(): boolean {
@@ -47,15 +52,15 @@ export class Repairs {
 
   close(): void {
     for (const { stopper } of this.#running.values()) stopper.abort();
-    this.#journal.close();
+    this.#events.close();
   }
 
-  async #run(task: Task): Promise<void> {
+  async #run(task: RepairTask): Promise<void> {
     const { purpose, nodeId, items } = task;
     const stopper = new AbortController();
     const nodeIds = [...new Set([nodeId, ...items.flatMap(({ peerIds }) => peerIds)])];
     this.#running.set(task, { nodeIds, stopper });
-    const address = membersById(this.#host).get(nodeId)?.address ?? nodeId;
+    const address = membersById(this.#context).get(nodeId)?.address ?? nodeId;
     let failedIds = items.map(({ block }) => block.id);
     try {
       failedIds = await (purpose === 'drop'
@@ -72,19 +77,19 @@ export class Repairs {
   }
 
   async #copy(
-    { nodeId, items }: Task,
+    { nodeId, items }: RepairTask,
     address: string,
     { heading, bytesPerSecond }: (typeof COPYING)['repair'],
     signal: AbortSignal,
   ): Promise<string[]> {
-    const members = membersById(this.#host);
+    const members = membersById(this.#context);
     const copies = items.map(({ block, peerIds }) => ({
       block: refOf(block),
       sources: peerIds.map((id) => holderOf(members.get(id)!)),
     }));
     const options = { signal, timeoutMs: DISK_WORK_TIMEOUT_MS };
     const { failed, damaged } = await callMember(
-      this.#host,
+      this.#context,
       nodeId,
       fetchReplicas,
       { copies, bytesPerSecond },
@@ -93,34 +98,34 @@ export class Repairs {
     const failedIds = failed.map(({ id }) => id);
     const blocks = items.map(({ block }) => block);
     const copied = blocks.filter(({ id }) => !failedIds.includes(id));
-    this.#journal.addBlocks(`${heading} to ${address}`, copied);
+    this.#events.addBlocks(`${heading} to ${address}`, copied);
     this.#background.complain(`copy replicas to ${address}`, failed[0]?.reason);
     this.#background.start('check damaged replicas', () => this.#verify(suspectsOf(damaged, blocks), signal));
     return failedIds;
   }
 
-  async #drop({ nodeId, items }: Task, address: string, signal: AbortSignal): Promise<string[]> {
-    const keepers = items.flatMap(({ block, peerIds }) => peerIds.map((holderId) => ({ holderId, block })));
-    const unsoundIds = await this.#verify(keepers, signal);
+  async #drop({ nodeId, items }: RepairTask, address: string, signal: AbortSignal): Promise<string[]> {
+    const remaining = items.flatMap(({ block, peerIds }) => peerIds.map((holderId) => ({ holderId, block })));
+    const unsoundIds = await this.#verify(remaining, signal);
     const drops = items
       .filter(({ block }) => !unsoundIds.has(block.id))
       .map(({ block, peerIds }) => ({ blockId: block.id, nodeId, keeperIds: peerIds }));
     signal.throwIfAborted();
-    if (drops.length > 0) await this.#host.commit({ type: 'sdfs.drop', drops });
+    if (drops.length > 0) await this.#context.commit({ type: 'sdfs.drop', drops });
     const blocks = items.map(({ block }) => block);
     const remains = ({ group }: Block): boolean => group.holderIds.includes(nodeId);
     const dropped = blocks.filter((block) => !remains(block));
-    this.#journal.addBlocks(`Dropped surplus replicas on ${address}`, dropped);
+    this.#events.addBlocks(`Dropped surplus replicas on ${address}`, dropped);
     return blocks.filter(remains).map(({ id }) => id);
   }
 
   /** Gives the blocks of which any of these replicas is not sound. Their holders report them. */
   async #verify(replicas: Replica[], signal: AbortSignal): Promise<Set<string>> {
-    const { position } = this.#host.namespace;
+    const { position } = this.#context.namespace;
     const options = { signal, timeoutMs: DISK_WORK_TIMEOUT_MS };
     const checks = [...Map.groupBy(replicas, ({ holderId }) => holderId)].map(([holderId, held]) => {
       const blocks = held.map(({ block }) => refOf(block));
-      return callMember(this.#host, holderId, checkReplicas, { blocks, position }, options);
+      return callMember(this.#context, holderId, checkReplicas, { blocks, position }, options);
     });
     const results = await Promise.all(checks);
     return new Set(results.flatMap(({ missing, corrupt, freed }) => [...missing, ...corrupt, ...freed]));

@@ -8,12 +8,12 @@ import { isLive } from '../../membership/index.ts';
 import { slicesOf } from '../batches.ts';
 import type { Space } from '../blocks/methods.ts';
 import { recordBytes } from '../blocks/record.ts';
-import { callMember, membersById, type SdfsHost } from '../context.ts';
+import { callMember, membersById, type SdfsContext } from '../context.ts';
 import { majorityOf, sweepReplicas, type RoomAnswer, type RoomRequest } from '../methods.ts';
 import { fileIdOf, ownersOf, type Block, type StoredFile } from '../state/block-table.ts';
 import type { OldVersion } from '../state/trash.ts';
 import { Deadlines } from '../timings.ts';
-import type { Expiry } from './trash-expiry.ts';
+import type { TrashExpiry } from './trash-expiry.ts';
 
 const FILES_PER_STEP = 2000;
 const SWEEP_TIMEOUT_MS = 3000;
@@ -22,7 +22,7 @@ const SPACE_LAG_MS = 6000;
 const POLL_MS = 200;
 const FORGET_EVERY_MS = 1000;
 
-interface Choice {
+interface Eviction {
   nodeIds: string[];
   files: StoredFile[];
   versions: OldVersion[];
@@ -33,15 +33,15 @@ function roomOf({ freeBytes, overdrawnBytes }: Space): number {
 }
 
 /** Whether the disk shows most of what was deleted as free, or as taken by new replicas. */
-function hasGained(before: Space, after: Space): boolean {
+function showsFreedSpace(before: Space, after: Space): boolean {
   const deletedBytes = before.stored.sizeBytes - after.stored.sizeBytes;
   return deletedBytes < MIB || roomOf(after) - roomOf(before) >= deletedBytes / 2;
 }
 
 export class RoomMaker {
-  readonly #host: SdfsHost;
+  readonly #context: SdfsContext;
   readonly #background: BackgroundTasks;
-  readonly #expiry: Expiry;
+  readonly #expiry: TrashExpiry;
   readonly #nowMs: () => number;
   readonly #graceMs: number;
   readonly #readers: Deadlines;
@@ -50,13 +50,13 @@ export class RoomMaker {
   #isBusy = false;
 
   constructor(
-    host: SdfsHost,
+    context: SdfsContext,
     background: BackgroundTasks,
-    expiry: Expiry,
+    expiry: TrashExpiry,
     nowMs: () => number,
     graceMs: number,
   ) {
-    this.#host = host;
+    this.#context = context;
     this.#background = background;
     this.#expiry = expiry;
     this.#nowMs = nowMs;
@@ -89,22 +89,22 @@ export class RoomMaker {
   }
 
   async #answer(request: RoomRequest): Promise<RoomAnswer> {
-    const host = this.#host;
-    await host.confirmMaster();
-    const takerIds = host
+    const context = this.#context;
+    await context.confirmMaster();
+    const writableIds = context
       .members()
       .flatMap((member) => (isLive(member) && !member.isLeaving ? member.id : []));
-    const spaces = await this.#sweep(takerIds);
+    const spaces = await this.#sweep(writableIds);
     // A writer may have used up its wait at the last master, and a new one would pass over every file.
-    const isPatient =
+    const mayWait =
       request.waitedMs < this.#graceMs + 2 * FORGET_EVERY_MS || this.#nowMs() < this.#knowsReadersFromMs;
-    if (isPatient && spaces.size < takerIds.length) return 'wait';
-    const choice = await this.#choose(request, spaces, isPatient);
+    if (mayWait && spaces.size < writableIds.length) return 'wait';
+    const choice = await this.#choose(request, spaces, mayWait);
     if (!choice) return 'none';
     if (choice.files.length === 0) return 'made';
     if (choice.files.some((file) => this.#mayBeRead(file))) return 'wait';
     await this.#free(choice);
-    return (await this.#awaitGain(choice.nodeIds, spaces)) ? 'made' : 'none';
+    return (await this.#awaitFreedSpace(choice.nodeIds, spaces)) ? 'made' : 'none';
   }
 
   #mayBeRead(file: StoredFile): boolean {
@@ -114,9 +114,9 @@ export class RoomMaker {
   async #choose(
     request: RoomRequest,
     spaces: Map<string, Space>,
-    isPatient: boolean,
-  ): Promise<Choice | undefined> {
-    const { retired, trash, holds } = this.#host.namespace;
+    mayWait: boolean,
+  ): Promise<Eviction | undefined> {
+    const { retired, trash, holds } = this.#context.namespace;
     const planner = new RoomPlanner(request, new Map([...spaces].map(([id, space]) => [id, roomOf(space)])));
     const { read = [], unread = [] } = Object.groupBy(retired.values(), (file) =>
       this.#mayBeRead(file) ? 'read' : 'unread',
@@ -126,7 +126,7 @@ export class RoomMaker {
     let offeredCount = 0;
     for (const file of candidates) {
       if (planner.isDone) break;
-      const isHeld = holds.ownerCountOf(fileIdOf(file)) > 0 || (!isPatient && this.#mayBeRead(file));
+      const isHeld = holds.ownerCountOf(fileIdOf(file)) > 0 || (!mayWait && this.#mayBeRead(file));
       if (!isHeld) planner.offer(file);
       if (++offeredCount % FILES_PER_STEP === 0) await nextTurn();
     }
@@ -140,41 +140,41 @@ export class RoomMaker {
     };
   }
 
-  async #free({ nodeIds, files, versions }: Choice): Promise<void> {
-    const host = this.#host;
-    const members = membersById(host);
+  async #free({ nodeIds, files, versions }: Eviction): Promise<void> {
+    const context = this.#context;
+    const members = membersById(context);
     const addresses = nodeIds.map((id) => members.get(id)?.address ?? id).join(', ');
     await this.#expiry.drop(versions, `before their time, to make room for a write on ${addresses}`, true);
     for (const slice of slicesOf(files, FILES_PER_STEP)) {
       // A reader may have looked a version up just before it was dropped.
       const fileIds = slice.filter((file) => !this.#mayBeRead(file)).map(fileIdOf);
-      await host.commit({
+      await context.commit({
         type: 'sdfs.reclaim',
-        fileIds: fileIds.filter((id) => host.namespace.retired.has(id)),
+        fileIds: fileIds.filter((id) => context.namespace.retired.has(id)),
       });
     }
   }
 
   /** False if deleting frees nothing, as on a file system with snapshots. Dropping more would then be in vain. */
-  async #awaitGain(nodeIds: string[], before: Map<string, Space>): Promise<boolean> {
+  async #awaitFreedSpace(nodeIds: string[], before: Map<string, Space>): Promise<boolean> {
     for (
       const endMs = this.#nowMs() + SPACE_LAG_MS;
       this.#nowMs() < endMs;
       await this.#background.pause(POLL_MS)
     ) {
       const spaces = await this.#sweep(nodeIds);
-      if ([...spaces].every(([id, space]) => hasGained(before.get(id)!, space))) return true;
+      if ([...spaces].every(([id, space]) => showsFreedSpace(before.get(id)!, space))) return true;
     }
     return false;
   }
 
   /** The space of those nodes that answer, once they have deleted all that the log has freed so far. */
   async #sweep(nodeIds: string[]): Promise<Map<string, Space>> {
-    const { position } = this.#host.namespace;
+    const { position } = this.#context.namespace;
     const options = { signal: this.#background.signal, timeoutMs: SWEEP_TIMEOUT_MS };
     const spaces = new Map<string, Space>();
     const ask = async (id: string): Promise<void> => {
-      spaces.set(id, await callMember(this.#host, id, sweepReplicas, position, options));
+      spaces.set(id, await callMember(this.#context, id, sweepReplicas, position, options));
     };
     await Promise.allSettled(nodeIds.map(ask));
     return spaces;
@@ -191,14 +191,14 @@ export class RoomPlanner {
   /** Of shared blocks: how many of their files have been offered. */
   readonly #offerCounts = new Map<Block, number>();
   /** For each node that refused, the blocks that must go for it to have the room. */
-  readonly #doomed = new Map<string, Block[]>();
+  readonly #blocksToFree = new Map<string, Block[]>();
   /** The nodes that have refused, in the order in which they come to have the room. */
   readonly #satisfiedIds: string[];
 
   constructor(request: RoomRequest, rooms: ReadonlyMap<string, number>) {
     this.#request = request;
     this.#rooms = new Map(rooms);
-    for (const id of request.nodeIds) if (rooms.has(id)) this.#doomed.set(id, []);
+    for (const id of request.nodeIds) if (rooms.has(id)) this.#blocksToFree.set(id, []);
     this.#satisfiedIds = this.#idsWith(request.sizeBytes);
   }
 
@@ -220,8 +220,8 @@ export class RoomPlanner {
         if (before === undefined) continue;
         const after = before + recordBytes(block);
         this.#rooms.set(id, after);
-        if (before >= sizeBytes || !this.#doomed.has(id)) continue;
-        this.#doomed.get(id)!.push(block);
+        if (before >= sizeBytes || !this.#blocksToFree.has(id)) continue;
+        this.#blocksToFree.get(id)!.push(block);
         if (after >= sizeBytes) this.#satisfiedIds.push(id);
       }
     }
@@ -232,11 +232,14 @@ export class RoomPlanner {
     const { neededCount, leastBytes } = this.#request;
     const nodeIds = [...new Set([...this.#satisfiedIds, ...this.#idsWith(leastBytes)])].slice(0, neededCount);
     if (nodeIds.length < neededCount || !this.#fitsWhole()) return undefined;
-    return { nodeIds, files: new Set(nodeIds.flatMap((id) => this.#doomed.get(id)!.flatMap(ownersOf))) };
+    return {
+      nodeIds,
+      files: new Set(nodeIds.flatMap((id) => this.#blocksToFree.get(id)!.flatMap(ownersOf))),
+    };
   }
 
   #idsWith(sizeBytes: number): string[] {
-    return [...this.#doomed.keys()].filter((id) => this.#rooms.get(id)! >= sizeBytes);
+    return [...this.#blocksToFree.keys()].filter((id) => this.#rooms.get(id)! >= sizeBytes);
   }
 
   /** A writer makes all the replicas while it can. So they all must fit, or most nodes must each hold everything. */

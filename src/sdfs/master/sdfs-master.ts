@@ -4,15 +4,15 @@
 import { type BackgroundTasks, formatCount } from '../../base/index.ts';
 import { blockSpace } from '../blocks/methods.ts';
 import type { LeaderTerm } from '../../raft/index.ts';
-import { askEveryone, membersById, nodeViews, type SdfsHost } from '../context.ts';
+import { callLiveMembers, membersById, nodeViews, type SdfsContext } from '../context.ts';
 import { Placement, type NodeView } from './placement.ts';
 import { RepairPlanner } from './repair-planner.ts';
 import { describeFull } from '../methods.ts';
-import type { Change } from '../state/namespace.ts';
+import type { NamespaceEvent } from '../state/namespace.ts';
 import { Deadlines, type Timings } from '../timings.ts';
 import { Compactor } from './compaction.ts';
-import { Expiry } from './trash-expiry.ts';
-import { Repairs } from './repairs.ts';
+import { TrashExpiry } from './trash-expiry.ts';
+import { RepairRunner } from './repairs.ts';
 import { RoomMaker } from './room-maker.ts';
 
 const IDLE_TICK_MS = 200;
@@ -27,13 +27,13 @@ const MAX_IDS_PER_COMMAND = 2000;
 
 export class SdfsMaster {
   readonly placement: Placement;
-  readonly expiry: Expiry;
+  readonly expiry: TrashExpiry;
   readonly compactor: Compactor;
   readonly room: RoomMaker;
-  readonly #host: SdfsHost;
+  readonly #context: SdfsContext;
   readonly #background: BackgroundTasks;
   readonly #planner: RepairPlanner;
-  readonly #repairs: Repairs;
+  readonly #repairs: RepairRunner;
   readonly #leases: Deadlines;
   readonly #graces: Deadlines;
   readonly #stopObserving: () => void;
@@ -41,20 +41,20 @@ export class SdfsMaster {
   readonly #fullIds = new Set<string>();
   #clock = { readAtMs: performance.now(), nowMs: 0 };
 
-  constructor(host: SdfsHost, term: LeaderTerm, timings: Timings) {
-    this.#host = host;
+  constructor(context: SdfsContext, term: LeaderTerm, timings: Timings) {
+    this.#context = context;
     this.#background = term.background;
-    this.placement = new Placement(host.namespace);
-    this.#planner = new RepairPlanner(host.namespace);
-    this.#repairs = new Repairs(host, this.#planner, this.#background, () => this.#nowMs());
-    this.expiry = new Expiry(host, this.#background, () => this.#nowMs(), timings.maxTrashCount);
-    this.room = new RoomMaker(host, this.#background, this.expiry, () => this.#nowMs(), timings.graceMs);
-    const duties = { nodes: () => this.nodes(), isRepairing: () => this.#repairs.isBusy };
-    this.compactor = new Compactor(host, this.#background, duties, timings.compactEveryMs);
+    this.placement = new Placement(context.namespace);
+    this.#planner = new RepairPlanner(context.namespace);
+    this.#repairs = new RepairRunner(context, this.#planner, this.#background, () => this.#nowMs());
+    this.expiry = new TrashExpiry(context, this.#background, () => this.#nowMs(), timings.maxTrashCount);
+    this.room = new RoomMaker(context, this.#background, this.expiry, () => this.#nowMs(), timings.graceMs);
+    const view = { nodes: () => this.nodes(), isRepairing: () => this.#repairs.isBusy };
+    this.compactor = new Compactor(context, this.#background, view, timings.compactEveryMs);
     this.#leases = new Deadlines(timings.leaseMs);
     this.#graces = new Deadlines(timings.graceMs);
     this.#renewAll();
-    this.#stopObserving = host.namespace.observe((change) => this.#notice(change));
+    this.#stopObserving = context.namespace.observe((event) => this.#onEvent(event));
     this.#background.repeat('plan repairs', () => this.#plan());
     this.#background.repeat('end silent uploads', () => this.#endSilentUploads());
     this.#background.repeat('free the blocks of deleted files', () => this.#reclaim());
@@ -62,20 +62,20 @@ export class SdfsMaster {
   }
 
   nodes(): NodeView[] {
-    return nodeViews(this.#host, this.#freeBytes);
+    return nodeViews(this.#context, this.#freeBytes);
   }
 
   renewLease(uploadId: string): void {
-    if (this.#host.namespace.uploads.open.has(uploadId)) this.#leases.renew(uploadId, this.#nowMs());
+    if (this.#context.namespace.uploads.open.has(uploadId)) this.#leases.renew(uploadId, this.#nowMs());
   }
 
   renewGrace(fileId: string): void {
-    if (this.#host.namespace.retired.has(fileId)) this.#graces.renew(fileId, this.#nowMs());
+    if (this.#context.namespace.retired.has(fileId)) this.#graces.renew(fileId, this.#nowMs());
   }
 
   async measureSpace(): Promise<void> {
     const options = { signal: this.#background.signal, timeoutMs: SPACE_TIMEOUT_MS };
-    for (const [id, { freeBytes, isFull }] of await askEveryone(this.#host, blockSpace, options)) {
+    for (const [id, { freeBytes, isFull }] of await callLiveMembers(this.#context, blockSpace, options)) {
       this.#freeBytes.set(id, freeBytes);
       this.#logFullness(id, isFull);
     }
@@ -96,8 +96,8 @@ export class SdfsMaster {
 
   #logFullness(nodeId: string, isFull: boolean): void {
     if (isFull === this.#fullIds.has(nodeId)) return;
-    const { log } = this.#host;
-    const address = membersById(this.#host).get(nodeId)?.address ?? nodeId;
+    const { log } = this.#context;
+    const address = membersById(this.#context).get(nodeId)?.address ?? nodeId;
     if (isFull) {
       this.#fullIds.add(nodeId);
       log.warn(`${describeFull([{ address }])}. Writes go on while most of their replicas have room.`);
@@ -108,25 +108,25 @@ export class SdfsMaster {
   }
 
   #renewAll(): void {
-    for (const id of this.#host.namespace.uploads.open.keys()) this.renewLease(id);
-    for (const id of this.#host.namespace.retired.keys()) this.renewGrace(id);
+    for (const id of this.#context.namespace.uploads.open.keys()) this.renewLease(id);
+    for (const id of this.#context.namespace.retired.keys()) this.renewGrace(id);
   }
 
-  #notice(change: Change): void {
-    this.#planner.notice(change);
-    if (change.kind === 'replaced') this.#renewAll();
-    if (change.kind === 'retired') this.renewGrace(change.fileId);
-    if (change.kind === 'file-event') this.expiry.logEvent(change.event);
-    if (change.kind === 'upload-begun') this.renewLease(change.uploadId);
-    if (change.kind === 'upload-ended') {
-      this.#leases.forget(change.uploadId);
-      this.placement.settle(change.uploadId);
+  #onEvent(event: NamespaceEvent): void {
+    this.#planner.onEvent(event);
+    if (event.kind === 'replaced') this.#renewAll();
+    if (event.kind === 'retired') this.renewGrace(event.fileId);
+    if (event.kind === 'file-event') this.expiry.logEvent(event.event);
+    if (event.kind === 'upload-begun') this.renewLease(event.uploadId);
+    if (event.kind === 'upload-ended') {
+      this.#leases.forget(event.uploadId);
+      this.placement.settle(event.uploadId);
     }
   }
 
   #plan(): number {
     const startMs = performance.now();
-    if (this.#host.isCurrent()) this.#repairs.step(this.nodes());
+    if (this.#context.isCurrent()) this.#repairs.step(this.nodes());
     const tickMs = this.#repairs.isBusy ? BUSY_TICK_MS : IDLE_TICK_MS;
     return Math.max(tickMs, Math.min(MAX_CLOCK_STEP_MS, REST_PER_WORK * (performance.now() - startMs)));
   }
@@ -134,14 +134,14 @@ export class SdfsMaster {
   async #endSilentUploads(): Promise<number> {
     const uploadIds = this.#leases.expired(this.#nowMs(), MAX_IDS_PER_COMMAND);
     if (uploadIds.length === 0) return IDLE_TICK_MS;
-    await this.#host.commit({ type: 'sdfs.end', uploadIds });
-    this.#host.log.info(`Ended ${formatCount(uploadIds.length, 'silent upload')}, to free the space.`);
+    await this.#context.commit({ type: 'sdfs.end', uploadIds });
+    this.#context.log.info(`Ended ${formatCount(uploadIds.length, 'silent upload')}, to free the space.`);
     return IDLE_TICK_MS;
   }
 
   async #reclaim(): Promise<number> {
     const fileIds = this.#graces.expired(this.#nowMs(), MAX_IDS_PER_COMMAND);
-    if (fileIds.length > 0) await this.#host.commit({ type: 'sdfs.reclaim', fileIds });
+    if (fileIds.length > 0) await this.#context.commit({ type: 'sdfs.reclaim', fileIds });
     for (const id of fileIds) this.#graces.forget(id);
     return fileIds.length === MAX_IDS_PER_COMMAND ? 0 : IDLE_TICK_MS;
   }

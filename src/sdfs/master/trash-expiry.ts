@@ -2,7 +2,7 @@
 // the node log who deleted, replaced or restored what.
 
 import { formatCount, formatSize, printable, quote, type BackgroundTasks } from '../../base/index.ts';
-import type { SdfsHost } from '../context.ts';
+import type { SdfsContext } from '../context.ts';
 import type { FileCount } from '../methods.ts';
 import { inBatches } from '../batches.ts';
 import type { StoredFile } from '../state/block-table.ts';
@@ -30,8 +30,8 @@ function clockStepOf({ header }: Trash): number {
   return Math.min(MAX_CLOCK_STEP_MS, Math.floor(header.retention.keepMs / CLOCK_STEPS_PER_LIFE) + 1);
 }
 
-export class Expiry {
-  readonly #host: SdfsHost;
+export class TrashExpiry {
+  readonly #context: SdfsContext;
   readonly #nowMs: () => number;
   readonly #maxCount: number;
   /** It is unset while the clock stands still. */
@@ -39,8 +39,8 @@ export class Expiry {
   /** No name has more old versions than this. The log keeps to the setting, except when it is lowered. */
   #checkedMaxVersions = Infinity;
 
-  constructor(host: SdfsHost, background: BackgroundTasks, nowMs: () => number, maxCount: number) {
-    this.#host = host;
+  constructor(context: SdfsContext, background: BackgroundTasks, nowMs: () => number, maxCount: number) {
+    this.#context = context;
     this.#nowMs = nowMs;
     this.#maxCount = maxCount;
     background.repeat('drop old versions', () => this.#step());
@@ -48,7 +48,7 @@ export class Expiry {
 
   logEvent({ verb, by, files, folder }: FileEvent): void {
     const place = folder === undefined ? '' : ` in ${quote(folder || '/')}`;
-    this.#host.log.info(
+    this.#context.log.info(
       `${printable(by)} ${verb} ${formatFiles(countOf(files), 'file')}${place}: ${namesOf(files)}.`,
     );
   }
@@ -59,50 +59,50 @@ export class Expiry {
     const dropped = { fileCount: 0, sizeBytes: 0 };
     const chosen = versions.map(({ history, removal }): [string, number] => [history.name, removal.serial]);
     for (const batch of inBatches(chosen, MAX_DROPPED_AT_ONCE)) {
-      const result = await this.#host.commit({ type: 'sdfs.drop-versions', versions: batch });
+      const result = await this.#context.commit({ type: 'sdfs.drop-versions', versions: batch });
       if ('refusal' in result) continue;
       dropped.fileCount += result.fileCount ?? 0;
       dropped.sizeBytes += result.sizeBytes ?? 0;
     }
     if (dropped.fileCount === 0) return;
-    this.#host.log[isEarly ? 'warn' : 'info'](
+    this.#context.log[isEarly ? 'warn' : 'info'](
       `Dropped from the trash ${cause}, ${formatFiles(dropped, 'old version')}: ${namesOf(files)}.`,
     );
   }
 
   async #step(): Promise<number> {
-    if (!this.#host.isCurrent()) return CHECK_EVERY_MS;
+    if (!this.#context.isCurrent()) return CHECK_EVERY_MS;
     await this.#advanceClock();
     if (!this.#choose()) return CHECK_EVERY_MS;
     // A new master may not have applied the latest change of the settings yet.
-    await this.#host.confirmMaster();
+    await this.#context.confirmMaster();
     const choice = this.#choose();
     if (choice) await this.drop(choice.versions, choice.cause, choice.isEarly);
     return 0;
   }
 
   async #advanceClock(): Promise<void> {
-    const { trash } = this.#host.namespace;
+    const { trash } = this.#context.namespace;
     if (trash.total.fileCount === 0) {
       this.#stepStartMs = undefined;
       return;
     }
     if (this.#stepStartMs === undefined) {
       // An earlier master's last step may not have been applied yet, and no time may be counted twice.
-      await this.#host.confirmMaster();
+      await this.#context.confirmMaster();
       this.#stepStartMs = this.#nowMs();
     }
     const elapsedMs = Math.floor(this.#nowMs() - this.#stepStartMs);
     if (elapsedMs < clockStepOf(trash)) return;
     // The entry may be applied even if the commit fails, so its time is not counted again.
     this.#stepStartMs = undefined;
-    await this.#host.commit({ type: 'sdfs.advance-clock', elapsedMs });
+    await this.#context.commit({ type: 'sdfs.advance-clock', elapsedMs });
     // Time that passes while an entry is in flight is left out, so no version is charged for time before its removal.
     this.#stepStartMs = this.#nowMs();
   }
 
   #choose(): { versions: OldVersion[]; cause: string; isEarly: boolean } | undefined {
-    const { trash } = this.#host.namespace;
+    const { trash } = this.#context.namespace;
     const { retention, clockMs } = trash.header;
     const expired: OldVersion[] = [];
     for (const version of trash.oldestFirst().take(MAX_DROPPED_AT_ONCE)) {

@@ -4,7 +4,7 @@
 import { formatPeriod, printable } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import type { Applied, Origin, SdfsCommand } from '../state/commands.ts';
-import type { SdfsHost } from '../context.ts';
+import type { SdfsContext } from '../context.ts';
 import {
   copyFiles,
   deleteFiles,
@@ -32,27 +32,27 @@ export function originOf(
 }
 
 export async function commitOrRefuse(
-  host: SdfsHost,
+  context: SdfsContext,
   command: SdfsCommand,
   requestId: string,
 ): Promise<Applied> {
   const isInterim = command.type === 'sdfs.begin' || command.type === 'sdfs.commit-objects';
-  const result = await host.commit(command, requestId, isInterim);
+  const result = await context.commit(command, requestId, isInterim);
   if ('refusal' in result) throw refusal(result.refusal, result.message, result.data);
   return result;
 }
 
 /** A repeated request gets the remembered results of the steps that are done, and goes on from there. */
 async function commitInSteps(
-  host: SdfsHost,
+  context: SdfsContext,
   first: SdfsCommand,
   requestId: string,
   following: (last: Applied) => SdfsCommand | undefined,
 ): Promise<Applied[]> {
-  const steps = [await commitOrRefuse(host, first, requestId)];
+  const steps = [await commitOrRefuse(context, first, requestId)];
   try {
     for (let next = following(steps[0]!); next; next = following(steps.at(-1)!))
-      steps.push(await commitOrRefuse(host, next, `${requestId}+${steps.length}`));
+      steps.push(await commitOrRefuse(context, next, `${requestId}+${steps.length}`));
   } catch (error) {
     if (!isRpcError(error, 'not-found')) throw error;
   }
@@ -67,7 +67,7 @@ function countIn(...steps: Applied[]): FileCount {
   return { fileCount: totalOf(steps, 'fileCount'), sizeBytes: totalOf(steps, 'sizeBytes') };
 }
 
-function serveDeletions(host: SdfsHost): void {
+function serveDeletions(context: SdfsContext): void {
   const maxCount = MAX_DELETED_PER_ENTRY;
 
   async function empty(
@@ -77,13 +77,13 @@ function serveDeletions(host: SdfsHost): void {
   ): Promise<FileCount> {
     const command = { type: 'sdfs.empty-trash', ...scope, maxCount, origin } as const;
     return countIn(
-      ...(await commitInSteps(host, command, requestId, ({ next }) =>
+      ...(await commitInSteps(context, command, requestId, ({ next }) =>
         next === undefined ? undefined : { ...command, start: next },
       )),
     );
   }
 
-  host.handleOnMaster(
+  context.handleOnMaster(
     deleteFiles,
     async ({
       requestId,
@@ -101,16 +101,16 @@ function serveDeletions(host: SdfsHost): void {
         purge,
         origin: originOf(by, { deletionId }),
       } as const;
-      const result = await commitOrRefuse(host, command, requestId);
+      const result = await commitOrRefuse(context, command, requestId);
       return { ...countIn(result), isKept: result.isKept, purged: result.purged };
     },
   );
 
-  host.handleOnMaster(deleteFolder, async ({ requestId, purge, by, ...request }): Promise<Deleted> => {
+  context.handleOnMaster(deleteFolder, async ({ requestId, purge, by, ...request }): Promise<Deleted> => {
     const folder = fileName(request.folder);
     const origin = originOf(by, { deletionId: requestId });
     const command = { type: 'sdfs.delete-folder', folder, maxCount, purge, origin } as const;
-    const steps = await commitInSteps(host, command, requestId, ({ fileCount }) =>
+    const steps = await commitInSteps(context, command, requestId, ({ fileCount }) =>
       fileCount === maxCount ? command : undefined,
     );
     const purged = purge
@@ -119,15 +119,15 @@ function serveDeletions(host: SdfsHost): void {
     return { ...countIn(...steps), isKept: steps[0]!.isKept, purged };
   });
 
-  host.handleOnMaster(emptyTrash, ({ requestId, name, lastSerial, by }) =>
+  context.handleOnMaster(emptyTrash, ({ requestId, name, lastSerial, by }) =>
     empty({ name: folderName(name), isFolderOnly: false, lastSerial }, originOf(by), requestId),
   );
 
-  host.handleOnMaster(restore, async ({ requestId, version, changeId, force = false, by, ...request }) => {
+  context.handleOnMaster(restore, async ({ requestId, version, changeId, force = false, by, ...request }) => {
     const name = folderName(request.name);
     const origin = originOf(by, { changeId: requestId });
     const command = { type: 'sdfs.restore', name, version, changeId, force, maxCount, origin } as const;
-    const steps = await commitInSteps(host, command, requestId, ({ deletionId, next }) =>
+    const steps = await commitInSteps(context, command, requestId, ({ deletionId, next }) =>
       next === undefined ? undefined : { ...command, deletionId, start: next },
     );
     return {
@@ -139,19 +139,19 @@ function serveDeletions(host: SdfsHost): void {
   });
 }
 
-export function serveChanges(host: SdfsHost): void {
+export function serveChanges(context: SdfsContext): void {
   async function change(command: SdfsCommand, requestId: string): Promise<FileCount> {
-    return countIn(await commitOrRefuse(host, command, requestId));
+    return countIn(await commitOrRefuse(context, command, requestId));
   }
 
-  serveDeletions(host);
-  host.handleOnMaster(rename, ({ requestId, from, to, force = false, by }) =>
+  serveDeletions(context);
+  context.handleOnMaster(rename, ({ requestId, from, to, force = false, by }) =>
     change(
       { type: 'sdfs.rename', from: fileName(from), to: fileName(to), force, origin: originOf(by) },
       requestId,
     ),
   );
-  host.handleOnMaster(copyFiles, ({ requestId, from, to, version, force = false, by }) =>
+  context.handleOnMaster(copyFiles, ({ requestId, from, to, version, force = false, by }) =>
     change(
       {
         type: 'sdfs.copy',
@@ -164,21 +164,21 @@ export function serveChanges(host: SdfsHost): void {
       requestId,
     ),
   );
-  host.handleOnMaster(setAttributes, async ({ requestId, name, attributes }) => {
+  context.handleOnMaster(setAttributes, async ({ requestId, name, attributes }) => {
     await change(
       { type: 'sdfs.set-attributes', name: folderName(name), attributes, nowMs: Date.now() },
       requestId,
     );
     return null;
   });
-  host.handleOnMaster(setReplicas, async ({ requestId, name, replicas }) => {
+  context.handleOnMaster(setReplicas, async ({ requestId, name, replicas }) => {
     await change({ type: 'sdfs.set-replicas', name: fileName(name), replicas }, requestId);
     return null;
   });
-  host.handleOnMaster(setRetention, async ({ requestId, retention, by }) => {
+  context.handleOnMaster(setRetention, async ({ requestId, retention, by }) => {
     await change({ type: 'sdfs.set-retention', retention }, requestId);
-    const { keepMs, maxVersions } = host.namespace.trash.header.retention;
-    host.log.info(
+    const { keepMs, maxVersions } = context.namespace.trash.header.retention;
+    context.log.info(
       `${printable(originOf(by).by)} set the trash to keep ${maxVersions} versions of a name for ${formatPeriod(keepMs)}.`,
     );
     return null;

@@ -3,7 +3,14 @@
 import { formatSize } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
 import { blockSpace, releaseBlocks } from '../blocks/methods.ts';
-import { askEveryone, goalAmong, holderOf, membersById, nodeViews, type SdfsHost } from '../context.ts';
+import {
+  callLiveMembers,
+  replicaGoalAmong,
+  holderOf,
+  membersById,
+  nodeViews,
+  type SdfsContext,
+} from '../context.ts';
 import { describeUsage } from '../block-event-log.ts';
 import { checkPage } from '../master/fsck.ts';
 import type { NodeView } from '../master/placement.ts';
@@ -12,45 +19,48 @@ import { fsckPage, releaseAside, storeStatus, type Health } from '../methods.ts'
 import { DISK_WORK_TIMEOUT_MS, readPosition, reportReplicas } from '../peer-methods.ts';
 import type { Namespace } from '../state/namespace.ts';
 
-export function serveUpkeep(host: SdfsHost): void {
-  const { namespace } = host;
+export function serveHealth(context: SdfsContext): void {
+  const { namespace } = context;
 
-  host.handleOnMaster(fsckPage, ({ from }, { signal }) => checkPage(host, from, signal));
+  context.handleOnMaster(fsckPage, ({ from }, { signal }) => checkPage(context, from, signal));
 
-  host.handleOnMaster(releaseAside, async (_request, { signal }) => {
-    const answers = await askEveryone(host, releaseBlocks, { signal, timeoutMs: DISK_WORK_TIMEOUT_MS });
+  context.handleOnMaster(releaseAside, async (_request, { signal }) => {
+    const answers = await callLiveMembers(context, releaseBlocks, {
+      signal,
+      timeoutMs: DISK_WORK_TIMEOUT_MS,
+    });
     const released = { blockCount: 0, sizeBytes: 0 };
     for (const { blockCount, sizeBytes } of answers.values()) {
       released.blockCount += blockCount;
       released.sizeBytes += sizeBytes;
     }
-    host.log.info(`Released the replicas that were set aside: ${describeUsage(released)}.`);
-    const silent = host.members().filter((member) => isLive(member) && !answers.has(member.id));
+    context.log.info(`Released the replicas that were set aside: ${describeUsage(released)}.`);
+    const silent = context.members().filter((member) => isLive(member) && !answers.has(member.id));
     return { ...released, silentAddresses: silent.map(({ address }) => address) };
   });
 
-  host.handle(storeStatus, async (_request, { signal }) => {
-    const spaces = await askEveryone(host, blockSpace, { signal, timeoutMs: SPACE_TIMEOUT_MS });
-    const nodes = host.members().map((member) => ({
+  context.handle(storeStatus, async (_request, { signal }) => {
+    const spaces = await callLiveMembers(context, blockSpace, { signal, timeoutMs: SPACE_TIMEOUT_MS });
+    const nodes = context.members().map((member) => ({
       ...holderOf(member),
       ...(spaces.get(member.id) ?? { stored: namespace.blocks.usageOf(member.id) }),
     }));
-    return { ...healthOf(namespace, nodeViews(host)), nodes };
+    return { ...healthOf(namespace, nodeViews(context)), nodes };
   });
 
-  host.handleOnMaster(reportReplicas, async (report) => {
-    if (membersById(host).has(report.nodeId)) await host.commit({ type: 'sdfs.replicas', ...report });
+  context.handleOnMaster(reportReplicas, async (report) => {
+    if (membersById(context).has(report.nodeId)) await context.commit({ type: 'sdfs.replicas', ...report });
     return namespace.position;
   });
 
-  host.handleOnMaster(readPosition, () => host.confirmMaster().then(() => namespace.position));
+  context.handleOnMaster(readPosition, () => context.confirmMaster().then(() => namespace.position));
 }
 
 // How safe the blocks are, by the log and the members' states.
 
 export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Health {
   const upIds = new Set(nodes.filter(isLive).map(({ id }) => id));
-  const goalOf = goalAmong(nodes);
+  const goalOf = replicaGoalAmong(nodes);
   const health: Health = {
     ...namespace.files.total,
     blockCount: namespace.blocks.count,
@@ -73,7 +83,7 @@ export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Heal
 /** Whether every block that a failed node held has all its replicas without it. */
 export function isReplaced(namespace: Namespace, nodes: readonly NodeView[], failedId: string): boolean {
   const upIds = new Set(nodes.filter(isLive).map(({ id }) => id));
-  const goalOf = goalAmong(nodes);
+  const goalOf = replicaGoalAmong(nodes);
   return namespace.blocks
     .groupsOn(failedId)
     .every(
@@ -94,15 +104,15 @@ export function leaveObstacleOf(
     return 'Leaving would lose data, since no other node is there to take it. Add a node first.';
   }
   let neededBytes = 0;
-  const takers = new Set<NodeView>();
+  const receivers = new Set<NodeView>();
   for (const { holderIds, replicas, sizeBytes } of groups) {
     const lacking = others.filter(({ id }) => !holderIds.includes(id));
     const shortCount = Math.min(replicas, others.length) - (others.length - lacking.length);
     if (shortCount <= 0) continue;
     neededBytes += shortCount * sizeBytes;
-    for (const node of lacking) takers.add(node);
+    for (const node of lacking) receivers.add(node);
   }
-  const freeBytes = [...takers].reduce((sum, node) => sum + node.freeBytes, 0);
+  const freeBytes = [...receivers].reduce((sum, node) => sum + node.freeBytes, 0);
   if (neededBytes <= freeBytes) return undefined;
   return (
     `Leaving would lose replicas: ${formatSize(neededBytes)} must be handed over, and the nodes that could ` +

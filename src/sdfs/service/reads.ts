@@ -2,7 +2,7 @@
 
 import { quote } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
-import { holderOf, membersById, serveRead, type SdfsHost, type SdfsMember } from '../context.ts';
+import { holderOf, membersById, serveRead, type SdfsContext, type SdfsMember } from '../context.ts';
 import {
   addKeying,
   countFolders,
@@ -32,7 +32,7 @@ import {
   type ListedFile,
   type LocatedBlock,
   type LocatedFile,
-  type LocatedStretch,
+  type LocatedBlocks,
   type Page,
   type TracedSource,
   type TrashEntry,
@@ -46,7 +46,7 @@ import {
   refOf,
   type Block,
   type BlockTable,
-  type Group,
+  type BlockGroup,
   type StoredFile,
 } from '../state/block-table.ts';
 import { prefixesOf } from '../state/job-inputs.ts';
@@ -68,7 +68,7 @@ export function infoOf(file: StoredFile): FileInfo {
   return { name, sizeBytes, modifiedMs, digest, replicas, attributes, ...(keying && { isKeyed: true }) };
 }
 
-function holdersOf({ holderIds }: Group, members: Members): SdfsMember[] {
+function holdersOf({ holderIds }: BlockGroup, members: Members): SdfsMember[] {
   return holderIds.flatMap((id) => members.get(id) ?? []);
 }
 
@@ -78,9 +78,9 @@ class Locator {
   readonly #askedId: string;
   readonly #onRead: (fileId: string) => void;
 
-  constructor(host: SdfsHost, askedId: string, onRead: (fileId: string) => void) {
-    this.#blocks = host.namespace.blocks;
-    this.#members = membersById(host);
+  constructor(context: SdfsContext, askedId: string, onRead: (fileId: string) => void) {
+    this.#blocks = context.namespace.blocks;
+    this.#members = membersById(context);
     this.#askedId = askedId;
     this.#onRead = onRead;
   }
@@ -100,7 +100,7 @@ class Locator {
     return blocks.map((block) => ({ ...refOf(block), holders: this.#sourcesOf(block).map(holderOf) }));
   }
 
-  stretch(file: StoredFile, position: number): LocatedStretch {
+  blocksFrom(file: StoredFile, position: number): LocatedBlocks {
     let start = 0;
     const firstIndex = file.blocks.findIndex(({ sizeBytes }) => {
       if (position < start + sizeBytes) return true;
@@ -116,12 +116,14 @@ class Locator {
     const holders = holdersOf(group, this.#members);
     // The checksum is as good as a die for spreading readers over the holders.
     holders.push(...holders.splice(0, checksum % holders.length));
-    const lastResorts = this.#blocks.corruptOn.get(id)?.flatMap((nodeId) => this.#members.get(nodeId) ?? []);
-    return [...holders.sort((a, b) => tierOf(a) - tierOf(b)), ...(lastResorts ?? [])];
+    const corruptHolders = this.#blocks.corruptOn
+      .get(id)
+      ?.flatMap((nodeId) => this.#members.get(nodeId) ?? []);
+    return [...holders.sort((a, b) => tierOf(a) - tierOf(b)), ...(corruptHolders ?? [])];
   }
 }
 
-export function listed(file: StoredFile, members: Members): ListedFile {
+export function listedFileOf(file: StoredFile, members: Members): ListedFile {
   const groups = [...new Set(file.blocks.map(({ group }) => group))];
   const holders = groups.map((group) => holdersOf(group, members).filter(isLive));
   const addresses = [...new Set(holders.flat().map(({ address }) => address))].sort();
@@ -133,13 +135,13 @@ function pageOf<File>(
   tree: FileTree,
   prefix: string,
   after: string | undefined,
-  describe: (file: StoredFile) => File | undefined,
+  describeVersions: (file: StoredFile) => File | undefined,
 ): Page<File> {
   const files: File[] = [];
   let itemCount = 0;
   // No name lies between a name and itself with a NUL at its end.
   for (const file of tree.withPrefix(prefix, after === undefined ? prefix : `${after}\0`)) {
-    const described = describe(file);
+    const described = describeVersions(file);
     if (described) files.push(described);
     itemCount += 1 + file.blocks.length;
     if (itemCount >= PAGE_ITEMS) return { files, next: file.name };
@@ -148,8 +150,8 @@ function pageOf<File>(
 }
 
 /** `onRead` hears of each file whose blocks somebody is told the way to. */
-export function serveReads(host: SdfsHost, onRead: (fileId: string) => void): void {
-  const { namespace } = host;
+export function serveReads(context: SdfsContext, onRead: (fileId: string) => void): void {
+  const { namespace } = context;
 
   /** A node that lags may know the file, and not yet what was appended to it. */
   function requireId(id: string, isLongEnough: (file: StoredFile) => boolean = () => true): StoredFile {
@@ -158,39 +160,39 @@ export function serveReads(host: SdfsHost, onRead: (fileId: string) => void): vo
     throw refusal('not-found', 'The file was deleted or replaced while it was read. Read it again.');
   }
 
-  serveRead(host, lookupFile, ({ name, version }, askedId) =>
-    new Locator(host, askedId, onRead).file(requireVersion(namespace, fileName(name), version)),
+  serveRead(context, lookupFile, ({ name, version }, askedId) =>
+    new Locator(context, askedId, onRead).file(requireVersion(namespace, fileName(name), version)),
   );
 
-  serveRead(host, lookupFolder, ({ folder, after }, askedId) => {
-    const locator = new Locator(host, askedId, onRead);
+  serveRead(context, lookupFolder, ({ folder, after }, askedId) => {
+    const locator = new Locator(context, askedId, onRead);
     const prefix = folderPrefix(folderName(folder));
     return pageOf(namespace.files, prefix, after, (file) => locator.file(file));
   });
 
-  serveRead(host, lookupIds, ({ ids }, askedId) => {
-    const locator = new Locator(host, askedId, onRead);
+  serveRead(context, lookupIds, ({ ids }, askedId) => {
+    const locator = new Locator(context, askedId, onRead);
     return ids.map((id) => locator.file(requireId(id)));
   });
 
-  serveRead(host, locatePosition, ({ fileId, position }, askedId) =>
-    new Locator(host, askedId, onRead).stretch(
+  serveRead(context, locatePosition, ({ fileId, position }, askedId) =>
+    new Locator(context, askedId, onRead).blocksFrom(
       requireId(fileId, ({ sizeBytes }) => position < sizeBytes),
       position,
     ),
   );
 
-  serveRead(host, listFiles, ({ name, isPrefix, after }) => {
-    const members = membersById(host);
+  serveRead(context, listFiles, ({ name, isPrefix, after }) => {
+    const members = membersById(context);
     const file = isPrefix || after !== undefined ? undefined : namespace.files.get(folderName(name));
-    if (file) return { files: [listed(file, members)] };
+    if (file) return { files: [listedFileOf(file, members)] };
     const prefix = isPrefix ? namePrefix(name) : folderPrefix(folderName(name));
-    return pageOf(namespace.files, prefix, after, (each) => listed(each, members));
+    return pageOf(namespace.files, prefix, after, (each) => listedFileOf(each, members));
   });
 
-  host.handle(listStored, ({ after }) =>
+  context.handle(listStored, ({ after }) =>
     pageOf(namespace.files, '', after, (file) =>
-      file.blocks.some(({ group }) => group.holderIds.includes(host.self.id)) ? infoOf(file) : undefined,
+      file.blocks.some(({ group }) => group.holderIds.includes(context.self.id)) ? infoOf(file) : undefined,
     ),
   );
 }
@@ -230,7 +232,7 @@ function folderAt(name: string, prefix: string, depth: number): string | undefin
 function levelsOf<File extends FileInfo>(
   tree: FileTree,
   { name, depth, after }: { name: string; depth: number; after?: string | undefined },
-  describe: (file: StoredFile) => File,
+  describeVersions: (file: StoredFile) => File,
   weigh: (file: StoredFile) => number = () => 1,
 ): Page<FolderEntry | ({ kind: 'file' } & File)> {
   const prefix = folderPrefix(folderName(name));
@@ -242,7 +244,7 @@ function levelsOf<File extends FileInfo>(
     const folder = folderAt(file.name, prefix, depth);
     const entry =
       folder === undefined
-        ? { kind: 'file' as const, ...describe(file) }
+        ? { kind: 'file' as const, ...describeVersions(file) }
         : folderEntry(tree, folder, file.modifiedMs);
     files.push(entry);
     weight += folder === undefined ? weigh(file) : 1;
@@ -266,10 +268,10 @@ function countsOf(tree: FileTree, prefix: string, depth: number, start: string):
   return { files: counts };
 }
 
-export function serveTreeReads(host: SdfsHost): void {
-  const { namespace } = host;
+export function serveTreeReads(context: SdfsContext): void {
+  const { namespace } = context;
 
-  serveRead(host, describeName, (request): TreeEntry | null => {
+  serveRead(context, describeName, (request): TreeEntry | null => {
     const name = folderName(request.name);
     const file = namespace.files.get(name);
     if (file) return { kind: 'file', ...infoOf(file) };
@@ -277,21 +279,21 @@ export function serveTreeReads(host: SdfsHost): void {
     return first || name === '' ? folderEntry(namespace.files, name, first?.modifiedMs ?? 0) : null;
   });
 
-  serveRead(host, listChildren, ({ name, after }) =>
+  serveRead(context, listChildren, ({ name, after }) =>
     levelsOf(namespace.files, { name, depth: 1, after }, infoOf),
   );
 
-  serveRead(host, listLevels, (request) => {
-    const members = membersById(host);
+  serveRead(context, listLevels, (request) => {
+    const members = membersById(context);
     return levelsOf(
       namespace.files,
       request,
-      (file) => listed(file, members),
+      (file) => listedFileOf(file, members),
       ({ blocks }) => blocks.length || 1,
     );
   });
 
-  serveRead(host, countFolders, ({ name, depth, after }) => {
+  serveRead(context, countFolders, ({ name, depth, after }) => {
     const prefix = folderPrefix(folderName(name));
     return countsOf(namespace.files, prefix, depth, after ?? prefix);
   });
@@ -301,7 +303,7 @@ export function serveTreeReads(host: SdfsHost): void {
 
 const VERSIONS_PER_PAGE = 2000;
 
-function describe({ header }: Trash, versions: readonly OldVersion[]): KeptVersion[] {
+function describeVersions({ header }: Trash, versions: readonly OldVersion[]): KeptVersion[] {
   return versions.toReversed().map(({ file, removal }) => ({
     ...infoOf(file),
     version: numberOf(file),
@@ -316,12 +318,12 @@ function describe({ header }: Trash, versions: readonly OldVersion[]): KeptVersi
 }
 
 function trashPageOf(trash: Trash, name: string, after: string | undefined): Page<KeptVersion> {
-  const files = after === undefined ? describe(trash, trash.versionsOf(name)) : [];
+  const files = after === undefined ? describeVersions(trash, trash.versionsOf(name)) : [];
   for (const history of trash.withPrefix(
     folderPrefix(name),
     after === undefined ? undefined : `${after}\0`,
   )) {
-    if (files.push(...describe(trash, history.versions)) >= VERSIONS_PER_PAGE)
+    if (files.push(...describeVersions(trash, history.versions)) >= VERSIONS_PER_PAGE)
       return { files, next: history.name };
   }
   return { files };
@@ -338,7 +340,7 @@ function* childrenOf(trash: Trash, prefix: string, start = prefix): Generator<Tr
       yield {
         kind: 'file',
         name,
-        newest: describe(trash, versions.slice(-1))[0]!,
+        newest: describeVersions(trash, versions.slice(-1))[0]!,
         versionCount: versions.length,
       };
       next = `${name}\0`;
@@ -350,14 +352,14 @@ function* childrenOf(trash: Trash, prefix: string, start = prefix): Generator<Tr
   }
 }
 
-export function serveVersionReads(host: SdfsHost, timings: Timings): void {
-  const { namespace } = host;
+export function serveVersionReads(context: SdfsContext, timings: Timings): void {
+  const { namespace } = context;
 
-  serveRead(host, listVersions, (request): VersionInfo[] => {
+  serveRead(context, listVersions, (request): VersionInfo[] => {
     const { files, trash } = namespace;
     const name = fileName(request.name);
     const current = files.get(name);
-    const old = describe(trash, trash.versionsOf(name));
+    const old = describeVersions(trash, trash.versionsOf(name));
     if (current) return [{ ...infoOf(current), version: numberOf(current) }, ...old];
     if (old.length > 0) return old;
     const isFolder = files.isFolder(name) || !trash.withPrefix(folderPrefix(name)).next().done;
@@ -369,15 +371,15 @@ export function serveVersionReads(host: SdfsHost, timings: Timings): void {
     );
   });
 
-  serveRead(host, listTrash, ({ name, after }) => trashPageOf(namespace.trash, folderName(name), after));
+  serveRead(context, listTrash, ({ name, after }) => trashPageOf(namespace.trash, folderName(name), after));
 
-  serveRead(host, listTrashChildren, ({ name, start, maxCount }) =>
+  serveRead(context, listTrashChildren, ({ name, start, maxCount }) =>
     childrenOf(namespace.trash, folderPrefix(folderName(name)), start)
       .take(maxCount)
       .toArray(),
   );
 
-  serveRead(host, trashTotal, (request) => {
+  serveRead(context, trashTotal, (request) => {
     const { trash } = namespace;
     const name = folderName(request.name);
     const total = { fileCount: 0, sizeBytes: 0, lastSerial: trash.header.lastSerial };
@@ -391,7 +393,7 @@ export function serveVersionReads(host: SdfsHost, timings: Timings): void {
     return total;
   });
 
-  serveRead(host, readRetention, () => ({
+  serveRead(context, readRetention, () => ({
     ...namespace.trash.header.retention,
     maxCount: timings.maxTrashCount,
   }));
@@ -402,17 +404,17 @@ export function serveVersionReads(host: SdfsHost, timings: Timings): void {
 const PARTS_PER_PAGE = 256;
 const FILES_PER_PAGE = 5000;
 
-export function serveJobReads(host: SdfsHost): void {
-  const { namespace } = host;
+export function serveJobReads(context: SdfsContext): void {
+  const { namespace } = context;
 
-  serveRead(host, listSource, ({ source, kinds, rule, firstIndex = 0 }) => {
+  serveRead(context, listSource, ({ source, kinds, rule, firstIndex = 0 }) => {
     const { files, skips } = namespace.jobData.expand(source, kinds, rule);
     return { files: files.slice(firstIndex, firstIndex + FILES_PER_PAGE), fileCount: files.length, skips };
   });
 
-  serveRead(host, findPrefixes, ({ name }) => prefixesOf(namespace.files, name));
+  serveRead(context, findPrefixes, ({ name }) => prefixesOf(namespace.files, name));
 
-  serveRead(host, lookupKeyed, ({ prefix, firstPart, version }) => {
+  serveRead(context, lookupKeyed, ({ prefix, firstPart, version }) => {
     const name = fileName(prefix);
     const set = namespace.jobData.keyed(name, version);
     if (!set)
@@ -426,16 +428,16 @@ export function serveJobReads(host: SdfsHost): void {
 
 const SOURCES_PER_PAGE = 2000;
 
-export function serveBackups(host: SdfsHost): void {
-  const { namespace } = host;
+export function serveBackups(context: SdfsContext): void {
+  const { namespace } = context;
 
-  function traced(source: KeyedSource): TracedSource {
+  function withStoredName(source: KeyedSource): TracedSource {
     const file = namespace.blocks.fileOf(source.fileId);
     if (!file || namespace.files.get(file.name) !== file) return source;
     return { ...source, storedAs: { name: file.name, sizeBytes: file.sizeBytes, digest: file.digest } };
   }
 
-  serveRead(host, readKeying, ({ prefix, firstPart, firstSource }) => {
+  serveRead(context, readKeying, ({ prefix, firstPart, firstSource }) => {
     const set = namespace.jobData.keyed(fileName(prefix));
     if (!set) throw refusal('not-found', `${quote(prefix)} was deleted or replaced while it was read.`);
     const { parts, sources = [], ...head } = set;
@@ -444,18 +446,18 @@ export function serveBackups(host: SdfsHost): void {
       partCount: parts.length,
       sourceCount: sources.length,
       parts: parts.slice(firstPart, firstPart + PARTS_PER_PAGE),
-      sources: sources.slice(firstSource, firstSource + SOURCES_PER_PAGE).map(traced),
+      sources: sources.slice(firstSource, firstSource + SOURCES_PER_PAGE).map(withStoredName),
     };
   });
 
-  host.handleOnMaster(addKeying, async ({ requestId, uploadId, ...keying }) => {
-    await commitOrRefuse(host, { type: 'sdfs.add-keying', uploadId, keying }, requestId);
+  context.handleOnMaster(addKeying, async ({ requestId, uploadId, ...keying }) => {
+    await commitOrRefuse(context, { type: 'sdfs.add-keying', uploadId, keying }, requestId);
     return null;
   });
 
-  host.handleOnMaster(updateAttributes, async ({ requestId, updates }) => {
+  context.handleOnMaster(updateAttributes, async ({ requestId, updates }) => {
     const named = updates.map((update) => ({ ...update, name: fileName(update.name) }));
-    await commitOrRefuse(host, { type: 'sdfs.update-attributes', updates: named }, requestId);
+    await commitOrRefuse(context, { type: 'sdfs.update-attributes', updates: named }, requestId);
     return null;
   });
 }

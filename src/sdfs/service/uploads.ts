@@ -5,7 +5,7 @@ import { randomBytes } from 'node:crypto';
 import { isLive } from '../../membership/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import type { Quorum, SdfsCommand } from '../state/commands.ts';
-import { forwarder, holderOf, membersById, quorumOf, type SdfsHost } from '../context.ts';
+import { forwarder, holderOf, membersById, quorumOf, type SdfsContext } from '../context.ts';
 import type { SdfsMaster } from '../master/sdfs-master.ts';
 import {
   DEFAULT_REPLICAS,
@@ -22,18 +22,18 @@ import {
 } from '../methods.ts';
 import { fileName } from '../names.ts';
 import { refusal } from '../state/file-tree.ts';
-import type { Upload } from '../state/uploads.ts';
+import type { OpenUpload } from '../state/uploads.ts';
 import { commitOrRefuse, originOf } from './changes.ts';
 
 type Write = Extract<SdfsCommand, { quorum: Quorum }>;
 
-export class Uploads {
-  readonly #host: SdfsHost;
+export class UploadService {
+  readonly #context: SdfsContext;
   readonly #master: () => SdfsMaster;
   readonly #unapplied = new Set<Write>();
 
-  constructor(host: SdfsHost, master: () => SdfsMaster) {
-    this.#host = host;
+  constructor(context: SdfsContext, master: () => SdfsMaster) {
+    this.#context = context;
     this.#master = master;
     this.#servePlacement();
     this.#serveCommits();
@@ -45,91 +45,102 @@ export class Uploads {
   }
 
   #servePlacement(): void {
-    const host = this.#host;
-    const begin = forwarder(host, beginUpload, async (request, askedId) => {
+    const context = this.#context;
+    const begin = forwarder(context, beginUpload, async (request, askedId) => {
       const { requestId, replicas = DEFAULT_REPLICAS, force = false, sizesBytes } = request;
       const names = request.names.map(fileName);
       const tag = randomBytes(5).toString('hex');
       const command = { type: 'sdfs.begin', tag, replicas, names, force, nowMs: Date.now() } as const;
-      const upload = await this.#renew((await commitOrRefuse(host, command, requestId)).uploadId!);
+      const upload = await this.#renew((await commitOrRefuse(context, command, requestId)).uploadId!);
       return { uploadId: upload.id, ...this.#place(upload, sizesBytes, askedId, []) };
     });
-    host.handle(beginUpload, begin);
+    context.handle(beginUpload, begin);
 
-    const place = forwarder(host, placeBlocks, async ({ uploadId, sizesBytes, excludedIds = [] }, askedId) =>
-      this.#place(await this.#renew(uploadId), sizesBytes, askedId, excludedIds),
+    const place = forwarder(
+      context,
+      placeBlocks,
+      async ({ uploadId, sizesBytes, excludedIds = [] }, askedId) =>
+        this.#place(await this.#renew(uploadId), sizesBytes, askedId, excludedIds),
     );
-    host.handle(placeBlocks, place);
+    context.handle(placeBlocks, place);
 
-    host.handleOnMaster(renewUpload, ({ uploadId }) => this.#renew(uploadId).then(() => null));
+    context.handleOnMaster(renewUpload, ({ uploadId }) => this.#renew(uploadId).then(() => null));
 
-    host.handleOnMaster(checkNames, async ({ names, force = false }) => {
-      await host.confirmMaster();
-      host.namespace.files.checkWrite(names.map(fileName), force, Date.now());
+    context.handleOnMaster(checkNames, async ({ names, force = false }) => {
+      await context.confirmMaster();
+      context.namespace.files.checkWrite(names.map(fileName), force, Date.now());
       return null;
     });
   }
 
   #serveCommits(): void {
-    const host = this.#host;
-    host.handleOnMaster(addBlocks, ({ requestId, uploadId, blocks }) =>
-      this.#write({ type: 'sdfs.add-blocks', uploadId, blocks, quorum: quorumOf(this.#host) }, requestId),
+    const context = this.#context;
+    context.handleOnMaster(addBlocks, ({ requestId, uploadId, blocks }) =>
+      this.#write({ type: 'sdfs.add-blocks', uploadId, blocks, quorum: quorumOf(this.#context) }, requestId),
     );
 
-    host.handleOnMaster(commitFiles, ({ requestId, uploadId, force = false, isLast = false, ...request }) => {
-      const files = request.files.map((file) => ({ ...file, name: fileName(file.name) }));
-      const quorum = quorumOf(this.#host);
-      return this.#write(
-        {
-          type: 'sdfs.commit',
-          uploadId,
-          files,
-          quorum,
-          force,
-          isLast,
-          nowMs: Date.now(),
-          origin: originOf(request.by, { changeId: request.changeId }),
-        },
-        requestId,
-      );
-    });
+    context.handleOnMaster(
+      commitFiles,
+      ({ requestId, uploadId, force = false, isLast = false, ...request }) => {
+        const files = request.files.map((file) => ({ ...file, name: fileName(file.name) }));
+        const quorum = quorumOf(this.#context);
+        return this.#write(
+          {
+            type: 'sdfs.commit',
+            uploadId,
+            files,
+            quorum,
+            force,
+            isLast,
+            nowMs: Date.now(),
+            origin: originOf(request.by, { changeId: request.changeId }),
+          },
+          requestId,
+        );
+      },
+    );
 
-    host.handleOnMaster(commitAppend, ({ requestId, uploadId, expects, isLast = false, ...request }) => {
+    context.handleOnMaster(commitAppend, ({ requestId, uploadId, expects, isLast = false, ...request }) => {
       const file = { ...request.file, name: fileName(request.file.name) };
-      const quorum = quorumOf(this.#host);
+      const quorum = quorumOf(this.#context);
       return this.#write(
         { type: 'sdfs.append', uploadId, file, quorum, expects, isLast, nowMs: Date.now() },
         requestId,
       );
     });
 
-    host.handleOnMaster(commitObjects, ({ requestId, uploadId, files, isLast = false }) =>
+    context.handleOnMaster(commitObjects, ({ requestId, uploadId, files, isLast = false }) =>
       this.#write(
-        { type: 'sdfs.commit-objects', uploadId, files, quorum: quorumOf(this.#host), isLast },
+        { type: 'sdfs.commit-objects', uploadId, files, quorum: quorumOf(this.#context), isLast },
         requestId,
       ),
     );
 
-    host.handleOnMaster(endUpload, async ({ uploadId }) => {
-      await host.commit({ type: 'sdfs.end', uploadIds: [uploadId] });
+    context.handleOnMaster(endUpload, async ({ uploadId }) => {
+      await context.commit({ type: 'sdfs.end', uploadIds: [uploadId] });
       return null;
     });
   }
 
-  async #renew(uploadId: string): Promise<Upload> {
+  async #renew(uploadId: string): Promise<OpenUpload> {
     // A new master may not have applied the upload's beginning yet.
-    if (!this.#host.namespace.uploads.open.has(uploadId)) await this.#host.confirmMaster();
+    if (!this.#context.namespace.uploads.open.has(uploadId)) await this.#context.confirmMaster();
     this.#master().renewLease(uploadId);
-    return this.#host.namespace.uploads.require(uploadId);
+    return this.#context.namespace.uploads.require(uploadId);
   }
 
-  #place({ id, staged }: Upload, sizesBytes: number[], askedId: string, excludedIds: string[]): Placements {
+  #place(
+    { id, staged }: OpenUpload,
+    sizesBytes: number[],
+    askedId: string,
+    excludedIds: string[],
+  ): Placements {
     const master = this.#master();
-    const members = membersById(this.#host);
+    const members = membersById(this.#context);
     const nodes = master.nodes().filter((node) => !excludedIds.includes(node.id));
     const { replicas } = staged;
     return {
-      replicaCount: Math.max(1, Math.min(replicas, quorumOf(this.#host).liveIds.length)),
+      replicaCount: Math.max(1, Math.min(replicas, quorumOf(this.#context).liveIds.length)),
       rankings: sizesBytes.map((sizeBytes) =>
         master.placement
           .rank(nodes, { uploadId: id, replicas, sizeBytes, askedId })
@@ -143,13 +154,13 @@ export class Uploads {
     master.renewLease(command.uploadId);
     this.#unapplied.add(command);
     try {
-      await commitOrRefuse(this.#host, command, requestId);
+      await commitOrRefuse(this.#context, command, requestId);
     } catch (error) {
       if (!isRpcError(error, 'too-few-replicas')) throw error;
-      const takers = this.#host.members().filter((member) => isLive(member) && !member.isLeaving);
+      const writable = this.#context.members().filter((member) => isLive(member) && !member.isLeaving);
       throw refusal('too-few-replicas', error.message, {
         ...(error.data as object),
-        nodes: takers.map(holderOf),
+        nodes: writable.map(holderOf),
       });
     } finally {
       this.#unapplied.delete(command);

@@ -33,10 +33,10 @@ export interface Block extends Readonly<BlockRef> {
   file: StoredFile;
   /** The other files that have it. It is freed with the last of them all. */
   sharers?: StoredFile[] | undefined;
-  group: Group;
+  group: BlockGroup;
 }
 
-export interface Group {
+export interface BlockGroup {
   readonly key: string;
   /** Sorted. Failed nodes stay listed, since they may come back. */
   readonly holderIds: readonly string[];
@@ -65,7 +65,7 @@ export function ownersOf({ file, sharers = [] }: Block): StoredFile[] {
 }
 
 /** For a file that is complete. An array that grew by `push` keeps room for sixteen more. */
-export function sealed(file: StoredFile): StoredFile {
+export function withTrimmedBlockList(file: StoredFile): StoredFile {
   file.blocks = file.blocks.slice();
   return file;
 }
@@ -78,7 +78,7 @@ export class BlockTable {
   readonly #blocks = new Map<string, Block>();
   /** Only those that have an `id` field. */
   readonly #filesById = new Map<string, StoredFile>();
-  readonly #groups = new Map<string, Group>();
+  readonly #groups = new Map<string, BlockGroup>();
   readonly #usages = new Map<string, Usage>();
   /** By block: the nodes with a corrupt replica. They are no holders, but may have all that is left of it. */
   readonly corruptOn = new Map<string, readonly string[]>();
@@ -86,10 +86,10 @@ export class BlockTable {
    * The files with many blocks that have changed since the master found nothing to join in them. It spares a master
    * from searching all files, and is no part of the replicated state: only a master takes a file out.
    */
-  readonly unreviewed = new Set<StoredFile>();
-  readonly #onNewGroup: (group: Group) => void;
+  readonly compactionCandidates = new Set<StoredFile>();
+  readonly #onNewGroup: (group: BlockGroup) => void;
 
-  constructor(onNewGroup: (group: Group) => void) {
+  constructor(onNewGroup: (group: BlockGroup) => void) {
     this.#onNewGroup = onNewGroup;
   }
 
@@ -109,11 +109,11 @@ export class BlockTable {
     );
   }
 
-  groups(): Iterable<Group> {
+  groups(): Iterable<BlockGroup> {
     return this.#groups.values();
   }
 
-  groupsOn(nodeId: string): Group[] {
+  groupsOn(nodeId: string): BlockGroup[] {
     return [...this.groups()].filter((group) => group.holderIds.includes(nodeId));
   }
 
@@ -148,19 +148,19 @@ export class BlockTable {
   }
 
   /** The heir takes the file's place as an owner of its blocks. Neither's list of blocks changes. */
-  handOver(file: StoredFile, heir: StoredFile): void {
+  handOver(file: StoredFile, newOwner: StoredFile): void {
     for (const block of file.blocks) {
-      if (block.file === file) block.file = heir;
-      else block.sharers![block.sharers!.indexOf(file)] = heir;
+      if (block.file === file) block.file = newOwner;
+      else block.sharers![block.sharers!.indexOf(file)] = newOwner;
       this.#regroup(block);
     }
     this.#unregister(file);
-    this.#register(heir);
+    this.#register(newOwner);
   }
 
-  /** Puts a new block in the place of a run, in every file that has the run. `remains` lists the run, and gets it. */
-  replace(remains: StoredFile, { id, sizeBytes, checksum }: BlockRef, holderIds: readonly string[]): void {
-    const first = remains.blocks[0]!;
+  /** Puts a new block in the place of a run, in every file that has the run. `replaced` lists the run, and gets it. */
+  replace(replaced: StoredFile, { id, sizeBytes, checksum }: BlockRef, holderIds: readonly string[]): void {
+    const first = replaced.blocks[0]!;
     const group = this.#groupFor(holderIds, first.group.replicas);
     const block: Block = { id, sizeBytes, checksum, file: first.file, group };
     if (first.sharers) block.sharers = [...first.sharers];
@@ -168,14 +168,14 @@ export class BlockTable {
     this.#enter(block);
     for (const file of ownersOf(block)) {
       file.id = fileIdOf(file);
-      file.blocks = file.blocks.toSpliced(file.blocks.indexOf(first), remains.blocks.length, block);
+      file.blocks = file.blocks.toSpliced(file.blocks.indexOf(first), replaced.blocks.length, block);
       this.#register(file);
     }
-    for (const part of remains.blocks) {
-      part.file = remains;
+    for (const part of replaced.blocks) {
+      part.file = replaced;
       if (part.sharers) part.sharers = undefined;
     }
-    this.#register(remains);
+    this.#register(replaced);
   }
 
   /** Forgets the file. `onFreed` hears of each block that no other file has, with the nodes that had a replica. */
@@ -185,9 +185,9 @@ export class BlockTable {
     const lastShared = file.blocks.findLast(({ sharers }) => sharers);
     for (const owner of lastShared ? ownersOf(lastShared) : []) if (owner !== file) this.#register(owner);
     for (const block of file.blocks) {
-      const [heir, ...sharers] = ownersOf(block).filter((owner) => owner !== file);
-      if (heir) {
-        Object.assign(block, { file: heir, sharers: sharers.length > 0 ? sharers : undefined });
+      const [newOwner, ...sharers] = ownersOf(block).filter((owner) => owner !== file);
+      if (newOwner) {
+        Object.assign(block, { file: newOwner, sharers: sharers.length > 0 ? sharers : undefined });
         this.#regroup(block);
         continue;
       }
@@ -213,12 +213,12 @@ export class BlockTable {
   /** Of all its blocks, a group at a time. */
   removeHolder(nodeId: string): void {
     for (const { key, holderIds, replicas, blocks, sizeBytes } of this.groupsOn(nodeId)) {
-      const heir = this.#groupFor(
+      const newOwner = this.#groupFor(
         holderIds.filter((id) => id !== nodeId),
         replicas,
       );
-      for (const block of blocks) (block.group = heir).blocks.add(block);
-      heir.sizeBytes += sizeBytes;
+      for (const block of blocks) (block.group = newOwner).blocks.add(block);
+      newOwner.sizeBytes += sizeBytes;
       blocks.clear();
       this.#groups.delete(key);
     }
@@ -234,12 +234,12 @@ export class BlockTable {
 
   #register(file: StoredFile): void {
     if (file.id !== undefined) this.#filesById.set(file.id, file);
-    if (file.blocks.length >= MIN_RUN_BLOCKS) this.unreviewed.add(file);
+    if (file.blocks.length >= MIN_RUN_BLOCKS) this.compactionCandidates.add(file);
   }
 
   #unregister(file: StoredFile): void {
     if (file.id !== undefined) this.#filesById.delete(file.id);
-    this.unreviewed.delete(file);
+    this.compactionCandidates.delete(file);
   }
 
   #addOwner(block: Block, file: StoredFile): void {
@@ -258,7 +258,7 @@ export class BlockTable {
     this.#enter(block);
   }
 
-  #groupFor(unsortedIds: readonly string[], replicas: number): Group {
+  #groupFor(unsortedIds: readonly string[], replicas: number): BlockGroup {
     const holderIds = [...new Set(unsortedIds)].sort();
     const key = JSON.stringify([replicas, holderIds]);
     let group = this.#groups.get(key);

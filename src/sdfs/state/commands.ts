@@ -4,7 +4,7 @@
 import type {
   AttributeUpdate,
   Deleted,
-  Expectation,
+  AppendCondition,
   FileAttributes,
   Keying,
   Refusal,
@@ -50,7 +50,7 @@ export type SdfsCommand =
       uploadId: string;
       file: WrittenFile;
       quorum: Quorum;
-      expects?: Expectation | undefined;
+      expects?: AppendCondition | undefined;
       isLast: boolean;
       nowMs: number;
     }

@@ -28,10 +28,10 @@ function recentlyWritten(recent: RecentWrites): RpcError {
 
 /** Throws unless the files' names are short enough with `to` in place of their beginning `from`. */
 export function checkNewNames(files: readonly StoredFile[], from: string, to: string): void {
-  const roomBytes = MAX_NAME_BYTES - Buffer.byteLength(to) + Buffer.byteLength(from);
+  const maxOldNameBytes = MAX_NAME_BYTES - Buffer.byteLength(to) + Buffer.byteLength(from);
   // A UTF-16 unit takes three bytes at most, so few names need measuring.
   const tooLong = files.find(
-    ({ name }) => name.length * 3 > roomBytes && Buffer.byteLength(name) > roomBytes,
+    ({ name }) => name.length * 3 > maxOldNameBytes && Buffer.byteLength(name) > maxOldNameBytes,
   );
   if (!tooLong) return;
   const cause = `The new name of ${quote(tooLong.name)} would be over ${MAX_NAME_BYTES} bytes long`;
@@ -109,15 +109,15 @@ export class FileTree {
     return this.#index.finder();
   }
 
-  /** Tells whether `checkRoomFor` would pass, for names that come as `finder` needs them. */
-  roomChecker(): (name: string) => boolean {
+  /** Tells whether `checkNameIsUsable` would pass, for names that come as `finder` needs them. */
+  nameChecker(): (name: string) => boolean {
     const seek = this.#index.seeker();
-    let parent = { prefix: '', hasRoom: true };
+    let parent = { prefix: '', isUsable: true };
     return (name) => {
       const prefix = name.slice(0, name.lastIndexOf('/') + 1);
       if (prefix !== parent.prefix)
-        parent = { prefix, hasRoom: !foldersAbove(name).some((folder) => this.get(folder)) };
-      return parent.hasRoom && !(seek(name)?.name.startsWith(name) && this.isFolder(name));
+        parent = { prefix, isUsable: !foldersAbove(name).some((folder) => this.get(folder)) };
+      return parent.isUsable && !(seek(name)?.name.startsWith(name) && this.isFolder(name));
     };
   }
 
@@ -127,7 +127,7 @@ export class FileTree {
     if (written.size < names.length) throw refusal('bad-request', 'The request names a file twice.');
     let recent: RecentWrites | undefined;
     for (const name of names) {
-      this.checkRoomFor(name, written);
+      this.checkNameIsUsable(name, written);
       const file = force ? undefined : this.get(name);
       // An earlier master's clock may have been ahead of this one's.
       const ageMs = file ? Math.abs(nowMs - file.modifiedMs) : Infinity;
@@ -156,7 +156,7 @@ export class FileTree {
     if (to.startsWith(folderPrefix(from))) {
       throw refusal('name-taken', `${quote(from)} cannot be moved into itself. Choose another name.`);
     }
-    this.checkRoomFor(to);
+    this.checkNameIsUsable(to);
     if (this.get(to) && !(file && force)) {
       const wayOut = file ? ', or pass --force to replace it' : '';
       throw refusal('name-taken', `${quote(to)} already exists. Choose another name${wayOut}.`);
@@ -171,7 +171,7 @@ export class FileTree {
     return { moved, replaced: this.put(file) };
   }
 
-  checkRoomFor(name: string, alsoFiles?: ReadonlySet<string>): void {
+  checkNameIsUsable(name: string, alsoFiles?: ReadonlySet<string>): void {
     if (this.isFolder(name)) {
       throw refusal('name-taken', `${quote(name)} is a folder. Choose another name, or deletedir it first.`);
     }

@@ -21,7 +21,7 @@ import { blankFile, fileIdOf, type StoredFile } from './block-table.ts';
 import { expandSource, type Expansion } from './job-inputs.ts';
 import { refusal } from './file-tree.ts';
 import { NameIndex } from './name-index.ts';
-import type { State } from './snapshot.ts';
+import type { NamespaceState } from './snapshot.ts';
 import { requireVersion, type Versioning } from './versioning.ts';
 
 export interface PublishOptions {
@@ -45,7 +45,7 @@ export interface NewKeying {
   sources?: KeyedSource[];
 }
 
-interface Host {
+interface JobDataHooks {
   readonly versioning: Versioning;
   /** For a file that has just lost its name or its last hold. */
   retire(file: StoredFile | undefined): void;
@@ -58,10 +58,10 @@ function versionOf(file: StoredFile): FileVersion {
 }
 
 export class JobData {
-  readonly #host: Host;
+  readonly #hooks: JobDataHooks;
 
-  constructor(host: Host) {
-    this.#host = host;
+  constructor(hooks: JobDataHooks) {
+    this.#hooks = hooks;
   }
 
   /** The files that a source stands for, in input order. `kinds` are the readings to try, in order. */
@@ -121,7 +121,7 @@ export class JobData {
 
   /** What then has neither a name nor an owner is freed after the readers' grace. It never throws. */
   release(owner: string, ids: readonly string[] = this.#state.holds.idsOf(owner)): void {
-    for (const id of ids) this.#host.retire(this.#state.holds.remove(owner, id));
+    for (const id of ids) this.#hooks.retire(this.#state.holds.remove(owner, id));
   }
 
   checkAdopt(uploadId: string): void {
@@ -138,7 +138,7 @@ export class JobData {
     this.checkAdopt(uploadId);
     const objects = this.heldBy(uploadId);
     for (const { id } of objects) this.#state.holds.add(owner, id);
-    this.#host.endUpload(uploadId);
+    this.#hooks.endUpload(uploadId);
     return objects;
   }
 
@@ -154,7 +154,7 @@ export class JobData {
   }
 
   checkPublishFile(name: string, { force }: PublishOptions): void {
-    this.#state.files.checkRoomFor(name);
+    this.#state.files.checkNameIsUsable(name);
     if (force || !this.#state.files.get(name)) return;
     const wayOut = 'Choose another name, or pass --force to replace it.';
     throw refusal('name-taken', `${quote(name)} already exists in SDFS. ${wayOut}`);
@@ -169,7 +169,7 @@ export class JobData {
   ): FileVersion {
     this.checkPublishFile(name, options);
     const file = Object.assign(this.#concatenate(owner, objectIds), { name, modifiedMs: options.nowMs });
-    this.#host.versioning.place([file], options.origin);
+    this.#hooks.versioning.place([file], options.origin);
     return versionOf(file);
   }
 
@@ -207,7 +207,7 @@ export class JobData {
     const keying = { metadata, parts, ...(sources.length > 0 && { sources }) };
     Object.assign(file, { name: prefix, modifiedMs: options.nowMs, keying });
     if (base) files.put(file);
-    else this.#host.versioning.place([file], options.origin);
+    else this.#hooks.versioning.place([file], options.origin);
     return versionOf(file);
   }
 
@@ -217,12 +217,12 @@ export class JobData {
     if (!file || fileIdOf(file) !== id || file.sizeBytes !== sizeBytes || file.modifiedMs !== modifiedMs)
       return false;
     this.#state.files.remove(file);
-    this.#host.retire(file);
+    this.#hooks.retire(file);
     return true;
   }
 
-  get #state(): State {
-    return this.#host.versioning.state;
+  get #state(): NamespaceState {
+    return this.#hooks.versioning.state;
   }
 
   /** The files that gave their blocks are left as they were, since a snapshot may still be reading them. */

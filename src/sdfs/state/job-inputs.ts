@@ -48,7 +48,7 @@ function inInputOrder(files: StoredFile[]): StoredFile[] {
 }
 
 /** The files that a source names, before any is skipped. */
-interface Reading {
+interface SourceMatch {
   files: StoredFile[];
   /** How many leading parts of each name the user has spelled out in full. */
   inputDepth: number;
@@ -56,14 +56,14 @@ interface Reading {
   hides(parts: string[], index: number): boolean;
 }
 
-type Reader = (tree: FileTree, source: string, filter: NameFilter) => Reading | undefined;
+type Matcher = (tree: FileTree, source: string, filter: NameFilter) => SourceMatch | undefined;
 
-function readFile(tree: FileTree, source: string): Reading | undefined {
+function matchFile(tree: FileTree, source: string): SourceMatch | undefined {
   const file = tree.get(folderName(source));
   return file && { files: [file], inputDepth: partsOfPath(file.name).length, hides: () => false };
 }
 
-function readPrefix(tree: FileTree, prefix: string, filter: NameFilter): Reading | undefined {
+function matchPrefix(tree: FileTree, prefix: string, filter: NameFilter): SourceMatch | undefined {
   const files = [...tree.withPrefix(prefix)];
   if (files.length === 0) return undefined;
   const parts = prefix.split('/');
@@ -75,7 +75,7 @@ function readPrefix(tree: FileTree, prefix: string, filter: NameFilter): Reading
   };
 }
 
-function readGlob(tree: FileTree, source: string, { isHidden }: NameFilter): Reading | undefined {
+function matchGlob(tree: FileTree, source: string, { isHidden }: NameFilter): SourceMatch | undefined {
   const pattern = folderName(source);
   const glob = new Glob(pattern);
   const files = [...tree.withPrefix(glob.prefix)].filter(({ name }) => glob.selects(name, () => false));
@@ -91,11 +91,11 @@ function readGlob(tree: FileTree, source: string, { isHidden }: NameFilter): Rea
   };
 }
 
-const READERS: Record<SourceKind, Reader> = {
-  file: readFile,
-  folder: (tree, source, filter) => readPrefix(tree, folderPrefix(folderName(source)), filter),
-  glob: readGlob,
-  prefix: (tree, source, filter) => readPrefix(tree, namePrefix(source), filter),
+const MATCHERS: Record<SourceKind, Matcher> = {
+  file: matchFile,
+  folder: (tree, source, filter) => matchPrefix(tree, folderPrefix(folderName(source)), filter),
+  glob: matchGlob,
+  prefix: (tree, source, filter) => matchPrefix(tree, namePrefix(source), filter),
 };
 
 /**
@@ -105,11 +105,11 @@ const READERS: Record<SourceKind, Reader> = {
 function findSkip(
   parts: string[],
   kind: SourceKind,
-  reading: Reading,
+  match: SourceMatch,
   filter: NameFilter,
   passedDepth: number,
 ): [cause: SkipCause, depth: number] | undefined {
-  const { inputDepth } = reading;
+  const { inputDepth } = match;
   const isNamed = kind === 'file' || kind === 'folder';
   if (
     isNamed &&
@@ -118,7 +118,7 @@ function findSkip(
   )
     return ['excluded', inputDepth];
   for (let depth = inputDepth + 1; depth <= parts.length; depth++) {
-    if (reading.hides(parts, depth - 1)) return ['hidden', depth];
+    if (match.hides(parts, depth - 1)) return ['hidden', depth];
     if (depth > passedDepth && filter.excludes(parts.slice(0, depth), inputDepth, depth < parts.length))
       return ['excluded', depth];
   }
@@ -127,7 +127,7 @@ function findSkip(
 
 function select(
   kind: SourceKind,
-  reading: Reading,
+  match: SourceMatch,
   filter: NameFilter,
   output: string,
 ): Expansion<StoredFile> {
@@ -140,11 +140,11 @@ function select(
   const files: StoredFile[] = [];
   // This runs on every node's main thread, so the files of one folder share the matching of its name.
   let passed: string[] = [];
-  for (const file of reading.files) {
+  for (const file of match.files) {
     const { name } = file;
     const parts = name.split('/');
     const passedDepth = parts.findIndex((part, at) => part !== passed[at] || at === parts.length - 1);
-    const [cause, depth = parts.length] = findSkip(parts, kind, reading, filter, passedDepth) ?? [];
+    const [cause, depth = parts.length] = findSkip(parts, kind, match, filter, passedDepth) ?? [];
     passed = parts.slice(0, depth - 1);
     if (cause) skip(cause, depth < parts.length ? `${parts.slice(0, depth).join('/')}/` : name);
     else if (kind !== 'file' && name === output && !file.keying) skip('output', name);
@@ -165,8 +165,8 @@ export function expandSource(
 ): Expansion<StoredFile> {
   const filter = new NameFilter(rule);
   for (const kind of kinds) {
-    const reading = READERS[kind](tree, source, filter);
-    if (reading) return select(kind, reading, filter, folderName(rule?.output ?? ''));
+    const match = MATCHERS[kind](tree, source, filter);
+    if (match) return select(kind, match, filter, folderName(rule?.output ?? ''));
   }
   const [set] = prefixesOf(tree, source);
   if (set) {

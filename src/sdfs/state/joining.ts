@@ -14,7 +14,7 @@ import {
   type StoredFile,
 } from './block-table.ts';
 import { refusal } from './file-tree.ts';
-import type { State } from './snapshot.ts';
+import type { NamespaceState } from './snapshot.ts';
 
 /** A joined block must be on this many live nodes, so that none of its bytes has fewer replicas than before. */
 export function replicasToKeep(run: readonly Block[]): number {
@@ -33,7 +33,7 @@ export function isInUse(
   return blocks.get(block.id) === block && ownersOf(block).some((file) => !retired.has(fileIdOf(file)));
 }
 
-function findRun(state: State, firstId: string, lastId: string): Block[] {
+function findRun(state: NamespaceState, firstId: string, lastId: string): Block[] {
   const [first, last] = [state.blocks.get(firstId), state.blocks.get(lastId)];
   if (!first || !last || !isInUse(state, first) || !haveSameOwners(first, last)) return [];
   const list = first.file.blocks;
@@ -42,7 +42,7 @@ function findRun(state: State, firstId: string, lastId: string): Block[] {
 }
 
 /** Gives back a file with no name that has the replaced blocks, or throws and changes nothing. */
-export function join(state: State, command: CommandOf<'sdfs.join'>): StoredFile {
+export function join(state: NamespaceState, command: CommandOf<'sdfs.join'>): StoredFile {
   const { uploadId, firstId, lastId, block, quorum } = command;
   const { blocks, uploads, position } = state;
   uploads.require(uploadId);
@@ -52,13 +52,13 @@ export function join(state: State, command: CommandOf<'sdfs.join'>): StoredFile 
     throw refusal('not-found', 'The blocks were freed or joined while they were being read.');
   if (quorum.liveIds.filter((id) => block.holderIds.includes(id)).length < replicasToKeep(run))
     throw refusal('too-few-replicas', 'The joined block is on fewer live nodes than its parts are.');
-  const remains: StoredFile = {
+  const replaced: StoredFile = {
     ...blankFile(run[0]!.group.replicas),
     sizeBytes,
     blocks: run,
     id: `joined-${position.epoch}-${position.index}`,
   };
   const holderIds = quorum.stayingIds.filter((id) => block.holderIds.includes(id));
-  blocks.replace(remains, block, holderIds);
-  return remains;
+  blocks.replace(replaced, block, holderIds);
+  return replaced;
 }

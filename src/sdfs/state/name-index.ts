@@ -27,7 +27,7 @@ function joined<Item>(leaves: Item[][]): Item[] {
   return ([] as Item[]).concat(...leaves);
 }
 
-type Place = [leafIndex: number, index: number];
+type LeafPosition = [leafIndex: number, index: number];
 
 export class NameIndex<Item extends { name: string }> {
   /** None is empty. */
@@ -132,20 +132,20 @@ export class NameIndex<Item extends { name: string }> {
   replacePrefix(from: string, to: string): void {
     const first = this.#cutAt(this.#find(from));
     const moved = this.#leaves.splice(first, this.#cutAt(this.#findEndOf(from)) - first);
-    this.#mendAt(first);
+    this.#mergeLeavesAt(first);
     for (const leaf of moved) for (const item of leaf) item.name = to + item.name.slice(from.length);
     const target = this.#cutAt(this.#find(to));
     this.#leaves = this.#leaves.slice(0, target).concat(moved, this.#leaves.slice(target));
-    this.#mendAt(target + moved.length);
-    this.#mendAt(target);
+    this.#mergeLeavesAt(target + moved.length);
+    this.#mergeLeavesAt(target);
   }
 
-  #at([leafIndex, index]: Place): Item | undefined {
+  #at([leafIndex, index]: LeafPosition): Item | undefined {
     return this.#leaves[leafIndex]?.[index] ?? this.#leaves[leafIndex + 1]?.[0];
   }
 
   /** Makes a leaf begin at that place, and gives its index. */
-  #cutAt([leafIndex, index]: Place): number {
+  #cutAt([leafIndex, index]: LeafPosition): number {
     if (index === 0) return leafIndex;
     const leaf = this.#leaves[leafIndex]!;
     if (index < leaf.length) this.#leaves.splice(leafIndex + 1, 0, leaf.splice(index));
@@ -153,7 +153,7 @@ export class NameIndex<Item extends { name: string }> {
   }
 
   /** Joins a leaf to the one before it if they fit together, so that cuts do not pile up. */
-  #mendAt(leafIndex: number): void {
+  #mergeLeavesAt(leafIndex: number): void {
     const [before, leaf] = [this.#leaves[leafIndex - 1], this.#leaves[leafIndex]];
     if (!before || !leaf || before.length + leaf.length > MAX_LEAF_LENGTH) return;
     before.push(...leaf);
@@ -161,14 +161,14 @@ export class NameIndex<Item extends { name: string }> {
   }
 
   /** Just after the last name that begins with `prefix`. */
-  #findEndOf(prefix: string): Place {
+  #findEndOf(prefix: string): LeafPosition {
     const isBefore = ({ name }: Item): boolean => name.startsWith(prefix) || compareNames(name, prefix) < 0;
     const leafIndex = Math.max(0, bisect(this.#leaves, (leaf) => isBefore(leaf[0]!)) - 1);
     return [leafIndex, bisect(this.#leaves[leafIndex] ?? [], isBefore)];
   }
 
   /** Where the name is, or would go. */
-  #find(name: string): Place {
+  #find(name: string): LeafPosition {
     const isBefore = (item: Item): boolean => compareNames(item.name, name) < 0;
     const leafIndex = Math.max(0, bisect(this.#leaves, (leaf) => compareNames(leaf[0]!.name, name) <= 0) - 1);
     return [leafIndex, bisect(this.#leaves[leafIndex] ?? [], isBefore)];

@@ -13,18 +13,32 @@ import {
   type WrittenFile,
 } from '../methods.ts';
 import { attributesFileOf, fileName } from '../names.ts';
-import { blankFile, fileIdOf, sealed, type BlockTable, type Group, type StoredFile } from './block-table.ts';
+import {
+  blankFile,
+  fileIdOf,
+  withTrimmedBlockList,
+  type BlockTable,
+  type BlockGroup,
+  type StoredFile,
+} from './block-table.ts';
 import type { FileTree } from './file-tree.ts';
 import { JobData, type HoldTable } from './job-data.ts';
 import { join } from './joining.ts';
-import { SnapshotReader, emptyState, writeSnapshot, type State } from './snapshot.ts';
+import { SnapshotReader, emptyState, writeSnapshot, type NamespaceState } from './snapshot.ts';
 import type { Trash } from './trash.ts';
-import { append, checkAppend, checkStaged, checkWritten, type Upload, type UploadTable } from './uploads.ts';
+import {
+  append,
+  checkAppend,
+  checkStaged,
+  checkWritten,
+  type OpenUpload,
+  type UploadTable,
+} from './uploads.ts';
 import { Versioning, byName, copy, restore, type FileEvent } from './versioning.ts';
 
 /** Told in the middle of `apply`, so a listener only takes note. */
-export type Change =
-  | { kind: 'new-group'; group: Group }
+export type NamespaceEvent =
+  | { kind: 'new-group'; group: BlockGroup }
   /** These nodes may delete their replicas. */
   | { kind: 'freed'; blockId: string; nodeIds: readonly string[] }
   | { kind: 'retired'; fileId: string }
@@ -36,15 +50,15 @@ export type Change =
   | { kind: 'replaced' };
 
 /** `garbage` is final. `unknown` means that this log is behind, or has never heard of the block's upload. */
-export type BlockFate = 'stored' | 'uploading' | 'garbage' | 'unknown';
+export type BlockStatus = 'stored' | 'uploading' | 'garbage' | 'unknown';
 
 export class Namespace {
-  readonly #listeners = new Set<(change: Change) => void>();
+  readonly #listeners = new Set<(change: NamespaceEvent) => void>();
   #state = this.#emptyState();
   readonly #versioning = new Versioning({
     state: () => this.#state,
     retire: (file) => this.#retire(file),
-    report: (event) => this.#tell({ kind: 'file-event', event }),
+    report: (event) => this.#emit({ kind: 'file-event', event }),
   });
   readonly jobData = new JobData({
     versioning: this.#versioning,
@@ -84,7 +98,7 @@ export class Namespace {
     return this.position.epoch === epoch ? this.position.index >= index : this.position.epoch > epoch;
   }
 
-  fateOf(blockId: string): BlockFate {
+  statusOfBlock(blockId: string): BlockStatus {
     if (this.blocks.get(blockId)) return 'stored';
     return ({ open: 'uploading', over: 'garbage', unknown: 'unknown' } as const)[
       this.uploads.stateOf(blockId)
@@ -92,7 +106,7 @@ export class Namespace {
   }
 
   /** Gives back the way to stop listening. */
-  observe(listener: (change: Change) => void): () => void {
+  observe(listener: (change: NamespaceEvent) => void): () => void {
     this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);
   }
@@ -120,19 +134,19 @@ export class Namespace {
       add: (chunk) => reader.add(chunk),
       finish: () => {
         this.#state = reader.finish();
-        this.#tell({ kind: 'replaced' });
+        this.#emit({ kind: 'replaced' });
       },
     };
   }
 
-  #emptyState(): State {
-    const state: State = emptyState((group) => {
-      if (state === this.#state) this.#tell({ kind: 'new-group', group });
+  #emptyState(): NamespaceState {
+    const state: NamespaceState = emptyState((group) => {
+      if (state === this.#state) this.#emit({ kind: 'new-group', group });
     });
     return state;
   }
 
-  #tell(change: Change): void {
+  #emit(change: NamespaceEvent): void {
     for (const listener of this.#listeners) {
       try {
         listener(change);
@@ -208,7 +222,7 @@ export class Namespace {
   #begin({ tag, replicas, names, force, nowMs }: CommandOf<'sdfs.begin'>): Applied {
     this.files.checkWrite(names, force, nowMs);
     const uploadId = this.uploads.begin(tag, replicas).id;
-    this.#tell({ kind: 'upload-begun', uploadId });
+    this.#emit({ kind: 'upload-begun', uploadId });
     return { uploadId };
   }
 
@@ -226,7 +240,7 @@ export class Namespace {
     staged.keying = { metadata: added.metadata, parts, ...(sources.length > 0 && { sources }) };
   }
 
-  #stage({ staged }: Upload, blocks: WrittenBlock[], { stayingIds }: Quorum): void {
+  #stage({ staged }: OpenUpload, blocks: WrittenBlock[], { stayingIds }: Quorum): void {
     for (const block of blocks) {
       const holderIds = stayingIds.filter((id) => block.holderIds.includes(id));
       this.blocks.append(staged, block, holderIds);
@@ -260,13 +274,13 @@ export class Namespace {
     upload.isClean = isLast;
   }
 
-  #complete(upload: Upload, files: WrittenFile[], quorum: Quorum): StoredFile[] {
+  #complete(upload: OpenUpload, files: WrittenFile[], quorum: Quorum): StoredFile[] {
     const written = files.flatMap(({ blocks }) => blocks);
     checkStaged(upload);
     checkWritten(this.blocks, upload, written, quorum);
     return files.map(({ name, digest, blocks, attributes }) => {
       this.#stage(upload, blocks, quorum);
-      const file = Object.assign(sealed(upload.staged), { name, digest }, attributes);
+      const file = Object.assign(withTrimmedBlockList(upload.staged), { name, digest }, attributes);
       upload.staged = blankFile(file.replicas);
       return file;
     });
@@ -279,10 +293,10 @@ export class Namespace {
     if (upload) this.#free(upload.staged);
     // No one has been reading the objects that no job adopted, so they need no grace.
     for (const object of upload ? this.#takeObjectsOf(upload) : []) this.#free(object);
-    this.#tell({ kind: 'upload-ended', uploadId, isClean: isClean || upload?.isClean === true });
+    this.#emit({ kind: 'upload-ended', uploadId, isClean: isClean || upload?.isClean === true });
   }
 
-  #takeObjectsOf(upload: Upload): StoredFile[] {
+  #takeObjectsOf(upload: OpenUpload): StoredFile[] {
     return this.holds.idsOf(upload.id).flatMap((id) => this.holds.remove(upload.id, id) ?? []);
   }
 
@@ -290,7 +304,7 @@ export class Namespace {
     if (!file?.blocks.length) return;
     if (this.holds.ownerCountOf(fileIdOf(file)) > 0) return this.holds.addObject(file);
     this.#state.retired.set(fileIdOf(file), file);
-    this.#tell({ kind: 'retired', fileId: fileIdOf(file) });
+    this.#emit({ kind: 'retired', fileId: fileIdOf(file) });
   }
 
   #reclaim(fileId: string): void {
@@ -300,7 +314,7 @@ export class Namespace {
   }
 
   #free(file: StoredFile): void {
-    this.blocks.release(file, (blockId, nodeIds) => this.#tell({ kind: 'freed', blockId, nodeIds }));
+    this.blocks.release(file, (blockId, nodeIds) => this.#emit({ kind: 'freed', blockId, nodeIds }));
   }
 
   #noteReplicas({ nodeId, soundIds, missingIds, corruptIds }: CommandOf<'sdfs.replicas'>): void {
@@ -318,7 +332,7 @@ export class Namespace {
     const nodeIds = this.blocks.corruptOn.get(blockId);
     if (!nodeIds || block.group.holderIds.length < block.group.replicas) return;
     this.blocks.corruptOn.delete(blockId);
-    this.#tell({ kind: 'freed', blockId, nodeIds });
+    this.#emit({ kind: 'freed', blockId, nodeIds });
   }
 
   #drop({ drops }: CommandOf<'sdfs.drop'>): void {
@@ -326,7 +340,7 @@ export class Namespace {
       const isKept = (id: string): boolean => id !== nodeId && this.blocks.holds(id, blockId);
       if (keeperIds.length === 0 || !keeperIds.every(isKept)) continue;
       if (!this.blocks.setHolder(this.blocks.get(blockId)!, nodeId, false)) continue;
-      this.#tell({ kind: 'freed', blockId, nodeIds: [nodeId] });
+      this.#emit({ kind: 'freed', blockId, nodeIds: [nodeId] });
     }
   }
 
@@ -341,7 +355,7 @@ export class Namespace {
       for (const file of [upload.staged, ...this.#takeObjectsOf(upload)]) this.blocks.release(file);
     }
     this.uploads.startEpoch();
-    this.#tell({ kind: 'replaced' });
+    this.#emit({ kind: 'replaced' });
   }
 }
 
@@ -349,7 +363,7 @@ export class Namespace {
 // A folder has no entry of its own, so an empty file in it holds its attributes.
 
 /** The file is replaced by a copy, because a snapshot may still be reading it. */
-function change({ files, blocks }: State, file: StoredFile, changes: Partial<StoredFile>): void {
+function change({ files, blocks }: NamespaceState, file: StoredFile, changes: Partial<StoredFile>): void {
   const copy: StoredFile = { ...file, ...changes };
   blocks.handOver(file, copy);
   files.put(copy);
@@ -366,13 +380,13 @@ export function setAttributes(
   const { files } = state;
   if (name !== '' && !files.isFolder(name)) return change(state, files.require(name), attributes);
   const holder = fileName(attributesFileOf(name));
-  files.checkRoomFor(holder);
+  files.checkNameIsUsable(holder);
   if (!files.get(holder))
     versioning.place([{ ...blankFile(DEFAULT_REPLICAS), name: holder, modifiedMs: nowMs }], undefined);
   change(state, files.require(holder), attributes);
 }
 
-export function updateAttributes(state: State, updates: readonly AttributeUpdate[]): void {
+export function updateAttributes(state: NamespaceState, updates: readonly AttributeUpdate[]): void {
   for (const { name, digest, attributes } of updates) {
     const file = state.files.get(name);
     if (file?.digest === digest) change(state, file, attributes);
@@ -380,6 +394,6 @@ export function updateAttributes(state: State, updates: readonly AttributeUpdate
 }
 
 /** Repair then copies or drops replicas, as it does for any block that has too few or too many. */
-export function setReplicas(state: State, name: string, replicas: number): void {
+export function setReplicas(state: NamespaceState, name: string, replicas: number): void {
   change(state, state.files.require(name), { replicas });
 }

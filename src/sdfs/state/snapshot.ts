@@ -10,9 +10,9 @@ import {
   attributesOf,
   blankFile,
   fileIdOf,
-  sealed,
+  withTrimmedBlockList,
   type Block,
-  type Group,
+  type BlockGroup,
   type StoredFile,
 } from './block-table.ts';
 import { FileTree } from './file-tree.ts';
@@ -24,7 +24,7 @@ import { UploadTable, type UploadHistory } from './uploads.ts';
 const VERSION = 2;
 const ROWS_PER_CHUNK = 1000;
 
-export interface State {
+export interface NamespaceState {
   /** Of the last SDFS command. */
   position: LogPosition;
   files: FileTree;
@@ -65,7 +65,7 @@ type HoldRow = ['hold', owner: string, fileId: string];
 type Row = HeaderRow | CorruptRow | RemovalRow | FileRow | BlockRow | KeyedRow | HoldRow;
 
 /** All that later commands could change is copied. The rest is shared with the live state. */
-interface View {
+interface CapturedState {
   header: HeaderRow;
   corrupt: CorruptRow[];
   sections: {
@@ -79,11 +79,11 @@ interface View {
   /** Of each file in the `old` section. */
   removals: Removal[];
   /** Of every block, in the order of the files. */
-  groups: Group[];
+  groups: BlockGroup[];
   holds: [owner: string, fileIds: string[]][];
 }
 
-export function emptyState(onNewGroup: (group: Group) => void): State {
+export function emptyState(onNewGroup: (group: BlockGroup) => void): NamespaceState {
   return {
     position: { epoch: 0, index: 0 },
     files: new FileTree(),
@@ -95,9 +95,9 @@ export function emptyState(onNewGroup: (group: Group) => void): State {
   };
 }
 
-function capture({ position, files, trash, blocks, uploads, holds, retired }: State): View {
-  const groups: Group[] = [];
-  const section = (kind: FileKind, members: StoredFile[]): View['sections'][number] => {
+function capture({ position, files, trash, blocks, uploads, holds, retired }: NamespaceState): CapturedState {
+  const groups: BlockGroup[] = [];
+  const section = (kind: FileKind, members: StoredFile[]): CapturedState['sections'][number] => {
     members.forEach((file, index) => {
       for (const block of file.blocks) groups.push(block.group);
       if (file.isGrowing) members[index] = { ...file, blocks: [...file.blocks] };
@@ -136,7 +136,7 @@ function capture({ position, files, trash, blocks, uploads, holds, retired }: St
   };
 }
 
-function* rowsOf({ header, corrupt, sections, removals, groups, holds }: View): Generator<Row> {
+function* rowsOf({ header, corrupt, sections, removals, groups, holds }: CapturedState): Generator<Row> {
   yield header;
   yield* corrupt;
   let blockIndex = 0;
@@ -161,7 +161,7 @@ function* rowsOf({ header, corrupt, sections, removals, groups, holds }: View): 
   for (const [owner, ids] of holds) for (const id of ids) yield ['hold', owner, id];
 }
 
-function* chunksOf(view: View): Generator<string> {
+function* chunksOf(view: CapturedState): Generator<string> {
   let rows: Row[] = [];
   for (const row of rowsOf(view)) {
     if (rows.push(row) < ROWS_PER_CHUNK) continue;
@@ -172,11 +172,11 @@ function* chunksOf(view: View): Generator<string> {
 }
 
 /** The state as it is at the call, however late the chunks are read. */
-export function writeSnapshot(state: State): Iterable<string> {
+export function writeSnapshot(state: NamespaceState): Iterable<string> {
   return chunksOf(capture(state));
 }
 
-function readHeader(state: State, [, version, position, history, trash]: HeaderRow): void {
+function readHeader(state: NamespaceState, [, version, position, history, trash]: HeaderRow): void {
   if (version > VERSION) throw new NewerReleaseError(`The SDFS snapshot has format ${version}`);
   state.position = position;
   state.uploads = new UploadTable(history);
@@ -185,13 +185,13 @@ function readHeader(state: State, [, version, position, history, trash]: HeaderR
 
 /** Fills an empty state, a chunk at a time. */
 export class SnapshotReader {
-  readonly #state: State;
+  readonly #state: NamespaceState;
   #current: { kind: FileKind; file: StoredFile } | undefined;
   #removal: Removal | undefined;
   #parts: KeyedPart[] = [];
   #sources: KeyedSource[] = [];
 
-  constructor(state: State) {
+  constructor(state: NamespaceState) {
     this.#state = state;
   }
 
@@ -230,7 +230,7 @@ export class SnapshotReader {
     }
   }
 
-  finish(): State {
+  finish(): NamespaceState {
     this.#finishFile();
     return this.#state;
   }
@@ -239,9 +239,9 @@ export class SnapshotReader {
     if (!this.#current) return;
     const { kind, file } = this.#current;
     this.#current = undefined;
-    if (kind === 'old') return void this.#state.trash.add([sealed(file)], this.#removal!);
-    if (kind === 'file') return void this.#state.files.put(sealed(file));
-    if (kind === 'object') return this.#state.holds.addObject(sealed(file));
+    if (kind === 'old') return void this.#state.trash.add([withTrimmedBlockList(file)], this.#removal!);
+    if (kind === 'file') return void this.#state.files.put(withTrimmedBlockList(file));
+    if (kind === 'object') return this.#state.holds.addObject(withTrimmedBlockList(file));
     if (kind === 'retired') return void this.#state.retired.set(fileIdOf(file), file);
     this.#state.uploads.open.set(file.name, {
       id: file.name,

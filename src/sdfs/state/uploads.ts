@@ -4,12 +4,12 @@
 
 import { formatCount, quote } from '../../base/index.ts';
 import type { Quorum } from './commands.ts';
-import { hasEnoughReplicas, type Expectation, type WrittenBlock } from '../methods.ts';
+import { hasEnoughReplicas, type AppendCondition, type WrittenBlock } from '../methods.ts';
 import { blankFile, type BlockTable, type StoredFile } from './block-table.ts';
 import { refusal, type FileTree } from './file-tree.ts';
 import type { Versioning } from './versioning.ts';
 
-export interface Upload {
+export interface OpenUpload {
   readonly id: string;
   /** The blocks that were added ahead of a commit. It has no name yet, but is repaired like any file. */
   staged: StoredFile;
@@ -27,14 +27,14 @@ export interface UploadHistory {
 }
 
 export class UploadTable {
-  readonly open = new Map<string, Upload>();
+  readonly open = new Map<string, OpenUpload>();
   readonly history: UploadHistory;
 
   constructor(history: UploadHistory = { tag: null, begunCounts: {}, doubtfulIds: [] }) {
     this.history = history;
   }
 
-  begin(freshTag: string, replicas: number): Upload {
+  begin(freshTag: string, replicas: number): OpenUpload {
     const tag = (this.history.tag ??= freshTag);
     const serial = this.history.begunCounts[tag] ?? 0;
     this.history.begunCounts[tag] = serial + 1;
@@ -43,7 +43,7 @@ export class UploadTable {
     return upload;
   }
 
-  require(id: string): Upload {
+  require(id: string): OpenUpload {
     const upload = this.open.get(id);
     if (upload) return upload;
     throw refusal('upload-expired', 'The upload was silent for too long, and is over. Start it again.');
@@ -71,7 +71,7 @@ const MAX_SHORT_BLOCKS = 256;
 
 export function checkWritten(
   table: BlockTable,
-  upload: Upload,
+  upload: OpenUpload,
   blocks: WrittenBlock[],
   quorum: Quorum,
 ): void {
@@ -95,7 +95,7 @@ export function checkWritten(
   );
 }
 
-export function checkStaged({ staged }: Upload): void {
+export function checkStaged({ staged }: OpenUpload): void {
   if (staged.blocks.every(({ group }) => group.holderIds.length > 0)) return;
   throw refusal('upload-expired', 'Every replica of an earlier part of the upload is lost. Start it again.');
 }
@@ -103,8 +103,8 @@ export function checkStaged({ staged }: Upload): void {
 // Adds blocks to the end of a file. Its id and its earlier bytes stay, so whoever noted its size goes on
 // reading just what they opened.
 
-export function checkAppend(files: FileTree, name: string, expects: Expectation | undefined): void {
-  files.checkRoomFor(name);
+export function checkAppend(files: FileTree, name: string, expects: AppendCondition | undefined): void {
+  files.checkNameIsUsable(name);
   const file = expects === 'file' ? files.require(name) : files.get(name);
   if (file && expects === 'nothing') throw refusal('name-taken', `${quote(name)} already exists.`);
   if (file?.keying)
@@ -112,7 +112,7 @@ export function checkAppend(files: FileTree, name: string, expects: Expectation 
 }
 
 /** A snapshot may still be reading the file, and copies only those that it knows to be growing. */
-function growing(blocks: BlockTable, file: StoredFile): StoredFile {
+function asGrowing(blocks: BlockTable, file: StoredFile): StoredFile {
   if (file.isGrowing) return file;
   const copy: StoredFile = { ...file, blocks: [...file.blocks], isGrowing: true };
   blocks.handOver(file, copy);
@@ -126,7 +126,7 @@ export function append(versioning: Versioning, tail: StoredFile, nowMs: number):
   if (!base) return versioning.place([Object.assign(tail, { modifiedMs: nowMs })], undefined);
   if (tail.blocks.length === 0) return;
   files.remove(base);
-  const file = growing(blocks, base);
+  const file = asGrowing(blocks, base);
   // No one has seen all of the new content, so `putdir` will take it for changed.
   file.digest = base.blocks.length === 0 ? tail.digest : '';
   file.modifiedMs = nowMs;

@@ -7,7 +7,7 @@ import type { Applied, CommandOf, Origin } from './commands.ts';
 import { compareNames, folderPrefix } from '../names.ts';
 import type { StoredFile } from './block-table.ts';
 import { checkNewNames, countOf, refusal } from './file-tree.ts';
-import type { State } from './snapshot.ts';
+import type { NamespaceState } from './snapshot.ts';
 import { changeIdOf, numberOf, type History, type OldVersion, type Removal } from './trash.ts';
 
 /** What a user did to some files, for the node log. */
@@ -19,8 +19,8 @@ export interface FileEvent {
   folder?: string | undefined;
 }
 
-interface Host {
-  state(): State;
+interface VersioningHooks {
+  state(): NamespaceState;
   /** For a file that has neither a name nor a place in the trash any more. */
   retire(file: StoredFile): void;
   report(event: FileEvent): void;
@@ -32,7 +32,7 @@ export function byName(a: { name: string }, b: { name: string }): number {
 
 /** The file that has that version of the name, whether it is the current one or an old one. */
 export function requireVersion(
-  { files, trash }: Pick<State, 'files' | 'trash'>,
+  { files, trash }: Pick<NamespaceState, 'files' | 'trash'>,
   name: string,
   version?: number,
 ): StoredFile {
@@ -58,33 +58,33 @@ export function requireVersion(
 }
 
 export class Versioning {
-  readonly #host: Host;
+  readonly #hooks: VersioningHooks;
 
-  constructor(host: Host) {
-    this.#host = host;
+  constructor(hooks: VersioningHooks) {
+    this.#hooks = hooks;
   }
 
-  get state(): State {
-    return this.#host.state();
+  get state(): NamespaceState {
+    return this.#hooks.state();
   }
 
   /** Gives these files their names, which are in byte order and have been checked. */
-  place(placed: readonly StoredFile[], origin: Origin | undefined): void {
+  place(named: readonly StoredFile[], origin: Origin | undefined): void {
     const { files } = this.state;
     const find = files.finder();
     const replaced: StoredFile[] = [];
-    for (const { name } of placed) {
+    for (const { name } of named) {
       const file = find(name);
       if (file) replaced.push(file);
     }
     files.removeAll(replaced);
-    files.addAll(placed);
-    this.#keepReplaced(replaced, placed, origin);
+    files.addAll(named);
+    this.#trashReplaced(replaced, named, origin);
   }
 
   rename({ from, to, force, origin }: CommandOf<'sdfs.rename'>): Applied {
     const { moved, replaced } = this.state.files.rename(from, to, force);
-    this.#keepReplaced(replaced ? [replaced] : [], moved, origin);
+    this.#trashReplaced(replaced ? [replaced] : [], moved, origin);
     return countOf(moved);
   }
 
@@ -147,7 +147,7 @@ export class Versioning {
 
   drop(versions: readonly OldVersion[]): void {
     this.state.trash.remove(versions);
-    for (const { file } of versions) this.#host.retire(file);
+    for (const { file } of versions) this.#hooks.retire(file);
   }
 
   /** Gives each of these files, which are in byte order, a number above those of its name's old versions. */
@@ -160,19 +160,19 @@ export class Versioning {
   }
 
   report(event: Omit<FileEvent, 'by'>, origin: Origin | undefined): void {
-    if (origin && event.files.length > 0) this.#host.report({ ...event, by: origin.by });
+    if (origin && event.files.length > 0) this.#hooks.report({ ...event, by: origin.by });
   }
 
   #delete(files: StoredFile[], origin: Origin | undefined, purge = false, folder?: string): Applied {
     this.state.files.removeAll(files);
-    const isKept = this.#keep(files, purge ? undefined : origin);
+    const isKept = this.#moveToTrash(files, purge ? undefined : origin);
     this.report({ verb: isKept ? 'deleted' : 'purged', files, folder }, origin);
     return { ...countOf(files), ...(isKept && { isKept }) };
   }
 
-  #keepReplaced(replaced: StoredFile[], placed: readonly StoredFile[], origin: Origin | undefined): void {
-    this.#keep(replaced, origin);
-    this.number(placed);
+  #trashReplaced(replaced: StoredFile[], named: readonly StoredFile[], origin: Origin | undefined): void {
+    this.#moveToTrash(replaced, origin);
+    this.number(named);
     this.report({ verb: 'replaced', files: replaced }, origin);
   }
 
@@ -182,11 +182,11 @@ export class Versioning {
   }
 
   /** Whether the files went to the trash. They are in byte order, and have just lost their names. */
-  #keep(files: readonly StoredFile[], origin: Origin | undefined): boolean {
+  #moveToTrash(files: readonly StoredFile[], origin: Origin | undefined): boolean {
     const { trash } = this.state;
     const { retention, clockMs } = trash.header;
     if (!origin || retention.keepMs === 0 || files.length === 0) {
-      for (const file of files) this.#host.retire(file);
+      for (const file of files) this.#hooks.retire(file);
       return false;
     }
     const added = trash.add(files, { serial: ++trash.header.lastSerial, clockMs, ...origin });
@@ -210,7 +210,7 @@ export const MAX_COPIED_FILES = 250_000;
 
 /** `place` tells apart the copies that one entry makes. */
 export function copyOf(
-  { blocks, position }: State,
+  { blocks, position }: NamespaceState,
   original: StoredFile,
   name: string,
   nowMs: number,
@@ -232,7 +232,7 @@ function isCopyOf(file: StoredFile, original: StoredFile): boolean {
   return isSameContent && hasSameAttributes && isDeepStrictEqual(file.keying, original.keying);
 }
 
-function originalsOf(state: State, { from, to, version }: CommandOf<'sdfs.copy'>): StoredFile[] {
+function originalsOf(state: NamespaceState, { from, to, version }: CommandOf<'sdfs.copy'>): StoredFile[] {
   const isFolder = version === undefined && state.files.isFolder(from);
   if (to === from || (isFolder && to.startsWith(folderPrefix(from))))
     throw refusal(
@@ -264,12 +264,12 @@ export function copy(versioning: Versioning, command: CommandOf<'sdfs.copy'>): A
       `${quote(to)} already exists. Choose another name, or pass --force to ${effect}.`,
     );
   }
-  const hasRoom = files.roomChecker();
+  const isUsable = files.nameChecker();
   const find = files.finder();
   const wanted: { original: StoredFile; name: string }[] = [];
   for (const original of originals) {
     const name = to + original.name.slice(from.length);
-    if (!hasRoom(name)) files.checkRoomFor(name);
+    if (!isUsable(name)) files.checkNameIsUsable(name);
     const existing = find(name);
     // Repeating a copy would otherwise push real versions out of the trash.
     if (!existing || !isCopyOf(existing, original)) wanted.push({ original, name });
@@ -291,8 +291,8 @@ interface Deletions {
   canForce?: boolean;
 }
 
-function deletionsIn({ files, trash }: State, folder: string, force: boolean): Deletions {
-  const hasRoom = files.roomChecker();
+function deletionsIn({ files, trash }: NamespaceState, folder: string, force: boolean): Deletions {
+  const isUsable = files.nameChecker();
   const find = files.finder();
   const found: Deletions = {};
   for (const { name, versions } of trash.withPrefix(folderPrefix(folder))) {
@@ -300,14 +300,14 @@ function deletionsIn({ files, trash }: State, folder: string, force: boolean): D
     if (!removal || removal.serial <= (found.restorable?.serial ?? 0)) continue;
     if (removal.serial > (found.latest?.serial ?? 0))
       Object.assign(found, { latest: removal, canForce: false });
-    if (!hasRoom(name)) continue;
+    if (!isUsable(name)) continue;
     if (removal.serial === found.latest!.serial) found.canForce = true;
     if (force || !find(name)) found.restorable = removal;
   }
   return found;
 }
 
-function nothingToRestore({ files, trash }: State, name: string): Error {
+function nothingToRestore({ files, trash }: NamespaceState, name: string): Error {
   const shown = quote(name || '/');
   if (files.get(name)) return refusal('not-found', `${shown} has no earlier version.`);
   const wayOut = trash.withPrefix(folderPrefix(name)).next().done
@@ -339,7 +339,7 @@ function writtenAgain(name: string, { restorable, canForce }: Deletions): Error 
 function restoreFile(versioning: Versioning, old: OldVersion, { name, origin }: Restore): Applied {
   const { state } = versioning;
   const { files, trash } = state;
-  files.checkRoomFor(name);
+  files.checkNameIsUsable(name);
   const { versions } = old.history;
   const current = files.get(name);
   const movesBack = !current && old === versions.at(-1);
@@ -358,7 +358,7 @@ function restoreFolder(
   { name: folder, deletionId, changeId, start, maxCount, force, origin }: Restore,
 ): Applied {
   const { files, trash } = versioning.state;
-  const hasRoom = files.roomChecker();
+  const isUsable = files.nameChecker();
   const find = files.finder();
   const chosen: OldVersion[] = [];
   let skippedCount = 0;
@@ -376,7 +376,7 @@ function restoreFolder(
     const { removal } = version;
     undone ??= { by: removal.by, atMs: removal.atMs };
     const isUntouched = removal.deletionId === undefined ? version === versions.at(-1) : !find(name);
-    if ((force || isUntouched) && hasRoom(name)) chosen.push(version);
+    if ((force || isUntouched) && isUsable(name)) chosen.push(version);
     else skippedCount++;
   }
   if (!undone && start === undefined)
@@ -400,11 +400,11 @@ function restoreFolder(
 
 /** A deletion in several entries can hold both `a` and `a/b`, if someone wrote between them. `a` wins. */
 function withoutClashes(versions: OldVersion[]): OldVersion[] {
-  const beginnings: string[] = [];
+  const prefixes: string[] = [];
   return versions.filter(({ file: { name } }) => {
-    while (beginnings.length > 0 && !name.startsWith(beginnings.at(-1)!)) beginnings.pop();
-    if (beginnings.some(({ length }) => name[length] === '/')) return false;
-    beginnings.push(name);
+    while (prefixes.length > 0 && !name.startsWith(prefixes.at(-1)!)) prefixes.pop();
+    if (prefixes.some(({ length }) => name[length] === '/')) return false;
+    prefixes.push(name);
     return true;
   });
 }

@@ -19,7 +19,7 @@ import {
   reportDamage,
   type LocatedBlock,
   type LocatedFile,
-  type LocatedStretch,
+  type LocatedBlocks,
 } from '../methods.ts';
 import type { Cluster, ReadOptions } from './transfer.ts';
 
@@ -43,10 +43,10 @@ function sizeOfBlocks(blocks: readonly LocatedBlock[]): number {
  * Continues a file's first blocks with a stretch that holds the byte after them. If the last of them have been joined
  * since, the stretch starts earlier and takes their place.
  */
-function continuedBy(blocks: readonly LocatedBlock[], stretch: LocatedStretch): LocatedBlock[] {
+function continuedBy(blocks: readonly LocatedBlock[], next: LocatedBlocks): LocatedBlock[] {
   let count = 0;
-  for (let end = 0; end < stretch.start; count++) end += blocks[count]!.sizeBytes;
-  return blocks.slice(0, count).concat(stretch.blocks);
+  for (let end = 0; end < next.start; count++) end += blocks[count]!.sizeBytes;
+  return blocks.slice(0, count).concat(next.blocks);
 }
 
 export class Download {
@@ -59,7 +59,7 @@ export class Download {
   readonly #renewal: NodeJS.Timeout;
   readonly #unreported = new Map<string, { holder: Holder; blockIds: Set<string> }>();
   readonly #maxWaitMs: number;
-  #patientUntilMs: number | undefined;
+  #waitDeadlineMs: number | undefined;
   #fileIds: string[] = [];
 
   constructor(cluster: Cluster, { signal, stale, maxWaitMs = 0 }: ReadOptions) {
@@ -110,9 +110,9 @@ export class Download {
         continue;
       }
       try {
-        for await (const piece of this.#readFrom(blocks, index, position - blockStart, end - blockStart)) {
-          position += piece.length;
-          yield piece;
+        for await (const buffer of this.#readFrom(blocks, index, position - blockStart, end - blockStart)) {
+          position += buffer.length;
+          yield buffer;
         }
       } catch (error) {
         if (!isRpcError(error, 'unreadable')) throw error;
@@ -137,12 +137,12 @@ export class Download {
   async locateUpTo(
     file: LocatedFile,
     end: number,
-    locate = (position: number): Promise<LocatedStretch> => this.#locate(file, position),
+    locate = (position: number): Promise<LocatedBlocks> => this.#locate(file, position),
   ): Promise<void> {
     while (sizeOfBlocks(file.blocks) < end) {
       const known = file.blocks;
-      const stretch = await locate(sizeOfBlocks(known));
-      if (file.blocks === known) file.blocks = continuedBy(known, stretch);
+      const next = await locate(sizeOfBlocks(known));
+      if (file.blocks === known) file.blocks = continuedBy(known, next);
     }
   }
 
@@ -190,13 +190,13 @@ export class Download {
 
   /** False once its patience has run out. */
   async #waitForHolders(): Promise<boolean> {
-    this.#patientUntilMs ??= performance.now() + this.#maxWaitMs;
-    if (performance.now() >= this.#patientUntilMs) return false;
+    this.#waitDeadlineMs ??= performance.now() + this.#maxWaitMs;
+    if (performance.now() >= this.#waitDeadlineMs) return false;
     await sleep(AWAY_RETRY_MS, undefined, { signal: this.signal }).catch(() => this.signal.throwIfAborted());
     return true;
   }
 
-  #locate({ id: fileId }: LocatedFile, position: number): Promise<LocatedStretch> {
+  #locate({ id: fileId }: LocatedFile, position: number): Promise<LocatedBlocks> {
     return this.#cluster.call(
       locatePosition,
       { fileId, position, stale: this.#stale },
@@ -208,7 +208,7 @@ export class Download {
    * The node that answers a stale read may lag, and list a block that is gone. A holder that has deleted the block
    * has applied the entry that replaced it, so the holders are asked first.
    */
-  async #relocate(file: LocatedFile, position: number, unreadable: LocatedBlock): Promise<LocatedStretch> {
+  async #relocate(file: LocatedFile, position: number, unreadable: LocatedBlock): Promise<LocatedBlocks> {
     if (!this.#stale) return this.#locate(file, position);
     const request = { fileId: file.id, position, stale: true };
     const options = { signal: this.signal, timeoutMs: HOLDER_TIMEOUT_MS };
@@ -244,7 +244,7 @@ export interface StoredRange {
   end?: number | undefined;
 }
 
-export interface RangePiece {
+export interface RangeBytes {
   /** Of its range, among those asked for. */
   index: number;
   /** In the file or object. */
@@ -266,14 +266,14 @@ export async function locateIds(
   return files;
 }
 
-interface Wanted {
+interface WantedRange {
   index: number;
   file: LocatedFile;
   start: number;
   end: number;
 }
 
-async function* readGroup(download: Download, group: Wanted[]): AsyncGenerator<RangePiece> {
+async function* readGroup(download: Download, group: WantedRange[]): AsyncGenerator<RangeBytes> {
   const small = group
     .map(({ file }) => file)
     .filter((file) => file.blockCount === 1 && isSmall(file.blocks[0]!));
@@ -297,10 +297,10 @@ export async function* readRanges(
   cluster: Cluster,
   ranges: readonly StoredRange[],
   options: ReadOptions = {},
-): AsyncGenerator<RangePiece> {
+): AsyncGenerator<RangeBytes> {
   const ids = ranges.map(({ id }) => id);
   const files = await locateIds(cluster, ids, options);
-  const wanted = ranges.flatMap(({ id, start = 0, end: askedEnd = Infinity }, index): Wanted[] => {
+  const wanted = ranges.flatMap(({ id, start = 0, end: askedEnd = Infinity }, index): WantedRange[] => {
     const file = files.get(id);
     const end = Math.min(askedEnd, file?.sizeBytes ?? 0);
     return file && start < end ? [{ index, file, start, end }] : [];

@@ -92,7 +92,7 @@ export async function openSource(path: string, identity?: FileIdentity): Promise
 
 /** The stream stays its owner's to close. */
 export function streamSource(stream: AsyncIterable<Uint8Array>): LocalSource {
-  const pieces = stream[Symbol.asyncIterator]();
+  const buffers = stream[Symbol.asyncIterator]();
   let unread: Uint8Array = new Uint8Array();
   const fill = async (target: Buffer): Promise<number> => {
     for (let filledBytes = 0; ;) {
@@ -101,7 +101,7 @@ export function streamSource(stream: AsyncIterable<Uint8Array>): LocalSource {
       unread = unread.subarray(taken.length);
       filledBytes += taken.length;
       if (filledBytes === target.length) return filledBytes;
-      const next = await pieces.next().catch((error: unknown) => {
+      const next = await buffers.next().catch((error: unknown) => {
         throw cannotRead('the input', error);
       });
       if (next.done) return filledBytes;

@@ -6,9 +6,9 @@ import { unlessAborted, type FileIdentity } from '../../base/index.ts';
 import { SMALL_BLOCK_BYTES, inGroups } from '../blocks/record.ts';
 import { BLOCK_BYTES } from '../blocks/methods.ts';
 import type { ObjectInfo, WrittenFile } from '../methods.ts';
-import { Overwriting, Upload } from './upload.ts';
+import { OverwritePolicy, Upload } from './upload.ts';
 import { openSource, readSmallFile, streamSource } from './local-source.ts';
-import { Meter, type Cluster, type WriteOptions } from './transfer.ts';
+import { ProgressMeter, type Cluster, type WriteOptions } from './transfer.ts';
 
 const OBJECTS_PER_COMMIT = 1024;
 
@@ -91,8 +91,13 @@ export async function writeObjects(
 ): Promise<WrittenObjects> {
   const sizes = sources.map(sizeOf);
   const totalBytes = sizes.includes(undefined) ? undefined : sizes.reduce((sum, size) => sum! + size!, 0);
-  const meter = new Meter(options, totalBytes, sources.length);
-  const plan = { names: [], sizeBytes: sizes[0] ?? BLOCK_BYTES, overwriting: new Overwriting({}), meter };
+  const meter = new ProgressMeter(options, totalBytes, sources.length);
+  const plan = {
+    names: [],
+    sizeBytes: sizes[0] ?? BLOCK_BYTES,
+    overwritePolicy: new OverwritePolicy({}),
+    meter,
+  };
   const upload = await Upload.begin(cluster, { ...plan, makesObjects: true }, options);
   try {
     const objects = await sendAll(upload, sources);

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { KIB, OperationError, Semaphore, formatCount } from '../../base/index.ts';
 import { isRpcError, type RpcClient } from '../../net/index.ts';
 import { isOverQuota, writeBlocks, type Holder } from '../blocks/methods.ts';
-import { blame } from '../blocks/reading.ts';
+import { describeHolderError } from '../blocks/reading.ts';
 import { recordBytes, type BlockRecord } from '../blocks/record.ts';
 import { majorityOf, makeRoom, type RoomRequest } from '../methods.ts';
 import type { Cluster } from './transfer.ts';
@@ -22,7 +22,7 @@ const RETRY_INTERVAL_MS = 100;
 /** Several times what the cluster needs to notice a dead node. */
 export const FAILURE_MAX_WAIT_MS = 15_000;
 
-export interface ReplicationHost {
+export interface ReplicationContext {
   rpc: RpcClient;
   signal: AbortSignal;
   replicas: number;
@@ -47,7 +47,7 @@ interface Failure {
 }
 
 /** Where the blocks are, and why they are not on more nodes. */
-export interface Replicas {
+export interface ReplicationResult {
   /** The nodes that have fsynced the blocks. */
   stored: Holder[];
   /** How many should have. */
@@ -63,7 +63,7 @@ export function tooFewNodes(neededCount: number, reasons: string[]): OperationEr
   );
 }
 
-function slicesOf(records: BlockRecord[]): Buffer[] {
+function toSocketWrites(records: BlockRecord[]): Buffer[] {
   const [first] = records;
   const parts = records.flatMap(({ table, data }) => [table, data]);
   const whole =
@@ -78,7 +78,7 @@ function slicesOf(records: BlockRecord[]): Buffer[] {
 export class Replication {
   /** What the blocks take on a disk. */
   readonly sizeBytes: number;
-  readonly #host: ReplicationHost;
+  readonly #context: ReplicationContext;
   readonly #records: BlockRecord[];
   readonly #slices: Buffer[];
   readonly #stored: Holder[] = [];
@@ -89,25 +89,25 @@ export class Replication {
   /** How far the fastest node has come. It starts past the checksums, which are no progress. */
   #sentBytes: number;
 
-  constructor(host: ReplicationHost, records: BlockRecord[], ranking: Holder[]) {
-    this.#host = host;
+  constructor(context: ReplicationContext, records: BlockRecord[], ranking: Holder[]) {
+    this.#context = context;
     this.#records = records;
     this.sizeBytes = records.reduce((sum, { block }) => sum + recordBytes(block), 0);
-    this.#slices = slicesOf(records);
+    this.#slices = toSocketWrites(records);
     this.#ranking = ranking;
     this.#sentBytes = records.reduce((sum, { table }) => sum + table.length, 0);
   }
 
   /** Resolves once the blocks are on enough nodes, or on all that have room. Another call tries the rest again. */
-  async run(): Promise<Replicas> {
+  async run(): Promise<ReplicationResult> {
     this.#failures.clear();
     try {
       for (let askedMs = performance.now(); !this.#advance();) {
         const intervalMs = this.#failures.size > 0 ? RETRY_INTERVAL_MS : WATCH_INTERVAL_MS;
         if (await this.#nextEvent(askedMs + intervalMs - performance.now())) continue;
-        this.#ranking = await this.#host.liveNodes();
+        this.#ranking = await this.#context.liveNodes();
         askedMs = performance.now();
-        for (const failure of this.#failures.values()) failure.mayRetry = isPassing(failure);
+        for (const failure of this.#failures.values()) failure.mayRetry = isTransient(failure);
       }
       const lacking = this.#lacking();
       const neededCount = this.#neededCount(lacking);
@@ -124,12 +124,12 @@ export class Replication {
   }
 
   #neededCount(lacking: Holder[]): number {
-    return Math.max(Math.min(this.#host.replicas - this.#stored.length, lacking.length), 0);
+    return Math.max(Math.min(this.#context.replicas - this.#stored.length, lacking.length), 0);
   }
 
   /** Starts and stops attempts. True once there is nothing more to try. */
   #advance(): boolean {
-    const { signal, failedIds, fullIds, slowNodeIds } = this.#host;
+    const { signal, failedIds, fullIds, slowNodeIds } = this.#context;
     signal.throwIfAborted();
     const lacking = this.#lacking();
     const neededCount = this.#neededCount(lacking);
@@ -137,20 +137,20 @@ export class Replication {
     for (const [id, attempt] of this.#running)
       if (!lacking.some((holder) => holder.id === id)) attempt.abort();
 
-    const hopeless = lacking
+    const permanent = lacking
       .flatMap(({ id }) => this.#failures.get(id) ?? [])
-      .filter((each) => !isPassing(each));
-    const brokenCount = hopeless.filter((each) => !isFull(each)).length;
+      .filter((each) => !isTransient(each));
+    const brokenCount = permanent.filter((each) => !isFull(each)).length;
     if (lacking.length - brokenCount < Math.max(neededCount, 1)) {
-      const reasons = hopeless.map(({ holder, error }) => blame(holder, error));
+      const reasons = permanent.map(({ holder, error }) => describeHolderError(holder, error));
       throw tooFewNodes(Math.max(this.#stored.length + neededCount, 1), reasons);
     }
-    if (hopeless.length === lacking.length && this.#running.size === 0) return true;
-    const demeritOf = ({ id }: Holder): number =>
+    if (permanent.length === lacking.length && this.#running.size === 0) return true;
+    const penaltyOf = ({ id }: Holder): number =>
       failedIds.has(id) || fullIds.has(id) ? 2 : Number(slowNodeIds.includes(id));
     const idle = lacking
       .filter(({ id }) => !this.#running.has(id) && this.#failures.get(id)?.mayRetry !== false)
-      .sort((a, b) => demeritOf(a) - demeritOf(b));
+      .sort((a, b) => penaltyOf(a) - penaltyOf(b));
     const starting = idle.splice(0, Math.max(neededCount - this.#running.size, 0));
     const hasSpare = idle.some(({ id }) => !this.#failures.has(id));
     for (const holder of starting)
@@ -172,20 +172,20 @@ export class Replication {
   async #send(holder: Holder, timeoutMs: number): Promise<void> {
     const attempt = new AbortController();
     this.#running.set(holder.id, attempt);
-    const signal = AbortSignal.any([this.#host.signal, attempt.signal]);
+    const signal = AbortSignal.any([this.#context.signal, attempt.signal]);
     const blocks = this.#records.map(({ block }) => block);
     try {
       const bodyBytes = this.#slices.reduce((sum, { length }) => sum + length, 0);
       const options = { body: this.#body(), bodyBytes, signal, timeoutMs };
-      const isSoonRead = this.#host.isForJob || holder.id === this.#ranking[0]?.id;
-      (await this.#host.rpc.open(holder, writeBlocks, { blocks, isSoonRead }, options))
+      const isSoonRead = this.#context.isForJob || holder.id === this.#ranking[0]?.id;
+      (await this.#context.rpc.open(holder, writeBlocks, { blocks, isSoonRead }, options))
         .on('error', () => undefined)
         .resume();
       this.#stored.push(holder);
-      this.#host.onStored(holder.id, this.sizeBytes);
+      this.#context.onStored(holder.id, this.sizeBytes);
     } catch (error) {
       // A node that refuses a batch keeps none of it, so it has no stray replica to look for afterwards.
-      (isRpcError(error, 'disk-full') ? this.#host.fullIds : this.#host.failedIds).add(holder.id);
+      (isRpcError(error, 'disk-full') ? this.#context.fullIds : this.#context.failedIds).add(holder.id);
       const sinceMs = this.#failures.get(holder.id)?.sinceMs ?? performance.now();
       if (!signal.aborted) this.#failures.set(holder.id, { holder, error, sinceMs, mayRetry: false });
     }
@@ -197,7 +197,7 @@ export class Replication {
     let sentBytes = 0;
     for (const slice of this.#slices) {
       sentBytes += slice.length;
-      if (sentBytes > this.#sentBytes) this.#host.onSent(sentBytes - this.#sentBytes);
+      if (sentBytes > this.#sentBytes) this.#context.onSent(sentBytes - this.#sentBytes);
       this.#sentBytes = Math.max(this.#sentBytes, sentBytes);
       yield slice;
     }
@@ -209,7 +209,7 @@ function isFull({ error }: Failure): boolean {
 }
 
 /** Whether the node may yet come back, or be called failed. One with a full disk does neither. */
-function isPassing({ error, sinceMs }: Failure): boolean {
+function isTransient({ error, sinceMs }: Failure): boolean {
   return !isRpcError(error, 'disk-full', 'disk-failed') && performance.now() - sinceMs < FAILURE_MAX_WAIT_MS;
 }
 
@@ -244,12 +244,12 @@ export async function askForRoom(
   return false;
 }
 
-function shortfallOf({ stored, wantedCount }: Replicas): number {
+function missingReplicaCount({ stored, wantedCount }: ReplicationResult): number {
   return majorityOf(wantedCount) - stored.length;
 }
 
-function noRoom({ stored, wantedCount, full }: Replicas): OperationError {
-  const reasons = full.map(({ holder, error }) => blame(holder, error)).join(' ');
+function noRoom({ stored, wantedCount, full }: ReplicationResult): OperationError {
+  const reasons = full.map(({ holder, error }) => describeHolderError(holder, error)).join(' ');
   const fewer = stored.length > 0 ? ', ask for fewer --replicas' : '';
   return new OperationError(
     `Cannot write to ${formatCount(majorityOf(wantedCount), 'node')}. ${reasons} ` +
@@ -258,11 +258,11 @@ function noRoom({ stored, wantedCount, full }: Replicas): OperationError {
 }
 
 /** Gets each batch of one upload onto most of the nodes that should have it. */
-export class UploadRoom {
+export class FullDiskRetrier {
   readonly #cluster: Cluster;
   readonly #signal: AbortSignal;
-  readonly #turns = new Semaphore(1);
-  readonly #running = new Set<Promise<Replicas>>();
+  readonly #oneAtATime = new Semaphore(1);
+  readonly #running = new Set<Promise<ReplicationResult>>();
   readonly #storedBytes: Record<string, number> = {};
   /** The master checks once that the whole upload can fit, as that may take a look at the whole trash. */
   #uncheckedBytes: number | undefined;
@@ -277,22 +277,22 @@ export class UploadRoom {
     this.#storedBytes[nodeId] = (this.#storedBytes[nodeId] ?? 0) + sizeBytes;
   }
 
-  async replicate(replication: Replication): Promise<Replicas> {
+  async replicate(replication: Replication): Promise<ReplicationResult> {
     const replicas = await this.#run(replication);
-    if (shortfallOf(replicas) <= 0) return replicas;
-    return this.#turns.run(() => this.#retryWithRoom(replication, replicas));
+    if (missingReplicaCount(replicas) <= 0) return replicas;
+    return this.#oneAtATime.run(() => this.#retryWithRoom(replication, replicas));
   }
 
-  #run(replication: Replication): Promise<Replicas> {
+  #run(replication: Replication): Promise<ReplicationResult> {
     const running = replication.run().finally(() => this.#running.delete(running));
     this.#running.add(running);
     return running;
   }
 
-  async #retryWithRoom(replication: Replication, first: Replicas): Promise<Replicas> {
+  async #retryWithRoom(replication: Replication, first: ReplicationResult): Promise<ReplicationResult> {
     const endMs = performance.now() + MAX_WAIT_MS;
     let replicas = first;
-    for (let count = 0; shortfallOf(replicas) > 0; count++) {
+    for (let count = 0; missingReplicaCount(replicas) > 0; count++) {
       await sleep(count === 0 ? 0 : Math.random() * ASK_AGAIN_MS, undefined, { signal: this.#signal });
       // The other batches must end first, or one that is half written would count as taken room and as still to come.
       while (this.#running.size > 0) await Promise.allSettled(this.#running);
@@ -304,14 +304,20 @@ export class UploadRoom {
     return replicas;
   }
 
-  #ask(replicas: Replicas, sizeBytes: number): Promise<boolean> {
+  #ask(replicas: ReplicationResult, sizeBytes: number): Promise<boolean> {
     // Nobody can tell how much room a node lacks when a quota refuses its writes.
     const nodeIds = replicas.full.filter(({ error }) => !isOverQuota(error)).map(({ holder }) => holder.id);
     const whole =
       this.#uncheckedBytes === undefined
         ? undefined
         : { sizeBytes: this.#uncheckedBytes, replicas: replicas.wantedCount, storedBytes: this.#storedBytes };
-    const request = { nodeIds, neededCount: shortfallOf(replicas), sizeBytes, leastBytes: sizeBytes, whole };
+    const request = {
+      nodeIds,
+      neededCount: missingReplicaCount(replicas),
+      sizeBytes,
+      leastBytes: sizeBytes,
+      whole,
+    };
     return askForRoom(this.#cluster, request, this.#signal);
   }
 }

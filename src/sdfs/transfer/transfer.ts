@@ -54,7 +54,7 @@ export interface FolderOptions {
   onWarning?: ((message: string) => void) | undefined;
 }
 
-export class Meter {
+export class ProgressMeter {
   readonly #progress: TransferProgress;
   readonly #onProgress: TransferOptions['onProgress'];
 
@@ -82,7 +82,7 @@ export class Meter {
 }
 
 /** One bad file does not stop a folder's transfer. It is told at once, and fails the transfer at its end. */
-export class Omissions {
+export class FileProblems {
   readonly #onWarning: FolderOptions['onWarning'];
   #failureCount = 0;
   #firstFailure = '';

@@ -8,7 +8,7 @@ import { unlessAborted } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
 import { inBatches } from '../batches.ts';
 import { BLOCK_BYTES, copyBlocks, type Holder } from '../blocks/methods.ts';
-import { blame } from '../blocks/reading.ts';
+import { describeHolderError } from '../blocks/reading.ts';
 import { makeRecord, recordBytes } from '../blocks/record.ts';
 import {
   DEFAULT_REPLICAS,
@@ -26,7 +26,7 @@ import {
   majorityOf,
   placeBlocks,
   renewUpload,
-  type Expectation,
+  type AppendCondition,
   type RecentWrites,
   type ShortBlocks,
   type WrittenBlock,
@@ -36,39 +36,39 @@ import { Digest, type LocalSource } from './local-source.ts';
 import {
   FAILURE_MAX_WAIT_MS,
   Replication,
-  UploadRoom,
+  FullDiskRetrier,
   askForRoom,
   tooFewNodes,
-  type ReplicationHost,
+  type ReplicationContext,
 } from './replication.ts';
-import { actorOf, type Cluster, type Meter, type WriteOptions } from './transfer.ts';
+import { actorOf, type Cluster, type ProgressMeter, type WriteOptions } from './transfer.ts';
 
 /** Enough to send while earlier blocks are being fsynced. Each write has a socket for every replica. */
 const MAX_BYTES_IN_FLIGHT = 3 * BLOCK_BYTES;
 const MAX_WRITES_IN_FLIGHT = 4;
 
 export type UploadPlan = Pick<
-  LeaseRequest,
-  'names' | 'sizeBytes' | 'overwriting' | 'makesObjects' | 'appends' | 'changeId'
+  SessionRequest,
+  'names' | 'sizeBytes' | 'overwritePolicy' | 'makesObjects' | 'appends' | 'changeId'
 > & {
-  meter: Meter;
+  meter: ProgressMeter;
 };
 
-interface Parts {
-  lease: Lease;
-  host: ReplicationHost;
-  room: UploadRoom;
+interface UploadParts {
+  session: UploadSession;
+  context: ReplicationContext;
+  retrier: FullDiskRetrier;
   stop: AbortController;
-  meter: Meter;
+  meter: ProgressMeter;
   onWarning: WriteOptions['onWarning'];
 }
 
 export class Upload {
-  readonly #lease: Lease;
-  readonly #host: ReplicationHost;
+  readonly #session: UploadSession;
+  readonly #context: ReplicationContext;
   readonly #stop: AbortController;
-  readonly #meter: Meter;
-  readonly #room: UploadRoom;
+  readonly #meter: ProgressMeter;
+  readonly #retrier: FullDiskRetrier;
   readonly #onWarning: WriteOptions['onWarning'];
   /** These never reject: a failure aborts the upload's signal. */
   readonly #writes = new Set<Promise<void>>();
@@ -77,12 +77,12 @@ export class Upload {
   #bytesInFlight = 0;
   #blockCount = 0;
 
-  private constructor({ lease, host, room, stop, meter, onWarning }: Parts) {
-    this.#lease = lease;
-    this.#host = host;
+  private constructor({ session, context, retrier, stop, meter, onWarning }: UploadParts) {
+    this.#session = session;
+    this.#context = context;
     this.#stop = stop;
     this.#meter = meter;
-    this.#room = room;
+    this.#retrier = retrier;
     this.#onWarning = onWarning;
   }
 
@@ -105,29 +105,29 @@ export class Upload {
     const stop = new AbortController();
     const signal = AbortSignal.any(interruption ? [stop.signal, interruption] : [stop.signal]);
     setMaxListeners(0, signal);
-    const lease = await Lease.begin(cluster, { ...plan, replicas, stop, signal });
-    const room = new UploadRoom(cluster, signal, meter.remainingBytes);
-    const host: ReplicationHost = {
+    const session = await UploadSession.begin(cluster, { ...plan, replicas, stop, signal });
+    const retrier = new FullDiskRetrier(cluster, signal, meter.remainingBytes);
+    const context: ReplicationContext = {
       rpc: cluster.rpc,
       signal,
       replicas: replicas ?? DEFAULT_REPLICAS,
       isForJob: plan.makesObjects ?? false,
       slowNodeIds,
-      failedIds: lease.failedIds,
+      failedIds: session.failedIds,
       fullIds: new Set(),
-      liveNodes: () => lease.liveNodes(),
+      liveNodes: () => session.liveNodes(),
       onSent: (bytes) => meter.add(bytes),
-      onStored: (nodeId, sizeBytes) => room.noteStored(nodeId, sizeBytes),
+      onStored: (nodeId, sizeBytes) => retrier.noteStored(nodeId, sizeBytes),
     };
-    return new Upload({ lease, host, room, stop, meter, onWarning });
+    return new Upload({ session, context, retrier, stop, meter, onWarning });
   }
 
   get id(): string {
-    return this.#lease.uploadId;
+    return this.#session.uploadId;
   }
 
   get signal(): AbortSignal {
-    return this.#host.signal;
+    return this.#context.signal;
   }
 
   /** Stops writing and renewing, and tells the master nothing. */
@@ -138,7 +138,7 @@ export class Upload {
   async end(): Promise<void> {
     this.forget();
     await Promise.all([...this.#writes, this.#lastCommit]);
-    await this.#lease.end();
+    await this.#session.end();
   }
 
   /** Resolves when the source has been read. Its last blocks are still on their way then. */
@@ -147,12 +147,13 @@ export class Upload {
     const blocks: WrittenBlock[] = [];
     // One byte more than a short file has finds its end without a second buffer.
     for (
-      let roomBytes = Math.min((source.sizeBytes || Infinity) + 1, BLOCK_BYTES);
+      let bufferBytes = Math.min((source.sizeBytes || Infinity) + 1, BLOCK_BYTES);
       ;
-      roomBytes = BLOCK_BYTES
+      bufferBytes = BLOCK_BYTES
     ) {
-      const buffer = (roomBytes === BLOCK_BYTES && this.#spareBuffers.pop()) || Buffer.allocUnsafe(roomBytes);
-      const data = buffer.subarray(0, await unlessAborted(source.fill(buffer), this.#host.signal));
+      const buffer =
+        (bufferBytes === BLOCK_BYTES && this.#spareBuffers.pop()) || Buffer.allocUnsafe(bufferBytes);
+      const data = buffer.subarray(0, await unlessAborted(source.fill(buffer), this.#context.signal));
       const recycle = (): unknown => buffer.length === BLOCK_BYTES && this.#spareBuffers.push(buffer);
       digest.add(data);
       if (data.length > 0) blocks.push(...(await this.#send([data], recycle)));
@@ -175,14 +176,14 @@ export class Upload {
   /** Commits in the background, once the files' blocks are safe. It waits only for the commit before. */
   async commitSoon(files: WrittenFile[]): Promise<void> {
     await this.#lastCommit;
-    this.#host.signal.throwIfAborted();
+    this.#context.signal.throwIfAborted();
     this.#lastCommit = this.#commit(files, false).catch((error: unknown) => this.#stop.abort(error));
   }
 
   async finish(files: WrittenFile[]): Promise<void> {
     await this.#lastCommit;
     await this.#commit(files, true);
-    const full = this.#lease.fullNodes;
+    const full = this.#session.fullNodes;
     if (full.length === 0) return;
     const effect =
       'so some blocks have fewer replicas than they should. Repair adds them when there is room.';
@@ -191,26 +192,28 @@ export class Upload {
 
   async #commit(files: WrittenFile[], isLast: boolean): Promise<void> {
     await Promise.all(this.#writes);
-    this.#host.signal.throwIfAborted();
-    await this.#lease.commit(files, isLast);
+    this.#context.signal.throwIfAborted();
+    await this.#session.commit(files, isLast);
     this.#meter.add(0, files.length);
   }
 
   /** Resolves once there is room for more. The blocks get their holders later. */
   async #send(contents: Buffer[], onDone?: () => void): Promise<WrittenBlock[]> {
-    const records = contents.map((data) => makeRecord(`${this.#lease.uploadId}-${this.#blockCount++}`, data));
+    const records = contents.map((data) =>
+      makeRecord(`${this.#session.uploadId}-${this.#blockCount++}`, data),
+    );
     const blocks = records.map(({ block }): WrittenBlock => ({ ...block, holderIds: [] }));
     const sizeBytes = contents.reduce((sum, { length }) => sum + length, 0);
     const replicate = async (): Promise<void> => {
-      const ranking = await this.#lease.rank(sizeBytes);
-      const replication = new Replication(this.#host, records, ranking);
-      const { stored, wantedCount, full } = await this.#room.replicate(replication);
+      const ranking = await this.#session.rank(sizeBytes);
+      const replication = new Replication(this.#context, records, ranking);
+      const { stored, wantedCount, full } = await this.#retrier.replicate(replication);
       for (const holder of stored) {
-        this.#lease.holders.set(holder.id, holder);
+        this.#session.holders.set(holder.id, holder);
         for (const { holderIds } of blocks) holderIds.push(holder.id);
       }
       for (const { holder } of full.slice(0, wantedCount - stored.length))
-        this.#lease.noteFull(holder, blocks);
+        this.#session.noteFull(holder, blocks);
     };
     const write = replicate()
       .then(onDone, (error: unknown) => this.#stop.abort(error))
@@ -223,7 +226,7 @@ export class Upload {
     while (this.#bytesInFlight >= MAX_BYTES_IN_FLIGHT || this.#writes.size >= MAX_WRITES_IN_FLIGHT) {
       await Promise.race(this.#writes);
     }
-    this.#host.signal.throwIfAborted();
+    this.#context.signal.throwIfAborted();
     return blocks;
   }
 }
@@ -233,17 +236,17 @@ export class Upload {
 /** A file with more is committed in parts. Even with the most replicas, this many fit one request. */
 const BLOCKS_PER_REQUEST = 256;
 /** For giving up a lease. Past it, the master frees the space when the lease runs out. */
-const FAREWELL_MS = 3000;
-const MEND_INTERVAL_MS = 200;
-const MEND_SILENCE_MS = 60_000;
+const END_TIMEOUT_MS = 3000;
+const TOP_UP_INTERVAL_MS = 200;
+const TOP_UP_TIMEOUT_MS = 60_000;
 
 /** A batch must still fit its request after mending has added holders to its blocks. */
-function withRoom(file: WrittenFile): { file: WrittenFile; room: WrittenBlock[] } {
-  return { file, room: file.blocks };
+function withHeadroom(file: WrittenFile): { file: WrittenFile; headroom: WrittenBlock[] } {
+  return { file, headroom: file.blocks };
 }
 
 /** Remembers a yes, so that the user is asked once. */
-export class Overwriting {
+export class OverwritePolicy {
   readonly #confirm: WriteOptions['confirmOverwrite'];
   #force: boolean;
 
@@ -270,34 +273,34 @@ export class Overwriting {
   }
 }
 
-export interface LeaseRequest {
+export interface SessionRequest {
   names: string[];
   /** With it, one `restore` brings back all that the commits replace. */
   changeId?: string | undefined;
   /** Of the first block or batch. */
   sizeBytes: number;
   replicas: number | undefined;
-  overwriting: Overwriting;
+  overwritePolicy: OverwritePolicy;
   /** What it commits gets no name, and the lease goes on until a job adopts it. */
   makesObjects?: boolean;
   /** What it commits, one file, goes at the end of the file of that name. */
-  appends?: { expects: Expectation | undefined } | undefined;
+  appends?: { expects: AppendCondition | undefined } | undefined;
   /** Stops the upload. It is aborted here when the lease is lost. */
   stop: AbortController;
   signal: AbortSignal;
 }
 
-export class Lease {
+export class UploadSession {
   readonly uploadId: string;
   /** Where the nodes that were written to can be reached. */
   readonly holders = new Map<string, Holder>();
   /** Nodes that may hold part of a write that failed. */
   readonly failedIds = new Set<string>();
   /** The blocks for which mending has asked for room. It asks once for each. */
-  readonly #askedForIds = new Set<string>();
+  readonly #roomAskedForIds = new Set<string>();
   readonly #fullNodes = new Map<string, Holder>();
   readonly #cluster: Cluster;
-  readonly #request: LeaseRequest;
+  readonly #request: SessionRequest;
   readonly #renewal: NodeJS.Timeout;
   #firstRanking: Holder[] | undefined;
   #liveNodes: Promise<Holder[]> | undefined;
@@ -305,7 +308,7 @@ export class Lease {
   #isCommitting = false;
   #isOver = false;
 
-  private constructor(cluster: Cluster, request: LeaseRequest, uploadId: string, ranking?: Holder[]) {
+  private constructor(cluster: Cluster, request: SessionRequest, uploadId: string, ranking?: Holder[]) {
     this.#cluster = cluster;
     this.#request = request;
     this.uploadId = uploadId;
@@ -319,13 +322,13 @@ export class Lease {
     request.signal.addEventListener('abort', () => clearInterval(this.#renewal));
   }
 
-  static async begin(cluster: Cluster, request: LeaseRequest): Promise<Lease> {
-    const { names, replicas, overwriting, signal } = request;
+  static async begin(cluster: Cluster, request: SessionRequest): Promise<UploadSession> {
+    const { names, replicas, overwritePolicy, signal } = request;
     const sizesBytes = [Math.min(request.sizeBytes, BLOCK_BYTES)];
-    const { uploadId, rankings } = await overwriting.attempt((force) =>
+    const { uploadId, rankings } = await overwritePolicy.attempt((force) =>
       cluster.call(beginUpload, { requestId: randomUUID(), names, force, replicas, sizesBytes }, { signal }),
     );
-    return new Lease(cluster, request, uploadId, rankings[0]);
+    return new UploadSession(cluster, request, uploadId, rankings[0]);
   }
 
   /** The nodes whose lack of room has left some block short of replicas. */
@@ -359,7 +362,7 @@ export class Lease {
     const isLong = ({ blocks }: WrittenFile): boolean => blocks.length > BLOCKS_PER_REQUEST;
     const batches = files.some(isLong)
       ? files.map((file) => [file])
-      : [...inBatches(files.map(withRoom))].map((batch) => batch.map(({ file }) => file));
+      : [...inBatches(files.map(withHeadroom))].map((batch) => batch.map(({ file }) => file));
     for (const batch of batches) {
       const [first] = batch;
       while (first && isLong(first)) await this.#addBlocks(first.blocks.splice(0, BLOCKS_PER_REQUEST));
@@ -372,7 +375,7 @@ export class Lease {
     clearInterval(this.#renewal);
     if (this.#isOver) return;
     this.#isOver = true;
-    const options = { signal: AbortSignal.timeout(FAREWELL_MS) };
+    const options = { signal: AbortSignal.timeout(END_TIMEOUT_MS) };
     await this.#cluster.call(endUpload, { uploadId: this.uploadId }, options).catch(() => undefined);
   }
 
@@ -386,7 +389,7 @@ export class Lease {
 
   #commitBatch(files: WrittenFile[], isFinal: boolean): Promise<void> {
     const { uploadId } = this;
-    const { overwriting, makesObjects, appends, changeId, signal } = this.#request;
+    const { overwritePolicy, makesObjects, appends, changeId, signal } = this.#request;
     const commit = async (force: boolean): Promise<void> => {
       const isLast = isFinal && this.failedIds.size === 0;
       const request = { requestId: randomUUID(), uploadId, isLast };
@@ -403,28 +406,28 @@ export class Lease {
       this.#isOver = isLast && !makesObjects;
     };
     const blocks = files.flatMap((file) => file.blocks);
-    return this.#withEnoughReplicas(blocks, () => overwriting.attempt(commit));
+    return this.#withEnoughReplicas(blocks, () => overwritePolicy.attempt(commit));
   }
 
   /** In a small cluster, a node that has joined or come back since a block was written needs it too. */
   async #withEnoughReplicas(blocks: WrittenBlock[], record: () => Promise<unknown>): Promise<void> {
-    for (let mendedMs = performance.now(); ;) {
+    for (let toppedUpMs = performance.now(); ;) {
       try {
         return void (await record());
       } catch (error) {
         if (!isRpcError(error, 'too-few-replicas')) throw error;
         const short = error.data as ShortBlocks;
-        const reasons = await this.#mend(blocks, short);
-        if (reasons.length === 0) mendedMs = performance.now();
-        else if (performance.now() - mendedMs > FAILURE_MAX_WAIT_MS)
+        const reasons = await this.#topUp(blocks, short);
+        if (reasons.length === 0) toppedUpMs = performance.now();
+        else if (performance.now() - toppedUpMs > FAILURE_MAX_WAIT_MS)
           throw tooFewNodes(short.requiredCount, reasons);
-        else await sleep(MEND_INTERVAL_MS);
+        else await sleep(TOP_UP_INTERVAL_MS);
       }
     }
   }
 
   /** Gives the reasons why some block is still short. */
-  async #mend(blocks: WrittenBlock[], { blockIds, requiredCount, nodes }: ShortBlocks): Promise<string[]> {
+  async #topUp(blocks: WrittenBlock[], { blockIds, requiredCount, nodes }: ShortBlocks): Promise<string[]> {
     const reasons = nodes.length > 0 ? [] : ['No node takes replicas.'];
     const liveIds = nodes.map(({ id }) => id);
     let short = blocks.filter(({ id }) => blockIds.includes(id));
@@ -444,8 +447,8 @@ export class Lease {
     const heldCount = countAmong(block, liveIds);
     const neededCount = majorityOf(requiredCount) - heldCount;
     if (heldCount === 0 || neededCount <= 0 || heldCount + nodeIds.length < liveIds.length) return false;
-    if (this.#askedForIds.has(block.id)) return false;
-    this.#askedForIds.add(block.id);
+    if (this.#roomAskedForIds.has(block.id)) return false;
+    this.#roomAskedForIds.add(block.id);
     const sizeBytes = recordBytes(block);
     const request = { nodeIds, neededCount, sizeBytes };
     return askForRoom(this.#cluster, { ...request, leastBytes: sizeBytes }, this.#request.signal);
@@ -459,17 +462,19 @@ export class Lease {
     }));
     this.holders.set(node.id, node);
     try {
-      const options = { signal, timeoutMs: MEND_SILENCE_MS + blocks.length * 1000 };
+      const options = { signal, timeoutMs: TOP_UP_TIMEOUT_MS + blocks.length * 1000 };
       const { failed } = await this.#cluster.rpc.call(node, copyBlocks, { copies }, options);
       for (const block of blocks)
         if (!failed.some(({ id }) => id === block.id)) block.holderIds.push(node.id);
-      const crowdedOut = blocks.filter(({ id }) => failed.some((each) => each.id === id && each.isDiskFull));
-      if (crowdedOut.length > 0) this.noteFull(node, crowdedOut);
-      return failed.slice(0, 1).map(({ reason }) => blame(node, reason));
+      const refusedAsFull = blocks.filter(({ id }) =>
+        failed.some((each) => each.id === id && each.isDiskFull),
+      );
+      if (refusedAsFull.length > 0) this.noteFull(node, refusedAsFull);
+      return failed.slice(0, 1).map(({ reason }) => describeHolderError(node, reason));
     } catch (error) {
       signal.throwIfAborted();
       this.failedIds.add(node.id);
-      return [blame(node, error)];
+      return [describeHolderError(node, error)];
     }
   }
 }
