@@ -10,7 +10,7 @@ import * as wordcount from './wordcount/wordcount.ts';
 
 export * from './search/index-format.ts';
 
-/** It is not offered by name: it needs the catalog that `search index` ships. */
+/** This application is not offered to users by name, because it needs the catalog that `search index` ships. */
 export const SEARCH_INDEX = 'search-index';
 
 export const applications: ReadonlyMap<string, Module> = new Map<string, Module>([

@@ -5,13 +5,13 @@ import type { Context, Emit, Options } from '../src/base/module.ts';
 
 export const options: Options = { sortValues: true };
 
-/** Nearly every line. */
+/** Matches two plain names with one blank between them. Nearly every line has this form, so it is tried first. */
 const PLAIN_LINK = /^([^\s,;"#%]+)[ \t]([^\s,;"]+)$/;
 /** Published link lists often start with comments, and a spreadsheet may note its delimiter or leave empty rows. */
 const NO_LINK = /^(#|%[%\s]|%$|sep=.$|[\s,;]*$)/;
-/** A weight or a time, or the mark of a missing one. */
+/** Matches a further field that may follow a link: a weight, a time, or the word for a missing one. */
 const NUMBER = /^([-+.]?\d|(nan|-?inf(inity)?|n\/?a|null)$)/i;
-/** The rest of the line is a comment, or NetworkX's attributes. */
+/** Matches a field that starts a comment or NetworkX's attributes, after which the line is ignored. */
 const REMARK = /^[#{]/;
 const HEADER = /^(source target|src dst|from to)$/i;
 
@@ -48,14 +48,14 @@ function isLink(fields: string[]): boolean {
   return positions !== undefined || other === undefined || REMARK.test(other);
 }
 
-/** The ways to read the line as a link, with each delimiter that it could have. */
+/** Returns the line's fields under each delimiter that makes a link of it. */
 function readingsOf(line: string, file: string = ''): string[][] {
   const readings = (...candidates: string[]): string[][] =>
     candidates.map((candidate) => fieldsOf(line, candidate)).filter(isLink);
   if (delimiter !== undefined) return readings(delimiter);
   const isCsvRow = /\.csv(\.\w+)?$/i.test(file) && /[,;]/.test(line);
   if (line.trim().includes('\t')) return isCsvRow ? readings('\t', ',') : readings('\t');
-  // In `a, b` and in a CSV file, a space parts no fields.
+  // In `a, b` and in a CSV file, a space does not separate fields.
   if (isCsvRow || /^[^{#]*([,;] | [,;])/.test(line)) return readings(',', ';');
   // URLs hold commas and semicolons, but no spaces. So do the titles of a wiki, such as `Washington,_D.C.`.
   const [spaced] = readings(' ');
@@ -65,7 +65,7 @@ function readingsOf(line: string, file: string = ''): string[][] {
 }
 
 function linkOf(line: string, context: Context): string[] {
-  // A weight confirms a delimiter, as in `a;b;0,5`.
+  // The reading with more fields wins, because a weight confirms its delimiter, as in `a;b;0,5`.
   const [fields, runnerUp] = readingsOf(line, context.file).sort((a, b) => b.length - a.length);
   if (fields === undefined) {
     throw new Error(
@@ -93,7 +93,7 @@ export function maple(line: string, emit: Emit, context: Context): void {
   emit(target, source);
 }
 
-/** In a list of several, quotes show where a name with spaces ends. */
+/** Joins names with spaces. If there are several, a name that holds a blank is quoted, to show where it ends. */
 function listOf(names: string[]): string {
   if (names.length === 1) return names.join();
   return names.map((name) => (/[ \t]/.test(name) ? `"${name.replaceAll('"', '""')}"` : name)).join(' ');

@@ -6,13 +6,18 @@ import type { Context, Emit, Stage } from '../src/base/module.ts';
 /** The empty key sorts before every URL, so the total reaches the second stage first. */
 const TOTAL = '';
 
-/** Stands for the separator between the stages. It sorts first, so `--sort-values` changes nothing. */
+/**
+ * This replaces the separator between the stages. It sorts before any other character, so `--sort-values` changes
+ * nothing.
+ */
 const URL_END = '\0';
 
 /** Where the URL is in Apache's and nginx's logs, as in `host - user [date zone] "GET /url HTTP/1.1" 200 5`. */
 const LOG_URL_FIELD = 7;
 const DATE_AND_REQUEST = /(?<=^|[ \t])(\[[^[\]]*\])[ \t]+"(?:(.*?)(?<!\\)"(?=[ \t]|$))?/;
-/** With no protocol after it, a word must look like a URL: probes send `HELP me` and the like. */
+/**
+ * Finds the URL in a request. With no protocol after it, a word must look like a URL, because probes send `HELP me`.
+ */
 const REQUEST_URL = /^[A-Za-z_-]+ +(?:([^ \t][^\t]*?) +HTTP\/[\d.]*|((?:[/*]|\w+:\/\/)[^\t]*?)) *$/;
 
 let field: number | undefined;
@@ -22,7 +27,9 @@ function countFields(text: string): number {
   return text.match(/[^ \t]+/g)?.length ?? 0;
 }
 
-/** The quoted request of a log line, if the field is the place of its URL. One that is cut short is empty. */
+/**
+ * Returns the quoted request of a log line, if `wanted` is the field of its URL. A request that is cut short is empty.
+ */
 function requestAt(entry: string, wanted: number): string | undefined {
   const found = DATE_AND_REQUEST.exec(entry);
   if (found === null) return undefined;

@@ -3,12 +3,15 @@
 
 import { constants, crc32, zstdCompressSync, zstdDecompressSync } from 'node:zlib';
 
-/** Of a word in its compared form. A longer run of letters is not indexed, and is refused in a query. */
+/** The limit applies to a word's folded form. A longer word is not indexed, and is refused in a query. */
 export const MAX_WORD_BYTES = 1024;
 
 export const WORD_PATTERN = /[\p{L}\p{M}\p{N}]+/gu;
 
-/** The form in which words are compared. Lower case can undo NFC, as it does for a J with a caron. */
+/**
+ * Returns the form in which words are compared. It normalizes twice because lowering can undo NFC, as it does for a J
+ * with a caron.
+ */
 export function foldWord(spelling: string): string {
   return spelling.normalize().toLowerCase().normalize();
 }
@@ -17,7 +20,7 @@ export function distinctWordsOf(text: string): string[] {
   return [...new Set(text.match(WORD_PATTERN)?.map(foldWord))];
 }
 
-/** A block of a shard. */
+/** Names one block of one shard. */
 export interface Place {
   shard: number;
   block: number;
@@ -26,7 +29,7 @@ export interface Place {
 /** How an index is divided. */
 export interface Shape {
   shards: number;
-  /** In each index shard. */
+  /** The number of blocks in each index shard. */
   wordBlocks: number;
 }
 
@@ -42,14 +45,14 @@ export class FieldWriter {
   #buffer = Buffer.allocUnsafe(4096);
   #length = 0;
 
-  /** What has been written, which the writer then forgets. It is valid until the next write. */
+  /** Returns what has been written, and empties the writer. The bytes are valid until the next write. */
   take(): Buffer {
     const bytes = this.#buffer.subarray(0, this.#length);
     this.#length = 0;
     return bytes;
   }
 
-  /** From 0 to 2^32 - 1. */
+  /** Writes a whole number from 0 to 2^32 - 1. */
   number(value: number): void {
     this.#reserve(MAX_NUMBER_BYTES);
     const buffer = this.#buffer;
@@ -103,13 +106,13 @@ export class FieldReader {
     return this.#bytes.toString(encoding, start, this.#at);
   }
 
-  /** Passes a field of bytes, and tells whether it held these. */
+  /** Moves past a field of bytes, and tells whether it equals `wanted`. */
   matches(wanted: Uint8Array): boolean {
     const start = this.skipBytes();
     return this.#at - start === wanted.length && wanted.every((byte, at) => byte === this.#bytes[start + at]);
   }
 
-  /** Returns where they start. */
+  /** Moves past a field of bytes, and returns where those bytes start. */
   skipBytes(): number {
     const length = this.number();
     return (this.#at += length) - length;
@@ -122,10 +125,10 @@ export class FieldReader {
 const GAPS = 0;
 const BITMAP = 1;
 
-/** With one document in 8, gaps take as much room as a bitmap, and far longer to read. */
+/** A bitmap is used once one document in 8 holds the word. Gaps then take as much room, and far longer to read. */
 const MAX_BITS_PER_POSTING = 8;
 
-/** Ascending and distinct. Most lists are so already. */
+/** Returns the ids in ascending order, without repeats. Most lists are like that already, and are not copied. */
 function inOrder(ids: number[]): Iterable<number> & ArrayLike<number> {
   if (ids.every((id, at) => at === 0 || id > ids[at - 1]!)) return ids;
   return Uint32Array.from(ids)
@@ -160,7 +163,7 @@ export function decodePostings(postings: Buffer, bitmap: Uint8Array): void {
   }
 }
 
-/** Writes a word of a draft, which is what one maple task knows of a block. Ids may be in any order. */
+/** Writes a word of a draft. A draft is the part of a block that one maple task has found. Ids may be in any order. */
 export function writeDraftWord(writer: FieldWriter, word: Uint8Array, ids: Uint32Array): void {
   writer.bytes(word);
   writer.number(ids.length);
@@ -168,7 +171,7 @@ export function writeDraftWord(writer: FieldWriter, word: Uint8Array, ids: Uint3
     writer.number((ids[at]! - previous) >>> 0);
 }
 
-/** The result does not depend on how the postings were spread over the drafts. */
+/** Makes a block from its drafts. The result does not depend on how the postings were spread over them. */
 export function mergeDrafts(drafts: Iterable<Buffer>): Buffer {
   // With a character for each byte, strings sort in byte order.
   const idsByWord = new Map<string, number[]>();
@@ -190,7 +193,7 @@ export function mergeDrafts(drafts: Iterable<Buffer>): Buffer {
   return block.take();
 }
 
-/** Empty if no document holds the word. */
+/** Returns the word's encoded postings, which are empty if no document holds it. */
 export function findPostings(block: Buffer, word: string): Buffer {
   const wanted = Buffer.from(word);
   for (const reader = new FieldReader(block); reader.hasMore; reader.skipBytes())
@@ -202,7 +205,7 @@ export function findPostings(block: Buffer, word: string): Buffer {
 
 export const SNIPPET_BYTES = 2048;
 
-/** More would compress better, and make each result cost more to fetch. */
+/** Larger blocks would compress better, but each search result would cost more to fetch. */
 const DOCUMENTS_PER_BLOCK = 8;
 
 export interface StoredDocument {
@@ -224,14 +227,14 @@ export function encodeDocument(id: number, name: string, snippet: Uint8Array, wr
 export function packDocuments(documents: Buffer[]): Buffer {
   const idOf = (document: Buffer): number => new FieldReader(document).number();
   const plain = Buffer.concat(documents.toSorted((a, b) => idOf(a) - idOf(b)));
-  // Told the size, zstd sets up tables to match, and not those for megabytes.
+  // When zstd is told the size, it sets up small tables instead of those for megabytes.
   return zstdCompressSync(plain, {
     pledgedSrcSize: plain.length,
     params: { [constants.ZSTD_c_compressionLevel]: 1 },
   });
 }
 
-/** Those of `ids` that the block holds. */
+/** Returns those documents of `ids` that the block holds. */
 export function unpackDocuments(block: Buffer, ids: number[]): Map<number, StoredDocument> {
   const documents = new Map<number, StoredDocument>();
   for (const reader = new FieldReader(zstdDecompressSync(block)); reader.hasMore;) {
@@ -249,7 +252,7 @@ type RecordKind = 'document' | 'index' | 'skipped';
 
 export type SkipReason = 'binary' | 'not-utf-8' | 'damaged';
 
-/** With numbers of one width, keys sort as the numbers do. */
+/** Numbers are padded to this width, so that keys sort as the numbers do. */
 const DIGITS = 8;
 
 export function keyOf(kind: RecordKind, { shard, block }: Place): string {
@@ -279,7 +282,7 @@ export function formatCatalog(shape: Shape, entries: CatalogEntry[]): string {
 export class Catalog {
   readonly shape: Shape;
   readonly #lines: Buffer;
-  /** Past the line that was found last. Files mostly come in order, so a search looks there first. */
+  /** The offset after the line that was found last. Files mostly come in order, so a search looks there first. */
   #next = 0;
 
   constructor(bytes: Buffer) {

@@ -1,5 +1,5 @@
-// The job of `search index`. Maple turns documents into drafts of blocks, and juice makes each block from its
-// drafts. The command ships the catalog, and files the finished blocks into shards.
+// The job of `search index`. Each maple task turns its documents into drafts, which are its parts of the index's
+// blocks, and juice merges the drafts of each block. The command ships the catalog, and writes the blocks into shards.
 
 import { isAscii, isUtf8 } from 'node:buffer';
 import { readFileSync } from 'node:fs';
@@ -25,7 +25,9 @@ import {
 import { WordScanner } from './word-scanner.ts';
 import { WordTable } from './word-table.ts';
 
-/** A thread runs one task after another, and one that fails must leave nothing to the next. */
+/**
+ * Each task has its own indexer, found by its context, so that a failed task leaves nothing to the thread's next one.
+ */
 const indexers = new WeakMap<Context, Indexer>();
 
 export function mapleFile(chunks: AsyncIterable<Uint8Array>, emit: Emit, context: Context): Promise<void> {
@@ -53,11 +55,11 @@ export function juice(key: string, values: IterableIterator<string>, emit: Emit)
   else for (const reason of values) emit(key, reason);
 }
 
-/** Whether a file is text is judged by this much of it, so a document of any size can be streamed. */
+/** Only this much of a file decides whether it is text, so that a document of any size can be streamed. */
 const HEAD_BYTES = 64 * 1024;
 const MAX_CHARACTER_BYTES = 4;
 
-/** At most `limit` bytes, and no part of a character that goes on past them. */
+/** Returns the first `limit` bytes at most, without cutting a character in two. */
 function cutAt(bytes: Buffer, limit: number): Buffer {
   let end = limit;
   while (end > limit - MAX_CHARACTER_BYTES + 1 && ((bytes[end] ?? 0) & 0xc0) === 0x80) end--;
@@ -74,7 +76,7 @@ class Indexer {
   readonly #emit: Emit;
   readonly #table = new WordTable();
   readonly #writer = new FieldWriter();
-  /** One byte more tells whether the head ends within a character. */
+  /** The buffer has one extra byte, which shows whether the head ends within a character. */
   readonly #head = Buffer.allocUnsafe(HEAD_BYTES + 1);
   readonly #scanner = new WordScanner((word, length, hash) => {
     if (this.#table.isFull) this.flush();
@@ -102,7 +104,7 @@ class Indexer {
         this.#scanner.scan(chunk.subarray(taken.length));
       }
     } catch (error) {
-      // Words that have been emitted cannot be taken back.
+      // A damaged file can be skipped only before it is started, because emitted words cannot be taken back.
       if (isStarted || (error as NodeJS.ErrnoException).code !== 'DAMAGED') throw error;
       return this.#skip(id, file, 'damaged');
     }
@@ -118,7 +120,7 @@ class Indexer {
       const spelling = spellingOf(word);
       return isAscii(spelling) ? spelling : Buffer.from(foldWord(spelling.toString()));
     };
-    // Each number is a word's shard, its block and the word itself, so a plain sort groups the words by block.
+    // Each key packs a word's shard, its block and its number, so a numeric sort groups the words by block.
     const sortKeys = new Float64Array(count).map((_, word) => {
       const { shard, block } = placeOfWord(foldedOf(word), shape);
       return (shard * shape.wordBlocks + block) * count + word;

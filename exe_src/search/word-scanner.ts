@@ -7,11 +7,11 @@ import { MAX_WORD_BYTES, WORD_PATTERN } from './index-format.ts';
 const MAX_SPELLING_BYTES = 4 * MAX_WORD_BYTES;
 
 const CODE_POINTS = 0x110000;
-/** By the number of bytes in the sequence. A code point below it is spelled in too many. */
+/** The least code point for each length of a UTF-8 sequence. A lower one is an overlong encoding, which is invalid. */
 const LEAST_CODE_POINTS = [0, 0, 0x80, 0x800, 0x10000];
 const HASH_PRIME = 0x01000193;
 
-/** `word` is reused after the call. */
+/** The scanner reuses `word` after the call, so copy what must last. */
 export type OnWord = (word: Uint8Array, length: number, hash: number) => void;
 
 function isWordCharacter(codePoint: number): boolean {
@@ -20,19 +20,19 @@ function isWordCharacter(codePoint: number): boolean {
 
 export class WordScanner {
   readonly #onWord: OnWord;
-  /** What each ASCII byte is within a word, or 0 if it ends one. */
+  /** Maps each ASCII byte to its lower case, or to 0 if it ends a word. */
   readonly #ascii = Uint8Array.from({ length: 0x80 }, (_, byte) =>
     isWordCharacter(byte) ? String.fromCharCode(byte).toLowerCase().charCodeAt(0) : 0,
   );
   /** For each code point that has been met: 1 if words are made of it, and otherwise -1. */
   readonly #kinds = new Int8Array(CODE_POINTS);
-  /** Writes past its end are dropped, and so is that word. */
+  /** The current word. A typed array ignores writes past its end, and a word that long is dropped. */
   readonly #word = new Uint8Array(MAX_SPELLING_BYTES);
-  /** Random, so that no text can be made to collide. */
+  /** The seed is random, so that nobody can write a text whose words all collide. */
   readonly #seed = (Math.random() * 2 ** 32) | 0;
   #length = 0;
   #hash = this.#seed;
-  /** The start of a character that the last chunk ended in. */
+  /** The first bytes of a character that the previous chunk cut in two. */
   #cutOff: Uint8Array | undefined;
 
   constructor(onWord: OnWord) {
@@ -76,9 +76,9 @@ export class WordScanner {
     [this.#length, this.#hash] = [length, hash];
   }
 
-  /** The scanner can then start on another text. */
+  /** Ends the text, and with it the last word. The scanner can then start on another text. */
   finish(): void {
-    // Enough spaces to end a character that was cut off, and then the word.
+    // Three spaces are enough to end a character that was cut off, and then the word.
     this.scan(Uint8Array.of(32, 32, 32));
   }
 

@@ -2,7 +2,8 @@
 //
 // `#text` holds each distinct spelling once. `#slots` is an open-addressed hash table, with four numbers to a
 // slot: the hash, the start in `#text`, the word's number plus 1, and the last document that held it.
-// `#log` lists word numbers as they were met, each once for a document, and `#runs` says whose they are.
+// `#postings` lists word numbers in the order met, once for each document that holds the word. `#documents` says where
+// each document's stretch of that list starts.
 
 const SLOT_NUMBERS = 4;
 const FIRST_SLOTS = 1 << 12;
@@ -12,7 +13,7 @@ const MAX_WORDS = 1 << 19;
 const MAX_POSTINGS = 1 << 22;
 const MAX_TEXT_BYTES = 1 << 23;
 
-/** Leaves room for the longest word. */
+/** This much extra room lets the longest word be added just before the table counts as full. */
 const SPARE_TEXT_BYTES = 1 << 16;
 
 /** Ends each spelling in `#text`. No word holds it. */
@@ -28,7 +29,7 @@ export class WordTable {
   #postingCount = 0;
   #documentId = -1;
 
-  /** Then it must be drained before the next word. */
+  /** A full table must be drained before the next word is added. */
   get isFull(): boolean {
     return (
       this.#postingCount === MAX_POSTINGS ||
@@ -61,11 +62,11 @@ export class WordTable {
     }
   }
 
-  /** Empties the table. The words are numbered from 0, and what is said of them holds until the next `add`. */
+  /** Empties the table, and returns its words, numbered from 0. The result is valid until the next `add`. */
   drain(): { count: number; spellingOf(word: number): Buffer; idsOf(word: number): Uint32Array } {
     const count = this.#wordCount;
     const postings = this.#postings.subarray(0, this.#postingCount);
-    // A counting sort. Filling from the back turns each word's end into its start.
+    // This is a counting sort. Filling from the back turns each word's end into its start.
     const bounds = new Uint32Array(count + 1);
     for (let at = 0; at < postings.length; at++) bounds[postings[at]!]!++;
     for (let word = 1; word <= count; word++) bounds[word]! += bounds[word - 1]!;

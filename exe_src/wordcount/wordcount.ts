@@ -7,7 +7,7 @@ import type { EmitBytes, Fold } from '../../src/base/module.ts';
 export const combine: Fold = 'sum';
 export const juice: Fold = 'sum';
 
-/** Small enough that a window and its bounds stay in the processor's cache. */
+/** The window is small, so that it and its bounds stay in the processor's cache. */
 const WINDOW_BYTES = 16 * 1024;
 const PADDING_BYTES = 128;
 const PAGE_BYTES = 64 * 1024;

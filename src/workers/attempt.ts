@@ -1,4 +1,4 @@
-// One try at a task: its folder, its counters, and its line to whoever is watching it.
+// One attempt at a task, as the task code sees it: its folder, its counters, its input, and its heartbeats.
 
 import { spawnSync } from 'node:child_process';
 import { cpSync, linkSync, lstatSync, mkdirSync } from 'node:fs';
@@ -10,15 +10,17 @@ import { LocatorReader, type RequestInput } from './io/input-channel.ts';
 import { HEARTBEAT_INTERVAL_MS } from './limits.ts';
 import type { Heartbeat, TaskFailure } from './task.ts';
 
+/** What an attempt gets from the code that runs it, which is a pool thread or a module process. */
 interface AttemptOptions {
-  /** May throw, to cancel the attempt. */
+  /** Reports progress. It may throw, which cancels the attempt. */
   heartbeat(heartbeat: Heartbeat): void;
-  /** Takes programs' stderr. */
+  /** Adds a program's stderr to the task log. */
   log(bytes: Buffer): void;
-  /** Aborted to cancel an attempt that is waiting. */
+  /** Cancels an attempt that is waiting for a program. */
   signal: AbortSignal;
-  /** On a node: how to reach the bytes behind a locator, and what to leave free on its disk. */
+  /** On a node, this asks where on the disk the bytes of a locator are. */
   requestInput?: RequestInput;
+  /** On a node, a write fails if it leaves less than this free on the disk. */
   reserveBytes?: number;
 }
 
@@ -30,10 +32,10 @@ const MAX_COPIED_BYTES = 8 * MIB;
 
 const RESERVE_CHECK_BYTES = MIB;
 
-/** Reading the clock costs as much as a record does, so `pulse` skips up to this many calls. */
+/** Reading the clock costs as much as handling a record, so `noteRecord` reads it as seldom as this. */
 const MAX_RECORDS_PER_CLOCK_READ = 64;
 
-/** Returns false if the file is still to be copied. */
+/** Puts a large file or a program at `target`. Returns false if the caller must still copy it. */
 function linkOrSpawnCopy(source: string, target: string): boolean {
   const stats = lstatSync(source);
   // Linux refuses to run a file that any process holds open for writing, and a process that another
@@ -54,11 +56,11 @@ export class Attempt {
   readonly options: AttemptOptions;
   readonly counters = new CounterTotals();
   readonly progress: Heartbeat = { bytesDone: 0 };
-  /** Set once a program has been told of it. */
+  /** Set once a program has been given the side folder's path. */
   usedSideFolder: string | undefined;
-  /** Whether what programs log shows that the attempt is alive. */
+  /** Whether a program's logging counts as progress, and so holds off the task's time-out. */
   logCountsAsActivity = true;
-  /** Set while a module is being given lines, to tell which one it failed on. */
+  /** Set while a module is being given lines, so that a failure can name its line. */
   currentLine: (() => TaskFailure['line']) | undefined;
 
   readonly #files: FileWriter[] = [];
@@ -77,14 +79,14 @@ export class Attempt {
     mkdirSync(folder, { recursive: true });
   }
 
-  /** Notes that the attempt read, wrote or logged. */
+  /** Notes that the attempt read, wrote or logged, and sends a heartbeat if one is due. */
   noteActivity(nowMs: number = performance.now()): void {
     if (nowMs - this.#lastHeartbeatMs < HEARTBEAT_INTERVAL_MS) return;
     this.#lastHeartbeatMs = nowMs;
     this.options.heartbeat(this.progress);
   }
 
-  /** `beat`, cheap enough for every record. */
+  /** Does what `noteActivity` does, but is cheap enough to call for every record. */
   noteRecord(): void {
     if (--this.#recordsLeft > 0) return;
     const nowMs = performance.now();
@@ -101,7 +103,7 @@ export class Attempt {
     this.noteActivity();
   }
 
-  /** Tells the supervisor at once, so that even a time-out is blamed on the right file. */
+  /** Sends a heartbeat at once, so that even a time-out is blamed on the right file. */
   enterPiece(piece: number | undefined): void {
     this.progress.piece = piece;
     this.options.heartbeat(this.progress);
@@ -111,7 +113,7 @@ export class Attempt {
     this.counters.count(name, amount);
   }
 
-  /** Whether the path is a locator, which only `readInput` can read. */
+  /** On a node, a relative path is a locator: a name for data in the cluster, which only `readInput` can read. */
   isLocator(path: string): boolean {
     return this.#locatorReader !== undefined && !isAbsolute(path);
   }
@@ -129,14 +131,14 @@ export class Attempt {
     checkReserve(this.folder, this.options.reserveBytes ?? 0);
   };
 
-  /** A file in the attempt's folder, closed at the latest when the attempt ends. */
+  /** Creates a file in the attempt's folder. It is closed when the attempt ends, at the latest. */
   createFile(name: string): FileWriter {
     const file = new FileWriter(join(this.folder, name), this.noteWrite);
     this.#files.push(file);
     return file;
   }
 
-  /** Where programs run: this attempt's own copy of the shipped files. */
+  /** Returns the folder in which programs run. The first call makes it, as a copy of the shipped files. */
   workingFolder(shippedFolder: string): string {
     if (this.#workingFolder !== undefined) return this.#workingFolder;
     const folder = join(this.folder, WORKING_FOLDER);
@@ -147,14 +149,14 @@ export class Attempt {
     return (this.#workingFolder = folder);
   }
 
-  /** Where programs may leave files for the job's result. */
+  /** Returns the folder in which programs may leave files for the job's result. */
   sideFolder(): string {
     this.usedSideFolder = join(this.folder, SIDE_FOLDER);
     mkdirSync(this.usedSideFolder, { recursive: true });
     return this.usedSideFolder;
   }
 
-  /** Uses a working folder that the supervisor made. */
+  /** A module process calls this, because its pool thread has made the working folder already. */
   adoptWorkingFolder(): void {
     this.#workingFolder = join(this.folder, WORKING_FOLDER);
   }

@@ -9,7 +9,7 @@ export class CounterTotals {
   /** A total stays a plain number while it is a safe integer, which is the common case and much faster. */
   readonly #totals = new Map<string, number | ExactFold>();
 
-  /** For a task's own counting. The limits stop a counter for each record from filling memory. */
+  /** Adds to one of a task's counters. The limits keep a program with a counter for each record from filling memory. */
   count(name: string, amount: number): void {
     const isPastLimit = this.#totals.size >= MAX_COUNTERS || name.length > MAX_COUNTER_NAME_CHARACTERS;
     if (isPastLimit && !this.#totals.has(name)) {
@@ -23,23 +23,23 @@ export class CounterTotals {
   }
 
   addAll(counters: Counters): void {
-    // A total that overflowed is null once it has been JSON.
+    // A total that overflowed to Infinity is null after a trip through JSON.
     for (const [name, total, exact] of counters)
       this.#add(name, exact ?? (Number.isFinite(total) ? total : 0));
   }
 
-  /** For adding to other totals. */
+  /** Returns the totals with their exact decimals, so that they can be added to other totals without loss. */
   exact(): Counters {
     return [...this.#totals].map(([name, total]) => {
       if (typeof total === 'number') return [name, total];
       const text = total.finish() ?? '0';
-      // Finishing empties a fold.
+      // `finish` empties the fold, so the total is put back.
       total.add(text, 1);
       return [name, Number(text), text];
     });
   }
 
-  /** For people, by name. */
+  /** Returns the totals as plain numbers, sorted by name, for showing to users. */
   rounded(): Counters {
     const totals: Counters = this.exact().map(([name, total]) => [name, total]);
     return totals.sort(([a], [b]) => (a < b ? -1 : 1));

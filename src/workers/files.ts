@@ -25,7 +25,7 @@ export function readAt(descriptor: number, target: Uint8Array, position: number)
   return filled;
 }
 
-/** Like `readAt`, and holds no descriptor between calls, so any number of files can be read in turn. */
+/** Like `readAt`, but it keeps no file open between calls, so any number of files can be read in turn. */
 export function readFileAt(path: string, target: Uint8Array, position: number): number {
   const descriptor = openSync(path, 'r');
   try {

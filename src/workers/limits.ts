@@ -9,7 +9,7 @@ export const MAX_HEADER_BYTES = 120 * KIB;
 
 export const MAX_SEPARATOR_BYTES = 64;
 
-/** Keeps every address in the kernel's memory below 2^31. */
+/** This limit keeps every address in the kernel's memory below 2^31. */
 export const MAX_TASK_MEMORY_BYTES = 1.5 * GIB;
 export const MIN_TASK_MEMORY_BYTES = 32 * KIB;
 
@@ -28,12 +28,15 @@ export const MAX_COUNTER_NAME_CHARACTERS = 1024;
 /** A task's log keeps at least this much of its end, and at most twice as much. */
 export const LOG_TAIL_BYTES = MIB;
 
-/** Data moves in pieces of this size, which stay in the processor's cache. */
+/** Data moves in chunks of this size, which stay in the processor's cache. */
 export const CHUNK_BYTES = 64 * KIB;
 
 export const HEARTBEAT_INTERVAL_MS = 100;
 
-/** An idle thread then ends its own processes. Once the thread has gone, nothing could reap them. */
+/**
+ * A pool thread that has been idle this long ends its watchdog and its spare module process. It must do so itself,
+ * because nothing could reap them once the thread has gone.
+ */
 export const IDLE_CHILDREN_MS = 2 * 60_000;
 
 export const MAX_STAGES = 1000;

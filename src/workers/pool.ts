@@ -6,13 +6,13 @@ import { bundleFile } from '../base/index.ts';
 import { toFailure, type Heartbeat, type Outcome, type Task } from './task.ts';
 import type { AttemptRequest, NodeResources } from './worker.ts';
 
-/** An attempt that has not stopped this long after being asked loses its thread. */
+/** If an attempt has not stopped this long after it was cancelled, its thread is terminated. */
 const CANCEL_GRACE_MS = 1000;
-/** A lost thread's open files stay open, which matters in a process that runs for months. */
+/** A node waits longer, because a terminated thread leaks its open files, and a node runs for months. */
 const NODE_CANCEL_GRACE_MS = 10_000;
 
 export interface RunningAttempt {
-  /** Never rejects. By the time it settles, the attempt's programs are gone. */
+  /** It never rejects. By the time it resolves, the attempt's programs have ended. */
   outcome: Promise<Outcome>;
   cancel(): void;
 }
@@ -20,10 +20,10 @@ export interface RunningAttempt {
 export class Pool {
   readonly threads: number;
   readonly #piscina: Piscina<AttemptRequest, Outcome>;
-  /** A way to fail each attempt that has sent no heartbeat yet. */
+  /** For each attempt that has sent no heartbeat yet, a function that fails it. */
   readonly #starting = new Set<(error: Error) => void>();
 
-  /** `env` is what tasks inherit. */
+  /** Tasks inherit the variables in `env`. */
   constructor(threads: number, env?: Record<string, string>) {
     this.threads = threads;
     this.#piscina = new Piscina({
@@ -34,13 +34,14 @@ export class Pool {
       minThreads: 1,
       maxThreads: threads,
       idleTimeout: Infinity,
-      // By default an idle thread blocks, and would not notice its watchdog ending.
+      // By default an idle thread blocks, and it would then not notice that its watchdog has ended.
       atomics: 'disabled',
       recordTiming: false,
       // Descriptors of pipes are handed to sockets, which close them without Node's tracking seeing it.
       trackUnmanagedFds: false,
     });
-    // A thread died with no attempt in it. If it could not even start, attempts would wait for it for ever.
+    // This event means that a thread died with no attempt in it. If threads cannot start at all, queued attempts would
+    // wait for ever, so they are failed.
     this.#piscina.on('error', (error: Error) => {
       for (const fail of this.#starting) fail(error);
     });

@@ -1,4 +1,5 @@
-// A task's log: its programs' stderr, less the `reporter:` lines, capped so that it keeps its end.
+// The task log: the stderr of a task's programs, without their `reporter:` lines. If it grows too long, its start is
+// dropped.
 
 import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
@@ -21,7 +22,7 @@ const STATUS_LINE = /^reporter:status:(.*)\r?\n$/;
 const LAST_LINE_SEARCH_BYTES = 16 * KIB;
 const MAX_LAST_LINE_CHARACTERS = 200;
 
-/** GNU grep says this, leaves out the rest of its matches, and exits with 0. */
+/** GNU grep prints this when it meets binary data. It then leaves out the rest of its matches, and exits with 0. */
 const GREP_BINARY_MESSAGE = ': binary file matches';
 const GREP_WARNING =
   'grep met binary data, and left out the matching lines from there on. Write grep -a to get them all.';
@@ -31,7 +32,7 @@ interface Reporter {
   status(text: string): void;
 }
 
-/** Users know their programs by name, not by where a copy ran. */
+/** Removes the working folder from paths, because users know their programs by name and not by where a copy ran. */
 function withoutWorkingFolder(text: string, attemptFolder: string): string {
   const workingFolder = `${join(attemptFolder, WORKING_FOLDER)}/`;
   return text.replaceAll(`file://${workingFolder}`, '').replaceAll(workingFolder, '');
@@ -54,7 +55,7 @@ export class TaskLog {
   readonly #path: string;
   readonly #reporter: Reporter;
   #file: FileWriter | undefined;
-  /** The start of a line that is, or may turn out to be, for the reporter. */
+  /** An unfinished line that is held back because it may turn out to be a `reporter:` line. */
   #partialLine: Buffer = Buffer.alloc(0);
   #isAtLineStart = true;
   readonly #warnings = new Map<string, string>();
@@ -88,7 +89,7 @@ export class TaskLog {
     }
   }
 
-  /** Adds what the job's summary says of this log, which must be closed. */
+  /** Adds the log's warnings and its last line to a result, for the job's summary. The log must be closed. */
   annotate(result: TaskResult): TaskResult {
     const warnings = [
       ...(result.warnings ?? []),
@@ -105,7 +106,7 @@ export class TaskLog {
       stripVTControlCharacters(tail.toString('utf8', 0, length)),
       this.#folder,
     );
-    // A malformed reporter line has a warning of its own. A progress meter ends its lines with CR.
+    // A malformed reporter line is skipped, as it has its own warning. CR counts as a line end, for progress meters.
     const line = text.split(/[\r\n]/).findLast((line) => line.trim() !== '' && !line.startsWith(REPORTER));
     if (line === undefined || line.length <= MAX_LAST_LINE_CHARACTERS) return line?.trim();
     return `${line.slice(0, MAX_LAST_LINE_CHARACTERS).toWellFormed()}...`;
@@ -149,7 +150,7 @@ export class TaskLog {
     const tail = Buffer.allocUnsafe(LOG_TAIL_BYTES);
     const length = readFileAt(this.#path, tail, Math.max(0, full.sizeBytes - tail.length));
     full.close();
-    // ext4 flushes a file that is truncated and written again, but not a new one.
+    // The file is removed first, because ext4 flushes a file that is truncated and written again, but not a new one.
     rmSync(this.#path);
     const file = new FileWriter(this.#path);
     file.write(Buffer.from('[the start of this log was dropped]\n'));

@@ -12,9 +12,10 @@ export type Program =
   | { kind: 'command'; command: string }
   | { kind: 'executable'; name: string }
   /**
-   * StartedChild with no shell, from the working folder or else the PATH. In the values of `variables`, `{input}` is
-   * the file as a URI, `{task}` the task's number, and `{task6}` that in six digits. `{start}` and `{length}` are
-   * the piece's nominal bounds, and `{side}` is the folder for side files. In those of `env`, `$NAME` is expanded.
+   * The words are run with no shell. The first is looked for in the working folder, and then on the PATH. In the values
+   * of `variables`, `{input}` is the file as a URI, `{task}` the task's number, and `{task6}` that in six digits.
+   * `{start}` and `{length}` are the piece's nominal bounds, and `{side}` is the folder for side files. In the values
+   * of `env`, `$NAME` is expanded.
    */
   | {
       kind: 'words';
@@ -23,7 +24,7 @@ export type Program =
       env?: Record<string, string>;
       mayFail: boolean;
     }
-  /** Its keys end at `separator`, and `joint` goes before each result. */
+  /** Hadoop's `aggregate`. Its keys end at `separator`, and it prints `joint` between each key and its result. */
   | { kind: 'aggregate'; separator: string; joint: string }
   | {
       kind: 'module';
@@ -42,37 +43,37 @@ export type OutputCompression = 'gzip' | 'zstd';
 export type Newline = 'auto' | 'any' | 'lf';
 
 export interface InputFile {
-  /** As the user typed it. */
+  /** The name as the user typed it. */
   name: string;
   path: string;
   sizeBytes: number;
   compression?: Compression;
   /** Set if the text must be converted to UTF-8. */
   encoding?: string;
-  /** Where the text starts: past a UTF-8 byte order mark. */
+  /** The offset at which the text starts, which is past any UTF-8 byte order mark. */
   textStart: number;
   /** Whether a line end can be found without reading from the start. */
   isSplittable: boolean;
-  /** Of a user's local file, which may change under the job. */
+  /** Set for a user's local file, so that a task can tell if the file changes during the job. */
   identity?: FileIdentity;
-  /** Set if the stage before wrote it, so that every CR in it is data. */
+  /** Set if the previous stage wrote the file, in which case every CR in it is data. */
   isStageOutput?: true;
 }
 
-/** Where a reader of CSV is, at a line end. */
+/** Whether a line end in a CSV file is inside quotes. */
 export type Quoting = 'outside' | 'inside' | 'unsure';
 
 /** What a stretch of a file does to that state: it sets it, keeps it, or swaps inside and outside. */
 export type QuotingChange = Quoting | 'same' | 'flipped';
 
-/** The lines of a file that start in [start, end). */
+/** The lines of a file that start in [start, end). A maple task's split is a list of pieces. */
 export interface Piece {
   file: InputFile;
   start: number;
   end: number;
-  /** At the first line end from each of those cuts. With it, the piece has the rows that start in it. */
+  /** The state at the first line end from each cut. If it is set, the piece holds the CSV rows that start in it. */
   quoting?: { start: Quoting; end: Quoting };
-  /** Its bounds as Hadoop states them. */
+  /** The bounds that Hadoop would report for this split, for a streaming program's variables. */
   nominal?: { start: number; length: number };
 }
 
@@ -87,27 +88,32 @@ export interface RunSlice extends FileRange {
   largestBlockBytes: number;
 }
 
+/** Records sorted by key, stored as blocks. shuffle/run-file.ts has the format. */
 export interface Run extends RunSlice {
   /** The run's index follows its blocks, up to here. */
   indexEnd: number;
   /** The bytes that its records would fill as lines. */
   weight: number;
-  /** If it is cut by hash: each partition that has records, and where its blocks start. */
+  /** For a run that is cut by hash, this lists each partition that has records, and where its blocks start. */
   partitions: [partition: number, start: number][];
 }
 
-/** From `from`, up to but not including `to`. */
+/** The keys from `from`, up to but not including `to`. */
 export interface KeyRange {
   from?: string;
   to?: string;
 }
 
+/** What one juice task reads: the keys of `range` in these slices. */
 export interface Partition {
   slices: RunSlice[];
   range: KeyRange;
 }
 
-/** A line with too few separators is all key. The joint is written even before an empty value. */
+/**
+ * How to split a line into key and value, and join them again. The key is the first `keyFields` fields, or the whole of
+ * a line with too few. The `joint` goes between the two, even before an empty value.
+ */
 export interface Recut {
   separator: string;
   keyFields: number;
@@ -116,7 +122,10 @@ export interface Recut {
   keeps?: 'key' | 'value';
 }
 
-/** As `sort -k`. Fields and bytes count from 1. A `last` of 0 is the key's end, a `lastByte` of 0 the field's. */
+/**
+ * A range of a key, as in `sort -k`. Fields and bytes count from 1. A `last` of 0 means the key's end, and a `lastByte`
+ * of 0 means the field's end.
+ */
 export interface FieldRange {
   first: number;
   firstByte: number;
@@ -133,17 +142,19 @@ export interface FieldRange {
 export interface Pairing {
   /** If set, maple reads each line after its byte offset and this joint. */
   offsetJoint?: string;
-  /** For the lines that maple reads. */
+  /** Applies to the lines that maple reads. */
   input?: Recut;
-  /** For the lines that each program writes. */
+  /** These three apply to the lines that each program writes. */
   maple: Recut;
   combine?: Recut;
   juice?: Recut;
-  /** Between the fields of a key. */
+  /** Separates the fields of a key. */
   fieldSeparator: string;
   /** Without it, keys sort by their bytes. */
   sortBy?: FieldRange[];
-  /** Chooses the hash of Hadoop's KeyFieldBasedPartitioner. With no ranges, that is of the key as text. */
+  /**
+   * If set, keys are hashed as by Hadoop's KeyFieldBasedPartitioner. With no ranges, it hashes the whole key as text.
+   */
   partitionBy?: FieldRange[];
 }
 
@@ -163,27 +174,27 @@ export interface TaskSettings extends RecordFormat {
   shippedFolder: string;
   /** The first file's header, for tasks that read no file. */
   header?: string;
-  /** What errors call the machine, if not by its host name. */
+  /** The name by which errors call the machine. The default is its host name. */
   node?: string;
-  /** Within its phase, from 0. It is set in a job whose result is a folder. */
+  /** The task's number within its phase, from 0. It is set in a job whose result is a folder. */
   taskNumber?: number;
 }
 
 export interface PartFormat {
   compression?: OutputCompression | 'deflate';
-  /** A task with no lines then makes no file. */
+  /** If set, a task with no lines makes no file. */
   skipsEmpty: boolean;
 }
 
 export interface LinesOutput {
   kind: 'lines';
-  /** Set if they are one file of a result that is a folder. */
+  /** Set if the lines become one file of a result that is a folder. */
   part?: PartFormat;
-  /** Set if they are a stretch of a result that is one compressed file. */
+  /** Set if the lines become a stretch of a result that is one compressed file. */
   compression?: OutputCompression;
 }
 
-/** Makes a scan find where each split of so many lines starts. */
+/** Makes a scan find where to cut the input so that each split has `lines` lines. */
 export interface LineCount {
   lines: number;
   maxSplits: number;
@@ -194,16 +205,18 @@ export interface MapleTask {
   settings: TaskSettings;
   pieces: Piece[];
   hasHeaders: boolean;
-  /** Set if the planner has not seen every file's first bytes, so a piece that starts a file must look. */
+  /** Set if the planner has not seen every file's first bytes, so the task must detect each file's format itself. */
   sniff?: { encoding?: string };
-  /** Set if a file that is not text reaches the program as it is. With `takesAnyKind`, so does an archive. */
+  /** Set if a binary file reaches the program unchanged. With `takesAnyKind`, an archive does too. */
   takesBinary?: { isUnsplit: boolean; takesAnyKind: boolean };
-  /** Without one, lines pass through. */
+  /** Without a maple, lines pass through unchanged. */
   maple?: Program;
   combine?: Program;
-  /** The stage's juice, if that is a fold. Folds are exact, so the task may begin it and check the values. */
+  /**
+   * The stage's juice, if that is a fold. Folds are exact, so the maple task may start folding, and check the values.
+   */
   juiceFold?: Fold;
-  /** Set if each file is only a part of the one that it is named for, so that its line numbers mean nothing. */
+  /** Set if each file is only an excerpt of the one that it is named for, so errors must not give its line numbers. */
   readsExcerpts?: boolean;
   /** `hashPartitions` is 0 for runs that are sorted by key alone. A scan reads its pieces, and runs no program. */
   output: LinesOutput | { kind: 'runs'; hashPartitions: number } | { kind: 'scan'; count?: LineCount };
@@ -215,7 +228,7 @@ export interface JuiceTask {
   partition: Partition;
   /** A fold that the merge applies to each key's values, before the juice gets them. */
   combinedBy?: Fold;
-  /** Without one, lines pass through. */
+  /** Without a juice, lines pass through unchanged. */
   juice?: Program;
   /** Set if `juice` is a combiner that no maple task has run. */
   phase?: 'combine';
@@ -261,9 +274,9 @@ export interface TaskResult {
   header?: string;
   /** The file that `header` is from. */
   headerFile?: string;
-  /** One for each piece of a scan. */
+  /** A scan of CSV quotes gives one change for each piece. */
   quotingChanges?: QuotingChange[];
-  /** For each piece of a scan that counts lines: where its splits after the first start. */
+  /** A scan that counts lines gives, for each piece, the offsets at which its second and later splits start. */
   lineCuts?: number[][];
   sideFiles?: SideFile[];
   partitions?: Partition[];
@@ -275,7 +288,7 @@ export interface TaskResult {
 
 /** A file that a program wrote for a result that is a folder. */
 export interface SideFile extends FileRange {
-  /** Its path within that folder. */
+  /** The file's path within that folder. */
   name: string;
   digest: string;
 }
@@ -286,7 +299,7 @@ export interface TaskWarning {
   message: string;
 }
 
-/** A task also gives the `exact` decimal of a total that is no safe integer. */
+/** A task's counters also carry the `exact` decimal of any total that is not a safe integer. */
 export type Counters = [name: string, total: number, exact?: string][];
 
 export interface TaskFailure {
@@ -304,14 +317,14 @@ export interface TaskFailure {
   isDiskFull?: boolean;
   /** The disk was full, and its node has made room on it since. */
   hasMadeRoom?: boolean;
-  /** Of an attempt that was stopped after its program had exited: the processes that kept its stdout open. */
+  /** Set if the attempt was stopped after its program had exited. It names the processes that kept stdout open. */
   stdoutHolders?: string;
 }
 
 export type Outcome =
   { state: 'succeeded'; result: TaskResult; counters: Counters } | { state: 'failed'; failure: TaskFailure };
 
-/** Sent while an attempt reads, writes or logs. */
+/** An attempt sends these while it reads, writes or logs, to show that it is not stuck. */
 export interface Heartbeat {
   bytesDone: number;
   piece?: number;

@@ -1,4 +1,4 @@
-// The entry of the task code: what a pool thread runs for each attempt.
+// The entry file of a pool thread: `runAttempt` runs each attempt. A module process loads this bundle too.
 
 import { join } from 'node:path';
 import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
@@ -17,10 +17,10 @@ export { serveModuleHost } from './modules/module-process-main.ts';
 
 const RESERVE_CHECK_INTERVAL_MS = 10;
 
-/** What an attempt on a node has, and one in a local run has not. */
+/** What a node gives to an attempt. An attempt in a local run has neither. */
 export interface NodeResources {
   input: InputChannel;
-  /** To be left free on the disk of the attempt's folder. */
+  /** The attempt fails if less than this is free on the disk of its folder. */
   reserveBytes: number;
 }
 
@@ -33,7 +33,7 @@ export interface AttemptRequest {
   node?: NodeResources;
 }
 
-/** The engine checks as it writes. This is for programs that fill the disk themselves. */
+/** Polls the disk's free space. The task code checks that as it writes, but a program can fill the disk by itself. */
 function watchReserve(folder: string, reserveBytes: number, cancellation: AbortController): NodeJS.Timeout {
   return setInterval(() => {
     try {
@@ -58,14 +58,14 @@ async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise
     count: (name, amount) => attempt.count(name, amount),
     status: (text) => {
       attempt.progress.status = text;
-      // A program that now falls silent causes no heartbeat, and its last status is the one that says why.
+      // The status is sent by a timer, because a program that now hangs causes no heartbeat, and its status says why.
       if (attempt.logCountsAsActivity) statusTimer ??= setTimeout(sendStatus, HEARTBEAT_INTERVAL_MS);
     },
   });
   const attempt: Attempt = new Attempt(folder, {
     signal: cancellation.signal,
     heartbeat: (heartbeat) => {
-      // A task that is computing never lets the event loop deliver the message.
+      // The port is polled, because a task that is computing never lets the event loop deliver a cancellation.
       if (receiveMessageOnPort(port) !== undefined) cancel();
       cancellation.signal.throwIfAborted();
       port.postMessage(heartbeat);
@@ -85,7 +85,7 @@ async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise
     outcome = await (needsModuleProcess(task, node !== undefined)
       ? executeInModuleProcess(task, attempt)
       : executeTask(task, attempt));
-    // A program that fills the disk between two checks dies of that, and only the disk can tell.
+    // A program may have failed because it filled the disk between two checks, so report that cause if it holds.
     if (outcome.state === 'failed' && node) checkReserve(folder, node.reserveBytes);
   } finally {
     clearInterval(reserveTimer);

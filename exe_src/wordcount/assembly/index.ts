@@ -32,7 +32,7 @@ export function findWords(text: usize, length: u32, bounds: usize): u32 {
     endedInSpace = spaces >> 63;
     let to = boundsEnd;
     boundsEnd += (<u32>popcnt(edges)) << 2;
-    // Eight at a time, needed or not: the branch that a word would cost is not predictable.
+    // Eight edges are stored at a time, needed or not, because a branch for each word would often be mispredicted.
     for (; edges != 0; to += 32) {
       edges = storeEdge(to, offset, edges);
       edges = storeEdge(to + 4, offset, edges);

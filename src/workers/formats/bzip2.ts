@@ -137,7 +137,7 @@ class HuffmanCode {
     }
   }
 
-  /** It may look ahead, because the stream's trailer is longer than any code. */
+  /** Reading ahead cannot pass the end of the file, because the stream's trailer is longer than any code. */
   readSymbol(input: BitReader): number {
     const ahead = input.peek(MAX_CODE_BITS);
     let length = 1;
@@ -228,7 +228,7 @@ function derandomise(bytes: Uint8Array): void {
   }
 }
 
-/** A block can grow fifty times here, so it is given out in chunks. */
+/** Undoes the run lengths. A block can grow fifty times here, so it is given out in chunks. */
 function* expandRuns(bytes: Uint8Array): Generator<Buffer> {
   for (let at = 0, last = -1, equalBytes = 0; at < bytes.length;) {
     const chunk = Buffer.allocUnsafe(CHUNK_BYTES + 256);
@@ -269,7 +269,7 @@ function* decodeStream(input: BitReader, linksFor: (length: number) => Int32Arra
     const origin = input.read(24);
     const bytes = untransform(readTransformed(input, links), origin);
     if (isRandomised) derandomise(bytes);
-    // The block is expanded twice, so that nothing of a damaged one reaches a program.
+    // The block is expanded once to check it and once to give it out, so that no damaged byte reaches a program.
     let crc = -1;
     for (const chunk of expandRuns(bytes)) crc = updateCrc(crc, chunk);
     expectValid(~crc === storedCrc, 'checksum');

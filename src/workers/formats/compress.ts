@@ -10,10 +10,10 @@ export const EXTENSIONS: Record<PartCompression, string> = { gzip: '.gz', zstd: 
 
 const ZLIB_HEADER = Buffer.of(0x78, 0x9c);
 const ADLER_MODULUS = 65521;
-/** The sums of this many bytes stay below 2^31. */
+/** Adler-32's sums stay below 2^31 over this many bytes, so they are reduced only that often. */
 const ADLER_STRIDE = 2048;
 
-/** Most readers of zlib stop after one stream, so its stretches are joined into one (RFC 1950). */
+/** Most readers of zlib stop after one stream, so all the calls together write a single stream (RFC 1950). */
 function zlibCompressor(): Compress {
   let header = ZLIB_HEADER;
   let [low, high] = [1, 0];

@@ -48,23 +48,26 @@ export function hasColumns(head: Buffer, count: number): boolean {
   );
 }
 
-/** The only kind of delimiter outside quotes in the first line, if there is just one. */
+/** Returns the file's delimiter, if just one kind of delimiter is outside quotes in its first line. */
 export function delimiterOf(head: Buffer): number | undefined {
   const [line = ''] = rowsWithoutQuotes(head, 1);
   const found = DELIMITERS.filter((delimiter) => line.includes(String.fromCharCode(delimiter)));
   return found.length === 1 ? found[0] : undefined;
 }
 
-/** A name in a header may hold a line end too. A quote that no field's end closes is an ordinary character. */
+/**
+ * Returns where the first row ends. That may be past the first line, because a quoted column name can hold a line end.
+ * A quote that is not closed at a field's end counts as an ordinary character.
+ */
 export function firstRowEnd(lines: Buffer): number {
   const row = FIRST_ROW.exec(lines.toString('latin1', 0, MAX_HEADER_BYTES + 1))?.[0] ?? '';
   return lines.indexOf(LF, row.length);
 }
 
-/** It starts at the start of a file or at a line end, and is then given the bytes that follow, in order. */
+/** Follows the state of the quotes through chunks. The first chunk must begin at a file's start or at a line end. */
 export class QuoteScanner {
   readonly #delimiter: number | undefined;
-  /** After the quotes so far, as if no more followed in their run. */
+  /** The state after the quotes seen so far, supposing that the current run of quotes ends here. */
   #state: QuotingChange;
   #stateBeforeRun: QuotingChange = 'same';
   #stateAfterOddRun: QuotingChange = 'same';
@@ -91,8 +94,8 @@ export class QuoteScanner {
   }
 
   /**
-   * Returns the index of the first of these bytes that is outside quotes and ends a line, or -1. After a find,
-   * go on with the bytes that follow it.
+   * Returns the index of the first line end outside quotes, or -1. After a hit, pass the bytes that follow it to the
+   * next call.
    */
   findLineEnd(bytes: Buffer, crEndsLines: boolean): number {
     for (let at = 0; at < bytes.length; at++) {

@@ -1,4 +1,4 @@
-// Decompresses a file, and converts text to UTF-8.
+// The decoder of each input format, and the conversion of text to UTF-8. ./detect.ts says how to add a format.
 
 import { Readable, pipeline, type Transform } from 'node:stream';
 import zlib from 'node:zlib';
@@ -13,10 +13,13 @@ const DECODED_CHUNK_BYTES = 4 * CHUNK_BYTES;
 /** `zstd --long` needs more than the decoder's default of 128 MiB. Only what a file uses is allocated. */
 const MAX_ZSTD_WINDOW_LOG = 31;
 
-/** Node sizes a decoder's output by its latest input, and throws if invalid bytes from before overflow that. */
+/**
+ * Each call of a TextDecoder gets at least this many bytes. Node sizes the output by the latest input, and throws if
+ * invalid bytes held over from earlier calls overflow it.
+ */
 const MIN_CONVERTED_BYTES = 4;
 
-/** What the xz library's error codes mean: a sound file that it cannot decode, or a damaged one. */
+/** The xz library's error codes, for a valid file that it cannot decode and for a damaged one. */
 const XZ_UNSUPPORTED: Record<string, string> = {
   4: 'has a dictionary of more than 64 MiB',
   6: 'uses a SHA-256 check, or a filter such as --x86 or --delta',
@@ -27,7 +30,7 @@ const XZ_DAMAGE: Record<string, string> = {
   8: 'unexpected end of file',
 };
 
-/** By the code, a module that reads whole files can tell that it may go on to the next. */
+/** The error has the code DAMAGED, by which a `mapleFile` can tell that it may skip the file and go on. */
 function undecodable(message: string): TaskError {
   return Object.assign(new TaskError('stop', message), { code: 'DAMAGED' });
 }
@@ -66,7 +69,7 @@ function inflate(compressed: Iterable<Buffer>, decoder: Transform): AsyncIterabl
   return pipeline(Readable.from(compressed, { highWaterMark: 2 }), decoder, () => undefined);
 }
 
-/** The decoder stops without a word at a zero byte after a member. That is right only if the rest is padding. */
+/** Node's decoder stops silently at a zero byte after a member, so this checks that the rest is only padding. */
 async function* decompressGzip(compressed: Iterator<Buffer>): AsyncGenerator<Buffer> {
   let readBytes = 0;
   let dataEnd = 0;
@@ -111,7 +114,7 @@ async function* decompressZlib(compressed: Iterator<Buffer, void>): AsyncGenerat
 function decompressZstd(compressed: Iterable<Buffer>): AsyncIterable<Buffer> {
   const decoder = zlib.createZstdDecompress({
     chunkSize: DECODED_CHUNK_BYTES,
-    // Further frames are still read. Anything else would be dropped in silence.
+    // Further frames are still read. Without this option, any other trailing data would be dropped silently.
     rejectGarbageAfterEnd: true,
     params: { [zlib.constants.ZSTD_d_windowLogMax]: MAX_ZSTD_WINDOW_LOG },
   });
@@ -136,7 +139,7 @@ async function* decompressFile(
   raw: Iterable<Buffer>,
 ): AsyncGenerator<Buffer> {
   try {
-    // Decoders keep the chunks that they are given, and the reader reuses its buffer.
+    // The chunks are copied because decoders keep them, and the reader reuses its buffer.
     yield* DECOMPRESSORS[compression](copies(raw), file.name);
   } catch (error) {
     if (error instanceof TaskError) throw error;
@@ -147,7 +150,7 @@ async function* decompressFile(
 }
 
 async function* convert(chunks: Chunks, encoding: string): AsyncGenerator<Buffer> {
-  // A UTF-8 mark is gone by now, and U+FEFF at the start of a later split is data.
+  // A UTF-8 byte order mark has been skipped by now, and a U+FEFF at the start of a later split is data.
   const decoder = new TextDecoder(encoding, { ignoreBOM: encoding === 'utf-8' });
   let held = Buffer.alloc(0);
   for await (const chunk of chunks) {
@@ -168,7 +171,7 @@ async function* prepend(head: Buffer, rest: AsyncIterable<Buffer>): AsyncGenerat
   yield* rest;
 }
 
-/** The text in a compressed file may start with a byte order mark, as any other text may. */
+/** Decompresses a file, and then detects the format of what it holds, which may start with a byte order mark. */
 async function* decodeCompressed(
   file: InputFile,
   compression: Compression,
@@ -186,7 +189,9 @@ async function* decodeCompressed(
   yield* toUtf8(prepend(head.subarray(textStart), chunks), encoding);
 }
 
-/** `raw` is the whole of a file that is not splittable, or else any whole lines of it. */
+/**
+ * Returns a file's text as UTF-8. `raw` must be the whole file, unless the file is splittable: then any whole lines do.
+ */
 export function decode(file: InputFile, raw: Iterable<Buffer>, takesAnyKind: boolean = false): Chunks {
   return file.compression === undefined
     ? toUtf8(raw, file.encoding)

@@ -1,24 +1,24 @@
 // The table of input formats, and how a file's format is told from its first bytes. The file's name counts only if
-// those bytes are neither text nor a known mark.
+// those bytes are neither text nor a known magic number.
 //
-// To add an input format, give it a row in DECODED_FORMATS here, a name in `Compression` in ../task.ts, and a decoder in
-// ./decode.ts that turns its bytes into lines of text. The decoders have a file of their own because every job loads
-// this one while it lists its inputs.
+// To add an input format or a compression, give it a row in DECODED_FORMATS here, a name in `Compression` in
+// ../task.ts, and a decoder in ./decode.ts that turns its bytes into lines of text. The decoders have a file of their
+// own so that the planner, which loads this one at start-up, does not load them.
 
 import { isUtf8 } from 'node:buffer';
 import zlib from 'node:zlib';
 import { KIB } from '../../base/index.ts';
 import type { Compression, InputFile } from '../task.ts';
 
-/** As far as the end of tar's mark, which follows the name of the first file. */
+/** Detection needs this much of a file's start. It reaches the end of tar's magic, which follows a file name. */
 export const FORMAT_MARK_BYTES = 265;
 
 interface Format {
   /** Matches the first bytes, written in hexadecimal. */
   magic?: RegExp;
-  /** A mark that text could start with too. It counts only if the first bytes are not text. */
+  /** Magic that text could start with too. It counts only if the first bytes are not text. */
   weakMagic?: RegExp;
-  /** Matches the name. */
+  /** Matches the file's name. */
   extension?: RegExp;
 }
 
@@ -36,14 +36,14 @@ interface RefusedFormat extends Format {
 
 const DECODED_FORMATS: DecodedFormat[] = [
   { compression: 'gzip', magic: /^1f8b08/, extension: /\.(gz|gzip)$/i, truncatedMagic: /^1f$/ },
-  // A frame, or the skippable frame that pzstd starts with.
+  // The magic is that of a frame, or of the skippable frame that pzstd starts with.
   {
     compression: 'zstd',
     magic: /^(28b52ffd|5.2a4d18)/,
     extension: /\.(zst|zstd)$/i,
     truncatedMagic: /^28(b5|$)/,
   },
-  // "BZh" alone could be text, so the mark of the first block, or of an empty stream, is needed too.
+  // "BZh" alone could be text, so the magic of the first block, or of an empty stream, must follow.
   {
     compression: 'bzip2',
     magic: /^425a683[1-9](314159265359|177245385090)/,
@@ -54,7 +54,7 @@ const DECODED_FORMATS: DecodedFormat[] = [
   { compression: 'deflate', extension: /\.(deflate|zlib|zz)$/i, truncatedMagic: /^78(01|9c|da|$)/ },
 ];
 
-/** zlib's mark has only two bytes, and one of its forms is the text "x^". */
+/** zlib's magic has only two bytes, and one of its forms is the text "x^", so it is not enough by itself. */
 const ZLIB_MAGIC = /^78(01|5e|9c|da)/;
 
 const unpackWith = (command: string): string => `Unpack it into a pipe: <(${command} FILE).`;
@@ -89,7 +89,7 @@ const REFUSED_FORMATS: RefusedFormat[] = [
   { description: "compressed with Hadoop's Snappy codec", extension: /\.snappy$/i, wayOut: WITH_HADOOP },
   { description: "compressed with Hadoop's LZ4 codec", extension: /\.lz4$/i, wayOut: WITH_HADOOP },
   { description: "compressed with Hadoop's LZO codec", extension: /\.lzo(_deflate)?$/i, wayOut: WITH_HADOOP },
-  // Hive parts the fields of text with the bytes 1 to 3, so "SEQ" or "Obj" and one of those is not enough.
+  // Hive separates fields of text with the bytes 1 to 3, so "SEQ" or "Obj" followed by one of those may be text.
   { description: 'a SequenceFile', magic: /^5345510[4-6]/, wayOut: WITH_HADOOP },
   { description: 'an Avro file', magic: /^4f626a01(0[468]|(..)*6176726f2e)/, wayOut: WITH_HADOOP },
   { description: 'an RCFile', weakMagic: /^52434601/, wayOut: unpackWith('hive --rcfilecat') },
@@ -141,7 +141,10 @@ function startsZlibStream(head: Buffer): boolean {
   }
 }
 
-/** Undefined for text. A file that is compressed by its name alone goes to the decoder, which reports the damage. */
+/**
+ * Returns undefined for text. A binary file with only the name of a compressed one goes to that decoder, which then
+ * reports the damage.
+ */
 function identify(name: string, bytes: Buffer): DecodedFormat | RefusedFormat | undefined {
   const head = bytes.subarray(0, FORMAT_MARK_BYTES);
   const hex = hexOf(head);
@@ -165,14 +168,16 @@ export function withoutCompressionExtension(name: string): string {
   return /(^|\/)\.*$/.test(stem) ? name : stem;
 }
 
-/** Why a file with this name and these first bytes cannot be read, if it cannot. */
+/** Returns the message that refuses a file with this name and these first bytes, or undefined if it can be read. */
 export function refusalOf(name: string, head: Buffer): string | undefined {
   const format = identify(name, head);
   if (format === undefined || 'compression' in format) return undefined;
   return `${name} is ${format.description}. ${format.wayOut ?? ANY_WAY_OUT}`;
 }
 
-/** Likewise for the first bytes of what a compressed file holds. Only one decoder is ever applied. */
+/**
+ * Like `refusalOf`, for the contents of a compressed file. Only one decoder is ever applied, so it refuses a second.
+ */
 export function innerRefusalOf(name: string, head: Buffer): string | undefined {
   const format = identify(withoutCompressionExtension(name), head);
   if (format === undefined) return undefined;
@@ -181,7 +186,7 @@ export function innerRefusalOf(name: string, head: Buffer): string | undefined {
   return `What ${name} holds is ${description}. ${ANY_WAY_OUT}`;
 }
 
-/** What a program's output is, if it starts with the mark of a compressed file or an archive. */
+/** Describes a program's output for an error message, if it starts like a compressed file or an archive. */
 export function packedFormatOf(head: Buffer): string | undefined {
   const format = identify('', head);
   return format && ('compression' in format ? `compressed with ${format.compression}` : format.description);
@@ -211,13 +216,13 @@ export function formatOf(
 }
 
 const ESCAPE = 0x1b;
-/** A PDF may be all ASCII, yet it refers to its parts by their offsets. */
+/** A PDF counts as binary even if it is all ASCII, because it refers to its parts by their offsets. */
 const PDF = /^%PDF-\d/;
 const LAST_CHARACTER = /[\xc0-\xff][\x80-\xbf]{0,2}$/;
-/** About 3% of random bytes are invalid as UTF-16. */
+/** Real UTF-16 has a lower share of invalid characters than this, and random bytes have about 3%. */
 const MAX_INVALID_SHARE = 0.01;
 
-/** The head may end in the middle of a character. */
+/** Whether the head is valid UTF-8, apart from a last character that it may cut in two. */
 function startsUtf8(head: Buffer): boolean {
   const cutBytes = LAST_CHARACTER.exec(head.subarray(-3).toString('latin1'))?.[0].length ?? 0;
   return isUtf8(head.subarray(0, head.length - cutBytes));
@@ -235,15 +240,15 @@ export function binaryHeadBytes(isUnsplit: boolean): number {
 }
 
 /**
- * Whether an executable gets the file whole and byte for byte. A crash leaves NULs in a log, so it takes more
- * than those to keep a job from cutting a file into lines and tasks.
+ * Whether a file is binary enough that an executable gets it whole and byte for byte. A crash can leave NULs in a log
+ * file, so NULs alone count only if the job does not split files anyway.
  */
 export function hasNoLines(start: Buffer, isUnsplit: boolean): boolean {
   const head = start.subarray(0, binaryHeadBytes(isUnsplit));
   return PDF.test(head.toString('latin1', 0, 8)) || (isBinary(head) && (isUnsplit || !startsUtf8(head)));
 }
 
-/** Raw sound and arrays of numbers may start with the two bytes of UTF-16's mark. What follows then is no text. */
+/** Whether a file only seems to be UTF-16. Raw sound and arrays of numbers may start with its byte order mark. */
 export function isFalseUtf16(start: Buffer, encoding: string | undefined): boolean {
   if (!encoding?.startsWith('utf-16')) return false;
   const text = new TextDecoder(encoding).decode(start, { stream: true });

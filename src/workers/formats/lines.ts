@@ -30,8 +30,9 @@ function dropFinalCrs(lines: Buffer): Buffer {
   return lines.subarray(0, length);
 }
 
+/** Takes bytes in chunks of any size, and gives them out as chunks of whole lines that end in LF. */
 export class LineCutter {
-  /** Here `auto` means that a lone CR is data. It may be changed until the first CR has been given. */
+  /** With `auto`, a lone CR is data. The owner may change this setting until the cutter has been given a CR. */
   newline: Newline;
   readonly #sourceName: string;
   #buffer: Buffer = Buffer.allocUnsafe(2 * CHUNK_BYTES);
@@ -41,7 +42,7 @@ export class LineCutter {
   #sourceOffset: number;
   #endedInCr = false;
 
-  /** `sourceName` and `sourceOffset` say where the bytes come from, should a line be too long. */
+  /** `sourceName` and `sourceOffset` are used only in the error for a line that is too long. */
   constructor(newline: Newline, sourceName: string, sourceOffset: number = 0) {
     this.newline = newline;
     this.#sourceName = sourceName;
@@ -56,7 +57,7 @@ export class LineCutter {
     }
   }
 
-  /** The last line, if it had no ending. The cutter can then start on another stream. */
+  /** Gives the last line, if it had no line end. The cutter can then start on another stream. */
   *finish(): Generator<Buffer> {
     this.#endedInCr = false;
     if (this.#end > this.#pendingStart) yield this.#append(Uint8Array.of(LF));
@@ -115,7 +116,7 @@ export class LineCutter {
 }
 
 export function decodeUtf8(bytes: Buffer): string {
-  // For ASCII, Latin-1 gives the same string by a plain copy.
+  // For ASCII, Latin-1 gives the same string, and is faster because it is a plain copy.
   return bytes.toString(isAscii(bytes) ? 'latin1' : 'utf8');
 }
 
@@ -128,12 +129,12 @@ export function findInvalidLine(lines: Buffer): { index: number; text: string } 
   }
 }
 
-/** Below this, a loop is quicker than a call of `copy`. */
+/** Up to this length, a loop is quicker than a native copy. */
 const SHORT_COPY_BYTES = 64;
 
 /** A buffer that grows, for lines that are rewritten a few bytes at a time. */
 export class ByteWriter {
-  // Public, for callers that `reserve` and then write in place.
+  // These are public for callers that `reserve` and then write in place.
   buffer: Buffer = Buffer.allocUnsafe(2 * CHUNK_BYTES);
   length = 0;
 
@@ -156,7 +157,7 @@ export class ByteWriter {
     this.length += end - start;
   }
 
-  /** What was written. It is valid until the next write. */
+  /** Returns what was written, and empties the writer. The bytes are valid until the next write. */
   take(): Buffer {
     const bytes = this.buffer.subarray(0, this.length);
     this.length = 0;

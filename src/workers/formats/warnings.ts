@@ -1,4 +1,4 @@
-// Notes a task's first header, and warns of input that can be read in more than one way.
+// Warnings about input that was read in one way but may have been meant in another: its headers and its line ends.
 
 import { quote } from '../../base/index.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
@@ -8,13 +8,13 @@ import { CR, LF } from './lines.ts';
 
 export type InputFindings = Pick<TaskResult, 'header' | 'headerFile' | 'warnings'>;
 
-/** An empty row, or the line with which Excel is told the delimiter. */
+/** Matches an empty row, or the `sep=` line that tells Excel the delimiter. */
 const NO_COLUMNS = /^([\s,;|]*|"?sep=."?)$/i;
 
-/** A title, and a few rows about the export, may stand above the real header. */
+/** The real header is looked for in this many rows, because a title and notes about the export may come first. */
 const MAX_TITLE_ROWS = 10;
 
-/** A short log line may well hold a few CRs. */
+/** A line with fewer CRs than this draws no warning, because a short log line may well hold a few. */
 const MIN_SUSPECT_CRS = 10;
 
 export function compareHeaders(first: InputFindings, later: InputFindings): TaskWarning | undefined {
@@ -51,7 +51,7 @@ function checkLineEnds({ firstLines, hasGuessedLf, file }: PieceReader): TaskWar
   return { topic: 'line ends', message };
 }
 
-/** Call it for each piece, once its reader is open. */
+/** Adds a piece's warnings to `findings`, and its header if that is the task's first. The reader must be open. */
 export function inspectInput(findings: InputFindings, reader: PieceReader): void {
   const own = { header: reader.header, headerFile: reader.file.name };
   if (findings.header === undefined && own.header !== undefined) Object.assign(findings, own);

@@ -49,7 +49,8 @@ export class FileReader {
   ): Generator<Buffer> {
     const buffer = Buffer.allocUnsafe(Math.max(Math.min(chunkBytes, end - start), 0));
     for (let at = start; at < end;) {
-      // A replica is verified in aligned chunks, and one that is read whole needs no copy.
+      // Reads are aligned because a replica is verified in aligned chunks, and a chunk that is read whole needs no
+      // copy.
       const bytes = this.fill(buffer.subarray(0, Math.min(end - at, chunkBytes - (at % chunkBytes))), at);
       at += bytes.length;
       onRead(bytes.length);
@@ -57,7 +58,9 @@ export class FileReader {
     }
   }
 
-  /** The first position in [start, end) that `find` picks from the chunk that holds it, or else `end`. */
+  /**
+   * Returns the first position in [start, end) that `find` picks, or else `end`. `find` is given one chunk at a time.
+   */
   search(start: number, end: number, find: (bytes: Buffer) => number, onRead: () => void): number {
     const middle = Math.min(start + FIRST_SEARCH_BYTES, end);
     let at = start;
@@ -125,7 +128,7 @@ export class WholeFileReader {
         this.#attempt.noteRecord();
         if (chunk.length > 0) yield chunk;
       }
-      // The check on opening holds for a file that was then read at once.
+      // A file that took one read needs no second check, because it was checked as it was opened.
       if (sizeBytes > head.length) reader.checkUnchanged();
     } finally {
       reader.close();

@@ -1,6 +1,7 @@
-// On a cluster a task's paths are locators, and its node supplies their bytes. The task asks where a position
-// is, waits, and is told of extents: stretches of files on this disk, which are the node's own replicas or
-// copies that it has fetched. So only these questions cross between threads and processes, and no records.
+// How a task on a node reads its input. Its paths are locators, which are names for data in the cluster. The task asks
+// its node where a position of a locator is, and blocks until the node replies with extents. An extent is a stretch of
+// a file on this disk: one of the node's replicas, or a copy that it has fetched. The task reads those files itself, so
+// only requests and replies cross between threads and processes, and no records do.
 
 import { closeSync, openSync } from 'node:fs';
 import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
@@ -30,18 +31,18 @@ export interface InputRequest {
   faultyPath?: string;
 }
 
-/** The extents replace all earlier ones. */
+/** The extents of a reply replace those of all earlier replies. */
 export type InputReply = { extents: Extent[] } | { failure: TaskFailure };
 
 export type RequestInput = (request: InputRequest) => InputReply;
 
-/** A supplier posts its reply, and then rings the bell: it stores 1 there, and notifies. */
+/** The node posts its reply on `port`. Then it stores 1 in `replyFlag` and notifies, which wakes the task's thread. */
 export interface InputChannel {
   port: MessagePort;
   replyFlag: Int32Array;
 }
 
-/** Blocks this thread. `onWait` is called meanwhile, and may throw to give up. */
+/** Blocks this thread until the node replies. `onWait` is called meanwhile, and may throw to give up. */
 export function requestOverChannel(
   channel: InputChannel,
   request: InputRequest,
@@ -57,6 +58,7 @@ export function requestOverChannel(
   }
 }
 
+/** Reads locators through the extents that the node gives. If an extent's file is faulty, it asks for another. */
 export class LocatorReader {
   readonly #requestInput: RequestInput;
   #extents = new Map<string, Extent[]>();

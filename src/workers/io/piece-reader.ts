@@ -11,23 +11,23 @@ import { MAX_HEADER_BYTES, MAX_LINE_BYTES } from '../limits.ts';
 import { TaskError, type InputFile, type Newline, type Piece, type Quoting } from '../task.ts';
 import { FileReader } from './file-reader.ts';
 
-/** A log may start with a long progress bar, so much text must pass with no LF. */
+/** Lines end in CR only if this much text has no LF. It is large because a log may start with a long progress bar. */
 const SEARCH_BYTES = 16 * MIB;
 
 export class PieceReader {
   readonly file: InputFile;
   /** Set by `open`, if files have headers. */
   header: string | undefined;
-  /** If it is set before `open`, each line comes after its byte offset and this. */
+  /** If this is set before `open`, each line is prefixed with its byte offset and this text. */
   offsetJoint: string | undefined;
-  /** If it is set before `open`, a file that is not text comes whole and as it is, with its first piece. */
+  /** If this is set before `open`, a binary file is passed on whole and unchanged, by the reader of its first piece. */
   takesBinary: { isUnsplit: boolean; takesAnyKind: boolean } | undefined;
   readonly #piece: Piece;
   readonly #fileReader: FileReader;
   readonly #onRead: (bytes: number) => void;
   readonly #noteActivity = (): void => this.#onRead(0);
   #newline: Newline;
-  /** Whether `#newline` may still turn to `any`. The file is asked only once a CR has been met. */
+  /** Whether `#newline` may still turn to `any`. The file's line ends are examined only once a CR has been met. */
   #mayHaveCrLineEnds: boolean;
   #isBinary = false;
   #start = 0;
@@ -45,7 +45,7 @@ export class PieceReader {
     this.#mayHaveCrLineEnds = this.#newline === 'auto';
   }
 
-  /** Returns false if the piece has no records. */
+  /** Finds the piece's first record, and reads the header. Returns false if the piece has no records. */
   async open(hasHeader: boolean): Promise<boolean> {
     const { file, start, end, quoting } = this.#piece;
     // The first line belongs to the first piece, even to one that ends inside the byte order mark.
@@ -56,7 +56,7 @@ export class PieceReader {
     }
     this.#start = await this.#recordStartFrom(start, quoting?.start, end, end);
     if (!isFirst && this.#start >= end) return false;
-    // Past this limit the line is too long anyway, and the cutter says so.
+    // A line that goes past this limit is too long anyway, and the cutter reports that.
     const lastEnd = await this.#recordStartFrom(end, quoting?.end, end + MAX_LINE_BYTES + 2, Infinity);
     if (hasHeader && !isFirst)
       this.#takeHeader(
@@ -73,12 +73,12 @@ export class PieceReader {
     return this.#firstChunk !== undefined;
   }
 
-  /** Between `open` and `lines`: the first records of a text file, if this piece starts it. */
+  /** The first records of a text file, if this piece starts it. They are available between `open` and `lines`. */
   get firstLines(): Buffer | undefined {
     return this.#piece.start === 0 && !this.#isBinary ? this.#firstChunk : undefined;
   }
 
-  /** Whether lone CRs were taken for data, and nobody had said that they are. */
+  /** Whether lone CRs are being treated as data only because `--newline` was left at `auto`. */
   get hasGuessedLf(): boolean {
     return this.#newline === 'auto';
   }
@@ -92,8 +92,8 @@ export class PieceReader {
   }
 
   /**
-   * Throws unless what was read is sound. It reads what a program left unread of a compressed file, because only
-   * its end shows that it is whole.
+   * Throws if the file is damaged or has changed. It reads whatever a program left unread of a compressed file, because
+   * only the end shows that the file is whole.
    */
   async verify(): Promise<void> {
     if (this.file.compression !== undefined && this.#chunks !== undefined)
@@ -101,7 +101,7 @@ export class PieceReader {
     this.#fileReader.checkUnchanged();
   }
 
-  /** How many lines of the file come before the piece's first record. It reads them, so only errors ask. */
+  /** Counts the file's lines before the piece's first record. That means reading them, so it is only for errors. */
   countEarlierLines(): number {
     const cutter = new LineCutter(this.#newline, this.file.name);
     let count = this.#skippedLines;
@@ -125,7 +125,7 @@ export class PieceReader {
     return encoding === undefined ? hasNoLines(head, isUnsplit) : isUnsplit && isFalseUtf16(head, encoding);
   }
 
-  /** Returns the lines after the header, if there are any in this chunk. */
+  /** Takes the header from the file's first chunk. Returns the lines after it, if that chunk has any. */
   #takeHeader(chunk: Buffer | undefined): Buffer | undefined {
     if (chunk === undefined) return undefined;
     const header = chunk.subarray(0, isCsvName(this.file.name) ? firstRowEnd(chunk) : chunk.indexOf(LF));
@@ -141,8 +141,8 @@ export class PieceReader {
   }
 
   /**
-   * The first start of a record at or after `position`. It gives up at `lineLimit` on finding a line end, at
-   * `rowLimit` on finding one outside quotes, and at the file's end.
+   * Returns the first start of a record at or after `position`. The search for a line end stops at `lineLimit`, and
+   * that for a line end outside quotes stops at `rowLimit`. Both stop at the file's end.
    */
   async #recordStartFrom(
     position: number,
@@ -173,7 +173,9 @@ export class PieceReader {
     return at + (ending === CR && next === LF ? 2 : 1);
   }
 
-  /** `firstChunk`, if the caller has the start of the text at hand, nearly always spares reading it again. */
+  /**
+   * Decides whether a lone CR ends a line. If the caller has the file's `firstChunk`, that nearly always spares a read.
+   */
   async #detectNewline(firstChunk?: Buffer): Promise<void> {
     if (!this.#mayHaveCrLineEnds) return;
     this.#mayHaveCrLineEnds = false;
@@ -201,7 +203,7 @@ export class PieceReader {
     yield* this.#isBinary ? all : this.#cut(all, 0);
   }
 
-  /** `start` is where `text` lies in the file. */
+  /** Cuts text into chunks of whole lines. `start` is the text's offset in the file. */
   async *#cut(text: Chunks, start: number): AsyncGenerator<Buffer> {
     const { file, offsetJoint } = this;
     const cutter = new LineCutter(this.#newline, file.name, start);
@@ -213,7 +215,7 @@ export class PieceReader {
       startsFile = false;
       cutter.newline = this.#newline;
       for (const lines of cutter.cut(bytes)) yield lines;
-      // A small compressed file can take long to give all that it holds.
+      // A small compressed file can expand for a long time between reads, and the attempt must not look stuck.
       this.#noteActivity();
     }
     yield* cutter.finish();

@@ -16,7 +16,7 @@ export interface Sink {
   readonly lineCount?: number;
   /** Takes one chunk of whole lines, each ending in LF. */
   addLines(lines: Uint8Array): void;
-  /** Takes keys that share a tail, if it can do so faster than as lines. Otherwise returns false. */
+  /** Takes keys that share one tail (the separator and the value). Returns false if they must be given as lines. */
   addKeys?(bytes: Uint8Array, bounds: Uint32Array, tail: Uint8Array): boolean;
   close(): TaskResult;
 }
@@ -60,7 +60,7 @@ const MAX_UTF8_BYTES_PER_CHARACTER = 3;
 
 /** Gathers lines that are made one at a time into chunks for a sink. */
 export class LineWriter {
-  // Public, for callers that encode short lines in place.
+  // These are public for callers that encode short lines in place.
   readonly buffer = Buffer.allocUnsafe(CHUNK_BYTES + SPARE_BYTES);
   length = 0;
   readonly #sink: Pick<Sink, 'addLines'>;
@@ -69,7 +69,7 @@ export class LineWriter {
     this.#sink = sink;
   }
 
-  /** `line` holds no line end. */
+  /** Adds a line. It must hold no line end, as one is added here. */
   write(line: string, encoding: 'utf8' | 'latin1'): void {
     if (line.length * MAX_UTF8_BYTES_PER_CHARACTER >= SPARE_BYTES) return this.#writeLong(line, encoding);
     if (this.length >= CHUNK_BYTES) this.flush();
@@ -97,8 +97,8 @@ export class LineWriter {
 }
 
 /**
- * A compressed file may be several members or frames, and each reader joins them. That lets a task compress as it
- * goes, and lets the parts of all tasks be joined as they are.
+ * Lines are compressed this much at a time, each time as a gzip member or a zstd frame. Readers join those, so a task
+ * can compress as it goes, and the parts of all tasks can be concatenated.
  */
 const MEMBER_BYTES = 4 * MIB;
 
@@ -117,7 +117,7 @@ class CompressingSink implements Sink {
     this.#pending.add(lines);
   }
 
-  /** Even no lines make a member, because an empty file is not a valid compressed one. */
+  /** A member is written even if there are no lines, because an empty file is not a valid compressed file. */
   close(): TaskResult {
     this.#writeMember(true);
     return this.#file.close();
@@ -132,6 +132,7 @@ function compressing(file: Sink, compression: PartCompression | undefined): Sink
   return compression === undefined ? file : new CompressingSink(file, compression);
 }
 
+/** Writes one `part-NNNNN` file of a result that is a folder. */
 class PartSink implements Sink {
   readonly #file: Sink;
   readonly #writer: Sink;

@@ -39,7 +39,7 @@ interface KernelExports {
   mergeIntoBlocks(): void;
 }
 
-// The calls that the kernel makes, described in assembly/callbacks.ts.
+// The next three interfaces are the kernel's callbacks, which assembly/callbacks.ts describes.
 export interface BlockTarget {
   writeBlock(length: number, weight: number, key: number, keyLength: number): void;
   beginPartition(partition: number): void;
@@ -64,10 +64,10 @@ interface Region {
   end: number;
 }
 
-/** The kernel reads and writes a little past what it is given. */
+/** Each region is followed by this much padding, because the kernel reads and writes a little past what it is given. */
 export const PADDING_BYTES = 64;
 
-/** As in assembly/merge.ts. */
+/** This must equal the constant of the same name in assembly/merge.ts. */
 export const MAX_MERGE_SOURCES = 512;
 
 const STATIC_DATA_BYTES = 512 * KIB;
@@ -114,7 +114,7 @@ export class Kernel {
   bytes: Buffer = Buffer.alloc(0);
   separator = '';
 
-  // Whoever calls into the kernel first sets the one that will answer it.
+  // The kernel's callbacks go to these objects. Code that calls into the kernel first sets the one that it needs.
   blockTarget!: BlockTarget;
   blockSource!: BlockSource;
   keyChecker!: KeyChecker;

@@ -35,7 +35,7 @@ function describeJuice(stage: Stage, name: 'combine' | 'juice', label: string): 
   return stage[name] && 'function';
 }
 
-/** A job needs neither function, so one under another name would be passed over in silence. */
+/** Refuses a function that has another system's name. Maple and juice are optional, so it would be ignored silently. */
 function checkNotMisnamed(stage: Stage, name: 'maple' | 'juice', label: string): void {
   const foreign = FOREIGN_NAMES[name].find((key) => typeof Reflect.get(stage, key) === 'function');
   if (foreign !== undefined)
@@ -76,7 +76,7 @@ export function describeModule(module: Module, name: string): ModuleDescription 
   const stray = ([...MAPLES, 'combine', 'juice', 'setup', 'finish'] as const).find((key) => module[key]);
   if (stray !== undefined)
     throw invalid(name, `exports both stages and ${stray}. Move ${stray} into a stage`);
-  // A later stage's files are the parts that tasks left, so its result would depend on their number.
+  // A later stage's files are whatever parts the tasks wrote, so a mapleFile's result would depend on the task count.
   if (stages.slice(1).some((stage) => stage?.mapleFile))
     throw invalid(name, 'has a mapleFile after its first stage. Later stages read lines');
   return {

@@ -13,7 +13,7 @@ const MAX_SHORT_CHARACTERS = 40;
 const DIGIT_ZERO = 48;
 const PLAIN_NUMBER = /^-?\d+(\.\d+)?$/;
 
-/** Encodes a short string at `at`, and returns its end, or -1 if it needs the careful path. */
+/** Encodes a short string at `at`, and returns its end, or -1 if it needs the slow path. */
 function encodeShort(text: string, buffer: Buffer, at: number, separatorByte: number): number {
   const { length } = text;
   if (length > MAX_SHORT_CHARACTERS) return -1;
@@ -86,7 +86,7 @@ export class Emitter {
     if (this.#error !== undefined) throw this.#error.thrown;
   }
 
-  /** A record that came later would be lost in silence, so from now on `emit` throws. */
+  /** Flushes the records, and makes any later `emit` throw, because its record would be lost silently. */
   close(): void {
     this.check();
     this.#writer.flush();
@@ -107,7 +107,7 @@ export class Emitter {
     };
   }
 
-  /** Encodes the usual record, a short key and a short value, straight into the writer's buffer. */
+  /** The fast path encodes the usual record, a short key and a short value, straight into the writer's buffer. */
   #withFastPath(slowPath: Emit, attempt: Attempt): Emit {
     const writer = this.#writer;
     const { buffer } = writer;
@@ -142,7 +142,7 @@ export class Emitter {
     return text.includes('\n') || (this.#format.newline === 'any' && text.includes('\r'));
   }
 
-  /** The separator and the value. */
+  /** Returns the record's tail, which is the separator and the value. */
   #tailOf(value: Field | undefined, encoding: 'utf8' | 'latin1'): string {
     if (value === undefined) return '';
     const text = textOf(value, 'value', encoding);
@@ -166,7 +166,7 @@ export class Emitter {
     const separator = this.#separators[encoding];
     const keyText = textOf(key, 'key', encoding);
     const tail = this.#tailOf(value, encoding);
-    // A key's last characters and the separator's first can make a separator too.
+    // The end of a key and the start of the separator can form an earlier separator, as "a:" does before "::".
     const probe = tail === '' ? keyText : keyText + separator.slice(0, -1);
     if (this.#hasLineEnd(keyText) || (separator !== '' && probe.includes(separator))) {
       throw invalidKey(Buffer.from(keyText, encoding).toString());

@@ -27,7 +27,7 @@ function adviceFor(error: unknown): string {
   return '';
 }
 
-/** Node knows where an ES module's syntax is wrong, but adds that to the stack only as the error leaves a script. */
+/** Node adds the location of a syntax error in an ES module to the stack only when the error leaves a script. */
 function withSourceLocation(error: unknown): unknown {
   try {
     return error instanceof SyntaxError ? runInNewContext('throw error', { error }) : error;
@@ -43,7 +43,7 @@ function exportsOf(namespace: Namespace): Module {
   const others = Object.entries(namespace).filter(
     ([name]) => !/^(default|module\.exports)$/.test(name) && !(name in whole),
   );
-  // A copy would lose the methods of a class.
+  // The other exports go on an object that inherits from the default, because a copy would lose a class's methods.
   return others.length === 0
     ? whole
     : Object.assign(Object.create(whole) as Module, Object.fromEntries(others));

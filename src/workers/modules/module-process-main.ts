@@ -1,5 +1,6 @@
-// The process in which a user's module runs one attempt. It reads the task on stdin, runs the same task
-// code as a pool thread does, and reports in lines of JSON. Whatever the module does ends only this process.
+// The child's side of a module process, which runs one attempt. It reads the task on stdin, runs the same task code as
+// a pool thread does, and reports in lines of JSON on descriptor 3. Whatever the module does ends only this process.
+// ./module-process.ts is the parent's side.
 
 import { readFileSync, readSync, writeSync } from 'node:fs';
 import { KIB, errorCode } from '../../base/index.ts';
@@ -13,7 +14,7 @@ import { describeThrown } from './load.ts';
 export interface ModuleRequest {
   task: Task;
   folder: string;
-  /** The process may have been started before its task was known. */
+  /** The process changes to this folder itself, because a spare one is started before its task is known. */
   workingFolder: string;
   isOnNode: boolean;
   reserveBytes?: number;
@@ -28,7 +29,7 @@ function send(message: ModuleMessage): void {
   for (let written = 0; written < bytes.length;) written += writeSync(CHANNEL, bytes, written);
 }
 
-/** The reply is one line, and nothing else ever comes in on the channel. */
+/** Sends an input request, and blocks for the reply. That is one line, and nothing else comes in on the channel. */
 function askParent(inputRequest: InputRequest): InputReply {
   send({ inputRequest });
   const parts: Buffer[] = [];
@@ -43,7 +44,7 @@ function askParent(inputRequest: InputRequest): InputReply {
 
 function takeRequest(): ModuleRequest {
   const json = readFileSync(0, 'utf8');
-  // A spare host that was never needed.
+  // An empty stdin means that this was a spare process, and that it was never needed.
   if (json === '') process.exit(0);
   const request = JSON.parse(json) as ModuleRequest;
   process.chdir((process.env.PWD = request.workingFolder));
@@ -51,8 +52,9 @@ function takeRequest(): ModuleRequest {
 }
 
 /**
- * A module can compute for long without a turn of the event loop. What it logs meanwhile would pile up
- * in memory, be no sign of life, and be lost at exit. Node has no public way to make a pipe block.
+ * Makes writes to stdout and stderr block. A module can compute for long without a turn of the event loop, and what it
+ * logged meanwhile would pile up in memory, not count as progress, and be lost at exit. Node has no public API for
+ * this.
  */
 function makeLoggingSynchronous(): void {
   for (const stream of [process.stdout, process.stderr])
@@ -82,7 +84,7 @@ export async function serveModuleHost(): Promise<void> {
     const location = { piece: attempt.progress.piece, line: attempt.currentLine?.() };
     report({ state: 'failed', failure: { remedy: 'retry', message, ...location, ...details } });
   };
-  // Node would ask the user to add a "type" to the package.json of the scratch folder.
+  // One warning is hidden, because it asks the user to add a "type" to a package.json in the scratch folder.
   process.removeAllListeners('warning').on('warning', (warning) => {
     if (errorCode(warning) !== 'MODULE_TYPELESS_PACKAGE_JSON') console.error(String(warning));
   });
@@ -99,6 +101,6 @@ export async function serveModuleHost(): Promise<void> {
   // A rejection that the module left unhandled is raised only once the event loop turns.
   await new Promise((resolve) => setImmediate(resolve));
   report(outcome);
-  // The module may have left timers or sockets open.
+  // The process exits explicitly, because the module may have left timers or sockets open.
   process.exit(0);
 }

@@ -1,5 +1,6 @@
-// Runs a task that involves a user's module in a process of its own. A thread would not do: a module that
-// outgrows its heap aborts the whole process, and each attempt needs fresh state and its own working folder.
+// Runs a task that involves a user's module in a process of its own. A thread would not do, because a module that
+// outgrows its heap aborts the whole process, and each attempt needs fresh state and its own working folder. This is
+// the parent's side, and ./module-process-main.ts is the child's.
 
 import type { Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -21,10 +22,13 @@ import type { ModuleMessage, ModuleRequest } from './module-process-main.ts';
 
 type ModuleProcessTask = Exclude<Task, RangesTask>;
 
-/** V8 says why it aborts, and then prints a stack of about this size at most. */
+/** This much of stderr's end is kept. It is enough for V8's reason for an abort and the stack that follows it. */
 const ABORT_REPORT_BYTES = 16 * KIB;
 
-/** On a node these are hosted too: a pattern may never finish, and one key's values may outgrow the heap. */
+/**
+ * On a node these built-in applications get a process too, because a pattern may never finish matching, and one key's
+ * values may outgrow the heap.
+ */
 const UNBOUNDED_BUILTINS = ['grep', 'reverse-links'];
 
 export function needsModuleProcess(task: Task, isOnNode: boolean): task is ModuleProcessTask {
@@ -98,7 +102,9 @@ export async function executeInModuleProcess(task: ModuleProcessTask, attempt: A
 
 type ProcessSettings = Pick<TaskSettings, 'env'>;
 
-/** A process that starts competes for the processor, so the running attempt first gets under way. */
+/**
+ * The spare starts after this delay, so that it does not compete for the processor with an attempt that is starting.
+ */
 const SPARE_DELAY_MS = 250;
 
 let spare: { started: StartedChild; variables: string } | undefined;
@@ -109,7 +115,10 @@ function startModuleProcess(settings: ProcessSettings, cwd: string): Promise<Sta
   return startChild({ file, args: [...args, MODULE_HOST_COMMAND], cwd, env, hasChannel: true });
 }
 
-/** A process reads some variables, such as LANG, only as it starts. So a spare serves only the same ones. */
+/**
+ * Returns the spare process if it was started with these variables, and otherwise kills it. They must match because a
+ * process reads some, such as LANG, only as it starts.
+ */
 function takeSpare(variables: string | undefined): StartedChild | undefined {
   const taken = spare;
   spare = undefined;

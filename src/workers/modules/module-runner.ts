@@ -1,4 +1,4 @@
-// One stage of a module at work in one task: `setup`, then its maple or juice for each record, then `finish`.
+// Runs one stage of a module within one task: `setup`, then its maple or juice for each record, then `finish`.
 
 import { isUtf8 } from 'node:buffer';
 import { quote, type Context, type Juice, type Maple, type Stage } from '../../base/index.ts';
@@ -39,7 +39,7 @@ function createContext(
       return attempt.workingFolder(settings.shippedFolder);
     },
     get env(): NodeJS.ProcessEnv {
-      // One task may read many files.
+      // The variables are rebuilt when the file changes, because one task may read many files.
       if (env === undefined || env.MAPLEJUICE_INPUT !== this.file)
         env = programEnvironment(settings, this.dir, this);
       return env;
@@ -94,7 +94,7 @@ export class ModuleRunner {
     return runner;
   }
 
-  /** A combiner runs inside a maple task, whose `setup` and `finish` have run. */
+  /** A combiner does not call `setup` and `finish`, because it runs inside a maple task, which has called them. */
   get #hasHooks(): boolean {
     return this.#context.phase !== 'combine';
   }
@@ -183,7 +183,7 @@ export class ModuleRunner {
       if (thrown instanceof TaskError) throw thrown;
       const reason = describeThrown(thrown, this.#context.dir);
       const { kind, name } = this.#program.source;
-      // A built-in application depends on nothing but its input, so it would only fail again.
+      // A built-in application is not retried: it depends only on its input, so it would fail again.
       throw new TaskError(kind === 'builtin' ? 'stop' : 'retry', `${name} failed${where()}: ${reason}.`);
     }
     this.#emitter.check();
@@ -203,7 +203,7 @@ class Values implements IterableIterator<string> {
     this.#attempt = attempt;
   }
 
-  /** Once juice has returned, reading on would take another key's values. */
+  /** Makes later reads throw. Once juice has returned, they would take the next key's values. */
   static close(values: Values): void {
     values.#state = 'closed';
   }
@@ -218,7 +218,7 @@ class Values implements IterableIterator<string> {
     return { done: true, value: undefined };
   }
 
-  // Taking the stream for an array would otherwise give a wrong result in silence.
+  // This and `length` throw if a module treats the stream as an array, which would silently give a wrong result.
   [Symbol.iterator](): this {
     if (this.#state === 'read')
       throw new Error('values can be read only once. Copy them with [...values] to go over them again');
@@ -232,5 +232,5 @@ class Values implements IterableIterator<string> {
   }
 }
 
-// Gives it the methods of built-in iterators: map, reduce, toArray and the rest.
+// This gives Values the methods of built-in iterators: map, reduce, toArray and the rest.
 Object.setPrototypeOf(Values.prototype, Object.getPrototypeOf(Object.getPrototypeOf([].values())) as object);

@@ -20,7 +20,7 @@ export function parseDouble(text: string): number {
   throw new TaskError('stop', `${quote(text)} is not a number`);
 }
 
-/** Such as `3.0`, `0.001` and `1.0E7`. */
+/** Formats a number as Java's Double.toString does, such as `3.0`, `0.001` and `1.0E7`. */
 export function formatDouble(value: number): string {
   if (!Number.isFinite(value)) return String(value);
   const size = Math.abs(value);
@@ -31,7 +31,7 @@ export function formatDouble(value: number): string {
 
 interface Aggregator {
   add(value: string): void;
-  /** What a combiner prints: values that stand for all those added. */
+  /** Returns what a combiner prints: values that give the same report as all those that were added. */
   partials(): Iterable<string>;
   report(): string;
 }
@@ -115,7 +115,7 @@ function recoded(text: string, from: BufferEncoding, to: BufferEncoding): string
 const textOf = (bytes: string): string => recoded(bytes, 'latin1', 'utf8');
 const bytesOf = (text: string): string => recoded(text, 'utf8', 'latin1');
 
-/** `chunks` are sorted lines, each of which holds the program's separator. */
+/** Aggregates sorted lines. Each must hold the program's separator. */
 export function aggregateLines(
   { separator, joint }: Extract<Program, { kind: 'aggregate' }>,
   phase: 'combine' | 'juice',
@@ -123,7 +123,7 @@ export function aggregateLines(
   sink: Sink,
 ): void {
   const writer = new LineWriter(sink);
-  // Kept as bytes, which group it and choose its part. As text, two keys could become one.
+  // The key is kept as bytes, which decide its group and its part. Decoding could turn two invalid keys into one.
   let key = '';
   let aggregator: Aggregator | undefined;
   const endKey = (): void => {

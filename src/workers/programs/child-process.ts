@@ -1,4 +1,4 @@
-// Runs one process in a process group of its own, and leaves nothing of that group behind.
+// Runs one child process in a process group of its own, feeds and reads its pipes, and kills whatever it leaves behind.
 
 import { spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
@@ -26,7 +26,7 @@ interface ChildCommand {
   args: string[];
   cwd: string;
   env: NodeJS.ProcessEnv;
-  /** Gives the process a descriptor 3, which leads both ways. */
+  /** If set, the process also gets a two-way channel as its descriptor 3. */
   hasChannel?: boolean;
 }
 
@@ -37,7 +37,7 @@ export interface ChildIo {
   onStdout(bytes: Buffer): void;
   onStderr(bytes: Buffer): void;
   onChannel?(bytes: Buffer, channel: Writable): void;
-  /** Asked when the process has exited. If so, its children may go on reading and writing until stdout closes. */
+  /** Called when the process has exited. If it returns true, the process's children may go on until stdout closes. */
   awaitsStdout?(childExit: ChildExit): boolean;
   signal: AbortSignal;
 }
@@ -49,22 +49,22 @@ export interface ChildExit {
 
 export interface StartedChild {
   child: ChildProcess;
-  /** Resolves when the process has ended, with an error if it never began. */
+  /** Resolves when the process has ended. Its value is an error if the process could not start. */
   exit: Promise<TaskError | undefined>;
   stdin: Writable;
   stdout: Readable;
   stderr: Readable;
-  /** Of the pipes behind stdout and stderr, on Linux. */
+  /** The inodes of the pipes behind stdout and stderr. They are known only on Linux. */
   inodes?: [stdout: number, stderr: number];
 }
 
-/** A daemon that left the group may hold the pipes for ever, and write to them, so they are read only this long. */
+/** After the kill, the pipes are read for only this long, because a daemon that escaped may hold them open for ever. */
 const DRAIN_MS = 500;
 
 /** A filter on stderr, as in `exec 2> >(tee log >&2)`, may finish its work for this long, if it stays busy. */
 const MAX_FINISHING_MS = 2000;
 const FINISHING_POLL_MS = 10;
-/** Work that passes between processes can escape one look at them. */
+/** Processes count as idle only after this many idle polls, because one poll can miss work that passes between them. */
 const IDLE_POLLS = 3;
 
 const MAX_NAMED_PROCESSES = 3;
@@ -77,7 +77,7 @@ async function spawnWithPipes({
   hasChannel,
 }: ChildCommand): Promise<Omit<StartedChild, 'exit'>> {
   const channel = hasChannel ? ['pipe' as const] : [];
-  // Elsewhere there is no /proc, and no need: /dev/stdin opens a socket too.
+  // Other systems have no /proc to make real pipes with, and need none, because their /dev/stdin can open a socket.
   if (process.platform !== 'linux') {
     const child = spawn(file, args, {
       cwd,
@@ -132,7 +132,7 @@ function kill(target: number): void {
   try {
     process.kill(target, 'SIGKILL');
   } catch {
-    // It has ended already.
+    // The process has ended already.
   }
 }
 
@@ -141,7 +141,7 @@ export function killGroup(child: ChildProcess): void {
 }
 
 async function writeStdin(stdin: Writable, chunks: Chunks): Promise<void> {
-  // A closed stdin is no failure. The write's callback sees it too, and ends the loop.
+  // A program may close its stdin early, so this error is ignored. The write's callback sees it, and ends the loop.
   stdin.on('error', () => undefined);
   for await (const chunk of chunks) {
     const error = await new Promise((resolve) => stdin.write(chunk, resolve));
@@ -155,13 +155,13 @@ async function untilClosed(stream: Readable): Promise<void> {
 }
 
 async function drain(stream: Readable): Promise<void> {
-  // Timers run before reads do, so a thread that was busy first gets a turn, in which it empties the pipe.
+  // Timers run before reads do, so `setImmediate` gives a thread that was busy one more turn to empty the pipe.
   const timer = setTimeout(() => setImmediate(() => stream.destroy()), DRAIN_MS);
   await untilClosed(stream);
   clearTimeout(timer);
 }
 
-/** The processes of the child's session, and daemons that left it but kept its stdout or stderr. */
+/** Finds the processes of the child's Unix session, and daemons that left it but kept its stdout or stderr. */
 function findLeftovers({ child, inodes }: StartedChild): ProcessStatus[] {
   return processesSince(watchdog().pid).filter(
     ({ pid, session }) => session === child.pid || writesTo(pid, inodes ?? []),
@@ -179,11 +179,11 @@ function describeHolders(started: StartedChild): string {
   return names.join(', ') + more || 'a process that it started';
 }
 
-/** Waits while stderr is open and something is busy. A process that only sleeps holds nothing up. */
+/** Waits while stderr is open and a leftover process is busy. It does not wait for one that only sleeps. */
 async function waitWhileBusy(started: StartedChild): Promise<void> {
   const { stderr } = started;
   const closed = untilClosed(stderr);
-  // A writer that waits for this thread to read is asleep, but not idle.
+  // A writer that is blocked on a full pipe looks asleep, so output also counts as being busy.
   let hasWritten = false;
   stderr.on('data', () => (hasWritten = true));
   const deadlineMs = performance.now() + MAX_FINISHING_MS;
@@ -195,12 +195,12 @@ async function waitWhileBusy(started: StartedChild): Promise<void> {
   }
 }
 
-/** Reading all of /proc is too slow to do for every program, so it is done only if a pipe is still held. */
+/** Kills the child's group. Reading all of /proc is slow, so other leftovers are looked for only if a pipe is open. */
 function killLeftovers(started: StartedChild): void {
   killGroup(started.child);
   if (started.stdout.readableEnded && started.stderr.readableEnded) return;
   for (const { pid } of findLeftovers(started)) {
-    // If it leads a group, its children go with it.
+    // The first kill ends the process's own group too, if it leads one.
     kill(-pid);
     kill(pid);
   }
@@ -277,7 +277,7 @@ interface ProcessStatus {
   startTicks: number;
 }
 
-/** A process can end at any moment, and another user's cannot be looked into. */
+/** Treats a failed read of /proc as empty, because a process can end at any moment, or belong to another user. */
 function orEmpty<Item>(read: () => Item[]): Item[] {
   try {
     return read();
@@ -296,7 +296,9 @@ function statusOf(pid: number): ProcessStatus[] {
   });
 }
 
-/** The processes that are no older than this one. Older ones, such as a shared server, are not a program's own. */
+/**
+ * Lists the processes that started no earlier than `pid`. An older one, such as a shared server, is not a program's.
+ */
 function processesSince(pid: number | undefined): ProcessStatus[] {
   const [first] = pid === undefined ? [] : statusOf(pid);
   if (first === undefined) return [];
@@ -325,7 +327,10 @@ export function commandOf(pid: number): string {
 // On a node, tasks have a lower priority than the threads that send heartbeats and serve blocks. Their programs are
 // also the first to be killed when memory runs out.
 
-/** Linux gives a thread this much nicer a third of the share. Much more would starve tasks on a shared machine. */
+/**
+ * At this extra niceness, Linux gives a thread a third of the usual share of the processor. Much more would starve
+ * tasks on a shared machine.
+ */
 const EXTRA_NICENESS = 5;
 const FIRST_TO_BE_KILLED = '1000';
 
@@ -349,7 +354,7 @@ function lowerChildPriority(pid: number): void {
   }
 }
 
-/** How a shell reports that a process in it was ended by SIGKILL. */
+/** The status by which a shell reports that one of its processes was ended by SIGKILL. */
 const SIGKILL_STATUS = 128 + constants.signals.SIGKILL;
 
 const ADVICE = 'Make the program keep less in memory, or run fewer tasks at once with --threads.';
@@ -367,7 +372,7 @@ export class MemoryKills {
     this.#countBefore = cgroups.memoryKills();
   }
 
-  /** Sentences to follow the one that says how the program ended. They start with a space. */
+  /** Returns sentences, with a leading space, to append to the message that says how the program ended. */
   explain({ exitStatus, signal }: ChildExit): string {
     if (signal !== 'SIGKILL' && exitStatus !== SIGKILL_STATUS) return '';
     const meaning = signal === undefined ? ' That status means SIGKILL.' : '';

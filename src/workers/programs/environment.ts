@@ -1,4 +1,4 @@
-// The variables that a program sees.
+// The environment variables that an executable or a module sees.
 
 import type { Piece, Program, TaskSettings } from '../task.ts';
 
@@ -8,7 +8,9 @@ export interface InputInfo {
   nominal?: Piece['nominal'];
 }
 
-/** A variable that tells of the input is left out where there is none. */
+/**
+ * Fills in a program's variable templates. A variable that refers to the input is left out if the task reads no file.
+ */
 export function variablesOf(
   { variables, env = {} }: Extract<Program, { kind: 'words' }>,
   inherited: NodeJS.ProcessEnv,
@@ -44,7 +46,7 @@ export function programEnvironment(
     MAPLEJUICE_SECRET: undefined,
     ...settings.env,
     PWD: workingFolder,
-    // These are set even to undefined, so that a job inside a job does not see the outer one's.
+    // These are unset if they have no value, so that a job started by a task does not see the outer job's.
     MAPLEJUICE_INPUT: file,
     MAPLEJUICE_HEADER: header,
   };

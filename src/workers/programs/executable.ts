@@ -22,10 +22,10 @@ const SHEBANG_BYTES = 256;
 /** The first bytes of an ELF or Mach-O program, in hexadecimal. */
 const MACHINE_CODE = /^(7f454c46|cffaedfe|cafebabe)/;
 
-/** How a shell reports that a process in it was ended by SIGPIPE. */
+/** The status by which a shell reports that one of its processes was ended by SIGPIPE. */
 const SIGPIPE_STATUS = 128 + constants.signals.SIGPIPE;
 
-/** How a shell reports a file that it found but could not run. */
+/** The status by which a shell reports a file that it found but could not run. */
 const CANNOT_RUN_STATUS = 126;
 
 function textOf(program: ExternalProgram): string {
@@ -57,7 +57,7 @@ export class Executable {
     if (this.#settings.call === 'stdin') return this.#invoke(lines, [], input);
     const folder = join(this.#attempt.folder, 'input');
     mkdirSync(folder, { recursive: true });
-    // Some programs choose a reader by the file's extension.
+    // The file keeps the input's name, because some programs choose a reader by the extension.
     const name = basename(withoutCompressionExtension(input.file ?? 'records'));
     const file = new FileWriter(join(folder, name), this.#attempt.noteWrite);
     try {
@@ -105,7 +105,7 @@ export class Executable {
     });
     attempt.logCountsAsActivity = true;
     this.#check(exit, lastLoggedByte !== undefined);
-    // The task's next program may start with a `reporter:` line, which counts only at the start of a line.
+    // The last line is ended here, because the next program's `reporter:` line counts only at the start of a line.
     if (lastLoggedByte !== undefined && lastLoggedByte !== LF) attempt.options.log(Buffer.of(LF));
     for (const lines of this.#output.finish()) this.#sink.addLines(lines);
   }
@@ -165,11 +165,11 @@ function isExecutable(path: string): boolean {
   }
 }
 
-/** The interpreter that a `#!` line names and this machine lacks, if any. */
+/** Returns the interpreter that a `#!` line names, if this machine lacks it. */
 function findMissingInterpreter(shebang: string, cwd: string, path: string): string | undefined {
   const [interpreter = '', ...args] = shebang.slice('#!'.length).trim().split(/\s+/);
   if (!isExecutable(resolve(cwd, interpreter))) return interpreter;
-  // With options or variables, env's own message in the log is the better one.
+  // If env is given options or variables, it is left to report a missing program itself, in the task log.
   const [name] = args;
   if (basename(interpreter) !== 'env' || name === undefined || /^-|[=/]/.test(name)) return undefined;
   return path.split(delimiter).some((folder) => isExecutable(resolve(cwd, folder, name))) ? undefined : name;
@@ -213,7 +213,7 @@ function findProgram(name: string, cwd: string, env: NodeJS.ProcessEnv, node: st
   );
 }
 
-/** `extraArgs` come last, for a command too. */
+/** Returns the file to start and its arguments. `extraArgs` come last, even for a shell command. */
 function commandLineOf(
   program: ExternalProgram,
   extraArgs: string[],
@@ -293,7 +293,7 @@ function mentionsPipefail(path: string): boolean {
   }
 }
 
-/** The variables for a program whose text is `command`. Only one that may run such a pipeline gets any. */
+/** Writes the start-up file and returns BASH_ENV for it, if `command` may run a pipeline under `pipefail`. */
 function pipelineVariables(
   command: string,
   attemptFolder: string,

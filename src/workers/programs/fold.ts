@@ -1,4 +1,5 @@
-// sum, min and max in full: exact decimals of any size within the limits. The kernel does the common case first.
+// The folds sum, min and max, for exact decimals of any size within the limits below. The kernel folds the common
+// numbers itself, and leaves the rest to this code.
 
 import { quote, type Fold } from '../../base/index.ts';
 import { TaskError } from '../task.ts';
@@ -16,10 +17,10 @@ interface Decimal {
 const NUMBER = /^[ \t]*([-+]?)(?=\.?\d)(\d*)(?:\.(\d*))?(?:e([-+]?\d+))?[ \t\r]*$/i;
 const BLANK = /^[ \t\r]*$/;
 
-/** A record that a fold cannot take. Whoever knows where it came from words the error again, with `at`. */
+/** The error for a record that a fold cannot take. A caller that knows the record's origin adds it with `messageAt`. */
 export class BadNumberError extends TaskError {
   readonly record: string;
-  /** Its place among the lines that the key table was given, from 1, if the table found it. */
+  /** If the key table found the record, this is its number among the lines that the table was given, from 1. */
   tableLine: number | undefined;
   readonly #problem: string;
   readonly #wayOut: string;
@@ -48,7 +49,7 @@ function parseDecimal(text: string): Decimal | undefined {
   return { units: BigInt(sign + whole + fraction), exponent: Number(exponent) - fraction.length };
 }
 
-/** In full, with no exponent and no trailing zeros, so that equal numbers are spelled alike. */
+/** Writes a number with no exponent and no trailing zeros, so that equal numbers are spelled alike. */
 function formatDecimal({ units, exponent }: Decimal): string {
   if (units === 0n) return '0';
   if (exponent >= 0) return String(units) + '0'.repeat(exponent);
@@ -59,13 +60,13 @@ function formatDecimal({ units, exponent }: Decimal): string {
   return `${units < 0n ? '-' : ''}${digits.slice(0, point)}${end > point ? '.' : ''}${digits.slice(point, end)}`;
 }
 
-/** The digits that JavaScript prints, but 1e+21 and above with their zeros, as other programs expect of an integer. */
+/** Formats a number as JavaScript does, but writes 1e+21 and above in full, as other programs expect of an integer. */
 export function spellNumber(value: number): string {
   const large = Math.abs(value) >= 1e21 ? parseDecimal(String(value)) : undefined;
   return large === undefined ? String(value) : formatDecimal(large);
 }
 
-/** Throws unless the record has a number, or is an empty row, for which it returns false. */
+/** Returns true if the record's value is a number, and false if the record is an empty row. Otherwise it throws. */
 export function checkNumber(fold: Fold, separator: string, key: string, tail: string): boolean {
   const value = tail.slice(separator.length);
   const match = NUMBER.exec(value);
@@ -84,7 +85,7 @@ export function checkNumber(fold: Fold, separator: string, key: string, tail: st
   );
 }
 
-/** The fold of one key's values at a time. */
+/** Folds the values of one key at a time. */
 export class ExactFold {
   readonly #fold: Fold;
   /** Each exponent has a total of its own, so that one long fraction does not slow every later value. */
@@ -94,7 +95,7 @@ export class ExactFold {
     this.#fold = fold;
   }
 
-  /** Returns false if the text is no number. */
+  /** Adds a value `repeats` times. Returns false if the text is not a number. */
   add(text: string, repeats: number): boolean {
     const value = parseDecimal(text);
     if (value === undefined) return false;

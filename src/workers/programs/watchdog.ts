@@ -11,9 +11,10 @@ import type { Socket } from 'node:net';
 import { causeOf } from '../../base/index.ts';
 import { TaskError } from '../task.ts';
 
-// A program leads a session as well as a group. `timeout`, and shells with job control, make other groups in
-// that session, which only /proc can list: after the name, a `stat` has the state, parent, group and session.
-// The thread may die after it has started a program and before it has named it. That program is found by its stderr.
+// A program leads a Unix session as well as a process group. `timeout`, and shells with job control, make other groups
+// in that session, which only /proc can list: after the name, a `stat` file has the state, parent, group and session.
+// The thread may die after it has started a program but before it has called `guard`. The script then finds that
+// program by its stderr.
 const SCRIPT = `
 sweep() {
   kill -KILL -- "-$group"
@@ -68,7 +69,7 @@ class Watchdog {
     return this.#ended.signal.aborted;
   }
 
-  /** Names the process group to end, or none. */
+  /** Tells the watchdog which process group to kill if this thread dies. Undefined means none. */
   guard(group: number | undefined): void {
     this.#commands.write(`${group ?? ''}\n`);
   }

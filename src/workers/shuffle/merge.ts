@@ -18,7 +18,7 @@ import { ExactFold, checkNumber } from '../programs/fold.ts';
 import { TaskError, type KeyRange, type Partition, type RunSlice } from '../task.ts';
 import { FRAME_HEADER_BYTES, RunFile, damagedRun, openFrame } from './run-file.ts';
 
-/** Below this much memory a merge would take too many passes, whatever the budget says. */
+/** A merge gets at least this much memory, whatever the budget, because with less it would take too many passes. */
 const MIN_MERGE_BYTES = 16 * CHUNK_BYTES;
 
 interface Source {
@@ -27,7 +27,10 @@ interface Source {
   buffer: Buffer;
 }
 
-/** A key or a tail on each line of `text`, and a number for each: 0 for a key, else the tail's repeats. */
+/**
+ * Each line of `text` is a key or a tail. Its entry in `repeatCounts` is 0 for a key, or else how often the tail
+ * repeats.
+ */
 interface GroupBatch {
   text: Buffer;
   repeatCounts: Uint32Array;
@@ -36,7 +39,7 @@ interface GroupBatch {
 interface FoldState {
   fold: Fold;
   isJuice: boolean;
-  /** Takes the values that are beyond the kernel. */
+  /** Folds the values that are too long or too large for the kernel. */
   exact: ExactFold;
 }
 
@@ -47,7 +50,9 @@ export class Merge implements BlockSource {
   readonly #onRead: (bytes: number) => void;
   #foldState: FoldState | undefined;
 
-  /** Takes over the kernel's merge. The slices are in input order, and fit in its memory. */
+  /**
+   * The kernel has one merge, so this ends any earlier one. The slices must be in input order, and fit in its memory.
+   */
   constructor(
     kernel: Kernel,
     input: Pick<Attempt, 'readInput'>,
@@ -99,8 +104,8 @@ export class Merge implements BlockSource {
   }
 
   /**
-   * Makes each key's values one. A juice, which is read by `lines`, refuses what is no number. A combiner lets
-   * that pass, as it is for the juice to judge.
+   * Folds each key's values into one. As a juice, which must be read with `lines`, the fold refuses a value that is not
+   * a number. As a combiner it lets such a value through, because the juice may accept it.
    */
   foldBy(fold: Fold, role: 'combine' | 'juice'): this {
     this.#foldState = { fold, isJuice: role === 'juice', exact: new ExactFold(fold) };
@@ -132,7 +137,7 @@ export class Merge implements BlockSource {
     }
   }
 
-  /** Valid until the next call. The text is empty at the end. */
+  /** Returns the next batch, which is valid until the next call. Its text is empty at the end of the merge. */
   nextGroups(): GroupBatch {
     const { bytes, regions, exports } = this.#kernel;
     const { merged, repeatCounts } = regions;
@@ -209,14 +214,17 @@ export class Groups {
     this.#encoding = encoding;
   }
 
-  /** Skips what is left of the current key. */
+  /** Skips what is left of the current key's values, and returns the next key, or undefined at the end. */
   nextKey(): string | undefined {
     do this.#repeatsLeft = 0;
     while (this.nextTail() !== undefined);
     return (this.#key = this.#at < this.#text.length ? this.#takeLine() : undefined);
   }
 
-  /** The separator and the value, or nothing for a line that had neither. Undefined after the key's last. */
+  /**
+   * Returns the key's next tail: the separator and the value, or '' if the line had neither. It is undefined after the
+   * last.
+   */
   nextTail(): string | undefined {
     if (this.#repeatsLeft === 0) {
       if (this.#at === this.#text.length && !this.#loadBatch()) return undefined;
@@ -249,7 +257,7 @@ export class Groups {
     this.#text = this.#encoding === 'utf8' ? decodeUtf8(text) : text.toString('latin1');
     this.#repeatCounts = repeatCounts;
     this.#at = this.#line = 0;
-    // Every batch starts with a key, even if it is the current one going on.
+    // Every batch starts with a key. If that only continues the current key, it is skipped.
     if (this.#takeLine() !== this.#key) this.#at = this.#line = 0;
     return true;
   }

@@ -1,4 +1,5 @@
-// Cuts runs into ranges of keys with even weights, from the runs' indexes alone.
+// Cuts runs into ranges of keys with even weights, from the runs' indexes alone. The weight of some records is the
+// number of bytes that they would fill as lines.
 
 import type { Attempt } from '../attempt.ts';
 import type { Partition, Run } from '../task.ts';
@@ -7,7 +8,7 @@ import { readIndex, type IndexEntry } from './run-file.ts';
 /** Bounds the memory that choosing boundaries takes, however large the runs are. */
 const MAX_SAMPLES = 32_768;
 
-/** Each range holds a slice of every run, so past this many slices there are fewer, larger ranges. */
+/** Each range holds a slice of every run. If that would make more slices than this, fewer ranges are cut. */
 const MAX_SLICES = 4_000_000;
 
 interface Sample {
@@ -25,7 +26,7 @@ function sampleIndex(index: IndexEntry[], sampleWeight: number): Sample[] {
   return samples;
 }
 
-/** At most `count - 1` ascending keys. A key heavier than a fair share makes the other ranges lighter. */
+/** Returns at most `count - 1` ascending keys. A key heavier than a fair share makes the other ranges lighter. */
 export function chooseBoundaries(samples: Sample[], count: number): string[] {
   const weights = new Map<string, number>();
   for (const { key, weight } of samples) weights.set(key, (weights.get(key) ?? 0) + weight);

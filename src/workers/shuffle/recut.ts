@@ -1,4 +1,5 @@
-// Rewrites lines on their way to and from the programs of a job that has a pairing.
+// Recuts the lines of a job that has a Pairing, on their way to and from its programs. To recut a line is to split it
+// into key and value where the pairing says, and to join the two again with another separator.
 
 import { formatSize } from '../../base/index.ts';
 import { ByteWriter, LF, type Chunks } from '../formats/lines.ts';
@@ -42,7 +43,7 @@ class Recutter {
     }
   }
 
-  /** Returns where the next line starts. */
+  /** Rewrites the line at `start` into the output, and returns where the next line starts. */
   #writeLine(lines: Buffer, start: number): number {
     const out = this.#out;
     const outStart = out.length;
@@ -89,12 +90,12 @@ class RecutSink implements Sink {
   }
 }
 
-/** For lines that leave the job. */
+/** Wraps a sink so that its lines are recut first. This is for lines that go to the job's result. */
 export function withRecut(sink: Sink, recut: Recut | undefined): Sink {
   return recut === undefined ? sink : new RecutSink(sink, new Recutter(recut));
 }
 
-/** For lines that are to be sorted. */
+/** Wraps a sink whose lines will be sorted. They are recut, and get a sort key in front if the pairing needs one. */
 export function withSortKeys(
   sink: Sink,
   pairing: Pairing | undefined,
@@ -106,7 +107,7 @@ export function withSortKeys(
   return new RecutSink(sink, new Recutter(recut, new SortKeyWriter(pairing, partitions)));
 }
 
-/** Rewrites each chunk in place. */
+/** Removes the sort key from the front of each line. It rewrites each chunk in place. */
 export function* withoutSortKeys(chunks: Iterable<Buffer>): Generator<Buffer> {
   for (const lines of chunks) {
     let length = 0;

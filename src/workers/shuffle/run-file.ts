@@ -44,8 +44,8 @@ export function damagedRun(path: string, position: number): TaskError {
 }
 
 /**
- * Index keys are cut to this length. Range boundaries are index keys, so they are no longer, and a cut
- * key is below such a boundary exactly when the whole key is.
+ * Index keys are cut to this length. That loses nothing: range boundaries are index keys too, and a cut key is below
+ * such a boundary exactly when the whole key is.
  */
 export const MAX_INDEX_KEY_BYTES = 1024;
 
@@ -73,7 +73,7 @@ export class RunFile implements BlockTarget {
   #partitions: Run['partitions'] = [];
   #runStart = 0;
 
-  /** Takes over the kernel's block writer, until the next RunFile does. */
+  /** The kernel has one block writer, so its blocks go to this file until another RunFile is made. */
   constructor(kernel: Kernel, attempt: Attempt, name: string) {
     this.#kernel = kernel;
     this.#attempt = attempt;
@@ -119,7 +119,7 @@ export class RunFile implements BlockTarget {
   }
 }
 
-/** Keeps lines in their order, in the form that a merge reads. */
+/** Writes lines as a run in the order given, without sorting them. */
 export class UnsortedRunSink implements Sink {
   readonly #kernel: Kernel;
   readonly #file: RunFile;
@@ -141,6 +141,7 @@ export class UnsortedRunSink implements Sink {
   }
 }
 
+/** Gives lines to the kernel's key table, which groups and sorts them, and spills a run whenever it is full. */
 export class TableSink implements Sink, KeyChecker {
   readonly fold: Fold | undefined;
   lineCount = 0;

@@ -1,8 +1,8 @@
 // Turns an order by fields into an order by bytes, so that the kernel sorts and merges as it always does.
 //
-// A sort key is the partition in two bytes of 7 bits, a code for each field, and then the whole key, which keeps
-// equal keys together among others whose fields tie. No field's code starts another,
-// and none holds a TAB or an LF. Within a code, bytes are complemented if the order is descending, and then:
+// A sort key is the partition in two bytes of 7 bits, a code for each field, and then the whole key, which keeps equal
+// keys together among others whose fields tie. No field's code is a prefix of another, and none holds a TAB or an LF.
+// Within a code, bytes are complemented if the order is descending, and then escaped:
 //
 //   0x00 to 0x0b   become 0x0b and the byte plus 0x20
 //   0xff           becomes 0xff 0x20
@@ -17,7 +17,7 @@ export function isUsualCut({ separator, keyFields, joint }: Recut): boolean {
   return separator === '\t' && joint === '\t' && keyFields === 1;
 }
 
-/** Whether lines are shuffled behind a sort key, because the bytes before their first TAB would not do. */
+/** Whether lines need a sort key in front, because sorting by the bytes before their first TAB would be wrong. */
 export function needsSortKeys(pairing: Pairing | undefined): pairing is Pairing {
   if (pairing === undefined) return false;
   const { maple, combine = maple, sortBy, partitionBy } = pairing;
@@ -39,7 +39,7 @@ export function findSeparator(bytes: Uint8Array, from: number, end: number, sepa
 
 /** Finds fields in a key. It follows Hadoop to the byte, as do the hashes below, because they choose a key's part file. */
 class FieldFinder {
-  /** Set by `find`. */
+  /** The bounds of the range that `find` last found. */
   start = 0;
   end = 0;
   readonly #separator: Buffer;
@@ -48,7 +48,7 @@ class FieldFinder {
     this.#separator = Buffer.from(separator);
   }
 
-  /** Returns false if the key ends before the range starts. */
+  /** Sets `start` and `end` to the range's bytes in the key. Returns false if the key ends before the range starts. */
   find(bytes: Uint8Array, keyStart: number, keyEnd: number, range: FieldRange): boolean {
     const { first, firstByte, last, lastByte } = range;
     this.start = this.#startOf(first, bytes, keyStart, keyEnd) + firstByte - 1;
@@ -63,7 +63,7 @@ class FieldFinder {
     return true;
   }
 
-  /** Infinity if there is no such field. */
+  /** Returns where a field starts, or Infinity if the key has no such field. */
   #startOf(field: number, bytes: Uint8Array, keyStart: number, keyEnd: number): number {
     let at = keyStart;
     for (let passed = 1; passed < field; passed++) {
@@ -118,13 +118,13 @@ const LOW_ESCAPE = 0x0b;
 const HIGH_ESCAPE = 0xff;
 const ESCAPED = 0x20;
 
-// By direction: ascending, then descending.
+// Each of these has a code for ascending order, and then one for descending order.
 const END = [Buffer.of(0x01), Buffer.of(HIGH_ESCAPE, ESCAPED + 1)] as const;
 const MISSING = [Buffer.of(0x00), Buffer.of(HIGH_ESCAPE, ESCAPED + 2)] as const;
 
 const [MINUS, POINT, ZERO, NINE] = [0x2d, 0x2e, 0x30, 0x39];
 
-/** A number's first byte, plus its sign. */
+/** A number's code starts with this byte, plus 1 if the number is positive and minus 1 if it is negative. */
 const SIGN_BASE = 0x40;
 
 const numberHead = Buffer.alloc(5);
@@ -157,7 +157,10 @@ function endOfDigits(bytes: Uint8Array, at: number, end: number): number {
   return at;
 }
 
-/** The sign, the count of whole digits, and the digits. Text that starts with no number is 0, and then itself. */
+/**
+ * Writes a number's code: its sign, its count of whole digits, and its digits. Text that does not start with a number
+ * sorts as 0, and then by its bytes.
+ */
 function writeNumber(
   out: ByteWriter,
   bytes: Uint8Array,
@@ -182,7 +185,7 @@ function writeNumber(
     return writeText(out, bytes, start, hasDigits ? start : end, descends);
   }
   const digitsDescend = descends !== isNegative;
-  // Nearly every count takes one byte. The rest take five, the first of which is greater.
+  // Nearly every count takes one byte. A larger one takes five, and starts with 0xff so that it sorts later.
   const count = wholeEnd - whole;
   const isShort = count < 0xff - ESCAPED;
   numberHead[0] = isShort ? ESCAPED + count : 0xff;
@@ -203,7 +206,7 @@ export class SortKeyWriter {
     this.#fields = new FieldFinder(pairing.fieldSeparator);
   }
 
-  /** For the key in [start, end). */
+  /** Writes the sort key of the key in [start, end). */
   write(out: ByteWriter, bytes: Buffer, start: number, end: number): void {
     const { sortBy, partitionBy } = this.#pairing;
     const fields = this.#fields;

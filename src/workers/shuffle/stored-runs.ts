@@ -1,5 +1,5 @@
-// Reads runs that are kept elsewhere, outside any task. The parts that are needed are copied into a sparse
-// local file, each at its own offset, where the merge finds them as a juice task's would.
+// Reads a cluster's stored runs outside any task, for the client. The caller copies the parts that are needed into a
+// sparse local file, each at its own offset, and the merge reads them there as a juice task's would.
 
 import { MIB, type Fold } from '../../base/index.ts';
 import { Attempt } from '../attempt.ts';
@@ -9,12 +9,12 @@ import { openMerge, type Merge } from './merge.ts';
 import { cutRanges } from './ranges.ts';
 import { MAX_INDEX_KEY_BYTES, readIndex } from './run-file.ts';
 
-/** Enough for the widest merge. Only the pages that are used cost anything. */
+/** This is enough for the widest merge. Only the pages that are used cost memory. */
 const MEMORY_BYTES = 160 * MIB;
 
 export interface KeySize {
   key: string;
-  /** Of its lines. */
+  /** The total size of the key's lines. */
   sizeBytes: number;
 }
 
@@ -53,14 +53,14 @@ function* sizesOfGroups(merge: Merge): Generator<KeySize[]> {
   if (last) yield [last];
 }
 
-/** One merge at a time. */
+/** It has one kernel, so only one of its merges can be read at a time. */
 export class StoredRuns {
   readonly #kernel = new Kernel();
   readonly #attempt: Attempt;
   readonly #combinedBy: Fold | undefined;
   readonly #separator: string;
 
-  /** `folder` takes the passes of a merge of very many runs. */
+  /** A merge of very many runs writes its intermediate passes in `folder`. */
   constructor(folder: string, format: RecordFormat & { combinedBy?: Fold | undefined }, signal: AbortSignal) {
     this.#kernel.reset(format, MEMORY_BYTES);
     this.#attempt = new Attempt(folder, { heartbeat: () => undefined, log: () => undefined, signal });
@@ -68,7 +68,7 @@ export class StoredRuns {
     this.#separator = Buffer.from(format.separator).toString('latin1');
   }
 
-  /** It reads the runs' indexes, as `cut` does. */
+  /** Finds the slices that can hold the range's keys. Like `cut`, it needs the runs' indexes to have been copied. */
   select(runs: Run[], range: KeyRange): Partition {
     return { slices: runs.flatMap((run) => sliceOf(run, range, this.#attempt)), range };
   }
@@ -77,10 +77,10 @@ export class StoredRuns {
     return cutRanges(runs, count, this.#attempt);
   }
 
-  /** As a juice program would get them. Each chunk is its caller's to keep, and may be empty. */
+  /** Gives the lines as a juice program would get them. The caller may keep each chunk. A chunk may be empty. */
   *lines({ slices, range }: Partition): Generator<Buffer> {
     const { from = '', to } = range;
-    // The merge takes bounds only as long as the indexes' keys.
+    // The merge takes no bound longer than an index key, so with a longer one the lines are filtered here.
     const isTooLong = Math.max(from.length, to?.length ?? 0) > MAX_INDEX_KEY_BYTES;
     const isWanted = (key: string): boolean => key >= from && (to === undefined || key < to);
     const merge = this.#merge({ slices, range: isTooLong ? {} : range });
@@ -90,7 +90,7 @@ export class StoredRuns {
     }
   }
 
-  /** In order, some thousands at a time. */
+  /** Gives the keys and their sizes in order, some thousands at a time. */
   keys(partition: Partition): Generator<KeySize[]> {
     return sizesOfGroups(this.#merge(partition));
   }

@@ -18,12 +18,12 @@ interface JuiceStep {
   phase: 'combine' | 'juice';
   program: Program | undefined;
   combinedBy?: Fold;
-  /** The maple that has run in this task, if one has. */
+  /** The maple program that has already run in this task, if any. */
   maple?: Program | undefined;
   settings: TaskSettings;
 }
 
-/** The current key's lines. */
+/** Gives the current key's records as chunks of lines. */
 function* linesOfKey(key: string, groups: Groups): Generator<Buffer> {
   let text = '';
   for (let tail; (tail = groups.nextTail()) !== undefined;) {
@@ -39,10 +39,10 @@ function isSameModule({ source }: ModuleProgram, other: Program | undefined): bo
   return other?.kind === 'module' && other.source.kind === source.kind && other.source.name === source.name;
 }
 
-/** Also runs combiners, which are juice programs applied to one maple task's output. */
+/** Passes a merge through a juice program into a sink. A maple task also calls this, to run its combiner. */
 export async function juiceMerge(merge: Merge, step: JuiceStep, attempt: Attempt, sink: Sink): Promise<void> {
   const { phase, program, combinedBy, settings } = step;
-  // A combiner's fold leaves one value, which any other fold would leave as it is.
+  // If there is a combiner's fold, it alone is applied: it leaves one value, which the juice's fold would not change.
   if (program?.kind === 'fold') merge.foldBy(combinedBy ?? program.fold, 'juice');
   else if (combinedBy !== undefined) merge.foldBy(combinedBy, 'combine');
   const input = { header: settings.header };
@@ -56,7 +56,7 @@ export async function juiceMerge(merge: Merge, step: JuiceStep, attempt: Attempt
   } else if (program.kind === 'aggregate') {
     aggregateLines(program, phase, chunks, sink);
   } else if (program.kind === 'module') {
-    // A combiner may need what its module's `setup` prepares. Only that module's own maple has called it.
+    // A combiner may need what its module's `setup` prepares, so call that unless the same module's maple already has.
     if (phase === 'combine' && !isSameModule(program, step.maple))
       await ModuleRunner.start(program, 'juice', settings, attempt, sink, input);
     const runner = await ModuleRunner.start(program, phase, settings, attempt, sink, input);

@@ -38,9 +38,10 @@ async function mapleWholeFiles(
   const reader = new WholeFileReader(attempt);
   let runner: ModuleRunner | undefined;
   for (const [index, { file, start }] of pieces.entries()) {
-    // Should a file have been cut, it belongs to the piece that starts it.
+    // If a file was cut into pieces, the piece that starts it reads all of it.
     if (start > 0) continue;
-    // A message for each small file costs as much as its words do. Only a user's module might hang on one.
+    // `enterPiece` sends a heartbeat, which costs as much as a small file does. It is needed only for a user's module,
+    // which might hang on a file.
     if (program.source.kind === 'builtin') attempt.progress.piece = index;
     else attempt.enterPiece(index);
     runner ??= await ModuleRunner.start(program, 'maple', settings, attempt, sink, { file: file.name });
@@ -72,7 +73,7 @@ function readerOf(piece: Piece, task: MapleTask, attempt: Attempt): PieceReader 
   return reader;
 }
 
-/** Only Hadoop's mappers are started for a piece that has no records. */
+/** Runs the maple on each piece in turn. A piece with no records is skipped, unless the maple is a Hadoop mapper. */
 async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promise<InputFindings> {
   const { maple, settings } = task;
   if (maple?.kind === 'module' && maple.takesFiles) {
@@ -154,7 +155,7 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
   const keyed = (table: Sink, role: 'maple' | 'combine'): Sink =>
     withSortKeys(table, settings.pairing, role, output.hashPartitions);
   const openTable = (): Sink => new TableSink(kernel, attempt, 'runs', output.hashPartitions, fold);
-  // The table itself folds. Any other combiner is a program, which reads the task's sorted output.
+  // The key table applies a fold itself. Any other combiner is a program, which reads the task's sorted output.
   const needsCombinePass = combine !== undefined && fold === undefined;
   const sink = keyed(
     needsCombinePass ? new TableSink(kernel, attempt, 'uncombined', 0) : openTable(),
@@ -172,7 +173,7 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
 
 const MAX_EXCERPT_CHARACTERS = 200;
 
-/** How a piece was being mapped when the value was refused. */
+/** What is known about the piece that was being read when the value was refused. */
 interface PieceContext {
   task: MapleTask;
   piece: Piece;
@@ -192,7 +193,10 @@ async function nthLine(reader: PieceReader, number: number): Promise<string | un
   return undefined;
 }
 
-/** A program's nth line of output is known to be its nth line of input only if the two are the same. */
+/**
+ * Finds the input line behind a line of a program's output. That is certain only if the input line of the same number
+ * is identical, so otherwise it returns undefined.
+ */
 async function findUnchangedLine(
   record: string,
   outputLine: number,

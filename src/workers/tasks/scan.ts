@@ -15,7 +15,7 @@ import {
   type TaskResult,
 } from '../task.ts';
 
-/** In a file with quoted fields, this much of a piece's end nearly always settles its state. */
+/** This much of a piece's end is scanned first. In a file with quoted fields, that nearly always settles the state. */
 const TAIL_BYTES = 64 * KIB;
 const SCAN_CHUNK_BYTES = 256 * KIB;
 
@@ -62,7 +62,7 @@ export function runScanTask({ pieces }: MapleTask, attempt: Attempt): TaskResult
   return { quotingChanges };
 }
 
-/** As in Hadoop, a line ends with LF, CRLF or CR. */
+/** Gives the offset at which each split after the first starts. As in Hadoop, a line ends with LF, CRLF or CR. */
 function* cutsIn(chunks: Iterable<Buffer>, linesPerSplit: number): Generator<number> {
   let offset = 0;
   let endedLines = 0;

@@ -1,4 +1,4 @@
-// Encodes records into the blocks of a run. A block is a sequence of entries:
+// Encodes and decodes the blocks of a run. A block is a sequence of entries:
 //
 //   varint  key length + 1, or 0 for the key of the entry before (never in a block's first entry)
 //   bytes   key
@@ -10,7 +10,7 @@ import { LF, appendBytes, compareBytes, findByte, sortPrefix } from './bytes';
 import { readBlock, rejectBlock, writeBlock } from './callbacks';
 import { findKeyEnd } from './records';
 
-/** Only a block of one entry is ever larger. */
+/** A block is larger than this only if it holds a single entry. */
 const BLOCK_BYTES: u32 = 64 * 1024;
 const VARINT_BYTES: u32 = 5;
 
@@ -27,7 +27,7 @@ export function openBlockWriter(buffer: usize): void {
   weightLimit = u64.MAX_VALUE;
 }
 
-/** Each block has a key in the run's index, so lighter blocks make a finer index. */
+/** Makes blocks end at this weight. Each block has a key in the run's index, so lighter blocks make a finer index. */
 export function limitBlockWeight(limit: u64): void {
   weightLimit = limit;
 }
@@ -81,10 +81,12 @@ export function writeLines(start: usize, end: usize): void {
   }
 }
 
-// Reads the entries of one run that fall in a range of keys. The host supplies only blocks that can
-// hold such keys, so just the first can go below the range and just the last above it.
+// A cursor reads the entries of one run that fall in a range of keys. It is given only blocks that can hold such keys,
+// so only its first block can have keys below the range, and only its last can have keys above it.
 
-/** The prefix of a cursor with nothing left: above that of any key. */
+/**
+ * The prefix of a cursor with no entries left. It is above that of any key, so such a cursor loses every comparison.
+ */
 export const EXHAUSTED = u64.MAX_VALUE;
 export const CURSOR_BYTES: u32 = 64;
 

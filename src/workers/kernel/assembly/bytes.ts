@@ -4,7 +4,7 @@
 export const LF: u8 = 10;
 export const CR: u8 = 13;
 
-/** Copies, and overwrites up to 16 bytes past the end: for appending to a buffer. */
+/** Copies to the end of a buffer, and returns the new end. It may overwrite up to 16 bytes past that end. */
 export function appendBytes(to: usize, from: usize, length: u32): usize {
   let offset: u32 = 0;
   do {
@@ -53,7 +53,7 @@ export function loadShort(from: usize, length: u32): u64 {
   return load<u64>(from) & (((<u64>1) << (length << 3)) - 1);
 }
 
-/** The low byte of a sort prefix whose string goes on past it. */
+/** A sort prefix has this low byte if its string is longer than the 7 bytes that the prefix holds. */
 export const PREFIX_CONTINUES: u8 = 8;
 export const PREFIX_BYTES: u32 = 7;
 

@@ -1,4 +1,4 @@
-// What the kernel asks of the thread that runs it. Any of these may throw, which ends the task.
+// The JavaScript functions that the kernel calls. ../kernel.ts provides them. Any may throw, which ends the task.
 
 /** Stores the finished block, whose first key is `key`. Its records would fill `weight` bytes as lines. */
 export declare function writeBlock(length: u32, weight: f64, key: usize, keyLength: u32): void;
@@ -13,7 +13,7 @@ export declare function readBlock(source: u32): u32;
 
 export declare function rejectBlock(source: u32): void;
 
-/** Folds a merged value that the kernel cannot. Returns false if it is no number, and is to pass through. */
+/** Folds a merged value that the kernel cannot. Returns false if the value is not a number and must pass through. */
 export declare function foldValue(
   key: usize,
   keyLength: u32,
@@ -22,7 +22,9 @@ export declare function foldValue(
   repeats: u32,
 ): bool;
 
-/** Writes the total of what `foldValue` took as a tail, if it took any number, and returns its end. */
+/**
+ * Writes the total of the numbers that `foldValue` took as a tail at `to`. Returns its end, or `to` if there were none.
+ */
 export declare function endFold(to: usize): usize;
 
 /** Checks a value that the table cannot fold. Returns false for an empty row, which is dropped. */

@@ -1,5 +1,5 @@
-// Exact sum, min and max of decimals that have up to 18 digits on each side of the point. Every other value is
-// left as text for the host, which has no such limit.
+// Exact sum, min and max of decimals that have up to 18 digits on each side of the point. Every other value is left as
+// text for ../../programs/fold.ts, which uses BigInt.
 //
 // A Decimal is `whole + fraction / 10^18`, with a fraction that is never negative: -1.25 is -2 and 0.75. As all
 // have that one scale, values with different numbers of decimals need no aligning.
@@ -13,7 +13,7 @@ const MIN: u32 = 2;
 
 @unmanaged
 export class Decimal {
-  /** NO_NUMBER if it holds none. */
+  /** This is NO_NUMBER if the Decimal is empty. */
   whole: i64;
   fraction: i64;
 }
@@ -24,7 +24,7 @@ const ONE: i64 = 1_000_000_000_000_000_000;
 const BILLION: i64 = 1_000_000_000;
 /** Two wholes below this can be added without overflow. */
 const MAX_WHOLE: i64 = (<i64>1) << 62;
-/** With these two limits, whatever the kernel takes for a number is one for the host too. */
+/** These two limits ensure that any text the kernel accepts as a number is accepted by the JavaScript fold too. */
 const MAX_TEXT_BYTES: u32 = 64;
 const MAX_EXPONENT: i32 = 99;
 
@@ -74,7 +74,7 @@ function isBlank(byte: u8): bool {
   return byte == SPACE || byte == TAB;
 }
 
-/** Reads what follows a number's digits. Anything but an exponent or nothing gives one that is too large. */
+/** Parses the exponent after a number's digits. If other text is there, it returns an exponent that is too large. */
 function parseExponent(start: usize, end: usize): i32 {
   if (start == end) return 0;
   const digits = skipSign(start + 1, end);
@@ -85,7 +85,7 @@ function parseExponent(start: usize, end: usize): i32 {
   return load<u8>(start, 1) == MINUS ? -exponent : exponent;
 }
 
-/** The slower way, which also takes blanks, a plus sign, an exponent and needless zeros. */
+/** The slow path of `parseTail`, which also accepts blanks, a plus sign, an exponent and needless zeros. */
 function parseAnySpelling(start: usize, end: usize, into: Decimal): void {
   into.whole = NO_NUMBER;
   if (start >= end || end - start > MAX_TEXT_BYTES) return;
@@ -156,7 +156,7 @@ export function foldIntegers(fold: u32, a: i64, b: i64): i64 {
   return fold == MIN ? min(a, b) : max(a, b);
 }
 
-/** `foldInto`, for a value that comes `repeats` times. */
+/** Like `foldInto`, for a value that occurs `repeats` times. */
 export function foldRepeated(fold: u32, total: Decimal, value: Decimal, repeats: u32): bool {
   if (repeats == 1 || fold != SUM) return foldInto(fold, total, value.whole, value.fraction);
   if (abs(<f64>value.whole) * repeats >= <f64>(MAX_WHOLE >> 1)) return false;

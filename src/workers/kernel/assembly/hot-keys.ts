@@ -1,8 +1,10 @@
-// A small table in front of the large one, for the short keys that are counted most. In real text a few
-// thousand words are most of the records, and in the large table each would have a page to itself.
+// A small table in front of the key table, for the short keys that are counted most. In real text a few thousand words
+// make up most records. Here they fit in the processor's cache, while in the key table each would be on a memory page
+// of its own.
 //
-// A key has one place here, and no probing. While it is here, this slot has its state, and its slot in the
-// large table is out of date. No record of a hot key is ever in the queue, so each key's values keep their order.
+// Slots have the layout shown in ./slots.ts. A key can be in only one slot, so there is no probing. While a key is hot,
+// its state is here, and its slot in the key table is out of date. No record of a hot key is ever in the queue, so each
+// key's values keep their order.
 
 import { MAX_SHORT_KEY_BYTES, SLOT_BYTES, Slot, findShortKey, headOf, restOf, slotAt } from './slots';
 import { COUNTING_STEP } from './values';
@@ -14,20 +16,20 @@ const hotSlots = memory.data(HOT_BYTES, 64);
 /** The state of a key that was counted four times. Rarer keys are not worth moving. */
 const MIN_HOT_STATE: i32 = 4 * COUNTING_STEP + 1;
 
-/** No step checks for overflow. After so many, the keys that are near it leave. */
+/** Counting does not check for overflow. Instead, after this many counts, the keys that are near it are evicted. */
 const MAX_UNCHECKED_STEPS: u32 = 1 << 22;
 const MAX_HOT_STATE: i32 = i32.MAX_VALUE - 2 * MAX_UNCHECKED_STEPS * COUNTING_STEP;
 
 export let hasHotKeys = false;
 let uncheckedSteps: u32 = 0;
 
-/** Keys that collide only miss a short cut, so this needs no seed. */
+/** This hash needs no random seed, because keys that collide here only miss the fast path. */
 function hotSlotOf(head: u64, rest: u32): Slot {
   const hash = (head ^ ((<u64>rest) << 19)) * 0x9e37_79b9_7f4a_7c15;
   return slotAt(hotSlots + ((<u32>(hash >> (64 - HOT_SLOT_BITS))) << 4));
 }
 
-/** Gives the state back to the large table, if the slot holds a key. */
+/** Empties the slot. If it holds a key, that key's state is written back to the key table. */
 function evict(hot: Slot): void {
   if (hot.rest == 0) return;
   findShortKey(hot.head, hot.rest).word = hot.word;
@@ -44,13 +46,13 @@ export function evictAllHotKeys(): void {
   hasHotKeys = false;
 }
 
-/** A task that failed may have left some. */
+/** Drops the hot keys that a failed task may have left, without writing them back. */
 export function forgetHotKeys(): void {
   if (hasHotKeys) memory.fill(hotSlots, 0, HOT_BYTES);
   hasHotKeys = false;
 }
 
-/** Makes the key hot if its number is higher than that of the key in its place. The queue must be empty. */
+/** Makes the key hot if its count is at least that of the key now in its slot. The queue must be empty. */
 export function promoteIfHotter(key: usize, length: u32): void {
   if (length > MAX_SHORT_KEY_BYTES) return;
   const head = headOf(key, length);
@@ -73,15 +75,15 @@ function evictLargeStates(): void {
 }
 
 /**
- * Counts the hot keys among these pairs of offsets into `text`. Copies the other pairs to `cold`, and returns
- * their end. Whether a key is hot cannot be predicted, so that takes no branch.
+ * Counts the hot keys among these pairs of offsets into `text`. Copies the other pairs to `cold`, and returns their
+ * end. The loop has no branch on whether a key is hot, because the processor could not predict it.
  */
 export function countHotKeys(text: usize, bounds: usize, boundsEnd: usize, cold: usize): usize {
   uncheckedSteps += (<u32>(boundsEnd - bounds)) >> 3;
   if (uncheckedSteps > MAX_UNCHECKED_STEPS) evictLargeStates();
   for (let pair = bounds; pair < boundsEnd; pair += 8) {
     const start = load<u32>(pair);
-    // No hot key has the length that a long one is cut to.
+    // A long key's length is capped at one more than a short key can have, so it matches no hot key.
     const length = min(load<u32>(pair, 4) - start, MAX_SHORT_KEY_BYTES + 1);
     const head = headOf(text + start, length);
     const rest = restOf(text + start, length);

@@ -1,5 +1,5 @@
-// The two forms in which records come to the key table: as lines, and as the bounds of keys. Records that only
-// count their keys take a short cut, through the hot keys.
+// Takes records into the key table, either as lines or as the bounds of keys. A record that only adds one to its key's
+// count takes a fast path, through the hot keys.
 //
 // V8 keeps a loop's variables in registers only if the loop makes no call. So a batch passes through several
 // short loops in turn, and not through one that does it all.
@@ -28,8 +28,9 @@ import {
 import { QueuedRecord, addRecord, shareTail } from './table';
 import { COUNTING_STEP, MAX_USUAL_TAIL_BYTES, NO_STEP, fold, hasTotals, stepOf } from './values';
 
-// Records wait here on their way into the key table, so that the cache misses of their slots overlap.
-// Under a fold, a record that has no step has its number at the same place of a second array, after the queue.
+// Records wait in a queue on their way into the key table, so that the cache misses of their slots overlap. The queue
+// is an array of 32-byte QueuedRecords. A second array of the same size follows it. Under a fold, that holds the number
+// of each record that has no step (./values.ts explains steps), at the same offset as the record.
 
 const QUEUE_LENGTH: u32 = 512;
 const QUEUED_BYTES: u32 = 32;
@@ -55,8 +56,8 @@ function fractionAt(address: usize): i64 {
 }
 
 /**
- * Adds records for as long as each only changes the number of a known key. Returns the first other.
- * `foldsTotals` is a constant in each caller, so that counting has a loop with nothing else in it.
+ * Adds queued records for as long as each only changes the number of a known key. Returns the first that does more.
+ * `foldsTotals` is a constant in each caller, so that the loop for counting is compiled without the code for totals.
  */
 function updateKnownKeys(from: usize, end: usize, foldsTotals: bool): usize {
   const first = slots;
@@ -130,7 +131,7 @@ function drainQueue(end: usize): void {
   }
 }
 
-/** `at` is the queue's end, and so is the result. */
+/** Adds a record at `at`, which is the queue's end, and returns the new end. */
 function enqueue(at: usize, key: usize, keyLength: u32, tailLength: u32, step: i32): usize {
   let head: u64;
   let rest: u32;
@@ -160,10 +161,10 @@ const BATCH_BYTES: u32 = QUEUE_LENGTH * PAIR_BYTES;
 const lineBounds = memory.data(BATCH_BYTES, 64);
 const coldBounds = memory.data(BATCH_BYTES, 64);
 
-/** How many lines the current call of `addLines` has counted by the short cut. */
+/** How many lines the current call of `addLines` has counted on the fast path. */
 let countedLines: u32 = 0;
 
-/** One cold key in 32 is offered as a hot one. The commoner a key, the sooner that is. */
+/** One cold record in 32 is tried for promotion, so the commoner a key is, the sooner it becomes hot. */
 const PROMOTION_STRIDE_BYTES: u32 = 32 * PAIR_BYTES;
 
 function queueKeys(text: usize, bounds: usize, boundsEnd: usize, tailLength: u32, step: i32): usize {
@@ -175,7 +176,7 @@ function queueKeys(text: usize, bounds: usize, boundsEnd: usize, tailLength: u32
   return queueEnd;
 }
 
-/** Takes one batch at most. */
+/** Adds one to the count of each key. The bounds must fit in one batch. */
 function countKeys(text: usize, bounds: usize, boundsEnd: usize, tailLength: u32): void {
   const coldEnd = countHotKeys(text, bounds, boundsEnd, coldBounds);
   drainQueue(queueKeys(text, coldBounds, coldEnd, tailLength, COUNTING_STEP));
@@ -212,7 +213,10 @@ function findKeyBounds(line: usize, end: usize, tail: u64, tailLength: u32): usi
   return pair;
 }
 
-/** Counts lines for as long as they have the first one's tail, if that only counts. Returns the first other. */
+/**
+ * The fast path. If the first line's tail only adds one to a count, this counts lines for as long as they have that
+ * tail. Returns the first line that it did not count.
+ */
 function countLines(line: usize, end: usize): usize {
   const lineEnd = findByte(line, end, LF);
   const keyEnd = findKeyEnd(line, lineEnd);
@@ -229,7 +233,7 @@ function countLines(line: usize, end: usize): usize {
   }
 }
 
-/** `queueEnd` is the queue's end, and so is the result. */
+/** Queues a record that missed the fast path, and drains the queue if it is full. Returns the queue's new end. */
 function addUncounted(queueEnd: usize, key: usize, keyLength: u32, tailLength: u32, step: i32): usize {
   if (hasHotKeys) evictHotKey(key, keyLength);
   queueEnd = inline.always(enqueue(queueEnd, key, keyLength, tailLength, step));
@@ -257,7 +261,7 @@ export function addLines(start: usize, end: usize): u32 {
   return countedLines + otherLines;
 }
 
-/** The first pair that is not within the text, or their end. */
+/** Returns the first pair that is not within the text, or `boundsEnd` if all are. */
 function findBadBounds(bounds: usize, boundsEnd: usize, textLength: u32): usize {
   let pair = bounds;
   while (pair < boundsEnd && load<u32>(pair) <= load<u32>(pair, 4) && load<u32>(pair, 4) <= textLength) {

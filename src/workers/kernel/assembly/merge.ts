@@ -10,7 +10,10 @@ import { sortsValues } from './records';
 const MAX_MERGE_SOURCES: u32 = 512;
 const cursors = memory.data(MAX_MERGE_SOURCES * CURSOR_BYTES, 64);
 
-/** Node n's children are 2n and 2n + 1; source s is the leaf `sourceCount + s`. */
+/**
+ * The tree holds a cursor's address for each node. Node n's children are 2n and 2n + 1, and source s is the leaf
+ * `sourceCount + s`.
+ */
 const losers = memory.data(MAX_MERGE_SOURCES * 4, 4);
 
 const foldedTotal = memory.data(16, 8);
@@ -27,7 +30,7 @@ function winsTie(a: Cursor, b: Cursor): bool {
   if (a.prefix == EXHAUSTED) return false;
   let order = <u8>a.prefix == PREFIX_CONTINUES ? compareBytes(a.key, a.keyLength, b.key, b.keyLength) : 0;
   if (order == 0 && sortsValues) order = compareBytes(a.tail, a.tailLength, b.tail, b.tailLength);
-  // The earlier source holds the earlier input.
+  // The earlier source wins a tie because it holds the earlier input, which keeps the merge stable.
   return order == 0 ? a.source < b.source : order < 0;
 }
 
@@ -82,8 +85,8 @@ function endLine(at: usize): usize {
 }
 
 /**
- * Consumes the entries of the current key, of which `key` is a copy, up to one that the host lets pass through.
- * Writes their total as a tail and returns its end. That is `to` if they were empty rows, and 0 if there were none.
+ * Folds the entries of the current key, of which `key` is a copy, up to one that `foldValue` lets pass through. Writes
+ * their total as a tail and returns its end. It returns `to` if they were all empty rows, and 0 if it folded none.
  */
 function appendFoldedTail(key: usize, keyLength: u32, to: usize, fold: u32): usize {
   const total = decimalAt(foldedTotal);

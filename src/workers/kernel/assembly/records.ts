@@ -3,7 +3,7 @@
 
 import { CR, LF, findByte, sharedPrefixLength } from './bytes';
 
-/** The host writes the separator here before it calls `setRecordFormat`. */
+/** JavaScript writes the separator here before it calls `setRecordFormat`. */
 export const separator = memory.data(128);
 export let separatorLength: u32 = 0;
 export let sortsValues = false;

@@ -29,12 +29,12 @@ export function clearArena(): void {
 
 export function allocate(length: u32): usize {
   const address = arenaTop;
-  // Addresses stay even, because an odd state is a number.
+  // Addresses stay even, because a key's state is taken for a number if it is odd.
   arenaTop += (length + 1) & ~1;
   return address;
 }
 
-/** Keeps room above the top for the sort. */
+/** Reserves room above the arena's top, which the sort will need when the table is spilled. */
 export function reserveForSort(length: u32): void {
   sortReserveBytes += length;
 }
@@ -55,7 +55,10 @@ export class Slot {
   word: u32;
 }
 
-/** In the arena, followed by the key's bytes. The chain visits the keys in memory order, which is quick. */
+/**
+ * A LongKey is in the arena, followed by the key's bytes. `previous` chains them in memory order, which is quick to
+ * walk.
+ */
 @unmanaged
 export class LongKey {
   previous: usize;
@@ -69,7 +72,7 @@ export function slotAt(address: usize): Slot {
   return changetype<Slot>(address);
 }
 
-/** The 16 bytes that start n before the middle are a mask for a key of n bytes. */
+/** This is 16 bytes of ones and 16 of zeros. The 16 bytes that start n before its middle mask a key of n bytes. */
 const keyMasks = memory.data<u64>([u64.MAX_VALUE, u64.MAX_VALUE, 0, 0], 32);
 
 export function headOf(shortKey: usize, length: u32): u64 {
@@ -129,7 +132,7 @@ export function slotAfter(slot: usize): usize {
   return slot + SLOT_BYTES == slotsEnd ? slots : slot + SLOT_BYTES;
 }
 
-/** The key's slot, or an empty one. */
+/** Returns the key's slot, or an empty slot if the key is not in the table. */
 export function findShortKey(head: u64, rest: u32): Slot {
   let slot = slotAt(homeSlot(hashSlot(head, rest)));
   while (slot.rest != 0 && (slot.head != head || slot.rest != rest)) {
@@ -141,7 +144,7 @@ export function findShortKey(head: u64, rest: u32): Slot {
 /** Doubles the slots if the region has room for that and for `spareBytes` more. */
 export function growSlots(spareBytes: u32): bool {
   if (arenaReservedEnd() + spareBytes + (slotsEnd - slots) > slots) return false;
-  // The room promised to the sort, an item a key, holds the old slots meanwhile.
+  // The old slots are parked in the room reserved for the sort, which has 16 bytes for each key.
   let keptEnd = arenaTop;
   for (let slot = slots; slot < slotsEnd; slot += SLOT_BYTES) {
     v128.store(keptEnd, v128.load(slot));

@@ -56,14 +56,14 @@ function randomItem(first: usize, end: usize): Item {
   return itemAt(first + (index << 4));
 }
 
-/** `floor` is a prefix that no item is below. */
+/** Quicksorts items by their prefixes alone. No item's prefix may be below `floor`. */
 export function sortByPrefix(first: usize, end: usize, floor: u64): void {
   while (end - first > INSERTION_SORT_BYTES) {
     const a = randomItem(first, end).prefix;
     const b = randomItem(first, end).prefix;
     const pivot = max(min(a, b), min(max(a, b), randomItem(first, end).prefix));
     if (pivot == floor) {
-      // Setting aside all the items equal to the smallest keeps repeated prefixes linear.
+      // The items that equal the smallest prefix are set aside at once, so that many equal prefixes take linear time.
       first = partition(first, end, pivot + 1);
       continue;
     }
@@ -106,9 +106,9 @@ function sharedAfter(a: Item, b: Item, depth: u32, limit: u32): u32 {
 }
 
 /**
- * Gives the items, which share `depth` bytes, the prefixes of what follows all that they share, and returns
- * that new depth. Each pass over the strings costs a cache miss an item, so the depth is guessed from a
- * few of them and checked during the one pass.
+ * The items share their first `depth` bytes. This skips any further bytes that all share, loads each item's prefix from
+ * there, and returns that new depth. A pass over the strings costs a cache miss for each item, so the depth is guessed
+ * from a sample and checked during the pass, which is repeated only if the guess was wrong.
  */
 function loadPrefixes(first: usize, end: usize, depth: u32): u32 {
   const leader = itemAt(first);

@@ -32,7 +32,7 @@ import {
   valueRepeats,
 } from './values';
 
-/** Even a small run has about this many keys in its index, to cut even ranges from. */
+/** Even a small run gets about this many blocks, so that its index has enough keys to cut even ranges from. */
 const MIN_BLOCKS_PER_RUN: u64 = 256;
 const PREFETCH_BYTES: u32 = 32 * ITEM_BYTES;
 const totalTail = memory.data(160);
@@ -46,7 +46,7 @@ function stateOf(key: Item): i32 {
   );
 }
 
-/** Hadoop's hash, so that a key goes to the partition that it goes to there. */
+/** Uses Hadoop's hash, so that a key goes to the same partition as in Hadoop. */
 function partitionOf(key: usize, length: u32, partitions: u32): u32 {
   if (keysHoldPartitions) return (((<u32>load<u8>(key)) & 0x7f) << 7) | ((<u32>load<u8>(key, 1)) & 0x7f);
   let hash: i32 = 1;
@@ -54,7 +54,7 @@ function partitionOf(key: usize, length: u32, partitions: u32): u32 {
   return <u32>(hash & i32.MAX_VALUE) % partitions;
 }
 
-/** Makes an item of each key, in the order of memory. */
+/** Makes a sort item of each key, above the arena's top. It visits keys in memory order, for speed. */
 function collectKeys(lastLongKey: usize): void {
   let at = arenaTop;
   for (let address = slots; address < slotsEnd; address += SLOT_BYTES) {
@@ -70,7 +70,7 @@ function collectKeys(lastLongKey: usize): void {
   itemsEnd = at;
 }
 
-/** About the bytes that the table's records would fill as lines. */
+/** Estimates how many bytes the table's records would fill as lines. */
 function weighKeys(): u64 {
   let weight = listedWeight;
   for (let at = arenaTop; at < itemsEnd; at += ITEM_BYTES) {
@@ -177,7 +177,7 @@ export function writeRun(partitions: u32, lastLongKey: usize): void {
   endRun();
 }
 
-/** A record larger than the whole table is a run by itself. */
+/** Writes a record that is larger than the whole table as a run of its own. */
 export function writeLoneRecord(
   partitions: u32,
   key: usize,

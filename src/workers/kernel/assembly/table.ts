@@ -1,4 +1,4 @@
-// Groups records by key, and spills a run whenever its region is full.
+// The key table: it groups records by key, and spills a run whenever its region is full. ./slots.ts shows its layout.
 
 import { appendBytes, equalBytes } from './bytes';
 import { checkValue, rejectKey } from './callbacks';
@@ -40,14 +40,14 @@ export class QueuedRecord {
   tailLength: u32;
 }
 
-/** All that one record can take from the region, besides its own bytes. */
+/** The most that one record can take from the region, besides its own bytes. */
 const RECORD_OVERHEAD_BYTES: u32 = MAX_CHUNK_BYTES + 256;
 
 let keyCount: u32 = 0;
 let lastLongKey: usize = 0;
 let partitionCount: u32 = 0;
 
-/** The tail of every queued record, or 0 if each one's follows its key. */
+/** The tail that all queued records share, or 0 if each record's tail follows its key. */
 let sharedTail: usize = 0;
 
 export function shareTail(tail: usize): void {
@@ -83,7 +83,7 @@ export function spillTable(): void {
   lastLongKey = 0;
 }
 
-/** Returns false for a record that even the empty table cannot hold. */
+/** Grows or spills the table as needed. Returns false for a record that even the empty table cannot hold. */
 function makeRoom(recordBytes: u32): bool {
   const spareBytes = recordBytes + RECORD_OVERHEAD_BYTES;
   const slotCount = <u32>(slotsEnd - slots) / SLOT_BYTES;
@@ -93,7 +93,7 @@ function makeRoom(recordBytes: u32): bool {
   return arenaReservedEnd() + spareBytes <= slots;
 }
 
-/** A key that was cut from a line is valid already. Any other is checked when it is first seen. */
+/** Checks a new key that came through `addKeys`. A key that was cut from a line is valid already. */
 function checkKey(record: QueuedRecord): void {
   if (sharedTail != 0 && !isValidKey(record.key, record.keyLength, record.tailLength != 0)) {
     rejectKey(record.key, record.keyLength);

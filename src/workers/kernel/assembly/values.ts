@@ -3,7 +3,9 @@
 //   odd    a number, doubled: the folded total or, without a fold, how often the usual tail was seen
 //   even   the address of a List or, under a fold, of a Total; 0 before the first value
 //
-// The usual tail is the task's first, so counting jobs, whose every value is "1", need no lists.
+// The usual tail is the first short one that the task sees, so a counting job, whose every value is "1", needs no
+// lists. A value's step is what it adds to an odd state: twice its number under a sum, or 2 for the usual tail.
+//
 // A list keeps values in arrival order, in chunks that double in size. A value is stored as its length,
 // its repeat count and its bytes; a chunk ends with LINK and the address of the next.
 
@@ -36,7 +38,7 @@ const LIST_HEADER_BYTES = <u32>offsetof<List>();
 /** A total that has a fraction, or is too large for a state. */
 @unmanaged
 export class Total extends Decimal {
-  /** The address of a List of the values that are left for the host to fold, or 0. */
+  /** The address of a List of the values that are left for JavaScript to fold, or 0. */
   list: usize;
 }
 
@@ -98,7 +100,7 @@ export function firstValue(list: List): usize {
   return followLink(changetype<usize>(list) + LIST_HEADER_BYTES);
 }
 
-/** Returns 0 after the last. */
+/** Returns the value after this one, or 0 after the last. */
 export function nextValue(list: List, value: usize): usize {
   return value == list.lastValue ? 0 : followLink(value + VALUE_HEADER_BYTES + valueLength(value));
 }
@@ -131,7 +133,10 @@ function append(list: List, keyLength: u32, tail: usize, length: u32, repeats: u
   if (sortsValues) reserveForSort(ITEM_BYTES);
 }
 
-/** The key's list. A new one takes over the number in the state, and has room for `tailLength` more. */
+/**
+ * Returns the key's list, creating it if needed. A new list starts with the state's count of the usual tail, and has
+ * room for one more tail of `tailLength` bytes.
+ */
 function listOf(stateAddress: usize, keyLength: u32, tailLength: u32): List {
   const state = load<i32>(stateAddress);
   const isNumber = (state & 1) != 0;
@@ -148,7 +153,7 @@ function listOf(stateAddress: usize, keyLength: u32, tailLength: u32): List {
   return list;
 }
 
-/** The key's Total. A new one takes over the number in the state. */
+/** Returns the key's Total, creating it if needed. A new Total starts with the number in the state. */
 function totalOf(stateAddress: usize): Total {
   const state = load<i32>(stateAddress);
   if (state != 0 && (state & 1) == 0) return changetype<Total>(<usize>state);
