@@ -8,8 +8,8 @@ import { draftBeside, quote, unlessAborted } from '../base/index.ts';
 import { RpcError, isRpcError } from '../net/index.ts';
 import {
   BLOCK_BYTES,
-  Meter,
-  Overwriting,
+  ProgressMeter,
+  OverwritePolicy,
   Upload,
   actorOf,
   allFiles,
@@ -136,8 +136,14 @@ class SdfsStorage implements Storage {
 
   beginUpload(names: string[], signal?: AbortSignal, appends?: { expects: 'nothing' }): Promise<Upload> {
     const options = { signal, force: true, onWarning: this.#onWarning };
-    const meter = new Meter(options, undefined, names.length);
-    const plan = { names, sizeBytes: BLOCK_BYTES, overwriting: new Overwriting(options), meter, appends };
+    const meter = new ProgressMeter(options, undefined, names.length);
+    const plan = {
+      names,
+      sizeBytes: BLOCK_BYTES,
+      overwritePolicy: new OverwritePolicy(options),
+      meter,
+      appends,
+    };
     return Upload.begin(this.cluster, plan, options);
   }
 }

@@ -21,7 +21,13 @@ const append = (store, name, content, options?) =>
 /** Leaves what an append of each piece would, with one commit. */
 async function appendEach(store, name, pieces) {
   const overwritePolicy = new sdfs.OverwritePolicy({ force: true });
-  const plan = { names: [], sizeBytes: 1, overwritePolicy, meter: new sdfs.Meter({}, 0, 1), appends: {} };
+  const plan = {
+    names: [],
+    sizeBytes: 1,
+    overwritePolicy,
+    meter: new sdfs.ProgressMeter({}, 0, 1),
+    appends: {},
+  };
   await sdfs.Upload.run(store.cluster, plan, {}, async (upload) => {
     const blocks = [];
     for (const group of sdfs.inGroups(pieces, ({ length }) => length)) {
