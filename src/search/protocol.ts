@@ -3,7 +3,7 @@
 import { z } from 'zod';
 import type { StoredDocument } from '../../exe_src/index.ts';
 import { MAX_PORT, defineMethod, defineStream } from '../net/index.ts';
-import { MAX_SHARDS, SHARD_ROLES, outlineSchema, type ShardRole } from './store/manifest.ts';
+import { MAX_SHARDS, SHARD_ROLES, outlineSchema, type ShardRole } from './index-files.ts';
 
 /** A shard server registers this often, which is also how a master that has restarted finds it. */
 export const HEARTBEAT_INTERVAL_MS = 500;

@@ -21,9 +21,8 @@ import {
   register,
   type Registration,
 } from './protocol.ts';
-import type { Outline, ShardRole } from './store/manifest.ts';
-import type { Shard } from './store/shard-file.ts';
-import { forEachInTurns } from './turns.ts';
+import type { Outline, Shard, ShardRole } from './index-files.ts';
+import { forEachInTurns } from './query.ts';
 
 const REGISTER_TIMEOUT_MS = 5000;
 const FAREWELL_TIMEOUT_MS = 500;

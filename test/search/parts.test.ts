@@ -14,7 +14,7 @@ import {
 import { WordScanner } from '../../exe_src/search/word-scanner.ts';
 import { WordTable } from '../../exe_src/search/word-table.ts';
 import { excerptOf } from '../../src/search/index.ts';
-import { Ranking } from '../../src/search/master/ranking.ts';
+import { Ranking } from '../../src/search/searcher.ts';
 import { wordsOf } from './reference.ts';
 
 const SEEDED = { seed: 6, numRuns: 200 };

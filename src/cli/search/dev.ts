@@ -16,7 +16,7 @@ import type { Invocation } from '../command-entry.ts';
 import { takeSecret } from '../node/secret.ts';
 import { alignColumns, colour, printLine, printWarning, report } from '../terminal.ts';
 import { Supervisor } from '../supervisor.ts';
-import { askMaster } from './client.ts';
+import { askMaster } from './query.ts';
 import { settingsOfFlags, withIndex } from './settings.ts';
 
 const MAX_SERVERS = 128;

@@ -1,6 +1,54 @@
-// Picks the part of a snippet to show for a query, and marks the query's words in it.
+// What a query and its answer are, whichever way they travel, and which queries are refused.
 
-import { WORD_PATTERN, foldWord } from '../../exe_src/index.ts';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { MAX_WORD_BYTES, WORD_PATTERN, distinctWordsOf, foldWord } from '../../exe_src/index.ts';
+import { UsageError, quote } from '../base/index.ts';
+
+export const MAX_QUERY_BYTES = 4096;
+
+/** Over HTTP it is answered with its status. */
+export class QueryError extends UsageError {
+  readonly statusCode = 400;
+}
+
+export interface Query {
+  /** Distinct, and folded. */
+  words: string[];
+  page: number;
+}
+
+export interface Result {
+  position: number;
+  relevance: number;
+  file: string;
+  snippet: string;
+}
+
+export interface Answer {
+  total: number;
+  page: number;
+  pages: number;
+  results: Result[];
+}
+
+export type Search = (query: Query) => Promise<Answer>;
+
+export function parseQuery(text: string, pageText: string = ''): Query {
+  if (text.trim() === '') throw new QueryError('The query is empty. Give one or more words.');
+  if (Buffer.byteLength(text) > MAX_QUERY_BYTES)
+    throw new QueryError(`The query is too long. It may have ${MAX_QUERY_BYTES} bytes.`);
+  const words = distinctWordsOf(text);
+  if (words.some((word) => Buffer.byteLength(word) > MAX_WORD_BYTES))
+    throw new QueryError(
+      `A word of the query is too long. Words of over ${MAX_WORD_BYTES} bytes are not indexed.`,
+    );
+  const page = Number(pageText.trim() || 1);
+  if (!/^\+?\d*$/.test(pageText.trim()) || !Number.isSafeInteger(page) || page < 1)
+    throw new QueryError(`The page must be a whole number from 1, not ${quote(pageText)}.`);
+  return { words, page };
+}
+
+// Picks the part of a snippet to show for a query, and marks the query's words in it.
 
 /** How much of an excerpt may come before its first match. */
 const LEAD_SHARE = 1 / 4;
@@ -60,4 +108,23 @@ export function excerptOf(snippet: string, words: string[], length: number): Spa
   const end = start + length < text.length && lastSpace > start + length - lead ? lastSpace : start + length;
   const gap = (isCut: boolean, mark: string): Span[] => (isCut ? [{ text: mark, isMatch: false }] : []);
   return [...gap(start > 0, '… '), ...spansOf(text, matches, start, end), ...gap(end < text.length, ' …')];
+}
+
+// Does the work of a long query in short turns, so that other queries go between them.
+
+const MAX_TURN_MS = 2;
+
+export async function forEachInTurns<Item>(
+  items: Item[],
+  visit: (item: Item) => void,
+  signal?: AbortSignal,
+): Promise<void> {
+  let turnStartMs = performance.now();
+  for (const item of items) {
+    if (performance.now() - turnStartMs >= MAX_TURN_MS) {
+      await nextTurn(undefined, { signal });
+      turnStartMs = performance.now();
+    }
+    visit(item);
+  }
 }

@@ -1,14 +1,89 @@
-// The master's own work: it admits shard servers, and answers queries from them. It holds none of the index.
+// Starts the master: its port for shard servers, and its port for clients.
 
+import { isIPv4 } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { formatCount, rateLimited, type Log } from '../../base/index.ts';
-import { HttpError, RpcError, type RpcClient } from '../../net/index.ts';
-import { HEARTBEAT_INTERVAL_MS, REFUSED, ping, type Registration } from '../protocol.ts';
-import type { Outline, ShardRole } from '../store/manifest.ts';
-import { HEDGE_AFTER_MS } from './hedging.ts';
-import type { Answer, Query } from './query.ts';
-import { Roster, isSuspect, type ShardName } from './roster.ts';
+import { KIB, formatCount, rateLimited, type Log } from '../base/index.ts';
+import {
+  HttpError,
+  Router,
+  RpcClient,
+  RpcError,
+  createHttpApp,
+  formatAddress,
+  listen,
+  listenHttp,
+  type ClusterKeys,
+  type HostAndPort,
+} from '../net/index.ts';
+import type { Outline, ShardRole } from './index-files.ts';
+import { HEDGE_AFTER_MS, Roster, isSuspect, type ShardName } from './replicas.ts';
 import { answerQuery } from './searcher.ts';
+import {
+  HEARTBEAT_INTERVAL_MS,
+  REFUSED,
+  SERVICE_PORT_OPTIONS,
+  ping,
+  register,
+  type Registration,
+} from './protocol.ts';
+import type { Answer, Query } from './query.ts';
+import { addRoutes } from './routes.ts';
+
+/** Room for the longest query, with every byte written as an entity. */
+const MAX_BODY_BYTES = 64 * KIB;
+
+export interface MasterOptions extends CoordinatorOptions {
+  service: HostAndPort;
+  http: HostAndPort;
+  /** What clients may call this machine, beside its own name and its addresses. */
+  hostNames?: string[];
+  keys: Pick<ClusterKeys, 'tls'>;
+}
+
+export interface Master {
+  port: number;
+  httpPort: number;
+  stop(): Promise<void>;
+}
+
+/** A socket that takes both kinds of address spells an IPv4 one as IPv6. */
+function plainHost(host: string): string {
+  const inner = host.replace(/^::ffff:/, '');
+  return isIPv4(inner) ? inner : host;
+}
+
+export async function startMaster(options: MasterOptions): Promise<Master> {
+  const { service, http, hostNames = [], keys, log } = options;
+  const app = await createHttpApp({
+    bodyLimitBytes: MAX_BODY_BYTES,
+    hostNames: [http.host, ...hostNames],
+    log,
+  });
+  const rpc = new RpcClient(keys);
+  const coordinator = new Coordinator(rpc, options);
+  const router = new Router();
+  router.handle(register, async (registration, { callerHost = '' }) => {
+    const { host = plainHost(callerHost), port } = registration;
+    await coordinator.admit(formatAddress({ host, port }), registration);
+    return null;
+  });
+  addRoutes(app, coordinator);
+  const listener = await listen({ ...service, keys, router, log, portOptions: SERVICE_PORT_OPTIONS });
+  const stop = async (): Promise<void> => {
+    coordinator.close();
+    await Promise.all([app.close(), listener.close()]);
+    rpc.close();
+  };
+  try {
+    const httpPort = await listenHttp(app, http, { port: 'HTTP_PORT or --http-port', bind: '--http-bind' });
+    return { port: listener.port, httpPort, stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}
+
+// The master's own work: it admits shard servers, and answers queries from them. It holds none of the index.
 
 /** Every live server has registered by then. Until they have, a query waits. */
 const STARTING_MS = 4 * HEARTBEAT_INTERVAL_MS;

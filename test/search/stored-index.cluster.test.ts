@@ -1,10 +1,10 @@
 import { expect, test, vi } from 'vitest';
 import { commitFiles } from '../../src/sdfs/index.ts';
 import { INDEX_FORMAT } from '../../src/search/index.ts';
-import { MANIFEST_FILE } from '../../src/search/store/manifest.ts';
+import { MANIFEST_FILE } from '../../src/search/index-files.ts';
 import { clusterStorage, parseLocation } from '../../src/storage/index.ts';
 import { temporaryFolder, writeFiles } from '../support/folders.ts';
-import { startFileStore } from './file-store.ts';
+import { startFileStore } from '../client/file-store.ts';
 
 test.each([`index/${MANIFEST_FILE}`, 'index/notes', 'index'])(
   'an index is refused, and leaves nothing, if %s is made after its last check',
