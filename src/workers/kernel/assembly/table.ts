@@ -19,7 +19,7 @@ import {
   homeSlot,
   openArena,
   openSlots,
-  promise,
+  reserveForSort,
   slotAfter,
   slotAt,
   slots,

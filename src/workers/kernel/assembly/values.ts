@@ -12,7 +12,7 @@
 import { copyBytes, equalBytes, loadShort } from './bytes';
 import { Decimal, NO_FOLD, NO_NUMBER, SUM, foldIntegers, foldInto, parseTail } from './fold';
 import { sortsValues } from './records';
-import { allocate, promise } from './slots';
+import { allocate, reserveForSort } from './slots';
 import { ITEM_BYTES } from './sort';
 
 export const VALUE_HEADER_BYTES: u32 = 8;
