@@ -32,20 +32,6 @@ export class NewerReleaseError extends UsageError {
   }
 }
 
-const ERROR_CLASSES = { unavailable: UnavailableError, usage: UsageError, operation: OperationError };
-
-/** It is sent in place of an error's class, which does not cross between threads. */
-export type ErrorKind = keyof typeof ERROR_CLASSES;
-
-export function errorKindOf(error: unknown): ErrorKind {
-  if (error instanceof UnavailableError) return 'unavailable';
-  return error instanceof UsageError ? 'usage' : 'operation';
-}
-
-export function errorOfKind(kind: ErrorKind, message: string): OperationError {
-  return new ERROR_CLASSES[kind](message);
-}
-
 export function errorCode(error: unknown): string | undefined {
   return error instanceof Error ? (error as NodeJS.ErrnoException).code : undefined;
 }

@@ -1,61 +1,59 @@
 // The main thread's end of the HTTP thread.
 
 import { Worker } from 'node:worker_threads';
-import { errorOfKind, threadFile, type ErrorKind, type Log } from '../base/index.ts';
+import { ThreadLink, threadFile, type Log } from '../base/index.ts';
 
-/** V8 would let it grow to 48 MiB, and keep that much after one large download. */
+/** V8 would let the young generation grow to 48 MiB, and keep that much after one large download. */
 const YOUNG_GENERATION_MIB = 6;
 
 export interface HttpSettings {
   host: string;
   port: number;
   tlsKey: Uint8Array;
-  /** Where the node reaches itself. */
+  /** The address at which the node reaches itself. */
   localAddress: string;
 }
 
-export type FromHttpThread =
-  | { type: 'listening' }
-  | { type: 'failed'; cause: string; kind: ErrorKind }
-  | { type: 'log'; level: keyof Log; message: string };
+/** What the HTTP thread serves to the main thread, which serves it the node log in turn. */
+export interface HttpThreadMethods {
+  listen(): Promise<void>;
+}
 
 export interface HttpThread {
-  /** Resolves once the port is had, or with the reason why it cannot be. */
-  readonly refusal: Promise<Error | undefined>;
+  /** Resolves with undefined once the port is open, or with the reason why it cannot be opened. */
+  readonly startFailure: Promise<Error | undefined>;
   close(): Promise<void>;
 }
 
 /** The thread holds no state, so after a fault a new one takes its place, and the node goes on. */
 export function startHttpThread(settings: HttpSettings, log: Log): HttpThread {
-  const { promise: refusal, resolve: settle } = Promise.withResolvers<Error | undefined>();
+  const { promise: startFailure, resolve: settle } = Promise.withResolvers<Error | undefined>();
   let thread: Worker;
   let isClosed = false;
-  const start = (): void => {
-    let hasListened = false;
-    const refuse = (error: Error): void => {
-      log.error(`The HTTP port is closed: ${error.message}`);
-      settle(error);
-    };
+  const runThread = async (): Promise<void> => {
     thread = new Worker(threadFile('http'), {
       workerData: settings,
       resourceLimits: { maxYoungGenerationSizeMb: YOUNG_GENERATION_MIB },
     });
-    thread.on('message', (message: FromHttpThread) => {
-      if (message.type === 'log') log[message.level](message.message);
-      else if (message.type === 'failed') refuse(errorOfKind(message.kind, message.cause));
-      else {
-        hasListened = true;
-        settle(undefined);
-      }
-    });
+    const link = new ThreadLink<HttpThreadMethods>(thread, { serve: log });
+    await link.call('listen', []);
+    settle(undefined);
     thread.on('error', (error: Error) =>
-      hasListened ? log.error(`The HTTP port starts again after a fault: ${error.stack}`) : refuse(error),
+      log.error(`The HTTP port starts again after a fault: ${error.stack}`),
     );
-    thread.on('exit', () => hasListened && !isClosed && start());
+    await link.closed;
   };
-  start();
+  const keepRunning = async (): Promise<void> => {
+    while (!isClosed) await runThread();
+  };
+  keepRunning().catch((error: Error) => {
+    if (isClosed) return;
+    log.error(`The HTTP port is closed: ${error.message}`);
+    settle(error);
+    void thread.terminate();
+  });
   return {
-    refusal,
+    startFailure,
     close: async (): Promise<void> => {
       isClosed = true;
       await thread.terminate();

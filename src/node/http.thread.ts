@@ -1,24 +1,25 @@
 // The HTTP thread. It holds the port from the start, and loads the bundle of its routes at the first request.
 
+import type { RequestListener } from 'node:http';
 import { createRequire } from 'node:module';
-import { parentPort, workerData } from 'node:worker_threads';
-import { bundleFile, causeOf, errorKindOf, logThrough } from '../base/index.ts';
+import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
+import { ThreadLink, bundleFile, logThrough, type Log } from '../base/index.ts';
 import { listenLazily } from '../net/index.ts';
 import type * as routes from './http-routes.ts';
-import type { FromHttpThread, HttpSettings } from './http-thread.ts';
+import type { HttpSettings, HttpThreadMethods } from './http-thread.ts';
 
 const settings = workerData as HttpSettings;
 
-function tell(message: FromHttpThread): void {
-  parentPort?.postMessage(message);
-}
+const methods: HttpThreadMethods = {
+  listen: async (): Promise<void> => {
+    await listenLazily(settings, loadRoutes);
+  },
+};
 
-const log = logThrough((level, message) => tell({ type: 'log', level, message }));
+const mainThread = new ThreadLink<Log>(parentPort as MessagePort, { serve: methods });
 
-listenLazily(settings, () => {
+function loadRoutes(): Promise<RequestListener> {
   const { routeRequests } = createRequire(import.meta.filename)(bundleFile('http-routes')) as typeof routes;
+  const log = logThrough((level, message) => mainThread.notify(level, [message]));
   return routeRequests(settings, log);
-}).then(
-  () => tell({ type: 'listening' }),
-  (error: unknown) => tell({ type: 'failed', cause: causeOf(error), kind: errorKindOf(error) }),
-);
+}

@@ -1,9 +1,12 @@
-// What the main thread and the I/O thread tell each other.
+// The main thread's end of the I/O thread.
 
 import { Worker, type MessagePort } from 'node:worker_threads';
-import { errorOfKind, threadFile, type ErrorKind, type Log } from '../base/index.ts';
+import { ThreadLink, threadFile, type Log } from '../base/index.ts';
 import type { Dispatch, Reply } from '../net/index.ts';
 import { startRowThread } from '../sdfs/index.ts';
+
+/** By default V8 keeps doubling the young generation of a busy thread, up to 128 MiB resident. This limit gives 32. */
+const YOUNG_GENERATION_MIB = 48;
 
 export interface IoSettings {
   host: string;
@@ -13,27 +16,27 @@ export interface IoSettings {
   dataFolder: string;
   blocksFolder: string;
   tmp: string;
-  /** Where the node reaches itself. */
+  /** The address at which the node reaches itself. */
   localAddress: string;
   rowPort: MessagePort;
   taskIoPort: MessagePort;
 }
 
-export type ToIoThread =
-  { type: 'reply'; callId: number; reply: Reply } | { type: 'renamed'; nodeId: string } | { type: 'close' };
+/** What the I/O thread serves to the main thread. */
+export interface IoThreadMethods {
+  /** Resolves once the TCP port is open. */
+  start(): Promise<void>;
+  rename(nodeId: string): void;
+  close(): Promise<void>;
+}
 
-export type FromIoThread =
-  | { type: 'listening' }
-  | { type: 'failed'; cause: string; kind: ErrorKind }
-  | { type: 'call'; callId: number; name: string; json: string }
-  | { type: 'abandoned'; callId: number }
-  | { type: 'log'; level: keyof Log; message: string }
-  | { type: 'closed' };
-
-// The main thread's end of the I/O thread.
-
-/** By default V8 goes on doubling it in a thread that stays busy, up to 128 MiB resident. This gives 32. */
-const YOUNG_GENERATION_MIB = 48;
+/** What the main thread serves to the I/O thread. */
+export interface MainThreadMethods {
+  dispatch(callId: number, name: string, json: string): Promise<Reply>;
+  /** Says that the caller of a dispatched call has gone. */
+  abandon(callId: number): void;
+  log(level: keyof Log, message: string): void;
+}
 
 export interface IoThreadOptions extends Omit<IoSettings, 'rowPort'> {
   dispatch: Dispatch;
@@ -41,59 +44,41 @@ export interface IoThreadOptions extends Omit<IoSettings, 'rowPort'> {
   onFatal(error: Error): void;
 }
 
-export interface IoThread {
-  rename(nodeId: string): void;
-  close(): Promise<void>;
+export type IoThread = Omit<IoThreadMethods, 'start'>;
+
+function mainThreadMethods(dispatch: Dispatch, log: Log): MainThreadMethods {
+  const callers = new Map<number, AbortController>();
+  return {
+    dispatch: (callId, name, json): Promise<Reply> => {
+      const caller = new AbortController();
+      callers.set(callId, caller);
+      return dispatch(name, json, { signal: caller.signal }).finally(() => callers.delete(callId));
+    },
+    abandon: (callId) => callers.get(callId)?.abort(),
+    log: (level, message) => log[level](message),
+  };
 }
 
-export async function startIoThread({
-  dispatch,
-  log,
-  onFatal,
-  ...options
-}: IoThreadOptions): Promise<IoThread> {
-  const settings: IoSettings = { ...options, rowPort: startRowThread() };
+export async function startIoThread(options: IoThreadOptions): Promise<IoThread> {
+  const { dispatch, log, onFatal, ...given } = options;
+  const settings: IoSettings = { ...given, rowPort: startRowThread() };
   const thread = new Worker(threadFile('io'), {
     workerData: settings,
     transferList: [settings.rowPort, settings.taskIoPort],
     resourceLimits: { maxYoungGenerationSizeMb: YOUNG_GENERATION_MIB },
   });
-  const tell = (message: ToIoThread): void => thread.postMessage(message);
-  const callers = new Map<number, AbortController>();
-  const exited = new Promise((resolve) => thread.once('exit', resolve));
-
-  const answer = async (callId: number, name: string, json: string): Promise<void> => {
-    const caller = new AbortController();
-    callers.set(callId, caller);
-    tell({ type: 'reply', callId, reply: await dispatch(name, json, { signal: caller.signal }) });
-    callers.delete(callId);
-  };
-
-  await new Promise<void>((resolve, reject) => {
-    thread.on('error', reject).on('message', (message: FromIoThread) => {
-      switch (message.type) {
-        case 'call':
-          return void answer(message.callId, message.name, message.json);
-        case 'abandoned':
-          return callers.get(message.callId)?.abort();
-        case 'log':
-          return log[message.level](message.message);
-        case 'listening':
-          return resolve();
-        case 'closed':
-          return void thread.terminate();
-        case 'failed':
-          void thread.terminate();
-          return reject(errorOfKind(message.kind, message.cause));
-      }
-    });
+  const link = new ThreadLink<IoThreadMethods>(thread, { serve: mainThreadMethods(dispatch, log) });
+  await link.call('start', []).catch((error: unknown) => {
+    void thread.terminate();
+    throw error;
   });
   thread.on('error', onFatal);
   return {
-    rename: (nodeId) => tell({ type: 'renamed', nodeId }),
+    rename: (nodeId) => link.notify('rename', [nodeId]),
     close: async (): Promise<void> => {
-      tell({ type: 'close' });
-      await exited;
+      // The call fails if a fault has ended the thread already, and that fault is the one to report.
+      await link.call('close', []).catch(onFatal);
+      await thread.terminate();
     },
   };
 }

@@ -2,30 +2,37 @@
 // the main thread.
 
 import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
-import { OperationError, causeOf, errorKindOf, logThrough } from '../base/index.ts';
+import { OperationError, ThreadLink, causeOf, logThrough } from '../base/index.ts';
 import { serveTaskIo } from '../jobs/index.ts';
-import { Router, RpcClient, listen, type Dispatch, type Reply } from '../net/index.ts';
+import { Router, RpcClient, listen, type Dispatch } from '../net/index.ts';
 import { clusterThrough, serveBlocks } from '../sdfs/index.ts';
-import type { FromIoThread, IoSettings, ToIoThread } from './io-thread.ts';
+import type { IoSettings, IoThreadMethods, MainThreadMethods } from './io-thread.ts';
 import { serveLogSearch } from './log-search.ts';
 
-const mainThread = parentPort as MessagePort;
 const settings = workerData as IoSettings;
-const awaitedReplies = new Map<number, (reply: Reply) => void>();
+const resources = new AsyncDisposableStack();
 let { nodeId } = settings;
 let lastCallId = 0;
 
-function tell(message: FromIoThread): void {
-  mainThread.postMessage(message);
-}
+const methods: IoThreadMethods = {
+  start: () =>
+    serve().catch((error: unknown) => {
+      if (error instanceof OperationError) throw error;
+      throw new OperationError(`Cannot open ${settings.blocksFolder}: ${causeOf(error)}.`);
+    }),
+  rename: (newId): void => {
+    nodeId = newId;
+  },
+  close: () => resources.disposeAsync(),
+};
 
-const log = logThrough((level, message) => tell({ type: 'log', level, message }));
+const mainThread = new ThreadLink<MainThreadMethods>(parentPort as MessagePort, { serve: methods });
+const log = logThrough((level, message) => mainThread.notify('log', [level, message]));
 
 const askMainThread: Dispatch = (name, json, { signal }) => {
   const callId = ++lastCallId;
-  signal.addEventListener('abort', () => tell({ type: 'abandoned', callId }));
-  tell({ type: 'call', callId, name, json });
-  return new Promise((resolve) => awaitedReplies.set(callId, resolve));
+  signal.addEventListener('abort', () => mainThread.notify('abandon', [callId]));
+  return mainThread.call('dispatch', [callId, name, json]);
 };
 
 async function serve(): Promise<void> {
@@ -35,6 +42,8 @@ async function serve(): Promise<void> {
   const rpc = new RpcClient(keys);
   serveLogSearch({ router, folder: dataFolder });
   const blocks = await serveBlocks({ folder: blocksFolder, rowPort, router, rpc, log });
+  resources.defer(() => blocks.close());
+  resources.defer(() => rpc.close());
   const cluster = clusterThrough(rpc, { address: settings.localAddress });
   await serveTaskIo({
     port: taskIoPort,
@@ -47,27 +56,5 @@ async function serve(): Promise<void> {
     log,
   });
   const listener = await listen({ host, port, keys, router, log, id: () => nodeId });
-  const close = async (): Promise<void> => {
-    await listener.close();
-    rpc.close();
-    await blocks.close();
-    tell({ type: 'closed' });
-  };
-  mainThread.on('message', (message: ToIoThread) => {
-    if (message.type === 'close') void close();
-    else if (message.type === 'renamed') nodeId = message.nodeId;
-    else {
-      awaitedReplies.get(message.callId)?.(message.reply);
-      awaitedReplies.delete(message.callId);
-    }
-  });
-  tell({ type: 'listening' });
+  resources.defer(() => listener.close());
 }
-
-serve().catch((error: unknown) => {
-  const cause =
-    error instanceof OperationError
-      ? error.message
-      : `Cannot open ${settings.blocksFolder}: ${causeOf(error)}.`;
-  tell({ type: 'failed', cause, kind: errorKindOf(error) });
-});

@@ -149,8 +149,8 @@ async function assemble(
   });
   resources.defer(() => io.close());
   resources.defer(() => lifecycle.stop());
-  const refusal = await http.refusal;
-  if (refusal) throw refusal;
+  const httpFailure = await http.startFailure;
+  if (httpFailure) throw httpFailure;
   log.info(`Started on ${address}, with its data in ${dataFolder}.`);
   if (folder.admission) await lifecycle.resume(folder.admission);
   else await joiner.search();
