@@ -1,43 +1,25 @@
-// The main thread's line to the task I/O.
+// The main thread's link to the `TaskIo` on the I/O thread.
 
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
+import { ThreadLink } from '../../base/index.ts';
 import type { TaskIo } from './task-io.ts';
 
-export type TaskIoCall = {
-  [Name in keyof TaskIo]: { number: number; name: Name; args: Parameters<TaskIo[Name]> };
-}[keyof TaskIo];
-
-export interface TaskIoReply {
-  number: number;
-  result: unknown;
-}
-
 export class TaskIoLink {
-  /** To be handed to `serveTaskIo`. */
+  /** It is to be handed to `serveTaskIo`. */
   readonly farPort: MessagePort;
-  readonly #port: MessagePort;
-  readonly #waiting = new Map<number, (result: unknown) => void>();
-  #callCount = 0;
   /** Resolves if the I/O thread ends, after which no call is answered. */
   readonly closed: Promise<unknown>;
+  readonly #link: ThreadLink<TaskIo>;
 
   constructor() {
-    ({ port1: this.#port, port2: this.farPort } = new MessageChannel());
-    this.closed = new Promise((resolve) => this.#port.once('close', resolve));
-    this.#port.on('message', ({ number, result }: TaskIoReply) => {
-      this.#waiting.get(number)?.(result);
-      this.#waiting.delete(number);
-    });
-    this.#port.unref();
+    const { port1, port2 } = new MessageChannel();
+    this.farPort = port2;
+    this.#link = new ThreadLink(port1);
+    this.closed = this.#link.closed;
+    port1.unref();
   }
 
-  call<Name extends keyof TaskIo>(
-    name: Name,
-    args: Parameters<TaskIo[Name]>,
-    ports: MessagePort[] = [],
-  ): Promise<Awaited<ReturnType<TaskIo[Name]>>> {
-    const number = this.#callCount++;
-    this.#port.postMessage({ number, name, args }, ports);
-    return new Promise((resolve) => this.#waiting.set(number, resolve as (result: unknown) => void));
-  }
+  /** A call can fail only because the I/O thread has ended. The node is then stopping, so the call just never settles. */
+  readonly call: ThreadLink<TaskIo>['call'] = (name, args, transfer) =>
+    this.#link.call(name, args, transfer).catch(() => new Promise<never>(() => {}));
 }

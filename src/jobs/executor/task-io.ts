@@ -7,7 +7,7 @@ import { mkdir, rm, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { MessagePort } from 'node:worker_threads';
 import { crc32 } from 'node:zlib';
-import { OperationError, causeOf, namesIn, unlessAborted, type Log } from '../../base/index.ts';
+import { OperationError, ThreadLink, causeOf, namesIn, unlessAborted, type Log } from '../../base/index.ts';
 import type { Router } from '../../net/index.ts';
 import {
   BUFFER_BYTES,
@@ -41,7 +41,6 @@ import {
   type ScratchRoom,
 } from './scratch.ts';
 import { RunStager, serveRuns, type LocalRunFinder } from './shuffle.ts';
-import type { TaskIoCall, TaskIoReply } from './task-io-link.ts';
 
 const REPORTED_LOG_CHARACTERS = 8000;
 const PRUNE_INTERVAL_MS = 3600_000;
@@ -364,9 +363,5 @@ export class TaskIo {
 export async function serveTaskIo(options: TaskIoOptions): Promise<void> {
   const { port, dataFolder } = options;
   const taskIo = new TaskIo(options, await taskReserveBytes(dataFolder));
-  const answer = async ({ number, name, args }: TaskIoCall): Promise<void> => {
-    const result: unknown = await Reflect.apply(taskIo[name], taskIo, args);
-    port.postMessage({ number, result } satisfies TaskIoReply);
-  };
-  port.on('message', (call: TaskIoCall) => void answer(call));
+  new ThreadLink(port, { serve: taskIo, isFailureFatal: true });
 }

@@ -1,21 +1,24 @@
 // Starts the row thread, which keeps the small blocks, and calls it from another thread.
 
 import { MessageChannel, Worker, type MessagePort } from 'node:worker_threads';
-import { threadFile, type Log } from '../../base/index.ts';
+import { ThreadLink, threadFile, type Log } from '../../base/index.ts';
 import type { RowTable } from './row-table.ts';
 
-type Operations = Pick<RowTable, 'put' | 'get' | 'list' | 'delete' | 'setAside' | 'release' | 'usage'> & {
+export type RowOperations = Pick<
+  RowTable,
+  'put' | 'get' | 'list' | 'delete' | 'setAside' | 'release' | 'usage'
+> & {
   open(path: string): void;
   close(): void;
 };
 
-export type RowCall = {
-  [Name in keyof Operations]: { number: number; name: Name; args: Parameters<Operations[Name]> };
-}[keyof Operations];
+export type RowOperation = {
+  [Name in keyof RowOperations]: { name: Name; args: Parameters<RowOperations[Name]> };
+}[keyof RowOperations];
 
-export type RowReply =
-  | { number: number; result?: unknown; error?: { message: string; code: string | undefined } }
-  | { warning: string };
+export interface RowThreadMethods {
+  perform(operation: RowOperation): Promise<unknown>;
+}
 
 /** The thread holds little but the rows in passing, so a small nursery keeps an idle node small. */
 const YOUNG_HEAP_MIB = 2;
@@ -36,32 +39,22 @@ export function startRowThread(): MessagePort {
 
 export class Rows {
   readonly #port: MessagePort;
-  readonly #waiting = new Map<number, PromiseWithResolvers<unknown>>();
-  #callCount = 0;
+  readonly #link: ThreadLink<RowThreadMethods>;
   #isClosed = false;
 
   constructor(port: MessagePort, log: Log) {
     this.#port = port;
-    port.on('message', (reply: RowReply) => {
-      if ('warning' in reply) return log.error(reply.warning);
-      const waiting = this.#waiting.get(reply.number);
-      this.#waiting.delete(reply.number);
-      if (reply.error) waiting?.reject(Object.assign(new Error(), reply.error));
-      else waiting?.resolve(reply.result);
-    });
+    this.#link = new ThreadLink(port, { serve: log });
   }
 
   /** A change is fsynced when this resolves. */
-  call<Name extends keyof Operations>(
+  call<Name extends keyof RowOperations>(
     name: Name,
-    ...args: Parameters<Operations[Name]>
-  ): Promise<ReturnType<Operations[Name]>> {
+    ...args: Parameters<RowOperations[Name]>
+  ): Promise<ReturnType<RowOperations[Name]>> {
     if (this.#isClosed) return Promise.reject(new Error('the node is stopping'));
-    const waiting = Promise.withResolvers<unknown>();
-    const number = this.#callCount++;
-    this.#waiting.set(number, waiting);
-    this.#port.postMessage({ number, name, args });
-    return waiting.promise as Promise<ReturnType<Operations[Name]>>;
+    const result = this.#link.call('perform', [{ name, args } as RowOperation]);
+    return result as Promise<ReturnType<RowOperations[Name]>>;
   }
 
   async close(): Promise<void> {
