@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Router } from '../net/index.ts';
+import type { LeaderTerm } from '../raft/index.ts';
 import type { Command, Outcome } from './changes.ts';
 import { numbersUpTo } from './layout.ts';
 import type { Timings } from './limits.ts';
@@ -14,6 +15,7 @@ import type { PartitionClient } from './partition-client.ts';
 import type { PartitionState } from './partition-state.ts';
 
 export class PartitionLeader {
+  readonly term: LeaderTerm;
   readonly coordinator: Coordinator;
   readonly participant: Participant;
   readonly reader: Reader;
@@ -22,6 +24,7 @@ export class PartitionLeader {
   readonly #sweeper: NodeJS.Timeout;
 
   constructor(options: LeaderOptions) {
+    this.term = options.term;
     this.#context = new LeaderContext(options);
     this.participant = new Participant(this.#context);
     this.coordinator = new Coordinator(this.#context);
@@ -38,9 +41,9 @@ export class PartitionLeader {
     return this.#context.state.identities.get(partition) ?? null;
   }
 
-  resign(): void {
+  end(): void {
     clearInterval(this.#sweeper);
-    this.#context.end();
+    this.#context.locks.releaseAll();
   }
 }
 
@@ -52,7 +55,9 @@ export function routeToLeader(router: Router, leader: () => PartitionLeader): vo
     return current;
   };
   router.handle(methods.lookUpIdentity, ({ partition }) => leader().identityOf(partition));
-  router.handle(methods.coordinate, async (order) => (await checkedLeader()).coordinator.coordinate(order));
+  router.handle(methods.coordinate, async (request) =>
+    (await checkedLeader()).coordinator.coordinate(request),
+  );
   router.handle(methods.inquire, (request) => leader().coordinator.inquire(request));
   router.handle(methods.prepare, async (request) => (await checkedLeader()).participant.prepare(request));
   router.handle(methods.finish, (request) => leader().participant.finish(request));
@@ -84,6 +89,7 @@ export interface LeaderLog {
 }
 
 export interface LeaderOptions {
+  term: LeaderTerm;
   /** It holds all that earlier leaders committed. */
   state: PartitionState;
   log: LeaderLog;
@@ -97,19 +103,15 @@ export class LeaderContext {
   readonly clientOf: LeaderOptions['clientOf'];
   readonly timings: Timings;
   readonly locks: Locks;
-  isOver = false;
+  readonly signal: AbortSignal;
 
-  constructor({ state, log, clientOf, timings }: LeaderOptions) {
+  constructor({ term, state, log, clientOf, timings }: LeaderOptions) {
+    this.signal = term.signal;
     this.state = state;
     this.log = log;
     this.clientOf = clientOf;
     this.timings = timings;
     this.locks = new Locks(state.graph, timings);
-  }
-
-  end(): void {
-    this.isOver = true;
-    this.locks.releaseAll();
   }
 
   async lock(lockRequest: LockRequest): Promise<void> {
@@ -136,7 +138,7 @@ export class LeaderContext {
   }
 
   #check(): void {
-    if (this.isOver) throw notLeader('its leader changed');
+    if (this.signal.aborted) throw notLeader('its leader changed');
   }
 }
 

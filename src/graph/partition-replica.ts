@@ -6,9 +6,12 @@ import { causeOf, isDiskFull, type Log } from '../base/index.ts';
 import { isRpcError, type Router } from '../net/index.ts';
 import {
   DamagedLogError,
+  Leadership,
   NotLeaderError,
   RaftNode,
+  termNumberOf,
   voterCountFor,
+  type LeaderTerm,
   type Message,
   type RaftPeer,
 } from '../raft/index.ts';
@@ -59,8 +62,8 @@ export class PartitionReplica {
   readonly #failure = Promise.withResolvers<never>();
   /** Resolves when it first leads, or finds that its disk is too full to. */
   readonly #started = Promise.withResolvers<void>();
+  readonly #leadership: Leadership<PartitionLeader>;
   #open!: OpenLog;
-  #context: { leader: PartitionLeader; term: number } | undefined;
   #timer: NodeJS.Timeout | undefined;
   #tickCount = 0;
   #hasRoom = true;
@@ -90,6 +93,12 @@ export class PartitionReplica {
 
   private constructor(options: ReplicaOptions) {
     this.#options = options;
+    this.#leadership = new Leadership({
+      log: options.log,
+      leadingTerm: () => this.#leadingTerm(),
+      begin: (term) => this.#beginLeading(term),
+      notLeader: () => this.#refusal(),
+    });
     this.#failure.promise.catch(() => undefined);
   }
 
@@ -103,7 +112,7 @@ export class PartitionReplica {
   }
 
   get isLeader(): boolean {
-    return this.#context !== undefined;
+    return this.#leadership.current !== undefined;
   }
 
   get isVoter(): boolean {
@@ -115,10 +124,7 @@ export class PartitionReplica {
   }
 
   route(router: Router): void {
-    routeToLeader(router, () => {
-      if (!this.#context) throw this.#refusal();
-      return this.#context.leader;
-    });
+    routeToLeader(router, () => this.#leadership.require());
     router.handle(describeReplica, () => this.#info());
     router.handle(deliver, ({ from, to, message }) => {
       if (to === this.#options.folder.id) this.#open.raft.receive(from, message);
@@ -137,7 +143,7 @@ export class PartitionReplica {
   async close(): Promise<void> {
     clearInterval(this.#timer);
     await this.#reopening;
-    this.#resign();
+    this.#leadership.stop();
     await this.#open.raft.close();
   }
 
@@ -151,10 +157,10 @@ export class PartitionReplica {
       send: (to, message) => peers.send(folder.id, to, message),
       log,
       nameOf: (id) => `replica ${replicaNumberOf(id)}`,
-      onChange: () => this.#followLeadership(),
+      onChange: () => this.#leadership.update(),
       onFatal: (error) => this.#onLogFailure(error),
     });
-    this.#resign();
+    this.#leadership.resign();
     this.#open = { raft, state, isFull: false, isFounded: false, toldPeers: '' };
   }
 
@@ -191,28 +197,26 @@ export class PartitionReplica {
     open.raft.setPeers(raftPeers);
   }
 
-  #followLeadership(): void {
-    const open = this.#open;
-    const { role, term, isCurrent, voters, appliedIndex, lastIndex } = open.raft.status();
-    const wanted = term === FOUNDING_TERM && !this.#context ? FIRST_VOTERS : FEWEST_VOTERS;
-    const hasVoters = voters.length >= Math.min(wanted, voterCountFor(this.#options.position.replicaCount));
-    const isLeading = role === 'leader' && isCurrent && hasVoters;
-    if (!isLeading || this.#context?.term !== term) this.#resign();
-    // A term can have a second reign, which must see all that the first proposed.
-    if (!isLeading || this.#context || appliedIndex < lastIndex) return;
-    const options = {
-      state: open.state,
-      log: this.#leaderLog(open),
-      clientOf: this.#options.clientOf,
-      timings: TIMINGS,
-    };
-    this.#context = { leader: new PartitionLeader(options), term };
-    this.#started.resolve();
+  #leadingTerm(): number | undefined {
+    const { replicaCount } = this.#options.position;
+    const currentNumber = this.#leadership.current?.term.number;
+    // With no other replica to take over, what is in memory stays true while the disk is full, and can still be read.
+    if (this.#open.isFull) return replicaCount === 1 ? currentNumber : undefined;
+    const status = this.#open.raft.status();
+    const isFounding = status.term === FOUNDING_TERM && currentNumber === undefined;
+    const neededVoters = Math.min(isFounding ? FIRST_VOTERS : FEWEST_VOTERS, voterCountFor(replicaCount));
+    if (status.role !== 'leader' || !status.isCurrent || status.voters.length < neededVoters)
+      return undefined;
+    const number = termNumberOf(status);
+    // One Raft term can have a second `PartitionLeader`, which must wait until all that the first proposed is applied.
+    return number === currentNumber || status.appliedIndex >= status.lastIndex ? number : undefined;
   }
 
-  #resign(): void {
-    this.#context?.leader.resign();
-    this.#context = undefined;
+  #beginLeading(term: LeaderTerm): PartitionLeader {
+    const { state } = this.#open;
+    const { clientOf } = this.#options;
+    this.#started.resolve();
+    return new PartitionLeader({ term, state, log: this.#leaderLog(this.#open), clientOf, timings: TIMINGS });
   }
 
   #leaderLog(open: OpenLog): LeaderLog {
@@ -232,14 +236,13 @@ export class PartitionReplica {
 
   #onLogFailure(error: Error): void {
     if (!SQLITE_REFUSED_WRITES.includes(sqliteCodeOf(error)) && !isDiskFull(error.cause)) {
-      this.#resign();
+      this.#leadership.stop();
       return this.#failure.reject(error);
     }
     this.#open.isFull = true;
     this.#started.resolve();
     this.#options.log.error(`${error.message} This server takes no changes until its disk has room.`);
-    // With no other replica to take over, what is in memory stays true, and can still be read.
-    if (this.#options.position.replicaCount > 1) this.#resign();
+    this.#leadership.update();
   }
 
   #reopenIfPossible(): void {

@@ -141,7 +141,7 @@ export class Coordinator {
     try {
       // The decisions of one batch of the log come in one turn, and go out together.
       await new Promise((resolve) => process.nextTick(resolve));
-      while (outbox.ids.size > 0 && !context.isOver) {
+      while (outbox.ids.size > 0 && !context.signal.aborted) {
         const committed = [...outbox.ids].slice(0, MAX_IDS);
         const identity = context.state.identities.get(partition);
         await context.clientOf(partition).callOnce(finish, { committed, aborted: [], identity });

@@ -12,6 +12,7 @@ import { localCaller, type Caller } from '../../src/graph/channel.ts';
 import { PartitionClient } from '../../src/graph/partition-client.ts';
 import { PartitionState } from '../../src/graph/partition-state.ts';
 import { HttpError, Router, RpcError } from '../../src/net/index.ts';
+import { Leadership } from '../../src/raft/index.ts';
 import { wireBodyOf, type Answer, type Request } from './plain-graph.ts';
 
 const TIMINGS = { maxWaitMs: 30_000, retryMs: 1, sweepMs: 2 };
@@ -21,7 +22,7 @@ export type Fate = 'lost' | 'held' | undefined;
 
 interface Life {
   state: PartitionState;
-  leader: PartitionLeader;
+  leadership: Leadership<PartitionLeader>;
   caller: Caller;
   isOver: boolean;
 }
@@ -67,7 +68,7 @@ export class World {
     const life = this.#lives.get(partition);
     if (!life) return;
     life.isOver = true;
-    life.leader.resign();
+    life.leadership.stop();
   }
 
   wipe(partition: number) {
@@ -111,16 +112,18 @@ export class World {
       isWritable: () => true,
     };
     const clients = this.#clientsFrom(String(partition), () => life.isOver);
-    const leader = new PartitionLeader({
-      state,
-      log,
-      clientOf: (each) => clients[each - 1]!,
-      timings: TIMINGS,
+    const clientOf = (each: number) => clients[each - 1]!;
+    const leadership = new Leadership({
+      log: console,
+      leadingTerm: () => 1,
+      begin: (term) => new PartitionLeader({ term, state, log, clientOf, timings: TIMINGS }),
+      notLeader: () => notLeader('it crashed'),
     });
+    leadership.update();
     const router = new Router();
-    routeToLeader(router, () => leader);
+    routeToLeader(router, () => leadership.require());
     router.handle(ping, () => null);
-    const life: Life = { state, leader, caller: localCaller(router), isOver: false };
+    const life: Life = { state, leadership, caller: localCaller(router), isOver: false };
     this.#lives.set(partition, life);
   }
 
