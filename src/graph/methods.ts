@@ -1,7 +1,6 @@
 // What graph servers ask of each other, and the ways in which that fails.
 
 import * as z from 'zod';
-import { messageSchema } from '../raft/index.ts';
 import { RpcError, defineMethod, defineStream } from '../net/index.ts';
 import {
   changeSchema,
@@ -34,13 +33,8 @@ export interface ReplicaInfo {
   hasRoom: boolean;
 }
 
-/** Between the replicas of one partition, as is `deliver`. */
+/** The replicas of one partition ask this of each other. */
 export const describeReplica = defineMethod<ReplicaInfo>()('graph.describe-replica', nothing);
-
-export const deliver = defineMethod<null>()(
-  'graph.deliver',
-  z.object({ from: z.string(), to: z.string(), message: messageSchema }),
-);
 
 // The rest are for a partition's leader.
 

@@ -2,10 +2,9 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatDuration } from '../base/index.ts';
-import { isRpcError, type Method, type RpcError } from '../net/index.ts';
+import { isRpcError, type Caller, type Method, type RpcError } from '../net/index.ts';
 import type { Timings } from './limits.ts';
 import { ping, tryAgain, unavailable } from './methods.ts';
-import type { Caller } from './channel.ts';
 
 export class PartitionClient {
   readonly partition: number;

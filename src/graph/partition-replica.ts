@@ -3,7 +3,7 @@
 
 import { randomBytes } from 'node:crypto';
 import { causeOf, isDiskFull, type Log } from '../base/index.ts';
-import { isRpcError, type Router } from '../net/index.ts';
+import { isRpcError, type Caller, type Router } from '../net/index.ts';
 import {
   DamagedLogError,
   Leadership,
@@ -12,16 +12,15 @@ import {
   termNumberOf,
   voterCountFor,
   type LeaderTerm,
-  type Message,
   type RaftPeer,
+  type RaftTransport,
 } from '../raft/index.ts';
 import type { Command, Outcome } from './changes.ts';
 import type { ServerPosition } from './layout.ts';
 import { TIMINGS } from './limits.ts';
-import { checkpoint, deliver, diskFull, describeReplica, notLeader, type ReplicaInfo } from './methods.ts';
+import { checkpoint, diskFull, describeReplica, notLeader, type ReplicaInfo } from './methods.ts';
 import { PartitionLeader, routeToLeader, type LeaderLog } from './partition-leader.ts';
 import { replicaNumberOf, type DataFolder } from './data-folder.ts';
-import type { Channel } from './channel.ts';
 import type { PartitionClient } from './partition-client.ts';
 import { PartitionState } from './partition-state.ts';
 
@@ -40,6 +39,7 @@ export interface ReplicaOptions {
   position: ServerPosition;
   folder: DataFolder;
   peers: Peers;
+  transport: RaftTransport;
   clientOf(partition: number): PartitionClient;
   log: Log;
 }
@@ -126,10 +126,7 @@ export class PartitionReplica {
   route(router: Router): void {
     routeToLeader(router, () => this.#leadership.require());
     router.handle(describeReplica, () => this.#info());
-    router.handle(deliver, ({ from, to, message }) => {
-      if (to === this.#options.folder.id) this.#open.raft.receive(from, message);
-      return null;
-    });
+    this.#options.transport.serve(router, (from, message) => this.#open.raft.receive(from.id, message));
     router.handle(checkpoint, async () => {
       const open = this.#open;
       if (this.isDiskFull) throw this.#diskFull();
@@ -148,13 +145,13 @@ export class PartitionReplica {
   }
 
   async #openLog(): Promise<void> {
-    const { position, folder, peers, log } = this.#options;
+    const { position, folder, transport, log } = this.#options;
     const state = new PartitionState(position);
     const raft = await RaftNode.open({
       path: folder.logPath,
       selfId: folder.id,
       machine: state,
-      send: (to, message) => peers.send(folder.id, to, message),
+      send: (to, message) => transport.send(to, message),
       log,
       nameOf: (id) => `replica ${replicaNumberOf(id)}`,
       onChange: () => this.#leadership.update(),
@@ -275,11 +272,9 @@ export class PartitionReplica {
 
 // The other replicas of this partition: who each is, whether it answers, and the log's messages to it.
 
-type Line = Pick<Channel, 'call' | 'notify'>;
-
 interface Peer {
   number: number;
-  channel: Line;
+  channel: Caller;
   /** The latest since this server started. */
   info?: ReplicaInfo;
   /** Unknown until it has been asked. */
@@ -292,7 +287,7 @@ export class Peers {
   readonly #log: Log;
 
   /** The channels are by replica number, and carry nothing else, so that no large answer delays a heartbeat. */
-  constructor(channels: Map<number, Line>, log: Log) {
+  constructor(channels: Map<number, Caller>, log: Log) {
     this.#peers = [...channels].map(([number, channel]) => ({ number, channel, isAsked: false }));
     this.#log = log;
   }
@@ -316,11 +311,6 @@ export class Peers {
       return ids.map((id) => peerOf(id, isLive, info?.hasRoom ?? true));
     });
     return [peerOf(own.id, true, own.hasRoom), ...others];
-  }
-
-  send(from: string, to: string, message: Message): void {
-    const peer = this.#peers.find(({ number }) => number === replicaNumberOf(to));
-    peer?.channel.notify(deliver, { from, to, message });
   }
 
   poll(): void {

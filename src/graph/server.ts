@@ -2,24 +2,28 @@
 
 import type { Log } from '../base/index.ts';
 import {
+  Channel,
   Router,
   RpcClient,
   RpcError,
   formatAddress,
   listen,
   listenHttp,
+  localCaller,
   parseAddress,
+  serveChannel,
+  type Caller,
   type ClusterKeys,
   type HostAndPort,
 } from '../net/index.ts';
+import { RaftTransport } from '../raft/index.ts';
 import { Graph } from './graph.ts';
 import { createApi } from './http-api.ts';
 import { describePlace, isSamePosition, numbersUpTo, type Layout } from './layout.ts';
 import { TIMINGS } from './limits.ts';
 import { openChannel, ping } from './methods.ts';
-import { DataFolder } from './data-folder.ts';
+import { DataFolder, replicaNumberOf } from './data-folder.ts';
 import { PartitionReplica, Peers } from './partition-replica.ts';
-import { Channel, localCaller, serveChannel } from './channel.ts';
 import { PartitionClient } from './partition-client.ts';
 
 export interface ServerOptions {
@@ -38,42 +42,57 @@ export interface GraphServer {
   stop(): Promise<void>;
 }
 
+interface Network {
+  clients: PartitionClient[];
+  peers: Peers;
+  transport: RaftTransport;
+}
+
 function connect(
   { layout, rpc, log }: ServerOptions,
+  selfId: string,
   router: Router,
   resources: AsyncDisposableStack,
-): { clients: PartitionClient[]; peers: Peers } {
-  if (!rpc)
-    return {
-      clients: [new PartitionClient(1, [localCaller(router)], TIMINGS)],
-      peers: new Peers(new Map(), log),
-    };
-  const client = new RpcClient(rpc.keys);
-  resources.defer(() => client.close());
-  const channelTo = (partition: number, replica: number): Channel => {
-    const addresses = layout.addresses[partition - 1]!;
-    const position = {
-      partition,
-      partitionCount: layout.partitionCount,
-      replica,
-      replicaCount: addresses.length,
-    };
-    const channel = new Channel(client, addresses[replica - 1]!, position);
-    resources.defer(() => channel.close());
-    return channel;
+): Network {
+  const { partitionCount, addresses } = layout;
+  const rpcClient = rpc && resources.adopt(new RpcClient(rpc.keys), (client) => client.close());
+  // A server that has no RPC client stands alone, and so opens no channel.
+  const newChannel = (partition: number, replica: number): Channel => {
+    const replicas = addresses[partition - 1]!;
+    const address = replicas[replica - 1]!;
+    const position = { partition, partitionCount, replica, replicaCount: replicas.length };
+    return new Channel({
+      address,
+      open: (options) => rpcClient!.open({ address }, openChannel, position, options),
+    });
   };
-  const clients = layout.addresses.map((addresses, index) => {
-    const partition = index + 1;
-    const callers = numbersUpTo(addresses.length).map((replica) =>
-      partition === layout.partition && replica === layout.replica
-        ? localCaller(router)
-        : channelTo(partition, replica),
+  const callerOf = (partition: number, replica: number): Caller =>
+    partition === layout.partition && replica === layout.replica
+      ? localCaller(router)
+      : resources.adopt(newChannel(partition, replica), (channel) => channel.close());
+
+  const clients = numbersUpTo(partitionCount).map((partition) => {
+    const replicas = numbersUpTo(addresses[partition - 1]?.length ?? 1);
+    return new PartitionClient(
+      partition,
+      replicas.map((replica) => callerOf(partition, replica)),
+      TIMINGS,
     );
-    return new PartitionClient(partition, callers, TIMINGS);
   });
   const others = numbersUpTo(layout.replicaCount).filter((replica) => replica !== layout.replica);
-  const channels = new Map(others.map((replica) => [replica, channelTo(layout.partition, replica)]));
-  return { clients, peers: new Peers(channels, log) };
+  const peers = new Peers(
+    new Map(others.map((replica) => [replica, callerOf(layout.partition, replica)])),
+    log,
+  );
+  const addressOf = (id: string): string | undefined =>
+    addresses[layout.partition - 1]?.[replicaNumberOf(id) - 1];
+  const transport = new RaftTransport({
+    self: { id: selfId, address: addressOf(selfId) ?? '' },
+    addressOf,
+    connect: ({ id }) => newChannel(layout.partition, replicaNumberOf(id)),
+  });
+  resources.defer(() => transport.close());
+  return { clients, peers, transport };
 }
 
 async function listenForServers(
@@ -131,11 +150,12 @@ export async function startGraphServer(options: ServerOptions): Promise<GraphSer
   await using resources = new AsyncDisposableStack();
   const folder = new DataFolder(options.dataPath, layout);
   const router = new Router();
-  const { clients, peers } = connect(options, router, resources);
+  const { clients, peers, transport } = connect(options, folder.id, router, resources);
   const ownReplica = await PartitionReplica.start({
     position: layout,
     folder,
     peers,
+    transport,
     clientOf: (each) => clients[each - 1]!,
     log,
   });

@@ -2,6 +2,7 @@
 
 export * from './address.ts';
 export * from './buffers.ts';
+export * from './channel.ts';
 export * from './http-app.ts';
 export { listenLazily } from './http-server.ts';
 export * from './rpc-server.ts';

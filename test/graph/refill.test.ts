@@ -4,11 +4,11 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { Graph } from '../../src/graph/graph.ts';
 import { TIMINGS } from '../../src/graph/limits.ts';
-import { DataFolder } from '../../src/graph/data-folder.ts';
+import { DataFolder, replicaNumberOf } from '../../src/graph/data-folder.ts';
 import { PartitionReplica, Peers } from '../../src/graph/partition-replica.ts';
-import { localCaller, type Caller } from '../../src/graph/channel.ts';
 import { PartitionClient } from '../../src/graph/partition-client.ts';
-import { Router } from '../../src/net/index.ts';
+import { Router, localCaller, type Caller } from '../../src/net/index.ts';
+import { RaftTransport } from '../../src/raft/index.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
 
@@ -22,21 +22,34 @@ test('requests go on for as long as a replica with an empty folder is being refi
   const log = { info: note, warn: note, error: note };
   let heldBack: number | undefined;
 
-  const lineTo = (replica: number) => {
+  const channelTo = (replica: number) => {
     const call: Caller['call'] = (method, request) =>
       localCaller(routers.get(replica)!).call(method, request);
     const notify = (...message: Parameters<Caller['call']>) => {
       if (replica !== heldBack) call(...message).catch(() => undefined);
     };
-    return { call, notify };
+    return { call, notify, close() {} };
   };
-  const client = new PartitionClient(1, REPLICAS.map(lineTo), TIMINGS);
+  const client = new PartitionClient(1, REPLICAS.map(channelTo), TIMINGS);
   const start = async (replica: number, name: string) => {
     const position = { partition: 1, partitionCount: 1, replica, replicaCount: REPLICAS.length };
     const others = REPLICAS.filter((other) => other !== replica);
-    const peers = new Peers(new Map(others.map((other) => [other, lineTo(other)])), log);
+    const peers = new Peers(new Map(others.map((other) => [other, channelTo(other)])), log);
     const folder = new DataFolder(join(root, name), position);
-    const started = await PartitionReplica.start({ position, folder, peers, clientOf: () => client, log });
+    const transport = new RaftTransport({
+      self: { id: folder.id, address: String(replica) },
+      addressOf: (id) => String(replicaNumberOf(id)),
+      connect: ({ address }) => channelTo(Number(address)),
+    });
+    onTestFinished(() => transport.close());
+    const started = await PartitionReplica.start({
+      position,
+      folder,
+      peers,
+      transport,
+      clientOf: () => client,
+      log,
+    });
     onTestFinished(() => started.close());
     const router = new Router();
     started.route(router);

@@ -8,10 +8,9 @@ import { OPERATIONS, parseBody } from '../../src/graph/http-api.ts';
 import { numbersUpTo } from '../../src/graph/layout.ts';
 import { notLeader, ping } from '../../src/graph/methods.ts';
 import { PartitionLeader, routeToLeader } from '../../src/graph/partition-leader.ts';
-import { localCaller, type Caller } from '../../src/graph/channel.ts';
 import { PartitionClient } from '../../src/graph/partition-client.ts';
 import { PartitionState } from '../../src/graph/partition-state.ts';
-import { HttpError, Router, RpcError } from '../../src/net/index.ts';
+import { HttpError, Router, RpcError, localCaller, type Caller } from '../../src/net/index.ts';
 import { Leadership } from '../../src/raft/index.ts';
 import { wireBodyOf, type Answer, type Request } from './plain-graph.ts';
 
