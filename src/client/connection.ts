@@ -63,16 +63,22 @@ export class Connection {
       finder.hasReachedCluster
         ? isOutage(error) || isRpcError(error, 'wrong-secret')
         : isRpcError(error, 'no-master');
-    return retry({ maxWaitMs: ELECTION_MAX_WAIT_MS, signal, isPassing }, async () => {
+    let noMaster: unknown;
+    const attempt = async (): Promise<Response> => {
       const peer = await this.member(signal);
       try {
         const response = await this.rpc.call(peer, method, request, { signal, timeoutMs });
         void finder.learnFrom(peer);
         return response;
       } catch (error) {
+        if (isRpcError(error, 'no-master')) noMaster = error;
         if (isPassing(error)) finder.markFailed(peer);
         throw error;
       }
+    };
+    return retry({ maxWaitMs: ELECTION_MAX_WAIT_MS, signal, isPassing }, attempt).catch((error: unknown) => {
+      // If any member said that there is no master, that explains the outage better than the last member's silence.
+      throw isPassing(error) ? (noMaster ?? error) : error;
     });
   }
 

@@ -34,7 +34,6 @@ export async function retry<Result>(
   const { isPassing = until ? undefined : isNoMaster } = options;
   let deadlineMs: number | undefined;
   let failureCount = 0;
-  let noMaster: unknown;
   const isTimeUp = (): boolean => {
     deadlineMs ??= performance.now() + maxWaitMs;
     return performance.now() >= deadlineMs;
@@ -45,9 +44,8 @@ export async function retry<Result>(
       if (!until || until(result) || isTimeUp()) return result;
     } catch (error) {
       if (!isPassing?.(error)) throw error;
-      if (isNoMaster(error)) noMaster = error;
       onFailure?.(error, ++failureCount === 1);
-      if (isTimeUp()) throw noMaster ?? error;
+      if (isTimeUp()) throw error;
     }
     await sleep(intervalMs, undefined, { signal, ref }).catch(() => undefined);
     signal?.throwIfAborted();

@@ -1,9 +1,8 @@
 // Which cluster the node belongs to, if any, and the steps that change that. They run one at a time.
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import { OperationError, causeOf } from '../base/index.ts';
 import type { Outcome } from '../client/index.ts';
-import { RpcError, isRpcError } from '../net/index.ts';
+import { RpcError, isRpcError, retry } from '../net/index.ts';
 import { DamagedLogError } from '../raft/index.ts';
 import { findClusterPeers, refuseDuplicateId, watchForOtherClusters } from './discovery.ts';
 import { randomId, type Admission } from './data-folder.ts';
@@ -201,14 +200,19 @@ async function askPeersIfRemoved(self: LocalMember): Promise<boolean> {
 
 /** Resolves when the log has removed this node. Rejects if the master refuses, or there is none to begin with. */
 export async function awaitDecommission(self: LocalMember, master: MasterCalls): Promise<void> {
-  for (let isUnderWay = self.entry?.isLeaving ?? false; ; isUnderWay = true) {
+  let isUnderWay = self.entry?.isLeaving ?? false;
+  const untilRemoved = { maxWaitMs: Infinity, signal: self.signal, until: Boolean };
+  const askMaster = async (): Promise<boolean> => {
+    const isRemoved = await master.call(decommission, { id: self.id });
+    isUnderWay = true;
+    return isRemoved;
+  };
+  await retry({ ...untilRemoved, intervalMs: SEARCH_INTERVAL_MS }, async () => {
     try {
-      if (await master.call(decommission, { id: self.id })) return;
-      await sleep(ASK_INTERVAL_MS, undefined, { signal: self.signal });
+      return await retry({ ...untilRemoved, intervalMs: ASK_INTERVAL_MS }, askMaster);
     } catch (error) {
       if (!isUnderWay || !isRpcError(error, 'no-master')) throw error;
-      if (await askPeersIfRemoved(self)) return;
-      await sleep(SEARCH_INTERVAL_MS, undefined, { signal: self.signal });
+      return askPeersIfRemoved(self);
     }
-  }
+  });
 }

@@ -1,6 +1,5 @@
 // `maplejuice status`: a cluster's health at a glance.
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import { formatCount, formatSize, printable } from '../../base/index.ts';
 import {
   ELECTION_MAX_WAIT_MS,
@@ -10,7 +9,7 @@ import {
   type ClusterStatus,
 } from '../../client/index.ts';
 import { hasEnded, listJobs, type JobHeading } from '../../jobs/index.ts';
-import { RpcError, isRpcError } from '../../net/index.ts';
+import { RpcError, isRpcError, retry } from '../../net/index.ts';
 import { describeFull, storeStatus } from '../../sdfs/index.ts';
 import { alignColumns, printLine, report } from '../terminal.ts';
 import type { ClusterFlags, ClusterInvocation } from '../command-entry.ts';
@@ -37,13 +36,13 @@ async function statusAfterElection(invocation: ClusterInvocation<ClusterFlags>):
   const { cluster, flags, signal } = invocation;
   if (!flags.json) await explainIfNotJoined(invocation);
   const deadlineMs = performance.now() + ELECTION_MAX_WAIT_MS;
-  let current = await cluster.callNode(status, {});
-  if (current.master === null && !flags.json) printLine('There is no master. Waiting for an election...');
-  while (current.master === null && performance.now() < deadlineMs) {
-    await sleep(POLL_INTERVAL_MS, undefined, { signal });
-    current = await cluster.callNode(status, {});
-  }
-  return current;
+  const ask = (): Promise<ClusterStatus> => cluster.callNode(status, {});
+  const hasMaster = ({ master }: ClusterStatus): boolean => master !== null;
+  const first = await ask();
+  if (hasMaster(first)) return first;
+  if (!flags.json) printLine('There is no master. Waiting for an election...');
+  const maxWaitMs = deadlineMs - performance.now();
+  return retry({ maxWaitMs, signal, intervalMs: POLL_INTERVAL_MS, until: hasMaster }, ask);
 }
 
 function describeMembers({ members }: ClusterStatus): string {

@@ -4,7 +4,6 @@ import { once } from 'node:events';
 import { existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { devNull, tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import {
   OperationError,
   formatCount,
@@ -15,7 +14,7 @@ import {
 } from '../../base/index.ts';
 import { members, type ListedMember } from '../../client/index.ts';
 import { voterCountFor } from '../../raft/index.ts';
-import { DEFAULT_PORT, LOOPBACK, MAX_PORT, RpcClient, deriveKeys } from '../../net/index.ts';
+import { DEFAULT_PORT, LOOPBACK, MAX_PORT, RpcClient, deriveKeys, retry } from '../../net/index.ts';
 import { secretFileOf } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
 import { alignColumns, colour, printLine, printWarning, report } from '../terminal.ts';
@@ -56,15 +55,18 @@ async function formCluster(nodes: DevNode[], { secret, signal }: Supervisor): Pr
   const deadlineMs = performance.now() + READY_TIMEOUT_MS;
   try {
     for (const node of nodes) {
-      // A node that has not joined yet refuses the question.
-      while (!isComplete(await rpc.call(node, members, {}, { signal }).catch(() => []), nodes.length)) {
-        if (performance.now() > deadlineMs) {
-          throw new OperationError(
-            'The nodes did not form a cluster. Add --log2screen to see why. ' +
-              'With --data, start at least as many nodes as last time.',
-          );
-        }
-        await sleep(POLL_INTERVAL_MS, undefined, { signal });
+      const maxWaitMs = deadlineMs - performance.now();
+      const isFormed = await retry(
+        { maxWaitMs, signal, intervalMs: POLL_INTERVAL_MS, until: Boolean },
+        async () =>
+          // A node that has not joined yet refuses the question.
+          isComplete(await rpc.call(node, members, {}, { signal }).catch(() => []), nodes.length),
+      );
+      if (!isFormed) {
+        throw new OperationError(
+          'The nodes did not form a cluster. Add --log2screen to see why. ' +
+            'With --data, start at least as many nodes as last time.',
+        );
       }
     }
   } finally {

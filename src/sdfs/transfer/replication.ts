@@ -4,7 +4,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KIB, OperationError, Semaphore, formatCount } from '../../base/index.ts';
-import { isRpcError, type RpcClient } from '../../net/index.ts';
+import { isRpcError, retry, type RpcClient } from '../../net/index.ts';
 import { isOverQuota, writeBlocks, type Holder } from '../blocks/methods.ts';
 import { describeHolderError } from '../blocks/reading.ts';
 import { recordBytes, type BlockRecord } from '../blocks/record.ts';
@@ -232,16 +232,13 @@ export async function askForRoom(
   if (request.nodeIds.length < request.neededCount) return false;
   const startMs = performance.now();
   const sizeBytes = request.sizeBytes + SLACK_BYTES;
-  for (let waitedMs = 0; waitedMs < MAX_WAIT_MS; waitedMs = performance.now() - startMs) {
-    const answer = await cluster.call(
-      makeRoom,
-      { ...request, sizeBytes, waitedMs },
-      { signal, timeoutMs: SILENCE_MS },
-    );
-    if (answer !== 'wait') return answer === 'made';
-    await sleep(ASK_AGAIN_MS, undefined, { signal });
-  }
-  return false;
+  const ask = async (): Promise<string> => {
+    const waitedMs = performance.now() - startMs;
+    if (waitedMs >= MAX_WAIT_MS) return 'too late';
+    return cluster.call(makeRoom, { ...request, sizeBytes, waitedMs }, { signal, timeoutMs: SILENCE_MS });
+  };
+  const until = (answer: string): boolean => answer !== 'wait';
+  return (await retry({ maxWaitMs: Infinity, signal, intervalMs: ASK_AGAIN_MS, until }, ask)) === 'made';
 }
 
 function missingReplicaCount({ stored, wantedCount }: ReplicationResult): number {
