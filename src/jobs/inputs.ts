@@ -11,7 +11,7 @@ import {
   FILES_BETWEEN_PAUSES,
   isStandardInput,
   isStreamed,
-  reading,
+  explainReadError,
   type SourceFile,
 } from '../storage/index.ts';
 import { takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';
@@ -26,7 +26,7 @@ export function inspectFile(
   path: string,
   isOfAnyKind: boolean,
 ): { head: Buffer; identity?: FileIdentity } {
-  const found = reading(name, () => {
+  const found = explainReadError(name, () => {
     const descriptor = openSync(path, 'r');
     try {
       const head = Buffer.allocUnsafe(FORMAT_MARK_BYTES);

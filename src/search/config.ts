@@ -107,7 +107,7 @@ export interface ShardConfig {
   shard: number;
   index: string;
   master: string;
-  where: HostAndPort;
+  service: HostAndPort;
   advertise: string | undefined;
 }
 
@@ -145,16 +145,17 @@ function shardConfigOf(
     throw missing('GCAMaster', 'the host and the MACE_PORT of the master, as in vm1:7481');
   if (shard === undefined) throw missing('GCAShardID', 'the number of its shard, from 0');
   if (index === undefined) throw missing('GCAIndex', 'the folder that search index made, or sdfs:NAME');
-  const where = {
+  const service = {
     host: serviceHostOf(settings, master),
     port: numberOf(settings, 'MACE_PORT', 0, MAX_PORT) ?? 0,
   };
-  const advertise = settings.advertise ?? (['0.0.0.0', '::'].includes(where.host) ? undefined : where.host);
+  const advertise =
+    settings.advertise ?? (['0.0.0.0', '::'].includes(service.host) ? undefined : service.host);
   if (advertise !== undefined && !isIPv6(advertise) && !/^[\w.-]{1,253}$/.test(advertise))
     throw new UsageError(
       `${quote(advertise)} is no host. Give --bind and --advertise a name or an IP address alone.`,
     );
-  return { role, shard, index, master: formatAddress(master), where, advertise };
+  return { role, shard, index, master: formatAddress(master), service, advertise };
 }
 
 export function serverConfigOf(settings: Settings): MasterConfig | ShardConfig {

@@ -3,7 +3,7 @@
 import { createHash } from 'node:crypto';
 import { closeSync, fstatSync, openSync, readSync, writeFileSync } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import { crc32 } from 'node:zlib';
 import { z } from 'zod';
 import { MIB, OperationError, UsageError, causeOf } from '../base/index.ts';
@@ -22,7 +22,7 @@ export const SHARD_ROLES = ['index', 'document'] as const;
 export type ShardRole = (typeof SHARD_ROLES)[number];
 
 /** What the master has to know of an index. */
-export const outlineSchema = z.object({
+export const indexSummarySchema = z.object({
   /** A digest of all else, and so of the shards' contents. */
   id: z.string().regex(/^[\da-f]{16}$/),
   shards: z.int().min(1).max(MAX_SHARDS),
@@ -32,13 +32,13 @@ export const outlineSchema = z.object({
   documents: z.int().min(0),
 });
 
-const manifestSchema = outlineSchema.extend({
+const manifestSchema = indexSummarySchema.extend({
   format: z.literal(FORMAT),
   /** Of each shard's directory, by the name of its file. */
   digests: z.record(z.string(), z.string()),
 });
 
-export type Outline = z.infer<typeof outlineSchema>;
+export type IndexSummary = z.infer<typeof indexSummarySchema>;
 export type Manifest = z.infer<typeof manifestSchema>;
 
 export function shardFileName(role: ShardRole, shard: number): string {
@@ -152,7 +152,7 @@ export class Shard {
     try {
       const shard = new Shard(descriptor, name, digest);
       for (let block = 0; block < shard.#starts.length - 1; block++) {
-        if (block % BLOCKS_BETWEEN_PAUSES === 0) await nextTurn(undefined, { signal });
+        if (block % BLOCKS_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
         shard.block(block);
       }
       return shard;

@@ -69,7 +69,7 @@ function documentsOf(input: Location, sources: SourceFile[]): Document[] {
   }));
 }
 
-function refuseNamesakes(sorted: Document[]): void {
+function refuseDuplicateNames(sorted: Document[]): void {
   const at = sorted.findIndex(({ name }, index) => name === sorted[index + 1]?.name);
   const [first, second] = [sorted[at], sorted[at + 1]];
   if (first === undefined || second === undefined) return;
@@ -90,7 +90,7 @@ export async function findCorpus(
   const listed = await storage.list(inputs, { ...options, skips });
   const groups = inputs.map((input) => documentsOf(input, listed.get(input.text) ?? []));
   const found = groups.flat().sort((a, b) => compareNames(a.name, b.name));
-  refuseNamesakes(found);
+  refuseDuplicateNames(found);
   if (new Set(found.map(({ file }) => file)).size < found.length)
     throw new UsageError('One input lies within another, so its files would be indexed twice. Leave it out.');
   const documents = found.filter(({ sizeBytes }) => sizeBytes > 0);

@@ -15,8 +15,8 @@ import {
   type ClusterKeys,
   type HostAndPort,
 } from '../net/index.ts';
-import type { Outline, ShardRole } from './index-files.ts';
-import { HEDGE_AFTER_MS, Roster, isSuspect, type ShardName } from './replicas.ts';
+import type { IndexSummary, ShardRole } from './index-files.ts';
+import { HEDGE_AFTER_MS, ReplicaTable, isSuspect, type ShardName } from './replicas.ts';
 import { answerQuery } from './searcher.ts';
 import {
   HEARTBEAT_INTERVAL_MS,
@@ -103,7 +103,7 @@ export interface CoordinatorOptions {
 export interface Status {
   /** Whether every shard has a replica. */
   ready: boolean;
-  index: Pick<Outline, 'id' | 'shards' | 'documents'> | null;
+  index: Pick<IndexSummary, 'id' | 'shards' | 'documents'> | null;
   missing: ShardName[];
   servers: {
     role: ShardRole;
@@ -121,9 +121,9 @@ export class Coordinator {
   readonly #startedMs = performance.now();
   readonly #logRefusal: (message: string) => void;
   /** The servers that were refused and wait, by the id of their index. */
-  readonly #rivals = new Map<string, Roster>();
-  #roster: Roster | undefined;
-  /** Whether every shard of the roster has had a replica at one time. */
+  readonly #waitingIndexes = new Map<string, ReplicaTable>();
+  #replicaTable: ReplicaTable | undefined;
+  /** Whether every shard of the replicaTable has had a replica at one time. */
   #wasReady = false;
   #queriesInFlight = 0;
 
@@ -142,26 +142,30 @@ export class Coordinator {
         address,
         `its index has ${formatCount(index.shards, 'shard')}, and the master has GCAShards=${shards}`,
       );
-    for (let roster; (roster = this.#roster)?.index.id !== index.id;) {
+    for (let replicaTable; (replicaTable = this.#replicaTable)?.index.id !== index.id;) {
       if (isLeaving) return;
-      if (roster && !this.#displaces(address, registration) && (await this.#isAnyAlive(roster))) {
-        const describe = ({ id, shards: count }: Outline): string =>
+      if (
+        replicaTable &&
+        !this.#shouldSwitchIndex(address, registration) &&
+        (await this.#isAnyAlive(replicaTable))
+      ) {
+        const describe = ({ id, shards: count }: IndexSummary): string =>
           `index ${id}, of ${formatCount(count, 'shard')}`;
         this.#refuse(
           address,
-          `it has ${describe(index)}, and the other servers have ${describe(roster.index)}`,
+          `it has ${describe(index)}, and the other servers have ${describe(replicaTable.index)}`,
         );
       }
-      if (this.#roster !== roster) continue;
-      this.#roster = new Roster(index, log);
+      if (this.#replicaTable !== replicaTable) continue;
+      this.#replicaTable = new ReplicaTable(index, log);
       this.#wasReady = false;
-      this.#rivals.clear();
+      this.#waitingIndexes.clear();
       log.info(
         `Serving index ${index.id}: ${formatCount(index.documents, 'document')} in ${formatCount(index.shards, 'shard')}.`,
       );
     }
-    this.#roster?.hear(address, registration);
-    this.#wasReady ||= this.#roster?.missing.length === 0;
+    this.#replicaTable?.recordHeartbeat(address, registration);
+    this.#wasReady ||= this.#replicaTable?.missing.length === 0;
   }
 
   async search(query: Query): Promise<Answer> {
@@ -169,28 +173,28 @@ export class Coordinator {
       throw new HttpError(503, `The master is busy with ${MAX_QUERIES_AT_ONCE} queries. Try again.`);
     this.#queriesInFlight++;
     try {
-      while (performance.now() - this.#startedMs < STARTING_MS && this.#roster?.missing.length !== 0)
+      while (performance.now() - this.#startedMs < STARTING_MS && this.#replicaTable?.missing.length !== 0)
         await sleep(STARTING_POLL_MS);
-      const roster = this.#roster;
-      if (roster === undefined)
+      const replicaTable = this.#replicaTable;
+      if (replicaTable === undefined)
         throw new HttpError(
           503,
           'No shard server has registered with this master. Start them with GCAMaster set to its MACE_PORT.',
         );
       const { hedgeAfterMs = HEDGE_AFTER_MS } = this.#options;
-      return await answerQuery({ roster, rpc: this.#rpc, hedgeAfterMs }, query);
+      return await answerQuery({ replicaTable, rpc: this.#rpc, hedgeAfterMs }, query);
     } finally {
       this.#queriesInFlight--;
     }
   }
 
   status(): Status {
-    if (this.#roster === undefined) return { ready: false, index: null, missing: [], servers: [] };
+    if (this.#replicaTable === undefined) return { ready: false, index: null, missing: [], servers: [] };
     const {
       index: { id, shards, documents },
       missing,
       replicas,
-    } = this.#roster;
+    } = this.#replicaTable;
     const servers = replicas.map((replica): Status['servers'][number] => {
       const { role, shard, address, requests } = replica;
       return { role, shard, address, state: isSuspect(replica) ? 'suspect' : 'alive', requests };
@@ -203,23 +207,23 @@ export class Coordinator {
   }
 
   #tick(): void {
-    for (const roster of [this.#roster, ...this.#rivals.values()]) roster?.tick();
+    for (const replicaTable of [this.#replicaTable, ...this.#waitingIndexes.values()]) replicaTable?.tick();
   }
 
   /**
    * After a restart, the first server to call may be a stray one, and it must not keep the service down. So an index
    * that was never ready gives way to one that has a waiting server for every shard.
    */
-  #displaces(address: string, registration: Registration): boolean {
+  #shouldSwitchIndex(address: string, registration: Registration): boolean {
     const { index, wasAccepted } = registration;
     if (this.#wasReady || !wasAccepted) return false;
-    const rival = this.#rivals.get(index.id) ?? new Roster(index, NO_LOG);
-    this.#rivals.set(index.id, rival);
-    rival.hear(address, registration);
-    return rival.missing.length === 0;
+    const waiting = this.#waitingIndexes.get(index.id) ?? new ReplicaTable(index, NO_LOG);
+    this.#waitingIndexes.set(index.id, waiting);
+    waiting.recordHeartbeat(address, registration);
+    return waiting.missing.length === 0;
   }
 
-  #isAnyAlive({ replicas }: Roster): Promise<boolean> {
+  #isAnyAlive({ replicas }: ReplicaTable): Promise<boolean> {
     const pings = replicas.map((replica) =>
       this.#rpc.call(replica, ping, {}, { timeoutMs: PING_TIMEOUT_MS }),
     );

@@ -8,7 +8,7 @@ import { markup, type Content, type Markup } from './markup.ts';
 const EXCERPT_CHARACTERS = 240;
 const NEIGHBOURING_PAGES = 2;
 
-export interface Found {
+export interface ResultsView {
   words: string[];
   answer: Answer;
   elapsedMs: number;
@@ -51,7 +51,7 @@ function pagerOf(text: string, { page, pages }: Answer): Markup {
   return markup`<nav aria-label="Pages">${previous}${numbers}${next}</nav>`;
 }
 
-function resultsOf(text: string, { words, answer, elapsedMs }: Found): Markup {
+function resultsOf(text: string, { words, answer, elapsedMs }: ResultsView): Markup {
   const { total, page, pages, results } = answer;
   if (words.length === 0)
     return markup`<p class="notice">That query has no words. A word is made of letters and digits.</p>`;
@@ -100,8 +100,8 @@ export function homePage({ index, missing }: Status): string {
   return frame('', markup`<p class="count">${size}</p>${gaps}`);
 }
 
-export function resultsPage(text: string, found: Found): string {
-  return frame(text, resultsOf(text, found));
+export function resultsPage(text: string, view: ResultsView): string {
+  return frame(text, resultsOf(text, view));
 }
 
 export function errorPage(text: string, message: string): string {

@@ -3,7 +3,7 @@
 import { z } from 'zod';
 import type { StoredDocument } from '../../exe_src/index.ts';
 import { MAX_PORT, defineMethod, defineStream } from '../net/index.ts';
-import { MAX_SHARDS, SHARD_ROLES, outlineSchema, type ShardRole } from './index-files.ts';
+import { MAX_SHARDS, SHARD_ROLES, indexSummarySchema, type ShardRole } from './index-files.ts';
 
 /** A shard server registers this often, which is also how a master that has restarted finds it. */
 export const HEARTBEAT_INTERVAL_MS = 500;
@@ -17,7 +17,7 @@ export const SERVICE_PORT_OPTIONS = { port: 'MACE_PORT', bind: '--bind' };
 export const REFUSED = 'other-index';
 
 const registration = z.object({
-  index: outlineSchema,
+  index: indexSummarySchema,
   role: z.enum(SHARD_ROLES),
   shard: z.int().min(0).lt(MAX_SHARDS),
   /** By default, the address that the call came from. */

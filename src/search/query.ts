@@ -1,6 +1,6 @@
 // What a query and its answer are, whichever way they travel, and which queries are refused.
 
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import { MAX_WORD_BYTES, WORD_PATTERN, distinctWordsOf, foldWord } from '../../exe_src/index.ts';
 import { UsageError, quote } from '../base/index.ts';
 
@@ -112,18 +112,18 @@ export function excerptOf(snippet: string, words: string[], length: number): Spa
 
 // Does the work of a long query in short turns, so that other queries go between them.
 
-const MAX_TURN_MS = 2;
+const MAX_BUSY_MS = 2;
 
-export async function forEachInTurns<Item>(
+export async function forEachYielding<Item>(
   items: Item[],
   visit: (item: Item) => void,
   signal?: AbortSignal,
 ): Promise<void> {
-  let turnStartMs = performance.now();
+  let busySinceMs = performance.now();
   for (const item of items) {
-    if (performance.now() - turnStartMs >= MAX_TURN_MS) {
-      await nextTurn(undefined, { signal });
-      turnStartMs = performance.now();
+    if (performance.now() - busySinceMs >= MAX_BUSY_MS) {
+      await setImmediate(undefined, { signal });
+      busySinceMs = performance.now();
     }
     visit(item);
   }

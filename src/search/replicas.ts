@@ -3,7 +3,7 @@
 
 import { causeOf, type Log } from '../base/index.ts';
 import { HttpError, type Peer } from '../net/index.ts';
-import { SHARD_ROLES, type Outline, type ShardRole } from './index-files.ts';
+import { SHARD_ROLES, type IndexSummary, type ShardRole } from './index-files.ts';
 import { recipientOf, type Registration } from './protocol.ts';
 
 /** In heartbeats that have not come. */
@@ -15,10 +15,10 @@ export interface Replica extends Peer {
   shard: number;
   silentTicks: number;
   /** It failed a call, or was overtaken in one. Its next heartbeat clears that. */
-  hasFaltered: boolean;
+  wasLateOrFailed: boolean;
   callsInFlight: number;
-  /** When it was last chosen, on the roster's count of choices. */
-  lastTurn: number;
+  /** When it was last chosen, on the replicaTable's count of choices. */
+  lastChosen: number;
   requests: number;
 }
 
@@ -31,26 +31,26 @@ export function describeShard({ role, shard }: ShardName): string {
   return `${role} shard ${shard}`;
 }
 
-export function isSuspect({ hasFaltered, silentTicks }: Replica): boolean {
-  return hasFaltered || silentTicks >= SUSPECT_AFTER;
+export function isSuspect({ wasLateOrFailed: wasLateOrFailed, silentTicks }: Replica): boolean {
+  return wasLateOrFailed || silentTicks >= SUSPECT_AFTER;
 }
 
-function byPromise(a: Replica, b: Replica): number {
+function byPreference(a: Replica, b: Replica): number {
   return (
     Number(isSuspect(a)) - Number(isSuspect(b)) ||
     a.callsInFlight - b.callsInFlight ||
-    a.lastTurn - b.lastTurn
+    a.lastChosen - b.lastChosen
   );
 }
 
-export class Roster {
-  readonly index: Outline;
+export class ReplicaTable {
+  readonly index: IndexSummary;
   readonly #log: Log;
   readonly #byAddress = new Map<string, Replica>();
   readonly #byShard: Record<ShardRole, Set<Replica>[]>;
-  #turns = 0;
+  #choiceCount = 0;
 
-  constructor(index: Outline, log: Log) {
+  constructor(index: IndexSummary, log: Log) {
     const noReplicas = (): Set<Replica>[] => Array.from({ length: index.shards }, () => new Set());
     this.index = index;
     this.#log = log;
@@ -67,14 +67,14 @@ export class Roster {
     );
   }
 
-  hear(address: string, { role, shard, requests, isLeaving }: Registration): void {
+  recordHeartbeat(address: string, { role, shard, requests, isLeaving }: Registration): void {
     const id = recipientOf(this.index.id, role, shard);
     const known = this.#byAddress.get(address);
     if (known && (isLeaving || known.id !== id)) this.#drop(known, 'has left');
     if (isLeaving) return;
-    const news = { silentTicks: 0, hasFaltered: false, requests };
+    const news = { silentTicks: 0, wasLateOrFailed: false, requests };
     if (known?.id === id) return void Object.assign(known, news);
-    const replica = { address, id, role, shard, callsInFlight: 0, lastTurn: 0, ...news };
+    const replica = { address, id, role, shard, callsInFlight: 0, lastChosen: 0, ...news };
     this.#byAddress.set(address, replica);
     this.#byShard[role][shard]?.add(replica);
     this.#log.info(`${address} serves ${describeShard(replica)}.`);
@@ -88,8 +88,10 @@ export class Roster {
 
   /** The least busy, and of those the one whose turn it is. Suspects are the last resort. */
   choose({ role, shard }: ShardName, tried: ReadonlySet<Replica>): Replica | undefined {
-    const [best] = [...(this.#byShard[role][shard] ?? [])].filter((each) => !tried.has(each)).sort(byPromise);
-    if (best) best.lastTurn = ++this.#turns;
+    const [best] = [...(this.#byShard[role][shard] ?? [])]
+      .filter((each) => !tried.has(each))
+      .sort(byPreference);
+    if (best) best.lastChosen = ++this.#choiceCount;
     return best;
   }
 
@@ -118,7 +120,7 @@ function unavailable(name: ShardName, cause?: unknown): HttpError {
  * closes its connection, and under overload the new handshakes would make every call later still.
  */
 export function askShard<Answer>(
-  roster: Roster,
+  replicaTable: ReplicaTable,
   name: ShardName,
   hedgeAfterMs: number,
   call: (replica: Replica) => Promise<Answer>,
@@ -137,7 +139,7 @@ export function askShard<Answer>(
         clearTimeout(timer);
       } catch (error) {
         pending.delete(replica);
-        replica.hasFaltered = true;
+        replica.wasLateOrFailed = true;
         if (!isAnswered) askNext(error);
       } finally {
         replica.callsInFlight--;
@@ -145,11 +147,11 @@ export function askShard<Answer>(
     };
     const askNext = (cause?: unknown): void => {
       clearTimeout(timer);
-      const replica = roster.choose(name, tried);
+      const replica = replicaTable.choose(name, tried);
       if (replica === undefined && pending.size === 0) return reject(unavailable(name, cause));
       // With none left to ask now, one may yet register.
       timer = setTimeout(() => {
-        for (const late of pending) late.hasFaltered = true;
+        for (const late of pending) late.wasLateOrFailed = true;
         askNext();
       }, hedgeAfterMs);
       if (replica === undefined) return;

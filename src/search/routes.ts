@@ -8,7 +8,7 @@ import type { Coordinator } from './master.ts';
 import { STYLE, errorPage, homePage, resultsPage } from './page.ts';
 import { MAX_QUERY_BYTES, QueryError, parseQuery, type Query, type Result, type Search } from './query.ts';
 
-interface Asking {
+interface QueryRoute {
   Querystring: Record<string, string | string[] | undefined>;
 }
 
@@ -18,7 +18,7 @@ function textOf(parameter: string | string[] = ''): string {
 }
 
 export function addRoutes(app: HttpApp, coordinator: Coordinator): void {
-  app.get<Asking>('/search', ({ query }) =>
+  app.get<QueryRoute>('/search', ({ query }) =>
     coordinator.search(parseQuery(textOf(query.q), textOf(query.page))),
   );
 
@@ -34,7 +34,7 @@ export function addRoutes(app: HttpApp, coordinator: Coordinator): void {
 
   app.get('/search.css', (_request, reply) => reply.type('text/css; charset=utf-8').send(STYLE));
 
-  app.get<Asking>('/', async ({ query: { q, page } }, reply) => {
+  app.get<QueryRoute>('/', async ({ query: { q, page } }, reply) => {
     const text = textOf(q).trim();
     const startedMs = performance.now();
     reply.type('text/html; charset=utf-8');

@@ -10,26 +10,26 @@ import {
 import { MIB } from '../base/index.ts';
 import type { RpcClient } from '../net/index.ts';
 import { PAGE_RESULTS, readDocuments, readPostings } from './protocol.ts';
-import { forEachInTurns, type Answer, type Query } from './query.ts';
-import { askShard, type Roster } from './replicas.ts';
+import { forEachYielding, type Answer, type Query } from './query.ts';
+import { askShard, type ReplicaTable } from './replicas.ts';
 
 /** A replica that is silent this long has failed. It matters only when no other can answer. */
 const SILENCE_MS = 5000;
 /** The most that one request may bring back, were every word in every document. */
 const MAX_REPLY_BYTES = 16 * MIB;
 
-export interface Shards {
-  roster: Roster;
+export interface QueryContext {
+  replicaTable: ReplicaTable;
   rpc: RpcClient;
   hedgeAfterMs: number;
 }
 
 function fetchPostings(
-  { roster, rpc, hedgeAfterMs }: Shards,
+  { replicaTable, rpc, hedgeAfterMs }: QueryContext,
   shard: number,
   words: string[],
 ): Promise<Buffer> {
-  return askShard(roster, { role: 'index', shard }, hedgeAfterMs, async (replica) => {
+  return askShard(replicaTable, { role: 'index', shard }, hedgeAfterMs, async (replica) => {
     const reply = await rpc.open(replica, readPostings, { words }, { timeoutMs: SILENCE_MS });
     const chunks: Buffer[] = [];
     for await (const chunk of reply) chunks.push(chunk as Buffer);
@@ -37,12 +37,12 @@ function fetchPostings(
   });
 }
 
-async function rank(shards: Shards, words: string[]): Promise<Ranking> {
-  const { index } = shards.roster;
+async function rank(context: QueryContext, words: string[]): Promise<Ranking> {
+  const { index } = context.replicaTable;
   const ranking = new Ranking(index.idLimit);
   const addWords = async (shard: number, some: string[]): Promise<void> => {
-    const reader = new FieldReader(await fetchPostings(shards, shard, some));
-    await forEachInTurns(some, () => {
+    const reader = new FieldReader(await fetchPostings(context, shard, some));
+    await forEachYielding(some, () => {
       const postings = reader.bytes();
       if (postings.length > 0) ranking.add(postings);
     });
@@ -56,26 +56,26 @@ async function rank(shards: Shards, words: string[]): Promise<Ranking> {
 }
 
 async function fetchDocuments(
-  { roster, rpc, hedgeAfterMs }: Shards,
+  { replicaTable, rpc, hedgeAfterMs }: QueryContext,
   wanted: number[],
 ): Promise<Map<number, StoredDocument>> {
   const documents = new Map<number, StoredDocument>();
   const addDocuments = async ([shard, ids]: [number, number[]]): Promise<void> => {
-    const found = await askShard(roster, { role: 'document', shard }, hedgeAfterMs, (replica) =>
+    const found = await askShard(replicaTable, { role: 'document', shard }, hedgeAfterMs, (replica) =>
       rpc.call(replica, readDocuments, { ids }, { timeoutMs: SILENCE_MS }),
     );
     found.forEach((document, at) => documents.set(ids[at]!, document));
   };
-  const byShard = Map.groupBy(wanted, (id) => placeOfDocument(id, roster.index.shards).shard);
+  const byShard = Map.groupBy(wanted, (id) => placeOfDocument(id, replicaTable.index.shards).shard);
   await Promise.all([...byShard].map(addDocuments));
   return documents;
 }
 
-export async function answerQuery(shards: Shards, { words, page }: Query): Promise<Answer> {
+export async function answerQuery(context: QueryContext, { words, page }: Query): Promise<Answer> {
   const first = (page - 1) * PAGE_RESULTS;
-  const { total, hits } = (await rank(shards, words)).slice(first, first + PAGE_RESULTS);
+  const { total, hits } = (await rank(context, words)).slice(first, first + PAGE_RESULTS);
   const documents = await fetchDocuments(
-    shards,
+    context,
     hits.map(({ id }) => id),
   );
   const results = hits.map(({ id, score }, at) => ({

@@ -21,20 +21,20 @@ import {
   register,
   type Registration,
 } from './protocol.ts';
-import type { Outline, Shard, ShardRole } from './index-files.ts';
-import { forEachInTurns } from './query.ts';
+import type { IndexSummary, Shard, ShardRole } from './index-files.ts';
+import { forEachYielding } from './query.ts';
 
 const REGISTER_TIMEOUT_MS = 5000;
-const FAREWELL_TIMEOUT_MS = 500;
+const LEAVE_TIMEOUT_MS = 500;
 
 export interface ShardServerOptions {
   role: ShardRole;
   shard: number;
-  index: Outline;
+  index: IndexSummary;
   /** The server closes it. */
   file: Shard;
   master: string;
-  where: HostAndPort;
+  service: HostAndPort;
   advertise?: string | undefined;
   keys: Pick<ClusterKeys, 'tls'>;
   log: Log;
@@ -48,7 +48,7 @@ async function postingsOf(
   const reply = new FieldWriter();
   const add = (word: string): void =>
     reply.bytes(findPostings(file.block(placeOfWord(word, index).block), word));
-  await forEachInTurns(words, add, signal);
+  await forEachYielding(words, add, signal);
   return reply.take();
 }
 
@@ -79,12 +79,12 @@ export class ShardServer {
   }
 
   static async start(options: ShardServerOptions): Promise<ShardServer> {
-    const { role, shard, index, where, keys, log } = options;
+    const { role, shard, index, service, keys, log } = options;
     const server = new ShardServer(options);
     const id = recipientOf(index.id, role, shard);
     const router = server.#router();
     const listener = await listen({
-      ...where,
+      ...service,
       keys,
       router,
       log,
@@ -106,7 +106,7 @@ export class ShardServer {
   async stop(): Promise<void> {
     if (this.#stopping.signal.aborted) return;
     this.#stopping.abort();
-    await this.#register(true, AbortSignal.timeout(FAREWELL_TIMEOUT_MS)).catch(() => undefined);
+    await this.#register(true, AbortSignal.timeout(LEAVE_TIMEOUT_MS)).catch(() => undefined);
     this.#rpc.close();
     await this.#closeListener();
     this.#options.file.close();

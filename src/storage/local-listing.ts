@@ -41,7 +41,7 @@ const ATTEMPT_LOG_NAME =
   /^((stage\d+-)?(load|scan|maple|partition|ranges|juice|merge)-\d+\.\d+|spark-submit)\.log$/;
 const ATTEMPT_LOG_GLOB = '{,stage*-}{load,scan,maple,partition,ranges,juice,merge}-[0-9]*.[0-9]*.log';
 
-export function reading<Result>(name: string, action: () => Result): Result {
+export function explainReadError<Result>(name: string, action: () => Result): Result {
   try {
     return action();
   } catch (error) {
@@ -66,7 +66,7 @@ function realPathIfAny(path: string | undefined): string | undefined {
 }
 
 function isSymbolicLink(name: string): boolean {
-  return reading(name, () => lstatSync(name.replace(/(?<=.)\/+$/, ''))).isSymbolicLink();
+  return explainReadError(name, () => lstatSync(name.replace(/(?<=.)\/+$/, ''))).isSymbolicLink();
 }
 
 function asFolder(path: string): string {
@@ -100,13 +100,13 @@ export function ownOutputPatterns(inputs: string[], options: ListRules): string[
 }
 
 /** A name that is not UTF-8 is written with `\xe9` for each byte above ASCII, so that no two look alike. */
-function spell(bytes: Buffer): string {
+function displayNameOf(bytes: Buffer): string {
   if (isUtf8(bytes)) return bytes.toString();
   return bytes.toString('latin1').replace(/[\x80-\xff]/g, (byte) => `\\x${byte.charCodeAt(0).toString(16)}`);
 }
 
 /** A file or folder that the walk has come to. */
-interface Place {
+interface WalkEntry {
   name: string;
   /** Opens it. */
   path: string;
@@ -117,11 +117,11 @@ interface Place {
   /** Where the part of `name` below the input starts. It is not set for the input itself. */
   relativeStart?: number;
   /** The folder through which it was reached. */
-  above?: Place;
+  above?: WalkEntry;
 }
 
 /** A link stands as a list of its own, which is filled once every real name has been seen. */
-type Found = SourceFile | Found[];
+type FileSlot = SourceFile | FileSlot[];
 
 class Walk {
   readonly #filter: NameFilter;
@@ -131,7 +131,7 @@ class Walk {
   readonly #tmp: string | undefined;
   /** The real paths of the files and folders that the job reads. */
   readonly #seen = new Set<string>();
-  readonly #links: { link: Place; found: Found[] }[] = [];
+  readonly #links: { link: WalkEntry; found: FileSlot[] }[] = [];
   #isInLinks = false;
   #stepCount = 0;
 
@@ -143,10 +143,10 @@ class Walk {
     this.#tmp = realPathIfAny(options.tmp ?? tmpdir());
   }
 
-  async addInput(name: string, isAlone: boolean, found: Found[]): Promise<void> {
+  async addInput(name: string, isAlone: boolean, found: FileSlot[]): Promise<void> {
     await this.#pauseIfDue();
     const path = this.#findTyped(name);
-    const stats = reading(name, () => statSync(path));
+    const stats = explainReadError(name, () => statSync(path));
     const parts = partsOfPath(name);
     if (this.#filter.excludesInput(parts, stats.isDirectory()))
       return this.#skip('excluded', name, stats.isDirectory());
@@ -157,11 +157,11 @@ class Walk {
         `${name} is the output, and was read as an input too. If a * put it there, name its folder instead, or use --exclude.`,
       );
     }
-    const place = { name, path, real, parts, inputDepth: parts.length };
+    const entry = { name, path, real, parts, inputDepth: parts.length };
     // A shell's `*` names a link beside its file.
     const isLink = !isAlone && path === name && !SYSTEM_PATH.test(name) && isSymbolicLink(name);
-    if (isLink) this.#links.push({ link: place, found });
-    else await this.#add(place, stats, found);
+    if (isLink) this.#links.push({ link: entry, found });
+    else await this.#add(entry, stats, found);
   }
 
   /** Links come last, so that a file goes by its real name if the job reads that too. */
@@ -184,7 +184,7 @@ class Walk {
       if (link.above === undefined) await this.#addUnlessSeen(target, stats, found);
       else if (this.#filter.excludes(link.parts, link.inputDepth, isFolder))
         this.#skip('excluded', link.name, isFolder);
-      else if (isFolder && holdsTheWayTo(target)) this.#skip('loop', link.name, false);
+      else if (isFolder && isLinkLoop(target)) this.#skip('loop', link.name, false);
       else await this.#addUnlessSkipped(target, stats, found);
     }
   }
@@ -198,8 +198,8 @@ class Walk {
     if (this.#options.skips) addSkip(this.#options.skips, cause, isFolder ? asFolder(name) : name);
   }
 
-  async #add(place: Place, stats: Stats, found: Found[]): Promise<void> {
-    const { name, path, real, relativeStart } = place;
+  async #add(entry: WalkEntry, stats: Stats, found: FileSlot[]): Promise<void> {
+    const { name, path, real, relativeStart } = entry;
     this.#seen.add(real);
     if (!stats.isDirectory()) {
       const relativeName = relativeStart === undefined ? basename(name) : name.slice(relativeStart);
@@ -207,50 +207,52 @@ class Walk {
       found.push(path === name ? file : { ...file, copy: path });
       return;
     }
-    const entries = reading(name, () => readdirSync(path, { encoding: 'buffer', withFileTypes: true }));
-    for (const entry of entries.sort((a, b) => a.name.compare(b.name))) {
+    const entries = explainReadError(name, () =>
+      readdirSync(path, { encoding: 'buffer', withFileTypes: true }),
+    );
+    for (const dirent of entries.sort((a, b) => a.name.compare(b.name))) {
       await this.#pauseIfDue();
-      await this.#addEntry(place, entry, found);
+      await this.#addEntry(entry, dirent, found);
     }
   }
 
-  async #addEntry(folder: Place, entry: Dirent<Buffer>, found: Found[]): Promise<void> {
-    const part = spell(entry.name);
+  async #addEntry(folder: WalkEntry, dirent: Dirent<Buffer>, found: FileSlot[]): Promise<void> {
+    const part = displayNameOf(dirent.name);
     const name = asFolder(folder.name) + part;
     const parts = [...folder.parts, part];
     const { inputDepth, relativeStart = name.length - part.length } = folder;
-    const isFolder = entry.isDirectory();
+    const isFolder = dirent.isDirectory();
     // The user has never seen the job's temporary files, so they are not counted.
     if (DRAFT_NAME.test(part) || (folder.real === this.#tmp && isFolder && SCRATCH_NAME.test(part))) return;
     if (this.#filter.isHidden(part)) return this.#skip('hidden', name, isFolder);
     if (this.#filter.excludes(parts, inputDepth, isFolder)) return this.#skip('excluded', name, isFolder);
     if (folder.real === this.#logFolder && ATTEMPT_LOG_NAME.test(part))
       return this.#skip('output', name, false);
-    const path = this.#pathOf(folder.path, entry.name, name);
-    const real = asFolder(folder.real) + entry.name.toString('latin1');
-    const place = { name, path, real, parts, inputDepth, relativeStart, above: folder };
-    if (entry.isSymbolicLink()) {
-      const later: Found[] = [];
+    const path = this.#pathOf(folder.path, dirent.name, name);
+    const real = asFolder(folder.real) + dirent.name.toString('latin1');
+    const entry = { name, path, real, parts, inputDepth, relativeStart, above: folder };
+    if (dirent.isSymbolicLink()) {
+      const later: FileSlot[] = [];
       found.push(later);
-      this.#links.push({ link: place, found: later });
+      this.#links.push({ link: entry, found: later });
       return;
     }
-    const stats = reading(name, () => statSync(path));
-    await this.#addUnlessSkipped(place, stats, found);
+    const stats = explainReadError(name, () => statSync(path));
+    await this.#addUnlessSkipped(entry, stats, found);
   }
 
-  async #addUnlessSkipped(place: Place, stats: Stats, found: Found[]): Promise<void> {
-    const { name, real } = place;
+  async #addUnlessSkipped(entry: WalkEntry, stats: Stats, found: FileSlot[]): Promise<void> {
+    const { name, real } = entry;
     const isFolder = stats.isDirectory();
     if (this.#outputs.some((output) => real === output || real.startsWith(`${output}/`)))
       this.#skip('output', name, isFolder);
     else if (!isFolder && !stats.isFile()) this.#skip('special', name, false);
-    else await this.#addUnlessSeen(place, stats, found);
+    else await this.#addUnlessSeen(entry, stats, found);
   }
 
-  async #addUnlessSeen(place: Place, stats: Stats, found: Found[]): Promise<void> {
-    if (this.#isInLinks && this.#seen.has(place.real)) this.#skip('link', place.name, stats.isDirectory());
-    else await this.#add(place, stats, found);
+  async #addUnlessSeen(entry: WalkEntry, stats: Stats, found: FileSlot[]): Promise<void> {
+    if (this.#isInLinks && this.#seen.has(entry.real)) this.#skip('link', entry.name, stats.isDirectory());
+    else await this.#add(entry, stats, found);
   }
 
   #pathOf(folderPath: string, entry: Buffer, name: string): string {
@@ -260,7 +262,7 @@ class Walk {
     const asciiName = entry.toString('latin1').replace(/[\x80-\xff]/g, '_');
     const path = join(mkdtempSync(join(scratchFolder, 'name-')), asciiName);
     const target = Buffer.concat([Buffer.from(asFolder(realPathOf(folderPath)), 'latin1'), entry]);
-    reading(name, () => symlinkSync(target, path));
+    explainReadError(name, () => symlinkSync(target, path));
     return path;
   }
 
@@ -269,11 +271,13 @@ class Walk {
     if (!name.includes('\ufffd') || existsSync(name)) return name;
     let path = name.startsWith('/') ? '/' : '.';
     for (const part of partsOfPath(name)) {
-      const entries = part.includes('\ufffd') ? reading(name, () => readdirSync(path, 'buffer')) : [];
+      const entries = part.includes('\ufffd')
+        ? explainReadError(name, () => readdirSync(path, 'buffer'))
+        : [];
       const [entry = Buffer.from(part), other] = entries.filter((bytes) => bytes.toString() === part);
       if (other !== undefined) {
         throw new UsageError(
-          `${name} is not UTF-8, so it could be ${spell(entry)} or ${spell(other)}. Name their folder, or rename them.`,
+          `${name} is not UTF-8, so it could be ${displayNameOf(entry)} or ${displayNameOf(other)}. Name their folder, or rename them.`,
         );
       }
       path = this.#pathOf(path, entry, name);
@@ -283,7 +287,7 @@ class Walk {
 }
 
 /** Whether a linked folder is, or holds, one of the folders through which the link was reached. */
-function holdsTheWayTo({ real, above }: Place): boolean {
+function isLinkLoop({ real, above }: WalkEntry): boolean {
   for (let folder = above; folder !== undefined; folder = folder.above)
     if (asFolder(folder.real).startsWith(asFolder(real))) return true;
   return false;
@@ -302,12 +306,12 @@ export async function listLocalInputs(inputs: readonly Location[], options: List
   const { copies, listed } = options;
   checkStandardInput(inputs.map(({ text }) => text).filter((name) => !copies?.has(name)));
   const walk = new Walk(new NameFilter(inputRuleOf(inputs, options)), options);
-  const byInput = new Map<string, Found[]>();
+  const byInput = new Map<string, FileSlot[]>();
   for (const input of inputs) {
     const name = input.text;
     const copy = copies?.get(name);
     if (byInput.has(name) || (copy === undefined && input.scheme !== 'local')) continue;
-    const found: Found[] = [];
+    const found: FileSlot[] = [];
     byInput.set(name, found);
     if (listed?.has(name)) found.push(listed.get(name) ?? []);
     else if (copy !== undefined) found.push(sourceOfCopy(input, copy));
@@ -315,7 +319,8 @@ export async function listLocalInputs(inputs: readonly Location[], options: List
     else await walk.addInput(name, inputs.length === 1, found);
   }
   await walk.followLinks();
-  const flatten = (found: Found): SourceFile[] => (Array.isArray(found) ? found.flatMap(flatten) : [found]);
+  const flatten = (found: FileSlot): SourceFile[] =>
+    Array.isArray(found) ? found.flatMap(flatten) : [found];
   return new Map([...byInput].map(([name, found]) => [name, flatten(found)]));
 }
 

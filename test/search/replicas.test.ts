@@ -2,13 +2,13 @@
 
 import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { placeOfWord } from '../../exe_src/index.ts';
 import { Router, RpcClient, listen } from '../../src/net/index.ts';
 import { readManifest } from '../../src/search/index.ts';
 import { Coordinator } from '../../src/search/master.ts';
-import { Roster, askShard } from '../../src/search/replicas.ts';
+import { ReplicaTable, askShard } from '../../src/search/replicas.ts';
 import { readPostings, register } from '../../src/search/protocol.ts';
 import { Shard } from '../../src/search/index-files.ts';
 import { waitFor } from '../support/waiting.ts';
@@ -105,23 +105,24 @@ test('a replica that hangs is overtaken within the query', async () => {
 });
 
 test('a replica that was overtaken is avoided until it has caught up, and reported again', async () => {
-  const roster = new Roster(manifest, SILENT);
-  const hear = (address: string) => roster.hear(address, { ...FIRST_SHARD, requests: 0 });
+  const replicaTable = new ReplicaTable(manifest, SILENT);
+  const heartbeat = (address: string) =>
+    replicaTable.recordHeartbeat(address, { ...FIRST_SHARD, requests: 0 });
   const thaw = Promise.withResolvers<void>();
   const ask = async () => {
     const asked: string[] = [];
-    await askShard(roster, FIRST_SHARD, 1, async ({ address }) => {
+    await askShard(replicaTable, FIRST_SHARD, 1, async ({ address }) => {
       asked.push(address);
       if (address === 'hung:1') await thaw.promise;
     });
     return asked;
   };
-  ['hung:1', 'live:1'].forEach(hear);
+  ['hung:1', 'live:1'].forEach(heartbeat);
   expect([await ask(), await ask()]).toEqual([['hung:1', 'live:1'], ['live:1']]);
   thaw.resolve();
-  await nextTurn();
+  await setImmediate();
   expect(await ask()).toEqual(['live:1']);
-  hear('hung:1');
+  heartbeat('hung:1');
   expect(await ask()).toEqual(['hung:1']);
 });
 
@@ -232,22 +233,22 @@ test('a master with GCAShards refuses even the first server that differs', async
 });
 
 test('a server that stops sending heartbeats is asked last, and then dropped', () => {
-  const roster = new Roster(manifest, SILENT);
+  const replicaTable = new ReplicaTable(manifest, SILENT);
   const name = FIRST_SHARD;
   const pass = (ticks: number) => {
     for (; ticks > 0; ticks--) {
-      roster.tick();
-      roster.hear('live:1', { ...name, requests: 0 });
+      replicaTable.tick();
+      replicaTable.recordHeartbeat('live:1', { ...name, requests: 0 });
     }
   };
-  roster.hear('silent:1', { ...name, requests: 0 });
+  replicaTable.recordHeartbeat('silent:1', { ...name, requests: 0 });
   pass(3);
-  const choices = [roster.choose(name, new Set()), roster.choose(name, new Set())];
-  expect([...choices, roster.choose(name, new Set(choices))].map(({ address }) => address)).toEqual([
+  const choices = [replicaTable.choose(name, new Set()), replicaTable.choose(name, new Set())];
+  expect([...choices, replicaTable.choose(name, new Set(choices))].map(({ address }) => address)).toEqual([
     'live:1',
     'live:1',
     'silent:1',
   ]);
   pass(7);
-  expect(roster.replicas.map(({ address }) => address)).toEqual(['live:1']);
+  expect(replicaTable.replicas.map(({ address }) => address)).toEqual(['live:1']);
 });

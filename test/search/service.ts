@@ -84,7 +84,7 @@ export class Service {
       index,
       file,
       master,
-      where: ANY_PORT,
+      service: ANY_PORT,
       keys: this.keys,
       log: this.#log,
     });

@@ -64,12 +64,12 @@ test('only the port that the secret guards is open to other machines, and not if
   });
   expect(serverConfigOf(SHARD)).toMatchObject({
     role: 'index',
-    where: { host: '0.0.0.0', port: 0 },
+    service: { host: '0.0.0.0', port: 0 },
     advertise: undefined,
   });
   expect(serverConfigOf({ ...SHARD, GCAMaster: '127.0.0.1' })).toMatchObject({
     master: '127.0.0.1:7481',
-    where: { host: '127.0.0.1' },
+    service: { host: '127.0.0.1' },
   });
 });
 

@@ -31,7 +31,7 @@ interface DevFlags {
 }
 
 /** What `search serve --json` prints. Only the master has a URL, and no shard. */
-interface Started {
+interface StartedServer {
   role: string;
   shard?: number;
   address: string;
@@ -43,10 +43,10 @@ async function startServer(
   supervisor: Supervisor,
   title: string,
   settings: Record<string, string | number>,
-): Promise<Started> {
+): Promise<StartedServer> {
   const flags = Object.entries(settings).map(([key, value]) => `-${key}=${value}`);
   const server = supervisor.start({ title, args: ['search', 'serve', ...flags] });
-  return { ...(JSON.parse(await server.started) as Started), pid: server.pid };
+  return { ...(JSON.parse(await server.started) as StartedServer), pid: server.pid };
 }
 
 async function awaitServers(address: string, count: number, signal: AbortSignal): Promise<void> {
@@ -55,7 +55,7 @@ async function awaitServers(address: string, count: number, signal: AbortSignal)
 }
 
 async function announce(
-  servers: Started[],
+  servers: StartedServer[],
   address: string,
   { documents, shards }: Manifest,
   json = false,

@@ -22,7 +22,7 @@ import { settingsOf, withIndex, type IndexAccess } from './settings.ts';
 
 const LOG: Log = { info: (message) => printLine(printable(message)), warn: printWarning, error: printError };
 
-interface Running {
+interface RunningServer {
   /** For `--json`, and for people. */
   description: object;
   sentence: string;
@@ -31,7 +31,7 @@ interface Running {
   stop(): Promise<void>;
 }
 
-async function runMaster(config: MasterConfig, { keys }: IndexAccess): Promise<Running> {
+async function runMaster(config: MasterConfig, { keys }: IndexAccess): Promise<RunningServer> {
   const { port, httpPort, stop } = await startMaster({ ...config, keys, log: LOG });
   const address = formatAddress({ ...config.service, port });
   const url = `http://${formatAddress({ ...config.http, port: httpPort })}/`;
@@ -51,7 +51,7 @@ function checkShards({ shards, shard, index }: ShardConfig, count: number): void
   if (shard >= count) throw new UsageError(`GCAShardID is ${shard}, but ${fact}, numbered from 0.`);
 }
 
-async function runShard(config: ShardConfig, access: IndexAccess): Promise<Running> {
+async function runShard(config: ShardConfig, access: IndexAccess): Promise<RunningServer> {
   const { role, shard } = config;
   const { index, file } = await withIndex(config.index, access, async (source) => {
     const manifest = await readManifest(source);
@@ -59,7 +59,7 @@ async function runShard(config: ShardConfig, access: IndexAccess): Promise<Runni
     return { index: manifest, file: await openShard(source, manifest, config) };
   });
   const server = await ShardServer.start({ ...config, index, file, keys: access.keys, log: LOG });
-  const address = formatAddress({ ...config.where, port: server.port });
+  const address = formatAddress({ ...config.service, port: server.port });
   return {
     description: { role, shard, address, index: index.id },
     sentence: `Serving ${role} shard ${shard} of ${config.index} on ${address}.`,
@@ -75,7 +75,7 @@ export async function serve(invocation: Invocation): Promise<void> {
   const keys = deriveKeys(takeSecret(secretFileOf({ secretFile: settings['secret-file'] })));
   const { signal } = serverStopper(invocation.signal, invocation.flags.supervised === true);
   const access = { settings, keys, signal, isQuiet: invocation.flags.json === true };
-  let running: Running | undefined;
+  let running: RunningServer | undefined;
   try {
     running = await (config.role === 'master' ? runMaster(config, access) : runShard(config, access));
     if (invocation.flags.json) printJson(running.description, process.stdout);
