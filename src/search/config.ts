@@ -1,4 +1,5 @@
-// The settings of a search process, from a file of `KEY=value` lines and from `-KEY value` on the command line.
+// The settings of `search serve` and `search query`. They are read from a file of `KEY=value` lines and from
+// `-KEY value` on the command line, and are then checked and given their defaults.
 
 import { isIPv6 } from 'node:net';
 import { dirname } from 'node:path';
@@ -15,7 +16,7 @@ import {
 import { parseLocation } from '../storage/index.ts';
 import { MAX_SHARDS, SHARD_ROLES, type ShardRole } from './index-files.ts';
 
-/** The last are long flags, which a file may set too. */
+/** The keys in the last row are also long flags of the command. */
 const KEYS = [
   ...['GCARole', 'GCAMaster', 'GCAShards', 'GCAShardID', 'GCAIndex', 'MACE_PORT', 'HTTP_PORT'],
   ...['GCA_Master_IP', 'GCA_Master_PORT'],
@@ -63,7 +64,7 @@ export function refuseWords([word]: string[]): void {
     throw new UsageError(`${quote(word)} has no key. Write -KEY value, as in -GCARole master.`);
 }
 
-/** A relative path in it starts from the file's own folder. A key with no value counts as left out. */
+/** A relative path in the file starts from the file's own folder. A key with no value counts as left out. */
 export function readSettingsFile(path: string): Settings {
   const settings: Settings = {};
   for (const [index, text] of readSettingLines(path, '--config').entries()) {
@@ -81,13 +82,11 @@ export function readSettingsFile(path: string): Settings {
       PATH_KEYS.includes(key) && parseLocation(value).scheme === 'local'
         ? resolvePath(dirname(path), value)
         : value;
-    if ((settings[key] ??= setting) !== setting)
-      throw new UsageError(`${key} gets a second value on ${place}. Keep one.`);
+    settings[key] ??= setting;
+    if (settings[key] !== setting) throw new UsageError(`${key} gets a second value on ${place}. Keep one.`);
   }
   return settings;
 }
-
-// Checks the settings of `search serve` and `search query`, and fills in their defaults.
 
 export const DEFAULT_HTTP_PORT = 7480;
 const DEFAULT_MASTER_PORT = 7481;
@@ -186,7 +185,7 @@ export function serverConfigOf(settings: Settings): MasterConfig | ShardConfig {
   };
 }
 
-/** The master's port for clients. A server's own file serves too. */
+/** The master's address for clients. It can also be derived from a server's settings, so one file does for both. */
 export function clientAddressOf(settings: Settings, server: string | undefined): string {
   if (server !== undefined) return formatAddress(readAddress('--server', server, DEFAULT_HTTP_PORT));
   const { GCA_Master_IP: host, GCAMaster: master = LOOPBACK } = settings;

@@ -1,4 +1,6 @@
-// An index is a folder: `index.json`, which describes it, and a file for each shard.
+// The files of an index, and how they are read from any storage. An index is a folder with `index.json`, which
+// describes it, and a file for each shard. A shard's file holds its blocks, then a directory with the length and the
+// CRC-32 of each block, and then the number of blocks.
 
 import { createHash } from 'node:crypto';
 import { closeSync, fstatSync, openSync, readSync, writeFileSync } from 'node:fs';
@@ -23,7 +25,7 @@ export type ShardRole = (typeof SHARD_ROLES)[number];
 
 /** What the master has to know of an index. */
 export const indexSummarySchema = z.object({
-  /** A digest of all else, and so of the shards' contents. */
+  /** A digest of the manifest's other fields, and so of the shards' contents. */
   id: z.string().regex(/^[\da-f]{16}$/),
   shards: z.int().min(1).max(MAX_SHARDS),
   wordBlocks: z.int().min(1),
@@ -34,7 +36,7 @@ export const indexSummarySchema = z.object({
 
 const manifestSchema = indexSummarySchema.extend({
   format: z.literal(FORMAT),
-  /** Of each shard's directory, by the name of its file. */
+  /** The digest of each shard's directory, by the name of the shard's file. */
   digests: z.record(z.string(), z.string()),
 });
 
@@ -49,7 +51,7 @@ export function isIndexFileName(name: string): boolean {
   return name === MANIFEST_FILE || /^(index|document)-\d+$/.test(name);
 }
 
-export function digestOf(bytes: string | Uint8Array): string {
+function digestOf(bytes: string | Uint8Array): string {
   return createHash('sha256').update(bytes).digest('hex').slice(0, 16);
 }
 
@@ -82,9 +84,6 @@ export function parseManifest(bytes: Uint8Array, indexName: string): Manifest {
   );
 }
 
-// The file of one shard: its blocks, a directory with the length and the CRC-32 of each, and their number.
-// Only the directory stays in memory. Blocks are read when asked for, and the system caches those in demand.
-
 const FIELD_BYTES = 4;
 const ENTRY_BYTES = 2 * FIELD_BYTES;
 const WRITE_BYTES = MIB;
@@ -100,12 +99,13 @@ export class ShardWriter implements Disposable {
     this.#descriptor = openSync(path, 'wx');
   }
 
-  /** In ascending order. Blocks that are left out are empty. */
+  /** Blocks must be added in ascending order. Those that are left out are empty. */
   add(block: number, bytes: Buffer): void {
     while (this.#directory.length < 2 * block) this.#directory.push(0, 0);
     this.#directory.push(bytes.length, crc32(bytes));
     this.#unwritten.push(bytes);
-    if ((this.#unwrittenBytes += bytes.length) >= WRITE_BYTES) this.#flush();
+    this.#unwrittenBytes += bytes.length;
+    if (this.#unwrittenBytes >= WRITE_BYTES) this.#flush();
   }
 
   /** Returns the digest of the directory. */
@@ -128,11 +128,12 @@ export class ShardWriter implements Disposable {
   }
 }
 
+/** Only the directory stays in memory. Blocks are read when asked for, and the system caches those in demand. */
 export class Shard {
   readonly #descriptor: number;
   readonly #name: string;
   readonly #directory: Buffer;
-  /** Of each block, and then of the directory. */
+  /** The offset in the file of each block, and last that of the directory. */
   readonly #starts: Float64Array;
 
   private constructor(descriptor: number, name: string, digest: string | undefined) {
@@ -187,8 +188,6 @@ export class Shard {
   }
 }
 
-// Reads the manifest and the shards of an index, in whichever storage it is.
-
 export interface IndexSource {
   storage: Storage;
   folder: Location;
@@ -214,7 +213,7 @@ async function explainingFailure<Result>(
   }
 }
 
-/** Returns a descriptor of the file or of a copy. A copy is unlinked at once, so it is freed however the server ends. */
+/** Returns a descriptor of the file or of a copy. A copy is unlinked at once, so no crash leaves it behind. */
 async function openFile({ storage, folder, tmp, signal }: IndexSource, file: string): Promise<number> {
   await using cleanUps = new AsyncDisposableStack();
   const scratchFolder = (): string => cleanUps.use(new Scratch(tmp)).folder;

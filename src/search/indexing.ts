@@ -1,5 +1,6 @@
-// Finds the documents of the inputs, names them, and numbers them in the byte order of their names. So a tie in
-// relevance is broken by number, and no server needs the names to rank.
+// The steps of `search index` around its job. Before the job, `findCorpus` numbers the documents in the byte order
+// of their names, so that a tie in relevance is broken by number and no server needs the names to rank. After it,
+// `IndexWriter` sorts the job's result, which has a block on each line, into the shards' files.
 
 import { statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -41,15 +42,15 @@ const TEXT_BYTES_PER_WORD_BLOCK = 32 * KIB;
 const MAX_WORD_BLOCKS = 1 << 20;
 
 interface Document {
-  /** What the job calls it. */
+  /** The name by which the job reads the document. */
   file: string;
-  /** What results call it. */
+  /** The name that search results show. */
   name: string;
   sizeBytes: number;
 }
 
 export interface Corpus {
-  /** By number. An empty file has no words, and is left out. */
+  /** In the order of their numbers. An empty file has no words, so it is left out. */
   documents: Document[];
   shape: Shape;
   /** The files of each input, so that the job need not list them again. */
@@ -113,8 +114,6 @@ export function catalogOf({ documents, shape }: Corpus): string {
   );
 }
 
-// Takes the job's result, a block to a line, and files it into the shards of a draft of the index.
-
 const TAB = 9;
 const LF = 10;
 
@@ -133,7 +132,7 @@ export interface WrittenIndex {
 }
 
 export class IndexWriter implements Destination {
-  /** Set when it has been committed. */
+  /** It is set once the index has been committed. */
   written: WrittenIndex | undefined;
   readonly outline: IndexOutline;
   readonly #folder: FolderDestination;
@@ -177,9 +176,10 @@ export class IndexWriter implements Destination {
 
   #addChunk(chunk: Buffer): void {
     let start = 0;
-    for (let end; (end = chunk.indexOf(LF, start)) >= 0; start = end + 1) {
+    for (let end = chunk.indexOf(LF); end >= 0; end = chunk.indexOf(LF, start)) {
       const rest = chunk.subarray(start, end);
       this.#addLine(this.#pending.length > 0 ? Buffer.concat([...this.#pending.splice(0), rest]) : rest);
+      start = end + 1;
     }
     if (start < chunk.length) this.#pending.push(Buffer.from(chunk.subarray(start)));
   }

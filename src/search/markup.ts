@@ -28,7 +28,7 @@ function render(content: Content): string {
   return String(content).replace(SPECIAL, (character) => ENTITIES[character] ?? '\ufffd');
 }
 
-/** A template's tag. Attributes must be in double quotes. */
+/** The tag for templates of markup. Attributes must be in double quotes. */
 export function markup(parts: TemplateStringsArray, ...contents: Content[]): Markup {
   return new Markup(parts.map((part, at) => part + render(contents[at])).join(''));
 }

@@ -1,4 +1,5 @@
-// Starts the master: its port for shard servers, and its port for clients.
+// The search master. It has a port for shard servers, which it admits, and a port for clients, whose queries it
+// answers from those servers. It holds none of the index itself.
 
 import { isIPv4 } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -29,7 +30,7 @@ import {
 import type { Answer, Query } from './query.ts';
 import { addRoutes } from './routes.ts';
 
-/** Room for the longest query, with every byte written as an entity. */
+/** The longest query fits in this even if every byte is written as an XML entity. */
 const MAX_BODY_BYTES = 64 * KIB;
 
 export interface MasterOptions extends CoordinatorOptions {
@@ -83,9 +84,7 @@ export async function startMaster(options: MasterOptions): Promise<Master> {
   }
 }
 
-// The master's own work: it admits shard servers, and answers queries from them. It holds none of the index.
-
-/** Every live server has registered by then. Until they have, a query waits. */
+/** Every live server registers within this time of the master's start. Until then, a query waits for missing shards. */
 const STARTING_MS = 4 * HEARTBEAT_INTERVAL_MS;
 const STARTING_POLL_MS = 20;
 const PING_TIMEOUT_MS = 2000;
@@ -94,7 +93,7 @@ const MAX_QUERIES_AT_ONCE = 1024;
 const NO_LOG: Log = { info() {}, warn() {}, error() {} };
 
 export interface CoordinatorOptions {
-  /** If it is given, a server with another number is refused, even the first. */
+  /** If it is given, any server whose index has another number of shards is refused, even the first to register. */
   shards?: number | undefined;
   hedgeAfterMs?: number;
   log: Log;
@@ -120,10 +119,10 @@ export class Coordinator {
   readonly #ticks = setInterval(() => this.#tick(), HEARTBEAT_INTERVAL_MS).unref();
   readonly #startedMs = performance.now();
   readonly #logRefusal: (message: string) => void;
-  /** The servers that were refused and wait, by the id of their index. */
+  /** The servers that were refused and keep registering, by the id of their index. */
   readonly #waitingIndexes = new Map<string, ReplicaTable>();
   #replicaTable: ReplicaTable | undefined;
-  /** Whether every shard of the replicaTable has had a replica at one time. */
+  /** Whether every shard of the index has had a replica at one time. */
   #wasReady = false;
   #queriesInFlight = 0;
 
@@ -133,7 +132,7 @@ export class Coordinator {
     this.#logRefusal = rateLimited((message) => options.log.warn(message), REFUSAL_LOG_INTERVAL_MS);
   }
 
-  /** Another index is taken once no server of the present one answers. */
+  /** The master switches to another index only when no server of the present one answers. */
   async admit(address: string, registration: Registration): Promise<void> {
     const { index, isLeaving } = registration;
     const { shards = index.shards, log } = this.#options;
@@ -142,8 +141,9 @@ export class Coordinator {
         address,
         `its index has ${formatCount(index.shards, 'shard')}, and the master has GCAShards=${shards}`,
       );
-    for (let replicaTable; (replicaTable = this.#replicaTable)?.index.id !== index.id;) {
+    while (this.#replicaTable?.index.id !== index.id) {
       if (isLeaving) return;
+      const replicaTable = this.#replicaTable;
       if (
         replicaTable &&
         !this.#shouldSwitchIndex(address, registration) &&
@@ -156,6 +156,7 @@ export class Coordinator {
           `it has ${describe(index)}, and the other servers have ${describe(replicaTable.index)}`,
         );
       }
+      // Another registration may have switched the index while the servers were pinged.
       if (this.#replicaTable !== replicaTable) continue;
       this.#replicaTable = new ReplicaTable(index, log);
       this.#wasReady = false;

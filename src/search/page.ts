@@ -8,7 +8,7 @@ import { markup, type Content, type Markup } from './markup.ts';
 const EXCERPT_CHARACTERS = 240;
 const NEIGHBOURING_PAGES = 2;
 
-export interface ResultsView {
+interface ResultsView {
   words: string[];
   answer: Answer;
   elapsedMs: number;
@@ -108,12 +108,11 @@ export function errorPage(text: string, message: string): string {
   return frame(text, markup`<p class="notice error" role="alert">${message}</p>`);
 }
 
-// The look of the search page, light or dark as the system is.
-
-export const ICON =
+const ICON =
   '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16" fill="none" stroke="#c2410c" stroke-width="2" ' +
   'stroke-linecap="round"><circle cx="6.5" cy="6.5" r="4.5"/><path d="m10 10 4.5 4.5"/></svg>';
 
+/** The page is light or dark, as the user's system is. */
 export const STYLE = `
 :root {
   color-scheme: light dark;

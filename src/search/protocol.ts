@@ -10,7 +10,7 @@ export const HEARTBEAT_INTERVAL_MS = 500;
 
 export const PAGE_RESULTS = 10;
 
-/** What the user sets to choose the port that these calls come to. */
+/** The settings that choose the port for these calls. An error about that port names them. */
 export const SERVICE_PORT_OPTIONS = { port: 'MACE_PORT', bind: '--bind' };
 
 /** The code of the error with which the master turns a server away. */
@@ -20,13 +20,13 @@ const registration = z.object({
   index: indexSummarySchema,
   role: z.enum(SHARD_ROLES),
   shard: z.int().min(0).lt(MAX_SHARDS),
-  /** By default, the address that the call came from. */
+  /** If it is left out, the master uses the address that the call came from. */
   host: z.string().max(255).optional(),
   port: z.int().min(1).max(MAX_PORT),
-  /** How many it has answered since it started. */
+  /** How many requests the server has answered since it started. */
   requests: z.int().min(0),
   isLeaving: z.boolean(),
-  /** By this master or an earlier one. Such a server outlasts a refusal, and goes on registering. */
+  /** Whether this master or an earlier one has accepted the server. If so, it keeps registering when refused. */
   wasAccepted: z.boolean().optional(),
 });
 
@@ -44,7 +44,7 @@ export const readDocuments = defineMethod<StoredDocument[]>()(
   z.object({ ids: z.array(z.int().min(0)).max(PAGE_RESULTS) }),
 );
 
-/** Every call to a shard server names this, so another that has taken over its port cannot answer. */
+/** Every call to a shard server carries this id, so that another server which has taken over its port cannot answer. */
 export function recipientOf(indexId: string, role: ShardRole, shard: number): string {
   return `${indexId}/${role}/${shard}`;
 }

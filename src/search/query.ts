@@ -1,4 +1,5 @@
-// What a query and its answer are, whichever way they travel, and which queries are refused.
+// A query and its answer, whichever way they travel: which queries are refused, and which part of a result's snippet
+// is shown for the query's words.
 
 import { setImmediate } from 'node:timers/promises';
 import { MAX_WORD_BYTES, WORD_PATTERN, distinctWordsOf, foldWord } from '../../exe_src/index.ts';
@@ -6,13 +7,13 @@ import { UsageError, quote } from '../base/index.ts';
 
 export const MAX_QUERY_BYTES = 4096;
 
-/** Over HTTP it is answered with its status. */
+/** The HTTP server answers this error with its `statusCode`. */
 export class QueryError extends UsageError {
   readonly statusCode = 400;
 }
 
 export interface Query {
-  /** Distinct, and folded. */
+  /** Each word appears once, folded as the index folds it. */
   words: string[];
   page: number;
 }
@@ -48,8 +49,6 @@ export function parseQuery(text: string, pageText: string = ''): Query {
   return { words, page };
 }
 
-// Picks the part of a snippet to show for a query, and marks the query's words in it.
-
 /** How much of an excerpt may come before its first match. */
 const LEAD_SHARE = 1 / 4;
 
@@ -80,7 +79,8 @@ function spansOf(text: string, matches: Match[], start: number, end: number): Sp
   let at = start;
   for (const match of matches.filter((each) => each.start >= start && each.end <= end)) {
     spans.push({ text: text.slice(at, match.start), isMatch: false });
-    spans.push({ text: text.slice(match.start, (at = match.end)), isMatch: true });
+    spans.push({ text: text.slice(match.start, match.end), isMatch: true });
+    at = match.end;
   }
   return [...spans, { text: text.slice(at, end).toWellFormed(), isMatch: false }];
 }
@@ -101,7 +101,7 @@ export function excerptOf(snippet: string, words: string[], length: number): Spa
       near.add(matches[at]!.word);
     if (near.size > best.variety) best = { start, variety: near.size };
   }
-  // Both ends move in to a space, if there is one near.
+  // Each end moves inwards to a space, if one is near, so that no word is cut.
   const earliest = Math.max(0, Math.min(best.start - lead, text.length - length));
   const start = earliest === 0 ? 0 : Math.min(text.indexOf(' ', earliest) + 1 || best.start, best.start);
   const lastSpace = text.lastIndexOf(' ', start + length);
@@ -110,10 +110,9 @@ export function excerptOf(snippet: string, words: string[], length: number): Spa
   return [...gap(start > 0, '… '), ...spansOf(text, matches, start, end), ...gap(end < text.length, ' …')];
 }
 
-// Does the work of a long query in short turns, so that other queries go between them.
-
 const MAX_BUSY_MS = 2;
 
+/** Yields to the event loop every few milliseconds, so that a query of many words does not hold up the others. */
 export async function forEachYielding<Item>(
   items: Item[],
   visit: (item: Item) => void,

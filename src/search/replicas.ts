@@ -1,12 +1,12 @@
-// The shard servers that the master knows, all of one index, and which of a shard's replicas to ask next.
-// It counts ticks and reads no clock, so a master that was itself stalled drops nobody for that time.
+// The shard servers that the master knows, all of one index, and how it gets an answer from a shard's replicas.
+// The table counts ticks and reads no clock, so a master that was itself stalled drops no server for that time.
 
 import { causeOf, type Log } from '../base/index.ts';
 import { HttpError, type Peer } from '../net/index.ts';
 import { SHARD_ROLES, type IndexSummary, type ShardRole } from './index-files.ts';
 import { recipientOf, type Registration } from './protocol.ts';
 
-/** In heartbeats that have not come. */
+/** Both limits count missed heartbeats. */
 const SUSPECT_AFTER = 3;
 const DROP_AFTER = 10;
 
@@ -14,10 +14,10 @@ export interface Replica extends Peer {
   role: ShardRole;
   shard: number;
   silentTicks: number;
-  /** It failed a call, or was overtaken in one. Its next heartbeat clears that. */
+  /** Whether a call to it has failed, or was so late that another replica was asked, since its last heartbeat. */
   wasLateOrFailed: boolean;
   callsInFlight: number;
-  /** When it was last chosen, on the replicaTable's count of choices. */
+  /** When it was last chosen, by the table's count of choices. */
   lastChosen: number;
   requests: number;
 }
@@ -73,7 +73,10 @@ export class ReplicaTable {
     if (known && (isLeaving || known.id !== id)) this.#drop(known, 'has left');
     if (isLeaving) return;
     const news = { silentTicks: 0, wasLateOrFailed: false, requests };
-    if (known?.id === id) return void Object.assign(known, news);
+    if (known?.id === id) {
+      Object.assign(known, news);
+      return;
+    }
     const replica = { address, id, role, shard, callsInFlight: 0, lastChosen: 0, ...news };
     this.#byAddress.set(address, replica);
     this.#byShard[role][shard]?.add(replica);
@@ -86,7 +89,7 @@ export class ReplicaTable {
       if (++replica.silentTicks >= DROP_AFTER) this.#drop(replica, 'has gone silent');
   }
 
-  /** The least busy, and of those the one whose turn it is. Suspects are the last resort. */
+  /** Picks the least busy replica, and of equals the one that was chosen longest ago. Suspects come last. */
   choose({ role, shard }: ShardName, tried: ReadonlySet<Replica>): Replica | undefined {
     const [best] = [...(this.#byShard[role][shard] ?? [])]
       .filter((each) => !tried.has(each))
@@ -104,9 +107,7 @@ export class ReplicaTable {
   }
 }
 
-// Gets one answer from a shard. It asks one replica, and another as soon as that fails or is late.
-
-/** Far longer than an answer takes, yet a query that waits so long in both its steps ends within half a second. */
+/** This is far longer than an answer takes, yet a query that waits so long in both steps ends within half a second. */
 export const HEDGE_AFTER_MS = 150;
 
 function unavailable(name: ShardName, cause?: unknown): HttpError {
@@ -116,8 +117,9 @@ function unavailable(name: ShardName, cause?: unknown): HttpError {
 }
 
 /**
- * The first answer wins. `call` must limit its own time, as the others are left to end by themselves: aborting one
- * closes its connection, and under overload the new handshakes would make every call later still.
+ * Asks one replica, and another as soon as that one fails or is late. The first answer wins. `call` must limit its own
+ * time, because the other calls are left to end by themselves: aborting one closes its connection, and under overload
+ * the new handshakes would make every call later still.
  */
 export function askShard<Answer>(
   replicaTable: ReplicaTable,
@@ -149,7 +151,7 @@ export function askShard<Answer>(
       clearTimeout(timer);
       const replica = replicaTable.choose(name, tried);
       if (replica === undefined && pending.size === 0) return reject(unavailable(name, cause));
-      // With none left to ask now, one may yet register.
+      // The timer is set even if no replica is left to ask, because another may register in the meantime.
       timer = setTimeout(() => {
         for (const late of pending) late.wasLateOrFailed = true;
         askNext();

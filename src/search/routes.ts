@@ -24,7 +24,7 @@ export function addRoutes(app: HttpApp, coordinator: Coordinator): void {
 
   app.get('/status', () => coordinator.status());
 
-  // Clients disagree on the content type.
+  // XML-RPC clients send various content types, so every body is taken as it is.
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body));
   app.post<{ Body: Buffer | undefined }>('/RPC2', ({ body = Buffer.alloc(0) }, reply) => {
@@ -50,8 +50,6 @@ export function addRoutes(app: HttpApp, coordinator: Coordinator): void {
     }
   });
 }
-
-// XML-RPC, as far as `GoogleWebService.search(query, page)` needs it. Every error is answered with a fault.
 
 const METHOD = 'GoogleWebService.search';
 
@@ -140,7 +138,8 @@ function faultOf(error: unknown): Markup {
   return markup`<fault>${struct(members)}</fault>`;
 }
 
-export async function answerXmlRpc(body: Buffer, search: Search): Promise<string> {
+/** Implements as much XML-RPC as `GoogleWebService.search(query, page)` needs. Every error is answered with a fault. */
+async function answerXmlRpc(body: Buffer, search: Search): Promise<string> {
   let outcome;
   try {
     const values = (await search(queryOf(body))).results.map(resultOf);

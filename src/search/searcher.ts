@@ -1,4 +1,5 @@
-// Answers a query in two steps: the postings of its words from the index shards, and then the documents of one page.
+// Answers a query in two steps. It ranks the documents by the postings of the query's words, which come from the
+// index shards, and then fetches the documents of one page from the document shards.
 
 import {
   FieldReader,
@@ -13,9 +14,9 @@ import { PAGE_RESULTS, readDocuments, readPostings } from './protocol.ts';
 import { forEachYielding, type Answer, type Query } from './query.ts';
 import { askShard, type ReplicaTable } from './replicas.ts';
 
-/** A replica that is silent this long has failed. It matters only when no other can answer. */
+/** A call fails after this much silence. The limit matters only when no other replica can answer. */
 const SILENCE_MS = 5000;
-/** The most that one request may bring back, were every word in every document. */
+/** Words are fetched in groups whose postings stay under this size, even if every word is in every document. */
 const MAX_REPLY_BYTES = 16 * MIB;
 
 export interface QueryContext {
@@ -86,17 +87,11 @@ export async function answerQuery(context: QueryContext, { words, page }: Query)
   return { total, page, pages: Math.ceil(total / PAGE_RESULTS), results };
 }
 
-// Ranks documents by how many of a query's words they hold, 32 documents at a time.
-//
-// The counts are stored sideways: plane k is a bitmap of the documents whose count has bit k set. Adding a word
-// is a binary addition of its bitmap. A page is found by splitting the matches on each plane, the highest first,
-// and skipping whole groups by their sizes. So a late page costs no more than the first.
-
 const CELL_BITS = 32;
 
-export interface Hit {
+interface Hit {
   id: number;
-  /** How many of the words it holds. */
+  /** How many of the query's words the document holds. */
   score: number;
 }
 
@@ -112,14 +107,14 @@ function countBits(cells: Int32Array): number {
   return total;
 }
 
-/** With `flip` -1, those that are not in the plane. */
+/** The members of `group` that are in the plane or, if `flip` is -1, that are not. */
 function intersect(group: Int32Array, plane: Int32Array, flip: 0 | -1): Int32Array {
   const common = new Int32Array(group.length);
   for (let at = 0; at < group.length; at++) common[at] = group[at]! & (plane[at]! ^ flip);
   return common;
 }
 
-/** Adds the members from the one of rank `from` up to that of `to`. */
+/** Appends to `hits` the group's members whose ranks in it are from `from` up to, but not including, `to`. */
 function listMembers(group: Int32Array, from: number, to: number, score: number, hits: Hit[]): void {
   for (let at = 0, rank = 0; at < group.length && rank < to; at++) {
     for (let bits = group[at]!; bits !== 0 && rank < to; bits &= bits - 1)
@@ -127,6 +122,13 @@ function listMembers(group: Int32Array, from: number, to: number, score: number,
   }
 }
 
+/**
+ * Ranks documents by how many of a query's words they hold, 32 documents at a time.
+ *
+ * The counts are stored sideways: plane k is a bitmap of the documents whose count has bit k set. Adding a word
+ * is a binary addition of its bitmap. A page is found by splitting the matches on each plane, the highest first,
+ * and skipping whole groups by their sizes. So a late page costs no more than the first.
+ */
 export class Ranking {
   readonly #planes: Int32Array[] = [];
   readonly #matches: Int32Array;
@@ -141,7 +143,8 @@ export class Ranking {
   add(postings: Buffer): void {
     const [planes, matches, carry] = [this.#planes, this.#matches, this.#carry.fill(0)];
     decodePostings(postings, new Uint8Array(carry.buffer));
-    if (++this.#wordCount >= 2 ** planes.length) planes.push(new Int32Array(carry.length));
+    this.#wordCount++;
+    if (this.#wordCount >= 2 ** planes.length) planes.push(new Int32Array(carry.length));
     for (let at = 0; at < carry.length; at++) {
       let bits = carry[at]!;
       matches[at]! |= bits;

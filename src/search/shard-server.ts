@@ -31,7 +31,7 @@ export interface ShardServerOptions {
   role: ShardRole;
   shard: number;
   index: IndexSummary;
-  /** The server closes it. */
+  /** The server closes the file when it stops. */
   file: Shard;
   master: string;
   service: HostAndPort;
@@ -64,7 +64,7 @@ function documentsOf({ file, index }: ShardServerOptions, ids: number[]): Stored
 
 export class ShardServer {
   port = 0;
-  /** What it has answered: each request, and the words or documents that they asked for. */
+  /** How many requests the server has answered, and how many words or documents they asked for. */
   readonly served = { requests: 0, items: 0 };
   readonly #options: ShardServerOptions;
   readonly #rpc: RpcClient;
@@ -98,7 +98,7 @@ export class ShardServer {
     return server;
   }
 
-  /** Resolves when it has been told to stop. Rejects if the master will not have it. */
+  /** Resolves when the server has been told to stop, and rejects if the master refuses it. */
   get ended(): Promise<void> {
     return this.#ended;
   }
@@ -162,7 +162,8 @@ export class ShardServer {
       try {
         await this.#register(false, signal);
         if (lastState !== 'accepted') log.info(`Registered with the master at ${master}.`);
-        [this.#wasAccepted, lastState] = [true, 'accepted'];
+        this.#wasAccepted = true;
+        lastState = 'accepted';
       } catch (error) {
         if (signal.aborted) return;
         if (!this.#wasAccepted && isRpcError(error, REFUSED, 'wrong-secret'))

@@ -1,5 +1,5 @@
-// Finds a job's local input files, in order. It leaves out what `--exclude` matches, and links to what it reads
-// anyway. Under a folder, it also leaves out hidden names and the job's own output.
+// Finds a job's local input files, in order. It leaves out what `--exclude` matches, and any link to a file that the
+// job reads anyway. Under a folder, it also leaves out hidden names and the job's own output.
 
 import { isUtf8 } from 'node:buffer';
 import {
@@ -108,9 +108,9 @@ function displayNameOf(bytes: Buffer): string {
 /** A file or folder that the walk has come to. */
 interface WalkEntry {
   name: string;
-  /** Opens it. */
+  /** The path by which to open it. It differs from `name` if the name is not UTF-8. */
   path: string;
-  /** For a link, it is where the link itself lies. */
+  /** Its real path. For a link that has not been followed yet, this is where the link itself lies. */
   real: string;
   parts: string[];
   inputDepth: number;
@@ -120,7 +120,7 @@ interface WalkEntry {
   above?: WalkEntry;
 }
 
-/** A link stands as a list of its own, which is filled once every real name has been seen. */
+/** A link keeps its place in the order as an empty list, which is filled once every real name has been seen. */
 type FileSlot = SourceFile | FileSlot[];
 
 class Walk {
@@ -158,7 +158,7 @@ class Walk {
       );
     }
     const entry = { name, path, real, parts, inputDepth: parts.length };
-    // A shell's `*` names a link beside its file.
+    // A shell's `*` may name both a link and its file, so a link among several inputs is followed last too.
     const isLink = !isAlone && path === name && !SYSTEM_PATH.test(name) && isSymbolicLink(name);
     if (isLink) this.#links.push({ link: entry, found });
     else await this.#add(entry, stats, found);
@@ -222,7 +222,7 @@ class Walk {
     const parts = [...folder.parts, part];
     const { inputDepth, relativeStart = name.length - part.length } = folder;
     const isFolder = dirent.isDirectory();
-    // The user has never seen the job's temporary files, so they are not counted.
+    // The user has never seen the job's temporary files, so they are not counted as skipped.
     if (DRAFT_NAME.test(part) || (folder.real === this.#tmp && isFolder && SCRATCH_NAME.test(part))) return;
     if (this.#filter.isHidden(part)) return this.#skip('hidden', name, isFolder);
     if (this.#filter.excludes(parts, inputDepth, isFolder)) return this.#skip('excluded', name, isFolder);
@@ -296,7 +296,7 @@ function isLinkLoop({ real, above }: WalkEntry): boolean {
 export function checkStandardInput(names: string[]): void {
   if (names.indexOf(STDIN_NAME) !== names.lastIndexOf(STDIN_NAME))
     throw new UsageError('Standard input (-) can be read only once.');
-  // Node would read it as empty.
+  // Node would read a folder on standard input as empty, and report no error.
   if (names.includes(STDIN_NAME) && fstatSync(0).isDirectory())
     throw new UsageError('Standard input (-) is a folder. Name the folder as the input instead.');
 }
@@ -333,7 +333,7 @@ export function isStreamed({ location, stats, copy }: SourceFile): boolean {
   return !stats.isFile() || SYSTEM_PATH.test(copy ?? resolve(location.path));
 }
 
-/** Node gives its children sockets, which cannot be opened by name. */
+/** `/dev/stdin` counts as `-`, because a child of Node has a socket there, which cannot be opened by name. */
 export function isStandardInput(name: string): boolean {
   return name === STDIN_NAME || name === '/dev/stdin';
 }

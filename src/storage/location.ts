@@ -42,7 +42,7 @@ export function needsCluster(location: Location | undefined): boolean {
   return location?.scheme === 'sdfs';
 }
 
-/** Refuses an SDFS output that ends in `/`. SDFS would drop the `/`, and make a file where the user expects a folder. */
+/** Refuses an SDFS output that ends in `/`. SDFS would drop the `/`, and make a file where a folder is expected. */
 export function checkFileName({ scheme, text }: Location): void {
   if (scheme === 'local' || !/\/\.?$/.test(text)) return;
   const example = `${text.replace(/\.$/, '')}result.tsv`;

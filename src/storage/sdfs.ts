@@ -148,7 +148,7 @@ class SdfsStorage implements Storage {
   }
 }
 
-/** The part of a file's name after the folders that its input spells out, which in a pattern end at the first wildcard. */
+/** The part of a file's name after the folders that its input spells out. In a pattern, those end at a wildcard. */
 function nameBelow(inputParts: string[], name: string): string {
   const parts = name.split('/');
   const start = parts.findIndex((part, at) => part !== inputParts[at] || at === parts.length - 1);

@@ -181,7 +181,7 @@ export function isNotFound(error: unknown): boolean {
   return ['ENOENT', 'not-found'].includes(errorCode(error) ?? '');
 }
 
-/** The rule by which the inputs' folders are filtered, here and by a cluster's master. `inputs` are all of the job's. */
+/** The rule that filters the inputs' folders, here and on a cluster's master. `inputs` are all of the job's. */
 export function inputRuleOf(inputs: readonly Location[], rules: ListRules): InputRule | undefined {
   const { exclude = [], hasHadoopRule, output } = rules;
   if (hasHadoopRule) return undefined;

@@ -30,7 +30,7 @@ interface DevFlags {
   json?: boolean;
 }
 
-/** What `search serve --json` prints. Only the master has a URL, and no shard. */
+/** What `search serve --json` prints. Only the master has a URL, and only the others have a shard. */
 interface StartedServer {
   role: string;
   shard?: number;
@@ -78,7 +78,7 @@ async function announce(
   );
 }
 
-/** The user may kill shard servers, to watch the others cope. Without the master, nothing answers. */
+/** A shard server's end is only reported, as the user may kill one to see the others cope. The master's is fatal. */
 async function watch({ servers: [master, ...others], signal }: Supervisor): Promise<void> {
   for (const { ended } of others) void ended.then(({ message }) => signal.aborted || printWarning(message));
   const end = signal.aborted || (await Promise.race([once(signal, 'abort'), master?.ended]));

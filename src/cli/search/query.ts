@@ -1,4 +1,4 @@
-// `maplejuice search query`: prints a page of results.
+// `maplejuice search query`: asks a search master over HTTP, as any other client would, and prints a page of results.
 
 import { get, type IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
@@ -55,8 +55,6 @@ export async function query(invocation: Invocation): Promise<void> {
   printLine(summaryOf(answer));
 }
 
-// Asks a search master over HTTP, as any other client would.
-
 const TIMEOUT_MS = 30_000;
 
 function parseObject(body: string): { error?: unknown } | undefined {
@@ -67,7 +65,7 @@ function parseObject(body: string): { error?: unknown } | undefined {
   }
 }
 
-/** `field` is one that the answer has, if it is a master's. */
+/** A reply that lacks `field` is taken to come from some other kind of server. */
 export async function askMaster<Reply>(
   address: string,
   path: string,
@@ -93,7 +91,7 @@ export async function askMaster<Reply>(
   }
   if (status === 200 && reply && field in reply) return reply as Reply;
   if (status !== 404 && typeof reply?.error === 'string')
-    throw new (status === 400 ? UsageError : OperationError)(reply.error);
+    throw status === 400 ? new UsageError(reply.error) : new OperationError(reply.error);
   throw new RpcError(
     'unreachable',
     `What answers at ${address} is not a search master. Name its HTTP_PORT with --server.`,

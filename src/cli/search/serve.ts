@@ -23,8 +23,9 @@ import { settingsOf, withIndex, type IndexAccess } from './settings.ts';
 const LOG: Log = { info: (message) => printLine(printable(message)), warn: printWarning, error: printError };
 
 interface RunningServer {
-  /** For `--json`, and for people. */
+  /** What `--json` prints when the server has started. */
   description: object;
+  /** What is printed instead without `--json`. */
   sentence: string;
   /** Rejects if the server cannot go on. */
   ended?: Promise<void>;

@@ -26,7 +26,7 @@ function afterDoubleDash(): string[] {
   return at < 0 ? [] : process.argv.slice(at + 1);
 }
 
-/** The command line beats the file. `words` are the operands that are no settings, and all that follow `--`. */
+/** The command line overrides the file. `words` are the operands that are no settings, and all that follow `--`. */
 export function settingsOf({ operands, flags }: Invocation): { settings: Settings; words: string[] } {
   const verbatim = afterDoubleDash();
   const others = operands.slice(0, operands.length - verbatim.length).filter((operand) => operand !== '--');
@@ -42,7 +42,7 @@ export interface IndexAccess {
   isQuiet: boolean;
 }
 
-/** The line to a cluster lasts only as long as `use`. */
+/** If the index is in SDFS, the connection to its cluster lasts only as long as `use` runs. */
 export async function withIndex<Result>(
   name: string,
   { settings, keys, signal, isQuiet }: IndexAccess,
