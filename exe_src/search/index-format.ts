@@ -115,7 +115,9 @@ export class FieldReader {
   /** Moves past a field of bytes, and returns where those bytes start. */
   skipBytes(): number {
     const length = this.number();
-    return (this.#at += length) - length;
+    const start = this.#at;
+    this.#at = start + length;
+    return start;
   }
 }
 
@@ -179,9 +181,14 @@ export function mergeDrafts(drafts: Iterable<Buffer>): Buffer {
     for (const reader = new FieldReader(draft); reader.hasMore;) {
       const word = reader.text('latin1');
       let ids = idsByWord.get(word);
-      if (ids === undefined) idsByWord.set(word, (ids = []));
-      for (let count = reader.number(), id = 0; count > 0; count--)
-        ids.push((id = (id + reader.number()) | 0));
+      if (ids === undefined) {
+        ids = [];
+        idsByWord.set(word, ids);
+      }
+      for (let count = reader.number(), id = 0; count > 0; count--) {
+        id = (id + reader.number()) | 0;
+        ids.push(id);
+      }
     }
   }
   const block = new FieldWriter();

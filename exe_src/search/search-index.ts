@@ -67,7 +67,8 @@ function cutAt(bytes: Buffer, limit: number): Buffer {
 }
 
 function reasonToSkip(head: Buffer): SkipReason | undefined {
-  return head.includes(0) ? 'binary' : isUtf8(head) ? undefined : 'not-utf-8';
+  if (head.includes(0)) return 'binary';
+  return isUtf8(head) ? undefined : 'not-utf-8';
 }
 
 /** Does one maple task's work. It emits each document's name and snippet at once, and words when its table is full. */
@@ -100,7 +101,8 @@ class Indexer {
         this.#head.set(taken, headLength);
         headLength += taken.length;
         if (headLength < this.#head.length) continue;
-        if (!(isStarted ||= this.#startIfText(id, name, file, this.#head))) return;
+        isStarted ||= this.#startIfText(id, name, file, this.#head);
+        if (!isStarted) return;
         this.#scanner.scan(chunk.subarray(taken.length));
       }
     } catch (error) {

@@ -62,8 +62,11 @@ export class WordScanner {
           break;
         }
         if (this.#isWordAt(bytes, at, size)) {
-          for (const end = at + size; at < end; at++)
-            hash = Math.imul(hash ^ (word[length++] = bytes[at]!), HASH_PRIME);
+          for (const end = at + size; at < end; at++) {
+            const part = bytes[at]!;
+            word[length++] = part;
+            hash = Math.imul(hash ^ part, HASH_PRIME);
+          }
           continue;
         }
         at++;
@@ -90,6 +93,11 @@ export class WordScanner {
       codePoint = (codePoint << 6) | (bytes[next]! & 0x3f);
     }
     if (codePoint < LEAST_CODE_POINTS[size]! || codePoint >= CODE_POINTS) return false;
-    return (this.#kinds[codePoint] ||= isWordCharacter(codePoint) ? 1 : -1) > 0;
+    let kind = this.#kinds[codePoint]!;
+    if (kind === 0) {
+      kind = isWordCharacter(codePoint) ? 1 : -1;
+      this.#kinds[codePoint] = kind;
+    }
+    return kind > 0;
   }
 }

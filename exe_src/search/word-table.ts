@@ -100,7 +100,8 @@ export class WordTable {
 
   #grow(): void {
     const old = this.#slots;
-    const slots = (this.#slots = new Int32Array(2 * old.length));
+    const slots = new Int32Array(2 * old.length);
+    this.#slots = slots;
     const mask = slots.length - SLOT_NUMBERS;
     for (let from = 0; from < old.length; from += SLOT_NUMBERS) {
       if (old[from + 2] === 0) continue;

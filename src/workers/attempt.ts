@@ -91,9 +91,10 @@ export class Attempt {
     if (--this.#recordsLeft > 0) return;
     const nowMs = performance.now();
     const isQuick = nowMs - this.#lastClockReadMs < 1;
-    this.#recordsPerClockRead = this.#recordsLeft = isQuick
+    this.#recordsPerClockRead = isQuick
       ? Math.min(2 * this.#recordsPerClockRead, MAX_RECORDS_PER_CLOCK_READ)
       : 1;
+    this.#recordsLeft = this.#recordsPerClockRead;
     this.#lastClockReadMs = nowMs;
     this.noteActivity(nowMs);
   }
@@ -126,7 +127,8 @@ export class Attempt {
   }
 
   readonly noteWrite = (bytes: number): void => {
-    if ((this.#uncheckedBytes += bytes) < RESERVE_CHECK_BYTES) return;
+    this.#uncheckedBytes += bytes;
+    if (this.#uncheckedBytes < RESERVE_CHECK_BYTES) return;
     this.#uncheckedBytes = 0;
     checkReserve(this.folder, this.options.reserveBytes ?? 0);
   };
@@ -146,7 +148,8 @@ export class Attempt {
       recursive: true,
       filter: (source, target) => !linkOrSpawnCopy(source, target),
     });
-    return (this.#workingFolder = folder);
+    this.#workingFolder = folder;
+    return folder;
   }
 
   /** Returns the folder in which programs may leave files for the job's result. */

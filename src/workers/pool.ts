@@ -57,7 +57,10 @@ export class Pool {
     const abort = new AbortController();
     let graceTimer: NodeJS.Timeout | undefined;
     let threadError: Error | undefined;
-    const fail = (error: Error): void => abort.abort((threadError = error));
+    const fail = (error: Error): void => {
+      threadError = error;
+      abort.abort(error);
+    };
     this.#starting.add(fail);
     ours.on('message', onHeartbeat).once('message', () => this.#starting.delete(fail));
     const transferList = node ? [theirs, node.input.port] : [theirs];

@@ -79,12 +79,11 @@ async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise
     reserveBytes: node?.reserveBytes,
   });
   const reserveTimer = node?.reserveBytes ? watchReserve(folder, node.reserveBytes, cancellation) : undefined;
-  let outcome;
+  let outcome: Outcome;
   try {
     attempt.noteActivity();
-    outcome = await (needsModuleProcess(task, node !== undefined)
-      ? executeInModuleProcess(task, attempt)
-      : executeTask(task, attempt));
+    if (needsModuleProcess(task, node !== undefined)) outcome = await executeInModuleProcess(task, attempt);
+    else outcome = await executeTask(task, attempt);
     // A program may have failed because it filled the disk between two checks, so report that cause if it holds.
     if (outcome.state === 'failed' && node) checkReserve(folder, node.reserveBytes);
   } finally {

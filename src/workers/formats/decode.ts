@@ -74,7 +74,7 @@ async function* decompressGzip(compressed: Iterator<Buffer>): AsyncGenerator<Buf
   let readBytes = 0;
   let dataEnd = 0;
   function* measured(): Generator<Buffer> {
-    for (let next; !(next = compressed.next()).done;) {
+    for (let next = compressed.next(); !next.done; next = compressed.next()) {
       const last = next.value.findLastIndex((byte) => byte !== 0);
       if (last >= 0) dataEnd = readBytes + last + 1;
       readBytes += next.value.length;
@@ -83,7 +83,8 @@ async function* decompressGzip(compressed: Iterator<Buffer>): AsyncGenerator<Buf
   }
   const decoder = zlib.createGunzip({ chunkSize: DECODED_CHUNK_BYTES });
   yield* inflate(measured(), decoder);
-  for (const rest = measured(); dataEnd <= decoder.bytesWritten;) if (rest.next().done) return;
+  const rest = measured();
+  while (dataEnd <= decoder.bytesWritten) if (rest.next().done) return;
   throw new Error(`more data follows the zeros at byte ${decoder.bytesWritten}`);
 }
 
@@ -121,7 +122,10 @@ function decompressZstd(compressed: Iterable<Buffer>): AsyncIterable<Buffer> {
   return inflate(compressed, decoder);
 }
 
-const DECOMPRESSORS = {
+/** Turns a file's bytes into those of its text. `name` is for error messages. */
+type Decoder = (bytes: Generator<Buffer>, name: string) => AsyncIterable<Buffer>;
+
+const DECODERS: Record<Compression, Decoder> = {
   gzip: decompressGzip,
   zstd: decompressZstd,
   bzip2: decompressBzip2,
@@ -140,7 +144,7 @@ async function* decompressFile(
 ): AsyncGenerator<Buffer> {
   try {
     // The chunks are copied because decoders keep them, and the reader reuses its buffer.
-    yield* DECOMPRESSORS[compression](copies(raw), file.name);
+    yield* DECODERS[compression](copies(raw), file.name);
   } catch (error) {
     if (error instanceof TaskError) throw error;
     throw undecodable(
@@ -180,7 +184,9 @@ async function* decodeCompressed(
 ): AsyncGenerator<Buffer> {
   const chunks = decompressFile(file, compression, raw);
   let head = Buffer.alloc(0);
-  for (let next; head.length < FORMAT_MARK_BYTES && !(next = await chunks.next()).done;) {
+  while (head.length < FORMAT_MARK_BYTES) {
+    const next = await chunks.next();
+    if (next.done) break;
     head = Buffer.concat([head, next.value]);
   }
   const refusal = innerRefusalOf(file.name, head);

@@ -122,6 +122,47 @@ const UTF8_MARK_BYTES = 3;
 /** In these encodings a byte 0x0A or 0x0D need not be a line end, or a line depends on those before it. */
 const UNSPLITTABLE_ENCODINGS = ['utf-16le', 'utf-16be', 'iso-2022-jp'];
 
+const ESCAPE = 0x1b;
+/** A PDF counts as binary even if it is all ASCII, because it refers to its parts by their offsets. */
+const PDF = /^%PDF-\d/;
+const LAST_CHARACTER = /[\xc0-\xff][\x80-\xbf]{0,2}$/;
+/** Real UTF-16 has a lower share of invalid characters than this, and random bytes have about 3%. */
+const MAX_INVALID_SHARE = 0.01;
+
+/** Whether the head is valid UTF-8, apart from a last character that it may cut in two. */
+function startsUtf8(head: Buffer): boolean {
+  const cutBytes = LAST_CHARACTER.exec(head.subarray(-3).toString('latin1'))?.[0].length ?? 0;
+  return isUtf8(head.subarray(0, head.length - cutBytes));
+}
+
+/** Text may have control characters, or be in an old encoding, but it seldom does both, and it has no NUL. */
+function isBinary(head: Buffer): boolean {
+  if (head.includes(0)) return true;
+  const isControl = (byte: number): boolean => byte < 0x09 || (byte > 0x0d && byte < 0x20 && byte !== ESCAPE);
+  return !startsUtf8(head) && head.some(isControl);
+}
+
+export function binaryHeadBytes(isUnsplit: boolean): number {
+  return isUnsplit ? 64 * KIB : KIB;
+}
+
+/**
+ * Whether a file is binary enough that an executable gets it whole and byte for byte. A crash can leave NULs in a log
+ * file, so NULs alone count only if the job does not split files anyway.
+ */
+export function hasNoLines(start: Buffer, isUnsplit: boolean): boolean {
+  const head = start.subarray(0, binaryHeadBytes(isUnsplit));
+  return PDF.test(head.toString('latin1', 0, 8)) || (isBinary(head) && (isUnsplit || !startsUtf8(head)));
+}
+
+/** Whether a file only seems to be UTF-16. Raw sound and arrays of numbers may start with its byte order mark. */
+export function isFalseUtf16(start: Buffer, encoding: string | undefined): boolean {
+  if (!encoding?.startsWith('utf-16')) return false;
+  const text = new TextDecoder(encoding).decode(start, { stream: true });
+  const invalidCount = text.split('\ufffd').length - 1;
+  return text.includes('\0') || invalidCount > MAX_INVALID_SHARE * text.length + 1;
+}
+
 function hexOf(head: Buffer): string {
   return head.toString('hex', 0, FORMAT_MARK_BYTES);
 }
@@ -213,45 +254,4 @@ export function formatOf(
   }
   const text = textFormatOf(head, encoding);
   return { ...text, isSplittable: !UNSPLITTABLE_ENCODINGS.includes(text.encoding ?? '') };
-}
-
-const ESCAPE = 0x1b;
-/** A PDF counts as binary even if it is all ASCII, because it refers to its parts by their offsets. */
-const PDF = /^%PDF-\d/;
-const LAST_CHARACTER = /[\xc0-\xff][\x80-\xbf]{0,2}$/;
-/** Real UTF-16 has a lower share of invalid characters than this, and random bytes have about 3%. */
-const MAX_INVALID_SHARE = 0.01;
-
-/** Whether the head is valid UTF-8, apart from a last character that it may cut in two. */
-function startsUtf8(head: Buffer): boolean {
-  const cutBytes = LAST_CHARACTER.exec(head.subarray(-3).toString('latin1'))?.[0].length ?? 0;
-  return isUtf8(head.subarray(0, head.length - cutBytes));
-}
-
-/** Text may have control characters, or be in an old encoding, but it seldom does both, and it has no NUL. */
-function isBinary(head: Buffer): boolean {
-  if (head.includes(0)) return true;
-  const isControl = (byte: number): boolean => byte < 0x09 || (byte > 0x0d && byte < 0x20 && byte !== ESCAPE);
-  return !startsUtf8(head) && head.some(isControl);
-}
-
-export function binaryHeadBytes(isUnsplit: boolean): number {
-  return isUnsplit ? 64 * KIB : KIB;
-}
-
-/**
- * Whether a file is binary enough that an executable gets it whole and byte for byte. A crash can leave NULs in a log
- * file, so NULs alone count only if the job does not split files anyway.
- */
-export function hasNoLines(start: Buffer, isUnsplit: boolean): boolean {
-  const head = start.subarray(0, binaryHeadBytes(isUnsplit));
-  return PDF.test(head.toString('latin1', 0, 8)) || (isBinary(head) && (isUnsplit || !startsUtf8(head)));
-}
-
-/** Whether a file only seems to be UTF-16. Raw sound and arrays of numbers may start with its byte order mark. */
-export function isFalseUtf16(start: Buffer, encoding: string | undefined): boolean {
-  if (!encoding?.startsWith('utf-16')) return false;
-  const text = new TextDecoder(encoding).decode(start, { stream: true });
-  const invalidCount = text.split('\ufffd').length - 1;
-  return text.includes('\0') || invalidCount > MAX_INVALID_SHARE * text.length + 1;
 }

@@ -30,6 +30,14 @@ function dropFinalCrs(lines: Buffer): Buffer {
   return lines.subarray(0, length);
 }
 
+function adviceForLongLine(line: Buffer): string {
+  const middle = line.subarray(line.length / 2, line.length / 2 + CHUNK_BYTES);
+  if (middle.every((byte) => byte === 0))
+    return "It is a run of NUL bytes, as a log has that was truncated while it was open. Drop them: <(tr -d '\\000' < FILE).";
+  if (line.includes(CR)) return 'If its CRs end lines, add --newline any.';
+  return 'Records are lines: check that this is text, with line ends.';
+}
+
 /** Takes bytes in chunks of any size, and gives them out as chunks of whole lines that end in LF. */
 export class LineCutter {
   /** With `auto`, a lone CR is data. The owner may change this setting until the cutter has been given a CR. */
@@ -81,15 +89,9 @@ export class LineCutter {
 
   #tooLong(line: Buffer): TaskError {
     const [limit, start] = [formatSize(MAX_LINE_BYTES), this.#sourceOffset - line.length];
-    const middle = line.subarray(line.length / 2, line.length / 2 + CHUNK_BYTES);
-    const advice = middle.every((byte) => byte === 0)
-      ? "It is a run of NUL bytes, as a log has that was truncated while it was open. Drop them: <(tr -d '\\000' < FILE)."
-      : line.includes(CR)
-        ? 'If its CRs end lines, add --newline any.'
-        : 'Records are lines: check that this is text, with line ends.';
     return new TaskError(
       'stop',
-      `${this.#sourceName} has a line longer than ${limit}, at byte ${start}. ${advice}`,
+      `${this.#sourceName} has a line longer than ${limit}, at byte ${start}. ${adviceForLongLine(line)}`,
     );
   }
 

@@ -57,6 +57,6 @@ export function inspectInput(findings: InputFindings, reader: PieceReader): void
   if (findings.header === undefined && own.header !== undefined) Object.assign(findings, own);
   for (const warning of [compareHeaders(findings, own), checkHeader(reader), checkLineEnds(reader)]) {
     if (warning && !findings.warnings?.some(({ topic }) => topic === warning.topic))
-      (findings.warnings ??= []).push(warning);
+      findings.warnings = [...(findings.warnings ?? []), warning];
   }
 }

@@ -12,7 +12,7 @@ import { TaskError, type InputFile, type Newline, type Piece, type Quoting } fro
 import { FileReader } from './file-reader.ts';
 
 /** Lines end in CR only if this much text has no LF. It is large because a log may start with a long progress bar. */
-const SEARCH_BYTES = 16 * MIB;
+const LINE_END_SEARCH_BYTES = 16 * MIB;
 
 export class PieceReader {
   readonly file: InputFile;
@@ -160,7 +160,7 @@ export class PieceReader {
     if (quoting !== undefined || reader.read(at, 1)[0] === CR) {
       await this.#detectNewline();
       const crEndsLines = this.#newline === 'any';
-      let find = crEndsLines ? indexOfCrOrLf : (bytes: Buffer): number => bytes.indexOf(LF);
+      let find = (bytes: Buffer): number => (crEndsLines ? indexOfCrOrLf(bytes) : bytes.indexOf(LF));
       if (quoting !== undefined) {
         const scanner = new QuoteScanner(delimiterOf(reader.read(0, DELIMITER_SEARCH_BYTES)), quoting);
         find = (bytes): number => scanner.findLineEnd(bytes, crEndsLines);
@@ -239,7 +239,7 @@ async function nextOf(chunks: AsyncGenerator<Buffer>): Promise<Buffer | undefine
 async function lineEndOf(text: Chunks, isCsv: boolean): Promise<'lf' | 'cr' | undefined> {
   let scanner: QuoteScanner | undefined;
   let hasCr = false;
-  let leftBytes = SEARCH_BYTES;
+  let leftBytes = LINE_END_SEARCH_BYTES;
   for await (const chunk of text) {
     let bytes = chunk.subarray(0, leftBytes);
     leftBytes -= bytes.length;

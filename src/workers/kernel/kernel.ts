@@ -87,6 +87,18 @@ export function mergeBudgetBytes(memoryBytes: number): number {
 type RegionName =
   'input' | 'bounds' | 'tail' | 'block' | 'range' | 'merged' | 'repeatCounts' | 'sources' | 'table';
 
+/**
+ * Lays out the regions, which follow the kernel's static data in this order:
+ *
+ *   input          the chunk of lines, or the text of `emit.keys`, that is being added
+ *   bounds, tail   the key bounds and the shared tail of `emit.keys`
+ *   block          the frame of the block that is being written
+ *   range          the two keys that bound a merge
+ *   merged         the chunk that a merge gives out
+ *   repeatCounts   a number for each line of that chunk, when it is read as groups
+ *   sources        a buffer for one block of each run that is being merged
+ *   table          the key table
+ */
 function layOut(memoryBytes: number): Record<RegionName, Region> {
   let top = STATIC_DATA_BYTES;
   const reserve = (bytes: number): Region => {

@@ -37,21 +37,20 @@ function encodeShort(text: string, buffer: Buffer, at: number, separatorByte: nu
   return at;
 }
 
+function describeType(field: unknown): string {
+  if (field === null || field === undefined) return String(field);
+  return typeof field === 'object' ? 'an object' : `a ${typeof field}`;
+}
+
 function textOf(field: unknown, role: 'key' | 'value', encoding: 'utf8' | 'latin1'): string {
   if (typeof field === 'string') return encoding === 'utf8' ? field : Buffer.from(field).toString('latin1');
   if (typeof field === 'number') return spellNumber(field);
   if (typeof field === 'bigint' || typeof field === 'boolean') return String(field);
   if (field instanceof Uint8Array)
     return Buffer.from(field.buffer, field.byteOffset, field.length).toString('latin1');
-  const found =
-    field === null || field === undefined
-      ? String(field)
-      : typeof field === 'object'
-        ? 'an object'
-        : `a ${typeof field}`;
   throw new TaskError(
     'stop',
-    `The module emitted ${found} as a ${role}. Emit a string or a number; JSON.stringify makes a string of an object.`,
+    `The module emitted ${describeType(field)} as a ${role}. Emit a string or a number; JSON.stringify makes a string of an object.`,
   );
 }
 

@@ -47,7 +47,8 @@ function takeRequest(): ModuleRequest {
   // An empty stdin means that this was a spare process, and that it was never needed.
   if (json === '') process.exit(0);
   const request = JSON.parse(json) as ModuleRequest;
-  process.chdir((process.env.PWD = request.workingFolder));
+  process.env.PWD = request.workingFolder;
+  process.chdir(request.workingFolder);
   return request;
 }
 

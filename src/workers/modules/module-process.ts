@@ -145,9 +145,10 @@ async function withModuleProcess<Result>(
   const result = use(takeSpare(variables) ?? (await startModuleProcess(settings, workingFolder)));
   // NODE_OPTIONS may name files in the working folder, which a spare does not have yet.
   if (!keepsSpare || 'NODE_OPTIONS' in settings.env) return result;
-  const starting = Promise.race([Promise.allSettled([result]), sleep(SPARE_DELAY_MS)])
-    .then(() => startModuleProcess(settings, '/'))
-    .then((started) => (spare = { started, variables }));
-  await Promise.allSettled([result, starting]);
+  const startSpare = async (): Promise<void> => {
+    await Promise.race([Promise.allSettled([result]), sleep(SPARE_DELAY_MS)]);
+    spare = { started: await startModuleProcess(settings, '/'), variables };
+  };
+  await Promise.allSettled([result, startSpare()]);
   return result;
 }

@@ -165,7 +165,8 @@ export class ModuleRunner {
     const { emit } = this.#emitter;
     while (this.#at < text.length) {
       const end = text.indexOf('\n', this.#at);
-      const line = (this.#line = text.slice(this.#at, end));
+      const line = text.slice(this.#at, end);
+      this.#line = line;
       this.#at = end + 1;
       this.#linesTaken++;
       this.#attempt.noteRecord();

@@ -45,7 +45,9 @@ function folding<Value>(
     let total: Value | undefined;
     const report = (): string => format(total as Value);
     return {
-      add: (text) => void (total = total === undefined ? parse(text) : fold(total, parse(text))),
+      add: (text) => {
+        total = total === undefined ? parse(text) : fold(total, parse(text));
+      },
       partials: () => [report()],
       report,
     };
@@ -58,7 +60,9 @@ const lesser = <Value>(a: Value, b: Value): Value => (b < a ? b : a);
 function countingDistinct(): Aggregator {
   const values = new Set<string>();
   return {
-    add: (value) => void values.add(value),
+    add: (value) => {
+      values.add(value);
+    },
     partials: () => values,
     report: () => String(values.size),
   };

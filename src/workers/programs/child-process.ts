@@ -118,11 +118,11 @@ function cannotStart(file: string, error: unknown): TaskError {
   return new TaskError('retry', `Cannot start ${file}: ${causeOf(error)}.`);
 }
 
-export async function startChild(launch: ChildCommand): Promise<StartedChild> {
-  const spawned = await spawnWithPipes(launch);
+export async function startChild(command: ChildCommand): Promise<StartedChild> {
+  const spawned = await spawnWithPipes(command);
   const exit = once(spawned.child, 'exit').then(
     () => undefined,
-    (error: unknown) => cannotStart(launch.file, error),
+    (error: unknown) => cannotStart(command.file, error),
   );
   if (spawned.child.pid !== undefined) lowerChildPriority(spawned.child.pid);
   return { ...spawned, exit };
@@ -185,7 +185,9 @@ async function waitWhileBusy(started: StartedChild): Promise<void> {
   const closed = untilClosed(stderr);
   // A writer that is blocked on a full pipe looks asleep, so output also counts as being busy.
   let hasWritten = false;
-  stderr.on('data', () => (hasWritten = true));
+  stderr.on('data', () => {
+    hasWritten = true;
+  });
   const deadlineMs = performance.now() + MAX_FINISHING_MS;
   for (let idlePolls = 0; idlePolls < IDLE_POLLS && performance.now() < deadlineMs;) {
     await Promise.race([closed, sleep(FINISHING_POLL_MS)]);

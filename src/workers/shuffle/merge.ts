@@ -132,7 +132,9 @@ export class Merge implements BlockSource {
     const fold = foldCode(this.#foldState?.fold);
     const { bytes, regions, exports } = this.#kernel;
     const { start } = regions.merged;
-    for (let end; (end = exports.mergeLines(start, start + CHUNK_BYTES, fold)) > start;) {
+    for (;;) {
+      const end = exports.mergeLines(start, start + CHUNK_BYTES, fold);
+      if (end <= start) return;
       yield bytes.subarray(start, end);
     }
   }
@@ -158,7 +160,8 @@ function batchSlices(slices: RunSlice[], budgetBytes: number): RunSlice[][] {
   for (const slice of slices) {
     const bytes = slice.largestBlockBytes + PADDING_BYTES;
     if (batch.length === MAX_MERGE_SOURCES || (batch.length >= 2 && batchBytes + bytes > budgetBytes)) {
-      batches.push((batch = []));
+      batch = [];
+      batches.push(batch);
       batchBytes = 0;
     }
     batch.push(slice);
@@ -218,7 +221,8 @@ export class Groups {
   nextKey(): string | undefined {
     do this.#repeatsLeft = 0;
     while (this.nextTail() !== undefined);
-    return (this.#key = this.#at < this.#text.length ? this.#takeLine() : undefined);
+    this.#key = this.#at < this.#text.length ? this.#takeLine() : undefined;
+    return this.#key;
   }
 
   /**

@@ -55,10 +55,11 @@ function sliceRun(run: Run, partitions: Partition[], attempt: Attempt): void {
   let end = run.start;
   let lastBlockStart = run.start;
   for (const { range, slices } of partitions) {
-    for (let entry; (entry = index[blocksPassed]) && (range.to === undefined || entry[0] < range.to);) {
+    for (; blocksPassed < index.length; blocksPassed++) {
+      const [firstKey, frameBytes] = index[blocksPassed] as IndexEntry;
+      if (range.to !== undefined && firstKey >= range.to) break;
       lastBlockStart = end;
-      end += entry[1];
-      blocksPassed++;
+      end += frameBytes;
     }
     if (end > start) slices.push({ path, start, end, largestBlockBytes });
     // The last block that starts below a boundary may go on past it.

@@ -35,8 +35,10 @@ class Recutter {
   /** Each chunk is valid until the next is asked for. */
   *recut(chunk: Uint8Array): Generator<Buffer> {
     const lines = Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length);
-    if (this.#sortKeys === undefined && isUsualCut(this.#recut) && hasTabInEachLine(lines))
-      return yield lines;
+    if (this.#sortKeys === undefined && isUsualCut(this.#recut) && hasTabInEachLine(lines)) {
+      yield lines;
+      return;
+    }
     for (let at = 0; at < lines.length;) {
       while (at < lines.length && this.#out.length < CHUNK_BYTES) at = this.#writeLine(lines, at);
       yield this.#out.take();
@@ -113,7 +115,11 @@ export function* withoutSortKeys(chunks: Iterable<Buffer>): Generator<Buffer> {
     let length = 0;
     for (let at = 0; at < lines.length;) {
       while (lines[at++] !== TAB);
-      while ((lines[length++] = lines[at++] as number) !== LF);
+      let byte: number;
+      do {
+        byte = lines[at++] as number;
+        lines[length++] = byte;
+      } while (byte !== LF);
     }
     yield lines.subarray(0, length);
   }

@@ -37,7 +37,7 @@ export function findSeparator(bytes: Uint8Array, from: number, end: number, sepa
   return -1;
 }
 
-/** Finds fields in a key. It follows Hadoop to the byte, as do the hashes below, because they choose a key's part file. */
+/** Finds fields in a key. It and the hashes below follow Hadoop to the byte, as they choose a key's part file. */
 class FieldFinder {
   /** The bounds of the range that `find` last found. */
   start = 0;
@@ -53,12 +53,10 @@ class FieldFinder {
     const { first, firstByte, last, lastByte } = range;
     this.start = this.#startOf(first, bytes, keyStart, keyEnd) + firstByte - 1;
     if (this.start >= keyEnd) return false;
-    const end =
-      last === 0
-        ? keyEnd
-        : lastByte === 0
-          ? this.#startOf(last + 1, bytes, keyStart, keyEnd) - this.#separator.length
-          : this.#startOf(last, bytes, keyStart, keyEnd) + lastByte;
+    let end: number;
+    if (last === 0) end = keyEnd;
+    else if (lastByte === 0) end = this.#startOf(last + 1, bytes, keyStart, keyEnd) - this.#separator.length;
+    else end = this.#startOf(last, bytes, keyStart, keyEnd) + lastByte;
     this.end = Math.max(this.start, Math.min(end, keyEnd));
     return true;
   }
@@ -215,9 +213,10 @@ export class SortKeyWriter {
     out.addByte(0x80 | (partition >> 7));
     out.addByte(0x80 | (partition & 0x7f));
     for (const range of sortBy ?? []) {
-      if (!fields.find(bytes, start, end, range)) out.add(MISSING[range.isReversed ? 1 : 0]);
-      else
-        (range.isNumeric ? writeNumber : writeText)(out, bytes, fields.start, fields.end, range.isReversed);
+      const { isNumeric, isReversed } = range;
+      if (!fields.find(bytes, start, end, range)) out.add(MISSING[isReversed ? 1 : 0]);
+      else if (isNumeric) writeNumber(out, bytes, fields.start, fields.end, isReversed);
+      else writeText(out, bytes, fields.start, fields.end, isReversed);
     }
     writeBytes(out, bytes, start, end, false);
   }

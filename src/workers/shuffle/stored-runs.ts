@@ -37,7 +37,7 @@ function linesIn(text: Buffer): string[] {
 
 function* sizesOfGroups(merge: Merge): Generator<KeySize[]> {
   let last: KeySize | undefined;
-  for (let batch; (batch = merge.nextGroups()).text.length > 0;) {
+  for (let batch = merge.nextGroups(); batch.text.length > 0; batch = merge.nextGroups()) {
     const finished: KeySize[] = [];
     for (const [at, line] of linesIn(batch.text).entries()) {
       const repeatCount = batch.repeatCounts[at]!;

@@ -26,7 +26,7 @@ interface JuiceStep {
 /** Gives the current key's records as chunks of lines. */
 function* linesOfKey(key: string, groups: Groups): Generator<Buffer> {
   let text = '';
-  for (let tail; (tail = groups.nextTail()) !== undefined;) {
+  for (let tail = groups.nextTail(); tail !== undefined; tail = groups.nextTail()) {
     text += `${key}${tail}\n`;
     if (text.length < CHUNK_BYTES) continue;
     yield Buffer.from(text, 'latin1');
@@ -67,7 +67,7 @@ export async function juiceMerge(merge: Merge, step: JuiceStep, attempt: Attempt
   } else {
     const executable = new Executable(program, settings, attempt, sink);
     const groups = new Groups(merge, 'latin1');
-    for (let key; (key = groups.nextKey()) !== undefined;)
+    for (let key = groups.nextKey(); key !== undefined; key = groups.nextKey())
       await executable.run(linesOfKey(key, groups), input);
   }
 }

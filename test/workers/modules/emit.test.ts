@@ -1,4 +1,4 @@
-// `emit` writes a record as a line that reads back the same, by its quick path or its careful one, or refuses it.
+// `emit` writes a record as a line that reads back the same, by its fast path or its slow one, or refuses it.
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';

@@ -208,7 +208,8 @@ function findKeyBounds(line: usize, end: usize, tail: u64, tailLength: u32): usi
     store<u32>(pair, line);
     store<u32>(pair, at, 4);
     pair += PAIR_BYTES;
-    line = at += tailLength + 1;
+    at += tailLength + 1;
+    line = at;
   }
   return pair;
 }
