@@ -1,5 +1,5 @@
-// The changes that a graph takes, what comes of each, and the entries of a partition's log that carry them.
-// All of it is a stored format. Ids are decimal strings.
+// The changes that a graph takes, their outcomes, and the entries of a partition's Raft log that carry them. All of
+// it is a stored format. Ids are decimal strings.
 
 import * as z from 'zod';
 
@@ -24,12 +24,18 @@ export type Refusal =
 
 export type Outcome = Refusal | { kind: 'done'; newEdgeCount?: number };
 
-/** Names a request, so that repeating it is harmless. All of the session's below `floor` are over. */
+/**
+ * Names a request, so that repeating it is harmless. The session's requests with a number below `floor` are over. An
+ * entry stores it in the field `ticket`.
+ */
 export const requestIdSchema = z.object({ session: z.string(), number: z.int(), floor: z.int() });
 
 export type RequestId = z.infer<typeof requestIdSchema>;
 
-/** `identity` is drawn when a partition's log begins. It tells the partition from one that lost its data. */
+/**
+ * `identity` is drawn at random when a partition's log begins. It tells the partition from one that has lost its
+ * data.
+ */
 export const partitionIdentitySchema = z.object({ partition: z.int().min(1), identity: z.string() });
 
 export type PartitionIdentity = z.infer<typeof partitionIdentitySchema>;

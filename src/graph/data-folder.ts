@@ -1,4 +1,4 @@
-// A graph server's data folder: its log, `graph.json`, which says whose the log is, and the room on its disk.
+// A graph server's data folder. It holds the Raft log, and `graph.json`, which says which replica the log belongs to.
 
 import { randomBytes } from 'node:crypto';
 import { closeSync, existsSync, openSync, rmSync, statSync, statfsSync, writeSync } from 'node:fs';
@@ -7,7 +7,7 @@ import * as z from 'zod';
 import { MIB, UsageError, prepareDataFolder, readRecordFile, writeRecordFile } from '../base/index.ts';
 import { describePlace, isSamePosition, positionSchema, type ServerPosition } from './layout.ts';
 
-/** Of `graph.json`, and of the commands and snapshots in the log. */
+/** The format of `graph.json`, and of the commands and snapshots in the Raft log. */
 const FORMAT = 1;
 const MAX_RESERVE_BYTES = 64 * MIB;
 const MAX_RESERVE_SHARE = 0.1;
@@ -56,7 +56,7 @@ export class DataFolder {
     return bavail * frsize >= Math.min(MAX_RESERVE_BYTES, blocks * frsize * MAX_RESERVE_SHARE);
   }
 
-  /** By trying, as a quota or a limit on the size of files shows in no other way. */
+  /** It tries a write, because a quota or a limit on the size of files shows in no other way. */
   canLogGrow(): boolean {
     const path = join(this.path, 'probe');
     const sizeOf = (file: string): number => statSync(file, { throwIfNoEntry: false })?.size ?? 0;

@@ -6,21 +6,21 @@ import { ID_RULE, MAX_ID, parseId } from './ids.ts';
 
 const MAX_LINE_LENGTH = MIB;
 const MAX_ID_DIGITS = String(MAX_ID);
-/** Nearly every line. */
+/** Nearly every line has this form, and is read without splitting it into fields. */
 const PLAIN_EDGE = /^ *(0|[1-9]\d{0,19})(?:[ \t]+|[ \t]*[,;][ \t]*)(0|[1-9]\d{0,19}) *$/;
 /** `%` is KONECT's and Matrix Market's mark, and `sep=` a spreadsheet's note of its separator. */
 const COMMENT = /^\s*([#%]|sep=.$)/;
-/** It only looks like a comment. */
+/** A cell such as `#N/A` only looks like a comment. */
 const SPREADSHEET_ERROR = /^#(N\/A|NAME\?|[A-Z/0]+!)[\t,;]/;
 /** A quote opens a field only at its start, so the inch mark in `5" nail` opens none. */
 const OPENED = '"[^"]*(?:""[^"]*)*';
 const CLOSED = `${OPENED}"(?!")`;
 const QUOTED = new RegExp(`(?<=^|[\\s,;])${CLOSED}|(?<=^|[\\t,;])${OPENED}$`, 'g');
 const OPEN_FIELD = new RegExp(`^${OPENED}$`);
-/** It has a line end, and goes on after its closing quote. */
+/** A field that has a line end inside its quotes, and goes on after the closing quote. */
 const MISQUOTED_FIELD = new RegExp(`^(?=[^]*\\n)${CLOSED}.`);
 const NUMBER = /^[-+.]?\d/;
-/** The first that a line has, outside quotes, separates its fields. */
+/** The first of these that a line has outside quotes separates its fields. */
 const SEPARATORS = ['\t', ';', ','].map((mark) => ({
   mark,
   field: new RegExp(`((?: *${CLOSED})?[^${mark}]*)${mark}`, 'g'),
@@ -42,7 +42,7 @@ function isInRange(digits: string): boolean {
   return digits.length < MAX_ID_DIGITS.length || digits <= MAX_ID_DIGITS;
 }
 
-/** They still have their quotes. */
+/** The fields keep their quotes. */
 function splitFields(line: string): string[] {
   const bare = line.replace(QUOTED, '').trim();
   const separator = SEPARATORS.find(({ mark }) => bare.includes(mark));
@@ -66,10 +66,10 @@ export class EdgeListReader {
   #rest = '';
   /** The lines so far of a row that has a line end inside quotes. */
   #openRow: { text: string; lineNumber: number } | undefined;
-  /** After a banner, the size is due. */
+  /** It is `due` between a banner and the line with the matrix's size. */
   #matrix: Matrix | 'due' | undefined;
   #hasPlainId = false;
-  /** The first id, with its place, whose point may separate thousands. */
+  /** The first id whose point may separate thousands, with the file and line that it is on. */
   #doubtfulId: string | undefined;
 
   constructor(name: string, columns: Columns | undefined, onEdge: (a: string, b: string) => void) {
@@ -146,7 +146,10 @@ export class EdgeListReader {
     this.#addEdge(row, column);
   }
 
-  /** A program that writes three decimals does so for every id, but a separator of thousands spares small ones. */
+  /**
+   * Refuses a file with both `2.000` and `7`. A program that writes three decimals does so for every id, whereas a
+   * separator of thousands leaves small ids without a point.
+   */
   #addEdge(a: string, b: string): void {
     if (this.#hasPlainId && this.#doubtfulId !== undefined)
       throw new OperationError(
@@ -216,16 +219,16 @@ export class EdgeListReader {
 const BANNER = /^\s*%+\s*MatrixMarket\s+(matrix|vector)\b/i;
 const SIZE = /^\s*(\d{1,20})\s+(\d{1,20})\s+(\d{1,15})\s*$/;
 
-export function isBanner(line: string): boolean {
+function isBanner(line: string): boolean {
   return BANNER.test(line);
 }
 
 /** A file with such a name may have lost its banner, as to `grep -v %`, and still begin with its size. */
-export function isBareSize(fileName: string, firstLine: string): boolean {
+function isBareSize(fileName: string, firstLine: string): boolean {
   return /\.mtx(\.\w+)?$/i.test(fileName) && SIZE.test(firstLine);
 }
 
-export function checkBanner(banner: string, where: string): void {
+function checkBanner(banner: string, where: string): void {
   const [, object, format] = /MatrixMarket\s+(\S+)\s*(\S*)/i.exec(banner) ?? [];
   if (object?.toLowerCase() !== 'matrix')
     throw new OperationError(`${where} begins a Matrix Market vector, which has no edges. Import a matrix.`);
@@ -236,7 +239,7 @@ export function checkBanner(banner: string, where: string): void {
     );
 }
 
-export class Matrix {
+class Matrix {
   readonly #where: string;
   readonly #rowCount: bigint;
   readonly #columnCount: bigint;
@@ -256,7 +259,7 @@ export class Matrix {
     this.#entryCount = Number(entries);
   }
 
-  /** Counts an entry. False if it lies outside the matrix. */
+  /** Counts an entry, and says whether it lies inside the matrix. */
   admit(row: string, column: string): boolean {
     this.#readCount++;
     return BigInt(row) <= this.#rowCount && BigInt(column) <= this.#columnCount;
@@ -282,7 +285,7 @@ export class Matrix {
 // They are read digit by digit, so no id is rounded here. One that its writer may have rounded is refused.
 
 const DECIMAL = /^\+?(\d+)(?:\.(\d*))?(?:e([-+]?\d{1,3}))?$/i;
-/** Longer, and the arithmetic on a damaged line would take seconds. */
+/** On a longer number, as in a damaged line, the arithmetic would take seconds. */
 const MAX_LENGTH = 100;
 /** `%g` and spreadsheets round to six digits, of which the last may be a 0. A shorter number is taken as it stands. */
 const ROUNDED_DIGITS = 5;
@@ -294,7 +297,7 @@ function mayBeRounded(id: bigint, paddedZeros: number): boolean {
 }
 
 /** The id, or a sentence that says why the text is none. */
-export function readWrittenId(text: string): bigint | string {
+function readWrittenId(text: string): bigint | string {
   const plain = parseId(text.replace(/^\+/, ''));
   if (plain !== undefined) return plain;
   const noId = `${quote(text)} is no id. An id is ${ID_RULE}.`;
@@ -311,6 +314,6 @@ export function readWrittenId(text: string): bigint | string {
 }
 
 /** In much of Europe, `2.000` is two thousand. */
-export function mayBeThousands(text: string): boolean {
+function mayBeThousands(text: string): boolean {
   return /^[1-9]\d{0,2}\.000$/.test(text);
 }

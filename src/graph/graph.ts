@@ -1,4 +1,5 @@
-// The whole graph, as any server offers it: each request goes to the partitions that it concerns.
+// The whole graph, as any server offers it: each request goes to the partitions that it concerns. The two requests
+// that cover all partitions, the shortest path and the export, follow the `Graph` class.
 
 import { randomBytes } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -16,7 +17,7 @@ import { IdTable } from './subgraph.ts';
 /** The numbers of this server's requests to one partition. */
 interface RequestNumbers {
   last: number;
-  /** Ascending. */
+  /** The numbers of the requests that are still under way, in ascending order. */
   open: Set<number>;
 }
 
@@ -25,7 +26,7 @@ function ascending(partitions: number[]): number[] {
 }
 
 export class Graph {
-  /** In order of partition. */
+  /** One for each partition, in order. */
   readonly clients: PartitionClient[];
   readonly #session = randomBytes(9).toString('base64url');
   readonly #requestNumbers: RequestNumbers[];
@@ -51,7 +52,7 @@ export class Graph {
     }
   }
 
-  /** For two different nodes. */
+  /** The two nodes must differ. */
   changeEdge(kind: 'add-edge' | 'remove-edge', a: bigint, b: bigint): Promise<Outcome> {
     return this.#change({ kind, a: String(a), b: String(b) }, this.#partitionsOf(a, b));
   }
@@ -95,7 +96,7 @@ export class Graph {
     return this.#clientOfLowest(a, b).call(methods.hasEdge, { a: String(a), b: String(b) });
   }
 
-  /** Ascending and joined by commas, or null if there is no such node. */
+  /** Gives the neighbours in ascending order and joined by commas, or null if there is no such node. */
   listNeighbors(id: bigint): Promise<string | null> {
     return this.#clientOfLowest(id).call(methods.listNeighbors, { id: String(id) });
   }
@@ -175,7 +176,7 @@ class SearchSide {
   }
 }
 
-/** For nodes that exist. Resolves with nothing if no path joins them, or once nobody wants the answer. */
+/** Both nodes must exist. Resolves with undefined if no path joins them, or once nobody wants the answer. */
 export async function distanceBetween(
   clients: PartitionClient[],
   [a, b]: [bigint, bigint],
@@ -208,7 +209,7 @@ export type ExportOptions = Omit<RequestOf<typeof listEdges>, 'after'>;
 
 /** Goes through the nodes of one partition, a page at a time. */
 class Cursor {
-  /** Of the node whose lines are next. Absent when the page is used up. */
+  /** The node whose lines are next. It is absent when the page is used up. */
   id: bigint | undefined;
   readonly #client: PartitionClient;
   readonly #options: ExportOptions;
@@ -236,7 +237,8 @@ class Cursor {
   }
 
   #moveTo(position: number): void {
-    const lines = this.#page!.nodes[(this.#position = position)];
+    this.#position = position;
+    const lines = this.#page!.nodes[position];
     this.id = lines === undefined ? undefined : BigInt(lines.slice(0, lines.indexOf(' ')));
   }
 }

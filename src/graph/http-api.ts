@@ -1,4 +1,6 @@
-// Reads the ids in a request's JSON, exactly: a double cannot hold those above 2^53.
+// The graph's HTTP API: `POST /api/v1/NAME`, with a JSON body whatever its content type says. This file reads the
+// bodies, defines each operation, and then serves them. Ids are read and written as text, because a double cannot
+// hold those above 2^53.
 
 import { Readable } from 'node:stream';
 import type { FastifyError, FastifyReply } from 'fastify';
@@ -9,7 +11,7 @@ import { distanceBetween, exportEdges, type Graph } from './graph.ts';
 import { ID_RULE, parseId } from './ids.ts';
 import { MAX_BODY_BYTES, MAX_BULK_BODY_BYTES, MAX_OPEN_REQUESTS } from './limits.ts';
 
-export type Body = Record<string, unknown>;
+type Body = Record<string, unknown>;
 
 /** Finds every number, and some strings. A body with none needs no reviver, which is several times slower. */
 const MAY_HAVE_NUMBER = /[:,[]\s*[-\d]/;
@@ -41,14 +43,14 @@ function toId(value: unknown): bigint | undefined {
   return typeof value === 'string' ? parseId(value) : undefined;
 }
 
-export function readId(body: Body, name: string): bigint {
+function readId(body: Body, name: string): bigint {
   const id = toId(body[name]);
   if (id === undefined) throw badId(name, body[name]);
   return id;
 }
 
-/** Two ids for each element of `edges`. */
-export function readPairs({ edges }: Body): BigUint64Array {
+/** Returns two ids for each element of `edges`. */
+function readPairs({ edges }: Body): BigUint64Array {
   if (!Array.isArray(edges))
     throw new HttpError(400, 'edges must be a list of pairs, such as [[1, 2], [2, 3]].');
   const pairs = new BigUint64Array(2 * edges.length);
@@ -64,13 +66,11 @@ export function readPairs({ edges }: Body): BigUint64Array {
   return pairs;
 }
 
-// What each request of the API does, and its answer. JSON is written as text here, so that ids stay exact.
-
-/** The members of a 200's object, as JSON. Nothing stands for a 204. */
+/** The members of the object in a 200 response, as JSON. Undefined stands for a 204. */
 type Fields = string | undefined;
 
 /** `isWanted` turns false when the client has gone. */
-export type Operation = (graph: Graph, body: Body, isWanted: () => boolean) => Promise<Fields>;
+type Operation = (graph: Graph, body: Body, isWanted: () => boolean) => Promise<Fields>;
 
 function noNode(id: bigint | string): HttpError {
   return new HttpError(400, `There is no node ${id}.`);
@@ -150,8 +150,6 @@ export const OPERATIONS: Record<string, Operation> = {
   import: async (graph, body) => `"added":${await graph.addPairs(readPairs(body))}`,
 };
 
-// The client port: `POST /api/v1/NAME`, with a JSON body whatever its content type says.
-
 const JSON_TYPE = 'application/json; charset=utf-8';
 const NAMES = [...Object.keys(OPERATIONS), 'export', 'status'];
 const USAGE = `Send POST /api/v1/NAME with a JSON body. The names are ${NAMES.join(', ')}.`;
@@ -160,7 +158,7 @@ type Answer = (body: Body, reply: FastifyReply) => Promise<unknown>;
 
 export interface ApiOptions {
   graph: Graph;
-  /** Of this server alone. */
+  /** The status of this server alone. */
   status(): object;
   hostNames: string[];
   log: Log;

@@ -33,7 +33,7 @@ export class IdList {
     this.#ids[this.length++] = id;
   }
 
-  /** It holds until the next `push`. */
+  /** The view is valid until the next `push`. */
   view(): BigUint64Array {
     return this.#ids.subarray(0, this.length);
   }

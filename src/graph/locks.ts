@@ -1,5 +1,5 @@
-// A leader's locks. A lockRequest waits for the earlier claims that it conflicts with, and for nothing else. A
-// transaction makes one lockRequest in each partition, in increasing order of partition, so no wait can be circular.
+// A leader's locks. A request waits for the earlier requests that it conflicts with, and for nothing else. A
+// transaction makes one request in each partition, in increasing order of partition, so no wait can be circular.
 
 import type { Change } from './changes.ts';
 import { unpackIds } from './ids.ts';
@@ -14,7 +14,7 @@ export class LockRequest {
   readonly kind: Change['kind'] | 'presence' | 'neighbors';
   /** Its change may be committed elsewhere before it is made here, so readers must wait for it. */
   isPrepared = false;
-  /** Set while its coordinator is down, when waiting for it is pointless. */
+  /** It is set while the change's coordinator is down, when waiting for this lock is pointless. */
   coordinatorDownReason: string | undefined;
   readonly #source: bigint[] | string;
   #pairIds: Set<bigint> | undefined;
@@ -34,13 +34,14 @@ export class LockRequest {
     );
   }
 
-  /** None for a bulk change, which has too many to go through. */
+  /** It is empty for a bulk change, which has too many nodes to go through. */
   get nodes(): bigint[] {
     return typeof this.#source === 'string' ? [] : this.#source;
   }
 
   get ended(): Promise<void> {
-    return (this.#ending ??= Promise.withResolvers()).promise;
+    this.#ending ??= Promise.withResolvers();
+    return this.#ending.promise;
   }
 
   end(): void {
@@ -49,7 +50,8 @@ export class LockRequest {
 
   names(id: bigint): boolean {
     if (typeof this.#source !== 'string') return this.#source[0] === id || this.#source[1] === id;
-    return (this.#pairIds ??= new Set(unpackIds(this.#source))).has(id);
+    this.#pairIds ??= new Set(unpackIds(this.#source));
+    return this.#pairIds.has(id);
   }
 
   /** Whether its change would alter the node, or the node's neighbours. */
@@ -69,14 +71,15 @@ function isOnEdge({ kind }: LockRequest): boolean {
 function conflict(a: LockRequest, b: LockRequest, graph: Subgraph): boolean {
   if (a.kind === 'neighbors') return b.isPrepared && b.affects(a.nodes[0]!, graph);
   if (b.kind === 'neighbors') return conflict(b, a, graph);
-  // Two bulk changes name no nodes to each other, and rightly: they only add, so their order does not matter.
+  // Two bulk changes never conflict, since `nodes` is empty for both. That is right, because they only add, so their
+  // order does not matter.
   if (isWide(a) || isWide(b)) return a.nodes.some((id) => b.names(id)) || b.nodes.some((id) => a.names(id));
   const isAlike = isOnEdge(a) ? isOnEdge(b) : a.kind === 'add-node' && b.kind === 'add-node';
   return isAlike && a.nodes.every((id) => b.names(id));
 }
 
 export class Locks {
-  /** Oldest first, whether granted or waiting. */
+  /** The requests that are granted or waiting, oldest first. */
   readonly #lockRequests = new Set<LockRequest>();
   readonly #graph: Subgraph;
   readonly #timings: Timings;
@@ -86,11 +89,12 @@ export class Locks {
     this.#timings = timings;
   }
 
-  /** Release the lockRequest afterwards, even if this fails. */
+  /** The caller must release the request afterwards, even if this fails. */
   async acquire(lockRequest: LockRequest): Promise<void> {
     this.#lockRequests.add(lockRequest);
-    // What a removal affects can grow while it waits, so each wait is followed by another look.
-    for (let blocker; (blocker = this.#blockerOf(lockRequest));) await this.waitFor(blocker);
+    // What a removal affects can grow while it waits, so the conflicts are checked again after each wait.
+    for (let blocker = this.#blockerOf(lockRequest); blocker; blocker = this.#blockerOf(lockRequest))
+      await this.waitFor(blocker);
   }
 
   release(lockRequest: LockRequest): void {
@@ -102,7 +106,7 @@ export class Locks {
     for (const lockRequest of this.#lockRequests) this.release(lockRequest);
   }
 
-  /** Even a stranded lockRequest gets a few sweeps, as its coordinator may have just come back. */
+  /** Even a lock whose coordinator is down is waited for during a few sweeps, because it may have just come back. */
   async waitFor(lockRequest: LockRequest): Promise<void> {
     if (!this.#lockRequests.has(lockRequest)) return;
     const { maxWaitMs, sweepMs } = this.#timings;
@@ -118,7 +122,7 @@ export class Locks {
     }).finally(() => clearInterval(timer));
   }
 
-  /** The latest, so that each of a queue of like claims is woken once. */
+  /** Gives the latest request that conflicts, so that each request in a queue of like ones is woken only once. */
   #blockerOf(lockRequest: LockRequest): LockRequest | undefined {
     if (!this.#lockRequests.has(lockRequest)) return undefined;
     let blocker: LockRequest | undefined;

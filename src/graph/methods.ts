@@ -14,12 +14,12 @@ import { positionSchema } from './layout.ts';
 
 const nothing = z.object({});
 const transactionIds = z.array(z.string());
-/** All that take part in a change, ascending. */
+/** The partitions that take part in a change, in ascending order. */
 const partitions = z.array(z.int().min(1)).min(1);
-/** The recipient's, if the caller has met it. */
+/** The recipient's identity, if the caller has shared a change with it before. */
 const identity = z.string().optional();
 
-/** Carries all the other calls. The request is the place that the caller takes the server to have. */
+/** Carries all the other calls. The request is the position that the caller expects the server to have. */
 export const openChannel = defineStream('graph.channel', positionSchema);
 
 export const ping = defineMethod<null>()('graph.ping', nothing);
@@ -38,7 +38,7 @@ export const describeReplica = defineMethod<ReplicaInfo>()('graph.describe-repli
 
 // The rest are for a partition's leader.
 
-/** For the lowest of the partitions. `isRepeat` says that an earlier attempt may still be on its way. */
+/** It goes to the lowest of the partitions. `isRepeat` says that an earlier attempt may still be on its way. */
 export const coordinate = defineMethod<Outcome>()(
   'graph.coordinate',
   z.object({ ticket: requestIdSchema, isRepeat: z.boolean(), change: changeSchema, partitions }),
@@ -78,13 +78,13 @@ export const lookUpIdentity = defineMethod<string | null>()(
 
 export const hasNode = defineMethod<boolean>()('graph.has-node', z.object({ id: idSchema }));
 
-/** For the lower partition of the two. */
+/** It goes to the lower of the two nodes' partitions. */
 export const hasEdge = defineMethod<boolean | { missing: string }>()(
   'graph.has-edge',
   z.object({ a: idSchema, b: idSchema }),
 );
 
-/** Ascending and joined by commas, or null if there is no such node. */
+/** Gives the neighbours in ascending order and joined by commas, or null if there is no such node. */
 export const listNeighbors = defineMethod<string | null>()(
   'graph.list-neighbors',
   z.object({ id: idSchema }),
@@ -96,7 +96,7 @@ export const expand = defineMethod<string>()('graph.expand', z.object({ ids: z.s
 export interface EdgePage {
   /** For each node, ascending, an `a b` line for each of its neighbours with a higher id. */
   nodes: string[];
-  /** Absent on the last page. */
+  /** The id after which the next page begins. It is absent on the last page. */
   next?: string;
 }
 
@@ -108,17 +108,17 @@ export const listEdges = defineMethod<EdgePage>()(
 
 export type RequestOf<Defined extends { request: z.ZodType }> = z.infer<Defined['request']>;
 
-/** Ask another replica: `leader`, if it is known. What was proposed may still be applied. */
+/** The caller should ask another replica: `leader`, if it is known. What was proposed may still be applied. */
 export function notLeader(cause: string, leader?: number): RpcError {
   return new RpcError('not-leader', cause, { data: leader });
 }
 
-/** Send the same request again. */
+/** The caller should send the same request again. */
 export function tryAgain(message: string): RpcError {
   return new RpcError('again', message);
 }
 
-/** Waiting will not help. */
+/** The caller should give up, because waiting will not help. */
 export function unavailable(message: string): RpcError {
   return new RpcError('unavailable', message);
 }

@@ -1,4 +1,4 @@
-// The way to one partition: it finds the replica that leads, and tells an election from a partition that is down.
+// Calls one partition. It finds the replica that leads, and tells an election from a partition that is down.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatDuration } from '../base/index.ts';
@@ -32,7 +32,7 @@ export class PartitionClient {
     }
   }
 
-  /** For a request that is safe to repeat. */
+  /** The request must be safe to repeat. */
   call<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response> {
     return this.retry(() => this.callOnce(method, request));
   }
@@ -69,7 +69,9 @@ export class PartitionClient {
     if (this.#leaderIndex === index) this.#leaderIndex = (named ?? index + 1) % this.replicas.length;
     if (error.code === 'not-leader')
       return tryAgain(`Partition ${this.partition} is not ready: ${error.message}.`);
-    this.#probe ??= this.#isAnyUp().finally(() => (this.#probe = undefined));
+    this.#probe ??= this.#isAnyUp().finally(() => {
+      this.#probe = undefined;
+    });
     const message = `Partition ${this.partition} cannot be reached. ${error.message}`;
     return (await this.#probe) ? tryAgain(message) : unavailable(message);
   }

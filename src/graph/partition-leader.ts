@@ -1,4 +1,5 @@
-// The roles of a partition's leader, and the calls that reach each.
+// What a partition's leader keeps for one term, and the calls that reach each of its roles. Whatever is not in the
+// Raft log, locks included, ends with the term.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Router } from '../net/index.ts';
@@ -7,7 +8,6 @@ import type { Command, Outcome } from './changes.ts';
 import { numbersUpTo } from './layout.ts';
 import type { Timings } from './limits.ts';
 import * as methods from './methods.ts';
-import { lostData, notLeader, lookUpIdentity } from './methods.ts';
 import { Coordinator, Participant } from './two-phase-commit.ts';
 import { Locks, type LockRequest } from './locks.ts';
 import { Reader } from './reader.ts';
@@ -74,17 +74,17 @@ export function routeToLeader(router: Router, leader: () => PartitionLeader): vo
   });
 }
 
-// One term of leading a partition: what the coordinator, the participant and the reader share. Whatever is not in
-// the log, locks included, ends with it.
-
 export interface LeaderLog {
-  /** Resolves once the command is durable and applied. If it fails, it is dropped or this log is done for. */
+  /**
+   * Resolves once the command is durable and applied. If it fails, the command was dropped or this leader's term is
+   * over.
+   */
   propose(command: Command): Promise<Outcome>;
   /** Resolves if no other replica had taken over when it was called. */
   confirm(): Promise<void>;
   /** Throws if the disk is too full for a new change. Finishing an old one is always tried. */
   checkRoom(): void;
-  /** False once a write has failed. The state then lacks what may be on disk. */
+  /** It is false once a write has failed. The state may then lack something that is on disk. */
   isWritable(): boolean;
 }
 
@@ -97,6 +97,7 @@ export interface LeaderOptions {
   timings: Timings;
 }
 
+/** What the coordinator, the participant and the reader share. */
 export class LeaderContext {
   readonly state: PartitionState;
   readonly log: LeaderLog;
@@ -119,7 +120,10 @@ export class LeaderContext {
     this.#check();
   }
 
-  /** A check made under one context's locks says nothing in the next, even on the same replica. */
+  /**
+   * A check that was made under one term's locks is worthless in the next, even on the same replica, so this fails
+   * then.
+   */
   async propose(command: Command): Promise<Outcome> {
     this.#check();
     return this.log.propose(command);
@@ -134,21 +138,22 @@ export class LeaderContext {
 
   checkIdentity(expected: string | undefined): void {
     if (expected !== undefined && expected !== this.state.identity)
-      throw lostData(this.state.share.partition);
+      throw methods.lostData(this.state.share.partition);
   }
 
   #check(): void {
-    if (this.signal.aborted) throw notLeader('its leader changed');
+    if (this.signal.aborted) throw methods.notLeader('its leader changed');
   }
 }
-
-// A partition whose only folder was emptied cannot tell that by itself, and would answer as if it had no nodes. So
-// each leader asks the other partitions by which identity they know its own.
 
 /** The longest that a partition which hangs can hold up the first requests to a new one. */
 const FIRST_ANSWERS_MS = 2000;
 
-export class IdentityCheck {
+/**
+ * A partition whose only folder was emptied cannot tell that by itself, and would answer as if it had no nodes. So
+ * each leader asks the other partitions by which identity they know its own.
+ */
+class IdentityCheck {
   readonly #context: LeaderContext;
   readonly #unanswered: Set<number>;
   readonly #beingAsked = new Set<number>();
@@ -171,10 +176,10 @@ export class IdentityCheck {
       ]);
       await this.#firstAnswers;
     }
-    if (this.#hasLostData) throw lostData(this.#context.state.share.partition);
+    if (this.#hasLostData) throw methods.lostData(this.#context.state.share.partition);
   }
 
-  /** For a request that needs every partition anyway. */
+  /** Waits for every partition's answer, which suits a request that needs them all anyway. */
   async checkWithAll(): Promise<void> {
     await Promise.all(this.#askWithRetries());
     await this.check();
@@ -199,7 +204,7 @@ export class IdentityCheck {
     const { identity, share } = this.#context.state;
     const known = await this.#context
       .clientOf(other)
-      .callOnce(lookUpIdentity, { partition: share.partition });
+      .callOnce(methods.lookUpIdentity, { partition: share.partition });
     this.#unanswered.delete(other);
     this.#hasLostData ||= known !== null && known !== identity;
   }

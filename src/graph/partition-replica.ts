@@ -1,5 +1,5 @@
-// This server's replica of its partition. It keeps the log open, through a full disk too, and has a PartitionLeader for as
-// long as the log says that it leads.
+// This server's replica of its partition. It keeps the Raft log open, through a full disk too, and has a
+// `PartitionLeader` for as long as it leads.
 
 import { randomBytes } from 'node:crypto';
 import { causeOf, isDiskFull, type Log } from '../base/index.ts';
@@ -28,7 +28,7 @@ const TICK_MS = 100;
 const TICKS_BETWEEN_PROBES = 10;
 /** The log begins with one voter. Until it has this many, one death could stop it. */
 const FIRST_VOTERS = 3;
-/** What is left while a replica with an empty folder is refilled. Each change is still on two disks. */
+/** This many voters are left while a replica with an empty folder is refilled. Each change is still on two disks. */
 const FEWEST_VOTERS = 2;
 const FOUNDING_TERM = 1;
 const SQLITE_BUSY = 5;
@@ -47,7 +47,7 @@ export interface ReplicaOptions {
 interface OpenLog {
   raft: RaftNode<Command, Outcome>;
   state: PartitionState;
-  /** Set once it has failed for want of space. It is then replaced when there is some. */
+  /** It is set once a write has failed for want of space. The log is then opened afresh when there is some. */
   isFull: boolean;
   isFounded: boolean;
   toldPeers: string;
@@ -249,7 +249,9 @@ export class PartitionReplica {
       .close()
       .then(() => this.#openLog())
       .catch((error: Error) => this.#onLogFailure(error))
-      .finally(() => (this.#reopening = undefined));
+      .finally(() => {
+        this.#reopening = undefined;
+      });
   }
 
   #refusal(): Error {
@@ -270,23 +272,25 @@ export class PartitionReplica {
   }
 }
 
-// The other replicas of this partition: who each is, whether it answers, and the log's messages to it.
-
 interface Peer {
   number: number;
   channel: Caller;
-  /** The latest since this server started. */
+  /** Its latest answer since this server started. */
   info?: ReplicaInfo;
-  /** Unknown until it has been asked. */
+  /** It is unknown until the peer has been asked. */
   isLive?: boolean;
   isAsked: boolean;
 }
 
+/** The other replicas of this partition: the id of each, and whether it answers. */
 export class Peers {
   readonly #peers: Peer[];
   readonly #log: Log;
 
-  /** The channels are by replica number, and carry nothing else, so that no large answer delays a heartbeat. */
+  /**
+   * The channels are by replica number. They carry nothing else, so that no large answer makes a peer seem to be
+   * away.
+   */
   constructor(channels: Map<number, Caller>, log: Log) {
     this.#peers = [...channels].map(([number, channel]) => ({ number, channel, isAsked: false }));
     this.#log = log;

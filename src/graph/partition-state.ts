@@ -1,4 +1,4 @@
-// What a partition's log drives: its share of the graph, and its part in the transactions that are under way.
+// The state machine of a partition: its share of the graph, and its part in the transactions that are under way.
 
 import { NewerReleaseError, quote } from '../base/index.ts';
 import { freeBuffer } from '../net/index.ts';
@@ -44,7 +44,7 @@ function addPacked(graph: Subgraph, packed: string): number {
 export class PartitionState implements StateMachine<Command, Outcome> {
   readonly share: Share;
   identity = '';
-  /** Of the partitions that this one has shared a transaction with. */
+  /** The identities of the partitions that this one has shared a transaction with. */
   identities = new Map<number, string>();
   /** Changes that this partition has promised to make if their coordinator says so. */
   prepared = new Map<string, Prepared>();
@@ -191,9 +191,6 @@ export class PartitionState implements StateMachine<Command, Outcome> {
   }
 }
 
-// The outcomes of requests that may be sent again. Each server numbers its requests and says which are over, so
-// an outcome is kept exactly as long as it is needed, whatever the rate.
-
 /** A session is one run of one server. Past this many, the one that has been idle longest is forgotten. */
 const MAX_SESSIONS = 4096;
 
@@ -202,8 +199,12 @@ interface Session {
   outcomes: Map<number, Outcome>;
 }
 
-export type SavedOutcomes = [session: string, floor: number, outcomes: [number, Outcome][]][];
+type SavedOutcomes = [session: string, floor: number, outcomes: [number, Outcome][]][];
 
+/**
+ * The outcomes of requests that may be sent again. Each server numbers its requests and says which are over, so
+ * an outcome is kept exactly as long as it is needed, whatever the rate.
+ */
 export class RequestOutcomes {
   readonly #sessions = new Map<string, Session>();
 
@@ -227,7 +228,7 @@ export class RequestOutcomes {
     this.#sessions.set(name, session);
     if (this.#sessions.size > MAX_SESSIONS) this.#sessions.delete(this.#sessions.keys().next().value!);
     session.floor = Math.max(session.floor, floor);
-    // They are nearly in order, and one that is passed over now goes later.
+    // The numbers are nearly in order. An old outcome that this loop misses is dropped by a later call.
     for (const old of session.outcomes.keys()) {
       if (old >= session.floor) break;
       session.outcomes.delete(old);

@@ -1,4 +1,4 @@
-// A leader's answers to questions. None shows a graph older than a change that was acknowledged before it.
+// A leader's answers to reads. No answer shows a graph that lacks a change which was acknowledged before the read.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { KIB } from '../base/index.ts';
@@ -49,7 +49,10 @@ export class Reader {
     return this.#read(new LockRequest('presence', [id]), () => this.#context.state.graph.hasNode(id));
   }
 
-  /** This partition decides every change of the edge. Its own node stays while the other is looked up. */
+  /**
+   * This partition coordinates every change of the edge. The lock keeps its own node in place while the other is
+   * looked up.
+   */
   hasEdge(request: RequestOf<typeof hasEdge>): Promise<boolean | { missing: string }> {
     const { graph, share } = this.#context.state;
     const ends = [BigInt(request.a), BigInt(request.b)] as const;
@@ -74,12 +77,13 @@ export class Reader {
     const { graph } = this.#context.state;
     const ids = unpackIds(packed);
     let frontier: Set<bigint> | undefined;
-    // Holding a large frontier against each prepared change would cost more than waiting for them all.
+    // Comparing a large frontier with each prepared change would cost more than waiting for them all.
     await this.#participant.waitForPrepared((lockRequest) => {
       if (ids.length > IDS_PER_TURN) return true;
       if (lockRequest.kind === 'add-pairs' || lockRequest.kind === 'remove-node')
         return ids.some((id) => lockRequest.affects(id, graph));
-      return lockRequest.nodes.some((id) => (frontier ??= new Set(ids)).has(id));
+      frontier ??= new Set(ids);
+      return lockRequest.nodes.some((id) => frontier!.has(id));
     });
     const seen = new IdTable();
     const found = new IdList();
@@ -91,7 +95,8 @@ export class Reader {
         seen.insert(neighbor);
         found.push(neighbor);
       }
-      if ((workCount += 1 + neighbors.length) < IDS_PER_TURN) continue;
+      workCount += 1 + neighbors.length;
+      if (workCount < IDS_PER_TURN) continue;
       workCount = 0;
       await nextTurn();
     }
@@ -128,7 +133,9 @@ export class Reader {
   #orderedNodes(isNewExport: boolean): BigUint64Array {
     if (isNewExport || !this.#order) this.#order = this.#context.state.graph.nodes().sort();
     clearTimeout(this.#orderTimer);
-    this.#orderTimer = setTimeout(() => (this.#order = undefined), ORDER_KEPT_MS).unref();
+    this.#orderTimer = setTimeout(() => {
+      this.#order = undefined;
+    }, ORDER_KEPT_MS).unref();
     return this.#order;
   }
 

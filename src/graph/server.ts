@@ -1,4 +1,4 @@
-// A graph server: its replica of one partition, its lines to the other servers, and its client port.
+// A graph server: its replica of one partition, its channels to the other servers, and its HTTP port.
 
 import type { Log } from '../base/index.ts';
 import {

@@ -14,7 +14,7 @@ export type Share = Pick<ServerPosition, 'partition' | 'partitionCount'>;
 
 export class Subgraph {
   nodeCount = 0;
-  /** Of the edges whose lower id is this partition's, so that the partitions' counts add up. */
+  /** Counts only the edges whose lower id is this partition's, so that the partitions' counts add up. */
   edgeCount = 0;
   readonly #share: Share;
   readonly #ids = new IdTable();
@@ -114,7 +114,10 @@ export class Subgraph {
     this.#ids.free(slot);
   }
 
-  /** The graph as it is at the call, in chunks for `addPairs`. It may change while they are read. Each holds until the next. */
+  /**
+   * Returns the graph as it is at the call, in chunks for `addPairs`. The graph may change while they are read. Each
+   * chunk is valid until the next is read.
+   */
   snapshot(): Iterable<BigUint64Array> {
     return pairsOf(this.#ids.copyIds(), this.#isOwn.slice(), this.#neighbors.freeze());
   }
@@ -128,7 +131,8 @@ export class Subgraph {
       larger.set(this.#isOwn);
       this.#isOwn = larger;
     }
-    this.nodeCount += this.#isOwn[slot] = Number(this.owns(id));
+    this.#isOwn[slot] = Number(this.owns(id));
+    this.nodeCount += this.#isOwn[slot]!;
     return slot;
   }
 
@@ -179,7 +183,7 @@ export class IdTable {
   /** One more than the highest slot ever used. */
   slotEnd = 1;
   #ids = new BigUint64Array(8);
-  /** The same memory. A freed slot's first word is the next freed slot. */
+  /** A view of the same memory. The first word of a freed slot is the number of the next freed slot. */
   #words = new Uint32Array(this.#ids.buffer);
   #freedSlot = 0;
   readonly #shards: (Shard | undefined)[] = new Array<undefined>(2 ** SHARD_BITS).fill(undefined);
@@ -192,12 +196,12 @@ export class IdTable {
     return this.#ids[slot]!;
   }
 
-  /** By slot. Those of freed slots mean nothing. */
+  /** Returns the ids by slot. The values at freed slots mean nothing. */
   copyIds(): BigUint64Array {
     return this.#ids.slice(0, this.slotEnd);
   }
 
-  /** 0 if the id is not there. */
+  /** Returns 0 if the id is not there. */
   slotOf(id: bigint): number {
     sought[0] = id;
     const low = soughtWords[0]!;
@@ -213,7 +217,7 @@ export class IdTable {
     }
   }
 
-  /** For an id that is not there. Returns its slot. */
+  /** The id must not be there yet. Returns its slot. */
   insert(id: bigint): number {
     const slot = this.#takeSlot();
     this.#ids[slot] = id;
@@ -316,7 +320,7 @@ class Page {
     return at >= 0 && this.cells[this.starts[row]! + at] === value;
   }
 
-  /** For a value that is not there, when there is room. */
+  /** The value must not be there yet, and the table must have room. */
   put(row: number, value: number): void {
     this.cells[this.starts[row]! + this.seek(row, value)] = value;
   }
@@ -364,7 +368,7 @@ class Page {
 const EMPTY_PAGE = new Page();
 EMPTY_PAGE.isShared = true;
 
-export class NeighborSets {
+class NeighborSets {
   #pages: Page[] = [];
 
   get sizeBytes(): number {
@@ -381,14 +385,14 @@ export class NeighborSets {
     return this.#read(slot).has(slot & ROW_MASK, neighbor);
   }
 
-  /** The slot's neighbours in no order, with zeros between them. It holds until any set changes. */
+  /** The slot's neighbours in no order, with zeros between them. The view is valid until any set changes. */
   cellsOf(slot: number): Uint32Array {
     const page = this.#read(slot);
     const start = page.starts[slot & ROW_MASK]!;
     return page.cells.subarray(start, start + page.capacityOf(slot & ROW_MASK));
   }
 
-  /** For a neighbour that is not there. */
+  /** The neighbour must not be there yet. */
   add(slot: number, neighbor: number): void {
     const page = this.#write(slot);
     const row = slot & ROW_MASK;
@@ -398,7 +402,7 @@ export class NeighborSets {
     page.put(row, neighbor);
   }
 
-  /** For a neighbour that is there. */
+  /** The neighbour must be there. */
   remove(slot: number, neighbor: number): void {
     const page = this.#write(slot);
     const row = slot & ROW_MASK;
@@ -430,17 +434,19 @@ export class NeighborSets {
     const page = this.#read(slot);
     if (!page.isShared) return page;
     while (this.#pages.length < slot >>> PAGE_BITS) this.#pages.push(EMPTY_PAGE);
-    return (this.#pages[slot >>> PAGE_BITS] = page.copy());
+    const copy = page.copy();
+    this.#pages[slot >>> PAGE_BITS] = copy;
+    return copy;
   }
 }
 
 // What the hash tables share. They are open-addressed with linear probing, and 0 marks an empty cell.
 
-/** So that no choice of ids is always slow. Nothing that is stored or answered depends on it. */
+/** The seed is random so that no choice of ids is always slow. Nothing that is stored or answered depends on it. */
 const SEED = randomInt(2 ** 31);
 
 /** MurmurHash3's finalizer. */
-export function mix(word: number): number {
+function mix(word: number): number {
   word ^= SEED;
   word = Math.imul(word ^ (word >>> 16), 0x85ebca6b);
   word = Math.imul(word ^ (word >>> 13), 0xc2b2ae35);
@@ -448,7 +454,7 @@ export function mix(word: number): number {
 }
 
 /** Empties a cell of the table at `start`, and moves back the later values that could no longer be found. */
-export function vacate(
+function vacate(
   cells: Uint32Array,
   start: number,
   mask: number,
@@ -456,7 +462,8 @@ export function vacate(
   hashOf: (value: number) => number,
 ): void {
   cells[start + gap] = 0;
-  for (let at = (gap + 1) & mask, value; (value = cells[start + at]!) !== 0; at = (at + 1) & mask) {
+  for (let at = (gap + 1) & mask; cells[start + at] !== 0; at = (at + 1) & mask) {
+    const value = cells[start + at]!;
     if (((at - hashOf(value)) & mask) < ((at - gap) & mask)) continue;
     cells[start + gap] = value;
     cells[start + at] = 0;

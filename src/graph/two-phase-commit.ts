@@ -1,5 +1,8 @@
-// Two-phase commit, as the lowest partition of a change runs it. One entry of its log makes its own part of the
-// change and is the decision. A transaction with no such entry, which no leader is working on, is aborted.
+// Two-phase commit. The lowest partition of a change is its `Coordinator`, and each other is a `Participant`.
+//
+// One entry in the coordinator's Raft log makes its own part of the change, and is also the decision to commit. A
+// transaction that has no such entry, and that no leader is working on, is aborted. A participant keeps the lock of a
+// prepared change, through crashes and elections, until it knows the decision. No timeout releases that lock.
 
 import { randomBytes } from 'node:crypto';
 import { isRpcError } from '../net/index.ts';
@@ -18,7 +21,7 @@ import {
 import type { LeaderContext } from './partition-leader.ts';
 import { LockRequest } from './locks.ts';
 
-/** Their ids must fit one entry of the log. */
+/** The ids of this many transactions fit one entry of the Raft log. */
 const MAX_IDS = 8192;
 
 type CoordinateRequest = RequestOf<typeof coordinate>;
@@ -33,10 +36,10 @@ export class Coordinator {
   readonly #context: LeaderContext;
   readonly #idPrefix = randomBytes(9).toString('base64url');
   #lastNumber = 0;
-  /** Those that may still be committed. */
+  /** The transactions that may still be committed. */
   readonly #undecided = new Set<string>();
   readonly #outboxes = new Map<number, Outbox>();
-  /** Those that every participant has confirmed. */
+  /** The transactions that every participant has confirmed. */
   readonly #finished: string[] = [];
 
   constructor(context: LeaderContext) {
@@ -44,7 +47,7 @@ export class Coordinator {
     for (const decision of context.state.decisions.values()) this.#announce(decision);
   }
 
-  /** One attempt. It holds no lock while the caller waits for the next. */
+  /** Makes one attempt at a change. No lock is held between attempts. */
   async coordinate(request: CoordinateRequest): Promise<Outcome> {
     const context = this.#context;
     const lockRequest = LockRequest.on(request.change);
@@ -60,7 +63,7 @@ export class Coordinator {
     } finally {
       context.locks.release(lockRequest);
     }
-    // Only the log can stop an earlier attempt from being applied after this answer.
+    // The refusal is logged, because only that stops an earlier attempt from being applied after this answer.
     if (request.isRepeat) return context.propose({ type: 'refuse', ticket: request.ticket, refusal });
     return context.confirmed(refusal);
   }
@@ -115,7 +118,7 @@ export class Coordinator {
     }
   }
 
-  /** It is not repeated: a participant that hears nothing asks. */
+  /** An abort is sent only once, because a participant that hears nothing asks. */
   #abort(id: string, { partition, identity }: PartitionIdentity): void {
     const request = { committed: [], aborted: [id], identity };
     this.#context
@@ -160,9 +163,6 @@ export class Coordinator {
   }
 }
 
-// Two-phase commit, as the other partitions of a change see it. A prepared change keeps its lock, through crashes
-// and elections, until its coordinator's decision is known. No time-out releases it.
-
 function lockRequestFor({ change }: Pick<Prepared, 'change'>): LockRequest {
   const lockRequest = LockRequest.on(change);
   lockRequest.isPrepared = true;
@@ -171,7 +171,7 @@ function lockRequestFor({ change }: Pick<Prepared, 'change'>): LockRequest {
 
 export class Participant {
   readonly #context: LeaderContext;
-  /** By transaction, from just before its prepare is proposed. */
+  /** The lock of each transaction, from just before its prepare is proposed. */
   readonly #lockRequests = new Map<string, LockRequest>();
   #preparedAtLastSweep: Set<string>;
   /** Coordinators that have yet to answer. */
@@ -183,7 +183,7 @@ export class Participant {
     for (const prepared of context.state.prepared.values()) {
       const lockRequest = lockRequestFor(prepared);
       this.#lockRequests.set(prepared.id, lockRequest);
-      // They were held together before, so none waits.
+      // These locks were held together before, so none has to wait.
       void context.locks.acquire(lockRequest);
     }
   }
@@ -210,7 +210,7 @@ export class Participant {
     }
   }
 
-  /** The coordinator forgets its decision after this answer, so it must be true of the log. */
+  /** The coordinator forgets its decision after this answer, so the answer waits until the Raft log has the outcome. */
   async finish(request: RequestOf<typeof finish>): Promise<null> {
     this.#context.checkIdentity(request.identity);
     await this.#applyOutcomes(request);
