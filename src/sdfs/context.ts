@@ -6,7 +6,6 @@ import { isLive, type MemberState } from '../membership/index.ts';
 import {
   RpcError,
   defineMethod,
-  isRpcError,
   type CallOptions,
   type Handler,
   type Method,
@@ -125,7 +124,7 @@ export async function callLiveMembers<Response>(
 
 // For methods whose answer comes from the master, yet depends on which node was asked.
 
-type Answer<Request, Response> = (request: Request, askedId: string) => Response | Promise<Response>;
+export type Answer<Request, Response> = (request: Request, askedId: string) => Response | Promise<Response>;
 
 /** Gives back a function that puts a request to the master in this node's name. */
 export function forwarder<Request, Response>(
@@ -137,24 +136,4 @@ export function forwarder<Request, Response>(
   const forwarded = defineMethod<Response>()(`${method.name}.forwarded`, schema);
   context.handleOnMaster(forwarded, ({ request, askedId }) => answer(request, askedId));
   return (request) => context.callMaster(forwarded, { askedId: context.self.id, request });
-}
-
-/** A stale read is answered here and now. Any other is answered by a master that has proved itself. */
-export function serveRead<Request extends { stale?: boolean | undefined }, Response>(
-  context: SdfsContext,
-  method: Method<Request, Response>,
-  answer: Answer<Request, Response>,
-): void {
-  const askMaster = forwarder(context, method, async (request, askedId) => {
-    await context.confirmMaster();
-    return answer(request, askedId);
-  });
-  context.handle(method, async (request) => {
-    if (request.stale) return answer(request, context.self.id);
-    return askMaster(request).catch((error: unknown) => {
-      if (!isRpcError(error, 'no-master')) throw error;
-      const hint = "With --stale, reads use this node's copy of the file list, which may be out of date.";
-      throw new RpcError(error.code, `${error.message} ${hint}`, { data: error.data });
-    });
-  });
 }

@@ -5,11 +5,11 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { BackgroundTasks, KIB, MIB, Semaphore, causeOfFailure } from '../base/index.ts';
 import type { CallOptions, Method } from '../net/index.ts';
 import { inDiskBatches, slicesOf } from './batches.ts';
+import { ReplicaDeleter } from './block-freeing.ts';
 import {
   MAX_IDS_PER_REQUEST,
   blockSpace,
   copyBlocks,
-  deleteBlocks,
   listBlocks,
   setBlocksAside,
   verifyBlocks,
@@ -21,13 +21,14 @@ import {
 import type { LogPosition } from './state/commands.ts';
 import type { SdfsContext } from './context.ts';
 import { BlockEventLog, describeUsage, usageOf } from './block-event-log.ts';
-import { reportDamage, sweepReplicas } from './methods.ts';
+import { reportDamage } from './methods.ts';
 import {
   DISK_WORK_TIMEOUT_MS,
   checkReplicas,
   fetchReplicas,
   readPosition,
   reportReplicas,
+  sweepReplicas,
   type CheckResult,
 } from './peer-methods.ts';
 import { refOf, type Block } from './state/block-table.ts';
@@ -42,7 +43,7 @@ export function startHolder(context: SdfsContext, timings: Timings): () => void 
   const reconciler = new Reconciler(context, manager, background, timings.reconcileEveryMs);
   startScrubber(context, manager, background, timings);
   const stopObserving = namespace.observe((event) => {
-    manager.onEvent(event);
+    manager.deleter.onEvent(event);
     reconciler.onEvent(event);
   });
 
@@ -72,14 +73,6 @@ export function startHolder(context: SdfsContext, timings: Timings): () => void 
   };
 }
 
-// Every change to this node's replicas after their upload: copying, verifying, reporting and deleting.
-//
-// A replica is deleted only when the log has freed it, and the applied log still does not list it here. That
-// alone would not be safe on a node that lags: it could report a replica as sound, and then apply an older
-// entry that drops it. So a replica is guarded from before it is copied or verified until this node has
-// applied its own report. A restart forgets the guards, and so ignores what the log frees until it is current.
-
-const SWEEP_EVERY_MS = 250;
 const LOG_POLL_MS = 20;
 const ASK_AGAIN_MS = 500;
 
@@ -88,39 +81,20 @@ export interface FetchRequest {
   bytesPerSecond?: number | undefined;
 }
 
-export class ReplicaManager {
+/** Copies and verifies this node's replicas, and reports to the master which of them are sound. */
+class ReplicaManager {
+  readonly deleter: ReplicaDeleter;
   readonly #context: SdfsContext;
   readonly #background: BackgroundTasks;
   readonly #infoEvents: BlockEventLog;
   readonly #warningEvents: BlockEventLog;
-  readonly #doomedIds = new Set<string>();
-  readonly #guardCounts = new Map<string, number>();
-  readonly #sweeps = new Semaphore(1);
-  #deleting: Promise<unknown> = Promise.resolve();
-  #hasCaughtUp = false;
 
   constructor(context: SdfsContext, background: BackgroundTasks) {
     this.#context = context;
     this.#background = background;
     this.#infoEvents = new BlockEventLog(context.log, 'info');
     this.#warningEvents = new BlockEventLog(context.log, 'warn');
-    background.repeat('delete freed blocks', () => this.#sweeps.run(() => this.#sweep()));
-  }
-
-  /** Whether the node has been current at some time since it started. */
-  get hasCaughtUp(): boolean {
-    return this.#hasCaughtUp;
-  }
-
-  onEvent(event: NamespaceEvent): void {
-    if (event.kind === 'replaced') this.#doomedIds.clear();
-    if (event.kind !== 'freed' || !event.nodeIds.includes(this.#context.self.id)) return;
-    if (this.#hasCaughtUp) this.doom(event.blockId);
-  }
-
-  /** Only for a replica that the log has no use for. */
-  doom(id: string): void {
-    this.#doomedIds.add(id);
+    this.deleter = new ReplicaDeleter(context, background, this.#infoEvents);
   }
 
   holds(id: string): boolean {
@@ -129,7 +103,7 @@ export class ReplicaManager {
 
   /** Whether the log lists it here, or it is on its way in or out. */
   isAccountedFor(id: string): boolean {
-    return this.holds(id) || this.#guardCounts.has(id) || this.#doomedIds.has(id);
+    return this.holds(id) || this.deleter.isGuardedOrMarked(id);
   }
 
   callStore<Request, Response>(
@@ -154,7 +128,7 @@ export class ReplicaManager {
       signal.throwIfAborted();
       await this.#background.pause(LOG_POLL_MS);
     }
-    while ((await this.#sweeps.run(() => this.#sweep())) === 0) signal.throwIfAborted();
+    await this.deleter.sweepAll(signal);
   }
 
   fetch(request: FetchRequest, signal: AbortSignal): Promise<CopyResult> {
@@ -175,7 +149,7 @@ export class ReplicaManager {
     const sound = blocks.filter(({ id }) => !missing.includes(id) && !corrupt.includes(id));
     this.#infoEvents.addBlocks('Found replicas that the log did not list on this node', sound);
     for (const { id, group } of blocks) {
-      if (corrupt.includes(id) && group.holderIds.length >= group.replicas) this.doom(id);
+      if (corrupt.includes(id) && group.holderIds.length >= group.replicas) this.deleter.markForDeletion(id);
     }
   }
 
@@ -209,10 +183,9 @@ export class ReplicaManager {
     work: () => Promise<Result>,
     failedIdsOf: (result: Result) => string[],
   ): Promise<Result> {
-    for (const id of ids) this.#guardCounts.set(id, (this.#guardCounts.get(id) ?? 0) + 1);
     let reportedAt: LogPosition | undefined;
     try {
-      await this.#deleting;
+      await this.deleter.guard(ids);
       const result = await work();
       const failedIds = new Set(failedIdsOf(result));
       const soundIds = ids.filter((id) => !failedIds.has(id));
@@ -220,44 +193,23 @@ export class ReplicaManager {
       if (soundIds.length > 0) reportedAt = await this.#context.callMaster(reportReplicas, report);
       return result;
     } finally {
-      this.#background.start('follow the log', () => this.#release(ids, reportedAt));
+      this.#background.start('follow the log', () => this.#unguardOnceApplied(ids, reportedAt));
     }
   }
 
   /** A report that got no answer may have been committed all the same. */
-  async #release(ids: string[], reportedAt: LogPosition | undefined): Promise<void> {
+  async #unguardOnceApplied(ids: string[], reportedAt: LogPosition | undefined): Promise<void> {
     let position = reportedAt;
     while (!position) {
       await this.#background.pause(ASK_AGAIN_MS);
       position = await this.#context.callMaster(readPosition, {}).catch(() => undefined);
     }
     await this.#waitForPosition(position);
-    for (const id of ids) {
-      const count = this.#guardCounts.get(id)! - 1;
-      if (count > 0) this.#guardCounts.set(id, count);
-      else this.#guardCounts.delete(id);
-      if (this.#context.namespace.statusOfBlock(id) === 'garbage') this.doom(id);
-    }
+    this.deleter.unguard(ids);
   }
 
   async #waitForPosition(position: LogPosition): Promise<void> {
     while (!this.#context.namespace.hasReached(position)) await this.#background.pause(LOG_POLL_MS);
-  }
-
-  async #sweep(): Promise<number> {
-    this.#hasCaughtUp ||= this.#context.isCurrent();
-    const ids: string[] = [];
-    for (const id of this.#doomedIds) {
-      if (ids.length === MAX_IDS_PER_REQUEST) break;
-      if (this.holds(id)) this.#doomedIds.delete(id);
-      else if (!this.#guardCounts.has(id)) ids.push(id);
-    }
-    if (ids.length === 0) return SWEEP_EVERY_MS;
-    const deleting = this.callStore(deleteBlocks, { ids });
-    this.#deleting = Promise.allSettled([deleting]);
-    this.#infoEvents.add('Deleted replicas that are no longer needed', await deleting);
-    for (const id of ids) this.#doomedIds.delete(id);
-    return 0;
   }
 }
 
@@ -293,7 +245,7 @@ export class Reconciler {
   onEvent(event: NamespaceEvent): void {
     const isAbandoned = event.kind === 'upload-ended' && !event.isClean;
     if (isAbandoned) this.#lateWritesEndMs = performance.now() + LATE_WRITE_MS;
-    this.#isWanted ||= isAbandoned || event.kind === 'replaced';
+    this.#isWanted ||= isAbandoned || event.kind === 'reset';
   }
 
   /** Ends the pass that is under way, and runs one that is due without its rest. */
@@ -303,7 +255,8 @@ export class Reconciler {
 
   async #step(): Promise<number> {
     const startMs = performance.now();
-    if (!this.#manager.hasCaughtUp || (!this.#isWanted && startMs < this.#dueAtMs)) return RECONCILE_POLL_MS;
+    if (!this.#manager.deleter.hasCaughtUp || (!this.#isWanted && startMs < this.#dueAtMs))
+      return RECONCILE_POLL_MS;
     this.#isWanted = false;
     // Should the pass fail, it is due again.
     this.#dueAtMs = startMs;
@@ -344,7 +297,7 @@ export class Reconciler {
     const unknownIds: string[] = [];
     for (const id of unlistedIds.filter((each) => !this.#manager.isAccountedFor(each))) {
       const status = namespace.statusOfBlock(id);
-      if (status === 'garbage') this.#manager.doom(id);
+      if (status === 'garbage') this.#manager.deleter.markForDeletion(id);
       if (status === 'stored') unlisted.push(namespace.blocks.get(id)!);
       if (status === 'unknown') unknownIds.push(id);
     }
@@ -362,12 +315,12 @@ export class Reconciler {
 
 // Reads all of this node's replicas slowly, over and over, to find rot before a reader or a repair needs them.
 
-const BATCH_BYTES = 4 * MIB;
+const SCRUB_BATCH_BYTES = 4 * MIB;
 /** What a seek costs, in bytes that could have been read meanwhile. */
 const SEEK_BYTES = 32 * KIB;
 /** At 8 MiB/s, a terabyte is then read about once a fortnight. */
 const SCRUB_REST_PER_WORK = 9;
-const MAX_REST_MS = 14 * 24 * 3_600_000;
+const MAX_SCRUB_REST_MS = 14 * 24 * 3_600_000;
 
 export function startScrubber(
   context: SdfsContext,
@@ -380,11 +333,14 @@ export function startScrubber(
 
   async function scrubAll(): Promise<number> {
     const { position } = context.namespace;
-    const blocks = manager.hasCaughtUp ? context.namespace.blocks.blocksOn(context.self.id) : [];
+    const blocks = manager.deleter.hasCaughtUp ? context.namespace.blocks.blocksOn(context.self.id) : [];
     // A node that restarts often would otherwise never reach the end.
     const first = randomInt(blocks.length + 1);
     let workMs = 0;
-    for (const batch of inDiskBatches(blocks.slice(first).concat(blocks.slice(0, first)), BATCH_BYTES)) {
+    for (const batch of inDiskBatches(
+      blocks.slice(first).concat(blocks.slice(0, first)),
+      SCRUB_BATCH_BYTES,
+    )) {
       const held = batch.filter(({ id }) => manager.holds(id));
       await manager
         .check(held, position)
@@ -393,7 +349,7 @@ export function startScrubber(
       await background.pause(batchMs);
       workMs += batchMs;
     }
-    return Math.max(scrubRestMs, Math.min(MAX_REST_MS, SCRUB_REST_PER_WORK * workMs));
+    return Math.max(scrubRestMs, Math.min(MAX_SCRUB_REST_MS, SCRUB_REST_PER_WORK * workMs));
   }
 
   background.start(what, async () => {

@@ -7,14 +7,7 @@
 import { z } from 'zod';
 import { KIB } from '../base/index.ts';
 import { defineMethod } from '../net/index.ts';
-import {
-  blockIdSchema,
-  blockRefSchema,
-  type BlockRef,
-  type Holder,
-  type Space,
-  type Usage,
-} from './blocks/methods.ts';
+import { blockIdSchema, blockRefSchema, type BlockRef, type Holder, type Usage } from './blocks/methods.ts';
 import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH, type InputRule, type Skips } from './input-rule.ts';
 import { MAX_NAME_BYTES } from './names.ts';
 
@@ -712,9 +705,3 @@ export type RoomAnswer = 'made' | 'wait' | 'none';
 
 /** Only for a write that would otherwise be refused: it frees deleted files at once, and drops old versions. */
 export const makeRoom = defineMethod<RoomAnswer>()('sdfs.make-room', roomRequest);
-
-/** To a holder. It answers once it has deleted the replicas that the log had freed at that position. */
-export const sweepReplicas = defineMethod<Space>()(
-  'sdfs.sweep-replicas',
-  z.object({ epoch: z.int(), index: z.int() }),
-);

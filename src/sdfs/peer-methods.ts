@@ -8,6 +8,7 @@ import {
   blockRefSchema,
   copyBlocks,
   type CopyResult,
+  type Space,
   type VerifyResult,
 } from './blocks/methods.ts';
 import type { LogPosition } from './state/commands.ts';
@@ -42,3 +43,9 @@ export const reportReplicas = defineMethod<LogPosition>()(
 
 /** To the master. The answer is at or past every entry that was committed before the call. */
 export const readPosition = defineMethod<LogPosition>()('sdfs.read-position', z.object({}));
+
+/** To a holder. It answers once it has deleted the replicas that the log had freed at that position. */
+export const sweepReplicas = defineMethod<Space>()(
+  'sdfs.sweep-replicas',
+  z.object({ epoch: z.int(), index: z.int() }),
+);

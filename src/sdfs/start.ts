@@ -7,13 +7,7 @@ import { nodeViews, type RunningSdfs, type SdfsContext } from './context.ts';
 import { SdfsMaster } from './master/sdfs-master.ts';
 import { keepReading, makeRoom } from './methods.ts';
 import { healthOf, isReplaced, leaveObstacleOf, serveHealth } from './service/health.ts';
-import {
-  serveBackups,
-  serveJobReads,
-  serveReads,
-  serveTreeReads,
-  serveVersionReads,
-} from './service/reads.ts';
+import { serveReads } from './service/reads.ts';
 import { serveChanges } from './service/changes.ts';
 import { UploadService } from './service/uploads.ts';
 import { DEFAULT_TIMINGS, type Timings } from './timings.ts';
@@ -37,16 +31,12 @@ export function startSdfs(context: SdfsContext, timings: Timings = DEFAULT_TIMIN
 
   const stopHolder = startHolder(context, timings);
   const uploads = new UploadService(context, () => leadership.require());
-  serveReads(context, (fileId) => leadership.current?.room.noteReader(fileId));
-  serveTreeReads(context);
-  serveVersionReads(context, timings);
-  serveJobReads(context);
-  serveBackups(context);
+  serveReads(context, timings, (fileId) => leadership.current?.room.noteReader(fileId));
   serveChanges(context);
   serveHealth(context);
   context.handleOnMaster(keepReading, ({ fileIds }) => {
     for (const id of fileIds) {
-      leadership.require().renewGrace(id);
+      leadership.require().grace.renew(id);
       leadership.require().room.noteReader(id);
     }
     return null;

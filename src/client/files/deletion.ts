@@ -1,19 +1,15 @@
 // Deletes any number of files so that one `restore` undoes it, and refuses the deletions that are likely to be slips.
 
 import { randomUUID } from 'node:crypto';
-import { realpathSync } from 'node:fs';
-import { UsageError, printable, quote } from '../../base/index.ts';
+import { UsageError } from '../../base/index.ts';
 import {
   actorOf,
   deleteFiles,
-  folderName,
-  folderPrefix,
   inBatches,
   type Cluster,
   type Deleted,
   type FileCount,
 } from '../../sdfs/index.ts';
-import type { Comparison } from './put-folder.ts';
 
 /** Every node's main thread waits while one request is applied. */
 const NAMES_PER_REQUEST = 10_000;
@@ -72,45 +68,4 @@ export class Deletion {
 
 export function refuseSlip(cause: string): never {
   throw new UsageError(`${cause} If you mean it, pass --force.`);
-}
-
-function isLocalRoot(path: string): boolean {
-  try {
-    return realpathSync(path) === '/';
-  } catch {
-    // Reading the folder then reports the cause.
-    return false;
-  }
-}
-
-/** With their variables not set, `"$SRC/"` and `"$A/$B"` are the root. */
-export function checkRoots(path: string, prefix: string, deletes: boolean): void {
-  if (isLocalRoot(path))
-    refuseSlip(`${printable(path)} is the root of this machine. Is a shell variable not set?`);
-  if (deletes && folderName(prefix) === '')
-    refuseSlip(
-      `--delete on the root of SDFS would delete every file in the cluster that is not in ${printable(path)}.`,
-    );
-}
-
-/** Refuses a `putdir --delete` whose folder looks unmounted, or whose PREFIX looks as if it lacks a part. */
-export function checkDeleteIsIntended(
-  path: string,
-  prefix: string,
-  { changed, identical, gone }: Comparison,
-): void {
-  const folder = folderName(prefix);
-  const files = [...changed, ...identical];
-  const isVisible = ({ name }: { name: string }): boolean =>
-    !name.startsWith('.', folderPrefix(folder).length);
-  const effect = `so --delete would empty ${quote(folder)}`;
-  if (files.length === 0)
-    refuseSlip(`${printable(path)} is empty or has no file that can be read, ${effect}. Is it mounted?`);
-  if (!files.some(isVisible) && gone.some(isVisible))
-    refuseSlip(`${printable(path)} has only hidden files, ${effect} of all others. Is it mounted?`);
-  const keepsAny = identical.length > 0 || changed.some(({ isReplacing }) => isReplacing);
-  if (/\/(\/|$)/.test(prefix) && gone.length > 0 && !keepsAny) {
-    const cause = `${printable(path)} has none of the files in ${quote(prefix)}, so --delete would delete them all`;
-    refuseSlip(`${cause}. Is a shell variable after a / not set?`);
-  }
 }

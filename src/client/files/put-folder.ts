@@ -3,9 +3,9 @@
 
 import { isUtf8 } from 'node:buffer';
 import { randomUUID } from 'node:crypto';
-import { accessSync, constants, readdirSync, statSync, type BigIntStats } from 'node:fs';
+import { accessSync, constants, readdirSync, realpathSync, statSync, type BigIntStats } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { MIB, UsageError, causeOf, errorCode, printable } from '../../base/index.ts';
+import { MIB, UsageError, causeOf, errorCode, printable, quote } from '../../base/index.ts';
 import {
   Digest,
   LocalFileError,
@@ -45,14 +45,7 @@ import {
   type KeysHeader,
   type StoredIds,
 } from './backup.ts';
-import {
-  Deletion,
-  checkDeleteIsIntended,
-  checkRoots,
-  countOf,
-  sumOf,
-  type PlannedChange,
-} from './deletion.ts';
+import { Deletion, countOf, refuseSlip, sumOf, type PlannedChange } from './deletion.ts';
 
 const FILES_PER_COMMIT = 1024;
 const BYTES_PER_COMMIT = 256 * MIB;
@@ -412,4 +405,45 @@ export async function compare(
     signal?.throwIfAborted();
   }
   return { changed: [...local.values()], identical, updates, gone };
+}
+
+function isLocalRoot(path: string): boolean {
+  try {
+    return realpathSync(path) === '/';
+  } catch {
+    // Reading the folder then reports the cause.
+    return false;
+  }
+}
+
+/** With their variables not set, `"$SRC/"` and `"$A/$B"` are the root. */
+export function checkRoots(path: string, prefix: string, deletes: boolean): void {
+  if (isLocalRoot(path))
+    refuseSlip(`${printable(path)} is the root of this machine. Is a shell variable not set?`);
+  if (deletes && folderName(prefix) === '')
+    refuseSlip(
+      `--delete on the root of SDFS would delete every file in the cluster that is not in ${printable(path)}.`,
+    );
+}
+
+/** Refuses a `putdir --delete` whose folder looks unmounted, or whose PREFIX looks as if it lacks a part. */
+export function checkDeleteIsIntended(
+  path: string,
+  prefix: string,
+  { changed, identical, gone }: Comparison,
+): void {
+  const folder = folderName(prefix);
+  const files = [...changed, ...identical];
+  const isVisible = ({ name }: { name: string }): boolean =>
+    !name.startsWith('.', folderPrefix(folder).length);
+  const effect = `so --delete would empty ${quote(folder)}`;
+  if (files.length === 0)
+    refuseSlip(`${printable(path)} is empty or has no file that can be read, ${effect}. Is it mounted?`);
+  if (!files.some(isVisible) && gone.some(isVisible))
+    refuseSlip(`${printable(path)} has only hidden files, ${effect} of all others. Is it mounted?`);
+  const keepsAny = identical.length > 0 || changed.some(({ isReplacing }) => isReplacing);
+  if (/\/(\/|$)/.test(prefix) && gone.length > 0 && !keepsAny) {
+    const cause = `${printable(path)} has none of the files in ${quote(prefix)}, so --delete would delete them all`;
+    refuseSlip(`${cause}. Is a shell variable after a / not set?`);
+  }
 }

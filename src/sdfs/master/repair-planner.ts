@@ -34,7 +34,7 @@ export class RepairPlanner {
   /** Pass it every change of the namespace. */
   onEvent(event: NamespaceEvent): void {
     if (event.kind === 'new-group') this.#review(event.group);
-    if (event.kind === 'replaced') this.#mustReviewAll = true;
+    if (event.kind === 'reset') this.#mustReviewAll = true;
   }
 
   /** The tasks to start now. Report each to `finish`, after the log has recorded what it did. */

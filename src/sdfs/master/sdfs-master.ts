@@ -2,6 +2,7 @@
 // None of it is in the log. A new master starts every lease and grace afresh, so no two clocks are compared.
 
 import { type BackgroundTasks, formatCount } from '../../base/index.ts';
+import { GraceTimer } from '../block-freeing.ts';
 import { blockSpace } from '../blocks/methods.ts';
 import type { LeaderTerm } from '../../raft/index.ts';
 import { callLiveMembers, membersById, nodeViews, type SdfsContext } from '../context.ts';
@@ -29,13 +30,13 @@ export class SdfsMaster {
   readonly placement: Placement;
   readonly expiry: TrashExpiry;
   readonly compactor: Compactor;
+  readonly grace: GraceTimer;
   readonly room: RoomMaker;
   readonly #context: SdfsContext;
   readonly #background: BackgroundTasks;
   readonly #planner: RepairPlanner;
   readonly #repairs: RepairRunner;
   readonly #leases: Deadlines;
-  readonly #graces: Deadlines;
   readonly #stopObserving: () => void;
   readonly #freeBytes = new Map<string, number>();
   readonly #fullIds = new Set<string>();
@@ -52,12 +53,12 @@ export class SdfsMaster {
     const view = { nodes: () => this.nodes(), isRepairing: () => this.#repairs.isBusy };
     this.compactor = new Compactor(context, this.#background, view, timings.compactEveryMs);
     this.#leases = new Deadlines(timings.leaseMs);
-    this.#graces = new Deadlines(timings.graceMs);
-    this.#renewAll();
+    this.grace = new GraceTimer(context, () => this.#nowMs(), timings.graceMs);
+    this.#renewAllLeases();
     this.#stopObserving = context.namespace.observe((event) => this.#onEvent(event));
     this.#background.repeat('plan repairs', () => this.#plan());
     this.#background.repeat('end silent uploads', () => this.#endSilentUploads());
-    this.#background.repeat('free the blocks of deleted files', () => this.#reclaim());
+    this.#background.repeat('free the blocks of deleted files', () => this.grace.reclaimExpired());
     this.#background.repeat('ask for free space', () => this.measureSpace().then(() => SPACE_EVERY_MS));
   }
 
@@ -67,10 +68,6 @@ export class SdfsMaster {
 
   renewLease(uploadId: string): void {
     if (this.#context.namespace.uploads.open.has(uploadId)) this.#leases.renew(uploadId, this.#nowMs());
-  }
-
-  renewGrace(fileId: string): void {
-    if (this.#context.namespace.retired.has(fileId)) this.#graces.renew(fileId, this.#nowMs());
   }
 
   async measureSpace(): Promise<void> {
@@ -107,15 +104,14 @@ export class SdfsMaster {
     }
   }
 
-  #renewAll(): void {
+  #renewAllLeases(): void {
     for (const id of this.#context.namespace.uploads.open.keys()) this.renewLease(id);
-    for (const id of this.#context.namespace.retired.keys()) this.renewGrace(id);
   }
 
   #onEvent(event: NamespaceEvent): void {
     this.#planner.onEvent(event);
-    if (event.kind === 'replaced') this.#renewAll();
-    if (event.kind === 'retired') this.renewGrace(event.fileId);
+    this.grace.onEvent(event);
+    if (event.kind === 'reset') this.#renewAllLeases();
     if (event.kind === 'file-event') this.expiry.logEvent(event.event);
     if (event.kind === 'upload-begun') this.renewLease(event.uploadId);
     if (event.kind === 'upload-ended') {
@@ -137,12 +133,5 @@ export class SdfsMaster {
     await this.#context.commit({ type: 'sdfs.end', uploadIds });
     this.#context.log.info(`Ended ${formatCount(uploadIds.length, 'silent upload')}, to free the space.`);
     return IDLE_TICK_MS;
-  }
-
-  async #reclaim(): Promise<number> {
-    const fileIds = this.#graces.expired(this.#nowMs(), MAX_IDS_PER_COMMAND);
-    if (fileIds.length > 0) await this.#context.commit({ type: 'sdfs.reclaim', fileIds });
-    for (const id of fileIds) this.#graces.forget(id);
-    return fileIds.length === MAX_IDS_PER_COMMAND ? 0 : IDLE_TICK_MS;
   }
 }

@@ -6,6 +6,7 @@ import { isRpcError } from '../../net/index.ts';
 import type { Applied, Origin, SdfsCommand } from '../state/commands.ts';
 import type { SdfsContext } from '../context.ts';
 import {
+  addKeying,
   copyFiles,
   deleteFiles,
   deleteFolder,
@@ -15,6 +16,7 @@ import {
   setAttributes,
   setReplicas,
   setRetention,
+  updateAttributes,
   type Deleted,
   type FileCount,
 } from '../methods.ts';
@@ -169,6 +171,16 @@ export function serveChanges(context: SdfsContext): void {
       { type: 'sdfs.set-attributes', name: folderName(name), attributes, nowMs: Date.now() },
       requestId,
     );
+    return null;
+  });
+  context.handleOnMaster(addKeying, async ({ requestId, uploadId, ...keying }) => {
+    await commitOrRefuse(context, { type: 'sdfs.add-keying', uploadId, keying }, requestId);
+    return null;
+  });
+
+  context.handleOnMaster(updateAttributes, async ({ requestId, updates }) => {
+    const named = updates.map((update) => ({ ...update, name: fileName(update.name) }));
+    await commitOrRefuse(context, { type: 'sdfs.update-attributes', updates: named }, requestId);
     return null;
   });
   context.handleOnMaster(setReplicas, async ({ requestId, name, replicas }) => {

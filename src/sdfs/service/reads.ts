@@ -2,9 +2,16 @@
 
 import { quote } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
-import { holderOf, membersById, serveRead, type SdfsContext, type SdfsMember } from '../context.ts';
+import { RpcError, isRpcError, type Method } from '../../net/index.ts';
 import {
-  addKeying,
+  forwarder,
+  holderOf,
+  membersById,
+  type Answer,
+  type SdfsContext,
+  type SdfsMember,
+} from '../context.ts';
+import {
   countFolders,
   describeName,
   findPrefixes,
@@ -24,7 +31,6 @@ import {
   readKeying,
   readRetention,
   trashTotal,
-  updateAttributes,
   type FileInfo,
   type FolderCount,
   type KeptVersion,
@@ -54,13 +60,41 @@ import { refusal, type FileTree } from '../state/file-tree.ts';
 import { changeIdOf, numberOf, type OldVersion, type Trash } from '../state/trash.ts';
 import { requireVersion } from '../state/versioning.ts';
 import type { Timings } from '../timings.ts';
-import { commitOrRefuse } from './changes.ts';
 
 /** Files and blocks together. A page ends with the file that brings it to this many. */
 const PAGE_ITEMS = 2000;
 const BLOCKS_PER_LOOKUP = 256;
 
 type Members = ReadonlyMap<string, SdfsMember>;
+
+/** `onRead` hears of each file whose blocks somebody is told the way to. */
+export function serveReads(context: SdfsContext, timings: Timings, onRead: (fileId: string) => void): void {
+  serveLookups(context, onRead);
+  serveTreeReads(context);
+  serveVersionReads(context, timings);
+  serveJobReads(context);
+  serveBackupReads(context);
+}
+
+/** A stale read is answered here and now. Any other is answered by a master that has proved itself. */
+export function serveRead<Request extends { stale?: boolean | undefined }, Response>(
+  context: SdfsContext,
+  method: Method<Request, Response>,
+  answer: Answer<Request, Response>,
+): void {
+  const askMaster = forwarder(context, method, async (request, askedId) => {
+    await context.confirmMaster();
+    return answer(request, askedId);
+  });
+  context.handle(method, async (request) => {
+    if (request.stale) return answer(request, context.self.id);
+    return askMaster(request).catch((error: unknown) => {
+      if (!isRpcError(error, 'no-master')) throw error;
+      const hint = "With --stale, reads use this node's copy of the file list, which may be out of date.";
+      throw new RpcError(error.code, `${error.message} ${hint}`, { data: error.data });
+    });
+  });
+}
 
 export function infoOf(file: StoredFile): FileInfo {
   const { name, sizeBytes, modifiedMs, digest, replicas, keying } = file;
@@ -149,8 +183,7 @@ function pageOf<File>(
   return { files };
 }
 
-/** `onRead` hears of each file whose blocks somebody is told the way to. */
-export function serveReads(context: SdfsContext, onRead: (fileId: string) => void): void {
+function serveLookups(context: SdfsContext, onRead: (fileId: string) => void): void {
   const { namespace } = context;
 
   /** A node that lags may know the file, and not yet what was appended to it. */
@@ -268,7 +301,7 @@ function countsOf(tree: FileTree, prefix: string, depth: number, start: string):
   return { files: counts };
 }
 
-export function serveTreeReads(context: SdfsContext): void {
+function serveTreeReads(context: SdfsContext): void {
   const { namespace } = context;
 
   serveRead(context, describeName, (request): TreeEntry | null => {
@@ -352,7 +385,7 @@ function* childrenOf(trash: Trash, prefix: string, start = prefix): Generator<Tr
   }
 }
 
-export function serveVersionReads(context: SdfsContext, timings: Timings): void {
+function serveVersionReads(context: SdfsContext, timings: Timings): void {
   const { namespace } = context;
 
   serveRead(context, listVersions, (request): VersionInfo[] => {
@@ -404,7 +437,7 @@ export function serveVersionReads(context: SdfsContext, timings: Timings): void 
 const PARTS_PER_PAGE = 256;
 const FILES_PER_PAGE = 5000;
 
-export function serveJobReads(context: SdfsContext): void {
+function serveJobReads(context: SdfsContext): void {
   const { namespace } = context;
 
   serveRead(context, listSource, ({ source, kinds, rule, firstIndex = 0 }) => {
@@ -428,7 +461,7 @@ export function serveJobReads(context: SdfsContext): void {
 
 const SOURCES_PER_PAGE = 2000;
 
-export function serveBackups(context: SdfsContext): void {
+function serveBackupReads(context: SdfsContext): void {
   const { namespace } = context;
 
   function withStoredName(source: KeyedSource): TracedSource {
@@ -448,16 +481,5 @@ export function serveBackups(context: SdfsContext): void {
       parts: parts.slice(firstPart, firstPart + PARTS_PER_PAGE),
       sources: sources.slice(firstSource, firstSource + SOURCES_PER_PAGE).map(withStoredName),
     };
-  });
-
-  context.handleOnMaster(addKeying, async ({ requestId, uploadId, ...keying }) => {
-    await commitOrRefuse(context, { type: 'sdfs.add-keying', uploadId, keying }, requestId);
-    return null;
-  });
-
-  context.handleOnMaster(updateAttributes, async ({ requestId, updates }) => {
-    const named = updates.map((update) => ({ ...update, name: fileName(update.name) }));
-    await commitOrRefuse(context, { type: 'sdfs.update-attributes', updates: named }, requestId);
-    return null;
   });
 }

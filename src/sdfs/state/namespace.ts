@@ -3,38 +3,18 @@
 
 import { NewerReleaseError, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
-import type { Applied, CommandOf, LogPosition, Quorum, SdfsCommand, SdfsResult } from './commands.ts';
-import {
-  DEFAULT_REPLICAS,
-  type AttributeUpdate,
-  type FileAttributes,
-  type Refusal,
-  type WrittenBlock,
-  type WrittenFile,
-} from '../methods.ts';
+import { reclaimFile, retireFile } from '../block-freeing.ts';
+import type { Applied, CommandOf, LogPosition, SdfsCommand, SdfsResult } from './commands.ts';
+import { DEFAULT_REPLICAS, type AttributeUpdate, type FileAttributes, type Refusal } from '../methods.ts';
 import { attributesFileOf, fileName } from '../names.ts';
-import {
-  blankFile,
-  fileIdOf,
-  withTrimmedBlockList,
-  type BlockTable,
-  type BlockGroup,
-  type StoredFile,
-} from './block-table.ts';
+import { blankFile, type BlockTable, type BlockGroup, type StoredFile } from './block-table.ts';
 import type { FileTree } from './file-tree.ts';
 import { JobData, type HoldTable } from './job-data.ts';
 import { join } from './joining.ts';
 import { SnapshotReader, emptyState, writeSnapshot, type NamespaceState } from './snapshot.ts';
 import type { Trash } from './trash.ts';
-import {
-  append,
-  checkAppend,
-  checkStaged,
-  checkWritten,
-  type OpenUpload,
-  type UploadTable,
-} from './uploads.ts';
-import { Versioning, byName, copy, restore, type FileEvent } from './versioning.ts';
+import { UploadCommands, type UploadTable } from './uploads.ts';
+import { Versioning, copy, restore, type FileEvent } from './versioning.ts';
 
 /** Told in the middle of `apply`, so a listener only takes note. */
 export type NamespaceEvent =
@@ -47,23 +27,40 @@ export type NamespaceEvent =
   /** Unless it ended cleanly, it may have left blocks on any node. */
   | { kind: 'upload-ended'; uploadId: string; isClean: boolean }
   /** Anything may be different. */
-  | { kind: 'replaced' };
+  | { kind: 'reset' };
+
+export type Emit = (event: NamespaceEvent) => void;
 
 /** `garbage` is final. `unknown` means that this log is behind, or has never heard of the block's upload. */
 export type BlockStatus = 'stored' | 'uploading' | 'garbage' | 'unknown';
 
+const BLOCK_STATUS_BY_UPLOAD = { open: 'uploading', over: 'garbage', unknown: 'unknown' } as const;
+
 export class Namespace {
-  readonly #listeners = new Set<(change: NamespaceEvent) => void>();
+  readonly #listeners = new Set<(event: NamespaceEvent) => void>();
+  readonly #emit: Emit = (event) => {
+    for (const listener of this.#listeners) {
+      try {
+        listener(event);
+      } catch (error) {
+        // Only this node has this listener, so its fault must not cut the entry short. It stops the process instead.
+        queueMicrotask(() => {
+          throw error;
+        });
+      }
+    }
+  };
   #state = this.#emptyState();
   readonly #versioning = new Versioning({
     state: () => this.#state,
-    retire: (file) => this.#retire(file),
+    retire: (file) => retireFile(this.#state, file, this.#emit),
     report: (event) => this.#emit({ kind: 'file-event', event }),
   });
+  readonly #uploadCommands = new UploadCommands(this.#versioning, this.#emit);
   readonly jobData = new JobData({
     versioning: this.#versioning,
-    retire: (file) => this.#retire(file),
-    endUpload: (uploadId) => this.#end(uploadId, false),
+    retire: (file) => retireFile(this.#state, file, this.#emit),
+    endUpload: (uploadId) => this.#uploadCommands.end(uploadId, false),
   });
 
   get files(): FileTree {
@@ -100,13 +97,11 @@ export class Namespace {
 
   statusOfBlock(blockId: string): BlockStatus {
     if (this.blocks.get(blockId)) return 'stored';
-    return ({ open: 'uploading', over: 'garbage', unknown: 'unknown' } as const)[
-      this.uploads.stateOf(blockId)
-    ];
+    return BLOCK_STATUS_BY_UPLOAD[this.uploads.stateOf(blockId)];
   }
 
   /** Gives back the way to stop listening. */
-  observe(listener: (change: NamespaceEvent) => void): () => void {
+  observe(listener: (event: NamespaceEvent) => void): () => void {
     this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);
   }
@@ -134,7 +129,7 @@ export class Namespace {
       add: (chunk) => reader.add(chunk),
       finish: () => {
         this.#state = reader.finish();
-        this.#emit({ kind: 'replaced' });
+        this.#emit({ kind: 'reset' });
       },
     };
   }
@@ -146,36 +141,23 @@ export class Namespace {
     return state;
   }
 
-  #emit(change: NamespaceEvent): void {
-    for (const listener of this.#listeners) {
-      try {
-        listener(change);
-      } catch (error) {
-        // Only this node has this listener, so its fault must not cut the entry short. It stops the process instead.
-        queueMicrotask(() => {
-          throw error;
-        });
-      }
-    }
-  }
-
   #run(command: SdfsCommand): Applied | void {
     switch (command.type) {
       case 'sdfs.begin':
-        return this.#begin(command);
+        return this.#uploadCommands.begin(command);
       case 'sdfs.add-blocks':
-        return this.#addBlocks(command);
+        return this.#uploadCommands.addBlocks(command);
       case 'sdfs.commit':
-        return this.#commit(command);
+        return this.#uploadCommands.commit(command);
       case 'sdfs.append':
-        return this.#append(command);
+        return this.#uploadCommands.append(command);
       case 'sdfs.commit-objects':
-        return this.#commitObjects(command);
+        return this.#uploadCommands.commitObjects(command);
       case 'sdfs.join':
-        this.#retire(join(this.#state, command));
-        return this.#end(command.uploadId, true);
+        retireFile(this.#state, join(this.#state, command), this.#emit);
+        return this.#uploadCommands.end(command.uploadId, true);
       case 'sdfs.end':
-        return command.uploadIds.forEach((id) => this.#end(id, false));
+        return command.uploadIds.forEach((id) => this.#uploadCommands.end(id, false));
       case 'sdfs.delete':
         return this.#versioning.deleteNamed(command);
       case 'sdfs.delete-folder':
@@ -199,11 +181,11 @@ export class Namespace {
       case 'sdfs.update-attributes':
         return updateAttributes(this.#state, command.updates);
       case 'sdfs.add-keying':
-        return this.#addKeying(command);
+        return this.#uploadCommands.addKeying(command);
       case 'sdfs.set-replicas':
         return setReplicas(this.#state, command.name, command.replicas);
       case 'sdfs.reclaim':
-        return command.fileIds.forEach((id) => this.#reclaim(id));
+        return command.fileIds.forEach((id) => reclaimFile(this.#state, id, this.#emit));
       case 'sdfs.replicas':
         return this.#noteReplicas(command);
       case 'sdfs.drop':
@@ -211,110 +193,13 @@ export class Namespace {
       case 'sdfs.forget-node':
         return this.#forgetNode(command.id);
       case 'sdfs.recovered':
-        return this.#recover();
+        this.#uploadCommands.startEpoch();
+        return this.#emit({ kind: 'reset' });
       default:
         throw new NewerReleaseError(
           `The log has an entry of type ${quote((command satisfies never as SdfsCommand).type)}`,
         );
     }
-  }
-
-  #begin({ tag, replicas, names, force, nowMs }: CommandOf<'sdfs.begin'>): Applied {
-    this.files.checkWrite(names, force, nowMs);
-    const uploadId = this.uploads.begin(tag, replicas).id;
-    this.#emit({ kind: 'upload-begun', uploadId });
-    return { uploadId };
-  }
-
-  #addBlocks({ uploadId, blocks, quorum }: CommandOf<'sdfs.add-blocks'>): void {
-    const upload = this.uploads.require(uploadId);
-    checkWritten(this.blocks, upload, blocks, quorum);
-    this.#stage(upload, blocks, quorum);
-  }
-
-  /** The keying is replaced and not changed, because a snapshot may still be reading it. */
-  #addKeying({ uploadId, keying: added }: CommandOf<'sdfs.add-keying'>): void {
-    const { staged } = this.uploads.require(uploadId);
-    const parts = (staged.keying?.parts ?? []).concat(added.parts);
-    const sources = (staged.keying?.sources ?? []).concat(added.sources ?? []);
-    staged.keying = { metadata: added.metadata, parts, ...(sources.length > 0 && { sources }) };
-  }
-
-  #stage({ staged }: OpenUpload, blocks: WrittenBlock[], { stayingIds }: Quorum): void {
-    for (const block of blocks) {
-      const holderIds = stayingIds.filter((id) => block.holderIds.includes(id));
-      this.blocks.append(staged, block, holderIds);
-    }
-  }
-
-  #commit({ uploadId, files, quorum, force, isLast, nowMs, origin }: CommandOf<'sdfs.commit'>): void {
-    const upload = this.uploads.require(uploadId);
-    const names = files.map(({ name }) => name);
-    this.files.checkWrite(names, force, nowMs);
-    const written = this.#complete(upload, files, quorum);
-    for (const file of written) file.modifiedMs = nowMs;
-    this.#versioning.place(written.sort(byName), origin);
-    if (isLast) this.#end(uploadId, true);
-  }
-
-  #append({ uploadId, file, quorum, expects, isLast, nowMs }: CommandOf<'sdfs.append'>): void {
-    const upload = this.uploads.require(uploadId);
-    checkAppend(this.files, file.name, expects);
-    for (const tail of this.#complete(upload, [file], quorum)) append(this.#versioning, tail, nowMs);
-    if (isLast) this.#end(uploadId, true);
-  }
-
-  #commitObjects({ uploadId, files, quorum, isLast }: CommandOf<'sdfs.commit-objects'>): void {
-    const upload = this.uploads.require(uploadId);
-    for (const file of this.#complete(upload, files, quorum)) {
-      if (file.blocks.length === 0) continue;
-      this.holds.add(uploadId, fileIdOf(file));
-      this.holds.addObject(file);
-    }
-    upload.isClean = isLast;
-  }
-
-  #complete(upload: OpenUpload, files: WrittenFile[], quorum: Quorum): StoredFile[] {
-    const written = files.flatMap(({ blocks }) => blocks);
-    checkStaged(upload);
-    checkWritten(this.blocks, upload, written, quorum);
-    return files.map(({ name, digest, blocks, attributes }) => {
-      this.#stage(upload, blocks, quorum);
-      const file = Object.assign(withTrimmedBlockList(upload.staged), { name, digest }, attributes);
-      upload.staged = blankFile(file.replicas);
-      return file;
-    });
-  }
-
-  /** It tells of an upload that was over already too, since its writer may have gone on for a while. */
-  #end(uploadId: string, isClean: boolean): void {
-    const upload = this.uploads.open.get(uploadId);
-    this.uploads.open.delete(uploadId);
-    if (upload) this.#free(upload.staged);
-    // No one has been reading the objects that no job adopted, so they need no grace.
-    for (const object of upload ? this.#takeObjectsOf(upload) : []) this.#free(object);
-    this.#emit({ kind: 'upload-ended', uploadId, isClean: isClean || upload?.isClean === true });
-  }
-
-  #takeObjectsOf(upload: OpenUpload): StoredFile[] {
-    return this.holds.idsOf(upload.id).flatMap((id) => this.holds.remove(upload.id, id) ?? []);
-  }
-
-  #retire(file: StoredFile | undefined): void {
-    if (!file?.blocks.length) return;
-    if (this.holds.ownerCountOf(fileIdOf(file)) > 0) return this.holds.addObject(file);
-    this.#state.retired.set(fileIdOf(file), file);
-    this.#emit({ kind: 'retired', fileId: fileIdOf(file) });
-  }
-
-  #reclaim(fileId: string): void {
-    const file = this.retired.get(fileId);
-    this.#state.retired.delete(fileId);
-    if (file) this.#free(file);
-  }
-
-  #free(file: StoredFile): void {
-    this.blocks.release(file, (blockId, nodeIds) => this.#emit({ kind: 'freed', blockId, nodeIds }));
   }
 
   #noteReplicas({ nodeId, soundIds, missingIds, corruptIds }: CommandOf<'sdfs.replicas'>): void {
@@ -348,22 +233,10 @@ export class Namespace {
     this.blocks.removeHolder(nodeId);
     for (const blockId of this.blocks.corruptOn.keys()) this.blocks.setCorrupt(blockId, nodeId, false);
   }
-
-  /** The open uploads' blocks become unknown, not garbage, and no node is told to free them. */
-  #recover(): void {
-    for (const upload of this.uploads.open.values()) {
-      for (const file of [upload.staged, ...this.#takeObjectsOf(upload)]) this.blocks.release(file);
-    }
-    this.uploads.startEpoch();
-    this.#emit({ kind: 'replaced' });
-  }
 }
 
-// Changes a file's permission bits, its times, and the count of replicas that it should have.
-// A folder has no entry of its own, so an empty file in it holds its attributes.
-
 /** The file is replaced by a copy, because a snapshot may still be reading it. */
-function change({ files, blocks }: NamespaceState, file: StoredFile, changes: Partial<StoredFile>): void {
+function updateFile({ files, blocks }: NamespaceState, file: StoredFile, changes: Partial<StoredFile>): void {
   const copy: StoredFile = { ...file, ...changes };
   blocks.handOver(file, copy);
   files.put(copy);
@@ -378,22 +251,25 @@ export function setAttributes(
 ): void {
   const { state } = versioning;
   const { files } = state;
-  if (name !== '' && !files.isFolder(name)) return change(state, files.require(name), attributes);
-  const holder = fileName(attributesFileOf(name));
-  files.checkNameIsUsable(holder);
-  if (!files.get(holder))
-    versioning.place([{ ...blankFile(DEFAULT_REPLICAS), name: holder, modifiedMs: nowMs }], undefined);
-  change(state, files.require(holder), attributes);
+  if (name !== '' && !files.isFolder(name)) return updateFile(state, files.require(name), attributes);
+  const attributesName = fileName(attributesFileOf(name));
+  files.checkNameIsUsable(attributesName);
+  if (!files.get(attributesName))
+    versioning.place(
+      [{ ...blankFile(DEFAULT_REPLICAS), name: attributesName, modifiedMs: nowMs }],
+      undefined,
+    );
+  updateFile(state, files.require(attributesName), attributes);
 }
 
 export function updateAttributes(state: NamespaceState, updates: readonly AttributeUpdate[]): void {
   for (const { name, digest, attributes } of updates) {
     const file = state.files.get(name);
-    if (file?.digest === digest) change(state, file, attributes);
+    if (file?.digest === digest) updateFile(state, file, attributes);
   }
 }
 
 /** Repair then copies or drops replicas, as it does for any block that has too few or too many. */
 export function setReplicas(state: NamespaceState, name: string, replicas: number): void {
-  change(state, state.files.require(name), { replicas });
+  updateFile(state, state.files.require(name), { replicas });
 }
