@@ -21,19 +21,19 @@ export function distinctWordsOf(text: string): string[] {
 }
 
 /** Names one block of one shard. */
-export interface Place {
+export interface BlockAddress {
   shard: number;
   block: number;
 }
 
 /** How an index is divided. */
-export interface Shape {
+export interface IndexShape {
   shards: number;
   /** The number of blocks in each index shard. */
   wordBlocks: number;
 }
 
-export function placeOfWord(word: string | Uint8Array, { shards, wordBlocks }: Shape): Place {
+export function blockOfWord(word: string | Uint8Array, { shards, wordBlocks }: IndexShape): BlockAddress {
   const hash = crc32(word);
   return { shard: hash % shards, block: Math.floor(hash / shards) % wordBlocks };
 }
@@ -220,7 +220,7 @@ export interface StoredDocument {
   snippet: string;
 }
 
-export function placeOfDocument(id: number, shards: number): Place {
+export function blockOfDocument(id: number, shards: number): BlockAddress {
   return { shard: id % shards, block: Math.floor(id / shards / DOCUMENTS_PER_BLOCK) };
 }
 
@@ -262,16 +262,16 @@ export type SkipReason = 'binary' | 'not-utf-8' | 'damaged';
 /** Numbers are padded to this width, so that keys sort as the numbers do. */
 const DIGITS = 8;
 
-export function keyOf(kind: RecordKind, { shard, block }: Place): string {
+export function keyOf(kind: RecordKind, { shard, block }: BlockAddress): string {
   return `${kind} ${String(shard).padStart(DIGITS, '0')} ${String(block).padStart(DIGITS, '0')}`;
 }
 
-export function parseKey(key: string): Place & { kind: RecordKind } {
+export function parseKey(key: string): BlockAddress & { kind: RecordKind } {
   const [kind, shard, block] = key.split(' ');
   return { kind: kind as RecordKind, shard: Number(shard), block: Number(block) };
 }
 
-// The catalog is shipped with the job. It holds the index's layout, and then a line for each document, with its number
+// The catalog is shipped with the job. It holds the index's shape, and then a line for each document, with its number
 // and its name. A task searches the file's bytes, so that a million documents cost its heap nothing.
 
 export const CATALOG_FILE = 'catalog.jsonl';
@@ -281,19 +281,19 @@ const LF = 10;
 /** `file` is the input's name, as `context.file` gives it. */
 export type CatalogEntry = [file: string, id: number, name: string];
 
-export function formatCatalog(shape: Shape, entries: CatalogEntry[]): string {
+export function formatCatalog(shape: IndexShape, entries: CatalogEntry[]): string {
   const sorted = entries.toSorted(([a], [b]) => (a < b ? -1 : 1));
   return [shape, ...sorted].map((value) => `${JSON.stringify(value)}\n`).join('');
 }
 
 export class Catalog {
-  readonly shape: Shape;
+  readonly shape: IndexShape;
   readonly #lines: Buffer;
   /** The offset after the line that was found last. Files mostly come in order, so a search looks there first. */
   #next = 0;
 
   constructor(bytes: Buffer) {
-    this.shape = JSON.parse(bytes.toString('utf8', 0, bytes.indexOf(LF))) as Shape;
+    this.shape = JSON.parse(bytes.toString('utf8', 0, bytes.indexOf(LF))) as IndexShape;
     this.#lines = bytes.subarray(bytes.indexOf(LF) + 1);
   }
 

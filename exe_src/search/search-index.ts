@@ -17,8 +17,8 @@ import {
   mergeDrafts,
   packDocuments,
   parseKey,
-  placeOfDocument,
-  placeOfWord,
+  blockOfDocument,
+  blockOfWord,
   writeDraftWord,
   type SkipReason,
 } from './index-format.ts';
@@ -124,7 +124,7 @@ class Indexer {
     };
     // Each key packs a word's shard, its block and its number, so a numeric sort groups the words by block.
     const sortKeys = new Float64Array(count).map((_, word) => {
-      const { shard, block } = placeOfWord(foldedOf(word), shape);
+      const { shard, block } = blockOfWord(foldedOf(word), shape);
       return (shard * shape.wordBlocks + block) * count + word;
     });
     sortKeys.sort();
@@ -151,7 +151,7 @@ class Indexer {
       return false;
     }
     const record = encodeDocument(id, name, cutAt(head, SNIPPET_BYTES), this.#writer);
-    this.#emit(keyOf('document', placeOfDocument(id, this.#catalog.shape.shards)), record.toString('base64'));
+    this.#emit(keyOf('document', blockOfDocument(id, this.#catalog.shape.shards)), record.toString('base64'));
     this.#table.startDocument(id);
     this.#scanner.scan(head);
     return true;

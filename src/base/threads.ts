@@ -8,8 +8,8 @@ const BUNDLE_FOLDER = import.meta.filename.endsWith('.ts')
   ? join(import.meta.dirname, '../../build/out/dist')
   : import.meta.dirname;
 
-/** The hidden command that makes the executable the host of a user's module. */
-export const MODULE_HOST_COMMAND = '__module-host';
+/** The hidden command that starts the executable as the process in which a user's module runs. */
+export const MODULE_PROCESS_COMMAND = '__module-process';
 
 export interface SelfCommand {
   file: string;

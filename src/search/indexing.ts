@@ -8,7 +8,7 @@ import {
   formatCatalog,
   parseKey,
   type CatalogEntry,
-  type Shape,
+  type IndexShape,
   type SkipReason,
 } from '../../exe_src/index.ts';
 import { KIB, UsageError, cannotWrite, quote } from '../base/index.ts';
@@ -52,7 +52,7 @@ interface Document {
 export interface Corpus {
   /** In the order of their numbers. An empty file has no words, so it is left out. */
   documents: Document[];
-  shape: Shape;
+  shape: IndexShape;
   /** The files of each input, so that the job need not list them again. */
   listed: Listing;
   skips: Skips;

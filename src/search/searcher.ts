@@ -4,8 +4,8 @@
 import {
   FieldReader,
   decodePostings,
-  placeOfDocument,
-  placeOfWord,
+  blockOfDocument,
+  blockOfWord,
   type StoredDocument,
 } from '../../exe_src/index.ts';
 import { MIB } from '../base/index.ts';
@@ -50,7 +50,7 @@ async function rank(context: QueryContext, words: string[]): Promise<Ranking> {
   };
   const wordsAtOnce = Math.ceil(MAX_REPLY_BYTES / (1 + index.idLimit / 8));
   for (let at = 0; at < words.length; at += wordsAtOnce) {
-    const byShard = Map.groupBy(words.slice(at, at + wordsAtOnce), (word) => placeOfWord(word, index).shard);
+    const byShard = Map.groupBy(words.slice(at, at + wordsAtOnce), (word) => blockOfWord(word, index).shard);
     await Promise.all([...byShard].map(([shard, some]) => addWords(shard, some)));
   }
   return ranking;
@@ -67,7 +67,7 @@ async function fetchDocuments(
     );
     found.forEach((document, at) => documents.set(ids[at]!, document));
   };
-  const byShard = Map.groupBy(wanted, (id) => placeOfDocument(id, replicaTable.index.shards).shard);
+  const byShard = Map.groupBy(wanted, (id) => blockOfDocument(id, replicaTable.index.shards).shard);
   await Promise.all([...byShard].map(addDocuments));
   return documents;
 }

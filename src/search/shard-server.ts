@@ -3,8 +3,8 @@
 import {
   FieldWriter,
   findPostings,
-  placeOfDocument,
-  placeOfWord,
+  blockOfDocument,
+  blockOfWord,
   unpackDocuments,
   type StoredDocument,
 } from '../../exe_src/index.ts';
@@ -47,13 +47,13 @@ async function postingsOf(
 ): Promise<Buffer> {
   const reply = new FieldWriter();
   const add = (word: string): void =>
-    reply.bytes(findPostings(file.block(placeOfWord(word, index).block), word));
+    reply.bytes(findPostings(file.block(blockOfWord(word, index).block), word));
   await forEachYielding(words, add, signal);
   return reply.take();
 }
 
 function documentsOf({ file, index }: ShardServerOptions, ids: number[]): StoredDocument[] {
-  const blocks = new Set(ids.map((id) => placeOfDocument(id, index.shards).block));
+  const blocks = new Set(ids.map((id) => blockOfDocument(id, index.shards).block));
   const found = new Map([...blocks].flatMap((block) => [...unpackDocuments(file.block(block), ids)]));
   return ids.map((id) => {
     const document = found.get(id);

@@ -13,7 +13,7 @@ import { TaskLog } from './task-log.ts';
 import { TaskError, toFailure, type Outcome, type Task } from './task.ts';
 import { executeTask } from './tasks/execute.ts';
 
-export { serveModuleHost } from './modules/module-process-main.ts';
+export { runModuleProcess } from './modules/module-process-main.ts';
 
 const RESERVE_CHECK_INTERVAL_MS = 10;
 

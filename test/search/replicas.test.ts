@@ -4,7 +4,7 @@ import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
-import { placeOfWord } from '../../exe_src/index.ts';
+import { blockOfWord } from '../../exe_src/index.ts';
 import { Router, RpcClient, listen } from '../../src/net/index.ts';
 import { readManifest } from '../../src/search/index.ts';
 import { Coordinator } from '../../src/search/master.ts';
@@ -34,7 +34,7 @@ function newService(): Service {
   return service;
 }
 
-const shardOf = (word: string) => placeOfWord(word, manifest).shard;
+const shardOf = (word: string) => blockOfWord(word, manifest).shard;
 const wordIn = (shard: number) =>
   Array.from({ length: 60 }, (_, n) => `only${n}`).find((word) => shardOf(word) === shard);
 const serversOf = ({ servers }: Service, role: string, shard?: number) =>

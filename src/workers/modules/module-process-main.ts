@@ -62,7 +62,7 @@ function makeLoggingSynchronous(): void {
     (stream as unknown as { _handle: { setBlocking(isOn: boolean): void } })._handle.setBlocking(true);
 }
 
-export async function serveModuleHost(): Promise<void> {
+export async function runModuleProcess(): Promise<void> {
   makeLoggingSynchronous();
   const { task, folder, isOnNode, reserveBytes } = takeRequest();
   const attempt = new Attempt(folder, {

@@ -4,7 +4,7 @@
 
 import type { Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { KIB, MODULE_HOST_COMMAND, selfCommand } from '../../base/index.ts';
+import { KIB, MODULE_PROCESS_COMMAND, selfCommand } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { LineCutter } from '../formats/lines.ts';
 import {
@@ -112,7 +112,7 @@ let spare: { started: StartedChild; variables: string } | undefined;
 function startModuleProcess(settings: ProcessSettings, cwd: string): Promise<StartedChild> {
   const { file, args } = selfCommand();
   const env = programEnvironment(settings, cwd, {});
-  return startChild({ file, args: [...args, MODULE_HOST_COMMAND], cwd, env, hasChannel: true });
+  return startChild({ file, args: [...args, MODULE_PROCESS_COMMAND], cwd, env, hasChannel: true });
 }
 
 /**
