@@ -44,6 +44,24 @@ export default defineConfig(
       ],
     },
   },
+  {
+    files: ['src/**/*.{ts,tsx}'],
+    ignores: ['src/storage/location.ts'],
+    rules: {
+      'no-restricted-syntax': [
+        'error',
+        ...[
+          "Literal[value='sdfs:']",
+          'Literal[regex.pattern=/sdfs:/]',
+          "TemplateLiteral[expressions.length=0] > TemplateElement[value.raw='sdfs:']",
+        ].map((selector) => ({
+          selector,
+          message:
+            "Do not test a path's prefix. Parse it with parseLocation, and pass the Location to a Storage.",
+        })),
+      ],
+    },
+  },
   // AssemblyScript has 64-bit integer literals, and its `==` converts nothing.
   { files: ['**/assembly/**'], rules: { eqeqeq: 'off', 'no-loss-of-precision': 'off' } },
 );

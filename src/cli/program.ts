@@ -4,6 +4,7 @@
 import { Command } from 'commander';
 import packageJson from '../../package.json' with { type: 'json' };
 import { UsageError, printable } from '../base/index.ts';
+import { parseLocation } from '../storage/index.ts';
 import { CLUSTER_COMMANDS } from './cluster/commands.ts';
 import { CONSOLE_VARIABLE, addExamples, type CommandEntry, type CommandGroup } from './command-entry.ts';
 import { FILE_COMMANDS } from './files/commands.ts';
@@ -32,12 +33,11 @@ export const COMMAND_AREAS: CommandArea[] = [
 /** These operands are neither names nor paths. Their own commands check them, and some may be empty. */
 const OTHER_OPERANDS = /^(PATTERN|WORDS|EXE|N|NUM_\w+|PORT|VALUE|arguments|settings)$/;
 const PATH_OPTIONS = /<(FILE|DIR|PATH|OUTPUT|INDEX)>/;
-const STORED_MARK = 'sdfs:';
 
 function refuseIfEmpty(label: string, value: unknown): void {
   const question = 'Is a shell variable not set?';
   if (value === '') throw new UsageError(`${label} is empty. ${question}`);
-  if (value === STORED_MARK)
+  if (typeof value === 'string' && parseLocation(value).path === '')
     throw new UsageError(
       `${label} has no name after sdfs:. ${question} The root of SDFS is written with a /.`,
     );

@@ -9,9 +9,9 @@ import { OperationError, causeOf, identityOf, isDiskFull, type FileIdentity } fr
 import { FORMAT_MARK_BYTES, formatOf, readAt, refusalOf, type InputFile } from '../workers/index.ts';
 import {
   FILES_BETWEEN_PAUSES,
+  explainReadError,
   isStandardInput,
   isStreamed,
-  explainReadError,
   type SourceFile,
 } from '../storage/index.ts';
 import { takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';

@@ -16,6 +16,7 @@ export function localLocator(task: string, file: string): string {
 
 export function parseLocator(locator: string): Located {
   const rest = locator.slice(locator.indexOf(':') + 1);
+  // eslint-disable-next-line no-restricted-syntax -- A locator is no Location: what follows its prefix is a file's id.
   if (locator.startsWith('sdfs:')) return { kind: 'replicated', fileId: rest };
   const slash = rest.indexOf('/');
   return { kind: 'local', task: rest.slice(0, slash), file: rest.slice(slash + 1) };

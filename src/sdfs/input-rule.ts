@@ -70,6 +70,7 @@ interface Exclusion {
 }
 
 function exclusionOf(typed: string): Exclusion {
+  // eslint-disable-next-line no-restricted-syntax -- The Raft log holds the patterns as they were typed.
   const pattern = typed.replace(/^sdfs:/, '/');
   return {
     glob: new Glob(partsOfPath(pattern).join('/')),

@@ -2,7 +2,7 @@
 
 import { Option, type Command } from 'commander';
 import { quote } from '../../base/index.ts';
-import { isSdfsName } from '../../jobs/index.ts';
+import { needsCluster, parseLocations } from '../../storage/index.ts';
 import { clusterCommand, type CommandEntry } from '../command-entry.ts';
 import { printWarning } from '../terminal.ts';
 
@@ -39,7 +39,7 @@ function warningOfMarks(entry: CommandEntry): CommandEntry {
     load: async () => {
       const run = await entry.load();
       return (invocation) => {
-        const marked = invocation.operands.find(isSdfsName);
+        const marked = parseLocations(invocation.operands).find(needsCluster)?.text;
         if (marked !== undefined && !invocation.flags.json)
           printWarning(`${entry.name} needs no sdfs: before a name, and takes ${quote(marked)} literally.`);
         return run(invocation);

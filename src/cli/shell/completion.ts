@@ -3,6 +3,7 @@
 // which local paths to offer, and each further line is a candidate.
 
 import type { Command, Option } from 'commander';
+import { parseLocation } from '../../storage/index.ts';
 import { builtinNames } from '../../workers/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { buildProgram } from '../program.ts';
@@ -72,7 +73,6 @@ const STORED_NAMES = /^(NAME|PREFIX|OLD|NEW|FROM|TO|SOURCE|DEST)$/;
 const FOLDERS = /^DIR$/;
 const NO_PATHS =
   /^(N|NUM_\w+|ID|JOB|TASK|SIZE|SECONDS|TIME|TEXT|URL|PATTERN|PARTITION|REPLICA|WORDS|HOST|.*PORT|.*=.*)$/i;
-const STORED_MARK = 'sdfs:';
 
 /** How far a command line has got, after the words that are complete. */
 interface ParseState {
@@ -136,7 +136,8 @@ function operandValues({ command, operands }: ParseState, applications: string[]
 
 function suggestAt(state: ParseState, word: string, applications: string[]): Suggestions {
   const { command, option, takesOptions } = state;
-  if (word.startsWith(STORED_MARK)) return { candidates: [], storedNameStart: STORED_MARK.length };
+  const { scheme, path } = parseLocation(word);
+  if (scheme === 'sdfs') return { candidates: [], storedNameStart: word.length - path.length };
   if (option) return optionValues(option);
   if (!takesOptions || !word.startsWith('-')) return operandValues(state, applications);
   const [, flag] = /^(--[^=]+)=/.exec(word) ?? [];

@@ -3,7 +3,7 @@
 
 import { basename, resolve } from 'node:path';
 import { UsageError, quote } from '../../base/index.ts';
-import { isSdfsName, withoutSdfsMark } from '../../jobs/index.ts';
+import { parseLocation } from '../../storage/index.ts';
 
 /** These take every word up to the next option, so that the shell may expand a pattern. */
 const LIST_FLAGS = ['input', 'file', 'cacheFile'] as const;
@@ -94,10 +94,10 @@ export interface ShippedFile {
 /** Returns a local path or `sdfs:NAME`, and refuses any other file system. */
 export function readPath(text: string): string {
   const path = text.replace(/^file:(\/\/)?(?=\/)/, '');
-  if (withoutSdfsMark(path) === '')
-    throw new UsageError(`${quote(text)} is no path. Name a file or a folder.`);
+  const location = parseLocation(path);
+  if (location.path === '') throw new UsageError(`${quote(text)} is no path. Name a file or a folder.`);
   const scheme = /^([a-z][\w+.-]*):\//i.exec(path)?.[1];
-  if (scheme === undefined || isSdfsName(path)) return path;
+  if (scheme === undefined || location.scheme !== 'local') return path;
   throw new UsageError(`${text} is on a file system that only Hadoop reads. Use a local path, or sdfs:NAME.`);
 }
 
@@ -115,7 +115,7 @@ export function splitPaths(list: string): string[] {
 
 function shippedAs(text: string, name?: string): ShippedFile {
   const path = readPath(text);
-  name ??= basename(resolve(withoutSdfsMark(path)));
+  name ??= basename(resolve(parseLocation(path).path));
   if (/^\.{0,2}$|\//.test(name))
     throw new UsageError(
       `${text} cannot be called ${quote(name)} in a task's folder. Write PATH#NAME, with no / in NAME.`,

@@ -7,12 +7,12 @@ import {
   MAX_JUICES,
   MAX_MAPLES,
   isLocalFile,
-  isSdfsName,
   readOptions,
   type JobOptions,
   type SplitRule,
   type StageSpec,
 } from '../../jobs/index.ts';
+import { parseLocation } from '../../storage/index.ts';
 import type { PartFormat, Program } from '../../workers/index.ts';
 import { StreamingArguments, readPath, shippedFilesOf, splitPaths, type ShippedFile } from './arguments.ts';
 import { Properties, asVariables, unsupportedClass } from './properties.ts';
@@ -46,7 +46,9 @@ export function splitWords(command: string): string[] {
 function nameInTask(word: string, files: ShippedFile[]): string {
   const [top] = normalize(word).split('/');
   if (files.some(({ name }) => name === top)) return word;
-  const shipped = files.find(({ path }) => !isSdfsName(path) && resolve(path) === resolve(word));
+  const shipped = files.find(
+    ({ path }) => parseLocation(path).scheme === 'local' && resolve(path) === resolve(word),
+  );
   if (shipped !== undefined) return shipped.name;
   if (isAbsolute(word) || !isLocalFile(word)) return word;
   // Hadoop's local runner finds a program in the user's working folder, so it is shipped from there.

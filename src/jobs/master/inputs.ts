@@ -14,6 +14,7 @@ import {
   type Keying,
   type Skips,
 } from '../../sdfs/index.ts';
+import { locationIn } from '../../storage/index.ts';
 import type { JobView, PrefixMatch } from '../methods.ts';
 import type { JobOptions } from '../options.ts';
 import { runsOfKeyed, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
@@ -71,7 +72,7 @@ export function findSources(
       matches.push({ source: input.source, count: files.length, names });
     }
     return files.map(({ id, name, sizeBytes }) => ({
-      name: prefix ? name : `sdfs:${name}`,
+      name: prefix ? name : locationIn('sdfs', name).text,
       fileId: id,
       sizeBytes,
     }));

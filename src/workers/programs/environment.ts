@@ -18,6 +18,7 @@ export function variablesOf(
   task: { number: number; sideFolder: string },
 ): NodeJS.ProcessEnv {
   const values: Record<string, string | number | undefined> = {
+    // eslint-disable-next-line no-restricted-syntax -- This only respells the name as the URI that Hadoop would give.
     '{input}': file?.replace(/^\//, 'file:/').replace(/^sdfs:\/?/, 'sdfs:/'),
     '{start}': nominal?.start,
     '{length}': nominal?.length,
