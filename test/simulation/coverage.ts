@@ -30,6 +30,7 @@ const SENTENCES = {
   'versions dropped for room': /^Dropped from the trash before their time, to make room/,
   'silent upload ended': /silent upload/,
   'attempt adopted by a new master': /: adopted /,
+  'input found lost': /ended on this node .*: its input is lost/,
   'attempt lost': /\) was lost on/,
   'attempt found no room': /\) was lost on .* is full/,
   'attempt failed': /\) failed on/,
@@ -52,7 +53,7 @@ const FAULTS = [
   ],
   ...['clock drift', 'clock jump', 'slow disk', 'full disk', 'wiped disk', 'damaged block'],
   ...['shared config', 'first start in a partition', 'first node emptied, all down'],
-  ...['wholly full node', 'small disks'],
+  ...['wholly full node', 'small disks', 'local runs deleted', 'fetch of runs cut short'],
   ...['join', 'leave', 'change of master', 'majority lost', 'recover', 'rash recover'],
 ] as const;
 
@@ -62,7 +63,7 @@ const OUTCOMES = [
   ...['trash emptied', 'retention set', 'chosen version already gone', 'request repeated'],
   ...['writes around full nodes', 'short block acknowledged', 'disks full of trash'],
   ...['append to the journal', 'read across a join'],
-  ...['job succeeded', 'job cancelled', 'job failed'],
+  ...['job succeeded', 'job cancelled', 'job failed', 'shipped file read', 'room asked for a task'],
 ] as const;
 
 export type Path = keyof typeof SENTENCES | (typeof FAULTS)[number] | (typeof OUTCOMES)[number];

@@ -1,5 +1,6 @@
 // A machine's disk. It holds only what is fsynced: a write takes time, and a crash meanwhile may drop it.
 
+import { dirname } from 'node:path';
 import { NOTHING_STORED, type Stored, type Write } from '../../src/raft/protocol.ts';
 import { count } from './coverage.ts';
 import { world } from './world.ts';
@@ -16,9 +17,19 @@ export function hasEntry({ snapshot, entries }: Stored, index: number, term: num
   return offset < 0 || entries[offset]?.term === term;
 }
 
+export interface File {
+  /** A character stands for a byte. A folder has no text. */
+  text?: string;
+  mtimeMs: number;
+}
+
+export function fileError(code: string, message: string) {
+  return Object.assign(new Error(message), { code });
+}
+
 export class Disk {
-  /** Small files, by path. */
-  readonly files = new Map<string, string>();
+  /** Files and folders, by path. Unlike the Raft log and the blocks, they outlast a crash as soon as they are written. */
+  readonly files = new Map<string, File>([['/', { mtimeMs: 0 }]]);
   log: Stored | undefined;
   /** By snapshot id. */
   pieces = new Map<number, string[]>();
@@ -38,13 +49,13 @@ export class Disk {
 
   /** Empty unless it is a member's. */
   get nodeId() {
-    const record = this.files.get('/data/node.json') ?? '';
+    const record = this.files.get('/data/node.json')?.text ?? '';
     return record.includes('"admission"') ? /"id": "(\w+)"/.exec(record)![1] : '';
   }
 
   /** Empty unless it is a member's. */
   get clusterId() {
-    return /"clusterId": "(\w+)"/.exec(this.files.get('/data/node.json') ?? '')?.[1] ?? '';
+    return /"clusterId": "(\w+)"/.exec(this.files.get('/data/node.json')?.text ?? '')?.[1] ?? '';
   }
 
   hasSound(blockId: string) {
@@ -52,7 +63,22 @@ export class Disk {
   }
 
   checkRoom() {
-    if (this.room === 'none') throw Object.assign(new Error('the disk is full'), { code: 'ENOSPC' });
+    if (this.room === 'none') throw fileError('ENOSPC', 'the disk is full');
+  }
+
+  fileAt(path: string) {
+    const file = this.files.get(path);
+    if (!file) throw fileError('ENOENT', `no such file or directory: ${path}`);
+    return file;
+  }
+
+  create(path: string, text: string | undefined) {
+    this.fileAt(dirname(path));
+    if (this.files.has(path)) throw fileError('EEXIST', `file already exists: ${path}`);
+    this.checkRoom();
+    const file = { text, mtimeMs: Date.now() };
+    this.files.set(path, file);
+    return file;
   }
 
   writeLog({ state, changes }: Write) {

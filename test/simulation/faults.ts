@@ -5,6 +5,7 @@ import { becomeMaster, becomeWorker, leave, recover } from '../../src/client/clu
 import type { Message } from '../../src/raft/index.ts';
 import { command, type Client } from './clients.ts';
 import type { Path } from './coverage.ts';
+import { localRunsOf } from './executor-checks.ts';
 import { damageBlock, wipe } from './losses.ts';
 import { Machine } from './machine.ts';
 import { FAIR_WEATHER } from './network.ts';
@@ -120,10 +121,8 @@ export class Storm {
       this.#watch(world.between(2000, 12_000), (_from, { body }) => {
         const isJuiced = body.entries?.some(({ json }) => json?.includes('"phase":"juice"'));
         if (!isJuiced || !world.chance(0.2)) return;
-        const keeps = ({ taskIo }: Machine) =>
-          [...(taskIo?.attempts.values() ?? [])].some(({ kept }) => kept);
-        const keeper = world.pick(inService().filter(keeps));
-        if (keeper) this.#soon(() => this.#crash(keeper, world.between(1, 1000)));
+        const holder = world.pick(inService().filter((machine) => localRunsOf(machine).length > 0));
+        if (holder) this.#soon(() => this.#loseRuns(holder));
       }),
     pause: () => {
       const { host, process } = victim();
@@ -230,6 +229,14 @@ export class Storm {
     world.reach('crash', `${machine.host} for ${downMs} ms${losesPower ? ', without power' : ''}`);
     machine.kill({ losesPower });
     this.#until(downMs, () => machine.start());
+  }
+
+  /** The holder crashes, or something that cleans its temporary files takes one from under it. */
+  #loseRuns(holder: Machine) {
+    const path = world.pick(localRunsOf(holder));
+    if (path === undefined || world.chance(0.6)) return this.#crash(holder, world.between(1, 1000));
+    world.reach('local runs deleted', `${path} on ${holder.host}`);
+    holder.disk.files.delete(path);
   }
 
   /** It comes back empty, or never. */

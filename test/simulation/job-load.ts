@@ -1,12 +1,12 @@
 // Clients' jobs, and the check of what came of them. Whatever its shape, a job must give back each line once.
 
-import { randomUUID } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import type { Connection } from '../../src/client/connection.ts';
 import { followJob } from '../../src/client/jobs/follow.ts';
 import { cancelJob, describeJob, listJobs, submitJob } from '../../src/jobs/methods.ts';
 import type { JobSpec } from '../../src/jobs/spec.ts';
 import { isRpcError } from '../../src/net/index.ts';
-import type { Cluster } from '../../src/sdfs/index.ts';
+import { writeObjects, type Cluster } from '../../src/sdfs/index.ts';
 import { readFile, writeFile } from './file-load.ts';
 import { sleep, world } from './world.ts';
 
@@ -23,6 +23,15 @@ const attempts = () => (world.mayBreakPromise ? 3 : 1000);
 /** Less than the scenario's, so that a client is seen to give up. */
 const FOLLOWING_MAX_WAIT_MS = 120_000;
 
+/** Uploads the archive of a bundle whose one file is `program`. */
+async function uploadBundle(cluster: Cluster, program: string) {
+  const entries = [{ name: 'program', mode: 0o755, sizeBytes: program.length }];
+  const archive = Buffer.from(`${JSON.stringify({ format: 1, entries })}\n${program}`);
+  const upload = await writeObjects(cluster, [{ from: archive }]);
+  const digest = createHash('sha256').update(archive).digest('hex');
+  return { upload, bundle: { fileId: upload.objects[0].id, digest } };
+}
+
 export class JobLoad {
   /** By description. */
   readonly #submissions = new Map<string, Submission>();
@@ -38,7 +47,11 @@ export class JobLoad {
       maples: world.between(1, 4),
       juices: world.between(1, 5),
       partitioner: world.pick(['range', 'hash']),
-      env: world.chance(0.5) ? { ERRATIC: '1' } : {},
+      env: {
+        ...(world.chance(0.5) && { ERRATIC: '1' }),
+        // There are two programs, so that a node's cache has some bundles and lacks others.
+        ...(world.chance(0.25) && { PROGRAM: world.pick(['cat', 'tee']) }),
+      },
       attempts: allowedAttempts,
     };
     const output = { kind: 'file', name: `${folder}/output`, force: false };
@@ -95,14 +108,14 @@ export class JobLoad {
   }
 
   /** Whether it succeeded. */
-  async #run(cluster: Connection, lines: string[], order: object) {
+  async #run(cluster: Connection, lines: string[], parts: Pick<JobSpec, 'stages' | 'inputs' | 'output'>) {
     const description = `submission ${this.#submissions.size}`;
-    const submission: Submission = {
-      lines,
-      spec: { ...order, description, uploadIds: [] } as JobSpec,
-    };
+    const submission: Submission = { lines, spec: { ...parts, description, uploadIds: [] } };
     this.#submissions.set(description, submission);
-    const { id } = await cluster.call(submitJob, { requestId: randomUUID(), spec: submission.spec });
+    const program = parts.stages[0].options.env?.PROGRAM;
+    const { upload, bundle } = program === undefined ? {} : await uploadBundle(cluster, program);
+    const spec = { ...submission.spec, bundle, uploadIds: upload ? [upload.uploadId] : [] };
+    const { id } = await cluster.call(submitJob, { requestId: randomUUID(), spec }).finally(upload?.forget);
     submission.id = id;
     if (world.chance(0.1)) {
       await sleep(world.between(0, 1500));

@@ -6,7 +6,7 @@ import { startNode, type RunningNode } from '../../src/node/node.ts';
 import type { LocalMember } from '../../src/node/local-member.ts';
 import { countSentence } from './coverage.ts';
 import { Disk } from './disk.ts';
-import type { TaskIoLink } from './fakes/attempts.ts';
+import { SCRATCH_FOLDER } from './executor-checks.ts';
 import type { DatagramSocket } from './fakes/datagrams.ts';
 import { Process, world } from './world.ts';
 
@@ -27,7 +27,6 @@ export class Machine {
   process: Process | undefined;
   listener: { process: Process; router: Router; nodeId: string } | undefined;
   socket: DatagramSocket | undefined;
-  taskIo: TaskIoLink | undefined;
   /** The last that it opened, which may have closed. */
   lastMember: LocalMember | undefined;
   #node: RunningNode | undefined;
@@ -70,7 +69,7 @@ export class Machine {
       httpBind: this.host,
       httpPort: PORT + 1,
       data: '/data',
-      tmp: '/tmp',
+      tmp: SCRATCH_FOLDER,
     };
     const config = {
       ...place,
@@ -100,7 +99,7 @@ export class Machine {
   kill({ losesPower = false } = {}) {
     if (losesPower) this.hasPower = false;
     this.process?.end();
-    this.process = this.listener = this.socket = this.taskIo = this.#node = undefined;
+    this.process = this.listener = this.socket = this.#node = undefined;
   }
 
   readonly #log: Log = {

@@ -4,6 +4,7 @@ import { setImmediate as onNextTurn } from 'node:timers';
 import { parseArgs } from 'node:util';
 import { beginWorld, Process, world } from './world.ts';
 import { countSeed, coverageTable } from './coverage.ts';
+import { tapExecutor } from './executor-checks.ts';
 import { releaseSignals, takeOverAmbient } from './fakes/ambient.ts';
 import { Machine } from './machine.ts';
 import { tapProduct } from './safety.ts';
@@ -56,6 +57,7 @@ async function main() {
   takeOverAmbient();
   tapProduct();
   tapTrash();
+  tapExecutor();
   process.on('unhandledRejection', (error: Error) => world.fail('no crash', `Unhandled: ${error.stack}`));
   // Failed calls are many, and their stacks are costly.
   if (!trace) Error.stackTraceLimit = 0;

@@ -4,6 +4,7 @@ import { voterCountFor } from '../../src/raft/index.ts';
 import { isLive } from '../../src/membership/index.ts';
 import type { ClusterState } from '../../src/node/cluster-state.ts';
 import { uncompacted } from './append-load.ts';
+import { leftoversOfJobs } from './executor-checks.ts';
 import type { Machine } from './machine.ts';
 import { overdue } from './trash-watch.ts';
 import { world, type Failure } from './world.ts';
@@ -56,13 +57,13 @@ function garbage(machines: Machine[], { namespace }: ClusterState) {
   if (uploads.open.size > 0) return `Upload ${[...uploads.open.keys()]} is open.`;
   if (retired.size > 0) return `The deleted file ${[...retired.keys()]} has its blocks.`;
   if (holds.objectTotal.fileCount + holds.pinnedCount > 0) return 'A job still has objects or pins.';
-  for (const { host, disk, member, taskIo } of machines) {
+  for (const { host, disk, member } of machines) {
     const isLastResort = (id: string) => !world.isWithinPromise && blocks.corruptOn.has(id);
     const stray = [...disk.blocks.keys()].find((id) => !blocks.holds(member!.id, id) && !isLastResort(id));
     if (stray)
       return `${host} has ${stray}, which is ${namespace.statusOfBlock(stray)} and not listed on it.`;
-    if (taskIo!.attempts.size > 0) return `${host} keeps the attempts ${[...taskIo!.attempts.keys()]}.`;
   }
+  return machines.map(leftoversOfJobs).find(Boolean);
 }
 
 /** The first thing that is not right yet. */

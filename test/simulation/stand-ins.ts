@@ -15,15 +15,15 @@ const STAND_INS: Record<string, string> = {
   'src/raft/store.ts': 'log-store.ts',
   'src/sdfs/blocks/rows.ts': 'rows.ts',
   'src/sdfs/blocks/block-files.ts': 'block-files.ts',
-  'src/jobs/executor/task-io-link.ts': 'attempts.ts',
-  'src/jobs/executor/node-attempt.ts': 'attempts.ts',
+  'src/workers/pool.ts': 'pool.ts',
 };
 
-const ON_THE_SIMULATED_DISK = [
-  'src/base/durable.ts',
-  'src/node/data-folder.ts',
-  'src/sdfs/blocks/store.ts',
-];
+const BUILT_IN_STAND_INS: Record<string, string> = {
+  'node:fs': 'files.ts',
+  'node:fs/promises': 'files.ts',
+  'node:sqlite': 'files.ts',
+  'node:worker_threads': 'message-ports.ts',
+};
 
 export const standIns: Plugin = {
   name: 'stand-ins',
@@ -32,11 +32,16 @@ export const standIns: Plugin = {
       const fake = STAND_INS[relative(ROOT, join(dirname(importer), path))];
       return fake && join(FAKES, fake) !== importer ? { path: join(FAKES, fake) } : undefined;
     });
-    build.onResolve({ filter: /^node:(fs|sqlite)/ }, ({ importer }) =>
-      ON_THE_SIMULATED_DISK.includes(relative(ROOT, importer))
-        ? { path: join(FAKES, 'files.ts') }
+    build.onResolve({ filter: /^node:/ }, ({ path, importer }) =>
+      path in BUILT_IN_STAND_INS && importer.startsWith(join(ROOT, 'src'))
+        ? { path: BUILT_IN_STAND_INS[path], namespace: 'built-in' }
         : undefined,
     );
+    // Through CommonJS, a function that the stand-in lacks is an error only if a node calls it.
+    build.onLoad({ filter: /./, namespace: 'built-in' }, ({ path }) => ({
+      contents: `module.exports = require('./${path}');`,
+      resolveDir: FAKES,
+    }));
     build.onResolve({ filter: /^(#wasm\/|piscina$|fastify$)/ }, ({ path }) => ({
       path,
       namespace: 'unused',

@@ -33,7 +33,7 @@ export class TrashWatch {
   retention = new Trash().header.retention;
   listener: TrashListener | undefined;
   /** The blocks of open uploads that a disk had no room for, and until when that is a reason to make room there. */
-  readonly #refusals: { blockId: string; disk: Disk; untilMs: number }[] = [];
+  readonly #refusals: { blockId?: string; disk: Disk; untilMs: number }[] = [];
   readonly #stays = new Map<string, Stay>();
   #lastIndex = 0;
 
@@ -41,6 +41,18 @@ export class TrashWatch {
     // Repair is no reason to drop anything.
     if (world.safety.namespace?.statusOfBlock(blockId) === 'uploading')
       this.#refusals.push({ blockId, disk, untilMs: Infinity });
+  }
+
+  /** A task that no other disk could take is a reason too. Call what this returns once its node has stopped asking. */
+  noteScratchRequest() {
+    const request = { disk: world.running.machine.disk, untilMs: Infinity };
+    const end = () => {
+      request.untilMs = Math.min(request.untilMs, world.clock.nowMs + LATE_MS);
+    };
+    this.#refusals.push(request);
+    world.running.mourners.add(end);
+    world.reach('room asked for a task');
+    return end;
   }
 
   /** When the master chooses them, which may be long before the entry takes effect. */
@@ -72,7 +84,11 @@ export class TrashWatch {
     if (command.type === 'sdfs.set-retention') this.listener?.set(this.retention);
     this.#noteStays(trash);
     for (const refusal of this.#refusals)
-      if (refusal.untilMs === Infinity && namespace.statusOfBlock(refusal.blockId) !== 'uploading')
+      if (
+        refusal.blockId &&
+        refusal.untilMs === Infinity &&
+        namespace.statusOfBlock(refusal.blockId) !== 'uploading'
+      )
         refusal.untilMs = world.clock.nowMs + LATE_MS;
     return result;
   }

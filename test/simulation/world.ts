@@ -5,6 +5,8 @@
 import { SimulatedClock } from '../../bench/cluster/simulated-clock.ts';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
 import { count, type Path } from './coverage.ts';
+import type { File } from './disk.ts';
+import { ExecutorChecks } from './executor-checks.ts';
 import type { Machine } from './machine.ts';
 import { Network } from './network.ts';
 import { Safety } from './safety.ts';
@@ -20,6 +22,8 @@ export class Process {
   readonly timeOrigin: number;
   isAlive = true;
   pausedUntilMs = 0;
+  /** By descriptor. */
+  readonly openFiles = new Map<number, File>();
   /** Told when it dies. */
   readonly mourners = new Set<() => void>();
 
@@ -54,6 +58,7 @@ export class World {
   readonly network = new Network();
   readonly safety = new Safety();
   readonly trashWatch = new TrashWatch();
+  readonly executorChecks = new ExecutorChecks();
   /** Those that nodes run on. */
   readonly machines: Machine[] = [];
   /** Theirs. Every node's list is this array, as if an operator kept the lists up to date. */

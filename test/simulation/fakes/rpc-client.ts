@@ -138,7 +138,10 @@ export class RpcClient {
       return Buffer.concat(await Array.fromAsync((reply as AsyncIterable<Buffer>) ?? []));
     };
     const answer = await new Call(peer, serve, options).start(false);
-    return Buffer.isBuffer(answer) ? streamOf(answer) : parse(answer);
+    if (!Buffer.isBuffer(answer)) return parse(answer);
+    if (name !== 'executor.read-runs' || !world.chance(world.network.weather.resets)) return streamOf(answer);
+    count('fetch of runs cut short');
+    return streamOf(answer.subarray(0, world.between(0, answer.length - 1)));
   }
 
   close() {}

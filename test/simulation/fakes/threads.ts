@@ -1,22 +1,42 @@
-// Stands in for a node's I/O thread, with the real block server on the main thread, and for its HTTP thread.
+// Stands in for a node's I/O thread, whose real block server and task I/O run on the main thread, and for its HTTP
+// thread.
 
+import { serveTaskIo } from '../../../src/jobs/executor/task-io.ts';
 import { Router, RpcClient } from '../../../src/net/index.ts';
 import type { IoThreadOptions } from '../../../src/node/io-thread.ts';
 import { clusterThrough, serveBlocks } from '../../../src/sdfs/index.ts';
 import { world } from '../world.ts';
 
 export async function startIoThread(options: IoThreadOptions) {
-  const { dispatch, log, nodeId, blocksFolder: folder, localAddress: address, taskIoPort: taskIo } = options;
+  const { dispatch, log, dataFolder, blocksFolder, tmp, localAddress: address, taskIoPort: port } = options;
   const process = world.running;
   const { machine } = process;
-  const router = new Router(dispatch);
+  const router = new Router((name, json, context) => {
+    world.executorChecks.noteCall(name, json);
+    return dispatch(name, json, context);
+  });
   const rpc = new RpcClient();
-  await serveBlocks({ folder, router, rpc, log, rowPort: { close() {} } });
-  taskIo.open(router, clusterThrough(rpc, { address }));
-  const listener = (machine.listener = { process, router, nodeId });
+  const listener = { process, router, nodeId: options.nodeId };
+  const cluster = clusterThrough(rpc, { address });
+  await serveBlocks({ folder: blocksFolder, router, rpc, log, rowPort: { close() {} } });
+  await serveTaskIo({
+    port,
+    router,
+    cluster,
+    nodeId: () => listener.nodeId,
+    dataFolder,
+    blocksFolder,
+    tmp,
+    log,
+  });
+  machine.listener = listener;
   return {
-    rename: (id: string) => void (listener.nodeId = id),
-    close: async () => void (machine.listener = undefined),
+    rename(id: string) {
+      listener.nodeId = id;
+    },
+    async close() {
+      machine.listener = undefined;
+    },
   };
 }
 

@@ -1,0 +1,201 @@
+// Stands in for the task pool, and so for the computation of a task and nothing else. Its tasks read their input with
+// the product's reader, through the executor's input channel, and write their output to the attempt's folder on the
+// simulated disk. They give back each input line once.
+//
+// A run is lines that have a one-digit key in front, grouped by key or by hash partition. Its index follows them: the
+// JSON of each group's number and its start within the run.
+// Runs have no checksums, so a wrong byte shows in the job's output.
+
+import { once } from 'node:events';
+import { join } from 'node:path';
+import { setTimeout as pause } from 'node:timers/promises';
+import { crc32 } from 'node:zlib';
+import { Semaphore } from '../../../src/base/index.ts';
+import { checkReserve } from '../../../src/workers/files.ts';
+import { LocatorReader, type InputReply, type InputRequest } from '../../../src/workers/io/input-channel.ts';
+import { toFailure } from '../../../src/workers/task.ts';
+import { LOG_FILE } from '../../../src/workers/task-log.ts';
+import type * as Tasks from '../../../src/workers/task.ts';
+import type { NodeResources } from '../../../src/workers/worker.ts';
+import { fileError } from '../disk.ts';
+import { world } from '../world.ts';
+import { readFileSync, writeFileSync } from './files.ts';
+
+const KEY_COUNT = 10;
+
+type RunIndex = [group: number, start: number][];
+
+const linesOf = (text: string) => text.match(/.*\n/g) ?? [];
+
+/** The reader blocks its thread for a reply, which nothing here can do. So a read throws this, and is repeated. */
+class ReplyNeeded {
+  readonly request: InputRequest;
+
+  constructor(request: InputRequest) {
+    this.request = request;
+  }
+}
+
+class Attempt {
+  readonly #folder: string;
+  readonly #node: NodeResources;
+  readonly #signal: AbortSignal;
+  /** The replies that the read in progress has got, by the JSON of their requests. */
+  readonly #replies = new Map<string, InputReply>();
+  readonly #reader = new LocatorReader((request) => {
+    const reply = this.#replies.get(JSON.stringify(request));
+    if (reply === undefined) throw new ReplyNeeded(request);
+    return reply;
+  });
+
+  constructor(folder: string, node: NodeResources, signal: AbortSignal) {
+    this.#folder = folder;
+    this.#node = node;
+    this.#signal = signal;
+  }
+
+  async run(task: Tasks.Task): Promise<Tasks.Outcome> {
+    try {
+      // The executor stages input from the start, so some tasks must wait for it and others find it ready.
+      const readsLate = world.chance(0.5);
+      if (readsLate) await this.#work();
+      const { result, counters = [] } = await this.#compute(task);
+      if (!readsLate) await this.#work();
+      return { state: 'succeeded', result, counters };
+    } finally {
+      this.#reader.close();
+    }
+  }
+
+  /** Takes the task's time, and meets its faults. */
+  async #work() {
+    const isStraggler = world.isStormy && world.chance(0.1);
+    await pause(world.between(5, isStraggler ? 8000 : 400), undefined, { signal: this.#signal });
+    if (world.isStormy && world.chance(0.04)) {
+      writeFileSync(join(this.#folder, LOG_FILE), 'Segmentation fault\n');
+      throw new Error('the program crashed');
+    }
+    // Tasks may use half of the reserve, which is too little for many of them.
+    if (world.running.machine.disk.room !== 'plenty' && world.chance(0.5))
+      throw fileError('ENOSPC', 'the disk is full');
+  }
+
+  async #compute(task: Tasks.Task): Promise<{ result: Tasks.TaskResult; counters?: Tasks.Counters }> {
+    if (task.kind === 'describe') throw new Error('simulated jobs have no modules');
+    if (task.kind === 'ranges') return { result: { partitions: await this.#cutRanges(task) } };
+    this.#checkShippedFile(task.settings);
+    if (task.kind === 'juice') return { result: this.#write(task.output, await this.#juice(task)) };
+    const records = await this.#maple(task);
+    return { result: this.#write(task.output, records), counters: [['lines', records.length]] };
+  }
+
+  #checkShippedFile({ env, shippedFolder }: Tasks.TaskSettings) {
+    if (env.PROGRAM === undefined) return;
+    const text = readFileSync(join(shippedFolder, 'program'), 'utf8');
+    if (text !== env.PROGRAM) world.fail('programs arrive whole', `A task got ${text}, not ${env.PROGRAM}.`);
+    world.reach('shipped file read');
+  }
+
+  /** An erratic program gives a line another key at each attempt, so juices that mix two attempts lose or repeat it. */
+  async #maple({ pieces, settings }: Tasks.MapleTask) {
+    const records: string[] = [];
+    for (const [index, { file, start, end }] of pieces.entries()) {
+      // The byte before the piece shows whether a line starts at its start.
+      let position = Math.max(start - 1, 0);
+      for (const line of linesOf(await this.#read(file.path, position, file.sizeBytes, index))) {
+        const key = settings.env.ERRATIC ? world.between(0, KEY_COUNT - 1) : crc32(line) % KEY_COUNT;
+        if (position >= start && position < end) records.push(`${key}${line}`);
+        position += line.length;
+      }
+    }
+    return records;
+  }
+
+  async #juice({ partition: { slices, range } }: Tasks.JuiceTask) {
+    const { from = 0, to = KEY_COUNT } = range;
+    const records: string[] = [];
+    for (const { path, start, end } of slices) records.push(...linesOf(await this.#read(path, start, end)));
+    return records.filter(([key]) => +key >= +from && +key < +to);
+  }
+
+  async #cutRanges({ runs, count }: Tasks.RangesTask) {
+    const boundary = (number: number) => Math.ceil((number * KEY_COUNT) / count);
+    const partitions: Tasks.Partition[] = Array.from({ length: count }, (_, number) => ({
+      slices: [],
+      range: { from: `${boundary(number)}`, to: `${boundary(number + 1)}` },
+    }));
+    for (const { path, start: runStart, end: runEnd, indexEnd, largestBlockBytes } of runs) {
+      const index: RunIndex = JSON.parse(await this.#read(path, runEnd, indexEnd));
+      const startOf = (key: number) =>
+        runStart + (index.find(([group]) => group >= key)?.[1] ?? runEnd - runStart);
+      for (const [number, { slices }] of partitions.entries()) {
+        const [start, end] = [startOf(boundary(number)), startOf(boundary(number + 1))];
+        if (start < end) slices.push({ path, start, end, largestBlockBytes });
+      }
+    }
+    return partitions;
+  }
+
+  async #read(locator: string, start: number, end: number, piece?: number) {
+    const target = Buffer.alloc(end - start);
+    const { port } = this.#node.input;
+    this.#replies.clear();
+    for (;;) {
+      try {
+        this.#reader.read(locator, target, start, piece);
+        return target.toString('latin1');
+      } catch (thrown) {
+        if (!(thrown instanceof ReplyNeeded)) throw thrown;
+        port.postMessage(thrown.request);
+        const [reply] = await once(port, 'message', { signal: this.#signal });
+        this.#replies.set(JSON.stringify(thrown.request), reply);
+      }
+    }
+  }
+
+  #write(output: Tasks.MapleTask['output'] | Tasks.JuiceTask['output'], records: string[]): Tasks.TaskResult {
+    if (records.length === 0) return {};
+    checkReserve(this.#folder, this.#node.reserveBytes);
+    const path = join(this.#folder, output.kind);
+    if (output.kind !== 'runs') {
+      const text = records.map((record) => record.slice(1)).join('');
+      writeFileSync(path, text);
+      return { lines: { path, start: 0, end: text.length } };
+    }
+    const index: RunIndex = [];
+    let text = '';
+    const groups = Object.groupBy(records, ([key]) => +key % (output.hashPartitions || KEY_COUNT));
+    for (const [group, members] of Object.entries(groups)) {
+      index.push([+group, text.length]);
+      text += members!.join('');
+    }
+    const end = text.length;
+    text += JSON.stringify(index);
+    writeFileSync(path, text);
+    const partitions = output.hashPartitions ? index : [];
+    return {
+      runs: [{ path, start: 0, end, indexEnd: text.length, largestBlockBytes: end, weight: end, partitions }],
+    };
+  }
+}
+
+export class Pool {
+  readonly #threads: Semaphore;
+
+  constructor(threads: number) {
+    this.#threads = new Semaphore(threads);
+  }
+
+  start(task: Tasks.Task, folder: string, onHeartbeat: (beat: Tasks.Heartbeat) => void, node: NodeResources) {
+    const cancellation = new AbortController();
+    const outcome = this.#threads
+      .run(() => {
+        onHeartbeat({ bytesDone: 0 });
+        return new Attempt(folder, node, cancellation.signal).run(task);
+      })
+      .catch((error): Tasks.Outcome => ({ state: 'failed', failure: toFailure(error) }));
+    return { outcome, cancel: () => cancellation.abort() };
+  }
+
+  async close() {}
+}
