@@ -1,4 +1,5 @@
-// Who belongs to the cluster, as the log has it. Whether they are alive is membership's to say.
+// The state that the Raft log replicates: the roster of members, the namespace and the jobs. A snapshot is a series
+// of chunks, each `PART:JSON`.
 
 import { NewerReleaseError, quote } from '../base/index.ts';
 import { JobTable, type JobCommand, type JobResult } from '../jobs/index.ts';
@@ -22,8 +23,11 @@ interface RosterSnapshot {
   entries: readonly RosterEntry[];
 }
 
+/** Who belongs to the cluster. Whether a member is alive is for gossip to say. */
 export class Roster {
-  /** In order of admission. It is replaced at each change, so an old one can be compared and kept. */
+  /**
+   * The entries are in order of admission. Each change makes a new array, so callers can notice changes by identity.
+   */
   entries: readonly RosterEntry[] = [];
   #lastNumber = 0;
 
@@ -60,7 +64,10 @@ export class Roster {
           throw new NewerReleaseError(`The snapshot of the roster has a field ${quote(unknown)}`);
         snapshot = { lastNumber, entries };
       },
-      finish: () => void ({ lastNumber: this.#lastNumber, entries: this.entries } = snapshot),
+      finish: (): void => {
+        this.#lastNumber = snapshot.lastNumber;
+        this.entries = snapshot.entries;
+      },
     };
   }
 
@@ -73,8 +80,6 @@ export class Roster {
     this.entries = this.entries.map((entry) => (entry.id === id ? { ...entry, ...change } : entry));
   }
 }
-
-// All that the master's log holds: the roster, the namespace and the jobs. A snapshot is chunks of `PART:JSON`.
 
 export type ClusterCommand = RosterCommand | SdfsCommand | JobCommand;
 export type ClusterResult = SdfsResult | JobResult;
@@ -98,7 +103,7 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
 
   apply(command: ClusterCommand, position: EntryPosition): ClusterResult {
     const type: unknown = command.type;
-    // An entry of another shape would cause a TypeError below, and the replica would pass it and go on.
+    // An entry of another shape would cause a TypeError below, and Raft would skip the entry and go on.
     if (typeof type !== 'string')
       throw new NewerReleaseError(`The log has an entry of type ${quote(String(type))}`);
     if (isJobCommand(command)) return this.jobs.apply(command);

@@ -1,4 +1,5 @@
-// The settings of a node, by their long flags. One table checks them, whichever source they come from.
+// A node's configuration. Flags beat MAPLEJUICE_* variables, which beat the TOML file, which beats the defaults. One
+// table checks the settings, by their long flags, whichever source they come from.
 
 import { existsSync } from 'node:fs';
 import { BlockList, isIP, isIPv4 } from 'node:net';
@@ -43,7 +44,7 @@ function readHost(text: string): string | undefined {
 }
 
 /** Returns `host:port` in its one spelling, or undefined if the text is no address. */
-export function readAddress(text: string): string | undefined {
+function readAddress(text: string): string | undefined {
   try {
     const address = parseAddress(text);
     // A port alone, such as 7400, would be read as an IP address.
@@ -94,20 +95,23 @@ const RULES = {
 
 const PATH_SETTINGS = ['data', 'introducers', 'tmp', 'secret-file'] as const;
 
-export type Settings = OptionsOf<typeof RULES>;
+type Settings = OptionsOf<typeof RULES>;
 
-export const SETTING_NAMES = Object.keys(RULES);
+const SETTING_NAMES = Object.keys(RULES);
 
-export interface SettingSource {
+interface SettingSource {
   valueOf(name: string): unknown;
-  /** A setting as this source spells it, for errors. */
+  /** Spells a setting's name as this source does, for errors. */
   labelOf(name: string): string;
-  /** Where relative paths start. */
+  /** The folder in which relative paths start. */
   folder: string;
 }
 
-/** What the source leaves out is left out, so that spreading one result over another overrides it. */
-export function readSettings({ valueOf, labelOf, folder }: SettingSource): Settings {
+/**
+ * A setting that the source lacks has no key in the result, so spreading one result over another overrides only what
+ * is set.
+ */
+function readSettings({ valueOf, labelOf, folder }: SettingSource): Settings {
   const settings = readOptionTable(RULES, valueOf, labelOf);
   for (const name of PATH_SETTINGS) {
     const given = settings[name];
@@ -116,14 +120,14 @@ export function readSettings({ valueOf, labelOf, folder }: SettingSource): Setti
   return settings;
 }
 
-// Reads a node's two files: the TOML configuration, and the list of introducers.
+// The two files: the TOML configuration, and the list of introducers.
 
 function parseToml(path: string): Record<string, unknown> {
   try {
     return parse(readSettingLines(path, '--config').join('\n'));
   } catch (error) {
     if (!(error instanceof TomlError)) throw error;
-    // The parser goes on to quote the file, which may be the secret's, named by mistake.
+    // Only the first line is shown, because the rest quotes the file, which may be the secret file named by mistake.
     const reason = error.message.split('\n', 1).join('').replace('Invalid TOML document: ', '');
     throw new UsageError(
       `Line ${error.line} of ${path} is not TOML: ${reason}. ` +
@@ -140,7 +144,7 @@ function refuseKey(key: string, path: string): never {
   throw new UsageError(`${path} has the unknown key ${quote(key)}. ${advice}`);
 }
 
-export function readConfigFile(path: string): Settings {
+function readConfigFile(path: string): Settings {
   const table = parseToml(path);
   const unknown = Object.keys(table).find((key) => !SETTING_NAMES.includes(key));
   if (unknown !== undefined) refuseKey(unknown, path);
@@ -151,8 +155,8 @@ export function readConfigFile(path: string): Settings {
   });
 }
 
-/** One address a line. A `#` starts a comment. */
-export function readIntroducers(path: string): string[] {
+/** The file has one address a line. A `#` starts a comment. */
+function readIntroducers(path: string): string[] {
   return readSettingLines(path, '--introducers').flatMap((line, index) => {
     const text = line.replace(/#.*/, '').trim();
     if (text === '') return [];
@@ -162,7 +166,7 @@ export function readIntroducers(path: string): string[] {
   });
 }
 
-// A node's configuration: flags beat MAPLEJUICE_* variables, which beat the file, which beats the defaults.
+// The layers and the defaults.
 
 const DEFAULT_INTRODUCERS_FILE = 'introducer.config';
 
@@ -176,19 +180,19 @@ export interface NodeConfig {
   join: string[];
   introducer: boolean;
   threads: number;
-  /** Unset, each job takes the engine's default. */
+  /** If it is not set, each job takes the engine's default. */
   memoryBytes?: number;
   tmp: string;
   httpPort: number;
   httpBind: string;
   log2screen: boolean;
   headless: boolean;
-  /** Unset, the secret is MAPLEJUICE_SECRET or in the default file. */
+  /** If it is not set, the secret is in MAPLEJUICE_SECRET or in the default file. */
   secretFile?: string;
 }
 
 export interface ConfigSources {
-  /** By their names in camel case. */
+  /** The keys are the flags' names in camel case. */
   flags: Record<string, unknown>;
   env: NodeJS.ProcessEnv;
   cwd: string;
@@ -251,7 +255,7 @@ export function readNodeConfig(sources: ConfigSources): NodeConfig {
   };
 }
 
-// Chooses the address that a node gives out. The machine's name is no guide: it often resolves to 127.0.1.1.
+// The address that a node gives out. The machine's name is not used, because it often resolves to 127.0.1.1.
 
 const LOOPBACK_OF_WILDCARD = new Map([
   ['0.0.0.0', '127.0.0.1'],
@@ -261,7 +265,7 @@ const LOOPBACK_OF_WILDCARD = new Map([
 /** Bridges to this machine's own containers and guests, which other machines cannot reach. */
 const LOCAL_BRIDGE = /^(docker|br-|virbr|lxcbr|lxdbr|cni|podman)/;
 
-/** Where the node reaches itself. */
+/** The host at which the node reaches itself. */
 export function localHost(bind: string): string {
   return LOOPBACK_OF_WILDCARD.get(bind) ?? bind;
 }

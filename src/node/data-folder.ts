@@ -17,14 +17,14 @@ import {
 } from '../base/index.ts';
 
 /**
- * Format 2 has the layout of format 1, but its log may hold entries that a release of format 1 would skip
- * without a word. So a folder is marked before its log is opened, and such a release then refuses it.
+ * Format 2 has the layout of format 1, but its Raft log may hold entries that a release of format 1 would skip
+ * silently. So a folder is marked before its Raft log is opened, and such a release then refuses it.
  */
 const FORMAT = 2;
 const SQLITE_BUSY = 5;
 const SQLITE_FULL = 13;
 
-/** What a node writes to in place. Another user, such as root, may have made some of it in an earlier run. */
+/** The paths that a node changes in place. Another user, such as root, may have made some of them in an earlier run. */
 const WRITTEN_PARTS = [
   'lock',
   'consensus',
@@ -40,7 +40,7 @@ const admissionSchema = z.object({
   clusterId: z.string(),
   number: z.int(),
   joinedMs: z.number(),
-  /** The members at the time of admission. The log has the later ones. */
+  /** The members at the time of admission. The roster has the later ones. */
   peers: z.array(identitySchema),
 });
 
@@ -53,7 +53,9 @@ const recordSchema = z.object({
 export type Admission = z.infer<typeof admissionSchema>;
 type NodeRecord = z.infer<typeof recordSchema>;
 
-/** Over the fields in the schema's order. A changed digit would make this another member, or another cluster's. */
+/**
+ * The checksum covers the fields in the schema's order. Without it, one changed digit could make this another member.
+ */
 function checksumOf(record: NodeRecord): number {
   return crc32(JSON.stringify(recordSchema.parse(record)));
 }
@@ -62,12 +64,12 @@ export function randomId(): string {
   return randomBytes(8).toString('hex');
 }
 
-/** Call it before the node's log is opened, so that a folder that cannot be written is reported only once. */
+/** Call it before the node log is opened, so that a folder that cannot be written is reported only once. */
 export function prepareNodeFolder(folder: string): void {
   prepareDataFolder(folder, WRITTEN_PARTS);
 }
 
-/** SQLite's lock is the kernel's, so it goes with the process, however that ends. */
+/** SQLite takes a lock of the kernel's, which is released however the process ends. */
 function lock(folder: string): DatabaseSync {
   try {
     const database = new DatabaseSync(join(folder, 'lock'));
@@ -99,7 +101,7 @@ export class DataFolder {
     prepareNodeFolder(path);
     this.#lock = lock(path);
     this.#record = existsSync(this.#recordPath) ? this.#read() : { format: FORMAT, id: randomId() };
-    // Half a node would vote twice, or take its last replicas for garbage.
+    // A node that had lost only one of these files could vote twice, or take its last replicas for garbage.
     if (this.admission && !existsSync(this.logPath)) throw this.damaged(`${this.logPath} is missing`);
     if (!existsSync(this.#recordPath)) {
       if (existsSync(this.logPath)) throw this.damaged(`${this.#recordPath} is missing`);
@@ -120,7 +122,7 @@ export class DataFolder {
     return join(this.#logFolder, 'log.sqlite');
   }
 
-  /** For a node that is no member, whose log nobody counts on. */
+  /** Only a node that is no member may call it, since no other node counts on its Raft log. */
   emptyLog(): void {
     rmSync(this.#logFolder, { recursive: true, force: true });
     mkdirSync(this.#logFolder);
@@ -130,7 +132,7 @@ export class DataFolder {
     this.#write({ ...this.#record, admission });
   }
 
-  /** A node that has left is a stranger when it joins again. */
+  /** A node that has left takes a new id, so it joins again as a new member. */
   becomeNewNode(): void {
     this.#write({ format: FORMAT, id: randomId() });
     this.emptyLog();
@@ -140,7 +142,10 @@ export class DataFolder {
     this.#lock.close();
   }
 
-  /** An older copy would not do for a member: it has forgotten votes and entries that the others count on. */
+  /**
+   * The message warns against backups, because an older copy has forgotten votes and entries that the others count
+   * on.
+   */
   damaged(cause: string): UsageError {
     return new UsageError(
       `The data folder is damaged: ${cause}. Move ${this.path} away and start again, to join as a new node ` +

@@ -1,4 +1,5 @@
-// Asks a list of addresses who is there.
+// Asks addresses which node is there, and acts on the answers: it refuses a copied identity, brings a member that has
+// lost touch back into its cluster, and warns of a second cluster.
 
 import { USAGE_STATUS, UsageError, rateLimited } from '../base/index.ts';
 import {
@@ -15,6 +16,9 @@ import { admit } from './peer-methods.ts';
 import type { LocalMember } from './local-member.ts';
 
 const PROBE_TIMEOUT_MS = 2000;
+const REJOIN_INTERVAL_MS = 1500;
+const OTHER_CLUSTERS_INTERVAL_MS = 1000;
+const WARNING_INTERVAL_MS = 10 * 60_000;
 
 export interface ProbeResult {
   address: string;
@@ -22,7 +26,7 @@ export interface ProbeResult {
   error?: unknown;
 }
 
-/** All are asked at once, so that a dead machine early in the list delays the rest only once. */
+/** All addresses are asked at once, so that dead machines cost one time-out and not one each. */
 export function probePeers({ rpc }: NodeContext, addresses: Iterable<string>): Promise<ProbeResult[]> {
   return Promise.all(
     [...new Set(addresses)].map((address) =>
@@ -34,7 +38,7 @@ export function probePeers({ rpc }: NodeContext, addresses: Iterable<string>): P
   );
 }
 
-/** A cloned machine brings a member's id along. Two nodes with one id would vote twice, and count as one copy. */
+/** A cloned machine has the id of a member. Two nodes with one id would vote twice, and count as one replica. */
 export async function refuseDuplicateId(
   node: NodeContext,
   { id, address }: Pick<Identity, 'id' | 'address'>,
@@ -49,15 +53,9 @@ export async function refuseDuplicateId(
   throw new RpcError('same-id', message, { exitStatus: USAGE_STATUS });
 }
 
-// A member that hears no master, or that the log has wrong, looks for its cluster and has itself recorded again.
-// That covers a new address, a removal during a long absence, and a `recover` that went on without it.
-
-const CHECK_INTERVAL_MS = 1500;
-const WARNING_INTERVAL_MS = 10 * 60_000;
-
 type Warn = (message: string) => void;
 
-/** The members that answer at an address that this node knows of. Gossip is told where they are. */
+/** Finds the members of this cluster that answer at any known address, and tells gossip where they are. */
 export async function findClusterPeers(self: LocalMember, warn?: Warn): Promise<Peer[]> {
   const { node, id, admission, view } = self;
   const remembered = [...view.members(), ...admission.peers].map(({ address }) => address);
@@ -78,6 +76,10 @@ export async function findClusterPeers(self: LocalMember, warn?: Warn): Promise<
   return peers;
 }
 
+/**
+ * A member that hears no master, or whose entry in the roster is wrong, looks for its cluster and asks to be admitted
+ * again. That covers a new address, a removal during a long absence, and a `recover` that went on without it.
+ */
 async function rejoinIfNeeded(self: LocalMember, warn: Warn): Promise<void> {
   const { node, id, admission, entry, signal } = self;
   const isRecorded = entry?.address === node.address && entry.number === admission.number;
@@ -88,7 +90,8 @@ async function rejoinIfNeeded(self: LocalMember, warn: Warn): Promise<void> {
     try {
       const renewed = await node.rpc.call(peer, admit, request, { signal });
       signal.throwIfAborted();
-      node.folder.saveAdmission((self.admission = renewed));
+      self.admission = renewed;
+      node.folder.saveAdmission(renewed);
       if (renewed.number !== admission.number) self.startGossip();
       return;
     } catch (error) {
@@ -101,21 +104,20 @@ async function rejoinIfNeeded(self: LocalMember, warn: Warn): Promise<void> {
 
 export function keepRejoining(self: LocalMember): void {
   const warn = rateLimited((message) => self.node.announce(message, 'warn'), WARNING_INTERVAL_MS);
-  self.repeat(CHECK_INTERVAL_MS, () => rejoinIfNeeded(self, warn));
+  self.repeat(REJOIN_INTERVAL_MS, () => rejoinIfNeeded(self, warn));
 }
 
-// A member watches the addresses of its configuration for nodes of another cluster. Two clusters on one list
-// each take writes, and a command sees the files of whichever it reaches.
-
-const LOOK_INTERVAL_MS = 1000;
-
+/**
+ * Watches the configured addresses for nodes of another cluster. Two clusters on one list would each take writes, and a
+ * command would see the files of whichever it reached.
+ */
 export function watchForOtherClusters(self: LocalMember): void {
   const { node, view } = self;
-  // The list may give names where the roster has addresses, so members are told by the ids that they answered with.
+  // The configuration may have host names where the roster has IP addresses, so members are recognised by their ids.
   const idsByAddress = new Map<string, string>();
   const isLiveMember = (address: string): boolean =>
     view.get(idsByAddress.get(address) ?? '')?.state === 'alive';
-  self.repeat(LOOK_INTERVAL_MS, async () => {
+  self.repeat(OTHER_CLUSTERS_INTERVAL_MS, async () => {
     const outsiders: OutsideNode[] = [];
     for (const { address, node: seen } of await probePeers(
       node,

@@ -9,7 +9,10 @@ import { clusterThrough } from '../sdfs/index.ts';
 import { serveWeb } from '../web/index.ts';
 import type { HttpSettings } from './http-thread.ts';
 
-/** Such a body is held before any token is seen, and only a download's form has one. Uploads are streamed. */
+/**
+ * A parsed body is held in memory before any token is checked. Only a download's form has one, as uploads are
+ * streamed.
+ */
 const MAX_PARSED_BODY_BYTES = 8 * KIB;
 
 /** Each gets a scope of its own, for its hooks, body parsers and error handler. */
@@ -20,8 +23,8 @@ export async function routeRequests(settings: HttpSettings, log: Log): Promise<R
   const address = settings.localAddress;
   const cluster = clusterThrough(new RpcClient(keys), { address });
   const host: HttpHost = { cluster, address, tokens: httpTokens(keys), log };
-  // Other machines know this one by names that it cannot know. No browser adds a token by itself, so a site
-  // that borrows the address gains nothing.
+  // Beyond loopback any host name is accepted, because this node cannot know all the names that others use for it.
+  // DNS rebinding gains nothing there, as no browser adds a token by itself.
   const hostNames = isLoopback(settings.host) ? [] : 'any';
   const app = await createHttpApp({ hostNames, bodyLimitBytes: MAX_PARSED_BODY_BYTES, log });
   for (const serve of SERVICES) app.register(async (scope) => serve(scope, host));

@@ -1,5 +1,7 @@
-// When a new node may found a cluster unasked. A listed node that is silent may hold a cluster's data, and a second
-// cluster beside that one would take writes and look healthy. So every listed node must first answer that it is new.
+// How a node finds its cluster: by the `join` command, or by itself from the addresses of its configuration.
+//
+// A new node may also found a cluster by itself, but only once every listed node has answered that it is new. A
+// silent node may hold a cluster's data, and a second cluster beside that one would take writes and look healthy.
 
 import { NO_CLUSTER_STATUS, OperationError, USAGE_STATUS, causeOf } from '../base/index.ts';
 import {
@@ -17,16 +19,16 @@ import { probePeers, type ProbeResult } from './discovery.ts';
 type Candidate = Pick<NodeDescription, 'address' | 'nodeId' | 'standing'>;
 
 /** One configuration serves every machine, so of the nodes in the list only the first founds. */
-export function standingAt(placeInList: number): Standing {
+function standingAt(placeInList: number): Standing {
   if (placeInList < 0) return 'unlisted-founder';
   return placeInList === 0 ? 'founder' : 'new';
 }
 
-export function isFounder(standing: Standing): boolean {
+function isFounder(standing: Standing): boolean {
   return standing === 'founder' || standing === 'unlisted-founder';
 }
 
-/** Lists that differ can make several founders. Any two of them agree on which goes first. */
+/** Lists that differ between machines can make several founders. This order lets any two agree on which goes first. */
 function precedes(one: Candidate, other: Candidate): boolean {
   if (one.standing !== other.standing) return one.standing === 'founder';
   return `${one.address} ${one.nodeId}` < `${other.address} ${other.nodeId}`;
@@ -50,7 +52,7 @@ function obstacleOf(self: Candidate, { address, node, error }: ProbeResult): str
 }
 
 /** Why a founder must wait for `others`, the rest of its list, or undefined if it need not. */
-export function reasonToWait(self: Candidate, others: ProbeResult[]): string | undefined {
+function reasonToWait(self: Candidate, others: ProbeResult[]): string | undefined {
   const obstacles = others.flatMap((other) => obstacleOf(self, other) ?? []);
   if (obstacles.length === 0) return undefined;
   return (
@@ -59,9 +61,7 @@ export function reasonToWait(self: Candidate, others: ProbeResult[]): string | u
   );
 }
 
-// How a node finds its cluster: by the `join` command, or by itself from the addresses of its configuration.
-
-/** Some cluster is there, which this node is kept out of. */
+/** Such an error shows that a cluster exists at the address, although this node cannot talk to it. */
 function isRejectedByCluster(error: unknown): error is RpcError {
   return isRpcError(error, 'wrong-secret', 'wrong-protocol');
 }
@@ -73,9 +73,9 @@ function whyNotJoinable({ address, node, error }: ProbeResult): string {
 export class Joiner {
   readonly #node: NodeContext;
   readonly #lifecycle: Lifecycle;
-  /** Why the last round of looking left the node outside any cluster. */
+  /** Why the last round of searching left the node outside any cluster. */
   #lastWarning: string | undefined;
-  /** What its place in its own list makes it, once a round has found that place. */
+  /** What follows from the node's position in its own list, once a round of searching has found that position. */
   #listedStanding: Standing;
 
   constructor(node: NodeContext, lifecycle: Lifecycle) {
@@ -91,7 +91,10 @@ export class Joiner {
     return formerPeers ? 'left' : this.#listedStanding;
   }
 
-  /** The answer to a command that needs a cluster. A node that may find one at any moment has callers wait as for an election. */
+  /**
+   * The error for a command that needs a cluster. While the node is still searching it is `no-master`, so that
+   * callers wait.
+   */
   refusal(): RpcError {
     const { address, config, folder } = this.#node;
     const isLooking =
@@ -139,7 +142,7 @@ export class Joiner {
     return { changed, message: `${this.#node.address} is a member of cluster ${clusterId} now.` };
   }
 
-  /** One round of looking. Its failures are shown once each, not at every round. */
+  /** Runs one round of searching. A failure is announced once, and not again at every round. */
   async search(): Promise<void> {
     const { services, formerPeers } = this.#lifecycle;
     const { join, introducer } = this.#node.config;
@@ -168,7 +171,10 @@ export class Joiner {
     this.#lastWarning = warning;
   }
 
-  /** A cloned machine has the same id, and a shared `advertise` gives the same address. Both must be told so. */
+  /**
+   * Both id and address must match: a cloned machine shares the id, and a copied `advertise` the address, and each of
+   * those mistakes must be reported.
+   */
   #isSelf({ address, node }: ProbeResult): boolean {
     const { folder, address: own } = this.#node;
     return node ? node.nodeId === folder.id && node.address === own : address === own;

@@ -1,4 +1,5 @@
-// Which cluster the node belongs to, if any, and the steps that change that. They run one at a time.
+// The steps that change which cluster the node belongs to: resuming, founding, joining and leaving. They run one at a
+// time.
 
 import { OperationError, causeOf } from '../base/index.ts';
 import type { Outcome } from '../client/index.ts';
@@ -14,10 +15,12 @@ import { startServices, type Services } from './services.ts';
 const ADMISSION_TIMEOUT_MS = 8000;
 const CATCH_UP_TIMEOUT_MS = 3000;
 const LEAVE_CHECK_INTERVAL_MS = 1000;
+const ASK_MASTER_INTERVAL_MS = 200;
+const ASK_PEERS_INTERVAL_MS = 1000;
 
 export class Lifecycle {
   services: Services | undefined;
-  /** Set once the node has left a cluster: it then joins none unasked. */
+  /** It is set once the node has left a cluster. The node then joins none until it is told to. */
   formerPeers: string[] | undefined;
   readonly #node: NodeContext;
   readonly #onRenamed: (nodeId: string) => void;
@@ -31,12 +34,12 @@ export class Lifecycle {
     this.#onRenamed = onRenamed;
   }
 
-  /** Whether it is no member now, but may be one in a moment: it has a log to open, or has asked to be admitted. */
+  /** Whether the node is about to be a member: it has a Raft log to open, or has asked to be admitted. */
   get isEntering(): boolean {
     return !this.services && (this.#node.folder.admission !== undefined || this.#stepCount > 0);
   }
 
-  /** Takes up the self that the data folder remembers. */
+  /** Resumes the membership that the data folder records. */
   resume(admission: Admission): Promise<void> {
     return this.#enqueue(async () => {
       const identity = { id: this.#node.folder.id, address: this.#node.address };
@@ -55,7 +58,7 @@ export class Lifecycle {
     });
   }
 
-  /** False if the node is a member already. */
+  /** Returns false if the node is a member already. */
   found(): Promise<boolean> {
     return this.#enqueue(async () => {
       if (this.services) return false;
@@ -71,7 +74,7 @@ export class Lifecycle {
     });
   }
 
-  /** A founder that is still alone and empty gives way. False if the node is in a cluster that cannot. */
+  /** A node that is alone in an empty cluster gives that up. Any other member stays, and the result is false. */
   join(introducer: string): Promise<boolean> {
     return this.#enqueue(async () => {
       const { rpc, folder, address, gossip } = this.#node;
@@ -100,7 +103,10 @@ export class Lifecycle {
   }
 
   leave(): Promise<Outcome> {
-    return (this.#leaving ??= this.#handOverAndLeave().finally(() => (this.#leaving = undefined)));
+    this.#leaving ??= this.#handOverAndLeave().finally(() => {
+      this.#leaving = undefined;
+    });
+    return this.#leaving;
   }
 
   stop(): Promise<void> {
@@ -120,7 +126,7 @@ export class Lifecycle {
     return result;
   }
 
-  /** A node answers calls before it has opened its log, and entering a cluster would empty that log. */
+  /** A node answers calls before it has opened its Raft log, and entering a cluster would empty that log. */
   #refuseBeforeResuming(): void {
     const { folder, address } = this.#node;
     if (folder.admission) throw new RpcError('no-master', `${address} is still starting.`);
@@ -132,7 +138,10 @@ export class Lifecycle {
     self.repeat(LEAVE_CHECK_INTERVAL_MS, () => this.#finishAgreedLeave(self));
   }
 
-  /** The log is on disk before the admission, and takes no message until after it: a crash between loses nothing. */
+  /**
+   * The Raft log is on disk before the admission is, and takes no message until then, so a crash in between loses
+   * nothing.
+   */
   async #enter(admission: Admission, prepare?: (self: LocalMember) => Promise<void>): Promise<void> {
     const { folder } = this.#node;
     folder.emptyLog();
@@ -175,7 +184,7 @@ export class Lifecycle {
     });
   }
 
-  /** The master's agreement can be in the log and yet never have come back as an answer. */
+  /** The master may have marked this node as leaving, although its answer was lost or the node has restarted since. */
   async #finishAgreedLeave({ entry, isLeaving, signal }: LocalMember): Promise<void> {
     if (isLeaving || !entry?.isLeaving) return;
     await this.leave().catch((error: unknown) => {
@@ -184,12 +193,7 @@ export class Lifecycle {
   }
 }
 
-// A leaving node's side of the handover. It outlasts elections, restarts and lost answers.
-
-const ASK_INTERVAL_MS = 200;
-const SEARCH_INTERVAL_MS = 1000;
-
-/** The master stops feeding a node that it has removed, so that node can learn of it only by asking around. */
+/** The master sends no more entries to a node that it has removed, so that node has to ask the others. */
 async function askPeersIfRemoved(self: LocalMember): Promise<boolean> {
   for (const peer of await findClusterPeers(self)) {
     const asked = self.node.rpc.call(peer, decommission, { id: self.id }, { signal: self.signal });
@@ -198,8 +202,11 @@ async function askPeersIfRemoved(self: LocalMember): Promise<boolean> {
   return false;
 }
 
-/** Resolves when the log has removed this node. Rejects if the master refuses, or there is none to begin with. */
-export async function awaitDecommission(self: LocalMember, master: MasterCalls): Promise<void> {
+/**
+ * Resolves when the roster has dropped this node, through any elections and lost answers. Rejects if the master
+ * refuses, or if there is none at the start.
+ */
+async function awaitDecommission(self: LocalMember, master: MasterCalls): Promise<void> {
   let isUnderWay = self.entry?.isLeaving ?? false;
   const untilRemoved = { maxWaitMs: Infinity, signal: self.signal, until: Boolean };
   const askMaster = async (): Promise<boolean> => {
@@ -207,9 +214,9 @@ export async function awaitDecommission(self: LocalMember, master: MasterCalls):
     isUnderWay = true;
     return isRemoved;
   };
-  await retry({ ...untilRemoved, intervalMs: SEARCH_INTERVAL_MS }, async () => {
+  await retry({ ...untilRemoved, intervalMs: ASK_PEERS_INTERVAL_MS }, async () => {
     try {
-      return await retry({ ...untilRemoved, intervalMs: ASK_INTERVAL_MS }, askMaster);
+      return await retry({ ...untilRemoved, intervalMs: ASK_MASTER_INTERVAL_MS }, askMaster);
     } catch (error) {
       if (!isUnderWay || !isRpcError(error, 'no-master')) throw error;
       return askPeersIfRemoved(self);

@@ -1,4 +1,5 @@
-// A node's place in one cluster, from joining until leaving: its copy of the log, and its view of the members.
+// This node as a member of one cluster, from joining until leaving. `LocalMember` holds its copy of the Raft log,
+// `MemberView` its list of the members, and `MasterCalls` its way to the master.
 
 import { causeOf, pause } from '../base/index.ts';
 import type { OutsideNode } from '../client/index.ts';
@@ -27,7 +28,9 @@ import { deliver, forward } from './peer-methods.ts';
 
 /** With this many copies of each entry, any three failures leave one. */
 const LOG_COPIES = 4;
-/** Gossip repeats such news each second. If it stops, the recovered nodes may be gone in their turn. */
+/**
+ * A report of a newer epoch expires, because the recovered nodes may fail too. Gossip repeats a true one each second.
+ */
 const NEWER_EPOCH_TTL_MS = 5000;
 
 export function noMaster(cause: string): RpcError {
@@ -42,11 +45,11 @@ export class LocalMember {
   readonly view: MemberView;
   readonly raft: RaftNode<ClusterCommand, ClusterResult>;
   admission: Admission;
-  /** While true, nothing is committed: the cluster of one is about to give way to another. */
+  /** While it is true nothing is committed, because this cluster of one node is about to be given up. */
   isFrozen = false;
-  /** While true, the node does not ask to be admitted again when the log drops it. */
+  /** While it is true, the node does not ask to be admitted again when the roster drops it. */
   isLeaving = false;
-  /** The nodes on this one's list that are in another cluster. */
+  /** The nodes in this node's configuration that belong to another cluster. */
   otherClusters: OutsideNode[] = [];
   readonly #ending = new AbortController();
   readonly #listeners = new Set<() => void>();
@@ -71,7 +74,8 @@ export class LocalMember {
       onChange: () => opened.self && opened.self.#notifyChange(),
       onFatal: (error) => node.fail(error),
     });
-    return (opened.self = new LocalMember(node, admission, { state, view, raft }));
+    opened.self = new LocalMember(node, admission, { state, view, raft });
+    return opened.self;
   }
 
   private constructor(
@@ -103,25 +107,25 @@ export class LocalMember {
     return this.status.role === 'leader';
   }
 
-  /** This node, as its copy of the log has it. */
+  /** This node's entry in its own copy of the roster. */
   get entry(): RosterEntry | undefined {
     return this.state.roster.get(this.id);
   }
 
-  /** Whether all that was proposed here, or heard of, is applied. */
+  /** Whether every entry that this node has proposed or received is applied. */
   get isQuiescent(): boolean {
     const { isCurrent, lastIndex, appliedIndex } = this.status;
     return isCurrent && appliedIndex === lastIndex && this.#pendingCommitCount === 0;
   }
 
-  /** Of a member that has been through a `recover` that this node has not. */
+  /** The address of a member that has been through a `recover` that this node has missed. */
   get newerEpochAddress(): string | undefined {
     const report = this.#newerEpoch;
     const isFresh = report && performance.now() - report.heardAtMs < NEWER_EPOCH_TTL_MS;
     return isFresh && report.epoch > this.status.epoch ? report.address : undefined;
   }
 
-  /** Unless it is known to have failed, or a recovery has replaced it. */
+  /** It is undefined if the last master is known to have failed, or a recovery has replaced it. */
   get master(): ClusterMember | undefined {
     const master = this.view.get(this.status.leaderId ?? '');
     return master && isLive(master) && !this.newerEpochAddress ? master : undefined;
@@ -132,7 +136,7 @@ export class LocalMember {
     const { gossip, address } = this.node;
     const { clusterId, number, peers } = this.admission;
     const { entries } = this.state.roster;
-    // A node that was fed only the start of the log knows more from its admission.
+    // A node that has received only the start of the Raft log knows more members from its admission.
     const known = entries.some(({ id }) => id === this.id) ? entries : peers;
     for (const peer of [...known, { id: this.id, address }]) this.view.noteAddress(peer);
     gossip.stop();
@@ -152,7 +156,10 @@ export class LocalMember {
     this.#notifyChange();
   }
 
-  /** On the master. Resolves once the entry is applied here, and durable on four nodes or all live ones. */
+  /**
+   * Only the master may call it. It resolves once the entry is applied here, and durable on `copies` nodes or all
+   * live ones.
+   */
   async commit(command: ClusterCommand, requestId?: string, copies = LOG_COPIES): Promise<ClusterResult> {
     if (this.isFrozen) throw noMaster('this node is joining another cluster');
     this.#pendingCommitCount++;
@@ -176,10 +183,12 @@ export class LocalMember {
     }
   }
 
-  /** For any change of the members, the mastership or the applied entries. Returns the way to stop listening. */
+  /** The listener hears of any change of the members, the master or the applied entries. The result unsubscribes it. */
   onChange(listener: () => void): () => void {
     this.#listeners.add(listener);
-    return () => void this.#listeners.delete(listener);
+    return (): void => {
+      this.#listeners.delete(listener);
+    };
   }
 
   /** Whether the condition came true in time. */
@@ -192,7 +201,10 @@ export class LocalMember {
     return condition();
   }
 
-  /** Repeats a task while the self lasts. A failure that is only the network's is left to the next round. */
+  /**
+   * Repeats a task until the node leaves or stops. A failed call to another node is not logged, as the next round
+   * repeats it.
+   */
   repeat(intervalMs: number, task: () => void | Promise<void>): void {
     const repeat = async (): Promise<void> => {
       while (await pause(intervalMs, this.signal)) {
@@ -212,7 +224,9 @@ export class LocalMember {
     await this.raft.close();
   }
 
-  /** Waits for the current call to return, so that no part is re-entered by its own report. */
+  /**
+   * Listeners run after the current call has returned, so that no part is re-entered by a change that it made itself.
+   */
   #notifyChange(): void {
     if (this.#isChangePending) return;
     this.#isChangePending = true;
@@ -241,18 +255,20 @@ export class LocalMember {
   }
 }
 
-// Joins the log's word on who belongs with gossip's word on who is alive, and keeps gossip told of the first.
-
 /** How long `ml` still shows a node that has left. */
 const LEFT_LISTED_MS = 10 * 60_000;
 
 export interface ClusterMember extends RosterEntry, Pick<Member, 'state' | 'sinceMs'> {}
 
+/** Joins the roster, which says who belongs, with gossip, which says who is alive. It tells gossip of the roster's changes. */
 export class MemberView {
   readonly #roster: Roster;
   readonly #gossip: Gossip;
   readonly #removed = new Map<string, { entry: RosterEntry; atMs: number }>();
-  /** The latest that any source has given. The log's own messages must find a node that the log has wrong. */
+  /**
+   * The latest address from any source, because Raft's messages must reach a node whose address in the roster is
+   * outdated.
+   */
   readonly #addresses = new Map<string, string>();
   #seenEntries: readonly RosterEntry[] = [];
   #members: ClusterMember[] | undefined;
@@ -262,17 +278,21 @@ export class MemberView {
     this.#gossip = gossip;
   }
 
-  /** The log's members, in order of admission. The array is the same one until something changes. */
+  /** The roster's members, in order of admission. The array is the same one until something changes. */
   members(): readonly ClusterMember[] {
     if (this.#roster.entries !== this.#seenEntries) this.#syncWithRoster();
-    return (this.#members ??= this.#withStates(this.#seenEntries));
+    this.#members ??= this.#withStates(this.#seenEntries);
+    return this.#members;
   }
 
   get(id: string): ClusterMember | undefined {
     return this.members().find((member) => member.id === id);
   }
 
-  /** For people: with those that have just left, and without the dead whose address a later member has. */
+  /**
+   * The list that users see. It adds members that have just left, and omits dead ones whose address a later member
+   * has.
+   */
   listed(): ClusterMember[] {
     const members = this.members();
     const removed = this.#withStates([...this.#removed.values()].map(({ entry }) => entry));
@@ -336,8 +356,7 @@ export class MemberView {
   }
 }
 
-// Any node takes any command: a call that is the master's to answer is passed to it.
-
+/** Any node takes any command, so a call that only the master can answer is forwarded to it. */
 export class MasterCalls {
   readonly #self: LocalMember;
   readonly #onMaster = new Router();

@@ -1,4 +1,4 @@
-// Serves searches of this node's log files, by running the system's grep on each.
+// Serves searches of the node log, by running the system's grep on each of its files.
 
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
@@ -16,7 +16,7 @@ const LF = 0x0a;
 
 export interface SearchLimits {
   searches: number;
-  /** The time in which a search is not waiting for its reader. */
+  /** This limit counts only the time in which a search is not waiting for its reader. */
   workMs: number;
   totalMs: number;
 }
@@ -35,7 +35,10 @@ interface OpenFile {
   inode: number;
 }
 
-/** Newest first, the way a rotation moves them: a file may then be met twice, but none is missed. */
+/**
+ * Opens the newest first, which is the direction in which a rotation moves them. A file may then be met twice, but
+ * none is missed.
+ */
 async function openLogFiles(folder: string, files: OpenFile[]): Promise<void> {
   for (const name of LOG_FILES.toReversed()) {
     const handle = await open(join(folder, name)).catch((error: unknown) => {
@@ -58,7 +61,7 @@ function grepArguments(query: LogQuery, label: string): string[] {
   ];
 }
 
-/** Writes whole lines only, so that a keepAlive or the outcome can follow at any moment. */
+/** Writes whole lines only, so that a keep-alive line or the outcome can follow at any moment. */
 async function copyLines(source: Readable, reply: Writable, signal: AbortSignal): Promise<void> {
   let held: Buffer[] = [];
   for await (const chunk of source as AsyncIterable<Buffer>) {
@@ -78,7 +81,7 @@ async function grepFile(
 ): Promise<void> {
   const grep = spawn('grep', grepArguments(query, file.name), {
     stdio: [file.handle.fd, 'pipe', 'pipe'],
-    // One locale for all, so that every node reads a pattern in the same way.
+    // The locale is fixed, so that every node reads a pattern in the same way.
     env: { PATH: process.env.PATH, LC_ALL: 'C.UTF-8' },
     signal,
     killSignal: 'SIGKILL',

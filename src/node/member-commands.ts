@@ -45,7 +45,7 @@ function describeCluster(self: LocalMember): methods.ClusterStatus {
   };
 }
 
-/** The old master's answer can be lost to the very change that it reports, so the outcome is what counts. */
+/** The handover itself can cut off the old master's answer, so this waits for the outcome and not for the answer. */
 async function changeMaster(
   self: LocalMember,
   asked: Promise<unknown>,

@@ -1,4 +1,4 @@
-// Measures how late the main thread's timers fire. Node's own histogram has no sliding window.
+// A member's answers for the dashboard and for metrics: its load, the delay of its event loop, and recent events.
 
 import { loadavg } from 'node:os';
 import packageJson from '../../package.json' with { type: 'json' };
@@ -8,33 +8,33 @@ import { headingOf, type RunningExecutor } from '../jobs/index.ts';
 import type { Health, RunningSdfs } from '../sdfs/index.ts';
 import type { ClusterMember, LocalMember } from './local-member.ts';
 
-const INTERVAL_MS = 100;
-const WINDOW_MS = 60_000;
+const MAX_EVENTS = 100;
+const HEALTH_INTERVAL_MS = 1000;
+const SAMPLE_INTERVAL_MS = 100;
+const SAMPLE_WINDOW_MS = 60_000;
 
-/** Returns the way to read it. */
-export function measureLoopDelay(signal: AbortSignal): () => LoopDelay {
+/**
+ * Measures how late the main thread's timers fire, and returns the function that reads the result. Node's own
+ * histogram is not used, because it has no sliding window.
+ */
+function measureLoopDelay(signal: AbortSignal): () => LoopDelay {
   const samples: { atMs: number; delayMs: number }[] = [];
   let totalMs = 0;
   let lastMs = performance.now();
   const timer = setInterval(() => {
     const atMs = performance.now();
-    const delayMs = Math.max(0, atMs - lastMs - INTERVAL_MS);
+    const delayMs = Math.max(0, atMs - lastMs - SAMPLE_INTERVAL_MS);
     lastMs = atMs;
     totalMs += delayMs;
     samples.push({ atMs, delayMs });
-    while ((samples[0]?.atMs ?? atMs) < atMs - WINDOW_MS) samples.shift();
-  }, INTERVAL_MS).unref();
+    while ((samples[0]?.atMs ?? atMs) < atMs - SAMPLE_WINDOW_MS) samples.shift();
+  }, SAMPLE_INTERVAL_MS).unref();
   signal.addEventListener('abort', () => clearInterval(timer));
   return (): LoopDelay => {
     const sorted = Float64Array.from(samples, ({ delayMs }) => delayMs).sort();
     return { p99Ms: sorted[Math.floor(sorted.length * 0.99)] ?? 0, maxMs: sorted.at(-1) ?? 0, totalMs };
   };
 }
-
-// The latest things that a member has seen happen to the members, the mastership and the replicas.
-
-const MAX_EVENTS = 100;
-const HEALTH_INTERVAL_MS = 1000;
 
 type EventText = [level: ClusterEvent['level'], message: string];
 
@@ -51,7 +51,8 @@ function describeHealth({ missing, underReplicated }: Health): EventText {
   return ['info', 'Every block has its replicas again.'];
 }
 
-export class EventLog {
+/** The latest changes that this member has seen in the members, the master and the health of replicas. */
+class EventLog {
   readonly events: ClusterEvent[] = [];
   masterChanges = 0;
   readonly #self: LocalMember;
@@ -96,7 +97,7 @@ export class EventLog {
     this.#add(master ? ['info', `${master.address} is the master.`] : ['warn', 'The cluster has no master.']);
   }
 
-  /** Counting takes a walk over the blocks' groups, so it is done only when the answer may have changed. */
+  /** Counting walks over all groups of blocks, so it is done only when the answer may have changed. */
   #recordHealthChange(health: () => Health): void {
     if (this.#healthLevel === 'info' && this.#members === this.#membersAtHealthCheck) return;
     this.#membersAtHealthCheck = this.#members;
@@ -105,8 +106,6 @@ export class EventLog {
     [this.#healthLevel] = text;
   }
 }
-
-// A member's answers for the dashboard and for metrics.
 
 export function serveMonitoring(self: LocalMember, sdfs: RunningSdfs, executor: RunningExecutor): void {
   const loopDelay = measureLoopDelay(self.signal);

@@ -1,4 +1,5 @@
-// The node's log: one line an event in vm.log, rotated. A disk that fails costs lines, never the node.
+// The node log, vm.log, which has one line for each event and is rotated. If the disk fails, lines are lost but the
+// node goes on.
 
 import { join } from 'node:path';
 import type { Writable } from 'node:stream';
@@ -13,11 +14,11 @@ const MAX_UNWRITTEN_BYTES = 4 * MIB;
 
 export interface LogOptions {
   folder: string;
-  /** Masked, should a user's text ever hold it. */
+  /** The secret is masked wherever a message holds it. */
   secret: string;
   /** Gets each line too, without its line end. */
   echo?: (line: string) => void;
-  /** Told when the file stops taking lines, once until it takes one again. */
+  /** It is called when the file stops taking lines, and not again until a line has been written. */
   onTrouble: (message: string) => void;
 }
 

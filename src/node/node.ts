@@ -1,4 +1,4 @@
-// What a node has for as long as its process lives, whether it is a member or not.
+// Starts and stops a node: its data folder, its sockets, its threads, and the answers that need no cluster.
 
 import { causeOf, pause, type Log } from '../base/index.ts';
 import * as methods from '../client/index.ts';
@@ -13,12 +13,15 @@ import { startIoThread } from './io-thread.ts';
 import { Joiner } from './joining.ts';
 import { displayId } from './member-commands.ts';
 
+const SEARCH_INTERVAL_MS = 500;
+
+/** What a node has for as long as its process lives, whether it is a member or not. */
 export interface NodeContext {
   readonly config: NodeConfig;
   readonly folder: DataFolder;
-  /** Where the others reach this node. */
+  /** The address at which the others reach this node. */
   readonly address: string;
-  /** Where it reaches itself. */
+  /** The address at which it reaches itself. */
   readonly localAddress: string;
   readonly rpc: RpcClient;
   readonly gossip: Gossip;
@@ -26,24 +29,20 @@ export interface NodeContext {
   readonly log: Log;
   /** Logs a sentence, and shows it to whoever started the node. */
   announce(message: string, level?: keyof Log): void;
-  /** Stops the node. */
+  /** Stops the node because of a fault. */
   fail(error: Error): void;
 }
-
-// Starts and stops a node: its data folder, its sockets, and the answers that need no cluster.
-
-const SEARCH_INTERVAL_MS = 500;
 
 export interface NodeOptions {
   config: NodeConfig;
   keys: ClusterKeys;
   log: Log;
-  /** A sentence for whoever started the node. It is in the log too. */
+  /** Gets each sentence that is meant for whoever started the node. The node log has it too. */
   onNotice(message: string): void;
 }
 
 export interface RunningNode {
-  /** Where this process reaches the node. */
+  /** The address at which this process reaches the node. */
   readonly localAddress: string;
   /** Settles when the node has stopped, and rejects if a fault stopped it. */
   readonly ended: Promise<void>;
@@ -102,7 +101,8 @@ async function assemble(
   const { bind: host, port } = config;
   const address = formatAddress({ host: advertisedHost(config), port });
   const localAddress = formatAddress({ host: localHost(host), port });
-  // The port comes first: the default folder is named after it, so it is what to change when both are taken.
+  // The port is bound before the folder is locked. The default folder is named after the port, so when both are
+  // taken, the error should ask for another port.
   const gossip = await bindGossip({ host, port, key: keys.datagram, log });
   resources.defer(() => gossip.close());
   const folder = resources.adopt(new DataFolder(config.data), (opened) => opened.close());
@@ -159,7 +159,7 @@ async function assemble(
   return { localAddress, describe: () => describe(node, lifecycle, joiner) };
 }
 
-/** The jitter keeps two founders that would each give way to the other from trying in step. */
+/** The interval is random, or two founders could keep giving way to each other at the same moment. */
 async function keepSearching(joiner: Joiner, signal: AbortSignal): Promise<void> {
   while (await pause(SEARCH_INTERVAL_MS * (0.5 + Math.random()), signal)) await joiner.search();
 }

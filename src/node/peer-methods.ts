@@ -14,25 +14,25 @@ export const deliver = defineMethod<null>()(
   z.object({ from: id, address, messages: z.array(messageSchema) }),
 );
 
-/** A call that another node took and passes to the master. It is never passed on again. */
+/** Carries a call that another node received to the master. It is never forwarded a second time. */
 export const forward = defineMethod<unknown>()(
   'node.forward',
   z.object({ name: z.string(), json: z.string() }),
 );
 
-/** For the master. A member sends it too, with its cluster's id, when the log has it wrong. */
+/** Asks the master to add a node to the roster. A member whose entry is wrong sends it too, with its cluster's id. */
 export const admit = defineMethod<Admission>()(
   'node.admit',
   z.object({ id, address, clusterId: id.optional() }),
 );
 
-/** For the master. The leaving node repeats it until the answer is true. */
+/** Asks the master to remove a node. The leaving node repeats it until the answer is true. */
 export const decommission = defineMethod<boolean>()('node.retire', z.object({ id }));
 
-/** For the master. Without `to`, it chooses. The answer is the address of its successor. */
+/** Asks the master to make `to`, or a member of its own choice, the master. The answer is the successor's address. */
 export const handOver = defineMethod<string>()('node.hand-over', z.object({ to: id.optional() }));
 
 export const describeLog = defineMethod<Survivor & { voters: string[] }>()('node.describe-log', z.object({}));
 
-/** Makes the node's own log the truth of a new epoch. */
+/** Starts a new epoch from the receiver's Raft log. */
 export const adoptLog = defineMethod<null>()('node.adopt-log', z.object({ epoch: z.int().min(2) }));

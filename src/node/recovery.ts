@@ -1,4 +1,5 @@
-// `recover`: after a majority is lost for good, the survivors' most current log starts a new epoch.
+// The `recover` command. After a majority is lost for good, the most current Raft log among the survivors starts a
+// new epoch.
 
 import { OperationError, formatCount } from '../base/index.ts';
 import { planRecovery, recover, type RecoveryPlan, type Survivor } from '../client/index.ts';
@@ -12,20 +13,20 @@ function byNewestLog(one: Survivor, other: Survivor): number {
   return other.logEpoch - one.logEpoch || other.lastTerm - one.lastTerm || other.lastIndex - one.lastIndex;
 }
 
-/** A voter that has heard of a recovery votes no more, until that epoch's master has refilled its log. */
+/** A voter that has heard of a recovery does not vote until that epoch's master has refilled its Raft log. */
 export function ableVoters(survivors: Survivor[], voters: string[]): Survivor[] {
   const newestEpoch = Math.max(...survivors.map(({ epoch }) => epoch));
   return survivors.filter(({ nodeId, logEpoch }) => logEpoch === newestEpoch && voters.includes(nodeId));
 }
 
-/** A machine whose disk was emptied has been several members, and the latest of them may have survived. */
+/** Members are matched by id, because a machine whose disk was emptied has been several members at one address. */
 export function lostAddresses(known: { id: string; address: string }[], survivors: Survivor[]): string[] {
   const lost = known.filter(({ id }) => !survivors.some(({ nodeId }) => nodeId === id));
   return [...new Set(lost.map(({ address }) => address))];
 }
 
 async function makePlan(self: LocalMember): Promise<RecoveryPlan> {
-  // Gossip may know members that this node's log has yet to hear of.
+  // Gossip may know members that this node's Raft log does not have yet.
   const known = self.node.gossip.members().filter(({ state }) => state !== 'left');
   const answers = await Promise.all(
     known.map(({ id, address }) =>

@@ -1,4 +1,4 @@
-// The master's care of the roster: it admits nodes, lets them go, clears away the dead, and hands over.
+// The master's work on the roster: it admits nodes, decommissions them, removes dead ones, and hands over its role.
 
 import { OperationError } from '../base/index.ts';
 import { HOW_TO_MERGE, identify } from '../client/index.ts';
@@ -16,7 +16,7 @@ const SWEEP_INTERVAL_MS = 5000;
 /** A dead member is listed this long, unless a new node takes its address. It may still return later. */
 const DEAD_LISTED_MS = 24 * 3600_000;
 
-/** A member that the others cannot reach would only ever be failed. */
+/** The master calls a newcomer back, because a member that the others cannot reach would be marked failed at once. */
 async function checkReachable({ node }: LocalMember, id: string, address: string): Promise<void> {
   try {
     await node.rpc.call({ id, address }, identify, {}, { timeoutMs: REACHABLE_TIMEOUT_MS });
@@ -46,7 +46,8 @@ async function admitNode(
   await refuseDuplicateId(self.node, { id, address }, roster.get(id)?.address);
   await checkReachable(self, id, address);
   self.view.noteAddress({ id, address });
-  // A newcomer takes no entries before it has its answer, so waiting for its copy would never end.
+  // One copy is enough here. A newcomer takes no entries before it has its answer, so waiting for its copy would
+  // never end.
   await self.commit({ type: 'roster.admit', id, address, timeMs: Date.now() }, undefined, 1);
   const entry = roster.get(id);
   if (!entry) throw noMaster('it changed during the request');
@@ -81,7 +82,7 @@ async function decommissionNode(self: LocalMember, sdfs: RunningSdfs, id: string
   return true;
 }
 
-/** By the bully rule, but a voter is preferred, since it needs no change of voters first. */
+/** Chooses the live member with the highest number. A voter is preferred, since it needs no change of voters first. */
 function chooseSuccessor(self: LocalMember): ClusterMember | undefined {
   const able = self.view
     .members()
@@ -104,7 +105,7 @@ async function removeDeadMembers(self: LocalMember, sdfs: RunningSdfs): Promise<
     const isReplaced = members.some((other) => other.address === address && isLive(other));
     const isExpected =
       state === 'failed' && !isLeaving && !isReplaced && Date.now() - sinceMs < DEAD_LISTED_MS;
-    // While the log names it as a holder, its return could still save a file.
+    // A member is kept while the namespace lists replicas on it, because its return could still save a file.
     if (isExpected || !sdfs.drained(id) || self.status.voters.includes(id)) continue;
     await self.commit({ type: 'roster.remove', id });
     self.node.log.info(`Removed the failed member that was at ${address}.`);

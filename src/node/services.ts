@@ -1,4 +1,4 @@
-// Starts all that a member does, on top of its self.
+// Starts the services that a member runs: SDFS, jobs, the roster's upkeep and the answers to commands.
 
 import { startExecutor, startJobMaster, type JobResult, type RunningExecutor } from '../jobs/index.ts';
 import { termNumberOf } from '../raft/index.ts';
