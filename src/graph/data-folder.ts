@@ -5,7 +5,7 @@ import { closeSync, existsSync, openSync, rmSync, statSync, statfsSync, writeSyn
 import { join } from 'node:path';
 import * as z from 'zod';
 import { MIB, UsageError, prepareDataFolder, readRecordFile, writeRecordFile } from '../base/index.ts';
-import { describePlace, isSamePosition, positionSchema, type ServerPosition } from './layout.ts';
+import { describePosition, isSamePosition, positionSchema, type ServerPosition } from './layout.ts';
 
 /** The format of `graph.json`, and of the commands and snapshots in the Raft log. */
 const FORMAT = 1;
@@ -93,7 +93,7 @@ export class DataFolder {
     const replicaCount = Math.max(data.replicaCount, this.#position.replicaCount);
     if (isSamePosition({ ...data, replicaCount }, this.#position)) return data;
     throw new UsageError(
-      `${this.path} holds ${describePlace(data)}, but this server was started as ${describePlace(this.#position)}. ` +
+      `${this.path} holds ${describePosition(data)}, but this server was started as ${describePosition(this.#position)}. ` +
         'Correct -p, -l, -r or --data. To change the partitions, export the graph and import it into a new one.',
     );
   }

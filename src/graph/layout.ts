@@ -21,13 +21,18 @@ export interface Layout extends ServerPosition {
   addresses: string[][];
 }
 
-export function describePlace({ partition, partitionCount, replica, replicaCount }: ServerPosition): string {
+export function describePosition({
+  partition,
+  partitionCount,
+  replica,
+  replicaCount,
+}: ServerPosition): string {
   const prefix = replicaCount > 1 ? `replica ${replica} of ${replicaCount} of ` : '';
   return `${prefix}partition ${partition} of ${partitionCount}`;
 }
 
 export function isSamePosition(a: ServerPosition, b: ServerPosition): boolean {
-  return describePlace(a) === describePlace(b);
+  return describePosition(a) === describePosition(b);
 }
 
 /** 1, 2, and so on up to `count`. */

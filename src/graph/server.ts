@@ -19,7 +19,7 @@ import {
 import { RaftTransport } from '../raft/index.ts';
 import { Graph } from './graph.ts';
 import { createApi } from './http-api.ts';
-import { describePlace, isSamePosition, numbersUpTo, type Layout } from './layout.ts';
+import { describePosition, isSamePosition, numbersUpTo, type Layout } from './layout.ts';
 import { TIMINGS } from './limits.ts';
 import { openChannel, ping } from './methods.ts';
 import { DataFolder, replicaNumberOf } from './data-folder.ts';
@@ -109,7 +109,7 @@ async function listenForServers(
       return serveChannel(router, calls);
     throw new RpcError(
       'wrong-node',
-      `it is ${describePlace(layout)}, not ${describePlace(expected)}. Give every server the same -l.`,
+      `it is ${describePosition(layout)}, not ${describePosition(expected)}. Give every server the same -l.`,
     );
   });
   const { host, port } = parseAddress(address);

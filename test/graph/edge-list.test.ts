@@ -1,7 +1,7 @@
 import { renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { textOf } from '../../src/cli/graph/edge-files.ts';
+import { textOf } from '../../src/cli/graph/import-export.ts';
 import { EdgeListReader, parseColumns } from '../../src/graph/index.ts';
 import { openInputs } from '../../src/jobs/index.ts';
 import { listSources, localFileSystem, parseLocation } from '../../src/storage/index.ts';

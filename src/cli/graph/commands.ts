@@ -84,9 +84,13 @@ const SUBCOMMANDS: CommandEntry[] = [
   {
     name: 'import',
     define: defineImport,
-    load: async () => (await import('./import.ts')).importEdges,
+    load: async () => (await import('./import-export.ts')).importEdges,
   },
-  { name: 'export', define: defineExport, load: async () => (await import('./export.ts')).exportEdges },
+  {
+    name: 'export',
+    define: defineExport,
+    load: async () => (await import('./import-export.ts')).exportEdges,
+  },
 ];
 
 export const GRAPH_COMMANDS: CommandGroup = {

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { logThrough, printable, readWholeNumber } from '../../base/index.ts';
-import { describePlace, readLayout, startGraphServer } from '../../graph/index.ts';
+import { describePosition, readLayout, startGraphServer } from '../../graph/index.ts';
 import { LOOPBACK, MAX_PORT, deriveKeys } from '../../net/index.ts';
 import { secretFileOf } from '../connection.ts';
 import type { Invocation } from '../command-entry.ts';
@@ -41,7 +41,7 @@ export async function serve({ operands, flags: given, signal: interruption }: In
     const { url } = server;
     const { partition, replica } = layout;
     if (flags.json) printJson({ url, partition, replica, data: dataPath }, process.stdout);
-    else printLine(printable(`Serving ${describePlace(layout)} at ${url}, from ${dataPath}.`));
+    else printLine(printable(`Serving ${describePosition(layout)} at ${url}, from ${dataPath}.`));
     if (!signal.aborted) await Promise.race([server.failure, once(signal, 'abort')]);
   } finally {
     await server.stop();
