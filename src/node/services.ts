@@ -27,7 +27,7 @@ function startFileStore(self: LocalMember, master: MasterCalls): RunningSdfs {
     rpc: node.rpc,
     log: node.log,
     members: () => self.view.members(),
-    isMaster: () => self.isMaster,
+    leadingTerm: () => (self.isMaster ? termNumberOf(self.status) : undefined),
     isCurrent: () => self.status.isCurrent,
     commit: (command, requestId, isInterim) =>
       self.commit(command, requestId, isInterim ? 1 : undefined) as Promise<SdfsResult>,

@@ -34,7 +34,8 @@ export interface SdfsContext {
   readonly log: Log;
   /** Everyone that the log has admitted and not removed. */
   members(): readonly SdfsMember[];
-  isMaster(): boolean;
+  /** The number of the term in which this node is master, or undefined if it is not. */
+  leadingTerm(): number | undefined;
   /** Whether it has applied all that a master has told it is committed since the node started. */
   isCurrent(): boolean;
   /**

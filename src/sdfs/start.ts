@@ -16,7 +16,7 @@ export function startSdfs(context: SdfsContext, timings: Timings = DEFAULT_TIMIN
   const { namespace } = context;
   const leadership = new Leadership({
     log: context.log,
-    leadingTerm: () => (context.isMaster() ? 1 : undefined),
+    leadingTerm: () => context.leadingTerm(),
     begin: (term) => new SdfsMaster(context, term, timings),
     notLeader: () => new RpcError('no-master', 'The master has changed. Try again.'),
   });

@@ -127,7 +127,8 @@ class LoopbackNode {
       if (!isMaster()) throw noMaster();
     };
     return {
-      ...{ namespace, rpc, log, isMaster, callMaster, confirmMaster },
+      ...{ namespace, rpc, log, callMaster, confirmMaster },
+      leadingTerm: () => (isMaster() ? 1 : undefined),
       self: { id, address },
       local: { id, address },
       members: () => cluster.nodes,
