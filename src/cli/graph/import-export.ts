@@ -91,13 +91,10 @@ async function load(
   let doneBytes = 0;
   for (const [doneFiles, file] of files.entries()) {
     const reader = new EdgeListReader(file.name, columns, importer.add);
-    const onRead = (bytes: number): void =>
-      display.onProgress({
-        doneBytes: (doneBytes += bytes),
-        totalBytes,
-        doneFiles,
-        totalFiles: files.length,
-      });
+    const onRead = (bytes: number): void => {
+      doneBytes += bytes;
+      display.onProgress({ doneBytes, totalBytes, doneFiles, totalFiles: files.length });
+    };
     for await (const text of textOf(file, onRead)) {
       display.signal.throwIfAborted();
       reader.write(text);
