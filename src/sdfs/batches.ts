@@ -1,4 +1,4 @@
-// Cuts lists of blocks into the portions that one request to a block store may carry.
+// Cuts long lists into batches that fit one request, and joins the pages of long answers.
 
 import { MIB } from '../base/index.ts';
 import { MAX_BLOCKS_PER_REQUEST } from './blocks/methods.ts';
@@ -18,7 +18,7 @@ export function* slicesOf<Item>(items: readonly Item[], length: number): Generat
   for (let start = 0; start < items.length; start += length) yield items.slice(start, start + length);
 }
 
-/** A batch ends with the block that brings it to `batchBytes`. */
+/** Cuts blocks into batches for a block store. A batch ends with the block that brings it to `batchBytes`. */
 export function* inDiskBatches<Item extends { sizeBytes: number }>(
   blocks: Iterable<Item>,
   batchBytes = 64 * MIB,
@@ -35,9 +35,7 @@ export function* inDiskBatches<Item extends { sizeBytes: number }>(
   if (batch.length > 0) yield batch;
 }
 
-// For callers of the methods: splits what is too big for one request, and joins what came in pages.
-
-/** Each batch fits a request, provided that each item does. */
+/** Cuts items into batches whose JSON fits a request, provided that each item does. */
 export function* inBatches<Item>(items: Iterable<Item>, maxCount = Infinity): Generator<Item[]> {
   let batch: Item[] = [];
   let batchBytes = 1;
@@ -56,7 +54,7 @@ export function* inBatches<Item>(items: Iterable<Item>, maxCount = Infinity): Ge
 
 type FetchPage<File> = (after: string | undefined) => Promise<Page<File>>;
 
-/** For example `allPages((after) => cluster.call(listFiles, { name, after }))`. */
+/** Yields every page of a listing, as in `allPages((after) => cluster.call(listFiles, { name, after }))`. */
 export async function* allPages<File>(fetchPage: FetchPage<File>): AsyncGenerator<File[]> {
   let after: string | undefined;
   do {
@@ -73,7 +71,7 @@ export async function* allFiles<File>(fetchPage: FetchPage<File>): AsyncGenerato
 export interface SourceOptions {
   mayBePrefix?: boolean;
   rule?: InputRule | undefined;
-  /** What is left out is added to it. */
+  /** The names that are left out are added to this record. */
   skips?: Skips | undefined;
   signal: AbortSignal;
 }
@@ -97,8 +95,6 @@ export async function sourceFiles(
   }
 }
 
-// Adds up the pages of an fsck into one report.
-
 function addDamage(total: Damage, more: Damage): void {
   total.missing += more.missing;
   total.corrupt += more.corrupt;
@@ -112,7 +108,7 @@ export function emptyFsckReport(): FsckReport {
   return { missing: 0, corrupt: 0, underReplicated: 0, damagedFiles: [], checked, silentAddresses: [] };
 }
 
-/** The parts of one file come one after another, and share an entry. */
+/** Adds a file's damage to the report. The parts of one file come one after another, and share an entry. */
 export function addDamagedFile(report: FsckReport, file: Damage & { name: string }): void {
   addDamage(report, file);
   const previous = report.damagedFiles.at(-1);
@@ -120,7 +116,7 @@ export function addDamagedFile(report: FsckReport, file: Damage & { name: string
   else report.damagedFiles.push(file);
 }
 
-/** For example `runFsck((from) => cluster.call(fsckPage, { from }))`. */
+/** Adds up the pages of an fsck, as in `runFsck((from) => cluster.call(fsckPage, { from }))`. */
 export async function runFsck(
   fetchPage: (from: FsckPage['next']) => Promise<FsckPage>,
   onProgress?: (soFar: FsckReport) => void,

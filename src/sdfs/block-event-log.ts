@@ -1,5 +1,5 @@
-// Logs what happens to blocks. Events of one kind that follow each other closely share a sentence, so that
-// every block is counted and a large repair still takes only a line or two a second.
+// Writes what happens to blocks to the node log. Events of one kind that follow each other closely share a line, so
+// that every block is counted and a large repair still takes only a line or two a second.
 
 import { formatCount, formatSize, quote, type Log } from '../base/index.ts';
 import type { Usage } from './blocks/methods.ts';
@@ -23,7 +23,7 @@ export function usageOf(blocks: readonly { sizeBytes: number }[]): Usage {
 export class BlockEventLog {
   readonly #log: Log;
   readonly #level: keyof Log;
-  /** A heading is here while its next line has to wait. */
+  /** The headings that were written lately, each with the events that are waiting for its next line. */
   readonly #waiting = new Map<string, { tally: Tally; timer: NodeJS.Timeout }>();
 
   constructor(log: Log, level: keyof Log) {

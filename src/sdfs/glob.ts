@@ -15,7 +15,7 @@ interface Part {
   isVisible: boolean;
 }
 
-/** An escape, a class, or one character. */
+/** A token is an escape, a class, or one character. */
 const TOKEN = /\\.|\[[!^]?.[^\]]*\]|./gsu;
 
 /** Hadoop's rule for the names that a job does not read. */
@@ -23,7 +23,7 @@ export function startsWithDotOrUnderscore(part: string): boolean {
   return part.startsWith('.') || part.startsWith('_');
 }
 
-/** The first braces that hold a comma, from `{` over their commas to `}`. */
+/** Finds the first braces that hold a comma, and returns the indexes of the `{`, the commas and the `}`. */
 function findBraces(tokens: string[]): number[] | undefined {
   const open: number[][] = [];
   for (const [at, token] of tokens.entries()) {
@@ -35,7 +35,7 @@ function findBraces(tokens: string[]): number[] | undefined {
   return undefined;
 }
 
-/** The patterns that its braces make. */
+/** Expands the pattern's braces, and returns the patterns that result. */
 export function alternativesOf(pattern: string): string[] {
   const alternatives: string[] = [];
   const unopened = [pattern];
@@ -75,7 +75,7 @@ function characterStep(token: string): Step<string> {
   return (character) => character === literal;
 }
 
-/** On a mismatch only the latest run needs to grow. */
+/** On a mismatch only the latest `*` or `**` has to take one more item, so there is no deeper backtracking. */
 function matches<Item>(steps: Step<Item>[], items: Item[], mayRunOver: (item: Item) => boolean): boolean {
   let run: { stepAt: number; itemAt: number } | undefined;
   let stepAt = 0;
@@ -112,13 +112,13 @@ function matchesAny(
   return alternatives.some((steps) => matches(steps, parts, (part) => part.isVisible));
 }
 
-/** The pattern that matches this name and no other. */
+/** Returns the pattern that matches this name and no other. */
 export function escapeGlob(name: string): string {
   return name.replace(/[*?[{\\]/g, '\\$&');
 }
 
 export class Glob {
-  /** Every name that it selects begins so. */
+  /** Every name that the pattern selects begins with this text. */
   readonly prefix: string;
   readonly #alternatives: Step<Part>[][];
   readonly #withContents: Step<Part>[][];
@@ -129,7 +129,9 @@ export class Glob {
     this.#withContents = this.#alternatives.map((steps) => [...steps, ANY_RUN]);
   }
 
-  /** Whether it matches the name, or a folder that holds it. Only a literal `.` or `_` finds a hidden part. */
+  /**
+   * Whether the pattern matches the name, or a folder that holds it. Only a literal `.` or `_` matches a hidden part.
+   */
   selects(name: string, isHidden: (part: string) => boolean = startsWithDotOrUnderscore): boolean {
     return matchesAny(this.#withContents, name, isHidden);
   }
@@ -139,7 +141,7 @@ export class Glob {
     return matchesAny(this.#alternatives, name, isHidden);
   }
 
-  /** It is false only if no name in the folder can be selected. */
+  /** Returns false only if no name in the folder can be selected. */
   mayMatchIn(folder: string): boolean {
     const parts = folder.split('/');
     return this.#withContents.some((steps) => {

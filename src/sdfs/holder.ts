@@ -1,4 +1,5 @@
-// Starts what every node does for the replicas that it holds.
+// What every node does for the replicas that it holds: it copies and verifies them for the master, compares its disk
+// with the namespace, and scrubs. `block-freeing.ts` deletes them.
 
 import { randomInt } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -35,7 +36,7 @@ import { refOf, type Block } from './state/block-table.ts';
 import type { NamespaceEvent } from './state/namespace.ts';
 import type { Timings } from './timings.ts';
 
-/** Gives back the way to stop. */
+/** Returns a function that stops the work. */
 export function startHolder(context: SdfsContext, timings: Timings): () => void {
   const { namespace } = context;
   const background = new BackgroundTasks(context.log);
@@ -51,12 +52,13 @@ export function startHolder(context: SdfsContext, timings: Timings): () => void 
   context.handle(checkReplicas, ({ blocks, position }) => manager.check(blocks, position));
   context.handle(sweepReplicas, async (position, { signal }) => {
     await manager.sweepUpTo(position, signal);
-    // What a failed write has left must not count as taken room, or old versions would be dropped in its place.
+    // The leftovers of a failed write must be deleted too, or old versions would be dropped to make up for their
+    // space.
     await reconciler.finish();
     await manager.sweepUpTo(position, signal);
     return manager.callStore(blockSpace, {});
   });
-  // The fault may have been the network's, so the reader's word only starts a check.
+  // The fault may have been the network's, so a reader's report only starts a check.
   context.handle(reportDamage, ({ blockIds }) => {
     background.start('check replicas that a reader found damaged', async () => {
       await manager.catchUp();
@@ -101,7 +103,7 @@ class ReplicaManager {
     return this.#context.namespace.blocks.holds(this.#context.self.id, id);
   }
 
-  /** Whether the log lists it here, or it is on its way in or out. */
+  /** Whether the namespace lists the replica on this node, or it is being added or deleted. */
   isAccountedFor(id: string): boolean {
     return this.holds(id) || this.deleter.isGuardedOrMarked(id);
   }
@@ -122,7 +124,7 @@ class ReplicaManager {
     await this.#waitForPosition(await this.#context.callMaster(readPosition, {}));
   }
 
-  /** Resolves once the replicas that the log had freed at that position are deleted, unless they are guarded. */
+  /** Resolves once the replicas that were freed up to that position are deleted, unless they are guarded. */
   async sweepUpTo(position: LogPosition, signal: AbortSignal): Promise<void> {
     while (!this.#context.namespace.hasReached(position)) {
       signal.throwIfAborted();
@@ -139,7 +141,7 @@ class ReplicaManager {
     );
   }
 
-  /** For replicas on the disk that the log does not list here. The sound ones become listed. */
+  /** Verifies replicas that are on the disk but not listed on this node, and has the sound ones listed. */
   async reportUnlisted(blocks: Block[]): Promise<void> {
     const { missing, corrupt } = await this.#addReplicas(
       blocks.map(({ id }) => id),
@@ -153,7 +155,7 @@ class ReplicaManager {
     }
   }
 
-  /** Verifies replicas that the log listed here at `position`, and reports those that are lost. */
+  /** Verifies replicas that were listed on this node at `position`, and reports those that are missing or corrupt. */
   async check(blocks: readonly BlockRef[], position: LogPosition): Promise<CheckResult> {
     const { namespace, self } = this.#context;
     const verified = await this.callStore(verifyBlocks, { blocks: blocks.map(refOf) });
@@ -197,7 +199,9 @@ class ReplicaManager {
     }
   }
 
-  /** A report that got no answer may have been committed all the same. */
+  /**
+   * A report that got no answer may still have been committed, so the guards then last until this node has caught up.
+   */
   async #unguardOnceApplied(ids: string[], reportedAt: LogPosition | undefined): Promise<void> {
     let position = reportedAt;
     while (!position) {
@@ -217,13 +221,10 @@ function unsoundIdsOf({ missing, corrupt }: VerifyResult): string[] {
   return [...missing, ...corrupt];
 }
 
-// Compares this node's disk with the log: at the start, after a snapshot or `recover`, after an upload that
-// was given up, and now and then.
-
 const RECONCILE_POLL_MS = 250;
 /** A write that was under way when its upload ended can land this much later. */
 const LATE_WRITE_MS = 15_000;
-/** A pass takes time in proportion to the blocks, so many abandoned uploads must not make it run all the time. */
+/** A pass takes time in proportion to the blocks, so it is followed by a pause this many times as long. */
 const RECONCILE_REST_PER_WORK = 10;
 
 export class Reconciler {
@@ -248,7 +249,7 @@ export class Reconciler {
     this.#isWanted ||= isAbandoned || event.kind === 'reset';
   }
 
-  /** Ends the pass that is under way, and runs one that is due without its rest. */
+  /** Waits for the pass that is under way, and then runs one at once if one is due. */
   async finish(): Promise<void> {
     await this.#passes.run(() => this.#step());
   }
@@ -258,7 +259,7 @@ export class Reconciler {
     if (!this.#manager.deleter.hasCaughtUp || (!this.#isWanted && startMs < this.#dueAtMs))
       return RECONCILE_POLL_MS;
     this.#isWanted = false;
-    // Should the pass fail, it is due again.
+    // If the pass fails, this leaves it due again.
     this.#dueAtMs = startMs;
     await this.#compare();
     this.#dueAtMs = startMs < this.#lateWritesEndMs ? this.#lateWritesEndMs : startMs + this.#everyMs;
@@ -286,7 +287,8 @@ export class Reconciler {
       for (const batch of inDiskBatches(absent)) await this.#manager.check(batch, position);
       await nextTurn();
     }
-    // Each stray's upload began before the stray was listed, so after this the log knows it or never will.
+    // The upload of each unlisted replica began before the listing, so once caught up, this node knows it or never
+    // will.
     if (unlistedIds.size > 0) await this.#manager.catchUp();
     for (const ids of slicesOf([...unlistedIds], MAX_IDS_PER_REQUEST)) await this.#resolveUnlisted(ids);
   }
@@ -313,12 +315,15 @@ export class Reconciler {
   }
 }
 
-// Reads all of this node's replicas slowly, over and over, to find rot before a reader or a repair needs them.
+// The scrubber reads all of this node's replicas slowly, over and over, to find damage before a reader or a repair
+// does.
 
 const SCRUB_BATCH_BYTES = 4 * MIB;
-/** What a seek costs, in bytes that could have been read meanwhile. */
+/** A seek costs as much time as reading this many bytes. */
 const SEEK_BYTES = 32 * KIB;
-/** At 8 MiB/s, a terabyte is then read about once a fortnight. */
+/**
+ * A pass is followed by a pause this many times as long. At 8 MiB/s, a terabyte is then read about once a fortnight.
+ */
 const SCRUB_REST_PER_WORK = 9;
 const MAX_SCRUB_REST_MS = 14 * 24 * 3_600_000;
 
@@ -334,7 +339,7 @@ export function startScrubber(
   async function scrubAll(): Promise<number> {
     const { position } = context.namespace;
     const blocks = manager.deleter.hasCaughtUp ? context.namespace.blocks.blocksOn(context.self.id) : [];
-    // A node that restarts often would otherwise never reach the end.
+    // A pass starts at a random block, or a node that restarts often would never reach the last ones.
     const first = randomInt(blocks.length + 1);
     let workMs = 0;
     for (const batch of inDiskBatches(

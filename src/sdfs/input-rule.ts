@@ -6,7 +6,7 @@ import { Glob, startsWithDotOrUnderscore } from './glob.ts';
 export const MAX_EXCLUDES = 256;
 export const MAX_EXCLUDE_LENGTH = 1024;
 
-/** Where a job has no rule, Hadoop's holds: names that start with `.` or `_` are skipped. */
+/** A job with no rule follows Hadoop's, and skips the names that start with `.` or `_`. */
 export interface InputRule {
   exclude: string[];
   /** A folder that is the only input was not put there by a shell's `*`, so its own name does not exclude it. */
@@ -15,7 +15,7 @@ export interface InputRule {
   output?: string | undefined;
 }
 
-/** What Hadoop, Spark, Delta Lake, Python and macOS leave beside data. */
+/** Matches the names that Hadoop, Spark, Delta Lake, Python and macOS leave beside data. */
 const MARKER =
   /^(_SUCCESS|_temporary|_logs|_metadata|_common_metadata|_started_.*|_committed_.*|_delta_log|_spark_metadata|__pycache__|__MACOSX)$/s;
 
@@ -64,7 +64,7 @@ export function partsOfPath(path: string): string[] {
 
 interface Exclusion {
   glob: Glob;
-  /** It has a `/` before its end, so it matches a path and not a single name. */
+  /** Set if the pattern has a `/` before its end, so that it matches a path and not a single name. */
   isPath: boolean;
   isForFolders: boolean;
 }
@@ -91,7 +91,7 @@ export class NameFilter {
     this.#isOnlyInput = rule?.isOnlyInput ?? false;
   }
 
-  /** For a file or folder under an input. The folders between them must have passed already. */
+  /** Whether a file or folder under an input is excluded. The folders between them must have passed already. */
   excludes(path: readonly string[], inputDepth: number, isFolder: boolean): boolean {
     return this.#exclusions.some(({ glob, isPath, isForFolders }) => {
       if (isForFolders && !isFolder) return false;
@@ -100,7 +100,7 @@ export class NameFilter {
     });
   }
 
-  /** For a file or folder that the user named, perhaps through a shell's `*`. */
+  /** Whether an input itself is excluded. The user may have named it through a shell's `*`. */
   excludesInput(path: readonly string[], isFolder: boolean): boolean {
     if (path.length === 0 || (isFolder && this.#isOnlyInput)) return false;
     if (this.excludes(path, 0, isFolder)) return true;

@@ -1,4 +1,4 @@
-// What a name may be, and how names are ordered.
+// What an SDFS name may be, and how names are ordered.
 
 import { USAGE_STATUS, quote } from '../base/index.ts';
 import { RpcError } from '../net/index.ts';
@@ -18,7 +18,7 @@ export function notAFolder(name: string, isFile: boolean): RpcError {
   return new RpcError('not-found', message);
 }
 
-/** The one spelling of a path: `/a//./b/` is `a/b`, and the root is the empty text. */
+/** Normalizes a path, or throws `bad-name`: `/a//./b/` becomes `a/b`, and the root becomes the empty text. */
 export function folderName(text: string): string {
   if (/\p{Cc}/u.test(text)) throw badName(text, 'it has a control character');
   if (!text.isWellFormed()) throw badName(text, 'it is not valid Unicode');
@@ -32,14 +32,14 @@ export function folderName(text: string): string {
   return name;
 }
 
-/** As `folderName`, but the root is refused. */
+/** Normalizes a path as `folderName` does, but refuses the root. */
 export function fileName(text: string): string {
   const name = folderName(text);
   if (name === '') throw badName(text, 'it stands for the root. Name a file or a folder');
   return name;
 }
 
-/** How the names of a folder's files begin. */
+/** Returns the text with which the names of a folder's files begin. */
 export function folderPrefix(folder: string): string {
   return folder === '' ? '' : `${folder}/`;
 }
@@ -49,13 +49,13 @@ export function attributesFileOf(folder: string): string {
   return folderPrefix(folder) + ATTRIBUTES_FILE;
 }
 
-/** A prefix may end in the middle of a part, so only the folder before it has other spellings. */
+/** Normalizes a prefix of names. It may end in the middle of a part, so only the folder before that is normalized. */
 export function namePrefix(text: string): string {
   const cut = text.lastIndexOf('/') + 1;
   return folderPrefix(folderName(text.slice(0, cut))) + text.slice(cut);
 }
 
-/** `a/b/c` is in `a` and `a/b`. */
+/** Yields the folders that hold a name: `a` and `a/b` for `a/b/c`. */
 export function* foldersAbove(name: string): Generator<string> {
   for (let end = name.indexOf('/'); end !== -1; end = name.indexOf('/', end + 1)) yield name.slice(0, end);
 }
@@ -65,7 +65,7 @@ function rankOf(unit: number): number {
   return unit >= 0xd800 && unit <= 0xdfff ? unit + 0x10000 : unit;
 }
 
-/** The order of their UTF-8 bytes. */
+/** Compares names in the order of their UTF-8 bytes. */
 export function compareNames(a: string, b: string): number {
   const length = Math.min(a.length, b.length);
   for (let index = 0; index < length; index++) {

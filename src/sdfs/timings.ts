@@ -1,19 +1,22 @@
-// How long SDFS waits for things, and how much it keeps.
+// How long SDFS waits for things, and a table of deadlines for timing them.
 
 import { getHeapStatistics } from 'node:v8';
 import { KIB, MIB } from '../base/index.ts';
 
 export const DEFAULT_TIMINGS = {
-  /** Too short, and a writer loses its upload to an election. Too long, and a killed `put` keeps its space. */
+  /**
+   * An upload's lease. If too short, a writer loses its upload to an election. If too long, a killed `put` keeps its
+   * space.
+   */
   leaseMs: 30_000,
-  /** From a file's deletion, or from its readers' last word, to freeing its blocks. */
+  /** The readers' grace: the time from a file's removal, or its readers' last renewal, until its blocks are freed. */
   graceMs: 15_000,
-  /** From the start to the first scrub, and the least rest between two. */
+  /** The delay before the first scrub, and the shortest pause between two scrubs. */
   scrubRestMs: 60_000,
   scrubBytesPerSecond: 8 * MIB,
-  /** Between comparisons of the disk with the log that nothing has asked for. */
+  /** How often a node compares its disk with the namespace when no event has called for it. */
   reconcileEveryMs: 3_600_000,
-  /** Between the master's passes over the files that have grown. Shorter, and it joins fewer blocks at a time. */
+  /** The pause between two passes of compaction. If it is shorter, each join takes fewer blocks. */
   compactEveryMs: 5000,
   /** Every node keeps the trash's list in memory, and an old version of a small file takes up to 1 KiB there. */
   maxTrashCount: Math.min(1_000_000, Math.floor(getHeapStatistics().heap_size_limit / (2 * KIB))),
@@ -21,11 +24,10 @@ export const DEFAULT_TIMINGS = {
 
 export type Timings = typeof DEFAULT_TIMINGS;
 
-// Things that run out a fixed time after they were last renewed.
-
+/** Tracks ids that each expire a fixed time after their last renewal. */
 export class Deadlines {
   readonly #durationMs: number;
-  /** The soonest comes first, since a renewal moves its id to the end. */
+  /** The soonest deadline comes first, since a renewal moves its id to the end. */
   readonly #endsMs = new Map<string, number>();
 
   constructor(durationMs: number) {
@@ -45,7 +47,7 @@ export class Deadlines {
     this.#endsMs.delete(id);
   }
 
-  /** They stay until they are forgotten. */
+  /** Lists the expired ids. They are listed again until they are forgotten. */
   expired(nowMs: number, maxCount: number): string[] {
     const ids: string[] = [];
     for (const [id, endMs] of this.#endsMs) {

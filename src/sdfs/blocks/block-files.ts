@@ -1,4 +1,5 @@
-// The large blocks, a file each. A file gets its block's name only once it is whole and fsynced.
+// Keeps the large blocks, one file each. A block is written as a draft, and gets its name only once it is whole and
+// fsynced.
 
 import { randomUUID } from 'node:crypto';
 import { constants, mkdir, open, readdir, rename, rm, stat, unlink, type FileHandle } from 'node:fs/promises';
@@ -30,7 +31,7 @@ export function sumUsage(usages: Usage[]): Usage {
   };
 }
 
-/** The store takes it from here, because the simulator replaces this file. */
+/** The store imports this from here, because the simulator replaces this file. */
 export const syncFolder = syncPath;
 
 async function fileUsage(path: string): Promise<Usage> {
@@ -46,7 +47,7 @@ async function folderUsage(folder: string): Promise<Usage> {
   return sumUsage(await Promise.all((await namesIn(folder)).map((name) => fileUsage(join(folder, name)))));
 }
 
-/** A file that the disk cannot read is as useless as one with wrong bytes. */
+/** A file that the disk cannot read counts as corrupt, since it is as useless as one with wrong bytes. */
 function readFault(block: BlockRef, error: unknown): unknown {
   const code = errorCode(error) ?? '';
   if (code === 'ENOENT') return damaged(block, 'missing');
@@ -73,7 +74,7 @@ export function blockPath(folder: string, id: string): string {
 
 export class BlockFiles {
   readonly #folder: string;
-  /** Names change one at a time, which keeps the totals exact. */
+  /** Files are renamed and removed one at a time, which keeps the usage totals exact. */
   readonly #renameLock = new Semaphore(1);
   readonly #drafts = new DraftWriter();
   #stored: Usage | undefined;
@@ -170,7 +171,7 @@ export class BlockFiles {
     return sumUsage(removed);
   }
 
-  /** Resolves with what was at `path` before. */
+  /** Runs a change of one file under the lock, and resolves with the usage of what was at `path` before. */
   #change(path: string, change: (exists: boolean) => Promise<void>, added = sumUsage([])): Promise<Usage> {
     return this.#renameLock.run(async () => {
       const old = await fileUsage(path);
@@ -190,12 +191,12 @@ export class BlockFiles {
   }
 }
 
-// Writes a new file and fsyncs it, through the page cache or around it.
+// Drafts are written and fsynced either through the page cache or, with `O_DIRECT`, around it.
 
 /** Direct writes must start and end on the disk's sectors, in the file and in memory. */
 const SECTOR_BYTES = 4 * KIB;
 const WASM_PAGE_BYTES = 64 * KIB;
-/** Long enough that a spinning disk writes more than it seeks. */
+/** A direct write is this long, so that a spinning disk spends more time writing than seeking. */
 const STAGING_BUFFER_BYTES = 2 * MIB;
 const STAGING_BUFFER_COUNT = 8;
 
@@ -236,7 +237,7 @@ async function writeSynced(
   await file.datasync();
 }
 
-/** WebAssembly's memory is the only kind that JavaScript can have aligned. */
+/** The buffers come from WebAssembly memory, which is the only aligned memory that JavaScript can get. */
 function makeStagingBuffers(): Buffer[] {
   const pages = (STAGING_BUFFER_COUNT * STAGING_BUFFER_BYTES) / WASM_PAGE_BYTES;
   const { buffer } = new WebAssembly.Memory({ initial: pages, maximum: pages });
@@ -256,11 +257,14 @@ export class DraftWriter {
       await writeAll(file, stagingBuffers[0]!.subarray(0, SECTOR_BYTES));
       this.#freeStagingBuffers = stagingBuffers;
     } catch {
-      // All writes go through the cache then. A full or failing disk is theirs to report.
+      // All writes go through the cache then. If the disk is full or failing, those writes will report it.
     }
   }
 
-  /** What is not soon read goes around the cache, while a stage is free: filling it costs more than TLS does. */
+  /**
+   * A block that is not read soon bypasses the cache if a staging buffer is free, as filling the cache costs more than
+   * TLS.
+   */
   async write(path: string, buffers: Buffers, isSoonRead: boolean): Promise<void> {
     const staging = isSoonRead ? undefined : this.#freeStagingBuffers.pop();
     if (!staging) return writeSynced(path, 0, (file) => writeCached(file, buffers));
@@ -272,8 +276,7 @@ export class DraftWriter {
   }
 }
 
-// Lets a node's tasks read its large replicas where they lie, and verify each chunk as they go.
-
+/** A large replica that a task reads straight from its file, verifying each chunk as it goes. */
 export interface ReplicaInPlace {
   path: string;
   /** Where the block's bytes start in that file. */
@@ -281,7 +284,7 @@ export interface ReplicaInPlace {
   checks: { chunkBytes: number; checksums: number[] };
 }
 
-/** Undefined unless the block store in `folder` has the block as a file, with a sound table. */
+/** Returns undefined unless the block store in `folder` has the block as a file, with a sound checksum table. */
 export async function findReplica(folder: string, block: BlockRef): Promise<ReplicaInPlace | undefined> {
   if (isSmall(block)) return undefined;
   const path = blockPath(folder, block.id);
@@ -290,7 +293,7 @@ export async function findReplica(folder: string, block: BlockRef): Promise<Repl
     await using file = await open(path);
     await file.read(table, { position: 0 });
   } catch {
-    // Reading it the usual way finds another replica, and reports this one.
+    // The caller then reads the block the usual way, which finds another replica and reports this one.
     return undefined;
   }
   if (!isSoundTable(block, table)) return undefined;

@@ -1,5 +1,5 @@
-// What a node's block store can be asked. Every method is safe to repeat. A call that moves or checks many
-// bytes answers only when it is done, so give it a time-out to match.
+// The methods of a node's block store, and the errors with which it fails. Every method is safe to repeat. A call that
+// moves or checks many bytes answers only when it is done, so give it a time-out to match.
 
 import { z } from 'zod';
 import { MIB, causeOf } from '../../base/index.ts';
@@ -30,7 +30,7 @@ export type BlockRef = z.infer<typeof blockRefSchema>;
 const blocks = z.array(blockRefSchema).max(MAX_BLOCKS_PER_REQUEST);
 const ids = z.array(blockIdSchema).max(MAX_IDS_PER_REQUEST);
 const holder = z.object({ id: z.string(), address: z.string() });
-/** Shared by all requests of one method on a node. Without it, the node works at full speed. */
+/** A speed limit that all requests of one method on a node share. Without one, the node works at full speed. */
 const bytesPerSecond = z.number().positive().optional();
 
 const sourcedBlock = z.object({ block: blockRefSchema, sources: z.array(holder).max(MAX_SOURCES) });
@@ -113,7 +113,7 @@ export const verifyBlocks = defineMethod<VerifyResult>()(
 );
 
 export interface InventoryPage {
-  /** Some thousands, in no order. A block that is there during the whole listing is on some page. */
+  /** A page has some thousands of ids, in no order. A block that exists during the whole listing is on some page. */
   ids: string[];
   /** The cursor of the next page, unless this is the last. */
   next?: string;
@@ -129,7 +129,7 @@ export interface Usage {
   sizeBytes: number;
 }
 
-/** Unknown ids are ignored. The answer is what was there. */
+/** Deletes the blocks, and answers with the usage of those that were there. Unknown ids are ignored. */
 export const deleteBlocks = defineMethod<Usage>()('blocks.delete', z.object({ ids }));
 
 /** Keeps the blocks on disk, but hides them from every other method. */
@@ -141,18 +141,16 @@ export const releaseBlocks = defineMethod<Usage>()('blocks.release', z.object({}
 export interface Space {
   stored: Usage;
   aside: Usage;
-  /** What blocks may still take: the disk's free space less the reserve. */
+  /** The room for more blocks, which is the disk's free space less the reserve. */
   freeBytes: number;
   /** How much of the reserve something else has taken. */
   overdrawnBytes: number;
   totalBytes: number;
-  /** It has next to no room, or has had none for a recent block. Smaller blocks may still fit. */
+  /** Set if the disk has next to no room, or had none for a recent block. Smaller blocks may still fit. */
   isFull: boolean;
 }
 
 export const blockSpace = defineMethod<Space>()('blocks.space', z.object({}));
-
-// The ways in which a block store fails, as errors that cross the network with their kind.
 
 export type ReplicaFault = DamagedReplica['fault'];
 
@@ -164,13 +162,13 @@ export function damaged(block: BlockRef, damage: ReplicaFault): RpcError {
   return blockFault(damage, `Block ${block.id} is ${damage}.`);
 }
 
-/** What is wrong with the replica, if the error is about one replica and not about its holder. */
+/** Returns what is wrong with the replica, or undefined if the error concerns its holder instead. */
 export function damageOf(error: unknown): ReplicaFault | undefined {
   const code = error instanceof RpcError ? error.code : undefined;
   return code === 'missing' || code === 'corrupt' ? code : undefined;
 }
 
-/** For a write that the system refused although the disk shows room for it. */
+/** The error for a write that the system refused although the disk shows room for it. */
 export function overQuota(): RpcError {
   const message = 'Its disk is full, or a quota or a limit on files has been reached.';
   return new RpcError('disk-full', message, { data: { isOverQuota: true } });

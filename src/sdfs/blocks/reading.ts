@@ -1,4 +1,5 @@
-// Reads blocks from whichever holders have them sound. Clients read with it, and so does a node that repairs.
+// Reads blocks from whichever holders have sound replicas. Clients read this way, and so does a node that repairs.
+// Both ends of the reply to `blocks.read` are in the second half of the file.
 
 import type { Readable } from 'node:stream';
 import { KIB, causeOf } from '../../base/index.ts';
@@ -23,13 +24,13 @@ import {
   type RecordSource,
 } from './record.ts';
 
-/** A silent holder is left quickly while another may do better, and waited for once all have been tried. */
+/** A silent holder gets the short time-out while another may do better, and the long one once all have been tried. */
 const SHORT_STALL_MS = 1500;
 const LONG_STALL_MS = 20_000;
 
 export interface HeldBlock {
   block: BlockRef;
-  /** In the order of preference. */
+  /** The holders are in the order of preference. */
   holders: Holder[];
 }
 
@@ -44,7 +45,7 @@ interface ReadAttempt {
   stallMs: number;
 }
 
-/** Such as "10.0.0.2:7400: Its disk is full." */
+/** Returns a sentence that names the holder, such as "10.0.0.2:7400: Its disk is full." */
 export function describeHolderError(holder: Holder, error: unknown): string {
   const cause = causeOf(error);
   return cause.includes(holder.address) ? cause : `${holder.address}: ${cause}`;
@@ -67,7 +68,7 @@ export class ReplicaReader {
     const failures = new Map<string, { start: number; isDamage: boolean; count: number; reason: string }>();
     let { start } = range;
     const nextAttempt = (): ReadAttempt | undefined => {
-      // A replica with a rotten chunk further up may well have this one sound.
+      // A holder that failed at an earlier position is tried again, as its replica may be corrupt only there.
       const holder = this.#ranked(holders).find(({ id }) => failures.get(id)?.start !== start);
       if (holder) return { holder, stallMs: holders.length > 1 ? SHORT_STALL_MS : LONG_STALL_MS };
       const slow = holders.find(({ id }) => !failures.get(id)?.isDamage && failures.get(id)?.count === 1);
@@ -107,7 +108,10 @@ export class ReplicaReader {
     return data;
   }
 
-  /** Asks each holder once for all the small blocks that it is first for. The result lacks those that failed. */
+  /**
+   * Fetches small blocks, with one request to each preferred holder. The result lacks the blocks that failed
+   * everywhere.
+   */
   async tryBatch(wanted: HeldBlock[]): Promise<Map<string, Buffer>> {
     const found = new Map<string, Buffer>();
     const tried = new Set<string>();
@@ -156,7 +160,7 @@ export class ReplicaReader {
     return new RangeReplyReader(reply, ranges.length, stallMs);
   }
 
-  /** True if the replica is at fault, and false if its holder is. */
+  /** Returns true if the replica is at fault, and false if its holder is. */
   #noteFailure(block: BlockRef, holder: Holder, error: unknown): boolean {
     this.#options.signal?.throwIfAborted();
     if (!(error instanceof RpcError) || isRpcError(error, 'bad-request')) throw error;
@@ -185,7 +189,8 @@ async function* replyParts(
     if (isDamaged) continue;
     let length = tableBytes(range.block.sizeBytes);
     for (let leftBytes = sourceBytes(range); leftBytes > 0; length = Math.min(leftBytes, BUFFER_BYTES)) {
-      // A part too large to be gathered fills the socket, so it has been sent when the next is asked for.
+      // The scratch buffer can be reused: a part this large fills the socket, so it is sent before the next is asked
+      // for.
       const part =
         length > GATHER_BYTES
           ? (scratch ??= Buffer.allocUnsafe(BUFFER_BYTES)).subarray(0, length)
@@ -221,7 +226,7 @@ export class RangeReplyReader {
   readonly #reply: Readable;
   readonly #source: StreamSource;
   #rangesLeft: number;
-  /** Of the current range. */
+  /** The bytes of the current range that have not been read yet. */
   #bytesLeft = 0;
 
   constructor(reply: Readable, rangeCount: number, stallMs: number) {
@@ -230,7 +235,10 @@ export class RangeReplyReader {
     this.#rangesLeft = rangeCount;
   }
 
-  /** Call it for the ranges in the order of the request. One that is damaged does not spoil the next. */
+  /**
+   * Yields the next range's bytes. Ranges must be taken in the order of the request. A damaged one does not spoil the
+   * next.
+   */
   async *take(range: BlockRange): AsyncGenerator<Buffer> {
     while (this.#bytesLeft > 0) await this.fill(Buffer.allocUnsafe(Math.min(this.#bytesLeft, BUFFER_BYTES)));
     const status = Buffer.allocUnsafe(1);

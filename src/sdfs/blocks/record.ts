@@ -15,7 +15,9 @@ import { MAX_BLOCKS_PER_REQUEST, damaged, type BlockRange, type BlockRef } from 
 export const CHUNK_BYTES = 64 * KIB;
 const ENTRY_BYTES = 4;
 
-/** Blocks up to this size travel and are fsynced in batches. Where a block is kept depends on it. */
+/**
+ * Blocks up to this size are sent and fsynced in batches, and stored as rows. Changing it changes the stored format.
+ */
 export const SMALL_BLOCK_BYTES = 256 * KIB;
 
 export interface BlockRecord {
@@ -40,7 +42,7 @@ export function wholeOf(block: BlockRef): BlockRange {
   return { block, start: 0, end: block.sizeBytes };
 }
 
-/** The smallest range of whole chunks that holds the given one. */
+/** Returns the smallest range of whole chunks that holds the given one. */
 export function chunksAround({ block, start, end }: BlockRange): BlockRange {
   return {
     block,
@@ -66,7 +68,7 @@ export function isSoundTable(block: BlockRef, table: Buffer): boolean {
   return crc32(table) === block.checksum;
 }
 
-/** `chunks` are whole chunks, the first of them at `start` in the block. */
+/** Verifies `chunks`, which must be whole chunks that begin at `start` in the block. */
 export function areSoundChunks(table: Buffer, start: number, chunks: Buffer): boolean {
   return tableOf(chunks).equals(table.subarray(tableBytes(start), tableBytes(start + chunks.length)));
 }
@@ -77,11 +79,9 @@ export function isSoundRecord(block: BlockRef, record: Buffer): boolean {
   return isSoundTable(block, table) && areSoundChunks(table, 0, record.subarray(table.length));
 }
 
-// Small blocks, and the small files that they are, travel and are fsynced in groups.
-
 const GROUP_BYTES = 2 * MIB;
 
-/** Neighbouring small items come together, as many as fit one request. A large one comes alone. */
+/** Groups neighbouring small items, so that they share a request and an fsync. A large item gets a group of its own. */
 export function* inGroups<Item>(items: Item[], sizeOf: (item: Item) => number): Generator<Item[]> {
   let group: Item[] = [];
   let groupBytes = 0;
@@ -98,9 +98,9 @@ export function* inGroups<Item>(items: Item[], sizeOf: (item: Item) => number): 
   if (group.length > 0) yield group;
 }
 
-// Where a record's bytes come from, and the one way to take them: verified.
+// A record's bytes come from a `RecordSource`. `takeTable` and `takeData` read one, and verify all that they read.
 
-/** How much is verified, written or sent at a time. A multiple of the chunk size. */
+/** This many bytes are verified, written or sent at a time. It must be a multiple of the chunk size. */
 export const BUFFER_BYTES = MIB;
 
 /** Gives a record's table, and then the chunks around some range. */
@@ -122,7 +122,7 @@ export async function takeTable(source: RecordSource, { block }: BlockRange): Pr
   return table;
 }
 
-/** Yields the range's bytes. With a `scratch` buffer, each piece is overwritten by the next. */
+/** Yields the range's verified bytes. If `scratch` is given, each buffer is overwritten by the next. */
 export async function* takeData(
   source: RecordSource,
   range: BlockRange,
@@ -139,7 +139,7 @@ export async function* takeData(
   }
 }
 
-/** Reads the range from a whole record, wherever that is kept. */
+/** Makes a source for the range from a function that reads a whole record, wherever that is kept. */
 export function recordSource(
   range: BlockRange,
   read: (target: Buffer, position: number) => unknown,

@@ -24,7 +24,7 @@ const IN_LIST = 'WHERE id IN (SELECT value FROM json_each(?))';
 export class RowTable {
   readonly #database: DatabaseSync;
   readonly #statements = new Map<string, StatementSync>();
-  /** Counted when first asked for, since that reads the whole table. */
+  /** The usage is counted when first asked for, since counting reads the whole table. */
   #stored: Usage | undefined;
 
   constructor(path: string) {
@@ -145,7 +145,7 @@ function* readableRows(path: string, table: string): Generator<Row> {
         if (typeof id === 'string' && record instanceof Uint8Array) yield { id, record };
       }
     } catch {
-      // This is as far as it can be read.
+      // The error marks the damage, and the rows beyond it cannot be read in this direction.
     }
   }
   database.close();

@@ -1,4 +1,5 @@
-// Answers the block methods from a store. It runs on a node's I/O thread, and never blocks it.
+// Answers the methods in `methods.ts` from a block store, and copies blocks from other nodes into it. It runs on a
+// node's I/O thread, and never blocks it.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { MessagePort } from 'node:worker_threads';
@@ -11,9 +12,9 @@ import { StreamSource, inGroups, isSmall, makeRecord, tableOf, type RecordSource
 import { Rows } from './rows.ts';
 import { BlockStore } from './store.ts';
 
-/** Each holds up to 2 MiB of its own. Those that wait hold only their socket's buffer. */
+/** Each running write holds up to 2 MiB of memory. A write that waits holds only its socket's buffer. */
 const WRITES_AT_ONCE = 32;
-/** A writer has its block at hand before it calls, so one that is silent this long has gone. */
+/** A writer has its block in memory before it calls, so one that is silent for this long has gone. */
 const WRITER_STALL_MS = 30_000;
 const DISK_WARNING_INTERVAL_MS = 60_000;
 
@@ -29,7 +30,7 @@ export interface BlockServerOptions {
 }
 
 export interface BlockServer {
-  /** Close the listener first. */
+  /** The caller must close the listener first. */
   close(): Promise<void>;
 }
 
@@ -92,9 +93,7 @@ export async function serveBlocks(options: BlockServerOptions): Promise<BlockSer
   return { close: () => rows.close() };
 }
 
-// Fetches blocks from other nodes into this node's store, as they are or joined into one.
-
-/** Each holds a block in memory, where the sound chunks of several rotten replicas can make a whole one. */
+/** Each copy holds a whole block in memory, so that it can combine the sound chunks of several corrupt replicas. */
 const COPIES_AT_ONCE = 2;
 
 function partsSource(parts: Buffer[]): RecordSource {
@@ -202,15 +201,13 @@ export class Copier {
   }
 }
 
-// Spreads background work over time, so that it leaves the disk and the network to users.
-
-/** Timers are too coarse to pay a smaller debt exactly. */
+/** Timers are too coarse for a shorter wait, so it is added to the next one. */
 const SHORTEST_WAIT_MS = 20;
 
 export class Throttle {
   #paidUntilMs = 0;
 
-  /** Waits until the bytes that were taken before these are paid for. */
+  /** Waits until the bytes of earlier calls have had their time, which leaves the disk and the network to users. */
   async take(bytes: number, bytesPerSecond: number | undefined, signal: AbortSignal): Promise<void> {
     signal.throwIfAborted();
     if (bytesPerSecond === undefined) return;

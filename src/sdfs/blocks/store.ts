@@ -42,11 +42,14 @@ import type { Rows } from './rows.ts';
 
 const FORMAT = '1';
 const PAGE_IDS = 4096;
-/** Only a write shows whether a quota has been raised. Repair tries one at least every minute. */
+/**
+ * A node counts as full for this long after a quota refused a write. Only a write shows whether the quota has been
+ * raised, and repair tries one at least every minute.
+ */
 const QUOTA_MEMORY_MS = 90_000;
 const FILES_CURSOR = /^files:(\d+)$/;
 
-/** What blocks leave free, so that the log can still grow and a full node can still delete. */
+/** Blocks leave this much free, so that the Raft log can still grow and a full node can still delete. */
 function defaultReserveBytes(totalBytes: number): number {
   return Math.min(Math.max(totalBytes / 20, 8 * MIB), GIB);
 }
@@ -102,9 +105,9 @@ export class BlockStore {
   readonly #rows: Rows;
   readonly #files: BlockFiles;
   readonly #reserveBytes: number | undefined;
-  /** Promised to the writes in progress. */
+  /** The space that the writes in progress will take. */
   #claimedBytes = 0;
-  /** Of the last write that was refused, up to a block's, until there has been room for it. */
+  /** The size of the last refused write, at most a block's. It is reset once there is room for that much. */
   #refusedBytes = 0;
   /** The last write that the system refused although the disk showed room. */
   #overQuota = { sizeBytes: 0, untilMs: 0 };
@@ -144,7 +147,10 @@ export class BlockStore {
     }
   }
 
-  /** For each range in turn, its unverified bytes or why there are none. A source lasts until the next. */
+  /**
+   * Yields each range with a source of its unverified bytes, or its fault. A source is valid until the next is
+   * yielded.
+   */
   async *sources(ranges: BlockRange[]): AsyncGenerator<[BlockRange, RecordSource | ReplicaFault]> {
     for (const group of inGroups(ranges, ({ block }) => block.sizeBytes)) {
       const smallIds = group.filter(({ block }) => isSmall(block)).map(({ block }) => block.id);
@@ -162,7 +168,7 @@ export class BlockStore {
     }
   }
 
-  /** `throttle` is awaited after each piece that was read. */
+  /** Reads and verifies the blocks. `throttle` is awaited after each buffer that was read. */
   async findDamage(
     blocks: BlockRef[],
     throttle?: (bytes: number) => Promise<void>,
@@ -193,7 +199,8 @@ export class BlockStore {
     return { ids };
   }
 
-  // Files go first: on a disk that is full to the last byte, that makes the room for a commit of rows.
+  // Files are deleted first: on a disk that is full to the last byte, that makes the room to commit the rows'
+  // deletion.
   async delete(ids: string[]): Promise<Usage> {
     return sumUsage([await this.#files.delete(ids), await this.#rows.call('delete', ids)]);
   }

@@ -1,5 +1,6 @@
-// Has the nodes join the small blocks that appends leave, one run at a time. A join is an upload of one block, so
-// whatever an interrupted join has written is cleared away like any other upload's.
+// Compaction has the nodes join the small blocks that appends leave, one run of blocks at a time. A join is an upload
+// of one block, so whatever an interrupted join has written is cleared away like any other upload's. The functions at
+// the end choose the runs and the nodes, and `state/joining.ts` applies a join.
 
 import { randomBytes } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -22,18 +23,24 @@ import { refusal } from '../state/file-tree.ts';
 import { haveSameOwners, isInUse, replicasToKeep } from '../state/joining.ts';
 import { weightOf, type NodeView } from './placement.ts';
 
-/** Of the blocks that are joined, by their weights. That allows some 4,000 tiny blocks a second. */
+/** This limits the joined blocks by their `weightOf`, which allows some 4,000 tiny blocks a second. */
 const BYTES_PER_SECOND = 16 * MIB;
 /** The replaced blocks stay for the readers' grace, so a pass may take only this share of a node's free space. */
 const ROOM_SHARE = 1 / 4;
-/** The other holders of a block with very many replicas would only make the request long. */
+/** A request names at most this many holders of a block, since more would only make it long. */
 const MAX_SOURCES = 8;
 const BLOCKS_PER_TURN = 20_000;
-/** Files that have to wait are looked at in every pass, which then rests this many times as long as they took. */
+/**
+ * Files that have to wait are looked at in every pass, so the pause after it is this many times the time spent on
+ * them.
+ */
 const REST_PER_WORK = 100;
-/** After a failed join every node compares its disk with the log, so failures in a row make the rests longer. */
+/**
+ * After a failed join every node compares its disk with the namespace, so the pause grows with each failure, up to
+ * this.
+ */
 const MAX_REST_MS = 300_000;
-/** It is well within an upload's lease, and one node that has gone silent holds up no other file for long. */
+/** This is well within an upload's lease, and keeps one silent node from holding up the other files for long. */
 const JOIN_TIMEOUT_MS = 20_000;
 
 interface MasterView {
@@ -47,7 +54,7 @@ export class Compactor {
   readonly #master: MasterView;
   readonly #everyMs: number;
   readonly #events: BlockEventLog;
-  /** By node: what this pass has written there. */
+  /** The bytes that this pass has written to each node. */
   readonly #writtenBytes = new Map<string, number>();
   #targetIds: readonly string[] = [];
   #failureCount = 0;
@@ -99,7 +106,7 @@ export class Compactor {
           'compact a file',
           cause && `${quote(file.name)} stays as it is for now. ${cause}`,
         );
-        // It goes last, so that it cannot keep the others waiting.
+        // The file goes to the end of the list, so that it cannot keep the others waiting.
         if (compactionCandidates.delete(file)) compactionCandidates.add(file);
         return Math.min(MAX_REST_MS, this.#everyMs * 2 ** this.#failureCount++);
       }
@@ -111,12 +118,12 @@ export class Compactor {
     return Math.min(MAX_REST_MS, Math.max(this.#everyMs, REST_PER_WORK * wastedMs));
   }
 
-  /** Gives the runs that can be joined now. A file with none that are worth it is left alone until it changes. */
+  /** Returns the runs that can be joined now. A file with none worth joining is left alone until it changes. */
   #findRuns(file: StoredFile, compactionCandidates: Set<StoredFile>): Block[][] {
     const { files, trash, blocks } = this.#context.namespace;
     const isKept =
       files.get(file.name) === file || trash.versionsOf(file.name).some((old) => old.file === file);
-    // A keyed set's memory is in its parts, which would stay.
+    // Keyed sets are skipped: their memory goes to their list of parts, which a join would not shorten.
     if (!isKept || file.keying || runsOf(file.blocks).length === 0) {
       compactionCandidates.delete(file);
       return [];
@@ -160,7 +167,7 @@ export class Compactor {
     } catch (error) {
       this.#background.signal.throwIfAborted();
       await this.#context.commit({ type: 'sdfs.end', uploadIds: [uploadId] });
-      // It is no failure that the file was deleted meanwhile.
+      // The error is ignored if the file was deleted meanwhile.
       if (isInUse(namespace, first)) throw error;
     } finally {
       this.#targetIds = [];
@@ -214,7 +221,8 @@ export class Compactor {
       if ('block' in outcome) return outcome.block;
       throw new OperationError(describeHolderError(members.get(targetId)!, new Error(outcome.failure)));
     };
-    // The upload must outlast every write, or a late one would leave a replica that nothing clears away soon.
+    // Every write is awaited before the upload can end, or a late one would leave a replica that nothing clears away
+    // soon.
     const [block, ...others] = await allOf(targetIds.map(writeOn));
     if (others.every(({ checksum }) => checksum === block!.checksum)) return block!;
     throw new OperationError('The nodes made different blocks of the same parts. Check their memory.');
@@ -230,8 +238,6 @@ export class Compactor {
   }
 }
 
-// Chooses the runs of small blocks to join, and the nodes for each joined block.
-
 /** A block of this size costs little memory for its bytes, and is never rewritten. */
 const SETTLED_BYTES = 2 * MIB;
 /**
@@ -240,7 +246,7 @@ const SETTLED_BYTES = 2 * MIB;
  */
 const GROWTH = 4;
 
-/** The longest stretches that could each become one block, if their sizes allowed it. */
+/** Yields the longest runs that could each become one block, without regard to `GROWTH`. */
 function* longestRunsOf(blocks: readonly Block[], mayJoin: (block: Block) => boolean): Generator<Block[]> {
   let run: Block[] = [];
   let sizeBytes = 0;
@@ -259,7 +265,10 @@ function* longestRunsOf(blocks: readonly Block[], mayJoin: (block: Block) => boo
   yield run;
 }
 
-/** A block that is too large for the whole stretch is too large for any part of it, so the search goes on beside it. */
+/**
+ * A block that is too large for the whole run is too large for any part of it, so the search goes on at both its
+ * sides.
+ */
 function worthwhileRunsIn(run: Block[]): Block[][] {
   if (run.length < MIN_RUN_BLOCKS) return [];
   const sizes = run.map(({ sizeBytes }) => sizeBytes);
@@ -269,14 +278,14 @@ function worthwhileRunsIn(run: Block[]): Block[][] {
   return [...worthwhileRunsIn(run.slice(0, index)), ...worthwhileRunsIn(run.slice(index + 1))];
 }
 
-/** The runs of a file's blocks that are worth joining now, in their order. */
+/** Returns the runs of a file's blocks that are worth joining now, in order. */
 export function runsOf(blocks: readonly Block[], mayJoin: (block: Block) => boolean = () => true): Block[][] {
   return [...longestRunsOf(blocks, mayJoin)].flatMap(worthwhileRunsIn);
 }
 
 /**
- * The nodes that hold the most of the run already, so that they read from their own disks and end up no fuller.
- * It gives none if the candidates are too few to keep the run's replicas.
+ * Chooses the nodes that hold the most of the run already, so that they read from their own disks and end up no
+ * fuller. Returns none if the candidates are too few to keep the run's replicas.
  */
 export function targetsFor(
   table: BlockTable,

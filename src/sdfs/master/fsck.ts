@@ -1,4 +1,4 @@
-// Has the holders verify the blocks of the next few files, and counts the damage.
+// One page of `fsck`: the master has the holders verify the blocks of the next few files, and counts the damage.
 
 import { MIB, quote } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
@@ -19,7 +19,7 @@ import type { Namespace } from '../state/namespace.ts';
 import { numberOf } from '../state/trash.ts';
 
 const PAGE_BYTES = 256 * MIB;
-/** Files and blocks together. */
+/** A page covers at most this many files and blocks together. */
 const PAGE_ITEMS = 2000;
 
 type Cursor = FsckPage['next'];
@@ -29,7 +29,7 @@ interface BlockCheck {
   isCorrupt: boolean;
 }
 
-/** Copies share a block, and each of them is damaged with it. */
+/** One file's use of a block. Copies share blocks, so one damaged block can damage several files. */
 interface BlockUse {
   name: string;
   block: Block;
@@ -117,7 +117,7 @@ function corruptSourcesOf(context: SdfsContext, { id }: Block): SdfsMember[] {
   return nodeIds ? context.members().filter((member) => isLive(member) && nodeIds.includes(member.id)) : [];
 }
 
-/** Replicas that have rotted in places far apart make one sound replica between them. */
+/** Tries to make one sound replica from the sound chunks of several corrupt ones, and returns whether that worked. */
 async function salvage(context: SdfsContext, block: Block, signal: AbortSignal): Promise<boolean> {
   const sources = corruptSourcesOf(context, block).map(holderOf);
   if (sources.length < 2) return false;

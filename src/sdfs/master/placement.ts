@@ -1,9 +1,9 @@
-// Chooses the nodes for new blocks: the asking node, then the emptiest.
+// Chooses the nodes for new blocks: the asked node first, and then the emptiest. `NodeLoads` says how full each is.
 
 import { KIB, MIB } from '../../base/index.ts';
 import type { Namespace } from '../state/namespace.ts';
 
-/** Past this, the asking node gets no preference. Otherwise one that takes every `put` would hold it all. */
+/** The asked node is not preferred above this load. Otherwise a node that takes every `put` would hold every block. */
 function isFarAboveMean(loadBytes: number, meanBytes: number): boolean {
   return loadBytes > 1.1 * meanBytes + 64 * MIB;
 }
@@ -17,7 +17,7 @@ export interface PlacementRequest {
 
 export class Placement {
   readonly #loads: NodeLoads;
-  /** By upload and node: what was placed and is not in the namespace yet. */
+  /** The bytes that were placed and are not in the namespace yet, by upload and node. */
   readonly #promisedBytes = new Map<string, Map<string, number>>();
 
   constructor(namespace: Namespace) {
@@ -25,8 +25,8 @@ export class Placement {
   }
 
   /**
-   * Suspect and full nodes come last instead of not at all. Where every node is needed, the writer then
-   * tries them, and can name the node and the cause.
+   * Returns the node ids, best first. Suspect and full nodes come last rather than not at all: if every node is
+   * needed, the writer then tries them, and its error can name the node and the cause.
    */
   rank(nodes: readonly NodeView[], { uploadId, replicas, sizeBytes, askedId }: PlacementRequest): string[] {
     const loads = this.#loads;
@@ -50,23 +50,21 @@ export class Placement {
     return ranking;
   }
 
-  /** What the upload has written so far is in the namespace now, or never will be. */
+  /** Forgets the upload's placements, because what it has written is in the namespace now or never will be. */
   settle(uploadId: string): void {
     for (const [id, bytes] of this.#promisedBytes.get(uploadId) ?? []) this.#loads.expect(id, -bytes);
     this.#promisedBytes.delete(uploadId);
   }
 }
 
-// How much each node holds, counting what is on its way there or about to go.
-
-/** What a block costs beyond its bytes, so that tiny files spread too. */
+/** Each block weighs this much more than its bytes, so that tiny files spread over the nodes too. */
 const BLOCK_OVERHEAD_BYTES = 4 * KIB;
 
 export interface NodeView {
   id: string;
   state: 'alive' | 'suspect' | 'failed';
   isLeaving: boolean;
-  /** Infinite until the node has said. */
+  /** This is Infinity until the node has reported its space. */
   freeBytes: number;
 }
 
@@ -91,7 +89,10 @@ export class NodeLoads {
     return nodes.reduce((sum, { id }) => sum + this.of(id), 0) / nodes.length;
   }
 
-  /** Negative for bytes that are about to go, and to take back an earlier call. */
+  /**
+   * Counts bytes that are on their way to the node. A negative weight is for bytes about to go, or undoes an earlier
+   * call.
+   */
   expect(nodeId: string, weightBytes: number): void {
     const pendingBytes = (this.#pendingBytes.get(nodeId) ?? 0) + weightBytes;
     if (pendingBytes === 0) this.#pendingBytes.delete(nodeId);

@@ -1,5 +1,6 @@
-// Decides which replicas to copy and to drop. The members and the time go in, and tasks come out. It looks
-// at every group only when a node's standing changes, and otherwise at those that need something.
+// Decides which replicas to copy and which to drop, for repair, draining and rebalancing. It does no I/O: the members
+// and the time go in, and tasks come out for `repairs.ts` to run. It looks at every group of blocks only when a node's
+// availability changes, and otherwise at the groups that need something.
 
 import { MIB } from '../../base/index.ts';
 import { MAX_BLOCKS_PER_REQUEST } from '../blocks/methods.ts';
@@ -18,7 +19,7 @@ export class RepairPlanner {
   readonly #loads: NodeLoads;
   readonly #tasks: TasksInFlight;
   readonly #rebalancer: Rebalancer;
-  /** By the number of replicas that can be read, so the most endangered come first. It has holes. */
+  /** The groups that need copies, indexed by their count of readable replicas, so the most endangered come first. */
   #copies: (Map<BlockGroup, CopyNeed> | undefined)[] = [];
   readonly #drops = new Map<BlockGroup, DropNeed>();
   #mustReviewAll = true;
@@ -31,13 +32,13 @@ export class RepairPlanner {
     this.#rebalancer = new Rebalancer(this.#availability, this.#loads, this.#tasks);
   }
 
-  /** Pass it every change of the namespace. */
+  /** The caller must pass on every event of the namespace. */
   onEvent(event: NamespaceEvent): void {
     if (event.kind === 'new-group') this.#review(event.group);
     if (event.kind === 'reset') this.#mustReviewAll = true;
   }
 
-  /** The tasks to start now. Report each to `finish`, after the log has recorded what it did. */
+  /** Returns the tasks to start now. Report each to `finish`, after the Raft log has recorded what it did. */
   plan(nodes: readonly NodeView[], nowMs: number): RepairTask[] {
     if (this.#availability.update(nodes, nowMs) || this.#mustReviewAll) this.#reviewAll();
     return this.#tasks.round(nowMs, () => {
@@ -75,7 +76,7 @@ export class RepairPlanner {
     else if (need) (this.#copies[need.sourceIds.length] ??= new Map()).set(group, need);
   }
 
-  /** One more replica for each block. False when no node at all can take more. */
+  /** Plans one more replica for each of the group's blocks. Returns false when no node at all can take more. */
   #planCopies(group: BlockGroup, { reason, sourceIds }: CopyNeed): boolean {
     for (const block of group.blocks) {
       if (!this.#tasks.isFree(block)) continue;
@@ -109,9 +110,9 @@ export class RepairPlanner {
   }
 }
 
-// What each node counts as for repair, and from that, what a group of blocks needs.
-
-/** Shorter, and a node that only restarts has all its blocks copied. Longer, and more can fail meanwhile. */
+/**
+ * If this is shorter, a node that only restarts has all its blocks copied. If longer, more nodes can fail meanwhile.
+ */
 const REPAIR_DELAY_MS = 5000;
 
 /** An `absent` node's replicas are not replaced yet, but nothing relies on them either. */
@@ -122,15 +123,15 @@ export type Need =
   | { kind: 'drop'; liveIds: string[]; leavingId: string | undefined };
 
 export class AvailabilityTracker {
-  /** Alive and not leaving. */
+  /** The nodes that are alive and not leaving. */
   live: NodeView[] = [];
-  /** Those that the last update saw for the first time, unless it was the first update. */
+  /** The nodes that the last update saw for the first time, unless it was the first update. */
   newcomerIds: string[] = [];
   #availabilities = new Map<string, Availability>();
   #failedSinceMs = new Map<string, number>();
   #stayingCount = 0;
 
-  /** Whether any node's standing changed. */
+  /** Returns whether any node's availability changed. */
   update(nodes: readonly NodeView[], nowMs: number): boolean {
     const failed = nodes.filter(({ state }) => state === 'failed');
     this.#failedSinceMs = new Map(failed.map(({ id }) => [id, this.#failedSinceMs.get(id) ?? nowMs]));
@@ -149,7 +150,7 @@ export class AvailabilityTracker {
     return this.#withAvailability(holderIds, 'live');
   }
 
-  /** Nothing, also where nothing can be done until some node's standing changes. */
+  /** Returns undefined if the group needs nothing, or if nothing can be done until some node's availability changes. */
   needOf(group: BlockGroup): Need | undefined {
     const { holderIds, replicas } = group;
     const liveIds = this.liveHoldersOf(group);
@@ -180,10 +181,7 @@ export class AvailabilityTracker {
   }
 }
 
-// The copies and drops in flight. It packs blocks into tasks, bounds each node's share of them, and holds
-// back the blocks and nodes whose tasks have just failed.
-
-/** Two, so that a node's disk has work while one task waits for the log. */
+/** With two tasks, a node's disk has work while one of them waits for the Raft log. */
 const MAX_TASKS_PER_NODE = 2;
 /** A task takes no more blocks once it has this much. */
 export const TASK_BYTES = 16 * MIB;

@@ -1,5 +1,5 @@
 // The master's side of `delete`, `deletedir`, `rename`, `cp`, `restore` and `trash --empty`, and of changes to
-// attributes and to the trash's settings.
+// attributes, keyed sets and the trash's settings.
 
 import { formatPeriod, printable } from '../../base/index.ts';
 import { isRpcError } from '../../net/index.ts';
@@ -23,7 +23,7 @@ import {
 import { fileName, folderName } from '../names.ts';
 import { refusal } from '../state/file-tree.ts';
 
-/** Every node's main thread waits while an entry is applied, and its heartbeats with it. */
+/** An entry is kept this small because every node's main thread, and so its heartbeats, wait while it is applied. */
 export const MAX_DELETED_PER_ENTRY = 10_000;
 
 export function originOf(
@@ -44,7 +44,9 @@ export async function commitOrRefuse(
   return result;
 }
 
-/** A repeated request gets the remembered results of the steps that are done, and goes on from there. */
+/**
+ * Commits a large change as several entries. A repeated request gets the remembered results of the steps already done.
+ */
 async function commitInSteps(
   context: SdfsContext,
   first: SdfsCommand,

@@ -1,4 +1,5 @@
-// Answers the operator's questions on the store, and the holders' reports.
+// Answers `status`, `fsck` and the holders' reports, and works out how safe the blocks are from the namespace and the
+// members' states.
 
 import { formatSize } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
@@ -55,8 +56,6 @@ export function serveHealth(context: SdfsContext): void {
 
   context.handleOnMaster(readPosition, () => context.confirmMaster().then(() => namespace.position));
 }
-
-// How safe the blocks are, by the log and the members' states.
 
 export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Health {
   const upIds = new Set(nodes.filter(isLive).map(({ id }) => id));

@@ -1,4 +1,5 @@
-// Answers lookups and listings. The work for one page is bounded, whatever the number and size of the files.
+// Answers every read of the namespace: lookups, listings, the folder tree, old versions, and what jobs and backups
+// need. The work for one page is bounded, whatever the number and size of the files.
 
 import { quote } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
@@ -61,13 +62,13 @@ import { changeIdOf, numberOf, type OldVersion, type Trash } from '../state/tras
 import { requireVersion } from '../state/versioning.ts';
 import type { Timings } from '../timings.ts';
 
-/** Files and blocks together. A page ends with the file that brings it to this many. */
+/** A page ends with the file that brings it to this many files and blocks together. */
 const PAGE_ITEMS = 2000;
 const BLOCKS_PER_LOOKUP = 256;
 
 type Members = ReadonlyMap<string, SdfsMember>;
 
-/** `onRead` hears of each file whose blocks somebody is told the way to. */
+/** `onRead` is called for each file whose blocks a client is told how to find. */
 export function serveReads(context: SdfsContext, timings: Timings, onRead: (fileId: string) => void): void {
   serveLookups(context, onRead);
   serveTreeReads(context);
@@ -76,7 +77,9 @@ export function serveReads(context: SdfsContext, timings: Timings, onRead: (file
   serveBackupReads(context);
 }
 
-/** A stale read is answered here and now. Any other is answered by a master that has proved itself. */
+/**
+ * A stale read is answered by this node. Any other is answered by the master, once it has confirmed that it still is.
+ */
 export function serveRead<Request extends { stale?: boolean | undefined }, Response>(
   context: SdfsContext,
   method: Method<Request, Response>,
@@ -148,7 +151,7 @@ class Locator {
     const tierOf = (member: SdfsMember): number =>
       member.id === this.#askedId ? -1 : ['alive', 'suspect', 'failed', 'left'].indexOf(member.state);
     const holders = holdersOf(group, this.#members);
-    // The checksum is as good as a die for spreading readers over the holders.
+    // The list is rotated by the checksum, which is as good as random, to spread readers over the holders.
     holders.push(...holders.splice(0, checksum % holders.length));
     const corruptHolders = this.#blocks.corruptOn
       .get(id)
@@ -173,7 +176,7 @@ function pageOf<File>(
 ): Page<File> {
   const files: File[] = [];
   let itemCount = 0;
-  // No name lies between a name and itself with a NUL at its end.
+  // The first possible name after `after` is that name with a NUL at its end.
   for (const file of tree.withPrefix(prefix, after === undefined ? prefix : `${after}\0`)) {
     const described = describeVersions(file);
     if (described) files.push(described);
@@ -230,7 +233,7 @@ function serveLookups(context: SdfsContext, onRead: (fileId: string) => void): v
   );
 }
 
-// Shows the names as a tree. A folder costs one search, however many files lie below it.
+// The names as a tree. A folder costs one search, however many files lie below it.
 
 const ENTRIES_PER_PAGE = 1000;
 /** Counting this many takes a few milliseconds of the main thread. */
@@ -238,7 +241,7 @@ const FILES_COUNTED_PER_PAGE = 20_000;
 
 type FolderEntry = Extract<TreeEntry, { kind: 'folder' }>;
 
-/** No name lies between an entry and this. `0` is the character after `/`. */
+/** Returns the first possible name after the entry and its contents. `0` is the character after `/`. */
 function successorOf({ kind, name }: TreeEntry): string {
   return name + (kind === 'file' ? '\0' : '0');
 }
@@ -332,7 +335,7 @@ function serveTreeReads(context: SdfsContext): void {
   });
 }
 
-// Answers questions on old versions and the trash.
+// Old versions and the trash.
 
 const VERSIONS_PER_PAGE = 2000;
 
@@ -379,7 +382,7 @@ function* childrenOf(trash: Trash, prefix: string, start = prefix): Generator<Tr
       next = `${name}\0`;
     } else {
       yield { kind: 'folder', name: name.slice(0, end) };
-      // The character 0 comes just after the slash.
+      // This skips the folder's contents, because `0` is the character after `/`.
       next = `${name.slice(0, end)}0`;
     }
   }
@@ -432,7 +435,7 @@ function serveVersionReads(context: SdfsContext, timings: Timings): void {
   }));
 }
 
-// Tells clients what jobs read, and what they leave. A keyed set's keys are in the blocks, where only clients look.
+// Jobs' inputs and keyed sets. The keys themselves are in the blocks, which only clients read.
 
 const PARTS_PER_PAGE = 256;
 const FILES_PER_PAGE = 5000;
@@ -456,8 +459,6 @@ function serveJobReads(context: SdfsContext): void {
     return { ...head, partCount: parts.length, parts: parts.slice(firstPart, firstPart + PARTS_PER_PAGE) };
   });
 }
-
-// Answers the methods in `backup-methods.ts`.
 
 const SOURCES_PER_PAGE = 2000;
 

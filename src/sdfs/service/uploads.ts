@@ -1,5 +1,6 @@
-// The master's side of `put`. Every rule is checked when the log applies the command, not before it is
-// proposed: so it is atomic, and a repeated request is not refused because of its own first success.
+// The master's side of an upload: it begins the upload, ranks the nodes for its blocks, renews its lease and proposes
+// its commits. The rules are checked when the Raft entry is applied (`state/uploads.ts`), not before it is proposed.
+// That makes them atomic, and keeps a repeated request from being refused because of its own first success.
 
 import { randomBytes } from 'node:crypto';
 import { isLive } from '../../membership/index.ts';

@@ -1,6 +1,6 @@
-// Which nodes hold which blocks. Blocks with the same holders and the same wanted count form a group, which
-// stores that list once. Health and repair look at groups, of which ten nodes have a few hundred at most
-// however many blocks there are.
+// The table of which nodes hold which blocks. Blocks with the same holders and the same wanted count of replicas form
+// a group, which stores that list once. Health and repair look at groups, of which ten nodes have a few hundred at
+// most, however many blocks there are.
 
 import type { BlockRef, Usage } from '../blocks/methods.ts';
 import type { FileAttributes, Keying } from '../methods.ts';
@@ -18,30 +18,30 @@ export interface StoredFile extends FileAttributes {
   blocks: Block[];
   /** Set on a file that its first block does not identify, such as a copy or a file that was compacted. */
   id?: string;
-  /** Its number among the versions of its name. Without one, it is the first. */
+  /** The file's number among the versions of its name. It is absent on the first version. */
   version?: number;
   /** Set on a keyed set. */
   keying?: Keying;
   /**
-   * Appends change it in place. In any other file that is complete, only the name and the version ever change, and
-   * compaction sets the id and puts a new list in `blocks`.
+   * Set on a file that appends change in place. Any other complete file changes only its name and its version, and its
+   * id and `blocks` when compaction gives it a new list. A snapshot relies on this to avoid copying files.
    */
   isGrowing?: true;
 }
 
 export interface Block extends Readonly<BlockRef> {
   file: StoredFile;
-  /** The other files that have it. It is freed with the last of them all. */
+  /** The other files that have this block. The block is freed with the last of all its files. */
   sharers?: StoredFile[] | undefined;
   group: BlockGroup;
 }
 
 export interface BlockGroup {
   readonly key: string;
-  /** Sorted. Failed nodes stay listed, since they may come back. */
+  /** The ids are sorted. Failed nodes stay listed, since they may come back. */
   readonly holderIds: readonly string[];
   readonly replicas: number;
-  /** A group that empties is discarded for good. */
+  /** A group is discarded when this set empties, and is never used again. */
   readonly blocks: Set<Block>;
   sizeBytes: number;
 }
@@ -50,12 +50,12 @@ export function blankFile(replicas: number): StoredFile {
   return { name: '', sizeBytes: 0, modifiedMs: 0, digest: '', replicas, blocks: [] };
 }
 
-/** Block ids are never reused, so the first one tells a file from any other. */
+/** Block ids are never reused, so the id of a file's first block can serve as the id of the file. */
 export function fileIdOf(file: StoredFile): string {
   return file.id ?? file.blocks[0]?.id ?? '';
 }
 
-/** It is undefined for a file that has none, as most have. */
+/** Returns undefined for a file that has no attributes, which is the usual case. */
 export function attributesOf({ mode, mtimeMs, atimeMs }: FileAttributes): FileAttributes | undefined {
   return (mode ?? mtimeMs ?? atimeMs) === undefined ? undefined : { mode, mtimeMs, atimeMs };
 }
@@ -64,7 +64,7 @@ export function ownersOf({ file, sharers = [] }: Block): StoredFile[] {
   return [file, ...sharers];
 }
 
-/** For a file that is complete. An array that grew by `push` keeps room for sixteen more. */
+/** Call this once a file is complete, to save memory: an array that grew by `push` keeps room for 16 more items. */
 export function withTrimmedBlockList(file: StoredFile): StoredFile {
   file.blocks = file.blocks.slice();
   return file;
@@ -76,11 +76,11 @@ export function refOf({ id, sizeBytes, checksum }: BlockRef): BlockRef {
 
 export class BlockTable {
   readonly #blocks = new Map<string, Block>();
-  /** Only those that have an `id` field. */
+  /** This has only the files with an `id` field. The others are found through their first block. */
   readonly #filesById = new Map<string, StoredFile>();
   readonly #groups = new Map<string, BlockGroup>();
   readonly #usages = new Map<string, Usage>();
-  /** By block: the nodes with a corrupt replica. They are no holders, but may have all that is left of it. */
+  /** The nodes with a corrupt replica, by block id. They are not holders, but may have the last copy of the bytes. */
   readonly corruptOn = new Map<string, readonly string[]>();
   /**
    * The files with many blocks that have changed since the master found nothing to join in them. It spares a master
@@ -101,7 +101,9 @@ export class BlockTable {
     return this.#blocks.get(id);
   }
 
-  /** Whether it has a name or not. An object that became a later part of a file is gone. */
+  /**
+   * Finds a file by its id, with or without a name. An object that became a later part of another file is not found.
+   */
   fileOf(fileId: string): StoredFile | undefined {
     const block = this.get(fileId);
     return (
@@ -129,7 +131,7 @@ export class BlockTable {
     return this.#usages.get(nodeId) ?? { blockCount: 0, sizeBytes: 0 };
   }
 
-  /** Makes it the file's last block. A block that another file has already is shared with that one. */
+  /** Adds a block to the end of the file. If another file has that block already, the two share it. */
   append(file: StoredFile, { id, sizeBytes, checksum }: BlockRef, holderIds: readonly string[]): void {
     const known = this.get(id);
     const block = known ?? { id, sizeBytes, checksum, file, group: this.#groupFor(holderIds, file.replicas) };
@@ -147,7 +149,7 @@ export class BlockTable {
     this.#register(file);
   }
 
-  /** The heir takes the file's place as an owner of its blocks. Neither's list of blocks changes. */
+  /** Makes `newOwner` the owner of the file's blocks in its place. Neither file's list of blocks changes. */
   handOver(file: StoredFile, newOwner: StoredFile): void {
     for (const block of file.blocks) {
       if (block.file === file) block.file = newOwner;
@@ -158,7 +160,10 @@ export class BlockTable {
     this.#register(newOwner);
   }
 
-  /** Puts a new block in the place of a run, in every file that has the run. `replaced` lists the run, and gets it. */
+  /**
+   * Replaces a run of blocks by one new block in every file that has the run. `replaced` lists the run, and then owns
+   * it.
+   */
   replace(replaced: StoredFile, { id, sizeBytes, checksum }: BlockRef, holderIds: readonly string[]): void {
     const first = replaced.blocks[0]!;
     const group = this.#groupFor(holderIds, first.group.replicas);
@@ -178,7 +183,7 @@ export class BlockTable {
     this.#register(replaced);
   }
 
-  /** Forgets the file. `onFreed` hears of each block that no other file has, with the nodes that had a replica. */
+  /** Forgets the file. `onFreed` is called for each block that no other file has, with the nodes that had a replica. */
   release(file: StoredFile, onFreed?: (blockId: string, nodeIds: string[]) => void): void {
     this.#unregister(file);
     // Compaction joins only blocks with the same owners, so with one owner fewer the others may have longer runs.
@@ -199,7 +204,7 @@ export class BlockTable {
     }
   }
 
-  /** Whether that changed anything. */
+  /** Adds or removes one holder of the block, and returns whether that changed anything. */
   setHolder(block: Block, nodeId: string, isHolder: boolean): boolean {
     const { holderIds, replicas } = block.group;
     if (holderIds.includes(nodeId) === isHolder) return false;
@@ -210,7 +215,7 @@ export class BlockTable {
     return true;
   }
 
-  /** Of all its blocks, a group at a time. */
+  /** Removes the node as a holder of all its blocks. It moves whole groups, which is quicker than block by block. */
   removeHolder(nodeId: string): void {
     for (const { key, holderIds, replicas, blocks, sizeBytes } of this.groupsOn(nodeId)) {
       const newOwner = this.#groupFor(

@@ -1,5 +1,5 @@
-// The entries that SDFS writes to the replicated log, and what applying one gives back. They are a stored
-// format: a released command keeps its meaning, and a new meaning gets a new type or a new field.
+// The entries that SDFS writes to the Raft log, and the results of applying them. They are a stored format: a released
+// command keeps its meaning, and a new meaning gets a new type or a new field.
 
 import type {
   AttributeUpdate,
@@ -14,13 +14,13 @@ import type {
 
 /** The master's view of the members when it took the request. */
 export interface Quorum {
-  /** Live and not leaving. Only their replicas count towards a write. */
+  /** The members that are live and not leaving. Only their replicas count towards a write. */
   liveIds: string[];
-  /** Admitted and not leaving. Only their replicas are recorded. */
+  /** The members that are admitted and not leaving. Only their replicas are recorded. */
   stayingIds: string[];
 }
 
-/** Who deletes or replaces, and when. What an entry without one deletes or replaces is not kept. */
+/** Who deletes or replaces files, and when. An entry with no origin keeps nothing in the trash. */
 export interface Origin {
   by: string;
   atMs: number;
@@ -30,9 +30,9 @@ export interface Origin {
   changeId?: string | undefined;
 }
 
-/** Names are in their one spelling. */
+/** Every name in a command has been normalized by `fileName` or `folderName`. */
 export type SdfsCommand =
-  /** `tag` is random. The first of an epoch begins the ids of all that epoch's uploads. */
+  /** `tag` is random. The tag of an epoch's first upload starts the ids of all the uploads of that epoch. */
   | { type: 'sdfs.begin'; tag: string; replicas: number; names: string[]; force: boolean; nowMs: number }
   | { type: 'sdfs.add-blocks'; uploadId: string; blocks: WrittenBlock[]; quorum: Quorum }
   | {
@@ -54,7 +54,9 @@ export type SdfsCommand =
       isLast: boolean;
       nowMs: number;
     }
-  /** The names are only labels. `isLast` leaves the upload open, for a job to adopt. */
+  /**
+   * The files' names are only labels. Even with `isLast` the upload stays open, so that a job can adopt its objects.
+   */
   | { type: 'sdfs.commit-objects'; uploadId: string; files: WrittenFile[]; quorum: Quorum; isLast: boolean }
   /** `block` has the bytes of the blocks from `firstId` to `lastId`, and takes their place. It ends the upload. */
   | {
@@ -90,7 +92,7 @@ export type SdfsCommand =
       force: boolean;
       origin: Origin;
     }
-  /** A step after the first has the `deletionId` and, as `start`, the `next` of the result before it. */
+  /** A large restore takes several entries. Each later one takes `deletionId` and `start` from the result before it. */
   | {
       type: 'sdfs.restore';
       name: string;
@@ -112,7 +114,7 @@ export type SdfsCommand =
       start?: string;
       origin: Origin;
     }
-  /** The master has chosen these, each by its name and the serial of its removal. */
+  /** Drops the old versions that the master has chosen. Each is given by its name and the serial of its removal. */
   | { type: 'sdfs.drop-versions'; versions: [name: string, serial: number][] }
   | { type: 'sdfs.advance-clock'; elapsedMs: number }
   | {
@@ -121,21 +123,21 @@ export type SdfsCommand =
     }
   | { type: 'sdfs.set-attributes'; name: string; attributes: FileAttributes; nowMs: number }
   | { type: 'sdfs.update-attributes'; updates: AttributeUpdate[] }
-  /** For the next file that the upload commits. It adds to the parts and sources of the entries before it. */
+  /** Makes the upload's next file a keyed set. It adds to the parts and sources of earlier entries of this type. */
   | { type: 'sdfs.add-keying'; uploadId: string; keying: Keying }
   | { type: 'sdfs.set-replicas'; name: string; replicas: number }
   /** The readers' grace for these replaced or deleted files is over. */
   | { type: 'sdfs.reclaim'; fileIds: string[] }
-  /** A node's word on its own disk. */
+  /** A node reports which of its replicas are sound, missing or corrupt. */
   | { type: 'sdfs.replicas'; nodeId: string; soundIds: string[]; missingIds: string[]; corruptIds: string[] }
-  /** Each drop holds only if the verified `keeperIds` are all still holders. */
+  /** Drops surplus replicas. A drop takes effect only if the verified `keeperIds` are all still holders. */
   | { type: 'sdfs.drop'; drops: { blockId: string; nodeId: string; keeperIds: string[] }[] }
   | { type: 'sdfs.forget-node'; id: string }
   | { type: 'sdfs.recovered' };
 
 export type CommandOf<Type> = Extract<SdfsCommand, { type: Type }>;
 
-/** Where an entry stands in the log. */
+/** The position of an entry in the Raft log. */
 export interface LogPosition {
   epoch: number;
   index: number;
@@ -158,5 +160,7 @@ export interface Applied extends Partial<Deleted> {
   next?: string | undefined;
 }
 
-/** Small, and plain JSON, since the log keeps it for repeated requests. A refused command changes no file. */
+/**
+ * A result must be small and plain JSON, because it is kept to answer a repeated request. A refusal changes no file.
+ */
 export type SdfsResult = Applied | Refused;

@@ -9,7 +9,7 @@ import type { StoredFile } from './block-table.ts';
 import { NameIndex } from './name-index.ts';
 
 const OVERWRITE_WINDOW_MS = 60_000;
-/** Renaming many more would hold back every node's heartbeats for long enough to fail it. */
+/** Renaming many more files at once would hold back every node's heartbeats until the nodes count as failed. */
 const MAX_RENAMED_FILES = 1_000_000;
 
 export function refusal(code: Refusal, message: string, data?: unknown): RpcError {
@@ -59,7 +59,7 @@ export class FileTree {
     throw refusal('not-found', message);
   }
 
-  /** Its files in byte order, or the first `maxCount` of them. */
+  /** Returns the folder's files in byte order, or the first `maxCount` of them. Throws if there are none. */
   requireFolder(folder: string, maxCount?: number): StoredFile[] {
     const files = this.#index.allWithPrefix(folderPrefix(folder), maxCount);
     if (files.length > 0) return files;
@@ -70,7 +70,7 @@ export class FileTree {
     return !this.withPrefix(folderPrefix(name)).next().done;
   }
 
-  /** In byte order, from `start` on. Change nothing while iterating. */
+  /** Yields the files in byte order, from `start` on. The tree must not change during the iteration. */
   withPrefix(prefix: string, start?: string): Generator<StoredFile> {
     return this.#index.withPrefix(prefix, start);
   }
@@ -79,7 +79,7 @@ export class FileTree {
     return this.#index.all();
   }
 
-  /** Gives back the file that it replaces. */
+  /** Stores the file under its name, and returns the file that it replaces. */
   put(file: StoredFile): StoredFile | undefined {
     const replaced = this.get(file.name);
     if (replaced) this.remove(replaced);
@@ -104,12 +104,12 @@ export class FileTree {
     this.#total.sizeBytes -= countOf(files).sizeBytes;
   }
 
-  /** As `get`, for many names. They must be asked for in byte order, with no change in between. */
+  /** Returns a faster `get` for many names. They must be asked for in byte order, with no change in between. */
   finder(): (name: string) => StoredFile | undefined {
     return this.#index.finder();
   }
 
-  /** Tells whether `checkNameIsUsable` would pass, for names that come as `finder` needs them. */
+  /** Returns a test of whether `checkNameIsUsable` would pass. Names must be asked for as `finder` requires. */
   nameChecker(): (name: string) => boolean {
     const seek = this.#index.seeker();
     let parent = { prefix: '', isUsable: true };

@@ -1,8 +1,9 @@
-// What jobs do to the namespace, from within their own log entries. A method either does all that it says, or
-// throws an `RpcError` and changes nothing. An entry that makes several changes calls the checks first.
+// What jobs do to the namespace, from within their own Raft entries. A method either does all that it says, or throws
+// an `RpcError` and changes nothing. An entry that makes several changes calls the checks first.
 //
-// An owner is any text, such as a job's id. It holds objects, which are files with no name, and pins on files.
-// The empty id stands for empty content: it is accepted everywhere, and never held.
+// An owner is any text, such as a job's id. It holds objects, which are files with no name, and pins on files. A held
+// file keeps its blocks when it loses its name, and is then an object. The empty id stands for empty content: it is
+// accepted everywhere, and never held.
 
 import { quote } from '../../base/index.ts';
 import type { Origin } from './commands.ts';
@@ -25,9 +26,9 @@ import type { NamespaceState } from './snapshot.ts';
 import { requireVersion, type Versioning } from './versioning.ts';
 
 export interface PublishOptions {
-  /** Replaces what has that name. */
+  /** Allows replacing the file that has the name. */
   force?: boolean | undefined;
-  /** With it, what is replaced is kept as an old version. */
+  /** If an origin is given, the replaced file is kept as an old version. */
   origin?: Origin | undefined;
 }
 
@@ -47,7 +48,7 @@ export interface NewKeying {
 
 interface JobDataHooks {
   readonly versioning: Versioning;
-  /** For a file that has just lost its name or its last hold. */
+  /** Called for a file that has just lost its name or its last hold. */
   retire(file: StoredFile | undefined): void;
   endUpload(uploadId: string): void;
 }
@@ -64,13 +65,15 @@ export class JobData {
     this.#hooks = hooks;
   }
 
-  /** The files that a source stands for, in input order. `kinds` are the readings to try, in order. */
+  /**
+   * Lists the files that a source stands for, in input order. `kinds` are the ways to read the source, tried in order.
+   */
   expand(source: string, kinds?: readonly SourceKind[], rule?: InputRule): Expansion<FileVersion> {
     const { kind, files, skips } = expandSource(this.#state.files, source, kinds, rule);
     return { kind, files: files.map(versionOf), skips };
   }
 
-  /** It is empty for a file that a job wrote, or that was appended to. */
+  /** The digest is empty for a file that a job wrote, or that was appended to. */
   digestOf(fileId: string): string {
     return this.#state.blocks.fileOf(fileId)?.digest ?? '';
   }
@@ -81,7 +84,9 @@ export class JobData {
     return file?.keying && { ...versionOf(file), ...file.keying };
   }
 
-  /** In the order in which it took them. An open upload owns the objects that it has committed. */
+  /**
+   * Lists what the owner holds, in the order in which it took them. An open upload owns the objects that it committed.
+   */
   heldBy(owner: string): ObjectInfo[] {
     return this.#state.holds.idsOf(owner).map((id) => {
       const { name, sizeBytes } = this.#state.blocks.fileOf(id)!;
@@ -89,7 +94,7 @@ export class JobData {
     });
   }
 
-  /** The blocks that hold the bytes from `start` up to `end`: how many each has, and on which nodes. */
+  /** For each block with bytes between `start` and `end`, returns how many of them it has and which nodes hold it. */
   placesOf(id: string, start = 0, end = Infinity): { sizeBytes: number; holderIds: readonly string[] }[] {
     const places = [];
     let blockStart = 0;
@@ -119,7 +124,7 @@ export class JobData {
     }
   }
 
-  /** What then has neither a name nor an owner is freed after the readers' grace. It never throws. */
+  /** Gives up the holds. A file left with no name and no owner is freed after the readers' grace. This never throws. */
   release(owner: string, ids: readonly string[] = this.#state.holds.idsOf(owner)): void {
     for (const id of ids) this.#hooks.retire(this.#state.holds.remove(owner, id));
   }
@@ -142,7 +147,7 @@ export class JobData {
     return objects;
   }
 
-  /** Makes one object of several, with no copy, and gives its id. The others are no longer readable. */
+  /** Makes one object of several without copying bytes. The original objects are no longer readable. */
   join(owner: string, objectIds: readonly string[]): ObjectInfo {
     const file = this.#concatenate(owner, objectIds);
     const id = fileIdOf(file);
@@ -160,7 +165,7 @@ export class JobData {
     throw refusal('name-taken', `${quote(name)} already exists in SDFS. ${wayOut}`);
   }
 
-  /** The objects, joined in order, become the file, and leave their owner. */
+  /** Joins the objects in order and publishes them as a file. The owner no longer holds them. */
   publishFile(
     owner: string,
     name: string,
@@ -185,7 +190,7 @@ export class JobData {
     throw refusal('name-taken', `${quote(prefix)} already holds the keys of a maple. ${wayOut}`);
   }
 
-  /** The metadata is plain JSON, which nothing may change afterwards. */
+  /** The metadata must be plain JSON, and the caller must not change it afterwards. */
   publishKeyed(
     owner: string,
     prefix: string,
@@ -225,7 +230,7 @@ export class JobData {
     return this.#hooks.versioning.state;
   }
 
-  /** The files that gave their blocks are left as they were, since a snapshot may still be reading them. */
+  /** Joins objects into a new file. The originals are left unchanged, since a snapshot may still be reading them. */
   #concatenate(owner: string, objectIds: readonly string[], base?: StoredFile): StoredFile {
     const { holds } = this.#state;
     const ids = objectIds.filter((id) => id !== '');
@@ -246,13 +251,12 @@ export class JobData {
   }
 }
 
-// Who holds which files. A held file keeps its blocks when it loses its name, and is then an object.
-
+/** Records which owners hold which files, and keeps the held files that have no name. */
 export class HoldTable {
   /** Each owner's ids are in the order in which it took them. */
   readonly #idsByOwner = new Map<string, Set<string>>();
   readonly #ownerCounts = new Map<string, number>();
-  /** In the order of their ids, so that `fsck` can go through them a page at a time. */
+  /** Objects are sorted by id, so that `fsck` can go through them a page at a time. */
   readonly #objects = new NameIndex<{ name: string; file: StoredFile }>();
   readonly #objectTotal = { fileCount: 0, sizeBytes: 0 };
 
@@ -260,7 +264,7 @@ export class HoldTable {
     return this.#objectTotal;
   }
 
-  /** The held files that still have their names. */
+  /** The number of held files that still have their names. */
   get pinnedCount(): number {
     return this.#ownerCounts.size - this.#objectTotal.fileCount;
   }
@@ -287,7 +291,7 @@ export class HoldTable {
     this.#ownerCounts.set(id, this.ownerCountOf(id) + 1);
   }
 
-  /** Gives back the object, if this was the last hold on one. */
+  /** Removes one hold. If it was the last hold on an object, that object is returned. */
   remove(owner: string, id: string): StoredFile | undefined {
     const ids = this.#idsByOwner.get(owner);
     if (!ids?.delete(id)) return undefined;
@@ -306,7 +310,7 @@ export class HoldTable {
     return this.#objects.get(id)?.file;
   }
 
-  /** From that id on. Change nothing while iterating. */
+  /** Yields the objects from that id on. The table must not change during the iteration. */
   *objects(firstId = ''): Generator<StoredFile> {
     for (const { file } of this.#objects.withPrefix('', firstId)) yield file;
   }

@@ -18,12 +18,12 @@ import { refusal, type FileTree } from './file-tree.ts';
 
 export interface Expansion<File> {
   kind: SourceKind;
-  /** Empty files are among them. There are none if all that the source names is skipped. */
+  /** Empty files are included. The list is empty if everything that the source names is skipped. */
   files: File[];
   skips: Skips;
 }
 
-/** The keyed sets of which the name may be a key, the longest first. */
+/** Finds the keyed sets for which the name could be `PREFIX_K`, the longest PREFIX first. */
 export function prefixesOf(files: FileTree, name: string): PrefixMatch[] {
   const matches: PrefixMatch[] = [];
   for (const { index } of name.matchAll(/_/g)) {
@@ -31,14 +31,14 @@ export function prefixesOf(files: FileTree, name: string): PrefixMatch[] {
       const file = files.get(folderName(name.slice(0, index)));
       if (file?.keying) matches.unshift({ prefix: file.name, keyStart: index + 1 });
     } catch (error) {
-      // A key need not be fit for a name.
+      // A key may hold characters that a name cannot, so a bad name just means that this is no PREFIX.
       if (!isRpcError(error, 'bad-name')) throw error;
     }
   }
   return matches;
 }
 
-/** Folder by folder: `a/z` comes before `a.txt`, although `/` is the greater byte. */
+/** Sorts folder by folder, as a local disk is read: `a/z` comes before `a.txt`, although `/` is the greater byte. */
 function inInputOrder(files: StoredFile[]): StoredFile[] {
   return files
     .filter(({ keying }) => !keying)
@@ -52,7 +52,9 @@ interface SourceMatch {
   files: StoredFile[];
   /** How many leading parts of each name the user has spelled out in full. */
   inputDepth: number;
-  /** Whether the part at this index is skipped as hidden. One that the user has begun to spell out never is. */
+  /**
+   * Whether the part at this index is skipped as hidden. A part that the user has begun to spell out is never skipped.
+   */
   hides(parts: string[], index: number): boolean;
 }
 
@@ -138,7 +140,7 @@ function select(
     skippedNames.add(name);
   };
   const files: StoredFile[] = [];
-  // This runs on every node's main thread, so the files of one folder share the matching of its name.
+  // This runs on every node's main thread, so a folder's name is matched once for all of its files.
   let passed: string[] = [];
   for (const file of match.files) {
     const { name } = file;

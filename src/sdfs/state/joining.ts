@@ -25,7 +25,7 @@ export function haveSameOwners(earlier: Block, later: Block): boolean {
   return earlier.sharers?.length === later.sharers?.length;
 }
 
-/** It is false once the block has been joined, or all its files wait to be freed. */
+/** Returns false once the block has been joined, or all its files are retired. */
 export function isInUse(
   { blocks, retired }: { blocks: BlockTable; retired: ReadonlyMap<string, StoredFile> },
   block: Block,
@@ -41,7 +41,7 @@ function findRun(state: NamespaceState, firstId: string, lastId: string): Block[
   return list.slice(firstIndex, list.indexOf(last, firstIndex) + 1);
 }
 
-/** Gives back a file with no name that has the replaced blocks, or throws and changes nothing. */
+/** Applies `sdfs.join`, and returns a nameless file with the replaced blocks for the caller to retire. */
 export function join(state: NamespaceState, command: CommandOf<'sdfs.join'>): StoredFile {
   const { uploadId, firstId, lastId, block, quorum } = command;
   const { blocks, uploads, position } = state;

@@ -5,7 +5,7 @@ import { compareNames } from '../names.ts';
 
 const MAX_LEAF_LENGTH = 512;
 
-/** The first index at which `isBefore` no longer holds. */
+/** Returns the first index at which `isBefore` no longer holds. */
 function bisect<Item>(
   items: readonly Item[],
   isBefore: (item: Item) => boolean,
@@ -22,7 +22,7 @@ function bisect<Item>(
   return low;
 }
 
-/** Many times quicker than `flat`. */
+/** Flattens the leaves. `concat` does that many times faster than `flat`. */
 function joined<Item>(leaves: Item[][]): Item[] {
   return ([] as Item[]).concat(...leaves);
 }
@@ -30,7 +30,7 @@ function joined<Item>(leaves: Item[][]): Item[] {
 type LeafPosition = [leafIndex: number, index: number];
 
 export class NameIndex<Item extends { name: string }> {
-  /** None is empty. */
+  /** No leaf is ever empty. */
   #leaves: Item[][] = [];
 
   get(name: string): Item | undefined {
@@ -39,12 +39,12 @@ export class NameIndex<Item extends { name: string }> {
     return item?.name === name ? item : undefined;
   }
 
-  /** The name must be free. */
+  /** No item in the index may have the same name. */
   add(item: Item): void {
     this.addAll([item]);
   }
 
-  /** The item must be there. */
+  /** The item must be in the index. */
   remove(item: Item): void {
     this.removeAll([item]);
   }
@@ -65,7 +65,7 @@ export class NameIndex<Item extends { name: string }> {
     }
   }
 
-  /** The items must be there. Neighbours that follow each other in the list go out together. */
+  /** The items must be in the index. Those that are neighbours in it are removed together. */
   removeAll(items: readonly Item[]): void {
     for (let start = 0; start < items.length;) {
       const [leafIndex, index] = this.#find(items[start]!.name);
@@ -90,7 +90,7 @@ export class NameIndex<Item extends { name: string }> {
     };
   }
 
-  /** As `get`, for names that come as `seeker` needs them. */
+  /** Returns a faster `get` for names that are asked for as `seeker` requires. */
   finder(): (name: string) => Item | undefined {
     const seek = this.seeker();
     return (name) => {
@@ -99,7 +99,7 @@ export class NameIndex<Item extends { name: string }> {
     };
   }
 
-  /** The items whose names begin with `prefix`, from `start` on. Change nothing while iterating. */
+  /** Yields the items whose names begin with `prefix`, from `start` on. The index must not change meanwhile. */
   *withPrefix(prefix: string, start = prefix): Generator<Item> {
     let [leafIndex, index] = this.#find(compareNames(start, prefix) > 0 ? start : prefix);
     for (; leafIndex < this.#leaves.length; leafIndex++, index = 0) {
@@ -114,7 +114,7 @@ export class NameIndex<Item extends { name: string }> {
     return joined(this.#leaves);
   }
 
-  /** As `withPrefix`, and quicker when they are many. */
+  /** Returns the same items as `withPrefix`, and is quicker when they are many. */
   allWithPrefix(prefix: string, maxCount = Infinity): Item[] {
     const [first, start] = this.#find(prefix);
     const [last, end] = this.#findEndOf(prefix);
@@ -144,7 +144,7 @@ export class NameIndex<Item extends { name: string }> {
     return this.#leaves[leafIndex]?.[index] ?? this.#leaves[leafIndex + 1]?.[0];
   }
 
-  /** Makes a leaf begin at that place, and gives its index. */
+  /** Splits a leaf so that a new one begins at that position, and returns the new leaf's index. */
   #cutAt([leafIndex, index]: LeafPosition): number {
     if (index === 0) return leafIndex;
     const leaf = this.#leaves[leafIndex]!;
@@ -160,14 +160,14 @@ export class NameIndex<Item extends { name: string }> {
     this.#leaves.splice(leafIndex, 1);
   }
 
-  /** Just after the last name that begins with `prefix`. */
+  /** Returns the position just after the last name that begins with `prefix`. */
   #findEndOf(prefix: string): LeafPosition {
     const isBefore = ({ name }: Item): boolean => name.startsWith(prefix) || compareNames(name, prefix) < 0;
     const leafIndex = Math.max(0, bisect(this.#leaves, (leaf) => isBefore(leaf[0]!)) - 1);
     return [leafIndex, bisect(this.#leaves[leafIndex] ?? [], isBefore)];
   }
 
-  /** Where the name is, or would go. */
+  /** Returns the position where the name is, or would be inserted. */
   #find(name: string): LeafPosition {
     const isBefore = (item: Item): boolean => compareNames(item.name, name) < 0;
     const leafIndex = Math.max(0, bisect(this.#leaves, (leaf) => compareNames(leaf[0]!.name, name) <= 0) - 1);

@@ -1,5 +1,6 @@
-// The replicated state of SDFS: files, old versions, their blocks and holders, and uploads. It has no clock. Leases and
-// the readers' grace are timed by the master, and end here only when the log says so.
+// The replicated state of SDFS: files, old versions, their blocks and holders, and uploads. `apply` hands each Raft
+// entry to the code for its type. The namespace has no clock: the master times leases and the readers' grace, and they
+// end here only when an entry says so.
 
 import { NewerReleaseError, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/index.ts';
@@ -16,7 +17,7 @@ import type { Trash } from './trash.ts';
 import { UploadCommands, type UploadTable } from './uploads.ts';
 import { Versioning, copy, restore, type FileEvent } from './versioning.ts';
 
-/** Told in the middle of `apply`, so a listener only takes note. */
+/** Events are emitted in the middle of `apply`, so a listener may only take note and must act later. */
 export type NamespaceEvent =
   | { kind: 'new-group'; group: BlockGroup }
   /** These nodes may delete their replicas. */
@@ -24,14 +25,14 @@ export type NamespaceEvent =
   | { kind: 'retired'; fileId: string }
   | { kind: 'file-event'; event: FileEvent }
   | { kind: 'upload-begun'; uploadId: string }
-  /** Unless it ended cleanly, it may have left blocks on any node. */
+  /** An upload that did not end cleanly may have left replicas on any node. */
   | { kind: 'upload-ended'; uploadId: string; isClean: boolean }
-  /** Anything may be different. */
+  /** A snapshot was restored or the cluster was recovered, so anything may be different. */
   | { kind: 'reset' };
 
 export type Emit = (event: NamespaceEvent) => void;
 
-/** `garbage` is final. `unknown` means that this log is behind, or has never heard of the block's upload. */
+/** `garbage` is final. `unknown` means that this node is behind, or that its Raft log never had the block's upload. */
 export type BlockStatus = 'stored' | 'uploading' | 'garbage' | 'unknown';
 
 const BLOCK_STATUS_BY_UPLOAD = { open: 'uploading', over: 'garbage', unknown: 'unknown' } as const;
@@ -43,7 +44,8 @@ export class Namespace {
       try {
         listener(event);
       } catch (error) {
-        // Only this node has this listener, so its fault must not cut the entry short. It stops the process instead.
+        // Other nodes do not run this listener, so its error must not cut the entry short. It stops the process
+        // instead.
         queueMicrotask(() => {
           throw error;
         });
@@ -100,7 +102,7 @@ export class Namespace {
     return BLOCK_STATUS_BY_UPLOAD[this.uploads.stateOf(blockId)];
   }
 
-  /** Gives back the way to stop listening. */
+  /** Returns a function that removes the listener. */
   observe(listener: (event: NamespaceEvent) => void): () => void {
     this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);
@@ -122,7 +124,7 @@ export class Namespace {
     return writeSnapshot(this.#state);
   }
 
-  /** Nothing changes until `finish`. No chunks at all make it empty. */
+  /** Starts reading a snapshot. Nothing changes until `finish`, and a snapshot with no chunks empties the namespace. */
   startRestore(): { add(chunk: string): void; finish(): void } {
     const reader = new SnapshotReader(this.#emptyState());
     return {
@@ -208,7 +210,7 @@ export class Namespace {
     for (const id of corruptIds) this.#noteReplica(id, nodeId, 'corrupt');
   }
 
-  /** Corrupt replicas are freed only once their block has all its holders without them, as it may at once. */
+  /** Corrupt replicas are freed only once their block has enough sound ones, which may be so at once. */
   #noteReplica(blockId: string, nodeId: string, state: 'sound' | 'missing' | 'corrupt'): void {
     const block = this.blocks.get(blockId);
     if (!block) return;
@@ -242,7 +244,7 @@ function updateFile({ files, blocks }: NamespaceState, file: StoredFile, changes
   files.put(copy);
 }
 
-/** An attribute that is left out stays as it is. */
+/** An attribute that is left out stays as it is. A folder has no entry, so an empty file in it holds its attributes. */
 export function setAttributes(
   versioning: Versioning,
   name: string,

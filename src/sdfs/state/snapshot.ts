@@ -25,14 +25,14 @@ const VERSION = 2;
 const ROWS_PER_CHUNK = 1000;
 
 export interface NamespaceState {
-  /** Of the last SDFS command. */
+  /** The position of the last SDFS command that was applied. */
   position: LogPosition;
   files: FileTree;
   trash: Trash;
   blocks: BlockTable;
   uploads: UploadTable;
   holds: HoldTable;
-  /** Replaced or deleted files whose readers still have a grace, by their ids. */
+  /** The replaced or deleted files that are kept for the readers' grace, by their ids. */
   retired: Map<string, StoredFile>;
 }
 
@@ -46,9 +46,9 @@ type HeaderRow = [
   history: UploadHistory,
   trash?: TrashHeader,
 ];
-/** The `old` rows that follow were removed by it. */
+/** This row describes the removal of the `old` rows that follow it. */
 type RemovalRow = ['removal', Removal];
-/** For an upload, the name is its id. */
+/** In the row of an upload, the name is the upload's id. */
 type FileRow = [
   FileKind,
   name: string,
@@ -64,7 +64,9 @@ type KeyedRow =
 type HoldRow = ['hold', owner: string, fileId: string];
 type Row = HeaderRow | CorruptRow | RemovalRow | FileRow | BlockRow | KeyedRow | HoldRow;
 
-/** All that later commands could change is copied. The rest is shared with the live state. */
+/**
+ * The state at one moment. Whatever later commands could change is copied, and the rest is shared with the live state.
+ */
 interface CapturedState {
   header: HeaderRow;
   corrupt: CorruptRow[];
@@ -76,9 +78,9 @@ interface CapturedState {
     ids: (string | undefined)[];
     blockLists: Block[][];
   }[];
-  /** Of each file in the `old` section. */
+  /** The removal of each file in the `old` section. */
   removals: Removal[];
-  /** Of every block, in the order of the files. */
+  /** The group of every block, in the order of the files. */
   groups: BlockGroup[];
   holds: [owner: string, fileIds: string[]][];
 }
@@ -171,7 +173,7 @@ function* chunksOf(view: CapturedState): Generator<string> {
   if (rows.length > 0) yield JSON.stringify(rows);
 }
 
-/** The state as it is at the call, however late the chunks are read. */
+/** The chunks describe the state at the time of this call, however late they are read. */
 export function writeSnapshot(state: NamespaceState): Iterable<string> {
   return chunksOf(capture(state));
 }

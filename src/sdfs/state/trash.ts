@@ -6,23 +6,25 @@ import type { FileCount, Retention } from '../methods.ts';
 import type { StoredFile } from './block-table.ts';
 import { NameIndex } from './name-index.ts';
 
-/** A log that has never set them is replayed with these, so they are part of the stored format. */
+/** A Raft log that never set the retention is replayed with these values, so they are part of the stored format. */
 const FIRST_RETENTION: Retention = { keepMs: 7 * 24 * 3_600_000, maxVersions: 5 };
 
-/** What one log entry deleted or replaced. */
+/** Describes the deletion or replacement that one Raft entry made. */
 export interface Removal {
-  /** It rises with each removal. */
+  /** The serial rises by one with each removal. */
   readonly serial: number;
-  /** The reading of the trash's clock from which its age counts. */
+  /** The removal's age counts from this reading of the trash's clock. */
   readonly clockMs: number;
-  /** Set once the step of the clock in which it was made has ended. */
+  /** Set once the step of the clock in which the removal was made has ended. */
   readonly isAging?: true;
-  /** The master's time of day. It is shown, and decides nothing. */
+  /** The master's time of day. It is only shown to users, and expiry does not depend on it. */
   readonly atMs: number;
   readonly by: string;
-  /** All the entries of one deletion share it. A replacement has none. */
+  /** All the entries of one deletion share this id. A replacement has none. */
   readonly deletionId?: string | undefined;
-  /** All the replacements of one `putdir`, `cp` or `restore` share it. A `putdir` gives its deletion the same id. */
+  /**
+   * All the replacements of one `putdir`, `cp` or `restore` share this id. A `putdir` gives its deletion the same one.
+   */
   readonly changeId?: string | undefined;
 }
 
@@ -41,14 +43,16 @@ export interface OldVersion {
 
 export interface History {
   readonly name: string;
-  /** Oldest first, and never empty. */
+  /** The versions are oldest first, and there is always at least one. */
   versions: OldVersion[];
 }
 
-/** Plain data, as a snapshot stores it. */
+/** A snapshot stores this as it is, so its fields are a stored format. */
 export interface TrashHeader {
   retention: Retention;
-  /** For how long masters have seen the trash hold something. A wrong time of day therefore expires nothing. */
+  /**
+   * The total time for which masters have seen the trash hold something. A wrong time of day cannot expire anything.
+   */
   clockMs: number;
   lastSerial: number;
 }
@@ -68,7 +72,7 @@ export class Trash {
     return this.#total;
   }
 
-  /** The step began before the latest removals, so it does not count towards their age. */
+  /** Adds one step to the clock. The step began before the latest removals, so it does not count towards their age. */
   advanceClock(elapsedMs: number): void {
     const clockMs = this.header.clockMs + elapsedMs;
     this.header.clockMs = clockMs;
@@ -85,12 +89,12 @@ export class Trash {
     this.header.retention = { keepMs: keepMs ?? old.keepMs, maxVersions: maxVersions ?? old.maxVersions };
   }
 
-  /** Oldest first. */
+  /** Returns the name's old versions, oldest first. */
   versionsOf(name: string): readonly OldVersion[] {
     return this.#histories.get(name)?.versions ?? [];
   }
 
-  /** In byte order, from `start` on. Change nothing while iterating. */
+  /** Yields the histories in byte order, from `start` on. The trash must not change during the iteration. */
   withPrefix(prefix: string, start?: string): Generator<History> {
     return this.#histories.withPrefix(prefix, start);
   }
@@ -100,12 +104,12 @@ export class Trash {
     return this.#histories.finder();
   }
 
-  /** Change nothing while iterating. */
+  /** The trash must not change during the iteration. */
   *oldestFirst(): Generator<OldVersion> {
     for (let version = this.#oldest; version; version = version.later) yield version;
   }
 
-  /** The files are in the byte order of their names. */
+  /** The files must be in the byte order of their names. */
   add(files: readonly StoredFile[], removal: Removal): OldVersion[] {
     const find = this.finder();
     const fresh: History[] = [];
@@ -125,7 +129,7 @@ export class Trash {
     return added;
   }
 
-  /** It is quickest when the versions are in the byte order of their names. */
+  /** This is quickest when the versions are in the byte order of their names. */
   remove(versions: readonly OldVersion[]): void {
     const emptied: History[] = [];
     for (const version of versions) {

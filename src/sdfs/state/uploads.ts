@@ -1,6 +1,8 @@
-// The uploads that are open, and enough about those that are over to tell what became of any block id.
-// An upload's id is `TAG-SERIAL`, and its blocks' ids add a dash and a suffix. Each epoch of each cluster
-// has a random tag, so no id is ever given twice, not even after `recover` has lost the end of a log.
+// How an upload changes the namespace: it begins, stages blocks, commits files or appends to one, and ends. These are
+// the rules of a `put`, and every node checks them as it applies the Raft entry.
+//
+// An upload's id is `TAG-SERIAL`, and its blocks' ids add a dash and a suffix. Each epoch of each cluster has a random
+// tag, so no id is ever given twice, not even after `recover` has lost the end of a Raft log.
 
 import { formatCount, quote } from '../../base/index.ts';
 import { freeBlocksOf } from '../block-freeing.ts';
@@ -18,14 +20,14 @@ import type { Emit } from './namespace.ts';
 import type { NamespaceState } from './snapshot.ts';
 import { byName, type Versioning } from './versioning.ts';
 
-/** Keeps a refusal small. A writer that mends these hears of the next ones. */
+/** This limit keeps a refusal small. A writer that adds replicas to the listed blocks is then told of the next ones. */
 const MAX_SHORT_BLOCKS = 256;
 
 export interface OpenUpload {
   readonly id: string;
-  /** The blocks that were added ahead of a commit. It has no name yet, but is repaired like any file. */
+  /** A nameless file with the blocks that were added ahead of a commit. It is repaired like any other file. */
   staged: StoredFile;
-  /** Its writer has finished, and left no stray replica on any node. */
+  /** Whether the writer has finished, and left no unlisted replica on any node. */
   isClean: boolean;
 }
 
@@ -91,7 +93,7 @@ export class UploadCommands {
     upload.isClean = isLast;
   }
 
-  /** It tells of an upload that was over already too, since its writer may have gone on for a while. */
+  /** The event is emitted even for an upload that was over already, since its writer may have gone on writing. */
   end(uploadId: string, isClean: boolean): void {
     const upload = this.#state.uploads.open.get(uploadId);
     this.#state.uploads.open.delete(uploadId);
@@ -102,7 +104,7 @@ export class UploadCommands {
     this.#emit({ kind: 'upload-ended', uploadId, isClean: isClean || upload?.isClean === true });
   }
 
-  /** The open uploads' blocks become unknown, not garbage, and no node is told to free them. */
+  /** Applies `recover`. The blocks of open uploads become unknown rather than garbage, so no node deletes them. */
   startEpoch(): void {
     for (const upload of this.#state.uploads.open.values()) {
       for (const file of [upload.staged, ...this.#takeObjectsOf(upload)]) this.#state.blocks.release(file);
@@ -142,7 +144,8 @@ function checkWritten(table: BlockTable, upload: OpenUpload, blocks: WrittenBloc
     }
     seen.add(id);
   }
-  // A holder that has failed since its fsync does not count: in a long upload, all of a block's may have.
+  // A holder that has failed since its fsync does not count, because in a long upload all of a block's holders may
+  // fail.
   const { liveIds } = quorum;
   const requiredCount = Math.max(1, Math.min(upload.staged.replicas, liveIds.length));
   const short = blocks.filter((block) => !hasEnoughReplicas(block, liveIds, requiredCount));
@@ -168,7 +171,9 @@ function checkAppend(files: FileTree, name: string, expects: AppendCondition | u
     throw refusal('name-taken', `${quote(name)} holds the keys of a maple. Add to them with maple --append.`);
 }
 
-/** A snapshot may still be reading the file, and copies only those that it knows to be growing. */
+/**
+ * Returns a file that may be changed in place. A snapshot copies only growing files, and may still be reading others.
+ */
 function asGrowing(blocks: BlockTable, file: StoredFile): StoredFile {
   if (file.isGrowing) return file;
   const copy: StoredFile = { ...file, blocks: [...file.blocks], isGrowing: true };
@@ -176,7 +181,10 @@ function asGrowing(blocks: BlockTable, file: StoredFile): StoredFile {
   return copy;
 }
 
-/** It takes time in proportion to the tail, however long the file is. */
+/**
+ * Adds the tail's blocks to the file of that name, in time proportional to the tail. The file keeps its id and its
+ * earlier bytes, so a reader that noted its size goes on reading just what it opened.
+ */
 function appendTail(versioning: Versioning, tail: StoredFile, nowMs: number): void {
   const { files, blocks } = versioning.state;
   const base = files.get(tail.name);
@@ -184,7 +192,7 @@ function appendTail(versioning: Versioning, tail: StoredFile, nowMs: number): vo
   if (tail.blocks.length === 0) return;
   files.remove(base);
   const file = asGrowing(blocks, base);
-  // No one has seen all of the new content, so `putdir` will take it for changed.
+  // No writer has seen the whole new content, so the digest is cleared and `putdir` takes the file for changed.
   file.digest = base.blocks.length === 0 ? tail.digest : '';
   file.modifiedMs = nowMs;
   if (file.mtimeMs !== undefined) file.mtimeMs = undefined;
@@ -194,9 +202,9 @@ function appendTail(versioning: Versioning, tail: StoredFile, nowMs: number): vo
   files.put(file);
 }
 
-/** Plain data, as a snapshot stores it. */
+/** Enough about past uploads to tell what became of any block id. A snapshot stores this as it is. */
 export interface UploadHistory {
-  /** This epoch's, once it has had an upload. */
+  /** The tag of this epoch, or null until the epoch has had an upload. */
   tag: string | null;
   begunCounts: Record<string, number>;
   /** Uploads that were open at a `recover`. The lost part of the log may have committed them. */
@@ -232,7 +240,7 @@ export class UploadTable {
     this.open.clear();
   }
 
-  /** Of the upload that wrote the block. */
+  /** Returns the state of the upload that wrote the block. */
   stateOf(blockId: string): 'open' | 'over' | 'unknown' {
     const [, id = '', tag = '', serial] = /^((\w+)-(\d+))-/.exec(blockId) ?? [];
     if (this.open.has(id)) return 'open';

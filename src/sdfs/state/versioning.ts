@@ -1,5 +1,5 @@
-// Every file gains and loses its name here, so that whatever is deleted or replaced goes to the trash.
-// An entry with no `origin` keeps nothing, because the entries that 0.1.0 logged have none.
+// Every file gains and loses its name here, so that whatever is deleted or replaced goes to the trash. `cp` and
+// `restore` follow the class. An entry with no `origin` keeps nothing, because the entries that 0.1.0 wrote have none.
 
 import { isDeepStrictEqual } from 'node:util';
 import { formatCount, printable, quote, shellWord } from '../../base/index.ts';
@@ -21,7 +21,7 @@ export interface FileEvent {
 
 interface VersioningHooks {
   state(): NamespaceState;
-  /** For a file that has neither a name nor a place in the trash any more. */
+  /** Called for a file that has neither a name nor a place in the trash any more. */
   retire(file: StoredFile): void;
   report(event: FileEvent): void;
 }
@@ -30,7 +30,7 @@ export function byName(a: { name: string }, b: { name: string }): number {
   return compareNames(a.name, b.name);
 }
 
-/** The file that has that version of the name, whether it is the current one or an old one. */
+/** Returns the file that is that version of the name, whether current or old. Throws if there is none. */
 export function requireVersion(
   { files, trash }: Pick<NamespaceState, 'files' | 'trash'>,
   name: string,
@@ -68,7 +68,10 @@ export class Versioning {
     return this.#hooks.state();
   }
 
-  /** Gives these files their names, which are in byte order and have been checked. */
+  /**
+   * Stores the files under their names, and trashes those that they replace. The names must be checked and in byte
+   * order.
+   */
   place(named: readonly StoredFile[], origin: Origin | undefined): void {
     const { files } = this.state;
     const find = files.finder();
@@ -133,7 +136,7 @@ export class Versioning {
     return { ...countOf(versions.map(({ file }) => file)), next };
   }
 
-  /** Those that were restored or dropped since the master chose them are left alone. */
+  /** Drops the versions that the master chose. Those that were restored or dropped since then are left alone. */
   dropChosen({ versions }: CommandOf<'sdfs.drop-versions'>): Applied {
     const { trash } = this.state;
     const found = new Set(
@@ -181,7 +184,7 @@ export class Versioning {
     this.report({ verb: 'purged', files: versions.map(({ file }) => file) }, origin);
   }
 
-  /** Whether the files went to the trash. They are in byte order, and have just lost their names. */
+  /** Takes files that have just lost their names, in byte order. Returns false if they were retired instead of kept. */
   #moveToTrash(files: readonly StoredFile[], origin: Origin | undefined): boolean {
     const { trash } = this.state;
     const { retention, clockMs } = trash.header;
@@ -203,12 +206,12 @@ export function surplusOf({ versions }: History, maxVersions: number): readonly 
   return versions.length > maxVersions ? versions.slice(0, -maxVersions) : NONE;
 }
 
-// `cp`. Blocks never change, so a copy shares those of its original, and one log entry makes it.
+// Copying. Blocks never change, so a copy shares those of its original, and one Raft entry makes it.
 
-/** Copying many more would hold back every node's heartbeats for long enough to fail it. */
+/** Copying many more files at once would hold back every node's heartbeats until the nodes count as failed. */
 export const MAX_COPIED_FILES = 250_000;
 
-/** `place` tells apart the copies that one entry makes. */
+/** `ordinal` gives different ids to the copies that one entry makes. */
 export function copyOf(
   { blocks, position }: NamespaceState,
   original: StoredFile,
@@ -223,12 +226,15 @@ export function copyOf(
   return copy;
 }
 
-/** Blocks are added only at the end, and joined in all their files at once, so the last one and the size tell the rest. */
+/**
+ * Blocks are added only at the end and joined in all their files at once, so an equal size and last block prove
+ * equality.
+ */
 function isCopyOf(file: StoredFile, original: StoredFile): boolean {
   const isSameContent =
     file.sizeBytes === original.sizeBytes && file.blocks.at(-1) === original.blocks.at(-1);
   const hasSameAttributes = file.mode === original.mode && file.mtimeMs === original.mtimeMs;
-  // A keyed set can be empty, or gain a source that adds no bytes.
+  // The keying is compared too, because a keyed set can be empty, or gain a source that adds no bytes.
   return isSameContent && hasSameAttributes && isDeepStrictEqual(file.keying, original.keying);
 }
 
@@ -279,13 +285,13 @@ export function copy(versioning: Versioning, command: CommandOf<'sdfs.copy'>): A
   return countOf(originals);
 }
 
-// `restore`: takes a file or a folder back out of the trash, or makes an old version the current one.
+// Restoring. It takes a file or a folder back out of the trash, or makes an old version the current one.
 
 type Restore = CommandOf<'sdfs.restore'>;
 
 interface Deletions {
   latest?: Removal;
-  /** The latest of those that could bring a file back now. */
+  /** The latest deletion that could bring a file back now. */
   restorable?: Removal;
   /** Set if `force` would bring back a file of `latest`. */
   canForce?: boolean;
@@ -316,7 +322,9 @@ function nothingToRestore({ files, trash }: NamespaceState, name: string): Error
   return refusal('not-found', `No deletion of ${shown} is kept. ${wayOut}.`);
 }
 
-/** The user means the latest deletion, so an earlier one is only offered. */
+/**
+ * The refusal when the latest deletion cannot be undone. The user meant that one, so an earlier one is only suggested.
+ */
 function writtenAgain(name: string, { restorable, canForce }: Deletions): Error {
   const sentences = [
     `The names that were last deleted from ${quote(name || '/')} have been written again.`,
@@ -345,7 +353,7 @@ function restoreFile(versioning: Versioning, old: OldVersion, { name, origin }: 
   const movesBack = !current && old === versions.at(-1);
   const file = movesBack ? old.file : copyOf(state, old.file, name, origin.atMs);
   if (movesBack) trash.remove([old]);
-  // The current file needs a place in the trash, and this is the one version whose bytes are not lost with it.
+  // The current file needs a place in the trash. Dropping the restored version loses nothing, since its copy lives on.
   else if (current && versions.length >= trash.header.retention.maxVersions) versioning.drop([old]);
   versioning.place([file], origin);
   versioning.report({ verb: 'restored', files: [file] }, origin);
@@ -398,7 +406,9 @@ function restoreFolder(
   };
 }
 
-/** A deletion in several entries can hold both `a` and `a/b`, if someone wrote between them. `a` wins. */
+/**
+ * A deletion made in several entries can hold both `a` and `a/b`, if someone wrote between them. Only `a` is restored.
+ */
 function withoutClashes(versions: OldVersion[]): OldVersion[] {
   const prefixes: string[] = [];
   return versions.filter(({ file: { name } }) => {

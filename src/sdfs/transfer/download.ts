@@ -1,6 +1,6 @@
-// Reads stored files' bytes from their holders. While it lasts, the master keeps those files' blocks, and
-// hears of any replica that turns out to be damaged. Compaction may replace a file's blocks at any time, so a
-// reader keeps its place as a position in the file, and asks anew about a block that it cannot read.
+// Reads the bytes of stored files from their holders, by name or by id. While a download lasts, it has the master keep
+// those files' blocks, and reports damaged replicas to their holders. Compaction may replace a file's blocks at any
+// time, so a reader tracks its position in the file, and looks up again a block that it cannot read.
 
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -24,11 +24,11 @@ import {
 import type { Cluster, ReadOptions } from './transfer.ts';
 
 const HOLDER_TIMEOUT_MS = 2000;
-/** How often one block's replicas may have moved on again by the time they are asked for. */
+/** How often a reader follows one block to new holders before it gives up. */
 const MAX_RELOCATIONS = 5;
 const AWAY_RETRY_MS = 500;
 
-/** Whether the second is another block, or has a holder that the first lacks. */
+/** Whether `after` is another block, or has a holder that `before` lacks. */
 function hasMoved(before: LocatedBlock, after: LocatedBlock): boolean {
   const isKnown = ({ id, address }: Holder): boolean =>
     before.holders.some((holder) => holder.id === id && holder.address === address);
@@ -40,8 +40,8 @@ function sizeOfBlocks(blocks: readonly LocatedBlock[]): number {
 }
 
 /**
- * Continues a file's first blocks with a stretch that holds the byte after them. If the last of them have been joined
- * since, the stretch starts earlier and takes their place.
+ * Extends a file's first blocks with the blocks that hold the next byte. If the last known blocks have been joined
+ * since, the new ones start earlier and replace them.
  */
 function continuedBy(blocks: readonly LocatedBlock[], next: LocatedBlocks): LocatedBlock[] {
   let count = 0;
@@ -50,7 +50,7 @@ function continuedBy(blocks: readonly LocatedBlock[], next: LocatedBlocks): Loca
 }
 
 export class Download {
-  /** Aborts on an interruption, and when the download is closed. */
+  /** This signal aborts on an interruption, and when the download is closed. */
   readonly signal: AbortSignal;
   readonly #cluster: Cluster;
   readonly #stale: boolean | undefined;
@@ -77,20 +77,20 @@ export class Download {
       },
     });
     this.#renewal = setInterval(() => {
-      // With no master nothing is freed, so reading can go on.
+      // A failed renewal is ignored: nothing is freed while there is no master, so reading can go on.
       cluster.call(keepReading, { fileIds: this.#fileIds }, { signal: this.signal }).catch(() => undefined);
       void this.#report();
     }, RENEW_EVERY_MS).unref();
   }
 
-  /** These are the files being read from now on. */
+  /** Sets the files whose blocks the master is asked to keep, in place of those of the call before. */
   keep(files: LocatedFile[]): void {
     this.#fileIds = files.map(({ id }) => id).filter((id) => id !== '');
   }
 
-  /** Verified bytes, from `start` up to `end`. */
+  /** Yields the file's verified bytes from `start` up to `askedEnd`. */
   async *read(file: LocatedFile, start = 0, askedEnd = Infinity): AsyncGenerator<Buffer> {
-    // What was appended since the file was opened is no part of it.
+    // Bytes that were appended since the file was looked up are not read.
     const end = Math.min(askedEnd, file.sizeBytes);
     let { blocks } = file;
     let index = 0;
@@ -126,14 +126,14 @@ export class Download {
     }
   }
 
-  /** Spares many reads of a long file from each asking where its later blocks are. */
+  /** Returns the file with all its blocks located, so that many reads of a long file need no lookups of their own. */
   async withAllBlocks(located: LocatedFile): Promise<LocatedFile> {
     const file = { ...located };
     await this.locateUpTo(file, file.sizeBytes);
     return file;
   }
 
-  /** Gives the file a list of blocks that reaches `end`. Reads and other calls of this may be under way. */
+  /** Extends the file's list of blocks until it reaches `end`. It may run beside reads and other calls of itself. */
   async locateUpTo(
     file: LocatedFile,
     end: number,
@@ -146,12 +146,12 @@ export class Download {
     }
   }
 
-  /** For files of one small block each. The result is by block id, and lacks those that need `read`. */
+  /** Fetches files of one small block each. The result is by block id, and lacks the files that need `read`. */
   tryBatch(files: LocatedFile[]): Promise<Map<string, Buffer>> {
     return this.tryBlocks(files.flatMap((file) => file.blocks));
   }
 
-  /** As `tryBatch`, for small blocks of any files. */
+  /** Fetches small blocks of any files, as `tryBatch` does. */
   tryBlocks(blocks: LocatedBlock[]): Promise<Map<string, Buffer>> {
     return this.#reader.tryBatch(blocks.map(({ holders, ...block }) => ({ block, holders })));
   }
@@ -175,7 +175,9 @@ export class Download {
     else yield* this.#reader.read({ block, start, end: Math.min(end, block.sizeBytes) }, holders);
   }
 
-  /** Appends leave runs of small blocks, which share their requests. Gives those up to the first that fails. */
+  /**
+   * Fetches a run of small blocks, as appends leave them, in shared requests. Returns those before the first failure.
+   */
   async #tryRun(located: LocatedBlock[], first: number, wantedBytes: number): Promise<Buffer[]> {
     let start = 0;
     const wanted = located
@@ -188,7 +190,7 @@ export class Download {
     return run.slice(0, failedIndex === -1 ? undefined : failedIndex).map(({ id }) => found.get(id)!);
   }
 
-  /** False once its patience has run out. */
+  /** Pauses before another try. Returns false once `maxWaitMs` has passed. */
   async #waitForHolders(): Promise<boolean> {
     this.#waitDeadlineMs ??= performance.now() + this.#maxWaitMs;
     if (performance.now() >= this.#waitDeadlineMs) return false;
@@ -224,7 +226,7 @@ export class Download {
     return newest ?? this.#locate(file, position);
   }
 
-  /** Damage that goes unreported is left for the holder's scrubber to find. */
+  /** Reports damaged replicas to their holders. A failed report is ignored, as the scrubber finds the damage later. */
   async #report(): Promise<void> {
     const reports = [...this.#unreported.values()].map(({ holder, blockIds }) => {
       const request = { blockIds: [...blockIds].slice(0, MAX_BLOCKS_PER_REQUEST) };
@@ -235,9 +237,7 @@ export class Download {
   }
 }
 
-// Reads files and objects by their ids, whatever has become of their names.
-
-/** By default the whole of it. An end past its own is cut back. */
+/** A range of a file or an object, by default the whole of it. An `end` past the last byte is cut back. */
 export interface StoredRange {
   id: string;
   start?: number | undefined;
@@ -245,14 +245,14 @@ export interface StoredRange {
 }
 
 export interface RangeBytes {
-  /** Of its range, among those asked for. */
+  /** The index of the range that these bytes belong to, among the ranges asked for. */
   index: number;
-  /** In the file or object. */
+  /** The position of these bytes in the file or object. */
   position: number;
   bytes: Buffer;
 }
 
-/** By id. In each block's holders, the node that was asked comes first. */
+/** Looks up files and objects by id, whatever has become of their names. The asked node comes first among holders. */
 export async function locateIds(
   cluster: Cluster,
   allIds: Iterable<string>,
@@ -279,7 +279,7 @@ async function* readGroup(download: Download, group: WantedRange[]): AsyncGenera
     .filter((file) => file.blockCount === 1 && isSmall(file.blocks[0]!));
   const contents = await download.tryBatch([...new Set(small)]);
   for (const { index, file, start, end } of group) {
-    // A longer file may share its first block with a copy that has no other.
+    // Only a file of one block may use the batch, because a longer file can share its first block with such a file.
     const data = file.blockCount === 1 ? contents.get(file.blocks[0]!.id)?.subarray(start, end) : undefined;
     let position = start;
     for await (const bytes of data ? [data] : download.read(file, start, end)) {
@@ -290,8 +290,8 @@ async function* readGroup(download: Download, group: WantedRange[]): AsyncGenera
 }
 
 /**
- * The ranges' verified bytes, in order, from the node that is asked where it has them. Small files share
- * requests. It fails with the code `unreadable` if no holder has a block, and `not-found` if an id is gone.
+ * Yields the ranges' verified bytes in order, from the asked node where it has them. Small files share requests. It
+ * fails with the code `unreadable` if no holder has a block, and with `not-found` if an id is gone.
  */
 export async function* readRanges(
   cluster: Cluster,

@@ -1,4 +1,4 @@
-// The bytes of a local file, a pipe or a stream, for an upload to take a block at a time.
+// Reads a local file, a pipe or a stream for an upload, a block at a time, and computes the digest of its bytes.
 
 import { createCipheriv } from 'node:crypto';
 import { closeSync, openSync, readFileSync, type BigIntStats } from 'node:fs';
@@ -13,21 +13,21 @@ import {
 } from '../../base/index.ts';
 import { MAX_TIME_MS, type FileAttributes } from '../methods.ts';
 
-/** Setuid, setgid and sticky are not among them. */
+/** Setuid, setgid and sticky are left out. */
 export const PERMISSION_BITS = 0o777;
 const NS_PER_MS = 1_000_000n;
 
 export interface LocalSource {
-  /** Unknown for a pipe. A file may still turn out longer or shorter. */
+  /** The size is unknown for a pipe. A file may still turn out longer or shorter. */
   sizeBytes: number | undefined;
-  /** Only a regular file has them. */
+  /** Only a regular file has attributes. */
   attributes?: FileAttributes | undefined;
-  /** Resolves with how much it filled, which is less than all only at the end. */
+  /** Resolves with the number of bytes read, which is less than the size of `target` only at the end of the input. */
   fill(target: Buffer): Promise<number>;
   close(): void;
 }
 
-/** The fault is one local file's, and not the cluster's. */
+/** A failure that concerns one local file and not the cluster, so a folder's transfer can go on. */
 export class LocalFileError extends OperationError {}
 
 export function cannotRead(path: string, error: unknown): LocalFileError {
@@ -35,7 +35,7 @@ export function cannotRead(path: string, error: unknown): LocalFileError {
 }
 
 export function localAttributes({ mode, mtimeNs }: BigIntStats): FileAttributes {
-  // Division rounds towards zero, which for a time before 1970 would be up.
+  // BigInt division rounds towards zero, which would round a time before 1970 up.
   const mtimeMs = (mtimeNs < 0n ? mtimeNs - NS_PER_MS + 1n : mtimeNs) / NS_PER_MS;
   return {
     mode: Number(mode) & PERMISSION_BITS,
@@ -48,7 +48,7 @@ function checkUnchanged(path: string, descriptor: number, identity: FileIdentity
   if (change !== undefined) throw new LocalFileError(change);
 }
 
-/** It blocks, which for a small file costs less than the thread pool does. */
+/** Reads synchronously, which for a small file costs less than a trip through the thread pool. */
 export function readSmallFile(path: string, identity?: FileIdentity): Buffer {
   let descriptor: number | undefined;
   try {
@@ -69,7 +69,7 @@ export async function openSource(path: string, identity?: FileIdentity): Promise
     throw cannotRead(path, error);
   };
   const file = await open(path).catch(fail);
-  // Not awaited: a read from a silent pipe cannot be cancelled, and closing waits for it.
+  // The close is not awaited, because a read from a silent pipe cannot be cancelled and closing waits for it.
   const close = (): void => void file.close().catch(() => undefined);
   const stats = await file.stat({ bigint: true });
   if (stats.isDirectory()) {
@@ -90,7 +90,7 @@ export async function openSource(path: string, identity?: FileIdentity): Promise
   return { sizeBytes: Number(stats.size), attributes: localAttributes(stats), fill, close };
 }
 
-/** The stream stays its owner's to close. */
+/** The caller remains responsible for closing the stream. */
 export function streamSource(stream: AsyncIterable<Uint8Array>): LocalSource {
   const buffers = stream[Symbol.asyncIterator]();
   let unread: Uint8Array = new Uint8Array();
@@ -111,10 +111,11 @@ export function streamSource(stream: AsyncIterable<Uint8Array>): LocalSource {
   return { sizeBytes: undefined, fill, close: () => undefined };
 }
 
-// Tells whether a file has changed, for `putdir`. The blocks' CRCs will not do: a record that carries its own
-// CRC can change without changing theirs. This is GHASH, the 128-bit hash inside AES-GCM, under a fixed key.
-// It runs at four times the speed of SHA-256, and is no defence against a file crafted to collide.
-
+/**
+ * Tells `putdir` whether a file has changed. The blocks' CRCs will not do: a record that carries its own CRC can
+ * change without changing theirs. This is GHASH, the 128-bit hash inside AES-GCM, under a fixed key. It runs at four
+ * times the speed of SHA-256, and is no defence against a file crafted to collide.
+ */
 const KEY = Buffer.from('maplejuice-ghash');
 const NONCE = Buffer.alloc(12);
 

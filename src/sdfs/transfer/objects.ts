@@ -1,4 +1,5 @@
-// Writes objects. They belong to their upload, and go with its lease, until a job adopts them.
+// Writes objects, which are files with no name. They belong to their upload until a job adopts them, and are freed if
+// its lease runs out first.
 
 import { Readable } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -16,21 +17,21 @@ export interface ObjectSource {
   /** The path of a file or a pipe, bytes, or a stream. */
   from: string | Buffer | AsyncIterable<Uint8Array>;
   name?: string;
-  /** Of a regular file. With it, small files travel together. */
+  /** The size of a regular file. Small files are sent together only if it is given. */
   sizeBytes?: number | undefined;
-  /** Of a file that must still be the one that was listed. */
+  /** If this is given, reading fails unless the file is still the one that was listed. */
   identity?: FileIdentity | undefined;
 }
 
-/** Its lease is renewed until `forget` or `abandon` is called, or the signal aborts. */
+/** The upload's lease is renewed until `forget` or `abandon` is called, or the signal aborts. */
 export interface WrittenObjects {
-  /** What a job adopts. */
+  /** A job adopts the objects by this id. */
   uploadId: string;
-  /** One for each source, in order. An empty one has the empty id, and is not stored. */
+  /** There is one object for each source, in order. An empty one has the empty id, and is not stored. */
   objects: ObjectInfo[];
-  /** For when the master has had its say. Unless they were adopted, they are freed when the lease runs out. */
+  /** Stops renewing the lease. Unless the objects were adopted, they are freed when it runs out. */
   forget(): void;
-  /** Frees them now, unless they were adopted. It never fails. */
+  /** Frees the objects now, unless they were adopted. This never fails. */
   abandon(): Promise<void>;
 }
 
@@ -83,7 +84,7 @@ async function sendAll(upload: Upload, sources: ObjectSource[]): Promise<ObjectI
   return objects;
 }
 
-/** Resolves once their blocks are as safe as a stored file's. The first replica goes to the node that is asked. */
+/** Resolves once the objects' blocks are as safe as a stored file's. The first replica goes to the asked node. */
 export async function writeObjects(
   cluster: Cluster,
   sources: ObjectSource[],

@@ -1,6 +1,7 @@
-// Gets one batch of blocks onto enough nodes. A node that fails is replaced by the next of the ranking.
-// Where there is no next, it is tried again until it answers or the cluster calls it failed. A full
-// node is not tried again: the blocks then do without it, if they have most of their replicas.
+// Gets one batch of blocks onto enough nodes. `Replication` replaces a node that fails by the next of the ranking. If
+// there is no next, it tries the node again until it answers or the cluster declares it failed. A full node is not
+// tried again, and the blocks do without it if they have most of their replicas. If they do not, `FullDiskRetrier`
+// asks the master to make room.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KIB, OperationError, Semaphore, formatCount } from '../../base/index.ts';
@@ -11,29 +12,34 @@ import { recordBytes, type BlockRecord } from '../blocks/record.ts';
 import { majorityOf, makeRoom, type RoomRequest } from '../methods.ts';
 import type { Cluster } from './transfer.ts';
 
-/** TLS encrypts a whole write at once, so a larger one only leaves the processor's cache. */
+/** TLS encrypts a whole write at once, so a larger write would only overflow the processor's cache. */
 const SLICE_BYTES = 256 * KIB;
-/** How long a node may be silent while another could take its place, and while none could. */
+/** A silent node is given up after the first time if another can take its place, and after the second if none can. */
 const REPLACEABLE_SILENCE_MS = 10_000;
 const NEEDED_SILENCE_MS = 60_000;
-/** How often the master is asked who is alive: while all is merely slow, and after a failure. */
+/**
+ * The master is asked who is alive at the first interval while writes are merely slow, and at the second after a
+ * failure.
+ */
 const WATCH_INTERVAL_MS = 1000;
 const RETRY_INTERVAL_MS = 100;
-/** Several times what the cluster needs to notice a dead node. */
+/** This is several times as long as the cluster needs to notice a dead node. */
 export const FAILURE_MAX_WAIT_MS = 15_000;
 
 export interface ReplicationContext {
   rpc: RpcClient;
   signal: AbortSignal;
   replicas: number;
-  /** A job's data is read at once, from any replica. Of other files, only the first replica is worth caching. */
+  /**
+   * Set for a job's data, which is read at once from any replica. Other files are cached only on their first holder.
+   */
   isForJob: boolean;
   slowNodeIds: readonly string[];
   /** Nodes that have failed this upload before. They are tried last. */
   failedIds: Set<string>;
   /** Nodes that have had no room for some block of this upload. They are tried last too. */
   fullIds: Set<string>;
-  /** Every node that takes replicas now. */
+  /** Lists every node that accepts new replicas now. */
   liveNodes(): Promise<Holder[]>;
   onSent(bytes: number): void;
   onStored(nodeId: string, sizeBytes: number): void;
@@ -50,7 +56,7 @@ interface Failure {
 export interface ReplicationResult {
   /** The nodes that have fsynced the blocks. */
   stored: Holder[];
-  /** How many should have. */
+  /** How many nodes should have stored the blocks. */
   wantedCount: number;
   /** The nodes that had no room, if the blocks are on fewer than they should be. */
   full: Pick<Failure, 'holder' | 'error'>[];
@@ -76,7 +82,7 @@ function toSocketWrites(records: BlockRecord[]): Buffer[] {
 }
 
 export class Replication {
-  /** What the blocks take on a disk. */
+  /** The size of the blocks' records on a disk. */
   readonly sizeBytes: number;
   readonly #context: ReplicationContext;
   readonly #records: BlockRecord[];
@@ -86,7 +92,7 @@ export class Replication {
   readonly #failures = new Map<string, Failure>();
   #ranking: Holder[];
   #wake = (): void => undefined;
-  /** How far the fastest node has come. It starts past the checksums, which are no progress. */
+  /** How many bytes the fastest node has been sent. It starts past the checksums, which do not count as progress. */
   #sentBytes: number;
 
   constructor(context: ReplicationContext, records: BlockRecord[], ranking: Holder[]) {
@@ -98,7 +104,9 @@ export class Replication {
     this.#sentBytes = records.reduce((sum, { table }) => sum + table.length, 0);
   }
 
-  /** Resolves once the blocks are on enough nodes, or on all that have room. Another call tries the rest again. */
+  /**
+   * Resolves once the blocks are on enough nodes, or on all that have room. A second call tries the other nodes again.
+   */
   async run(): Promise<ReplicationResult> {
     this.#failures.clear();
     try {
@@ -127,7 +135,7 @@ export class Replication {
     return Math.max(Math.min(this.#context.replicas - this.#stored.length, lacking.length), 0);
   }
 
-  /** Starts and stops attempts. True once there is nothing more to try. */
+  /** Starts and stops writes to nodes. Returns true once there is nothing more to try. */
   #advance(): boolean {
     const { signal, failedIds, fullIds, slowNodeIds } = this.#context;
     signal.throwIfAborted();
@@ -158,7 +166,7 @@ export class Replication {
     return false;
   }
 
-  /** True if an attempt ended, and false if the time did. */
+  /** Resolves with true when a write ends, or with false after the time-out. */
   #nextEvent(timeoutMs: number): Promise<boolean> {
     return new Promise((resolve) => {
       const timer = setTimeout(() => resolve(false), Math.max(timeoutMs, 0));
@@ -184,7 +192,7 @@ export class Replication {
       this.#stored.push(holder);
       this.#context.onStored(holder.id, this.sizeBytes);
     } catch (error) {
-      // A node that refuses a batch keeps none of it, so it has no stray replica to look for afterwards.
+      // A full node keeps nothing of a batch that it refuses, so it does not count as having left unlisted replicas.
       (isRpcError(error, 'disk-full') ? this.#context.fullIds : this.#context.failedIds).add(holder.id);
       const sinceMs = this.#failures.get(holder.id)?.sinceMs ?? performance.now();
       if (!signal.aborted) this.#failures.set(holder.id, { holder, error, sinceMs, mayRetry: false });
@@ -208,22 +216,23 @@ function isFull({ error }: Failure): boolean {
   return isRpcError(error, 'disk-full');
 }
 
-/** Whether the node may yet come back, or be called failed. One with a full disk does neither. */
+/** Whether waiting can help, because the node may come back or be declared failed. A disk error leads to neither. */
 function isTransient({ error, sinceMs }: Failure): boolean {
   return !isRpcError(error, 'disk-full', 'disk-failed') && performance.now() - sinceMs < FAILURE_MAX_WAIT_MS;
 }
 
-// What a writer does when too many nodes are full: it asks the master for room, and otherwise gives up.
-
 const ASK_AGAIN_MS = 200;
-/** Other writers can take the room that was made for this one, so it asks again for this long. */
+/** Other writers can take the room that was made for this one, so a writer goes on asking for this long. */
 const MAX_WAIT_MS = 120_000;
-/** The master answers once the nodes have deleted the replicas, and their disks show it. */
+/** This time-out is long because the master answers only once the nodes' disks show the freed space. */
 const SILENCE_MS = 30_000;
-/** Disks give out whole pages, and the log entries that make the room take some of it. */
+/**
+ * A writer asks for this much extra, because disks allot whole pages and the Raft entries that make room take some
+ * too.
+ */
 const SLACK_BYTES = 32 * KIB;
 
-/** Whether the nodes have the room now. */
+/** Asks the master to make room, waits while it says so, and returns whether the nodes have the room now. */
 export async function askForRoom(
   cluster: Cluster,
   request: Omit<RoomRequest, 'waitedMs'>,
@@ -254,14 +263,19 @@ function noRoom({ stored, wantedCount, full }: ReplicationResult): OperationErro
   );
 }
 
-/** Gets each batch of one upload onto most of the nodes that should have it. */
+/**
+ * Runs an upload's replications. If full disks leave one without most of its replicas, it asks for room and retries.
+ */
 export class FullDiskRetrier {
   readonly #cluster: Cluster;
   readonly #signal: AbortSignal;
   readonly #oneAtATime = new Semaphore(1);
   readonly #running = new Set<Promise<ReplicationResult>>();
   readonly #storedBytes: Record<string, number> = {};
-  /** The master checks once that the whole upload can fit, as that may take a look at the whole trash. */
+  /**
+   * The upload's size, until the master has checked that all of it can fit. That may scan the trash, so it is done
+   * once.
+   */
   #uncheckedBytes: number | undefined;
 
   constructor(cluster: Cluster, signal: AbortSignal, totalBytes: number | undefined) {
@@ -291,7 +305,7 @@ export class FullDiskRetrier {
     let replicas = first;
     for (let count = 0; missingReplicaCount(replicas) > 0; count++) {
       await sleep(count === 0 ? 0 : Math.random() * ASK_AGAIN_MS, undefined, { signal: this.#signal });
-      // The other batches must end first, or one that is half written would count as taken room and as still to come.
+      // The other batches must end first, or a half-written one would count both as used space and as still to come.
       while (this.#running.size > 0) await Promise.allSettled(this.#running);
       if (performance.now() > endMs || !(await this.#ask(replicas, replication.sizeBytes)))
         throw noRoom(replicas);
@@ -302,7 +316,7 @@ export class FullDiskRetrier {
   }
 
   #ask(replicas: ReplicationResult, sizeBytes: number): Promise<boolean> {
-    // Nobody can tell how much room a node lacks when a quota refuses its writes.
+    // Nodes that are over a quota are left out, because nobody can tell how much room they lack.
     const nodeIds = replicas.full.filter(({ error }) => !isOverQuota(error)).map(({ holder }) => holder.id);
     const whole =
       this.#uncheckedBytes === undefined

@@ -1,4 +1,5 @@
-// What every transfer takes, and how it reports.
+// What all transfers share: the cluster that they call and in whose name, their options, and their reports of progress
+// and of files that failed.
 
 import { hostname, userInfo } from 'node:os';
 import { OperationError, formatCount } from '../../base/index.ts';
@@ -7,7 +8,7 @@ import { MAX_ACTOR_LENGTH, type RecentWrites } from '../methods.ts';
 
 export interface Cluster {
   readonly rpc: RpcClient;
-  /** Asks some member, and waits out an election. */
+  /** Calls some member, and retries while there is an election. */
   call<Request, Response>(
     method: Method<Request, Response>,
     request: Request,
@@ -17,16 +18,16 @@ export interface Cluster {
 
 export interface TransferProgress {
   doneBytes: number;
-  /** Unknown for a pipe. */
+  /** The total is unknown for a pipe. */
   totalBytes: number | undefined;
   doneFiles: number;
   totalFiles: number;
 }
 
 export interface TransferOptions {
-  /** The transfer cleans up, and then rejects with the signal's reason. */
+  /** When this aborts, the transfer cleans up and then rejects with the signal's reason. */
   signal?: AbortSignal | undefined;
-  /** Called often: a display should keep its own pace. */
+  /** This is called very often, so a display should redraw at its own pace. */
   onProgress?: ((progress: TransferProgress) => void) | undefined;
 }
 
@@ -34,23 +35,23 @@ export interface WriteOptions extends TransferOptions {
   replicas?: number | undefined;
   /** These nodes get a replica only where no other could. */
   slowNodeIds?: readonly string[] | undefined;
-  /** Told once, when the write is done, if full nodes have left it short of replicas. */
+  /** Called once, when the write is done, if full nodes have left it short of replicas. */
   onWarning?: ((message: string) => void) | undefined;
   /** Overwrites names that were written in the last minute. */
   force?: boolean | undefined;
-  /** Without it, or if it says no, the write fails with the code `recently-written`. */
+  /** Asks whether to overwrite a recent file. If it is absent or says no, the write fails with `recently-written`. */
   confirmOverwrite?: ((recent: RecentWrites) => Promise<boolean>) | undefined;
 }
 
 export interface ReadOptions extends TransferOptions {
   /** Trusts the asked node's own copy of the namespace, which needs no master. */
   stale?: boolean | undefined;
-  /** How long to go on asking, from the first time that a block's holders are all away. By default not at all. */
+  /** How long to keep trying once none of a block's holders can be reached. By default the read fails at once. */
   maxWaitMs?: number | undefined;
 }
 
 export interface FolderOptions {
-  /** A sentence, safe for a terminal, on each file that is left out. */
+  /** Called for each file that is left out, with a sentence that is safe to print on a terminal. */
   onWarning?: ((message: string) => void) | undefined;
 }
 
@@ -64,7 +65,7 @@ export class ProgressMeter {
     this.add(0);
   }
 
-  /** Unknown for a pipe. */
+  /** This is undefined for a pipe. */
   get remainingBytes(): number | undefined {
     const { totalBytes, doneBytes } = this.#progress;
     return totalBytes === undefined ? undefined : totalBytes - doneBytes;
@@ -81,7 +82,7 @@ export class ProgressMeter {
   }
 }
 
-/** One bad file does not stop a folder's transfer. It is told at once, and fails the transfer at its end. */
+/** One bad file does not stop a folder's transfer. This reports it at once, and fails the transfer at its end. */
 export class FileProblems {
   readonly #onWarning: FolderOptions['onWarning'];
   #failureCount = 0;
@@ -111,13 +112,11 @@ export class FileProblems {
   }
 }
 
-// Lets a node's other threads make transfers, as a client of their own node.
-
-/** A task has more to lose than a command has, and no one waiting at a prompt. */
+/** A task waits longer for an election than a command does, since it has more to lose and nobody is at a prompt. */
 const ELECTION_MAX_WAIT_MS = 60_000;
 const SILENCE_MS = 30_000;
 
-/** Its calls wait out an election. */
+/** Lets a node's other threads make transfers as clients of their own node. Their calls wait out an election. */
 export function clusterThrough(rpc: RpcClient, node: Peer): Cluster {
   return {
     rpc,
@@ -128,8 +127,6 @@ export function clusterThrough(rpc: RpcClient, node: Peer): Cluster {
   };
 }
 
-// Who a change is made for, as the trash and the node log show it. It is the client's own word.
-
 /** A container may run under a user id that has no name. */
 function userName(): string {
   try {
@@ -139,7 +136,7 @@ function userName(): string {
   }
 }
 
-/** A server that acts for others says who they are with `actingAs`. */
+/** Names who a change is made for, for the trash and the node log. Nothing verifies it. A server uses `actingAs`. */
 export function actorOf(cluster: Cluster & { actor?: string }): string {
   return (cluster.actor ?? `${userName()}@${hostname()}`).slice(0, MAX_ACTOR_LENGTH);
 }

@@ -1,5 +1,9 @@
-// Cuts files into blocks and keeps several on their way at once, in bounded memory. A block stays in
-// memory until enough nodes have it, so that any of them can be replaced, even when the input is a pipe.
+// The client's side of a write. `Upload` cuts files into blocks and keeps several on their way at once, in bounded
+// memory. `UploadSession` deals with the master: it begins the upload, renews its lease, asks where blocks should go,
+// and commits the files. `replication.ts` sends each batch of blocks to its nodes.
+//
+// A block stays in memory until enough nodes have it, so that a failed node can be replaced even when the input is a
+// pipe.
 
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
@@ -43,7 +47,7 @@ import {
 } from './replication.ts';
 import { actorOf, type Cluster, type ProgressMeter, type WriteOptions } from './transfer.ts';
 
-/** Enough to send while earlier blocks are being fsynced. Each write has a socket for every replica. */
+/** These limits allow sending while earlier blocks are being fsynced. Each write uses a socket for every replica. */
 const MAX_BYTES_IN_FLIGHT = 3 * BLOCK_BYTES;
 const MAX_WRITES_IN_FLIGHT = 4;
 
@@ -70,7 +74,7 @@ export class Upload {
   readonly #meter: ProgressMeter;
   readonly #retrier: FullDiskRetrier;
   readonly #onWarning: WriteOptions['onWarning'];
-  /** These never reject: a failure aborts the upload's signal. */
+  /** These promises never reject, because a failed write aborts the upload's signal instead. */
   readonly #writes = new Set<Promise<void>>();
   readonly #spareBuffers: Buffer[] = [];
   #lastCommit = Promise.resolve();
@@ -86,7 +90,7 @@ export class Upload {
     this.#onWarning = onWarning;
   }
 
-  /** Whatever `work` has not committed is freed afterwards. */
+  /** Begins an upload, runs `work` and ends the upload, which frees whatever `work` has not committed. */
   static async run<Result>(
     cluster: Cluster,
     plan: UploadPlan,
@@ -130,7 +134,7 @@ export class Upload {
     return this.#context.signal;
   }
 
-  /** Stops writing and renewing, and tells the master nothing. */
+  /** Stops writing and renewing the lease, without telling the master. */
   forget(): void {
     this.#stop.abort();
   }
@@ -141,11 +145,11 @@ export class Upload {
     await this.#session.end();
   }
 
-  /** Resolves when the source has been read. Its last blocks are still on their way then. */
+  /** Resolves when the source has been read. Its last blocks may still be on their way then. */
   async sendFile(name: string, source: LocalSource): Promise<WrittenFile> {
     const digest = new Digest();
     const blocks: WrittenBlock[] = [];
-    // One byte more than a short file has finds its end without a second buffer.
+    // A short file gets a buffer one byte larger than itself, so that its end is found without a second buffer.
     for (
       let bufferBytes = Math.min((source.sizeBytes || Infinity) + 1, BLOCK_BYTES);
       ;
@@ -162,7 +166,7 @@ export class Upload {
     }
   }
 
-  /** They share one request and one fsync at each node. */
+  /** Sends the files together, so that they share one request and one fsync at each node. */
   async sendSmallFiles(files: { name: string; data: Buffer }[]): Promise<WrittenFile[]> {
     const contents = files.map(({ data }) => data).filter(({ length }) => length > 0);
     const blocks = (contents.length > 0 ? await this.#send(contents) : []).values();
@@ -173,7 +177,7 @@ export class Upload {
     }));
   }
 
-  /** Commits in the background, once the files' blocks are safe. It waits only for the commit before. */
+  /** Commits in the background, once the files' blocks are stored. It waits only for the previous commit. */
   async commitSoon(files: WrittenFile[]): Promise<void> {
     await this.#lastCommit;
     this.#context.signal.throwIfAborted();
@@ -197,7 +201,7 @@ export class Upload {
     this.#meter.add(0, files.length);
   }
 
-  /** Resolves once there is room for more. The blocks get their holders later. */
+  /** Starts replicating the blocks, and resolves once more may be sent. Their `holderIds` are filled in later. */
   async #send(contents: Buffer[], onDone?: () => void): Promise<WrittenBlock[]> {
     const records = contents.map((data) =>
       makeRecord(`${this.#session.uploadId}-${this.#blockCount++}`, data),
@@ -231,21 +235,21 @@ export class Upload {
   }
 }
 
-// An upload's dealings with the master: its lease, the places for its blocks, and its commits.
-
-/** A file with more is committed in parts. Even with the most replicas, this many fit one request. */
+/** A file with more blocks is committed in parts. This many fit one request even with the most replicas. */
 const BLOCKS_PER_REQUEST = 256;
-/** For giving up a lease. Past it, the master frees the space when the lease runs out. */
+/** How long to wait for `endUpload`. If it fails, the master frees the space when the lease runs out. */
 const END_TIMEOUT_MS = 3000;
 const TOP_UP_INTERVAL_MS = 200;
 const TOP_UP_TIMEOUT_MS = 60_000;
 
-/** A batch must still fit its request after mending has added holders to its blocks. */
+/**
+ * Counts a file's blocks twice for batching, so that its batch still fits a request after `#topUp` has added holders.
+ */
 function withHeadroom(file: WrittenFile): { file: WrittenFile; headroom: WrittenBlock[] } {
   return { file, headroom: file.blocks };
 }
 
-/** Remembers a yes, so that the user is asked once. */
+/** Decides whether to overwrite files that were just written. It remembers a yes, so that the user is asked once. */
 export class OverwritePolicy {
   readonly #confirm: WriteOptions['confirmOverwrite'];
   #force: boolean;
@@ -275,28 +279,28 @@ export class OverwritePolicy {
 
 export interface SessionRequest {
   names: string[];
-  /** With it, one `restore` brings back all that the commits replace. */
+  /** With this id, one `restore` brings back all that the commits replace. */
   changeId?: string | undefined;
-  /** Of the first block or batch. */
+  /** The size of the first block or batch. */
   sizeBytes: number;
   replicas: number | undefined;
   overwritePolicy: OverwritePolicy;
-  /** What it commits gets no name, and the lease goes on until a job adopts it. */
+  /** Makes the committed files nameless objects. The lease then goes on until a job adopts them. */
   makesObjects?: boolean;
-  /** What it commits, one file, goes at the end of the file of that name. */
+  /** Makes the one committed file an addition to the end of the file of that name. */
   appends?: { expects: AppendCondition | undefined } | undefined;
-  /** Stops the upload. It is aborted here when the lease is lost. */
+  /** Aborting this stops the upload. The session aborts it when the lease is lost. */
   stop: AbortController;
   signal: AbortSignal;
 }
 
 export class UploadSession {
   readonly uploadId: string;
-  /** Where the nodes that were written to can be reached. */
+  /** The addresses of the nodes that were written to, by their ids. */
   readonly holders = new Map<string, Holder>();
   /** Nodes that may hold part of a write that failed. */
   readonly failedIds = new Set<string>();
-  /** The blocks for which mending has asked for room. It asks once for each. */
+  /** The blocks for which `#topUp` has asked the master for room, which it does once for each. */
   readonly #roomAskedForIds = new Set<string>();
   readonly #fullNodes = new Map<string, Holder>();
   readonly #cluster: Cluster;
@@ -304,7 +308,7 @@ export class UploadSession {
   readonly #renewal: NodeJS.Timeout;
   #firstRanking: Holder[] | undefined;
   #liveNodes: Promise<Holder[]> | undefined;
-  /** The last commit ends the lease, and a renewal just behind it must not look like a loss. */
+  /** The last commit ends the lease, so a renewal that is refused during a commit does not mean that it was lost. */
   #isCommitting = false;
   #isOver = false;
 
@@ -314,7 +318,7 @@ export class UploadSession {
     this.uploadId = uploadId;
     this.#firstRanking = ranking;
     this.#renewal = setInterval(() => {
-      // Any other failure will meet the next commit too, if it lasts.
+      // Other errors are ignored here, because the next commit meets them too if they last.
       cluster.call(renewUpload, { uploadId }, { signal: request.signal }).catch((error: unknown) => {
         if (isRpcError(error, 'upload-expired') && !this.#isCommitting) request.stop.abort(error);
       });
@@ -341,7 +345,7 @@ export class UploadSession {
     for (const block of blocks) block.fullIds = [...new Set(block.fullIds).add(node.id)];
   }
 
-  /** Each block is placed as it comes, so a node that has died meanwhile is not tried. */
+  /** Ranks the nodes for the next batch. Each batch gets a new ranking, so a node that has died is not tried. */
   async rank(sizeBytes: number): Promise<Holder[]> {
     const first = this.#firstRanking;
     this.#firstRanking = undefined;
@@ -357,7 +361,7 @@ export class UploadSession {
     return (this.#liveNodes ??= this.rank(0).finally(() => (this.#liveNodes = undefined)));
   }
 
-  /** One call at a time. Each file appears whole. */
+  /** Commits the files, each of which appears whole. Calls must not overlap. */
   async commit(files: WrittenFile[], isLast: boolean): Promise<void> {
     const isLong = ({ blocks }: WrittenFile): boolean => blocks.length > BLOCKS_PER_REQUEST;
     const batches = files.some(isLong)
@@ -370,7 +374,7 @@ export class UploadSession {
     }
   }
 
-  /** Frees all that was written and not committed. It never fails. */
+  /** Frees all that was written and not committed. This never fails. */
   async end(): Promise<void> {
     clearInterval(this.#renewal);
     if (this.#isOver) return;
@@ -409,7 +413,10 @@ export class UploadSession {
     return this.#withEnoughReplicas(blocks, () => overwritePolicy.attempt(commit));
   }
 
-  /** In a small cluster, a node that has joined or come back since a block was written needs it too. */
+  /**
+   * Calls `record`, and adds replicas for as long as the master refuses it for having too few. That happens when a
+   * holder has failed since the write, or a small cluster has gained a node that needs the block too.
+   */
   async #withEnoughReplicas(blocks: WrittenBlock[], record: () => Promise<unknown>): Promise<void> {
     for (let toppedUpMs = performance.now(); ;) {
       try {
@@ -426,7 +433,7 @@ export class UploadSession {
     }
   }
 
-  /** Gives the reasons why some block is still short. */
+  /** Copies the blocks that lack replicas to more nodes. Returns the reasons why some block still has too few. */
   async #topUp(blocks: WrittenBlock[], { blockIds, requiredCount, nodes }: ShortBlocks): Promise<string[]> {
     const reasons = nodes.length > 0 ? [] : ['No node takes replicas.'];
     const liveIds = nodes.map(({ id }) => id);
@@ -441,7 +448,9 @@ export class UploadSession {
     return (await this.#makeRoomFor(unsafe, liveIds, requiredCount)) ? [] : reasons;
   }
 
-  /** For a block that has lost holders since it was written, where only full nodes can take their place. */
+  /**
+   * Asks for room for a block that has lost holders, if only full nodes can replace them. Returns whether it was made.
+   */
   async #makeRoomFor(block: WrittenBlock, liveIds: string[], requiredCount: number): Promise<boolean> {
     const nodeIds = liveIds.filter((id) => block.fullIds?.includes(id) && !block.holderIds.includes(id));
     const heldCount = countAmong(block, liveIds);
