@@ -1,16 +1,16 @@
-// Ways to wait: for a time, for several pieces of work, and for a turn.
+// Waiting and running work at once: pauses, aborts, a semaphore and background tasks.
 
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { causeOf, errorCode } from './errors.ts';
 import { rateLimited, type Log } from './log.ts';
 
-/** True after the time, and false as soon as the signal aborts. */
+/** Resolves with true after the time, or with false as soon as the signal aborts. */
 export function pause(durationMs: number, signal: AbortSignal): Promise<boolean> {
   return sleep(durationMs, true, { signal }).catch(() => false);
 }
 
-/** For a wait that cannot be cancelled, such as a read from a pipe. */
+/** Stops waiting when the signal aborts. It is for work that cannot be cancelled, such as a read from a pipe. */
 export function unlessAborted<Result>(
   work: Promise<Result>,
   signal: AbortSignal | undefined,
@@ -51,11 +51,10 @@ export class Semaphore {
   }
 }
 
-// Background work that ends together, and whose failures are logged and outlived.
-
 const RETRY_MS = 1000;
 const WARN_EVERY_MS = 30_000;
 
+/** Background work that is stopped together. A failure is logged, and stops nothing else. */
 export class BackgroundTasks {
   readonly #log: Log;
   readonly #stopper = new AbortController();
@@ -70,17 +69,17 @@ export class BackgroundTasks {
     return this.#stopper.signal;
   }
 
-  /** Throws once the chores are stopped. */
+  /** Throws once the tasks are stopped. */
   async pause(durationMs: number): Promise<void> {
     await sleep(durationMs, undefined, { signal: this.signal });
   }
 
-  /** `what` continues "Could not". */
+  /** `what` completes the warning "Could not ...". */
   start(what: string, work: () => Promise<unknown>): void {
     work().catch((error: unknown) => this.complain(what, causeOfFailure(error)));
   }
 
-  /** Each step gives the milliseconds to wait before the next. */
+  /** Each step returns the milliseconds to wait before the next. */
   repeat(what: string, step: () => number | Promise<number>): void {
     this.start(what, async () => {
       for (let pauseMs = 0; ;) {
@@ -107,7 +106,7 @@ export class BackgroundTasks {
   }
 }
 
-/** Having no master is logged by the election. */
+/** Returns undefined for a missing master, since the election logs that already. */
 export function causeOfFailure(error: unknown): string | undefined {
   return errorCode(error) === 'no-master' ? undefined : causeOf(error);
 }

@@ -21,7 +21,7 @@ import { Semaphore } from './concurrency.ts';
 /** Some file systems cannot fsync a folder, and a folder that may be written but not read cannot be opened. */
 const CANNOT_SYNC = ['EINVAL', 'ENOTSUP', 'ENOSYS', 'EBADF', 'EPERM', 'EACCES'];
 
-/** The fsyncs that run together share one commit of the file system's journal. */
+/** Fsyncs run several at once, because they then share one commit of the file system's journal. */
 const syncs = new Semaphore(16);
 
 /** A background fsync starts once this much has been written since the last. */
@@ -41,7 +41,7 @@ export function syncPath(path: string): Promise<void> {
     .catch(throwUnlessUnsupported);
 }
 
-/** As `syncPath`, for code that cannot wait. */
+/** The blocking form of `syncPath`. */
 export function syncPathNow(path: string): void {
   let descriptor;
   try {
@@ -97,7 +97,9 @@ export class DraftSync {
     this.#unsyncedBytes = 0;
     // A failed fsync stays for `finish` to throw, because the system reports a lost write only once.
     this.#running.then(
-      () => (this.#running = undefined),
+      () => {
+        this.#running = undefined;
+      },
       () => undefined,
     );
   }
@@ -109,7 +111,7 @@ export class DraftSync {
   }
 }
 
-// The small JSON file that says whose a data folder is, and in which format.
+// A record file is the small JSON file that says which server a data folder belongs to, and in which format it is.
 
 /** It refuses a format newer than `format`, and checks nothing else. */
 export function readRecordFile(path: string, format: number, unreadable: (cause: string) => Error): unknown {

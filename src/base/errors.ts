@@ -16,12 +16,12 @@ export class UsageError extends OperationError {
   override readonly exitStatus: number = USAGE_STATUS;
 }
 
-/** A port, address or folder cannot be had now. That is often a wrong setting, but at boot it may pass by itself. */
+/** A port, address or folder is not available now. That is often a wrong setting, but at boot it may pass by itself. */
 export class UnavailableError extends UsageError {}
 
-/** A log or its snapshot holds what a later release wrote. No restart mends that, so the status is that of bad usage. */
+/** A Raft log or its snapshot holds what a later release wrote. No restart mends that, so it counts as bad usage. */
 export class NewerReleaseError extends UsageError {
-  /** An error's code crosses between threads, and its class does not. */
+  /** The code identifies it when it ends a thread, since a thread's error loses its class. */
   readonly code: string = 'newer-release';
 
   /** `finding` is a clause such as `The log has an entry of type "x"`. */

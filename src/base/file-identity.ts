@@ -9,7 +9,7 @@ export interface FileIdentity {
   inode: number;
   sizeBytes: number;
   modifiedMs: number;
-  /** Of its first and last bytes, which tell a file that grew from one that was written anew. */
+  /** It covers the first and last bytes, which tell a file that grew from one that was written anew. */
   checksum?: number;
 }
 

@@ -1,4 +1,4 @@
-// What the code that keeps local files shares.
+// Local files and folders: drafts, a server's data folder, and the errors for outputs.
 
 import { accessSync, constants, existsSync } from 'node:fs';
 import { readdir } from 'node:fs/promises';
@@ -7,7 +7,7 @@ import { makeDurableFolder } from './durable.ts';
 import { OperationError, UsageError, causeOf, errorCode, isDiskFull } from './errors.ts';
 import { printable } from './format.ts';
 
-/** A hidden name on the target's own disk, for what is renamed to the target once it is whole. */
+/** A hidden name on the target's own disk, for a draft that is renamed to the target once it is complete. */
 export function draftBeside(target: string): string {
   return join(dirname(target), `.maplejuice-${Math.random().toString(36).slice(2)}.partial`);
 }
@@ -31,7 +31,7 @@ function explainUnusable(place: string, error: unknown): string {
   }
 }
 
-/** It is no usage error, so a service manager keeps starting the server until there is room. */
+/** This is not a usage error, so that a service manager keeps starting the server until there is room. */
 export function dataFolderFull(folder: string): OperationError {
   return new OperationError(
     `Cannot use the data folder ${printable(folder)}: its disk is full. Free some space, and start again.`,

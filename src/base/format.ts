@@ -1,4 +1,4 @@
-// Sizes and durations, as users write and read them.
+// Sizes, durations and quoted text, as users write and read them.
 
 export const KIB = 1024;
 export const MIB = 1024 * KIB;
@@ -43,7 +43,7 @@ export function parsePeriod(text: string): number | undefined {
   return unit && Math.round(Number(amount) * unit.unitMs);
 }
 
-/** In the largest unit that it fills, to one decimal: `7 days`, `1.5 hours`. */
+/** Uses the largest unit that the period fills, to one decimal: `7 days`, `1.5 hours`. */
 export function formatPeriod(periodMs: number): string {
   const { noun, unitMs } = PERIOD_UNITS.find((unit) => periodMs >= unit.unitMs) ?? PERIOD_UNITS[3];
   return formatCount(Math.round((10 * periodMs) / unitMs) / 10, noun);
@@ -53,7 +53,7 @@ export function formatCount(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }
 
-// Shows users' text in messages and commands so that it stays text.
+// Quoting shows users' text in messages and commands without letting a terminal or a shell act on it.
 
 const MAX_QUOTED_CHARACTERS = 120;
 
@@ -71,7 +71,7 @@ export function quote(text: string): string {
   return JSON.stringify(text.slice(0, MAX_QUOTED_CHARACTERS)) + (isLong ? '...' : '');
 }
 
-/** One word of a bash command. */
+/** Quotes the text as one word of a bash command. */
 export function shellWord(text: string): string {
   if (/^[\w@%+=:,./-]+$/.test(text)) return text;
   if (!/\p{Cc}/u.test(text)) return `'${text.replaceAll("'", "'\\''")}'`;

@@ -1,4 +1,4 @@
-// A node's log, as the parts that write to it see it.
+// The interface through which every part writes to the node log.
 
 /** Each message is a sentence that people will grep for. */
 export interface Log {
@@ -15,7 +15,7 @@ export function logThrough(write: (level: keyof Log, message: string) => void): 
   };
 }
 
-/** Passes on one message an interval and counts the rest, for events whose rate an outsider controls. */
+/** Passes on one message in each interval and counts the rest. It is for events whose rate an outsider controls. */
 export function rateLimited(write: (message: string) => void, intervalMs: number): (message: string) => void {
   let nextMs = 0;
   let skipped = 0;

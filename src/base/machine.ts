@@ -14,7 +14,7 @@ function readText(...path: string[]): string {
   }
 }
 
-/** For a file with a name and a number on each line. */
+/** Reads a field of a file that has a name and a number on each line. */
 function fieldOf(text: string, name: string): number | undefined {
   const value = new RegExp(`^${name} (\\d+)$`, 'm').exec(text)?.[1];
   return value === undefined ? undefined : Number(value);
@@ -40,7 +40,7 @@ export class Cgroups {
     this.#memoryFolders = this.#foldersOf('memory', groups, mounts);
   }
 
-  /** It may be a fraction. */
+  /** The result may be a fraction. */
   cores(): number {
     const shares = this.#cpuFolders.map((folder) => {
       const [quota, period] = readText(folder, 'cpu.max').split(' ');

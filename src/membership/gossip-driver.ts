@@ -1,4 +1,4 @@
-// The driver: connects the membership machine to a socket, a timer and the log.
+// Connects the membership machine to a socket, a timer and the node log.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { rateLimited, type Log } from '../base/index.ts';
@@ -9,18 +9,21 @@ import { decode, encode, type Message } from './messages.ts';
 
 const WARNING_INTERVAL_MS = 60_000;
 const EPOCH_REPORT_INTERVAL_MS = 1000;
-/** One member that hears a farewell tells the rest. Repeats cover for loss. */
+/** One member that hears of the leaving tells the rest. The repeats make up for lost datagrams. */
 const LEAVE_ANNOUNCEMENTS = 3;
 
 export interface GossipOptions {
   clusterId: string;
   epoch: number;
   self: Identity;
-  /** The members in this node's log. They count as alive until they are found silent. */
+  /** The members in this node's roster. They count as alive until they are found silent. */
   known: readonly Identity[];
-  /** Another member is new, or its state, address or number changed. Never called from within `start`. */
+  /**
+   * Says that another member is new, or that its state, address or number changed. It is never called from within
+   * `start`.
+   */
   onChange(member: Member): void;
-  /** The member at `address` is in a later epoch. Repeats, once a second at most, until `setEpoch`. */
+  /** Says that the member at `address` is in a later epoch. It repeats, at most once a second, until `setEpoch`. */
   onNewerEpoch(epoch: number, address: string): void;
 }
 
@@ -69,17 +72,17 @@ export class Gossip {
     this.#step({ kind: 'timer' });
   }
 
-  /** The log admitted this member. Repeating it is harmless. */
+  /** Adds a member that the roster has admitted. Repeating it is harmless. */
   introduce(member: Identity): void {
     this.#step({ kind: 'introduce', member });
   }
 
-  /** The log removed this member: it is unlisted, and ignored until it is introduced again. */
+  /** Drops a member that the roster has removed. It is ignored until it is introduced again. */
   forget(id: string): void {
     this.#step({ kind: 'forget', id });
   }
 
-  /** In ring order, this node included. Empty while stopped. */
+  /** The members are in ring order, and include this node. The list is empty while gossip is stopped. */
   members(): Member[] {
     const run = this.#run;
     return run?.machine.members().map((claim) => ({ ...claim, sinceMs: run.sinceMs.get(claim.id)! })) ?? [];
@@ -105,9 +108,9 @@ export class Gossip {
     this.stop();
   }
 
-  /** Falls silent. `start` may follow. */
+  /** Stops without telling anyone. `start` may follow. */
   stop(): void {
-    // The next start then outranks whatever was said about this one, the farewell included.
+    // A higher incarnation lets the next start outrank whatever was said about this one, even that it left.
     if (this.#run) this.#incarnation = this.#run.machine.self.incarnation + 1;
     this.#run = undefined;
     this.#setTimer(Infinity);
@@ -124,7 +127,7 @@ export class Gossip {
     if (!run) return;
     const effects = run.machine.step(event, performance.now());
     this.#setTimer(run.machine.wakeAtMs);
-    // Listeners come last: they may call back into this object, and must find it whole.
+    // Listeners run last, because they may call back into this object, and must find its state complete.
     const calls: (() => void)[] = [];
     for (const effect of effects) this.#perform(effect, run, calls);
     for (const call of calls) if (run === this.#run) call();
@@ -180,7 +183,7 @@ export class Gossip {
   }
 }
 
-// What the log says about membership.
+// The sentences of the node log.
 
 const STATE_CHANGES: Record<MemberState, string> = {
   alive: 'is alive again',
@@ -193,8 +196,8 @@ function named({ address, id }: Claim): string {
   return `Member ${address} (id ${id})`;
 }
 
-/** Nothing, if only the incarnation changed. */
-export function describeChange(claim: Claim, previous: Claim | undefined): string | undefined {
+/** Returns undefined if only the incarnation changed. */
+function describeChange(claim: Claim, previous: Claim | undefined): string | undefined {
   if (!previous) return `${named(claim)} has joined the cluster.`;
   const facts: string[] = [];
   if (claim.address !== previous.address) facts.push(`has moved from ${previous.address}`);
@@ -203,17 +206,17 @@ export function describeChange(claim: Claim, previous: Claim | undefined): strin
   return facts.length === 0 ? undefined : `${named(claim)} ${facts.join(' and ')}.`;
 }
 
-export function describeRemoval(claim: Claim): string {
+function describeRemoval(claim: Claim): string {
   return `${named(claim)} was removed from the member list.`;
 }
 
-export function describeRefutation(claim: Claim, self: Claim): string {
+function describeRefutation(claim: Claim, self: Claim): string {
   const state = claim.state === 'alive' ? 'it was before its restart' : claim.state;
   const listing = claim.address === self.address ? state : `${state}, at ${claim.address}`;
   return `This node was listed as ${listing}, and has announced that it is alive at ${self.address}.`;
 }
 
-export function describeDrop(reason: DropReason, { cluster, epoch, from, to }: Message): string {
+function describeDrop(reason: DropReason, { cluster, epoch, from, to }: Message): string {
   switch (reason) {
     case 'other-cluster':
       return `Ignored ${from.address}: it belongs to another cluster (id ${cluster}) that has the same secret.`;

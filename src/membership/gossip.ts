@@ -1,4 +1,9 @@
-// Every timing of the protocol, each with what goes wrong if it is set badly.
+// The membership protocol, as a pure state machine: an event and the time go in, and effects and the next timer come
+// out. It is SWIM's suspicion and gossip, with heartbeats on a ring in place of random probes. docs/membership.md
+// describes it.
+//
+// The timings come first, each with what goes wrong if it is set badly. Then `MembershipMachine` handles timers and
+// messages, and `ClusterView` decides which claims to believe. The view's three parts are last.
 
 import { crc32 } from 'node:zlib';
 import {
@@ -12,57 +17,70 @@ import {
 } from './member.ts';
 import { claimsThatFit, type Body, type Message } from './messages.ts';
 
-/** Three members can die side by side, and each still has a live watcher. */
-export const NEIGHBOURS = 3;
+/**
+ * How many successors get a member's heartbeats. Three members can die side by side, and each still has a live
+ * watcher.
+ */
+const NEIGHBOURS = 3;
 
-/** Shorter costs idle CPU. Longer leaves less of the silence below for probes. */
+/** A shorter interval costs idle CPU. A longer one leaves less of `SILENCE_MS` for probes. */
 export const HEARTBEAT_MS = 500;
 
-/** A watcher starts to probe. Too near `HEARTBEAT_MS`, and mere jitter sets off probes. */
-export const OVERDUE_MS = 700;
+/** After this silence a watcher starts to probe. If it is too near `HEARTBEAT_MS`, mere jitter sets off probes. */
+const OVERDUE_MS = 700;
 
-/** A watcher suspects. Too near `OVERDUE_MS`, and a few lost datagrams alarm the whole cluster. */
-export const SILENCE_MS = 1200;
+/**
+ * After this silence a watcher suspects. If it is too near `OVERDUE_MS`, a few lost datagrams alarm the whole
+ * cluster.
+ */
+const SILENCE_MS = 1200;
 
-/** The pace of probes and gossip. An idle node has no rounds. */
+/** The interval between rounds of probes and gossip. An idle node has no rounds. */
 export const ROUND_MS = 100;
 
-/** Members asked, each round, to probe an overdue one. With none, one bad link means endless suspicion. */
-export const RELAYS = 2;
+/**
+ * How many members are asked in each round to probe an overdue one. With none, one bad link would cause endless
+ * suspicion.
+ */
+const RELAYS = 2;
 
-/** Members that hear the news each round. Fewer spreads it more slowly. */
-export const FANOUT = 3;
+/** How many members get the pending broadcasts in each round. With fewer, a change spreads more slowly. */
+const FANOUT = 3;
 
-/** Members greeted at a start. The rest hear by gossip. */
-export const INITIAL_PROBES = 8;
+/** How many members a node probes when it starts. The rest hear of it by gossip. */
+const INITIAL_PROBES = 8;
 
-/** Up to this size the timings are fixed. Above it they stretch. */
+/** Up to this many members the timings are fixed. Above it they grow. */
 const BASE_MEMBERS = 50;
 
 /** A suspect's time to refute. The refutation travels by gossip, so the time grows as gossip's does. */
-export function suspicionTimeoutMs(members: number): number {
+function suspicionTimeoutMs(members: number): number {
   return 1300 * Math.max(1, Math.log(members) / Math.log(BASE_MEMBERS));
 }
 
-/** The share of members that probe a suspect in a round. If all did, a slow member would drown. */
-export function probingShare(members: number): number {
+/** The share of members that probe a suspect in a round. If all did, they would overload a member that is only slow. */
+function probingShare(members: number): number {
   return Math.min(1, 10 / members);
 }
 
-/** The rounds in which a member repeats one piece of news. Too few, and some members miss it. */
-export function gossipRounds(members: number): number {
+/** The number of rounds in which a member repeats a broadcast. With too few, some members miss it. */
+function gossipRounds(members: number): number {
   return Math.ceil(Math.log2(members + 1));
 }
 
-/** Between comparisons of member lists. A list grows with the cluster, so this keeps their cost flat. */
-export function exchangeIntervalMs(members: number): number {
+/** The interval between comparisons of member lists. It grows as the lists do, which keeps their cost flat. */
+function exchangeIntervalMs(members: number): number {
   return 1000 * Math.ceil(members / BASE_MEMBERS);
 }
 
-/** Two nodes with one id would otherwise take it from each other, and fill every log, without pause. */
-export const RECLAIM_PAUSE_MS = 10_000;
+/**
+ * A node takes its id back from another address at most this often. Otherwise two nodes with one id would take it
+ * from each other without pause, and fill every node log.
+ */
+const RECLAIM_PAUSE_MS = 10_000;
 
-// What goes into the membership machine, and what comes out.
+/** Gossip adds no member past this many. */
+export const MAX_MEMBERS = 4096;
 
 export type Event =
   | { kind: 'timer' }
@@ -70,21 +88,19 @@ export type Event =
   | { kind: 'introduce'; member: Identity }
   | { kind: 'forget'; id: string }
   | { kind: 'epoch'; epoch: number }
-  /** Afterwards the machine heeds no event but this one, which repeats the farewell. */
+  /** This node leaves or stops. Afterwards the machine ignores every other event, and a repeat announces it again. */
   | { kind: 'depart'; state: 'left' | 'failed' };
 
 export type DropReason = 'other-cluster' | 'other-receiver' | 'forgotten' | 'older-epoch' | 'same-id';
 
 export type Effect =
   | { kind: 'send'; address: string; message: Message }
-  /** About another member. `previous` is absent if it is new. */
+  /** Another member has changed. `previous` is undefined if it is new. */
   | { kind: 'change'; claim: Claim; previous: Claim | undefined }
   | { kind: 'forgot'; claim: Claim }
   | { kind: 'refuted'; claim: Claim }
   | { kind: 'newer-epoch'; epoch: number; address: string }
   | { kind: 'refused'; reason: DropReason; message: Message };
-
-// Membership as a pure state machine: an event and the time go in, effects and the next timer come out.
 
 export interface MachineOptions {
   clusterId: string;
@@ -178,10 +194,10 @@ export class MembershipMachine {
     this.#sendAll(list.successors(), { kind: 'heartbeat' });
     if (!this.#hasSentInitialProbes) this.#sendAll(list.sampleLive(INITIAL_PROBES), { kind: 'probe' });
     this.#hasSentInitialProbes = true;
-    // An exchange shares a heartbeat's timer: it goes with the one nearest to its time.
+    // An exchange of digests has no timer of its own, and goes with the heartbeat that is nearest to its time.
     if (this.#nowMs + HEARTBEAT_MS / 2 < this.#exchangeAtMs) return;
     this.#exchangeAtMs = this.#nowMs + exchangeIntervalMs(list.size);
-    // Only by trying the failed can two sides of a partition find each other again.
+    // A failed member gets one too, because that is how the two sides of a partition find each other again.
     this.#sendAll([...list.sampleLive(1), ...list.sampleFailed(1)], {
       kind: 'digest',
       digest: list.digest,
@@ -220,7 +236,7 @@ export class MembershipMachine {
     this.#view.forgotten.delete(member.id);
     const known = this.#list.get(member.id);
     if (!known) this.#view.record(presumedAlive(member), this.#nowMs);
-    // The log may be ahead of gossip or behind it. If the member is there, its answer settles the matter.
+    // The roster may be ahead of gossip or behind it. If the member is at that address, its answer settles which.
     else if (!hasSameAddressAndNumber(known, member)) this.#send(known, { kind: 'probe' }, member.address);
   }
 
@@ -229,7 +245,8 @@ export class MembershipMachine {
     const reason = this.#reasonToDrop(message);
     if (reason) {
       this.#effects.push({ kind: 'refused', reason, message });
-      // The answer shows the sender this node's cluster and epoch. An ack gets none, so it ends there.
+      // The answer shows the sender this node's cluster and epoch. An ack is not answered, or the two would never
+      // stop.
       const shouldTell = reason === 'other-cluster' || reason === 'older-epoch';
       if (shouldTell && body.kind !== 'ack') this.#send(from, { kind: 'ack' });
       return;
@@ -246,7 +263,7 @@ export class MembershipMachine {
       const askerId = body.kind === 'probe' ? body.askerId : undefined;
       this.#send(sender, { kind: 'ack', askerId }, from.address);
     }
-    // Across epochs a member still shows that it lives, but its word on others does not count.
+    // A message from another epoch shows that its sender lives, but what it says about other members is ignored.
     if (!isOutdated && epoch === this.#epoch) this.#handleBody(message, sender);
   }
 
@@ -314,12 +331,8 @@ export class MembershipMachine {
   }
 }
 
-// One node's view of the cluster, and the rules by which a claim changes it.
-
-/** Gossip adds no member past this many. */
-export const MAX_MEMBERS = 4096;
-
-export class ClusterView {
+/** One node's view of the cluster, and the rules by which a claim changes it. */
+class ClusterView {
   readonly list: MemberList;
   readonly broadcasts = new BroadcastQueue();
   readonly detector = new FailureDetector();
@@ -338,8 +351,8 @@ export class ClusterView {
   }
 
   /**
-   * Takes in one member's claim about another. Hearsay fails nobody: its teller may have been cut off, so
-   * the accused becomes suspect and gets its time to refute here too.
+   * Takes in one member's claim about another. Such a claim never marks a live member failed, because its sender may
+   * have been cut off. The member becomes suspect, and gets its time to refute here too.
    */
   acceptSecondHand(claim: Claim, nowMs: number, shouldSpread: boolean): void {
     const known = this.list.get(claim.id);
@@ -397,15 +410,13 @@ export class ClusterView {
   }
 }
 
-// One node's list of members, itself included, with the ring and the digest that follow from it.
-
 interface Orderings {
   /** The other live members in ring order, from this node's successor round to its predecessor. */
   ring: Claim[];
   failed: Claim[];
 }
 
-/** Members that are not live add nothing: a node that never knew them has no need to hear of them. */
+/** Only live members count in the digest, because a node that never knew the others has no need to hear of them. */
 function hashOf(claim: Claim | undefined): number {
   if (!claim || !isLive(claim)) return 0;
   const checksum = crc32(`${claim.id} ${claim.number} ${claim.address} ${claim.incarnation} ${claim.state}`);
@@ -413,7 +424,8 @@ function hashOf(claim: Claim | undefined): number {
   return Math.imul(checksum ^ (checksum >>> 15), 0x9e3779b1);
 }
 
-export class MemberList {
+/** One node's list of members, itself included, with the ring and the digest that follow from it. */
+class MemberList {
   readonly #selfId: string;
   readonly #claims = new Map<string, Claim>();
   readonly #random: () => number;
@@ -434,7 +446,7 @@ export class MemberList {
     return this.#claims.size;
   }
 
-  /** Equal on two nodes that agree about the live members. */
+  /** The digest is equal on two nodes that agree about the live members. */
   get digest(): number {
     return this.#digest >>> 0;
   }
@@ -461,7 +473,9 @@ export class MemberList {
     return this.#currentOrderings().ring;
   }
 
-  /** The members that this node sends heartbeats to. A suspect gets them, but does not count. */
+  /**
+   * The members that this node sends heartbeats to. A suspect gets them too, but does not count towards `NEIGHBOURS`.
+   */
   successors(): Claim[] {
     const ring = this.liveOthers();
     let alive = 0;
@@ -521,10 +535,7 @@ export class MemberList {
   }
 }
 
-// Times silences and suspicions, on a clock that stands still while this node does. A node that was
-// stopped or starved heard nothing through its own fault, so it accuses nobody for that time.
-
-export interface Timeouts {
+interface Timeouts {
   /** Watched members whose heartbeat is late. */
   overdue: string[];
   /** Watched members that have answered no probe either. */
@@ -535,12 +546,19 @@ export interface Timeouts {
   expired: string[];
 }
 
-export class FailureDetector {
+/**
+ * Times silences and suspicions, on a clock that stands still while this node does. A node that was stopped or starved
+ * could not have heard anything, so that time counts against no other member.
+ */
+class FailureDetector {
   #stalledMs = 0;
   #heardAtMs = new Map<string, number>();
   readonly #expiresAtMs = new Map<string, number>();
 
-  /** When there will be something to find: at once if there is a suspect, and perhaps never. */
+  /**
+   * When `timeouts` will next have something to report: at once if there is a suspect, and never if nobody is
+   * watched.
+   */
   get dueAtMs(): number {
     if (this.#expiresAtMs.size > 0) return -Infinity;
     return Math.min(...this.#heardAtMs.values()) + OVERDUE_MS + this.#stalledMs;
@@ -550,7 +568,7 @@ export class FailureDetector {
     this.#stalledMs += stalledMs;
   }
 
-  /** A member that was not watched before starts with a clean slate. */
+  /** A member that was not watched before counts as heard just now. */
   watch(ids: readonly string[], nowMs: number): void {
     this.#heardAtMs = new Map(ids.map((id) => [id, this.#heardAtMs.get(id) ?? nowMs - this.#stalledMs]));
   }
@@ -581,9 +599,8 @@ export class FailureDetector {
   }
 }
 
-// The claims that a node still has to pass on: at most one about each member.
-
-export class BroadcastQueue {
+/** The claims that a node still has to pass on, with at most one about each member. */
+class BroadcastQueue {
   readonly #items = new Map<string, { claim: Claim; sends: number }>();
 
   get isEmpty(): boolean {
@@ -602,7 +619,7 @@ export class BroadcastQueue {
     this.#items.clear();
   }
 
-  /** The least told come first, so that a backlog does not hold up a refutation. */
+  /** The claims that were sent least often come first, so that a backlog does not hold up a refutation. */
   pending(): Claim[] {
     return [...this.#items.values()].sort((one, other) => one.sends - other.sends).map(({ claim }) => claim);
   }

@@ -3,7 +3,7 @@
 export type MemberState = 'alive' | 'suspect' | 'failed' | 'left';
 
 export interface Identity {
-  /** Kept in the node's data folder, so it outlasts an address. */
+  /** The id is kept in the node's data folder, so it outlasts an address. */
   readonly id: string;
   /** The order of admission, which is the order of the ring. */
   readonly number: number;
@@ -22,7 +22,7 @@ export interface Member extends Claim {
   readonly sinceMs: number;
 }
 
-/** Within one incarnation, a member only moves to the right. */
+/** Within one incarnation, a member's state only moves towards the end of this list. */
 export const STATES = ['alive', 'suspect', 'failed', 'left'] as const;
 
 export function supersedes(claim: Claim, other: Claim): boolean {

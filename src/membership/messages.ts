@@ -1,18 +1,21 @@
 // The messages of the protocol, and their form in a datagram: JSON, with each claim as an array.
 
 import { z } from 'zod';
-import { MAX_DATAGRAM_PAYLOAD_BYTES, parseAddress } from '../net/index.ts';
+import { MAX_DATAGRAM_PAYLOAD_BYTES, isAddress } from '../net/index.ts';
 import { STATES, type Claim } from './member.ts';
 
 export type Body =
   | { kind: 'heartbeat' }
   /** Asks for an ack. A relay names the member that it asks for, and the ack repeats that. */
   | { kind: 'probe' | 'ack'; askerId?: string }
-  /** Asks a relay to probe a member; the relay vouches for a member that answered. */
+  /** A `relay` asks its receiver to probe a member. If that member answers, the receiver replies with a `vouch`. */
   | { kind: 'relay' | 'vouch'; targetId: string }
   /** A receiver whose own digest differs answers with its whole list. */
   | { kind: 'digest'; digest: number }
-  /** News is passed on. A part of a list is not, since most members have it. */
+  /**
+   * The claims of `news` are broadcasts, which the receiver passes on. Those of a `list` are not, since most members
+   * have them.
+   */
   | { kind: 'news' | 'list'; claims: readonly Claim[] };
 
 export interface Message {
@@ -24,16 +27,7 @@ export interface Message {
   body: Body;
 }
 
-function isAddress(text: string): boolean {
-  try {
-    parseAddress(text);
-    return true;
-  } catch {
-    return false;
-  }
-}
-
-// With these limits, a message has room for one claim whatever its head holds.
+// With these limits, a datagram has room for one claim however long the message's header is.
 const name = z.string().regex(/^[\w.-]{1,64}$/);
 const count = z.int().nonnegative();
 const claim = z
@@ -73,7 +67,7 @@ export function decode(payload: Buffer): Message | undefined {
   }
 }
 
-/** Each of these counts bounds the JSON's punctuation, keys and words, not the values. */
+/** These are upper bounds on the JSON's punctuation, keys and fixed words, without the values. */
 const CLAIM_FRAME_BYTES = 20;
 const MESSAGE_FRAME_BYTES = 90;
 
@@ -81,12 +75,15 @@ function sizeBytes({ id, number, address, incarnation }: Claim): number {
   return CLAIM_FRAME_BYTES + `${id}${number}${address}${incarnation}`.length;
 }
 
-/** As many of the first claims as fit in one datagram under this head, and at least one. */
+/** Returns as many of the first claims as fit in one datagram with this header, and at least one. */
 export function claimsThatFit(
   { cluster, from, to }: Omit<Message, 'body'>,
   claims: readonly Claim[],
 ): Claim[] {
   let usedBytes = MESSAGE_FRAME_BYTES + cluster.length + sizeBytes(from) + sizeBytes(to);
-  const end = claims.findIndex((next) => (usedBytes += sizeBytes(next)) > MAX_DATAGRAM_PAYLOAD_BYTES);
+  const end = claims.findIndex((next) => {
+    usedBytes += sizeBytes(next);
+    return usedBytes > MAX_DATAGRAM_PAYLOAD_BYTES;
+  });
   return claims.slice(0, end === -1 ? undefined : Math.max(1, end));
 }

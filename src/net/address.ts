@@ -1,4 +1,5 @@
-// Addresses are written `host:port`, with an IPv6 host in brackets.
+// Addresses, and the error for one that cannot be listened on. They are written `host:port`, with an IPv6 host in
+// brackets.
 
 import { UnavailableError, UsageError, causeOf, errorCode, quote } from '../base/index.ts';
 
@@ -43,7 +44,7 @@ export function normalizeAddress(text: string): string {
   return formatAddress(parseAddress(text));
 }
 
-/** One address or more, with commas between them. Each is given once, in its one spelling. */
+/** Reads one address or more, with commas between them. The result has each once, in its normal spelling. */
 export function normalizeAddresses(text: string): string[] {
   const entries = text
     .split(',')
@@ -52,9 +53,7 @@ export function normalizeAddresses(text: string): string[] {
   return [...new Set((entries.length > 0 ? entries : [text]).map(normalizeAddress))];
 }
 
-// The message for a port that cannot be had, for TCP and UDP alike.
-
-/** What the user sets to choose the port, and the address. */
+/** The names of the flags that choose the port and the address, for the error's advice. */
 export interface PortOptions {
   port: string;
   bind: string;

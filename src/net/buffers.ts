@@ -4,14 +4,14 @@
 import type { OnReadOpts, Socket } from 'node:net';
 import { KIB } from '../base/index.ts';
 
-/** Nobody may look at `bytes` afterwards: it is empty. A view of some larger memory is left alone. */
+/** Frees the memory at once, which leaves the view empty. A view of part of a larger buffer is left alone. */
 export function freeBuffer({ buffer, byteLength }: ArrayBufferView): void {
   if (buffer instanceof ArrayBuffer && byteLength > 0 && byteLength === buffer.byteLength) buffer.transfer(0);
 }
 
 /**
- * For sockets that only an HTTP parser reads. The parser copies what it keeps, so while it takes bytes as they
- * come, they need no buffer of their own.
+ * Makes a socket read into one reused buffer. It suits only sockets that an HTTP parser reads, because that copies
+ * what it keeps. Bytes that have to wait are copied here.
  */
 export function readIntoOneBuffer(): OnReadOpts {
   const buffer = Buffer.allocUnsafe(64 * KIB);

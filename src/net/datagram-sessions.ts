@@ -1,8 +1,9 @@
-// Refuses replayed datagrams, without clocks or stored state.
+// Protects datagrams: `DatagramSessions` refuses replayed ones, without clocks or stored state, and `seal` encrypts
+// them.
 //
-// Each run of a socket is a session with a random name. A frame names its receiver's session and
-// carries a counter, so it is good for one run of one node, once. A frame that names any other session
-// is answered with a challenge, from which an honest sender learns the right name.
+// Each run of a socket is a session with a random name. A frame names its receiver's session and carries a counter,
+// so it is good for one run of one node, once. A frame that names any other session is answered with a challenge,
+// from which an honest sender learns the right name.
 
 import { createCipheriv, createDecipheriv, createHmac } from 'node:crypto';
 import { PROTOCOL_VERSION } from './protocol.ts';
@@ -13,7 +14,7 @@ const NO_SESSION = '00'.repeat(SESSION_BYTES);
 const MAX_COUNTER = 2 ** 32 - 1;
 /** Past this many senders, the session is replaced: a forgotten sender's frames could be replayed to it. */
 export const MAX_PEERS = 8192;
-/** A challenge is heeded only if it answers one of this many latest frames. */
+/** A challenge is accepted only if it answers one of this many latest frames. */
 const RECENT_FRAMES = 256;
 /** A frame is lost if more than this many of its sender's later frames overtake it. */
 const REORDER_FRAMES = 32;
@@ -45,7 +46,7 @@ class ReplayWindow {
   }
 }
 
-/** Pure, and blind to payloads, so that simulations run it too. It trusts that frames are authentic. */
+/** It does no I/O and never reads a payload, so simulations run it too. It trusts that frames are authentic. */
 export class DatagramSessions<Payload> {
   readonly #newName: () => string;
   #name: string;

@@ -19,7 +19,7 @@ import {
 export { MAX_DATAGRAM_PAYLOAD_BYTES, DatagramSessions, type Frame };
 
 const WARNING_INTERVAL_MS = 60_000;
-/** Sends that the kernel has not taken yet. More are dropped, as a full link would drop them. */
+/** The limit on sends that the kernel has not taken yet. More are dropped, as a full link would drop them. */
 const MAX_UNSENT = 4096;
 
 const UNSEAL_FAILURES: Record<UnsealFailure, string> = {
@@ -110,7 +110,10 @@ export class DatagramSocket {
     this.#unsent.add(sending);
   }
 
-  /** Never throws at once: the source of a replayed datagram, port 0 for one, need not be an address. */
+  /**
+   * It is async so that a bad target rejects and does not throw. A replayed datagram can have a source such as port
+   * 0.
+   */
   async #sendSealed(target: string, datagram: Buffer): Promise<void> {
     const { host, port } = parseAddress(target);
     await this.#socket.send(datagram, port, host);
@@ -120,9 +123,6 @@ export class DatagramSocket {
     if (!this.#closed) this.#warn.network(`Cannot send a datagram to ${target}: ${causeOf(error)}.`);
   }
 }
-
-// Turns hosts into IP addresses for one socket. A lookup shares its threads with disk writes, so a name
-// that was resolved once never holds up a datagram again: it is refreshed on the side.
 
 const REFRESH_MS = 5000;
 const MAX_NAMES = 8192;
@@ -134,7 +134,11 @@ interface CachedName {
   waiting: ((ip: string) => void)[];
 }
 
-export class HostResolver {
+/**
+ * Turns hosts into IP addresses for one socket. A lookup can wait behind disk writes in Node's thread pool, so a name that
+ * was resolved once is refreshed in the background, and never holds up a datagram again.
+ */
+class HostResolver {
   readonly #family: number;
   readonly #isIPv6Socket: boolean;
   readonly #onFailure: (host: string, error: unknown) => void;

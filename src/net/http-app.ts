@@ -1,4 +1,4 @@
-// The two tokens of a cluster's HTTP ports. They follow from the secret, and tell nothing about it.
+// The base of every HTTP port that clients and browsers use: tokens, guards against other sites, limits and errors.
 
 import { createHash, createHmac, timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
@@ -13,11 +13,12 @@ import type { ClusterKeys } from './secret.ts';
 const TOKEN_DIGITS = 40;
 const ACCESSES = ['read', 'write'] as const;
 
-/** `read` also cancels jobs. `write` does all that, and changes files. */
+/** `read` also allows cancelling jobs. `write` allows all that, and changing files. */
 export type Access = (typeof ACCESSES)[number];
 
 export type HttpTokens = Record<Access, string>;
 
+/** The tokens are derived from the cluster's secret, and reveal nothing about it. */
 export function httpTokens({ tls }: Pick<ClusterKeys, 'tls'>): HttpTokens {
   const derive = (access: Access): string =>
     createHmac('sha256', tls).update(`http ${access} token`).digest('hex').slice(0, TOKEN_DIGITS);
@@ -40,12 +41,12 @@ export function accessOf(
   return token ? ACCESSES.find((access) => isSameToken(token, tokens[access])) : undefined;
 }
 
-// Keeps the other sites that are open in a user's browser away from an HTTP port.
+// The guards keep the other sites that are open in a user's browser away from the port.
 
-/** More names under which a server may be reached, with commas between them. */
-export const HTTP_HOSTS_VARIABLE = 'MAPLEJUICE_HTTP_HOSTS';
+/** The variable lists more names under which a server may be reached, with commas between them. */
+const HTTP_HOSTS_VARIABLE = 'MAPLEJUICE_HTTP_HOSTS';
 
-export const SECURITY_HEADERS = {
+const SECURITY_HEADERS = {
   'content-security-policy':
     "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
   'cross-origin-opener-policy': 'same-origin',
@@ -56,7 +57,7 @@ export const SECURITY_HEADERS = {
   'cache-control': 'no-store',
 } as const;
 
-export function ownHostNames(others: readonly string[]): Set<string> {
+function ownHostNames(others: readonly string[]): Set<string> {
   const listed = (process.env[HTTP_HOSTS_VARIABLE] ?? '').split(',');
   return new Set([hostname(), ...others, ...listed].map((name) => name.trim().toLowerCase()));
 }
@@ -65,7 +66,7 @@ export function ownHostNames(others: readonly string[]): Set<string> {
  * A site can point its own name at this machine, and then read our answers as its own (DNS rebinding).
  * It cannot do that with an IP address, or with a name that no public registry sells.
  */
-export function isOwnHost(header: string | undefined, names: ReadonlySet<string>): boolean {
+function isOwnHost(header: string | undefined, names: ReadonlySet<string>): boolean {
   // Every browser sends the header.
   if (header === undefined) return true;
   const name = URL.parse(`http://${header}`)?.hostname.replace(/^\[|\]$|\.$/g, '');
@@ -74,12 +75,10 @@ export function isOwnHost(header: string | undefined, names: ReadonlySet<string>
 }
 
 /** Programs send neither header. Browsers send `Sec-Fetch-Site` to loopback and HTTPS only. */
-export function isFromAnotherSite({ origin, host, 'sec-fetch-site': site }: IncomingHttpHeaders): boolean {
+function isFromAnotherSite({ origin, host, 'sec-fetch-site': site }: IncomingHttpHeaders): boolean {
   if (site !== undefined) return site !== 'same-origin' && site !== 'none';
   return origin !== undefined && URL.parse(origin)?.host !== host?.toLowerCase();
 }
-
-// The base of every HTTP port that clients and browsers use: limits, guards, errors and listening.
 
 const REQUEST_TIMEOUT_MS = 60_000;
 const FAULT_LOG_INTERVAL_MS = 1000;
@@ -87,13 +86,13 @@ const FAULT_LOG_INTERVAL_MS = 1000;
 export type HttpApp = FastifyInstance;
 
 export interface HttpAppOptions {
-  /** For bodies that are parsed. The default is 1 MiB. */
+  /** The limit for bodies that are parsed. The default is 1 MiB. */
   bodyLimitBytes?: number;
   /** How long a request may take to arrive. 0, for uploads, leaves only the limit on silence. */
   requestTimeoutMs?: number;
-  /** Names beside the machine's own. `any` is for a port where a token guards all that matters. */
+  /** The accepted names, beside the machine's own. `any` suits a port where a token guards all that matters. */
   hostNames?: readonly string[] | 'any';
-  /** Follows the error for a request that no route takes. */
+  /** It is appended to the error for a request that no route takes. */
   notFoundHint?: string;
   log?: Pick<Log, 'error'>;
 }
@@ -121,7 +120,7 @@ function guard(app: HttpApp, hostNames: readonly string[] | 'any'): void {
   });
 }
 
-/** Its compilers would be a megabyte of code in every server. */
+/** Fastify's schema compilers are left out, because they would add a megabyte of code to every server. */
 function refuseSchemas(): never {
   throw new Error('Routes take no JSON Schema. Check requests with zod.');
 }

@@ -14,7 +14,7 @@ import { portError, type HostAndPort, type PortOptions } from './address.ts';
 
 const MAX_CONNECTIONS = 4096;
 const HEADERS_TIMEOUT_MS = 30_000;
-/** Longer than a proxy keeps an unused connection, so that it is never closed under a request. */
+/** It is longer than a proxy keeps an unused connection, so that none is closed just as a request is sent. */
 const KEEP_ALIVE_MS = 72_000;
 /** A connection on which nothing moves for this long is closed. */
 const IDLE_TIMEOUT_MS = 300_000;
@@ -56,7 +56,8 @@ export async function listenLazily(
 ): Promise<Server> {
   let loaded: Promise<RequestListener> | undefined;
   const server = createServer((request, response) => {
-    void (loaded ??= load()).then((answer) => answer(request, response));
+    loaded ??= load();
+    void loaded.then((answer) => answer(request, response));
   });
   server.on('checkContinue', (request, response) => {
     continueOnFirstRead(request, response);

@@ -5,27 +5,27 @@ import { NO_CLUSTER_STATUS, OperationError, USAGE_STATUS, causeOf } from '../bas
 
 export interface Peer {
   address: string;
-  /** When it is given, another node at that address refuses the call. */
+  /** When an id is given, any other node at that address refuses the call. */
   id?: string | undefined;
 }
 
-/** JSON in, JSON out. */
+/** A method whose request and response are JSON. */
 export interface Method<Request, Response> {
   readonly kind: 'call';
   readonly name: string;
   readonly request: ZodType<Request>;
-  /** Never set: it carries the type. */
+  /** It is never set, and only carries the type. */
   readonly response?: Response;
 }
 
-/** JSON and a byte stream in, a byte stream out. */
+/** A method that takes JSON and a stream of bytes, and answers with a stream of bytes. */
 export interface StreamMethod<Request> {
   readonly kind: 'stream';
   readonly name: string;
   readonly request: ZodType<Request>;
 }
 
-/** Two calls, so that the response's type can be named while the request's is inferred. */
+/** It takes two calls, so that the response's type can be named while the request's is inferred. */
 export function defineMethod<Response>(): <Request>(
   name: string,
   request: ZodType<Request>,
@@ -53,8 +53,9 @@ const EXIT_STATUSES = new Map([
 ]);
 
 /**
- * Crosses the wire whole. This layer's codes are `unreachable` (the call may or may not have run),
- * `wrong-secret`, `wrong-protocol`, `wrong-node`, `bad-request` and `failed`; methods add their own.
+ * An error that reaches the caller with its code, data and exit status. This layer's codes are `unreachable` (the
+ * call may or may not have run), `wrong-secret`, `wrong-protocol`, `wrong-node`, `bad-request` and `failed`. Methods
+ * add their own.
  */
 export class RpcError extends OperationError {
   readonly code: string;

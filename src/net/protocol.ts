@@ -1,11 +1,14 @@
-// Which releases can work together. Every call and every datagram names its protocol, and any other is refused.
-// The place of that number and the form of the refusal must never change: all releases have to read them.
+// The wire protocol. Calls are HTTP/1.1 under TLS 1.3 with a pre-shared key. A call is `POST /vPROTOCOL/NAME` with
+// its JSON in the body, while a stream's JSON is in a header. Any status but 200 carries a WireError.
+//
+// Every call and every datagram names its protocol version, and any other version is refused. The position of that
+// number and the form of the refusal must never change, because all releases have to read them.
 
 import packageJson from '../../package.json' with { type: 'json' };
 import { MIB } from '../base/index.ts';
 import { RpcError } from './method.ts';
 
-/** Raise it when an earlier release could misread a call, a datagram or an entry of the log. */
+/** Raise it when an earlier release could misread a call, a datagram or an entry of the Raft log. */
 export const PROTOCOL_VERSION = 2;
 
 export interface Release {
@@ -19,13 +22,13 @@ function describe({ version, protocol }: Release): string {
   return `MapleJuice ${version} with protocol ${protocol}`;
 }
 
-/** What a server says, to its caller and in its own log. */
+/** The error that a server sends to a caller with another protocol, and writes to its own node log. */
 export function refuseProtocol(protocol: number, origin: string | undefined): RpcError {
   const message = `Refused a call from ${origin}: it speaks protocol ${protocol}, and this node is ${describe(OWN_RELEASE)}.`;
   return new RpcError('wrong-protocol', message, { data: OWN_RELEASE });
 }
 
-/** What a caller makes of that. */
+/** The error that the caller then shows to its user. */
 export function explainRefusal(address: string, theirs: Release): RpcError {
   return new RpcError(
     'wrong-protocol',
@@ -33,9 +36,6 @@ export function explainRefusal(address: string, theirs: Release): RpcError {
       'The two cannot work together: install the same release on every machine.',
   );
 }
-
-// How calls travel: HTTP/1.1 under TLS 1.3 with a pre-shared key. A call is `POST /vPROTOCOL/NAME`, with
-// its JSON in the body; a stream's JSON is in a header instead. Any status but 200 carries a WireError.
 
 export const PATH_PREFIX = `/v${PROTOCOL_VERSION}/`;
 export const RECIPIENT_HEADER = 'maplejuice-to';

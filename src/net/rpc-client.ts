@@ -17,9 +17,17 @@ import {
   type StreamMethod,
   type WireError,
 } from './method.ts';
-import { explainRefusal, type Release } from './protocol.ts';
+import {
+  CALLER_IDLE_MS,
+  PATH_PREFIX,
+  PSK_IDENTITY,
+  RECIPIENT_HEADER,
+  STREAM_REQUEST_HEADER,
+  TLS_SETTINGS,
+  explainRefusal,
+  type Release,
+} from './protocol.ts';
 import type { ClusterKeys } from './secret.ts';
-import * as wire from './protocol.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 
@@ -60,10 +68,14 @@ function isWireError(value: unknown): value is WireError {
   return typeof code === 'string' && typeof message === 'string' && Number(exitStatus) > 0;
 }
 
-/** A reader that takes its time is not a silent peer. */
+/**
+ * Fails a request whose peer is silent for too long. Time in which the reply waits for its own reader does not count.
+ */
 function limitSilence(request: ClientRequest, timeoutMs: number): void {
   let response: IncomingMessage | undefined;
-  request.once('response', (incoming) => (response = incoming));
+  request.once('response', (incoming) => {
+    response = incoming;
+  });
   request.once('socket', (socket) => {
     const giveUp = (): void => {
       (response ?? request).destroy(new Error(`it was silent for ${formatDuration(timeoutMs)}`));
@@ -88,14 +100,14 @@ export class RpcClient {
   constructor(keys: Pick<ClusterKeys, 'tls'>) {
     const options: AgentOptions & ConnectionOptions & Pick<SocketConstructorOpts, 'onread'> = {
       keepAlive: true,
-      timeout: wire.CALLER_IDLE_MS,
+      timeout: CALLER_IDLE_MS,
       maxCachedSessions: 0,
       onread: readIntoOneBuffer(),
       // Trusting no authority leaves the pre-shared key as a server's only way to prove itself.
-      secureContext: createSecureContext({ ...wire.TLS_SETTINGS, ca: [] }),
+      secureContext: createSecureContext({ ...TLS_SETTINGS, ca: [] }),
       rejectUnauthorized: true,
       checkServerIdentity: () => undefined,
-      pskCallback: () => ({ psk: keys.tls, identity: wire.PSK_IDENTITY }),
+      pskCallback: () => ({ psk: keys.tls, identity: PSK_IDENTITY }),
     };
     this.#agent = new Agent(options);
   }
@@ -120,7 +132,7 @@ export class RpcClient {
   ): Promise<Readable> {
     const head = Buffer.from(JSON.stringify(request)).toString('base64');
     const length = options.bodyBytes === undefined ? {} : { 'content-length': options.bodyBytes };
-    return this.#send(peer, method.name, { [wire.STREAM_REQUEST_HEADER]: head, ...length }, options);
+    return this.#send(peer, method.name, { [STREAM_REQUEST_HEADER]: head, ...length }, options);
   }
 
   close(): void {
@@ -147,8 +159,8 @@ export class RpcClient {
     const request = startRequest({
       ...parseAddress(peer.address),
       method: 'POST',
-      path: wire.PATH_PREFIX + name,
-      headers: peer.id === undefined ? headers : { ...headers, [wire.RECIPIENT_HEADER]: peer.id },
+      path: PATH_PREFIX + name,
+      headers: peer.id === undefined ? headers : { ...headers, [RECIPIENT_HEADER]: peer.id },
       agent: this.#agent,
       signal,
     });
@@ -158,9 +170,12 @@ export class RpcClient {
       request.on('error', (error) =>
         reject(signal?.aborted ? (signal.reason as Error) : connectionError(peer, error)),
       );
-      if (body === undefined || body instanceof Uint8Array) return void request.end(body);
+      if (body === undefined || body instanceof Uint8Array) {
+        request.end(body);
+        return;
+      }
       const source = body instanceof Readable ? body : Readable.from(body);
-      // The body's own failure is the caller's to see, and no fault of the peer.
+      // A failure of the body is passed to the caller as it is, since the peer is not at fault.
       source.on('error', (error) => {
         reject(error);
         request.destroy();
@@ -172,7 +187,7 @@ export class RpcClient {
     if (!request.writableFinished) request.destroy();
     if (!isWireError(refusal)) throw connectionError(peer, 'its answer makes no sense');
     const { code, message, ...details } = refusal;
-    // With no data, it is a refusal that the peer met itself and has explained.
+    // Without data, the refusal is one that the peer met in a call of its own, and its message explains it already.
     if (code === 'wrong-protocol' && details.data)
       throw explainRefusal(peer.address, details.data as Release);
     throw new RpcError(code, code === 'wrong-node' ? `${peer.address}: ${message}` : message, details);

@@ -1,4 +1,5 @@
-// Maps a method's name to its handler, and checks each request before the handler sees it.
+// The serving side of calls. A `Router` maps a method's name to its handler, and checks each request before the
+// handler sees it. `listen` puts a router on a TLS port.
 
 import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
@@ -18,8 +19,17 @@ import {
   type StreamMethod,
   type WireError,
 } from './method.ts';
-import { PROTOCOL_VERSION, refuseProtocol } from './protocol.ts';
-import * as wire from './protocol.ts';
+import {
+  MAX_CALL_BYTES,
+  MAX_HEADER_BYTES,
+  PATH_PREFIX,
+  PROTOCOL_VERSION,
+  RECIPIENT_HEADER,
+  SERVER_IDLE_MS,
+  STREAM_REQUEST_HEADER,
+  TLS_SETTINGS,
+  refuseProtocol,
+} from './protocol.ts';
 import type { ClusterKeys } from './secret.ts';
 
 export interface CallContext {
@@ -42,7 +52,7 @@ export type StreamHandler<Request> = (
   context: CallContext,
 ) => StreamReply | Promise<StreamReply>;
 
-/** Plain data, so that it can pass between threads. */
+/** A reply is plain data, so that it can pass between threads. */
 export interface Reply {
   isError: boolean;
   json: string;
@@ -54,7 +64,7 @@ export function errorReply(error: unknown): Reply {
   return { isError: true, json: JSON.stringify(toWireError(error)) };
 }
 
-/** It throws what the handler threw. */
+/** Returns what the handler returned, or throws what it threw. */
 export function responseOf<Response>({ isError, json }: Reply): Response {
   if (!isError) return JSON.parse(json) as Response;
   const { code, message, ...details } = JSON.parse(json) as WireError;
@@ -123,7 +133,7 @@ export class Router {
   }
 }
 
-// The TLS listener. Nothing is parsed until the caller has proved that it holds the secret.
+// The listener. Nothing is parsed until the caller has proved that it holds the secret.
 
 const MAX_CONNECTIONS = 8192;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
@@ -138,7 +148,7 @@ export interface ListenOptions {
   log?: Log;
   /** This node's id. A call that is meant for another is refused. */
   id?: () => string | undefined;
-  /** For the message if the port cannot be had. By default, those of a node. */
+  /** The flags that the error names if the port cannot be opened. By default they are those of a node. */
   portOptions?: PortOptions;
 }
 
@@ -162,8 +172,8 @@ async function answer(
   const context: CallContext = { signal: caller.signal, callerHost: request.socket.remoteAddress };
   const protocol = Number(/^\/v(\d+)\//.exec(request.url ?? '')?.[1] ?? PROTOCOL_VERSION);
   if (protocol !== PROTOCOL_VERSION) throw refuseProtocol(protocol, request.socket.remoteAddress);
-  const name = (request.url ?? '').replace(wire.PATH_PREFIX, '');
-  const { [wire.RECIPIENT_HEADER]: recipient, [wire.STREAM_REQUEST_HEADER]: head } = request.headers;
+  const name = (request.url ?? '').replace(PATH_PREFIX, '');
+  const { [RECIPIENT_HEADER]: recipient, [STREAM_REQUEST_HEADER]: head } = request.headers;
   if (recipient !== undefined && options.id && recipient !== options.id()) {
     throw new RpcError('wrong-node', 'Another node has taken over that address.');
   }
@@ -172,21 +182,21 @@ async function answer(
     const reply = await options.router.dispatchStream(name, json, request, context);
     if (reply === undefined || reply instanceof Uint8Array) response.end(reply);
     else await pipeline(reply, response);
-  } else if (Number(request.headers['content-length']) <= wire.MAX_CALL_BYTES) {
+  } else if (Number(request.headers['content-length']) <= MAX_CALL_BYTES) {
     sendReply(response, await options.router.dispatch(name, await text(request), context));
   } else {
-    const limit = formatSize(wire.MAX_CALL_BYTES);
+    const limit = formatSize(MAX_CALL_BYTES);
     throw new RpcError('bad-request', `A request must state its length, which may be ${limit} at most.`);
   }
 }
 
 export async function listen(options: ListenOptions): Promise<Listener> {
   const server = createServer({
-    ...wire.TLS_SETTINGS,
+    ...TLS_SETTINGS,
     pskCallback: () => options.keys.tls,
     handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
-    maxHeaderSize: wire.MAX_HEADER_BYTES,
-    keepAliveTimeout: wire.SERVER_IDLE_MS,
+    maxHeaderSize: MAX_HEADER_BYTES,
+    keepAliveTimeout: SERVER_IDLE_MS,
     // A stream may last for hours; TCP's own probes find a caller that has vanished.
     requestTimeout: 0,
     keepAlive: true,
@@ -197,7 +207,10 @@ export async function listen(options: ListenOptions): Promise<Listener> {
   server.on('request', (request, response) => {
     answer(options, request, response).catch((error: unknown) => {
       if (isRpcError(error, 'wrong-protocol')) warn(error.message);
-      if (response.headersSent) return void response.destroy();
+      if (response.headersSent) {
+        response.destroy();
+        return;
+      }
       // A caller that is still sending reads the reason only if its bytes keep being taken.
       request.resume();
       sendReply(response, errorReply(error));

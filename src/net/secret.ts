@@ -14,9 +14,9 @@ export interface ClusterKeys {
 }
 
 export interface SecretSource {
-  /** From `--secret-file`. It beats `MAPLEJUICE_SECRET`, which beats the default file. */
+  /** The value of `--secret-file`. It beats `MAPLEJUICE_SECRET`, which beats the default file. */
   file?: string | undefined;
-  /** A process that serves makes the file when there is none. */
+  /** Whether to make the file if there is none, as servers do. */
   create?: boolean;
 }
 
@@ -39,7 +39,7 @@ function linkIntoPlace(draft: string, file: string): void {
   try {
     linkSync(draft, file);
   } catch {
-    // Many shared file systems have no hard links. Any other fault will stop this too.
+    // Many shared file systems have no hard links. If the cause was anything else, this write fails too.
     writeFileSync(file, readFileSync(draft), { mode: 0o600, flag: 'wx', flush: true });
   }
 }
