@@ -6,7 +6,7 @@ import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { setImmediate } from 'node:timers/promises';
 import { OperationError, causeOf, identityOf, isDiskFull, type FileIdentity } from '../base/index.ts';
-import { FORMAT_MARK_BYTES, formatOf, readAt, refusalOf, type InputFile } from '../workers/index.ts';
+import { FORMAT_HEAD_BYTES, formatOf, readAt, refusalOf, type InputFile } from '../workers/index.ts';
 import {
   FILES_BETWEEN_PAUSES,
   explainReadError,
@@ -29,7 +29,7 @@ export function inspectFile(
   const found = explainReadError(name, () => {
     const descriptor = openSync(path, 'r');
     try {
-      const head = Buffer.allocUnsafe(FORMAT_MARK_BYTES);
+      const head = Buffer.allocUnsafe(FORMAT_HEAD_BYTES);
       return {
         head: head.subarray(0, readAt(descriptor, head, 0)),
         identity: stats && identityOf(stats, descriptor),

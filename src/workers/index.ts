@@ -2,7 +2,7 @@
 
 export { CounterTotals } from './counters.ts';
 export { checkReserve, readAt, readHead, removeFolder } from './files.ts';
-export { FORMAT_MARK_BYTES, formatOf, hasNoLines, refusalOf } from './formats/detect.ts';
+export { FORMAT_HEAD_BYTES, formatOf, hasNoLines, refusalOf } from './formats/detect.ts';
 export { delimiterOf, isCsvName, quotingAfter } from './formats/csv.ts';
 export { decode } from './formats/decode.ts';
 export { FileReader } from './io/file-reader.ts';

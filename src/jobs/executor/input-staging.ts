@@ -19,7 +19,7 @@ import {
   type LocatedFile,
 } from '../../sdfs/index.ts';
 import {
-  FORMAT_MARK_BYTES,
+  FORMAT_HEAD_BYTES,
   checkReserve,
   formatOf,
   refusalOf,
@@ -383,7 +383,7 @@ export async function probeFormats(
   const probe = async ({ fileId, name }: ProbedFile): Promise<InputFormat | null> => {
     const file = files.get(fileId);
     try {
-      const head = file ? await buffer(download.read(file, 0, FORMAT_MARK_BYTES)) : Buffer.alloc(0);
+      const head = file ? await buffer(download.read(file, 0, FORMAT_HEAD_BYTES)) : Buffer.alloc(0);
       return refusalOf(name, head) === undefined ? formatOf(head, encoding, name) : null;
     } catch (error) {
       if (isRpcError(error, 'unreadable')) return null;

@@ -5,7 +5,7 @@ import zlib from 'node:zlib';
 import { causeOf } from '../../base/index.ts';
 import { CHUNK_BYTES } from '../limits.ts';
 import { TaskError, type Compression, type InputFile } from '../task.ts';
-import { FORMAT_MARK_BYTES, innerRefusalOf, textFormatOf } from './detect.ts';
+import { FORMAT_HEAD_BYTES, innerRefusalOf, textFormatOf } from './detect.ts';
 import type { Chunks } from './lines.ts';
 
 const DECODED_CHUNK_BYTES = 4 * CHUNK_BYTES;
@@ -184,7 +184,7 @@ async function* decodeCompressed(
 ): AsyncGenerator<Buffer> {
   const chunks = decompressFile(file, compression, raw);
   let head = Buffer.alloc(0);
-  while (head.length < FORMAT_MARK_BYTES) {
+  while (head.length < FORMAT_HEAD_BYTES) {
     const next = await chunks.next();
     if (next.done) break;
     head = Buffer.concat([head, next.value]);

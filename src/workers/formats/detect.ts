@@ -11,7 +11,7 @@ import { KIB } from '../../base/index.ts';
 import type { Compression, InputFile } from '../task.ts';
 
 /** Detection needs this much of a file's start. It reaches the end of tar's magic, which follows a file name. */
-export const FORMAT_MARK_BYTES = 265;
+export const FORMAT_HEAD_BYTES = 265;
 
 interface Format {
   /** Matches the first bytes, written in hexadecimal. */
@@ -164,7 +164,7 @@ export function isFalseUtf16(start: Buffer, encoding: string | undefined): boole
 }
 
 function hexOf(head: Buffer): string {
-  return head.toString('hex', 0, FORMAT_MARK_BYTES);
+  return head.toString('hex', 0, FORMAT_HEAD_BYTES);
 }
 
 function markedEncodingOf(head: Buffer): string | undefined {
@@ -187,7 +187,7 @@ function startsZlibStream(head: Buffer): boolean {
  * reports the damage.
  */
 function identify(name: string, bytes: Buffer): DecodedFormat | RefusedFormat | undefined {
-  const head = bytes.subarray(0, FORMAT_MARK_BYTES);
+  const head = bytes.subarray(0, FORMAT_HEAD_BYTES);
   const hex = hexOf(head);
   const matched =
     FORMATS.find(({ magic }) => magic?.test(hex)) ??

@@ -2,7 +2,7 @@
 
 import { rmSync } from 'node:fs';
 import type { Attempt } from '../attempt.ts';
-import { FORMAT_MARK_BYTES, formatOf, refusalOf } from '../formats/detect.ts';
+import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../formats/detect.ts';
 import { LF } from '../formats/lines.ts';
 import { inspectInput, type InputFindings } from '../formats/warnings.ts';
 import { WholeFileReader } from '../io/file-reader.ts';
@@ -54,7 +54,7 @@ async function mapleWholeFiles(
 function withFormat(piece: Piece, { sniff, takesBinary }: MapleTask, attempt: Attempt): Piece {
   if (sniff === undefined || piece.start > 0) return piece;
   const { file } = piece;
-  const head = Buffer.alloc(Math.min(FORMAT_MARK_BYTES, file.sizeBytes));
+  const head = Buffer.alloc(Math.min(FORMAT_HEAD_BYTES, file.sizeBytes));
   attempt.readInput(file.path, head, 0);
   const refusal = refusalOf(file.name, head);
   if (refusal !== undefined && !takesBinary?.takesAnyKind) throw new TaskError('stop', refusal);
