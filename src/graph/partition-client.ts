@@ -1,8 +1,7 @@
 // Calls one partition. It finds the replica that leads, and tells an election from a partition that is down.
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import { formatDuration } from '../base/index.ts';
-import { isRpcError, type Caller, type Method, type RpcError } from '../net/index.ts';
+import { isRpcError, retry, type Caller, type Method, type RpcError } from '../net/index.ts';
 import type { Timings } from './limits.ts';
 import { ping, tryAgain, unavailable } from './methods.ts';
 
@@ -41,26 +40,22 @@ export class PartitionClient {
   retry<Response>(attempt: (isRepeat: boolean) => Promise<Response>): Promise<Response> {
     const { maxWaitMs, retryMs } = this.#timings;
     const { promise, resolve, reject } = Promise.withResolvers<Response>();
+    const late = new AbortController();
+    const { signal } = late;
     let cause: string | undefined;
-    let isLate = false;
     const timer = setTimeout(() => {
-      isLate = true;
-      reject(
-        unavailable(cause ?? `Partition ${this.partition} gave no answer in ${formatDuration(maxWaitMs)}.`),
-      );
+      const silence = `Partition ${this.partition} gave no answer in ${formatDuration(maxWaitMs)}.`;
+      reject(unavailable(cause ?? silence));
+      late.abort();
     }, maxWaitMs);
-    const repeat = async (): Promise<void> => {
-      while (!isLate) {
-        try {
-          return resolve(await attempt(cause !== undefined));
-        } catch (error) {
-          if (!isRpcError(error, 'again')) return reject(error);
-          cause = error.message;
-        }
-        await sleep(retryMs);
-      }
+    const isPassing = (error: unknown): boolean => isRpcError(error, 'again');
+    const onFailure = (error: unknown): void => {
+      cause = (error as RpcError).message;
     };
-    void repeat().then(() => clearTimeout(timer));
+    const attempts = retry({ maxWaitMs: Infinity, intervalMs: retryMs, signal, isPassing, onFailure }, () =>
+      attempt(cause !== undefined),
+    );
+    void attempts.then(resolve, reject).then(() => clearTimeout(timer));
     return promise;
   }
 

@@ -1,9 +1,8 @@
 // `maplejuice search dev`: a whole search service on this machine, one process a server.
 
 import { once } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { OperationError, UsageError, formatCount, readWholeNumber, shellWord } from '../../base/index.ts';
-import { MAX_PORT, deriveKeys } from '../../net/index.ts';
+import { MAX_PORT, deriveKeys, retry } from '../../net/index.ts';
 import {
   DEFAULT_HTTP_PORT,
   SHARD_ROLES,
@@ -50,8 +49,10 @@ async function startServer(
 }
 
 async function awaitServers(address: string, count: number, signal: AbortSignal): Promise<void> {
-  while ((await askMaster<Status>(address, '/status', 'servers', signal)).servers.length < count)
-    await sleep(POLL_INTERVAL_MS, undefined, { signal });
+  const until = ({ servers }: Status): boolean => servers.length >= count;
+  await retry({ maxWaitMs: Infinity, signal, intervalMs: POLL_INTERVAL_MS, until }, () =>
+    askMaster<Status>(address, '/status', 'servers', signal),
+  );
 }
 
 async function announce(
