@@ -1,4 +1,4 @@
-// What any node can be asked about itself and its cluster. Ask with `callNode`: most concern that node alone.
+// The methods that ask a node about itself and its cluster. Use `callNode`, because most concern that node alone.
 
 import * as z from 'zod';
 import type { JobHeading, Workload } from '../jobs/index.ts';
@@ -10,15 +10,16 @@ import type { Health } from '../sdfs/index.ts';
 const nothing = z.object({});
 
 /**
- * What a node that would found a cluster needs to know of another. `new` and the two founders have no cluster's data.
- * A `founder` is first on its own list, and an `unlisted-founder` is not on it. `starting` does not know yet.
+ * A node that would found a cluster needs to know this of the others. `new` and both kinds of founder have no
+ * cluster's data. A `founder` is first on its own `--join` list, and an `unlisted-founder` is not on it. A `starting`
+ * node does not know yet.
  */
 export type Standing = 'starting' | 'member' | 'left' | 'new' | 'founder' | 'unlisted-founder';
 
 export interface NodeDescription {
-  /** For people: its address and, for a member, when it joined. */
+  /** The name shown to people: the node's address and, for a member, when it joined. */
   id: string;
-  /** What its data folder calls it, whatever its address. */
+  /** The id in the node's data folder, which stays the same whatever its address. */
   nodeId: string;
   address: string;
   /** Where its HTTP port listens. The host may be 0.0.0.0. */
@@ -26,7 +27,7 @@ export interface NodeDescription {
   dataFolder: string;
   release: Release;
   standing: Standing;
-  /** Null while it is no member. */
+  /** This is null while the node is not a member. */
   cluster: { id: string; number: number; joined: string } | null;
 }
 
@@ -47,7 +48,9 @@ export const join = defineMethod<Outcome>()(
   z.object({ address: z.string().max(300).optional() }),
 );
 
-/** It answers when all is handed over, so call it with no time-out. The node goes on if the caller does not. */
+/**
+ * The answer comes when all is handed over, so call it with no time-out. The node goes on leaving if the caller quits.
+ */
 export const leave = defineMethod<Outcome>()('cluster.leave', nothing);
 
 export const becomeMaster = defineMethod<Outcome>()('cluster.become-master', nothing);
@@ -64,18 +67,18 @@ export interface ListedMember {
   leaving: boolean;
 }
 
-/** In order of admission, as the asked node sees them. It needs no master. */
+/** Lists the members in order of admission, as the asked node sees them. It needs no master. */
 export const members = defineMethod<ListedMember[]>()('cluster.members', nothing);
 
 export interface Contacts {
   clusterId: string;
   epoch: number;
-  /** Of the node that was asked. */
+  /** The id of the node that was asked. */
   nodeId: string;
   members: { address: string; isAlive: boolean; joinedMs: number }[];
 }
 
-/** What a client needs to go on at another member. It needs no master. */
+/** Tells a client what it needs to switch to another member. It needs no master. */
 export const contacts = defineMethod<Contacts>()('cluster.contacts', nothing);
 
 export interface OutsideNode {
@@ -95,16 +98,16 @@ export const HOW_TO_MERGE =
 export interface ClusterStatus {
   clusterId: string;
   epoch: number;
-  /** Its address. */
+  /** The master's address. */
   master: string | null;
   members: ListedMember[];
   /** How many nodes, whichever they are, can fail at once with writes going on. */
   survivableFailures: number;
-  /** The nodes on the asked one's list that are in another cluster. */
+  /** The nodes on the asked node's `--join` list that are in another cluster. */
   otherClusters: OutsideNode[];
 }
 
-/** As the asked node sees it. It needs no master. Space and replicas come from `storeStatus`. */
+/** Reports the cluster as the asked node sees it, and needs no master. Space and replicas come from `storeStatus`. */
 export const status = defineMethod<ClusterStatus>()('cluster.status', nothing);
 
 export interface Survivor extends LogPosition {
@@ -114,20 +117,20 @@ export interface Survivor extends LogPosition {
 }
 
 export interface RecoveryPlan {
-  /** The first has the most current log, which would be adopted. */
+  /** The first survivor has the most current Raft log, which would be adopted. */
   survivors: Survivor[];
   lostAddresses: string[];
 }
 
-/** Changes nothing. It is refused while the cluster has a master, or enough voters to elect one. */
+/** This changes nothing. It is refused while the cluster has a master, or enough voters to elect one. */
 export const planRecovery = defineMethod<RecoveryPlan>()('cluster.plan-recovery', nothing);
 
 export const recover = defineMethod<Outcome & { epoch: number }>()('cluster.recover', nothing);
 
-// What a member can be asked for the dashboard and for metrics. It answers from memory, and asks no other node.
+// The methods below serve the dashboard and the metrics. A member answers them from memory, and asks no other node.
 
 export interface LoopDelay {
-  /** These two are over the last minute. */
+  /** The 99th percentile and the maximum cover the last minute. */
   p99Ms: number;
   maxMs: number;
   totalMs: number;
@@ -137,10 +140,10 @@ export interface Vitals extends Workload {
   version: string;
   threads: number;
   cores: number;
-  /** The machine's, over one minute. */
+  /** The machine's load average over one minute. */
   loadAverage: number;
   memory: { totalBytes: number; freeBytes: number };
-  /** Of the main thread. A long one holds up heartbeats. */
+  /** The delay of the main thread's event loop. A long delay holds up heartbeats. */
   loopDelay: LoopDelay;
 }
 
@@ -150,24 +153,24 @@ export interface ClusterEvent {
   timeMs: number;
   level: 'info' | 'warn' | 'error';
   message: string;
-  /** The id of the job that the message goes on from. */
+  /** The id of the job that is the subject of the message. */
   job?: string;
 }
 
-/** The cluster, by this member's copy of the log and its own gossip. */
+/** The cluster as this member sees it, from its copy of the Raft log and its own gossip. */
 export interface Outlook {
   term: number;
   isMaster: boolean;
-  /** How many masters it has seen take over. */
+  /** How many masters this member has seen take over. */
   masterChanges: number;
-  /** Entries of the log that it knows to be committed, and has yet to apply. */
+  /** The Raft entries that this member knows to be committed, and has yet to apply. */
   unappliedEntries: number;
-  /** Whether it has caught up with the log since it started. */
+  /** Whether this member has caught up with the Raft log since it started. */
   isCurrent: boolean;
   health: Health;
   /** Oldest first. */
   jobs: JobHeading[];
-  /** Of members, masters and replicas. Oldest first. */
+  /** Events that concern members, masters and replicas, oldest first. */
   events: ClusterEvent[];
 }
 

@@ -1,4 +1,4 @@
-// A command's line to the cluster. It waits out elections, and outlives any one node.
+// A client's connection to the cluster. It waits out elections, and switches to another member when a node fails.
 
 import { setMaxListeners } from 'node:events';
 import { formatCount, unlessAborted, type Log } from '../base/index.ts';
@@ -21,7 +21,7 @@ import { clusterAt, lastSeenMs, type KnownCluster, type KnownClusters } from './
 export const ELECTION_MAX_WAIT_MS = 15_000;
 
 export interface ConnectOptions extends Pick<FinderOptions, 'known' | 'onSubstitute'> {
-  /** One or more, with commas. */
+  /** One address, or several separated by commas. */
   address: string;
   keys: Pick<ClusterKeys, 'tls'>;
   signal?: AbortSignal;
@@ -31,9 +31,9 @@ export interface ConnectOptions extends Pick<FinderOptions, 'known' | 'onSubstit
 
 export class Connection {
   readonly rpc: RpcClient;
-  /** All that the user named. */
+  /** All the addresses that the user named. */
   readonly addresses: string[];
-  /** The first of them. */
+  /** The first address that the user named. */
   readonly address: string;
   readonly keys: ConnectOptions['keys'];
   readonly #options: ConnectOptions;
@@ -93,12 +93,12 @@ export class Connection {
     const response = await retry({ maxWaitMs: ELECTION_MAX_WAIT_MS, signal }, () =>
       this.rpc.call(peer, method, request, { signal, timeoutMs }),
     );
-    // Most such commands end with this answer, and would close the connection on a question that is under way.
+    // This is awaited because most such commands end now, and would close the connection while it is still asking.
     if (this.#options.known) await this.#finder.learnFrom(peer);
     return response;
   }
 
-  /** The member in use. It needs no master, and waits for none. */
+  /** Returns the member in use. This needs no master, and waits for none. */
   member(signal: AbortSignal | undefined = this.#options.signal): Promise<Peer> {
     return unlessAborted(this.#finder.find(), signal);
   }
@@ -123,31 +123,37 @@ export function connect(options: ConnectOptions): Connection {
   return new Connection(options);
 }
 
-// Finds a member to ask: the node that is named first, or else another member of that node's cluster.
+// `MemberFinder` finds a member to ask: the node that is named first, or else another member of that node's cluster.
 //
-// A node is first asked who it is, which changes nothing, so several can be asked at once. Later calls carry the
-// id that it gave, so a node that takes over its address refuses them.
+// A node is first asked who it is, which changes nothing, so several can be asked at once. Later calls carry the id
+// that it gave, so a node that takes over its address refuses them.
 
-/** Long enough for a write that waits until a dead holder is noticed. */
+/** This time-out is long enough for a write that waits until a dead holder is noticed. */
 export const SILENCE_MS = 10_000;
-/** How long the first node has before others are asked too. Shorter, and a distant or busy one is passed over. */
+/**
+ * How long the first node has before others are asked too. If this is shorter, a distant or busy node is passed over.
+ */
 const HEAD_START_MS = 400;
 /** The others are asked in waves, so that a large cluster costs a few connections. */
 const WAVE_SIZE = 4;
 const WAVE_INTERVAL_MS = 100;
-/** Longer, and a dead spare delays the next try at a node that is about to join. */
+/**
+ * The time-out for the other nodes. If this is longer, a dead one delays the next try at a node that is about to join.
+ */
 const SPARE_SILENCE_MS = 3000;
-/** A command may wait for hours, while nodes come back, join and are replaced. */
+/**
+ * The members are asked for again this often, because a command may wait for hours while nodes join and are replaced.
+ */
 const RELEARN_AFTER_MS = 30_000;
 
-/** Another node may do better. `no-master` is among them, as that node may be the one that is cut off. */
+/** Whether another node may do better. That includes `no-master`, as the asked node may be the one that is cut off. */
 export function isOutage(error: unknown): error is RpcError {
   return isRpcError(error, 'unreachable', 'wrong-node', 'not-member', 'no-master');
 }
 
 export interface FinderOptions {
   rpc: RpcClient;
-  /** As the user gave them, in order. */
+  /** The addresses that the user gave, in order. */
   named: string[];
   known?: KnownClusters | undefined;
   /** Called if the first member to answer is not the node that is named first. */
@@ -203,10 +209,10 @@ export class MemberFinder {
   readonly #options: FinderOptions;
   readonly #first: string;
   readonly #closed = new AbortController();
-  /** In the order in which to ask them. */
+  /** The known addresses, in the order in which to ask them. */
   #addresses: string[];
   #remembered: KnownCluster[] | undefined;
-  /** Set by the first answer. From then on no other cluster will do, and no earlier epoch. */
+  /** Set by the first answer. From then on, members of another cluster or an earlier epoch are refused. */
   #cluster: Pick<Contacts, 'clusterId' | 'epoch'> | undefined;
   #member: Promise<Peer> | undefined;
   #peerInUse: Peer | undefined;
@@ -222,7 +228,7 @@ export class MemberFinder {
     return this.#cluster !== undefined;
   }
 
-  /** The member in use. Calls that need one at the same time share the search. */
+  /** Returns the member in use. Calls that need one at the same time share the search. */
   find(): Promise<Peer> {
     this.#member ??= this.#search().catch((error: unknown) => {
       this.#member = undefined;
@@ -231,7 +237,7 @@ export class MemberFinder {
     return this.#member;
   }
 
-  /** The next search begins with another member, and ends with this one. */
+  /** Stops using the member. The next search begins with another one, and tries this one last. */
   markFailed(peer: Peer): void {
     if (peer !== this.#peerInUse) return;
     this.#peerInUse = undefined;
@@ -265,7 +271,7 @@ export class MemberFinder {
       this.#checkSameCluster(address, answer);
       return { address, contacts: answer };
     };
-    // A wrong secret or release at the first node is no outage, but a mistake for the user to mend.
+    // A wrong secret or release at the first node is the user's mistake rather than an outage, so it ends the search.
     const isFinal = (address: string, error: unknown): boolean =>
       isFirstSearch && address === this.#first && !isOutage(error);
     const outcome = await race(addresses, isFirstSearch ? HEAD_START_MS : WAVE_INTERVAL_MS, isFinal, ask);
@@ -277,7 +283,7 @@ export class MemberFinder {
     return this.#peerInUse;
   }
 
-  /** The first of these addresses that is remembered says which cluster is meant. */
+  /** Finds the cluster that the user means, by the first of these addresses that is remembered. */
   #meantBy(addresses: string[]): { address: string; cluster: KnownCluster } | undefined {
     this.#remembered ??= this.#options.known?.read() ?? [];
     for (const address of addresses) {
@@ -296,7 +302,10 @@ export class MemberFinder {
     this.#addresses = [...new Set([...this.#addresses, ...addresses])];
   }
 
-  /** Undefined if any cluster will do: the user named this node, and none before it is known to be elsewhere. */
+  /**
+   * Returns the cluster that this address must belong to. Any cluster will do if the user named this node, and no node
+   * named before it is known to be elsewhere.
+   */
   #expectedAt(address: string, answer: Contacts): Pick<Contacts, 'clusterId' | 'epoch'> | undefined {
     if (this.#cluster) return this.#cluster;
     const { named } = this.#options;
@@ -304,7 +313,7 @@ export class MemberFinder {
     const meant = this.#meantBy(isNamed ? named.slice(0, named.indexOf(address)) : named);
     if (meant === undefined) return undefined;
     const { id: clusterId, epoch } = meant.cluster;
-    // The listed machines were made a new cluster, which the one that is down has joined since it was last seen.
+    // The named machines may have been made a new cluster, which the node that is down joined after it was last seen.
     const hasMoved = answer.members.some(
       (member) =>
         member.address === meant.address && member.joinedMs > lastSeenMs(meant.cluster, meant.address),
@@ -329,7 +338,9 @@ export class MemberFinder {
     this.#options.known?.remember(found, address);
   }
 
-  /** A named node that is still looking for its cluster is worth waiting for, so its error goes first. */
+  /**
+   * Chooses the error to report. That of a named node still looking for its cluster goes first, as waiting may help.
+   */
   #explain(errors: Map<string, unknown>): unknown {
     if (!this.hasReachedCluster && !isOutage(errors.get(this.#first))) return errors.get(this.#first);
     const awaited = this.#options.named.map((address) => errors.get(address));
@@ -345,10 +356,9 @@ export class MemberFinder {
   }
 }
 
-// What a service on a node's HTTP port is given.
-
+/** What a service on a node's HTTP port is given in place of a `Connection`. */
 export interface HttpHost {
-  /** Asks this node, and waits out an election. */
+  /** Calls this node, and waits out an election. */
   readonly cluster: Cluster;
   /** Where `cluster.rpc` reaches this node, for calls that must not wait. */
   readonly address: string;

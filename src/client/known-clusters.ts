@@ -13,7 +13,7 @@ import { isAddress, type ClusterKeys } from '../net/index.ts';
 import type { Contacts } from './cluster-methods.ts';
 
 export const MAX_KNOWN_CLUSTERS = 64;
-/** Twice the members that a cluster can have, which leaves room for former ones and for other spellings. */
+/** This is twice the members that a cluster can have, which leaves room for former ones and for other spellings. */
 export const MAX_KNOWN_ADDRESSES = 512;
 const MAX_FILE_BYTES = 256 * KIB;
 /** A file is rewritten this often even if nothing has changed, so that those in use are the last to be dropped. */
@@ -21,9 +21,9 @@ const REFRESH_AFTER_MS = 60 * 60_000;
 
 const knownClusterSchema = z.object({
   id: z.string(),
-  /** The highest that was seen. */
+  /** The highest epoch that was seen. */
   epoch: z.int(),
-  /** The latest first. `seenMs` is the last time at which the address is known to have been a member's. */
+  /** The addresses, latest first. `seenMs` is the last time at which an address is known to have been a member's. */
   addresses: z
     .array(z.object({ address: z.string().refine(isAddress), seenMs: z.number() }))
     .max(MAX_KNOWN_ADDRESSES),
@@ -31,12 +31,12 @@ const knownClusterSchema = z.object({
 
 export type KnownCluster = z.infer<typeof knownClusterSchema>;
 
-/** -Infinity if the address was never one of that cluster's. */
+/** Returns -Infinity if the address was never one of that cluster's. */
 export function lastSeenMs(cluster: KnownCluster | undefined, address: string): number {
   return cluster?.addresses.find((known) => known.address === address)?.seenMs ?? -Infinity;
 }
 
-/** An address can pass from one cluster to another, so this is the one that it was last seen in. */
+/** Returns the cluster in which the address was last seen, since an address can pass from one cluster to another. */
 export function clusterAt(clusters: KnownCluster[], address: string): KnownCluster | undefined {
   const latestMs = Math.max(...clusters.map((cluster) => lastSeenMs(cluster, address)));
   if (latestMs === -Infinity) return undefined;
@@ -95,7 +95,7 @@ function defaultFolder(): string {
   return join(home, '.maplejuice', 'clusters');
 }
 
-/** Those that have one secret. */
+/** The remembered clusters that share one secret. */
 export class KnownClusters {
   readonly #keys: Pick<ClusterKeys, 'tls'>;
   readonly #findFolder: () => string;
@@ -123,7 +123,7 @@ export class KnownClusters {
     try {
       this.#write(cluster);
     } catch {
-      // HOME may be missing, read-only or full, and the command needs none of it.
+      // The failure is ignored: HOME may be missing, read-only or full, and the command does not need the cache.
     }
   }
 

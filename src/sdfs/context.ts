@@ -1,4 +1,5 @@
-// What SDFS needs from the node that it runs in, and what it gives back.
+// What SDFS needs from the node that it runs in, what it gives back, and the ways in which it sees and calls the
+// members.
 
 import { z } from 'zod';
 import type { Log } from '../base/index.ts';
@@ -28,19 +29,19 @@ export interface SdfsMember {
 export interface SdfsContext {
   readonly namespace: Namespace;
   readonly self: { id: string; address: string };
-  /** Reaches this node's own block store. */
+  /** The peer at which this node's own block store is reached. */
   readonly local: Peer;
   readonly rpc: Pick<RpcClient, 'call'>;
   readonly log: Log;
-  /** Everyone that the log has admitted and not removed. */
+  /** Lists every member that the Raft log has admitted and not removed. */
   members(): readonly SdfsMember[];
   /** The number of the term in which this node is master, or undefined if it is not. */
   leadingTerm(): number | undefined;
-  /** Whether it has applied all that a master has told it is committed since the node started. */
+  /** Whether this node has caught up, since it started, with what a master has told it is committed. */
   isCurrent(): boolean;
   /**
-   * On the master only. Resolves once the entry is applied here and durable on four nodes. One that `isInterim`
-   * waits only for a majority: no user hears of it before a later entry has brought it to four.
+   * Proposes an entry, on the master only. Resolves once it is applied here and durable on four nodes. An entry that
+   * `isInterim` waits only for a majority, because no user hears of it before a later entry has brought it to four.
    */
   commit(command: SdfsCommand, requestId?: string, isInterim?: boolean): Promise<SdfsResult>;
   /** Resolves once this node is known to be master, with every earlier commit applied. */
@@ -53,20 +54,22 @@ export interface SdfsContext {
     handler: Handler<Request, Response>,
   ): void;
   callMaster<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response>;
-  /** For any change of the members, the mastership or the applied entries. */
+  /** The listener is called on any change of the members, the master or the applied entries. */
   onChange(listener: () => void): void;
 }
 
 export interface RunningSdfs {
   stop(): Promise<void>;
-  /** On the master: whether the node can be removed. A live one holds nothing; a failed one is replaced. */
+  /**
+   * Tells the master whether a node can be removed: a live one must hold nothing, and a failed one must be replaced.
+   */
   drained(id: string): boolean;
-  /** On the master: a sentence on why that node's replicas could not be handed over, if they could not. */
+  /**
+   * Tells the master, in a sentence, why that node's replicas could not all be handed over. Undefined means they can.
+   */
   leaveObstacle(id: string): Promise<string | undefined>;
   health(): Health;
 }
-
-// The members as SDFS sees them, and ways to ask them something.
 
 export function holderOf({ id, address }: SdfsMember): Holder {
   return { id, address };
@@ -79,14 +82,14 @@ export function membersById(context: SdfsContext): Map<string, SdfsMember> {
 export function nodeViews(context: SdfsContext, freeBytes?: ReadonlyMap<string, number>): NodeView[] {
   return context.members().map(({ id, state, isLeaving }) => ({
     id,
-    // One that has said goodbye is not waited for.
+    // A member that has left counts as failed and leaving, so that repair does not wait for it to return.
     state: state === 'left' ? 'failed' : state,
     isLeaving: isLeaving || state === 'left',
     freeBytes: freeBytes?.get(id) ?? Infinity,
   }));
 }
 
-/** The replicas that a block should have now: no more than there are nodes to take them. */
+/** Returns a function that limits a wanted count of replicas to the number of nodes that can take one now. */
 export function replicaGoalAmong(nodes: readonly NodeView[]): (replicas: number) => number {
   const writableCount = nodes.filter((node) => isLive(node) && !node.isLeaving).length;
   return (replicas) => Math.min(replicas, writableCount);
@@ -109,7 +112,7 @@ export async function callMember<Request, Response>(
   return context.rpc.call(peer, method, request, options);
 }
 
-/** The answers of the live members that gave one, by their ids. */
+/** Calls every live member, and returns the answers by member id. A member that fails to answer is left out. */
 export async function callLiveMembers<Response>(
   context: SdfsContext,
   method: Method<Record<string, never>, Response>,
@@ -123,11 +126,12 @@ export async function callLiveMembers<Response>(
   return new Map(outcomes.flatMap((outcome) => (outcome.status === 'fulfilled' ? [outcome.value] : [])));
 }
 
-// For methods whose answer comes from the master, yet depends on which node was asked.
-
 export type Answer<Request, Response> = (request: Request, askedId: string) => Response | Promise<Response>;
 
-/** Gives back a function that puts a request to the master in this node's name. */
+/**
+ * Serves a method whose answer comes from the master, yet depends on which node was asked. Returns a function that
+ * sends a request to the master with this node's id.
+ */
 export function forwarder<Request, Response>(
   context: SdfsContext,
   method: Method<Request, Response>,

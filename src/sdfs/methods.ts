@@ -1,5 +1,6 @@
-// What any node can be asked about files. A request with a `requestId` applies once however often it is
-// sent, and gives its first answer again: after a refusal, ask anew under a new id.
+// The methods that a client can call on any node about files, in this order: writing, reading, changing, health, the
+// folder tree, old versions, objects and keyed sets, backups, and full disks. A request with a `requestId` applies
+// once however often it is sent, and gives its first answer again. After a refusal, ask anew under a new id.
 //
 // Writing: `beginUpload`, write blocks to the nodes of a ranking (`placeBlocks` gives more), `commitFiles`.
 // Reading: `lookupFile` or `lookupFolder`, then `locatePosition` for the rest of a long file.
@@ -15,7 +16,7 @@ export const DEFAULT_REPLICAS = 4;
 export const MAX_REPLICAS = 64;
 /** Call `renewUpload` while writing, and `keepReading` while reading, at least this often. */
 export const RENEW_EVERY_MS = 5000;
-/** Of the names, blocks or files in one request, as JSON. `inBatches` keeps to it. */
+/** The limit on the JSON of the names, blocks or files in one request. `inBatches` keeps to it. */
 export const MAX_BATCH_BYTES = 768 * KIB;
 /** The latest time that a `Date` can hold. */
 export const MAX_TIME_MS = 8.64e15;
@@ -28,16 +29,16 @@ export type Refusal =
   | 'not-found'
   /** A name would be both a file and a folder, or a rename's target is taken. */
   | 'name-taken'
-  /** Its data is a `RecentWrites`. Ask the user, then repeat with `force`. */
+  /** The error's data is a `RecentWrites`. Ask the user, then repeat the request with `force`. */
   | 'recently-written'
   | 'upload-expired'
-  /** Its data is a `ShortBlocks`. Put them on more nodes, or wait for a dead node to be noticed. */
+  /** The error's data is a `ShortBlocks`. Put those blocks on more nodes, or wait for a dead node to be noticed. */
   | 'too-few-replicas'
   | 'bad-request';
 
 export interface RecentWrites {
   count: number;
-  /** The first of them. */
+  /** The name of the first such file. */
   name: string;
   ageMs: number;
 }
@@ -55,9 +56,9 @@ const nodeId = z.string().max(100);
 /** The namespace checks names itself, so that it can say what is wrong with one. */
 const name = z.string().max(64 * KIB);
 const force = z.boolean().optional();
-/** Read the copy of the node that was asked, which needs no master and may be out of date. */
+/** Reads the asked node's own copy of the namespace, which needs no master and may be out of date. */
 const stale = z.boolean().optional();
-/** Who asks, from `actorOf`. It is shown in the trash and the node log, and proves nothing. */
+/** Who makes the request, from `actorOf`. It is shown in the trash and the node log, and is not verified. */
 const by = z.string().max(MAX_ACTOR_LENGTH).optional();
 /** Keeps nothing in the trash, and drops the old versions that are there. */
 const purge = z.boolean().optional();
@@ -79,16 +80,16 @@ export type WrittenBlock = z.infer<typeof writtenBlock>;
 
 const timeMs = z.int().min(-MAX_TIME_MS).max(MAX_TIME_MS).optional();
 
-/** What a user has said of a file, as `chmod` and `touch` would. SDFS keeps these, and never acts on them. */
+/** The mode and times that a user has set, as `chmod` and `touch` would. SDFS keeps them, and never acts on them. */
 export const fileAttributes = z.object({
   mode: z.int().min(0).max(0o7777).optional(),
-  /** It is apart from `modifiedMs`, which is always the time of the write. An append removes it. */
+  /** This is separate from `modifiedMs`, which is always the time of the write. An append removes it. */
   mtimeMs: timeMs,
   atimeMs: timeMs,
 });
 export type FileAttributes = z.infer<typeof fileAttributes>;
 
-/** The digest is the writer's, and only ever compared. */
+/** The writer computes the digest. SDFS only compares it with others. */
 const writtenFile = z.object({
   name,
   digest: z.string().max(128),
@@ -104,7 +105,7 @@ export interface Placements {
   rankings: Holder[][];
 }
 
-/** Checks `names` as `checkNames` does. Each size stands for a block, or a batch of small ones. */
+/** Checks `names` as `checkNames` does. Each size stands for a block or a batch of small ones, and gets a ranking. */
 export const beginUpload = defineMethod<Placements & { uploadId: string }>()(
   'sdfs.begin-upload',
   z.object({
@@ -126,13 +127,13 @@ export const placeBlocks = defineMethod<Placements>()(
 
 export const renewUpload = defineMethod<null>()('sdfs.renew-upload', z.object({ uploadId }));
 
-/** For a file too long for one commit: these blocks go in front of the next commit's first file. */
+/** Stages blocks of a file that is too long for one commit. They go in front of the next commit's first file. */
 export const addBlocks = defineMethod<null>()(
   'sdfs.add-blocks',
   z.object({ requestId, uploadId, blocks: batchOf(writtenBlock) }),
 );
 
-/** All the files appear, or none. `isLast` ends an upload that has left no stray replica on any node. */
+/** Makes all the files appear, or none. `isLast` also ends the upload, which must have left no unlisted replica. */
 export const commitFiles = defineMethod<null>()(
   'sdfs.commit-files',
   z.object({
@@ -146,7 +147,7 @@ export const commitFiles = defineMethod<null>()(
   }),
 );
 
-/** What must have the name for an append to go ahead. Without one, a missing file is made. */
+/** Whether an append requires an existing file, or that there is none. With no condition, a missing file is made. */
 const appendCondition = z.enum(['file', 'nothing']);
 export type AppendCondition = z.infer<typeof appendCondition>;
 
@@ -178,22 +179,22 @@ export interface FileInfo {
 }
 
 export interface LocatedBlock extends BlockRef {
-  /** The node that was asked comes first. Failed nodes, then corrupt replicas, come last. */
+  /** The asked node comes first. Failed nodes come late, and nodes with a corrupt replica last. */
   holders: Holder[];
 }
 
 export interface LocatedFile extends FileInfo {
   /**
-   * With `sizeBytes`, it stands for this content, also once the file is added to, renamed, replaced or deleted.
-   * Empty for an empty file.
+   * Together with `sizeBytes`, the id stands for this content, even after the file is appended to, renamed, replaced
+   * or deleted. An empty file has the empty id.
    */
   id: string;
   blockCount: number;
-  /** The first of them: at least one, unless the file is empty. */
+  /** The file's first blocks. There is at least one, unless the file is empty. */
   blocks: LocatedBlock[];
 }
 
-/** In the byte order of their names. While there is a `next`, pass it as `after`, even if `files` is empty. */
+/** Files in the byte order of their names. While there is a `next`, pass it as `after`, even if `files` is empty. */
 export interface Page<File> {
   files: File[];
   next?: string;
@@ -201,10 +202,10 @@ export interface Page<File> {
 
 const after = name.optional();
 
-/** The current version, unless another is asked for. */
+/** Looks up the file's current version, unless another is asked for. */
 export const lookupFile = defineMethod<LocatedFile>()('sdfs.lookup-file', z.object({ name, stale, version }));
 
-/** Every file below a folder, at any depth. The empty name is the root. */
+/** Looks up every file below a folder, at any depth. The empty name is the root. */
 export const lookupFolder = defineMethod<Page<LocatedFile>>()(
   'sdfs.lookup-folder',
   z.object({ folder: name, after, stale }),
@@ -217,40 +218,40 @@ export interface LocatedBlocks {
 }
 
 /**
- * Some blocks from the one that holds that byte on, with their present holders. Compaction changes a file's blocks,
- * but never the position of a byte. It fails with `not-found` if there is no such byte.
+ * Looks up some blocks, from the one that holds that byte on, with their present holders. Compaction changes a file's
+ * blocks, but never the position of a byte. It fails with `not-found` if there is no such byte.
  */
 export const locatePosition = defineMethod<LocatedBlocks>()(
   'sdfs.locate-position',
   z.object({ fileId: blockIdSchema, position: z.int().min(0), stale }),
 );
 
-/** Keeps the blocks of these files, should they be replaced or deleted meanwhile. */
+/** Renews the readers' grace of these files, which keeps their blocks if they are replaced or deleted. */
 export const keepReading = defineMethod<null>()(
   'sdfs.keep-reading',
   z.object({ fileIds: batchOf(z.string()) }),
 );
 
-/** Send it to a holder whose replicas were missing or corrupt. It checks them and has them repaired. */
+/** Tells a holder that its replicas seem missing or corrupt. It checks them and has them repaired. */
 export const reportDamage = defineMethod<null>()(
   'sdfs.report-damage',
   z.object({ blockIds: z.array(blockIdSchema).max(256) }),
 );
 
 export interface ListedFile extends FileInfo {
-  /** Of the live nodes that hold any of its blocks. */
+  /** The addresses of the live nodes that hold any of the file's blocks. */
   addresses: string[];
-  /** The live replicas of its weakest block. An empty file has all that it wants. */
+  /** The live replicas of the file's weakest block. An empty file counts as having all that it wants. */
   fewestReplicas: number;
 }
 
-/** The file of that name or the files in that folder; with `isPrefix`, all whose names begin so. */
+/** Lists the file of that name or the files in that folder. With `isPrefix` it lists all whose names begin so. */
 export const listFiles = defineMethod<Page<ListedFile>>()(
   'sdfs.list-files',
   z.object({ name, isPrefix: z.boolean().optional(), after, stale }),
 );
 
-/** The files with data on the node that was asked. It needs no master. */
+/** Lists the files with data on the asked node. It needs no master. */
 export const listStored = defineMethod<Page<FileInfo>>()('sdfs.list-stored', z.object({ after }));
 
 export interface FileCount {
@@ -283,52 +284,52 @@ export const deleteFolder = defineMethod<Deleted>()(
   z.object({ requestId, folder: name, purge, by }),
 );
 
-/** A file or a folder. With `force` a file replaces a file; nothing ever replaces a folder. */
+/** Renames a file or a folder. With `force` a file replaces a file, but nothing ever replaces a folder. */
 export const rename = defineMethod<FileCount>()(
   'sdfs.rename',
   z.object({ requestId, from: name, to: name, force, by }),
 );
 
-/** For a file or a folder. An attribute that is left out stays as it is. */
+/** Sets attributes of a file or a folder. An attribute that is left out stays as it is. */
 export const setAttributes = defineMethod<null>()(
   'sdfs.set-attributes',
   z.object({ requestId, name, attributes: fileAttributes }),
 );
 
-/** It answers once the count is recorded. Replicas are copied or dropped afterwards. */
+/** The answer comes once the count is recorded. Replicas are copied or dropped afterwards. */
 export const setReplicas = defineMethod<null>()(
   'sdfs.set-replicas',
   z.object({ requestId, name, replicas: z.int().min(1).max(MAX_REPLICAS) }),
 );
 
-/** Counts of blocks. A block can be both corrupt and one of the other two. */
+/** Counts of damaged blocks. A block can be both corrupt and one of the other two. */
 export interface Damage {
   /** No live node has a sound replica. */
   missing: number;
   /** Some replica fails its checksums. */
   corrupt: number;
-  /** It has sound replicas, but fewer than it should. */
+  /** The block has sound replicas, but fewer than it should. */
   underReplicated: number;
 }
 
-/** Old versions come after the files. Objects come last, and go by their ids. */
+/** Where a page starts. Files come first, then old versions, and last objects, whose `name` is their id. */
 const fsckCursor = z.object({
   section: z.enum(['files', 'trash', 'objects']),
   name,
   version: z.int().min(1),
-  /** In bytes, since compaction may change the blocks between two pages. */
+  /** The position is in bytes, since compaction may change the blocks between two pages. */
   position: z.int().min(0),
 });
 
 export interface FsckPage extends Damage {
   damagedFiles: (Damage & { name: string })[];
   checked: Usage;
-  /** Of the members that count as live and did not answer. Their replicas count as absent. */
+  /** The members that count as live and did not answer. Their replicas count as absent. */
   silentAddresses: string[];
   next?: z.infer<typeof fsckCursor>;
 }
 
-/** One step of `runFsck`. What it finds gets repaired. It reads a lot: call it with a long time-out. */
+/** Checks one page for `runFsck`, and has what it finds repaired. It reads a lot, so call it with a long time-out. */
 export const fsckPage = defineMethod<FsckPage>()('sdfs.fsck', z.object({ from: fsckCursor.optional() }));
 
 /** Deletes the blocks that live nodes set aside after `recover`. */
@@ -341,14 +342,14 @@ export interface Health extends FileCount {
   blockCount: number;
   /** The old versions. */
   trash: FileCount;
-  /** What jobs keep under no name: their objects, and inputs that were deleted or replaced under them. */
+  /** What jobs keep under no name: their objects, and inputs that were deleted or replaced while they ran. */
   scratch: FileCount;
   /** The files that jobs are reading. */
   pinnedCount: number;
-  /** By the log and the members' states. Only `fsck` reads the disks. */
+  /** These two counts come from the namespace and the members' states. Only `fsck` reads the disks. */
   missing: number;
   underReplicated: number;
-  /** The live replicas of the weakest block, unless nothing is stored. */
+  /** The live replicas of the weakest block, or null if nothing is stored. */
   fewestReplicas: number | null;
 }
 
@@ -361,23 +362,23 @@ export interface NodeSpace extends Holder {
   isFull?: boolean;
 }
 
-/** As the node that was asked sees it. It needs no master. */
+/** Reports the store as the asked node sees it. It needs no master. */
 export const storeStatus = defineMethod<Health & { nodes: NodeSpace[] }>()('sdfs.status', z.object({}));
 
-// What any node can be asked by those who see the names as a tree, one folder at a time.
+// The names as a tree, one folder at a time.
 
-/** No name has more parts. */
+/** No name can have more parts than this. */
 export const MAX_DEPTH = 512;
 
-/** Its name is from the root. A folder keeps no time, and gives that of the first file below it. */
+/** An entry's name is its path from the root. A folder keeps no time, and shows that of the first file below it. */
 export type TreeEntry =
   | ({ kind: 'file' } & FileInfo)
   | { kind: 'folder'; name: string; modifiedMs: number; attributes?: FileAttributes | undefined };
 
-/** Null if there is nothing of that name. The root is always a folder. */
+/** Answers null if there is nothing of that name. The root is always a folder. */
 export const describeName = defineMethod<TreeEntry | null>()('sdfs.describe-name', lookupFile.request);
 
-/** The files and folders that are directly in a folder. A folder sorts as its name with a `/`. */
+/** Lists the files and folders that are directly in a folder. A folder sorts as its name followed by `/`. */
 export const listChildren = defineMethod<Page<TreeEntry>>()(
   'sdfs.list-children',
   lookupFile.request.and(z.object({ after: z.string().optional() })),
@@ -387,13 +388,13 @@ const depthRequest = z.object({ name, depth: z.int().min(0).max(MAX_DEPTH), afte
 
 export type LevelEntry = ({ kind: 'file' } & ListedFile) | Extract<TreeEntry, { kind: 'folder' }>;
 
-/** The files down to `depth` levels below a folder. A folder on the last level stands for all that is in it. */
+/** Lists the files down to `depth` levels below a folder. A folder on the last level stands for all that is in it. */
 export const listLevels = defineMethod<Page<LevelEntry>>()(
   'sdfs.list-levels',
   depthRequest.extend({ depth: depthRequest.shape.depth.min(1) }),
 );
 
-/** Files that follow each other in the folder of that name. */
+/** The count of some consecutive files in the folder of that name. */
 export interface FolderCount extends FileCount {
   name: string;
 }
@@ -404,15 +405,15 @@ export interface FolderCount extends FileCount {
  */
 export const countFolders = defineMethod<Page<FolderCount>>()('sdfs.count-folders', depthRequest);
 
-// What any node can be asked about old versions, the trash that keeps them, and copies.
+// Old versions, the trash that keeps them, and copies.
 
 export const MAX_KEEP_MS = 3650 * 24 * 3_600_000;
 export const MAX_VERSIONS = 100;
 
 const retention = z.object({
-  /** With 0, nothing is kept. */
+  /** How long an old version is kept. With 0, nothing is kept. */
   keepMs: z.int().min(0).max(MAX_KEEP_MS),
-  /** The old versions of one name. A deleted file is one of them. */
+  /** The most old versions that one name may have. A deleted file is one of them. */
   maxVersions: z.int().min(1).max(MAX_VERSIONS),
 });
 export type Retention = z.infer<typeof retention>;
@@ -421,15 +422,15 @@ export interface RemovalInfo {
   reason: 'deleted' | 'replaced';
   by: string;
   atMs: number;
-  /** With it, `restore` undoes all that the same command deleted or replaced. */
+  /** Given this id, `restore` undoes all that the same command deleted or replaced. */
   changeId?: string | undefined;
-  /** How much longer it is kept. Only the time for which the cluster has a master counts. */
+  /** How much longer the version is kept. Only the time for which the cluster has a master counts. */
   remainingMs: number;
 }
 
 export interface VersionInfo extends FileInfo {
   version: number;
-  /** The current version has none. */
+  /** This is absent on the current version. */
   removal?: RemovalInfo | undefined;
 }
 
@@ -437,26 +438,28 @@ export interface KeptVersion extends VersionInfo {
   removal: RemovalInfo;
 }
 
-/** Newest first. It fails with `not-found` if there are none. */
+/** Lists a name's versions, newest first. It fails with `not-found` if there are none. */
 export const listVersions = defineMethod<VersionInfo[]>()('sdfs.list-versions', z.object({ name, stale }));
 
 const trashRequest = z.object({ name, after: name.optional(), stale });
 
-/** The old versions of that name and of the names in that folder. One name's come newest first. */
+/** Lists the old versions of that name and of the names in that folder. The versions of one name come newest first. */
 export const listTrash = defineMethod<Page<KeptVersion>>()('sdfs.list-trash', trashRequest);
 
-/** Its name is from the root. A name that has been both a file and a folder has two entries. */
+/** An entry's name is its path from the root. A name that has been both a file and a folder has two entries. */
 export type TrashEntry =
   | { kind: 'file'; name: string; newest: KeptVersion; versionCount: number }
   | { kind: 'folder'; name: string };
 
-/** One level of a folder's trash, from the name `start` on. A folder sorts as its name with a `/`. */
+/** Lists one level of a folder's trash, from the name `start` on. A folder sorts as its name followed by `/`. */
 export const listTrashChildren = defineMethod<TrashEntry[]>()(
   'sdfs.list-trash-children',
   z.object({ name, start: name.optional(), maxCount: z.int().min(1).max(1000), stale }),
 );
 
-/** What `listTrash` would list. Give `lastSerial` to `emptyTrash`, so that it spares what is deleted meanwhile. */
+/**
+ * Counts what `listTrash` would list. Give `lastSerial` to `emptyTrash`, so that it spares what is deleted meanwhile.
+ */
 export const trashTotal = defineMethod<FileCount & { lastSerial: number }>()(
   'sdfs.trash-total',
   z.object({ name, stale }),
@@ -468,7 +471,7 @@ export const emptyTrash = defineMethod<FileCount>()(
 );
 
 export interface Restored extends FileCount {
-  /** For a file: the version whose bytes it now has. With no file restored, that was the current one. */
+  /** For a file, the version whose bytes it now has. If no file was restored, that version was current already. */
   version?: number | undefined;
   /** For a folder: the files that stay in the trash, because their names have been written since. */
   skippedCount: number;
@@ -485,32 +488,32 @@ export const restore = defineMethod<Restored>()(
   z.object({ requestId, name, version, force, by, changeId: requestId.optional() }),
 );
 
-/** A file or a folder, all at once. With `force` it replaces a file, or adds to a folder. */
+/** Copies a file or a folder, all at once. With `force` it replaces a file, or adds to a folder. */
 export const copyFiles = defineMethod<FileCount>()(
   'sdfs.copy',
   z.object({ requestId, from: name, to: name, version, force, by }),
 );
 
-/** `maxCount` is the most that the trash holds, which the master's memory sets. */
+/** `maxCount` is the most old versions that the trash holds, which depends on the master's memory. */
 export const readRetention = defineMethod<Retention & { maxCount: number }>()(
   'sdfs.read-retention',
   z.object({ stale }),
 );
 
-/** What is left out stays as it is. Whatever is then too old or too many is dropped afterwards. */
+/** A setting that is left out stays as it is. Versions that are then too old or too many are dropped afterwards. */
 export const setRetention = defineMethod<null>()(
   'sdfs.set-retention',
   z.object({ requestId, retention: retention.partial(), by }),
 );
 
-// What any node can be asked about objects, which are files with no name, and about keyed sets.
+// Objects, which are files with no name, and keyed sets, which hold the output of a maple.
 
 export const MAX_IDS_PER_LOOKUP = 256;
 
 /** The ways to read a job's source, in the order in which they are tried. */
 export const SOURCE_KINDS = ['file', 'folder', 'glob', 'prefix'] as const;
 export type SourceKind = (typeof SOURCE_KINDS)[number];
-/** `run` takes no prefix of names for an input, as it takes none on one machine. */
+/** `run` does not accept a prefix of names as an input, because it does not on one machine either. */
 export const RUN_SOURCE_KINDS: readonly SourceKind[] = ['file', 'folder', 'glob'];
 
 export const inputRuleSchema: z.ZodType<InputRule> = z.object({
@@ -520,9 +523,9 @@ export const inputRuleSchema: z.ZodType<InputRule> = z.object({
 });
 
 export interface ObjectInfo {
-  /** As a file's id, it is its first block's. */
+  /** Like a file, an object has the id of its first block. */
   id: string;
-  /** Any text that its writer chose. It need not be unique, and nothing is looked up by it. */
+  /** A label that the writer chose. It need not be unique, and nothing is looked up by it. */
   name: string;
   sizeBytes: number;
 }
@@ -533,7 +536,7 @@ export interface FileVersion extends ObjectInfo {
 }
 
 export interface KeyedPart {
-  /** Where its bytes start in the set. */
+  /** Where the part's bytes start in the set. */
   start: number;
   metadata: unknown;
 }
@@ -545,7 +548,7 @@ export interface KeyedSource {
   sizeBytes: number;
   /** Empty if the file had none. */
   digest: string;
-  /** Stands for the program that read it. */
+  /** A digest of the maple's programs and options. */
   recipe: string;
 }
 
@@ -553,14 +556,14 @@ export interface KeyedSource {
 export interface Keying {
   metadata: unknown;
   parts: readonly KeyedPart[];
-  /** Clients are not sent these. */
+  /** `lookupKeyed` does not send the sources to clients. */
   sources?: readonly KeyedSource[] | undefined;
 }
 
 /** As `commitFiles`, but the files become objects of the upload, which stays open until it is adopted. */
 export const commitObjects = defineMethod<null>()('sdfs.commit-objects', commitFiles.request);
 
-/** Files or objects, in the order asked. It fails with `not-found` if any is gone. */
+/** Looks up files or objects, in the order asked. It fails with `not-found` if any is gone. */
 export const lookupIds = defineMethod<LocatedFile[]>()(
   'sdfs.lookup-ids',
   z.object({ ids: z.array(blockIdSchema).max(MAX_IDS_PER_LOOKUP), stale }),
@@ -572,13 +575,13 @@ export interface PrefixMatch {
   keyStart: number;
 }
 
-/** The keyed sets for which the name could be `PREFIX_K`, the longest first. Its beginning is enough. */
+/** Finds the keyed sets for which the name could be `PREFIX_K`, the longest first. A long name may be cut short. */
 export const findPrefixes = defineMethod<PrefixMatch[]>()(
   'sdfs.find-prefixes',
   z.object({ name: z.string().max(MAX_NAME_BYTES + 1), stale }),
 );
 
-/** With some of its parts, from `firstPart` on. */
+/** Looks up a keyed set with some of its parts, from `firstPart` on. */
 export const lookupKeyed = defineMethod<FileVersion & Keying & { partCount: number }>()(
   'sdfs.lookup-keyed',
   z.object({
@@ -589,7 +592,7 @@ export const lookupKeyed = defineMethod<FileVersion & Keying & { partCount: numb
   }),
 );
 
-/** What a job would read for this source now, in input order, some thousands at a time. */
+/** Lists what a job would read for this source now, in input order, some thousands of files at a time. */
 export const listSource = defineMethod<{ files: FileVersion[]; fileCount: number; skips: Skips }>()(
   'sdfs.list-source',
   z.object({
@@ -601,7 +604,7 @@ export const listSource = defineMethod<{ files: FileVersion[]; fileCount: number
   }),
 );
 
-// What `getdir` and `putdir` ask of a node to carry more than bytes: what makes a file a keyed set, and attributes.
+// Backups. `getdir` and `putdir` use these to carry more than bytes: what makes a file a keyed set, and attributes.
 
 const digest = z.string().max(128);
 const count = z.int().min(0);
@@ -626,7 +629,7 @@ export interface KeyingPage extends FileVersion {
   sources: TracedSource[];
 }
 
-/** A keyed set's parts and sources, some at a time. While it keeps its id, both lists only grow. */
+/** Reads a keyed set's parts and sources, a page at a time. While the set keeps its id, both lists only grow. */
 export const readKeying = defineMethod<KeyingPage>()(
   'sdfs.read-keying',
   z.object({ prefix: name, firstPart: count, firstSource: count, stale }),
@@ -647,13 +650,13 @@ export const addKeying = defineMethod<null>()(
 const attributeUpdate = z.object({ name, digest, attributes: fileAttributes });
 export type AttributeUpdate = z.infer<typeof attributeUpdate>;
 
-/** As `setAttributes`, for many files. One that no longer has that digest is left as it is. */
+/** Sets the attributes of many files. A file that no longer has the given digest is left as it is. */
 export const updateAttributes = defineMethod<null>()(
   'sdfs.update-attributes',
   z.object({ requestId, updates: batchOf(attributeUpdate) }),
 );
 
-// What a writer that has found full nodes asks the master, and the rule for writing without those nodes.
+// Full disks: the rule for writing without the nodes that are full, and how a writer asks the master for room.
 
 /** The fewest replicas with which a block is accepted, when the others are missing for lack of room. */
 export function majorityOf(wantedCount: number): number {
@@ -688,7 +691,10 @@ const roomRequest = z.object({
   /** The nodes that have refused, of which `neededCount` must get room. */
   nodeIds: z.array(nodeId).max(1000),
   neededCount: z.int().min(1),
-  /** Counted from the reserve that blocks leave. Tasks may use part of that, so theirs can be negative. */
+  /**
+   * The room wanted, counted from the reserve that blocks leave. A task may use part of that, so its size can be
+   * negative.
+   */
   sizeBytes: z.int(),
   /** With less room than this the writer would fail anyway. */
   leastBytes: z.int(),
@@ -696,12 +702,12 @@ const roomRequest = z.object({
   whole: z
     .object({ sizeBytes: z.int().min(0), replicas: z.int().min(1), storedBytes: z.record(nodeId, z.int()) })
     .optional(),
-  /** For how long the master has answered `wait`. */
+  /** How long the master has been answering `wait` to this request. */
   waitedMs: z.number().min(0),
 });
 export type RoomRequest = z.infer<typeof roomRequest>;
 
 export type RoomAnswer = 'made' | 'wait' | 'none';
 
-/** Only for a write that would otherwise be refused: it frees deleted files at once, and drops old versions. */
+/** Frees deleted files at once, and drops old versions. Call it only for a write that would otherwise be refused. */
 export const makeRoom = defineMethod<RoomAnswer>()('sdfs.make-room', roomRequest);

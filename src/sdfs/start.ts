@@ -1,4 +1,4 @@
-// Starts SDFS on a node: its methods, its work as a holder, and the master's work while it is master.
+// Starts SDFS on a node: the handlers of its methods, its work as a holder, and the master's work while it is master.
 
 import { RpcError } from '../net/index.ts';
 import { Leadership } from '../raft/index.ts';

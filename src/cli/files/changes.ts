@@ -54,7 +54,7 @@ function reportChange(flags: ClusterInvocation['flags'], verb: string, count: Fi
   );
 }
 
-/** `PREFIX_K` reads as a file, so to hear only that there is none would puzzle. */
+/** Explains a failure on `PREFIX_K`. It can be read like a file, so a bare "no such file" would puzzle the user. */
 async function explainAbsence(
   cluster: ClusterInvocation['cluster'],
   [name = '', ...others]: string[],
@@ -82,7 +82,7 @@ function reportDeletion(
   return reportDone(flags, { files: fileCount, size: sizeBytes }, sentences.join(' '));
 }
 
-/** The one file, or else the deepest folder that holds them all. */
+/** Returns the name of the one file, or else the deepest folder that holds all of them. */
 function commonNameOf([first = '', ...others]: string[]): string {
   const name = fileName(first);
   const names = others.map(fileName).filter((other) => other !== name);
@@ -92,13 +92,15 @@ function commonNameOf([first = '', ...others]: string[]): string {
   );
 }
 
-/** Several files come back through a folder that holds them all. Others may delete in it too, so the deletion is named. */
+/**
+ * Several files are restored through a common folder. Others may delete in it too, so the command names this deletion.
+ */
 function undoCommandOf(names: string[], deletionId: string): string {
   const name = commonNameOf(names);
   return restoreCommand(name, name === fileName(names[0]!) ? undefined : deletionId);
 }
 
-/** A file may have been named twice. */
+/** Removes repeats, since the user may have named a file twice. */
 function distinct(files: Doomed[]): Doomed[] {
   return [...new Map(files.map((file) => [file.name, file])).values()];
 }
@@ -134,7 +136,7 @@ function reportDoomed(flags: Asking['flags'], files: Doomed[], purged: Doomed[])
   return reportDryRun(flags, changes, { files: count.fileCount, size: count.sizeBytes }, sentences.join(' '));
 }
 
-/** As `rm` without `-r`, it leaves the folders that match. With `--purge`, `names` has those of deleted files too. */
+/** Like `rm` without `-r`, this leaves out folders that match. With `--purge`, `names` includes deleted files too. */
 async function doomedBy(
   pattern: string,
   { cluster, flags, signal }: ClusterInvocation,
@@ -177,7 +179,7 @@ async function deleteMatches(invocation: ClusterInvocation): Promise<void> {
   await reportDeletion(flags, deletion.total, undoCommandOf(names, deletion.id));
 }
 
-/** It fails as `deleteFiles` would. */
+/** Prints what `deleteFiles` would do, and fails where it would. */
 async function previewNames(asking: Asking, names: string[]): Promise<void> {
   const purged = await purgedOf(asking, names);
   const files = [];
@@ -203,7 +205,7 @@ export async function deleteNames(invocation: ClusterInvocation): Promise<void> 
   await reportDeletion(flags, deleted, undoCommandOf(names, requestId));
 }
 
-/** It fails as `deleteFolder` would. */
+/** Prints what `deleteFolder` would do, and fails where it would. */
 async function previewFolder(asking: Asking, folder: string): Promise<void> {
   const purged = await purgedIn(asking, folder, (name) => name.startsWith(folderPrefix(folder)));
   const listed = [];
@@ -241,7 +243,7 @@ export async function cp({
   operands: [from = '', target = ''],
   flags,
 }: ClusterInvocation): Promise<void> {
-  // As a name, `s3://bucket/key` is a file in SDFS, and the user would believe that a copy had left the cluster.
+  // `s3://bucket/key` is a valid SDFS name, so the user would wrongly believe that a copy had left the cluster.
   const url = [from, target].find((name) => /^[a-z][a-z\d+.-]+:\/\//i.test(name));
   if (url !== undefined)
     throw new UsageError(

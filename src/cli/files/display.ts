@@ -1,4 +1,5 @@
-// What the file commands share: a transfer's bar, warnings and question, and the words for files and versions.
+// What the file commands share: a transfer's progress bar, warnings and question, the words for files and versions,
+// and the report of `--dry-run`.
 
 import {
   formatCount,
@@ -16,7 +17,7 @@ import { formatJson, isTerminal, printLine, printWarning, writeOutput } from '..
 import type { Progress, ProgressBar } from '../progress-bar.ts';
 
 const CONFIRMATION_TIMEOUT_MS = 30_000;
-/** A large folder is changed in steps, and the answer comes after the last. */
+/** This is long because a large folder is changed in steps, and the answer comes after the last. */
 export const FOLDER_TIMEOUT_MS = 60_000;
 
 export interface Display {
@@ -42,7 +43,7 @@ export function describeRemoval({ reason, atMs, by, remainingMs }: RemovalInfo):
   return `${reason} ${shownTime(atMs)} by ${by}, ${formatPeriod(remainingMs)} left`;
 }
 
-/** Without `changeId` it undoes whatever was deleted last under that name. */
+/** Returns the command that undoes a change. Without `changeId` it undoes the last deletion under that name. */
 export function restoreCommand(name: string, changeId?: string): string {
   const word = shellWord(name.startsWith('-') ? `./${name}` : name || '/');
   return `maplejuice restore ${word}${changeId === undefined ? '' : ` --change ${changeId}`}`;
@@ -96,12 +97,13 @@ export async function withDisplay<Result>(
   }
 }
 
-// What `--dry-run` prints: a line for each change that the command would make, or one JSON object.
-
 const CHANGES_PER_WRITE = 2000;
 const ACTION_WIDTH = 'replace'.length;
 
-/** `result` is what the real command would print under `--json`, and `sentence` says the same for people. */
+/**
+ * Prints a line for each planned change, or one JSON object. `result` is what the real command would print under
+ * `--json`, and `sentence` says the same for people.
+ */
 export async function reportDryRun(
   flags: Invocation['flags'],
   changes: PlannedChange[],

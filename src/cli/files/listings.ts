@@ -84,7 +84,7 @@ function toLine(file: ListedFile): string {
   return `${describe(file)}  [${file.addresses.join(' ')}]`;
 }
 
-/** A key's file has the time and the nodes of its PREFIX. */
+/** Returns the listing from which a key's line is made, since a key shows the time and the nodes of its PREFIX. */
 async function keyTemplate(cluster: Cluster, prefix: string, { stale }: ReadOptions): Promise<ListedFile> {
   const [set] = (await cluster.call(listFiles, { name: prefix, stale })).files;
   if (!set) throw new OperationError(`${quote(prefix)} was deleted while it was listed.`);
@@ -157,7 +157,7 @@ function lsLevels(
   });
 }
 
-/** The name of a key need not be fit for a file or a folder. */
+/** A bad name is no error here, because it may still be the name of a key. */
 async function isFolder(cluster: Cluster, name: string, { stale }: ReadOptions): Promise<boolean> {
   try {
     return (await cluster.call(describeName, { name, stale }))?.kind === 'folder';
@@ -186,7 +186,7 @@ export async function ls({
   return printListing(asJson, { pages, toJson, toLine });
 }
 
-/** Each folder comes after those that are in it, and counts them in. The last is `top`. */
+/** Yields each folder after its subfolders, with their files counted in. The last folder is `top`. */
 async function* folderTotals(
   top: string,
   pages: AsyncIterable<FolderCount[]>,

@@ -1,4 +1,4 @@
-// `versions`, `get-versions` and `restore`.
+// `versions`, `get-versions`, `restore`, `trash`, and `settings`, which says how much the trash keeps.
 
 import { randomUUID } from 'node:crypto';
 import {
@@ -121,8 +121,6 @@ export async function restoreName({
       `\`${restoreCommand(name, changeId)} --force\` replaces the newer files, and keeps them as old versions.`,
   );
 }
-
-// `trash`, and `settings`, which says how much the trash keeps.
 
 function toJson({ name, version, sizeBytes, modifiedMs, removal }: KeptVersion): object {
   const [modified, removed, expires] = [modifiedMs, removal.atMs, Date.now() + removal.remainingMs].map(

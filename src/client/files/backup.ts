@@ -1,12 +1,13 @@
-// The local files in which `getdir` keeps what an ordinary file cannot hold: a maple's PREFIX, and settings such as
-// counts of replicas. It is a stored format, described in docs/sdfs-internals.md:
+// Carries a maple's PREFIX and the settings of files, such as counts of replicas, from `getdir` to `putdir`, which may
+// be on another cluster. An ordinary file cannot hold them, so `getdir` writes hidden files in this stored format,
+// which docs/sdfs-internals.md describes:
 //
 //   maplejuice-backup VERSION HEADER_BYTES\n
 //   the header, as JSON
 //   the body
 //   the SHA-256 of all that, in hexadecimal, and \n
 //
-// They are known by their names alone, so that a damaged one cannot pass for a user's file.
+// These files are known by their names alone, so that a damaged one cannot pass for a user's file.
 
 import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
@@ -55,7 +56,7 @@ const TRAILER_BYTES = 65;
 
 export const SETTINGS_FILE = '.maplejuice-backup-settings';
 const KEYS_FILE = /^\.(.+)\.[0-9a-f]{8}\.maplejuice-keys$/s;
-/** It is added to the name of an ordinary stored file that would otherwise be taken for one of these. */
+/** This ending is added to the name of an ordinary file that would otherwise be taken for a backup's own file. */
 const PLAIN_MARK = '.plain';
 
 const count = z.int().min(0);
@@ -125,7 +126,7 @@ export function localNameOf(name: string, isKeyed: boolean): string {
   return isReserved(base) ? name + PLAIN_MARK : name;
 }
 
-/** The reverse of `localNameOf`. The name of settings is the prefix of the names that they speak of. */
+/** The reverse of `localNameOf`. For a settings file, `name` is the prefix of the names that it describes. */
 export function parseLocalName(localName: string): { kind: 'file' | 'keys' | 'settings'; name: string } {
   const [folder, base] = splitName(localName);
   if (base === SETTINGS_FILE) return { kind: 'settings', name: folder };
@@ -153,7 +154,7 @@ export interface BackupFile<Header> {
   header: Header;
   bodyBytes: number;
   checksum: string;
-  /** It reads the file again, and fails before its end if the file has changed. */
+  /** Reads the file again, and fails before the end if the file has changed. */
   body(): AsyncGenerator<Buffer>;
 }
 
@@ -193,7 +194,7 @@ async function readFrame(
   return { head, json: head.toString('utf8', line.length), bodyBytes, checksum: trailer.trimEnd() };
 }
 
-/** It reads the whole file, so that damage is found before anything is stored. */
+/** Reads and verifies the whole file, so that damage is found before anything is stored. */
 export async function readBackupFile<Header>(
   path: string,
   schema: z.ZodType<Header>,
@@ -224,14 +225,12 @@ export async function readBackupFile<Header>(
   }
 }
 
-// Carries a maple's PREFIX, and the settings of files, from `getdir` to `putdir`, which may be on another cluster.
-
 /** The stored files of a folder, by their names. */
 export type StoredIds = Map<string, Pick<LocatedFile, 'id' | 'sizeBytes' | 'digest'>>;
 
 /**
- * What a local copy of the file would not tell. Only a copy of the whole store notes it for ordinary files, so that
- * the copy of any other folder has no file that the user did not expect.
+ * Returns the settings that a local copy of the file would lose. For ordinary files they are noted only in a copy of
+ * the whole store, so that the copy of any other folder has no file that the user did not expect.
  */
 export function settingsOf(file: FileInfo, name: string, isWholeStore: boolean): FileSettings | undefined {
   const { attributes = {}, isKeyed } = file;
@@ -243,7 +242,7 @@ export function settingsOf(file: FileInfo, name: string, isWholeStore: boolean):
   return replicas === undefined ? undefined : { name, replicas };
 }
 
-/** The PREFIX as it is at the first step, as the bytes of a local file. */
+/** Yields the bytes of the local file for a PREFIX, as that PREFIX is when reading starts. */
 export async function* encodeKeys(
   cluster: Cluster,
   file: LocatedFile,
@@ -317,7 +316,7 @@ export async function readBackupIn(
   return { files: [...files.values()].sort((a, b) => compareNames(a.name, b.name)), omittedNames };
 }
 
-/** It covers the header too, so a PREFIX never counts as identical to a file that has the bytes of its runs. */
+/** The digest covers the header too, so a PREFIX never counts as identical to a file that has the bytes of its runs. */
 export function digestOfKeys({ checksum }: BackupFile<KeysHeader>): string {
   return `k1:${checksum}`;
 }
@@ -351,7 +350,7 @@ function restoredSources(header: KeysHeader, prefix: string, ids: StoredIds): Ke
   });
 }
 
-/** The upload must commit what this gives next, and nothing with it. */
+/** Sends a PREFIX. The upload's next commit must hold the returned file and no other. */
 export async function sendKeys(
   cluster: Cluster,
   upload: Upload,

@@ -1,4 +1,4 @@
-// Deletes any number of files so that one `restore` undoes it, and refuses the deletions that are likely to be slips.
+// Deletes any number of files so that one `restore` undoes it all.
 
 import { randomUUID } from 'node:crypto';
 import { UsageError } from '../../base/index.ts';
@@ -11,7 +11,7 @@ import {
   type FileCount,
 } from '../../sdfs/index.ts';
 
-/** Every node's main thread waits while one request is applied. */
+/** A request is kept this small because every node's main thread waits while it is applied. */
 const NAMES_PER_REQUEST = 10_000;
 
 /** What a command would do to one stored name. `update` changes only the mode or the time, and `purge` drops an old version. */
@@ -42,7 +42,7 @@ export class Deletion {
     this.#purge = purge;
   }
 
-  /** A file that is gone by now is no failure. */
+  /** Deletes these files too. A file that is gone already is not an error. */
   async add(files: readonly { name: string }[]): Promise<void> {
     const common = {
       ignoreMissing: true,

@@ -1,4 +1,4 @@
-// Reads one stored file, as a stream or into a local file.
+// Reads one stored file or its last versions, as a stream or into a local file.
 
 import { realpathSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
@@ -27,7 +27,7 @@ export interface StreamOptions extends ReadOptions {
 
 export interface FileStream {
   file: LocatedFile;
-  /** Verified. Nothing is held open before its first step, or after it ends or is returned. */
+  /** The verified bytes. Nothing is held open before the generator starts, or after it ends or is returned. */
   bytes: AsyncGenerator<Buffer>;
 }
 
@@ -39,7 +39,7 @@ export interface NamedBytes {
 
 export interface FetchedFile {
   name: string;
-  /** Where it was written. */
+  /** The local path that was written. */
   path: string;
   sizeBytes: number;
 }
@@ -77,7 +77,10 @@ export async function readFile(
   return { file, bytes: bytesOf(cluster, file, options) };
 }
 
-/** A file; else a PREFIX, as all its lines by key; else `PREFIX_K`, which fails at its first step if K has none. */
+/**
+ * Reads a file, or else a PREFIX as all its lines by key, or else `PREFIX_K`. The last fails when read if K has no
+ * line.
+ */
 export async function readName(
   cluster: Cluster,
   name: string,
@@ -152,8 +155,6 @@ export async function getFile(
   return saveBytes({ ...found, attributes }, target, options.signal);
 }
 
-// Reads a name's last versions as one stream, newest first, each after a line that names it.
-
 const LINE_FEED = 0x0a;
 const READ_AND_WRITE_BITS = 0o666;
 
@@ -182,7 +183,7 @@ async function* bytesOfAll(
   }
 }
 
-/** The file that holds them all is as private as the most private of them, and is no program. */
+/** The file with all the versions gets only the permissions that they all have, and is never executable. */
 function sharedMode(versions: VersionInfo[]): number | undefined {
   const modes = versions.flatMap(({ attributes }) => attributes?.mode ?? []);
   return modes.length === 0 ? undefined : modes.reduce((shared, mode) => shared & mode, READ_AND_WRITE_BITS);

@@ -40,7 +40,7 @@ export interface GetFolderOptions extends ReadOptions, FolderOptions {
   isForJob?: boolean | undefined;
 }
 
-/** How each stored file is written. */
+/** Decides the local path, attributes and bytes of each stored file. */
 interface Layout {
   pathFor(file: LocatedFile): string;
   attributesFor(file: LocatedFile): FileAttributes;
@@ -61,7 +61,7 @@ class FolderFetch {
     this.#problems = problems;
   }
 
-  /** When it fails, no draft is left. */
+  /** If this fails, it leaves no draft behind. */
   async addAll(files: LocatedFile[]): Promise<void> {
     this.#download.keep(files);
     const slots = new Semaphore(FETCHES_AT_ONCE);
@@ -134,7 +134,7 @@ class FolderFetch {
   }
 }
 
-/** Fails if the folder has no files. The root may be empty. */
+/** Counts the folder's files and bytes. It fails if there are none, unless the folder is the root. */
 async function measure(cluster: Cluster, folder: string, { stale, signal }: ReadOptions): Promise<FileCount> {
   const total = { fileCount: 0, sizeBytes: 0 };
   let isFolder = folder === '';

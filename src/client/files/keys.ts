@@ -1,4 +1,5 @@
-// The ways to read a PREFIX: one key as a file, a range of keys, or the list of its keys.
+// Reads what a maple left under its PREFIX: one key as a file, a range of keys, or the list of its keys. No file is
+// stored for a key, so its lines are merged from the runs.
 
 import { isUtf8 } from 'node:buffer';
 import { mkdtemp, open, rm } from 'node:fs/promises';
@@ -22,15 +23,18 @@ import {
 } from '../../sdfs/index.ts';
 import { StoredRuns, type KeyRange, type KeySize, type Partition, type Run } from '../../workers/index.ts';
 
-/** About this much is fetched before its first line is given. */
+/** About this many bytes are fetched before the first of their lines is yielded. */
 const BATCH_BYTES = 8 * MIB;
 
-/** Two neighbouring batches may each need the same block of every run, so they must be much larger. */
+/**
+ * Two neighbouring batches may each need the same block of every run, so a batch must be much larger than those
+ * blocks.
+ */
 const BATCH_BYTES_PER_RUN = MIB;
 
 export interface KeyView {
   prefix: string;
-  /** One character a byte. */
+  /** The key is a binary string, with one character for each byte. */
   key: string;
 }
 
@@ -71,7 +75,7 @@ async function* linesOf(
   }
 }
 
-/** The lines of these keys, as a juice program would get them. */
+/** Yields the lines of these keys, as a juice program would get them. */
 export function readKeyRange(
   cluster: Cluster,
   prefix: string,
@@ -87,7 +91,7 @@ export function readKeyRange(
   );
 }
 
-/** In byte order, in batches. */
+/** Yields the keys in byte order, in batches. */
 export function listKeys(
   cluster: Cluster,
   keys: StoredKeys,
@@ -96,7 +100,7 @@ export function listKeys(
   return readPartitions(cluster, keys, everyKey, (stored, partition) => stored.keys(partition), options);
 }
 
-/** What the name may stand for, likeliest first: `a_b_c` is the key `c` of `a_b`, else `b_c` of `a`. */
+/** Lists what the name may stand for, likeliest first: `a_b_c` is the key `c` of `a_b`, or else `b_c` of `a`. */
 export async function findKeyViews(
   cluster: Cluster,
   name: string,
@@ -145,12 +149,10 @@ export async function measureKeyView(
   }
 }
 
-// Fetches the blocks of a PREFIX that a read needs, a batch at a time, into a temporary file for the merge.
-
 const FETCHES_AT_ONCE = 8;
 
 export interface VersionOptions extends ReadOptions {
-  /** By default the current one. For `PREFIX_K` it is the version of the PREFIX. */
+  /** The default is the current version. For `PREFIX_K` it is the version of the PREFIX. */
   version?: number | undefined;
 }
 
@@ -164,7 +166,7 @@ interface ByteRange {
   end: number;
 }
 
-/** The PREFIX as it is now. What is appended later is left out. */
+/** Looks up the PREFIX as it is now. What is appended later is left out. */
 export async function lookupKeys(
   cluster: Cluster,
   name: string,
@@ -192,7 +194,7 @@ function failLocally(error: unknown): never {
   throw new OperationError(`${cause}. Name another folder in TMPDIR.`);
 }
 
-/** The file then holds just these ranges, each at its own offset. */
+/** Overwrites the file at `path` with just these ranges, each at its own offset. */
 async function fetchInto(
   path: string,
   ranges: ByteRange[],
@@ -212,7 +214,10 @@ async function fetchInto(
   await Promise.all(ranges.map((range) => slots.run(() => fetch(range)))).finally(() => file.close());
 }
 
-/** Nothing is held before its first step, or after it ends or is returned. */
+/**
+ * Fetches the blocks that a read needs into a temporary file, a partition at a time, and merges them. Nothing is held
+ * before the generator starts, or after it ends or is returned.
+ */
 export async function* readPartitions<Item>(
   cluster: Cluster,
   keys: StoredKeys,
@@ -237,7 +242,7 @@ export async function* readPartitions<Item>(
       await fetchInto(path, partition.slices, read);
       for (const item of merge(stored, partition)) {
         yield item;
-        // At a node's console, this thread also sends the heartbeats.
+        // This gives the event loop a turn, because at a node's console this thread also sends the heartbeats.
         await nextTurn();
         download.signal.throwIfAborted();
       }
@@ -273,7 +278,7 @@ export function keyName(prefix: string, key: string): string {
   return `${prefix}_${escapeKey(key)}`;
 }
 
-/** The keys that the text may mean: with its escapes read, and else just as it is. */
+/** Returns the keys that the text may mean: first with its escapes decoded, and then just as it is. */
 export function keysMeantBy(text: string): string[] {
   const literal = Buffer.from(text).toString('latin1');
   const unescaped = literal.replace(ESCAPE, (_escape, hex: string) => String.fromCharCode(parseInt(hex, 16)));

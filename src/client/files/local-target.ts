@@ -1,5 +1,5 @@
-// Writes what was fetched to the local disk. A file grows under a hidden name beside its target, and is
-// renamed when it is whole and on disk.
+// Writes what was fetched to the local disk. A file is written as a draft, under a hidden name beside its target, and
+// is renamed when it is whole and on disk.
 
 import {
   chmodSync,
@@ -38,7 +38,7 @@ import { LocalFileError, PERMISSION_BITS, foldersAbove, type FileAttributes } fr
 
 /** Fetching goes on while this much waits for the disk. */
 const WRITE_BEHIND_BYTES = 8 * MIB;
-/** A draft is opened for reading to be fsynced. */
+/** A draft must be readable by its owner, because it is opened for reading to be fsynced. */
 const OWNER_READS = 0o400;
 const OWNER_WRITES = 0o200;
 /** Some file systems, such as FAT and many network shares, keep no modes or times. */
@@ -46,12 +46,12 @@ const CANNOT_SET = ['EPERM', 'ENOTSUP', 'ENOSYS'];
 /** Times are set as fractions of a second, which could otherwise be rounded down into the millisecond before. */
 const ROUNDING_MARGIN_MS = 0.0005;
 
-/** A full disk is not one file's fault: it would fail every other too. */
+/** A full disk is not a `LocalFileError`, because it would fail every other file too. */
 export function cannotSave(path: string, error: unknown): OperationError {
   return cannotWrite(path, error, isDiskFull(error) ? OperationError : LocalFileError);
 }
 
-/** As `pipeline`, but each piece is freed the moment it is written. */
+/** Works as `pipeline` does, but frees each buffer the moment it is written. */
 async function pipeToFile(
   bytes: AsyncIterable<Buffer>,
   file: WriteStream,
@@ -66,7 +66,7 @@ async function pipeToFile(
         if (!error) freeBuffer(buffer);
         wake();
       });
-      // 'drain' comes only when all is written, so the disk and the network would take turns.
+      // 'drain' comes only when all is written, so waiting for it would make the disk and the network take turns.
       while (file.writableLength >= WRITE_BEHIND_BYTES && !file.destroyed)
         await new Promise<void>((resolve) => (wake = resolve));
     }
@@ -110,7 +110,7 @@ async function* withSyncProgress(bytes: AsyncIterable<Buffer>, sync: DraftSync):
   }
 }
 
-/** A stored mode decides no access, so it must not keep a job from using its own copy. */
+/** SDFS does not enforce modes, so a stored mode must not keep a job from reading and writing its own copy. */
 export function attributesForJob({ mode }: FileAttributes = {}): FileAttributes {
   return mode === undefined ? {} : { mode: mode | OWNER_READS | OWNER_WRITES };
 }
@@ -125,7 +125,7 @@ function ifSupported(set: () => void): void {
 
 function setTime(path: string, mtimeMs: number): void {
   const seconds = (mtimeMs + (mtimeMs % 1000 === 0 ? 0 : ROUNDING_MARGIN_MS)) / 1000;
-  // Node takes a negative number for the present, but not a negative numeral.
+  // The time goes as text, because Node takes a negative number, but not a negative numeral, to mean the present.
   ifSupported(() => utimesSync(path, new Date(), String(seconds)));
 }
 
@@ -187,11 +187,10 @@ export async function syncNames(folder: string): Promise<void> {
   }
 }
 
-// Gives the paths below a local folder, and makes sure that each really is below it.
-
+/** Gives the paths below a local folder, and makes sure that each really is below it. */
 export class ConfinedFolder {
   readonly #root: string;
-  /** The folder of the file before. Names come in order, so most files share it. */
+  /** The folder of the previous file. Names come in order, so most files share it and need no new check. */
   #checkedFolder: string | undefined;
   readonly #usedFolders = new Set<string>(['']);
 
@@ -205,7 +204,10 @@ export class ConfinedFolder {
     }
   }
 
-  /** Makes the folders on the way. The namespace has checked the name too, but this is where it would hurt. */
+  /**
+   * Returns a file's path, and makes its folders. The name is checked again here, since a bad one could escape the
+   * root.
+   */
   pathFor(relativeName: string): string {
     if (relativeName.split('/').some((part) => ['', '.', '..'].includes(part))) {
       throw new LocalFileError(`${quote(relativeName)} would lead out of ${printable(this.#root)}.`);

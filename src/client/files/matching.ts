@@ -20,7 +20,7 @@ import { findKeyViews } from './keys.ts';
 const LAST_CHARACTER = '\u{10ffff}';
 
 export interface MatchOptions extends ReadOptions {
-  /** With it, the files in a folder that matches are left out. It is told of each such folder. */
+  /** If this is given, the files in a folder that matches are left out, and it is called for each such folder. */
   onFolder?: ((folder: string) => void) | undefined;
 }
 
@@ -36,7 +36,7 @@ function globOf(pattern: string): Glob {
   return new Glob([...parts, ...(needsMore ? ['*'] : [])].join('/'));
 }
 
-/** A page that ends inside a folder where nothing can match is followed by the page after that folder. */
+/** If a page ends inside a folder where nothing can match, the next page starts after that folder. */
 function skipAhead(glob: Glob, next: string | undefined): string | undefined {
   if (next === undefined) return undefined;
   const folder = foldersAbove(next).find((each) => !glob.mayMatchIn(each));
@@ -53,8 +53,8 @@ async function noMatch(cluster: Cluster, pattern: string, glob: Glob, options: R
 }
 
 /**
- * In pages, in the order of their names. A part of a name that starts with a dot is matched only by a pattern that
- * spells the dot. It fails if there are none.
+ * Yields the matching files in pages, in the order of their names, and fails if there are none. A part of a name that
+ * starts with a dot is matched only by a pattern that spells the dot.
  */
 export async function* filesMatching(
   cluster: Cluster,

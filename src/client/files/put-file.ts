@@ -1,4 +1,4 @@
-// Stores one file, or adds to one.
+// Stores one file, or appends to one. `sdfs/transfer/upload.ts` does the writing.
 
 import { Readable } from 'node:stream';
 import { ReadStream } from 'node:tty';
@@ -21,7 +21,7 @@ import {
 } from '../../sdfs/index.ts';
 
 export interface PutResult {
-  /** In its one spelling. */
+  /** The normalized name. */
   name: string;
   sizeBytes: number;
 }
@@ -30,15 +30,15 @@ export interface PutResult {
 type PutInput = string | AsyncIterable<Uint8Array>;
 
 export interface PutOptions extends WriteOptions {
-  /** What a stream is expected to hold. With it, a short one takes no more memory than it needs. */
+  /** The expected size of a stream. With it, a short stream takes no more memory than it needs. */
   sizeBytes?: number | undefined;
-  /** For a stream or a pipe. A regular file has its own. */
+  /** The attributes for a stream or a pipe. A regular file has its own. */
   attributes?: FileAttributes | undefined;
 }
 
 /** `replicas` counts only if the file is new. */
 export interface AppendOptions extends Omit<PutOptions, 'force' | 'confirmOverwrite'> {
-  /** What must have the name, at the moment of the commit. By default a missing file is made. */
+  /** Whether the file must exist, or must not, at the moment of the commit. By default a missing file is made. */
   expects?: AppendCondition | undefined;
 }
 
@@ -75,7 +75,7 @@ function write(
     appends,
   };
   const given = source.attributes ?? options.attributes;
-  // A file that an append makes takes the mode, so that it stays private, but it is not as old as its first piece.
+  // A file that an append makes gets the input's mode, so that it stays private, but not the input's time.
   const attributes = given && appends ? { mode: given.mode } : given;
   return Upload.run(cluster, plan, options, async (upload) => {
     const file = await upload.sendFile(name, source);
@@ -92,7 +92,7 @@ function emptyInput(name: string): OperationError {
   );
 }
 
-/** A pipe is empty when the command before it has failed, so an empty one makes a file but replaces none. */
+/** A pipe is empty when the command before it has failed, so an empty pipe may make a file but never replaces one. */
 async function writePipe(
   cluster: Cluster,
   source: LocalSource,
@@ -110,7 +110,7 @@ async function writePipe(
     if (stored.sizeBytes > 0) return stored;
   } catch (error) {
     if (isRead || isTerminal || !isRpcError(error, 'recently-written')) throw error;
-    // The advice to pass --force must not come without the news that there is no input.
+    // If the pipe is empty, the user must hear that, and not just the advice to pass --force.
     const hasInput = (await unlessAborted(source.fill(Buffer.alloc(1)), options.signal)) > 0;
     throw hasInput ? error : emptyInput(name);
   }
@@ -142,7 +142,9 @@ export async function putFile(
   );
 }
 
-/** The bytes appear together or not at all, and once, whoever else appends. The size is theirs. */
+/**
+ * The bytes appear together or not at all, and exactly once, whoever else appends. The result's size counts only them.
+ */
 export async function appendFile(
   cluster: Cluster,
   from: PutInput,

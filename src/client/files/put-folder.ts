@@ -1,5 +1,5 @@
-// Stores a tree. Files are committed in name order as it goes, so a `putdir` that was interrupted resumes
-// by skipping what is identical.
+// `putdir`: lists a local folder, compares it with the stored one, and stores what differs. Files are committed in
+// name order as it goes, so a `putdir` that was interrupted resumes by skipping what is identical.
 
 import { isUtf8 } from 'node:buffer';
 import { randomUUID } from 'node:crypto';
@@ -53,16 +53,18 @@ const BYTES_PER_COMMIT = 256 * MIB;
 export interface PutFolderOptions extends WriteOptions, FolderOptions {
   /** Deletes the stored files that the local folder no longer has. */
   deleteMissing?: boolean | undefined;
-  /** With it nothing is changed, and it is told what would be. The call still fails where the real one would. */
+  /**
+   * If this is given, nothing is changed and it is told what would be. The call still fails where the real one would.
+   */
   onDryRun?: ((changes: PlannedChange[], result: StoredFolder) => Promise<void>) | undefined;
 }
 
 export interface StoredFolder {
-  /** In its one spelling. */
+  /** The normalized name of the folder. */
   folder: string;
   stored: FileCount;
   identical: FileCount;
-  /** Of the identical files, those that got another mode or time. */
+  /** The identical files that got another mode or time. */
   updated: FileCount;
   deleted: FileCount;
   /** Set if files were replaced or deleted. `restore` takes it to bring those back. */
@@ -75,7 +77,7 @@ async function send(upload: Upload, files: LocalFile[], problems: FileProblems):
   for (const { path, name, sizeBytes } of files) {
     try {
       const data = sizeBytes <= SMALL_BLOCK_BYTES ? readSmallFile(path) : undefined;
-      // It may have grown since it was listed.
+      // The size is checked again, because the file may have grown since it was listed.
       if (data && data.length <= SMALL_BLOCK_BYTES) {
         small.push({ name, data });
       } else {
@@ -111,7 +113,7 @@ async function store(upload: Upload, files: LocalFile[], problems: FileProblems)
   return stored;
 }
 
-/** Those that have a folder where the others have a file, or the reverse. */
+/** Returns a test for names that clash with these, by being a file where they have a folder, or the reverse. */
 function clashesWith(otherNames: string[]): (name: string) => boolean {
   const files = new Set(otherNames);
   const folders = new Set(otherNames.flatMap((name) => [...foldersAbove(name)]));
@@ -126,7 +128,10 @@ interface FolderUpload {
   changeId: string;
 }
 
-/** An upload has one count of replicas. A PREFIX comes last, since it refers to the files that went into it. */
+/**
+ * Each count of replicas needs an upload of its own. A PREFIX comes last, since it refers to the files that went into
+ * it.
+ */
 async function storeAll(
   cluster: Cluster,
   files: LocalFile[],
@@ -218,7 +223,7 @@ export async function putFolder(
     result.stored = await storeAll(cluster, changed, work, options);
     for (const batch of inBatches(updates))
       await cluster.call(updateAttributes, { requestId: randomUUID(), updates: batch }, { signal });
-    // If no file could be read after all, the folder was as good as empty.
+    // If no file could be read after all, the local folder counts as empty, and deleting needs --force.
     if (force || result.stored.fileCount + identical.length > 0)
       await deletion.add(toDelete.filter(({ name }) => !isInTheWay(name)));
     result.deleted = deletion.total;
@@ -228,9 +233,11 @@ export async function putFolder(
   return result;
 }
 
-// Lists the files of a local folder, for `putdir`. Hidden files count, and links are followed, as for a job's input.
+// Listing the local folder. Hidden files count, and links are followed, as for a job's input.
 
-/** The calls block, being many times quicker so. Between turns, Ctrl-C is noticed. */
+/**
+ * The listing uses synchronous calls, which are many times quicker. It pauses this often, so that Ctrl-C is noticed.
+ */
 const ENTRIES_PER_TURN = 1000;
 
 export interface LocalFile {
@@ -238,14 +245,14 @@ export interface LocalFile {
   name: string;
   sizeBytes: number;
   attributes: FileAttributes;
-  /** Only a backup gives these. */
+  /** Only a file from a backup has these two fields. */
   replicas?: number | undefined;
   keys?: BackupFile<KeysHeader>;
 }
 
 export interface LocalTree {
   files: LocalFile[];
-  /** The names of what is there but could not be listed. It must not count as deleted. */
+  /** The names of what exists but could not be listed. They must not count as deleted. */
   omittedNames: Set<string>;
 }
 
@@ -296,13 +303,13 @@ class TreeScanner {
     }
   }
 
-  /** What cannot be read has to be known before anything is deleted. */
+  /** Access is checked now, because unreadable files have to be known before anything is deleted. */
   #addFile(path: string, name: string, stats: BigIntStats): void {
     accessSync(path, constants.R_OK);
     this.tree.files.push({ path, name, sizeBytes: Number(stats.size), attributes: localAttributes(stats) });
   }
 
-  /** For what has no content to store, so that nothing is lost. */
+  /** Skips an entry that has no content to store. Nothing is lost, so it is only a warning. */
   #skip(path: string, name: string, reason: string): void {
     this.tree.omittedNames.add(name);
     this.#problems.warn(`Skipped ${printable(path)}: ${reason}.`);
@@ -326,7 +333,7 @@ export async function scanTree(
   return scan.tree;
 }
 
-// Finds how a local tree differs from a stored folder. It goes by content, since a file can change and keep its time.
+// Comparing with the stored folder. This goes by content, since a file can change and keep its time.
 
 const FILES_PER_TURN = 100;
 
@@ -369,12 +376,12 @@ function hasAttributesOf({ attributes }: LocalFile, { attributes: old = {} }: Li
 export interface Comparison {
   changed: (LocalFile & { isReplacing?: true })[];
   identical: LocalFile[];
-  /** For the identical files that have another mode or time. */
+  /** The new attributes of the identical files that have another mode or time. */
   updates: (AttributeUpdate & { sizeBytes: number })[];
   gone: { name: string; sizeBytes: number }[];
 }
 
-/** Identical files count as done. */
+/** Identical files are added to the meter as done. */
 export async function compare(
   cluster: Cluster,
   tree: LocalTree,
@@ -416,7 +423,7 @@ function isLocalRoot(path: string): boolean {
   }
 }
 
-/** With their variables not set, `"$SRC/"` and `"$A/$B"` are the root. */
+/** Refuses a root as DIR or PREFIX, which is what `"$SRC/"` and `"$A/$B"` become when their variables are not set. */
 export function checkRoots(path: string, prefix: string, deletes: boolean): void {
   if (isLocalRoot(path))
     refuseSlip(`${printable(path)} is the root of this machine. Is a shell variable not set?`);

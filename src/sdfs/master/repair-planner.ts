@@ -189,7 +189,7 @@ const BLOCK_RETRY_MS = 2000;
 const FIRST_NODE_RETRY_MS = 1000;
 const LAST_NODE_RETRY_MS = 60_000;
 
-/** A `drop` takes replicas from the task's node. The others copy to it. */
+/** A `drop` removes replicas from the task's node. The other purposes copy replicas to it. */
 export type Purpose = 'repair' | 'drain' | 'rebalance' | 'drop';
 
 export interface RepairTask {
@@ -204,7 +204,7 @@ export class TasksInFlight {
   readonly #loads: NodeLoads;
   readonly #taskCounts = new Map<string, number>();
   readonly #busyIds = new Set<string>();
-  /** In the order of their times. */
+  /** When each failed block may be tried again, soonest first. */
   readonly #blockRetriesMs = new Map<string, number>();
   readonly #nodeRetries = new Map<string, { atMs: number; delayMs: number }>();
   /** This round's tasks that can take more blocks, by purpose and node. */
@@ -220,7 +220,7 @@ export class TasksInFlight {
     return this.#busyIds.size === 0;
   }
 
-  /** Gives the tasks that `fill` has added. They count as in flight until they are finished. */
+  /** Returns the tasks that `fill` has added. They count as in flight until they are finished. */
   round(nowMs: number, fill: () => void): RepairTask[] {
     this.#nowMs = nowMs;
     for (const [id, atMs] of this.#blockRetriesMs) {
@@ -267,7 +267,7 @@ export class TasksInFlight {
       this.#expect(task, block, -1);
     }
     for (const id of failedIds) this.#blockRetriesMs.set(id, nowMs + BLOCK_RETRY_MS);
-    // A drop fails through the other holders, so it says nothing about its own node.
+    // A drop fails because of the other holders, so it is no reason to back off from its own node.
     if (purpose === 'drop') return;
     if (failedIds.length < items.length) return void this.#nodeRetries.delete(nodeId);
     const lastDelayMs = this.#nodeRetries.get(nodeId)?.delayMs ?? FIRST_NODE_RETRY_MS / 2;
@@ -275,7 +275,7 @@ export class TasksInFlight {
     this.#nodeRetries.set(nodeId, { atMs: nowMs + delayMs, delayMs });
   }
 
-  /** For when the members change: the failures may have been those of a source that has now been noticed. */
+  /** Call this when the members change, since the failures may have come from a source that is now known to be down. */
   resetNodeBackoff(): void {
     this.#nodeRetries.clear();
   }
@@ -285,14 +285,16 @@ export class TasksInFlight {
   }
 }
 
-// Moves replicas onto nodes that hold less than their share. A move is a copy, which leaves the block with
-// one replica too many; the planner then drops the one that `donorOf` names. Each move narrows the gap
-// between two nodes, so moving comes to an end.
+/**
+ * Moves replicas onto nodes that hold less than their share. A move is a copy, which leaves the block with one replica
+ * too many, and the planner then drops the one that `donorOf` names. Each move narrows the gap between two nodes, so
+ * moving comes to an end.
+ */
 
-/** After a search that found nothing to move. */
+/** The pause after a search that found nothing to move. */
 const PAUSE_MS = 10_000;
 
-/** A node that has just joined is filled however small its share. Others must be worth the traffic. */
+/** A node is filled only if the gap is worth the traffic. One that has just joined is filled in any case. */
 function isFarBelowMean(loadBytes: number, meanBytes: number): boolean {
   return loadBytes < 0.8 * meanBytes - 64 * MIB;
 }
@@ -320,7 +322,7 @@ export class Rebalancer {
     return this.#donors.get(block);
   }
 
-  /** Call it only once the earlier moves are complete. */
+  /** Plans the next moves. Call this only once the earlier moves are complete. */
   plan(groups: () => Iterable<BlockGroup>, nowMs: number): void {
     this.#donors.clear();
     if (nowMs < this.#resumeAtMs) return;

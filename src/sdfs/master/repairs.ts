@@ -1,4 +1,4 @@
-// Carries out the planner's tasks, and logs them.
+// Carries out the copies and drops that `repair-planner.ts` has planned, and writes them to the node log.
 
 import { MIB, causeOf, type BackgroundTasks } from '../../base/index.ts';
 import type { DamagedReplica } from '../blocks/methods.ts';
@@ -9,7 +9,7 @@ import type { NodeView } from './placement.ts';
 import type { RepairPlanner, RepairTask } from './repair-planner.ts';
 import { refOf, type Block } from '../state/block-table.ts';
 
-/** The speeds are for each receiving node. Nothing is at risk while a rebalance waits. */
+/** Each speed is a limit for one receiving node. A rebalance is slowest, because no data is at risk while it waits. */
 const COPYING = {
   repair: { heading: 'Repair copied replicas', bytesPerSecond: 100 * MIB },
   drain: { heading: "Drain copied a leaving node's replicas", bytesPerSecond: 100 * MIB },
@@ -42,7 +42,8 @@ export class RepairRunner {
   }
 
   step(nodes: readonly NodeView[]): void {
-    // A machine that has lost power closes no connection, and its tasks would hold their blocks for minutes.
+    // Tasks with a failed node are stopped, because a machine that lost power closes no connection and they would
+    // hang.
     const upIds = new Set(nodes.filter(({ state }) => state !== 'failed').map(({ id }) => id));
     for (const { nodeIds, stopper } of this.#running.values()) {
       if (nodeIds.some((id) => !upIds.has(id))) stopper.abort(new Error('a node that took part has failed'));
@@ -119,7 +120,7 @@ export class RepairRunner {
     return blocks.filter(remains).map(({ id }) => id);
   }
 
-  /** Gives the blocks of which any of these replicas is not sound. Their holders report them. */
+  /** Has the holders verify these replicas, and returns the ids of the blocks with an unsound one. */
   async #verify(replicas: Replica[], signal: AbortSignal): Promise<Set<string>> {
     const { position } = this.#context.namespace;
     const options = { signal, timeoutMs: DISK_WORK_TIMEOUT_MS };

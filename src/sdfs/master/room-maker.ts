@@ -1,6 +1,6 @@
-// Makes room for a write that would otherwise be refused. Deleted files that only wait for their readers' grace
-// go first, and then the oldest versions in the trash. What somebody may be reading is waited for, but for no longer
-// than the grace, and is then passed over.
+// Makes room on full disks for a write that would otherwise be refused. Retired files, which only wait for their
+// readers' grace, go first, and then the oldest versions in the trash. A file that somebody may be reading is waited
+// for, but for no longer than the grace, and is then passed over.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB, type BackgroundTasks } from '../../base/index.ts';
@@ -46,7 +46,7 @@ export class RoomMaker {
   readonly #nowMs: () => number;
   readonly #graceMs: number;
   readonly #readers: Deadlines;
-  /** A new master does not know what was looked up before its time. */
+  /** Until this time every file may have readers, because a new master does not know what was looked up before it. */
   readonly #knowsReadersFromMs: number;
   #isBusy = false;
 
@@ -74,14 +74,14 @@ export class RoomMaker {
     this.#readers.renew(fileId, this.#nowMs());
   }
 
-  /** One request at a time, since each has to see the room that the one before has made. */
+  /** Answers one request at a time, since each has to see the room that the one before has made. */
   async answer(request: RoomRequest): Promise<RoomAnswer> {
     if (this.#isBusy) return 'wait';
     this.#isBusy = true;
     try {
       return await this.#answer(request);
     } catch (error) {
-      // The next master will be asked.
+      // This node is no longer the master, so the writer is told to ask again and reaches the next one.
       if (this.#background.signal.aborted) return 'wait';
       throw error;
     } finally {
@@ -96,7 +96,7 @@ export class RoomMaker {
       .members()
       .flatMap((member) => (isLive(member) && !member.isLeaving ? member.id : []));
     const spaces = await this.#sweep(writableIds);
-    // A writer may have used up its wait at the last master, and a new one would pass over every file.
+    // A new master waits even if the writer has waited long at the last one, or it would pass over every file.
     const mayWait =
       request.waitedMs < this.#graceMs + 2 * FORGET_EVERY_MS || this.#nowMs() < this.#knowsReadersFromMs;
     if (mayWait && spaces.size < writableIds.length) return 'wait';
@@ -156,7 +156,9 @@ export class RoomMaker {
     }
   }
 
-  /** False if deleting frees nothing, as on a file system with snapshots. Dropping more would then be in vain. */
+  /**
+   * Returns false if deleting frees nothing, as on a file system with snapshots. Dropping more would then be in vain.
+   */
   async #awaitFreedSpace(nodeIds: string[], before: Map<string, Space>): Promise<boolean> {
     for (
       const endMs = this.#nowMs() + SPACE_LAG_MS;
@@ -169,7 +171,7 @@ export class RoomMaker {
     return false;
   }
 
-  /** The space of those nodes that answer, once they have deleted all that the log has freed so far. */
+  /** Returns the space of the nodes that answer, once they have deleted every replica that was freed so far. */
   async #sweep(nodeIds: string[]): Promise<Map<string, Space>> {
     const { position } = this.#context.namespace;
     const options = { signal: this.#background.signal, timeoutMs: SWEEP_TIMEOUT_MS };
@@ -182,14 +184,15 @@ export class RoomMaker {
   }
 }
 
-// Chooses what to give up so that a write fits. Files are offered in the order in which they should go. A block
-// counts only once every file that shares it has been offered, and only files that help are chosen.
-
+/**
+ * Chooses what to give up so that a write fits. Files are offered in the order in which they should go. A block counts
+ * only once every file that shares it has been offered, and only files that help are chosen.
+ */
 export class RoomPlanner {
   readonly #request: RoomRequest;
-  /** Of every node that takes replicas: its room, were all that has been offered gone. */
+  /** The room that each writable node would have if all the offered files were gone. */
   readonly #rooms: Map<string, number>;
-  /** Of shared blocks: how many of their files have been offered. */
+  /** For each shared block, how many of its files have been offered. */
   readonly #offerCounts = new Map<Block, number>();
   /** For each node that refused, the blocks that must go for it to have the room. */
   readonly #blocksToFree = new Map<string, Block[]>();
@@ -228,7 +231,7 @@ export class RoomPlanner {
     }
   }
 
-  /** The nodes that get the room and the files that go for it, unless the write would fail anyway. */
+  /** Returns the nodes that get the room and the files that go for it, or undefined if the write would fail anyway. */
   choice(): { nodeIds: string[]; files: Set<StoredFile> } | undefined {
     const { neededCount, leastBytes } = this.#request;
     const nodeIds = [...new Set([...this.#satisfiedIds, ...this.#idsWith(leastBytes)])].slice(0, neededCount);
@@ -243,7 +246,10 @@ export class RoomPlanner {
     return [...this.#blocksToFree.keys()].filter((id) => this.#rooms.get(id)! >= sizeBytes);
   }
 
-  /** A writer makes all the replicas while it can. So they all must fit, or most nodes must each hold everything. */
+  /**
+   * A writer makes every replica while it can. So either all replicas must fit, or most nodes must each hold
+   * everything.
+   */
   #fitsWhole(): boolean {
     if (!this.#request.whole) return true;
     const { sizeBytes, replicas, storedBytes } = this.#request.whole;

@@ -1,5 +1,6 @@
-// What a node keeps in memory and does while it is master: leases, the readers' grace, expiry, placement and repair.
-// None of it is in the log. A new master starts every lease and grace afresh, so no two clocks are compared.
+// What a node keeps in memory and does while it is master: leases, the readers' grace, the trash's expiry, placement,
+// repair and compaction. None of it is in the Raft log. A new master starts every lease and grace afresh, so no two
+// nodes' clocks are ever compared.
 
 import { type BackgroundTasks, formatCount } from '../../base/index.ts';
 import { GraceTimer } from '../block-freeing.ts';
@@ -20,7 +21,7 @@ const IDLE_TICK_MS = 200;
 const BUSY_TICK_MS = 20;
 /** Planning takes at most about a tenth of the main thread, however much there is to repair. */
 const REST_PER_WORK = 10;
-/** Time for which the master itself was stopped does not count against others. */
+/** The master's clock jumps by at most this much, so that a pause of its own process does not expire others' leases. */
 const MAX_CLOCK_STEP_MS = 1000;
 const SPACE_EVERY_MS = 5000;
 export const SPACE_TIMEOUT_MS = 2000;

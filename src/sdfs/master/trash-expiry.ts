@@ -1,5 +1,5 @@
-// The master's care of the trash: it advances the trash's clock, chooses the versions that go, and writes to
-// the node log who deleted, replaced or restored what.
+// The master expires the trash: it advances the trash's clock and chooses the versions that go. It also writes to the
+// node log who deleted, replaced or restored what.
 
 import { formatCount, formatSize, printable, quote, type BackgroundTasks } from '../../base/index.ts';
 import type { SdfsContext } from '../context.ts';
@@ -11,7 +11,7 @@ import type { OldVersion, Trash } from '../state/trash.ts';
 import { surplusOf, type FileEvent } from '../state/versioning.ts';
 
 const CHECK_EVERY_MS = 500;
-/** The clock advances by a log entry, and a change of master loses the step that was under way. */
+/** Each step of the clock costs a Raft entry, and a change of master loses the step that was under way. */
 const MAX_CLOCK_STEP_MS = 600_000;
 const CLOCK_STEPS_PER_LIFE = 20;
 const MAX_DROPPED_AT_ONCE = 5000;
@@ -34,9 +34,9 @@ export class TrashExpiry {
   readonly #context: SdfsContext;
   readonly #nowMs: () => number;
   readonly #maxCount: number;
-  /** It is unset while the clock stands still. */
+  /** When the current step of the clock began. It is unset while the clock stands still. */
   #stepStartMs: number | undefined;
-  /** No name has more old versions than this. The log keeps to the setting, except when it is lowered. */
+  /** No name is known to have more old versions than this. Names need checking only when the setting is lowered. */
   #checkedMaxVersions = Infinity;
 
   constructor(context: SdfsContext, background: BackgroundTasks, nowMs: () => number, maxCount: number) {
@@ -53,7 +53,10 @@ export class TrashExpiry {
     );
   }
 
-  /** Drops the versions for good. `cause` continues "Dropped from the trash". One that `isEarly` gets a warning. */
+  /**
+   * Drops the versions for good. `cause` continues "Dropped from the trash" in the node log, as a warning if
+   * `isEarly`.
+   */
   async drop(versions: readonly OldVersion[], cause: string, isEarly: boolean): Promise<void> {
     const files = versions.map(({ file }) => file);
     const dropped = { fileCount: 0, sizeBytes: 0 };
