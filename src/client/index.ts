@@ -21,4 +21,8 @@ export {
   readKeyView,
   type VersionOptions,
 } from './files/keys.ts';
-export * from './jobs/index.ts';
+export type * from './jobs/backend.ts';
+export { ClusterBackend } from './jobs/cluster-backend.ts';
+export { LocalBackend } from './jobs/local-backend.ts';
+export { hasStoredFile } from './jobs/sdfs-copies.ts';
+export { readLogs, waitForJob, type AttemptLog } from './jobs/wait.ts';

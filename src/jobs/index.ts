@@ -5,8 +5,8 @@ export { packBundle } from './bundle-archive.ts';
 export { defaultMaples, mayHaveQuotedLines, type SplitRule } from './splits.ts';
 export { inspectFile, openInputs } from './inputs.ts';
 export { stageOfTask } from './isolate.ts';
-export { JobFailure, RemarkCollector, failedInputOf, type FailedAttempt } from './report.ts';
-export { runLocalJob, type JobSummary } from './local-job.ts';
+export { JobFailure, RemarkCollector, canRerun, failedInputOf, type FailedAttempt } from './report.ts';
+export { runLocalJob, type LocalJobTotals } from './local-job.ts';
 export { runPhase, type JobObserver } from './local.ts';
 export { headingOf, startJobMaster } from './master/service.ts';
 export { JobTable, type JobCommand, type JobResult } from './master/state.ts';
@@ -20,7 +20,7 @@ export {
   type JobOptions,
 } from './options.ts';
 export { mergeTask, planRun, retryLimitsOf, type Phase, type PlannedTask } from './plan.ts';
-export { destinationOf, listOptionsOf, makeLogFolder, prepareElsewhere, type JobRequest } from './request.ts';
+export * from './request.ts';
 export { Scratch } from './scratch.ts';
 export { isSdfsName, withSdfsMark, withoutSdfsMark } from './sdfs-names.ts';
 export * from './executor/methods.ts';

@@ -1,66 +1,67 @@
-// Runs a whole job on this machine, from the user's words to the published result, and cleans up after it.
+// Runs a `JobSpec` on this machine: lists and opens its inputs, runs its plan, and writes the result to a
+// destination.
 
-import { OperationError, usableCores } from '../base/index.ts';
+import { OperationError } from '../base/index.ts';
 import type { Skips } from '../sdfs/index.ts';
-import { Pool, defaultMemoryBytes, type TaskResult } from '../workers/index.ts';
+import { consumeFile, listSources, localFileSystem, type Destination, type ListRules, type Location } from '../storage/index.ts';
+import { Pool, defaultMemoryBytes, type ModuleDescription, type Task, type TaskResult } from '../workers/index.ts';
 import type { TaskCommit } from './attempts.ts';
-import { describeModule } from './describe-module.ts';
-import {
-  consumeFile,
-  listSources,
-  localFileSystem,
-  parseLocations,
-  type Destination,
-} from '../storage/index.ts';
 import { openInputs } from './inputs.ts';
-import { planIsolated } from './isolate.ts';
-import { runPlan, type JobObserver, type LocalResources } from './local.ts';
-import { planRun, type Job, type Phase } from './plan.ts';
+import { planIsolated, type Isolation } from './isolate.ts';
+import { runPhase, runPlan, type LocalResources } from './local.ts';
+import type { JobOptions } from './options.ts';
+import { planRun, retryLimitsOf, type Job, type Phase } from './plan.ts';
 import { RemarkCollector, describeClash, sideFilesOf, taskTotalsOf, type TaskTotals } from './report.ts';
-import { destinationOf, listOptionsOf, makeLogFolder, preparePrograms, type JobRequest } from './request.ts';
-import { Scratch } from './scratch.ts';
-import { wholeJobOptions } from './spec.ts';
+import { firstStageOf, wholeJobOptions, type JobSpec } from './spec.ts';
 
-export interface JobSummary extends TaskTotals {
+export interface LocalJobContext extends LocalResources {
+  /** Which names the listing of the inputs leaves out. */
+  listRules: ListRules;
+  /** If it is set, only this task is run, after the phases that make its input. */
+  isolation: Isolation | undefined;
+  destination: Destination;
+}
+
+/** A module is loaded on the job's own pool if it has one, and otherwise on a pool that is started for it. */
+export type LoadResources = Pick<LocalResources, 'scratch' | 'signal'> & Partial<LocalResources>;
+
+export interface LocalJobTotals extends TaskTotals {
   inputFiles: number;
   inputBytes: number;
   threads: number;
   retries: number;
-  /** What its inputs hold that it did not read. */
+  /** The files under its inputs that the job left out. */
   skips?: Skips | undefined;
 }
 
 class LocalJob {
-  readonly #request: JobRequest;
-  readonly #resources: LocalResources;
-  readonly #destination: Destination;
+  readonly #spec: JobSpec<Location>;
+  readonly #context: LocalJobContext;
   readonly #stop = new AbortController();
   readonly #remarks = new RemarkCollector();
   readonly #skips: Skips = {};
-  /** Those of the phases that have ended, if they have side files. */
+  /** The commits that have side files, from the phases that have ended. */
   readonly #commitsWithSideFiles: TaskCommit[] = [];
   #addedPartCount = 0;
   /** Settles when the parts given to the destination so far have been added. It never rejects. */
   #adding: Promise<void> = Promise.resolve();
 
-  constructor(request: JobRequest, resources: LocalResources, destination: Destination) {
-    this.#request = request;
-    this.#resources = { ...resources, signal: AbortSignal.any([resources.signal, this.#stop.signal]) };
-    this.#destination = destination;
+  constructor(spec: JobSpec<Location>, context: LocalJobContext) {
+    this.#spec = spec;
+    this.#context = { ...context, signal: AbortSignal.any([context.signal, this.#stop.signal]) };
   }
 
-  async run(): Promise<JobSummary> {
-    const { observer, signal } = this.#resources;
-    const { isolation } = this.#request;
-    const job = await this.#prepare();
+  async run(): Promise<LocalJobTotals> {
+    const { observer, signal, isolation, destination } = this.#context;
+    const job = await this.#openInputs();
     const plan = isolation === undefined ? planRun(job) : planIsolated(job, isolation);
-    const { commits, results, retryCount } = await runPlan(plan, this.#resources, (phase, done) =>
+    const { commits, results, retryCount } = await runPlan(plan, this.#context, (phase, done) =>
       this.#addOutput(phase, done),
     );
     await this.#adding;
     signal.throwIfAborted();
     observer.tasksFinished?.();
-    await this.#destination.commit(signal);
+    await destination.commit(signal);
     return {
       inputFiles: job.inputs.length,
       inputBytes: job.inputs.reduce((total, file) => total + file.sizeBytes, 0),
@@ -73,33 +74,27 @@ class LocalJob {
 
   async close(): Promise<void> {
     this.#stop.abort();
-    await Promise.all([this.#adding, this.#resources.pool.close()]);
+    await this.#adding;
   }
 
-  async #prepare(): Promise<Job> {
-    const request = this.#request;
-    const { scratch, signal } = this.#resources;
-    const { stages, shippedFolder } = await preparePrograms(request, scratch, (load) =>
-      describeModule(load, this.#resources),
-    );
-    const sources = await listSources(localFileSystem, parseLocations(request.inputs), {
-      signal,
-      ...listOptionsOf(request, stages),
+  async #openInputs(): Promise<Job> {
+    const spec = this.#spec;
+    const { inputs, stages } = spec;
+    const { pool, scratch, signal, listRules } = this.#context;
+    if (inputs.kind !== 'files') throw new Error('Only a cluster can read a PREFIX');
+    const sources = await listSources(localFileSystem, inputs.sources, {
+      ...listRules,
       scratchFolder: scratch.folder,
       skips: this.#skips,
       warn: (message) => this.#remarks.warn('output as input', message),
+      signal,
     });
-    const { threads = this.#resources.pool.threads, memory } = wholeJobOptions({ stages });
-    if (threads !== this.#resources.pool.threads) {
-      await this.#resources.pool.close();
-      this.#resources.pool = new Pool(threads);
-    }
     return {
       stages,
-      inputs: await openInputs(sources, stages[0]?.options.encoding, scratch.folder, signal, stages),
-      shippedFolder,
-      slots: threads,
-      memoryBytes: memory ?? defaultMemoryBytes(threads),
+      inputs: await openInputs(sources, firstStageOf(spec).options.encoding, scratch.folder, signal, stages),
+      shippedFolder: scratch.bundleFolder,
+      slots: pool.threads,
+      memoryBytes: wholeJobOptions(spec).memory ?? defaultMemoryBytes(pool.threads),
     };
   }
 
@@ -108,9 +103,9 @@ class LocalJob {
     for (; phase.isFinal && commits.has(this.#addedPartCount); this.#addedPartCount++)
       this.#addPart((commits.get(this.#addedPartCount) as TaskCommit).outcome.result);
     if (commits.size < phase.tasks.length) return;
-    if (this.#request.isolation === undefined) await this.#addSideFiles([...commits.values()]);
+    if (this.#context.isolation === undefined) await this.#addSideFiles([...commits.values()]);
     // Ranges only point into the runs, which juice has yet to read.
-    if (phase.kind !== 'ranges') this.#resources.scratch.discardOlderAttempts();
+    if (phase.kind !== 'ranges') this.#context.scratch.discardOlderAttempts();
   }
 
   async #addSideFiles(commits: TaskCommit[]): Promise<void> {
@@ -127,33 +122,36 @@ class LocalJob {
   }
 
   #addPart({ lines, part }: TaskResult): void {
-    const { signal } = this.#resources;
+    const { signal, destination } = this.#context;
     if (lines === undefined || (lines.end === 0 && part === undefined)) return;
     this.#adding = this.#adding
-      .then(() => (signal.aborted ? undefined : this.#destination.add(consumeFile(lines), signal, part)))
+      .then(() => (signal.aborted ? undefined : destination.add(consumeFile(lines), signal, part)))
       .catch((error: unknown) => this.#stop.abort(error));
   }
 }
 
-/** Aborting `signal` cancels the job, which then throws the signal's reason. */
-export async function runLocalJob(
-  request: JobRequest,
-  observer: JobObserver,
-  signal: AbortSignal,
-): Promise<JobSummary> {
-  const { logFolder } = request;
-  const cleanUps: (() => Promise<void>)[] = [];
+/** It throws a `JobFailure` if a task fails. Aborting the signal cancels the job, which then throws the signal's reason. */
+export async function runLocalJob(spec: JobSpec<Location>, context: LocalJobContext): Promise<LocalJobTotals> {
+  const job = new LocalJob(spec, context);
   try {
-    const destination = request.destination ?? (await destinationOf(request));
-    cleanUps.push(() => destination.close());
-    if (logFolder !== undefined) makeLogFolder(logFolder);
-    const scratch = new Scratch(request.tmp);
-    cleanUps.push(() => scratch[Symbol.asyncDispose]());
-    const pool = new Pool(request.options.threads ?? usableCores());
-    const job = new LocalJob(request, { pool, scratch, observer, signal, logFolder }, destination);
-    cleanUps.push(() => job.close());
     return await job.run();
   } finally {
-    for (const cleanUp of cleanUps.reverse()) await cleanUp();
+    await job.close();
+  }
+}
+
+/** Loads the module `name` of the job's bundle, as a task, to learn what it exports. */
+export async function describeModule(name: string, options: JobOptions, resources: LoadResources): Promise<ModuleDescription> {
+  const { scratch, pool = new Pool(1), observer = {} } = resources;
+  try {
+    scratch.startPackageScope();
+    const settings = { env: options.env ?? {}, shippedFolder: scratch.bundleFolder };
+    const task: Task = { kind: 'describe', name, settings };
+    const tasks = [{ id: 'load', task, sizeBytes: 0 }];
+    const phase: Phase = { kind: 'load', stage: 0, tasks, limits: retryLimitsOf(options), isFinal: false };
+    const { results } = await runPhase(phase, { ...resources, pool, observer });
+    return results[0]?.module as ModuleDescription;
+  } finally {
+    if (pool !== resources.pool) await pool.close();
   }
 }

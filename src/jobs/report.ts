@@ -124,6 +124,11 @@ export function failedInputOf({
   return piece && { file: piece.file.name, start: piece.start, end: piece.end };
 }
 
+/** Only a task that runs a user's program can be rerun alone. */
+export function canRerun({ phase }: FailedAttempt): boolean {
+  return phase === 'maple' || phase === 'juice';
+}
+
 export class JobFailure extends OperationError {
   readonly failed: FailedAttempt;
 

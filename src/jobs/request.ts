@@ -1,11 +1,11 @@
-// A job as the user asked for it, and the steps that ready its programs wherever it is to run.
+// A job as the user asked for it, and the one function that compiles such a request to a `JobSpec`, whether the job is
+// to run on this machine, on a cluster or on Spark.
 
 import { mkdirSync } from 'node:fs';
-import { join } from 'node:path';
-import { UsageError, causeOf } from '../base/index.ts';
+import { UsageError, causeOf, shellWord } from '../base/index.ts';
 import {
-  STANDARD_OUTPUT,
   compressionOfOutput,
+  inputRuleOf,
   localFileSystem,
   needsCluster,
   parseLocation,
@@ -13,63 +13,124 @@ import {
   type Destination,
   type ListRules,
   type Listing,
+  type Location,
 } from '../storage/index.ts';
 import type { ModuleDescription } from '../workers/index.ts';
-import type { ModuleLoad } from './describe-module.ts';
-import type { Isolation } from './isolate.ts';
-import type { JobOptions } from './options.ts';
-import type { Scratch } from './scratch.ts';
 import { JobBundle } from './bundle.ts';
+import type { Isolation } from './isolate.ts';
+import type { LoadResources } from './local-job.ts';
+import type { JobOptions } from './options.ts';
+import { MAX_DESCRIPTION_CHARACTERS, type IndexOutline, type JobSpec, type PrefixInput } from './spec.ts';
 import { ProgramFinder, resolveStages, type ProgramNames, type StageSpec } from './stages.ts';
 
 export interface JobRequest {
+  /** The command and its operands, by which a cluster lists the job. */
+  words: string[];
   programs: ProgramNames;
-  inputs: string[];
-  listed?: Listing;
   options: JobOptions;
-  files?: string[];
-  /** Files to ship under other names than their own. */
-  renamedFiles?: { path: string; name: string }[];
-  /** Where the job's files lie already, if they do. Its programs are then a `stage`. */
-  shippedFolder?: string;
-  /** Standard output if not given. */
-  output?: string;
-  /** What the inputs leave out as the job's own result, where that is not `output`. */
-  ownOutput?: string;
+  /** Files and folders to ship into each task's working folder, under their own names unless `name` is set. */
+  files?: { location: Location; name?: string }[] | undefined;
+
+  inputs: Location[];
+  /** The `juice` command reads this in place of `inputs`. */
+  prefix?: PrefixInput | undefined;
+  /** The local inputs that the caller has listed already. */
+  listed?: Listing | undefined;
+  /** The local copies of inputs, programs and files that are in SDFS. */
+  copies?: Copies | undefined;
+
+  /** For the `maple` command, this is the PREFIX. */
+  output: Location;
   /** Whether the output is a folder, for a stage that has `parts`. */
-  isFolder?: boolean;
-  /** Takes the result, in place of `output`. */
-  destination?: Destination;
-  force?: boolean;
-  tmp?: string;
-  logFolder?: string;
-  isolation?: Isolation;
-  copies?: Copies;
+  isFolder?: boolean | undefined;
+  force?: boolean | undefined;
+  /** Whether `maple` adds to its PREFIX. */
+  append?: boolean | undefined;
+  /** If it is set, the result goes here, and the caller writes `output` and closes the destination. */
+  destination?: Destination | undefined;
+  /** It is set if the result is the blocks of a search index, so that any client can fetch them into an index. */
+  searchIndex?: IndexOutline | undefined;
+  /** What the listing of the inputs leaves out as the job's own result, if that is not `output`. */
+  ownOutput?: Location | undefined;
+
+  tmp?: string | undefined;
+  /** The local folder that gets each attempt's task log. */
+  logFolder?: string | undefined;
+  /** Runs only this task, on this machine. */
+  isolation?: Isolation | undefined;
+  /** Runs only the task that failed this job of the cluster, on this machine. */
+  rerun?: { jobId: string; printsInput: boolean } | undefined;
 }
 
-export interface PreparedPrograms {
-  stages: StageSpec[];
-  shippedFolder: string;
+/**
+ * Copies the request's programs and files into the scratch's bundle folder, and resolves its programs into stages. The
+ * spec's sources are still the user's locations: a local job lists them, and a cluster's client uploads the local ones.
+ * It throws a `JobFailure` if a module cannot be loaded.
+ */
+export async function compileJob(request: JobRequest, resources: LoadResources): Promise<JobSpec<Location>> {
+  const { programs, options, files = [], inputs, prefix } = request;
+  // An input of `maple` goes by its plain SDFS name, which a local program may have too.
+  const copies = new Map([...(request.copies ?? [])].filter(([text]) => needsCluster(parseLocation(text))));
+  const bundle = new JobBundle(resources.scratch.bundleFolder);
+  for (const { location, name } of files) bundle.addFile(copies.get(location.text) ?? location.path, name);
+  // The client of a cluster needs the local engine only if there is a module to load.
+  const describe = async (name: string): Promise<ModuleDescription> =>
+    (await import('./local-job.ts')).describeModule(name, options, resources);
+  const finder = new ProgramFinder(bundle, describe, copies);
+  const stages = withCompression(await resolveStages(programs, options, finder), request);
+  return {
+    description: descriptionOf(request.words),
+    inputs: prefix ?? { kind: 'files', sources: inputs, rule: inputRuleOf(inputs, listRulesOf(request, stages)) },
+    stages,
+    output: outputOf(request),
+    uploadIds: [],
+  };
 }
 
-export async function destinationOf({
-  output,
-  isFolder,
-  force = false,
-}: Pick<JobRequest, 'output' | 'isFolder' | 'force'>): Promise<Destination> {
-  if (output === undefined) return localFileSystem.createFile(STANDARD_OUTPUT);
-  const location = parseLocation(output);
-  return isFolder
-    ? localFileSystem.createFolder(location)
-    : localFileSystem.createFile(location, { mayReplace: force });
+function descriptionOf(words: string[]): string {
+  const text = words.slice(0, MAX_DESCRIPTION_CHARACTERS).map(shellWord).join(' ');
+  if (text.length <= MAX_DESCRIPTION_CHARACTERS) return text;
+  const cutMark = '...';
+  return text.slice(0, MAX_DESCRIPTION_CHARACTERS - cutMark.length).toWellFormed() + cutMark;
+}
+
+export function makesPrefix({ programs }: JobRequest): boolean {
+  return 'command' in programs && programs.command === 'maple';
+}
+
+/** Whether the job itself stores its output. Any other job hands its result to the client. */
+export function writesToCluster({ output, destination }: JobRequest): boolean {
+  return destination === undefined && needsCluster(output);
+}
+
+function outputOf(request: JobRequest): JobSpec['output'] {
+  const { output, force = false, append = false, searchIndex } = request;
+  if (!writesToCluster(request)) return { kind: 'result', searchIndex };
+  if (makesPrefix(request)) return { kind: 'prefix', name: output.path, force, append };
+  return { kind: 'file', name: output.path, force };
+}
+
+/** Only a result that is one file of lines is compressed: not a PREFIX, a folder or an index. */
+function withCompression(stages: StageSpec[], request: JobRequest): StageSpec[] {
+  if (makesPrefix(request) || 'stage' in request.programs || request.destination) return stages;
+  const compression = compressionOfOutput(request.output.text);
+  return compression ? stages.with(-1, { ...(stages.at(-1) as StageSpec), compression }) : stages;
 }
 
 /** A job that was translated from Hadoop's terms skips the names that Hadoop would. */
-export function listOptionsOf(request: JobRequest, stages: StageSpec[] = []): ListRules {
+export function listRulesOf(request: JobRequest, stages: StageSpec[] = []): ListRules {
   const { programs, options, output, ownOutput = output, logFolder, tmp, copies, listed } = request;
   const { exclude } = stages[0]?.options ?? options;
-  const location = ownOutput === undefined ? undefined : parseLocation(ownOutput);
-  return { exclude, hasHadoopRule: 'stage' in programs, output: location, logFolder, tmp, copies, listed };
+  return { exclude, hasHadoopRule: 'stage' in programs, output: ownOutput, logFolder, tmp, copies, listed };
+}
+
+export function openLocalOutput({
+  output,
+  isFolder,
+  force,
+}: Pick<JobRequest, 'output' | 'isFolder' | 'force'>): Promise<Destination> {
+  if (isFolder) return localFileSystem.createFolder(output);
+  return localFileSystem.createFile(output, { mayReplace: force });
 }
 
 export function makeLogFolder(folder: string): void {
@@ -78,42 +139,4 @@ export function makeLogFolder(folder: string): void {
   } catch (error) {
     throw new UsageError(`Cannot keep logs in ${folder}: ${causeOf(error)}. Name another --log-dir.`);
   }
-}
-
-/** Only a result that is one file of lines is compressed: not a PREFIX, a folder or an index. */
-function withCompression(stages: StageSpec[], { programs, output, destination }: JobRequest): StageSpec[] {
-  const makesLines = 'half' in programs ? programs.half === 'juice' : !('stage' in programs);
-  const compression = makesLines && !destination ? compressionOfOutput(output ?? '') : undefined;
-  return compression ? stages.with(-1, { ...(stages.at(-1) as StageSpec), compression }) : stages;
-}
-
-export async function preparePrograms(
-  request: JobRequest,
-  scratch: Scratch,
-  describe: (load: ModuleLoad) => Promise<ModuleDescription>,
-): Promise<PreparedPrograms> {
-  const { programs, options, files = [], renamedFiles = [], copies: allCopies = new Map() } = request;
-  if (request.shippedFolder !== undefined && 'stage' in programs) {
-    scratch.startPackageScope();
-    return { stages: [programs.stage], shippedFolder: request.shippedFolder };
-  }
-  // An input of `maple` goes by its plain SDFS name, which a local program may have too.
-  const copies = new Map([...allCopies].filter(([name]) => needsCluster(parseLocation(name))));
-  const bundle = new JobBundle(join(scratch.folder, 'shipped'));
-  const shippedFolder = bundle.folder;
-  for (const path of files) bundle.addFile(copies.get(path) ?? path);
-  for (const { path, name } of renamedFiles) bundle.addFile(copies.get(path) ?? path, name);
-  const finder = new ProgramFinder(bundle, (name) => describe({ name, options, shippedFolder }), copies);
-  return { stages: withCompression(await resolveStages(programs, options, finder), request), shippedFolder };
-}
-
-/** For a job that will not run here: only a user's module is worth starting a thread for. */
-export function prepareElsewhere(
-  request: JobRequest,
-  scratch: Scratch,
-  signal: AbortSignal,
-): Promise<PreparedPrograms> {
-  return preparePrograms(request, scratch, async (load) =>
-    (await import('./describe-module.ts')).describeInOwnPool(load, scratch, signal),
-  );
 }

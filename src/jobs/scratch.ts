@@ -22,6 +22,11 @@ export class Scratch implements AsyncDisposable {
     }
   }
 
+  /** Where the job's programs and shipped files are gathered. */
+  get bundleFolder(): string {
+    return join(this.folder, 'shipped');
+  }
+
   /** Keeps a package.json above this folder from deciding whether a `.js` module is ESM or CommonJS. */
   startPackageScope(): void {
     writeFileSync(join(this.folder, 'package.json'), '{}');
@@ -31,13 +36,13 @@ export class Scratch implements AsyncDisposable {
     return join(this.#generationFolder(this.#generation), name);
   }
 
-  /** Call it when the attempts since the last call have read all that they need of those before. */
+  /** Deletes the attempts from before the previous call. The attempts since then must have finished reading them. */
   discardOlderAttempts(): void {
     if (this.#generation > 0) this.discard(this.#generationFolder(this.#generation - 1));
     this.#generation++;
   }
 
-  /** Deletes in the background. Whatever that leaves goes with the whole folder. */
+  /** Deletes in the background. Anything that this fails to delete is removed with the whole folder at the end. */
   discard(path: string): void {
     this.#removals.push(rm(path, { recursive: true, force: true }).catch(() => undefined));
   }

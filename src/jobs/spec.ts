@@ -13,9 +13,9 @@ export type JobInput =
   /** An uploaded object, under the name that the user typed. */
   | { name: string; fileId: string };
 
-export interface FileInputs {
+export interface FileInputs<Source = JobInput> {
   kind: 'files';
-  sources: JobInput[];
+  sources: Source[];
   /** Which names under a source are left out. Without a rule, the job leaves out those that Hadoop would. */
   rule?: InputRule | undefined;
   /** What the client has left out of its local inputs already. */
@@ -59,10 +59,11 @@ export interface PrefixOutput {
   recipe?: string | undefined;
 }
 
-export interface JobSpec {
+/** A request compiles to a spec whose sources are the user's locations. The client of a cluster makes `JobInput`s of them. */
+export interface JobSpec<Source = JobInput> {
   /** The command, for lists and logs: `maple wordcount 8 wc books`. */
   description: string;
-  inputs: FileInputs | PrefixInput;
+  inputs: FileInputs<Source> | PrefixInput;
   stages: StageSpec[];
   output: ResultOutput | FileOutput | PrefixOutput;
   /** The uploaded archive of its programs and files, if it has any. */
@@ -77,7 +78,7 @@ export function commandOf({ inputs, output }: JobSpec): 'run' | 'maple' | 'juice
   return output.kind === 'prefix' ? 'maple' : 'run';
 }
 
-export function firstStageOf({ stages }: JobSpec): StageSpec {
+export function firstStageOf({ stages }: Pick<JobSpec, 'stages'>): StageSpec {
   return stages[0] as StageSpec;
 }
 

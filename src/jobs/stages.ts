@@ -29,13 +29,13 @@ export type ProgramNames =
   /** A job that was translated from another system's terms. */
   | { stage: StageSpec }
   /** The `maple` command. It leaves its module's combiner to `juice`, as another juice may need every pair. */
-  | { half: 'maple'; exe: string; combine?: string; maples: number }
-  | { half: 'juice'; exe: string; juices: number };
+  | { command: 'maple'; exe: string; combine?: string; maples: number }
+  | { command: 'juice'; exe: string; juices: number };
 
 export interface StageSpec extends Partial<Record<Role, Program>> {
   options: JobOptions;
   pairing?: Pairing;
-  /** In place of the splits that suit the machines. */
+  /** Cuts the input by this rule, and not into the splits that suit the machines. */
   splitRule?: SplitRule;
   /** Makes the result a folder, with a file for each task of the last phase. Only a last stage has it. */
   parts?: PartFormat;
@@ -43,10 +43,10 @@ export interface StageSpec extends Partial<Record<Role, Program>> {
   compression?: OutputCompression;
 }
 
-/** Loads a shipped module, somewhere that its code can do no harm. */
+/** Loads a module of the bundle in a child process, and tells what it exports. */
 export type Describe = (name: string) => Promise<ModuleDescription>;
 
-interface FoundModule extends ModuleDescription {
+interface ResolvedModule extends ModuleDescription {
   source: ModuleSource;
 }
 
@@ -88,7 +88,7 @@ export function takesAnyKind(stages: StageSpec[]): boolean {
   return takesWholeFiles(stages) || stages.slice(0, 1).some((first) => binaryRuleOf(first)?.takesAnyKind);
 }
 
-function findBuiltin(name: string): FoundModule {
+function findBuiltin(name: string): ResolvedModule {
   const description = describeBuiltin(name);
   if (description !== undefined) return { ...description, source: { kind: 'builtin', name } };
   throw new UsageError(
@@ -97,7 +97,7 @@ function findBuiltin(name: string): FoundModule {
   );
 }
 
-function stageOfModule({ source, stages }: FoundModule, index: number): StageSpec {
+function stageOfModule({ source, stages }: ResolvedModule, index: number): StageSpec {
   const { hasMaple, takesFiles, combine, juice, options } = stages[index] as StageDescription;
   const programFor = (role: Role, kind: StageDescription['juice']): Program | undefined =>
     kind === 'function'
@@ -121,7 +121,7 @@ export class ProgramFinder {
   readonly #bundle: JobBundle;
   readonly #describe: Describe;
   readonly #copies: Copies | undefined;
-  readonly #modules = new Map<string, FoundModule>();
+  readonly #modules = new Map<string, ResolvedModule>();
 
   constructor(bundle: JobBundle, describe: Describe, copies?: Copies) {
     this.#copies = copies;
@@ -133,7 +133,7 @@ export class ProgramFinder {
     return isLocalFile(this.#pathOf(text));
   }
 
-  async findModule(text: string): Promise<FoundModule | undefined> {
+  async findModule(text: string): Promise<ResolvedModule | undefined> {
     const path = this.#pathOf(text);
     if (!isLocalFile(path))
       return text.startsWith(BUILTIN_PREFIX) ? findBuiltin(text.slice(BUILTIN_PREFIX.length)) : undefined;
@@ -147,7 +147,7 @@ export class ProgramFinder {
     return module;
   }
 
-  /** The program that `text` names, with the options and the combiner of its module if it has one. */
+  /** Resolves with the program that `text` names, and with the options and the combiner of its module if it has one. */
   async find(role: Role, text: string): Promise<StageSpec> {
     const module = await this.findModule(text);
     if (module === undefined) return { [role]: this.#findOther(role, text), options: {} };
@@ -163,8 +163,8 @@ export class ProgramFinder {
     return { ...stage, [role]: program };
   }
 
-  /** A shipped file that a stage starts needs no execute bit of its own. */
-  admit(stage: StageSpec): StageSpec {
+  /** Sets the execute bit on each shipped file that the stage starts, so that the user need not. */
+  makeProgramsExecutable(stage: StageSpec): StageSpec {
     for (const program of [stage.maple, stage.combine, stage.juice]) {
       const name = program?.kind === 'words' ? program.words[0] : undefined;
       if (name !== undefined && this.#bundle.hasFile(name)) this.#bundle.makeExecutable(name);
@@ -203,9 +203,9 @@ async function stagesOfApp(app: string, finder: ProgramFinder): Promise<StageSpe
   return found.stages.map((_stage, index) => stageOfModule(found, index));
 }
 
-/** One stage: of a module with several, the first. */
+/** The `maple` command runs one stage. Of a module with several, that is the first. */
 async function stagesOfMaple(
-  { exe, combine, maples }: Extract<ProgramNames, { half: 'maple' }>,
+  { exe, combine, maples }: Extract<ProgramNames, { command: 'maple' }>,
   options: JobOptions,
   finder: ProgramFinder,
 ): Promise<StageSpec[]> {
@@ -219,9 +219,9 @@ async function stagesOfMaple(
   return [{ maple: own.maple, combine: combining?.combine, options: layered }];
 }
 
-/** All that `run` would do after a module's first maple, so that the two commands together give its result. */
+/** The `juice` command does all that `run` would do after a module's first maple, so that the two commands together give its result. */
 async function stagesOfJuice(
-  { exe, juices }: Extract<ProgramNames, { half: 'juice' }>,
+  { exe, juices }: Extract<ProgramNames, { command: 'juice' }>,
   options: JobOptions,
   finder: ProgramFinder,
 ): Promise<StageSpec[]> {
@@ -245,9 +245,9 @@ export async function resolveStages(
   finder: ProgramFinder,
 ): Promise<StageSpec[]> {
   if ('stage' in names)
-    return [finder.admit({ ...names.stage, options: layerOptions(names.stage.options, options) })];
-  if ('half' in names)
-    return names.half === 'maple'
+    return [finder.makeProgramsExecutable({ ...names.stage, options: layerOptions(names.stage.options, options) })];
+  if ('command' in names)
+    return names.command === 'maple'
       ? stagesOfMaple(names, options, finder)
       : stagesOfJuice(names, options, finder);
   if ('app' in names) {

@@ -2,7 +2,7 @@
 
 import { createHash, randomUUID } from 'node:crypto';
 import type { Connection } from '../../src/client/connection.ts';
-import { followJob } from '../../src/client/jobs/follow.ts';
+import { waitForJob } from '../../src/client/jobs/wait.ts';
 import { cancelJob, describeJob, listJobs, submitJob } from '../../src/jobs/methods.ts';
 import type { JobSpec } from '../../src/jobs/spec.ts';
 import { isRpcError } from '../../src/net/index.ts';
@@ -124,7 +124,7 @@ export class JobLoad {
     }
     const ignore = () => {};
     const following = { signal: new AbortController().signal, intervalMs: 5000, isReached: true };
-    const { state } = await followJob(cluster, id, {
+    const { state } = await waitForJob(cluster, id, {
       ...following,
       onView: ignore,
       onRetry: ignore,

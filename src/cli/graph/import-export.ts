@@ -29,7 +29,7 @@ import { FileReader, TaskError, decode, type InputFile } from '../../workers/ind
 import type { Invocation } from '../command-entry.ts';
 import { withCluster } from '../connection.ts';
 import { withDisplay, type Display } from '../files/display.ts';
-import { describeSkips } from '../run/messages.ts';
+import { describeSkips } from '../jobs/report.ts';
 import { printJson, printWarning, reportDone } from '../terminal.ts';
 import { ApiClient } from './api-client.ts';
 

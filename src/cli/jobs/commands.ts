@@ -1,8 +1,7 @@
 // The definitions of the commands that run jobs, and of those that look after a cluster's jobs.
 
-import { Option, type Command } from 'commander';
+import { Option, type Command, type OptionValues } from 'commander';
 import { UsageError } from '../../base/index.ts';
-import { isSdfsName } from '../../jobs/index.ts';
 import {
   addClusterOptions,
   addExamples,
@@ -12,10 +11,8 @@ import {
   addSecretOption,
   clusterCommand,
   collect,
-  onCluster,
-  type ClusterCommand,
+  type CommandAction,
   type CommandEntry,
-  type Invocation,
 } from '../command-entry.ts';
 
 const RUN_HELP = `
@@ -125,7 +122,7 @@ function defineMaple(command: Command): void {
     .argument('<SOURCE...>', 'an SDFS file, else a folder, else a prefix of names')
     .optionsGroup('Programs:')
     .option('--combine <PROGRAM>', "a juice for each task's own output (default: keep every pair)")
-    // It only spells out the default, and scripts pass it.
+    // `--no-combine` only spells out the default. It is accepted because scripts pass it.
     .addOption(new Option('--no-combine').hideHelp());
   addProgramOptions(command);
   addExcludeOption(command);
@@ -152,7 +149,7 @@ function defineJuice(command: Command): void {
   addReportOptions(command, false);
 }
 
-const HELP = `
+const STREAMING_HELP = `
 Hadoop's options:
   -input PATH...            files, folders and patterns, local or sdfs:NAME; a PATH may be a list with commas
   -output FOLDER            gets part-00000 and so on, and _SUCCESS; it must not exist
@@ -194,47 +191,19 @@ function defineStreaming(command: Command): void {
     .option('--task <ID>', 'run only this task, such as maple-3, and print its output and log')
     .option('--rerun <JOB>', 'run the task that failed this job of the cluster on this machine')
     .option('--print-input', "print that task's input instead")
-    .addHelpText('after', HELP);
+    .addHelpText('after', STREAMING_HELP);
   command.hook('preAction', () => {
     if (['-help', '-info'].includes(command.args[0] ?? '')) command.help();
   });
 }
 
-export function namesCluster({ operands, flags }: Pick<Invocation, 'operands' | 'flags'>): boolean {
-  const paths = [operands, flags.maple, flags.combine, flags.juice, flags.file, flags.output].flat();
-  const stored = paths.find((path): path is string => typeof path === 'string' && isSdfsName(path));
-  if (!flags.local)
-    return flags.node !== undefined || Boolean(process.env.MAPLEJUICE_NODE) || stored !== undefined;
-  if (flags.node !== undefined)
-    throw new UsageError('--local runs on this machine, and --node on a cluster. Leave one out.');
-  if (stored !== undefined)
-    throw new UsageError(
-      `--local uses no cluster, and ${stored} is in one. Leave out --local, or use a local path.`,
-    );
-  return false;
-}
-
-/** Loads only the code that the invocation needs. */
-export function hereOrOnCluster(
-  here: CommandEntry['load'],
-  there: ClusterCommand['load'],
-): CommandEntry['load'] {
-  return () =>
-    Promise.resolve(async (invocation: Invocation) => {
-      const run = await (namesCluster(invocation) ? onCluster(there) : here());
-      await run(invocation);
-    });
-}
-
-async function loadRun({ flags }: Invocation): ReturnType<CommandEntry['load']> {
-  if (flags.sparkTask) return (await import('../interop/spark-task.ts')).sparkTask;
-  if (flags.engine === 'spark') return (await import('../interop/spark.ts')).runOnSpark;
+/** Loads the code of the engine that the flags name. */
+async function loadRun(flags: OptionValues): Promise<CommandAction> {
+  if (flags.sparkTask) return (await import('./spark-task.ts')).sparkTask;
+  if (flags.engine === 'spark') return (await import('./spark.ts')).runOnSpark;
   if ((flags.sparkMaster ?? flags.sparkConf) !== undefined)
     throw new UsageError('--spark-master and --spark-conf are for a job on Spark. Add --engine spark.');
-  return hereOrOnCluster(
-    async () => (await import('../run/command.ts')).run,
-    async () => (await import('./run.ts')).runOnCluster,
-  )();
+  return (await import('./run.ts')).run;
 }
 
 function defineBench(command: Command): void {
@@ -252,11 +221,19 @@ function withJobId(command: Command): Command {
   return command.argument('<ID>', 'such as job-0007, or 7');
 }
 
+function defineWait(command: Command): void {
+  withJobId(command.description('wait for a job to end, and fail if it does'))
+    .option('-o, --output <OUTPUT>', 'fetch a result that is kept on the cluster; - is stdout')
+    .option('--force', 'replace OUTPUT')
+    .option('-q, --quiet', 'print no progress and no summary');
+  addExamples(addClusterOptions(command), ['wait job-0007', 'wait 7 -o counts.tsv']);
+}
+
 export const JOB_COMMANDS: CommandEntry[] = [
   {
     name: 'run',
     define: defineRun,
-    load: () => Promise.resolve(async (invocation) => (await loadRun(invocation))(invocation)),
+    load: () => Promise.resolve(async (invocation) => (await loadRun(invocation.flags))(invocation)),
     readsStdin: (operands) => operands.includes('-'),
   },
   {
@@ -265,7 +242,7 @@ export const JOB_COMMANDS: CommandEntry[] = [
       defineMaple(command.description('pass SDFS files through a program, and group its output by key'));
       addExamples(command, ['maple wordcount 8 wc books', 'maple ./map.py 8 hits logs/2026- --detach']);
     },
-    load: () => onCluster(async () => (await import('./halves.ts')).maple),
+    load: async () => (await import('./maple-juice.ts')).maple,
   },
   {
     name: 'juice',
@@ -273,58 +250,45 @@ export const JOB_COMMANDS: CommandEntry[] = [
       defineJuice(command.description("pass maple's keys through a program, into one SDFS file"));
       addExamples(command, ['juice wordcount 4 wc counts delete_input=1 partitioner=hash']);
     },
-    load: () => onCluster(async () => (await import('./halves.ts')).juice),
+    load: async () => (await import('./maple-juice.ts')).juice,
   },
   {
     name: 'streaming',
     define: defineStreaming,
-    load: async () => (await import('../interop/streaming.ts')).streaming,
+    load: async () => (await import('./streaming.ts')).streaming,
   },
   clusterCommand({
     name: 'jobs',
     summary: "list the cluster's jobs",
     examples: ['jobs'],
-    load: async () => (await import('./listings.ts')).showJobs,
+    load: async () => (await import('./manage.ts')).showJobs,
   }),
   clusterCommand({
     name: 'job',
     summary: 'show a job, with its tasks and their attempts',
     define: withJobId,
     examples: ['job 7'],
-    load: async () => (await import('./listings.ts')).showJob,
+    load: async () => (await import('./manage.ts')).showJob,
   }),
-  clusterCommand({
-    name: 'wait',
-    summary: 'wait for a job to end, and fail if it does',
-    define: (command) =>
-      withJobId(command)
-        .option('-o, --output <OUTPUT>', 'fetch a result that is kept on the cluster; - is stdout')
-        .option('--force', 'replace OUTPUT')
-        .option('-q, --quiet', 'print no progress and no summary'),
-    examples: ['wait job-0007', 'wait 7 -o counts.tsv'],
-    load: async () => (await import('./control.ts')).wait,
-  }),
+  { name: 'wait', define: defineWait, load: async () => (await import('./manage.ts')).wait },
   clusterCommand({
     name: 'cancel',
     summary: 'cancel a job that is queued or running',
     define: (command) =>
       withJobId(command).option('--drop', 'if it has succeeded, drop the result that nobody has fetched'),
     examples: ['cancel 7'],
-    load: async () => (await import('./control.ts')).cancel,
+    load: async () => (await import('./manage.ts')).cancel,
   }),
   clusterCommand({
     name: 'logs',
     summary: "print what a job's programs wrote to stderr",
     define: (command) => withJobId(command).argument('[TASK]', 'such as maple-3'),
     examples: ['logs 7', 'logs 7 maple-3'],
-    load: async () => (await import('./logs.ts')).showLogs,
+    load: async () => (await import('./manage.ts')).showLogs,
   }),
   {
     name: 'bench',
     define: defineBench,
-    load: hereOrOnCluster(
-      async () => (await import('../bench-command.ts')).bench,
-      async () => (await import('./bench.ts')).benchCluster,
-    ),
+    load: async () => (await import('../bench/command.ts')).bench,
   },
 ];

@@ -1,35 +1,75 @@
-// `maplejuice run` on a cluster.
+// `maplejuice run`, and the two steps that every command which runs a job shares: choose the backend that its flags
+// name, and run a request on it and print the outcome. A job on this machine never loads `cluster.ts`.
 
 import { UsageError } from '../../base/index.ts';
-import { isSdfsName, withoutSdfsMark, type IndexOutline, type JobRequest } from '../../jobs/index.ts';
-import { checkFileName, locationIn } from '../../storage/index.ts';
-import type { ClusterInvocation } from '../command-entry.ts';
-import { requestOf } from '../run/request.ts';
-import { programWords } from '../run/rerun.ts';
-import { launch, withWorkbench } from './launch.ts';
-import { type Order } from './order.ts';
+import { LocalBackend, type ClusterBackend, type Connection, type JobBackend } from '../../client/index.ts';
+import type { JobRequest } from '../../jobs/index.ts';
+import { needsCluster, parseLocation } from '../../storage/index.ts';
+import type { Invocation } from '../command-entry.ts';
+import { JobDisplay } from './progress.ts';
+import { printOutcome } from './report.ts';
+import { requestOfRun, type JobFlags, type RunFlags } from './request.ts';
 
-export function orderOfRun(request: JobRequest, searchIndex?: IndexOutline): Order {
-  const { programs, inputs, output } = request;
-  if ([...inputs, output].includes('sdfs:'))
-    throw new UsageError('sdfs: needs a name after it, as in sdfs:books. For every file, write sdfs:/.');
-  const stored = output !== undefined && isSdfsName(output) ? withoutSdfsMark(output) : undefined;
-  if (stored !== undefined && !request.isFolder) checkFileName(locationIn('sdfs', stored));
-  return {
-    request,
-    words: ['run', ...programWords(programs), ...inputs, ...(output === undefined ? [] : ['-o', output])],
-    specOf: (stages, basics) => ({
-      ...basics,
-      stages,
-      output:
-        stored === undefined
-          ? { kind: 'result', searchIndex }
-          : { kind: 'file', name: stored, force: request.force ?? false },
-    }),
-  };
+export interface ClusterJobInvocation<Flags = JobFlags> extends Invocation<Flags> {
+  backend: ClusterBackend;
+  cluster: Connection;
 }
 
-export async function runOnCluster(invocation: ClusterInvocation): Promise<void> {
-  const order = orderOfRun(requestOf(invocation));
-  await withWorkbench(invocation, (workbench) => launch(invocation, order, workbench));
+/** An invocation, with the backend that runs its jobs. */
+export type JobInvocation<Flags = JobFlags> =
+  | ClusterJobInvocation<Flags>
+  | (Invocation<Flags> & { backend: JobBackend; cluster?: undefined });
+
+export interface BackendOptions {
+  /** The paths that the command names. If one is in SDFS, the job runs on a cluster. */
+  paths?: (string | undefined)[];
+  /** Whether the job is of no use without this command, so that any interruption cancels it. */
+  isDisposable?: boolean;
+}
+
+function namesCluster({ local, node }: JobFlags, paths: (string | undefined)[]): boolean {
+  const stored = paths.find((path) => path !== undefined && needsCluster(parseLocation(path)));
+  if (!local) return node !== undefined || Boolean(process.env.MAPLEJUICE_NODE) || stored !== undefined;
+  if (node !== undefined)
+    throw new UsageError('--local runs on this machine, and --node on a cluster. Leave one out.');
+  if (stored !== undefined)
+    throw new UsageError(
+      `--local uses no cluster, and ${stored} is in one. Leave out --local, or use a local path.`,
+    );
+  return false;
+}
+
+export async function withBackend<Flags extends JobFlags>(
+  invocation: Invocation<Flags>,
+  { paths = [], isDisposable }: BackendOptions,
+  work: (invocation: JobInvocation<Flags>) => Promise<void>,
+): Promise<void> {
+  const { flags, signal } = invocation;
+  if (namesCluster(flags, paths))
+    return (await import('./cluster.ts')).withClusterBackend(invocation, work, isDisposable);
+  if (flags.detach || flags.rerun !== undefined) {
+    throw new UsageError(
+      `${flags.detach ? '--detach' : '--rerun'} is for a job on a cluster. Name one of its nodes with --node.`,
+    );
+  }
+  using display = await JobDisplay.open(flags);
+  await work({ ...invocation, backend: new LocalBackend(display, signal) });
+}
+
+/** `isDetached` counts only for a whole job on a cluster. The job is then submitted, and not waited for. */
+export async function runAndReport(
+  invocation: JobInvocation,
+  request: JobRequest,
+  isDetached: boolean = invocation.flags.detach ?? false,
+): Promise<void> {
+  const isOneTask = (request.isolation ?? request.rerun) !== undefined;
+  if (invocation.cluster !== undefined && isDetached && !isOneTask)
+    return (await import('./cluster.ts')).submitAndDetach(invocation, request);
+  await printOutcome(invocation, await invocation.backend.runAndWait(request));
+}
+
+export function run(invocation: Invocation<RunFlags>): Promise<void> {
+  const { maple, combine, juice, file = [], output } = invocation.flags;
+  const paths = [...invocation.operands, maple, combine, juice, ...file, output];
+  return withBackend(invocation, { paths }, (ready) => runAndReport(ready, requestOfRun(ready)));
 }

@@ -10,7 +10,6 @@ import {
   type CommandEntry,
   type CommandGroup,
 } from '../command-entry.ts';
-import { hereOrOnCluster } from '../jobs/commands.ts';
 
 const INDEX_DESCRIPTION = `Make a search index, in which each file is a document. Files that are not text are skipped.
 
@@ -117,10 +116,7 @@ const SUBCOMMANDS: CommandEntry[] = [
   {
     name: 'index',
     define: defineIndex,
-    load: hereOrOnCluster(
-      async () => (await import('./indexing.ts')).indexHere,
-      async () => (await import('./cluster-indexing.ts')).indexOnCluster,
-    ),
+    load: async () => (await import('./indexing.ts')).index,
   },
   {
     name: 'serve',

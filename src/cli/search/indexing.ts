@@ -4,6 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { CATALOG_FILE, SEARCH_INDEX, type SkipReason } from '../../../exe_src/index.ts';
 import {
+  OperationError,
   UsageError,
   formatCount,
   formatDuration,
@@ -12,7 +13,7 @@ import {
   readWholeNumber,
   shellWord,
 } from '../../base/index.ts';
-import { JobFailure, Scratch, type JobRequest } from '../../jobs/index.ts';
+import { Scratch, type IndexOutline } from '../../jobs/index.ts';
 import { countSkips, type Skips } from '../../sdfs/index.ts';
 import {
   INDEX_FORMAT,
@@ -25,18 +26,18 @@ import {
 } from '../../search/index.ts';
 import {
   isStandardOutput,
-  localFileSystem,
   parseLocation,
+  locationIn,
   parseLocations,
   type FolderDestination,
   type Storage,
 } from '../../storage/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { colour, printLine, printWarning, report } from '../terminal.ts';
-import { printFailure, reportOf } from '../run/failure-report.ts';
-import { describeSkips } from '../run/messages.ts';
-import { jobOptionsOf } from '../run/request.ts';
-import { watchJob } from '../run/watch.ts';
+import { failureReportOf, printFailure } from '../jobs/failure-report.ts';
+import { describeSkips, printOutcome } from '../jobs/report.ts';
+import { jobOptionsOf, type JobFlags } from '../jobs/request.ts';
+import { withBackend, type ClusterJobInvocation, type JobInvocation } from '../jobs/run.ts';
 
 const MAX_SKIPPED_SHOWN = 20;
 
@@ -46,20 +47,8 @@ const SKIP_CAUSES: Record<SkipReason, string> = {
   damaged: 'it is compressed, and is damaged, cut short or in a form of xz that cannot be read',
 };
 
-export interface IndexFlags {
-  output?: string;
+interface IndexFlags extends JobFlags {
   shards?: string;
-  force?: boolean;
-  tmp?: string;
-  json?: boolean;
-  quiet?: boolean;
-}
-
-/** What differs between this machine and a cluster. */
-export interface Venue {
-  storage: Storage;
-  /** Gives the job's result to the writer, and has it published. */
-  run(request: JobRequest, writer: IndexWriter): Promise<unknown>;
 }
 
 function printSkipped(skipped: SkippedFile[]): void {
@@ -69,7 +58,7 @@ function printSkipped(skipped: SkippedFile[]): void {
   if (more > 0) printWarning(`Skipped ${formatCount(more, 'more file')}. --json lists them all.`);
 }
 
-export async function reportIndex(
+async function reportIndex(
   flags: IndexFlags,
   written: WrittenIndex,
   skips: Skips,
@@ -104,13 +93,13 @@ export async function reportIndex(
   );
 }
 
-export function indexNameOf({ output }: IndexFlags): string {
+function indexNameOf({ output }: IndexFlags): string {
   if (isStandardOutput(output) || output === '')
     throw new UsageError('An index is a folder. Name one with -o.');
   return output;
 }
 
-export function createIndex(
+function createIndex(
   storage: Storage,
   flags: IndexFlags,
   scratch: Scratch,
@@ -119,50 +108,62 @@ export function createIndex(
   return storage.createFolder(parseLocation(indexNameOf(flags)), options);
 }
 
-export async function makeIndex(invocation: Invocation, scratch: Scratch, venue: Venue): Promise<void> {
+async function makeIndex({ backend, operands, flags, signal }: JobInvocation<IndexFlags>): Promise<void> {
   const startedMs = performance.now();
-  const { operands: inputs, signal } = invocation;
-  const flags: IndexFlags = invocation.flags;
-  const output = indexNameOf(flags);
-  const { json = false, tmp } = flags;
+  const { tmp } = flags;
+  await using scratch = new Scratch(tmp);
+  const output = parseLocation(indexNameOf(flags));
+  const inputs = parseLocations(operands);
   const shards = readWholeNumber('--shards', flags.shards ?? '', 1, MAX_SHARDS);
-  const options = jobOptionsOf(invocation.flags);
+  const options = jobOptionsOf(flags);
   if (options.juices === 0)
     throw new UsageError('--juices must be at least 1: juice makes the blocks of the index.');
-  const target = await createIndex(venue.storage, flags, scratch);
+  const target = await createIndex(backend.storage, flags, scratch);
   let writer: IndexWriter | undefined;
   try {
-    const listing = {
-      exclude: options.exclude,
-      output: parseLocation(output),
-      tmp,
-      scratchFolder: scratch.folder,
-      signal,
-    };
-    const corpus = await findCorpus(venue.storage, parseLocations(inputs), shards, listing);
+    const listing = { exclude: options.exclude, output, tmp, scratchFolder: scratch.folder, signal };
+    const corpus = await findCorpus(backend.storage, inputs, shards, listing);
     const catalog = join(scratch.folder, CATALOG_FILE);
     writeFileSync(catalog, catalogOf(corpus));
     writer = new IndexWriter({ ...corpus.shape, idLimit: corpus.documents.length }, target);
-    const programs = { app: `builtin:${SEARCH_INDEX}` };
-    await venue.run(
-      { programs, inputs, listed: corpus.listed, ownOutput: output, options, files: [catalog], tmp },
-      writer,
-    );
+    const { summary, failed, error } = await backend.runAndWait({
+      words: ['search', 'index', ...operands, '-o', output.text],
+      programs: { app: `builtin:${SEARCH_INDEX}` },
+      options,
+      files: [{ location: locationIn('local', catalog) }],
+      inputs,
+      listed: corpus.listed,
+      output,
+      destination: writer,
+      searchIndex: writer.outline,
+      tmp,
+    });
+    if (failed) return printFailure(failureReportOf(failed), undefined, flags.json === true && process.stdout);
+    if (summary === undefined) throw new OperationError(error);
     await reportIndex(flags, writer.written as WrittenIndex, corpus.skips, performance.now() - startedMs);
-  } catch (error) {
-    if (!(error instanceof JobFailure)) throw error;
-    printFailure(reportOf(error.failed), undefined, json && process.stdout);
   } finally {
     await writer?.close();
     await target.close();
   }
 }
 
-export async function indexHere(invocation: Invocation): Promise<void> {
-  const { tmp, json = false, quiet = false }: IndexFlags = invocation.flags;
-  await using scratch = new Scratch(tmp);
-  await makeIndex(invocation, scratch, {
-    storage: localFileSystem,
-    run: (request, destination) => watchJob({ ...request, destination }, quiet || json, invocation.signal),
-  });
+export function index(invocation: Invocation<IndexFlags>): Promise<void> {
+  return withBackend(invocation, { paths: [...invocation.operands, invocation.flags.output] }, makeIndex);
+}
+
+/** `wait` calls this to file the blocks of a cluster's job into shards, after the job's own command has gone. */
+export async function fetchIndex(invocation: ClusterJobInvocation, id: string, outline: IndexOutline): Promise<void> {
+  const { backend, flags } = invocation;
+  await using scratch = new Scratch(flags.tmp);
+  const target = await createIndex(backend.storage, flags, scratch);
+  const writer = new IndexWriter(outline, target);
+  try {
+    const outcome = await backend.wait(id, { output: parseLocation(indexNameOf(flags)), destination: writer });
+    const { skips = {}, startedMs = 0, endedMs = 0 } = outcome.view ?? {};
+    if (writer.written) await reportIndex(flags, writer.written, skips, endedMs - startedMs);
+    else await printOutcome(invocation, outcome);
+  } finally {
+    await writer.close();
+    await target.close();
+  }
 }

@@ -9,7 +9,7 @@ import { MIB, UsageError, printable } from '../../base/index.ts';
 import {
   MAX_MAPLES,
   defaultMaples,
-  listOptionsOf,
+  listRulesOf,
   mayHaveQuotedLines,
   openInputs,
   planRun,
@@ -79,16 +79,16 @@ async function listLocalInputs(
   { skips, warnings }: PlannedInputs,
   { stages, signal }: PlanningContext,
 ): Promise<Listing> {
-  const paths = request.inputs.flatMap((input) => pathOf(input) ?? []);
+  const paths = request.inputs.flatMap(({ text }) => pathOf(text) ?? []);
   for (const path of paths) if (isStandardInput(path)) refusePipe(path);
-  const output = request.output && localPathOf(request.output);
+  const output = localPathOf(request.output.text);
   const options = {
-    ...listOptionsOf(request, stages),
+    ...listRulesOf(request, stages),
     skips,
     warn: (message: string) => void warnings.push(message),
   };
   // An input that is the output folder, or lies in it, is meant to be read before the folder is replaced.
-  const inPlace = isUri(request.output) && output ? paths.filter((path) => liesIn(path, output)) : [];
+  const inPlace = isUri(request.output.text) && output ? paths.filter((path) => liesIn(path, output)) : [];
   const local = (path: string): Location => locationIn('local', path);
   const listed = await localFileSystem.list(inPlace.map(local), { ...options, signal, output: undefined });
   return localFileSystem.list(paths.map(local), {
@@ -131,7 +131,7 @@ export async function planInputs(request: JobRequest, context: PlanningContext):
   const listed = await listLocalInputs(request, planned, context);
   // Local inputs that follow each other may share a task. A URI between them keeps its place in the order.
   const groups: (string | SourceFile[][])[] = [];
-  for (const input of request.inputs) {
+  for (const { text: input } of request.inputs) {
     const [path, last] = [pathOf(input), groups.at(-1)];
     if (path === undefined) groups.push(input);
     else if (Array.isArray(last)) last.push(listed.get(path) ?? []);

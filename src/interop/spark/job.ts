@@ -26,13 +26,12 @@ import {
   printable,
   selfCommand,
 } from '../../base/index.ts';
-import { listOptionsOf, type JobRequest, type StageSpec } from '../../jobs/index.ts';
+import { listRulesOf, type JobRequest, type StageSpec } from '../../jobs/index.ts';
 import type { InputRule, SkipCause } from '../../sdfs/index.ts';
 import {
   inputRuleOf,
   isStandardOutput,
   needsCluster,
-  parseLocation,
   parseLocations,
 } from '../../storage/index.ts';
 import type { Piece } from '../../workers/index.ts';
@@ -75,9 +74,9 @@ export function localPathOf(name: string): string | undefined {
 }
 
 export function checkSparkPaths({ inputs, output, files = [], programs }: JobRequest): void {
-  const stored = [...inputs, output, ...files, ...Object.values(programs)].find(
-    (path) => typeof path === 'string' && needsCluster(parseLocation(path)),
-  ) as string | undefined;
+  const texts = Object.values(programs).filter((text) => typeof text === 'string');
+  const locations = [...inputs, output, ...files.map(({ location }) => location), ...parseLocations(texts)];
+  const stored = locations.find(needsCluster)?.text;
   if (stored !== undefined)
     throw new UsageError(
       `Spark cannot read or write ${stored}. Use a local path, or a URI such as hdfs://HOST/PATH.`,
@@ -106,12 +105,13 @@ export function sparkJobOf(
   inputs: SparkInput[],
   settings: string[],
 ): SparkJob {
-  const { output, force = false, logFolder } = request;
+  const { force = false, logFolder } = request;
+  const output = request.output.text;
   const { compression } = stages.at(-1) ?? {};
   const compressors = { gzip: gzipSync, zstd: zstdCompressSync };
   return {
     inputs,
-    rule: inputRuleOf(parseLocations(request.inputs), listOptionsOf(request, stages)),
+    rule: inputRuleOf(request.inputs, listRulesOf(request, stages)),
     ownOutput: isStandardOutput(output) ? undefined : uriOf(output),
     output: isUri(output) ? output : undefined,
     emptyResult: compression ? compressors[compression]('').toString('base64') : '',

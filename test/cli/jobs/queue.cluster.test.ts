@@ -3,7 +3,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { followJob } from '../../../src/client/index.ts';
+import { waitForJob } from '../../../src/client/index.ts';
 import { listJobs } from '../../../src/jobs/index.ts';
 import { RpcError } from '../../../src/net/index.ts';
 import { CTRL_C, onTerminal } from '../terminal.ts';
@@ -102,14 +102,14 @@ test('a waiting run outlasts a restart of the cluster', async () => {
   expect(readFileSync(join(cluster.folder, 'restarted'), 'utf8')).toBe('a\nb\n');
 });
 
-test('following a job outlasts an outage, but only for so long', async () => {
+test('waiting for a job outlasts an outage, but only for so long', async () => {
   const silent = { rpc: cluster.rpc, call: () => Promise.reject(new RpcError('unreachable', 'Gone.')) };
   let outages = 0;
   const listeners = { onView: () => undefined, onRetry: () => undefined, onOutage: () => void outages++ };
   const options = { signal: new AbortController().signal, intervalMs: 1, maxWaitMs: 100, ...listeners };
-  await expect(followJob(silent, '1', { ...options, isReached: false })).rejects.toThrow('Gone.');
+  await expect(waitForJob(silent, '1', { ...options, isReached: false })).rejects.toThrow('Gone.');
   expect(outages).toBe(0);
-  await expect(followJob(silent, '1', { ...options, isReached: true })).rejects.toThrow('Gone.');
+  await expect(waitForJob(silent, '1', { ...options, isReached: true })).rejects.toThrow('Gone.');
   expect(outages).toBe(1);
 });
 

@@ -3,7 +3,7 @@
 import { mkdtempSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { shippingAdvice } from '../../../src/cli/run/missing-files.ts';
+import { shippingAdvice } from '../../../src/cli/jobs/failure-report.ts';
 import { Attempt } from '../../../src/workers/attempt.ts';
 import { temporaryFolder, writeFiles } from '../../support/folders.ts';
 import { errorOf, succeed } from './shell.ts';

@@ -14,13 +14,13 @@ import {
 import { JobFailure } from '../../jobs/index.ts';
 import { Pool } from '../../workers/index.ts';
 import type { Invocation } from '../command-entry.ts';
-import { reportOf } from '../run/failure-report.ts';
+import { failureReportOf } from './failure-report.ts';
 
 type DriverRequest =
   SparkTaskRequest | NamesRequest | SplittingRequest | { kind: 'deploy-mode'; settings: string[] };
 
 function failureOf(error: unknown): object {
-  if (error instanceof JobFailure) return reportOf(error.failed);
+  if (error instanceof JobFailure) return failureReportOf(error.failed);
   if (error instanceof OperationError) return { error: error.message, isUsage: error instanceof UsageError };
   throw error;
 }

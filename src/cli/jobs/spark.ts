@@ -1,4 +1,4 @@
-// `maplejuice run --engine spark`.
+// `maplejuice run --engine spark`: runs the request through spark-submit, and reports as for any other job.
 
 import { createReadStream, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -20,35 +20,34 @@ import {
   RemarkCollector,
   Scratch,
   makeLogFolder,
-  destinationOf,
-  prepareElsewhere,
+  compileJob,
+  openLocalOutput,
   retryLimitsOf,
   type JobRequest,
-  type JobSummary,
+  type LocalJobTotals,
 } from '../../jobs/index.ts';
 import { addSkip } from '../../sdfs/index.ts';
 import { CounterTotals } from '../../workers/index.ts';
 import type { Invocation } from '../command-entry.ts';
-import { printFailure, reportOf, type FailureReport } from '../run/failure-report.ts';
-import { jsonStreamFor, printSummary, summaryJson } from '../run/messages.ts';
-import { flagOf, requestOf, type RunFlags } from '../run/request.ts';
-import { programWords } from '../run/rerun.ts';
-import { printJson, printWarning } from '../terminal.ts';
+import { printFailure, type FailureReport } from './failure-report.ts';
+import { jsonStreamFor, printOutcome } from './report.ts';
+import { flagOf, programWords, requestOfRun, type RunFlags } from './request.ts';
+import { isQuiet, printWarning } from '../terminal.ts';
 
 interface SparkFlags extends RunFlags {
   sparkMaster?: string;
   sparkConf?: string[];
 }
 
-const FOREIGN_FLAGS = ['node', 'local', 'detach', 'rerun', 'task', 'threads'];
+const OWN_ENGINE_FLAGS = ['node', 'local', 'detach', 'rerun', 'task', 'threads'] as const;
 
-function checkFlags(flags: Invocation['flags']): void {
-  const foreign = FOREIGN_FLAGS.find((name) => flags[name] !== undefined);
+function checkFlags(flags: SparkFlags): void {
+  const foreign = OWN_ENGINE_FLAGS.find((name) => flags[name] !== undefined);
   if (foreign !== undefined)
     throw new UsageError(
       `${flagOf(foreign)} is for MapleJuice's own engine. Leave out either it or --engine spark.`,
     );
-  const { sparkConf = [] }: SparkFlags = flags;
+  const { sparkConf = [] } = flags;
   for (const setting of sparkConf) readAssignment('--spark-conf', setting);
   checkDeployMode(sparkConf);
 }
@@ -56,10 +55,10 @@ function checkFlags(flags: Invocation['flags']): void {
 async function submit(
   request: JobRequest,
   scratch: Scratch,
-  { flags, signal }: Invocation,
+  { flags, signal }: Invocation<SparkFlags>,
 ): Promise<{ outcome: SparkOutcome; local: PlannedInputs }> {
-  const { sparkMaster: master, sparkConf = [], quiet, json }: SparkFlags = flags;
-  const { stages, shippedFolder } = await prepareElsewhere(request, scratch, signal);
+  const { sparkMaster: master, sparkConf = [] } = flags;
+  const { stages } = await compileJob(request, { scratch, signal });
   checkPartitioner(stages);
   const local = await planInputs(request, { stages, scratch, signal });
   const { attempts } = retryLimitsOf(stages[0]?.options ?? {});
@@ -67,18 +66,18 @@ async function submit(
     job: sparkJobOf(request, stages, local.inputs, [`spark.task.maxFailures=${attempts}`, ...sparkConf]),
     name: ['maplejuice', ...programWords(request.programs)].join(' '),
     master,
-    shippedFolder,
+    shippedFolder: scratch.bundleFolder,
     scratchFolder: scratch.folder,
     logFolder: request.logFolder,
   };
-  const warn = quiet || json ? (): void => undefined : printWarning;
+  const warn = isQuiet(flags) ? (): void => undefined : printWarning;
   return { outcome: await submitToSpark(submission, warn, signal), local };
 }
 
 function summaryOf(
   { tasks, ...remote }: SparkSuccess,
   { files, skips, warnings }: PlannedInputs,
-): JobSummary & { retries: number } {
+): LocalJobTotals {
   const [counters, remarks] = [new CounterTotals(), new RemarkCollector()];
   for (const warning of warnings) remarks.warn('output as input', warning);
   for (const task of tasks) {
@@ -112,17 +111,16 @@ function keepLogs({ tasks }: SparkSuccess, folder: string): void {
   }
 }
 
-export async function runOnSpark(invocation: Invocation): Promise<void> {
+export async function runOnSpark(invocation: Invocation<SparkFlags>): Promise<void> {
   const startedMs = performance.now();
   const { flags, signal } = invocation;
   checkFlags(flags);
-  const request = requestOf(invocation);
-  const { output, logFolder, force = false } = request;
-  const jsonStream = Boolean(flags.json) && jsonStreamFor(output);
+  const request = requestOfRun(invocation);
+  const { output, logFolder } = request;
   checkSparkPaths(request);
   if (logFolder !== undefined) makeLogFolder(logFolder);
   await using cleanUps = new AsyncDisposableStack();
-  const destination = isUri(output) ? undefined : await destinationOf({ output, force });
+  const destination = isUri(output.text) ? undefined : await openLocalOutput(request);
   cleanUps.defer(() => destination?.close());
   const scratch = cleanUps.use(new Scratch(request.tmp));
   let outcome, local;
@@ -131,17 +129,18 @@ export async function runOnSpark(invocation: Invocation): Promise<void> {
   } catch (error) {
     // A module that cannot be loaded fails on this machine, before there is a job.
     if (!(error instanceof JobFailure)) throw error;
-    return printFailure(reportOf(error.failed, request), request, jsonStream);
+    return printOutcome(invocation, { request, failed: error.failed });
   }
   if ('failure' in outcome) {
     const { failure } = outcome;
+    const jsonStream = flags.json === true && jsonStreamFor(output);
     if ('stderr' in failure) return printFailure(failure as FailureReport, request, jsonStream);
-    throw new (failure.isUsage ? UsageError : OperationError)(failure.error);
+    if (failure.isUsage) throw new UsageError(failure.error);
+    throw new OperationError(failure.error);
   }
   await destination?.add(createReadStream(outcome.resultPath), signal);
   await destination?.commit(signal);
   if (logFolder !== undefined) keepLogs(outcome.success, logFolder);
   const summary = { ...summaryOf(outcome.success, local), seconds: (performance.now() - startedMs) / 1000 };
-  if (jsonStream) printJson(summaryJson(summary), jsonStream);
-  else if (!flags.quiet) printSummary(summary, output);
+  await printOutcome(invocation, { request, summary });
 }

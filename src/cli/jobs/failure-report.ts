@@ -1,0 +1,177 @@
+// What a user is told when a task fails a job: where, why, which file may be missing, and how to look closer.
+
+import { existsSync, statSync } from 'node:fs';
+import { basename, dirname, join, normalize } from 'node:path';
+import { formatCount, printable, quote, shellWord } from '../../base/index.ts';
+import { canRerun, failedInputOf, isLocalFile, type FailedAttempt, type JobRequest } from '../../jobs/index.ts';
+import { colour, printError, printJson, printLine } from '../terminal.ts';
+
+export interface FailureReport {
+  state: 'failed';
+  error: string;
+  task: string;
+  attempts: number;
+  node: string;
+  /** The offsets count the bytes of the file as it is stored, before any decompression. */
+  input?: { file: string; start: number; end: number };
+  line?: { number: number; text: string };
+  keys?: { from?: string; to?: string };
+  exitStatus?: number;
+  signal?: string;
+  stderr: string;
+  rerun?: string;
+}
+
+const MAX_LOG_LINES = 20;
+const MAX_LOG_CHARACTERS = 4000;
+const COMMAND_NOT_FOUND_STATUS = 127;
+const LABEL_WIDTH = 8;
+
+function endOf(log: string): string {
+  return log.slice(-MAX_LOG_CHARACTERS).trimEnd().split(/\r?\n/).slice(-MAX_LOG_LINES).join('\n');
+}
+
+function adviceFor({ planned: { task }, failure, log }: FailedAttempt, request: JobRequest | undefined): string {
+  if (request === undefined) return '';
+  const programs =
+    task.kind === 'maple' ? [task.maple, task.combine] : task.kind === 'juice' ? [task.juice] : [];
+  const commands = programs.flatMap((program) => (program?.kind === 'command' ? [program.command] : []));
+  const advice = shippingAdvice(request, commands, `${failure.message}\n${log.slice(-MAX_LOG_CHARACTERS)}`);
+  if (advice !== undefined) return advice;
+  const words = commands.flatMap(wordsOf);
+  const isOneWord = words.length === 1 && failure.exitStatus === COMMAND_NOT_FOUND_STATUS;
+  return isOneWord ? ` There is no file or command named ${words[0]}.` : '';
+}
+
+/** Only the command that ran the job has its request, and can give advice and a `rerun` command. */
+export function failureReportOf(failed: FailedAttempt, request?: JobRequest, rerun?: string): FailureReport {
+  const { planned, failure } = failed;
+  const { task } = planned;
+  const range = task.kind === 'juice' ? task.partition.range : {};
+  const asText = (key: string | undefined): string | undefined =>
+    key && Buffer.from(key, 'latin1').toString();
+  return {
+    state: 'failed',
+    error: failure.message + adviceFor(failed, request),
+    task: planned.id,
+    attempts: failed.attempt,
+    node: failed.node,
+    input: failedInputOf(failed),
+    line: failure.line,
+    keys:
+      (range.from ?? range.to) === undefined ? undefined : { from: asText(range.from), to: asText(range.to) },
+    exitStatus: failure.exitStatus,
+    signal: failure.signal,
+    stderr: request?.isolation === undefined ? endOf(failed.log) : failed.log.trimEnd(),
+    rerun: canRerun(failed) ? rerun : undefined,
+  };
+}
+
+function printField(label: string, text: string | undefined): void {
+  if (!text) return;
+  const indented = printable(text).replaceAll('\n', `\n  ${' '.repeat(LABEL_WIDTH)}`);
+  printLine(`  ${colour.dim(`${label}:`.padEnd(LABEL_WIDTH))}${indented}`);
+}
+
+function readsPipe({ inputs }: JobRequest): boolean {
+  return inputs.some(({ text }) => text === '-' || statSync(text, { throwIfNoEntry: false })?.isFIFO());
+}
+
+function printReport(report: FailureReport, request?: JobRequest): void {
+  const { input, line, keys, rerun } = report;
+  printError(report.error);
+  printField('task', `${report.task} on ${report.node}, after ${formatCount(report.attempts, 'attempt')}`);
+  printField(
+    'input',
+    input && `${input.file}, bytes ${input.start} to ${input.end}${line ? `, line ${line.number}` : ''}`,
+  );
+  printField('line', line && quote(line.text));
+  printField(
+    'keys',
+    keys &&
+      `from ${keys.from ? quote(keys.from) : 'the first'} to ${keys.to ? `before ${quote(keys.to)}` : 'the last'}`,
+  );
+  printField(
+    'exit',
+    report.signal ?? (report.exitStatus === undefined ? undefined : `status ${report.exitStatus}`),
+  );
+  printField('stderr', report.stderr);
+  if (rerun === undefined || request === undefined || request.isolation !== undefined) return;
+  const pipeNote = readsPipe(request) ? ', with the same input piped in' : '';
+  printLine(`To rerun just this task${pipeNote} (add --print-input to see what it reads):\n  ${rerun}`);
+}
+
+/** With a `jsonStream`, the report is printed there as JSON. */
+export function printFailure(
+  report: FailureReport,
+  request: JobRequest | undefined,
+  jsonStream: NodeJS.WriteStream | false,
+): void {
+  if (jsonStream) printJson(report, jsonStream);
+  else printReport(report, request);
+  process.exitCode = 1;
+}
+
+/** Matches how the shells, Python, Node, Perl, Ruby, PHP, R and awk say that a file is missing. */
+const COMPLAINT =
+  /^.*(no such file|no module named|not found|can(not|'t) (open|find|locate|load|import)|failed opening).*$/gim;
+
+/** A complaint about an import names a module and not its file. */
+const IMPORT_COMPLAINT = /module|package|import|load such/i;
+const EXTENSIONS = ['.py', '.js', '.cjs', '.mjs', '.ts', '.json', '.rb', '.lua'];
+const LIBRARY_FOLDERS = ['node_modules', 'lib'];
+
+function wordsOf(text: string): string[] {
+  return text.split(/[\s|;&<>()'"`=,]+/).filter(Boolean);
+}
+
+/** Returns the relative paths that a line of complaint may be about. */
+function pathsIn(complaint: string): string[] {
+  const quoted = [...complaint.matchAll(/'([^']+)'|"([^"]+)"/g)].map(
+    ([, single, double]) => single ?? double ?? '',
+  );
+  const isImport = IMPORT_COMPLAINT.test(complaint);
+  const names = [...quoted, ...wordsOf(complaint).flatMap((word) => word.split(':'))];
+  const paths = names.filter((name) => /^[^/].*\w$|^\w$/.test(name));
+  if (!isImport) return paths;
+  // Only the module's name may stand for a folder or lack its extension.
+  const subject = /(?:locate|--|named|module|package) '?([^\s']+)(?<!named)(?:'| |$)/.exec(complaint)?.[1];
+  const modules = subject === undefined ? [] : [subject, subject.replace(/(?<=\w)\./g, '/')];
+  const files = modules.flatMap((name) => [...EXTENSIONS.map((end) => name + end), `${name}/`, name]);
+  return [
+    ...files,
+    ...LIBRARY_FOLDERS.flatMap((folder) => files.map((file) => `${folder}/${file}`)),
+    ...paths,
+  ];
+}
+
+/**
+ * Tasks run in a working folder of their own, which surprises a user whose script needs the file beside it. This finds
+ * that file from the program's own complaint, and says how to ship it, in a sentence that starts with a space.
+ * `commands` are those of the task that failed, and `output` is its error and its task log.
+ */
+export function shippingAdvice(request: Pick<JobRequest, 'programs' | 'files'>, commands: string[], output: string): string | undefined {
+  const { programs, files = [] } = request;
+  const named = Object.values(programs).filter((text): text is string => typeof text === 'string');
+  const sources = [...named.filter(isLocalFile), ...files.map(({ location }) => location.text)];
+  const shippedNames = sources.map((path) => basename(path));
+  const folders = new Set([...sources.map(dirname), '.']);
+  const wanted = [
+    ...commands.flatMap(wordsOf).filter((word) => output.includes(basename(word))),
+    ...(output.match(COMPLAINT) ?? []).flatMap(pathsIn),
+  ];
+  for (const path of wanted.map(normalize)) {
+    const [top = ''] = path.split('/');
+    if (top === '' || top === '.' || shippedNames.includes(top)) continue;
+    const isThere = path.endsWith('/') ? existsSync : isLocalFile;
+    const folder = [...folders].find((each) => isThere(join(each, path)));
+    if (folder === undefined) continue;
+    const flag = 'stage' in programs ? '-files' : '--file';
+    const advice =
+      top === '..'
+        ? `${flag} ${shellWord(join(folder, path))}, and call it ${basename(path)}`
+        : `${flag} ${shellWord(join(folder, top))}`;
+    return ` Tasks run in a folder of their own, where ${path} is missing: add ${advice}.`;
+  }
+  return undefined;
+}

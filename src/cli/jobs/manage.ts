@@ -1,0 +1,190 @@
+// The commands that look after a cluster's jobs: `jobs`, `job`, `logs`, `cancel` and `wait`.
+
+import { Readable } from 'node:stream';
+import { OperationError, UsageError, formatCount, formatDuration, formatSize, printable } from '../../base/index.ts';
+import { readLogs, type AttemptLog, type Connection } from '../../client/index.ts';
+import { cancelJob, describeJob, listJobs, openLocalOutput, releaseResult, type JobHeading, type JobView, type TaskView } from '../../jobs/index.ts';
+import { isRpcError } from '../../net/index.ts';
+import { checkFileName, compressionOfOutput, isStandardOutput, needsCluster, parseLocation, type Location } from '../../storage/index.ts';
+import type { ClusterInvocation, Invocation } from '../command-entry.ts';
+import { alignColumns, isQuiet, printLine, printWarning, report, reportDone, writeOutput } from '../terminal.ts';
+import { readJobJson, waitCommand, withClusterBackend } from './cluster.ts';
+import { describeMatch, describeMissingLogs, phaseLabel } from './progress.ts';
+import { describeSkips, describeStderr, printOutcome } from './report.ts';
+import type { JobFlags } from './request.ts';
+import type { ClusterJobInvocation } from './run.ts';
+
+/** Formats a time in this machine's time zone. The Swedish locale writes it as ISO 8601 does. */
+function localTime(timeMs: number): string {
+  return new Date(timeMs).toLocaleString('sv');
+}
+
+function describeKeptResult(
+  invocation: ClusterInvocation<JobFlags>,
+  { id, keptResult }: JobHeading,
+): string | undefined {
+  if (keptResult === undefined) return undefined;
+  const { sizeBytes, expiresMs } = keptResult;
+  return `The result of ${id} (${formatSize(sizeBytes)}) waits until ${localTime(expiresMs)}. To fetch it: ${waitCommand(invocation, id, 'OUTPUT')}`;
+}
+
+function timeTaken({ startedMs, endedMs = Date.now() }: { startedMs?: number; endedMs?: number }): string {
+  return startedMs === undefined ? '-' : formatDuration(Math.max(0, endedMs - startedMs));
+}
+
+function firstLine(text: string = ''): string {
+  return text.split('\n', 1)[0] ?? '';
+}
+
+async function withTasks(cluster: Connection, jobs: JobHeading[]): Promise<object[]> {
+  const described: object[] = [];
+  for (const { id } of jobs) {
+    try {
+      described.push(await readJobJson(cluster, id));
+    } catch (error) {
+      // The history has dropped it since it was listed.
+      if (!isRpcError(error, 'no-such-job')) throw error;
+    }
+  }
+  return described;
+}
+
+export async function showJobs(invocation: ClusterInvocation<JobFlags>): Promise<void> {
+  const { cluster, flags } = invocation;
+  const jobs = await cluster.call(listJobs, {});
+  if (flags.json) return report(flags, await withTasks(cluster, jobs), []);
+  if (jobs.length === 0) return printLine('There are no jobs.');
+  const rows = jobs.map((job) => [
+    job.id,
+    job.state,
+    localTime(job.submittedMs),
+    timeTaken(job),
+    job.description,
+  ]);
+  const table = alignColumns([['ID', 'STATE', 'SUBMITTED', 'TIME', 'COMMAND'], ...rows]);
+  const kept = jobs.flatMap((job) => describeKeptResult(invocation, job) ?? []);
+  await report(flags, jobs, kept.length > 0 ? [...table, '', ...kept] : table);
+}
+
+function describeState({ state, jobsAhead, progress }: JobView): string {
+  if (jobsAhead) return `${state} behind ${formatCount(jobsAhead, 'job')}`;
+  if (progress)
+    return `${state} ${phaseLabel(progress)}, ${progress.doneTasks}/${progress.taskCount} tasks done`;
+  return state;
+}
+
+function summaryRows(invocation: ClusterInvocation<JobFlags>, job: JobView): string[][] {
+  const { totals, matches = [] } = job;
+  const rows = [
+    ['Job', job.id],
+    ['Command', job.description],
+    ['State', describeState(job)],
+    ['Submitted', localTime(job.submittedMs)],
+    ['Time', timeTaken(job)],
+    ...matches.map((match) => ['Source', describeMatch(match)]),
+    ['Read', totals && formatSize(totals.inputBytes)],
+    ['Wrote', totals && formatSize(totals.outputBytes)],
+    ...(totals?.counters ?? []).map(([name, total]) => ['Counter', `${name}: ${total}`]),
+    ['Log', totals?.stderr && describeStderr(totals.stderr, job.id)],
+    ...(totals?.warnings ?? []).map((warning) => ['Warning', warning]),
+    ...describeSkips(job.skips).map((line) => ['Input', line]),
+    ['Result', describeKeptResult(invocation, job)],
+    ['Error', job.error],
+  ];
+  return rows.filter((row): row is string[] => row[1] !== undefined);
+}
+
+function attemptRows({ id, attempts }: TaskView): string[][] {
+  if (attempts.length === 0) return [[id, '-', '-', 'not started']];
+  return attempts.map((attempt) => {
+    const { number, node, state, error } = attempt;
+    return [id, String(number), node, state, timeTaken(attempt), firstLine(error)];
+  });
+}
+
+export async function showJob(invocation: ClusterInvocation<JobFlags>): Promise<void> {
+  const { cluster, operands, flags } = invocation;
+  const [id = ''] = operands;
+  if (flags.json) return report(flags, await readJobJson(cluster, id), []);
+  const job = await cluster.call(describeJob, { id });
+  const { tasks, omittedTasks } = job;
+  const table = [['TASK', 'ATTEMPT', 'NODE', 'STATE', 'TIME'], ...tasks.flatMap(attemptRows)];
+  await report(flags, job, [
+    ...alignColumns(summaryRows(invocation, job)),
+    ...(tasks.length > 0 ? ['', ...alignColumns(table)] : []),
+    ...(omittedTasks > 0 ? [`The history has no room for ${formatCount(omittedTasks, 'more task')}.`] : []),
+  ]);
+}
+
+function sectionOf({ task, number, node, state, log }: AttemptLog): string {
+  return printable(
+    `==> ${task}, attempt ${number} on ${node}: ${state} <==\n${log?.replace(/\r?\n$/, '')}\n`,
+  );
+}
+
+export async function showLogs({ cluster, operands, flags, signal }: ClusterInvocation<JobFlags>): Promise<void> {
+  const [id = '', task] = operands;
+  const logs = readLogs(cluster, { id, task }, signal);
+  if (flags.json) return report(flags, await Readable.from(logs).toArray(), []);
+  let missingCount = 0;
+  let shownCount = 0;
+  for await (const attempt of logs) {
+    if (attempt.log === null) missingCount++;
+    if (!attempt.log) continue;
+    shownCount++;
+    await writeOutput(sectionOf(attempt));
+  }
+  if (missingCount > 0) printWarning(describeMissingLogs(missingCount));
+  if (missingCount + shownCount === 0) printLine('Nothing has been logged.');
+}
+
+export async function cancel(invocation: ClusterInvocation<JobFlags & { drop?: boolean }>): Promise<void> {
+  const { cluster, operands, flags } = invocation;
+  const { id, state, keptResult } = await cluster.call(cancelJob, { id: operands[0] ?? '' });
+  if (keptResult && flags.drop) {
+    await cluster.call(releaseResult, { id });
+    return reportDone(
+      flags,
+      flags.json && (await readJobJson(cluster, id)),
+      `Dropped the result of ${id}.`,
+    );
+  }
+  if (state !== 'cancelled') {
+    const advice = keptResult ? ' To drop its result, which has not been fetched, add --drop.' : '';
+    throw new OperationError(`${id} has ${state} already, so it cannot be cancelled.${advice}`);
+  }
+  await reportDone(flags, flags.json && (await readJobJson(cluster, id)), `Cancelled ${id}.`);
+}
+
+export function wait(invocation: Invocation<JobFlags>): Promise<void> {
+  return withClusterBackend(invocation, async (ready) => {
+    const { backend, operands, flags } = ready;
+    const [id = ''] = operands;
+    if (flags.output !== undefined) return waitAndFetch(ready, id, parseLocation(flags.output));
+    const outcome = await backend.wait(id);
+    await printOutcome(ready, outcome);
+    const kept = outcome.view && describeKeptResult(ready, outcome.view);
+    if (kept !== undefined && !isQuiet(flags)) printLine(printable(kept));
+  });
+}
+
+async function waitAndFetch(invocation: ClusterJobInvocation, id: string, output: Location): Promise<void> {
+  const { backend, cluster, flags } = invocation;
+  const job = await cluster.call(describeJob, { id });
+  if (job.searchIndex) return (await import('../search/indexing.ts')).fetchIndex(invocation, job.id, job.searchIndex);
+  if (needsCluster(output)) {
+    if (!job.isFolder) checkFileName(output);
+    throw new UsageError(
+      `wait writes to this machine, and ${output.text} is in SDFS. Fetch the result to a file, and put that.`,
+    );
+  }
+  const isFolder = !isStandardOutput(output.text) && job.isFolder;
+  // A name that promises a format which jobs do not write is refused before the waiting.
+  if (!isFolder) compressionOfOutput(output.text);
+  const destination = await openLocalOutput({ output, isFolder, force: flags.force });
+  try {
+    await printOutcome(invocation, await backend.wait(id, { output, destination }), output);
+  } finally {
+    await destination.close();
+  }
+}

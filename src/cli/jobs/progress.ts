@@ -1,0 +1,135 @@
+// Keeps the user informed while a job runs, on this machine or on a cluster. A terminal gets one progress line for
+// the upload, the tasks and the download. Retries, notes and warnings are printed anywhere.
+
+import { formatCount, printable, quote } from '../../base/index.ts';
+import type { JobListener, TransferProgress } from '../../client/index.ts';
+import type { JobView, PhaseProgress, PrefixMatch } from '../../jobs/index.ts';
+import { isStandardOutput, type Location } from '../../storage/index.ts';
+import type { OutputFlags } from '../command-entry.ts';
+import type { Progress, ProgressBar } from '../progress-bar.ts';
+import { colour, isQuiet, isTerminal, printLine, printWarning } from '../terminal.ts';
+
+const MAX_STATUS_CHARACTERS = 80;
+
+export function phaseLabel({ kind, stage }: Pick<PhaseProgress, 'kind' | 'stage'>): string {
+  return stage === 0 ? kind : `stage ${stage + 1} ${kind}`;
+}
+
+export function describeMatch({ source, count, names }: PrefixMatch): string {
+  const more = count > names.length ? `, and ${count - names.length} more` : '';
+  return `${quote(source)} begins the names of ${formatCount(count, 'file')}: ${names.join(', ')}${more}.`;
+}
+
+export function describeMissingLogs(count: number): string {
+  return `No log for ${formatCount(count, 'attempt')}: the node is down, or no longer keeps it.`;
+}
+
+export class JobDisplay implements JobListener, Disposable {
+  /** It is set only if there is a progress line, so that a backend does not work out progress for nobody. */
+  progressed: JobListener['progressed'];
+  /** A command that has a cluster sets this. */
+  waitStopped: JobListener['waitStopped'];
+  readonly #flags: OutputFlags;
+  /** What has been said about the job's place in the queue and its sources. Each topic is mentioned once. */
+  readonly #topics = new Set<string>();
+  #bar: ProgressBar | undefined;
+  #shown: Progress | undefined;
+  #transfer: Pick<Progress, 'label' | 'startedMs'> | undefined;
+
+  private constructor(flags: OutputFlags) {
+    this.#flags = flags;
+  }
+
+  static async open(flags: OutputFlags): Promise<JobDisplay> {
+    const display = new JobDisplay(flags);
+    if (!isTerminal || isQuiet(flags)) return display;
+    display.#bar = new (await import('../progress-bar.ts')).ProgressBar(() => display.#shown);
+    display.progressed = (phase) => display.#showPhase(phase);
+    return display;
+  }
+
+  [Symbol.dispose](): void {
+    this.#bar?.close();
+  }
+
+  transferStarted(label: string, output?: Location): void {
+    // The line would be drawn into a result that goes to the same terminal.
+    const isHidden = output !== undefined && isStandardOutput(output.text);
+    this.#transfer = isHidden ? undefined : { label, startedMs: performance.now() };
+  }
+
+  transferred({ doneBytes, totalBytes, doneFiles, totalFiles }: TransferProgress): void {
+    const count = totalFiles > 1 ? `${doneFiles}/${totalFiles} files` : undefined;
+    this.#shown = this.#transfer && { ...this.#transfer, doneBytes, totalBytes, count };
+  }
+
+  stepEnded(): void {
+    this.#shown = undefined;
+    this.#transfer = undefined;
+    this.#bar?.clear();
+  }
+
+  taskRetried(task: string, attempt: number, node?: string): void {
+    const where = node === undefined ? '' : ` on ${printable(node)}`;
+    this.#print(colour.yellow(`Attempt ${attempt} of ${task} failed${where}. Trying again.`));
+  }
+
+  isolatedTaskEnded(log: string): void {
+    // The log may not end in a line feed, and a later redraw would then erase its last line.
+    this.#bar?.close();
+    this.#bar = undefined;
+    process.stderr.write(printable(log));
+  }
+
+  viewReceived({ id, jobsAhead = 0, matches = [] }: JobView): void {
+    if (jobsAhead > 0) this.#mention('queue', `${id} is queued behind ${formatCount(jobsAhead, 'job')}.`);
+    else for (const match of matches) this.#mention(`match ${match.source}`, describeMatch(match));
+  }
+
+  outageBegan(): void {
+    this.#print(colour.yellow('The cluster does not answer. Waiting for it...'));
+  }
+
+  noted(sentence: string): void {
+    this.#print(printable(sentence));
+  }
+
+  warned(sentence: string): void {
+    if (!isQuiet(this.#flags)) this.storageWarned(sentence);
+  }
+
+  storageWarned(sentence: string): void {
+    this.#bar?.clear();
+    printWarning(sentence);
+  }
+
+  logsMissing(count: number): void {
+    if (!this.#flags.json) printWarning(describeMissingLogs(count));
+  }
+
+  #showPhase(phase: PhaseProgress | undefined): void {
+    if (!phase?.totalBytes) {
+      this.#shown = undefined;
+      return;
+    }
+    const label = phaseLabel(phase);
+    this.#shown = {
+      label,
+      doneBytes: phase.doneBytes,
+      totalBytes: phase.totalBytes,
+      startedMs: this.#shown?.label === label ? this.#shown.startedMs : performance.now(),
+      count: `${phase.doneTasks}/${phase.taskCount} tasks`,
+      status: printable(phase.status ?? '').slice(0, MAX_STATUS_CHARACTERS),
+    };
+  }
+
+  #mention(topic: string, sentence: string): void {
+    if (!this.#topics.has(topic)) this.noted(sentence);
+    this.#topics.add(topic);
+  }
+
+  #print(line: string): void {
+    this.#bar?.clear();
+    if (!isQuiet(this.#flags)) printLine(line);
+  }
+}

@@ -1,0 +1,198 @@
+// Runs a request on a cluster: submits it, waits for its end, and fetches its result. Each of those steps can also be
+// taken alone, because a job goes on when its client has gone, and another client may wait for it.
+
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { OperationError, UsageError, causeOf } from '../../base/index.ts';
+import {
+  JobFailure,
+  cancelJob,
+  firstStageOf,
+  makeLogFolder,
+  makesPrefix,
+  openLocalOutput,
+  releaseResult,
+  writesToCluster,
+  type JobRequest,
+  type JobSpec,
+  type JobView,
+} from '../../jobs/index.ts';
+import type { Cluster } from '../../sdfs/index.ts';
+import {
+  checkFileName,
+  clusterStorage,
+  compressionOfOutput,
+  needsCluster,
+  type Destination,
+  type Location,
+  type Storage,
+} from '../../storage/index.ts';
+import { status } from '../cluster-methods.ts';
+import type { JobBackend, JobListener, JobOutcome } from './backend.ts';
+import { submitRequest, type ClusterContext } from './submit.ts';
+import { fetchResult, readLogs, waitForJob } from './wait.ts';
+
+/** How often the master is asked for its view of the job, if progress is shown and if it is not. */
+const PROGRESS_INTERVAL_MS = 200;
+const VIEW_INTERVAL_MS = 1000;
+const CANCEL_MAX_WAIT_MS = 5000;
+
+/** Where a job's result is fetched to. `output` is the name that the user gave the destination. */
+export interface FetchTarget {
+  output: Location;
+  destination: Destination;
+}
+
+export class ClusterBackend implements JobBackend {
+  readonly storage: Storage;
+  readonly #context: ClusterContext;
+
+  constructor(cluster: Cluster, listener: JobListener, signal: AbortSignal) {
+    this.storage = clusterStorage(cluster, (sentence) => listener.storageWarned?.(sentence));
+    this.#context = { cluster, storage: this.storage, listener, signal };
+  }
+
+  async checkReachable(): Promise<void> {
+    await this.#context.cluster.call(status, {});
+  }
+
+  /** A request for a single task is run on this machine, with copies of what it needs from the cluster. */
+  async runAndWait(request: JobRequest): Promise<JobOutcome> {
+    checkSdfsNames(request);
+    if (request.isolation ?? request.rerun) return (await import('./rerun.ts')).rerunTask(request, this.#context);
+    const startedMs = performance.now();
+    const { output, logFolder } = request;
+    await using cleanUps = new AsyncDisposableStack();
+    let { destination } = request;
+    if (destination === undefined && !writesToCluster(request))
+      destination = cleanUps.adopt(await openLocalOutput(request), (opened) => opened.close());
+    if (logFolder !== undefined) makeLogFolder(logFolder);
+    try {
+      const { id, spec } = await submitRequest(request, this.#context);
+      const view = await this.#waitAndFetch(id, destination && { output, destination }, true);
+      if (logFolder !== undefined) await this.#saveLogs(id, logFolder);
+      this.#warnOfCombinedValues(spec, view);
+      return { ...outcomeOf(view, performance.now() - startedMs), request };
+    } catch (error) {
+      // A module that cannot be loaded fails on this machine, before there is a job.
+      if (!(error instanceof JobFailure)) throw error;
+      return { request, error: error.message, failed: error.failed };
+    }
+  }
+
+  /** Resolves with the job's id, and does not wait. It throws a `JobFailure` if a module cannot be loaded. */
+  async submit(request: JobRequest): Promise<string> {
+    checkSdfsNames(request);
+    // An output that could not be written when the result is fetched is refused before the work.
+    if (!writesToCluster(request)) await (await openLocalOutput(request)).close();
+    return (await submitRequest(request, this.#context)).id;
+  }
+
+  /** Waits for a job that any client has submitted. Without a target, a result that the job leaves stays on the cluster. */
+  async wait(id: string, target?: FetchTarget): Promise<JobOutcome> {
+    const view = await this.#waitAndFetch(id, target, false);
+    const { startedMs = 0, endedMs = 0 } = view;
+    return outcomeOf(view, endedMs - startedMs);
+  }
+
+  /**
+   * Cancels a job after the backend's signal has aborted. If the job has succeeded in the meantime, its result is
+   * dropped, but an output in SDFS stays. `unknown` means that the cluster did not answer.
+   */
+  async abandon(id: string, dropsResult: boolean): Promise<'gone' | 'output stays' | 'unknown'> {
+    const { cluster } = this.#context;
+    const signal = AbortSignal.timeout(CANCEL_MAX_WAIT_MS);
+    try {
+      const { state } = await cluster.call(cancelJob, { id }, { signal });
+      if (state !== 'succeeded') return 'gone';
+      if (!dropsResult) return 'output stays';
+      await cluster.call(releaseResult, { id }, { signal });
+      return 'gone';
+    } catch {
+      return 'unknown';
+    }
+  }
+
+  async #waitAndFetch(id: string, target: FetchTarget | undefined, isOwn: boolean): Promise<JobView> {
+    const { cluster, listener, signal } = this.#context;
+    let view: JobView | undefined;
+    try {
+      view = await waitForJob(cluster, id, {
+        signal,
+        intervalMs: listener.progressed ? PROGRESS_INTERVAL_MS : VIEW_INTERVAL_MS,
+        isReached: isOwn,
+        onView: (latest) => {
+          listener.progressed?.(latest.progress);
+          listener.viewReceived?.(latest);
+        },
+        onRetry: ({ task, attempt, node }) => listener.taskRetried?.(task, attempt, node),
+        onOutage: () => listener.outageBegan?.(),
+      }).finally(() => listener.stepEnded?.());
+      if (view.state === 'succeeded' && target) await this.#fetch(view, target, isOwn);
+      return view;
+    } catch (error) {
+      await listener.waitStopped?.({ id, isOwn, fetchedTo: target?.output, view }, error);
+      throw error;
+    }
+  }
+
+  async #fetch(view: JobView, { output, destination }: FetchTarget, isOwn: boolean): Promise<void> {
+    const { cluster, listener, signal } = this.#context;
+    if (view.result === undefined) {
+      throw new OperationError(
+        `${view.id} has no result to fetch: it wrote to SDFS, or its result was fetched or has expired.`,
+      );
+    }
+    // A client that only waits may name an output with another compression than the job's own.
+    const keepsCompression = isOwn || view.isFolder || view.searchIndex;
+    const compression = keepsCompression ? view.compression : compressionOfOutput(output.text);
+    listener.transferStarted?.('download', output);
+    const isWhole = await fetchResult(cluster, view, destination, {
+      signal,
+      compression,
+      onProgress: (progress) => listener.transferred?.(progress),
+    }).finally(() => listener.stepEnded?.());
+    // Someone who looks at the start of a kept result with `head` may still want the rest.
+    if (!isWhole && !isOwn) return;
+    // A failure here does no harm, because a result that nobody releases expires.
+    await cluster.call(releaseResult, { id: view.id }).catch(() => undefined);
+  }
+
+  async #saveLogs(id: string, folder: string): Promise<void> {
+    const { cluster, listener, signal } = this.#context;
+    let missingCount = 0;
+    for await (const { task, number, log } of readLogs(cluster, { id }, signal)) {
+      if (log === null) missingCount++;
+      try {
+        if (log) writeFileSync(join(folder, `${task}.${number}.log`), log);
+      } catch (error) {
+        throw new OperationError(`Cannot write a log to ${folder}: ${causeOf(error)}. Read it with logs ${id}.`);
+      }
+    }
+    if (missingCount > 0) listener.logsMissing?.(missingCount);
+  }
+
+  /** A juice that is not the fold with which its PREFIX was combined may have needed the lines that the fold replaced. */
+  #warnOfCombinedValues(spec: JobSpec, { totals }: JobView): void {
+    const fold = totals?.combinedBy;
+    if (spec.inputs.kind !== 'prefix' || fold === undefined) return;
+    const { combine, juice } = firstStageOf(spec);
+    if ([combine, juice].some((program) => program?.kind === 'fold' && program.fold === fold)) return;
+    this.#context.listener.warned?.(
+      `maple had combined values of ${spec.inputs.name} with ${fold}. If this juice needs every line, run maple again with --force and no --combine.`,
+    );
+  }
+}
+
+function checkSdfsNames(request: JobRequest): void {
+  const { inputs, output, isFolder } = request;
+  if ([...inputs, output].some((location) => needsCluster(location) && location.path === ''))
+    throw new UsageError('sdfs: needs a name after it, as in sdfs:books. For every file, write sdfs:/.');
+  if (writesToCluster(request) && !isFolder && !makesPrefix(request)) checkFileName(output);
+}
+
+function outcomeOf(view: JobView, elapsedMs: number): JobOutcome {
+  const { id, totals, skips, failed, error = `${id} was cancelled.` } = view;
+  if (totals === undefined) return { view, error, failed };
+  return { view, summary: { ...totals, skips, seconds: Math.max(elapsedMs, 1) / 1000 } };
+}

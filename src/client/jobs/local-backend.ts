@@ -1,0 +1,82 @@
+// Runs a request on this machine: compiles it, runs the spec on a thread pool, and cleans up. It loads no cluster code.
+
+import { usableCores } from '../../base/index.ts';
+import {
+  JobFailure,
+  Scratch,
+  compileJob,
+  listRulesOf,
+  makeLogFolder,
+  openLocalOutput,
+  runLocalJob,
+  wholeJobOptions,
+  type JobObserver,
+  type JobRequest,
+  type LocalJobTotals,
+} from '../../jobs/index.ts';
+import { localFileSystem } from '../../storage/index.ts';
+import { Pool } from '../../workers/index.ts';
+import type { JobBackend, JobListener, JobOutcome } from './backend.ts';
+
+export class LocalBackend implements JobBackend {
+  readonly storage = localFileSystem;
+  readonly #listener: JobListener;
+  readonly #signal: AbortSignal;
+
+  constructor(listener: JobListener, signal: AbortSignal) {
+    this.#listener = listener;
+    this.#signal = signal;
+  }
+
+  checkReachable(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  async runAndWait(request: JobRequest): Promise<JobOutcome> {
+    const startedMs = performance.now();
+    try {
+      const totals = await this.#run(request);
+      return { request, summary: { ...totals, seconds: (performance.now() - startedMs) / 1000 } };
+    } catch (error) {
+      if (!(error instanceof JobFailure)) throw error;
+      return { request, error: error.message, failed: error.failed };
+    } finally {
+      this.#listener.stepEnded?.();
+    }
+  }
+
+  async #run(request: JobRequest): Promise<LocalJobTotals> {
+    const { logFolder, isolation } = request;
+    await using cleanUps = new AsyncDisposableStack();
+    const destination =
+      request.destination ?? cleanUps.adopt(await openLocalOutput(request), (opened) => opened.close());
+    if (logFolder !== undefined) makeLogFolder(logFolder);
+    const scratch = cleanUps.use(new Scratch(request.tmp));
+    // The pool is started first, so that its threads load while the programs are copied and the inputs are listed.
+    const pool = new Pool(request.options.threads ?? usableCores());
+    const resources = { pool, scratch, observer: this.#observerOf(request), signal: this.#signal, logFolder };
+    cleanUps.defer(() => resources.pool.close());
+
+    const spec = await compileJob(request, resources);
+    // A module may set the number of threads itself.
+    const { threads = pool.threads } = wholeJobOptions(spec);
+    if (threads !== pool.threads) {
+      await pool.close();
+      resources.pool = new Pool(threads);
+    }
+    const listRules = listRulesOf(request, spec.stages);
+    return await runLocalJob(spec, { ...resources, listRules, isolation, destination });
+  }
+
+  #observerOf({ isolation }: JobRequest): JobObserver {
+    const listener = this.#listener;
+    return {
+      progressed: listener.progressed,
+      taskRetried: (task, attempt) => listener.taskRetried?.(task, attempt),
+      taskSucceeded: (task, readLog) => {
+        if (task === isolation?.taskId) listener.isolatedTaskEnded?.(readLog());
+      },
+      tasksFinished: () => listener.stepEnded?.(),
+    };
+  }
+}

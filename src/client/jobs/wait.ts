@@ -1,0 +1,121 @@
+// The calls for a job that a cluster has accepted: wait for its end, fetch its result, and read its task logs.
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hasEnded, locateLogs, readAttemptLog, watchJob, type AttemptLocation, type JobView, type Retry } from '../../jobs/index.ts';
+import { isRpcError } from '../../net/index.ts';
+import { readRanges, type Cluster, type TransferOptions } from '../../sdfs/index.ts';
+import { recompress, type Destination } from '../../storage/index.ts';
+
+/** A silent cluster is waited for long enough for its machines to boot again. */
+const OUTAGE_MAX_WAIT_MS = 5 * 60_000;
+const OUTAGE_CODES = ['unreachable', 'no-master', 'wrong-node', 'not-member'];
+const RETRY_INTERVAL_MS = 500;
+const LOG_TIMEOUT_MS = 5000;
+
+export interface WaitOptions {
+  signal: AbortSignal;
+  /** How often `onView` is called. The end is learned at once, whatever this is. */
+  intervalMs: number;
+  /** Whether the cluster has answered already. If it has not, silence is no outage but a wrong address. */
+  isReached: boolean;
+  maxWaitMs?: number;
+  onView: (view: JobView) => void;
+  onRetry: (retry: Retry) => void;
+  onOutage: () => void;
+}
+
+/**
+ * Waits through changes of master, and through a restart of the whole cluster. After an outage of `maxWaitMs` it
+ * throws the last error, whose exit status is 3.
+ */
+export async function waitForJob(cluster: Cluster, id: string, options: WaitOptions): Promise<JobView> {
+  const { signal, intervalMs: waitMs, maxWaitMs = OUTAGE_MAX_WAIT_MS } = options;
+  let { isReached } = options;
+  let retriesSeen = 0;
+  let outageStartMs: number | undefined;
+  for (;;) {
+    try {
+      const { retries, retryCount, ...view } = await cluster.call(
+        watchJob,
+        { id, retriesSeen, waitMs },
+        { signal },
+      );
+      isReached = true;
+      outageStartMs = undefined;
+      retriesSeen = retryCount;
+      options.onView(view);
+      for (const retry of retries) options.onRetry(retry);
+      if (hasEnded(view)) return view;
+    } catch (error) {
+      signal.throwIfAborted();
+      if (!isReached || !isRpcError(error, ...OUTAGE_CODES)) throw error;
+      if (outageStartMs === undefined) options.onOutage();
+      outageStartMs ??= performance.now();
+      if (performance.now() - outageStartMs >= maxWaitMs) throw error;
+      await sleep(RETRY_INTERVAL_MS, undefined, { signal });
+    }
+  }
+}
+
+interface FetchOptions extends TransferOptions {
+  signal: AbortSignal;
+  /** How the destination is to be compressed, whatever the job's own result is. */
+  compression: JobView['compression'];
+}
+
+/** Fetches the result of a job that has no output in SDFS. It resolves with false if the reader left early, as `head` does. */
+export async function fetchResult(
+  cluster: Cluster,
+  { result = [], isFolder, compression }: JobView,
+  destination: Destination,
+  { signal, onProgress, compression: wanted }: FetchOptions,
+): Promise<boolean> {
+  const totalBytes = result.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
+  let doneBytes = 0;
+  async function* chunks(files: typeof result): AsyncGenerator<Buffer> {
+    const ranges = files.filter(({ sizeBytes }) => sizeBytes > 0).map(({ fileId }) => ({ id: fileId }));
+    for await (const { bytes } of readRanges(cluster, ranges, { signal, maxWaitMs: OUTAGE_MAX_WAIT_MS })) {
+      yield bytes;
+      doneBytes += bytes.length;
+      onProgress?.({ doneBytes, totalBytes, doneFiles: 0, totalFiles: 1 });
+    }
+  }
+  let isWhole = false;
+  async function* joined(): AsyncGenerator<Buffer> {
+    yield* recompress(chunks(result), compression, wanted);
+    isWhole = true;
+  }
+  if (isFolder) for (const file of result) await destination.add(chunks([file]), signal, file.name);
+  else await destination.add(joined(), signal);
+  await destination.commit(signal);
+  return isFolder ? doneBytes === totalBytes : isWhole;
+}
+
+
+export interface AttemptLog extends Omit<AttemptLocation, 'nodeId' | 'attemptId'> {
+  /** It is null if the attempt's node does not answer, or no longer has it. */
+  log: string | null;
+}
+
+/** Reads the task log of each attempt from the node that ran it. */
+export async function* readLogs(
+  cluster: Cluster,
+  request: { id: string; task?: string },
+  signal: AbortSignal,
+): AsyncGenerator<AttemptLog> {
+  const { id: job, attempts } = await cluster.call(locateLogs, request, { signal });
+  const silentIds = new Set<string>();
+  for (const { nodeId, attemptId, ...attempt } of attempts) {
+    let log: string | null = null;
+    try {
+      const peer = { id: nodeId, address: attempt.node };
+      const options = { signal, timeoutMs: LOG_TIMEOUT_MS };
+      if (!silentIds.has(nodeId))
+        log = await cluster.rpc.call(peer, readAttemptLog, { job, id: attemptId }, options);
+    } catch (error) {
+      if (!isRpcError(error, 'unreachable', 'wrong-node', 'not-member')) throw error;
+      silentIds.add(nodeId);
+    }
+    yield { ...attempt, log };
+  }
+}
