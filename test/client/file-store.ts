@@ -99,7 +99,7 @@ export class FileStore {
           state: this.#states.get(id) ?? 'alive',
           isLeaving: false,
         })),
-      isMaster: () => node === master,
+      leadingTerm: () => (node === master ? 1 : undefined),
       isCurrent: () => true,
       commit: async (command) => this.apply(command),
       confirmMaster: async () => undefined,
