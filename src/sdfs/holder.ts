@@ -4,7 +4,7 @@
 import { randomInt } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { BackgroundTasks, KIB, MIB, Semaphore, causeOfFailure } from '../base/index.ts';
-import type { CallOptions, Method } from '../net/index.ts';
+import { retry, type CallOptions, type Method } from '../net/index.ts';
 import { inDiskBatches, slicesOf } from './batches.ts';
 import { ReplicaDeleter } from './block-freeing.ts';
 import {
@@ -203,13 +203,16 @@ class ReplicaManager {
    * A report that got no answer may still have been committed, so the guards then last until this node has caught up.
    */
   async #unguardOnceApplied(ids: string[], reportedAt: LogPosition | undefined): Promise<void> {
-    let position = reportedAt;
-    while (!position) {
-      await this.#background.pause(ASK_AGAIN_MS);
-      position = await this.#context.callMaster(readPosition, {}).catch(() => undefined);
-    }
-    await this.#waitForPosition(position);
+    await this.#waitForPosition(reportedAt ?? (await this.#askMasterPosition()));
     this.deleter.unguard(ids);
+  }
+
+  async #askMasterPosition(): Promise<LogPosition> {
+    const { signal } = this.#background;
+    await this.#background.pause(ASK_AGAIN_MS);
+    return retry({ maxWaitMs: Infinity, signal, intervalMs: ASK_AGAIN_MS, isPassing: () => true }, () =>
+      this.#context.callMaster(readPosition, {}),
+    );
   }
 
   async #waitForPosition(position: LogPosition): Promise<void> {
