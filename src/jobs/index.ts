@@ -22,7 +22,6 @@ export {
 export { mergeTask, planRun, retryLimitsOf, type Phase, type PlannedTask } from './plan.ts';
 export * from './request.ts';
 export { Scratch } from './scratch.ts';
-export { isSdfsName, withSdfsMark, withoutSdfsMark } from './sdfs-names.ts';
 export * from './executor/methods.ts';
 export * from './locators.ts';
 export * from './methods.ts';
