@@ -1,7 +1,6 @@
 // A cluster of production membership machines, each behind the production replay guard, on a simulated
 // network. Only the cipher and the socket are left out. A seed fixes the whole run.
 
-import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
 import {
   HEARTBEAT_MS,
   MembershipMachine,
@@ -12,10 +11,9 @@ import {
 import type { Claim, Identity } from '../../src/membership/member.ts';
 import type { Message } from '../../src/membership/messages.ts';
 import { DatagramSessions, type Frame } from '../../src/net/datagram-sessions.ts';
-import { SimulatedClock } from './simulated-clock.ts';
+import { SimulatedClock, SimulatedNetwork, SimulatedRandom } from '../../test/support/simulation.ts';
 
-const MIN_DELAY_MS = 0.2;
-const MAX_DELAY_MS = 5;
+const DELAY_MS = [0.2, 5] as const;
 /** What a paused node's socket holds. The kernel drops the rest. */
 const BUFFERED_DATAGRAMS = 200;
 const CHECK_INTERVAL_MS = 50;
@@ -48,21 +46,22 @@ export class SimulatedGossip {
   readonly identities: Identity[];
   /** Every change of state that any node saw, in order. */
   readonly changes: Change[] = [];
-  /** The share of datagrams that are lost, each independently. */
-  loss = 0;
-  isCut: (from: Identity, to: Identity) => boolean = () => false;
+  readonly network: SimulatedNetwork<Identity>;
   onEffect: (effect: Effect, node: Identity) => void = () => {};
 
-  readonly #random: SeededRandom;
+  readonly #random: SimulatedRandom;
   readonly #processes = new Map<string, Process>();
+  /** The member that was last at each address, running or not. */
+  readonly #identities = new Map<string, Identity>();
   #sessionCount = 0;
 
   constructor(size: number, seed: number, loss = 0) {
-    this.#random = new SeededRandom(seed);
-    this.loss = loss;
+    this.#random = new SimulatedRandom(seed);
+    this.network = new SimulatedNetwork(this.clock, this.#random, { delayMs: DELAY_MS, loss });
     this.identities = Array.from({ length: size }, (_, number) => simulatedIdentity(number));
     // Real nodes do not beat in step.
     for (const self of this.identities) {
+      this.#identities.set(self.address, self);
       this.clock.at(this.#random.fraction() * HEARTBEAT_MS, () => this.start(self));
     }
     this.run(HEARTBEAT_MS);
@@ -80,6 +79,7 @@ export class SimulatedGossip {
       buffered: 0,
     };
     this.#processes.set(self.address, process);
+    this.#identities.set(self.address, self);
     this.#step(process, { kind: 'timer' });
   }
 
@@ -154,14 +154,13 @@ export class SimulatedGossip {
   }
 
   #transmit(from: Identity, address: string, frame: Frame<Message>): void {
-    if (this.#random.fraction() < this.loss) return;
-    const delayMs = MIN_DELAY_MS + this.#random.fraction() * (MAX_DELAY_MS - MIN_DELAY_MS);
-    this.clock.at(this.clock.nowMs + delayMs, () => this.#deliver(from, address, frame));
+    const to = this.#identities.get(address);
+    if (to) this.network.send(from, to, () => this.#deliver(from, address, frame));
   }
 
   #deliver(from: Identity, address: string, frame: Frame<Message>): void {
     const process = this.#processes.get(address);
-    if (!process || this.isCut(from, process.machine.self)) return;
+    if (!process) return;
     if (this.clock.nowMs < process.pausedUntilMs) {
       const later = (): void => this.#deliver(from, address, frame);
       if (process.buffered++ < BUFFERED_DATAGRAMS) this.clock.at(process.pausedUntilMs, later);

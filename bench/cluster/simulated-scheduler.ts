@@ -1,13 +1,13 @@
 // Runs one phase through the real scheduler on simulated nodes, and measures what the scheduler itself costs.
 
 import { MIB } from '../../src/base/index.ts';
-import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
 import { CommitTable } from '../../src/jobs/attempts.ts';
 import type { AttemptId, AttemptStatus } from '../../src/jobs/executor/methods.ts';
 import type { JobSetup } from '../../src/jobs/job-run.ts';
 import type { Plan, PlannedTask } from '../../src/jobs/plan.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEvent } from '../../src/jobs/scheduler.ts';
 import type { MapleTask, Piece, TaskResult } from '../../src/workers/index.ts';
+import { SimulatedClock, SimulatedRandom } from '../../test/support/simulation.ts';
 
 const STEPS_PER_TICK = 4;
 const STEP_MS = TICK_INTERVAL_MS / STEPS_PER_TICK;
@@ -50,7 +50,8 @@ interface Work {
 class PhaseSimulation {
   readonly #figures: PhaseFigures = { durationMs: 0, attempts: 0, localShare: 0, schedulerMs: 0 };
   readonly #scenario: Required<Scenario>;
-  readonly #random: SeededRandom;
+  readonly #clock = new SimulatedClock();
+  readonly #random: SimulatedRandom;
   readonly #nodes: string[];
   readonly #scheduler = new Scheduler('1');
   readonly #commits = new CommitTable();
@@ -62,7 +63,7 @@ class PhaseSimulation {
 
   constructor(scenario: Scenario) {
     this.#scenario = { taskMs: 1000, slowdown: 1, cores: Infinity, speculates: true, seed: 1, ...scenario };
-    this.#random = new SeededRandom(this.#scenario.seed);
+    this.#random = new SimulatedRandom(this.#scenario.seed);
     this.#nodes = Array.from({ length: scenario.nodes }, (_, index) => `node-${index}`);
   }
 
@@ -73,15 +74,14 @@ class PhaseSimulation {
     for (const node of this.#nodes) this.#report(node, []);
     this.#send({ type: 'add', job });
     for (let step = 1; !this.#hasEnded; step++) this.#advance(step % STEPS_PER_TICK === 0);
-    return this.#figures;
+    return { ...this.#figures, durationMs: this.#clock.nowMs };
   }
 
   #makeJob(): JobSetup {
     const nodes = this.#nodes;
     const tasks = Array.from({ length: this.#scenario.tasks }, (_, index): PlannedTask => {
       const holders = new Set<string>();
-      while (holders.size < Math.min(REPLICAS, nodes.length))
-        holders.add(nodes[this.#random.below(nodes.length)]!);
+      while (holders.size < Math.min(REPLICAS, nodes.length)) holders.add(this.#random.pick(nodes));
       const task = { kind: 'maple', pieces: [] as Piece[], output: { kind: 'lines' } } as MapleTask;
       this.#holders.set(task.pieces, [...holders]);
       return { id: `maple-${index + 1}`, task, sizeBytes: TASK_BYTES };
@@ -100,7 +100,7 @@ class PhaseSimulation {
 
   #advance(isTick: boolean): void {
     const workMs = STEP_MS * Math.min(1, this.#scenario.cores / this.#working.size);
-    this.#figures.durationMs += STEP_MS;
+    this.#clock.advance(STEP_MS);
     for (const [node, work] of [...this.#working]) {
       if (this.#working.get(node) !== work) continue;
       const status = { attempt: work.attempt, silentMs: 0 };
@@ -127,12 +127,12 @@ class PhaseSimulation {
 
   #report(node: string, attempts: AttemptStatus[]): void {
     const status = { cursor: '', threads: 1, memoryBytes: 0, attempts };
-    this.#send({ type: 'status', node, status, askedMs: this.#figures.durationMs });
+    this.#send({ type: 'status', node, status, askedMs: this.#clock.nowMs });
   }
 
   #send(event: SchedulerEvent): void {
     const startMs = performance.now();
-    const effects = this.#scheduler.step(event, this.#figures.durationMs);
+    const effects = this.#scheduler.step(event, this.#clock.nowMs);
     this.#figures.schedulerMs += performance.now() - startMs;
     for (const effect of effects) {
       if (effect.type === 'end') this.#hasEnded = true;

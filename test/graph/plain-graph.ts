@@ -1,6 +1,7 @@
 // The contract of the API, on a plain in-memory graph, and seeded requests to hold a real one against it.
 
 import { findViolation, type Operation } from '../support/linearizability.ts';
+import { SimulatedRandom } from '../support/simulation.ts';
 
 export interface Request {
   name: string;
@@ -81,11 +82,8 @@ export class PlainGraph {
 
 /** Gives whole numbers below its argument. */
 export function seededRandom(seed: number): (limit: number) => number {
-  let state = BigInt(seed);
-  return (limit) => {
-    state = BigInt.asUintN(64, state * 6364136223846793005n + 1442695040888963407n);
-    return Number(state >> 33n) % limit;
-  };
+  const random = new SimulatedRandom(seed);
+  return (limit) => random.below(limit);
 }
 
 const WEIGHTS = {

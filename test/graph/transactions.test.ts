@@ -1,13 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import {
-  History,
-  LINEARIZABLE_NAMES,
-  PlainGraph,
-  randomRequest,
-  seededRandom,
-  type Request,
-} from './plain-graph.ts';
+import { History, LINEARIZABLE_NAMES, PlainGraph, randomRequest, type Request } from './plain-graph.ts';
 import { waitFor } from '../support/waiting.ts';
 import { World, type Fate } from './world.ts';
 
@@ -200,20 +193,21 @@ const SEED_COUNT = Number(process.env.GRAPH_SEEDS ?? 6);
 
 test('concurrent requests are linearizable through delays, lost messages and changes of leader', async () => {
   for (let seed = 1; seed <= SEED_COUNT; seed++) {
-    const random = seededRandom(seed);
-    const world = new World(3);
+    const world = new World(3, seed);
+    const { random, network } = world;
     onTestFinished(() => world.close());
-    world.onStep = async () => {
-      for (let turns = random(8) === 0 ? random(60) : 0; turns > 0; turns--) await nextTurn();
-      if (random(150) === 0) world.restart(1 + random(3));
-      if (random(40) === 0) void world.releaseHeld();
-      return random(60) === 0 ? 'held' : undefined;
+    Object.assign(network.conditions, { lateness: 1 / 8, lateMs: [1, 60] });
+    world.onStep = async (label) => {
+      if (/ wr(ites|ote) /.test(label) && random.chance(1 / 8)) await world.sleep(random.below(60));
+      if (random.chance(1 / 150)) world.restart(random.between(1, 3));
+      if (random.chance(1 / 40)) void world.releaseHeld();
+      return random.chance(1 / 60) ? 'held' : undefined;
     };
     const history = new History();
     const ids = IDS.slice(0, 5);
     const client = async () => {
       for (let count = 0; count < 60; count++) {
-        const request = randomRequest(random, ids, [...LINEARIZABLE_NAMES, 'import']);
+        const request = randomRequest((limit) => random.below(limit), ids, [...LINEARIZABLE_NAMES, 'import']);
         await history.record(request, (each) => world.send(each));
       }
     };

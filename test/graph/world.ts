@@ -1,7 +1,7 @@
 // Real leaders, clients and states, on logs and a network that are made of function calls. Every write and every
-// message is a step, at which a test may crash a partition or lose the message.
+// message is a step, at which a test may crash a partition or lose the message. The product's own timers are
+// real ones here, so the simulated clock moves by one millisecond at each turn of the event loop.
 
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Command } from '../../src/graph/changes.ts';
 import { Graph } from '../../src/graph/graph.ts';
 import { OPERATIONS, parseBody } from '../../src/graph/http-api.ts';
@@ -12,6 +12,7 @@ import { PartitionClient } from '../../src/graph/partition-client.ts';
 import { PartitionState } from '../../src/graph/partition-state.ts';
 import { HttpError, Router, RpcError, localCaller, type Caller } from '../../src/net/index.ts';
 import { Leadership } from '../../src/raft/index.ts';
+import { SimulatedClock, SimulatedNetwork, SimulatedRandom } from '../support/simulation.ts';
 import { wireBodyOf, type Answer, type Request } from './plain-graph.ts';
 
 const TIMINGS = { maxWaitMs: 30_000, retryMs: 1, sweepMs: 2 };
@@ -30,14 +31,21 @@ const unreachable = () => new RpcError('unreachable', 'Nothing answers.');
 
 export class World {
   readonly graph: Graph;
+  readonly random: SimulatedRandom;
+  readonly network: SimulatedNetwork<string>;
   onStep: (label: string) => Fate | void | Promise<Fate | void> = () => undefined;
+  readonly #clock = new SimulatedClock();
   readonly #count: number;
   readonly #logs = new Map<number, string[]>();
   readonly #lives = new Map<number, Life>();
   readonly #held: (() => Promise<unknown>)[] = [];
   #foundedCount = 0;
+  #waiterCount = 0;
+  #nextTick: NodeJS.Immediate | undefined;
 
-  constructor(partitionCount: number) {
+  constructor(partitionCount: number, seed = 1) {
+    this.random = new SimulatedRandom(seed);
+    this.network = new SimulatedNetwork(this.#clock, this.random);
     this.#count = partitionCount;
     this.graph = new Graph(this.#clientsFrom('front', () => false));
     for (const partition of numbersUpTo(partitionCount)) this.wipe(partition);
@@ -88,7 +96,7 @@ export class World {
     restoration.finish();
 
     const step = async (label?: string) => {
-      await nextTurn();
+      await this.sleep(1);
       if (label && !life.isOver) await this.onStep(label);
       if (life.isOver) throw notLeader('it crashed');
     };
@@ -134,12 +142,34 @@ export class World {
     for (const partition of this.#lives.keys()) this.crash(partition);
   }
 
+  sleep(durationMs: number): Promise<void> {
+    return this.#runClockUntil(new Promise((wake) => this.#clock.after(durationMs, wake)));
+  }
+
+  /** Resolves with whether the message has arrived. */
+  #transmit(from: string, to: string): Promise<boolean> {
+    const { promise, resolve } = Promise.withResolvers<boolean>();
+    if (!this.network.sendOnce(from, to, () => resolve(true))) this.#clock.after(1, () => resolve(false));
+    return this.#runClockUntil(promise);
+  }
+
+  #runClockUntil<Result>(event: Promise<Result>): Promise<Result> {
+    this.#waiterCount++;
+    this.#nextTick ??= setImmediate(this.#tick);
+    return event.finally(() => this.#waiterCount--);
+  }
+
+  readonly #tick = () => {
+    this.#nextTick = this.#waiterCount > 0 ? setImmediate(this.#tick) : undefined;
+    this.#clock.advance(1);
+  };
+
   #clientsFrom(from: string, isSenderGone: () => boolean): PartitionClient[] {
     const callerOf = (to: number): Caller => ({
       call: async (method, request) => {
         const step = async (verb: string) => {
-          await nextTurn();
-          if (isSenderGone()) return 'lost';
+          const [sender, receiver] = verb === 'sent' ? [from, `${to}`] : [`${to}`, from];
+          if (!(await this.#transmit(sender, receiver)) || isSenderGone()) return 'lost';
           return method.name === ping.name
             ? undefined
             : this.onStep(`${from} to ${to}: ${method.name} ${verb}`);

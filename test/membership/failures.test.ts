@@ -71,7 +71,7 @@ describe.each(SEEDS)('seed %i', (seed) => {
 
   test('one broken link alarms nobody, since others vouch', () => {
     const cluster = runningCluster(10, seed);
-    cluster.isCut = (from, to) => from.number + to.number === 1;
+    cluster.network.setCut((from, to) => from.number + to.number === 1);
     cluster.run(30_000);
     expect(cluster.changes).toEqual([]);
   });
@@ -79,10 +79,10 @@ describe.each(SEEDS)('seed %i', (seed) => {
   test('a node that hears nothing gets no other node failed', () => {
     const cluster = runningCluster(10, seed);
     const [deaf, ...others] = cluster.identities;
-    cluster.isCut = (_, to) => to.id === deaf.id;
+    cluster.network.setCut((_, to) => to.id === deaf.id);
     cluster.run(20_000);
     expect(stateOf(cluster, others[0], deaf)).toBe('failed');
-    cluster.isCut = () => false;
+    cluster.network.cuts.clear();
     expectToSettle(cluster, 5000);
     expect(everSeen(cluster, 'failed', others)).toEqual([0]);
   });
@@ -95,9 +95,9 @@ describe.each(SEEDS)('seed %i', (seed) => {
     { size: 30, split: 12, cutMs: 8000 },
   ])('$split of $size cut off for $cutMs ms return, and no side fails its own', ({ size, split, cutMs }) => {
     const cluster = runningCluster(size, seed);
-    cluster.isCut = (from, to) => from.number < split !== to.number < split;
+    cluster.network.setCut((from, to) => from.number < split !== to.number < split);
     cluster.run(cutMs);
-    cluster.isCut = () => false;
+    cluster.network.cuts.clear();
     expectToSettle(cluster, 6000);
     cluster.run(3000);
     const sides = [cluster.identities.slice(0, split), cluster.identities.slice(split)];
@@ -118,7 +118,7 @@ test('loss heavy enough to fail members heals when it ends', () => {
   const cluster = runningCluster(10, 1, 0.85);
   cluster.run(30_000);
   expect(everSeen(cluster, 'failed')).not.toEqual([]);
-  cluster.loss = 0;
+  cluster.network.conditions.loss = 0;
   expectToSettle(cluster, 6000);
 });
 

@@ -56,7 +56,7 @@ describe.each(SEEDS)('seed %i', (seed) => {
   test('a farewell that one member hears reaches all', () => {
     const cluster = runningCluster(10, seed);
     const [leaver, ...others] = cluster.identities;
-    cluster.isCut = (from, to) => from.id === leaver.id && to.number !== 1;
+    cluster.network.setCut((from, to) => from.id === leaver.id && to.number !== 1);
     cluster.tell(leaver, { kind: 'depart', state: 'left' });
     cluster.run(10_000);
     expect(others.map((node) => stateOf(cluster, node, leaver))).toEqual(others.map(() => 'left'));
@@ -85,8 +85,8 @@ test('after any mix of faults, the views come to agree with the truth', async ()
     const cluster = runningCluster(7, seed);
     const nodes = [...cluster.identities];
     for (const [turn, { kind, number, durationMs }] of faults.entries()) {
-      if (kind === 'cut') cluster.isCut = (from, to) => from.number < number && to.number >= number;
-      else if (kind === 'loss') cluster.loss = number / 10;
+      if (kind === 'cut') cluster.network.setCut((from, to) => from.number < number && to.number >= number);
+      else if (kind === 'loss') cluster.network.conditions.loss = number / 10;
       else {
         cluster.kill(nodes[number]);
         if (kind === 'move') nodes[number] = { ...nodes[number], address: `moved-${turn}:7400` };
@@ -99,8 +99,8 @@ test('after any mix of faults, the views come to agree with the truth', async ()
       }
       cluster.run(durationMs);
     }
-    cluster.isCut = () => false;
-    cluster.loss = 0;
+    cluster.network.cuts.clear();
+    cluster.network.conditions.loss = 0;
     expectToSettle(cluster, 30_000);
   });
   await fc.assert(property, { seed: 1, numRuns: 60 });

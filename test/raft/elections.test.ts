@@ -13,7 +13,7 @@ function kill(world: World, ...ids: string[]) {
 
 test.each(SEEDS)('the highest-ranked voter follows a dead leader within 1.6 s (seed %i)', (seed) => {
   const world = settledWorld(7, seed);
-  world.run(world.pick([0, 200]));
+  world.run(world.random.between(0, 200));
   expect(kill(world, 'n1')).toBeLessThan(1600);
   expect(world.leader).toMatchObject({ id: 'n7', status: { term: 2 } });
 });
@@ -26,14 +26,15 @@ test('with the two next in line dead as well, it takes 2.2 s', () => {
 
 test('news of the death spares the wait', () => {
   const world = settledWorld(5);
-  world.conditions.detectionMs = 1;
+  world.detectionMs = 1;
   expect(kill(world, 'n1')).toBeLessThan(400);
   expect(world.leader!.id).toBe('n5');
 });
 
 test.each(SEEDS)('rank still decides when messages and disks are slow (seed %i)', (seed) => {
   const world = settledWorld(5, seed);
-  world.conditions = { ...world.conditions, delayMs: [1, 120], fsyncMs: [20, 200] };
+  world.network.conditions.delayMs = [1, 120];
+  world.fsyncMs = [20, 200];
   world.run(1000);
   kill(world, 'n1');
   expect(world.leader!.id).toBe('n5');
@@ -72,8 +73,8 @@ test('a node that returns from a crash, a partition or a stall deposes nobody', 
 test('a machine that freezes as a whole, again and again, holds no election', () => {
   const world = settledWorld(5);
   for (let round = 0; round < 20; round++) {
-    const frozenMs = world.pick([500, 8000]);
-    for (const node of world.nodes) node.stall(frozenMs + world.pick([0, 500]));
+    const frozenMs = world.random.between(500, 8000);
+    for (const node of world.nodes) node.stall(frozenMs + world.random.between(0, 500));
     world.run(frozenMs + 600);
   }
   expect(world.leader).toMatchObject({ id: 'n1', status: { term: 1 } });
@@ -81,7 +82,7 @@ test('a machine that freezes as a whole, again and again, holds no election', ()
 
 test('disks that take 4 s to sync cost no leader its place, and still allow an election', () => {
   const world = settledWorld(3);
-  world.conditions.fsyncMs = [4000, 4000];
+  world.fsyncMs = [4000, 4000];
   world.put('x');
   expect(world.leader!.status.term).toBe(1);
   kill(world, 'n1');

@@ -78,7 +78,7 @@ test('proposals are refused while too many are uncommitted', () => {
 test('snapshots grow rarer as the state grows, and a newcomer catches up under load and loss', () => {
   const world = settledWorld(3, 1, { compactionBytes: 2000, retainedBytes: 500, pieceLength: 2000 });
   const write = () => {
-    propose(world, `${world.nowMs}`.padEnd(500));
+    propose(world, `${world.clock.nowMs}`.padEnd(500));
     world.run(50);
     return world.leader!.ledger.items.length;
   };
@@ -87,7 +87,7 @@ test('snapshots grow rarer as the state grows, and a newcomer catches up under l
   expect(world.leader!.lines.filter((line) => line.startsWith('Saved a snapshot')).length).toBeLessThan(12);
   expect(world.leader!.stored.entries.length).toBeLessThan(50);
   const newcomer = world.addNode();
-  world.conditions.loss = 0.05;
+  world.network.conditions.loss = 0.05;
   world.runUntil(() => write() === newcomer.ledger.items.length, 10_000);
   expect(newcomer.ledger).toEqual(world.leader!.ledger);
 });

@@ -2,7 +2,7 @@
 // One event of one process runs at a time, and its promises settle before the next, so `world.running` is always
 // the process whose code is running. That is how the fakes know whose clock, disk and address they are.
 
-import { SimulatedClock } from '../../bench/cluster/simulated-clock.ts';
+import { SimulatedClock } from '../support/simulation.ts';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
 import { count, type Path } from './coverage.ts';
 import type { File } from './disk.ts';

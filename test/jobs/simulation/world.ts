@@ -1,9 +1,7 @@
 // The real job table, queue and scheduler, with simulated executors whose outputs record what they were made from.
 
 import { expect } from 'vitest';
-import { SimulatedClock } from '../../../bench/cluster/simulated-clock.ts';
 import { GIB } from '../../../src/base/index.ts';
-import { SeededRandom } from '../../../src/cli/bench/seeded-random.ts';
 import {
   localLocator,
   replicatedLocator,
@@ -17,6 +15,7 @@ import type { JobCommand, RunningJob } from '../../../src/jobs/master/state.ts';
 import { Scheduler, type SchedulerEffect, type SchedulerEvent } from '../../../src/jobs/scheduler.ts';
 import type { SdfsMember } from '../../../src/sdfs/index.ts';
 import type { Task, TaskResult } from '../../../src/workers/index.ts';
+import { SimulatedClock, SimulatedNetwork, SimulatedRandom } from '../../support/simulation.ts';
 import { DrivenState } from './driven-state.ts';
 
 const STEP_MS = 100;
@@ -72,7 +71,7 @@ function resultOf(task: Task, path: string): TaskResult {
 
 export class World extends DrivenState {
   readonly clock = new SimulatedClock();
-  readonly random: SeededRandom;
+  readonly random: SimulatedRandom;
   readonly nodes: SimulatedNode[] = [];
   readonly assignments: (TaskAssignment & { node: string })[] = [];
   /** By object id. */
@@ -84,13 +83,19 @@ export class World extends DrivenState {
   skewMs = 0;
   /** The master still reaches its executors, but none of its entries is committed. It ends with the master. */
   hasLostVoters = false;
+  /** It carries the scheduler's effects, to the executors and to the Raft log. */
+  readonly #network: SimulatedNetwork<string, SchedulerEffect>;
   #scheduler: Scheduler | undefined;
   #term = 1;
   #electionEndsMs = 0;
 
   constructor(seed: number, nodeCount: number) {
     super();
-    this.random = new SeededRandom(seed);
+    this.random = new SimulatedRandom(seed);
+    this.#network = new SimulatedNetwork(this.clock, this.random, { delayMs: [0, 39] });
+    this.#network.roundsDelays = true;
+    // The master repeats its other calls until they are answered, so only a release can go missing.
+    this.#network.setCut((_from, _to, { type }) => type === 'release' && this.random.chance(0.1));
     while (this.nodes.length < nodeCount) this.join();
   }
 
@@ -102,7 +107,7 @@ export class World extends DrivenState {
   };
 
   anyNode(): SimulatedNode {
-    return this.nodes[this.random.below(this.nodes.length)]!;
+    return this.random.pick(this.nodes);
   }
 
   join(): void {
@@ -118,8 +123,8 @@ export class World extends DrivenState {
     node.isUp = false;
     node.work.clear();
     node.localRuns.clear();
-    if (downMs > DETECTION_MS) this.#after(DETECTION_MS, () => become('failed'));
-    this.#after(downMs, () => {
+    if (downMs > DETECTION_MS) this.clock.after(DETECTION_MS, () => become('failed'));
+    this.clock.after(downMs, () => {
       node.isUp = true;
       become('alive');
     });
@@ -161,10 +166,6 @@ export class World extends DrivenState {
     return this.namespace.files.get(name)!.blocks.map(({ id }) => this.provenance.get(id)!);
   }
 
-  #after(delayMs: number, action: () => void): void {
-    this.clock.at(this.clock.nowMs + delayMs, action);
-  }
-
   #follow(): void {
     for (const { work } of this.nodes)
       for (const [id, { assignment }] of work) if (this.table.isOver(assignment.attempt.job)) work.delete(id);
@@ -181,7 +182,7 @@ export class World extends DrivenState {
     if (!scheduler || scheduler !== this.#scheduler) return;
     for (const effect of scheduler.step(event, this.clock.nowMs + this.skewMs))
       if (effect.type === 'log') this.sentences.push(effect.message);
-      else this.#after(this.random.below(40), () => this.#perform(effect, scheduler));
+      else this.#network.send('master', 'nodes', () => this.#perform(effect, scheduler), effect);
   }
 
   #report(node: SimulatedNode): void {
@@ -210,7 +211,10 @@ export class World extends DrivenState {
 
   #record(effect: Extract<SchedulerEffect, { job: string }>, scheduler: Scheduler): void {
     if (this.hasLostVoters)
-      return this.#after(STEP_MS, () => scheduler === this.#scheduler && this.#record(effect, scheduler));
+      return this.clock.after(
+        STEP_MS,
+        () => scheduler === this.#scheduler && this.#record(effect, scheduler),
+      );
     // A dead master's last entry is either lost or applied before the next master begins.
     const isLate = scheduler !== this.#scheduler;
     const job = this.table.running.get(effect.job);
@@ -228,8 +232,7 @@ export class World extends DrivenState {
       if (node.isUp) this.#start(node, effect.assignment);
       return this.#send({ type: 'assigned', node: effect.node, id: effect.assignment.attempt.id }, scheduler);
     }
-    const isMislaid = this.random.below(10) === 0;
-    if (effect.type === 'kill' || isMislaid) return;
+    if (effect.type === 'kill') return;
     node.work.delete(effect.id);
     if (!effect.isUsed) node.localRuns.delete(effect.id);
   }
@@ -253,8 +256,8 @@ export class World extends DrivenState {
       }
       read[task] = checksum;
     }
-    if (this.random.fraction() < (this.faults.stallRate ?? 0)) return;
-    this.#after(600 + this.random.below(300), () => {
+    if (this.random.chance(this.faults.stallRate ?? 0)) return;
+    this.clock.after(600 + this.random.below(300), () => {
       if (node.work.has(assignment.attempt.id)) work.outcome = this.#outcomeOf(node, assignment, read);
     });
   }
@@ -264,7 +267,7 @@ export class World extends DrivenState {
     { attempt, task, output }: TaskAssignment,
     read: Provenance['read'],
   ): AttemptOutcome {
-    if (this.random.fraction() < (this.faults.crashRate ?? 0))
+    if (this.random.chance(this.faults.crashRate ?? 0))
       return { state: 'failed', failure: { remedy: 'retry', message: 'It crashed.' }, log: 'oh no' };
     const success = {
       state: 'succeeded' as const,
@@ -290,7 +293,7 @@ export class World extends DrivenState {
     }
     const { uploadId, fileId } = this.write('', OUTPUT_BYTES);
     this.provenance.set(fileId, { task: attempt.task, read });
-    if (this.random.fraction() < (this.faults.crashRate ?? 0))
+    if (this.random.chance(this.faults.crashRate ?? 0))
       this.apply({ type: 'sdfs.end', uploadIds: [uploadId] });
     return { ...success, result: resultOf(task, replicatedLocator(fileId)), uploadId };
   }

@@ -2,19 +2,19 @@
 
 import assert from 'node:assert/strict';
 import { Clients } from './clients.ts';
-import { CALM, World } from './world.ts';
+import { World } from './world.ts';
 
 /** So small that batches, pieces and compactions all happen constantly. */
 const TINY_LIMITS = { batchBytes: 600, pieceLength: 3000, compactionBytes: 3000, retainedBytes: 800 };
 const CHAOS_MS = 40_000;
 
 function victim(world: World) {
-  return (world.random() < 0.5 && world.leader) || world.choose(world.nodes);
+  return (world.random.chance(0.5) && world.leader) || world.random.pick(world.nodes);
 }
 
 function crashAndRestart(world: World, node = victim(world)) {
   node.crash();
-  world.after(world.choose([1, 50, 1000, 6000]), () => world.nodes.includes(node) && node.start());
+  world.clock.after(world.random.pick([1, 50, 1000, 6000]), () => world.nodes.includes(node) && node.start());
 }
 
 /** Only while the loss leaves a majority: past that, `recover` is needed. */
@@ -28,21 +28,22 @@ function wipe(world: World) {
   world.addNode();
 }
 
-function changeWeather(world: World) {
-  world.conditions = {
-    loss: world.choose([0, 0, 0.05, 0.3]),
-    duplication: world.choose([0, 0.2]),
-    straying: world.choose([0, 0.03]),
-    delayMs: [1, world.choose([3, 30, 300])],
-    fsyncMs: [1, world.choose([5, 50, 600])],
-    detectionMs: world.choose([1, 500, 2500]),
-  };
+function changeConditions(world: World) {
+  const { random, network } = world;
+  Object.assign(network.conditions, {
+    loss: random.pick([0, 0, 0.05, 0.3]),
+    duplication: random.pick([0, 0.2]),
+    lateness: random.pick([0, 0.03]),
+    delayMs: [1, random.pick([3, 30, 300])],
+  });
+  world.fsyncMs = [1, random.pick([5, 50, 600])];
+  world.detectionMs = random.pick([1, 500, 2500]);
 }
 
 function cutOneWay(world: World) {
   const { id } = victim(world);
-  const other = world.choose(world.nodes).id;
-  world.filter = world.choose([
+  const other = world.random.pick(world.nodes).id;
+  world.filter = world.random.pick([
     (from) => from !== id,
     (_, to) => to !== id,
     (from, to) => from !== id || to !== other,
@@ -57,31 +58,32 @@ function reconnect(world: World) {
 const FAULTS: ((world: World) => void)[] = [
   crashAndRestart,
   crashAndRestart,
-  (world) => world.nodes.forEach((node) => world.random() < 0.6 && crashAndRestart(world, node)),
-  (world) => victim(world).stall(world.pick([100, 5000])),
+  (world) => world.nodes.forEach((node) => world.random.chance(0.6) && crashAndRestart(world, node)),
+  (world) => victim(world).stall(world.random.between(100, 5000)),
   (world) => void (victim(world).side = 1),
-  (world) => world.nodes.forEach((node) => (node.side = world.pick([0, 1]))),
+  (world) => world.nodes.forEach((node) => (node.side = world.random.between(0, 1))),
   cutOneWay,
   reconnect,
   reconnect,
   reconnect,
-  changeWeather,
-  changeWeather,
+  changeConditions,
+  changeConditions,
   wipe,
   (world) => world.nodes.length < 9 && world.addNode(),
-  (world) => world.amend(victim(world).id, { mayVote: world.random() < 0.5, mayLead: world.random() < 0.5 }),
-  (world) => world.leader?.request({ type: 'transfer', to: world.choose(world.nodes).id }),
+  (world) =>
+    world.amend(victim(world).id, { mayVote: world.random.chance(0.5), mayLead: world.random.chance(0.5) }),
+  (world) => world.leader?.request({ type: 'transfer', to: world.random.pick(world.nodes).id }),
 ];
 
 /** Operators in two partitions may both recover, and with the same number. */
 function recoverAnywhere(world: World) {
-  const node = world.choose(world.nodes);
-  const nonce = `recovery ${world.random()}`;
+  const node = world.random.pick(world.nodes);
+  const nonce = `recovery ${world.random.fraction()}`;
   node.request({ type: 'begin', epoch: node.status.epoch + 1, nonce, commands: [] });
 }
 
 function heal(world: World) {
-  world.conditions = { ...CALM };
+  world.resetConditions();
   reconnect(world);
   for (const node of world.nodes) {
     world.amend(node.id, { mayVote: true, mayLead: true });
@@ -104,14 +106,14 @@ export function runChaos(seed: number, { withRecoveries = false } = {}) {
   const clients = new Clients(world);
   const faults = withRecoveries ? [...FAULTS.filter((fault) => fault !== wipe), recoverAnywhere] : FAULTS;
   world.run(300);
-  for (let faultAtMs = 0; world.nowMs < CHAOS_MS; world.run(world.pick([1, 80]))) {
+  for (let faultAtMs = 0; world.clock.nowMs < CHAOS_MS; world.run(world.random.between(1, 80))) {
     clients.act();
-    if (world.nowMs < faultAtMs) continue;
-    world.choose(faults)(world);
-    faultAtMs = world.nowMs + world.pick([0, 1500]);
+    if (world.clock.nowMs < faultAtMs) continue;
+    world.random.pick(faults)(world);
+    faultAtMs = world.clock.nowMs + world.random.between(0, 1500);
   }
   heal(world);
-  // Stalls, stray messages and handovers from before may still take effect.
+  // Stalls, late messages and handovers from before may still take effect.
   world.run(10_000);
   world.runUntil(() => isWhole(world), 15_000);
   world.put('after healing');

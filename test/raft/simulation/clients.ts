@@ -30,13 +30,13 @@ export class Clients {
 
   act() {
     const world = this.#world;
-    const node = world.choose(world.nodes.filter((each) => each.isUp && each.status.role === 'leader'));
+    const node = world.random.pick(world.nodes.filter((each) => each.isUp && each.status.role === 'leader'));
     if (!node) return;
-    const dice = world.random();
-    if (dice < 0.3) return this.#read(node);
-    if (dice < 0.8 || this.#items.length === 0) this.#items.push(`item ${this.#items.length}`);
+    const choice = world.random.fraction();
+    if (choice < 0.3) return this.#read(node);
+    if (choice < 0.8 || this.#items.length === 0) this.#items.push(`item ${this.#items.length}`);
     // One of the last few, so that a request is often repeated, also at another leader.
-    this.#write(node, dice < 0.8 ? this.#items.at(-1)! : world.choose(this.#items.slice(-20)));
+    this.#write(node, choice < 0.8 ? this.#items.at(-1)! : world.random.pick(this.#items.slice(-20)));
   }
 
   checkState(node: SimulatedNode, acknowledged = this.acknowledged) {

@@ -53,7 +53,7 @@ export class SimulatedNode {
   start() {
     if (this.isUp) return;
     this.isUp = true;
-    this.#process = boot(this.id, this.#disk, this.#world.settings, this.#world.random);
+    this.#process = boot(this.id, this.#disk, this.#world.settings, () => this.#world.random.fraction());
     this.peers = [];
     this.#wakeAtMs = Infinity;
     this.#wake(0);
@@ -61,7 +61,7 @@ export class SimulatedNode {
 
   /** A write that was under way may or may not have reached the disk. */
   crash() {
-    if (this.#unsynced && this.#world.random() < 0.3) this.#writeToDisk(this.#unsynced);
+    if (this.#unsynced && this.#world.random.chance(0.3)) this.#writeToDisk(this.#unsynced);
     this.#unsynced = undefined;
     this.isUp = false;
     this.#inbox = [];
@@ -69,7 +69,7 @@ export class SimulatedNode {
   }
 
   stall(durationMs: number) {
-    this.#stalledUntilMs = this.#world.nowMs + durationMs;
+    this.#stalledUntilMs = this.#world.clock.nowMs + durationMs;
   }
 
   request(request: WithoutCallId<Request>, callback: (callResult: CallResult) => void = () => {}) {
@@ -85,10 +85,10 @@ export class SimulatedNode {
   }
 
   #wake(afterMs: number) {
-    const atMs = this.#world.nowMs + afterMs;
+    const atMs = this.#world.clock.nowMs + afterMs;
     if (atMs >= this.#wakeAtMs) return;
     this.#wakeAtMs = atMs;
-    this.#world.after(afterMs, () => {
+    this.#world.clock.after(afterMs, () => {
       if (!this.isUp || this.#wakeAtMs !== atMs) return;
       this.#wakeAtMs = Infinity;
       if (atMs < this.#stalledUntilMs) this.#wake(this.#stalledUntilMs - atMs);
@@ -98,7 +98,7 @@ export class SimulatedNode {
 
   #step() {
     const world = this.#world;
-    const effects = this.#process.consensus.step(this.#inbox.splice(0), world.nowMs);
+    const effects = this.#process.consensus.step(this.#inbox.splice(0), world.clock.nowMs);
     this.lines.push(...effects.logLines.map(({ text }) => text));
     if (effects.write) this.#write(effects.write);
     for (const { to, message } of effects.messages) world.send(this, to, message);
@@ -116,7 +116,7 @@ export class SimulatedNode {
 
   #write(write: Write) {
     this.#unsynced = write;
-    this.#world.after(this.#world.pick(this.#world.conditions.fsyncMs), () => {
+    this.#world.clock.after(this.#world.random.between(...this.#world.fsyncMs), () => {
       if (this.#unsynced !== write) return;
       this.#unsynced = undefined;
       this.#writeToDisk(write);
@@ -132,13 +132,13 @@ export class SimulatedNode {
 
   /** The list comes from the applied log, and deaths from a failure detector that lags. */
   #updatePeers() {
-    const { nowMs, conditions } = this.#world;
+    const { nowMs } = this.#world.clock;
     const since = this.#unreachableSinceMs;
     const { members } = this.ledger;
     const liveness = members.map((member) => {
       if (this.#world.canReach(this, member.id)) since.delete(member.id);
       else if (!since.has(member.id)) since.set(member.id, nowMs);
-      return nowMs - (since.get(member.id) ?? Infinity) < conditions.detectionMs;
+      return nowMs - (since.get(member.id) ?? Infinity) < this.#world.detectionMs;
     });
     const isSame =
       members === this.#toldMembers && liveness.every((isLive, at) => isLive === this.peers[at].isLive);

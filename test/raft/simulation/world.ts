@@ -4,25 +4,26 @@ import assert from 'node:assert/strict';
 import type { Message } from '../../../src/raft/index.ts';
 import type { CallResult } from '../../../src/raft/protocol.ts';
 import { DEFAULT_SETTINGS, type Settings } from '../../../src/raft/settings.ts';
+import {
+  RELIABLE_NETWORK,
+  SimulatedClock,
+  SimulatedNetwork,
+  SimulatedRandom,
+  type Range,
+} from '../../support/simulation.ts';
 import { Invariants } from './invariants.ts';
 import type { Member } from './ledger.ts';
 import { SimulatedNode } from './node.ts';
 
-type Range = [min: number, max: number];
-
-export const CALM = {
-  loss: 0,
-  duplication: 0,
-  /** The share of messages that arrive seconds late. */
-  straying: 0,
-  delayMs: [1, 3] as Range,
-  fsyncMs: [1, 5] as Range,
-  detectionMs: 2500,
-};
+const USUAL_NETWORK = { ...RELIABLE_NETWORK, delayMs: [1, 3], lateMs: [500, 8000] } as const;
 
 export class World {
-  nowMs = 0;
-  conditions = { ...CALM };
+  readonly clock = new SimulatedClock();
+  readonly random: SimulatedRandom;
+  readonly network: SimulatedNetwork<SimulatedNode, Message>;
+  fsyncMs!: Range;
+  /** How long the failure detector takes to notice that a node is out of reach. */
+  detectionMs!: number;
   /** What the operator wants the log's member list to be. */
   roster: Member[] = [];
   /** Sees every message, and drops it by returning false. */
@@ -30,12 +31,16 @@ export class World {
   readonly settings: Settings;
   readonly invariants = new Invariants();
   readonly #nodes = new Map<string, SimulatedNode>();
-  readonly #agenda = new Map<number, (() => void)[]>();
-  #seed: number;
 
   /** Nodes n1 to n`size`, ranked by number. n1 founds the group. */
   constructor(size: number, seed = 1, settings: Partial<Settings> = {}) {
-    this.#seed = seed;
+    this.random = new SimulatedRandom(seed);
+    this.network = new SimulatedNetwork(this.clock, this.random);
+    this.network.roundsDelays = true;
+    this.network.setCut(
+      (from, to, message) => !this.filter(from.id, to.id, message) || !this.canReach(from, to.id),
+    );
+    this.resetConditions();
     this.settings = { ...DEFAULT_SETTINGS, ...settings };
     for (let count = 0; count < size; count++) this.addNode();
     const commands = [JSON.stringify({ members: this.roster })];
@@ -43,20 +48,10 @@ export class World {
     this.#keepRoster();
   }
 
-  /** A Weyl sequence through an integer hash. */
-  readonly random = () => {
-    let bits = (this.#seed = (this.#seed + 0x9e3779b9) | 0);
-    bits = Math.imul(bits ^ (bits >>> 16), 0x85ebca6b);
-    bits = Math.imul(bits ^ (bits >>> 13), 0xc2b2ae35);
-    return ((bits ^ (bits >>> 16)) >>> 0) / 2 ** 32;
-  };
-
-  pick([min, max]: Range) {
-    return min + Math.floor(this.random() * (max - min + 1));
-  }
-
-  choose<T>(options: T[]) {
-    return options[this.pick([0, options.length - 1])];
+  resetConditions() {
+    this.network.conditions = { ...USUAL_NETWORK };
+    this.fsyncMs = [1, 5];
+    this.detectionMs = 2500;
   }
 
   get nodes() {
@@ -96,37 +91,22 @@ export class World {
 
   send(from: SimulatedNode, to: string, message: Message) {
     this.invariants.checkMessage(from.id, to, message, from.stored);
-    if (!this.filter(from.id, to, message) || !this.canReach(from, to)) return;
-    const { loss, duplication, straying, delayMs } = this.conditions;
-    do {
-      if (this.random() < loss) continue;
-      this.after(this.pick(this.random() < straying ? [500, 8000] : delayMs), () =>
-        this.node(to).deliver({ type: 'message', from: from.id, message }),
-      );
-    } while (this.random() < duplication);
-  }
-
-  after(delayMs: number, action: () => void) {
-    const actions = this.#agenda.get(this.nowMs + delayMs);
-    if (actions) actions.push(action);
-    else this.#agenda.set(this.nowMs + delayMs, [action]);
+    const node = this.node(to);
+    this.network.send(from, node, () => node.deliver({ type: 'message', from: from.id, message }), message);
   }
 
   run(durationMs: number) {
-    for (const endMs = this.nowMs + durationMs; this.nowMs < endMs; this.nowMs++) {
-      for (const action of this.#agenda.get(this.nowMs) ?? []) action();
-      this.#agenda.delete(this.nowMs);
-    }
+    this.clock.advance(durationMs);
   }
 
   /** Returns how long it took. */
   runUntil(condition: () => unknown, limitMs = 60_000) {
-    const startMs = this.nowMs;
+    const startMs = this.clock.nowMs;
     while (!condition()) {
-      assert(this.nowMs - startMs < limitMs, `Still false after ${limitMs} ms: ${condition}`);
+      assert(this.clock.nowMs - startMs < limitMs, `Still false after ${limitMs} ms: ${condition}`);
       this.run(10);
     }
-    return this.nowMs - startMs;
+    return this.clock.nowMs - startMs;
   }
 
   /** Makes a request and runs until it is answered. */
@@ -148,7 +128,7 @@ export class World {
     if (leader && JSON.stringify({ members: leader.ledger.members }) !== json) {
       leader.request({ type: 'propose', json });
     }
-    this.after(250, () => this.#keepRoster());
+    this.clock.after(250, () => this.#keepRoster());
   }
 }
 

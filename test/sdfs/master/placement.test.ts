@@ -24,7 +24,7 @@ test('the blocks of one upload spread before any is committed', () => {
 
 test('bytes stay even when one node takes every put, so nothing is rebalanced', () => {
   const world = new RepairWorld(10);
-  for (let n = 0; n < 1000; n++) world.put(1 + Math.floor(world.random() * 16 * MIB), { askedId: 'n0' });
+  for (let n = 0; n < 1000; n++) world.put(1 + world.random.below(16 * MIB), { askedId: 'n0' });
   expect(Math.max(...world.loads()) / Math.min(...world.loads())).toBeLessThan(1.2);
   world.run(1000);
   expect(world.started).toEqual([]);

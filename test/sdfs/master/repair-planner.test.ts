@@ -117,20 +117,23 @@ test.each(Array.from({ length: 25 }, (_, seed) => seed + 1))(
     world.onDrop = (block) =>
       expect(world.liveCount(block)).toBeGreaterThanOrEqual(Math.min(block.file.replicas, fewestStaying));
     const events = [
-      () => world.fill(5, world.pick([10, MIB, 16 * MIB]), { replicas: world.pick([1, 2, 4, 4, 6]) }),
-      () => staying().length > 1 && fail(world.pick(staying())),
-      () => (world.pick(world.nodes).state = 'alive'),
-      () => (world.pick(staying()).state = 'suspect'),
-      () => staying().length > 1 && (world.pick(staying()).isLeaving = true),
+      () =>
+        world.fill(5, world.random.pick([10, MIB, 16 * MIB]), {
+          replicas: world.random.pick([1, 2, 4, 4, 6]),
+        }),
+      () => staying().length > 1 && fail(world.random.pick(staying())),
+      () => (world.random.pick(world.nodes).state = 'alive'),
+      () => (world.random.pick(staying()).state = 'suspect'),
+      () => staying().length > 1 && (world.random.pick(staying()).isLeaving = true),
       () => world.join(),
       () => world.changeMaster(),
     ];
     events[0]();
     for (let count = 0; count < 40; count++) {
-      world.pick(events)();
+      world.random.pick(events)();
       // A drop in flight was planned for the nodes that there were then.
       fewestStaying = Math.min(world.running.length > 0 ? fewestStaying : Infinity, staying().length);
-      world.run(world.pick([200, 2000, 7000]));
+      world.run(world.random.pick([200, 2000, 7000]));
     }
 
     for (const node of world.nodes) node.state = 'alive';

@@ -1,7 +1,8 @@
-// The repair planner and a real namespace, in a simulated cluster with a seeded clock.
+// The repair planner and a real namespace, in a simulated cluster whose copies take time and may fail.
 
 import { Placement } from '../../../src/sdfs/master/placement.ts';
 import { RepairPlanner } from '../../../src/sdfs/master/repair-planner.ts';
+import { SimulatedClock, SimulatedRandom } from '../../support/simulation.ts';
 import { DrivenNamespace } from '../state/driven-namespace.ts';
 
 export const MIB = 2 ** 20;
@@ -13,28 +14,19 @@ export class RepairWorld {
   running = [];
   /** Every task, with its start. */
   started = [];
-  nowMs = 0;
+  clock = new SimulatedClock();
+  random;
   failureRate = 0;
   /** Nodes to which no copy succeeds. */
   brokenIds = new Set();
   #placement = new Placement(this.sdfs.namespace);
   #planner = new RepairPlanner(this.sdfs.namespace);
-  #seed;
   #serial = 0;
 
   constructor(nodeCount, seed = 1) {
-    this.#seed = seed * 7919;
+    this.random = new SimulatedRandom(seed);
     for (let count = 0; count < nodeCount; count++) this.join();
     this.sdfs.namespace.observe((change) => this.#planner.onEvent(change));
-  }
-
-  random() {
-    this.#seed = (this.#seed * 48271) % 2147483647;
-    return this.#seed / 2147483647;
-  }
-
-  pick(items) {
-    return items[Math.floor(this.random() * items.length)];
   }
 
   join() {
@@ -78,18 +70,22 @@ export class RepairWorld {
   }
 
   run(durationMs) {
-    for (const endMs = this.nowMs + durationMs; this.nowMs < endMs; this.nowMs += TICK_MS) {
-      const due = this.running.filter(({ endMs }) => endMs <= this.nowMs);
-      this.running = this.running.filter((each) => !due.includes(each));
-      for (const each of due) this.#complete(each);
+    for (let elapsedMs = 0; elapsedMs < durationMs; elapsedMs += TICK_MS) {
       this.#removeDrained();
-      for (const task of this.#planner.plan(structuredClone(this.nodes), this.nowMs)) {
-        // A node takes in 10 MiB a second.
-        const endMs = this.nowMs + this.random() * 200 + (task.sizeBytes / MIB) * 200;
-        this.running.push({ task, endMs });
-        this.started.push({ ...task, atMs: this.nowMs });
-      }
+      for (const task of this.#planner.plan(structuredClone(this.nodes), this.clock.nowMs)) this.#start(task);
+      this.clock.advance(TICK_MS);
     }
+  }
+
+  #start(task) {
+    const copy = { task };
+    this.running.push(copy);
+    this.started.push({ ...task, atMs: this.clock.nowMs });
+    // A node takes in 5 MiB a second.
+    this.clock.after(this.random.fraction() * 200 + (task.sizeBytes / MIB) * 200, () => {
+      this.running = this.running.filter((each) => each !== copy);
+      this.#complete(copy);
+    });
   }
 
   #removeDrained() {
@@ -103,7 +99,7 @@ export class RepairWorld {
     const { purpose, nodeId, items } = task;
     const failedIds = [];
     for (const { block, peerIds } of items) {
-      const isLucky = this.random() >= this.failureRate;
+      const isLucky = !this.random.chance(this.failureRate);
       if (purpose === 'drop') {
         if (isLucky && !isOrphan && peerIds.every((id) => this.isUp(id))) this.#drop(block, nodeId, peerIds);
         else failedIds.push(block.id);
@@ -118,7 +114,7 @@ export class RepairWorld {
         failedIds.push(block.id);
       }
     }
-    if (!isOrphan) this.#planner.finish(task, failedIds, this.nowMs);
+    if (!isOrphan) this.#planner.finish(task, failedIds, this.clock.nowMs);
   }
 
   #drop(block, nodeId, keeperIds) {
