@@ -1,8 +1,6 @@
 // Packs the bundle, a V8 code cache for it and a Node binary into one executable, build/out/maplejuice.
 
-import { execFileSync } from 'node:child_process';
 import {
-  copyFileSync,
   cpSync,
   existsSync,
   mkdirSync,
@@ -17,6 +15,7 @@ import { tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { bundle } from './bundle.ts';
+import { addCodeCache } from './code-cache.ts';
 import { NOTICES_FILE, noticeOf, packageNotices } from './notices.ts';
 import { stagePiscina } from './patches.ts';
 import { DIST, OUT } from './paths.ts';
@@ -26,27 +25,6 @@ const THIS_PLATFORM = `${process.platform}-${process.arch}`;
 
 /** These are in the binary but not in the bundle. The last two are pkg's start-up code. */
 const EMBEDDED_PACKAGES = ['piscina', '@yao-pkg/pkg', '@roberts_lando/vfs'];
-
-const WARM_UP = `
-  const { runCommandLine, script, cacheFile } = require('./dist/cli.cjs');
-  runCommandLine(['run', 'wordcount', 'module.d.ts', '--quiet']).then(() =>
-    require('node:fs').writeFileSync(cacheFile, script.createCachedData()),
-  );`;
-
-/**
- * Makes V8's code cache for the commands. It is taken after a small job, so that it holds the functions that a job
- * calls, already compiled. `dist` is a copy of the bundle, and `node` is the binary that will read the cache.
- */
-function addCodeCache(dist: string, node: string): void {
-  const cli = join(dist, 'cli.cjs');
-  const source = `(function (module, require, __filename, __dirname) {${readFileSync(cli, 'utf8')}\n})`;
-  writeFileSync(join(dist, 'cli.source.js'), source);
-  copyFileSync(join(import.meta.dirname, 'cached-cli.cjs'), cli);
-  writeFileSync(join(dist, '../warm-up.cjs'), WARM_UP);
-  // V8 refuses a cache that was made under other flags.
-  const env = { ...process.env, NODE_OPTIONS: '' };
-  execFileSync(node, ['../warm-up.cjs'], { cwd: dist, env });
-}
 
 /** Lays out what goes into the binary, and returns the manifest that describes it to pkg. */
 async function stage(folder: string, node: string, target: string): Promise<string> {

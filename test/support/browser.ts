@@ -1,4 +1,4 @@
-// The system's Chromium, for the tests in test/pages.
+// The system's Chromium, for the tests named NAME.pages.test.ts.
 
 import { existsSync, mkdirSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
@@ -30,7 +30,9 @@ export function launchChromium(): Promise<Browser> {
  */
 export function useBrowser() {
   let browser: Browser;
-  beforeAll(async () => void (browser = await launchChromium()));
+  beforeAll(async () => {
+    browser = await launchChromium();
+  });
   afterAll(() => browser?.close());
   return async (url: string, options: BrowserContextOptions = {}): Promise<Page> => {
     const context = await browser.newContext({ viewport: { width: 1280, height: 800 }, ...options });
@@ -38,7 +40,10 @@ export function useBrowser() {
     const faults: string[] = [];
     page.setDefaultTimeout(60_000);
     page.on('pageerror', (error) => faults.push(`Thrown: ${error.message}`));
-    page.on('dialog', (dialog) => (faults.push(`Dialog: ${dialog.message()}`), dialog.dismiss()));
+    page.on('dialog', (dialog) => {
+      faults.push(`Dialog: ${dialog.message()}`);
+      return dialog.dismiss();
+    });
     page.on('console', (line) => /Content Security Policy/i.test(line.text()) && faults.push(line.text()));
     page.on('request', (request) => {
       const { protocol, hostname } = new URL(request.url());

@@ -18,7 +18,7 @@ import { waitFor } from './waiting.ts';
 
 const MAX_VOTERS = 7;
 const POLL_TIMEOUT_MS = 5000;
-/** Each look calls every node, and settling can take seconds of their timers. */
+/** Polling is slow here, because each poll calls every node and settling can take seconds of their timers. */
 const SETTLED_POLL_MS = 100;
 
 export { freePorts };
@@ -34,7 +34,7 @@ export interface NodeOptions {
   program?: string[];
 }
 
-/** Commands go to `address`, with the cluster's variables, in the cluster's folder. */
+/** Runs commands against a node, with the cluster's variables and in the cluster's folder. */
 abstract class Commands {
   abstract begin(args: string[], options?: CommandOptions): Running;
 
@@ -83,15 +83,13 @@ export class TestNode extends Commands {
     return this.process?.child.exitCode === null && this.process.child.signalCode === null;
   }
 
-  /** Starts the node, or starts it again with what `changes` leaves as it was. It need not have joined yet. */
+  /**
+   * Starts the node, or restarts it with its last options and these changes. It may not have joined when this resolves.
+   */
   async start(changes: NodeOptions = {}): Promise<void> {
     if (this.isRunning) throw new Error(`${this.address} is running already.`);
-    const {
-      args = [],
-      env,
-      prefix = [],
-      program = MAPLEJUICE,
-    } = (this.#options = { ...this.#options, ...changes });
+    this.#options = { ...this.#options, ...changes };
+    const { args = [], env, prefix = [], program = MAPLEJUICE } = this.#options;
     this.port = changes.port ?? this.port;
     this.isPaused = false;
     // With --supervised it ends even if this process is killed.
@@ -174,16 +172,17 @@ export class TestCluster extends Commands {
     return { ...cleared, HOME: this.home, TMPDIR: this.folder, MAPLEJUICE_SECRET: this.secret };
   }
 
-  /** Those that are neither down nor paused. */
+  /** The nodes that are neither down nor paused. */
   get running(): TestNode[] {
     return this.nodes.filter((node) => node.isRunning && !node.isPaused);
   }
 
-  /** A port that nobody has, with the one after it. */
+  /** Returns a free port. The port after it is free too, for a node's HTTP. */
   async freePort(): Promise<number> {
     const offset = 2 * this.#portCount++;
     const block = Math.floor(offset / (BLOCK_PORTS - 2));
-    return (await (this.#firstPorts[block] ??= freePorts())) + (offset % (BLOCK_PORTS - 2));
+    this.#firstPorts[block] ??= freePorts();
+    return (await this.#firstPorts[block]) + (offset % (BLOCK_PORTS - 2));
   }
 
   /** Starts any program with the cluster's variables. `close` kills it. */
@@ -243,7 +242,7 @@ export class TestCluster extends Commands {
     await Promise.allSettled(
       this.#processes.map(({ child, outcome }) => {
         child.kill('SIGKILL');
-        // A child of its own may hold the pipes open.
+        // The pipes are closed here, because a child of the killed process may still hold them open.
         for (const pipe of [child.stdin, child.stdout, child.stderr]) pipe.destroy();
         return outcome;
       }),

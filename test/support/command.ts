@@ -2,6 +2,7 @@
 
 import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { resolve } from 'node:path';
+import { DIST } from '../../build/paths.ts';
 
 export interface CommandOptions {
   /** Written to stdin, which is then closed. With `null`, stdin stays open. */
@@ -29,10 +30,10 @@ export interface Running {
   outcome: Promise<Outcome>;
 }
 
-/** The words that start the command. */
+/** The words that start the command. Under vitest, TEST_BUNDLE names a copy of the bundle that has a code cache. */
 export const MAPLEJUICE: string[] = process.env.MAPLEJUICE_BINARY
   ? [resolve(process.env.MAPLEJUICE_BINARY)]
-  : [process.execPath, resolve(import.meta.dirname, '../../build/out/dist/main.cjs')];
+  : [process.execPath, resolve(process.env.TEST_BUNDLE ?? DIST, 'main.cjs')];
 
 /** Starts any program, and collects what it prints. */
 export function start([program = '', ...args]: string[], options: CommandOptions = {}): Running {

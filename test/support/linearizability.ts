@@ -28,14 +28,17 @@ export interface Violation<State, Input, Output> {
 /** A state, and the operations that were used to reach it, by their place in the history. */
 interface Explanation<State> {
   state: State;
-  /** Those that have yet to return, in ascending order. */
+  /** The used operations that have not returned yet, in ascending order. */
   early: number[];
   unknown: number[];
 }
 
-const MOST_EXPLANATIONS = 200_000;
+const MAX_EXPLANATIONS = 200_000;
 
-/** Of two explanations that are otherwise alike, one that has used a subset of the unknown operations can do all that the other can. */
+/**
+ * A set that drops an explanation if another is the same but has used a subset of its unknown operations, because that
+ * other can do all that it can.
+ */
 class Explanations<State> {
   readonly all: Explanation<State>[] = [];
   readonly #alike = new Map<string, number[][]>();
@@ -45,7 +48,7 @@ class Explanations<State> {
     const alike = this.#alike.get(key) ?? [];
     if (alike.some((used) => used.every((index) => explanation.unknown.includes(index)))) return;
     this.#alike.set(key, [...alike, explanation.unknown]);
-    if (this.all.push(explanation) > MOST_EXPLANATIONS) {
+    if (this.all.push(explanation) > MAX_EXPLANATIONS) {
       throw new Error('The history has too many operations under way at once to be checked.');
     }
   }
@@ -67,12 +70,15 @@ class Search<State, Input, Output> {
 
   call(index: number): void {
     const { input, outcome } = this.#history[index]!;
-    if (outcome) return void this.#running.add(index);
+    if (outcome) {
+      this.#running.add(index);
+      return;
+    }
     const key = JSON.stringify(input);
     this.#unknownByInput.set(key, [...(this.#unknownByInput.get(key) ?? []), index]);
   }
 
-  /** False, with nothing changed, if no explanation can include the operation. */
+  /** Returns false, and changes nothing, if no explanation can include the operation. */
   finish(index: number): boolean {
     const reached = new Explanations<State>();
     const finished: Explanation<State>[] = [];
