@@ -147,11 +147,11 @@ const SPARE_SILENCE_MS = 3000;
 const RELEARN_AFTER_MS = 30_000;
 
 /** Whether another node may do better. That includes `no-master`, as the asked node may be the one that is cut off. */
-export function isOutage(error: unknown): error is RpcError {
+function isOutage(error: unknown): error is RpcError {
   return isRpcError(error, 'unreachable', 'wrong-node', 'not-member', 'no-master');
 }
 
-export interface FinderOptions {
+interface FinderOptions {
   rpc: RpcClient;
   /** The addresses that the user gave, in order. */
   named: string[];
@@ -205,7 +205,7 @@ function race(
   });
 }
 
-export class MemberFinder {
+class MemberFinder {
   readonly #options: FinderOptions;
   readonly #first: string;
   readonly #closed = new AbortController();

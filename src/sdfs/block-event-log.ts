@@ -54,7 +54,10 @@ export class BlockEventLog {
   }
 
   #writeAndWait(heading: string, written: Tally): void {
-    if (written.blockCount === 0) return void this.#waiting.delete(heading);
+    if (written.blockCount === 0) {
+      this.#waiting.delete(heading);
+      return;
+    }
     this.#write(heading, written);
     const tally = emptyTally();
     const timer = setTimeout(() => this.#writeAndWait(heading, tally), LINE_EVERY_MS).unref();

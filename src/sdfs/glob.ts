@@ -39,7 +39,8 @@ function findBraces(tokens: string[]): number[] | undefined {
 export function alternativesOf(pattern: string): string[] {
   const alternatives: string[] = [];
   const unopened = [pattern];
-  for (let alternative; (alternative = unopened.pop()) !== undefined;) {
+  while (unopened.length > 0) {
+    const alternative = unopened.pop()!;
     const tokens = [...(alternative.match(TOKEN) ?? [])];
     const cuts = findBraces(tokens);
     if (!cuts) {

@@ -78,7 +78,7 @@ export function startHolder(context: SdfsContext, timings: Timings): () => void 
 const LOG_POLL_MS = 20;
 const ASK_AGAIN_MS = 500;
 
-export interface FetchRequest {
+interface FetchRequest {
   copies: { block: BlockRef; sources: Holder[] }[];
   bytesPerSecond?: number | undefined;
 }
@@ -230,7 +230,11 @@ const LATE_WRITE_MS = 15_000;
 /** A pass takes time in proportion to the blocks, so it is followed by a pause this many times as long. */
 const RECONCILE_REST_PER_WORK = 10;
 
-export class Reconciler {
+/**
+ * Compares this node's disk with the namespace: at the start, after a snapshot or `recover`, after an abandoned
+ * upload, and now and then.
+ */
+class Reconciler {
   readonly #context: SdfsContext;
   readonly #manager: ReplicaManager;
   readonly #everyMs: number;
@@ -330,7 +334,7 @@ const SEEK_BYTES = 32 * KIB;
 const SCRUB_REST_PER_WORK = 9;
 const MAX_SCRUB_REST_MS = 14 * 24 * 3_600_000;
 
-export function startScrubber(
+function startScrubber(
   context: SdfsContext,
   manager: ReplicaManager,
   background: BackgroundTasks,

@@ -1,4 +1,4 @@
-// The replicated file store: its methods, its state in the log, and its work on a node.
+// The replicated file store: its methods, its state in the Raft log, and its work on a node.
 
 export * from './batches.ts';
 export { findReplica } from './blocks/block-files.ts';

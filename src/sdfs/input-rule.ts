@@ -1,5 +1,5 @@
 // Which names under its inputs a job leaves out. Local folders and SDFS share this rule. Every node applies it to
-// entries of the log, so a change to what a stored `InputRule` means needs a new field.
+// Raft entries, so a change to what a stored `InputRule` means needs a new field.
 
 import { Glob, startsWithDotOrUnderscore } from './glob.ts';
 

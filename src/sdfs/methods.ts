@@ -65,7 +65,7 @@ const purge = z.boolean().optional();
 const version = z.int().min(1).optional();
 const sizesBytes = z.array(z.int().min(0)).max(MAX_PLACEMENTS);
 
-export function batchOf<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
+function batchOf<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
   const fits = (items: Item[]): boolean => Buffer.byteLength(JSON.stringify(items)) <= MAX_BATCH_BYTES;
   return z.array(item).refine(fits, `Too big: expected at most ${MAX_BATCH_BYTES} bytes`);
 }

@@ -71,7 +71,7 @@ const run = z.looseObject({
 });
 
 /** Nodes trust a keyed set's metadata, so it is checked here. */
-export const keysHeader = z.object({
+const keysHeader = z.object({
   name: z.string(),
   replicas,
   metadata: z.looseObject({
@@ -94,7 +94,7 @@ const fileSettings = z.object({
   attributes: fileAttributes.optional(),
 });
 export type FileSettings = z.infer<typeof fileSettings>;
-export const settingsHeader = z.object({ files: z.array(fileSettings) });
+const settingsHeader = z.object({ files: z.array(fileSettings) });
 
 /** The checksum in the name keeps a user from choosing it by chance. */
 function keysFileOf(base: string): string {
@@ -127,7 +127,7 @@ export function localNameOf(name: string, isKeyed: boolean): string {
 }
 
 /** The reverse of `localNameOf`. For a settings file, `name` is the prefix of the names that it describes. */
-export function parseLocalName(localName: string): { kind: 'file' | 'keys' | 'settings'; name: string } {
+function parseLocalName(localName: string): { kind: 'file' | 'keys' | 'settings'; name: string } {
   const [folder, base] = splitName(localName);
   if (base === SETTINGS_FILE) return { kind: 'settings', name: folder };
   const prefix = prefixIn(base);
@@ -195,7 +195,7 @@ async function readFrame(
 }
 
 /** Reads and verifies the whole file, so that damage is found before anything is stored. */
-export async function readBackupFile<Header>(
+async function readBackupFile<Header>(
   path: string,
   schema: z.ZodType<Header>,
   signal: AbortSignal | undefined,

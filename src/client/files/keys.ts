@@ -53,9 +53,10 @@ function oneKey(key: string): Selection {
     const whole = stored.select(runs, { from: key, to: `${key}\0` });
     if (format.sortValues || format.combinedBy) return [whole];
     let totalBytes = 0;
-    const batches = Map.groupBy(whole.slices, (slice) =>
-      Math.floor((totalBytes += bytesIn([slice])) / BATCH_BYTES),
-    );
+    const batches = Map.groupBy(whole.slices, (slice) => {
+      totalBytes += bytesIn([slice]);
+      return Math.floor(totalBytes / BATCH_BYTES);
+    });
     return [...batches.values()].map((slices) => ({ ...whole, slices }));
   };
 }
@@ -159,7 +160,7 @@ export interface VersionOptions extends ReadOptions {
 export type StoredKeys = FileVersion & KeyedRuns;
 
 /** Chooses from the runs' indexes what to merge, and in which order. */
-export type Selection = (stored: StoredRuns, runs: Run[], keys: StoredKeys) => Partition[];
+type Selection = (stored: StoredRuns, runs: Run[], keys: StoredKeys) => Partition[];
 
 interface ByteRange {
   start: number;
@@ -218,7 +219,7 @@ async function fetchInto(
  * Fetches the blocks that a read needs into a temporary file, a partition at a time, and merges them. Nothing is held
  * before the generator starts, or after it ends or is returned.
  */
-export async function* readPartitions<Item>(
+async function* readPartitions<Item>(
   cluster: Cluster,
   keys: StoredKeys,
   select: Selection,

@@ -67,8 +67,11 @@ async function pipeToFile(
         wake();
       });
       // 'drain' comes only when all is written, so waiting for it would make the disk and the network take turns.
-      while (file.writableLength >= WRITE_BEHIND_BYTES && !file.destroyed)
-        await new Promise<void>((resolve) => (wake = resolve));
+      while (file.writableLength >= WRITE_BEHIND_BYTES && !file.destroyed) {
+        await new Promise<void>((resolve) => {
+          wake = resolve;
+        });
+      }
     }
     file.end();
   };

@@ -48,6 +48,39 @@ interface WriteMode {
   skipsEmpty?: boolean;
 }
 
+/** The file appears whole or not at all. */
+export async function putFile(
+  cluster: Cluster,
+  from: PutInput,
+  to: string,
+  options: PutOptions = {},
+): Promise<PutResult> {
+  const name = fileName(to);
+  const isTerminal = from instanceof ReadStream;
+  return withSource(from, options, (source) =>
+    options.force || source.sizeBytes !== undefined
+      ? write(cluster, source, name, options, {})
+      : writePipe(cluster, source, name, options, isTerminal),
+  );
+}
+
+/**
+ * The bytes appear together or not at all, and exactly once, whoever else appends. The result's size counts only them.
+ */
+export async function appendFile(
+  cluster: Cluster,
+  from: PutInput,
+  to: string,
+  { expects, ...options }: AppendOptions = {},
+): Promise<PutResult> {
+  const name = fileName(to);
+  const existing = await cluster.call(describeName, { name }, { signal: options.signal });
+  const replicas = existing?.kind === 'file' ? existing.replicas : options.replicas;
+  return withSource(from, options, (source) =>
+    write(cluster, source, name, { ...options, replicas, force: true }, { appends: { expects } }),
+  );
+}
+
 async function withSource<Result>(
   from: PutInput,
   options: PutOptions,
@@ -124,37 +157,4 @@ async function writePipe(
   ).catch((error: unknown) => {
     throw isRpcError(error, 'name-taken') ? emptyInput(name) : error;
   });
-}
-
-/** The file appears whole or not at all. */
-export async function putFile(
-  cluster: Cluster,
-  from: PutInput,
-  to: string,
-  options: PutOptions = {},
-): Promise<PutResult> {
-  const name = fileName(to);
-  const isTerminal = from instanceof ReadStream;
-  return withSource(from, options, (source) =>
-    options.force || source.sizeBytes !== undefined
-      ? write(cluster, source, name, options, {})
-      : writePipe(cluster, source, name, options, isTerminal),
-  );
-}
-
-/**
- * The bytes appear together or not at all, and exactly once, whoever else appends. The result's size counts only them.
- */
-export async function appendFile(
-  cluster: Cluster,
-  from: PutInput,
-  to: string,
-  { expects, ...options }: AppendOptions = {},
-): Promise<PutResult> {
-  const name = fileName(to);
-  const existing = await cluster.call(describeName, { name }, { signal: options.signal });
-  const replicas = existing?.kind === 'file' ? existing.replicas : options.replicas;
-  return withSource(from, options, (source) =>
-    write(cluster, source, name, { ...options, replicas, force: true }, { appends: { expects } }),
-  );
 }

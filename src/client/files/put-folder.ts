@@ -71,112 +71,6 @@ export interface StoredFolder {
   changeId?: string | undefined;
 }
 
-async function send(upload: Upload, files: LocalFile[], problems: FileProblems): Promise<WrittenFile[]> {
-  const small = [];
-  const large = [];
-  for (const { path, name, sizeBytes } of files) {
-    try {
-      const data = sizeBytes <= SMALL_BLOCK_BYTES ? readSmallFile(path) : undefined;
-      // The size is checked again, because the file may have grown since it was listed.
-      if (data && data.length <= SMALL_BLOCK_BYTES) {
-        small.push({ name, data });
-      } else {
-        const source = await openSource(path);
-        large.push(await upload.sendFile(name, source).finally(() => source.close()));
-      }
-    } catch (error) {
-      if (!(error instanceof LocalFileError)) throw error;
-      problems.fail(error.message);
-    }
-  }
-  const attributes = new Map(files.map((file) => [file.name, file.attributes]));
-  const written = [...(await upload.sendSmallFiles(small)), ...large];
-  return written.map((file) => ({ ...file, attributes: attributes.get(file.name) }));
-}
-
-async function store(upload: Upload, files: LocalFile[], problems: FileProblems): Promise<FileCount> {
-  const stored = { fileCount: 0, sizeBytes: 0 };
-  let uncommitted: WrittenFile[] = [];
-  let committedBytes = 0;
-  for (const batch of inGroups(files, (file) => file.sizeBytes)) {
-    if (uncommitted.length >= FILES_PER_COMMIT || stored.sizeBytes - committedBytes >= BYTES_PER_COMMIT) {
-      await upload.commitSoon(uncommitted);
-      [uncommitted, committedBytes] = [[], stored.sizeBytes];
-    }
-    const written = await send(upload, batch, problems);
-    uncommitted.push(...written);
-    stored.fileCount += written.length;
-    stored.sizeBytes += countOf(written.flatMap(({ blocks }) => blocks)).sizeBytes;
-    await nextTurn();
-  }
-  await upload.finish(uncommitted);
-  return stored;
-}
-
-/** Returns a test for names that clash with these, by being a file where they have a folder, or the reverse. */
-function clashesWith(otherNames: string[]): (name: string) => boolean {
-  const files = new Set(otherNames);
-  const folders = new Set(otherNames.flatMap((name) => [...foldersAbove(name)]));
-  return (name) => folders.has(name) || [...foldersAbove(name)].some((folder) => files.has(folder));
-}
-
-interface FolderUpload {
-  folder: string;
-  overwritePolicy: OverwritePolicy;
-  meter: ProgressMeter;
-  problems: FileProblems;
-  changeId: string;
-}
-
-/**
- * Each count of replicas needs an upload of its own. A PREFIX comes last, since it refers to the files that went into
- * it.
- */
-async function storeAll(
-  cluster: Cluster,
-  files: LocalFile[],
-  { folder, overwritePolicy, meter, problems, changeId }: FolderUpload,
-  options: WriteOptions,
-): Promise<FileCount> {
-  const withUpload = <Result>(
-    { sizeBytes, replicas }: LocalFile,
-    work: (upload: Upload) => Promise<Result>,
-  ): Promise<Result> =>
-    Upload.run(
-      cluster,
-      { names: [], sizeBytes, overwritePolicy, meter, changeId },
-      { ...options, replicas: options.replicas ?? replicas },
-      work,
-    );
-  let stored = countOf([]);
-  const ordinary = files.filter(({ keys }) => !keys);
-  for (const group of Map.groupBy(ordinary, ({ replicas }) => options.replicas ?? replicas).values())
-    stored = sumOf(stored, await withUpload(group[0]!, (upload) => store(upload, group, problems)));
-  let ids: StoredIds | undefined;
-  for (const file of files) {
-    const { name, keys, attributes } = file;
-    if (!keys) continue;
-    const known = (ids ??= await storedIdsIn(cluster, folder, options.signal));
-    await withUpload(file, async (upload) =>
-      upload.finish([{ ...(await sendKeys(cluster, upload, name, keys, known)), attributes }]),
-    );
-    stored = sumOf(stored, countOf([file]));
-  }
-  return stored;
-}
-
-function changesOf({ changed, updates }: Comparison, toDelete: Comparison['gone']): PlannedChange[] {
-  const planned = (
-    action: PlannedChange['action'],
-    { name, sizeBytes }: Comparison['gone'][number],
-  ): PlannedChange => ({ action, name, sizeBytes });
-  return [
-    ...changed.map((file) => planned(file.isReplacing ? 'replace' : 'store', file)),
-    ...updates.map((file) => planned('update', file)),
-    ...toDelete.map((file) => planned('delete', file)),
-  ];
-}
-
 /**
  * A file that cannot be stored does not stop the others: it fails the call at the end. Stored files are
  * deleted last, unless they stand in the way of a new one.
@@ -231,6 +125,112 @@ export async function putFolder(
   }
   problems.throwIfAny('stored', result.stored.fileCount);
   return result;
+}
+
+function changesOf({ changed, updates }: Comparison, toDelete: Comparison['gone']): PlannedChange[] {
+  const planned = (
+    action: PlannedChange['action'],
+    { name, sizeBytes }: Comparison['gone'][number],
+  ): PlannedChange => ({ action, name, sizeBytes });
+  return [
+    ...changed.map((file) => planned(file.isReplacing ? 'replace' : 'store', file)),
+    ...updates.map((file) => planned('update', file)),
+    ...toDelete.map((file) => planned('delete', file)),
+  ];
+}
+
+/** Returns a test for names that clash with these, by being a file where they have a folder, or the reverse. */
+function clashesWith(otherNames: string[]): (name: string) => boolean {
+  const files = new Set(otherNames);
+  const folders = new Set(otherNames.flatMap((name) => [...foldersAbove(name)]));
+  return (name) => folders.has(name) || [...foldersAbove(name)].some((folder) => files.has(folder));
+}
+
+interface FolderUpload {
+  folder: string;
+  overwritePolicy: OverwritePolicy;
+  meter: ProgressMeter;
+  problems: FileProblems;
+  changeId: string;
+}
+
+/**
+ * Each count of replicas needs an upload of its own. A PREFIX comes last, since it refers to the files that went into
+ * it.
+ */
+async function storeAll(
+  cluster: Cluster,
+  files: LocalFile[],
+  { folder, overwritePolicy, meter, problems, changeId }: FolderUpload,
+  options: WriteOptions,
+): Promise<FileCount> {
+  const withUpload = <Result>(
+    { sizeBytes, replicas }: LocalFile,
+    work: (upload: Upload) => Promise<Result>,
+  ): Promise<Result> =>
+    Upload.run(
+      cluster,
+      { names: [], sizeBytes, overwritePolicy, meter, changeId },
+      { ...options, replicas: options.replicas ?? replicas },
+      work,
+    );
+  let stored = countOf([]);
+  const ordinary = files.filter(({ keys }) => !keys);
+  for (const group of Map.groupBy(ordinary, ({ replicas }) => options.replicas ?? replicas).values())
+    stored = sumOf(stored, await withUpload(group[0]!, (upload) => store(upload, group, problems)));
+  let ids: StoredIds | undefined;
+  for (const file of files) {
+    const { name, keys, attributes } = file;
+    if (!keys) continue;
+    const known = (ids ??= await storedIdsIn(cluster, folder, options.signal));
+    await withUpload(file, async (upload) =>
+      upload.finish([{ ...(await sendKeys(cluster, upload, name, keys, known)), attributes }]),
+    );
+    stored = sumOf(stored, countOf([file]));
+  }
+  return stored;
+}
+
+async function store(upload: Upload, files: LocalFile[], problems: FileProblems): Promise<FileCount> {
+  const stored = { fileCount: 0, sizeBytes: 0 };
+  let uncommitted: WrittenFile[] = [];
+  let committedBytes = 0;
+  for (const batch of inGroups(files, (file) => file.sizeBytes)) {
+    if (uncommitted.length >= FILES_PER_COMMIT || stored.sizeBytes - committedBytes >= BYTES_PER_COMMIT) {
+      await upload.commitSoon(uncommitted);
+      [uncommitted, committedBytes] = [[], stored.sizeBytes];
+    }
+    const written = await send(upload, batch, problems);
+    uncommitted.push(...written);
+    stored.fileCount += written.length;
+    stored.sizeBytes += countOf(written.flatMap(({ blocks }) => blocks)).sizeBytes;
+    await nextTurn();
+  }
+  await upload.finish(uncommitted);
+  return stored;
+}
+
+async function send(upload: Upload, files: LocalFile[], problems: FileProblems): Promise<WrittenFile[]> {
+  const small = [];
+  const large = [];
+  for (const { path, name, sizeBytes } of files) {
+    try {
+      const data = sizeBytes <= SMALL_BLOCK_BYTES ? readSmallFile(path) : undefined;
+      // The size is checked again, because the file may have grown since it was listed.
+      if (data && data.length <= SMALL_BLOCK_BYTES) {
+        small.push({ name, data });
+      } else {
+        const source = await openSource(path);
+        large.push(await upload.sendFile(name, source).finally(() => source.close()));
+      }
+    } catch (error) {
+      if (!(error instanceof LocalFileError)) throw error;
+      problems.fail(error.message);
+    }
+  }
+  const attributes = new Map(files.map((file) => [file.name, file.attributes]));
+  const written = [...(await upload.sendSmallFiles(small)), ...large];
+  return written.map((file) => ({ ...file, attributes: attributes.get(file.name) }));
 }
 
 // Listing the local folder. Hidden files count, and links are followed, as for a job's input.
@@ -316,7 +316,7 @@ class TreeScanner {
   }
 }
 
-export async function scanTree(
+async function scanTree(
   path: string,
   folder: string,
   problems: FileProblems,
@@ -347,8 +347,11 @@ async function digestOf(
   const source = await openSource(path);
   const buffer = Buffer.allocUnsafe(BUFFER_BYTES);
   try {
-    for (let length; !signal?.aborted && (length = await source.fill(buffer)) > 0;)
+    while (!signal?.aborted) {
+      const length = await source.fill(buffer);
+      if (length === 0) break;
       digest.add(buffer.subarray(0, length));
+    }
     return digest.finish();
   } finally {
     source.close();
@@ -414,6 +417,8 @@ export async function compare(
   return { changed: [...local.values()], identical, updates, gone };
 }
 
+// Guards against a command that is likely to be a mistake. `--force` skips them.
+
 function isLocalRoot(path: string): boolean {
   try {
     return realpathSync(path) === '/';
@@ -424,7 +429,7 @@ function isLocalRoot(path: string): boolean {
 }
 
 /** Refuses a root as DIR or PREFIX, which is what `"$SRC/"` and `"$A/$B"` become when their variables are not set. */
-export function checkRoots(path: string, prefix: string, deletes: boolean): void {
+function checkRoots(path: string, prefix: string, deletes: boolean): void {
   if (isLocalRoot(path))
     refuseSlip(`${printable(path)} is the root of this machine. Is a shell variable not set?`);
   if (deletes && folderName(prefix) === '')
@@ -434,11 +439,7 @@ export function checkRoots(path: string, prefix: string, deletes: boolean): void
 }
 
 /** Refuses a `putdir --delete` whose folder looks unmounted, or whose PREFIX looks as if it lacks a part. */
-export function checkDeleteIsIntended(
-  path: string,
-  prefix: string,
-  { changed, identical, gone }: Comparison,
-): void {
+function checkDeleteIsIntended(path: string, prefix: string, { changed, identical, gone }: Comparison): void {
   const folder = folderName(prefix);
   const files = [...changed, ...identical];
   const isVisible = ({ name }: { name: string }): boolean =>

@@ -246,7 +246,7 @@ function makeStagingBuffers(): Buffer[] {
   );
 }
 
-export class DraftWriter {
+class DraftWriter {
   #freeStagingBuffers: Buffer[] = [];
 
   /** Finds out whether the file system takes direct writes, by writing a file at `path`. */

@@ -30,10 +30,11 @@ const caller = new ThreadLink<Log>(workerData as MessagePort, { serve: methods }
 
 const sqliteCode = (error: unknown): number => ((error as { errcode?: number }).errcode ?? 0) & 0xff;
 
-/** One rotten page must not stop the node from storing small blocks for good. */
+/** Rebuilds a damaged database, because one corrupt page must not stop the node from ever storing small blocks. */
 function withTable<Result>(work: (table: RowTable) => Result): Result {
   try {
-    return work((table ??= new RowTable(path)));
+    table ??= new RowTable(path);
+    return work(table);
   } catch (error) {
     if (![SQLITE_CORRUPT, SQLITE_NOTADB].includes(sqliteCode(error))) throw error;
     table?.close();

@@ -74,7 +74,7 @@ export class ReplicaReader {
       const slow = holders.find(({ id }) => !failures.get(id)?.isDamage && failures.get(id)?.count === 1);
       return slow && { holder: slow, stallMs: LONG_STALL_MS };
     };
-    for (let attempt; (attempt = nextAttempt());) {
+    for (let attempt = nextAttempt(); attempt; attempt = nextAttempt()) {
       const { holder } = attempt;
       const rest = { ...range, start };
       let reply;

@@ -43,7 +43,7 @@ export function wholeOf(block: BlockRef): BlockRange {
 }
 
 /** Returns the smallest range of whole chunks that holds the given one. */
-export function chunksAround({ block, start, end }: BlockRange): BlockRange {
+function chunksAround({ block, start, end }: BlockRange): BlockRange {
   return {
     block,
     start: start - (start % CHUNK_BYTES),
@@ -69,7 +69,7 @@ export function isSoundTable(block: BlockRef, table: Buffer): boolean {
 }
 
 /** Verifies `chunks`, which must be whole chunks that begin at `start` in the block. */
-export function areSoundChunks(table: Buffer, start: number, chunks: Buffer): boolean {
+function areSoundChunks(table: Buffer, start: number, chunks: Buffer): boolean {
   return tableOf(chunks).equals(table.subarray(tableBytes(start), tableBytes(start + chunks.length)));
 }
 

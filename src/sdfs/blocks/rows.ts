@@ -20,7 +20,7 @@ export interface RowThreadMethods {
   perform(operation: RowOperation): Promise<unknown>;
 }
 
-/** The thread holds little but the rows in passing, so a small nursery keeps an idle node small. */
+/** The thread keeps rows only briefly, so a small young generation is enough and saves memory on an idle node. */
 const YOUNG_HEAP_MIB = 2;
 
 /**

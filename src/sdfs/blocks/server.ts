@@ -34,6 +34,25 @@ export interface BlockServer {
   close(): Promise<void>;
 }
 
+export async function serveBlocks(options: BlockServerOptions): Promise<BlockServer> {
+  const { folder, rowPort, router, log, reserveBytes } = options;
+  const rows = new Rows(rowPort, log);
+  const store = new BlockStore(folder, rows, reserveBytes);
+  try {
+    await store.open();
+  } catch (error) {
+    rowPort.close();
+    if (error instanceof OperationError) throw error;
+    throw new OperationError(
+      `Cannot keep blocks in ${folder}: ${causeOf(error)}. Check that its disk has room and can be written, and start again.`,
+    );
+  }
+  handleWrites(store, options);
+  handleMaintenance(store, options);
+  router.handleStream(methods.readBlocks, ({ ranges }) => rangeReply(store.sources(ranges)));
+  return { close: () => rows.close() };
+}
+
 function handleWrites(store: BlockStore, { router, log }: BlockServerOptions): void {
   const slots = new Semaphore(WRITES_AT_ONCE);
   const warn = rateLimited((message) => log.warn(message), DISK_WARNING_INTERVAL_MS);
@@ -74,25 +93,6 @@ function handleMaintenance(store: BlockStore, { router, rpc }: BlockServerOption
   router.handle(methods.blockSpace, () => store.space());
 }
 
-export async function serveBlocks(options: BlockServerOptions): Promise<BlockServer> {
-  const { folder, rowPort, router, log, reserveBytes } = options;
-  const rows = new Rows(rowPort, log);
-  const store = new BlockStore(folder, rows, reserveBytes);
-  try {
-    await store.open();
-  } catch (error) {
-    rowPort.close();
-    if (error instanceof OperationError) throw error;
-    throw new OperationError(
-      `Cannot keep blocks in ${folder}: ${causeOf(error)}. Check that its disk has room and can be written, and start again.`,
-    );
-  }
-  handleWrites(store, options);
-  handleMaintenance(store, options);
-  router.handleStream(methods.readBlocks, ({ ranges }) => rangeReply(store.sources(ranges)));
-  return { close: () => rows.close() };
-}
-
 /** Each copy holds a whole block in memory, so that it can combine the sound chunks of several corrupt replicas. */
 const COPIES_AT_ONCE = 2;
 
@@ -100,7 +100,9 @@ function partsSource(parts: Buffer[]): RecordSource {
   const unread = [...parts];
   return {
     fill(target: Buffer): Promise<void> {
-      for (let position = 0, part; position < target.length && (part = unread.shift());) {
+      let position = 0;
+      while (position < target.length && unread.length > 0) {
+        const part = unread.shift()!;
         const copiedBytes = part.copy(target, position);
         if (copiedBytes < part.length) unread.unshift(part.subarray(copiedBytes));
         position += copiedBytes;
@@ -110,7 +112,8 @@ function partsSource(parts: Buffer[]): RecordSource {
   };
 }
 
-export class Copier {
+/** Fetches blocks from other nodes into this node's store, as they are or joined into one. */
+class Copier {
   readonly #store: BlockStore;
   readonly #rpc: RpcClient;
   readonly #slots = new Semaphore(COPIES_AT_ONCE);
@@ -204,7 +207,7 @@ export class Copier {
 /** Timers are too coarse for a shorter wait, so it is added to the next one. */
 const SHORTEST_WAIT_MS = 20;
 
-export class Throttle {
+class Throttle {
   #paidUntilMs = 0;
 
   /** Waits until the bytes of earlier calls have had their time, which leaves the disk and the network to users. */

@@ -92,7 +92,7 @@ function selectBlocks(namespace: Namespace, from: Cursor): { uses: BlockUse[]; n
   return { uses, next: undefined };
 }
 
-/** A replica that the log has freed meanwhile counts as sound: its block has moved, or is deleted. */
+/** A replica that was freed meanwhile counts as sound: its block has moved, or is deleted. */
 async function checkOn(
   context: SdfsContext,
   { id }: SdfsMember,

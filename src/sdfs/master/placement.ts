@@ -72,6 +72,7 @@ export function weightOf(sizeBytes: number): number {
   return sizeBytes + BLOCK_OVERHEAD_BYTES;
 }
 
+/** Tells how much each node holds, counting what is on its way there or about to go. */
 export class NodeLoads {
   readonly #namespace: Namespace;
   readonly #pendingBytes = new Map<string, number>();

@@ -118,11 +118,12 @@ const REPAIR_DELAY_MS = 5000;
 /** An `absent` node's replicas are not replaced yet, but nothing relies on them either. */
 type Availability = 'live' | 'leaving' | 'absent' | 'gone';
 
-export type Need =
+type Need =
   | { kind: 'copy'; reason: 'repair' | 'drain'; sourceIds: string[] }
   | { kind: 'drop'; liveIds: string[]; leavingId: string | undefined };
 
-export class AvailabilityTracker {
+/** Tracks each node's availability, and tells from it what a group of blocks needs. */
+class AvailabilityTracker {
   /** The nodes that are alive and not leaving. */
   live: NodeView[] = [];
   /** The nodes that the last update saw for the first time, unless it was the first update. */
@@ -190,7 +191,7 @@ const FIRST_NODE_RETRY_MS = 1000;
 const LAST_NODE_RETRY_MS = 60_000;
 
 /** A `drop` removes replicas from the task's node. The other purposes copy replicas to it. */
-export type Purpose = 'repair' | 'drain' | 'rebalance' | 'drop';
+type Purpose = 'repair' | 'drain' | 'rebalance' | 'drop';
 
 export interface RepairTask {
   purpose: Purpose;
@@ -200,7 +201,11 @@ export interface RepairTask {
   sizeBytes: number;
 }
 
-export class TasksInFlight {
+/**
+ * The copies and drops in flight. It packs blocks into tasks, limits each node's share of them, and holds back the
+ * blocks and nodes whose tasks have just failed.
+ */
+class TasksInFlight {
   readonly #loads: NodeLoads;
   readonly #taskCounts = new Map<string, number>();
   readonly #busyIds = new Set<string>();
@@ -269,7 +274,10 @@ export class TasksInFlight {
     for (const id of failedIds) this.#blockRetriesMs.set(id, nowMs + BLOCK_RETRY_MS);
     // A drop fails because of the other holders, so it is no reason to back off from its own node.
     if (purpose === 'drop') return;
-    if (failedIds.length < items.length) return void this.#nodeRetries.delete(nodeId);
+    if (failedIds.length < items.length) {
+      this.#nodeRetries.delete(nodeId);
+      return;
+    }
     const lastDelayMs = this.#nodeRetries.get(nodeId)?.delayMs ?? FIRST_NODE_RETRY_MS / 2;
     const delayMs = Math.min(2 * lastDelayMs, LAST_NODE_RETRY_MS);
     this.#nodeRetries.set(nodeId, { atMs: nowMs + delayMs, delayMs });
@@ -285,12 +293,6 @@ export class TasksInFlight {
   }
 }
 
-/**
- * Moves replicas onto nodes that hold less than their share. A move is a copy, which leaves the block with one replica
- * too many, and the planner then drops the one that `donorOf` names. Each move narrows the gap between two nodes, so
- * moving comes to an end.
- */
-
 /** The pause after a search that found nothing to move. */
 const PAUSE_MS = 10_000;
 
@@ -299,7 +301,12 @@ function isFarBelowMean(loadBytes: number, meanBytes: number): boolean {
   return loadBytes < 0.8 * meanBytes - 64 * MIB;
 }
 
-export class Rebalancer {
+/**
+ * Moves replicas onto nodes that hold less than their share. A move is a copy, which leaves the block with one replica
+ * too many, and the planner then drops the one that `donorOf` names. Each move narrows the gap between two nodes, so
+ * moving comes to an end.
+ */
+class Rebalancer {
   readonly #availability: AvailabilityTracker;
   readonly #loads: NodeLoads;
   readonly #tasks: TasksInFlight;

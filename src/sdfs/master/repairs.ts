@@ -64,9 +64,8 @@ export class RepairRunner {
     const address = membersById(this.#context).get(nodeId)?.address ?? nodeId;
     let failedIds = items.map(({ block }) => block.id);
     try {
-      failedIds = await (purpose === 'drop'
-        ? this.#drop(task, address, stopper.signal)
-        : this.#copy(task, address, COPYING[purpose], stopper.signal));
+      if (purpose === 'drop') failedIds = await this.#drop(task, address, stopper.signal);
+      else failedIds = await this.#copy(task, address, COPYING[purpose], stopper.signal);
     } catch (error) {
       this.#background.complain(
         `${purpose === 'drop' ? 'drop replicas on' : 'copy replicas to'} ${address}`,

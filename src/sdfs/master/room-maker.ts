@@ -188,7 +188,7 @@ export class RoomMaker {
  * Chooses what to give up so that a write fits. Files are offered in the order in which they should go. A block counts
  * only once every file that shares it has been offered, and only files that help are chosen.
  */
-export class RoomPlanner {
+class RoomPlanner {
   readonly #request: RoomRequest;
   /** The room that each writable node would have if all the offered files were gone. */
   readonly #rooms: Map<string, number>;

@@ -71,21 +71,21 @@ function countIn(...steps: Applied[]): FileCount {
   return { fileCount: totalOf(steps, 'fileCount'), sizeBytes: totalOf(steps, 'sizeBytes') };
 }
 
+async function emptyTrashInSteps(
+  context: SdfsContext,
+  scope: { name: string; isFolderOnly: boolean; lastSerial?: number | undefined },
+  origin: Origin,
+  requestId: string,
+): Promise<FileCount> {
+  const command = { type: 'sdfs.empty-trash', ...scope, maxCount: MAX_DELETED_PER_ENTRY, origin } as const;
+  const steps = await commitInSteps(context, command, requestId, ({ next }) =>
+    next === undefined ? undefined : { ...command, start: next },
+  );
+  return countIn(...steps);
+}
+
 function serveDeletions(context: SdfsContext): void {
   const maxCount = MAX_DELETED_PER_ENTRY;
-
-  async function empty(
-    scope: { name: string; isFolderOnly: boolean; lastSerial?: number | undefined },
-    origin: Origin,
-    requestId: string,
-  ): Promise<FileCount> {
-    const command = { type: 'sdfs.empty-trash', ...scope, maxCount, origin } as const;
-    return countIn(
-      ...(await commitInSteps(context, command, requestId, ({ next }) =>
-        next === undefined ? undefined : { ...command, start: next },
-      )),
-    );
-  }
 
   context.handleOnMaster(
     deleteFiles,
@@ -118,13 +118,18 @@ function serveDeletions(context: SdfsContext): void {
       fileCount === maxCount ? command : undefined,
     );
     const purged = purge
-      ? await empty({ name: folder, isFolderOnly: true }, origin, `${requestId}+trash`)
+      ? await emptyTrashInSteps(context, { name: folder, isFolderOnly: true }, origin, `${requestId}+trash`)
       : undefined;
     return { ...countIn(...steps), isKept: steps[0]!.isKept, purged };
   });
 
   context.handleOnMaster(emptyTrash, ({ requestId, name, lastSerial, by }) =>
-    empty({ name: folderName(name), isFolderOnly: false, lastSerial }, originOf(by), requestId),
+    emptyTrashInSteps(
+      context,
+      { name: folderName(name), isFolderOnly: false, lastSerial },
+      originOf(by),
+      requestId,
+    ),
   );
 
   context.handleOnMaster(restore, async ({ requestId, version, changeId, force = false, by, ...request }) => {

@@ -80,7 +80,7 @@ export function serveReads(context: SdfsContext, timings: Timings, onRead: (file
 /**
  * A stale read is answered by this node. Any other is answered by the master, once it has confirmed that it still is.
  */
-export function serveRead<Request extends { stale?: boolean | undefined }, Response>(
+function serveRead<Request extends { stale?: boolean | undefined }, Response>(
   context: SdfsContext,
   method: Method<Request, Response>,
   answer: Answer<Request, Response>,
@@ -99,7 +99,7 @@ export function serveRead<Request extends { stale?: boolean | undefined }, Respo
   });
 }
 
-export function infoOf(file: StoredFile): FileInfo {
+function infoOf(file: StoredFile): FileInfo {
   const { name, sizeBytes, modifiedMs, digest, replicas, keying } = file;
   const attributes = attributesOf(file);
   return { name, sizeBytes, modifiedMs, digest, replicas, attributes, ...(keying && { isKeyed: true }) };
@@ -160,7 +160,7 @@ class Locator {
   }
 }
 
-export function listedFileOf(file: StoredFile, members: Members): ListedFile {
+function listedFileOf(file: StoredFile, members: Members): ListedFile {
   const groups = [...new Set(file.blocks.map(({ group }) => group))];
   const holders = groups.map((group) => holdersOf(group, members).filter(isLive));
   const addresses = [...new Set(holders.flat().map(({ address }) => address))].sort();

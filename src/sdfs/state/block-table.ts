@@ -5,7 +5,7 @@
 import type { BlockRef, Usage } from '../blocks/methods.ts';
 import type { FileAttributes, Keying } from '../methods.ts';
 
-/** Compaction joins no fewer blocks than this, since each join costs three entries of the log. */
+/** Compaction joins no fewer blocks than this, since each join costs three Raft entries. */
 export const MIN_RUN_BLOCKS = 8;
 
 /** Attributes are fields of the file itself, so that a file without them takes no more memory. */

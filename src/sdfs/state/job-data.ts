@@ -297,7 +297,10 @@ export class HoldTable {
     if (!ids?.delete(id)) return undefined;
     if (ids.size === 0) this.#idsByOwner.delete(owner);
     const count = this.ownerCountOf(id) - 1;
-    if (count > 0) return void this.#ownerCounts.set(id, count);
+    if (count > 0) {
+      this.#ownerCounts.set(id, count);
+      return undefined;
+    }
     this.#ownerCounts.delete(id);
     const entry = this.#objects.get(id);
     if (!entry) return undefined;

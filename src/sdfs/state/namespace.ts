@@ -237,13 +237,6 @@ export class Namespace {
   }
 }
 
-/** The file is replaced by a copy, because a snapshot may still be reading it. */
-function updateFile({ files, blocks }: NamespaceState, file: StoredFile, changes: Partial<StoredFile>): void {
-  const copy: StoredFile = { ...file, ...changes };
-  blocks.handOver(file, copy);
-  files.put(copy);
-}
-
 /** An attribute that is left out stays as it is. A folder has no entry, so an empty file in it holds its attributes. */
 export function setAttributes(
   versioning: Versioning,
@@ -274,4 +267,11 @@ export function updateAttributes(state: NamespaceState, updates: readonly Attrib
 /** Repair then copies or drops replicas, as it does for any block that has too few or too many. */
 export function setReplicas(state: NamespaceState, name: string, replicas: number): void {
   updateFile(state, state.files.require(name), { replicas });
+}
+
+/** The file is replaced by a copy, because a snapshot may still be reading it. */
+function updateFile({ files, blocks }: NamespaceState, file: StoredFile, changes: Partial<StoredFile>): void {
+  const copy: StoredFile = { ...file, ...changes };
+  blocks.handOver(file, copy);
+  files.put(copy);
 }

@@ -207,7 +207,8 @@ export class SnapshotReader {
         const [, id, sizeBytes, checksum, holderIds] = row;
         this.#state.blocks.append(this.#current!.file, { id, sizeBytes, checksum }, holderIds);
       } else if (row[0] === 'keyed') {
-        this.#current!.file.keying = { metadata: row[1], parts: (this.#parts = []) };
+        this.#parts = [];
+        this.#current!.file.keying = { metadata: row[1], parts: this.#parts };
         this.#sources = [];
       } else if (row[0] === 'source') {
         this.#sources.push(row[1]);
@@ -241,15 +242,14 @@ export class SnapshotReader {
     if (!this.#current) return;
     const { kind, file } = this.#current;
     this.#current = undefined;
-    if (kind === 'old') return void this.#state.trash.add([withTrimmedBlockList(file)], this.#removal!);
-    if (kind === 'file') return void this.#state.files.put(withTrimmedBlockList(file));
-    if (kind === 'object') return this.#state.holds.addObject(withTrimmedBlockList(file));
-    if (kind === 'retired') return void this.#state.retired.set(fileIdOf(file), file);
-    this.#state.uploads.open.set(file.name, {
-      id: file.name,
-      staged: file,
-      isClean: kind === 'clean-upload',
-    });
-    file.name = '';
+    const { trash, files, holds, retired, uploads } = this.#state;
+    if (kind === 'old') trash.add([withTrimmedBlockList(file)], this.#removal!);
+    else if (kind === 'file') files.put(withTrimmedBlockList(file));
+    else if (kind === 'object') holds.addObject(withTrimmedBlockList(file));
+    else if (kind === 'retired') retired.set(fileIdOf(file), file);
+    else {
+      uploads.open.set(file.name, { id: file.name, staged: file, isClean: kind === 'clean-upload' });
+      file.name = '';
+    }
   }
 }

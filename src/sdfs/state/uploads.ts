@@ -207,7 +207,7 @@ export interface UploadHistory {
   /** The tag of this epoch, or null until the epoch has had an upload. */
   tag: string | null;
   begunCounts: Record<string, number>;
-  /** Uploads that were open at a `recover`. The lost part of the log may have committed them. */
+  /** Uploads that were open at a `recover`. The lost part of the Raft log may have committed them. */
   doubtfulIds: string[];
 }
 

@@ -154,7 +154,7 @@ export class Versioning {
   }
 
   /** Gives each of these files, which are in byte order, a number above those of its name's old versions. */
-  number(files: readonly StoredFile[]): void {
+  #assignVersionNumbers(files: readonly StoredFile[]): void {
     const find = this.state.trash.finder();
     for (const file of files) {
       const newest = find(file.name)?.versions.at(-1)?.file;
@@ -175,7 +175,7 @@ export class Versioning {
 
   #trashReplaced(replaced: StoredFile[], named: readonly StoredFile[], origin: Origin | undefined): void {
     this.#moveToTrash(replaced, origin);
-    this.number(named);
+    this.#assignVersionNumbers(named);
     this.report({ verb: 'replaced', files: replaced }, origin);
   }
 
@@ -209,19 +209,19 @@ export function surplusOf({ versions }: History, maxVersions: number): readonly 
 // Copying. Blocks never change, so a copy shares those of its original, and one Raft entry makes it.
 
 /** Copying many more files at once would hold back every node's heartbeats until the nodes count as failed. */
-export const MAX_COPIED_FILES = 250_000;
+const MAX_COPIED_FILES = 250_000;
 
 /** `ordinal` gives different ids to the copies that one entry makes. */
-export function copyOf(
+function copyOf(
   { blocks, position }: NamespaceState,
   original: StoredFile,
   name: string,
   nowMs: number,
-  place = 0,
+  ordinal = 0,
 ): StoredFile {
   const { id: _id, version: _version, isGrowing: _isGrowing, ...content } = original;
   const copy: StoredFile = { ...content, name, modifiedMs: nowMs, blocks: original.blocks.slice() };
-  if (copy.blocks.length > 0) copy.id = `copy-${position.epoch}-${position.index}-${place}`;
+  if (copy.blocks.length > 0) copy.id = `copy-${position.epoch}-${position.index}-${ordinal}`;
   blocks.share(copy);
   return copy;
 }
@@ -280,7 +280,9 @@ export function copy(versioning: Versioning, command: CommandOf<'sdfs.copy'>): A
     // Repeating a copy would otherwise push real versions out of the trash.
     if (!existing || !isCopyOf(existing, original)) wanted.push({ original, name });
   }
-  const copies = wanted.map(({ original, name }, place) => copyOf(state, original, name, origin.atMs, place));
+  const copies = wanted.map(({ original, name }, ordinal) =>
+    copyOf(state, original, name, origin.atMs, ordinal),
+  );
   versioning.place(copies, origin);
   return countOf(originals);
 }

@@ -179,10 +179,13 @@ export class Download {
    * Fetches a run of small blocks, as appends leave them, in shared requests. Returns those before the first failure.
    */
   async #tryRun(located: LocatedBlock[], first: number, wantedBytes: number): Promise<Buffer[]> {
+    const wanted: LocatedBlock[] = [];
     let start = 0;
-    const wanted = located
-      .slice(first, first + MAX_BLOCKS_PER_REQUEST)
-      .filter(({ sizeBytes }) => (start += sizeBytes) - sizeBytes < wantedBytes);
+    for (const block of located.slice(first, first + MAX_BLOCKS_PER_REQUEST)) {
+      if (start >= wantedBytes) break;
+      wanted.push(block);
+      start += block.sizeBytes;
+    }
     const [run = []] = inGroups(wanted, ({ sizeBytes }) => sizeBytes);
     if (run.length < 2) return [];
     const found = await this.tryBlocks(run);

@@ -111,14 +111,14 @@ export function streamSource(stream: AsyncIterable<Uint8Array>): LocalSource {
   return { sizeBytes: undefined, fill, close: () => undefined };
 }
 
+const KEY = Buffer.from('maplejuice-ghash');
+const NONCE = Buffer.alloc(12);
+
 /**
  * Tells `putdir` whether a file has changed. The blocks' CRCs will not do: a record that carries its own CRC can
  * change without changing theirs. This is GHASH, the 128-bit hash inside AES-GCM, under a fixed key. It runs at four
  * times the speed of SHA-256, and is no defence against a file crafted to collide.
  */
-const KEY = Buffer.from('maplejuice-ghash');
-const NONCE = Buffer.alloc(12);
-
 export class Digest {
   readonly #cipher = createCipheriv('aes-128-gcm', KEY, NONCE);
 

@@ -81,6 +81,7 @@ function toSocketWrites(records: BlockRecord[]): Buffer[] {
   );
 }
 
+/** Writes one batch of blocks to several nodes at once. */
 export class Replication {
   /** The size of the blocks' records on a disk. */
   readonly sizeBytes: number;
@@ -193,7 +194,8 @@ export class Replication {
       this.#context.onStored(holder.id, this.sizeBytes);
     } catch (error) {
       // A full node keeps nothing of a batch that it refuses, so it does not count as having left unlisted replicas.
-      (isRpcError(error, 'disk-full') ? this.#context.fullIds : this.#context.failedIds).add(holder.id);
+      if (isRpcError(error, 'disk-full')) this.#context.fullIds.add(holder.id);
+      else this.#context.failedIds.add(holder.id);
       const sinceMs = this.#failures.get(holder.id)?.sinceMs ?? performance.now();
       if (!signal.aborted) this.#failures.set(holder.id, { holder, error, sinceMs, mayRetry: false });
     }

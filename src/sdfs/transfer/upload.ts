@@ -50,6 +50,12 @@ import { actorOf, type Cluster, type ProgressMeter, type WriteOptions } from './
 /** These limits allow sending while earlier blocks are being fsynced. Each write uses a socket for every replica. */
 const MAX_BYTES_IN_FLIGHT = 3 * BLOCK_BYTES;
 const MAX_WRITES_IN_FLIGHT = 4;
+/** A file with more blocks is committed in parts. This many fit one request even with the most replicas. */
+const BLOCKS_PER_REQUEST = 256;
+/** How long to wait for `endUpload`. If it fails, the master frees the space when the lease runs out. */
+const END_TIMEOUT_MS = 3000;
+const TOP_UP_INTERVAL_MS = 200;
+const TOP_UP_TIMEOUT_MS = 60_000;
 
 export type UploadPlan = Pick<
   SessionRequest,
@@ -67,6 +73,7 @@ interface UploadParts {
   onWarning: WriteOptions['onWarning'];
 }
 
+/** A `put` is `Upload.run` around `sendFile` and `finish`. */
 export class Upload {
   readonly #session: UploadSession;
   readonly #context: ReplicationContext;
@@ -150,19 +157,19 @@ export class Upload {
     const digest = new Digest();
     const blocks: WrittenBlock[] = [];
     // A short file gets a buffer one byte larger than itself, so that its end is found without a second buffer.
-    for (
-      let bufferBytes = Math.min((source.sizeBytes || Infinity) + 1, BLOCK_BYTES);
-      ;
-      bufferBytes = BLOCK_BYTES
-    ) {
-      const buffer =
-        (bufferBytes === BLOCK_BYTES && this.#spareBuffers.pop()) || Buffer.allocUnsafe(bufferBytes);
+    let bufferBytes = Math.min((source.sizeBytes || Infinity) + 1, BLOCK_BYTES);
+    for (;;) {
+      const spare = bufferBytes === BLOCK_BYTES ? this.#spareBuffers.pop() : undefined;
+      const buffer = spare ?? Buffer.allocUnsafe(bufferBytes);
       const data = buffer.subarray(0, await unlessAborted(source.fill(buffer), this.#context.signal));
-      const recycle = (): unknown => buffer.length === BLOCK_BYTES && this.#spareBuffers.push(buffer);
+      const recycle = (): void => {
+        if (buffer.length === BLOCK_BYTES) this.#spareBuffers.push(buffer);
+      };
       digest.add(data);
       if (data.length > 0) blocks.push(...(await this.#send([data], recycle)));
       else recycle();
       if (data.length < buffer.length) return { name, digest: digest.finish(), blocks };
+      bufferBytes = BLOCK_BYTES;
     }
   }
 
@@ -184,6 +191,7 @@ export class Upload {
     this.#lastCommit = this.#commit(files, false).catch((error: unknown) => this.#stop.abort(error));
   }
 
+  /** Waits for every block, and makes the last commit. */
   async finish(files: WrittenFile[]): Promise<void> {
     await this.#lastCommit;
     await this.#commit(files, true);
@@ -235,49 +243,7 @@ export class Upload {
   }
 }
 
-/** A file with more blocks is committed in parts. This many fit one request even with the most replicas. */
-const BLOCKS_PER_REQUEST = 256;
-/** How long to wait for `endUpload`. If it fails, the master frees the space when the lease runs out. */
-const END_TIMEOUT_MS = 3000;
-const TOP_UP_INTERVAL_MS = 200;
-const TOP_UP_TIMEOUT_MS = 60_000;
-
-/**
- * Counts a file's blocks twice for batching, so that its batch still fits a request after `#topUp` has added holders.
- */
-function withHeadroom(file: WrittenFile): { file: WrittenFile; headroom: WrittenBlock[] } {
-  return { file, headroom: file.blocks };
-}
-
-/** Decides whether to overwrite files that were just written. It remembers a yes, so that the user is asked once. */
-export class OverwritePolicy {
-  readonly #confirm: WriteOptions['confirmOverwrite'];
-  #force: boolean;
-
-  constructor({ force = false, confirmOverwrite }: WriteOptions) {
-    this.#force = force;
-    this.#confirm = confirmOverwrite;
-  }
-
-  async attempt<Result>(write: (force: boolean) => Promise<Result>): Promise<Result> {
-    try {
-      return await write(this.#force);
-    } catch (error) {
-      if (!isRpcError(error, 'recently-written')) throw error;
-      if (!(await this.#confirm?.(error.data as RecentWrites))) throw error;
-      this.#force = true;
-      return write(true);
-    }
-  }
-
-  async check(cluster: Cluster, allNames: string[], signal: AbortSignal | undefined): Promise<void> {
-    for (const names of inBatches(allNames)) {
-      await this.attempt((force) => cluster.call(checkNames, { names, force }, { signal }));
-    }
-  }
-}
-
-export interface SessionRequest {
+interface SessionRequest {
   names: string[];
   /** With this id, one `restore` brings back all that the commits replace. */
   changeId?: string | undefined;
@@ -294,6 +260,7 @@ export interface SessionRequest {
   signal: AbortSignal;
 }
 
+/** One upload's calls to the master, from `beginUpload` to its last commit or `endUpload`. */
 export class UploadSession {
   readonly uploadId: string;
   /** The addresses of the nodes that were written to, by their ids. */
@@ -351,14 +318,16 @@ export class UploadSession {
     this.#firstRanking = undefined;
     if (first) return first;
     const request = { uploadId: this.uploadId, sizesBytes: [sizeBytes] };
-    return (
-      (await this.#cluster.call(placeBlocks, request, { signal: this.#request.signal })).rankings[0] ?? []
-    );
+    const { rankings } = await this.#cluster.call(placeBlocks, request, { signal: this.#request.signal });
+    return rankings[0] ?? [];
   }
 
   /** Writes that ask at the same time share the answer. */
   liveNodes(): Promise<Holder[]> {
-    return (this.#liveNodes ??= this.rank(0).finally(() => (this.#liveNodes = undefined)));
+    this.#liveNodes ??= this.rank(0).finally(() => {
+      this.#liveNodes = undefined;
+    });
+    return this.#liveNodes;
   }
 
   /** Commits the files, each of which appears whole. Calls must not overlap. */
@@ -392,25 +361,30 @@ export class UploadSession {
   }
 
   #commitBatch(files: WrittenFile[], isFinal: boolean): Promise<void> {
-    const { uploadId } = this;
-    const { overwritePolicy, makesObjects, appends, changeId, signal } = this.#request;
+    const { overwritePolicy, makesObjects } = this.#request;
     const commit = async (force: boolean): Promise<void> => {
+      // After a failed write the upload must end by `endUpload`, which has the nodes look for its leftovers.
       const isLast = isFinal && this.failedIds.size === 0;
-      const request = { requestId: randomUUID(), uploadId, isLast };
-      const method = makesObjects ? commitObjects : commitFiles;
       this.#isCommitting = true;
-      const committing = appends
-        ? this.#cluster.call(commitAppend, { ...request, ...appends, file: files[0]! }, { signal })
-        : this.#cluster.call(
-            method,
-            { ...request, by: actorOf(this.#cluster), files, force, changeId },
-            { signal },
-          );
-      await committing.finally(() => (this.#isCommitting = false));
+      try {
+        await this.#callCommit(files, force, isLast);
+      } finally {
+        this.#isCommitting = false;
+      }
       this.#isOver = isLast && !makesObjects;
     };
     const blocks = files.flatMap((file) => file.blocks);
     return this.#withEnoughReplicas(blocks, () => overwritePolicy.attempt(commit));
+  }
+
+  #callCommit(files: WrittenFile[], force: boolean, isLast: boolean): Promise<null> {
+    const cluster = this.#cluster;
+    const { makesObjects, appends, changeId, signal } = this.#request;
+    const common = { requestId: randomUUID(), uploadId: this.uploadId, isLast };
+    if (appends) return cluster.call(commitAppend, { ...common, ...appends, file: files[0]! }, { signal });
+    const request = { ...common, by: actorOf(cluster), files, force, changeId };
+    if (makesObjects) return cluster.call(commitObjects, request, { signal });
+    return cluster.call(commitFiles, request, { signal });
   }
 
   /**
@@ -418,9 +392,11 @@ export class UploadSession {
    * holder has failed since the write, or a small cluster has gained a node that needs the block too.
    */
   async #withEnoughReplicas(blocks: WrittenBlock[], record: () => Promise<unknown>): Promise<void> {
-    for (let toppedUpMs = performance.now(); ;) {
+    let toppedUpMs = performance.now();
+    for (;;) {
       try {
-        return void (await record());
+        await record();
+        return;
       } catch (error) {
         if (!isRpcError(error, 'too-few-replicas')) throw error;
         const short = error.data as ShortBlocks;
@@ -484,6 +460,41 @@ export class UploadSession {
       signal.throwIfAborted();
       this.failedIds.add(node.id);
       return [describeHolderError(node, error)];
+    }
+  }
+}
+
+/**
+ * Counts a file's blocks twice for batching, so that its batch still fits a request after `#topUp` has added holders.
+ */
+function withHeadroom(file: WrittenFile): { file: WrittenFile; headroom: WrittenBlock[] } {
+  return { file, headroom: file.blocks };
+}
+
+/** Decides whether to overwrite files that were just written. It remembers a yes, so that the user is asked once. */
+export class OverwritePolicy {
+  readonly #confirm: WriteOptions['confirmOverwrite'];
+  #force: boolean;
+
+  constructor({ force = false, confirmOverwrite }: WriteOptions) {
+    this.#force = force;
+    this.#confirm = confirmOverwrite;
+  }
+
+  async attempt<Result>(write: (force: boolean) => Promise<Result>): Promise<Result> {
+    try {
+      return await write(this.#force);
+    } catch (error) {
+      if (!isRpcError(error, 'recently-written')) throw error;
+      if (!(await this.#confirm?.(error.data as RecentWrites))) throw error;
+      this.#force = true;
+      return write(true);
+    }
+  }
+
+  async check(cluster: Cluster, allNames: string[], signal: AbortSignal | undefined): Promise<void> {
+    for (const names of inBatches(allNames)) {
+      await this.attempt((force) => cluster.call(checkNames, { names, force }, { signal }));
     }
   }
 }
