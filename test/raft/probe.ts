@@ -4,7 +4,7 @@ import { LogDatabase } from '../../src/raft/database.ts';
 import type { Body, BodyOf, Entry, Lineage } from '../../src/raft/messages.ts';
 import type { Event, Outcome, Write } from '../../src/raft/protocol.ts';
 import { DEFAULT_SETTINGS, type Settings } from '../../src/raft/settings.ts';
-import { boot } from './simulation/boot.ts';
+import { boot } from './simulation/node.ts';
 
 export const LINEAGE: Lineage = { group: 'group', epoch: 1, nonce: 'm' };
 

@@ -2,23 +2,266 @@
 // it. This half runs on the main thread and only tracks state. The work with files and bytes is in task-io.ts.
 
 import { randomUUID } from 'node:crypto';
-import { pause, type Log } from '../../base/index.ts';
+import { isAbsolute } from 'node:path';
+import { MessageChannel } from 'node:worker_threads';
+import { formatDuration, pause, type Log } from '../../base/index.ts';
 import { RpcError, type Router } from '../../net/index.ts';
-import { defaultMemoryBytes } from '../../workers/index.ts';
+import {
+  IDLE_CHILDREN_MS,
+  MAX_TASK_MEMORY_BYTES,
+  MIN_TASK_MEMORY_BYTES,
+  Pool,
+  defaultMemoryBytes,
+  toFailure,
+  type Heartbeat,
+  type Outcome,
+  type RunningAttempt,
+  type Task,
+} from '../../workers/index.ts';
+import { parseLocator } from '../locators.ts';
+import type { AttemptState } from '../methods.ts';
+import { phaseOfTask, type PhaseKind } from '../plan.ts';
 import {
   killAttempt,
   releaseAttempt,
   startAttempt,
   watchExecutor,
+  type AttemptId,
   type AttemptOutcome,
-  type ExecutorStatus,
   type AttemptStatus,
+  type ExecutorStatus,
   type TaskAssignment,
 } from './methods.ts';
 import type { TaskIoLink } from './task-io-link.ts';
-import { NodeAttempt, type AttemptContext } from './node-attempt.ts';
-import { emptyTotals, type Workload } from './tally.ts';
-import { WarmPool } from './warm-pool.ts';
+
+type EndState = Exclude<AttemptState, 'running'>;
+
+/** What a node's attempts have done since it joined or started, for metrics. */
+interface AttemptTotals {
+  ended: { phase: PhaseKind; state: EndState; count: number; totalMs: number }[];
+  /** These count the input of the maple attempts that succeeded. */
+  localInputBytes: number;
+  remoteInputBytes: number;
+}
+
+export interface Workload extends AttemptTotals {
+  runningAttempts: number;
+  /** Among the running attempts: the longest that one has run, and has not read, written or logged. */
+  longestRunMs: number;
+  longestSilenceMs: number;
+}
+
+/** The usual rows start at 0, as Prometheus sees no increase in a series' first value. */
+function emptyTotals(): AttemptTotals {
+  const ended = (['maple', 'juice'] as const).flatMap((phase) =>
+    (['succeeded', 'failed', 'killed', 'lost'] as const).map((state) => ({
+      phase,
+      state,
+      count: 0,
+      totalMs: 0,
+    })),
+  );
+  return { ended, localInputBytes: 0, remoteInputBytes: 0 };
+}
+
+function addToTotals(
+  totals: AttemptTotals,
+  {
+    task,
+    outcome,
+    isKilled,
+    durationMs,
+  }: { task: string; outcome: AttemptOutcome; isKilled: boolean; durationMs: number },
+): void {
+  const phase = phaseOfTask(task);
+  const failure = isKilled ? 'killed' : outcome.state === 'failed' ? 'failed' : 'lost';
+  const state = outcome.state === 'succeeded' ? 'succeeded' : failure;
+  let row = totals.ended.find((each) => each.phase === phase && each.state === state);
+  if (!row) {
+    row = { phase, state, count: 0, totalMs: 0 };
+    totals.ended.push(row);
+  }
+  row.count++;
+  row.totalMs += durationMs;
+  if (outcome.state !== 'succeeded') return;
+  totals.localInputBytes += outcome.localBytes;
+  totals.remoteInputBytes += outcome.remoteBytes;
+}
+
+const WARM_MS = IDLE_CHILDREN_MS + 60_000;
+
+/** Tasks do not inherit the node's own settings, because the secret is among them. */
+function inheritedVariables(): Record<string, string> {
+  const variables = Object.entries(process.env as Record<string, string>);
+  return Object.fromEntries(variables.filter(([name]) => !name.startsWith('MAPLEJUICE_')));
+}
+
+/**
+ * A node's pool starts with the first job and stays for a while after the last, so that a node is quick while it is
+ * used and small while it is not.
+ */
+class WarmPool {
+  readonly #threads: number;
+  #pool: Pool | undefined;
+  #userCount = 0;
+  #idleTimer: NodeJS.Timeout | undefined;
+
+  constructor(threads: number) {
+    this.#threads = threads;
+  }
+
+  async use<Result>(work: (pool: Pool) => Promise<Result>): Promise<Result> {
+    clearTimeout(this.#idleTimer);
+    this.#userCount++;
+    try {
+      this.#pool ??= new Pool(this.#threads, inheritedVariables());
+      return await work(this.#pool);
+    } finally {
+      if (--this.#userCount === 0) this.#idleTimer = setTimeout(() => void this.close(), WARM_MS).unref();
+    }
+  }
+
+  async close(): Promise<void> {
+    clearTimeout(this.#idleTimer);
+    const pool = this.#pool;
+    this.#pool = undefined;
+    await pool?.close();
+  }
+}
+
+interface AttemptContext {
+  address: string;
+  /** The buffer budget of one thread. */
+  taskMemoryBytes: number;
+  taskIo: TaskIoLink;
+  pool: WarmPool;
+  log: Log;
+  totals: AttemptTotals;
+}
+
+function taskForThisNode(
+  { task, sniff }: TaskAssignment,
+  shippedFolder: string,
+  context: AttemptContext,
+): Task {
+  if (task.kind === 'ranges') return task;
+  if (task.kind === 'describe') return { ...task, settings: { ...task.settings, shippedFolder } };
+  const allowedBytes = Math.min(task.settings.memoryBytes, context.taskMemoryBytes, MAX_TASK_MEMORY_BYTES);
+  const memoryBytes = Math.max(allowedBytes, MIN_TASK_MEMORY_BYTES);
+  const settings = { ...task.settings, shippedFolder, memoryBytes, node: context.address };
+  return task.kind === 'maple' ? { ...task, settings, sniff } : { ...task, settings };
+}
+
+/**
+ * A full disk or a bad input stops a local run. On a cluster the fault may be only this node's, or that of the node
+ * that holds the input, so the task gets another attempt or its input is made again.
+ */
+function reclassifyFailure(outcome: AttemptOutcome, address: string): AttemptOutcome {
+  if (outcome.state !== 'failed') return outcome;
+  const { badInput, ...failure } = outcome.failure;
+  const { isDiskFull } = failure;
+  if (badInput !== undefined && !isAbsolute(badInput) && parseLocator(badInput).kind === 'local')
+    return { state: 'input-lost', locator: badInput, message: failure.message };
+  if (isDiskFull)
+    failure.message = `The disk for temporary files on ${address} is full. Free some space there, or start that node with another --tmp.`;
+  if (isDiskFull || badInput !== undefined) failure.remedy = 'retry';
+  return { ...outcome, failure };
+}
+
+/** Takes one attempt through its three steps: the task I/O prepares it, the pool runs it, the task I/O finishes it. */
+class NodeAttempt {
+  readonly id: AttemptId;
+  /** It never rejects. By the time it settles, the attempt's programs are gone. */
+  readonly outcome: Promise<AttemptOutcome>;
+  readonly #context: AttemptContext;
+  readonly #startedMs = performance.now();
+  #running: RunningAttempt | undefined;
+  #heartbeat: Heartbeat | undefined;
+  /** It is set only while the task has a thread, since waiting for one does not count as silence. */
+  #lastHeartbeatMs: number | undefined;
+  #isKilled = false;
+  #hasEnded = false;
+
+  constructor(assignment: TaskAssignment, context: AttemptContext) {
+    this.id = assignment.attempt;
+    this.#context = context;
+    this.outcome = this.#run(assignment);
+  }
+
+  get ageMs(): number {
+    return performance.now() - this.#startedMs;
+  }
+
+  get progress(): Pick<AttemptStatus, 'silentMs' | 'heartbeat'> {
+    const silentMs =
+      this.#lastHeartbeatMs === undefined ? 0 : Math.round(performance.now() - this.#lastHeartbeatMs);
+    return { silentMs, heartbeat: this.#heartbeat };
+  }
+
+  kill(): void {
+    if (this.#hasEnded || this.#isKilled) return;
+    this.#isKilled = true;
+    this.#running?.cancel();
+    void this.#context.taskIo.call('stop', [this.id.id]);
+  }
+
+  async #run(assignment: TaskAssignment): Promise<AttemptOutcome> {
+    const { taskIo, pool, log, address, totals } = this.#context;
+    const { job, task, number } = assignment.attempt;
+    const title = `${job}: attempt ${number} of ${task}`;
+    log.info(`${title} started on this node.`);
+    const computed = await this.#compute(assignment, pool).catch((error: unknown): Outcome => ({
+      state: 'failed',
+      failure: toFailure(error),
+    }));
+    const outcome = reclassifyFailure(await taskIo.call('finish', [assignment, computed]), address);
+    this.#hasEnded = true;
+    addToTotals(totals, { task, outcome, isKilled: this.#isKilled, durationMs: this.ageMs });
+    log.info(`${title} ended on this node after ${formatDuration(this.ageMs)}: ${this.#describe(outcome)}`);
+    return outcome;
+  }
+
+  async #compute(assignment: TaskAssignment, warmPool: WarmPool): Promise<Outcome> {
+    const { port1: stagerPort, port2: taskPort } = new MessageChannel();
+    const replyFlag = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
+    const preparing = this.#context.taskIo.call(
+      'prepare',
+      [assignment, { port: stagerPort, replyFlag }],
+      [stagerPort],
+    );
+    const onHeartbeat = (heartbeat: Heartbeat): void => {
+      this.#heartbeat = heartbeat;
+      if (this.#running) this.#lastHeartbeatMs = performance.now();
+    };
+    const compute = async (pool: Pool): Promise<Outcome> => {
+      const prepared = await preparing;
+      if ('failure' in prepared) return prepared;
+      const resources = { input: { port: taskPort, replyFlag }, reserveBytes: prepared.reserveBytes };
+      this.#running = pool.start(
+        taskForThisNode(assignment, prepared.shippedFolder, this.#context),
+        prepared.folder,
+        onHeartbeat,
+        resources,
+      );
+      if (this.#isKilled) this.#running.cancel();
+      return this.#running.outcome;
+    };
+    try {
+      return await warmPool.use(compute);
+    } finally {
+      this.#running = this.#lastHeartbeatMs = undefined;
+      taskPort.close();
+    }
+  }
+
+  #describe(outcome: AttemptOutcome): string {
+    if (outcome.state === 'succeeded') return 'it succeeded.';
+    if (this.#isKilled) return 'it was killed.';
+    return outcome.state === 'failed'
+      ? `it failed. ${outcome.failure.message}`
+      : `its input is lost. ${outcome.message}`;
+  }
+}
 
 export interface ExecutorOptions {
   address: string;

@@ -1,5 +1,7 @@
-// One simulated node: the production state machine and database, with a disk that takes time.
+// One simulated node: the production Raft core and database, with a disk that takes time, under a small state machine.
 
+import { Applier } from '../../../src/raft/applier.ts';
+import { Consensus } from '../../../src/raft/consensus.ts';
 import { LogDatabase } from '../../../src/raft/database.ts';
 import type { RaftPeer } from '../../../src/raft/index.ts';
 import {
@@ -9,9 +11,63 @@ import {
   withText,
   type Write,
 } from '../../../src/raft/protocol.ts';
-import { boot } from './boot.ts';
-import type { Member } from './ledger.ts';
+import type { Settings } from '../../../src/raft/settings.ts';
 import type { World } from './world.ts';
+
+export interface Member {
+  id: string;
+  rank: number;
+  mayVote: boolean;
+  mayLead: boolean;
+}
+
+export type Command = { item: string } | { members: Member[] };
+
+/** The state machine is a list of items, and the members, as a real node keeps them in its Raft log. */
+export class Ledger {
+  items: string[] = [];
+  members: Member[] = [];
+  epochs: number[] = [];
+
+  /** An item's result is its position. */
+  apply(command: Command, { epoch }: { epoch: number }) {
+    if (this.epochs.at(-1) !== epoch) this.epochs.push(epoch);
+    if ('item' in command) return this.items.push(command.item) - 1;
+    this.members = command.members;
+    return undefined;
+  }
+
+  snapshot() {
+    return [JSON.stringify([this.members, this.epochs]), ...this.items];
+  }
+
+  startRestore() {
+    const chunks: string[] = [];
+    return {
+      add: (chunk: string) => void chunks.push(chunk),
+      finish: () => {
+        [this.members, this.epochs] = JSON.parse(chunks[0]);
+        this.items = chunks.slice(1);
+      },
+    };
+  }
+}
+
+/** Starts the Raft core from a database, as the driver does. */
+export function boot(selfId: string, disk: LogDatabase, settings: Settings, random: () => number) {
+  const ledger = new Ledger();
+  const stored = disk.load();
+  const applier = new Applier(ledger, settings);
+  if (stored.snapshot) {
+    const { id, pieceCount } = stored.snapshot;
+    const restoration = applier.startRestore();
+    for (let number = 0; number < pieceCount; number++) restoration.add(disk.readPiece(id, number)!);
+    restoration.finish(stored.snapshot);
+  }
+  const consensus = new Consensus({ selfId, stored, applier, settings, random, nameOf: (id) => id });
+  while (consensus.applyCommitted());
+  return { consensus, ledger };
+}
 
 type WithoutCallId<R> = R extends Request ? Omit<R, 'callId'> : never;
 

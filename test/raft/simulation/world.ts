@@ -12,8 +12,7 @@ import {
   type Range,
 } from '../../support/simulation.ts';
 import { Invariants } from './invariants.ts';
-import type { Member } from './ledger.ts';
-import { SimulatedNode } from './node.ts';
+import { SimulatedNode, type Member } from './node.ts';
 
 const USUAL_NETWORK = { ...RELIABLE_NETWORK, delayMs: [1, 3], lateMs: [500, 8000] } as const;
 
