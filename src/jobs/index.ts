@@ -1,6 +1,8 @@
 // What the commands may use of jobs.
 
-export * from './executor/index.ts';
+export { startExecutor, type RunningExecutor, type Workload } from './executor/executor.ts';
+export { TaskIoLink } from './executor/task-io-link.ts';
+export { serveTaskIo } from './executor/task-io.ts';
 export { packBundle } from './bundle-archive.ts';
 export { defaultMaples, mayHaveQuotedLines, type SplitRule } from './splits.ts';
 export { inspectFile, openInputs } from './inputs.ts';
