@@ -12,7 +12,9 @@ const QUERY = 'every mod2 mod3 mod5 only7';
 const maker = new Service();
 let index: string;
 
-beforeAll(async () => void (index = await maker.index(TEXTS, 1)));
+beforeAll(async () => {
+  index = await maker.index(TEXTS, 1);
+});
 afterAll(() => maker.close());
 
 test('no query fails while the replicas of search dev are killed and stopped, and Ctrl-C ends them all', async () => {
