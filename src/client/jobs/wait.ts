@@ -1,8 +1,15 @@
 // The calls for a job that a cluster has accepted: wait for its end, fetch its result, and read its task logs.
 
-import { setTimeout as sleep } from 'node:timers/promises';
-import { hasEnded, locateLogs, readAttemptLog, watchJob, type AttemptLocation, type JobView, type Retry } from '../../jobs/index.ts';
-import { isRpcError } from '../../net/index.ts';
+import {
+  hasEnded,
+  locateLogs,
+  readAttemptLog,
+  watchJob,
+  type AttemptLocation,
+  type JobView,
+  type Retry,
+} from '../../jobs/index.ts';
+import { isRpcError, retry, type RetryOptions } from '../../net/index.ts';
 import { readRanges, type Cluster, type TransferOptions } from '../../sdfs/index.ts';
 import { recompress, type Destination } from '../../storage/index.ts';
 
@@ -32,28 +39,27 @@ export async function waitForJob(cluster: Cluster, id: string, options: WaitOpti
   const { signal, intervalMs: waitMs, maxWaitMs = OUTAGE_MAX_WAIT_MS } = options;
   let { isReached } = options;
   let retriesSeen = 0;
-  let outageStartMs: number | undefined;
+  const throughOutage: RetryOptions = {
+    maxWaitMs,
+    signal,
+    intervalMs: RETRY_INTERVAL_MS,
+    isPassing: (error) => !signal.aborted && isReached && isRpcError(error, ...OUTAGE_CODES),
+    onFailure: (_error, isFirst): void => {
+      if (isFirst) options.onOutage();
+    },
+  };
   for (;;) {
-    try {
-      const { retries, retryCount, ...view } = await cluster.call(
-        watchJob,
-        { id, retriesSeen, waitMs },
-        { signal },
-      );
-      isReached = true;
-      outageStartMs = undefined;
-      retriesSeen = retryCount;
-      options.onView(view);
-      for (const retry of retries) options.onRetry(retry);
-      if (hasEnded(view)) return view;
-    } catch (error) {
+    const { retries, retryCount, ...view } = await retry(throughOutage, () =>
+      cluster.call(watchJob, { id, retriesSeen, waitMs }, { signal }),
+    ).catch((error: unknown) => {
       signal.throwIfAborted();
-      if (!isReached || !isRpcError(error, ...OUTAGE_CODES)) throw error;
-      if (outageStartMs === undefined) options.onOutage();
-      outageStartMs ??= performance.now();
-      if (performance.now() - outageStartMs >= maxWaitMs) throw error;
-      await sleep(RETRY_INTERVAL_MS, undefined, { signal });
-    }
+      throw error;
+    });
+    isReached = true;
+    retriesSeen = retryCount;
+    options.onView(view);
+    for (const each of retries) options.onRetry(each);
+    if (hasEnded(view)) return view;
   }
 }
 
@@ -90,7 +96,6 @@ export async function fetchResult(
   await destination.commit(signal);
   return isFolder ? doneBytes === totalBytes : isWhole;
 }
-
 
 export interface AttemptLog extends Omit<AttemptLocation, 'nodeId' | 'attemptId'> {
   /** It is null if the attempt's node does not answer, or no longer has it. */
