@@ -14,7 +14,7 @@ const nothing = z.object({});
  * cluster's data. A `founder` is first on its own `--join` list, and an `unlisted-founder` is not on it. A `starting`
  * node does not know yet.
  */
-export type Standing = 'starting' | 'member' | 'left' | 'new' | 'founder' | 'unlisted-founder';
+export type MembershipStatus = 'starting' | 'member' | 'left' | 'new' | 'founder' | 'unlisted-founder';
 
 export interface NodeDescription {
   /** The name shown to people: the node's address and, for a member, when it joined. */
@@ -26,7 +26,7 @@ export interface NodeDescription {
   httpAddress: string;
   dataFolder: string;
   release: Release;
-  standing: Standing;
+  standing: MembershipStatus;
   /** This is null while the node is not a member. */
   cluster: { id: string; number: number; joined: string } | null;
 }
@@ -158,7 +158,7 @@ export interface ClusterEvent {
 }
 
 /** The cluster as this member sees it, from its copy of the Raft log and its own gossip. */
-export interface Outlook {
+export interface ClusterOverview {
   term: number;
   isMaster: boolean;
   /** How many masters this member has seen take over. */
@@ -174,4 +174,4 @@ export interface Outlook {
   events: ClusterEvent[];
 }
 
-export const readOutlook = defineMethod<Outlook>()('cluster.outlook', nothing);
+export const readOverview = defineMethod<ClusterOverview>()('cluster.overview', nothing);

@@ -357,7 +357,7 @@ class MemberFinder {
 }
 
 /** What a service on a node's HTTP port is given in place of a `Connection`. */
-export interface HttpHost {
+export interface HttpServiceContext {
   /** Calls this node, and waits out an election. */
   readonly cluster: Cluster;
   /** Where `cluster.rpc` reaches this node, for calls that must not wait. */

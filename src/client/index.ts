@@ -4,7 +4,7 @@ export * from './cluster-methods.ts';
 export * from './connection.ts';
 export { KnownClusters } from './known-clusters.ts';
 export * from './log-search.ts';
-export { Deletion, countOf, refuseSlip, type PlannedChange } from './files/deletion.ts';
+export { Deletion, countOf, refuseLikelyMistake, type PlannedChange } from './files/deletion.ts';
 export { bytesOf, getFile, readFile, readName, readVersions, saveBytes } from './files/get-file.ts';
 export { getFolder } from './files/get-folder.ts';
 export { filesMatching, trashedNamesMatching } from './files/matching.ts';

@@ -59,10 +59,10 @@ function updated(clusters: KnownCluster[], contacts: Contacts, reached: string):
       hasChanged ||= joinedMs > oldMs;
       continue;
     }
-    const holder = clusterAt(clusters, address);
+    const owner = clusterAt(clusters, address);
     // The address must pass to this cluster even if the clock has been set back.
-    times.set(address, Math.max(nowMs, lastSeenMs(holder, address) + 1));
-    hasChanged ||= holder !== old || nowMs - oldMs > REFRESH_AFTER_MS;
+    times.set(address, Math.max(nowMs, lastSeenMs(owner, address) + 1));
+    hasChanged ||= owner !== old || nowMs - oldMs > REFRESH_AFTER_MS;
   }
   if (!hasChanged) return undefined;
   const addresses = Array.from(times, ([address, seenMs]) => ({ address, seenMs }))

@@ -2,7 +2,7 @@
 
 import type { RequestListener } from 'node:http';
 import { KIB, type Log } from '../base/index.ts';
-import type { HttpHost } from '../client/index.ts';
+import type { HttpServiceContext } from '../client/index.ts';
 import { serveWebHdfs } from '../interop/index.ts';
 import { RpcClient, createHttpApp, httpTokens, isLoopback, type HttpApp } from '../net/index.ts';
 import { clusterThrough } from '../sdfs/index.ts';
@@ -16,13 +16,16 @@ import type { HttpSettings } from './http-thread.ts';
 const MAX_PARSED_BODY_BYTES = 8 * KIB;
 
 /** Each gets a scope of its own, for its hooks, body parsers and error handler. */
-const SERVICES: ((scope: HttpApp, host: HttpHost) => void | Promise<void>)[] = [serveWeb, serveWebHdfs];
+const SERVICES: ((scope: HttpApp, host: HttpServiceContext) => void | Promise<void>)[] = [
+  serveWeb,
+  serveWebHdfs,
+];
 
 export async function routeRequests(settings: HttpSettings, log: Log): Promise<RequestListener> {
   const keys = { tls: Buffer.from(settings.tlsKey) };
   const address = settings.localAddress;
   const cluster = clusterThrough(new RpcClient(keys), { address });
-  const host: HttpHost = { cluster, address, tokens: httpTokens(keys), log };
+  const host: HttpServiceContext = { cluster, address, tokens: httpTokens(keys), log };
   // Beyond loopback any host name is accepted, because this node cannot know all the names that others use for it.
   // DNS rebinding gains nothing there, as no browser adds a token by itself.
   const hostNames = isLoopback(settings.host) ? [] : 'any';

@@ -9,7 +9,7 @@ import {
   describeOtherClusters,
   type NodeDescription,
   type Outcome,
-  type Standing,
+  type MembershipStatus,
 } from '../client/index.ts';
 import { RpcError, isRpcError, normalizeAddress } from '../net/index.ts';
 import type { Lifecycle } from './lifecycle.ts';
@@ -19,12 +19,12 @@ import { probePeers, type ProbeResult } from './discovery.ts';
 type Candidate = Pick<NodeDescription, 'address' | 'nodeId' | 'standing'>;
 
 /** One configuration serves every machine, so of the nodes in the list only the first founds. */
-function standingAt(placeInList: number): Standing {
+function standingAt(placeInList: number): MembershipStatus {
   if (placeInList < 0) return 'unlisted-founder';
   return placeInList === 0 ? 'founder' : 'new';
 }
 
-function isFounder(standing: Standing): boolean {
+function isFounder(standing: MembershipStatus): boolean {
   return standing === 'founder' || standing === 'unlisted-founder';
 }
 
@@ -76,7 +76,7 @@ export class Joiner {
   /** Why the last round of searching left the node outside any cluster. */
   #lastWarning: string | undefined;
   /** What follows from the node's position in its own list, once a round of searching has found that position. */
-  #listedStanding: Standing;
+  #listedStanding: MembershipStatus;
 
   constructor(node: NodeContext, lifecycle: Lifecycle) {
     this.#node = node;
@@ -84,7 +84,7 @@ export class Joiner {
     this.#listedStanding = node.config.introducer ? 'starting' : 'new';
   }
 
-  get standing(): Standing {
+  get standing(): MembershipStatus {
     const { services, isEntering, formerPeers } = this.#lifecycle;
     if (services) return 'member';
     if (isEntering) return 'starting';

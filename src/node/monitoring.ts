@@ -3,7 +3,7 @@
 import { loadavg } from 'node:os';
 import packageJson from '../../package.json' with { type: 'json' };
 import { formatCount, freeMemoryBytes, usableCores, usableMemoryBytes } from '../base/index.ts';
-import { readOutlook, readVitals, type ClusterEvent, type LoopDelay } from '../client/index.ts';
+import { readOverview, readVitals, type ClusterEvent, type LoopDelay } from '../client/index.ts';
 import { headingOf, type RunningExecutor } from '../jobs/index.ts';
 import type { Health, RunningSdfs } from '../sdfs/index.ts';
 import type { ClusterMember, LocalMember } from './local-member.ts';
@@ -119,7 +119,7 @@ export function serveMonitoring(self: LocalMember, sdfs: RunningSdfs, executor: 
     memory: { totalBytes: usableMemoryBytes(), freeBytes: freeMemoryBytes() },
     loopDelay: loopDelay(),
   }));
-  self.router.handle(readOutlook, () => {
+  self.router.handle(readOverview, () => {
     const { term, commitIndex, appliedIndex, isCurrent } = self.status;
     return {
       term,

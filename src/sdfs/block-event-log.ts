@@ -24,7 +24,7 @@ export class BlockEventLog {
   readonly #log: Log;
   readonly #level: keyof Log;
   /** The headings that were written lately, each with the events that are waiting for its next line. */
-  readonly #waiting = new Map<string, { tally: Tally; timer: NodeJS.Timeout }>();
+  readonly #pending = new Map<string, { tally: Tally; timer: NodeJS.Timeout }>();
 
   constructor(log: Log, level: keyof Log) {
     this.#log = log;
@@ -37,31 +37,31 @@ export class BlockEventLog {
   }
 
   add(heading: string, usage: Usage, names: readonly string[] = []): void {
-    const waiting = this.#waiting.get(heading);
-    const tally = waiting?.tally ?? emptyTally();
+    const pending = this.#pending.get(heading);
+    const tally = pending?.tally ?? emptyTally();
     tally.blockCount += usage.blockCount;
     tally.sizeBytes += usage.sizeBytes;
     for (const name of names) if (tally.names.size <= MAX_NAMES) tally.names.add(name);
-    if (!waiting) this.#writeAndWait(heading, tally);
+    if (!pending) this.#writeAndWait(heading, tally);
   }
 
   close(): void {
-    for (const [heading, { tally, timer }] of this.#waiting) {
+    for (const [heading, { tally, timer }] of this.#pending) {
       clearTimeout(timer);
       this.#write(heading, tally);
     }
-    this.#waiting.clear();
+    this.#pending.clear();
   }
 
   #writeAndWait(heading: string, written: Tally): void {
     if (written.blockCount === 0) {
-      this.#waiting.delete(heading);
+      this.#pending.delete(heading);
       return;
     }
     this.#write(heading, written);
     const tally = emptyTally();
     const timer = setTimeout(() => this.#writeAndWait(heading, tally), LINE_EVERY_MS).unref();
-    this.#waiting.set(heading, { tally, timer });
+    this.#pending.set(heading, { tally, timer });
   }
 
   #write(heading: string, tally: Tally): void {

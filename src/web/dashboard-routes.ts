@@ -12,7 +12,7 @@ import {
   members,
   readLogs,
   readName,
-  readOutlook,
+  readOverview,
   readVitals,
   searchLog,
   status,
@@ -102,7 +102,7 @@ function latestEventOf({ id: job, state, startedMs, endedMs }: JobHeading): Clus
 export async function viewCluster(node: NodeClient): Promise<ClusterView> {
   const [{ master, survivableFailures, members }, { health, jobs, events }] = await Promise.all([
     node.callShared(status, {}),
-    node.callShared(readOutlook, {}),
+    node.callShared(readOverview, {}),
   ]);
   return {
     master,
@@ -148,7 +148,7 @@ export async function watchRunningJob(
 
 export function serveJobs(app: HttpApp, node: NodeClient): void {
   app.get('/dashboard/jobs', async (): Promise<JobsView> => {
-    const { jobs } = await node.callShared(readOutlook, {});
+    const { jobs } = await node.callShared(readOverview, {});
     return { jobs, progress: (await watchRunningJob(node, jobs))?.progress, nowMs: Date.now() };
   });
   app.get('/dashboard/job', async ({ query }): Promise<JobPageView> => {

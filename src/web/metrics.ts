@@ -3,11 +3,11 @@
 import { Counter, Gauge, Registry } from '@prometheus-io/client';
 import packageJson from '../../package.json' with { type: 'json' };
 import {
-  readOutlook,
+  readOverview,
   readVitals,
   status,
   type ClusterStatus,
-  type Outlook,
+  type ClusterOverview,
   type Vitals,
 } from '../client/index.ts';
 import type { watchJob } from '../jobs/index.ts';
@@ -108,23 +108,23 @@ function diskMetrics({ stored, freeBytes, totalBytes, isFull }: Space): MetricFa
 
 function clusterMetrics(
   { master, members, survivableFailures }: ClusterStatus,
-  outlook: Outlook,
+  overview: ClusterOverview,
 ): MetricFamily[] {
-  const { health, jobs } = outlook;
+  const { health, jobs } = overview;
   const lastEnds = ENDED_STATES.map((state): Sample => {
     const timesMs = jobs.map((job) => (job.state === state ? (job.endedMs ?? 0) : 0));
     return [{ state }, Math.max(0, ...timesMs) / 1000];
   });
   return [
-    ['maplejuice_is_master', 'Whether this node is the master.', Number(outlook.isMaster)],
-    ['maplejuice_master_changes_total', 'Masters that this node has seen take over.', outlook.masterChanges],
+    ['maplejuice_is_master', 'Whether this node is the master.', Number(overview.isMaster)],
+    ['maplejuice_master_changes_total', 'Masters that this node has seen take over.', overview.masterChanges],
     [
       'maplejuice_unapplied_entries',
       'Committed log entries that this node has yet to apply.',
-      outlook.unappliedEntries,
+      overview.unappliedEntries,
     ],
     ['maplejuice_cluster_has_master', 'Whether this node knows a live master.', Number(master !== null)],
-    ['maplejuice_cluster_election_term', 'Grows with every election.', outlook.term],
+    ['maplejuice_cluster_election_term', 'Grows with every election.', overview.term],
     ['maplejuice_cluster_members', 'Members, by state.', countStates(members, MEMBER_STATES)],
     [
       'maplejuice_cluster_survivable_failures',
@@ -184,20 +184,20 @@ function registryOf(families: MetricFamily[]): Registry {
 
 export function serveMetrics(app: HttpApp, node: NodeClient): void {
   app.get('/metrics', async (_request, reply) => {
-    const [vitals, space, cluster, outlook] = await Promise.all([
+    const [vitals, space, cluster, overview] = await Promise.all([
       unlessUnavailable(node.callShared(readVitals, {})),
       unlessUnavailable(node.callShared(blockSpace, {})),
       unlessUnavailable(node.callShared(status, {})),
-      unlessUnavailable(node.callShared(readOutlook, {})),
+      unlessUnavailable(node.callShared(readOverview, {})),
     ]);
-    const job = outlook?.isMaster ? await watchRunningJob(node, outlook.jobs) : undefined;
-    const isReady = Boolean(cluster?.master && outlook?.isCurrent);
+    const job = overview?.isMaster ? await watchRunningJob(node, overview.jobs) : undefined;
+    const isReady = Boolean(cluster?.master && overview?.isCurrent);
     const registry = registryOf([
       ...processMetrics(),
       ['maplejuice_ready', 'Whether /readyz succeeds.', Number(isReady)],
       ...(vitals ? taskMetrics(vitals) : []),
       ...(space ? diskMetrics(space) : []),
-      ...(cluster && outlook ? clusterMetrics(cluster, outlook) : []),
+      ...(cluster && overview ? clusterMetrics(cluster, overview) : []),
       ...(job ? jobMetrics(job) : []),
     ]);
     return reply.type(registry.contentType).send(await registry.metrics());

@@ -1,7 +1,7 @@
 // The client through which the web routes call their own node. Unlike a command's client it never retries, because a
 // page should say that there is no master rather than wait for one.
 
-import { readOutlook, status, type HttpHost } from '../client/index.ts';
+import { readOverview, status, type HttpServiceContext } from '../client/index.ts';
 import { isRpcError, type Method } from '../net/index.ts';
 import type { Cluster } from '../sdfs/index.ts';
 
@@ -12,7 +12,7 @@ export interface NodeClient extends Cluster {
   callShared<Request, Response>(method: Method<Request, Response>, request: Request): Promise<Response>;
 }
 
-export function createNodeClient({ cluster: { rpc }, address }: HttpHost): NodeClient {
+export function createNodeClient({ cluster: { rpc }, address }: HttpServiceContext): NodeClient {
   const pending = new Map<string, Promise<unknown>>();
   const call: Cluster['call'] = (method, request, options) =>
     rpc.call({ address }, method, request, { timeoutMs: CALL_TIMEOUT_MS, ...options });
@@ -45,7 +45,7 @@ export async function whyNotReady(node: NodeClient): Promise<string | undefined>
   try {
     const [{ master, otherClusters }, { isCurrent }] = await Promise.all([
       node.callShared(status, {}),
-      node.callShared(readOutlook, {}),
+      node.callShared(readOverview, {}),
     ]);
     if (otherClusters.length > 0)
       return 'Two clusters share one list: a listed node is in another cluster. `status` says how to merge them.';

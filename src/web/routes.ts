@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import packageJson from '../../package.json' with { type: 'json' };
 import * as z from 'zod';
 import { bundledAsset } from '../base/index.ts';
-import { identify, type HttpHost } from '../client/index.ts';
+import { identify, type HttpServiceContext } from '../client/index.ts';
 import { HttpError, RpcError, accessOf, type HttpApp } from '../net/index.ts';
 import {
   NO_TOKEN_MESSAGE,
@@ -62,7 +62,7 @@ function serveProbes(app: HttpApp, node: NodeClient): void {
   });
 }
 
-export function serveWeb(app: HttpApp, host: HttpHost): void {
+export function serveWeb(app: HttpApp, host: HttpServiceContext): void {
   const node = createNodeClient(host);
   app.setErrorHandler((error) => {
     throw toHttpError(error);

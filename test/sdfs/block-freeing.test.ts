@@ -6,9 +6,9 @@ import { fetchReplicas } from '../../src/sdfs/peer-methods.ts';
 import { waitFor } from '../support/waiting.ts';
 import { settled, startLoopbackCluster } from './loopback-cluster.ts';
 
-const dropOf = (block, node, keeper) => ({
+const dropOf = (block, node, stayer) => ({
   type: 'sdfs.drop',
-  drops: [{ blockId: block.id, nodeId: node.id, keeperIds: [keeper.id] }],
+  drops: [{ blockId: block.id, nodeId: node.id, keeperIds: [stayer.id] }],
 });
 
 /** The log drops a replica and frees a decoy on the node, and then repair puts the replica back there. */

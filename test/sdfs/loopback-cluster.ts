@@ -40,7 +40,7 @@ class LoopbackNode {
     this.namespace = new sdfs.Namespace();
     this.results = [];
     this.isCurrent = false;
-    this.sdfs = sdfs.startSdfs(this.#host(router, log), this.cluster.timings);
+    this.sdfs = sdfs.startSdfs(this.#context(router, log), this.cluster.timings);
     this.state = 'alive';
     this.follow();
   }
@@ -114,7 +114,7 @@ class LoopbackNode {
     return this.lines.filter((line) => pattern.test(line));
   }
 
-  #host(router, log) {
+  #context(router, log) {
     const { cluster, id, address, namespace, rpc } = this;
     const isMaster = () => cluster.master === this;
     const noMaster = () => new RpcError('no-master', 'There is no master.');

@@ -8,7 +8,7 @@ import {
   countOf,
   filesMatching,
   findKeyViews,
-  refuseSlip,
+  refuseLikelyMistake,
   trashedNamesMatching,
   type PlannedChange,
 } from '../../client/index.ts';
@@ -43,8 +43,8 @@ import {
   versionOf,
 } from './display.ts';
 
-type Asking = Pick<ClusterInvocation, 'cluster' | 'flags'>;
-type Doomed = { name: string; sizeBytes: number };
+type ClusterAndFlags = Pick<ClusterInvocation, 'cluster' | 'flags'>;
+type FileToDelete = { name: string; sizeBytes: number };
 
 function reportChange(flags: ClusterInvocation['flags'], verb: string, count: FileCount): Promise<void> {
   return reportDone(
@@ -101,29 +101,33 @@ function undoCommandOf(names: string[], deletionId: string): string {
 }
 
 /** Removes repeats, since the user may have named a file twice. */
-function distinct(files: Doomed[]): Doomed[] {
+function distinct(files: FileToDelete[]): FileToDelete[] {
   return [...new Map(files.map((file) => [file.name, file])).values()];
 }
 
 /** The old versions that `--purge` would drop, of that name and of those in that folder. */
 async function purgedIn(
-  { cluster, flags }: Asking,
+  { cluster, flags }: ClusterAndFlags,
   name: string,
-  isDoomed: (name: string) => boolean,
-): Promise<Doomed[]> {
+  isTarget: (name: string) => boolean,
+): Promise<FileToDelete[]> {
   if (!flags.purge) return [];
   const versions = [];
   for await (const old of allFiles((after) => cluster.call(listTrash, { name, after })))
-    if (isDoomed(old.name)) versions.push({ name: old.name, sizeBytes: old.sizeBytes });
+    if (isTarget(old.name)) versions.push({ name: old.name, sizeBytes: old.sizeBytes });
   return versions;
 }
 
-function purgedOf(asking: Asking, names: string[]): Promise<Doomed[]> {
-  const doomed = new Set(names.map(fileName));
-  return purgedIn(asking, commonNameOf(names), (name) => doomed.has(name));
+function purgedOf(invocation: ClusterAndFlags, names: string[]): Promise<FileToDelete[]> {
+  const targets = new Set(names.map(fileName));
+  return purgedIn(invocation, commonNameOf(names), (name) => targets.has(name));
 }
 
-function reportDoomed(flags: Asking['flags'], files: Doomed[], purged: Doomed[]): Promise<void> {
+function reportPlannedDeletion(
+  flags: ClusterAndFlags['flags'],
+  files: FileToDelete[],
+  purged: FileToDelete[],
+): Promise<void> {
   const count = countOf(files);
   const changes = [
     ...files.map((file): PlannedChange => ({ ...file, action: 'delete' })),
@@ -137,19 +141,19 @@ function reportDoomed(flags: Asking['flags'], files: Doomed[], purged: Doomed[])
 }
 
 /** Like `rm` without `-r`, this leaves out folders that match. With `--purge`, `names` includes deleted files too. */
-async function doomedBy(
+async function filesToDeleteFor(
   pattern: string,
   { cluster, flags, signal }: ClusterInvocation,
-): Promise<{ files: Doomed[]; names: string[] }> {
+): Promise<{ files: FileToDelete[]; names: string[] }> {
   const wayOut = 'Use deletedir, or end the pattern with /**.';
   if (pattern.endsWith('/')) throw new UsageError(`${quote(pattern)} matches only folders. ${wayOut}`);
   if (!flags.force && /^[*/]*$/.test(folderName(pattern)))
-    refuseSlip(`${quote(pattern)} matches any name. Is a shell variable not set?`);
+    refuseLikelyMistake(`${quote(pattern)} matches any name. Is a shell variable not set?`);
   const folders: string[] = [];
   const describeFolders = (): string =>
     `the folder ${quote(folders[0]!)}${folders.length > 1 ? ` and ${formatCount(folders.length - 1, 'other')}` : ''}`;
   const trashedNames = flags.purge ? await trashedNamesMatching(cluster, pattern, signal) : [];
-  const files: Doomed[] = [];
+  const files: FileToDelete[] = [];
   try {
     for await (const page of filesMatching(cluster, pattern, {
       signal,
@@ -170,28 +174,28 @@ async function doomedBy(
 async function deleteMatches(invocation: ClusterInvocation): Promise<void> {
   const { cluster, operands, flags, signal } = invocation;
   const matches = [];
-  for (const pattern of operands) matches.push(await doomedBy(pattern, invocation));
+  for (const pattern of operands) matches.push(await filesToDeleteFor(pattern, invocation));
   const files = distinct(matches.flatMap((match) => match.files));
   const names = [...new Set(matches.flatMap((match) => match.names))];
-  if (flags.dryRun) return reportDoomed(flags, files, await purgedOf(invocation, names));
+  if (flags.dryRun) return reportPlannedDeletion(flags, files, await purgedOf(invocation, names));
   const deletion = new Deletion(cluster, signal, flags.purge === true);
   await deletion.add(names.map((name) => ({ name })));
   await reportDeletion(flags, deletion.total, undoCommandOf(names, deletion.id));
 }
 
 /** Prints what `deleteFiles` would do, and fails where it would. */
-async function previewNames(asking: Asking, names: string[]): Promise<void> {
-  const purged = await purgedOf(asking, names);
+async function previewNames(invocation: ClusterAndFlags, names: string[]): Promise<void> {
+  const purged = await purgedOf(invocation, names);
   const files = [];
   for (const name of names) {
     try {
-      files.push(await asking.cluster.call(lookupFile, { name }));
+      files.push(await invocation.cluster.call(lookupFile, { name }));
     } catch (error) {
       if (!isRpcError(error, 'not-found') || !purged.some((old) => old.name === fileName(name)))
-        return explainAbsence(asking.cluster, names, error);
+        return explainAbsence(invocation.cluster, names, error);
     }
   }
-  return reportDoomed(asking.flags, distinct(files), purged);
+  return reportPlannedDeletion(invocation.flags, distinct(files), purged);
 }
 
 export async function deleteNames(invocation: ClusterInvocation): Promise<void> {
@@ -206,16 +210,16 @@ export async function deleteNames(invocation: ClusterInvocation): Promise<void> 
 }
 
 /** Prints what `deleteFolder` would do, and fails where it would. */
-async function previewFolder(asking: Asking, folder: string): Promise<void> {
-  const purged = await purgedIn(asking, folder, (name) => name.startsWith(folderPrefix(folder)));
+async function previewFolder(invocation: ClusterAndFlags, folder: string): Promise<void> {
+  const purged = await purgedIn(invocation, folder, (name) => name.startsWith(folderPrefix(folder)));
   const listed = [];
   for await (const { name, sizeBytes } of allFiles((after) =>
-    asking.cluster.call(listFiles, { name: folder, after }),
+    invocation.cluster.call(listFiles, { name: folder, after }),
   ))
     listed.push({ name, sizeBytes });
   const files = listed.filter(({ name }) => name !== folder);
   if (files.length + purged.length === 0) throw notAFolder(folder, listed.length > 0);
-  return reportDoomed(asking.flags, files, purged);
+  return reportPlannedDeletion(invocation.flags, files, purged);
 }
 
 export async function deletedir({

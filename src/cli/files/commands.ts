@@ -33,7 +33,7 @@ function addGlobOption(command: Command): Command {
 }
 
 /** Jobs write a stored name as `sdfs:NAME`. These commands take names literally, so they only point the mark out. */
-function warningOfMarks(entry: CommandEntry): CommandEntry {
+function withSdfsPrefixWarning(entry: CommandEntry): CommandEntry {
   return {
     ...entry,
     load: async () => {
@@ -247,4 +247,4 @@ export const FILE_COMMANDS: CommandEntry[] = [
     examples: ['fsck --json'],
     load: async () => (await import('./fsck.ts')).fsck,
   }),
-].map(warningOfMarks);
+].map(withSdfsPrefixWarning);

@@ -34,13 +34,16 @@ function writeOptions({ replicas, force }: { replicas?: string; force?: boolean 
   return { force, replicas: readWholeNumber('--replicas', replicas, 1, MAX_REPLICAS) };
 }
 
-function endsOf([local = '', to = '']: string[]): [from: string | AsyncIterable<Uint8Array>, to: string] {
+function inputAndNameOf([local = '', to = '']: string[]): [
+  from: string | AsyncIterable<Uint8Array>,
+  to: string,
+] {
   if (local === STANDARD_STREAM) return [process.stdin, to];
   return [local, to.endsWith('/') ? to + basename(local) : to];
 }
 
 /** A pipe has no mode. As with a shell's `>`, the file keeps the one that it had, so a private file stays private. */
-async function keptMode(
+async function existingModeOf(
   cluster: ClusterInvocation['cluster'],
   name: string,
 ): Promise<FileAttributes | undefined> {
@@ -50,8 +53,9 @@ async function keptMode(
 
 export async function put({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
   const options = writeOptions(flags);
-  const [from, to] = endsOf(operands);
-  const attributes = typeof from === 'string' && isLocalFile(from) ? undefined : await keptMode(cluster, to);
+  const [from, to] = inputAndNameOf(operands);
+  const attributes =
+    typeof from === 'string' && isLocalFile(from) ? undefined : await existingModeOf(cluster, to);
   const { name, sizeBytes } = await withDisplay('put', signal, (display) =>
     putFile(cluster, from, to, { ...options, ...display, attributes }),
   );
@@ -61,7 +65,7 @@ export async function put({ cluster, operands, flags, signal }: ClusterInvocatio
 export async function append({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
   const options = writeOptions(flags);
   const { name, sizeBytes } = await withDisplay('append', signal, (display) =>
-    appendFile(cluster, ...endsOf(operands), { ...options, ...display }),
+    appendFile(cluster, ...inputAndNameOf(operands), { ...options, ...display }),
   );
   await reportDone(flags, { name, appended: sizeBytes }, `Appended ${formatSize(sizeBytes)} to ${name}.`);
 }

@@ -66,6 +66,6 @@ export class Deletion {
   }
 }
 
-export function refuseSlip(cause: string): never {
+export function refuseLikelyMistake(cause: string): never {
   throw new UsageError(`${cause} If you mean it, pass --force.`);
 }

@@ -45,7 +45,7 @@ import {
   type KeysHeader,
   type StoredIds,
 } from './backup.ts';
-import { Deletion, countOf, refuseSlip, sumOf, type PlannedChange } from './deletion.ts';
+import { Deletion, countOf, refuseLikelyMistake, sumOf, type PlannedChange } from './deletion.ts';
 
 const FILES_PER_COMMIT = 1024;
 const BYTES_PER_COMMIT = 256 * MIB;
@@ -431,9 +431,9 @@ function isLocalRoot(path: string): boolean {
 /** Refuses a root as DIR or PREFIX, which is what `"$SRC/"` and `"$A/$B"` become when their variables are not set. */
 function checkRoots(path: string, prefix: string, deletes: boolean): void {
   if (isLocalRoot(path))
-    refuseSlip(`${printable(path)} is the root of this machine. Is a shell variable not set?`);
+    refuseLikelyMistake(`${printable(path)} is the root of this machine. Is a shell variable not set?`);
   if (deletes && folderName(prefix) === '')
-    refuseSlip(
+    refuseLikelyMistake(
       `--delete on the root of SDFS would delete every file in the cluster that is not in ${printable(path)}.`,
     );
 }
@@ -446,12 +446,14 @@ function checkDeleteIsIntended(path: string, prefix: string, { changed, identica
     !name.startsWith('.', folderPrefix(folder).length);
   const effect = `so --delete would empty ${quote(folder)}`;
   if (files.length === 0)
-    refuseSlip(`${printable(path)} is empty or has no file that can be read, ${effect}. Is it mounted?`);
+    refuseLikelyMistake(
+      `${printable(path)} is empty or has no file that can be read, ${effect}. Is it mounted?`,
+    );
   if (!files.some(isVisible) && gone.some(isVisible))
-    refuseSlip(`${printable(path)} has only hidden files, ${effect} of all others. Is it mounted?`);
+    refuseLikelyMistake(`${printable(path)} has only hidden files, ${effect} of all others. Is it mounted?`);
   const keepsAny = identical.length > 0 || changed.some(({ isReplacing }) => isReplacing);
   if (/\/(\/|$)/.test(prefix) && gone.length > 0 && !keepsAny) {
     const cause = `${printable(path)} has none of the files in ${quote(prefix)}, so --delete would delete them all`;
-    refuseSlip(`${cause}. Is a shell variable after a / not set?`);
+    refuseLikelyMistake(`${cause}. Is a shell variable after a / not set?`);
   }
 }

@@ -2,7 +2,7 @@
 
 import { Readable } from 'node:stream';
 import { quote } from '../../base/index.ts';
-import type { HttpHost } from '../../client/index.ts';
+import type { HttpServiceContext } from '../../client/index.ts';
 import { HttpError, accessOf, type Access, type HttpApp, type HttpTokens } from '../../net/index.ts';
 import * as reads from './reads.ts';
 import { WebHdfsRequest, WebHdfsError, ROOT_PATH, errorResponseOf, type WebHdfsResponse } from './request.ts';
@@ -80,7 +80,7 @@ function operationOf(request: WebHdfsRequest): Operation {
   return run;
 }
 
-function serveOperations(scope: HttpApp, { cluster, tokens }: HttpHost): void {
+function serveOperations(scope: HttpApp, { cluster, tokens }: HttpServiceContext): void {
   // A body is a file's bytes whatever its type, and is read as a stream.
   scope.removeAllContentTypeParsers();
   scope.addContentTypeParser('*', (_request, _body, done) => done(null));
@@ -111,7 +111,7 @@ function serveOperations(scope: HttpApp, { cluster, tokens }: HttpHost): void {
   }
 }
 
-export function serveWebHdfs(scope: HttpApp, host: HttpHost): void {
+export function serveWebHdfs(scope: HttpApp, host: HttpServiceContext): void {
   scope.register(async (inner) => serveOperations(inner, host));
   scope.register(async (inner) => serveOAuth(inner, host.tokens));
 }

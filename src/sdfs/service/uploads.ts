@@ -53,7 +53,7 @@ export class UploadService {
       const tag = randomBytes(5).toString('hex');
       const command = { type: 'sdfs.begin', tag, replicas, names, force, nowMs: Date.now() } as const;
       const upload = await this.#renew((await commitOrRefuse(context, command, requestId)).uploadId!);
-      return { uploadId: upload.id, ...this.#place(upload, sizesBytes, askedId, []) };
+      return { uploadId: upload.id, ...this.#rankNodes(upload, sizesBytes, askedId, []) };
     });
     context.handle(beginUpload, begin);
 
@@ -61,7 +61,7 @@ export class UploadService {
       context,
       placeBlocks,
       async ({ uploadId, sizesBytes, excludedIds = [] }, askedId) =>
-        this.#place(await this.#renew(uploadId), sizesBytes, askedId, excludedIds),
+        this.#rankNodes(await this.#renew(uploadId), sizesBytes, askedId, excludedIds),
     );
     context.handle(placeBlocks, place);
 
@@ -130,7 +130,7 @@ export class UploadService {
     return this.#context.namespace.uploads.require(uploadId);
   }
 
-  #place(
+  #rankNodes(
     { id, staged }: OpenUpload,
     sizesBytes: number[],
     askedId: string,

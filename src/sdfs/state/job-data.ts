@@ -96,15 +96,15 @@ export class JobData {
 
   /** For each block with bytes between `start` and `end`, returns how many of them it has and which nodes hold it. */
   placesOf(id: string, start = 0, end = Infinity): { sizeBytes: number; holderIds: readonly string[] }[] {
-    const places = [];
+    const locations = [];
     let blockStart = 0;
     for (const block of this.#state.blocks.fileOf(id)?.blocks ?? []) {
       if (blockStart >= end) break;
       const sizeBytes = Math.min(end, blockStart + block.sizeBytes) - Math.max(start, blockStart);
-      if (sizeBytes > 0) places.push({ sizeBytes, holderIds: block.group.holderIds });
+      if (sizeBytes > 0) locations.push({ sizeBytes, holderIds: block.group.holderIds });
       blockStart += block.sizeBytes;
     }
-    return places;
+    return locations;
   }
 
   /**

@@ -29,10 +29,10 @@ test('each range of a damaged reply has its right bytes, or fails with a known f
     const reader = new RangeReplyReader(Readable.from([Buffer.from(spoiled)]), sent.length, 60_000);
     let failureCount = 0;
     for (const { block, data } of sent) {
-      const pieces = await Array.fromAsync(reader.take({ block, start: 0, end: data.length })).catch(
+      const buffers = await Array.fromAsync(reader.take({ block, start: 0, end: data.length })).catch(
         ({ code }) => void (failureCount++, expect(code).toMatch(/^(missing|corrupt|unreachable)$/)),
       );
-      if (pieces) expect(Buffer.concat(pieces).equals(data)).toBe(true);
+      if (buffers) expect(Buffer.concat(buffers).equals(data)).toBe(true);
     }
     reader.close();
     expect(failureCount === 0).toBe(spoiled.subarray(0, reply.length).equals(reply));

@@ -44,8 +44,8 @@ test('a wrong byte fails exactly the ranges that touch its chunk, and only right
     flipByte(holder.pathOf('a-0'), table.length + rotten);
     let position = start;
     const reading = (async () => {
-      for await (const piece of reader.read({ block, start, end }, [holder.holder])) {
-        expect(piece.equals(data.subarray(position, (position += piece.length)))).toBe(true);
+      for await (const buffer of reader.read({ block, start, end }, [holder.holder])) {
+        expect(buffer.equals(data.subarray(position, (position += buffer.length)))).toBe(true);
       }
     })();
     const chunkStart = rotten - (rotten % CHUNK);
@@ -107,9 +107,9 @@ test('a reader that stops early leaves no file open on the holder', async () => 
       }
     });
   const reader = new ReplicaReader({ rpc: holder.rpc, onDamage: () => undefined });
-  const pieces = reader.read({ block: record.block, start: 0, end: 32 * MIB }, [holder.holder]);
-  await pieces.next();
+  const buffers = reader.read({ block: record.block, start: 0, end: 32 * MIB }, [holder.holder]);
+  await buffers.next();
   expect(isOpen()).toBe(true);
-  await pieces.return(undefined);
+  await buffers.return(undefined);
   await waitFor(() => !isOpen());
 });

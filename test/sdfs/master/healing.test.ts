@@ -60,12 +60,12 @@ test('a new node gets its share, and a leaving node hands everything over', asyn
 
 test("a leaving node hands over an upload's objects too", async () => {
   const cluster = await startLoopbackCluster(2);
-  const [keeper, leaver] = cluster.nodes;
+  const [stayer, leaver] = cluster.nodes;
   const { request, block } = await cluster.upload(['label'], { on: [leaver], replicas: 1 });
-  await keeper.call(sdfs.commitObjects, request);
+  await stayer.call(sdfs.commitObjects, request);
   leaver.isLeaving = true;
-  await waitFor(() => keeper.sdfs.drained(leaver.id));
-  expect(await keeper.hasSound(block)).toBe(true);
+  await waitFor(() => stayer.sdfs.drained(leaver.id));
+  expect(await stayer.hasSound(block)).toBe(true);
 });
 
 test('fsck counts and names the damage, and what can be repaired is', async () => {
@@ -113,12 +113,12 @@ test('a reader’s report is checked, and only real damage is acted on', async (
 
 test('a surplus replica stays while the one that would be kept is corrupt', async () => {
   const cluster = await startLoopbackCluster(2);
-  const [keeper, leaver] = cluster.nodes;
+  const [stayer, leaver] = cluster.nodes;
   const { block } = await cluster.put('f');
-  keeper.rot(block);
+  stayer.rot(block);
   leaver.isLeaving = true;
   await waitFor(() => cluster.master.sdfs.drained(leaver.id));
-  expect(await keeper.hasSound(block)).toBe(true);
+  expect(await stayer.hasSound(block)).toBe(true);
 });
 
 test('after a restart, lost replicas come back and garbage goes', async () => {

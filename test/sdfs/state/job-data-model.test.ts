@@ -33,9 +33,9 @@ class Model {
     delete this.named(name)?.name;
   }
 
-  remove(doomed) {
-    this.contents = this.contents.filter((content) => !doomed.includes(content));
-    return doomed.flatMap(({ blockIds }) => blockIds);
+  remove(removed) {
+    this.contents = this.contents.filter((content) => !removed.includes(content));
+    return removed.flatMap(({ blockIds }) => blockIds);
   }
 }
 

@@ -84,8 +84,8 @@ function perform(sdfs, model, world, { kind, names, other, pick, flag, holderIds
     world.blocks.push(...blocks.map(({ id }) => ({ id, uploadId })));
     return blocks;
   };
-  const removeAll = (doomed) =>
-    doomed.length === 0 ? 'not-found' : doomed.forEach((each) => model.remove(each));
+  const removeAll = (removed) =>
+    removed.length === 0 ? 'not-found' : removed.forEach((each) => model.remove(each));
   const without = (ids) => ids.filter((id) => id !== nodeId);
   const actions = {
     begin() {
@@ -162,7 +162,7 @@ function compare({ namespace }, model, world) {
   const blocks = model.blocks();
   const plain = ({ id, sizeBytes, group, holderIds = group.holderIds }) => [id, sizeBytes, holderIds];
   const describe = (name, file) => [name, file.modifiedMs, file.digest, file.blocks.map(plain)];
-  const fate = ({ id, uploadId }) =>
+  const statusOf = ({ id, uploadId }) =>
     blocks.some((block) => block.id === id)
       ? 'stored'
       : model.uploads.has(uploadId)
@@ -173,7 +173,7 @@ function compare({ namespace }, model, world) {
     total: namespace.files.total,
     grouped: [...namespace.blocks.groups()].flatMap((group) => [...group.blocks].map(plain)).sort(),
     usages: NODES.map((id) => namespace.blocks.usageOf(id)),
-    fates: world.blocks.map(({ id }) => namespace.statusOfBlock(id)),
+    statuses: world.blocks.map(({ id }) => namespace.statusOfBlock(id)),
   };
   const expected = {
     files: [...model.files.keys()].sort(byBytes).map((name) => describe(name, model.files.get(name))),
@@ -186,7 +186,7 @@ function compare({ namespace }, model, world) {
       blockCount: held.length,
       sizeBytes: sum(held),
     })),
-    fates: world.blocks.map(fate),
+    statuses: world.blocks.map(statusOf),
   };
   expect(JSON.stringify(actual)).toBe(JSON.stringify(expected));
 }

@@ -12,9 +12,9 @@ import { startFileStore } from '../../client/file-store.ts';
 const LARGE = bytesOf('large', sdfs.SMALL_BLOCK_BYTES + 10);
 
 async function readAll(cluster, ranges) {
-  const pieces = await Array.fromAsync(sdfs.readRanges(cluster, ranges));
+  const buffers = await Array.fromAsync(sdfs.readRanges(cluster, ranges));
   return ranges.map((_, at) =>
-    Buffer.concat(pieces.filter(({ index }) => index === at).map(({ bytes }) => bytes)),
+    Buffer.concat(buffers.filter(({ index }) => index === at).map(({ bytes }) => bytes)),
   );
 }
 
