@@ -7,7 +7,7 @@ export * from './http-app.ts';
 export { listenLazily } from './http-server.ts';
 export * from './rpc-server.ts';
 export * from './method.ts';
-export { retry } from './retry.ts';
+export { retry, type RetryOptions } from './retry.ts';
 export { OWN_RELEASE, type Release } from './protocol.ts';
 export * from './rpc-client.ts';
 export * from './secret.ts';
