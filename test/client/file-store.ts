@@ -20,7 +20,7 @@ import { keys, startHolders, type TestHolder } from '../sdfs/blocks/holders.ts';
 export class FileStore {
   readonly namespace = new sdfs.Namespace();
   readonly nodes: TestHolder[];
-  /** To the first node, which is the master. */
+  /** The connection goes to the first node, which is the master. */
   readonly cluster: Connection;
   readonly #states = new Map<string, sdfs.SdfsMember['state']>();
   readonly #listeners: (() => void)[] = [];
@@ -68,7 +68,7 @@ export class FileStore {
     return (await Promise.all(this.nodes.map((node) => node.ids()))).flat().length;
   }
 
-  /** As if the log had committed it. */
+  /** Applies the command as if the Raft log had committed it. */
   apply(command: sdfs.SdfsCommand): sdfs.SdfsResult {
     const result = this.namespace.apply(command, { epoch: 1, index: ++this.#index });
     this.#changed();

@@ -1,4 +1,4 @@
-// A node deletes a replica only on the log's word, however far behind it is.
+// A node deletes a replica only when the Raft log frees it, however far behind it is.
 
 import { expect, test } from 'vitest';
 import * as sdfs from '../../src/sdfs/index.ts';

@@ -16,7 +16,7 @@ import { blockFiles, sharedCluster } from './shared-cluster.ts';
 const ME = `${userInfo().username}@${hostname()}`;
 const cluster = sharedCluster(2);
 
-/** It starts no process. */
+/** This helper calls the cluster directly, which is quicker than starting a process. */
 async function put(name, ...contents) {
   const connection = connect({ address: cluster.nodes[0].address, keys: deriveKeys(cluster.secret) });
   for (const content of contents) {

@@ -1,5 +1,5 @@
 // Writes to nodes whose disks are full, and room from the trash. Each node is told that its disk has a size of
-// the test's choice, and the blocks on it are real. files/full-disks.test.ts uses real small disks.
+// the test's choice, and the blocks on it are real. The test of this name in test/cli uses real disks.
 
 import { join } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';

@@ -124,7 +124,7 @@ export class TestHolder {
     return ids.sort();
   }
 
-  /** Of a large block. */
+  /** Only a large block has a file of its own. */
   pathOf(id: string): string {
     const path = join(this.folder, globSync(`files/*/${id}`, { cwd: this.folder })[0] ?? 'none');
     if (!existsSync(path)) throw new Error(`${this.id} has no file for ${id}.`);

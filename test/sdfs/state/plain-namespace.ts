@@ -12,7 +12,7 @@ export class PlainNamespace {
   /** Oldest first. */
   old = [];
   pinned = new Set();
-  /** Those that have neither a name nor a place in the trash, and have not been reclaimed. */
+  /** The files that have neither a name nor a place in the trash, and have not been reclaimed. */
   nameless = new Set();
   retention = { keepMs: 7 * 86_400_000, maxVersions: 5 };
   lastSerial = 0;

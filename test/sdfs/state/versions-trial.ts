@@ -9,7 +9,7 @@ import { PlainNamespace } from './plain-namespace.ts';
 const READER = 'reading job';
 const WRITER = 'writing job';
 
-/** A namespace and its model, with one method for each kind of step. Those that have a result give both's. */
+/** A namespace and its model, with one method for each kind of step. A step returns the results of both. */
 export class Trial {
   sdfs = new DrivenNamespace();
   model = new PlainNamespace();
@@ -260,7 +260,7 @@ export class Trial {
     return { by: 'ann', atMs: 0, deletionId, changeId };
   }
 
-  /** The entries of release 0.1.0 have none. */
+  /** The entries of release 0.1.0 have no origin. */
   #origin(deletionId?: string) {
     return this.#oneIn(8) ? undefined : this.#user(deletionId);
   }
