@@ -121,6 +121,6 @@ export async function unpackBundle(archivePath: string, folder: string): Promise
     if (sizeBytes === undefined) await mkdir(join(folder, name));
     else await writeFile(join(folder, name), take(sizeBytes), { flag: 'wx' });
   }
-  // A read-only folder gets its mode after what it holds.
+  // Modes are set last and from the inside out, because a read-only folder could not be filled.
   for (const { name, mode } of entries.toReversed()) await chmod(join(folder, name), mode);
 }

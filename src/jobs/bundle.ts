@@ -8,7 +8,7 @@ import { formatOf, readHead } from '../workers/index.ts';
 
 export const MODULE_EXTENSION = /\.[cm]?[jt]s$/i;
 
-/** Read as Latin-1: a `#!`, perhaps after a UTF-8 byte order mark. */
+/** Matches a `#!`, perhaps after a UTF-8 byte order mark, in bytes that were read as Latin-1. */
 const SCRIPT_START = /^(\xef\xbb\xbf)?#!/;
 const MARK_BYTES = 5;
 
@@ -17,7 +17,7 @@ export function isScript(path: string): boolean {
 }
 
 /** A byte order mark or a CR in the `#!` line, as Windows editors save them, would stop the script from starting. */
-function mendScript(path: string): void {
+function fixScriptStart(path: string): void {
   const text = readFileSync(path, 'latin1').replace(SCRIPT_START, '#!');
   writeFileSync(path, /^[^\n]*\r/.test(text) ? text.replace(/\r\n?/g, '\n') : text, 'latin1');
 }
@@ -42,7 +42,7 @@ export class JobBundle {
       );
     }
     this.#copy(path, name);
-    // A command may start it, as in `./map.py --fast`.
+    // A command may start a shipped script, as in `./map.py --fast`.
     if (statSync(path).isFile() && isScript(path)) this.makeExecutable(name);
   }
 
@@ -66,7 +66,7 @@ export class JobBundle {
       if (source === shipped || source.startsWith(shipped + sep))
         return join(name, relative(shipped, source));
     }
-    // Node knows a module's extension in lower case only.
+    // Node recognises a module's extension only in lower case.
     const extension = extname(source);
     const plainName =
       basename(source, extension) + extension.replace(MODULE_EXTENSION, extension.toLowerCase());
@@ -79,7 +79,7 @@ export class JobBundle {
   makeExecutable(name: string): void {
     const path = join(this.folder, name);
     chmodSync(path, 0o755);
-    if (isScript(path)) mendScript(path);
+    if (isScript(path)) fixScriptStart(path);
   }
 
   #copy(path: string, name: string): void {

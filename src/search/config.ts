@@ -4,7 +4,14 @@
 import { isIPv6 } from 'node:net';
 import { dirname } from 'node:path';
 import { parseEnv } from 'node:util';
-import { UsageError, quote, readSettingLines, readWholeNumber, resolvePath } from '../base/index.ts';
+import {
+  UsageError,
+  findOptionName,
+  quote,
+  readSettingLines,
+  readWholeNumber,
+  resolvePath,
+} from '../base/index.ts';
 import {
   LOOPBACK,
   MAX_PORT,
@@ -29,11 +36,6 @@ export type Key = (typeof KEYS)[number];
 
 export type Settings = Partial<Record<Key, string>>;
 
-function findKey(spelling: string): Key | undefined {
-  const plain = (name: string): string => name.replace(/[-_]/g, '').toLowerCase();
-  return KEYS.find((key) => plain(key) === plain(spelling));
-}
-
 function unknownKey(what: string): UsageError {
   return new UsageError(`${what} is not known. The keys are ${KEYS.join(', ')}.`);
 }
@@ -45,7 +47,7 @@ export function splitOperands(operands: string[]): { settings: Settings; words: 
   const rest = operands.values();
   for (const operand of rest) {
     const [, dashes, spelling = '', attached] = /^(--?)([a-z][\w-]*)(?:=(.*))?$/is.exec(operand) ?? [];
-    const key = findKey(spelling);
+    const key = findOptionName(KEYS, spelling);
     if (key === undefined) {
       if (dashes === '--')
         throw new UsageError(`The option ${quote(operand)} is not known. Add --help to see the options.`);
@@ -75,7 +77,7 @@ export function readSettingsFile(path: string): Settings {
     // The line is not quoted: the file may be the secret's, named by mistake.
     if (spelling === undefined)
       throw new UsageError(`There is no KEY=value on ${place}. Write it as in GCARole=master.`);
-    const key = findKey(spelling.trim());
+    const key = findOptionName(KEYS, spelling.trim());
     if (key === undefined) throw unknownKey(`The key ${quote(spelling)} on ${place}`);
     if (!value) continue;
     const setting =
