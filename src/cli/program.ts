@@ -15,8 +15,6 @@ import { NODE_COMMANDS } from './node/commands.ts';
 import { SEARCH_COMMANDS } from './search/commands.ts';
 import { printOutput } from './terminal.ts';
 
-export type { Invocation } from './command-entry.ts';
-
 interface CommandArea {
   heading: string;
   entries: (CommandEntry | CommandGroup)[];

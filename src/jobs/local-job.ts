@@ -3,8 +3,21 @@
 
 import { OperationError } from '../base/index.ts';
 import type { Skips } from '../sdfs/index.ts';
-import { consumeFile, listSources, localFileSystem, type Destination, type ListRules, type Location } from '../storage/index.ts';
-import { Pool, defaultMemoryBytes, type ModuleDescription, type Task, type TaskResult } from '../workers/index.ts';
+import {
+  consumeFile,
+  listSources,
+  localFileSystem,
+  type Destination,
+  type ListRules,
+  type Location,
+} from '../storage/index.ts';
+import {
+  Pool,
+  defaultMemoryBytes,
+  type ModuleDescription,
+  type Task,
+  type TaskResult,
+} from '../workers/index.ts';
 import type { TaskCommit } from './attempts.ts';
 import { openInputs } from './inputs.ts';
 import { planIsolated, type Isolation } from './isolate.ts';
@@ -131,7 +144,10 @@ class LocalJob {
 }
 
 /** It throws a `JobFailure` if a task fails. Aborting the signal cancels the job, which then throws the signal's reason. */
-export async function runLocalJob(spec: JobSpec<Location>, context: LocalJobContext): Promise<LocalJobTotals> {
+export async function runLocalJob(
+  spec: JobSpec<Location>,
+  context: LocalJobContext,
+): Promise<LocalJobTotals> {
   const job = new LocalJob(spec, context);
   try {
     return await job.run();
@@ -141,7 +157,11 @@ export async function runLocalJob(spec: JobSpec<Location>, context: LocalJobCont
 }
 
 /** Loads the module `name` of the job's bundle, as a task, to learn what it exports. */
-export async function describeModule(name: string, options: JobOptions, resources: LoadResources): Promise<ModuleDescription> {
+export async function describeModule(
+  name: string,
+  options: JobOptions,
+  resources: LoadResources,
+): Promise<ModuleDescription> {
   const { scratch, pool = new Pool(1), observer = {} } = resources;
   try {
     scratch.startPackageScope();

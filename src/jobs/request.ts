@@ -80,7 +80,11 @@ export async function compileJob(request: JobRequest, resources: LoadResources):
   const stages = withCompression(await resolveStages(programs, options, finder), request);
   return {
     description: descriptionOf(request.words),
-    inputs: prefix ?? { kind: 'files', sources: inputs, rule: inputRuleOf(inputs, listRulesOf(request, stages)) },
+    inputs: prefix ?? {
+      kind: 'files',
+      sources: inputs,
+      rule: inputRuleOf(inputs, listRulesOf(request, stages)),
+    },
     stages,
     output: outputOf(request),
     uploadIds: [],

@@ -245,7 +245,9 @@ export async function resolveStages(
   finder: ProgramFinder,
 ): Promise<StageSpec[]> {
   if ('stage' in names)
-    return [finder.makeProgramsExecutable({ ...names.stage, options: layerOptions(names.stage.options, options) })];
+    return [
+      finder.makeProgramsExecutable({ ...names.stage, options: layerOptions(names.stage.options, options) }),
+    ];
   if ('command' in names)
     return names.command === 'maple'
       ? stagesOfMaple(names, options, finder)

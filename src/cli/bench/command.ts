@@ -4,7 +4,16 @@
 import { readFileSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { join } from 'node:path';
-import { KIB, OperationError, byteSize, causeOf, formatCount, formatDuration, formatSize, readOption } from '../../base/index.ts';
+import {
+  KIB,
+  OperationError,
+  byteSize,
+  causeOf,
+  formatCount,
+  formatDuration,
+  formatSize,
+  readOption,
+} from '../../base/index.ts';
 import type { JobOutcome } from '../../client/index.ts';
 import { Scratch } from '../../jobs/index.ts';
 import { locationIn } from '../../storage/index.ts';

@@ -1,7 +1,14 @@
 // What the job commands do only when they have a cluster: connect, detach, print a job as JSON, and tell the user how
 // to get back to a job that goes on without them.
 
-import { NO_CLUSTER_STATUS, OperationError, UsageError, causeOf, printable, shellWord } from '../../base/index.ts';
+import {
+  NO_CLUSTER_STATUS,
+  OperationError,
+  UsageError,
+  causeOf,
+  printable,
+  shellWord,
+} from '../../base/index.ts';
 import { ClusterBackend, type Connection, type StoppedWait } from '../../client/index.ts';
 import { JobFailure, describeJob, writesToCluster, type JobRequest } from '../../jobs/index.ts';
 import { RpcError } from '../../net/index.ts';
@@ -58,7 +65,11 @@ export async function readJobJson(cluster: Connection, id: string): Promise<obje
 }
 
 /** Writes the command that waits for a job again. With an `output`, that command also fetches the result. */
-export function waitCommand({ cluster, flags }: ClusterInvocation<JobFlags>, id: string, output?: string): string {
+export function waitCommand(
+  { cluster, flags }: ClusterInvocation<JobFlags>,
+  id: string,
+  output?: string,
+): string {
   const fetching = output === undefined ? [] : ['-o', output, ...(flags.force ? ['--force'] : [])];
   const secret = flags.secretFile === undefined ? [] : ['--secret-file', flags.secretFile];
   return ['maplejuice', 'wait', id, ...fetching, '--node', cluster.addresses.join(), ...secret]

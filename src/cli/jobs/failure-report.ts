@@ -3,7 +3,13 @@
 import { existsSync, statSync } from 'node:fs';
 import { basename, dirname, join, normalize } from 'node:path';
 import { formatCount, printable, quote, shellWord } from '../../base/index.ts';
-import { canRerun, failedInputOf, isLocalFile, type FailedAttempt, type JobRequest } from '../../jobs/index.ts';
+import {
+  canRerun,
+  failedInputOf,
+  isLocalFile,
+  type FailedAttempt,
+  type JobRequest,
+} from '../../jobs/index.ts';
 import { colour, printError, printJson, printLine } from '../terminal.ts';
 
 export interface FailureReport {
@@ -31,7 +37,10 @@ function endOf(log: string): string {
   return log.slice(-MAX_LOG_CHARACTERS).trimEnd().split(/\r?\n/).slice(-MAX_LOG_LINES).join('\n');
 }
 
-function adviceFor({ planned: { task }, failure, log }: FailedAttempt, request: JobRequest | undefined): string {
+function adviceFor(
+  { planned: { task }, failure, log }: FailedAttempt,
+  request: JobRequest | undefined,
+): string {
   if (request === undefined) return '';
   const programs =
     task.kind === 'maple' ? [task.maple, task.combine] : task.kind === 'juice' ? [task.juice] : [];
@@ -150,7 +159,11 @@ function pathsIn(complaint: string): string[] {
  * that file from the program's own complaint, and says how to ship it, in a sentence that starts with a space.
  * `commands` are those of the task that failed, and `output` is its error and its task log.
  */
-export function shippingAdvice(request: Pick<JobRequest, 'programs' | 'files'>, commands: string[], output: string): string | undefined {
+export function shippingAdvice(
+  request: Pick<JobRequest, 'programs' | 'files'>,
+  commands: string[],
+  output: string,
+): string | undefined {
   const { programs, files = [] } = request;
   const named = Object.values(programs).filter((text): text is string => typeof text === 'string');
   const sources = [...named.filter(isLocalFile), ...files.map(({ location }) => location.text)];

@@ -1,13 +1,44 @@
 // The commands that look after a cluster's jobs: `jobs`, `job`, `logs`, `cancel` and `wait`.
 
 import { Readable } from 'node:stream';
-import { OperationError, UsageError, formatCount, formatDuration, formatSize, printable } from '../../base/index.ts';
+import {
+  OperationError,
+  UsageError,
+  formatCount,
+  formatDuration,
+  formatSize,
+  printable,
+} from '../../base/index.ts';
 import { readLogs, type AttemptLog, type Connection } from '../../client/index.ts';
-import { cancelJob, describeJob, listJobs, openLocalOutput, releaseResult, type JobHeading, type JobView, type TaskView } from '../../jobs/index.ts';
+import {
+  cancelJob,
+  describeJob,
+  listJobs,
+  openLocalOutput,
+  releaseResult,
+  type JobHeading,
+  type JobView,
+  type TaskView,
+} from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import { checkFileName, compressionOfOutput, isStandardOutput, needsCluster, parseLocation, type Location } from '../../storage/index.ts';
+import {
+  checkFileName,
+  compressionOfOutput,
+  isStandardOutput,
+  needsCluster,
+  parseLocation,
+  type Location,
+} from '../../storage/index.ts';
 import type { ClusterInvocation, Invocation } from '../command-entry.ts';
-import { alignColumns, isQuiet, printLine, printWarning, report, reportDone, writeOutput } from '../terminal.ts';
+import {
+  alignColumns,
+  isQuiet,
+  printLine,
+  printWarning,
+  report,
+  reportDone,
+  writeOutput,
+} from '../terminal.ts';
 import { readJobJson, waitCommand, withClusterBackend } from './cluster.ts';
 import { describeMatch, describeMissingLogs, phaseLabel } from './progress.ts';
 import { describeSkips, describeStderr, printOutcome } from './report.ts';
@@ -122,7 +153,12 @@ function sectionOf({ task, number, node, state, log }: AttemptLog): string {
   );
 }
 
-export async function showLogs({ cluster, operands, flags, signal }: ClusterInvocation<JobFlags>): Promise<void> {
+export async function showLogs({
+  cluster,
+  operands,
+  flags,
+  signal,
+}: ClusterInvocation<JobFlags>): Promise<void> {
   const [id = '', task] = operands;
   const logs = readLogs(cluster, { id, task }, signal);
   if (flags.json) return report(flags, await Readable.from(logs).toArray(), []);
@@ -143,11 +179,7 @@ export async function cancel(invocation: ClusterInvocation<JobFlags & { drop?: b
   const { id, state, keptResult } = await cluster.call(cancelJob, { id: operands[0] ?? '' });
   if (keptResult && flags.drop) {
     await cluster.call(releaseResult, { id });
-    return reportDone(
-      flags,
-      flags.json && (await readJobJson(cluster, id)),
-      `Dropped the result of ${id}.`,
-    );
+    return reportDone(flags, flags.json && (await readJobJson(cluster, id)), `Dropped the result of ${id}.`);
   }
   if (state !== 'cancelled') {
     const advice = keptResult ? ' To drop its result, which has not been fetched, add --drop.' : '';
@@ -171,7 +203,8 @@ export function wait(invocation: Invocation<JobFlags>): Promise<void> {
 async function waitAndFetch(invocation: ClusterJobInvocation, id: string, output: Location): Promise<void> {
   const { backend, cluster, flags } = invocation;
   const job = await cluster.call(describeJob, { id });
-  if (job.searchIndex) return (await import('../search/indexing.ts')).fetchIndex(invocation, job.id, job.searchIndex);
+  if (job.searchIndex)
+    return (await import('../search/indexing.ts')).fetchIndex(invocation, job.id, job.searchIndex);
   if (needsCluster(output)) {
     if (!job.isFolder) checkFileName(output);
     throw new UsageError(

@@ -23,7 +23,8 @@ export async function printOutcome(
   const { flags, cluster } = context;
   const { summary, failed, error = '', request, view } = outcome;
   const jsonStream = flags.json === true && jsonStreamFor(output);
-  const job = jsonStream && cluster && view ? await (await import('./cluster.ts')).readJobJson(cluster, view.id) : {};
+  const job =
+    jsonStream && cluster && view ? await (await import('./cluster.ts')).readJobJson(cluster, view.id) : {};
   if (summary !== undefined) {
     if (jsonStream) printJson({ ...job, ...summaryJson(summary) }, jsonStream);
     else if (!flags.quiet) printSummary(summary, output?.path, view?.id);
@@ -46,7 +47,11 @@ export function jsonStreamFor(output: Location | undefined): NodeJS.WriteStream 
   return output && isStandardOutput(output.text) ? process.stderr : process.stdout;
 }
 
-function rerunCommandOf({ flags, cluster }: ReportContext, { request, view }: JobOutcome, taskId: string): string | undefined {
+function rerunCommandOf(
+  { flags, cluster }: ReportContext,
+  { request, view }: JobOutcome,
+  taskId: string,
+): string | undefined {
   if (request === undefined) return undefined;
   if (cluster === undefined) return localRerunCommand(request, taskId);
   // A command that has a cluster and no view ran the task on this machine, so it was the rerun already.
@@ -113,4 +118,3 @@ function summaryJson({ skips = {}, ...summary }: JobSummary): object {
     counters: Object.fromEntries(summary.counters),
   };
 }
-

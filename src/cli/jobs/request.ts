@@ -3,7 +3,14 @@
 
 import { isSea } from 'node:sea';
 import { UsageError, readAssignment, shellWord } from '../../base/index.ts';
-import { OPTION_NAMES, listRulesOf, readOptions, type JobOptions, type JobRequest, type ProgramNames } from '../../jobs/index.ts';
+import {
+  OPTION_NAMES,
+  listRulesOf,
+  readOptions,
+  type JobOptions,
+  type JobRequest,
+  type ProgramNames,
+} from '../../jobs/index.ts';
 import { STANDARD_OUTPUT, ownOutputPatterns, parseLocation, parseLocations } from '../../storage/index.ts';
 import type { ClusterFlags, Invocation } from '../command-entry.ts';
 

@@ -17,8 +17,7 @@ export interface ClusterJobInvocation<Flags = JobFlags> extends Invocation<Flags
 
 /** An invocation, with the backend that runs its jobs. */
 export type JobInvocation<Flags = JobFlags> =
-  | ClusterJobInvocation<Flags>
-  | (Invocation<Flags> & { backend: JobBackend; cluster?: undefined });
+  ClusterJobInvocation<Flags> | (Invocation<Flags> & { backend: JobBackend; cluster?: undefined });
 
 export interface BackendOptions {
   /** The paths that the command names. If one is in SDFS, the job runs on a cluster. */

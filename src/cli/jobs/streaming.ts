@@ -1,7 +1,12 @@
 // `maplejuice streaming`: runs a Hadoop Streaming job on this machine or on a cluster, and exits as Hadoop does.
 
 import { NO_CLUSTER_STATUS, OperationError } from '../../base/index.ts';
-import { MissingInput, expandLocalInput, translateStreaming, type StreamingJob } from '../../interop/index.ts';
+import {
+  MissingInput,
+  expandLocalInput,
+  translateStreaming,
+  type StreamingJob,
+} from '../../interop/index.ts';
 import type { JobRequest } from '../../jobs/index.ts';
 import {
   OutputExists,
@@ -51,7 +56,8 @@ async function requestOf(job: StreamingJob, invocation: JobInvocation): Promise<
   const { backend, flags } = invocation;
   const isOneTask = (flags.task ?? flags.rerun) !== undefined;
   const output = isOneTask ? STANDARD_OUTPUT : parseLocation(job.output);
-  if (!isOneTask) await backend.storage.checkOutput(output, { isFolder: true, longestName: LONGEST_PART_NAME });
+  if (!isOneTask)
+    await backend.storage.checkOutput(output, { isFolder: true, longestName: LONGEST_PART_NAME });
   const inputs = parseLocations(job.inputs).flatMap((input) =>
     needsCluster(input) ? [input] : expandLocalInput(input.path).map((path) => locationIn('local', path)),
   );

@@ -99,11 +99,7 @@ function indexNameOf({ output }: IndexFlags): string {
   return output;
 }
 
-function createIndex(
-  storage: Storage,
-  flags: IndexFlags,
-  scratch: Scratch,
-): Promise<FolderDestination> {
+function createIndex(storage: Storage, flags: IndexFlags, scratch: Scratch): Promise<FolderDestination> {
   const options = { format: INDEX_FORMAT, mayReplace: flags.force, scratchFolder: scratch.folder };
   return storage.createFolder(parseLocation(indexNameOf(flags)), options);
 }
@@ -138,7 +134,8 @@ async function makeIndex({ backend, operands, flags, signal }: JobInvocation<Ind
       searchIndex: writer.outline,
       tmp,
     });
-    if (failed) return printFailure(failureReportOf(failed), undefined, flags.json === true && process.stdout);
+    if (failed)
+      return printFailure(failureReportOf(failed), undefined, flags.json === true && process.stdout);
     if (summary === undefined) throw new OperationError(error);
     await reportIndex(flags, writer.written as WrittenIndex, corpus.skips, performance.now() - startedMs);
   } finally {
@@ -152,13 +149,20 @@ export function index(invocation: Invocation<IndexFlags>): Promise<void> {
 }
 
 /** `wait` calls this to file the blocks of a cluster's job into shards, after the job's own command has gone. */
-export async function fetchIndex(invocation: ClusterJobInvocation, id: string, outline: IndexOutline): Promise<void> {
+export async function fetchIndex(
+  invocation: ClusterJobInvocation,
+  id: string,
+  outline: IndexOutline,
+): Promise<void> {
   const { backend, flags } = invocation;
   await using scratch = new Scratch(flags.tmp);
   const target = await createIndex(backend.storage, flags, scratch);
   const writer = new IndexWriter(outline, target);
   try {
-    const outcome = await backend.wait(id, { output: parseLocation(indexNameOf(flags)), destination: writer });
+    const outcome = await backend.wait(id, {
+      output: parseLocation(indexNameOf(flags)),
+      destination: writer,
+    });
     const { skips = {}, startedMs = 0, endedMs = 0 } = outcome.view ?? {};
     if (writer.written) await reportIndex(flags, writer.written, skips, endedMs - startedMs);
     else await printOutcome(invocation, outcome);

@@ -59,7 +59,8 @@ export class ClusterBackend implements JobBackend {
   /** A request for a single task is run on this machine, with copies of what it needs from the cluster. */
   async runAndWait(request: JobRequest): Promise<JobOutcome> {
     checkSdfsNames(request);
-    if (request.isolation ?? request.rerun) return (await import('./rerun.ts')).rerunTask(request, this.#context);
+    if (request.isolation ?? request.rerun)
+      return (await import('./rerun.ts')).rerunTask(request, this.#context);
     const startedMs = performance.now();
     const { output, logFolder } = request;
     await using cleanUps = new AsyncDisposableStack();
@@ -166,7 +167,9 @@ export class ClusterBackend implements JobBackend {
       try {
         if (log) writeFileSync(join(folder, `${task}.${number}.log`), log);
       } catch (error) {
-        throw new OperationError(`Cannot write a log to ${folder}: ${causeOf(error)}. Read it with logs ${id}.`);
+        throw new OperationError(
+          `Cannot write a log to ${folder}: ${causeOf(error)}. Read it with logs ${id}.`,
+        );
       }
     }
     if (missingCount > 0) listener.logsMissing?.(missingCount);

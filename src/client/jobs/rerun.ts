@@ -12,7 +12,13 @@ import {
   type JobRequest,
 } from '../../jobs/index.ts';
 import { sourceFiles, type Cluster } from '../../sdfs/index.ts';
-import { STANDARD_OUTPUT, locationIn, needsCluster, parseLocation, type Location } from '../../storage/index.ts';
+import {
+  STANDARD_OUTPUT,
+  locationIn,
+  needsCluster,
+  parseLocation,
+  type Location,
+} from '../../storage/index.ts';
 import type { Task } from '../../workers/index.ts';
 import type { JobOutcome } from './backend.ts';
 import { LocalBackend } from './local-backend.ts';
@@ -39,7 +45,11 @@ export async function rerunTask(request: JobRequest, context: ClusterContext): P
     local.options = { ...request.options, ...format };
   }
   if (failed)
-    local.isolation = { taskId: failed.planned.id, printsInput: rerun.printsInput, original: failed.planned.task };
+    local.isolation = {
+      taskId: failed.planned.id,
+      printsInput: rerun.printsInput,
+      original: failed.planned.task,
+    };
   // One task's output must not take the place of the job's.
   if (failed || needsCluster(request.output)) local.output = STANDARD_OUTPUT;
   return await new LocalBackend(listener, signal).runAndWait({ ...local, ownOutput: request.output });
@@ -66,7 +76,10 @@ async function findInputFiles(
   const rule = inputs.kind === 'files' ? inputs.rule : undefined;
   // The programs of `maple` know their files by plain SDFS names.
   const isMaple = 'command' in request.programs;
-  const inSdfs = (name: string): Location => ({ ...locationIn('sdfs', name), ...(isMaple && { text: name }) });
+  const inSdfs = (name: string): Location => ({
+    ...locationIn('sdfs', name),
+    ...(isMaple && { text: name }),
+  });
   const names = new Set(task?.kind === 'maple' ? task.pieces.map(({ file }) => file.name) : []);
   if (names.size > 0) return [...names].map((name) => (isMaple ? inSdfs(name) : parseLocation(name)));
   const expand = async (input: Location): Promise<Location[]> => {

@@ -7,12 +7,7 @@ import { dirname, join } from 'node:path';
 import { UsageError } from '../../base/index.ts';
 import type { JobOptions, JobRequest } from '../../jobs/index.ts';
 import { isRpcError } from '../../net/index.ts';
-import {
-  fileName,
-  foldersAbove,
-  lookupFile,
-  type Cluster,
-} from '../../sdfs/index.ts';
+import { fileName, foldersAbove, lookupFile, type Cluster } from '../../sdfs/index.ts';
 import { needsCluster, parseLocation, type Location } from '../../storage/index.ts';
 import type { KeyRange } from '../../workers/index.ts';
 import { getFile } from '../files/get-file.ts';
@@ -88,14 +83,18 @@ export class SdfsCopies {
    * Resolves with false if there is nothing to copy. The copies keep their paths from SDFS, so that the bundle can
    * tell that a program lies inside a shipped folder.
    */
-  async #tryCopy({ path: typedName, text }: Location, get: typeof getFile | typeof getFolder): Promise<boolean> {
+  async #tryCopy(
+    { path: typedName, text }: Location,
+    get: typeof getFile | typeof getFolder,
+  ): Promise<boolean> {
     try {
       const name = fileName(typedName);
       const path = join(this.#folder, name);
       mkdirSync(dirname(path), { recursive: true });
       // A folder may exist only because one of its files was fetched.
       const isFetched = [name, ...foldersAbove(name)].some((each) => this.#fetchedNames.has(each));
-      if (!isFetched || !existsSync(path)) await get(this.#cluster, name, path, { signal: this.#signal, isForJob: true });
+      if (!isFetched || !existsSync(path))
+        await get(this.#cluster, name, path, { signal: this.#signal, isForJob: true });
       this.#fetchedNames.add(name);
       this.paths.set(text, path);
       return true;

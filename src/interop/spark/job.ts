@@ -28,12 +28,7 @@ import {
 } from '../../base/index.ts';
 import { listRulesOf, type JobRequest, type StageSpec } from '../../jobs/index.ts';
 import type { InputRule, SkipCause } from '../../sdfs/index.ts';
-import {
-  inputRuleOf,
-  isStandardOutput,
-  needsCluster,
-  parseLocations,
-} from '../../storage/index.ts';
+import { inputRuleOf, isStandardOutput, needsCluster, parseLocations } from '../../storage/index.ts';
 import type { Piece } from '../../workers/index.ts';
 import { SHIPPED_FOLDER, type TaskReport } from './task.ts';
 
