@@ -4,10 +4,11 @@
 import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
 import { OperationError, ThreadLink, causeOf, logThrough } from '../base/index.ts';
 import { serveTaskIo } from '../jobs/index.ts';
-import { Router, RpcClient, listen, type Dispatch } from '../net/index.ts';
+import { Router, RpcClient, listen, serveChannel, type Dispatch } from '../net/index.ts';
 import { clusterThrough, serveBlocks } from '../sdfs/index.ts';
 import type { IoSettings, IoThreadMethods, MainThreadMethods } from './io-thread.ts';
 import { serveLogSearch } from './log-search.ts';
+import { openRaftChannel } from './peer-methods.ts';
 
 const settings = workerData as IoSettings;
 const resources = new AsyncDisposableStack();
@@ -40,6 +41,7 @@ async function serve(): Promise<void> {
   const keys = { tls: Buffer.from(settings.tlsKey) };
   const router = new Router(askMainThread);
   const rpc = new RpcClient(keys);
+  router.handleStream(openRaftChannel, (_, calls) => serveChannel(router, calls));
   serveLogSearch({ router, folder: dataFolder });
   const blocks = await serveBlocks({ folder: blocksFolder, rowPort, router, rpc, log });
   resources.defer(() => blocks.close());

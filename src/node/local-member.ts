@@ -5,6 +5,7 @@ import { causeOf, pause } from '../base/index.ts';
 import type { OutsideNode } from '../client/index.ts';
 import { isLive, type Gossip, type Identity, type Member } from '../membership/index.ts';
 import {
+  Channel,
   Router,
   RpcError,
   isRpcError,
@@ -13,7 +14,7 @@ import {
   type Handler,
   type Method,
 } from '../net/index.ts';
-import { NotLeaderError, RaftNode, type RaftStatus } from '../raft/index.ts';
+import { NotLeaderError, RaftNode, RaftTransport, type RaftStatus } from '../raft/index.ts';
 import {
   ClusterState,
   type ClusterCommand,
@@ -21,13 +22,14 @@ import {
   type Roster,
   type RosterEntry,
 } from './cluster-state.ts';
-import { Courier } from './courier.ts';
 import type { Admission } from './data-folder.ts';
 import type { NodeContext } from './node.ts';
-import { deliver, forward } from './peer-methods.ts';
+import { forward, openRaftChannel } from './peer-methods.ts';
 
 /** With this many copies of each entry, any three failures leave one. */
 const LOG_COPIES = 4;
+/** After this much silence, Raft's messages to a node go over a new connection. */
+const RAFT_SILENCE_MS = 5000;
 /**
  * A report of a newer epoch expires, because the recovered nodes may fail too. Gossip repeats a true one each second.
  */
@@ -52,6 +54,7 @@ export class LocalMember {
   /** The nodes in this node's configuration that belong to another cluster. */
   otherClusters: OutsideNode[] = [];
   readonly #ending = new AbortController();
+  readonly #transport: RaftTransport;
   readonly #listeners = new Set<() => void>();
   #membersKnownToRaft: readonly ClusterMember[] | undefined;
   #isChangePending = false;
@@ -62,35 +65,44 @@ export class LocalMember {
     const state = new ClusterState();
     const view = new MemberView(state.roster, node.gossip);
     const identity = { id: node.folder.id, address: node.address };
-    const courier = new Courier(node.rpc, identity, (id) => view.addressOf(id));
+    const transport = new RaftTransport({
+      self: identity,
+      addressOf: (id) => view.addressOf(id),
+      connect: (peer) =>
+        new Channel({
+          address: peer.address,
+          open: (options) => node.rpc.open(peer, openRaftChannel, {}, options),
+          maxSilenceMs: RAFT_SILENCE_MS,
+        }),
+    });
     const opened: { self?: LocalMember } = {};
     const raft = await RaftNode.open({
       path: node.folder.logPath,
       selfId: identity.id,
       machine: state,
-      send: (to, message) => courier.send(to, message),
+      send: (to, message) => transport.send(to, message),
       log: node.log,
       nameOf: (id) => view.addressOf(id) ?? id,
       onChange: () => opened.self && opened.self.#notifyChange(),
       onFatal: (error) => node.fail(error),
     });
-    opened.self = new LocalMember(node, admission, { state, view, raft });
+    opened.self = new LocalMember(node, admission, { state, view, raft, transport });
     return opened.self;
   }
 
   private constructor(
     node: NodeContext,
     admission: Admission,
-    parts: Pick<LocalMember, 'state' | 'view' | 'raft'>,
+    parts: Pick<LocalMember, 'state' | 'view' | 'raft'> & { transport: RaftTransport },
   ) {
     ({ state: this.state, view: this.view, raft: this.raft } = parts);
     this.id = node.folder.id;
     this.node = node;
     this.admission = admission;
-    this.router.handle(deliver, ({ from, address, messages }) => {
-      this.view.noteAddress({ id: from, address });
-      for (const message of messages) this.raft.receive(from, message);
-      return null;
+    this.#transport = parts.transport;
+    this.#transport.serve(this.router, (from, message) => {
+      this.view.noteAddress(from);
+      this.raft.receive(from.id, message);
     });
   }
 
@@ -221,7 +233,7 @@ export class LocalMember {
   async close(): Promise<void> {
     this.#ending.abort();
     this.#listeners.clear();
-    await this.raft.close();
+    await this.raft.close().finally(() => this.#transport.close());
   }
 
   /**

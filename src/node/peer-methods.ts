@@ -2,17 +2,14 @@
 
 import * as z from 'zod';
 import type { Survivor } from '../client/index.ts';
-import { messageSchema } from '../raft/index.ts';
-import { defineMethod } from '../net/index.ts';
+import { defineMethod, defineStream } from '../net/index.ts';
 import type { Admission } from './data-folder.ts';
 
 const id = z.string().max(100);
 const address = z.string().max(300);
 
-export const deliver = defineMethod<null>()(
-  'node.deliver',
-  z.object({ from: id, address, messages: z.array(messageSchema) }),
-);
+/** Carries Raft's messages from one node to another. */
+export const openRaftChannel = defineStream('node.raft-channel', z.object({}));
 
 /** Carries a call that another node received to the master. It is never forwarded a second time. */
 export const forward = defineMethod<unknown>()(

@@ -4,7 +4,7 @@ import { Applier } from '../../src/raft/applier.ts';
 import type { Entry, Message } from '../../src/raft/messages.ts';
 import type { Stored } from '../../src/raft/protocol.ts';
 import { isRpcError } from '../../src/net/index.ts';
-import { Courier } from '../../src/node/courier.ts';
+import { RaftTransport } from '../../src/raft/transport.ts';
 import { LocalMember } from '../../src/node/local-member.ts';
 import { BlockStore } from '../../src/sdfs/blocks/store.ts';
 import type { Namespace } from '../../src/sdfs/index.ts';
@@ -171,8 +171,8 @@ export function tapProduct() {
     checkOneCluster(admission.clusterId);
     return (world.running.machine.lastMember = await open(node, admission));
   };
-  const { send } = Courier.prototype;
-  Courier.prototype.send = function (to, message) {
+  const { send } = RaftTransport.prototype;
+  RaftTransport.prototype.send = function (to, message) {
     world.safety.checkMessage(to, message);
     send.call(this, to, message);
   };

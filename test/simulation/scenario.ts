@@ -3,7 +3,7 @@
 import { causeOf } from '../../src/base/index.ts';
 import { join, recover } from '../../src/client/cluster-methods.ts';
 import { DEFAULT_SETTINGS } from '../../src/raft/settings.ts';
-import { deliver } from '../../src/node/peer-methods.ts';
+import { deliver } from '../../src/raft/transport.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import { AppendLoad } from './append-load.ts';
 import { Client, command, connectTo } from './clients.ts';

@@ -6,6 +6,7 @@ import { errorReply, type CallContext, type Reply, type Router } from '../../../
 import type { CallOptions, StreamOptions } from '../../../src/net/rpc-client.ts';
 import { count } from '../coverage.ts';
 import { world } from '../world.ts';
+import { openStream } from './open-stream.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 
@@ -45,8 +46,7 @@ class Call {
     return (this.#callerGone ??= new AbortController()).signal;
   }
 
-  /** Only the log's messages are ever repeated: their protocol allows it, and TCP does not. */
-  start(mayRepeat: boolean) {
+  start() {
     const { network } = world;
     const isReset = this.#server !== this.#caller.machine && world.chance(network.weather.resets);
     if (isReset) {
@@ -55,10 +55,7 @@ class Call {
         this.#hangUp(this.#failure('connection reset')),
       );
     }
-    const arrive = () => {
-      this.#arrive();
-      if (mayRepeat) network.maybeRepeat(() => this.#arrive());
-    };
+    const arrive = () => this.#arrive();
     if (!isReset || world.chance(0.7))
       network.sendReliably(this.#caller.machine, this.#server, arrive, this.#isWanted);
     return this.#settle.promise;
@@ -127,17 +124,18 @@ export class RpcClient {
   async call(peer: Peer, { name }: Method<unknown, unknown>, request: unknown, options: CallOptions = {}) {
     const json = JSON.stringify(request);
     const call = new Call(peer, (router, context) => router.dispatch(name, json, context), options);
-    return parse((await call.start(name === 'node.deliver')) as Reply);
+    return parse((await call.start()) as Reply);
   }
 
   async open(peer: Peer, { name }: StreamMethod<unknown>, request: unknown, options: StreamOptions = {}) {
     const json = JSON.stringify(request);
+    if (name === 'node.raft-channel') return openStream(peer, name, json, options);
     const body = Buffer.concat([...((options.body as Iterable<Buffer>) ?? [])]);
     const serve: Serve = async (router, context) => {
       const reply = await router.dispatchStream(name, json, streamOf(body), context);
       return Buffer.concat(await Array.fromAsync((reply as AsyncIterable<Buffer>) ?? []));
     };
-    const answer = await new Call(peer, serve, options).start(false);
+    const answer = await new Call(peer, serve, options).start();
     if (!Buffer.isBuffer(answer)) return parse(answer);
     if (name !== 'executor.read-runs' || !world.chance(world.network.weather.resets)) return streamOf(answer);
     count('fetch of runs cut short');

@@ -2,8 +2,9 @@
 // thread.
 
 import { serveTaskIo } from '../../../src/jobs/executor/task-io.ts';
-import { Router, RpcClient } from '../../../src/net/index.ts';
+import { Router, RpcClient, serveChannel } from '../../../src/net/index.ts';
 import type { IoThreadOptions } from '../../../src/node/io-thread.ts';
+import { openRaftChannel } from '../../../src/node/peer-methods.ts';
 import { clusterThrough, serveBlocks } from '../../../src/sdfs/index.ts';
 import { world } from '../world.ts';
 
@@ -15,6 +16,7 @@ export async function startIoThread(options: IoThreadOptions) {
     world.executorChecks.noteCall(name, json);
     return dispatch(name, json, context);
   });
+  router.handleStream(openRaftChannel, (_, calls) => serveChannel(router, calls));
   const rpc = new RpcClient();
   const listener = { process, router, nodeId: options.nodeId };
   const cluster = clusterThrough(rpc, { address });
