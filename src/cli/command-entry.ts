@@ -17,7 +17,7 @@ export interface ClusterFlags extends OutputFlags {
 }
 
 /** One call of a command. The command declares `Flags` to match the options of its definition. */
-export interface Invocation<Flags = Record<string, unknown>> {
+export interface Invocation<Flags = OutputFlags> {
   operands: string[];
   /** The options by their names in camel case. Their values are as typed, and the command checks them. */
   flags: Flags;
@@ -81,7 +81,7 @@ export function addMachineOptions(command: Command): Command {
     .option('--tmp <DIR>', "this machine's folder for temporary files (default: TMPDIR)");
 }
 
-export interface ClusterInvocation<Flags = Record<string, unknown>> extends Invocation<Flags> {
+export interface ClusterInvocation<Flags = ClusterFlags> extends Invocation<Flags> {
   /** Its calls are aborted by `signal`, and it is closed when the command ends. */
   cluster: Connection;
 }

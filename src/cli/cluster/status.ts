@@ -12,7 +12,7 @@ import { hasEnded, listJobs, type JobHeading } from '../../jobs/index.ts';
 import { RpcError, isRpcError, retry } from '../../net/index.ts';
 import { describeFull, storeStatus } from '../../sdfs/index.ts';
 import { alignColumns, printLine, report } from '../terminal.ts';
-import type { ClusterFlags, ClusterInvocation } from '../command-entry.ts';
+import type { ClusterInvocation } from '../command-entry.ts';
 import { roleOf } from './members.ts';
 
 const QUEUE_TIMEOUT_MS = 5000;
@@ -23,7 +23,7 @@ const FULL_ADVICE = 'Writes go on while most of their replicas have room.';
 type StoreStatus = NonNullable<typeof storeStatus.response>;
 
 /** Calls wait for a node that is still looking for its cluster, so the user is told the reason before that wait. */
-async function explainIfNotJoined({ cluster, signal }: ClusterInvocation<ClusterFlags>): Promise<void> {
+async function explainIfNotJoined({ cluster, signal }: ClusterInvocation): Promise<void> {
   try {
     await cluster.rpc.call({ address: cluster.address }, status, {}, { signal, timeoutMs: SILENCE_MS });
   } catch (error) {
@@ -32,7 +32,7 @@ async function explainIfNotJoined({ cluster, signal }: ClusterInvocation<Cluster
   }
 }
 
-async function statusAfterElection(invocation: ClusterInvocation<ClusterFlags>): Promise<ClusterStatus> {
+async function statusAfterElection(invocation: ClusterInvocation): Promise<ClusterStatus> {
   const { cluster, flags, signal } = invocation;
   if (!flags.json) await explainIfNotJoined(invocation);
   const deadlineMs = performance.now() + ELECTION_MAX_WAIT_MS;
@@ -74,7 +74,7 @@ function describeQueue(jobs: JobHeading[] | null): string {
 }
 
 /** The queue is asked for only once, because a master that has just failed must not hold up the rest of the report. */
-async function readQueue({ cluster, signal }: ClusterInvocation<ClusterFlags>): Promise<JobHeading[] | null> {
+async function readQueue({ cluster, signal }: ClusterInvocation): Promise<JobHeading[] | null> {
   try {
     const jobs = await cluster.rpc.call(
       { address: cluster.address },
@@ -122,7 +122,7 @@ function nodeRows({ members }: ClusterStatus, { nodes }: StoreStatus): string[][
   return [['ADDRESS', 'STATE', 'ROLE', 'STORED', 'FREE'], ...rows];
 }
 
-export async function showStatus(invocation: ClusterInvocation<ClusterFlags>): Promise<void> {
+export async function showStatus(invocation: ClusterInvocation): Promise<void> {
   const cluster = await statusAfterElection(invocation);
   const storage = await invocation.cluster.callNode(storeStatus, {});
   const jobs = cluster.master === null ? null : await readQueue(invocation);

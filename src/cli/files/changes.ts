@@ -32,7 +32,6 @@ import {
   type Deleted,
   type FileCount,
 } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../command-entry.ts';
 import { printWarning, reportDone } from '../terminal.ts';
 import {
   FOLDER_TIMEOUT_MS,
@@ -41,12 +40,13 @@ import {
   reportDryRun,
   restoreCommand,
   versionOf,
+  type FileInvocation,
 } from './display.ts';
 
-type ClusterAndFlags = Pick<ClusterInvocation, 'cluster' | 'flags'>;
+type ClusterAndFlags = Pick<FileInvocation, 'cluster' | 'flags'>;
 type FileToDelete = { name: string; sizeBytes: number };
 
-function reportChange(flags: ClusterInvocation['flags'], verb: string, count: FileCount): Promise<void> {
+function reportChange(flags: FileInvocation['flags'], verb: string, count: FileCount): Promise<void> {
   return reportDone(
     flags,
     { files: count.fileCount, size: count.sizeBytes },
@@ -56,7 +56,7 @@ function reportChange(flags: ClusterInvocation['flags'], verb: string, count: Fi
 
 /** Explains a failure on `PREFIX_K`. It can be read like a file, so a bare "no such file" would puzzle the user. */
 async function explainAbsence(
-  cluster: ClusterInvocation['cluster'],
+  cluster: FileInvocation['cluster'],
   [name = '', ...others]: string[],
   error: unknown,
 ): Promise<never> {
@@ -69,7 +69,7 @@ async function explainAbsence(
 }
 
 function reportDeletion(
-  flags: ClusterInvocation['flags'],
+  flags: FileInvocation['flags'],
   deleted: Deleted,
   undoCommand: string,
 ): Promise<void> {
@@ -143,7 +143,7 @@ function reportPlannedDeletion(
 /** Like `rm` without `-r`, this leaves out folders that match. With `--purge`, `names` includes deleted files too. */
 async function filesToDeleteFor(
   pattern: string,
-  { cluster, flags, signal }: ClusterInvocation,
+  { cluster, flags, signal }: FileInvocation,
 ): Promise<{ files: FileToDelete[]; names: string[] }> {
   const wayOut = 'Use deletedir, or end the pattern with /**.';
   if (pattern.endsWith('/')) throw new UsageError(`${quote(pattern)} matches only folders. ${wayOut}`);
@@ -171,7 +171,7 @@ async function filesToDeleteFor(
 }
 
 /** Every pattern is matched before anything is deleted. */
-async function deleteMatches(invocation: ClusterInvocation): Promise<void> {
+async function deleteMatches(invocation: FileInvocation): Promise<void> {
   const { cluster, operands, flags, signal } = invocation;
   const matches = [];
   for (const pattern of operands) matches.push(await filesToDeleteFor(pattern, invocation));
@@ -198,7 +198,7 @@ async function previewNames(invocation: ClusterAndFlags, names: string[]): Promi
   return reportPlannedDeletion(invocation.flags, distinct(files), purged);
 }
 
-export async function deleteNames(invocation: ClusterInvocation): Promise<void> {
+export async function deleteNames(invocation: FileInvocation): Promise<void> {
   const { cluster, operands: names, flags } = invocation;
   if (flags.glob) return deleteMatches(invocation);
   if (flags.dryRun) return previewNames(invocation, names);
@@ -222,18 +222,14 @@ async function previewFolder(invocation: ClusterAndFlags, folder: string): Promi
   return reportPlannedDeletion(invocation.flags, files, purged);
 }
 
-export async function deletedir({
-  cluster,
-  operands: [folder = ''],
-  flags,
-}: ClusterInvocation): Promise<void> {
+export async function deletedir({ cluster, operands: [folder = ''], flags }: FileInvocation): Promise<void> {
   if (flags.dryRun) return previewFolder({ cluster, flags }, fileName(folder));
   const request = { requestId: randomUUID(), folder, purge: flags.purge === true, by: actorOf(cluster) };
   const deleted = await cluster.call(deleteFolder, request, { timeoutMs: FOLDER_TIMEOUT_MS });
   await reportDeletion(flags, deleted, restoreCommand(fileName(folder)));
 }
 
-export async function renameName({ cluster, operands, flags }: ClusterInvocation): Promise<void> {
+export async function renameName({ cluster, operands, flags }: FileInvocation): Promise<void> {
   const [from = '', to = ''] = operands;
   const request = { requestId: randomUUID(), from, to, force: flags.force === true, by: actorOf(cluster) };
   const renamed = await cluster
@@ -246,7 +242,7 @@ export async function cp({
   cluster,
   operands: [from = '', target = ''],
   flags,
-}: ClusterInvocation): Promise<void> {
+}: FileInvocation): Promise<void> {
   // `s3://bucket/key` is a valid SDFS name, so the user would wrongly believe that a copy had left the cluster.
   const url = [from, target].find((name) => /^[a-z][a-z\d+.-]+:\/\//i.test(name));
   if (url !== undefined)

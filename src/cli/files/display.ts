@@ -11,7 +11,7 @@ import {
 } from '../../base/index.ts';
 import type { PlannedChange, TransferProgress } from '../../client/index.ts';
 import { slicesOf, type FileCount, type RecentWrites, type RemovalInfo } from '../../sdfs/index.ts';
-import type { Invocation } from '../command-entry.ts';
+import type { ClusterFlags, ClusterInvocation, OutputFlags } from '../command-entry.ts';
 import { confirm } from '../confirm.ts';
 import { formatJson, isTerminal, printLine, printWarning, writeOutput } from '../terminal.ts';
 import type { Progress, ProgressBar } from '../progress-bar.ts';
@@ -19,6 +19,26 @@ import type { Progress, ProgressBar } from '../progress-bar.ts';
 const CONFIRMATION_TIMEOUT_MS = 30_000;
 /** This is long because a large folder is changed in steps, and the answer comes after the last. */
 export const FOLDER_TIMEOUT_MS = 60_000;
+
+/** The options of the file commands. Each command defines only some of them. */
+export interface FileFlags extends ClusterFlags {
+  change?: string;
+  delete?: boolean;
+  depth?: string;
+  dryRun?: boolean;
+  empty?: boolean;
+  fileVersion?: string;
+  force?: boolean;
+  glob?: boolean;
+  keys?: boolean;
+  purge?: boolean;
+  replicas?: string;
+  stale?: boolean;
+  trashTime?: string;
+  trashVersions?: string;
+}
+
+export type FileInvocation = ClusterInvocation<FileFlags>;
 
 export interface Display {
   signal: AbortSignal;
@@ -105,7 +125,7 @@ const ACTION_WIDTH = 'replace'.length;
  * `--json`, and `sentence` says the same for people.
  */
 export async function reportDryRun(
-  flags: Invocation['flags'],
+  flags: OutputFlags,
   changes: PlannedChange[],
   result: object,
   sentence: string,

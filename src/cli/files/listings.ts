@@ -35,15 +35,14 @@ import {
   type ListedFile,
   type ReadOptions,
 } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../command-entry.ts';
 import { formatJson, writeOutput } from '../terminal.ts';
-import { shownTime } from './display.ts';
+import { shownTime, type FileInvocation } from './display.ts';
 
 export const SIZE_WIDTH = 9;
 const TIME_WIDTH = '2026-01-31T09:30:00Z'.length;
 const COUNT_WIDTH = '1,000,000 files'.length;
 
-type Cluster = ClusterInvocation['cluster'];
+type Cluster = FileInvocation['cluster'];
 
 interface Listing<File> {
   pages: AsyncIterable<File[]>;
@@ -167,12 +166,7 @@ async function isFolder(cluster: Cluster, name: string, { stale }: ReadOptions):
   }
 }
 
-export async function ls({
-  cluster,
-  operands: [name = ''],
-  flags,
-  signal,
-}: ClusterInvocation): Promise<void> {
+export async function ls({ cluster, operands: [name = ''], flags, signal }: FileInvocation): Promise<void> {
   const options = { stale: flags.stale === true, signal };
   const asJson = flags.json === true;
   if (flags.keys) return lsKeys(cluster, name, asJson, options);
@@ -227,7 +221,7 @@ async function* spaceOf(
   if (fileCount > 0) yield [{ name: '(trash)', fileCount, sizeBytes, isTrash: true }];
 }
 
-export function du({ cluster, operands: [text = ''], flags }: ClusterInvocation): Promise<void> {
+export function du({ cluster, operands: [text = ''], flags }: FileInvocation): Promise<void> {
   const depth = readWholeNumber('--depth', String(flags.depth), 0, MAX_DEPTH);
   return printListing(flags.json === true, {
     pages: spaceOf(cluster, folderName(text), depth, flags.stale === true),
@@ -242,7 +236,7 @@ export function du({ cluster, operands: [text = ''], flags }: ClusterInvocation)
   });
 }
 
-export function store({ cluster, flags }: ClusterInvocation): Promise<void> {
+export function store({ cluster, flags }: FileInvocation): Promise<void> {
   return printListing(flags.json === true, {
     pages: allPages((after) => cluster.callNode(listStored, { after })),
     toJson: summarize,

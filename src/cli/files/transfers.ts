@@ -22,10 +22,16 @@ import {
   readRetention,
   type FileAttributes,
 } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../command-entry.ts';
 import { canConfirm } from '../confirm.ts';
 import { printWarning, reportDone, writeOutput } from '../terminal.ts';
-import { describeFiles, reportDryRun, restoreCommand, versionOf, withDisplay } from './display.ts';
+import {
+  describeFiles,
+  reportDryRun,
+  restoreCommand,
+  versionOf,
+  withDisplay,
+  type FileInvocation,
+} from './display.ts';
 
 const STANDARD_STREAM = '-';
 
@@ -44,14 +50,14 @@ function inputAndNameOf([local = '', to = '']: string[]): [
 
 /** A pipe has no mode. As with a shell's `>`, the file keeps the one that it had, so a private file stays private. */
 async function existingModeOf(
-  cluster: ClusterInvocation['cluster'],
+  cluster: FileInvocation['cluster'],
   name: string,
 ): Promise<FileAttributes | undefined> {
   const mode = (await cluster.call(describeName, { name: fileName(name) }))?.attributes?.mode;
   return mode === undefined ? undefined : { mode };
 }
 
-export async function put({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+export async function put({ cluster, operands, flags, signal }: FileInvocation): Promise<void> {
   const options = writeOptions(flags);
   const [from, to] = inputAndNameOf(operands);
   const attributes =
@@ -62,7 +68,7 @@ export async function put({ cluster, operands, flags, signal }: ClusterInvocatio
   await reportDone(flags, { name, size: sizeBytes }, `Stored ${name} (${formatSize(sizeBytes)}).`);
 }
 
-export async function append({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+export async function append({ cluster, operands, flags, signal }: FileInvocation): Promise<void> {
   const options = writeOptions(flags);
   const { name, sizeBytes } = await withDisplay('append', signal, (display) =>
     appendFile(cluster, ...inputAndNameOf(operands), { ...options, ...display }),
@@ -98,7 +104,7 @@ function describeFolder(
   ].join(' ');
 }
 
-export async function putdir({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+export async function putdir({ cluster, operands, flags, signal }: FileInvocation): Promise<void> {
   const [local = '', prefix = ''] = operands;
   const options = { ...writeOptions(flags), deleteMissing: flags.delete === true };
   if (flags.dryRun) {
@@ -130,7 +136,7 @@ export async function putdir({ cluster, operands, flags, signal }: ClusterInvoca
 }
 
 /** Every pattern is matched before anything is printed. */
-async function namesMatching({ cluster, operands, flags, signal }: ClusterInvocation): Promise<string[]> {
+async function namesMatching({ cluster, operands, flags, signal }: FileInvocation): Promise<string[]> {
   const names = [];
   for (const pattern of operands)
     for await (const files of filesMatching(cluster, pattern, { stale: flags.stale === true, signal }))
@@ -138,7 +144,7 @@ async function namesMatching({ cluster, operands, flags, signal }: ClusterInvoca
   return names;
 }
 
-export async function cat(invocation: ClusterInvocation): Promise<void> {
+export async function cat(invocation: FileInvocation): Promise<void> {
   const { cluster, operands, flags, signal } = invocation;
   for (const name of flags.glob ? await namesMatching(invocation) : operands) {
     const { bytes } = await readName(cluster, name, {
@@ -150,7 +156,7 @@ export async function cat(invocation: ClusterInvocation): Promise<void> {
   }
 }
 
-export async function get(invocation: ClusterInvocation): Promise<void> {
+export async function get(invocation: FileInvocation): Promise<void> {
   const { cluster, operands, flags, signal } = invocation;
   const [from = '', local = ''] = operands;
   if (local === STANDARD_STREAM) return cat({ ...invocation, operands: [from] });
@@ -164,7 +170,7 @@ export async function get(invocation: ClusterInvocation): Promise<void> {
   );
 }
 
-export async function getdir({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+export async function getdir({ cluster, operands, flags, signal }: FileInvocation): Promise<void> {
   const [prefix = '', path = ''] = operands;
   if (/^\/+$/.test(path))
     throw new UsageError(

@@ -28,7 +28,6 @@ import {
   type KeptVersion,
   type Restored,
 } from '../../sdfs/index.ts';
-import type { ClusterInvocation } from '../command-entry.ts';
 import { getConsent } from '../confirm.ts';
 import { alignColumns, printLine, printWarning, report, reportDone, writeOutput } from '../terminal.ts';
 import {
@@ -40,10 +39,11 @@ import {
   shownTime,
   versionOf,
   withDisplay,
+  type FileInvocation,
 } from './display.ts';
 import { SIZE_WIDTH, printListing } from './listings.ts';
 
-export async function versions({ cluster, operands: [name = ''], flags }: ClusterInvocation): Promise<void> {
+export async function versions({ cluster, operands: [name = ''], flags }: FileInvocation): Promise<void> {
   const listed = await cluster.call(listVersions, { name, stale: flags.stale === true });
   const value = listed.map(({ version, sizeBytes, modifiedMs, removal }) => ({
     version,
@@ -60,7 +60,7 @@ export async function versions({ cluster, operands: [name = ''], flags }: Cluste
   await report(flags, value, alignColumns(rows));
 }
 
-export async function getVersions({ cluster, operands, flags, signal }: ClusterInvocation): Promise<void> {
+export async function getVersions({ cluster, operands, flags, signal }: FileInvocation): Promise<void> {
   const [from = '', count = '', local = ''] = operands;
   const maxCount = readWholeNumber('N', count, 1, Number.MAX_SAFE_INTEGER);
   const options = { stale: flags.stale === true, signal };
@@ -92,13 +92,9 @@ function describeRestored(name: string, restored: Restored): string {
     : `Restored version ${version} of ${name} (${formatSize(sizeBytes)}).`;
 }
 
-export async function restoreName({
-  cluster,
-  operands: [text = ''],
-  flags,
-}: ClusterInvocation): Promise<void> {
+export async function restoreName({ cluster, operands: [text = ''], flags }: FileInvocation): Promise<void> {
   const name = folderName(text);
-  const changeId = flags.change as string | undefined;
+  const changeId = flags.change;
   if (changeId === '') throw new UsageError('--change is empty. Is a shell variable not set?');
   const request = {
     changeId,
@@ -139,7 +135,7 @@ function toJson({ name, version, sizeBytes, modifiedMs, removal }: KeptVersion):
   };
 }
 
-async function empty(invocation: ClusterInvocation, name: string): Promise<void> {
+async function empty(invocation: FileInvocation, name: string): Promise<void> {
   const { cluster, flags } = invocation;
   const { lastSerial, ...total } = await cluster.call(trashTotal, { name });
   let dropped: FileCount = total;
@@ -160,7 +156,7 @@ async function empty(invocation: ClusterInvocation, name: string): Promise<void>
   );
 }
 
-export async function trash(invocation: ClusterInvocation): Promise<void> {
+export async function trash(invocation: FileInvocation): Promise<void> {
   const { cluster, operands, flags } = invocation;
   const name = folderName(operands[0] ?? '');
   if (flags.empty) return empty(invocation, name);
@@ -189,7 +185,7 @@ function readKeepMs(text: string): number {
 }
 
 async function changeSettings(
-  invocation: ClusterInvocation,
+  invocation: FileInvocation,
   time: string | undefined,
   count: string | undefined,
 ): Promise<void> {
@@ -213,9 +209,9 @@ async function changeSettings(
   });
 }
 
-export async function settings(invocation: ClusterInvocation): Promise<void> {
+export async function settings(invocation: FileInvocation): Promise<void> {
   const { cluster, flags } = invocation;
-  const { trashTime, trashVersions } = flags as { trashTime?: string; trashVersions?: string };
+  const { trashTime, trashVersions } = flags;
   if ((trashTime ?? trashVersions) !== undefined) await changeSettings(invocation, trashTime, trashVersions);
   const { keepMs, maxVersions, maxCount } = await cluster.call(readRetention, {});
   const rows = [

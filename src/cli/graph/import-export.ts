@@ -26,12 +26,24 @@ import {
   type Storage,
 } from '../../storage/index.ts';
 import { FileReader, TaskError, decode, type InputFile } from '../../workers/index.ts';
-import type { Invocation } from '../command-entry.ts';
+import type { ClusterFlags, Invocation } from '../command-entry.ts';
 import { withCluster } from '../connection.ts';
 import { withDisplay, type Display } from '../files/display.ts';
 import { describeSkips } from '../jobs/report.ts';
 import { printJson, printWarning, reportDone } from '../terminal.ts';
 import { ApiClient } from './api-client.ts';
+
+/** The options of `graph import` and `graph export`. */
+interface EdgeFlags extends ClusterFlags {
+  server?: string;
+  columns?: string;
+  exclude?: string[];
+  tmp?: string;
+  output?: string;
+  force?: boolean;
+  isolated?: boolean;
+  salvage?: boolean;
+}
 
 /** Several batches are in flight, so that the server parses one while it writes another. */
 const BATCHES_AT_ONCE = 4;
@@ -105,13 +117,13 @@ async function load(
   await importer.finish();
 }
 
-export async function importEdges(invocation: Invocation): Promise<void> {
+export async function importEdges(invocation: Invocation<EdgeFlags>): Promise<void> {
   const { flags, signal } = invocation;
   const columns = typeof flags.columns === 'string' ? parseColumns(flags.columns) : undefined;
   const client = new ApiClient(String(flags.server), signal);
   const importer = new Importer(client);
   const skips: Skips = {};
-  await using scratch = new Scratch(flags.tmp as string | undefined);
+  await using scratch = new Scratch(flags.tmp);
   try {
     // This empty request makes a wrong --server show before any long download.
     (await client.post('import', '{"edges":[]}')).resume();
@@ -149,7 +161,7 @@ const READ_BYTES = 256 * KIB;
 
 /** Connects to a cluster, for as long as `use` runs, only if one of the locations needs it. */
 function withStorage(
-  invocation: Invocation,
+  invocation: Invocation<EdgeFlags>,
   locations: Location[],
   use: (storage: Storage) => Promise<void>,
 ): Promise<void> {
@@ -162,13 +174,13 @@ function withStorage(
  * scratch folder.
  */
 async function gatherFiles(
-  invocation: Invocation,
+  invocation: Invocation<EdgeFlags>,
   scratchFolder: string,
   skips: Skips,
 ): Promise<InputFile[]> {
   const { operands, flags, signal } = invocation;
   const { exclude } = readOptions({ exclude: flags.exclude }, () => '--exclude');
-  const options = { exclude, tmp: flags.tmp as string | undefined, scratchFolder, skips, signal };
+  const options = { exclude, tmp: flags.tmp, scratchFolder, skips, signal };
   const inputs = parseLocations(operands).sort((a, b) => Number(needsCluster(a)) - Number(needsCluster(b)));
   const sources: SourceFile[] = [];
   await withStorage(invocation, inputs, async (storage) => {
@@ -201,7 +213,11 @@ export async function* textOf(file: InputFile, onRead: (bytes: number) => void):
 
 const LF = 0x0a;
 
-function save(invocation: Invocation, output: Location, lines: AsyncIterable<Buffer>): Promise<void> {
+function save(
+  invocation: Invocation<EdgeFlags>,
+  output: Location,
+  lines: AsyncIterable<Buffer>,
+): Promise<void> {
   const { flags, signal } = invocation;
   return withStorage(invocation, [output], async (storage) => {
     const destination = await storage.createFile(output, { mayReplace: flags.force === true, signal });
@@ -214,9 +230,9 @@ function save(invocation: Invocation, output: Location, lines: AsyncIterable<Buf
   });
 }
 
-export async function exportEdges(invocation: Invocation): Promise<void> {
+export async function exportEdges(invocation: Invocation<EdgeFlags>): Promise<void> {
   const { flags, signal } = invocation;
-  const output = flags.output as string | undefined;
+  const output = flags.output;
   const compression = compressionOfOutput(output ?? '');
   const client = new ApiClient(String(flags.server), signal);
   const counts = { lines: 0, size: 0 };

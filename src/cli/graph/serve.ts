@@ -20,8 +20,11 @@ type ServeFlags = Parameters<typeof readLayout>[0] & {
   json?: boolean;
 };
 
-export async function serve({ operands, flags: given, signal: interruption }: Invocation): Promise<void> {
-  const flags: ServeFlags = given;
+export async function serve({
+  operands,
+  flags,
+  signal: interruption,
+}: Invocation<ServeFlags>): Promise<void> {
   const port = readWholeNumber('PORT', operands[0] ?? '', 1, MAX_PORT);
   const layout = readLayout(flags);
   const dataPath = resolve(flags.data || join(homedir(), '.maplejuice', `graph-${port}`));

@@ -3,7 +3,7 @@
 import { existsSync } from 'node:fs';
 import { printable } from '../../base/index.ts';
 import { defaultSecretFile, generateSecret, loadSecret } from '../../net/index.ts';
-import type { Invocation, OutputFlags } from '../command-entry.ts';
+import type { Invocation } from '../command-entry.ts';
 import { printLine, report } from '../terminal.ts';
 
 export function takeSecret(file: string | undefined): string {
@@ -17,7 +17,7 @@ export function takeSecret(file: string | undefined): string {
   return secret;
 }
 
-export function keygen({ flags }: Invocation<OutputFlags>): Promise<void> {
+export function keygen({ flags }: Invocation): Promise<void> {
   const secret = generateSecret();
   return report(flags, { secret }, [secret]);
 }

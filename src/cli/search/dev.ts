@@ -16,17 +16,14 @@ import { takeSecret } from '../node/secret.ts';
 import { alignColumns, colour, printLine, printWarning, report } from '../terminal.ts';
 import { Supervisor } from '../supervisor.ts';
 import { askMaster } from './query.ts';
-import { settingsOfFlags, withIndex } from './settings.ts';
+import { settingsOfFlags, withIndex, type SettingFlags } from './settings.ts';
 
 const MAX_SERVERS = 128;
 const POLL_INTERVAL_MS = 50;
 
-interface DevFlags {
+interface DevFlags extends SettingFlags {
   replicas?: string;
   httpPort?: string;
-  httpBind?: string;
-  secretFile?: string;
-  json?: boolean;
 }
 
 /** What `search serve --json` prints. Only the master has a URL, and only the others have a shard. */
@@ -86,10 +83,10 @@ async function watch({ servers: [master, ...others], signal }: Supervisor): Prom
   if (end instanceof OperationError) throw end;
 }
 
-export async function dev(invocation: Invocation): Promise<void> {
+export async function dev(invocation: Invocation<DevFlags>): Promise<void> {
   const [index = ''] = invocation.operands;
-  const flags: DevFlags = invocation.flags;
-  const settings = settingsOfFlags(invocation.flags);
+  const { flags } = invocation;
+  const settings = settingsOfFlags(flags);
   const replicas = readWholeNumber('--replicas', flags.replicas ?? '', 1, MAX_SERVERS / 2);
   const httpPort = readWholeNumber('--http-port', flags.httpPort ?? '', 0, MAX_PORT);
   const secret = takeSecret(secretFileOf(flags));

@@ -15,7 +15,7 @@ import { RpcError } from '../../net/index.ts';
 import { clientAddressOf, excerptOf, parseQuery, type Answer, type Result } from '../../search/index.ts';
 import type { Invocation } from '../command-entry.ts';
 import { colour, printLine, report, writeOutput } from '../terminal.ts';
-import { settingsOf } from './settings.ts';
+import { settingsOf, type SettingFlags } from './settings.ts';
 
 const EXCERPT_CHARACTERS = 150;
 
@@ -38,8 +38,10 @@ function summaryOf({ total, page, pages }: Answer): string {
   return `${count}, page ${page} of ${pages}.${page < pages ? ` For more, add --page ${page + 1}.` : ''}`;
 }
 
-export async function query(invocation: Invocation): Promise<void> {
-  const { server, page = '1', json }: { server?: string; page?: string; json?: boolean } = invocation.flags;
+export async function query(
+  invocation: Invocation<SettingFlags & { server?: string; page?: string }>,
+): Promise<void> {
+  const { server, page = '1', json } = invocation.flags;
   const { settings, words: typed } = settingsOf(invocation);
   const text = typed.join(' ');
   const { words } = parseQuery(text, page);

@@ -18,7 +18,7 @@ import type { Invocation } from '../command-entry.ts';
 import { serverStopper } from '../interruption.ts';
 import { takeSecret } from '../node/secret.ts';
 import { printError, printJson, printLine, printWarning } from '../terminal.ts';
-import { settingsOf, withIndex, type IndexAccess } from './settings.ts';
+import { settingsOf, withIndex, type IndexAccess, type SettingFlags } from './settings.ts';
 
 const LOG: Log = { info: (message) => printLine(printable(message)), warn: printWarning, error: printError };
 
@@ -69,7 +69,7 @@ async function runShard(config: ShardConfig, access: IndexAccess): Promise<Runni
   };
 }
 
-export async function serve(invocation: Invocation): Promise<void> {
+export async function serve(invocation: Invocation<SettingFlags & { supervised?: boolean }>): Promise<void> {
   const { settings, words } = settingsOf(invocation);
   refuseWords(words);
   const config = serverConfigOf(settings);

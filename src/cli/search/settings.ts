@@ -4,7 +4,7 @@ import type { ClusterKeys } from '../../net/index.ts';
 import { readSettingsFile, splitOperands, type IndexSource, type Settings } from '../../search/index.ts';
 import { clusterStorage, localFileSystem, needsCluster, parseLocation } from '../../storage/index.ts';
 import { connectAsUser, nodeOf } from '../connection.ts';
-import type { Invocation } from '../command-entry.ts';
+import type { Invocation, OutputFlags } from '../command-entry.ts';
 
 const KEYS_BY_FLAG = {
   bind: 'bind',
@@ -15,9 +15,13 @@ const KEYS_BY_FLAG = {
   tmp: 'tmp',
 } as const;
 
-export function settingsOfFlags(flags: Invocation['flags']): Settings {
-  const given = Object.entries(KEYS_BY_FLAG).filter(([flag]) => flags[flag] !== undefined);
-  return Object.fromEntries(given.map(([flag, key]) => [key, String(flags[flag])]));
+/** The options of a search command that are settings too, and `--config`. */
+export type SettingFlags = OutputFlags & Partial<Record<keyof typeof KEYS_BY_FLAG | 'config', string>>;
+
+export function settingsOfFlags(flags: SettingFlags): Settings {
+  const names = Object.keys(KEYS_BY_FLAG) as (keyof typeof KEYS_BY_FLAG)[];
+  const given = names.filter((name) => flags[name] !== undefined);
+  return Object.fromEntries(given.map((name) => [KEYS_BY_FLAG[name], flags[name]]));
 }
 
 /** The parser of the command line may drop the `--`, so the operands alone do not show where it stood. */
@@ -27,7 +31,10 @@ function afterDoubleDash(): string[] {
 }
 
 /** The command line overrides the file. `words` are the operands that are no settings, and all that follow `--`. */
-export function settingsOf({ operands, flags }: Invocation): { settings: Settings; words: string[] } {
+export function settingsOf({ operands, flags }: Invocation<SettingFlags>): {
+  settings: Settings;
+  words: string[];
+} {
   const verbatim = afterDoubleDash();
   const others = operands.slice(0, operands.length - verbatim.length).filter((operand) => operand !== '--');
   const { settings, words } = splitOperands(others);
