@@ -16,7 +16,7 @@ import {
 import { runsOf } from '../../src/sdfs/master/compaction.ts';
 import { replicasToKeep } from '../../src/sdfs/state/joining.ts';
 import { readFile } from './file-load.ts';
-import { sleep, world } from './world.ts';
+import { random, sleep, world } from './world.ts';
 
 const NAME = 'journal';
 const COPY = 'journal-copy';
@@ -36,10 +36,10 @@ export class AppendLoad {
   readonly #readings: string[] = [];
 
   act(cluster: Cluster) {
-    const append = () => this.#append(cluster, world.between(1, 9));
-    return world.pick([
+    const append = () => this.#append(cluster, random.between(1, 9));
+    return random.pick([
       ...[append, append, append, append],
-      () => this.#read(cluster, world.pick([NAME, NAME, COPY]), world.between(0, 4000)),
+      () => this.#read(cluster, random.pick([NAME, NAME, COPY]), random.between(0, 4000)),
       () => cluster.call(copyFiles, { requestId: randomUUID(), from: NAME, to: COPY, force: true }),
     ])();
   }
@@ -48,7 +48,7 @@ export class AppendLoad {
   async check(cluster: Cluster) {
     if (this.#appends.size === 0) return;
     await this.#append(cluster, 9);
-    if (world.chance(0.2)) await this.#read(cluster, NAME, SLOWEST_READ_MS);
+    if (random.chance(0.2)) await this.#read(cluster, NAME, SLOWEST_READ_MS);
     const content = await readFile(cluster, NAME);
     const copy = await readFile(cluster, COPY).catch((error) =>
       isRpcError(error, 'not-found') ? '' : Promise.reject(error),
@@ -90,12 +90,12 @@ export class AppendLoad {
   }
 
   async #read(cluster: Cluster, name: string, pauseMs: number) {
-    const stale = world.isStormy && world.chance(0.3);
+    const stale = world.isStormy && random.chance(0.3);
     const file = await cluster.call(lookupFile, { name, stale });
     const download = new Download(cluster, { stale });
     download.keep([file]);
     try {
-      const middle = world.between(0, file.sizeBytes);
+      const middle = random.between(0, file.sizeBytes);
       const head = await Array.fromAsync(download.read(file, 0, middle));
       await sleep(pauseMs);
       const text = [...head, ...(await Array.fromAsync(download.read(file, middle)))].join('');

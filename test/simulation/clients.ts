@@ -4,7 +4,7 @@ import { OperationError, causeOf } from '../../src/base/index.ts';
 import { Connection } from '../../src/client/connection.ts';
 import type { Method } from '../../src/net/index.ts';
 import { Machine } from './machine.ts';
-import { Process, sleep, world } from './world.ts';
+import { Process, random, sleep, world } from './world.ts';
 
 export function connectTo({ address }: Machine) {
   return new Connection({ address, keys: {} });
@@ -24,8 +24,8 @@ export function command(machine: Machine, method: Method<object, unknown>) {
 function someNode() {
   const inService = world.machines.filter(({ isRetired }) => !isRetired);
   return (
-    (world.chance(0.5) && world.pick(inService.filter(({ member }) => member?.isMaster))) ||
-    world.pick(inService)
+    (random.chance(0.5) && random.pick(inService.filter(({ member }) => member?.isMaster))) ||
+    random.pick(inService)
   );
 }
 
@@ -59,7 +59,7 @@ export class Client {
     this.waitingCount = 0;
     this.#process = new Process(this.machine);
     this.#process.after(1, async () => {
-      for (; world.isStormy; await sleep(world.between(1, restMs))) {
+      for (; world.isStormy; await sleep(random.between(1, restMs))) {
         if (this.waitingCount === atOnce) continue;
         this.waitingCount++;
         void act(connectTo(someNode()))

@@ -3,7 +3,7 @@
 import { dirname } from 'node:path';
 import { NOTHING_STORED, type Stored, type Write } from '../../src/raft/protocol.ts';
 import { count } from './coverage.ts';
-import { world } from './world.ts';
+import { random, world } from './world.ts';
 
 type Room = 'plenty' | 'reserve' | 'none';
 
@@ -110,7 +110,7 @@ export class DiskQueue {
     this.#process.mourners.add(() => {
       const [first] = this.#unsynced;
       if (!first) return;
-      if (world.chance(0.3) && this.#process.machine.disk.room === 'plenty') first();
+      if (random.chance(0.3) && this.#process.machine.disk.room === 'plenty') first();
       else count('unsynced write dropped');
     });
   }
@@ -121,7 +121,7 @@ export class DiskQueue {
 
   write<Result>(work: () => Result) {
     this.#unsynced.push(work);
-    return this.#inTurn(this.#process.machine.disk.fsyncMs * (0.5 + world.random()), () => {
+    return this.#inTurn(this.#process.machine.disk.fsyncMs * (0.5 + random.fraction()), () => {
       this.#unsynced.shift();
       return work();
     });

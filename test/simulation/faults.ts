@@ -6,10 +6,9 @@ import type { Message } from '../../src/raft/index.ts';
 import { command, type Client } from './clients.ts';
 import type { Path } from './coverage.ts';
 import { localRunsOf } from './executor-checks.ts';
-import { damageBlock, wipe } from './losses.ts';
+import { damageBlock, deleteLocalRuns, wipe } from './losses.ts';
 import { Machine } from './machine.ts';
-import { FAIR_WEATHER } from './network.ts';
-import { sleep, world } from './world.ts';
+import { random, sleep, world } from './world.ts';
 
 export const MOST_NODES = 12;
 
@@ -22,10 +21,10 @@ export function addMachine() {
 
 const inService = () => world.machines.filter(({ isRetired }) => !isRetired);
 const master = () => world.machines.find(({ member }) => member?.isMaster);
-const victim = () => (world.chance(0.4) && master()) || world.pick(inService());
-const spellMs = () => world.between(20, world.pick([500, 3000, 9000]));
+const victim = () => (random.chance(0.4) && master()) || random.pick(inService());
+const spellMs = () => random.between(20, random.pick([500, 3000, 9000]));
 const some = <Item>(items: Item[]) =>
-  world.shuffled(items).slice(0, world.between(1, Math.ceil(items.length / 2)));
+  random.shuffled(items).slice(0, random.between(1, Math.ceil(items.length / 2)));
 const named = (machines: Machine[]) => machines.map(({ host }) => host).join(' ');
 
 export class Storm {
@@ -38,17 +37,17 @@ export class Storm {
   }
 
   async rage(durationMs: number) {
-    const kinds = Object.values(this.#faults).filter(() => world.chance(0.4));
+    const kinds = Object.values(this.#faults).filter(() => random.chance(0.4));
     if (world.mayBreakPromise) kinds.push(() => this.#recoverRashly());
-    const restMs = world.pick([400, 1200, 3000]);
+    const restMs = random.pick([400, 1200, 3000]);
     const endMs = world.clock.nowMs + durationMs;
-    await sleep(world.between(0, 1500));
+    await sleep(random.between(0, 1500));
     world.isCalm = false;
     while (world.clock.nowMs < endMs) {
-      world.pick(kinds)?.();
-      await sleep(world.between(1, restMs));
+      random.pick(kinds)?.();
+      await sleep(random.between(1, restMs));
     }
-    if (world.chance(0.15)) this.#loseMajority();
+    if (random.chance(0.15)) this.#loseMajority();
     world.isStormy = false;
     world.trace('The faults stop.');
     for (const undo of this.#undoings) undo();
@@ -56,12 +55,13 @@ export class Storm {
   }
 
   readonly #faults = {
-    weather: () => {
-      const odds = () => world.pick([0, 0.02, 0.1, 0.3]);
-      const lateMs = world.pick([30, 300, 2500]);
-      world.network.weather = { loss: odds(), repeats: odds(), resets: odds() / 2, lateness: odds(), lateMs };
-      world.trace(`weather: ${JSON.stringify(world.network.weather)}`);
-      this.#until(2 * spellMs(), () => (world.network.weather = FAIR_WEATHER));
+    unreliableNetwork: () => {
+      const odds = () => random.pick([0, 0.02, 0.1, 0.3]);
+      const lateMs = [0, random.pick([30, 300, 2500])] as const;
+      const faults = { loss: odds(), duplication: odds(), resets: odds() / 2, lateness: odds(), lateMs };
+      world.network.setFaults(faults);
+      world.trace(`unreliable network: ${JSON.stringify(faults)}`);
+      this.#until(2 * spellMs(), () => world.network.setFaults());
     },
     partition: () =>
       this.#split('partition', some([...inService(), ...this.#clients.map(({ machine }) => machine)])),
@@ -71,8 +71,8 @@ export class Storm {
         ...some(this.#clients).map(({ machine }) => machine),
       ]),
     oneWay: () => {
-      const side = world.chance(0.5) ? [victim()] : some(inService());
-      const isDeaf = world.chance(0.5);
+      const side = random.chance(0.5) ? [victim()] : some(inService());
+      const isDeaf = random.chance(0.5);
       const isCut = (from: Machine, to: Machine) =>
         side.includes(to) === isDeaf && side.includes(from) !== isDeaf;
       this.#cut('one-way partition', `${named(side)} cannot ${isDeaf ? 'hear' : 'speak'}`, isCut);
@@ -85,7 +85,7 @@ export class Storm {
     },
     crash: () => this.#crash(victim()),
     powerCut: () => {
-      const machines = world.chance(0.4) ? inService() : some(inService());
+      const machines = random.chance(0.4) ? inService() : some(inService());
       world.reach('power cut', named(machines));
       for (const machine of machines) this.#crash(machine);
     },
@@ -98,31 +98,36 @@ export class Storm {
     // Few moments are as bad for a crash as the one after a node has given its word.
     ambush: () =>
       this.#watch(spellMs(), (from, { body }) => {
-        if (!world.chance({ 'vote-granted': 0.5, stored: 0.01 }[body.type] ?? 0)) return;
+        if (!random.chance({ 'vote-granted': 0.5, stored: 0.01 }[body.type] ?? 0)) return;
         world.reach('crash after a promise');
-        this.#soon(() => this.#crash(from, world.between(1, 100)));
+        this.#soon(() => this.#crash(from, random.between(1, 100)));
       }),
     // Masters that each get a few entries to a few nodes leave the logs at odds.
     hunt: () =>
-      this.#watch(world.between(2000, 12_000), (from, { body }) => {
+      this.#watch(random.between(2000, 12_000), (from, { body }) => {
         if (
           body.type !== 'append' ||
           body.entries.length === 0 ||
           this.#huntedTerm >= from.member!.status.term
         )
           return;
-        if (!world.chance(body.entries.at(-1)!.kind === 'no-op' ? 0.7 : 0.1)) return;
+        if (!random.chance(body.entries.at(-1)!.kind === 'no-op' ? 0.7 : 0.1)) return;
         this.#huntedTerm = from.member!.status.term;
-        const side = [from, ...(world.chance(0.3) ? [world.pick(inService())] : [])];
-        this.#split('master hunted', side, world.between(1500, 3000));
+        const side = [from, ...(random.chance(0.3) ? [random.pick(inService())] : [])];
+        this.#split('master hunted', side, random.between(1500, 3000));
       }),
     // Runs that are lost once some juices have read them are the hardest to count once.
     loseRuns: () =>
-      this.#watch(world.between(2000, 12_000), (_from, { body }) => {
+      this.#watch(random.between(2000, 12_000), (_from, { body }) => {
         const isJuiced = body.entries?.some(({ json }) => json?.includes('"phase":"juice"'));
-        if (!isJuiced || !world.chance(0.2)) return;
-        const holder = world.pick(inService().filter((machine) => localRunsOf(machine).length > 0));
-        if (holder) this.#soon(() => this.#loseRuns(holder));
+        if (!isJuiced || !random.chance(0.2)) return;
+        const holder = random.pick(inService().filter((machine) => localRunsOf(machine).length > 0));
+        if (holder) this.#soon(() => this.#crash(holder, random.between(1, 1000)));
+      }),
+    deleteRuns: () =>
+      this.#watch(random.between(2000, 12_000), (_from, { body }) => {
+        const hasCommit = body.entries?.some(({ json }) => json?.includes('"type":"jobs.progress"'));
+        if (hasCommit && random.chance(0.1)) this.#soon(() => deleteLocalRuns(random.pick(inService())));
       }),
     pause: () => {
       const { host, process } = victim();
@@ -133,43 +138,43 @@ export class Storm {
     },
     clockJump: () => {
       const machine = victim();
-      machine.wallOffsetMs += world.between(-1, 1) * world.pick([2000, 3_600_000, 100_000_000]);
+      machine.wallOffsetMs += random.between(-1, 1) * random.pick([2000, 3_600_000, 100_000_000]);
       world.reach('clock jump', `${machine.host} to ${machine.wallOffsetMs} ms`);
     },
     slowDisk: () => {
       const { host, disk } = victim();
-      const usualMs = world.pick([1, 5]);
-      disk.fsyncMs = world.pick([50, 300, 2000]);
+      const usualMs = random.pick([1, 5]);
+      disk.fsyncMs = random.pick([50, 300, 2000]);
       world.reach('slow disk', `${host}, ${disk.fsyncMs} ms`);
       this.#until(spellMs(), () => (disk.fsyncMs = usualMs));
     },
     fullDisk: () => {
       const { host, disk } = victim();
-      disk.room = world.pick(['reserve', 'none']);
+      disk.room = random.pick(['reserve', 'none']);
       world.reach('full disk', `${host} has ${disk.room}`);
       this.#until(spellMs(), () => (disk.room = 'plenty'));
     },
     // Unlike a disk that another program has filled, these get room back when blocks are deleted.
     smallDisks: () => {
-      const machines = world.chance(0.6) ? inService() : some(inService());
+      const machines = random.chance(0.6) ? inService() : some(inService());
       const disks = machines.map(({ disk }) => disk);
-      for (const disk of disks) disk.capacityBytes = disk.usedBytes + world.between(0, 60);
+      for (const disk of disks) disk.capacityBytes = disk.usedBytes + random.between(0, 60);
       world.reach('small disks', named(machines));
       this.#until(2 * spellMs(), () => disks.forEach((disk) => (disk.capacityBytes = Infinity)));
     },
-    wipe: () => world.chance(0.4) && this.#replace(victim()),
+    wipe: () => random.chance(0.4) && this.#replace(victim()),
     // The first machine is the one that founds, and now nobody can tell it that there is a cluster.
     emptyFirst: () => {
       const [first, ...others] = world.machines;
-      if (first.isRetired || world.chance(0.5) || !wipe(first)) return;
+      if (first.isRetired || random.chance(0.5) || !wipe(first)) return;
       world.reach('first node emptied, all down');
-      const downMs = world.between(1, 500);
+      const downMs = random.between(1, 500);
       this.#until(downMs, () => first.start());
       for (const machine of others) this.#crash(machine, downMs + spellMs());
     },
     damage: () => some(inService()).forEach(damageBlock),
     join: () => {
-      if (world.machines.length === MOST_NODES || world.chance(0.6)) return;
+      if (world.machines.length === MOST_NODES || random.chance(0.6)) return;
       const machine = addMachine();
       world.reach('join', machine.host);
       machine.start();
@@ -178,7 +183,7 @@ export class Storm {
       const machine = victim();
       if (
         inService().filter((other) => other.member && !other.wasAskedToLeave).length < 2 ||
-        world.chance(0.5)
+        random.chance(0.5)
       )
         return;
       world.reach('leave', machine.host);
@@ -191,7 +196,7 @@ export class Storm {
       command(machine, machine.member?.isMaster ? becomeWorker : becomeMaster);
     },
     killClient: () => {
-      const client = world.pick(this.#clients);
+      const client = random.pick(this.#clients);
       world.reach('client killed', client.machine.host);
       client.killAndReplace();
     },
@@ -200,12 +205,12 @@ export class Storm {
   #until(durationMs: number, undo: () => unknown) {
     if (!world.isStormy) return void undo();
     this.#undoings.add(undo);
-    world.clock.at(world.clock.nowMs + durationMs, () => this.#undoings.delete(undo) && undo());
+    world.clock.after(durationMs, () => this.#undoings.delete(undo) && undo());
   }
 
   /** Outside the event that is running, which may be the victim's own. */
   #soon(fault: () => void) {
-    world.clock.at(world.clock.nowMs + world.random(), () => world.isStormy && fault());
+    world.clock.after(random.fraction(), () => world.isStormy && fault());
   }
 
   #watch(durationMs: number, onMessage: (from: Machine, message: Message) => void) {
@@ -225,30 +230,22 @@ export class Storm {
 
   #crash(machine: Machine, downMs = spellMs()) {
     if (!machine.process) return;
-    const losesPower = world.chance(0.5);
+    const losesPower = random.chance(0.5);
     world.reach('crash', `${machine.host} for ${downMs} ms${losesPower ? ', without power' : ''}`);
     machine.kill({ losesPower });
     this.#until(downMs, () => machine.start());
   }
 
-  /** The holder crashes, or something that cleans its temporary files takes one from under it. */
-  #loseRuns(holder: Machine) {
-    const path = world.pick(localRunsOf(holder));
-    if (path === undefined || world.chance(0.6)) return this.#crash(holder, world.between(1, 1000));
-    world.reach('local runs deleted', `${path} on ${holder.host}`);
-    holder.disk.files.delete(path);
-  }
-
   /** It comes back empty, or never. */
   #replace(machine: Machine) {
     if (!wipe(machine)) return;
-    machine.isRetired = world.chance(0.4);
+    machine.isRetired = random.chance(0.4);
     this.#until(spellMs(), () => machine.start());
   }
 
   #loseMajority() {
     const voterIds = master()?.member!.status.voters ?? [];
-    const voters = world.shuffled(inService().filter(({ member }) => voterIds.includes(member?.id)));
+    const voters = random.shuffled(inService().filter(({ member }) => voterIds.includes(member?.id)));
     if (voters.length === 0) return;
     world.reach('majority lost');
     for (const machine of voters.slice(0, Math.ceil(voterIds.length / 2))) this.#replace(machine);
@@ -258,7 +255,7 @@ export class Storm {
   #recoverRashly() {
     const side = some(inService());
     world.isWithinPromise = false;
-    this.#split('rash recover', side, world.between(3500, 9000));
+    this.#split('rash recover', side, random.between(3500, 9000));
     command(side[0], recover);
   }
 }

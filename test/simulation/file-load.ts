@@ -15,7 +15,7 @@ import {
   type Cluster,
 } from '../../src/sdfs/index.ts';
 import { findViolation, type Model, type Operation } from '../support/linearizability.ts';
-import { sleep, world } from './world.ts';
+import { random, sleep, world } from './world.ts';
 
 type Side = 0 | 1;
 type Input = { kind: 'put' | 'get' | 'delete' | 'rename'; side: Side; value?: string };
@@ -58,7 +58,7 @@ export async function writeFile(cluster: Cluster, name: string, parts: string[],
   await Upload.run(cluster, plan, {}, async (upload) => {
     const written = await upload.sendSmallFiles(parts.map((part) => ({ name, data: Buffer.from(part) })));
     // A large file's first blocks wait long for their commit.
-    if (world.chance(0.25)) await sleep(world.between(0, 2500));
+    if (random.chance(0.25)) await sleep(random.between(0, 2500));
     onCommit();
     await upload.finish([{ ...written[0], blocks: written.flatMap(({ blocks }) => blocks) }]);
     world.safety.checkAcknowledged(upload.id, world.isCalm);
@@ -71,8 +71,8 @@ export class FileLoad {
 
   /** Two pairs are fought over. The others are written once, so that a loss is not papered over. */
   act(cluster: Cluster) {
-    const pair = world.pick(['red', 'blue']);
-    const side = world.pick<Side>([0, 1]);
+    const pair = random.pick(['red', 'blue']);
+    const side = random.pick<Side>([0, 1]);
     const put = () => this.#put(cluster, pair, side);
     const get = () => this.get(cluster, pair, side);
     const [name, to] = [`${pair}/${side}`, `${pair}/${1 - side}`];
@@ -82,7 +82,7 @@ export class FileLoad {
         await cluster.call(method, { requestId: randomUUID(), ...request });
         return DONE;
       });
-    return world.pick([
+    return random.pick([
       ...[put, put, get, get, get],
       change('delete', deleteFiles, { names: [name] }),
       change('rename', rename, { from: name, to, force: true }),
@@ -115,7 +115,7 @@ export class FileLoad {
 
   #put(cluster: Cluster, pair: string, side: Side) {
     const parts = Array.from(
-      { length: world.pick([1, 1, 2]) },
+      { length: random.pick([1, 1, 2]) },
       (_, part) => `v${this.#values.size}.${part};`,
     );
     const value = parts.join('');

@@ -1,7 +1,7 @@
 // How the machines come to be one cluster, and the check that they are never two.
 
 import type { Machine } from './machine.ts';
-import { sleep, world } from './world.ts';
+import { random, sleep, world } from './world.ts';
 
 /** As `deploy/node.toml` has it: every machine may found, and the list is the same on all. */
 export async function startFromSharedConfig() {
@@ -9,15 +9,15 @@ export async function startFromSharedConfig() {
   world.reach('shared config');
   world.hasSharedConfig = true;
   const afterSomeTime = (action: () => unknown) =>
-    clock.at(clock.nowMs + world.between(0, world.pick([5, 1000, 5000])), action);
-  if (world.chance(0.5)) {
-    const side = world.shuffled(machines).slice(0, world.between(1, machines.length));
-    const isOneWay = world.chance(0.3);
+    clock.after(random.between(0, random.pick([5, 1000, 5000])), action);
+  if (random.chance(0.5)) {
+    const side = random.shuffled(machines).slice(0, random.between(1, machines.length));
+    const isOneWay = random.chance(0.3);
     const isCut = (from: Machine, to: Machine) =>
       side.includes(from) !== side.includes(to) && (!isOneWay || side.includes(from));
     world.reach('first start in a partition', side.map(({ host }) => host).join(' '));
     network.cuts.add(isCut);
-    clock.at(clock.nowMs + world.between(1, 8000), () => network.cuts.delete(isCut));
+    clock.after(random.between(1, 8000), () => network.cuts.delete(isCut));
   }
   for (const machine of machines) afterSomeTime(() => machine.start());
   while (machines.some(({ process }) => !process) || network.cuts.size > 0) await sleep(50);

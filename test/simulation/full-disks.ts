@@ -9,7 +9,7 @@ import { connectTo } from './clients.ts';
 import { readFile, writeFile } from './file-load.ts';
 import type { JobLoad } from './job-load.ts';
 import type { Machine } from './machine.ts';
-import { sleep, world } from './world.ts';
+import { random, sleep, world } from './world.ts';
 
 const CHECK = 'writes go on while there is room';
 const ROOM_CHECK = 'room comes from the trash';
@@ -49,27 +49,27 @@ async function expectRefusal(through: Machine, full: Machine[]) {
 }
 
 export async function fillDisks(jobs: JobLoad) {
-  const machines = world.shuffled(world.machines.filter(({ member }) => member));
+  const machines = random.shuffled(world.machines.filter(({ member }) => member));
   const wantedCount = Math.min(REPLICAS, machines.length);
   const mostFullCount = machines.length - (Math.floor(wantedCount / 2) + 1);
   const [last] = machines.slice(-1);
   const voterCount = last.member!.status.voters.length;
-  if (voterCount >= 3 && machines.length >= voterCount && world.chance(0.3)) {
+  if (voterCount >= 3 && machines.length >= voterCount && random.chance(0.3)) {
     // The node stops at the next entry of its log, and is started again and again.
     world.reach('wholly full node', machines[0].host);
     machines[0].disk.room = 'none';
     await expectWrites(last, jobs);
   } else {
-    const full = machines.slice(0, world.between(Math.min(1, mostFullCount), mostFullCount));
+    const full = machines.slice(0, random.between(Math.min(1, mostFullCount), mostFullCount));
     for (const { disk } of full) disk.room = 'reserve';
     if (full.length > 0) world.reach('writes around full nodes', full.map(({ host }) => host).join(' '));
     // The master learns of free space every few seconds, so it may not know yet.
-    await sleep(world.pick([0, 6000]));
-    await expectWrites(world.pick(machines), jobs, 1);
+    await sleep(random.pick([0, 6000]));
+    await expectWrites(random.pick(machines), jobs, 1);
     await expectReported(last, full, machines.length - full.length < wantedCount);
     const tooMany = machines.slice(0, mostFullCount + 1);
     for (const { disk } of tooMany) disk.room = 'reserve';
-    await expectRefusal(world.pick(machines), tooMany);
+    await expectRefusal(random.pick(machines), tooMany);
   }
   for (const { disk } of machines) disk.room = 'plenty';
 }
@@ -84,7 +84,7 @@ export function mayFillWithTrash() {
 /** A write must get its room from the oldest versions that free any, and only as much as it needs. */
 export async function fillWithTrash() {
   const machines = world.machines.filter(({ member }) => member);
-  const cluster = connectTo(world.pick(machines));
+  const cluster = connectTo(random.pick(machines));
   const call = (method, request: object) => cluster.call(method, { requestId: randomUUID(), ...request });
   const write = (name: string, sizeBytes = BULK_BYTES) => writeFile(cluster, name, [name.padEnd(sizeBytes)]);
   const names = ['shared', 'oldest', 'older', 'newest'];

@@ -8,7 +8,7 @@ import type { JobSpec } from '../../src/jobs/spec.ts';
 import { isRpcError } from '../../src/net/index.ts';
 import { writeObjects, type Cluster } from '../../src/sdfs/index.ts';
 import { readFile, writeFile } from './file-load.ts';
-import { sleep, world } from './world.ts';
+import { random, sleep, world } from './world.ts';
 
 interface Submission {
   spec: JobSpec;
@@ -44,20 +44,20 @@ export class JobLoad {
     const inputs = { kind: 'files', sources: [{ source }] };
     await writeFile(cluster, source, [lines.slice(0, 9).join(''), lines.slice(9).join('')]);
     const options = {
-      maples: world.between(1, 4),
-      juices: world.between(1, 5),
-      partitioner: world.pick(['range', 'hash']),
+      maples: random.between(1, 4),
+      juices: random.between(1, 5),
+      partitioner: random.pick(['range', 'hash']),
       env: {
-        ...(world.chance(0.5) && { ERRATIC: '1' }),
+        ...(random.chance(0.5) && { ERRATIC: '1' }),
         // There are two programs, so that a node's cache has some bundles and lacks others.
-        ...(world.chance(0.25) && { PROGRAM: world.pick(['cat', 'tee']) }),
+        ...(random.chance(0.25) && { PROGRAM: random.pick(['cat', 'tee']) }),
       },
       attempts: allowedAttempts,
     };
     const output = { kind: 'file', name: `${folder}/output`, force: false };
     const prefix = { kind: 'prefix', name: `${folder}/keys` };
     const stage = { options };
-    const shape = world.pick(['one stage', 'one stage', 'two stages', 'no juice', 'two commands']);
+    const shape = random.pick(['one stage', 'one stage', 'two stages', 'no juice', 'two commands']);
     if (shape !== 'two commands') {
       const stages = {
         'one stage': [stage],
@@ -117,8 +117,8 @@ export class JobLoad {
     const spec = { ...submission.spec, bundle, uploadIds: upload ? [upload.uploadId] : [] };
     const { id } = await cluster.call(submitJob, { requestId: randomUUID(), spec }).finally(upload?.forget);
     submission.id = id;
-    if (world.chance(0.1)) {
-      await sleep(world.between(0, 1500));
+    if (random.chance(0.1)) {
+      await sleep(random.between(0, 1500));
       submission.wasCancelled = true;
       await cluster.call(cancelJob, { id });
     }

@@ -1,8 +1,9 @@
 // Faults that destroy data. They look at the disks first, and hold back where no system could keep its promise.
 
 import { Disk, hasEntry } from './disk.ts';
+import { localRunsOf } from './executor-checks.ts';
 import type { Machine } from './machine.ts';
-import { world } from './world.ts';
+import { random, world } from './world.ts';
 
 function othersThan(machine: Machine) {
   return world.machines.filter(
@@ -40,13 +41,21 @@ export function wipe(machine: Machine) {
   return true;
 }
 
+/** Something that cleans up temporary files takes a file of runs from under the node. */
+export function deleteLocalRuns(machine: Machine) {
+  const path = random.pick(localRunsOf(machine));
+  if (path === undefined) return;
+  world.reach('local runs deleted', `${path} on ${machine.host}`);
+  machine.disk.files.delete(path);
+}
+
 export function damageBlock(machine: Machine) {
   const { blocks, rottenIds } = machine.disk;
-  const id = world.pick([...blocks.keys()].filter((each) => !rottenIds.has(each)));
+  const id = random.pick([...blocks.keys()].filter((each) => !rottenIds.has(each)));
   if (id === undefined || !isSpare(id, machine)) return;
   world.reach('damaged block', `${id} on ${machine.host}`);
-  if (world.chance(0.3)) return void blocks.delete(id);
+  if (random.chance(0.3)) return void blocks.delete(id);
   const record = blocks.get(id)!;
-  record[world.between(0, record.length - 1)] ^= 1 << world.between(0, 7);
+  record[random.between(0, record.length - 1)] ^= 1 << random.between(0, 7);
   rottenIds.add(id);
 }

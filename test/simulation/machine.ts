@@ -35,7 +35,7 @@ export class Machine {
   constructor(host: string) {
     this.host = host;
     this.address = `${host}:${PORT}`;
-    world.network.plugIn(this);
+    world.network.connect(this);
   }
 
   get monotonicMs() {
@@ -85,7 +85,7 @@ export class Machine {
       } catch (error) {
         if (!/the disk is full/.test(causeOf(error)))
           world.fail('no crash', `${this.host} stopped: ${error.stack}`);
-        world.clock.at(world.clock.nowMs + RESTART_MS, () => this.start());
+        world.clock.after(RESTART_MS, () => this.start());
       }
       this.kill();
     });

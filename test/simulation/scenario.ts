@@ -14,7 +14,7 @@ import { fillDisks, fillWithTrash, mayFillWithTrash } from './full-disks.ts';
 import { JobLoad } from './job-load.ts';
 import { checkStatesAgree, unrest } from './settling.ts';
 import { VersionLoad } from './version-load.ts';
-import { sleep, world, type Failure } from './world.ts';
+import { random, sleep, world, type Failure } from './world.ts';
 
 const MAX_WAIT_MS = 240_000;
 const LOOK_EVERY_MS = 250;
@@ -30,22 +30,22 @@ function chooseSettings() {
   // A block that lands long after its upload has ended waits for this pass, which is otherwise hourly.
   Object.assign(DEFAULT_TIMINGS, SHIPPED.timings, { reconcileEveryMs: 60_000 });
   deliver.request = SHIPPED.schema;
-  if (world.chance(0.02)) return;
+  if (random.chance(0.02)) return;
   // Checking the log's messages against their schema takes a tenth of a run.
   deliver.request = { safeParse: (data) => ({ data }) };
   Object.assign(DEFAULT_SETTINGS, {
-    tickMs: world.pick([50, 100, 200, 200, 200]),
-    compactionBytes: world.pick([3000, 20_000, 1e6]),
-    retainedBytes: world.pick([0, 2000]),
-    pieceLength: world.pick([1500, 1e5]),
-    batchBytes: world.pick([1, 1, 1000, 1e5]),
+    tickMs: random.pick([50, 100, 200, 200, 200]),
+    compactionBytes: random.pick([3000, 20_000, 1e6]),
+    retainedBytes: random.pick([0, 2000]),
+    pieceLength: random.pick([1500, 1e5]),
+    batchBytes: random.pick([1, 1, 1000, 1e5]),
   });
   Object.assign(DEFAULT_TIMINGS, {
     leaseMs: 7000,
-    graceMs: world.pick([300, 1500]),
-    compactEveryMs: world.pick([200, 1000]),
-    scrubRestMs: world.pick([4000, 8000]),
-    maxTrashCount: world.pick([2, 5, 1e6, 1e6, 1e6]),
+    graceMs: random.pick([300, 1500]),
+    compactEveryMs: random.pick([200, 1000]),
+    scrubRestMs: random.pick([4000, 8000]),
+    maxTrashCount: random.pick([2, 5, 1e6, 1e6, 1e6]),
   });
 }
 
@@ -58,21 +58,22 @@ async function waitOut(complaint: () => Failure | undefined, eachLook = () => {}
 }
 
 async function formCluster() {
-  const nodeCount = world.chance(0.08)
-    ? world.between(6, MOST_NODES)
-    : world.pick([1, 2, 3, 3, 3, 3, 4, 4, 5, 5]);
-  world.network.latencyMs = world.pick([0.5, 2, 20]);
-  const drift = world.pick([0, 0.001, 0.1]);
+  const nodeCount = random.chance(0.08)
+    ? random.between(6, MOST_NODES)
+    : random.pick([1, 2, 3, 3, 3, 3, 4, 4, 5, 5]);
+  world.network.latencyMs = random.pick([0.5, 2, 20]);
+  world.network.setFaults();
+  const drift = random.pick([0, 0.001, 0.1]);
   if (drift > 0) world.reach('clock drift', `up to ${drift}`);
   const machines = Array.from({ length: nodeCount }, addMachine);
-  for (const machine of machines) machine.clockRate = 1 + drift * (2 * world.random() - 1);
-  if (world.chance(0.5)) await startFromSharedConfig();
+  for (const machine of machines) machine.clockRate = 1 + drift * (2 * random.fraction() - 1);
+  if (random.chance(0.5)) await startFromSharedConfig();
   else await startFromOneFounder();
   await waitOut(() =>
     machines[0].member ? undefined : { check: 'one cluster', message: 'None is founded.' },
   );
   // Some storms begin while the votes are still being given out.
-  await (world.chance(0.2) ? sleep(200) : waitOut(unrest));
+  await (random.chance(0.2) ? sleep(200) : waitOut(unrest));
 }
 
 /** What the manual tells an operator to do: start what is down, see to what has left, and recover from a lost majority. */
@@ -83,7 +84,7 @@ function operator() {
     for (const machine of inService) machine.start();
     if (++lookCount % 16 !== 0) return;
     for (const machine of inService.filter(({ lastMember, member }) => lastMember && !member)) {
-      if (world.chance(0.5)) command(machine, join);
+      if (random.chance(0.5)) command(machine, join);
       else {
         machine.isRetired = true;
         machine.kill({ losesPower: true });
@@ -91,7 +92,7 @@ function operator() {
     }
     const members = inService.filter(({ member }) => member);
     if (lookCount % 32 === 16 && members.length > 0 && !members.some(({ member }) => member!.isMaster)) {
-      const machine = world.pick(members);
+      const machine = random.pick(members);
       world.reach('recover', machine.host);
       command(machine, recover);
     }
@@ -100,43 +101,43 @@ function operator() {
 
 export async function playScenario() {
   chooseSettings();
-  world.mayBreakPromise = world.chance(0.06);
+  world.mayBreakPromise = random.chance(0.06);
   await formCluster();
   const [files, versions, jobs] = [new FileLoad(), new VersionLoad(), new JobLoad()];
-  const versionShare = world.pick([0, 0.25, 0.6]);
+  const versionShare = random.pick([0, 0.25, 0.6]);
   world.isStormy = true;
-  const restMs = world.pick([600, 2000]);
+  const restMs = random.pick([600, 2000]);
   const clients = ['ann', 'bob', 'cy'].map(
     (name) =>
       new Client(name, {
         restMs,
         atOnce: 3,
-        act: (cluster) => (world.chance(versionShare) ? versions : files).act(cluster),
+        act: (cluster) => (random.chance(versionShare) ? versions : files).act(cluster),
       }),
   );
-  if (world.chance(0.7))
+  if (random.chance(0.7))
     clients.push(new Client('dee', { restMs: 4000, atOnce: 1, act: (cluster) => jobs.act(cluster) }));
   const appends = new AppendLoad();
-  if (world.chance(0.35))
+  if (random.chance(0.35))
     clients.push(new Client('eve', { restMs: 600, atOnce: 3, act: (cluster) => appends.act(cluster) }));
-  await new Storm(clients).rage(world.between(3000, world.pick([8000, 8000, 20_000])));
+  await new Storm(clients).rage(random.between(3000, random.pick([8000, 8000, 20_000])));
 
   const waiting = () => clients.find(({ waitingCount }) => waitingCount > 0);
   const complaint = () =>
     unrest() ??
     (waiting() && { check: 'clients are answered', message: `${waiting()!.machine.host} waits.` });
   await waitOut(complaint, operator());
-  if (!world.failure && world.isWithinPromise && world.chance(0.15)) {
+  if (!world.failure && world.isWithinPromise && random.chance(0.15)) {
     await fillDisks(jobs);
     await waitOut(unrest, operator());
   }
-  if (!world.failure && world.isWithinPromise && mayFillWithTrash() && world.chance(0.15)) {
+  if (!world.failure && world.isWithinPromise && mayFillWithTrash() && random.chance(0.15)) {
     await fillWithTrash();
     await waitOut(unrest, operator());
   }
   if (world.failure) return;
   checkStatesAgree();
-  const cluster = connectTo(world.pick(world.machines.filter(({ member }) => member)));
+  const cluster = connectTo(random.pick(world.machines.filter(({ member }) => member)));
   try {
     await jobs.check(cluster);
     if (!world.isWithinPromise) return;

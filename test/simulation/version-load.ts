@@ -11,7 +11,7 @@ import { connectTo } from './clients.ts';
 import { readFile, writeFile } from './file-load.ts';
 import { SHORT_KEEP_MS, type TrashListener } from './trash-watch.ts';
 import { DONE, MISSING, TAKEN, folderModel, type Input, type Side } from './version-model.ts';
-import { world } from './world.ts';
+import { random, world } from './world.ts';
 
 /** Each order of the open operations leaves other versions, so the search for one must be kept small. */
 const MOST_OPEN = 4;
@@ -116,7 +116,7 @@ class Folder {
         .join();
     }
     if (input.kind === 'put') {
-      const parts = world.chance(0.3) ? [input.value.slice(0, 2), input.value.slice(2)] : [input.value];
+      const parts = random.chance(0.3) ? [input.value.slice(0, 2), input.value.slice(2)] : [input.value];
       return writeFile(cluster, name, parts, begin).then(() => DONE);
     }
     const [method, fields] = requestFor(this.name, input);
@@ -130,8 +130,8 @@ class Folder {
         );
     begin();
     const output = await ask(cluster);
-    if (world.chance(0.85)) return output;
-    const repeated = await ask(connectTo(world.pick(world.machines)));
+    if (random.chance(0.85)) return output;
+    const repeated = await ask(connectTo(random.pick(world.machines)));
     world.reach('request repeated', request.requestId);
     if (world.isWithinPromise && repeated !== output)
       world.fail(
@@ -148,23 +148,23 @@ export class VersionLoad implements TrashListener {
   #busy: Folder | undefined;
   #valueCount = 0;
   #hasSetRetention = false;
-  readonly #keepsDefault = world.chance(0.3);
+  readonly #keepsDefault = random.chance(0.3);
 
   constructor() {
     world.trashWatch.listener = this;
   }
 
   async act(cluster: sdfs.Cluster) {
-    if (!this.#keepsDefault && (!this.#hasSetRetention || world.chance(0.1)))
+    if (!this.#keepsDefault && (!this.#hasSetRetention || random.chance(0.1)))
       await this.#setRetention(cluster);
-    if (world.chance(0.1)) return this.#leaveCopy(cluster);
+    if (random.chance(0.1)) return this.#leaveCopy(cluster);
     if (!this.#busy || this.#busy.openCount >= MOST_OPEN) {
       this.#busy = this.#addFolder();
       await this.#busy.perform(cluster, this.#put(0));
     }
     const folder = this.#busy;
     for (
-      let count = world.between(1, 3);
+      let count = random.between(1, 3);
       count > 0 && folder.openCount < MOST_OPEN && world.isStormy;
       count--
     )
@@ -207,12 +207,12 @@ export class VersionLoad implements TrashListener {
   }
 
   #choose(): Input {
-    const side = world.pick<Side>([0, 0, 1]);
-    const version = world.pick([undefined, undefined, 1, 2, world.between(1, 5)]);
-    const kind = world.pick([
+    const side = random.pick<Side>([0, 0, 1]);
+    const version = random.pick([undefined, undefined, 1, 2, random.between(1, 5)]);
+    const kind = random.pick([
       ...['put', 'put', 'put', 'put', 'cp', 'cp', 'cp', 'restore', 'restore', 'restore', 'delete', 'delete'],
       ...['get', 'get', 'get', 'versions', 'versions', 'rename', 'deletedir', 'restoredir', 'restoredir'],
-      world.pick(['purge', 'empty']),
+      random.pick(['purge', 'empty']),
     ]);
     if (kind === 'put') return this.#put(side);
     return { kind, side, ...(['get', 'cp', 'restore'].includes(kind) && { version }) } as Input;
@@ -220,7 +220,7 @@ export class VersionLoad implements TrashListener {
 
   async #setRetention(cluster: sdfs.Cluster) {
     this.#hasSetRetention = true;
-    const retention = { keepMs: world.pick(KEEPS_MS), maxVersions: world.pick([1, 2, 5, undefined]) };
+    const retention = { keepMs: random.pick(KEEPS_MS), maxVersions: random.pick([1, 2, 5, undefined]) };
     await cluster.call(sdfs.setRetention, { requestId: randomUUID(), retention });
     world.reach('retention set', JSON.stringify(retention));
   }
@@ -230,7 +230,7 @@ export class VersionLoad implements TrashListener {
     const folder = this.#addFolder();
     await folder.perform(cluster, this.#put(0));
     await folder.perform(cluster, { kind: 'cp', side: 0 });
-    await folder.perform(cluster, { kind: world.pick(['purge', 'purge', 'delete']), side: 0 });
+    await folder.perform(cluster, { kind: random.pick(['purge', 'purge', 'delete']), side: 0 });
     world.reach('copy outlived its original', folder.name);
   }
 }

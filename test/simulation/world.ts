@@ -1,14 +1,13 @@
-// What one seed shares: its time, its dice, its first failure, and the processes that take turns in it.
+// What one seed shares: its time, its random source, its first failure, and the processes that take turns in it.
 // One event of one process runs at a time, and its promises settle before the next, so `world.running` is always
 // the process whose code is running. That is how the fakes know whose clock, disk and address they are.
 
-import { SimulatedClock } from '../support/simulation.ts';
-import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
+import { SimulatedClock, SimulatedRandom } from '../support/simulation.ts';
 import { count, type Path } from './coverage.ts';
 import type { File } from './disk.ts';
 import { ExecutorChecks } from './executor-checks.ts';
 import type { Machine } from './machine.ts';
-import { Network } from './network.ts';
+import { ClusterNetwork } from './network.ts';
 import { Safety } from './safety.ts';
 import { TrashWatch } from './trash-watch.ts';
 
@@ -33,7 +32,7 @@ export class Process {
   }
 
   after(delayMs: number, action: () => void) {
-    world.clock.at(world.clock.nowMs + delayMs, () => this.enter(action));
+    world.clock.after(delayMs, () => this.enter(action));
   }
 
   /** Only at the start of an event. */
@@ -55,7 +54,7 @@ export class Process {
 
 export class World {
   readonly clock = new SimulatedClock();
-  readonly network = new Network();
+  readonly network = new ClusterNetwork(this.clock, random);
   readonly safety = new Safety();
   readonly trashWatch = new TrashWatch();
   readonly executorChecks = new ExecutorChecks();
@@ -63,7 +62,6 @@ export class World {
   readonly machines: Machine[] = [];
   /** Theirs. Every node's list is this array, as if an operator kept the lists up to date. */
   readonly addresses: string[] = [];
-  readonly #dice: SeededRandom;
   readonly #print: ((line: string) => void) | undefined;
   running!: Process;
   /** Whether any process's code has run since this was last cleared. */
@@ -80,29 +78,8 @@ export class World {
   isStormy = false;
   failure: Failure | undefined;
 
-  constructor(seed: number, print?: (line: string) => void) {
-    this.#dice = new SeededRandom(seed);
+  constructor(print?: (line: string) => void) {
     this.#print = print;
-  }
-
-  readonly random = () => this.#dice.fraction();
-
-  chance(probability: number) {
-    return probability > 0 && this.random() < probability;
-  }
-
-  /** Both ends included. */
-  between(least: number, most: number) {
-    return least + this.#dice.below(most - least + 1);
-  }
-
-  pick<Item>(items: readonly Item[]): Item {
-    return items[this.#dice.below(items.length)];
-  }
-
-  shuffled<Item>(items: readonly Item[]): Item[] {
-    const rest = [...items];
-    return items.map(() => rest.splice(this.#dice.below(rest.length), 1)[0]);
   }
 
   trace(message: string) {
@@ -124,9 +101,11 @@ export class World {
 }
 
 export let world: World;
+export let random: SimulatedRandom;
 
 export function beginWorld(seed: number, print?: (line: string) => void) {
-  world = new World(seed, print);
+  random = new SimulatedRandom(seed);
+  world = new World(print);
 }
 
 export function sleep(durationMs: number) {

@@ -3,7 +3,7 @@
 import crypto from 'node:crypto';
 import { getEventListeners } from 'node:events';
 import timers from 'node:timers/promises';
-import { world } from '../world.ts';
+import { random, world } from '../world.ts';
 
 class Timer {
   readonly #process = world.running;
@@ -77,7 +77,7 @@ export function releaseSignals() {
 
 export function takeOverAmbient() {
   const clear = (timer?: Timer) => timer?.clear();
-  const randomBytes = (length: number) => Buffer.from(Array.from({ length }, () => world.between(0, 255)));
+  const randomBytes = (length: number) => Buffer.from(Array.from({ length }, () => random.between(0, 255)));
   Object.assign(globalThis, {
     setTimeout: (action, delayMs) => new Timer(action, delayMs),
     setInterval: (action, delayMs) => new Timer(action, delayMs, true),
@@ -98,9 +98,9 @@ export function takeOverAmbient() {
   Object.assign(crypto, {
     randomBytes,
     randomUUID: () => randomBytes(8).toString('hex'),
-    randomInt: (limit: number) => world.between(0, limit - 1),
+    randomInt: (limit: number) => random.between(0, limit - 1),
   });
-  Math.random = () => world.random();
+  Math.random = () => random.fraction();
   Date.now = () => world.running.machine.wallMs;
   const { any } = AbortSignal;
   AbortSignal.any = (signals) => {

@@ -31,7 +31,7 @@ export class DatagramSocket {
   #transmit(address: string, frame: Frame<Buffer>) {
     const from = this.#process.machine;
     const to = world.network.at(address);
-    world.network.sendDatagram(from, to, () => {
+    world.network.send(from, to, () => {
       const { socket } = to;
       if (socket) socket.#process.enter(() => socket.#receive(from.address, frame));
     });

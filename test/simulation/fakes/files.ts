@@ -3,7 +3,7 @@
 
 import { dirname } from 'node:path';
 import { fileError, type File } from '../disk.ts';
-import { sleep, world } from '../world.ts';
+import { random, sleep, world } from '../world.ts';
 
 export { constants } from 'node:fs';
 
@@ -33,7 +33,7 @@ export function statfsSync() {
   const sized = (bavail: number) => ({ frsize: 1, blocks: DISK_BYTES, bavail });
   if (room !== 'reserve') return sized(room === 'plenty' ? freeBytes : 0);
   // The program that fills the disk sometimes takes the half of the reserve that tasks may use, too.
-  return sized((world.chance(0.85) ? 0.75 : 0.25) * GIB);
+  return sized((random.chance(0.85) ? 0.75 : 0.25) * GIB);
 }
 
 export function mkdirSync(path: string, options?: { recursive?: boolean }) {
@@ -122,7 +122,7 @@ export function writeFileSync(path: string, data: string | Uint8Array, { flag = 
 
 /** Each asynchronous operation takes a time of its own, so those that run together take effect in any order. */
 function delayed<Args extends unknown[], Result>(operation: (...args: Args) => Result) {
-  return (...args: Args) => sleep((world.random() * disk().fsyncMs) / 20).then(() => operation(...args));
+  return (...args: Args) => sleep((random.fraction() * disk().fsyncMs) / 20).then(() => operation(...args));
 }
 
 export const mkdir = delayed(mkdirSync);

@@ -5,7 +5,7 @@ import type { Peer } from '../../../src/net/method.ts';
 import type { StreamOptions } from '../../../src/net/rpc-client.ts';
 import { count } from '../coverage.ts';
 import type { Machine } from '../machine.ts';
-import { world } from '../world.ts';
+import { random, world } from '../world.ts';
 
 /** One direction of a TCP connection: what is lost holds up all that follows it. */
 function orderedWire(from: Machine, to: Machine, isWanted: () => boolean) {
@@ -49,11 +49,11 @@ export function openStream(peer: Peer, name: string, json: string, { body, signa
   });
 
   (body as Readable).on('data', (bytes) => {
-    const isReset = world.chance(network.weather.resets);
+    const isReset = random.chance(network.resets);
     if (isReset) {
       count('connection reset');
-      caller.after(4 * network.latencyMs * world.random(), () => answers.destroy());
-      if (world.chance(0.3)) return;
+      caller.after(4 * network.latencyMs * random.fraction(), () => answers.destroy());
+      if (random.chance(0.3)) return;
     }
     const arrive = () => {
       if (listener && listener !== server.listener) reset();
@@ -62,7 +62,7 @@ export function openStream(peer: Peer, name: string, json: string, { body, signa
     toServer(() => {
       arrive();
       // TCP repeats nothing, but Raft must survive it, and each write is a whole number of its messages.
-      network.maybeRepeat(arrive);
+      network.maybeDuplicate(arrive);
     });
   });
 

@@ -18,7 +18,7 @@ import { LOG_FILE } from '../../../src/workers/task-log.ts';
 import type * as Tasks from '../../../src/workers/task.ts';
 import type { NodeResources } from '../../../src/workers/worker.ts';
 import { fileError } from '../disk.ts';
-import { world } from '../world.ts';
+import { random, world } from '../world.ts';
 import { readFileSync, writeFileSync } from './files.ts';
 
 const KEY_COUNT = 10;
@@ -57,7 +57,7 @@ class Attempt {
   async run(task: Tasks.Task): Promise<Tasks.Outcome> {
     try {
       // The executor stages input from the start, so some tasks must wait for it and others find it ready.
-      const readsLate = world.chance(0.5);
+      const readsLate = random.chance(0.5);
       if (readsLate) await this.#work();
       const { result, counters = [] } = await this.#compute(task);
       if (!readsLate) await this.#work();
@@ -69,14 +69,14 @@ class Attempt {
 
   /** Takes the task's time, and meets its faults. */
   async #work() {
-    const isStraggler = world.isStormy && world.chance(0.1);
-    await pause(world.between(5, isStraggler ? 8000 : 400), undefined, { signal: this.#signal });
-    if (world.isStormy && world.chance(0.04)) {
+    const isStraggler = world.isStormy && random.chance(0.1);
+    await pause(random.between(5, isStraggler ? 8000 : 400), undefined, { signal: this.#signal });
+    if (world.isStormy && random.chance(0.04)) {
       writeFileSync(join(this.#folder, LOG_FILE), 'Segmentation fault\n');
       throw new Error('the program crashed');
     }
     // Tasks may use half of the reserve, which is too little for many of them.
-    if (world.running.machine.disk.room !== 'plenty' && world.chance(0.5))
+    if (world.running.machine.disk.room !== 'plenty' && random.chance(0.5))
       throw fileError('ENOSPC', 'the disk is full');
   }
 
@@ -103,7 +103,7 @@ class Attempt {
       // The byte before the piece shows whether a line starts at its start.
       let position = Math.max(start - 1, 0);
       for (const line of linesOf(await this.#read(file.path, position, file.sizeBytes, index))) {
-        const key = settings.env.ERRATIC ? world.between(0, KEY_COUNT - 1) : crc32(line) % KEY_COUNT;
+        const key = settings.env.ERRATIC ? random.between(0, KEY_COUNT - 1) : crc32(line) % KEY_COUNT;
         if (position >= start && position < end) records.push(`${key}${line}`);
         position += line.length;
       }

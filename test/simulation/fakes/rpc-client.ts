@@ -1,11 +1,12 @@
 // Stands in for TLS and HTTP, at both ends. A call that fails may have run, or may still run later.
 
 import { Readable } from 'node:stream';
+import { readRuns } from '../../../src/jobs/executor/shuffle.ts';
 import { RpcError, type Method, type Peer, type StreamMethod } from '../../../src/net/method.ts';
 import { errorReply, type CallContext, type Reply, type Router } from '../../../src/net/rpc-server.ts';
 import type { CallOptions, StreamOptions } from '../../../src/net/rpc-client.ts';
 import { count } from '../coverage.ts';
-import { world } from '../world.ts';
+import { random, world } from '../world.ts';
 import { openStream } from './open-stream.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
@@ -48,15 +49,15 @@ class Call {
 
   start() {
     const { network } = world;
-    const isReset = this.#server !== this.#caller.machine && world.chance(network.weather.resets);
+    const isReset = this.#server !== this.#caller.machine && random.chance(network.resets);
     if (isReset) {
       count('connection reset');
-      this.#caller.after(4 * network.latencyMs * world.random(), () =>
+      this.#caller.after(4 * network.latencyMs * random.fraction(), () =>
         this.#hangUp(this.#failure('connection reset')),
       );
     }
     const arrive = () => this.#arrive();
-    if (!isReset || world.chance(0.7))
+    if (!isReset || random.chance(0.7))
       network.sendReliably(this.#caller.machine, this.#server, arrive, this.#isWanted);
     return this.#settle.promise;
   }
@@ -137,9 +138,9 @@ export class RpcClient {
     };
     const answer = await new Call(peer, serve, options).start();
     if (!Buffer.isBuffer(answer)) return parse(answer);
-    if (name !== 'executor.read-runs' || !world.chance(world.network.weather.resets)) return streamOf(answer);
+    if (name !== readRuns.name || !world.isStormy || !random.chance(0.02)) return streamOf(answer);
     count('fetch of runs cut short');
-    return streamOf(answer.subarray(0, world.between(0, answer.length - 1)));
+    return streamOf(answer.subarray(0, random.between(0, answer.length - 1)));
   }
 
   close() {}
