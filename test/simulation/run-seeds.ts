@@ -5,11 +5,11 @@ import { parseArgs } from 'node:util';
 import { beginWorld, Process, world } from './world.ts';
 import { countSeed, coverageTable } from './coverage.ts';
 import { tapExecutor } from './executor-checks.ts';
-import { releaseSignals, takeOverAmbient } from './fakes/ambient.ts';
+import { releaseSignals, takeOverAmbient } from './fakes/globals.ts';
 import { Machine } from './machine.ts';
 import { tapProduct } from './safety.ts';
 import { playScenario } from './scenario.ts';
-import { tapTrash } from './trash-watch.ts';
+import { tapTrash } from './trash-checks.ts';
 
 const USAGE = `Usage: npm run sim -- [--seeds COUNT] [--from SEED] [--seconds LIMIT] [--trace]`;
 /** Node settles all promises between two immediates, and a batch of them costs one turn of its event loop. */

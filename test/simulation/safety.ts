@@ -11,7 +11,6 @@ import type { Namespace } from '../../src/sdfs/index.ts';
 import { Invariants } from '../raft/simulation/invariants.ts';
 import { count } from './coverage.ts';
 import { hasEntry, lastIndexOf, type Disk } from './disk.ts';
-import { checkOneCluster } from './founding.ts';
 import type { Machine } from './machine.ts';
 import { world } from './world.ts';
 
@@ -163,6 +162,14 @@ export class Safety {
       world.fail(check, error.message);
     }
   }
+}
+
+/** When a node opens its log as a member. No fault empties the last disk of a cluster, so an earlier one would show. */
+export function checkOneCluster(clusterId: string) {
+  const rival = world.machines.find(({ disk }) => disk.clusterId !== '' && disk.clusterId !== clusterId);
+  if (!rival) return;
+  const { host } = world.running.machine;
+  world.fail('one cluster', `${host} is in ${clusterId}, and ${rival.host} in ${rival.disk.clusterId}.`);
 }
 
 export function tapProduct() {

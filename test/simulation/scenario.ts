@@ -9,9 +9,9 @@ import { AppendLoad } from './append-load.ts';
 import { Client, command, connectTo } from './clients.ts';
 import { MOST_NODES, Storm, addMachine } from './faults.ts';
 import { FileLoad } from './file-load.ts';
-import { startFromOneFounder, startFromSharedConfig } from './founding.ts';
 import { fillDisks, fillWithTrash, mayFillWithTrash } from './full-disks.ts';
 import { JobLoad } from './job-load.ts';
+import type { Machine } from './machine.ts';
 import { checkStatesAgree, unrest } from './settling.ts';
 import { VersionLoad } from './version-load.ts';
 import { random, sleep, world, type Failure } from './world.ts';
@@ -55,6 +55,33 @@ async function waitOut(complaint: () => Failure | undefined, eachLook = () => {}
     if (world.clock.nowMs > deadlineMs) return world.fail(failure.check, failure.message);
     eachLook();
   }
+}
+
+/** As `deploy/node.toml` has it: every machine may found, and the list is the same on all. */
+export async function startFromSharedConfig() {
+  const { machines, network, clock } = world;
+  world.reach('shared config');
+  world.hasSharedConfig = true;
+  const afterSomeTime = (action: () => unknown) =>
+    clock.after(random.between(0, random.pick([5, 1000, 5000])), action);
+  if (random.chance(0.5)) {
+    const side = random.shuffled(machines).slice(0, random.between(1, machines.length));
+    const isOneWay = random.chance(0.3);
+    const isCut = (from: Machine, to: Machine) =>
+      side.includes(from) !== side.includes(to) && (!isOneWay || side.includes(from));
+    world.reach('first start in a partition', side.map(({ host }) => host).join(' '));
+    network.cuts.add(isCut);
+    clock.after(random.between(1, 8000), () => network.cuts.delete(isCut));
+  }
+  for (const machine of machines) afterSomeTime(() => machine.start());
+  while (machines.some(({ process }) => !process) || network.cuts.size > 0) await sleep(50);
+}
+
+/** As `dev` does it: one machine founds with no list, and the others join. */
+export async function startFromOneFounder() {
+  world.machines[0].start({ introducer: true });
+  await sleep(50);
+  for (const machine of world.machines) machine.start();
 }
 
 async function formCluster() {

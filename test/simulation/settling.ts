@@ -6,7 +6,7 @@ import type { ClusterState } from '../../src/node/cluster-state.ts';
 import { uncompacted } from './append-load.ts';
 import { leftoversOfJobs } from './executor-checks.ts';
 import type { Machine } from './machine.ts';
-import { overdue } from './trash-watch.ts';
+import { overdue } from './trash-checks.ts';
 import { world, type Failure } from './world.ts';
 
 function disagreement(machines: Machine[]) {

@@ -12,9 +12,9 @@ const STAND_INS: Record<string, string> = {
   'src/membership/messages.ts': 'gossip-messages.ts',
   'src/node/io-thread.ts': 'threads.ts',
   'src/node/http-thread.ts': 'threads.ts',
-  'src/raft/store.ts': 'log-store.ts',
-  'src/sdfs/blocks/rows.ts': 'rows.ts',
-  'src/sdfs/blocks/block-files.ts': 'block-files.ts',
+  'src/raft/store.ts': 'stores.ts',
+  'src/sdfs/blocks/rows.ts': 'stores.ts',
+  'src/sdfs/blocks/block-files.ts': 'stores.ts',
   'src/workers/pool.ts': 'pool.ts',
 };
 
@@ -22,7 +22,7 @@ const BUILT_IN_STAND_INS: Record<string, string> = {
   'node:fs': 'files.ts',
   'node:fs/promises': 'files.ts',
   'node:sqlite': 'files.ts',
-  'node:worker_threads': 'message-ports.ts',
+  'node:worker_threads': 'threads.ts',
 };
 
 export const standIns: Plugin = {

@@ -9,7 +9,7 @@ import { ExecutorChecks } from './executor-checks.ts';
 import type { Machine } from './machine.ts';
 import { ClusterNetwork } from './network.ts';
 import { Safety } from './safety.ts';
-import { TrashWatch } from './trash-watch.ts';
+import { TrashWatch } from './trash-checks.ts';
 
 export interface Failure {
   check: string;

@@ -1,8 +1,37 @@
-// Stands in for the thread that keeps small blocks in SQLite.
+// Stands in for the thread that keeps the replicated log in SQLite.
 
+import { NOTHING_STORED, type Write } from '../../../src/raft/protocol.ts';
 import type { Row } from '../../../src/sdfs/blocks/row-table.ts';
 import { DiskQueue } from '../disk.ts';
 import { world } from '../world.ts';
+
+export class LogStore {
+  readonly #disk = world.running.machine.disk;
+  readonly #queue = new DiskQueue();
+
+  load() {
+    return this.#queue.read(() => (this.#disk.log ??= NOTHING_STORED));
+  }
+
+  write(write: Write) {
+    return this.#queue.write(() => {
+      const before = this.#disk.log!;
+      this.#disk.checkRoom();
+      this.#disk.writeLog(write);
+      world.safety.checkLog(this.#disk, before);
+    });
+  }
+
+  readPiece(snapshotId: number, number: number) {
+    return this.#queue.read(() => this.#disk.pieces.get(snapshotId)?.[number]);
+  }
+
+  close() {
+    return this.#queue.read(() => undefined);
+  }
+}
+
+// Stands in for the thread that keeps small blocks in SQLite.
 
 const CHANGES = ['put', 'delete', 'setAside', 'release'];
 
@@ -73,4 +102,22 @@ export class Rows {
   usage() {
     return { stored: usageOf(this.#disk.blocks.values()), aside: usageOf(this.#disk.aside.values()) };
   }
+}
+
+// Stands in for the files of large blocks. Simulated blocks are all small, so there are none.
+
+const NONE = { blockCount: 0, sizeBytes: 0 };
+
+export const SHARD_COUNT = 1;
+export const findReplica = async () => undefined;
+export const syncFolder = async () => undefined;
+export { sumUsage } from '../../../src/sdfs/blocks/block-files.ts';
+
+export class BlockFiles {
+  prepare = async () => undefined;
+  list = async () => [];
+  delete = async () => NONE;
+  setAside = async () => NONE;
+  release = async () => NONE;
+  usage = async () => ({ stored: NONE, aside: NONE });
 }
