@@ -33,7 +33,7 @@ export function uncompacted({ files }: Namespace, nodeCount: number) {
 export class AppendLoad {
   /** By the text of each append: whether it was acknowledged. */
   readonly #appends = new Map<string, boolean>();
-  readonly #readings: string[] = [];
+  readonly #reads: string[] = [];
 
   act(cluster: Cluster) {
     const append = () => this.#append(cluster, random.between(1, 9));
@@ -44,7 +44,7 @@ export class AppendLoad {
     ])();
   }
 
-  /** It first reads across a compaction in calm weather, where no read may fail. */
+  /** It first reads across a compaction after the faults, when no read may fail. */
   async check(cluster: Cluster) {
     if (this.#appends.size === 0) return;
     await this.#append(cluster, 9);
@@ -53,8 +53,9 @@ export class AppendLoad {
     const copy = await readFile(cluster, COPY).catch((error) =>
       isRpcError(error, 'not-found') ? '' : Promise.reject(error),
     );
-    const odd = [...this.#readings, copy].find((reading) => !content.startsWith(reading));
-    if (odd !== undefined) world.fail('appends stay', `A read gave ${odd}, and the file holds ${content}.`);
+    const different = [...this.#reads, copy].find((read) => !content.startsWith(read));
+    if (different !== undefined)
+      world.fail('appends stay', `A read gave ${different}, and the file holds ${content}.`);
     const found = content.split(/(?<=;)/);
     const isSound = found.every((text) => this.#appends.has(text)) && new Set(found).size === found.length;
     const isWhole = [...this.#appends].every(
@@ -90,7 +91,7 @@ export class AppendLoad {
   }
 
   async #read(cluster: Cluster, name: string, pauseMs: number) {
-    const stale = world.isStormy && random.chance(0.3);
+    const stale = world.isInjectingFaults && random.chance(0.3);
     const file = await cluster.call(lookupFile, { name, stale });
     const download = new Download(cluster, { stale });
     download.keep([file]);
@@ -101,7 +102,7 @@ export class AppendLoad {
       const text = [...head, ...(await Array.fromAsync(download.read(file, middle)))].join('');
       if (text.length !== file.sizeBytes)
         world.fail('appends stay', `${text} is not ${file.sizeBytes} bytes long.`);
-      this.#readings.push(text);
+      this.#reads.push(text);
       if (world.safety.namespace?.statusOfBlock(file.blocks.at(-1).id) === 'garbage')
         world.reach('read across a join', text);
     } finally {

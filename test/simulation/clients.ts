@@ -10,17 +10,17 @@ export function connectTo({ address }: Machine) {
   return new Connection({ address, keys: {} });
 }
 
-function outlive(error: unknown) {
+function checkClientError(error: unknown) {
   if (error instanceof OperationError) world.trace(`gave up: ${causeOf(error)}`);
   else world.fail('no crash', `A client crashed: ${(error as Error).stack}`);
 }
 
-/** It does not wait for the answer. */
+/** Sends an operator's command, and does not wait for the answer. */
 export function command(machine: Machine, method: Method<object, unknown>) {
-  void connectTo(machine).callNode(method, {}, { timeoutMs: 0 }).catch(outlive);
+  void connectTo(machine).callNode(method, {}, { timeoutMs: 0 }).catch(checkClientError);
 }
 
-/** Half the time it is one that takes itself for the master, rightly or not. */
+/** Half the time, this picks a node that takes itself for the master, rightly or not. */
 function someNode() {
   const inService = world.machines.filter(({ isRetired }) => !isRetired);
   return (
@@ -29,23 +29,23 @@ function someNode() {
   );
 }
 
-export interface Habits {
+export interface Workload {
   restMs: number;
   /** How many of its commands may be under way at once. */
   atOnce: number;
   act(connection: Connection): Promise<unknown>;
 }
 
-/** It acts again and again while the faults last. */
+/** A client acts again and again while the faults last. */
 export class Client {
   readonly machine: Machine;
   waitingCount = 0;
-  readonly #habits: Habits;
+  readonly #workload: Workload;
   #process!: Process;
 
-  constructor(name: string, habits: Habits) {
+  constructor(name: string, workload: Workload) {
     this.machine = new Machine(name);
-    this.#habits = habits;
+    this.#workload = workload;
     this.#start();
   }
 
@@ -55,15 +55,15 @@ export class Client {
   }
 
   #start() {
-    const { restMs, atOnce, act } = this.#habits;
+    const { restMs, atOnce, act } = this.#workload;
     this.waitingCount = 0;
     this.#process = new Process(this.machine);
     this.#process.after(1, async () => {
-      for (; world.isStormy; await sleep(random.between(1, restMs))) {
+      for (; world.isInjectingFaults; await sleep(random.between(1, restMs))) {
         if (this.waitingCount === atOnce) continue;
         this.waitingCount++;
         void act(connectTo(someNode()))
-          .catch(outlive)
+          .catch(checkClientError)
           .then(() => this.waitingCount--);
       }
     });

@@ -1,7 +1,7 @@
 // Counts each fault and rare path, so that a clean run says what it has been through.
 
 /** Paths that the nodes' own logs tell of. */
-const SENTENCES = {
+const LOG_PATTERNS = {
   'founding put off': /^This node founds a cluster only when/,
   'master elected': /^This node was elected master/,
   'master stepped down': /^This node is no longer the master/,
@@ -41,7 +41,7 @@ const SENTENCES = {
 
 const FAULTS = [
   ...['message lost', 'message overtaken', 'message repeated', 'connection reset'],
-  ...['partition', 'one-way partition', 'cut links', 'master isolated', 'master hunted'],
+  ...['partition', 'one-way partition', 'cut links', 'master isolated', 'new master isolated'],
   ...[
     'crash',
     'power cut',
@@ -54,7 +54,7 @@ const FAULTS = [
   ...['clock drift', 'clock jump', 'slow disk', 'full disk', 'wiped disk', 'damaged block'],
   ...['shared config', 'first start in a partition', 'first node emptied, all down'],
   ...['wholly full node', 'small disks', 'local runs deleted', 'fetch of runs cut short'],
-  ...['join', 'leave', 'change of master', 'majority lost', 'recover', 'rash recover'],
+  ...['join', 'leave', 'change of master', 'majority lost', 'recover', 'unsafe recover'],
 ] as const;
 
 const OUTCOMES = [
@@ -66,25 +66,28 @@ const OUTCOMES = [
   ...['job succeeded', 'job cancelled', 'job failed', 'shipped file read', 'room asked for a task'],
 ] as const;
 
-export type Path = keyof typeof SENTENCES | (typeof FAULTS)[number] | (typeof OUTCOMES)[number];
+export type Path = keyof typeof LOG_PATTERNS | (typeof FAULTS)[number] | (typeof OUTCOMES)[number];
 
-const sentences = Object.entries(SENTENCES) as [Path, RegExp][];
-const tallies = new Map<Path, { times: number; seeds: number }>(
-  [...FAULTS, ...OUTCOMES, ...sentences.map(([path]) => path)].map((path) => [path, { times: 0, seeds: 0 }]),
+const logPatterns = Object.entries(LOG_PATTERNS) as [Path, RegExp][];
+const counts = new Map<Path, { times: number; seeds: number }>(
+  [...FAULTS, ...OUTCOMES, ...logPatterns.map(([path]) => path)].map((path) => [
+    path,
+    { times: 0, seeds: 0 },
+  ]),
 );
 const reachedInSeed = new Set<Path>();
 
 export function count(path: Path) {
-  tallies.get(path)!.times++;
+  counts.get(path)!.times++;
   reachedInSeed.add(path);
 }
 
-export function countSentence(message: string) {
-  for (const [path, pattern] of sentences) if (pattern.test(message)) count(path);
+export function countLogLine(message: string) {
+  for (const [path, pattern] of logPatterns) if (pattern.test(message)) count(path);
 }
 
 export function countSeed() {
-  for (const path of reachedInSeed) tallies.get(path)!.seeds++;
+  for (const path of reachedInSeed) counts.get(path)!.seeds++;
   reachedInSeed.clear();
 }
 
@@ -93,6 +96,6 @@ export function coverageTable() {
     `${`${path}`.padEnd(32)}${`${times}`.padStart(10)}${`${seeds}`.padStart(8)}`;
   return [
     row('Reached', 'times', 'seeds'),
-    ...[...tallies].map(([path, { times, seeds }]) => row(path, times, seeds)),
+    ...[...counts].map(([path, { times, seeds }]) => row(path, times, seeds)),
   ].join('\n');
 }

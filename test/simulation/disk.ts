@@ -31,11 +31,11 @@ export class Disk {
   /** Files and folders, by path. Unlike the Raft log and the blocks, they outlast a crash as soon as they are written. */
   readonly files = new Map<string, File>([['/', { mtimeMs: 0 }]]);
   log: Stored | undefined;
-  /** By snapshot id. */
+  /** The pieces of snapshots, by snapshot id. */
   pieces = new Map<number, string[]>();
   readonly blocks = new Map<string, Buffer>();
   readonly aside = new Map<string, Buffer>();
-  /** Those of `blocks` whose bytes are wrong. */
+  /** The ids of the blocks whose bytes are wrong. */
   readonly rottenIds = new Set<string>();
   /** With only the reserve left, blocks are refused. With none, everything is. */
   room: Room = 'plenty';
@@ -47,13 +47,13 @@ export class Disk {
     return this.blocks.values().reduce((sum, { length }) => sum + length, 0);
   }
 
-  /** Empty unless it is a member's. */
+  /** It is empty unless the disk is a member's. */
   get nodeId() {
     const record = this.files.get('/data/node.json')?.text ?? '';
     return record.includes('"admission"') ? /"id": "(\w+)"/.exec(record)![1] : '';
   }
 
-  /** Empty unless it is a member's. */
+  /** It is empty unless the disk is a member's. */
   get clusterId() {
     return /"clusterId": "(\w+)"/.exec(this.files.get('/data/node.json')?.text ?? '')?.[1] ?? '';
   }
@@ -107,7 +107,7 @@ export class DiskQueue {
   #unsynced: (() => unknown)[] = [];
 
   constructor() {
-    this.#process.mourners.add(() => {
+    this.#process.exitListeners.add(() => {
       const [first] = this.#unsynced;
       if (!first) return;
       if (random.chance(0.3) && this.#process.machine.disk.room === 'plenty') first();
@@ -116,18 +116,18 @@ export class DiskQueue {
   }
 
   read<Result>(work: () => Result) {
-    return this.#inTurn(0.05, work);
+    return this.#enqueue(0.05, work);
   }
 
   write<Result>(work: () => Result) {
     this.#unsynced.push(work);
-    return this.#inTurn(this.#process.machine.disk.fsyncMs * (0.5 + random.fraction()), () => {
+    return this.#enqueue(this.#process.machine.disk.fsyncMs * (0.5 + random.fraction()), () => {
       this.#unsynced.shift();
       return work();
     });
   }
 
-  #inTurn<Result>(durationMs: number, work: () => Result) {
+  #enqueue<Result>(durationMs: number, work: () => Result) {
     const { nowMs } = world.clock;
     this.#freeAtMs = Math.max(this.#freeAtMs, this.#process.pausedUntilMs, nowMs) + durationMs;
     return new Promise<void>((wake) => this.#process.after(this.#freeAtMs - nowMs, wake)).then(work);

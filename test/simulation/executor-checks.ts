@@ -57,13 +57,13 @@ export class ExecutorChecks {
   }
 }
 
-export function tapExecutor() {
+export function hookExecutorChecks() {
   const { finish } = TaskIo.prototype;
   TaskIo.prototype.finish = async function (assignment, outcome) {
     if (outcome.state !== 'failed') return finish.call(this, assignment, outcome);
     world.executorChecks.noteGivenUp(assignment.attempt.id);
     const mayTakeRoom = assignment.isLastResort && outcome.failure.isDiskFull;
-    const endRequest = mayTakeRoom ? world.trashWatch.noteScratchRequest() : undefined;
+    const endRequest = mayTakeRoom ? world.trashChecks.noteScratchRequest() : undefined;
     return finish.call(this, assignment, outcome).finally(endRequest);
   };
 }

@@ -1,5 +1,5 @@
-// The storm: faults at random, each of which passes after a while. A seed has only some kinds, so that each kind
-// also gets runs in which it is frequent.
+// The faults, which come at random and pass after a while. A seed has only some kinds, so that each kind also gets
+// runs in which it is frequent.
 
 import { becomeMaster, becomeWorker, leave, recover } from '../../src/client/cluster-methods.ts';
 import type { Message } from '../../src/raft/index.ts';
@@ -22,36 +22,36 @@ export function addMachine() {
 const inService = () => world.machines.filter(({ isRetired }) => !isRetired);
 const master = () => world.machines.find(({ member }) => member?.isMaster);
 const victim = () => (random.chance(0.4) && master()) || random.pick(inService());
-const spellMs = () => random.between(20, random.pick([500, 3000, 9000]));
+const faultDurationMs = () => random.between(20, random.pick([500, 3000, 9000]));
 const some = <Item>(items: Item[]) =>
   random.shuffled(items).slice(0, random.between(1, Math.ceil(items.length / 2)));
 const named = (machines: Machine[]) => machines.map(({ host }) => host).join(' ');
 
-export class Storm {
+export class FaultInjector {
   readonly #clients: Client[];
-  readonly #undoings = new Set<() => void>();
-  #huntedTerm = 0;
+  readonly #pendingUndos = new Set<() => void>();
+  #lastIsolatedTerm = 0;
 
   constructor(clients: Client[]) {
     this.#clients = clients;
   }
 
-  async rage(durationMs: number) {
+  async run(durationMs: number) {
     const kinds = Object.values(this.#faults).filter(() => random.chance(0.4));
-    if (world.mayBreakPromise) kinds.push(() => this.#recoverRashly());
+    if (world.mayBreakPromise) kinds.push(() => this.#recoverUnsafely());
     const restMs = random.pick([400, 1200, 3000]);
     const endMs = world.clock.nowMs + durationMs;
     await sleep(random.between(0, 1500));
-    world.isCalm = false;
+    world.isBeforeFaults = false;
     while (world.clock.nowMs < endMs) {
       random.pick(kinds)?.();
       await sleep(random.between(1, restMs));
     }
     if (random.chance(0.15)) this.#loseMajority();
-    world.isStormy = false;
+    world.isInjectingFaults = false;
     world.trace('The faults stop.');
-    for (const undo of this.#undoings) undo();
-    this.#undoings.clear();
+    for (const undo of this.#pendingUndos) undo();
+    this.#pendingUndos.clear();
   }
 
   readonly #faults = {
@@ -61,7 +61,7 @@ export class Storm {
       const faults = { loss: odds(), duplication: odds(), resets: odds() / 2, lateness: odds(), lateMs };
       world.network.setFaults(faults);
       world.trace(`unreliable network: ${JSON.stringify(faults)}`);
-      this.#until(2 * spellMs(), () => world.network.setFaults());
+      this.#until(2 * faultDurationMs(), () => world.network.setFaults());
     },
     partition: () =>
       this.#split('partition', some([...inService(), ...this.#clients.map(({ machine }) => machine)])),
@@ -93,34 +93,34 @@ export class Storm {
       const machine = victim();
       world.reach('restart', machine.host);
       machine.stop();
-      this.#until(spellMs(), () => machine.start());
+      this.#until(faultDurationMs(), () => machine.start());
     },
-    // Few moments are as bad for a crash as the one after a node has given its word.
-    ambush: () =>
-      this.#watch(spellMs(), (from, { body }) => {
+    // A crash just after a node has granted a vote or acknowledged entries shows whether it had fsynced them.
+    crashAfterAcknowledging: () =>
+      this.#watch(faultDurationMs(), (from, { body }) => {
         if (!random.chance({ 'vote-granted': 0.5, stored: 0.01 }[body.type] ?? 0)) return;
         world.reach('crash after a promise');
         this.#soon(() => this.#crash(from, random.between(1, 100)));
       }),
-    // Masters that each get a few entries to a few nodes leave the logs at odds.
-    hunt: () =>
+    // Masters that each get a few entries to a few nodes leave Raft logs that conflict.
+    isolateNewMasters: () =>
       this.#watch(random.between(2000, 12_000), (from, { body }) => {
         if (
           body.type !== 'append' ||
           body.entries.length === 0 ||
-          this.#huntedTerm >= from.member!.status.term
+          this.#lastIsolatedTerm >= from.member!.status.term
         )
           return;
         if (!random.chance(body.entries.at(-1)!.kind === 'no-op' ? 0.7 : 0.1)) return;
-        this.#huntedTerm = from.member!.status.term;
+        this.#lastIsolatedTerm = from.member!.status.term;
         const side = [from, ...(random.chance(0.3) ? [random.pick(inService())] : [])];
-        this.#split('master hunted', side, random.between(1500, 3000));
+        this.#split('new master isolated', side, random.between(1500, 3000));
       }),
     // Runs that are lost once some juices have read them are the hardest to count once.
     loseRuns: () =>
       this.#watch(random.between(2000, 12_000), (_from, { body }) => {
-        const isJuiced = body.entries?.some(({ json }) => json?.includes('"phase":"juice"'));
-        if (!isJuiced || !random.chance(0.2)) return;
+        const hasJuiceCommit = body.entries?.some(({ json }) => json?.includes('"phase":"juice"'));
+        if (!hasJuiceCommit || !random.chance(0.2)) return;
         const holder = random.pick(inService().filter((machine) => localRunsOf(machine).length > 0));
         if (holder) this.#soon(() => this.#crash(holder, random.between(1, 1000)));
       }),
@@ -131,7 +131,7 @@ export class Storm {
       }),
     pause: () => {
       const { host, process } = victim();
-      const durationMs = spellMs();
+      const durationMs = faultDurationMs();
       if (!process) return;
       world.reach('pause', `${host} for ${durationMs} ms`);
       process.pausedUntilMs = Math.max(process.pausedUntilMs, world.clock.nowMs + durationMs);
@@ -146,13 +146,13 @@ export class Storm {
       const usualMs = random.pick([1, 5]);
       disk.fsyncMs = random.pick([50, 300, 2000]);
       world.reach('slow disk', `${host}, ${disk.fsyncMs} ms`);
-      this.#until(spellMs(), () => (disk.fsyncMs = usualMs));
+      this.#until(faultDurationMs(), () => (disk.fsyncMs = usualMs));
     },
     fullDisk: () => {
       const { host, disk } = victim();
       disk.room = random.pick(['reserve', 'none']);
       world.reach('full disk', `${host} has ${disk.room}`);
-      this.#until(spellMs(), () => (disk.room = 'plenty'));
+      this.#until(faultDurationMs(), () => (disk.room = 'plenty'));
     },
     // Unlike a disk that another program has filled, these get room back when blocks are deleted.
     smallDisks: () => {
@@ -160,17 +160,17 @@ export class Storm {
       const disks = machines.map(({ disk }) => disk);
       for (const disk of disks) disk.capacityBytes = disk.usedBytes + random.between(0, 60);
       world.reach('small disks', named(machines));
-      this.#until(2 * spellMs(), () => disks.forEach((disk) => (disk.capacityBytes = Infinity)));
+      this.#until(2 * faultDurationMs(), () => disks.forEach((disk) => (disk.capacityBytes = Infinity)));
     },
     wipe: () => random.chance(0.4) && this.#replace(victim()),
-    // The first machine is the one that founds, and now nobody can tell it that there is a cluster.
+    // The first machine may found a cluster, and with the others down nobody can tell it that one exists.
     emptyFirst: () => {
       const [first, ...others] = world.machines;
       if (first.isRetired || random.chance(0.5) || !wipe(first)) return;
       world.reach('first node emptied, all down');
       const downMs = random.between(1, 500);
       this.#until(downMs, () => first.start());
-      for (const machine of others) this.#crash(machine, downMs + spellMs());
+      for (const machine of others) this.#crash(machine, downMs + faultDurationMs());
     },
     damage: () => some(inService()).forEach(damageBlock),
     join: () => {
@@ -203,14 +203,14 @@ export class Storm {
   };
 
   #until(durationMs: number, undo: () => unknown) {
-    if (!world.isStormy) return void undo();
-    this.#undoings.add(undo);
-    world.clock.after(durationMs, () => this.#undoings.delete(undo) && undo());
+    if (!world.isInjectingFaults) return void undo();
+    this.#pendingUndos.add(undo);
+    world.clock.after(durationMs, () => this.#pendingUndos.delete(undo) && undo());
   }
 
-  /** Outside the event that is running, which may be the victim's own. */
+  /** Defers a fault until after the running event, which may belong to the process that it kills. */
   #soon(fault: () => void) {
-    world.clock.after(random.fraction(), () => world.isStormy && fault());
+    world.clock.after(random.fraction(), () => world.isInjectingFaults && fault());
   }
 
   #watch(durationMs: number, onMessage: (from: Machine, message: Message) => void) {
@@ -218,7 +218,12 @@ export class Storm {
     this.#until(durationMs, () => world.safety.watchers.delete(onMessage));
   }
 
-  #cut(path: Path, detail: string, isCut: (from: Machine, to: Machine) => boolean, durationMs = spellMs()) {
+  #cut(
+    path: Path,
+    detail: string,
+    isCut: (from: Machine, to: Machine) => boolean,
+    durationMs = faultDurationMs(),
+  ) {
     world.reach(path, `${detail} for ${durationMs} ms`);
     world.network.cuts.add(isCut);
     this.#until(durationMs, () => world.network.cuts.delete(isCut));
@@ -228,7 +233,7 @@ export class Storm {
     this.#cut(path, named(side), (from, to) => side.includes(from) !== side.includes(to), durationMs);
   }
 
-  #crash(machine: Machine, downMs = spellMs()) {
+  #crash(machine: Machine, downMs = faultDurationMs()) {
     if (!machine.process) return;
     const losesPower = random.chance(0.5);
     world.reach('crash', `${machine.host} for ${downMs} ms${losesPower ? ', without power' : ''}`);
@@ -236,11 +241,11 @@ export class Storm {
     this.#until(downMs, () => machine.start());
   }
 
-  /** It comes back empty, or never. */
+  /** The machine comes back with an empty disk, or never. */
   #replace(machine: Machine) {
     if (!wipe(machine)) return;
     machine.isRetired = random.chance(0.4);
-    this.#until(spellMs(), () => machine.start());
+    this.#until(faultDurationMs(), () => machine.start());
   }
 
   #loseMajority() {
@@ -251,16 +256,16 @@ export class Storm {
     for (const machine of voters.slice(0, Math.ceil(voterIds.length / 2))) this.#replace(machine);
   }
 
-  /** As docs/failures.md warns against. Writes may be lost, but the cluster must still end up whole. */
-  #recoverRashly() {
+  /** Runs `recover` in a partition, which docs/failures.md warns against. Writes may be lost, but the cluster must mend. */
+  #recoverUnsafely() {
     const side = some(inService());
     world.isWithinPromise = false;
-    this.#split('rash recover', side, random.between(3500, 9000));
+    this.#split('unsafe recover', side, random.between(3500, 9000));
     command(side[0], recover);
   }
 }
 
-// Faults that destroy data. They look at the disks first, and hold back where no system could keep its promise.
+// The faults below destroy data. They look at the disks first, and do nothing if they would take the last copy.
 
 function othersThan(machine: Machine) {
   return world.machines.filter(
@@ -268,15 +273,15 @@ function othersThan(machine: Machine) {
   );
 }
 
-function isSpare(blockId: string, machine: Machine) {
+function hasOtherReplicas(blockId: string, machine: Machine) {
   const { namespace } = world.safety;
   if (namespace?.statusOfBlock(blockId) === 'garbage') return true;
-  const keepers = othersThan(machine).filter(({ disk }) => disk.hasSound(blockId));
-  if (!namespace?.blocks.get(blockId)) return keepers.length >= 2;
-  // A leaving node's replica may be about to go, on the strength of this one.
+  const holders = othersThan(machine).filter(({ disk }) => disk.hasSound(blockId));
+  if (!namespace?.blocks.get(blockId)) return holders.length >= 2;
+  // A leaving node may be about to drop its replica because this one exists, so one more is needed then.
   const neededCount = world.machines.some(({ wasAskedToLeave }) => wasAskedToLeave) ? 2 : 1;
   return (
-    keepers.filter((keeper) => namespace.blocks.holds(keeper.disk.nodeId, blockId)).length >= neededCount
+    holders.filter((holder) => namespace.blocks.holds(holder.disk.nodeId, blockId)).length >= neededCount
   );
 }
 
@@ -285,10 +290,10 @@ function hasAllCommitted({ disk: { log } }: Machine) {
   return log?.state.isFilled && log.state.lineage!.epoch >= epoch && hasEntry(log, index, entry.term);
 }
 
-/** Whether it did. The machine is left without power. */
-export function wipe(machine: Machine) {
+/** Empties a machine's disk if that loses nothing, and returns whether it did. The machine is left without power. */
+function wipe(machine: Machine) {
   const mayGo =
-    [...machine.disk.blocks.keys()].every((id) => isSpare(id, machine)) &&
+    [...machine.disk.blocks.keys()].every((id) => hasOtherReplicas(id, machine)) &&
     othersThan(machine).some(hasAllCommitted);
   if (!mayGo) return false;
   world.reach('wiped disk', machine.host);
@@ -299,17 +304,17 @@ export function wipe(machine: Machine) {
 }
 
 /** Something that cleans up temporary files takes a file of runs from under the node. */
-export function deleteLocalRuns(machine: Machine) {
+function deleteLocalRuns(machine: Machine) {
   const path = random.pick(localRunsOf(machine));
   if (path === undefined) return;
   world.reach('local runs deleted', `${path} on ${machine.host}`);
   machine.disk.files.delete(path);
 }
 
-export function damageBlock(machine: Machine) {
+function damageBlock(machine: Machine) {
   const { blocks, rottenIds } = machine.disk;
   const id = random.pick([...blocks.keys()].filter((each) => !rottenIds.has(each)));
-  if (id === undefined || !isSpare(id, machine)) return;
+  if (id === undefined || !hasOtherReplicas(id, machine)) return;
   world.reach('damaged block', `${id} on ${machine.host}`);
   if (random.chance(0.3)) return void blocks.delete(id);
   const record = blocks.get(id)!;

@@ -61,7 +61,7 @@ export async function writeFile(cluster: Cluster, name: string, parts: string[],
     if (random.chance(0.25)) await sleep(random.between(0, 2500));
     onCommit();
     await upload.finish([{ ...written[0], blocks: written.flatMap(({ blocks }) => blocks) }]);
-    world.safety.checkAcknowledged(upload.id, world.isCalm);
+    world.safety.checkAcknowledged(upload.id, world.isBeforeFaults);
   });
 }
 
@@ -69,7 +69,7 @@ export class FileLoad {
   readonly #histories = new Map<string, Operation<Input, string>[]>();
   readonly #values = new Set<string>();
 
-  /** Two pairs are fought over. The others are written once, so that a loss is not papered over. */
+  /** Clients compete for two pairs. Other names are written once, so that no later write hides a loss. */
   act(cluster: Cluster) {
     const pair = random.pick(['red', 'blue']);
     const side = random.pick<Side>([0, 1]);
@@ -91,7 +91,7 @@ export class FileLoad {
     ])();
   }
 
-  /** Those that may exist. */
+  /** Lists the names that may exist. */
   names() {
     return [...this.#histories.keys()].flatMap((pair) =>
       (pair.startsWith('once') ? [0] : [0, 1]).map((side) => [pair, side] as [string, Side]),

@@ -1,4 +1,4 @@
-// Spells of full disks in a cluster that is otherwise at rest. Writes must go on for as long as most of their
+// Periods of full disks in a cluster that is otherwise at rest. Writes must go on for as long as most of their
 // replicas have room or can get it from the trash, and otherwise be refused. The scenario then waits for the repair.
 
 import { randomUUID } from 'node:crypto';

@@ -17,10 +17,10 @@ interface Submission {
   wasCancelled?: boolean;
 }
 
-/** More than faults can use up, so that a job has no excuse. Past the promise its input may be gone for good. */
+/** A job gets more attempts than faults can use up, unless the seed may destroy its input for good. */
 const attempts = () => (world.mayBreakPromise ? 3 : 1000);
 
-/** Less than the scenario's, so that a client is seen to give up. */
+/** This is shorter than the scenario's wait, so that a client that gives up is noticed. */
 const FOLLOWING_MAX_WAIT_MS = 120_000;
 
 /** Uploads the archive of a bundle whose one file is `program`. */
@@ -33,7 +33,7 @@ async function uploadBundle(cluster: Cluster, program: string) {
 }
 
 export class JobLoad {
-  /** By description. */
+  /** The submissions are keyed by description. */
   readonly #submissions = new Map<string, Submission>();
   #count = 0;
 
@@ -76,14 +76,15 @@ export class JobLoad {
       await this.#run(cluster, lines, { stages: [stage], inputs: { ...prefix, deleteInput: true }, output });
   }
 
-  /** Once no job is left to run. */
+  /** Call it once no job is left to run. */
   async check(cluster: Cluster) {
     const jobs = await cluster.call(listJobs, {});
     for (const { state } of jobs) world.reach(`job ${state}`);
     if (!world.isWithinPromise) return;
     for (const [description, submission] of this.#submissions) {
-      const [job, ...twins] = jobs.filter((each) => each.description === description);
-      if (twins.length > 0) world.fail('jobs run once', `${job.id} was accepted again as ${twins[0].id}.`);
+      const [job, ...duplicates] = jobs.filter((each) => each.description === description);
+      if (duplicates.length > 0)
+        world.fail('jobs run once', `${job.id} was accepted again as ${duplicates[0].id}.`);
       if (submission.id !== undefined && submission.id !== job?.id)
         world.fail('nothing is lost', `${submission.id} is gone.`);
       if (job) await this.#checkJob(cluster, job.id, submission);
@@ -107,7 +108,7 @@ export class JobLoad {
       world.fail('output counts once', `${id} ${state}, and ${spec.output.name} holds:\n${output}`);
   }
 
-  /** Whether it succeeded. */
+  /** Returns whether the job succeeded. */
   async #run(cluster: Connection, lines: string[], parts: Pick<JobSpec, 'stages' | 'inputs' | 'output'>) {
     const description = `submission ${this.#submissions.size}`;
     const submission: Submission = { lines, spec: { ...parts, description, uploadIds: [] } };

@@ -4,7 +4,7 @@ import { causeOf, type Log } from '../../src/base/index.ts';
 import type { Router } from '../../src/net/index.ts';
 import { startNode, type RunningNode } from '../../src/node/node.ts';
 import type { LocalMember } from '../../src/node/local-member.ts';
-import { countSentence } from './coverage.ts';
+import { countLogLine } from './coverage.ts';
 import { Disk } from './disk.ts';
 import { SCRATCH_FOLDER } from './executor-checks.ts';
 import type { DatagramSocket } from './fakes/datagrams.ts';
@@ -19,7 +19,7 @@ export class Machine {
   readonly address: string;
   disk = new Disk();
   hasPower = true;
-  /** Switched off for good. */
+  /** A retired machine is switched off for good. */
   isRetired = false;
   wasAskedToLeave = false;
   clockRate = 1;
@@ -27,7 +27,7 @@ export class Machine {
   process: Process | undefined;
   listener: { process: Process; router: Router; nodeId: string } | undefined;
   socket: DatagramSocket | undefined;
-  /** The last that it opened, which may have closed. */
+  /** The last member that its node opened, which may have closed. */
   lastMember: LocalMember | undefined;
   #node: RunningNode | undefined;
   #awaitingPower: (() => void)[] = [];
@@ -46,7 +46,7 @@ export class Machine {
     return Math.floor(WALL_START_MS + this.wallOffsetMs + this.monotonicMs);
   }
 
-  /** While it runs as a member. */
+  /** It is undefined unless the node runs as a member. */
   get member() {
     return this.process && this.lastMember?.signal.aborted === false ? this.lastMember : undefined;
   }
@@ -91,7 +91,7 @@ export class Machine {
     });
   }
 
-  /** As SIGTERM does. */
+  /** Stops the node as SIGTERM does. */
   stop() {
     this.process?.after(0, () => void this.#node?.stop().catch(() => undefined));
   }
@@ -113,7 +113,7 @@ export class Machine {
   };
 
   #write(message: string) {
-    countSentence(message);
+    countLogLine(message);
     world.trace(message);
   }
 }

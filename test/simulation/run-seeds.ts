@@ -4,12 +4,12 @@ import { setImmediate as onNextTurn } from 'node:timers';
 import { parseArgs } from 'node:util';
 import { beginWorld, Process, world } from './world.ts';
 import { countSeed, coverageTable } from './coverage.ts';
-import { tapExecutor } from './executor-checks.ts';
-import { releaseSignals, takeOverAmbient } from './fakes/globals.ts';
+import { hookExecutorChecks } from './executor-checks.ts';
+import { releaseSignals, replaceGlobals } from './fakes/globals.ts';
 import { Machine } from './machine.ts';
-import { tapProduct } from './safety.ts';
+import { hookSafetyChecks } from './safety.ts';
 import { playScenario } from './scenario.ts';
-import { tapTrash } from './trash-checks.ts';
+import { hookTrashChecks } from './trash-checks.ts';
 
 const USAGE = `Usage: npm run sim -- [--seeds COUNT] [--from SEED] [--seconds LIMIT] [--trace]`;
 /** Node settles all promises between two immediates, and a batch of them costs one turn of its event loop. */
@@ -54,10 +54,10 @@ function readArguments() {
 
 async function main() {
   const { seeds, from, seconds, trace } = readArguments();
-  takeOverAmbient();
-  tapProduct();
-  tapTrash();
-  tapExecutor();
+  replaceGlobals();
+  hookSafetyChecks();
+  hookTrashChecks();
+  hookExecutorChecks();
   process.on('unhandledRejection', (error: Error) => world.fail('no crash', `Unhandled: ${error.stack}`));
   // Failed calls are many, and their stacks are costly.
   if (!trace) Error.stackTraceLimit = 0;

@@ -1,4 +1,4 @@
-// The checks that hold at every moment, and the taps in the product that feed them.
+// The checks that hold at every moment, and the hooks in the product that feed them.
 
 import { Applier } from '../../src/raft/applier.ts';
 import type { Entry, Message } from '../../src/raft/messages.ts';
@@ -22,22 +22,22 @@ interface Committed {
   entry: Entry;
 }
 
-export class Safety {
+export class SafetyChecks {
   /** The last entry that any node has applied. */
   newest: Committed | undefined;
-  /** Told of each message of the log as it leaves a node. */
+  /** Each is called with every Raft message as it leaves a node. */
   readonly watchers = new Set<(from: Machine, message: Message) => void>();
   #newestNamespace: Namespace | undefined;
   readonly #raft = new Invariants();
   readonly #applied = new Map<string, Entry>();
-  /** By upload id. */
+  /** The entries that commit files, by upload id. */
   readonly #fileCommits = new Map<string, Committed>();
   /** The disks that have ever fsynced a block, those that had no room for it, and the furthest that each disk's log has gone. */
   readonly #replicas = new Map<string, Set<Disk>>();
   readonly #refusals = new Map<string, Set<Disk>>();
   readonly #lastIndexes = new Map<Disk, number>();
 
-  /** As of the newest entry, even if the node that applied it has died since. */
+  /** The namespace is as of the newest entry, even if the node that applied it has died since. */
   get namespace() {
     return this.#newestNamespace;
   }
@@ -83,7 +83,7 @@ export class Safety {
     }
     this.#applied.set(key, entry);
     world.trace(`applied ${key} of term ${entry.term}: ${entry.json ?? JSON.stringify(entry)}`);
-    this.#checkIrrevocable(committed);
+    this.#checkDurablyCommitted(committed);
     if (epoch < (this.newest?.epoch ?? 0)) return;
     this.newest = committed;
     this.#newestNamespace = world.running.machine.lastMember?.state.namespace ?? this.#newestNamespace;
@@ -98,7 +98,7 @@ export class Safety {
 
   noteRefusal(blockId: string, disk: Disk) {
     this.#refusals.set(blockId, (this.#refusals.get(blockId) ?? new Set()).add(disk));
-    world.trashWatch.noteRefusal(blockId, disk);
+    world.trashChecks.noteRefusal(blockId, disk);
   }
 
   checkDeletion(blockId: string, { host, lastMember }: Machine) {
@@ -106,8 +106,8 @@ export class Safety {
       world.fail('live replicas stay', `${host} deleted ${blockId}, which the log lists on it.`);
   }
 
-  /** When a put is acknowledged. In calm weather the live nodes are known, so the log's copies can be counted too. */
-  checkAcknowledged(uploadId: string, isCalm: boolean) {
+  /** Call it when a put is acknowledged. Before any fault the live nodes are known, so its entry's copies are counted too. */
+  checkAcknowledged(uploadId: string, isBeforeFaults: boolean) {
     if (!world.isWithinPromise) return;
     const commit = this.#fileCommits.get(uploadId);
     if (!commit) return world.fail('copies before acknowledging', `No entry commits ${uploadId}.`);
@@ -115,7 +115,7 @@ export class Safety {
     const wantedCount = Math.min(COPIES, quorum.liveIds.length);
     const counts = files[0].blocks.map(({ id }) => [id, this.#copiesOf(id, wantedCount)]);
     const logCount = [...this.#lastIndexes.values()].filter((index) => index >= commit.index).length;
-    if (isCalm) counts.push([`Entry ${commit.index}`, logCount]);
+    if (isBeforeFaults) counts.push([`Entry ${commit.index}`, logCount]);
     for (const [what, copies] of counts) {
       if (copies < wantedCount)
         world.fail(
@@ -134,7 +134,7 @@ export class Safety {
   }
 
   /** A crash of every node, now, must leave no voter that lacks the entry and could be elected. */
-  #checkIrrevocable({ index, entry }: Committed) {
+  #checkDurablyCommitted({ index, entry }: Committed) {
     const { member, disk } = world.running.machine;
     if (!member?.isMaster) return;
     const { voters } = member.status;
@@ -144,10 +144,10 @@ export class Safety {
       .filter(({ state }) => state.isFilled && state.lineage!.nonce === disk.log!.state.lineage?.nonce);
     const lastTermOf = ({ entries, snapshot }: Stored) => (entries.at(-1) ?? snapshot)?.term ?? 0;
     for (const rival of logs.filter((log) => !hasEntry(log, index, entry.term))) {
-      const backers = logs.filter(
+      const supporters = logs.filter(
         (log) => (lastTermOf(rival) - lastTermOf(log) || lastIndexOf(rival) - lastIndexOf(log)) >= 0,
       );
-      if (2 * backers.length > voters.length)
+      if (2 * supporters.length > voters.length)
         world.fail(
           'committed entries stay',
           `Entry ${index} was applied while a voter without it could be elected.`,
@@ -164,15 +164,15 @@ export class Safety {
   }
 }
 
-/** When a node opens its log as a member. No fault empties the last disk of a cluster, so an earlier one would show. */
-export function checkOneCluster(clusterId: string) {
+/** It runs when a node becomes a member. No fault empties a cluster's last disk, so an earlier cluster would show. */
+function checkOneCluster(clusterId: string) {
   const rival = world.machines.find(({ disk }) => disk.clusterId !== '' && disk.clusterId !== clusterId);
   if (!rival) return;
   const { host } = world.running.machine;
   world.fail('one cluster', `${host} is in ${clusterId}, and ${rival.host} in ${rival.disk.clusterId}.`);
 }
 
-export function tapProduct() {
+export function hookSafetyChecks() {
   const { open } = LocalMember;
   LocalMember.open = async (node, admission) => {
     checkOneCluster(admission.clusterId);

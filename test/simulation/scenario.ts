@@ -1,4 +1,4 @@
-// One seed's story: a cluster forms, clients work on it through a storm of faults, and it must then come to rest.
+// One seed's scenario: a cluster forms, clients work on it through overlapping faults, and it must then settle.
 
 import { causeOf } from '../../src/base/index.ts';
 import { join, recover } from '../../src/client/cluster-methods.ts';
@@ -7,17 +7,17 @@ import { deliver } from '../../src/raft/transport.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import { AppendLoad } from './append-load.ts';
 import { Client, command, connectTo } from './clients.ts';
-import { MOST_NODES, Storm, addMachine } from './faults.ts';
+import { MOST_NODES, FaultInjector, addMachine } from './faults.ts';
 import { FileLoad } from './file-load.ts';
 import { fillDisks, fillWithTrash, mayFillWithTrash } from './full-disks.ts';
 import { JobLoad } from './job-load.ts';
 import type { Machine } from './machine.ts';
-import { checkStatesAgree, unrest } from './settling.ts';
+import { checkStatesAgree, findUnsettled } from './settling.ts';
 import { VersionLoad } from './version-load.ts';
 import { random, sleep, world, type Failure } from './world.ts';
 
 const MAX_WAIT_MS = 240_000;
-const LOOK_EVERY_MS = 250;
+const POLL_INTERVAL_MS = 250;
 const SHIPPED = {
   settings: { ...DEFAULT_SETTINGS },
   timings: { ...DEFAULT_TIMINGS },
@@ -49,16 +49,16 @@ function chooseSettings() {
   });
 }
 
-async function waitOut(complaint: () => Failure | undefined, eachLook = () => {}) {
+async function waitUntilNone(findProblem: () => Failure | undefined, onPoll = () => {}) {
   const deadlineMs = world.clock.nowMs + MAX_WAIT_MS;
-  for (let failure; (failure = complaint()); await sleep(LOOK_EVERY_MS)) {
+  for (let failure; (failure = findProblem()); await sleep(POLL_INTERVAL_MS)) {
     if (world.clock.nowMs > deadlineMs) return world.fail(failure.check, failure.message);
-    eachLook();
+    onPoll();
   }
 }
 
-/** As `deploy/node.toml` has it: every machine may found, and the list is the same on all. */
-export async function startFromSharedConfig() {
+/** Starts as `deploy/node.toml` does: every machine may found a cluster, and all have the same list. */
+async function startFromSharedConfig() {
   const { machines, network, clock } = world;
   world.reach('shared config');
   world.hasSharedConfig = true;
@@ -77,8 +77,8 @@ export async function startFromSharedConfig() {
   while (machines.some(({ process }) => !process) || network.cuts.size > 0) await sleep(50);
 }
 
-/** As `dev` does it: one machine founds with no list, and the others join. */
-export async function startFromOneFounder() {
+/** Starts as `dev` does: one machine founds the cluster with no list, and the others join. */
+async function startFromOneFounder() {
   world.machines[0].start({ introducer: true });
   await sleep(50);
   for (const machine of world.machines) machine.start();
@@ -96,20 +96,20 @@ async function formCluster() {
   for (const machine of machines) machine.clockRate = 1 + drift * (2 * random.fraction() - 1);
   if (random.chance(0.5)) await startFromSharedConfig();
   else await startFromOneFounder();
-  await waitOut(() =>
+  await waitUntilNone(() =>
     machines[0].member ? undefined : { check: 'one cluster', message: 'None is founded.' },
   );
-  // Some storms begin while the votes are still being given out.
-  await (random.chance(0.2) ? sleep(200) : waitOut(unrest));
+  // In some seeds the faults begin while the voters are still being chosen.
+  await (random.chance(0.2) ? sleep(200) : waitUntilNone(findUnsettled));
 }
 
-/** What the manual tells an operator to do: start what is down, see to what has left, and recover from a lost majority. */
+/** Does what the manual tells an operator to: start what is down, rejoin or retire what has left, recover a lost majority. */
 function operator() {
-  let lookCount = 0;
+  let pollCount = 0;
   return () => {
     const inService = world.machines.filter(({ isRetired }) => !isRetired);
     for (const machine of inService) machine.start();
-    if (++lookCount % 16 !== 0) return;
+    if (++pollCount % 16 !== 0) return;
     for (const machine of inService.filter(({ lastMember, member }) => lastMember && !member)) {
       if (random.chance(0.5)) command(machine, join);
       else {
@@ -118,7 +118,7 @@ function operator() {
       }
     }
     const members = inService.filter(({ member }) => member);
-    if (lookCount % 32 === 16 && members.length > 0 && !members.some(({ member }) => member!.isMaster)) {
+    if (pollCount % 32 === 16 && members.length > 0 && !members.some(({ member }) => member!.isMaster)) {
       const machine = random.pick(members);
       world.reach('recover', machine.host);
       command(machine, recover);
@@ -132,7 +132,7 @@ export async function playScenario() {
   await formCluster();
   const [files, versions, jobs] = [new FileLoad(), new VersionLoad(), new JobLoad()];
   const versionShare = random.pick([0, 0.25, 0.6]);
-  world.isStormy = true;
+  world.isInjectingFaults = true;
   const restMs = random.pick([600, 2000]);
   const clients = ['ann', 'bob', 'cy'].map(
     (name) =>
@@ -147,20 +147,20 @@ export async function playScenario() {
   const appends = new AppendLoad();
   if (random.chance(0.35))
     clients.push(new Client('eve', { restMs: 600, atOnce: 3, act: (cluster) => appends.act(cluster) }));
-  await new Storm(clients).rage(random.between(3000, random.pick([8000, 8000, 20_000])));
+  await new FaultInjector(clients).run(random.between(3000, random.pick([8000, 8000, 20_000])));
 
   const waiting = () => clients.find(({ waitingCount }) => waitingCount > 0);
-  const complaint = () =>
-    unrest() ??
+  const findProblem = () =>
+    findUnsettled() ??
     (waiting() && { check: 'clients are answered', message: `${waiting()!.machine.host} waits.` });
-  await waitOut(complaint, operator());
+  await waitUntilNone(findProblem, operator());
   if (!world.failure && world.isWithinPromise && random.chance(0.15)) {
     await fillDisks(jobs);
-    await waitOut(unrest, operator());
+    await waitUntilNone(findUnsettled, operator());
   }
   if (!world.failure && world.isWithinPromise && mayFillWithTrash() && random.chance(0.15)) {
     await fillWithTrash();
-    await waitOut(unrest, operator());
+    await waitUntilNone(findUnsettled, operator());
   }
   if (world.failure) return;
   checkStatesAgree();

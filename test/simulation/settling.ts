@@ -18,8 +18,9 @@ function disagreement(machines: Machine[]) {
       .map(({ address, state, isLeaving }) => `${address} ${state}${isLeaving ? ' leaving' : ''}`)
       .join(', ');
   const [first] = machines;
-  const odd = machines.find((machine) => listOf(machine) !== listOf(first));
-  if (odd) return `${first.host} lists ${listOf(first)}, and ${odd.host} lists ${listOf(odd)}.`;
+  const different = machines.find((machine) => listOf(machine) !== listOf(first));
+  if (different)
+    return `${first.host} lists ${listOf(first)}, and ${different.host} lists ${listOf(different)}.`;
   const { view, master, status } = first.member!;
   if (!master || machines.some(({ member }) => member!.master?.id !== master.id))
     return 'They have no common master.';
@@ -31,16 +32,16 @@ function disagreement(machines: Machine[]) {
   const voterCount = live.filter(({ id }) => status.voters.includes(id)).length;
   if (2 * voterCount <= status.voters.length) return 'The master has no majority, and has yet to notice.';
   if (voterCount < voterCountFor(live.length)) return `Only ${voterCount} of ${live.length} nodes vote.`;
-  const laggard = machines.find(
+  const lagging = machines.find(
     ({ member }) => member!.status.appliedIndex !== status.appliedIndex || !member!.isQuiescent,
   );
   return (
-    laggard &&
-    `${laggard.host} is at entry ${laggard.member!.status.appliedIndex}, and ${first.host} at ${status.appliedIndex}.`
+    lagging &&
+    `${lagging.host} is at entry ${lagging.member!.status.appliedIndex}, and ${first.host} at ${status.appliedIndex}.`
   );
 }
 
-function shortfall(machines: Machine[], { namespace }: ClusterState) {
+function missingReplica(machines: Machine[], { namespace }: ClusterState) {
   for (const { holderIds, replicas, blocks } of namespace.blocks.groups()) {
     const holders = machines.filter(({ member }) => holderIds.includes(member!.id));
     if (holders.length === 0 && !world.isWithinPromise) continue;
@@ -66,13 +67,13 @@ function garbage(machines: Machine[], { namespace }: ClusterState) {
   return machines.map(leftoversOfJobs).find(Boolean);
 }
 
-/** The first thing that is not right yet. */
-export function unrest(): Failure | undefined {
+/** Returns the first check that does not hold yet. */
+export function findUnsettled(): Failure | undefined {
   const machines = world.machines.filter(({ isRetired }) => !isRetired);
   const state = machines[0].member?.state;
   const checks = {
     'lists agree': () => disagreement(machines),
-    'replicas are restored': () => shortfall(machines, state!),
+    'replicas are restored': () => missingReplica(machines, state!),
     'jobs finish': () =>
       !state!.jobs.isIdle &&
       `${[...state!.jobs.running.keys(), ...state!.jobs.queued.keys()].join()} has not ended.`,
@@ -80,8 +81,8 @@ export function unrest(): Failure | undefined {
     'garbage is gone': () => garbage(machines, state!),
     'old versions go': () => overdue(state!.namespace),
   };
-  for (const [check, complain] of Object.entries(checks)) {
-    const message = complain();
+  for (const [check, findProblem] of Object.entries(checks)) {
+    const message = findProblem();
     if (message) return { check, message };
   }
 }
@@ -90,10 +91,10 @@ export function unrest(): Failure | undefined {
 export function checkStatesAgree() {
   const members = world.machines.filter(({ member }) => member);
   const [first, ...others] = members.map(({ member }) => [...member!.state.snapshot()].join('\n'));
-  const odd = others.findIndex((snapshot) => snapshot !== first);
-  if (odd >= 0)
+  const different = others.findIndex((snapshot) => snapshot !== first);
+  if (different >= 0)
     world.fail(
       'states agree',
-      `${members[0].host} holds\n${first}\nand ${members[odd + 1].host} holds\n${others[odd]}`,
+      `${members[0].host} holds\n${first}\nand ${members[different + 1].host} holds\n${others[different]}`,
     );
 }

@@ -13,7 +13,7 @@ function simulate(...args: string[]) {
   });
 }
 
-test('the cluster keeps its promises through storms of faults', async () => {
+test('the cluster keeps its promises through overlapping faults', async () => {
   const { status, stdout, stderr } = await simulate('--seeds', '24');
   expect(status, stdout + stderr).toBe(0);
   expect(stdout).toContain('24 of 24 seeds passed');

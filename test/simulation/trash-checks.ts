@@ -14,12 +14,12 @@ export const SHORT_KEEP_MS = 4000;
 /** A request for room can reach the master, or be answered, this long after its writer has stopped waiting. */
 const LATE_MS = 10_000;
 
-interface Stay {
+interface TrashEntry {
   sinceMs: number;
-  /** The master may act on a setting that has just been changed, so the least one of the stay counts. */
+  /** The master may act on a setting that has just been changed, so the least since the version was trashed counts. */
   keepMs: number;
   wasTooMany: boolean;
-  wasInTheWay?: boolean;
+  wasOnFullDisk?: boolean;
 }
 
 export interface TrashListener {
@@ -29,12 +29,12 @@ export interface TrashListener {
 
 const keyOf = ({ file, removal }: OldVersion) => `${file.name},${removal.serial}`;
 
-export class TrashWatch {
+export class TrashChecks {
   retention = new Trash().header.retention;
   listener: TrashListener | undefined;
   /** The blocks of open uploads that a disk had no room for, and until when that is a reason to make room there. */
   readonly #refusals: { blockId?: string; disk: Disk; untilMs: number }[] = [];
-  readonly #stays = new Map<string, Stay>();
+  readonly #entries = new Map<string, TrashEntry>();
   #lastIndex = 0;
 
   noteRefusal(blockId: string, disk: Disk) {
@@ -50,20 +50,20 @@ export class TrashWatch {
       request.untilMs = Math.min(request.untilMs, world.clock.nowMs + LATE_MS);
     };
     this.#refusals.push(request);
-    world.running.mourners.add(end);
+    world.running.exitListeners.add(end);
     world.reach('room asked for a task');
     return end;
   }
 
-  /** When the master chooses them, which may be long before the entry takes effect. */
+  /** Call it when the master chooses versions to drop, which may be long before the entry takes effect. */
   noteChoice(versions: readonly OldVersion[]) {
-    const crowdedIds = this.#refusals
+    const fullNodeIds = this.#refusals
       .filter(({ untilMs }) => untilMs > world.clock.nowMs)
       .map(({ disk }) => disk.nodeId);
     for (const version of versions) {
-      const stay = this.#stays.get(keyOf(version));
+      const entry = this.#entries.get(keyOf(version));
       const holderIds = version.file.blocks.flatMap(({ group }) => group.holderIds);
-      if (stay && holderIds.some((id) => crowdedIds.includes(id))) stay.wasInTheWay = true;
+      if (entry && holderIds.some((id) => fullNodeIds.includes(id))) entry.wasOnFullDisk = true;
     }
   }
 
@@ -82,7 +82,7 @@ export class TrashWatch {
     const result = apply();
     this.retention = trash.header.retention;
     if (command.type === 'sdfs.set-retention') this.listener?.set(this.retention);
-    this.#noteStays(trash);
+    this.#noteEntries(trash);
     for (const refusal of this.#refusals)
       if (
         refusal.blockId &&
@@ -93,24 +93,24 @@ export class TrashWatch {
     return result;
   }
 
-  #noteStays(trash: Trash) {
+  #noteEntries(trash: Trash) {
     const { keepMs, maxVersions } = this.retention;
     let excessCount = trash.total.fileCount - DEFAULT_TIMINGS.maxTrashCount;
     for (const version of trash.oldestFirst()) {
       const key = keyOf(version);
-      const stay = this.#stays.get(key) ?? { sinceMs: world.clock.nowMs, keepMs, wasTooMany: false };
-      this.#stays.set(key, stay);
-      stay.keepMs = Math.min(stay.keepMs, keepMs);
+      const entry = this.#entries.get(key) ?? { sinceMs: world.clock.nowMs, keepMs, wasTooMany: false };
+      this.#entries.set(key, entry);
+      entry.keepMs = Math.min(entry.keepMs, keepMs);
       if (excessCount-- > 0 || !version.history.versions.slice(-maxVersions).includes(version))
-        stay.wasTooMany = true;
+        entry.wasTooMany = true;
     }
   }
 
   #checkDrop(version: OldVersion) {
-    const { sinceMs, keepMs, wasTooMany, wasInTheWay } = this.#stays.get(keyOf(version))!;
+    const { sinceMs, keepMs, wasTooMany, wasOnFullDisk } = this.#entries.get(keyOf(version))!;
     const fastestRate = Math.max(...world.machines.map(({ clockRate }) => clockRate));
     const ageMs = world.clock.nowMs - sinceMs;
-    if (wasTooMany || wasInTheWay || ageMs * fastestRate >= keepMs) return;
+    if (wasTooMany || wasOnFullDisk || ageMs * fastestRate >= keepMs) return;
     world.fail(
       'old versions stay',
       `A version of ${version.file.name} was dropped after ${Math.round(ageMs)} of its ${keepMs} ms.`,
@@ -118,21 +118,21 @@ export class TrashWatch {
   }
 }
 
-export function tapTrash() {
+export function hookTrashChecks() {
   const { apply } = ClusterState.prototype;
   ClusterState.prototype.apply = function (command, position) {
-    return world.trashWatch.around(this.namespace, command, position.index, () =>
+    return world.trashChecks.around(this.namespace, command, position.index, () =>
       apply.call(this, command, position),
     );
   };
   const { drop } = TrashExpiry.prototype;
   TrashExpiry.prototype.drop = function (versions, ...rest) {
-    world.trashWatch.noteChoice(versions);
+    world.trashChecks.noteChoice(versions);
     return drop.call(this, versions, ...rest);
   };
 }
 
-/** For a cluster that has no uploads, jobs or readers left. The check on garbage goes on from the log to the disks. */
+/** Says what the trash or the Raft log still has too long. The cluster must have no uploads, jobs or readers left. */
 export function overdue({ files, trash, blocks }: Namespace) {
   const { keepMs, maxVersions } = trash.header.retention;
   const old = [...trash.oldestFirst()];

@@ -1,4 +1,5 @@
-// What a folder of two names and their old versions must do, one operation at a time.
+// Clients' work on old versions, the trash and copies, and the check of what they saw. Each folder has two names and
+// a history of its own, which also holds what the master dropped from it.
 
 import { randomUUID } from 'node:crypto';
 import { causeOf } from '../../src/base/index.ts';
@@ -12,10 +13,12 @@ import { readFile, writeFile } from './file-load.ts';
 import { SHORT_KEEP_MS, type TrashListener } from './trash-checks.ts';
 import { random, world } from './world.ts';
 
-export type Side = 0 | 1;
+// The model says what a folder of two names and their old versions must do, one operation at a time.
+
+type Side = 0 | 1;
 
 /** `rename` and `cp` go from `side` to the other. `drop` and `set` are what the log did to the trash. */
-export type Input =
+type Input =
   | { kind: 'put'; side: Side; value: string }
   | { kind: 'get' | 'cp' | 'restore'; side: Side; version?: number }
   | { kind: 'versions' | 'delete' | 'purge' | 'rename' | 'empty'; side: Side }
@@ -26,7 +29,7 @@ export type Input =
 interface Version {
   number: number;
   value: string;
-  /** On an old version that was deleted. A later deletion has a higher one. */
+  /** It is set on an old version that was deleted. A later deletion has a higher one. */
   deletion?: number;
 }
 
@@ -36,14 +39,14 @@ interface Name {
   old: Version[];
 }
 
-interface Folder {
+interface FolderState {
   retention: Retention;
   names: Name[];
 }
 
-export const DONE = 'done';
-export const MISSING = 'not-found';
-export const TAKEN = 'name-taken';
+const DONE = 'done';
+const MISSING = 'not-found';
+const TAKEN = 'name-taken';
 
 function lastDeletionOf(names: Name[]) {
   return Math.max(0, ...names.flatMap(({ old }) => old.map(({ deletion = 0 }) => deletion)));
@@ -74,7 +77,7 @@ function restoreFile(retention: Retention, name: Name, version?: number) {
   return `${chosen.number}`;
 }
 
-function restoreFolder({ retention, names }: Folder) {
+function restoreFolder({ retention, names }: FolderState) {
   const free = names.filter(({ current }) => !current);
   const deletion = lastDeletionOf(free);
   if (deletion !== lastDeletionOf(names)) return TAKEN;
@@ -88,7 +91,7 @@ function restoreFolder({ retention, names }: Folder) {
 }
 
 /** It changes the folder, and gives what the client is told. */
-function perform(folder: Folder, input: Input): string {
+function perform(folder: FolderState, input: Input): string {
   const { retention, names } = folder;
   const [name, other] = 'side' in input && input.side === 1 ? names.toReversed() : names;
   const { current } = name;
@@ -138,7 +141,7 @@ function perform(folder: Folder, input: Input): string {
   }
 }
 
-export function folderModel(retention: Retention): Model<Folder, Input, string> {
+function folderModel(retention: Retention): Model<FolderState, Input, string> {
   return {
     initial: { retention, names: [{ old: [] }, { old: [] }] },
     step(before, input, output) {
@@ -149,9 +152,6 @@ export function folderModel(retention: Retention): Model<Folder, Input, string> 
     },
   };
 }
-
-// Clients' work on old versions, the trash and copies, and the check of what they saw. Each folder has two names and
-// a history of its own, which also holds what the master dropped from it.
 
 /** Each order of the open operations leaves other versions, so the search for one must be kept small. */
 const MOST_OPEN = 4;
@@ -191,16 +191,16 @@ function outputOfRefusal(error: Error) {
 
 class Folder {
   readonly name: string;
-  /** Those whose outcome is not known yet, or never will be. */
+  /** Counts the operations whose outcome is not known yet, or never will be. */
   openCount = 0;
-  readonly #model = folderModel(world.trashWatch.retention);
+  readonly #model = folderModel(world.trashChecks.retention);
   readonly #history: Operation<Input, string>[] = [];
 
   constructor(name: string) {
     this.name = name;
   }
 
-  /** For what the log does at this very moment. */
+  /** Records a change that the Raft log makes at this very moment. */
   note(input: Input) {
     const { nowMs } = world.clock;
     this.#history.push({ input, calledAt: nowMs, outcome: { output: DONE, returnedAt: nowMs } });
@@ -284,14 +284,14 @@ class Folder {
 
 export class VersionLoad implements TrashListener {
   readonly #folders = new Map<string, Folder>();
-  /** The one that is fought over. */
+  /** The folder that clients compete for. */
   #busy: Folder | undefined;
   #valueCount = 0;
   #hasSetRetention = false;
   readonly #keepsDefault = random.chance(0.3);
 
   constructor() {
-    world.trashWatch.listener = this;
+    world.trashChecks.listener = this;
   }
 
   async act(cluster: sdfs.Cluster) {
@@ -305,7 +305,7 @@ export class VersionLoad implements TrashListener {
     const folder = this.#busy;
     for (
       let count = random.between(1, 3);
-      count > 0 && folder.openCount < MOST_OPEN && world.isStormy;
+      count > 0 && folder.openCount < MOST_OPEN && world.isInjectingFaults;
       count--
     )
       await folder.perform(cluster, this.#choose());

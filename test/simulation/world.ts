@@ -8,8 +8,8 @@ import type { File } from './disk.ts';
 import { ExecutorChecks } from './executor-checks.ts';
 import type { Machine } from './machine.ts';
 import { ClusterNetwork } from './network.ts';
-import { Safety } from './safety.ts';
-import { TrashWatch } from './trash-checks.ts';
+import { SafetyChecks } from './safety.ts';
+import { TrashChecks } from './trash-checks.ts';
 
 export interface Failure {
   check: string;
@@ -21,10 +21,10 @@ export class Process {
   readonly timeOrigin: number;
   isAlive = true;
   pausedUntilMs = 0;
-  /** By descriptor. */
+  /** The files are keyed by descriptor. */
   readonly openFiles = new Map<number, File>();
-  /** Told when it dies. */
-  readonly mourners = new Set<() => void>();
+  /** Each is called when the process ends. */
+  readonly exitListeners = new Set<() => void>();
 
   constructor(machine: Machine) {
     this.machine = machine;
@@ -35,7 +35,7 @@ export class Process {
     world.clock.after(delayMs, () => this.enter(action));
   }
 
-  /** Only at the start of an event. */
+  /** Runs code as this process. Call it only at the start of an event, since `world.running` changes. */
   enter(action: () => void) {
     if (!this.isAlive) return;
     if (this.pausedUntilMs > world.clock.nowMs)
@@ -47,20 +47,20 @@ export class Process {
 
   end() {
     this.isAlive = false;
-    for (const mourn of this.mourners) mourn();
-    this.mourners.clear();
+    for (const listener of this.exitListeners) listener();
+    this.exitListeners.clear();
   }
 }
 
 export class World {
   readonly clock = new SimulatedClock();
   readonly network = new ClusterNetwork(this.clock, random);
-  readonly safety = new Safety();
-  readonly trashWatch = new TrashWatch();
+  readonly safety = new SafetyChecks();
+  readonly trashChecks = new TrashChecks();
   readonly executorChecks = new ExecutorChecks();
-  /** Those that nodes run on. */
+  /** The machines that nodes run on. Clients have others. */
   readonly machines: Machine[] = [];
-  /** Theirs. Every node's list is this array, as if an operator kept the lists up to date. */
+  /** Every node's list of addresses to join is this array, as if an operator kept the lists up to date. */
   readonly addresses: string[] = [];
   readonly #print: ((line: string) => void) | undefined;
   running!: Process;
@@ -68,14 +68,12 @@ export class World {
   hasRun = false;
   /** False once the faults have gone beyond what docs/failures.md says that no write is lost to. */
   isWithinPromise = true;
-  /** Whether this seed has faults that do. */
+  /** Whether this seed may have faults that go beyond that. */
   mayBreakPromise = false;
   /** Whether every node is started with `--introducer`. */
   hasSharedConfig = false;
-  /** Until the first fault. */
-  isCalm = true;
-  /** Whether faults are still being made. */
-  isStormy = false;
+  isBeforeFaults = true;
+  isInjectingFaults = false;
   failure: Failure | undefined;
 
   constructor(print?: (line: string) => void) {

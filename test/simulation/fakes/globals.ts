@@ -11,7 +11,7 @@ class Timer {
   readonly #delayMs: number;
   readonly #isRepeated: boolean;
   #dueMs = Infinity;
-  #isBooked = false;
+  #isScheduled = false;
   #isCleared = false;
 
   constructor(action: () => void, delayMs = 1, isRepeated = false) {
@@ -23,7 +23,7 @@ class Timer {
 
   refresh() {
     this.#dueMs = world.clock.nowMs + this.#delayMs / this.#process.machine.clockRate;
-    if (!this.#isBooked) this.#book();
+    if (!this.#isScheduled) this.#schedule();
     return this;
   }
 
@@ -35,15 +35,15 @@ class Timer {
     this.#isCleared = true;
   }
 
-  #book() {
-    this.#isBooked = true;
-    world.clock.at(this.#dueMs, () => this.#isCleared || this.#process.enter(() => this.#ring()));
+  #schedule() {
+    this.#isScheduled = true;
+    world.clock.at(this.#dueMs, () => this.#isCleared || this.#process.enter(() => this.#fire()));
   }
 
-  #ring() {
+  #fire() {
     if (this.#isCleared) return;
-    if (this.#dueMs > world.clock.nowMs) return this.#book();
-    this.#isBooked = false;
+    if (this.#dueMs > world.clock.nowMs) return this.#schedule();
+    this.#isScheduled = false;
     if (this.#isRepeated) this.refresh();
     this.#action();
   }
@@ -75,7 +75,7 @@ export function releaseSignals() {
     for (const listener of getEventListeners(signal, 'abort')) signal.removeEventListener('abort', listener);
 }
 
-export function takeOverAmbient() {
+export function replaceGlobals() {
   const clear = (timer?: Timer) => timer?.clear();
   const randomBytes = (length: number) => Buffer.from(Array.from({ length }, () => random.between(0, 255)));
   Object.assign(globalThis, {

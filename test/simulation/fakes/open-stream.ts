@@ -8,7 +8,7 @@ import type { Machine } from '../machine.ts';
 import { random, world } from '../world.ts';
 
 /** One direction of a TCP connection: what is lost holds up all that follows it. */
-function orderedWire(from: Machine, to: Machine, isWanted: () => boolean) {
+function orderedSender(from: Machine, to: Machine, isWanted: () => boolean) {
   const queue: { arrive: () => void; isThere: boolean }[] = [];
   return (arrive: () => void) => {
     const segment = { arrive, isThere: false };
@@ -29,8 +29,8 @@ export function openStream(peer: Peer, name: string, json: string, { body, signa
   const calls = new Readable({ read() {} });
   const answers = new Readable({ read() {} });
   const isWanted = () => !answers.destroyed && caller.isAlive;
-  const toServer = orderedWire(caller.machine, server, isWanted);
-  const toCaller = orderedWire(server, caller.machine, isWanted);
+  const toServer = orderedSender(caller.machine, server, isWanted);
+  const toCaller = orderedSender(server, caller.machine, isWanted);
   const breakOff = () => caller.enter(() => answers.destroy());
   // A machine that has lost power resets its connections only when it is back.
   const reset = () =>
@@ -41,7 +41,7 @@ export function openStream(peer: Peer, name: string, json: string, { body, signa
     if (!server.listener || (peer.id ?? server.listener.nodeId) !== server.listener.nodeId) return reset();
     listener = server.listener;
     const { process, router } = listener;
-    process.mourners.add(reset);
+    process.exitListeners.add(reset);
     process.enter(async () => {
       const reply = (await router.dispatchStream(name, json, calls, { signal: signal! })) as Readable;
       reply.on('data', (bytes) => toCaller(() => caller.enter(() => answers.push(bytes))));
@@ -68,7 +68,7 @@ export function openStream(peer: Peer, name: string, json: string, { body, signa
 
   signal!.addEventListener('abort', () => {
     answers.destroy();
-    listener?.process.mourners.delete(reset);
+    listener?.process.exitListeners.delete(reset);
   });
   return answers;
 }

@@ -69,9 +69,9 @@ class Attempt {
 
   /** Takes the task's time, and meets its faults. */
   async #work() {
-    const isStraggler = world.isStormy && random.chance(0.1);
+    const isStraggler = world.isInjectingFaults && random.chance(0.1);
     await pause(random.between(5, isStraggler ? 8000 : 400), undefined, { signal: this.#signal });
-    if (world.isStormy && random.chance(0.04)) {
+    if (world.isInjectingFaults && random.chance(0.04)) {
       writeFileSync(join(this.#folder, LOG_FILE), 'Segmentation fault\n');
       throw new Error('the program crashed');
     }

@@ -21,7 +21,7 @@ function streamOf(bytes: Buffer) {
   return stream;
 }
 
-/** Also what the handler is given as its context. */
+/** A call is also the context that its handler is given. */
 class Call {
   readonly #caller = world.running;
   readonly #peer: Peer;
@@ -80,13 +80,13 @@ class Call {
     // A machine that has lost power resets its connections only when it is back.
     const reset = () =>
       this.#server.whenPowered(() => this.#reply(errorReply(this.#failure('connection reset'))));
-    listener.process.mourners.add(reset);
+    listener.process.exitListeners.add(reset);
     listener.process.enter(async () => {
       const isMine = (this.#peer.id ?? listener.nodeId) === listener.nodeId;
       const answer = isMine
         ? await this.#serve(listener.router, this).catch(errorReply)
         : errorReply(new RpcError('wrong-node', 'Another node has taken over that address.'));
-      listener.process.mourners.delete(reset);
+      listener.process.exitListeners.delete(reset);
       this.#isAnswered = true;
       this.#reply(answer);
     });
@@ -138,7 +138,7 @@ export class RpcClient {
     };
     const answer = await new Call(peer, serve, options).start();
     if (!Buffer.isBuffer(answer)) return parse(answer);
-    if (name !== readRuns.name || !world.isStormy || !random.chance(0.02)) return streamOf(answer);
+    if (name !== readRuns.name || !world.isInjectingFaults || !random.chance(0.02)) return streamOf(answer);
     count('fetch of runs cut short');
     return streamOf(answer.subarray(0, random.between(0, answer.length - 1)));
   }

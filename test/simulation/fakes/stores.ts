@@ -1,4 +1,5 @@
-// Stands in for the thread that keeps the replicated log in SQLite.
+// Stands in for the threads that keep the Raft log and small blocks in SQLite, and for the files of large blocks.
+// Simulated blocks are all small, so there are no such files.
 
 import { NOTHING_STORED, type Write } from '../../../src/raft/protocol.ts';
 import type { Row } from '../../../src/sdfs/blocks/row-table.ts';
@@ -30,8 +31,6 @@ export class LogStore {
     return this.#queue.read(() => undefined);
   }
 }
-
-// Stands in for the thread that keeps small blocks in SQLite.
 
 const CHANGES = ['put', 'delete', 'setAside', 'release'];
 
@@ -103,8 +102,6 @@ export class Rows {
     return { stored: usageOf(this.#disk.blocks.values()), aside: usageOf(this.#disk.aside.values()) };
   }
 }
-
-// Stands in for the files of large blocks. Simulated blocks are all small, so there are none.
 
 const NONE = { blockCount: 0, sizeBytes: 0 };
 

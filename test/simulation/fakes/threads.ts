@@ -1,5 +1,5 @@
-// Stands in for a node's I/O thread, whose real block server and task I/O run on the main thread, and for its HTTP
-// thread.
+// Stands in for a node's I/O and HTTP threads, and for `node:worker_threads`. The real block server and task I/O run in
+// the node's one simulated process, and a message between threads is an event of that process. Messages are not copied.
 
 import { EventEmitter } from 'node:events';
 import { serveTaskIo } from '../../../src/jobs/executor/task-io.ts';
@@ -46,9 +46,6 @@ export async function startIoThread(options: IoThreadOptions) {
 export function startHttpThread() {
   return { close: async () => undefined };
 }
-
-// Stands in for `node:worker_threads`. A node's threads all run in its one simulated process, and a message between
-// them is an event of that process. Messages are not copied.
 
 const DELIVERY_MS = 0.02;
 
