@@ -8,7 +8,8 @@ import { MAPLEJUICE, start } from '../support/command.ts';
 import { temporaryFolder, type Files } from '../support/folders.ts';
 
 const HARNESS = resolve(import.meta.dirname, '../../bench/main.ts');
-export const REAL = `exec ${MAPLEJUICE.map((word) => `'${word}'`).join(' ')} "$@"`;
+/** A script that runs the real command. The benchmark clears its processes' variables, so it sets the tests' cache again. */
+export const REAL = `export NODE_COMPILE_CACHE='${process.env.NODE_COMPILE_CACHE}'\nexec ${MAPLEJUICE.map((word) => `'${word}'`).join(' ')} "$@"`;
 
 /** Starts the harness on a PATH that has sort and awk, and no other peer. `script` stands for the binary. */
 export function startBench(args: string[], script = REAL, files: Files = {}) {
@@ -19,7 +20,7 @@ export function startBench(args: string[], script = REAL, files: Files = {}) {
   const options = ['--size', '64K', '--runs', '1', '--binary', 'subject', '--out', 'out'];
   const running = start([process.execPath, HARNESS, ...options, ...args], {
     cwd: folder,
-    env: { PATH: folder, INIT_CWD: folder },
+    env: { PATH: folder, INIT_CWD: folder, NODE_EXTRA_CA_CERTS: undefined },
   });
   const read = (name: string) => readFileSync(join(folder, 'out', name), 'utf8');
   return {

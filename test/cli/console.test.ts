@@ -1,15 +1,16 @@
 import { expect, test } from 'vitest';
 import { identify } from '../../src/client/index.ts';
-import { emptyCluster, startCluster } from '../support/cluster.ts';
+import { clusterForFile, emptyCluster } from '../support/cluster.ts';
 import { writeFiles } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
 import { CTRL_C, CTRL_D, PROMPT, UP, onTerminal, shellCommand } from './terminal.ts';
 
+const shared = clusterForFile(1);
+
 test('piped lines give what the same commands give in a shell, up to exit', async () => {
-  const cluster = await startCluster(1);
   const input = '\ufeff# a script\r\n\r\nid # mine\r\n"ml"\rexit\nbogus\n';
-  const outcome = await cluster.run(['console', '--json'], { input });
-  const direct = await Promise.all(['id', 'ml'].map((name) => cluster.ok([name, '--json'])));
+  const outcome = await shared.run(['console', '--json'], { input });
+  const direct = await Promise.all(['id', 'ml'].map((name) => shared.ok([name, '--json'])));
   expect(outcome).toMatchObject({
     status: 0,
     stderr: '',
@@ -18,20 +19,18 @@ test('piped lines give what the same commands give in a shell, up to exit', asyn
 });
 
 test('every piped line runs, and the status is that of the first failure', async () => {
-  const cluster = await startCluster(1);
-  const input = `id --node 127.0.0.1:${await cluster.freePort()}\nbogus\ngrep 'open\nnode\nrun sort -\nid`;
-  const { status, stdout, stderr } = await cluster.run(['console'], { input });
+  const input = `id --node 127.0.0.1:${await shared.freePort()}\nbogus\ngrep 'open\nnode\nrun sort -\nid`;
+  const { status, stdout, stderr } = await shared.run(['console'], { input });
   expect(status).toBe(3);
   expect(stderr).toMatch(
     /No node answers.*unknown command.*Close the quote.*inside a console.*- has no data/s,
   );
-  expect(stdout).toContain(cluster.nodes[0]?.address);
+  expect(stdout).toContain(shared.nodes[0]?.address);
 });
 
 test('on a terminal it completes, and remembers lines from one run to the next', async () => {
-  const cluster = await startCluster(1);
-  writeFiles(cluster.home, { '.maplejuice/other': '' });
-  const first = onTerminal(cluster, ['console']);
+  writeFiles(shared.home, { '.maplejuice/other': '' });
+  const first = onTerminal(shared, ['console']);
   await first.see(PROMPT);
   first.type('stat');
   await first.see('stat');
@@ -42,7 +41,7 @@ test('on a terminal it completes, and remembers lines from one run to the next',
   first.type(CTRL_D);
   expect((await first.outcome).status).toBe(0);
 
-  const second = onTerminal(cluster, ['console']);
+  const second = onTerminal(shared, ['console']);
   await second.see(PROMPT);
   second.type(`${UP}\rml\rexit\r`);
   await second.see('Survives', /ROLE +ID/);

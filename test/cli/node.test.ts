@@ -1,9 +1,11 @@
 import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { emptyCluster, startCluster } from '../support/cluster.ts';
+import { clusterForFile, emptyCluster, startCluster } from '../support/cluster.ts';
 import { writeFiles } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
+
+const shared = clusterForFile(1);
 
 test('a node starts from a config file alone, makes the secret, and stops at SIGTERM', async () => {
   const cluster = emptyCluster();
@@ -40,10 +42,9 @@ test('a node that finds nobody says how to go on, and joins when the listed node
 });
 
 test('bad settings, and a port or folder in use, end the command at once and name the option', async () => {
-  const cluster = await startCluster(1);
-  const { port, dataFolder } = cluster.nodes[0]!;
-  const free = String(await cluster.freePort());
-  writeFiles(cluster.folder, { 'bad.toml': 'prot = 1', file: '' });
+  const { port, dataFolder } = shared.nodes[0]!;
+  const free = String(await shared.freePort());
+  writeFiles(shared.folder, { 'bad.toml': 'prot = 1', file: '' });
   for (const [args, message] of [
     [['--config', 'bad.toml'], /unknown key "prot"/],
     [['--port', free, '--http-port', 'web'], /--http-port must be/],
@@ -51,7 +52,7 @@ test('bad settings, and a port or folder in use, end the command at once and nam
     [['--port', free, '--data', dataFolder], /another node is using it.*--data/],
     [['--port', String(port)], /in use.*--port/],
   ] as const) {
-    expect(await cluster.run(['node', ...args])).toMatchObject({
+    expect(await shared.run(['node', ...args])).toMatchObject({
       status: 2,
       stderr: expect.stringMatching(message),
     });
@@ -72,9 +73,8 @@ test('a node whose log is on a full disk says so, and serves', async () => {
 });
 
 test('a task that a console starts does not see the secret', async () => {
-  const cluster = await startCluster(1);
-  writeFiles(cluster.folder, { input: 'a\n' });
-  const { stdout } = await cluster.ok(['console'], { input: 'run --maple env input' });
+  writeFiles(shared.folder, { input: 'a\n' });
+  const { stdout } = await shared.ok(['console'], { input: 'run --maple env input' });
   expect(stdout).toContain('MAPLEJUICE_INPUT=input');
-  expect(stdout).not.toContain(cluster.secret);
+  expect(stdout).not.toContain(shared.secret);
 });

@@ -203,7 +203,8 @@ test('a published list is imported, counted, and exported in order', async () =>
   const text = `# A graph\r\nfrom,to\r\n${pairs.map((pair) => `${pair}\r\n`).join('')}`;
   writeFiles(cluster.folder, { 'edges.csv.gz': gzipSync(text) });
   const selfLoops = pairs.filter(([a, b]) => a === b).length;
-  const added = plain.lines().split('\n').length - countBefore;
+  const expected = plain.lines();
+  const added = expected.split('\n').length - countBefore;
   expect(JSON.parse((await graph(['import', 'edges.csv.gz', '--json'])).stdout)).toEqual({
     edges: pairs.length - selfLoops,
     added,
@@ -216,7 +217,7 @@ test('a published list is imported, counted, and exported in order', async () =>
     graph(['export', '--isolated', '-o', 'all.txt']),
     graph(['export', '-o', 'edges.csv.gz']),
   ]);
-  expect(printed.stdout === plain.lines()).toBe(true);
+  expect(printed.stdout === expected).toBe(true);
   expect(saved.stderr).toMatch(/^Wrote \d+ lines to all.txt/);
   expect(readFileSync(join(cluster.folder, 'all.txt'), 'utf8') === plain.lines(true)).toBe(true);
   expect(refused).toMatchObject({ status: 2, stderr: expect.stringContaining('--force') });
@@ -224,10 +225,8 @@ test('a published list is imported, counted, and exported in order', async () =>
   const [, , unwritten] = await Promise.all(
     ['x.gz', 'x.zst', 'x.xz'].map((name) => graph(['export', '-o', name])),
   );
-  expect(String(gunzipSync(readFileSync(join(cluster.folder, 'x.gz')))) === plain.lines()).toBe(true);
-  expect(String(zstdDecompressSync(readFileSync(join(cluster.folder, 'x.zst')))) === plain.lines()).toBe(
-    true,
-  );
+  expect(String(gunzipSync(readFileSync(join(cluster.folder, 'x.gz')))) === expected).toBe(true);
+  expect(String(zstdDecompressSync(readFileSync(join(cluster.folder, 'x.zst')))) === expected).toBe(true);
   expect(unwritten).toMatchObject({ status: 2, stderr: expect.stringContaining('.gz or .zst') });
 });
 

@@ -5,8 +5,18 @@ import { runChaos } from './simulation/chaos.ts';
 
 const seeds = Array.from({ length: Number(process.env.CONSENSUS_SEEDS ?? 8) }, (_, index) => index + 1);
 
+const REPLAYED_SEED = 3;
+let firstRun: ReturnType<typeof runChaos> | undefined;
+
+/** Two tests read the run of the seed that is replayed, and whichever comes first makes it. */
+function runOf(seed: number) {
+  if (seed !== REPLAYED_SEED) return runChaos(seed);
+  firstRun ??= runChaos(seed);
+  return firstRun;
+}
+
 test.each(seeds)('the log stays safe under faults, and heals: seed %i', (seed) => {
-  expect(runChaos(seed).lines).not.toContainEqual(expect.stringContaining('could not be applied'));
+  expect(runOf(seed).lines).not.toContainEqual(expect.stringContaining('could not be applied'));
 });
 
 test.each(seeds.slice(0, seeds.length / 2))('rival recoveries end in one log: seed %i', (seed) => {
@@ -15,8 +25,8 @@ test.each(seeds.slice(0, seeds.length / 2))('rival recoveries end in one log: se
 });
 
 test('a run replays from its seed, and exercises what it claims to', () => {
-  const run = runChaos(3);
-  expect(runChaos(3)).toEqual(run);
+  const run = runOf(REPLAYED_SEED);
+  expect(runChaos(REPLAYED_SEED)).toEqual(run);
   expect(Math.min(run.writeCount, run.readCount)).toBeGreaterThan(30);
   for (const event of [
     'no longer the master',

@@ -9,7 +9,7 @@ import { once } from 'node:events';
 import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { onTestFinished } from 'vitest';
+import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { BLOCK_PORTS, freePorts } from '../../bench/cluster/free-ports.ts';
 import { members, type ListedMember } from '../../src/client/index.ts';
 import { RpcClient, deriveKeys, generateSecret, httpTokens, type Method } from '../../src/net/index.ts';
@@ -153,7 +153,7 @@ export class TestCluster extends Commands {
   readonly #firstPorts: Promise<number>[] = [];
   #portCount = 0;
 
-  /** The caller must `close` it. Inside a test, `startCluster` and `emptyCluster` see to that. */
+  /** The caller must `close` it. `startCluster`, `emptyCluster` and `clusterForFile` see to that. */
   constructor(secret = generateSecret()) {
     super();
     this.secret = secret;
@@ -165,11 +165,20 @@ export class TestCluster extends Commands {
     return httpTokens(deriveKeys(this.secret));
   }
 
-  /** None of the developer's own settings reaches a command. */
+  /**
+   * None of the developer's own settings reaches a command. Nodes use no certificates, but with NODE_EXTRA_CA_CERTS
+   * set, every process that loads TLS would parse that file.
+   */
   get env(): NonNullable<CommandOptions['env']> {
     const own = Object.keys(process.env).filter((name) => name.startsWith('MAPLEJUICE_'));
     const cleared = Object.fromEntries(own.map((name) => [name, undefined]));
-    return { ...cleared, HOME: this.home, TMPDIR: this.folder, MAPLEJUICE_SECRET: this.secret };
+    return {
+      ...cleared,
+      NODE_EXTRA_CA_CERTS: undefined,
+      HOME: this.home,
+      TMPDIR: this.folder,
+      MAPLEJUICE_SECRET: this.secret,
+    };
   }
 
   /** The nodes that are neither down nor paused. */
@@ -258,9 +267,17 @@ export function emptyCluster(secret?: string): TestCluster {
   return cluster;
 }
 
-/** Call it inside a test, and not a concurrent one. To share one: `new TestCluster()`, `grow` and `close`. */
+/** Call it inside a test, and not a concurrent one. */
 export async function startCluster(nodeCount: number, options?: NodeOptions): Promise<TestCluster> {
   const cluster = emptyCluster();
   await cluster.grow(nodeCount, options);
+  return cluster;
+}
+
+/** Call it at the top of a file, for the tests that leave the cluster as the others need it. */
+export function clusterForFile(nodeCount: number, options?: NodeOptions): TestCluster {
+  const cluster = new TestCluster();
+  beforeAll(() => cluster.grow(nodeCount, options));
+  afterAll(() => cluster.close());
   return cluster;
 }

@@ -1,13 +1,11 @@
 // A node's HTTP port, and the commands that give access to it.
 
 import { createServer } from 'node:net';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { accessOf } from '../../src/net/index.ts';
-import { TestCluster } from '../support/cluster.ts';
+import { clusterForFile } from '../support/cluster.ts';
 
-const cluster = new TestCluster();
-beforeAll(() => cluster.grow(1));
-afterAll(() => cluster.close());
+const cluster = clusterForFile(1);
 
 test('the link leads to the port, and holds the token that only reads', async () => {
   const { httpUrl } = cluster.nodes[0];

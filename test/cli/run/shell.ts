@@ -26,7 +26,7 @@ export async function shell(line: string, place: Place = {}): Promise<Outcome> {
   const outcome = await start(['bash', '-o', 'pipefail', '-c', script], { cwd, env }).outcome;
   expect(readdirSync(scratch).filter((name) => name.startsWith('maplejuice'))).toEqual([]);
   expect(readdirSync(cwd).filter((name) => name.includes('maplejuice-'))).toEqual([]);
-  expect(outcome.stderr).not.toMatch(/^\s+at .*(main|worker)\.cjs/m);
+  expect(outcome.stderr).not.toMatch(/^\s+at .*(main\.cjs|worker\.cjs|cli\.cjs|cli\.source\.js)/m);
   return outcome;
 }
 
