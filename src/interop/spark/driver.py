@@ -144,7 +144,8 @@ def cut_by_range(boundaries: list[bytes], separator: str, item: Item) -> list[It
     first = range_of(block[: block.index(b"\n")])
     if first == range_of(block[block.rfind(b"\n", 0, -1) + 1 : -1]):
         return [((first, position), block)]
-    return [((index, position), b"\n".join(lines) + b"\n") for index, lines in groupby(block[:-1].split(b"\n"), range_of)]
+    ranges = groupby(block[:-1].split(b"\n"), range_of)
+    return [((index, position), b"\n".join(lines) + b"\n") for index, lines in ranges]
 
 
 def inputs_of_blocks(items: Iterable[Item]) -> Iterator[TaskInput]:

@@ -2,8 +2,8 @@
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { findingsOf, phasesOf } from '../../src/web/page/job-analysis.ts';
-import { layOut } from '../../src/web/page/timeline-layout.ts';
+import { findingsOf, phasesOf } from '../../../src/web/page/job-analysis.ts';
+import { layOut } from '../../../src/web/page/timeline-layout.ts';
 
 /** Twelve tasks of a second and 1,000 bytes each, on three nodes. `change` gives a task other attempts. */
 function findings(change: (index: number) => object[] | undefined, more = {}) {
