@@ -2,9 +2,9 @@
 // what the rules of the queue decide, and connects the scheduler to the clock, the executors and the Raft log.
 
 import { randomUUID } from 'node:crypto';
-import { Semaphore, causeOf, pause } from '../../base/index.ts';
+import { Semaphore, causeOf } from '../../base/index.ts';
 import { isLive } from '../../membership/index.ts';
-import { RpcError } from '../../net/index.ts';
+import { RpcError, retry } from '../../net/index.ts';
 import type { LeaderTerm } from '../../raft/index.ts';
 import type { SdfsContext } from '../../sdfs/index.ts';
 import type { AttemptRecord } from '../attempts.ts';
@@ -26,7 +26,6 @@ import {
   type RunningJob,
 } from './state.ts';
 
-const COMMIT_RETRY_MS = 100;
 const RESULT_SWEEP_MS = 5000;
 
 /** What the job master needs from the node that it runs in. */
@@ -297,16 +296,17 @@ export class JobManager {
   }
 
   /** The Raft log refuses entries during a transfer of leadership, which may yet be called off. */
-  async #retry<Result>(action: () => Promise<Result>): Promise<Result> {
-    for (;;) {
-      this.signal.throwIfAborted();
-      try {
-        return await action();
-      } catch (error) {
-        if (!(error instanceof RpcError))
-          this.#node.log.error(`The log refuses a job's entry: ${String(error)}`);
-        await pause(COMMIT_RETRY_MS, this.signal);
-      }
-    }
+  #retry<Result>(action: () => Promise<Result>): Promise<Result> {
+    const onFailure = (error: unknown): void => {
+      if (!(error instanceof RpcError))
+        this.#node.log.error(`The log refuses a job's entry: ${String(error)}`);
+    };
+    return retry(
+      { maxWaitMs: Infinity, signal: this.signal, isPassing: () => true, onFailure, ref: false },
+      () => {
+        this.signal.throwIfAborted();
+        return action();
+      },
+    );
   }
 }
