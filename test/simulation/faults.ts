@@ -127,7 +127,7 @@ export class FaultInjector {
     deleteRuns: () =>
       this.#watch(random.between(2000, 12_000), (_from, { body }) => {
         const hasCommit = body.entries?.some(({ json }) => json?.includes('"type":"jobs.progress"'));
-        if (hasCommit && random.chance(0.1)) this.#soon(() => deleteLocalRuns(random.pick(inService())));
+        if (hasCommit && random.chance(0.2)) this.#soon(() => some(inService()).forEach(deleteLocalRuns));
       }),
     pause: () => {
       const { host, process } = victim();

@@ -13,6 +13,8 @@ import { Process, world } from './world.ts';
 const PORT = 7400;
 const WALL_START_MS = Date.UTC(2030, 0);
 const RESTART_MS = 1000;
+/** A node may stop, or refuse to start, for this reason and no other. */
+const DISK_FULL = /(the|its) disk is full/;
 
 export class Machine {
   readonly host: string;
@@ -83,8 +85,7 @@ export class Machine {
         this.#node = await startNode({ config, keys: {}, log: this.#log, onNotice() {} });
         await this.#node.ended;
       } catch (error) {
-        if (!/the disk is full/.test(causeOf(error)))
-          world.fail('no crash', `${this.host} stopped: ${error.stack}`);
+        if (!DISK_FULL.test(causeOf(error))) world.fail('no crash', `${this.host} stopped: ${error.stack}`);
         world.clock.after(RESTART_MS, () => this.start());
       }
       this.kill();
@@ -107,8 +108,7 @@ export class Machine {
     warn: (message) => this.#write(message),
     error: (message) => {
       this.#write(message);
-      if (!/the disk is full/.test(message))
-        world.fail('no crash', `${this.host} logged an error: ${message}`);
+      if (!DISK_FULL.test(message)) world.fail('no crash', `${this.host} logged an error: ${message}`);
     },
   };
 
