@@ -269,7 +269,8 @@ export async function* encodeKeys(
 
 /**
  * Turns the files that `getdir` wrote for itself into what they stand for. A damaged PREFIX is left out, as a file that
- * cannot be read is. Damaged settings concern any file, so they fail the call. The files come in the order of their names.
+ * cannot be read is. Damaged settings concern any file, so they fail the call.
+ * The files come in the order of their names.
  */
 export async function readBackupIn(
   tree: LocalTree,

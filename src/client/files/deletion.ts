@@ -14,7 +14,7 @@ import {
 /** A request is kept this small because every node's main thread waits while it is applied. */
 const NAMES_PER_REQUEST = 10_000;
 
-/** What a command would do to one stored name. `update` changes only the mode or the time, and `purge` drops an old version. */
+/** What a command would do to one name. `update` changes only the mode or time, and `purge` drops an old version. */
 export interface PlannedChange {
   action: 'store' | 'replace' | 'update' | 'delete' | 'purge';
   name: string;

@@ -139,7 +139,7 @@ export type Publish = () => Promise<void>;
  * What is at `path` will be replaced, never written through: a link there leads nowhere else. Publishing is a step of
  * its own, because small files reach the disk much sooner if many are written before any is fsynced.
  *
- * Without a mode, the file takes that of the one that it replaces. The draft never lets others do more than the file will.
+ * With no mode given, the file takes that of the file it replaces. The draft never allows others more than that.
  */
 export async function writeDraft(
   path: string,

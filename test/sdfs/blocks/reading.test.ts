@@ -44,8 +44,8 @@ test('a wrong byte fails exactly the ranges that touch its chunk, and only right
     flipByte(holder.pathOf('a-0'), table.length + rotten);
     let position = start;
     const reading = (async () => {
-      for await (const buffer of reader.read({ block, start, end }, [holder.holder])) {
-        expect(buffer.equals(data.subarray(position, (position += buffer.length)))).toBe(true);
+      for await (const bytes of reader.read({ block, start, end }, [holder.holder])) {
+        expect(bytes.equals(data.subarray(position, (position += bytes.length)))).toBe(true);
       }
     })();
     const chunkStart = rotten - (rotten % CHUNK);
