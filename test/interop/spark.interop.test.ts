@@ -5,7 +5,7 @@ import { existsSync, mkdirSync, mkdtempSync, readFileSync, readdirSync, symlinkS
 import { join } from 'node:path';
 import { deflateSync, gunzipSync, gzipSync, zstdDecompressSync } from 'node:zlib';
 import { expect, test, vi } from 'vitest';
-import { bytes, lines } from '../cli/run/shell.ts';
+import { bytes, lines } from '../cli/jobs/shell.ts';
 import { maplejuice, startMaplejuice } from '../support/command.ts';
 import { writeFiles, type Files } from '../support/folders.ts';
 import { isRunning, waitFor } from '../support/waiting.ts';

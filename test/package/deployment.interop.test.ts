@@ -6,7 +6,7 @@ import { join, resolve } from 'node:path';
 import { expect, test } from 'vitest';
 import packageJson from '../../package.json' with { type: 'json' };
 import { readNodeConfig } from '../../src/node/index.ts';
-import { expectCompletions } from '../cli/shell-completion.ts';
+import { expectCompletions } from '../cli/shell/shell-completion.ts';
 import { emptyCluster } from '../support/cluster.ts';
 import { MAPLEJUICE, start } from '../support/command.ts';
 import { temporaryFolder } from '../support/folders.ts';

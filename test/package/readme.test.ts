@@ -4,7 +4,7 @@ import { readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { ROOT } from '../../build/paths.ts';
-import { COMMAND } from '../cli/run/shell.ts';
+import { COMMAND } from '../cli/jobs/shell.ts';
 import { emptyCluster, freePorts } from '../support/cluster.ts';
 import { waitFor } from '../support/waiting.ts';
 

@@ -2,7 +2,7 @@
 
 import { createHash } from 'node:crypto';
 import { expect, test } from 'vitest';
-import { bytes, lines } from '../run/shell.ts';
+import { bytes, lines } from './shell.ts';
 import { sharedCluster } from './shared-cluster.ts';
 
 const PNG = bytes(`\x89PNG\r\n\x1a\n\0\0\0\rIHDR${'\xfe\r\n\0\r'.repeat(400_000)}`);

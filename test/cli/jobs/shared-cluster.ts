@@ -4,7 +4,7 @@ import { mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect } from 'vitest';
 import { storeStatus } from '../../../src/sdfs/index.ts';
-import { COMMAND } from '../run/shell.ts';
+import { COMMAND } from './shell.ts';
 import { TestCluster } from '../../support/cluster.ts';
 import { writeFiles, type Files } from '../../support/folders.ts';
 

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { gatedMaple, sharedCluster } from '../../cli/jobs/shared-cluster.ts';
-import { lines } from '../../cli/run/shell.ts';
+import { lines } from '../../cli/jobs/shell.ts';
 import { SECONDARY_SORT, SIDE_FILE_JOB, readFolder, readTree } from './parts.ts';
 
 const FILES = {

@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inflateSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { errorOf, lines, outputOf, succeed } from '../../cli/run/shell.ts';
+import { errorOf, lines, outputOf, succeed } from '../../cli/jobs/shell.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { SECONDARY_SORT, SIDE_FILE_JOB, partsOf, readTree } from './parts.ts';
 

@@ -3,7 +3,7 @@
 import { readFileSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
-import { succeed } from '../../cli/run/shell.ts';
+import { succeed } from '../../cli/jobs/shell.ts';
 import { temporaryFolder, type Files } from '../../support/folders.ts';
 
 /** Contents by name, one character a byte. */

@@ -5,7 +5,7 @@ import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
 import type { JobTotals } from '../../../src/jobs/index.ts';
 import { BLOCK_BYTES } from '../../../src/sdfs/index.ts';
-import { bytes, lines } from '../../cli/run/shell.ts';
+import { bytes, lines } from '../../cli/jobs/shell.ts';
 import { maplejuice } from '../../support/command.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { sharedCluster } from './shared-cluster.ts';

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { getPriority } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { lines } from '../../cli/run/shell.ts';
+import { lines } from '../../cli/jobs/shell.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { isRunning, waitFor } from '../../support/waiting.ts';
 import { sharedCluster } from './shared-cluster.ts';

@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
-import { COMMAND_AREAS } from '../../src/cli/program.ts';
-import type { ListedMember } from '../../src/client/index.ts';
-import { emptyCluster, startCluster } from '../support/cluster.ts';
-import { maplejuice } from '../support/command.ts';
-import { writeFiles } from '../support/folders.ts';
-import { onTerminal } from './terminal.ts';
+import { COMMAND_AREAS } from '../../../src/cli/program.ts';
+import type { ListedMember } from '../../../src/client/index.ts';
+import { emptyCluster, startCluster } from '../../support/cluster.ts';
+import { maplejuice } from '../../support/command.ts';
+import { writeFiles } from '../../support/folders.ts';
+import { onTerminal } from '../terminal.ts';
 
 test.each(COMMAND_AREAS.flatMap(({ entries }) => entries.map(({ name }) => name)))(
   '%s --help says what it does, and shows an example',

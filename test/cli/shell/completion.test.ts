@@ -2,8 +2,8 @@
 
 import { Command } from 'commander';
 import { expect, test } from 'vitest';
-import { suggest } from '../../src/cli/shell/completion.ts';
-import { buildProgram } from '../../src/cli/program.ts';
+import { suggest } from '../../../src/cli/shell/completion.ts';
+import { buildProgram } from '../../../src/cli/program.ts';
 import { expectCompletions } from './shell-completion.ts';
 
 const wordsAfter = (program, earlier, word) =>

@@ -1,10 +1,10 @@
 import { homedir } from 'node:os';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { complete } from '../../src/cli/shell/console.ts';
-import { splitLine } from '../../src/cli/shell/words.ts';
-import { buildProgram } from '../../src/cli/program.ts';
-import { temporaryFolder } from '../support/folders.ts';
+import { complete } from '../../../src/cli/shell/console.ts';
+import { splitLine } from '../../../src/cli/shell/words.ts';
+import { buildProgram } from '../../../src/cli/program.ts';
+import { temporaryFolder } from '../../support/folders.ts';
 
 test.each([
   ['\ufeff  put\ta   b ', ['put', 'a', 'b']],

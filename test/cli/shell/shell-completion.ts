@@ -3,10 +3,10 @@
 import { chmodSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
-import { startCluster } from '../support/cluster.ts';
-import { writeFiles } from '../support/folders.ts';
-import { waitFor } from '../support/waiting.ts';
-import { onTerminal, shellCommand } from './terminal.ts';
+import { startCluster } from '../../support/cluster.ts';
+import { writeFiles } from '../../support/folders.ts';
+import { waitFor } from '../../support/waiting.ts';
+import { onTerminal, shellCommand } from '../terminal.ts';
 
 const ODD_NAME = "it's $(odd): é!";
 

@@ -1,10 +1,10 @@
 import { existsSync, readdirSync, rmSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import type { ListedMember } from '../../src/client/index.ts';
-import { emptyCluster, freePorts, type TestCluster } from '../support/cluster.ts';
-import { writeFiles } from '../support/folders.ts';
-import { isRunning, waitFor } from '../support/waiting.ts';
-import { CTRL_C, onTerminal } from './terminal.ts';
+import type { ListedMember } from '../../../src/client/index.ts';
+import { emptyCluster, freePorts, type TestCluster } from '../../support/cluster.ts';
+import { writeFiles } from '../../support/folders.ts';
+import { isRunning, waitFor } from '../../support/waiting.ts';
+import { CTRL_C, onTerminal } from '../terminal.ts';
 
 async function startDev(cluster: TestCluster, port: number, ...args: string[]) {
   const dev = cluster.begin(['dev', '--json', '--port', String(port), ...args]);

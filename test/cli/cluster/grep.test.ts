@@ -1,9 +1,9 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { TestCluster, startCluster } from '../support/cluster.ts';
-import { start } from '../support/command.ts';
-import { writeFiles } from '../support/folders.ts';
-import { waitFor } from '../support/waiting.ts';
-import { shellCommand } from './terminal.ts';
+import { TestCluster, startCluster } from '../../support/cluster.ts';
+import { start } from '../../support/command.ts';
+import { writeFiles } from '../../support/folders.ts';
+import { waitFor } from '../../support/waiting.ts';
+import { shellCommand } from '../terminal.ts';
 
 const SAMPLE = [
   'one fig',

@@ -1,9 +1,9 @@
 import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { clusterForFile, emptyCluster, startCluster } from '../support/cluster.ts';
-import { writeFiles } from '../support/folders.ts';
-import { waitFor } from '../support/waiting.ts';
+import { clusterForFile, emptyCluster, startCluster } from '../../support/cluster.ts';
+import { writeFiles } from '../../support/folders.ts';
+import { waitFor } from '../../support/waiting.ts';
 
 const shared = clusterForFile(1);
 

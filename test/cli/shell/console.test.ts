@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { identify } from '../../src/client/index.ts';
-import { clusterForFile, emptyCluster } from '../support/cluster.ts';
-import { writeFiles } from '../support/folders.ts';
-import { waitFor } from '../support/waiting.ts';
-import { CTRL_C, CTRL_D, PROMPT, UP, onTerminal, shellCommand } from './terminal.ts';
+import { identify } from '../../../src/client/index.ts';
+import { clusterForFile, emptyCluster } from '../../support/cluster.ts';
+import { writeFiles } from '../../support/folders.ts';
+import { waitFor } from '../../support/waiting.ts';
+import { CTRL_C, CTRL_D, PROMPT, UP, onTerminal, shellCommand } from '../terminal.ts';
 
 const shared = clusterForFile(1);
 
