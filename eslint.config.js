@@ -16,8 +16,6 @@ export default defineConfig(
       eqeqeq: ['error', 'smart'],
       'max-lines': ['error', 800],
       'max-lines-per-function': ['error', 70],
-      'no-cond-assign': ['error', 'always'],
-      'no-return-assign': ['error', 'always'],
       'no-warning-comments': 'error',
       '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_', ignoreRestSiblings: true }],
     },
@@ -34,6 +32,8 @@ export default defineConfig(
     ignores: ['**/assembly/**'],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     rules: {
+      'no-cond-assign': ['error', 'always'],
+      'no-return-assign': ['error', 'always'],
       '@typescript-eslint/await-thenable': 'error',
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/no-floating-promises': 'error',

@@ -5,7 +5,6 @@ import { copyFileSync, globSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { BuildOptions } from 'esbuild';
 import { DASHBOARD_OPTIONS } from './dashboard.ts';
-import { directImports } from './direct-imports.ts';
 import { checkUnusedCodeWasCut, escapeWideCharacters, lazyBuiltins, withoutUnusedCode } from './patches.ts';
 import { NOTICES_FILE, packageNotices } from './notices.ts';
 import { DIST, OUT, ROOT } from './paths.ts';
@@ -25,7 +24,7 @@ const OPTIONS = {
   // Piscina starts its threads from a file of its own, and both sides must share one copy of its code.
   external: ['piscina'],
   define: { 'import.meta.dirname': '__dirname', 'import.meta.filename': '__filename' },
-  plugins: [directImports, lazyBuiltins, withoutUnusedCode],
+  plugins: [lazyBuiltins, withoutUnusedCode],
   metafile: true,
   logLevel: 'warning',
 } satisfies BuildOptions;

@@ -1,7 +1,6 @@
 // Bundles the dashboard's page for the browser, into dashboard.* beside the other bundles.
 
 import type { BuildOptions } from 'esbuild';
-import { directImports } from './direct-imports.ts';
 import { DIST, ROOT } from './paths.ts';
 
 const PAGE = 'src/web/page';
@@ -17,7 +16,6 @@ export const DASHBOARD_OPTIONS = {
   bundle: true,
   minify: true,
   target: ['chrome117', 'firefox119', 'safari17.4'],
-  plugins: [directImports],
   metafile: true,
   logLevel: 'warning',
 } satisfies BuildOptions;

@@ -1,5 +1,5 @@
-// The ESLint rule that holds the architecture: imports point down the layers, enter a folder by its
-// `index.ts`, and never form a circle.
+// The ESLint rule that holds the architecture: imports point down the layers, enter a folder only by its
+// public files, and never form a circle.
 
 import { existsSync, readFileSync } from 'node:fs';
 import { dirname, relative, resolve } from 'node:path';
@@ -24,6 +24,37 @@ const LAYERS = [
   ['exe_src'],
 ];
 
+/**
+ * The files that other folders may import. They are imported one by one, because an index of a folder would load all
+ * of it, and a local job would then wait for the cluster's code at each start. Only `base` is light enough for one.
+ */
+const PUBLIC_FILES: Record<string, string> = {
+  'src/cli': 'index',
+  'src/node': 'config data-folder node-log node',
+  'src/web': 'routes',
+  'src/interop': 'spark/inputs spark/job spark/task streaming/patterns streaming/translate webhdfs/routes',
+  'src/search': 'config index-files indexing master query shard-server',
+  'src/graph': 'edge-list layout limits server',
+  'src/client': `cluster-methods connection files/deletion files/get-file files/get-folder files/keys
+    files/matching files/put-file files/put-folder jobs/backend jobs/cluster-backend
+    jobs/local-backend jobs/sdfs-copies jobs/wait known-clusters log-search`,
+  'src/jobs': `bundle-archive executor/executor executor/methods executor/task-io-link executor/task-io inputs
+    isolate local-job local master/service master/state methods options plan prefix report request
+    scratch spec splits stages`,
+  'src/storage': 'compression local-listing local location sdfs storage',
+  'src/workers': `counters files formats/csv formats/decode formats/detect formats/warnings io/file-reader
+    io/input-channel limits modules/describe pool shuffle/stored-runs task-log task`,
+  'src/sdfs': `batches blocks/block-files blocks/methods blocks/record blocks/rows blocks/server context glob
+    input-rule methods names start state/commands state/job-data state/namespace transfer/download
+    transfer/local-source transfer/objects transfer/replication transfer/transfer transfer/upload`,
+  'src/raft': 'errors leader-term raft-node transport types voter-policy',
+  'src/membership': 'gossip-driver member',
+  'src/net': `address buffers channel datagrams http-app http-server method protocol retry rpc-client rpc-server
+    secret`,
+  'src/base': 'format index',
+  exe_src: 'index',
+};
+
 const PUBLIC_TYPES = 'src/base/module.ts';
 
 function folderOf(path: string): string | undefined {
@@ -44,7 +75,8 @@ function layerFault(source: string, target: string): string | undefined {
   if (to === undefined) return target === 'package.json' ? undefined : 'unlisted';
   if (depthOf(to) < depthOf(from)) return 'upward';
   if (depthOf(to) === depthOf(from)) return 'sideways';
-  return target === `${to}/index.ts` ? undefined : 'inside';
+  const isPublic = PUBLIC_FILES[to]?.split(/\s+/).some((name) => target === `${to}/${name}.ts`);
+  return isPublic ? undefined : 'inside';
 }
 
 /** The files that are evaluated before `path` is: neither types nor `import()` count. */
@@ -78,7 +110,7 @@ export const importRule: Rule.RuleModule = {
     messages: {
       upward: '{{target}} is in a higher layer. Move what both need down, or pass it in.',
       sideways: 'Services are independent of each other, so {{target}} cannot be imported here.',
-      inside: '{{target}} is private to its folder. Import the index.ts of that folder.',
+      inside: '{{target}} is private to its folder. The public files are listed in build/import-rule.ts.',
       application: `Applications import only the public types, ${PUBLIC_TYPES}.`,
       unlisted: 'This file or {{target}} is in no layer. The layers are listed in build/import-rule.ts.',
       circle: '{{target}} imports this file in turn. Move what both need into a third file.',

@@ -1,12 +1,12 @@
 // How soon a cluster notices dead nodes, takes writes again, and has all its replicas back.
 
 import { KIB, MIB, formatSize } from '../../src/base/index.ts';
-import { members } from '../../src/client/index.ts';
+import { members } from '../../src/client/cluster-methods.ts';
 import { atMost, medianTime, over, ratio, worstTime, type Figure } from './figures.ts';
 import { freePorts } from './free-ports.ts';
 import type { Cluster, Node } from './nodes.ts';
-import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type CaseContext } from './trial.ts';
 import { secondsSince, sendSignal, waitUntil, type Sandbox } from './processes.ts';
+import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type CaseContext } from './trial.ts';
 
 const NODE_COUNT = 10;
 const VICTIM_COUNT = 3;

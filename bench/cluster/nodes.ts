@@ -1,9 +1,13 @@
 // A cluster of the real binary on loopback, with one thread for tasks on each node.
 
 import { once } from 'node:events';
-import { members, status, type ClusterStatus } from '../../src/client/index.ts';
-import { RpcClient, deriveKeys, generateSecret, httpTokens, type Method } from '../../src/net/index.ts';
-import { storeStatus, type Cluster as SdfsClient } from '../../src/sdfs/index.ts';
+import { members, status, type ClusterStatus } from '../../src/client/cluster-methods.ts';
+import { httpTokens } from '../../src/net/http-app.ts';
+import type { Method } from '../../src/net/method.ts';
+import { RpcClient } from '../../src/net/rpc-client.ts';
+import { deriveKeys, generateSecret } from '../../src/net/secret.ts';
+import { storeStatus } from '../../src/sdfs/methods.ts';
+import type { Cluster as SdfsClient } from '../../src/sdfs/transfer/transfer.ts';
 import { freePorts } from './free-ports.ts';
 import { waitUntil, type Finished, type Process, type Sandbox, type Variables } from './processes.ts';
 

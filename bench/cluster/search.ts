@@ -8,7 +8,7 @@ import { json } from 'node:stream/consumers';
 import { KIB, MIB } from '../../src/base/index.ts';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
 import { LENGTH_OFFSET, SLOT_BYTES, inventVocabulary, writeZipfText } from '../../src/cli/bench/zipf-text.ts';
-import type { Answer } from '../../src/search/index.ts';
+import type { Answer } from '../../src/search/query.ts';
 import { atLeast, figure, medianTime, ratio, under, type Figure } from './figures.ts';
 import { flushDisks, secondsSince, sendSignal, waitUntil, type Process } from './processes.ts';
 import { checkBytes, type CaseContext } from './trial.ts';

@@ -6,7 +6,7 @@ import type { AttemptId, AttemptStatus } from '../../src/jobs/executor/methods.t
 import type { JobSetup } from '../../src/jobs/job-run.ts';
 import type { Plan, PlannedTask } from '../../src/jobs/plan.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEvent } from '../../src/jobs/scheduler.ts';
-import type { MapleTask, Piece, TaskResult } from '../../src/workers/index.ts';
+import type { MapleTask, Piece, TaskResult } from '../../src/workers/task.ts';
 import { SimulatedClock, SimulatedRandom } from '../../test/support/simulation.ts';
 
 const STEPS_PER_TICK = 4;

@@ -6,9 +6,10 @@ import { mkdirSync, readFileSync, readdirSync, statSync, symlinkSync, writeFileS
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KIB, MIB, formatSize } from '../../src/base/index.ts';
-import { putFile } from '../../src/client/index.ts';
+import { putFile } from '../../src/client/files/put-file.ts';
 import { DEFAULT_SETTINGS } from '../../src/raft/settings.ts';
-import { blockSpace, describeName, readRetention, setAttributes, storeStatus } from '../../src/sdfs/index.ts';
+import { blockSpace } from '../../src/sdfs/blocks/methods.ts';
+import { describeName, readRetention, setAttributes, storeStatus } from '../../src/sdfs/methods.ts';
 import { sha256OfFiles } from '../measure.ts';
 import { watchTreeMemory } from '../tree-memory.ts';
 import { atMost, figure, medianTime, ratio, under, type Bound, type Figure } from './figures.ts';

@@ -2,7 +2,7 @@
 // file, so it reaches a cluster's code only through `import()`.
 
 import type { Command, OptionValues } from 'commander';
-import type { Connection } from '../client/index.ts';
+import type { Connection } from '../client/connection.ts';
 
 /** The options that shape what a command prints. Not every command has both. */
 export interface OutputFlags {

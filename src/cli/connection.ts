@@ -1,15 +1,10 @@
 // Which node a command talks to, and with which secret.
 
-import { KnownClusters, connect, type ConnectOptions, type Connection } from '../client/index.ts';
-import {
-  DEFAULT_PORT,
-  LOOPBACK,
-  NoAnswerError,
-  RpcError,
-  deriveKeys,
-  loadSecret,
-  normalizeAddresses,
-} from '../net/index.ts';
+import { connect, type ConnectOptions, type Connection } from '../client/connection.ts';
+import { KnownClusters } from '../client/known-clusters.ts';
+import { DEFAULT_PORT, LOOPBACK, normalizeAddresses } from '../net/address.ts';
+import { NoAnswerError, RpcError } from '../net/method.ts';
+import { deriveKeys, loadSecret } from '../net/secret.ts';
 import type { ClusterFlags, ClusterInvocation, Invocation } from './command-entry.ts';
 import { printNote } from './terminal.ts';
 

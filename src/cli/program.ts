@@ -4,7 +4,7 @@
 import { Command } from 'commander';
 import packageJson from '../../package.json' with { type: 'json' };
 import { UsageError, printable } from '../base/index.ts';
-import { parseLocation } from '../storage/index.ts';
+import { parseLocation } from '../storage/location.ts';
 import { CLUSTER_COMMANDS } from './cluster/commands.ts';
 import { CONSOLE_VARIABLE, addExamples, type CommandEntry, type CommandGroup } from './command-entry.ts';
 import { FILE_COMMANDS } from './files/commands.ts';

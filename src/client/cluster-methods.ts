@@ -1,11 +1,13 @@
 // The methods that ask a node about itself and its cluster. Use `callNode`, because most concern that node alone.
 
 import * as z from 'zod';
-import type { JobHeading, Workload } from '../jobs/index.ts';
-import type { MemberState } from '../membership/index.ts';
-import { defineMethod, type Release } from '../net/index.ts';
-import type { LogPosition } from '../raft/index.ts';
-import type { Health } from '../sdfs/index.ts';
+import type { Workload } from '../jobs/executor/executor.ts';
+import type { JobHeading } from '../jobs/methods.ts';
+import type { MemberState } from '../membership/member.ts';
+import { defineMethod } from '../net/method.ts';
+import type { Release } from '../net/protocol.ts';
+import type { LogPosition } from '../raft/types.ts';
+import type { Health } from '../sdfs/methods.ts';
 
 const nothing = z.object({});
 

@@ -2,19 +2,13 @@
 
 import { setMaxListeners } from 'node:events';
 import { formatCount, unlessAborted, type Log } from '../base/index.ts';
-import {
-  RpcClient,
-  RpcError,
-  isRpcError,
-  normalizeAddresses,
-  retry,
-  type CallOptions,
-  type ClusterKeys,
-  type HttpTokens,
-  type Method,
-  type Peer,
-} from '../net/index.ts';
-import type { Cluster } from '../sdfs/index.ts';
+import { normalizeAddresses } from '../net/address.ts';
+import type { HttpTokens } from '../net/http-app.ts';
+import { RpcError, isRpcError, type Method, type Peer } from '../net/method.ts';
+import { retry } from '../net/retry.ts';
+import { RpcClient, type CallOptions } from '../net/rpc-client.ts';
+import type { ClusterKeys } from '../net/secret.ts';
+import type { Cluster } from '../sdfs/transfer/transfer.ts';
 import { contacts, identify, type Contacts, type NodeDescription } from './cluster-methods.ts';
 import { clusterAt, lastSeenMs, type KnownCluster, type KnownClusters } from './known-clusters.ts';
 

@@ -9,7 +9,8 @@ import { homedir } from 'node:os';
 import { dirname, isAbsolute, join } from 'node:path';
 import * as z from 'zod';
 import { KIB, errorCode } from '../base/index.ts';
-import { isAddress, type ClusterKeys } from '../net/index.ts';
+import { isAddress } from '../net/address.ts';
+import type { ClusterKeys } from '../net/secret.ts';
 import type { Contacts } from './cluster-methods.ts';
 
 export const MAX_KNOWN_CLUSTERS = 64;

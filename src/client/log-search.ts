@@ -3,7 +3,8 @@
 
 import * as z from 'zod';
 import { KIB } from '../base/index.ts';
-import { RpcError, defineStream, type Peer, type RpcClient } from '../net/index.ts';
+import { RpcError, defineStream, type Peer } from '../net/method.ts';
+import type { RpcClient } from '../net/rpc-client.ts';
 
 export const MAX_PATTERN_CHARACTERS = 32 * KIB;
 const SILENCE_TIMEOUT_MS = 10_000;

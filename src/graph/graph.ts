@@ -4,14 +4,14 @@
 import { randomBytes } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { KIB, allOf } from '../base/index.ts';
-import { isRpcError } from '../net/index.ts';
+import { isRpcError } from '../net/method.ts';
 import type { Change, Outcome } from './changes.ts';
 import { IdList, packIds, partitionOf, unpackIds } from './ids.ts';
 import { TRANSACTION_EDGES } from './limits.ts';
 import * as methods from './methods.ts';
 import { expand, listEdges, type EdgePage, type RequestOf } from './methods.ts';
-import { IDS_PER_TURN } from './reader.ts';
 import type { PartitionClient } from './partition-client.ts';
+import { IDS_PER_TURN } from './reader.ts';
 import { IdTable } from './subgraph.ts';
 
 /** The numbers of this server's requests to one partition. */

@@ -5,7 +5,8 @@
 import { Readable } from 'node:stream';
 import type { FastifyError, FastifyReply } from 'fastify';
 import { formatSize, quote, type Log } from '../base/index.ts';
-import { HttpError, RpcError, createHttpApp, type HttpApp } from '../net/index.ts';
+import { HttpError, createHttpApp, type HttpApp } from '../net/http-app.ts';
+import { RpcError } from '../net/method.ts';
 import type { Outcome } from './changes.ts';
 import { distanceBetween, exportEdges, type Graph } from './graph.ts';
 import { ID_RULE, parseId } from './ids.ts';

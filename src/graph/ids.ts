@@ -1,6 +1,6 @@
 // Node ids: unsigned 64-bit integers, which partition has each, and how lists of them are packed.
 
-import { freeBuffer } from '../net/index.ts';
+import { freeBuffer } from '../net/buffers.ts';
 
 export const MAX_ID = 2n ** 64n - 1n;
 export const ID_RULE = `a whole number from 0 to ${MAX_ID}`;

@@ -2,7 +2,7 @@
 
 import * as z from 'zod';
 import { UsageError, formatCount, quote } from '../base/index.ts';
-import { normalizeAddress } from '../net/index.ts';
+import { normalizeAddress } from '../net/address.ts';
 
 const MAX_PARTITIONS = 256;
 const MAX_REPLICAS = 7;

@@ -1,7 +1,7 @@
 // What graph servers ask of each other, and the ways in which that fails.
 
 import * as z from 'zod';
-import { RpcError, defineMethod, defineStream } from '../net/index.ts';
+import { RpcError, defineMethod, defineStream } from '../net/method.ts';
 import {
   changeSchema,
   idSchema,

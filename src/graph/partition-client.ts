@@ -1,7 +1,9 @@
 // Calls one partition. It finds the replica that leads, and tells an election from a partition that is down.
 
 import { formatDuration } from '../base/index.ts';
-import { isRpcError, retry, type Caller, type Method, type RpcError } from '../net/index.ts';
+import type { Caller } from '../net/channel.ts';
+import { isRpcError, type Method, type RpcError } from '../net/method.ts';
+import { retry } from '../net/retry.ts';
 import type { Timings } from './limits.ts';
 import { ping, tryAgain, unavailable } from './methods.ts';
 

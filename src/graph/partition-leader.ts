@@ -2,17 +2,17 @@
 // Raft log, locks included, ends with the term.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Router } from '../net/index.ts';
-import type { LeaderTerm } from '../raft/index.ts';
+import type { Router } from '../net/rpc-server.ts';
+import type { LeaderTerm } from '../raft/leader-term.ts';
 import type { Command, Outcome } from './changes.ts';
 import { numbersUpTo } from './layout.ts';
 import type { Timings } from './limits.ts';
-import * as methods from './methods.ts';
-import { Coordinator, Participant } from './two-phase-commit.ts';
 import { Locks, type LockRequest } from './locks.ts';
-import { Reader } from './reader.ts';
+import * as methods from './methods.ts';
 import type { PartitionClient } from './partition-client.ts';
 import type { PartitionState } from './partition-state.ts';
+import { Reader } from './reader.ts';
+import { Coordinator, Participant } from './two-phase-commit.ts';
 
 export class PartitionLeader {
   readonly term: LeaderTerm;

@@ -3,25 +3,22 @@
 
 import { randomBytes } from 'node:crypto';
 import { causeOf, isDiskFull, type Log } from '../base/index.ts';
-import { isRpcError, type Caller, type Router } from '../net/index.ts';
-import {
-  DamagedLogError,
-  Leadership,
-  NotLeaderError,
-  RaftNode,
-  termNumberOf,
-  voterCountFor,
-  type LeaderTerm,
-  type RaftPeer,
-  type RaftTransport,
-} from '../raft/index.ts';
+import type { Caller } from '../net/channel.ts';
+import { isRpcError } from '../net/method.ts';
+import type { Router } from '../net/rpc-server.ts';
+import { DamagedLogError, NotLeaderError } from '../raft/errors.ts';
+import { Leadership, termNumberOf, type LeaderTerm } from '../raft/leader-term.ts';
+import { RaftNode } from '../raft/raft-node.ts';
+import type { RaftTransport } from '../raft/transport.ts';
+import type { RaftPeer } from '../raft/types.ts';
+import { voterCountFor } from '../raft/voter-policy.ts';
 import type { Command, Outcome } from './changes.ts';
+import { replicaNumberOf, type DataFolder } from './data-folder.ts';
 import type { ServerPosition } from './layout.ts';
 import { TIMINGS } from './limits.ts';
-import { checkpoint, diskFull, describeReplica, notLeader, type ReplicaInfo } from './methods.ts';
-import { PartitionLeader, routeToLeader, type LeaderLog } from './partition-leader.ts';
-import { replicaNumberOf, type DataFolder } from './data-folder.ts';
+import { checkpoint, describeReplica, diskFull, notLeader, type ReplicaInfo } from './methods.ts';
 import type { PartitionClient } from './partition-client.ts';
+import { PartitionLeader, routeToLeader, type LeaderLog } from './partition-leader.ts';
 import { PartitionState } from './partition-state.ts';
 
 const TICK_MS = 100;

@@ -1,8 +1,8 @@
 // The state machine of a partition: its share of the graph, and its part in the transactions that are under way.
 
 import { NewerReleaseError, quote } from '../base/index.ts';
-import { freeBuffer } from '../net/index.ts';
-import type { Restoration, StateMachine } from '../raft/index.ts';
+import { freeBuffer } from '../net/buffers.ts';
+import type { Restoration, StateMachine } from '../raft/types.ts';
 import type {
   Change,
   Command,

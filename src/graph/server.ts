@@ -1,30 +1,22 @@
 // A graph server: its replica of one partition, its channels to the other servers, and its HTTP port.
 
 import type { Log } from '../base/index.ts';
-import {
-  Channel,
-  Router,
-  RpcClient,
-  RpcError,
-  formatAddress,
-  listen,
-  listenHttp,
-  localCaller,
-  parseAddress,
-  serveChannel,
-  type Caller,
-  type ClusterKeys,
-  type HostAndPort,
-} from '../net/index.ts';
-import { RaftTransport } from '../raft/index.ts';
+import { formatAddress, parseAddress, type HostAndPort } from '../net/address.ts';
+import { Channel, localCaller, serveChannel, type Caller } from '../net/channel.ts';
+import { listenHttp } from '../net/http-app.ts';
+import { RpcError } from '../net/method.ts';
+import { RpcClient } from '../net/rpc-client.ts';
+import { Router, listen } from '../net/rpc-server.ts';
+import type { ClusterKeys } from '../net/secret.ts';
+import { RaftTransport } from '../raft/transport.ts';
+import { DataFolder, replicaNumberOf } from './data-folder.ts';
 import { Graph } from './graph.ts';
 import { createApi } from './http-api.ts';
 import { describePosition, isSamePosition, numbersUpTo, type Layout } from './layout.ts';
 import { TIMINGS } from './limits.ts';
 import { openChannel, ping } from './methods.ts';
-import { DataFolder, replicaNumberOf } from './data-folder.ts';
-import { PartitionReplica, Peers } from './partition-replica.ts';
 import { PartitionClient } from './partition-client.ts';
+import { PartitionReplica, Peers } from './partition-replica.ts';
 
 export interface ServerOptions {
   layout: Layout;

@@ -4,7 +4,7 @@
 // needs only its id in every partition, however many neighbours it has.
 
 import { randomInt } from 'node:crypto';
-import { freeBuffer } from '../net/index.ts';
+import { freeBuffer } from '../net/buffers.ts';
 import { IdList, partitionOf } from './ids.ts';
 import type { ServerPosition } from './layout.ts';
 

@@ -5,8 +5,9 @@
 // prepared change, through crashes and elections, until it knows the decision. No timeout releases that lock.
 
 import { randomBytes } from 'node:crypto';
-import { isRpcError } from '../net/index.ts';
+import { isRpcError } from '../net/method.ts';
 import type { Decision, Outcome, PartitionIdentity, Prepared, Refusal } from './changes.ts';
+import { LockRequest } from './locks.ts';
 import {
   diskFull,
   finish,
@@ -19,7 +20,6 @@ import {
   type coordinate,
 } from './methods.ts';
 import type { LeaderContext } from './partition-leader.ts';
-import { LockRequest } from './locks.ts';
 
 /** The ids of this many transactions fit one entry of the Raft log. */
 const MAX_IDS = 8192;

@@ -1,7 +1,8 @@
 // The two tables of a running job. `AttemptTable` is in the memory of whoever runs the job, and has every attempt.
 // `CommitTable` has the one attempt that counts for each finished task, and on a cluster it is replicated.
 
-import { CounterTotals, type Counters, type Heartbeat } from '../workers/index.ts';
+import { CounterTotals } from '../workers/counters.ts';
+import type { Counters, Heartbeat } from '../workers/task.ts';
 import type { AttemptId, AttemptOutcome, Succeeded } from './executor/methods.ts';
 import type { AttemptState, AttemptView } from './methods.ts';
 import { phaseOfTask, type PhaseKind } from './plan.ts';

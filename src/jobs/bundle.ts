@@ -4,7 +4,8 @@
 import { chmodSync, cpSync, existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { basename, dirname, extname, join, relative, resolve, sep } from 'node:path';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
-import { formatOf, readHead } from '../workers/index.ts';
+import { readHead } from '../workers/files.ts';
+import { formatOf } from '../workers/formats/detect.ts';
 
 export const MODULE_EXTENSION = /\.[cm]?[jt]s$/i;
 

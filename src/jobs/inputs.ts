@@ -6,14 +6,16 @@ import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { setImmediate } from 'node:timers/promises';
 import { OperationError, causeOf, identityOf, isDiskFull, type FileIdentity } from '../base/index.ts';
-import { FORMAT_HEAD_BYTES, formatOf, readAt, refusalOf, type InputFile } from '../workers/index.ts';
 import {
   FILES_BETWEEN_PAUSES,
   explainReadError,
   isStandardInput,
   isStreamed,
-  type SourceFile,
-} from '../storage/index.ts';
+} from '../storage/local-listing.ts';
+import type { SourceFile } from '../storage/storage.ts';
+import { readAt } from '../workers/files.ts';
+import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../workers/formats/detect.ts';
+import type { InputFile } from '../workers/task.ts';
 import { takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';
 
 function openStream({ location: { path } }: SourceFile): Readable {

@@ -1,7 +1,7 @@
 // Narrows a plan to one task, for debugging it. The phases before it still run, as they make its input.
 
 import { UsageError } from '../base/index.ts';
-import type { LinesOutput, Task, TaskResult } from '../workers/index.ts';
+import type { LinesOutput, Task, TaskResult } from '../workers/task.ts';
 import { mergeTask, planRun, type Job, type Phase, type Plan, type PlannedTask } from './plan.ts';
 
 export interface Isolation {

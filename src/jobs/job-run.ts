@@ -9,13 +9,8 @@
 // master therefore continues a job exactly as the old one would have after losing a node.
 
 import { formatCount, formatDuration } from '../base/index.ts';
-import {
-  HEARTBEAT_INTERVAL_MS,
-  type Piece,
-  type Task,
-  type TaskFailure,
-  type TaskResult,
-} from '../workers/index.ts';
+import { HEARTBEAT_INTERVAL_MS } from '../workers/limits.ts';
+import type { Piece, Task, TaskFailure, TaskResult } from '../workers/task.ts';
 import {
   AttemptTable,
   recordOf,

@@ -2,22 +2,13 @@
 // destination.
 
 import { OperationError } from '../base/index.ts';
-import type { Skips } from '../sdfs/index.ts';
-import {
-  consumeFile,
-  listSources,
-  localFileSystem,
-  type Destination,
-  type ListRules,
-  type Location,
-} from '../storage/index.ts';
-import {
-  Pool,
-  defaultMemoryBytes,
-  type ModuleDescription,
-  type Task,
-  type TaskResult,
-} from '../workers/index.ts';
+import type { Skips } from '../sdfs/input-rule.ts';
+import { consumeFile, localFileSystem } from '../storage/local.ts';
+import type { Location } from '../storage/location.ts';
+import { listSources, type Destination, type ListRules } from '../storage/storage.ts';
+import { defaultMemoryBytes } from '../workers/limits.ts';
+import { Pool } from '../workers/pool.ts';
+import type { ModuleDescription, Task, TaskResult } from '../workers/task.ts';
 import type { TaskCommit } from './attempts.ts';
 import { openInputs } from './inputs.ts';
 import { planIsolated, type Isolation } from './isolate.ts';

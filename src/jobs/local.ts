@@ -5,14 +5,9 @@ import { copyFileSync, existsSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { OperationError, causeOf } from '../base/index.ts';
-import {
-  LOG_FILE,
-  readTaskLog,
-  type Outcome,
-  type Pool,
-  type RunningAttempt,
-  type TaskResult,
-} from '../workers/index.ts';
+import type { Pool, RunningAttempt } from '../workers/pool.ts';
+import { LOG_FILE, readTaskLog } from '../workers/task-log.ts';
+import type { Outcome, TaskResult } from '../workers/task.ts';
 import { CommitTable, type AttemptBatch, type TaskCommit } from './attempts.ts';
 import type { AttemptOutcome, AttemptStatus, TaskAssignment } from './executor/methods.ts';
 import type { JobRun, Verdict } from './job-run.ts';

@@ -5,11 +5,11 @@
 
 import { z } from 'zod';
 import type { Fold } from '../base/index.ts';
-import { defineMethod } from '../net/index.ts';
-import type { Skips } from '../sdfs/index.ts';
-import type { Counters, OutputCompression, TaskFailure } from '../workers/index.ts';
-import type { FailedAttempt, TaskTotals } from './report.ts';
+import { defineMethod } from '../net/method.ts';
+import type { Skips } from '../sdfs/input-rule.ts';
+import type { Counters, OutputCompression, TaskFailure } from '../workers/task.ts';
 import type { PhaseKind } from './plan.ts';
+import type { FailedAttempt, TaskTotals } from './report.ts';
 import { jobSpecSchema } from './spec-schema.ts';
 import type { IndexOutline, commandOf } from './spec.ts';
 

@@ -15,8 +15,8 @@ import {
   type Options,
   type Rule,
 } from '../base/index.ts';
-import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH } from '../sdfs/index.ts';
-import { MAX_SEPARATOR_BYTES } from '../workers/index.ts';
+import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH } from '../sdfs/input-rule.ts';
+import { MAX_SEPARATOR_BYTES } from '../workers/limits.ts';
 
 export type JobOptions = Omit<Options, 'memory' | 'exclude'> & { memory?: number; exclude?: string[] };
 

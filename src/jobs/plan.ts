@@ -2,23 +2,23 @@
 // yields each phase and is resumed with that phase's results, so any runner can drive it or replay it.
 
 import type { Fold } from '../base/index.ts';
-import {
-  MAX_TASK_MEMORY_BYTES,
-  MIN_TASK_MEMORY_BYTES,
-  type FileRange,
-  type InputFile,
-  type JuiceTask,
-  type LineCount,
-  type LinesOutput,
-  type MapleTask,
-  type Partition,
-  type Piece,
-  type Program,
-  type Run,
-  type Task,
-  type TaskResult,
-  type TaskSettings,
-} from '../workers/index.ts';
+import { MAX_TASK_MEMORY_BYTES, MIN_TASK_MEMORY_BYTES } from '../workers/limits.ts';
+import type {
+  FileRange,
+  InputFile,
+  JuiceTask,
+  LineCount,
+  LinesOutput,
+  MapleTask,
+  Partition,
+  Piece,
+  Program,
+  Run,
+  Task,
+  TaskResult,
+  TaskSettings,
+} from '../workers/task.ts';
+import { MAX_MAPLES, type JobOptions } from './options.ts';
 import {
   chainQuoting,
   cutByLines,
@@ -31,7 +31,6 @@ import {
   type Sizing,
 } from './splits.ts';
 import { binaryRuleOf, newlineOf, type StageSpec } from './stages.ts';
-import { MAX_MAPLES, type JobOptions } from './options.ts';
 
 export interface Job {
   stages: StageSpec[];

@@ -2,9 +2,10 @@
 // described in docs/sdfs-internals.md.
 
 import { OperationError, quote, type Fold } from '../base/index.ts';
-import { RpcError } from '../net/index.ts';
-import type { Keying, NewKeying } from '../sdfs/index.ts';
-import type { RecordFormat, Run } from '../workers/index.ts';
+import { RpcError } from '../net/method.ts';
+import type { Keying } from '../sdfs/methods.ts';
+import type { NewKeying } from '../sdfs/state/job-data.ts';
+import type { RecordFormat, Run } from '../workers/task.ts';
 
 /** Covers this metadata, and the runs' frames, blocks and indexes. Every earlier version is read too. */
 export const KEYED_VERSION = 2;

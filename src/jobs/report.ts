@@ -2,13 +2,8 @@
 // files, or the attempt that failed it.
 
 import { OperationError, formatCount, quote } from '../base/index.ts';
-import {
-  compareHeaders,
-  type Counters,
-  type SideFile,
-  type TaskFailure,
-  type TaskResult,
-} from '../workers/index.ts';
+import { compareHeaders } from '../workers/formats/warnings.ts';
+import type { Counters, SideFile, TaskFailure, TaskResult } from '../workers/task.ts';
 import type { CommitTable, TaskCommit } from './attempts.ts';
 import type { PhaseKind, PlannedTask } from './plan.ts';
 

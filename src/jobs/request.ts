@@ -3,19 +3,17 @@
 
 import { mkdirSync } from 'node:fs';
 import { UsageError, causeOf, shellWord } from '../base/index.ts';
+import { compressionOfOutput } from '../storage/compression.ts';
+import { localFileSystem } from '../storage/local.ts';
+import { needsCluster, parseLocation, type Location } from '../storage/location.ts';
 import {
-  compressionOfOutput,
   inputRuleOf,
-  localFileSystem,
-  needsCluster,
-  parseLocation,
   type Copies,
   type Destination,
   type ListRules,
   type Listing,
-  type Location,
-} from '../storage/index.ts';
-import type { ModuleDescription } from '../workers/index.ts';
+} from '../storage/storage.ts';
+import type { ModuleDescription } from '../workers/task.ts';
 import { JobBundle } from './bundle.ts';
 import type { Isolation } from './isolate.ts';
 import type { LoadResources } from './local-job.ts';

@@ -5,7 +5,7 @@ import { rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
-import { removeFolder } from '../workers/index.ts';
+import { removeFolder } from '../workers/files.ts';
 
 export class Scratch implements AsyncDisposable {
   readonly folder: string;

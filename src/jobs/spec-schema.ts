@@ -2,8 +2,9 @@
 
 import { z } from 'zod';
 import { KIB, MIB } from '../base/index.ts';
-import { SKIP_CAUSES, inputRuleSchema } from '../sdfs/index.ts';
-import { MAX_STAGES } from '../workers/index.ts';
+import { SKIP_CAUSES } from '../sdfs/input-rule.ts';
+import { inputRuleSchema } from '../sdfs/methods.ts';
+import { MAX_STAGES } from '../workers/limits.ts';
 import { MAX_MAPLES, readOptions } from './options.ts';
 import { MAX_DESCRIPTION_CHARACTERS, type JobSpec } from './spec.ts';
 import type { StageSpec } from './stages.ts';

@@ -1,7 +1,7 @@
 // A job whose programs have been resolved into stages: what it reads, what it runs and where its output goes. Every
 // command that runs a job compiles to this. A cluster keeps it in the Raft log, so it is a stored format.
 
-import type { InputRule, Skips } from '../sdfs/index.ts';
+import type { InputRule, Skips } from '../sdfs/input-rule.ts';
 import { layerOptions, type JobOptions } from './options.ts';
 import type { StageSpec } from './stages.ts';
 

@@ -2,14 +2,8 @@
 // unless a stage has a rule of its own, and in CSV their cuts are kept out of quoted fields.
 
 import { KIB, MIB } from '../base/index.ts';
-import {
-  isCsvName,
-  quotingAfter,
-  type InputFile,
-  type Piece,
-  type Quoting,
-  type QuotingChange,
-} from '../workers/index.ts';
+import { isCsvName, quotingAfter } from '../workers/formats/csv.ts';
+import type { InputFile, Piece, Quoting, QuotingChange } from '../workers/task.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
 import type { StageSpec } from './stages.ts';
 

@@ -2,23 +2,21 @@
 
 import { statSync } from 'node:fs';
 import { UsageError, quote } from '../base/index.ts';
-import {
-  FOLDS,
-  builtinNames,
-  describeBuiltin,
-  type MapleTask,
-  type ModuleDescription,
-  type ModuleSource,
-  type Newline,
-  type OutputCompression,
-  type Pairing,
-  type PartFormat,
-  type Program,
-  type StageDescription,
-} from '../workers/index.ts';
-import type { Copies } from '../storage/index.ts';
-import { layerOptions, readOptions, type JobOptions } from './options.ts';
+import type { Copies } from '../storage/storage.ts';
+import { FOLDS, builtinNames, describeBuiltin } from '../workers/modules/describe.ts';
+import type {
+  MapleTask,
+  ModuleDescription,
+  ModuleSource,
+  Newline,
+  OutputCompression,
+  Pairing,
+  PartFormat,
+  Program,
+  StageDescription,
+} from '../workers/task.ts';
 import { MODULE_EXTENSION, isScript, type JobBundle } from './bundle.ts';
+import { layerOptions, readOptions, type JobOptions } from './options.ts';
 import type { SplitRule } from './splits.ts';
 
 export type Role = 'maple' | 'combine' | 'juice';

@@ -1,7 +1,7 @@
 // The nodes that can run tasks. `WorkerSet` is the scheduler's table of their slots, and `NodeHealth` is what one
 // job has learnt about them.
 
-import type { MemberState } from '../membership/index.ts';
+import type { MemberState } from '../membership/member.ts';
 import type { Attempt } from './attempts.ts';
 
 const MAX_FAILURES_IN_A_ROW = 3;

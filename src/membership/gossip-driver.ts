@@ -2,8 +2,8 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { rateLimited, type Log } from '../base/index.ts';
-import { DatagramSocket, type DatagramOptions } from '../net/index.ts';
-import { MembershipMachine, ROUND_MS, type Effect, type Event, type DropReason } from './gossip.ts';
+import { DatagramSocket, type DatagramOptions } from '../net/datagrams.ts';
+import { MembershipMachine, ROUND_MS, type DropReason, type Effect, type Event } from './gossip.ts';
 import type { Claim, Identity, Member, MemberState } from './member.ts';
 import { decode, encode, type Message } from './messages.ts';
 

@@ -1,7 +1,8 @@
 // The messages of the protocol, and their form in a datagram: JSON, with each claim as an array.
 
 import { z } from 'zod';
-import { MAX_DATAGRAM_PAYLOAD_BYTES, isAddress } from '../net/index.ts';
+import { isAddress } from '../net/address.ts';
+import { MAX_DATAGRAM_PAYLOAD_BYTES } from '../net/datagrams.ts';
 import { STATES, type Claim } from './member.ts';
 
 export type Body =

@@ -2,10 +2,11 @@
 // of chunks, each `PART:JSON`.
 
 import { NewerReleaseError, quote } from '../base/index.ts';
-import { JobTable, type JobCommand, type JobResult } from '../jobs/index.ts';
-import type { Identity } from '../membership/index.ts';
-import type { EntryPosition, Restoration, StateMachine } from '../raft/index.ts';
-import { Namespace, type SdfsCommand, type SdfsResult } from '../sdfs/index.ts';
+import { JobTable, type JobCommand, type JobResult } from '../jobs/master/state.ts';
+import type { Identity } from '../membership/member.ts';
+import type { EntryPosition, Restoration, StateMachine } from '../raft/types.ts';
+import type { SdfsCommand, SdfsResult } from '../sdfs/state/commands.ts';
+import { Namespace } from '../sdfs/state/namespace.ts';
 
 export interface RosterEntry extends Identity {
   readonly joinedMs: number;

@@ -12,19 +12,19 @@ import {
   byteSize,
   normalized,
   plainSpelling,
-  readOptionTable,
-  textRule,
-  trueOrFalse,
-  wholeNumber,
   quote,
+  readOptionTable,
   readSettingLines,
   resolvePath,
+  textRule,
+  trueOrFalse,
   usableCores,
+  wholeNumber,
   type OptionsOf,
   type Rule,
 } from '../base/index.ts';
-import { MAX_THREADS, MIN_MEMORY_BYTES } from '../jobs/index.ts';
-import { DEFAULT_PORT, LOOPBACK, MAX_PORT, formatAddress, parseAddress } from '../net/index.ts';
+import { MAX_THREADS, MIN_MEMORY_BYTES } from '../jobs/options.ts';
+import { DEFAULT_PORT, LOOPBACK, MAX_PORT, formatAddress, parseAddress } from '../net/address.ts';
 
 const TRUE_WORDS = ['true', '1', 'yes', 'on', 'y', 'enabled'];
 const FALSE_WORDS = ['false', '0', 'no', 'off', 'n', 'disabled'];

@@ -8,12 +8,12 @@ import {
   identify,
   type NodeDescription,
   type OutsideNode,
-} from '../client/index.ts';
-import type { Identity } from '../membership/index.ts';
-import { RpcError, isRpcError, type Peer } from '../net/index.ts';
+} from '../client/cluster-methods.ts';
+import type { Identity } from '../membership/member.ts';
+import { RpcError, isRpcError, type Peer } from '../net/method.ts';
+import type { LocalMember } from './local-member.ts';
 import type { NodeContext } from './node.ts';
 import { admit } from './peer-methods.ts';
-import type { LocalMember } from './local-member.ts';
 
 const PROBE_TIMEOUT_MS = 2000;
 const REJOIN_INTERVAL_MS = 1500;

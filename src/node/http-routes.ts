@@ -2,11 +2,13 @@
 
 import type { RequestListener } from 'node:http';
 import { KIB, type Log } from '../base/index.ts';
-import type { HttpServiceContext } from '../client/index.ts';
-import { serveWebHdfs } from '../interop/index.ts';
-import { RpcClient, createHttpApp, httpTokens, isLoopback, type HttpApp } from '../net/index.ts';
-import { clusterThrough } from '../sdfs/index.ts';
-import { serveWeb } from '../web/index.ts';
+import type { HttpServiceContext } from '../client/connection.ts';
+import { serveWebHdfs } from '../interop/webhdfs/routes.ts';
+import { isLoopback } from '../net/address.ts';
+import { createHttpApp, httpTokens, type HttpApp } from '../net/http-app.ts';
+import { RpcClient } from '../net/rpc-client.ts';
+import { clusterThrough } from '../sdfs/transfer/transfer.ts';
+import { serveWeb } from '../web/routes.ts';
 import type { HttpSettings } from './http-thread.ts';
 
 /**

@@ -4,7 +4,7 @@ import type { RequestListener } from 'node:http';
 import { createRequire } from 'node:module';
 import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
 import { ThreadLink, bundleFile, logThrough, type Log } from '../base/index.ts';
-import { listenLazily } from '../net/index.ts';
+import { listenLazily } from '../net/http-server.ts';
 import type * as routes from './http-routes.ts';
 import type { HttpSettings, HttpThreadMethods } from './http-thread.ts';
 

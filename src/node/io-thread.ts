@@ -2,8 +2,8 @@
 
 import { Worker, type MessagePort } from 'node:worker_threads';
 import { ThreadLink, threadFile, type Log } from '../base/index.ts';
-import type { Dispatch, Reply } from '../net/index.ts';
-import { startRowThread } from '../sdfs/index.ts';
+import type { Dispatch, Reply } from '../net/rpc-server.ts';
+import { startRowThread } from '../sdfs/blocks/rows.ts';
 
 /** By default V8 keeps doubling the young generation of a busy thread, up to 128 MiB resident. This limit gives 32. */
 const YOUNG_GENERATION_MIB = 48;

@@ -3,9 +3,12 @@
 
 import { parentPort, workerData, type MessagePort } from 'node:worker_threads';
 import { OperationError, ThreadLink, causeOf, logThrough } from '../base/index.ts';
-import { serveTaskIo } from '../jobs/index.ts';
-import { Router, RpcClient, listen, serveChannel, type Dispatch } from '../net/index.ts';
-import { clusterThrough, serveBlocks } from '../sdfs/index.ts';
+import { serveTaskIo } from '../jobs/executor/task-io.ts';
+import { serveChannel } from '../net/channel.ts';
+import { RpcClient } from '../net/rpc-client.ts';
+import { Router, listen, type Dispatch } from '../net/rpc-server.ts';
+import { serveBlocks } from '../sdfs/blocks/server.ts';
+import { clusterThrough } from '../sdfs/transfer/transfer.ts';
 import type { IoSettings, IoThreadMethods, MainThreadMethods } from './io-thread.ts';
 import { serveLogSearch } from './log-search.ts';
 import { openRaftChannel } from './peer-methods.ts';

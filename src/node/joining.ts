@@ -7,14 +7,15 @@ import { NO_CLUSTER_STATUS, OperationError, USAGE_STATUS, causeOf } from '../bas
 import {
   HOW_TO_MERGE,
   describeOtherClusters,
+  type MembershipStatus,
   type NodeDescription,
   type Outcome,
-  type MembershipStatus,
-} from '../client/index.ts';
-import { RpcError, isRpcError, normalizeAddress } from '../net/index.ts';
+} from '../client/cluster-methods.ts';
+import { normalizeAddress } from '../net/address.ts';
+import { RpcError, isRpcError } from '../net/method.ts';
+import { probePeers, type ProbeResult } from './discovery.ts';
 import type { Lifecycle } from './lifecycle.ts';
 import type { NodeContext } from './node.ts';
-import { probePeers, type ProbeResult } from './discovery.ts';
 
 type Candidate = Pick<NodeDescription, 'address' | 'nodeId' | 'standing'>;
 

@@ -2,11 +2,12 @@
 // time.
 
 import { OperationError, causeOf } from '../base/index.ts';
-import type { Outcome } from '../client/index.ts';
-import { RpcError, isRpcError, retry } from '../net/index.ts';
-import { DamagedLogError } from '../raft/index.ts';
-import { findClusterPeers, refuseDuplicateId, watchForOtherClusters } from './discovery.ts';
+import type { Outcome } from '../client/cluster-methods.ts';
+import { RpcError, isRpcError } from '../net/method.ts';
+import { retry } from '../net/retry.ts';
+import { DamagedLogError } from '../raft/errors.ts';
 import { randomId, type Admission } from './data-folder.ts';
+import { findClusterPeers, refuseDuplicateId, watchForOtherClusters } from './discovery.ts';
 import { LocalMember, type MasterCalls } from './local-member.ts';
 import type { NodeContext } from './node.ts';
 import { admit, decommission } from './peer-methods.ts';

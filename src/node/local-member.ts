@@ -2,19 +2,16 @@
 // `MemberView` its list of the members, and `MasterCalls` its way to the master.
 
 import { causeOf, pause } from '../base/index.ts';
-import type { OutsideNode } from '../client/index.ts';
-import { isLive, type Gossip, type Identity, type Member } from '../membership/index.ts';
-import {
-  Channel,
-  Router,
-  RpcError,
-  isRpcError,
-  responseOf,
-  type CallContext,
-  type Handler,
-  type Method,
-} from '../net/index.ts';
-import { NotLeaderError, RaftNode, RaftTransport, type RaftStatus } from '../raft/index.ts';
+import type { OutsideNode } from '../client/cluster-methods.ts';
+import type { Gossip } from '../membership/gossip-driver.ts';
+import { isLive, type Identity, type Member } from '../membership/member.ts';
+import { Channel } from '../net/channel.ts';
+import { RpcError, isRpcError, type Method } from '../net/method.ts';
+import { Router, responseOf, type CallContext, type Handler } from '../net/rpc-server.ts';
+import { NotLeaderError } from '../raft/errors.ts';
+import { RaftNode } from '../raft/raft-node.ts';
+import { RaftTransport } from '../raft/transport.ts';
+import type { RaftStatus } from '../raft/types.ts';
 import {
   ClusterState,
   type ClusterCommand,

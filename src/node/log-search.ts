@@ -7,8 +7,9 @@ import { join } from 'node:path';
 import { PassThrough, type Readable, type Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { causeOf, errorCode, formatDuration } from '../base/index.ts';
-import { searchLogMethod, type LogQuery, type SearchOutcome } from '../client/index.ts';
-import { RpcError, toWireError, type Router } from '../net/index.ts';
+import { searchLogMethod, type LogQuery, type SearchOutcome } from '../client/log-search.ts';
+import { RpcError, toWireError } from '../net/method.ts';
+import type { Router } from '../net/rpc-server.ts';
 import { LOG_FILES } from './log-files.ts';
 
 const KEEP_ALIVE_INTERVAL_MS = 1000;

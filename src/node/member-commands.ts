@@ -1,9 +1,9 @@
 // A member's answers to `ml`, `status`, `master` and `worker`.
 
 import { OperationError } from '../base/index.ts';
-import * as methods from '../client/index.ts';
-import { isRpcError } from '../net/index.ts';
-import type { MasterCalls, LocalMember } from './local-member.ts';
+import * as methods from '../client/cluster-methods.ts';
+import { isRpcError } from '../net/method.ts';
+import type { LocalMember, MasterCalls } from './local-member.ts';
 import { handOver } from './peer-methods.ts';
 
 const HAND_OVER_TIMEOUT_MS = 5000;

@@ -3,9 +3,11 @@
 import { loadavg } from 'node:os';
 import packageJson from '../../package.json' with { type: 'json' };
 import { formatCount, freeMemoryBytes, usableCores, usableMemoryBytes } from '../base/index.ts';
-import { readOverview, readVitals, type ClusterEvent, type LoopDelay } from '../client/index.ts';
-import { headingOf, type RunningExecutor } from '../jobs/index.ts';
-import type { Health, RunningSdfs } from '../sdfs/index.ts';
+import { readOverview, readVitals, type ClusterEvent, type LoopDelay } from '../client/cluster-methods.ts';
+import type { RunningExecutor } from '../jobs/executor/executor.ts';
+import { headingOf } from '../jobs/master/service.ts';
+import type { RunningSdfs } from '../sdfs/context.ts';
+import type { Health } from '../sdfs/methods.ts';
 import type { ClusterMember, LocalMember } from './local-member.ts';
 
 const MAX_EVENTS = 100;

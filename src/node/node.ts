@@ -1,16 +1,20 @@
 // Starts and stops a node: its data folder, its sockets, its threads, and the answers that need no cluster.
 
 import { causeOf, pause, type Log } from '../base/index.ts';
-import * as methods from '../client/index.ts';
-import { TaskIoLink } from '../jobs/index.ts';
-import { bindGossip, type Gossip } from '../membership/index.ts';
-import { OWN_RELEASE, Router, RpcClient, errorReply, formatAddress, type ClusterKeys } from '../net/index.ts';
-import { Lifecycle } from './lifecycle.ts';
+import * as methods from '../client/cluster-methods.ts';
+import { TaskIoLink } from '../jobs/executor/task-io-link.ts';
+import { bindGossip, type Gossip } from '../membership/gossip-driver.ts';
+import { formatAddress } from '../net/address.ts';
+import { OWN_RELEASE } from '../net/protocol.ts';
+import { RpcClient } from '../net/rpc-client.ts';
+import { Router, errorReply } from '../net/rpc-server.ts';
+import type { ClusterKeys } from '../net/secret.ts';
 import { advertisedHost, localHost, type NodeConfig } from './config.ts';
 import { DataFolder } from './data-folder.ts';
 import { startHttpThread } from './http-thread.ts';
 import { startIoThread } from './io-thread.ts';
 import { Joiner } from './joining.ts';
+import { Lifecycle } from './lifecycle.ts';
 import { displayId } from './member-commands.ts';
 
 const SEARCH_INTERVAL_MS = 500;

@@ -1,8 +1,8 @@
 // What nodes ask of each other to run the cluster.
 
 import * as z from 'zod';
-import type { Survivor } from '../client/index.ts';
-import { defineMethod, defineStream } from '../net/index.ts';
+import type { Survivor } from '../client/cluster-methods.ts';
+import { defineMethod, defineStream } from '../net/method.ts';
 import type { Admission } from './data-folder.ts';
 
 const id = z.string().max(100);

@@ -2,9 +2,9 @@
 // new epoch.
 
 import { OperationError, formatCount } from '../base/index.ts';
-import { planRecovery, recover, type RecoveryPlan, type Survivor } from '../client/index.ts';
-import { adoptLog, describeLog } from './peer-methods.ts';
+import { planRecovery, recover, type RecoveryPlan, type Survivor } from '../client/cluster-methods.ts';
 import type { LocalMember } from './local-member.ts';
+import { adoptLog, describeLog } from './peer-methods.ts';
 
 const PROBE_TIMEOUT_MS = 3000;
 const NEW_MASTER_TIMEOUT_MS = 8000;

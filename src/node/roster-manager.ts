@@ -1,14 +1,14 @@
 // The master's work on the roster: it admits nodes, decommissions them, removes dead ones, and hands over its role.
 
 import { OperationError } from '../base/index.ts';
-import { HOW_TO_MERGE, identify } from '../client/index.ts';
-import { isLive } from '../membership/index.ts';
-import { RpcError, isRpcError } from '../net/index.ts';
-import type { RunningSdfs } from '../sdfs/index.ts';
+import { HOW_TO_MERGE, identify } from '../client/cluster-methods.ts';
+import { isLive } from '../membership/member.ts';
+import { RpcError, isRpcError } from '../net/method.ts';
+import type { RunningSdfs } from '../sdfs/context.ts';
 import type { Admission } from './data-folder.ts';
-import { noMaster, type ClusterMember, type MasterCalls, type LocalMember } from './local-member.ts';
-import { admit, handOver, decommission } from './peer-methods.ts';
 import { refuseDuplicateId } from './discovery.ts';
+import { noMaster, type ClusterMember, type LocalMember, type MasterCalls } from './local-member.ts';
+import { admit, decommission, handOver } from './peer-methods.ts';
 
 export const MAX_MEMBERS = 256;
 const REACHABLE_TIMEOUT_MS = 3000;

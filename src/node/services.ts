@@ -1,14 +1,18 @@
 // Starts the services that a member runs: SDFS, jobs, the roster's upkeep and the answers to commands.
 
-import { startExecutor, startJobMaster, type JobResult, type RunningExecutor } from '../jobs/index.ts';
-import { termNumberOf } from '../raft/index.ts';
-import { startSdfs, type RunningSdfs, type SdfsResult } from '../sdfs/index.ts';
+import { startExecutor, type RunningExecutor } from '../jobs/executor/executor.ts';
+import { startJobMaster } from '../jobs/master/service.ts';
+import type { JobResult } from '../jobs/master/state.ts';
+import { termNumberOf } from '../raft/leader-term.ts';
+import type { RunningSdfs } from '../sdfs/context.ts';
+import { startSdfs } from '../sdfs/start.ts';
+import type { SdfsResult } from '../sdfs/state/commands.ts';
 import { keepRejoining } from './discovery.ts';
 import { MasterCalls, type LocalMember } from './local-member.ts';
 import { serveMemberCommands } from './member-commands.ts';
+import { serveMonitoring } from './monitoring.ts';
 import { serveRecovery } from './recovery.ts';
 import { startRosterManager } from './roster-manager.ts';
-import { serveMonitoring } from './monitoring.ts';
 
 export interface Services {
   readonly self: LocalMember;

@@ -2,7 +2,9 @@
 // that no large answer delays a heartbeat. Nothing is sent twice here, because Raft itself repeats what matters.
 
 import * as z from 'zod';
-import { defineMethod, type Channel, type Router } from '../net/index.ts';
+import type { Channel } from '../net/channel.ts';
+import { defineMethod } from '../net/method.ts';
+import type { Router } from '../net/rpc-server.ts';
 import { MAX_NAME_LENGTH, messageSchema, type Message } from './messages.ts';
 
 /** A channel is closed when it has not been used between two sweeps, so that none is kept to a node that has left. */

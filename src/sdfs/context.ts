@@ -3,20 +3,14 @@
 
 import { z } from 'zod';
 import type { Log } from '../base/index.ts';
-import { isLive, type MemberState } from '../membership/index.ts';
-import {
-  RpcError,
-  defineMethod,
-  type CallOptions,
-  type Handler,
-  type Method,
-  type Peer,
-  type RpcClient,
-} from '../net/index.ts';
+import { isLive, type MemberState } from '../membership/member.ts';
+import { RpcError, defineMethod, type Method, type Peer } from '../net/method.ts';
+import type { CallOptions, RpcClient } from '../net/rpc-client.ts';
+import type { Handler } from '../net/rpc-server.ts';
 import type { Holder } from './blocks/methods.ts';
-import type { Quorum, SdfsCommand, SdfsResult } from './state/commands.ts';
-import type { Health } from './methods.ts';
 import type { NodeView } from './master/placement.ts';
+import type { Health } from './methods.ts';
+import type { Quorum, SdfsCommand, SdfsResult } from './state/commands.ts';
 import type { Namespace } from './state/namespace.ts';
 
 export interface SdfsMember {

@@ -3,7 +3,7 @@
 // expressions: a match takes at most the pattern's length times the name's.
 
 import { USAGE_STATUS, quote } from '../base/index.ts';
-import { RpcError } from '../net/index.ts';
+import { RpcError } from '../net/method.ts';
 
 const MAX_GLOB_ALTERNATIVES = 256;
 

@@ -4,8 +4,11 @@
 import { randomInt } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { BackgroundTasks, KIB, MIB, Semaphore, causeOfFailure } from '../base/index.ts';
-import { retry, type CallOptions, type Method } from '../net/index.ts';
+import type { Method } from '../net/method.ts';
+import { retry } from '../net/retry.ts';
+import type { CallOptions } from '../net/rpc-client.ts';
 import { inDiskBatches, slicesOf } from './batches.ts';
+import { BlockEventLog, describeUsage, usageOf } from './block-event-log.ts';
 import { ReplicaDeleter } from './block-freeing.ts';
 import {
   MAX_IDS_PER_REQUEST,
@@ -19,9 +22,7 @@ import {
   type Holder,
   type VerifyResult,
 } from './blocks/methods.ts';
-import type { LogPosition } from './state/commands.ts';
 import type { SdfsContext } from './context.ts';
-import { BlockEventLog, describeUsage, usageOf } from './block-event-log.ts';
 import { reportDamage } from './methods.ts';
 import {
   DISK_WORK_TIMEOUT_MS,
@@ -33,6 +34,7 @@ import {
   type CheckResult,
 } from './peer-methods.ts';
 import { refOf, type Block } from './state/block-table.ts';
+import type { LogPosition } from './state/commands.ts';
 import type { NamespaceEvent } from './state/namespace.ts';
 import type { Timings } from './timings.ts';
 

@@ -7,7 +7,7 @@
 
 import { z } from 'zod';
 import { KIB } from '../base/index.ts';
-import { defineMethod } from '../net/index.ts';
+import { defineMethod } from '../net/method.ts';
 import { blockIdSchema, blockRefSchema, type BlockRef, type Holder, type Usage } from './blocks/methods.ts';
 import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH, type InputRule, type Skips } from './input-rule.ts';
 import { MAX_NAME_BYTES } from './names.ts';

@@ -1,7 +1,7 @@
 // What an SDFS name may be, and how names are ordered.
 
 import { USAGE_STATUS, quote } from '../base/index.ts';
-import { RpcError } from '../net/index.ts';
+import { RpcError } from '../net/method.ts';
 
 export const MAX_NAME_BYTES = 1024;
 export const ATTRIBUTES_FILE = '.maplejuice-attributes';

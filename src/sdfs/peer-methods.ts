@@ -1,7 +1,7 @@
 // The methods that the master and the holders of blocks call on each other.
 
 import { z } from 'zod';
-import { defineMethod } from '../net/index.ts';
+import { defineMethod } from '../net/method.ts';
 import {
   MAX_BLOCKS_PER_REQUEST,
   blockIdSchema,

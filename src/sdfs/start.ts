@@ -1,14 +1,14 @@
 // Starts SDFS on a node: the handlers of its methods, its work as a holder, and the master's work while it is master.
 
-import { RpcError } from '../net/index.ts';
-import { Leadership } from '../raft/index.ts';
-import { startHolder } from './holder.ts';
+import { RpcError } from '../net/method.ts';
+import { Leadership } from '../raft/leader-term.ts';
 import { nodeViews, type RunningSdfs, type SdfsContext } from './context.ts';
+import { startHolder } from './holder.ts';
 import { SdfsMaster } from './master/sdfs-master.ts';
 import { keepReading, makeRoom } from './methods.ts';
+import { serveChanges } from './service/changes.ts';
 import { healthOf, isReplaced, leaveObstacleOf, serveHealth } from './service/health.ts';
 import { serveReads } from './service/reads.ts';
-import { serveChanges } from './service/changes.ts';
 import { UploadService } from './service/uploads.ts';
 import { DEFAULT_TIMINGS, type Timings } from './timings.ts';
 

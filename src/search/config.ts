@@ -19,8 +19,8 @@ import {
   isLoopback,
   parseAddress,
   type HostAndPort,
-} from '../net/index.ts';
-import { parseLocation } from '../storage/index.ts';
+} from '../net/address.ts';
+import { parseLocation } from '../storage/location.ts';
 import { MAX_SHARDS, SHARD_ROLES, type ShardRole } from './index-files.ts';
 
 /** The keys in the last row are also long flags of the command. */

@@ -9,8 +9,9 @@ import { setImmediate } from 'node:timers/promises';
 import { crc32 } from 'node:zlib';
 import { z } from 'zod';
 import { MIB, OperationError, UsageError, causeOf } from '../base/index.ts';
-import { Scratch } from '../jobs/index.ts';
-import { childOf, fetchFile, isNotFound, type Location, type Storage } from '../storage/index.ts';
+import { Scratch } from '../jobs/scratch.ts';
+import { childOf, type Location } from '../storage/location.ts';
+import { fetchFile, isNotFound, type Storage } from '../storage/storage.ts';
 
 const FORMAT = 1;
 

@@ -12,19 +12,20 @@ import {
   type SkipReason,
 } from '../../exe_src/index.ts';
 import { KIB, UsageError, cannotWrite, quote } from '../base/index.ts';
-import type { IndexOutline } from '../jobs/index.ts';
-import { compareNames, type Skips } from '../sdfs/index.ts';
-import {
-  isStreamed,
-  type Destination,
-  type FolderDestination,
-  type FolderFormat,
-  type ListOptions,
-  type Listing,
-  type Location,
-  type SourceFile,
-  type Storage,
-} from '../storage/index.ts';
+import type { IndexOutline } from '../jobs/spec.ts';
+import type { Skips } from '../sdfs/input-rule.ts';
+import { compareNames } from '../sdfs/names.ts';
+import { isStreamed } from '../storage/local-listing.ts';
+import type { Location } from '../storage/location.ts';
+import type {
+  Destination,
+  FolderDestination,
+  FolderFormat,
+  ListOptions,
+  Listing,
+  SourceFile,
+  Storage,
+} from '../storage/storage.ts';
 import {
   MANIFEST_FILE,
   MAX_DOCUMENTS,

@@ -4,21 +4,13 @@
 import { isIPv4 } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KIB, formatCount, rateLimited, type Log } from '../base/index.ts';
-import {
-  HttpError,
-  Router,
-  RpcClient,
-  RpcError,
-  createHttpApp,
-  formatAddress,
-  listen,
-  listenHttp,
-  type ClusterKeys,
-  type HostAndPort,
-} from '../net/index.ts';
+import { formatAddress, type HostAndPort } from '../net/address.ts';
+import { HttpError, createHttpApp, listenHttp } from '../net/http-app.ts';
+import { RpcError } from '../net/method.ts';
+import { RpcClient } from '../net/rpc-client.ts';
+import { Router, listen } from '../net/rpc-server.ts';
+import type { ClusterKeys } from '../net/secret.ts';
 import type { IndexSummary, ShardRole } from './index-files.ts';
-import { HEDGE_AFTER_MS, ReplicaTable, isSuspect, type ShardName } from './replicas.ts';
-import { answerQuery } from './searcher.ts';
 import {
   HEARTBEAT_INTERVAL_MS,
   REFUSED,
@@ -28,7 +20,9 @@ import {
   type Registration,
 } from './protocol.ts';
 import type { Answer, Query } from './query.ts';
+import { HEDGE_AFTER_MS, ReplicaTable, isSuspect, type ShardName } from './replicas.ts';
 import { addRoutes } from './routes.ts';
+import { answerQuery } from './searcher.ts';
 
 /** The longest query fits in this even if every byte is written as an XML entity. */
 const MAX_BODY_BYTES = 64 * KIB;

@@ -2,7 +2,8 @@
 
 import { z } from 'zod';
 import type { StoredDocument } from '../../exe_src/index.ts';
-import { MAX_PORT, defineMethod, defineStream } from '../net/index.ts';
+import { MAX_PORT } from '../net/address.ts';
+import { defineMethod, defineStream } from '../net/method.ts';
 import { MAX_SHARDS, SHARD_ROLES, indexSummarySchema, type ShardRole } from './index-files.ts';
 
 /** A shard server registers this often, which is also how a master that has restarted finds it. */

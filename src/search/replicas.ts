@@ -2,7 +2,8 @@
 // The table counts ticks and reads no clock, so a master that was itself stalled drops no server for that time.
 
 import { causeOf, type Log } from '../base/index.ts';
-import { HttpError, type Peer } from '../net/index.ts';
+import { HttpError } from '../net/http-app.ts';
+import type { Peer } from '../net/method.ts';
 import { SHARD_ROLES, type IndexSummary, type ShardRole } from './index-files.ts';
 import { recipientOf, type Registration } from './protocol.ts';
 

@@ -2,7 +2,7 @@
 
 import { XmlElement, parseXml } from '@rgrove/parse-xml';
 import { causeOf, quote } from '../base/index.ts';
-import { HttpError, type HttpApp } from '../net/index.ts';
+import { HttpError, type HttpApp } from '../net/http-app.ts';
 import { markup, type Markup } from './markup.ts';
 import type { Coordinator } from './master.ts';
 import { STYLE, errorPage, homePage, resultsPage } from './page.ts';

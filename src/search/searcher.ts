@@ -3,13 +3,13 @@
 
 import {
   FieldReader,
-  decodePostings,
   blockOfDocument,
   blockOfWord,
+  decodePostings,
   type StoredDocument,
 } from '../../exe_src/index.ts';
 import { MIB } from '../base/index.ts';
-import type { RpcClient } from '../net/index.ts';
+import type { RpcClient } from '../net/rpc-client.ts';
 import { PAGE_RESULTS, readDocuments, readPostings } from './protocol.ts';
 import { forEachYielding, type Answer, type Query } from './query.ts';
 import { askShard, type ReplicaTable } from './replicas.ts';

@@ -2,14 +2,19 @@
 
 import {
   FieldWriter,
-  findPostings,
   blockOfDocument,
   blockOfWord,
+  findPostings,
   unpackDocuments,
   type StoredDocument,
 } from '../../exe_src/index.ts';
 import { OperationError, UsageError, causeOf, pause, type Log } from '../base/index.ts';
-import { Router, RpcClient, isRpcError, listen, type ClusterKeys, type HostAndPort } from '../net/index.ts';
+import type { HostAndPort } from '../net/address.ts';
+import { isRpcError } from '../net/method.ts';
+import { RpcClient } from '../net/rpc-client.ts';
+import { Router, listen } from '../net/rpc-server.ts';
+import type { ClusterKeys } from '../net/secret.ts';
+import type { IndexSummary, Shard, ShardRole } from './index-files.ts';
 import {
   HEARTBEAT_INTERVAL_MS,
   REFUSED,
@@ -21,7 +26,6 @@ import {
   register,
   type Registration,
 } from './protocol.ts';
-import type { IndexSummary, Shard, ShardRole } from './index-files.ts';
 import { forEachYielding } from './query.ts';
 
 const REGISTER_TIMEOUT_MS = 5000;

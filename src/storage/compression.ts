@@ -3,7 +3,7 @@
 import { Readable, pipeline, type Transform } from 'node:stream';
 import zlib from 'node:zlib';
 import { UsageError, printable } from '../base/index.ts';
-import type { OutputCompression } from '../workers/index.ts';
+import type { OutputCompression } from '../workers/task.ts';
 
 const COMPRESSIONS: [OutputCompression, RegExp][] = [
   ['gzip', /\.(gz|gzip)$/i],

@@ -18,7 +18,8 @@ import { tmpdir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { UsageError, causeOf, errorCode } from '../base/index.ts';
-import { NameFilter, addSkip, escapeGlob, partsOfPath, type SkipCause } from '../sdfs/index.ts';
+import { escapeGlob } from '../sdfs/glob.ts';
+import { NameFilter, addSkip, partsOfPath, type SkipCause } from '../sdfs/input-rule.ts';
 import { locationIn, type Location } from './location.ts';
 import {
   inputRuleOf,

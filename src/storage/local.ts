@@ -33,7 +33,7 @@ import {
   makeDurableFolder,
   syncPath,
 } from '../base/index.ts';
-import type { FileRange } from '../workers/index.ts';
+import type { FileRange } from '../workers/task.ts';
 import { listLocalInputs } from './local-listing.ts';
 import { locationIn, type Location } from './location.ts';
 import {

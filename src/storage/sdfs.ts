@@ -5,31 +5,23 @@ import { mkdtempSync, readdirSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, relative } from 'node:path';
 import { draftBeside, quote, unlessAborted } from '../base/index.ts';
-import { RpcError, isRpcError } from '../net/index.ts';
+import { RpcError, isRpcError } from '../net/method.ts';
+import { allFiles, sourceFiles } from '../sdfs/batches.ts';
+import { BLOCK_BYTES } from '../sdfs/blocks/methods.ts';
 import {
-  BLOCK_BYTES,
-  ProgressMeter,
-  OverwritePolicy,
-  Upload,
-  actorOf,
-  allFiles,
   deleteFiles,
   deleteFolder,
   describeName,
-  fileName,
-  folderName,
-  folderPrefix,
   listChildren,
   lookupFile,
-  openSource,
-  readRanges,
   rename,
-  sourceFiles,
-  streamSource,
-  type Cluster,
-  type WriteOptions,
   type WrittenFile,
-} from '../sdfs/index.ts';
+} from '../sdfs/methods.ts';
+import { fileName, folderName, folderPrefix } from '../sdfs/names.ts';
+import { readRanges } from '../sdfs/transfer/download.ts';
+import { openSource, streamSource } from '../sdfs/transfer/local-source.ts';
+import { ProgressMeter, actorOf, type Cluster, type WriteOptions } from '../sdfs/transfer/transfer.ts';
+import { OverwritePolicy, Upload } from '../sdfs/transfer/upload.ts';
 import { DraftFolder, localFileSystem } from './local.ts';
 import { checkFileName, locationIn, type Location } from './location.ts';
 import {

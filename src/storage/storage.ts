@@ -5,7 +5,7 @@ import { createWriteStream, mkdtempSync, statSync, type Stats } from 'node:fs';
 import { basename, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { UsageError, alreadyExists, cannotWrite, errorCode } from '../base/index.ts';
-import type { InputRule, Skips } from '../sdfs/index.ts';
+import type { InputRule, Skips } from '../sdfs/input-rule.ts';
 import type { Location, Scheme } from './location.ts';
 
 export interface Storage {

@@ -6,34 +6,18 @@ import { Readable } from 'node:stream';
 import type { FastifyReply } from 'fastify';
 import * as z from 'zod';
 import { KIB, formatDuration, quote } from '../base/index.ts';
+import { members, readOverview, readVitals, status, type ListedMember } from '../client/cluster-methods.ts';
+import { bytesOf, readName } from '../client/files/get-file.ts';
+import { readLogs } from '../client/jobs/wait.ts';
+import { MAX_PATTERN_CHARACTERS, searchLog, type LogQuery } from '../client/log-search.ts';
+import { cancelJob, describeJob, hasEnded, watchJob } from '../jobs/methods.ts';
+import { failedInputOf, type FailedAttempt } from '../jobs/report.ts';
+import { isLive } from '../membership/member.ts';
+import { HttpError, isSameToken, type HttpApp, type HttpTokens } from '../net/http-app.ts';
+import { RpcError, isRpcError } from '../net/method.ts';
+import { blockSpace } from '../sdfs/blocks/methods.ts';
 import {
-  MAX_PATTERN_CHARACTERS,
-  bytesOf,
-  members,
-  readLogs,
-  readName,
-  readOverview,
-  readVitals,
-  searchLog,
-  status,
-  type ListedMember,
-  type LogQuery,
-} from '../client/index.ts';
-import {
-  cancelJob,
-  describeJob,
-  failedInputOf,
-  hasEnded,
-  watchJob,
-  type FailedAttempt,
-} from '../jobs/index.ts';
-import { isLive } from '../membership/index.ts';
-import { HttpError, RpcError, isRpcError, isSameToken, type HttpApp, type HttpTokens } from '../net/index.ts';
-import {
-  blockSpace,
   describeName,
-  folderName,
-  folderPrefix,
   listChildren,
   listFiles,
   listTrashChildren,
@@ -42,7 +26,8 @@ import {
   trashTotal,
   type KeptVersion,
   type VersionInfo,
-} from '../sdfs/index.ts';
+} from '../sdfs/methods.ts';
+import { folderName, folderPrefix } from '../sdfs/names.ts';
 import { unlessUnavailable, type NodeClient } from './node-client.ts';
 import type {
   AttemptLog,

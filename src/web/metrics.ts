@@ -6,13 +6,13 @@ import {
   readOverview,
   readVitals,
   status,
-  type ClusterStatus,
   type ClusterOverview,
+  type ClusterStatus,
   type Vitals,
-} from '../client/index.ts';
-import type { watchJob } from '../jobs/index.ts';
-import type { HttpApp } from '../net/index.ts';
-import { blockSpace, type Space } from '../sdfs/index.ts';
+} from '../client/cluster-methods.ts';
+import type { watchJob } from '../jobs/methods.ts';
+import type { HttpApp } from '../net/http-app.ts';
+import { blockSpace, type Space } from '../sdfs/blocks/methods.ts';
 import { watchRunningJob } from './dashboard-routes.ts';
 import { unlessUnavailable, type NodeClient } from './node-client.ts';
 

@@ -1,9 +1,10 @@
 // The client through which the web routes call their own node. Unlike a command's client it never retries, because a
 // page should say that there is no master rather than wait for one.
 
-import { readOverview, status, type HttpServiceContext } from '../client/index.ts';
-import { isRpcError, type Method } from '../net/index.ts';
-import type { Cluster } from '../sdfs/index.ts';
+import { readOverview, status } from '../client/cluster-methods.ts';
+import type { HttpServiceContext } from '../client/connection.ts';
+import { isRpcError, type Method } from '../net/method.ts';
+import type { Cluster } from '../sdfs/transfer/transfer.ts';
 
 const CALL_TIMEOUT_MS = 5000;
 

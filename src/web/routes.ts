@@ -1,11 +1,13 @@
 // The routes of the dashboard and of monitoring on a node's HTTP port, and which of them need a token.
 
 import { readFileSync } from 'node:fs';
-import packageJson from '../../package.json' with { type: 'json' };
 import * as z from 'zod';
+import packageJson from '../../package.json' with { type: 'json' };
 import { bundledAsset } from '../base/index.ts';
-import { identify, type HttpServiceContext } from '../client/index.ts';
-import { HttpError, RpcError, accessOf, type HttpApp } from '../net/index.ts';
+import { identify } from '../client/cluster-methods.ts';
+import type { HttpServiceContext } from '../client/connection.ts';
+import { HttpError, accessOf, type HttpApp } from '../net/http-app.ts';
+import { RpcError } from '../net/method.ts';
 import {
   NO_TOKEN_MESSAGE,
   serveDownloads,
@@ -15,7 +17,7 @@ import {
   viewCluster,
 } from './dashboard-routes.ts';
 import { serveMetrics } from './metrics.ts';
-import { createNodeClient, whyNotReady, unlessUnavailable, type NodeClient } from './node-client.ts';
+import { createNodeClient, unlessUnavailable, whyNotReady, type NodeClient } from './node-client.ts';
 import type { NodeView } from './views.ts';
 
 const ASSETS = [

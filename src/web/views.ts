@@ -1,22 +1,23 @@
 // What the dashboard's page is sent. Both ends come in one binary, so these shapes may change with any release.
 
-import type { ClusterEvent, ClusterStatus, ListedMember, Vitals } from '../client/index.ts';
-import type { JobHeading, JobView, TaskView } from '../jobs/index.ts';
+import type { ClusterEvent, ClusterStatus, ListedMember, Vitals } from '../client/cluster-methods.ts';
+import type { JobHeading, JobView, TaskView } from '../jobs/methods.ts';
+import type { Space } from '../sdfs/blocks/methods.ts';
 import type {
   FileCount,
   Health,
   KeptVersion,
   ListedFile,
-  Space,
   TrashEntry,
   TreeEntry,
   VersionInfo,
-} from '../sdfs/index.ts';
-import type { Counters } from '../workers/index.ts';
+} from '../sdfs/methods.ts';
+import type { Counters } from '../workers/task.ts';
 
-export type { AttemptLog, ClusterEvent } from '../client/index.ts';
-export type { AttemptView, JobHeading, PhaseProgress, TaskView } from '../jobs/index.ts';
-export type { RemovalInfo, TrashEntry, TreeEntry, VersionInfo } from '../sdfs/index.ts';
+export type { ClusterEvent } from '../client/cluster-methods.ts';
+export type { AttemptLog } from '../client/jobs/wait.ts';
+export type { AttemptView, JobHeading, PhaseProgress, TaskView } from '../jobs/methods.ts';
+export type { RemovalInfo, TrashEntry, TreeEntry, VersionInfo } from '../sdfs/methods.ts';
 
 /** The header of every page shows this. */
 export interface NodeView {

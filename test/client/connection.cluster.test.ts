@@ -5,14 +5,13 @@ import { createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import * as z from 'zod';
-import {
-  KnownClusters,
-  connect,
-  contacts,
-  type ConnectOptions,
-  type Contacts,
-} from '../../src/client/index.ts';
-import { Router, RpcError, defineMethod, deriveKeys, listen, parseAddress } from '../../src/net/index.ts';
+import { contacts, type Contacts } from '../../src/client/cluster-methods.ts';
+import { connect, type ConnectOptions } from '../../src/client/connection.ts';
+import { KnownClusters } from '../../src/client/known-clusters.ts';
+import { parseAddress } from '../../src/net/address.ts';
+import { RpcError, defineMethod } from '../../src/net/method.ts';
+import { Router, listen } from '../../src/net/rpc-server.ts';
+import { deriveKeys } from '../../src/net/secret.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 const keys = deriveKeys('secret');

@@ -1,28 +1,29 @@
 // SDFS in this process, for testing transfers: real block stores, sockets and master's duties. Only the log
 // and failure detection are replaced: the nodes share one namespace, and the test says who has failed.
 
-import { buffer } from 'node:stream/consumers';
 import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
 import { onTestFinished } from 'vitest';
-import {
-  connect,
-  contacts,
-  putFile,
-  readFile,
-  type Connection,
-  type WriteOptions,
-} from '../../src/client/index.ts';
-import type { Method } from '../../src/net/index.ts';
-import * as sdfs from '../../src/sdfs/index.ts';
+import { contacts } from '../../src/client/cluster-methods.ts';
+import { connect, type Connection } from '../../src/client/connection.ts';
+import { readFile } from '../../src/client/files/get-file.ts';
+import { putFile } from '../../src/client/files/put-file.ts';
+import type { Method } from '../../src/net/method.ts';
+import type { SdfsContext, SdfsMember } from '../../src/sdfs/context.ts';
+import * as sdfs from '../../src/sdfs/methods.ts';
+import { startSdfs } from '../../src/sdfs/start.ts';
+import type { SdfsCommand, SdfsResult } from '../../src/sdfs/state/commands.ts';
+import { Namespace } from '../../src/sdfs/state/namespace.ts';
 import { DEFAULT_TIMINGS, type Timings } from '../../src/sdfs/timings.ts';
+import type { WriteOptions } from '../../src/sdfs/transfer/transfer.ts';
 import { keys, startHolders, type TestHolder } from '../sdfs/blocks/holders.ts';
 
 export class FileStore {
-  readonly namespace = new sdfs.Namespace();
+  readonly namespace = new Namespace();
   readonly nodes: TestHolder[];
   /** The connection goes to the first node, which is the master. */
   readonly cluster: Connection;
-  readonly #states = new Map<string, sdfs.SdfsMember['state']>();
+  readonly #states = new Map<string, SdfsMember['state']>();
   readonly #listeners: (() => void)[] = [];
   #index = 0;
 
@@ -32,14 +33,14 @@ export class FileStore {
     for (const { id: nodeId, others } of nodes)
       others.handle(contacts, () => ({ clusterId: 'store', epoch: 1, nodeId, members }));
     this.cluster = connect({ address: nodes[0].holder.address, keys });
-    const running = nodes.map((node) => sdfs.startSdfs(this.#hostFor(node), timings));
+    const running = nodes.map((node) => startSdfs(this.#hostFor(node), timings));
     onTestFinished(async () => {
       this.cluster.close();
       await Promise.all(running.map((each) => each.stop()));
     });
   }
 
-  setState(node: TestHolder, state: sdfs.SdfsMember['state']): void {
+  setState(node: TestHolder, state: SdfsMember['state']): void {
     this.#states.set(node.id, state);
     this.#changed();
   }
@@ -69,7 +70,7 @@ export class FileStore {
   }
 
   /** Applies the command as if the Raft log had committed it. */
-  apply(command: sdfs.SdfsCommand): sdfs.SdfsResult {
+  apply(command: SdfsCommand): SdfsResult {
     const result = this.namespace.apply(command, { epoch: 1, index: ++this.#index });
     this.#changed();
     return result;
@@ -79,7 +80,7 @@ export class FileStore {
     for (const listener of this.#listeners) listener();
   }
 
-  #hostFor(node: TestHolder): sdfs.SdfsContext {
+  #hostFor(node: TestHolder): SdfsContext {
     const [master] = this.nodes;
     const callMaster = <Request, Response>(method: Method<Request, Response>, request: Request) =>
       node.rpc.call(master.holder, method, request);

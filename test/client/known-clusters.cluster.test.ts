@@ -9,7 +9,7 @@ import {
   MAX_KNOWN_CLUSTERS,
   clusterAt,
 } from '../../src/client/known-clusters.ts';
-import { deriveKeys } from '../../src/net/index.ts';
+import { deriveKeys } from '../../src/net/secret.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 function open(home = temporaryFolder(), secret = 'secret') {

@@ -1,8 +1,8 @@
 // Runs maple tasks in this thread and publishes their runs under a PREFIX, as the master does.
 
 import { join } from 'node:path';
-import { appendedFormat, keyingOf } from '../../src/jobs/index.ts';
-import { writeObjects } from '../../src/sdfs/index.ts';
+import { appendedFormat, keyingOf } from '../../src/jobs/prefix.ts';
+import { writeObjects } from '../../src/sdfs/transfer/objects.ts';
 import { executeTask } from '../../src/workers/tasks/execute.ts';
 import { attemptIn, inFolder, writeInputs } from '../workers/in-process.ts';
 import type { FileStore } from './file-store.ts';

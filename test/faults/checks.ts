@@ -9,10 +9,12 @@ import { crc32 } from 'node:zlib';
 import { median } from '../../bench/measure.ts';
 import { KIB, MIB } from '../../src/base/index.ts';
 import { LogDatabase } from '../../src/raft/database.ts';
-import * as sdfs from '../../src/sdfs/index.ts';
+import { runFsck } from '../../src/sdfs/batches.ts';
+import { listBlocks } from '../../src/sdfs/blocks/methods.ts';
+import * as sdfs from '../../src/sdfs/methods.ts';
+import { FOLDER, type FaultCluster } from './cluster.ts';
 import { contentOf, getLabel, putBytes } from './contents.ts';
 import type { Host } from './host.ts';
-import { FOLDER, type FaultCluster } from './cluster.ts';
 import { eventually, fail, report } from './reporting.ts';
 
 /** Files of these sizes are written once, at the start. The last has two blocks. */
@@ -82,7 +84,7 @@ export class ClusterChecker {
   /** Waits until `fsck`, which reads every replica, finds nothing wrong. */
   awaitRepair(): Promise<void> {
     return eventually('every block has four sound replicas', async () => {
-      const fsckReport = await sdfs.runFsck((from) =>
+      const fsckReport = await runFsck((from) =>
         this.#cluster.call(this.#cluster.hosts[0], sdfs.fsckPage, { from }),
       );
       assert.deepEqual([fsckReport.damagedFiles, fsckReport.silentAddresses], [[], []]);
@@ -102,7 +104,7 @@ export class ClusterChecker {
         for (const { address } of holders) expected.get(address).push(id);
       }
       for (const host of hosts) {
-        const { ids } = await this.#cluster.call(host, sdfs.listBlocks, {});
+        const { ids } = await this.#cluster.call(host, listBlocks, {});
         assert.deepEqual(ids.sort(), expected.get(host.address).sort());
         assert.deepEqual(globSync(['tmp/maplejuice-*', 'blocks/drafts/*'], { cwd: host.dataFolder }), []);
       }

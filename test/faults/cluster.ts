@@ -4,8 +4,11 @@ import assert from 'node:assert/strict';
 import { mkdirSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
-import { becomeMaster, connect, members, type Connection } from '../../src/client/index.ts';
-import { RpcClient, deriveKeys, generateSecret, type Method } from '../../src/net/index.ts';
+import { becomeMaster, members } from '../../src/client/cluster-methods.ts';
+import { connect, type Connection } from '../../src/client/connection.ts';
+import type { Method } from '../../src/net/method.ts';
+import { RpcClient } from '../../src/net/rpc-client.ts';
+import { deriveKeys, generateSecret } from '../../src/net/secret.ts';
 import { Host, makeBridge, system } from './host.ts';
 import { eventually } from './reporting.ts';
 

@@ -3,7 +3,9 @@
 import { createCipheriv, createHash } from 'node:crypto';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
-import { putFile, readFile, type Connection } from '../../src/client/index.ts';
+import type { Connection } from '../../src/client/connection.ts';
+import { readFile } from '../../src/client/files/get-file.ts';
+import { putFile } from '../../src/client/files/put-file.ts';
 import { fail } from './reporting.ts';
 
 /** A label is a unique word, a colon, and how many bytes follow the line. */

@@ -4,13 +4,13 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KIB, OperationError } from '../../src/base/index.ts';
-import type { Connection } from '../../src/client/index.ts';
-import { isRpcError } from '../../src/net/index.ts';
-import { deleteFiles, rename } from '../../src/sdfs/index.ts';
+import type { Connection } from '../../src/client/connection.ts';
+import { isRpcError } from '../../src/net/method.ts';
+import { deleteFiles, rename } from '../../src/sdfs/methods.ts';
 import { findViolation, type Model, type Operation } from '../support/linearizability.ts';
+import type { FaultCluster, Random } from './cluster.ts';
 import { contentOf, getLabel, putBytes } from './contents.ts';
 import type { Host } from './host.ts';
-import type { Random, FaultCluster } from './cluster.ts';
 import { eventually, fail } from './reporting.ts';
 
 /** `side` is 0 or 1. A rename moves it onto the other. */

@@ -4,12 +4,12 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasEnded, listJobs, watchJob } from '../../src/jobs/index.ts';
-import { isRpcError } from '../../src/net/index.ts';
-import { deleteFolder } from '../../src/sdfs/index.ts';
+import { hasEnded, listJobs, watchJob } from '../../src/jobs/methods.ts';
+import { isRpcError } from '../../src/net/method.ts';
+import { deleteFolder } from '../../src/sdfs/methods.ts';
 import { maplejuice } from '../support/command.ts';
+import type { FaultCluster, Random } from './cluster.ts';
 import { getBytes, putBytes } from './contents.ts';
-import type { Random, FaultCluster } from './cluster.ts';
 import { eventually, fail } from './reporting.ts';
 
 const INPUT = 'kept/text';

@@ -2,9 +2,11 @@ import { renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { textOf } from '../../src/cli/graph/import-export.ts';
-import { EdgeListReader, parseColumns } from '../../src/graph/index.ts';
-import { openInputs } from '../../src/jobs/index.ts';
-import { listSources, localFileSystem, parseLocation } from '../../src/storage/index.ts';
+import { EdgeListReader, parseColumns } from '../../src/graph/edge-list.ts';
+import { openInputs } from '../../src/jobs/inputs.ts';
+import { localFileSystem } from '../../src/storage/local.ts';
+import { parseLocation } from '../../src/storage/location.ts';
+import { listSources } from '../../src/storage/storage.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 function read(text: string, columns?: string, pieceLength = text.length, name = 'in'): string[] {

@@ -2,13 +2,14 @@
 
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { DataFolder, replicaNumberOf } from '../../src/graph/data-folder.ts';
 import { Graph } from '../../src/graph/graph.ts';
 import { TIMINGS } from '../../src/graph/limits.ts';
-import { DataFolder, replicaNumberOf } from '../../src/graph/data-folder.ts';
-import { PartitionReplica, Peers } from '../../src/graph/partition-replica.ts';
 import { PartitionClient } from '../../src/graph/partition-client.ts';
-import { Router, localCaller, type Caller } from '../../src/net/index.ts';
-import { RaftTransport } from '../../src/raft/index.ts';
+import { PartitionReplica, Peers } from '../../src/graph/partition-replica.ts';
+import { localCaller, type Caller } from '../../src/net/channel.ts';
+import { Router } from '../../src/net/rpc-server.ts';
+import { RaftTransport } from '../../src/raft/transport.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
 

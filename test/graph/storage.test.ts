@@ -2,7 +2,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { cpSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { readLayout } from '../../src/graph/index.ts';
+import { readLayout } from '../../src/graph/layout.ts';
 import { emptyCluster } from '../support/cluster.ts';
 import { waitFor } from '../support/waiting.ts';
 import { Server, atRest, planServers } from './servers.ts';

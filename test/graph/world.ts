@@ -7,11 +7,14 @@ import { Graph } from '../../src/graph/graph.ts';
 import { OPERATIONS, parseBody } from '../../src/graph/http-api.ts';
 import { numbersUpTo } from '../../src/graph/layout.ts';
 import { notLeader, ping } from '../../src/graph/methods.ts';
-import { PartitionLeader, routeToLeader } from '../../src/graph/partition-leader.ts';
 import { PartitionClient } from '../../src/graph/partition-client.ts';
+import { PartitionLeader, routeToLeader } from '../../src/graph/partition-leader.ts';
 import { PartitionState } from '../../src/graph/partition-state.ts';
-import { HttpError, Router, RpcError, localCaller, type Caller } from '../../src/net/index.ts';
-import { Leadership } from '../../src/raft/index.ts';
+import { localCaller, type Caller } from '../../src/net/channel.ts';
+import { HttpError } from '../../src/net/http-app.ts';
+import { RpcError } from '../../src/net/method.ts';
+import { Router } from '../../src/net/rpc-server.ts';
+import { Leadership } from '../../src/raft/leader-term.ts';
 import { SimulatedClock, SimulatedNetwork, SimulatedRandom } from '../support/simulation.ts';
 import { wireBodyOf, type Answer, type Request } from './plain-graph.ts';
 

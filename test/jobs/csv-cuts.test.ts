@@ -5,8 +5,8 @@ import { join } from 'node:path';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { chainQuoting } from '../../src/jobs/splits.ts';
-import type { InputFile, MapleTask, Piece } from '../../src/workers/index.ts';
 import { PieceReader } from '../../src/workers/io/piece-reader.ts';
+import type { InputFile, MapleTask, Piece } from '../../src/workers/task.ts';
 import { runScanTask } from '../../src/workers/tasks/scan.ts';
 import { attemptIn, inFolder } from '../workers/in-process.ts';
 

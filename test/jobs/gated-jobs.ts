@@ -2,8 +2,8 @@
 
 import { mkdtempSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describeJob, listJobs } from '../../src/jobs/index.ts';
-import { storeStatus } from '../../src/sdfs/index.ts';
+import { describeJob, listJobs } from '../../src/jobs/methods.ts';
+import { storeStatus } from '../../src/sdfs/methods.ts';
 import { TestCluster, type NodeOptions } from '../support/cluster.ts';
 import { maplejuice } from '../support/command.ts';
 import { waitFor } from '../support/waiting.ts';

@@ -3,7 +3,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { cutSplits } from '../../src/jobs/splits.ts';
-import type { InputFile } from '../../src/workers/index.ts';
+import type { InputFile } from '../../src/workers/task.ts';
 
 function fileOf(sizeBytes: number, isSplittable: boolean): InputFile {
   return { name: 'text', path: 'text', sizeBytes, textStart: 0, isSplittable };

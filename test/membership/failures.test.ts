@@ -6,7 +6,7 @@ import { SEEDS, everSeen, expectToSettle, runningCluster, stateOf } from './simu
 
 const range = (from, to) => Array.from({ length: to - from }, (_, i) => from + i);
 
-describe.each(SEEDS)('seed %i', (seed) => {
+describe.each(SEEDS)('deaths and stalls, seed %i', (seed) => {
   test.each([
     { size: 2, dead: [1], limitMs: 2600 },
     { size: 4, dead: [0, 1, 3], limitMs: 2600 },
@@ -68,7 +68,9 @@ describe.each(SEEDS)('seed %i', (seed) => {
     cluster.run(55_000);
     expect(everSeen(cluster, 'failed')).toEqual([0]);
   });
+});
 
+describe.each(SEEDS)('broken links, seed %i', (seed) => {
   test('one broken link alarms nobody, since others vouch', () => {
     const cluster = runningCluster(10, seed);
     cluster.network.setCut((from, to) => from.number + to.number === 1);

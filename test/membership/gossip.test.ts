@@ -2,8 +2,8 @@
 
 import { randomBytes } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
-import { bindGossip } from '../../src/membership/index.ts';
-import { DatagramSocket } from '../../src/net/index.ts';
+import { bindGossip } from '../../src/membership/gossip-driver.ts';
+import { DatagramSocket } from '../../src/net/datagrams.ts';
 import { waitFor } from '../support/waiting.ts';
 
 const key = randomBytes(32);

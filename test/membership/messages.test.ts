@@ -3,8 +3,8 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { STATES } from '../../src/membership/member.ts';
-import { decode, encode, claimsThatFit } from '../../src/membership/messages.ts';
-import { MAX_DATAGRAM_PAYLOAD_BYTES } from '../../src/net/index.ts';
+import { claimsThatFit, decode, encode } from '../../src/membership/messages.ts';
+import { MAX_DATAGRAM_PAYLOAD_BYTES } from '../../src/net/datagrams.ts';
 
 const text = (max) => fc.oneof(fc.integer({ min: 1, max }), fc.constant(max)).map((n) => 'a'.repeat(n));
 const count = fc.oneof(fc.nat(9), fc.constant(Number.MAX_SAFE_INTEGER));

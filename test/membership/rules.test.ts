@@ -1,8 +1,7 @@
 // Single steps of one machine: member 0 of six.
 
 import { expect, test } from 'vitest';
-import { MembershipMachine } from '../../src/membership/index.ts';
-import { MAX_MEMBERS } from '../../src/membership/gossip.ts';
+import { MAX_MEMBERS, MembershipMachine } from '../../src/membership/gossip.ts';
 
 const claim = (number, more = {}) => {
   return { id: `n${number}`, number, address: `host${number}:7400`, incarnation: 0, state: 'alive', ...more };

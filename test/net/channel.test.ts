@@ -2,7 +2,9 @@ import { getEventListeners } from 'node:events';
 import { PassThrough, type Readable } from 'node:stream';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import * as z from 'zod';
-import { Channel, Router, defineMethod, serveChannel } from '../../src/net/index.ts';
+import { Channel, serveChannel } from '../../src/net/channel.ts';
+import { defineMethod } from '../../src/net/method.ts';
+import { Router } from '../../src/net/rpc-server.ts';
 
 const tell = defineMethod<null>()('tell', z.object({ text: z.string() }));
 

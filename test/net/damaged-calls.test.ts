@@ -6,22 +6,17 @@ import { connect, createServer } from 'node:tls';
 import * as fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import * as z from 'zod';
-import { messageSchema } from '../../src/raft/index.ts';
-import {
-  Router,
-  RpcClient,
-  RpcError,
-  defineMethod,
-  defineStream,
-  deriveKeys,
-  listen,
-} from '../../src/net/index.ts';
+import { RpcError, defineMethod, defineStream } from '../../src/net/method.ts';
 import {
   PROTOCOL_VERSION,
   PSK_IDENTITY,
   STREAM_REQUEST_HEADER,
   TLS_SETTINGS,
 } from '../../src/net/protocol.ts';
+import { RpcClient } from '../../src/net/rpc-client.ts';
+import { Router, listen } from '../../src/net/rpc-server.ts';
+import { deriveKeys } from '../../src/net/secret.ts';
+import { messageSchema } from '../../src/raft/messages.ts';
 import { damages, runs, spoil } from '../support/damage.ts';
 
 const keys = deriveKeys('secret');

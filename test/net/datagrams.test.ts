@@ -4,7 +4,7 @@ import { randomBytes } from 'node:crypto';
 import { networkInterfaces } from 'node:os';
 import { DgramAsPromised } from 'dgram-as-promised';
 import { expect, onTestFinished, test } from 'vitest';
-import { DatagramSocket, MAX_DATAGRAM_PAYLOAD_BYTES } from '../../src/net/index.ts';
+import { DatagramSocket, MAX_DATAGRAM_PAYLOAD_BYTES } from '../../src/net/datagrams.ts';
 import { waitFor } from '../support/waiting.ts';
 
 const KEY = randomBytes(32);

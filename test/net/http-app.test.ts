@@ -1,7 +1,7 @@
 // The limits, guards and errors that every client-facing HTTP port shares.
 
 import { afterAll, expect, test, vi } from 'vitest';
-import { HttpError, createHttpApp, listenHttp } from '../../src/net/index.ts';
+import { HttpError, createHttpApp, listenHttp } from '../../src/net/http-app.ts';
 
 vi.stubEnv('MAPLEJUICE_HTTP_HOSTS', 'one.example, Two.Example');
 const app = await createHttpApp({ bodyLimitBytes: 1024, hostNames: ['own.example'] });

@@ -5,16 +5,11 @@ import { buffer } from 'node:stream/consumers';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import * as z from 'zod';
 import { MIB, UsageError } from '../../src/base/index.ts';
-import {
-  Router,
-  RpcClient,
-  RpcError,
-  defineMethod,
-  defineStream,
-  deriveKeys,
-  listen,
-} from '../../src/net/index.ts';
+import { RpcError, defineMethod, defineStream } from '../../src/net/method.ts';
 import { PROTOCOL_VERSION } from '../../src/net/protocol.ts';
+import { RpcClient } from '../../src/net/rpc-client.ts';
+import { Router, listen } from '../../src/net/rpc-server.ts';
+import { deriveKeys } from '../../src/net/secret.ts';
 import { waitFor } from '../support/waiting.ts';
 
 const echo = defineMethod<string>()('echo', z.object({ text: z.string() }));

@@ -2,7 +2,7 @@ import fs, { readdirSync, statSync } from 'node:fs';
 import { syncBuiltinESMExports } from 'node:module';
 import { join } from 'node:path';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
-import { loadSecret } from '../../src/net/index.ts';
+import { loadSecret } from '../../src/net/secret.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 afterEach(() => void vi.unstubAllEnvs());

@@ -4,8 +4,9 @@ import { connect } from 'node:net';
 import { promisify } from 'node:util';
 import { expect, onTestFinished, test } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
-import { join, leave } from '../../src/client/index.ts';
-import { RpcClient, deriveKeys } from '../../src/net/index.ts';
+import { join, leave } from '../../src/client/cluster-methods.ts';
+import { RpcClient } from '../../src/net/rpc-client.ts';
+import { deriveKeys } from '../../src/net/secret.ts';
 import { startCluster } from '../support/cluster.ts';
 import { waitFor } from '../support/waiting.ts';
 

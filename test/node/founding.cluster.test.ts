@@ -2,10 +2,10 @@
 
 import { renameSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { identify, status } from '../../src/client/index.ts';
-import { Lifecycle } from '../../src/node/lifecycle.ts';
+import { identify, status } from '../../src/client/cluster-methods.ts';
 import { DataFolder } from '../../src/node/data-folder.ts';
 import { Joiner } from '../../src/node/joining.ts';
+import { Lifecycle } from '../../src/node/lifecycle.ts';
 import type { NodeContext } from '../../src/node/node.ts';
 import { emptyCluster, startCluster, type TestCluster, type TestNode } from '../support/cluster.ts';
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { identify } from '../../src/client/index.ts';
+import { identify } from '../../src/client/cluster-methods.ts';
 import { decommission } from '../../src/node/peer-methods.ts';
 import { startCluster, type TestNode } from '../support/cluster.ts';
 import { waitFor } from '../support/waiting.ts';

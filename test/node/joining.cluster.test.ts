@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { identify } from '../../src/client/index.ts';
+import { identify } from '../../src/client/cluster-methods.ts';
 import { emptyCluster, startCluster } from '../support/cluster.ts';
 import { waitFor } from '../support/waiting.ts';
 

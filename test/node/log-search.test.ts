@@ -3,8 +3,10 @@
 import { chmodSync, existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { searchLog, type LogQuery } from '../../src/client/index.ts';
-import { RpcClient, Router, deriveKeys, listen } from '../../src/net/index.ts';
+import { searchLog, type LogQuery } from '../../src/client/log-search.ts';
+import { RpcClient } from '../../src/net/rpc-client.ts';
+import { Router, listen } from '../../src/net/rpc-server.ts';
+import { deriveKeys } from '../../src/net/secret.ts';
 import { serveLogSearch, type SearchLimits } from '../../src/node/log-search.ts';
 import { temporaryFolder, type Files } from '../support/folders.ts';
 import { isRunning, waitFor } from '../support/waiting.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { storeStatus } from '../../src/sdfs/index.ts';
+import { storeStatus } from '../../src/sdfs/methods.ts';
 import { startCluster } from '../support/cluster.ts';
 import { waitFor } from '../support/waiting.ts';
 import { expectFiles, storeFiles, waitForReplicas } from './stored-files.ts';

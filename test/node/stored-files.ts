@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto';
 import { mkdtempSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
-import { storeStatus } from '../../src/sdfs/index.ts';
+import { storeStatus } from '../../src/sdfs/methods.ts';
 import type { TestCluster, TestNode } from '../support/cluster.ts';
 import { writeFiles } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';

@@ -5,7 +5,7 @@ import { existsSync, readFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { expect, test } from 'vitest';
 import packageJson from '../../package.json' with { type: 'json' };
-import { readNodeConfig } from '../../src/node/index.ts';
+import { readNodeConfig } from '../../src/node/config.ts';
 import { expectCompletions } from '../cli/shell/shell-completion.ts';
 import { emptyCluster } from '../support/cluster.ts';
 import { MAPLEJUICE, start } from '../support/command.ts';

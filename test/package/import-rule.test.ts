@@ -13,17 +13,17 @@ async function faultsOf(filePath: string, code: string) {
 }
 
 test.each([
-  ['src/net/a.ts', "import { a } from '../sdfs/index.ts';", 'upward'],
-  ['src/net/a.ts', "import type { A } from '../sdfs/index.ts';", 'upward'],
-  ['src/net/a.ts', "export * from '../sdfs/index.ts';", 'upward'],
-  ['src/net/a.ts', "export { a } from '../sdfs/index.ts';", 'upward'],
-  ['src/net/a.ts', "await import('../sdfs/index.ts');", 'upward'],
-  ['src/net/a.ts', "type A = import('../sdfs/index.ts').A;", 'upward'],
-  ['src/workers/shuffle/a.ts', "import '../../jobs/index.ts';", 'upward'],
-  ['src/web/a.ts', "import '../graph/index.ts';", 'sideways'],
-  ['src/graph/a.ts', "import '../web/index.ts';", 'sideways'],
-  ['src/cli/a.ts', "import '../jobs/plan.ts';", 'inside'],
-  ['src/cli/a.ts', "import '../workers/shuffle/index.ts';", 'inside'],
+  ['src/net/a.ts', "import { a } from '../sdfs/methods.ts';", 'upward'],
+  ['src/net/a.ts', "import type { A } from '../sdfs/methods.ts';", 'upward'],
+  ['src/net/a.ts', "export * from '../sdfs/methods.ts';", 'upward'],
+  ['src/net/a.ts', "export { a } from '../sdfs/methods.ts';", 'upward'],
+  ['src/net/a.ts', "await import('../sdfs/methods.ts');", 'upward'],
+  ['src/net/a.ts', "type A = import('../sdfs/methods.ts').A;", 'upward'],
+  ['src/workers/shuffle/a.ts', "import '../../jobs/spec.ts';", 'upward'],
+  ['src/web/a.ts', "import '../graph/server.ts';", 'sideways'],
+  ['src/graph/a.ts', "import '../web/routes.ts';", 'sideways'],
+  ['src/cli/a.ts', "import '../jobs/scheduler.ts';", 'inside'],
+  ['src/cli/a.ts', "import '../workers/shuffle/merge.ts';", 'inside'],
   ['exe_src/a.ts', "import '../src/base/index.ts';", 'application'],
   ['src/other/a.ts', "import '../base/index.ts';", 'unlisted'],
   ['src/cli/a.ts', "import '../../bench/main.ts';", 'unlisted'],
@@ -33,8 +33,8 @@ test.each([
 });
 
 test.each([
-  ['src/node/a.ts', "import '../web/index.ts';"],
-  ['src/cli/run/a.ts', "import '../../net/index.ts';"],
+  ['src/node/a.ts', "import '../web/routes.ts';"],
+  ['src/cli/run/a.ts', "import '../../net/method.ts';"],
   ['src/workers/shuffle/a.ts', "import '../kernel/kernel.ts';"],
   ['src/workers/a.ts', "import '../../exe_src/index.ts';"],
   ['src/base/errors.ts', "import type { A } from './index.ts';"],

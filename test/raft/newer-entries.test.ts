@@ -2,10 +2,10 @@
 
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { NewerReleaseError } from '../../src/base/index.ts';
-import type { StateMachine } from '../../src/raft/index.ts';
-import { OnDiskLog } from '../../src/raft/database.ts';
 import { PartitionState } from '../../src/graph/partition-state.ts';
 import { ClusterState } from '../../src/node/cluster-state.ts';
+import { OnDiskLog } from '../../src/raft/database.ts';
+import type { StateMachine } from '../../src/raft/types.ts';
 import { waitFor } from '../support/waiting.ts';
 import { listMachine, realGroup } from './real-group.ts';
 

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { MIB } from '../../src/base/index.ts';
-import { NotLeaderError } from '../../src/raft/index.ts';
+import { NotLeaderError } from '../../src/raft/errors.ts';
 import { waitFor } from '../support/waiting.ts';
 import { realGroup } from './real-group.ts';
 

@@ -2,7 +2,9 @@
 
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { messageSchema, RaftNode, type StateMachine } from '../../src/raft/index.ts';
+import { messageSchema } from '../../src/raft/messages.ts';
+import { RaftNode } from '../../src/raft/raft-node.ts';
+import type { StateMachine } from '../../src/raft/types.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 /** A list of texts. Each command adds one, and its result is the new length. */

@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Router, localCaller } from '../../src/net/index.ts';
+import { localCaller } from '../../src/net/channel.ts';
+import { Router } from '../../src/net/rpc-server.ts';
 import type { Message } from '../../src/raft/messages.ts';
 import { RaftTransport } from '../../src/raft/transport.ts';
 import { LINEAGE } from './probe.ts';

@@ -1,8 +1,8 @@
 // The known ways to get Raft wrong, each as a short script against one replica.
 
 import { describe, expect, test } from 'vitest';
-import { NotLeaderError } from '../../src/raft/index.ts';
-import { append, message, piece, Probe, put } from './probe.ts';
+import { NotLeaderError } from '../../src/raft/errors.ts';
+import { Probe, append, message, piece, put } from './probe.ts';
 
 const vote = (lastIndex: number, lastTerm: number, isTransfer = false) =>
   ({ type: 'vote', lastIndex, lastTerm, isTransfer }) as const;

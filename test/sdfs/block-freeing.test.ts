@@ -1,7 +1,7 @@
 // A node deletes a replica only when the Raft log frees it, however far behind it is.
 
 import { expect, test } from 'vitest';
-import * as sdfs from '../../src/sdfs/index.ts';
+import * as sdfs from '../../src/sdfs/methods.ts';
 import { fetchReplicas } from '../../src/sdfs/peer-methods.ts';
 import { waitFor } from '../support/waiting.ts';
 import { settled, startLoopbackCluster } from './loopback-cluster.ts';

@@ -5,14 +5,24 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import { readFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { Router, RpcClient, RpcError, deriveKeys, generateSecret, listen } from '../../src/net/index.ts';
-import * as sdfs from '../../src/sdfs/index.ts';
+import { RpcError } from '../../src/net/method.ts';
+import { RpcClient } from '../../src/net/rpc-client.ts';
+import { Router, listen } from '../../src/net/rpc-server.ts';
+import { deriveKeys, generateSecret } from '../../src/net/secret.ts';
+import { runFsck } from '../../src/sdfs/batches.ts';
+import { listBlocks, verifyBlocks, writeBlocks } from '../../src/sdfs/blocks/methods.ts';
+import { SMALL_BLOCK_BYTES, makeRecord } from '../../src/sdfs/blocks/record.ts';
+import { startRowThread } from '../../src/sdfs/blocks/rows.ts';
+import { serveBlocks } from '../../src/sdfs/blocks/server.ts';
+import * as sdfs from '../../src/sdfs/methods.ts';
+import { startSdfs } from '../../src/sdfs/start.ts';
+import { Namespace } from '../../src/sdfs/state/namespace.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import { temporaryFolder } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';
 
 /** Large enough to be a file of its own. */
-export const LARGE_BYTES = sdfs.SMALL_BLOCK_BYTES + 1;
+export const LARGE_BYTES = SMALL_BLOCK_BYTES + 1;
 const keys = deriveKeys(generateSecret());
 
 class LoopbackNode {
@@ -33,14 +43,14 @@ class LoopbackNode {
     const write = (line) => this.lines.push(line);
     const log = { info: write, warn: write, error: write };
     this.rpc = new RpcClient(keys);
-    const rowPort = sdfs.startRowThread();
-    this.store = await sdfs.serveBlocks({ folder: this.folder, rowPort, router, rpc: this.rpc, log });
+    const rowPort = startRowThread();
+    this.store = await serveBlocks({ folder: this.folder, rowPort, router, rpc: this.rpc, log });
     this.listener = await listen({ host: '127.0.0.1', port: 0, keys, router, id: () => this.id });
     this.address = `127.0.0.1:${this.listener.port}`;
-    this.namespace = new sdfs.Namespace();
+    this.namespace = new Namespace();
     this.results = [];
     this.isCurrent = false;
-    this.sdfs = sdfs.startSdfs(this.#context(router, log), this.cluster.timings);
+    this.sdfs = startSdfs(this.#context(router, log), this.cluster.timings);
     this.state = 'alive';
     this.follow();
   }
@@ -76,7 +86,7 @@ class LoopbackNode {
   async write(records) {
     const body = records.flatMap(({ table, data }) => [table, data]);
     const blocks = records.map(({ block }) => block);
-    await (await this.cluster.rpc.open(this, sdfs.writeBlocks, { blocks }, { body })).toArray();
+    await (await this.cluster.rpc.open(this, writeBlocks, { blocks }, { body })).toArray();
   }
 
   async inventory() {
@@ -86,14 +96,14 @@ class LoopbackNode {
       isFirst || page.next !== undefined;
       isFirst = false
     ) {
-      page = await this.call(sdfs.listBlocks, { cursor: page.next });
+      page = await this.call(listBlocks, { cursor: page.next });
       ids.push(...page.ids);
     }
     return ids.sort();
   }
 
   async hasSound(block) {
-    const { missing, corrupt } = await this.call(sdfs.verifyBlocks, { blocks: [block] });
+    const { missing, corrupt } = await this.call(verifyBlocks, { blocks: [block] });
     return missing.length + corrupt.length === 0;
   }
 
@@ -193,7 +203,7 @@ class LoopbackCluster {
     const begun = await via.call(sdfs.beginUpload, { names: [], sizesBytes: [sizeBytes], ...options });
     const { uploadId, rankings, replicaCount } = begun;
     const holderIds = (on ?? rankings[0].slice(0, replicaCount)).map(({ id }) => id);
-    const records = names.map((_, n) => sdfs.makeRecord(`${uploadId}-${n}`, randomBytes(sizeBytes)));
+    const records = names.map((_, n) => makeRecord(`${uploadId}-${n}`, randomBytes(sizeBytes)));
     for (const node of this.nodes.filter(({ id }) => holderIds.includes(id))) await node.write(records);
     const files = names.map((name, n) => ({
       name,
@@ -211,7 +221,7 @@ class LoopbackCluster {
   }
 
   fsck() {
-    return sdfs.runFsck((from) => this.master.call(sdfs.fsckPage, { from }));
+    return runFsck((from) => this.master.call(sdfs.fsckPage, { from }));
   }
 }
 

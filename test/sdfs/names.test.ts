@@ -1,13 +1,8 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import {
-  MAX_BATCH_BYTES,
-  compareNames,
-  deleteFiles,
-  fileName,
-  folderName,
-  inBatches,
-} from '../../src/sdfs/index.ts';
+import { inBatches } from '../../src/sdfs/batches.ts';
+import { MAX_BATCH_BYTES, deleteFiles } from '../../src/sdfs/methods.ts';
+import { compareNames, fileName, folderName } from '../../src/sdfs/names.ts';
 import { NameIndex } from '../../src/sdfs/state/name-index.ts';
 
 const byBytes = (a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b));

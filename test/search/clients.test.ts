@@ -3,7 +3,7 @@
 import { get } from 'node:http';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { serverConfigOf } from '../../src/search/index.ts';
+import { serverConfigOf } from '../../src/search/config.ts';
 import { maplejuice, start } from '../support/command.ts';
 import { writeFiles } from '../support/folders.ts';
 import { expectedPage, numberedTexts } from './reference.ts';

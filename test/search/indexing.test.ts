@@ -4,13 +4,13 @@ import { existsSync, readFileSync, readdirSync, rmSync, writeFileSync } from 'no
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { openShard, readManifest } from '../../src/search/index.ts';
+import { openShard, readManifest } from '../../src/search/index-files.ts';
 import { startCluster } from '../support/cluster.ts';
 import { maplejuice } from '../support/command.ts';
 import { temporaryFolder, writeFiles } from '../support/folders.ts';
-import { expectedPage, numberedTexts } from './reference.ts';
-import { NO_CLUSTER, askJson, searchPath, localIndex } from './service.ts';
 import { waitFor } from '../support/waiting.ts';
+import { expectedPage, numberedTexts } from './reference.ts';
+import { NO_CLUSTER, askJson, localIndex, searchPath } from './service.ts';
 
 const ZIP = Buffer.from('PK\x03\x04\0\0every');
 const NOT_TEXT = {

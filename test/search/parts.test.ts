@@ -13,7 +13,7 @@ import {
 } from '../../exe_src/search/index-format.ts';
 import { WordScanner } from '../../exe_src/search/word-scanner.ts';
 import { WordTable } from '../../exe_src/search/word-table.ts';
-import { excerptOf } from '../../src/search/index.ts';
+import { excerptOf } from '../../src/search/query.ts';
 import { Ranking } from '../../src/search/searcher.ts';
 import { wordsOf } from './reference.ts';
 

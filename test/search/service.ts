@@ -3,19 +3,18 @@
 import { mkdtempSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { deriveKeys, generateSecret } from '../../src/net/index.ts';
+import { deriveKeys, generateSecret } from '../../src/net/secret.ts';
 import {
   SHARD_ROLES,
-  ShardServer,
   openShard,
   readManifest,
-  startMaster,
   type IndexSource,
-  type Master,
-  type MasterOptions,
   type ShardRole,
-} from '../../src/search/index.ts';
-import { localFileSystem, parseLocation } from '../../src/storage/index.ts';
+} from '../../src/search/index-files.ts';
+import { startMaster, type Master, type MasterOptions } from '../../src/search/master.ts';
+import { ShardServer } from '../../src/search/shard-server.ts';
+import { localFileSystem } from '../../src/storage/local.ts';
+import { parseLocation } from '../../src/storage/location.ts';
 import { maplejuice } from '../support/command.ts';
 import { writeFiles, type Files } from '../support/folders.ts';
 import { waitFor } from '../support/waiting.ts';

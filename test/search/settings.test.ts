@@ -9,7 +9,7 @@ import {
   refuseWords,
   serverConfigOf,
   splitOperands,
-} from '../../src/search/index.ts';
+} from '../../src/search/config.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 const SHARD = { GCARole: 'Index', GCAMaster: 'vm1:9000', GCAShardID: '0', GCAIndex: 'sdfs:books' };

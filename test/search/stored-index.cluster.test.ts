@@ -1,10 +1,11 @@
 import { expect, test, vi } from 'vitest';
-import { commitFiles } from '../../src/sdfs/index.ts';
-import { INDEX_FORMAT } from '../../src/search/index.ts';
+import { commitFiles } from '../../src/sdfs/methods.ts';
 import { MANIFEST_FILE } from '../../src/search/index-files.ts';
-import { clusterStorage, parseLocation } from '../../src/storage/index.ts';
-import { temporaryFolder, writeFiles } from '../support/folders.ts';
+import { INDEX_FORMAT } from '../../src/search/indexing.ts';
+import { parseLocation } from '../../src/storage/location.ts';
+import { clusterStorage } from '../../src/storage/sdfs.ts';
 import { startFileStore } from '../client/file-store.ts';
+import { temporaryFolder, writeFiles } from '../support/folders.ts';
 
 test.each([`index/${MANIFEST_FILE}`, 'index/notes', 'index'])(
   'an index is refused, and leaves nothing, if %s is made after its last check',

@@ -2,19 +2,14 @@
 // so whatever anyone has read must be a beginning of what it holds in the end.
 
 import { randomUUID } from 'node:crypto';
-import { isRpcError } from '../../src/net/index.ts';
-import {
-  Download,
-  ProgressMeter,
-  OverwritePolicy,
-  Upload,
-  copyFiles,
-  lookupFile,
-  type Cluster,
-  type Namespace,
-} from '../../src/sdfs/index.ts';
+import { isRpcError } from '../../src/net/method.ts';
 import { runsOf } from '../../src/sdfs/master/compaction.ts';
+import { copyFiles, lookupFile } from '../../src/sdfs/methods.ts';
 import { replicasToKeep } from '../../src/sdfs/state/joining.ts';
+import type { Namespace } from '../../src/sdfs/state/namespace.ts';
+import { Download } from '../../src/sdfs/transfer/download.ts';
+import { ProgressMeter, type Cluster } from '../../src/sdfs/transfer/transfer.ts';
+import { OverwritePolicy, Upload } from '../../src/sdfs/transfer/upload.ts';
 import { readFile } from './file-load.ts';
 import { random, sleep, world } from './world.ts';
 

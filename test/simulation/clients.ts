@@ -2,7 +2,7 @@
 
 import { OperationError, causeOf } from '../../src/base/index.ts';
 import { Connection } from '../../src/client/connection.ts';
-import type { Method } from '../../src/net/index.ts';
+import type { Method } from '../../src/net/method.ts';
 import { Machine } from './machine.ts';
 import { Process, random, sleep, world } from './world.ts';
 

@@ -2,7 +2,7 @@
 // runs in which it is frequent.
 
 import { becomeMaster, becomeWorker, leave, recover } from '../../src/client/cluster-methods.ts';
-import type { Message } from '../../src/raft/index.ts';
+import type { Message } from '../../src/raft/messages.ts';
 import { command, type Client } from './clients.ts';
 import type { Path } from './coverage.ts';
 import { Disk, hasEntry } from './disk.ts';

@@ -3,17 +3,11 @@
 
 import { randomUUID } from 'node:crypto';
 import { causeOf } from '../../src/base/index.ts';
-import { isRpcError } from '../../src/net/index.ts';
-import {
-  Download,
-  ProgressMeter,
-  OverwritePolicy,
-  Upload,
-  deleteFiles,
-  lookupFile,
-  rename,
-  type Cluster,
-} from '../../src/sdfs/index.ts';
+import { isRpcError } from '../../src/net/method.ts';
+import { deleteFiles, lookupFile, rename } from '../../src/sdfs/methods.ts';
+import { Download } from '../../src/sdfs/transfer/download.ts';
+import { ProgressMeter, type Cluster } from '../../src/sdfs/transfer/transfer.ts';
+import { OverwritePolicy, Upload } from '../../src/sdfs/transfer/upload.ts';
 import { findViolation, type Model, type Operation } from '../support/linearizability.ts';
 import { random, sleep, world } from './world.ts';
 

@@ -3,7 +3,7 @@
 
 import { randomUUID } from 'node:crypto';
 import { KIB, causeOf } from '../../src/base/index.ts';
-import { MAX_KEEP_MS, copyFiles, deleteFiles, setRetention, storeStatus } from '../../src/sdfs/index.ts';
+import { MAX_KEEP_MS, copyFiles, deleteFiles, setRetention, storeStatus } from '../../src/sdfs/methods.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import { connectTo } from './clients.ts';
 import { readFile, writeFile } from './file-load.ts';

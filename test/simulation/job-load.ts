@@ -5,8 +5,9 @@ import type { Connection } from '../../src/client/connection.ts';
 import { waitForJob } from '../../src/client/jobs/wait.ts';
 import { cancelJob, describeJob, listJobs, submitJob } from '../../src/jobs/methods.ts';
 import type { JobSpec } from '../../src/jobs/spec.ts';
-import { isRpcError } from '../../src/net/index.ts';
-import { writeObjects, type Cluster } from '../../src/sdfs/index.ts';
+import { isRpcError } from '../../src/net/method.ts';
+import { writeObjects } from '../../src/sdfs/transfer/objects.ts';
+import type { Cluster } from '../../src/sdfs/transfer/transfer.ts';
 import { readFile, writeFile } from './file-load.ts';
 import { random, sleep, world } from './world.ts';
 

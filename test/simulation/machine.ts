@@ -1,9 +1,9 @@
 // A machine: its clocks, its disk, and the node that runs on it.
 
 import { causeOf, type Log } from '../../src/base/index.ts';
-import type { Router } from '../../src/net/index.ts';
-import { startNode, type RunningNode } from '../../src/node/node.ts';
+import type { Router } from '../../src/net/rpc-server.ts';
 import type { LocalMember } from '../../src/node/local-member.ts';
+import { startNode, type RunningNode } from '../../src/node/node.ts';
 import { countLogLine } from './coverage.ts';
 import { Disk } from './disk.ts';
 import { SCRATCH_FOLDER } from './executor-checks.ts';

@@ -1,13 +1,13 @@
 // The checks that hold at every moment, and the hooks in the product that feed them.
 
+import { isRpcError } from '../../src/net/method.ts';
+import { LocalMember } from '../../src/node/local-member.ts';
 import { Applier } from '../../src/raft/applier.ts';
 import type { Entry, Message } from '../../src/raft/messages.ts';
 import type { Stored } from '../../src/raft/protocol.ts';
-import { isRpcError } from '../../src/net/index.ts';
 import { RaftTransport } from '../../src/raft/transport.ts';
-import { LocalMember } from '../../src/node/local-member.ts';
 import { BlockStore } from '../../src/sdfs/blocks/store.ts';
-import type { Namespace } from '../../src/sdfs/index.ts';
+import type { Namespace } from '../../src/sdfs/state/namespace.ts';
 import { Invariants } from '../raft/simulation/invariants.ts';
 import { count } from './coverage.ts';
 import { hasEntry, lastIndexOf, type Disk } from './disk.ts';

@@ -1,8 +1,8 @@
 // What must come true once the faults have stopped.
 
-import { voterCountFor } from '../../src/raft/index.ts';
-import { isLive } from '../../src/membership/index.ts';
+import { isLive } from '../../src/membership/member.ts';
 import type { ClusterState } from '../../src/node/cluster-state.ts';
+import { voterCountFor } from '../../src/raft/voter-policy.ts';
 import { uncompacted } from './append-load.ts';
 import { leftoversOfJobs } from './executor-checks.ts';
 import type { Machine } from './machine.ts';

@@ -2,8 +2,9 @@
 // by the simulator's true time, and must in the end drop all that are due.
 
 import { ClusterState, type ClusterCommand } from '../../src/node/cluster-state.ts';
-import type { Namespace, Retention } from '../../src/sdfs/index.ts';
 import { TrashExpiry } from '../../src/sdfs/master/trash-expiry.ts';
+import type { Retention } from '../../src/sdfs/methods.ts';
+import type { Namespace } from '../../src/sdfs/state/namespace.ts';
 import { Trash, type OldVersion } from '../../src/sdfs/state/trash.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import type { Disk } from './disk.ts';

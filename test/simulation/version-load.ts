@@ -3,10 +3,11 @@
 
 import { randomUUID } from 'node:crypto';
 import { causeOf } from '../../src/base/index.ts';
-import { isRpcError } from '../../src/net/index.ts';
-import type { Retention } from '../../src/sdfs/index.ts';
-import * as sdfs from '../../src/sdfs/index.ts';
+import { isRpcError } from '../../src/net/method.ts';
+import * as sdfs from '../../src/sdfs/methods.ts';
+import type { Retention } from '../../src/sdfs/methods.ts';
 import { numberOf, type OldVersion } from '../../src/sdfs/state/trash.ts';
+import type { Cluster } from '../../src/sdfs/transfer/transfer.ts';
 import { findViolation, type Model, type Operation } from '../support/linearizability.ts';
 import { connectTo } from './clients.ts';
 import { readFile, writeFile } from './file-load.ts';
@@ -206,7 +207,7 @@ class Folder {
     this.#history.push({ input, calledAt: nowMs, outcome: { output: DONE, returnedAt: nowMs } });
   }
 
-  async perform(cluster: sdfs.Cluster, input: Input) {
+  async perform(cluster: Cluster, input: Input) {
     const operation: Operation<Input, string> = { input, calledAt: world.clock.nowMs };
     const title = `${this.name} ${JSON.stringify(input)}`;
     const begin = () => void (this.#history.includes(operation) || this.#history.push(operation));
@@ -224,7 +225,7 @@ class Folder {
     }
   }
 
-  async readAll(cluster: sdfs.Cluster, side: Side) {
+  async readAll(cluster: Cluster, side: Side) {
     const listed = await this.perform(cluster, { kind: 'versions', side });
     const read = (version: number) => this.perform(cluster, { kind: 'get', side, version });
     const versions = listed === MISSING ? [] : listed.split(',').map((each) => parseInt(each));
@@ -245,7 +246,7 @@ class Folder {
   }
 
   /** From `begin` on, the operation counts as one that may have happened. */
-  async #send(cluster: sdfs.Cluster, input: Input, begin: () => void): Promise<string> {
+  async #send(cluster: Cluster, input: Input, begin: () => void): Promise<string> {
     const name = `${this.name}/${'side' in input ? input.side : 0}`;
     if (input.kind === 'get') return readFile(cluster, name, false, input.version);
     if (input.kind === 'versions') {
@@ -261,7 +262,7 @@ class Folder {
     }
     const [method, fields] = requestFor(this.name, input);
     const request = { requestId: randomUUID(), ...fields };
-    const ask = (through: sdfs.Cluster) =>
+    const ask = (through: Cluster) =>
       through
         .call(method, request)
         .then(
@@ -294,7 +295,7 @@ export class VersionLoad implements TrashListener {
     world.trashChecks.listener = this;
   }
 
-  async act(cluster: sdfs.Cluster) {
+  async act(cluster: Cluster) {
     if (!this.#keepsDefault && (!this.#hasSetRetention || random.chance(0.1)))
       await this.#setRetention(cluster);
     if (random.chance(0.1)) return this.#leaveCopy(cluster);
@@ -312,7 +313,7 @@ export class VersionLoad implements TrashListener {
   }
 
   /** Reads every version that is left. */
-  async check(cluster: sdfs.Cluster) {
+  async check(cluster: Cluster) {
     const folders = [...this.#folders.values()];
     try {
       await Promise.all(folders.flatMap((folder) => SIDES.map((side) => folder.readAll(cluster, side))));
@@ -358,7 +359,7 @@ export class VersionLoad implements TrashListener {
     return { kind, side, ...(['get', 'cp', 'restore'].includes(kind) && { version }) } as Input;
   }
 
-  async #setRetention(cluster: sdfs.Cluster) {
+  async #setRetention(cluster: Cluster) {
     this.#hasSetRetention = true;
     const retention = { keepMs: random.pick(KEEPS_MS), maxVersions: random.pick([1, 2, 5, undefined]) };
     await cluster.call(sdfs.setRetention, { requestId: randomUUID(), retention });
@@ -366,7 +367,7 @@ export class VersionLoad implements TrashListener {
   }
 
   /** Nothing writes to this folder again, so a loss of the copy shows at the end. */
-  async #leaveCopy(cluster: sdfs.Cluster) {
+  async #leaveCopy(cluster: Cluster) {
     const folder = this.#addFolder();
     await folder.perform(cluster, this.#put(0));
     await folder.perform(cluster, { kind: 'cp', side: 0 });

@@ -11,8 +11,11 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { BLOCK_PORTS, freePorts } from '../../bench/cluster/free-ports.ts';
-import { members, type ListedMember } from '../../src/client/index.ts';
-import { RpcClient, deriveKeys, generateSecret, httpTokens, type Method } from '../../src/net/index.ts';
+import { members, type ListedMember } from '../../src/client/cluster-methods.ts';
+import { httpTokens } from '../../src/net/http-app.ts';
+import type { Method } from '../../src/net/method.ts';
+import { RpcClient } from '../../src/net/rpc-client.ts';
+import { deriveKeys, generateSecret } from '../../src/net/secret.ts';
 import { MAPLEJUICE, start, type CommandOptions, type Outcome, type Running } from './command.ts';
 import { waitFor } from './waiting.ts';
 

@@ -2,7 +2,7 @@
 
 import { createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { accessOf } from '../../src/net/index.ts';
+import { accessOf } from '../../src/net/http-app.ts';
 import { clusterForFile } from '../support/cluster.ts';
 
 const cluster = clusterForFile(1);

@@ -7,9 +7,11 @@ import { join } from 'node:path';
 import { openInputs } from '../../src/jobs/inputs.ts';
 import { planRun, type Phase } from '../../src/jobs/plan.ts';
 import type { StageSpec } from '../../src/jobs/stages.ts';
-import { listSources, localFileSystem, parseLocations } from '../../src/storage/index.ts';
+import { localFileSystem } from '../../src/storage/local.ts';
+import { parseLocations } from '../../src/storage/location.ts';
+import { listSources } from '../../src/storage/storage.ts';
 import { Attempt } from '../../src/workers/attempt.ts';
-import type { InputFile, Task, TaskResult } from '../../src/workers/index.ts';
+import type { InputFile, Task, TaskResult } from '../../src/workers/task.ts';
 import { executeTask } from '../../src/workers/tasks/execute.ts';
 
 export interface TestJob {

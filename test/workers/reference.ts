@@ -2,7 +2,7 @@
 
 import * as fc from 'fast-check';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
-import type { Newline } from '../../src/workers/index.ts';
+import type { Newline } from '../../src/workers/task.ts';
 
 export const BOM = '\xef\xbb\xbf';
 

@@ -14,9 +14,9 @@ import {
   formatSize,
   readOption,
 } from '../../base/index.ts';
-import type { JobOutcome } from '../../client/index.ts';
-import { Scratch } from '../../jobs/index.ts';
-import { locationIn } from '../../storage/index.ts';
+import type { JobOutcome } from '../../client/jobs/backend.ts';
+import { Scratch } from '../../jobs/scratch.ts';
+import { locationIn } from '../../storage/location.ts';
 import type { Invocation } from '../command-entry.ts';
 import { jobOptionsOf, type JobFlags } from '../jobs/request.ts';
 import { withBackend, type JobInvocation } from '../jobs/run.ts';

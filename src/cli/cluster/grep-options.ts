@@ -2,7 +2,7 @@
 
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { UsageError, quote } from '../../base/index.ts';
-import type { LogQuery } from '../../client/index.ts';
+import type { LogQuery } from '../../client/log-search.ts';
 import { collect, type Invocation } from '../command-entry.ts';
 
 type Switch = LogQuery['switches'][number];

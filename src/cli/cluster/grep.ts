@@ -10,20 +10,17 @@ import {
   formatDuration,
   printable,
 } from '../../base/index.ts';
+import { identify, members, type ListedMember, type NodeDescription } from '../../client/cluster-methods.ts';
 import {
   MAX_PATTERN_CHARACTERS,
-  identify,
-  members,
   searchLog,
-  type ListedMember,
   type LogFinding,
   type LogQuery,
-  type NodeDescription,
-} from '../../client/index.ts';
-import { NoAnswerError, RpcError, isRpcError, type Peer } from '../../net/index.ts';
+} from '../../client/log-search.ts';
+import { NoAnswerError, RpcError, isRpcError, type Peer } from '../../net/method.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
-import { queryOf, type GrepFlags } from './grep-options.ts';
 import { alignColumns, formatJson, printLine, writeOutput } from '../terminal.ts';
+import { queryOf, type GrepFlags } from './grep-options.ts';
 
 interface NodeResult {
   address: string;

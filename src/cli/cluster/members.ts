@@ -15,16 +15,11 @@ import {
   type ListedMember,
   type Outcome,
   type RecoveryPlan,
-} from '../../client/index.ts';
-import {
-  formatAddress,
-  httpTokens,
-  isLoopback,
-  normalizeAddress,
-  parseAddress,
-  type Method,
-} from '../../net/index.ts';
-import { releaseAside } from '../../sdfs/index.ts';
+} from '../../client/cluster-methods.ts';
+import { formatAddress, isLoopback, normalizeAddress, parseAddress } from '../../net/address.ts';
+import { httpTokens } from '../../net/http-app.ts';
+import type { Method } from '../../net/method.ts';
+import { releaseAside } from '../../sdfs/methods.ts';
 import type { ClusterFlags, ClusterInvocation } from '../command-entry.ts';
 import { getConsent } from '../confirm.ts';
 import { alignColumns, printLine, printWarning, report } from '../terminal.ts';

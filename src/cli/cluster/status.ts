@@ -2,17 +2,18 @@
 
 import { formatCount, formatSize, printable } from '../../base/index.ts';
 import {
-  ELECTION_MAX_WAIT_MS,
   HOW_TO_MERGE,
   describeOtherClusters,
   status,
   type ClusterStatus,
-} from '../../client/index.ts';
-import { hasEnded, listJobs, type JobHeading } from '../../jobs/index.ts';
-import { RpcError, isRpcError, retry } from '../../net/index.ts';
-import { describeFull, storeStatus } from '../../sdfs/index.ts';
-import { alignColumns, printLine, report } from '../terminal.ts';
+} from '../../client/cluster-methods.ts';
+import { ELECTION_MAX_WAIT_MS } from '../../client/connection.ts';
+import { hasEnded, listJobs, type JobHeading } from '../../jobs/methods.ts';
+import { RpcError, isRpcError } from '../../net/method.ts';
+import { retry } from '../../net/retry.ts';
+import { describeFull, storeStatus } from '../../sdfs/methods.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
+import { alignColumns, printLine, report } from '../terminal.ts';
 import { roleOf } from './members.ts';
 
 const QUEUE_TIMEOUT_MS = 5000;

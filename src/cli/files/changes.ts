@@ -3,35 +3,25 @@
 import { randomUUID } from 'node:crypto';
 import { posix } from 'node:path';
 import { OperationError, UsageError, formatCount, quote } from '../../base/index.ts';
+import { Deletion, countOf, refuseLikelyMistake, type PlannedChange } from '../../client/files/deletion.ts';
+import { findKeyViews } from '../../client/files/keys.ts';
+import { filesMatching, trashedNamesMatching } from '../../client/files/matching.ts';
+import { isRpcError } from '../../net/method.ts';
+import { allFiles } from '../../sdfs/batches.ts';
 import {
-  Deletion,
-  countOf,
-  filesMatching,
-  findKeyViews,
-  refuseLikelyMistake,
-  trashedNamesMatching,
-  type PlannedChange,
-} from '../../client/index.ts';
-import { isRpcError } from '../../net/index.ts';
-import {
-  actorOf,
-  allFiles,
   copyFiles,
   deleteFiles,
   deleteFolder,
   describeName,
-  fileName,
-  folderName,
-  folderPrefix,
-  foldersAbove,
   listFiles,
   listTrash,
   lookupFile,
-  notAFolder,
   rename,
   type Deleted,
   type FileCount,
-} from '../../sdfs/index.ts';
+} from '../../sdfs/methods.ts';
+import { fileName, folderName, folderPrefix, foldersAbove, notAFolder } from '../../sdfs/names.ts';
+import { actorOf } from '../../sdfs/transfer/transfer.ts';
 import { printWarning, reportDone } from '../terminal.ts';
 import {
   FOLDER_TIMEOUT_MS,

@@ -2,7 +2,7 @@
 
 import { Option, type Command } from 'commander';
 import { quote } from '../../base/index.ts';
-import { needsCluster, parseLocations } from '../../storage/index.ts';
+import { needsCluster, parseLocations } from '../../storage/location.ts';
 import { clusterCommand, type CommandEntry } from '../command-entry.ts';
 import { printWarning } from '../terminal.ts';
 

@@ -9,12 +9,14 @@ import {
   readWholeNumber,
   shellWord,
 } from '../../base/index.ts';
-import type { PlannedChange, TransferProgress } from '../../client/index.ts';
-import { slicesOf, type FileCount, type RecentWrites, type RemovalInfo } from '../../sdfs/index.ts';
+import type { PlannedChange } from '../../client/files/deletion.ts';
+import { slicesOf } from '../../sdfs/batches.ts';
+import type { FileCount, RecentWrites, RemovalInfo } from '../../sdfs/methods.ts';
+import type { TransferProgress } from '../../sdfs/transfer/transfer.ts';
 import type { ClusterFlags, ClusterInvocation, OutputFlags } from '../command-entry.ts';
 import { confirm } from '../confirm.ts';
-import { formatJson, isTerminal, printLine, printWarning, writeOutput } from '../terminal.ts';
 import type { Progress, ProgressBar } from '../progress-bar.ts';
+import { formatJson, isTerminal, printLine, printWarning, writeOutput } from '../terminal.ts';
 
 const CONFIRMATION_TIMEOUT_MS = 30_000;
 /** This is long because a large folder is changed in steps, and the answer comes after the last. */

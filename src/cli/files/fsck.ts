@@ -1,7 +1,8 @@
 // `maplejuice fsck`: has every replica read and checked.
 
 import { OperationError, formatCount, formatSize } from '../../base/index.ts';
-import { describeFull, fsckPage, runFsck, storeStatus, type Damage } from '../../sdfs/index.ts';
+import { runFsck } from '../../sdfs/batches.ts';
+import { describeFull, fsckPage, storeStatus, type Damage } from '../../sdfs/methods.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
 import { report } from '../terminal.ts';
 import { withDisplay } from './display.ts';

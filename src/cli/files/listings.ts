@@ -9,32 +9,25 @@ import {
   quote,
   readWholeNumber,
 } from '../../base/index.ts';
-import {
-  filesMatching,
-  findKeyViews,
-  keyName,
-  listKeys,
-  lookupKeys,
-  measureKeyView,
-} from '../../client/index.ts';
-import { isRpcError } from '../../net/index.ts';
+import { findKeyViews, keyName, listKeys, lookupKeys, measureKeyView } from '../../client/files/keys.ts';
+import { filesMatching } from '../../client/files/matching.ts';
+import { isRpcError } from '../../net/method.ts';
+import { allPages } from '../../sdfs/batches.ts';
 import {
   MAX_DEPTH,
-  allPages,
   countFolders,
   describeName,
-  folderName,
-  foldersAbove,
   listFiles,
   listLevels,
+  listStored,
   trashTotal,
+  type FileInfo,
   type FolderCount,
   type LevelEntry,
-  listStored,
-  type FileInfo,
   type ListedFile,
-  type ReadOptions,
-} from '../../sdfs/index.ts';
+} from '../../sdfs/methods.ts';
+import { folderName, foldersAbove } from '../../sdfs/names.ts';
+import type { ReadOptions } from '../../sdfs/transfer/transfer.ts';
 import { formatJson, writeOutput } from '../terminal.ts';
 import { shownTime, type FileInvocation } from './display.ts';
 

@@ -2,26 +2,16 @@
 
 import { basename } from 'node:path';
 import { UsageError, formatCount, formatSize, readWholeNumber } from '../../base/index.ts';
-import {
-  appendFile,
-  filesMatching,
-  getFile,
-  getFolder,
-  putFile,
-  putFolder,
-  readName,
-  type PlannedChange,
-  type StoredFolder,
-  type WriteOptions,
-} from '../../client/index.ts';
-import { isLocalFile } from '../../jobs/index.ts';
-import {
-  MAX_REPLICAS,
-  describeName,
-  fileName,
-  readRetention,
-  type FileAttributes,
-} from '../../sdfs/index.ts';
+import type { PlannedChange } from '../../client/files/deletion.ts';
+import { getFile, readName } from '../../client/files/get-file.ts';
+import { getFolder } from '../../client/files/get-folder.ts';
+import { filesMatching } from '../../client/files/matching.ts';
+import { appendFile, putFile } from '../../client/files/put-file.ts';
+import { putFolder, type StoredFolder } from '../../client/files/put-folder.ts';
+import { isLocalFile } from '../../jobs/stages.ts';
+import { MAX_REPLICAS, describeName, readRetention, type FileAttributes } from '../../sdfs/methods.ts';
+import { fileName } from '../../sdfs/names.ts';
+import type { WriteOptions } from '../../sdfs/transfer/transfer.ts';
 import { canConfirm } from '../confirm.ts';
 import { printWarning, reportDone, writeOutput } from '../terminal.ts';
 import {

@@ -10,14 +10,12 @@ import {
   quote,
   readWholeNumber,
 } from '../../base/index.ts';
-import { readVersions, saveBytes } from '../../client/index.ts';
+import { readVersions, saveBytes } from '../../client/files/get-file.ts';
+import { allPages } from '../../sdfs/batches.ts';
 import {
   MAX_KEEP_MS,
   MAX_VERSIONS,
-  actorOf,
-  allPages,
   emptyTrash,
-  folderName,
   listTrash,
   listVersions,
   readRetention,
@@ -27,7 +25,9 @@ import {
   type FileCount,
   type KeptVersion,
   type Restored,
-} from '../../sdfs/index.ts';
+} from '../../sdfs/methods.ts';
+import { folderName } from '../../sdfs/names.ts';
+import { actorOf } from '../../sdfs/transfer/transfer.ts';
 import { getConsent } from '../confirm.ts';
 import { alignColumns, printLine, printWarning, report, reportDone, writeOutput } from '../terminal.ts';
 import {

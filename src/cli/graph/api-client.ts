@@ -3,7 +3,8 @@
 import { Agent, request, type IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { OperationError, UsageError, causeOf, formatDuration, quote } from '../../base/index.ts';
-import { RpcError, parseAddress, type HostAndPort } from '../../net/index.ts';
+import { parseAddress, type HostAndPort } from '../../net/address.ts';
+import { RpcError } from '../../net/method.ts';
 
 /** A server gives up on its partitions long before this. */
 const SILENCE_MS = 60_000;

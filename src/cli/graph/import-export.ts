@@ -5,27 +5,26 @@ import { json } from 'node:stream/consumers';
 import { StringDecoder } from 'node:string_decoder';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { KIB, OperationError, formatCount } from '../../base/index.ts';
-import { BULK_EDGES, EdgeListReader, parseColumns, type Columns } from '../../graph/index.ts';
-import { Scratch, openInputs, readOptions } from '../../jobs/index.ts';
-import { countSkips, type Skips } from '../../sdfs/index.ts';
+import { EdgeListReader, parseColumns, type Columns } from '../../graph/edge-list.ts';
+import { BULK_EDGES } from '../../graph/limits.ts';
+import { openInputs } from '../../jobs/inputs.ts';
+import { readOptions } from '../../jobs/options.ts';
+import { Scratch } from '../../jobs/scratch.ts';
+import { countSkips, type Skips } from '../../sdfs/input-rule.ts';
+import { compressionOfOutput, recompress } from '../../storage/compression.ts';
+import { STANDARD_OUTPUT, isStandardOutput, localFileSystem } from '../../storage/local.ts';
 import {
-  STANDARD_OUTPUT,
   checkFileName,
-  clusterStorage,
-  compressionOfOutput,
-  fetchSource,
-  isStandardOutput,
-  listSources,
-  localFileSystem,
   needsCluster,
   parseLocation,
   parseLocations,
-  recompress,
   type Location,
-  type SourceFile,
-  type Storage,
-} from '../../storage/index.ts';
-import { FileReader, TaskError, decode, type InputFile } from '../../workers/index.ts';
+} from '../../storage/location.ts';
+import { clusterStorage } from '../../storage/sdfs.ts';
+import { fetchSource, listSources, type SourceFile, type Storage } from '../../storage/storage.ts';
+import { decode } from '../../workers/formats/decode.ts';
+import { FileReader } from '../../workers/io/file-reader.ts';
+import { TaskError, type InputFile } from '../../workers/task.ts';
 import type { ClusterFlags, Invocation } from '../command-entry.ts';
 import { withCluster } from '../connection.ts';
 import { withDisplay, type Display } from '../files/display.ts';

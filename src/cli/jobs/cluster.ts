@@ -9,9 +9,13 @@ import {
   printable,
   shellWord,
 } from '../../base/index.ts';
-import { ClusterBackend, type Connection, type StoppedWait } from '../../client/index.ts';
-import { JobFailure, describeJob, writesToCluster, type JobRequest } from '../../jobs/index.ts';
-import { RpcError } from '../../net/index.ts';
+import type { Connection } from '../../client/connection.ts';
+import type { StoppedWait } from '../../client/jobs/backend.ts';
+import { ClusterBackend } from '../../client/jobs/cluster-backend.ts';
+import { describeJob } from '../../jobs/methods.ts';
+import { JobFailure } from '../../jobs/report.ts';
+import { writesToCluster, type JobRequest } from '../../jobs/request.ts';
+import { RpcError } from '../../net/method.ts';
 import type { ClusterInvocation, Invocation } from '../command-entry.ts';
 import { withCluster } from '../connection.ts';
 import { Interruption } from '../interruption.ts';

@@ -3,13 +3,9 @@
 import { existsSync, statSync } from 'node:fs';
 import { basename, dirname, join, normalize } from 'node:path';
 import { formatCount, printable, quote, shellWord } from '../../base/index.ts';
-import {
-  canRerun,
-  failedInputOf,
-  isLocalFile,
-  type FailedAttempt,
-  type JobRequest,
-} from '../../jobs/index.ts';
+import { canRerun, failedInputOf, type FailedAttempt } from '../../jobs/report.ts';
+import type { JobRequest } from '../../jobs/request.ts';
+import { isLocalFile } from '../../jobs/stages.ts';
 import { colour, printError, printJson, printLine } from '../terminal.ts';
 
 export interface FailureReport {

@@ -9,26 +9,22 @@ import {
   formatSize,
   printable,
 } from '../../base/index.ts';
-import { readLogs, type AttemptLog, type Connection } from '../../client/index.ts';
+import type { Connection } from '../../client/connection.ts';
+import { readLogs, type AttemptLog } from '../../client/jobs/wait.ts';
 import {
   cancelJob,
   describeJob,
   listJobs,
-  openLocalOutput,
   releaseResult,
   type JobHeading,
   type JobView,
   type TaskView,
-} from '../../jobs/index.ts';
-import { isRpcError } from '../../net/index.ts';
-import {
-  checkFileName,
-  compressionOfOutput,
-  isStandardOutput,
-  needsCluster,
-  parseLocation,
-  type Location,
-} from '../../storage/index.ts';
+} from '../../jobs/methods.ts';
+import { openLocalOutput } from '../../jobs/request.ts';
+import { isRpcError } from '../../net/method.ts';
+import { compressionOfOutput } from '../../storage/compression.ts';
+import { isStandardOutput } from '../../storage/local.ts';
+import { checkFileName, needsCluster, parseLocation, type Location } from '../../storage/location.ts';
 import type { ClusterInvocation, Invocation } from '../command-entry.ts';
 import {
   alignColumns,

@@ -1,9 +1,10 @@
 // `maplejuice maple` and `maplejuice juice`, which run the two phases of a job on a cluster with a PREFIX between them.
 
 import { UsageError, printable, quote } from '../../base/index.ts';
-import { hasStoredFile } from '../../client/index.ts';
-import { isBuiltinName, isLocalFile, readOptions, type JobOptions } from '../../jobs/index.ts';
-import { checkFileName, locationIn, needsCluster, parseLocation } from '../../storage/index.ts';
+import { hasStoredFile } from '../../client/jobs/sdfs-copies.ts';
+import { readOptions, type JobOptions } from '../../jobs/options.ts';
+import { isBuiltinName, isLocalFile } from '../../jobs/stages.ts';
+import { checkFileName, locationIn, needsCluster, parseLocation } from '../../storage/location.ts';
 import type { Invocation } from '../command-entry.ts';
 import { isQuiet, printLine } from '../terminal.ts';
 import { withClusterBackend } from './cluster.ts';

@@ -2,9 +2,11 @@
 // the upload, the tasks and the download. Retries, notes and warnings are printed anywhere.
 
 import { formatCount, printable, quote } from '../../base/index.ts';
-import type { JobListener, TransferProgress } from '../../client/index.ts';
-import type { JobView, PhaseProgress, PrefixMatch } from '../../jobs/index.ts';
-import { isStandardOutput, type Location } from '../../storage/index.ts';
+import type { JobListener } from '../../client/jobs/backend.ts';
+import type { JobView, PhaseProgress, PrefixMatch } from '../../jobs/methods.ts';
+import type { TransferProgress } from '../../sdfs/transfer/transfer.ts';
+import { isStandardOutput } from '../../storage/local.ts';
+import type { Location } from '../../storage/location.ts';
 import type { OutputFlags } from '../command-entry.ts';
 import type { Progress, ProgressBar } from '../progress-bar.ts';
 import { colour, isQuiet, isTerminal, printLine, printWarning } from '../terminal.ts';

@@ -1,10 +1,12 @@
 // Prints how a job ended, wherever it ran: its summary, or its failure, as text or as JSON.
 
 import { OperationError, formatCount, formatDuration, formatSize, printable } from '../../base/index.ts';
-import type { Connection, JobOutcome, JobSummary } from '../../client/index.ts';
-import { canRerun } from '../../jobs/index.ts';
-import { countSkips, type SkipCause, type Skips } from '../../sdfs/index.ts';
-import { isStandardOutput, type Location } from '../../storage/index.ts';
+import type { Connection } from '../../client/connection.ts';
+import type { JobOutcome, JobSummary } from '../../client/jobs/backend.ts';
+import { canRerun } from '../../jobs/report.ts';
+import { countSkips, type SkipCause, type Skips } from '../../sdfs/input-rule.ts';
+import { isStandardOutput } from '../../storage/local.ts';
+import type { Location } from '../../storage/location.ts';
 import { colour, printJson, printLine, printWarning } from '../terminal.ts';
 import { failureReportOf, printFailure } from './failure-report.ts';
 import { clusterRerunCommand, localRerunCommand, type JobFlags } from './request.ts';

@@ -3,15 +3,12 @@
 
 import { isSea } from 'node:sea';
 import { UsageError, readAssignment, shellWord } from '../../base/index.ts';
-import {
-  OPTION_NAMES,
-  listRulesOf,
-  readOptions,
-  type JobOptions,
-  type JobRequest,
-  type ProgramNames,
-} from '../../jobs/index.ts';
-import { STANDARD_OUTPUT, ownOutputPatterns, parseLocation, parseLocations } from '../../storage/index.ts';
+import { OPTION_NAMES, readOptions, type JobOptions } from '../../jobs/options.ts';
+import { listRulesOf, type JobRequest } from '../../jobs/request.ts';
+import type { ProgramNames } from '../../jobs/stages.ts';
+import { ownOutputPatterns } from '../../storage/local-listing.ts';
+import { STANDARD_OUTPUT } from '../../storage/local.ts';
+import { parseLocation, parseLocations } from '../../storage/location.ts';
 import type { ClusterFlags, Invocation } from '../command-entry.ts';
 
 /** The flags that the job commands share. Those that are also a module's options are checked by `readOptions`. */

@@ -2,9 +2,12 @@
 // name, and run a request on it and print the outcome. A job on this machine never loads `cluster.ts`.
 
 import { UsageError } from '../../base/index.ts';
-import { LocalBackend, type ClusterBackend, type Connection, type JobBackend } from '../../client/index.ts';
-import type { JobRequest } from '../../jobs/index.ts';
-import { needsCluster, parseLocation } from '../../storage/index.ts';
+import type { Connection } from '../../client/connection.ts';
+import type { JobBackend } from '../../client/jobs/backend.ts';
+import type { ClusterBackend } from '../../client/jobs/cluster-backend.ts';
+import { LocalBackend } from '../../client/jobs/local-backend.ts';
+import type { JobRequest } from '../../jobs/request.ts';
+import { needsCluster, parseLocation } from '../../storage/location.ts';
 import type { Invocation } from '../command-entry.ts';
 import { JobDisplay } from './progress.ts';
 import { printOutcome } from './report.ts';

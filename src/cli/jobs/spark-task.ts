@@ -3,16 +3,15 @@
 import { createInterface } from 'node:readline';
 import { OperationError, UsageError } from '../../base/index.ts';
 import {
-  checkDeployMode,
-  splittingOf,
   skipCausesOf,
-  runSparkTask,
-  type SplittingRequest,
+  splittingOf,
   type NamesRequest,
-  type SparkTaskRequest,
-} from '../../interop/index.ts';
-import { JobFailure } from '../../jobs/index.ts';
-import { Pool } from '../../workers/index.ts';
+  type SplittingRequest,
+} from '../../interop/spark/inputs.ts';
+import { checkDeployMode } from '../../interop/spark/job.ts';
+import { runSparkTask, type SparkTaskRequest } from '../../interop/spark/task.ts';
+import { JobFailure } from '../../jobs/report.ts';
+import { Pool } from '../../workers/pool.ts';
 import type { Invocation } from '../command-entry.ts';
 import { failureReportOf } from './failure-report.ts';
 

@@ -3,36 +3,29 @@
 import { createReadStream, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { OperationError, UsageError, cannotWrite, readAssignment } from '../../base/index.ts';
+import { planInputs, type PlannedInputs } from '../../interop/spark/inputs.ts';
 import {
   checkDeployMode,
   checkPartitioner,
   checkSparkPaths,
   isUri,
-  planInputs,
   sparkJobOf,
   submitToSpark,
-  type PlannedInputs,
   type SparkOutcome,
   type SparkSuccess,
-} from '../../interop/index.ts';
-import {
-  JobFailure,
-  RemarkCollector,
-  Scratch,
-  makeLogFolder,
-  compileJob,
-  openLocalOutput,
-  retryLimitsOf,
-  type JobRequest,
-  type LocalJobTotals,
-} from '../../jobs/index.ts';
-import { addSkip } from '../../sdfs/index.ts';
-import { CounterTotals } from '../../workers/index.ts';
+} from '../../interop/spark/job.ts';
+import type { LocalJobTotals } from '../../jobs/local-job.ts';
+import { retryLimitsOf } from '../../jobs/plan.ts';
+import { JobFailure, RemarkCollector } from '../../jobs/report.ts';
+import { compileJob, makeLogFolder, openLocalOutput, type JobRequest } from '../../jobs/request.ts';
+import { Scratch } from '../../jobs/scratch.ts';
+import { addSkip } from '../../sdfs/input-rule.ts';
+import { CounterTotals } from '../../workers/counters.ts';
 import type { Invocation } from '../command-entry.ts';
+import { isQuiet, printWarning } from '../terminal.ts';
 import { printFailure, type FailureReport } from './failure-report.ts';
 import { jsonStreamFor, printOutcome } from './report.ts';
 import { flagOf, programWords, requestOfRun, type RunFlags } from './request.ts';
-import { isQuiet, printWarning } from '../terminal.ts';
 
 interface SparkFlags extends RunFlags {
   sparkMaster?: string;

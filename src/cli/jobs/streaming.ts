@@ -1,23 +1,18 @@
 // `maplejuice streaming`: runs a Hadoop Streaming job on this machine or on a cluster, and exits as Hadoop does.
 
 import { NO_CLUSTER_STATUS, OperationError } from '../../base/index.ts';
+import { MissingInput, expandLocalInput } from '../../interop/streaming/patterns.ts';
+import { translateStreaming, type StreamingJob } from '../../interop/streaming/translate.ts';
+import type { JobRequest } from '../../jobs/request.ts';
+import { STANDARD_OUTPUT } from '../../storage/local.ts';
 import {
-  MissingInput,
-  expandLocalInput,
-  translateStreaming,
-  type StreamingJob,
-} from '../../interop/index.ts';
-import type { JobRequest } from '../../jobs/index.ts';
-import {
-  OutputExists,
-  STANDARD_OUTPUT,
-  isNotFound,
   locationIn,
   needsCluster,
   parseLocation,
   parseLocations,
   type Location,
-} from '../../storage/index.ts';
+} from '../../storage/location.ts';
+import { OutputExists, isNotFound } from '../../storage/storage.ts';
 import type { Invocation } from '../command-entry.ts';
 import { isQuiet, printWarning } from '../terminal.ts';
 import { settingsOf, type JobFlags } from './request.ts';

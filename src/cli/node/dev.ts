@@ -12,13 +12,16 @@ import {
   readWholeNumber,
   shellWord,
 } from '../../base/index.ts';
-import { members, type ListedMember } from '../../client/index.ts';
-import { voterCountFor } from '../../raft/index.ts';
-import { DEFAULT_PORT, LOOPBACK, MAX_PORT, RpcClient, deriveKeys, retry } from '../../net/index.ts';
-import { secretFileOf } from '../connection.ts';
+import { members, type ListedMember } from '../../client/cluster-methods.ts';
+import { DEFAULT_PORT, LOOPBACK, MAX_PORT } from '../../net/address.ts';
+import { retry } from '../../net/retry.ts';
+import { RpcClient } from '../../net/rpc-client.ts';
+import { deriveKeys } from '../../net/secret.ts';
+import { voterCountFor } from '../../raft/voter-policy.ts';
 import type { Invocation } from '../command-entry.ts';
-import { alignColumns, colour, printLine, printWarning, report } from '../terminal.ts';
+import { secretFileOf } from '../connection.ts';
 import { Supervisor, type Supervised } from '../supervisor.ts';
+import { alignColumns, colour, printLine, printWarning, report } from '../terminal.ts';
 import { takeSecret } from './secret.ts';
 
 const MAX_NODES = 50;

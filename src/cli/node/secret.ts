@@ -2,7 +2,7 @@
 
 import { existsSync } from 'node:fs';
 import { printable } from '../../base/index.ts';
-import { defaultSecretFile, generateSecret, loadSecret } from '../../net/index.ts';
+import { defaultSecretFile, generateSecret, loadSecret } from '../../net/secret.ts';
 import type { Invocation } from '../command-entry.ts';
 import { printLine, report } from '../terminal.ts';
 

@@ -5,19 +5,15 @@ import { once } from 'node:events';
 import { existsSync, readFileSync } from 'node:fs';
 import packageJson from '../../../package.json' with { type: 'json' };
 import { MIB, OperationError, UnavailableError, causeOf, printable } from '../../base/index.ts';
-import { deriveKeys, formatAddress, isLoopback, parseAddress } from '../../net/index.ts';
-import {
-  openLog,
-  prepareNodeFolder,
-  readNodeConfig,
-  startNode,
-  type NodeConfig,
-  type NodeLog,
-  type RunningNode,
-} from '../../node/index.ts';
+import { formatAddress, isLoopback, parseAddress } from '../../net/address.ts';
+import { deriveKeys } from '../../net/secret.ts';
+import { readNodeConfig, type NodeConfig } from '../../node/config.ts';
+import { prepareNodeFolder } from '../../node/data-folder.ts';
+import { openLog, type NodeLog } from '../../node/node-log.ts';
+import { startNode, type RunningNode } from '../../node/node.ts';
 import type { Invocation } from '../command-entry.ts';
-import { Prompt } from '../shell/console.ts';
 import { serverStopper } from '../interruption.ts';
+import { Prompt } from '../shell/console.ts';
 import { alignColumns, colour, printError, printJson } from '../terminal.ts';
 import { takeSecret } from './secret.ts';
 

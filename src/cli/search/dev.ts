@@ -2,19 +2,17 @@
 
 import { once } from 'node:events';
 import { OperationError, UsageError, formatCount, readWholeNumber, shellWord } from '../../base/index.ts';
-import { MAX_PORT, deriveKeys, retry } from '../../net/index.ts';
-import {
-  DEFAULT_HTTP_PORT,
-  SHARD_ROLES,
-  readManifest,
-  type Manifest,
-  type Status,
-} from '../../search/index.ts';
-import { nodeOf, secretFileOf } from '../connection.ts';
+import { MAX_PORT } from '../../net/address.ts';
+import { retry } from '../../net/retry.ts';
+import { deriveKeys } from '../../net/secret.ts';
+import { DEFAULT_HTTP_PORT } from '../../search/config.ts';
+import { SHARD_ROLES, readManifest, type Manifest } from '../../search/index-files.ts';
+import type { Status } from '../../search/master.ts';
 import type { Invocation } from '../command-entry.ts';
+import { nodeOf, secretFileOf } from '../connection.ts';
 import { takeSecret } from '../node/secret.ts';
-import { alignColumns, colour, printLine, printWarning, report } from '../terminal.ts';
 import { Supervisor } from '../supervisor.ts';
+import { alignColumns, colour, printLine, printWarning, report } from '../terminal.ts';
 import { askMaster } from './query.ts';
 import { settingsOfFlags, withIndex, type SettingFlags } from './settings.ts';
 

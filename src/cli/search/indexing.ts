@@ -13,31 +13,27 @@ import {
   readWholeNumber,
   shellWord,
 } from '../../base/index.ts';
-import { Scratch, type IndexOutline } from '../../jobs/index.ts';
-import { countSkips, type Skips } from '../../sdfs/index.ts';
+import { Scratch } from '../../jobs/scratch.ts';
+import type { IndexOutline } from '../../jobs/spec.ts';
+import { countSkips, type Skips } from '../../sdfs/input-rule.ts';
+import { MAX_SHARDS } from '../../search/index-files.ts';
 import {
   INDEX_FORMAT,
   IndexWriter,
-  MAX_SHARDS,
   catalogOf,
   findCorpus,
   type SkippedFile,
   type WrittenIndex,
-} from '../../search/index.ts';
-import {
-  isStandardOutput,
-  parseLocation,
-  locationIn,
-  parseLocations,
-  type FolderDestination,
-  type Storage,
-} from '../../storage/index.ts';
+} from '../../search/indexing.ts';
+import { isStandardOutput } from '../../storage/local.ts';
+import { locationIn, parseLocation, parseLocations } from '../../storage/location.ts';
+import type { FolderDestination, Storage } from '../../storage/storage.ts';
 import type { Invocation } from '../command-entry.ts';
-import { colour, printLine, printWarning, report } from '../terminal.ts';
 import { failureReportOf, printFailure } from '../jobs/failure-report.ts';
 import { describeSkips, printOutcome } from '../jobs/report.ts';
 import { jobOptionsOf, type JobFlags } from '../jobs/request.ts';
 import { withBackend, type ClusterJobInvocation, type JobInvocation } from '../jobs/run.ts';
+import { colour, printLine, printWarning, report } from '../terminal.ts';
 
 const MAX_SKIPPED_SHOWN = 20;
 

@@ -11,8 +11,9 @@ import {
   formatDuration,
   printable,
 } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
-import { clientAddressOf, excerptOf, parseQuery, type Answer, type Result } from '../../search/index.ts';
+import { RpcError } from '../../net/method.ts';
+import { clientAddressOf } from '../../search/config.ts';
+import { excerptOf, parseQuery, type Answer, type Result } from '../../search/query.ts';
 import type { Invocation } from '../command-entry.ts';
 import { colour, printLine, report, writeOutput } from '../terminal.ts';
 import { settingsOf, type SettingFlags } from './settings.ts';

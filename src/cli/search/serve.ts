@@ -2,19 +2,14 @@
 
 import { once } from 'node:events';
 import { UsageError, formatCount, printable, type Log } from '../../base/index.ts';
-import { deriveKeys, formatAddress } from '../../net/index.ts';
-import {
-  ShardServer,
-  openShard,
-  readManifest,
-  refuseWords,
-  serverConfigOf,
-  startMaster,
-  type MasterConfig,
-  type ShardConfig,
-} from '../../search/index.ts';
-import { secretFileOf } from '../connection.ts';
+import { formatAddress } from '../../net/address.ts';
+import { deriveKeys } from '../../net/secret.ts';
+import { refuseWords, serverConfigOf, type MasterConfig, type ShardConfig } from '../../search/config.ts';
+import { openShard, readManifest } from '../../search/index-files.ts';
+import { startMaster } from '../../search/master.ts';
+import { ShardServer } from '../../search/shard-server.ts';
 import type { Invocation } from '../command-entry.ts';
+import { secretFileOf } from '../connection.ts';
 import { serverStopper } from '../interruption.ts';
 import { takeSecret } from '../node/secret.ts';
 import { printError, printJson, printLine, printWarning } from '../terminal.ts';

@@ -1,10 +1,13 @@
 // Gathers a search command's settings, and reaches the index that they name.
 
-import type { ClusterKeys } from '../../net/index.ts';
-import { readSettingsFile, splitOperands, type IndexSource, type Settings } from '../../search/index.ts';
-import { clusterStorage, localFileSystem, needsCluster, parseLocation } from '../../storage/index.ts';
-import { connectAsUser, nodeOf } from '../connection.ts';
+import type { ClusterKeys } from '../../net/secret.ts';
+import { readSettingsFile, splitOperands, type Settings } from '../../search/config.ts';
+import type { IndexSource } from '../../search/index-files.ts';
+import { localFileSystem } from '../../storage/local.ts';
+import { needsCluster, parseLocation } from '../../storage/location.ts';
+import { clusterStorage } from '../../storage/sdfs.ts';
 import type { Invocation, OutputFlags } from '../command-entry.ts';
+import { connectAsUser, nodeOf } from '../connection.ts';
 
 const KEYS_BY_FLAG = {
   bind: 'bind',

@@ -3,8 +3,8 @@
 // which local paths to offer, and each further line is a candidate.
 
 import type { Command, Option } from 'commander';
-import { parseLocation } from '../../storage/index.ts';
-import { builtinNames } from '../../workers/index.ts';
+import { parseLocation } from '../../storage/location.ts';
+import { builtinNames } from '../../workers/modules/describe.ts';
 import type { Invocation } from '../command-entry.ts';
 import { buildProgram } from '../program.ts';
 import { writeOutput } from '../terminal.ts';

@@ -1,9 +1,10 @@
 // The SDFS names that begin with what was typed. A Tab must not hang or complain, so any failure gives none.
 
 import { parseArgs } from 'node:util';
-import type { Connection } from '../../client/index.ts';
-import { deriveKeys } from '../../net/index.ts';
-import { folderPrefix, folderName, listChildren, listTrashChildren } from '../../sdfs/index.ts';
+import type { Connection } from '../../client/connection.ts';
+import { deriveKeys } from '../../net/secret.ts';
+import { listChildren, listTrashChildren } from '../../sdfs/methods.ts';
+import { folderName, folderPrefix } from '../../sdfs/names.ts';
 import { connectAsUser, targetOf } from '../connection.ts';
 
 const MAX_WAIT_MS = 1500;

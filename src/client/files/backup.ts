@@ -18,34 +18,32 @@ import { finished } from 'node:stream/promises';
 import { crc32 } from 'node:zlib';
 import { z } from 'zod';
 import { MIB, printable, quote } from '../../base/index.ts';
-import { KEYED_VERSION } from '../../jobs/index.ts';
-import { RpcError } from '../../net/index.ts';
+import { KEYED_VERSION } from '../../jobs/prefix.ts';
+import { RpcError } from '../../net/method.ts';
+import { allFiles, inBatches } from '../../sdfs/batches.ts';
 import {
-  ATTRIBUTES_FILE,
   DEFAULT_REPLICAS,
-  LocalFileError,
   MAX_REPLICAS,
-  PERMISSION_BITS,
   addKeying,
-  allFiles,
-  cannotRead,
-  compareNames,
   fileAttributes,
-  inBatches,
   keyedSourceSchema,
   lookupFolder,
   readKeying,
   storedAsSchema,
-  streamSource,
-  type Cluster,
   type FileInfo,
   type KeyedSource,
   type LocatedFile,
-  type FileProblems,
-  type ReadOptions,
-  type Upload,
   type WrittenFile,
-} from '../../sdfs/index.ts';
+} from '../../sdfs/methods.ts';
+import { ATTRIBUTES_FILE, compareNames } from '../../sdfs/names.ts';
+import {
+  LocalFileError,
+  PERMISSION_BITS,
+  cannotRead,
+  streamSource,
+} from '../../sdfs/transfer/local-source.ts';
+import type { Cluster, FileProblems, ReadOptions } from '../../sdfs/transfer/transfer.ts';
+import type { Upload } from '../../sdfs/transfer/upload.ts';
 import type { LocalFile, LocalTree } from './put-folder.ts';
 
 const VERSION = 1;

@@ -2,14 +2,9 @@
 
 import { randomUUID } from 'node:crypto';
 import { UsageError } from '../../base/index.ts';
-import {
-  actorOf,
-  deleteFiles,
-  inBatches,
-  type Cluster,
-  type Deleted,
-  type FileCount,
-} from '../../sdfs/index.ts';
+import { inBatches } from '../../sdfs/batches.ts';
+import { deleteFiles, type Deleted, type FileCount } from '../../sdfs/methods.ts';
+import { actorOf, type Cluster } from '../../sdfs/transfer/transfer.ts';
 
 /** A request is kept this small because every node's main thread waits while it is applied. */
 const NAMES_PER_REQUEST = 10_000;

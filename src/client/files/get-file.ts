@@ -3,19 +3,17 @@
 import { realpathSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { UsageError, printable, quote } from '../../base/index.ts';
-import { RpcError, isRpcError } from '../../net/index.ts';
+import { RpcError, isRpcError } from '../../net/method.ts';
 import {
-  Download,
-  ProgressMeter,
-  fileName,
   listVersions,
   lookupFile,
-  type Cluster,
   type FileAttributes,
   type LocatedFile,
-  type ReadOptions,
   type VersionInfo,
-} from '../../sdfs/index.ts';
+} from '../../sdfs/methods.ts';
+import { fileName } from '../../sdfs/names.ts';
+import { Download } from '../../sdfs/transfer/download.ts';
+import { ProgressMeter, type Cluster, type ReadOptions } from '../../sdfs/transfer/transfer.ts';
 import { findKeyViews, readKeyRange, readKeyView, type VersionOptions } from './keys.ts';
 import { attributesForJob, cannotSave, syncNames, writeDraft, writeThrough } from './local-target.ts';
 

@@ -2,27 +2,26 @@
 
 import { existsSync } from 'node:fs';
 import { Semaphore, quote } from '../../base/index.ts';
-import { RpcError, isRpcError } from '../../net/index.ts';
+import { RpcError, isRpcError } from '../../net/method.ts';
+import { allFiles, allPages } from '../../sdfs/batches.ts';
+import { inGroups, isSmall } from '../../sdfs/blocks/record.ts';
 import {
-  Download,
-  LocalFileError,
-  ProgressMeter,
-  FileProblems,
-  allFiles,
-  allPages,
-  folderName,
-  folderPrefix,
-  inGroups,
-  isSmall,
   listFiles,
   lookupFolder,
-  type Cluster,
   type FileAttributes,
   type FileCount,
-  type FolderOptions,
   type LocatedFile,
+} from '../../sdfs/methods.ts';
+import { folderName, folderPrefix } from '../../sdfs/names.ts';
+import { Download } from '../../sdfs/transfer/download.ts';
+import { LocalFileError } from '../../sdfs/transfer/local-source.ts';
+import {
+  FileProblems,
+  ProgressMeter,
+  type Cluster,
+  type FolderOptions,
   type ReadOptions,
-} from '../../sdfs/index.ts';
+} from '../../sdfs/transfer/transfer.ts';
 import {
   SETTINGS_FILE,
   encodeBackupFile,

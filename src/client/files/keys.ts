@@ -7,21 +7,14 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB, OperationError, Semaphore, causeOf, printable, quote, shellWord } from '../../base/index.ts';
-import { runsOfKeyed, type KeyedRuns } from '../../jobs/index.ts';
-import { RpcError } from '../../net/index.ts';
-import {
-  Download,
-  MAX_NAME_BYTES,
-  ProgressMeter,
-  fileName,
-  findPrefixes,
-  locateIds,
-  lookupKeyed,
-  type Cluster,
-  type FileVersion,
-  type ReadOptions,
-} from '../../sdfs/index.ts';
-import { StoredRuns, type KeyRange, type KeySize, type Partition, type Run } from '../../workers/index.ts';
+import { runsOfKeyed, type KeyedRuns } from '../../jobs/prefix.ts';
+import { RpcError } from '../../net/method.ts';
+import { findPrefixes, lookupKeyed, type FileVersion } from '../../sdfs/methods.ts';
+import { MAX_NAME_BYTES, fileName } from '../../sdfs/names.ts';
+import { Download, locateIds } from '../../sdfs/transfer/download.ts';
+import { ProgressMeter, type Cluster, type ReadOptions } from '../../sdfs/transfer/transfer.ts';
+import { StoredRuns, type KeySize } from '../../workers/shuffle/stored-runs.ts';
+import type { KeyRange, Partition, Run } from '../../workers/task.ts';
 
 /** About this many bytes are fetched before the first of their lines is yielded. */
 const BATCH_BYTES = 8 * MIB;

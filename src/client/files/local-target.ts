@@ -33,8 +33,10 @@ import {
   syncPath,
   unlessAborted,
 } from '../../base/index.ts';
-import { freeBuffer } from '../../net/index.ts';
-import { LocalFileError, PERMISSION_BITS, foldersAbove, type FileAttributes } from '../../sdfs/index.ts';
+import { freeBuffer } from '../../net/buffers.ts';
+import type { FileAttributes } from '../../sdfs/methods.ts';
+import { foldersAbove } from '../../sdfs/names.ts';
+import { LocalFileError, PERMISSION_BITS } from '../../sdfs/transfer/local-source.ts';
 
 /** Fetching goes on while this much waits for the disk. */
 const WRITE_BEHIND_BYTES = 8 * MIB;

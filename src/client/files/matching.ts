@@ -1,20 +1,12 @@
 // Finds the stored files that a pattern matches. The matching is done here, so that a node only lists names.
 
 import { quote, shellWord } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
-import {
-  Glob,
-  allFiles,
-  allPages,
-  compareNames,
-  folderName,
-  foldersAbove,
-  listFiles,
-  listTrash,
-  type Cluster,
-  type ListedFile,
-  type ReadOptions,
-} from '../../sdfs/index.ts';
+import { RpcError } from '../../net/method.ts';
+import { allFiles, allPages } from '../../sdfs/batches.ts';
+import { Glob } from '../../sdfs/glob.ts';
+import { listFiles, listTrash, type ListedFile } from '../../sdfs/methods.ts';
+import { compareNames, folderName, foldersAbove } from '../../sdfs/names.ts';
+import type { Cluster, ReadOptions } from '../../sdfs/transfer/transfer.ts';
 import { findKeyViews } from './keys.ts';
 
 const LAST_CHARACTER = '\u{10ffff}';

@@ -3,22 +3,13 @@
 import { Readable } from 'node:stream';
 import { ReadStream } from 'node:tty';
 import { OperationError, quote, unlessAborted } from '../../base/index.ts';
-import { isRpcError } from '../../net/index.ts';
-import {
-  BLOCK_BYTES,
-  ProgressMeter,
-  OverwritePolicy,
-  Upload,
-  describeName,
-  fileName,
-  openSource,
-  streamSource,
-  type Cluster,
-  type AppendCondition,
-  type FileAttributes,
-  type LocalSource,
-  type WriteOptions,
-} from '../../sdfs/index.ts';
+import { isRpcError } from '../../net/method.ts';
+import { BLOCK_BYTES } from '../../sdfs/blocks/methods.ts';
+import { describeName, type AppendCondition, type FileAttributes } from '../../sdfs/methods.ts';
+import { fileName } from '../../sdfs/names.ts';
+import { openSource, streamSource, type LocalSource } from '../../sdfs/transfer/local-source.ts';
+import { ProgressMeter, type Cluster, type WriteOptions } from '../../sdfs/transfer/transfer.ts';
+import { OverwritePolicy, Upload } from '../../sdfs/transfer/upload.ts';
 
 export interface PutResult {
   /** The normalized name. */

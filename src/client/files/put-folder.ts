@@ -6,36 +6,34 @@ import { randomUUID } from 'node:crypto';
 import { accessSync, constants, readdirSync, realpathSync, statSync, type BigIntStats } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB, UsageError, causeOf, errorCode, printable, quote } from '../../base/index.ts';
+import { allFiles, inBatches } from '../../sdfs/batches.ts';
+import { BUFFER_BYTES, SMALL_BLOCK_BYTES, inGroups } from '../../sdfs/blocks/record.ts';
+import {
+  listFiles,
+  updateAttributes,
+  type AttributeUpdate,
+  type FileAttributes,
+  type FileCount,
+  type ListedFile,
+  type WrittenFile,
+} from '../../sdfs/methods.ts';
+import { folderName, folderPrefix, foldersAbove } from '../../sdfs/names.ts';
 import {
   Digest,
   LocalFileError,
-  ProgressMeter,
-  FileProblems,
-  OverwritePolicy,
-  BUFFER_BYTES,
-  SMALL_BLOCK_BYTES,
-  Upload,
-  allFiles,
   cannotRead,
-  folderName,
-  folderPrefix,
-  foldersAbove,
-  inBatches,
-  inGroups,
-  listFiles,
   localAttributes,
   openSource,
   readSmallFile,
-  updateAttributes,
-  type AttributeUpdate,
+} from '../../sdfs/transfer/local-source.ts';
+import {
+  FileProblems,
+  ProgressMeter,
   type Cluster,
-  type FileAttributes,
-  type FileCount,
   type FolderOptions,
-  type ListedFile,
   type WriteOptions,
-  type WrittenFile,
-} from '../../sdfs/index.ts';
+} from '../../sdfs/transfer/transfer.ts';
+import { OverwritePolicy, Upload } from '../../sdfs/transfer/upload.ts';
 import {
   digestOfKeys,
   readBackupIn,

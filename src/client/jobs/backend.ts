@@ -1,9 +1,13 @@
 // What a caller needs to know to run a job, wherever it runs: the backend that takes a request, the callbacks through
 // which the backend reports while it works, and the outcome. Nothing in this folder reads flags or prints.
 
-import type { FailedAttempt, JobRequest, JobView, LocalJobTotals, PhaseProgress } from '../../jobs/index.ts';
-import type { TransferProgress } from '../../sdfs/index.ts';
-import type { Location, Storage } from '../../storage/index.ts';
+import type { LocalJobTotals } from '../../jobs/local-job.ts';
+import type { JobView, PhaseProgress } from '../../jobs/methods.ts';
+import type { FailedAttempt } from '../../jobs/report.ts';
+import type { JobRequest } from '../../jobs/request.ts';
+import type { TransferProgress } from '../../sdfs/transfer/transfer.ts';
+import type { Location } from '../../storage/location.ts';
+import type { Storage } from '../../storage/storage.ts';
 
 /** Runs jobs on this machine or on a cluster. Each backend is made with a listener, and a signal that stops its work. */
 export interface JobBackend {

@@ -4,29 +4,21 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { OperationError, UsageError, causeOf } from '../../base/index.ts';
+import { cancelJob, releaseResult, type JobView } from '../../jobs/methods.ts';
+import { JobFailure } from '../../jobs/report.ts';
 import {
-  JobFailure,
-  cancelJob,
-  firstStageOf,
   makeLogFolder,
   makesPrefix,
   openLocalOutput,
-  releaseResult,
   writesToCluster,
   type JobRequest,
-  type JobSpec,
-  type JobView,
-} from '../../jobs/index.ts';
-import type { Cluster } from '../../sdfs/index.ts';
-import {
-  checkFileName,
-  clusterStorage,
-  compressionOfOutput,
-  needsCluster,
-  type Destination,
-  type Location,
-  type Storage,
-} from '../../storage/index.ts';
+} from '../../jobs/request.ts';
+import { firstStageOf, type JobSpec } from '../../jobs/spec.ts';
+import type { Cluster } from '../../sdfs/transfer/transfer.ts';
+import { compressionOfOutput } from '../../storage/compression.ts';
+import { checkFileName, needsCluster, type Location } from '../../storage/location.ts';
+import { clusterStorage } from '../../storage/sdfs.ts';
+import type { Destination, Storage } from '../../storage/storage.ts';
 import { status } from '../cluster-methods.ts';
 import type { JobBackend, JobListener, JobOutcome } from './backend.ts';
 import { submitRequest, type ClusterContext } from './submit.ts';

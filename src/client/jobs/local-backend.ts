@@ -1,21 +1,20 @@
 // Runs a request on this machine: compiles it, runs the spec on a thread pool, and cleans up. It loads no cluster code.
 
 import { usableCores } from '../../base/index.ts';
+import { runLocalJob, type LocalJobTotals } from '../../jobs/local-job.ts';
+import type { JobObserver } from '../../jobs/local.ts';
+import { JobFailure } from '../../jobs/report.ts';
 import {
-  JobFailure,
-  Scratch,
   compileJob,
   listRulesOf,
   makeLogFolder,
   openLocalOutput,
-  runLocalJob,
-  wholeJobOptions,
-  type JobObserver,
   type JobRequest,
-  type LocalJobTotals,
-} from '../../jobs/index.ts';
-import { localFileSystem } from '../../storage/index.ts';
-import { Pool } from '../../workers/index.ts';
+} from '../../jobs/request.ts';
+import { Scratch } from '../../jobs/scratch.ts';
+import { wholeJobOptions } from '../../jobs/spec.ts';
+import { localFileSystem } from '../../storage/local.ts';
+import { Pool } from '../../workers/pool.ts';
 import type { JobBackend, JobListener, JobOutcome } from './backend.ts';
 
 export class LocalBackend implements JobBackend {

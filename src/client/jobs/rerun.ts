@@ -2,24 +2,16 @@
 // failed an earlier job, or one that the user has named.
 
 import { UsageError } from '../../base/index.ts';
-import {
-  Scratch,
-  canRerun,
-  compileJob,
-  describeJob,
-  stageOfTask,
-  type FailedAttempt,
-  type JobRequest,
-} from '../../jobs/index.ts';
-import { sourceFiles, type Cluster } from '../../sdfs/index.ts';
-import {
-  STANDARD_OUTPUT,
-  locationIn,
-  needsCluster,
-  parseLocation,
-  type Location,
-} from '../../storage/index.ts';
-import type { Task } from '../../workers/index.ts';
+import { stageOfTask } from '../../jobs/isolate.ts';
+import { describeJob } from '../../jobs/methods.ts';
+import { canRerun, type FailedAttempt } from '../../jobs/report.ts';
+import { compileJob, type JobRequest } from '../../jobs/request.ts';
+import { Scratch } from '../../jobs/scratch.ts';
+import { sourceFiles } from '../../sdfs/batches.ts';
+import type { Cluster } from '../../sdfs/transfer/transfer.ts';
+import { STANDARD_OUTPUT } from '../../storage/local.ts';
+import { locationIn, needsCluster, parseLocation, type Location } from '../../storage/location.ts';
+import type { Task } from '../../workers/task.ts';
 import type { JobOutcome } from './backend.ts';
 import { LocalBackend } from './local-backend.ts';
 import { SdfsCopies } from './sdfs-copies.ts';

@@ -4,29 +4,20 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import {
-  Scratch,
-  compileJob,
-  firstStageOf,
-  inspectFile,
-  listRulesOf,
-  packBundle,
-  submitJob,
-  takesAnyKind,
-  writesToCluster,
-  type JobInput,
-  type JobRequest,
-  type JobSpec,
-} from '../../jobs/index.ts';
-import { writeObjects, type Cluster, type ObjectSource, type Skips } from '../../sdfs/index.ts';
-import {
-  isStandardInput,
-  isStreamed,
-  localFileSystem,
-  type Location,
-  type SourceFile,
-  type Storage,
-} from '../../storage/index.ts';
+import { packBundle } from '../../jobs/bundle-archive.ts';
+import { inspectFile } from '../../jobs/inputs.ts';
+import { submitJob } from '../../jobs/methods.ts';
+import { compileJob, listRulesOf, writesToCluster, type JobRequest } from '../../jobs/request.ts';
+import { Scratch } from '../../jobs/scratch.ts';
+import { firstStageOf, type JobInput, type JobSpec } from '../../jobs/spec.ts';
+import { takesAnyKind } from '../../jobs/stages.ts';
+import type { Skips } from '../../sdfs/input-rule.ts';
+import { writeObjects, type ObjectSource } from '../../sdfs/transfer/objects.ts';
+import type { Cluster } from '../../sdfs/transfer/transfer.ts';
+import { isStandardInput, isStreamed } from '../../storage/local-listing.ts';
+import { localFileSystem } from '../../storage/local.ts';
+import type { Location } from '../../storage/location.ts';
+import type { SourceFile, Storage } from '../../storage/storage.ts';
 import type { JobListener } from './backend.ts';
 import { SdfsCopies } from './sdfs-copies.ts';
 

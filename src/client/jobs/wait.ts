@@ -1,17 +1,20 @@
 // The calls for a job that a cluster has accepted: wait for its end, fetch its result, and read its task logs.
 
+import { readAttemptLog } from '../../jobs/executor/methods.ts';
 import {
   hasEnded,
   locateLogs,
-  readAttemptLog,
   watchJob,
   type AttemptLocation,
   type JobView,
   type Retry,
-} from '../../jobs/index.ts';
-import { isRpcError, retry, type RetryOptions } from '../../net/index.ts';
-import { readRanges, type Cluster, type TransferOptions } from '../../sdfs/index.ts';
-import { recompress, type Destination } from '../../storage/index.ts';
+} from '../../jobs/methods.ts';
+import { isRpcError } from '../../net/method.ts';
+import { retry, type RetryOptions } from '../../net/retry.ts';
+import { readRanges } from '../../sdfs/transfer/download.ts';
+import type { Cluster, TransferOptions } from '../../sdfs/transfer/transfer.ts';
+import { recompress } from '../../storage/compression.ts';
+import type { Destination } from '../../storage/storage.ts';
 
 /** A silent cluster is waited for long enough for its machines to boot again. */
 const OUTAGE_MAX_WAIT_MS = 5 * 60_000;

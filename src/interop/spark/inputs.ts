@@ -6,40 +6,30 @@
 
 import { existsSync, realpathSync } from 'node:fs';
 import { MIB, UsageError, printable } from '../../base/index.ts';
+import { openInputs } from '../../jobs/inputs.ts';
+import { runPhase } from '../../jobs/local.ts';
+import { MAX_MAPLES } from '../../jobs/options.ts';
+import { planRun } from '../../jobs/plan.ts';
+import { listRulesOf, type JobRequest } from '../../jobs/request.ts';
+import type { Scratch } from '../../jobs/scratch.ts';
+import { defaultMaples, mayHaveQuotedLines } from '../../jobs/splits.ts';
+import { takesAnyKind, takesWholeFiles, type StageSpec } from '../../jobs/stages.ts';
 import {
-  MAX_MAPLES,
-  defaultMaples,
-  listRulesOf,
-  mayHaveQuotedLines,
-  openInputs,
-  planRun,
-  runPhase,
-  takesAnyKind,
-  takesWholeFiles,
-  type JobRequest,
-  type Scratch,
-  type StageSpec,
-} from '../../jobs/index.ts';
-import { NameFilter, partsOfPath, type InputRule, type SkipCause, type Skips } from '../../sdfs/index.ts';
-import {
-  isStandardInput,
-  isStreamed,
-  localFileSystem,
-  locationIn,
-  type Listing,
-  type Location,
-  type SourceFile,
-} from '../../storage/index.ts';
-import {
-  Pool,
-  defaultMemoryBytes,
-  delimiterOf,
-  formatOf,
-  hasNoLines,
-  refusalOf,
-  type InputFile,
-  type Piece,
-} from '../../workers/index.ts';
+  NameFilter,
+  partsOfPath,
+  type InputRule,
+  type SkipCause,
+  type Skips,
+} from '../../sdfs/input-rule.ts';
+import { isStandardInput, isStreamed } from '../../storage/local-listing.ts';
+import { localFileSystem } from '../../storage/local.ts';
+import { locationIn, type Location } from '../../storage/location.ts';
+import type { Listing, SourceFile } from '../../storage/storage.ts';
+import { delimiterOf } from '../../workers/formats/csv.ts';
+import { formatOf, hasNoLines, refusalOf } from '../../workers/formats/detect.ts';
+import { defaultMemoryBytes } from '../../workers/limits.ts';
+import { Pool } from '../../workers/pool.ts';
+import type { InputFile, Piece } from '../../workers/task.ts';
 import { isUri, localPathOf, type SparkInput } from './job.ts';
 
 /** How many cores Spark will give the job is not known before it starts, so tasks are planned for these. */

@@ -26,10 +26,13 @@ import {
   printable,
   selfCommand,
 } from '../../base/index.ts';
-import { listRulesOf, type JobRequest, type StageSpec } from '../../jobs/index.ts';
-import type { InputRule, SkipCause } from '../../sdfs/index.ts';
-import { inputRuleOf, isStandardOutput, needsCluster, parseLocations } from '../../storage/index.ts';
-import type { Piece } from '../../workers/index.ts';
+import { listRulesOf, type JobRequest } from '../../jobs/request.ts';
+import type { StageSpec } from '../../jobs/stages.ts';
+import type { InputRule, SkipCause } from '../../sdfs/input-rule.ts';
+import { isStandardOutput } from '../../storage/local.ts';
+import { needsCluster, parseLocations } from '../../storage/location.ts';
+import { inputRuleOf } from '../../storage/storage.ts';
+import type { Piece } from '../../workers/task.ts';
 import { SHIPPED_FOLDER, type TaskReport } from './task.ts';
 
 /** Local inputs are cut into maple tasks here. A URI is listed and cut by the driver. */

@@ -5,27 +5,18 @@ import { closeSync, fstatSync, openSync, renameSync, statSync, writeFileSync } f
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { identityOf } from '../../base/index.ts';
-import {
-  Scratch,
-  mergeTask,
-  openInputs,
-  planRun,
-  runPhase,
-  type JobOptions,
-  type Phase,
-  type StageSpec,
-} from '../../jobs/index.ts';
-import { locationIn, sourceOfCopy } from '../../storage/index.ts';
-import {
-  CounterTotals,
-  defaultMemoryBytes,
-  type Counters,
-  type InputFile,
-  type Piece,
-  type Pool,
-  type Task,
-  type TaskResult,
-} from '../../workers/index.ts';
+import { openInputs } from '../../jobs/inputs.ts';
+import { runPhase } from '../../jobs/local.ts';
+import type { JobOptions } from '../../jobs/options.ts';
+import { mergeTask, planRun, type Phase } from '../../jobs/plan.ts';
+import { Scratch } from '../../jobs/scratch.ts';
+import type { StageSpec } from '../../jobs/stages.ts';
+import { locationIn } from '../../storage/location.ts';
+import { sourceOfCopy } from '../../storage/storage.ts';
+import { CounterTotals } from '../../workers/counters.ts';
+import { defaultMemoryBytes } from '../../workers/limits.ts';
+import type { Pool } from '../../workers/pool.ts';
+import type { Counters, InputFile, Piece, Task, TaskResult } from '../../workers/task.ts';
 
 export const SHIPPED_FOLDER = 'shipped';
 

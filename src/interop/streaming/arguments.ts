@@ -3,7 +3,7 @@
 
 import { basename, resolve } from 'node:path';
 import { UsageError, quote } from '../../base/index.ts';
-import { parseLocation } from '../../storage/index.ts';
+import { parseLocation } from '../../storage/location.ts';
 
 /** These take every word up to the next option, so that the shell may expand a pattern. */
 const LIST_FLAGS = ['input', 'file', 'cacheFile'] as const;

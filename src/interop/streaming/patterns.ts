@@ -3,7 +3,7 @@
 import { existsSync, lstatSync, readdirSync, realpathSync, statSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { OperationError, UsageError, causeOf } from '../../base/index.ts';
-import { Glob, alternativesOf, startsWithDotOrUnderscore } from '../../sdfs/index.ts';
+import { Glob, alternativesOf, startsWithDotOrUnderscore } from '../../sdfs/glob.ts';
 
 export class MissingInput extends OperationError {
   constructor(path: string) {

@@ -1,8 +1,8 @@
 // Works out how a streaming job's lines are cut into keys and values, sorted, partitioned and joined again.
 
 import { UsageError, quote } from '../../base/index.ts';
-import type { StageSpec } from '../../jobs/index.ts';
-import type { FieldRange, Pairing, Program, Recut } from '../../workers/index.ts';
+import type { StageSpec } from '../../jobs/stages.ts';
+import type { FieldRange, Pairing, Program, Recut } from '../../workers/task.ts';
 import type { StreamingArguments } from './arguments.ts';
 import { simpleNameOf, unsupportedClass, type Properties } from './properties.ts';
 

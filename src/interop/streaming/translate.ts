@@ -3,17 +3,11 @@
 
 import { basename, isAbsolute, normalize, resolve } from 'node:path';
 import { MIB, UsageError, readAssignment } from '../../base/index.ts';
-import {
-  MAX_JUICES,
-  MAX_MAPLES,
-  isLocalFile,
-  readOptions,
-  type JobOptions,
-  type SplitRule,
-  type StageSpec,
-} from '../../jobs/index.ts';
-import { parseLocation } from '../../storage/index.ts';
-import type { PartFormat, Program } from '../../workers/index.ts';
+import { MAX_JUICES, MAX_MAPLES, readOptions, type JobOptions } from '../../jobs/options.ts';
+import type { SplitRule } from '../../jobs/splits.ts';
+import { isLocalFile, type StageSpec } from '../../jobs/stages.ts';
+import { parseLocation } from '../../storage/location.ts';
+import type { PartFormat, Program } from '../../workers/task.ts';
 import { StreamingArguments, readPath, shippedFilesOf, splitPaths, type ShippedFile } from './arguments.ts';
 import { Properties, asVariables, unsupportedClass } from './properties.ts';
 import { chooseClass, inputFormatOf, withPairing } from './records.ts';

@@ -1,23 +1,20 @@
 // The WebHDFS operations that change nothing: status, listings, OPEN and checksums.
 
-import { bytesOf, readFile } from '../../client/index.ts';
-import { isRpcError } from '../../net/index.ts';
+import { bytesOf, readFile } from '../../client/files/get-file.ts';
+import { isRpcError } from '../../net/method.ts';
+import { allFiles, allPages } from '../../sdfs/batches.ts';
+import { BLOCK_BYTES } from '../../sdfs/blocks/methods.ts';
 import {
-  BLOCK_BYTES,
   DEFAULT_REPLICAS,
-  Digest,
-  allFiles,
-  allPages,
-  compareNames,
-  folderPrefix,
-  foldersAbove,
   listChildren,
   listFiles,
   type LocatedFile,
   type TreeEntry,
-} from '../../sdfs/index.ts';
+} from '../../sdfs/methods.ts';
+import { compareNames, folderPrefix, foldersAbove } from '../../sdfs/names.ts';
+import { Digest } from '../../sdfs/transfer/local-source.ts';
+import { WebHdfsError, isKeyed, quotedPath, type WebHdfsRequest, type WebHdfsResponse } from './request.ts';
 import { DEFAULT_MODES, isMarker } from './writes.ts';
-import { WebHdfsError, isKeyed, quotedPath, type WebHdfsResponse, type WebHdfsRequest } from './request.ts';
 
 /** SDFS has no users, but clients expect the fields. */
 const OWNER = 'maplejuice';

@@ -3,8 +3,10 @@
 
 import type { IncomingMessage } from 'node:http';
 import { OperationError, causeOf, quote } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
-import { actingAs, describeName, folderName, type Cluster, type TreeEntry } from '../../sdfs/index.ts';
+import { RpcError } from '../../net/method.ts';
+import { describeName, type TreeEntry } from '../../sdfs/methods.ts';
+import { folderName } from '../../sdfs/names.ts';
+import { actingAs, type Cluster } from '../../sdfs/transfer/transfer.ts';
 
 /** Each exception's HTTP status and Java package. fsspec shows the message only for these statuses. */
 const EXCEPTIONS = {

@@ -2,10 +2,10 @@
 
 import { Readable } from 'node:stream';
 import { quote } from '../../base/index.ts';
-import type { HttpServiceContext } from '../../client/index.ts';
-import { HttpError, accessOf, type Access, type HttpApp, type HttpTokens } from '../../net/index.ts';
+import type { HttpServiceContext } from '../../client/connection.ts';
+import { HttpError, accessOf, type Access, type HttpApp, type HttpTokens } from '../../net/http-app.ts';
 import * as reads from './reads.ts';
-import { WebHdfsRequest, WebHdfsError, ROOT_PATH, errorResponseOf, type WebHdfsResponse } from './request.ts';
+import { ROOT_PATH, WebHdfsError, WebHdfsRequest, errorResponseOf, type WebHdfsResponse } from './request.ts';
 import { append, create, mkdirs, remove, rename, setPermission, setReplication, setTimes } from './writes.ts';
 
 const TOKEN_PATH = '/webhdfs/token';

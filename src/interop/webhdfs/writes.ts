@@ -8,34 +8,36 @@ import { once } from 'node:events';
 import { posix } from 'node:path';
 import { PassThrough, Readable, finished } from 'node:stream';
 import { Semaphore, quote } from '../../base/index.ts';
-import { appendFile, putFile, type AppendOptions } from '../../client/index.ts';
+import { appendFile, putFile, type AppendOptions } from '../../client/files/put-file.ts';
 import {
-  ATTRIBUTES_FILE,
   DEFAULT_REPLICAS,
-  MAX_NAME_BYTES,
   MAX_REPLICAS,
   MAX_TIME_MS,
-  actorOf,
   checkNames,
   deleteFiles,
   deleteFolder,
-  fileName,
-  folderName,
-  folderPrefix,
-  foldersAbove,
   listChildren,
   rename as renameFile,
   setAttributes,
   setReplicas,
   type FileAttributes,
-} from '../../sdfs/index.ts';
+} from '../../sdfs/methods.ts';
+import {
+  ATTRIBUTES_FILE,
+  MAX_NAME_BYTES,
+  fileName,
+  folderName,
+  folderPrefix,
+  foldersAbove,
+} from '../../sdfs/names.ts';
+import { actorOf } from '../../sdfs/transfer/transfer.ts';
 import {
   WebHdfsError,
+  alreadyExistsError,
   notFoundError,
   quotedPath,
-  alreadyExistsError,
-  type WebHdfsResponse,
   type WebHdfsRequest,
+  type WebHdfsResponse,
 } from './request.ts';
 
 const MARKER = '.maplejuice-folder';

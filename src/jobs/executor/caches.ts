@@ -6,11 +6,12 @@ import { createReadStream } from 'node:fs';
 import { mkdir, readFile, rename, rm, stat, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { GIB, MIB, OperationError, Semaphore, namesIn } from '../../base/index.ts';
-import { readRanges, type Cluster } from '../../sdfs/index.ts';
-import { checkReserve } from '../../workers/index.ts';
+import { readRanges } from '../../sdfs/transfer/download.ts';
+import type { Cluster } from '../../sdfs/transfer/transfer.ts';
+import { checkReserve } from '../../workers/files.ts';
 import { unpackBundle } from '../bundle-archive.ts';
-import { HOLDER_MAX_WAIT_MS, type TaskAssignment } from './methods.ts';
 import { StagingFile } from './input-staging.ts';
+import { HOLDER_MAX_WAIT_MS, type TaskAssignment } from './methods.ts';
 
 export interface FolderLimits {
   files: number;

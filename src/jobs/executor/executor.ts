@@ -5,19 +5,16 @@ import { randomUUID } from 'node:crypto';
 import { isAbsolute } from 'node:path';
 import { MessageChannel } from 'node:worker_threads';
 import { formatDuration, pause, type Log } from '../../base/index.ts';
-import { RpcError, type Router } from '../../net/index.ts';
+import { RpcError } from '../../net/method.ts';
+import type { Router } from '../../net/rpc-server.ts';
 import {
   IDLE_CHILDREN_MS,
   MAX_TASK_MEMORY_BYTES,
   MIN_TASK_MEMORY_BYTES,
-  Pool,
   defaultMemoryBytes,
-  toFailure,
-  type Heartbeat,
-  type Outcome,
-  type RunningAttempt,
-  type Task,
-} from '../../workers/index.ts';
+} from '../../workers/limits.ts';
+import { Pool, type RunningAttempt } from '../../workers/pool.ts';
+import { toFailure, type Heartbeat, type Outcome, type Task } from '../../workers/task.ts';
 import { parseLocator } from '../locators.ts';
 import type { AttemptState } from '../methods.ts';
 import { phaseOfTask, type PhaseKind } from '../plan.ts';

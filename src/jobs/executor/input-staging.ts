@@ -5,29 +5,17 @@
 import { open, rm, type FileHandle } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
 import { KIB, MIB, Semaphore, allOf } from '../../base/index.ts';
-import { isRpcError } from '../../net/index.ts';
-import {
-  Download,
-  MAX_BLOCKS_PER_REQUEST,
-  findReplica,
-  inGroups,
-  isSmall,
-  locateIds,
-  locatePosition,
-  type Cluster,
-  type LocatedBlock,
-  type LocatedFile,
-} from '../../sdfs/index.ts';
-import {
-  FORMAT_HEAD_BYTES,
-  checkReserve,
-  formatOf,
-  refusalOf,
-  type Extent,
-  type FileRange,
-  type InputRequest,
-  type Piece,
-} from '../../workers/index.ts';
+import { isRpcError } from '../../net/method.ts';
+import { findReplica } from '../../sdfs/blocks/block-files.ts';
+import { MAX_BLOCKS_PER_REQUEST } from '../../sdfs/blocks/methods.ts';
+import { inGroups, isSmall } from '../../sdfs/blocks/record.ts';
+import { locatePosition, type LocatedBlock, type LocatedFile } from '../../sdfs/methods.ts';
+import { Download, locateIds } from '../../sdfs/transfer/download.ts';
+import type { Cluster } from '../../sdfs/transfer/transfer.ts';
+import { checkReserve } from '../../workers/files.ts';
+import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../../workers/formats/detect.ts';
+import type { Extent, InputRequest } from '../../workers/io/input-channel.ts';
+import type { FileRange, Piece } from '../../workers/task.ts';
 import { parseLocator } from '../locators.ts';
 import { HOLDER_MAX_WAIT_MS, type InputFormat, type ProbedFile } from './methods.ts';
 

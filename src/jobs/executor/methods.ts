@@ -3,9 +3,9 @@
 // once its own copy of the Raft log says that the job is over. Every method is safe to repeat.
 
 import { z } from 'zod';
-import { defineMethod } from '../../net/index.ts';
-import type { Holder } from '../../sdfs/index.ts';
-import type { Counters, Heartbeat, InputFile, Task, TaskFailure, TaskResult } from '../../workers/index.ts';
+import { defineMethod } from '../../net/method.ts';
+import type { Holder } from '../../sdfs/blocks/methods.ts';
+import type { Counters, Heartbeat, InputFile, Task, TaskFailure, TaskResult } from '../../workers/task.ts';
 
 /**
  * How long an attempt, or a probe, waits for input whose holders are all down. A cluster that restarts has a master

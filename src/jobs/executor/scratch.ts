@@ -7,8 +7,10 @@ import { mkdir, realpath, rm, stat, statfs, writeFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { dirname, join } from 'node:path';
 import { MIB, causeOf, isDiskFull, namesIn } from '../../base/index.ts';
-import { askForRoom, type Cluster } from '../../sdfs/index.ts';
-import { TaskError, removeFolder } from '../../workers/index.ts';
+import { askForRoom } from '../../sdfs/transfer/replication.ts';
+import type { Cluster } from '../../sdfs/transfer/transfer.ts';
+import { removeFolder } from '../../workers/files.ts';
+import { TaskError } from '../../workers/task.ts';
 import type { BundleCache } from './caches.ts';
 import type { TaskAssignment } from './methods.ts';
 

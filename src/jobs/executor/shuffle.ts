@@ -6,18 +6,16 @@ import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { z } from 'zod';
 import { Semaphore, allOf, causeOf } from '../../base/index.ts';
-import { RpcError, defineStream, isRpcError, type Router, type RpcClient } from '../../net/index.ts';
-import { BUFFER_BYTES, StreamSource, slicesOf, type Holder } from '../../sdfs/index.ts';
-import {
-  TaskError,
-  type Extent,
-  type FileRange,
-  type InputRequest,
-  type JuiceTask,
-  type RangesTask,
-} from '../../workers/index.ts';
+import { RpcError, defineStream, isRpcError } from '../../net/method.ts';
+import type { RpcClient } from '../../net/rpc-client.ts';
+import type { Router } from '../../net/rpc-server.ts';
+import { slicesOf } from '../../sdfs/batches.ts';
+import type { Holder } from '../../sdfs/blocks/methods.ts';
+import { BUFFER_BYTES, StreamSource } from '../../sdfs/blocks/record.ts';
+import type { Extent, InputRequest } from '../../workers/io/input-channel.ts';
+import { TaskError, type FileRange, type JuiceTask, type RangesTask } from '../../workers/task.ts';
 import { parseLocator } from '../locators.ts';
-import type { LocalNode, StagingFile, ReplicatedInput } from './input-staging.ts';
+import type { LocalNode, ReplicatedInput, StagingFile } from './input-staging.ts';
 import type { RunHolder } from './methods.ts';
 
 const RANGES_PER_REQUEST = 2048;

@@ -8,35 +8,23 @@ import { basename, join } from 'node:path';
 import type { MessagePort } from 'node:worker_threads';
 import { crc32 } from 'node:zlib';
 import { OperationError, ThreadLink, causeOf, namesIn, unlessAborted, type Log } from '../../base/index.ts';
-import type { Router } from '../../net/index.ts';
-import {
-  BUFFER_BYTES,
-  writeObjects,
-  type Cluster,
-  type WriteOptions,
-  type WrittenObjects,
-} from '../../sdfs/index.ts';
-import {
-  readTaskLog,
-  toFailure,
-  type Extent,
-  type InputChannel,
-  type InputReply,
-  type InputRequest,
-  type Outcome,
-  type TaskFailure,
-  type TaskResult,
-} from '../../workers/index.ts';
+import type { Router } from '../../net/rpc-server.ts';
+import { BUFFER_BYTES } from '../../sdfs/blocks/record.ts';
+import { writeObjects, type WrittenObjects } from '../../sdfs/transfer/objects.ts';
+import type { Cluster, WriteOptions } from '../../sdfs/transfer/transfer.ts';
+import type { Extent, InputChannel, InputReply, InputRequest } from '../../workers/io/input-channel.ts';
+import { readTaskLog } from '../../workers/task-log.ts';
+import { toFailure, type Outcome, type TaskFailure, type TaskResult } from '../../workers/task.ts';
 import { localLocator, replicatedLocator } from '../locators.ts';
 import { AttemptLogs, BundleCache } from './caches.ts';
-import { SplitStager, StagingFile, ReplicatedInput, probeFormats, type LocalNode } from './input-staging.ts';
+import { ReplicatedInput, SplitStager, StagingFile, probeFormats, type LocalNode } from './input-staging.ts';
 import { probeInputs, readAttemptLog, type Storing, type Succeeded, type TaskAssignment } from './methods.ts';
 import {
   JobFolders,
   discard,
+  growScratch,
   measureScratch,
   taskReserveBytes,
-  growScratch,
   type JobFolder,
   type ScratchRoom,
 } from './scratch.ts';

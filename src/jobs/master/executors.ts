@@ -2,7 +2,8 @@
 // events for the scheduler.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { isRpcError, type Method, type RpcClient } from '../../net/index.ts';
+import { isRpcError, type Method } from '../../net/method.ts';
+import type { RpcClient } from '../../net/rpc-client.ts';
 import {
   HOLDER_MAX_WAIT_MS,
   killAttempt,

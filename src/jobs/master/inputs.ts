@@ -3,18 +3,11 @@
 
 import { createHash } from 'node:crypto';
 import { formatCount, quote } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
-import {
-  RUN_SOURCE_KINDS,
-  addSkip,
-  mergeSkips,
-  type FileVersion,
-  type JobData,
-  type KeyedSource,
-  type Keying,
-  type Skips,
-} from '../../sdfs/index.ts';
-import { locationIn } from '../../storage/index.ts';
+import { RpcError } from '../../net/method.ts';
+import { addSkip, mergeSkips, type Skips } from '../../sdfs/input-rule.ts';
+import { RUN_SOURCE_KINDS, type FileVersion, type KeyedSource, type Keying } from '../../sdfs/methods.ts';
+import type { JobData } from '../../sdfs/state/job-data.ts';
+import { locationIn } from '../../storage/location.ts';
 import type { JobView, PrefixMatch } from '../methods.ts';
 import type { JobOptions } from '../options.ts';
 import { runsOfKeyed, type KeyedFormat, type KeyedRuns } from '../prefix.ts';

@@ -3,8 +3,8 @@
 // has happened to the nodes and the blocks since.
 
 import { MIB } from '../../base/index.ts';
-import type { JobData } from '../../sdfs/index.ts';
-import type { InputFile, Piece, Run, TaskResult } from '../../workers/index.ts';
+import type { JobData } from '../../sdfs/state/job-data.ts';
+import type { InputFile, Piece, Run, TaskResult } from '../../workers/task.ts';
 import type { InputFormat } from '../executor/methods.ts';
 import type { JobSetup } from '../job-run.ts';
 import { fileIdIn, replicatedLocator } from '../locators.ts';

@@ -3,10 +3,11 @@
 
 import { randomUUID } from 'node:crypto';
 import { Semaphore, causeOf } from '../../base/index.ts';
-import { isLive } from '../../membership/index.ts';
-import { RpcError, retry } from '../../net/index.ts';
-import type { LeaderTerm } from '../../raft/index.ts';
-import type { SdfsContext } from '../../sdfs/index.ts';
+import { isLive } from '../../membership/member.ts';
+import { RpcError } from '../../net/method.ts';
+import { retry } from '../../net/retry.ts';
+import type { LeaderTerm } from '../../raft/leader-term.ts';
+import type { SdfsContext } from '../../sdfs/context.ts';
 import type { AttemptRecord } from '../attempts.ts';
 import type { JobRun } from '../job-run.ts';
 import { keptResultOf } from '../methods.ts';

@@ -1,10 +1,11 @@
 // A cluster job's output: whether its name is free, what the finished job hands to the Raft log, and how that is
 // published in SDFS.
 
-import { RpcError } from '../../net/index.ts';
-import { fileName, type JobData } from '../../sdfs/index.ts';
-import type { TaskResult } from '../../workers/index.ts';
-import { SUCCESS_FILE } from '../../storage/index.ts';
+import { RpcError } from '../../net/method.ts';
+import { fileName } from '../../sdfs/names.ts';
+import type { JobData } from '../../sdfs/state/job-data.ts';
+import { SUCCESS_FILE } from '../../storage/storage.ts';
+import type { TaskResult } from '../../workers/task.ts';
 import type { Verdict } from '../job-run.ts';
 import { fileIdIn } from '../locators.ts';
 import type { JobTotals, JobView } from '../methods.ts';

@@ -2,8 +2,8 @@
 // the table of jobs and changes nothing. The master proposes the entries that they give.
 
 import { MIB, NewerReleaseError, OperationError, USAGE_STATUS, formatSize } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
-import { slicesOf } from '../../sdfs/index.ts';
+import { RpcError } from '../../net/method.ts';
+import { slicesOf } from '../../sdfs/batches.ts';
 import type { AttemptRecord } from '../attempts.ts';
 import type { JobSpec } from '../spec.ts';
 import { findSources } from './inputs.ts';

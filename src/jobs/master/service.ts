@@ -10,9 +10,9 @@ import {
   pause,
   quote,
 } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
-import { Leadership } from '../../raft/index.ts';
-import { fileName } from '../../sdfs/index.ts';
+import { RpcError } from '../../net/method.ts';
+import { Leadership } from '../../raft/leader-term.ts';
+import { fileName } from '../../sdfs/names.ts';
 import type { AttemptRecord } from '../attempts.ts';
 import * as methods from '../methods.ts';
 import {

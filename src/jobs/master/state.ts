@@ -5,8 +5,9 @@
 // No record is changed in place, because a snapshot may be reading it.
 
 import { KIB, NewerReleaseError, OperationError, quote } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
-import { slicesOf, type JobData } from '../../sdfs/index.ts';
+import { RpcError } from '../../net/method.ts';
+import { slicesOf } from '../../sdfs/batches.ts';
+import type { JobData } from '../../sdfs/state/job-data.ts';
 import { CommitTable, type AttemptBatch, type AttemptRecord, type TaskCommit } from '../attempts.ts';
 import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
 import type { FailedAttempt } from '../report.ts';

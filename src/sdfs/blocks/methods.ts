@@ -3,7 +3,7 @@
 
 import { z } from 'zod';
 import { MIB, causeOf } from '../../base/index.ts';
-import { RpcError, defineMethod, defineStream, isRpcError } from '../../net/index.ts';
+import { RpcError, defineMethod, defineStream, isRpcError } from '../../net/method.ts';
 
 /** Writers cut files into blocks of this size. */
 export const BLOCK_BYTES = 16 * MIB;

@@ -3,15 +3,17 @@
 
 import type { Readable } from 'node:stream';
 import { KIB, causeOf } from '../../base/index.ts';
-import { RpcError, freeBuffer, isRpcError, type RpcClient } from '../../net/index.ts';
+import { freeBuffer } from '../../net/buffers.ts';
+import { RpcError, isRpcError } from '../../net/method.ts';
+import type { RpcClient } from '../../net/rpc-client.ts';
 import {
   damageOf,
   damaged,
   readBlocks,
   type BlockRange,
   type BlockRef,
-  type ReplicaFault,
   type Holder,
+  type ReplicaFault,
 } from './methods.ts';
 import {
   BUFFER_BYTES,

@@ -9,7 +9,8 @@
 import { finished, type Readable } from 'node:stream';
 import { crc32 } from 'node:zlib';
 import { KIB, MIB, causeOf, formatDuration } from '../../base/index.ts';
-import { RpcError, freeBuffer } from '../../net/index.ts';
+import { freeBuffer } from '../../net/buffers.ts';
+import { RpcError } from '../../net/method.ts';
 import { MAX_BLOCKS_PER_REQUEST, damaged, type BlockRange, type BlockRef } from './methods.ts';
 
 export const CHUNK_BYTES = 64 * KIB;

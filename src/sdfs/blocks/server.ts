@@ -4,9 +4,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { MessagePort } from 'node:worker_threads';
 import { OperationError, Semaphore, causeOf, rateLimited, type Log } from '../../base/index.ts';
-import { RpcError, freeBuffer, isRpcError, type Router, type RpcClient } from '../../net/index.ts';
-import type { CopyResult, ReplicaFault, DamagedReplica, JoinResult } from './methods.ts';
+import { freeBuffer } from '../../net/buffers.ts';
+import { RpcError, isRpcError } from '../../net/method.ts';
+import type { RpcClient } from '../../net/rpc-client.ts';
+import type { Router } from '../../net/rpc-server.ts';
 import * as methods from './methods.ts';
+import type { CopyResult, DamagedReplica, JoinResult, ReplicaFault } from './methods.ts';
 import { ReplicaReader, rangeReply, type HeldBlock } from './reading.ts';
 import { StreamSource, inGroups, isSmall, makeRecord, tableOf, type RecordSource } from './record.ts';
 import { Rows } from './rows.ts';

@@ -1,17 +1,17 @@
 // One page of `fsck`: the master has the holders verify the blocks of the next few files, and counts the damage.
 
 import { MIB, quote } from '../../base/index.ts';
-import { isLive } from '../../membership/index.ts';
+import { isLive } from '../../membership/member.ts';
 import { addDamagedFile, emptyFsckReport, inDiskBatches } from '../batches.ts';
+import { usageOf } from '../block-event-log.ts';
 import {
   callMember,
-  replicaGoalAmong,
   holderOf,
   nodeViews,
+  replicaGoalAmong,
   type SdfsContext,
   type SdfsMember,
 } from '../context.ts';
-import { usageOf } from '../block-event-log.ts';
 import type { FsckPage } from '../methods.ts';
 import { DISK_WORK_TIMEOUT_MS, checkReplicas, fetchReplicas } from '../peer-methods.ts';
 import { fileIdOf, refOf, type Block } from '../state/block-table.ts';

@@ -4,7 +4,7 @@
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB, type BackgroundTasks } from '../../base/index.ts';
-import { isLive } from '../../membership/index.ts';
+import { isLive } from '../../membership/member.ts';
 import { slicesOf } from '../batches.ts';
 import type { Space } from '../blocks/methods.ts';
 import { recordBytes } from '../blocks/record.ts';

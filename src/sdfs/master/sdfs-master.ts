@@ -2,20 +2,20 @@
 // repair and compaction. None of it is in the Raft log. A new master starts every lease and grace afresh, so no two
 // nodes' clocks are ever compared.
 
-import { type BackgroundTasks, formatCount } from '../../base/index.ts';
+import { formatCount, type BackgroundTasks } from '../../base/index.ts';
+import type { LeaderTerm } from '../../raft/leader-term.ts';
 import { GraceTimer } from '../block-freeing.ts';
 import { blockSpace } from '../blocks/methods.ts';
-import type { LeaderTerm } from '../../raft/index.ts';
 import { callLiveMembers, membersById, nodeViews, type SdfsContext } from '../context.ts';
-import { Placement, type NodeView } from './placement.ts';
-import { RepairPlanner } from './repair-planner.ts';
 import { describeFull } from '../methods.ts';
 import type { NamespaceEvent } from '../state/namespace.ts';
 import { Deadlines, type Timings } from '../timings.ts';
 import { Compactor } from './compaction.ts';
-import { TrashExpiry } from './trash-expiry.ts';
+import { Placement, type NodeView } from './placement.ts';
+import { RepairPlanner } from './repair-planner.ts';
 import { RepairRunner } from './repairs.ts';
 import { RoomMaker } from './room-maker.ts';
+import { TrashExpiry } from './trash-expiry.ts';
 
 const IDLE_TICK_MS = 200;
 const BUSY_TICK_MS = 20;

@@ -2,8 +2,7 @@
 // attributes, keyed sets and the trash's settings.
 
 import { formatPeriod, printable } from '../../base/index.ts';
-import { isRpcError } from '../../net/index.ts';
-import type { Applied, Origin, SdfsCommand } from '../state/commands.ts';
+import { isRpcError } from '../../net/method.ts';
 import type { SdfsContext } from '../context.ts';
 import {
   addKeying,
@@ -21,6 +20,7 @@ import {
   type FileCount,
 } from '../methods.ts';
 import { fileName, folderName } from '../names.ts';
+import type { Applied, Origin, SdfsCommand } from '../state/commands.ts';
 import { refusal } from '../state/file-tree.ts';
 
 /** An entry is kept this small because every node's main thread, and so its heartbeats, wait while it is applied. */

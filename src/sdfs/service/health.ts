@@ -2,17 +2,17 @@
 // members' states.
 
 import { formatSize } from '../../base/index.ts';
-import { isLive } from '../../membership/index.ts';
+import { isLive } from '../../membership/member.ts';
+import { describeUsage } from '../block-event-log.ts';
 import { blockSpace, releaseBlocks } from '../blocks/methods.ts';
 import {
   callLiveMembers,
-  replicaGoalAmong,
   holderOf,
   membersById,
   nodeViews,
+  replicaGoalAmong,
   type SdfsContext,
 } from '../context.ts';
-import { describeUsage } from '../block-event-log.ts';
 import { checkPage } from '../master/fsck.ts';
 import type { NodeView } from '../master/placement.ts';
 import { SPACE_TIMEOUT_MS } from '../master/sdfs-master.ts';

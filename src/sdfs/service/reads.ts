@@ -2,8 +2,8 @@
 // need. The work for one page is bounded, whatever the number and size of the files.
 
 import { quote } from '../../base/index.ts';
-import { isLive } from '../../membership/index.ts';
-import { RpcError, isRpcError, type Method } from '../../net/index.ts';
+import { isLive } from '../../membership/member.ts';
+import { RpcError, isRpcError, type Method } from '../../net/method.ts';
 import {
   forwarder,
   holderOf,
@@ -38,8 +38,8 @@ import {
   type KeyedSource,
   type ListedFile,
   type LocatedBlock,
-  type LocatedFile,
   type LocatedBlocks,
+  type LocatedFile,
   type Page,
   type TracedSource,
   type TrashEntry,
@@ -52,12 +52,12 @@ import {
   fileIdOf,
   refOf,
   type Block,
-  type BlockTable,
   type BlockGroup,
+  type BlockTable,
   type StoredFile,
 } from '../state/block-table.ts';
-import { prefixesOf } from '../state/job-inputs.ts';
 import { refusal, type FileTree } from '../state/file-tree.ts';
+import { prefixesOf } from '../state/job-inputs.ts';
 import { changeIdOf, numberOf, type OldVersion, type Trash } from '../state/trash.ts';
 import { requireVersion } from '../state/versioning.ts';
 import type { Timings } from '../timings.ts';

@@ -3,9 +3,8 @@
 // That makes them atomic, and keeps a repeated request from being refused because of its own first success.
 
 import { randomBytes } from 'node:crypto';
-import { isLive } from '../../membership/index.ts';
-import { isRpcError } from '../../net/index.ts';
-import type { Quorum, SdfsCommand } from '../state/commands.ts';
+import { isLive } from '../../membership/member.ts';
+import { isRpcError } from '../../net/method.ts';
 import { forwarder, holderOf, membersById, quorumOf, type SdfsContext } from '../context.ts';
 import type { SdfsMaster } from '../master/sdfs-master.ts';
 import {
@@ -22,6 +21,7 @@ import {
   type Placements,
 } from '../methods.ts';
 import { fileName } from '../names.ts';
+import type { Quorum, SdfsCommand } from '../state/commands.ts';
 import { refusal } from '../state/file-tree.ts';
 import type { OpenUpload } from '../state/uploads.ts';
 import { commitOrRefuse, originOf } from './changes.ts';

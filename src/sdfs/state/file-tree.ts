@@ -2,7 +2,7 @@
 // name begins with it. No name is both a file and a folder, so any folder can be written to a disk.
 
 import { formatCount, quote } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
+import { RpcError } from '../../net/method.ts';
 import type { FileCount, RecentWrites, Refusal } from '../methods.ts';
 import { MAX_NAME_BYTES, folderPrefix, foldersAbove, notAFolder } from '../names.ts';
 import type { StoredFile } from './block-table.ts';

@@ -1,7 +1,7 @@
 // Finds the files that a job's source stands for, in the order in which a local folder would be read.
 
 import { quote } from '../../base/index.ts';
-import { isRpcError } from '../../net/index.ts';
+import { isRpcError } from '../../net/method.ts';
 import { Glob } from '../glob.ts';
 import {
   NameFilter,
@@ -11,8 +11,8 @@ import {
   type SkipCause,
   type Skips,
 } from '../input-rule.ts';
-import { compareNames, folderName, folderPrefix, namePrefix } from '../names.ts';
 import { SOURCE_KINDS, type PrefixMatch, type SourceKind } from '../methods.ts';
+import { compareNames, folderName, folderPrefix, namePrefix } from '../names.ts';
 import type { StoredFile } from './block-table.ts';
 import { refusal, type FileTree } from './file-tree.ts';
 

@@ -3,12 +3,12 @@
 // end here only when an entry says so.
 
 import { NewerReleaseError, quote } from '../../base/index.ts';
-import { RpcError } from '../../net/index.ts';
+import { RpcError } from '../../net/method.ts';
 import { reclaimFile, retireFile } from '../block-freeing.ts';
-import type { Applied, CommandOf, LogPosition, SdfsCommand, SdfsResult } from './commands.ts';
 import { DEFAULT_REPLICAS, type AttributeUpdate, type FileAttributes, type Refusal } from '../methods.ts';
 import { attributesFileOf, fileName } from '../names.ts';
-import { blankFile, type BlockTable, type BlockGroup, type StoredFile } from './block-table.ts';
+import { blankFile, type BlockGroup, type BlockTable, type StoredFile } from './block-table.ts';
+import type { Applied, CommandOf, LogPosition, SdfsCommand, SdfsResult } from './commands.ts';
 import type { FileTree } from './file-tree.ts';
 import { JobData, type HoldTable } from './job-data.ts';
 import { join } from './joining.ts';

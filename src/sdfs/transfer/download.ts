@@ -5,7 +5,7 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { quote } from '../../base/index.ts';
-import { RpcError, isRpcError } from '../../net/index.ts';
+import { RpcError, isRpcError } from '../../net/method.ts';
 import { slicesOf } from '../batches.ts';
 import { MAX_BLOCKS_PER_REQUEST, type Holder } from '../blocks/methods.ts';
 import { ReplicaReader } from '../blocks/reading.ts';
@@ -18,8 +18,8 @@ import {
   lookupIds,
   reportDamage,
   type LocatedBlock,
-  type LocatedFile,
   type LocatedBlocks,
+  type LocatedFile,
 } from '../methods.ts';
 import type { Cluster, ReadOptions } from './transfer.ts';
 

@@ -5,7 +5,9 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KIB, OperationError, Semaphore, formatCount } from '../../base/index.ts';
-import { isRpcError, retry, type RpcClient } from '../../net/index.ts';
+import { isRpcError } from '../../net/method.ts';
+import { retry } from '../../net/retry.ts';
+import type { RpcClient } from '../../net/rpc-client.ts';
 import { isOverQuota, writeBlocks, type Holder } from '../blocks/methods.ts';
 import { describeHolderError } from '../blocks/reading.ts';
 import { recordBytes, type BlockRecord } from '../blocks/record.ts';

@@ -3,7 +3,9 @@
 
 import { hostname, userInfo } from 'node:os';
 import { OperationError, formatCount } from '../../base/index.ts';
-import { retry, type CallOptions, type Method, type Peer, type RpcClient } from '../../net/index.ts';
+import type { Method, Peer } from '../../net/method.ts';
+import { retry } from '../../net/retry.ts';
+import type { CallOptions, RpcClient } from '../../net/rpc-client.ts';
 import { MAX_ACTOR_LENGTH, type RecentWrites } from '../methods.ts';
 
 export interface Cluster {

@@ -9,7 +9,7 @@ import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { unlessAborted } from '../../base/index.ts';
-import { isRpcError } from '../../net/index.ts';
+import { isRpcError } from '../../net/method.ts';
 import { inBatches } from '../batches.ts';
 import { BLOCK_BYTES, copyBlocks, type Holder } from '../blocks/methods.ts';
 import { describeHolderError } from '../blocks/reading.ts';
@@ -39,8 +39,8 @@ import {
 import { Digest, type LocalSource } from './local-source.ts';
 import {
   FAILURE_MAX_WAIT_MS,
-  Replication,
   FullDiskRetrier,
+  Replication,
   askForRoom,
   tooFewNodes,
   type ReplicationContext,

@@ -1,6 +1,6 @@
 // Numbers, times and names, as the pages write them. Sizes and durations read as they do at the command line.
 
-import { formatDuration, formatPeriod, formatSize, shellWord } from '../../base/index.ts';
+import { formatDuration, formatPeriod, formatSize, shellWord } from '../../base/format.ts';
 
 const GROUPED = new Intl.NumberFormat('en');
 

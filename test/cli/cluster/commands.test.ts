@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { COMMAND_AREAS } from '../../../src/cli/program.ts';
-import type { ListedMember } from '../../../src/client/index.ts';
+import type { ListedMember } from '../../../src/client/cluster-methods.ts';
 import { emptyCluster, startCluster } from '../../support/cluster.ts';
 import { maplejuice } from '../../support/command.ts';
 import { writeFiles } from '../../support/folders.ts';

@@ -4,8 +4,9 @@ import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { expect, onTestFinished, test } from 'vitest';
-import { appendFile, connect } from '../../../src/client/index.ts';
-import { deriveKeys } from '../../../src/net/index.ts';
+import { connect } from '../../../src/client/connection.ts';
+import { appendFile } from '../../../src/client/files/put-file.ts';
+import { deriveKeys } from '../../../src/net/secret.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { sharedCluster } from './shared-cluster.ts';
 

@@ -5,7 +5,7 @@ import { randomBytes } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import { BLOCK_BYTES } from '../../../src/sdfs/index.ts';
+import { BLOCK_BYTES } from '../../../src/sdfs/blocks/methods.ts';
 import type { TestNode } from '../../support/cluster.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { blockFiles, sharedCluster } from './shared-cluster.ts';

@@ -4,7 +4,7 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import { deleteFiles, storeStatus, trashTotal } from '../../../src/sdfs/index.ts';
+import { deleteFiles, storeStatus, trashTotal } from '../../../src/sdfs/methods.ts';
 import { emptyCluster } from '../../support/cluster.ts';
 import { writeFiles } from '../../support/folders.ts';
 import {

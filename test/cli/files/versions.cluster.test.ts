@@ -6,11 +6,12 @@ import { hostname, userInfo } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import { putFile, connect } from '../../../src/client/index.ts';
-import { deriveKeys } from '../../../src/net/index.ts';
-import { onTerminal } from '../terminal.ts';
+import { connect } from '../../../src/client/connection.ts';
+import { putFile } from '../../../src/client/files/put-file.ts';
+import { deriveKeys } from '../../../src/net/secret.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { waitFor } from '../../support/waiting.ts';
+import { onTerminal } from '../terminal.ts';
 import { blockFiles, sharedCluster } from './shared-cluster.ts';
 
 const ME = `${userInfo().username}@${hostname()}`;

@@ -3,7 +3,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { listJobs } from '../../../src/jobs/index.ts';
+import { listJobs } from '../../../src/jobs/methods.ts';
 import { writeFiles } from '../../support/folders.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { gatedMaple, sharedCluster } from './shared-cluster.ts';

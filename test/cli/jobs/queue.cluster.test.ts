@@ -3,12 +3,12 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { waitForJob } from '../../../src/client/index.ts';
-import { listJobs } from '../../../src/jobs/index.ts';
-import { RpcError } from '../../../src/net/index.ts';
-import { CTRL_C, onTerminal } from '../terminal.ts';
+import { waitForJob } from '../../../src/client/jobs/wait.ts';
+import { listJobs } from '../../../src/jobs/methods.ts';
+import { RpcError } from '../../../src/net/method.ts';
 import { writeFiles } from '../../support/folders.ts';
 import { waitFor } from '../../support/waiting.ts';
+import { CTRL_C, onTerminal } from '../terminal.ts';
 import { gatedMaple, sharedCluster } from './shared-cluster.ts';
 
 const { cluster, ok, expectNoScratch } = sharedCluster(1, { in: 'b\na\n' }, 'maplejuice put in in');

@@ -3,10 +3,10 @@
 import { mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect } from 'vitest';
-import { storeStatus } from '../../../src/sdfs/index.ts';
-import { COMMAND } from './shell.ts';
+import { storeStatus } from '../../../src/sdfs/methods.ts';
 import { TestCluster } from '../../support/cluster.ts';
 import { writeFiles, type Files } from '../../support/folders.ts';
+import { COMMAND } from './shell.ts';
 
 export const BOOKS = {
   'books/a.txt': 'the cat saw the dog\nthe end\n',

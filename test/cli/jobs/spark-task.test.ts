@@ -4,8 +4,10 @@ import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { openInputs } from '../../../src/jobs/index.ts';
-import { listSources, localFileSystem, parseLocation } from '../../../src/storage/index.ts';
+import { openInputs } from '../../../src/jobs/inputs.ts';
+import { localFileSystem } from '../../../src/storage/local.ts';
+import { parseLocation } from '../../../src/storage/location.ts';
+import { listSources } from '../../../src/storage/storage.ts';
 import { startMaplejuice } from '../../support/command.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, rmSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import type { ListedMember } from '../../../src/client/index.ts';
+import type { ListedMember } from '../../../src/client/cluster-methods.ts';
 import { emptyCluster, freePorts, type TestCluster } from '../../support/cluster.ts';
 import { writeFiles } from '../../support/folders.ts';
 import { isRunning, waitFor } from '../../support/waiting.ts';

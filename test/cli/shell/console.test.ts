@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { identify } from '../../../src/client/index.ts';
+import { identify } from '../../../src/client/cluster-methods.ts';
 import { clusterForFile, emptyCluster } from '../../support/cluster.ts';
 import { writeFiles } from '../../support/folders.ts';
 import { waitFor } from '../../support/waiting.ts';

@@ -7,10 +7,15 @@ import { buffer } from 'node:stream/consumers';
 import * as fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
 import { KIB } from '../../../src/base/index.ts';
-import { appendFile, readFile } from '../../../src/client/index.ts';
-import { StagingFile, ReplicatedInput } from '../../../src/jobs/executor/input-staging.ts';
+import { readFile } from '../../../src/client/files/get-file.ts';
+import { appendFile } from '../../../src/client/files/put-file.ts';
+import { ReplicatedInput, StagingFile } from '../../../src/jobs/executor/input-staging.ts';
 import { replicatedLocator } from '../../../src/jobs/locators.ts';
-import * as sdfs from '../../../src/sdfs/index.ts';
+import { BLOCK_BYTES, deleteBlocks } from '../../../src/sdfs/blocks/methods.ts';
+import { inGroups } from '../../../src/sdfs/blocks/record.ts';
+import * as sdfs from '../../../src/sdfs/methods.ts';
+import { ProgressMeter } from '../../../src/sdfs/transfer/transfer.ts';
+import { OverwritePolicy, Upload } from '../../../src/sdfs/transfer/upload.ts';
 import { bytesOf } from '../../sdfs/blocks/holders.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { startFileStore } from '../file-store.ts';
@@ -20,17 +25,17 @@ const append = (store, name, content, options?) =>
 
 /** Leaves what an append of each piece would, with one commit. */
 async function appendEach(store, name, pieces) {
-  const overwritePolicy = new sdfs.OverwritePolicy({ force: true });
+  const overwritePolicy = new OverwritePolicy({ force: true });
   const plan = {
     names: [],
     sizeBytes: 1,
     overwritePolicy,
-    meter: new sdfs.ProgressMeter({}, 0, 1),
+    meter: new ProgressMeter({}, 0, 1),
     appends: {},
   };
-  await sdfs.Upload.run(store.cluster, plan, {}, async (upload) => {
+  await Upload.run(store.cluster, plan, {}, async (upload) => {
     const blocks = [];
-    for (const group of sdfs.inGroups(pieces, ({ length }) => length)) {
+    for (const group of inGroups(pieces, ({ length }) => length)) {
       const files = await upload.sendSmallFiles(group.map((data) => ({ name, data })));
       blocks.push(...files.flatMap((file) => file.blocks));
     }
@@ -56,7 +61,7 @@ test('an append whose input fails adds nothing', async () => {
   const store = await startFileStore(1);
   await append(store, 'log', 'kept');
   async function* broken() {
-    yield Buffer.alloc(sdfs.BLOCK_BYTES + 1);
+    yield Buffer.alloc(BLOCK_BYTES + 1);
     throw new Error('the pipe broke');
   }
   await expect(appendFile(store.cluster, broken(), 'log')).rejects.toThrow('the pipe broke');
@@ -78,7 +83,7 @@ test('thousands of small blocks read in few requests, by any range, as they were
   expect(requests.mock.calls.length).toBeLessThan(20);
 
   const ids = store.namespace.files.get('log').blocks.map(({ id }) => id);
-  await store.cluster.rpc.call(store.nodes[0].holder, sdfs.deleteBlocks, { ids: ids.slice(500, 520) });
+  await store.cluster.rpc.call(store.nodes[0].holder, deleteBlocks, { ids: ids.slice(500, 520) });
   const edge = fc.oneof(
     fc.nat(21_000),
     fc.nat(50_000).map((back) => whole.length - back),

@@ -1,14 +1,17 @@
 // Writes to nodes whose disks are full, and room from the trash. Each node is told that its disk has a size of
 // the test's choice, and the blocks on it are real. The test of this name in test/cli uses real disks.
 
+import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';
-import { randomUUID } from 'node:crypto';
 import { expect, test, vi } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import { appendFile, putFile } from '../../../src/client/index.ts';
-import * as sdfs from '../../../src/sdfs/index.ts';
+import { appendFile, putFile } from '../../../src/client/files/put-file.ts';
+import { BLOCK_BYTES, writeBlocks } from '../../../src/sdfs/blocks/methods.ts';
+import { makeRecord } from '../../../src/sdfs/blocks/record.ts';
+import * as sdfs from '../../../src/sdfs/methods.ts';
 import { makeRoom } from '../../../src/sdfs/methods.ts';
+import type { WriteOptions } from '../../../src/sdfs/transfer/transfer.ts';
 import { bytesOf, diskBytes } from '../../sdfs/blocks/holders.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { startFileStore, type FileStore } from '../file-store.ts';
@@ -54,7 +57,7 @@ async function storeWith(sizesMib: number[], graceMs = 300): Promise<FileStore> 
   return store;
 }
 
-function put(store: FileStore, name: string, sizeMib: number, options: sdfs.WriteOptions = {}) {
+function put(store: FileStore, name: string, sizeMib: number, options: WriteOptions = {}) {
   const data = bytesOf(name, sizeMib * MIB);
   return putFile(store.cluster, Readable.from([data]), name, { sizeBytes: data.length, ...options });
 }
@@ -63,7 +66,7 @@ function remove(store: FileStore, name: string, purge = false) {
   return store.cluster.call(sdfs.deleteFiles, { requestId: randomUUID(), names: [name], purge });
 }
 
-async function putInTrash(store: FileStore, names: string[], options: sdfs.WriteOptions = {}): Promise<void> {
+async function putInTrash(store: FileStore, names: string[], options: WriteOptions = {}): Promise<void> {
   for (const name of names) {
     await put(store, name, 1, options);
     await remove(store, name);
@@ -116,7 +119,7 @@ test('a full node that returns before the commit does not hold it up', async () 
   store.setState(store.nodes[3], 'failed');
   const pipe = new PassThrough();
   const putting = putFile(store.cluster, pipe, 'a');
-  pipe.write(bytesOf('a', sdfs.BLOCK_BYTES));
+  pipe.write(bytesOf('a', BLOCK_BYTES));
   await waitFor(async () => (await store.replicaCount()) === 3);
   store.setState(store.nodes[3], 'alive');
   pipe.end();
@@ -186,9 +189,9 @@ test('what a failed write has left makes way before any version does', async () 
     names: [],
     sizesBytes: [],
   });
-  const { block, table, data } = sdfs.makeRecord(`${uploadId}-0`, bytesOf('left', 2 * MIB));
+  const { block, table, data } = makeRecord(`${uploadId}-0`, bytesOf('left', 2 * MIB));
   await (
-    await store.cluster.rpc.open(holder, sdfs.writeBlocks, { blocks: [block] }, { body: [table, data] })
+    await store.cluster.rpc.open(holder, writeBlocks, { blocks: [block] }, { body: [table, data] })
   ).toArray();
   await store.cluster.call(sdfs.endUpload, { uploadId });
   const request = {

@@ -5,21 +5,13 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import * as fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import {
-  getFile,
-  getFolder,
-  keyName,
-  listKeys,
-  lookupKeys,
-  readFile,
-  readKeyRange,
-  readName,
-} from '../../../src/client/index.ts';
-import { keysMeantBy } from '../../../src/client/files/keys.ts';
-import { runsOfKeyed } from '../../../src/jobs/index.ts';
-import { ReplicaReader } from '../../../src/sdfs/index.ts';
-import { runJob } from '../../workers/in-process.ts';
+import { getFile, readFile, readName } from '../../../src/client/files/get-file.ts';
+import { getFolder } from '../../../src/client/files/get-folder.ts';
+import { keyName, keysMeantBy, listKeys, lookupKeys, readKeyRange } from '../../../src/client/files/keys.ts';
+import { runsOfKeyed } from '../../../src/jobs/prefix.ts';
+import { ReplicaReader } from '../../../src/sdfs/blocks/reading.ts';
 import { temporaryFolder } from '../../support/folders.ts';
+import { runJob } from '../../workers/in-process.ts';
 import { startFileStore } from '../file-store.ts';
 import { storeKeys } from '../stored-keys.ts';
 

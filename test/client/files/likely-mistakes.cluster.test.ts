@@ -4,8 +4,9 @@ import { mkdirSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { expect, test } from 'vitest';
-import { putFile, putFolder } from '../../../src/client/index.ts';
-import { restore } from '../../../src/sdfs/index.ts';
+import { putFile } from '../../../src/client/files/put-file.ts';
+import { putFolder } from '../../../src/client/files/put-folder.ts';
+import { restore } from '../../../src/sdfs/methods.ts';
 import { temporaryFolder, type Files } from '../../support/folders.ts';
 import { startFileStore } from '../file-store.ts';
 

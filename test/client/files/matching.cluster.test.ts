@@ -1,8 +1,9 @@
 // Patterns, levels and counts, over more files than one page holds.
 
 import { expect, test, vi } from 'vitest';
-import { filesMatching } from '../../../src/client/index.ts';
-import { allFiles, allPages, countFolders, listLevels } from '../../../src/sdfs/index.ts';
+import { filesMatching } from '../../../src/client/files/matching.ts';
+import { allFiles, allPages } from '../../../src/sdfs/batches.ts';
+import { countFolders, listLevels } from '../../../src/sdfs/methods.ts';
 import { startFileStore, type FileStore } from '../file-store.ts';
 
 async function storeWith(names: string[]): Promise<FileStore> {

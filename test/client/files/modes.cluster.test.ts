@@ -4,8 +4,11 @@ import { chmodSync, readFileSync, readdirSync, statSync, utimesSync } from 'node
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import { appendFile, getFile, getFolder, putFile, putFolder } from '../../../src/client/index.ts';
-import { updateAttributes } from '../../../src/sdfs/index.ts';
+import { getFile } from '../../../src/client/files/get-file.ts';
+import { getFolder } from '../../../src/client/files/get-folder.ts';
+import { appendFile, putFile } from '../../../src/client/files/put-file.ts';
+import { putFolder } from '../../../src/client/files/put-folder.ts';
+import { updateAttributes } from '../../../src/sdfs/methods.ts';
 import { bytesOf } from '../../sdfs/blocks/holders.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { startFileStore } from '../file-store.ts';

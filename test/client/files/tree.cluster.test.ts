@@ -1,7 +1,8 @@
 // The names, seen one folder at a time.
 
 import { expect, test } from 'vitest';
-import { allFiles, describeName, listChildren } from '../../../src/sdfs/index.ts';
+import { allFiles } from '../../../src/sdfs/batches.ts';
+import { describeName, listChildren } from '../../../src/sdfs/methods.ts';
 import { startFileStore } from '../file-store.ts';
 
 test('a folder lists each of its own files and folders once, over any number of pages', async () => {

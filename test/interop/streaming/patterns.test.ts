@@ -1,9 +1,11 @@
 import { symlinkSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { expect, test } from 'vitest';
-import { expandLocalInput } from '../../../src/interop/index.ts';
-import { Glob } from '../../../src/sdfs/index.ts';
-import { listSources, localFileSystem, parseLocations } from '../../../src/storage/index.ts';
+import { expandLocalInput } from '../../../src/interop/streaming/patterns.ts';
+import { Glob } from '../../../src/sdfs/glob.ts';
+import { localFileSystem } from '../../../src/storage/local.ts';
+import { parseLocations } from '../../../src/storage/location.ts';
+import { listSources } from '../../../src/storage/storage.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 
 const NAMES = [

@@ -5,7 +5,7 @@ import { rmSync } from 'node:fs';
 import { request as startRequest } from 'node:http';
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import { BLOCK_BYTES } from '../../../src/sdfs/index.ts';
+import { BLOCK_BYTES } from '../../../src/sdfs/blocks/methods.ts';
 import { blockFiles, sharedCluster } from '../../cli/files/shared-cluster.ts';
 import { writeFiles } from '../../support/folders.ts';
 import { waitFor } from '../../support/waiting.ts';

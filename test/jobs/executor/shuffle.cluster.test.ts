@@ -1,9 +1,11 @@
 import { globSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { fetchRuns, readRuns, serveRuns } from '../../../src/jobs/executor/shuffle.ts';
 import { StagingFile } from '../../../src/jobs/executor/input-staging.ts';
-import { Router, RpcClient, deriveKeys, generateSecret, listen } from '../../../src/net/index.ts';
+import { fetchRuns, readRuns, serveRuns } from '../../../src/jobs/executor/shuffle.ts';
+import { RpcClient } from '../../../src/net/rpc-client.ts';
+import { Router, listen } from '../../../src/net/rpc-server.ts';
+import { deriveKeys, generateSecret } from '../../../src/net/secret.ts';
 import { startCluster } from '../../support/cluster.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { waitFor } from '../../support/waiting.ts';

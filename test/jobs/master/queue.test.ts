@@ -2,11 +2,11 @@
 
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import type { JobSpec } from '../../../src/jobs/index.ts';
 import type { AttemptRecord } from '../../../src/jobs/attempts.ts';
 import { MAX_QUEUED_JOBS, entriesToStartNext, entryToEnd } from '../../../src/jobs/master/queue.ts';
 import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS, inPieces } from '../../../src/jobs/master/state.ts';
 import { jobIdOf } from '../../../src/jobs/methods.ts';
+import type { JobSpec } from '../../../src/jobs/spec.ts';
 import { juiceSpec, mapleSpec, runSpec } from '../simulation/driven-state.ts';
 import { World } from '../simulation/world.ts';
 

@@ -1,9 +1,9 @@
 // A master drops a result a week after its job ended, whoever was master meanwhile.
 
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { RESULT_KEPT_MS } from '../../../src/jobs/index.ts';
 import { JobManager, type JobMasterContext } from '../../../src/jobs/master/manager.ts';
 import type { JobCommand } from '../../../src/jobs/master/state.ts';
+import { RESULT_KEPT_MS } from '../../../src/jobs/methods.ts';
 import type { LeaderTerm } from '../../../src/raft/leader-term.ts';
 import { runSpec } from '../simulation/driven-state.ts';
 import { World } from '../simulation/world.ts';

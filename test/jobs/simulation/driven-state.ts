@@ -3,11 +3,12 @@
 
 import { expect } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import type { JobSpec, StageSpec } from '../../../src/jobs/index.ts';
 import type { AttemptRecord } from '../../../src/jobs/attempts.ts';
 import { checkSubmission, entriesToStartNext, entryToEnd } from '../../../src/jobs/master/queue.ts';
 import { inPieces, type JobCommand, type JobResult } from '../../../src/jobs/master/state.ts';
-import type { RpcError } from '../../../src/net/index.ts';
+import type { JobSpec } from '../../../src/jobs/spec.ts';
+import type { StageSpec } from '../../../src/jobs/stages.ts';
+import type { RpcError } from '../../../src/net/method.ts';
 import { ClusterState, type ClusterCommand } from '../../../src/node/cluster-state.ts';
 
 const BLOCK_BYTES = 16 * MIB;

@@ -2,19 +2,15 @@
 
 import { expect } from 'vitest';
 import { GIB } from '../../../src/base/index.ts';
-import {
-  localLocator,
-  replicatedLocator,
-  type AttemptOutcome,
-  type TaskAssignment,
-} from '../../../src/jobs/index.ts';
+import type { AttemptOutcome, TaskAssignment } from '../../../src/jobs/executor/methods.ts';
+import { localLocator, replicatedLocator } from '../../../src/jobs/locators.ts';
 import { BlockLocations, inputsToProbe, layOut, setupOf } from '../../../src/jobs/master/layout.ts';
 import { endingOf } from '../../../src/jobs/master/outputs.ts';
 import { entryToEnd } from '../../../src/jobs/master/queue.ts';
 import type { JobCommand, RunningJob } from '../../../src/jobs/master/state.ts';
 import { Scheduler, type SchedulerEffect, type SchedulerEvent } from '../../../src/jobs/scheduler.ts';
-import type { SdfsMember } from '../../../src/sdfs/index.ts';
-import type { Task, TaskResult } from '../../../src/workers/index.ts';
+import type { SdfsMember } from '../../../src/sdfs/context.ts';
+import type { Task, TaskResult } from '../../../src/workers/task.ts';
 import { SimulatedClock, SimulatedNetwork, SimulatedRandom } from '../../support/simulation.ts';
 import { DrivenState } from './driven-state.ts';
 

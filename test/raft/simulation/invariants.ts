@@ -1,7 +1,7 @@
 // Raft's safety properties, checked on all that reaches a disk or the network.
 
 import assert from 'node:assert/strict';
-import type { Message } from '../../../src/raft/index.ts';
+import type { Message } from '../../../src/raft/messages.ts';
 import type { Stored } from '../../../src/raft/protocol.ts';
 
 export function lastIndexOf({ snapshot, entries }: Stored) {

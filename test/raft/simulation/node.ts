@@ -3,15 +3,15 @@
 import { Applier } from '../../../src/raft/applier.ts';
 import { Consensus } from '../../../src/raft/consensus.ts';
 import { LogDatabase } from '../../../src/raft/database.ts';
-import type { RaftPeer } from '../../../src/raft/index.ts';
 import {
+  withText,
+  type CallResult,
   type Event,
   type Request,
-  type CallResult,
-  withText,
   type Write,
 } from '../../../src/raft/protocol.ts';
 import type { Settings } from '../../../src/raft/settings.ts';
+import type { RaftPeer } from '../../../src/raft/types.ts';
 import type { World } from './world.ts';
 
 export interface Member {

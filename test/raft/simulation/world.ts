@@ -1,7 +1,7 @@
 // A seeded world of simulated nodes: the clock, the network, and an operator who keeps the member list.
 
 import assert from 'node:assert/strict';
-import type { Message } from '../../../src/raft/index.ts';
+import type { Message } from '../../../src/raft/messages.ts';
 import type { CallResult } from '../../../src/raft/protocol.ts';
 import { DEFAULT_SETTINGS, type Settings } from '../../../src/raft/settings.ts';
 import {

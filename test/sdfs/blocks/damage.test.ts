@@ -2,7 +2,8 @@ import { appendFileSync, existsSync, readFileSync, rmSync, truncateSync, writeFi
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { KIB, MIB } from '../../../src/base/index.ts';
-import { copyBlocks, type BlockRecord } from '../../../src/sdfs/index.ts';
+import { copyBlocks } from '../../../src/sdfs/blocks/methods.ts';
+import type { BlockRecord } from '../../../src/sdfs/blocks/record.ts';
 import { flipByte, recordOf, startHolders, type TestHolder } from './holders.ts';
 
 const SOUND = { missing: [], corrupt: [] };

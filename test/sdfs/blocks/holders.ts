@@ -6,9 +6,15 @@ import { join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { onTestFinished } from 'vitest';
-import { Router, RpcClient, deriveKeys, generateSecret, listen } from '../../../src/net/index.ts';
-import type { Listener, Method, StreamReply } from '../../../src/net/index.ts';
-import * as blocks from '../../../src/sdfs/index.ts';
+import type { Method } from '../../../src/net/method.ts';
+import { RpcClient } from '../../../src/net/rpc-client.ts';
+import { Router, listen, type Listener, type StreamReply } from '../../../src/net/rpc-server.ts';
+import { deriveKeys, generateSecret } from '../../../src/net/secret.ts';
+import * as blocks from '../../../src/sdfs/blocks/methods.ts';
+import { ReplicaReader } from '../../../src/sdfs/blocks/reading.ts';
+import { makeRecord, type BlockRecord } from '../../../src/sdfs/blocks/record.ts';
+import { startRowThread } from '../../../src/sdfs/blocks/rows.ts';
+import { serveBlocks, type BlockServer } from '../../../src/sdfs/blocks/server.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 
 export const keys = deriveKeys(generateSecret());
@@ -19,8 +25,8 @@ export function bytesOf(seed: string, length: number): Buffer {
   return createCipheriv('aes-128-ctr', key, Buffer.alloc(16)).update(Buffer.alloc(length));
 }
 
-export function recordOf(id: string, length: number): blocks.BlockRecord {
-  return blocks.makeRecord(id, bytesOf(id, length));
+export function recordOf(id: string, length: number): BlockRecord {
+  return makeRecord(id, bytesOf(id, length));
 }
 
 export function flipByte(path: string, position: number): void {
@@ -49,7 +55,7 @@ export class TestHolder {
   readonly streams: string[] = [];
   disturbance: Disturbance | undefined;
   port = 0;
-  #running: { listener: Listener; server: blocks.BlockServer } | undefined;
+  #running: { listener: Listener; server: BlockServer } | undefined;
 
   constructor(id: string) {
     this.id = id;
@@ -70,8 +76,8 @@ export class TestHolder {
       return this.disturbance?.(name, body, pass) ?? pass();
     };
     const { folder, rpc, log } = this;
-    const rowPort = blocks.startRowThread();
-    const server = await blocks.serveBlocks({ folder, rowPort, router, rpc, log, reserveBytes });
+    const rowPort = startRowThread();
+    const server = await serveBlocks({ folder, rowPort, router, rpc, log, reserveBytes });
     const listener = await listen({ host: '127.0.0.1', port: 0, keys, router, id: () => this.id });
     this.port = listener.port;
     this.#running = { listener, server };
@@ -102,18 +108,18 @@ export class TestHolder {
   /** Whether writes go through the page cache. */
   isSoonRead = false;
 
-  async write(...records: blocks.BlockRecord[]): Promise<void> {
+  async write(...records: BlockRecord[]): Promise<void> {
     const body = records.flatMap(({ table, data }) => [table, data]);
     const request = { blocks: records.map(({ block }) => block), isSoonRead: this.isSoonRead };
     await buffer(await this.rpc.open(this.holder, blocks.writeBlocks, request, { body }));
   }
 
   read(block: blocks.BlockRef, start = 0, end = block.sizeBytes): Promise<Buffer> {
-    const reader = new blocks.ReplicaReader({ rpc: this.rpc, onDamage: () => undefined });
+    const reader = new ReplicaReader({ rpc: this.rpc, onDamage: () => undefined });
     return buffer(reader.read({ block, start, end }, [this.holder]));
   }
 
-  verify(...records: blocks.BlockRecord[]): Promise<blocks.VerifyResult> {
+  verify(...records: BlockRecord[]): Promise<blocks.VerifyResult> {
     return this.call(blocks.verifyBlocks, { blocks: records.map(({ block }) => block) });
   }
 

@@ -3,7 +3,7 @@ import { buffer } from 'node:stream/consumers';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { KIB, MIB } from '../../../src/base/index.ts';
-import { ReplicaReader } from '../../../src/sdfs/index.ts';
+import { ReplicaReader } from '../../../src/sdfs/blocks/reading.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { cutReply, flipByte, never, recordOf, startHolders } from './holders.ts';
 

@@ -3,8 +3,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import { freeBuffer } from '../../../src/net/index.ts';
-import { readBlocks } from '../../../src/sdfs/index.ts';
+import { freeBuffer } from '../../../src/net/buffers.ts';
+import { readBlocks } from '../../../src/sdfs/blocks/methods.ts';
 import { recordOf, startHolders } from './holders.ts';
 
 test('replies that are read side by side, in fits, and kept, stay as they were sent', async () => {

@@ -4,11 +4,12 @@ import { PassThrough } from 'node:stream';
 import { crc32 } from 'node:zlib';
 import { expect, test } from 'vitest';
 import { KIB, MIB } from '../../../src/base/index.ts';
-import * as blocks from '../../../src/sdfs/index.ts';
+import * as blocks from '../../../src/sdfs/blocks/methods.ts';
+import { SMALL_BLOCK_BYTES, makeRecord } from '../../../src/sdfs/blocks/record.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { TestHolder, diskBytes, recordOf, startHolders } from './holders.ts';
 
-const SMALL = blocks.SMALL_BLOCK_BYTES;
+const SMALL = SMALL_BLOCK_BYTES;
 const many = (prefix: string, count: number, length: number) =>
   Array.from({ length: count }, (_, index) => recordOf(`${prefix}-${index}`, length));
 
@@ -34,7 +35,7 @@ test('more writes at once than can go around the cache keep their own bytes', as
 
 test('a large block is stored in format 1', async () => {
   const [holder] = await startHolders(1);
-  const record = blocks.makeRecord('up-0', Buffer.alloc(SMALL + 9, 'x').fill('123456789', SMALL));
+  const record = makeRecord('up-0', Buffer.alloc(SMALL + 9, 'x').fill('123456789', SMALL));
   await holder.write(record);
   const file = readFileSync(
     join(holder.folder, 'files', (crc32('up-0') % 64).toString(16).padStart(2, '0'), 'up-0'),

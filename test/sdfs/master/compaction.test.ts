@@ -6,10 +6,20 @@ import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { expect, test, vi } from 'vitest';
 import { KIB } from '../../../src/base/index.ts';
-import { appendFile, readFile } from '../../../src/client/index.ts';
-import { StagingFile, ReplicatedInput } from '../../../src/jobs/executor/input-staging.ts';
+import { readFile } from '../../../src/client/files/get-file.ts';
+import { appendFile } from '../../../src/client/files/put-file.ts';
+import { ReplicatedInput, StagingFile } from '../../../src/jobs/executor/input-staging.ts';
 import { replicatedLocator } from '../../../src/jobs/locators.ts';
-import * as sdfs from '../../../src/sdfs/index.ts';
+import { slicesOf } from '../../../src/sdfs/batches.ts';
+import {
+  MAX_BLOCKS_PER_REQUEST,
+  blockSpace,
+  deleteBlocks,
+  joinBlocks,
+} from '../../../src/sdfs/blocks/methods.ts';
+import { makeRecord } from '../../../src/sdfs/blocks/record.ts';
+import * as sdfs from '../../../src/sdfs/methods.ts';
+import { clusterThrough } from '../../../src/sdfs/transfer/transfer.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { bytesOf } from '../blocks/holders.ts';
@@ -17,7 +27,7 @@ import { startLoopbackCluster } from '../loopback-cluster.ts';
 
 const QUICK = { compactEveryMs: 20, graceMs: 50 };
 
-const clientOf = (cluster, node = cluster.master) => sdfs.clusterThrough(cluster.rpc, node);
+const clientOf = (cluster, node = cluster.master) => clusterThrough(cluster.rpc, node);
 const blocksOf = (cluster) => cluster.master.namespace.files.get('log').blocks;
 const read = async (cluster) => buffer((await readFile(clientOf(cluster), 'log')).bytes);
 const joinsIn = (cluster) => cluster.entries.filter(({ command }) => command.type === 'sdfs.join');
@@ -37,10 +47,10 @@ async function startPaused(nodeCount, graceMs = QUICK.graceMs) {
 async function appendMany(cluster, count, sizeBytes = 20) {
   const { uploadId } = await cluster.master.call(sdfs.beginUpload, { names: [], sizesBytes: [] });
   const records = Array.from({ length: count }, (_, at) =>
-    sdfs.makeRecord(`${uploadId}-${at}`, bytesOf(`piece ${at}`, sizeBytes)),
+    makeRecord(`${uploadId}-${at}`, bytesOf(`piece ${at}`, sizeBytes)),
   );
   for (const node of cluster.nodes)
-    for (const slice of sdfs.slicesOf(records, sdfs.MAX_BLOCKS_PER_REQUEST)) await node.write(slice);
+    for (const slice of slicesOf(records, MAX_BLOCKS_PER_REQUEST)) await node.write(slice);
   const holderIds = cluster.nodes.map(({ id }) => id);
   const file = { name: 'log', digest: '', blocks: records.map(({ block }) => ({ ...block, holderIds })) };
   await cluster.master.call(sdfs.commitAppend, { uploadId, file, isLast: true });
@@ -141,7 +151,7 @@ test('a block that is lost stays in its place, and those on both sides of it are
   const { cluster, resume } = await startPaused(2);
   await appendMany(cluster, 21);
   const { id } = blocksOf(cluster)[10];
-  for (const node of cluster.nodes) await node.call(sdfs.deleteBlocks, { ids: [id] });
+  for (const node of cluster.nodes) await node.call(deleteBlocks, { ids: [id] });
   resume();
   await waitFor(() => blocksOf(cluster).length === 3);
   expect(blocksOf(cluster).map(({ sizeBytes }) => sizeBytes)).toEqual([200, 20, 200]);
@@ -156,7 +166,7 @@ test.each(['dead', 'full'])('it waits while a node that the replicas need is %s'
   const call = master.rpc.call.bind(master.rpc);
   const spy = vi.spyOn(master.rpc, 'call').mockImplementation(async (peer, method, ...rest) => {
     const answer = await call(peer, method, ...rest);
-    return peer.id === last.id && method === sdfs.blockSpace ? { ...answer, freeBytes: 1000 } : answer;
+    return peer.id === last.id && method === blockSpace ? { ...answer, freeBytes: 1000 } : answer;
   });
   if (fault === 'dead') await last.stop();
   // A file that two nodes can keep shows that the master has been at work.
@@ -186,7 +196,7 @@ test('what a deposed master had the nodes write is cleared away, and the next ma
   const call = first.rpc.call.bind(first.rpc);
   vi.spyOn(first.rpc, 'call').mockImplementation(async (peer, method, ...rest) => {
     const answer = await call(peer, method, ...rest);
-    if (method === sdfs.joinBlocks) cluster.elect(second);
+    if (method === joinBlocks) cluster.elect(second);
     return answer;
   });
   cluster.timings.leaseMs = 1000;

@@ -1,6 +1,7 @@
 import { rmSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import * as sdfs from '../../../src/sdfs/index.ts';
+import { BUFFER_BYTES } from '../../../src/sdfs/blocks/record.ts';
+import * as sdfs from '../../../src/sdfs/methods.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { settled, startLoopbackCluster } from '../loopback-cluster.ts';
 
@@ -72,14 +73,14 @@ test('fsck counts and names the damage, and what can be repaired is', async () =
   const cluster = await startLoopbackCluster(2);
   const [a, b] = cluster.nodes;
   const { blocks } = await cluster.put(['fine', 'gone once', 'hopeless', 'patchy', 'rotten once'], {
-    sizeBytes: 2 * sdfs.BUFFER_BYTES,
+    sizeBytes: 2 * BUFFER_BYTES,
   });
   for (const node of cluster.nodes) await settled(cluster, node);
   rmSync(a.pathOf(blocks[1]));
   a.rot(blocks[2]);
   b.rot(blocks[2]);
   a.rot(blocks[3], 1000);
-  b.rot(blocks[3], 1.5 * sdfs.BUFFER_BYTES);
+  b.rot(blocks[3], 1.5 * BUFFER_BYTES);
   b.rot(blocks[4]);
   const hopeless = { name: 'hopeless', missing: 1, corrupt: 1, underReplicated: 0 };
   expect(await cluster.fsck()).toMatchObject({

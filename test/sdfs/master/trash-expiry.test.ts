@@ -1,7 +1,7 @@
 // The trash on nodes with real disks: it is repaired and checked like any file, and its blocks go when it does.
 
 import { expect, test } from 'vitest';
-import * as sdfs from '../../../src/sdfs/index.ts';
+import * as sdfs from '../../../src/sdfs/methods.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { startLoopbackCluster } from '../loopback-cluster.ts';
 

@@ -1,10 +1,11 @@
 import { expect, test } from 'vitest';
-import * as sdfs from '../../../src/sdfs/index.ts';
+import { allFiles } from '../../../src/sdfs/batches.ts';
+import * as sdfs from '../../../src/sdfs/methods.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { startLoopbackCluster } from '../loopback-cluster.ts';
 
 const namesOf = async (node, method, request = {}) =>
-  (await Array.fromAsync(sdfs.allFiles((after) => node.call(method, { ...request, after })))).map(
+  (await Array.fromAsync(allFiles((after) => node.call(method, { ...request, after })))).map(
     ({ name }) => name,
   );
 

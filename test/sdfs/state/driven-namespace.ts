@@ -1,6 +1,6 @@
 // A namespace with a log position and a clock of its own, and short ways to write to it.
 
-import { Namespace } from '../../../src/sdfs/index.ts';
+import { Namespace } from '../../../src/sdfs/state/namespace.ts';
 
 export const NODES = ['a', 'b', 'c', 'd'];
 export const quorumOf = (liveIds, stayingIds = liveIds) => ({ liveIds, stayingIds });

@@ -2,8 +2,8 @@
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { RpcError } from '../../../src/net/index.ts';
-import { Namespace } from '../../../src/sdfs/index.ts';
+import { RpcError } from '../../../src/net/method.ts';
+import { Namespace } from '../../../src/sdfs/state/namespace.ts';
 import { DrivenNamespace, NODES, quorumOf } from './driven-namespace.ts';
 
 const BLOCK_BYTES = 100;
@@ -65,23 +65,18 @@ const step = fc.record({
 });
 
 /** Each action gives the refusal that the model expects, and the call. The model changes only on success. */
-function actionsFor(sdfs, model, world, { name, owner, pick, force, append }) {
+function actionsFor(sdfs, model, world, step) {
+  return {
+    ...writingActions(sdfs, model, world, step),
+    ...holdingActions(sdfs, model, step),
+    ...upkeepActions(sdfs, model, world, step),
+  };
+}
+
+function writingActions(sdfs, model, world, { name, owner, pick, force }) {
   const { jobData } = sdfs.namespace;
-  const choose = (items) => items[pick % items.length];
-  const uploadId = choose(world.uploadIds.slice(-2)) ?? 'none';
-  const chosen = model
-    .objects(pick % 7 ? owner : undefined)
-    .reverse()
-    .slice(0, pick % 4);
-  const ids = ['', ...chosen.map(idOf)];
-  const unjoinable = chosen.every(({ owners }) => owners.size === 1 && owners.has(owner))
-    ? undefined
-    : 'bad-request';
-  const old = model.named(name);
-  const nowMs = ++sdfs.nowMs;
-  const target = choose(
-    model.contents.filter(({ owners }) => ![...owners].some((id) => model.uploadIds.has(id))),
-  );
+  const recentIds = world.uploadIds.slice(-2);
+  const uploadId = recentIds[pick % recentIds.length] ?? 'none';
   return {
     put: () => ({ run: () => model.add([sdfs.put(name, { force: true }).blockId], [], { name }) }),
     delete: () => ({
@@ -129,6 +124,26 @@ function actionsFor(sdfs, model, world, { name, owner, pick, force, append }) {
         model.uploadIds.delete(uploadId);
       },
     }),
+  };
+}
+
+function holdingActions(sdfs, model, { name, owner, pick, force, append }) {
+  const { jobData } = sdfs.namespace;
+  const choose = (items) => items[pick % items.length];
+  const chosen = model
+    .objects(pick % 7 ? owner : undefined)
+    .reverse()
+    .slice(0, pick % 4);
+  const ids = ['', ...chosen.map(idOf)];
+  const unjoinable = chosen.every(({ owners }) => owners.size === 1 && owners.has(owner))
+    ? undefined
+    : 'bad-request';
+  const old = model.named(name);
+  const nowMs = ++sdfs.nowMs;
+  const target = choose(
+    model.contents.filter(({ owners }) => ![...owners].some((id) => model.uploadIds.has(id))),
+  );
+  return {
     pin: () => ({
       refusal: target ? undefined : 'not-found',
       run() {
@@ -166,6 +181,13 @@ function actionsFor(sdfs, model, world, { name, owner, pick, force, append }) {
         model.add(model.remove([...base, ...chosen]), base[0]?.owners, { name, parts, pick });
       },
     }),
+  };
+}
+
+function upkeepActions(sdfs, model, world, { name }) {
+  const { jobData } = sdfs.namespace;
+  const old = model.named(name);
+  return {
     remember: () => ({
       run: () =>
         (world.read = old && { content: old, version: jobData.keyed(name) ?? jobData.expand(name).files[0] }),

@@ -2,8 +2,10 @@
 
 import { relative } from 'node:path';
 import { expect, test } from 'vitest';
-import { countSkips } from '../../../src/sdfs/index.ts';
-import { listSources, localFileSystem, parseLocation } from '../../../src/storage/index.ts';
+import { countSkips } from '../../../src/sdfs/input-rule.ts';
+import { localFileSystem } from '../../../src/storage/local.ts';
+import { parseLocation } from '../../../src/storage/location.ts';
+import { listSources } from '../../../src/storage/storage.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { DrivenNamespace } from './driven-namespace.ts';
 

@@ -3,8 +3,8 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
-import { BLOCK_BYTES } from '../../../src/sdfs/index.ts';
 import { usageOf } from '../../../src/sdfs/block-event-log.ts';
+import { BLOCK_BYTES } from '../../../src/sdfs/blocks/methods.ts';
 import { runsOf, targetsFor } from '../../../src/sdfs/master/compaction.ts';
 import { fileIdOf } from '../../../src/sdfs/state/block-table.ts';
 import { DrivenNamespace, NODES, quorumOf } from './driven-namespace.ts';

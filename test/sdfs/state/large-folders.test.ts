@@ -1,11 +1,11 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { deleteFolder } from '../../../src/sdfs/index.ts';
+import { deleteFolder } from '../../../src/sdfs/methods.ts';
 import { MAX_DELETED_PER_ENTRY } from '../../../src/sdfs/service/changes.ts';
 import { FileTree } from '../../../src/sdfs/state/file-tree.ts';
 import { NameIndex } from '../../../src/sdfs/state/name-index.ts';
-import { quorumOf } from './driven-namespace.ts';
 import { startLoopbackCluster } from '../loopback-cluster.ts';
+import { quorumOf } from './driven-namespace.ts';
 
 const namesIn = (folder, count) => Array.from({ length: count }, (_, index) => `${folder}/${1e6 + index}`);
 const namesOf = (items) => items.map(({ name }) => name).join();

@@ -2,7 +2,7 @@
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Namespace } from '../../../src/sdfs/index.ts';
+import { Namespace } from '../../../src/sdfs/state/namespace.ts';
 import { DrivenNamespace, NODES, quorumOf } from './driven-namespace.ts';
 
 const byBytes = (a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b));
@@ -73,12 +73,29 @@ const step = fc.record({
   holderIds: fc.subarray(NODES, { minLength: 1 }),
 });
 
+function replicaActions(sdfs, model, block, nodeId, flag) {
+  const without = (ids) => ids.filter((id) => id !== nodeId);
+  return {
+    gain() {
+      sdfs.report(nodeId, { soundIds: [block?.id ?? 'none'] });
+      if (block) block.holderIds = [...without(block.holderIds), nodeId].sort();
+    },
+    lose() {
+      sdfs.report(nodeId, { [flag ? 'missingIds' : 'corruptIds']: [block?.id ?? 'none'] });
+      if (block) block.holderIds = without(block.holderIds);
+    },
+    forget() {
+      sdfs.apply({ type: 'sdfs.forget-node', id: nodeId });
+      for (const each of model.blocks()) each.holderIds = without(each.holderIds);
+    },
+  };
+}
+
 /** Gives the refusals of the namespace and of the model. */
 function perform(sdfs, model, world, { kind, names, other, pick, flag, holderIds }) {
   const choose = (items) => items[pick % items.length];
   const uploadId = choose(world.uploadIds.slice(-2));
   const block = choose(model.blocks());
-  const [nodeId] = holderIds;
   const newBlocks = () => {
     const blocks = Array.from({ length: pick % 3 }, () => sdfs.block(uploadId, holderIds, 1 + pick));
     world.blocks.push(...blocks.map(({ id }) => ({ id, uploadId })));
@@ -86,7 +103,6 @@ function perform(sdfs, model, world, { kind, names, other, pick, flag, holderIds
   };
   const removeAll = (removed) =>
     removed.length === 0 ? 'not-found' : removed.forEach((each) => model.remove(each));
-  const without = (ids) => ids.filter((id) => id !== nodeId);
   const actions = {
     begin() {
       world.uploadIds.push(sdfs.begin({ replicas: 1 }));
@@ -134,18 +150,7 @@ function perform(sdfs, model, world, { kind, names, other, pick, flag, holderIds
       sdfs.apply({ type: 'sdfs.reclaim', fileIds: [block?.id ?? 'none'] });
       model.retired = model.retired.filter(({ blocks }) => blocks[0] !== block);
     },
-    gain() {
-      sdfs.report(nodeId, { soundIds: [block?.id ?? 'none'] });
-      if (block) block.holderIds = [...without(block.holderIds), nodeId].sort();
-    },
-    lose() {
-      sdfs.report(nodeId, { [flag ? 'missingIds' : 'corruptIds']: [block?.id ?? 'none'] });
-      if (block) block.holderIds = without(block.holderIds);
-    },
-    forget() {
-      sdfs.apply({ type: 'sdfs.forget-node', id: nodeId });
-      for (const each of model.blocks()) each.holderIds = without(each.holderIds);
-    },
+    ...replicaActions(sdfs, model, block, holderIds[0], flag),
     wait: () => void (sdfs.nowMs += 30_000),
     snapshot() {
       const chunks = [...sdfs.namespace.snapshot()];

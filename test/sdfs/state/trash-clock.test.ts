@@ -1,7 +1,7 @@
 // The trash's clock moves in steps, and no step may make a version older than it is.
 
 import { expect, test } from 'vitest';
-import * as sdfs from '../../../src/sdfs/index.ts';
+import * as sdfs from '../../../src/sdfs/methods.ts';
 import { waitFor } from '../../support/waiting.ts';
 import { startLoopbackCluster } from '../loopback-cluster.ts';
 

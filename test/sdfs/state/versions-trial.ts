@@ -1,7 +1,7 @@
 // Gives the same random commands on versions, the trash and copies to a namespace and to its plain model.
 
 import { expect } from 'vitest';
-import { RpcError } from '../../../src/net/index.ts';
+import { RpcError } from '../../../src/net/method.ts';
 import { fileIdOf } from '../../../src/sdfs/state/block-table.ts';
 import { DrivenNamespace, NODES, quorumOf } from './driven-namespace.ts';
 import { PlainNamespace } from './plain-namespace.ts';

@@ -3,23 +3,29 @@
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { expect, test, vi } from 'vitest';
-import * as sdfs from '../../../src/sdfs/index.ts';
-import { bytesOf } from '../blocks/holders.ts';
+import { runFsck } from '../../../src/sdfs/batches.ts';
+import { deleteBlocks, readBlocks } from '../../../src/sdfs/blocks/methods.ts';
+import { SMALL_BLOCK_BYTES } from '../../../src/sdfs/blocks/record.ts';
+import * as sdfs from '../../../src/sdfs/methods.ts';
+import { readRanges } from '../../../src/sdfs/transfer/download.ts';
+import { writeObjects } from '../../../src/sdfs/transfer/objects.ts';
+import { clusterThrough } from '../../../src/sdfs/transfer/transfer.ts';
+import { startFileStore } from '../../client/file-store.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { waitFor } from '../../support/waiting.ts';
-import { startFileStore } from '../../client/file-store.ts';
+import { bytesOf } from '../blocks/holders.ts';
 
-const LARGE = bytesOf('large', sdfs.SMALL_BLOCK_BYTES + 10);
+const LARGE = bytesOf('large', SMALL_BLOCK_BYTES + 10);
 
 async function readAll(cluster, ranges) {
-  const buffers = await Array.fromAsync(sdfs.readRanges(cluster, ranges));
+  const buffers = await Array.fromAsync(readRanges(cluster, ranges));
   return ranges.map((_, at) =>
     Buffer.concat(buffers.filter(({ index }) => index === at).map(({ bytes }) => bytes)),
   );
 }
 
 async function adopted(store, contents) {
-  const written = await sdfs.writeObjects(
+  const written = await writeObjects(
     store.cluster,
     contents.map((from) => ({ from })),
   );
@@ -31,7 +37,7 @@ test('a slow node gets a replica only where no other could', async () => {
   const store = await startFileStore(3);
   const holdersWith = async (replicas) => {
     const options = { replicas, slowNodeIds: ['n0'] };
-    const { uploadId, forget } = await sdfs.writeObjects(store.cluster, [{ from: LARGE }], options);
+    const { uploadId, forget } = await writeObjects(store.cluster, [{ from: LARGE }], options);
     forget();
     const [{ id }] = store.namespace.jobData.adopt('job', uploadId);
     return store.namespace.jobData.placesOf(id)[0].holderIds;
@@ -43,9 +49,9 @@ test('a slow node gets a replica only where no other could', async () => {
 test('files, bytes and streams become objects in order, with no name in SDFS', async () => {
   const store = await startFileStore(2);
   const folder = temporaryFolder({ small: 'one', empty: '' });
-  const cluster = sdfs.clusterThrough(store.cluster.rpc, store.nodes[1].holder);
+  const cluster = clusterThrough(store.cluster.rpc, store.nodes[1].holder);
   const many = Array.from({ length: 1300 }, (_, n) => Buffer.from(`file ${n}`));
-  const { uploadId, objects, forget } = await sdfs.writeObjects(cluster, [
+  const { uploadId, objects, forget } = await writeObjects(cluster, [
     { from: join(folder, 'small'), name: '../as typed', sizeBytes: 3 },
     { from: join(folder, 'empty'), sizeBytes: 0 },
     { from: LARGE },
@@ -62,13 +68,13 @@ test('files, bytes and streams become objects in order, with no name in SDFS', a
     { id: objects[0].id, start: 1, end: 2 },
   ];
   expect(await readAll(cluster, ranges)).toEqual([LARGE.subarray(-3), Buffer.from('n')]);
-  expect(store.nodes[0].streams).not.toContain(sdfs.readBlocks.name);
+  expect(store.nodes[0].streams).not.toContain(readBlocks.name);
   expect(await store.cluster.call(sdfs.listFiles, { name: '' })).toEqual({ files: [] });
   expect(await store.cluster.call(sdfs.storeStatus, {})).toMatchObject({
     fileCount: 0,
     scratch: { fileCount: 1303 },
   });
-  const { checked } = await sdfs.runFsck((from) => store.cluster.call(sdfs.fsckPage, { from }));
+  const { checked } = await runFsck((from) => store.cluster.call(sdfs.fsckPage, { from }));
   expect(checked.blockCount).toBe(1303);
 });
 
@@ -98,7 +104,7 @@ test.each(['forget', 'abandon'])(
     const store = await startFileStore(1, {
       leaseMs: ending === 'forget' ? 2 * sdfs.RENEW_EVERY_MS : 3_600_000,
     });
-    const written = await sdfs.writeObjects(store.cluster, [{ from: LARGE }]);
+    const written = await writeObjects(store.cluster, [{ from: LARGE }]);
     await written[ending]();
 
     await waitFor(async () => (await store.replicaCount()) === 0);
@@ -109,9 +115,9 @@ test.each(['forget', 'abandon'])(
 test('fsck finds a damaged object, and it is repaired', async () => {
   const store = await startFileStore(2);
   const [id] = await adopted(store, [LARGE]);
-  await store.cluster.rpc.call(store.nodes[1].holder, sdfs.deleteBlocks, { ids: [id] });
+  await store.cluster.rpc.call(store.nodes[1].holder, deleteBlocks, { ids: [id] });
 
-  const { damagedFiles } = await sdfs.runFsck((from) => store.cluster.call(sdfs.fsckPage, { from }));
+  const { damagedFiles } = await runFsck((from) => store.cluster.call(sdfs.fsckPage, { from }));
   expect(damagedFiles).toMatchObject([{ name: `(job scratch ${id})`, underReplicated: 1 }]);
   await waitFor(async () => (await store.replicaCount()) === 2);
 });
@@ -119,8 +125,8 @@ test('fsck finds a damaged object, and it is repaired', async () => {
 test('small files commit at the first try, on the nodes that they were written to', async () => {
   const store = await startFileStore(6);
   const apply = vi.spyOn(store, 'apply');
-  const cluster = sdfs.clusterThrough(store.cluster.rpc, store.nodes[5].holder);
-  const written = await sdfs.writeObjects(cluster, [{ from: Buffer.from('a') }, { from: Buffer.from('b') }]);
+  const cluster = clusterThrough(store.cluster.rpc, store.nodes[5].holder);
+  const written = await writeObjects(cluster, [{ from: Buffer.from('a') }, { from: Buffer.from('b') }]);
   written.forget();
   expect(apply.mock.calls.map(([{ type }]) => type)).toEqual(['sdfs.begin', 'sdfs.commit-objects']);
   for (const { id } of written.objects)

@@ -3,10 +3,13 @@
 
 import { EventEmitter } from 'node:events';
 import { serveTaskIo } from '../../../src/jobs/executor/task-io.ts';
-import { Router, RpcClient, serveChannel } from '../../../src/net/index.ts';
+import { serveChannel } from '../../../src/net/channel.ts';
+import { RpcClient } from '../../../src/net/rpc-client.ts';
+import { Router } from '../../../src/net/rpc-server.ts';
 import type { IoThreadOptions } from '../../../src/node/io-thread.ts';
 import { openRaftChannel } from '../../../src/node/peer-methods.ts';
-import { clusterThrough, serveBlocks } from '../../../src/sdfs/index.ts';
+import { serveBlocks } from '../../../src/sdfs/blocks/server.ts';
+import { clusterThrough } from '../../../src/sdfs/transfer/transfer.ts';
 import { world } from '../world.ts';
 
 export async function startIoThread(options: IoThreadOptions) {

@@ -2,7 +2,8 @@
 
 import { randomUUID } from 'node:crypto';
 import { expect, test } from 'vitest';
-import { beginUpload, commitFiles, inBatches } from '../../../src/sdfs/index.ts';
+import { inBatches } from '../../../src/sdfs/batches.ts';
+import { beginUpload, commitFiles } from '../../../src/sdfs/methods.ts';
 import { screenshot, useBrowser } from '../../support/browser.ts';
 import { watchedCluster } from '../watched-cluster.ts';
 

@@ -2,7 +2,7 @@
 
 import { createServer } from 'node:http';
 import { afterAll, expect, test } from 'vitest';
-import { createHttpApp, listenHttp } from '../../../src/net/index.ts';
+import { createHttpApp, listenHttp } from '../../../src/net/http-app.ts';
 import { useBrowser } from '../../support/browser.ts';
 
 const open = useBrowser();

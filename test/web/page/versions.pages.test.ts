@@ -2,7 +2,7 @@
 
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { deleteFiles } from '../../../src/sdfs/index.ts';
+import { deleteFiles } from '../../../src/sdfs/methods.ts';
 import { screenshot, useBrowser } from '../../support/browser.ts';
 import { MAPLEJUICE, start } from '../../support/command.ts';
 import { writeFiles } from '../../support/folders.ts';

@@ -3,7 +3,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import type { Run } from '../../../src/workers/index.ts';
+import type { Run } from '../../../src/workers/task.ts';
 import { runJob } from '../in-process.ts';
 import { joinLines } from '../reference.ts';
 
