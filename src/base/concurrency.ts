@@ -76,7 +76,7 @@ export class BackgroundTasks {
 
   /** `what` completes the warning "Could not ...". */
   start(what: string, work: () => Promise<unknown>): void {
-    work().catch((error: unknown) => this.complain(what, causeOfFailure(error)));
+    work().catch((error: unknown) => this.warnOfFailure(what, causeOfFailure(error)));
   }
 
   /** Each step returns the milliseconds to wait before the next. */
@@ -87,14 +87,14 @@ export class BackgroundTasks {
         try {
           pauseMs = await step();
         } catch (error) {
-          this.complain(what, causeOfFailure(error));
+          this.warnOfFailure(what, causeOfFailure(error));
           pauseMs = RETRY_MS;
         }
       }
     });
   }
 
-  complain(what: string, cause: string | undefined): void {
+  warnOfFailure(what: string, cause: string | undefined): void {
     if (cause === undefined || this.signal.aborted) return;
     const warn = this.#warners.get(what) ?? rateLimited((message) => this.#log.warn(message), WARN_EVERY_MS);
     this.#warners.set(what, warn);

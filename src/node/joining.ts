@@ -20,7 +20,7 @@ import type { NodeContext } from './node.ts';
 type Candidate = Pick<NodeDescription, 'address' | 'nodeId' | 'standing'>;
 
 /** One configuration serves every machine, so of the nodes in the list only the first founds. */
-function standingAt(placeInList: number): MembershipStatus {
+function statusAt(placeInList: number): MembershipStatus {
   if (placeInList < 0) return 'unlisted-founder';
   return placeInList === 0 ? 'founder' : 'new';
 }
@@ -77,19 +77,19 @@ export class Joiner {
   /** Why the last round of searching left the node outside any cluster. */
   #lastWarning: string | undefined;
   /** What follows from the node's position in its own list, once a round of searching has found that position. */
-  #listedStanding: MembershipStatus;
+  #listedStatus: MembershipStatus;
 
   constructor(node: NodeContext, lifecycle: Lifecycle) {
     this.#node = node;
     this.#lifecycle = lifecycle;
-    this.#listedStanding = node.config.introducer ? 'starting' : 'new';
+    this.#listedStatus = node.config.introducer ? 'starting' : 'new';
   }
 
   get standing(): MembershipStatus {
     const { services, isEntering, formerPeers } = this.#lifecycle;
     if (services) return 'member';
     if (isEntering) return 'starting';
-    return formerPeers ? 'left' : this.#listedStanding;
+    return formerPeers ? 'left' : this.#listedStatus;
   }
 
   /**
@@ -151,7 +151,7 @@ export class Joiner {
     const probes = await probePeers(this.#node, join);
     const others = probes.filter((probe) => !this.#isSelf(probe));
     const hasCluster = others.some(({ node, error }) => node?.cluster ?? isRejectedByCluster(error));
-    if (introducer) this.#listedStanding = standingAt(probes.findIndex((probe) => this.#isSelf(probe)));
+    if (introducer) this.#listedStatus = statusAt(probes.findIndex((probe) => this.#isSelf(probe)));
     try {
       if (!hasCluster && isFounder(this.standing)) return await this.#foundUnlessWaiting(others);
       if (hasCluster || (!services && others.length > 0)) await this.#joinAny(others);

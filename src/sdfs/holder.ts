@@ -358,7 +358,7 @@ function startScrubber(
       const held = batch.filter(({ id }) => manager.holds(id));
       await manager
         .check(held, position)
-        .catch((error: unknown) => background.complain(what, causeOfFailure(error)));
+        .catch((error: unknown) => background.warnOfFailure(what, causeOfFailure(error)));
       const batchMs = (1000 * (usageOf(held).sizeBytes + held.length * SEEK_BYTES)) / scrubBytesPerSecond;
       await background.pause(batchMs);
       workMs += batchMs;

@@ -84,13 +84,13 @@ test('a node with 200,000 neighbours goes through a snapshot, and leaves its roo
 });
 
 test('an outcome is kept until its server says that the request is over', () => {
-  const receipts = new RequestOutcomes();
-  const ticket = (number: number, floor: number) => ({ session: 's', number, floor });
-  for (let number = 1; number <= 1000; number++) receipts.record(ticket(number, 1), { kind: 'exists' });
-  expect(receipts.outcomeOf(ticket(1, 1))).toEqual({ kind: 'exists' });
-  receipts.record(ticket(1002, 1001), { kind: 'done' });
-  expect(receipts.save()).toEqual([['s', 1001, [[1002, { kind: 'done' }]]]]);
-  expect([1, 1001].map((number) => receipts.outcomeOf(ticket(number, 1)))).toEqual([
+  const outcomes = new RequestOutcomes();
+  const requestId = (number: number, floor: number) => ({ session: 's', number, floor });
+  for (let number = 1; number <= 1000; number++) outcomes.record(requestId(number, 1), { kind: 'exists' });
+  expect(outcomes.outcomeOf(requestId(1, 1))).toEqual({ kind: 'exists' });
+  outcomes.record(requestId(1002, 1001), { kind: 'done' });
+  expect(outcomes.save()).toEqual([['s', 1001, [[1002, { kind: 'done' }]]]]);
+  expect([1, 1001].map((number) => outcomes.outcomeOf(requestId(number, 1)))).toEqual([
     { kind: 'abandoned' },
     undefined,
   ]);

@@ -6,7 +6,7 @@ import { temporaryFolder } from '../support/folders.ts';
 
 const FILES = { 'map.py': '#!/bin/sh\n', 'lib/żółw a\nb': 'x'.repeat(200_000), 'lib/.empty': '' };
 
-test('a shipment comes back with its bytes, modes and empty folders', async () => {
+test('a job bundle comes back with its bytes, modes and empty folders', async () => {
   const source = temporaryFolder(FILES);
   const work = temporaryFolder();
   chmodSync(join(source, 'map.py'), 0o750);

@@ -40,15 +40,15 @@ test('of two founders that list each other, only one founds', async () => {
 test('a founder with a file gives way to nobody, and joining another cluster is an error', async () => {
   const cluster = emptyCluster();
   const port = await cluster.freePort();
-  const keeper = await cluster.addNode({ args: ['--introducer', '--join', `127.0.0.1:${port}`] });
-  await keeper.ok(['introducer']);
-  await keeper.ok(['put', '-', 'kept'], { input: 'text' });
+  const founder = await cluster.addNode({ args: ['--introducer', '--join', `127.0.0.1:${port}`] });
+  await founder.ok(['introducer']);
+  await founder.ok(['put', '-', 'kept'], { input: 'text' });
   const other = await cluster.addNode({ port, args: ['--introducer'] });
-  expect(await keeper.run(['join', other.address])).toMatchObject({
+  expect(await founder.run(['join', other.address])).toMatchObject({
     status: 1,
     stderr: expect.stringContaining('another cluster'),
   });
-  expect((await keeper.ok(['cat', 'kept'])).stdout).toBe('text');
+  expect((await founder.ok(['cat', 'kept'])).stdout).toBe('text');
 });
 
 test('on a member, `join` succeeds even if the node that it names is down', async () => {

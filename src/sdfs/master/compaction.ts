@@ -102,7 +102,7 @@ export class Compactor {
       } catch (error) {
         this.#background.signal.throwIfAborted();
         const cause = causeOfFailure(error);
-        this.#background.complain(
+        this.#background.warnOfFailure(
           'compact a file',
           cause && `${quote(file.name)} stays as it is for now. ${cause}`,
         );

@@ -67,7 +67,7 @@ export class RepairRunner {
       if (purpose === 'drop') failedIds = await this.#drop(task, address, stopper.signal);
       else failedIds = await this.#copy(task, address, COPYING[purpose], stopper.signal);
     } catch (error) {
-      this.#background.complain(
+      this.#background.warnOfFailure(
         `${purpose === 'drop' ? 'drop replicas on' : 'copy replicas to'} ${address}`,
         causeOf(error),
       );
@@ -99,7 +99,7 @@ export class RepairRunner {
     const blocks = items.map(({ block }) => block);
     const copied = blocks.filter(({ id }) => !failedIds.includes(id));
     this.#events.addBlocks(`${heading} to ${address}`, copied);
-    this.#background.complain(`copy replicas to ${address}`, failed[0]?.reason);
+    this.#background.warnOfFailure(`copy replicas to ${address}`, failed[0]?.reason);
     this.#background.start('check damaged replicas', () => this.#verify(suspectsOf(damaged, blocks), signal));
     return failedIds;
   }
