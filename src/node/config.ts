@@ -70,6 +70,13 @@ function readSwitch(given: unknown): boolean | undefined {
   return FALSE_WORDS.includes(word) ? false : undefined;
 }
 
+const size = trimmed(byteSize(MIN_MEMORY_BYTES));
+
+/** TOML also has lists and fractions, which would pass for a size once they are turned into text. */
+function readMemory(given: unknown): number | undefined {
+  return typeof given === 'string' || Number.isSafeInteger(given) ? size.read(given) : undefined;
+}
+
 const port = trimmed(wholeNumber(1, MAX_PORT));
 const host = textRule('a host name or an IP address, without a port', readHost);
 const onOrOff: Rule<boolean> = { ...trueOrFalse, read: readSwitch };
@@ -84,7 +91,7 @@ const RULES = {
   introducers: path,
   introducer: onOrOff,
   threads: trimmed(wholeNumber(1, MAX_THREADS)),
-  memory: trimmed(byteSize(MIN_MEMORY_BYTES)),
+  memory: { ...size, read: readMemory },
   tmp: path,
   'http-port': port,
   'http-bind': host,
