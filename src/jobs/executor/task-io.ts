@@ -221,6 +221,10 @@ class AttemptIo {
     this.#stop.abort(new OperationError('The attempt was cancelled.'));
   }
 
+  throwIfStopped(): void {
+    this.#stop.signal.throwIfAborted();
+  }
+
   /** Stops fetching, and deletes all files but the local output. The task must have ended. */
   async cleanUp(): Promise<void> {
     const folder = this.#folder;
@@ -291,6 +295,8 @@ export class TaskIo {
     const folder = this.#leftoversRemoved.then(async () => {
       if (assignment.isLastResort)
         attempt.room = await measureScratch(tmp, dataFolder).catch(() => undefined);
+      // A stopped attempt no longer waits for this, so its job may have ended, and nothing would delete a new folder.
+      attempt.throwIfStopped();
       return this.#folders.open(job, assignment.bundle);
     });
     return attempt.prepare(assignment, channel, folder, this.#findLocalRun).catch(failedOutcome);

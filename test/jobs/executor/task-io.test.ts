@@ -1,0 +1,40 @@
+// The executor's work with disks leaves no scratch behind, however slow a disk is.
+
+import { readdirSync } from 'node:fs';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { expect, test, vi } from 'vitest';
+import type { TaskAssignment } from '../../../src/jobs/executor/methods.ts';
+import { JobFolders, measureScratch } from '../../../src/jobs/executor/scratch.ts';
+import { TaskIo, type TaskIoOptions } from '../../../src/jobs/executor/task-io.ts';
+import type { InputChannel } from '../../../src/workers/io/input-channel.ts';
+import type { Outcome } from '../../../src/workers/task.ts';
+import { temporaryFolder } from '../../support/folders.ts';
+
+vi.mock('../../../src/jobs/executor/scratch.ts', async (original) => ({
+  ...(await original<object>()),
+  measureScratch: vi.fn(),
+}));
+
+test('an attempt that is killed while its room is measured makes no folder after its job has ended', async () => {
+  const measuring = Promise.withResolvers<undefined>();
+  vi.mocked(measureScratch).mockReturnValue(measuring.promise);
+  const open = vi.spyOn(JobFolders.prototype, 'open');
+  const tmp = temporaryFolder();
+  const router = { handle: () => undefined, handleStream: () => undefined };
+  const options = { tmp, dataFolder: temporaryFolder(), router };
+  const taskIo = new TaskIo(options as unknown as TaskIoOptions, 0);
+  const assignment = {
+    attempt: { id: 'job-0001.1.1', job: 'job-0001' },
+    isLastResort: true,
+  } as TaskAssignment;
+
+  const preparing = taskIo.prepare(assignment, {} as InputChannel);
+  await vi.waitFor(() => expect(measureScratch).toHaveBeenCalled());
+  taskIo.stop(assignment.attempt.id);
+  await taskIo.finish(assignment, (await preparing) as Outcome);
+  await taskIo.endJob(assignment.attempt.job);
+  measuring.resolve(undefined);
+  await nextTurn();
+  await Promise.all(open.mock.results.map(({ value }) => value as Promise<unknown>));
+  expect(readdirSync(tmp)).toEqual([]);
+});
