@@ -20,6 +20,7 @@ import { endingOf } from './outputs.ts';
 import { checkSubmission, entriesToStartNext, entryToEnd } from './queue.ts';
 import {
   inPieces,
+  type CommandOf,
   type JobCommand,
   type JobEnding,
   type JobResult,
@@ -60,6 +61,10 @@ export class JobManager {
   readonly #largeCommands = new Semaphore(1);
   readonly #slowNodes = new Set<string>();
   readonly #sweeps = setInterval(() => this.#dropExpiredResults(), RESULT_SWEEP_MS).unref();
+  /** The commits of jobs' successes that are not durable yet. */
+  readonly #successes = new Set<Promise<JobResult>>();
+  /** It lets the next decision go ahead if the entry of the current one has been applied. */
+  #checkDecision: (() => void) | undefined;
   #scheduling: Scheduling | undefined;
   #starting: Promise<void> | undefined;
   #isReady = false;
@@ -89,42 +94,55 @@ export class JobManager {
   /** A job that can start at once has its inputs pinned by the time that this resolves. */
   async submit(spec: JobSpec, requestId: string): Promise<JobResult> {
     const { table } = this.#node;
-    const result = await this.#decide(async () => {
+    const isQueued = (): boolean => table.jobOfRequest(requestId) !== undefined;
+    const { durable } = await this.#decide(async () => {
       try {
-        if (table.jobOfRequest(requestId) === undefined) checkSubmission(table, spec);
+        if (!isQueued()) checkSubmission(table, spec);
       } catch (error) {
         // A master that has been deposed would refuse on the strength of a stale table.
         await this.#node.confirmMaster();
         throw error;
       }
-      return this.commit({ type: 'jobs.queue', spec, requestId, nowMs: Date.now() }, requestId);
+      const entry = { type: 'jobs.queue', spec, requestId, nowMs: Date.now() } as const;
+      return this.#untilApplied(this.commit(entry, requestId), isQueued);
     });
-    await this.settled();
+    const result = await durable;
+    await this.#startDueJob();
     return result;
   }
 
   async cancel(job: string): Promise<void> {
-    await this.#decide(async () => {
+    const { table } = this.#node;
+    const { durable } = await this.#decide(() => {
       const nowMs = Date.now();
       const attempts = (this.runOf(job)?.attempts.unrecorded() ?? []).map((attempt): AttemptRecord =>
         attempt.state === 'running' ? { ...attempt, state: 'killed', endedMs: nowMs } : attempt,
       );
-      await this.commit(entryToEnd(this.#node.table, job, { state: 'cancelled' }, attempts, nowMs));
+      const entry = entryToEnd(table, job, { state: 'cancelled' }, attempts, nowMs);
+      return this.#untilApplied(this.commit(entry), () => table.isOver(job));
     });
-    await this.settled();
+    await durable;
+    await this.#startDueJob();
   }
 
   /**
-   * Resolves once the decisions so far are durable, and a job that they made due has started. Whoever is told of a
-   * job's end after this can rely on its output, and can delete that without harm to the next job in the queue.
+   * Resolves once the successes so far are durable, and a job that is due has started. Whoever is told of a job's end
+   * after this can rely on its output, and can delete that without harm to the next job in the queue.
    */
-  settled(): Promise<void> {
+  async settled(): Promise<void> {
+    await Promise.all([...this.#successes, this.#startDueJob()]);
+  }
+
+  #startDueJob(): Promise<void> {
     return this.#decide(async () => {
       const { table } = this.#node;
       for (;;) {
         const entries = this.#entriesToStartNext(table);
         if (entries.length === 0) return;
-        for (const entry of entries) if ((await this.#commitUntilApplied(entry)).refusal) break;
+        for (const entry of entries) {
+          if (entry.type === 'jobs.end') await this.#applyEnd(entry);
+          else if ((await this.#commitUntilApplied(entry)).refusal) break;
+        }
       }
     });
   }
@@ -139,10 +157,38 @@ export class JobManager {
   }
 
   #endJob(job: string, ending: JobEnding, attempts: AttemptRecord[]): void {
-    const end = (): Promise<JobResult> =>
-      this.#commitUntilApplied(entryToEnd(this.#node.table, job, ending, attempts, Date.now()));
+    const end = (): Promise<void> =>
+      this.#applyEnd(entryToEnd(this.#node.table, job, ending, attempts, Date.now()));
     // It fails only when the term is over, and the next master then comes to the same end.
     this.#decide(end).catch(() => undefined);
+  }
+
+  async #applyEnd(entry: CommandOf<'jobs.end'>): Promise<void> {
+    const durable = this.#commitUntilApplied(entry);
+    if (entry.ending.state === 'succeeded') {
+      const forget = (): boolean => this.#successes.delete(durable);
+      this.#successes.add(durable);
+      durable.then(forget, forget);
+    }
+    await this.#untilApplied(durable, () => this.#node.table.isOver(entry.job));
+  }
+
+  /**
+   * A decision waits only until its entry is applied. The entry may be durable much later, as that can need every live
+   * node, and one stalled node must not hold up the queue or a cancellation.
+   */
+  async #untilApplied(
+    durable: Promise<JobResult>,
+    isApplied: () => boolean,
+  ): Promise<{ durable: Promise<JobResult> }> {
+    const applied = Promise.withResolvers<void>();
+    this.#checkDecision = (): void => {
+      if (isApplied()) applied.resolve();
+    };
+    await Promise.race([durable, applied.promise]).finally(() => {
+      this.#checkDecision = undefined;
+    });
+    return { durable };
   }
 
   /** The next master would meet the same fault in our code, so the fault must cost the job and not the node. */
@@ -176,6 +222,7 @@ export class JobManager {
   /** Call it on every change of the members or of the applied entries. */
   follow(): void {
     if (!this.#isReady || this.signal.aborted) return;
+    this.#checkDecision?.();
     const { table } = this.#node;
     if (table.isIdle) return this.#stopScheduling();
     this.#scheduling ??= this.#startScheduling();
@@ -194,7 +241,7 @@ export class JobManager {
   }
 
   #startNextJob(): void {
-    this.#starting ??= this.settled().then(
+    this.#starting ??= this.#startDueJob().then(
       () => {
         this.#starting = undefined;
         this.follow();

@@ -1,0 +1,67 @@
+// What a master does while a live node is stalled, so that entries are applied and do not become durable.
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { JobManager, type JobMasterContext } from '../../../src/jobs/master/manager.ts';
+import type { JobCommand } from '../../../src/jobs/master/state.ts';
+import type { LeaderTerm } from '../../../src/raft/leader-term.ts';
+import { DrivenState, runSpec } from '../simulation/driven-state.ts';
+
+/** Its one executor is never given a task, since the tests end each job that has input. */
+function stalledMaster() {
+  const state = new DrivenState();
+  const durability = Promise.withResolvers<void>();
+  const members = [{ id: 'n0', address: 'n0', state: 'alive', isLeaving: false }];
+  const status = { cursor: '', threads: 1, memoryBytes: 2 ** 30, attempts: [] };
+  const node = {
+    table: state.table,
+    members: () => members,
+    rpc: {
+      call: (_peer: unknown, _method: unknown, { since, waitMs }: { since?: string; waitMs?: number }) =>
+        waitMs !== undefined && since === undefined ? Promise.resolve(status) : new Promise(() => {}),
+    },
+    confirmMaster: () => Promise.resolve(),
+    commit: async (command: JobCommand, _requestId: string, isDurable: boolean) => {
+      await nextTurn();
+      const result = state.commit(command);
+      manager.follow();
+      if (isDurable) await durability.promise;
+      return result;
+    },
+    log: { info: () => undefined },
+  };
+  const term = { number: 1, signal: new AbortController().signal } as LeaderTerm;
+  const manager = new JobManager(node as unknown as JobMasterContext, term);
+  onTestFinished(() => manager.end());
+  const expectStates = (...states: string[]): Promise<void> =>
+    vi.waitFor(() =>
+      expect([...state.table.jobs.values()].map(({ record }) => record.state)).toEqual(states),
+    );
+  return { state, manager, expectStates, recover: durability.resolve };
+}
+
+test('submissions and cancellations take effect at once, and are answered when they are durable', async () => {
+  const { state, manager, expectStates, recover } = stalledMaster();
+  state.write('in', 100);
+  const calls: Promise<unknown>[] = [manager.submit(runSpec('in'), 'a'), manager.submit(runSpec('in'), 'b')];
+  await expectStates('running', 'queued');
+  calls.push(manager.cancel('job-0001'));
+  await expectStates('cancelled', 'running');
+  await manager.settled();
+  expect(await Promise.race([...calls, nextTurn('unanswered')])).toBe('unanswered');
+  recover();
+  expect(await Promise.all(calls)).toEqual([{ job: 'job-0001' }, { job: 'job-0002' }, undefined]);
+});
+
+test('the next job starts at once after a success, which is settled only when it is durable', async () => {
+  const { state, manager, expectStates, recover } = stalledMaster();
+  state.write('empty', 0);
+  state.write('in', 100);
+  void manager.submit(runSpec('empty'), 'a');
+  void manager.submit(runSpec('in'), 'b');
+  await expectStates('succeeded', 'running');
+  const settled = manager.settled();
+  expect(await Promise.race([settled, nextTurn('unsettled')])).toBe('unsettled');
+  recover();
+  await settled;
+});
