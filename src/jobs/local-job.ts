@@ -70,6 +70,8 @@ class LocalJob {
       inputFiles: job.inputs.length,
       inputBytes: job.inputs.reduce((total, file) => total + file.sizeBytes, 0),
       ...taskTotalsOf(commits, results, this.#remarks),
+      // A task that runs alone publishes no side files.
+      ...(isolation && { outputBytes: results.reduce((total, { lines }) => total + (lines?.end ?? 0), 0) }),
       retries: retryCount,
       threads: job.slots,
       skips: this.#skips,

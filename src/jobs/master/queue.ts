@@ -15,8 +15,12 @@ const MAX_QUEUED_BYTES = 64 * MIB;
 const INPUTS_PER_ENTRY = 2000;
 
 /** It throws for a job that is certain to fail, whatever the jobs ahead of it do. */
-export function checkSubmission(table: JobTable, spec: JobSpec): void {
-  checkRoom(table, spec);
+export function checkSubmission(
+  table: JobTable,
+  spec: JobSpec,
+  sizeBytes = JSON.stringify(spec).length,
+): void {
+  checkRoom(table, sizeBytes);
   const uploadIds = [...new Set(spec.uploadIds)];
   for (const uploadId of uploadIds) table.data.checkAdopt(uploadId);
   const ahead = [...table.running.values(), ...table.queued.values()].map((job) => job.spec);
@@ -29,10 +33,8 @@ export function checkSubmission(table: JobTable, spec: JobSpec): void {
   findSources(table.data, spec, uploadIds);
 }
 
-function checkRoom({ queued }: JobTable, spec: JobSpec): void {
-  const queuedBytes = queued
-    .values()
-    .reduce((total, job) => total + job.sizeBytes, JSON.stringify(spec).length);
+function checkRoom({ queued }: JobTable, sizeBytes: number): void {
+  const queuedBytes = queued.values().reduce((total, job) => total + job.sizeBytes, sizeBytes);
   if (queued.size < MAX_QUEUED_JOBS && queuedBytes <= MAX_QUEUED_BYTES) return;
   throw new RpcError(
     'queue-full',

@@ -224,7 +224,10 @@ export class JobTable {
   }
 
   /** Only `apply` may call it, directly or through the replay of version 1. */
-  queue({ spec, requestId, nowMs }: CommandOf<'jobs.queue'>, keepsEmptyResult = true): string {
+  queue(
+    { spec, requestId, nowMs }: CommandOf<'jobs.queue'>,
+    { keepsEmptyResult = true, sizeBytes = JSON.stringify(spec).length } = {},
+  ): string {
     const known = requestId === undefined ? undefined : this.jobOfRequest(requestId);
     if (known !== undefined) return known;
     const uploadIds = new Set(spec.uploadIds);
@@ -246,7 +249,7 @@ export class JobTable {
       ...(keepsEmptyResult && { keepsEmptyResult }),
     };
     this.#tables.jobs.set(id, { record, attempts: [], omittedTasks: 0, requestId });
-    this.#tables.queued.set(id, { id, spec, sizeBytes: JSON.stringify(spec).length, inputs: [] });
+    this.#tables.queued.set(id, { id, spec, sizeBytes, inputs: [] });
     this.onChange(record);
     return id;
   }

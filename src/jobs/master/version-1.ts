@@ -73,8 +73,13 @@ export function replayVersion1(table: JobTable, command: Version1Command): JobRe
   const result: JobResult = {};
   if (command.type === 'jobs.submit') {
     const spec = specFromVersion1(command.spec);
-    checkSubmission(table, spec);
-    result.job = table.queue({ type: 'jobs.queue', spec, nowMs }, command.keepsEmptyResult === true);
+    // The queue's limit counted the spec in its old shape.
+    const sizeBytes = JSON.stringify(command.spec).length;
+    checkSubmission(table, spec, sizeBytes);
+    result.job = table.queue(
+      { type: 'jobs.queue', spec, nowMs },
+      { keepsEmptyResult: command.keepsEmptyResult === true, sizeBytes },
+    );
   } else {
     replayEnd(table, command);
   }
