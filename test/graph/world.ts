@@ -158,7 +158,7 @@ export class World {
 
   #runClockUntil<Result>(event: Promise<Result>): Promise<Result> {
     this.#waiterCount++;
-    this.#nextTick ??= setImmediate(this.#tick);
+    if (this.#nextTick === undefined) this.#nextTick = setImmediate(this.#tick);
     return event.finally(() => this.#waiterCount--);
   }
 

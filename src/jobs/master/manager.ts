@@ -66,7 +66,7 @@ export class JobManager {
   /** It lets the next decision go ahead if the entry of the current one has been applied. */
   #checkDecision: (() => void) | undefined;
   #scheduling: Scheduling | undefined;
-  #starting: Promise<void> | undefined;
+  #isStartingJob = false;
   #isReady = false;
 
   constructor(node: JobMasterContext, term: LeaderTerm) {
@@ -241,9 +241,11 @@ export class JobManager {
   }
 
   #startNextJob(): void {
-    this.#starting ??= this.#startDueJob().then(
+    if (this.#isStartingJob) return;
+    this.#isStartingJob = true;
+    this.#startDueJob().then(
       () => {
-        this.#starting = undefined;
+        this.#isStartingJob = false;
         this.follow();
       },
       () => undefined,
