@@ -86,7 +86,7 @@ export class Disk {
     for (const change of changes) {
       const baseIndex = snapshot?.index ?? 0;
       if (change.type === 'entries') {
-        entries = entries.slice(0, change.firstIndex - baseIndex - 1).concat(change.entries);
+        entries = entries.slice(0, Math.max(change.firstIndex - baseIndex - 1, 0)).concat(change.entries);
       } else if (change.type === 'piece') {
         if (change.number === 0) this.pieces.set(change.snapshotId, []);
         this.pieces.get(change.snapshotId)![change.number] = change.text;
