@@ -71,6 +71,14 @@ export interface Options {
   threads?: number;
   /** Bytes, or a size such as `'512M'`. */
   memory?: number | string;
+  /** How many slots each task takes, for a program that has threads of its own. */
+  cpus?: number;
+  /** The most tasks that run at once. */
+  maxTasks?: number;
+  /** The job's weight when a cluster's slots are shared: 1, 4 or 16. */
+  priority?: 'low' | 'normal' | 'high';
+  /** A label for a cluster's lists of jobs. */
+  name?: string;
 }
 
 export interface Stage {

@@ -13,8 +13,16 @@ const MAX_ERROR_CHARACTERS = 500;
 export interface Attempt extends AttemptId {
   nodeId: string;
   address: string;
+  /** How many of the node's slots it takes. */
+  slots: number;
   startedMs: number;
+  /** It is set only if the attempt ended before this master adopted it. */
+  endedMs?: number | undefined;
   inputBytes?: number | undefined;
+  /** That of the executor which last listed it. */
+  instanceId?: string | undefined;
+  /** Its start has been given to be recorded. */
+  isStartRecorded?: boolean;
   /** When its executor was known to have it. A status that was asked for before then may leave it out. */
   confirmedMs: number;
   heartbeat?: Heartbeat | undefined;
@@ -32,6 +40,10 @@ export interface AttemptRecord extends Readonly<AttemptView> {
   readonly nodeId: string;
   /** It failed, and its task was tried again. */
   readonly isRetried?: boolean;
+  /** It was killed to give its slot to another job. */
+  readonly hasMadeWay?: boolean;
+  /** It is set if the attempt left local runs, which only that instance of its node's executor has. */
+  readonly instanceId?: string | undefined;
 }
 
 /** The attempt that counts for a task. The Raft log stores it. */
@@ -45,11 +57,15 @@ export interface TaskCommit {
   outcome: Succeeded;
 }
 
-/** The attempts that have ended since the last batch. */
+/** What a job has to record since its last batch. */
 export interface AttemptBatch {
   commits: TaskCommit[];
   /** Those that have nothing to commit. */
   attempts: AttemptRecord[];
+  /** Attempts that have run for a while. A new master would otherwise not know of those that it cannot find. */
+  started?: AttemptRecord[];
+  /** No task reads the outputs of the phases before this one any more, so they are freed. */
+  freesBelow?: number;
 }
 
 export interface TaskHistory {
@@ -61,6 +77,7 @@ export interface TaskHistory {
   fullOn: string[];
   /** How often a node has dropped part of its trash to make room for the task. */
   roomMadeCount: number;
+  hasMadeWay?: boolean;
 }
 
 export function recordOf(
@@ -92,13 +109,20 @@ export class AttemptTable {
   /** The attempts that have won their tasks, by id, until their commits are recorded or refused. */
   readonly committing = new Map<string, TaskCommit>();
   retryCount = 0;
+  /** The slots that the running attempts take. */
+  slotCount = 0;
+  /** Where the last attempt ended. */
+  lastNodeId: string | undefined;
+  /** The attempts that were running under an earlier master, by id, until they are adopted or known to be lost. */
+  readonly unaccounted: Map<string, AttemptRecord>;
   readonly #inheritedIds: Set<string>;
   readonly #histories = new Map<string, TaskHistory>();
   readonly #endStates = new Map<string, AttemptState>();
   #batch: AttemptBatch = { commits: [], attempts: [] };
 
-  /** `recorded` are the attempts that ended under earlier masters. */
-  constructor(recorded: readonly AttemptRecord[]) {
+  /** Under earlier masters, the `recorded` attempts ended, and the `started` ones did not. */
+  constructor(recorded: readonly AttemptRecord[], started: Iterable<AttemptRecord>) {
+    this.unaccounted = new Map([...started].map((record) => [record.id, record]));
     this.#inheritedIds = new Set(recorded.map(({ id }) => id));
     for (const record of recorded) this.#remember(record);
   }
@@ -126,13 +150,27 @@ export class AttemptTable {
     history.lastNumber = Math.max(history.lastNumber, attempt.number);
     history.running.push(attempt);
     this.running.set(attempt.id, attempt);
+    this.slotCount += attempt.slots;
+    attempt.isStartRecorded = this.unaccounted.delete(attempt.id);
+  }
+
+  recordStartsBefore(timeMs: number): void {
+    for (const attempt of this.running.values()) {
+      if (attempt.isStartRecorded || attempt.startedMs > timeMs) continue;
+      attempt.isStartRecorded = true;
+      this.#batch.started ??= [];
+      this.#batch.started.push(recordOf(attempt, 'running'));
+    }
   }
 
   /** With a `commit`, the attempt has won its task. */
   end(record: AttemptRecord, commit?: TaskCommit): void {
     const history = this.historyOf(record.task);
     history.running = history.running.filter(({ id }) => id !== record.id);
+    this.slotCount -= this.running.get(record.id)?.slots ?? 0;
+    this.lastNodeId = record.nodeId;
     this.running.delete(record.id);
+    this.unaccounted.delete(record.id);
     this.#remember(record);
     if (commit === undefined) {
       this.#batch.attempts.push(record);
@@ -159,14 +197,15 @@ export class AttemptTable {
       ...recordOf(attempt, 'running'),
       status: attempt.heartbeat?.status?.slice(0, MAX_ERROR_CHARACTERS),
     }));
-    return [...this.#batch.attempts, ...winners, ...running];
+    return [...this.#batch.attempts, ...winners, ...running, ...this.unaccounted.values()];
   }
 
-  #remember({ id, task, number, state, nodeId, isRetried }: AttemptRecord): void {
+  #remember({ id, task, number, state, nodeId, isRetried, hasMadeWay }: AttemptRecord): void {
     const history = this.historyOf(task);
     history.lastNumber = Math.max(history.lastNumber, number);
     if (state === 'failed') history.failedOn.push(nodeId);
     if (isRetried) this.retryCount++;
+    if (hasMadeWay) history.hasMadeWay = true;
     this.#endStates.set(id, state);
   }
 }
@@ -174,6 +213,8 @@ export class AttemptTable {
 export class CommitTable {
   /** It grows whenever commits are thrown away, because what their tasks read has changed. */
   revision = 0;
+  /** The outputs of the phases before this one have been freed. */
+  freedBelow = 0;
   readonly #phases: Map<number, TaskCommit>[] = [];
 
   /** By the index of the task. */
@@ -186,6 +227,11 @@ export class CommitTable {
     return this.#phases.flatMap((commits) => [...commits.values()].sort((a, b) => a.index - b.index));
   }
 
+  /** The commits whose outputs are still kept, of the phases before this one. */
+  keptBelow(phase: number): TaskCommit[] {
+    return this.#phases.slice(this.freedBelow, phase).flatMap((commits) => [...commits.values()]);
+  }
+
   counters(): Counters {
     const totals = new CounterTotals();
     for (const { outcome } of this.all()) totals.addAll(outcome.counters);
@@ -194,6 +240,7 @@ export class CommitTable {
 
   /** A task's output counts once. Only local runs, which have a checksum and can be lost, are ever made again. */
   accepts({ phase, index, revision, attempt }: TaskCommit): boolean {
+    if (phase < this.freedBelow) return false;
     const earlier = this.#phases[phase]?.get(index);
     if (earlier === undefined) return revision === this.revision;
     return earlier.outcome.checksum !== undefined && earlier.attempt.id !== attempt.id;
@@ -215,6 +262,7 @@ export class CommitTable {
 
   discardFrom(phase: number): void {
     this.#phases.length = phase;
+    this.freedBelow = Math.min(this.freedBelow, phase);
     this.revision++;
   }
 }

@@ -19,17 +19,19 @@ import {
   type CommitTable,
   type TaskCommit,
 } from './attempts.ts';
-import type { AttemptId, RunHolder, Succeeded, TaskAssignment } from './executor/methods.ts';
+import type { AttemptId, AttemptStatus, RunHolder, Succeeded, TaskAssignment } from './executor/methods.ts';
 import { parseLocator } from './locators.ts';
 import type { PhaseProgress } from './methods.ts';
 import { phaseOfTask, type Phase, type Plan } from './plan.ts';
 import type { FailedAttempt } from './report.ts';
 import type { SchedulerEffect } from './scheduler.ts';
 import { TaskSet, type ScheduledTask, type StartReason } from './task-set.ts';
-import { NodeHealth, type WorkerSet } from './worker-set.ts';
+import { NodeHealth, type SlotLimits, type WorkerSet } from './worker-set.ts';
 
 /** How long a job waits for executors that neither answer nor fail to. They still get work once they answer. */
 const ADOPTION_MS = 1000;
+/** A shorter attempt is not worth an entry for its start. If it is lost with a master, no record shows it. */
+const RECORD_START_AFTER_MS = 2000;
 /** A node counts as slow if its attempt has run this many times as long as the one that beats it. */
 const OVERTAKEN_FACTOR = 2;
 /** A task's room doubles each time that a node makes some, so this many doublings reach any disk's size. */
@@ -53,15 +55,19 @@ export interface JobContext {
 }
 
 /** All that differs between a job on one machine and one on a cluster. */
-export interface JobSetup {
+export interface JobSetup extends SlotLimits {
   id: string;
   commits: CommitTable;
   /** Starts the plan from its first phase. It gives nothing until a `plan` effect has been carried out. */
   plan(): Plan<TaskResult[]> | undefined;
   /** The attempts that ended under earlier masters. */
   recorded?: readonly AttemptRecord[];
-  /** The most slots that the job takes on one node. */
-  maxThreads?: number | undefined;
+  /** The attempts that were running under earlier masters. */
+  started?: Iterable<AttemptRecord>;
+  /** Its part of the slots, in proportion to other jobs' weights. */
+  weight?: number;
+  /** The most attempts that run at once. */
+  maxTasks?: number | undefined;
   /** Whether runs stay on the disk of the node that made them, and so can be lost with it. */
   hasLocalRuns?: boolean;
   /** The nodes that have most of these pieces on their own disks. */
@@ -76,6 +82,8 @@ export type Verdict =
   | { state: 'failed'; error: string; failed?: FailedAttempt };
 
 export class JobRun {
+  readonly id: string;
+  readonly weight: number;
   readonly attempts: AttemptTable;
   readonly #job: JobSetup;
   readonly #context: JobContext;
@@ -91,14 +99,19 @@ export class JobRun {
   #isPaused = false;
   /** The commits of the `record` effect that is under way, if there is one. */
   #recording: TaskCommit[] | undefined;
+  /** The executors that answer, each by its node and its instance. */
   #reachable = new Set<string>();
+  /** The outputs of the phases before this one are yet to be freed. */
+  #freesBelow: number | undefined;
   #attemptCount = 0;
 
   constructor(job: JobSetup, context: JobContext) {
-    this.attempts = new AttemptTable(job.recorded ?? []);
+    this.id = job.id;
+    this.weight = job.weight ?? 1;
+    this.attempts = new AttemptTable(job.recorded ?? [], job.started ?? []);
     this.#job = job;
     this.#context = context;
-    this.#health = new NodeHealth(context.workers, job.maxThreads ?? Infinity);
+    this.#health = new NodeHealth(context.workers, job);
     this.#addedMs = context.nowMs;
     this.workersChanged();
   }
@@ -109,7 +122,21 @@ export class JobRun {
   }
 
   get wantsSlots(): boolean {
-    return this.#activeTasks?.hasWaitingTasks === true;
+    const isAtLimit = this.attempts.running.size >= (this.#job.maxTasks ?? Infinity);
+    return !isAtLimit && this.#activeTasks?.hasWaitingTasks === true;
+  }
+
+  get wantsOnlyBackups(): boolean {
+    return this.#activeTasks?.hasOnlyBackups === true;
+  }
+
+  get slotsPerTask(): number {
+    return this.#health.slotsPerTask;
+  }
+
+  /** Whether it is certain to start no more tasks. */
+  get isDecided(): boolean {
+    return this.#verdict !== undefined;
   }
 
   progress(): PhaseProgress | undefined {
@@ -128,11 +155,15 @@ export class JobRun {
     for (const task of commits.keys()) doneBytes += phase.tasks[task]?.sizeBytes ?? 0;
     const counts = { taskCount: phase.tasks.length, doneTasks: commits.size };
     const runningAttempts = this.attempts.running.size;
+    const held = this.attempts.slotCount;
+    const total = this.#health.usableSlotCount * this.slotsPerTask;
+    const idle = Math.max(0, Math.min(this.#health.freeSlots(), total - held));
     return {
       kind: phase.kind,
       stage: phase.stage,
       ...counts,
       runningAttempts,
+      slots: { held, idle, total },
       totalBytes,
       doneBytes,
       status,
@@ -146,13 +177,23 @@ export class JobRun {
     if (this.#state === 'adopting') this.#endAdoptionIfDue();
     if (this.#state !== 'running' || this.#recording !== undefined) return;
     const { id: job } = this.#job;
-    const { commits, attempts } = this.attempts.takeBatch();
+    const { commits, attempts, started } = this.attempts.takeBatch();
+    const freesBelow = this.#freesBelow;
     if (this.#verdict !== undefined && commits.length === 0) {
       this.#state = 'ended';
       this.#context.emit({ type: 'end', job, verdict: this.#verdict, attempts });
-    } else if (commits.length + attempts.length > 0) {
+    } else if (commits.length + attempts.length > 0 || started || freesBelow) {
       this.#recording = commits;
-      this.#context.emit({ type: 'record', job, commits, attempts });
+      this.#freesBelow = undefined;
+      if (freesBelow) this.#dropLocalRuns(freesBelow);
+      this.#context.emit({ type: 'record', job, commits, attempts, started, freesBelow });
+    }
+  }
+
+  #dropLocalRuns(phase: number): void {
+    for (const { attempt, outcome } of this.#job.commits.keptBelow(phase)) {
+      if (outcome.checksum !== undefined)
+        this.#context.emit({ type: 'release', node: attempt.nodeId, id: attempt.id, isUsed: false });
     }
   }
 
@@ -172,10 +213,28 @@ export class JobRun {
   #endAdoptionIfDue(): void {
     const { workers, nowMs } = this.#context;
     const isDue = workers.haveAllAnswered || nowMs - this.#addedMs >= ADOPTION_MS;
-    if (isDue && this.#health.available.size > 0) this.#followCommits(false);
+    if (!isDue || this.#health.available.size === 0) return;
+    for (const record of this.attempts.unaccounted.values()) {
+      const cause = workers.isReachable(record.nodeId) ? 'no longer had it' : 'did not answer';
+      const error = `The master changed, and the attempt's node ${cause}.`;
+      this.attempts.end({ ...record, state: 'lost', endedMs: Math.max(nowMs, record.startedMs), error });
+      this.#log('warn', `${record.task} (attempt ${record.number}) was lost on ${record.node}. ${error}`);
+    }
+    this.#followCommits(false);
   }
 
+  /** A plan that throws must cost only its own job, and not those that share the scheduler with it. */
   #followCommits(needsRequeue: boolean): void {
+    try {
+      this.#followPlan(needsRequeue);
+    } catch (error) {
+      this.#decide({ state: 'failed', error: String(error) });
+      this.#state = 'ended';
+      this.#context.emit({ type: 'fault', job: this.id, error });
+    }
+  }
+
+  #followPlan(needsRequeue: boolean): void {
     const { id: job, commits } = this.#job;
     if (this.#cursor?.revision !== commits.revision) {
       const plan = this.#job.plan();
@@ -206,10 +265,13 @@ export class JobRun {
   #startPhase(phases: readonly Phase[]): void {
     const index = phases.length - 1;
     const phase = phases[index] as Phase;
-    const readsRuns = phase.kind === 'ranges' || phase.kind === 'juice';
-    const source = readsRuns
-      ? phases.findIndex((each) => each.stage === phase.stage && this.#makesLocalRuns(each))
-      : -1;
+    const maker = phases.findLastIndex(
+      (each, at) => at < index && each.stage === phase.stage && makesRuns(each),
+    );
+    const source = phase.kind !== 'merge' && this.#makesLocalRuns(phases, maker) ? maker : -1;
+    // A stage reads only the last phase of the stage before it.
+    const input = phases.findLastIndex(({ stage }) => stage < phase.stage);
+    if (this.#job.hasLocalRuns && input > this.#job.commits.freedBelow) this.#freesBelow = input;
     const tasksOf = (phaseIndex: number): ScheduledTask[] =>
       (phases[phaseIndex]?.tasks ?? []).map((planned, taskIndex) => ({
         ...planned,
@@ -248,7 +310,10 @@ export class JobRun {
       return wonIds.has(task.id) || (maker !== undefined && (!this.#isLocal(task) || this.#canFetch(maker)));
     });
     const running = [...this.attempts.running.values()];
-    for (const attempt of running) if (!this.#isNeeded(attempt, tasks)) this.abandon(attempt, 'killed');
+    for (const attempt of running) {
+      attempt.inputBytes ??= tasks.all.get(attempt.task)?.sizeBytes;
+      if (!this.#isNeeded(attempt, tasks)) this.abandon(attempt, 'killed');
+    }
     for (const attempt of running) this.update(attempt, 0);
   }
 
@@ -267,13 +332,21 @@ export class JobRun {
 
   // Starting attempts
 
-  /** Takes a free slot of the node, if the job has a task for it. */
-  startTaskOn(node: string): boolean {
+  hasTaskFor(node: string): boolean {
+    if (!this.wantsSlots || !this.#health.mayUse(node, this.id)) return false;
+    return (this.#current as CurrentPhase).tasks.hasTaskFor(node);
+  }
+
+  /** Takes free slots of the node, unless it is better to wait longer than `waitedMs` for a node that has the input. */
+  startTaskOn(node: string, waitedMs: number): boolean {
     const { workers, termName, nowMs } = this.#context;
     const { id: job, commits } = this.#job;
     if (!this.wantsSlots || !this.#health.mayUse(node, job)) return false;
     const { tasks, phases, startedMs } = this.#current as CurrentPhase;
-    const next = tasks.takeNext(node, nowMs - Math.max(workers.idleSinceMs(node), startedMs));
+    const next = tasks.takeNext(
+      node,
+      waitedMs === Infinity ? waitedMs : Math.min(waitedMs, nowMs - startedMs),
+    );
     if (next === undefined) return false;
     const { task, reason } = next;
     const number = this.attempts.historyOf(task.id).lastNumber + 1;
@@ -285,7 +358,8 @@ export class JobRun {
       number,
       revision,
     };
-    const { address } = this.#track(id, node, { inputBytes: task.sizeBytes, confirmedMs: Infinity });
+    const known = { inputBytes: task.sizeBytes, startedMs: nowMs, confirmedMs: Infinity };
+    const { address, slots } = this.#track(id, node, known);
     const assignment: TaskAssignment = {
       ...this.#job.extrasOf?.(phases[task.phase] as Phase),
       attempt: id,
@@ -293,6 +367,7 @@ export class JobRun {
       runHolders: this.#runHoldersFor(task.task),
       output: this.#isLocal(task) ? 'local' : 'replicated',
       storing: { slowNodeIds: [...workers.slowNodes] },
+      slots,
       isLastResort: tasks.isLastResort(task, node),
     };
     this.#context.emit({ type: 'assign', node, assignment });
@@ -302,7 +377,10 @@ export class JobRun {
   }
 
   /** An attempt that holds no slot is an earlier master's, or one whose release was lost. */
-  adoptOrRelease(node: string, listed: AttemptId): Attempt | undefined {
+  adoptOrRelease(
+    node: string,
+    { attempt: listed, ageMs = 0, endedAgoMs }: AttemptStatus,
+  ): Attempt | undefined {
     const { id, task, number } = listed;
     if (this.attempts.committing.has(id)) return undefined;
     const endState = this.attempts.endStateOf(id);
@@ -310,14 +388,20 @@ export class JobRun {
       this.#context.emit({ type: 'release', node, id, isUsed: endState === 'succeeded' });
       return undefined;
     }
-    const attempt = this.#track(listed, node, { confirmedMs: this.#context.nowMs });
+    const { nowMs } = this.#context;
+    const endedMs = endedAgoMs === undefined ? undefined : nowMs - endedAgoMs;
+    const attempt = this.#track(listed, node, { startedMs: nowMs - ageMs, endedMs, confirmedMs: nowMs });
     this.#log('info', `adopted ${task} (attempt ${number}) on ${attempt.address}.`);
     return attempt;
   }
 
-  #track(id: AttemptId, nodeId: string, known: Pick<Attempt, 'confirmedMs' | 'inputBytes'>): Attempt {
+  #track(
+    id: AttemptId,
+    nodeId: string,
+    known: Pick<Attempt, 'startedMs' | 'endedMs' | 'confirmedMs' | 'inputBytes'>,
+  ): Attempt {
     const { workers, nowMs } = this.#context;
-    const attempt = { ...id, ...known, nodeId, address: workers.addressOf(nodeId), startedMs: nowMs };
+    const attempt = { ...id, ...known, nodeId, address: workers.addressOf(nodeId), slots: this.slotsPerTask };
     this.attempts.add(attempt);
     workers.occupy(attempt, nowMs);
     return attempt;
@@ -326,6 +410,7 @@ export class JobRun {
   tick(): void {
     this.#health.review(this.#context.nowMs);
     this.#activeTasks?.findStragglers(this.#context.nowMs);
+    this.attempts.recordStartsBefore(this.#context.nowMs - RECORD_START_AFTER_MS);
   }
 
   // Ending attempts
@@ -351,12 +436,19 @@ export class JobRun {
     this.#end(attempt, recordOf(attempt, state, this.#context.nowMs, cause));
   }
 
+  makeWay(attempt: Attempt, job: string): void {
+    const record = recordOf(attempt, 'killed', this.#context.nowMs, `It made way for ${job}.`);
+    this.#end(attempt, { ...record, hasMadeWay: true });
+  }
+
   #win(attempt: Attempt, task: ScheduledTask, outcome: Succeeded): void {
     const { workers, nowMs } = this.#context;
     const current = this.#current as CurrentPhase;
     const { tasks } = current;
-    const durationMs = nowMs - attempt.startedMs;
-    const record = recordOf(attempt, 'succeeded', nowMs);
+    const { startedMs, endedMs = nowMs } = attempt;
+    const durationMs = endedMs - startedMs;
+    const instanceId = outcome.checksum === undefined ? undefined : attempt.instanceId;
+    const record = { ...recordOf(attempt, 'succeeded', endedMs), instanceId };
     const commit = {
       phase: task.phase,
       index: task.index,
@@ -385,7 +477,7 @@ export class JobRun {
     const failure = attempt.isTimedOut ? timeoutFailure(timeoutMs, located) : located;
     if (failure.isDiskFull && failure.remedy === 'retry' && this.#mayFindRoom(task, attempt.nodeId, failure))
       return this.abandon(attempt, 'lost', failure.message);
-    const record = recordOf(attempt, 'failed', nowMs, failure.message);
+    const record = recordOf(attempt, 'failed', attempt.endedMs ?? nowMs, failure.message);
     const failureCount = this.attempts.historyOf(task.id).failedOn.length + 1;
     if (failure.remedy !== 'stop' && failureCount < maxAttempts) {
       this.#health.failed(attempt.nodeId, nowMs);
@@ -411,12 +503,12 @@ export class JobRun {
   /** A winner is released only once its commit is recorded, because its executor renews the upload of its output. */
   #end(attempt: Attempt, record: AttemptRecord, commit?: TaskCommit): void {
     const { workers, nowMs } = this.#context;
-    const { id, task: taskId, number, nodeId, node, state, startedMs, error } = record;
+    const { id, task: taskId, number, nodeId, node, state, startedMs, endedMs = nowMs, error } = record;
     this.attempts.end(record, commit);
     workers.free(attempt, nowMs);
     const verb = state === 'killed' || state === 'lost' ? `was ${state}` : state;
-    const sentence = `${taskId} (attempt ${number}) ${verb} on ${node} after ${formatDuration(nowMs - startedMs)}.`;
-    this.#log(error ? 'warn' : 'info', error ? `${sentence} ${error}` : sentence);
+    const sentence = `${taskId} (attempt ${number}) ${verb} on ${node} after ${formatDuration(endedMs - startedMs)}.`;
+    this.#log(error && state !== 'killed' ? 'warn' : 'info', error ? `${sentence} ${error}` : sentence);
     if (commit !== undefined) return;
     this.#context.emit({ type: 'release', node: nodeId, id, isUsed: false });
     const task = this.#activeTasks?.all.get(taskId);
@@ -428,12 +520,12 @@ export class JobRun {
   workersChanged(): void {
     const { workers, nowMs } = this.#context;
     const before = this.#reachable;
-    this.#reachable = new Set(workers.reachable());
+    this.#reachable = new Set(workers.reachable().map((node) => `${node} ${workers.instanceOf(node)}`));
     this.#health.review(nowMs);
     if (before.size === this.#reachable.size && [...before].every((node) => this.#reachable.has(node)))
       return;
     for (const attempt of this.attempts.running.values())
-      if (!this.#reachable.has(attempt.nodeId)) this.abandon(attempt, 'lost', 'Its node does not answer.');
+      if (!workers.isReachable(attempt.nodeId)) this.abandon(attempt, 'lost', 'Its node does not answer.');
     this.#requeue();
   }
 
@@ -492,18 +584,23 @@ export class JobRun {
     return (task) => winners.get(task.id) ?? this.#commitOf(task)?.attempt;
   }
 
-  #canFetch({ id, nodeId }: AttemptRecord): boolean {
-    return this.#context.workers.isReachable(nodeId) && !this.#lostRunIds.has(id);
+  #canFetch({ id, nodeId, instanceId }: AttemptRecord): boolean {
+    const { workers } = this.#context;
+    const hasRestarted = instanceId !== undefined && instanceId !== workers.instanceOf(nodeId);
+    return workers.isReachable(nodeId) && !hasRestarted && !this.#lostRunIds.has(id);
   }
 
-  #makesLocalRuns({ kind, tasks: [first] }: Phase): boolean {
-    const makesRuns =
-      kind === 'partition' || (first?.task.kind === 'maple' && first.task.output.kind === 'runs');
-    return makesRuns && this.#job.hasLocalRuns === true;
+  /** Only a stage's first runs are local, so that whatever is lost can be made again from replicated data. */
+  #makesLocalRuns(phases: readonly Phase[], index: number): boolean {
+    const phase = phases[index];
+    if (phase === undefined || !this.#job.hasLocalRuns || !makesRuns(phase)) return false;
+    for (let at = index - 1; phases[at]?.stage === phase.stage; at--)
+      if (makesRuns(phases[at] as Phase)) return false;
+    return true;
   }
 
   #isLocal(task: ScheduledTask): boolean {
-    return this.#makesLocalRuns(this.#current?.phases[task.phase] as Phase);
+    return this.#makesLocalRuns(this.#current?.phases ?? [], task.phase);
   }
 
   #commitOf({ phase, index }: ScheduledTask): TaskCommit | undefined {
@@ -518,6 +615,11 @@ export class JobRun {
   #log(level: 'info' | 'warn', sentence: string): void {
     this.#context.emit({ type: 'log', level, message: `${this.#job.id}: ${sentence}` });
   }
+}
+
+/** Whether the phase makes the runs that its stage's juice, or another pass before that, reads. */
+function makesRuns({ kind, tasks: [first] }: Phase): boolean {
+  return kind === 'partition' || (first?.task.kind === 'maple' && first.task.output.kind === 'runs');
 }
 
 interface CurrentPhase {

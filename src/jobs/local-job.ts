@@ -52,7 +52,9 @@ class LocalJob {
 
   constructor(spec: JobSpec<Location>, context: LocalJobContext) {
     this.#spec = spec;
-    this.#context = { ...context, signal: AbortSignal.any([context.signal, this.#stop.signal]) };
+    const { cpus, maxTasks } = wholeJobOptions(spec);
+    const signal = AbortSignal.any([context.signal, this.#stop.signal]);
+    this.#context = { ...context, signal, limits: { cpus, maxTasks } };
   }
 
   async run(): Promise<LocalJobTotals> {
@@ -73,7 +75,7 @@ class LocalJob {
       // A task that runs alone publishes no side files.
       ...(isolation && { outputBytes: results.reduce((total, { lines }) => total + (lines?.end ?? 0), 0) }),
       retries: retryCount,
-      threads: job.slots,
+      threads: this.#context.pool.threads,
       skips: this.#skips,
     };
   }
@@ -95,12 +97,13 @@ class LocalJob {
       warn: (message) => this.#remarks.warn('output as input', message),
       signal,
     });
+    const { cpus = 1, memory } = wholeJobOptions(spec);
     return {
       stages,
       inputs: await openInputs(sources, firstStageOf(spec).options.encoding, scratch.folder, signal, stages),
       shippedFolder: scratch.bundleFolder,
-      slots: pool.threads,
-      memoryBytes: wholeJobOptions(spec).memory ?? defaultMemoryBytes(pool.threads),
+      slots: Math.max(1, Math.floor(pool.threads / cpus)),
+      memoryBytes: memory ?? defaultMemoryBytes(pool.threads),
     };
   }
 

@@ -10,7 +10,7 @@ import { LOG_FILE, readTaskLog } from '../workers/task-log.ts';
 import type { Outcome, TaskResult } from '../workers/task.ts';
 import { CommitTable, type AttemptBatch, type TaskCommit } from './attempts.ts';
 import type { AttemptOutcome, AttemptStatus, TaskAssignment } from './executor/methods.ts';
-import type { JobRun, Verdict } from './job-run.ts';
+import type { JobRun, JobSetup, Verdict } from './job-run.ts';
 import type { PhaseProgress } from './methods.ts';
 import type { Phase, Plan } from './plan.ts';
 import { JobFailure } from './report.ts';
@@ -41,6 +41,7 @@ export interface LocalResources {
   signal: AbortSignal;
   /** Where to keep each attempt's task log, if anywhere. */
   logFolder?: string | undefined;
+  limits?: Pick<JobSetup, 'cpus' | 'maxTasks'>;
 }
 
 /** It gets all of the phase's commits so far, by task index. The next phase does not start until it has settled. */
@@ -79,7 +80,7 @@ class LocalRun {
 
   /** It settles only when every program has gone. */
   async run(plan: Plan<TaskResult[]>): Promise<Verdict> {
-    const { signal } = this.#resources;
+    const { signal, limits } = this.#resources;
     signal.throwIfAborted();
     const cancel = (): void => this.#stop(signal.reason);
     const ticks = setInterval(() => this.#tick(), TICK_INTERVAL_MS);
@@ -90,7 +91,7 @@ class LocalRun {
         members: [{ id: NODE, address: hostname(), state: 'alive', isLeaving: false }],
       });
       this.#sendStatus();
-      this.#send({ type: 'add', job: { id: JOB, commits: this.commits, plan: () => plan } });
+      this.#send({ type: 'add', job: { ...limits, id: JOB, commits: this.commits, plan: () => plan } });
       return await this.#ending.promise;
     } finally {
       clearInterval(ticks);
@@ -128,6 +129,8 @@ class LocalRun {
       this.#release(effect.id, effect.isUsed);
     } else if (effect.type === 'record') {
       this.#record(effect).catch((error: unknown) => this.#stop(error));
+    } else if (effect.type === 'fault') {
+      this.#stop(effect.error);
     } else if (effect.type === 'end') {
       this.#reportRetries(effect);
       this.#hasEnded = true;

@@ -8,10 +8,11 @@ import type { Fold } from '../base/index.ts';
 import { defineMethod } from '../net/method.ts';
 import type { Skips } from '../sdfs/input-rule.ts';
 import type { Counters, OutputCompression, TaskFailure } from '../workers/task.ts';
+import type { Priority } from './options.ts';
 import type { PhaseKind } from './plan.ts';
 import type { FailedAttempt, TaskTotals } from './report.ts';
 import { jobSpecSchema } from './spec-schema.ts';
-import type { IndexOutline, commandOf } from './spec.ts';
+import type { IndexOutline, Submission, commandOf } from './spec.ts';
 
 export type JobState = 'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled';
 
@@ -25,12 +26,33 @@ export function jobIdOf(text: string): string {
   return digits === undefined ? text : `job-${digits.padStart(4, '0')}`;
 }
 
-export interface JobHeading {
+/** An earlier job that must end before a queued one starts. */
+export interface JobWait {
+  job: string;
+  /** The SDFS name that both touch. Without one, the wait is for `--after`. */
+  name?: string;
+}
+
+/** Jobs that release 0.1.0 queued have no user, host or command line. */
+export interface JobHeading extends Partial<Submission> {
   /** Such as `job-0007`. */
   id: string;
   command: ReturnType<typeof commandOf>;
   description: string;
+  /** Its label. */
+  name?: string;
+  /** It is left out if it is `normal`. */
+  priority?: Priority;
   state: JobState;
+  /**
+   * It is set while the job is queued, and holds the last few of its waits. If it is empty, the job is starting, or
+   * as many jobs run as the master allows.
+   */
+  waitsFor?: JobWait[];
+  /** It is set while the job is queued: how many jobs it waits for. */
+  jobsAhead?: number;
+  /** It is set while the job runs, in the master's answers. */
+  progress?: PhaseProgress;
   submittedMs: number;
   startedMs?: number;
   endedMs?: number;
@@ -72,6 +94,8 @@ export interface PhaseProgress {
   taskCount: number;
   doneTasks: number;
   runningAttempts: number;
+  /** The slots that the job holds, those that it may use and no job holds, and all that it may use. */
+  slots: { held: number; idle: number; total: number };
   totalBytes: number;
   doneBytes: number;
   /** The last `reporter:status:` line, after its task's id. */
@@ -101,10 +125,6 @@ export interface PrefixMatch {
 }
 
 export interface JobView extends JobHeading {
-  /** It is set while the job is queued. */
-  jobsAhead?: number;
-  /** It is set while the job runs. */
-  progress?: PhaseProgress;
   /** This and `skips` are set once the job has started. */
   matches?: PrefixMatch[];
   skips?: Skips;
@@ -139,7 +159,7 @@ export const submitJob = defineMethod<{ id: string }>()(
   z.object({ requestId: z.string().min(1).max(100), spec: jobSpecSchema }),
 );
 
-/** Oldest first: those that are remembered, the running one, and the queue. */
+/** Oldest first: those that are remembered, those that run, and the queue. */
 export const listJobs = defineMethod<JobHeading[]>()('jobs.list', z.object({}));
 
 /** `omittedTasks` counts those that a long job's history has no room for. */

@@ -24,6 +24,12 @@ export const MAX_MAPLES = 100_000;
 export const MAX_JUICES = 10_000;
 export const MAX_THREADS = 1024;
 const MAX_ATTEMPTS = 1000;
+const MAX_NAME_CHARACTERS = 200;
+
+export type Priority = NonNullable<Options['priority']>;
+
+/** Jobs share a cluster's slots in these proportions. */
+export const WEIGHTS: Record<Priority, number> = { low: 1, normal: 4, high: 16 };
 
 export const MIN_MEMORY_BYTES = 64 * KIB;
 
@@ -41,6 +47,11 @@ function readSeparator(text: string): string | undefined {
   if (/[\r\n]/.test(text) || Buffer.byteLength(text) > MAX_SEPARATOR_BYTES) return undefined;
   // A TAB is hard to type in a shell.
   return text === '\\t' ? '\t' : text;
+}
+
+function readName(text: string): string | undefined {
+  const name = text.trim();
+  return name !== '' && name.length <= MAX_NAME_CHARACTERS && !/\p{Cc}/u.test(name) ? name : undefined;
 }
 
 function readEncoding(value: unknown): string | undefined {
@@ -89,6 +100,10 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
   speculation: trueOrFalse,
   threads: count(1, MAX_THREADS),
   memory: byteSize(MIN_MEMORY_BYTES),
+  cpus: count(1, MAX_THREADS),
+  maxTasks: count(1, MAX_MAPLES),
+  priority: oneOf('low', 'normal', 'high'),
+  name: textRule(`one line of 1 to ${MAX_NAME_CHARACTERS} characters`, readName),
 };
 
 export const OPTION_NAMES = Object.keys(RULES) as (keyof JobOptions)[];

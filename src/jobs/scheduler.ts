@@ -1,9 +1,10 @@
-// The scheduler owns the slots of every node, and shares them among the jobs that are running. It is a pure state
+// The scheduler steps the jobs that are running, and `fair-share.ts` gives them the slots of the nodes. It is a pure state
 // machine: an event and the time go in, and effects come out. `local.ts` drives it on one machine, and
 // `master/manager.ts` on a cluster. No step's cost depends on the number of tasks, unless a node comes or goes.
 
 import type { AttemptBatch } from './attempts.ts';
 import type { ExecutorStatus, TaskAssignment } from './executor/methods.ts';
+import { FairShare } from './fair-share.ts';
 import { JobRun, type JobContext, type JobSetup, type Verdict } from './job-run.ts';
 import { WorkerSet, type Capacity, type Worker } from './worker-set.ts';
 
@@ -37,10 +38,13 @@ export type SchedulerEffect =
   | ({ type: 'record'; job: string } & AttemptBatch)
   /** It is the job's last effect, and none of the job's attempts holds a slot any more. */
   | ({ type: 'end'; job: string; verdict: Verdict } & Pick<AttemptBatch, 'attempts'>)
+  /** The job's plan has thrown. It is the job's last effect, and none of the job's attempts holds a slot any more. */
+  | { type: 'fault'; job: string; error: unknown }
   | { type: 'log'; level: 'info' | 'warn'; message: string };
 
 export class Scheduler {
   readonly #workers: WorkerSet;
+  readonly #shares: FairShare;
   readonly #context: JobContext;
   readonly #runs = new Map<string, JobRun>();
   #effects: SchedulerEffect[] = [];
@@ -48,6 +52,7 @@ export class Scheduler {
   /** `termName` keeps its attempts' ids apart from other masters'. `slowNodes` may outlast the scheduler. */
   constructor(termName: string, slowNodes = new Set<string>()) {
     this.#workers = new WorkerSet(slowNodes);
+    this.#shares = new FairShare(this.#workers);
     const emit = (effect: SchedulerEffect): void => {
       this.#effects.push(effect);
     };
@@ -62,9 +67,10 @@ export class Scheduler {
   step(event: SchedulerEvent, nowMs: number): SchedulerEffect[] {
     this.#effects = [];
     this.#context.nowMs = nowMs;
+    this.#shares.advanceTo(nowMs);
     this.#apply(event);
     for (const run of this.#runs.values()) run.advance();
-    this.#fillSlots();
+    this.#shares.fill();
     return this.#effects;
   }
 
@@ -72,21 +78,20 @@ export class Scheduler {
     const { nowMs } = this.#context;
     switch (event.type) {
       case 'add':
-        this.#runs.set(event.job.id, new JobRun(event.job, this.#context));
-        return;
+        return this.#add(new JobRun(event.job, this.#context));
       case 'remove':
         for (const attempt of this.#runs.get(event.job)?.attempts.running.values() ?? [])
           this.#workers.free(attempt, nowMs);
         this.#runs.delete(event.job);
-        return;
+        return this.#shares.remove(event.job);
       case 'members':
         if (this.#workers.setMembers(event.members, nowMs)) this.#workersChanged();
         return;
       case 'unreachable':
-        if (this.#workers.setCapacity(event.node, null, nowMs)) this.#workersChanged();
+        if (this.#workers.setStatus(event.node, null, nowMs)) this.#workersChanged();
         return;
       case 'status':
-        if (this.#workers.setCapacity(event.node, event.status, nowMs)) this.#workersChanged();
+        if (this.#workers.setStatus(event.node, event.status, nowMs)) this.#workersChanged();
         return this.#readStatus(event.node, event.status, event.askedMs);
       case 'assigned':
       case 'refused':
@@ -96,6 +101,11 @@ export class Scheduler {
       case 'tick':
         for (const run of this.#runs.values()) run.tick();
     }
+  }
+
+  #add(run: JobRun): void {
+    this.#runs.set(run.id, run);
+    this.#shares.add(run);
   }
 
   #workersChanged(): void {
@@ -119,36 +129,19 @@ export class Scheduler {
       if (attempt.confirmedMs < askedMs && !listedIds.has(attempt.id))
         this.#runs.get(attempt.job)?.abandon(attempt, 'lost', 'Its node has restarted.');
     }
-    for (const { attempt: listed, heartbeat, outcome, silentMs } of status.attempts) {
-      const run = this.#runs.get(listed.job);
+    for (const listed of status.attempts) {
+      const { id, job } = listed.attempt;
+      const run = this.#runs.get(job);
       if (run === undefined) {
-        this.#context.emit({ type: 'release', node, id: listed.id, isUsed: false });
+        this.#context.emit({ type: 'release', node, id, isUsed: false });
         continue;
       }
-      const attempt = assigned.get(listed.id) ?? run.adoptOrRelease(node, listed);
+      const attempt = assigned.get(id) ?? run.adoptOrRelease(node, listed);
       if (attempt === undefined) continue;
-      attempt.heartbeat = heartbeat;
-      attempt.outcome ??= outcome;
-      run.update(attempt, silentMs);
+      attempt.instanceId = status.instanceId;
+      attempt.heartbeat = listed.heartbeat;
+      attempt.outcome ??= listed.outcome;
+      run.update(attempt, listed.silentMs);
     }
-  }
-
-  /** Offers one slot of each node in turn, so that tasks spread out before any node gets a second. */
-  #fillSlots(): void {
-    const runs = [...this.#runs.values()].filter((run) => run.wantsSlots);
-    if (runs.length === 0) return;
-    const workers = this.#workers;
-    const idleNodes = workers.idleNodes();
-    for (const isSlow of [false, true]) {
-      let nodes = idleNodes.filter((node) => workers.slowNodes.has(node) === isSlow);
-      while (nodes.length > 0)
-        nodes = nodes.filter((node) => this.#offer(node, runs) && workers.isIdle(node));
-    }
-  }
-
-  /** The job that holds the fewest slots has the first choice. Returns whether any job took the slot. */
-  #offer(node: string, runs: JobRun[]): boolean {
-    runs.sort((a, b) => a.attempts.running.size - b.attempts.running.size);
-    return runs.some((run) => run.startTaskOn(node));
   }
 }

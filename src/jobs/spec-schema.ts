@@ -6,7 +6,7 @@ import { SKIP_CAUSES } from '../sdfs/input-rule.ts';
 import { inputRuleSchema } from '../sdfs/methods.ts';
 import { MAX_STAGES } from '../workers/limits.ts';
 import { MAX_MAPLES, readOptions } from './options.ts';
-import { MAX_DESCRIPTION_CHARACTERS, type JobSpec } from './spec.ts';
+import { MAX_AFTER_JOBS, MAX_COMMAND_CHARACTERS, MAX_DESCRIPTION_CHARACTERS, type JobSpec } from './spec.ts';
 import type { StageSpec } from './stages.ts';
 
 const name = z.string().max(64 * KIB);
@@ -127,6 +127,15 @@ export const jobSpecSchema: z.ZodType<JobSpec> = z
     output,
     bundle: z.object({ fileId: id, digest: z.string().regex(/^\w{1,128}$/) }).optional(),
     uploadIds: z.array(id).max(1000),
+    shipped: z.array(z.object({ source: name })).optional(),
+    after: z.array(id).max(MAX_AFTER_JOBS).optional(),
+    submission: z
+      .object({
+        user: z.string().max(256),
+        host: z.string().max(256),
+        commandLine: z.string().max(MAX_COMMAND_CHARACTERS),
+      })
+      .optional(),
   })
   .refine(
     (spec) => spec.output.kind !== 'prefix' || (spec.inputs.kind === 'files' && spec.stages.length === 1),

@@ -2,10 +2,25 @@
 // command that runs a job compiles to this. A cluster keeps it in the Raft log, so it is a stored format.
 
 import type { InputRule, Skips } from '../sdfs/input-rule.ts';
-import { layerOptions, type JobOptions } from './options.ts';
+import { WEIGHTS, layerOptions, type JobOptions } from './options.ts';
 import type { StageSpec } from './stages.ts';
 
 export const MAX_DESCRIPTION_CHARACTERS = 500;
+export const MAX_COMMAND_CHARACTERS = 16_384;
+export const MAX_AFTER_JOBS = 1000;
+
+/** Who submitted a job, as the client says. */
+export interface Submission {
+  user: string;
+  host: string;
+  /** The whole command, with variables by name only. */
+  commandLine: string;
+}
+
+/** A program or a `--file` that is in SDFS. */
+export interface ShippedSource {
+  source: string;
+}
 
 export type JobInput =
   /** A file, a folder or a pattern, which is expanded when the job starts. */
@@ -70,6 +85,10 @@ export interface JobSpec<Source = JobInput> {
   bundle?: { fileId: string; digest: string } | undefined;
   /** The open uploads that hold the bundle and the uploaded inputs. The job adopts their objects. */
   uploadIds: string[];
+  shipped?: ShippedSource[] | undefined;
+  /** The ids of the jobs that must succeed before it starts. */
+  after?: string[] | undefined;
+  submission?: Submission | undefined;
 }
 
 /** The name under which `jobs` lists a job. */
@@ -85,6 +104,10 @@ export function firstStageOf({ stages }: Pick<JobSpec, 'stages'>): StageSpec {
 /** The options that concern the whole job, such as `memory` and `threads`. */
 export function wholeJobOptions({ stages }: Pick<JobSpec, 'stages'>): JobOptions {
   return layerOptions(...stages.map(({ options }) => options));
+}
+
+export function weightOf(spec: Pick<JobSpec, 'stages'>): number {
+  return WEIGHTS[wholeJobOptions(spec).priority ?? 'normal'];
 }
 
 export function makesFolder({ stages }: JobSpec): boolean {

@@ -63,6 +63,10 @@ export class TaskSet {
     return !this.isDone && this.#urgent.size + this.#currentBacklog.size + this.#backups.size > 0;
   }
 
+  get hasOnlyBackups(): boolean {
+    return this.#urgent.size + this.#currentBacklog.size === 0;
+  }
+
   /** Queues every task that is neither done nor running. */
   requeue(isDone: (task: ScheduledTask) => boolean): void {
     this.#urgent.clear();
@@ -122,13 +126,14 @@ export class TaskSet {
     }
   }
 
-  /** Takes the task that should start on a node which has had a free slot for `idleMs`. */
+  /** Whether a task could start on the node, if the job had waited long enough for a better one. */
+  hasTaskFor(node: string): boolean {
+    return this.#currentBacklog.size > 0 || this.#nextFor(node, Infinity) !== undefined;
+  }
+
+  /** Takes the task that should start on a node, after a wait of `idleMs` for a slot where a task's input is. */
   takeNext(node: string, idleMs: number): { task: ScheduledTask; reason: StartReason } | undefined {
-    const task =
-      this.#urgent.keys().find((urgent) => this.#suits(urgent, node)) ??
-      (this.#currentBacklog.size > 0
-        ? this.#newTaskFor(node, idleMs)
-        : this.#backups.keys().find((backup) => this.#suitsBackup(backup, node)));
+    const task = this.#nextFor(node, idleMs);
     if (task === undefined) return undefined;
     const reason = this.#urgent.get(task) ?? this.#backups.get(task) ?? 'new';
     this.#unqueue(task);
@@ -143,6 +148,15 @@ export class TaskSet {
 
   get #currentBacklog(): Backlog {
     return this.#openPrerequisiteCount > 0 ? this.#prerequisites : this.#backlog;
+  }
+
+  #nextFor(node: string, idleMs: number): ScheduledTask | undefined {
+    return (
+      this.#urgent.keys().find((urgent) => this.#suits(urgent, node)) ??
+      (this.#currentBacklog.size > 0
+        ? this.#newTaskFor(node, idleMs)
+        : this.#backups.keys().find((backup) => this.#suitsBackup(backup, node)))
+    );
   }
 
   #unqueue(task: ScheduledTask): void {

@@ -3,6 +3,7 @@
 
 import type { MemberState } from '../membership/member.ts';
 import type { Attempt } from './attempts.ts';
+import type { ExecutorStatus } from './executor/methods.ts';
 
 const MAX_FAILURES_IN_A_ROW = 3;
 /** After this long, a node that kept failing or was full gets another chance. */
@@ -21,13 +22,22 @@ export interface Capacity {
   memoryBytes: number;
 }
 
+/** What a job may take of the nodes. */
+export interface SlotLimits {
+  /** The most slots that it takes on one node. */
+  maxThreads?: number | undefined;
+  /** How many slots each of its tasks takes. */
+  cpus?: number | undefined;
+}
+
 export class WorkerSet {
   /** Nodes whose attempts were overtaken. Slowness is a node's own, unlike a program's failures, so jobs share it. */
   readonly slowNodes: Set<string>;
   #members = new Map<string, Worker>();
   /** It is null for an executor that failed to answer, and missing for one that has yet to. */
-  readonly #capacities = new Map<string, Capacity | null>();
+  readonly #capacities = new Map<string, (Capacity & Pick<ExecutorStatus, 'instanceId'>) | null>();
   readonly #attempts = new Map<string, Map<string, Attempt>>();
+  readonly #usedSlots = new Map<string, number>();
   /** The nodes that take work and have a free slot. */
   readonly #idleSinceMs = new Map<string, number>();
 
@@ -56,12 +66,17 @@ export class WorkerSet {
   }
 
   /** Returns whether anything changed. */
-  setCapacity(node: string, capacity: Capacity | null, nowMs: number): boolean {
+  setStatus(node: string, status: ExecutorStatus | null, nowMs: number): boolean {
     if (!this.#members.has(node)) return false;
     const before = this.#capacities.get(node);
-    this.#capacities.set(node, capacity && { threads: capacity.threads, memoryBytes: capacity.memoryBytes });
+    const { threads = 0, memoryBytes = 0, instanceId } = status ?? {};
+    this.#capacities.set(node, status && { threads, memoryBytes, instanceId });
     this.#updateIdle(node, nowMs);
-    return before === undefined || before?.threads !== capacity?.threads;
+    return before === undefined || before?.threads !== status?.threads || before?.instanceId !== instanceId;
+  }
+
+  instanceOf(node: string): string | undefined {
+    return this.#capacities.get(node)?.instanceId;
   }
 
   isReachable(node: string): boolean {
@@ -94,12 +109,25 @@ export class WorkerSet {
   occupy(attempt: Attempt, nowMs: number): void {
     const attempts = this.#attempts.get(attempt.nodeId) ?? new Map<string, Attempt>();
     this.#attempts.set(attempt.nodeId, attempts.set(attempt.id, attempt));
+    this.#usedSlots.set(attempt.nodeId, this.#usedOn(attempt.nodeId) + attempt.slots);
     this.#updateIdle(attempt.nodeId, nowMs);
   }
 
   free(attempt: Attempt, nowMs: number): void {
-    this.#attempts.get(attempt.nodeId)?.delete(attempt.id);
+    if (!this.#attempts.get(attempt.nodeId)?.delete(attempt.id)) return;
+    this.#usedSlots.set(attempt.nodeId, this.#usedOn(attempt.nodeId) - attempt.slots);
     this.#updateIdle(attempt.nodeId, nowMs);
+  }
+
+  freeSlots(node: string): number {
+    return Math.max(0, (this.#availableCapacity(node)?.threads ?? 0) - this.#usedOn(node));
+  }
+
+  /** Of the nodes that take new work. */
+  slotCount(): number {
+    return this.available()
+      .values()
+      .reduce((total, { threads }) => total + threads, 0);
   }
 
   isIdle(node: string): boolean {
@@ -116,6 +144,10 @@ export class WorkerSet {
     return this.#idleSinceMs.get(node) ?? Infinity;
   }
 
+  #usedOn(node: string): number {
+    return this.#usedSlots.get(node) ?? 0;
+  }
+
   #availableCapacity(node: string): Capacity | undefined {
     const member = this.#members.get(node);
     if (member?.state !== 'alive' || member.isLeaving) return undefined;
@@ -123,33 +155,42 @@ export class WorkerSet {
   }
 
   #updateIdle(node: string, nowMs: number): void {
-    const threads = this.#availableCapacity(node)?.threads ?? 0;
-    if (this.attemptsOn(node).size >= threads) this.#idleSinceMs.delete(node);
+    if (this.freeSlots(node) === 0) this.#idleSinceMs.delete(node);
     else if (!this.isIdle(node)) this.#idleSinceMs.set(node, nowMs);
   }
 }
 
 export class NodeHealth {
-  /** The nodes that take work, each with as many threads as this job may use there. */
+  /** The nodes that take work, each with as many threads as it may run tasks of this job at once. */
   available = new Map<string, Capacity>();
   /** The available nodes that this job does not avoid. */
   usable: ReadonlySet<string> = new Set();
+  /** How many of this job's tasks the usable nodes can run at once. */
   usableSlotCount = 0;
+  /** A task that asks for more slots than any node has takes the largest node whole. */
+  slotsPerTask = 1;
   readonly #workers: WorkerSet;
   readonly #maxThreads: number;
+  readonly #cpus: number;
   readonly #failureStreaks = new Map<string, { count: number; lastMs: number }>();
   readonly #fullSinceMs = new Map<string, number>();
 
-  constructor(workers: WorkerSet, maxThreads: number) {
+  constructor(workers: WorkerSet, { maxThreads = Infinity, cpus = 1 }: SlotLimits) {
     this.#workers = workers;
     this.#maxThreads = maxThreads;
+    this.#cpus = cpus;
   }
 
   /** Decides again which nodes are usable. If tasks fail on every node the fault is the program's, so none is avoided. */
   review(nowMs: number): void {
-    this.available = this.#workers.available();
-    for (const [node, { threads, memoryBytes }] of this.available)
-      this.available.set(node, { threads: Math.min(threads, this.#maxThreads), memoryBytes });
+    const nodes = [...this.#workers.available()];
+    const mostThreads = Math.max(1, ...nodes.map(([, { threads }]) => threads));
+    this.slotsPerTask = Math.min(this.#cpus, this.#maxThreads, mostThreads);
+    this.available = new Map();
+    for (const [node, { threads, memoryBytes }] of nodes) {
+      const taskCount = Math.floor(Math.min(threads, this.#maxThreads) / this.slotsPerTask);
+      if (taskCount > 0) this.available.set(node, { threads: taskCount, memoryBytes });
+    }
     const all = [...this.available.keys()];
     const withRoom = all.filter((node) => nowMs - (this.#fullSinceMs.get(node) ?? -Infinity) >= AVOID_MS);
     const candidates = withRoom.length > 0 ? withRoom : all;
@@ -159,12 +200,18 @@ export class NodeHealth {
     for (const node of this.usable) this.usableSlotCount += this.available.get(node)?.threads ?? 0;
   }
 
-  /** Whether the job may take one more slot of the node. */
+  /** Whether the job may run one more task on the node. */
   mayUse(node: string, job: string): boolean {
     if (!this.usable.has(node)) return false;
     const attempts = this.#workers.attemptsOn(node);
-    if (attempts.size < this.#maxThreads) return true;
-    return [...attempts.values()].filter((attempt) => attempt.job === job).length < this.#maxThreads;
+    const limit = (this.available.get(node) as Capacity).threads;
+    if (attempts.size < limit) return true;
+    return [...attempts.values()].filter((attempt) => attempt.job === job).length < limit;
+  }
+
+  /** The free slots of the usable nodes. */
+  freeSlots(): number {
+    return this.usable.values().reduce((total, node) => total + this.#workers.freeSlots(node), 0);
   }
 
   isSlow(node: string): boolean {

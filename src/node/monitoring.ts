@@ -130,7 +130,7 @@ export function serveMonitoring(self: LocalMember, sdfs: RunningSdfs, executor: 
       unappliedEntries: Math.max(0, commitIndex - appliedIndex),
       isCurrent,
       health: sdfs.health(),
-      jobs: [...self.state.jobs.jobs.values()].map(({ record }) => headingOf(record)),
+      jobs: [...self.state.jobs.jobs.values()].map(({ record }) => headingOf(self.state.jobs, record)),
       events: eventLog.events,
     };
   });

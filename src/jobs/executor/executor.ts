@@ -137,13 +137,17 @@ interface AttemptContext {
 }
 
 function taskForThisNode(
-  { task, sniff }: TaskAssignment,
+  { task, sniff, slots = 1 }: TaskAssignment,
   shippedFolder: string,
   context: AttemptContext,
 ): Task {
   if (task.kind === 'ranges') return task;
   if (task.kind === 'describe') return { ...task, settings: { ...task.settings, shippedFolder } };
-  const allowedBytes = Math.min(task.settings.memoryBytes, context.taskMemoryBytes, MAX_TASK_MEMORY_BYTES);
+  const allowedBytes = Math.min(
+    task.settings.memoryBytes,
+    slots * context.taskMemoryBytes,
+    MAX_TASK_MEMORY_BYTES,
+  );
   const memoryBytes = Math.max(allowedBytes, MIN_TASK_MEMORY_BYTES);
   const settings = { ...task.settings, shippedFolder, memoryBytes, node: context.address };
   return task.kind === 'maple' ? { ...task, settings, sniff } : { ...task, settings };
@@ -282,7 +286,7 @@ export interface RunningExecutor {
 interface ListedAttempt {
   attempt: NodeAttempt;
   /** Outcomes are numbered as they come, from 1. */
-  result?: { outcome: AttemptOutcome; number: number };
+  result?: { outcome: AttemptOutcome; number: number; endedMs: number };
 }
 
 class Executor {
@@ -290,7 +294,7 @@ class Executor {
   readonly #attemptContext: AttemptContext;
   readonly #memoryBytes: number;
   /** The id tells this executor's cursors from those of an earlier one. */
-  readonly #instanceId = randomUUID();
+  readonly #instanceId = randomUUID().slice(0, 13);
   readonly #listed = new Map<string, ListedAttempt>();
   /** Every attempt that a job has had here, with the promise of its end. */
   readonly #jobs = new Map<string, Map<string, Promise<unknown>>>();
@@ -331,10 +335,13 @@ class Executor {
       attempt: attempt.id,
       ...attempt.progress,
       hasEnded: result !== undefined,
+      ageMs: Math.round(attempt.ageMs),
+      endedAgoMs: result && Math.round(performance.now() - result.endedMs),
       outcome: result && result.number > seenCount ? result.outcome : undefined,
     });
     return {
       cursor: `${this.#instanceId} ${this.#outcomeCount}`,
+      instanceId: this.#instanceId,
       threads: this.#options.threads,
       memoryBytes: this.#memoryBytes,
       attempts: [...this.#listed.values()].map(statusOf),
@@ -358,7 +365,7 @@ class Executor {
     const listed: ListedAttempt = { attempt: new NodeAttempt(assignment, this.#attemptContext) };
     this.#listed.set(id, listed);
     const ended = listed.attempt.outcome.then((outcome) => {
-      listed.result = { outcome, number: ++this.#outcomeCount };
+      listed.result = { outcome, number: ++this.#outcomeCount, endedMs: performance.now() };
       this.#wakeWatchers();
     });
     this.#jobs.set(job, attemptEnds.set(id, ended));

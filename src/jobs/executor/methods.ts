@@ -51,6 +51,8 @@ export interface TaskAssignment {
   /** Whether the output stays on this node's disk, or goes into SDFS as objects. */
   output: 'local' | 'replicated';
   storing?: Storing;
+  /** How many of the node's slots it takes, and so how many threads' buffer budget it may use. The default is 1. */
+  slots?: number;
   /** No other node's disk has had room for the task. If this one has none either, files in the trash are dropped. */
   isLastResort?: boolean;
   /** Set when the pieces are of users' files. The executor finds the format of each that starts at byte 0. */
@@ -84,6 +86,9 @@ export interface AttemptStatus {
   silentMs: number;
   heartbeat?: Heartbeat;
   hasEnded: boolean;
+  /** The time since it started and since it ended, from which a new master learns its true times. */
+  ageMs?: number;
+  endedAgoMs?: number;
   /** Left out if an answer up to `since` has carried it. */
   outcome?: AttemptOutcome;
 }
@@ -91,6 +96,8 @@ export interface AttemptStatus {
 export interface ExecutorStatus {
   /** Pass it as the next `since`. One from before the executor restarted counts as none. */
   cursor: string;
+  /** It changes when the executor restarts, which loses its local runs. */
+  instanceId?: string;
   threads: number;
   /** The buffer budget of all threads together. */
   memoryBytes: number;

@@ -98,6 +98,10 @@ const INCIDENTAL_OPTIONS = [
   'speculation',
   'threads',
   'memory',
+  'cpus',
+  'maxTasks',
+  'priority',
+  'name',
   'exclude',
 ];
 

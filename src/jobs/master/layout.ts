@@ -10,7 +10,7 @@ import type { JobSetup } from '../job-run.ts';
 import { fileIdIn, replicatedLocator } from '../locators.ts';
 import type { JobOptions } from '../options.ts';
 import { planJuice, planMaple, planRun, type Job, type Plan } from '../plan.ts';
-import { firstStageOf, wholeJobOptions } from '../spec.ts';
+import { firstStageOf, weightOf, wholeJobOptions } from '../spec.ts';
 import {
   costOf,
   cutPieces,
@@ -52,12 +52,17 @@ export type ProbedInput = PinnedInput & { index: number };
 export function setupOf(table: JobTable, job: RunningJob): JobSetup {
   const { id, spec, commits } = job;
   const { encoding } = firstStageOf(spec).options;
+  const { threads, cpus, maxTasks } = wholeJobOptions(spec);
   const locations = new BlockLocations(table.data);
   return {
     id,
     commits,
     recorded: table.jobs.get(id)?.attempts ?? [],
-    maxThreads: wholeJobOptions(spec).threads,
+    started: job.started.values(),
+    weight: weightOf(spec),
+    maxThreads: threads,
+    cpus,
+    maxTasks,
     hasLocalRuns: spec.output.kind !== 'prefix',
     plan: () => (job.layout?.planVersion === PLAN_VERSION ? planOf(job, job.layout) : undefined),
     holdersOf: (pieces) => locations.holdersOf(pieces),

@@ -17,7 +17,7 @@ import type { Capacity } from '../worker-set.ts';
 import { Executors, steadyNowMs } from './executors.ts';
 import { inputsToProbe, layOut, setupOf } from './layout.ts';
 import { endingOf } from './outputs.ts';
-import { checkSubmission, entriesToStartNext, entryToEnd } from './queue.ts';
+import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from './queue.ts';
 import {
   inPieces,
   type CommandOf,
@@ -25,8 +25,10 @@ import {
   type JobEnding,
   type JobResult,
   type JobTable,
+  type QueuedJob,
   type RunningJob,
 } from './state.ts';
+import { hasWaitedFor } from './waits.ts';
 
 const RESULT_SWEEP_MS = 5000;
 
@@ -61,21 +63,28 @@ export class JobManager {
   readonly #largeCommands = new Semaphore(1);
   readonly #slowNodes = new Set<string>();
   readonly #sweeps = setInterval(() => this.#dropExpiredResults(), RESULT_SWEEP_MS).unref();
-  /** The commits of jobs' successes that are not durable yet. */
-  readonly #successes = new Set<Promise<JobResult>>();
+  /** The commits of successes that are not durable yet, by job id. */
+  readonly #successes = new Map<string, Promise<JobResult>>();
+  /** The jobs whose inputs are being listed and pinned, by id. No promise rejects. */
+  readonly #starts = new Map<string, { job: QueuedJob; ended: Promise<void> }>();
   /** It lets the next decision go ahead if the entry of the current one has been applied. */
   #checkDecision: (() => void) | undefined;
   #scheduling: Scheduling | undefined;
-  #isStartingJob = false;
+  /** The jobs that were due when the term began. They may have waited for any job that had ended by then. */
+  #inheritedStarts = new Set<string>();
   #isReady = false;
 
   constructor(node: JobMasterContext, term: LeaderTerm) {
     this.#node = node;
     this.#term = term.number;
     this.signal = term.signal;
-    this.ready = this.#retry(() => node.confirmMaster()).then(() => {
+    this.ready = this.#retry(
+      () => node.confirmMaster(),
+      () => true,
+    ).then(() => {
       this.#isReady = true;
       this.follow();
+      this.#inheritedStarts = new Set(this.#starts.keys());
     });
     this.ready.catch(() => undefined);
   }
@@ -107,7 +116,7 @@ export class JobManager {
       return this.#untilApplied(this.commit(entry, requestId), isQueued);
     });
     const result = await durable;
-    await this.#startDueJob();
+    await this.#untilStarted(({ id }) => id === result.job);
     return result;
   }
 
@@ -122,55 +131,71 @@ export class JobManager {
       return this.#untilApplied(this.commit(entry), () => table.isOver(job));
     });
     await durable;
-    await this.#startDueJob();
+    await this.settled(job);
   }
 
   /**
-   * Resolves once the successes so far are durable, and a job that is due has started. Whoever is told of a job's end
-   * after this can rely on its output, and can delete that without harm to the next job in the queue.
+   * Resolves once the job's success is durable, and the jobs that waited only for it have started. Whoever is told of
+   * its end after this can rely on its output, and can delete that without harm to those jobs.
    */
-  async settled(): Promise<void> {
-    await Promise.all([...this.#successes, this.#startDueJob()]);
+  async settled(job: string): Promise<void> {
+    await this.ready;
+    const { table } = this.#node;
+    const isAwaited = (other: QueuedJob): boolean =>
+      this.#inheritedStarts.has(other.id) || hasWaitedFor(table, other, job);
+    await Promise.all([this.#successes.get(job), this.#untilStarted(isAwaited)]);
   }
 
-  #startDueJob(): Promise<void> {
-    return this.#decide(async () => {
-      const { table } = this.#node;
-      for (;;) {
-        const entries = this.#entriesToStartNext(table);
-        if (entries.length === 0) return;
-        for (const entry of entries) {
-          if (entry.type === 'jobs.end') await this.#applyEnd(entry);
-          else if ((await this.#commitUntilApplied(entry)).refusal) break;
-        }
+  async #untilStarted(isAwaited: (job: QueuedJob) => boolean): Promise<void> {
+    this.#startDueJobs();
+    await Promise.all(
+      [...this.#starts.values()].filter(({ job }) => isAwaited(job)).map(({ ended }) => ended),
+    );
+  }
+
+  /** Jobs start side by side, so that one with many inputs holds up no other. */
+  #startDueJobs(): void {
+    if (!this.#isReady || this.signal.aborted) return;
+    for (const job of dueJobs(this.#node.table, this.#starts)) {
+      const ended = this.#start(job)
+        .catch((error: unknown) => this.#endForFault(job.id, error))
+        .then(() => {
+          this.#starts.delete(job.id);
+          this.follow();
+        })
+        // The job stays among those that are starting, so that this master does not try it again and again.
+        .catch(() => undefined);
+      this.#starts.set(job.id, { job, ended });
+    }
+  }
+
+  /** If an input is deleted between its listing and its pinning, the inputs are listed again. */
+  async #start(job: QueuedJob): Promise<void> {
+    const { table } = this.#node;
+    while (table.queued.has(job.id)) {
+      for (const entry of entriesToStart(table, job, Date.now())) {
+        if (entry.type === 'jobs.end') await this.#end(job.id, entry.ending, []);
+        else if ((await this.#commitUntilApplied(entry)).refusal) break;
       }
+    }
+  }
+
+  #endJob(job: string, findEnding: () => JobEnding, attempts: AttemptRecord[]): void {
+    const end = async (): Promise<void> => this.#end(job, findEnding(), attempts);
+    end().catch((error: unknown) => this.#failFor(job, error));
+  }
+
+  #end(job: string, ending: JobEnding, attempts: AttemptRecord[]): Promise<void> {
+    const { table } = this.#node;
+    return this.#decide(async () => {
+      const durable = this.#commitUntilApplied(entryToEnd(table, job, ending, attempts, Date.now()));
+      if (ending.state === 'succeeded') {
+        const forget = (): boolean => this.#successes.delete(job);
+        this.#successes.set(job, durable);
+        durable.then(forget, forget);
+      }
+      await this.#untilApplied(durable, () => table.isOver(job));
     });
-  }
-
-  #entriesToStartNext(table: JobTable): JobCommand[] {
-    try {
-      return entriesToStartNext(table, Date.now());
-    } catch (error) {
-      const [job = ''] = table.queued.keys();
-      return [entryToEnd(table, job, this.#endingForFault(job, error), [], Date.now())];
-    }
-  }
-
-  #endJob(job: string, ending: JobEnding, attempts: AttemptRecord[]): void {
-    const end = (): Promise<void> =>
-      this.#applyEnd(entryToEnd(this.#node.table, job, ending, attempts, Date.now()));
-    // It fails only when the term is over, and the next master then comes to the same end.
-    this.#decide(end).catch(() => undefined);
-  }
-
-  async #applyEnd(entry: CommandOf<'jobs.end'>): Promise<void> {
-    const durable = this.#commitUntilApplied(entry);
-    if (entry.ending.state === 'succeeded') {
-      const forget = (): boolean => this.#successes.delete(durable);
-      this.#successes.add(durable);
-      durable.then(forget, forget);
-    }
-    await this.#untilApplied(durable, () => this.#node.table.isOver(entry.job));
   }
 
   /**
@@ -191,10 +216,20 @@ export class JobManager {
     return { durable };
   }
 
+  /** If the term is over, the next master comes to the same end. */
+  #failFor(job: string, error: unknown): void {
+    this.#endForFault(job, error).catch(() => undefined);
+  }
+
   /** The next master would meet the same fault in our code, so the fault must cost the job and not the node. */
-  #endingForFault(job: string, error: unknown): JobEnding {
+  async #endForFault(job: string, error: unknown): Promise<void> {
+    this.signal.throwIfAborted();
     this.#node.log.error(`${job}: ${(error as Error).stack}`);
-    return { state: 'failed', error: `The master could not go on with it: ${causeOf(error)}.` };
+    await this.#end(
+      job,
+      { state: 'failed', error: `The master could not go on with it: ${causeOf(error)}.` },
+      [],
+    );
   }
 
   #decide<Result>(decision: () => Promise<Result>): Promise<Result> {
@@ -237,19 +272,7 @@ export class JobManager {
     }
     for (const job of table.running.values())
       if (!runs.has(job.id)) this.#send(scheduling, { type: 'add', job: setupOf(table, job) });
-    if (table.running.size === 0) this.#startNextJob();
-  }
-
-  #startNextJob(): void {
-    if (this.#isStartingJob) return;
-    this.#isStartingJob = true;
-    this.#startDueJob().then(
-      () => {
-        this.#isStartingJob = false;
-        this.follow();
-      },
-      () => undefined,
-    );
+    this.#startDueJobs();
   }
 
   #startScheduling(): Scheduling {
@@ -274,8 +297,7 @@ export class JobManager {
       for (const effect of scheduling.scheduler.step(event, steadyNowMs())) this.#perform(scheduling, effect);
     } catch (error) {
       this.#stopScheduling();
-      for (const job of this.#node.table.running.keys())
-        this.#endJob(job, this.#endingForFault(job, error), []);
+      for (const job of this.#node.table.running.keys()) this.#failFor(job, error);
     }
   }
 
@@ -301,16 +323,16 @@ export class JobManager {
     scheduling: Scheduling,
     effect: Extract<SchedulerEffect, { job: string }>,
   ): void {
-    if (effect.type === 'end') return this.#endJob(job.id, endingOf(job, effect.verdict), effect.attempts);
+    if (effect.type === 'fault') return this.#failFor(job.id, effect.error);
+    if (effect.type === 'end')
+      return this.#endJob(job.id, () => endingOf(job, effect.verdict), effect.attempts);
     const recording =
       effect.type === 'plan'
         ? this.#plan(job, effect.nodes, scheduling.executors)
         : this.#commitUntilApplied({ ...effect, type: 'jobs.progress' });
     recording.then(
       () => this.#send(scheduling, { type: 'recorded', job: job.id }),
-      (error: unknown) => {
-        if (!this.signal.aborted) this.#endJob(job.id, this.#endingForFault(job.id, error), []);
-      },
+      (error: unknown) => this.#failFor(job.id, error),
     );
   }
 
@@ -339,24 +361,22 @@ export class JobManager {
     return entries.length === 1 ? commitAll() : this.#largeCommands.run(commitAll);
   }
 
-  /** It fails only when the term is over. */
+  /**
+   * The Raft log refuses entries during a transfer of leadership, which may yet be called off. Any other error comes
+   * from the entry itself, and would come again.
+   */
   #commitUntilApplied(command: JobCommand): Promise<JobResult> {
     const requestId = randomUUID();
-    return this.#retry(() => this.commit(command, requestId));
+    return this.#retry(
+      () => this.commit(command, requestId),
+      (error) => error instanceof RpcError,
+    );
   }
 
-  /** The Raft log refuses entries during a transfer of leadership, which may yet be called off. */
-  #retry<Result>(action: () => Promise<Result>): Promise<Result> {
-    const onFailure = (error: unknown): void => {
-      if (!(error instanceof RpcError))
-        this.#node.log.error(`The log refuses a job's entry: ${String(error)}`);
-    };
-    return retry(
-      { maxWaitMs: Infinity, signal: this.signal, isPassing: () => true, onFailure, ref: false },
-      () => {
-        this.signal.throwIfAborted();
-        return action();
-      },
-    );
+  #retry<Result>(action: () => Promise<Result>, isPassing: (error: unknown) => boolean): Promise<Result> {
+    return retry({ maxWaitMs: Infinity, signal: this.signal, isPassing, ref: false }, () => {
+      this.signal.throwIfAborted();
+      return action();
+    });
   }
 }

@@ -1,39 +1,61 @@
-// The rules of the queue: which job is refused, which starts next, and which fail with another. Each function reads
+// The rules of the queue: which job is refused, which start next, and which fail with another. Each function reads
 // the table of jobs and changes nothing. The master proposes the entries that they give.
 
-import { MIB, NewerReleaseError, OperationError, USAGE_STATUS, formatSize } from '../../base/index.ts';
+import { MIB, NewerReleaseError, OperationError, USAGE_STATUS, formatSize, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
 import { slicesOf } from '../../sdfs/batches.ts';
 import type { AttemptRecord } from '../attempts.ts';
+import type { JobView } from '../methods.ts';
+import { WEIGHTS } from '../options.ts';
 import type { JobSpec } from '../spec.ts';
 import { findSources } from './inputs.ts';
 import { checkOutput } from './outputs.ts';
-import type { CommandOf, JobCommand, JobEnding, JobTable } from './state.ts';
+import type { CommandOf, JobCommand, JobEnding, JobTable, QueuedJob } from './state.ts';
+import { dependentsOf, findWaits, mustWait, waitsOf, type Wait } from './waits.ts';
 
 export const MAX_QUEUED_JOBS = 1000;
 const MAX_QUEUED_BYTES = 64 * MIB;
 const INPUTS_PER_ENTRY = 2000;
+/** Each running job holds scratch on the nodes. Only those of a job's own priority or a higher one count against it. */
+export const MAX_RUNNING_JOBS = 64;
+const MAX_WAITS_SHOWN = 10;
 
-/** It throws for a job that is certain to fail, whatever the jobs ahead of it do. */
-export function checkSubmission(
-  table: JobTable,
-  spec: JobSpec,
-  sizeBytes = JSON.stringify(spec).length,
-): void {
-  checkRoom(table, sizeBytes);
+/** It throws for a job that is certain to fail, whatever the jobs that it waits for do. */
+export function checkSubmission(table: JobTable, spec: JobSpec): void {
+  checkRoom(table, JSON.stringify(spec).length);
+  for (const job of spec.after ?? []) checkAfter(table, job);
   const uploadIds = [...new Set(spec.uploadIds)];
   for (const uploadId of uploadIds) table.data.checkAdopt(uploadId);
-  const ahead = [...table.running.values(), ...table.queued.values()].map((job) => job.spec);
-  const mayOutputChange = ahead.some((other) => mayFreeOutput(other, spec));
+  const waits = findWaits(table, spec);
+  const mayOutputChange = waits.some(({ job }) => mayFreeOutput(specOf(table, job), spec));
   if (!mayOutputChange) checkOutput(table.data, spec);
   // The sources that an append skips depend on what its PREFIX holds when it starts.
   const { output } = spec;
   const skipsSources = output.kind === 'prefix' && output.append && output.recipe !== undefined;
-  if ((skipsSources && mayOutputChange) || ahead.some((other) => mayMakeInput(other, spec))) return;
+  if ((skipsSources && mayOutputChange) || waits.some(({ needsSuccess }) => needsSuccess)) return;
   findSources(table.data, spec, uploadIds);
 }
 
-function checkRoom({ queued }: JobTable, sizeBytes: number): void {
+function specOf({ running, queued }: JobTable, job: string): JobSpec {
+  return ((running.get(job) ?? queued.get(job)) as Pick<QueuedJob, 'spec'>).spec;
+}
+
+function checkAfter(table: JobTable, job: string): void {
+  const state = table.jobs.get(job)?.record.state;
+  if (state === 'failed' || state === 'cancelled')
+    throw new RpcError('failed', `--after names ${job}, which ${endedAs(state)}. Run that job again first.`);
+  if (state !== undefined) return;
+  const cause = table.isOver(job)
+    ? `${job} is no longer remembered, so --after cannot tell whether it succeeded. Leave it out`
+    : `--after names ${quote(job)}, and there is no such job. \`jobs\` shows what there is`;
+  throw new RpcError('not-found', `${cause}.`);
+}
+
+function endedAs(state: JobEnding['state']): string {
+  return state === 'cancelled' ? 'was cancelled' : 'failed';
+}
+
+export function checkRoom({ queued }: JobTable, sizeBytes: number): void {
   const queuedBytes = queued.values().reduce((total, job) => total + job.sizeBytes, sizeBytes);
   if (queued.size < MAX_QUEUED_JOBS && queuedBytes <= MAX_QUEUED_BYTES) return;
   throw new RpcError(
@@ -43,26 +65,41 @@ function checkRoom({ queued }: JobTable, sizeBytes: number): void {
   );
 }
 
-function mayFreeOutput({ inputs, output }: JobSpec, { output: wanted }: JobSpec): boolean {
+export function mayFreeOutput({ inputs, output }: JobSpec, { output: wanted }: JobSpec): boolean {
   if (wanted.kind === 'result') return false;
   if (inputs.kind === 'prefix') return inputs.deleteInput && inputs.name === wanted.name;
   return output.kind === 'prefix' && wanted.kind === 'prefix' && wanted.append && output.name === wanted.name;
 }
 
-function mayMakeInput({ output }: JobSpec, { inputs }: JobSpec): boolean {
-  return inputs.kind === 'prefix'
-    ? output.kind === 'prefix' && output.name === inputs.name
-    : output.kind === 'file';
+/** The queued jobs that may start now, beside those that run or are `starting`. A higher priority goes first. */
+export function dueJobs(table: JobTable, starting: Pick<ReadonlySet<string>, 'has'>): QueuedJob[] {
+  const queued = [...table.queued.values()];
+  const ready = queued.filter((job) => !starting.has(job.id) && !mustWait(table, job));
+  if (ready.length === 0) return [];
+  const weightOfJob = ({ id }: { id: string }): number =>
+    WEIGHTS[table.jobs.get(id)?.record.priority ?? 'normal'];
+  const weights = [...table.running.values(), ...queued.filter(({ id }) => starting.has(id))].map(
+    weightOfJob,
+  );
+  return Object.values(WEIGHTS)
+    .sort((a, b) => b - a)
+    .flatMap((weight) => {
+      const room = Math.max(0, MAX_RUNNING_JOBS - weights.filter((other) => other >= weight).length);
+      const due = ready.filter((job) => weightOfJob(job) === weight).slice(0, room);
+      weights.push(...due.map(() => weight));
+      return due;
+    });
 }
 
-/**
- * Jobs run one at a time, in the order of submission. This gives the entries that start the next one, or that fail
- * it because its input is missing or its output exists. It gives none if no job is due.
- */
-export function entriesToStartNext(table: JobTable, nowMs: number): JobCommand[] {
-  const [next] = table.queued.values();
-  if (next === undefined || table.running.size > 0) return [];
-  const { id: job, spec } = next;
+/** What users are told of a queued job's waits. */
+export function waitingOf(table: JobTable, job: QueuedJob): Pick<JobView, 'waitsFor' | 'jobsAhead'> {
+  const waits = waitsOf(table, job);
+  const waitsFor = waits.slice(-MAX_WAITS_SHOWN).map(({ needsSuccess: _, ...wait }) => wait);
+  return { waitsFor, jobsAhead: waits.length };
+}
+
+/** The entries that start the job, or the one that fails it because its input is missing or its output exists. */
+export function entriesToStart(table: JobTable, { id: job, spec }: QueuedJob, nowMs: number): JobCommand[] {
   try {
     checkOutput(table.data, spec);
     const { matches, skips, ...sources } = findSources(table.data, spec, [job]);
@@ -93,31 +130,16 @@ export function entryToEnd(
   attempts: AttemptRecord[],
   nowMs: number,
 ): CommandOf<'jobs.end'> {
-  const jobs = juicesOf(table, job);
-  const error = `Its maple, ${job}, ${ending.state === 'cancelled' ? 'was cancelled' : 'failed'}. Run both again.`;
-  return {
-    type: 'jobs.end',
-    job,
-    nowMs,
-    ending,
-    attempts,
-    ...(jobs.length > 0 && { dependents: { jobs, error } }),
-  };
+  const dependents = [...dependentsOf(table, job)].map(([id, needed]) => ({
+    job: id,
+    error: errorOfDependent(specOf(table, id), needed, needed.job === job ? ending.state : 'failed'),
+  }));
+  return { type: 'jobs.end', job, nowMs, ending, attempts, ...(dependents.length > 0 && { dependents }) };
 }
 
-/**
- * The queued juices that would read no keys, or older ones, if this maple did not succeed. Those behind a later maple
- * that replaces the keys are not among them.
- */
-function juicesOf({ running, queued }: JobTable, maple: string): string[] {
-  const prefix = (running.get(maple) ?? queued.get(maple))?.spec.output;
-  if (prefix?.kind !== 'prefix') return [];
-  const behind = [...queued.values()].slice([...queued.keys()].indexOf(maple) + 1);
-  const juices: string[] = [];
-  for (const { id, spec } of behind) {
-    const { inputs, output } = spec;
-    if (output.kind === 'prefix' && output.name === prefix.name && !output.append) break;
-    if (inputs.kind === 'prefix' && inputs.name === prefix.name) juices.push(id);
-  }
-  return juices;
+function errorOfDependent({ inputs }: JobSpec, { job, name }: Wait, state: JobEnding['state']): string {
+  if (name === undefined) return `It was to run after ${job}, which ${endedAs(state)}. Run both again.`;
+  if (inputs.kind === 'prefix' && inputs.name === name)
+    return `Its maple, ${job}, ${endedAs(state)}. Run both again.`;
+  return `It reads ${quote(name)} from ${job}, which ${endedAs(state)}. Run both again.`;
 }

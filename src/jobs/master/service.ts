@@ -26,7 +26,14 @@ import {
 import type { JobSpec } from '../spec.ts';
 import { recipeOf } from './inputs.ts';
 import { JobManager, type JobMasterContext } from './manager.ts';
-import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS, type JobEntry, type JobRecord } from './state.ts';
+import { waitingOf } from './queue.ts';
+import {
+  MAX_ATTEMPTS_PER_JOB,
+  MAX_ENDED_JOBS,
+  type JobEntry,
+  type JobRecord,
+  type JobTable,
+} from './state.ts';
 
 /** The refusals that a user mends by changing the command. */
 const USAGE_REFUSALS = ['bad-name', 'name-taken', 'not-found'];
@@ -57,6 +64,7 @@ function normalise(spec: JobSpec): JobSpec {
     spec.output.kind === 'result' ? spec.output : { ...spec.output, name: fileName(spec.output.name) };
   return {
     ...spec,
+    after: spec.after?.map(jobIdOf),
     inputs,
     output: output.kind === 'prefix' ? { ...output, recipe: recipeOf(spec) } : output,
   };
@@ -79,7 +87,7 @@ class JobService {
     node.handleOnMaster(methods.submitJob, ({ requestId, spec }) => this.#submit(spec, requestId));
     node.handleOnMaster(methods.listJobs, async () => {
       await node.confirmMaster();
-      return [...node.table.jobs.values()].map(({ record }) => headingOf(record));
+      return [...node.table.jobs.values()].map(({ record }) => this.#headingOf(record));
     });
     node.handleOnMaster(methods.describeJob, async ({ id }) => {
       const entry = await this.#find(id);
@@ -123,14 +131,12 @@ class JobService {
 
   #viewOf({ record }: Readonly<JobEntry>): methods.JobView {
     const { keepsEmptyResult: _, ...view } = record;
-    if (record.state !== 'queued')
-      return {
-        ...view,
-        keptResult: keptResultOf(record),
-        progress: this.#requireManager().runOf(record.id)?.progress(),
-      };
-    const unfinished = [...this.#node.table.jobs.values()].filter((other) => !methods.hasEnded(other.record));
-    return { ...view, jobsAhead: unfinished.findIndex((other) => other.record === record) };
+    return { ...view, ...this.#headingOf(record) };
+  }
+
+  #headingOf(record: JobRecord): JobHeading {
+    const progress = this.#requireManager().runOf(record.id)?.progress();
+    return { ...headingOf(this.#node.table, record), progress };
   }
 
   #tasksOf({ record, attempts }: Readonly<JobEntry>): AttemptRecord[][] {
@@ -174,7 +180,7 @@ class JobService {
       return retryCount > retriesSeen;
     };
     if (!hasNews()) await this.#waitFor(hasNews, waitMs, AbortSignal.any([signal, manager.signal]));
-    if (methods.hasEnded(entry.record)) await manager.settled();
+    if (methods.hasEnded(entry.record)) await manager.settled(entry.record.id);
     manager.signal.throwIfAborted();
     const retried = entry.attempts.filter(({ isRetried }) => isRetried);
     const told = retried.slice(retriesSeen, retriesSeen + MAX_RETRIES_TOLD).map(retryOf);
@@ -194,7 +200,7 @@ class JobService {
   async #cancel(text: string): Promise<methods.JobHeading> {
     const entry = await this.#find(text);
     if (!methods.hasEnded(entry.record)) await this.#requireManager().cancel(entry.record.id);
-    return headingOf(entry.record);
+    return this.#headingOf(entry.record);
   }
 
   async #locateLogs(
@@ -224,13 +230,21 @@ class JobService {
   }
 }
 
-export function headingOf(record: JobRecord): JobHeading {
-  const { id, command, description, state, submittedMs, startedMs, endedMs, error, exitStatus } = record;
+export function headingOf(table: JobTable, record: JobRecord): JobHeading {
+  const { id, command, description, name, priority, user, host, commandLine } = record;
+  const { state, submittedMs, startedMs, endedMs, error, exitStatus } = record;
+  const queued = table.queued.get(id);
   return {
     id,
     command,
     description,
+    name,
+    priority,
+    user,
+    host,
+    commandLine,
     state,
+    ...(queued && waitingOf(table, queued)),
     submittedMs,
     startedMs,
     endedMs,

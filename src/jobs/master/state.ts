@@ -9,9 +9,10 @@ import { RpcError } from '../../net/method.ts';
 import { slicesOf } from '../../sdfs/batches.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
 import { CommitTable, type AttemptBatch, type AttemptRecord, type TaskCommit } from '../attempts.ts';
+import { parseLocator } from '../locators.ts';
 import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
 import type { FailedAttempt } from '../report.ts';
-import { commandOf, makesFolder, type JobSpec } from '../spec.ts';
+import { commandOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
 import type { PinnedInput, Sources } from './inputs.ts';
 import type { Layout } from './layout.ts';
 import { publish, type Output } from './outputs.ts';
@@ -53,7 +54,7 @@ export type JobCommand =
       nowMs: number;
       ending: JobEnding;
       attempts: AttemptRecord[];
-      dependents?: { jobs: string[]; error: string };
+      dependents?: { job: string; error: string }[];
     }
   | { type: 'jobs.release-result'; job: string }
   /** A piece of the JSON of a command that is too large for one entry. The last piece applies the command. */
@@ -68,7 +69,7 @@ export interface JobResult {
 }
 
 export type JobRecord = Readonly<
-  Omit<JobView, 'jobsAhead' | 'progress' | 'keptResult'> & {
+  Omit<JobView, 'waitsFor' | 'jobsAhead' | 'progress' | 'keptResult'> & {
     /** It stays in the history while it has a result, even an empty one. Version 1 did not always set this. */
     keepsEmptyResult?: true;
   }
@@ -98,6 +99,8 @@ export interface RunningJob {
   readonly spec: JobSpec;
   readonly sources: Sources;
   readonly commits: CommitTable;
+  /** The attempts whose start is recorded, and whose end is not. By id. */
+  readonly started: Map<string, AttemptRecord>;
   layout?: Layout | undefined;
 }
 
@@ -237,10 +240,14 @@ export class JobTable {
     const command = commandOf(spec);
     const compression = command === 'run' ? spec.stages.at(-1)?.compression : undefined;
     const searchIndex = spec.output.kind === 'result' ? spec.output.searchIndex : undefined;
+    const { name, priority = 'normal' } = wholeJobOptions(spec);
     const record: JobRecord = {
       id,
       command,
       description: spec.description,
+      ...spec.submission,
+      ...(name && { name }),
+      ...(priority !== 'normal' && { priority }),
       state: 'queued',
       submittedMs: nowMs,
       ...(makesFolder(spec) && { isFolder: true }),
@@ -273,7 +280,13 @@ export class JobTable {
     this.#addInputs({ job: id, offset, inputs: sources.inputs });
     const { spec, inputs } = queued;
     this.#tables.queued.delete(id);
-    this.#tables.running.set(id, { id, spec, sources: { ...sources, inputs }, commits: new CommitTable() });
+    this.#tables.running.set(id, {
+      id,
+      spec,
+      sources: { ...sources, inputs },
+      commits: new CommitTable(),
+      started: new Map(),
+    });
     this.#change(id, { state: 'running', startedMs: nowMs, matches, skips });
   }
 
@@ -285,12 +298,29 @@ export class JobTable {
     running.layout = layout;
   }
 
-  #progress({ job, commits, attempts }: CommandOf<'jobs.progress'>): void {
+  #progress({ job, commits, attempts, started = [], freesBelow }: CommandOf<'jobs.progress'>): void {
     const running = this.running.get(job);
     if (running === undefined) return;
     const recorded = this.#entryOf(job).attempts;
-    for (const attempt of attempts) recorded.push(attempt);
-    for (const commit of commits) recorded.push(this.#commit(running, commit));
+    for (const attempt of started) running.started.set(attempt.id, attempt);
+    for (const attempt of [...attempts, ...commits.map((commit) => this.#commit(running, commit))]) {
+      running.started.delete(attempt.id);
+      recorded.push(attempt);
+    }
+    if (freesBelow !== undefined) this.#freeOutputs(running, freesBelow);
+  }
+
+  /** Side files stay, because they are part of the job's result. */
+  #freeOutputs({ id, commits }: RunningJob, belowPhase: number): void {
+    const ranges = commits
+      .keptBelow(belowPhase)
+      .flatMap(({ outcome: { result } }) => [result.lines ?? [], result.runs ?? []].flat());
+    const located = ranges.map(({ path }) => parseLocator(path));
+    this.data.release(
+      id,
+      located.flatMap((each) => (each.kind === 'replicated' ? each.fileId : [])),
+    );
+    commits.freedBelow = Math.max(commits.freedBelow, belowPhase);
   }
 
   #commit({ id, commits }: RunningJob, commit: TaskCommit): AttemptRecord {
@@ -313,8 +343,8 @@ export class JobTable {
       nowMs,
     );
     if (dependents && entry.record.state !== 'succeeded') {
-      for (const id of dependents.jobs)
-        if (this.queued.has(id)) this.#close(id, { state: 'failed', error: dependents.error }, nowMs);
+      for (const { job: id, error } of dependents)
+        if (this.queued.has(id)) this.#close(id, { state: 'failed', error }, nowMs);
     }
     trimHistory(this.#tables.jobs);
   }
@@ -404,10 +434,14 @@ function trimAttempts(entry: JobEntry, room: number): void {
   entry.attempts = kept.flat();
 }
 
-type RunningRow<Spec> = { id: string; spec: Spec; layout?: Layout; revision: number } & Omit<
-  Sources,
-  'inputs'
->;
+type RunningRow<Spec> = {
+  id: string;
+  spec: Spec;
+  layout?: Layout;
+  revision: number;
+  freedBelow?: number;
+  started?: AttemptRecord[];
+} & Omit<Sources, 'inputs'>;
 
 /** A chunk of `attempts`, `inputs` or `commits` belongs to the job before it. */
 type Chunk =
@@ -435,9 +469,13 @@ function writeSnapshot({ lastNumber, jobs, queued, running, pieces }: Tables): I
     chunks.push(['queued', job]);
     for (const slice of slicesOf(inputs, ITEMS_PER_CHUNK)) chunks.push(['inputs', slice]);
   }
-  for (const { id, spec, sources, layout, commits } of running.values()) {
+  for (const { id, spec, sources, layout, commits, started } of running.values()) {
     const { inputs, ...rest } = sources;
-    chunks.push(['running', { id, spec, ...rest, layout, revision: commits.revision }]);
+    const { revision, freedBelow } = commits;
+    chunks.push([
+      'running',
+      { id, spec, ...rest, layout, revision, freedBelow, started: [...started.values()] },
+    ]);
     for (const slice of slicesOf(inputs, ITEMS_PER_CHUNK)) chunks.push(['inputs', slice]);
     for (const slice of slicesOf(commits.all(), ITEMS_PER_CHUNK / 10)) chunks.push(['commits', slice]);
   }
@@ -494,11 +532,14 @@ class SnapshotReader {
     this.tables.queued.set(job.id, { ...job, inputs: this.#inputs });
   }
 
-  #addRunning({ id, spec, layout, revision, ...rest }: RunningRow<JobSpec>): void {
+  #addRunning(row: RunningRow<JobSpec>): void {
+    const { id, spec, layout, revision, freedBelow = 0, started: records = [], ...rest } = row;
     this.#inputs = [];
     this.#commits = new CommitTable();
     this.#commits.revision = revision;
+    this.#commits.freedBelow = freedBelow;
+    const started = new Map(records.map((record) => [record.id, record]));
     const sources = { ...rest, inputs: this.#inputs };
-    this.tables.running.set(id, { id, spec, sources, layout, commits: this.#commits });
+    this.tables.running.set(id, { id, spec, sources, layout, commits: this.#commits, started });
   }
 }

@@ -1,17 +1,18 @@
 // Reads the jobs that version 1 of the format stored. Its spec had a shape for each command, and its entries held no
 // decisions: every node worked out for itself whether a job was refused and which one started next.
 //
-// The replay must come to the decisions of that time. It borrows the rules of `queue.ts` and `inputs.ts` while they
-// still give those, so a rule that changes must leave its old form here.
+// The replay must come to the decisions of that time, when jobs ran one after another. It borrows the rules of
+// `queue.ts` and `inputs.ts` that still give those, so a rule that changes must leave its old form here.
 
 import type { AttemptRecord } from '../attempts.ts';
 import type { JobTotals } from '../methods.ts';
 import type { FailedAttempt } from '../report.ts';
 import type { FileInputs, IndexOutline, JobInput, JobSpec } from '../spec.ts';
 import type { StageSpec } from '../stages.ts';
-import type { Output } from './outputs.ts';
-import { checkSubmission, entriesToStartNext, entryToEnd } from './queue.ts';
-import type { JobCommand, JobEnding, JobResult, JobTable } from './state.ts';
+import { findSources } from './inputs.ts';
+import { checkOutput, type Output } from './outputs.ts';
+import { checkRoom, entriesToStart, mayFreeOutput } from './queue.ts';
+import type { CommandOf, JobCommand, JobEnding, JobResult, JobTable, QueuedJob } from './state.ts';
 
 type Files = { inputs: JobInput[] } & Pick<FileInputs, 'rule' | 'skips'>;
 
@@ -84,18 +85,48 @@ export function replayVersion1(table: JobTable, command: Version1Command): JobRe
     replayEnd(table, command);
   }
   while (table.running.size === 0 && table.queued.size > 0) {
-    for (const entry of entriesToStartNext(table, nowMs)) {
-      const { message } = table.apply(entry);
+    for (const entry of entriesToStart(table, table.queued.values().next().value as QueuedJob, nowMs)) {
+      const { message } = table.apply(entry.type === 'jobs.end' ? withJuices(table, entry) : entry);
       if (message !== undefined) throw new Error(`A job of version 1 could not be started. ${message}`);
     }
   }
   return result;
 }
 
+function checkSubmission(table: JobTable, spec: JobSpec, sizeBytes: number): void {
+  checkRoom(table, sizeBytes);
+  const uploadIds = [...new Set(spec.uploadIds)];
+  for (const uploadId of uploadIds) table.data.checkAdopt(uploadId);
+  const ahead = [...table.running.values(), ...table.queued.values()].map((job) => job.spec);
+  const mayOutputChange = ahead.some((other) => mayFreeOutput(other, spec));
+  if (!mayOutputChange) checkOutput(table.data, spec);
+  const { inputs, output } = spec;
+  const mayMakeInput = ({ output: made }: JobSpec): boolean =>
+    inputs.kind === 'prefix' ? made.kind === 'prefix' && made.name === inputs.name : made.kind === 'file';
+  const skipsSources = output.kind === 'prefix' && output.append && output.recipe !== undefined;
+  if (!(skipsSources && mayOutputChange) && !ahead.some(mayMakeInput))
+    findSources(table.data, spec, uploadIds);
+}
+
+/** Only the queued juices of a maple failed with it, up to a later maple that replaced the keys. */
+function withJuices({ running, queued }: JobTable, entry: CommandOf<'jobs.end'>): CommandOf<'jobs.end'> {
+  const { job, ending } = entry;
+  const prefix = (running.get(job) ?? queued.get(job))?.spec.output;
+  const error = `Its maple, ${job}, ${ending.state === 'cancelled' ? 'was cancelled' : 'failed'}. Run both again.`;
+  const dependents: { job: string; error: string }[] = [];
+  for (const { id, spec } of [...queued.values()].slice([...queued.keys()].indexOf(job) + 1)) {
+    const { inputs, output } = spec;
+    if (prefix?.kind !== 'prefix') break;
+    if (output.kind === 'prefix' && output.name === prefix.name && !output.append) break;
+    if (inputs.kind === 'prefix' && inputs.name === prefix.name) dependents.push({ job: id, error });
+  }
+  return { ...entry, dependents };
+}
+
 function replayEnd(table: JobTable, command: EndCommand): void {
   const { job, attempts, nowMs } = command;
   const end = (ending: JobEnding, keepsReplaced?: boolean): void =>
-    table.end(entryToEnd(table, job, ending, attempts, nowMs), keepsReplaced);
+    table.end(withJuices(table, { type: 'jobs.end', job, ending, attempts, nowMs }), keepsReplaced);
   if (command.type === 'jobs.cancel') {
     end({ state: 'cancelled' });
   } else if (command.type === 'jobs.fail') {

@@ -43,11 +43,11 @@ function stalledMaster() {
 test('submissions and cancellations take effect at once, and are answered when they are durable', async () => {
   const { state, manager, expectStates, recover } = stalledMaster();
   state.write('in', 100);
-  const calls: Promise<unknown>[] = [manager.submit(runSpec('in'), 'a'), manager.submit(runSpec('in'), 'b')];
+  const calls: Promise<unknown>[] = ['a', 'b'].map((id) => manager.submit(runSpec('in', 'out'), id));
   await expectStates('running', 'queued');
   calls.push(manager.cancel('job-0001'));
   await expectStates('cancelled', 'running');
-  await manager.settled();
+  await manager.settled('job-0001');
   expect(await Promise.race([...calls, nextTurn('unanswered')])).toBe('unanswered');
   recover();
   expect(await Promise.all(calls)).toEqual([{ job: 'job-0001' }, { job: 'job-0002' }, undefined]);
@@ -58,9 +58,9 @@ test('the next job starts at once after a success, which is settled only when it
   state.write('empty', 0);
   state.write('in', 100);
   void manager.submit(runSpec('empty'), 'a');
-  void manager.submit(runSpec('in'), 'b');
+  void manager.submit({ ...runSpec('in'), after: ['job-0001'] }, 'b');
   await expectStates('succeeded', 'running');
-  const settled = manager.settled();
+  const settled = manager.settled('job-0001');
   expect(await Promise.race([settled, nextTurn('unsettled')])).toBe('unsettled');
   recover();
   await settled;

@@ -3,7 +3,12 @@
 import { expect, test } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
 import type { AttemptRecord } from '../../../src/jobs/attempts.ts';
-import { MAX_QUEUED_JOBS, entriesToStartNext, entryToEnd } from '../../../src/jobs/master/queue.ts';
+import {
+  MAX_QUEUED_JOBS,
+  MAX_RUNNING_JOBS,
+  entriesToStart,
+  entryToEnd,
+} from '../../../src/jobs/master/queue.ts';
 import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS, inPieces } from '../../../src/jobs/master/state.ts';
 import { jobIdOf } from '../../../src/jobs/methods.ts';
 import type { JobSpec } from '../../../src/jobs/spec.ts';
@@ -157,7 +162,10 @@ test('a command of several megabytes arrives whole, also across a snapshot, or n
 
 test('the queue and the history are bounded', () => {
   const world = worldWithInput();
-  const ids = Array.from({ length: MAX_QUEUED_JOBS + 1 }, () => world.submit(runSpec('in')).job);
+  const ids = Array.from(
+    { length: MAX_QUEUED_JOBS + MAX_RUNNING_JOBS },
+    () => world.submit(runSpec('in')).job,
+  );
   expect(world.submit(runSpec('in')).refusal).toBe('queue-full');
   for (const id of ids) world.cancel(id);
   expect([...world.table.jobs.keys()]).toEqual(ids.slice(-MAX_ENDED_JOBS));
@@ -188,7 +196,7 @@ test('of a long job, the history keeps the tasks that had trouble', () => {
 
 test('the end of one job does not start the next, which is for the master to propose', () => {
   const world = worldWithInput();
-  const ids = [runSpec('in'), runSpec('in')].map((spec) => world.submit(spec).job);
+  const ids = [runSpec('in', 'out'), runSpec('in', 'out')].map((spec) => world.submit(spec).job);
   world.commit(entryToEnd(world.table, ids[0]!, { state: 'cancelled' }, [], 1));
   expect(ids.map((id) => world.record(id).state)).toEqual(['cancelled', 'queued']);
 });
@@ -204,7 +212,7 @@ test('a submission that is repeated makes one job, also across a snapshot', () =
 test('an input that is deleted between its listing and the start of the job is still read', () => {
   const world = worldWithInput();
   const { job } = world.commit({ type: 'jobs.queue', spec: runSpec('in', 'out'), nowMs: 0 });
-  const [start] = entriesToStartNext(world.table, 0);
+  const [start] = entriesToStart(world.table, world.table.queued.get(job!)!, 0);
   world.apply({ type: 'sdfs.delete', names: ['in'], ignoreMissing: false });
   const fileIds = [...world.namespace.retired.keys()];
   expect(fileIds).toHaveLength(1);
@@ -220,7 +228,7 @@ test('many inputs are pinned in several entries, and a new master lists them afr
   const world = new World(1, 2);
   for (let file = 0; file < 4100; file++) world.write(`in/${file}`, 1);
   const { job } = world.commit({ type: 'jobs.queue', spec: runSpec('in', 'out'), nowMs: 0 });
-  const entries = entriesToStartNext(world.table, 0);
+  const entries = entriesToStart(world.table, world.table.queued.get(job!)!, 0);
   expect(entries.map(({ type }) => type)).toEqual(['jobs.inputs', 'jobs.inputs', 'jobs.start']);
   for (const entry of entries.slice(0, 2)) world.commit(entry);
   world.apply({ type: 'sdfs.delete', names: ['in/0'], ignoreMissing: false });

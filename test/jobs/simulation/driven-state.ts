@@ -4,7 +4,7 @@
 import { expect } from 'vitest';
 import { MIB } from '../../../src/base/index.ts';
 import type { AttemptRecord } from '../../../src/jobs/attempts.ts';
-import { checkSubmission, entriesToStartNext, entryToEnd } from '../../../src/jobs/master/queue.ts';
+import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from '../../../src/jobs/master/queue.ts';
 import { inPieces, type JobCommand, type JobResult } from '../../../src/jobs/master/state.ts';
 import type { JobSpec } from '../../../src/jobs/spec.ts';
 import type { StageSpec } from '../../../src/jobs/stages.ts';
@@ -80,11 +80,11 @@ export class DrivenState {
   }
 
   startNext(): void {
-    while (this.table.running.size === 0 && !this.table.isIdle)
-      for (const entry of entriesToStartNext(this.table, 0)) expect(this.commit(entry)).toEqual({});
+    for (let due = dueJobs(this.table, new Set()); due.length > 0; due = dueJobs(this.table, new Set()))
+      for (const entry of entriesToStart(this.table, due[0], 0)) expect(this.commit(entry)).toEqual({});
   }
 
-  /** The job that is running, if any is. */
+  /** The first job that is running, if any is. */
   get running() {
     return this.table.running.values().next().value;
   }

@@ -196,6 +196,7 @@ export class World extends DrivenState {
   }
 
   #commandFor(job: RunningJob, effect: Extract<SchedulerEffect, { job: string }>): JobCommand {
+    if (effect.type === 'fault') throw effect.error;
     if (effect.type === 'record') return { ...effect, type: 'jobs.progress' };
     if (effect.type === 'end')
       return entryToEnd(this.table, job.id, endingOf(job, effect.verdict), effect.attempts, this.clock.nowMs);

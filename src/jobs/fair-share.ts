@@ -1,0 +1,214 @@
+// Shares the slots of the nodes among the running jobs.
+//
+// A free slot goes to the job that holds the fewest for its weight. A job keeps its last slot from one phase to the
+// next. If a job has had no slot for a while, the youngest attempt of a job that is above its share makes way for it.
+// Every job still gets on, because its oldest attempt makes way at most once for each task.
+
+import type { Attempt } from './attempts.ts';
+import type { JobRun } from './job-run.ts';
+import type { WorkerSet } from './worker-set.ts';
+
+/** A job that has had no slot for this long goes before all others, and an attempt makes way for it. */
+export const MAX_WAIT_FOR_SLOT_MS = 10_000;
+/** Slot time counts for half as much after this long, so that an old job does not pay for its whole past. */
+const USAGE_HALF_LIFE_MS = 60_000;
+
+interface Share {
+  readonly run: JobRun;
+  readonly addedMs: number;
+  /** The slot time that it has had lately, divided by its weight. */
+  usage: number;
+  /** It is undefined while the job holds a slot. */
+  slotlessSinceMs: number | undefined;
+  /** The node on which slots are kept for its next phase. */
+  keptNode?: string | undefined;
+  /** Since when other jobs have taken the slots that it passed over, hoping for one where its input is. */
+  passingSinceMs?: number | undefined;
+}
+
+export class FairShare {
+  readonly #workers: WorkerSet;
+  readonly #shares = new Map<string, Share>();
+  #nowMs = 0;
+
+  constructor(workers: WorkerSet) {
+    this.#workers = workers;
+  }
+
+  add(run: JobRun): void {
+    this.#shares.set(run.id, { run, addedMs: this.#nowMs, usage: 0, slotlessSinceMs: this.#nowMs });
+  }
+
+  remove(job: string): void {
+    this.#shares.delete(job);
+  }
+
+  /** Call it before anything changes at that time. */
+  advanceTo(nowMs: number): void {
+    const elapsedMs = nowMs - this.#nowMs;
+    const decay = 0.5 ** (elapsedMs / USAGE_HALF_LIFE_MS);
+    for (const share of this.#shares.values())
+      share.usage = share.usage * decay + (share.run.attempts.slotCount * elapsedMs) / share.run.weight;
+    this.#nowMs = nowMs;
+  }
+
+  /** Starts tasks in the slots that are free, or that can be made free. */
+  fill(): void {
+    for (const share of this.#shares.values()) this.#noteLastSlot(share);
+    const wanting = [...this.#shares.values()].filter(({ run }) => run.wantsSlots);
+    if (wanting.length === 0) return;
+    for (const share of wanting) {
+      const { keptNode } = share;
+      share.keptNode = undefined;
+      // A job that has no rival does better to choose its node as usual.
+      if (keptNode !== undefined && wanting.length > 1 && this.#fits(share, keptNode))
+        this.#start(share, keptNode, Infinity);
+    }
+    this.#offerFreeSlots(wanting);
+    const overdue = wanting.filter((share) => this.#isOverdue(share));
+    for (const share of overdue.sort((a, b) => this.#compare(a, b))) this.#makeWayFor(share);
+  }
+
+  #noteLastSlot(share: Share): void {
+    const { run } = share;
+    if (run.attempts.slotCount > 0) {
+      share.slotlessSinceMs = undefined;
+    } else if (share.slotlessSinceMs === undefined) {
+      share.slotlessSinceMs = this.#nowMs;
+      if (!run.wantsSlots) share.keptNode = run.attempts.lastNodeId;
+    }
+    if (run.isDecided) share.keptNode = undefined;
+  }
+
+  /** Offers one slot of each node in turn, so that tasks spread out before any node gets a second. */
+  #offerFreeSlots(wanting: Share[]): void {
+    const workers = this.#workers;
+    const idleNodes = workers.idleNodes();
+    for (const isSlow of [false, true]) {
+      let nodes = idleNodes.filter((node) => workers.slowNodes.has(node) === isSlow);
+      while (nodes.length > 0)
+        nodes = nodes.filter((node) => this.#offer(node, wanting) && workers.isIdle(node));
+    }
+  }
+
+  /** Returns whether any job took the slot. */
+  #offer(node: string, wanting: Share[]): boolean {
+    const passing: Share[] = [];
+    const gathering: Share[] = [];
+    for (const share of wanting.sort((a, b) => this.#compare(a, b))) {
+      if (!share.run.hasTaskFor(node)) continue;
+      if (!this.#fits(share, node)) {
+        if (node === this.#emptiestNodeFor(share)) gathering.push(share);
+        continue;
+      }
+      // A task that needs several slots would never get them if smaller ones took each as it came free.
+      if (gathering.some((other) => other.usage <= share.usage || this.#isOverdue(other))) return false;
+      const waitedMs =
+        this.#nowMs - Math.min(this.#workers.idleSinceMs(node), share.passingSinceMs ?? Infinity);
+      if (this.#start(share, node, waitedMs)) {
+        for (const other of passing) other.passingSinceMs ??= this.#nowMs;
+        return true;
+      }
+      passing.push(share);
+    }
+    return false;
+  }
+
+  /** The job that has the first claim to a free slot sorts first. */
+  #compare(a: Share, b: Share): number {
+    const overdueSinceMs = (share: Share): number =>
+      this.#isOverdue(share) ? (share.slotlessSinceMs as number) : this.#nowMs;
+    return (
+      Number(a.run.wantsOnlyBackups) - Number(b.run.wantsOnlyBackups) ||
+      a.run.attempts.slotCount / a.run.weight - b.run.attempts.slotCount / b.run.weight ||
+      overdueSinceMs(a) - overdueSinceMs(b) ||
+      a.usage - b.usage ||
+      b.run.weight - a.run.weight ||
+      a.addedMs - b.addedMs
+    );
+  }
+
+  #isOverdue({ slotlessSinceMs }: Share): boolean {
+    return slotlessSinceMs !== undefined && this.#nowMs - slotlessSinceMs >= MAX_WAIT_FOR_SLOT_MS;
+  }
+
+  #start(share: Share, node: string, waitedMs: number): boolean {
+    if (!share.run.startTaskOn(node, waitedMs)) return false;
+    share.slotlessSinceMs = share.passingSinceMs = undefined;
+    return true;
+  }
+
+  #freeSlots(node: string): number {
+    let count = this.#workers.freeSlots(node);
+    for (const { run, keptNode } of this.#shares.values()) if (keptNode === node) count -= run.slotsPerTask;
+    return count;
+  }
+
+  #fits({ run }: Share, node: string): boolean {
+    return this.#freeSlots(node) >= run.slotsPerTask;
+  }
+
+  #emptiestNodeFor({ run }: Share): string | undefined {
+    const nodes = this.#workers.idleNodes().filter((node) => run.hasTaskFor(node));
+    return nodes.sort((a, b) => this.#freeSlots(b) - this.#freeSlots(a))[0];
+  }
+
+  // Making way
+
+  /** It chooses the node on which the least work is lost. */
+  #makeWayFor(share: Share): void {
+    const surpluses = this.#surpluses();
+    if (surpluses.size === 0) return;
+    let best: { node: string; victims: Attempt[]; lostMs: number } | undefined;
+    for (const node of this.#workers.reachable()) {
+      const victims = share.run.hasTaskFor(node) ? this.#victimsOn(node, share, surpluses) : undefined;
+      if (victims === undefined) continue;
+      const lostMs = victims.reduce((total, { startedMs }) => total + this.#nowMs - startedMs, 0);
+      if (best === undefined || lostMs < best.lostMs) best = { node, victims, lostMs };
+    }
+    if (best === undefined) return;
+    for (const victim of best.victims) this.#shares.get(victim.job)?.run.makeWay(victim, share.run.id);
+    this.#start(share, best.node, Infinity);
+  }
+
+  /** For each job that is above its share, by how many slots it is. */
+  #surpluses(): Map<string, number> {
+    const runs = [...this.#shares.values()].map(({ run }) => run);
+    const active = runs.filter((run) => run.wantsSlots || run.attempts.slotCount > 0);
+    const slotsPerWeight =
+      this.#workers.slotCount() / active.reduce((total, { weight }) => total + weight, 0);
+    const surpluses = active.map(
+      ({ id, attempts, weight }) => [id, attempts.slotCount - slotsPerWeight * weight] as const,
+    );
+    return new Map(surpluses.filter(([, surplus]) => surplus > 0));
+  }
+
+  /** The youngest attempts that must end for one task of the job to fit on the node, if enough of them may. */
+  #victimsOn(node: string, share: Share, surpluses: Map<string, number>): Attempt[] | undefined {
+    const victims: Attempt[] = [];
+    let lacking = share.run.slotsPerTask - this.#freeSlots(node);
+    const candidates = [...this.#workers.attemptsOn(node).values()].filter(
+      (attempt) => surpluses.has(attempt.job) && this.#mayMakeWay(attempt, share),
+    );
+    const surplusesLeft = new Map(candidates.map(({ job }) => [job, surpluses.get(job) as number]));
+    for (const attempt of candidates.sort((a, b) => b.startedMs - a.startedMs)) {
+      const surplus = surplusesLeft.get(attempt.job) as number;
+      if (lacking <= 0 || surplus <= 0) continue;
+      victims.push(attempt);
+      surplusesLeft.set(attempt.job, surplus - attempt.slots);
+      lacking -= attempt.slots;
+    }
+    return lacking <= 0 ? victims : undefined;
+  }
+
+  /**
+   * A job's oldest attempt makes way only for a job that came after it began. Otherwise a batch of more jobs than
+   * there are slots would spend its time on ending each other's tasks.
+   */
+  #mayMakeWay(attempt: Attempt, waiting: Share): boolean {
+    const { attempts } = (this.#shares.get(attempt.job) as Share).run;
+    if (attempt.outcome !== undefined) return false;
+    if (attempt !== attempts.running.values().next().value) return true;
+    return attempt.startedMs <= waiting.addedMs && !attempts.historyOf(attempt.task).hasMadeWay;
+  }
+}

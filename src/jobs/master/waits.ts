@@ -1,0 +1,175 @@
+// Which earlier jobs a job must wait for, so that jobs which run side by side give what they would give in order. A
+// job waits if either of the two changes a name that the other could read or change.
+
+import { isRpcError } from '../../net/method.ts';
+import { Glob } from '../../sdfs/glob.ts';
+import { folderName, namePrefix } from '../../sdfs/names.ts';
+import type { JobWait } from '../methods.ts';
+import { makesFolder, type JobSpec } from '../spec.ts';
+import type { JobTable, QueuedJob } from './state.ts';
+
+export interface Wait extends JobWait {
+  /** The later job reads the earlier one's output, or has it in its `after`. */
+  needsSuccess: boolean;
+}
+
+/** A name that a job creates, replaces, appends to or deletes. */
+interface Write {
+  name: string;
+  kind: 'file' | 'folder' | 'keys' | 'deletion';
+}
+
+/** Whether a write could change what one of a job's sources stands for, and whether the job would then read it. */
+type Read = (write: Write) => 'reads it' | 'is affected' | undefined;
+
+interface Names {
+  writes: Write[];
+  reads: Read[];
+}
+
+function isInside(name: string, folder: string): boolean {
+  return folder === '' || (name[folder.length] === '/' && name.startsWith(folder));
+}
+
+/** One name cannot be both a file and a folder, so a name also collides with those above and below it. */
+function collide(a: string, b: string): boolean {
+  return a === b || isInside(a, b) || isInside(b, a);
+}
+
+/** A source is a file, a folder or a glob. One of `maple` may also be the beginning of names. */
+function readOfSource(source: string, mayBePrefix: boolean): Read {
+  const path = folderName(source);
+  const start = mayBePrefix ? namePrefix(source) : undefined;
+  const glob = /[*?[{\\]/.test(path) ? new Glob(path) : undefined;
+  return ({ name, kind }) => {
+    const isMatch =
+      name === path ||
+      isInside(name, path) ||
+      (start !== undefined && name.startsWith(start)) ||
+      glob?.selects(name, () => false) ||
+      (kind === 'folder' && (isInside(path, name) || glob?.mayMatchIn(name)));
+    if (!isMatch) return undefined;
+    return kind === 'file' || kind === 'folder' ? 'reads it' : 'is affected';
+  };
+}
+
+/** A program or a shipped file is taken by its plain name, which may be `PREFIX_K`. */
+function readOfShipped(source: string): Read {
+  const path = folderName(source);
+  return ({ name, kind }) => {
+    if (!collide(name, path) && !(kind !== 'file' && path.startsWith(`${name}_`))) return undefined;
+    return kind === 'deletion' ? 'is affected' : 'reads it';
+  };
+}
+
+function readOfKeys(prefix: string): Read {
+  return ({ name, kind }) => {
+    if (name !== prefix) return undefined;
+    return kind === 'keys' ? 'reads it' : 'is affected';
+  };
+}
+
+/** A source that is no valid name matches nothing, and fails its job when that starts. */
+function unlessBadName(makeRead: () => Read): Read[] {
+  try {
+    return [makeRead()];
+  } catch (error) {
+    if (isRpcError(error, 'bad-name')) return [];
+    throw error;
+  }
+}
+
+function findNames(spec: JobSpec): Names {
+  const { inputs, output, shipped = [] } = spec;
+  const writes: Write[] = [];
+  if (output.kind === 'prefix') writes.push({ name: output.name, kind: 'keys' });
+  if (output.kind === 'file') writes.push({ name: output.name, kind: makesFolder(spec) ? 'folder' : 'file' });
+  const reads = shipped.flatMap(({ source }) => unlessBadName(() => readOfShipped(source)));
+  if (inputs.kind === 'prefix') {
+    if (inputs.deleteInput) writes.push({ name: inputs.name, kind: 'deletion' });
+    return { writes, reads: [...reads, readOfKeys(inputs.name)] };
+  }
+  const sources = inputs.sources.flatMap((input) =>
+    'source' in input ? unlessBadName(() => readOfSource(input.source, output.kind === 'prefix')) : [],
+  );
+  return { writes, reads: reads.concat(sources) };
+}
+
+const namesBySpec = new WeakMap<JobSpec, Names>();
+
+function namesOf(spec: JobSpec): Names {
+  const names = namesBySpec.get(spec) ?? findNames(spec);
+  namesBySpec.set(spec, names);
+  return names;
+}
+
+function waitBetween(job: string, earlier: Names, later: Names): Wait | undefined {
+  const input = earlier.writes.find((write) => later.reads.some((read) => read(write) === 'reads it'));
+  if (input) return { job, name: input.name, needsSuccess: true };
+  const affects = (write: Write, { reads, writes }: Names): boolean =>
+    writes.some(({ name }) => collide(name, write.name)) || reads.some((read) => read(write));
+  const shared =
+    earlier.writes.find((write) => affects(write, later)) ??
+    later.writes.find((write) => affects(write, earlier));
+  return shared && { job, name: shared.name, needsSuccess: false };
+}
+
+/** The waits of a job for those that have not ended, oldest first. Without an id, the job is yet to be queued. */
+export function findWaits(table: JobTable, spec: JobSpec, id?: string): Wait[] {
+  const waits: Wait[] = [];
+  for (const job of table.jobs.keys()) {
+    if (job === id) break;
+    const earlier = table.running.get(job) ?? table.queued.get(job);
+    if (earlier === undefined) continue;
+    const wait = waitBetween(job, namesOf(earlier.spec), namesOf(spec));
+    if (spec.after?.includes(job)) waits.push({ job, needsSuccess: true });
+    else if (wait) waits.push(wait);
+  }
+  return waits;
+}
+
+/** No job is ever queued ahead of another, so a job's waits need to be found only once. */
+const waitsByJob = new WeakMap<QueuedJob, Wait[]>();
+
+function allWaitsOf(table: JobTable, job: QueuedJob): Wait[] {
+  const waits = waitsByJob.get(job) ?? findWaits(table, job.spec, job.id);
+  waitsByJob.set(job, waits);
+  return waits;
+}
+
+export function waitsOf(table: JobTable, job: QueuedJob): Wait[] {
+  return allWaitsOf(table, job).filter((wait) => !table.isOver(wait.job));
+}
+
+/** It is true also once the earlier job has ended. */
+export function hasWaitedFor(table: JobTable, job: QueuedJob, earlier: string): boolean {
+  return allWaitsOf(table, job).some((wait) => wait.job === earlier);
+}
+
+export function mustWait(table: JobTable, job: QueuedJob): boolean {
+  return allWaitsOf(table, job).findLast((wait) => !table.isOver(wait.job)) !== undefined;
+}
+
+/**
+ * The queued jobs that cannot run if this one does not succeed, each with the job that it needed. An output does not
+ * count as needed if a job between the two makes that name afresh.
+ */
+export function dependentsOf(table: JobTable, failed: string): Map<string, Wait> {
+  const dependents = new Map<string, Wait>();
+  const hasFailed = ({ job }: Wait): boolean => job === failed || dependents.has(job);
+  const makesAfresh = (wait: Wait, name: string | undefined): boolean => {
+    const output = table.queued.get(wait.job)?.spec.output;
+    if (output === undefined || output.kind === 'result' || hasFailed(wait)) return false;
+    return output.name === name && !(output.kind === 'prefix' && output.append);
+  };
+  for (const job of table.queued.values()) {
+    const needed = allWaitsOf(table, job).find(
+      (wait, index, waits) =>
+        wait.needsSuccess &&
+        hasFailed(wait) &&
+        !waits.some((later, at) => at > index && makesAfresh(later, wait.name)),
+    );
+    if (needed) dependents.set(job.id, needed);
+  }
+  return dependents;
+}
