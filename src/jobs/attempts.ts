@@ -40,8 +40,6 @@ export interface AttemptRecord extends Readonly<AttemptView> {
   readonly nodeId: string;
   /** It failed, and its task was tried again. */
   readonly isRetried?: boolean;
-  /** It was killed to give its slot to another job. */
-  readonly hasMadeWay?: boolean;
   /** It is set if the attempt left local runs, which only that instance of its node's executor has. */
   readonly instanceId?: string | undefined;
 }

@@ -46,9 +46,11 @@ export interface JobHeading extends Partial<Submission> {
   state: JobState;
   /**
    * It is set while the job is queued, and holds the last few of its waits. If it is empty, the job is starting, or
-   * as many jobs run as the master allows.
+   * has a `runningLimit`.
    */
   waitsFor?: JobWait[];
+  /** It is set while the job is queued only because this many jobs of its priority or a higher one run. */
+  runningLimit?: number;
   /** It is set while the job is queued: how many jobs it waits for. */
   jobsAhead?: number;
   /** It is set while the job runs, in the master's answers. */
@@ -64,7 +66,10 @@ export interface JobHeading extends Partial<Submission> {
   keptResult?: { sizeBytes: number; expiresMs: number };
 }
 
-/** `killed`: another attempt won, or the job ended. `lost`: its node, its input or its output was lost. */
+/**
+ * `killed`: another attempt won, it made way for another job, or its job ended. `lost`: its node, its input or its
+ * output was lost.
+ */
 export type AttemptState = 'running' | 'succeeded' | 'failed' | 'killed' | 'lost';
 
 export interface AttemptView {
@@ -80,6 +85,8 @@ export interface AttemptView {
   /** While it runs: its last `reporter:status:` line. */
   status?: string;
   error?: string;
+  /** It was killed to give its slot to another job, which `error` names. */
+  hasMadeWay?: boolean;
 }
 
 export interface TaskView {
@@ -161,6 +168,17 @@ export const submitJob = defineMethod<{ id: string }>()(
 
 /** Oldest first: those that are remembered, those that run, and the queue. */
 export const listJobs = defineMethod<JobHeading[]>()('jobs.list', z.object({}));
+
+export interface JobProgress {
+  id: string;
+  /** It is left out until the job's first phase starts. */
+  progress?: PhaseProgress;
+  /** Attempts that failed and were tried again. */
+  retryCount: number;
+}
+
+/** What only the master knows of the running jobs. It is cheap enough to ask for every second. */
+export const listProgress = defineMethod<JobProgress[]>()('jobs.list-progress', z.object({}));
 
 /** `omittedTasks` counts those that a long job's history has no room for. */
 export const describeJob = defineMethod<JobView & { tasks: TaskView[]; omittedTasks: number }>()(

@@ -43,6 +43,8 @@ interface AttemptTotals {
 
 export interface Workload extends AttemptTotals {
   runningAttempts: number;
+  /** The slots that they take, which are more if their jobs have `--cpus`. */
+  usedSlots: number;
   /** Among the running attempts: the longest that one has run, and has not read, written or logged. */
   longestRunMs: number;
   longestSilenceMs: number;
@@ -172,6 +174,7 @@ function reclassifyFailure(outcome: AttemptOutcome, address: string): AttemptOut
 /** Takes one attempt through its three steps: the task I/O prepares it, the pool runs it, the task I/O finishes it. */
 class NodeAttempt {
   readonly id: AttemptId;
+  readonly slots: number;
   /** It never rejects. By the time it settles, the attempt's programs are gone. */
   readonly outcome: Promise<AttemptOutcome>;
   readonly #context: AttemptContext;
@@ -185,6 +188,7 @@ class NodeAttempt {
 
   constructor(assignment: TaskAssignment, context: AttemptContext) {
     this.id = assignment.attempt;
+    this.slots = assignment.slots ?? 1;
     this.#context = context;
     this.outcome = this.#run(assignment);
   }
@@ -353,6 +357,7 @@ class Executor {
     return {
       ...this.#attemptContext.totals,
       runningAttempts: running.length,
+      usedSlots: running.reduce((total, { slots }) => total + slots, 0),
       longestRunMs: Math.max(0, ...running.map(({ ageMs }) => ageMs)),
       longestSilenceMs: Math.max(0, ...running.map(({ progress }) => progress.silentMs)),
     };

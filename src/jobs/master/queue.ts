@@ -71,31 +71,43 @@ export function mayFreeOutput({ inputs, output }: JobSpec, { output: wanted }: J
   return output.kind === 'prefix' && wanted.kind === 'prefix' && wanted.append && output.name === wanted.name;
 }
 
+function weightOf(table: JobTable, { id }: { id: string }): number {
+  return WEIGHTS[table.jobs.get(id)?.record.priority ?? 'normal'];
+}
+
 /** The queued jobs that may start now, beside those that run or are `starting`. A higher priority goes first. */
 export function dueJobs(table: JobTable, starting: Pick<ReadonlySet<string>, 'has'>): QueuedJob[] {
   const queued = [...table.queued.values()];
   const ready = queued.filter((job) => !starting.has(job.id) && !mustWait(table, job));
   if (ready.length === 0) return [];
-  const weightOfJob = ({ id }: { id: string }): number =>
-    WEIGHTS[table.jobs.get(id)?.record.priority ?? 'normal'];
-  const weights = [...table.running.values(), ...queued.filter(({ id }) => starting.has(id))].map(
-    weightOfJob,
+  const weights = [...table.running.values(), ...queued.filter(({ id }) => starting.has(id))].map((job) =>
+    weightOf(table, job),
   );
   return Object.values(WEIGHTS)
     .sort((a, b) => b - a)
     .flatMap((weight) => {
       const room = Math.max(0, MAX_RUNNING_JOBS - weights.filter((other) => other >= weight).length);
-      const due = ready.filter((job) => weightOfJob(job) === weight).slice(0, room);
+      const due = ready.filter((job) => weightOf(table, job) === weight).slice(0, room);
       weights.push(...due.map(() => weight));
       return due;
     });
 }
 
 /** What users are told of a queued job's waits. */
-export function waitingOf(table: JobTable, job: QueuedJob): Pick<JobView, 'waitsFor' | 'jobsAhead'> {
+export function waitingOf(
+  table: JobTable,
+  job: QueuedJob,
+): Pick<JobView, 'waitsFor' | 'jobsAhead' | 'runningLimit'> {
   const waits = waitsOf(table, job);
   const waitsFor = waits.slice(-MAX_WAITS_SHOWN).map(({ needsSuccess: _, ...wait }) => wait);
-  return { waitsFor, jobsAhead: waits.length };
+  const isHeldByLimit = waits.length === 0 && isAtLimit(table, weightOf(table, job));
+  return { waitsFor, jobsAhead: waits.length, ...(isHeldByLimit && { runningLimit: MAX_RUNNING_JOBS }) };
+}
+
+function isAtLimit(table: JobTable, weight: number): boolean {
+  return (
+    [...table.running.values()].filter((job) => weightOf(table, job) >= weight).length >= MAX_RUNNING_JOBS
+  );
 }
 
 /** The entries that start the job, or the one that fails it because its input is missing or its output exists. */

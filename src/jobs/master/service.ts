@@ -89,6 +89,7 @@ class JobService {
       await node.confirmMaster();
       return [...node.table.jobs.values()].map(({ record }) => this.#headingOf(record));
     });
+    node.handleOnMaster(methods.listProgress, () => this.#listProgress());
     node.handleOnMaster(methods.describeJob, async ({ id }) => {
       const entry = await this.#find(id);
       const tasks = this.#tasksOf(entry);
@@ -111,6 +112,15 @@ class JobService {
       return null;
     });
     node.handleOnMaster(methods.locateLogs, ({ id, task }) => this.#locateLogs(id, task));
+  }
+
+  async #listProgress(): Promise<methods.JobProgress[]> {
+    const manager = this.#requireManager();
+    await manager.ready;
+    return [...this.#node.table.running.keys()].map((id) => {
+      const run = manager.runOf(id);
+      return { id, progress: run?.progress(), retryCount: run?.attempts.retryCount ?? 0 };
+    });
   }
 
   async #find(text: string): Promise<Readonly<JobEntry>> {
@@ -263,6 +273,7 @@ function attemptViewOf({
   inputBytes,
   status,
   error,
+  hasMadeWay,
 }: AttemptRecord): AttemptView {
   return {
     number,
@@ -273,6 +284,7 @@ function attemptViewOf({
     inputBytes,
     status,
     error,
+    hasMadeWay,
   };
 }
 
