@@ -81,6 +81,19 @@ export function addMachineOptions(command: Command): Command {
     .option('--tmp <DIR>', "this machine's folder for temporary files (default: TMPDIR)");
 }
 
+/** Adds the options that say how a job shares the slots with others. */
+export function addSharingOptions(command: Command): Command {
+  return command
+    .option('--cpus <N>', 'slots that each task takes, for a program with several threads (default: 1)')
+    .option('--max-tasks <N>', 'tasks at once, on all nodes together (default: no limit)')
+    .option(
+      '--priority <low|normal|high>',
+      "weighs 1, 4 or 16 in sharing a cluster's slots (default: normal)",
+    )
+    .option('--name <TEXT>', "a label for the job in a cluster's lists")
+    .option('--after <ID>', 'start only when this job of the cluster has succeeded (repeats)', collect);
+}
+
 export interface ClusterInvocation<Flags = ClusterFlags> extends Invocation<Flags> {
   /** Its calls are aborted by `signal`, and it is closed when the command ends. */
   cluster: Connection;

@@ -24,7 +24,7 @@ export const MAX_MAPLES = 100_000;
 export const MAX_JUICES = 10_000;
 export const MAX_THREADS = 1024;
 const MAX_ATTEMPTS = 1000;
-const MAX_NAME_CHARACTERS = 200;
+export const MAX_NAME_CHARACTERS = 200;
 
 export type Priority = NonNullable<Options['priority']>;
 

@@ -2,6 +2,7 @@
 // to run on this machine, on a cluster or on Spark.
 
 import { mkdirSync } from 'node:fs';
+import { hostname, userInfo } from 'node:os';
 import { UsageError, causeOf, shellWord } from '../base/index.ts';
 import { compressionOfOutput } from '../storage/compression.ts';
 import { localFileSystem } from '../storage/local.ts';
@@ -18,14 +19,25 @@ import { JobBundle } from './bundle.ts';
 import type { Isolation } from './isolate.ts';
 import type { LoadResources } from './local-job.ts';
 import type { JobOptions } from './options.ts';
-import { MAX_DESCRIPTION_CHARACTERS, type IndexOutline, type JobSpec, type PrefixInput } from './spec.ts';
+import {
+  MAX_COMMAND_CHARACTERS,
+  MAX_DESCRIPTION_CHARACTERS,
+  type IndexOutline,
+  type JobSpec,
+  type PrefixInput,
+  type Submission,
+} from './spec.ts';
 import { ProgramFinder, resolveStages, type ProgramNames, type StageSpec } from './stages.ts';
 
 export interface JobRequest {
   /** The command and its operands, by which a cluster lists the job. */
   words: string[];
+  /** The whole command, with variables by name only. It is `words` if it is left out. */
+  typedWords?: string[] | undefined;
   programs: ProgramNames;
   options: JobOptions;
+  /** The ids of the cluster's jobs that must succeed before this one starts. */
+  after?: string[] | undefined;
   /** Files and folders to ship into each task's working folder, under their own names unless `name` is set. */
   files?: { location: Location; name?: string }[] | undefined;
 
@@ -77,7 +89,7 @@ export async function compileJob(request: JobRequest, resources: LoadResources):
   const finder = new ProgramFinder(bundle, describe, copies);
   const stages = withCompression(await resolveStages(programs, options, finder), request);
   return {
-    description: descriptionOf(request.words),
+    description: shownCommand(request.words, MAX_DESCRIPTION_CHARACTERS),
     inputs: prefix ?? {
       kind: 'files',
       sources: inputs,
@@ -86,14 +98,50 @@ export async function compileJob(request: JobRequest, resources: LoadResources):
     stages,
     output: outputOf(request),
     uploadIds: [],
+    after: request.after,
+    submission: submissionOf(request),
   };
 }
 
-function descriptionOf(words: string[]): string {
-  const text = words.slice(0, MAX_DESCRIPTION_CHARACTERS).map(shellWord).join(' ');
-  if (text.length <= MAX_DESCRIPTION_CHARACTERS) return text;
-  const cutMark = '...';
-  return text.slice(0, MAX_DESCRIPTION_CHARACTERS - cutMark.length).toWellFormed() + cutMark;
+/** Stands for a value that those who look at a cluster's jobs must not see. */
+export const HIDDEN_VALUE = '...';
+const CUT_MARK = '...';
+const MAX_SUBMITTER_CHARACTERS = 256;
+
+/** The usual ways to give a program a credential: by a name that says so, in a URL, and in an HTTP header. */
+const CREDENTIALS = [
+  /((?:secret|token|passw(?:or)?d|credential|(?:api|access|private)[_.-]?key)[\w.-]{0,40}=)(?:'[^']*'|"[^"]*"|[^\s'"&;]+)/gi,
+  /((?:^|\s)--?[\w-]{0,40}(?:secret|token|password|api-?key)\s+)(?:'[^']*'|"[^"]*"|[^\s'"]+)/gi,
+  /(:\/\/[^\s/:@]*:)[^\s/@]+(?=@)/g,
+  /(authorization: *)[^'"\n]+/gi,
+];
+
+function withoutCredentials(word: string): string {
+  return CREDENTIALS.reduce((text, pattern) => text.replace(pattern, `$1${HIDDEN_VALUE}`), word);
+}
+
+/** Writes a command for the lists of jobs and the node logs, which every user of the cluster reads. */
+function shownCommand(words: string[], maxCharacters: number): string {
+  const text = words.slice(0, maxCharacters).map(withoutCredentials).map(shellWord).join(' ');
+  if (text.length <= maxCharacters) return text;
+  return text.slice(0, maxCharacters - CUT_MARK.length).toWellFormed() + CUT_MARK;
+}
+
+function userName(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    // A container may run under a user id that has no name.
+    return process.env.USER || String(process.getuid?.());
+  }
+}
+
+function submissionOf({ words, typedWords = words }: JobRequest): Submission {
+  return {
+    user: userName().slice(0, MAX_SUBMITTER_CHARACTERS),
+    host: hostname().slice(0, MAX_SUBMITTER_CHARACTERS),
+    commandLine: shownCommand(['maplejuice', ...typedWords], MAX_COMMAND_CHARACTERS),
+  };
 }
 
 export function makesPrefix({ programs }: JobRequest): boolean {

@@ -9,6 +9,7 @@ import {
   addLocalOption,
   addMachineOptions,
   addSecretOption,
+  addSharingOptions,
   clusterCommand,
   collect,
   type CommandAction,
@@ -58,6 +59,7 @@ function addTaskOptions(command: Command): void {
     .option('--attempts <N>', 'tries for each task (default: 4)')
     .addOption(new Option('--task-timeout <SECONDS>', timeout).env('TASK_TIMEOUT_SECS'));
   addNegation(command, 'speculation', 'no backup attempts for stragglers (one machine makes none)');
+  addSharingOptions(command.optionsGroup('Sharing:'));
 }
 
 function addReportOptions(command: Command, canRunHere: boolean): Command {
@@ -180,7 +182,7 @@ function defineStreaming(command: Command): void {
     .usage('-input PATH -output FOLDER -mapper COMMAND [-reducer COMMAND] [options]')
     .argument('[arguments...]')
     .allowUnknownOption();
-  addMachineOptions(command).option(
+  addSharingOptions(addMachineOptions(command)).option(
     '--node <HOST:PORT>',
     'run on the cluster of this node, or of a list with commas (default: MAPLEJUICE_NODE)',
   );

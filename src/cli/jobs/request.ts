@@ -2,9 +2,10 @@
 // its tasks.
 
 import { isSea } from 'node:sea';
-import { UsageError, readAssignment, shellWord } from '../../base/index.ts';
+import { UsageError, quote, readAssignment, shellWord } from '../../base/index.ts';
 import { OPTION_NAMES, readOptions, type JobOptions } from '../../jobs/options.ts';
-import { listRulesOf, type JobRequest } from '../../jobs/request.ts';
+import { HIDDEN_VALUE, listRulesOf, type JobRequest } from '../../jobs/request.ts';
+import { MAX_AFTER_JOBS } from '../../jobs/spec.ts';
 import type { ProgramNames } from '../../jobs/stages.ts';
 import { ownOutputPatterns } from '../../storage/local-listing.ts';
 import { STANDARD_OUTPUT } from '../../storage/local.ts';
@@ -20,6 +21,7 @@ export interface JobFlags extends ClusterFlags, Partial<Record<keyof JobOptions,
   tmp?: string;
   local?: boolean;
   detach?: boolean;
+  after?: string[];
   logDir?: string;
   task?: string;
   rerun?: string;
@@ -65,15 +67,47 @@ function splitOperands(
   return { programs: { app }, inputs };
 }
 
-/** Reads the part of a request that every job command takes from the same flags. */
-export function settingsOf(flags: JobFlags): Omit<JobRequest, 'words' | 'programs' | 'inputs' | 'output'> {
+/** The master reads `7` as `job-0007`, wherever a job is named. */
+function readAfter({ after }: JobFlags): string[] | undefined {
+  if (after === undefined) return undefined;
+  const ids = [...new Set(after.flatMap((list) => list.split(',')).map((id) => id.trim()))];
+  const bad = ids.find((id) => !/^(job-)?\d{1,15}$/i.test(id));
+  if (bad === '') throw new UsageError('--after has an empty job id. Is a shell variable not set?');
+  if (bad !== undefined)
+    throw new UsageError(`--after takes job ids such as job-0007 or 7, not ${quote(bad)}.`);
+  if (ids.length > MAX_AFTER_JOBS)
+    throw new UsageError(`--after takes at most ${MAX_AFTER_JOBS} jobs, not ${ids.length}.`);
+  return ids;
+}
+
+/** This command's arguments, without the value of any of these `NAME=VALUE` texts. */
+function typedWordsWithout(assignments: string[]): string[] {
+  const longestFirst = assignments.toSorted((a, b) => b.length - a.length);
+  return process.argv.slice(2).map((word) => {
+    // An assignment may be joined to its flag, as in `--env=A=1` and `-Da=1`.
+    const assignment = longestFirst.find((text) => word.endsWith(text));
+    if (assignment === undefined) return word;
+    return word.slice(0, word.length - assignment.length + assignment.indexOf('=') + 1) + HIDDEN_VALUE;
+  });
+}
+
+/**
+ * Reads the part of a request that every job command takes from the same flags. `assignments` are the words that
+ * give the programs their variables.
+ */
+export function settingsOf(
+  flags: JobFlags,
+  assignments: string[] = flags.env ?? [],
+): Omit<JobRequest, 'words' | 'programs' | 'inputs' | 'output'> {
   const { task, rerun, printInput: printsInput = false } = flags;
   if (task !== undefined && rerun !== undefined)
     throw new UsageError('--rerun finds the task that failed by itself. Leave out --task.');
   if (printsInput && (task ?? rerun) === undefined)
     throw new UsageError('--print-input needs --task or --rerun, to say whose input.');
   return {
+    typedWords: typedWordsWithout(assignments),
     options: jobOptionsOf(flags),
+    after: readAfter(flags),
     files: flags.file?.map((text) => ({ location: parseLocation(text) })),
     force: flags.force,
     tmp: flags.tmp,
@@ -145,11 +179,19 @@ export function localRerunCommand(request: JobRequest, taskId: string): string {
   return commandLine([...words, ...ownFiles.flatMap((pattern) => ['--exclude', pattern]), '--task', taskId]);
 }
 
+function withoutAfter(words: string[], { after = [] }: JobFlags): string[] {
+  const isFlagAt = (index: number): boolean =>
+    words[index] === '--after' && after.includes(words[index + 1] ?? '');
+  const isJoined = (word: string): boolean => after.some((ids) => word === `--after=${ids}`);
+  return words.filter((word, index) => !isFlagAt(index) && !isFlagAt(index - 1) && !isJoined(word));
+}
+
 /** Repeats the user's own command, because only that knows where the programs and the local inputs are. */
 export function clusterRerunCommand(flags: JobFlags, addresses: string[], jobId: string): string {
   const [name = '', ...rest] = process.argv.slice(2);
   const naming = flags.node === undefined ? ['--node', addresses.join()] : [];
   // Words after `--` are operands.
   const end = rest.includes('--') ? rest.indexOf('--') : rest.length;
-  return commandLine([name, ...rest.toSpliced(end, 0, ...naming, '--rerun', jobId)]);
+  const options = withoutAfter(rest.slice(0, end), flags);
+  return commandLine([name, ...options, ...naming, '--rerun', jobId, ...rest.slice(end)]);
 }

@@ -29,6 +29,8 @@ export interface BackendOptions {
   isDisposable?: boolean;
 }
 
+const CLUSTER_FLAGS = ['detach', 'rerun', 'after'] as const;
+
 function namesCluster({ local, node }: JobFlags, paths: (string | undefined)[]): boolean {
   const stored = paths.find((path) => path !== undefined && needsCluster(parseLocation(path)));
   if (!local) return node !== undefined || Boolean(process.env.MAPLEJUICE_NODE) || stored !== undefined;
@@ -49,11 +51,9 @@ export async function withBackend<Flags extends JobFlags>(
   const { flags, signal } = invocation;
   if (namesCluster(flags, paths))
     return (await import('./cluster.ts')).withClusterBackend(invocation, work, isDisposable);
-  if (flags.detach || flags.rerun !== undefined) {
-    throw new UsageError(
-      `${flags.detach ? '--detach' : '--rerun'} is for a job on a cluster. Name one of its nodes with --node.`,
-    );
-  }
+  const clusterFlag = CLUSTER_FLAGS.find((name) => flags[name] !== undefined);
+  if (clusterFlag !== undefined)
+    throw new UsageError(`--${clusterFlag} is for a job on a cluster. Name one of its nodes with --node.`);
   using display = await JobDisplay.open(flags);
   await work({ ...invocation, backend: new LocalBackend(display, signal) });
 }

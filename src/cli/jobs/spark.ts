@@ -19,6 +19,7 @@ import { retryLimitsOf } from '../../jobs/plan.ts';
 import { JobFailure, RemarkCollector } from '../../jobs/report.ts';
 import { compileJob, makeLogFolder, openLocalOutput, type JobRequest } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
+import { wholeJobOptions } from '../../jobs/spec.ts';
 import { addSkip } from '../../sdfs/input-rule.ts';
 import { CounterTotals } from '../../workers/counters.ts';
 import type { Invocation } from '../command-entry.ts';
@@ -32,7 +33,17 @@ interface SparkFlags extends RunFlags {
   sparkConf?: string[];
 }
 
-const OWN_ENGINE_FLAGS = ['node', 'local', 'detach', 'rerun', 'task', 'threads'] as const;
+const OWN_ENGINE_FLAGS = [
+  'node',
+  'local',
+  'detach',
+  'rerun',
+  'task',
+  'threads',
+  'maxTasks',
+  'priority',
+  'after',
+] as const;
 
 function checkFlags(flags: SparkFlags): void {
   const foreign = OWN_ENGINE_FLAGS.find((name) => flags[name] !== undefined);
@@ -53,11 +64,18 @@ async function submit(
   const { sparkMaster: master, sparkConf = [] } = flags;
   const { stages } = await compileJob(request, { scratch, signal });
   checkPartitioner(stages);
+  const { cpus, maxTasks, name } = wholeJobOptions({ stages });
+  if (maxTasks !== undefined) {
+    throw new UsageError(
+      "The module's option maxTasks is for MapleJuice's own engine. Leave out either it or --engine spark.",
+    );
+  }
   const local = await planInputs(request, { stages, scratch, signal });
   const { attempts } = retryLimitsOf(stages[0]?.options ?? {});
+  const settings = [`spark.task.maxFailures=${attempts}`, ...(cpus ? [`spark.task.cpus=${cpus}`] : [])];
   const submission = {
-    job: sparkJobOf(request, stages, local.inputs, [`spark.task.maxFailures=${attempts}`, ...sparkConf]),
-    name: ['maplejuice', ...programWords(request.programs)].join(' '),
+    job: sparkJobOf(request, stages, local.inputs, [...settings, ...sparkConf]),
+    name: name ?? ['maplejuice', ...programWords(request.programs)].join(' '),
     master,
     shippedFolder: scratch.bundleFolder,
     scratchFolder: scratch.folder,

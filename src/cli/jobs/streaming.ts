@@ -56,8 +56,10 @@ async function requestOf(job: StreamingJob, invocation: JobInvocation): Promise<
   const inputs = parseLocations(job.inputs).flatMap((input) =>
     needsCluster(input) ? [input] : expandLocalInput(input.path).map((path) => locationIn('local', path)),
   );
-  const settings = settingsOf(flags);
-  for (const input of inputs.filter(needsCluster)) await checkStoredInput(input, invocation);
+  const settings = settingsOf(flags, job.privateAssignments);
+  // A job that this one runs after may have yet to write the input.
+  if (settings.after === undefined)
+    for (const input of inputs.filter(needsCluster)) await checkStoredInput(input, invocation);
   const operands = job.name === undefined ? ['-input', ...job.inputs, '-output', job.output] : [job.name];
   return {
     ...settings,

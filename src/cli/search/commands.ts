@@ -7,6 +7,7 @@ import {
   addLocalOption,
   addMachineOptions,
   addSecretOption,
+  addSharingOptions,
   type CommandEntry,
   type CommandGroup,
 } from '../command-entry.ts';
@@ -45,7 +46,7 @@ function defineIndex(command: Command): void {
     .option('--encoding <NAME>', 'convert the documents from this encoding to UTF-8')
     .option('--maples <N>', 'the number of maple tasks (default: by the size of the input)')
     .option('--juices <N>', 'the number of juice tasks (default: by the size of the index)');
-  addMachineOptions(addExcludeOption(command)).option(
+  addSharingOptions(addMachineOptions(addExcludeOption(command))).option(
     '--node <HOST:PORT>',
     'any node, or a list with commas (default: MAPLEJUICE_NODE)',
   );

@@ -31,9 +31,9 @@ import type { FolderDestination, Storage } from '../../storage/storage.ts';
 import type { Invocation } from '../command-entry.ts';
 import { failureReportOf, printFailure } from '../jobs/failure-report.ts';
 import { describeSkips, printOutcome } from '../jobs/report.ts';
-import { jobOptionsOf, type JobFlags } from '../jobs/request.ts';
+import { settingsOf, type JobFlags } from '../jobs/request.ts';
 import { withBackend, type ClusterJobInvocation, type JobInvocation } from '../jobs/run.ts';
-import { colour, printLine, printWarning, report } from '../terminal.ts';
+import { colour, isQuiet, printLine, printWarning, report } from '../terminal.ts';
 
 const MAX_SKIPPED_SHOWN = 20;
 
@@ -100,19 +100,32 @@ function createIndex(storage: Storage, flags: IndexFlags, scratch: Scratch): Pro
   return storage.createFolder(parseLocation(indexNameOf(flags)), options);
 }
 
-async function makeIndex({ backend, operands, flags, signal }: JobInvocation<IndexFlags>): Promise<void> {
+/** The documents are listed before the job is submitted, so it is this command that must wait, and not the job. */
+async function waitForJobs({ backend, flags }: ClusterJobInvocation, ids: string[]): Promise<void> {
+  for (const id of ids) {
+    if (!isQuiet(flags)) printLine(`Waiting for ${id} (--after).`);
+    const { view } = await backend.wait(id);
+    if (view?.state === 'succeeded') continue;
+    const ending = view?.state === 'cancelled' ? 'was cancelled' : 'failed';
+    throw new OperationError(`--after names ${view?.id}, which ${ending}. Run that job again first.`);
+  }
+}
+
+async function makeIndex(invocation: JobInvocation<IndexFlags>): Promise<void> {
+  const { backend, operands, flags, signal } = invocation;
   const startedMs = performance.now();
   const { tmp } = flags;
   await using scratch = new Scratch(tmp);
   const output = parseLocation(indexNameOf(flags));
   const inputs = parseLocations(operands);
   const shards = readWholeNumber('--shards', flags.shards ?? '', 1, MAX_SHARDS);
-  const options = jobOptionsOf(flags);
+  const { options, after, typedWords } = settingsOf(flags);
   if (options.juices === 0)
     throw new UsageError('--juices must be at least 1: juice makes the blocks of the index.');
   const target = await createIndex(backend.storage, flags, scratch);
   let writer: IndexWriter | undefined;
   try {
+    if (after && invocation.cluster) await waitForJobs(invocation, after);
     const listing = { exclude: options.exclude, output, tmp, scratchFolder: scratch.folder, signal };
     const corpus = await findCorpus(backend.storage, inputs, shards, listing);
     const catalog = join(scratch.folder, CATALOG_FILE);
@@ -121,6 +134,7 @@ async function makeIndex({ backend, operands, flags, signal }: JobInvocation<Ind
     const { summary, failed, error } = await backend.runAndWait({
       words: ['search', 'index', ...operands, '-o', output.text],
       programs: { app: `builtin:${SEARCH_INDEX}` },
+      typedWords,
       options,
       files: [{ location: locationIn('local', catalog) }],
       inputs,

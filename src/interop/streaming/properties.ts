@@ -6,6 +6,7 @@ import { UsageError, parseSize, quote } from '../../base/index.ts';
 const OLDER_NAMES = new Map([
   ['mapreduce.job.id', 'mapred.job.id'],
   ['mapreduce.job.name', 'mapred.job.name'],
+  ['mapreduce.job.priority', 'mapred.job.priority'],
   ['mapreduce.job.maps', 'mapred.map.tasks'],
   ['mapreduce.job.reduces', 'mapred.reduce.tasks'],
   ['mapreduce.job.output.key.comparator.class', 'mapred.output.key.comparator.class'],
@@ -45,6 +46,8 @@ const CURRENT_NAMES = new Map([...OLDER_NAMES].map(([current, older]) => [older,
 /** Any other name is the user's own, for the programs to read. */
 const HADOOP_NAME = /^(mapred|mapreduce|stream|yarn|hadoop|dfs|fs|io|ipc|num\.key)\./;
 
+const PUBLIC_NAME = /^stream\.[\w.]+\.(separator|fields)$|^mapreduce\.[\w.]+\.(vcores|limit|mb)$/;
+
 /** Each of these would change the result, unless it is empty or has the default that is given here. */
 const FIXED_VALUES = new Map([
   ['stream.stderr.reporter.prefix', 'reporter:'],
@@ -80,6 +83,15 @@ const DEFAULT_CLASSES: [property: RegExp, simpleName: string][] = [
  */
 const JOB_CLASS_NAME =
   /^(mapred|mapreduce|stream)\.(?!jobhistory\.|jobtracker\.|tasktracker\.|shuffle\.).*\.class$/;
+
+/**
+ * Whether a property's value may be shown to the other users of a cluster. Every property reaches the programs as a
+ * variable, so only the settings that are known to hold no credential may.
+ */
+export function isPublicProperty(typed: string): boolean {
+  const name = CURRENT_NAMES.get(typed) ?? typed;
+  return !name.includes('env') && (OLDER_NAMES.has(name) || PUBLIC_NAME.test(name));
+}
 
 /** A class of Hadoop's may be named without its package. */
 export function simpleNameOf(className: string): string {
@@ -125,6 +137,14 @@ export class Properties {
   text(name: string): string | undefined {
     this.#unread.delete(name);
     return this.values.get(name);
+  }
+
+  /** Reads a property that only tunes a job. If `read` makes nothing of its value, it stays unread and has no effect. */
+  hint<Value>(name: string, read: (text: string) => Value | undefined): Value | undefined {
+    const text = this.values.get(name);
+    const value = text === undefined ? undefined : read(text.trim());
+    if (value !== undefined) this.#unread.delete(name);
+    return value;
   }
 
   /** Returns the properties whose names start with `prefix`, with that prefix taken off. */

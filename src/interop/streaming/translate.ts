@@ -3,13 +3,21 @@
 
 import { basename, isAbsolute, normalize, resolve } from 'node:path';
 import { MIB, UsageError, readAssignment } from '../../base/index.ts';
-import { MAX_JUICES, MAX_MAPLES, readOptions, type JobOptions } from '../../jobs/options.ts';
+import {
+  MAX_JUICES,
+  MAX_MAPLES,
+  MAX_NAME_CHARACTERS,
+  MAX_THREADS,
+  readOptions,
+  type JobOptions,
+  type Priority,
+} from '../../jobs/options.ts';
 import type { SplitRule } from '../../jobs/splits.ts';
 import { isLocalFile, type StageSpec } from '../../jobs/stages.ts';
 import { parseLocation } from '../../storage/location.ts';
 import type { PartFormat, Program } from '../../workers/task.ts';
 import { StreamingArguments, readPath, shippedFilesOf, splitPaths, type ShippedFile } from './arguments.ts';
-import { Properties, asVariables, unsupportedClass } from './properties.ts';
+import { Properties, asVariables, isPublicProperty, unsupportedClass } from './properties.ts';
 import { chooseClass, inputFormatOf, withPairing } from './records.ts';
 
 type CommandFlag = 'mapper' | 'combiner' | 'reducer';
@@ -89,6 +97,8 @@ export interface StreamingJob {
   output: string;
   files: ShippedFile[];
   name?: string;
+  /** The `NAME=VALUE` texts whose values the other users of a cluster must not see. */
+  privateAssignments: string[];
   isInBackground: boolean;
   /** Sentences for the user about the options and properties that have no effect. */
   notes: string[];
@@ -140,6 +150,42 @@ function retryOptionsOf(properties: Properties): JobOptions {
       .includes(false),
   };
   return readOptions(options, () => 'maxattempts');
+}
+
+const PRIORITIES = new Map<string, Priority>([
+  ['VERY_LOW', 'low'],
+  ['LOW', 'low'],
+  ['NORMAL', 'normal'],
+  ['DEFAULT', 'normal'],
+  ['HIGH', 'high'],
+  ['VERY_HIGH', 'high'],
+]);
+
+/** Of a setting that Hadoop has for each phase, this too takes the more cautious. */
+function sharingOptionsOf(properties: Properties): JobOptions {
+  const readCount = (text: string): number | undefined => (/^-?\d+$/.test(text) ? Number(text) : undefined);
+  // A count of 0 or less sets nothing.
+  const countsOf = (...names: string[]): number[] =>
+    names.map((name) => properties.hint(name, readCount) ?? 0).filter((count) => count > 0);
+  const cores = countsOf('mapreduce.map.cpu.vcores', 'mapreduce.reduce.cpu.vcores');
+  const limits = countsOf('mapreduce.job.running.map.limit', 'mapreduce.job.running.reduce.limit');
+  // Hadoop takes any text as a name, so one that is no label is made into one.
+  const name = properties
+    .text('mapreduce.job.name')
+    ?.replace(/\p{Cc}+/gu, ' ')
+    .trim();
+  const options = {
+    name: name?.slice(0, MAX_NAME_CHARACTERS).toWellFormed() || undefined,
+    priority: properties.hint('mapreduce.job.priority', (text) => PRIORITIES.get(text.toUpperCase())),
+    cpus: cores.length > 0 ? Math.min(Math.max(...cores), MAX_THREADS) : undefined,
+    maxTasks: limits.length > 0 ? Math.min(...limits, MAX_MAPLES) : undefined,
+  };
+  return readOptions(options, (option) => option);
+}
+
+function privateAssignmentsOf(args: StreamingArguments): string[] {
+  const isPrivate = (text: string): boolean => !isPublicProperty(readAssignment('-D', text)[0]);
+  return [...args.all('cmdenv'), ...args.all('D', 'jobconf').filter(isPrivate)];
 }
 
 /** One -cmdenv may set several variables, separated by spaces. */
@@ -220,7 +266,13 @@ export function translateStreaming(words: string[], nowMs: number = Date.now()):
     ...withPairing(programs, reduction, args, properties),
     splitRule: splitRuleOf(args, properties),
     parts: partFormatOf(args, properties),
-    options: { ...retryOptionsOf(properties), juices, partitioner: 'hash', env },
+    options: {
+      ...retryOptionsOf(properties),
+      ...sharingOptionsOf(properties),
+      juices,
+      partitioner: 'hash',
+      env,
+    },
   };
   properties.checkUnread();
   const flagNotes = IGNORED_FLAGS.filter((flag) => args.has(flag)).map((flag) => `-${flag} has no effect.`);
@@ -230,6 +282,7 @@ export function translateStreaming(words: string[], nowMs: number = Date.now()):
     output,
     files: context.files,
     name,
+    privateAssignments: privateAssignmentsOf(args),
     isInBackground: args.has('background'),
     notes: [...properties.notes, ...flagNotes],
   };
