@@ -12,6 +12,10 @@ import type { Figure } from './figures.ts';
 import type { SimulationName } from './simulate.ts';
 import { secondsSince } from './processes.ts';
 import { WordCounts, locality, scaling } from './jobs.ts';
+import { rollingRestart } from './rolling-restart.ts';
+import { equalJobs, smallJobBesideLarge } from './sharing.ts';
+import { shortJobs } from './short-jobs.ts';
+import { manyStages } from './stages.ts';
 import { transfers } from './transfers.ts';
 import { CaseContext } from './trial.ts';
 
@@ -50,6 +54,11 @@ const CASES: Case[] = [
   { name: 'slow-node', group: 'jobs', runShared: (counts) => counts.slowNode() },
   { name: 'locality', group: 'jobs', run: locality },
   { name: 'scaling', group: 'jobs', run: scaling },
+  { name: 'small-job', group: 'jobs', run: smallJobBesideLarge },
+  { name: 'equal-jobs', group: 'jobs', run: equalJobs },
+  { name: 'stages', group: 'jobs', run: manyStages },
+  { name: 'short-jobs', group: 'jobs', run: shortJobs },
+  { name: 'rolling-restart', group: 'jobs', run: rollingRestart },
   { name: 'search-index', group: 'search', run: searchIndexing },
   { name: 'search-queries', group: 'search', run: searchQueries },
   { name: 'search-cluster', group: 'search', run: searchOnCluster },

@@ -1,19 +1,18 @@
 // What stored data costs four nodes: many files in the speed of commands, a large one in memory, and the trash, old
 // versions and copies in time, traffic and space.
 
-import { randomUUID } from 'node:crypto';
 import { mkdirSync, readFileSync, readdirSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KIB, MIB, formatSize } from '../../src/base/index.ts';
 import { putFile } from '../../src/client/files/put-file.ts';
-import { DEFAULT_SETTINGS } from '../../src/raft/settings.ts';
 import { blockSpace } from '../../src/sdfs/blocks/methods.ts';
-import { describeName, readRetention, setAttributes, storeStatus } from '../../src/sdfs/methods.ts';
+import { describeName, readRetention, storeStatus } from '../../src/sdfs/methods.ts';
 import { sha256OfFiles } from '../measure.ts';
 import { watchTreeMemory } from '../tree-memory.ts';
-import { atMost, figure, medianTime, ratio, under, type Bound, type Figure } from './figures.ts';
-import { INSPECTED, liveBytesOf, type Cluster, type Node } from './nodes.ts';
+import { atMost, figure, medianTime, ratio, under, type Figure } from './figures.ts';
+import { flushRequests, footprintsOf, growth } from './footprint.ts';
+import { INSPECTED, type Cluster } from './nodes.ts';
 import { flushDisks, waitUntil } from './processes.ts';
 import { checkBytes, sha256OfFolder, writeNoise, writeNoiseFolder, type CaseContext } from './trial.ts';
 
@@ -114,7 +113,6 @@ export async function nodeMemory(context: CaseContext): Promise<Figure[]> {
 const OVERWRITES_PER_STRETCH = 1000;
 const STRETCHES = 10;
 const OVERWRITTEN_BYTES = 16 * KIB;
-const FILLERS_AT_ONCE = 100;
 
 export async function deleteAndRestore(context: CaseContext): Promise<Figure[]> {
   const { manyCount, sha256 } = writeManyFiles(context);
@@ -208,73 +206,13 @@ export async function copying(context: CaseContext): Promise<Figure[]> {
   ];
 }
 
-/** What one node takes on disk and in memory, in bytes. */
-type Footprint = Record<'blocks' | 'raftLog' | 'nodeLog' | 'live' | 'resident', number>;
-
-/** Returns the disk space of the files in the folder whose relative paths start with `beginning`. */
-function diskBytesOf(folder: string, beginning: string): number {
-  return readdirSync(folder, { recursive: true, encoding: 'utf8' })
-    .filter((path) => path.startsWith(beginning))
-    .reduce(
-      (sum, path) => sum + 512 * (statSync(join(folder, path), { throwIfNoEntry: false })?.blocks ?? 0),
-      0,
-    );
-}
-
-async function footprintOf(cluster: Cluster, node: Node): Promise<Footprint> {
-  const folder = cluster.folderOf(node);
-  const live = await liveBytesOf(node.process);
-  const status = readFileSync(`/proc/${node.process.pid}/status`, 'utf8');
-  return {
-    blocks: diskBytesOf(folder, 'blocks'),
-    raftLog: diskBytesOf(folder, 'consensus'),
-    nodeLog: diskBytesOf(folder, 'vm.log'),
-    live,
-    resident: KIB * Number(/^VmRSS:\s*(\d+)/m.exec(status)![1]),
-  };
-}
-
-/**
- * Any write adds to the Raft log and to the results that are kept for retries, up to their limits. Requests
- * that change nothing push the overwrites out of both, and stop when every log has just been compacted.
- */
-async function flushRequests(cluster: Cluster): Promise<void> {
-  const fill = (): Promise<unknown> =>
-    Promise.all(
-      Array.from({ length: FILLERS_AT_ONCE }, () =>
-        cluster.call(cluster.master, setAttributes, {
-          requestId: randomUUID(),
-          name: 'empty',
-          attributes: {},
-        }),
-      ),
-    );
-  const snapshotCounts = (): number[] =>
-    cluster.nodes.map(({ process }) => process.output.split('Saved a snapshot').length);
-  const { maxRememberedRequests } = DEFAULT_SETTINGS;
-  for (let count = 0; count < maxRememberedRequests; count += FILLERS_AT_ONCE) await fill();
-  const before = snapshotCounts();
-  for (
-    let count = 0;
-    snapshotCounts().some((each, index) => each === before[index]);
-    count += FILLERS_AT_ONCE
-  ) {
-    if (count > 5 * maxRememberedRequests) throw new Error('Some node does not compact its Raft log.');
-    await fill();
-  }
-}
-
 export async function overwrites(context: CaseContext): Promise<Figure[]> {
   const { sandbox } = context;
   const sha256s = [0, 1].map((index) => writeNoise(sandbox.path(`text-${index}`), OVERWRITTEN_BYTES));
   const cluster = await context.startCluster(4, INSPECTED);
   const { maxVersions } = await cluster.call(cluster.master, readRetention, {});
   const perStretch = Math.max(context.scaled(OVERWRITES_PER_STRETCH), maxVersions + 1);
-  writeFileSync(sandbox.path('empty'), '');
-  await cluster.run(['put', 'empty', 'empty']);
 
-  const footprints = (): Promise<Footprint[]> =>
-    Promise.all(cluster.nodes.map((node) => footprintOf(cluster, node)));
   const write = async (stretchCount: number): Promise<void> => {
     // The client's code runs here, since a process for each write would spend most of the time starting.
     for (let index = 0; index < stretchCount * perStretch; index++)
@@ -289,27 +227,17 @@ export async function overwrites(context: CaseContext): Promise<Figure[]> {
   };
 
   await write(1);
-  const early = await footprints();
+  const early = await footprintsOf(cluster);
   await flushRequests(cluster);
-  const earlyFlushed = await footprints();
+  const earlyFlushed = await footprintsOf(cluster);
   await write(STRETCHES - 1);
-  const late = await footprints();
+  const late = await footprintsOf(cluster);
   await flushRequests(cluster);
-  const lateFlushed = await footprints();
+  const lateFlushed = await footprintsOf(cluster);
 
   const [newest] = await cluster.json<{ version: number }[]>(['versions', 'file']);
   if (newest?.version !== STRETCHES * perStretch)
     throw new Error(`The file was written ${newest?.version} times.`);
-  const growth = (
-    what: string,
-    part: keyof Footprint,
-    from: Footprint[],
-    to: Footprint[],
-    bound?: Bound,
-  ): Figure => {
-    const samples = to.map((footprint, index) => (footprint[part] - from[index]![part]) / MIB);
-    return { ...figure(what, Math.max(...samples), 'MiB', bound), samples };
-  };
   return [
     growth(
       `most that a node's blocks grow, from ${perStretch} writes of a file to ${newest.version}`,
