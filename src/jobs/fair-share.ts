@@ -66,7 +66,9 @@ export class FairShare {
     }
     this.#offerFreeSlots(wanting);
     const overdue = wanting.filter((share) => this.#isOverdue(share));
-    for (const share of overdue.sort((a, b) => this.#compare(a, b))) this.#makeWayFor(share);
+    const gatheredNodes = new Set<string | undefined>();
+    for (const share of overdue.sort((a, b) => this.#compare(a, b)))
+      if (!this.#makeWayFor(share, gatheredNodes)) gatheredNodes.add(this.#emptiestNodeFor(share));
   }
 
   #noteLastSlot(share: Share): void {
@@ -155,20 +157,24 @@ export class FairShare {
 
   // Making way
 
-  /** It chooses the node on which the least work is lost. */
-  #makeWayFor(share: Share): void {
+  /**
+   * Starts a task on the node where the least work is lost, and returns whether it could. On the `gatheredNodes`, jobs
+   * that have waited longer are gathering slots.
+   */
+  #makeWayFor(share: Share, gatheredNodes: ReadonlySet<string | undefined>): boolean {
     const surpluses = this.#surpluses();
-    if (surpluses.size === 0) return;
+    if (surpluses.size === 0) return false;
     let best: { node: string; victims: Attempt[]; lostMs: number } | undefined;
     for (const node of this.#workers.reachable()) {
-      const victims = share.run.hasTaskFor(node) ? this.#victimsOn(node, share, surpluses) : undefined;
+      if (gatheredNodes.has(node) || !share.run.hasTaskFor(node)) continue;
+      const victims = this.#victimsOn(node, share, surpluses);
       if (victims === undefined) continue;
       const lostMs = victims.reduce((total, { startedMs }) => total + this.#nowMs - startedMs, 0);
       if (best === undefined || lostMs < best.lostMs) best = { node, victims, lostMs };
     }
-    if (best === undefined) return;
+    if (best === undefined) return false;
     for (const victim of best.victims) this.#shares.get(victim.job)?.run.makeWay(victim, share.run.id);
-    this.#start(share, best.node, Infinity);
+    return this.#start(share, best.node, Infinity);
   }
 
   /** For each job that is above its share, by how many slots it is. */

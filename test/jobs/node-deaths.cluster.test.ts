@@ -133,6 +133,8 @@ test('a whole cluster that is killed, and returns node by node, carries on with 
     '1',
     '--attempts',
     '1',
+    '--after',
+    (await cluster.job()).id,
   ];
   const { id, state } = await cluster.json<{ id: string; state: string }>([...queued, '--detach']);
   expect(state).toBe('queued');

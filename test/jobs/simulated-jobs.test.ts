@@ -161,6 +161,47 @@ test('a new master adopts the attempts that are running', () => {
   expect(world.names()).toContain('keys');
 });
 
+test('a new master knows when the adopted attempts began, and which were lost with the old one', () => {
+  const world = worldWithInput(1, 3);
+  world.faults = { stallRate: 1 };
+  const { job } = world.submit(mapleSpec('in', 'keys', { maples: 3, speculation: false }));
+  world.runUntil(() => world.clock.nowMs > 15_000);
+  const started = [...world.running!.started.values()];
+  world.kill(world.nodes[0], 1e9);
+  world.failOver(3000);
+  world.runUntil(() => world.table.jobs.get(job!)!.attempts.length > 0);
+  for (const node of world.nodes) world.kill(node, 30);
+  world.runUntil(() => world.table.jobs.get(job!)!.attempts.length === 3);
+  const { attempts } = world.table.jobs.get(job!)!;
+  expect(attempts.map(({ id }) => id)).toEqual(started.map(({ id }) => id));
+  expect(attempts[0]).toMatchObject({ state: 'lost', error: expect.stringContaining('The master changed') });
+  for (const [index, { startedMs }] of attempts.entries())
+    expect(Math.abs(startedMs - started[index].startedMs)).toBeLessThan(100);
+});
+
+test('the runs of all the nodes that restarted are made again at once, before a task has missed them', () => {
+  const world = worldWithInput(1, 3);
+  const { job } = world.submit(runSpec('in', 'out', { maples: 9, juices: 1 }));
+  world.runUntil(() => world.running!.commits.ofPhase(0).size >= 6);
+  for (const node of world.nodes) node.restartUnseen();
+  world.finish();
+  expect(world.record(job).state).toBe('succeeded');
+  expect(world.assignments.filter(({ task }) => task.kind === 'juice')).toHaveLength(1);
+});
+
+test('a job of many stages keeps the output of two, through changes of master', () => {
+  const world = worldWithInput(1, 3);
+  const { job } = world.submit(runSpec('in', 'out', { maples: 3, juices: 2 }, 12));
+  let mostHeld = 0;
+  world.finish(() => {
+    mostHeld = Math.max(mostHeld, world.held().length);
+    if (world.random.below(50) === 0) world.failOver(200);
+  });
+  expect(world.record(job).state).toBe('succeeded');
+  // It also holds its input.
+  expect(mostHeld).toBeLessThanOrEqual(1 + 2 * 2);
+});
+
 test('failures before a change of master count towards --attempts', () => {
   const world = worldWithInput(1, 3);
   world.faults = { crashRate: 1 };

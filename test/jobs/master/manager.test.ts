@@ -1,4 +1,5 @@
-// What a master does while a live node is stalled, so that entries are applied and do not become durable.
+// What a master does when its entries are applied and do not become durable, as while a live node is stalled, and
+// when they cannot be applied.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
@@ -8,7 +9,7 @@ import type { LeaderTerm } from '../../../src/raft/leader-term.ts';
 import { DrivenState, runSpec } from '../simulation/driven-state.ts';
 
 /** Its one executor is never given a task, since the tests end each job that has input. */
-function stalledMaster() {
+function stalledMaster(throwsFor = (_command: JobCommand) => false) {
   const state = new DrivenState();
   const durability = Promise.withResolvers<void>();
   const members = [{ id: 'n0', address: 'n0', state: 'alive', isLeaving: false }];
@@ -23,12 +24,13 @@ function stalledMaster() {
     confirmMaster: () => Promise.resolve(),
     commit: async (command: JobCommand, _requestId: string, isDurable: boolean) => {
       await nextTurn();
+      if (throwsFor(command)) throw new TypeError('a bug');
       const result = state.commit(command);
       manager.follow();
       if (isDurable) await durability.promise;
       return result;
     },
-    log: { info: () => undefined },
+    log: { info: () => undefined, error: () => undefined },
   };
   const term = { number: 1, signal: new AbortController().signal } as LeaderTerm;
   const manager = new JobManager(node as unknown as JobMasterContext, term);
@@ -65,3 +67,22 @@ test('the next job starts at once after a success, which is settled only when it
   recover();
   await settled;
 });
+
+test.each(['jobs.start', 'jobs.plan', 'jobs.end'])(
+  'a job whose %s entry always throws fails, and no other does',
+  async (type) => {
+    const { state, manager, expectStates } = stalledMaster(
+      (command) =>
+        command.type === type &&
+        'job' in command &&
+        command.job === 'job-0002' &&
+        !('ending' in command && command.ending.state === 'failed'),
+    );
+    state.write('empty', 0);
+    state.write('in', 100);
+    void manager.submit(runSpec('in'), 'a');
+    void manager.submit(runSpec('empty'), 'b');
+    await expectStates('running', 'failed');
+    expect(state.record('job-0002').error).toContain('a bug');
+  },
+);

@@ -34,11 +34,13 @@ export interface Provenance {
 
 interface Work {
   assignment: TaskAssignment;
+  startedMs: number;
   outcome?: AttemptOutcome;
 }
 
 export class SimulatedNode {
   isUp = true;
+  startCount = 0;
   member: SdfsMember;
   readonly work = new Map<string, Work>();
   /** Checksums, by attempt id. */
@@ -46,6 +48,13 @@ export class SimulatedNode {
 
   constructor(id: string) {
     this.member = { id, address: `${id}:7400`, state: 'alive', isLeaving: false };
+  }
+
+  /** It is back before the master's next question. */
+  restartUnseen(): void {
+    this.startCount++;
+    this.work.clear();
+    this.localRuns.clear();
   }
 }
 
@@ -117,8 +126,7 @@ export class World extends DrivenState {
       node.member = { ...node.member, state };
     };
     node.isUp = false;
-    node.work.clear();
-    node.localRuns.clear();
+    node.restartUnseen();
     if (downMs > DETECTION_MS) this.clock.after(DETECTION_MS, () => become('failed'));
     this.clock.after(downMs, () => {
       node.isUp = true;
@@ -185,13 +193,14 @@ export class World extends DrivenState {
     const { id, state } = node.member;
     if (state === 'failed') return;
     if (!node.isUp) return this.#send({ type: 'unreachable', node: id });
-    const attempts = [...node.work.values()].map(({ assignment, outcome }) => ({
+    const attempts = [...node.work.values()].map(({ assignment, startedMs, outcome }) => ({
       attempt: assignment.attempt,
       silentMs: 0,
+      ageMs: this.clock.nowMs - startedMs,
       hasEnded: outcome !== undefined,
       outcome,
     }));
-    const status = { cursor: '', threads: 1, memoryBytes: GIB, attempts };
+    const status = { cursor: '', instanceId: `${node.startCount}`, threads: 1, memoryBytes: GIB, attempts };
     this.#send({ type: 'status', node: id, status, askedMs: this.clock.nowMs + this.skewMs });
   }
 
@@ -235,7 +244,7 @@ export class World extends DrivenState {
   }
 
   #start(node: SimulatedNode, assignment: TaskAssignment): void {
-    const work: Work = { assignment };
+    const work: Work = { assignment, startedMs: this.clock.nowMs };
     this.assignments.push({ ...assignment, node: node.member.id });
     node.work.set(assignment.attempt.id, work);
     const read: Record<string, string> = {};

@@ -138,7 +138,7 @@ test('the files to look at are known without a search, also from a snapshot and 
   expect(names()).toEqual([]);
 });
 
-test('whatever happens between a plan and its join, no content changes and no block leaks', () => {
+test('whatever happens between a plan and its join, no content changes and no block leaks', async () => {
   const name = fc.constantFrom('a', 'b', 'c');
   const kinds = ['append', 'append', 'plan', 'plan', 'join', 'join', 'copy', 'rename', 'delete', 'purge'];
   const kind = fc.constantFrom(...kinds, 'restore', 'replicas', 'reclaim', 'restart');
@@ -187,7 +187,7 @@ test('whatever happens between a plan and its join, no content changes and no bl
     expect(new Set(content).size).toBe(content.length);
     for (const file of store.kept()) expect(blocks.fileOf(fileIdOf(file))).toBe(file);
   };
-  fc.assert(fc.property(steps, check), { seed: 1, numRuns: 100 });
+  await fc.assert(fc.property(steps, check), { seed: 1, numRuns: 100 });
   expect(joinedCount).toBeGreaterThan(100);
 });
 
