@@ -1,13 +1,15 @@
 // On a cluster, each `path` in a task or a result is a locator, which the node that runs the task resolves.
 
+import { baseOf, locatorAt } from '../workers/io/input-channel.ts';
+
 export type Located =
-  /** An SDFS file or object. */
-  | { kind: 'replicated'; fileId: string }
+  /** An SDFS file or object, from `offset` on. */
+  | { kind: 'replicated'; fileId: string; offset: number }
   /** A file on the disk of the node that ran that task. It keeps its locator when it is made again. */
   | { kind: 'local'; task: string; file: string };
 
-export function replicatedLocator(fileId: string): string {
-  return `sdfs:${fileId}`;
+export function replicatedLocator(fileId: string, offset = 0): string {
+  return locatorAt(`sdfs:${fileId}`, offset);
 }
 
 export function localLocator(task: string, file: string): string {
@@ -17,7 +19,10 @@ export function localLocator(task: string, file: string): string {
 export function parseLocator(locator: string): Located {
   const rest = locator.slice(locator.indexOf(':') + 1);
   // eslint-disable-next-line no-restricted-syntax -- A locator is no Location: what follows its prefix is a file's id.
-  if (locator.startsWith('sdfs:')) return { kind: 'replicated', fileId: rest };
+  if (locator.startsWith('sdfs:')) {
+    const { base: fileId, offset } = baseOf(rest);
+    return { kind: 'replicated', fileId, offset };
+  }
   const slash = rest.indexOf('/');
   return { kind: 'local', task: rest.slice(0, slash), file: rest.slice(slash + 1) };
 }

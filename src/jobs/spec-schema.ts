@@ -6,6 +6,7 @@ import { SKIP_CAUSES } from '../sdfs/input-rule.ts';
 import { inputRuleSchema } from '../sdfs/methods.ts';
 import { MAX_STAGES } from '../workers/limits.ts';
 import { MAX_MAPLES, readOptions } from './options.ts';
+import { MAX_SHARED_LENGTH } from './packed-files.ts';
 import { MAX_AFTER_JOBS, MAX_COMMAND_CHARACTERS, MAX_DESCRIPTION_CHARACTERS, type JobSpec } from './spec.ts';
 import type { StageSpec } from './stages.ts';
 
@@ -95,10 +96,24 @@ const stage: z.ZodType<StageSpec> = z.object({
     .transform((options) => readOptions(options, (option) => `The option ${option}`)),
 });
 
+const packedFiles = z
+  .object({
+    fileId: id,
+    offset: count,
+    shared: z.array(count.max(MAX_SHARED_LENGTH)),
+    endings: z.array(name),
+    sizesBytes: z.array(count),
+  })
+  .refine(
+    ({ shared, endings, sizesBytes }) =>
+      shared.length === sizesBytes.length && endings.length === shared.length,
+    'Each packed file has a name and a size',
+  );
+
 const inputs = z.discriminatedUnion('kind', [
   z.object({
     kind: z.literal('files'),
-    sources: z.array(z.union([z.object({ source: name }), z.object({ name, fileId: id })])),
+    sources: z.array(z.union([z.object({ source: name }), z.object({ name, fileId: id }), packedFiles])),
     rule: inputRuleSchema.optional(),
     skips: z
       .partialRecord(z.enum(SKIP_CAUSES), z.object({ count: z.int(), names: z.array(name).max(10) }))
@@ -140,4 +155,11 @@ export const jobSpecSchema: z.ZodType<JobSpec> = z
   .refine(
     (spec) => spec.output.kind !== 'prefix' || (spec.inputs.kind === 'files' && spec.stages.length === 1),
     'A job that makes a PREFIX reads files, and has one stage',
+  )
+  .refine(
+    ({ inputs, output }) =>
+      output.kind !== 'prefix' ||
+      inputs.kind !== 'files' ||
+      !inputs.sources.some((input) => 'endings' in input),
+    'A PREFIX tells its sources apart by their ids, so they cannot be packed',
   );

@@ -3,6 +3,7 @@
 
 import type { InputRule, Skips } from '../sdfs/input-rule.ts';
 import { WEIGHTS, layerOptions, type JobOptions } from './options.ts';
+import type { PackedFiles } from './packed-files.ts';
 import type { StageSpec } from './stages.ts';
 
 export const MAX_DESCRIPTION_CHARACTERS = 500;
@@ -26,7 +27,8 @@ export type JobInput =
   /** A file, a folder or a pattern, which is expanded when the job starts. */
   | { source: string }
   /** An uploaded object, under the name that the user typed. */
-  | { name: string; fileId: string };
+  | { name: string; fileId: string }
+  | PackedFiles;
 
 export interface FileInputs<Source = JobInput> {
   kind: 'files';

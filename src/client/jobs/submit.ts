@@ -3,18 +3,26 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
+import { UsageError, formatCount, formatSize, identityOf } from '../../base/index.ts';
 import { packBundle } from '../../jobs/bundle-archive.ts';
 import { inspectFile } from '../../jobs/inputs.ts';
 import { submitJob } from '../../jobs/methods.ts';
+import { listPacked, type PackedFile, type PackedFiles } from '../../jobs/packed-files.ts';
 import { compileJob, listRulesOf, writesToCluster, type JobRequest } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
 import { firstStageOf, type JobInput, type JobSpec } from '../../jobs/spec.ts';
-import { takesAnyKind } from '../../jobs/stages.ts';
+import { takesAnyKind, takesWholeFiles, type StageSpec } from '../../jobs/stages.ts';
+import { MAX_CALL_BYTES } from '../../net/protocol.ts';
 import type { Skips } from '../../sdfs/input-rule.ts';
-import { writeObjects, type ObjectSource } from '../../sdfs/transfer/objects.ts';
+import {
+  isSmallSource,
+  writeObjects,
+  type ObjectSource,
+  type WrittenSource,
+} from '../../sdfs/transfer/objects.ts';
 import type { Cluster } from '../../sdfs/transfer/transfer.ts';
-import { isStandardInput, isStreamed } from '../../storage/local-listing.ts';
+import { FILES_BETWEEN_PAUSES, isStandardInput, isStreamed } from '../../storage/local-listing.ts';
 import { localFileSystem } from '../../storage/local.ts';
 import type { Location } from '../../storage/location.ts';
 import type { SourceFile, Storage } from '../../storage/storage.ts';
@@ -23,6 +31,10 @@ import { SdfsCopies } from './sdfs-copies.ts';
 
 /** After a Ctrl-C the master's answer is awaited for this long, because a job without a known id cannot be cancelled. */
 const ANSWER_GRACE_MS = 5000;
+/** It stands for an object's id before the upload, and is as long as one. */
+const SAMPLE_OBJECT_ID = 'x'.repeat(24);
+/** The rest of a call is left for what the upload adds to the spec. */
+const MAX_SPEC_BYTES = MAX_CALL_BYTES * (15 / 16);
 
 /** What the steps of a `ClusterBackend` share. */
 export interface ClusterContext {
@@ -46,6 +58,7 @@ export async function submitRequest(
   await copies.addProgramsOf(request);
   const compiled = await compileJob({ ...request, copies: copies.paths }, { scratch, signal });
   const spec = await listLocalInputs(compiled, request, scratch, context);
+  checkSpecSize(spec);
   // The master would refuse a taken output too, but only after the upload.
   if (sourcesOf(spec).some((input) => 'upload' in input) && writesToCluster(request))
     await storage.checkOutput(request.output, { isFolder: request.isFolder, mayReplace: request.force });
@@ -74,20 +87,53 @@ async function listLocalInputs(
     warn: (sentence) => listener.warned?.(sentence),
     signal,
   });
-  const sources = inputs.sources.flatMap(({ scheme, path, text }): PendingInput[] => {
-    if (scheme !== 'local') return [{ source: path }];
-    return (listing.get(text) ?? []).map((file) => pendingUploadOf(file, takesAnyKind(stages)));
-  });
+  const sources: PendingInput[] = [];
+  for (const { scheme, path, text } of inputs.sources) {
+    if (scheme !== 'local') {
+      sources.push({ source: path });
+      continue;
+    }
+    for (const file of listing.get(text) ?? []) {
+      sources.push({ name: file.location.text, upload: uploadOf(file, stages) });
+      if (sources.length % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
+    }
+  }
   return { ...spec, inputs: { ...inputs, sources, skips } };
 }
 
 /** A pipe goes straight to the cluster, and never touches this machine's disk. */
-function pendingUploadOf(file: SourceFile, isOfAnyKind: boolean): PendingInput {
-  const name = file.location.text;
-  const path = file.copy ?? name;
-  if (isStreamed(file)) return { name, upload: { from: isStandardInput(name) ? process.stdin : path } };
-  const { identity } = inspectFile(file, path, isOfAnyKind);
-  return { name, upload: { from: path, sizeBytes: file.stats?.size, identity } };
+function uploadOf(file: SourceFile, stages: StageSpec[]): ObjectSource {
+  const { location, copy, stats } = file;
+  const name = location.text;
+  const path = copy ?? name;
+  if (isStreamed(file)) return { name, from: isStandardInput(name) ? process.stdin : path };
+  // A file that is taken whole is never refused, so it is not opened before its upload.
+  const identity = takesWholeFiles(stages)
+    ? stats && identityOf(stats)
+    : inspectFile(file, path, takesAnyKind(stages)).identity;
+  return { name, from: path, sizeBytes: stats?.size, identity, mayBePacked: true };
+}
+
+/** Refuses a job whose list of files the master would refuse, before the upload and not after it. */
+function checkSpecSize(spec: JobSpec<PendingInput>): void {
+  const uploads = uploadsOf(spec);
+  let packedBytes = 0;
+  const objects = uploads.map((upload): WrittenSource => {
+    const object = { id: SAMPLE_OBJECT_ID, name: '', sizeBytes: upload.sizeBytes ?? 0 };
+    if (!isSmallSource(upload)) return object;
+    packedBytes += object.sizeBytes;
+    return { ...object, offset: packedBytes - object.sizeBytes };
+  });
+  const sizeBytes = Buffer.byteLength(JSON.stringify({ ...spec, inputs: uploadedInputsOf(spec, objects) }));
+  if (uploads.length === 0 || sizeBytes <= MAX_SPEC_BYTES) return;
+  throw new UsageError(
+    `The list of ${formatCount(uploads.length, 'local file')} takes ${formatSize(sizeBytes)}, and a job may send ` +
+      `${formatSize(MAX_SPEC_BYTES)}. Store the files with putdir, and name their folder as sdfs:NAME.`,
+  );
+}
+
+function uploadsOf(spec: JobSpec<PendingInput>): ObjectSource[] {
+  return sourcesOf(spec).flatMap((input) => ('upload' in input ? [input.upload] : []));
 }
 
 async function uploadAndSubmit(
@@ -97,16 +143,16 @@ async function uploadAndSubmit(
 ): Promise<{ id: string; spec: JobSpec }> {
   const archive = join(scratch.folder, 'bundle-archive');
   const { digest, sizeBytes, isEmpty } = await packBundle(scratch.bundleFolder, archive);
-  const uploads = sourcesOf(pending).flatMap((input) => ('upload' in input ? [input.upload] : []));
+  const uploads = uploadsOf(pending);
   if (!isEmpty) uploads.push({ from: archive, sizeBytes });
   const options = { signal, onProgress: listener.transferred?.bind(listener) };
   const written = uploads.length > 0 ? await writeObjects(cluster, uploads, options) : undefined;
   try {
-    const fileIds = (written?.objects ?? []).map(({ id }) => id);
+    const objects = written?.objects ?? [];
     const spec: JobSpec = {
       ...pending,
-      inputs: uploadedInputsOf(pending, fileIds),
-      bundle: isEmpty ? undefined : { fileId: fileIds.at(-1) ?? '', digest },
+      inputs: uploadedInputsOf(pending, objects),
+      bundle: isEmpty ? undefined : { fileId: objects.at(-1)?.id ?? '', digest },
       uploadIds: written ? [written.uploadId] : [],
     };
     if (spec.inputs.kind === 'prefix' && !firstStageOf(spec).juice)
@@ -122,18 +168,20 @@ async function uploadAndSubmit(
   }
 }
 
-/** `fileIds` are in the order of the uploads. An empty file has no object, and its id is empty. */
-function uploadedInputsOf(spec: JobSpec<PendingInput>, fileIds: string[]): JobSpec['inputs'] {
+/** `objects` are in the order of the uploads. */
+function uploadedInputsOf(spec: JobSpec<PendingInput>, objects: WrittenSource[]): JobSpec['inputs'] {
   const { inputs } = spec;
   if (inputs.kind === 'prefix') return inputs;
   const takesEmptyFiles = firstStageOf(spec).splitRule?.takesEmptyFiles;
-  const ids = fileIds.values();
-  const sources = inputs.sources.flatMap((input): JobInput[] => {
+  const unused = objects.values();
+  const sources = inputs.sources.flatMap((input): (Exclude<JobInput, PackedFiles> | PackedFile)[] => {
     if ('source' in input) return [input];
-    const fileId = ids.next().value ?? '';
-    return fileId !== '' || takesEmptyFiles ? [{ name: input.name, fileId }] : [];
+    const { name } = input;
+    const { id: fileId, offset, sizeBytes } = unused.next().value as WrittenSource;
+    if (sizeBytes === 0 && !takesEmptyFiles) return [];
+    return [offset === undefined ? { name, fileId } : { name, fileId, offset, sizeBytes }];
   });
-  return { ...inputs, sources };
+  return { ...inputs, sources: listPacked(sources) };
 }
 
 function afterGrace(signal: AbortSignal): AbortSignal {

@@ -14,7 +14,7 @@ import { Download, locateIds } from '../../sdfs/transfer/download.ts';
 import type { Cluster } from '../../sdfs/transfer/transfer.ts';
 import { checkReserve } from '../../workers/files.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../../workers/formats/detect.ts';
-import type { Extent, InputRequest } from '../../workers/io/input-channel.ts';
+import { baseOf, type Extent, type InputRequest } from '../../workers/io/input-channel.ts';
 import type { FileRange, Piece } from '../../workers/task.ts';
 import { parseLocator } from '../locators.ts';
 import { HOLDER_MAX_WAIT_MS, type InputFormat, type ProbedFile } from './methods.ts';
@@ -87,6 +87,12 @@ function fileIdOf(locator: string): string {
   return located.kind === 'replicated' ? located.fileId : '';
 }
 
+/** Translates a range of a file that may be packed with others into a range of their object. */
+function inObject({ path, start, end }: FileRange): FileRange {
+  const { base, offset } = baseOf(path);
+  return { path: base, start: offset + start, end: offset + end };
+}
+
 /** Groups the parts that follow each other in one file. */
 function adjacentGroupsOf(parts: BlockPart[]): BlockPart[][] {
   const groups: BlockPart[][] = [];
@@ -143,7 +149,7 @@ export class ReplicatedInput {
   /** Counts the bytes of these ranges that lie in blocks that came from other nodes. */
   remoteBytesOf(ranges: FileRange[]): number {
     return ranges
-      .flatMap((range) => this.#partsOf(range))
+      .flatMap((range) => this.#partsOf(inObject(range)))
       .reduce(
         (sum, { block, start, end }) => sum + (this.#remoteBlockIds.has(block.id) ? end - start : 0),
         0,
@@ -258,16 +264,17 @@ interface Window {
 
 interface SplitPosition {
   piece: number;
+  /** It counts from the start of the object, which for a packed file is not the start of the file. */
   position: number;
 }
 
 /** A task reads the byte before its piece, to see whether a line starts there. */
 function rangeReadFor({ file, start, end }: Piece): FileRange {
-  return {
+  return inObject({
     path: file.path,
     start: Math.max(start - 1, 0),
     end: Math.min(end + OVERHANG_BYTES, file.sizeBytes),
-  };
+  });
 }
 
 /**
@@ -306,9 +313,9 @@ export class SplitStager {
   }
 
   #windowAt(at: SplitPosition): Window {
-    const { file } = this.#pieces[at.piece] as Piece;
+    const { base } = baseOf((this.#pieces[at.piece] as Piece).file.path);
     const holdsPosition = ({ path, start, end }: FileRange): boolean =>
-      path === file.path && start <= at.position && at.position < end;
+      path === base && start <= at.position && at.position < end;
     const window = this.#windows.find(({ ranges }) => ranges.some(holdsPosition)) ?? this.#open(at);
     this.#windows = [...this.#windows.filter((other) => other !== window), window];
     this.#keepOnly(MAX_WINDOWS);
@@ -326,7 +333,8 @@ export class SplitStager {
     const piece = this.#pieces[from.piece] as Piece;
     const pieceRange = rangeReadFor(piece);
     if (from.position < pieceRange.start || from.position >= pieceRange.end) {
-      const end = Math.min(from.position + OUTSIDE_WINDOW_BYTES, piece.file.sizeBytes);
+      const fileEnd = baseOf(piece.file.path).offset + piece.file.sizeBytes;
+      const end = Math.min(from.position + OUTSIDE_WINDOW_BYTES, fileEnd);
       return { ranges: [{ path: pieceRange.path, start: from.position, end }], next: undefined };
     }
     const ranges: FileRange[] = [];
@@ -334,7 +342,9 @@ export class SplitStager {
     for (let roomBytes = WINDOW_BYTES; next && roomBytes > 0 && ranges.length < MAX_BLOCKS_PER_REQUEST;) {
       const { path, end: rangeEnd } = rangeReadFor(this.#pieces[next.piece] as Piece);
       const end: number = Math.min(next.position + roomBytes, rangeEnd);
-      ranges.push({ path, start: next.position, end });
+      const last = ranges.at(-1);
+      if (last?.path === path && last.end === next.position) last.end = end;
+      else ranges.push({ path, start: next.position, end });
       roomBytes -= end - next.position;
       next = end < rangeEnd ? { piece: next.piece, position: end } : this.#startOf(next.piece + 1);
     }
@@ -368,10 +378,16 @@ export async function probeFormats(
     signal,
   );
   const download = new Download(cluster, { signal, maxWaitMs: HOLDER_MAX_WAIT_MS });
-  const probe = async ({ fileId, name }: ProbedFile): Promise<InputFormat | null> => {
+  const probe = async ({
+    fileId,
+    name,
+    offset = 0,
+    sizeBytes = Infinity,
+  }: ProbedFile): Promise<InputFormat | null> => {
     const file = files.get(fileId);
     try {
-      const head = file ? await buffer(download.read(file, 0, FORMAT_HEAD_BYTES)) : Buffer.alloc(0);
+      const end = offset + Math.min(sizeBytes, FORMAT_HEAD_BYTES);
+      const head = file ? await buffer(download.read(file, offset, end)) : Buffer.alloc(0);
       return refusalOf(name, head) === undefined ? formatOf(head, encoding, name) : null;
     } catch (error) {
       if (isRpcError(error, 'unreadable')) return null;

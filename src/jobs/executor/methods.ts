@@ -133,7 +133,13 @@ export const releaseAttempt = defineMethod<null>()(
 
 export type InputFormat = Omit<InputFile, 'name' | 'path' | 'sizeBytes'>;
 
-const probedFile = z.object({ fileId: z.string(), name: z.string() });
+/** A file that is packed with others is the `sizeBytes` from `offset` on in the object. */
+const probedFile = z.object({
+  fileId: z.string(),
+  name: z.string(),
+  offset: z.int().min(0).optional(),
+  sizeBytes: z.int().min(0).optional(),
+});
 export type ProbedFile = z.infer<typeof probedFile>;
 
 /** `formatOf` each file's first bytes, in order. A file that is refused or unreadable gives null. */

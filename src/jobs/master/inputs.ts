@@ -10,6 +10,7 @@ import type { JobData } from '../../sdfs/state/job-data.ts';
 import { locationIn } from '../../storage/location.ts';
 import type { JobView, PrefixMatch } from '../methods.ts';
 import type { JobOptions } from '../options.ts';
+import { endOf, filesOf } from '../packed-files.ts';
 import { runsOfKeyed, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
 import { firstStageOf, type JobSpec, type PrefixOutput } from '../spec.ts';
 
@@ -19,6 +20,8 @@ const MAX_SOURCES_NAMED = 100;
 export interface PinnedInput {
   name: string;
   fileId: string;
+  /** Where it starts in the object, if the client packed it with other files. */
+  offset?: number;
   sizeBytes: number;
 }
 
@@ -49,6 +52,10 @@ export function findSources(
   const matches: PrefixMatch[] = [];
   let skips = { ...spec.inputs.skips };
   const inputs = sources.flatMap((input): PinnedInput[] => {
+    if ('endings' in input) {
+      if (endOf(input) <= (uploaded.get(input.fileId)?.sizeBytes ?? 0)) return [...filesOf(input)];
+      throw new RpcError('bad-request', `${quote(input.endings[0] ?? '')} is in none of the job's uploads.`);
+    }
     if ('fileId' in input) {
       const sizeBytes = input.fileId === '' ? 0 : uploaded.get(input.fileId)?.sizeBytes;
       if (sizeBytes !== undefined) return [{ ...input, sizeBytes }];

@@ -4,6 +4,7 @@
 
 import { MIB } from '../../base/index.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
+import { baseOf } from '../../workers/io/input-channel.ts';
 import type { InputFile, Piece, Run, TaskResult } from '../../workers/task.ts';
 import type { InputFormat } from '../executor/methods.ts';
 import type { JobSetup } from '../job-run.ts';
@@ -105,9 +106,9 @@ function planOf(running: RunningJob, { slots, taskMemoryBytes, formats, cuts }: 
 
 function inputFilesOf({ sources }: RunningJob, formats: Layout['formats']): InputFile[] {
   const known = new Map(formats);
-  return sources.inputs.map(({ name, fileId, sizeBytes }, index) => ({
+  return sources.inputs.map(({ name, fileId, offset, sizeBytes }, index) => ({
     name,
-    path: replicatedLocator(fileId),
+    path: replicatedLocator(fileId, offset),
     sizeBytes,
     ...(known.get(index) ?? UNKNOWN_FORMAT),
   }));
@@ -281,10 +282,13 @@ export class BlockLocations {
   /** It leaves out the blocks that were appended since the job began. */
   blocksOf(file: InputFile): HeldPiece[] {
     let end = 0;
-    return this.#data.placesOf(fileIdIn(file.path), 0, file.sizeBytes).map(({ sizeBytes, holderIds }) => {
-      end += sizeBytes;
-      return { file, start: end - sizeBytes, end, holders: holderIds };
-    });
+    const { offset } = baseOf(file.path);
+    return this.#data
+      .placesOf(fileIdIn(file.path), offset, offset + file.sizeBytes)
+      .map(({ sizeBytes, holderIds }) => {
+        end += sizeBytes;
+        return { file, start: end - sizeBytes, end, holders: holderIds };
+      });
   }
 
   /** The nodes that hold the most of these pieces. */

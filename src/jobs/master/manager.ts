@@ -341,7 +341,7 @@ export class JobManager {
     if (job.layout) log.info(`${job.id}: another release of MapleJuice began it, so it starts again.`);
     const capacities = [...nodes.values()];
     const probed = inputsToProbe(job, capacities);
-    const files = probed.map(({ fileId, name }) => ({ fileId, name }));
+    const files = probed.map(({ index: _, ...file }) => file);
     const formats = await executors.probe([...nodes.keys()], files, firstStageOf(job.spec).options.encoding);
     if (!table.running.has(job.id)) return;
     const layout = layOut(job, capacities, probed, formats, table.data);

@@ -11,6 +11,18 @@ import { readAt } from '../files.ts';
 import { HEARTBEAT_INTERVAL_MS } from '../limits.ts';
 import { TaskError, type TaskFailure } from '../task.ts';
 
+/** A locator that ends in `+N` stands for the bytes from N on of the locator before it. Small files share objects so. */
+export function locatorAt(locator: string, offset: number): string {
+  return offset === 0 ? locator : `${locator}+${offset}`;
+}
+
+/** Requests and extents name only the `base`, so one extent serves all the files in it. */
+export function baseOf(locator: string): { base: string; offset: number } {
+  const plus = locator.lastIndexOf('+');
+  if (plus < 0) return { base: locator, offset: 0 };
+  return { base: locator.slice(0, plus), offset: Number(locator.slice(plus + 1)) };
+}
+
 export interface Extent {
   locator: string;
   start: number;
@@ -64,13 +76,17 @@ export class LocatorReader {
   #extents = new Map<string, Extent[]>();
   #openFile: { path: string; descriptor: number } | undefined;
   #chunk: Buffer = Buffer.alloc(0);
+  /** Which verified chunk `#chunk` holds. Many small files lie in one, and each would otherwise verify it again. */
+  #chunkPlace: { extent: Extent; index: number } | undefined;
 
   constructor(requestInput: RequestInput) {
     this.#requestInput = requestInput;
   }
 
   /** Fills all of `target`, with verified bytes. */
-  read(locator: string, target: Uint8Array, position: number, piece: number | undefined): void {
+  read(path: string, target: Uint8Array, start: number, piece: number | undefined): void {
+    const { base: locator, offset } = baseOf(path);
+    const position = offset + start;
     let faultyPath: string | undefined;
     for (let filled = 0; filled < target.length;) {
       const at = position + filled;
@@ -114,12 +130,21 @@ export class LocatorReader {
     const index = Math.floor(from / chunkBytes);
     const skippedBytes = from - index * chunkBytes;
     const length = Math.min(chunkBytes, extent.end - extent.start - index * chunkBytes);
-    const isWhole = skippedBytes === 0 && target.length >= length;
-    if (!isWhole && this.#chunk.length < length) this.#chunk = Buffer.allocUnsafe(chunkBytes);
-    const chunk = (isWhole ? target : this.#chunk).subarray(0, length);
-    this.#fill(extent, chunk, index * chunkBytes);
-    if (crc32(chunk) !== checksums[index]) throw new Error('it fails its checksum');
-    return isWhole ? length : this.#chunk.copy(target, 0, skippedBytes, length);
+    const load = (chunk: Uint8Array): void => {
+      this.#fill(extent, chunk, index * chunkBytes);
+      if (crc32(chunk) !== checksums[index]) throw new Error('it fails its checksum');
+    };
+    if (skippedBytes === 0 && target.length >= length) {
+      load(target.subarray(0, length));
+      return length;
+    }
+    if (this.#chunkPlace?.extent !== extent || this.#chunkPlace.index !== index) {
+      this.#chunkPlace = undefined;
+      if (this.#chunk.length < length) this.#chunk = Buffer.allocUnsafe(chunkBytes);
+      load(this.#chunk.subarray(0, length));
+      this.#chunkPlace = { extent, index };
+    }
+    return this.#chunk.copy(target, 0, skippedBytes, length);
   }
 
   #fill({ path, offset }: Extent, target: Uint8Array, from: number): number {

@@ -1,0 +1,74 @@
+// How a job's spec lists small files that the client has packed into one object. The master parses a spec on its main
+// thread and every node stores it, so the list is kept short: it has columns, and each name borrows from the one before.
+
+/** The limit keeps the names from taking much more memory than their list does. */
+export const MAX_SHARED_LENGTH = 1024;
+
+/** Files that follow each other in an uploaded object. The three lists have an item for each. */
+export interface PackedFiles {
+  fileId: string;
+  /** Where the first of them starts in the object. */
+  offset: number;
+  /** How many characters at the start of each name are those of the name before it. */
+  shared: number[];
+  /** The rest of each name. */
+  endings: string[];
+  sizesBytes: number[];
+}
+
+export interface PackedFile {
+  name: string;
+  fileId: string;
+  offset: number;
+  sizeBytes: number;
+}
+
+function sharedLengthOf(previous: string, name: string): number {
+  const limit = Math.min(previous.length, name.length, MAX_SHARED_LENGTH);
+  let length = 0;
+  while (length < limit && previous.charCodeAt(length) === name.charCodeAt(length)) length++;
+  return length;
+}
+
+/** Lists the files that follow each other in an object as one item. Other items keep their places. */
+export function listPacked<Other extends object>(items: (PackedFile | Other)[]): (PackedFiles | Other)[] {
+  const listed: (PackedFiles | Other)[] = [];
+  let last: { list: PackedFiles; file: PackedFile } | undefined;
+  for (const item of items) {
+    if (!('offset' in item)) {
+      listed.push(item);
+      last = undefined;
+      continue;
+    }
+    const { name, fileId, offset, sizeBytes } = item;
+    const before = last?.file.fileId === fileId && last.file.offset + last.file.sizeBytes === offset && last;
+    const list = before ? before.list : { fileId, offset, shared: [], endings: [], sizesBytes: [] };
+    if (!before) listed.push(list);
+    const shared = before ? sharedLengthOf(before.file.name, name) : 0;
+    list.shared.push(shared);
+    list.endings.push(name.slice(shared));
+    list.sizesBytes.push(sizeBytes);
+    last = { list, file: item };
+  }
+  return listed;
+}
+
+export function* filesOf({
+  fileId,
+  offset,
+  shared,
+  endings,
+  sizesBytes,
+}: PackedFiles): Generator<PackedFile> {
+  let name = '';
+  for (const [index, sizeBytes] of sizesBytes.entries()) {
+    name = name.slice(0, shared[index]) + (endings[index] as string);
+    yield { name, fileId, offset, sizeBytes };
+    offset += sizeBytes;
+  }
+}
+
+/** Where the last of the files ends in the object. */
+export function endOf({ offset, sizesBytes }: PackedFiles): number {
+  return sizesBytes.reduce((end, sizeBytes) => end + sizeBytes, offset);
+}
