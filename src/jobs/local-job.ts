@@ -114,7 +114,10 @@ class LocalJob {
     if (commits.size < phase.tasks.length) return;
     if (this.#context.isolation === undefined) await this.#addSideFiles([...commits.values()]);
     // Ranges only point into the runs, which juice has yet to read.
-    if (phase.kind !== 'ranges') this.#context.scratch.discardOlderAttempts();
+    if (phase.kind === 'ranges') return;
+    const discarding = this.#context.scratch.discardOlderAttempts();
+    // The next phase waits for the space, so that the disk never holds the data of more than two.
+    if (!phase.isFinal) await discarding;
   }
 
   async #addSideFiles(commits: TaskCommit[]): Promise<void> {

@@ -37,9 +37,10 @@ export class Scratch implements AsyncDisposable {
   }
 
   /** Deletes the attempts from before the previous call. The attempts since then must have finished reading them. */
-  discardOlderAttempts(): void {
+  async discardOlderAttempts(): Promise<void> {
     if (this.#generation > 0) this.discard(this.#generationFolder(this.#generation - 1));
     this.#generation++;
+    await Promise.all(this.#removals);
   }
 
   /** Deletes in the background. Anything that this fails to delete is removed with the whole folder at the end. */

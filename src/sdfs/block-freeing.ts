@@ -6,9 +6,12 @@
 //   4. Delete    Each holder deletes its replicas of those blocks from its disk.
 //
 // Steps 1 and 3 are part of the replicated state machine, so they use no clock and do no I/O. The blocks of an
-// abandoned upload have no readers and start at step 3. A surplus or corrupt replica starts at step 4.
+// abandoned upload have no readers and start at step 3. A surplus or corrupt replica starts at step 4. A job's scratch
+// has no readers either, so its step 2 lasts only until the entry that retired it is durable.
 
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Semaphore, type BackgroundTasks } from '../base/index.ts';
+import { slicesOf } from './batches.ts';
 import type { BlockEventLog } from './block-event-log.ts';
 import { MAX_IDS_PER_REQUEST, deleteBlocks } from './blocks/methods.ts';
 import type { SdfsContext } from './context.ts';
@@ -23,7 +26,12 @@ const MAX_RECLAIMED_PER_ENTRY = 2000;
 const SWEEP_EVERY_MS = 250;
 
 /** Step 1. A file that a job holds becomes an object instead, and is retired again when its last hold goes. */
-export function retireFile(state: NamespaceState, file: StoredFile | undefined, emit: Emit): void {
+export function retireFile(
+  state: NamespaceState,
+  file: StoredFile | undefined,
+  emit: Emit,
+  isScratch = false,
+): void {
   if (!file?.blocks.length) return;
   const fileId = fileIdOf(file);
   if (state.holds.ownerCountOf(fileId) > 0) {
@@ -31,17 +39,21 @@ export function retireFile(state: NamespaceState, file: StoredFile | undefined, 
     return;
   }
   state.retired.set(fileId, file);
-  emit({ kind: 'retired', fileId });
+  emit({ kind: 'retired', fileId, isScratch });
 }
 
 /** Step 2. The master times the readers' grace of each retired file. A new master starts every grace afresh. */
 export class GraceTimer {
   readonly #context: SdfsContext;
+  readonly #background: BackgroundTasks;
   readonly #nowMs: () => number;
   readonly #deadlines: Deadlines;
+  /** The scratch that has been retired in this turn of the event loop. */
+  #scratchIds: string[] = [];
 
-  constructor(context: SdfsContext, nowMs: () => number, graceMs: number) {
+  constructor(context: SdfsContext, background: BackgroundTasks, nowMs: () => number, graceMs: number) {
     this.#context = context;
+    this.#background = background;
     this.#nowMs = nowMs;
     this.#deadlines = new Deadlines(graceMs);
     this.#renewAll();
@@ -49,7 +61,12 @@ export class GraceTimer {
 
   onEvent(event: NamespaceEvent): void {
     if (event.kind === 'reset') this.#renewAll();
-    if (event.kind === 'retired') this.renew(event.fileId);
+    if (event.kind !== 'retired') return;
+    this.renew(event.fileId);
+    if (!event.isScratch) return;
+    this.#scratchIds.push(event.fileId);
+    if (this.#scratchIds.length === 1)
+      this.#background.start("free a job's scratch", () => this.#reclaimScratch());
   }
 
   /** Restarts the file's grace if it is retired. Readers cause this by calling `keepReading`. */
@@ -63,6 +80,20 @@ export class GraceTimer {
     if (fileIds.length > 0) await this.#context.commit({ type: 'sdfs.reclaim', fileIds });
     for (const id of fileIds) this.#deadlines.forget(id);
     return fileIds.length === MAX_RECLAIMED_PER_ENTRY ? 0 : GRACE_CHECK_EVERY_MS;
+  }
+
+  /** If this fails, the scratch is freed at the end of its grace, like any other file. */
+  async #reclaimScratch(): Promise<void> {
+    await nextTurn();
+    const retiredIds = this.#scratchIds;
+    this.#scratchIds = [];
+    // Only a majority may have the entry that retired the scratch, and a `recover` without it would resume a job that
+    // still reads the scratch. An entry that changes nothing makes all before it as safe as a file.
+    await this.#context.commit({ type: 'sdfs.reclaim', fileIds: [] });
+    for (const fileIds of slicesOf(retiredIds, MAX_RECLAIMED_PER_ENTRY)) {
+      await this.#context.commit({ type: 'sdfs.reclaim', fileIds });
+      for (const id of fileIds) this.#deadlines.forget(id);
+    }
   }
 
   #renewAll(): void {
@@ -98,6 +129,7 @@ export class ReplicaDeleter {
   readonly #sweeps = new Semaphore(1);
   #deleting: Promise<unknown> = Promise.resolve();
   #hasCaughtUp = false;
+  #isSweepPlanned = false;
 
   constructor(context: SdfsContext, background: BackgroundTasks, events: BlockEventLog) {
     this.#context = context;
@@ -114,7 +146,9 @@ export class ReplicaDeleter {
   onEvent(event: NamespaceEvent): void {
     if (event.kind === 'reset') this.#markedIds.clear();
     if (event.kind !== 'freed' || !event.nodeIds.includes(this.#context.self.id)) return;
-    if (this.#hasCaughtUp) this.markForDeletion(event.blockId);
+    if (!this.#hasCaughtUp) return;
+    this.markForDeletion(event.blockId);
+    if (!this.#isSweepPlanned) this.#background.start('delete freed blocks', () => this.#sweepSoon());
   }
 
   /** Call this only for a replica that the namespace has no use for. */
@@ -145,6 +179,14 @@ export class ReplicaDeleter {
   /** Deletes every marked replica that is not guarded, without waiting for the next periodic sweep. */
   async sweepAll(signal: AbortSignal): Promise<void> {
     while ((await this.#sweeps.run(() => this.#sweep())) === 0) signal.throwIfAborted();
+  }
+
+  /** A job's quick stages could write more than one stage's data before the next periodic sweep. */
+  async #sweepSoon(): Promise<void> {
+    this.#isSweepPlanned = true;
+    await nextTurn();
+    this.#isSweepPlanned = false;
+    await this.sweepAll(this.#background.signal);
   }
 
   /** Deletes one request's worth of replicas. Returns the delay until the next sweep, which is 0 if it found any. */

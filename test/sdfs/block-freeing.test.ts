@@ -1,6 +1,8 @@
 // A node deletes a replica only when the Raft log frees it, however far behind it is.
 
 import { expect, test } from 'vitest';
+import { BackgroundTasks } from '../../src/base/index.ts';
+import { GraceTimer } from '../../src/sdfs/block-freeing.ts';
 import * as sdfs from '../../src/sdfs/methods.ts';
 import { fetchReplicas } from '../../src/sdfs/peer-methods.ts';
 import { waitFor } from '../support/waiting.ts';
@@ -111,4 +113,21 @@ test('the blocks of another cluster are set aside, though their uploads have the
   await mover.start();
   await waitFor(() => mover.logged(/^Set aside 1 block/).length);
   await expect.poll(() => mover.inventory()).toEqual([block.id]);
+});
+
+test("a job's scratch is reclaimed only once an entry after its release is durable", async () => {
+  const commands = [];
+  const durable = Promise.withResolvers();
+  const commit = (command, _requestId, isInterim) => {
+    commands.push(command);
+    return isInterim ? Promise.resolve() : durable.promise;
+  };
+  const context = { namespace: { retired: new Map() }, commit };
+  const timer = new GraceTimer(context, new BackgroundTasks(console), () => 0, 15_000);
+  timer.onEvent({ kind: 'retired', fileId: 'scratch', isScratch: true });
+  timer.onEvent({ kind: 'retired', fileId: 'deleted', isScratch: false });
+  await waitFor(() => commands.length > 0);
+  expect(commands.flatMap(({ fileIds }) => fileIds)).toEqual([]);
+  durable.resolve();
+  await expect.poll(() => commands.flatMap(({ fileIds }) => fileIds)).toEqual(['scratch']);
 });

@@ -8,6 +8,7 @@ import { KIB, NewerReleaseError, OperationError, quote } from '../../base/index.
 import { RpcError } from '../../net/method.ts';
 import { slicesOf } from '../../sdfs/batches.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
+import type { FileRange, TaskResult } from '../../workers/task.ts';
 import { CommitTable, type AttemptBatch, type AttemptRecord, type TaskCommit } from '../attempts.ts';
 import { parseLocator } from '../locators.ts';
 import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
@@ -312,14 +313,8 @@ export class JobTable {
 
   /** Side files stay, because they are part of the job's result. */
   #freeOutputs({ id, commits }: RunningJob, belowPhase: number): void {
-    const ranges = commits
-      .keptBelow(belowPhase)
-      .flatMap(({ outcome: { result } }) => [result.lines ?? [], result.runs ?? []].flat());
-    const located = ranges.map(({ path }) => parseLocator(path));
-    this.data.release(
-      id,
-      located.flatMap((each) => (each.kind === 'replicated' ? each.fileId : [])),
-    );
+    const ranges = commits.keptBelow(belowPhase).flatMap(({ outcome }) => outputsOf(outcome.result));
+    this.data.releaseScratch(id, objectIdsOf(ranges));
     commits.freedBelow = Math.max(commits.freedBelow, belowPhase);
   }
 
@@ -369,12 +364,15 @@ export class JobTable {
   }
 
   #close(id: string, ending: Partial<JobRecord>, nowMs: number): void {
+    const job = this.running.get(id) ?? this.queued.get(id);
     const countersSoFar = ending.totals ? undefined : this.running.get(id)?.commits.counters();
     this.#tables.running.delete(id);
     this.#tables.queued.delete(id);
     const resultIds = new Set(ending.result?.map(({ fileId }) => fileId));
-    const scratchIds = this.data.heldBy(id).flatMap((object) => (resultIds.has(object.id) ? [] : object.id));
-    this.data.release(id, scratchIds);
+    const scratchIds = scratchIdsOf(job as RunningJob | QueuedJob).filter((each) => !resultIds.has(each));
+    this.data.releaseScratch(id, scratchIds);
+    const pinnedIds = this.data.heldBy(id).flatMap((object) => (resultIds.has(object.id) ? [] : object.id));
+    this.data.release(id, pinnedIds);
     this.#change(id, { ...ending, countersSoFar, endedMs: nowMs });
   }
 
@@ -403,6 +401,29 @@ export class JobTable {
     entry.record = { ...entry.record, ...changes };
     this.onChange(entry.record);
   }
+}
+
+function outputsOf({ lines, runs = [] }: TaskResult): FileRange[] {
+  return lines ? [lines, ...runs] : runs;
+}
+
+/** Local runs have no object. */
+function objectIdsOf(ranges: FileRange[]): string[] {
+  return ranges.flatMap(({ path }) => {
+    const located = parseLocator(path);
+    return located.kind === 'replicated' ? located.fileId : [];
+  });
+}
+
+/** The objects that the job's client uploaded for it and that its tasks wrote, but not the files that it has pinned. */
+function scratchIdsOf(job: RunningJob | QueuedJob): string[] {
+  const { inputs, bundle } = job.spec;
+  const sources = inputs.kind === 'files' ? inputs.sources : [];
+  const uploadedIds = sources.flatMap((source) => ('fileId' in source ? source.fileId : []));
+  const results =
+    'commits' in job ? job.commits.keptBelow(Infinity).map(({ outcome }) => outcome.result) : [];
+  const ranges = results.flatMap((result) => [...outputsOf(result), ...(result.sideFiles ?? [])]);
+  return [...uploadedIds, ...(bundle ? [bundle.fileId] : []), ...objectIdsOf(ranges)];
 }
 
 /** A job whose result has not been fetched yet stays, however old it is. */

@@ -54,7 +54,7 @@ export class SdfsMaster {
     const view = { nodes: () => this.nodes(), isRepairing: () => this.#repairs.isBusy };
     this.compactor = new Compactor(context, this.#background, view, timings.compactEveryMs);
     this.#leases = new Deadlines(timings.leaseMs);
-    this.grace = new GraceTimer(context, () => this.#nowMs(), timings.graceMs);
+    this.grace = new GraceTimer(context, this.#background, () => this.#nowMs(), timings.graceMs);
     this.#renewAllLeases();
     this.#stopObserving = context.namespace.observe((event) => this.#onEvent(event));
     this.#background.repeat('plan repairs', () => this.#plan());

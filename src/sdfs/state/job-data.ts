@@ -49,7 +49,7 @@ export interface NewKeying {
 interface JobDataHooks {
   readonly versioning: Versioning;
   /** Called for a file that has just lost its name or its last hold. */
-  retire(file: StoredFile | undefined): void;
+  retire(file: StoredFile | undefined, isScratch?: boolean): void;
   endUpload(uploadId: string): void;
 }
 
@@ -127,6 +127,11 @@ export class JobData {
   /** Gives up the holds. A file left with no name and no owner is freed after the readers' grace. This never throws. */
   release(owner: string, ids: readonly string[] = this.#state.holds.idsOf(owner)): void {
     for (const id of ids) this.#hooks.retire(this.#state.holds.remove(owner, id));
+  }
+
+  /** Like `release`, for objects that only the owner's own tasks read. They are freed without the readers' grace. */
+  releaseScratch(owner: string, ids: readonly string[]): void {
+    for (const id of ids) this.#hooks.retire(this.#state.holds.remove(owner, id), true);
   }
 
   checkAdopt(uploadId: string): void {

@@ -22,7 +22,8 @@ export type NamespaceEvent =
   | { kind: 'new-group'; group: BlockGroup }
   /** These nodes may delete their replicas. */
   | { kind: 'freed'; blockId: string; nodeIds: readonly string[] }
-  | { kind: 'retired'; fileId: string }
+  /** Nobody can be reading a file that `isScratch`. */
+  | { kind: 'retired'; fileId: string; isScratch: boolean }
   | { kind: 'file-event'; event: FileEvent }
   | { kind: 'upload-begun'; uploadId: string }
   /** An upload that did not end cleanly may have left replicas on any node. */
@@ -61,7 +62,7 @@ export class Namespace {
   readonly #uploadCommands = new UploadCommands(this.#versioning, this.#emit);
   readonly jobData = new JobData({
     versioning: this.#versioning,
-    retire: (file) => retireFile(this.#state, file, this.#emit),
+    retire: (file, isScratch) => retireFile(this.#state, file, this.#emit, isScratch),
     endUpload: (uploadId) => this.#uploadCommands.end(uploadId, false),
   });
 
