@@ -14,15 +14,15 @@ export const ONE_THREAD: NodeOptions = { env: { MAPLEJUICE_THREADS: '1' } };
 const INPUT = Array.from({ length: 3000 }, (_, line) => `key${(line * 7919) % 211}\t${line}\n`).join('');
 
 export class Gate {
-  readonly #folder: string;
+  readonly folder: string;
 
   constructor(cluster: TestCluster) {
-    this.#folder = mkdtempSync(join(cluster.folder, 'gate-'));
+    this.folder = mkdtempSync(join(cluster.folder, 'gate-'));
   }
 
   /** A `cat` that lets the first two attempts through, and holds the others until the gate opens. */
   get program(): string {
-    const folder = this.#folder;
+    const { folder } = this;
     return (
       `if ! mkdir ${folder}/first 2>/dev/null && ! mkdir ${folder}/second 2>/dev/null; then ` +
       `touch ${folder}/held-$$; until [ -e ${folder}/open ]; do sleep 0.1; done; fi; cat`
@@ -30,7 +30,7 @@ export class Gate {
   }
 
   get heldCount(): number {
-    return readdirSync(this.#folder).filter((name) => name.startsWith('held-')).length;
+    return readdirSync(this.folder).filter((name) => name.startsWith('held-')).length;
   }
 
   async holds(count: number): Promise<void> {
@@ -38,7 +38,7 @@ export class Gate {
   }
 
   open(): void {
-    writeFileSync(join(this.#folder, 'open'), '');
+    writeFileSync(join(this.folder, 'open'), '');
   }
 }
 
