@@ -103,6 +103,8 @@ export interface PhaseProgress {
   runningAttempts: number;
   /** The slots that the job holds, those that it may use and no job holds, and all that it may use. */
   slots: { held: number; idle: number; total: number };
+  /** It is set while the job leaves half of the slots idle and an option would fill them. It names that option. */
+  idleAdvice?: string | undefined;
   totalBytes: number;
   doneBytes: number;
   /** The last `reporter:status:` line, after its task's id. */
@@ -158,6 +160,11 @@ export interface Retry {
   failure: TaskFailure;
 }
 
+/** An attempt whose work must be done again through no fault of its program. */
+export interface Setback extends AttemptView {
+  task: string;
+}
+
 const id = z.string().max(100);
 
 /** A job is refused if its failure is already certain. The client renews the uploads until it has the answer. */
@@ -189,11 +196,11 @@ export const describeJob = defineMethod<JobView & { tasks: TaskView[]; omittedTa
 /**
  * Answers as soon as the job has ended. Until then it answers after `waitMs`, or sooner when a task is
  * retried. `retries` are those after the first `retriesSeen`; pass `retryCount` as that the next time.
+ * `setbacks` are the first attempt that made way and the first that was lost.
  */
-export const watchJob = defineMethod<JobView & { retries: Retry[]; retryCount: number }>()(
-  'jobs.watch',
-  z.object({ id, retriesSeen: z.int().min(0), waitMs: z.int().min(0).max(10_000) }),
-);
+export const watchJob = defineMethod<
+  JobView & { retries: Retry[]; retryCount: number; setbacks: Setback[] }
+>()('jobs.watch', z.object({ id, retriesSeen: z.int().min(0), waitMs: z.int().min(0).max(10_000) }));
 
 /** A job that has ended stays as it is, so look at the answer's `state`. */
 export const cancelJob = defineMethod<JobHeading>()('jobs.cancel', z.object({ id }));

@@ -13,12 +13,14 @@ import { RpcError, isRpcError } from '../../net/method.ts';
 import { retry } from '../../net/retry.ts';
 import { describeFull, storeStatus } from '../../sdfs/methods.ts';
 import type { ClusterInvocation } from '../command-entry.ts';
+import { jobTable } from '../jobs/listing.ts';
 import { alignColumns, printLine, report } from '../terminal.ts';
 import { roleOf } from './members.ts';
 
 const QUEUE_TIMEOUT_MS = 5000;
 const SILENCE_MS = 10_000;
 const POLL_INTERVAL_MS = 200;
+const MAX_QUEUED_SHOWN = 10;
 const FULL_ADVICE = 'Writes go on while most of their replicas have room.';
 
 type StoreStatus = NonNullable<typeof storeStatus.response>;
@@ -70,8 +72,23 @@ function describeQueue(jobs: JobHeading[] | null): string {
   if (jobs === null) return 'not known, as no master answers';
   const running = jobs.filter(({ state }) => state === 'running');
   const queuedCount = jobs.length - running.length;
-  const parts = running.map(({ id, description }) => `${id} is running (${description})`);
+  const parts =
+    running.length > 1
+      ? [`${running.length} are running`]
+      : running.map(({ id, description }) => `${id} is running (${description})`);
   return [...parts, ...(queuedCount > 0 ? [`${queuedCount} queued`] : [])].join(', ') || 'none is running';
+}
+
+function jobLines(jobs: JobHeading[] | null): string[] {
+  if (!jobs?.length) return [];
+  const running = jobs.filter(({ state }) => state === 'running');
+  const queued = jobs.filter(({ state }) => state === 'queued');
+  const moreCount = queued.length - MAX_QUEUED_SHOWN;
+  return [
+    '',
+    ...jobTable([...running, ...queued.slice(0, MAX_QUEUED_SHOWN)]),
+    ...(moreCount > 0 ? [`To see ${formatCount(moreCount, 'more queued job')}, run jobs.`] : []),
+  ];
 }
 
 /** The queue is asked for only once, because a master that has just failed must not hold up the rest of the report. */
@@ -131,6 +148,7 @@ export async function showStatus(invocation: ClusterInvocation): Promise<void> {
     ...alignColumns(summaryRows(cluster, storage, jobs)),
     '',
     ...alignColumns(nodeRows(cluster, storage)),
+    ...jobLines(jobs),
     ...(cluster.otherClusters.length > 0
       ? ['', describeOtherClusters(cluster.otherClusters), HOW_TO_MERGE]
       : []),

@@ -1,14 +1,7 @@
 // The commands that look after a cluster's jobs: `jobs`, `job`, `logs`, `cancel` and `wait`.
 
 import { Readable } from 'node:stream';
-import {
-  OperationError,
-  UsageError,
-  formatCount,
-  formatDuration,
-  formatSize,
-  printable,
-} from '../../base/index.ts';
+import { OperationError, UsageError, formatCount, formatSize, printable } from '../../base/index.ts';
 import type { Connection } from '../../client/connection.ts';
 import { readLogs, type AttemptLog } from '../../client/jobs/wait.ts';
 import {
@@ -36,15 +29,19 @@ import {
   writeOutput,
 } from '../terminal.ts';
 import { readJobJson, waitCommand, withClusterBackend } from './cluster.ts';
-import { describeMatch, describeMissingLogs, phaseLabel } from './progress.ts';
+import {
+  commandLineOf,
+  describeProgress,
+  describeWaits,
+  jobTable,
+  localTime,
+  submitterOf,
+  timeTaken,
+} from './listing.ts';
+import { describeMatch, describeMissingLogs } from './progress.ts';
 import { describeSkips, describeStderr, printOutcome } from './report.ts';
 import type { JobFlags } from './request.ts';
 import type { ClusterJobInvocation } from './run.ts';
-
-/** Formats a time in this machine's time zone. The Swedish locale writes it as ISO 8601 does. */
-function localTime(timeMs: number): string {
-  return new Date(timeMs).toLocaleString('sv');
-}
 
 function describeKeptResult(
   invocation: ClusterInvocation<JobFlags>,
@@ -53,10 +50,6 @@ function describeKeptResult(
   if (keptResult === undefined) return undefined;
   const { sizeBytes, expiresMs } = keptResult;
   return `The result of ${id} (${formatSize(sizeBytes)}) waits until ${localTime(expiresMs)}. To fetch it: ${waitCommand(invocation, id, 'OUTPUT')}`;
-}
-
-function timeTaken({ startedMs, endedMs = Date.now() }: { startedMs?: number; endedMs?: number }): string {
-  return startedMs === undefined ? '-' : formatDuration(Math.max(0, endedMs - startedMs));
 }
 
 function firstLine(text: string = ''): string {
@@ -81,31 +74,43 @@ export async function showJobs(invocation: ClusterInvocation<JobFlags>): Promise
   const jobs = await cluster.call(listJobs, {});
   if (flags.json) return report(flags, await withTasks(cluster, jobs), []);
   if (jobs.length === 0) return printLine('There are no jobs.');
-  const rows = jobs.map((job) => [
-    job.id,
-    job.state,
-    localTime(job.submittedMs),
-    timeTaken(job),
-    job.description,
-  ]);
-  const table = alignColumns([['ID', 'STATE', 'SUBMITTED', 'TIME', 'COMMAND'], ...rows]);
+  const table = jobTable(jobs);
   const kept = jobs.flatMap((job) => describeKeptResult(invocation, job) ?? []);
   await report(flags, jobs, kept.length > 0 ? [...table, '', ...kept] : table);
 }
 
 function describeState({ state, jobsAhead, progress }: JobView): string {
   if (jobsAhead) return `${state} behind ${formatCount(jobsAhead, 'job')}`;
-  if (progress)
-    return `${state} ${phaseLabel(progress)}, ${progress.doneTasks}/${progress.taskCount} tasks done`;
-  return state;
+  return progress ? `${state} ${describeProgress(progress)}` : state;
 }
 
-function summaryRows(invocation: ClusterInvocation<JobFlags>, job: JobView): string[][] {
-  const { totals, matches = [] } = job;
+function describeSetbacks(tasks: TaskView[]): string | undefined {
+  const attempts = tasks.flatMap((task) => task.attempts);
+  const madeWayCount = attempts.filter(({ hasMadeWay }) => hasMadeWay).length;
+  const lostCount = attempts.filter(({ state }) => state === 'lost').length;
+  const parts = [
+    ...(madeWayCount > 0 ? [`${madeWayCount} made way for other jobs`] : []),
+    ...(lostCount > 0 ? [`${lostCount} lost`] : []),
+  ];
+  return parts.join(', ') || undefined;
+}
+
+function summaryRows(
+  invocation: ClusterInvocation<JobFlags>,
+  job: JobView & { tasks: TaskView[] },
+): string[][] {
+  const { totals, progress, matches = [] } = job;
   const rows = [
     ['Job', job.id],
-    ['Command', job.description],
+    ['Name', job.name],
+    ['Command', commandLineOf(job)],
+    ['User', submitterOf(job)],
+    ['Priority', job.priority ?? 'normal'],
     ['State', describeState(job)],
+    ['Waits for', describeWaits(job)],
+    ['Slots', progress && `${progress.slots.held} of ${progress.slots.total}`],
+    ['Advice', progress?.idleAdvice],
+    ['Attempts', describeSetbacks(job.tasks)],
     ['Submitted', localTime(job.submittedMs)],
     ['Time', timeTaken(job)],
     ...matches.map((match) => ['Source', describeMatch(match)]),

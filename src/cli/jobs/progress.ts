@@ -3,19 +3,20 @@
 
 import { formatCount, printable, quote } from '../../base/index.ts';
 import type { JobListener } from '../../client/jobs/backend.ts';
-import type { JobView, PhaseProgress, PrefixMatch } from '../../jobs/methods.ts';
+import type { JobView, PhaseProgress, PrefixMatch, Setback } from '../../jobs/methods.ts';
 import type { TransferProgress } from '../../sdfs/transfer/transfer.ts';
 import { isStandardOutput } from '../../storage/local.ts';
 import type { Location } from '../../storage/location.ts';
 import type { OutputFlags } from '../command-entry.ts';
 import type { Progress, ProgressBar } from '../progress-bar.ts';
 import { colour, isQuiet, isTerminal, printLine, printWarning } from '../terminal.ts';
+import { describeWaits, isWaitingForSlot, phaseLabel } from './listing.ts';
 
 const MAX_STATUS_CHARACTERS = 80;
-
-export function phaseLabel({ kind, stage }: Pick<PhaseProgress, 'kind' | 'stage'>): string {
-  return stage === 0 ? kind : `stage ${stage + 1} ${kind}`;
-}
+/** Slots that are idle for less time than this are not worth the user's attention. */
+const LONG_IDLE_MS = 10_000;
+/** Any job is without a slot for a moment, between its phases. */
+const LONG_WAIT_FOR_SLOT_MS = 2000;
 
 export function describeMatch({ source, count, names }: PrefixMatch): string {
   const more = count > names.length ? `, and ${count - names.length} more` : '';
@@ -32,8 +33,10 @@ export class JobDisplay implements JobListener, Disposable {
   /** A command that has a cluster sets this. */
   waitStopped: JobListener['waitStopped'];
   readonly #flags: OutputFlags;
-  /** What has been said about the job's place in the queue and its sources. Each topic is mentioned once. */
+  /** What has been said about the job's waits, slots and sources. Each topic is mentioned once. */
   readonly #topics = new Set<string>();
+  /** Since when there has been something to say on a topic, without a break. */
+  readonly #sinceMs = new Map<string, number>();
   #bar: ProgressBar | undefined;
   #shown: Progress | undefined;
   #transfer: Pick<Progress, 'label' | 'startedMs'> | undefined;
@@ -83,9 +86,27 @@ export class JobDisplay implements JobListener, Disposable {
     process.stderr.write(printable(log));
   }
 
-  viewReceived({ id, jobsAhead = 0, matches = [] }: JobView): void {
-    if (jobsAhead > 0) this.#mention('queue', `${id} is queued behind ${formatCount(jobsAhead, 'job')}.`);
-    else for (const match of matches) this.#mention(`match ${match.source}`, describeMatch(match));
+  slotsChecked(idleAdvice: string | undefined): void {
+    this.#mentionIfLasting('idle', LONG_IDLE_MS, idleAdvice);
+  }
+
+  viewReceived(job: JobView): void {
+    const { id, jobsAhead = 0, matches = [], progress } = job;
+    const waits = describeWaits(job);
+    if (jobsAhead > 0)
+      this.#mention(
+        'queue',
+        `${id} is queued behind ${formatCount(jobsAhead, 'job')}. It waits for ${waits}.`,
+      );
+    else if (waits !== undefined) this.#mention('limit', `${id} is queued. It waits for ${waits}.`);
+    for (const match of matches) this.#mention(`match ${match.source}`, describeMatch(match));
+    const slotless = progress && isWaitingForSlot(progress) ? `${id} is waiting for a slot.` : undefined;
+    this.#mentionIfLasting('slot', LONG_WAIT_FOR_SLOT_MS, slotless);
+  }
+
+  setbackSeen({ task, number, node, state, error = '' }: Setback): void {
+    const ending = state === 'lost' ? `was lost on ${node}` : 'was stopped';
+    this.#mention(`setback ${state}`, `Attempt ${number} of ${task} ${ending}. ${error}`.trimEnd());
   }
 
   outageBegan(): void {
@@ -115,19 +136,30 @@ export class JobDisplay implements JobListener, Disposable {
       return;
     }
     const label = phaseLabel(phase);
+    const status = this.#topics.has('slot') && isWaitingForSlot(phase) ? 'waiting for a slot' : phase.status;
     this.#shown = {
       label,
       doneBytes: phase.doneBytes,
       totalBytes: phase.totalBytes,
       startedMs: this.#shown?.label === label ? this.#shown.startedMs : performance.now(),
       count: `${phase.doneTasks}/${phase.taskCount} tasks`,
-      status: printable(phase.status ?? '').slice(0, MAX_STATUS_CHARACTERS),
+      status: printable(status ?? '').slice(0, MAX_STATUS_CHARACTERS),
     };
   }
 
   #mention(topic: string, sentence: string): void {
     if (!this.#topics.has(topic)) this.noted(sentence);
     this.#topics.add(topic);
+  }
+
+  #mentionIfLasting(topic: string, durationMs: number, sentence: string | undefined): void {
+    if (sentence === undefined) {
+      this.#sinceMs.delete(topic);
+      return;
+    }
+    const sinceMs = this.#sinceMs.get(topic) ?? performance.now();
+    this.#sinceMs.set(topic, sinceMs);
+    if (performance.now() - sinceMs >= durationMs) this.#mention(topic, sentence);
   }
 
   #print(line: string): void {

@@ -2,7 +2,7 @@
 // which the backend reports while it works, and the outcome. Nothing in this folder reads flags or prints.
 
 import type { LocalJobTotals } from '../../jobs/local-job.ts';
-import type { JobView, PhaseProgress } from '../../jobs/methods.ts';
+import type { JobView, PhaseProgress, Setback } from '../../jobs/methods.ts';
 import type { FailedAttempt } from '../../jobs/report.ts';
 import type { JobRequest } from '../../jobs/request.ts';
 import type { TransferProgress } from '../../sdfs/transfer/transfer.ts';
@@ -54,6 +54,8 @@ export interface StoppedWait {
 export interface JobListener {
   /** It is called several times a second while tasks run. Without it, the backend does not work out progress. */
   progressed?: ((progress: PhaseProgress | undefined) => void) | undefined;
+  /** It is called every second or so while tasks run, with `PhaseProgress.idleAdvice`. */
+  slotsChecked?(idleAdvice: string | undefined): void;
   /** An upload, the tasks or a download have ended, well or not, so there is no progress to show for now. */
   stepEnded?(): void;
   /** An attempt has failed, and its task will be tried again. Only a cluster names the node. */
@@ -68,6 +70,8 @@ export interface JobListener {
   transferred?(progress: TransferProgress): void;
   /** It is called with every answer of the master, such as that the job is queued. */
   viewReceived?(view: JobView): void;
+  /** It is called with every answer of the master, for the first attempt that made way and the first that was lost. */
+  setbackSeen?(setback: Setback): void;
   /** The cluster has stopped answering. The backend goes on waiting for it. */
   outageBegan?(): void;
   noted?(sentence: string): void;

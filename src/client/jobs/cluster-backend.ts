@@ -116,9 +116,11 @@ export class ClusterBackend implements JobBackend {
         isReached: isOwn,
         onView: (latest) => {
           listener.progressed?.(latest.progress);
+          listener.slotsChecked?.(latest.progress?.idleAdvice);
           listener.viewReceived?.(latest);
         },
         onRetry: ({ task, attempt, node }) => listener.taskRetried?.(task, attempt, node),
+        onSetback: (setback) => listener.setbackSeen?.(setback),
         onOutage: () => listener.outageBegan?.(),
       }).finally(() => listener.stepEnded?.());
       if (view.state === 'succeeded' && target) await this.#fetch(view, target, isOwn);

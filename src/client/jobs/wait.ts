@@ -8,6 +8,7 @@ import {
   type AttemptLocation,
   type JobView,
   type Retry,
+  type Setback,
 } from '../../jobs/methods.ts';
 import { isRpcError } from '../../net/method.ts';
 import { retry, type RetryOptions } from '../../net/retry.ts';
@@ -31,6 +32,7 @@ export interface WaitOptions {
   maxWaitMs?: number;
   onView: (view: JobView) => void;
   onRetry: (retry: Retry) => void;
+  onSetback?: (setback: Setback) => void;
   onOutage: () => void;
 }
 
@@ -52,7 +54,7 @@ export async function waitForJob(cluster: Cluster, id: string, options: WaitOpti
     },
   };
   for (;;) {
-    const { retries, retryCount, ...view } = await retry(throughOutage, () =>
+    const { retries, retryCount, setbacks, ...view } = await retry(throughOutage, () =>
       cluster.call(watchJob, { id, retriesSeen, waitMs }, { signal }),
     ).catch((error: unknown) => {
       signal.throwIfAborted();
@@ -62,6 +64,7 @@ export async function waitForJob(cluster: Cluster, id: string, options: WaitOpti
     retriesSeen = retryCount;
     options.onView(view);
     for (const each of retries) options.onRetry(each);
+    for (const each of setbacks) options.onSetback?.(each);
     if (hasEnded(view)) return view;
   }
 }

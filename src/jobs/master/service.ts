@@ -194,7 +194,7 @@ class JobService {
     manager.signal.throwIfAborted();
     const retried = entry.attempts.filter(({ isRetried }) => isRetried);
     const told = retried.slice(retriesSeen, retriesSeen + MAX_RETRIES_TOLD).map(retryOf);
-    return { ...this.#viewOf(entry), retries: told, retryCount: retried.length };
+    return { ...this.#viewOf(entry), retries: told, retryCount: retried.length, setbacks: setbacksOf(entry) };
   }
 
   async #waitFor(condition: () => boolean, waitMs: number, signal: AbortSignal): Promise<void> {
@@ -288,6 +288,14 @@ function attemptViewOf({
   };
 }
 
+function setbacksOf({ attempts }: Readonly<JobEntry>): methods.Setback[] {
+  const madeWay = attempts.find(({ hasMadeWay }) => hasMadeWay);
+  const lost = attempts.find(({ state }) => state === 'lost');
+  return [madeWay, lost].flatMap((attempt) =>
+    attempt ? { ...attemptViewOf(attempt), task: attempt.task } : [],
+  );
+}
+
 /** Groups attempts by task, in the order of the plan. Of an attempt that is given twice, the first record counts. */
 function byTask(attempts: readonly AttemptRecord[]): AttemptRecord[][] {
   const seenIds = new Set<string>();
@@ -311,8 +319,10 @@ function retryOf({ task, number, node, error = '' }: AttemptRecord): Retry {
 }
 
 /** Describes the state that the job has just reached, for the node log. */
-function sentenceOf({ id, state, description, error, totals, startedMs, endedMs = 0 }: JobRecord): string {
-  if (state === 'queued') return `${id}: received the job: ${description}`;
+function sentenceOf(record: JobRecord): string {
+  const { id, state, description, user, host, error, totals, startedMs, endedMs = 0 } = record;
+  if (state === 'queued')
+    return `${id}: received the job${user === undefined ? '' : ` from ${user}@${host}`}: ${description}`;
   if (state === 'running') return `${id}: the job has started.`;
   const when = startedMs === undefined ? 'before it started' : `after ${formatDuration(endedMs - startedMs)}`;
   if (totals === undefined)

@@ -66,9 +66,10 @@ test('a look through head keeps a long result, and only cancel --drop drops it',
 });
 
 test('wait makes the index that a lost search index would have made', async () => {
-  const blocker = await detach(`--maple '${behind('index')}' in -o sdfs:blocker`);
+  const blocker = await detach(`--maple '${behind('index')}' in -o sdfs:blocker --cpus 1024`);
+  await waitFor(async () => (await lastJobWhen('running')).progress?.slots.held);
   const indexing = cluster.begin(['search', 'index', 'docs', '-o', 'late', '--shards', '2']);
-  const { id } = await lastJobWhen('queued');
+  const { id } = await waitFor(async () => [await lastJobWhen('running')].find((job) => job.id !== blocker));
   indexing.child.kill('SIGHUP');
   await indexing.outcome;
   expect(existsSync(join(cluster.folder, 'late'))).toBe(false);

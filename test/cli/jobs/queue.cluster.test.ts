@@ -33,7 +33,7 @@ test('a juice queues behind its maple, and both can be looked at meanwhile', asy
     },
     { id: juice, state: 'queued', tasks: [] },
   ]);
-  expect((await cluster.ok(['jobs'])).stdout).toMatch(/queued .* juice cat 1 p out 1\n$/);
+  expect((await cluster.ok(['jobs'])).stdout).toMatch(/queued .* juice cat 1 p out 1 --detach\n$/);
   expect((await cluster.ok(['job', maple])).stdout).toMatch(/running maple, 0\/1 tasks done[^]*maple-1 +1 /);
   expect((await cluster.ok(['status'])).stdout).toMatch(new RegExp(`Jobs +${maple} is running .*, 1 queued`));
 

@@ -20,6 +20,9 @@ test.each([
   ['in --engine spark', 'Cannot start bin/spark-submit'],
   ['in --spark-master local', 'Add --engine spark'],
   ['in --engine spark --node vm1', '--node is for'],
+  ['in --engine spark --max-tasks 2', '--max-tasks is for'],
+  ['in --engine spark --priority high', '--priority is for'],
+  ['in --engine spark --after 7', '--after is for'],
   ['in --engine spark -o in', 'already exists'],
   ['absent --engine spark', 'Cannot read absent'],
   ['sdfs:in --engine spark', 'Spark cannot read or write sdfs:in'],
@@ -43,6 +46,20 @@ test.each([
 ])('the hash partitioner is refused only where it could change the result: %s', async (job, message) => {
   const line = `SPARK_HOME=. maplejuice run ${job} in --partitioner hash --engine spark`;
   expect(await usageErrorOf(line, { in: 'a\n' })).toContain(message);
+});
+
+test("a module's maxTasks is refused", async () => {
+  const files = { in: 'a\n', 'm.mjs': 'export const options = { maxTasks: 2 }; export function maple() {}' };
+  expect(await usageErrorOf('SPARK_HOME=. maplejuice run m.mjs in --engine spark', files)).toContain(
+    'option maxTasks is for',
+  );
+});
+
+test('--name and --cpus reach spark-submit', async () => {
+  const folder = withSparkSubmit('echo "$@"; exit 1');
+  expect(await errorOf(`${RUN} in --engine spark --name nightly --cpus 2`, folder)).toMatch(
+    /--name nightly .*--conf spark.task.cpus=2 /,
+  );
 });
 
 test('a file of a kind that jobs refuse is named before Spark starts', async () => {

@@ -16,6 +16,7 @@ const CASES = [
   ['run --sort-v\t', '--sort-values'],
   ['run --partitioner h\t', 'hash'],
   ['run --partitioner=r\t', '--partitioner=range'],
+  ['maple --priority h\t', 'high'],
   ['run wordc\t', 'wordcount'],
   ['put my\t', 'my notes.txt'],
   ['run --file=my\t', '--file=my notes.txt'],

@@ -110,3 +110,19 @@ test.each([
 ])('Java writes the double %s as %s', (text, written) => {
   expect(formatDouble(parseDouble(text))).toBe(written);
 });
+
+test.each([
+  ['-D mapred.job.priority=very_low', { priority: 'low' }],
+  ['-D mapreduce.job.name=a\tb', { name: 'a b' }],
+  [`-D mapreduce.job.name=${'x'.repeat(300)}`, { name: 'x'.repeat(200) }],
+  ['-D mapreduce.map.cpu.vcores=2 -D mapreduce.reduce.cpu.vcores=3', { cpus: 3 }],
+  ['-D mapreduce.job.running.map.limit=5 -D mapreduce.job.running.reduce.limit=0', { maxTasks: 5 }],
+])('%s says how the job shares a cluster', (words, options) => {
+  expect(translate(words)).toMatchObject({ stage: { options }, notes: [] });
+});
+
+test('a priority that is a number has no effect, and the user is told', () => {
+  const { stage, notes } = translate('-D mapreduce.job.priority=7');
+  expect(stage.options.priority).toBeUndefined();
+  expect(notes).toEqual([expect.stringContaining('mapreduce.job.priority')]);
+});
