@@ -16,6 +16,7 @@ import { rollingRestart } from './rolling-restart.ts';
 import { equalJobs, smallJobBesideLarge } from './sharing.ts';
 import { shortJobs } from './short-jobs.ts';
 import { manyStages } from './stages.ts';
+import { localFiles } from './local-files.ts';
 import { transfers } from './transfers.ts';
 import { CaseContext } from './trial.ts';
 
@@ -52,6 +53,7 @@ const CASES: Case[] = [
   { name: 'killed-worker', group: 'jobs', runShared: (counts) => counts.killed('worker') },
   { name: 'killed-master', group: 'jobs', runShared: (counts) => counts.killed('master') },
   { name: 'slow-node', group: 'jobs', runShared: (counts) => counts.slowNode() },
+  { name: 'local-files', group: 'jobs', run: localFiles },
   { name: 'locality', group: 'jobs', run: locality },
   { name: 'scaling', group: 'jobs', run: scaling },
   { name: 'small-job', group: 'jobs', run: smallJobBesideLarge },

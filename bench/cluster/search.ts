@@ -9,7 +9,7 @@ import { KIB, MIB } from '../../src/base/index.ts';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
 import { LENGTH_OFFSET, SLOT_BYTES, inventVocabulary, writeZipfText } from '../../src/cli/bench/zipf-text.ts';
 import type { Answer } from '../../src/search/query.ts';
-import { atLeast, figure, medianTime, ratio, under, type Figure } from './figures.ts';
+import { atLeast, atMost, figure, medianTime, ratio, under, type Figure } from './figures.ts';
 import { flushDisks, secondsSince, sendSignal, waitUntil, type Process } from './processes.ts';
 import { checkBytes, type CaseContext } from './trial.ts';
 
@@ -154,6 +154,8 @@ const WARMING_SECONDS = 6;
 const LOAD_SECONDS = 3;
 /** As for the local cases: a run that takes longer is not repeated. */
 const MAX_REPEATED_SECONDS = 30;
+/** Four nodes share this machine's cores, so they cannot be faster than the local run, and should cost little more. */
+export const NEAR_LOCAL_TIME = atMost(1.5);
 
 /** Debian's Xapian bindings work only with Debian's own Python. */
 const PEER = ['/usr/bin/python3', join(import.meta.dirname, 'xapian-peer.py')];
@@ -176,7 +178,7 @@ async function makeOnce(path: string, make: () => unknown): Promise<void> {
   writeFileSync(`${path}.done`, '');
 }
 
-async function corpusOf(context: CaseContext): Promise<Corpus> {
+export async function corpusOf(context: CaseContext): Promise<Corpus> {
   const { outDir, threads } = context.settings;
   const count = context.scaled(DOCUMENTS);
   const documents = join(outDir, `documents-${count}`);
@@ -191,7 +193,7 @@ async function corpusOf(context: CaseContext): Promise<Corpus> {
 }
 
 /** Every timed run starts with no dirty pages, and its input in the page cache. */
-async function prepare({ sandbox }: CaseContext, input: string): Promise<void> {
+export async function prepare({ sandbox }: CaseContext, input: string): Promise<void> {
   flushDisks();
   await sandbox.run([
     'bash',
@@ -354,24 +356,34 @@ export async function searchQueries(context: CaseContext): Promise<Figure[]> {
 export async function searchOnCluster(context: CaseContext): Promise<Figure[]> {
   const { sandbox } = context;
   const { count, documents } = await corpusOf(context);
-  const here = await indexHere(context, documents, 'index');
+  const here = await context.repeat(() => indexHere(context, documents, 'index'));
   const cluster = await context.startCluster(4);
   // The manifest holds a digest of every shard.
   const manifest = readFileSync(sandbox.path('index/index.json'), 'utf8');
-  const uploading = await cluster.run(indexWords(documents, 'fetched'));
-  checkBytes(
-    'the index from local files',
-    readFileSync(sandbox.path('fetched/index.json'), 'utf8'),
-    manifest,
-  );
+  const uploading = await context.repeat(async (round) => {
+    await prepare(context, documents);
+    const { seconds } = await cluster.run(indexWords(documents, `fetched-${round}`));
+    const fetched = readFileSync(sandbox.path(`fetched-${round}/index.json`), 'utf8');
+    checkBytes('the index from local files', fetched, manifest);
+    return seconds;
+  });
   await cluster.run(['putdir', documents, 'docs']);
   await cluster.settle();
-  flushDisks();
-  const stored = await cluster.run(indexWords('sdfs:docs', 'sdfs:index'));
-  checkBytes('the index in SDFS', (await cluster.run(['cat', 'index/index.json'])).stdout, manifest);
+  const stored = await context.repeat(async (round) => {
+    flushDisks();
+    const { seconds } = await cluster.run(indexWords('sdfs:docs', `sdfs:index-${round}`));
+    checkBytes(
+      'the index in SDFS',
+      (await cluster.run(['cat', `index-${round}/index.json`])).stdout,
+      manifest,
+    );
+    return seconds;
+  });
   return [
-    figure(`\`search index\` of ${count} documents, on this machine`, here, 's'),
-    figure('on 4 nodes, from local files to a local folder', uploading.seconds, 's'),
-    figure('on 4 nodes, from SDFS to SDFS', stored.seconds, 's'),
+    medianTime(`\`search index\` of ${count} documents, on this machine`, here),
+    medianTime('on 4 nodes, from local files to a local folder', uploading),
+    ratio('that over the time on this machine', uploading, here, NEAR_LOCAL_TIME),
+    medianTime('on 4 nodes, from SDFS to SDFS', stored),
+    ratio('that over the time on this machine, from SDFS', stored, here, NEAR_LOCAL_TIME),
   ];
 }
