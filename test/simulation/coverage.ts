@@ -35,6 +35,7 @@ const LOG_PATTERNS = {
   'attempt found no room': /\) was lost on .* is full/,
   'attempt failed': /\) failed on/,
   'backup attempt': /as a backup for a straggler/,
+  'attempt made way': /It made way for/,
   'lost runs made again': /to make its lost runs again/,
   'juices restarted': /came out differently/,
 };
@@ -64,6 +65,9 @@ const OUTCOMES = [
   ...['writes around full nodes', 'short block acknowledged', 'disks full of trash'],
   ...['append to the journal', 'read across a join'],
   ...['job succeeded', 'job cancelled', 'job failed', 'shipped file read', 'room asked for a task'],
+  ...['job refused', 'job failed with another', 'job waited for a name', 'job waited for --after'],
+  ...['job passed a waiting one', 'tasks of two jobs at once', 'two jobs on one node'],
+  ...['task of several slots', 'every slot held', 'stage freed'],
 ] as const;
 
 export type Path = keyof typeof LOG_PATTERNS | (typeof FAULTS)[number] | (typeof OUTCOMES)[number];

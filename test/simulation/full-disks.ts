@@ -23,7 +23,7 @@ async function expectWrites(through: Machine, jobs: JobLoad, attempts?: number) 
     await writeFile(cluster, 'crowded', ['first;', 'second;']);
     if ((await readFile(cluster, 'crowded')) !== 'first;second;')
       world.fail(CHECK, 'The file has other bytes.');
-    await jobs.act(cluster, attempts);
+    await jobs.runAlone(cluster, attempts);
   } catch (error) {
     world.fail(CHECK, causeOf(error));
   }

@@ -1,26 +1,28 @@
-// Clients' jobs, and the check of what came of them. Whatever its shape, a job must give back each line once.
+// Clients' jobs, and the check of what came of them. However they overlap, they must give what the model gives.
 
 import { createHash, randomUUID } from 'node:crypto';
 import type { Connection } from '../../src/client/connection.ts';
 import { waitForJob } from '../../src/client/jobs/wait.ts';
-import { cancelJob, describeJob, listJobs, submitJob } from '../../src/jobs/methods.ts';
+import { cancelJob, describeJob, listJobs, submitJob, type JobHeading } from '../../src/jobs/methods.ts';
 import type { JobSpec } from '../../src/jobs/spec.ts';
 import { isRpcError } from '../../src/net/method.ts';
+import { listFiles } from '../../src/sdfs/methods.ts';
 import { writeObjects } from '../../src/sdfs/transfer/objects.ts';
 import type { Cluster } from '../../src/sdfs/transfer/transfer.ts';
 import { readFile, writeFile } from './file-load.ts';
+import { JobModel, PARTS } from './job-model.ts';
+import { chooseJob, chooseOptions, chooseStages, filesOf, type Draft } from './job-specs.ts';
 import { random, sleep, world } from './world.ts';
 
 interface Submission {
   spec: JobSpec;
-  lines: string[];
   id?: string;
   wasCancelled?: boolean;
+  /** It has how many jobs the cluster had accepted when the call began, and when it was refused. */
+  refusal?: { message: string; fromCount: number; toCount: number };
 }
 
-/** A job gets more attempts than faults can use up, unless the seed may destroy its input for good. */
-const attempts = () => (world.mayBreakPromise ? 3 : 1000);
-
+const ORDER_CHECK = 'jobs give what they would in order';
 /** This is shorter than the scenario's wait, so that a client that gives up is noticed. */
 const FOLLOWING_MAX_WAIT_MS = 120_000;
 
@@ -33,48 +35,102 @@ async function uploadBundle(cluster: Cluster, program: string) {
   return { upload, bundle: { fileId: upload.objects[0].id, digest } };
 }
 
+export async function followJob(cluster: Connection, id: string) {
+  const ignore = () => {};
+  const following = { signal: new AbortController().signal, intervalMs: 5000, isReached: true };
+  return waitForJob(cluster, id, {
+    ...following,
+    onView: ignore,
+    onRetry: ignore,
+    onOutage: ignore,
+    maxWaitMs: FOLLOWING_MAX_WAIT_MS,
+  }).catch((error) => {
+    // The node that it named may be the only one that it has heard of.
+    if (isRpcError(error, 'unreachable', 'no-master') && !world.network.at(cluster.address).isRetired)
+      world.fail('clients are answered', `The wait for ${id} was given up: ${error.message}`);
+    throw error;
+  });
+}
+
 export class JobLoad {
   /** The submissions are keyed by description. */
   readonly #submissions = new Map<string, Submission>();
-  #count = 0;
+  /** The lines of the files that clients have stored for their jobs, by name. */
+  readonly #inputs = new Map<string, string[]>();
+  #nameCount = 0;
 
-  async act(cluster: Connection, allowedAttempts = attempts()) {
-    const folder = `job-${++this.#count}`;
-    const lines = Array.from({ length: 24 }, (_, line) => `${folder} line ${line}\n`);
-    const source = `${folder}/input`;
-    const inputs = { kind: 'files', sources: [{ source }] };
-    await writeFile(cluster, source, [lines.slice(0, 9).join(''), lines.slice(9).join('')]);
-    const options = {
-      maples: random.between(1, 4),
-      juices: random.between(1, 5),
-      partitioner: random.pick(['range', 'hash']),
-      env: {
-        ...(random.chance(0.5) && { ERRATIC: '1' }),
-        // There are two programs, so that a node's cache has some bundles and lacks others.
-        ...(random.chance(0.25) && { PROGRAM: random.pick(['cat', 'tee']) }),
-      },
-      attempts: allowedAttempts,
-    };
-    const output = { kind: 'file', name: `${folder}/output`, force: false };
-    const prefix = { kind: 'prefix', name: `${folder}/keys` };
-    const stage = { options };
-    const shape = random.pick(['one stage', 'one stage', 'two stages', 'no juice', 'two commands']);
-    if (shape !== 'two commands') {
-      const stages = {
-        'one stage': [stage],
-        'two stages': [stage, stage],
-        'no juice': [{ options: { ...options, juices: 0 } }],
-      }[shape];
-      return void (await this.#run(cluster, lines, { stages, inputs, output }));
+  /** Queues a few jobs, as a script does with `--detach`, and waits for the last. */
+  async act(cluster: Connection) {
+    const input = await this.someInput(cluster);
+    let last: string | undefined;
+    for (let count = random.between(1, 4); count > 0 && world.isInjectingFaults; count--) {
+      const earlier = [...this.#submissions.values()].filter(({ refusal }) => !refusal);
+      const specs = earlier.map(({ spec }) => spec);
+      const draft = chooseJob(input, this.ownOutput().name, specs);
+      const after = random.chance(0.15) ? random.pick(earlier.slice(-3))?.id : undefined;
+      last = (await this.submit(cluster, { ...draft, after: after ? [after] : undefined })) ?? last;
     }
-    if (
-      await this.#run(cluster, lines, {
-        stages: [stage],
-        inputs,
-        output: { ...prefix, force: false, append: false },
-      })
-    )
-      await this.#run(cluster, lines, { stages: [stage], inputs: { ...prefix, deleteInput: true }, output });
+    if (last === undefined) return;
+    if (random.chance(0.25)) {
+      await sleep(random.between(0, 1500));
+      const submission = random.pick([...this.#submissions.values()].filter(({ id }) => id).slice(-4));
+      submission.wasCancelled = true;
+      await cluster.call(cancelJob, { id: submission.id! });
+    }
+    await followJob(cluster, last);
+  }
+
+  /** Runs a job that touches no other job's names, and so must succeed. */
+  async runAlone(cluster: Connection, attempts?: number) {
+    const inputs = filesOf(await this.storeInput(cluster));
+    // A task of several slots may fit only on a node whose disk is full.
+    const options = { ...chooseOptions(attempts), cpus: 1 };
+    const draft = { stages: chooseStages(options), inputs, output: this.ownOutput() };
+    const id = await this.submit(cluster, draft);
+    if (id !== undefined) await followJob(cluster, id);
+  }
+
+  async someInput(cluster: Connection) {
+    return (random.chance(0.7) && random.pick([...this.#inputs.keys()])) || this.storeInput(cluster);
+  }
+
+  async storeInput(cluster: Connection) {
+    const name = `inputs/${++this.#nameCount}`;
+    const lines = Array.from({ length: 24 }, (_, line) => `${name} line ${line}\n`);
+    await writeFile(cluster, name, [lines.slice(0, 9).join(''), lines.slice(9).join('')]);
+    this.#inputs.set(name, lines);
+    return name;
+  }
+
+  ownOutput() {
+    return { kind: 'file', name: `outputs/${++this.#nameCount}`, force: false } as const;
+  }
+
+  /** Returns the job's id, unless it is refused. */
+  async submit(cluster: Connection, draft: Draft) {
+    const description = `s${this.#submissions.size}`;
+    const stages = draft.stages.map(({ options, ...stage }) => ({
+      ...stage,
+      options: { ...options, env: { ...options.env, MARK: description } },
+    }));
+    const submission: Submission = { spec: { ...draft, stages, description, uploadIds: [] } };
+    this.#submissions.set(description, submission);
+    const program = draft.stages[0].options.env?.PROGRAM;
+    const { upload, bundle } = program === undefined ? {} : await uploadBundle(cluster, program);
+    const spec = { ...submission.spec, bundle, uploadIds: upload ? [upload.uploadId] : [] };
+    const fromCount = world.sharingChecks.lives.size;
+    try {
+      submission.id = (await cluster.call(submitJob, { requestId: randomUUID(), spec })).id;
+    } catch (error) {
+      const isRefusal = isRpcError(error, 'name-taken', 'not-found') || error.message.startsWith('--after');
+      if (isRpcError(error, 'bad-request', 'bad-name')) world.fail('no crash', error.message);
+      if (!isRefusal) throw error;
+      world.reach('job refused', `${description}: ${error.message}`);
+      submission.refusal = { message: error.message, fromCount, toCount: world.sharingChecks.lives.size };
+    } finally {
+      upload?.forget();
+    }
+    return submission.id;
   }
 
   /** Call it once no job is left to run. */
@@ -82,62 +138,73 @@ export class JobLoad {
     const jobs = await cluster.call(listJobs, {});
     for (const { state } of jobs) world.reach(`job ${state}`);
     if (!world.isWithinPromise) return;
-    for (const [description, submission] of this.#submissions) {
+    this.#checkAcceptedOnce(jobs);
+    const model = new JobModel(this.#inputs);
+    const unexplained = new Set([...this.#submissions.values()].filter(({ refusal }) => refusal));
+    for (let count = 0; count <= jobs.length; count++) {
+      for (const submission of unexplained) {
+        const { fromCount, toCount } = submission.refusal!;
+        if (fromCount <= count && count <= toCount && model.causeOfRefusal(submission.spec))
+          unexplained.delete(submission);
+      }
+      if (count < jobs.length) await this.#checkJob(cluster, jobs[count], model);
+    }
+    for (const { spec, refusal } of unexplained)
+      world.fail(ORDER_CHECK, `${spec.description} could have run, and was refused: ${refusal!.message}`);
+    if (this.#submissions.size > 0) await this.#checkStored(cluster, model);
+  }
+
+  #checkAcceptedOnce(jobs: JobHeading[]) {
+    for (const [description, { id, refusal }] of this.#submissions) {
       const [job, ...duplicates] = jobs.filter((each) => each.description === description);
       if (duplicates.length > 0)
         world.fail('jobs run once', `${job.id} was accepted again as ${duplicates[0].id}.`);
-      if (submission.id !== undefined && submission.id !== job?.id)
-        world.fail('nothing is lost', `${submission.id} is gone.`);
-      if (job) await this.#checkJob(cluster, job.id, submission);
+      if (job && refusal) world.fail('jobs run once', `${job.id} was also refused: ${refusal.message}`);
+      if (id !== undefined && id !== job?.id) world.fail('nothing is lost', `${id} is gone.`);
     }
   }
 
-  async #checkJob(cluster: Cluster, id: string, { spec, lines, wasCancelled }: Submission) {
-    const { state, error, totals } = await cluster.call(describeJob, { id });
-    const isExcused = state === 'cancelled' ? wasCancelled : world.mayBreakPromise;
-    if (state !== 'succeeded' && !isExcused) return world.fail('jobs finish', `${id} ${state}: ${error}`);
-    const expectedCount = spec.inputs.kind === 'prefix' ? 0 : spec.stages.length * lines.length;
-    const counted = new Map(totals?.counters).get('lines') ?? 0;
-    if (state === 'succeeded' && counted !== expectedCount)
-      world.fail('output counts once', `${id} counted ${counted} lines, not ${expectedCount}.`);
-    if (spec.output.kind !== 'file') return;
-    const output = await readFile(cluster, spec.output.name).catch((failure) =>
-      isRpcError(failure, 'not-found') ? '' : Promise.reject(failure),
-    );
-    const sorted = (text: string) => text.split('\n').sort().join();
-    if (sorted(output) !== sorted(state === 'succeeded' ? lines.join('') : ''))
-      world.fail('output counts once', `${id} ${state}, and ${spec.output.name} holds:\n${output}`);
+  async #checkJob(cluster: Cluster, { id, description }: JobHeading, model: JobModel) {
+    const { spec, wasCancelled } = this.#submissions.get(description)!;
+    const { state, error, totals, tasks } = await cluster.call(describeJob, { id });
+    const { acceptedAt, endedAt } = world.sharingChecks.lives.get(id)!;
+    const cause = model.causeOfFailure(spec, acceptedAt);
+    const hasSucceeded = state === 'succeeded';
+    if (hasSucceeded && cause) return world.fail(ORDER_CHECK, `${id} succeeded, although ${cause}.`);
+    const isExcused = state === 'cancelled' ? wasCancelled : cause || world.mayBreakPromise;
+    if (!hasSucceeded && !isExcused) world.fail('jobs finish', `${id} ${state}: ${error}`);
+    if (error?.endsWith('Run both again.')) world.reach('job failed with another');
+    for (const attempt of tasks.flatMap(({ attempts }) => attempts))
+      if (attempt.error?.includes('made way') && attempt.state !== 'killed')
+        world.fail('making way costs no attempt', `An attempt of ${id} made way, and ${attempt.state}.`);
+    const result = model.run({ id, spec, acceptedAt, endedAt: endedAt!, hasSucceeded });
+    const counters = new Map(totals?.counters);
+    for (const [name, expected] of Object.entries(result?.counters ?? {})) {
+      const counted = counters.get(name) ?? 0;
+      if (counted !== expected)
+        world.fail('output counts once', `The counter "${name}" of ${id} is ${counted}, not ${expected}.`);
+    }
   }
 
-  /** Returns whether the job succeeded. */
-  async #run(cluster: Connection, lines: string[], parts: Pick<JobSpec, 'stages' | 'inputs' | 'output'>) {
-    const description = `submission ${this.#submissions.size}`;
-    const submission: Submission = { lines, spec: { ...parts, description, uploadIds: [] } };
-    this.#submissions.set(description, submission);
-    const program = parts.stages[0].options.env?.PROGRAM;
-    const { upload, bundle } = program === undefined ? {} : await uploadBundle(cluster, program);
-    const spec = { ...submission.spec, bundle, uploadIds: upload ? [upload.uploadId] : [] };
-    const { id } = await cluster.call(submitJob, { requestId: randomUUID(), spec }).finally(upload?.forget);
-    submission.id = id;
-    if (random.chance(0.1)) {
-      await sleep(random.between(0, 1500));
-      submission.wasCancelled = true;
-      await cluster.call(cancelJob, { id });
+  /** A PREFIX is only listed. Its lines are checked when a job reads them. */
+  async #checkStored(cluster: Cluster, model: JobModel) {
+    const found = new Map<string, string>();
+    for (const folder of ['work/', 'outputs/', 'keys/']) {
+      const { files } = await cluster.call(listFiles, { name: folder, isPrefix: true });
+      for (const { name } of files.filter((file) => !file.name.endsWith('/_SUCCESS'))) {
+        const whole = name.replace(/part-\d+$/, PARTS);
+        found.set(
+          whole,
+          (found.get(whole) ?? '') + (folder === 'keys/' ? '' : await readFile(cluster, name)),
+        );
+      }
     }
-    const ignore = () => {};
-    const following = { signal: new AbortController().signal, intervalMs: 5000, isReached: true };
-    const { state } = await waitForJob(cluster, id, {
-      ...following,
-      onView: ignore,
-      onRetry: ignore,
-      onOutage: ignore,
-      maxWaitMs: FOLLOWING_MAX_WAIT_MS,
-    }).catch((error) => {
-      // The node that it named may be the only one that it has heard of.
-      if (isRpcError(error, 'unreachable', 'no-master') && !world.network.at(cluster.address).isRetired)
-        world.fail('clients are answered', `The wait for ${id} was given up: ${error.message}`);
-      throw error;
-    });
-    return state === 'succeeded';
+    const sorted = (text?: string) => text?.split('\n').sort().join('\n');
+    for (const name of new Set([...found.keys(), ...model.stored.keys()]).difference(this.#inputs)) {
+      const lines = model.stored.get(name);
+      const expected = lines && (name.startsWith('keys/') ? '' : lines.join(''));
+      if (sorted(found.get(name)) !== sorted(expected))
+        world.fail(ORDER_CHECK, `${name} holds:\n${found.get(name)}\nand not:\n${expected}`);
+    }
   }
 }

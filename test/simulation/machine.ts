@@ -8,7 +8,7 @@ import { countLogLine } from './coverage.ts';
 import { Disk } from './disk.ts';
 import { SCRATCH_FOLDER } from './executor-checks.ts';
 import type { DatagramSocket } from './fakes/datagrams.ts';
-import { Process, world } from './world.ts';
+import { Process, random, world } from './world.ts';
 
 const PORT = 7400;
 const WALL_START_MS = Date.UTC(2030, 0);
@@ -19,6 +19,7 @@ const DISK_FULL = /(the|its) disk is full/;
 export class Machine {
   readonly host: string;
   readonly address: string;
+  readonly threads = random.pick([1, 1, 1, 2, 2, 3]);
   disk = new Disk();
   hasPower = true;
   /** A retired machine is switched off for good. */
@@ -77,7 +78,7 @@ export class Machine {
       ...place,
       join,
       introducer: introducer || world.hasSharedConfig,
-      threads: 1,
+      threads: this.threads,
       memoryBytes: 2 ** 28,
     };
     process.after(1, async () => {

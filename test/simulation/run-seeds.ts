@@ -9,6 +9,7 @@ import { releaseSignals, replaceGlobals } from './fakes/globals.ts';
 import { Machine } from './machine.ts';
 import { hookSafetyChecks } from './safety.ts';
 import { playScenario } from './scenario.ts';
+import { hookSharingChecks } from './sharing-checks.ts';
 import { hookTrashChecks } from './trash-checks.ts';
 
 const USAGE = `Usage: npm run sim -- [--seeds COUNT] [--from SEED] [--seconds LIMIT] [--trace]`;
@@ -58,6 +59,7 @@ async function main() {
   hookSafetyChecks();
   hookTrashChecks();
   hookExecutorChecks();
+  hookSharingChecks();
   process.on('unhandledRejection', (error: Error) => world.fail('no crash', `Unhandled: ${error.stack}`));
   // Failed calls are many, and their stacks are costly.
   if (!trace) Error.stackTraceLimit = 0;

@@ -2,10 +2,12 @@
 
 import { causeOf } from '../../src/base/index.ts';
 import { join, recover } from '../../src/client/cluster-methods.ts';
+import { FairShare, MAX_WAIT_FOR_SLOT_MS } from '../../src/jobs/fair-share.ts';
 import { DEFAULT_SETTINGS } from '../../src/raft/settings.ts';
 import { deliver } from '../../src/raft/transport.ts';
 import { DEFAULT_TIMINGS } from '../../src/sdfs/timings.ts';
 import { AppendLoad } from './append-load.ts';
+import { holdEverySlot, mayHoldEverySlot } from './busy-slots.ts';
 import { Client, command, connectTo } from './clients.ts';
 import { MOST_NODES, FaultInjector, addMachine } from './faults.ts';
 import { FileLoad } from './file-load.ts';
@@ -22,6 +24,7 @@ const SHIPPED = {
   settings: { ...DEFAULT_SETTINGS },
   timings: { ...DEFAULT_TIMINGS },
   schema: deliver.request,
+  maxWaitForSlotMs: MAX_WAIT_FOR_SLOT_MS,
 };
 
 /** Most seeds shrink the sizes and waits, so that a short run has snapshots, expiries and scrubs. */
@@ -30,6 +33,9 @@ function chooseSettings() {
   // A block that lands long after its upload has ended waits for this pass, which is otherwise hourly.
   Object.assign(DEFAULT_TIMINGS, SHIPPED.timings, { reconcileEveryMs: 60_000 });
   deliver.request = SHIPPED.schema;
+  world.maxWaitForSlotMs = random.chance(0.1) ? SHIPPED.maxWaitForSlotMs : random.pick([300, 1000]);
+  // The bundle has this function, which `stand-ins.ts` adds.
+  (FairShare as unknown as { setMaxWait(waitMs: number): void }).setMaxWait(world.maxWaitForSlotMs);
   if (random.chance(0.02)) return;
   // Checking the log's messages against their schema takes a tenth of a run.
   deliver.request = { safeParse: (data) => ({ data }) };
@@ -133,7 +139,9 @@ export async function playScenario() {
   const [files, versions, jobs] = [new FileLoad(), new VersionLoad(), new JobLoad()];
   const versionShare = random.pick([0, 0.25, 0.6]);
   world.isInjectingFaults = true;
-  const restMs = random.pick([600, 2000]);
+  const jobClients = ['dee', 'dan', 'dot'].slice(0, random.pick([0, 0, 1, 1, 2, 3]));
+  // Seeds with many jobs do less with files, so that they cost about as much as the others.
+  const restMs = jobClients.length > 1 ? 4000 : random.pick([600, 2000]);
   const clients = ['ann', 'bob', 'cy'].map(
     (name) =>
       new Client(name, {
@@ -142,18 +150,23 @@ export async function playScenario() {
         act: (cluster) => (random.chance(versionShare) ? versions : files).act(cluster),
       }),
   );
-  if (random.chance(0.7))
-    clients.push(new Client('dee', { restMs: 4000, atOnce: 1, act: (cluster) => jobs.act(cluster) }));
+  for (const name of jobClients)
+    clients.push(new Client(name, { restMs: 4000, atOnce: 1, act: (cluster) => jobs.act(cluster) }));
   const appends = new AppendLoad();
   if (random.chance(0.35))
     clients.push(new Client('eve', { restMs: 600, atOnce: 3, act: (cluster) => appends.act(cluster) }));
   await new FaultInjector(clients).run(random.between(3000, random.pick([8000, 8000, 20_000])));
+  world.faultsEndedMs = world.clock.nowMs;
 
   const waiting = () => clients.find(({ waitingCount }) => waitingCount > 0);
   const findProblem = () =>
     findUnsettled() ??
     (waiting() && { check: 'clients are answered', message: `${waiting()!.machine.host} waits.` });
   await waitUntilNone(findProblem, operator());
+  if (!world.failure && world.isWithinPromise && mayHoldEverySlot() && random.chance(0.1)) {
+    await holdEverySlot(jobs);
+    await waitUntilNone(findUnsettled, operator());
+  }
   if (!world.failure && world.isWithinPromise && random.chance(0.15)) {
     await fillDisks(jobs);
     await waitUntilNone(findUnsettled, operator());

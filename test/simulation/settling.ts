@@ -71,8 +71,10 @@ function garbage(machines: Machine[], { namespace }: ClusterState) {
 export function findUnsettled(): Failure | undefined {
   const machines = world.machines.filter(({ isRetired }) => !isRetired);
   const state = machines[0].member?.state;
+  const disagreeing = disagreement(machines);
+  world.sharingChecks.checkServed(!disagreeing);
   const checks = {
-    'lists agree': () => disagreement(machines),
+    'lists agree': () => disagreeing,
     'replicas are restored': () => missingReplica(machines, state!),
     'jobs finish': () =>
       !state!.jobs.isIdle &&

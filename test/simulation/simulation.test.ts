@@ -27,6 +27,9 @@ test('the cluster keeps its promises through overlapping faults', async () => {
     'versions expired',
     'versions dropped for room',
     'job succeeded',
+    'tasks of two jobs at once',
+    'job waited for a name',
+    'stage freed',
     'master stepped down',
     'replica repaired',
   ];

@@ -1,5 +1,6 @@
 // All that the simulator replaces in the product. Everything else that `startNode` and the client reach is real.
 
+import { readFileSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import type { Plugin } from 'esbuild';
 import { ROOT } from '../../build/paths.ts';
@@ -25,6 +26,12 @@ const BUILT_IN_STAND_INS: Record<string, string> = {
   'node:worker_threads': 'threads.ts',
 };
 
+/** Lets each seed choose the wait before an attempt makes way, which is a constant in the product. */
+function withAdjustableWait(path: string) {
+  const source = readFileSync(path, 'utf8').replace('const MAX_WAIT_FOR_SLOT_MS', 'let MAX_WAIT_FOR_SLOT_MS');
+  return `${source}\nFairShare.setMaxWait = (waitMs) => { MAX_WAIT_FOR_SLOT_MS = waitMs; };`;
+}
+
 export const standIns: Plugin = {
   name: 'stand-ins',
   setup(build) {
@@ -37,6 +44,10 @@ export const standIns: Plugin = {
         ? { path: BUILT_IN_STAND_INS[path], namespace: 'built-in' }
         : undefined,
     );
+    build.onLoad({ filter: /src\/jobs\/fair-share\.ts$/ }, ({ path }) => ({
+      contents: withAdjustableWait(path),
+      loader: 'ts',
+    }));
     // Through CommonJS, a function that the stand-in lacks is an error only if a node calls it.
     build.onLoad({ filter: /./, namespace: 'built-in' }, ({ path }) => ({
       contents: `module.exports = require('./${path}');`,

@@ -9,6 +9,7 @@ import { ExecutorChecks } from './executor-checks.ts';
 import type { Machine } from './machine.ts';
 import { ClusterNetwork } from './network.ts';
 import { SafetyChecks } from './safety.ts';
+import { SharingChecks } from './sharing-checks.ts';
 import { TrashChecks } from './trash-checks.ts';
 
 export interface Failure {
@@ -58,6 +59,7 @@ export class World {
   readonly safety = new SafetyChecks();
   readonly trashChecks = new TrashChecks();
   readonly executorChecks = new ExecutorChecks();
+  readonly sharingChecks = new SharingChecks();
   /** The machines that nodes run on. Clients have others. */
   readonly machines: Machine[] = [];
   /** Every node's list of addresses to join is this array, as if an operator kept the lists up to date. */
@@ -74,6 +76,11 @@ export class World {
   hasSharedConfig = false;
   isBeforeFaults = true;
   isInjectingFaults = false;
+  faultsEndedMs = Infinity;
+  /** How long a job has no slot before an attempt makes way for it. */
+  maxWaitForSlotMs = 0;
+  /** While it is set, the maples of a job with the variable ENDLESS do not end. */
+  holdsEndlessTasks = false;
   failure: Failure | undefined;
 
   constructor(print?: (line: string) => void) {

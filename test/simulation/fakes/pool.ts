@@ -1,13 +1,13 @@
 // Stands in for the task pool, and so for the computation of a task and nothing else. Its tasks read their input with
 // the product's reader, through the executor's input channel, and write their output to the attempt's folder on the
-// simulated disk. They give back each input line once.
+// simulated disk. They give back each input line once, and a maple adds its job's mark to it.
 //
 // A run is lines that have a one-digit key in front, grouped by key or by hash partition. Its index follows them: the
 // JSON of each group's number and its start within the run.
 // Runs have no checksums, so a wrong byte shows in the job's output.
 
 import { once } from 'node:events';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { setTimeout as pause } from 'node:timers/promises';
 import { crc32 } from 'node:zlib';
 import { Semaphore } from '../../../src/base/index.ts';
@@ -18,10 +18,12 @@ import { LOG_FILE } from '../../../src/workers/task-log.ts';
 import type * as Tasks from '../../../src/workers/task.ts';
 import type { NodeResources } from '../../../src/workers/worker.ts';
 import { fileError } from '../disk.ts';
+import { digestOf, marked } from '../job-model.ts';
 import { random, world } from '../world.ts';
 import { readFileSync, writeFileSync } from './files.ts';
 
 const KEY_COUNT = 10;
+const ENDLESS_POLL_MS = 100;
 
 type RunIndex = [group: number, start: number][];
 
@@ -58,9 +60,9 @@ class Attempt {
     try {
       // The executor stages input from the start, so some tasks must wait for it and others find it ready.
       const readsLate = random.chance(0.5);
-      if (readsLate) await this.#work();
+      if (readsLate) await this.#work(task);
       const { result, counters = [] } = await this.#compute(task);
-      if (!readsLate) await this.#work();
+      if (!readsLate) await this.#work(task);
       return { state: 'succeeded', result, counters };
     } finally {
       this.#reader.close();
@@ -68,10 +70,14 @@ class Attempt {
   }
 
   /** Takes the task's time, and meets its faults. */
-  async #work() {
+  async #work(task: Tasks.Task) {
+    const env = task.kind === 'ranges' ? {} : task.settings.env;
+    const rest = (durationMs: number) => pause(durationMs, undefined, { signal: this.#signal });
     const isStraggler = world.isInjectingFaults && random.chance(0.1);
-    await pause(random.between(5, isStraggler ? 8000 : 400), undefined, { signal: this.#signal });
-    if (world.isInjectingFaults && random.chance(0.04)) {
+    const usualMs = random.between(5, isStraggler ? 8000 : world.isInjectingFaults ? 400 : 100);
+    await rest(task.kind === 'maple' && env.MAPLE_MS ? Number(env.MAPLE_MS) : usualMs);
+    while (env.ENDLESS && world.holdsEndlessTasks) await rest(ENDLESS_POLL_MS);
+    if (env.FAILS || (world.isInjectingFaults && random.chance(0.04))) {
       writeFileSync(join(this.#folder, LOG_FILE), 'Segmentation fault\n');
       throw new Error('the program crashed');
     }
@@ -84,9 +90,16 @@ class Attempt {
     if (task.kind === 'describe') throw new Error('simulated jobs have no modules');
     if (task.kind === 'ranges') return { result: { partitions: await this.#cutRanges(task) } };
     this.#checkShippedFile(task.settings);
-    if (task.kind === 'juice') return { result: this.#write(task.output, await this.#juice(task)) };
-    const records = await this.#maple(task);
-    return { result: this.#write(task.output, records), counters: [['lines', records.length]] };
+    const records = await (task.kind === 'juice' ? this.#juice(task) : this.#maple(task));
+    const { output, settings } = task;
+    const result = this.#write(output, records);
+    const counters: Tasks.Counters = task.kind === 'maple' ? [['lines', records.length]] : [];
+    if (output.kind !== 'lines') return { result, counters };
+    counters.push(['digest', digestOf(records.map((record) => record.slice(1)))]);
+    return {
+      result: output.part ? { ...result, part: `part-${settings.taskNumber ?? 0}` } : result,
+      counters,
+    };
   }
 
   #checkShippedFile({ env, shippedFolder }: Tasks.TaskSettings) {
@@ -104,7 +117,7 @@ class Attempt {
       let position = Math.max(start - 1, 0);
       for (const line of linesOf(await this.#read(file.path, position, file.sizeBytes, index))) {
         const key = settings.env.ERRATIC ? random.between(0, KEY_COUNT - 1) : crc32(line) % KEY_COUNT;
-        if (position >= start && position < end) records.push(`${key}${line}`);
+        if (position >= start && position < end) records.push(`${key}${marked(line, settings.env.MARK)}`);
         position += line.length;
       }
     }
@@ -140,6 +153,7 @@ class Attempt {
     const target = Buffer.alloc(end - start);
     const { port } = this.#node.input;
     this.#replies.clear();
+    world.sharingChecks.checkRead(basename(this.#folder), locator);
     for (;;) {
       try {
         this.#reader.read(locator, target, start, piece);
@@ -188,12 +202,14 @@ export class Pool {
 
   start(task: Tasks.Task, folder: string, onHeartbeat: (beat: Tasks.Heartbeat) => void, node: NodeResources) {
     const cancellation = new AbortController();
+    const noteEnd = world.sharingChecks.noteWork(basename(folder));
     const outcome = this.#threads
       .run(() => {
         onHeartbeat({ bytesDone: 0 });
         return new Attempt(folder, node, cancellation.signal).run(task);
       })
-      .catch((error): Tasks.Outcome => ({ state: 'failed', failure: toFailure(error) }));
+      .catch((error): Tasks.Outcome => ({ state: 'failed', failure: toFailure(error) }))
+      .finally(noteEnd);
     return { outcome, cancel: () => cancellation.abort() };
   }
 
