@@ -73,6 +73,7 @@ async function runRound(): Promise<void> {
     faults: faultCount,
     'answered requests': files.counts.answered,
     'checked jobs': jobs.checkedCount,
+    'pairs of jobs that ran at once': jobs.overlappingCount,
     terms: checker.masterOfTerm.size,
     'compared entries': checker.committed.size,
   };
