@@ -43,7 +43,7 @@ const PUBLIC_FILES: Record<string, string> = {
     request scratch spec splits stages`,
   'src/storage': 'compression local-listing local location sdfs storage',
   'src/workers': `counters files formats/csv formats/decode formats/detect formats/warnings io/file-reader
-    io/input-channel limits modules/describe pool shuffle/stored-runs task-log task`,
+    io/input-channel limits modules/describe pool shuffle/slices shuffle/stored-runs task-log task`,
   'src/sdfs': `batches blocks/block-files blocks/methods blocks/record blocks/rows blocks/server context glob
     input-rule methods names start state/commands state/job-data state/namespace transfer/download
     transfer/local-source transfer/objects transfer/replication transfer/transfer transfer/upload`,

@@ -12,6 +12,10 @@ export interface Isolation {
   original?: Task;
 }
 
+function runsPrograms({ kind }: Phase): boolean {
+  return kind !== 'scan' && kind !== 'partition' && kind !== 'ranges';
+}
+
 function* runAlone(
   phase: Phase,
   planned: PlannedTask,
@@ -19,7 +23,7 @@ function* runAlone(
   output: LinesOutput,
 ): Plan<TaskResult[]> {
   const { task } = planned;
-  if ((task.kind !== 'maple' && task.kind !== 'juice') || phase.kind === 'scan')
+  if ((task.kind !== 'maple' && task.kind !== 'juice') || !runsPrograms(phase))
     throw new UsageError(`${planned.id} runs no program. Name a maple or a juice task.`);
   const alone = (only: Task, isFinal: boolean, id: string = planned.id): Phase => ({
     ...phase,
@@ -65,7 +69,7 @@ function* isolateTask(
     const phase = next.value;
     const planned = phase.tasks.find(({ id }) => id === taskId);
     if (planned !== undefined) return yield* runAlone(phase, adapt(planned), printsInput, output);
-    if (phase.kind !== 'ranges' && phase.kind !== 'scan') lastIds.push(phase.tasks.at(-1)?.id ?? '');
+    if (runsPrograms(phase)) lastIds.push(phase.tasks.at(-1)?.id ?? '');
     const isPast = phase.isFinal || phase.tasks[0]?.id === taskId.replace(/\d+$/, '1');
     if (isPast) break;
     next = plan.next(yield printsInput ? withoutEarlyFolds(phase) : phase);

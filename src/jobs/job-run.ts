@@ -594,6 +594,7 @@ export class JobRun {
   #makesLocalRuns(phases: readonly Phase[], index: number): boolean {
     const phase = phases[index];
     if (phase === undefined || !this.#job.hasLocalRuns || !makesRuns(phase)) return false;
+    if (phase.storesRuns) return false;
     for (let at = index - 1; phases[at]?.stage === phase.stage; at--)
       if (makesRuns(phases[at] as Phase)) return false;
     return true;

@@ -1,8 +1,9 @@
 // The plan of a job: which tasks run, given the results of those before them. It is pure, a generator that
 // yields each phase and is resumed with that phase's results, so any runner can drive it or replay it.
 
-import type { Fold } from '../base/index.ts';
+import { KIB, type Fold } from '../base/index.ts';
 import { MAX_TASK_MEMORY_BYTES, MIN_TASK_MEMORY_BYTES } from '../workers/limits.ts';
+import { hashPartitionsOf, rangePartitionsOf, wholeRuns } from '../workers/shuffle/slices.ts';
 import type {
   FileRange,
   InputFile,
@@ -13,12 +14,15 @@ import type {
   Partition,
   Piece,
   Program,
+  RangeCuts,
   Run,
+  RunsOutput,
   Task,
   TaskResult,
   TaskSettings,
 } from '../workers/task.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
+import { allowedRuns, inEvenGroups, weightOf, worthwhileRuns } from './shuffle-limits.ts';
 import {
   chainQuoting,
   cutByLines,
@@ -69,6 +73,8 @@ export interface Phase {
   limits: RetryLimits;
   /** Whether its tasks' lines, joined in order, are the job's result. */
   isFinal: boolean;
+  /** Set if its runs may be the job's result, so that they must outlast the node that makes them. */
+  storesRuns?: boolean;
 }
 
 /** A plan is resumed with one result for each task of the phase, in order. */
@@ -76,6 +82,18 @@ export type Plan<Result = void> = Generator<Phase, Result, TaskResult[]>;
 
 const DEFAULT_ATTEMPTS = 4;
 const DEFAULT_TIMEOUT_SECONDS = 600;
+
+/** Fetching and opening a run costs about as much as merging this many bytes. */
+const RUN_COST_BYTES = 16 * KIB;
+/** A merged run has a key in its index for each block. It gets this many for each range, and no fewer than the least. */
+const BLOCKS_PER_RANGE = 4;
+const MIN_MERGED_BLOCKS = 256;
+/** The index of any run has enough keys for this many ranges, and so has that of a run with this much for each. */
+const FEW_RANGES = 128;
+const FINE_RANGE_BYTES = 256 * KIB;
+
+/** What a task of a `partition` phase does with its group of runs. It is one of `groupCount` tasks. */
+type GroupWork = (group: Run[], groupCount: number) => Omit<JuiceTask, 'kind' | 'settings' | 'partition'>;
 
 export function phaseOfTask(id: string): PhaseKind {
   return id.split('-').at(-2) as PhaseKind;
@@ -105,38 +123,14 @@ export function runsOf(results: TaskResult[]): Run[] {
   return results.flatMap((result) => result.runs ?? []);
 }
 
-function weightOf(runs: Run[]): number {
-  return runs.reduce((total, run) => total + run.weight, 0);
-}
-
 function foldOf(program: Program | undefined): Fold | undefined {
   return program?.kind === 'fold' ? program.fold : undefined;
 }
 
-/** At most `count` groups of consecutive runs. */
-function inEvenGroups(runs: Run[], count: number): Run[][] {
-  const groupWeight = weightOf(runs) / count;
-  let weightSoFar = 0;
-  const groups = Map.groupBy(runs, ({ weight }) => {
-    weightSoFar += weight;
-    return Math.floor((weightSoFar - weight / 2) / groupWeight);
-  });
-  return [...groups.values()];
-}
-
-function wholeRuns(runs: Run[]): Partition {
-  return { slices: runs, range: {} };
-}
-
-function hashPartitionsOf(runs: Run[], count: number): Partition[] {
-  const partitions = Array.from({ length: count }, (): Partition => ({ slices: [], range: {} }));
-  for (const { path, largestBlockBytes, end: runEnd, partitions: starts } of runs) {
-    for (const [index, [partition, start]] of starts.entries()) {
-      const end = starts[index + 1]?.[1] ?? runEnd;
-      partitions[partition]?.slices.push({ path, start, end, largestBlockBytes });
-    }
-  }
-  return partitions;
+/** Copies each group into one run, whose index is fine enough to cut `rangeCount` ranges from. */
+function copying(rangeCount: number): GroupWork {
+  const blockCount = Math.max(MIN_MERGED_BLOCKS, BLOCKS_PER_RANGE * rangeCount);
+  return (group) => ({ output: { kind: 'runs', blockWeight: Math.ceil(weightOf(group) / blockCount) } });
 }
 
 /** Merges runs by key into lines, and leaves each key's lines in the order of the runs. */
@@ -155,6 +149,8 @@ class StagePlanner {
   readonly #stage: number;
   readonly #spec: StageSpec;
   readonly #sizing: Sizing;
+  /** A stage may have several phases of one kind, whose tasks are numbered on from one to the next. */
+  readonly #taskCounts = new Map<PhaseKind, number>();
   #settings: TaskSettings;
 
   constructor(job: Job, stage: number, header: string | undefined) {
@@ -194,13 +190,33 @@ class StagePlanner {
   /** Returns the results that hold the stage's output. */
   *plan(inputs: InputFile[]): Plan<TaskResult[]> {
     const { juices, partitioner } = this.#spec.options;
-    if (juices === 0) return yield* this.maple(inputs, this.#lines);
+    if (juices === 0) return yield* this.#maple(inputs, () => this.#lines);
 
-    const hashPartitions = partitioner === 'hash' ? (juices ?? this.#sizing.juices(totalCost(inputs), 1)) : 0;
-    const runs = runsOf(
-      yield* this.maple(inputs, { kind: 'runs', hashPartitions }, foldOf(this.#spec.juice)),
-    );
-    return yield* this.#juiceRuns(runs, hashPartitions);
+    const bytes = totalCost(inputs);
+    const hashPartitions = partitioner === 'hash' ? (juices ?? this.#sizing.juices(bytes)) : 0;
+    const outputOf = (maples: number): RunsOutput =>
+      hashPartitions > 1 && maples > this.#mostRuns(hashPartitions, bytes)
+        ? { kind: 'runs', hashPartitions, isCutLater: true }
+        : this.#runsOutput(hashPartitions, maples);
+    const runs = runsOf(yield* this.#maple(inputs, outputOf, { juiceFold: foldOf(this.#spec.juice) }));
+    const needsCut = hashPartitions > 1 && runs[0]?.partitions.length === 0;
+    if (!needsCut) return yield* this.#juiceRuns(runs, hashPartitions);
+    const cut = yield* this.#partition(runs, hashPartitions, weightOf(runs), (_group, groupCount) => ({
+      output: this.#runsOutput(hashPartitions, groupCount),
+    }));
+    return yield* this.#juiceRuns(runsOf(cut), hashPartitions);
+  }
+
+  /** Plans a maple whose runs are the result. If they are too many, they are merged into fewer. */
+  *planRuns(inputs: InputFile[]): Plan<TaskResult[]> {
+    const { maxRuns } = this.#sizing.shuffle;
+    const results = yield* this.#maple(inputs, () => ({ kind: 'runs', hashPartitions: 0 }), {
+      maxStored: maxRuns,
+    });
+    const runs = runsOf(results);
+    if (runs.length === 0 || Math.max(runs.length, results.length) <= maxRuns) return results;
+    const merged = yield* this.#partition(runs, 1, sizeOf(runs), copying(1));
+    return merged.map((result) => ({ ...result, header: this.header }));
   }
 
   /**
@@ -213,29 +229,67 @@ class StagePlanner {
     const fold = foldOf(combine ?? juice);
     const combiner = fold === undefined ? combine : undefined;
     // A fold takes a repeated pair in one step, so its work goes by the stored bytes.
-    const usualCount = this.#sizing.juices(fold ? sizeOf(runs) : weightOf(runs), runs.length);
-    const count = juices ?? usualCount;
+    const workBytes = fold ? sizeOf(runs) : weightOf(runs);
+    const count = juices ?? this.#sizing.juices(workBytes);
     const hashPartitions = partitioner === 'hash' && count > 1 ? count : 0;
     const needsPass =
       hashPartitions > 0 || combiner !== undefined || (this.#settings.sortValues && !areValuesSorted);
     if (!needsPass || runs.length === 0) return yield* this.#juiceRuns(runs, 0);
-    const tasks = inEvenGroups(runs, usualCount).map((group): JuiceTask => ({
+    const results = yield* this.#partition(runs, hashPartitions || 1, workBytes, (_group, groupCount) => ({
+      combinedBy: fold,
+      ...(combiner && { juice: combiner, phase: 'combine' }),
+      output: this.#runsOutput(hashPartitions, groupCount),
+    }));
+    return yield* this.#juiceRuns(runsOf(results), hashPartitions);
+  }
+
+  /** The output of each of `taskCount` tasks, whose runs the juice tasks read. */
+  #runsOutput(hashPartitions: number, taskCount: number): RunsOutput {
+    if (hashPartitions <= 1) return { kind: 'runs', hashPartitions };
+    const maxRuns = Math.floor(allowedRuns(this.#sizing.shuffle, hashPartitions) / taskCount);
+    return { kind: 'runs', hashPartitions, maxRuns };
+  }
+
+  /** The default number of juice tasks goes by the bytes, so only a number that was asked for can make slices tiny. */
+  #mostRuns(partitionCount: number, bytes: number): number {
+    const { shuffle } = this.#sizing;
+    return this.#spec.options.juices === undefined
+      ? allowedRuns(shuffle, partitionCount)
+      : worthwhileRuns(shuffle, partitionCount, bytes);
+  }
+
+  /**
+   * Merges groups of consecutive runs, which keeps the order of each key's values. The groups are few enough for their
+   * runs to be cut into `partitionCount` partitions. `workBytes` says how many tasks the work is worth.
+   */
+  *#partition(runs: Run[], partitionCount: number, workBytes: number, work: GroupWork): Plan<TaskResult[]> {
+    const { shuffle } = this.#sizing;
+    const worthTasks = this.#sizing.juices(workBytes + runs.length * RUN_COST_BYTES);
+    const count = Math.min(worthTasks, this.#mostRuns(partitionCount, sizeOf(runs)));
+    const groups = inEvenGroups(runs, count, shuffle.maxRuns);
+    const isLast = groups.length <= allowedRuns(shuffle, partitionCount);
+    const workOf = isLast ? work : copying(1);
+    const tasks = groups.map((group): JuiceTask => ({
       kind: 'juice',
       settings: this.#settings,
       partition: wholeRuns(group),
-      combinedBy: fold,
-      ...(combiner && { juice: combiner, phase: 'combine' }),
-      output: { kind: 'runs', hashPartitions },
+      ...workOf(group, groups.length),
     }));
-    return yield* this.#juiceRuns(runsOf(yield this.#phase('partition', tasks, false)), hashPartitions);
+    const results = yield this.#phase('partition', tasks, false);
+    return isLast ? results : yield* this.#partition(runsOf(results), partitionCount, workBytes, work);
+  }
+
+  *#mergeRuns(runs: Run[], rangeCount: number): Plan<Run[]> {
+    return runsOf(yield* this.#partition(runs, rangeCount, sizeOf(runs), copying(rangeCount)));
   }
 
   *#juiceRuns(runs: Run[], hashPartitions: number): Plan<TaskResult[]> {
+    if (hashPartitions <= 1 && runs.length > 0)
+      return yield* this.#juice(yield* this.#ranges(runs, hashPartitions), 'lines');
     // In a folder of parts each partition is a file, even one that has no records.
     if (this.#spec.parts && hashPartitions > 0)
       return yield* this.#juice(hashPartitionsOf(runs, hashPartitions), 'lines');
     if (runs.length === 0) return [];
-    if (hashPartitions === 0) return yield* this.#juice(yield* this.#ranges(runs), 'lines');
 
     const partitions = hashPartitionsOf(runs, hashPartitions).filter(({ slices }) => slices.length > 0);
     if (partitions.length === 1) return yield* this.#juice(partitions, 'lines');
@@ -250,11 +304,13 @@ class StagePlanner {
   #phase(kind: PhaseKind, tasks: Task[], endsStage: boolean): Phase {
     const stage = this.#stage;
     const prefix = stage === 0 ? kind : `stage${stage + 1}-${kind}`;
+    const earlierCount = this.#taskCounts.get(kind) ?? 0;
+    this.#taskCounts.set(kind, earlierCount + tasks.length);
     return {
       kind,
       stage,
       tasks: tasks.map((task, index) => ({
-        id: `${prefix}-${index + 1}`,
+        id: `${prefix}-${earlierCount + index + 1}`,
         task,
         sizeBytes: sizeOfTask(task),
       })),
@@ -263,12 +319,18 @@ class StagePlanner {
     };
   }
 
-  *maple(inputs: InputFile[], output: MapleTask['output'], juiceFold?: Fold): Plan<TaskResult[]> {
+  /** `outputOf` is given the number of tasks. Unless those are more than `maxStored`, their runs may be the result. */
+  *#maple(
+    inputs: InputFile[],
+    outputOf: (maples: number) => LinesOutput | RunsOutput,
+    { juiceFold, maxStored = 0 }: { juiceFold?: Fold | undefined; maxStored?: number } = {},
+  ): Plan<TaskResult[]> {
     const { maple, combine, options, splitRule } = this.#spec;
     const isFirst = this.#stage === 0;
     const hasHeaders = isFirst && options.header === true;
     const splits = yield* this.#split(inputs);
     if (splits.length === 0) return [];
+    const output = outputOf(splits.length);
     // A split of a fixed number of lines must have exactly those lines, so its cuts ignore quotes.
     const withQuoting = yield* this.#findQuoting(splitRule?.lines ? [] : splits.map(({ pieces }) => pieces));
     const tasks = splits.map(({ pieces, number }): MapleTask => ({
@@ -282,7 +344,8 @@ class StagePlanner {
       juiceFold,
       output,
     }));
-    const results = yield this.#phase('maple', tasks, output.kind === 'lines');
+    const phase = this.#phase('maple', tasks, output.kind === 'lines');
+    const results = yield { ...phase, storesRuns: tasks.length <= maxStored };
     const header = this.header ?? results.find((result) => result.header !== undefined)?.header;
     this.#settings = { ...this.#settings, header };
     return results;
@@ -321,11 +384,31 @@ class StagePlanner {
     );
   }
 
-  *#ranges(runs: Run[]): Plan<Partition[]> {
-    const count = this.#spec.options.juices ?? this.#sizing.juices(weightOf(runs), runs.length);
+  /** The number of juice tasks that was asked for, or else one that needs no merge if that can be. */
+  #rangeCount(runs: Run[]): number {
+    const mostRanges = Math.max(1, Math.floor(this.#sizing.shuffle.maxSlices / runs.length));
+    return this.#spec.options.juices ?? Math.min(this.#sizing.juices(weightOf(runs)), mostRanges);
+  }
+
+  /** Cuts the runs into ranges. A single hash partition is a single range. */
+  *#ranges(runs: Run[], hashPartitions: number): Plan<Partition[]> {
+    const countOf = (source: Run[]): number => hashPartitions || this.#rangeCount(source);
+    const count = countOf(runs);
+    if (runs.length <= this.#mostRuns(count, sizeOf(runs))) {
+      const partitions = yield* this.#cutRanges(runs, count);
+      // Ranges start at the keys in the runs' indexes. If those were too few, a merge makes a finer index.
+      const mayHaveMoreKeys = count > FEW_RANGES && sizeOf(runs) < count * FINE_RANGE_BYTES;
+      const isShort = partitions.length < (this.#spec.options.juices ?? 0);
+      if (!isShort || !mayHaveMoreKeys) return partitions;
+    }
+    const merged = yield* this.#mergeRuns(runs, count);
+    return yield* this.#cutRanges(merged, countOf(merged));
+  }
+
+  *#cutRanges(runs: Run[], count: number): Plan<Partition[]> {
     if (count === 1) return [wholeRuns(runs)];
     const [result] = yield this.#phase('ranges', [{ kind: 'ranges', runs, count }], false);
-    return result?.partitions ?? [];
+    return rangePartitionsOf(runs, result?.cuts as RangeCuts);
   }
 
   *#juice(partitions: Partition[], kind: JuiceTask['output']['kind']): Plan<TaskResult[]> {
@@ -379,7 +462,7 @@ export function* planRun(job: Job): Plan<TaskResult[]> {
 /** The `maple` command, whose output is runs. */
 export function* planMaple(job: Job): Plan<TaskResult[]> {
   if (job.inputs.length === 0) return [];
-  return yield* new StagePlanner(job, 0, undefined).maple(job.inputs, { kind: 'runs', hashPartitions: 0 });
+  return yield* new StagePlanner(job, 0, undefined).planRuns(job.inputs);
 }
 
 /** The `juice` command, whose input is the runs of a `maple`. */

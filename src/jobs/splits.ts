@@ -5,6 +5,7 @@ import { KIB, MIB } from '../base/index.ts';
 import { isCsvName, quotingAfter } from '../workers/formats/csv.ts';
 import type { InputFile, Piece, Quoting, QuotingChange } from '../workers/task.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
+import { LOCAL_SHUFFLE, type ShuffleLimits } from './shuffle-limits.ts';
 import type { StageSpec } from './stages.ts';
 
 /** A task with less input than this is not worth another thread. */
@@ -81,7 +82,8 @@ export function cutSplits(files: InputFile[], count: number, maySplitFiles: bool
 export interface Sizing {
   splits(inputs: InputFile[], options: JobOptions, stage: number): Piece[][];
   /** How many juice tasks there are, unless the user has said. */
-  juices(bytes: number, runCount: number): number;
+  juices(bytes: number): number;
+  shuffle: ShuffleLimits;
 }
 
 export function localSizing(slots: number): Sizing {
@@ -89,6 +91,7 @@ export function localSizing(slots: number): Sizing {
     splits: (inputs, { maples, split = true }) =>
       cutSplits(inputs, maples ?? defaultMaples(inputs, slots), split),
     juices: (bytes) => defaultJuices(bytes, slots),
+    shuffle: LOCAL_SHUFFLE,
   };
 }
 

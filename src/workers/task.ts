@@ -110,6 +110,17 @@ export interface Partition {
   range: KeyRange;
 }
 
+/** Where runs are cut into ranges of keys. shuffle/slices.ts turns it into partitions. */
+export interface RangeCuts {
+  /** The key at which each range but the first starts. */
+  boundaries: string[];
+  /**
+   * It has a list for each run. For each range in turn, that gives the bytes of the blocks that start in the range,
+   * and then, unless there are none, the bytes of the last of them.
+   */
+  sizes: number[][];
+}
+
 /**
  * How to split a line into key and value, and join them again. The key is the first `keyFields` fields, or the whole of
  * a line with too few. The `joint` goes between the two, even before an empty value.
@@ -194,6 +205,16 @@ export interface LinesOutput {
   compression?: OutputCompression;
 }
 
+export interface RunsOutput {
+  kind: 'runs';
+  /** It is 0 for runs that are sorted by key alone. */
+  hashPartitions: number;
+  /** Set if a later task cuts the runs by hash. They are then sorted by key alone, but sort keys name the partition. */
+  isCutLater?: true;
+  /** Each run that is cut by hash lists its partitions, so a task that spills more than this many merges them. */
+  maxRuns?: number;
+}
+
 /** Makes a scan find where to cut the input so that each split has `lines` lines. */
 export interface LineCount {
   lines: number;
@@ -218,8 +239,8 @@ export interface MapleTask {
   juiceFold?: Fold;
   /** Set if each file is only an excerpt of the one that it is named for, so errors must not give its line numbers. */
   readsExcerpts?: boolean;
-  /** `hashPartitions` is 0 for runs that are sorted by key alone. A scan reads its pieces, and runs no program. */
-  output: LinesOutput | { kind: 'runs'; hashPartitions: number } | { kind: 'scan'; count?: LineCount };
+  /** A scan reads its pieces, and runs no program. */
+  output: LinesOutput | RunsOutput | { kind: 'scan'; count?: LineCount };
 }
 
 export interface JuiceTask {
@@ -232,8 +253,11 @@ export interface JuiceTask {
   juice?: Program;
   /** Set if `juice` is a combiner that no maple task has run. */
   phase?: 'combine';
-  /** With `hashPartitions`, the output is sorted again and cut as a maple task's is. */
-  output: LinesOutput | { kind: 'runs'; hashPartitions?: number };
+  /**
+   * With `hashPartitions`, the output is sorted again and cut as a maple task's is. With `blockWeight`, the records are
+   * only copied into one run, whose blocks end at that weight.
+   */
+  output: LinesOutput | (Partial<RunsOutput> & { kind: 'runs'; blockWeight?: number });
 }
 
 /** Cuts runs into even ranges of keys. */
@@ -279,7 +303,7 @@ export interface TaskResult {
   /** A scan that counts lines gives, for each piece, the offsets at which its second and later splits start. */
   lineCuts?: number[][];
   sideFiles?: SideFile[];
-  partitions?: Partition[];
+  cuts?: RangeCuts;
   module?: ModuleDescription;
   warnings?: TaskWarning[];
   /** The start of the last line that its programs logged, if they logged any. */

@@ -5,7 +5,17 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { openInputs } from '../../src/jobs/inputs.ts';
-import { planRun, type Phase } from '../../src/jobs/plan.ts';
+import {
+  planJuice,
+  planMaple,
+  planRun,
+  runsOf,
+  type Job,
+  type Phase,
+  type Plan,
+} from '../../src/jobs/plan.ts';
+import { LOCAL_SHUFFLE, type ShuffleLimits } from '../../src/jobs/shuffle-limits.ts';
+import { localSizing } from '../../src/jobs/splits.ts';
 import type { StageSpec } from '../../src/jobs/stages.ts';
 import { localFileSystem } from '../../src/storage/local.ts';
 import { parseLocations } from '../../src/storage/location.ts';
@@ -18,6 +28,9 @@ export interface TestJob {
   files: string[];
   stage: StageSpec;
   memoryBytes?: number;
+  shuffle?: ShuffleLimits;
+  /** Runs the stage as `maple` and then `juice`, which alone combines and sorts the values. */
+  hasPrefix?: boolean;
   /** Sees each phase's results before the next phase does. */
   afterPhase?: (phase: Phase, results: TaskResult[]) => void;
 }
@@ -58,16 +71,31 @@ async function runTask(task: Task, folder: string): Promise<TaskResult> {
   return outcome.result;
 }
 
-export function runJob({ files, stage, memoryBytes = 2 ** 24, afterPhase }: TestJob): Promise<string> {
+function* planMapleThenJuice(job: Job, stage: StageSpec): Plan<TaskResult[]> {
+  const maple = { maple: stage.maple, options: { ...stage.options, sortValues: false } };
+  const runs = runsOf(yield* planMaple({ ...job, stages: [maple] }));
+  return yield* planJuice(job, runs, { sortValues: false });
+}
+
+/** Returns the lines of each task of the last phase. */
+export function runJobInParts(test: TestJob): Promise<string[]> {
+  const { files, stage, memoryBytes = 2 ** 24, shuffle = LOCAL_SHUFFLE, hasPrefix, afterPhase } = test;
   return inFolder(async (folder) => {
     const inputs = await writeInputs(folder, files);
-    const plan = planRun({ stages: [stage], inputs, shippedFolder: MODULES_FOLDER, slots: 1, memoryBytes });
+    const sizing = { ...localSizing(1), shuffle };
+    const job = { stages: [stage], inputs, shippedFolder: MODULES_FOLDER, slots: 1, memoryBytes, sizing };
+    const plan = hasPrefix ? planMapleThenJuice(job, stage) : planRun(job);
     let results: TaskResult[] = [];
-    for (let next; !(next = plan.next(results)).done;) {
+    for (let phase = 0, next; !(next = plan.next(results)).done; phase++) {
       results = [];
-      for (const { id, task } of next.value.tasks) results.push(await runTask(task, join(folder, id)));
+      for (const { id, task } of next.value.tasks)
+        results.push(await runTask(task, join(folder, `${phase}-${id}`)));
       afterPhase?.(next.value, results);
     }
-    return results.map(({ lines }) => (lines ? readFileSync(lines.path, 'latin1') : '')).join('');
+    return results.map(({ lines }) => (lines ? readFileSync(lines.path, 'latin1') : ''));
   });
+}
+
+export async function runJob(test: TestJob): Promise<string> {
+  return (await runJobInParts(test)).join('');
 }

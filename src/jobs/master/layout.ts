@@ -11,6 +11,7 @@ import type { JobSetup } from '../job-run.ts';
 import { fileIdIn, replicatedLocator } from '../locators.ts';
 import type { JobOptions } from '../options.ts';
 import { planJuice, planMaple, planRun, type Job, type Plan } from '../plan.ts';
+import { CLUSTER_SHUFFLE } from '../shuffle-limits.ts';
 import { firstStageOf, weightOf, wholeJobOptions } from '../spec.ts';
 import {
   costOf,
@@ -64,7 +65,7 @@ export function setupOf(table: JobTable, job: RunningJob): JobSetup {
     maxThreads: threads,
     cpus,
     maxTasks,
-    hasLocalRuns: spec.output.kind !== 'prefix',
+    hasLocalRuns: true,
     plan: () => (job.layout?.planVersion === PLAN_VERSION ? planOf(job, job.layout) : undefined),
     holdersOf: (pieces) => locations.holdersOf(pieces),
     extrasOf: ({ kind, stage }) => ({
@@ -87,7 +88,8 @@ function planOf(running: RunningJob, { slots, taskMemoryBytes, formats, cuts }: 
         stage === 0
           ? splitsAt(cuts, inputs)
           : cutSplits(inputs, maples ?? clusterMaples(inputs, slots), split),
-      juices: (bytes, runCount) => clusterJuices(bytes, runCount, slots),
+      juices: (bytes) => clusterJuices(bytes, slots),
+      shuffle: CLUSTER_SHUFFLE,
     },
   };
   if (sources.keyed === undefined) return spec.output.kind === 'prefix' ? planMaple(job) : planRun(job);
@@ -189,9 +191,6 @@ const MAX_LOCAL_SPLITS_PER_SLOT = 32;
 const MIN_COMMON_HOLDERS = 2;
 const MAX_OVERSIZE = 1.25;
 
-/** Every juice task has a slice of every run, and the list of them all goes into the Raft log. */
-const MAX_SLICES = 200_000;
-
 function inWaves(bytes: number, slots: number, maxWaves: number): number {
   return slots === 1 ? 1 : slots * Math.min(maxWaves, Math.floor(bytes / slots / MIN_EXTRA_TASK_BYTES));
 }
@@ -200,9 +199,8 @@ function clusterMaples(files: InputFile[], slots: number): number {
   return Math.max(defaultMaples(files, slots), inWaves(totalCost(files), slots, MAPLE_WAVES));
 }
 
-function clusterJuices(bytes: number, runCount: number, slots: number): number {
-  const wanted = Math.max(defaultJuices(bytes, slots), inWaves(bytes, slots, JUICE_WAVES));
-  return Math.min(wanted, Math.ceil(MAX_SLICES / runCount));
+function clusterJuices(bytes: number, slots: number): number {
+  return Math.max(defaultJuices(bytes, slots), inWaves(bytes, slots, JUICE_WAVES));
 }
 
 /** Consecutive pieces of input, all of which each of the holders has. */

@@ -29,6 +29,7 @@ interface KernelExports {
   ): void;
   spillTable(): void;
   openBlockWriter(buffer: number): void;
+  limitBlockWeight(limit: bigint): void;
   writeLines(start: number, end: number): void;
   closeBlock(): void;
   setKeyRange(from: number, fromLength: number, to: number, toLength: number): void;

@@ -2,7 +2,7 @@
 
 import { isUtf8 } from 'node:buffer';
 import { rmSync } from 'node:fs';
-import { quote, type Fold } from '../../base/index.ts';
+import { KIB, quote, type Fold } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { decodeUtf8, findInvalidLine } from '../formats/lines.ts';
 import {
@@ -15,16 +15,29 @@ import {
 } from '../kernel/kernel.ts';
 import { CHUNK_BYTES } from '../limits.ts';
 import { ExactFold, checkNumber } from '../programs/fold.ts';
-import { TaskError, type KeyRange, type Partition, type RunSlice } from '../task.ts';
+import {
+  TaskError,
+  type KeyRange,
+  type Partition,
+  type Run,
+  type RunSlice,
+  type RunsOutput,
+} from '../task.ts';
 import { FRAME_HEADER_BYTES, RunFile, damagedRun, openFrame } from './run-file.ts';
+import { hashPartitionsOf } from './slices.ts';
 
 /** A merge gets at least this much memory, whatever the budget, because with less it would take too many passes. */
 const MIN_MERGE_BYTES = 16 * CHUNK_BYTES;
+
+/** A small run has hundreds of tiny blocks. They are read this much at a time, because a read costs more than one. */
+const READ_AHEAD_BYTES = 8 * KIB;
 
 interface Source {
   slice: RunSlice;
   position: number;
   buffer: Buffer;
+  /** The bytes from `position` on that have been read ahead. */
+  ahead: Buffer;
 }
 
 /**
@@ -67,7 +80,7 @@ export class Merge implements BlockSource {
     let top = kernel.regions.sources.start;
     for (const [source, slice] of slices.entries()) {
       const buffer = kernel.bytes.subarray(top, top + slice.largestBlockBytes);
-      this.#sources.push({ slice, position: slice.start, buffer });
+      this.#sources.push({ slice, position: slice.start, buffer, ahead: buffer.subarray(0, 0) });
       kernel.exports.addMergeSource(source, top + FRAME_HEADER_BYTES);
       top += slice.largestBlockBytes + PADDING_BYTES;
     }
@@ -90,12 +103,27 @@ export class Merge implements BlockSource {
 
   readBlock(index: number): number {
     const source = this.#sources[index] as Source;
-    const { slice, position, buffer } = source;
-    const length = this.#input.readInput(slice.path, buffer.subarray(0, slice.end - position), position);
-    const body = openFrame(buffer.subarray(0, length)) ?? this.rejectBlock(index);
+    const { slice, position } = source;
+    const body = openFrame(this.#fill(source)) ?? this.rejectBlock(index);
     source.position += FRAME_HEADER_BYTES + body.length;
+    source.ahead = source.ahead.subarray(source.position - position);
     this.#onRead(source.position - position);
     return 2 * body.length + Number(source.position === slice.end);
+  }
+
+  /** Puts the next block at the start of the source's buffer, and returns the part of that which it has filled. */
+  #fill(source: Source): Buffer {
+    const { slice, position, buffer } = source;
+    const read = (target: Buffer): Buffer =>
+      target.subarray(0, this.#input.readInput(slice.path, target, position));
+    const bytesLeft = slice.end - position;
+    const target = buffer.subarray(0, bytesLeft);
+    if (source.ahead.length < target.length) {
+      const aheadBytes = Math.min(bytesLeft, READ_AHEAD_BYTES);
+      if (aheadBytes < 2 * target.length) return read(target);
+      source.ahead = read(Buffer.allocUnsafe(aheadBytes));
+    }
+    return target.subarray(0, source.ahead.copy(target));
   }
 
   rejectBlock(index: number): never {
@@ -153,8 +181,9 @@ export class Merge implements BlockSource {
 }
 
 /** Cuts slices, in order, into batches that one merge can buffer. */
-function batchSlices(slices: RunSlice[], budgetBytes: number): RunSlice[][] {
-  let batch: RunSlice[] = [];
+function batchSlices<Slice extends RunSlice>(slices: Slice[], memoryBytes: number): Slice[][] {
+  const budgetBytes = Math.max(mergeBudgetBytes(memoryBytes), MIN_MERGE_BYTES);
+  let batch: Slice[] = [];
   let batchBytes = 0;
   const batches = [batch];
   for (const slice of slices) {
@@ -181,10 +210,9 @@ export function openMerge(
   memoryBytes: number,
   onRead: (bytes: number) => void,
 ): Merge {
-  const budgetBytes = Math.max(mergeBudgetBytes(memoryBytes), MIN_MERGE_BYTES);
   let previousPath: string | undefined;
   for (let pass = 1; ; pass++) {
-    const batches = batchSlices(slices, budgetBytes);
+    const batches = batchSlices(slices, memoryBytes);
     if (batches.length === 1) return new Merge(kernel, attempt, { slices, range }, onRead);
     const file = new RunFile(kernel, attempt, `merge-${pass}`);
     for (const batch of batches) {
@@ -197,6 +225,35 @@ export function openMerge(
     previousPath = merged[0]?.path;
     slices = merged;
   }
+}
+
+/**
+ * Takes the runs that a task has spilled. If they are more than its output may have, it merges them, a hash
+ * partition at a time, and deletes their file.
+ */
+export function limitRuns(
+  kernel: Kernel,
+  attempt: Attempt,
+  spilled: Run[],
+  { hashPartitions = 0, maxRuns = Infinity }: Pick<Partial<RunsOutput>, 'hashPartitions' | 'maxRuns'>,
+  memoryBytes: number,
+): Run[] {
+  let runs = spilled;
+  for (let pass = 1; runs.length > maxRuns; pass++) {
+    const file = new RunFile(kernel, attempt, `runs-${pass}`);
+    for (const batch of batchSlices(runs, memoryBytes)) {
+      for (const [number, partition] of hashPartitionsOf(batch, hashPartitions).entries()) {
+        if (partition.slices.length === 0) continue;
+        file.beginPartition(number);
+        new Merge(kernel, attempt, partition, () => attempt.noteActivity());
+        kernel.exports.mergeIntoBlocks();
+      }
+      file.endRun();
+    }
+    rmSync((runs[0] as Run).path);
+    runs = file.close();
+  }
+  return runs;
 }
 
 /** Reads a merge as keys, each with its tails, in strings. It decodes a whole batch at once, for speed. */

@@ -2,14 +2,15 @@
 // number of bytes that they would fill as lines.
 
 import type { Attempt } from '../attempt.ts';
-import type { Partition, Run } from '../task.ts';
+import type { RangeCuts, Run } from '../task.ts';
 import { readIndex, type IndexEntry } from './run-file.ts';
 
-/** Bounds the memory that choosing boundaries takes, however large the runs are. */
+/** These bound the memory that choosing boundaries takes, however large the runs are. The larger bound counts. */
 const MAX_SAMPLES = 32_768;
+const MAX_SAMPLES_PER_RANGE = 32;
 
-/** Each range holds a slice of every run. If that would make more slices than this, fewer ranges are cut. */
-const MAX_SLICES = 4_000_000;
+/** Boundaries go into the Raft log, so each is cut to this length unless it takes more to tell two keys apart. */
+const BOUNDARY_BYTES = 64;
 
 interface Sample {
   key: string;
@@ -26,18 +27,31 @@ function sampleIndex(index: IndexEntry[], sampleWeight: number): Sample[] {
   return samples;
 }
 
-/** Returns at most `count - 1` ascending keys. A key heavier than a fair share makes the other ranges lighter. */
+/** Returns a start of `key` that is above `previous`. */
+function boundaryBetween(previous: string, key: string): string {
+  let shared = 0;
+  while (shared < previous.length && previous[shared] === key[shared]) shared++;
+  return key.slice(0, Math.max(shared + 1, BOUNDARY_BYTES));
+}
+
+/**
+ * Returns the ascending keys that part `count` ranges, or as many ranges as the samples have keys. A key heavier than a
+ * fair share makes the other ranges lighter.
+ */
 export function chooseBoundaries(samples: Sample[], count: number): string[] {
   const weights = new Map<string, number>();
   for (const { key, weight } of samples) weights.set(key, (weights.get(key) ?? 0) + weight);
+  const keys = [...weights.keys()].sort();
   const boundaries: string[] = [];
   let weightLeft = samples.reduce((total, { weight }) => total + weight, 0);
   let rangeWeight = 0;
-  for (const key of [...weights.keys()].sort()) {
+  for (const [index, key] of keys.entries()) {
     const weight = weights.get(key) ?? 0;
-    const fairShare = weightLeft / (count - boundaries.length);
-    if (rangeWeight > 0 && rangeWeight + weight / 2 > fairShare) {
-      boundaries.push(key);
+    const rangesLeft = count - boundaries.length;
+    const isFull = rangeWeight + weight / 2 > weightLeft / rangesLeft;
+    const needsEveryKey = keys.length - index < rangesLeft;
+    if (index > 0 && (isFull || needsEveryKey)) {
+      boundaries.push(boundaryBetween(keys[index - 1] as string, key));
       weightLeft -= rangeWeight;
       rangeWeight = 0;
     }
@@ -46,46 +60,33 @@ export function chooseBoundaries(samples: Sample[], count: number): string[] {
   return boundaries;
 }
 
-/** Gives each partition the blocks of this run that can hold its keys. */
-function sliceRun(run: Run, partitions: Partition[], attempt: Attempt): void {
-  const { path, largestBlockBytes } = run;
-  const index = readIndex(run, attempt);
+/** Returns one run's entry in `RangeCuts.sizes`. */
+function sizesOfRanges(index: IndexEntry[], boundaries: string[]): number[] {
+  const sizes: number[] = [];
   let blocksPassed = 0;
-  let start = run.start;
-  let end = run.start;
-  let lastBlockStart = run.start;
-  for (const { range, slices } of partitions) {
+  for (const to of [...boundaries, undefined]) {
+    let bytes = 0;
+    let lastBlockBytes = 0;
     for (; blocksPassed < index.length; blocksPassed++) {
       const [firstKey, frameBytes] = index[blocksPassed] as IndexEntry;
-      if (range.to !== undefined && firstKey >= range.to) break;
-      lastBlockStart = end;
-      end += frameBytes;
+      if (to !== undefined && firstKey >= to) break;
+      lastBlockBytes = frameBytes;
+      bytes += frameBytes;
     }
-    if (end > start) slices.push({ path, start, end, largestBlockBytes });
-    // The last block that starts below a boundary may go on past it.
-    start = lastBlockStart;
+    sizes.push(bytes);
+    if (bytes > 0) sizes.push(lastBlockBytes);
   }
+  return sizes;
 }
 
-export function cutRanges(
-  runs: Run[],
-  count: number,
-  attempt: Attempt,
-  maxSlices: number = MAX_SLICES,
-): Partition[] {
-  const sampleWeight = runs.reduce((total, run) => total + run.weight, 0) / MAX_SAMPLES;
-  const samples = runs.flatMap((run) => {
+export function cutRanges(runs: Run[], count: number, attempt: Attempt): RangeCuts {
+  const sampleCount = Math.max(MAX_SAMPLES, count * MAX_SAMPLES_PER_RANGE);
+  const sampleWeight = runs.reduce((total, run) => total + run.weight, 0) / sampleCount;
+  const indexOf = (run: Run): IndexEntry[] => {
     attempt.noteActivity();
-    return sampleIndex(readIndex(run, attempt), sampleWeight);
-  });
-  const boundaries = chooseBoundaries(samples, Math.min(count, Math.ceil(maxSlices / runs.length)));
-  const partitions = [undefined, ...boundaries].map((from, position): Partition => ({
-    range: { from, to: boundaries[position] },
-    slices: [],
-  }));
-  for (const run of runs) {
-    attempt.noteActivity();
-    sliceRun(run, partitions, attempt);
-  }
-  return partitions;
+    return readIndex(run, attempt);
+  };
+  const samples = runs.flatMap((run) => sampleIndex(indexOf(run), sampleWeight));
+  const boundaries = chooseBoundaries(samples, count);
+  return { boundaries, sizes: runs.map((run) => sizesOfRanges(indexOf(run), boundaries)) };
 }

@@ -8,6 +8,7 @@ import type { KeyRange, Partition, RecordFormat, Run, RunSlice } from '../task.t
 import { openMerge, type Merge } from './merge.ts';
 import { cutRanges } from './ranges.ts';
 import { MAX_INDEX_KEY_BYTES, readIndex } from './run-file.ts';
+import { rangePartitionsOf } from './slices.ts';
 
 /** This is enough for the widest merge. Only the pages that are used cost memory. */
 const MEMORY_BYTES = 160 * MIB;
@@ -74,7 +75,7 @@ export class StoredRuns {
   }
 
   cut(runs: Run[], count: number): Partition[] {
-    return cutRanges(runs, count, this.#attempt);
+    return rangePartitionsOf(runs, cutRanges(runs, count, this.#attempt));
   }
 
   /** Gives the lines as a juice program would get them. The caller may keep each chunk. A chunk may be empty. */

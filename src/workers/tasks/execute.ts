@@ -57,7 +57,7 @@ async function resultOf(task: Task, attempt: Attempt): Promise<TaskResult> {
     case 'juice':
       return runJuiceTask(task, attempt);
     case 'ranges':
-      return { partitions: cutRanges(task.runs, task.count, attempt) };
+      return { cuts: cutRanges(task.runs, task.count, attempt) };
     case 'describe': {
       const workingFolder = (): string => attempt.workingFolder(task.settings.shippedFolder);
       return {

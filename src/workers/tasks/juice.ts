@@ -8,11 +8,11 @@ import { CHUNK_BYTES } from '../limits.ts';
 import { ModuleRunner, type ModuleProgram } from '../modules/module-runner.ts';
 import { aggregateLines } from '../programs/aggregate.ts';
 import { Executable } from '../programs/executable.ts';
-import { Groups, openMerge, type Merge } from '../shuffle/merge.ts';
+import { Groups, limitRuns, openMerge, type Merge } from '../shuffle/merge.ts';
 import { withRecut, withoutSortKeys } from '../shuffle/recut.ts';
-import { TableSink, UnsortedRunSink } from '../shuffle/run-file.ts';
+import { RunFile, TableSink, UnsortedRunSink } from '../shuffle/run-file.ts';
 import { needsSortKeys } from '../shuffle/sort-keys.ts';
-import type { JuiceTask, Program, TaskResult, TaskSettings } from '../task.ts';
+import type { JuiceTask, Program, Run, TaskResult, TaskSettings } from '../task.ts';
 
 interface JuiceStep {
   phase: 'combine' | 'juice';
@@ -21,6 +21,7 @@ interface JuiceStep {
   /** The maple program that has already run in this task, if any. */
   maple?: Program | undefined;
   settings: TaskSettings;
+  keepsSortKeys?: boolean;
 }
 
 /** Gives the current key's records as chunks of lines. */
@@ -47,7 +48,7 @@ export async function juiceMerge(merge: Merge, step: JuiceStep, attempt: Attempt
   else if (combinedBy !== undefined) merge.foldBy(combinedBy, 'combine');
   const input = { header: settings.header };
   const sorted = merge.lines();
-  const chunks = needsSortKeys(settings.pairing) ? withoutSortKeys(sorted) : sorted;
+  const chunks = needsSortKeys(settings.pairing) && !step.keepsSortKeys ? withoutSortKeys(sorted) : sorted;
   if (program === undefined || program.kind === 'fold') {
     for (const lines of chunks) {
       sink.addLines(lines);
@@ -79,13 +80,29 @@ function openSink({ output, settings }: JuiceTask, kernel: Kernel, attempt: Atte
   return new TableSink(kernel, attempt, 'runs', output.hashPartitions);
 }
 
+/** Copies the merge's entries as they are, so a repeated record stays one entry. */
+function copyIntoRun(kernel: Kernel, attempt: Attempt, blockWeight: number): Run[] {
+  const file = new RunFile(kernel, attempt, 'runs');
+  kernel.exports.limitBlockWeight(BigInt(blockWeight));
+  kernel.exports.mergeIntoBlocks();
+  file.endRun();
+  return file.close();
+}
+
 export async function runJuiceTask(task: JuiceTask, attempt: Attempt): Promise<TaskResult> {
-  const { settings, combinedBy, juice, phase = 'juice' } = task;
+  const { settings, combinedBy, juice, output, phase = 'juice' } = task;
   const kernel = kernelFor(settings, settings.memoryBytes);
   const merge = openMerge(kernel, attempt, task.partition, settings.memoryBytes, (bytes) =>
     attempt.addProgress(bytes),
   );
+  if (output.kind === 'runs' && output.blockWeight !== undefined)
+    return { runs: copyIntoRun(kernel, attempt, output.blockWeight) };
   const sink = openSink(task, kernel, attempt);
-  await juiceMerge(merge, { phase, program: juice, combinedBy, settings }, attempt, sink);
-  return sink.close();
+  // Lines that are only cut by hash keep their sort keys, as the juice's merge needs them.
+  const isOnlyCut = output.kind === 'runs' && output.hashPartitions !== undefined && juice === undefined;
+  const step: JuiceStep = { phase, program: juice, combinedBy, settings, keepsSortKeys: isOnlyCut };
+  await juiceMerge(merge, step, attempt, sink);
+  const result = sink.close();
+  if (output.kind === 'lines') return result;
+  return { runs: limitRuns(kernel, attempt, result.runs ?? [], output, settings.memoryBytes) };
 }

@@ -12,7 +12,7 @@ import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import { ModuleRunner, type ModuleProgram } from '../modules/module-runner.ts';
 import { Executable } from '../programs/executable.ts';
 import { BadNumberError } from '../programs/fold.ts';
-import { openMerge } from '../shuffle/merge.ts';
+import { limitRuns, openMerge } from '../shuffle/merge.ts';
 import { recutLines, withRecut, withSortKeys } from '../shuffle/recut.ts';
 import { TableSink } from '../shuffle/run-file.ts';
 import {
@@ -154,7 +154,12 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
   const fold = combine === undefined ? task.juiceFold : combinerFold;
   const keyed = (table: Sink, role: 'maple' | 'combine'): Sink =>
     withSortKeys(table, settings.pairing, role, output.hashPartitions);
-  const openTable = (): Sink => new TableSink(kernel, attempt, 'runs', output.hashPartitions, fold);
+  const tablePartitions = output.isCutLater ? 0 : output.hashPartitions;
+  const openTable = (): Sink => new TableSink(kernel, attempt, 'runs', tablePartitions, fold);
+  const finish = ({ runs = [] }: TaskResult): TaskResult => ({
+    runs: limitRuns(kernel, attempt, runs, output, settings.memoryBytes),
+    ...findings,
+  });
   // The key table applies a fold itself. Any other combiner is a program, which reads the task's sorted output.
   const needsCombinePass = combine !== undefined && fold === undefined;
   const sink = keyed(
@@ -163,10 +168,10 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
   );
   const findings = await maplePieces(task, attempt, sink);
   const { runs = [] } = sink.close();
-  if (!needsCombinePass || runs.length === 0) return { runs, ...findings };
+  if (!needsCombinePass || runs.length === 0) return finish({ runs });
   const withHeader = { ...task, settings: { ...settings, header: findings.header ?? settings.header } };
   const openOutput = (): Sink => keyed(openTable(), 'combine');
-  return { ...(await combineRuns(withHeader, runs, kernel, attempt, openOutput)), ...findings };
+  return finish(await combineRuns(withHeader, runs, kernel, attempt, openOutput));
 }
 
 // The rest of this file finds the line of input that a value came from, after a fold has refused the value.

@@ -61,7 +61,13 @@ export class SimulatedNode {
 function resultOf(task: Task, path: string): TaskResult {
   if (task.kind === 'describe') return {};
   if (task.kind === 'ranges')
-    return { partitions: Array.from({ length: task.count }, () => ({ slices: task.runs, range: {} })) };
+    return {
+      cuts: {
+        boundaries: Array.from({ length: task.count - 1 }, (_, n) => `${n}`),
+        // Each run is one block, which every range reads.
+        sizes: task.runs.map(({ end }) => [end, end, ...new Array<number>(task.count - 1).fill(0)]),
+      },
+    };
   if (task.output.kind === 'lines') return { lines: { path, start: 0, end: OUTPUT_BYTES } };
   const partitions = Array.from({ length: task.output.hashPartitions ?? 0 }, (_, n): [number, number] => [
     n,

@@ -88,7 +88,7 @@ class Attempt {
 
   async #compute(task: Tasks.Task): Promise<{ result: Tasks.TaskResult; counters?: Tasks.Counters }> {
     if (task.kind === 'describe') throw new Error('simulated jobs have no modules');
-    if (task.kind === 'ranges') return { result: { partitions: await this.#cutRanges(task) } };
+    if (task.kind === 'ranges') return { result: { cuts: await this.#cutRanges(task) } };
     this.#checkShippedFile(task.settings);
     const records = await (task.kind === 'juice' ? this.#juice(task) : this.#maple(task));
     const { output, settings } = task;
@@ -131,22 +131,17 @@ class Attempt {
     return records.filter(([key]) => +key >= +from && +key < +to);
   }
 
-  async #cutRanges({ runs, count }: Tasks.RangesTask) {
-    const boundary = (number: number) => Math.ceil((number * KEY_COUNT) / count);
-    const partitions: Tasks.Partition[] = Array.from({ length: count }, (_, number) => ({
-      slices: [],
-      range: { from: `${boundary(number)}`, to: `${boundary(number + 1)}` },
-    }));
-    for (const { path, start: runStart, end: runEnd, indexEnd, largestBlockBytes } of runs) {
-      const index: RunIndex = JSON.parse(await this.#read(path, runEnd, indexEnd));
-      const startOf = (key: number) =>
-        runStart + (index.find(([group]) => group >= key)?.[1] ?? runEnd - runStart);
-      for (const [number, { slices }] of partitions.entries()) {
-        const [start, end] = [startOf(boundary(number)), startOf(boundary(number + 1))];
-        if (start < end) slices.push({ path, start, end, largestBlockBytes });
-      }
+  /** No block of these runs goes on past a boundary, so the last one of each range counts as empty. */
+  async #cutRanges({ runs, count }: Tasks.RangesTask): Promise<Tasks.RangeCuts> {
+    const ends = Array.from({ length: count }, (_, number) => Math.ceil(((number + 1) * KEY_COUNT) / count));
+    const sizes: number[][] = [];
+    for (const { path, start, end, indexEnd } of runs) {
+      const index: RunIndex = JSON.parse(await this.#read(path, end, indexEnd));
+      const startOf = (key: number) => index.find(([group]) => group >= key)?.[1] ?? end - start;
+      const bytes = ends.map((key, number) => startOf(key) - startOf(ends[number - 1] ?? 0));
+      sizes.push(bytes.flatMap((each) => (each > 0 ? [each, 0] : [0])));
     }
-    return partitions;
+    return { boundaries: ends.slice(0, -1).map(String), sizes };
   }
 
   async #read(locator: string, start: number, end: number, piece?: number) {
@@ -176,9 +171,10 @@ class Attempt {
       writeFileSync(path, text);
       return { lines: { path, start: 0, end: text.length } };
     }
+    const partitionCount = output.isCutLater ? 0 : output.hashPartitions;
     const index: RunIndex = [];
     let text = '';
-    const groups = Object.groupBy(records, ([key]) => +key % (output.hashPartitions || KEY_COUNT));
+    const groups = Object.groupBy(records, ([key]) => +key % (partitionCount || KEY_COUNT));
     for (const [group, members] of Object.entries(groups)) {
       index.push([+group, text.length]);
       text += members!.join('');
@@ -186,7 +182,7 @@ class Attempt {
     const end = text.length;
     text += JSON.stringify(index);
     writeFileSync(path, text);
-    const partitions = output.hashPartitions ? index : [];
+    const partitions = partitionCount ? index : [];
     return {
       runs: [{ path, start: 0, end, indexEnd: text.length, largestBlockBytes: end, weight: end, partitions }],
     };

@@ -1,10 +1,9 @@
 // Range boundaries ascend, and give juice tasks even shares of the real keys.
 
-import { tmpdir } from 'node:os';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { chooseBoundaries, cutRanges } from '../../../src/workers/shuffle/ranges.ts';
-import { attemptIn, runJob } from '../in-process.ts';
+import { chooseBoundaries } from '../../../src/workers/shuffle/ranges.ts';
+import { runJob, runJobInParts } from '../in-process.ts';
 import { joinLines } from '../reference.ts';
 
 test('no range is empty, or heavier than its share by more than twice the heaviest key', async () => {
@@ -13,7 +12,7 @@ test('no range is empty, or heavier than its share by more than twice the heavie
   await fc.assert(
     fc.property(samples, fc.integer({ min: 1, max: 20 }), (all, count) => {
       const boundaries = chooseBoundaries(all, count);
-      expect(boundaries.length).toBeLessThan(count);
+      expect(boundaries).toHaveLength(Math.min(count, all.length) - 1);
       expect(boundaries).toEqual([...new Set(boundaries)].sort());
       const weights = new Array<number>(boundaries.length + 1).fill(0);
       for (const { key, weight } of all)
@@ -43,16 +42,25 @@ test.each([
   expect(Math.max(...sizes) / Math.min(...sizes)).toBeLessThan(1.2);
 });
 
-test('many runs are cut into fewer ranges, so that their slices stay within a limit', async () => {
-  let counts: number[] = [];
-  await runJob({
-    files: [joinLines(Array.from({ length: 1000 }, (_, index) => String((index * 7919) % 1000)))],
-    stage: { options: { maples: 10 } },
-    afterPhase: ({ kind }, results) => {
-      if (kind !== 'maple') return;
-      const runs = results.flatMap((result) => result.runs ?? []);
-      counts = [1000, 50, 1].map((maxSlices) => cutRanges(runs, 20, attemptIn(tmpdir()), maxSlices).length);
-    },
-  });
-  expect(counts).toEqual([20, 5, 1]);
+test.each([
+  { maples: 1, keys: 5000, expected: 400 },
+  { maples: 30, keys: 400, expected: 400 },
+  { maples: 2, keys: 150, expected: 150 },
+])(
+  '400 juices that are asked for get a range each while the keys last, with %o',
+  async ({ maples, keys, expected }) => {
+    const lines = Array.from({ length: 12_000 }, (_, index) => String((index * 7919) % keys));
+    const parts = await runJobInParts({
+      files: [joinLines(lines)],
+      stage: { options: { maples, juices: 400 } },
+    });
+    expect(parts.filter((part) => part !== '')).toHaveLength(expected);
+    expect(parts.join('')).toBe(joinLines(lines.sort()));
+  },
+);
+
+test('a boundary is no longer than it must be to part two long keys', () => {
+  const keys = ['a'.repeat(900), 'b'.repeat(900), `${'b'.repeat(100)}${'c'.repeat(800)}`];
+  const samples = keys.map((key) => ({ key, weight: 1 }));
+  expect(chooseBoundaries(samples, 3)).toEqual(['b'.repeat(64), `${'b'.repeat(100)}c`]);
 });
