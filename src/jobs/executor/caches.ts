@@ -19,19 +19,23 @@ export interface FolderLimits {
   ageMs: number;
 }
 
-/** Deletes the oldest files of a folder until it is within its limits. */
-export async function prune(folder: string, limits: FolderLimits): Promise<void> {
+/** Deletes the oldest files of a folder until it is within its limits. Those that are in use stay, and do not count. */
+export async function prune(
+  folder: string,
+  limits: FolderLimits,
+  isInUse: (name: string) => boolean = () => false,
+): Promise<void> {
   const files = [];
   for (const name of await namesIn(folder)) {
-    const { size, mtimeMs } = await stat(join(folder, name));
-    files.push({ name, size, mtimeMs });
+    const stats = await stat(join(folder, name)).catch(() => undefined);
+    if (stats && !isInUse(name)) files.push({ name, size: stats.size, mtimeMs: stats.mtimeMs });
   }
   let totalBytes = 0;
   for (const [index, { name, size, mtimeMs }] of files.sort((a, b) => b.mtimeMs - a.mtimeMs).entries()) {
     totalBytes += size;
     const isAllowed =
       index < limits.files && totalBytes <= limits.sizeBytes && Date.now() - mtimeMs <= limits.ageMs;
-    if (!isAllowed) await rm(join(folder, name), { force: true });
+    if (!isAllowed && !isInUse(name)) await rm(join(folder, name), { force: true });
   }
 }
 
@@ -50,8 +54,9 @@ export class BundleCache {
   readonly #folder: string;
   readonly #cluster: Cluster;
   readonly #reserveBytes: number;
-  /** The lock keeps an archive from being pruned while it is unpacked. */
-  readonly #lock = new Semaphore(1);
+  /** By digest, the archives that are in use. Jobs with other bundles do not wait for a large or slow one. */
+  readonly #uses = new Map<string, { lock: Semaphore; count: number }>();
+  readonly #pruning = new Semaphore(1);
 
   constructor(folder: string, cluster: Cluster, reserveBytes: number) {
     this.#folder = folder;
@@ -59,23 +64,34 @@ export class BundleCache {
     this.#reserveBytes = reserveBytes;
   }
 
-  unpack({ fileId, digest }: JobBundle, target: string, signal: AbortSignal): Promise<void> {
-    return this.#lock.run(async () => {
+  async unpack({ fileId, digest }: JobBundle, target: string, signal: AbortSignal): Promise<void> {
+    const use = this.#uses.get(digest) ?? { lock: new Semaphore(1), count: 0 };
+    this.#uses.set(digest, use);
+    use.count++;
+    try {
+      // A pruning that is under way may have chosen this archive already.
+      await this.#pruning.run(() => Promise.resolve());
       const archive = join(this.#folder, digest);
-      const isCached = (await digestOf(archive).catch(() => undefined)) === digest;
-      if (isCached) await utimes(archive, new Date(), new Date());
-      else await this.#fetch({ fileId, digest }, archive, signal);
+      await use.lock.run(async () => {
+        const isCached = (await digestOf(archive).catch(() => undefined)) === digest;
+        if (isCached) await utimes(archive, new Date(), new Date());
+        else await this.#fetch({ fileId, digest }, archive, signal);
+      });
       await unpackBundle(archive, target);
-    });
+    } finally {
+      if (--use.count === 0) this.#uses.delete(digest);
+    }
   }
 
+  /** The name of an archive's draft begins with its digest. */
   prune(): Promise<void> {
-    return this.#lock.run(() => prune(this.#folder, BUNDLE_LIMITS));
+    const isInUse = (name: string): boolean => this.#uses.has(name.split('.')[0] ?? '');
+    return this.#pruning.run(() => prune(this.#folder, BUNDLE_LIMITS, isInUse));
   }
 
   async #fetch({ fileId, digest }: JobBundle, archive: string, signal: AbortSignal): Promise<void> {
     await mkdir(this.#folder, { recursive: true });
-    const draft = join(this.#folder, randomUUID());
+    const draft = `${archive}.${randomUUID()}`;
     const hash = createHash('sha256');
     try {
       await using stagingFile = new StagingFile(draft, this.#reserveBytes);
