@@ -53,7 +53,11 @@ async function listEntries(folder: string): Promise<Entry[]> {
 }
 
 /** Packs a `JobBundle`'s folder, which holds only files and folders, into a file outside it. */
-export async function packBundle(folder: string, archivePath: string): Promise<PackedBundle> {
+export async function packBundle(
+  folder: string,
+  archivePath: string,
+  signal?: AbortSignal,
+): Promise<PackedBundle> {
   const entries = await listEntries(folder);
   const hash = createHash('sha256');
   const archive = createWriteStream(archivePath);
@@ -67,7 +71,7 @@ export async function packBundle(folder: string, archivePath: string): Promise<P
       yield part;
     }
   }
-  await pipeline(hashed, archive);
+  await pipeline(hashed, archive, { signal });
   return { digest: hash.digest('hex'), sizeBytes: archive.bytesWritten, isEmpty: entries.length === 0 };
 }
 

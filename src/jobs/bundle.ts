@@ -23,14 +23,37 @@ function fixScriptStart(path: string): void {
   writeFileSync(path, /^[^\n]*\r/.test(text) ? text.replace(/\r\n?/g, '\n') : text, 'latin1');
 }
 
+export function makeExecutable(path: string): void {
+  chmodSync(path, 0o755);
+  if (isScript(path)) fixScriptStart(path);
+}
+
+/** `label` is what the user calls the program. */
+export function checkEncoding(path: string, label: string): void {
+  if (formatOf(readHead(path, MARK_BYTES), undefined).encoding === undefined) return;
+  throw new UsageError(`${label} is saved as UTF-16, and a program cannot run so. Save it as UTF-8.`);
+}
+
 export class JobBundle {
   readonly folder: string;
   /** The local path behind each name in the folder. */
   readonly #sources = new Map<string, string>();
+  readonly #latePaths: ReadonlySet<string>;
 
-  constructor(folder: string) {
+  /** `latePaths` stand for files that a cluster adds when the job starts. They get a name here, and no bytes. */
+  constructor(folder: string, latePaths: ReadonlySet<string> = new Set()) {
     this.folder = folder;
+    this.#latePaths = latePaths;
     mkdirSync(folder);
+  }
+
+  isLate(path: string): boolean {
+    return this.#latePaths.has(path);
+  }
+
+  /** A program inside a shipped folder has no name of its own. */
+  namesOf(path: string): string[] {
+    return [...this.#sources].flatMap(([name, source]) => (source === path ? name : []));
   }
 
   addFile(path: string, name: string = basename(resolve(path))): void {
@@ -44,7 +67,7 @@ export class JobBundle {
     }
     this.#copy(path, name);
     // A command may start a shipped script, as in `./map.py --fast`.
-    if (statSync(path).isFile() && isScript(path)) this.makeExecutable(name);
+    if (!this.isLate(path) && statSync(path).isFile() && isScript(path)) this.makeExecutable(name);
   }
 
   hasFile(name: string): boolean {
@@ -55,9 +78,8 @@ export class JobBundle {
   /** Returns the program's name in the folder. */
   addProgram(path: string): string {
     const name = this.#placeProgram(path);
-    if (formatOf(readHead(join(this.folder, name), MARK_BYTES), undefined).encoding === undefined)
-      return name;
-    throw new UsageError(`${path} is saved as UTF-16, and a program cannot run so. Save it as UTF-8.`);
+    if (!this.isLate(path)) checkEncoding(join(this.folder, name), path);
+    return name;
   }
 
   /** A program inside a shipped folder stays there, beside what it imports. */
@@ -78,12 +100,12 @@ export class JobBundle {
   }
 
   makeExecutable(name: string): void {
-    const path = join(this.folder, name);
-    chmodSync(path, 0o755);
-    if (isScript(path)) fixScriptStart(path);
+    makeExecutable(join(this.folder, name));
   }
 
   #copy(path: string, name: string): void {
+    this.#sources.set(name, resolve(path));
+    if (this.isLate(path)) return;
     try {
       const scratch = statSync(dirname(this.folder));
       const isCopied = (source: string): boolean => {
@@ -102,6 +124,5 @@ export class JobBundle {
         ? new OperationError(`${message} Name another folder with --tmp.`)
         : new UsageError(message);
     }
-    this.#sources.set(name, resolve(path));
   }
 }

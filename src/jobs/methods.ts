@@ -173,6 +173,20 @@ export const submitJob = defineMethod<{ id: string }>()(
   z.object({ requestId: z.string().min(1).max(100), spec: jobSpecSchema }),
 );
 
+/** A job that has not ended, and the name in SDFS that it is to write. */
+export interface Writer {
+  job: string;
+  name: string;
+  /** It is false for a folder and for a PREFIX. */
+  isFile: boolean;
+}
+
+/** For each program or shipped file, the jobs on whose output it depends. */
+export const findWriters = defineMethod<Writer[][]>()(
+  'jobs.find-writers',
+  z.object({ sources: z.array(z.string()) }),
+);
+
 /** Oldest first: those that are remembered, those that run, and the queue. */
 export const listJobs = defineMethod<JobHeading[]>()('jobs.list', z.object({}));
 

@@ -77,11 +77,14 @@ export interface JobRequest {
  * spec's sources are still the user's locations: a local job lists them, and a cluster's client uploads the local ones.
  * It throws a `JobFailure` if a module cannot be loaded.
  */
-export async function compileJob(request: JobRequest, resources: LoadResources): Promise<JobSpec<Location>> {
+export async function compileJob(
+  request: JobRequest,
+  resources: LoadResources,
+  bundle: JobBundle = new JobBundle(resources.scratch.bundleFolder),
+): Promise<JobSpec<Location>> {
   const { programs, options, files = [], inputs, prefix } = request;
   // An input of `maple` goes by its plain SDFS name, which a local program may have too.
   const copies = new Map([...(request.copies ?? [])].filter(([text]) => needsCluster(parseLocation(text))));
-  const bundle = new JobBundle(resources.scratch.bundleFolder);
   for (const { location, name } of files) bundle.addFile(copies.get(location.text) ?? location.path, name);
   // The client of a cluster needs the local engine only if there is a module to load.
   const describe = async (name: string): Promise<ModuleDescription> =>

@@ -142,7 +142,9 @@ export const jobSpecSchema: z.ZodType<JobSpec> = z
     output,
     bundle: z.object({ fileId: id, digest: z.string().regex(/^\w{1,128}$/) }).optional(),
     uploadIds: z.array(id).max(1000),
-    shipped: z.array(z.object({ source: name })).optional(),
+    shipped: z
+      .array(z.object({ source: name, name: name.optional(), writers: z.array(id).min(1).optional() }))
+      .optional(),
     after: z.array(id).max(MAX_AFTER_JOBS).optional(),
     submission: z
       .object({

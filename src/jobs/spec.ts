@@ -21,6 +21,10 @@ export interface Submission {
 /** A program or a `--file` that is in SDFS. */
 export interface ShippedSource {
   source: string;
+  /** Its name in the working folder. A program inside a shipped folder has none. */
+  name?: string | undefined;
+  /** The jobs that were still to write it. If there are any, it is late: the bundle gets it when the job starts. */
+  writers?: string[] | undefined;
 }
 
 export type JobInput =
@@ -110,6 +114,10 @@ export function wholeJobOptions({ stages }: Pick<JobSpec, 'stages'>): JobOptions
 
 export function weightOf(spec: Pick<JobSpec, 'stages'>): number {
   return WEIGHTS[wholeJobOptions(spec).priority ?? 'normal'];
+}
+
+export function hasLateFiles({ shipped = [] }: Pick<JobSpec, 'shipped'>): boolean {
+  return shipped.some(({ writers }) => writers !== undefined);
 }
 
 export function makesFolder({ stages }: JobSpec): boolean {

@@ -128,12 +128,13 @@ export class ProgramFinder {
   }
 
   isFile(text: string): boolean {
-    return isLocalFile(this.#pathOf(text));
+    const path = this.#pathOf(text);
+    return this.#bundle.isLate(path) || isLocalFile(path);
   }
 
   async findModule(text: string): Promise<ResolvedModule | undefined> {
     const path = this.#pathOf(text);
-    if (!isLocalFile(path))
+    if (!this.isFile(text))
       return text.startsWith(BUILTIN_PREFIX) ? findBuiltin(text.slice(BUILTIN_PREFIX.length)) : undefined;
     const name = this.#bundle.addProgram(path);
     if (!MODULE_EXTENSION.test(path) || isScript(path)) return undefined;
@@ -176,8 +177,9 @@ export class ProgramFinder {
 
   #findOther(role: Role, text: string): Program {
     if (this.isFile(text)) {
-      const name = this.#bundle.addProgram(this.#pathOf(text));
-      this.#bundle.makeExecutable(name);
+      const path = this.#pathOf(text);
+      const name = this.#bundle.addProgram(path);
+      if (!this.#bundle.isLate(path)) this.#bundle.makeExecutable(name);
       return { kind: 'executable', name };
     }
     if (text.trim() === '') throw new UsageError(`--${role} is empty. Name a file or a command.`);

@@ -59,6 +59,8 @@ async function serve(): Promise<void> {
     blocksFolder,
     tmp,
     log,
+    // Few jobs need this, so the thread loads it only then.
+    copyForJob: async (...copying) => (await import('../client/jobs/sdfs-copies.ts')).copyForJob(...copying),
   });
   const listener = await listen({ host, port, keys, router, log, id: () => nodeId });
   resources.defer(() => listener.close());

@@ -60,6 +60,7 @@ function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor {
   const jobMaster = startJobMaster({
     table: jobs,
     rpc,
+    local: { id: self.id, address: self.node.localAddress },
     log,
     members: () => self.view.members(),
     leadingTerm: () => (self.isMaster ? termNumberOf(self.status) : undefined),

@@ -17,11 +17,13 @@ export { runModuleProcess } from './modules/module-process-main.ts';
 
 const RESERVE_CHECK_INTERVAL_MS = 10;
 
-/** What a node gives to an attempt. An attempt in a local run has neither. */
+/** What a node gives to an attempt. An attempt in a local run has none of it. */
 export interface NodeResources {
   input: InputChannel;
   /** The attempt fails if less than this is free on the disk of its folder. */
   reserveBytes: number;
+  /** The TMPDIR of the job's programs, unless the job sets that itself. */
+  programsTmp: string;
 }
 
 export interface AttemptRequest {
@@ -44,8 +46,13 @@ function watchReserve(folder: string, reserveBytes: number, cancellation: AbortC
   }, RESERVE_CHECK_INTERVAL_MS);
 }
 
+/** A node's thread serves one job after another, and must not keep the last one's TMPDIR. */
+function prepareThread({ programsTmp }: NodeResources): void {
+  lowerThreadPriority();
+  process.env.TMPDIR = programsTmp;
+}
+
 async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise<Outcome> {
-  if (node) lowerThreadPriority();
   const cancellation = new AbortController();
   const cancel = (): void => cancellation.abort(new TaskError('stop', 'The attempt was cancelled.'));
   port.on('message', cancel);
@@ -106,6 +113,7 @@ function stopIdleChildren(): void {
 export async function runAttempt(request: AttemptRequest): Promise<Outcome> {
   clearTimeout(idleTimer);
   try {
+    if (request.node) prepareThread(request.node);
     return await runWithLog(request);
   } catch (error) {
     return { state: 'failed', failure: toFailure(error) };

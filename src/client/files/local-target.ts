@@ -115,9 +115,12 @@ async function* withSyncProgress(bytes: AsyncIterable<Buffer>, sync: DraftSync):
   }
 }
 
-/** SDFS does not enforce modes, so a stored mode must not keep a job from reading and writing its own copy. */
-export function attributesForJob({ mode }: FileAttributes = {}): FileAttributes {
-  return mode === undefined ? {} : { mode: mode | OWNER_READS | OWNER_WRITES };
+/**
+ * SDFS does not enforce modes, so a stored mode must not keep a job from reading and writing its own copy. The default
+ * is not the umask's, because a bundle must have the same digest on whichever machine it is made.
+ */
+export function attributesForJob({ mode = 0o644 }: FileAttributes = {}): FileAttributes {
+  return { mode: mode | OWNER_READS | OWNER_WRITES };
 }
 
 function ifSupported(set: () => void): void {

@@ -2,9 +2,10 @@
 // to rerun a task on this machine.
 
 import { existsSync, mkdirSync } from 'node:fs';
-import { writeFile } from 'node:fs/promises';
+import { chmod, readdir, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { UsageError } from '../../base/index.ts';
+import { findWriters } from '../../jobs/methods.ts';
 import type { JobOptions } from '../../jobs/options.ts';
 import type { JobRequest } from '../../jobs/request.ts';
 import { isRpcError } from '../../net/method.ts';
@@ -17,24 +18,69 @@ import { getFile } from '../files/get-file.ts';
 import { getFolder } from '../files/get-folder.ts';
 import { lookupKeys, readKeyRange } from '../files/keys.ts';
 
+const FOLDER_MODE = 0o755;
+
 function isAbsence(error: unknown): boolean {
   return isRpcError(error, 'not-found', 'bad-name');
 }
 
-/** Whether SDFS stores a file of that name. The keys of a PREFIX do not count. */
+/** Whether SDFS stores a file of that name, or an unfinished job is to make one. The keys of a PREFIX do not count. */
 export async function hasStoredFile(cluster: Cluster, name: string, signal: AbortSignal): Promise<boolean> {
   try {
-    return !(await cluster.call(lookupFile, { name: fileName(name) }, { signal })).isKeyed;
+    const stored = fileName(name);
+    // The jobs are asked for first, because one that ends between the two calls has stored its file by the second.
+    const [writers = []] = await cluster.call(findWriters, { sources: [stored] }, { signal });
+    if (writers.some((writer) => writer.isFile && writer.name === stored)) return true;
+    return !(await cluster.call(lookupFile, { name: stored }, { signal })).isKeyed;
   } catch (error) {
     if (isAbsence(error)) return false;
     throw error;
   }
 }
 
+/** The request's shipped files and programs that are in SDFS. */
+export function storedProgramsOf({
+  programs,
+  files = [],
+}: JobRequest): Record<'files' | 'programs', Location[]> {
+  const texts = Object.values(programs).filter((text) => typeof text === 'string');
+  return {
+    files: files.map(({ location }) => location).filter(needsCluster),
+    programs: texts.map((text) => parseLocation(text)).filter(needsCluster),
+  };
+}
+
+type Copy = (cluster: Cluster, name: string, path: string, signal: AbortSignal) => Promise<boolean>;
+
+async function unlessAbsent(fetching: Promise<unknown>): Promise<boolean> {
+  try {
+    await fetching;
+    return true;
+  } catch (error) {
+    if (isAbsence(error)) return false;
+    throw error;
+  }
+}
+
+const copyFile: Copy = (cluster, name, path, signal) =>
+  unlessAbsent(getFile(cluster, name, path, { signal, isForJob: true }));
+
+/** Copies a file, a PREFIX, one of its keys, or else a folder. It resolves with false if there is nothing to copy. */
+export const copyForJob: Copy = async (cluster, name, path, signal) => {
+  if (await copyFile(cluster, name, path, signal)) return true;
+  if (!(await unlessAbsent(getFolder(cluster, name, path, { signal, isForJob: true })))) return false;
+  // A bundle's digest includes its modes, so they must not depend on this machine's umask.
+  await chmod(path, FOLDER_MODE);
+  for (const entry of await readdir(path, { recursive: true, withFileTypes: true }))
+    if (entry.isDirectory()) await chmod(join(entry.parentPath, entry.name), FOLDER_MODE);
+  return true;
+};
+
 export class SdfsCopies {
   /** The path of each copy, by the text of its location. */
   readonly paths = new Map<string, string>();
   readonly #fetchedNames = new Set<string>();
+  readonly #leftOutTexts = new Set<string>();
   readonly #cluster: Cluster;
   readonly #folder: string;
   readonly #signal: AbortSignal;
@@ -46,15 +92,26 @@ export class SdfsCopies {
   }
 
   /** Copies the programs and the shipped files that are in SDFS. Folders come first, as a program may be inside one. */
-  async addProgramsOf({ programs, files = [] }: JobRequest): Promise<void> {
-    for (const { location } of files) if (needsCluster(location)) await this.#addFileOrFolder(location);
-    const texts = Object.values(programs).filter((text) => typeof text === 'string');
-    for (const location of texts.map((text) => parseLocation(text)))
-      if (needsCluster(location)) await this.addFile(location);
+  async addProgramsOf(request: JobRequest): Promise<void> {
+    const { files, programs } = storedProgramsOf(request);
+    for (const location of files) await this.#addFileOrFolder(location);
+    for (const location of programs) await this.addFile(location);
+  }
+
+  /** Gives the location the path that its copy would have, and returns that. No copy of it is made from then on. */
+  leaveOut({ path: typedName, text }: Location): string {
+    const path = join(this.#folder, fileName(typedName));
+    this.#leftOutTexts.add(text);
+    this.paths.set(text, path);
+    return path;
+  }
+
+  remove(): Promise<void> {
+    return rm(this.#folder, { recursive: true, force: true });
   }
 
   async addFile(location: Location): Promise<void> {
-    if (!(await this.#tryCopy(location, getFile)))
+    if (!(await this.#tryCopy(location, copyFile)))
       throw new UsageError(`There is no file ${location.text}. ls shows what there is.`);
   }
 
@@ -78,7 +135,7 @@ export class SdfsCopies {
   }
 
   async #addFileOrFolder(location: Location): Promise<void> {
-    if (!(await this.#tryCopy(location, getFile)) && !(await this.#tryCopy(location, getFolder)))
+    if (!(await this.#tryCopy(location, copyForJob)))
       throw new UsageError(`There is no file or folder ${location.text}. ls shows what there is.`);
   }
 
@@ -86,18 +143,17 @@ export class SdfsCopies {
    * Resolves with false if there is nothing to copy. The copies keep their paths from SDFS, so that the bundle can
    * tell that a program lies inside a shipped folder.
    */
-  async #tryCopy(
-    { path: typedName, text }: Location,
-    get: typeof getFile | typeof getFolder,
-  ): Promise<boolean> {
+  async #tryCopy({ path: typedName, text }: Location, copy: Copy): Promise<boolean> {
+    if (this.#leftOutTexts.has(text)) return true;
     try {
       const name = fileName(typedName);
       const path = join(this.#folder, name);
       mkdirSync(dirname(path), { recursive: true });
       // A folder may exist only because one of its files was fetched.
       const isFetched = [name, ...foldersAbove(name)].some((each) => this.#fetchedNames.has(each));
-      if (!isFetched || !existsSync(path))
-        await get(this.#cluster, name, path, { signal: this.#signal, isForJob: true });
+      const isThere =
+        (isFetched && existsSync(path)) || (await copy(this.#cluster, name, path, this.#signal));
+      if (!isThere) return false;
       this.#fetchedNames.add(name);
       this.paths.set(text, path);
       return true;

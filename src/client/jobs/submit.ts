@@ -9,7 +9,7 @@ import { packBundle } from '../../jobs/bundle-archive.ts';
 import { inspectFile } from '../../jobs/inputs.ts';
 import { submitJob } from '../../jobs/methods.ts';
 import { listPacked, type PackedFile, type PackedFiles } from '../../jobs/packed-files.ts';
-import { compileJob, listRulesOf, writesToCluster, type JobRequest } from '../../jobs/request.ts';
+import { listRulesOf, writesToCluster, type JobRequest } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
 import { firstStageOf, type JobInput, type JobSpec } from '../../jobs/spec.ts';
 import { takesAnyKind, takesWholeFiles, type StageSpec } from '../../jobs/stages.ts';
@@ -27,7 +27,7 @@ import { localFileSystem } from '../../storage/local.ts';
 import type { Location } from '../../storage/location.ts';
 import type { SourceFile, Storage } from '../../storage/storage.ts';
 import type { JobListener } from './backend.ts';
-import { SdfsCopies } from './sdfs-copies.ts';
+import { compileForCluster } from './shipping.ts';
 
 /** After a Ctrl-C the master's answer is awaited for this long, because a job without a known id cannot be cancelled. */
 const ANSWER_GRACE_MS = 5000;
@@ -52,11 +52,9 @@ export async function submitRequest(
   request: JobRequest,
   context: ClusterContext,
 ): Promise<{ id: string; spec: JobSpec }> {
-  const { cluster, storage, listener, signal } = context;
+  const { storage, listener } = context;
   await using scratch = new Scratch(request.tmp);
-  const copies = new SdfsCopies(cluster, scratch.folder, signal);
-  await copies.addProgramsOf(request);
-  const compiled = await compileJob({ ...request, copies: copies.paths }, { scratch, signal });
+  const compiled = await compileForCluster(request, scratch, context);
   const spec = await listLocalInputs(compiled, request, scratch, context);
   checkSpecSize(spec);
   // The master would refuse a taken output too, but only after the upload.

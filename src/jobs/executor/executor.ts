@@ -241,7 +241,8 @@ class NodeAttempt {
     const compute = async (pool: Pool): Promise<Outcome> => {
       const prepared = await preparing;
       if ('failure' in prepared) return prepared;
-      const resources = { input: { port: taskPort, replyFlag }, reserveBytes: prepared.reserveBytes };
+      const { reserveBytes, programsTmp } = prepared;
+      const resources = { input: { port: taskPort, replyFlag }, reserveBytes, programsTmp };
       this.#running = pool.start(
         taskForThisNode(assignment, prepared.shippedFolder, this.#context),
         prepared.folder,

@@ -150,3 +150,24 @@ export const probeInputs = defineMethod<(InputFormat | null)[]>()(
 
 /** The end of an attempt's log, also while it runs. Null if the node no longer has it. */
 export const readAttemptLog = defineMethod<string | null>()('executor.read-log', z.object({ job: id, id }));
+
+const lateFiles = z.object({
+  /** What the client has sent, if anything. */
+  bundle: z.object({ fileId: z.string(), digest: id }).optional(),
+  files: z.array(z.object({ source: z.string(), name: z.string() })),
+  /** The names of the job's programs, which must be files of the bundle. */
+  executables: z.array(z.string()),
+  /** The first words of its Hadoop commands, which may be files of the bundle. */
+  startedNames: z.array(z.string()),
+});
+
+export type LateFiles = z.infer<typeof lateFiles>;
+
+export interface CompletedBundle {
+  bundle: { fileId: string; digest: string };
+  /** The open upload that holds it. Nobody renews it. */
+  uploadId: string;
+}
+
+/** Makes a new bundle that also has these files, as they are in SDFS now. It answers only when that is stored. */
+export const completeBundle = defineMethod<CompletedBundle>()('executor.complete-bundle', lateFiles);

@@ -2,10 +2,10 @@
 // Nodes and local runs may share --tmp, so each folder's name says whose it is. A node that starts deletes the
 // folders that its last process left.
 
-import { createHash } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import { mkdir, realpath, rm, stat, statfs, writeFile } from 'node:fs/promises';
-import { hostname } from 'node:os';
-import { dirname, join } from 'node:path';
+import { hostname, tmpdir } from 'node:os';
+import { dirname, join, resolve } from 'node:path';
 import { MIB, causeOf, isDiskFull, namesIn } from '../../base/index.ts';
 import { askForRoom } from '../../sdfs/transfer/replication.ts';
 import type { Cluster } from '../../sdfs/transfer/transfer.ts';
@@ -17,6 +17,8 @@ import type { TaskAssignment } from './methods.ts';
 export interface JobFolder {
   path: string;
   shippedFolder: string;
+  /** The TMPDIR of the job's programs. */
+  programsTmp: string;
   /** Tasks must leave this much free on the disk of the folder. */
   reserveBytes: number;
 }
@@ -31,6 +33,8 @@ export async function taskReserveBytes(dataFolder: string): Promise<number> {
 export function discard(folder: string): Promise<void> {
   return rm(folder, { recursive: true, force: true }).catch(() => removeFolder(folder));
 }
+
+const PROGRAMS_TMP_SUFFIX = '.tmp';
 
 export class JobFolders {
   readonly #tmp: string;
@@ -63,29 +67,50 @@ export class JobFolders {
     known?.removal.abort();
     await known?.folder.catch(() => undefined);
     this.#jobs.delete(job);
-    await discard(join(this.#tmp, this.#prefix + job));
+    await Promise.all([discard(join(this.#tmp, this.#prefix + job)), discard(this.#programsTmpOf(job))]);
+  }
+
+  /** Makes a folder that belongs to no running job. The caller discards it. */
+  async makeTemporary(): Promise<Pick<JobFolder, 'path' | 'reserveBytes'>> {
+    const path = await this.#makeEmpty(this.#prefix + randomUUID());
+    return { path, reserveBytes: await this.#reserveBytesAt(path) };
   }
 
   async removeLeftovers(): Promise<void> {
     for (const name of await namesIn(this.#tmp))
       if (name.startsWith(this.#prefix)) await discard(join(this.#tmp, name));
+    for (const name of await namesIn(tmpdir()).catch(() => []))
+      if (name.startsWith(this.#prefix) && name.endsWith(PROGRAMS_TMP_SUFFIX))
+        await discard(join(tmpdir(), name));
+  }
+
+  /** It is in the node's own TMPDIR, since programs make Unix sockets there, whose paths may have only 107 bytes. */
+  #programsTmpOf(job: string): string {
+    return resolve(tmpdir(), this.#prefix + job + PROGRAMS_TMP_SUFFIX);
+  }
+
+  /** If the node's TMPDIR cannot be written, or the name is taken, the job's folder serves instead. */
+  async #makeProgramsTmp(job: string, jobFolder: string): Promise<string> {
+    const make = (path: string): Promise<string> => mkdir(path, { mode: 0o700 }).then(() => path);
+    return make(this.#programsTmpOf(job)).catch(() => make(join(jobFolder, PROGRAMS_TMP_SUFFIX)));
   }
 
   async #make(job: string, bundle: TaskAssignment['bundle'], signal: AbortSignal): Promise<JobFolder> {
     const path = await this.#makeEmpty(this.#prefix + job);
     const shippedFolder = join(path, '.shipped');
-    const [scratch, data] = await Promise.all([
-      stat(path),
-      stat(this.#dataFolder),
+    const [reserveBytes, programsTmp] = await Promise.all([
+      this.#reserveBytesAt(path),
+      this.#makeProgramsTmp(job, path),
       // This file keeps a package.json further up from deciding whether a `.js` module is ESM or CommonJS.
       writeFile(join(path, 'package.json'), '{}'),
     ]);
     await (bundle ? this.#bundles.unpack(bundle, shippedFolder, signal) : mkdir(shippedFolder));
-    return {
-      path,
-      shippedFolder,
-      reserveBytes: scratch.dev === data.dev ? await taskReserveBytes(this.#dataFolder) : 0,
-    };
+    return { path, shippedFolder, programsTmp, reserveBytes };
+  }
+
+  async #reserveBytesAt(path: string): Promise<number> {
+    const [scratch, data] = await Promise.all([stat(path), stat(this.#dataFolder)]);
+    return scratch.dev === data.dev ? taskReserveBytes(this.#dataFolder) : 0;
   }
 
   async #makeEmpty(name: string): Promise<string> {

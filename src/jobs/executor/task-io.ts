@@ -18,7 +18,15 @@ import { toFailure, type Outcome, type TaskFailure, type TaskResult } from '../.
 import { localLocator, replicatedLocator } from '../locators.ts';
 import { AttemptLogs, BundleCache } from './caches.ts';
 import { ReplicatedInput, SplitStager, StagingFile, probeFormats, type LocalNode } from './input-staging.ts';
-import { probeInputs, readAttemptLog, type Storing, type Succeeded, type TaskAssignment } from './methods.ts';
+import { addLateFiles, type CopyForJob } from './late-files.ts';
+import {
+  completeBundle,
+  probeInputs,
+  readAttemptLog,
+  type Storing,
+  type Succeeded,
+  type TaskAssignment,
+} from './methods.ts';
 import {
   JobFolders,
   discard,
@@ -254,6 +262,7 @@ export interface TaskIoOptions extends LocalNode {
   dataFolder: string;
   tmp: string;
   log: Log;
+  copyForJob: CopyForJob;
 }
 
 /** No method that the main thread calls ever rejects. For one attempt, only `stop` may overlap another. */
@@ -268,7 +277,7 @@ export class TaskIo {
 
   constructor(options: TaskIoOptions, reserveBytes: number) {
     this.#options = options;
-    const { router, dataFolder, tmp, cluster } = options;
+    const { router, dataFolder, tmp, cluster, copyForJob } = options;
     this.#logs = new AttemptLogs(join(dataFolder, 'task-logs'), reserveBytes);
     this.#bundles = new BundleCache(join(dataFolder, 'shipments'), cluster, reserveBytes);
     this.#folders = new JobFolders(tmp, dataFolder, this.#bundles);
@@ -281,6 +290,14 @@ export class TaskIo {
     router.handle(probeInputs, ({ files, encoding }, { signal }) =>
       probeFormats(cluster, files, encoding, signal),
     );
+    router.handle(completeBundle, async (late, { signal }) => {
+      await this.#leftoversRemoved;
+      return addLateFiles(
+        late,
+        { cluster, copyForJob, bundles: this.#bundles, folders: this.#folders },
+        signal,
+      );
+    });
     router.handle(
       readAttemptLog,
       ({ job, id }) => this.#attempts.get(id)?.readLog() ?? this.#logs.read(job, id),

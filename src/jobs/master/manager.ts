@@ -12,12 +12,13 @@ import type { AttemptRecord } from '../attempts.ts';
 import type { JobRun } from '../job-run.ts';
 import { keptResultOf } from '../methods.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from '../scheduler.ts';
-import { firstStageOf, type JobSpec } from '../spec.ts';
+import { firstStageOf, hasLateFiles, type JobSpec } from '../spec.ts';
 import type { Capacity } from '../worker-set.ts';
 import { Executors, steadyNowMs } from './executors.ts';
 import { inputsToProbe, layOut, setupOf } from './layout.ts';
 import { endingOf } from './outputs.ts';
 import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from './queue.ts';
+import { entryToCompleteBundle, withCurrentWriters } from './shipped.ts';
 import {
   inPieces,
   type CommandOf,
@@ -35,7 +36,7 @@ const RESULT_SWEEP_MS = 5000;
 /** What the job master needs from the node that it runs in. */
 export interface JobMasterContext extends Pick<
   SdfsContext,
-  'rpc' | 'log' | 'members' | 'confirmMaster' | 'handleOnMaster' | 'onChange'
+  'rpc' | 'local' | 'log' | 'members' | 'confirmMaster' | 'handleOnMaster' | 'onChange'
 > {
   readonly table: JobTable;
   /** It is undefined unless this node is the master. */
@@ -67,6 +68,8 @@ export class JobManager {
   readonly #successes = new Map<string, Promise<JobResult>>();
   /** The jobs whose inputs are being listed and pinned, by id. No promise rejects. */
   readonly #starts = new Map<string, { job: QueuedJob; ended: Promise<void> }>();
+  /** For each job whose late files are being gathered, what stops that. */
+  readonly #gatherings = new Map<string, AbortController>();
   /** It lets the next decision go ahead if the entry of the current one has been applied. */
   #checkDecision: (() => void) | undefined;
   #scheduling: Scheduling | undefined;
@@ -100,13 +103,17 @@ export class JobManager {
 
   // The queue
 
-  /** A job that can start at once has its inputs pinned by the time that this resolves. */
-  async submit(spec: JobSpec, requestId: string): Promise<JobResult> {
+  /** A job that can start at once, and has no late files, has its inputs pinned by the time that this resolves. */
+  async submit(sent: JobSpec, requestId: string): Promise<JobResult> {
     const { table } = this.#node;
+    let spec = sent;
     const isQueued = (): boolean => table.jobOfRequest(requestId) !== undefined;
     const { durable } = await this.#decide(async () => {
       try {
-        if (!isQueued()) checkSubmission(table, spec);
+        if (!isQueued()) {
+          spec = withCurrentWriters(table, sent);
+          checkSubmission(table, spec);
+        }
       } catch (error) {
         // A master that has been deposed would refuse on the strength of a stale table.
         await this.#node.confirmMaster();
@@ -116,7 +123,7 @@ export class JobManager {
       return this.#untilApplied(this.commit(entry, requestId), isQueued);
     });
     const result = await durable;
-    await this.#untilStarted(({ id }) => id === result.job);
+    await this.#untilStarted((job) => job.id === result.job && !hasLateFiles(job.spec));
     return result;
   }
 
@@ -170,14 +177,26 @@ export class JobManager {
   }
 
   /** If an input is deleted between its listing and its pinning, the inputs are listed again. */
-  async #start(job: QueuedJob): Promise<void> {
+  async #start({ id }: QueuedJob): Promise<void> {
     const { table } = this.#node;
-    while (table.queued.has(job.id)) {
-      for (const entry of entriesToStart(table, job, Date.now())) {
+    for (let job = table.queued.get(id); job !== undefined; job = table.queued.get(id)) {
+      const entries = hasLateFiles(job.spec)
+        ? [await this.#gather(job)]
+        : entriesToStart(table, job, Date.now());
+      for (const entry of entries) {
         if (entry.type === 'jobs.end') await this.#end(job.id, entry.ending, []);
         else if ((await this.#commitUntilApplied(entry)).refusal) break;
       }
     }
+  }
+
+  async #gather(job: QueuedJob): Promise<JobCommand> {
+    const ended = new AbortController();
+    this.#gatherings.set(job.id, ended);
+    const entry = await entryToCompleteBundle(this.#node, job, AbortSignal.any([ended.signal, this.signal]));
+    this.#gatherings.delete(job.id);
+    this.signal.throwIfAborted();
+    return entry;
   }
 
   #endJob(job: string, findEnding: () => JobEnding, attempts: AttemptRecord[]): void {
@@ -259,6 +278,7 @@ export class JobManager {
     if (!this.#isReady || this.signal.aborted) return;
     this.#checkDecision?.();
     const { table } = this.#node;
+    for (const [job, gathering] of this.#gatherings) if (!table.queued.has(job)) gathering.abort();
     if (table.isIdle) return this.#stopScheduling();
     this.#scheduling ??= this.#startScheduling();
     const scheduling = this.#scheduling;

@@ -27,6 +27,7 @@ import type { JobSpec } from '../spec.ts';
 import { recipeOf } from './inputs.ts';
 import { JobManager, type JobMasterContext } from './manager.ts';
 import { waitingOf } from './queue.ts';
+import { writersOf } from './shipped.ts';
 import {
   MAX_ATTEMPTS_PER_JOB,
   MAX_ENDED_JOBS,
@@ -38,6 +39,7 @@ import {
 /** The refusals that a user mends by changing the command. */
 const USAGE_REFUSALS = ['bad-name', 'name-taken', 'not-found'];
 const MAX_RETRIES_TOLD = 100;
+const SETTLING_WAIT_MS = 3000;
 
 export function startJobMaster(node: JobMasterContext): { stop(): void } {
   const leadership = new Leadership({
@@ -70,6 +72,15 @@ function normalise(spec: JobSpec): JobSpec {
   };
 }
 
+/** The next job may take minutes to gather its files, and a client takes so long a silence for an outage. */
+async function settlesSoon(manager: JobManager, job: string): Promise<boolean> {
+  const settled = new AbortController();
+  const settling = manager.settled(job).finally(() => settled.abort());
+  await Promise.race([settling, pause(SETTLING_WAIT_MS, settled.signal)]);
+  if (settled.signal.aborted) await settling;
+  return settled.signal.aborted;
+}
+
 class JobService {
   readonly #node: JobMasterContext;
   readonly #requireManager: () => JobManager;
@@ -85,6 +96,10 @@ class JobService {
   serve(): void {
     const node = this.#node;
     node.handleOnMaster(methods.submitJob, ({ requestId, spec }) => this.#submit(spec, requestId));
+    node.handleOnMaster(methods.findWriters, async ({ sources }) => {
+      await node.confirmMaster();
+      return sources.map((source) => writersOf(node.table, source));
+    });
     node.handleOnMaster(methods.listJobs, async () => {
       await node.confirmMaster();
       return [...node.table.jobs.values()].map(({ record }) => this.#headingOf(record));
@@ -190,11 +205,17 @@ class JobService {
       return retryCount > retriesSeen;
     };
     if (!hasNews()) await this.#waitFor(hasNews, waitMs, AbortSignal.any([signal, manager.signal]));
-    if (methods.hasEnded(entry.record)) await manager.settled(entry.record.id);
+    const isSettling = methods.hasEnded(entry.record) && !(await settlesSoon(manager, entry.record.id));
     manager.signal.throwIfAborted();
     const retried = entry.attempts.filter(({ isRetried }) => isRetried);
     const told = retried.slice(retriesSeen, retriesSeen + MAX_RETRIES_TOLD).map(retryOf);
-    return { ...this.#viewOf(entry), retries: told, retryCount: retried.length, setbacks: setbacksOf(entry) };
+    return {
+      ...this.#viewOf(entry),
+      ...(isSettling && { state: 'running' }),
+      retries: told,
+      retryCount: retried.length,
+      setbacks: setbacksOf(entry),
+    };
   }
 
   async #waitFor(condition: () => boolean, waitMs: number, signal: AbortSignal): Promise<void> {

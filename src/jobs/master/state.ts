@@ -10,6 +10,7 @@ import { slicesOf } from '../../sdfs/batches.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
 import type { FileRange, TaskResult } from '../../workers/task.ts';
 import { CommitTable, type AttemptBatch, type AttemptRecord, type TaskCommit } from '../attempts.ts';
+import type { CompletedBundle } from '../executor/methods.ts';
 import { parseLocator } from '../locators.ts';
 import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
 import type { FailedAttempt } from '../report.ts';
@@ -40,6 +41,8 @@ export type JobEnding =
 
 export type JobCommand =
   | { type: 'jobs.queue'; spec: JobSpec; requestId?: string; nowMs: number }
+  /** It gives a queued job the bundle that has its late files, and a `maple` the recipe that follows from that. */
+  | ({ type: 'jobs.bundle'; job: string; recipe?: string | undefined } & CompletedBundle)
   /** It pins some of a queued job's inputs, from the one at `offset` on. The job's start has the rest. */
   | { type: 'jobs.inputs'; job: string; offset: number; inputs: PinnedInput[] }
   | ({ type: 'jobs.start'; job: string; offset: number; sources: Sources; nowMs: number } & Pick<
@@ -208,6 +211,8 @@ export class JobTable {
     switch (type) {
       case 'jobs.queue':
         return { job: this.queue(command) };
+      case 'jobs.bundle':
+        return this.#replaceBundle(command);
       case 'jobs.inputs':
         return this.#addInputs(command);
       case 'jobs.start':
@@ -260,6 +265,17 @@ export class JobTable {
     this.#tables.queued.set(id, { id, spec, sizeBytes, inputs: [] });
     this.onChange(record);
     return id;
+  }
+
+  #replaceBundle({ job, bundle, uploadId, recipe }: CommandOf<'jobs.bundle'>): void {
+    const queued = this.queued.get(job);
+    if (queued === undefined) return;
+    this.data.adopt(job, uploadId);
+    const { spec } = queued;
+    if (spec.bundle) this.data.release(job, [spec.bundle.fileId]);
+    const shipped = spec.shipped?.map(({ source }) => ({ source }));
+    const output = spec.output.kind === 'prefix' ? { ...spec.output, recipe } : spec.output;
+    this.#tables.queued.set(job, { ...queued, spec: { ...spec, bundle, shipped, output } });
   }
 
   /** A master that lists the inputs again starts from offset 0. What was pinned before stays so until the job ends. */

@@ -16,6 +16,8 @@ export interface ModuleRequest {
   folder: string;
   /** The process changes to this folder itself, because a spare one is started before its task is known. */
   workingFolder: string;
+  /** It sets TMPDIR itself too, because a spare one may have been started for another job. */
+  tmpFolder: string | undefined;
   isOnNode: boolean;
   reserveBytes?: number;
 }
@@ -48,6 +50,7 @@ function takeRequest(): ModuleRequest {
   if (json === '') process.exit(0);
   const request = JSON.parse(json) as ModuleRequest;
   process.env.PWD = request.workingFolder;
+  if (request.tmpFolder !== undefined) process.env.TMPDIR = request.tmpFolder;
   process.chdir(request.workingFolder);
   return request;
 }

@@ -59,7 +59,15 @@ export async function executeInModuleProcess(task: ModuleProcessTask, attempt: A
   const { requestInput, reserveBytes } = attempt.options;
   const workingFolder = attempt.workingFolder(task.settings.shippedFolder);
   const isOnNode = requestInput !== undefined;
-  const request: ModuleRequest = { task, folder: attempt.folder, workingFolder, isOnNode, reserveBytes };
+  const tmpFolder = task.settings.env.TMPDIR ?? process.env.TMPDIR;
+  const request: ModuleRequest = {
+    task,
+    folder: attempt.folder,
+    workingFolder,
+    tmpFolder,
+    isOnNode,
+    reserveBytes,
+  };
   const messages = new LineCutter('lf', "The module's report");
   let outcome: Outcome | undefined;
   let stderrTail: Buffer = Buffer.alloc(0);

@@ -2,6 +2,7 @@
 // the node's one simulated process, and a message between threads is an event of that process. Messages are not copied.
 
 import { EventEmitter } from 'node:events';
+import { copyForJob } from '../../../src/client/jobs/sdfs-copies.ts';
 import { serveTaskIo } from '../../../src/jobs/executor/task-io.ts';
 import { serveChannel } from '../../../src/net/channel.ts';
 import { RpcClient } from '../../../src/net/rpc-client.ts';
@@ -34,6 +35,7 @@ export async function startIoThread(options: IoThreadOptions) {
     blocksFolder,
     tmp,
     log,
+    copyForJob,
   });
   machine.listener = listener;
   return {
