@@ -53,6 +53,8 @@ export async function shortJobs(context: CaseContext): Promise<Figure[]> {
     await flushRequests(cluster);
     return { seconds, asLeft, flushed: await footprintsOf(cluster, masterFirst) };
   };
+  // The table of kept results doubles once when it is first refilled, which would look like a leak in the second half.
+  await flushRequests(cluster);
   const first = await runHalf();
   const second = await runHalf();
   await cluster.settle();
