@@ -110,7 +110,7 @@ export class SharingChecks {
     if (here.some((other) => other.job !== job)) world.reach('two jobs on one node');
   }
 
-  /** An object outlasts its release by the readers' grace, so a task that read it would mostly get its bytes. */
+  /** An object's blocks outlast its release for a moment, so a task that read it might still get its bytes. */
   checkRead(attemptId: string, locator: string) {
     const attempt = this.#assigned.get(attemptId)!;
     const located = parseLocator(locator);
