@@ -10,5 +10,6 @@ export * from './log.ts';
 export * from './machine.ts';
 export type * from './module.ts';
 export * from './options.ts';
+export * from './steps.ts';
 export * from './thread-link.ts';
 export * from './threads.ts';

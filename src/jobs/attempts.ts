@@ -1,6 +1,7 @@
 // The two tables of a running job. `AttemptTable` is in the memory of whoever runs the job, and has every attempt.
 // `CommitTable` has the one attempt that counts for each finished task, and on a cluster it is replicated.
 
+import { isDeepStrictEqual } from 'node:util';
 import { CounterTotals } from '../workers/counters.ts';
 import type { Counters, Heartbeat } from '../workers/task.ts';
 import type { AttemptId, AttemptOutcome, Succeeded } from './executor/methods.ts';
@@ -64,6 +65,28 @@ export interface AttemptBatch {
   started?: AttemptRecord[];
   /** No task reads the outputs of the phases before this one any more, so they are freed. */
   freesBelow?: number;
+}
+
+/** A commit counts as `COMMIT_ITEMS` items, and one more for each of its counters, runs and side files. */
+const ITEMS_PER_SLICE = 20_000;
+const COMMIT_ITEMS = 100;
+
+/** Cuts commits into slices that are each quick to store and to apply. A slice has one commit at least. */
+export function slicesOfCommits(commits: readonly TaskCommit[]): TaskCommit[][] {
+  const slices: TaskCommit[][] = [];
+  let room = 0;
+  for (const commit of commits) {
+    const { counters, result } = commit.outcome;
+    const items =
+      COMMIT_ITEMS + counters.length + (result.runs?.length ?? 0) + (result.sideFiles?.length ?? 0);
+    if (items > room) {
+      slices.push([]);
+      room = ITEMS_PER_SLICE;
+    }
+    slices.at(-1)?.push(commit);
+    room -= items;
+  }
+  return slices;
 }
 
 export interface TaskHistory {
@@ -214,6 +237,9 @@ export class CommitTable {
   /** The outputs of the phases before this one have been freed. */
   freedBelow = 0;
   readonly #phases: Map<number, TaskCommit>[] = [];
+  #totals = new CounterTotals();
+  /** It is set if the totals include a commit that no longer counts. */
+  #areTotalsStale = false;
 
   /** By the index of the task. */
   ofPhase(phase: number): ReadonlyMap<number, TaskCommit> {
@@ -225,15 +251,23 @@ export class CommitTable {
     return this.#phases.flatMap((commits) => [...commits.values()].sort((a, b) => a.index - b.index));
   }
 
-  /** The commits whose outputs are still kept, of the phases before this one. */
+  /** The commits whose outputs are still kept, of the phases before this one. The last phase is also -1. */
   keptBelow(phase: number): TaskCommit[] {
     return this.#phases.slice(this.freedBelow, phase).flatMap((commits) => [...commits.values()]);
   }
 
   counters(): Counters {
-    const totals = new CounterTotals();
-    for (const { outcome } of this.all()) totals.addAll(outcome.counters);
-    return totals.rounded();
+    if (this.#areTotalsStale) {
+      this.#totals = new CounterTotals();
+      for (const { outcome } of this.all()) this.#totals.addAll(outcome.counters);
+      this.#areTotalsStale = false;
+    }
+    return this.#totals.rounded();
+  }
+
+  /** How many different counters there are. It may include some that only a discarded commit had. */
+  get counterCount(): number {
+    return this.#totals.size;
   }
 
   /** A task's output counts once. Only local runs, which have a checksum and can be lost, are ever made again. */
@@ -252,6 +286,12 @@ export class CommitTable {
 
   add(commit: TaskCommit): void {
     const isRevised = this.isRevisedBy(commit);
+    const { counters } = commit.outcome;
+    const earlier = this.#phases[commit.phase]?.get(commit.index)?.outcome.counters;
+    if (!isDeepStrictEqual(earlier, counters)) {
+      this.#totals.addAll(counters);
+      this.#areTotalsStale ||= earlier !== undefined;
+    }
     this.#phases[commit.phase] ??= new Map();
     this.#phases[commit.phase]?.set(commit.index, commit);
     // Some juice tasks have read the old runs and others would read the new ones, so all of them start again.
@@ -261,6 +301,7 @@ export class CommitTable {
   discardFrom(phase: number): void {
     this.#phases.length = phase;
     this.freedBelow = Math.min(this.freedBelow, phase);
+    this.#areTotalsStale = true;
     this.revision++;
   }
 }

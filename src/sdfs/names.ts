@@ -75,3 +75,16 @@ export function compareNames(a: string, b: string): number {
   }
   return a.length - b.length;
 }
+
+const SLASH = 0x2f;
+
+/** Compares folder by folder, as a local disk is read: `a/z` comes before `a.txt`, although `/` is the greater byte. */
+export function comparePaths(a: string, b: string): number {
+  const length = Math.min(a.length, b.length);
+  for (let index = 0; index < length; index++) {
+    const left = a.charCodeAt(index);
+    const right = b.charCodeAt(index);
+    if (left !== right) return (left === SLASH ? 0 : rankOf(left)) - (right === SLASH ? 0 : rankOf(right));
+  }
+  return a.length - b.length;
+}

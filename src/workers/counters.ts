@@ -9,6 +9,10 @@ export class CounterTotals {
   /** A total stays a plain number while it is a safe integer, which is the common case and much faster. */
   readonly #totals = new Map<string, number | ExactFold>();
 
+  get size(): number {
+    return this.#totals.size;
+  }
+
   /** Adds to one of a task's counters. The limits keep a program with a counter for each record from filling memory. */
   count(name: string, amount: number): void {
     const isPastLimit = this.#totals.size >= MAX_COUNTERS || name.length > MAX_COUNTER_NAME_CHARACTERS;

@@ -2,15 +2,15 @@
 // the files that went into it, each with a digest of the programs and options that read it.
 
 import { createHash } from 'node:crypto';
-import { formatCount, quote } from '../../base/index.ts';
+import { filterInSteps, forEachInSteps, formatCount, quote, type Steps } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
 import { addSkip, mergeSkips, type Skips } from '../../sdfs/input-rule.ts';
 import { RUN_SOURCE_KINDS, type FileVersion, type KeyedSource, type Keying } from '../../sdfs/methods.ts';
-import type { JobData } from '../../sdfs/state/job-data.ts';
+import type { JobData, Listing } from '../../sdfs/state/job-data.ts';
 import { locationIn } from '../../storage/location.ts';
 import type { JobView, PrefixMatch } from '../methods.ts';
 import type { JobOptions } from '../options.ts';
-import { endOf, filesOf } from '../packed-files.ts';
+import { endOf, filesOf, type PackedFiles } from '../packed-files.ts';
 import { runsOfKeyed, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
 import { firstStageOf, type JobSpec, type PrefixOutput } from '../spec.ts';
 
@@ -36,50 +36,65 @@ export interface Sources {
   warning?: string | undefined;
 }
 
+type FoundSources = Sources & Pick<JobView, 'matches' | 'skips'>;
+
 /** `owners` hold the objects that the client uploaded. It throws if an input is missing. */
-export function findSources(
-  data: JobData,
-  spec: JobSpec,
-  owners: string[],
-): Sources & Pick<JobView, 'matches' | 'skips'> {
+export function* findSources(data: JobData, spec: JobSpec, owners: string[]): Steps<FoundSources> {
   if (spec.inputs.kind === 'prefix') return findPrefix(data, spec.inputs.name);
   const { sources, rule } = spec.inputs;
-  const uploaded = new Map(
-    owners.flatMap((owner) => data.heldBy(owner)).map((object) => [object.id, object]),
-  );
   // Every source of `maple` is in SDFS, so its files go by their plain names, and a source may be a prefix of names.
   const prefix = spec.output.kind === 'prefix' ? spec.output : undefined;
+  const takesEmptyFiles = firstStageOf(spec).splitRule?.takesEmptyFiles;
+  const inputs: PinnedInput[] = [];
   const matches: PrefixMatch[] = [];
   let skips = { ...spec.inputs.skips };
-  const inputs = sources.flatMap((input): PinnedInput[] => {
-    if ('endings' in input) {
-      if (endOf(input) <= (uploaded.get(input.fileId)?.sizeBytes ?? 0)) return [...filesOf(input)];
-      throw new RpcError('bad-request', `${quote(input.endings[0] ?? '')} is in none of the job's uploads.`);
+
+  function take(input: PinnedInput): void {
+    if (input.sizeBytes > 0 || takesEmptyFiles) inputs.push(input);
+  }
+
+  function* takePacked(packed: PackedFiles): Steps {
+    if (endOf(packed) > (data.sizeOfHeld(owners, packed.fileId) ?? 0))
+      throw notUploaded(packed.endings[0] ?? '');
+    for (const input of filesOf(packed)) {
+      take(input);
+      yield 1;
     }
-    if ('fileId' in input) {
-      const sizeBytes = input.fileId === '' ? 0 : uploaded.get(input.fileId)?.sizeBytes;
-      if (sizeBytes !== undefined) return [{ ...input, sizeBytes }];
-      throw new RpcError('bad-request', `${quote(input.name)} is in none of the job's uploads.`);
-    }
-    const {
-      kind,
-      files,
-      skips: skipped,
-    } = data.expand(input.source, prefix ? undefined : RUN_SOURCE_KINDS, rule);
-    skips = mergeSkips([skips, skipped]);
+  }
+
+  function* takeSource(listing: Listing, source: string): Steps {
+    const found = yield* listing.expand(source, prefix ? undefined : RUN_SOURCE_KINDS);
+    const { kind, files } = found;
+    skips = mergeSkips([skips, found.skips]);
     if (kind === 'prefix' && matches.length < MAX_SOURCES_NAMED) {
       const names = files.slice(0, MAX_MATCHES_NAMED).map(({ name }) => name);
-      matches.push({ source: input.source, count: files.length, names });
+      matches.push({ source, count: files.length, names });
     }
-    return files.map(({ id, name, sizeBytes }) => ({
-      name: prefix ? name : locationIn('sdfs', name).text,
-      fileId: id,
-      sizeBytes,
-    }));
+    yield* forEachInSteps(files, ({ id, name, sizeBytes }) =>
+      take({ name: prefix ? name : locationIn('sdfs', name).text, fileId: id, sizeBytes }),
+    );
+  }
+
+  yield* data.list(rule, function* (listing): Steps {
+    for (const input of sources) {
+      if ('endings' in input) yield* takePacked(input);
+      else if ('fileId' in input) take(findUploaded(data, owners, input));
+      else yield* takeSource(listing, input.source);
+      yield 1;
+    }
   });
-  const takesEmptyFiles = firstStageOf(spec).splitRule?.takesEmptyFiles;
-  const taken = inputs.filter(({ sizeBytes }) => sizeBytes > 0 || takesEmptyFiles);
-  return { ...(prefix ? leaveOutHeld(data, prefix, taken, skips) : { inputs: taken }), matches, skips };
+  return { ...(prefix ? yield* leaveOutHeld(data, prefix, inputs, skips) : { inputs }), matches, skips };
+}
+
+function findUploaded(data: JobData, owners: string[], input: Omit<PinnedInput, 'sizeBytes'>): PinnedInput {
+  const { name, fileId } = input;
+  const sizeBytes = fileId === '' ? 0 : data.sizeOfHeld(owners, fileId);
+  if (sizeBytes !== undefined) return { name, fileId, sizeBytes };
+  throw notUploaded(name);
+}
+
+function notUploaded(name: string): RpcError {
+  return new RpcError('bad-request', `${quote(name)} is in none of the job's uploads.`);
 }
 
 function findPrefix(data: JobData, prefix: string): Sources {
@@ -92,7 +107,7 @@ function findPrefix(data: JobData, prefix: string): Sources {
   return { inputs: [], keyed: { ...runsOfKeyed(set), version: { id, name, sizeBytes, modifiedMs } } };
 }
 
-/** Every node holds the list in memory, and goes through it on its main thread for each append. */
+/** Every node holds the list in memory, and the master goes through it for each append. */
 export const MAX_PREFIX_SOURCES = 250_000;
 const MAX_CHANGED_NAMED = 5;
 
@@ -137,14 +152,19 @@ export function recipeOf(spec: JobSpec): string {
   return createHash('sha256').update(text).digest('base64url').slice(0, 16);
 }
 
-/** What the PREFIX is to list for a job that has read these inputs. */
+export function keyedSourceOf(data: JobData, recipe: string, input: PinnedInput): KeyedSource {
+  return { ...input, digest: data.digestOf(input.fileId), recipe };
+}
+
+/** What the PREFIX is to list for a job that has read these inputs. Except in version 1, they were pinned in that form. */
 export function keyedSourcesOf(
   data: JobData,
   { recipe }: PrefixOutput,
   inputs: PinnedInput[],
 ): KeyedSource[] {
   if (recipe === undefined) return [];
-  return inputs.map((input) => ({ ...input, digest: data.digestOf(input.fileId), recipe }));
+  if ('recipe' in (inputs[0] ?? {})) return inputs as KeyedSource[];
+  return inputs.map((input) => keyedSourceOf(data, recipe, input));
 }
 
 /** Whether some of its pairs were stored by a release that kept no list. */
@@ -166,15 +186,32 @@ function refuseChanged(prefix: string, names: string[]): never {
 }
 
 /** A job that has no recipe appends whatever it is given. It throws if an input has changed since it was added. */
-function leaveOutHeld(data: JobData, output: PrefixOutput, inputs: PinnedInput[], skips: Skips): Sources {
+function* leaveOutHeld(
+  data: JobData,
+  output: PrefixOutput,
+  inputs: PinnedInput[],
+  skips: Skips,
+): Steps<Sources> {
   const { name: prefix, recipe, append } = output;
   if (!append || recipe === undefined) return { inputs };
   const base = data.keyed(prefix);
   const listed = base?.sources ?? [];
-  const held = listed.filter((source) => source.recipe === recipe);
-  const heldById = new Map(held.map((source) => [source.fileId, source]));
-  const heldByName = Map.groupBy(held, ({ name }) => name);
-  const inputIds = new Set(inputs.map(({ fileId }) => fileId));
+  const heldById = new Map<string, KeyedSource>();
+  const heldByName = new Map<string, KeyedSource[]>();
+  const otherIds = new Set<string>();
+  yield* forEachInSteps(listed, (source) => {
+    if (source.recipe === recipe) heldById.set(source.fileId, source);
+    else otherIds.add(source.fileId);
+  });
+  // Each large table grows in a pass of its own, because two that double in the same step would make it long.
+  yield* forEachInSteps(listed, (source) => {
+    if (source.recipe !== recipe) return;
+    const namesakes = heldByName.get(source.name);
+    if (namesakes) namesakes.push(source);
+    else heldByName.set(source.name, [source]);
+  });
+  const inputIds = new Set<string>();
+  yield* forEachInSteps(inputs, ({ fileId }) => inputIds.add(fileId));
 
   const statusOf = ({ name, fileId, sizeBytes }: PinnedInput): 'new' | 'held' | 'changed' => {
     // A file keeps its id when it is renamed or appended to.
@@ -191,12 +228,12 @@ function leaveOutHeld(data: JobData, output: PrefixOutput, inputs: PinnedInput[]
 
   const fresh = new Map<string, PinnedInput>();
   const changed = new Set<string>();
-  for (const input of inputs) {
+  yield* forEachInSteps(inputs, (input) => {
     const status = fresh.has(input.fileId) ? 'held' : statusOf(input);
     if (status === 'new') fresh.set(input.fileId, input);
     else if (status === 'held') addSkip(skips, 'held', input.name);
     else changed.add(input.name);
-  }
+  });
   if (changed.size > 0) refuseChanged(prefix, [...changed]);
   if (fresh.size > 0 && listed.length + fresh.size > MAX_PREFIX_SOURCES) {
     throw new RpcError(
@@ -207,6 +244,7 @@ function leaveOutHeld(data: JobData, output: PrefixOutput, inputs: PinnedInput[]
   const added = [...fresh.values()];
   if (base === undefined) return { inputs: added };
   const { id, name, sizeBytes, modifiedMs } = base;
+  const repeats = yield* filterInSteps(added, ({ fileId }) => otherIds.has(fileId));
   const unlistedWarning =
     added.length > 0 && hasUnlistedSources(base)
       ? `An earlier release made ${quote(prefix)} and kept no list of its sources, so none of those was skipped. To have them listed, make it again with --force.`
@@ -214,19 +252,12 @@ function leaveOutHeld(data: JobData, output: PrefixOutput, inputs: PinnedInput[]
   return {
     inputs: added,
     base: added.length < inputs.length ? { id, name, sizeBytes, modifiedMs } : undefined,
-    warning: warningOfRepeats(prefix, listed, added, recipe) ?? unlistedWarning,
+    warning: warningOfRepeats(prefix, repeats) ?? unlistedWarning,
   };
 }
 
 /** A source that another program read is added again, with a warning: an edited script is another program too. */
-function warningOfRepeats(
-  prefix: string,
-  listed: readonly KeyedSource[],
-  added: PinnedInput[],
-  recipe: string,
-): string | undefined {
-  const otherIds = new Set(listed.filter((source) => source.recipe !== recipe).map(({ fileId }) => fileId));
-  const repeats = added.filter(({ fileId }) => otherIds.has(fileId));
+function warningOfRepeats(prefix: string, repeats: PinnedInput[]): string | undefined {
   const [first] = repeats;
   if (first === undefined) return undefined;
   return (

@@ -2,25 +2,25 @@
 // what the rules of the queue decide, and connects the scheduler to the clock, the executors and the Raft log.
 
 import { randomUUID } from 'node:crypto';
-import { Semaphore, causeOf } from '../../base/index.ts';
+import { Semaphore, Turns, causeOf, pause, type Steps } from '../../base/index.ts';
 import { isLive } from '../../membership/member.ts';
 import { RpcError } from '../../net/method.ts';
 import { retry } from '../../net/retry.ts';
 import type { LeaderTerm } from '../../raft/leader-term.ts';
 import type { SdfsContext } from '../../sdfs/context.ts';
-import type { AttemptRecord } from '../attempts.ts';
+import { slicesOfCommits, type AttemptBatch, type AttemptRecord } from '../attempts.ts';
 import type { JobRun } from '../job-run.ts';
 import { keptResultOf } from '../methods.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from '../scheduler.ts';
 import { firstStageOf, hasLateFiles, type JobSpec } from '../spec.ts';
 import type { Capacity } from '../worker-set.ts';
 import { Executors, steadyNowMs } from './executors.ts';
+import { entriesOf, jsonLengthOf } from './large-commands.ts';
 import { inputsToProbe, layOut, setupOf } from './layout.ts';
 import { endingOf } from './outputs.ts';
 import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from './queue.ts';
 import { entryToCompleteBundle, withCurrentWriters } from './shipped.ts';
 import {
-  inPieces,
   type CommandOf,
   type JobCommand,
   type JobEnding,
@@ -31,6 +31,7 @@ import {
 } from './state.ts';
 import { hasWaitedFor } from './waits.ts';
 
+const MAX_START_WAIT_MS = 3000;
 const RESULT_SWEEP_MS = 5000;
 
 /** What the job master needs from the node that it runs in. */
@@ -53,10 +54,18 @@ interface Scheduling {
   members?: ReturnType<SdfsContext['members']>;
 }
 
+/** A million inputs take longer to list and pin than a client waits for an answer. */
+async function waitBriefly(start: Promise<void>): Promise<void> {
+  const ended = new AbortController();
+  await Promise.race([start, pause(MAX_START_WAIT_MS, ended.signal)]).finally(() => ended.abort());
+}
+
 export class JobManager {
   /** It resolves once every earlier master's entries are applied. */
   readonly ready: Promise<void>;
   readonly signal: AbortSignal;
+  /** All long work of this term shares these, so that many large jobs make a turn no longer than one does. */
+  readonly turns = new Turns();
   readonly #node: JobMasterContext;
   readonly #term: number;
   /** Each decision about the queue is applied before the next one reads the table. */
@@ -76,6 +85,7 @@ export class JobManager {
   /** The jobs that were due when the term began. They may have waited for any job that had ended by then. */
   #inheritedStarts = new Set<string>();
   #isReady = false;
+  #isReleasing = false;
 
   constructor(node: JobMasterContext, term: LeaderTerm) {
     this.#node = node;
@@ -103,27 +113,31 @@ export class JobManager {
 
   // The queue
 
-  /** A job that can start at once, and has no late files, has its inputs pinned by the time that this resolves. */
+  /**
+   * A job that can start at once, and has no late files, has its inputs pinned by the time that this resolves. If that
+   * takes long, it is only certain that the job lists them as they were before then.
+   */
   async submit(sent: JobSpec, requestId: string): Promise<JobResult> {
     const { table } = this.#node;
     let spec = sent;
+    const sizeBytes = await this.turns.run(jsonLengthOf(sent));
     const isQueued = (): boolean => table.jobOfRequest(requestId) !== undefined;
     const { durable } = await this.#decide(async () => {
       try {
         if (!isQueued()) {
           spec = withCurrentWriters(table, sent);
-          checkSubmission(table, spec);
+          checkSubmission(table, spec, sizeBytes);
         }
       } catch (error) {
         // A master that has been deposed would refuse on the strength of a stale table.
         await this.#node.confirmMaster();
         throw error;
       }
-      const entry = { type: 'jobs.queue', spec, requestId, nowMs: Date.now() } as const;
+      const entry = { type: 'jobs.queue', spec, sizeBytes, requestId, nowMs: Date.now() } as const;
       return this.#untilApplied(this.commit(entry, requestId), isQueued);
     });
     const result = await durable;
-    await this.#untilStarted((job) => job.id === result.job && !hasLateFiles(job.spec));
+    await waitBriefly(this.#untilStarted((job) => job.id === result.job && !hasLateFiles(job.spec)));
     return result;
   }
 
@@ -138,7 +152,8 @@ export class JobManager {
       return this.#untilApplied(this.commit(entry), () => table.isOver(job));
     });
     await durable;
-    await this.settled(job);
+    await this.#successes.get(job);
+    await waitBriefly(this.settled(job));
   }
 
   /**
@@ -182,10 +197,11 @@ export class JobManager {
     for (let job = table.queued.get(id); job !== undefined; job = table.queued.get(id)) {
       const entries = hasLateFiles(job.spec)
         ? [await this.#gather(job)]
-        : entriesToStart(table, job, Date.now());
+        : ((await this.#runFor(id, entriesToStart(table, job, Date.now()))) ?? []);
       for (const entry of entries) {
         if (entry.type === 'jobs.end') await this.#end(job.id, entry.ending, []);
         else if ((await this.#commitUntilApplied(entry)).refusal) break;
+        if (!table.queued.has(id)) break;
       }
     }
   }
@@ -197,6 +213,13 @@ export class JobManager {
     this.#gatherings.delete(job.id);
     this.signal.throwIfAborted();
     return entry;
+  }
+
+  /** The work stops, and gives undefined, once the job is over. It throws if the term is. */
+  async #runFor<Result>(job: string, steps: Steps<Result>): Promise<Result | undefined> {
+    const result = await this.turns.run(steps, () => !this.signal.aborted && !this.#node.table.isOver(job));
+    this.signal.throwIfAborted();
+    return result;
   }
 
   #endJob(job: string, findEnding: () => JobEnding, attempts: AttemptRecord[]): void {
@@ -264,11 +287,24 @@ export class JobManager {
     for (const [job, { record }] of this.#node.table.jobs) {
       const kept = keptResultOf(record);
       if (kept === undefined || kept.expiresMs > Date.now()) continue;
-      this.commit({ type: 'jobs.release-result', job }).then(
+      this.commit({ type: 'jobs.release-result', job, drops: true }).then(
         () => this.#node.log.info(`${job}: nobody fetched the result in time, so it was dropped.`),
         () => undefined,
       );
     }
+  }
+
+  /** A release that fails is tried again at the next change. */
+  #releaseDropped(): void {
+    if (this.#isReleasing || !this.#node.table.data.hasDropped) return;
+    this.#isReleasing = true;
+    this.#commitUntilApplied({ type: 'jobs.release-dropped' }).then(
+      () => {
+        this.#isReleasing = false;
+        this.#releaseDropped();
+      },
+      () => (this.#isReleasing = false),
+    );
   }
 
   // The scheduler
@@ -277,6 +313,7 @@ export class JobManager {
   follow(): void {
     if (!this.#isReady || this.signal.aborted) return;
     this.#checkDecision?.();
+    this.#releaseDropped();
     const { table } = this.#node;
     for (const [job, gathering] of this.#gatherings) if (!table.queued.has(job)) gathering.abort();
     if (table.isIdle) return this.#stopScheduling();
@@ -349,11 +386,25 @@ export class JobManager {
     const recording =
       effect.type === 'plan'
         ? this.#plan(job, effect.nodes, scheduling.executors)
-        : this.#commitUntilApplied({ ...effect, type: 'jobs.progress' });
+        : this.#record(job.id, effect);
     recording.then(
       () => this.#send(scheduling, { type: 'recorded', job: job.id }),
       (error: unknown) => this.#failFor(job.id, error),
     );
+  }
+
+  /** A batch is cut between commits. If only its first entries are applied, the rest is as if never recorded. */
+  async #record(job: string, { commits, attempts, started, freesBelow }: AttemptBatch): Promise<void> {
+    const slices = commits.length === 0 ? [commits] : slicesOfCommits(commits);
+    for (const slice of slices) {
+      await this.#commitUntilApplied({
+        type: 'jobs.progress',
+        job,
+        commits: slice,
+        ...(slice === slices[0] ? { attempts, started } : { attempts: [] }),
+        ...(slice === slices.at(-1) && { freesBelow }),
+      });
+    }
   }
 
   async #plan(job: RunningJob, nodes: Map<string, Capacity>, executors: Executors): Promise<void> {
@@ -371,14 +422,19 @@ export class JobManager {
   // The Raft log
 
   commit(command: JobCommand, requestId: string = randomUUID()): Promise<JobResult> {
-    const entries = inPieces(command);
+    const entries = entriesOf(command);
+    const first = entries.next().value!;
     // If several nodes fail at once, losing any other entry loses only work, which is done again.
     const isDurable = ['jobs.queue', 'jobs.end', 'jobs.release-result'].includes(command.type);
-    const commitAll = async (): Promise<JobResult> => {
-      for (const entry of entries.slice(0, -1)) await this.#node.commit(entry, undefined, false);
-      return this.#node.commit(entries.at(-1) as JobCommand, requestId, isDurable);
-    };
-    return entries.length === 1 ? commitAll() : this.#largeCommands.run(commitAll);
+    if (first.isLast) return this.#node.commit(first.entry, requestId, isDurable);
+    return this.#largeCommands.run(async () => {
+      let { entry } = first;
+      for (const next of entries) {
+        await this.#node.commit(entry, undefined, false);
+        entry = next.entry;
+      }
+      return this.#node.commit(entry, requestId, isDurable);
+    });
   }
 
   /**

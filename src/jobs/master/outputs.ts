@@ -148,8 +148,8 @@ export function publish(
     if (output.kind === 'result') return [...parts, ...sideFiles];
     checkOutput(data, spec);
     for (const file of sideFiles) data.checkPublishFile(fileName(`${output.name}/${file.name}`), {});
-    for (const part of [...parts, ...sideFiles, { name: SUCCESS_FILE, fileId: '' }])
-      data.publishFile(id, `${output.name}/${part.name}`, [part.fileId], { nowMs: options.nowMs });
+    const files = [{ name: SUCCESS_FILE, fileId: '' }, ...parts, ...sideFiles];
+    data.publishFolder(id, output.name, files, options.nowMs);
   } else if (output.kind === 'result') {
     const { id: fileId, sizeBytes } = data.join(id, made.fileIds);
     return sizeBytes === 0 ? [] : [{ fileId, sizeBytes }];

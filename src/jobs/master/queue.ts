@@ -1,14 +1,25 @@
 // The rules of the queue: which job is refused, which start next, and which fail with another. Each function reads
 // the table of jobs and changes nothing. The master proposes the entries that they give.
 
-import { MIB, NewerReleaseError, OperationError, USAGE_STATUS, formatSize, quote } from '../../base/index.ts';
+import {
+  KIB,
+  MIB,
+  NewerReleaseError,
+  OperationError,
+  USAGE_STATUS,
+  abandon,
+  forEachInSteps,
+  formatSize,
+  quote,
+  takeTurn,
+  type Steps,
+} from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
-import { slicesOf } from '../../sdfs/batches.ts';
 import type { AttemptRecord } from '../attempts.ts';
 import type { JobView } from '../methods.ts';
 import { WEIGHTS } from '../options.ts';
 import type { JobSpec } from '../spec.ts';
-import { findSources } from './inputs.ts';
+import { findSources, type PinnedInput } from './inputs.ts';
 import { checkOutput } from './outputs.ts';
 import type { CommandOf, JobCommand, JobEnding, JobTable, QueuedJob } from './state.ts';
 import { dependentsOf, findWaits, mustWait, waitsOf, type Wait } from './waits.ts';
@@ -16,13 +27,21 @@ import { dependentsOf, findWaits, mustWait, waitsOf, type Wait } from './waits.t
 export const MAX_QUEUED_JOBS = 1000;
 const MAX_QUEUED_BYTES = 64 * MIB;
 const INPUTS_PER_ENTRY = 2000;
+const NAME_CHARACTERS_PER_ENTRY = 100 * KIB;
 /** Each running job holds scratch on the nodes. Only those of a job's own priority or a higher one count against it. */
 export const MAX_RUNNING_JOBS = 64;
 const MAX_WAITS_SHOWN = 10;
 
-/** It throws for a job that is certain to fail, whatever the jobs that it waits for do. */
-export function checkSubmission(table: JobTable, spec: JobSpec): void {
-  checkRoom(table, JSON.stringify(spec).length);
+/**
+ * It throws for a job that is certain to fail, whatever the jobs that it waits for do. It lists inputs for one turn
+ * at most, because other submissions wait meanwhile. What is wrong with a longer listing fails the job at its start.
+ */
+export function checkSubmission(
+  table: JobTable,
+  spec: JobSpec,
+  sizeBytes = JSON.stringify(spec).length,
+): void {
+  checkRoom(table, sizeBytes);
   for (const job of spec.after ?? []) checkAfter(table, job);
   const uploadIds = [...new Set(spec.uploadIds)];
   for (const uploadId of uploadIds) table.data.checkAdopt(uploadId);
@@ -33,7 +52,9 @@ export function checkSubmission(table: JobTable, spec: JobSpec): void {
   const { output } = spec;
   const skipsSources = output.kind === 'prefix' && output.append && output.recipe !== undefined;
   if ((skipsSources && mayOutputChange) || waits.some(({ needsSuccess }) => needsSuccess)) return;
-  findSources(table.data, spec, uploadIds);
+  const listing = findSources(table.data, spec, uploadIds);
+  takeTurn(listing);
+  abandon(listing);
 }
 
 function specOf({ running, queued }: JobTable, job: string): JobSpec {
@@ -111,21 +132,20 @@ function isAtLimit(table: JobTable, weight: number): boolean {
 }
 
 /** The entries that start the job, or the one that fails it because its input is missing or its output exists. */
-export function entriesToStart(table: JobTable, { id: job, spec }: QueuedJob, nowMs: number): JobCommand[] {
+export function* entriesToStart(
+  table: JobTable,
+  { id: job, spec }: QueuedJob,
+  nowMs: number,
+): Steps<JobCommand[]> {
   try {
     checkOutput(table.data, spec);
-    const { matches, skips, ...sources } = findSources(table.data, spec, [job]);
-    const batches = [...slicesOf(sources.inputs, INPUTS_PER_ENTRY)];
-    const last = batches.pop() ?? [];
-    const offset = batches.length * INPUTS_PER_ENTRY;
+    const { matches, skips, ...sources } = yield* findSources(table.data, spec, [job]);
+    const batches = yield* inBatches(sources.inputs);
+    const { offset, inputs } = batches.pop() as InputBatch;
+    const recipe = spec.output.kind === 'prefix' ? spec.output.recipe : undefined;
     return [
-      ...batches.map((inputs, index): JobCommand => ({
-        type: 'jobs.inputs',
-        job,
-        offset: index * INPUTS_PER_ENTRY,
-        inputs,
-      })),
-      { type: 'jobs.start', job, offset, sources: { ...sources, inputs: last }, matches, skips, nowMs },
+      ...batches.map((batch): JobCommand => ({ type: 'jobs.inputs', job, recipe, ...batch })),
+      { type: 'jobs.start', job, recipe, offset, sources: { ...sources, inputs }, matches, skips, nowMs },
     ];
   } catch (error) {
     if (!(error instanceof OperationError) || error instanceof NewerReleaseError) throw error;
@@ -133,6 +153,28 @@ export function entriesToStart(table: JobTable, { id: job, spec }: QueuedJob, no
       entryToEnd(table, job, { state: 'failed', error: error.message, exitStatus: USAGE_STATUS }, [], nowMs),
     ];
   }
+}
+
+interface InputBatch {
+  offset: number;
+  inputs: PinnedInput[];
+}
+
+/** There is always one batch at least. */
+function* inBatches(inputs: PinnedInput[]): Steps<InputBatch[]> {
+  let batch: InputBatch = { offset: 0, inputs: [] };
+  let characterCount = 0;
+  const batches = [batch];
+  yield* forEachInSteps(inputs, (input, offset) => {
+    if (batch.inputs.length >= INPUTS_PER_ENTRY || characterCount >= NAME_CHARACTERS_PER_ENTRY) {
+      batch = { offset, inputs: [] };
+      characterCount = 0;
+      batches.push(batch);
+    }
+    batch.inputs.push(input);
+    characterCount += input.name.length;
+  });
+  return batches;
 }
 
 export function entryToEnd(

@@ -123,7 +123,7 @@ class JobService {
     );
     node.handleOnMaster(methods.cancelJob, ({ id }) => this.#cancel(id));
     node.handleOnMaster(methods.releaseResult, async ({ id }) => {
-      await this.#requireManager().commit({ type: 'jobs.release-result', job: jobIdOf(id) });
+      await this.#requireManager().commit({ type: 'jobs.release-result', job: jobIdOf(id), drops: true });
       return null;
     });
     node.handleOnMaster(methods.locateLogs, ({ id, task }) => this.#locateLogs(id, task));

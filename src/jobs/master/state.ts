@@ -4,18 +4,25 @@
 // Entries and snapshots are a stored format: a released entry keeps its meaning, and a new meaning gets a new type.
 // No record is changed in place, because a snapshot may be reading it.
 
-import { KIB, NewerReleaseError, OperationError, quote } from '../../base/index.ts';
+import { NewerReleaseError, OperationError, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
 import { slicesOf } from '../../sdfs/batches.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
-import type { FileRange, TaskResult } from '../../workers/task.ts';
-import { CommitTable, type AttemptBatch, type AttemptRecord, type TaskCommit } from '../attempts.ts';
+import type { FileRange } from '../../workers/task.ts';
+import {
+  CommitTable,
+  slicesOfCommits,
+  type AttemptBatch,
+  type AttemptRecord,
+  type TaskCommit,
+} from '../attempts.ts';
 import type { CompletedBundle } from '../executor/methods.ts';
 import { parseLocator } from '../locators.ts';
 import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
 import type { FailedAttempt } from '../report.ts';
 import { commandOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
-import type { PinnedInput, Sources } from './inputs.ts';
+import { keyedSourceOf, type PinnedInput, type Sources } from './inputs.ts';
+import { putListsBack, takeLongLists, type ListPart } from './large-commands.ts';
 import type { Layout } from './layout.ts';
 import { publish, type Output } from './outputs.ts';
 import {
@@ -28,8 +35,6 @@ import {
 
 const SNAPSHOT_VERSION = 2;
 const ITEMS_PER_CHUNK = 1000;
-/** A UTF-16 unit of JSON takes at most three bytes when it is quoted again, and an entry may have 1 MiB. */
-const PIECE_LENGTH = 256 * KIB;
 export const MAX_ENDED_JOBS = 200;
 /** The history keeps this many attempts of one job, and twice as many of all jobs together. */
 export const MAX_ATTEMPTS_PER_JOB = 10_000;
@@ -40,15 +45,23 @@ export type JobEnding =
   | { state: 'cancelled' };
 
 export type JobCommand =
-  | { type: 'jobs.queue'; spec: JobSpec; requestId?: string; nowMs: number }
+  /** `sizeBytes` is that of the spec's JSON, which each node would otherwise have to measure. */
+  | { type: 'jobs.queue'; spec: JobSpec; sizeBytes?: number; requestId?: string; nowMs: number }
   /** It gives a queued job the bundle that has its late files, and a `maple` the recipe that follows from that. */
   | ({ type: 'jobs.bundle'; job: string; recipe?: string | undefined } & CompletedBundle)
-  /** It pins some of a queued job's inputs, from the one at `offset` on. The job's start has the rest. */
-  | { type: 'jobs.inputs'; job: string; offset: number; inputs: PinnedInput[] }
-  | ({ type: 'jobs.start'; job: string; offset: number; sources: Sources; nowMs: number } & Pick<
-      JobView,
-      'matches' | 'skips'
-    >)
+  /**
+   * It pins some of a queued job's inputs, from the one at `offset` on. The job's start has the rest. With a
+   * `recipe`, each input is kept as the source that the job's PREFIX will list.
+   */
+  | { type: 'jobs.inputs'; job: string; offset: number; inputs: PinnedInput[]; recipe?: string | undefined }
+  | ({
+      type: 'jobs.start';
+      job: string;
+      offset: number;
+      sources: Sources;
+      recipe?: string | undefined;
+      nowMs: number;
+    } & Pick<JobView, 'matches' | 'skips'>)
   | { type: 'jobs.plan'; job: string; layout: Layout }
   | ({ type: 'jobs.progress'; job: string } & AttemptBatch)
   /** It also publishes the job's output and frees its scratch. Unless the job succeeds, its `dependents` fail. */
@@ -60,7 +73,13 @@ export type JobCommand =
       attempts: AttemptRecord[];
       dependents?: { job: string; error: string }[];
     }
-  | { type: 'jobs.release-result'; job: string }
+  /** With `drops`, the holds on a result of many files are left to `jobs.release-dropped`. */
+  | { type: 'jobs.release-result'; job: string; drops?: true }
+  /** It releases some of the holds that were too many for the entry that gave them up. */
+  | { type: 'jobs.release-dropped' }
+  /** A part of a long list in the command that follows in a `jobs.rest`, which applies the command. */
+  | ({ type: 'jobs.part'; index: number } & ListPart)
+  | { type: 'jobs.rest'; partCount: number; rest: JobCommand }
   /** A piece of the JSON of a command that is too large for one entry. The last piece applies the command. */
   | { type: 'jobs.piece'; index: number; count: number; text: string };
 
@@ -116,23 +135,15 @@ interface Tables {
   running: Map<string, RunningJob>;
   /** Of the large command that is arriving. */
   pieces: string[];
+  parts: ListPart[];
 }
 
 function emptyTables(): Tables {
-  return { lastNumber: 0, jobs: new Map(), queued: new Map(), running: new Map(), pieces: [] };
+  return { lastNumber: 0, jobs: new Map(), queued: new Map(), running: new Map(), pieces: [], parts: [] };
 }
 
-/** Cuts a command into entries. They must be committed in order, with no other command's pieces among them. */
-export function inPieces(command: JobCommand, pieceLength = PIECE_LENGTH): JobCommand[] {
-  const json = JSON.stringify(command);
-  const count = Math.ceil(json.length / pieceLength);
-  if (count === 1) return [command];
-  return Array.from({ length: count }, (_, index) => ({
-    type: 'jobs.piece',
-    index,
-    count,
-    text: json.slice(index * pieceLength, (index + 1) * pieceLength),
-  }));
+function masterChanged(): RpcError {
+  return new RpcError('no-master', 'The master changed during the request.');
 }
 
 /** Returns the refusal that the action throws, if it throws one. */
@@ -210,7 +221,7 @@ export class JobTable {
     const { type } = command;
     switch (type) {
       case 'jobs.queue':
-        return { job: this.queue(command) };
+        return { job: this.queue(command, { sizeBytes: command.sizeBytes }) };
       case 'jobs.bundle':
         return this.#replaceBundle(command);
       case 'jobs.inputs':
@@ -224,7 +235,13 @@ export class JobTable {
       case 'jobs.end':
         return this.end(command);
       case 'jobs.release-result':
-        return this.#releaseResult(command.job);
+        return this.#releaseResult(command);
+      case 'jobs.release-dropped':
+        return this.data.releaseDropped();
+      case 'jobs.part':
+        return this.#addPart(command);
+      case 'jobs.rest':
+        return this.#addRest(command);
       case 'jobs.piece':
         return this.#addPiece(command);
       default:
@@ -279,22 +296,22 @@ export class JobTable {
   }
 
   /** A master that lists the inputs again starts from offset 0. What was pinned before stays so until the job ends. */
-  #addInputs({ job, offset, inputs }: Omit<CommandOf<'jobs.inputs'>, 'type'>): void {
+  #addInputs({ job, offset, inputs, recipe }: Omit<CommandOf<'jobs.inputs'>, 'type'>): void {
     const queued = this.queued.get(job);
     if (queued === undefined) return;
-    if (offset > queued.inputs.length)
-      throw new RpcError('no-master', 'The master changed during the request.');
+    if (offset > queued.inputs.length) throw masterChanged();
     const fileIds = inputs.map(({ fileId }) => fileId);
     this.data.pin(job, fileIds);
     queued.inputs.length = offset;
-    for (const input of inputs) queued.inputs.push(input);
+    for (const input of inputs)
+      queued.inputs.push(recipe === undefined ? input : keyedSourceOf(this.data, recipe, input));
   }
 
-  #start({ job: id, offset, sources, matches, skips, nowMs }: CommandOf<'jobs.start'>): void {
+  #start({ job: id, offset, sources, recipe, matches, skips, nowMs }: CommandOf<'jobs.start'>): void {
     const queued = this.queued.get(id);
     if (queued === undefined) return;
     if (sources.keyed) this.data.pin(id, [sources.keyed.version.id]);
-    this.#addInputs({ job: id, offset, inputs: sources.inputs });
+    this.#addInputs({ job: id, offset, inputs: sources.inputs, recipe });
     const { spec, inputs } = queued;
     this.#tables.queued.delete(id);
     this.#tables.running.set(id, {
@@ -329,8 +346,7 @@ export class JobTable {
 
   /** Side files stay, because they are part of the job's result. */
   #freeOutputs({ id, commits }: RunningJob, belowPhase: number): void {
-    const ranges = commits.keptBelow(belowPhase).flatMap(({ outcome }) => outputsOf(outcome.result));
-    this.data.releaseScratch(id, objectIdsOf(ranges));
+    this.data.dropScratch(id, objectIdsOf(commits.keptBelow(belowPhase), false));
     commits.freedBelow = Math.max(commits.freedBelow, belowPhase);
   }
 
@@ -384,28 +400,43 @@ export class JobTable {
     const countersSoFar = ending.totals ? undefined : this.running.get(id)?.commits.counters();
     this.#tables.running.delete(id);
     this.#tables.queued.delete(id);
-    const resultIds = new Set(ending.result?.map(({ fileId }) => fileId));
-    const scratchIds = scratchIdsOf(job as RunningJob | QueuedJob).filter((each) => !resultIds.has(each));
-    this.data.releaseScratch(id, scratchIds);
-    const pinnedIds = this.data.heldBy(id).flatMap((object) => (resultIds.has(object.id) ? [] : object.id));
-    this.data.release(id, pinnedIds);
+    const resultIds = ending.result?.map(({ fileId }) => fileId) ?? [];
+    this.data.dropAll(
+      id,
+      scratchIdsOf(job as RunningJob | QueuedJob, ending.state === 'succeeded'),
+      resultIds,
+    );
     this.#change(id, { ...ending, countersSoFar, endedMs: nowMs });
   }
 
-  #releaseResult(id: string): void {
+  #releaseResult({ job: id, drops }: CommandOf<'jobs.release-result'>): void {
     const entry = this.#tables.jobs.get(id);
     if (entry?.record.result === undefined) return;
-    this.data.release(id);
+    if (drops) this.data.dropAll(id);
+    else this.data.release(id);
     entry.record = { ...entry.record, result: undefined };
   }
 
   #addPiece({ index, count, text }: CommandOf<'jobs.piece'>): JobResult | void {
     if (index === 0) this.#tables.pieces = [];
     const { pieces } = this.#tables;
-    if (index !== pieces.length) throw new RpcError('no-master', 'The master changed during the request.');
+    if (index !== pieces.length) throw masterChanged();
     if (pieces.push(text) < count) return;
     this.#tables.pieces = [];
     return this.#apply(JSON.parse(pieces.join('')) as JobCommand | Version1Command);
+  }
+
+  #addPart({ index, path, items }: CommandOf<'jobs.part'>): void {
+    if (index === 0) this.#tables.parts = [];
+    if (index !== this.#tables.parts.length) throw masterChanged();
+    this.#tables.parts.push({ path, items });
+  }
+
+  #addRest({ partCount, rest }: CommandOf<'jobs.rest'>): JobResult | void {
+    const { parts } = this.#tables;
+    if (partCount !== parts.length) throw masterChanged();
+    this.#tables.parts = [];
+    return this.#apply(putListsBack(rest, parts));
   }
 
   #entryOf(id: string): JobEntry {
@@ -419,27 +450,31 @@ export class JobTable {
   }
 }
 
-function outputsOf({ lines, runs = [] }: TaskResult): FileRange[] {
-  return lines ? [lines, ...runs] : runs;
-}
-
 /** Local runs have no object. */
-function objectIdsOf(ranges: FileRange[]): string[] {
-  return ranges.flatMap(({ path }) => {
+function objectIdsOf(commits: TaskCommit[], withSideFiles: boolean): string[] {
+  const ids: string[] = [];
+  const add = ({ path }: Pick<FileRange, 'path'>): void => {
     const located = parseLocator(path);
-    return located.kind === 'replicated' ? located.fileId : [];
-  });
+    if (located.kind === 'replicated') ids.push(located.fileId);
+  };
+  for (const { outcome } of commits) {
+    const { lines, runs, sideFiles } = outcome.result;
+    if (lines) add(lines);
+    runs?.forEach(add);
+    if (withSideFiles) sideFiles?.forEach(add);
+  }
+  return ids;
 }
 
 /** The objects that the job's client uploaded for it and that its tasks wrote, but not the files that it has pinned. */
-function scratchIdsOf(job: RunningJob | QueuedJob): string[] {
+function scratchIdsOf(job: RunningJob | QueuedJob, hasSucceeded: boolean): string[] {
   const { inputs, bundle } = job.spec;
   const sources = inputs.kind === 'files' ? inputs.sources : [];
   const uploadedIds = sources.flatMap((source) => ('fileId' in source ? source.fileId : []));
-  const results =
-    'commits' in job ? job.commits.keptBelow(Infinity).map(({ outcome }) => outcome.result) : [];
-  const ranges = results.flatMap((result) => [...outputsOf(result), ...(result.sideFiles ?? [])]);
-  return [...uploadedIds, ...(bundle ? [bundle.fileId] : []), ...objectIdsOf(ranges)];
+  // The last phase of a job that has succeeded wrote its output.
+  const writtenIds =
+    'commits' in job ? objectIdsOf(job.commits.keptBelow(hasSucceeded ? -1 : Infinity), true) : [];
+  return uploadedIds.concat(bundle?.fileId ?? [], writtenIds);
 }
 
 /** A job whose result has not been fetched yet stays, however old it is. */
@@ -458,17 +493,25 @@ function trimHistory(jobs: Map<string, JobEntry>): void {
 /** It drops whole tasks, and keeps first those that had a failure. */
 function trimAttempts(entry: JobEntry, room: number): void {
   if (entry.attempts.length <= room) return;
-  const tasks = [...Map.groupBy(entry.attempts, ({ task }) => task).values()];
-  const hadFailure = (attempts: AttemptRecord[]): number =>
-    Number(attempts.some(({ state }) => state === 'failed'));
-  const kept: AttemptRecord[][] = [];
-  let count = 0;
-  for (const attempts of tasks.sort((a, b) => hadFailure(b) - hadFailure(a))) {
-    count += attempts.length;
-    if (count <= room) kept.push(attempts);
+  const counts = new Map<string, number>();
+  const failedTasks = new Set<string>();
+  for (const { task, state } of entry.attempts) {
+    counts.set(task, (counts.get(task) ?? 0) + 1);
+    if (state === 'failed') failedTasks.add(task);
   }
-  entry.omittedTasks += tasks.length - kept.length;
-  entry.attempts = kept.flat();
+  const kept = new Map<string, AttemptRecord[]>();
+  let count = 0;
+  for (const hadFailure of [true, false]) {
+    for (const task of counts.keys()) {
+      if (count > room) break;
+      if (failedTasks.has(task) !== hadFailure) continue;
+      count += counts.get(task) as number;
+      if (count <= room) kept.set(task, []);
+    }
+  }
+  for (const attempt of entry.attempts) kept.get(attempt.task)?.push(attempt);
+  entry.omittedTasks += counts.size - kept.size;
+  entry.attempts = [...kept.values()].flat();
 }
 
 type RunningRow<Spec> = {
@@ -484,6 +527,9 @@ type RunningRow<Spec> = {
 type Chunk =
   | ['head', { version: number; lastNumber: number }]
   | ['piece', string]
+  | ['part', ListPart]
+  /** A part of a long list in the next chunk of another kind. */
+  | ['list', ListPart]
   | ['job', Omit<JobEntry, 'attempts'>]
   | ['attempts', AttemptRecord[]]
   | ['queued', Omit<QueuedJob, 'inputs'>]
@@ -495,26 +541,32 @@ type Chunk =
   | ['active', RunningRow<Version1Spec>];
 
 /** It copies only the lists at once, and turns each chunk into text when that is asked for. */
-function writeSnapshot({ lastNumber, jobs, queued, running, pieces }: Tables): Iterable<string> {
+function writeSnapshot({ lastNumber, jobs, queued, running, pieces, parts }: Tables): Iterable<string> {
   const chunks: Chunk[] = [['head', { version: SNAPSHOT_VERSION, lastNumber }]];
+  const addWithLists = (chunk: Chunk): void => {
+    const taken = takeLongLists(chunk[1]);
+    for (const part of taken.parts) chunks.push(['list', part]);
+    chunks.push([chunk[0], taken.rest] as Chunk);
+  };
   for (const piece of pieces) chunks.push(['piece', piece]);
+  for (const part of parts) chunks.push(['part', part]);
   for (const { attempts, ...entry } of jobs.values()) {
-    chunks.push(['job', entry]);
+    addWithLists(['job', entry]);
     for (const slice of slicesOf(attempts, ITEMS_PER_CHUNK)) chunks.push(['attempts', slice]);
   }
   for (const { inputs, ...job } of queued.values()) {
-    chunks.push(['queued', job]);
+    addWithLists(['queued', job]);
     for (const slice of slicesOf(inputs, ITEMS_PER_CHUNK)) chunks.push(['inputs', slice]);
   }
   for (const { id, spec, sources, layout, commits, started } of running.values()) {
     const { inputs, ...rest } = sources;
     const { revision, freedBelow } = commits;
-    chunks.push([
+    addWithLists([
       'running',
       { id, spec, ...rest, layout, revision, freedBelow, started: [...started.values()] },
     ]);
     for (const slice of slicesOf(inputs, ITEMS_PER_CHUNK)) chunks.push(['inputs', slice]);
-    for (const slice of slicesOf(commits.all(), ITEMS_PER_CHUNK / 10)) chunks.push(['commits', slice]);
+    for (const slice of slicesOfCommits(commits.all())) chunks.push(['commits', slice]);
   }
   return chunks.values().map((chunk) => JSON.stringify(chunk));
 }
@@ -524,9 +576,11 @@ class SnapshotReader {
   #attempts: AttemptRecord[] = [];
   #inputs: PinnedInput[] = [];
   #commits = new CommitTable();
+  readonly #lists: ListPart[] = [];
 
   add(chunk: string): void {
     const [kind, value] = JSON.parse(chunk) as Chunk;
+    if (kind !== 'list') putListsBack(value, this.#lists.splice(0));
     switch (kind) {
       case 'head':
         if (![1, SNAPSHOT_VERSION].includes(value.version))
@@ -535,6 +589,12 @@ class SnapshotReader {
         break;
       case 'piece':
         this.tables.pieces.push(value);
+        break;
+      case 'part':
+        this.tables.parts.push(value);
+        break;
+      case 'list':
+        this.#lists.push(value);
         break;
       case 'job':
         this.#attempts = [];

@@ -4,6 +4,7 @@
 // The replay must come to the decisions of that time, when jobs ran one after another. It borrows the rules of
 // `queue.ts` and `inputs.ts` that still give those, so a rule that changes must leave its old form here.
 
+import { atOnce } from '../../base/index.ts';
 import type { AttemptRecord } from '../attempts.ts';
 import type { JobTotals } from '../methods.ts';
 import type { FailedAttempt } from '../report.ts';
@@ -84,13 +85,27 @@ export function replayVersion1(table: JobTable, command: Version1Command): JobRe
   } else {
     replayEnd(table, command);
   }
+  releaseDropped(table);
   while (table.running.size === 0 && table.queued.size > 0) {
-    for (const entry of entriesToStart(table, table.queued.values().next().value as QueuedJob, nowMs)) {
-      const { message } = table.apply(entry.type === 'jobs.end' ? withJuices(table, entry) : entry);
+    const first = table.queued.values().next().value as QueuedJob;
+    for (const entry of atOnce(entriesToStart(table, first, nowMs))) {
+      const { message } = table.apply(asInVersion1(table, entry));
       if (message !== undefined) throw new Error(`A job of version 1 could not be started. ${message}`);
     }
+    releaseDropped(table);
   }
   return result;
+}
+
+/** The entry that ended a job released all of its holds. */
+function releaseDropped({ data }: JobTable): void {
+  while (data.hasDropped) data.releaseDropped();
+}
+
+/** The digests of a PREFIX's sources were read at the job's end, and not when its inputs were pinned. */
+function asInVersion1(table: JobTable, entry: JobCommand): JobCommand {
+  if (entry.type === 'jobs.end') return withJuices(table, entry);
+  return 'recipe' in entry ? { ...entry, recipe: undefined } : entry;
 }
 
 function checkSubmission(table: JobTable, spec: JobSpec, sizeBytes: number): void {
@@ -105,7 +120,7 @@ function checkSubmission(table: JobTable, spec: JobSpec, sizeBytes: number): voi
     inputs.kind === 'prefix' ? made.kind === 'prefix' && made.name === inputs.name : made.kind === 'file';
   const skipsSources = output.kind === 'prefix' && output.append && output.recipe !== undefined;
   if (!(skipsSources && mayOutputChange) && !ahead.some(mayMakeInput))
-    findSources(table.data, spec, uploadIds);
+    atOnce(findSources(table.data, spec, uploadIds));
 }
 
 /** Only the queued juices of a maple failed with it, up to a later maple that replaced the keys. */

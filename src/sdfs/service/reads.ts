@@ -1,7 +1,7 @@
 // Answers every read of the namespace: lookups, listings, the folder tree, old versions, and what jobs and backups
 // need. The work for one page is bounded, whatever the number and size of the files.
 
-import { quote } from '../../base/index.ts';
+import { Turns, quote } from '../../base/index.ts';
 import { isLive } from '../../membership/member.ts';
 import { RpcError, isRpcError, type Method } from '../../net/method.ts';
 import {
@@ -57,7 +57,7 @@ import {
   type StoredFile,
 } from '../state/block-table.ts';
 import { refusal, type FileTree } from '../state/file-tree.ts';
-import { prefixesOf } from '../state/job-inputs.ts';
+import { prefixesOf, type Expansion } from '../state/job-inputs.ts';
 import { changeIdOf, numberOf, type OldVersion, type Trash } from '../state/trash.ts';
 import { requireVersion } from '../state/versioning.ts';
 import type { Timings } from '../timings.ts';
@@ -439,12 +439,26 @@ function serveVersionReads(context: SdfsContext, timings: Timings): void {
 
 const PARTS_PER_PAGE = 256;
 const FILES_PER_PAGE = 5000;
+const KEEP_LISTING_MS = 10_000;
 
 function serveJobReads(context: SdfsContext): void {
   const { namespace } = context;
 
-  serveRead(context, listSource, ({ source, kinds, rule, firstIndex = 0 }) => {
-    const { files, skips } = namespace.jobData.expand(source, kinds, rule);
+  const turns = new Turns();
+  // The later pages of a source come from the listing that gave the first, so that each page does not cost a listing.
+  const unfinished = new Map<string, { expansion: Expansion; expiry: NodeJS.Timeout }>();
+  serveRead(context, listSource, async ({ source, kinds, rule, firstIndex = 0 }) => {
+    const key = JSON.stringify([source, kinds, rule]);
+    const expansion =
+      (firstIndex > 0 ? unfinished.get(key)?.expansion : undefined) ??
+      (await turns.run(namespace.jobData.list(rule, (listing) => listing.expand(source, kinds))));
+    const { files, skips } = expansion;
+    clearTimeout(unfinished.get(key)?.expiry);
+    unfinished.delete(key);
+    if (firstIndex + FILES_PER_PAGE < files.length) {
+      const expiry = setTimeout(() => unfinished.delete(key), KEEP_LISTING_MS).unref();
+      unfinished.set(key, { expansion, expiry });
+    }
     return { files: files.slice(firstIndex, firstIndex + FILES_PER_PAGE), fileCount: files.length, skips };
   });
 

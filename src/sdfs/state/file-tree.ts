@@ -7,6 +7,7 @@ import type { FileCount, RecentWrites, Refusal } from '../methods.ts';
 import { MAX_NAME_BYTES, folderPrefix, foldersAbove, notAFolder } from '../names.ts';
 import type { StoredFile } from './block-table.ts';
 import { NameIndex } from './name-index.ts';
+import { TreeView } from './tree-view.ts';
 
 const OVERWRITE_WINDOW_MS = 60_000;
 /** Renaming many more files at once would hold back every node's heartbeats until the nodes count as failed. */
@@ -41,6 +42,8 @@ export function checkNewNames(files: readonly StoredFile[], from: string, to: st
 export class FileTree {
   readonly #index = new NameIndex<StoredFile>();
   readonly #total = { fileCount: 0, sizeBytes: 0 };
+  /** Those who have opened a view since the last change share this one. */
+  #view: TreeView | undefined;
 
   get total(): Readonly<FileCount> {
     return this.#total;
@@ -79,6 +82,17 @@ export class FileTree {
     return this.#index.all();
   }
 
+  /** The files as they are now, whatever changes later. The caller must close the view. */
+  openView(): TreeView {
+    this.#view ??= new TreeView(this.#index);
+    return this.#view.open();
+  }
+
+  #detachView(): void {
+    this.#view?.detach();
+    this.#view = undefined;
+  }
+
   /** Stores the file under its name, and returns the file that it replaces. */
   put(file: StoredFile): StoredFile | undefined {
     const replaced = this.get(file.name);
@@ -93,12 +107,14 @@ export class FileTree {
 
   /** The names must be free, and in byte order. */
   addAll(files: readonly StoredFile[]): void {
+    this.#detachView();
     this.#index.addAll(files);
     this.#total.fileCount += files.length;
     this.#total.sizeBytes += countOf(files).sizeBytes;
   }
 
   removeAll(files: readonly StoredFile[]): void {
+    this.#detachView();
     this.#index.removeAll(files);
     this.#total.fileCount -= files.length;
     this.#total.sizeBytes -= countOf(files).sizeBytes;
@@ -163,6 +179,7 @@ export class FileTree {
     }
     checkNewNames(moved, from, to);
     if (!file) {
+      this.#detachView();
       this.#index.replacePrefix(folderPrefix(from), folderPrefix(to));
       return { moved };
     }

@@ -5,7 +5,7 @@
 // file keeps its blocks when it loses its name, and is then an object. The empty id stands for empty content: it is
 // accepted everywhere, and never held.
 
-import { quote } from '../../base/index.ts';
+import { atOnce, quote, type Steps } from '../../base/index.ts';
 import type { Origin } from './commands.ts';
 import type { InputRule } from '../input-rule.ts';
 import {
@@ -18,12 +18,20 @@ import {
   type ObjectInfo,
   type SourceKind,
 } from '../methods.ts';
-import { blankFile, fileIdOf, type StoredFile } from './block-table.ts';
-import { expandSource, type Expansion } from './job-inputs.ts';
+import { blankFile, fileIdOf, type BlockGroup, type StoredFile } from './block-table.ts';
+import { Listing, type Expansion } from './job-inputs.ts';
 import { refusal } from './file-tree.ts';
 import { NameIndex } from './name-index.ts';
 import type { NamespaceState } from './snapshot.ts';
-import { requireVersion, type Versioning } from './versioning.ts';
+import { byName, requireVersion, type Versioning } from './versioning.ts';
+
+export type { Listing };
+
+/** One entry releases at most this many of an owner's pins, and as many of its scratch objects. */
+export const HOLDS_PER_RELEASE = 4000;
+/** Holds that wait to be released belong to an owner whose name is this, followed by that of their former owner. */
+const DROPPED = 'dropped:';
+const DROPPED_SCRATCH = `${DROPPED}scratch:`;
 
 export interface PublishOptions {
   /** Allows replacing the file that has the name. */
@@ -68,9 +76,24 @@ export class JobData {
   /**
    * Lists the files that a source stands for, in input order. `kinds` are the ways to read the source, tried in order.
    */
-  expand(source: string, kinds?: readonly SourceKind[], rule?: InputRule): Expansion<FileVersion> {
-    const { kind, files, skips } = expandSource(this.#state.files, source, kinds, rule);
-    return { kind, files: files.map(versionOf), skips };
+  expand(source: string, kinds?: readonly SourceKind[], rule?: InputRule): Expansion {
+    return atOnce(this.list(rule, (listing) => listing.expand(source, kinds)));
+  }
+
+  /** All that the work expands is as it was at the work's first step. */
+  *list<Result>(rule: InputRule | undefined, work: (listing: Listing) => Steps<Result>): Steps<Result> {
+    const listing = new Listing(this.#state.files, rule);
+    try {
+      return yield* work(listing);
+    } finally {
+      listing.close();
+    }
+  }
+
+  /** It is undefined unless one of the owners holds that file or object. */
+  sizeOfHeld(owners: readonly string[], id: string): number | undefined {
+    const { holds, blocks } = this.#state;
+    return owners.some((owner) => holds.holds(owner, id)) ? blocks.fileOf(id)?.sizeBytes : undefined;
   }
 
   /** The digest is empty for a file that a job wrote, or that was appended to. */
@@ -129,17 +152,49 @@ export class JobData {
     for (const id of ids) this.#hooks.retire(this.#state.holds.remove(owner, id));
   }
 
-  /** Like `release`, for objects that only the owner's own tasks read. They are freed without the readers' grace. */
-  releaseScratch(owner: string, ids: readonly string[]): void {
-    for (const id of ids) this.#hooks.retire(this.#state.holds.remove(owner, id), true);
+  /**
+   * Gives up objects that only the owner's own tasks read, which are then freed without the readers' grace. Those
+   * beyond the first `HOLDS_PER_RELEASE` are left to `releaseDropped`.
+   */
+  dropScratch(owner: string, ids: readonly string[]): void {
+    this.#state.holds.move(owner, DROPPED_SCRATCH + owner, ids);
+    this.#releaseSome(DROPPED_SCRATCH + owner);
+  }
+
+  /** Drops all that the owner holds besides `keptIds`. The time that it takes does not depend on the number of pins. */
+  dropAll(owner: string, scratchIds: readonly string[] = [], keptIds: readonly string[] = []): void {
+    const { holds } = this.#state;
+    holds.moveAll(owner, DROPPED + owner);
+    holds.move(DROPPED + owner, owner, keptIds);
+    holds.move(DROPPED + owner, DROPPED_SCRATCH + owner, scratchIds);
+    this.#releaseSome(DROPPED_SCRATCH + owner);
+    this.#releaseSome(DROPPED + owner);
+  }
+
+  get hasDropped(): boolean {
+    return this.#state.holds.firstDroppedOwner !== undefined;
+  }
+
+  releaseDropped(): void {
+    const owner = this.#state.holds.firstDroppedOwner;
+    if (owner !== undefined) this.#releaseSome(owner);
+  }
+
+  #releaseSome(owner: string): void {
+    const { holds } = this.#state;
+    const isScratch = owner.startsWith(DROPPED_SCRATCH);
+    for (const id of holds.idsOf(owner, HOLDS_PER_RELEASE))
+      this.#hooks.retire(holds.remove(owner, id), isScratch);
   }
 
   checkAdopt(uploadId: string): void {
-    const { uploads, holds } = this.#state;
+    const { uploads, holds, blocks } = this.#state;
     uploads.require(uploadId);
-    const isLost = (id: string): boolean =>
-      holds.object(id)!.blocks.some(({ group }) => group.holderIds.length === 0);
-    if (holds.idsOf(uploadId).some(isLost))
+    const ids = holds.idsOf(uploadId);
+    const isLostGroup = ({ holderIds }: BlockGroup): boolean => holderIds.length === 0;
+    // A large upload has more objects than the cluster has groups.
+    if (ids.length > HOLDS_PER_RELEASE && !Iterator.from(blocks.groups()).some(isLostGroup)) return;
+    if (ids.some((id) => holds.object(id)!.blocks.some(({ group }) => isLostGroup(group))))
       throw refusal('upload-expired', 'Every replica of a part of the upload is lost. Start it again.');
   }
 
@@ -147,7 +202,7 @@ export class JobData {
   adopt(owner: string, uploadId: string): ObjectInfo[] {
     this.checkAdopt(uploadId);
     const objects = this.heldBy(uploadId);
-    for (const { id } of objects) this.#state.holds.add(owner, id);
+    this.#state.holds.moveAll(uploadId, owner);
     this.#hooks.endUpload(uploadId);
     return objects;
   }
@@ -181,6 +236,25 @@ export class JobData {
     const file = Object.assign(this.#concatenate(owner, objectIds), { name, modifiedMs: options.nowMs });
     this.#hooks.versioning.place([file], options.origin);
     return versionOf(file);
+  }
+
+  /** Publishes each object as a file in a new folder. The names in it must be distinct, and none the folder of another. */
+  publishFolder(
+    owner: string,
+    folder: string,
+    parts: readonly { name: string; fileId: string }[],
+    nowMs: number,
+  ): void {
+    this.checkPublishFile(folder, {});
+    const ids = parts.map(({ fileId }) => fileId);
+    const objects = this.#takeObjects(owner, ids).values();
+    const files = parts.map(({ name, fileId }) => {
+      const file = this.#fileMadeOf(fileId === '' ? [] : [objects.next().value!]);
+      file.name = `${folder}/${name}`;
+      file.modifiedMs = nowMs;
+      return file;
+    });
+    this.#hooks.versioning.place(files.sort(byName), undefined);
   }
 
   checkPublishKeyed(prefix: string, { force, append }: KeyedOptions): void {
@@ -237,15 +311,20 @@ export class JobData {
 
   /** Joins objects into a new file. The originals are left unchanged, since a snapshot may still be reading them. */
   #concatenate(owner: string, objectIds: readonly string[], base?: StoredFile): StoredFile {
-    const { holds } = this.#state;
+    const objects = this.#takeObjects(owner, objectIds);
+    return this.#fileMadeOf(base ? [base, ...objects] : objects, base);
+  }
+
+  #takeObjects(owner: string, objectIds: readonly string[]): StoredFile[] {
     const ids = objectIds.filter((id) => id !== '');
-    const isOwn = (id: string): boolean =>
-      holds.holds(owner, id) && holds.ownerCountOf(id) === 1 && holds.object(id) !== undefined;
-    if (!ids.every(isOwn) || new Set(ids).size < ids.length)
-      throw refusal('bad-request', `Only objects that ${quote(owner)} alone holds can be joined, once each.`);
-    const sources = [...(base ? [base] : []), ...ids.map((id) => holds.remove(owner, id)!)];
+    const objects = this.#state.holds.takeObjects(owner, ids);
+    if (objects) return objects;
+    throw refusal('bad-request', `Only objects that ${quote(owner)} alone holds can be joined, once each.`);
+  }
+
+  #fileMadeOf(sources: StoredFile[], base?: StoredFile): StoredFile {
     const file = blankFile(sources[0]?.replicas ?? DEFAULT_REPLICAS);
-    file.blocks = sources.flatMap(({ blocks }) => blocks);
+    file.blocks = sources.length === 1 ? sources[0]!.blocks.slice() : sources.flatMap(({ blocks }) => blocks);
     if (base?.id !== undefined) file.id = base.id;
     if (base?.version !== undefined) file.version = base.version;
     for (const source of sources) {
@@ -256,13 +335,25 @@ export class JobData {
   }
 }
 
+interface HeldObject {
+  /** The object's id. */
+  name: string;
+  file: StoredFile;
+  isTaken: boolean;
+}
+
+/** Going through this many entries of the index costs about as much as searching it for one. */
+const ENTRIES_PER_SEARCH = 50;
+
 /** Records which owners hold which files, and keeps the held files that have no name. */
 export class HoldTable {
   /** Each owner's ids are in the order in which it took them. */
   readonly #idsByOwner = new Map<string, Set<string>>();
   readonly #ownerCounts = new Map<string, number>();
   /** Objects are sorted by id, so that `fsck` can go through them a page at a time. */
-  readonly #objects = new NameIndex<{ name: string; file: StoredFile }>();
+  readonly #objects = new NameIndex<HeldObject>();
+  readonly #objectsById = new Map<string, HeldObject>();
+  readonly #droppedOwners = new Set<string>();
   readonly #objectTotal = { fileCount: 0, sizeBytes: 0 };
 
   get objectTotal(): Readonly<FileCount> {
@@ -278,8 +369,13 @@ export class HoldTable {
     return [...this.#idsByOwner.keys()];
   }
 
-  idsOf(owner: string): string[] {
-    return [...(this.#idsByOwner.get(owner) ?? [])];
+  get firstDroppedOwner(): string | undefined {
+    return this.#droppedOwners.values().next().value;
+  }
+
+  idsOf(owner: string, maxCount = Infinity): string[] {
+    const ids = this.#idsByOwner.get(owner) ?? new Set();
+    return ids.size <= maxCount ? [...ids] : ids.values().take(maxCount).toArray();
   }
 
   holds(owner: string, id: string): boolean {
@@ -292,30 +388,78 @@ export class HoldTable {
 
   add(owner: string, id: string): void {
     if (this.holds(owner, id)) return;
-    this.#idsByOwner.set(owner, (this.#idsByOwner.get(owner) ?? new Set<string>()).add(id));
+    this.#setIds(owner, (this.#idsByOwner.get(owner) ?? new Set<string>()).add(id));
     this.#ownerCounts.set(id, this.ownerCountOf(id) + 1);
+  }
+
+  /** Gives the holds on these ids to another owner. It passes over those that `from` does not hold. */
+  move(from: string, to: string, ids: Iterable<string>): void {
+    const given = this.#idsByOwner.get(from);
+    if (given === undefined) return;
+    const taken = this.#idsByOwner.get(to) ?? new Set<string>();
+    for (const id of ids) {
+      if (!given.delete(id)) continue;
+      if (taken.has(id)) this.#ownerCounts.set(id, this.ownerCountOf(id) - 1);
+      else taken.add(id);
+    }
+    this.#setIds(from, given);
+    this.#setIds(to, taken);
+  }
+
+  /** It takes constant time if `to` holds nothing yet. */
+  moveAll(from: string, to: string): void {
+    const ids = this.#idsByOwner.get(from) ?? new Set();
+    if (this.#idsByOwner.has(to)) return this.move(from, to, [...ids]);
+    this.#setIds(from, new Set());
+    this.#setIds(to, ids);
+  }
+
+  /** It changes nothing, and returns undefined, unless the ids are of distinct objects that the owner alone holds. */
+  takeObjects(owner: string, ids: readonly string[]): StoredFile[] | undefined {
+    const held = this.#idsByOwner.get(owner) ?? new Set();
+    const entries: HeldObject[] = [];
+    for (const id of ids) {
+      const entry = this.#objectsById.get(id);
+      if (entry === undefined || entry.isTaken || !held.has(id) || this.ownerCountOf(id) > 1) {
+        for (const each of entries) each.isTaken = false;
+        return undefined;
+      }
+      entry.isTaken = true;
+      entries.push(entry);
+    }
+    if (entries.length * ENTRIES_PER_SEARCH < this.#objectsById.size) this.#objects.removeAll(entries);
+    else this.#objects.removeIf(({ isTaken }) => isTaken);
+    for (const { name: id, file } of entries) {
+      held.delete(id);
+      this.#ownerCounts.delete(id);
+      this.#objectsById.delete(id);
+      this.#count(file, -1);
+    }
+    this.#setIds(owner, held);
+    return entries.map(({ file }) => file);
   }
 
   /** Removes one hold. If it was the last hold on an object, that object is returned. */
   remove(owner: string, id: string): StoredFile | undefined {
     const ids = this.#idsByOwner.get(owner);
     if (!ids?.delete(id)) return undefined;
-    if (ids.size === 0) this.#idsByOwner.delete(owner);
+    if (ids.size === 0) this.#setIds(owner, ids);
     const count = this.ownerCountOf(id) - 1;
     if (count > 0) {
       this.#ownerCounts.set(id, count);
       return undefined;
     }
     this.#ownerCounts.delete(id);
-    const entry = this.#objects.get(id);
+    const entry = this.#objectsById.get(id);
     if (!entry) return undefined;
+    this.#objectsById.delete(id);
     this.#objects.remove(entry);
     this.#count(entry.file, -1);
     return entry.file;
   }
 
   object(id: string): StoredFile | undefined {
-    return this.#objects.get(id)?.file;
+    return this.#objectsById.get(id)?.file;
   }
 
   /** Yields the objects from that id on. The table must not change during the iteration. */
@@ -324,8 +468,20 @@ export class HoldTable {
   }
 
   addObject(file: StoredFile): void {
-    this.#objects.add({ name: fileIdOf(file), file });
+    const entry = { name: fileIdOf(file), file, isTaken: false };
+    this.#objects.add(entry);
+    this.#objectsById.set(entry.name, entry);
     this.#count(file, 1);
+  }
+
+  #setIds(owner: string, ids: Set<string>): void {
+    if (ids.size === 0) {
+      this.#idsByOwner.delete(owner);
+      this.#droppedOwners.delete(owner);
+    } else {
+      this.#idsByOwner.set(owner, ids);
+      if (owner.startsWith(DROPPED)) this.#droppedOwners.add(owner);
+    }
   }
 
   #count({ sizeBytes }: StoredFile, sign: 1 | -1): void {

@@ -1,8 +1,9 @@
 // Finds the files that a job's source stands for, in the order in which a local folder would be read.
 
-import { quote } from '../../base/index.ts';
+import { ITEMS_PER_STEP, quote, sortInSteps, type Steps } from '../../base/index.ts';
 import { isRpcError } from '../../net/method.ts';
-import { Glob } from '../glob.ts';
+import { slicesOf } from '../batches.ts';
+import { Glob, alternativesOf } from '../glob.ts';
 import {
   NameFilter,
   addSkip,
@@ -11,15 +12,15 @@ import {
   type SkipCause,
   type Skips,
 } from '../input-rule.ts';
-import { SOURCE_KINDS, type PrefixMatch, type SourceKind } from '../methods.ts';
-import { compareNames, folderName, folderPrefix, namePrefix } from '../names.ts';
-import type { StoredFile } from './block-table.ts';
+import { SOURCE_KINDS, type FileVersion, type PrefixMatch, type SourceKind } from '../methods.ts';
+import { comparePaths, folderName, folderPrefix, namePrefix } from '../names.ts';
 import { refusal, type FileTree } from './file-tree.ts';
+import type { TreeView, ViewedFile } from './tree-view.ts';
 
-export interface Expansion<File> {
+export interface Expansion {
   kind: SourceKind;
   /** Empty files are included. The list is empty if everything that the source names is skipped. */
-  files: File[];
+  files: FileVersion[];
   skips: Skips;
 }
 
@@ -38,18 +39,11 @@ export function prefixesOf(files: FileTree, name: string): PrefixMatch[] {
   return matches;
 }
 
-/** Sorts folder by folder, as a local disk is read: `a/z` comes before `a.txt`, although `/` is the greater byte. */
-function inInputOrder(files: StoredFile[]): StoredFile[] {
-  return files
-    .filter(({ keying }) => !keying)
-    .map((file) => ({ file, path: file.name.replaceAll('/', '\0') }))
-    .sort((a, b) => compareNames(a.path, b.path))
-    .map(({ file }) => file);
-}
-
 /** The files that a source names, before any is skipped. */
 interface SourceMatch {
-  files: StoredFile[];
+  files: ViewedFile[];
+  /** How many patterns `hides` may match a name with. */
+  patternCount?: number;
   /** How many leading parts of each name the user has spelled out in full. */
   inputDepth: number;
   /**
@@ -58,15 +52,34 @@ interface SourceMatch {
   hides(parts: string[], index: number): boolean;
 }
 
-type Matcher = (tree: FileTree, source: string, filter: NameFilter) => SourceMatch | undefined;
+type Matcher = (view: TreeView, source: string, filter: NameFilter) => Steps<SourceMatch | undefined>;
 
-function matchFile(tree: FileTree, source: string): SourceMatch | undefined {
-  const file = tree.get(folderName(source));
+/** Matching a name with a pattern counts as one more item, so that many patterns make no step long. */
+function* withPrefix(
+  view: TreeView,
+  prefix: string,
+  selects: (name: string) => boolean = () => true,
+  patternCount = 0,
+): Steps<ViewedFile[]> {
+  const pageLength = Math.ceil(ITEMS_PER_STEP / (1 + patternCount));
+  const files: ViewedFile[] = [];
+  for (let start = prefix; ;) {
+    const page = view.page(prefix, start, pageLength);
+    for (const file of page) if (selects(file.name)) files.push(file);
+    yield (1 + page.length) * (1 + patternCount);
+    if (page.length < pageLength) return files;
+    start = `${page.at(-1)!.name}\0`;
+  }
+}
+
+function* matchFile(view: TreeView, source: string): Steps<SourceMatch | undefined> {
+  const file = view.get(folderName(source));
+  yield 1;
   return file && { files: [file], inputDepth: partsOfPath(file.name).length, hides: () => false };
 }
 
-function matchPrefix(tree: FileTree, prefix: string, filter: NameFilter): SourceMatch | undefined {
-  const files = [...tree.withPrefix(prefix)];
+function* matchPrefix(view: TreeView, prefix: string, filter: NameFilter): Steps<SourceMatch | undefined> {
+  const files = yield* withPrefix(view, prefix);
   if (files.length === 0) return undefined;
   const parts = prefix.split('/');
   const spelledCount = parts.filter((part) => part !== '').length;
@@ -77,17 +90,29 @@ function matchPrefix(tree: FileTree, prefix: string, filter: NameFilter): Source
   };
 }
 
-function matchGlob(tree: FileTree, source: string, { isHidden }: NameFilter): SourceMatch | undefined {
+function* matchGlob(
+  view: TreeView,
+  source: string,
+  { isHidden }: NameFilter,
+): Steps<SourceMatch | undefined> {
   const pattern = folderName(source);
   const glob = new Glob(pattern);
-  const files = [...tree.withPrefix(glob.prefix)].filter(({ name }) => glob.selects(name, () => false));
+  const patternCount = alternativesOf(pattern).length;
   const isVisible = (name: string): boolean =>
     !name.split('/').some(isHidden) || glob.selects(name, isHidden);
-  if (!files.some(({ name }) => isVisible(name))) return undefined;
+  let isAnyVisible = false;
+  const selects = (name: string): boolean => {
+    if (!glob.selects(name, () => false)) return false;
+    isAnyVisible ||= isVisible(name);
+    return true;
+  };
+  const files = yield* withPrefix(view, glob.prefix, selects, patternCount);
+  if (!isAnyVisible) return undefined;
   const wildcardDepth = pattern.split('/').findIndex((part) => /[*?[{\\]/.test(part));
   const inputDepth = Math.max(wildcardDepth, 0);
   return {
     files,
+    patternCount,
     inputDepth,
     hides: (parts, index) => index >= inputDepth && isHidden(parts[index]!) && !isVisible(parts.join('/')),
   };
@@ -95,9 +120,9 @@ function matchGlob(tree: FileTree, source: string, { isHidden }: NameFilter): So
 
 const MATCHERS: Record<SourceKind, Matcher> = {
   file: matchFile,
-  folder: (tree, source, filter) => matchPrefix(tree, folderPrefix(folderName(source)), filter),
+  folder: (view, source, filter) => matchPrefix(view, folderPrefix(folderName(source)), filter),
   glob: matchGlob,
-  prefix: (tree, source, filter) => matchPrefix(tree, namePrefix(source), filter),
+  prefix: (view, source, filter) => matchPrefix(view, namePrefix(source), filter),
 };
 
 /**
@@ -127,53 +152,75 @@ function findSkip(
   return undefined;
 }
 
-function select(
+function* select(
   kind: SourceKind,
   match: SourceMatch,
   filter: NameFilter,
-  output: string,
-): Expansion<StoredFile> {
+  rule: InputRule | undefined,
+): Steps<Expansion> {
+  const output = folderName(rule?.output ?? '');
+  const outputFolder = `${output}/`;
   const skips: Skips = {};
   const skippedNames = new Set<string>();
   const skip = (cause: SkipCause, name: string): void => {
     if (!skippedNames.has(name)) addSkip(skips, cause, `sdfs:${name}`);
     skippedNames.add(name);
   };
-  const files: StoredFile[] = [];
-  // This runs on every node's main thread, so a folder's name is matched once for all of its files.
+  const files: FileVersion[] = [];
+  let firstKeyed: string | undefined;
+  // A folder's name is matched once for all of its files.
   let passed: string[] = [];
-  for (const file of match.files) {
-    const { name } = file;
+  const take = (file: ViewedFile): void => {
+    const { name, isKeyed } = file;
     const parts = name.split('/');
     const passedDepth = parts.findIndex((part, at) => part !== passed[at] || at === parts.length - 1);
     const [cause, depth = parts.length] = findSkip(parts, kind, match, filter, passedDepth) ?? [];
     passed = parts.slice(0, depth - 1);
     if (cause) skip(cause, depth < parts.length ? `${parts.slice(0, depth).join('/')}/` : name);
-    else if (kind !== 'file' && name === output && !file.keying) skip('output', name);
-    else if (kind !== 'file' && name.startsWith(`${output}/`)) skip('output', `${output}/`);
+    else if (kind !== 'file' && name === output && !isKeyed) skip('output', name);
+    else if (kind !== 'file' && name.startsWith(outputFolder)) skip('output', outputFolder);
+    else if (isKeyed) firstKeyed ??= name;
     else files.push(file);
+  };
+  const itemsPerFile = 1 + (match.patternCount ?? 0) + (rule?.exclude.length ?? 0);
+  for (const batch of slicesOf(match.files, Math.ceil(ITEMS_PER_STEP / itemsPerFile))) {
+    batch.forEach(take);
+    yield batch.length * itemsPerFile;
   }
-  const [first] = files;
-  if (first && files.every(({ keying }) => keying))
-    throw refusal('not-found', `${quote(first.name)} holds the keys of a maple. Read them with juice.`);
-  return { kind, files: inInputOrder(files), skips };
+  if (firstKeyed !== undefined && files.length === 0)
+    throw refusal('not-found', `${quote(firstKeyed)} holds the keys of a maple. Read them with juice.`);
+  return { kind, files: yield* sortInSteps(files, (a, b) => comparePaths(a.name, b.name)), skips };
 }
 
-export function expandSource(
-  tree: FileTree,
-  source: string,
-  kinds: readonly SourceKind[] = SOURCE_KINDS,
-  rule?: InputRule,
-): Expansion<StoredFile> {
-  const filter = new NameFilter(rule);
-  for (const kind of kinds) {
-    const match = MATCHERS[kind](tree, source, filter);
-    if (match) return select(kind, match, filter, folderName(rule?.output ?? ''));
+/** It expands sources against the files as they were when it was made, however long that takes. Close it afterwards. */
+export class Listing {
+  readonly #tree: FileTree;
+  readonly #view: TreeView;
+  readonly #rule: InputRule | undefined;
+  #filter: NameFilter | undefined;
+
+  constructor(tree: FileTree, rule: InputRule | undefined) {
+    this.#tree = tree;
+    this.#view = tree.openView();
+    this.#rule = rule;
   }
-  const [set] = prefixesOf(tree, source);
-  if (set) {
-    const cause = `${quote(source)} is no stored file, and a job cannot read single keys of ${quote(set.prefix)}`;
-    throw refusal('not-found', `${cause}. Read them all with juice, or get one and put it as a file.`);
+
+  /** `kinds` are the ways to read the source, tried in order. */
+  *expand(source: string, kinds: readonly SourceKind[] = SOURCE_KINDS): Steps<Expansion> {
+    this.#filter ??= new NameFilter(this.#rule);
+    for (const kind of kinds) {
+      const match = yield* MATCHERS[kind](this.#view, source, this.#filter);
+      if (match) return yield* select(kind, match, this.#filter, this.#rule);
+    }
+    const [set] = prefixesOf(this.#tree, source);
+    if (set) {
+      const cause = `${quote(source)} is no stored file, and a job cannot read single keys of ${quote(set.prefix)}`;
+      throw refusal('not-found', `${cause}. Read them all with juice, or get one and put it as a file.`);
+    }
+    throw refusal('not-found', `Nothing in SDFS matches ${quote(source)}. \`ls\` shows what there is.`);
   }
-  throw refusal('not-found', `Nothing in SDFS matches ${quote(source)}. \`ls\` shows what there is.`);
+
+  close(): void {
+    this.#view.close();
+  }
 }

@@ -6,7 +6,7 @@ import { compareNames } from '../names.ts';
 const MAX_LEAF_LENGTH = 512;
 
 /** Returns the first index at which `isBefore` no longer holds. */
-function bisect<Item>(
+export function bisect<Item>(
   items: readonly Item[],
   isBefore: (item: Item) => boolean,
   first = 0,
@@ -76,6 +76,13 @@ export class NameIndex<Item extends { name: string }> {
       if (leaf.length === 0) this.#leaves.splice(leafIndex, 1);
       start += count;
     }
+  }
+
+  /** It goes through the whole index, which is quicker than `removeAll` for a large share of scattered items. */
+  removeIf(isRemoved: (item: Item) => boolean): void {
+    this.#leaves = this.#leaves
+      .map((leaf) => leaf.filter((item) => !isRemoved(item)))
+      .filter((leaf) => leaf.length > 0);
   }
 
   /**

@@ -100,18 +100,21 @@ export function emptyState(onNewGroup: (group: BlockGroup) => void): NamespaceSt
 function capture({ position, files, trash, blocks, uploads, holds, retired }: NamespaceState): CapturedState {
   const groups: BlockGroup[] = [];
   const section = (kind: FileKind, members: StoredFile[]): CapturedState['sections'][number] => {
-    members.forEach((file, index) => {
+    const names = new Array<string>(members.length);
+    const blockLists = new Array<Block[]>(members.length);
+    const versions = new Array<number | undefined>(members.length);
+    const ids = new Array<string | undefined>(members.length);
+    // One pass does it all, because the time goes into fetching each file from memory.
+    members.forEach((live, index) => {
+      const file = live.isGrowing ? { ...live, blocks: [...live.blocks] } : live;
       for (const block of file.blocks) groups.push(block.group);
-      if (file.isGrowing) members[index] = { ...file, blocks: [...file.blocks] };
+      members[index] = file;
+      names[index] = file.name;
+      blockLists[index] = file.blocks;
+      versions[index] = file.version;
+      ids[index] = file.id;
     });
-    return {
-      kind,
-      files: members,
-      names: members.map((file) => file.name),
-      versions: members.map((file) => file.version),
-      ids: members.map((file) => file.id),
-      blockLists: members.map((file) => file.blocks),
-    };
+    return { kind, files: members, names, versions, ids, blockLists };
   };
   const old = [...trash.oldestFirst()];
   const staged = (isClean: boolean): StoredFile[] =>

@@ -1,15 +1,16 @@
 // The rules of the queue: what is refused and when, what a job leaves behind, and how much is remembered.
 
 import { expect, test } from 'vitest';
-import { MIB } from '../../../src/base/index.ts';
+import { MIB, atOnce } from '../../../src/base/index.ts';
 import type { AttemptRecord } from '../../../src/jobs/attempts.ts';
+import { inPieces } from '../../../src/jobs/master/large-commands.ts';
 import {
   MAX_QUEUED_JOBS,
   MAX_RUNNING_JOBS,
   entriesToStart,
   entryToEnd,
 } from '../../../src/jobs/master/queue.ts';
-import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS, inPieces } from '../../../src/jobs/master/state.ts';
+import { MAX_ATTEMPTS_PER_JOB, MAX_ENDED_JOBS } from '../../../src/jobs/master/state.ts';
 import { jobIdOf } from '../../../src/jobs/methods.ts';
 import type { JobSpec } from '../../../src/jobs/spec.ts';
 import { juiceSpec, mapleSpec, runSpec } from '../simulation/driven-state.ts';
@@ -212,7 +213,7 @@ test('a submission that is repeated makes one job, also across a snapshot', () =
 test('an input that is deleted between its listing and the start of the job is still read', () => {
   const world = worldWithInput();
   const { job } = world.commit({ type: 'jobs.queue', spec: runSpec('in', 'out'), nowMs: 0 });
-  const [start] = entriesToStart(world.table, world.table.queued.get(job!)!, 0);
+  const [start] = atOnce(entriesToStart(world.table, world.table.queued.get(job!)!, 0));
   world.apply({ type: 'sdfs.delete', names: ['in'], ignoreMissing: false });
   const fileIds = [...world.namespace.retired.keys()];
   expect(fileIds).toHaveLength(1);
@@ -228,7 +229,7 @@ test('many inputs are pinned in several entries, and a new master lists them afr
   const world = new World(1, 2);
   for (let file = 0; file < 4100; file++) world.write(`in/${file}`, 1);
   const { job } = world.commit({ type: 'jobs.queue', spec: runSpec('in', 'out'), nowMs: 0 });
-  const entries = entriesToStart(world.table, world.table.queued.get(job!)!, 0);
+  const entries = atOnce(entriesToStart(world.table, world.table.queued.get(job!)!, 0));
   expect(entries.map(({ type }) => type)).toEqual(['jobs.inputs', 'jobs.inputs', 'jobs.start']);
   for (const entry of entries.slice(0, 2)) world.commit(entry);
   world.apply({ type: 'sdfs.delete', names: ['in/0'], ignoreMissing: false });

@@ -2,10 +2,11 @@
 // so whatever a snapshot forgets shows as a difference between the two.
 
 import { expect } from 'vitest';
-import { MIB } from '../../../src/base/index.ts';
+import { MIB, atOnce } from '../../../src/base/index.ts';
 import type { AttemptRecord } from '../../../src/jobs/attempts.ts';
+import { entriesOf } from '../../../src/jobs/master/large-commands.ts';
 import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from '../../../src/jobs/master/queue.ts';
-import { inPieces, type JobCommand, type JobResult } from '../../../src/jobs/master/state.ts';
+import type { JobCommand, JobResult } from '../../../src/jobs/master/state.ts';
 import type { JobSpec } from '../../../src/jobs/spec.ts';
 import type { StageSpec } from '../../../src/jobs/stages.ts';
 import type { RpcError } from '../../../src/net/method.ts';
@@ -58,9 +59,7 @@ export class DrivenState {
   }
 
   commit(command: JobCommand, pieceLength?: number): JobResult {
-    return inPieces(command, pieceLength)
-      .map((entry) => this.apply(entry))
-      .at(-1)!;
+    return [...entriesOf(command, pieceLength)].map(({ entry }) => this.apply(entry)).at(-1)!;
   }
 
   submit(spec: JobSpec): JobResult {
@@ -80,8 +79,10 @@ export class DrivenState {
   }
 
   startNext(): void {
+    while (this.table.data.hasDropped) this.commit({ type: 'jobs.release-dropped' });
     for (let due = dueJobs(this.table, new Set()); due.length > 0; due = dueJobs(this.table, new Set()))
-      for (const entry of entriesToStart(this.table, due[0], 0)) expect(this.commit(entry)).toEqual({});
+      for (const entry of atOnce(entriesToStart(this.table, due[0], 0)))
+        expect(this.commit(entry)).toEqual({});
   }
 
   /** The first job that is running, if any is. */
