@@ -19,6 +19,7 @@ import { manyStages } from './stages.ts';
 import { localFiles } from './local-files.ts';
 import { transfers } from './transfers.ts';
 import { CaseContext } from './trial.ts';
+import { tenThousandMaples, thousandTasks } from './wide-jobs.ts';
 
 export interface ClusterResult {
   name: string;
@@ -58,6 +59,8 @@ const CASES: Case[] = [
   { name: 'scaling', group: 'jobs', run: scaling },
   { name: 'small-job', group: 'jobs', run: smallJobBesideLarge },
   { name: 'equal-jobs', group: 'jobs', run: equalJobs },
+  { name: 'thousand-tasks', group: 'jobs', run: thousandTasks },
+  { name: 'many-maples', group: 'jobs', run: tenThousandMaples },
   { name: 'stages', group: 'jobs', run: manyStages },
   { name: 'short-jobs', group: 'jobs', run: shortJobs },
   { name: 'rolling-restart', group: 'jobs', run: rollingRestart },
