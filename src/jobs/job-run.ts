@@ -21,6 +21,7 @@ import {
 } from './attempts.ts';
 import type { AttemptId, AttemptStatus, RunHolder, Succeeded, TaskAssignment } from './executor/methods.ts';
 import { parseLocator } from './locators.ts';
+import { explainIdleSlots, type JobTerms } from './idle-slots.ts';
 import type { PhaseProgress } from './methods.ts';
 import { phaseOfTask, type Phase, type Plan } from './plan.ts';
 import type { FailedAttempt } from './report.ts';
@@ -68,6 +69,8 @@ export interface JobSetup extends SlotLimits {
   weight?: number;
   /** The most attempts that run at once. */
   maxTasks?: number | undefined;
+  /** Without them, the job gives no advice on idle slots. */
+  terms?: JobTerms | undefined;
   /** Whether runs stay on the disk of the node that made them, and so can be lost with it. */
   hasLocalRuns?: boolean;
   /** The nodes that have most of these pieces on their own disks. */
@@ -155,19 +158,45 @@ export class JobRun {
     for (const task of commits.keys()) doneBytes += phase.tasks[task]?.sizeBytes ?? 0;
     const counts = { taskCount: phase.tasks.length, doneTasks: commits.size };
     const runningAttempts = this.attempts.running.size;
-    const held = this.attempts.slotCount;
-    const total = this.#health.usableSlotCount * this.slotsPerTask;
-    const idle = Math.max(0, Math.min(this.#health.freeSlots(), total - held));
     return {
       kind: phase.kind,
       stage: phase.stage,
       ...counts,
       runningAttempts,
-      slots: { held, idle, total },
+      slots: this.#slots(),
+      idleAdvice: this.idleAdvice(),
       totalBytes,
       doneBytes,
       status,
     };
+  }
+
+  #slots(): PhaseProgress['slots'] {
+    const held = this.attempts.slotCount;
+    const total = this.#health.usableSlotCount * this.slotsPerTask;
+    return { held, idle: Math.max(0, Math.min(this.#health.freeSlots(), total - held)), total };
+  }
+
+  idleAdvice(): string | undefined {
+    const { terms } = this.#job;
+    if (this.#current === undefined || terms === undefined) return undefined;
+    const { phase, phases, index, tasks, totalBytes } = this.#current;
+    const { workers } = this.#context;
+    const running = [...this.attempts.running.values()].flatMap(({ task }) => tasks.all.get(task) ?? []);
+    const smallNodes = [...workers.available()].filter(([, { threads }]) => threads < this.slotsPerTask);
+    return explainIdleSlots(terms, {
+      phase,
+      previous: phases[index - 1],
+      totalBytes,
+      running: running.filter((task) => task.phase === index),
+      hasBacklog: !tasks.hasOnlyBackups,
+      slotsPerTask: this.slotsPerTask,
+      slots: this.#slots(),
+      tooSmall: {
+        idle: smallNodes.reduce((total, [node]) => total + workers.freeSlots(node), 0),
+        total: smallNodes.reduce((total, [, { threads }]) => total + threads, 0),
+      },
+    });
   }
 
   // From phase to phase

@@ -54,7 +54,9 @@ class LocalJob {
     this.#spec = spec;
     const { cpus, maxTasks } = wholeJobOptions(spec);
     const signal = AbortSignal.any([context.signal, this.#stop.signal]);
-    this.#context = { ...context, signal, limits: { cpus, maxTasks } };
+    // A task that runs alone is meant to leave the other slots idle.
+    const terms = context.isolation ? undefined : ({ command: 'run', stages: spec.stages } as const);
+    this.#context = { ...context, signal, limits: { cpus, maxTasks, terms } };
   }
 
   async run(): Promise<LocalJobTotals> {

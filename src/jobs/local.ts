@@ -26,6 +26,8 @@ const MAX_TICK_GAP_MS = 2000;
 export interface JobObserver {
   /** It is called several times a second. */
   progressed?(progress: PhaseProgress): void;
+  /** It is called as often, with `PhaseProgress.idleAdvice`. */
+  slotsChecked?(idleAdvice: string | undefined): void;
   /** The task log can be read only during the call. */
   taskSucceeded?(task: string, readLog: () => string): void;
   /** The attempt has failed, and its task will be tried again. */
@@ -41,7 +43,7 @@ export interface LocalResources {
   signal: AbortSignal;
   /** Where to keep each attempt's task log, if anywhere. */
   logFolder?: string | undefined;
-  limits?: Pick<JobSetup, 'cpus' | 'maxTasks'>;
+  limits?: Pick<JobSetup, 'cpus' | 'maxTasks' | 'terms'>;
 }
 
 /** It gets all of the phase's commits so far, by task index. The next phase does not start until it has settled. */
@@ -168,6 +170,7 @@ class LocalRun {
     const { observer } = this.#resources;
     const progress = observer.progressed && this.#run.progress();
     if (progress) observer.progressed?.(progress);
+    observer.slotsChecked?.(this.#run.idleAdvice());
   }
 
   #sendStatus(): void {

@@ -71,6 +71,7 @@ export class LocalBackend implements JobBackend {
     const listener = this.#listener;
     return {
       progressed: listener.progressed,
+      slotsChecked: (idleAdvice) => listener.slotsChecked?.(idleAdvice),
       taskRetried: (task, attempt) => listener.taskRetried?.(task, attempt),
       taskSucceeded: (task, readLog) => {
         if (task === isolation?.taskId) listener.isolatedTaskEnded?.(readLog());

@@ -12,7 +12,7 @@ import { fileIdIn, replicatedLocator } from '../locators.ts';
 import type { JobOptions } from '../options.ts';
 import { planJuice, planMaple, planRun, type Job, type Plan } from '../plan.ts';
 import { CLUSTER_SHUFFLE } from '../shuffle-limits.ts';
-import { firstStageOf, weightOf, wholeJobOptions } from '../spec.ts';
+import { commandOf, firstStageOf, weightOf, wholeJobOptions } from '../spec.ts';
 import {
   costOf,
   cutPieces,
@@ -65,6 +65,7 @@ export function setupOf(table: JobTable, job: RunningJob): JobSetup {
     maxThreads: threads,
     cpus,
     maxTasks,
+    terms: { command: commandOf(spec), stages: spec.stages },
     hasLocalRuns: true,
     plan: () => (job.layout?.planVersion === PLAN_VERSION ? planOf(job, job.layout) : undefined),
     holdersOf: (pieces) => locations.holdersOf(pieces),
