@@ -9,6 +9,8 @@ import type { AttemptState, AttemptView } from './methods.ts';
 import { phaseOfTask, type PhaseKind } from './plan.ts';
 
 const MAX_ERROR_CHARACTERS = 500;
+/** After a change of master, writes may wait about this long for the cluster to notice which node has died. */
+const SETTLING_MS = 5000;
 
 /** An attempt that has been assigned and has not ended. */
 export interface Attempt extends AttemptId {
@@ -17,6 +19,8 @@ export interface Attempt extends AttemptId {
   /** How many of the node's slots it takes. */
   slots: number;
   startedMs: number;
+  /** It is set only if an earlier master started the attempt. */
+  adoptedMs?: number | undefined;
   /** It is set only if the attempt ended before this master adopted it. */
   endedMs?: number | undefined;
   inputBytes?: number | undefined;
@@ -101,14 +105,22 @@ export interface TaskHistory {
   hasMadeWay?: boolean;
 }
 
+/**
+ * The time by which an attempt is judged slow. An adopted one may have waited for a master to store its output, so
+ * only its time afterwards counts.
+ */
+export function judgedMsOf({ startedMs, adoptedMs }: Attempt, nowMs: number): number {
+  return nowMs - (adoptedMs === undefined ? startedMs : adoptedMs + SETTLING_MS);
+}
+
 export function recordOf(
   attempt: Attempt,
   state: AttemptState,
   endedMs?: number,
   error?: string,
 ): AttemptRecord {
-  const { id, task, number, nodeId, address: node, startedMs, inputBytes } = attempt;
-  const times = { startedMs, endedMs };
+  const { id, task, number, nodeId, address: node, startedMs, adoptedMs, inputBytes } = attempt;
+  const times = { startedMs, endedMs, ...(adoptedMs !== undefined && { adoptedMs }) };
   const shortError = error?.slice(0, MAX_ERROR_CHARACTERS);
   return {
     id,

@@ -87,6 +87,8 @@ export interface AttemptView {
   error?: string;
   /** It was killed to give its slot to another job, which `error` names. */
   hasMadeWay?: boolean;
+  /** When a new master took it over, if it ran through a change of master. */
+  adoptedMs?: number;
 }
 
 export interface TaskView {

@@ -2,7 +2,7 @@
 // new task whose input the node holds, and last a backup for a straggler.
 
 import { MIB } from '../base/index.ts';
-import type { Attempt, AttemptTable } from './attempts.ts';
+import { judgedMsOf, type Attempt, type AttemptTable } from './attempts.ts';
 import type { PlannedTask, RetryLimits } from './plan.ts';
 import type { NodeHealth } from './worker-set.ts';
 
@@ -119,7 +119,8 @@ export class TaskSet {
       if (elapsedMs > this.#limits.timeoutMs) {
         (isAlone ? this.#urgent : this.#backups).set(task, 'overdue');
       } else if (this.#limits.speculates && running.length < MAX_ATTEMPTS_AT_ONCE && !task.isPrerequisite) {
-        const lags = detector.isStraggler(elapsedMs, attempt.heartbeat?.bytesDone ?? 0, task.sizeBytes);
+        const bytesDone = attempt.heartbeat?.bytesDone ?? 0;
+        const lags = detector.isStraggler(judgedMsOf(attempt, nowMs), bytesDone, task.sizeBytes);
         const isOnSlowNode = isAlone && hasFastNode && this.#health.isSlow(attempt.nodeId);
         if (lags || isOnSlowNode) this.#backups.set(task, 'straggler');
       }

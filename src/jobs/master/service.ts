@@ -295,6 +295,7 @@ function attemptViewOf({
   status,
   error,
   hasMadeWay,
+  adoptedMs,
 }: AttemptRecord): AttemptView {
   return {
     number,
@@ -306,6 +307,7 @@ function attemptViewOf({
     status,
     error,
     hasMadeWay,
+    adoptedMs: adoptedMs && Math.round(adoptedMs),
   };
 }
 
