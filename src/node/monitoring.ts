@@ -130,7 +130,11 @@ export function serveMonitoring(self: LocalMember, sdfs: RunningSdfs, executor: 
       unappliedEntries: Math.max(0, commitIndex - appliedIndex),
       isCurrent,
       health: sdfs.health(),
-      jobs: [...self.state.jobs.jobs.values()].map(({ record }) => headingOf(self.state.jobs, record)),
+      // Each open page asks every second, and the command lines of a full queue can take megabytes.
+      jobs: [...self.state.jobs.jobs.values()].map(({ record }) => ({
+        ...headingOf(self.state.jobs, record),
+        commandLine: undefined,
+      })),
       events: eventLog.events,
     };
   });

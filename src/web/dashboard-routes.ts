@@ -10,7 +10,7 @@ import { members, readOverview, readVitals, status, type ListedMember } from '..
 import { bytesOf, readName } from '../client/files/get-file.ts';
 import { readLogs } from '../client/jobs/wait.ts';
 import { MAX_PATTERN_CHARACTERS, searchLog, type LogQuery } from '../client/log-search.ts';
-import { cancelJob, describeJob, hasEnded, watchJob } from '../jobs/methods.ts';
+import { cancelJob, describeJob, listProgress, type JobProgress } from '../jobs/methods.ts';
 import { failedInputOf, type FailedAttempt } from '../jobs/report.ts';
 import { isLive } from '../membership/member.ts';
 import { HttpError, isSameToken, type HttpApp, type HttpTokens } from '../net/http-app.ts';
@@ -94,7 +94,8 @@ export async function viewCluster(node: NodeClient): Promise<ClusterView> {
     survivableFailures,
     members: await Promise.all(members.map((member) => viewMember(node, member))),
     health,
-    unfinishedJobs: jobs.filter((job) => !hasEnded(job)),
+    runningJobIds: jobs.filter(({ state }) => state === 'running').map(({ id }) => id),
+    queuedJobCount: jobs.filter(({ state }) => state === 'queued').length,
     events: [...events, ...jobs.flatMap(latestEventOf)]
       .sort((a, b) => a.timeMs - b.timeMs)
       .slice(-MAX_EVENTS)
@@ -102,7 +103,7 @@ export async function viewCluster(node: NodeClient): Promise<ClusterView> {
   };
 }
 
-// The jobs' pages show the queue, one job's attempts and their task logs, and can cancel a job.
+// The jobs' pages show the lists of jobs, one job's attempts and their task logs, and can cancel a job.
 
 const JOB_QUERY = z.object({ id: z.string() });
 const TASK_QUERY = JOB_QUERY.extend({ task: z.string() });
@@ -112,29 +113,21 @@ function viewFailure(failed: FailedAttempt): FailureView {
   return { task: planned.id, attempt, node, input: failedInputOf(failed), line: failure.line, stderr: log };
 }
 
-/** Gives the running job's progress. Only the master knows that, so it is undefined while there is no master. */
-export async function watchRunningJob(
-  node: NodeClient,
-  jobs: JobHeading[],
-): Promise<typeof watchJob.response> {
-  const running = jobs.find(({ state }) => state === 'running');
-  if (!running) return undefined;
-  const answer = node.callShared(watchJob, {
-    id: running.id,
-    retriesSeen: Number.MAX_SAFE_INTEGER,
-    waitMs: 0,
-  });
-  return unlessUnavailable(answer).catch((error: unknown) => {
-    // This node's copy of the Raft log may be so far behind that the master has forgotten the job.
-    if (isRpcError(error, 'no-such-job')) return undefined;
-    throw error;
-  });
+/** Gives the running jobs' progress by id. Only the master knows that, so it is empty while there is no master. */
+export async function readProgress(node: NodeClient, jobs: JobHeading[]): Promise<Map<string, JobProgress>> {
+  if (!jobs.some(({ state }) => state === 'running')) return new Map();
+  const running = await unlessUnavailable(node.callShared(listProgress, {}));
+  return new Map(running?.map((job) => [job.id, job]));
 }
 
 export function serveJobs(app: HttpApp, node: NodeClient): void {
   app.get('/dashboard/jobs', async (): Promise<JobsView> => {
     const { jobs } = await node.callShared(readOverview, {});
-    return { jobs, progress: (await watchRunningJob(node, jobs))?.progress, nowMs: Date.now() };
+    const running = await readProgress(node, jobs);
+    return {
+      jobs: jobs.map((job) => ({ ...job, progress: running.get(job.id)?.progress })),
+      nowMs: Date.now(),
+    };
   });
   app.get('/dashboard/job', async ({ query }): Promise<JobPageView> => {
     const { failed, result, ...job } = await node.callShared(describeJob, JOB_QUERY.parse(query));

@@ -10,10 +10,10 @@ import {
   type ClusterStatus,
   type Vitals,
 } from '../client/cluster-methods.ts';
-import type { watchJob } from '../jobs/methods.ts';
+import { hasEnded, type JobHeading, type JobProgress, type PhaseProgress } from '../jobs/methods.ts';
 import type { HttpApp } from '../net/http-app.ts';
 import { blockSpace, type Space } from '../sdfs/blocks/methods.ts';
-import { watchRunningJob } from './dashboard-routes.ts';
+import { readProgress } from './dashboard-routes.ts';
 import { unlessUnavailable, type NodeClient } from './node-client.ts';
 
 type Sample = [labels: Record<string, string>, value: number];
@@ -23,6 +23,7 @@ type MetricFamily = [name: string, help: string, samples: number | Sample[]];
 
 const MEMBER_STATES = ['alive', 'suspect', 'failed'];
 const ENDED_STATES = ['succeeded', 'failed', 'cancelled'];
+const WAIT_REASONS = ['name', 'after', 'limit', 'starting'] as const;
 
 function labelledBy(label: string, values: Record<string, number>): Sample[] {
   return Object.entries(values).map(([value, amount]) => [{ [label]: value }, amount]);
@@ -65,6 +66,7 @@ function taskMetrics({ ended, loopDelay, ...vitals }: Vitals): MetricFamily[] {
   return [
     ['maplejuice_threads', 'Attempts that this node can run at once.', vitals.threads],
     ['maplejuice_running_attempts', 'Attempts that run on this node.', vitals.runningAttempts],
+    ['maplejuice_used_slots', "The node's threads that those attempts take.", vitals.usedSlots],
     ['maplejuice_longest_attempt_seconds', 'Age of the oldest running attempt.', vitals.longestRunMs / 1000],
     [
       'maplejuice_longest_silence_seconds',
@@ -111,10 +113,6 @@ function clusterMetrics(
   overview: ClusterOverview,
 ): MetricFamily[] {
   const { health, jobs } = overview;
-  const lastEnds = ENDED_STATES.map((state): Sample => {
-    const timesMs = jobs.map((job) => (job.state === state ? (job.endedMs ?? 0) : 0));
-    return [{ state }, Math.max(0, ...timesMs) / 1000];
-  });
   return [
     ['maplejuice_is_master', 'Whether this node is the master.', Number(overview.isMaster)],
     ['maplejuice_master_changes_total', 'Masters that this node has seen take over.', overview.masterChanges],
@@ -146,21 +144,86 @@ function clusterMetrics(
       'Blocks with too few live replicas.',
       health.underReplicated,
     ],
+    ...queueMetrics(jobs),
+  ];
+}
+
+function secondsSince(timeMs: number): number {
+  return Math.max(0, Date.now() - timeMs) / 1000;
+}
+
+/** A job that has several waits counts under the last, which usually ends last. */
+function waitReasonOf({ waitsFor, runningLimit }: JobHeading): (typeof WAIT_REASONS)[number] {
+  const wait = waitsFor?.at(-1);
+  if (wait) return wait.name === undefined ? 'after' : 'name';
+  return runningLimit === undefined ? 'starting' : 'limit';
+}
+
+function queueMetrics(jobs: JobHeading[]): MetricFamily[] {
+  const queued = jobs.filter(({ state }) => state === 'queued');
+  const byReason = (amountOf: (waiting: JobHeading[]) => number): Sample[] =>
+    WAIT_REASONS.map((reason) => [
+      { reason },
+      amountOf(queued.filter((job) => waitReasonOf(job) === reason)),
+    ]);
+  const longestWait = ([oldest]: JobHeading[]): number => (oldest ? secondsSince(oldest.submittedMs) : 0);
+  const lastEnds = ENDED_STATES.map((state): Sample => {
+    const timesMs = jobs.map((job) => (job.state === state ? (job.endedMs ?? 0) : 0));
+    return [{ state }, Math.max(0, ...timesMs) / 1000];
+  });
+  return [
     ['maplejuice_cluster_jobs', 'Jobs that have not ended.', countStates(jobs, ['queued', 'running'])],
+    ['maplejuice_cluster_queued_jobs', 'Queued jobs, by why they wait.', byReason(({ length }) => length)],
+    ['maplejuice_cluster_longest_queued_seconds', 'Age of the oldest of them, or 0.', byReason(longestWait)],
     ['maplejuice_cluster_last_job_end_timestamp_seconds', 'When a job last ended so, or 0.', lastEnds],
   ];
 }
 
-function jobMetrics({
-  progress,
-  retryCount,
-  startedMs = Date.now(),
-}: NonNullable<typeof watchJob.response>): MetricFamily[] {
-  const byPhase = (amountOf: (phase: NonNullable<typeof progress>) => number): Sample[] =>
-    progress ? labelledBy('phase', { [progress.kind]: amountOf(progress) }) : [];
+/**
+ * Only a job that has not ended has series, so the limits of the queue bound their number. The label is `job_id`,
+ * because Prometheus gives every series a `job` of its own.
+ */
+function jobMetrics(jobs: JobHeading[]): MetricFamily[] {
+  const open = jobs.filter((job) => !hasEnded(job));
+  const infos = open.map(({ id, name = '', user = '', host = '', priority = 'normal' }): Sample => [
+    { job_id: id, name, user, host, priority },
+    1,
+  ]);
+  const waits = open
+    .filter(({ state }) => state === 'queued')
+    .map((job): Sample => {
+      const { job: awaited = '', name = '' } = job.waitsFor?.at(-1) ?? {};
+      const labels = { job_id: job.id, reason: waitReasonOf(job), waits_for: awaited, sdfs_name: name };
+      return [labels, secondsSince(job.submittedMs)];
+    });
+  const ages = open.flatMap(({ id, startedMs }): Sample[] =>
+    startedMs === undefined ? [] : [[{ job_id: id }, secondsSince(startedMs)]],
+  );
   return [
-    ['maplejuice_job_running_seconds', 'Age of the running job.', (Date.now() - startedMs) / 1000],
-    ['maplejuice_job_retries', 'Its attempts that failed and were tried again.', retryCount],
+    ['maplejuice_job_info', 'The label, submitter and priority of a job that has not ended.', infos],
+    ['maplejuice_job_queued_seconds', 'Age of a queued job, with what it waits for.', waits],
+    ['maplejuice_job_running_seconds', 'Time since a running job started.', ages],
+  ];
+}
+
+function progressMetrics(running: JobProgress[]): MetricFamily[] {
+  const byJob = (amountOf: (job: JobProgress) => number): Sample[] =>
+    running.map((job) => [{ job_id: job.id }, amountOf(job)]);
+  const byPhase = (amountOf: (phase: PhaseProgress) => number): Sample[] =>
+    running.flatMap(({ id, progress }): Sample[] =>
+      progress ? [[{ job_id: id, phase: progress.kind }, amountOf(progress)]] : [],
+    );
+  return [
+    [
+      'maplejuice_job_slots',
+      'Slots that a running job holds.',
+      byJob(({ progress }) => progress?.slots.held ?? 0),
+    ],
+    [
+      'maplejuice_job_retries',
+      'Its attempts that failed and were tried again.',
+      byJob(({ retryCount }) => retryCount),
+    ],
     ['maplejuice_job_tasks', 'Tasks of its present phase.', byPhase(({ taskCount }) => taskCount)],
     ['maplejuice_job_done_tasks', 'Those that are done.', byPhase(({ doneTasks }) => doneTasks)],
     ['maplejuice_job_input_bytes', 'Input of its present phase.', byPhase(({ totalBytes }) => totalBytes)],
@@ -190,7 +253,8 @@ export function serveMetrics(app: HttpApp, node: NodeClient): void {
       unlessUnavailable(node.callShared(status, {})),
       unlessUnavailable(node.callShared(readOverview, {})),
     ]);
-    const job = overview?.isMaster ? await watchRunningJob(node, overview.jobs) : undefined;
+    const jobs = overview?.isMaster ? overview.jobs : [];
+    const running = await readProgress(node, jobs);
     const isReady = Boolean(cluster?.master && overview?.isCurrent);
     const registry = registryOf([
       ...processMetrics(),
@@ -198,7 +262,8 @@ export function serveMetrics(app: HttpApp, node: NodeClient): void {
       ...(vitals ? taskMetrics(vitals) : []),
       ...(space ? diskMetrics(space) : []),
       ...(cluster && overview ? clusterMetrics(cluster, overview) : []),
-      ...(job ? jobMetrics(job) : []),
+      ...jobMetrics(jobs),
+      ...progressMetrics([...running.values()]),
     ]);
     return reply.type(registry.contentType).send(await registry.metrics());
   });

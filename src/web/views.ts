@@ -36,7 +36,8 @@ export interface MemberView extends ListedMember {
 export interface ClusterView extends Pick<ClusterStatus, 'master' | 'survivableFailures'> {
   members: MemberView[];
   health: Health;
-  unfinishedJobs: JobHeading[];
+  runningJobIds: string[];
+  queuedJobCount: number;
   /** Newest first. */
   events: ClusterEvent[];
 }
@@ -44,9 +45,8 @@ export interface ClusterView extends Pick<ClusterStatus, 'master' | 'survivableF
 export interface JobsView {
   /** The time by the node's clock, which may differ from the browser's. */
   nowMs: number;
+  /** The running ones have their progress while there is a master. None has its command line. */
   jobs: JobHeading[];
-  /** The progress of the job that is running. */
-  progress?: JobView['progress'];
 }
 
 export interface FailureView {

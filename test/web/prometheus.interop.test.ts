@@ -22,8 +22,11 @@ async function promtool(args: string[], options = {}) {
 
 test('promtool finds no fault with a busy master, a worker, or a node in no cluster', async () => {
   const master = await cluster.settled();
-  const id = await submit('sleep 600', 'data/words.txt');
-  await expect.poll(() => metrics(master)).toMatchObject({ 'maplejuice_job_tasks{phase="maple"}': 1 });
+  const id = await submit('sleep 600', 'data/words.txt', 1, ['--name', 'a "b" \\ é']);
+  await submit('cat', 'data/words.txt', 1, ['--after', id]);
+  await expect
+    .poll(() => metrics(master))
+    .toMatchObject({ [`maplejuice_job_tasks{job_id="${id}",phase="maple"}`]: 1 });
   const lone = await cluster.addNode({ args: [] });
   for (const node of cluster.nodes) {
     const response = await get('/metrics', {}, node);
@@ -48,8 +51,11 @@ test('the manual’s configuration and alerts are valid, and name metrics that e
   });
   const checked = await promtool(['check', 'config', 'prometheus.yml'], { cwd });
   expect(checked).toEqual({ status: 0, output: expect.stringMatching(/SUCCESS: \d rules found/) });
-  const names = Object.keys(await metrics()).map((name) => name.replace(/\{.*/, ''));
+  const master = await cluster.settled();
+  const id = await submit('sleep 600', 'data/words.txt');
+  const names = Object.keys(await metrics(master)).map((name) => name.replace(/\{.*/, ''));
   expect(names).toEqual(expect.arrayContaining(rules.match(/maplejuice_\w+/g)));
+  await cluster.ok(['cancel', id]);
 });
 
 test('the master’s death shows as an election, and a second death as a cluster that is not ready', async () => {

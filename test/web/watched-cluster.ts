@@ -23,15 +23,20 @@ export function watchedCluster(nodeCount: number, files: Files = {}) {
   async function metrics(node = cluster.nodes[0]): Promise<Record<string, number>> {
     const text = await (await get('/metrics', {}, node)).text();
     return Object.fromEntries(
-      [...text.matchAll(/^([^#\s]\S*) (\S+)$/gm)].map(([, name, value]) => [name, Number(value)]),
+      [...text.matchAll(/^([^#\s].*) (\S+)$/gm)].map(([, name, value]) => [name, Number(value)]),
     );
   }
 
   /** Queues a maple, and returns its id. */
-  async function submit(program: string, source: string, taskCount = 1): Promise<string> {
+  async function submit(
+    program: string,
+    source: string,
+    taskCount = 1,
+    flags: string[] = [],
+  ): Promise<string> {
     const prefix = `keys-${crypto.randomUUID().slice(0, 4)}`;
     return (
-      await cluster.ok(['maple', program, String(taskCount), prefix, source, '--detach'])
+      await cluster.ok(['maple', program, String(taskCount), prefix, source, '--detach', ...flags])
     ).stdout.trim();
   }
 

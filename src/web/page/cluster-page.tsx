@@ -10,7 +10,7 @@ import { linkTo } from './route.ts';
 const NEARLY_FULL = 0.9;
 const LONG_PAUSE_MS = 500;
 const TONE_OF_LEVEL: Record<ClusterEvent['level'], Tone> = { info: 'plain', warn: 'warn', error: 'bad' };
-const HEADINGS = ['Node', 'State', 'Role', 'Tasks', 'Load', 'Memory', 'Disk', '>Stored', '>Longest pause'];
+const HEADINGS = ['Node', 'State', 'Role', 'Slots', 'Load', 'Memory', 'Disk', '>Stored', '>Longest pause'];
 
 function Replicas({ health: { missing, underReplicated, fewestReplicas } }: ClusterView): VNode {
   const [value, tone, note]: [string, Tone, string] =
@@ -30,14 +30,22 @@ function Replicas({ health: { missing, underReplicated, fewestReplicas } }: Clus
   );
 }
 
+function Running({ runningJobIds: ids, queuedJobCount }: ClusterView): VNode {
+  const id = ids.length === 1 ? ids[0] : undefined;
+  const link = <a href={linkTo('jobs', { id })}>{id ?? count(ids.length, 'job')}</a>;
+  return (
+    <Figure label="Running" value={ids.length > 0 ? link : 'No job'}>
+      {queuedJobCount === 0 ? 'none queued' : `${number(queuedJobCount)} queued`}
+    </Figure>
+  );
+}
+
 function Summary(cluster: ClusterView): VNode {
-  const { master, survivableFailures, health, unfinishedJobs } = cluster;
+  const { master, survivableFailures, health } = cluster;
   const members = cluster.members.filter(({ state }) => state !== 'left');
   const aliveCount = members.filter(({ state }) => state === 'alive').length;
   const freeBytes = members.reduce((total, { space }) => total + (space?.freeBytes ?? 0), 0);
   const fullCount = members.filter(({ space }) => space?.isFull).length;
-  const running = unfinishedJobs.find(({ state }) => state === 'running');
-  const queuedCount = unfinishedJobs.length - (running ? 1 : 0);
   const survival =
     survivableFailures === 0
       ? 'one failure can stop writes'
@@ -65,12 +73,7 @@ function Summary(cluster: ClusterView): VNode {
       >
         in {count(health.trash.fileCount, 'old version')}
       </Figure>
-      <Figure
-        label="Running"
-        value={running ? <a href={linkTo('jobs', { id: running.id })}>{running.id}</a> : 'No job'}
-      >
-        {queuedCount === 0 ? 'none queued' : `${number(queuedCount)} queued`}
-      </Figure>
+      <Running {...cluster} />
     </dl>
   );
 }
@@ -105,8 +108,8 @@ function Member({ address, state, master, voter, leaving, vitals, space }: Membe
       {vitals && space ? (
         <>
           <td>
-            <Meter share={vitals.runningAttempts / vitals.threads}>
-              {vitals.runningAttempts} of {vitals.threads}
+            <Meter share={vitals.usedSlots / vitals.threads}>
+              {vitals.usedSlots} of {vitals.threads}
             </Meter>
           </td>
           <td>

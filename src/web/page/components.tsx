@@ -2,9 +2,7 @@
 
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect } from 'preact/hooks';
-import type { PhaseProgress } from '../views.ts';
 import type { Polled } from './api.ts';
-import { count, number, size } from './format.ts';
 
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'plain';
 
@@ -118,29 +116,5 @@ export function Output({ label, text }: { label: string; text: string }): VNode 
     <pre tabIndex={0} role="region" aria-label={label}>
       {text}
     </pre>
-  );
-}
-
-/** Shows how far the running job's current phase has come. */
-export function Progress({
-  kind,
-  stage,
-  taskCount,
-  doneTasks,
-  totalBytes,
-  doneBytes,
-  status,
-}: PhaseProgress): VNode {
-  const parts = [
-    `${stage > 0 ? `stage ${stage + 1} ` : ''}${kind}: ${number(doneTasks)} of ${count(taskCount, 'task')}`,
-    totalBytes > 0 && `${size(doneBytes)} of ${size(totalBytes)}`,
-    status,
-  ];
-  return (
-    <div class="progress">
-      <Meter share={totalBytes > 0 ? doneBytes / totalBytes : doneTasks / taskCount}>
-        {parts.filter(Boolean).join(' · ')}
-      </Meter>
-    </div>
   );
 }

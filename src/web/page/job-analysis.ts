@@ -7,6 +7,8 @@ import { count, duration, size, times } from './format.ts';
 /** An attempt is a straggler if it takes this many times its phase's median, and at least NOTICEABLE_MS longer. */
 export const OUTLIER_RATIO = 2;
 const NOTICEABLE_MS = 1000;
+/** After a change of master, writes may wait about this long for the cluster to notice which node has died. */
+const SETTLING_MS = 5000;
 
 export interface Attempt extends AttemptView {
   task: string;
@@ -44,6 +46,11 @@ export function spanOf(attempts: Attempt[]): [startMs: number, endMs: number] {
   return [maxBy(attempts, ({ startedMs }) => -startedMs).startedMs, endOf(maxBy(attempts, endOf))];
 }
 
+/** An adopted attempt may have waited for a master to store its output, so only its time afterwards is judged. */
+function judgedMsOf({ startedMs, durationMs, adoptedMs }: Attempt): number {
+  return adoptedMs === undefined ? durationMs : startedMs + durationMs - adoptedMs - SETTLING_MS;
+}
+
 function phaseOf(name: string, tasks: TaskView[], nowMs: number): Phase {
   const attempts = tasks.flatMap(({ id, phase, attempts: views }) =>
     views.map((view): Attempt => {
@@ -56,9 +63,10 @@ function phaseOf(name: string, tasks: TaskView[], nowMs: number): Phase {
   );
   const limitMs =
     medianMs === undefined ? Infinity : Math.max(OUTLIER_RATIO * medianMs, medianMs + NOTICEABLE_MS);
-  for (const attempt of attempts)
-    attempt.isStraggler =
-      attempt.durationMs > limitMs && attempt.state !== 'failed' && attempt.state !== 'lost';
+  for (const attempt of attempts) {
+    const hasOtherFinding = attempt.state === 'failed' || attempt.state === 'lost' || attempt.hasMadeWay;
+    attempt.isStraggler = judgedMsOf(attempt) > limitMs && !hasOtherFinding;
+  }
   const [startMs, endMs] = spanOf(attempts);
   return {
     name,
@@ -85,7 +93,18 @@ const MIN_ATTEMPTS_TO_JUDGE_NODE = 3;
 const MIN_SLOWNESS_MS = 250;
 
 export interface Finding {
-  title: 'Skew' | 'Straggler' | 'Slow node' | 'Failures' | 'Lost work' | 'Queue' | 'Idle threads' | 'Spills';
+  title:
+    | 'Skew'
+    | 'Straggler'
+    | 'Slow node'
+    | 'Failures'
+    | 'Lost work'
+    | 'Change of master'
+    | 'Made way'
+    | 'Queue'
+    | 'No slot'
+    | 'Idle threads'
+    | 'Spills';
   text: string;
   /** The task that the finding links to. */
   task?: string;
@@ -118,6 +137,15 @@ function* failureFindings(phases: Phase[]): Generator<Finding> {
   }
 }
 
+function* masterChangeFindings({ startedMs = 0 }: JobPageView, phases: Phase[]): Generator<Finding> {
+  const timesMs = phases.flatMap(({ attempts }) => attempts.flatMap(({ adoptedMs }) => adoptedMs ?? []));
+  if (timesMs.length === 0) return;
+  const text =
+    `A new master took over ${count(timesMs.length, 'attempt')}, ${duration(Math.min(...timesMs) - startedMs)} into ` +
+    'the job. While there is no master, no task starts or finishes.';
+  yield { title: 'Change of master', text };
+}
+
 function isOversized({ inputBytes = 0 }: Attempt, { medianBytes }: Phase): boolean {
   return inputBytes > OUTLIER_RATIO * medianBytes;
 }
@@ -131,7 +159,8 @@ interface SlowNode {
 
 function slowNodesOf(phase: Phase): SlowNode[] {
   const done = phase.attempts.filter(
-    (attempt) => attempt.state === 'succeeded' && !isOversized(attempt, phase),
+    (attempt) =>
+      attempt.state === 'succeeded' && attempt.adoptedMs === undefined && !isOversized(attempt, phase),
   );
   const nodeMedians = [...Map.groupBy(done, ({ node }) => node)].map(([node, attempts]) => ({
     node,
@@ -196,6 +225,27 @@ function* slownessFindings(phase: Phase): Generator<Finding> {
   yield { title: 'Straggler', task, text };
 }
 
+function* madeWayFindings(attempts: Attempt[]): Generator<Finding> {
+  const madeWay = attempts.filter(({ hasMadeWay }) => hasMadeWay);
+  if (madeWay.length === 0) return;
+  const lostMs = madeWay.reduce((total, { durationMs }) => total + durationMs, 0);
+  const text =
+    `${count(madeWay.length, 'attempt')} made way for a job that had no slot, which cost ${duration(lostMs)} of ` +
+    'work. That does not count towards --attempts.';
+  yield { title: 'Made way', task: maxBy(madeWay, ({ durationMs }) => durationMs).task, text };
+}
+
+/** The longest time from the job's start, or from the end of all its attempts, until another began. */
+function longestGapMs(attempts: Attempt[], jobStartedMs: number): number {
+  let busyUntilMs = jobStartedMs;
+  let longestMs = 0;
+  for (const { startedMs, durationMs } of attempts.toSorted((a, b) => a.startedMs - b.startedMs)) {
+    longestMs = Math.max(longestMs, startedMs - busyUntilMs);
+    busyUntilMs = Math.max(busyUntilMs, startedMs + durationMs);
+  }
+  return longestMs;
+}
+
 function* wasteFindings(job: JobPageView, phases: Phase[]): Generator<Finding> {
   const { submittedMs, startedMs = submittedMs, endedMs = job.nowMs, totals } = job;
   const isNotable = (costMs: number): boolean =>
@@ -203,9 +253,17 @@ function* wasteFindings(job: JobPageView, phases: Phase[]): Generator<Finding> {
   if (isNotable(startedMs - submittedMs))
     yield {
       title: 'Queue',
-      text: `It waited ${duration(startedMs - submittedMs)} for the jobs ahead of it.`,
+      text: `It waited ${duration(startedMs - submittedMs)} in the queue, before it started.`,
     };
-  if (!totals || job.omittedTasks > 0) return;
+  const attempts = phases.flatMap((phase) => phase.attempts);
+  yield* madeWayFindings(attempts);
+  if (job.omittedTasks > 0) return;
+  const gapMs = longestGapMs(attempts, startedMs);
+  if (isNotable(gapMs)) {
+    const text = `None of its tasks ran for ${duration(gapMs)}. Other jobs held the slots, or it waited for the master.`;
+    yield { title: 'No slot', text };
+  }
+  if (!totals) return;
   for (const { name, taskCount, spanMs, slowest } of phases) {
     const isAdjustable = slowest.kind === 'maple' || slowest.kind === 'juice';
     if (!isAdjustable || taskCount * OUTLIER_RATIO > totals.threads || !isNotable(spanMs)) continue;
@@ -221,6 +279,7 @@ function* wasteFindings(job: JobPageView, phases: Phase[]): Generator<Finding> {
 
 export function findingsOf(job: JobPageView, phases: Phase[]): Finding[] {
   return [
+    ...masterChangeFindings(job, phases),
     ...failureFindings(phases),
     ...phases.flatMap((phase) => [...slownessFindings(phase)]),
     ...wasteFindings(job, phases),

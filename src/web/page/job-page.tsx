@@ -5,41 +5,40 @@ import type { VNode } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
 import type { AttemptLog, FailureView, JobPageView } from '../views.ts';
 import { fetchJson, usePolling } from './api.ts';
-import {
-  Card,
-  Figure,
-  Loaded,
-  Meter,
-  Notice,
-  Output,
-  Progress,
-  State,
-  Table,
-  useTitle,
-} from './components.tsx';
+import { Card, Figure, Loaded, Meter, Notice, Output, State, Table, useTitle } from './components.tsx';
 import { count, duration, dateTime, number, size } from './format.ts';
 import { findingsOf, maxBy, phasesOf, type Attempt, type Finding, type Phase } from './job-analysis.ts';
+import { JobStatus, Priority, submitterOf } from './job-status.tsx';
 import { Timeline } from './timeline.tsx';
 import { linkTo } from './route.ts';
 
 const FAILURE_LINES = 20;
 
 function Figures({ job, phases }: { job: JobPageView; phases: Phase[] }): VNode {
-  const { totals, submittedMs, startedMs, endedMs = job.nowMs, jobsAhead, omittedTasks } = job;
+  const { totals, submittedMs, startedMs, endedMs = job.nowMs, omittedTasks } = job;
   const attempts = phases.flatMap((phase) => phase.attempts);
   const failedCount = attempts.filter(({ state }) => state === 'failed').length;
   const stragglerCount = attempts.filter(({ isStraggler }) => isStraggler).length;
+  const lostCount = attempts.filter(({ state }) => state === 'lost').length;
+  const others = [
+    lostCount > 0 && `${number(lostCount)} lost`,
+    stragglerCount > 0 && count(stragglerCount, 'straggler'),
+  ];
   const readBytes = totals ? totals.localInputBytes + totals.remoteInputBytes : 0;
   return (
     <dl class="figures">
       <Figure label="Time" value={startedMs === undefined ? 'Not started' : duration(endedMs - startedMs)}>
-        {jobsAhead ? `behind ${count(jobsAhead, 'job')}` : `submitted ${dateTime(submittedMs)}`}
+        {job.state === 'queued' && `queued for ${duration(endedMs - submittedMs)}`}
+        {startedMs !== undefined && `started ${dateTime(startedMs)}`}
       </Figure>
       <Figure label="Tasks" value={number(job.tasks.length + omittedTasks)}>
         on {count(totals?.nodes ?? new Set(attempts.map(({ node }) => node)).size, 'node')}
       </Figure>
       <Figure label="Failed attempts" value={number(failedCount)} tone={failedCount > 0 ? 'bad' : undefined}>
-        {stragglerCount > 0 && `and ${count(stragglerCount, 'straggler')}`}
+        {others
+          .filter(Boolean)
+          .map((text) => `and ${text}`)
+          .join(' ')}
       </Figure>
       {totals && (
         <>
@@ -152,7 +151,7 @@ function Counters({ counters }: JobPageView): VNode {
 
 const ROWS_PER_PAGE = 15;
 
-const hasError = ({ error }: Attempt): number => Number(error !== undefined);
+const hasError = ({ error, hasMadeWay }: Attempt): number => Number(error !== undefined && !hasMadeWay);
 
 const ORDERS: Record<string, (a: Attempt, b: Attempt) => number> = {
   'Failed, then slowest': (a, b) => hasError(b) - hasError(a) || b.durationMs - a.durationMs,
@@ -268,7 +267,7 @@ function AttemptDetails(attempt: AttemptLog & { nowMs: number }): VNode {
             .join(' · ')}
         </span>
       </div>
-      {error && <Notice tone="bad">{error}</Notice>}
+      {error && <Notice tone={attempt.hasMadeWay ? 'plain' : 'bad'}>{error}</Notice>}
       {log ? (
         <Output label={`stderr of attempt ${number}`} text={log} />
       ) : (
@@ -356,8 +355,41 @@ function Findings({ id, findings }: { id: string; findings: Finding[] }): VNode 
   );
 }
 
+function Heading(job: JobPageView): VNode {
+  const { id, name, state, description, commandLine = description, submittedMs, endedMs } = job;
+  const submitter = submitterOf(job);
+  return (
+    <div class="heading">
+      <div class="row">
+        <h1>{id}</h1>
+        {name && <bdi class="job-name">{name}</bdi>}
+        <State state={state} />
+        <Priority {...job} />
+        <span class="spacer" />
+        <a class="button" href={linkTo('logs', { text: `${id}:` })}>
+          Search the logs
+        </a>
+        {endedMs === undefined && <Cancel id={id} />}
+      </div>
+      <code class="command" tabIndex={0} role="region" aria-label="Command">
+        {commandLine}
+      </code>
+      <p class="faint">
+        Submitted {dateTime(submittedMs)}
+        {submitter && (
+          <>
+            {' '}
+            by <bdi>{submitter}</bdi>
+          </>
+        )}
+      </p>
+      <JobStatus job={job} />
+    </div>
+  );
+}
+
 function Job({ job, task }: { job: JobPageView; task: string | undefined }): VNode {
-  const { id, state, description, progress, startedMs, endedMs, omittedTasks, nowMs } = job;
+  const { id, startedMs, endedMs, omittedTasks, nowMs } = job;
   const { phases, attempts, findings } = useMemo(() => {
     const phases = phasesOf(job.tasks, endedMs ?? nowMs);
     return { phases, attempts: phases.flatMap((phase) => phase.attempts), findings: findingsOf(job, phases) };
@@ -365,19 +397,7 @@ function Job({ job, task }: { job: JobPageView; task: string | undefined }): VNo
   const open = (chosen?: string): void => location.assign(linkTo('jobs', { id, task: chosen }));
   return (
     <>
-      <div class="heading">
-        <div class="row">
-          <h1>{id}</h1>
-          <State state={state} />
-          <span class="spacer" />
-          <a class="button" href={linkTo('logs', { text: `${id}:` })}>
-            Search the logs
-          </a>
-          {endedMs === undefined && <Cancel id={id} />}
-        </div>
-        <code class="faint">{description}</code>
-        {progress && <Progress {...progress} />}
-      </div>
+      <Heading {...job} />
       {job.error && <Failure {...job} />}
       <Figures job={job} phases={phases} />
       {findings.length > 0 && <Findings id={id} findings={findings} />}

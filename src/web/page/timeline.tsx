@@ -19,9 +19,11 @@ const MIN_LABELLED_HEIGHT = 15;
 const MIN_TROUBLE_WIDTH = 4;
 
 /** The kinds are drawn in this order, so that problems lie on top. */
-const BAR_KINDS = ['maple', 'juice', 'other', 'killed', 'straggler', 'lost', 'failed'] as const;
+const BAR_KINDS = ['maple', 'juice', 'other', 'made-way', 'killed', 'straggler', 'lost', 'failed'] as const;
 
 type BarKind = (typeof BAR_KINDS)[number];
+
+const LEGENDS: Partial<Record<BarKind, string>> = { other: 'other phases', 'made-way': 'made way' };
 
 /** The stretch of time that is shown, across `width` pixels. */
 interface Scale {
@@ -30,8 +32,9 @@ interface Scale {
   width: number;
 }
 
-function barKindOf({ state, kind, isStraggler }: Attempt): BarKind {
+function barKindOf({ state, kind, isStraggler, hasMadeWay }: Attempt): BarKind {
   if (state === 'failed' || state === 'lost') return state;
+  if (hasMadeWay) return 'made-way';
   if (isStraggler) return 'straggler';
   if (state === 'killed') return state;
   return kind === 'maple' || kind === 'juice' ? kind : 'other';
@@ -141,11 +144,12 @@ function useWidth(element: RefObject<Element | null>): number {
   return width;
 }
 
-function describe({ task, number, node, state, durationMs, inputBytes, isStraggler }: Attempt): string {
+function describe(attempt: Attempt): string {
+  const { task, number, node, state, durationMs, inputBytes, isStraggler, hasMadeWay } = attempt;
   const facts = [
     `${task}, attempt ${number}`,
     node,
-    state,
+    hasMadeWay ? 'made way' : state,
     duration(durationMs),
     inputBytes && size(inputBytes),
   ];
@@ -157,7 +161,7 @@ function Legend({ attempts }: { attempts: Attempt[] }): VNode {
   return (
     <ul class="legend">
       {BAR_KINDS.filter((barKind) => used.has(barKind)).map((barKind) => (
-        <li class={barKind}>{barKind === 'other' ? 'other phases' : barKind}</li>
+        <li class={barKind}>{LEGENDS[barKind] ?? barKind}</li>
       ))}
     </ul>
   );

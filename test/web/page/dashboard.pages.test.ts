@@ -162,10 +162,10 @@ test('a failed job says where and why, and its words stay text, in the logs too'
 
 test('a running job shows its stderr live, and is cancelled after a question', async () => {
   const id = await submit('echo waiting for the database >&2; sleep 600', 'data/logs', 6);
-  const queued = await submit('cat', 'data/logs');
+  const queued = await submit('cat', 'data/logs', 1, ['--after', id]);
   const page = await open(link(cluster.nodes[2]));
   await go(page, 'Jobs');
-  await shows(card(page, 'Queue'), 'maple: 0 of 6 tasks');
+  await shows(card(page, 'Running'), 'maple: 0 of 6 tasks');
   await shows(card(page, 'Queue'), queued);
   await inBothSchemes(page, 'jobs');
   await go(page, id);

@@ -61,6 +61,28 @@ test.each([
     (index) => [{ state: index % 3 ? 'succeeded' : 'lost' }],
     [/^Lost work: 4 attempts were lost on vm0/],
   ],
+  [
+    'a long attempt that made way',
+    fifth({ state: 'killed', hasMadeWay: true, endedMs: 7000 }, { startedMs: 7000, endedMs: 8000 }),
+    [/^Made way: 1 attempt made way .* 7\.00 s of work/],
+  ],
+  ['a wait for the first slot', () => [{ startedMs: 6000, endedMs: 7000 }], [/^No slot: .* for 6\.00 s/]],
+  ['a wait in the middle', fifth({ startedMs: 6000, endedMs: 7000 }), [/^No slot: .* for 5\.00 s/]],
+  [
+    'an attempt that waited for a new master',
+    fifth({ adoptedMs: 6000, endedMs: 8000 }),
+    [/^Change of master: A new master took over 1 attempt, 6\.00 s into/],
+  ],
+  [
+    'a node whose attempts all waited for a new master',
+    (index) => (index % 3 === 2 ? [{ adoptedMs: 6000, endedMs: 8000 }] : undefined),
+    [/^Change of master: .* 4 attempts/],
+  ],
+  [
+    'an attempt that is slow under the new master too',
+    fifth({ adoptedMs: 1000, endedMs: 20_000 }),
+    [/^Change of master/, /^Straggler: juice-5 took 20\.0 s/],
+  ],
 ])('%s', (_, change, sentences) => {
   expect(findings(change)).toEqual(sentences.map((sentence) => expect.stringMatching(sentence)));
 });
