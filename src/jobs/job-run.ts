@@ -92,8 +92,8 @@ export class JobRun {
   readonly #context: JobContext;
   readonly #health: NodeHealth;
   readonly #addedMs: number;
-  /** The attempts whose local runs could not be fetched. */
-  readonly #lostRunIds = new Set<string>();
+  /** The attempts whose local runs could not be fetched, each with its node. */
+  readonly #lostRunIds = new Map<string, string>();
   #state: 'adopting' | 'planning' | 'running' | 'ended' = 'adopting';
   #verdict: Verdict | undefined;
   #cursor: PlanCursor | undefined;
@@ -549,10 +549,14 @@ export class JobRun {
   workersChanged(): void {
     const { workers, nowMs } = this.#context;
     const before = this.#reachable;
-    this.#reachable = new Set(workers.reachable().map((node) => `${node} ${workers.instanceOf(node)}`));
+    const executorOf = (node: string): string => `${node} ${workers.instanceOf(node)}`;
+    this.#reachable = new Set(workers.reachable().map(executorOf));
     this.#health.review(nowMs);
     if (before.size === this.#reachable.size && [...before].every((node) => this.#reachable.has(node)))
       return;
+    // Runs may have been out of reach only because their node was down, so they are tried again when it is back.
+    for (const [id, node] of this.#lostRunIds)
+      if (workers.isReachable(node) && !before.has(executorOf(node))) this.#lostRunIds.delete(id);
     for (const attempt of this.attempts.running.values())
       if (!workers.isReachable(attempt.nodeId)) this.abandon(attempt, 'lost', 'Its node does not answer.');
     this.#requeue();
@@ -570,7 +574,7 @@ export class JobRun {
     if (maker && isOlder(maker) && !this.#lostRunIds.has(maker.id)) {
       for (const task of current.tasks.all.values()) {
         const other = makerOf(task);
-        if (other?.nodeId === maker.nodeId && isOlder(other)) this.#lostRunIds.add(other.id);
+        if (other?.nodeId === maker.nodeId && isOlder(other)) this.#lostRunIds.set(other.id, other.nodeId);
       }
       current.lossCount++;
     }

@@ -74,16 +74,21 @@ export class TaskSet {
     this.#backlog = new Backlog();
     this.#prerequisites = new Backlog();
     this.#openCount = this.#openPrerequisiteCount = 0;
+    const startedBefore: ScheduledTask[] = [];
     for (const task of this.all.values()) {
       task.isDone = isDone(task);
       if (task.isDone) continue;
       if (task.isPrerequisite) this.#openPrerequisiteCount++;
       else this.#openCount++;
-      const { running, failedOn } = this.#attempts.historyOf(task.id);
+      const { running, failedOn, lastNumber } = this.#attempts.historyOf(task.id);
       if (running.length > 0) continue;
       if (failedOn.length > 0) this.#urgent.set(task, 'again');
-      else (task.isPrerequisite ? this.#prerequisites : this.#backlog).add(task);
+      else if (task.isPrerequisite) this.#prerequisites.add(task);
+      else if (lastNumber > 0) startedBefore.push(task);
+      else this.#backlog.add(task);
     }
+    // These go last, because a node that is only restarting brings their runs back.
+    for (const task of startedBefore) this.#backlog.add(task);
   }
 
   /** Call it when an attempt has ended without winning. This is where a task is queued for a retry. */

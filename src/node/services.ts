@@ -72,9 +72,9 @@ function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor {
   });
   return {
     ...executor,
-    stop: (): Promise<void> => {
+    stop: (mayReturn): Promise<void> => {
       jobMaster.stop();
-      return executor.stop();
+      return executor.stop(mayReturn);
     },
   };
 }
@@ -99,7 +99,7 @@ export function startServices(self: LocalMember): Services {
       return isSettled && self.state.roster.entries.length === 1 && isEmpty;
     },
     stop: async (): Promise<void> => {
-      await Promise.all([jobs.stop(), sdfs.stop(), self.close()]);
+      await Promise.all([jobs.stop(!self.isLeaving), sdfs.stop(), self.close()]);
     },
   };
 }

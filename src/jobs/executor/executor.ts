@@ -284,8 +284,8 @@ export interface ExecutorOptions {
 
 export interface RunningExecutor {
   workload(): Workload;
-  /** Kills the attempts, and deletes their scratch. */
-  stop(): Promise<void>;
+  /** Kills the attempts, and deletes their scratch. If the node `mayReturn`, finished tasks' local runs stay. */
+  stop(mayReturn: boolean): Promise<void>;
 }
 
 interface ListedAttempt {
@@ -299,7 +299,11 @@ class Executor {
   readonly #attemptContext: AttemptContext;
   readonly #memoryBytes: number;
   /** The id tells this executor's cursors from those of an earlier one. */
-  readonly #instanceId = randomUUID().slice(0, 13);
+  readonly #cursorId = randomUUID().slice(0, 13);
+  /** It is that of the node's last executor if this one has taken over its local runs. */
+  #instanceId = this.#cursorId;
+  readonly #runsResumed: Promise<void>;
+  #runsSaved: Promise<void> | undefined;
   readonly #listed = new Map<string, ListedAttempt>();
   /** Every attempt that a job has had here, with the promise of its end. */
   readonly #jobs = new Map<string, Map<string, Promise<unknown>>>();
@@ -322,6 +326,18 @@ class Executor {
       pool: new WarmPool(threads),
       totals: emptyTotals(),
     };
+    this.#runsResumed = this.#resumeRuns();
+  }
+
+  async #resumeRuns(): Promise<void> {
+    const handover = await this.#options.taskIo.call('resumeRuns', []);
+    if (!handover) return;
+    this.#instanceId = handover.instanceId;
+    for (const { job, attemptId } of handover.outputs) {
+      const attemptEnds = this.#jobs.get(job) ?? new Map<string, Promise<unknown>>();
+      this.#jobs.set(job, attemptEnds.set(attemptId, Promise.resolve()));
+    }
+    this.dropEndedJobs();
   }
 
   checkTerm(term: number): void {
@@ -331,8 +347,9 @@ class Executor {
   }
 
   async watch(since: string | undefined, waitMs: number, callerGone: AbortSignal): Promise<ExecutorStatus> {
-    const [instanceId, count] = since?.split(' ') ?? [];
-    const seenCount = instanceId === this.#instanceId ? Number(count) : -1;
+    await this.#runsResumed;
+    const [cursorId, count] = since?.split(' ') ?? [];
+    const seenCount = cursorId === this.#cursorId ? Number(count) : -1;
     if (seenCount === this.#outcomeCount) {
       await pause(waitMs, AbortSignal.any([this.#outcomeAdded.signal, callerGone]));
     }
@@ -345,7 +362,7 @@ class Executor {
       outcome: result && result.number > seenCount ? result.outcome : undefined,
     });
     return {
-      cursor: `${this.#instanceId} ${this.#outcomeCount}`,
+      cursor: `${this.#cursorId} ${this.#outcomeCount}`,
       instanceId: this.#instanceId,
       threads: this.#options.threads,
       memoryBytes: this.#memoryBytes,
@@ -396,18 +413,22 @@ class Executor {
         this.kill(id);
         this.#listed.delete(id);
       }
-      const removal = Promise.all(attemptEnds.values())
+      const removal = Promise.all([...attemptEnds.values(), this.#runsSaved])
         .then(() => this.#options.taskIo.call('endJob', [job]))
         .finally(() => this.#removals.delete(removal));
       this.#removals.add(removal);
     }
   }
 
-  async stop(): Promise<void> {
+  async stop(mayReturn: boolean): Promise<void> {
+    const { taskIo } = this.#options;
+    await Promise.race([this.#runsResumed, taskIo.closed]);
     this.#isStopped = true;
+    const jobs = [...this.#jobs.keys()].filter((job) => !this.#options.isOver(job));
+    if (mayReturn && jobs.length > 0) this.#runsSaved = taskIo.call('saveRuns', [this.#instanceId, jobs]);
     this.dropEndedJobs();
     this.#wakeWatchers();
-    await Promise.race([Promise.all(this.#removals), this.#options.taskIo.closed]);
+    await Promise.race([Promise.all(this.#removals), taskIo.closed]);
     await this.#attemptContext.pool.close();
   }
 
@@ -444,5 +465,5 @@ export function startExecutor(options: ExecutorOptions): RunningExecutor {
     inCurrentTerm(({ id, isUsed }) => executor.release(id, isUsed)),
   );
   options.onChange(() => executor.dropEndedJobs());
-  return { workload: () => executor.workload(), stop: () => executor.stop() };
+  return { workload: () => executor.workload(), stop: (mayReturn) => executor.stop(mayReturn) };
 }

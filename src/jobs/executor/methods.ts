@@ -96,7 +96,7 @@ export interface AttemptStatus {
 export interface ExecutorStatus {
   /** Pass it as the next `since`. One from before the executor restarted counts as none. */
   cursor: string;
-  /** It changes when the executor restarts, which loses its local runs. */
+  /** It changes when the executor restarts without its local runs. */
   instanceId?: string;
   threads: number;
   /** The buffer budget of all threads together. */

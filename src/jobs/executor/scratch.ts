@@ -36,6 +36,11 @@ export function discard(folder: string): Promise<void> {
 
 const PROGRAMS_TMP_SUFFIX = '.tmp';
 
+/** The name of each of the node's folders in --tmp starts with this. */
+export function ownerNameOf(dataFolder: string): string {
+  return `maplejuice-${createHash('sha256').update(`${hostname()}:${dataFolder}`).digest('hex').slice(0, 12)}`;
+}
+
 export class JobFolders {
   readonly #tmp: string;
   readonly #dataFolder: string;
@@ -47,8 +52,7 @@ export class JobFolders {
     this.#tmp = tmp;
     this.#dataFolder = dataFolder;
     this.#bundles = bundles;
-    const owner = createHash('sha256').update(`${hostname()}:${dataFolder}`).digest('hex').slice(0, 12);
-    this.#prefix = `maplejuice-${owner}-`;
+    this.#prefix = `${ownerNameOf(dataFolder)}-`;
   }
 
   /** The job's first attempt makes the folder. If that fails, the next attempt tries again. */

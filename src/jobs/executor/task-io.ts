@@ -27,6 +27,7 @@ import {
   type Succeeded,
   type TaskAssignment,
 } from './methods.ts';
+import { SavedRuns, type Handover } from './saved-runs.ts';
 import {
   JobFolders,
   discard,
@@ -274,6 +275,9 @@ export class TaskIo {
   readonly #folders: JobFolders;
   readonly #cleanups = new Set<Promise<void>>();
   readonly #leftoversRemoved: Promise<void>;
+  readonly #savedRuns: SavedRuns;
+  /** It is given to the first executor only, since a later one belongs to another cluster. */
+  #handover: Promise<Handover | void> | undefined;
 
   constructor(options: TaskIoOptions, reserveBytes: number) {
     this.#options = options;
@@ -282,7 +286,9 @@ export class TaskIo {
     this.#bundles = new BundleCache(join(dataFolder, 'shipments'), cluster, reserveBytes);
     this.#folders = new JobFolders(tmp, dataFolder, this.#bundles);
     this.#leftoversRemoved = this.#warnOnFailure(this.#folders.removeLeftovers());
-    const prune = (): Promise<void> =>
+    this.#savedRuns = new SavedRuns(tmp, dataFolder);
+    this.#handover = this.#warnOnFailure(this.#savedRuns.takeOver(options.nodeId()));
+    const prune = (): Promise<unknown> =>
       this.#warnOnFailure(Promise.all([this.#logs.prune(), this.#bundles.prune()]));
     void prune();
     setInterval(() => void prune(), PRUNE_INTERVAL_MS).unref();
@@ -302,6 +308,31 @@ export class TaskIo {
       readAttemptLog,
       ({ job, id }) => this.#attempts.get(id)?.readLog() ?? this.#logs.read(job, id),
     );
+  }
+
+  /** Serves the local runs that the node's last process saved, if it saved any, until they are released. */
+  async resumeRuns(): Promise<Handover | void> {
+    const handover = await this.#handover;
+    this.#handover = undefined;
+    for (const { job, attemptId, paths } of handover?.outputs ?? []) {
+      const attempt = new AttemptIo(job, this.#options);
+      for (const [name, path] of paths) attempt.localPaths.set(name, path);
+      this.#attempts.set(attemptId, attempt);
+    }
+    return handover;
+  }
+
+  /** Leaves these jobs' local runs for the node's next process. `endJob` then deletes only the rest of their scratch. */
+  async saveRuns(instanceId: string, jobs: string[]): Promise<void> {
+    const outputs: Handover['outputs'] = [];
+    for (const [attemptId, { job, localPaths }] of this.#attempts) {
+      if (localPaths.size === 0 || !jobs.includes(job)) continue;
+      outputs.push({ job, attemptId, paths: new Map(localPaths) });
+    }
+    // An attempt that is still being cleaned up deletes every file that is not among its local paths.
+    await Promise.all(this.#cleanups);
+    for (const { attemptId } of outputs) this.#attempts.get(attemptId)?.localPaths.clear();
+    await this.#warnOnFailure(this.#savedRuns.save(this.#options.nodeId(), { instanceId, outputs }));
   }
 
   prepare(assignment: TaskAssignment, channel: InputChannel): Promise<PreparedAttempt | Failed> {
@@ -356,15 +387,15 @@ export class TaskIo {
     // Abandoning an upload may have to wait for a master, so deleting the scratch does not wait for it.
     for (const [id, attempt] of this.#attempts) if (attempt.job === job) void this.release(id, false);
     await Promise.all([this.#leftoversRemoved, ...this.#cleanups]);
-    await this.#warnOnFailure(this.#folders.remove(job));
+    await this.#warnOnFailure(Promise.all([this.#folders.remove(job), this.#savedRuns.remove(job)]));
     await this.#warnOnFailure(this.#bundles.prune());
   }
 
   readonly #findLocalRun: LocalRunFinder = (attemptId, file) =>
     this.#attempts.get(attemptId)?.localPaths.get(file);
 
-  async #warnOnFailure(work: Promise<unknown>): Promise<void> {
-    await work.catch((error: unknown) => {
+  #warnOnFailure<Result>(work: Promise<Result>): Promise<Result | void> {
+    return work.catch((error: unknown) => {
       const { path = this.#options.dataFolder } = error as NodeJS.ErrnoException;
       this.#options.log.warn(`Could not look after the files of tasks, at ${path}: ${causeOf(error)}.`);
     });
