@@ -6,7 +6,16 @@ import { mkdtemp, open, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { MIB, OperationError, Semaphore, causeOf, printable, quote, shellWord } from '../../base/index.ts';
+import {
+  KIB,
+  MIB,
+  OperationError,
+  Semaphore,
+  causeOf,
+  printable,
+  quote,
+  shellWord,
+} from '../../base/index.ts';
 import { runsOfKeyed, type KeyedRuns } from '../../jobs/prefix.ts';
 import { RpcError } from '../../net/method.ts';
 import { findPrefixes, lookupKeyed, type FileVersion } from '../../sdfs/methods.ts';
@@ -144,6 +153,8 @@ export async function measureKeyView(
 }
 
 const FETCHES_AT_ONCE = 8;
+/** Fetching this many bytes that are not needed costs less than another request does. */
+const MAX_GAP_BYTES = 32 * KIB;
 
 export interface VersionOptions extends ReadOptions {
   /** The default is the current version. For `PREFIX_K` it is the version of the PREFIX. */
@@ -188,7 +199,18 @@ function failLocally(error: unknown): never {
   throw new OperationError(`${cause}. Name another folder in TMPDIR.`);
 }
 
-/** Overwrites the file at `path` with just these ranges, each at its own offset. */
+/** Joins ascending ranges that are close together, as those of many small runs are. */
+function joinClose(ranges: ByteRange[]): ByteRange[] {
+  const joined: ByteRange[] = [];
+  for (const { start, end } of ranges) {
+    const last = joined.at(-1);
+    if (last && start - last.end <= MAX_GAP_BYTES && end - last.start <= BATCH_BYTES) last.end = end;
+    else joined.push({ start, end });
+  }
+  return joined;
+}
+
+/** Overwrites the file at `path` with these ranges, each at its own offset. */
 async function fetchInto(
   path: string,
   ranges: ByteRange[],
@@ -205,7 +227,9 @@ async function fetchInto(
       position += buffer.length;
     }
   };
-  await Promise.all(ranges.map((range) => slots.run(() => fetch(range)))).finally(() => file.close());
+  await Promise.all(joinClose(ranges).map((range) => slots.run(() => fetch(range)))).finally(() =>
+    file.close(),
+  );
 }
 
 /**

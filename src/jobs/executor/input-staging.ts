@@ -104,6 +104,33 @@ function adjacentGroupsOf(parts: BlockPart[]): BlockPart[][] {
   return groups;
 }
 
+/** A PREFIX has a block for each run, and a task may read thousands of runs, so it must not go through all for each. */
+const blockStarts = new WeakMap<readonly LocatedBlock[], number[]>();
+
+function startsOf(blocks: readonly LocatedBlock[]): number[] {
+  let starts = blockStarts.get(blocks);
+  if (starts === undefined) {
+    let end = 0;
+    starts = blocks.map(({ sizeBytes }) => {
+      end += sizeBytes;
+      return end - sizeBytes;
+    });
+    blockStarts.set(blocks, starts);
+  }
+  return starts;
+}
+
+/** The index of the last block that starts at the position or before it. */
+function blockAt(starts: number[], position: number): number {
+  let low = 0;
+  for (let high = starts.length; high - low > 1;) {
+    const middle = (low + high) >> 1;
+    if ((starts[middle] as number) <= position) low = middle;
+    else high = middle;
+  }
+  return low;
+}
+
 /** The SDFS files and objects that one attempt reads. */
 export class ReplicatedInput {
   readonly #node: LocalNode;
@@ -166,7 +193,9 @@ export class ReplicatedInput {
     const unknown = ranges.map(({ path }) => fileIdOf(path)).filter((id) => !this.#files.has(id));
     for (const [id, file] of await locateFiles(cluster, unknown, signal))
       if (!this.#files.has(id)) this.#files.set(id, file);
-    for (const { path, end } of ranges) {
+    const ends = new Map<string, number>();
+    for (const { path, end } of ranges) ends.set(path, Math.max(end, ends.get(path) ?? 0));
+    for (const [path, end] of ends) {
       const fileId = fileIdOf(path);
       const file = this.#files.get(fileId) as LocatedFile;
       // This node may not have heard yet of an append that is part of the job's input.
@@ -181,11 +210,12 @@ export class ReplicatedInput {
     const file = this.#files.get(fileIdOf(path));
     if (file === undefined) return [];
     const parts: BlockPart[] = [];
-    let blockStart = 0;
-    for (const block of file.blocks) {
+    const starts = startsOf(file.blocks);
+    for (let index = blockAt(starts, start); (starts[index] ?? end) < end; index++) {
+      const block = file.blocks[index] as LocatedBlock;
+      const blockStart = starts[index] as number;
       const common = { start: Math.max(start, blockStart), end: Math.min(end, blockStart + block.sizeBytes) };
       if (common.start < common.end) parts.push({ path, ...common, file, block, blockStart });
-      blockStart += block.sizeBytes;
     }
     return parts;
   }
