@@ -5,6 +5,7 @@ import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
 import { Attempt, WORKING_FOLDER } from './attempt.ts';
 import { checkReserve, removeFolder } from './files.ts';
 import { requestOverChannel, type InputChannel } from './io/input-channel.ts';
+import { freeKernelAbove } from './kernel/kernel.ts';
 import { HEARTBEAT_INTERVAL_MS, IDLE_CHILDREN_MS } from './limits.ts';
 import { executeInModuleProcess, needsModuleProcess, stopSpareProcess } from './modules/module-process.ts';
 import { lowerThreadPriority } from './programs/child-process.ts';
@@ -16,6 +17,8 @@ import { executeTask } from './tasks/execute.ts';
 export { runModuleProcess } from './modules/module-process-main.ts';
 
 const RESERVE_CHECK_INTERVAL_MS = 10;
+/** A thread that has been idle this long frees its buffers, since a task with several slots may be using its share. */
+const IDLE_KERNEL_MS = 1000;
 
 /** What a node gives to an attempt. An attempt in a local run has none of it. */
 export interface NodeResources {
@@ -46,10 +49,13 @@ function watchReserve(folder: string, reserveBytes: number, cancellation: AbortC
   }, RESERVE_CHECK_INTERVAL_MS);
 }
 
-/** A node's thread serves one job after another, and must not keep the last one's TMPDIR. */
-function prepareThread({ programsTmp }: NodeResources): void {
+/** A node's thread serves one job after another, and must keep neither the last one's TMPDIR nor its share of memory. */
+async function prepareThread(task: Task, { programsTmp }: NodeResources): Promise<void> {
   lowerThreadPriority();
   process.env.TMPDIR = programsTmp;
+  if (task.kind === 'ranges' || task.kind === 'describe') return;
+  const { memoryBytes } = task.settings;
+  await freeKernelAbove(needsModuleProcess(task, true) ? 0 : memoryBytes);
 }
 
 async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise<Outcome> {
@@ -104,6 +110,7 @@ async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise
 }
 
 let idleTimer: NodeJS.Timeout | undefined;
+let kernelTimer: NodeJS.Timeout | undefined;
 
 function stopIdleChildren(): void {
   stopSpareProcess();
@@ -112,8 +119,9 @@ function stopIdleChildren(): void {
 
 export async function runAttempt(request: AttemptRequest): Promise<Outcome> {
   clearTimeout(idleTimer);
+  clearTimeout(kernelTimer);
   try {
-    if (request.node) prepareThread(request.node);
+    if (request.node) await prepareThread(request.task, request.node);
     return await runWithLog(request);
   } catch (error) {
     return { state: 'failed', failure: toFailure(error) };
@@ -121,5 +129,6 @@ export async function runAttempt(request: AttemptRequest): Promise<Outcome> {
     request.port.close();
     request.node?.input.port.close();
     idleTimer = setTimeout(stopIdleChildren, IDLE_CHILDREN_MS).unref();
+    if (request.node) kernelTimer = setTimeout(() => void freeKernelAbove(0), IDLE_KERNEL_MS).unref();
   }
 }

@@ -121,6 +121,9 @@ function layOut(memoryBytes: number): Record<RegionName, Region> {
   };
 }
 
+/** It outlasts an instance, so that the next one starts with optimised code. */
+let compiled: WebAssembly.Module | undefined;
+
 export class Kernel {
   readonly exports: KernelExports;
   regions = layOut(0);
@@ -148,7 +151,8 @@ export class Kernel {
       rejectKey: (key, length) => this.keyChecker.rejectKey(key, length),
       rejectBounds: (start, end) => this.keyChecker.rejectBounds(start, end),
     };
-    const instance = new WebAssembly.Instance(new WebAssembly.Module(binary), {
+    compiled ??= new WebAssembly.Module(binary);
+    const instance = new WebAssembly.Instance(compiled, {
       callbacks: { ...callbacks },
     });
     this.exports = instance.exports as unknown as KernelExports;
@@ -186,9 +190,25 @@ export class Kernel {
 }
 
 let threadKernel: Kernel | undefined;
+let largestBudgetBytes = 0;
 
 export function kernelFor(format: RecordFormat, memoryBytes: number): Kernel {
   threadKernel ??= new Kernel();
+  largestBudgetBytes = Math.max(largestBudgetBytes, memoryBytes);
   threadKernel.reset(format, memoryBytes);
   return threadKernel;
+}
+
+/**
+ * Frees the thread's kernel if a task has used it with a larger budget than this. Call it between tasks. WebAssembly
+ * memory cannot shrink, and goes back to the system only when its instance is collected.
+ */
+export async function freeKernelAbove(memoryBytes: number): Promise<void> {
+  if (largestBudgetBytes <= memoryBytes) return;
+  threadKernel = undefined;
+  largestBudgetBytes = 0;
+  // The inspector is the only way to ask for a collection that needs no flag for the whole process.
+  const session = new (await import('node:inspector/promises')).Session();
+  session.connect();
+  await session.post('HeapProfiler.collectGarbage').finally(() => session.disconnect());
 }
