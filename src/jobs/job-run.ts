@@ -13,6 +13,7 @@ import { HEARTBEAT_INTERVAL_MS } from '../workers/limits.ts';
 import type { Piece, Task, TaskFailure, TaskResult } from '../workers/task.ts';
 import {
   AttemptTable,
+  judgedMsOf,
   recordOf,
   type Attempt,
   type AttemptRecord,
@@ -419,7 +420,8 @@ export class JobRun {
     }
     const { nowMs } = this.#context;
     const endedMs = endedAgoMs === undefined ? undefined : nowMs - endedAgoMs;
-    const attempt = this.#track(listed, node, { startedMs: nowMs - ageMs, endedMs, confirmedMs: nowMs });
+    const times = { startedMs: nowMs - ageMs, adoptedMs: nowMs, endedMs, confirmedMs: nowMs };
+    const attempt = this.#track(listed, node, times);
     this.#log('info', `adopted ${task} (attempt ${number}) on ${attempt.address}.`);
     return attempt;
   }
@@ -427,7 +429,7 @@ export class JobRun {
   #track(
     id: AttemptId,
     nodeId: string,
-    known: Pick<Attempt, 'startedMs' | 'endedMs' | 'confirmedMs' | 'inputBytes'>,
+    known: Pick<Attempt, 'startedMs' | 'adoptedMs' | 'endedMs' | 'confirmedMs' | 'inputBytes'>,
   ): Attempt {
     const { workers, nowMs } = this.#context;
     const attempt = { ...id, ...known, nodeId, address: workers.addressOf(nodeId), slots: this.slotsPerTask };
@@ -490,7 +492,7 @@ export class JobRun {
     this.#health.succeeded(attempt.nodeId);
     this.#end(attempt, record, commit);
     for (const loser of this.attempts.historyOf(task.id).running) {
-      if (nowMs - loser.startedMs > OVERTAKEN_FACTOR * durationMs) workers.slowNodes.add(loser.nodeId);
+      if (judgedMsOf(loser, nowMs) > OVERTAKEN_FACTOR * durationMs) workers.slowNodes.add(loser.nodeId);
       this.abandon(loser, 'killed');
     }
     if (tasks.isDone) for (const other of this.attempts.running.values()) this.abandon(other, 'killed');
