@@ -106,7 +106,10 @@ export class Machine {
 
   readonly #log: Log = {
     info: (message) => this.#write(message),
-    warn: (message) => this.#write(message),
+    warn: (message) => {
+      this.#write(message);
+      if (message.includes('is not a function')) world.fail('no crash', `${this.host} warned: ${message}`);
+    },
     error: (message) => {
       this.#write(message);
       if (!DISK_FULL.test(message)) world.fail('no crash', `${this.host} logged an error: ${message}`);

@@ -130,6 +130,10 @@ export const readdir = delayed(readdirSync);
 export const readFile = delayed(readFileSync);
 export const rename = delayed(renameSync);
 export const rm = delayed(rmSync);
+export const rmdir = delayed((path: string) => {
+  if (readdirSync(path).length > 0) throw fileError('ENOTEMPTY', 'directory not empty');
+  disk().files.delete(path);
+});
 export const stat = delayed(statSync);
 export const chmod = delayed(nothing);
 export const realpath = async (path: string) => path;
