@@ -55,6 +55,7 @@ function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor {
     log,
     router: self.router,
     isOver: (id) => jobs.isOver(id),
+    epoch: () => self.status.epoch,
     onChange,
   });
   const jobMaster = startJobMaster({

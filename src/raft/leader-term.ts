@@ -9,6 +9,10 @@ export function termNumberOf({ epoch, term }: { epoch: number; term: number }): 
   return epoch * 2 ** 32 + term;
 }
 
+export function epochOf(termNumber: number): number {
+  return Math.floor(termNumber / 2 ** 32);
+}
+
 /** One unbroken stretch of time in which this node leads. */
 export interface LeaderTerm {
   /** Other nodes compare it to tell the current leader from one that was deposed. */

@@ -5,6 +5,7 @@ import { basename, dirname } from 'node:path';
 import { killAttempt, releaseAttempt, startAttempt } from '../../src/jobs/executor/methods.ts';
 import { TaskIo } from '../../src/jobs/executor/task-io.ts';
 import type { LocalMember } from '../../src/node/local-member.ts';
+import { epochOf } from '../../src/raft/leader-term.ts';
 import type { Machine } from './machine.ts';
 import { world } from './world.ts';
 
@@ -28,15 +29,17 @@ export function leftoversOfJobs(machine: Machine) {
 
 export class ExecutorChecks {
   /** The attempts whose output is to stay local, and which have not failed or been given up by a master, by id. */
-  readonly #wanted = new Map<string, { job: string; member: LocalMember | undefined }>();
+  readonly #wanted = new Map<string, { job: string; epoch: number; member: LocalMember | undefined }>();
   readonly #givenUp = new Set<string>();
 
   /** Sees each call that reaches a node's main thread. */
   noteCall(name: string, json: string) {
     if (name === startAttempt.name) {
-      const { attempt, output } = JSON.parse(json).assignment;
+      const { term, assignment } = JSON.parse(json);
+      const { attempt, output } = assignment;
       const { member } = world.running.machine;
-      if (output === 'local') this.#wanted.set(attempt.id, { job: attempt.job, member });
+      if (output === 'local')
+        this.#wanted.set(attempt.id, { job: attempt.job, epoch: epochOf(term), member });
     } else if (name === killAttempt.name || name === releaseAttempt.name) {
       const { id, isUsed } = JSON.parse(json);
       if (!isUsed) this.noteGivenUp(id);
@@ -51,8 +54,12 @@ export class ExecutorChecks {
     const attemptId = basename(dirname(path));
     const wanted = basename(path) === 'runs' && !this.#givenUp.has(attemptId) && this.#wanted.get(attemptId);
     const { member, host } = world.running.machine;
-    // A node that has restarted or left has forgotten its attempts.
-    if (wanted && member && wanted.member === member && !member.state.jobs.isOver(wanted.job))
+    // A node that has restarted or left has forgotten its attempts, and a recovery ends them all.
+    if (!wanted || !member || wanted.member !== member) return;
+    const isRecovered = world.machines.some(
+      ({ lastMember }) => (lastMember?.status.epoch ?? 0) > wanted.epoch,
+    );
+    if (!isRecovered && !member.state.jobs.isOver(wanted.job))
       world.fail('local runs stay', `${host} deleted ${path}, which ${wanted.job} may still read.`);
   }
 }

@@ -7,6 +7,7 @@ import { MessageChannel } from 'node:worker_threads';
 import { formatDuration, pause, type Log } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
 import type { Router } from '../../net/rpc-server.ts';
+import { epochOf } from '../../raft/leader-term.ts';
 import {
   IDLE_CHILDREN_MS,
   MAX_TASK_MEMORY_BYTES,
@@ -278,6 +279,8 @@ export interface ExecutorOptions {
   log: Log;
   /** This node's own copy of the Raft log answers. A job that it has not heard of yet is not over. */
   isOver(job: string): boolean;
+  /** That of this node's own copy of the Raft log. */
+  epoch(): number;
   /** The listener is called whenever entries of the Raft log have been applied. */
   onChange(listener: () => void): void;
 }
@@ -311,10 +314,15 @@ class Executor {
   #outcomeAdded = new AbortController();
   #outcomeCount = 0;
   #term = -Infinity;
+  /** The latest that the node's log or a master's call has shown. */
+  #epoch: number;
+  /** It resolves once the jobs of earlier epochs have no scratch left. */
+  #epochEntered: Promise<unknown> | undefined;
   #isStopped = false;
 
   constructor(options: ExecutorOptions) {
     this.#options = options;
+    this.#epoch = options.epoch();
     const { address, threads, taskIo, log } = options;
     this.#memoryBytes = options.memoryBytes ?? defaultMemoryBytes(threads);
     const taskMemoryBytes = Math.floor(this.#memoryBytes / threads);
@@ -342,12 +350,29 @@ class Executor {
 
   checkTerm(term: number): void {
     if (this.#isStopped) throw new RpcError('unreachable', `${this.#options.address} is stopping.`);
-    if (term < this.#term) throw new RpcError('deposed', 'A later master has been elected.');
+    if (term < this.#term || epochOf(term) < this.#epoch)
+      throw new RpcError('deposed', 'A later master has been elected.');
     this.#term = term;
+    this.enterEpoch(epochOf(term));
+  }
+
+  /**
+   * A recovery may drop jobs from the Raft log. Such a job would never end, and a new one would get its id and with
+   * that its folder and programs. So nothing is kept from an earlier epoch, and the master makes lost runs again.
+   */
+  enterEpoch(epoch: number): void {
+    if (epoch <= this.#epoch) return;
+    this.#epoch = epoch;
+    this.#epochEntered = this.#runsResumed.then(() => {
+      this.#instanceId = randomUUID().slice(0, 13);
+      for (const job of this.#jobs.keys()) this.#dropJob(job);
+      return Promise.all(this.#removals);
+    });
   }
 
   async watch(since: string | undefined, waitMs: number, callerGone: AbortSignal): Promise<ExecutorStatus> {
-    await this.#runsResumed;
+    // A master assigns nothing to an executor before it has this answer.
+    await (this.#epochEntered ?? this.#runsResumed);
     const [cursorId, count] = since?.split(' ') ?? [];
     const seenCount = cursorId === this.#cursorId ? Number(count) : -1;
     if (seenCount === this.#outcomeCount) {
@@ -406,18 +431,20 @@ class Executor {
   }
 
   dropEndedJobs(): void {
-    for (const [job, attemptEnds] of this.#jobs) {
-      if (!this.#isStopped && !this.#options.isOver(job)) continue;
-      this.#jobs.delete(job);
-      for (const id of attemptEnds.keys()) {
-        this.kill(id);
-        this.#listed.delete(id);
-      }
-      const removal = Promise.all([...attemptEnds.values(), this.#runsSaved])
-        .then(() => this.#options.taskIo.call('endJob', [job]))
-        .finally(() => this.#removals.delete(removal));
-      this.#removals.add(removal);
+    for (const job of this.#jobs.keys()) if (this.#isStopped || this.#options.isOver(job)) this.#dropJob(job);
+  }
+
+  #dropJob(job: string): void {
+    const attemptEnds = this.#jobs.get(job) as Map<string, Promise<unknown>>;
+    this.#jobs.delete(job);
+    for (const id of attemptEnds.keys()) {
+      this.kill(id);
+      this.#listed.delete(id);
     }
+    const removal = Promise.all([...attemptEnds.values(), this.#runsSaved])
+      .then(() => this.#options.taskIo.call('endJob', [job]))
+      .finally(() => this.#removals.delete(removal));
+    this.#removals.add(removal);
   }
 
   async stop(mayReturn: boolean): Promise<void> {
@@ -464,6 +491,9 @@ export function startExecutor(options: ExecutorOptions): RunningExecutor {
     releaseAttempt,
     inCurrentTerm(({ id, isUsed }) => executor.release(id, isUsed)),
   );
-  options.onChange(() => executor.dropEndedJobs());
+  options.onChange(() => {
+    executor.enterEpoch(options.epoch());
+    executor.dropEndedJobs();
+  });
   return { workload: () => executor.workload(), stop: (mayReturn) => executor.stop(mayReturn) };
 }
