@@ -103,10 +103,9 @@ async function checksumOf(paths: string[], signal: AbortSignal): Promise<string>
   let checksum = 0;
   let sizeBytes = 0;
   for (const path of paths) {
-    for await (const bytes of createReadStream(path, {
-      highWaterMark: BUFFER_BYTES,
-      signal,
-    }) as AsyncIterable<Buffer>) {
+    // Without an end, even a tiny run would take two whole buffers, and many tasks would keep the collector busy.
+    const options = { end: (await stat(path)).size - 1, highWaterMark: BUFFER_BYTES, signal };
+    for await (const bytes of createReadStream(path, options) as AsyncIterable<Buffer>) {
       checksum = crc32(bytes, checksum);
       sizeBytes += bytes.length;
     }
