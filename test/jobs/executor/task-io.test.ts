@@ -21,7 +21,7 @@ test('an attempt that is killed while its room is measured makes no folder after
   const open = vi.spyOn(JobFolders.prototype, 'open');
   const tmp = temporaryFolder();
   const router = { handle: () => undefined, handleStream: () => undefined };
-  const options = { tmp, dataFolder: temporaryFolder(), router };
+  const options = { tmp, dataFolder: temporaryFolder(), router, nodeId: () => 'node' };
   const taskIo = new TaskIo(options as unknown as TaskIoOptions, 0);
   const assignment = {
     attempt: { id: 'job-0001.1.1', job: 'job-0001' },
