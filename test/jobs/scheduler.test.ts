@@ -354,6 +354,24 @@ test.each([
   expect(driver.started.at(-1)).toMatchObject({ task: stuck.task, reason: 'straggler' });
 });
 
+test('an attempt that waited for a new master gets a backup only if it stays slow under that one', () => {
+  const driver = new Driver(2, {});
+  const id = { id: 'job.0.1', job: 'job', task: 'scan-0', number: 1, revision: 0 };
+  driver.started.push({ id, node: 'a', task: 0, attempt: 1 });
+  driver.nowMs = 60_000;
+  driver.slots.set('a', 1).set('b', 1);
+  const members = ['a', 'b'].map((node) => ({ id: node, address: node, state: 'alive', isLeaving: false }));
+  driver.send({ type: 'members', members });
+  driver.report({ task: 0, attempt: 1 }, { ageMs: 3000 });
+  driver.setNodes({ b: 1 });
+  driver.wait(200);
+  driver.succeed({ task: 1, attempt: 1 });
+  driver.wait(2000);
+  expect(driver.started).toHaveLength(2);
+  driver.wait(4000);
+  expect(driver.started.slice(2)).toMatchObject([{ task: 0, node: 'b', reason: 'straggler' }]);
+});
+
 test('a slow node backs up the last straggler, but none that a busy fast node could take', () => {
   const driver = new Driver(3, { a: 1, b: 1 }, {}, ['slow']);
   driver.wait(100);
