@@ -2,13 +2,14 @@
 //
 //   adopting   It waits for the executors to answer, and takes over the attempts that an earlier master started.
 //   planning   It has asked for a plan, because the job has none yet.
+//   preparing  It is working out the tasks of a phase, which for a large job takes several steps of the scheduler.
 //   running    It starts the tasks of one phase after another, retries those that fail and commits those that succeed.
 //   ended      It has given its verdict.
 //
 // A task counts as done only by its commit in the job's `CommitTable`, which a JobRun reads and never writes. A new
 // master therefore continues a job exactly as the old one would have after losing a node.
 
-import { formatCount, formatDuration } from '../base/index.ts';
+import { atOnce, forEachInSteps, formatCount, formatDuration, takeTurn, type Steps } from '../base/index.ts';
 import { HEARTBEAT_INTERVAL_MS } from '../workers/limits.ts';
 import type { Piece, Task, TaskFailure, TaskResult } from '../workers/task.ts';
 import {
@@ -24,7 +25,7 @@ import type { AttemptId, AttemptStatus, RunHolder, Succeeded, TaskAssignment } f
 import { parseLocator } from './locators.ts';
 import { explainIdleSlots, type JobTerms } from './idle-slots.ts';
 import type { PhaseProgress } from './methods.ts';
-import { phaseOfTask, type Phase, type Plan } from './plan.ts';
+import { phaseOfTask, type Phase, type SteppedPlan } from './plan.ts';
 import type { FailedAttempt } from './report.ts';
 import type { SchedulerEffect } from './scheduler.ts';
 import { TaskSet, type ScheduledTask, type StartReason } from './task-set.ts';
@@ -40,6 +41,9 @@ const OVERTAKEN_FACTOR = 2;
 const MAX_ROOM_MADE = 20;
 /** If runs are lost this often while no task that reads them finishes, they cannot be reached at all. */
 const MAX_LOSSES_WITHOUT_PROGRESS = 20;
+/** Every node adds them up, and sorts them to show them. */
+export const MAX_JOB_COUNTERS = 50_000;
+const TOO_MANY_COUNTERS = `Its tasks are past the limit of ${MAX_JOB_COUNTERS} different counters a job. To count many things, emit them as keys.`;
 
 const START_REASONS: Record<StartReason, string> = {
   new: '',
@@ -61,7 +65,9 @@ export interface JobSetup extends SlotLimits {
   id: string;
   commits: CommitTable;
   /** Starts the plan from its first phase. It gives nothing until a `plan` effect has been carried out. */
-  plan(): Plan<TaskResult[]> | undefined;
+  plan(): SteppedPlan<TaskResult[]> | undefined;
+  /** Whether it prepares a large phase in turns, for a thread that has other duties. */
+  takesTurns?: boolean;
   /** The attempts that ended under earlier masters. */
   recorded?: readonly AttemptRecord[];
   /** The attempts that were running under earlier masters. */
@@ -95,10 +101,11 @@ export class JobRun {
   readonly #addedMs: number;
   /** The attempts whose local runs could not be fetched, each with its node. */
   readonly #lostRunIds = new Map<string, string>();
-  #state: 'adopting' | 'planning' | 'running' | 'ended' = 'adopting';
+  #state: 'adopting' | 'planning' | 'preparing' | 'running' | 'ended' = 'adopting';
   #verdict: Verdict | undefined;
   #cursor: PlanCursor | undefined;
   #current: CurrentPhase | undefined;
+  #preparation: Steps | undefined;
   /** It is set while a commit that `#mustBeRecordedFirst` is on its way. No attempt starts or wins meanwhile. */
   #isPaused = false;
   /** The commits of the `record` effect that is under way, if there is one. */
@@ -136,6 +143,10 @@ export class JobRun {
 
   get slotsPerTask(): number {
     return this.#health.slotsPerTask;
+  }
+
+  get isPreparing(): boolean {
+    return this.#state === 'preparing';
   }
 
   /** Whether it is certain to start no more tasks. */
@@ -237,6 +248,12 @@ export class JobRun {
       isAnyRefused ||= !isUsed;
     }
     this.#recording = undefined;
+    if (
+      this.#state === 'running' &&
+      this.#verdict === undefined &&
+      this.#job.commits.counterCount > MAX_JOB_COUNTERS
+    )
+      this.#decide({ state: 'failed', error: TOO_MANY_COUNTERS });
     if (this.#verdict === undefined) this.#followCommits(isAnyRefused || this.#isPaused);
   }
 
@@ -253,10 +270,21 @@ export class JobRun {
     this.#followCommits(false);
   }
 
-  /** A plan that throws must cost only its own job, and not those that share the scheduler with it. */
   #followCommits(needsRequeue: boolean): void {
+    this.#state = 'preparing';
+    this.#preparation = this.#followPlan(needsRequeue);
+    this.prepare();
+  }
+
+  /**
+   * Does a turn's share of the preparation. Nothing is recorded meanwhile, so the commits stay as they are. A plan that
+   * throws must cost only its own job, and not those that share the scheduler with it.
+   */
+  prepare(): void {
     try {
-      this.#followPlan(needsRequeue);
+      const steps = this.#preparation as Steps;
+      if (this.#job.takesTurns) takeTurn(steps);
+      else atOnce(steps);
     } catch (error) {
       this.#decide({ state: 'failed', error: String(error) });
       this.#state = 'ended';
@@ -264,7 +292,7 @@ export class JobRun {
     }
   }
 
-  #followPlan(needsRequeue: boolean): void {
+  *#followPlan(needsRequeue: boolean): Steps {
     const { id: job, commits } = this.#job;
     if (this.#cursor?.revision !== commits.revision) {
       const plan = this.#job.plan();
@@ -279,20 +307,20 @@ export class JobRun {
         );
       this.#cursor = new PlanCursor(plan, commits);
     }
+    const { phases, results } = yield* this.#cursor.advance();
+    const isNewPhase = results === undefined && this.#current?.phase !== phases.at(-1);
+    if (isNewPhase) yield* this.#startPhase(phases);
     this.#state = 'running';
-    const { phases, results } = this.#cursor.advance();
     if (results !== undefined) {
       this.#current = undefined;
       this.#decide({ state: 'succeeded', results, retryCount: this.attempts.retryCount });
-    } else if (this.#current?.phase !== phases.at(-1)) {
-      this.#startPhase(phases);
-    } else if (needsRequeue) {
+    } else if (isNewPhase || needsRequeue) {
       this.#requeue();
     }
   }
 
   /** `phases` end with the one that starts. */
-  #startPhase(phases: readonly Phase[]): void {
+  *#startPhase(phases: readonly Phase[]): Steps {
     const index = phases.length - 1;
     const phase = phases[index] as Phase;
     const maker = phases.findLastIndex(
@@ -302,34 +330,40 @@ export class JobRun {
     // A stage reads only the last phase of the stage before it.
     const input = phases.findLastIndex(({ stage }) => stage < phase.stage);
     if (this.#job.hasLocalRuns && input > this.#job.commits.freedBelow) this.#freesBelow = input;
-    const tasksOf = (phaseIndex: number): ScheduledTask[] =>
-      (phases[phaseIndex]?.tasks ?? []).map((planned, taskIndex) => ({
-        ...planned,
-        phase: phaseIndex,
-        index: taskIndex,
-        holders: (planned.task.kind === 'maple' && this.#job.holdersOf?.(planned.task.pieces)) || [],
-        isPrerequisite: phaseIndex !== index,
-        isDone: false,
-      }));
-    const tasks = new TaskSet(
-      [...tasksOf(index), ...tasksOf(source)],
-      phase.limits,
-      this.attempts,
-      this.#health,
-    );
-    for (const { attempt } of this.#job.commits.ofPhase(index).values()) {
-      const { task, nodeId, startedMs, endedMs = startedMs } = attempt;
-      tasks.noteDuration(tasks.all.get(task) as ScheduledTask, nodeId, endedMs - startedMs);
+    const all = new Map<string, ScheduledTask>();
+    for (const phaseIndex of [index, source]) {
+      for (const [taskIndex, { id, task, sizeBytes }] of phases[phaseIndex]?.tasks.entries() ?? []) {
+        const pieces = task.kind === 'maple' ? task.pieces : undefined;
+        const holders = (pieces && this.#job.holdersOf?.(pieces)) ?? [];
+        const isPrerequisite = phaseIndex !== index;
+        all.set(id, {
+          id,
+          task,
+          sizeBytes,
+          phase: phaseIndex,
+          index: taskIndex,
+          holders,
+          isPrerequisite,
+          isDone: false,
+        });
+        // The history is made here, in turns, and not with those of all other tasks when they are first queued.
+        this.attempts.historyOf(id);
+        yield 1 + (pieces?.length ?? 0);
+      }
     }
+    const tasks = new TaskSet(all, phase.limits, this.attempts, this.#health);
+    yield* forEachInSteps([...this.#job.commits.ofPhase(index).values()], ({ attempt }) => {
+      const { task, nodeId, startedMs, endedMs = startedMs } = attempt;
+      tasks.noteDuration(all.get(task) as ScheduledTask, nodeId, endedMs - startedMs);
+    });
     const totalBytes = phase.tasks.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
     this.#current = { phase, index, phases, tasks, totalBytes, startedMs: this.#context.nowMs, lossCount: 0 };
     this.#log('info', `its ${phase.kind} phase has ${formatCount(phase.tasks.length, 'task')}.`);
-    this.#requeue();
   }
 
   /** Works out afresh which tasks are open, from the commits, the runs that can be reached and the running attempts. */
   #requeue(): void {
-    if (this.#current === undefined || this.#verdict !== undefined) return;
+    if (this.#current === undefined || this.#verdict !== undefined || this.isPreparing) return;
     const { tasks } = this.#current;
     const committing = [...this.attempts.committing.values()];
     this.#isPaused = committing.some((commit) => this.#mustBeRecordedFirst(commit));
@@ -643,9 +677,11 @@ export class JobRun {
     return this.#job.commits.ofPhase(phase).get(index);
   }
 
-  /** There are none while the job is paused, or has its verdict. */
+  /** There are none while the job is paused or preparing, or has its verdict. */
   get #activeTasks(): TaskSet | undefined {
-    return this.#isPaused || this.#verdict !== undefined ? undefined : this.#current?.tasks;
+    return this.#isPaused || this.isPreparing || this.#verdict !== undefined
+      ? undefined
+      : this.#current?.tasks;
   }
 
   #log(level: 'info' | 'warn', sentence: string): void {
@@ -675,33 +711,36 @@ interface CurrentPhase {
 /** Replays a plan over the commits of one revision, up to the first phase that is not complete. */
 class PlanCursor {
   readonly revision: number;
-  readonly #plan: Plan<TaskResult[]>;
+  readonly #plan: SteppedPlan<TaskResult[]>;
   readonly #commits: CommitTable;
   readonly #phases: Phase[] = [];
   #results: TaskResult[] | undefined;
 
-  constructor(plan: Plan<TaskResult[]>, commits: CommitTable) {
+  constructor(plan: SteppedPlan<TaskResult[]>, commits: CommitTable) {
     this.revision = commits.revision;
     this.#plan = plan;
     this.#commits = commits;
-    this.#resume([]);
   }
 
   /** It gives `results` once the plan has ended. Until then, the last of `phases` is the one to run. */
-  advance(): { phases: readonly Phase[]; results: TaskResult[] | undefined } {
+  *advance(): Steps<{ phases: readonly Phase[]; results: TaskResult[] | undefined }> {
+    if (this.#phases.length === 0 && this.#results === undefined) yield* this.#resume([]);
     while (this.#results === undefined) {
       const { tasks } = this.#phases.at(-1) as Phase;
       const commits = this.#commits.ofPhase(this.#phases.length - 1);
       if (commits.size < tasks.length) break;
-      this.#resume(tasks.map((_task, index) => commits.get(index)?.outcome.result as TaskResult));
+      yield* this.#resume(tasks.map((_task, index) => commits.get(index)?.outcome.result as TaskResult));
     }
     return { phases: this.#phases, results: this.#results };
   }
 
-  #resume(results: TaskResult[]): void {
-    const next = this.#plan.next(results);
+  *#resume(results: TaskResult[]): Steps {
+    yield results.length;
+    let next = this.#plan.next(results);
+    for (; typeof next.value === 'number'; next = this.#plan.next([])) yield next.value;
     if (next.done) this.#results = next.value;
-    else this.#phases.push(next.value);
+    else this.#phases.push(next.value as Phase);
+    yield (this.#results ?? this.#phases.at(-1)?.tasks ?? []).length;
   }
 }
 

@@ -1,7 +1,7 @@
 // The plan of a job: which tasks run, given the results of those before them. It is pure, a generator that
 // yields each phase and is resumed with that phase's results, so any runner can drive it or replay it.
 
-import { KIB, type Fold } from '../base/index.ts';
+import { KIB, mapInSteps, type Fold } from '../base/index.ts';
 import { MAX_TASK_MEMORY_BYTES, MIN_TASK_MEMORY_BYTES } from '../workers/limits.ts';
 import { hashPartitionsOf, rangePartitionsOf, wholeRuns } from '../workers/shuffle/slices.ts';
 import type {
@@ -79,6 +79,9 @@ export interface Phase {
 
 /** A plan is resumed with one result for each task of the phase, in order. */
 export type Plan<Result = void> = Generator<Phase, Result, TaskResult[]>;
+
+/** Between phases it also yields counts of items, as `Steps` do, so that a master can plan a large job in turns. */
+export type SteppedPlan<Result = void> = Generator<Phase | number, Result, TaskResult[]>;
 
 const DEFAULT_ATTEMPTS = 4;
 const DEFAULT_TIMEOUT_SECONDS = 600;
@@ -188,11 +191,12 @@ class StagePlanner {
   }
 
   /** Returns the results that hold the stage's output. */
-  *plan(inputs: InputFile[]): Plan<TaskResult[]> {
+  *plan(inputs: InputFile[]): SteppedPlan<TaskResult[]> {
     const { juices, partitioner } = this.#spec.options;
     if (juices === 0) return yield* this.#maple(inputs, () => this.#lines);
 
     const bytes = totalCost(inputs);
+    yield inputs.length;
     const hashPartitions = partitioner === 'hash' ? (juices ?? this.#sizing.juices(bytes)) : 0;
     const outputOf = (maples: number): RunsOutput =>
       hashPartitions > 1 && maples > this.#mostRuns(hashPartitions, bytes)
@@ -208,7 +212,7 @@ class StagePlanner {
   }
 
   /** Plans a maple whose runs are the result. If they are too many, they are merged into fewer. */
-  *planRuns(inputs: InputFile[]): Plan<TaskResult[]> {
+  *planRuns(inputs: InputFile[]): SteppedPlan<TaskResult[]> {
     const { maxRuns } = this.#sizing.shuffle;
     const results = yield* this.#maple(inputs, () => ({ kind: 'runs', hashPartitions: 0 }), {
       maxStored: maxRuns,
@@ -324,7 +328,7 @@ class StagePlanner {
     inputs: InputFile[],
     outputOf: (maples: number) => LinesOutput | RunsOutput,
     { juiceFold, maxStored = 0 }: { juiceFold?: Fold | undefined; maxStored?: number } = {},
-  ): Plan<TaskResult[]> {
+  ): SteppedPlan<TaskResult[]> {
     const { maple, combine, options, splitRule } = this.#spec;
     const isFirst = this.#stage === 0;
     const hasHeaders = isFirst && options.header === true;
@@ -333,10 +337,12 @@ class StagePlanner {
     const output = outputOf(splits.length);
     // A split of a fixed number of lines must have exactly those lines, so its cuts ignore quotes.
     const withQuoting = yield* this.#findQuoting(splitRule?.lines ? [] : splits.map(({ pieces }) => pieces));
-    const tasks = splits.map(({ pieces, number }): MapleTask => ({
+    const quoted: Piece[][] = [];
+    for (const { pieces } of splits) quoted.push(yield* mapInSteps(pieces, withQuoting));
+    const tasks = yield* mapInSteps(splits, ({ number }, index): MapleTask => ({
       kind: 'maple',
       settings: this.#settingsOf(number),
-      pieces: pieces.map(withQuoting),
+      pieces: quoted[index] as Piece[],
       hasHeaders,
       takesBinary: isFirst ? binaryRuleOf(this.#spec) : undefined,
       maple,
@@ -351,16 +357,19 @@ class StagePlanner {
     return results;
   }
 
-  *#split(inputs: InputFile[]): Plan<NumberedSplit[]> {
+  *#split(inputs: InputFile[]): SteppedPlan<NumberedSplit[]> {
     const { options, splitRule } = this.#spec;
     if (splitRule === undefined)
-      return this.#sizing.splits(inputs, options, this.#stage).map((pieces, number) => ({ pieces, number }));
-    if (splitRule.lines === undefined) return cutBySize(inputs, splitRule);
+      return (yield* this.#sizing.splits(inputs, options, this.#stage)).map((pieces, number) => ({
+        pieces,
+        number,
+      }));
+    if (splitRule.lines === undefined) return yield* cutBySize(inputs, splitRule);
     const count = { lines: splitRule.lines, maxSplits: MAX_MAPLES };
-    const results = yield* this.#scan(piecesToCount(inputs, this.#job.slots), count);
-    return cutByLines(
+    const results = yield* this.#scan(yield* piecesToCount(inputs, this.#job.slots), count);
+    return yield* cutByLines(
       inputs,
-      results.flatMap(({ lineCuts = [] }) => lineCuts),
+      results.values().flatMap(({ lineCuts = [] }) => lineCuts),
     );
   }
 
@@ -375,10 +384,10 @@ class StagePlanner {
     return tasks.length === 0 ? [] : yield this.#phase('scan', tasks, false);
   }
 
-  *#findQuoting(splits: Piece[][]): Plan<(piece: Piece) => Piece> {
-    const scans = this.#stage === 0 ? piecesToScan(splits, this.#spec, this.#job.slots) : [];
+  *#findQuoting(splits: Piece[][]): SteppedPlan<(piece: Piece) => Piece> {
+    const scans = this.#stage === 0 ? yield* piecesToScan(splits, this.#spec, this.#job.slots) : [];
     const results = yield* this.#scan(scans);
-    return chainQuoting(
+    return yield* chainQuoting(
       scans.flat(),
       results.flatMap(({ quotingChanges = [] }) => quotingChanges),
     );
@@ -442,7 +451,7 @@ function asInputs(results: TaskResult[], stage: number): InputFile[] {
 }
 
 /** Plans the stages after the first, which has made `results`. Returns the results that hold the job's output. */
-function* planLaterStages(job: Job, first: StagePlanner, results: TaskResult[]): Plan<TaskResult[]> {
+function* planLaterStages(job: Job, first: StagePlanner, results: TaskResult[]): SteppedPlan<TaskResult[]> {
   let planner = first;
   for (let stage = 1; stage < job.stages.length; stage++) {
     const inputs = asInputs(results, stage - 1);
@@ -453,14 +462,24 @@ function* planLaterStages(job: Job, first: StagePlanner, results: TaskResult[]):
   return results.length === 0 && isCompressed ? yield* planner.planEmpty() : results;
 }
 
-export function* planRun(job: Job): Plan<TaskResult[]> {
+export function planRun(job: Job): Plan<TaskResult[]> {
+  return phasesOf(planRunInSteps(job));
+}
+
+export function* phasesOf<Result>(plan: SteppedPlan<Result>): Plan<Result> {
+  let next = plan.next([]);
+  while (!next.done) next = plan.next(typeof next.value === 'number' ? [] : yield next.value);
+  return next.value;
+}
+
+export function* planRunInSteps(job: Job): SteppedPlan<TaskResult[]> {
   const planner = new StagePlanner(job, 0, undefined);
   const hasWork = job.inputs.length > 0 || job.stages[0]?.parts !== undefined;
   return yield* planLaterStages(job, planner, hasWork ? yield* planner.plan(job.inputs) : []);
 }
 
 /** The `maple` command, whose output is runs. */
-export function* planMaple(job: Job): Plan<TaskResult[]> {
+export function* planMaple(job: Job): SteppedPlan<TaskResult[]> {
   if (job.inputs.length === 0) return [];
   return yield* new StagePlanner(job, 0, undefined).planRuns(job.inputs);
 }
@@ -470,7 +489,7 @@ export function* planJuice(
   job: Job,
   runs: Run[],
   made: { sortValues: boolean; header?: string },
-): Plan<TaskResult[]> {
+): SteppedPlan<TaskResult[]> {
   const planner = new StagePlanner(job, 0, made.header);
   return yield* planLaterStages(job, planner, yield* planner.planFromRuns(runs, made.sortValues));
 }

@@ -24,6 +24,8 @@ export type SchedulerEvent =
   | { type: 'refused'; node: string; id: string; message: string; isFinal: boolean }
   /** The job's last `plan` or `record` effect has been carried out. */
   | { type: 'recorded'; job: string }
+  /** One of the jobs that are preparing a large phase gets a turn. A `tick` gives one too. */
+  | { type: 'prepare' }
   | { type: 'tick' };
 
 export type SchedulerEffect =
@@ -48,6 +50,7 @@ export class Scheduler {
   readonly #context: JobContext;
   readonly #runs = new Map<string, JobRun>();
   #effects: SchedulerEffect[] = [];
+  #turnCount = 0;
 
   /** `termName` keeps its attempts' ids apart from other masters'. `slowNodes` may outlast the scheduler. */
   constructor(termName: string, slowNodes = new Set<string>()) {
@@ -62,6 +65,11 @@ export class Scheduler {
   /** By job id. */
   get runs(): ReadonlyMap<string, JobRun> {
     return this.#runs;
+  }
+
+  /** While it is true, the driver should send `prepare` once in each turn of its event loop. */
+  get isPreparing(): boolean {
+    return this.#runs.values().some((run) => run.isPreparing);
   }
 
   step(event: SchedulerEvent, nowMs: number): SchedulerEffect[] {
@@ -100,7 +108,15 @@ export class Scheduler {
         return this.#runs.get(event.job)?.recorded();
       case 'tick':
         for (const run of this.#runs.values()) run.tick();
+        return this.#prepare();
+      case 'prepare':
+        return this.#prepare();
     }
+  }
+
+  #prepare(): void {
+    const preparing = [...this.#runs.values()].filter((run) => run.isPreparing);
+    if (preparing.length > 0) preparing[this.#turnCount++ % preparing.length]?.prepare();
   }
 
   #add(run: JobRun): void {

@@ -1,7 +1,16 @@
 // Cuts input into splits, one for each maple task, and chooses how many tasks a phase has. Splits are of even size
 // unless a stage has a rule of its own, and in CSV their cuts are kept out of quoted fields.
 
-import { KIB, MIB } from '../base/index.ts';
+import {
+  KIB,
+  MIB,
+  filterInSteps,
+  forEachInSteps,
+  mapInSteps,
+  sortInSteps,
+  sumInSteps,
+  type Steps,
+} from '../base/index.ts';
 import { isCsvName, quotingAfter } from '../workers/formats/csv.ts';
 import type { InputFile, Piece, Quoting, QuotingChange } from '../workers/task.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
@@ -41,8 +50,12 @@ function taskCount(bytes: number, slots: number, maxTaskBytes: number): number {
   return Math.max(1, Math.min(waves * slots, Math.floor(bytes / MIN_TASK_BYTES)));
 }
 
+export function maplesForCost(cost: number, slots: number): number {
+  return Math.min(taskCount(cost, slots, MAX_MAPLE_BYTES), MAX_MAPLES);
+}
+
 export function defaultMaples(files: InputFile[], slots: number): number {
-  return Math.min(taskCount(totalCost(files), slots, MAX_MAPLE_BYTES), MAX_MAPLES);
+  return maplesForCost(totalCost(files), slots);
 }
 
 export function defaultJuices(bytes: number, slots: number): number {
@@ -50,12 +63,12 @@ export function defaultJuices(bytes: number, slots: number): number {
 }
 
 /** At most `count` splits, none empty, which hold every byte once and in order. */
-export function cutPieces(pieces: Piece[], count: number, maySplitFiles: boolean): Piece[][] {
-  const splitCost = pieces.reduce((total, piece) => total + costOf(piece), 0) / count;
+export function* cutPieces(pieces: Piece[], count: number, maySplitFiles: boolean): Steps<Piece[][]> {
+  const splitCost = (yield* sumInSteps(pieces, costOf)) / count;
   const splits = Array.from({ length: count }, (): Piece[] => []);
   const splitAt = (cost: number): number => Math.min(Math.floor(cost / splitCost), count - 1);
   let costBefore = 0;
-  for (const piece of pieces) {
+  yield* forEachInSteps(pieces, (piece) => {
     const { file } = piece;
     const cost = costOf(piece);
     if (maySplitFiles && file.isSplittable) {
@@ -70,17 +83,36 @@ export function cutPieces(pieces: Piece[], count: number, maySplitFiles: boolean
       splits[splitAt(costBefore + cost / 2)]?.push(piece);
     }
     costBefore += cost;
-  }
+  });
   return splits.filter((split) => split.length > 0);
 }
 
-export function cutSplits(files: InputFile[], count: number, maySplitFiles: boolean): Piece[][] {
-  return cutPieces(files.map(wholeFile), count, maySplitFiles);
+export function* cutSplits(files: InputFile[], count: number, maySplitFiles: boolean): Steps<Piece[][]> {
+  return yield* cutPieces(yield* mapInSteps(files, wholeFile), count, maySplitFiles);
+}
+
+/** The least that a piece's JSON takes besides its file's name and path. */
+const PIECE_JSON_BYTES = 100;
+/** A task's list of pieces is sent in one call, and handled on the main threads of both nodes. */
+const MAX_USUAL_LIST_BYTES = MIB;
+
+export function listedBytesOf({ file }: Piece): number {
+  return PIECE_JSON_BYTES + Buffer.byteLength(file.name) + file.path.length;
+}
+
+/** Cuts each split whose list of pieces is long into several. */
+export function* withShortLists(splits: Piece[][]): Steps<Piece[][]> {
+  const short: Piece[][] = [];
+  for (const pieces of splits) {
+    const count = Math.ceil((yield* sumInSteps(pieces, listedBytesOf)) / MAX_USUAL_LIST_BYTES);
+    for (const group of count > 1 ? inGroups(pieces, count) : [pieces]) short.push(group);
+  }
+  return short;
 }
 
 /** How a job's work is divided into tasks. */
 export interface Sizing {
-  splits(inputs: InputFile[], options: JobOptions, stage: number): Piece[][];
+  splits(inputs: InputFile[], options: JobOptions, stage: number): Steps<Piece[][]>;
   /** How many juice tasks there are, unless the user has said. */
   juices(bytes: number): number;
   shuffle: ShuffleLimits;
@@ -118,16 +150,14 @@ export interface NumberedSplit {
 /** A file's last split may be this much larger, in place of a tiny one after it. */
 const SLACK = 1.1;
 
-function splitBytesOf(files: InputFile[], { count, minBytes, maxBytes }: SplitRule): number {
-  const totalBytes = files.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
+function* splitBytesOf(files: InputFile[], { count, minBytes, maxBytes }: SplitRule): Steps<number> {
+  const totalBytes = yield* sumInSteps(files, ({ sizeBytes }) => sizeBytes);
   return Math.max(minBytes, Math.min(Math.floor(totalBytes / count), maxBytes));
 }
 
-/** The indexes of the files that are cut, if their format allows it. */
-export function filesToCut(files: InputFile[], rule: SplitRule): number[] {
-  if (rule.lines !== undefined) return [...files.keys()];
-  const splitBytes = splitBytesOf(files, rule);
-  return files.flatMap(({ sizeBytes }, index) => (sizeBytes / splitBytes > SLACK ? [index] : []));
+/** The files of this size or more are cut, if their format allows it. */
+export function* leastBytesToCut(files: InputFile[], rule: SplitRule): Steps<number> {
+  return rule.lines === undefined ? Math.floor(SLACK * (yield* splitBytesOf(files, rule))) : 0;
 }
 
 function* cutFile(file: InputFile, splitBytes: number): Generator<Piece> {
@@ -148,48 +178,55 @@ function* cutFile(file: InputFile, splitBytes: number): Generator<Piece> {
 /** Consecutive items, in at most `count` groups. */
 function inGroups<Item>(items: Item[], count: number): Item[][] {
   const size = Math.ceil(items.length / count);
-  return [...Map.groupBy(items, (_item, index) => Math.floor(index / size)).values()];
+  const length = items.length === 0 ? 0 : Math.ceil(items.length / size);
+  return Array.from({ length }, (_, index) => items.slice(index * size, (index + 1) * size));
 }
 
 /** The splits stay in input order. If there are more pieces than a job may have tasks, neighbours share a split. */
-function numbered(all: Piece[]): NumberedSplit[] {
-  const splits = inGroups(all, MAX_MAPLES).map((pieces) => ({
+function* numbered(all: Piece[]): Steps<NumberedSplit[]> {
+  const splits = yield* mapInSteps(inGroups(all, MAX_MAPLES), (pieces) => ({
     pieces,
     sizeBytes: pieces.reduce((total, { nominal }) => total + (nominal?.length ?? 0), 0),
     number: 0,
   }));
-  for (const [number, split] of splits.toSorted((a, b) => b.sizeBytes - a.sizeBytes).entries())
-    split.number = number;
+  const largestFirst = yield* sortInSteps(splits, (a, b) => b.sizeBytes - a.sizeBytes);
+  for (const [number, split] of largestFirst.entries()) split.number = number;
   return splits;
 }
 
-export function cutBySize(files: InputFile[], rule: SplitRule): NumberedSplit[] {
-  const splitBytes = splitBytesOf(files, rule);
-  return numbered(files.flatMap((file) => [...cutFile(file, splitBytes)]));
+export function* cutBySize(files: InputFile[], rule: SplitRule): Steps<NumberedSplit[]> {
+  const splitBytes = yield* splitBytesOf(files, rule);
+  const pieces: Piece[] = [];
+  for (const file of files) {
+    for (const piece of cutFile(file, splitBytes)) {
+      pieces.push(piece);
+      yield 1;
+    }
+  }
+  return yield* numbered(pieces);
 }
 
 /** The pieces of each task that finds where splits of lines start. */
-export function piecesToCount(files: InputFile[], slots: number): Piece[][] {
-  const whole = files
-    .filter(({ isSplittable }) => isSplittable)
-    .map((file) => ({ file, start: 0, end: file.sizeBytes }));
-  return inGroups(whole, slots);
+export function* piecesToCount(files: InputFile[], slots: number): Steps<Piece[][]> {
+  const splittable = yield* filterInSteps(files, ({ isSplittable }) => isSplittable);
+  return yield* withShortLists(inGroups(yield* mapInSteps(splittable, wholeFile), slots));
 }
 
 /** `found` holds the cuts of each file in `piecesToCount`. */
-export function cutByLines(files: InputFile[], found: number[][]): NumberedSplit[] {
-  const unused = found.values();
-  return numbered(
-    files.flatMap((file) => {
-      const cuts = file.isSplittable ? (unused.next().value ?? []) : [];
-      return [0, ...cuts].map((start, index): Piece => {
-        const end = cuts[index] ?? file.sizeBytes;
-        // Hadoop moves each end of such a split back by a byte.
-        const nominalStart = Math.max(start - 1, 0);
-        return { file, start, end, nominal: { start: nominalStart, length: end - 1 - nominalStart } };
-      });
-    }),
-  );
+export function* cutByLines(files: InputFile[], found: Iterator<number[], void>): Steps<NumberedSplit[]> {
+  const pieces: Piece[] = [];
+  for (const file of files) {
+    const cuts = file.isSplittable ? (found.next().value ?? []) : [];
+    for (let index = 0; index <= cuts.length; index++) {
+      const start = index === 0 ? 0 : (cuts[index - 1] as number);
+      const end = cuts[index] ?? file.sizeBytes;
+      // Hadoop moves each end of such a split back by a byte.
+      const nominalStart = Math.max(start - 1, 0);
+      pieces.push({ file, start, end, nominal: { start: nominalStart, length: end - 1 - nominalStart } });
+    }
+    yield 1 + cuts.length;
+  }
+  return yield* numbered(pieces);
 }
 
 // In a CSV or TSV file, no task can tell by itself whether its piece starts inside quotes. Scan tasks therefore first
@@ -210,26 +247,29 @@ export function mayHaveQuotedLines(
 }
 
 /** The pieces of each scan task, in input order. */
-export function piecesToScan(splits: Piece[][], stage: StageSpec, slots: number): Piece[][] {
-  const pieces = splits
-    .flat()
-    .filter(({ file, end }) => end < file.sizeBytes && mayHaveQuotedLines(file, stage));
+export function* piecesToScan(splits: Piece[][], stage: StageSpec, slots: number): Steps<Piece[][]> {
+  const pieces: Piece[] = [];
+  for (const split of splits) {
+    for (const piece of split)
+      if (piece.end < piece.file.sizeBytes && mayHaveQuotedLines(piece.file, stage)) pieces.push(piece);
+    yield split.length;
+  }
   if (pieces.length === 0) return [];
   const bytes = pieces.reduce((total, { start, end }) => total + end - start, 0);
   const worthyTasks = Math.ceil(bytes / MIN_SCAN_TASK_BYTES);
   // The pieces are not cut again if there are enough of them, because on a cluster each lies on one node's disk.
   if (pieces.length >= slots && pieces.length <= worthyTasks) return pieces.map((piece) => [piece]);
-  return cutPieces(pieces, Math.min(slots, worthyTasks), true);
+  return yield* withShortLists(yield* cutPieces(pieces, Math.min(slots, worthyTasks), true));
 }
 
 /** Returns a function that tells a piece of a scanned file the state at its two ends. */
-export function chainQuoting(scanned: Piece[], changes: QuotingChange[]): (piece: Piece) => Piece {
+export function* chainQuoting(scanned: Piece[], changes: QuotingChange[]): Steps<(piece: Piece) => Piece> {
   const statesByFile = new Map<InputFile, Map<number, Quoting>>();
-  for (const [index, { file, start, end }] of scanned.entries()) {
+  yield* forEachInSteps(scanned, ({ file, start, end }, index) => {
     const states = statesByFile.get(file) ?? new Map<number, Quoting>([[0, 'outside']]);
     statesByFile.set(file, states);
     states.set(end, quotingAfter(states.get(start) as Quoting, changes[index] as QuotingChange));
-  }
+  });
   return (piece) => {
     const states = statesByFile.get(piece.file);
     if (states === undefined) return piece;

@@ -47,8 +47,13 @@ export class TaskSet {
   #openCount = 0;
   #openPrerequisiteCount = 0;
 
-  constructor(tasks: ScheduledTask[], limits: RetryLimits, attempts: AttemptTable, health: NodeHealth) {
-    this.all = new Map(tasks.map((task) => [task.id, task]));
+  constructor(
+    tasks: ReadonlyMap<string, ScheduledTask>,
+    limits: RetryLimits,
+    attempts: AttemptTable,
+    health: NodeHealth,
+  ) {
+    this.all = tasks;
     this.#limits = limits;
     this.#attempts = attempts;
     this.#health = health;

@@ -4,6 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { atOnce } from '../../src/base/index.ts';
 import { chainQuoting } from '../../src/jobs/splits.ts';
 import { PieceReader } from '../../src/workers/io/piece-reader.ts';
 import type { InputFile, MapleTask, Piece } from '../../src/workers/task.ts';
@@ -31,7 +32,7 @@ function readPieces(text: string, cuts: number[]): Promise<string[]> {
     const scanned = pieces.slice(0, -1);
     const { quotingChanges } = runScanTask({ pieces: scanned } as MapleTask, attemptIn(folder));
     const texts: string[] = [];
-    for (const piece of pieces.map(chainQuoting(scanned, quotingChanges!))) {
+    for (const piece of pieces.map(atOnce(chainQuoting(scanned, quotingChanges!)))) {
       const reader = new PieceReader(piece, 'auto', () => 0);
       let read = '';
       if (await reader.open(false))

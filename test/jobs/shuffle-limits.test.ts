@@ -4,7 +4,7 @@ import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { GIB, KIB, MIB } from '../../src/base/index.ts';
 import { MAX_JUICES, MAX_MAPLES, type JobOptions } from '../../src/jobs/options.ts';
-import { planMaple, planRun, runsOf, type Job, type Phase } from '../../src/jobs/plan.ts';
+import { phasesOf, planMaple, planRun, runsOf, type Job, type Phase } from '../../src/jobs/plan.ts';
 import { CLUSTER_SHUFFLE, inEvenGroups } from '../../src/jobs/shuffle-limits.ts';
 import { localSizing } from '../../src/jobs/splits.ts';
 import type { Run, Task, TaskResult } from '../../src/workers/task.ts';
@@ -93,8 +93,12 @@ test('slices are merged only if they would be tiny', () => {
 });
 
 test('maple stores its own runs if they are few enough, and otherwise merged ones', () => {
-  expect(follow(planMaple, GIB, 4, { maples: maxRuns }).phases).toMatchObject([{ storesRuns: true }]);
-  const { phases, kinds, results } = follow(planMaple, GIB, 4, { maples: maxRuns + 1 });
+  expect(follow((job) => phasesOf(planMaple(job)), GIB, 4, { maples: maxRuns }).phases).toMatchObject([
+    { storesRuns: true },
+  ]);
+  const { phases, kinds, results } = follow((job) => phasesOf(planMaple(job)), GIB, 4, {
+    maples: maxRuns + 1,
+  });
   expect(kinds).toEqual(['maple', 'partition']);
   expect(phases.map(({ storesRuns }) => storesRuns)).toEqual([false, undefined]);
   expect(runsOf(results).length).toBeLessThan(100);

@@ -2,6 +2,7 @@
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { atOnce } from '../../src/base/index.ts';
 import { cutSplits } from '../../src/jobs/splits.ts';
 import type { InputFile } from '../../src/workers/task.ts';
 
@@ -17,7 +18,7 @@ test('splits cover the files in order, and cut only those that may be cut', asyn
   );
   await fc.assert(
     fc.property(inputs, fc.integer({ min: 1, max: 200 }), fc.boolean(), (files, count, maySplit) => {
-      const splits = cutSplits(files, count, maySplit);
+      const splits = atOnce(cutSplits(files, count, maySplit));
       expect(splits.length).toBeLessThanOrEqual(count);
       expect(splits.every((split) => split.length > 0)).toBe(true);
       const pieces = splits.flat();
@@ -35,7 +36,7 @@ test('splits cover the files in order, and cut only those that may be cut', asyn
 test('one file is cut into as many splits as were asked for, which differ by a byte at most', async () => {
   await fc.assert(
     fc.property(fc.integer({ min: 1, max: 200 }), fc.nat(2 ** 31 - 1), (count, moreBytes) => {
-      const splits = cutSplits([fileOf(count + moreBytes, true)], count, true);
+      const splits = atOnce(cutSplits([fileOf(count + moreBytes, true)], count, true));
       const sizes = splits.flat().map(({ start, end }) => end - start);
       expect(splits).toHaveLength(count);
       expect(Math.max(...sizes) - Math.min(...sizes)).toBeLessThanOrEqual(1);

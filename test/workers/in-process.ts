@@ -6,6 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { openInputs } from '../../src/jobs/inputs.ts';
 import {
+  phasesOf,
   planJuice,
   planMaple,
   planRun,
@@ -73,8 +74,8 @@ async function runTask(task: Task, folder: string): Promise<TaskResult> {
 
 function* planMapleThenJuice(job: Job, stage: StageSpec): Plan<TaskResult[]> {
   const maple = { maple: stage.maple, options: { ...stage.options, sortValues: false } };
-  const runs = runsOf(yield* planMaple({ ...job, stages: [maple] }));
-  return yield* planJuice(job, runs, { sortValues: false });
+  const runs = runsOf(yield* phasesOf(planMaple({ ...job, stages: [maple] })));
+  return yield* phasesOf(planJuice(job, runs, { sortValues: false }));
 }
 
 /** Returns the lines of each task of the last phase. */

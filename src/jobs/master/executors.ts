@@ -93,11 +93,12 @@ export class Executors {
     nodes: string[],
     files: ProbedFile[],
     encoding: string | undefined,
+    isWanted: () => boolean,
   ): Promise<(InputFormat | null)[]> {
     const formats: (InputFormat | null)[] = [];
     const timeoutMs = HOLDER_MAX_WAIT_MS + CALL_TIMEOUT_MS;
     for (const node of nodes) {
-      while (formats.length < files.length && !this.#isStopped) {
+      while (formats.length < files.length && !this.#isStopped && isWanted()) {
         const request = { files: files.slice(formats.length, formats.length + FILES_PER_PROBE), encoding };
         const found = await this.#call(node, probeInputs, request, timeoutMs).catch(() => undefined);
         if (found === undefined) break;

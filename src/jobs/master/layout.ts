@@ -2,7 +2,17 @@
 // that a task reads one node's disk. The layout goes into the Raft log, so any master comes to the same plan, whatever
 // has happened to the nodes and the blocks since.
 
-import { MIB } from '../../base/index.ts';
+import {
+  MIB,
+  UsageError,
+  forEachInSteps,
+  formatCount,
+  formatSize,
+  mapInSteps,
+  sumInSteps,
+  type Steps,
+} from '../../base/index.ts';
+import { MAX_CALL_BYTES } from '../../net/protocol.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
 import { baseOf } from '../../workers/io/input-channel.ts';
 import type { InputFile, Piece, Run, TaskResult } from '../../workers/task.ts';
@@ -10,7 +20,7 @@ import type { InputFormat } from '../executor/methods.ts';
 import type { JobSetup } from '../job-run.ts';
 import { fileIdIn, replicatedLocator } from '../locators.ts';
 import type { JobOptions } from '../options.ts';
-import { planJuice, planMaple, planRun, type Job, type Plan } from '../plan.ts';
+import { planJuice, planMaple, planRunInSteps, type Job, type SteppedPlan } from '../plan.ts';
 import { CLUSTER_SHUFFLE } from '../shuffle-limits.ts';
 import { commandOf, firstStageOf, weightOf, wholeJobOptions } from '../spec.ts';
 import {
@@ -18,10 +28,12 @@ import {
   cutPieces,
   cutSplits,
   defaultJuices,
-  defaultMaples,
-  filesToCut,
+  leastBytesToCut,
+  listedBytesOf,
+  maplesForCost,
   totalCost,
   wholeFile,
+  withShortLists,
 } from '../splits.ts';
 import type { StageSpec } from '../stages.ts';
 import type { Capacity } from '../worker-set.ts';
@@ -66,6 +78,7 @@ export function setupOf(table: JobTable, job: RunningJob): JobSetup {
     cpus,
     maxTasks,
     terms: { command: commandOf(spec), stages: spec.stages },
+    takesTurns: true,
     hasLocalRuns: true,
     plan: () => (job.layout?.planVersion === PLAN_VERSION ? planOf(job, job.layout) : undefined),
     holdersOf: (pieces) => locations.holdersOf(pieces),
@@ -76,11 +89,14 @@ export function setupOf(table: JobTable, job: RunningJob): JobSetup {
   };
 }
 
-function planOf(running: RunningJob, { slots, taskMemoryBytes, formats, cuts }: Layout): Plan<TaskResult[]> {
+function* planOf(
+  running: RunningJob,
+  { slots, taskMemoryBytes, formats, cuts }: Layout,
+): SteppedPlan<TaskResult[]> {
   const { spec, sources } = running;
   const job: Job = {
     stages: spec.stages,
-    inputs: inputFilesOf(running, formats),
+    inputs: yield* inputFilesOf(running, formats),
     shippedFolder: '',
     slots,
     memoryBytes: taskMemoryBytes * slots,
@@ -88,12 +104,13 @@ function planOf(running: RunningJob, { slots, taskMemoryBytes, formats, cuts }: 
       splits: (inputs, { maples, split = true }, stage) =>
         stage === 0
           ? splitsAt(cuts, inputs)
-          : cutSplits(inputs, maples ?? clusterMaples(inputs, slots), split),
+          : cutSplits(inputs, maples ?? clusterMaples(totalCost(inputs), slots), split),
       juices: (bytes) => clusterJuices(bytes, slots),
       shuffle: CLUSTER_SHUFFLE,
     },
   };
-  if (sources.keyed === undefined) return spec.output.kind === 'prefix' ? planMaple(job) : planRun(job);
+  if (sources.keyed === undefined)
+    return yield* spec.output.kind === 'prefix' ? planMaple(job) : planRunInSteps(job);
   const { format, runs } = sources.keyed;
   const { separator, newline, combinedBy, hasRawPairs } = format;
   const { combine, juice, options, compression } = firstStageOf(spec);
@@ -103,17 +120,20 @@ function planOf(running: RunningJob, { slots, taskMemoryBytes, formats, cuts }: 
     compression,
     options: { ...options, separator, newline, sortValues: format.sortValues || options.sortValues },
   };
-  const located = runs.map((run): Run => ({ ...run, path: replicatedLocator(run.path) }));
-  return planJuice({ ...job, stages: spec.stages.with(0, first) }, located, format);
+  const located = yield* mapInSteps(runs, (run): Run => ({ ...run, path: replicatedLocator(run.path) }));
+  return yield* planJuice({ ...job, stages: spec.stages.with(0, first) }, located, format);
 }
 
-function inputFilesOf({ sources }: RunningJob, formats: Layout['formats']): InputFile[] {
-  const known = new Map(formats);
-  return sources.inputs.map(({ name, fileId, offset, sizeBytes }, index) => ({
+/** `formats` are in the order of the inputs. */
+function inputFilesOf({ sources }: RunningJob, formats: Layout['formats']): Steps<InputFile[]> {
+  let knownCount = 0;
+  const formatOf = (index: number): InputFormat =>
+    formats[knownCount]?.[0] === index ? formats[knownCount++]![1] : UNKNOWN_FORMAT;
+  return mapInSteps(sources.inputs, ({ name, fileId, offset, sizeBytes }, index) => ({
     name,
     path: replicatedLocator(fileId, offset),
     sizeBytes,
-    ...(known.get(index) ?? UNKNOWN_FORMAT),
+    ...formatOf(index),
   }));
 }
 
@@ -122,62 +142,81 @@ function slotCountOf(nodes: Capacity[]): number {
 }
 
 /** The inputs whose format could change the splits. */
-export function inputsToProbe(job: RunningJob, nodes: Capacity[]): ProbedInput[] {
-  const indexes = indexesToProbe(inputFilesOf(job, []), firstStageOf(job.spec), slotCountOf(nodes));
-  return indexes.map((index) => ({ ...(job.sources.inputs[index] as PinnedInput), index }));
+export function* inputsToProbe(job: RunningJob, nodes: Capacity[]): Steps<ProbedInput[]> {
+  const minBytes = yield* leastBytesToProbe(
+    yield* inputFilesOf(job, []),
+    firstStageOf(job.spec),
+    slotCountOf(nodes),
+  );
+  const probed: ProbedInput[] = [];
+  yield* forEachInSteps(job.sources.inputs, ({ name, fileId, offset, sizeBytes }, index) => {
+    if (sizeBytes >= minBytes) probed.push({ name, fileId, offset, sizeBytes, index });
+  });
+  return probed;
 }
 
-function indexesToProbe(
+function* leastBytesToProbe(
   files: InputFile[],
   { splitRule, options: { maples } }: StageSpec,
   slots: number,
-): number[] {
-  if (splitRule) return filesToCut(files, splitRule);
-  const asIfCompressed = files.map((file): InputFile => ({ ...file, compression: 'gzip' }));
-  if ((maples ?? clusterMaples(asIfCompressed, slots)) === 1) return [];
-  const splitCost = totalCost(files) / (maples ?? clusterMaples(files, slots));
-  const minBytes = files.length <= FEW_FILES ? 0 : MIN_PROBED_SHARE * splitCost;
-  return files.flatMap(({ sizeBytes }, index) => (sizeBytes >= minBytes ? [index] : []));
+): Steps<number> {
+  if (splitRule) return yield* leastBytesToCut(files, splitRule);
+  const costIfCompressed = yield* sumInSteps(files, (file) =>
+    costOf(wholeFile({ ...file, compression: 'gzip' })),
+  );
+  if ((maples ?? clusterMaples(costIfCompressed, slots)) === 1) return Infinity;
+  const cost = yield* costOfAll(files);
+  return files.length <= FEW_FILES ? 0 : (MIN_PROBED_SHARE * cost) / (maples ?? clusterMaples(cost, slots));
 }
 
-/** `found` has the format of each of the `probed` inputs, or null if it could not be read. */
-export function layOut(
+function costOfAll(files: InputFile[]): Steps<number> {
+  return sumInSteps(files, (file) => costOf(wholeFile(file)));
+}
+
+/**
+ * `found` has the format of each of the `probed` inputs, or null if it could not be read. It throws a
+ * `UsageError` if the user has asked for too few tasks to take the files.
+ */
+export function* layOut(
   job: RunningJob,
   nodes: Capacity[],
   probed: ProbedInput[],
   found: (InputFormat | null)[],
   data: JobData,
-): Layout {
+): Steps<Layout> {
   const slots = slotCountOf(nodes);
   const { memory = Infinity } = wholeJobOptions(job.spec);
   // A run that is made again on another node comes out the same only with the same budget.
   const taskMemoryBytes = Math.min(
     ...nodes.map(({ threads, memoryBytes }) => Math.floor(Math.min(memory, memoryBytes) / threads)),
   );
-  const formats = probed.flatMap(({ index }, at): Layout['formats'] =>
-    found[at] ? [[index, found[at]]] : [],
-  );
-  const files = inputFilesOf(job, formats);
-  const indexes = new Map(files.map((file, index) => [file, index]));
+  const formats: Layout['formats'] = [];
+  yield* forEachInSteps(probed, ({ index }, at) => found[at] && formats.push([index, found[at]]));
+  const files = yield* inputFilesOf(job, formats);
   const { splitRule, options } = firstStageOf(job.spec);
   const needsCuts = files.length > 0 && splitRule === undefined;
-  const splits = needsCuts ? cutByHolders(files, options, slots, new BlockLocations(data)) : [];
-  const cuts = splits.map((pieces): [number, number] => {
+  const splits = needsCuts ? yield* cutByHolders(files, options, slots, new BlockLocations(data)) : [];
+  let index = 0;
+  const cuts = yield* mapInSteps(splits, (pieces): [number, number] => {
     const { file, start } = pieces[0] as Piece;
-    return [indexes.get(file) as number, start];
+    index = files.indexOf(file, index);
+    return [index, start];
   });
   return { planVersion: PLAN_VERSION, nodeCount: nodes.length, slots, taskMemoryBytes, formats, cuts };
 }
 
-function splitsAt(cuts: Layout['cuts'], files: InputFile[]): Piece[][] {
-  return cuts.map(([first, start], index) => {
+function* splitsAt(cuts: Layout['cuts'], files: InputFile[]): Steps<Piece[][]> {
+  const splits: Piece[][] = [];
+  for (const [index, [first, start]] of cuts.entries()) {
     const [last, end] = cuts[index + 1] ?? [files.length, 0];
-    return files.slice(first, end === 0 ? last : last + 1).map((file, offset) => ({
+    const pieces = yield* mapInSteps(files.slice(first, end === 0 ? last : last + 1), (file, offset) => ({
       file,
       start: offset === 0 ? start : 0,
       end: first + offset === last ? end : file.sizeBytes,
     }));
-  });
+    splits.push(pieces);
+  }
+  return splits;
 }
 
 /** With several tasks to a slot, a node that dies or lags holds up little. But each task sorts its own keys. */
@@ -191,13 +230,15 @@ const MAX_LOCAL_SPLITS_PER_SLOT = 32;
 /** Blocks with different holders share a split only if the scheduler is left this many nodes to choose from. */
 const MIN_COMMON_HOLDERS = 2;
 const MAX_OVERSIZE = 1.25;
+/** Finding a part's holders takes as long as this many items of other steps. */
+const ITEMS_PER_PART = 2;
 
 function inWaves(bytes: number, slots: number, maxWaves: number): number {
   return slots === 1 ? 1 : slots * Math.min(maxWaves, Math.floor(bytes / slots / MIN_EXTRA_TASK_BYTES));
 }
 
-function clusterMaples(files: InputFile[], slots: number): number {
-  return Math.max(defaultMaples(files, slots), inWaves(totalCost(files), slots, MAPLE_WAVES));
+function clusterMaples(cost: number, slots: number): number {
+  return Math.max(maplesForCost(cost, slots), inWaves(cost, slots, MAPLE_WAVES));
 }
 
 function clusterJuices(bytes: number, slots: number): number {
@@ -220,7 +261,11 @@ function extend(group: HolderGroup, { file, start, end }: Piece): void {
   group.cost += costOf({ file, start, end });
 }
 
-function groupByHolders(parts: HeldPiece[], splitCost: number, minBytes: number): HolderGroup[] {
+function* groupByHolders(
+  parts: Iterable<HeldPiece>,
+  splitCost: number,
+  minBytes: number,
+): Steps<HolderGroup[]> {
   const groups: HolderGroup[] = [];
   for (const part of parts) {
     let group = groups.at(-1);
@@ -236,34 +281,55 @@ function groupByHolders(parts: HeldPiece[], splitCost: number, minBytes: number)
       groups.push(group);
     }
     extend(group, part);
+    yield ITEMS_PER_PART;
   }
   return groups;
 }
 
 /** If the user gave the number of tasks, the job gets exactly that many, cut as one machine would cut them. */
-function cutByHolders(
+function* cutByHolders(
   files: InputFile[],
   { maples, split = true }: JobOptions,
   slots: number,
   locations: BlockLocations,
-): Piece[][] {
-  const count = maples ?? clusterMaples(files, slots);
-  if (maples !== undefined || count === 1) return cutSplits(files, count, split);
-  const parts = files.flatMap((file): HeldPiece[] =>
-    split && file.isSplittable
-      ? locations.blocksOf(file)
-      : [{ ...wholeFile(file), holders: locations.holdersOf([wholeFile(file)]) }],
-  );
-  const splitCost = totalCost(files) / count;
-  const sizeBytes = files.reduce((total, file) => total + file.sizeBytes, 0);
+): Steps<Piece[][]> {
+  if (maples !== undefined) {
+    const splits = yield* cutSplits(files, maples, split);
+    for (const pieces of splits) yield* checkListFits(pieces, files.length);
+    return splits;
+  }
+  const wholeCost = yield* costOfAll(files);
+  const count = clusterMaples(wholeCost, slots);
+  if (count === 1) return yield* cutSplits(files, count, split);
+  const parts = files
+    .values()
+    .flatMap((file): HeldPiece[] =>
+      split && file.isSplittable
+        ? locations.blocksOf(file)
+        : [{ file, start: 0, end: file.sizeBytes, holders: locations.holdersOf([wholeFile(file)]) }],
+    );
+  const splitCost = wholeCost / count;
+  const sizeBytes = yield* sumInSteps(files, (file) => file.sizeBytes);
   const minBytes = Math.max(MIN_EXTRA_TASK_BYTES, sizeBytes / slots / MAX_LOCAL_SPLITS_PER_SLOT);
-  return groupByHolders(parts, splitCost, minBytes).flatMap(({ pieces, cost }) =>
-    cutPieces(pieces, Math.max(1, Math.round(cost / splitCost)), split),
+  const splits: Piece[][] = [];
+  for (const { pieces, cost } of yield* groupByHolders(parts, splitCost, minBytes))
+    for (const each of yield* cutPieces(pieces, Math.max(1, Math.round(cost / splitCost)), split))
+      splits.push(each);
+  return yield* withShortLists(splits);
+}
+
+function* checkListFits(pieces: Piece[], fileCount: number): Steps {
+  if ((yield* sumInSteps(pieces, listedBytesOf)) <= MAX_CALL_BYTES) return;
+  throw new UsageError(
+    `One maple task would read ${formatCount(pieces.length, 'file')} of the job's ${fileCount}, and on a cluster a task's ` +
+      `list of files may take ${formatSize(MAX_CALL_BYTES)}. Ask for more maple tasks, or leave their number to the cluster.`,
   );
 }
 
 /** A node counts as a holder of several blocks if it has this share of what the best node has. */
 const HOLDER_SHARE = 0.9;
+/** Of a task with more pieces than this, the large ones are looked up, and about this many stand for the others. */
+const SAMPLED_PIECES = 500;
 
 interface HeldPiece extends Piece {
   holders: readonly string[];
@@ -293,9 +359,13 @@ export class BlockLocations {
   /** The nodes that hold the most of these pieces. */
   holdersOf(pieces: readonly Piece[]): string[] {
     const heldBytes = new Map<string, number>();
-    for (const piece of pieces) {
+    const stride = Math.ceil(pieces.length / SAMPLED_PIECES);
+    const largeBytes = pieces.reduce((total, { start, end }) => total + end - start, 0) / SAMPLED_PIECES;
+    for (const [index, piece] of pieces.entries()) {
+      const isLarge = piece.end - piece.start > largeBytes;
+      if (!isLarge && index % stride !== 0) continue;
       for (const { start, end, holders } of this.#blocksUnder(piece)) {
-        const bytes = Math.min(end, piece.end) - Math.max(start, piece.start);
+        const bytes = (isLarge ? 1 : stride) * (Math.min(end, piece.end) - Math.max(start, piece.start));
         for (const node of holders) heldBytes.set(node, (heldBytes.get(node) ?? 0) + bytes);
       }
     }

@@ -2,13 +2,14 @@
 // what the rules of the queue decide, and connects the scheduler to the clock, the executors and the Raft log.
 
 import { randomUUID } from 'node:crypto';
-import { Semaphore, Turns, causeOf, pause, type Steps } from '../../base/index.ts';
+import { Semaphore, Turns, USAGE_STATUS, UsageError, causeOf, pause, type Steps } from '../../base/index.ts';
 import { isLive } from '../../membership/member.ts';
 import { RpcError } from '../../net/method.ts';
 import { retry } from '../../net/retry.ts';
 import type { LeaderTerm } from '../../raft/leader-term.ts';
 import type { SdfsContext } from '../../sdfs/context.ts';
 import { slicesOfCommits, type AttemptBatch, type AttemptRecord } from '../attempts.ts';
+import type { TaskAssignment } from '../executor/methods.ts';
 import type { JobRun } from '../job-run.ts';
 import { keptResultOf } from '../methods.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from '../scheduler.ts';
@@ -33,6 +34,8 @@ import { hasWaitedFor } from './waits.ts';
 
 const MAX_START_WAIT_MS = 3000;
 const RESULT_SWEEP_MS = 5000;
+/** An assignment with more pieces waits for a turn of its own, since many slots may be filled at once. */
+const FEW_PIECES = 100;
 
 /** What the job master needs from the node that it runs in. */
 export interface JobMasterContext extends Pick<
@@ -51,6 +54,8 @@ interface Scheduling {
   scheduler: Scheduler;
   executors: Executors;
   ticks: NodeJS.Timeout;
+  /** It is set while a `prepare` event waits for its turn. */
+  isTurnAwaited?: boolean;
   members?: ReturnType<SdfsContext['members']>;
 }
 
@@ -222,8 +227,11 @@ export class JobManager {
     return result;
   }
 
-  #endJob(job: string, findEnding: () => JobEnding, attempts: AttemptRecord[]): void {
-    const end = async (): Promise<void> => this.#end(job, findEnding(), attempts);
+  #endJob(job: string, findEnding: Steps<JobEnding>, attempts: AttemptRecord[]): void {
+    const end = async (): Promise<void> => {
+      const ending = await this.#runFor(job, findEnding);
+      if (ending) await this.#end(job, ending, attempts);
+    };
     end().catch((error: unknown) => this.#failFor(job, error));
   }
 
@@ -352,16 +360,34 @@ export class JobManager {
     if (scheduling !== this.#scheduling) return;
     try {
       for (const effect of scheduling.scheduler.step(event, steadyNowMs())) this.#perform(scheduling, effect);
+      if (!scheduling.isTurnAwaited && scheduling.scheduler.isPreparing) void this.#prepare(scheduling);
     } catch (error) {
       this.#stopScheduling();
       for (const job of this.#node.table.running.keys()) this.#failFor(job, error);
     }
   }
 
+  async #prepare(scheduling: Scheduling): Promise<void> {
+    scheduling.isTurnAwaited = true;
+    await this.turns.next();
+    scheduling.isTurnAwaited = false;
+    this.#send(scheduling, { type: 'prepare' });
+  }
+
+  async #assign(scheduling: Scheduling, node: string, assignment: TaskAssignment): Promise<void> {
+    const { task, attempt } = assignment;
+    if (task.kind === 'maple' && task.pieces.length > FEW_PIECES) {
+      await this.turns.next();
+      if (scheduling !== this.#scheduling || !this.runOf(attempt.job)?.attempts.running.has(attempt.id))
+        return;
+    }
+    await scheduling.executors.assign(node, assignment);
+  }
+
   #perform(scheduling: Scheduling, effect: SchedulerEffect): void {
     const { executors } = scheduling;
     if (effect.type === 'assign') {
-      void executors.assign(effect.node, effect.assignment);
+      void this.#assign(scheduling, effect.node, effect.assignment);
     } else if (effect.type === 'kill') {
       executors.kill(effect.node, effect.id);
     } else if (effect.type === 'release') {
@@ -381,8 +407,7 @@ export class JobManager {
     effect: Extract<SchedulerEffect, { job: string }>,
   ): void {
     if (effect.type === 'fault') return this.#failFor(job.id, effect.error);
-    if (effect.type === 'end')
-      return this.#endJob(job.id, () => endingOf(job, effect.verdict), effect.attempts);
+    if (effect.type === 'end') return this.#endJob(job.id, endingOf(job, effect.verdict), effect.attempts);
     const recording =
       effect.type === 'plan'
         ? this.#plan(job, effect.nodes, scheduling.executors)
@@ -411,12 +436,18 @@ export class JobManager {
     const { log, table } = this.#node;
     if (job.layout) log.info(`${job.id}: another release of MapleJuice began it, so it starts again.`);
     const capacities = [...nodes.values()];
-    const probed = inputsToProbe(job, capacities);
-    const files = probed.map(({ index: _, ...file }) => file);
-    const formats = await executors.probe([...nodes.keys()], files, firstStageOf(job.spec).options.encoding);
-    if (!table.running.has(job.id)) return;
-    const layout = layOut(job, capacities, probed, formats, table.data);
-    await this.#commitUntilApplied({ type: 'jobs.plan', job: job.id, layout });
+    const probed = (await this.#runFor(job.id, inputsToProbe(job, capacities))) ?? [];
+    const { encoding } = firstStageOf(job.spec).options;
+    const formats = await executors.probe([...nodes.keys()], probed, encoding, () =>
+      table.running.has(job.id),
+    );
+    try {
+      const layout = await this.#runFor(job.id, layOut(job, capacities, probed, formats, table.data));
+      if (layout) await this.#commitUntilApplied({ type: 'jobs.plan', job: job.id, layout });
+    } catch (error) {
+      if (!(error instanceof UsageError)) throw error;
+      await this.#end(job.id, { state: 'failed', error: error.message, exitStatus: USAGE_STATUS }, []);
+    }
   }
 
   // The Raft log

@@ -1,8 +1,9 @@
 // A cluster job's output: whether its name is free, what the finished job hands to the Raft log, and how that is
 // published in SDFS.
 
+import { mapInSteps, sortInSteps, sumInSteps, type Steps } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
-import { fileName } from '../../sdfs/names.ts';
+import { compareNames, fileName } from '../../sdfs/names.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
 import { SUCCESS_FILE } from '../../storage/storage.ts';
 import type { TaskResult } from '../../workers/task.ts';
@@ -59,10 +60,14 @@ function keyedFormatOf(spec: JobSpec, header?: string): KeyedFormat {
   };
 }
 
-export function endingOf(job: RunningJob, verdict: Verdict): JobEnding {
+export function* endingOf(job: RunningJob, verdict: Verdict): Steps<JobEnding> {
   if (verdict.state === 'failed') return { ...verdict, failed: verdict.failed && shorten(verdict.failed) };
   const { results, retryCount } = verdict;
-  return { state: 'succeeded', output: outputOf(job, results), totals: totalsOf(job, results, retryCount) };
+  return {
+    state: 'succeeded',
+    output: yield* outputOf(job, results),
+    totals: yield* totalsOf(job, results, retryCount),
+  };
 }
 
 /** Keeps only what a user needs to find the fault, because every node holds the history in memory. */
@@ -85,10 +90,11 @@ function shorten(failed: FailedAttempt): FailedAttempt {
   };
 }
 
-function outputOf({ spec, commits }: RunningJob, results: TaskResult[]): Output {
+function* outputOf({ spec, commits }: RunningJob, results: TaskResult[]): Steps<Output> {
+  yield results.length;
   if (spec.output.kind === 'prefix') {
     const header = results.find((result) => result.header !== undefined)?.header;
-    const runs = runsOf(results).map((run) => ({ ...run, path: fileIdIn(run.path) }));
+    const runs = yield* mapInSteps(runsOf(results), (run) => ({ ...run, path: fileIdIn(run.path) }));
     return { format: keyedFormatOf(spec, header), runs };
   }
   if (!makesFolder(spec))
@@ -98,26 +104,33 @@ function outputOf({ spec, commits }: RunningJob, results: TaskResult[]): Output 
       ? []
       : { name, fileId: lines?.end ? fileIdIn(lines.path) : '', sizeBytes: lines?.end ?? 0 },
   );
+  yield parts.length;
   const sideFiles = sideFilesOf(commits.all()).map(({ name, path, end }) => ({
     name,
     fileId: fileIdIn(path),
     sizeBytes: end,
   }));
-  return { parts, sideFiles };
+  if (spec.output.kind === 'result') return { parts, sideFiles };
+  // Every node sorts the parts as it publishes them, which takes one pass if they are in order already.
+  return { parts: yield* sortInSteps(parts, (a, b) => compareNames(a.name, b.name)), sideFiles };
 }
 
-function totalsOf(
+function* totalsOf(
   { sources, layout, commits }: RunningJob,
   results: TaskResult[],
   retries: number,
-): JobTotals {
+): Steps<JobTotals> {
   const { inputs, keyed } = sources;
   const { nodeCount, slots } = layout as Layout;
+  const inputBytes = yield* sumInSteps(inputs, ({ sizeBytes }) => sizeBytes);
   const maples = commits.all().filter(({ attempt }) => attempt.phase === 'maple');
+  yield maples.length;
+  const taskTotals = taskTotalsOf(commits, results);
+  yield maples.length;
   return {
     inputFiles: inputs.length,
-    inputBytes: keyed?.version.sizeBytes ?? inputs.reduce((total, { sizeBytes }) => total + sizeBytes, 0),
-    ...taskTotalsOf(commits, results),
+    inputBytes: keyed?.version.sizeBytes ?? inputBytes,
+    ...taskTotals,
     nodes: nodeCount,
     threads: slots,
     retries,

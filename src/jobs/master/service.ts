@@ -4,11 +4,14 @@
 import {
   OperationError,
   USAGE_STATUS,
+  forEachInSteps,
   formatCount,
   formatDuration,
   formatSize,
   pause,
   quote,
+  sortInSteps,
+  type Steps,
 } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
 import { Leadership } from '../../raft/leader-term.ts';
@@ -107,8 +110,9 @@ class JobService {
     node.handleOnMaster(methods.listProgress, () => this.#listProgress());
     node.handleOnMaster(methods.describeJob, async ({ id }) => {
       const entry = await this.#find(id);
-      const tasks = this.#tasksOf(entry);
-      const omittedTasks = entry.omittedTasks + Math.max(0, tasks.length - MAX_ATTEMPTS_PER_JOB);
+      const omittedBefore = entry.omittedTasks;
+      const tasks = await this.#tasksOf(entry);
+      const omittedTasks = omittedBefore + Math.max(0, tasks.length - MAX_ATTEMPTS_PER_JOB);
       return {
         ...this.#viewOf(entry),
         ...(entry.record.state === 'running' && {
@@ -164,8 +168,9 @@ class JobService {
     return { ...headingOf(this.#node.table, record), progress };
   }
 
-  #tasksOf({ record, attempts }: Readonly<JobEntry>): AttemptRecord[][] {
-    return byTask([...attempts, ...(this.#requireManager().runOf(record.id)?.attempts.unrecorded() ?? [])]);
+  #tasksOf({ record, attempts }: Readonly<JobEntry>): Promise<AttemptRecord[][]> {
+    const manager = this.#requireManager();
+    return manager.turns.run(byTask(attempts.concat(manager.runOf(record.id)?.attempts.unrecorded() ?? [])));
   }
 
   async #submit(spec: JobSpec, requestId: string): Promise<{ id: string }> {
@@ -240,7 +245,7 @@ class JobService {
   ): Promise<{ id: string; attempts: methods.AttemptLocation[] }> {
     const entry = await this.#find(text);
     const { id } = entry.record;
-    const all = this.#tasksOf(entry).flat();
+    const all = (await this.#tasksOf(entry)).flat();
     const attempts = all
       .filter((attempt) => task === undefined || attempt.task === task)
       .slice(-MAX_ATTEMPTS_PER_JOB);
@@ -320,16 +325,31 @@ function setbacksOf({ attempts }: Readonly<JobEntry>): methods.Setback[] {
 }
 
 /** Groups attempts by task, in the order of the plan. Of an attempt that is given twice, the first record counts. */
-function byTask(attempts: readonly AttemptRecord[]): AttemptRecord[][] {
-  const seenIds = new Set<string>();
-  const distinct = attempts.filter(({ id }) => !seenIds.has(id) && seenIds.add(id));
-  const numberOf = (task: string): number => Number(task.slice(task.lastIndexOf('-') + 1));
-  const phases = Map.groupBy(distinct, ({ task }) => task.slice(0, task.lastIndexOf('-')));
-  return [...phases.values()].flatMap((ofPhase) =>
-    [...Map.groupBy(ofPhase, ({ task }) => numberOf(task))]
-      .sort(([a], [b]) => a - b)
-      .map(([, ofTask]) => ofTask.sort((a, b) => a.number - b.number)),
+function* byTask(attempts: readonly AttemptRecord[]): Steps<AttemptRecord[][]> {
+  const tasks = new Map<string, { phaseRank: number; number: number; attempts: AttemptRecord[] }>();
+  const phaseRanks = new Map<string, number>();
+  yield* forEachInSteps(attempts, (attempt) => {
+    const known = tasks.get(attempt.task)?.attempts;
+    if (known === undefined) {
+      const dash = attempt.task.lastIndexOf('-');
+      const phase = attempt.task.slice(0, dash);
+      const phaseRank = phaseRanks.get(phase) ?? phaseRanks.size;
+      phaseRanks.set(phase, phaseRank);
+      tasks.set(attempt.task, {
+        phaseRank,
+        number: Number(attempt.task.slice(dash + 1)),
+        attempts: [attempt],
+      });
+    } else if (!known.some(({ id }) => id === attempt.id)) {
+      known.push(attempt);
+      known.sort((a, b) => a.number - b.number);
+    }
+  });
+  const sorted = yield* sortInSteps(
+    [...tasks.values()],
+    (a, b) => a.phaseRank - b.phaseRank || a.number - b.number,
   );
+  return sorted.map((task) => task.attempts);
 }
 
 function taskViewOf(attempts: AttemptRecord[]): TaskView {

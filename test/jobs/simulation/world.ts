@@ -1,7 +1,7 @@
 // The real job table, queue and scheduler, with simulated executors whose outputs record what they were made from.
 
 import { expect } from 'vitest';
-import { GIB } from '../../../src/base/index.ts';
+import { GIB, atOnce } from '../../../src/base/index.ts';
 import type { AttemptOutcome, TaskAssignment } from '../../../src/jobs/executor/methods.ts';
 import { localLocator, replicatedLocator } from '../../../src/jobs/locators.ts';
 import { BlockLocations, inputsToProbe, layOut, setupOf } from '../../../src/jobs/master/layout.ts';
@@ -214,11 +214,21 @@ export class World extends DrivenState {
     if (effect.type === 'fault') throw effect.error;
     if (effect.type === 'record') return { ...effect, type: 'jobs.progress' };
     if (effect.type === 'end')
-      return entryToEnd(this.table, job.id, endingOf(job, effect.verdict), effect.attempts, this.clock.nowMs);
+      return entryToEnd(
+        this.table,
+        job.id,
+        atOnce(endingOf(job, effect.verdict)),
+        effect.attempts,
+        this.clock.nowMs,
+      );
     const nodes = [...effect.nodes.values()];
-    const probed = inputsToProbe(job, nodes);
+    const probed = atOnce(inputsToProbe(job, nodes));
     const formats = probed.map(() => ({ textStart: 0, isSplittable: true }));
-    return { type: 'jobs.plan', job: job.id, layout: layOut(job, nodes, probed, formats, this.table.data) };
+    return {
+      type: 'jobs.plan',
+      job: job.id,
+      layout: atOnce(layOut(job, nodes, probed, formats, this.table.data)),
+    };
   }
 
   #record(effect: Extract<SchedulerEffect, { job: string }>, scheduler: Scheduler): void {
