@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
-import { UsageError, formatCount, formatSize, identityOf } from '../../base/index.ts';
+import { UsageError, formatCount, formatSize } from '../../base/index.ts';
 import { packBundle } from '../../jobs/bundle-archive.ts';
 import { inspectFile } from '../../jobs/inputs.ts';
 import { submitJob } from '../../jobs/methods.ts';
@@ -12,7 +12,7 @@ import { listPacked, type PackedFile, type PackedFiles } from '../../jobs/packed
 import { listRulesOf, writesToCluster, type JobRequest } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
 import { firstStageOf, type JobInput, type JobSpec } from '../../jobs/spec.ts';
-import { takesAnyKind, takesWholeFiles, type StageSpec } from '../../jobs/stages.ts';
+import { takesAnyKind } from '../../jobs/stages.ts';
 import { MAX_CALL_BYTES } from '../../net/protocol.ts';
 import type { Skips } from '../../sdfs/input-rule.ts';
 import {
@@ -92,7 +92,7 @@ async function listLocalInputs(
       continue;
     }
     for (const file of listing.get(text) ?? []) {
-      sources.push({ name: file.location.text, upload: uploadOf(file, stages) });
+      sources.push({ name: file.location.text, upload: uploadOf(file, takesAnyKind(stages)) });
       if (sources.length % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
     }
   }
@@ -100,15 +100,12 @@ async function listLocalInputs(
 }
 
 /** A pipe goes straight to the cluster, and never touches this machine's disk. */
-function uploadOf(file: SourceFile, stages: StageSpec[]): ObjectSource {
+function uploadOf(file: SourceFile, isOfAnyKind: boolean): ObjectSource {
   const { location, copy, stats } = file;
   const name = location.text;
   const path = copy ?? name;
   if (isStreamed(file)) return { name, from: isStandardInput(name) ? process.stdin : path };
-  // A file that is taken whole is never refused, so it is not opened before its upload.
-  const identity = takesWholeFiles(stages)
-    ? stats && identityOf(stats)
-    : inspectFile(file, path, takesAnyKind(stages)).identity;
+  const { identity } = inspectFile(file, path, isOfAnyKind);
   return { name, from: path, sizeBytes: stats?.size, identity, mayBePacked: true };
 }
 

@@ -33,6 +33,7 @@ const { cluster, shell, ok, expectNoScratch } = sharedCluster(2, {
   'empty/a': '',
   'empty/b': '',
   'count.sh': 'echo $(basename $mapreduce_map_input_file) $(wc -l)',
+  'whole.mjs': 'export function mapleFile() {}',
   'named.mjs': 'export function maple(line, emit, { file }) { emit(file, line); }',
   'picky.mjs': `export function maple(line) { if (line.includes('oops')) throw new Error('no number'); }`,
 });
@@ -80,13 +81,25 @@ test('a failure names the file and its line, and --rerun meets it again', async 
   expect((await shell(`${job} --rerun ${id}`)).stderr).toContain('bad/2, bytes 0 to 11, line 2');
 });
 
-test('a small file that is replaced during the upload fails the job by name', async () => {
+test.each([
+  ['sort', 'echo other >changing/new; mv changing/new changing/2', 'was replaced by another file'],
+  ['whole.mjs', 'seq 100 >changing/2', 'was modified'],
+])('%s fails by name if a small file changes during the upload', async (app, change, cause) => {
   // The command opens the pipe only once it has listed its inputs, and reads the files after the pipe has ended.
   const { status, stderr } = await shell(`
-    cp -r bad changing; mkfifo pipe
-    { echo other >changing/new; mv changing/new changing/2; } 3>pipe &
-    maplejuice run sort pipe changing`);
-  expect([status, stderr]).toEqual([1, expect.stringContaining('changing/2 was replaced by another file')]);
+    rm -rf changing pipe; cp -r bad changing; mkfifo pipe
+    { ${change}; } 3>pipe &
+    maplejuice run ${app} pipe changing`);
+  expect([status, stderr]).toEqual([1, expect.stringContaining(`changing/2 ${cause}`)]);
+});
+
+test('a list of files that is too long for the master is refused, with the way out', async () => {
+  const folder = `deep/${`${'d'.repeat(200)}/`.repeat(18)}`;
+  const { status, stderr } = await shell(`
+    mkdir -p ${folder}; trap 'rm -r deep' EXIT
+    (cd ${folder}; for name in {1..6500}; do echo x >$name; done)
+    maplejuice run sort deep`);
+  expect([status, stderr]).toEqual([2, expect.stringMatching(/list of 6,?500 local files .* putdir/s)]);
 });
 
 test('thirty small files are stored as two objects, which go when the job ends', async () => {
