@@ -1,8 +1,7 @@
 // What stored data costs four nodes: many files in the speed of commands, a large one in memory, and the trash, old
 // versions and copies in time, traffic and space.
 
-import { mkdirSync, readFileSync, readdirSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { mkdirSync, symlinkSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { KIB, MIB, formatSize } from '../../src/base/index.ts';
 import { putFile } from '../../src/client/files/put-file.ts';
