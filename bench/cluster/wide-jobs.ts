@@ -26,12 +26,25 @@ interface WideJob {
   juices: number;
 }
 
+interface Measured {
+  seconds: number[];
+  time: Figure;
+  elections: Figure;
+  putSeconds: number[];
+  /** Each node's peak resident memory, in MiB. */
+  peaks: number[];
+}
+
 function wideJob(context: CaseContext, maples: number): WideJob {
   const { plainFile } = generatedInput('zipf', context.scaled(TEXT_BYTES), context.settings.outDir);
   return { text: plainFile, maples: context.scaled(maples), juices: context.scaled(JUICES) };
 }
 
-async function countLocally(context: CaseContext, binary: string, args: string[]) {
+async function countLocally(
+  context: CaseContext,
+  binary: string,
+  args: string[],
+): Promise<{ seconds: number; sha256: string }> {
   const output = context.sandbox.path('local-counts');
   rmSync(output, { force: true });
   const threads = ['--threads', String(context.settings.threads)];
@@ -76,7 +89,11 @@ function peakMemory({ nodes }: Cluster): number[] {
   });
 }
 
-async function mapleThenJuice(context: CaseContext, { text, maples, juices }: WideJob, runs: number) {
+async function mapleThenJuice(
+  context: CaseContext,
+  { text, maples, juices }: WideJob,
+  runs: number,
+): Promise<Measured> {
   const { sha256 } = await countLocally(context, context.settings.binary, [text]);
   const cluster = await context.startCluster(4);
   await cluster.run(['put', text, 'text']);
