@@ -10,7 +10,9 @@ import { MAX_SHARED_LENGTH } from './packed-files.ts';
 import { MAX_AFTER_JOBS, MAX_COMMAND_CHARACTERS, MAX_DESCRIPTION_CHARACTERS, type JobSpec } from './spec.ts';
 import type { StageSpec } from './stages.ts';
 
-const name = z.string().max(64 * KIB);
+const MAX_NAME_LENGTH = 64 * KIB;
+
+const name = z.string().max(MAX_NAME_LENGTH);
 const id = z.string().max(100);
 const count = z.int().min(0);
 const separator = z.string().regex(/^[^\n]+$/);
@@ -96,13 +98,22 @@ const stage: z.ZodType<StageSpec> = z.object({
     .transform((options) => readOptions(options, (option) => `The option ${option}`)),
 });
 
+/** A spec may list nearly a million packed files, and `z.array` would hold the master's main thread over them. */
+function longList<Item>(isItem: (item: unknown) => boolean): z.ZodType<Item[]> {
+  return z.custom<Item[]>((list) => Array.isArray(list) && list.every(isItem));
+}
+
+function isCount(item: unknown): item is number {
+  return Number.isSafeInteger(item) && (item as number) >= 0;
+}
+
 const packedFiles = z
   .object({
     fileId: id,
     offset: count,
-    shared: z.array(count.max(MAX_SHARED_LENGTH)),
-    endings: z.array(name),
-    sizesBytes: z.array(count),
+    shared: longList<number>((item) => isCount(item) && item <= MAX_SHARED_LENGTH),
+    endings: longList<string>((item) => typeof item === 'string' && item.length <= MAX_NAME_LENGTH),
+    sizesBytes: longList<number>(isCount),
   })
   .refine(
     ({ shared, endings, sizesBytes }) =>

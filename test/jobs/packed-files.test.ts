@@ -8,6 +8,7 @@ import {
   type PackedFile,
   type PackedFiles,
 } from '../../src/jobs/packed-files.ts';
+import { jobSpecSchema } from '../../src/jobs/spec-schema.ts';
 
 function packOf(fileId: string, names: string[], start = 0): PackedFile[] {
   return names.map((name, index) => ({ name, fileId, offset: start + 10 * index, sizeBytes: 10 }));
@@ -37,4 +38,26 @@ test('names, places and order survive the list and its JSON', () => {
 test('a folder is not repeated for each of its files', () => {
   const names = Array.from({ length: 1000 }, (_, index) => `/home/someone/data/2026/01/part-${index}.txt`);
   expect(JSON.stringify(listPacked(packOf('one', names))).length).toBeLessThan(16 * names.length);
+});
+
+test('the master takes a sound list, and refuses one whose columns are wrong', () => {
+  const [sound] = listPacked(packOf('one', ['a', 'b']));
+  const isTaken = (changes: object): boolean =>
+    jobSpecSchema.safeParse({
+      description: '',
+      inputs: { kind: 'files', sources: [{ ...sound, ...changes }] },
+      stages: [{ options: {} }],
+      output: { kind: 'result' },
+      uploadIds: [],
+    }).success;
+  expect(isTaken({})).toBe(true);
+  for (const changes of [
+    { sizesBytes: [1] },
+    { sizesBytes: [1, -1] },
+    { sizesBytes: undefined },
+    { shared: [0, 5000] },
+    { endings: ['a', 2] },
+    { endings: null },
+  ])
+    expect(isTaken(changes), JSON.stringify(changes)).toBe(false);
 });
