@@ -10,6 +10,7 @@ import { copying, deleteAndRestore, manyFiles, nodeMemory, overwrites } from './
 import { deadFirstNode, detection, failover, repair } from './failures.ts';
 import type { Figure } from './figures.ts';
 import type { SimulationName } from './simulate.ts';
+import { LARGE_JOBS } from './simulated-master.ts';
 import { secondsSince } from './processes.ts';
 import { WordCounts, locality, scaling } from './jobs.ts';
 import { rollingRestart } from './rolling-restart.ts';
@@ -73,11 +74,28 @@ const CASES: Case[] = [
   { name: 'false-failures', group: 'simulated', run: (context) => simulate(context, 'falseFailures') },
   { name: 'gossip', group: 'simulated', run: (context) => simulate(context, 'gossip') },
   { name: 'scheduler', group: 'simulated', run: (context) => simulate(context, 'scheduler') },
+  { name: 'large-jobs', group: 'simulated', run: largeJobs },
 ];
 
-async function simulate({ sandbox }: CaseContext, name: SimulationName): Promise<Figure[]> {
-  const { stdout } = await sandbox.run([process.execPath, join(import.meta.dirname, 'simulate.ts'), name]);
+async function simulate(
+  { sandbox }: CaseContext,
+  name: SimulationName,
+  ...rest: string[]
+): Promise<Figure[]> {
+  const { stdout } = await sandbox.run([
+    process.execPath,
+    join(import.meta.dirname, 'simulate.ts'),
+    name,
+    ...rest,
+  ]);
   return JSON.parse(stdout) as Figure[];
+}
+
+/** Each job gets a process of its own, so that it does not collect the garbage of the one before. */
+async function largeJobs(context: CaseContext): Promise<Figure[]> {
+  const figures: Figure[] = [];
+  for (const job of Object.keys(LARGE_JOBS)) figures.push(...(await simulate(context, 'largeJob', job)));
+  return figures;
 }
 
 function namesOf({ name, group }: Case): string[] {

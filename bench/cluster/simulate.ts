@@ -1,7 +1,9 @@
 // The cases that run the product's state machines in simulation: `node simulate.ts NAME` prints one's figures.
 // They get a process of their own, because a long loop in the benchmark's would not hear Ctrl-C.
 
+import { KIB } from '../../src/base/index.ts';
 import { atLeast, atMost, figure, under, type Figure } from './figures.ts';
+import { measureLargeJob, type LargeJobName } from './simulated-master.ts';
 import { measureFalseFailures, measureGossipScale } from './simulated-membership.ts';
 import { measureSchedulerCost } from './simulated-scheduler.ts';
 
@@ -12,6 +14,7 @@ const LOSS_TARGETS = new Map([
 ]);
 /** A ratio up to this still counts as no growth. */
 const FLAT = atMost(1.25);
+const SHORT_TURN = atMost(0.1);
 
 function falseFailures(): Figure[] {
   const results = measureFalseFailures({ losses: [...LOSS_TARGETS.keys()] });
@@ -57,8 +60,20 @@ function scheduler(): Figure[] {
   ];
 }
 
-const SIMULATIONS = { falseFailures, gossip, scheduler };
+async function largeJob(): Promise<Figure[]> {
+  const name = process.argv[3] as LargeJobName;
+  const { longestTurnMs, largestEntryBytes } = await measureLargeJob(name);
+  const { ending = 0, 'writing a snapshot': snapshot = 0, ...others } = longestTurnMs;
+  return [
+    figure(`${name}: longest turn until its end`, Math.max(...Object.values(others)) / 1000, 's', SHORT_TURN),
+    figure(`${name}: longest turn of a snapshot`, snapshot / 1000, 's', SHORT_TURN),
+    figure(`${name}: longest turn of its end`, ending / 1000, 's', SHORT_TURN),
+    figure(`${name}: largest entry`, largestEntryBytes / KIB, 'KiB', under(1024)),
+  ];
+}
+
+const SIMULATIONS = { largeJob, falseFailures, gossip, scheduler };
 
 export type SimulationName = keyof typeof SIMULATIONS;
 
-console.log(JSON.stringify(SIMULATIONS[process.argv[2] as SimulationName]()));
+console.log(JSON.stringify(await SIMULATIONS[process.argv[2] as SimulationName]()));
