@@ -38,7 +38,7 @@ const PUBLIC_FILES: Record<string, string> = {
   'src/client': `cluster-methods connection files/deletion files/get-file files/get-folder files/keys
     files/matching files/put-file files/put-folder jobs/backend jobs/cluster-backend
     jobs/local-backend jobs/sdfs-copies jobs/wait known-clusters log-search`,
-  'src/jobs': `bundle-archive executor/executor executor/methods executor/task-io-link executor/task-io inputs
+  'src/jobs': `bundle bundle-archive executor/executor executor/methods executor/task-io-link executor/task-io inputs
     isolate local-job local master/service master/state methods options packed-files plan prefix report
     request scratch spec splits stages`,
   'src/storage': 'compression local-listing local location sdfs storage',
