@@ -128,7 +128,8 @@ export class SimulatedMaster {
     await this.until(() => jobs.isOver(job) || jobs.jobs.get(job)!.attempts.length > 0);
     this.stop();
     await this.#begin('writing a snapshot');
-    for (const _chunk of this.state.snapshot()) await nextTurn();
+    const chunks = Iterator.from(this.state.snapshot());
+    while (!chunks.next().done) await nextTurn();
     await this.#begin('taking over and running');
     this.elect();
     await this.until(() => jobs.isOver(job) && !jobs.data.hasDropped);

@@ -90,7 +90,9 @@ export function* filterInSteps<Item>(items: readonly Item[], keeps: (item: Item)
 
 export function* sumInSteps<Item>(items: readonly Item[], amountOf: (item: Item) => number): Steps<number> {
   let total = 0;
-  yield* forEachInSteps(items, (item) => (total += amountOf(item)));
+  yield* forEachInSteps(items, (item) => {
+    total += amountOf(item);
+  });
   return total;
 }
 

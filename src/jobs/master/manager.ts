@@ -22,7 +22,6 @@ import { endingOf } from './outputs.ts';
 import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from './queue.ts';
 import { entryToCompleteBundle, withCurrentWriters } from './shipped.ts';
 import {
-  type CommandOf,
   type JobCommand,
   type JobEnding,
   type JobResult,
@@ -311,7 +310,9 @@ export class JobManager {
         this.#isReleasing = false;
         this.#releaseDropped();
       },
-      () => (this.#isReleasing = false),
+      () => {
+        this.#isReleasing = false;
+      },
     );
   }
 
