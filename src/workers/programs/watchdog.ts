@@ -14,7 +14,7 @@ import { TaskError } from '../task.ts';
 // A program leads a Unix session as well as a process group. `timeout`, and shells with job control, make other groups
 // in that session, which only /proc can list: after the name, a `stat` file has the state, parent, group and session.
 // The thread may die after it has started a program but before it has called `guard`. The script then finds that
-// program by its stderr.
+// program by its stderr. It may be a spare module process that started beside the guarded program, so both are ended.
 const SCRIPT = `
 sweep() {
   kill -KILL -- "-$group"
@@ -28,10 +28,10 @@ while read -r request; do
     *) group=$request starting=;;
   esac
 done
+[ -z "$group" ] || sweep
 for process in \${starting:+/proc/[0-9]*}; do
-  [ "$process/fd/2" -ef /proc/$$/fd/5 ] && read -r fields < "$process/stat" && set -- \${fields##*) } && group=$4
-done
-[ -z "$group" ] || sweep`;
+  [ "$process/fd/2" -ef /proc/$$/fd/5 ] && read -r fields < "$process/stat" && set -- \${fields##*) } && group=$4 && sweep
+done`;
 
 interface Pipe {
   ours: number;

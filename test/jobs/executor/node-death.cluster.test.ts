@@ -41,3 +41,21 @@ test.each([
   await node.start({ args: [] });
   await waitFor(() => scratchOf(node).length === 0);
 });
+
+test('after SIGKILL to its node, a module is gone although a spare process was started after it', async () => {
+  const cluster = await startCluster(1);
+  const node = cluster.nodes[0]!;
+  const module = `import { writeFileSync } from 'node:fs';
+    export function maple() { writeFileSync(process.env.NOTE, String(process.pid)); for (;;); }`;
+  const cwd = temporaryFolder({ in: 'x\n', 'loop.mjs': module });
+  const note = join(cwd, 'pid');
+  cluster.begin(['run', 'loop.mjs', 'in', '--env', `NOTE=${note}`], { cwd });
+  const program = await waitFor(() => Number(readFileSync(note, 'utf8')));
+  const isSpare = (pid: number) =>
+    pid !== program && readFileSync(`/proc/${pid}/cmdline`, 'utf8').includes('__module-process');
+  const spare = await waitFor(() => descendantsOf(node.process.child.pid!).find(isSpare));
+  // Otherwise the spare could end by itself before the watchdog has seen it.
+  process.kill(spare, 'SIGSTOP');
+  await node.kill();
+  await waitFor(() => !isRunning(program) && !isRunning(spare));
+});
