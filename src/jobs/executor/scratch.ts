@@ -93,9 +93,14 @@ export class JobFolders {
     return resolve(tmpdir(), this.#prefix + job + PROGRAMS_TMP_SUFFIX);
   }
 
-  /** If the node's TMPDIR cannot be written, or the name is taken, the job's folder serves instead. */
+  /** If the node's TMPDIR cannot be written, or another user has taken the name, the job's folder serves instead. */
   async #makeProgramsTmp(job: string, jobFolder: string): Promise<string> {
-    const make = (path: string): Promise<string> => mkdir(path, { mode: 0o700 }).then(() => path);
+    const make = async (path: string): Promise<string> => {
+      // An earlier attempt may have made it, and then have failed to fetch the bundle.
+      await discard(path);
+      await mkdir(path, { mode: 0o700 });
+      return path;
+    };
     return make(this.#programsTmpOf(job)).catch(() => make(join(jobFolder, PROGRAMS_TMP_SUFFIX)));
   }
 

@@ -1,8 +1,10 @@
 // The executor's work with disks leaves no scratch behind, however slow a disk is.
 
 import { readdirSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { expect, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import type { BundleCache } from '../../../src/jobs/executor/caches.ts';
 import type { TaskAssignment } from '../../../src/jobs/executor/methods.ts';
 import { JobFolders, measureScratch } from '../../../src/jobs/executor/scratch.ts';
 import { TaskIo, type TaskIoOptions } from '../../../src/jobs/executor/task-io.ts';
@@ -37,4 +39,19 @@ test('an attempt that is killed while its room is measured makes no folder after
   await nextTurn();
   await Promise.all(open.mock.results.map(({ value }) => value as Promise<unknown>));
   expect(readdirSync(tmp)).toEqual([]);
+});
+
+test("a job's TMPDIR is in the node's own, also after its bundle could not be fetched at first", async () => {
+  const nodeTmp = temporaryFolder();
+  const [tmp, dataFolder] = [temporaryFolder(), temporaryFolder()];
+  vi.stubEnv('TMPDIR', nodeTmp);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const unpack = vi.fn().mockRejectedValueOnce(new Error('No holder answers.'));
+  const folders = new JobFolders(tmp, dataFolder, { unpack } as unknown as BundleCache);
+  const bundle = { fileId: 'id', digest: 'digest' };
+
+  await expect(folders.open('job-0001', bundle)).rejects.toThrow('No holder answers.');
+  expect(dirname((await folders.open('job-0001', bundle)).programsTmp)).toBe(nodeTmp);
+  await folders.remove('job-0001');
+  expect([...readdirSync(nodeTmp), ...readdirSync(tmp)]).toEqual([]);
 });
