@@ -90,14 +90,28 @@ export async function reportDone(flags: OutputFlags, value: unknown, sentence: s
   else printLine(printable(sentence));
 }
 
+const ZERO_WIDTH = /[\p{Mn}\p{Me}\p{Cf}]/u;
+/** The common part of Unicode's East Asian Wide and Fullwidth, which regular expressions have no property for. */
+const DOUBLE_WIDTH = /[\p{Script=Han}\p{Emoji_Presentation}\u3000-\u30ff\uac00-\ud7a3\uff01-\uff60]/u;
+
+/** How many of a terminal's columns the text takes. */
+function widthOf(text: string): number {
+  if (/^[ -~]*$/.test(text)) return text.length;
+  let width = 0;
+  for (const character of text) {
+    if (!ZERO_WIDTH.test(character)) width += DOUBLE_WIDTH.test(character) ? 2 : 1;
+  }
+  return width;
+}
+
 /** Pads each column to its widest cell. */
 export function alignColumns(rows: string[][]): string[] {
   const widths: number[] = [];
   for (const row of rows)
-    for (const [index, cell] of row.entries()) widths[index] = Math.max(widths[index] ?? 0, cell.length);
+    for (const [index, cell] of row.entries()) widths[index] = Math.max(widths[index] ?? 0, widthOf(cell));
   return rows.map((row) =>
     row
-      .map((cell, index) => cell.padEnd(widths[index] ?? 0))
+      .map((cell, index) => cell + ' '.repeat((widths[index] ?? 0) - widthOf(cell)))
       .join('  ')
       .trimEnd(),
   );

@@ -103,7 +103,7 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
   cpus: count(1, MAX_THREADS),
   maxTasks: count(1, MAX_MAPLES),
   priority: oneOf('low', 'normal', 'high'),
-  name: textRule(`one line of 1 to ${MAX_NAME_CHARACTERS} characters`, readName),
+  name: textRule(`one line of 1 to ${MAX_NAME_CHARACTERS} printable characters`, readName),
 };
 
 export const OPTION_NAMES = Object.keys(RULES) as (keyof JobOptions)[];
