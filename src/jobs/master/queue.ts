@@ -22,7 +22,7 @@ import type { JobSpec } from '../spec.ts';
 import { findSources, type PinnedInput } from './inputs.ts';
 import { checkOutput } from './outputs.ts';
 import type { CommandOf, JobCommand, JobEnding, JobTable, QueuedJob } from './state.ts';
-import { dependentsOf, findWaits, mustWait, waitsOf, type Wait } from './waits.ts';
+import { dependentsOf, findWaits, lastWaitsOf, waitCountOf, type Wait } from './waits.ts';
 
 export const MAX_QUEUED_JOBS = 1000;
 const MAX_QUEUED_BYTES = 64 * MIB;
@@ -99,7 +99,7 @@ function weightOf(table: JobTable, { id }: { id: string }): number {
 /** The queued jobs that may start now, beside those that run or are `starting`. A higher priority goes first. */
 export function dueJobs(table: JobTable, starting: Pick<ReadonlySet<string>, 'has'>): QueuedJob[] {
   const queued = [...table.queued.values()];
-  const ready = queued.filter((job) => !starting.has(job.id) && !mustWait(table, job));
+  const ready = queued.filter((job) => !starting.has(job.id) && waitCountOf(table, job) === 0);
   if (ready.length === 0) return [];
   const weights = [...table.running.values(), ...queued.filter(({ id }) => starting.has(id))].map((job) =>
     weightOf(table, job),
@@ -119,10 +119,10 @@ export function waitingOf(
   table: JobTable,
   job: QueuedJob,
 ): Pick<JobView, 'waitsFor' | 'jobsAhead' | 'runningLimit'> {
-  const waits = waitsOf(table, job);
-  const waitsFor = waits.slice(-MAX_WAITS_SHOWN).map(({ needsSuccess: _, ...wait }) => wait);
-  const isHeldByLimit = waits.length === 0 && isAtLimit(table, weightOf(table, job));
-  return { waitsFor, jobsAhead: waits.length, ...(isHeldByLimit && { runningLimit: MAX_RUNNING_JOBS }) };
+  const jobsAhead = waitCountOf(table, job);
+  const waitsFor = lastWaitsOf(table, job, MAX_WAITS_SHOWN).map(({ needsSuccess: _, ...wait }) => wait);
+  const isHeldByLimit = jobsAhead === 0 && isAtLimit(table, weightOf(table, job));
+  return { waitsFor, jobsAhead, ...(isHeldByLimit && { runningLimit: MAX_RUNNING_JOBS }) };
 }
 
 function isAtLimit(table: JobTable, weight: number): boolean {

@@ -184,6 +184,11 @@ export class JobTable {
     return this.queued.size + this.running.size === 0;
   }
 
+  /** How many jobs have ever ended. */
+  get endedCount(): number {
+    return this.#tables.lastNumber - this.queued.size - this.running.size;
+  }
+
   /** It is false for a job that this node's copy of the Raft log has not reached yet. */
   isOver(id: string): boolean {
     const entry = this.jobs.get(id);

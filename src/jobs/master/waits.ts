@@ -128,26 +128,79 @@ export function findWaits(table: JobTable, spec: JobSpec, id?: string): Wait[] {
   return waits;
 }
 
-/** No job is ever queued ahead of another, so a job's waits need to be found only once. */
-const waitsByJob = new WeakMap<QueuedJob, Wait[]>();
-
-function allWaitsOf(table: JobTable, job: QueuedJob): Wait[] {
-  const waits = waitsByJob.get(job) ?? findWaits(table, job.spec, job.id);
-  waitsByJob.set(job, waits);
-  return waits;
+interface KnownWaits {
+  readonly all: Wait[];
+  /** How many of them are for jobs that have not ended. */
+  openCount: number;
 }
 
-export function waitsOf(table: JobTable, job: QueuedJob): Wait[] {
-  return allWaitsOf(table, job).filter((wait) => !table.isOver(wait.job));
+/** A chain of 1,000 jobs has 500,000 waits, so each is counted off once, when the job that it is for has ended. */
+class WaitIndex {
+  readonly #table: JobTable;
+  /** No job is ever queued ahead of another, so a job's waits need to be found only once. */
+  readonly #known = new WeakMap<QueuedJob, KnownWaits>();
+  /** By the id of the job that they wait for. */
+  readonly #waiters = new Map<string, KnownWaits[]>();
+  #endedCount = 0;
+
+  constructor(table: JobTable) {
+    this.#table = table;
+  }
+
+  of(job: QueuedJob): Readonly<KnownWaits> {
+    this.#countOffEnded();
+    return this.#known.get(job) ?? this.#add(job);
+  }
+
+  #add(job: QueuedJob): KnownWaits {
+    const all = findWaits(this.#table, job.spec, job.id);
+    const known = { all, openCount: all.length };
+    for (const wait of all) {
+      const waiters = this.#waiters.get(wait.job);
+      if (waiters) waiters.push(known);
+      else this.#waiters.set(wait.job, [known]);
+    }
+    this.#known.set(job, known);
+    return known;
+  }
+
+  #countOffEnded(): void {
+    if (this.#endedCount === this.#table.endedCount) return;
+    this.#endedCount = this.#table.endedCount;
+    for (const [job, waiters] of this.#waiters) {
+      if (!this.#table.isOver(job)) continue;
+      for (const known of waiters) known.openCount--;
+      this.#waiters.delete(job);
+    }
+  }
+}
+
+const indexes = new WeakMap<JobTable, WaitIndex>();
+
+function knownWaitsOf(table: JobTable, job: QueuedJob): Readonly<KnownWaits> {
+  if (!indexes.has(table)) indexes.set(table, new WaitIndex(table));
+  return (indexes.get(table) as WaitIndex).of(job);
+}
+
+/** How many jobs it still waits for. */
+export function waitCountOf(table: JobTable, job: QueuedJob): number {
+  return knownWaitsOf(table, job).openCount;
+}
+
+/** The last of its waits for jobs that have not ended, oldest first. */
+export function lastWaitsOf(table: JobTable, job: QueuedJob, maxCount: number): Wait[] {
+  const { all, openCount } = knownWaitsOf(table, job);
+  const waits: Wait[] = [];
+  for (let at = all.length - 1; waits.length < Math.min(maxCount, openCount); at--) {
+    const wait = all[at] as Wait;
+    if (!table.isOver(wait.job)) waits.unshift(wait);
+  }
+  return waits;
 }
 
 /** It is true also once the earlier job has ended. */
 export function hasWaitedFor(table: JobTable, job: QueuedJob, earlier: string): boolean {
-  return allWaitsOf(table, job).some((wait) => wait.job === earlier);
-}
-
-export function mustWait(table: JobTable, job: QueuedJob): boolean {
-  return allWaitsOf(table, job).findLast((wait) => !table.isOver(wait.job)) !== undefined;
+  return knownWaitsOf(table, job).all.some((wait) => wait.job === earlier);
 }
 
 /**
@@ -163,7 +216,7 @@ export function dependentsOf(table: JobTable, failed: string): Map<string, Wait>
     return output.name === name && !(output.kind === 'prefix' && output.append);
   };
   for (const job of table.queued.values()) {
-    const needed = allWaitsOf(table, job).find(
+    const needed = knownWaitsOf(table, job).all.find(
       (wait, index, waits) =>
         wait.needsSuccess &&
         hasFailed(wait) &&

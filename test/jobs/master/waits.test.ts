@@ -1,6 +1,6 @@
 // Which jobs wait for which, and which fail with another.
 
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { MAX_RUNNING_JOBS, waitingOf } from '../../../src/jobs/master/queue.ts';
 import type { JobSpec } from '../../../src/jobs/spec.ts';
 import { DrivenState, juiceSpec, mapleSpec, runSpec } from '../simulation/driven-state.ts';
@@ -76,6 +76,21 @@ test('a failure goes down a chain, and each job names the one that it needed', (
     'It was to run after job-0002, which failed. Run both again.',
     'running',
   ]);
+});
+
+test('the waits of a chain are told with few look-ups for each job, as jobs end in any order', () => {
+  const state = stateWithInput();
+  const { table } = state;
+  const ids = queue(state, ...Array.from({ length: 200 }, () => runSpec('in', 'a')));
+  const overview = () => [...table.queued.values()].map((job) => waitingOf(table, job));
+  overview();
+  for (const id of [ids[0], ids[100], ids[197]]) state.cancel(id);
+  const isOver = vi.spyOn(table, 'isOver');
+  expect(overview().at(-1)).toEqual({
+    waitsFor: [...ids.slice(188, 197), ids[198]].map((job) => ({ job, name: 'a' })),
+    jobsAhead: 196,
+  });
+  expect(isOver.mock.calls.length).toBeLessThan(15 * ids.length);
 });
 
 test('a missing input is refused at once, unless an earlier job may make it', () => {
