@@ -3,6 +3,9 @@
 // A free slot goes to the job that holds the fewest for its weight. A job keeps its last slot from one phase to the
 // next. If a job has had no slot for a while, the youngest attempt of a job that is above its share makes way for it.
 // Every job still gets on, because its oldest attempt makes way at most once for each task.
+//
+// A job whose tasks take several slots gathers them on one node, which can take as long as any task runs. Jobs that
+// have had no slot for a while borrow those slots meanwhile, and give them up as soon as that lets the task start.
 
 import type { Attempt } from './attempts.ts';
 import type { JobRun } from './job-run.ts';
@@ -24,6 +27,13 @@ interface Share {
   keptNode?: string | undefined;
   /** Since when other jobs have taken the slots that it passed over, hoping for one where its input is. */
   passingSinceMs?: number | undefined;
+  /** Its attempts on this node make way for any job that has had no slot since `sinceMs`, when its own wait began. */
+  loan?: { node: string; sinceMs: number } | undefined;
+}
+
+/** Whether the job's slots on the node are borrowed from the lender. That ends when the lender gets a slot. */
+function owes({ loan }: Share, node: string, { slotlessSinceMs = Infinity }: Share): boolean {
+  return loan?.node === node && slotlessSinceMs <= loan.sinceMs;
 }
 
 export class FairShare {
@@ -67,8 +77,10 @@ export class FairShare {
     this.#offerFreeSlots(wanting);
     const overdue = wanting.filter((share) => this.#isOverdue(share));
     const gatheredNodes = new Set<string | undefined>();
-    for (const share of overdue.sort((a, b) => this.#compare(a, b)))
-      if (!this.#makeWayFor(share, gatheredNodes)) gatheredNodes.add(this.#emptiestNodeFor(share));
+    for (const share of overdue.sort((a, b) => this.#compare(a, b))) {
+      if (this.#borrow(share, gatheredNodes) || this.#makeWayFor(share, gatheredNodes)) continue;
+      gatheredNodes.add(this.#emptiestNodeFor(share));
+    }
   }
 
   #noteLastSlot(share: Share): void {
@@ -97,6 +109,7 @@ export class FairShare {
   #offer(node: string, wanting: Share[]): boolean {
     const passing: Share[] = [];
     const gathering: Share[] = [];
+    let isHeld = false;
     for (const share of wanting.sort((a, b) => this.#compare(a, b))) {
       if (!share.run.hasTaskFor(node)) continue;
       if (!this.#fits(share, node)) {
@@ -104,7 +117,8 @@ export class FairShare {
         continue;
       }
       // A task that needs several slots would never get them if smaller ones took each as it came free.
-      if (gathering.some((other) => other.usage <= share.usage || this.#isOverdue(other))) return false;
+      isHeld ||= gathering.some((other) => other.usage <= share.usage || this.#isOverdue(other));
+      if (isHeld && !gathering.every((other) => owes(share, node, other))) continue;
       const waitedMs =
         this.#nowMs - Math.min(this.#workers.idleSinceMs(node), share.passingSinceMs ?? Infinity);
       if (this.#start(share, node, waitedMs)) {
@@ -150,9 +164,38 @@ export class FairShare {
     return this.#freeSlots(node) >= run.slotsPerTask;
   }
 
-  #emptiestNodeFor({ run }: Share): string | undefined {
-    const nodes = this.#workers.idleNodes().filter((node) => run.hasTaskFor(node));
-    return nodes.sort((a, b) => this.#freeSlots(b) - this.#freeSlots(a))[0];
+  /** Slots that the job has lent count as free. */
+  #emptiestNodeFor(share: Share): string | undefined {
+    let best: { node: string; slots: number } | undefined;
+    for (const node of this.#workers.reachable()) {
+      const lent = this.#borrowersOn(node, share).reduce((total, { slots }) => total + slots, 0);
+      if ((lent === 0 && !this.#workers.isIdle(node)) || !share.run.hasTaskFor(node)) continue;
+      const slots = this.#freeSlots(node) + lent;
+      if (best === undefined || slots > best.slots) best = { node, slots };
+    }
+    return best?.node;
+  }
+
+  // Borrowing
+
+  /** Starts a task in slots that a job which has waited longer is gathering, and returns whether it could. */
+  #borrow(share: Share, gatheredNodes: ReadonlySet<string | undefined>): boolean {
+    const sinceMs = share.slotlessSinceMs as number;
+    for (const node of gatheredNodes) {
+      if (node === undefined || !this.#fits(share, node) || !this.#start(share, node, Infinity)) continue;
+      share.loan = { node, sinceMs };
+      return true;
+    }
+    return false;
+  }
+
+  #borrowersOn(node: string, lender: Share): Attempt[] {
+    const attempts = [...this.#workers.attemptsOn(node).values()];
+    return attempts.filter((attempt) => owes(this.#shareOf(attempt), node, lender));
+  }
+
+  #shareOf({ job }: Attempt): Share {
+    return this.#shares.get(job) as Share;
   }
 
   // Making way
@@ -163,7 +206,31 @@ export class FairShare {
    */
   #makeWayFor(share: Share, gatheredNodes: ReadonlySet<string | undefined>): boolean {
     const surpluses = this.#surpluses();
-    if (surpluses.size === 0) return false;
+    // A task may need more slots than a job has above its share. Only a higher priority protects the job's other slots.
+    const widened = new Map(surpluses);
+    for (const job of surpluses.keys())
+      if ((this.#shares.get(job) as Share).run.weight <= share.run.weight) widened.set(job, Infinity);
+    const best =
+      this.#cheapestNodeFor(share, surpluses, gatheredNodes) ??
+      (share.run.slotsPerTask > 1 ? this.#cheapestNodeFor(share, widened, gatheredNodes) : undefined);
+    if (best === undefined) return false;
+    for (const victim of best.victims) {
+      const other = this.#shareOf(victim);
+      other.run.makeWay(victim, share.run.id);
+      // A borrower gets its place in the line back, or else it could be left to borrow for ever.
+      if (owes(other, best.node, share) && other.run.attempts.slotCount === 0) {
+        other.slotlessSinceMs = other.loan?.sinceMs;
+        other.loan = undefined;
+      }
+    }
+    return this.#start(share, best.node, Infinity);
+  }
+
+  #cheapestNodeFor(
+    share: Share,
+    surpluses: Map<string, number>,
+    gatheredNodes: ReadonlySet<string | undefined>,
+  ): { node: string; victims: Attempt[] } | undefined {
     let best: { node: string; victims: Attempt[]; lostMs: number } | undefined;
     for (const node of this.#workers.reachable()) {
       if (gatheredNodes.has(node) || !share.run.hasTaskFor(node)) continue;
@@ -172,9 +239,7 @@ export class FairShare {
       const lostMs = victims.reduce((total, { startedMs }) => total + this.#nowMs - startedMs, 0);
       if (best === undefined || lostMs < best.lostMs) best = { node, victims, lostMs };
     }
-    if (best === undefined) return false;
-    for (const victim of best.victims) this.#shares.get(victim.job)?.run.makeWay(victim, share.run.id);
-    return this.#start(share, best.node, Infinity);
+    return best;
   }
 
   /** For each job that is above its share, by how many slots it is. */
@@ -193,10 +258,15 @@ export class FairShare {
   #victimsOn(node: string, share: Share, surpluses: Map<string, number>): Attempt[] | undefined {
     const victims: Attempt[] = [];
     let lacking = share.run.slotsPerTask - this.#freeSlots(node);
+    const isLent = (attempt: Attempt): boolean => owes(this.#shareOf(attempt), node, share);
     const candidates = [...this.#workers.attemptsOn(node).values()].filter(
-      (attempt) => surpluses.has(attempt.job) && this.#mayMakeWay(attempt, share),
+      (attempt) =>
+        attempt.outcome === undefined &&
+        (isLent(attempt) || (surpluses.has(attempt.job) && this.#mayMakeWay(attempt, share))),
     );
-    const surplusesLeft = new Map(candidates.map(({ job }) => [job, surpluses.get(job) as number]));
+    const surplusesLeft = new Map(
+      candidates.map((each) => [each.job, isLent(each) ? Infinity : (surpluses.get(each.job) as number)]),
+    );
     for (const attempt of candidates.sort((a, b) => b.startedMs - a.startedMs)) {
       const surplus = surplusesLeft.get(attempt.job) as number;
       if (lacking <= 0 || surplus <= 0) continue;
@@ -212,8 +282,7 @@ export class FairShare {
    * there are slots would spend its time on ending each other's tasks.
    */
   #mayMakeWay(attempt: Attempt, waiting: Share): boolean {
-    const { attempts } = (this.#shares.get(attempt.job) as Share).run;
-    if (attempt.outcome !== undefined) return false;
+    const { attempts } = this.#shareOf(attempt).run;
     if (attempt !== attempts.running.values().next().value) return true;
     return attempt.startedMs <= waiting.addedMs && !attempts.historyOf(attempt.task).hasMadeWay;
   }

@@ -221,6 +221,48 @@ test('several tasks make way for a wide one', () => {
   expect(cluster.madeWay.map(({ nodeId }) => nodeId)).toEqual(['n0', 'n0', 'n0']);
 });
 
+test.each([3, 4])('a job goes below its share for a task of %i slots, and still ends', (cpus) => {
+  const cluster = new Cluster(4);
+  cluster.add('long', [4], 10 * MINUTE);
+  cluster.add('wide', [20], 1000, { cpus });
+  cluster.pass(10_500);
+  expect([cluster.held('wide'), cluster.madeWay.length]).toEqual([cpus, cpus]);
+  cluster.finish('long', 'wide');
+});
+
+test('a job does not go below its share for a wide task of a lower priority', () => {
+  const cluster = new Cluster(4);
+  cluster.add('urgent', [8], MINUTE, { weight: WEIGHTS.high });
+  cluster.add('wide', [1], 100, { cpus: 4 });
+  expect(cluster.finish('wide')).toBeLessThan(MINUTE + 1000);
+  expect(cluster.madeWay).toEqual([]);
+});
+
+test('other jobs use the slots that a wide task is gathering, until it can start', () => {
+  const cluster = new Cluster(4);
+  cluster.add('long', [1], 10 * MINUTE);
+  cluster.add('wide', [1], 100, { cpus: 4 });
+  cluster.pass(MINUTE);
+  cluster.add('short', [6, 1], 100);
+  expect(cluster.finish('short')).toBeLessThan(11_000);
+  cluster.add('later', [3], 20 * MINUTE);
+  cluster.finish('long');
+  expect(cluster.finish('wide')).toBeLessThan(1000);
+  cluster.finish('later');
+  expect(cluster.madeWay.map(({ id }) => id.split('.')[0])).toEqual(['later', 'later', 'later']);
+});
+
+test('jobs that borrowed slots at the same moment do not go on ending each other', () => {
+  const cluster = new Cluster(3);
+  cluster.add('long', [1], MINUTE);
+  cluster.add('wide', [1], 100, { cpus: 3 });
+  cluster.pass(11_000);
+  const jobs = ['a', 'b', 'c', 'd', 'e'];
+  for (const job of jobs) cluster.add(job, [1], 2 * MINUTE);
+  cluster.finish('wide', ...jobs);
+  expect(cluster.madeWay.length).toBeLessThanOrEqual(jobs.length);
+});
+
 test('a job at its limit of tasks leaves the other slots to others', () => {
   const cluster = new Cluster(3, 3);
   cluster.add('capped', [50], 1000, { maxTasks: 2, weight: WEIGHTS.high });
