@@ -29,7 +29,7 @@ import {
   type QueuedJob,
   type RunningJob,
 } from './state.ts';
-import { hasWaitedFor } from './waits.ts';
+import { hasWaitedFor, type Wait } from './waits.ts';
 
 const MAX_START_WAIT_MS = 3000;
 const RESULT_SWEEP_MS = 5000;
@@ -124,20 +124,21 @@ export class JobManager {
   async submit(sent: JobSpec, requestId: string): Promise<JobResult> {
     const { table } = this.#node;
     let spec = sent;
+    let waits: Wait[] = [];
     const sizeBytes = await this.turns.run(jsonLengthOf(sent));
     const isQueued = (): boolean => table.jobOfRequest(requestId) !== undefined;
     const { durable } = await this.#decide(async () => {
       try {
         if (!isQueued()) {
           spec = withCurrentWriters(table, sent);
-          checkSubmission(table, spec, sizeBytes);
+          waits = checkSubmission(table, spec, sizeBytes);
         }
       } catch (error) {
         // A master that has been deposed would refuse on the strength of a stale table.
         await this.#node.confirmMaster();
         throw error;
       }
-      const entry = { type: 'jobs.queue', spec, sizeBytes, requestId, nowMs: Date.now() } as const;
+      const entry = { type: 'jobs.queue', spec, sizeBytes, waits, requestId, nowMs: Date.now() } as const;
       return this.#untilApplied(this.commit(entry, requestId), isQueued);
     });
     const result = await durable;

@@ -33,14 +33,15 @@ export const MAX_RUNNING_JOBS = 64;
 const MAX_WAITS_SHOWN = 10;
 
 /**
- * It throws for a job that is certain to fail, whatever the jobs that it waits for do. It lists inputs for one turn
- * at most, because other submissions wait meanwhile. What is wrong with a longer listing fails the job at its start.
+ * Returns the job's waits. It throws for a job that is certain to fail, whatever the jobs that it waits for do. It
+ * lists inputs for one turn at most, because other submissions wait meanwhile. What is wrong with a longer listing
+ * fails the job at its start.
  */
 export function checkSubmission(
   table: JobTable,
   spec: JobSpec,
   sizeBytes = JSON.stringify(spec).length,
-): void {
+): Wait[] {
   checkRoom(table, sizeBytes);
   for (const job of spec.after ?? []) checkAfter(table, job);
   const uploadIds = [...new Set(spec.uploadIds)];
@@ -51,10 +52,11 @@ export function checkSubmission(
   // The sources that an append skips depend on what its PREFIX holds when it starts.
   const { output } = spec;
   const skipsSources = output.kind === 'prefix' && output.append && output.recipe !== undefined;
-  if ((skipsSources && mayOutputChange) || waits.some(({ needsSuccess }) => needsSuccess)) return;
+  if ((skipsSources && mayOutputChange) || waits.some(({ needsSuccess }) => needsSuccess)) return waits;
   const listing = findSources(table.data, spec, uploadIds);
   takeTurn(listing);
   abandon(listing);
+  return waits;
 }
 
 function specOf({ running, queued }: JobTable, job: string): JobSpec {

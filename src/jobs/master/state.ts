@@ -32,6 +32,7 @@ import {
   type Version1Command,
   type Version1Spec,
 } from './version-1.ts';
+import type { Wait } from './waits.ts';
 
 const SNAPSHOT_VERSION = 2;
 const ITEMS_PER_CHUNK = 1000;
@@ -46,7 +47,14 @@ export type JobEnding =
 
 export type JobCommand =
   /** `sizeBytes` is that of the spec's JSON, which each node would otherwise have to measure. */
-  | { type: 'jobs.queue'; spec: JobSpec; sizeBytes?: number; requestId?: string; nowMs: number }
+  | {
+      type: 'jobs.queue';
+      spec: JobSpec;
+      waits?: Wait[];
+      sizeBytes?: number;
+      requestId?: string;
+      nowMs: number;
+    }
   /** It gives a queued job the bundle that has its late files, and a `maple` the recipe that follows from that. */
   | ({ type: 'jobs.bundle'; job: string; recipe?: string | undefined } & CompletedBundle)
   /**
@@ -113,6 +121,8 @@ export interface QueuedJob {
   readonly spec: JobSpec;
   /** Of the spec's JSON. */
   readonly sizeBytes: number;
+  /** A new master takes them from here, as finding them again for a full queue is slow. Version 1 stored none. */
+  readonly waits?: Wait[] | undefined;
   /** Those that have been pinned for its start so far. */
   readonly inputs: PinnedInput[];
 }
@@ -256,7 +266,7 @@ export class JobTable {
 
   /** Only `apply` may call it, directly or through the replay of version 1. */
   queue(
-    { spec, requestId, nowMs }: CommandOf<'jobs.queue'>,
+    { spec, waits, requestId, nowMs }: CommandOf<'jobs.queue'>,
     { keepsEmptyResult = true, sizeBytes = JSON.stringify(spec).length } = {},
   ): string {
     const known = requestId === undefined ? undefined : this.jobOfRequest(requestId);
@@ -284,7 +294,7 @@ export class JobTable {
       ...(keepsEmptyResult && { keepsEmptyResult }),
     };
     this.#tables.jobs.set(id, { record, attempts: [], omittedTasks: 0, requestId });
-    this.#tables.queued.set(id, { id, spec, sizeBytes, inputs: [] });
+    this.#tables.queued.set(id, { id, spec, sizeBytes, waits, inputs: [] });
     this.onChange(record);
     return id;
   }

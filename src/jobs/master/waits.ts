@@ -3,11 +3,12 @@
 
 import { isRpcError } from '../../net/method.ts';
 import { Glob } from '../../sdfs/glob.ts';
-import { folderName, namePrefix } from '../../sdfs/names.ts';
+import { folderName, foldersAbove, namePrefix } from '../../sdfs/names.ts';
 import type { JobWait } from '../methods.ts';
 import { makesFolder, type JobSpec } from '../spec.ts';
 import type { JobTable, QueuedJob } from './state.ts';
 
+/** The Raft log stores it. */
 export interface Wait extends JobWait {
   /** The later job reads the earlier one's output, or has it in its `after`. */
   needsSuccess: boolean;
@@ -36,20 +37,36 @@ function collide(a: string, b: string): boolean {
   return a === b || isInside(a, b) || isInside(b, a);
 }
 
-/** A source is a file, a folder or a glob. One of `maple` may also be the beginning of names. */
-function readOfSource(source: string, mayBePrefix: boolean): Read {
-  const path = folderName(source);
-  const start = mayBePrefix ? namePrefix(source) : undefined;
-  const glob = /[*?[{\\]/.test(path) ? new Glob(path) : undefined;
+/**
+ * A source is a file, a folder or a glob, and one of `maple` may also be the beginning of names. A job may have very
+ * many, so a name is looked up in them and not compared with each. A folder or a glob leaves out `ownOutput`.
+ */
+function readOfSources(sources: string[], mayBePrefixes: boolean, ownOutput: string | undefined): Read {
+  const paths = new Set(sources.flatMap((source) => unlessBadName(() => folderName(source))));
+  const holdingFolders = new Set(paths.values().flatMap(foldersAbove));
+  const starts = new Set(
+    mayBePrefixes ? sources.flatMap((source) => unlessBadName(() => namePrefix(source))) : [],
+  );
+  const startLengths = new Set(starts.values().map(({ length }) => length));
+  const globs = [...paths].flatMap((path) =>
+    /[*?[{\\]/.test(path) ? unlessBadName(() => new Glob(path)) : [],
+  );
   return ({ name, kind }) => {
+    const isFolder = kind === 'folder';
     const isMatch =
-      name === path ||
-      isInside(name, path) ||
-      (start !== undefined && name.startsWith(start)) ||
-      glob?.selects(name, () => false) ||
-      (kind === 'folder' && (isInside(path, name) || glob?.mayMatchIn(name)));
+      paths.has(name) ||
+      paths.has('') ||
+      foldersAbove(name).some((folder) => paths.has(folder)) ||
+      (isFolder && holdingFolders.has(name)) ||
+      startLengths.values().some((length) => starts.has(name.slice(0, length))) ||
+      globs.some(
+        (glob) =>
+          (name.startsWith(glob.prefix) && glob.selects(name, () => false)) ||
+          (isFolder && glob.mayMatchIn(name)),
+      );
     if (!isMatch) return undefined;
-    return kind === 'file' || kind === 'folder' ? 'reads it' : 'is affected';
+    const isLeftOut = name === ownOutput && !paths.has(name);
+    return (kind === 'file' || isFolder) && !isLeftOut ? 'reads it' : 'is affected';
   };
 }
 
@@ -70,9 +87,9 @@ function readOfKeys(prefix: string): Read {
 }
 
 /** A source that is no valid name matches nothing, and fails its job when that starts. */
-function unlessBadName(makeRead: () => Read): Read[] {
+function unlessBadName<Result>(parse: () => Result): Result[] {
   try {
-    return [makeRead()];
+    return [parse()];
   } catch (error) {
     if (isRpcError(error, 'bad-name')) return [];
     throw error;
@@ -89,10 +106,9 @@ function findNames(spec: JobSpec): Names {
     if (inputs.deleteInput) writes.push({ name: inputs.name, kind: 'deletion' });
     return { writes, reads: [...reads, readOfKeys(inputs.name)] };
   }
-  const sources = inputs.sources.flatMap((input) =>
-    'source' in input ? unlessBadName(() => readOfSource(input.source, output.kind === 'prefix')) : [],
-  );
-  return { writes, reads: reads.concat(sources) };
+  const sources = inputs.sources.filter((input) => 'source' in input).map(({ source }) => source);
+  const ownOutput = output.kind === 'file' && inputs.rule?.output !== undefined ? output.name : undefined;
+  return { writes, reads: [...reads, readOfSources(sources, output.kind === 'prefix', ownOutput)] };
 }
 
 const namesBySpec = new WeakMap<JobSpec, Names>();
@@ -137,7 +153,6 @@ interface KnownWaits {
 /** A chain of 1,000 jobs has 500,000 waits, so each is counted off once, when the job that it is for has ended. */
 class WaitIndex {
   readonly #table: JobTable;
-  /** No job is ever queued ahead of another, so a job's waits need to be found only once. */
   readonly #known = new WeakMap<QueuedJob, KnownWaits>();
   /** By the id of the job that they wait for. */
   readonly #waiters = new Map<string, KnownWaits[]>();
@@ -153,9 +168,10 @@ class WaitIndex {
   }
 
   #add(job: QueuedJob): KnownWaits {
-    const all = findWaits(this.#table, job.spec, job.id);
-    const known = { all, openCount: all.length };
-    for (const wait of all) {
+    const all = job.waits ?? findWaits(this.#table, job.spec, job.id);
+    const open = all.filter((wait) => !this.#table.isOver(wait.job));
+    const known = { all, openCount: open.length };
+    for (const wait of open) {
       const waiters = this.#waiters.get(wait.job);
       if (waiters) waiters.push(known);
       else this.#waiters.set(wait.job, [known]);

@@ -30,6 +30,19 @@ test.each<[string, JobSpec, JobSpec, 'runs' | 'waits' | 'needs it']>([
   ['read one input', runSpec('in', 'a'), runSpec('in', 'b'), 'runs'],
   ['read its file', runSpec('in', 'd/a'), runSpec('/d//a'), 'needs it'],
   ['read the folder of its file', runSpec('in', 'd/e/a'), runSpec('d/'), 'needs it'],
+  [
+    'leave its file out of a folder, as its own output',
+    runSpec('in', 'd/a'),
+    {
+      ...runSpec('', 'd/a'),
+      inputs: {
+        kind: 'files',
+        sources: [{ source: 'd' }],
+        rule: { exclude: [], isOnlyInput: true, output: 'd/a' },
+      },
+    },
+    'waits',
+  ],
   ['read the root', runSpec('in', 'a'), runSpec('/'), 'needs it'],
   ['read a folder whose name begins alike', runSpec('in', 'logs2/a'), runSpec('logs'), 'runs'],
   ['give maple the beginning of its name', runSpec('in', 'logs2/a'), mapleSpec('logs', 'k'), 'needs it'],
@@ -91,6 +104,18 @@ test('the waits of a chain are told with few look-ups for each job, as jobs end 
     jobsAhead: 196,
   });
   expect(isOver.mock.calls.length).toBeLessThan(15 * ids.length);
+});
+
+test('waits outlast a snapshot, and those that have ended by then hold nothing up', () => {
+  const state = stateWithInput();
+  const ids = [1, 2, 3].map(() => state.submit(runSpec('in', 'a')).job!);
+  state.cancel(ids[0]);
+  state.restore();
+  const last = state.table.queued.get(ids[2])!;
+  expect(last.waits!.map(({ job }) => job)).toEqual(ids.slice(0, 2));
+  expect(waitingOf(state.table, last)).toEqual({ jobsAhead: 1, waitsFor: [{ job: ids[1], name: 'a' }] });
+  state.cancel(ids[1]);
+  expect(state.record(ids[2]).state).toBe('running');
 });
 
 test('a missing input is refused at once, unless an earlier job may make it', () => {

@@ -63,12 +63,13 @@ export class DrivenState {
   }
 
   submit(spec: JobSpec): JobResult {
+    let waits;
     try {
-      checkSubmission(this.table, spec);
+      waits = checkSubmission(this.table, spec);
     } catch (error) {
       return { refusal: (error as RpcError).code, message: (error as RpcError).message };
     }
-    const result = this.commit({ type: 'jobs.queue', spec, nowMs: 0 });
+    const result = this.commit({ type: 'jobs.queue', spec, waits, nowMs: 0 });
     this.startNext();
     return result;
   }
