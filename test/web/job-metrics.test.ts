@@ -26,7 +26,9 @@ test('each job has series of its own until it ends, and the manual names them al
     await cluster.ok(['maple', 'sleep 600', '1', 'keys', 'data/words.txt', ...flags])
   ).stdout.trim();
   const second = await submit('sleep 600', 'data/words.txt', 2);
-  const reader = (await cluster.ok(['juice', 'cat', '1', 'keys', 'out', 'delete_input=0', '--detach'])).stdout.trim();
+  const reader = (
+    await cluster.ok(['juice', 'cat', '1', 'keys', 'out', 'delete_input=0', '--detach'])
+  ).stdout.trim();
   const follower = await submit('cat', 'data/words.txt', 1, ['--after', second]);
   const submitter = `user="${userInfo().username}",host="${hostname()}"`;
   await expect
