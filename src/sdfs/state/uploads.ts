@@ -236,7 +236,8 @@ export class UploadTable {
 
   startEpoch(): void {
     this.history.tag = null;
-    for (const id of this.open.keys()) this.history.doubtfulIds.push(id);
+    // A node that was restored from a snapshot has its uploads in another order than one that was not.
+    for (const id of [...this.open.keys()].sort()) this.history.doubtfulIds.push(id);
     this.open.clear();
   }
 

@@ -165,3 +165,19 @@ describe('snapshots', () => {
 test('an entry of a newer release stops the node instead of being skipped', () => {
   expect(() => sdfs.apply({ type: 'sdfs.teleport' })).toThrow('Upgrade this node');
 });
+
+test('after recover, a node that was restored from a snapshot doubts the same uploads, in the same order', () => {
+  const uploadId = sdfs.begin();
+  const files = [{ name: '', digest: '', blocks: [sdfs.block(uploadId)] }];
+  sdfs.apply({ type: 'sdfs.commit-objects', uploadId, files, quorum: quorumOf(NODES), isLast: true });
+  sdfs.begin();
+  const before = [...sdfs.namespace.snapshot()];
+  const doubtfulIds = () => {
+    sdfs.apply({ type: 'sdfs.recovered' });
+    return sdfs.namespace.uploads.history.doubtfulIds;
+  };
+  const expected = doubtfulIds();
+  expect(expected).toHaveLength(2);
+  sdfs.restore(before);
+  expect(doubtfulIds()).toEqual(expected);
+});
