@@ -23,7 +23,7 @@ const NEEDED_SILENCE_MS = 60_000;
  * The master is asked who is alive at the first interval while writes are merely slow, and at the second after a
  * failure.
  */
-const WATCH_INTERVAL_MS = 1000;
+export const WATCH_INTERVAL_MS = 1000;
 const RETRY_INTERVAL_MS = 100;
 /** This is several times as long as the cluster needs to notice a dead node. */
 export const FAILURE_MAX_WAIT_MS = 15_000;

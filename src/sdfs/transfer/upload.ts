@@ -8,7 +8,7 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { unlessAborted } from '../../base/index.ts';
+import { pause, unlessAborted } from '../../base/index.ts';
 import { isRpcError } from '../../net/method.ts';
 import { inBatches } from '../batches.ts';
 import { BLOCK_BYTES, copyBlocks, type Holder } from '../blocks/methods.ts';
@@ -41,6 +41,7 @@ import {
   FAILURE_MAX_WAIT_MS,
   FullDiskRetrier,
   Replication,
+  WATCH_INTERVAL_MS,
   askForRoom,
   tooFewNodes,
   type ReplicationContext,
@@ -446,8 +447,11 @@ export class UploadSession {
       sources: holderIds.flatMap((id) => this.holders.get(id) ?? []),
     }));
     this.holders.set(node.id, node);
+    const ending = new AbortController();
+    void this.#abortOnceFailed(node, ending);
     try {
-      const options = { signal, timeoutMs: TOP_UP_TIMEOUT_MS + blocks.length * 1000 };
+      const timeoutMs = TOP_UP_TIMEOUT_MS + blocks.length * 1000;
+      const options = { signal: AbortSignal.any([signal, ending.signal]), timeoutMs };
       const { failed } = await this.#cluster.rpc.call(node, copyBlocks, { copies }, options);
       for (const block of blocks)
         if (!failed.some(({ id }) => id === block.id)) block.holderIds.push(node.id);
@@ -460,6 +464,16 @@ export class UploadSession {
       signal.throwIfAborted();
       this.failedIds.add(node.id);
       return [describeHolderError(node, error)];
+    } finally {
+      ending.abort();
+    }
+  }
+
+  /** A machine that has lost power refuses no connection, so only the master can say that waiting for it is in vain. */
+  async #abortOnceFailed(node: Holder, ending: AbortController): Promise<void> {
+    while (await pause(WATCH_INTERVAL_MS, ending.signal)) {
+      const nodes = await this.liveNodes().catch(() => [node]);
+      if (!nodes.some(({ id }) => id === node.id)) ending.abort(new Error('it has failed'));
     }
   }
 }

@@ -1,8 +1,10 @@
 // Objects on real block stores: written under a lease, read by id, and looked after like files.
 
+import { once } from 'node:events';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { expect, test, vi } from 'vitest';
+import { RpcError } from '../../../src/net/method.ts';
 import { runFsck } from '../../../src/sdfs/batches.ts';
 import { deleteBlocks, readBlocks } from '../../../src/sdfs/blocks/methods.ts';
 import { SMALL_BLOCK_BYTES } from '../../../src/sdfs/blocks/record.ts';
@@ -132,4 +134,28 @@ test('small files commit at the first try, on the nodes that they were written t
   for (const { id } of written.objects)
     expect(store.namespace.blocks.holds(store.nodes[5].id, id)).toBe(true);
   expect(await store.replicaCount()).toBe(2 * 4);
+});
+
+test('a copy to a silent node is given up once the master no longer lists that node', async () => {
+  const { cluster } = await startFileStore(2);
+  const silent = { id: 'silent', address: 'silent:7400' };
+  let commitCount = 0;
+  // The first commit is refused as by a new master, which has yet to hear that the node is dead.
+  const call = async (method, request, options) => {
+    if (method !== sdfs.commitObjects || ++commitCount > 1) return cluster.call(method, request, options);
+    const data = { blockIds: [request.files[0].blocks[0].id], requiredCount: 3, nodes: [silent] };
+    throw new RpcError('too-few-replicas', 'Too few.', { data });
+  };
+  const rpc = {
+    open: cluster.rpc.open.bind(cluster.rpc),
+    call: async (peer, method, request, options) => {
+      if (peer !== silent) return cluster.rpc.call(peer, method, request, options);
+      await once(options.signal, 'abort');
+      throw options.signal.reason;
+    },
+  };
+  const written = await writeObjects({ call, rpc }, [{ from: LARGE }]);
+  written.forget();
+  expect(commitCount).toBe(2);
+  expect(await readAll(cluster, [{ id: written.objects[0].id }])).toEqual([LARGE]);
 });
