@@ -14,9 +14,9 @@ function simulate(...args: string[]) {
 }
 
 test('the cluster keeps its promises through overlapping faults', async () => {
-  const { status, stdout, stderr } = await simulate('--seeds', '24');
+  const { status, stdout, stderr } = await simulate('--seeds', '48');
   expect(status, stdout + stderr).toBe(0);
-  expect(stdout).toContain('24 of 24 seeds passed');
+  expect(stdout).toContain('48 of 48 seeds passed');
   const common = [
     'crash',
     'partition',
