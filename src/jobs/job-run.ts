@@ -25,6 +25,7 @@ import type { AttemptId, AttemptStatus, RunHolder, Succeeded, TaskAssignment } f
 import { parseLocator } from './locators.ts';
 import { explainIdleSlots, type JobTerms } from './idle-slots.ts';
 import type { PhaseProgress } from './methods.ts';
+import { PlanCursor, mayKeepRunsLocal, sourceOfRuns } from './plan-cursor.ts';
 import { phaseOfTask, type Phase, type SteppedPlan } from './plan.ts';
 import type { FailedAttempt } from './report.ts';
 import type { SchedulerEffect } from './scheduler.ts';
@@ -323,10 +324,8 @@ export class JobRun {
   *#startPhase(phases: readonly Phase[]): Steps {
     const index = phases.length - 1;
     const phase = phases[index] as Phase;
-    const maker = phases.findLastIndex(
-      (each, at) => at < index && each.stage === phase.stage && makesRuns(each),
-    );
-    const source = phase.kind !== 'merge' && this.#makesLocalRuns(phases, maker) ? maker : -1;
+    const maker = sourceOfRuns(phases);
+    const source = this.#makesLocalRuns(phases, maker) ? maker : -1;
     // A stage reads only the last phase of the stage before it.
     const input = phases.findLastIndex(({ stage }) => stage < phase.stage);
     if (this.#job.hasLocalRuns && input > this.#job.commits.freedBelow) this.#freesBelow = input;
@@ -659,14 +658,8 @@ export class JobRun {
     return workers.isReachable(nodeId) && !hasRestarted && !this.#lostRunIds.has(id);
   }
 
-  /** Only a stage's first runs are local, so that whatever is lost can be made again from replicated data. */
   #makesLocalRuns(phases: readonly Phase[], index: number): boolean {
-    const phase = phases[index];
-    if (phase === undefined || !this.#job.hasLocalRuns || !makesRuns(phase)) return false;
-    if (phase.storesRuns) return false;
-    for (let at = index - 1; phases[at]?.stage === phase.stage; at--)
-      if (makesRuns(phases[at] as Phase)) return false;
-    return true;
+    return this.#job.hasLocalRuns === true && mayKeepRunsLocal(phases, index);
   }
 
   #isLocal(task: ScheduledTask): boolean {
@@ -689,11 +682,6 @@ export class JobRun {
   }
 }
 
-/** Whether the phase makes the runs that its stage's juice, or another pass before that, reads. */
-function makesRuns({ kind, tasks: [first] }: Phase): boolean {
-  return kind === 'partition' || (first?.task.kind === 'maple' && first.task.output.kind === 'runs');
-}
-
 interface CurrentPhase {
   readonly phase: Phase;
   readonly index: number;
@@ -706,42 +694,6 @@ interface CurrentPhase {
   lossCount: number;
   /** The last `reporter:status:` line, after its task's id. */
   status?: string;
-}
-
-/** Replays a plan over the commits of one revision, up to the first phase that is not complete. */
-class PlanCursor {
-  readonly revision: number;
-  readonly #plan: SteppedPlan<TaskResult[]>;
-  readonly #commits: CommitTable;
-  readonly #phases: Phase[] = [];
-  #results: TaskResult[] | undefined;
-
-  constructor(plan: SteppedPlan<TaskResult[]>, commits: CommitTable) {
-    this.revision = commits.revision;
-    this.#plan = plan;
-    this.#commits = commits;
-  }
-
-  /** It gives `results` once the plan has ended. Until then, the last of `phases` is the one to run. */
-  *advance(): Steps<{ phases: readonly Phase[]; results: TaskResult[] | undefined }> {
-    if (this.#phases.length === 0 && this.#results === undefined) yield* this.#resume([]);
-    while (this.#results === undefined) {
-      const { tasks } = this.#phases.at(-1) as Phase;
-      const commits = this.#commits.ofPhase(this.#phases.length - 1);
-      if (commits.size < tasks.length) break;
-      yield* this.#resume(tasks.map((_task, index) => commits.get(index)?.outcome.result as TaskResult));
-    }
-    return { phases: this.#phases, results: this.#results };
-  }
-
-  *#resume(results: TaskResult[]): Steps {
-    yield results.length;
-    let next = this.#plan.next(results);
-    for (; typeof next.value === 'number'; next = this.#plan.next([])) yield next.value;
-    if (next.done) this.#results = next.value;
-    else this.#phases.push(next.value as Phase);
-    yield (this.#results ?? this.#phases.at(-1)?.tasks ?? []).length;
-  }
 }
 
 function timeoutFailure(timeoutMs: number, { piece, stdoutHolders }: TaskFailure): TaskFailure {
