@@ -105,7 +105,8 @@ function widthOf(text: string): number {
 }
 
 /** Pads each column to its widest cell. */
-export function alignColumns(rows: string[][]): string[] {
+export function alignColumns(cells: string[][]): string[] {
+  const rows = cells.map((row) => row.map(spellOutDirectionControls));
   const widths: number[] = [];
   for (const row of rows)
     for (const [index, cell] of row.entries()) widths[index] = Math.max(widths[index] ?? 0, widthOf(cell));
@@ -114,5 +115,13 @@ export function alignColumns(rows: string[][]): string[] {
       .map((cell, index) => cell + ' '.repeat((widths[index] ?? 0) - widthOf(cell)))
       .join('  ')
       .trimEnd(),
+  );
+}
+
+/** A terminal would apply these to the rest of the row, so one user's text could turn round the cells after it. */
+function spellOutDirectionControls(cell: string): string {
+  return cell.replace(
+    /[\u202a-\u202e\u2066-\u2069]/g,
+    (character: string): string => `\\u${character.charCodeAt(0).toString(16)}`,
   );
 }

@@ -77,21 +77,11 @@ const COLUMNS: [heading: string, cellOf: (job: JobHeading) => string | undefined
   ['COMMAND', commandLineOf],
 ];
 
-/** A terminal would apply these to the rest of the row, so one user's label could turn round the cells after it. */
-function spellOutDirectionControls(cell: string): string {
-  return cell.replace(
-    /[\u202a-\u202e\u2066-\u2069]/g,
-    (character: string): string => `\\u${character.charCodeAt(0).toString(16)}`,
-  );
-}
-
 /** A column that is empty for every job is left out. */
 export function jobTable(jobs: JobHeading[]): string[] {
   const columns = COLUMNS.filter(([, cellOf]) => jobs.some((job) => cellOf(job) !== undefined));
   const rows = jobs.map((job) =>
-    columns.map(([heading, cellOf]) =>
-      spellOutDirectionControls(cellOf(job) ?? (heading === 'PRIORITY' ? 'normal' : NONE)),
-    ),
+    columns.map(([heading, cellOf]) => cellOf(job) ?? (heading === 'PRIORITY' ? 'normal' : NONE)),
   );
   return alignColumns([columns.map(([heading]) => heading), ...rows]);
 }

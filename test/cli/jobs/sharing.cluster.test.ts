@@ -62,6 +62,15 @@ test('a job runs to its end while two others hold slots, and the lists show both
   expect(cluster.nodes[0].log()).toContain(`${first}: received the job from ${SUBMITTER}: run --maple`);
 });
 
+test('no view of a job prints a character of its label that would turn a line round', async () => {
+  const id = await hold(1, 'never', '--name', 'a\u202eb');
+  for (const words of [['status'], ['jobs'], ['job', id]]) {
+    const text = await textOf(...words);
+    expect(text).toContain('a\\u202eb');
+    expect(text).not.toContain('\u202e');
+  }
+});
+
 test('slots that come free are shared by priority', async () => {
   const blocker = await hold(SLOTS, 'release', '--maples', String(SLOTS));
   const [low, normal] = await Promise.all(
