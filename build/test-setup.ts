@@ -33,5 +33,7 @@ export async function setup(project: TestProject): Promise<() => void> {
   // This serves the threads' bundles, and the TypeScript that some tests run as scripts.
   const cache = mkdtempSync(join(tmpdir(), 'mj-compile-cache-'));
   process.env.NODE_COMPILE_CACHE = cache;
+  // Jobs that fail in tests must not leave their work in the developer's own cache.
+  process.env.MAPLEJUICE_CACHE = join(cache, 'kept-work');
   return (): void => rmSync(cache, { recursive: true, force: true });
 }

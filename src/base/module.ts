@@ -79,6 +79,16 @@ export interface Options {
   priority?: 'low' | 'normal' | 'high';
   /** A label for a cluster's lists of jobs. */
   name?: string;
+  /** Keep the finished tasks of this job's last run, if that did not succeed. */
+  resume?: boolean;
+  /** Reuse the maple tasks of earlier incremental jobs, where nothing that they depend on has changed. */
+  incremental?: boolean;
+  /** How many bad records and damaged files may be set aside. */
+  skipBad?: number;
+  /** The file that lists them. */
+  rejects?: string;
+  /** Run on this many records only, from the start of the input. */
+  sample?: number;
 }
 
 export interface Stage {

@@ -58,6 +58,10 @@ export interface TaskCommit {
   revision: number;
   attempt: AttemptRecord;
   outcome: Succeeded;
+  /** The `formOf` a maple task's output. */
+  form?: string | undefined;
+  /** Set if the attempt was an earlier job's. */
+  isReused?: true;
 }
 
 /** What a job has to record since its last batch. */

@@ -1,5 +1,6 @@
 // Opens the files that were listed for a job. A pipe is first saved to a file, as a task may have to read it twice.
 
+import { hash } from 'node:crypto';
 import { closeSync, createReadStream, createWriteStream, openSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
@@ -17,6 +18,8 @@ import { readAt } from '../workers/files.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../workers/formats/detect.ts';
 import type { InputFile } from '../workers/task.ts';
 import { takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';
+
+const VERSION_CHARACTERS = 11;
 
 function openStream({ location: { path } }: SourceFile): Readable {
   return isStandardInput(path) ? process.stdin : createReadStream(path);
@@ -43,6 +46,17 @@ export function inspectFile(
   const refusal = isOfAnyKind ? undefined : refusalOf(name, found.head);
   if (refusal !== undefined) throw new OperationError(refusal);
   return found;
+}
+
+/**
+ * A text that changes whenever the file is written. The time of the inode's last change is part of it, because no
+ * program can set that back, as it can the time of modification. A pipe has none.
+ */
+export function versionOf(source: SourceFile): string | undefined {
+  const { stats } = source;
+  if (stats === undefined || isStreamed(source)) return undefined;
+  const numbers = Float64Array.of(stats.dev, stats.ino, stats.size, stats.mtimeMs, stats.ctimeMs);
+  return hash('sha256', numbers, 'base64url').slice(0, VERSION_CHARACTERS);
 }
 
 async function spool(source: SourceFile, path: string, signal: AbortSignal): Promise<number> {
@@ -86,7 +100,7 @@ export async function openInputs(
       : inspectFile({ location, stats }, path, areOfAnyKind);
     const format = head ? formatOf(head, encoding, name) : { encoding, textStart: 0, isSplittable: false };
     if (sizeBytes > 0 || stages[0]?.splitRule?.takesEmptyFiles)
-      files.push({ name, path, sizeBytes, identity, ...format });
+      files.push({ name, path, sizeBytes, identity, version: versionOf(source), ...format });
   }
   return files;
 }

@@ -13,7 +13,7 @@ export interface Isolation {
 }
 
 function runsPrograms({ kind }: Phase): boolean {
-  return kind !== 'scan' && kind !== 'partition' && kind !== 'ranges';
+  return !['scan', 'partition', 'ranges', 'copy'].includes(kind);
 }
 
 function* runAlone(

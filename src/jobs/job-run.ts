@@ -22,6 +22,7 @@ import {
   type TaskCommit,
 } from './attempts.ts';
 import type { AttemptId, AttemptStatus, RunHolder, Succeeded, TaskAssignment } from './executor/methods.ts';
+import { formOf } from './kept/work.ts';
 import { parseLocator } from './locators.ts';
 import { explainIdleSlots, type JobTerms } from './idle-slots.ts';
 import type { PhaseProgress } from './methods.ts';
@@ -351,9 +352,9 @@ export class JobRun {
       }
     }
     const tasks = new TaskSet(all, phase.limits, this.attempts, this.#health);
-    yield* forEachInSteps([...this.#job.commits.ofPhase(index).values()], ({ attempt }) => {
+    yield* forEachInSteps([...this.#job.commits.ofPhase(index).values()], ({ attempt, isReused }) => {
       const { task, nodeId, startedMs, endedMs = startedMs } = attempt;
-      tasks.noteDuration(all.get(task) as ScheduledTask, nodeId, endedMs - startedMs);
+      if (!isReused) tasks.noteDuration(all.get(task) as ScheduledTask, nodeId, endedMs - startedMs);
     });
     const totalBytes = phase.tasks.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
     this.#current = { phase, index, phases, tasks, totalBytes, startedMs: this.#context.nowMs, lossCount: 0 };
@@ -519,6 +520,7 @@ export class JobRun {
       revision: attempt.revision,
       attempt: record,
       outcome,
+      form: formOf(task.task, this.#isLocal(task)),
     };
     tasks.finish(task);
     tasks.noteDuration(task, attempt.nodeId, durationMs);

@@ -12,6 +12,7 @@ import type { ModuleDescription, Task, TaskResult } from '../workers/task.ts';
 import type { TaskCommit } from './attempts.ts';
 import { openInputs } from './inputs.ts';
 import { planIsolated, type Isolation } from './isolate.ts';
+import { LocalKeeper } from './kept/local-keeper.ts';
 import { runPhase, runPlan, type LocalResources } from './local.ts';
 import type { JobOptions } from './options.ts';
 import { planRun, retryLimitsOf, type Job, type Phase } from './plan.ts';
@@ -47,6 +48,8 @@ class LocalJob {
   /** The commits that have side files, from the phases that have ended. */
   readonly #commitsWithSideFiles: TaskCommit[] = [];
   #addedPartCount = 0;
+  #keeper: LocalKeeper | undefined;
+  #hasSucceeded = false;
   /** Settles when the parts given to the destination so far have been added. It never rejects. */
   #adding: Promise<void> = Promise.resolve();
 
@@ -61,21 +64,29 @@ class LocalJob {
 
   async run(): Promise<LocalJobTotals> {
     const { observer, signal, isolation, destination } = this.#context;
-    const job = await this.#openInputs();
+    const opened = await this.#openInputs();
+    this.#keeper = isolation === undefined ? LocalKeeper.open(this.#spec, this.#context.scratch) : undefined;
+    const { job, commits: reused, report } = (await this.#keeper?.start(opened, signal)) ?? { job: opened };
     const plan = isolation === undefined ? planRun(job) : planIsolated(job, isolation);
-    const { commits, results, retryCount } = await runPlan(plan, this.#context, (phase, done) =>
-      this.#addOutput(phase, done),
-    );
+    const { commits, results, retryCount } = await runPlan(plan, this.#context, {
+      commits: reused,
+      keeper: this.#keeper,
+      onCommits: (phase, done) => this.#addOutput(phase, done),
+    });
+    // No task has run in a last phase that was reused whole.
+    for (const result of results.slice(this.#addedPartCount)) this.#addPart(result);
     await this.#adding;
     signal.throwIfAborted();
     observer.tasksFinished?.();
     await destination.commit(signal);
+    this.#hasSucceeded = true;
     return {
       inputFiles: job.inputs.length,
       inputBytes: job.inputs.reduce((total, file) => total + file.sizeBytes, 0),
       ...taskTotalsOf(commits, results, this.#remarks),
       // A task that runs alone publishes no side files.
       ...(isolation && { outputBytes: results.reduce((total, { lines }) => total + (lines?.end ?? 0), 0) }),
+      reuse: report,
       retries: retryCount,
       threads: this.#context.pool.threads,
       skips: this.#skips,
@@ -85,6 +96,7 @@ class LocalJob {
   async close(): Promise<void> {
     this.#stop.abort();
     await this.#adding;
+    await this.#keeper?.end(this.#hasSucceeded);
   }
 
   async #openInputs(): Promise<Job> {
@@ -115,8 +127,9 @@ class LocalJob {
       this.#addPart((commits.get(this.#addedPartCount) as TaskCommit).outcome.result);
     if (commits.size < phase.tasks.length) return;
     if (this.#context.isolation === undefined) await this.#addSideFiles([...commits.values()]);
-    // Ranges only point into the runs, which juice has yet to read.
-    if (phase.kind === 'ranges') return;
+    // The next phase reads what these have read, since they only say where to cut it.
+    if (phase.kind === 'ranges' || phase.kind === 'scan') return;
+    if (!phase.isFinal) this.#keeper?.dropBefore((commits.get(0) as TaskCommit).phase);
     const discarding = this.#context.scratch.discardOlderAttempts();
     // The next phase waits for the space, so that the disk never holds the data of more than two.
     if (!phase.isFinal) await discarding;

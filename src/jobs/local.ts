@@ -1,16 +1,25 @@
 // Runs a plan on this machine. It drives the same scheduler and JobRun as a cluster's master does, with one node
 // whose executor is a thread pool in this process, and with commits that are recorded in memory.
 
+import { randomBytes } from 'node:crypto';
 import { copyFileSync, existsSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { OperationError, causeOf } from '../base/index.ts';
 import type { Pool, RunningAttempt } from '../workers/pool.ts';
 import { LOG_FILE, readTaskLog } from '../workers/task-log.ts';
-import type { Outcome, TaskResult } from '../workers/task.ts';
+import {
+  isExternal,
+  type Checkpoint,
+  type MapleTask,
+  type Outcome,
+  type Task,
+  type TaskResult,
+} from '../workers/task.ts';
 import { CommitTable, type AttemptBatch, type TaskCommit } from './attempts.ts';
-import type { AttemptOutcome, AttemptStatus, TaskAssignment } from './executor/methods.ts';
+import type { AttemptId, AttemptOutcome, AttemptStatus, TaskAssignment } from './executor/methods.ts';
 import type { JobRun, JobSetup, Verdict } from './job-run.ts';
+import { formOf } from './kept/work.ts';
 import type { PhaseProgress } from './methods.ts';
 import type { Phase, Plan } from './plan.ts';
 import { JobFailure } from './report.ts';
@@ -49,6 +58,23 @@ export interface LocalResources {
 /** It gets all of the phase's commits so far, by task index. The next phase does not start until it has settled. */
 export type CommitListener = (phase: Phase, commits: ReadonlyMap<number, TaskCommit>) => void | Promise<void>;
 
+export interface PlanOptions {
+  /** The commits that the plan starts with. */
+  commits?: CommitTable;
+  onCommits?: CommitListener;
+  keeper?: Keeper | undefined;
+}
+
+/** Keeps a job's finished work, so that it outlasts the job. No method throws. */
+export interface Keeper {
+  /** The output's file may be deleted once this has settled. */
+  keep(commit: TaskCommit): Promise<void>;
+  /** `commit` has the checkpoint's work, which is that on the first pieces of `task`. */
+  keepCheckpoint(commit: TaskCommit, task: MapleTask, checkpoint: Checkpoint): void;
+  /** Gives a task's latest checkpoint once, so that one which is damaged costs a single attempt. */
+  takeCheckpoint(taskId: string): Checkpoint | undefined;
+}
+
 export interface FinishedPlan {
   /** The results that hold the plan's output. */
   results: TaskResult[];
@@ -63,10 +89,12 @@ interface LocalAttempt extends AttemptStatus {
 }
 
 class LocalRun {
-  readonly commits = new CommitTable();
+  readonly commits: CommitTable;
   readonly #resources: LocalResources;
   readonly #onCommits: CommitListener | undefined;
-  readonly #scheduler = new Scheduler('1');
+  readonly #keeper: Keeper | undefined;
+  /** Kept work goes by the ids of its attempts, so those must differ from every other job's. */
+  readonly #scheduler = new Scheduler(randomBytes(8).toString('hex'));
   /** The attempts that have not been released, by id. */
   readonly #attempts = new Map<string, LocalAttempt>();
   /** The attempts whose programs may still be running. */
@@ -75,7 +103,9 @@ class LocalRun {
   #hasEnded = false;
   #lastTickMs = performance.now();
 
-  constructor(resources: LocalResources, onCommits: CommitListener | undefined) {
+  constructor(resources: LocalResources, { commits = new CommitTable(), onCommits, keeper }: PlanOptions) {
+    this.commits = commits;
+    this.#keeper = keeper;
     this.#resources = resources;
     this.#onCommits = onCommits;
   }
@@ -146,6 +176,7 @@ class LocalRun {
     for (const commit of batch.commits) {
       const { folder } = this.#attempts.get(commit.attempt.id) as LocalAttempt;
       this.commits.add(commit);
+      await this.#keeper?.keep(commit);
       this.#resources.observer.taskSucceeded?.(commit.attempt.task, () => readTaskLog(folder));
     }
     // The wait also keeps the scheduler from being stepped again while its effects are being performed.
@@ -179,11 +210,16 @@ class LocalRun {
     this.#send({ type: 'status', node: NODE, status, askedMs: performance.now() });
   }
 
-  #start({ attempt: id, task }: TaskAssignment): void {
+  #start({ attempt: id, task: planned }: TaskAssignment): void {
+    // A module cannot go on from a checkpoint, as its process has lost what it remembered.
+    const mayGoOn = planned.kind === 'maple' && isExternal(planned.maple);
+    const task = mayGoOn ? { ...planned, checkpoint: this.#keeper?.takeCheckpoint(id.task) } : planned;
+    const keepCheckpoint = this.#checkpointKeeperOf(id, task);
     const { pool, scratch } = this.#resources;
     const name = `${id.task}.${id.number}`;
     const folder = scratch.attemptFolder(name);
-    const running = pool.start(task, folder, (heartbeat) => {
+    const running = pool.start(task, folder, ({ checkpoint, ...heartbeat }) => {
+      keepCheckpoint(checkpoint);
       attempt.heartbeat = heartbeat;
       attempt.heardMs = performance.now();
     });
@@ -193,11 +229,41 @@ class LocalRun {
     this.#unfinished.add(running);
     void running.outcome.then((outcome) => {
       this.#unfinished.delete(running);
+      if (outcome.state === 'failed') keepCheckpoint(outcome.checkpoint);
       this.#keepLog(folder, name);
       attempt.hasEnded = true;
       attempt.outcome = asReported(outcome, folder);
       this.#sendStatus();
     });
+  }
+
+  #checkpointKeeperOf(
+    { id, task: taskId, number }: AttemptId,
+    task: Task,
+  ): (checkpoint: Checkpoint | undefined) => void {
+    const { phase, index: phaseIndex } = this.#run.current as NonNullable<JobRun['current']>;
+    return (checkpoint) => {
+      if (checkpoint === undefined || task.kind !== 'maple') return;
+      const { result, counters, checksum } = checkpoint;
+      const commit: TaskCommit = {
+        phase: phaseIndex,
+        index: phase.tasks.findIndex((each) => each.id === taskId),
+        revision: 0,
+        attempt: {
+          id,
+          task: taskId,
+          number,
+          phase: 'maple',
+          nodeId: NODE,
+          node: NODE,
+          state: 'succeeded',
+          startedMs: 0,
+        },
+        outcome: { state: 'succeeded', result, counters, checksum, localBytes: 0, remoteBytes: 0 },
+        form: formOf(task, false),
+      };
+      this.#keeper?.keepCheckpoint(commit, task, checkpoint);
+    };
   }
 
   #release(id: string, isUsed: boolean): void {
@@ -221,7 +287,8 @@ class LocalRun {
 }
 
 function asReported(outcome: Outcome, folder: string): AttemptOutcome {
-  if (outcome.state === 'failed') return { ...outcome, log: readTaskLog(folder) };
+  if (outcome.state === 'failed')
+    return { state: 'failed', failure: outcome.failure, log: readTaskLog(folder) };
   return { ...outcome, localBytes: 0, remoteBytes: 0 };
 }
 
@@ -229,9 +296,9 @@ function asReported(outcome: Outcome, folder: string): AttemptOutcome {
 export async function runPlan(
   plan: Plan<TaskResult[]>,
   resources: LocalResources,
-  onCommits?: CommitListener,
+  options: PlanOptions = {},
 ): Promise<FinishedPlan> {
-  const run = new LocalRun(resources, onCommits);
+  const run = new LocalRun(resources, options);
   const verdict = await run.run(plan);
   if (verdict.state === 'succeeded') return { ...verdict, commits: run.commits };
   throw verdict.failed ? new JobFailure(verdict.failed) : new OperationError(verdict.error);

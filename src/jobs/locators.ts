@@ -1,6 +1,7 @@
 // On a cluster, each `path` in a task or a result is a locator, which the node that runs the task resolves.
 
 import { baseOf, locatorAt } from '../workers/io/input-channel.ts';
+import type { FileRange, TaskResult } from '../workers/task.ts';
 
 export type Located =
   /** An SDFS file or object, from `offset` on. */
@@ -31,4 +32,23 @@ export function fileIdIn(locator: string): string {
   const located = parseLocator(locator);
   if (located.kind !== 'replicated') throw new Error(`${locator} is not in SDFS`);
   return located.fileId;
+}
+
+/** Local runs have no object. */
+export function objectIdsOf(
+  commits: readonly { outcome: { result: TaskResult } }[],
+  withSideFiles: boolean,
+): string[] {
+  const ids: string[] = [];
+  const add = ({ path }: Pick<FileRange, 'path'>): void => {
+    const located = parseLocator(path);
+    if (located.kind === 'replicated') ids.push(located.fileId);
+  };
+  for (const { outcome } of commits) {
+    const { lines, runs, sideFiles } = outcome.result;
+    if (lines) add(lines);
+    runs?.forEach(add);
+    if (withSideFiles) sideFiles?.forEach(add);
+  }
+  return ids;
 }

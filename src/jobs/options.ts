@@ -25,6 +25,7 @@ export const MAX_JUICES = 10_000;
 export const MAX_THREADS = 1024;
 const MAX_ATTEMPTS = 1000;
 export const MAX_NAME_CHARACTERS = 200;
+const MAX_SKIP_BAD = 1_000_000_000;
 
 export type Priority = NonNullable<Options['priority']>;
 
@@ -104,6 +105,11 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
   maxTasks: count(1, MAX_MAPLES),
   priority: oneOf('low', 'normal', 'high'),
   name: textRule(`one line of 1 to ${MAX_NAME_CHARACTERS} printable characters`, readName),
+  resume: trueOrFalse,
+  incremental: trueOrFalse,
+  skipBad: count(0, MAX_SKIP_BAD),
+  rejects: textRule('the name of a file', (text) => (text === '' || text.includes('\0') ? undefined : text)),
+  sample: count(1, Number.MAX_SAFE_INTEGER),
 };
 
 export const OPTION_NAMES = Object.keys(RULES) as (keyof JobOptions)[];
@@ -124,6 +130,47 @@ export function readOptions(raw: Record<string, unknown>, label: (name: string) 
     options[name] = isNegated ? !value : value;
   }
   return options;
+}
+
+/** These say how a job is run, and change nothing that a task writes. */
+const INCIDENTAL_OPTIONS: readonly string[] = [
+  'attempts',
+  'taskTimeout',
+  'speculation',
+  'threads',
+  'memory',
+  'cpus',
+  'maxTasks',
+  'priority',
+  'name',
+  'resume',
+  'incremental',
+  'skipBad',
+  'rejects',
+] satisfies (keyof JobOptions)[];
+
+const DEFAULT_OPTIONS: Record<string, unknown> = {
+  separator: '\t',
+  newline: 'auto',
+  call: 'stdin',
+  header: false,
+  sortValues: false,
+  split: true,
+} satisfies JobOptions;
+
+export function sortedEntries(record: object = {}): [string, unknown][] {
+  return Object.entries(record).sort(([a], [b]) => (a < b ? -1 : 1));
+}
+
+/** The options that tell one job's work from another's, besides `env` and the `ignored` ones. A default counts as none. */
+export function significantOptions(
+  options: JobOptions,
+  ignored: (keyof JobOptions)[] = [],
+): [string, unknown][] {
+  const leftOut = [...INCIDENTAL_OPTIONS, 'env', ...ignored];
+  return sortedEntries(options).filter(
+    ([name, value]) => !leftOut.includes(name) && value !== DEFAULT_OPTIONS[name],
+  );
 }
 
 /** Later layers override earlier ones, variable by variable for `env`. Patterns to exclude add up. */

@@ -4,7 +4,7 @@
 /** The limit keeps the names from taking much more memory than their list does. */
 export const MAX_SHARED_LENGTH = 1024;
 
-/** Files that follow each other in an uploaded object. The three lists have an item for each. */
+/** Files that follow each other in an uploaded object. The lists have an item for each. */
 export interface PackedFiles {
   fileId: string;
   /** Where the first of them starts in the object. */
@@ -14,6 +14,7 @@ export interface PackedFiles {
   /** The rest of each name. */
   endings: string[];
   sizesBytes: number[];
+  versions?: string[] | undefined;
 }
 
 export interface PackedFile {
@@ -21,6 +22,7 @@ export interface PackedFile {
   fileId: string;
   offset: number;
   sizeBytes: number;
+  version?: string | undefined;
 }
 
 function sharedLengthOf(previous: string, name: string): number {
@@ -40,14 +42,18 @@ export function listPacked<Other extends object>(items: (PackedFile | Other)[]):
       last = undefined;
       continue;
     }
-    const { name, fileId, offset, sizeBytes } = item;
+    const { name, fileId, offset, sizeBytes, version } = item;
     const before = last?.file.fileId === fileId && last.file.offset + last.file.sizeBytes === offset && last;
-    const list = before ? before.list : { fileId, offset, shared: [], endings: [], sizesBytes: [] };
+    const list: PackedFiles = before
+      ? before.list
+      : { fileId, offset, shared: [], endings: [], sizesBytes: [] };
     if (!before) listed.push(list);
     const shared = before ? sharedLengthOf(before.file.name, name) : 0;
     list.shared.push(shared);
     list.endings.push(name.slice(shared));
     list.sizesBytes.push(sizeBytes);
+    if (version !== undefined) list.versions ??= Array<string>(list.sizesBytes.length - 1).fill('');
+    list.versions?.push(version ?? '');
     last = { list, file: item };
   }
   return listed;
@@ -59,11 +65,12 @@ export function* filesOf({
   shared,
   endings,
   sizesBytes,
+  versions,
 }: PackedFiles): Generator<PackedFile> {
   let name = '';
   for (const [index, sizeBytes] of sizesBytes.entries()) {
     name = name.slice(0, shared[index]) + (endings[index] as string);
-    yield { name, fileId, offset, sizeBytes };
+    yield { name, fileId, offset, sizeBytes, ...(versions && { version: versions[index] }) };
     offset += sizeBytes;
   }
 }

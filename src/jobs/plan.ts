@@ -4,6 +4,7 @@
 import { KIB, mapInSteps, type Fold } from '../base/index.ts';
 import { MAX_TASK_MEMORY_BYTES, MIN_TASK_MEMORY_BYTES } from '../workers/limits.ts';
 import { hashPartitionsOf, rangePartitionsOf, wholeRuns } from '../workers/shuffle/slices.ts';
+import { isExternal } from '../workers/task.ts';
 import type {
   FileRange,
   InputFile,
@@ -14,6 +15,7 @@ import type {
   Partition,
   Piece,
   Program,
+  Quoting,
   RangeCuts,
   Run,
   RunsOutput,
@@ -28,13 +30,18 @@ import {
   cutByLines,
   cutBySize,
   localSizing,
+  noteQuoting,
+  splitsAt,
+  withSmallPieces,
+  type Position,
+  type QuotingStates,
   piecesToCount,
   piecesToScan,
   totalCost,
   type NumberedSplit,
   type Sizing,
 } from './splits.ts';
-import { binaryRuleOf, newlineOf, type StageSpec } from './stages.ts';
+import { binaryRuleOf, isIncremental, newlineOf, type StageSpec } from './stages.ts';
 
 export interface Job {
   stages: StageSpec[];
@@ -46,6 +53,19 @@ export interface Job {
   memoryBytes: number;
   /** By default the work is divided as suits one machine. */
   sizing?: Sizing;
+  /** Without it, the first stage is cut as `sizing` says. */
+  division?: Pick<Division, 'cuts' | 'quotings'> | undefined;
+  /** Whether its first maple tasks report checkpoints. */
+  savesProgress?: boolean;
+}
+
+/** How the first stage's input is cut. With the slots, it is all that a plan needs to come out the same again. */
+export interface Division {
+  slots: number;
+  /** Where each split starts. There are none if the stage has a rule of its own. */
+  cuts: Position[];
+  /** The state of the quotes at some cuts, where earlier jobs have found it. */
+  quotings?: [...Position, Quoting][] | undefined;
 }
 
 export interface PlannedTask {
@@ -56,7 +76,7 @@ export interface PlannedTask {
   sizeBytes: number;
 }
 
-export type PhaseKind = 'load' | 'scan' | 'maple' | 'partition' | 'ranges' | 'juice' | 'merge';
+export type PhaseKind = 'load' | 'scan' | 'maple' | 'partition' | 'ranges' | 'juice' | 'merge' | 'copy';
 
 export interface RetryLimits {
   attempts: number;
@@ -181,6 +201,19 @@ class StagePlanner {
     return this.#settings.header;
   }
 
+  get #isIncremental(): boolean {
+    return this.#stage === 0 && isIncremental(this.#job.stages);
+  }
+
+  /** A built-in application is too quick for checkpoints to pay, and a module's task that was asked for is one process. */
+  get #savesProgress(): boolean {
+    const { maple, options, splitRule } = this.#spec;
+    if (!this.#job.savesProgress || this.#stage > 0 || splitRule !== undefined) return false;
+    return maple?.kind === 'module'
+      ? maple.source.kind === 'file' && options.maples === undefined
+      : isExternal(maple);
+  }
+
   get #lines(): LinesOutput {
     return { kind: 'lines', part: this.#spec.parts, compression: this.#spec.compression };
   }
@@ -193,15 +226,19 @@ class StagePlanner {
   /** Returns the results that hold the stage's output. */
   *plan(inputs: InputFile[]): SteppedPlan<TaskResult[]> {
     const { juices, partitioner } = this.#spec.options;
+    if (juices === 0 && this.#isIncremental) return yield* this.#mapleAndCopy(inputs);
     if (juices === 0) return yield* this.#maple(inputs, () => this.#lines);
 
     const bytes = totalCost(inputs);
     yield inputs.length;
     const hashPartitions = partitioner === 'hash' ? (juices ?? this.#sizing.juices(bytes)) : 0;
-    const outputOf = (maples: number): RunsOutput =>
-      hashPartitions > 1 && maples > this.#mostRuns(hashPartitions, bytes)
+    const outputOf = (maples: number): RunsOutput => {
+      // Runs that are kept for later jobs must suit any number of juice tasks.
+      if (this.#isIncremental) return this.#runsOutput(0, maples);
+      return hashPartitions > 1 && maples > this.#mostRuns(hashPartitions, bytes)
         ? { kind: 'runs', hashPartitions, isCutLater: true }
         : this.#runsOutput(hashPartitions, maples);
+    };
     const runs = runsOf(yield* this.#maple(inputs, outputOf, { juiceFold: foldOf(this.#spec.juice) }));
     const needsCut = hashPartitions > 1 && runs[0]?.partitions.length === 0;
     if (!needsCut) return yield* this.#juiceRuns(runs, hashPartitions);
@@ -211,14 +248,27 @@ class StagePlanner {
     return yield* this.#juiceRuns(runsOf(cut), hashPartitions);
   }
 
-  /** Plans a maple whose runs are the result. If they are too many, they are merged into fewer. */
+  /** The maples' output is kept for later jobs, so it cannot become the result itself. */
+  *#mapleAndCopy(inputs: InputFile[]): SteppedPlan<TaskResult[]> {
+    const runs = runsOf(
+      yield* this.#maple(inputs, () => ({ kind: 'runs', hashPartitions: 0, isUnsorted: true })),
+    );
+    if (runs.length === 0) return [];
+    const groups = inEvenGroups(runs, this.#sizing.juices(weightOf(runs)), this.#sizing.shuffle.maxRuns);
+    const tasks = groups.map((group): JuiceTask => ({
+      ...mergeTask([{ runs: group }], this.#settings, this.#lines),
+      concatenates: true,
+    }));
+    return yield this.#phase('copy', tasks, true);
+  }
+
+  /** Plans a maple whose runs are the result. If they are too many, or are to be kept, they are merged into others. */
   *planRuns(inputs: InputFile[]): SteppedPlan<TaskResult[]> {
     const { maxRuns } = this.#sizing.shuffle;
-    const results = yield* this.#maple(inputs, () => ({ kind: 'runs', hashPartitions: 0 }), {
-      maxStored: maxRuns,
-    });
+    const maxStored = this.#isIncremental ? 0 : maxRuns;
+    const results = yield* this.#maple(inputs, () => ({ kind: 'runs', hashPartitions: 0 }), { maxStored });
     const runs = runsOf(results);
-    if (runs.length === 0 || Math.max(runs.length, results.length) <= maxRuns) return results;
+    if (runs.length === 0 || Math.max(runs.length, results.length) <= maxStored) return results;
     const merged = yield* this.#partition(runs, 1, sizeOf(runs), copying(1));
     return merged.map((result) => ({ ...result, header: this.header }));
   }
@@ -348,6 +398,8 @@ class StagePlanner {
       maple,
       combine,
       juiceFold,
+      ...(this.#isIncremental && isExternal(maple) && { makesUnits: true }),
+      ...(this.#savesProgress && { savesProgress: true }),
       output,
     }));
     const phase = this.#phase('maple', tasks, output.kind === 'lines');
@@ -359,11 +411,15 @@ class StagePlanner {
 
   *#split(inputs: InputFile[]): SteppedPlan<NumberedSplit[]> {
     const { options, splitRule } = this.#spec;
-    if (splitRule === undefined)
-      return (yield* this.#sizing.splits(inputs, options, this.#stage)).map((pieces, number) => ({
-        pieces,
+    if (splitRule === undefined) {
+      const cuts = this.#stage === 0 ? this.#job.division?.cuts : undefined;
+      const splits = yield* cuts ? splitsAt(cuts, inputs) : this.#sizing.splits(inputs, options);
+      const wantsSmallPieces = this.#savesProgress && !this.#isIncremental;
+      return splits.map((pieces, number) => ({
+        pieces: wantsSmallPieces ? withSmallPieces(pieces, this.#spec) : pieces,
         number,
       }));
+    }
     if (splitRule.lines === undefined) return yield* cutBySize(inputs, splitRule);
     const count = { lines: splitRule.lines, maxSplits: MAX_MAPLES };
     const results = yield* this.#scan(yield* piecesToCount(inputs, this.#job.slots), count);
@@ -385,11 +441,16 @@ class StagePlanner {
   }
 
   *#findQuoting(splits: Piece[][]): SteppedPlan<(piece: Piece) => Piece> {
-    const scans = this.#stage === 0 ? yield* piecesToScan(splits, this.#spec, this.#job.slots) : [];
+    const { inputs, division, slots } = this.#job;
+    const known: QuotingStates = new Map();
+    for (const [input, offset, state] of division?.quotings ?? [])
+      noteQuoting(known, inputs[input] as InputFile, offset, state);
+    const scans = this.#stage === 0 ? yield* piecesToScan(splits, this.#spec, slots, known) : [];
     const results = yield* this.#scan(scans);
     return yield* chainQuoting(
       scans.flat(),
       results.flatMap(({ quotingChanges = [] }) => quotingChanges),
+      known,
     );
   }
 

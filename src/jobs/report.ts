@@ -5,6 +5,7 @@ import { OperationError, formatCount, quote } from '../base/index.ts';
 import { compareHeaders } from '../workers/formats/warnings.ts';
 import type { Counters, SideFile, TaskFailure, TaskResult } from '../workers/task.ts';
 import type { CommitTable, TaskCommit } from './attempts.ts';
+import type { ReuseReport } from './kept/work.ts';
 import type { PhaseKind, PlannedTask } from './plan.ts';
 
 export interface Remarks {
@@ -21,6 +22,10 @@ export interface TaskTotals extends Remarks {
   /** Runs beyond each maple task's first, which were written because its memory was full. */
   spills: number;
   counters: Counters;
+  /** Of the maples and juices, those that earlier jobs ran. A job of release 0.1.0 has no such count. */
+  reusedTasks?: number;
+  /** Set if the job was asked to reuse work. */
+  reuse?: ReuseReport | undefined;
 }
 
 /** `results` hold the job's output. `remarks` may have warnings already, which then come first. */
@@ -30,13 +35,16 @@ export function taskTotalsOf(
   remarks = new RemarkCollector(),
 ): TaskTotals {
   const commits = table.all();
-  const totals = { outputBytes: 0, maples: 0, juices: 0, spills: 0 };
-  for (const { attempt, outcome } of commits) {
+  const totals = { outputBytes: 0, maples: 0, juices: 0, spills: 0, reusedTasks: 0 };
+  for (const { attempt, outcome, isReused } of commits) {
+    const { units, spills = 0 } = outcome.result;
     remarks.add(attempt.task, outcome.result);
-    if (attempt.phase === 'juice') totals.juices++;
-    if (attempt.phase !== 'maple') continue;
-    totals.maples++;
-    totals.spills += Math.max(0, (outcome.result.runs?.length ?? 0) - 1);
+    if (attempt.phase !== 'maple' && attempt.phase !== 'juice') continue;
+    // To the user each unit is a task, because it is reused or run again by itself.
+    const count = units?.length ?? 1;
+    totals[attempt.phase === 'maple' ? 'maples' : 'juices'] += count;
+    totals.spills += spills;
+    if (isReused) totals.reusedTasks += count;
   }
   for (const { lines, runs } of results) totals.outputBytes += lines?.end ?? runs?.at(-1)?.indexEnd ?? 0;
   for (const { end } of sideFilesOf(commits)) totals.outputBytes += end;

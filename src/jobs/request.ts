@@ -17,6 +17,7 @@ import {
 import type { ModuleDescription } from '../workers/task.ts';
 import { JobBundle } from './bundle.ts';
 import type { Isolation } from './isolate.ts';
+import { keysOf } from './kept/keys.ts';
 import type { LoadResources } from './local-job.ts';
 import type { JobOptions } from './options.ts';
 import {
@@ -91,6 +92,7 @@ export async function compileJob(
     (await import('./local-job.ts')).describeModule(name, options, resources);
   const finder = new ProgramFinder(bundle, describe, copies);
   const stages = withCompression(await resolveStages(programs, options, finder), request);
+  const submission = submissionOf(request);
   return {
     description: shownCommand(request.words, MAX_DESCRIPTION_CHARACTERS),
     inputs: prefix ?? {
@@ -102,7 +104,8 @@ export async function compileJob(
     output: outputOf(request),
     uploadIds: [],
     after: request.after,
-    submission: submissionOf(request),
+    submission,
+    keys: await keysOf(request, stages, bundle, submission),
   };
 }
 

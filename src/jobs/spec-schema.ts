@@ -11,9 +11,10 @@ import { MAX_AFTER_JOBS, MAX_COMMAND_CHARACTERS, MAX_DESCRIPTION_CHARACTERS, typ
 import type { StageSpec } from './stages.ts';
 
 const MAX_NAME_LENGTH = 64 * KIB;
+const MAX_ID_LENGTH = 100;
 
 const name = z.string().max(MAX_NAME_LENGTH);
-const id = z.string().max(100);
+const id = z.string().max(MAX_ID_LENGTH);
 const count = z.int().min(0);
 const separator = z.string().regex(/^[^\n]+$/);
 const joint = z.string().regex(/^[^\n]*$/);
@@ -114,6 +115,7 @@ const packedFiles = z
     shared: longList<number>((item) => isCount(item) && item <= MAX_SHARED_LENGTH),
     endings: longList<string>((item) => typeof item === 'string' && item.length <= MAX_NAME_LENGTH),
     sizesBytes: longList<number>(isCount),
+    versions: longList<string>((item) => typeof item === 'string' && item.length <= MAX_ID_LENGTH).optional(),
   })
   .refine(
     ({ shared, endings, sizesBytes }) =>
@@ -124,7 +126,13 @@ const packedFiles = z
 const inputs = z.discriminatedUnion('kind', [
   z.object({
     kind: z.literal('files'),
-    sources: z.array(z.union([z.object({ source: name }), z.object({ name, fileId: id }), packedFiles])),
+    sources: z.array(
+      z.union([
+        z.object({ source: name }),
+        z.object({ name, fileId: id, version: id.optional() }),
+        packedFiles,
+      ]),
+    ),
     rule: inputRuleSchema.optional(),
     skips: z
       .partialRecord(z.enum(SKIP_CAUSES), z.object({ count: z.int(), names: z.array(name).max(10) }))
@@ -162,6 +170,14 @@ export const jobSpecSchema: z.ZodType<JobSpec> = z
         user: z.string().max(256),
         host: z.string().max(256),
         commandLine: z.string().max(MAX_COMMAND_CHARACTERS),
+      })
+      .optional(),
+    keys: z
+      .object({
+        job: id,
+        recipe: z.object({ program: id, files: id, variables: id, options: id }),
+        programs: z.record(name, id),
+        juices: z.array(id).max(MAX_STAGES),
       })
       .optional(),
   })

@@ -2,6 +2,7 @@
 // command that runs a job compiles to this. A cluster keeps it in the Raft log, so it is a stored format.
 
 import type { InputRule, Skips } from '../sdfs/input-rule.ts';
+import type { WorkKeys } from './kept/work.ts';
 import { WEIGHTS, layerOptions, type JobOptions } from './options.ts';
 import type { PackedFiles } from './packed-files.ts';
 import type { StageSpec } from './stages.ts';
@@ -31,7 +32,7 @@ export type JobInput =
   /** A file, a folder or a pattern, which is expanded when the job starts. */
   | { source: string }
   /** An uploaded object, under the name that the user typed. */
-  | { name: string; fileId: string }
+  | { name: string; fileId: string; version?: string | undefined }
   | PackedFiles;
 
 export interface FileInputs<Source = JobInput> {
@@ -95,6 +96,8 @@ export interface JobSpec<Source = JobInput> {
   /** The ids of the jobs that must succeed before it starts. */
   after?: string[] | undefined;
   submission?: Submission | undefined;
+  /** Without them, the job neither keeps work nor reuses any. */
+  keys?: WorkKeys | undefined;
 }
 
 /** The name under which `jobs` lists a job. */

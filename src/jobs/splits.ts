@@ -91,6 +91,63 @@ export function* cutSplits(files: InputFile[], count: number, maySplitFiles: boo
   return yield* cutPieces(yield* mapInSteps(files, wholeFile), count, maySplitFiles);
 }
 
+/** A place in a job's input. The end of a file is written as the start of the next. */
+export type Position = [input: number, offset: number];
+
+export function comparePositions(a: Position, b: Position): number {
+  return a[0] - b[0] || a[1] - b[1];
+}
+
+export function piecesBetween(
+  files: InputFile[],
+  [first, start]: Position,
+  [last, end]: Position,
+): Steps<Piece[]> {
+  return mapInSteps(files.slice(first, end === 0 ? last : last + 1), (file, offset) => ({
+    file,
+    start: offset === 0 ? start : 0,
+    end: first + offset === last ? end : file.sizeBytes,
+  }));
+}
+
+/** `cuts` say where each split starts. */
+export function* splitsAt(cuts: Position[], files: InputFile[]): Steps<Piece[][]> {
+  const splits: Piece[][] = [];
+  for (const [index, cut] of cuts.entries())
+    splits.push(yield* piecesBetween(files, cut, cuts[index + 1] ?? [files.length, 0]));
+  return splits;
+}
+
+/** The splits must be in input order. */
+export function cutsOf(splits: Piece[][], files: InputFile[]): Steps<Position[]> {
+  let index = 0;
+  return mapInSteps(splits, (pieces): Position => {
+    const { file, start } = pieces[0] as Piece;
+    index = files.indexOf(file, index);
+    return [index, start];
+  });
+}
+
+/** An executable is started again for each piece, and some take seconds to start. A module goes on in one process. */
+const MAX_PIECE_BYTES = { external: 64 * MIB, module: 16 * MIB };
+
+/** A task can save its progress only between pieces, so this cuts the large ones. */
+export function withSmallPieces(pieces: Piece[], { maple, options }: StageSpec): Piece[] {
+  if (options.maples !== undefined || options.split === false) return pieces;
+  const maxBytes = MAX_PIECE_BYTES[maple?.kind === 'module' ? 'module' : 'external'];
+  return pieces.flatMap((piece) => {
+    const { file, start, end } = piece;
+    const count = Math.ceil((end - start) / maxBytes);
+    if (count <= 1 || !file.isSplittable) return piece;
+    const cutAt = (index: number): number => start + Math.round(((end - start) * index) / count);
+    return Array.from({ length: count }, (_, index) => ({
+      file,
+      start: cutAt(index),
+      end: cutAt(index + 1),
+    }));
+  });
+}
+
 /** The least that a piece's JSON takes besides its file's name and path. */
 const PIECE_JSON_BYTES = 100;
 /** A task's list of pieces is sent in one call, and handled on the main threads of both nodes. */
@@ -112,7 +169,7 @@ export function* withShortLists(splits: Piece[][]): Steps<Piece[][]> {
 
 /** How a job's work is divided into tasks. */
 export interface Sizing {
-  splits(inputs: InputFile[], options: JobOptions, stage: number): Steps<Piece[][]>;
+  splits(inputs: InputFile[], options: JobOptions): Steps<Piece[][]>;
   /** How many juice tasks there are, unless the user has said. */
   juices(bytes: number): number;
   shuffle: ShuffleLimits;
@@ -246,12 +303,24 @@ export function mayHaveQuotedLines(
   return !takesEachLineAlone && (isCsvName(name) || PIPE_NAME.test(name));
 }
 
+/** For each file, the state of its quotes at some offsets. */
+export type QuotingStates = Map<InputFile, Map<number, Quoting>>;
+
+export function noteQuoting(known: QuotingStates, file: InputFile, offset: number, state: Quoting): void {
+  known.set(file, (known.get(file) ?? new Map<number, Quoting>([[0, 'outside']])).set(offset, state));
+}
+
 /** The pieces of each scan task, in input order. */
-export function* piecesToScan(splits: Piece[][], stage: StageSpec, slots: number): Steps<Piece[][]> {
+export function* piecesToScan(
+  splits: Piece[][],
+  stage: StageSpec,
+  slots: number,
+  known: QuotingStates = new Map(),
+): Steps<Piece[][]> {
+  const isOpen = ({ file, end }: Piece): boolean => end < file.sizeBytes && !known.get(file)?.has(end);
   const pieces: Piece[] = [];
   for (const split of splits) {
-    for (const piece of split)
-      if (piece.end < piece.file.sizeBytes && mayHaveQuotedLines(piece.file, stage)) pieces.push(piece);
+    for (const piece of split) if (isOpen(piece) && mayHaveQuotedLines(piece.file, stage)) pieces.push(piece);
     yield split.length;
   }
   if (pieces.length === 0) return [];
@@ -263,12 +332,14 @@ export function* piecesToScan(splits: Piece[][], stage: StageSpec, slots: number
 }
 
 /** Returns a function that tells a piece of a scanned file the state at its two ends. */
-export function* chainQuoting(scanned: Piece[], changes: QuotingChange[]): Steps<(piece: Piece) => Piece> {
-  const statesByFile = new Map<InputFile, Map<number, Quoting>>();
+export function* chainQuoting(
+  scanned: Piece[],
+  changes: QuotingChange[],
+  statesByFile: QuotingStates = new Map(),
+): Steps<(piece: Piece) => Piece> {
   yield* forEachInSteps(scanned, ({ file, start, end }, index) => {
-    const states = statesByFile.get(file) ?? new Map<number, Quoting>([[0, 'outside']]);
-    statesByFile.set(file, states);
-    states.set(end, quotingAfter(states.get(start) as Quoting, changes[index] as QuotingChange));
+    const before = statesByFile.get(file)?.get(start) ?? 'outside';
+    noteQuoting(statesByFile, file, end, quotingAfter(before, changes[index] as QuotingChange));
   });
   return (piece) => {
     const states = statesByFile.get(piece.file);

@@ -68,6 +68,11 @@ export function takesWholeFiles([first]: StageSpec[]): boolean {
   return first?.maple?.kind === 'module' && first.maple.takesFiles === true;
 }
 
+/** Only a first maple's work is kept for later jobs, and only if its tasks are not what makes the result's files. */
+export function isIncremental([first]: StageSpec[]): boolean {
+  return first?.options.incremental === true && first.maple !== undefined && first.splitRule === undefined;
+}
+
 /** A stage with a pairing is Hadoop's, for which any CR ends a line. */
 export function newlineOf({ options, pairing }: StageSpec): Newline {
   return options.newline ?? (pairing === undefined ? 'auto' : 'any');

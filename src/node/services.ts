@@ -55,6 +55,7 @@ function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor {
     log,
     router: self.router,
     isOver: (id) => jobs.isOver(id),
+    wantedRuns: () => jobs.wantedRuns,
     epoch: () => self.status.epoch,
     onChange,
   });

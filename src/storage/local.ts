@@ -349,14 +349,15 @@ class LocalFolder extends DraftFolder {
   }
 }
 
-/** Reads a task's output as a part, and then deletes its file, so that the result is never on disk twice. */
+/** Reads a task's output as a part, and then deletes its file. */
 export async function* consumeFile({ path, end }: FileRange): Part {
   const buffer = Buffer.allocUnsafe(Math.min(end, COPY_BYTES));
   const file = await open(path);
   try {
-    for (;;) {
-      const { bytesRead } = await file.read(buffer);
-      if (bytesRead === 0) break;
+    for (let leftBytes = end; leftBytes > 0;) {
+      const { bytesRead } = await file.read(buffer.subarray(0, leftBytes));
+      if (bytesRead === 0) throw new OperationError(`The temporary file ${path} has been cut short.`);
+      leftBytes -= bytesRead;
       yield buffer.subarray(0, bytesRead);
     }
   } finally {

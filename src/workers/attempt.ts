@@ -5,10 +5,11 @@ import { cpSync, linkSync, lstatSync, mkdirSync } from 'node:fs';
 import { isAbsolute, join } from 'node:path';
 import { MIB } from '../base/index.ts';
 import { CounterTotals } from './counters.ts';
-import { FileWriter, checkReserve, readFileAt } from './files.ts';
+import { FileWriter, checkReserve, checksumText, readFileAt } from './files.ts';
 import { LocatorReader, type RequestInput } from './io/input-channel.ts';
 import { HEARTBEAT_INTERVAL_MS } from './limits.ts';
-import type { Heartbeat, TaskFailure } from './task.ts';
+import { outputPathOf } from './results.ts';
+import type { Checkpoint, Heartbeat, TaskFailure, TaskResult } from './task.ts';
 
 /** What an attempt gets from the code that runs it, which is a pool thread or a module process. */
 interface AttemptOptions {
@@ -26,6 +27,8 @@ interface AttemptOptions {
 
 export const WORKING_FOLDER = 'work';
 const SIDE_FOLDER = 'side';
+/** A task writes one of these, perhaps in several stretches. */
+const OUTPUT_FILES = ['runs', 'lines'];
 
 /** A larger shipped file is linked into each working folder, not copied. */
 const MAX_COPIED_BYTES = 8 * MIB;
@@ -62,8 +65,11 @@ export class Attempt {
   logCountsAsActivity = true;
   /** Set while a module is being given lines, so that a failure can name its line. */
   currentLine: (() => TaskFailure['line']) | undefined;
+  /** The latest of a maple task's checkpoints. */
+  checkpoint: Checkpoint | undefined;
 
-  readonly #files: FileWriter[] = [];
+  /** By path. */
+  readonly #files = new Map<string, FileWriter>();
   readonly #locatorReader: LocatorReader | undefined;
   #uncheckedBytes = 0;
   #workingFolder: string | undefined;
@@ -110,6 +116,16 @@ export class Attempt {
     this.options.heartbeat(this.progress);
   }
 
+  saveCheckpoint(checkpoint: Checkpoint): void {
+    this.checkpoint = checkpoint;
+    if (this.#lastHeartbeatMs < Infinity) this.options.heartbeat({ ...this.progress, checkpoint });
+  }
+
+  /** A heartbeat throws once the attempt is cancelled, so work that must be done even then sends none. */
+  stopHeartbeats(): void {
+    this.#lastHeartbeatMs = Infinity;
+  }
+
   count(name: string, amount: number): void {
     this.counters.count(name, amount);
   }
@@ -133,11 +149,29 @@ export class Attempt {
     checkReserve(this.folder, this.options.reserveBytes ?? 0);
   };
 
-  /** Creates a file in the attempt's folder. It is closed when the attempt ends, at the latest. */
+  /**
+   * Creates a file in the attempt's folder, or goes on with one of the `OUTPUT_FILES`. It is closed when the attempt
+   * ends, at the latest.
+   */
   createFile(name: string): FileWriter {
-    const file = new FileWriter(join(this.folder, name), this.noteWrite);
-    this.#files.push(file);
+    const path = join(this.folder, name);
+    const earlier = this.#files.get(path);
+    if (earlier && OUTPUT_FILES.includes(name)) {
+      earlier.reopen();
+      return earlier;
+    }
+    earlier?.close();
+    const file = new FileWriter(path, this.noteWrite);
+    // A node takes the checksum itself, as it stores the output.
+    if (this.#locatorReader === undefined && OUTPUT_FILES.some((start) => name.startsWith(start)))
+      file.crc = 0;
+    this.#files.set(path, file);
     return file;
+  }
+
+  checksumOf(result: TaskResult): string | undefined {
+    const file = this.#files.get(outputPathOf(result) ?? '');
+    return file?.crc === undefined ? undefined : checksumText(file.sizeBytes, file.crc);
   }
 
   /** Returns the folder in which programs run. The first call makes it, as a copy of the shipped files. */
@@ -165,7 +199,7 @@ export class Attempt {
   }
 
   closeFiles(): void {
-    for (const file of this.#files) file.close();
+    for (const file of this.#files.values()) file.close();
     this.#locatorReader?.close();
   }
 }

@@ -26,6 +26,10 @@ export class CounterTotals {
     this.#add(name, amount);
   }
 
+  clear(): void {
+    this.#totals.clear();
+  }
+
   addAll(counters: Counters): void {
     // A total that overflowed to Infinity is null after a trip through JSON.
     for (const [name, total, exact] of counters)

@@ -12,6 +12,7 @@ import {
   writeSync,
 } from 'node:fs';
 import { join } from 'node:path';
+import { crc32 } from 'node:zlib';
 import { formatSize } from '../base/index.ts';
 
 /** Fills `target` from `position`. Returns how much it got, which is less only at the file's end. */
@@ -58,9 +59,20 @@ export function removeFolder(folder: string): void {
   }
 }
 
+/** The checksum of a task's output. It has the size too, because a checkpoint covers only the start of its file. */
+export function checksumText(sizeBytes: number, crc: number): string {
+  return `${sizeBytes}-${crc.toString(16)}`;
+}
+
+export function sizeInChecksum(checksum: string): number {
+  return Number.parseInt(checksum, 10);
+}
+
 export class FileWriter {
   readonly path: string;
   sizeBytes = 0;
+  /** If it is set to 0 before the first write, it stays the CRC-32 of what has been written. */
+  crc: number | undefined;
   readonly #onWrite: ((bytes: number) => void) | undefined;
   #descriptor: number | undefined;
 
@@ -74,7 +86,12 @@ export class FileWriter {
     if (this.#descriptor === undefined) throw new Error(`${this.path} is closed`);
     for (let written = 0; written < bytes.length;) written += writeSync(this.#descriptor, bytes, written);
     this.sizeBytes += bytes.length;
+    if (this.crc !== undefined) this.crc = crc32(bytes, this.crc);
     this.#onWrite?.(bytes.length);
+  }
+
+  reopen(): void {
+    this.#descriptor ??= openSync(this.path, 'a');
   }
 
   close(): void {

@@ -35,6 +35,13 @@ export type Program =
     }
   | { kind: 'fold'; fold: Fold };
 
+/** Such a program is started once for each piece, so its output for one piece does not depend on the others. */
+export type ExternalProgram = Extract<Program, { kind: 'command' | 'executable' | 'words' }>;
+
+export function isExternal(program: Program | undefined): program is ExternalProgram {
+  return program?.kind === 'command' || program?.kind === 'executable' || program?.kind === 'words';
+}
+
 export type Compression = 'gzip' | 'zstd' | 'bzip2' | 'xz' | 'deflate';
 
 export type OutputCompression = 'gzip' | 'zstd';
@@ -56,6 +63,8 @@ export interface InputFile {
   isSplittable: boolean;
   /** Set for a user's local file, so that a task can tell if the file changes during the job. */
   identity?: FileIdentity;
+  /** Two local files with the same name and version have the same bytes. */
+  version?: string | undefined;
   /** Set if the previous stage wrote the file, in which case every CR in it is data. */
   isStageOutput?: true;
 }
@@ -213,6 +222,8 @@ export interface RunsOutput {
   isCutLater?: true;
   /** Each run that is cut by hash lists its partitions, so a task that spills more than this many merges them. */
   maxRuns?: number;
+  /** Set if the records stay in the order in which they were written, for a later task to copy into the result. */
+  isUnsorted?: true;
 }
 
 /** Makes a scan find where to cut the input so that each split has `lines` lines. */
@@ -239,6 +250,12 @@ export interface MapleTask {
   juiceFold?: Fold;
   /** Set if each file is only an excerpt of the one that it is named for, so errors must not give its line numbers. */
   readsExcerpts?: boolean;
+  /** Set if each piece's output is a unit of its own, which a later job can reuse without the others. */
+  makesUnits?: boolean;
+  /** Set if the task reports checkpoints, as far as its program allows. */
+  savesProgress?: boolean;
+  /** The work of an earlier attempt, after which this one goes on. */
+  checkpoint?: Checkpoint;
   /** A scan reads its pieces, and runs no program. */
   output: LinesOutput | RunsOutput | { kind: 'scan'; count?: LineCount };
 }
@@ -253,6 +270,8 @@ export interface JuiceTask {
   juice?: Program;
   /** Set if `juice` is a combiner that no maple task has run. */
   phase?: 'combine';
+  /** Set if the slices are unsorted runs, which are read one after another and not merged. */
+  concatenates?: true;
   /**
    * With `hashPartitions`, the output is sorted again and cut as a maple task's is. With `blockWeight`, the records are
    * only copied into one run, whose blocks end at that weight.
@@ -295,6 +314,8 @@ export interface TaskResult {
   /** The name of the file that `lines` becomes, in a result that is a folder. */
   part?: string;
   runs?: Run[];
+  /** How many of a maple task's runs it wrote because its memory was full. */
+  spills?: number;
   header?: string;
   /** The file that `header` is from. */
   headerFile?: string;
@@ -308,6 +329,40 @@ export interface TaskResult {
   warnings?: TaskWarning[];
   /** The start of the last line that its programs logged, if they logged any. */
   lastLogLine?: string;
+  /** One for each piece, if the task `makesUnits`. Together they have the result's runs, in order. */
+  units?: Unit[];
+  /** The state of a CSV file's quotes where a maple task's split starts, and where it ends. */
+  quoting?: Partial<Piece['quoting']>;
+  /** What `--skip-bad` has set aside, in input order. */
+  rejects?: Reject[];
+}
+
+/** What a task has found in its input, as opposed to what it has written. */
+export type Findings = Pick<TaskResult, 'header' | 'headerFile' | 'warnings' | 'rejects'>;
+
+/** The work on one piece. */
+export interface Unit extends Findings {
+  runCount: number;
+  counters?: Counters;
+}
+
+/** A record that makes a maple fail or, with no `record`, a file that is damaged. */
+export interface Reject {
+  file: string;
+  line?: number;
+  record?: string;
+  error: string;
+  /** Set if the record made the program hang for this long. With another time-out it might pass. */
+  timeoutMs?: number;
+}
+
+/** What a maple task would have given if it had only its first `pieceCount` pieces. */
+export interface Checkpoint {
+  pieceCount: number;
+  result: TaskResult;
+  counters: Counters;
+  /** It covers the output's file as far as that went then. */
+  checksum?: string | undefined;
 }
 
 /** A file that a program wrote for a result that is a folder. */
@@ -346,7 +401,9 @@ export interface TaskFailure {
 }
 
 export type Outcome =
-  { state: 'succeeded'; result: TaskResult; counters: Counters } | { state: 'failed'; failure: TaskFailure };
+  /** Only an attempt of a local job has the `checksum` of its output's file. */
+  | { state: 'succeeded'; result: TaskResult; counters: Counters; checksum?: string | undefined }
+  | { state: 'failed'; failure: TaskFailure; checkpoint?: Checkpoint | undefined };
 
 /** An attempt sends these while it reads, writes or logs, to show that it is not stuck. */
 export interface Heartbeat {
@@ -354,6 +411,8 @@ export interface Heartbeat {
   piece?: number;
   /** The program's last `reporter:status:` line. */
   status?: string;
+  /** Each checkpoint is sent once. */
+  checkpoint?: Checkpoint | undefined;
 }
 
 /** Ends a task with a message for the user, and says whether another attempt could do better. */

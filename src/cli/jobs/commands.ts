@@ -60,6 +60,20 @@ function addTaskOptions(command: Command): void {
     .addOption(new Option('--task-timeout <SECONDS>', timeout).env('TASK_TIMEOUT_SECS'));
   addNegation(command, 'speculation', 'no backup attempts for stragglers (one machine makes none)');
   addSharingOptions(command.optionsGroup('Sharing:'));
+  command
+    .optionsGroup('Kept work:')
+    .option('--resume', 'keep the finished tasks of this job, which failed or was stopped');
+}
+
+/** For the commands that read files. */
+function addInputOptions(command: Command): void {
+  command
+    .option('--incremental', "reuse earlier --incremental jobs' maples of unchanged input")
+    .addOption(new Option('--no-incremental').hideHelp())
+    .optionsGroup('Bad records:')
+    .option('--skip-bad <N>', 'set aside up to N records that fail a maple, and damaged files')
+    .option('--rejects <PATH>', 'list them here (default: a dot file beside the output)')
+    .option('--sample <N>', 'run on the first N records only');
 }
 
 function addReportOptions(command: Command, canRunHere: boolean): Command {
@@ -97,6 +111,7 @@ function defineRun(command: Command): void {
     .option('--maples <N>', 'the number of maple tasks (default: by the size of the input)')
     .option('--juices <N>', "the number of juice tasks; 0 keeps maple's output in input order");
   addTaskOptions(command);
+  addInputOptions(command);
   command
     .optionsGroup('Output:')
     .option('-o, --output <OUTPUT>', 'write the result here, whole or not at all; .gz and .zst compress it')
@@ -129,6 +144,7 @@ function defineMaple(command: Command): void {
   addProgramOptions(command);
   addExcludeOption(command);
   addTaskOptions(command.optionsGroup('Tasks:'));
+  addInputOptions(command);
   command
     .optionsGroup('Output:')
     .option('--force', 'replace PREFIX, on success only')

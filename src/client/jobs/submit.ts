@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { UsageError, formatCount, formatSize } from '../../base/index.ts';
 import { packBundle } from '../../jobs/bundle-archive.ts';
-import { inspectFile } from '../../jobs/inputs.ts';
+import { inspectFile, versionOf } from '../../jobs/inputs.ts';
 import { submitJob } from '../../jobs/methods.ts';
 import { listPacked, type PackedFile, type PackedFiles } from '../../jobs/packed-files.ts';
 import { listRulesOf, writesToCluster, type JobRequest } from '../../jobs/request.ts';
@@ -45,7 +45,7 @@ export interface ClusterContext {
 }
 
 /** A local file or pipe that has yet to be uploaded, or a source in SDFS, which the master expands. */
-type PendingInput = { name: string; upload: ObjectSource } | { source: string };
+type PendingInput = { name: string; upload: ObjectSource; version: string | undefined } | { source: string };
 
 /** Resolves with the job's id and the spec that was sent, even if the signal has aborted in the meantime. */
 export async function submitRequest(
@@ -92,7 +92,8 @@ async function listLocalInputs(
       continue;
     }
     for (const file of listing.get(text) ?? []) {
-      sources.push({ name: file.location.text, upload: uploadOf(file, takesAnyKind(stages)) });
+      const upload = uploadOf(file, takesAnyKind(stages));
+      sources.push({ name: file.location.text, upload, version: versionOf(file) });
       if (sources.length % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
     }
   }
@@ -171,10 +172,10 @@ function uploadedInputsOf(spec: JobSpec<PendingInput>, objects: WrittenSource[])
   const unused = objects.values();
   const sources = inputs.sources.flatMap((input): (Exclude<JobInput, PackedFiles> | PackedFile)[] => {
     if ('source' in input) return [input];
-    const { name } = input;
+    const { name, version } = input;
     const { id: fileId, offset, sizeBytes } = unused.next().value as WrittenSource;
     if (sizeBytes === 0 && !takesEmptyFiles) return [];
-    return [offset === undefined ? { name, fileId } : { name, fileId, offset, sizeBytes }];
+    return [offset === undefined ? { name, fileId, version } : { name, fileId, offset, sizeBytes, version }];
   });
   return { ...inputs, sources: listPacked(sources) };
 }

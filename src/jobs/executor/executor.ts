@@ -19,6 +19,7 @@ import { toFailure, type Heartbeat, type Outcome, type Task } from '../../worker
 import { parseLocator } from '../locators.ts';
 import type { AttemptState } from '../methods.ts';
 import { phaseOfTask, type PhaseKind } from '../plan.ts';
+import type { WantedRuns } from './kept-runs.ts';
 import {
   killAttempt,
   releaseAttempt,
@@ -279,6 +280,8 @@ export interface ExecutorOptions {
   log: Log;
   /** This node's own copy of the Raft log answers. A job that it has not heard of yet is not over. */
   isOver(job: string): boolean;
+  /** The runs that the node is to keep, by that copy. It gives the same object until they change. */
+  wantedRuns(): WantedRuns;
   /** That of this node's own copy of the Raft log. */
   epoch(): number;
   /** The listener is called whenever entries of the Raft log have been applied. */
@@ -319,6 +322,7 @@ class Executor {
   /** It resolves once the jobs of earlier epochs have no scratch left. */
   #epochEntered: Promise<unknown> | undefined;
   #isStopped = false;
+  #wantedRuns: WantedRuns | undefined;
 
   constructor(options: ExecutorOptions) {
     this.#options = options;
@@ -434,6 +438,13 @@ class Executor {
     for (const job of this.#jobs.keys()) if (this.#isStopped || this.#options.isOver(job)) this.#dropJob(job);
   }
 
+  dropUnwantedRuns(): void {
+    const wanted = this.#options.wantedRuns();
+    if (wanted === this.#wantedRuns || this.#isStopped) return;
+    this.#wantedRuns = wanted;
+    void Promise.all(this.#removals).then(() => this.#options.taskIo.call('keepRuns', [wanted]));
+  }
+
   #dropJob(job: string): void {
     const attemptEnds = this.#jobs.get(job) as Map<string, Promise<unknown>>;
     this.#jobs.delete(job);
@@ -494,6 +505,7 @@ export function startExecutor(options: ExecutorOptions): RunningExecutor {
   options.onChange(() => {
     executor.enterEpoch(options.epoch());
     executor.dropEndedJobs();
+    executor.dropUnwantedRuns();
   });
   return { workload: () => executor.workload(), stop: (mayReturn) => executor.stop(mayReturn) };
 }

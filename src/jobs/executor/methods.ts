@@ -13,6 +13,8 @@ import type { Counters, Heartbeat, InputFile, Task, TaskFailure, TaskResult } fr
  */
 export const HOLDER_MAX_WAIT_MS = 60_000;
 
+export const MAX_CLAIMS_PER_CALL = 1000;
+
 const id = z.string().regex(/^\w[\w.-]{0,127}$/);
 
 /** Grows with each election. An executor refuses one that is lower than the highest it has seen, with `deposed`. */
@@ -129,6 +131,18 @@ export const killAttempt = defineMethod<null>()('executor.kill', z.object({ term
 export const releaseAttempt = defineMethod<null>()(
   'executor.release',
   z.object({ term, id, isUsed: z.boolean() }),
+);
+
+/**
+ * Says for each output of an earlier job's attempt whether the node still has it. It then serves those, by the same
+ * attempts' ids, at least until `job` is over.
+ */
+export const claimRuns = defineMethod<boolean[]>()(
+  'executor.claim-runs',
+  z.object({
+    job: id,
+    outputs: z.array(z.object({ attemptId: id, checksum: z.string().max(100) })).max(MAX_CLAIMS_PER_CALL),
+  }),
 );
 
 export type InputFormat = Omit<InputFile, 'name' | 'path' | 'sizeBytes'>;

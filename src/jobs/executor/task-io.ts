@@ -12,14 +12,17 @@ import type { Router } from '../../net/rpc-server.ts';
 import { BUFFER_BYTES } from '../../sdfs/blocks/record.ts';
 import { writeObjects, type WrittenObjects } from '../../sdfs/transfer/objects.ts';
 import type { Cluster, WriteOptions } from '../../sdfs/transfer/transfer.ts';
+import { checksumText } from '../../workers/files.ts';
 import type { Extent, InputChannel, InputReply, InputRequest } from '../../workers/io/input-channel.ts';
 import { readTaskLog } from '../../workers/task-log.ts';
 import { toFailure, type Outcome, type TaskFailure, type TaskResult } from '../../workers/task.ts';
 import { localLocator, replicatedLocator } from '../locators.ts';
 import { AttemptLogs, BundleCache } from './caches.ts';
 import { ReplicatedInput, SplitStager, StagingFile, probeFormats, type LocalNode } from './input-staging.ts';
+import { KeptRuns, type WantedRuns } from './kept-runs.ts';
 import { addLateFiles, type CopyForJob } from './late-files.ts';
 import {
+  claimRuns,
   completeBundle,
   probeInputs,
   readAttemptLog,
@@ -110,7 +113,7 @@ async function checksumOf(paths: string[], signal: AbortSignal): Promise<string>
       sizeBytes += bytes.length;
     }
   }
-  return `${sizeBytes}-${checksum.toString(16)}`;
+  return checksumText(sizeBytes, checksum);
 }
 
 /** Errors about the objects call them by `name`. */
@@ -133,6 +136,7 @@ class AttemptIo {
   readonly localPaths = new Map<string, string>();
   /** The free space that it began with. It is measured only for an attempt that may take room from the trash. */
   room: ScratchRoom | undefined;
+  isFirstMaple: boolean | undefined;
   readonly #node: LocalNode;
   readonly #stop = new AbortController();
   #folder: string | undefined;
@@ -152,6 +156,7 @@ class AttemptIo {
     findLocalRun: LocalRunFinder,
   ): Promise<PreparedAttempt> {
     const { task, runHolders, attempt } = assignment;
+    this.isFirstMaple = attempt.task.startsWith('maple-');
     const { path, ...settings } = await unlessAborted(jobFolder, this.#stop.signal);
     const folder = join(path, attempt.id);
     this.#folder = folder;
@@ -275,6 +280,7 @@ export class TaskIo {
   readonly #cleanups = new Set<Promise<void>>();
   readonly #leftoversRemoved: Promise<void>;
   readonly #savedRuns: SavedRuns;
+  readonly #keptRuns: KeptRuns;
   /** It is given to the first executor only, since a later one belongs to another cluster. */
   #handover: Promise<Handover | void> | undefined;
 
@@ -286,12 +292,14 @@ export class TaskIo {
     this.#folders = new JobFolders(tmp, dataFolder, this.#bundles);
     this.#leftoversRemoved = this.#warnOnFailure(this.#folders.removeLeftovers());
     this.#savedRuns = new SavedRuns(tmp, dataFolder);
+    this.#keptRuns = new KeptRuns(tmp, dataFolder);
     this.#handover = this.#warnOnFailure(this.#savedRuns.takeOver(options.nodeId()));
     const prune = (): Promise<unknown> =>
       this.#warnOnFailure(Promise.all([this.#logs.prune(), this.#bundles.prune()]));
     void prune();
     setInterval(() => void prune(), PRUNE_INTERVAL_MS).unref();
     serveRuns(router, this.#findLocalRun);
+    router.handle(claimRuns, ({ job, outputs }) => this.#keptRuns.claim(job, outputs));
     router.handle(probeInputs, ({ files, encoding }, { signal }) =>
       probeFormats(cluster, files, encoding, signal),
     );
@@ -364,6 +372,7 @@ export class TaskIo {
       outcome.state === 'failed' ? outcome : attempt.publishOutput(assignment, outcome).catch(failedOutcome),
       this.#warnOnFailure(saveLog()),
     ]);
+    for (const path of attempt.localPaths.values()) await this.#keptRuns.add(id, path);
     const cleanup = this.#warnOnFailure(attempt.cleanUp()).finally(() => this.#cleanups.delete(cleanup));
     this.#cleanups.add(cleanup);
     if (result.state !== 'failed') return result;
@@ -375,7 +384,18 @@ export class TaskIo {
     this.#attempts.get(id)?.stop();
   }
 
+  /** Deletes the runs of every attempt that is neither `wanted` nor of a job that may still run. */
+  async keepRuns(wanted: WantedRuns): Promise<void> {
+    await this.#warnOnFailure(this.#keptRuns.keepOnly(wanted));
+  }
+
+  /** The runs of a job's first maples stay even when it has no more use for them, in case it fails and is resumed. */
   async release(id: string, isUsed: boolean): Promise<void> {
+    if (!isUsed && this.#attempts.get(id)?.isFirstMaple === false) await this.#keptRuns.remove(id);
+    await this.#release(id, isUsed);
+  }
+
+  async #release(id: string, isUsed: boolean): Promise<void> {
     const attempt = this.#attempts.get(id);
     if (!isUsed || attempt?.localPaths.size === 0) this.#attempts.delete(id);
     if (attempt) await this.#warnOnFailure(attempt.release(isUsed));
@@ -384,14 +404,14 @@ export class TaskIo {
   /** Releases a job's attempts, which must all have been finished, and deletes its scratch. */
   async endJob(job: string): Promise<void> {
     // Abandoning an upload may have to wait for a master, so deleting the scratch does not wait for it.
-    for (const [id, attempt] of this.#attempts) if (attempt.job === job) void this.release(id, false);
+    for (const [id, attempt] of this.#attempts) if (attempt.job === job) void this.#release(id, false);
     await Promise.all([this.#leftoversRemoved, ...this.#cleanups]);
     await this.#warnOnFailure(Promise.all([this.#folders.remove(job), this.#savedRuns.remove(job)]));
     await this.#warnOnFailure(this.#bundles.prune());
   }
 
   readonly #findLocalRun: LocalRunFinder = (attemptId, file) =>
-    this.#attempts.get(attemptId)?.localPaths.get(file);
+    this.#attempts.get(attemptId)?.localPaths.get(file) ?? this.#keptRuns.pathOf(attemptId);
 
   #warnOnFailure<Result>(work: Promise<Result>): Promise<Result | void> {
     return work.catch((error: unknown) => {

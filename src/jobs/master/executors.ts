@@ -4,8 +4,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isRpcError, type Method } from '../../net/method.ts';
 import type { RpcClient } from '../../net/rpc-client.ts';
+import { slicesOf } from '../../sdfs/batches.ts';
+import type { TaskCommit } from '../attempts.ts';
 import {
   HOLDER_MAX_WAIT_MS,
+  MAX_CLAIMS_PER_CALL,
+  claimRuns,
   killAttempt,
   probeInputs,
   releaseAttempt,
@@ -108,6 +112,29 @@ export class Executors {
     return formats;
   }
 
+  /** Returns the ids of the attempts whose local runs are gone, or are on none of these nodes. */
+  async claim(job: string, nodes: string[], commits: TaskCommit[]): Promise<string[]> {
+    const claimOn = async ([node, own]: [string, TaskCommit[]]): Promise<string[]> => {
+      const missing: string[] = [];
+      let isAnswering = nodes.includes(node);
+      for (const slice of slicesOf(own, MAX_CLAIMS_PER_CALL)) {
+        const outputs = slice.map(({ attempt, outcome }) => ({
+          attemptId: attempt.id,
+          checksum: outcome.checksum ?? '',
+        }));
+        const found: boolean[] | undefined = isAnswering
+          ? await this.#callTwice(node, claimRuns, { job, outputs }).catch(() => undefined)
+          : undefined;
+        isAnswering = found !== undefined;
+        missing.push(...outputs.flatMap(({ attemptId }, index) => (found?.[index] ? [] : attemptId)));
+      }
+      return missing;
+    };
+    return (
+      await Promise.all([...Map.groupBy(commits, ({ attempt }) => attempt.nodeId)].map(claimOn))
+    ).flat();
+  }
+
   /** An executor that has been answering is asked again at once, so that one broken connection costs it no attempt. */
   async #watch(node: string, signal: AbortSignal): Promise<void> {
     let since: string | undefined;
@@ -139,7 +166,11 @@ export class Executors {
   }
 
   /** One broken connection is no reason to give up on a call that is safe to repeat. */
-  #callTwice<Request>(node: string, method: Method<Request, null>, request: Request): Promise<null> {
+  #callTwice<Request, Response>(
+    node: string,
+    method: Method<Request, Response>,
+    request: Request,
+  ): Promise<Response> {
     return this.#call(node, method, request).catch((error: unknown) => {
       if (!isRpcError(error, 'unreachable')) throw error;
       return this.#call(node, method, request);

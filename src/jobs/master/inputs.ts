@@ -2,14 +2,22 @@
 // the files that went into it, each with a digest of the programs and options that read it.
 
 import { createHash } from 'node:crypto';
-import { filterInSteps, forEachInSteps, formatCount, quote, type Steps } from '../../base/index.ts';
+import {
+  filterInSteps,
+  forEachInSteps,
+  formatCount,
+  mapInSteps,
+  quote,
+  type Steps,
+} from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
 import { addSkip, mergeSkips, type Skips } from '../../sdfs/input-rule.ts';
 import { RUN_SOURCE_KINDS, type FileVersion, type KeyedSource, type Keying } from '../../sdfs/methods.ts';
 import type { JobData, Listing } from '../../sdfs/state/job-data.ts';
 import { locationIn } from '../../storage/location.ts';
+import type { KeptInput } from '../kept/work.ts';
 import type { JobView, PrefixMatch } from '../methods.ts';
-import type { JobOptions } from '../options.ts';
+import { significantOptions, sortedEntries } from '../options.ts';
 import { endOf, filesOf, type PackedFiles } from '../packed-files.ts';
 import { runsOfKeyed, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
 import { firstStageOf, type JobSpec, type PrefixOutput } from '../spec.ts';
@@ -23,6 +31,8 @@ export interface PinnedInput {
   /** Where it starts in the object, if the client packed it with other files. */
   offset?: number;
   sizeBytes: number;
+  /** Set for a file that the client uploaded. A file in SDFS goes by its id, which the same size makes the same bytes. */
+  version?: string | undefined;
 }
 
 /** What a job reads, as it was when the job started. The Raft log stores it. */
@@ -34,6 +44,17 @@ export interface Sources {
   base?: FileVersion | undefined;
   /** It goes into the summary of an append. */
   warning?: string | undefined;
+}
+
+/** An upload with no version was a pipe. The PREFIX that a `juice` reads counts as its one input. */
+export function* keptInputsOf({ inputs, keyed }: Sources): Steps<KeptInput[]> {
+  if (keyed)
+    return [{ name: keyed.version.name, sizeBytes: keyed.version.sizeBytes, version: keyed.version.id }];
+  return yield* mapInSteps(inputs, ({ name, sizeBytes, fileId, version = fileId }) => ({
+    name,
+    sizeBytes,
+    version: version || undefined,
+  }));
 }
 
 type FoundSources = Sources & Pick<JobView, 'matches' | 'skips'>;
@@ -57,7 +78,7 @@ export function* findSources(data: JobData, spec: JobSpec, owners: string[]): St
     if (endOf(packed) > (data.sizeOfHeld(owners, packed.fileId) ?? 0))
       throw notUploaded(packed.endings[0] ?? '');
     for (const input of filesOf(packed)) {
-      take(input);
+      take({ ...input, version: input.version ?? '' });
       yield 1;
     }
   }
@@ -87,9 +108,9 @@ export function* findSources(data: JobData, spec: JobSpec, owners: string[]): St
 }
 
 function findUploaded(data: JobData, owners: string[], input: Omit<PinnedInput, 'sizeBytes'>): PinnedInput {
-  const { name, fileId } = input;
+  const { name, fileId, version = '' } = input;
   const sizeBytes = fileId === '' ? 0 : data.sizeOfHeld(owners, fileId);
-  if (sizeBytes !== undefined) return { name, fileId, sizeBytes };
+  if (sizeBytes !== undefined) return { name, fileId, sizeBytes, version };
   throw notUploaded(name);
 }
 
@@ -111,44 +132,12 @@ function findPrefix(data: JobData, prefix: string): Sources {
 export const MAX_PREFIX_SOURCES = 250_000;
 const MAX_CHANGED_NAMED = 5;
 
-/** These say how the work is shared out or which files are read, and not what a file's pairs are. */
-const INCIDENTAL_OPTIONS = [
-  'maples',
-  'partitioner',
-  'attempts',
-  'taskTimeout',
-  'speculation',
-  'threads',
-  'memory',
-  'cpus',
-  'maxTasks',
-  'priority',
-  'name',
-  'exclude',
-];
-
-/** A job that gives one of these values has the same recipe as one that leaves the option out. */
-const DEFAULT_OPTIONS: Record<string, unknown> = {
-  separator: '\t',
-  newline: 'auto',
-  call: 'stdin',
-  header: false,
-  sortValues: false,
-  split: true,
-} satisfies JobOptions;
-
-function sortedEntries(record: object = {}): [string, unknown][] {
-  return Object.entries(record).sort(([a], [b]) => (a < b ? -1 : 1));
-}
-
 /** It is the same for two jobs that have the same programs, shipped files, variables and options. */
 export function recipeOf(spec: JobSpec): string {
   const { maple, combine, options } = firstStageOf(spec);
-  const { env, ...others } = options;
-  const settings = sortedEntries(others).filter(
-    ([name, value]) => !INCIDENTAL_OPTIONS.includes(name) && value !== DEFAULT_OPTIONS[name],
-  );
-  const text = JSON.stringify([maple, combine, spec.bundle?.digest, settings, sortedEntries(env)]);
+  // These say how the work is shared out or which files are read, and not what a file's pairs are.
+  const settings = significantOptions(options, ['maples', 'partitioner', 'exclude']);
+  const text = JSON.stringify([maple, combine, spec.bundle?.digest, settings, sortedEntries(options.env)]);
   return createHash('sha256').update(text).digest('base64url').slice(0, 16);
 }
 

@@ -18,9 +18,11 @@ import { baseOf } from '../../workers/io/input-channel.ts';
 import type { InputFile, Piece, Run, TaskResult } from '../../workers/task.ts';
 import type { InputFormat } from '../executor/methods.ts';
 import type { JobSetup } from '../job-run.ts';
+import type { Planning } from '../kept/reuse.ts';
+import type { ReuseReport } from '../kept/work.ts';
 import { fileIdIn, replicatedLocator } from '../locators.ts';
 import type { JobOptions } from '../options.ts';
-import { planJuice, planMaple, planRunInSteps, type Job, type SteppedPlan } from '../plan.ts';
+import { planJuice, planMaple, planRunInSteps, type Division, type Job, type SteppedPlan } from '../plan.ts';
 import { CLUSTER_SHUFFLE } from '../shuffle-limits.ts';
 import { commandOf, firstStageOf, weightOf, wholeJobOptions } from '../spec.ts';
 import {
@@ -37,11 +39,11 @@ import {
 } from '../splits.ts';
 import type { StageSpec } from '../stages.ts';
 import type { Capacity } from '../worker-set.ts';
-import type { PinnedInput } from './inputs.ts';
+import { keptInputsOf, type PinnedInput } from './inputs.ts';
 import type { JobTable, RunningJob } from './state.ts';
 
 /** Raise it when the same layout and results would give other tasks. A job that was running then starts again. */
-const PLAN_VERSION = 2;
+const PLAN_VERSION = 3;
 /** A file whose first bytes have not been read is never cut, and its task finds out what it is. */
 const UNKNOWN_FORMAT: InputFormat = { textStart: 0, isSplittable: false };
 /** Of a job with more files than this, only those that fill `MIN_PROBED_SHARE` of a split are probed. */
@@ -49,15 +51,16 @@ const FEW_FILES = 64;
 const MIN_PROBED_SHARE = 1 / 8;
 
 /** All that a plan depends on besides the spec, the sources and the tasks' results. The Raft log stores it. */
-export interface Layout {
+export interface Layout extends Division {
   planVersion: number;
   nodeCount: number;
-  slots: number;
   taskMemoryBytes: number;
   /** Of the inputs whose first bytes were read, by index. */
   formats: [input: number, format: InputFormat][];
-  /** Where each split of the first stage starts. */
-  cuts: [input: number, start: number][];
+  /** That of the master which made it. Release 0.1.0 stored none. */
+  release?: string;
+  /** Set if the job was asked to reuse work. */
+  reuse?: ReuseReport | undefined;
 }
 
 export type ProbedInput = PinnedInput & { index: number };
@@ -91,7 +94,7 @@ export function setupOf(table: JobTable, job: RunningJob): JobSetup {
 
 function* planOf(
   running: RunningJob,
-  { slots, taskMemoryBytes, formats, cuts }: Layout,
+  { slots, taskMemoryBytes, formats, cuts, quotings }: Layout,
 ): SteppedPlan<TaskResult[]> {
   const { spec, sources } = running;
   const job: Job = {
@@ -100,11 +103,10 @@ function* planOf(
     shippedFolder: '',
     slots,
     memoryBytes: taskMemoryBytes * slots,
+    division: { cuts, quotings },
     sizing: {
-      splits: (inputs, { maples, split = true }, stage) =>
-        stage === 0
-          ? splitsAt(cuts, inputs)
-          : cutSplits(inputs, maples ?? clusterMaples(totalCost(inputs), slots), split),
+      splits: (inputs, { maples, split = true }) =>
+        cutSplits(inputs, maples ?? clusterMaples(totalCost(inputs), slots), split),
       juices: (bytes) => clusterJuices(bytes, slots),
       shuffle: CLUSTER_SHUFFLE,
     },
@@ -174,16 +176,17 @@ function costOfAll(files: InputFile[]): Steps<number> {
 }
 
 /**
- * `found` has the format of each of the `probed` inputs, or null if it could not be read. It throws a
- * `UsageError` if the user has asked for too few tasks to take the files.
+ * Gives all of a layout but its cuts, and the means to choose those. `found` has the format of each of the `probed`
+ * inputs, or null if it could not be read. Cutting throws a `UsageError` if the user has asked for too few tasks to
+ * take the files.
  */
-export function* layOut(
+export function* prepareLayout(
   job: RunningJob,
   nodes: Capacity[],
   probed: ProbedInput[],
   found: (InputFormat | null)[],
   data: JobData,
-): Steps<Layout> {
+): Steps<{ uncut: Layout; planning: Planning }> {
   const slots = slotCountOf(nodes);
   const { memory = Infinity } = wholeJobOptions(job.spec);
   // A run that is made again on another node comes out the same only with the same budget.
@@ -193,30 +196,25 @@ export function* layOut(
   const formats: Layout['formats'] = [];
   yield* forEachInSteps(probed, ({ index }, at) => found[at] && formats.push([index, found[at]]));
   const files = yield* inputFilesOf(job, formats);
-  const { splitRule, options } = firstStageOf(job.spec);
-  const needsCuts = files.length > 0 && splitRule === undefined;
-  const splits = needsCuts ? yield* cutByHolders(files, options, slots, new BlockLocations(data)) : [];
-  let index = 0;
-  const cuts = yield* mapInSteps(splits, (pieces): [number, number] => {
-    const { file, start } = pieces[0] as Piece;
-    index = files.indexOf(file, index);
-    return [index, start];
-  });
-  return { planVersion: PLAN_VERSION, nodeCount: nodes.length, slots, taskMemoryBytes, formats, cuts };
-}
-
-function* splitsAt(cuts: Layout['cuts'], files: InputFile[]): Steps<Piece[][]> {
-  const splits: Piece[][] = [];
-  for (const [index, [first, start]] of cuts.entries()) {
-    const [last, end] = cuts[index + 1] ?? [files.length, 0];
-    const pieces = yield* mapInSteps(files.slice(first, end === 0 ? last : last + 1), (file, offset) => ({
-      file,
-      start: offset === 0 ? start : 0,
-      end: first + offset === last ? end : file.sizeBytes,
-    }));
-    splits.push(pieces);
-  }
-  return splits;
+  const { stages } = job.spec;
+  const uncut = {
+    planVersion: PLAN_VERSION,
+    nodeCount: nodes.length,
+    slots,
+    taskMemoryBytes,
+    formats,
+    cuts: [],
+  };
+  const planning: Planning = {
+    stages,
+    files,
+    inputs: yield* keptInputsOf(job.sources),
+    slots,
+    hasLocalRuns: true,
+    cut: (pieces) => cutByHolders(pieces, firstStageOf(job.spec).options, slots, new BlockLocations(data)),
+    plan: (division) => planOf(job, { ...uncut, ...division }),
+  };
+  return { uncut, planning };
 }
 
 /** With several tasks to a slot, a node that dies or lags holds up little. But each task sorts its own keys. */
@@ -288,28 +286,28 @@ function* groupByHolders(
 
 /** If the user gave the number of tasks, the job gets exactly that many, cut as one machine would cut them. */
 function* cutByHolders(
-  files: InputFile[],
+  all: Piece[],
   { maples, split = true }: JobOptions,
   slots: number,
   locations: BlockLocations,
 ): Steps<Piece[][]> {
   if (maples !== undefined) {
-    const splits = yield* cutSplits(files, maples, split);
-    for (const pieces of splits) yield* checkListFits(pieces, files.length);
+    const splits = yield* cutPieces(all, maples, split);
+    for (const pieces of splits) yield* checkListFits(pieces, all.length);
     return splits;
   }
-  const wholeCost = yield* costOfAll(files);
+  const wholeCost = yield* sumInSteps(all, costOf);
   const count = clusterMaples(wholeCost, slots);
-  if (count === 1) return yield* cutSplits(files, count, split);
-  const parts = files
+  if (count === 1) return yield* cutPieces(all, count, split);
+  const parts = all
     .values()
-    .flatMap((file): HeldPiece[] =>
-      split && file.isSplittable
-        ? locations.blocksOf(file)
-        : [{ file, start: 0, end: file.sizeBytes, holders: locations.holdersOf([wholeFile(file)]) }],
+    .flatMap((piece): HeldPiece[] =>
+      split && piece.file.isSplittable
+        ? locations.blocksIn(piece)
+        : [{ ...piece, holders: locations.holdersOf([piece]) }],
     );
   const splitCost = wholeCost / count;
-  const sizeBytes = yield* sumInSteps(files, (file) => file.sizeBytes);
+  const sizeBytes = yield* sumInSteps(all, ({ start, end }) => end - start);
   const minBytes = Math.max(MIN_EXTRA_TASK_BYTES, sizeBytes / slots / MAX_LOCAL_SPLITS_PER_SLOT);
   const splits: Piece[][] = [];
   for (const { pieces, cost } of yield* groupByHolders(parts, splitCost, minBytes))
@@ -354,6 +352,15 @@ export class BlockLocations {
         end += sizeBytes;
         return { file, start: end - sizeBytes, end, holders: holderIds };
       });
+  }
+
+  /** Cuts the piece where its blocks end. */
+  blocksIn(piece: Piece): HeldPiece[] {
+    return [...this.#blocksUnder(piece)].map((block) => ({
+      ...block,
+      start: Math.max(block.start, piece.start),
+      end: Math.min(block.end, piece.end),
+    }));
   }
 
   /** The nodes that hold the most of these pieces. */

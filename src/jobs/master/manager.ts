@@ -16,8 +16,9 @@ import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent 
 import { firstStageOf, hasLateFiles, type JobSpec } from '../spec.ts';
 import type { Capacity } from '../worker-set.ts';
 import { Executors, steadyNowMs } from './executors.ts';
+import { entryToPlan } from './kept.ts';
 import { entriesOf, jsonLengthOf } from './large-commands.ts';
-import { inputsToProbe, layOut, setupOf } from './layout.ts';
+import { inputsToProbe, prepareLayout, setupOf } from './layout.ts';
 import { endingOf } from './outputs.ts';
 import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from './queue.ts';
 import { entryToCompleteBundle, withCurrentWriters } from './shipped.ts';
@@ -444,8 +445,17 @@ export class JobManager {
       table.running.has(job.id),
     );
     try {
-      const layout = await this.#runFor(job.id, layOut(job, capacities, probed, formats, table.data));
-      if (layout) await this.#commitUntilApplied({ type: 'jobs.plan', job: job.id, layout });
+      const prepared = await this.#runFor(
+        job.id,
+        prepareLayout(job, capacities, probed, formats, table.data),
+      );
+      const run = <Result>(steps: Steps<Result>): Promise<Result | undefined> => this.#runFor(job.id, steps);
+      const claim = executors.claim.bind(executors, job.id, [...nodes.keys()]);
+      // The entry is refused if work that it reuses has been dropped meanwhile.
+      while (prepared) {
+        const entry = await entryToPlan(table, job, prepared, { run, claim });
+        if (entry === undefined || !(await this.#commitUntilApplied(entry)).refusal) break;
+      }
     } catch (error) {
       if (!(error instanceof UsageError)) throw error;
       await this.#end(job.id, { state: 'failed', error: error.message, exitStatus: USAGE_STATUS }, []);

@@ -121,7 +121,7 @@ function* totalsOf(
   retries: number,
 ): Steps<JobTotals> {
   const { inputs, keyed } = sources;
-  const { nodeCount, slots } = layout as Layout;
+  const { nodeCount, slots, reuse } = layout as Layout;
   const inputBytes = yield* sumInSteps(inputs, ({ sizeBytes }) => sizeBytes);
   const maples = commits.all().filter(({ attempt }) => attempt.phase === 'maple');
   yield maples.length;
@@ -131,6 +131,7 @@ function* totalsOf(
     inputFiles: inputs.length,
     inputBytes: keyed?.version.sizeBytes ?? inputBytes,
     ...taskTotals,
+    reuse,
     nodes: nodeCount,
     threads: slots,
     retries,

@@ -8,7 +8,6 @@ import { NewerReleaseError, OperationError, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
 import { slicesOf } from '../../sdfs/batches.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
-import type { FileRange } from '../../workers/task.ts';
 import {
   CommitTable,
   slicesOfCommits,
@@ -16,12 +15,15 @@ import {
   type AttemptRecord,
   type TaskCommit,
 } from '../attempts.ts';
+import type { WantedRuns } from '../executor/kept-runs.ts';
 import type { CompletedBundle } from '../executor/methods.ts';
-import { parseLocator } from '../locators.ts';
+import { withLateFiles } from '../kept/work.ts';
+import { objectIdsOf } from '../locators.ts';
 import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
 import type { FailedAttempt } from '../report.ts';
 import { commandOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
 import { keyedSourceOf, type PinnedInput, type Sources } from './inputs.ts';
+import { KeptTable, type KeptJobEntry, type KeptTaskEntry } from './kept-table.ts';
 import { putListsBack, takeLongLists, type ListPart } from './large-commands.ts';
 import type { Layout } from './layout.ts';
 import { publish, type Output } from './outputs.ts';
@@ -70,7 +72,16 @@ export type JobCommand =
       recipe?: string | undefined;
       nowMs: number;
     } & Pick<JobView, 'matches' | 'skips'>)
-  | { type: 'jobs.plan'; job: string; layout: Layout }
+  /** The job starts with the `commits` that it reuses. It takes the place of the kept job that it `resumes`. */
+  | {
+      type: 'jobs.plan';
+      job: string;
+      layout: Layout;
+      commits?: TaskCommit[];
+      freedBelow?: number;
+      resumes?: string | undefined;
+    }
+  | { type: 'jobs.drop-kept'; jobs: string[]; tasks: string[] }
   | ({ type: 'jobs.progress'; job: string } & AttemptBatch)
   /** It also publishes the job's output and frees its scratch. Unless the job succeeds, its `dependents` fail. */
   | {
@@ -143,13 +154,22 @@ interface Tables {
   jobs: Map<string, JobEntry>;
   queued: Map<string, QueuedJob>;
   running: Map<string, RunningJob>;
+  kept: KeptTable;
   /** Of the large command that is arriving. */
   pieces: string[];
   parts: ListPart[];
 }
 
 function emptyTables(): Tables {
-  return { lastNumber: 0, jobs: new Map(), queued: new Map(), running: new Map(), pieces: [], parts: [] };
+  return {
+    lastNumber: 0,
+    jobs: new Map(),
+    queued: new Map(),
+    running: new Map(),
+    kept: new KeptTable(),
+    pieces: [],
+    parts: [],
+  };
 }
 
 function masterChanged(): RpcError {
@@ -172,6 +192,7 @@ export class JobTable {
   onChange: (record: JobRecord) => void = () => undefined;
   readonly data: JobData;
   #tables = emptyTables();
+  #wanted: { kept: KeptTable; version: string; runs: WantedRuns } | undefined;
 
   constructor(data: JobData) {
     this.data = data;
@@ -190,6 +211,10 @@ export class JobTable {
     return this.#tables.running;
   }
 
+  get kept(): KeptTable {
+    return this.#tables.kept;
+  }
+
   get isIdle(): boolean {
     return this.queued.size + this.running.size === 0;
   }
@@ -203,6 +228,19 @@ export class JobTable {
   isOver(id: string): boolean {
     const entry = this.jobs.get(id);
     return entry ? hasEnded(entry.record) : Number(id.slice('job-'.length)) <= this.#tables.lastNumber;
+  }
+
+  /** It is the same object until a job ends, or kept work is dropped. */
+  get wantedRuns(): WantedRuns {
+    const { kept, lastNumber } = this.#tables;
+    const version = `${this.endedCount} ${kept.version}`;
+    if (this.#wanted?.kept === kept && this.#wanted.version === version) return this.#wanted.runs;
+    const attemptIds = kept.attemptIds();
+    for (const { commits } of this.running.values())
+      for (const { attempt, isReused } of commits.all()) if (isReused) attemptIds.push(attempt.id);
+    const runs = { attemptIds, lastNumber, openJobs: [...this.running.keys(), ...this.queued.keys()] };
+    this.#wanted = { kept, version, runs };
+    return runs;
   }
 
   jobOfRequest(requestId: string): string | undefined {
@@ -245,6 +283,8 @@ export class JobTable {
         return this.#start(command);
       case 'jobs.plan':
         return this.#layOut(command);
+      case 'jobs.drop-kept':
+        return this.kept.drop(this.data, command);
       case 'jobs.progress':
         return this.#progress(command);
       case 'jobs.end':
@@ -307,7 +347,8 @@ export class JobTable {
     if (spec.bundle) this.data.release(job, [spec.bundle.fileId]);
     const shipped = spec.shipped?.map(({ source }) => ({ source }));
     const output = spec.output.kind === 'prefix' ? { ...spec.output, recipe } : spec.output;
-    this.#tables.queued.set(job, { ...queued, spec: { ...spec, bundle, shipped, output } });
+    const keys = spec.keys && withLateFiles(spec.keys, bundle.digest);
+    this.#tables.queued.set(job, { ...queued, spec: { ...spec, bundle, shipped, output, keys } });
   }
 
   /** A master that lists the inputs again starts from offset 0. What was pinned before stays so until the job ends. */
@@ -340,11 +381,14 @@ export class JobTable {
   }
 
   /** The first layout counts, unless another release made it. Its commits then fit none of the new tasks. */
-  #layOut({ job, layout }: CommandOf<'jobs.plan'>): void {
+  #layOut({ job, layout, commits = [], freedBelow = 0, resumes }: CommandOf<'jobs.plan'>): void {
     const running = this.running.get(job);
     if (running === undefined || running.layout?.planVersion === layout.planVersion) return;
+    if (resumes !== undefined) this.kept.handOver(this.data, resumes, job, objectIdsOf(commits, false));
     if (running.layout !== undefined) running.commits.discardFrom(0);
     running.layout = layout;
+    for (const commit of commits) running.commits.add({ ...commit, revision: running.commits.revision });
+    running.commits.freedBelow = freedBelow;
   }
 
   #progress({ job, commits, attempts, started = [], freesBelow }: CommandOf<'jobs.progress'>): void {
@@ -412,7 +456,9 @@ export class JobTable {
 
   #close(id: string, ending: Partial<JobRecord>, nowMs: number): void {
     const job = this.running.get(id) ?? this.queued.get(id);
-    const countersSoFar = ending.totals ? undefined : this.running.get(id)?.commits.counters();
+    const running = this.running.get(id);
+    const countersSoFar = ending.totals ? undefined : running?.commits.counters();
+    if (running) this.kept.add(this.data, running, ending.state === 'succeeded', nowMs);
     this.#tables.running.delete(id);
     this.#tables.queued.delete(id);
     const resultIds = ending.result?.map(({ fileId }) => fileId) ?? [];
@@ -463,22 +509,6 @@ export class JobTable {
     entry.record = { ...entry.record, ...changes };
     this.onChange(entry.record);
   }
-}
-
-/** Local runs have no object. */
-function objectIdsOf(commits: TaskCommit[], withSideFiles: boolean): string[] {
-  const ids: string[] = [];
-  const add = ({ path }: Pick<FileRange, 'path'>): void => {
-    const located = parseLocator(path);
-    if (located.kind === 'replicated') ids.push(located.fileId);
-  };
-  for (const { outcome } of commits) {
-    const { lines, runs, sideFiles } = outcome.result;
-    if (lines) add(lines);
-    runs?.forEach(add);
-    if (withSideFiles) sideFiles?.forEach(add);
-  }
-  return ids;
 }
 
 /** The objects that the job's client uploaded for it and that its tasks wrote, but not the files that it has pinned. */
@@ -551,12 +581,14 @@ type Chunk =
   | ['running', RunningRow<JobSpec>]
   | ['inputs', PinnedInput[]]
   | ['commits', TaskCommit[]]
+  | ['kept-job', KeptJobEntry]
+  | ['kept-tasks', KeptTaskEntry[]]
   /** Version 1 has these two in place of `queued` and `running`. */
   | ['waiting', [string, { spec: Version1Spec; sizeBytes: number }]]
   | ['active', RunningRow<Version1Spec>];
 
 /** It copies only the lists at once, and turns each chunk into text when that is asked for. */
-function writeSnapshot({ lastNumber, jobs, queued, running, pieces, parts }: Tables): Iterable<string> {
+function writeSnapshot({ lastNumber, jobs, queued, running, kept, pieces, parts }: Tables): Iterable<string> {
   const chunks: Chunk[] = [['head', { version: SNAPSHOT_VERSION, lastNumber }]];
   const addWithLists = (chunk: Chunk): void => {
     const taken = takeLongLists(chunk[1]);
@@ -583,6 +615,8 @@ function writeSnapshot({ lastNumber, jobs, queued, running, pieces, parts }: Tab
     for (const slice of slicesOf(inputs, ITEMS_PER_CHUNK)) chunks.push(['inputs', slice]);
     for (const slice of slicesOfCommits(commits.all())) chunks.push(['commits', slice]);
   }
+  for (const job of kept.jobs.values()) addWithLists(['kept-job', job]);
+  for (const task of kept.tasks.values()) addWithLists(['kept-tasks', [task]]);
   return chunks.values().map((chunk) => JSON.stringify(chunk));
 }
 
@@ -628,6 +662,12 @@ class SnapshotReader {
         return this.#addRunning({ ...value, spec: specFromVersion1(value.spec) });
       case 'inputs':
         this.#inputs.push(...value);
+        break;
+      case 'kept-job':
+        this.tables.kept.jobs.set(value.id, value);
+        break;
+      case 'kept-tasks':
+        for (const task of value) this.tables.kept.tasks.set(task.attempt.id, task);
         break;
       case 'commits':
         for (const commit of value) this.#commits.add(commit);

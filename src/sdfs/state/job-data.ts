@@ -147,6 +147,11 @@ export class JobData {
     }
   }
 
+  /** It passes over the ids that `from` does not hold. */
+  moveHolds(from: string, to: string, ids: readonly string[]): void {
+    this.#state.holds.move(from, to, ids);
+  }
+
   /** Gives up the holds. A file left with no name and no owner is freed after the readers' grace. This never throws. */
   release(owner: string, ids: readonly string[] = this.#state.holds.idsOf(owner)): void {
     for (const id of ids) this.#hooks.retire(this.#state.holds.remove(owner, id));

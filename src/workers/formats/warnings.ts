@@ -2,11 +2,9 @@
 
 import { quote } from '../../base/index.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
-import type { TaskResult, TaskWarning } from '../task.ts';
+import type { Findings, TaskWarning } from '../task.ts';
 import { hasColumns, isCsvName } from './csv.ts';
 import { CR, LF } from './lines.ts';
-
-export type InputFindings = Pick<TaskResult, 'header' | 'headerFile' | 'warnings'>;
 
 /** Matches an empty row, or the `sep=` line that tells Excel the delimiter. */
 const NO_COLUMNS = /^([\s,;|]*|"?sep=."?)$/i;
@@ -17,7 +15,7 @@ const MAX_TITLE_ROWS = 10;
 /** A line with fewer CRs than this draws no warning, because a short log line may well hold a few. */
 const MIN_SUSPECT_CRS = 10;
 
-export function compareHeaders(first: InputFindings, later: InputFindings): TaskWarning | undefined {
+export function compareHeaders(first: Findings, later: Findings): TaskWarning | undefined {
   if (first.header === undefined || later.header === undefined || first.header === later.header)
     return undefined;
   const message =
@@ -51,12 +49,26 @@ function checkLineEnds({ firstLines, hasGuessedLf, file }: PieceReader): TaskWar
   return { topic: 'line ends', message };
 }
 
-/** Adds a piece's warnings to `findings`, and its header if that is the task's first. The reader must be open. */
-export function inspectInput(findings: InputFindings, reader: PieceReader): void {
-  const own = { header: reader.header, headerFile: reader.file.name };
-  if (findings.header === undefined && own.header !== undefined) Object.assign(findings, own);
-  for (const warning of [compareHeaders(findings, own), checkHeader(reader), checkLineEnds(reader)]) {
+/** Adds the findings of later input. The first header counts, and the first warning of each topic. */
+export function addFindings(findings: Findings, later: Findings): void {
+  const { header, headerFile, warnings = [], rejects = [] } = later;
+  if (findings.header === undefined && header !== undefined) Object.assign(findings, { header, headerFile });
+  for (const warning of [compareHeaders(findings, later), ...warnings]) {
     if (warning && !findings.warnings?.some(({ topic }) => topic === warning.topic))
       findings.warnings = [...(findings.warnings ?? []), warning];
   }
+  for (const reject of rejects) {
+    findings.rejects ??= [];
+    findings.rejects.push(reject);
+  }
+}
+
+/** The reader must be open. */
+export function inspectInput(reader: PieceReader): Findings {
+  const { header, file } = reader;
+  const warnings = [checkHeader(reader), checkLineEnds(reader)].filter((warning) => warning !== undefined);
+  return {
+    ...(header !== undefined && { header, headerFile: file.name }),
+    ...(warnings.length > 0 && { warnings }),
+  };
 }

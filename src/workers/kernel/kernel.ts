@@ -29,6 +29,7 @@ interface KernelExports {
   ): void;
   spillTable(): void;
   openBlockWriter(buffer: number): void;
+  setMinBlocksPerRun(count: number): void;
   limitBlockWeight(limit: bigint): void;
   writeLines(start: number, end: number): void;
   closeBlock(): void;

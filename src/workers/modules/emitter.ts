@@ -85,10 +85,14 @@ export class Emitter {
     if (this.#error !== undefined) throw this.#error.thrown;
   }
 
-  /** Flushes the records, and makes any later `emit` throw, because its record would be lost silently. */
-  close(): void {
+  flush(): void {
     this.check();
     this.#writer.flush();
+  }
+
+  /** Flushes the records, and makes any later `emit` throw, because its record would be lost silently. */
+  close(): void {
+    this.flush();
     this.#error = { thrown: new Error('emit was called after its task ended. Await the work that calls it') };
   }
 

@@ -3,7 +3,7 @@
 // the parent's side, and ./module-process-main.ts is the child's.
 
 import type { Writable } from 'node:stream';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { KIB, MODULE_PROCESS_COMMAND, selfCommand } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { LineCutter } from '../formats/lines.ts';
@@ -17,7 +17,7 @@ import {
   type StartedChild,
 } from '../programs/child-process.ts';
 import { programEnvironment } from '../programs/environment.ts';
-import type { Outcome, RangesTask, Task, TaskFailure, TaskSettings } from '../task.ts';
+import type { Checkpoint, Outcome, RangesTask, Task, TaskFailure, TaskSettings } from '../task.ts';
 import type { ModuleMessage, ModuleRequest } from './module-process-main.ts';
 
 type ModuleProcessTask = Exclude<Task, RangesTask>;
@@ -55,6 +55,16 @@ function explainCrash(exit: ChildExit, stderrTail: Buffer, memoryKills: MemoryKi
   };
 }
 
+/**
+ * A module's checkpoint lacks the counters that it has reported on stderr, so it is of use only if there are none. What
+ * the module wrote there before the checkpoint has been read by the turn after the next.
+ */
+async function passOnCheckpoint(checkpoint: Checkpoint, attempt: Attempt): Promise<void> {
+  await nextTurn();
+  await nextTurn();
+  if (attempt.counters.size === 0 && !attempt.options.signal.aborted) attempt.saveCheckpoint(checkpoint);
+}
+
 export async function executeInModuleProcess(task: ModuleProcessTask, attempt: Attempt): Promise<Outcome> {
   const { requestInput, reserveBytes } = attempt.options;
   const workingFolder = attempt.workingFolder(task.settings.shippedFolder);
@@ -71,10 +81,13 @@ export async function executeInModuleProcess(task: ModuleProcessTask, attempt: A
   const messages = new LineCutter('lf', "The module's report");
   let outcome: Outcome | undefined;
   let stderrTail: Buffer = Buffer.alloc(0);
+  let checkpointPassed: Promise<void> | undefined;
   const receive = (message: ModuleMessage, channel: Writable): void => {
     if ('outcome' in message) outcome = message.outcome;
     else if ('inputRequest' in message)
       channel.write(`${JSON.stringify(requestInput?.(message.inputRequest))}\n`);
+    else if (message.heartbeat.checkpoint)
+      checkpointPassed = passOnCheckpoint(message.heartbeat.checkpoint, attempt).catch(() => undefined);
     else attempt.options.heartbeat(Object.assign(attempt.progress, { piece: undefined }, message.heartbeat));
   };
   const io: ChildIo = {
@@ -96,13 +109,16 @@ export async function executeInModuleProcess(task: ModuleProcessTask, attempt: A
   const exit = await withModuleProcess(task.settings, workingFolder, isOnNode, (started) =>
     runToExit(started, io),
   );
-  if (outcome?.state === 'succeeded') attempt.counters.addAll(outcome.counters);
-  return (
-    outcome ?? {
-      state: 'failed',
-      failure: { piece: attempt.progress.piece, ...explainCrash(exit, stderrTail, memoryKills) },
-    }
-  );
+  await checkpointPassed;
+  if (outcome?.state === 'succeeded') {
+    attempt.counters.addAll(outcome.counters);
+    return outcome;
+  }
+  const failure = outcome?.failure ?? {
+    piece: attempt.progress.piece,
+    ...explainCrash(exit, stderrTail, memoryKills),
+  };
+  return { state: 'failed', failure, checkpoint: attempt.checkpoint };
 }
 
 // On a node, each pool thread starts its next module process ahead of time, so that an attempt does not wait for it.

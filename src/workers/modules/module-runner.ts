@@ -99,6 +99,15 @@ export class ModuleRunner {
     return this.#context.phase !== 'combine';
   }
 
+  /** Whether the module may still emit records for lines that it has been given already. */
+  get hasFinish(): boolean {
+    return this.#stage.finish !== undefined;
+  }
+
+  flush(): void {
+    this.#emitter.flush();
+  }
+
   async finish(): Promise<void> {
     if (this.#hasHooks) await this.#call(() => this.#stage.finish?.(this.#emitter.emit, this.#context));
     this.#emitter.close();

@@ -10,11 +10,9 @@ import { FileWriter, readHead } from '../files.ts';
 import { packedFormatOf, withoutCompressionExtension } from '../formats/detect.ts';
 import { LF, LineCutter, type Chunks } from '../formats/lines.ts';
 import type { Sink } from '../io/sinks.ts';
-import { TaskError, type Program, type TaskSettings } from '../task.ts';
+import { TaskError, type ExternalProgram, type TaskSettings } from '../task.ts';
 import { MemoryKills, runChild, type ChildExit } from './child-process.ts';
 import { programEnvironment, variablesOf, type InputInfo } from './environment.ts';
-
-type ExternalProgram = Extract<Program, { kind: 'command' | 'executable' | 'words' }>;
 
 /** Linux reads no more of a `#!` line than this. */
 const SHEBANG_BYTES = 256;

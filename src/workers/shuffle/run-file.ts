@@ -49,6 +49,9 @@ export function damagedRun(path: string, position: number): TaskError {
  */
 export const MAX_INDEX_KEY_BYTES = 1024;
 
+/** Even a small task's runs get about this many blocks, so that their indexes have enough keys to cut even ranges from. */
+export const MIN_BLOCKS_PER_TASK = 256;
+
 export type IndexEntry = [firstKey: string, frameBytes: number, weight: number];
 
 function encodeIndex(entries: IndexEntry[]): Buffer {
@@ -71,13 +74,14 @@ export class RunFile implements BlockTarget {
   readonly #file: FileWriter;
   #index: IndexEntry[] = [];
   #partitions: Run['partitions'] = [];
-  #runStart = 0;
+  #runStart: number;
 
   /** The kernel has one block writer, so its blocks go to this file until another RunFile is made. */
   constructor(kernel: Kernel, attempt: Attempt, name: string) {
     this.#kernel = kernel;
     this.#attempt = attempt;
     this.#file = attempt.createFile(name);
+    this.#runStart = this.#file.sizeBytes;
     kernel.blockTarget = this;
     kernel.exports.openBlockWriter(kernel.regions.block.start + FRAME_HEADER_BYTES);
   }
@@ -155,6 +159,7 @@ export class TableSink implements Sink, KeyChecker {
     kernel.keyChecker = this;
     const { table } = kernel.regions;
     kernel.exports.openTable(table.start, table.end, foldCode(fold), hashPartitions, Math.random() * 2 ** 32);
+    this.setMinBlocks(MIN_BLOCKS_PER_TASK);
   }
 
   addLines(lines: Uint8Array): void {
@@ -203,6 +208,12 @@ export class TableSink implements Sink, KeyChecker {
 
   rejectBounds(start: number, end: number): never {
     throw invalidBounds(start >>> 0, end >>> 0);
+  }
+
+  /** A task that writes a run for each of many pieces gives each a share of the blocks. */
+  setMinBlocks(count: number): this {
+    this.#kernel.exports.setMinBlocksPerRun(count);
+    return this;
   }
 
   close(): TaskResult {

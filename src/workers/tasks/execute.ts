@@ -70,9 +70,15 @@ async function resultOf(task: Task, attempt: Attempt): Promise<TaskResult> {
 export async function executeTask(task: Task, attempt: Attempt): Promise<Outcome> {
   try {
     const result = { ...(await resultOf(task, attempt)), sideFiles: await findSideFiles(attempt) };
-    return { state: 'succeeded', result, counters: attempt.counters.exact() };
+    return {
+      state: 'succeeded',
+      result,
+      counters: attempt.counters.exact(),
+      checksum: attempt.checksumOf(result),
+    };
   } catch (error) {
-    return { state: 'failed', failure: { piece: attempt.progress.piece, ...toFailure(error) } };
+    const failure = { piece: attempt.progress.piece, ...toFailure(error) };
+    return { state: 'failed', failure, checkpoint: attempt.checkpoint };
   } finally {
     attempt.closeFiles();
   }

@@ -8,7 +8,7 @@ import { CHUNK_BYTES } from '../limits.ts';
 import { ModuleRunner, type ModuleProgram } from '../modules/module-runner.ts';
 import { aggregateLines } from '../programs/aggregate.ts';
 import { Executable } from '../programs/executable.ts';
-import { Groups, limitRuns, openMerge, type Merge } from '../shuffle/merge.ts';
+import { Groups, Merge, limitRuns, openMerge } from '../shuffle/merge.ts';
 import { withRecut, withoutSortKeys } from '../shuffle/recut.ts';
 import { RunFile, TableSink, UnsortedRunSink } from '../shuffle/run-file.ts';
 import { needsSortKeys } from '../shuffle/sort-keys.ts';
@@ -89,9 +89,21 @@ function copyIntoRun(kernel: Kernel, attempt: Attempt, blockWeight: number): Run
   return file.close();
 }
 
+function concatenate(task: JuiceTask, kernel: Kernel, attempt: Attempt): TaskResult {
+  const sink = openSink(task, kernel, attempt);
+  for (const slice of task.partition.slices) {
+    const merge = new Merge(kernel, attempt, { slices: [slice], range: {} }, (bytes) =>
+      attempt.addProgress(bytes),
+    );
+    for (const lines of merge.lines()) sink.addLines(lines);
+  }
+  return sink.close();
+}
+
 export async function runJuiceTask(task: JuiceTask, attempt: Attempt): Promise<TaskResult> {
   const { settings, combinedBy, juice, output, phase = 'juice' } = task;
   const kernel = kernelFor(settings, settings.memoryBytes);
+  if (task.concatenates) return concatenate(task, kernel, attempt);
   const merge = openMerge(kernel, attempt, task.partition, settings.memoryBytes, (bytes) =>
     attempt.addProgress(bytes),
   );

@@ -1,30 +1,26 @@
 // A maple task: passes one split through the maple program, into sorted runs or a file of lines.
 
-import { rmSync } from 'node:fs';
 import type { Attempt } from '../attempt.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../formats/detect.ts';
 import { LF } from '../formats/lines.ts';
-import { inspectInput, type InputFindings } from '../formats/warnings.ts';
+import { inspectInput } from '../formats/warnings.ts';
 import { WholeFileReader } from '../io/file-reader.ts';
 import { PieceReader } from '../io/piece-reader.ts';
-import { openLineSink, type Sink } from '../io/sinks.ts';
-import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import { ModuleRunner, type ModuleProgram } from '../modules/module-runner.ts';
 import { Executable } from '../programs/executable.ts';
 import { BadNumberError } from '../programs/fold.ts';
-import { limitRuns, openMerge } from '../shuffle/merge.ts';
-import { recutLines, withRecut, withSortKeys } from '../shuffle/recut.ts';
-import { TableSink } from '../shuffle/run-file.ts';
+import { recutLines } from '../shuffle/recut.ts';
 import {
   TaskError,
+  isExternal,
   toFailure,
+  type Findings,
   type MapleTask,
   type Piece,
-  type Run,
   type TaskFailure,
   type TaskResult,
 } from '../task.ts';
-import { juiceMerge } from './juice.ts';
+import { MapleOutput } from './maple-output.ts';
 import { findLineCuts, runScanTask } from './scan.ts';
 
 /** Runs the maple of a module that takes whole files. */
@@ -32,20 +28,22 @@ async function mapleWholeFiles(
   program: ModuleProgram,
   task: MapleTask,
   attempt: Attempt,
-  sink: Sink,
-): Promise<undefined> {
+  output: MapleOutput,
+): Promise<void> {
   const { pieces, settings, sniff } = task;
   const reader = new WholeFileReader(attempt);
   let runner: ModuleRunner | undefined;
   for (const [index, { file, start }] of pieces.entries()) {
     // If a file was cut into pieces, the piece that starts it reads all of it.
-    if (start > 0) continue;
-    // `enterPiece` sends a heartbeat, which costs as much as a small file does. It is needed only for a user's module,
-    // which might hang on a file.
-    if (program.source.kind === 'builtin') attempt.progress.piece = index;
-    else attempt.enterPiece(index);
-    runner ??= await ModuleRunner.start(program, 'maple', settings, attempt, sink, { file: file.name });
-    await runner.mapleFile(file.name, reader.chunksOf(file, (sniff ?? file).encoding));
+    if (start === 0) {
+      // `enterPiece` sends a heartbeat, which costs as much as a small file does. It is needed only for a user's
+      // module, which might hang on a file.
+      if (program.source.kind === 'builtin') attempt.progress.piece = index;
+      else attempt.enterPiece(index);
+      runner ??= await ModuleRunner.start(program, 'maple', settings, attempt, output, { file: file.name });
+      await runner.mapleFile(file.name, reader.chunksOf(file, (sniff ?? file).encoding));
+    }
+    await output.endPiece({}, runner);
   }
   attempt.enterPiece(undefined);
   await runner?.finish();
@@ -74,104 +72,67 @@ function readerOf(piece: Piece, task: MapleTask, attempt: Attempt): PieceReader 
 }
 
 /** Runs the maple on each piece in turn. A piece with no records is skipped, unless the maple is a Hadoop mapper. */
-async function maplePieces(task: MapleTask, attempt: Attempt, sink: Sink): Promise<InputFindings> {
-  const { maple, settings } = task;
-  if (maple?.kind === 'module' && maple.takesFiles) {
-    await mapleWholeFiles(maple, task, attempt, sink);
-    return {};
-  }
+async function maplePieces(task: MapleTask, attempt: Attempt, output: MapleOutput): Promise<void> {
+  const { maple, settings, pieces } = task;
+  if (maple?.kind === 'module' && maple.takesFiles) return mapleWholeFiles(maple, task, attempt, output);
   const { pairing } = settings;
-  const findings: InputFindings = {};
   let runner: ModuleRunner | undefined;
   let executable: Executable | undefined;
-  for (const [index, piece] of task.pieces.entries()) {
+
+  async function maplePiece(reader: PieceReader, piece: Piece): Promise<Findings> {
+    const hasRecords = await reader.open(task.hasHeaders);
+    const findings = inspectInput(reader);
+    if (!hasRecords && maple?.kind !== 'words') return findings;
+    reader.header ??= settings.header;
+    const input = { file: piece.file.name, header: reader.header, nominal: piece.nominal };
+    const records = hasRecords ? reader.lines() : [];
+    const chunks = pairing?.input ? recutLines(records, pairing.input) : records;
+    if (maple?.kind === 'module') {
+      runner ??= await ModuleRunner.start(maple, 'maple', settings, attempt, output, input);
+      await runner.maple(reader);
+    } else if (isExternal(maple)) {
+      executable ??= new Executable(maple, settings, attempt, output);
+      await executable.run(chunks, input);
+    } else {
+      for await (const lines of chunks) output.addLines(lines);
+    }
+    await reader.verify();
+    output.releaseHeld();
+    return findings;
+  }
+
+  for (let index = output.pieceCount; index < pieces.length; index++) {
+    const piece = pieces[index] as Piece;
     attempt.enterPiece(index);
     const reader = readerOf(piece, task, attempt);
-    const earlierTableLines = sink.lineCount ?? 0;
+    const earlierTableLines = output.lineCount;
+    let findings: Findings;
     try {
-      const hasRecords = await reader.open(task.hasHeaders);
-      inspectInput(findings, reader);
-      if (!hasRecords && maple?.kind !== 'words') continue;
-      reader.header ??= settings.header;
-      const input = { file: piece.file.name, header: reader.header, nominal: piece.nominal };
-      const records = hasRecords ? reader.lines() : [];
-      const chunks = pairing?.input ? recutLines(records, pairing.input) : records;
-      if (maple?.kind === 'module') {
-        runner ??= await ModuleRunner.start(maple, 'maple', settings, attempt, sink, input);
-        await runner.maple(reader);
-      } else if (maple?.kind === 'command' || maple?.kind === 'executable' || maple?.kind === 'words') {
-        executable ??= new Executable(maple, settings, attempt, sink);
-        await executable.run(chunks, input);
-      } else {
-        for await (const lines of chunks) sink.addLines(lines);
-      }
-      await reader.verify();
+      findings = await maplePiece(reader, piece);
     } catch (error) {
       if (error instanceof BadNumberError) {
         const readAgain = (): PieceReader => readerOf(piece, task, attempt);
         throw await locateBadNumber(error, { task, piece, earlierTableLines, readAgain });
       }
       const failure = toFailure(error);
+      await output.saveFinishedPieces();
       throw new TaskError(failure.remedy, failure.message, { ...failure, line: attempt.currentLine?.() });
     } finally {
       reader.close();
     }
+    await output.endPiece(findings, runner);
   }
   attempt.enterPiece(undefined);
   await runner?.finish();
-  return findings;
-}
-
-/** Passes runs through the combiner and sorts its output again, as it may print keys in any order. */
-async function combineRuns(
-  task: MapleTask,
-  runs: Run[],
-  kernel: Kernel,
-  attempt: Attempt,
-  openOutput: () => Sink,
-): Promise<TaskResult> {
-  const { settings, maple, combine } = task;
-  const merge = openMerge(kernel, attempt, { slices: runs, range: {} }, settings.memoryBytes, () =>
-    attempt.noteActivity(),
-  );
-  const sink = openOutput();
-  await juiceMerge(merge, { phase: 'combine', program: combine, maple, settings }, attempt, sink);
-  for (const path of new Set(runs.map((run) => run.path))) rmSync(path);
-  return sink.close();
 }
 
 export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<TaskResult> {
-  const { settings, output, combine } = task;
-  if (output.kind === 'scan')
-    return output.count ? findLineCuts(task.pieces, output.count, attempt) : runScanTask(task, attempt);
-  if (output.kind === 'lines') {
-    const sink = withRecut(openLineSink(output, settings, attempt), output.part && settings.pairing?.maple);
-    const findings = await maplePieces(task, attempt, sink);
-    return { ...sink.close(), ...findings };
-  }
-  const kernel = kernelFor(settings, settings.memoryBytes);
-  const combinerFold = combine?.kind === 'fold' ? combine.fold : undefined;
-  const fold = combine === undefined ? task.juiceFold : combinerFold;
-  const keyed = (table: Sink, role: 'maple' | 'combine'): Sink =>
-    withSortKeys(table, settings.pairing, role, output.hashPartitions);
-  const tablePartitions = output.isCutLater ? 0 : output.hashPartitions;
-  const openTable = (): Sink => new TableSink(kernel, attempt, 'runs', tablePartitions, fold);
-  const finish = ({ runs = [] }: TaskResult): TaskResult => ({
-    runs: limitRuns(kernel, attempt, runs, output, settings.memoryBytes),
-    ...findings,
-  });
-  // The key table applies a fold itself. Any other combiner is a program, which reads the task's sorted output.
-  const needsCombinePass = combine !== undefined && fold === undefined;
-  const sink = keyed(
-    needsCombinePass ? new TableSink(kernel, attempt, 'uncombined', 0) : openTable(),
-    'maple',
-  );
-  const findings = await maplePieces(task, attempt, sink);
-  const { runs = [] } = sink.close();
-  if (!needsCombinePass || runs.length === 0) return finish({ runs });
-  const withHeader = { ...task, settings: { ...settings, header: findings.header ?? settings.header } };
-  const openOutput = (): Sink => keyed(openTable(), 'combine');
-  return finish(await combineRuns(withHeader, runs, kernel, attempt, openOutput));
+  const format = task.output;
+  if (format.kind === 'scan')
+    return format.count ? findLineCuts(task.pieces, format.count, attempt) : runScanTask(task, attempt);
+  const output = new MapleOutput(task, format, attempt);
+  await maplePieces(task, attempt, output);
+  return output.finish();
 }
 
 // The rest of this file finds the line of input that a value came from, after a fold has refused the value.

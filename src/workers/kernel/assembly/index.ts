@@ -7,4 +7,5 @@ export { closeBlock, limitBlockWeight, openBlockWriter, setKeyRange, writeLines 
 export { addKeys, addLines } from './input';
 export { addMergeSource, mergeGroups, mergeIntoBlocks, mergeLines, startMerge } from './merge';
 export { separator, setRecordFormat } from './records';
+export { setMinBlocksPerRun } from './spill';
 export { openTable, spillTable } from './table';

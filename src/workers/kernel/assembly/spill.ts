@@ -32,12 +32,15 @@ import {
   valueRepeats,
 } from './values';
 
-/** Even a small run gets about this many blocks, so that its index has enough keys to cut even ranges from. */
-const MIN_BLOCKS_PER_RUN: u64 = 256;
 const PREFETCH_BYTES: u32 = 32 * ITEM_BYTES;
 const totalTail = memory.data(160);
 
 let itemsEnd: usize = 0;
+let minBlocksPerRun: u64 = 1;
+
+export function setMinBlocksPerRun(count: u32): void {
+  minBlocksPerRun = count;
+}
 
 function stateOf(key: Item): i32 {
   const inLongKey = key.start - LONG_KEY_BYTES + offsetof<LongKey>('state');
@@ -169,7 +172,7 @@ function writePartitions(partitions: u32): void {
 export function writeRun(partitions: u32, lastLongKey: usize): void {
   collectKeys(lastLongKey);
   if (partitions == 0) {
-    limitBlockWeight(weighKeys() / MIN_BLOCKS_PER_RUN + 1);
+    limitBlockWeight(weighKeys() / minBlocksPerRun + 1);
     writeKeys(arenaTop, itemsEnd);
   } else {
     writePartitions(partitions);

@@ -1,0 +1,298 @@
+// Where a maple's lines go: through the key table and the combiner into runs, or into a file of lines.
+//
+// Between two pieces the output can be flushed, so that its file has all of the work so far. That makes a unit, which
+// an incremental job can reuse without the task's other pieces, or a checkpoint, which outlasts a failure of the task.
+
+import { rmSync } from 'node:fs';
+import { MIB, type Fold } from '../../base/index.ts';
+import type { Attempt } from '../attempt.ts';
+import { readFileAt, sizeInChecksum } from '../files.ts';
+import { addFindings } from '../formats/warnings.ts';
+import { openLineSink, type Sink } from '../io/sinks.ts';
+import { kernelFor, type Kernel } from '../kernel/kernel.ts';
+import type { ModuleRunner } from '../modules/module-runner.ts';
+import { joinUnits, outputPathOf, withOutputPath } from '../results.ts';
+import { limitRuns, openMerge } from '../shuffle/merge.ts';
+import { withRecut, withSortKeys } from '../shuffle/recut.ts';
+import { MIN_BLOCKS_PER_TASK, TableSink, UnsortedRunSink } from '../shuffle/run-file.ts';
+import {
+  TaskError,
+  isExternal,
+  type Checkpoint,
+  type Counters,
+  type FileRange,
+  type Findings,
+  type LinesOutput,
+  type MapleTask,
+  type Run,
+  type RunsOutput,
+  type TaskResult,
+  type Unit,
+} from '../task.ts';
+import { juiceMerge } from './juice.ts';
+
+/** A flush makes a task sort some keys twice, so a task works this many times as long between two checkpoints. */
+const WORK_PER_CHECKPOINT = 50;
+/** Until a checkpoint has been timed, its cost is estimated from the bytes that the program has written. */
+const MIN_CHECKPOINT_MS = 1;
+const MAX_FIRST_CHECKPOINT_MS = 5;
+const CHECKPOINT_MS_PER_BYTE = 4 / MIB;
+/** Each checkpoint lists all the runs so far, so they get rarer as a task ages. */
+const MIN_INTERVAL_BY_AGE = 1 / 50;
+const MAX_HELD_BYTES = 16 * MIB;
+const MIN_BLOCKS_PER_UNIT = 4;
+
+export class MapleOutput implements Sink {
+  /** How many of the task's pieces have ended. */
+  pieceCount = 0;
+  readonly #task: MapleTask;
+  readonly #format: LinesOutput | RunsOutput;
+  readonly #attempt: Attempt;
+  readonly #kernel: Kernel | undefined;
+  #sink: Sink | undefined;
+
+  /** These have the work of the pieces up to the last flush. */
+  readonly #runs: Run[] = [];
+  readonly #units: Unit[] = [];
+  #lines: Pick<TaskResult, 'lines' | 'part'> = {};
+  #flushedCount = 0;
+  #spills = 0;
+  /** These two are as they were at the end of the last piece. */
+  readonly #findings: Findings = {};
+  #counters: Counters = [];
+
+  /**
+   * The current piece's lines, while the sink has finished pieces that are not flushed. If the piece fails, those can
+   * then still be saved without its lines.
+   */
+  #held: Buffer[] | undefined;
+  #heldBytes = 0;
+  #writtenBytes = 0;
+  readonly #startedMs = performance.now();
+  #savedMs = this.#startedMs;
+  #checkpointMs: number | undefined;
+
+  constructor(task: MapleTask, format: LinesOutput | RunsOutput, attempt: Attempt) {
+    const { settings, checkpoint } = task;
+    this.#task = task;
+    this.#format = format;
+    this.#attempt = attempt;
+    this.#kernel = format.kind === 'runs' ? kernelFor(settings, settings.memoryBytes) : undefined;
+    if (checkpoint) this.#restore(checkpoint);
+  }
+
+  get fold(): Fold | undefined {
+    return this.#open().fold;
+  }
+
+  get lineCount(): number {
+    return this.#sink?.lineCount ?? 0;
+  }
+
+  addLines(lines: Uint8Array): void {
+    this.#writtenBytes += lines.length;
+    if (this.#held === undefined) return this.#open().addLines(lines);
+    this.#held.push(Buffer.from(lines));
+    this.#heldBytes += lines.length;
+    if (this.#heldBytes > Math.min(MAX_HELD_BYTES, this.#task.settings.memoryBytes / 4)) this.releaseHeld();
+  }
+
+  addKeys(bytes: Uint8Array, bounds: Uint32Array, tail: Uint8Array): boolean {
+    this.#writtenBytes += bytes.length;
+    return this.#open().addKeys?.(bytes, bounds, tail) ?? false;
+  }
+
+  /** Call it when a piece's program has succeeded. It throws if a fold refuses one of the lines. */
+  releaseHeld(): void {
+    const held = this.#held ?? [];
+    this.#held = undefined;
+    this.#heldBytes = 0;
+    for (const lines of held) this.#open().addLines(lines);
+  }
+
+  /** `runner` is the module's, if the maple is one and has been started. */
+  async endPiece(findings: Findings, runner: ModuleRunner | undefined): Promise<void> {
+    const { makesUnits, savesProgress, maple, pieces } = this.#task;
+    const { counters } = this.#attempt;
+    this.pieceCount++;
+    addFindings(this.#findings, findings);
+    if (makesUnits) {
+      const runCount = await this.#flush(findings.header);
+      this.#units.push({ runCount, ...findings, ...(counters.size > 0 && { counters: counters.exact() }) });
+      counters.clear();
+    }
+    if (!savesProgress || runner?.hasFinish || this.pieceCount === pieces.length) return;
+    if (this.#isCheckpointDue()) {
+      runner?.flush();
+      await this.#saveCheckpoint();
+    }
+    if (!isExternal(maple)) return;
+    this.#counters = counters.exact();
+    if (this.#flushedCount < this.pieceCount) this.#held ??= [];
+  }
+
+  /** Call it when a piece has failed. It never throws, because the piece's failure is the one to report. */
+  async saveFinishedPieces(): Promise<void> {
+    const { savesProgress, makesUnits } = this.#task;
+    const attempt = this.#attempt;
+    const isSaved = this.pieceCount === (attempt.checkpoint?.pieceCount ?? 0);
+    if (!savesProgress || isSaved || (!makesUnits && this.#held === undefined)) return;
+    attempt.stopHeartbeats();
+    attempt.counters.clear();
+    attempt.counters.addAll(this.#counters);
+    // The sink of a unit has only lines of the piece that failed.
+    if (makesUnits) this.#sink = undefined;
+    await this.#saveCheckpoint().catch(() => undefined);
+  }
+
+  close(): TaskResult {
+    return this.#resultSoFar();
+  }
+
+  async finish(): Promise<TaskResult> {
+    const { settings, makesUnits } = this.#task;
+    const format = this.#format;
+    // Even a task with no lines makes its file.
+    if (format.kind === 'lines') this.#open();
+    await this.#flush(this.#findings.header);
+    if (makesUnits) this.#attempt.counters.addAll(joinUnits(this.#units).counters);
+    const result = this.close();
+    if (format.kind === 'lines') return result;
+    const runs = limitRuns(this.#kernel as Kernel, this.#attempt, this.#runs, format, settings.memoryBytes);
+    return { ...result, runs };
+  }
+
+  /** The key table applies a fold itself. Any other combiner is a program, which reads the table's sorted output. */
+  get #needsCombinePass(): boolean {
+    const { combine } = this.#task;
+    return this.#format.kind === 'runs' && combine !== undefined && combine.kind !== 'fold';
+  }
+
+  #open(): Sink {
+    this.#sink ??= this.#openSink('maple');
+    return this.#sink;
+  }
+
+  #openSink(role: 'maple' | 'combine'): Sink {
+    const { settings, combine, juiceFold, makesUnits, pieces } = this.#task;
+    const [format, attempt, kernel] = [this.#format, this.#attempt, this.#kernel as Kernel];
+    if (format.kind === 'lines')
+      return withRecut(openLineSink(format, settings, attempt), format.part && settings.pairing?.maple);
+    if (format.isUnsorted) return new UnsortedRunSink(kernel, attempt);
+    const combinerFold = combine?.kind === 'fold' ? combine.fold : undefined;
+    const fold = combine === undefined ? juiceFold : combinerFold;
+    const table =
+      role === 'maple' && this.#needsCombinePass
+        ? new TableSink(kernel, attempt, 'uncombined', 0)
+        : new TableSink(kernel, attempt, 'runs', format.isCutLater ? 0 : format.hashPartitions, fold);
+    if (makesUnits)
+      table.setMinBlocks(Math.max(MIN_BLOCKS_PER_UNIT, Math.ceil(MIN_BLOCKS_PER_TASK / pieces.length)));
+    return withSortKeys(table, settings.pairing, role, format.hashPartitions);
+  }
+
+  /** Returns how many runs it has added. `header` is what a combiner gets. */
+  async #flush(header: string | undefined): Promise<number> {
+    const sink = this.#sink;
+    this.#sink = undefined;
+    const { runs = [], ...lines } = sink?.close() ?? {};
+    const added = this.#needsCombinePass && runs.length > 0 ? await this.#combine(runs, header) : runs;
+    for (const run of added) this.#runs.push(run);
+    this.#spills += Math.max(0, added.length - 1);
+    if (sink !== undefined) this.#lines = lines;
+    this.#flushedCount = this.pieceCount;
+    return added.length;
+  }
+
+  /** Passes runs through the combiner and sorts its output again, as it may print keys in any order. */
+  async #combine(runs: Run[], header: string | undefined): Promise<Run[]> {
+    const { maple, combine } = this.#task;
+    const settings = { ...this.#task.settings, header: header ?? this.#task.settings.header };
+    const attempt = this.#attempt;
+    const merge = openMerge(
+      this.#kernel as Kernel,
+      attempt,
+      { slices: runs, range: {} },
+      settings.memoryBytes,
+      () => attempt.noteActivity(),
+    );
+    const sink = this.#openSink('combine');
+    await juiceMerge(merge, { phase: 'combine', program: combine, maple, settings }, attempt, sink);
+    rmSync((runs[0] as Run).path);
+    return sink.close().runs ?? [];
+  }
+
+  #resultSoFar(): TaskResult {
+    const { pieces, makesUnits } = this.#task;
+    const [start, end] = [pieces[0]?.quoting?.start, pieces[this.pieceCount - 1]?.quoting?.end];
+    return {
+      ...(this.#format.kind === 'lines' ? this.#lines : { runs: [...this.#runs] }),
+      ...(this.#spills > 0 && { spills: this.#spills }),
+      ...structuredClone(this.#findings),
+      ...(makesUnits && { units: [...this.#units] }),
+      ...((start ?? end) !== undefined && { quoting: { start, end } }),
+    };
+  }
+
+  #isCheckpointDue(): boolean {
+    const nowMs = performance.now();
+    const estimateMs = Math.min(this.#writtenBytes * CHECKPOINT_MS_PER_BYTE, MAX_FIRST_CHECKPOINT_MS);
+    const costMs = Math.max(this.#checkpointMs ?? estimateMs, MIN_CHECKPOINT_MS);
+    const intervalMs = Math.max(
+      WORK_PER_CHECKPOINT * costMs,
+      MIN_INTERVAL_BY_AGE * (nowMs - this.#startedMs),
+    );
+    return nowMs - this.#savedMs >= intervalMs;
+  }
+
+  async #saveCheckpoint(): Promise<void> {
+    const attempt = this.#attempt;
+    const beganMs = performance.now();
+    this.#held = undefined;
+    await this.#flush(this.#findings.header);
+    const result = this.#resultSoFar();
+    const counters = this.#task.makesUnits ? joinUnits(this.#units).counters : attempt.counters.exact();
+    attempt.saveCheckpoint({
+      pieceCount: this.pieceCount,
+      result,
+      counters,
+      checksum: attempt.checksumOf(result),
+    });
+    this.#savedMs = performance.now();
+    this.#checkpointMs = this.#savedMs - beganMs;
+  }
+
+  /** Copies the checkpoint's output, so that this attempt's file has the whole of the task's. */
+  #restore(checkpoint: Checkpoint): void {
+    const { pieceCount, counters, checksum = '' } = checkpoint;
+    const attempt = this.#attempt;
+    const source = outputPathOf(checkpoint.result);
+    const file = attempt.createFile(this.#format.kind);
+    if (source !== undefined)
+      copyRange({ path: source, start: 0, end: sizeInChecksum(checksum) }, file, attempt);
+    const result = withOutputPath(checkpoint.result, file.path);
+    if (source !== undefined && attempt.checksumOf(result) !== checksum)
+      throw new TaskError('retry', `The temporary file ${source} is damaged.`, { badInput: source });
+    for (const run of result.runs ?? []) this.#runs.push(run);
+    for (const unit of result.units ?? []) this.#units.push(unit);
+    this.#lines = { lines: result.lines };
+    this.pieceCount = this.#flushedCount = pieceCount;
+    addFindings(this.#findings, result);
+    if (!this.#task.makesUnits) attempt.counters.addAll(counters);
+    for (const { start, end } of this.#task.pieces.slice(0, pieceCount))
+      attempt.progress.bytesDone += end - start;
+    attempt.saveCheckpoint({ ...checkpoint, result });
+  }
+}
+
+function copyRange(
+  { path, start, end }: FileRange,
+  target: { write(bytes: Buffer): void },
+  attempt: Attempt,
+): void {
+  const buffer = Buffer.allocUnsafe(MIB);
+  for (let at = start; at < end; at += MIB) {
+    const wanted = buffer.subarray(0, end - at);
+    target.write(wanted.subarray(0, readFileAt(path, wanted, at)));
+    attempt.noteActivity();
+  }
+}
