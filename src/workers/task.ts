@@ -393,6 +393,8 @@ export interface TaskFailure {
   signal?: string;
   /** The path of an input that is missing or damaged. */
   badInput?: string;
+  /** The input files that cannot be decoded, starting with the one that stopped the task. */
+  damagedFiles?: { file: string; error: string }[];
   isDiskFull?: boolean;
   /** The disk was full, and its node has made room on it since. */
   hasMadeRoom?: boolean;

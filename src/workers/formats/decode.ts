@@ -4,7 +4,7 @@ import { Readable, pipeline, type Transform } from 'node:stream';
 import zlib from 'node:zlib';
 import { causeOf } from '../../base/index.ts';
 import { CHUNK_BYTES } from '../limits.ts';
-import { TaskError, type Compression, type InputFile } from '../task.ts';
+import { TaskError, type Compression, type InputFile, type TaskFailure } from '../task.ts';
 import { FORMAT_HEAD_BYTES, innerRefusalOf, textFormatOf } from './detect.ts';
 import type { Chunks } from './lines.ts';
 
@@ -31,8 +31,8 @@ const XZ_DAMAGE: Record<string, string> = {
 };
 
 /** The error has the code DAMAGED, by which a `mapleFile` can tell that it may skip the file and go on. */
-function undecodable(message: string): TaskError {
-  return Object.assign(new TaskError('stop', message), { code: 'DAMAGED' });
+function undecodable(message: string, details?: Partial<TaskFailure>): TaskError {
+  return Object.assign(new TaskError('stop', message, details), { code: 'DAMAGED' });
 }
 
 async function* decompressBzip2(compressed: Iterator<Buffer>): AsyncGenerator<Buffer> {
@@ -147,9 +147,10 @@ async function* decompressFile(
     yield* DECODERS[compression](copies(raw), file.name);
   } catch (error) {
     if (error instanceof TaskError) throw error;
-    throw undecodable(
-      `${file.name} is damaged or cut short (${compression}: ${causeOf(error)}). Get a whole copy of it.`,
-    );
+    const damage = `damaged or cut short (${compression}: ${causeOf(error)})`;
+    throw undecodable(`${file.name} is ${damage}. Get a whole copy of it.`, {
+      damagedFiles: [{ file: file.name, error: damage }],
+    });
   }
 }
 
