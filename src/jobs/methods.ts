@@ -8,6 +8,7 @@ import type { Fold } from '../base/index.ts';
 import { defineMethod } from '../net/method.ts';
 import type { Skips } from '../sdfs/input-rule.ts';
 import type { Counters, OutputCompression, TaskFailure } from '../workers/task.ts';
+import type { KeptListing, KeptTotals } from './kept/listing.ts';
 import type { Priority } from './options.ts';
 import type { PhaseKind } from './plan.ts';
 import type { FailedAttempt, TaskTotals } from './report.ts';
@@ -247,3 +248,12 @@ export const locateLogs = defineMethod<{ id: string; attempts: AttemptLocation[]
   'jobs.locate-logs',
   z.object({ id, task: id.optional() }),
 );
+
+/** As `Submission.user` has it. */
+const user = z.string().max(256);
+
+/** The work that the cluster keeps of this user's jobs, for `--resume` and `--incremental`. */
+export const listKept = defineMethod<KeptListing>()('jobs.list-kept', z.object({ user }));
+
+/** Drops that work, and answers with how much it was. A running job keeps what it uses. */
+export const clearKept = defineMethod<KeptTotals>()('jobs.clear-kept', z.object({ user }));
