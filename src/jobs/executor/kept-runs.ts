@@ -1,8 +1,9 @@
 // The local runs that a node keeps beyond their job, for `--resume` and `--incremental`. Each finished attempt's file
 // gets a second name here, which stays for as long as the Raft log lists the attempt as kept work.
 
+import { existsSync, statSync } from 'node:fs';
 import { link, mkdir, rm, stat } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { namesIn } from '../../base/index.ts';
 import { sizeInChecksum } from '../../workers/files.ts';
 import { ownerNameOf } from './scratch.ts';
@@ -14,13 +15,21 @@ export interface WantedRuns {
   lastNumber: number;
 }
 
+function folderFor(tmp: string, dataFolder: string): string {
+  const deviceOf = (path: string): number =>
+    existsSync(path) ? statSync(path).dev : deviceOf(dirname(path));
+  return deviceOf(tmp) === deviceOf(dataFolder)
+    ? join(dataFolder, 'kept-runs')
+    : join(tmp, `${ownerNameOf(dataFolder)}.kept`);
+}
+
 export class KeptRuns {
   readonly #folder: string;
   /** The ids of the attempts that each job has claimed. */
   readonly #claims = new Map<string, Set<string>>();
 
   constructor(tmp: string, dataFolder: string) {
-    this.#folder = join(tmp, `${ownerNameOf(dataFolder)}.kept`);
+    this.#folder = folderFor(tmp, dataFolder);
   }
 
   /** It never throws, because runs that cannot be kept are only made again. */
