@@ -5,6 +5,8 @@ const SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP'];
 export class Interruption extends Error {
   /** A command clears this if its work goes on without it, so that `Cancelled.` is not printed. */
   cancelsWork = true;
+  /** Printable lines to follow `Cancelled.` */
+  advice: string[] = [];
   readonly #signal: NodeJS.Signals;
 
   constructor(signal: NodeJS.Signals) {
@@ -18,7 +20,7 @@ export class Interruption extends Error {
 
   /** Dies of the signal, which is how a shell learns to stop the script that ran the command. */
   endProcess(): void {
-    if (this.cancelsWork) process.stderr.write('Cancelled.\n');
+    if (this.cancelsWork) process.stderr.write(`${['Cancelled.', ...this.advice].join('\n')}\n`);
     process.removeAllListeners(this.#signal);
     process.kill(process.pid, this.#signal);
   }

@@ -13,23 +13,28 @@ export interface Progress {
   /** It is undefined for a pipe. */
   totalBytes: number | undefined;
   startedMs: number;
+  /** The part of `doneBytes` that took no time, and so counts towards neither the speed nor the time left. */
+  reusedBytes?: number | undefined;
   /** Such as `3/8 tasks`. */
   count?: string;
   /** A second line. The caller has passed it through `printable`. */
   status?: string;
 }
 
-function describe({ label, doneBytes, totalBytes, startedMs, count, status }: Progress): string {
+export function describeBar(progress: Progress): string {
+  const { label, doneBytes, totalBytes, reusedBytes = 0, startedMs, count, status } = progress;
   const elapsedMs = performance.now() - startedMs;
   const fraction = totalBytes ? doneBytes / totalBytes : 0;
+  const bytesPerMs = (doneBytes - reusedBytes) / elapsedMs;
+  const leftBytes = (totalBytes ?? 0) - doneBytes;
   const filled = Math.floor(fraction * BAR_CELLS);
   const bar = colour.green('█'.repeat(filled)) + colour.dim('░'.repeat(BAR_CELLS - filled));
   const parts = [
     colour.bold(label),
     totalBytes ? `${bar}  ${Math.floor(fraction * 100)}%` : formatSize(doneBytes),
     count,
-    doneBytes > 0 && `${formatSize((doneBytes * 1000) / elapsedMs)}/s`,
-    fraction > 0 && fraction < 1 && `${formatDuration(elapsedMs / fraction - elapsedMs)} left`,
+    bytesPerMs > 0 && `${formatSize(bytesPerMs * 1000)}/s`,
+    bytesPerMs > 0 && leftBytes > 0 && `${formatDuration(leftBytes / bytesPerMs)} left`,
   ];
   return parts.filter(Boolean).join('  ') + (status ? `\n${colour.dim(status)}` : '');
 }
@@ -43,7 +48,7 @@ export class ProgressBar {
   constructor(current: () => Progress | undefined) {
     this.#timer = setInterval(() => {
       const progress = current();
-      if (progress) this.#draw(describe(progress));
+      if (progress) this.#draw(describeBar(progress));
     }, REDRAW_INTERVAL_MS);
   }
 

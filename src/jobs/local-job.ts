@@ -16,7 +16,14 @@ import { LocalKeeper } from './kept/local-keeper.ts';
 import { runPhase, runPlan, type LocalResources } from './local.ts';
 import type { JobOptions } from './options.ts';
 import { planRun, retryLimitsOf, type Job, type Phase } from './plan.ts';
-import { RemarkCollector, describeClash, sideFilesOf, taskTotalsOf, type TaskTotals } from './report.ts';
+import {
+  RemarkCollector,
+  describeClash,
+  reusedWorkOf,
+  sideFilesOf,
+  taskTotalsOf,
+  type TaskTotals,
+} from './report.ts';
 import { firstStageOf, wholeJobOptions, type JobSpec } from './spec.ts';
 
 export interface LocalJobContext extends LocalResources {
@@ -67,6 +74,7 @@ class LocalJob {
     const opened = await this.#openInputs();
     this.#keeper = isolation === undefined ? LocalKeeper.open(this.#spec, this.#context.scratch) : undefined;
     const { job, commits: reused, report } = (await this.#keeper?.start(opened, signal)) ?? { job: opened };
+    observer.jobStarted?.({ ...reusedWorkOf(reused?.all() ?? []), reuse: report });
     const plan = isolation === undefined ? planRun(job) : planIsolated(job, isolation);
     const { commits, results, retryCount } = await runPlan(plan, this.#context, {
       commits: reused,

@@ -22,7 +22,7 @@ import type { JobRun, JobSetup, Verdict } from './job-run.ts';
 import { formOf } from './kept/work.ts';
 import type { PhaseProgress } from './methods.ts';
 import type { Phase, Plan } from './plan.ts';
-import { JobFailure } from './report.ts';
+import { JobFailure, type ReusedWork } from './report.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from './scheduler.ts';
 import type { Scratch } from './scratch.ts';
 
@@ -33,6 +33,8 @@ const MAX_TICK_GAP_MS = 2000;
 
 /** What a job tells whoever is waiting for it. */
 export interface JobObserver {
+  /** The inputs are open, and the first tasks are about to run. */
+  jobStarted?(work: ReusedWork): void;
   /** It is called several times a second. */
   progressed?(progress: PhaseProgress): void;
   /** It is called as often, with `PhaseProgress.idleAdvice`. */

@@ -11,7 +11,7 @@ import type { Counters, OutputCompression, TaskFailure } from '../workers/task.t
 import type { KeptListing, KeptTotals } from './kept/listing.ts';
 import type { Priority } from './options.ts';
 import type { PhaseKind } from './plan.ts';
-import type { FailedAttempt, TaskTotals } from './report.ts';
+import type { FailedAttempt, ReusedWork, TaskTotals } from './report.ts';
 import { jobSpecSchema } from './spec-schema.ts';
 import type { IndexOutline, Submission, commandOf } from './spec.ts';
 
@@ -110,6 +110,8 @@ export interface PhaseProgress {
   idleAdvice?: string | undefined;
   totalBytes: number;
   doneBytes: number;
+  /** Of the tasks and bytes that are done, those that earlier jobs did. They are left out if there are none. */
+  reused?: { tasks: number; bytes: number } | undefined;
   /** The last `reporter:status:` line, after its task's id. */
   status?: string;
 }
@@ -136,7 +138,8 @@ export interface PrefixMatch {
   names: string[];
 }
 
-export interface JobView extends JobHeading {
+/** Its `ReusedWork` is what it started with. Its totals leave out what was lost since, and had to be done again. */
+export interface JobView extends JobHeading, ReusedWork {
   /** This and `skips` are set once the job has started. */
   matches?: PrefixMatch[];
   skips?: Skips;

@@ -15,17 +15,39 @@ export interface Remarks {
   stderr?: { tasks: number; task: string; lastLine: string };
 }
 
-export interface TaskTotals extends Remarks {
+/** What a job has taken from earlier ones. A job of release 0.1.0 has none of this. */
+export interface ReusedWork {
+  /** The maples and juices that earlier jobs ran. */
+  reusedTasks?: number;
+  /** The part of the input that the job has no need to read. */
+  reusedBytes?: number;
+  /** Set if the job was asked to reuse work. */
+  reuse?: ReuseReport | undefined;
+}
+
+/** To the user each unit is a task, because it is reused or run again by itself. */
+function taskCountOf({ attempt, outcome }: TaskCommit): number {
+  return attempt.phase === 'maple' || attempt.phase === 'juice' ? (outcome.result.units?.length ?? 1) : 0;
+}
+
+/** `commits` are in the order of the plan. */
+export function reusedWorkOf(commits: TaskCommit[]): Required<Omit<ReusedWork, 'reuse'>> {
+  const reader = commits.find(({ attempt }) => attempt.phase !== 'scan' && attempt.phase !== 'ranges');
+  const work = { reusedTasks: 0, reusedBytes: 0 };
+  for (const commit of commits.filter(({ isReused }) => isReused)) {
+    work.reusedTasks += taskCountOf(commit);
+    if (commit.phase === reader?.phase) work.reusedBytes += commit.attempt.inputBytes ?? 0;
+  }
+  return work;
+}
+
+export interface TaskTotals extends Remarks, ReusedWork {
   outputBytes: number;
   maples: number;
   juices: number;
   /** Runs beyond each maple task's first, which were written because its memory was full. */
   spills: number;
   counters: Counters;
-  /** Of the maples and juices, those that earlier jobs ran. A job of release 0.1.0 has no such count. */
-  reusedTasks?: number;
-  /** Set if the job was asked to reuse work. */
-  reuse?: ReuseReport | undefined;
 }
 
 /** `results` hold the job's output. `remarks` may have warnings already, which then come first. */
@@ -35,16 +57,12 @@ export function taskTotalsOf(
   remarks = new RemarkCollector(),
 ): TaskTotals {
   const commits = table.all();
-  const totals = { outputBytes: 0, maples: 0, juices: 0, spills: 0, reusedTasks: 0 };
-  for (const { attempt, outcome, isReused } of commits) {
-    const { units, spills = 0 } = outcome.result;
+  const totals = { outputBytes: 0, maples: 0, juices: 0, spills: 0, ...reusedWorkOf(commits) };
+  for (const commit of commits) {
+    const { attempt, outcome } = commit;
     remarks.add(attempt.task, outcome.result);
-    if (attempt.phase !== 'maple' && attempt.phase !== 'juice') continue;
-    // To the user each unit is a task, because it is reused or run again by itself.
-    const count = units?.length ?? 1;
-    totals[attempt.phase === 'maple' ? 'maples' : 'juices'] += count;
-    totals.spills += spills;
-    if (isReused) totals.reusedTasks += count;
+    totals[attempt.phase === 'maple' ? 'maples' : 'juices'] += taskCountOf(commit);
+    totals.spills += outcome.result.spills ?? 0;
   }
   for (const { lines, runs } of results) totals.outputBytes += lines?.end ?? runs?.at(-1)?.indexEnd ?? 0;
   for (const { end } of sideFilesOf(commits)) totals.outputBytes += end;

@@ -22,8 +22,10 @@ import { Interruption } from '../interruption.ts';
 import { isQuiet, printLine, printWarning, report } from '../terminal.ts';
 import { failureReportOf } from './failure-report.ts';
 import { JobDisplay } from './progress.ts';
+import { resumeListedJob } from './repeat-commands.ts';
 import { printOutcome } from './report.ts';
 import type { JobFlags } from './request.ts';
+import { reuseJson } from './reuse-report.ts';
 import type { ClusterJobInvocation } from './run.ts';
 
 /** With `isDisposable`, any interruption cancels the job, and not only a Ctrl-C. */
@@ -63,8 +65,10 @@ export async function readJobJson(cluster: Connection, id: string): Promise<obje
   const { failed, totals, result: _result, searchIndex: _outline, exitStatus: _status, ...job } = view;
   return {
     ...job,
-    totals: totals && { ...totals, counters: Object.fromEntries(totals.counters) },
+    totals: totals && { ...totals, reuse: undefined, counters: Object.fromEntries(totals.counters) },
+    ...reuseJson(totals ?? view),
     ...(failed && failureReportOf(failed)),
+    resume: resumeListedJob(view, cluster.addresses)?.command,
   };
 }
 
@@ -94,7 +98,7 @@ async function explainStoppedWait(
     const reason: unknown = invocation.signal.reason;
     // Only a Ctrl-C at the command that submitted a job cancels it. A closed terminal must not cost hours of work.
     if (!(reason instanceof Interruption) || isDisposable || (isOwn && reason.isCtrlC))
-      return abandonJob(invocation.backend, job);
+      return abandonJob(invocation.backend, job, reason);
     reason.cancelsWork = false;
     printWarning(
       `Only the waiting has stopped. To wait for ${id} again: ${command}\nTo stop the job: maplejuice cancel ${shellWord(id)}`,
@@ -106,9 +110,16 @@ async function explainStoppedWait(
   }
 }
 
-async function abandonJob(backend: ClusterBackend, { id, fetchedTo }: StoppedWait): Promise<void> {
+async function abandonJob(
+  backend: ClusterBackend,
+  { id, fetchedTo }: StoppedWait,
+  reason: unknown,
+): Promise<void> {
   const state = await backend.abandon(id, fetchedTo !== undefined);
-  if (state === 'output stays') printWarning(`${id} had succeeded already, so its output stays.`);
+  if (state === 'output stays') {
+    printWarning(`${id} had succeeded already, so its output stays.`);
+    if (reason instanceof Interruption) reason.cancelsWork = false;
+  }
   if (state === 'unknown')
     printWarning(`The cluster did not answer, so ${id} may go on. To stop it: maplejuice cancel ${id}`);
 }

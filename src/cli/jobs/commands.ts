@@ -25,6 +25,7 @@ The job runs on a cluster with --node or MAPLEJUICE_NODE, or if any path is writ
 Examples:
   maplejuice run wordcount books/ -o counts.tsv
   maplejuice run --maple map.py --juice reduce.py logs/
+  maplejuice run --maple map.py --juice sum logs/ --incremental -o totals.tsv --force
   maplejuice run --maple 'cut -f3' --juice 'uniq -c' visits.tsv.gz
   maplejuice run wordcount 'sdfs:books/*.txt' -o sdfs:counts --node vm1:7400`;
 
@@ -60,15 +61,17 @@ function addTaskOptions(command: Command): void {
     .addOption(new Option('--task-timeout <SECONDS>', timeout).env('TASK_TIMEOUT_SECS'));
   addNegation(command, 'speculation', 'no backup attempts for stragglers (one machine makes none)');
   addSharingOptions(command.optionsGroup('Sharing:'));
-  command
-    .optionsGroup('Kept work:')
-    .option('--resume', 'keep the finished tasks of this job, which failed or was stopped');
+  addResumeOption(command.optionsGroup('Kept work:'));
+}
+
+function addResumeOption(command: Command): Command {
+  return command.option('--resume', 'go on after a failure or Ctrl-C, keeping the tasks that had finished');
 }
 
 /** For the commands that read files. */
 function addInputOptions(command: Command): void {
   command
-    .option('--incremental', "reuse earlier --incremental jobs' maples of unchanged input")
+    .option('--incremental', 'map only what is new or changed since the last run with this option')
     .addOption(new Option('--no-incremental').hideHelp())
     .optionsGroup('Bad records:')
     .option('--skip-bad <N>', 'set aside up to N records that fail a maple, and damaged files')
@@ -202,7 +205,7 @@ function defineStreaming(command: Command): void {
     '--node <HOST:PORT>',
     'run on the cluster of this node, or of a list with commas (default: MAPLEJUICE_NODE)',
   );
-  addSecretOption(addLocalOption(command))
+  addResumeOption(addSecretOption(addLocalOption(command)))
     .option('--json', 'print the summary or the failure as JSON')
     .option('--quiet', 'print no notes, no progress and no summary')
     .option('--log-dir <DIR>', "keep each attempt's stderr in this folder")

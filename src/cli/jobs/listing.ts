@@ -30,7 +30,8 @@ export function isWaitingForSlot({ slots, doneTasks, taskCount }: PhaseProgress)
 }
 
 export function describeProgress(progress: PhaseProgress): string {
-  const done = `${phaseLabel(progress)}, ${progress.doneTasks}/${progress.taskCount} tasks done`;
+  const reused = progress.reused ? ` (${progress.reused.tasks} reused)` : '';
+  const done = `${phaseLabel(progress)}, ${progress.doneTasks}/${progress.taskCount} tasks done${reused}`;
   return isWaitingForSlot(progress) ? `${done}, waiting for a slot` : done;
 }
 

@@ -9,6 +9,7 @@ import {
   describeJob,
   listJobs,
   releaseResult,
+  watchJob,
   type JobHeading,
   type JobView,
   type TaskView,
@@ -39,8 +40,10 @@ import {
   timeTaken,
 } from './listing.ts';
 import { describeMatch, describeMissingLogs } from './progress.ts';
-import { describeSkips, describeStderr, printOutcome } from './report.ts';
+import { linesOf, resumeListedJob } from './repeat-commands.ts';
+import { describeRead, describeSkips, describeStderr, printOutcome } from './report.ts';
 import type { JobFlags } from './request.ts';
+import { describeReuse } from './reuse-report.ts';
 import type { ClusterJobInvocation } from './run.ts';
 
 function describeKeptResult(
@@ -114,7 +117,11 @@ function summaryRows(
     ['Submitted', localTime(job.submittedMs)],
     ['Time', timeTaken(job)],
     ...matches.map((match) => ['Source', describeMatch(match)]),
-    ['Read', totals && formatSize(totals.inputBytes)],
+    ...describeReuse(totals ?? job, totals && totals.maples + totals.juices).map((line) => [
+      'Kept work',
+      line,
+    ]),
+    ['Read', totals && describeRead(totals)],
     ['Wrote', totals && formatSize(totals.outputBytes)],
     ...(totals?.counters ?? []).map(([name, total]) => ['Counter', `${name}: ${total}`]),
     ['Log', totals?.stderr && describeStderr(totals.stderr, job.id)],
@@ -145,6 +152,8 @@ export async function showJob(invocation: ClusterInvocation<JobFlags>): Promise<
     ...alignColumns(summaryRows(invocation, job)),
     ...(tasks.length > 0 ? ['', ...alignColumns(table)] : []),
     ...(omittedTasks > 0 ? [`The history has no room for ${formatCount(omittedTasks, 'more task')}.`] : []),
+    ...(job.reusedTasks ? ['Reused tasks are not listed, because they have no attempts in this job.'] : []),
+    ...linesOf(resumeListedJob(job, cluster.addresses)),
   ]);
 }
 
@@ -173,6 +182,12 @@ export async function showLogs({
   }
   if (missingCount > 0) printWarning(describeMissingLogs(missingCount));
   if (missingCount + shownCount === 0) printLine('Nothing has been logged.');
+  if (task !== undefined) return;
+  const { reusedTasks } = await cluster.call(watchJob, { id, retriesSeen: 0, waitMs: 0 });
+  if (reusedTasks)
+    printLine(
+      `It reused ${formatCount(reusedTasks, 'task')}. Such a task has its log in the job that ran it.`,
+    );
 }
 
 export async function cancel(invocation: ClusterInvocation<JobFlags & { drop?: boolean }>): Promise<void> {

@@ -4,6 +4,7 @@
 import { formatCount, printable, quote } from '../../base/index.ts';
 import type { JobListener } from '../../client/jobs/backend.ts';
 import type { JobView, PhaseProgress, PrefixMatch, Setback } from '../../jobs/methods.ts';
+import type { ReusedWork } from '../../jobs/report.ts';
 import type { TransferProgress } from '../../sdfs/transfer/transfer.ts';
 import { isStandardOutput } from '../../storage/local.ts';
 import type { Location } from '../../storage/location.ts';
@@ -11,6 +12,7 @@ import type { OutputFlags } from '../command-entry.ts';
 import type { Progress, ProgressBar } from '../progress-bar.ts';
 import { colour, isQuiet, isTerminal, printLine, printWarning } from '../terminal.ts';
 import { describeWaits, isWaitingForSlot, phaseLabel } from './listing.ts';
+import { describeResumption } from './reuse-report.ts';
 
 const MAX_STATUS_CHARACTERS = 80;
 /** Slots that are idle for less time than this are not worth the user's attention. */
@@ -55,6 +57,11 @@ export class JobDisplay implements JobListener, Disposable {
 
   [Symbol.dispose](): void {
     this.#bar?.close();
+  }
+
+  jobStarted(work: ReusedWork): void {
+    const sentence = describeResumption(work);
+    if (sentence !== undefined) this.#mention('resumption', sentence);
   }
 
   transferStarted(label: string, output?: Location): void {
@@ -141,6 +148,7 @@ export class JobDisplay implements JobListener, Disposable {
       label,
       doneBytes: phase.doneBytes,
       totalBytes: phase.totalBytes,
+      reusedBytes: phase.reused?.bytes,
       startedMs: this.#shown?.label === label ? this.#shown.startedMs : performance.now(),
       count: `${phase.doneTasks}/${phase.taskCount} tasks`,
       status: printable(status ?? '').slice(0, MAX_STATUS_CHARACTERS),

@@ -1,47 +1,96 @@
 // Prints how a job ended, wherever it ran: its summary, or its failure, as text or as JSON.
 
-import { OperationError, formatCount, formatDuration, formatSize, printable } from '../../base/index.ts';
+import { USAGE_STATUS, formatCount, formatDuration, formatSize, printable } from '../../base/index.ts';
 import type { Connection } from '../../client/connection.ts';
-import type { JobOutcome, JobSummary } from '../../client/jobs/backend.ts';
-import { canRerun } from '../../jobs/report.ts';
+import type { JobBackend, JobOutcome, JobSummary } from '../../client/jobs/backend.ts';
+import { stageOfTask } from '../../jobs/isolate.ts';
+import { canRerun, type FailedAttempt } from '../../jobs/report.ts';
 import { countSkips, type SkipCause, type Skips } from '../../sdfs/input-rule.ts';
 import { isStandardOutput } from '../../storage/local.ts';
 import type { Location } from '../../storage/location.ts';
-import { colour, printJson, printLine, printWarning } from '../terminal.ts';
+import { colour, printError, printJson, printLine, printWarning } from '../terminal.ts';
 import { failureReportOf, printFailure } from './failure-report.ts';
-import { clusterRerunCommand, localRerunCommand, type JobFlags } from './request.ts';
+import {
+  clusterRerunCommand,
+  linesOf,
+  localRerunCommand,
+  resumeListedJob,
+  resumeOwnJob,
+  type Suggestion,
+} from './repeat-commands.ts';
+import type { JobFlags } from './request.ts';
+import { describeReuse, reuseJson } from './reuse-report.ts';
 
 interface ReportContext {
   flags: JobFlags;
   cluster?: Connection | undefined;
+  /** A job on Spark has none, and keeps no work. */
+  backend?: JobBackend;
 }
 
-/** Sets the exit status, or throws, unless the job has succeeded. `output` is where its result has been written. */
+/** Sets the exit status unless the job has succeeded. `output` is where its result has been written. */
 export async function printOutcome(
   context: ReportContext,
   outcome: JobOutcome,
   output: Location | undefined = outcome.request?.output,
 ): Promise<void> {
   const { flags, cluster } = context;
-  const { summary, failed, error = '', request, view } = outcome;
+  const { summary, view } = outcome;
   const jsonStream = flags.json === true && jsonStreamFor(output);
   const job =
     jsonStream && cluster && view ? await (await import('./cluster.ts')).readJobJson(cluster, view.id) : {};
-  if (summary !== undefined) {
-    if (jsonStream) printJson({ ...job, ...summaryJson(summary) }, jsonStream);
-    else if (!flags.quiet) printSummary(summary, output?.path, view?.id);
-  } else if (failed !== undefined) {
-    const report = failureReportOf(failed, request, rerunCommandOf(context, outcome, failed.planned.id));
-    printFailure({ ...job, ...report }, request, jsonStream);
+  if (summary === undefined) printJobFailure(context, outcome, jsonStream, job);
+  else if (jsonStream) printJson({ ...job, ...summaryJson(summary) }, jsonStream);
+  else if (!flags.quiet) printSummary(summary, output?.path, view?.id);
+}
+
+/** `job` is what a cluster adds to the JSON. */
+function printJobFailure(
+  context: ReportContext,
+  outcome: JobOutcome,
+  jsonStream: NodeJS.WriteStream | false,
+  job: object,
+): void {
+  const { failed, error = '', request, view, started = {} } = outcome;
+  const resumption = resumptionOf(context, outcome);
+  const ending = { ...reuseJson(started), resume: resumption?.command };
+  if (failed !== undefined) {
+    const report = failureReportOf(failed, request, rerunCommandOf(context, outcome, failed));
+    printFailure({ ...job, ...report, ...ending }, request, jsonStream);
     if (!jsonStream && !request && view && canRerun(failed))
       printLine(`To rerun that task on this machine, repeat the job's command with --rerun ${view.id}.`);
   } else {
+    // On this machine, an error that comes from no task is always on stderr.
+    if (jsonStream)
+      printJson({ state: 'failed', ...job, error, ...ending }, view ? jsonStream : process.stderr);
+    else printError(error);
     // For a command that only waited, a job that failed is never a usage error, whatever its cause.
-    const exitStatus = (request && view?.exitStatus) ?? 1;
-    if (!jsonStream) throw Object.assign(new OperationError(error), { exitStatus });
-    printJson({ ...job, error }, jsonStream);
-    process.exitCode = exitStatus;
+    process.exitCode = (request && view?.exitStatus) ?? 1;
   }
+  if (jsonStream) return;
+  const advice = resumption ? skipAdvice(outcome) : [];
+  for (const line of [...describeReuse(started), ...advice, ...linesOf(resumption)]) printLine(line);
+}
+
+function resumptionOf(
+  { backend, cluster }: ReportContext,
+  { request, view, started, failed }: JobOutcome,
+): Suggestion | undefined {
+  if (request === undefined) return view && cluster && resumeListedJob(view, cluster.addresses);
+  // A module that cannot be loaded fails before the start, but an earlier try of the job may have left work.
+  const isJobFailure = (started ?? failed) !== undefined && view?.exitStatus !== USAGE_STATUS;
+  return backend && isJobFailure ? resumeOwnJob(request, cluster?.addresses) : undefined;
+}
+
+/** `streaming` has no `--skip-bad`, and a later stage reads no records of the user's. */
+function skipAdvice({ failed, request, view }: JobOutcome): string[] {
+  if (failed?.phase !== 'maple' || failed.failure.line === undefined || stageOfTask(failed.planned.id) > 0)
+    return [];
+  const isSkipping = request ? request.options.skipBad : view?.commandLine?.includes(' --skip-bad');
+  const isStreaming = (request?.words[0] ?? view?.description)?.startsWith('streaming');
+  return isSkipping || isStreaming
+    ? []
+    : ['To set aside up to N records like this one and go on, add --skip-bad N.'];
 }
 
 /** JSON goes to stdout, unless the result itself does. */
@@ -50,14 +99,23 @@ export function jsonStreamFor(output: Location | undefined): NodeJS.WriteStream 
 }
 
 function rerunCommandOf(
-  { flags, cluster }: ReportContext,
-  { request, view }: JobOutcome,
-  taskId: string,
+  { cluster }: ReportContext,
+  { request, view, started }: JobOutcome,
+  failed: FailedAttempt,
 ): string | undefined {
   if (request === undefined) return undefined;
-  if (cluster === undefined) return localRerunCommand(request, taskId);
+  if (cluster === undefined) return localRerunCommand(request, failed, started);
   // A command that has a cluster and no view ran the task on this machine, so it was the rerun already.
-  return view && clusterRerunCommand(flags, cluster.addresses, view.id);
+  return view && clusterRerunCommand(cluster.addresses, view.id);
+}
+
+/** Says how much of the input a job has read, which is less than all if it has reused work. */
+export function describeRead({
+  inputBytes,
+  reusedBytes = 0,
+}: Pick<JobSummary, 'inputBytes' | 'reusedBytes'>): string {
+  if (reusedBytes === 0) return formatSize(inputBytes);
+  return `${formatSize(Math.max(0, inputBytes - reusedBytes))} of ${formatSize(inputBytes)}`;
 }
 
 /** `jobId` names a job on a cluster, which keeps its logs. */
@@ -89,10 +147,12 @@ export function describeSkips(skips: Skips = {}): string[] {
 }
 
 function printSummary(summary: JobSummary, output: string | undefined, jobId?: string): void {
-  const { seconds, inputBytes, retries, spills, nodes } = summary;
+  const { seconds, inputBytes, reusedBytes = 0, retries, spills, nodes } = summary;
+  const readBytes = Math.max(0, inputBytes - reusedBytes);
+  const speed = readBytes === 0 && reusedBytes > 0 ? '' : ` (${formatSize(readBytes / seconds)}/s)`;
   const sentences = [
-    `${colour.green('Done')} in ${formatDuration(seconds * 1000)}: read ${formatSize(inputBytes)} ` +
-      `(${formatSize(inputBytes / seconds)}/s), wrote ${formatSize(summary.outputBytes)}` +
+    `${colour.green('Done')} in ${formatDuration(seconds * 1000)}: read ${describeRead(summary)}${speed}, ` +
+      `wrote ${formatSize(summary.outputBytes)}` +
       (isStandardOutput(output) ? '.' : ` to ${printable(output)}.`),
     [
       formatCount(summary.maples, 'maple'),
@@ -103,6 +163,7 @@ function printSummary(summary: JobSummary, output: string | undefined, jobId?: s
     ].join(', ') + '.',
   ];
   printLine(sentences.join(' '));
+  for (const line of describeReuse(summary, summary.maples + summary.juices)) printLine(line);
   for (const line of describeSkips(summary.skips)) printLine(line);
   for (const [name, total] of summary.counters) printLine(`  ${printable(name)}: ${total}`);
   if (summary.stderr) printLine(printable(describeStderr(summary.stderr, jobId)));
@@ -115,6 +176,7 @@ function summaryJson({ skips = {}, ...summary }: JobSummary): object {
     state: 'succeeded',
     warnings: [],
     ...summary,
+    ...reuseJson(summary),
     skippedFiles,
     skips: skippedFiles > 0 ? skips : undefined,
     counters: Object.fromEntries(summary.counters),

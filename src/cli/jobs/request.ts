@@ -1,13 +1,10 @@
-// Turns the arguments of a job command into a `JobRequest`, and a request back into the command that reruns one of
-// its tasks.
+// Turns the arguments of a job command into a `JobRequest`.
 
-import { isSea } from 'node:sea';
-import { UsageError, quote, readAssignment, shellWord } from '../../base/index.ts';
+import { UsageError, quote, readAssignment } from '../../base/index.ts';
 import { OPTION_NAMES, readOptions, type JobOptions } from '../../jobs/options.ts';
-import { HIDDEN_VALUE, listRulesOf, type JobRequest } from '../../jobs/request.ts';
+import { HIDDEN_VALUE, type JobRequest } from '../../jobs/request.ts';
 import { MAX_AFTER_JOBS } from '../../jobs/spec.ts';
 import type { ProgramNames } from '../../jobs/stages.ts';
-import { ownOutputPatterns } from '../../storage/local-listing.ts';
 import { STANDARD_OUTPUT } from '../../storage/local.ts';
 import { parseLocation, parseLocations } from '../../storage/location.ts';
 import type { ClusterFlags, Invocation } from '../command-entry.ts';
@@ -134,64 +131,9 @@ export function requestOfRun({ operands, flags }: Invocation<RunFlags>): JobRequ
   };
 }
 
-/** The words that start this program again, wherever it is installed. */
-function executableWords(): string[] {
-  return isSea() ? [process.argv0] : [process.execPath, process.argv[1] ?? ''];
-}
-
-function optionWords({ options, files = [], tmp }: JobRequest): string[] {
-  const words = OPTION_NAMES.flatMap((name): string[] => {
-    const value = options[name];
-    if (value === undefined || name === 'attempts') return [];
-    if (typeof value === 'boolean') return [value ? flagOf(name) : flagOf(name).replace('--', '--no-')];
-    if (Array.isArray(value)) return value.flatMap((each) => [flagOf(name), each]);
-    if (typeof value !== 'object') return [flagOf(name), String(value)];
-    return Object.entries(value).flatMap(([variable, text]) => ['--env', `${variable}=${text}`]);
-  });
-  return [
-    ...words,
-    ...files.flatMap(({ location }) => ['--file', location.text]),
-    ...(tmp === undefined ? [] : ['--tmp', tmp]),
-  ];
-}
-
-function commandLine(words: string[]): string {
-  return [...executableWords(), ...words].map(shellWord).join(' ');
-}
-
 export function programWords(programs: ProgramNames): string[] {
   if ('app' in programs) return [programs.app];
   return Object.entries(programs).flatMap(([role, text]) =>
     typeof text === 'string' ? [`--${role}`, text] : [],
   );
-}
-
-/** The same input and options give the same plan, so the same id names the same task. */
-export function localRerunCommand(request: JobRequest, taskId: string): string {
-  // The arguments of `run` cannot express a translated job, so its own command is repeated.
-  if ('stage' in request.programs) return commandLine([...process.argv.slice(2), '--task', taskId]);
-  const names = request.inputs.map(({ text }) => text);
-  const inputs = names.map((name) => (/^-./.test(name) ? `./${name}` : name));
-  const words = ['run', ...programWords(request.programs), ...inputs, ...optionWords(request)];
-  // The job ran on this machine in spite of MAPLEJUICE_NODE, so its task must too.
-  if (process.env.MAPLEJUICE_NODE) words.push('--local');
-  const ownFiles = ownOutputPatterns(names, listRulesOf(request));
-  return commandLine([...words, ...ownFiles.flatMap((pattern) => ['--exclude', pattern]), '--task', taskId]);
-}
-
-function withoutAfter(words: string[], { after = [] }: JobFlags): string[] {
-  const isFlagAt = (index: number): boolean =>
-    words[index] === '--after' && after.includes(words[index + 1] ?? '');
-  const isJoined = (word: string): boolean => after.some((ids) => word === `--after=${ids}`);
-  return words.filter((word, index) => !isFlagAt(index) && !isFlagAt(index - 1) && !isJoined(word));
-}
-
-/** Repeats the user's own command, because only that knows where the programs and the local inputs are. */
-export function clusterRerunCommand(flags: JobFlags, addresses: string[], jobId: string): string {
-  const [name = '', ...rest] = process.argv.slice(2);
-  const naming = flags.node === undefined ? ['--node', addresses.join()] : [];
-  // Words after `--` are operands.
-  const end = rest.includes('--') ? rest.indexOf('--') : rest.length;
-  const options = withoutAfter(rest.slice(0, end), flags);
-  return commandLine([name, ...options, ...naming, '--rerun', jobId, ...rest.slice(end)]);
 }

@@ -9,7 +9,9 @@ import { LocalBackend } from '../../client/jobs/local-backend.ts';
 import type { JobRequest } from '../../jobs/request.ts';
 import { needsCluster, parseLocation } from '../../storage/location.ts';
 import type { Invocation } from '../command-entry.ts';
+import { Interruption } from '../interruption.ts';
 import { JobDisplay } from './progress.ts';
+import { linesOf, resumeOwnJob } from './repeat-commands.ts';
 import { printOutcome } from './report.ts';
 import { requestOfRun, type JobFlags, type RunFlags } from './request.ts';
 
@@ -67,7 +69,13 @@ export async function runAndReport(
   const isOneTask = (request.isolation ?? request.rerun) !== undefined;
   if (invocation.cluster !== undefined && isDetached && !isOneTask)
     return (await import('./cluster.ts')).submitAndDetach(invocation, request);
-  await printOutcome(invocation, await invocation.backend.runAndWait(request));
+  const { backend, cluster } = invocation;
+  const outcome = await backend.runAndWait(request).catch((error: unknown) => {
+    if (error instanceof Interruption && backend.hasStartedJob)
+      error.advice = linesOf(resumeOwnJob(request, cluster?.addresses));
+    throw error;
+  });
+  await printOutcome(invocation, outcome);
 }
 
 export function run(invocation: Invocation<RunFlags>): Promise<void> {

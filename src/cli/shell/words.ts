@@ -6,12 +6,17 @@ import { UsageError } from '../../base/index.ts';
 const MAX_LINE_CHARACTERS = 100_000;
 
 const PIECE =
-  /'(?<single>[^']*)'|"(?<double>(?:\\.|[^"\\])*)"|\\(?<escaped>.)|(?<bare>[^\s'"\\]+)|(?<space>\s+)|./gsu;
+  /\$'(?<coded>(?:\\x[\da-fA-F]{2}|[^'\\])*)'|'(?<single>[^']*)'|"(?<double>(?:\\.|[^"\\])*)"|\\(?<escaped>.)|(?<bare>[^\s'"\\][^\s'"\\$]*)|(?<space>\s+)|./gsu;
 
 export interface Word {
   text: string;
   /** The word as it was typed, with its quotes. */
   typed: string;
+}
+
+/** Reads the inside of `$'a\x0ab'`, which is how a printed command spells a word with control characters. */
+function decode(coded: string | undefined): string | undefined {
+  return coded?.replace(/(?:\\x..)+/g, (bytes) => Buffer.from(bytes.replaceAll('\\x', ''), 'hex').toString());
 }
 
 export function readWords(line: string): Word[] {
@@ -20,13 +25,13 @@ export function readWords(line: string): Word[] {
   const words: Word[] = [];
   let word: Word | undefined;
   for (const { 0: typed, groups = {} } of line.matchAll(PIECE)) {
-    const { single, double, escaped, bare, space } = groups;
+    const { coded, single, double, escaped, bare, space } = groups;
     if (word === undefined && bare?.startsWith('#')) break;
     if (space !== undefined) {
       word = undefined;
       continue;
     }
-    const text = single ?? double?.replace(/\\(["\\$`])/g, '$1') ?? escaped ?? bare;
+    const text = decode(coded) ?? single ?? double?.replace(/\\(["\\$`])/g, '$1') ?? escaped ?? bare;
     if (text === undefined)
       throw new UsageError(
         `The line ends inside a ${typed}. Close the quote, or write \\${typed} for the character.`,

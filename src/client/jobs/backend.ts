@@ -3,7 +3,7 @@
 
 import type { LocalJobTotals } from '../../jobs/local-job.ts';
 import type { JobView, PhaseProgress, Setback } from '../../jobs/methods.ts';
-import type { FailedAttempt } from '../../jobs/report.ts';
+import type { FailedAttempt, ReusedWork } from '../../jobs/report.ts';
 import type { JobRequest } from '../../jobs/request.ts';
 import type { TransferProgress } from '../../sdfs/transfer/transfer.ts';
 import type { Location } from '../../storage/location.ts';
@@ -13,11 +13,13 @@ import type { Storage } from '../../storage/storage.ts';
 export interface JobBackend {
   /** Reaches every location that this backend's jobs can read and write. */
   readonly storage: Storage;
+  /** Whether it has started a job on this machine, or submitted one. */
+  readonly hasStartedJob: boolean;
   /** Fails if no job could be submitted now. A caller asks this before it spends time on preparing an input. */
   checkReachable(): Promise<void>;
   /**
    * Runs the job, and puts its result where the request says. A job that fails or is cancelled is an outcome too. It
-   * throws if the request is refused, if the result cannot be written, or if the signal aborts.
+   * throws if the request is refused, if a cluster's result cannot be fetched, or if the signal aborts.
    */
   runAndWait(request: JobRequest): Promise<JobOutcome>;
 }
@@ -34,6 +36,8 @@ export interface JobOutcome {
   error?: string | undefined;
   /** The attempt that failed the job, if one did. */
   failed?: FailedAttempt | undefined;
+  /** It is set if the job failed after its start: what it had started with. */
+  started?: ReusedWork | undefined;
   /** What was run. It is missing if the caller only waited for a job that another had submitted. */
   request?: JobRequest | undefined;
   /** The master's last view of the job, if it reached a cluster. */
@@ -52,6 +56,8 @@ export interface StoppedWait {
 }
 
 export interface JobListener {
+  /** The job knows what it can reuse. A cluster's job may tell that many times, or not at all if it is short. */
+  jobStarted?(work: ReusedWork): void;
   /** It is called several times a second while tasks run. Without it, the backend does not work out progress. */
   progressed?: ((progress: PhaseProgress | undefined) => void) | undefined;
   /** It is called every second or so while tasks run, with `PhaseProgress.idleAdvice`. */

@@ -37,6 +37,7 @@ export interface FetchTarget {
 
 export class ClusterBackend implements JobBackend {
   readonly storage: Storage;
+  hasStartedJob: boolean = false;
   readonly #context: ClusterContext;
 
   constructor(cluster: Cluster, listener: JobListener, signal: AbortSignal) {
@@ -62,6 +63,7 @@ export class ClusterBackend implements JobBackend {
     if (logFolder !== undefined) makeLogFolder(logFolder);
     try {
       const { id, spec } = await submitRequest(request, this.#context);
+      this.hasStartedJob = true;
       const view = await this.#waitAndFetch(id, destination && { output, destination }, true);
       if (logFolder !== undefined) await this.#saveLogs(id, logFolder);
       this.#warnOfCombinedValues(spec, view);
@@ -115,6 +117,7 @@ export class ClusterBackend implements JobBackend {
         intervalMs: listener.progressed ? PROGRESS_INTERVAL_MS : VIEW_INTERVAL_MS,
         isReached: isOwn,
         onView: (latest) => {
+          if (latest.state === 'running' && latest.reuse) listener.jobStarted?.(latest);
           listener.progressed?.(latest.progress);
           listener.slotsChecked?.(latest.progress?.idleAdvice);
           listener.viewReceived?.(latest);
@@ -190,6 +193,7 @@ function checkSdfsNames(request: JobRequest): void {
 
 function outcomeOf(view: JobView, elapsedMs: number): JobOutcome {
   const { id, totals, skips, failed, error = `${id} was cancelled.` } = view;
-  if (totals === undefined) return { view, error, failed };
+  const started = view.startedMs === undefined ? undefined : view;
+  if (totals === undefined) return { view, error, failed, started };
   return { view, summary: { ...totals, skips, seconds: Math.max(elapsedMs, 1) / 1000 } };
 }

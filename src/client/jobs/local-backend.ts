@@ -1,9 +1,9 @@
 // Runs a request on this machine: compiles it, runs the spec on a thread pool, and cleans up. It loads no cluster code.
 
-import { usableCores } from '../../base/index.ts';
+import { OperationError, UsageError, causeOf, usableCores } from '../../base/index.ts';
 import { runLocalJob, type LocalJobTotals } from '../../jobs/local-job.ts';
 import type { JobObserver } from '../../jobs/local.ts';
-import { JobFailure } from '../../jobs/report.ts';
+import { JobFailure, type ReusedWork } from '../../jobs/report.ts';
 import {
   compileJob,
   listRulesOf,
@@ -21,10 +21,16 @@ export class LocalBackend implements JobBackend {
   readonly storage = localFileSystem;
   readonly #listener: JobListener;
   readonly #signal: AbortSignal;
+  /** What the latest job has started with. */
+  #started: ReusedWork | undefined;
 
   constructor(listener: JobListener, signal: AbortSignal) {
     this.#listener = listener;
     this.#signal = signal;
+  }
+
+  get hasStartedJob(): boolean {
+    return this.#started !== undefined;
   }
 
   checkReachable(): Promise<void> {
@@ -33,12 +39,20 @@ export class LocalBackend implements JobBackend {
 
   async runAndWait(request: JobRequest): Promise<JobOutcome> {
     const startedMs = performance.now();
+    this.#started = undefined;
     try {
       const totals = await this.#run(request);
       return { request, summary: { ...totals, seconds: (performance.now() - startedMs) / 1000 } };
     } catch (error) {
-      if (!(error instanceof JobFailure)) throw error;
-      return { request, error: error.message, failed: error.failed };
+      const started = this.#started;
+      if (error instanceof JobFailure)
+        return { request, error: error.message, failed: error.failed, started };
+      if (started === undefined || error instanceof UsageError || this.#signal.aborted) throw error;
+      return {
+        request,
+        error: error instanceof OperationError ? error.message : `${causeOf(error)}.`,
+        started,
+      };
     } finally {
       this.#listener.stepEnded?.();
     }
@@ -70,6 +84,10 @@ export class LocalBackend implements JobBackend {
   #observerOf({ isolation }: JobRequest): JobObserver {
     const listener = this.#listener;
     return {
+      jobStarted: (work): void => {
+        this.#started = work;
+        listener.jobStarted?.(work);
+      },
       progressed: listener.progressed,
       slotsChecked: (idleAdvice) => listener.slotsChecked?.(idleAdvice),
       taskRetried: (task, attempt) => listener.taskRetried?.(task, attempt),

@@ -244,7 +244,8 @@ class JobService {
     task: string | undefined,
   ): Promise<{ id: string; attempts: methods.AttemptLocation[] }> {
     const entry = await this.#find(text);
-    const { id } = entry.record;
+    const { id, reusedTasks } = entry.record;
+    const reused = reusedTasks ? 'A reused task has its log in the job that ran it. ' : '';
     const all = (await this.#tasksOf(entry)).flat();
     const attempts = all
       .filter((attempt) => task === undefined || attempt.task === task)
@@ -252,7 +253,7 @@ class JobService {
     if (task !== undefined && attempts.length === 0)
       throw new RpcError(
         'no-such-task',
-        `${id} has no attempt at a task ${quote(task)}. \`job ${id}\` lists its tasks.`,
+        `${id} has no attempt at a task ${quote(task)}. ${reused}\`job ${id}\` lists its tasks.`,
       );
     const addresses = new Map(this.#node.members().map((member) => [member.id, member.address]));
     const located = attempts.map((attempt) => ({
@@ -371,5 +372,6 @@ function sentenceOf(record: JobRecord): string {
   if (totals === undefined)
     return `${id}: the job ${error ? `failed ${when}. ${error}` : `was cancelled ${when}.`}`;
   const tasks = `${formatCount(totals.maples, 'maple task')} and ${formatCount(totals.juices, 'juice task')}`;
-  return `${id}: the job completed and succeeded ${when}, with ${tasks} and ${formatSize(totals.outputBytes)} of output.`;
+  const reused = totals.reusedTasks ? ` (${totals.reusedTasks} of them reused)` : '';
+  return `${id}: the job completed and succeeded ${when}, with ${tasks}${reused} and ${formatSize(totals.outputBytes)} of output.`;
 }

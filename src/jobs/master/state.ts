@@ -20,7 +20,7 @@ import type { CompletedBundle } from '../executor/methods.ts';
 import { withLateFiles } from '../kept/work.ts';
 import { objectIdsOf } from '../locators.ts';
 import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
-import type { FailedAttempt } from '../report.ts';
+import { reusedWorkOf, type FailedAttempt } from '../report.ts';
 import { commandOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
 import { keyedSourceOf, type PinnedInput, type Sources } from './inputs.ts';
 import { KeptTable, type KeptJobEntry, type KeptTaskEntry } from './kept-table.ts';
@@ -389,6 +389,8 @@ export class JobTable {
     running.layout = layout;
     for (const commit of commits) running.commits.add({ ...commit, revision: running.commits.revision });
     running.commits.freedBelow = freedBelow;
+    const entry = this.#entryOf(job);
+    if (layout.reuse) entry.record = { ...entry.record, ...reusedWorkOf(commits), reuse: layout.reuse };
   }
 
   #progress({ job, commits, attempts, started = [], freesBelow }: CommandOf<'jobs.progress'>): void {
