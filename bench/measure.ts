@@ -140,7 +140,13 @@ async function runOnce(
   const [program, ...args] = contender.command;
   const child = spawn(program!, args, {
     cwd: settings.scratchDir,
-    env: { ...process.env, LC_ALL: 'C', TMPDIR: settings.scratchDir, ...contender.env },
+    env: {
+      ...process.env,
+      LC_ALL: 'C',
+      TMPDIR: settings.scratchDir,
+      MAPLEJUICE_CACHE: join(settings.scratchDir, 'cache'),
+      ...contender.env,
+    },
     stdio: ['ignore', 'ignore', log],
     // In a process group of its own, a whole pipeline can be ended if the benchmark is interrupted.
     detached: true,

@@ -17,6 +17,7 @@ import { rollingRestart } from './rolling-restart.ts';
 import { equalJobs, smallJobBesideLarge } from './sharing.ts';
 import { shortJobs } from './short-jobs.ts';
 import { manyStages } from './stages.ts';
+import { keptOnCluster, newFile, nothingChanged, plainCost, resume, skipBad } from './kept-work.ts';
 import { localFiles } from './local-files.ts';
 import { transfers } from './transfers.ts';
 import { CaseContext } from './trial.ts';
@@ -33,7 +34,7 @@ export interface ClusterResult {
   skipped: string[];
 }
 
-type Case = { name: string; group: 'store' | 'jobs' | 'search' | 'graph' | 'simulated' } & (
+type Case = { name: string; group: 'store' | 'jobs' | 'kept' | 'search' | 'graph' | 'simulated' } & (
   | { run(context: CaseContext): Promise<Figure[]> }
   | { runShared(counts: WordCounts): Promise<Figure[]>; needsPeers?: true }
 );
@@ -65,6 +66,12 @@ const CASES: Case[] = [
   { name: 'stages', group: 'jobs', run: manyStages },
   { name: 'short-jobs', group: 'jobs', run: shortJobs },
   { name: 'rolling-restart', group: 'jobs', run: rollingRestart },
+  { name: 'incremental', group: 'kept', run: newFile },
+  { name: 'resume', group: 'kept', run: resume },
+  { name: 'skip-bad', group: 'kept', run: skipBad },
+  { name: 'plain-cost', group: 'kept', run: plainCost },
+  { name: 'kept-cluster', group: 'kept', run: keptOnCluster },
+  { name: 'unchanged', group: 'kept', run: nothingChanged },
   { name: 'search-index', group: 'search', run: searchIndexing },
   { name: 'search-queries', group: 'search', run: searchQueries },
   { name: 'search-cluster', group: 'search', run: searchOnCluster },

@@ -1,7 +1,7 @@
 // Search on 100,000 documents: indexing and queries beside Xapian, a stopped replica, memory, and indexing on a
 // cluster. The documents are seeded, their words follow Zipf's law, and their lengths vary widely.
 
-import { existsSync, mkdirSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { Agent, get, type IncomingMessage } from 'node:http';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
@@ -11,7 +11,7 @@ import { LENGTH_OFFSET, SLOT_BYTES, inventVocabulary, writeZipfText } from '../.
 import type { Answer } from '../../src/search/query.ts';
 import { atLeast, atMost, figure, medianTime, ratio, under, type Figure } from './figures.ts';
 import { flushDisks, secondsSince, sendSignal, waitUntil, type Process } from './processes.ts';
-import { checkBytes, type CaseContext } from './trial.ts';
+import { checkBytes, makeOnce, type CaseContext } from './trial.ts';
 
 const SEED = 6;
 const MEAN_DOCUMENT_BYTES = 2 * KIB;
@@ -168,14 +168,6 @@ interface Corpus {
   /** Xapian's databases are kept beside the documents, since they take minutes to make. */
   database: string;
   parts: string[];
-}
-
-/** Whatever `make` writes is kept for later runs, once it has finished. */
-async function makeOnce(path: string, make: () => unknown): Promise<void> {
-  if (existsSync(`${path}.done`)) return;
-  rmSync(path, { recursive: true, force: true });
-  await make();
-  writeFileSync(`${path}.done`, '');
 }
 
 export async function corpusOf(context: CaseContext): Promise<Corpus> {

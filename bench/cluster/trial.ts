@@ -2,7 +2,15 @@
 // bytes that it gets back.
 
 import { createCipheriv, createHash } from 'node:crypto';
-import { appendFileSync, mkdirSync, readFileSync, readdirSync } from 'node:fs';
+import {
+  appendFileSync,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  readdirSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
 import { basename, join } from 'node:path';
 import { MIB } from '../../src/base/index.ts';
 import type { Settings } from '../model.ts';
@@ -68,6 +76,14 @@ export class CaseContext {
 /** A wrong answer meets no target, however fast it came. */
 export function checkBytes(what: string, sha256: string, expectedSha256: string): void {
   if (sha256 !== expectedSha256) throw new Error(`The bytes of ${what} are wrong.`);
+}
+
+/** Whatever `make` writes is kept for later runs, once it has finished. */
+export async function makeOnce(path: string, make: () => unknown): Promise<void> {
+  if (existsSync(`${path}.done`)) return;
+  rmSync(path, { recursive: true, force: true });
+  await make();
+  writeFileSync(`${path}.done`, '');
 }
 
 const CHUNK_BYTES = 16 * MIB;
