@@ -104,8 +104,8 @@ export function withLateFiles(keys: WorkKeys, digest: string): WorkKeys {
 }
 
 /**
- * Says what a maple task's output is like, as far as the job's size and its juice decide that. A fold that the task has
- * begun comes last, after a colon. `isLocal` is whether the output stays on a node's disk.
+ * Says what a maple task's output is like, as far as the job's size, its combiner and its juice decide that. A juice's
+ * fold that the task has begun comes last, after a colon. `isLocal` is whether the output stays on a node's disk.
  */
 export function formOf(task: Task, isLocal: boolean): string | undefined {
   if (task.kind !== 'maple' || task.output.kind === 'scan') return undefined;
@@ -113,7 +113,8 @@ export function formOf(task: Task, isLocal: boolean): string | undefined {
   if (output.kind === 'lines') return `lines ${output.compression ?? ''}`;
   const order = output.isUnsorted ? 'unsorted' : output.isCutLater ? 0 : output.hashPartitions;
   const fold = combine === undefined && juiceFold !== undefined ? `:${juiceFold}` : '';
-  return `runs ${order} ${isLocal ? 'local' : ''}${fold}`;
+  const combiner = combine === undefined ? '' : ` ${combine.kind === 'fold' ? combine.fold : 'combined'}`;
+  return `runs ${order} ${isLocal ? 'local' : ''}${combiner}${fold}`;
 }
 
 /** Runs in which no fold has begun suit any juice. */
