@@ -63,7 +63,15 @@ export function defaultJuices(bytes: number, slots: number): number {
 }
 
 /** At most `count` splits, none empty, which hold every byte once and in order. */
-export function* cutPieces(pieces: Piece[], count: number, maySplitFiles: boolean): Steps<Piece[][]> {
+export function cutPieces(pieces: Piece[], count: number, maySplitFiles: boolean): Steps<Piece[][]> {
+  return cutEvenly(pieces, count, (file) => maySplitFiles && file.isSplittable);
+}
+
+function* cutEvenly(
+  pieces: Piece[],
+  count: number,
+  maySplit: (file: InputFile) => boolean,
+): Steps<Piece[][]> {
   const splitCost = (yield* sumInSteps(pieces, costOf)) / count;
   const splits = Array.from({ length: count }, (): Piece[] => []);
   const splitAt = (cost: number): number => Math.min(Math.floor(cost / splitCost), count - 1);
@@ -71,7 +79,7 @@ export function* cutPieces(pieces: Piece[], count: number, maySplitFiles: boolea
   yield* forEachInSteps(pieces, (piece) => {
     const { file } = piece;
     const cost = costOf(piece);
-    if (maySplitFiles && file.isSplittable) {
+    if (maySplit(file)) {
       const last = splitAt(costBefore + cost);
       for (let split = splitAt(costBefore), start = piece.start; split <= last; split++) {
         const share = split === last ? 1 : ((split + 1) * splitCost - costBefore) / cost;
@@ -328,7 +336,8 @@ export function* piecesToScan(
   const worthyTasks = Math.ceil(bytes / MIN_SCAN_TASK_BYTES);
   // The pieces are not cut again if there are enough of them, because on a cluster each lies on one node's disk.
   if (pieces.length >= slots && pieces.length <= worthyTasks) return pieces.map((piece) => [piece]);
-  return yield* withShortLists(yield* cutPieces(pieces, Math.min(slots, worthyTasks), true));
+  // These files are cut already. A resumed job may not have probed them, and must still come to the same scans.
+  return yield* withShortLists(yield* cutEvenly(pieces, Math.min(slots, worthyTasks), () => true));
 }
 
 /** Returns a function that tells a piece of a scanned file the state at its two ends. */

@@ -50,7 +50,8 @@ async function mapleWholeFiles(
 }
 
 function withFormat(piece: Piece, { sniff, takesBinary }: MapleTask, attempt: Attempt): Piece {
-  if (sniff === undefined || piece.start > 0) return piece;
+  // The planner cuts only files whose format it knows, but a job may have its cuts from an earlier one.
+  if (sniff === undefined || (piece.start > 0 && piece.file.isSplittable)) return piece;
   const { file } = piece;
   const head = Buffer.alloc(Math.min(FORMAT_HEAD_BYTES, file.sizeBytes));
   attempt.readInput(file.path, head, 0);
