@@ -11,7 +11,7 @@
 
 import { atOnce, forEachInSteps, formatCount, formatDuration, takeTurn, type Steps } from '../base/index.ts';
 import { HEARTBEAT_INTERVAL_MS } from '../workers/limits.ts';
-import type { Piece, Task, TaskFailure, TaskResult } from '../workers/task.ts';
+import type { Piece, TaskFailure, TaskResult } from '../workers/task.ts';
 import {
   AttemptTable,
   judgedMsOf,
@@ -21,10 +21,10 @@ import {
   type CommitTable,
   type TaskCommit,
 } from './attempts.ts';
-import type { AttemptId, AttemptStatus, RunHolder, Succeeded, TaskAssignment } from './executor/methods.ts';
+import type { AttemptId, AttemptStatus, Succeeded, TaskAssignment } from './executor/methods.ts';
 import { formOf } from './kept/work.ts';
-import { parseLocator } from './locators.ts';
 import { explainIdleSlots, type JobTerms } from './idle-slots.ts';
+import { LocalRuns } from './local-runs.ts';
 import type { PhaseProgress } from './methods.ts';
 import { PlanCursor, mayKeepRunsLocal, sourceOfRuns } from './plan-cursor.ts';
 import { phaseOfTask, type Phase, type SteppedPlan } from './plan.ts';
@@ -101,8 +101,7 @@ export class JobRun {
   readonly #context: JobContext;
   readonly #health: NodeHealth;
   readonly #addedMs: number;
-  /** The attempts whose local runs could not be fetched, each with its node. */
-  readonly #lostRunIds = new Map<string, string>();
+  readonly #localRuns: LocalRuns;
   #state: 'adopting' | 'planning' | 'preparing' | 'running' | 'ended' = 'adopting';
   #verdict: Verdict | undefined;
   #cursor: PlanCursor | undefined;
@@ -112,8 +111,6 @@ export class JobRun {
   #isPaused = false;
   /** The commits of the `record` effect that is under way, if there is one. */
   #recording: TaskCommit[] | undefined;
-  /** The executors that answer, each by its node and its instance. */
-  #reachable = new Set<string>();
   /** The outputs of the phases before this one are yet to be freed. */
   #freesBelow: number | undefined;
   #attemptCount = 0;
@@ -125,6 +122,7 @@ export class JobRun {
     this.#job = job;
     this.#context = context;
     this.#health = new NodeHealth(context.workers, job);
+    this.#localRuns = new LocalRuns(context.workers, this.attempts, job.commits);
     this.#addedMs = context.nowMs;
     this.workersChanged();
   }
@@ -371,7 +369,10 @@ export class JobRun {
     const wonIds = new Set(committing.map(({ attempt }) => attempt.task));
     tasks.requeue((task) => {
       const maker = this.#commitOf(task)?.attempt;
-      return wonIds.has(task.id) || (maker !== undefined && (!this.#isLocal(task) || this.#canFetch(maker)));
+      return (
+        wonIds.has(task.id) ||
+        (maker !== undefined && (!this.#isLocal(task) || this.#localRuns.canFetch(maker)))
+      );
     });
     const running = [...this.attempts.running.values()];
     for (const attempt of running) {
@@ -428,7 +429,7 @@ export class JobRun {
       ...this.#job.extrasOf?.(phases[task.phase] as Phase),
       attempt: id,
       task: task.task,
-      runHolders: this.#runHoldersFor(task.task),
+      runHolders: this.#job.hasLocalRuns ? this.#localRuns.holdersFor(task.task, tasks.all) : {},
       output: this.#isLocal(task) ? 'local' : 'replicated',
       storing: { slowNodeIds: [...workers.slowNodes] },
       slots,
@@ -585,38 +586,19 @@ export class JobRun {
 
   workersChanged(): void {
     const { workers, nowMs } = this.#context;
-    const before = this.#reachable;
-    const executorOf = (node: string): string => `${node} ${workers.instanceOf(node)}`;
-    this.#reachable = new Set(workers.reachable().map(executorOf));
     this.#health.review(nowMs);
-    if (before.size === this.#reachable.size && [...before].every((node) => this.#reachable.has(node)))
-      return;
-    // Runs may have been out of reach only because their node was down, so they are tried again when it is back.
-    for (const [id, node] of this.#lostRunIds)
-      if (workers.isReachable(node) && !before.has(executorOf(node))) this.#lostRunIds.delete(id);
+    if (!this.#localRuns.reviewExecutors()) return;
     for (const attempt of this.attempts.running.values())
       if (!workers.isReachable(attempt.nodeId)) this.abandon(attempt, 'lost', 'Its node does not answer.');
     this.#requeue();
   }
 
-  /** A node that has lost one run has most likely died or restarted, so all of its runs are made again. */
   #loseRuns(reader: Attempt, locator: string, message: string): void {
     const current = this.#current as CurrentPhase;
-    const located = parseLocator(locator);
-    const source = located.kind === 'local' ? current.tasks.all.get(located.task) : undefined;
-    const makerOf = this.#latestMakers();
-    const maker = source && makerOf(source);
-    // A run that was made after the reader started is not the one that the reader missed.
-    const isOlder = (other: AttemptRecord): boolean => this.attempts.endedBefore(other, reader);
-    if (maker && isOlder(maker) && !this.#lostRunIds.has(maker.id)) {
-      for (const task of current.tasks.all.values()) {
-        const other = makerOf(task);
-        if (other?.nodeId === maker.nodeId && isOlder(other)) this.#lostRunIds.set(other.id, other.nodeId);
-      }
-      current.lossCount++;
-    }
+    const loss = this.#localRuns.noteLoss(reader, locator, current.tasks.all);
+    if (loss === 'new') current.lossCount++;
     this.abandon(reader, 'lost', message);
-    if (maker && current.lossCount <= MAX_LOSSES_WITHOUT_PROGRESS) return this.#requeue();
+    if (loss !== 'unknown' && current.lossCount <= MAX_LOSSES_WITHOUT_PROGRESS) return this.#requeue();
     const error = `${reader.task} cannot fetch its input, however often that is made again. ${message}`;
     this.#decide({ state: 'failed', error });
   }
@@ -628,36 +610,7 @@ export class JobRun {
    */
   #mustBeRecordedFirst(commit: TaskCommit): boolean {
     const isRead = this.#current?.tasks.all.get(commit.attempt.task)?.isPrerequisite === true;
-    return this.#job.commits.isRevisedBy(commit) || (isRead && !this.#canFetch(commit.attempt));
-  }
-
-  #runHoldersFor(task: Task): Record<string, RunHolder> {
-    const holders: Record<string, RunHolder> = {};
-    if (!this.#job.hasLocalRuns || (task.kind !== 'juice' && task.kind !== 'ranges')) return holders;
-    const makerOf = this.#latestMakers();
-    for (const { path } of task.kind === 'juice' ? task.partition.slices : task.runs) {
-      const located = parseLocator(path);
-      if (located.kind !== 'local' || located.task in holders) continue;
-      const { id, nodeId } = makerOf(
-        this.#current?.tasks.all.get(located.task) as ScheduledTask,
-      ) as AttemptRecord;
-      holders[located.task] = { id: nodeId, address: this.#context.workers.addressOf(nodeId), attemptId: id };
-    }
-    return holders;
-  }
-
-  /** Gives a function that finds the attempt which made a task's runs last, whether or not that is recorded yet. */
-  #latestMakers(): (task: ScheduledTask) => AttemptRecord | undefined {
-    const winners = new Map(
-      [...this.attempts.committing.values()].map(({ attempt }) => [attempt.task, attempt]),
-    );
-    return (task) => winners.get(task.id) ?? this.#commitOf(task)?.attempt;
-  }
-
-  #canFetch({ id, nodeId, instanceId }: AttemptRecord): boolean {
-    const { workers } = this.#context;
-    const hasRestarted = instanceId !== undefined && instanceId !== workers.instanceOf(nodeId);
-    return workers.isReachable(nodeId) && !hasRestarted && !this.#lostRunIds.has(id);
+    return this.#job.commits.isRevisedBy(commit) || (isRead && !this.#localRuns.canFetch(commit.attempt));
   }
 
   #makesLocalRuns(phases: readonly Phase[], index: number): boolean {
