@@ -33,6 +33,8 @@ export interface SlotUse {
   running: PlannedTask[];
   /** Whether any task has yet to start. */
   hasBacklog: boolean;
+  /** Whether the job has started with tasks of an earlier one. */
+  hasReusedWork?: boolean;
   slotsPerTask: number;
   /** Of the nodes that can run the job's tasks. */
   slots: { idle: number; total: number };
@@ -51,7 +53,7 @@ function idleBecause({ idle, total }: SlotUse['slots'], cause: string): string {
 /** Returns the cause and the way out as sentences, if at least half of the slots are idle and an option would help. */
 export function explainIdleSlots(terms: JobTerms, use: SlotUse): string | undefined {
   const { phase, running, slots, slotsPerTask, tooSmall } = use;
-  const { maxTasks = Infinity } = wholeJobOptions(terms);
+  const { maxTasks = Infinity, resume } = wholeJobOptions(terms);
   if (running.length === 0) return undefined;
   if (use.hasBacklog && running.length < maxTasks) {
     const all = { idle: tooSmall.idle, total: slots.total + tooSmall.total };
@@ -67,6 +69,8 @@ export function explainIdleSlots(terms: JobTerms, use: SlotUse): string | undefi
       slots,
       `the job may run only ${formatCount(maxTasks, 'task')} at once. Raise --max-tasks.`,
     );
+  // An option that cuts the tasks differently would cost the job the work that it reuses.
+  if (use.hasReusedWork && (resume || phase.kind === 'maple')) return undefined;
   const wanted = Math.min(Math.floor(slots.total / slotsPerTask), maxTasks);
   const largest = running.reduce((a, b) => (b.sizeBytes > a.sizeBytes ? b : a));
   if (largest.sizeBytes < (OVERSIZE_FACTOR * use.totalBytes) / wanted) return undefined;

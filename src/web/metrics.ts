@@ -227,7 +227,16 @@ function progressMetrics(running: JobProgress[]): MetricFamily[] {
     ['maplejuice_job_tasks', 'Tasks of its present phase.', byPhase(({ taskCount }) => taskCount)],
     ['maplejuice_job_done_tasks', 'Those that are done.', byPhase(({ doneTasks }) => doneTasks)],
     ['maplejuice_job_input_bytes', 'Input of its present phase.', byPhase(({ totalBytes }) => totalBytes)],
-    ['maplejuice_job_done_bytes', 'The part that has been read.', byPhase(({ doneBytes }) => doneBytes)],
+    [
+      'maplejuice_job_done_bytes',
+      'The part that has been read or reused.',
+      byPhase(({ doneBytes }) => doneBytes),
+    ],
+    [
+      'maplejuice_job_reused_bytes',
+      'The part that has been reused.',
+      byPhase(({ reused }) => reused?.bytes ?? 0),
+    ],
   ];
 }
 

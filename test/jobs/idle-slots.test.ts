@@ -110,3 +110,9 @@ test.each([
 ])('nothing is advised for %s', (_, explain) => {
   expect(explain()).toBeUndefined();
 });
+
+test('a job that reuses maples is not told to cut its input elsewhere, which would lose them', () => {
+  const [inputs, stage] = [[file('a', 100 * MIB)], { options: { maples: 1 } }];
+  expect(mapleAdvice(inputs, stage)).toContain('Pass --maples 8');
+  expect(mapleAdvice(inputs, stage, { hasReusedWork: true })).toBeUndefined();
+});

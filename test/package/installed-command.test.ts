@@ -46,9 +46,9 @@ test('stdin, other open files and the exit status are passed on', async () => {
 });
 
 test.each([
-  ['SIGINT', 'Cancelled.\n'],
-  ['SIGTERM', 'Cancelled.\n'],
-  ['SIGKILL', ''],
+  ['SIGINT', /^Cancelled\.\nTo resume .*\n.* --resume\n$/],
+  ['SIGTERM', /^Cancelled\.\nTo resume .*\n.* --resume\n$/],
+  ['SIGKILL', /^$/],
 ] as const)('%s ends the job, and the command dies of it', async (signal, stderr) => {
   const tmp = temporaryFolder();
   const maple = `touch ${tmp}/started; sleep 600`;
@@ -58,7 +58,7 @@ test.each([
   await waitFor(() => existsSync(join(tmp, 'started')));
   child.kill(signal);
   // The outcome comes only when every process has closed the streams.
-  expect(await outcome).toMatchObject({ signal, stderr });
+  expect(await outcome).toMatchObject({ signal, stderr: expect.stringMatching(stderr) });
 });
 
 /** The package's launcher with no Node beside it, and an `npm` that runs this script. */

@@ -82,7 +82,7 @@ function readsPipe({ inputs }: JobRequest): boolean {
   return inputs.some(({ text }) => text === '-' || statSync(text, { throwIfNoEntry: false })?.isFIFO());
 }
 
-function printReport(report: FailureReport, request?: JobRequest): void {
+function printReport(report: FailureReport, request: JobRequest | undefined, notes: string[]): void {
   const { input, line, keys, rerun } = report;
   printError(report.error);
   printField('task', `${report.task} on ${report.node}, after ${formatCount(report.attempts, 'attempt')}`);
@@ -101,19 +101,21 @@ function printReport(report: FailureReport, request?: JobRequest): void {
     report.signal ?? (report.exitStatus === undefined ? undefined : `status ${report.exitStatus}`),
   );
   printField('stderr', report.stderr);
+  notes.forEach(printLine);
   if (rerun === undefined || request === undefined || request.isolation !== undefined) return;
   const pipeNote = readsPipe(request) ? ', with the same input piped in' : '';
   printLine(`To rerun just this task${pipeNote} (add --print-input to see what it reads):\n  ${rerun}`);
 }
 
-/** With a `jsonStream`, the report is printed there as JSON. */
+/** With a `jsonStream`, the report is printed there as JSON. Otherwise the printable `notes` follow its fields. */
 export function printFailure(
   report: FailureReport,
   request: JobRequest | undefined,
   jsonStream: NodeJS.WriteStream | false,
+  notes: string[] = [],
 ): void {
   if (jsonStream) printJson(report, jsonStream);
-  else printReport(report, request);
+  else printReport(report, request, notes);
   process.exitCode = 1;
 }
 

@@ -54,22 +54,23 @@ function printJobFailure(
   const { failed, error = '', request, view, started = {} } = outcome;
   const resumption = resumptionOf(context, outcome);
   const ending = { ...reuseJson(started), resume: resumption?.command };
+  const notes = describeReuse(started);
   if (failed !== undefined) {
     const report = failureReportOf(failed, request, rerunCommandOf(context, outcome, failed));
-    printFailure({ ...job, ...report, ...ending }, request, jsonStream);
+    printFailure({ ...job, ...report, ...ending }, request, jsonStream, notes);
     if (!jsonStream && !request && view && canRerun(failed))
       printLine(`To rerun that task on this machine, repeat the job's command with --rerun ${view.id}.`);
   } else {
     // On this machine, an error that comes from no task is always on stderr.
     if (jsonStream)
       printJson({ state: 'failed', ...job, error, ...ending }, view ? jsonStream : process.stderr);
-    else printError(error);
+    else printError([error, ...notes].join('\n'));
     // For a command that only waited, a job that failed is never a usage error, whatever its cause.
     process.exitCode = (request && view?.exitStatus) ?? 1;
   }
   if (jsonStream) return;
   const advice = resumption ? skipAdvice(outcome) : [];
-  for (const line of [...describeReuse(started), ...advice, ...linesOf(resumption)]) printLine(line);
+  for (const line of [...advice, ...linesOf(resumption)]) printLine(line);
 }
 
 function resumptionOf(

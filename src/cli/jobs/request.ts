@@ -88,6 +88,9 @@ function typedWordsWithout(assignments: string[]): string[] {
   });
 }
 
+/** A task that runs alone neither reuses work nor keeps any, whatever its module says. */
+const ONE_TASK_OPTIONS: JobOptions = { resume: false, incremental: false };
+
 /**
  * Reads the part of a request that every job command takes from the same flags. `assignments` are the words that
  * give the programs their variables.
@@ -103,7 +106,7 @@ export function settingsOf(
     throw new UsageError('--print-input needs --task or --rerun, to say whose input.');
   return {
     typedWords: typedWordsWithout(assignments),
-    options: jobOptionsOf(flags),
+    options: { ...jobOptionsOf(flags), ...((task ?? rerun) !== undefined && ONE_TASK_OPTIONS) },
     after: readAfter(flags),
     files: flags.file?.map((text) => ({ location: parseLocation(text) })),
     force: flags.force,

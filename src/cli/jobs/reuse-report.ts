@@ -1,6 +1,6 @@
 // What a user is told about kept work: how much of it a job has reused, and why the rest ran.
 
-import { formatCount, printable } from '../../base/index.ts';
+import { formatCount, formatSize, printable } from '../../base/index.ts';
 import type { ReuseReport, RunCause } from '../../jobs/kept/work.ts';
 import type { ReusedWork } from '../../jobs/report.ts';
 
@@ -35,9 +35,14 @@ function listNames(names: string[], count: number): string {
 }
 
 /** Says what a job that was to be resumed starts with. Any other job has nothing to say so early. */
-export function describeResumption({ reuse, reusedTasks = 0 }: ReusedWork): string | undefined {
+export function describeResumption({
+  reuse,
+  reusedTasks = 0,
+  reusedBytes = 0,
+}: ReusedWork): string | undefined {
   if (reuse?.resumed === undefined) return undefined;
-  if (reusedTasks > 0) return `Resuming with ${formatCount(reusedTasks, 'finished task')}.`;
+  if (reusedTasks > 0)
+    return `Resuming with ${formatCount(reusedTasks, 'finished task')}, for ${formatSize(reusedBytes)} of the input.`;
   if (reuse.resumed !== null) return 'None of the kept tasks can be reused, so everything runs.';
   return 'There is nothing to resume, so everything runs.';
 }
@@ -61,7 +66,7 @@ export function describeReuse(work: ReusedWork, taskCount?: number): string[] {
   if (work.reuse === undefined) return [];
   const { causes, resumed, changedPrograms = [], juicesRerunFor } = work.reuse;
   const lines = [describeCount(work, taskCount)];
-  const verb = taskCount === undefined ? 'To map:' : 'Mapped';
+  const verb = taskCount === undefined ? 'Had to map' : 'Mapped';
   for (const [cause, reason] of Object.entries(CAUSES)) {
     const inputs = causes[cause as RunCause];
     if (inputs === undefined || (cause === 'new' && resumed === null && !work.reusedTasks)) continue;

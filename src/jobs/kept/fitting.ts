@@ -5,7 +5,7 @@ import type { Reject, TaskResult } from '../../workers/task.ts';
 import type { TaskCommit } from '../attempts.ts';
 import type { JobOptions } from '../options.ts';
 import { mayKeepRunsLocal } from '../plan-cursor.ts';
-import { retryLimitsOf, type Division, type Phase, type SteppedPlan } from '../plan.ts';
+import { retryLimitsOf, type Division, type Phase, type PlannedTask, type SteppedPlan } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
 import { cutsOf, wholeFile } from '../splits.ts';
 import type { Planning } from './reuse.ts';
@@ -28,13 +28,13 @@ export function* nextPhase(plan: SteppedPlan<TaskResult[]>, results: TaskResult[
 export function reusedAs(
   { attempt, outcome, form }: Pick<TaskCommit, 'attempt' | 'outcome' | 'form'>,
   place: Pick<TaskCommit, 'phase' | 'index'>,
-  task: string,
+  { id: task, sizeBytes: inputBytes }: PlannedTask,
 ): TaskCommit {
   const { result, counters, checksum } = outcome;
   return {
     ...place,
     revision: 0,
-    attempt: { ...attempt, task, instanceId: undefined },
+    attempt: { ...attempt, task, inputBytes, instanceId: undefined },
     outcome: {
       state: 'succeeded',
       result: { ...result, lastLogLine: undefined, spills: undefined },

@@ -5,7 +5,7 @@ import { forEachInSteps, sortInSteps, type Steps } from '../../base/index.ts';
 import { isExternal, type InputFile, type Piece, type TaskResult } from '../../workers/task.ts';
 import type { TaskCommit } from '../attempts.ts';
 import { MAX_MAPLES } from '../options.ts';
-import type { Division, Phase } from '../plan.ts';
+import type { Division, Phase, PlannedTask } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
 import { comparePositions, cutPieces, cutsOf, piecesBetween, type Position } from '../splits.ts';
 import { isIncremental, type StageSpec } from '../stages.ts';
@@ -126,7 +126,7 @@ export class GapPlanner {
       while (comparePositions(division.cuts[index] as Position, stretch.from) < 0) index++;
       const kept = { ...stretch.first.task, outcome: outcomeOf(stretch) };
       commits.push(
-        reusedAs(kept, { phase: phases.length - 1, index }, phases.at(-1)?.tasks[index]?.id as string),
+        reusedAs(kept, { phase: phases.length - 1, index }, phases.at(-1)?.tasks[index] as PlannedTask),
       );
       yield 1 + stretch.last.at - stretch.first.at;
     }

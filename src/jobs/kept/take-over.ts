@@ -2,7 +2,7 @@
 
 import { mapInSteps, type Steps } from '../../base/index.ts';
 import type { TaskCommit } from '../attempts.ts';
-import type { Phase } from '../plan.ts';
+import type { Phase, PlannedTask } from '../plan.ts';
 import { formIn, nextPhase, reusedAs, wouldReject } from './fitting.ts';
 import type { Planning, Reuse } from './reuse.ts';
 import { isSameInput, suits, type KeptJob, type WorkKeys } from './work.ts';
@@ -70,7 +70,9 @@ function* replay(
           !result.sideFiles &&
           wouldReject(result.rejects, stages[stage]?.options ?? {}),
       )
-      .map((commit) => reusedAs(commit, { phase: commit.phase, index: commit.index }, commit.attempt.task))
+      .map((commit) =>
+        reusedAs(commit, { phase: commit.phase, index: commit.index }, tasks[commit.index] as PlannedTask),
+      )
       .sort((a, b) => a.index - b.index);
     yield tasks.length;
     phases.push(phase);

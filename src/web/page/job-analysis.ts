@@ -266,6 +266,8 @@ function* wasteFindings(job: JobPageView, phases: Phase[]): Generator<Finding> {
   if (!totals) return;
   for (const { name, taskCount, spanMs, slowest } of phases) {
     const isAdjustable = slowest.kind === 'maple' || slowest.kind === 'juice';
+    // The tasks that ran may be only the few that could not be reused.
+    if (totals.reusedTasks && (slowest.kind === 'maple' || totals.reuse?.resumed)) continue;
     if (!isAdjustable || taskCount * OUTLIER_RATIO > totals.threads || !isNotable(spanMs)) continue;
     const text = `The ${name} phase had ${count(taskCount, 'task')} for ${totals.threads} threads. See --${slowest.kind}s.`;
     yield { title: 'Idle threads', text };

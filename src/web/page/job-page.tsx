@@ -24,6 +24,7 @@ function Figures({ job, phases }: { job: JobPageView; phases: Phase[] }): VNode 
     lostCount > 0 && `${number(lostCount)} lost`,
     stragglerCount > 0 && count(stragglerCount, 'straggler'),
   ];
+  const { reusedTasks = 0, reusedBytes = 0 } = totals ?? job;
   const readBytes = totals ? totals.localInputBytes + totals.remoteInputBytes : 0;
   return (
     <dl class="figures">
@@ -31,9 +32,14 @@ function Figures({ job, phases }: { job: JobPageView; phases: Phase[] }): VNode 
         {job.state === 'queued' && `queued for ${duration(endedMs - submittedMs)}`}
         {startedMs !== undefined && `started ${dateTime(startedMs)}`}
       </Figure>
-      <Figure label="Tasks" value={number(job.tasks.length + omittedTasks)}>
+      <Figure label={job.reuse ? 'Tasks run' : 'Tasks'} value={number(job.tasks.length + omittedTasks)}>
         on {count(totals?.nodes ?? new Set(attempts.map(({ node }) => node)).size, 'node')}
       </Figure>
+      {job.reuse && (
+        <Figure label="Reused tasks" value={number(reusedTasks)}>
+          for {size(reusedBytes)} of the input
+        </Figure>
+      )}
       <Figure label="Failed attempts" value={number(failedCount)} tone={failedCount > 0 ? 'bad' : undefined}>
         {others
           .filter(Boolean)
@@ -42,7 +48,7 @@ function Figures({ job, phases }: { job: JobPageView; phases: Phase[] }): VNode 
       </Figure>
       {totals && (
         <>
-          <Figure label="Read" value={size(totals.inputBytes)}>
+          <Figure label="Read" value={size(Math.max(0, totals.inputBytes - reusedBytes))}>
             {readBytes > 0 && `${Math.round((100 * totals.localInputBytes) / readBytes)}% from local disks`}
           </Figure>
           <Figure label="Wrote" value={size(totals.outputBytes)} />
@@ -417,6 +423,7 @@ function Job({ job, task }: { job: JobPageView; task: string | undefined }): VNo
           <AttemptTable id={id} attempts={attempts} />
         </>
       )}
+      {attempts.length === 0 && job.counters.length > 0 && <Counters {...job} />}
       {task && <TaskPanel key={task} id={id} task={task} nowMs={nowMs} onClose={() => open()} />}
     </>
   );

@@ -21,10 +21,11 @@ function describeSlots({ slots: { held, total }, doneTasks, taskCount }: PhasePr
 }
 
 function Progress(progress: PhaseProgress): VNode {
-  const { kind, stage, taskCount, doneTasks, totalBytes, doneBytes, status } = progress;
+  const { kind, stage, taskCount, doneTasks, totalBytes, doneBytes, reused, status } = progress;
   const parts = [
     `${stage > 0 ? `stage ${stage + 1} ` : ''}${kind}: ${number(doneTasks)} of ${count(taskCount, 'task')}`,
     totalBytes > 0 && `${size(doneBytes)} of ${size(totalBytes)}`,
+    reused && `${size(reused.bytes)} reused`,
     describeSlots(progress),
     status,
   ];

@@ -2,6 +2,7 @@
 
 import { expect, test } from 'vitest';
 import { sharedCluster } from './shared-cluster.ts';
+import { rerunOf } from './shell.ts';
 
 const KEYS = Array.from({ length: 4000 }, (_, index) => `key${1000 + index}\t${'v'.repeat(40)}\n`).join('');
 const FILES = {
@@ -35,7 +36,7 @@ test('the report names the task, the node, the input and the line, after a notic
   expect(stderr).toContain(
     `maple-1 on ${address}, after 2 attempts\n  input:  in/b, bytes 0 to 15, line 2\n`,
   );
-  const again = await shell(stderr.trimEnd().split('\n').at(-1)!);
+  const again = await shell(rerunOf(stderr));
   expect(again).toMatchObject({ status: 1, stderr: expect.stringContaining('no good') });
   expect((await shell('test -e never')).status).toBe(1);
 });
@@ -77,7 +78,7 @@ test('wait reports the failure of a job that was detached', async () => {
   const id = (await ok('maplejuice maple picky.mjs 1 never in --attempts 1 --detach')).stdout.trim();
   const { status, stderr } = await shell(`maplejuice wait ${id}`);
   expect(status).toBe(1);
-  expect(stderr).toMatch(new RegExp(`no good[^]*line 2[^]*with --rerun ${id}\\.\n$`));
+  expect(stderr).toMatch(new RegExp(`no good[^]*line 2[^]*with --rerun ${id}\\.\n`));
   expect((await ok(`maplejuice job ${id}`)).stdout).toMatch(/State +failed[^]*Error +.*no good/);
 });
 

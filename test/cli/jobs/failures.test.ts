@@ -4,7 +4,7 @@ import { hostname } from 'node:os';
 import { expect, test } from 'vitest';
 import { temporaryFolder } from '../../support/folders.ts';
 import { isRunning, waitFor } from '../../support/waiting.ts';
-import { errorOf, outputOf, shell, succeed, usageErrorOf } from './shell.ts';
+import { errorOf, outputOf, rerunOf, shell, succeed, usageErrorOf } from './shell.ts';
 
 const FILES = { 'my data': 'a\t1\nb\t2\nc\t3\n' };
 const FAIL_ON_B = `#!/bin/sh
@@ -12,10 +12,6 @@ const FAIL_ON_B = `#!/bin/sh
     [ "$key" != "$BAD" ] || { echo "cannot do $key" >&2; exit 7; }
     printf '%s\\t%s\\n' "$key" "$value"
   done`;
-
-function rerunOf(report: string) {
-  return report.trimEnd().split('\n').at(-1) ?? '';
-}
 
 test("a failed attempt is tried again, and only the last one's output and counters count", async () => {
   const maple = `cat; echo reporter:counter:g,n,1 >&2; ! mkdir $PWD/1 2>/dev/null && ! mkdir $PWD/2 2>/dev/null`;

@@ -30,7 +30,8 @@ function startJob(args: string[]) {
     process.kill(-Number(child.pid), signal);
     await waitFor(() => child.signalCode ?? child.exitCode !== null);
     child.stdout.resume();
-    expect(await outcome).toMatchObject({ signal, stderr: 'Cancelled.\n' });
+    const stderr = expect.stringMatching(/^Cancelled\.\n(To resume .*\n.* --resume\n)?$/);
+    expect(await outcome).toMatchObject({ signal, stderr });
     expect(readdirSync(folder).sort()).toEqual(Object.keys(FILES));
   };
   return { folder, child, programs, expectCleanEnd };

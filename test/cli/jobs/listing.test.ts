@@ -1,7 +1,7 @@
 // What a job leaves out of its local inputs: hidden names, exclusions, its own output, and links.
 
 import { expect, test } from 'vitest';
-import { errorOf, outputOf, succeed, usageErrorOf } from './shell.ts';
+import { errorOf, outputOf, rerunOf, succeed, usageErrorOf } from './shell.ts';
 
 const NAMES = `maplejuice run --juices 0 --maple 'echo "$MAPLEJUICE_INPUT"'`;
 
@@ -61,7 +61,7 @@ test('a file that is named as input and output is replaced in place', async () =
 test('the rerun command reads what the job read', async () => {
   const files = filesNamed('d/a d/b.tmp d/out[1]');
   const job = `maplejuice run --maple false --attempts 1 d --exclude '*.tmp' -o 'd/out[1]' --force`;
-  const rerun = (await errorOf(job, files)).trim().split('\n').at(-1);
+  const rerun = rerunOf(await errorOf(job, files));
   expect(await outputOf(`${rerun} --print-input`, files)).toBe('d/a\n');
 });
 

@@ -2,7 +2,7 @@
 
 import { expect, test } from 'vitest';
 import { temporaryFolder } from '../../support/folders.ts';
-import { bytes, errorOf, outputOf, usageErrorOf } from './shell.ts';
+import { bytes, errorOf, outputOf, rerunOf, usageErrorOf } from './shell.ts';
 
 const RUN = 'maplejuice run m.mjs in --attempts 1';
 
@@ -18,7 +18,7 @@ test('a throw names the place in the module and the line of the input, and can b
   const report = await errorOf(`${RUN} --maples 2 --header`, folder);
   expect(report).toMatch(/m.mjs failed: RangeError: no d \(at m.mjs:2:\d+\)\./);
   expect(report).toContain('input:  in, bytes 11 to 22, line 5\n  line:   "dd"\n');
-  expect(await outputOf(`${report.trimEnd().split('\n').at(-1)} --print-input`, folder)).toBe('cc\ndd\n');
+  expect(await outputOf(`${rerunOf(report)} --print-input`, folder)).toBe('cc\ndd\n');
 });
 
 test.each([

@@ -61,7 +61,7 @@ test('Ctrl-C ends only a wait, and cancel ends the job and fails the juice behin
   expect(await cluster.json(['cancel', maple])).toMatchObject({ id: maple, state: 'cancelled' });
   expect(await cluster.run(['wait', maple])).toMatchObject({
     status: 1,
-    stderr: `error: ${maple} was cancelled.\n`,
+    stderr: expect.stringMatching(`^error: ${maple} was cancelled\\.\nTo resume .*\n.* --resume\n$`),
   });
   const { status, stdout } = await cluster.run(['wait', juice, '--json']);
   expect(status).toBe(1);

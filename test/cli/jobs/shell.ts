@@ -51,6 +51,16 @@ export function usageErrorOf(line: string, place?: Place): Promise<string> {
   return errorOf(line, place, 2);
 }
 
+/** The command with which a failure report reruns its task. */
+export function rerunOf(report: string): string {
+  return /^To rerun .*\n {2}(.*)$/m.exec(report)![1];
+}
+
+/** The command that ends a failure report, and resumes its job. */
+export function resumeOf(report: string): string {
+  return /\nTo resume .*\n {2}(.*)\n$/.exec(report)![1];
+}
+
 /** One byte for each character. */
 export function bytes(text: string): Buffer {
   return Buffer.from(text, 'latin1');

@@ -45,6 +45,6 @@ test('NO_COLOR leaves progress without colour, and a typed Ctrl-C cancels', asyn
   terminal.child.stdin.write('\x03');
   const { status, stdout } = await terminal.outcome;
   expect(status).toBe(130);
-  expect(stdout).toMatch(/█[^]*Cancelled\.\r\n$/);
+  expect(stdout).toMatch(/█[^]*Cancelled\.\r\nTo resume .*\r\n.* --resume\r\n$/);
   expect(stdout).not.toContain(GREEN);
 });

@@ -1,6 +1,7 @@
 import { homedir } from 'node:os';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { shellWord } from '../../../src/base/index.ts';
 import { complete } from '../../../src/cli/shell/console.ts';
 import { splitLine } from '../../../src/cli/shell/words.ts';
 import { buildProgram } from '../../../src/cli/program.ts';
@@ -16,6 +17,16 @@ test.each([
   ['# nothing', []],
 ])('%j', (line, words) => {
   expect(splitLine(line)).toEqual(words);
+});
+
+test('a word that a command prints for a shell is read back as it was', () => {
+  const word = fc.string({ unit: fc.constantFrom(...`a $'"\\x0\n\t\x1b\u0085é#~|`) });
+  fc.assert(
+    fc.property(fc.array(word), (words) => {
+      expect(splitLine(['run', ...words].map(shellWord).join(' '))).toEqual(['run', ...words]);
+    }),
+    { seed: 18 },
+  );
 });
 
 test.each([

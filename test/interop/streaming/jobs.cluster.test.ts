@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { gatedMaple, sharedCluster } from '../../cli/jobs/shared-cluster.ts';
-import { lines } from '../../cli/jobs/shell.ts';
+import { lines, rerunOf } from '../../cli/jobs/shell.ts';
 import { SECONDARY_SORT, SIDE_FILE_JOB, readFolder, readTree } from './parts.ts';
 
 const FILES = {
@@ -79,7 +79,7 @@ test('a failed job publishes nothing, and its task reruns here', async () => {
   const { status, stderr } = await shell(`maplejuice ${job} -input sdfs:in/b -output sdfs:failed`);
   expect(status).toBe(1);
   expect(stderr).toContain('cat: absent: No such file');
-  expect((await ok(`${stderr.trim().split('\n').at(-1)} --print-input`)).stdout).toBe(FILES['in/b']);
+  expect((await ok(`${rerunOf(stderr)} --print-input`)).stdout).toBe(FILES['in/b']);
   expect((await ok('maplejuice ls')).stdout).not.toContain('failed');
 });
 

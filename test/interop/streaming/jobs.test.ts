@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inflateSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { errorOf, lines, outputOf, succeed } from '../../cli/jobs/shell.ts';
+import { errorOf, lines, outputOf, rerunOf, succeed } from '../../cli/jobs/shell.ts';
 import { temporaryFolder } from '../../support/folders.ts';
 import { SECONDARY_SORT, SIDE_FILE_JOB, partsOf, readTree } from './parts.ts';
 
@@ -219,7 +219,7 @@ test('a failed job exits with 1, leaves no output, and says how to rerun its tas
   const message = await errorOf(job, folder);
   expect(message).toContain('add -D stream.non.zero.exit.is.failure=false');
   expect(existsSync(join(folder, 'out'))).toBe(false);
-  expect(await outputOf(`${message.trim().split('\n').at(-1)} --print-input`, folder)).toBe('a\n');
+  expect(await outputOf(`${rerunOf(message)} --print-input`, folder)).toBe('a\n');
   await succeed(`${job} -D stream.non.zero.exit.is.failure=false`, folder);
 });
 
