@@ -49,6 +49,7 @@ export function causeOf(error: unknown): string {
   // Node puts U+FFFD for the bytes of an argument that are not UTF-8, and no file has the name that results.
   if (code === 'ENOENT' && path?.includes('\ufffd'))
     return 'its name is not UTF-8. Rename it, as with convmv -f latin1 -t utf8';
+  if (code === 'ENOENT' && syscall === 'uv_cwd') return 'the working directory was likely removed';
   const description = syscall && errno ? getSystemErrorMap().get(errno)?.[1] : undefined;
   return description ?? error.message;
 }

@@ -33,6 +33,7 @@ async function executorWithJob() {
     router: { handle: (method, handler) => handlers.set(method, handler) },
     log: { info: () => {} },
     isOver: () => false,
+    wantedRuns: () => ({ attemptIds: [], openJobs: [JOB], lastNumber: 1 }),
     epoch: () => node.epoch,
     onChange: (listener) => (node.onChange = listener),
   } as unknown as ExecutorOptions);

@@ -3,8 +3,9 @@
 import { expect } from 'vitest';
 import { GIB, atOnce } from '../../../src/base/index.ts';
 import type { AttemptOutcome, TaskAssignment } from '../../../src/jobs/executor/methods.ts';
+import { divideAnew } from '../../../src/jobs/kept/fitting.ts';
 import { localLocator, replicatedLocator } from '../../../src/jobs/locators.ts';
-import { BlockLocations, inputsToProbe, layOut, setupOf } from '../../../src/jobs/master/layout.ts';
+import { BlockLocations, inputsToProbe, prepareLayout, setupOf } from '../../../src/jobs/master/layout.ts';
 import { endingOf } from '../../../src/jobs/master/outputs.ts';
 import { entryToEnd } from '../../../src/jobs/master/queue.ts';
 import type { JobCommand, RunningJob } from '../../../src/jobs/master/state.ts';
@@ -224,11 +225,8 @@ export class World extends DrivenState {
     const nodes = [...effect.nodes.values()];
     const probed = atOnce(inputsToProbe(job, nodes));
     const formats = probed.map(() => ({ textStart: 0, isSplittable: true }));
-    return {
-      type: 'jobs.plan',
-      job: job.id,
-      layout: atOnce(layOut(job, nodes, probed, formats, this.table.data)),
-    };
+    const { uncut, planning } = atOnce(prepareLayout(job, nodes, probed, formats, this.table.data));
+    return { type: 'jobs.plan', job: job.id, layout: { ...uncut, ...atOnce(divideAnew(planning)) } };
   }
 
   #record(effect: Extract<SchedulerEffect, { job: string }>, scheduler: Scheduler): void {
