@@ -12,6 +12,20 @@ export function draftBeside(target: string): string {
   return join(dirname(target), `.maplejuice-${Math.random().toString(36).slice(2)}.partial`);
 }
 
+export function isDraftName(name: string): boolean {
+  return /^\.maplejuice-\w+\.partial$/.test(name);
+}
+
+/** Whether a local job's folder for temporary files could have this name. */
+export function isScratchName(name: string): boolean {
+  return /^maplejuice-[A-Za-z\d]{6}$/.test(name);
+}
+
+/** Whether a folder of kept work could have this name, which starts with two digests. */
+export function isKeptFolderName(name: string): boolean {
+  return /^[\da-f]{16,}\+[\da-f]{16,}(\+[\w.+-]+)?$/.test(name);
+}
+
 /** A folder that does not exist has no names. */
 export function namesIn(folder: string): Promise<string[]> {
   return readdir(folder).catch((error: unknown) =>

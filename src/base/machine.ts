@@ -2,7 +2,7 @@
 // memory limit of a parent cgroup, so the cgroups are read here.
 
 import { readFileSync } from 'node:fs';
-import { availableParallelism, freemem, totalmem } from 'node:os';
+import { availableParallelism, freemem, totalmem, userInfo } from 'node:os';
 import { join, relative } from 'node:path';
 
 function readText(...path: string[]): string {
@@ -121,4 +121,13 @@ export function usableMemoryBytes(cgroups: Cgroups = ownCgroups()): number {
 
 export function freeMemoryBytes(): number {
   return Math.min(freemem(), ownCgroups().freeBytes(), usableMemoryBytes());
+}
+
+export function userName(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    // A container may run under a user id that has no name.
+    return process.env.USER || String(process.getuid?.());
+  }
 }

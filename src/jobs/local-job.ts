@@ -5,14 +5,16 @@ import { OperationError } from '../base/index.ts';
 import type { Skips } from '../sdfs/input-rule.ts';
 import { consumeFile, localFileSystem } from '../storage/local.ts';
 import type { Location } from '../storage/location.ts';
-import { listSources, type Destination, type ListRules } from '../storage/storage.ts';
+import { listSources, type Destination, type ListRules, type Part } from '../storage/storage.ts';
 import { defaultMemoryBytes } from '../workers/limits.ts';
 import { Pool } from '../workers/pool.ts';
-import type { ModuleDescription, Task, TaskResult } from '../workers/task.ts';
+import type { FileRange, ModuleDescription, Task, TaskResult } from '../workers/task.ts';
 import type { TaskCommit } from './attempts.ts';
 import { openInputs } from './inputs.ts';
 import { planIsolated, type Isolation } from './isolate.ts';
 import { LocalKeeper } from './kept/local-keeper.ts';
+import { SpaceWatch } from './kept/local-space.ts';
+import type { LocalStore } from './kept/local-store.ts';
 import { runPhase, runPlan, type LocalResources } from './local.ts';
 import type { JobOptions } from './options.ts';
 import { planRun, retryLimitsOf, type Job, type Phase } from './plan.ts';
@@ -32,6 +34,8 @@ export interface LocalJobContext extends LocalResources {
   /** If it is set, only this task is run, after the phases that make its input. */
   isolation: Isolation | undefined;
   destination: Destination;
+  /** The store of kept work, or why there is none. A task that runs alone is given neither. */
+  store: LocalStore | string | undefined;
 }
 
 /** A module is loaded on the job's own pool if it has one, and otherwise on a pool that is started for it. */
@@ -55,7 +59,8 @@ class LocalJob {
   /** The commits that have side files, from the phases that have ended. */
   readonly #commitsWithSideFiles: TaskCommit[] = [];
   #addedPartCount = 0;
-  #keeper: LocalKeeper | undefined;
+  readonly #keeper: LocalKeeper | undefined;
+  readonly #space: SpaceWatch;
   #hasSucceeded = false;
   /** Settles when the parts given to the destination so far have been added. It never rejects. */
   #adding: Promise<void> = Promise.resolve();
@@ -67,18 +72,24 @@ class LocalJob {
     // A task that runs alone is meant to leave the other slots idle.
     const terms = context.isolation ? undefined : ({ command: 'run', stages: spec.stages } as const);
     this.#context = { ...context, signal, limits: { cpus, maxTasks, terms } };
+    const { store, scratch, destination } = context;
+    if (store !== undefined && spec.keys !== undefined) {
+      const keeping = { store, scratch, draftPath: destination.draftPath, signal: context.signal };
+      this.#keeper = new LocalKeeper(spec, spec.keys, keeping);
+    }
+    this.#space = new SpaceWatch(typeof store === 'string' ? undefined : store, scratch.folder, this.#keeper);
   }
 
   async run(): Promise<LocalJobTotals> {
     const { observer, signal, isolation, destination } = this.#context;
     const opened = await this.#openInputs();
-    this.#keeper = isolation === undefined ? LocalKeeper.open(this.#spec, this.#context.scratch) : undefined;
-    const { job, commits: reused, report } = (await this.#keeper?.start(opened, signal)) ?? { job: opened };
+    const { job, commits: reused, report } = (await this.#keeper?.start(opened)) ?? { job: opened };
     observer.jobStarted?.({ ...reusedWorkOf(reused?.all() ?? []), reuse: report });
     const plan = isolation === undefined ? planRun(job) : planIsolated(job, isolation);
     const { commits, results, retryCount } = await runPlan(plan, this.#context, {
       commits: reused,
       keeper: this.#keeper,
+      space: this.#space,
       onCommits: (phase, done) => this.#addOutput(phase, done),
     });
     // No task has run in a last phase that was reused whole.
@@ -88,6 +99,8 @@ class LocalJob {
     observer.tasksFinished?.();
     await destination.commit(signal);
     this.#hasSucceeded = true;
+    await this.#keeper?.end(true);
+    if (this.#keeper?.warning) this.#remarks.warn('kept work', this.#keeper.warning);
     return {
       inputFiles: job.inputs.length,
       inputBytes: job.inputs.reduce((total, file) => total + file.sizeBytes, 0),
@@ -104,7 +117,10 @@ class LocalJob {
   async close(): Promise<void> {
     this.#stop.abort();
     await this.#adding;
-    await this.#keeper?.end(this.#hasSucceeded);
+    this.#space.stop();
+    if (this.#hasSucceeded) return;
+    await this.#keeper?.end(false);
+    if (this.#keeper?.warning) this.#context.observer.warned?.(this.#keeper.warning);
   }
 
   async #openInputs(): Promise<Job> {
@@ -131,13 +147,15 @@ class LocalJob {
 
   /** The result's parts go to the destination in order while later tasks still run. */
   async #addOutput(phase: Phase, commits: ReadonlyMap<number, TaskCommit>): Promise<void> {
-    for (; phase.isFinal && commits.has(this.#addedPartCount); this.#addedPartCount++)
-      this.#addPart((commits.get(this.#addedPartCount) as TaskCommit).outcome.result);
+    for (; phase.isFinal && commits.has(this.#addedPartCount); this.#addedPartCount++) {
+      const { outcome, attempt } = commits.get(this.#addedPartCount) as TaskCommit;
+      this.#addPart(outcome.result, attempt.id);
+    }
     if (commits.size < phase.tasks.length) return;
     if (this.#context.isolation === undefined) await this.#addSideFiles([...commits.values()]);
     // The next phase reads what these have read, since they only say where to cut it.
     if (phase.kind === 'ranges' || phase.kind === 'scan') return;
-    if (!phase.isFinal) this.#keeper?.dropBefore((commits.get(0) as TaskCommit).phase);
+    this.#keeper?.releaseBefore((commits.get(0) as TaskCommit).phase, phase.isFinal);
     const discarding = this.#context.scratch.discardOlderAttempts();
     // The next phase waits for the space, so that the disk never holds the data of more than two.
     if (!phase.isFinal) await discarding;
@@ -156,12 +174,23 @@ class LocalJob {
     await this.#adding;
   }
 
-  #addPart({ lines, part }: TaskResult): void {
+  #addPart({ lines, part }: TaskResult, attemptId?: string): void {
     const { signal, destination } = this.#context;
     if (lines === undefined || (lines.end === 0 && part === undefined)) return;
     this.#adding = this.#adding
-      .then(() => (signal.aborted ? undefined : destination.add(consumeFile(lines), signal, part)))
+      .then(() =>
+        signal.aborted ? undefined : destination.add(this.#consume(lines, attemptId), signal, part),
+      )
       .catch((error: unknown) => this.#stop.abort(error));
+  }
+
+  /** The result may be written to a disk that has kept work, and faster than the watch's timer would notice. */
+  async *#consume(lines: FileRange, attemptId: string | undefined): Part {
+    for await (const chunk of consumeFile(lines)) {
+      this.#space.check();
+      yield chunk;
+    }
+    if (attemptId !== undefined) this.#keeper?.release(attemptId);
   }
 }
 

@@ -19,6 +19,7 @@ import {
 import { CommitTable, type AttemptBatch, type TaskCommit } from './attempts.ts';
 import type { AttemptId, AttemptOutcome, AttemptStatus, TaskAssignment } from './executor/methods.ts';
 import type { JobRun, JobSetup, Verdict } from './job-run.ts';
+import type { SpaceWatch } from './kept/local-space.ts';
 import { formOf } from './kept/work.ts';
 import type { PhaseProgress } from './methods.ts';
 import type { Phase, Plan } from './plan.ts';
@@ -43,6 +44,8 @@ export interface JobObserver {
   taskSucceeded?(task: string, readLog: () => string): void;
   /** The attempt has failed, and its task will be tried again. */
   taskRetried?(task: string, attempt: number): void;
+  /** A job that has failed has no summary to put this warning in. */
+  warned?(sentence: string): void;
   /** Every task has succeeded, and the result is about to be published. */
   tasksFinished?(): void;
 }
@@ -65,6 +68,7 @@ export interface PlanOptions {
   commits?: CommitTable;
   onCommits?: CommitListener;
   keeper?: Keeper | undefined;
+  space?: SpaceWatch | undefined;
 }
 
 /** Keeps a job's finished work, so that it outlasts the job. No method throws. */
@@ -95,6 +99,7 @@ class LocalRun {
   readonly #resources: LocalResources;
   readonly #onCommits: CommitListener | undefined;
   readonly #keeper: Keeper | undefined;
+  readonly #space: SpaceWatch | undefined;
   /** Kept work goes by the ids of its attempts, so those must differ from every other job's. */
   readonly #scheduler = new Scheduler(randomBytes(8).toString('hex'));
   /** The attempts that have not been released, by id. */
@@ -105,9 +110,13 @@ class LocalRun {
   #hasEnded = false;
   #lastTickMs = performance.now();
 
-  constructor(resources: LocalResources, { commits = new CommitTable(), onCommits, keeper }: PlanOptions) {
+  constructor(
+    resources: LocalResources,
+    { commits = new CommitTable(), onCommits, keeper, space }: PlanOptions,
+  ) {
     this.commits = commits;
     this.#keeper = keeper;
+    this.#space = space;
     this.#resources = resources;
     this.#onCommits = onCommits;
   }
@@ -220,6 +229,7 @@ class LocalRun {
     const { pool, scratch } = this.#resources;
     const name = `${id.task}.${id.number}`;
     const folder = scratch.attemptFolder(name);
+    const removalCount = this.#space?.removalCount;
     const running = pool.start(task, folder, ({ checkpoint, ...heartbeat }) => {
       keepCheckpoint(checkpoint);
       attempt.heartbeat = heartbeat;
@@ -234,9 +244,17 @@ class LocalRun {
       if (outcome.state === 'failed') keepCheckpoint(outcome.checkpoint);
       this.#keepLog(folder, name);
       attempt.hasEnded = true;
-      attempt.outcome = asReported(outcome, folder);
+      attempt.outcome = asReported(this.#afterMakingRoom(outcome, removalCount), folder);
       this.#sendStatus();
     });
+  }
+
+  /** A full disk costs no attempt if kept work has given way since the attempt started, at `removalCount`. */
+  #afterMakingRoom(outcome: Outcome, removalCount: number | undefined): Outcome {
+    if (outcome.state !== 'failed' || !outcome.failure.isDiskFull || this.#hasEnded) return outcome;
+    this.#space?.freeAll();
+    if (this.#space?.removalCount === removalCount) return outcome;
+    return { ...outcome, failure: { ...outcome.failure, remedy: 'retry', hasMadeRoom: true } };
   }
 
   #checkpointKeeperOf(

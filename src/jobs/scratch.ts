@@ -4,13 +4,14 @@ import { mkdirSync, mkdtempSync, realpathSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
+import { OperationError, UsageError, causeOf, isDiskFull, namesIn } from '../base/index.ts';
 import { removeFolder } from '../workers/files.ts';
 
 export class Scratch implements AsyncDisposable {
   readonly folder: string;
   readonly #removals: Promise<unknown>[] = [];
   #generation = 0;
+  #spared: string | undefined;
 
   constructor(parent: string = tmpdir()) {
     try {
@@ -48,9 +49,16 @@ export class Scratch implements AsyncDisposable {
     this.#removals.push(rm(path, { recursive: true, force: true }).catch(() => undefined));
   }
 
+  /** Leaves this folder, which is directly inside, when all else is removed. Its caller sees to its removal. */
+  spare(folder: string): void {
+    this.#spared = folder;
+  }
+
   async [Symbol.asyncDispose](): Promise<void> {
     await Promise.all(this.#removals);
-    removeFolder(this.folder);
+    if (this.#spared === undefined) return removeFolder(this.folder);
+    for (const name of await namesIn(this.folder))
+      if (join(this.folder, name) !== this.#spared) removeFolder(join(this.folder, name));
   }
 
   #generationFolder(generation: number): string {

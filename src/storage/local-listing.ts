@@ -17,7 +17,14 @@ import {
 import { tmpdir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import { UsageError, causeOf, errorCode } from '../base/index.ts';
+import {
+  UsageError,
+  causeOf,
+  errorCode,
+  isDraftName,
+  isKeptFolderName,
+  isScratchName,
+} from '../base/index.ts';
 import { escapeGlob } from '../sdfs/glob.ts';
 import { NameFilter, addSkip, partsOfPath, type SkipCause } from '../sdfs/input-rule.ts';
 import { locationIn, type Location } from './location.ts';
@@ -36,8 +43,7 @@ const STDIN_NAME = '-';
 export const FILES_BETWEEN_PAUSES = 1000;
 
 const SYSTEM_PATH = /^\/(proc\/|sys\/|dev\/(fd\/|stdin$))/;
-const DRAFT_NAME = /^\.maplejuice-\w+\.partial$/;
-const SCRATCH_NAME = /^maplejuice-[A-Za-z\d]{6}$/;
+const KEPT_WORK_FOLDER = /\/(jobs|tasks)\/?$/;
 const ATTEMPT_LOG_NAME =
   /^((stage\d+-)?(load|scan|maple|partition|ranges|juice|merge)-\d+\.\d+|spark-submit)\.log$/;
 const ATTEMPT_LOG_GLOB = '{,stage*-}{load,scan,maple,partition,ranges,juice,merge}-[0-9]*.[0-9]*.log';
@@ -224,7 +230,8 @@ class Walk {
     const { inputDepth, relativeStart = name.length - part.length } = folder;
     const isFolder = dirent.isDirectory();
     // The user has never seen the job's temporary files, so they are not counted as skipped.
-    if (DRAFT_NAME.test(part) || (folder.real === this.#tmp && isFolder && SCRATCH_NAME.test(part))) return;
+    if (isDraftName(part) || (folder.real === this.#tmp && isFolder && isScratchName(part))) return;
+    if (isFolder && isKeptFolderName(part) && KEPT_WORK_FOLDER.test(folder.real)) return;
     if (this.#filter.isHidden(part)) return this.#skip('hidden', name, isFolder);
     if (this.#filter.excludes(parts, inputDepth, isFolder)) return this.#skip('excluded', name, isFolder);
     if (folder.real === this.#logFolder && ATTEMPT_LOG_NAME.test(part))

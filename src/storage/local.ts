@@ -193,9 +193,9 @@ class StreamDestination implements Destination {
 
 /** Grows a hidden file beside the target while tasks still run, and renames it at the end. */
 class FileDestination implements Destination {
+  readonly draftPath: string;
   readonly #name: string;
   readonly #target: string;
-  readonly #draftPath: string;
   readonly #draft: FileHandle;
   readonly #sync: DraftSync;
   readonly #mayReplace: boolean;
@@ -203,7 +203,7 @@ class FileDestination implements Destination {
   constructor(name: string, target: string, draftPath: string, draft: FileHandle, mayReplace: boolean) {
     this.#name = name;
     this.#target = target;
-    this.#draftPath = draftPath;
+    this.draftPath = draftPath;
     this.#draft = draft;
     this.#sync = new DraftSync(draftPath);
     this.#mayReplace = mayReplace;
@@ -229,7 +229,7 @@ class FileDestination implements Destination {
       await this.#draft.close();
       if (!signal.aborted) {
         if (!this.#mayReplace) this.#claimName();
-        renameSync(this.#draftPath, this.#target);
+        renameSync(this.draftPath, this.#target);
         return await syncPath(dirname(this.#target));
       }
     } catch (error) {
@@ -240,7 +240,7 @@ class FileDestination implements Destination {
 
   async close(): Promise<void> {
     await this.#draft.close();
-    rmSync(this.#draftPath, { force: true });
+    rmSync(this.draftPath, { force: true });
   }
 
   /**
@@ -249,7 +249,7 @@ class FileDestination implements Destination {
    */
   #claimName(): void {
     try {
-      linkSync(this.#draftPath, this.#target);
+      linkSync(this.draftPath, this.#target);
     } catch {
       if (lstatSync(this.#target, { throwIfNoEntry: false }))
         throw new OperationError(alreadyExists(this.#name));
@@ -301,6 +301,7 @@ export abstract class DraftFolder implements FolderDestination {
 }
 
 class LocalFolder extends DraftFolder {
+  readonly draftPath: string = this.draftFolder;
   readonly #target: Location;
   readonly #options: FolderOptions;
   readonly #sync: DraftSync;

@@ -93,6 +93,8 @@ export type Part = AsyncIterable<Uint8Array>;
 
 /** An output that is being written. It appears whole, when it is committed, or not at all. */
 export interface Destination {
+  /** The hidden local file or folder beside the output, if it is drafted in one. A killed command leaves it behind. */
+  readonly draftPath?: string;
   /** Parts are added in order, each after the one before has been. In a folder, `name` is that of the part's file. */
   add(part: Part, signal: AbortSignal, name?: string): Promise<void>;
   /** Makes the output durable and gives it its name. It fails if the name has been taken in the meantime. */

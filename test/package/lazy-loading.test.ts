@@ -27,6 +27,7 @@ test.each([
   ['src/main.ts', []],
   ['src/cli/index.ts', ['chalk', 'commander']],
   ['src/cli/jobs/run.ts', ['chalk', 'commander']],
+  ['src/cli/jobs/cache.ts', ['chalk', 'commander']],
   ['src/workers/worker.ts', []],
 ])('%s loads no package beyond %j; others need an import()', (entry, allowed: string[]) => {
   const loaded = Object.entries(packagesLoadedBy(entry));

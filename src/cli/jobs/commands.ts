@@ -238,6 +238,15 @@ function defineBench(command: Command): void {
   addExamples(addLocalOption(command), ['bench --size 2G --threads 8', 'bench --node vm1:7400']);
 }
 
+function defineCache(command: Command): void {
+  command
+    .description('show the work that is kept for --resume and --incremental')
+    .option('--clear', 'remove it, except that of jobs that still run');
+  addClusterOptions(command, 'your work on the cluster of this node (default: MAPLEJUICE_NODE)');
+  command.option('--local', "this machine's work, even if MAPLEJUICE_NODE is set");
+  addExamples(command, ['cache', 'cache --clear --node vm1:7400']);
+}
+
 function withJobId(command: Command): Command {
   return command.argument('<ID>', 'such as job-0007, or 7');
 }
@@ -307,6 +316,7 @@ export const JOB_COMMANDS: CommandEntry[] = [
     examples: ['logs 7', 'logs 7 maple-3'],
     load: async () => (await import('./manage.ts')).showLogs,
   }),
+  { name: 'cache', define: defineCache, load: async () => (await import('./cache.ts')).cache },
   {
     name: 'bench',
     define: defineBench,

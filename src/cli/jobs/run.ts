@@ -33,7 +33,7 @@ export interface BackendOptions {
 
 const CLUSTER_FLAGS = ['detach', 'rerun', 'after'] as const;
 
-function namesCluster({ local, node }: JobFlags, paths: (string | undefined)[]): boolean {
+export function namesCluster({ local, node }: JobFlags, paths: (string | undefined)[]): boolean {
   const stored = paths.find((path) => path !== undefined && needsCluster(parseLocation(path)));
   if (!local) return node !== undefined || Boolean(process.env.MAPLEJUICE_NODE) || stored !== undefined;
   if (node !== undefined)

@@ -1,6 +1,8 @@
 // Runs a request on this machine: compiles it, runs the spec on a thread pool, and cleans up. It loads no cluster code.
 
+import { tmpdir } from 'node:os';
 import { OperationError, UsageError, causeOf, usableCores } from '../../base/index.ts';
+import { LocalStore } from '../../jobs/kept/local-store.ts';
 import { runLocalJob, type LocalJobTotals } from '../../jobs/local-job.ts';
 import type { JobObserver } from '../../jobs/local.ts';
 import { JobFailure, type ReusedWork } from '../../jobs/report.ts';
@@ -61,6 +63,9 @@ export class LocalBackend implements JobBackend {
   async #run(request: JobRequest): Promise<LocalJobTotals> {
     const { logFolder, isolation } = request;
     await using cleanUps = new AsyncDisposableStack();
+    const store = isolation === undefined ? LocalStore.open() : undefined;
+    // This comes last, when the job's own files no longer make a disk look full.
+    if (store instanceof LocalStore) cleanUps.defer(() => store.tidy(request.tmp ?? tmpdir()));
     const destination =
       request.destination ?? cleanUps.adopt(await openLocalOutput(request), (opened) => opened.close());
     if (logFolder !== undefined) makeLogFolder(logFolder);
@@ -78,7 +83,7 @@ export class LocalBackend implements JobBackend {
       resources.pool = new Pool(threads);
     }
     const listRules = listRulesOf(request, spec.stages);
-    return await runLocalJob(spec, { ...resources, listRules, isolation, destination });
+    return await runLocalJob(spec, { ...resources, listRules, isolation, destination, store });
   }
 
   #observerOf({ isolation }: JobRequest): JobObserver {
@@ -94,6 +99,7 @@ export class LocalBackend implements JobBackend {
       taskSucceeded: (task, readLog) => {
         if (task === isolation?.taskId) listener.isolatedTaskEnded?.(readLog());
       },
+      warned: (sentence) => listener.warned?.(sentence),
       tasksFinished: () => listener.stepEnded?.(),
     };
   }

@@ -12,7 +12,7 @@ export interface KeptEntry {
   sizeBytes: number;
   usedMs: number;
   expiresMs: number;
-  /** Its job still runs, so it can be neither resumed nor cleared. */
+  /** Its job still runs, so it is not cleared. */
   isRunning?: boolean | undefined;
 }
 
