@@ -295,6 +295,11 @@ export interface DescribeTask {
 
 export type Task = MapleTask | JuiceTask | RangesTask | DescribeTask;
 
+export interface StageFunction {
+  name: string;
+  source: string;
+}
+
 export interface StageDescription {
   hasMaple: boolean;
   /** Set if its maple is a `mapleFile`. */
@@ -302,6 +307,8 @@ export interface StageDescription {
   combine?: Fold | 'function';
   juice?: Fold | 'function';
   options: Record<string, unknown>;
+  /** Set in a module with several stages. They tell which stage an edit of the module belongs to. */
+  functions?: StageFunction[];
 }
 
 export interface ModuleDescription {

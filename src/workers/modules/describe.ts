@@ -3,11 +3,12 @@
 import { SEARCH_INDEX, applications } from '../../../exe_src/index.ts';
 import { quote, type Fold, type Module, type Stage } from '../../base/index.ts';
 import { MAX_STAGES } from '../limits.ts';
-import { TaskError, type ModuleDescription, type StageDescription } from '../task.ts';
+import { TaskError, type ModuleDescription, type StageDescription, type StageFunction } from '../task.ts';
 
 export const FOLDS: readonly Fold[] = ['sum', 'min', 'max'];
 
 const MAPLES = ['maple', 'mapleBytes', 'mapleFile'] as const;
+const FUNCTION_NAMES = [...MAPLES, 'combine', 'juice', 'setup', 'finish'] as const;
 
 /** What other MapReduce systems call the two functions. */
 const FOREIGN_NAMES = { maple: ['map', 'mapper'], juice: ['reduce', 'reducer'] };
@@ -67,22 +68,30 @@ function describeStage(stage: Stage, label: string, defaults: Stage['options']):
   );
 }
 
+function functionsOf(stage: Stage): StageFunction[] {
+  return FUNCTION_NAMES.flatMap((role) => {
+    const value: unknown = stage[role];
+    return typeof value === 'function' ? { name: value.name, source: Function.prototype.toString.call(value) } : [];
+  });
+}
+
 export function describeModule(module: Module, name: string): ModuleDescription {
   const { stages } = module;
   if (stages === undefined) return { stages: [describeStage(module, name, undefined)] };
   if (!Array.isArray(stages) || stages.length === 0 || stages.length > MAX_STAGES) {
     throw invalid(name, `must export stages as an array of 1 to ${MAX_STAGES} objects`);
   }
-  const stray = ([...MAPLES, 'combine', 'juice', 'setup', 'finish'] as const).find((key) => module[key]);
+  const stray = FUNCTION_NAMES.find((key) => module[key]);
   if (stray !== undefined)
     throw invalid(name, `exports both stages and ${stray}. Move ${stray} into a stage`);
   // A later stage's files are whatever parts the tasks wrote, so a mapleFile's result would depend on the task count.
   if (stages.slice(1).some((stage) => stage?.mapleFile))
     throw invalid(name, 'has a mapleFile after its first stage. Later stages read lines');
   return {
-    stages: stages.map((stage, index) =>
-      describeStage(stage, `Stage ${index + 1} of ${name}`, module.options),
-    ),
+    stages: stages.map((stage, index) => ({
+      ...describeStage(stage, `Stage ${index + 1} of ${name}`, module.options),
+      functions: functionsOf(stage),
+    })),
   };
 }
 
