@@ -1,7 +1,16 @@
 // Takes a snapshot of a job's programs and files. Each task's working folder is made from it, so a job
 // sees the same files locally as on a cluster, and editing them while it runs changes nothing.
 
-import { chmodSync, cpSync, existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import {
+  chmodSync,
+  cpSync,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  statSync,
+  writeFileSync,
+  type Stats,
+} from 'node:fs';
 import { basename, dirname, extname, join, relative, resolve, sep } from 'node:path';
 import { OperationError, UsageError, causeOf, isDiskFull } from '../base/index.ts';
 import { readHead } from '../workers/files.ts';
@@ -34,8 +43,18 @@ export function checkEncoding(path: string, label: string): void {
   throw new UsageError(`${label} is saved as UTF-16, and a program cannot run so. Save it as UTF-8.`);
 }
 
+/** A file or a folder of a bundle. `stats` are those of its original, just before `copiedMs`. */
+export interface CopiedFile {
+  name: string;
+  source: string;
+  stats: Stats;
+  copiedMs: number;
+}
+
 export class JobBundle {
   readonly folder: string;
+  /** For each name in the folder: that file or folder, and all that is inside it. */
+  readonly copied = new Map<string, CopiedFile[]>();
   /** The local path behind each name in the folder. */
   readonly #sources = new Map<string, string>();
   readonly #latePaths: ReadonlySet<string>;
@@ -54,6 +73,13 @@ export class JobBundle {
   /** A program inside a shipped folder has no name of its own. */
   namesOf(path: string): string[] {
     return [...this.#sources].flatMap(([name, source]) => (source === path ? name : []));
+  }
+
+  /** The local path that a name in the folder was copied from. It may lie inside a shipped folder. */
+  sourceOf(name: string): string {
+    for (const [shipped, source] of this.#sources)
+      if (name === shipped || name.startsWith(shipped + sep)) return source + name.slice(shipped.length);
+    return name;
   }
 
   addFile(path: string, name: string = basename(resolve(path))): void {
@@ -108,15 +134,24 @@ export class JobBundle {
     if (this.isLate(path)) return;
     try {
       const scratch = statSync(dirname(this.folder));
-      const isCopied = (source: string): boolean => {
-        const stats = statSync(source);
+      const isCopied = (stats: Stats): boolean => {
         // With `--file . --tmp .`, the copy would hold itself.
         const isScratch = stats.ino === scratch.ino && stats.dev === scratch.dev;
         return stats.isFile() || (stats.isDirectory() && !isScratch);
       };
-      if (!isCopied(path)) throw new Error('it is not a file or a folder');
+      if (!isCopied(statSync(path))) throw new Error('it is not a file or a folder');
+      const [target, origin] = [join(this.folder, name), resolve(path)];
+      const copied: CopiedFile[] = [];
+      this.copied.set(name, copied);
+      const filter = (source: string, copy: string): boolean => {
+        const stats = statSync(source);
+        if (!isCopied(stats)) return false;
+        const inner = copy.slice(target.length);
+        copied.push({ name: name + inner, source: origin + inner, stats, copiedMs: Date.now() });
+        return true;
+      };
       // With a filter, cpSync follows the links inside a folder too.
-      cpSync(path, join(this.folder, name), { recursive: true, dereference: true, filter: isCopied });
+      cpSync(path, target, { recursive: true, dereference: true, filter });
     } catch (error) {
       const inner = (error as NodeJS.ErrnoException).path;
       const message = `Cannot ship ${inner?.startsWith(path) ? inner : path} with the job: ${causeOf(error)}.`;

@@ -1,6 +1,5 @@
 // Opens the files that were listed for a job. A pipe is first saved to a file, as a task may have to read it twice.
 
-import { hash } from 'node:crypto';
 import { closeSync, createReadStream, createWriteStream, openSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
@@ -17,9 +16,10 @@ import type { SourceFile } from '../storage/storage.ts';
 import { readAt } from '../workers/files.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../workers/formats/detect.ts';
 import type { InputFile } from '../workers/task.ts';
+import { awaitNextTick, fileVersionOf } from './kept/file-version.ts';
 import { takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';
 
-const VERSION_CHARACTERS = 11;
+export { awaitNextTick };
 
 function openStream({ location: { path } }: SourceFile): Readable {
   return isStandardInput(path) ? process.stdin : createReadStream(path);
@@ -48,15 +48,9 @@ export function inspectFile(
   return found;
 }
 
-/**
- * A text that changes whenever the file is written. The time of the inode's last change is part of it, because no
- * program can set that back, as it can the time of modification. A pipe has none.
- */
+/** A text that changes whenever the file is written. A pipe has none. Call `awaitNextTick` before the file is read. */
 export function versionOf(source: SourceFile): string | undefined {
-  const { stats } = source;
-  if (stats === undefined || isStreamed(source)) return undefined;
-  const numbers = Float64Array.of(stats.dev, stats.ino, stats.size, stats.mtimeMs, stats.ctimeMs);
-  return hash('sha256', numbers, 'base64url').slice(0, VERSION_CHARACTERS);
+  return source.stats === undefined || isStreamed(source) ? undefined : fileVersionOf(source.stats);
 }
 
 async function spool(source: SourceFile, path: string, signal: AbortSignal): Promise<number> {
@@ -87,6 +81,7 @@ export async function openInputs(
 ): Promise<InputFile[]> {
   const [areTakenWhole, areOfAnyKind] = [takesWholeFiles(stages), takesAnyKind(stages)];
   const files: InputFile[] = [];
+  await awaitNextTick(sources);
   for (const [index, source] of sources.entries()) {
     const { location } = source;
     const name = location.text;

@@ -87,12 +87,18 @@ export async function compileJob(
   // An input of `maple` goes by its plain SDFS name, which a local program may have too.
   const copies = new Map([...(request.copies ?? [])].filter(([text]) => needsCluster(parseLocation(text))));
   for (const { location, name } of files) bundle.addFile(copies.get(location.text) ?? location.path, name);
-  // The client of a cluster needs the local engine only if there is a module to load.
-  const describe = async (name: string): Promise<ModuleDescription> =>
-    (await import('./local-job.ts')).describeModule(name, options, resources);
+  const modules = new Map<string, ModuleDescription>();
+  const describe = async (name: string): Promise<ModuleDescription> => {
+    // The client of a cluster needs the local engine only if there is a module to load.
+    const module = await (await import('./local-job.ts')).describeModule(name, options, resources);
+    modules.set(name, module);
+    return module;
+  };
   const finder = new ProgramFinder(bundle, describe, copies);
   const stages = withCompression(await resolveStages(programs, options, finder), request);
   const submission = submissionOf(request);
+  // Only a job that runs on this machine has a pool here, and only its tasks inherit this process's variables.
+  const inherited = resources.pool && { ...process.env };
   return {
     description: shownCommand(request.words, MAX_DESCRIPTION_CHARACTERS),
     inputs: prefix ?? {
@@ -105,7 +111,7 @@ export async function compileJob(
     uploadIds: [],
     after: request.after,
     submission,
-    keys: await keysOf(request, stages, bundle, submission),
+    keys: await keysOf({ request, stages, bundle, modules, submission, inherited }),
   };
 }
 

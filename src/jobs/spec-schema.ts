@@ -175,6 +175,7 @@ export const jobSpecSchema: z.ZodType<JobSpec> = z
     keys: z
       .object({
         job: id,
+        paths: z.array(id).optional(),
         recipe: z.object({ program: id, files: id, variables: id, options: id }),
         programs: z.record(name, id),
         juices: z.array(id).max(MAX_STAGES),

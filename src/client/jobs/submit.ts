@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { UsageError, formatCount, formatSize } from '../../base/index.ts';
 import { packBundle } from '../../jobs/bundle-archive.ts';
-import { inspectFile, versionOf } from '../../jobs/inputs.ts';
+import { awaitNextTick, inspectFile, versionOf } from '../../jobs/inputs.ts';
 import { submitJob } from '../../jobs/methods.ts';
 import { listPacked, type PackedFile, type PackedFiles } from '../../jobs/packed-files.ts';
 import { listRulesOf, writesToCluster, type JobRequest } from '../../jobs/request.ts';
@@ -85,6 +85,7 @@ async function listLocalInputs(
     warn: (sentence) => listener.warned?.(sentence),
     signal,
   });
+  await awaitNextTick([...listing.values()].flat());
   const sources: PendingInput[] = [];
   for (const { scheme, path, text } of inputs.sources) {
     if (scheme !== 'local') {

@@ -1,90 +1,260 @@
 // Works out the digests by which a job finds kept work. Programs are read from the job's snapshot of them, and not from
-// the files that the user may be editing.
+// the files that the user may be editing. docs/kept-work.md has the rules.
 
-import { createHash, hash } from 'node:crypto';
-import { createReadStream } from 'node:fs';
-import { readdir } from 'node:fs/promises';
-import { join, relative, resolve } from 'node:path';
-import { needsCluster, type Location } from '../../storage/location.ts';
-import type { Program } from '../../workers/task.ts';
+import { readFileSync, realpathSync } from 'node:fs';
+import { basename, dirname, join, posix, resolve } from 'node:path';
+import { needsCluster, parseLocation, type Location } from '../../storage/location.ts';
+import type { ModuleDescription, Program } from '../../workers/task.ts';
 import type { JobBundle } from '../bundle.ts';
-import { significantOptions, sortedEntries } from '../options.ts';
+import { significantOptions, sortedEntries, type JobOptions } from '../options.ts';
 import type { JobRequest } from '../request.ts';
 import type { Submission } from '../spec.ts';
-import type { StageSpec } from '../stages.ts';
+import { newlineOf, type StageSpec } from '../stages.ts';
+import { Dependencies, bundleFileOf, isCode } from './dependencies.ts';
+import { awaitNextTick } from './file-version.ts';
+import { digestOf, digestSnapshot, listChangeable, type Changeable, type SnapshotFile } from './snapshot.ts';
+import { textUpToStage } from './stage-text.ts';
 import type { WorkKeys } from './work.ts';
 
-const DIGEST_CHARACTERS = 16;
+/** Of more shipped scripts than this, only those are read that the programs name or import. */
+const MAX_SCRIPTS_READ_UNASKED = 200;
 
-function digestOf(...values: unknown[]): string {
-  return hash('sha256', JSON.stringify(values), 'hex').slice(0, DIGEST_CHARACTERS);
+/** A shorter value is no secret, and would match in any path. */
+const MIN_HIDDEN_CHARACTERS = 4;
+
+export interface CompiledJob {
+  request: JobRequest;
+  stages: StageSpec[];
+  bundle: JobBundle;
+  /** What each module of the bundle exports, by its name there. */
+  modules: ReadonlyMap<string, ModuleDescription>;
+  submission: Pick<Submission, 'user' | 'host'>;
+  /** The variables that the tasks inherit. It is undefined for a job on a cluster. */
+  inherited: NodeJS.ProcessEnv | undefined;
 }
 
-/** By the name in the working folder, in order. */
-async function digestFiles(folder: string): Promise<Map<string, string>> {
-  const entries = await readdir(folder, { recursive: true, withFileTypes: true });
-  const digests = new Map<string, string>();
-  for (const path of entries
-    .flatMap((entry) => (entry.isFile() ? join(entry.parentPath, entry.name) : []))
-    .sort()) {
-    const digest = createHash('sha256');
-    for await (const bytes of createReadStream(path) as AsyncIterable<Buffer>) digest.update(bytes);
-    digests.set(relative(folder, path), digest.digest('hex').slice(0, DIGEST_CHARACTERS));
+/** Digests of what some programs of one stage depend on. */
+interface Digests {
+  program: string;
+  files: string;
+  variables: string;
+}
+
+/** A link in the last place stays, because to point it at another file is to edit what it stands for. */
+function realPathOf(path: string): string {
+  try {
+    return join(realpathSync.native(dirname(resolve(path))), basename(resolve(path)));
+  } catch {
+    return resolve(path);
   }
-  return digests;
 }
 
-function fileOf(program: Program | undefined): string | undefined {
-  if (program?.kind === 'executable') return program.name;
-  return program?.kind === 'module' && program.source.kind === 'file' ? program.source.name : undefined;
+function optionsOf(stage: StageSpec, ignored: (keyof JobOptions)[] = []): unknown {
+  const { partitioner = 'range', exclude = [] } = stage.options;
+  const options = { ...stage.options, partitioner, exclude: exclude.toSorted(), newline: newlineOf(stage) };
+  return [significantOptions(options, ignored), stage.pairing];
+}
+
+function wordsOf(program: Program | undefined): string[] {
+  if (program?.kind === 'words') return program.words;
+  return program?.kind === 'command' ? program.command.split(/[\s;|&()<>'"]+/) : [];
+}
+
+class KeyMaker {
+  readonly #job: CompiledJob;
+  /** How the user wrote each program and shipped file, by the path that it was copied from. */
+  readonly #typed = new Map<string, Location>();
+  /** By the name in the working folder, in order. */
+  readonly #files: Map<string, SnapshotFile>;
+  readonly #found = new Map<string, Dependencies>();
+
+  constructor(job: CompiledJob) {
+    const { request, bundle } = job;
+    this.#job = job;
+    const programs = Object.entries(request.programs).flatMap(([role, text]) =>
+      typeof text === 'string' && role !== 'command' ? parseLocation(text) : [],
+    );
+    for (const location of [...programs, ...(request.files ?? []).map(({ location }) => location)]) {
+      const copy = needsCluster(location) ? request.copies?.get(location.text) : undefined;
+      this.#typed.set(resolve(copy ?? location.path), location);
+    }
+    this.#files = digestSnapshot(bundle, (source) => needsCluster(this.#typed.get(source)));
+  }
+
+  async make(): Promise<WorkKeys> {
+    const { request, stages, submission } = this.#job;
+    const first = stages[0] as StageSpec;
+    const { program, files, variables } = this.#digestsOf(0, [first.maple, first.combine], first.juice);
+    const juices = stages.map(({ maple, combine, juice }, index) =>
+      digestOf(this.#digestsOf(index, [juice, combine], maple)),
+    );
+    await awaitNextTick([...this.#found.values()].map(({ newest }) => ({ stats: newest })));
+    const juiceFiles = stages.flatMap(({ juice }) => bundleFileOf(juice) ?? []);
+    const paths = [
+      ...(request.files ?? []).map(({ location, name }) => digestOf(this.#placeOf(location), name)),
+      ...juiceFiles.map((name) => digestOf(this.#placeOf(this.#locationOf(name)))),
+    ];
+    return {
+      job: this.#jobKey(),
+      paths: [...new Set(paths)],
+      recipe: {
+        program: digestOf(submission.user, program),
+        files,
+        variables,
+        options: digestOf(
+          optionsOf(first, ['maples', 'juices', 'partitioner', 'exclude']),
+          first.options.juices === 0,
+        ),
+      },
+      programs: listChangeable([...this.#ownChangeables(), ...this.#mentionedChangeables()]),
+      juices,
+    };
+  }
+
+  #jobKey(): string {
+    const { request, stages, submission } = this.#job;
+    const { maple, combine } = stages[0] as StageSpec;
+    const identify = (program: Program | undefined): unknown => {
+      const name = bundleFileOf(program);
+      return name === undefined ? program : this.#placeOf(this.#locationOf(name));
+    };
+    return digestOf(
+      submission.user,
+      request.inputs.map((input) => this.#placeOf(input)),
+      request.prefix?.name,
+      this.#placeOf(request.output),
+      request.append === true,
+      // The combiner of a job that reads a PREFIX is a part of its juice.
+      request.prefix ? [] : [identify(maple), identify(combine)],
+      stages.map((stage) => [
+        optionsOf(stage),
+        sortedEntries(stage.options.env),
+        stage.splitRule,
+        stage.parts,
+      ]),
+    );
+  }
+
+  /** `other` is the stage's program on the other side of the shuffle. Its files count only if these programs name them. */
+  #digestsOf(stage: number, programs: (Program | undefined)[], other: Program | undefined): Digests {
+    const { bundle, stages } = this.#job;
+    const own = programs.flatMap((program) => bundleFileOf(program) ?? []);
+    const others = this.#scriptsOf(other);
+    const found = this.#dependenciesOf(stages[stage] as StageSpec, programs, others);
+    const isLeftOut = (name: string): boolean =>
+      (own.includes(name) || others.includes(name)) && !found.mentions(join(bundle.folder, name));
+    const readsNoFiles = programs.every((program) => program === undefined || program.kind === 'fold');
+    const shipped = readsNoFiles ? [] : [...this.#files].filter(([name]) => !isLeftOut(name));
+    return {
+      program: digestOf(
+        programs,
+        own.map((name) => this.#digestUpToStage(name, stage)),
+      ),
+      files: digestOf(
+        shipped.map(([name, { digest }]) => name + digest),
+        [...found.outside].sort(([a], [b]) => (a < b ? -1 : 1)),
+      ),
+      variables: digestOf(sortedEntries(stages[stage]?.options.env), found.variables),
+    };
+  }
+
+  /** The program's own file, or the shipped scripts that its command names. */
+  #scriptsOf(program: Program | undefined): string[] {
+    const file = bundleFileOf(program);
+    if (file !== undefined) return [file];
+    return wordsOf(program)
+      .map((word) => posix.normalize(word))
+      .filter((name) => this.#files.has(name) && isCode(join(this.#job.bundle.folder, name)));
+  }
+
+  #dependenciesOf({ options }: StageSpec, programs: (Program | undefined)[], others: string[]): Dependencies {
+    const { request, bundle, inherited } = this.#job;
+    const given = options.env ?? {};
+    // The stages of a module all depend on the same things.
+    const key = JSON.stringify([programs.map((program) => bundleFileOf(program) ?? program), given, others]);
+    const known = this.#found.get(key);
+    if (known) return known;
+    const scripts = [...this.#files].filter(([name, { isScript }]) => isScript && !others.includes(name));
+    const written = [request.output.path, request.logFolder, request.tmp, options.rejects];
+    const found = new Dependencies(
+      programs,
+      scripts.length > MAX_SCRIPTS_READ_UNASKED ? [] : scripts.map(([name]) => join(bundle.folder, name)),
+      {
+        bundleFolder: resolve(bundle.folder),
+        given,
+        inherited,
+        outputs: written.flatMap((path) => (path === undefined ? [] : resolve(path))),
+      },
+    );
+    this.#found.set(key, found);
+    return found;
+  }
+
+  #digestUpToStage(name: string, stage: number): string | undefined {
+    const { bundle, modules } = this.#job;
+    const functions = modules.get(name)?.stages.map((each) => each.functions ?? []) ?? [];
+    if (functions.length <= 1) return this.#files.get(name)?.digest;
+    return digestOf(textUpToStage(readFileSync(join(bundle.folder, name), 'utf8'), functions, stage));
+  }
+
+  #ownChangeables(): Changeable[] {
+    const list: Changeable[] = [];
+    const roots = new Map<string, { text: string; place: string }>();
+    for (const [name, { digest, root, source, isFolder }] of this.#files) {
+      const location = this.#locationOf(root);
+      const { text, place } = roots.get(root) ?? { text: location.text, place: this.#placeOf(location) };
+      roots.set(root, { text, place });
+      const inner = name.slice(root.length);
+      const label = this.#typed.get(source)?.text ?? text.replace(/\/+$/, '') + inner;
+      const group = { label: text, place };
+      // A folder's own entry would only repeat those of its files.
+      if (!isFolder) list.push({ label, place: place + inner, digest, group });
+    }
+    const { juice } = this.#job.stages[0] as StageSpec;
+    if (juice !== undefined && !('app' in this.#job.request.programs) && bundleFileOf(juice) === undefined)
+      list.push({ label: '--juice', place: '--juice', digest: digestOf(juice) });
+    return list;
+  }
+
+  #mentionedChangeables(): Changeable[] {
+    const list: Changeable[] = [];
+    const found = [...this.#found.values()];
+    const given = this.#job.stages.flatMap(({ options }) => Object.entries(options.env ?? {}));
+    // Every user of a cluster can read these names, and not the values of `--env`.
+    const labelOf = (path: string): string =>
+      given
+        .filter(([, value]) => value.length >= MIN_HIDDEN_CHARACTERS)
+        .reduce((text, [name, value]) => text.replaceAll(value, () => `$${name}`), path);
+    for (const [path, versions] of new Map(found.flatMap(({ outside }) => [...outside]))) {
+      const group = { label: dirname(labelOf(path)), place: `named in ${dirname(path)}` };
+      list.push({
+        label: labelOf(path),
+        place: `named ${path}`,
+        digest: digestOf(versions),
+        group,
+        isMention: true,
+      });
+    }
+    for (const [name, value] of new Map(found.flatMap(({ variables }) => variables)))
+      list.push({ label: `$${name}`, place: `$${name}`, digest: digestOf(value), isMention: true });
+    return list;
+  }
+
+  /** Where a file of the bundle came from. */
+  #locationOf(name: string): Location {
+    const source = this.#job.bundle.sourceOf(name);
+    return this.#typed.get(source) ?? { scheme: 'local', path: source, text: source };
+  }
+
+  /** It is the same for each spelling of a location. */
+  #placeOf(location: Location): string {
+    if (needsCluster(location)) return `sdfs:${posix.resolve('/', location.path)}`;
+    return location.path === '-' ? '-' : `${this.#job.submission.host}:${realPathOf(location.path)}`;
+  }
 }
 
 /** It gives none for a job that does only a part of its work. */
-export async function keysOf(
-  request: JobRequest,
-  stages: StageSpec[],
-  bundle: JobBundle,
-  { user, host }: Submission,
-): Promise<WorkKeys | undefined> {
-  const { maple, combine, juice, options } = stages[0] as StageSpec;
-  if (options.sample !== undefined) return undefined;
-  const files = await digestFiles(bundle.folder);
-  const filesBesides = (...programs: (Program | undefined)[]): [string, string][] =>
-    [...files].filter(([name]) => !programs.some((program) => fileOf(program) === name));
-  const sourceOf = (program: Program | undefined): unknown => [program, files.get(fileOf(program) ?? '')];
-  const placeOf = (location: Location): string =>
-    needsCluster(location) ? location.text : `${host}:${resolve(location.path)}`;
-  const { inputs, prefix, output, files: shipped = [] } = request;
-  const fold = combine === undefined && juice?.kind === 'fold' ? juice.fold : undefined;
-  return {
-    job: digestOf(
-      user,
-      inputs.map(placeOf),
-      prefix?.name,
-      placeOf(output),
-      shipped.map(({ location }) => placeOf(location)),
-      [maple, combine, fileOf(juice)],
-      stages.map(({ options, pairing, splitRule, parts }) => [
-        significantOptions(options),
-        sortedEntries(options.env),
-        pairing,
-        splitRule,
-        parts,
-      ]),
-    ),
-    recipe: {
-      program: digestOf(user, sourceOf(maple), sourceOf(combine)),
-      files: digestOf(filesBesides(maple, combine, juice)),
-      variables: digestOf(sortedEntries(options.env)),
-      options: digestOf(
-        significantOptions(options, ['maples', 'juices', 'partitioner', 'exclude']),
-        options.juices === 0,
-        fold,
-      ),
-    },
-    programs: Object.fromEntries(files),
-    juices: stages.map((stage) =>
-      digestOf(sourceOf(stage.juice), sourceOf(stage.combine), filesBesides(stage.maple)),
-    ),
-  };
+export async function keysOf(job: CompiledJob): Promise<WorkKeys | undefined> {
+  const isPartial = job.stages[0]?.options.sample !== undefined || job.request.isolation !== undefined;
+  return isPartial ? undefined : await new KeyMaker(job).make();
 }

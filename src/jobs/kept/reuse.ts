@@ -10,6 +10,7 @@ import type { TaskCommit } from '../attempts.ts';
 import type { Division, SteppedPlan } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
 import type { StageSpec } from '../stages.ts';
+import { changedPrograms, mayResume } from './changes.ts';
 import { divideAnew } from './fitting.ts';
 import { GapPlanner } from './gaps.ts';
 import { hasSameInputs, takeOver } from './take-over.ts';
@@ -71,6 +72,8 @@ export async function findReuse(
     const division = await io.run(divideAnew(planning));
     return division && { division, commits: [], freedBelow: 0 };
   }
+  if (offer.resumed && !mayResume(offer.resumed.keys, offer.keys))
+    return findReuse(planning, { ...offer, resumed: null }, io);
   const { commits = [], freedBelow = 0 } = offer.resumed ?? {};
   const freed = commits.filter((commit) => commit.phase < freedBelow && !isFirstMaple(commit));
   const lost = new Set(freed.map(({ attempt }) => attempt.id));
@@ -97,10 +100,7 @@ function* choose(planning: Planning, offer: Offer, lost: ReadonlySet<string>): S
   const report: ReuseReport = { causes: {} };
   if (resumed !== undefined) {
     report.resumed = resumed?.id ?? null;
-    const before = resumed?.keys.programs ?? keys.programs;
-    report.changedPrograms = Object.keys(keys.programs).filter(
-      (name) => keys.programs[name] !== before[name],
-    );
+    report.changedPrograms = resumed ? changedPrograms(resumed.keys, keys) : [];
   }
   const canOverlay = planning.files.length > 0 && firstStageOf(planning).splitRule === undefined;
   if (resumed && (yield* hasSameInputs(planning, resumed))) {

@@ -22,10 +22,12 @@ export interface Recipe {
 
 /** Digests by which a job finds kept work. They cover the user's name, so nobody gets a colleague's work. */
 export interface WorkKeys {
-  /** Of what `--resume` takes for the job: its inputs, output, options and the paths of its programs. */
+  /** Of what `--resume` takes for the job: its inputs, output, options and the paths of its first maple and combiner. */
   job: string;
+  /** Of the paths of its shipped files and its juice. A job may gain some and stay the same, as `mayResume` says. */
+  paths?: string[] | undefined;
   recipe: Recipe;
-  /** Of each program and shipped file, by the name that the user gave it. */
+  /** Of all that a user may mend, by the name that the user gave it. `changedPrograms` compares them. */
   programs: Record<string, string>;
   /** For each stage, of all that its juice depends on. */
   juices: string[];

@@ -71,7 +71,9 @@ function describeStage(stage: Stage, label: string, defaults: Stage['options']):
 function functionsOf(stage: Stage): StageFunction[] {
   return FUNCTION_NAMES.flatMap((role) => {
     const value: unknown = stage[role];
-    return typeof value === 'function' ? { name: value.name, source: Function.prototype.toString.call(value) } : [];
+    return typeof value === 'function'
+      ? { name: value.name, source: Function.prototype.toString.call(value) }
+      : [];
   });
 }
 
