@@ -75,18 +75,26 @@ export interface AttemptBatch {
   freesBelow?: number;
 }
 
-/** A commit counts as `COMMIT_ITEMS` items, and one more for each of its counters, runs and side files. */
+/** In a slice, a commit counts as `COMMIT_ITEMS` more items than it has. */
 const ITEMS_PER_SLICE = 20_000;
 const COMMIT_ITEMS = 100;
 
+/** The lengths of the commit's lists together. */
+export function itemsOfCommit({ outcome: { counters, result } }: Pick<TaskCommit, 'outcome'>): number {
+  const { runs = [], sideFiles = [], rejects = [], units = [] } = result;
+  const unitItems = units.reduce((total, unit) => total + 1 + (unit.counters?.length ?? 0), 0);
+  return counters.length + runs.length + sideFiles.length + rejects.length + unitItems;
+}
+
 /** Cuts commits into slices that are each quick to store and to apply. A slice has one commit at least. */
-export function slicesOfCommits(commits: readonly TaskCommit[]): TaskCommit[][] {
-  const slices: TaskCommit[][] = [];
+export function slicesOfCommits<Commit extends Pick<TaskCommit, 'outcome'>>(
+  commits: readonly Commit[],
+  itemsOf: (commit: Commit) => number = itemsOfCommit,
+): Commit[][] {
+  const slices: Commit[][] = [];
   let room = 0;
   for (const commit of commits) {
-    const { counters, result } = commit.outcome;
-    const items =
-      COMMIT_ITEMS + counters.length + (result.runs?.length ?? 0) + (result.sideFiles?.length ?? 0);
+    const items = COMMIT_ITEMS + itemsOf(commit);
     if (items > room) {
       slices.push([]);
       room = ITEMS_PER_SLICE;
@@ -256,6 +264,10 @@ export class CommitTable {
   #totals = new CounterTotals();
   /** It is set if the totals include a commit that no longer counts. */
   #areTotalsStale = false;
+
+  get isEmpty(): boolean {
+    return this.#phases.length === 0;
+  }
 
   /** By the index of the task. */
   ofPhase(phase: number): ReadonlyMap<number, TaskCommit> {

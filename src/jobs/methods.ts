@@ -30,8 +30,10 @@ export function jobIdOf(text: string): string {
 /** An earlier job that must end before a queued one starts. */
 export interface JobWait {
   job: string;
-  /** The SDFS name that both touch. Without one, the wait is for `--after`. */
+  /** The SDFS name that both touch. Without one, the wait is for an `option`. */
   name?: string;
+  /** The default is `--after`. */
+  option?: '--resume';
 }
 
 /** Jobs that release 0.1.0 queued have no user, host or command line. */
@@ -260,3 +262,9 @@ export const listKept = defineMethod<KeptListing>()('jobs.list-kept', z.object({
 
 /** Drops that work, and answers with how much it was. A running job keeps what it uses. */
 export const clearKept = defineMethod<KeptTotals>()('jobs.clear-kept', z.object({ user }));
+
+/** A node asks this for a task that found its disk full. It answers whether any kept work has left that disk. */
+export const makeRoomForTask = defineMethod<boolean>()(
+  'jobs.make-room',
+  z.object({ nodeId: z.string().max(100) }),
+);

@@ -5,6 +5,7 @@ import { NewerReleaseError, quote } from '../base/index.ts';
 import { JobTable, type JobCommand, type JobResult } from '../jobs/master/state.ts';
 import type { Identity } from '../membership/member.ts';
 import type { EntryPosition, Restoration, StateMachine } from '../raft/types.ts';
+import { fileIdOf, type StoredFile } from '../sdfs/state/block-table.ts';
 import type { SdfsCommand, SdfsResult } from '../sdfs/state/commands.ts';
 import { Namespace } from '../sdfs/state/namespace.ts';
 
@@ -101,6 +102,14 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
   readonly roster = new Roster();
   readonly namespace = new Namespace();
   readonly jobs = new JobTable(this.namespace.jobData);
+  /** The files that the current entry has deleted for good. */
+  readonly #purged: (readonly StoredFile[])[] = [];
+
+  constructor() {
+    this.namespace.observe((event) => {
+      if (event.kind === 'file-event' && event.event.verb === 'purged') this.#purged.push(event.event.files);
+    });
+  }
 
   apply(command: ClusterCommand, position: EntryPosition): ClusterResult {
     const type: unknown = command.type;
@@ -108,11 +117,27 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
     if (typeof type !== 'string')
       throw new NewerReleaseError(`The log has an entry of type ${quote(String(type))}`);
     if (isJobCommand(command)) return this.jobs.apply(command);
-    if (!isRosterCommand(command)) return this.namespace.apply(command, position);
+    if (!isRosterCommand(command)) return this.#applyToFiles(command, position);
     this.roster.apply(command);
     if (command.type === 'roster.remove')
       this.namespace.apply({ type: 'sdfs.forget-node', id: command.id }, position);
     return {};
+  }
+
+  /** The work that jobs have kept from a file goes in the same entry that purges the file. */
+  #applyToFiles(command: SdfsCommand, position: EntryPosition): SdfsResult {
+    const result = this.namespace.apply(command, position);
+    const files = this.#purged.splice(0).flat();
+    const isDone = !('refusal' in result);
+    const names = isDone && command.type === 'sdfs.delete' && command.purge ? command.names : [];
+    const isFolder = isDone && command.type === 'sdfs.delete-folder' && command.purge;
+    if (files.length === 0 && names.length === 0 && !isFolder) return result;
+    this.jobs.forget({
+      fileIds: new Set(files.map(fileIdOf).filter((id) => id !== '')),
+      names: new Set(names.concat(files.map(({ name }) => name))),
+      folder: isFolder ? command.folder : undefined,
+    });
+    return result;
   }
 
   snapshot(): Iterable<string> {

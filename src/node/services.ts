@@ -1,10 +1,13 @@
 // Starts the services that a member runs: SDFS, jobs, the roster's upkeep and the answers to commands.
 
 import { startExecutor, type RunningExecutor } from '../jobs/executor/executor.ts';
+import { sizeOfKept } from '../jobs/master/kept-rules.ts';
 import { startJobMaster } from '../jobs/master/service.ts';
 import type { JobResult } from '../jobs/master/state.ts';
 import { termNumberOf } from '../raft/leader-term.ts';
-import type { RunningSdfs } from '../sdfs/context.ts';
+import { slicesOf } from '../sdfs/batches.ts';
+import { MAX_IDS_PER_REQUEST, deleteBlocks } from '../sdfs/blocks/methods.ts';
+import type { KeptWork, RunningSdfs } from '../sdfs/context.ts';
 import { startSdfs } from '../sdfs/start.ts';
 import type { SdfsResult } from '../sdfs/state/commands.ts';
 import { keepRejoining } from './discovery.ts';
@@ -22,10 +25,11 @@ export interface Services {
   stop(): Promise<void>;
 }
 
-function startFileStore(self: LocalMember, master: MasterCalls): RunningSdfs {
+function startFileStore(self: LocalMember, master: MasterCalls, keptWork: KeptWork): RunningSdfs {
   const { node, id } = self;
   return startSdfs({
     namespace: self.state.namespace,
+    keptWork,
     self: { id, address: node.address },
     local: { id, address: node.localAddress },
     rpc: node.rpc,
@@ -43,7 +47,7 @@ function startFileStore(self: LocalMember, master: MasterCalls): RunningSdfs {
   });
 }
 
-function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor {
+function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor & Pick<KeptWork, 'makeRoom'> {
   const { address, config, taskIo, log, rpc } = self.node;
   const { jobs } = self.state;
   const onChange = (listener: () => void): void => void self.onChange(listener);
@@ -55,7 +59,13 @@ function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor {
     log,
     router: self.router,
     isOver: (id) => jobs.isOver(id),
-    wantedRuns: () => jobs.wantedRuns,
+    clusterId: self.admission.clusterId,
+    keepsRun: (id) => jobs.kept.keepsRun(id),
+    marks: () => ({
+      endedJobs: jobs.endedCount,
+      drops: jobs.kept.dropMark,
+      epoch: self.state.namespace.position.epoch,
+    }),
     epoch: () => self.status.epoch,
     onChange,
   });
@@ -74,6 +84,7 @@ function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor {
   });
   return {
     ...executor,
+    makeRoom: (lackingBytes) => jobMaster.makeRoomForBlocks(lackingBytes),
     stop: (mayReturn): Promise<void> => {
       jobMaster.stop();
       return executor.stop(mayReturn);
@@ -81,10 +92,22 @@ function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor {
   };
 }
 
+/** The next cluster would not know these blocks, and so would set them aside instead of deleting them. */
+async function deleteKeptObjects({ id, node, state }: LocalMember): Promise<void> {
+  const blockIds = state.namespace.holds
+    .keptObjects()
+    .flatMap(({ blocks }) => blocks.map((block) => block.id));
+  for (const ids of slicesOf(blockIds, MAX_IDS_PER_REQUEST))
+    await node.rpc.call({ id, address: node.localAddress }, deleteBlocks, { ids }).catch(() => undefined);
+}
+
 export function startServices(self: LocalMember): Services {
   self.startGossip();
   const master = new MasterCalls(self);
-  const sdfs = startFileStore(self, master);
+  const sdfs = startFileStore(self, master, {
+    sizeBytes: () => sizeOfKept(self.state.jobs.kept),
+    makeRoom: (lackingBytes) => jobs.makeRoom(lackingBytes),
+  });
   const jobs = startJobs(self, master);
   startRosterManager(self, master, sdfs);
   serveMemberCommands(self, master);
@@ -101,7 +124,10 @@ export function startServices(self: LocalMember): Services {
       return isSettled && self.state.roster.entries.length === 1 && isEmpty;
     },
     stop: async (): Promise<void> => {
-      await Promise.all([jobs.stop(!self.isLeaving), sdfs.stop(), self.close()]);
+      // Only a lone node is frozen, when it gives up its cluster.
+      const mayReturn = !self.isLeaving && !self.isFrozen;
+      await Promise.all([jobs.stop(mayReturn), sdfs.stop(), self.close()]);
+      if (self.isFrozen) await deleteKeptObjects(self);
     },
   };
 }

@@ -20,7 +20,15 @@ export interface SdfsMember {
   isLeaving: boolean;
 }
 
+/** What jobs keep for `--resume` and `--incremental`. It shares the disks, and gives way before the trash does. */
+export interface KeptWork {
+  sizeBytes(): Promise<number>;
+  /** On the master, it gives up kept work on nodes that lack this many bytes. Returns whether there was any. */
+  makeRoom(lackingBytes: ReadonlyMap<string, number>): Promise<boolean>;
+}
+
 export interface SdfsContext {
+  readonly keptWork?: KeptWork;
   readonly namespace: Namespace;
   readonly self: { id: string; address: string };
   /** The peer at which this node's own block store is reached. */

@@ -342,7 +342,10 @@ export interface Health extends FileCount {
   blockCount: number;
   /** The old versions. */
   trash: FileCount;
-  /** What jobs keep under no name: their objects, and inputs that were deleted or replaced while they ran. */
+  /**
+   * What jobs keep under no name: their objects, and inputs that were deleted or replaced while they ran.
+   * Kept work is not among it.
+   */
   scratch: FileCount;
   /** The files that jobs are reading. */
   pinnedCount: number;
@@ -362,8 +365,11 @@ export interface NodeSpace extends Holder {
   isFull?: boolean;
 }
 
-/** Reports the store as the asked node sees it. It needs no master. */
-export const storeStatus = defineMethod<Health & { nodes: NodeSpace[] }>()('sdfs.status', z.object({}));
+/** Reports the store as the asked node sees it. It needs no master. `keptBytes` is the size of all users' kept work. */
+export const storeStatus = defineMethod<Health & { nodes: NodeSpace[]; keptBytes?: number | undefined }>()(
+  'sdfs.status',
+  z.object({}),
+);
 
 // The names as a tree, one folder at a time.
 

@@ -116,6 +116,7 @@ function summaryRows(cluster: ClusterStatus, storage: StoreStatus, jobs: JobHead
     ['Survives', describeSurvival(cluster)],
     ['Files', `${storage.fileCount} (${formatSize(storage.sizeBytes)})`],
     ...(storage.scratch.fileCount > 0 ? [['Job scratch', formatSize(storage.scratch.sizeBytes)]] : []),
+    ...(storage.keptBytes ? [['Kept work', formatSize(storage.keptBytes)]] : []),
     ['Replicas', describeReplicas(storage)],
     ...(full.length > 0 ? [['Space', `${describeFull(full)}. ${FULL_ADVICE}`]] : []),
     ['Jobs', describeQueue(jobs)],

@@ -35,8 +35,8 @@ export function describeProgress(progress: PhaseProgress): string {
   return isWaitingForSlot(progress) ? `${done}, waiting for a slot` : done;
 }
 
-function describeWait({ job, name }: JobWait): string {
-  return `${job} (${name === undefined ? '--after' : `both use ${quote(name)}`})`;
+function describeWait({ job, name, option }: JobWait): string {
+  return `${job} (${name === undefined ? (option ?? '--after') : `both use ${quote(name)}`})`;
 }
 
 /** Says what a queued job waits for, and names the last `maxCount` of those jobs. A job that is starting has nothing. */

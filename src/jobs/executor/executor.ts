@@ -19,7 +19,6 @@ import { toFailure, type Heartbeat, type Outcome, type Task } from '../../worker
 import { parseLocator } from '../locators.ts';
 import type { AttemptState } from '../methods.ts';
 import { phaseOfTask, type PhaseKind } from '../plan.ts';
-import type { WantedRuns } from './kept-runs.ts';
 import {
   killAttempt,
   releaseAttempt,
@@ -31,6 +30,7 @@ import {
   type ExecutorStatus,
   type TaskAssignment,
 } from './methods.ts';
+import { RunSweeper, type RunRecords } from './run-sweeper.ts';
 import type { TaskIoLink } from './task-io-link.ts';
 
 type EndState = Exclude<AttemptState, 'running'>;
@@ -271,17 +271,14 @@ class NodeAttempt {
   }
 }
 
-export interface ExecutorOptions {
+export interface ExecutorOptions extends RunRecords {
+  clusterId: string;
   address: string;
   threads: number;
   memoryBytes?: number | undefined;
   taskIo: TaskIoLink;
   router: Pick<Router, 'handle'>;
   log: Log;
-  /** This node's own copy of the Raft log answers. A job that it has not heard of yet is not over. */
-  isOver(job: string): boolean;
-  /** The runs that the node is to keep, by that copy. It gives the same object until they change. */
-  wantedRuns(): WantedRuns;
   /** That of this node's own copy of the Raft log. */
   epoch(): number;
   /** The listener is called whenever entries of the Raft log have been applied. */
@@ -290,7 +287,7 @@ export interface ExecutorOptions {
 
 export interface RunningExecutor {
   workload(): Workload;
-  /** Kills the attempts, and deletes their scratch. If the node `mayReturn`, finished tasks' local runs stay. */
+  /** Kills the attempts, and deletes their scratch. If the node `mayReturn`, finished tasks' runs and kept runs stay. */
   stop(mayReturn: boolean): Promise<void>;
 }
 
@@ -308,6 +305,7 @@ class Executor {
   readonly #cursorId = randomUUID().slice(0, 13);
   /** It is that of the node's last executor if this one has taken over its local runs. */
   #instanceId = this.#cursorId;
+  readonly sweeper: RunSweeper;
   readonly #runsResumed: Promise<void>;
   #runsSaved: Promise<void> | undefined;
   readonly #listed = new Map<string, ListedAttempt>();
@@ -322,7 +320,6 @@ class Executor {
   /** It resolves once the jobs of earlier epochs have no scratch left. */
   #epochEntered: Promise<unknown> | undefined;
   #isStopped = false;
-  #wantedRuns: WantedRuns | undefined;
 
   constructor(options: ExecutorOptions) {
     this.#options = options;
@@ -338,11 +335,14 @@ class Executor {
       pool: new WarmPool(threads),
       totals: emptyTotals(),
     };
+    this.sweeper = new RunSweeper(taskIo, options);
     this.#runsResumed = this.#resumeRuns();
   }
 
   async #resumeRuns(): Promise<void> {
-    const handover = await this.#options.taskIo.call('resumeRuns', []);
+    const { taskIo, clusterId } = this.#options;
+    this.sweeper.add(await taskIo.call('openKeptRuns', [clusterId]));
+    const handover = await taskIo.call('resumeRuns', []);
     if (!handover) return;
     this.#instanceId = handover.instanceId;
     for (const { job, attemptId } of handover.outputs) {
@@ -419,6 +419,7 @@ class Executor {
     const ended = listed.attempt.outcome.then((outcome) => {
       listed.result = { outcome, number: ++this.#outcomeCount, endedMs: performance.now() };
       this.#wakeWatchers();
+      if (outcome.state === 'succeeded' && outcome.checksum !== undefined) this.sweeper.add([id]);
     });
     this.#jobs.set(job, attemptEnds.set(id, ended));
   }
@@ -436,13 +437,6 @@ class Executor {
 
   dropEndedJobs(): void {
     for (const job of this.#jobs.keys()) if (this.#isStopped || this.#options.isOver(job)) this.#dropJob(job);
-  }
-
-  dropUnwantedRuns(): void {
-    const wanted = this.#options.wantedRuns();
-    if (wanted === this.#wantedRuns || this.#isStopped) return;
-    this.#wantedRuns = wanted;
-    void Promise.all(this.#removals).then(() => this.#options.taskIo.call('keepRuns', [wanted]));
   }
 
   #dropJob(job: string): void {
@@ -467,6 +461,7 @@ class Executor {
     this.dropEndedJobs();
     this.#wakeWatchers();
     await Promise.race([Promise.all(this.#removals), taskIo.closed]);
+    if (!mayReturn) await Promise.race([taskIo.call('dropAllRuns', []), taskIo.closed]);
     await this.#attemptContext.pool.close();
   }
 
@@ -505,7 +500,7 @@ export function startExecutor(options: ExecutorOptions): RunningExecutor {
   options.onChange(() => {
     executor.enterEpoch(options.epoch());
     executor.dropEndedJobs();
-    executor.dropUnwantedRuns();
+    executor.sweeper.follow();
   });
   return { workload: () => executor.workload(), stop: (mayReturn) => executor.stop(mayReturn) };
 }

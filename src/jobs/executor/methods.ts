@@ -13,7 +13,7 @@ import type { Counters, Heartbeat, InputFile, Task, TaskFailure, TaskResult } fr
  */
 export const HOLDER_MAX_WAIT_MS = 60_000;
 
-export const MAX_CLAIMS_PER_CALL = 1000;
+export const MAX_RUNS_PER_CALL = 1000;
 
 const id = z.string().regex(/^\w[\w.-]{0,127}$/);
 
@@ -133,17 +133,28 @@ export const releaseAttempt = defineMethod<null>()(
   z.object({ term, id, isUsed: z.boolean() }),
 );
 
-/**
- * Says for each output of an earlier job's attempt whether the node still has it. It then serves those, by the same
- * attempts' ids, at least until `job` is over.
- */
-export const claimRuns = defineMethod<boolean[]>()(
-  'executor.claim-runs',
+/** Says for each output of an earlier job's attempt whether the node still has it. */
+export const hasRuns = defineMethod<boolean[]>()(
+  'executor.has-runs',
   z.object({
-    job: id,
-    outputs: z.array(z.object({ attemptId: id, checksum: z.string().max(100) })).max(MAX_CLAIMS_PER_CALL),
+    outputs: z.array(z.object({ attemptId: id, checksum: z.string().max(100) })).max(MAX_RUNS_PER_CALL),
   }),
 );
+
+/** Deletes kept runs at once, and answers with how many the node had. A job that made them can still read them. */
+export const dropRuns = defineMethod<number>()(
+  'executor.drop-runs',
+  z.object({ attemptIds: z.array(id).max(MAX_RUNS_PER_CALL) }),
+);
+
+export interface RunsRoom {
+  /** On the disk of the data folder, above the reserve that blocks leave. */
+  dataRoomBytes: number;
+  /** Set if --tmp, and with it the kept runs, is on another file system. */
+  tmpRoomBytes?: number;
+}
+
+export const measureRuns = defineMethod<RunsRoom>()('executor.measure-runs', z.object({}));
 
 export type InputFormat = Omit<InputFile, 'name' | 'path' | 'sizeBytes'>;
 

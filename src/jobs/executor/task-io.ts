@@ -17,13 +17,16 @@ import type { Extent, InputChannel, InputReply, InputRequest } from '../../worke
 import { readTaskLog } from '../../workers/task-log.ts';
 import { toFailure, type Outcome, type TaskFailure, type TaskResult } from '../../workers/task.ts';
 import { localLocator, replicatedLocator } from '../locators.ts';
+import { makeRoomForTask } from '../methods.ts';
 import { AttemptLogs, BundleCache } from './caches.ts';
 import { ReplicatedInput, SplitStager, StagingFile, probeFormats, type LocalNode } from './input-staging.ts';
-import { KeptRuns, type WantedRuns } from './kept-runs.ts';
+import { KeptRuns } from './kept-runs.ts';
 import { addLateFiles, type CopyForJob } from './late-files.ts';
 import {
-  claimRuns,
   completeBundle,
+  dropRuns,
+  hasRuns,
+  measureRuns,
   probeInputs,
   readAttemptLog,
   type Storing,
@@ -218,11 +221,15 @@ class AttemptIo {
     };
   }
 
-  /** Call it once an attempt that found the disk full is cleaned up. Returns whether the next will have more room. */
+  /**
+   * Call it once an attempt that found the disk full is cleaned up. Returns whether the next will have more room. Kept
+   * work gives way to any attempt, and the trash only after that.
+   */
   async makeRoom(): Promise<boolean> {
-    if (!this.room) return false;
     const { cluster, nodeId } = this.#node;
-    return growScratch(cluster, nodeId(), this.room, this.#stop.signal).catch(() => false);
+    const { signal } = this.#stop;
+    if (await cluster.call(makeRoomForTask, { nodeId: nodeId() }, { signal }).catch(() => false)) return true;
+    return this.room !== undefined && growScratch(cluster, nodeId(), this.room, signal).catch(() => false);
   }
 
   /** Returns undefined once the task log has been moved out of the attempt's folder. */
@@ -299,7 +306,11 @@ export class TaskIo {
     void prune();
     setInterval(() => void prune(), PRUNE_INTERVAL_MS).unref();
     serveRuns(router, this.#findLocalRun);
-    router.handle(claimRuns, ({ job, outputs }) => this.#keptRuns.claim(job, outputs));
+    router.handle(hasRuns, ({ outputs }) =>
+      Promise.all(outputs.map(({ attemptId, checksum }) => this.#keptRuns.has(attemptId, checksum))),
+    );
+    router.handle(dropRuns, ({ attemptIds }) => this.dropRuns(attemptIds));
+    router.handle(measureRuns, () => this.#keptRuns.measure());
     router.handle(probeInputs, ({ files, encoding }, { signal }) =>
       probeFormats(cluster, files, encoding, signal),
     );
@@ -384,14 +395,25 @@ export class TaskIo {
     this.#attempts.get(id)?.stop();
   }
 
-  /** Deletes the runs of every attempt that is neither `wanted` nor of a job that may still run. */
-  async keepRuns(wanted: WantedRuns): Promise<void> {
-    await this.#warnOnFailure(this.#keptRuns.keepOnly(wanted));
+  /** Returns the attempts whose runs the node has kept for this cluster. */
+  async openKeptRuns(clusterId: string): Promise<string[]> {
+    return (await this.#warnOnFailure(this.#keptRuns.open(clusterId))) ?? [];
+  }
+
+  /** Returns how many of the attempts had kept runs. */
+  async dropRuns(attemptIds: string[]): Promise<number> {
+    const count = await this.#keptRuns.remove(attemptIds);
+    if (this.#attempts.size === 0) await this.#keptRuns.removeEmptyFolders();
+    return count;
+  }
+
+  async dropAllRuns(): Promise<void> {
+    await this.#warnOnFailure(this.#keptRuns.removeAll());
   }
 
   /** The runs of a job's first maples stay even when it has no more use for them, in case it fails and is resumed. */
   async release(id: string, isUsed: boolean): Promise<void> {
-    if (!isUsed && this.#attempts.get(id)?.isFirstMaple === false) await this.#keptRuns.remove(id);
+    if (!isUsed && this.#attempts.get(id)?.isFirstMaple === false) await this.#keptRuns.remove([id]);
     await this.#release(id, isUsed);
   }
 
@@ -407,6 +429,7 @@ export class TaskIo {
     for (const [id, attempt] of this.#attempts) if (attempt.job === job) void this.#release(id, false);
     await Promise.all([this.#leftoversRemoved, ...this.#cleanups]);
     await this.#warnOnFailure(Promise.all([this.#folders.remove(job), this.#savedRuns.remove(job)]));
+    if (this.#attempts.size === 0) await this.#keptRuns.removeEmptyFolders();
     await this.#warnOnFailure(this.#bundles.prune());
   }
 

@@ -8,8 +8,8 @@ import { slicesOf } from '../../sdfs/batches.ts';
 import type { TaskCommit } from '../attempts.ts';
 import {
   HOLDER_MAX_WAIT_MS,
-  MAX_CLAIMS_PER_CALL,
-  claimRuns,
+  MAX_RUNS_PER_CALL,
+  hasRuns,
   killAttempt,
   probeInputs,
   releaseAttempt,
@@ -28,6 +28,9 @@ const WATCH_RETRY_MS = 250;
 /** Membership notices a dead node much sooner. This is for a node that gossips and does not answer calls. */
 const CALL_TIMEOUT_MS = 15_000;
 const FILES_PER_PROBE = 1000;
+/** A job waits this long for a live member that has its kept runs and has not answered yet. */
+const SLOW_HOLDER_MS = 3000;
+const HOLDER_POLL_MS = 20;
 
 /** The time of day at which this process started, going forward steadily from there. */
 export function steadyNowMs(): number {
@@ -40,6 +43,7 @@ export class Executors {
   readonly #send: (event: SchedulerEvent) => void;
   /** A watch is aborted when its member fails or moves. */
   readonly #watches = new Map<string, { member: Worker; ending: AbortController }>();
+  readonly #answering = new Set<string>();
   #isStopped = false;
 
   constructor(rpc: Pick<RpcClient, 'call'>, term: number, send: (event: SchedulerEvent) => void) {
@@ -53,6 +57,7 @@ export class Executors {
       if (members.some((other) => other.id === id && other.address === member.address)) continue;
       ending.abort();
       this.#watches.delete(id);
+      this.#answering.delete(id);
       this.#send({ type: 'unreachable', node: id });
     }
     this.#send({ type: 'members', members });
@@ -112,27 +117,41 @@ export class Executors {
     return formats;
   }
 
-  /** Returns the ids of the attempts whose local runs are gone, or are on none of these nodes. */
-  async claim(job: string, nodes: string[], commits: TaskCommit[]): Promise<string[]> {
-    const claimOn = async ([node, own]: [string, TaskCommit[]]): Promise<string[]> => {
-      const missing: string[] = [];
-      let isAnswering = nodes.includes(node);
-      for (const slice of slicesOf(own, MAX_CLAIMS_PER_CALL)) {
+  /** Asks the nodes that made these commits' local runs. It waits for one that is down as long as that `mayReturn`. */
+  async findRuns(
+    commits: TaskCommit[],
+    mayReturn: (node: string) => boolean,
+  ): Promise<{ missingIds: string[]; silentIds: string[] }> {
+    const missingIds: string[] = [];
+    const silentIds: string[] = [];
+    const findOn = async ([node, own]: [string, TaskCommit[]]): Promise<void> => {
+      let isAnswering = await this.#answersSoon(node, mayReturn);
+      for (const slice of slicesOf(own, MAX_RUNS_PER_CALL)) {
         const outputs = slice.map(({ attempt, outcome }) => ({
           attemptId: attempt.id,
           checksum: outcome.checksum ?? '',
         }));
         const found: boolean[] | undefined = isAnswering
-          ? await this.#callTwice(node, claimRuns, { job, outputs }).catch(() => undefined)
+          ? await this.#callTwice(node, hasRuns, { outputs }).catch(() => undefined)
           : undefined;
         isAnswering = found !== undefined;
-        missing.push(...outputs.flatMap(({ attemptId }, index) => (found?.[index] ? [] : attemptId)));
+        const lackedIds = outputs.flatMap(({ attemptId }, index) => (found?.[index] ? [] : attemptId));
+        (isAnswering ? missingIds : silentIds).push(...lackedIds);
       }
-      return missing;
     };
-    return (
-      await Promise.all([...Map.groupBy(commits, ({ attempt }) => attempt.nodeId)].map(claimOn))
-    ).flat();
+    await Promise.all([...Map.groupBy(commits, ({ attempt }) => attempt.nodeId)].map(findOn));
+    return { missingIds, silentIds };
+  }
+
+  /** Until a node has answered its watch, the scheduler would take its runs for lost. */
+  async #answersSoon(node: string, mayReturn: (node: string) => boolean): Promise<boolean> {
+    const endMs = steadyNowMs() + SLOW_HOLDER_MS;
+    while (!this.#answering.has(node)) {
+      const isSlow = this.#watches.has(node) && steadyNowMs() < endMs;
+      if (this.#isStopped || !(isSlow || mayReturn(node))) return false;
+      await sleep(HOLDER_POLL_MS, undefined, { ref: false });
+    }
+    return true;
   }
 
   /** An executor that has been answering is asked again at once, so that one broken connection costs it no attempt. */
@@ -146,8 +165,10 @@ export class Executors {
       const wasAnswering = since !== undefined;
       since = status?.cursor;
       if (status) {
+        this.#answering.add(node);
         this.#send({ type: 'status', node, status, askedMs });
       } else if (!wasAnswering) {
+        this.#answering.delete(node);
         this.#send({ type: 'unreachable', node });
         await sleep(WATCH_RETRY_MS, undefined, { ref: false });
       }

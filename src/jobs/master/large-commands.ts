@@ -4,6 +4,7 @@
 
 import { KIB, type Steps } from '../../base/index.ts';
 import { slicesOf } from '../../sdfs/batches.ts';
+import { slicesOfCommits, type TaskCommit } from '../attempts.ts';
 import type { JobCommand } from './state.ts';
 
 /** A UTF-16 unit of JSON takes at most three bytes when it is quoted again, and an entry may have 1 MiB. */
@@ -20,16 +21,24 @@ function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
-/** Returns a copy in which the long lists are empty, and their parts. It does not look inside lists. */
-export function takeLongLists<Value>(value: Value): { rest: Value; parts: ListPart[] } {
+/**
+ * Returns a copy in which the long lists are empty, and their parts. It looks inside no list but one of commits, since
+ * one commit may have a run for each of very many files. `isCommits` says that the value itself is such a list.
+ */
+export function takeLongLists<Value>(value: Value, isCommits = false): { rest: Value; parts: ListPart[] } {
   const parts: ListPart[] = [];
   const strip = (field: unknown, path: string[]): unknown => {
     if (isRecord(field))
       return Object.fromEntries(
         Object.entries(field).map(([key, each]) => [key, strip(each, [...path, key])]),
       );
-    if (!Array.isArray(field) || field.length <= ITEMS_PER_PART) return field;
-    for (const items of slicesOf(field, ITEMS_PER_PART)) parts.push({ path, items });
+    if (!Array.isArray(field)) return field;
+    const hasCommits = path.length === 0 ? isCommits : path.at(-1) === 'commits';
+    const isLong = field.length > ITEMS_PER_PART;
+    if (!hasCommits && !isLong) return field;
+    if (hasCommits && !isLong) return field.map((commit, index) => strip(commit, [...path, String(index)]));
+    for (const items of hasCommits ? slicesOfCommits(field as TaskCommit[]) : slicesOf(field, ITEMS_PER_PART))
+      parts.push({ path, items });
     return [];
   };
   return { rest: strip(value, []) as Value, parts };

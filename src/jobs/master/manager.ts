@@ -16,7 +16,8 @@ import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent 
 import { firstStageOf, hasLateFiles, type JobSpec } from '../spec.ts';
 import type { Capacity } from '../worker-set.ts';
 import { Executors, steadyNowMs } from './executors.ts';
-import { entryToPlan } from './kept.ts';
+import { KeptUpkeep } from './kept-upkeep.ts';
+import { entryToPlan, slicesOfPlan, type HolderIo } from './kept.ts';
 import { entriesOf, jsonLengthOf } from './large-commands.ts';
 import { inputsToProbe, prepareLayout, setupOf } from './layout.ts';
 import { endingOf } from './outputs.ts';
@@ -33,7 +34,9 @@ import {
 import { hasWaitedFor, type Wait } from './waits.ts';
 
 const MAX_START_WAIT_MS = 3000;
-const RESULT_SWEEP_MS = 5000;
+const SWEEP_MS = 5000;
+/** A cluster that restarts has a master before it has all its nodes. For this long, a new master waits for kept runs. */
+const RESTART_MS = 8000;
 /** An assignment with more pieces waits for a turn of its own, since many slots may be filled at once. */
 const FEW_PIECES = 100;
 
@@ -71,13 +74,15 @@ export class JobManager {
   readonly signal: AbortSignal;
   /** All long work of this term shares these, so that many large jobs make a turn no longer than one does. */
   readonly turns = new Turns();
+  readonly kept: KeptUpkeep;
   readonly #node: JobMasterContext;
   readonly #term: number;
+  readonly #beganMs = steadyNowMs();
   /** Each decision about the queue is applied before the next one reads the table. */
   readonly #decisions = new Semaphore(1);
   readonly #largeCommands = new Semaphore(1);
   readonly #slowNodes = new Set<string>();
-  readonly #sweeps = setInterval(() => this.#dropExpiredResults(), RESULT_SWEEP_MS).unref();
+  readonly #sweeps = setInterval(() => this.#sweep(), SWEEP_MS).unref();
   /** The commits of successes that are not durable yet, by job id. */
   readonly #successes = new Map<string, Promise<JobResult>>();
   /** The jobs whose inputs are being listed and pinned, by id. No promise rejects. */
@@ -96,6 +101,7 @@ export class JobManager {
     this.#node = node;
     this.#term = term.number;
     this.signal = term.signal;
+    this.kept = new KeptUpkeep(node, this.turns, (command) => this.#commitUntilApplied(command));
     this.ready = this.#retry(
       () => node.confirmMaster(),
       () => true,
@@ -292,6 +298,14 @@ export class JobManager {
   }
 
   /** A drop that fails is tried again by the next sweep. */
+  #sweep(): void {
+    this.#dropExpiredResults();
+    if (!this.#isReady) return;
+    this.kept.sweep().catch((error: unknown) => {
+      if (!this.signal.aborted) this.#node.log.error(`Could not drop kept work: ${(error as Error).stack}`);
+    });
+  }
+
   #dropExpiredResults(): void {
     for (const [job, { record }] of this.#node.table.jobs) {
       const kept = keptResultOf(record);
@@ -449,17 +463,28 @@ export class JobManager {
         job.id,
         prepareLayout(job, capacities, probed, formats, table.data),
       );
-      const run = <Result>(steps: Steps<Result>): Promise<Result | undefined> => this.#runFor(job.id, steps);
-      const claim = executors.claim.bind(executors, job.id, [...nodes.keys()]);
-      // The entry is refused if work that it reuses has been dropped meanwhile.
-      while (prepared) {
-        const entry = await entryToPlan(table, job, prepared, { run, claim });
-        if (entry === undefined || !(await this.#commitUntilApplied(entry)).refusal) break;
+      const io = this.#holderIoFor(job.id, executors);
+      // The plan is refused if work that it reuses has been dropped meanwhile.
+      for (let isRefused = true; prepared && isRefused;) {
+        const plan = await entryToPlan(table, job, prepared, io);
+        if (plan === undefined) return;
+        for (const entry of slicesOfPlan(plan))
+          isRefused = (await this.#commitUntilApplied(entry)).refusal !== undefined;
       }
     } catch (error) {
       if (!(error instanceof UsageError)) throw error;
       await this.#end(job.id, { state: 'failed', error: error.message, exitStatus: USAGE_STATUS }, []);
     }
+  }
+
+  #holderIoFor(job: string, executors: Executors): HolderIo {
+    const mayReturn = (id: string): boolean =>
+      steadyNowMs() < this.#beganMs + RESTART_MS && this.#node.members().some((member) => member.id === id);
+    return {
+      run: (steps) => this.#runFor(job, steps),
+      findRuns: (commits) => executors.findRuns(commits, mayReturn),
+      isUp: (id) => this.#node.members().some((member) => member.id === id && isLive(member)),
+    };
   }
 
   // The Raft log

@@ -28,6 +28,7 @@ import {
 } from '../methods.ts';
 import type { JobSpec } from '../spec.ts';
 import { recipeOf } from './inputs.ts';
+import { listingFor } from './kept-rules.ts';
 import { JobManager, type JobMasterContext } from './manager.ts';
 import { waitingOf } from './queue.ts';
 import { writersOf } from './shipped.ts';
@@ -44,7 +45,13 @@ const USAGE_REFUSALS = ['bad-name', 'name-taken', 'not-found'];
 const MAX_RETRIES_TOLD = 100;
 const SETTLING_WAIT_MS = 3000;
 
-export function startJobMaster(node: JobMasterContext): { stop(): void } {
+export interface RunningJobMaster {
+  /** On the master, it gives up kept work on nodes that lack this many bytes. Returns whether there was any. */
+  makeRoomForBlocks(lackingBytes: ReadonlyMap<string, number>): Promise<boolean>;
+  stop(): void;
+}
+
+export function startJobMaster(node: JobMasterContext): RunningJobMaster {
   const leadership = new Leadership({
     log: node.log,
     leadingTerm: () => node.leadingTerm(),
@@ -58,7 +65,10 @@ export function startJobMaster(node: JobMasterContext): { stop(): void } {
   node.onChange(follow);
   new JobService(node, () => leadership.require()).serve();
   follow();
-  return leadership;
+  return {
+    makeRoomForBlocks: (lackingBytes) => leadership.require().kept.makeRoomForBlocks(lackingBytes),
+    stop: () => leadership.stop(),
+  };
 }
 
 /** Gives each SDFS name its one spelling, so that the queue can compare them, and a maple its recipe. */
@@ -131,6 +141,19 @@ class JobService {
       return null;
     });
     node.handleOnMaster(methods.locateLogs, ({ id, task }) => this.#locateLogs(id, task));
+    this.#serveKeptWork();
+  }
+
+  #serveKeptWork(): void {
+    const node = this.#node;
+    const confirmedManager = (): Promise<JobManager> => node.confirmMaster().then(this.#requireManager);
+    node.handleOnMaster(methods.listKept, async ({ user }) =>
+      (await confirmedManager()).turns.run(listingFor(node.table, user)),
+    );
+    node.handleOnMaster(methods.clearKept, async ({ user }) => (await confirmedManager()).kept.clear(user));
+    node.handleOnMaster(methods.makeRoomForTask, async ({ nodeId }) =>
+      (await confirmedManager()).kept.makeRoomForTask(nodeId),
+    );
   }
 
   async #listProgress(): Promise<methods.JobProgress[]> {

@@ -1,21 +1,13 @@
-// The replicated table of jobs: its entries in the Raft log, and its snapshots. It decides nothing. The master
+// The replicated table of jobs: its entries in the Raft log. It decides nothing. The master
 // applies the rules in `queue.ts` and proposes what they say, and every node's `apply` only records that.
 //
-// Entries and snapshots are a stored format: a released entry keeps its meaning, and a new meaning gets a new type.
+// Entries are a stored format: a released entry keeps its meaning, and a new meaning gets a new type.
 // No record is changed in place, because a snapshot may be reading it.
 
 import { NewerReleaseError, OperationError, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
-import { slicesOf } from '../../sdfs/batches.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
-import {
-  CommitTable,
-  slicesOfCommits,
-  type AttemptBatch,
-  type AttemptRecord,
-  type TaskCommit,
-} from '../attempts.ts';
-import type { WantedRuns } from '../executor/kept-runs.ts';
+import { CommitTable, type AttemptBatch, type AttemptRecord, type TaskCommit } from '../attempts.ts';
 import type { CompletedBundle } from '../executor/methods.ts';
 import { withLateFiles } from '../kept/work.ts';
 import { objectIdsOf } from '../locators.ts';
@@ -23,21 +15,14 @@ import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
 import { reusedWorkOf, type FailedAttempt } from '../report.ts';
 import { commandOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
 import { keyedSourceOf, type PinnedInput, type Sources } from './inputs.ts';
-import { KeptTable, type KeptJobEntry, type KeptTaskEntry } from './kept-table.ts';
-import { putListsBack, takeLongLists, type ListPart } from './large-commands.ts';
+import type { Borrowing, KeptIds, KeptTable, Purge } from './kept-table.ts';
+import { putListsBack, type ListPart } from './large-commands.ts';
 import type { Layout } from './layout.ts';
 import { publish, type Output } from './outputs.ts';
-import {
-  isVersion1,
-  replayVersion1,
-  specFromVersion1,
-  type Version1Command,
-  type Version1Spec,
-} from './version-1.ts';
+import { SnapshotReader, emptyTables, writeSnapshot, type Tables } from './snapshot.ts';
+import { isVersion1, replayVersion1, type Version1Command } from './version-1.ts';
 import type { Wait } from './waits.ts';
 
-const SNAPSHOT_VERSION = 2;
-const ITEMS_PER_CHUNK = 1000;
 export const MAX_ENDED_JOBS = 200;
 /** The history keeps this many attempts of one job, and twice as many of all jobs together. */
 export const MAX_ATTEMPTS_PER_JOB = 10_000;
@@ -46,6 +31,13 @@ export type JobEnding =
   | { state: 'succeeded'; output: Output; totals: JobTotals }
   | { state: 'failed'; error: string; failed?: FailedAttempt | undefined; exitStatus?: number }
   | { state: 'cancelled' };
+
+interface ReusedCommits {
+  job: string;
+  commits?: TaskCommit[];
+  /** Set if they add to those of the entry before. Otherwise they replace any that an unfinished plan has left. */
+  continues?: boolean;
+}
 
 export type JobCommand =
   /** `sizeBytes` is that of the spec's JSON, which each node would otherwise have to measure. */
@@ -72,16 +64,10 @@ export type JobCommand =
       recipe?: string | undefined;
       nowMs: number;
     } & Pick<JobView, 'matches' | 'skips'>)
-  /** The job starts with the `commits` that it reuses. It takes the place of the kept job that it `resumes`. */
-  | {
-      type: 'jobs.plan';
-      job: string;
-      layout: Layout;
-      commits?: TaskCommit[];
-      freedBelow?: number;
-      resumes?: string | undefined;
-    }
-  | { type: 'jobs.drop-kept'; jobs: string[]; tasks: string[] }
+  /** Some of the commits that a job reuses, which come before its plan. */
+  | ({ type: 'jobs.reuse' } & ReusedCommits)
+  | ({ type: 'jobs.plan'; layout: Layout; freedBelow?: number; borrows?: Borrowing } & ReusedCommits)
+  | ({ type: 'jobs.drop-kept' } & KeptIds)
   | ({ type: 'jobs.progress'; job: string } & AttemptBatch)
   /** It also publishes the job's output and frees its scratch. Unless the job succeeds, its `dependents` fail. */
   | {
@@ -148,30 +134,6 @@ export interface RunningJob {
   layout?: Layout | undefined;
 }
 
-/** Each map is by job id, in the order of submission. */
-interface Tables {
-  lastNumber: number;
-  jobs: Map<string, JobEntry>;
-  queued: Map<string, QueuedJob>;
-  running: Map<string, RunningJob>;
-  kept: KeptTable;
-  /** Of the large command that is arriving. */
-  pieces: string[];
-  parts: ListPart[];
-}
-
-function emptyTables(): Tables {
-  return {
-    lastNumber: 0,
-    jobs: new Map(),
-    queued: new Map(),
-    running: new Map(),
-    kept: new KeptTable(),
-    pieces: [],
-    parts: [],
-  };
-}
-
 function masterChanged(): RpcError {
   return new RpcError('no-master', 'The master changed during the request.');
 }
@@ -191,11 +153,11 @@ export class JobTable {
   /** It is called in the middle of `apply`, whenever a job's state changes. */
   onChange: (record: JobRecord) => void = () => undefined;
   readonly data: JobData;
-  #tables = emptyTables();
-  #wanted: { kept: KeptTable; version: string; runs: WantedRuns } | undefined;
+  #tables: Tables;
 
   constructor(data: JobData) {
     this.data = data;
+    this.#tables = emptyTables(data);
   }
 
   /** The history, and the jobs that have not ended. */
@@ -230,17 +192,9 @@ export class JobTable {
     return entry ? hasEnded(entry.record) : Number(id.slice('job-'.length)) <= this.#tables.lastNumber;
   }
 
-  /** It is the same object until a job ends, or kept work is dropped. */
-  get wantedRuns(): WantedRuns {
-    const { kept, lastNumber } = this.#tables;
-    const version = `${this.endedCount} ${kept.version}`;
-    if (this.#wanted?.kept === kept && this.#wanted.version === version) return this.#wanted.runs;
-    const attemptIds = kept.attemptIds();
-    for (const { commits } of this.running.values())
-      for (const { attempt, isReused } of commits.all()) if (isReused) attemptIds.push(attempt.id);
-    const runs = { attemptIds, lastNumber, openJobs: [...this.running.keys(), ...this.queued.keys()] };
-    this.#wanted = { kept, version, runs };
-    return runs;
+  /** Call it from within the entry that has purged the files. */
+  forget(purge: Purge): void {
+    this.kept.forget(purge, [...this.queued.values(), ...this.running.values()]);
   }
 
   jobOfRequest(requestId: string): string | undefined {
@@ -260,7 +214,7 @@ export class JobTable {
   }
 
   startRestore(): { add(chunk: string): void; finish(): void } {
-    const reader = new SnapshotReader();
+    const reader = new SnapshotReader(this.data);
     return {
       add: (chunk) => reader.add(chunk),
       finish: (): void => {
@@ -281,10 +235,11 @@ export class JobTable {
         return this.#addInputs(command);
       case 'jobs.start':
         return this.#start(command);
+      case 'jobs.reuse':
       case 'jobs.plan':
         return this.#layOut(command);
       case 'jobs.drop-kept':
-        return this.kept.drop(this.data, command);
+        return this.kept.drop(command);
       case 'jobs.progress':
         return this.#progress(command);
       case 'jobs.end':
@@ -381,16 +336,18 @@ export class JobTable {
   }
 
   /** The first layout counts, unless another release made it. Its commits then fit none of the new tasks. */
-  #layOut({ job, layout, commits = [], freedBelow = 0, resumes }: CommandOf<'jobs.plan'>): void {
-    const running = this.running.get(job);
-    if (running === undefined || running.layout?.planVersion === layout.planVersion) return;
-    if (resumes !== undefined) this.kept.handOver(this.data, resumes, job, objectIdsOf(commits, false));
-    if (running.layout !== undefined) running.commits.discardFrom(0);
-    running.layout = layout;
-    for (const commit of commits) running.commits.add({ ...commit, revision: running.commits.revision });
-    running.commits.freedBelow = freedBelow;
-    const entry = this.#entryOf(job);
-    if (layout.reuse) entry.record = { ...entry.record, ...reusedWorkOf(commits), reuse: layout.reuse };
+  #layOut(command: CommandOf<'jobs.reuse' | 'jobs.plan'>): void {
+    const running = this.running.get(command.job);
+    if (running === undefined) return;
+    if (command.type === 'jobs.plan' && running.layout?.planVersion === command.layout.planVersion) return;
+    const { commits } = running;
+    if (!command.continues && (running.layout !== undefined || !commits.isEmpty)) commits.discardFrom(0);
+    running.layout = undefined;
+    for (const commit of command.commits ?? []) commits.add({ ...commit, revision: commits.revision });
+    if (command.type === 'jobs.reuse') return;
+    if (command.borrows) this.kept.lend(running, command.borrows);
+    running.layout = command.layout;
+    commits.freedBelow = command.freedBelow ?? 0;
   }
 
   #progress({ job, commits, attempts, started = [], freesBelow }: CommandOf<'jobs.progress'>): void {
@@ -460,7 +417,8 @@ export class JobTable {
     const job = this.running.get(id) ?? this.queued.get(id);
     const running = this.running.get(id);
     const countersSoFar = ending.totals ? undefined : running?.commits.counters();
-    if (running) this.kept.add(this.data, running, ending.state === 'succeeded', nowMs);
+    if (running) this.kept.add(running, ending.state === 'succeeded', nowMs);
+    this.kept.endLoan(id);
     this.#tables.running.delete(id);
     this.#tables.queued.delete(id);
     const resultIds = ending.result?.map(({ fileId }) => fileId) ?? [];
@@ -559,141 +517,4 @@ function trimAttempts(entry: JobEntry, room: number): void {
   for (const attempt of entry.attempts) kept.get(attempt.task)?.push(attempt);
   entry.omittedTasks += counts.size - kept.size;
   entry.attempts = [...kept.values()].flat();
-}
-
-type RunningRow<Spec> = {
-  id: string;
-  spec: Spec;
-  layout?: Layout;
-  revision: number;
-  freedBelow?: number;
-  started?: AttemptRecord[];
-} & Omit<Sources, 'inputs'>;
-
-/** A chunk of `attempts`, `inputs` or `commits` belongs to the job before it. */
-type Chunk =
-  | ['head', { version: number; lastNumber: number }]
-  | ['piece', string]
-  | ['part', ListPart]
-  /** A part of a long list in the next chunk of another kind. */
-  | ['list', ListPart]
-  | ['job', Omit<JobEntry, 'attempts'>]
-  | ['attempts', AttemptRecord[]]
-  | ['queued', Omit<QueuedJob, 'inputs'>]
-  | ['running', RunningRow<JobSpec>]
-  | ['inputs', PinnedInput[]]
-  | ['commits', TaskCommit[]]
-  | ['kept-job', KeptJobEntry]
-  | ['kept-tasks', KeptTaskEntry[]]
-  /** Version 1 has these two in place of `queued` and `running`. */
-  | ['waiting', [string, { spec: Version1Spec; sizeBytes: number }]]
-  | ['active', RunningRow<Version1Spec>];
-
-/** It copies only the lists at once, and turns each chunk into text when that is asked for. */
-function writeSnapshot({ lastNumber, jobs, queued, running, kept, pieces, parts }: Tables): Iterable<string> {
-  const chunks: Chunk[] = [['head', { version: SNAPSHOT_VERSION, lastNumber }]];
-  const addWithLists = (chunk: Chunk): void => {
-    const taken = takeLongLists(chunk[1]);
-    for (const part of taken.parts) chunks.push(['list', part]);
-    chunks.push([chunk[0], taken.rest] as Chunk);
-  };
-  for (const piece of pieces) chunks.push(['piece', piece]);
-  for (const part of parts) chunks.push(['part', part]);
-  for (const { attempts, ...entry } of jobs.values()) {
-    addWithLists(['job', entry]);
-    for (const slice of slicesOf(attempts, ITEMS_PER_CHUNK)) chunks.push(['attempts', slice]);
-  }
-  for (const { inputs, ...job } of queued.values()) {
-    addWithLists(['queued', job]);
-    for (const slice of slicesOf(inputs, ITEMS_PER_CHUNK)) chunks.push(['inputs', slice]);
-  }
-  for (const { id, spec, sources, layout, commits, started } of running.values()) {
-    const { inputs, ...rest } = sources;
-    const { revision, freedBelow } = commits;
-    addWithLists([
-      'running',
-      { id, spec, ...rest, layout, revision, freedBelow, started: [...started.values()] },
-    ]);
-    for (const slice of slicesOf(inputs, ITEMS_PER_CHUNK)) chunks.push(['inputs', slice]);
-    for (const slice of slicesOfCommits(commits.all())) chunks.push(['commits', slice]);
-  }
-  for (const job of kept.jobs.values()) addWithLists(['kept-job', job]);
-  for (const task of kept.tasks.values()) addWithLists(['kept-tasks', [task]]);
-  return chunks.values().map((chunk) => JSON.stringify(chunk));
-}
-
-class SnapshotReader {
-  readonly tables = emptyTables();
-  #attempts: AttemptRecord[] = [];
-  #inputs: PinnedInput[] = [];
-  #commits = new CommitTable();
-  readonly #lists: ListPart[] = [];
-
-  add(chunk: string): void {
-    const [kind, value] = JSON.parse(chunk) as Chunk;
-    if (kind !== 'list') putListsBack(value, this.#lists.splice(0));
-    switch (kind) {
-      case 'head':
-        if (![1, SNAPSHOT_VERSION].includes(value.version))
-          throw new NewerReleaseError(`The snapshot of the jobs has format ${value.version}`);
-        this.tables.lastNumber = value.lastNumber;
-        break;
-      case 'piece':
-        this.tables.pieces.push(value);
-        break;
-      case 'part':
-        this.tables.parts.push(value);
-        break;
-      case 'list':
-        this.#lists.push(value);
-        break;
-      case 'job':
-        this.#attempts = [];
-        this.tables.jobs.set(value.record.id, { ...value, attempts: this.#attempts });
-        break;
-      case 'attempts':
-        this.#attempts.push(...value);
-        break;
-      case 'queued':
-        return this.#addQueued(value);
-      case 'waiting':
-        return this.#addQueued({ id: value[0], ...value[1], spec: specFromVersion1(value[1].spec) });
-      case 'running':
-        return this.#addRunning(value);
-      case 'active':
-        return this.#addRunning({ ...value, spec: specFromVersion1(value.spec) });
-      case 'inputs':
-        this.#inputs.push(...value);
-        break;
-      case 'kept-job':
-        this.tables.kept.jobs.set(value.id, value);
-        break;
-      case 'kept-tasks':
-        for (const task of value) this.tables.kept.tasks.set(task.attempt.id, task);
-        break;
-      case 'commits':
-        for (const commit of value) this.#commits.add(commit);
-        break;
-      default:
-        throw new NewerReleaseError(
-          `The snapshot of the jobs has a row of kind ${quote(kind satisfies never)}`,
-        );
-    }
-  }
-
-  #addQueued(job: Omit<QueuedJob, 'inputs'>): void {
-    this.#inputs = [];
-    this.tables.queued.set(job.id, { ...job, inputs: this.#inputs });
-  }
-
-  #addRunning(row: RunningRow<JobSpec>): void {
-    const { id, spec, layout, revision, freedBelow = 0, started: records = [], ...rest } = row;
-    this.#inputs = [];
-    this.#commits = new CommitTable();
-    this.#commits.revision = revision;
-    this.#commits.freedBelow = freedBelow;
-    const started = new Map(records.map((record) => [record.id, record]));
-    const sources = { ...rest, inputs: this.#inputs };
-    this.tables.running.set(id, { id, spec, sources, layout, commits: this.#commits, started });
-  }
 }

@@ -5,7 +5,7 @@ import { isRpcError } from '../../net/method.ts';
 import { Glob } from '../../sdfs/glob.ts';
 import { folderName, foldersAbove, namePrefix } from '../../sdfs/names.ts';
 import type { JobWait } from '../methods.ts';
-import { makesFolder, type JobSpec } from '../spec.ts';
+import { makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
 import type { JobTable, QueuedJob } from './state.ts';
 
 /** The Raft log stores it. */
@@ -130,6 +130,11 @@ function waitBetween(job: string, earlier: Names, later: Names): Wait | undefine
   return shared && { job, name: shared.name, needsSuccess: false };
 }
 
+/** A resume needs the work that the earlier try ends with. Waiting also keeps two jobs from taking the same objects. */
+function resumes(spec: JobSpec, { keys }: JobSpec): boolean {
+  return keys !== undefined && keys.job === spec.keys?.job && wholeJobOptions(spec).resume === true;
+}
+
 /** The waits of a job for those that have not ended, oldest first. Without an id, the job is yet to be queued. */
 export function findWaits(table: JobTable, spec: JobSpec, id?: string): Wait[] {
   const waits: Wait[] = [];
@@ -140,6 +145,7 @@ export function findWaits(table: JobTable, spec: JobSpec, id?: string): Wait[] {
     const wait = waitBetween(job, namesOf(earlier.spec), namesOf(spec));
     if (spec.after?.includes(job)) waits.push({ job, needsSuccess: true });
     else if (wait) waits.push(wait);
+    else if (resumes(spec, earlier.spec)) waits.push({ job, option: '--resume', needsSuccess: false });
   }
   return waits;
 }

@@ -1,6 +1,6 @@
 // Makes room on full disks for a write that would otherwise be refused. Retired files, which only wait for their
-// readers' grace, go first, and then the oldest versions in the trash. A file that somebody may be reading is waited
-// for, but for no longer than the grace, and is then passed over.
+// readers' grace, go first, then jobs' kept work, and then the oldest versions in the trash. A file that somebody may be
+// reading is waited for, but for no longer than the grace, and is then passed over.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB, type BackgroundTasks } from '../../base/index.ts';
@@ -101,6 +101,7 @@ export class RoomMaker {
       request.waitedMs < this.#graceMs + 2 * FORGET_EVERY_MS || this.#nowMs() < this.#knowsReadersFromMs;
     if (mayWait && spaces.size < writableIds.length) return 'wait';
     const choice = await this.#choose(request, spaces, mayWait);
+    if (choice === 'changed') return 'wait';
     if (!choice) return 'none';
     if (choice.files.length === 0) return 'made';
     if (choice.files.some((file) => this.#mayBeRead(file))) return 'wait';
@@ -112,25 +113,32 @@ export class RoomMaker {
     return this.#nowMs() < this.#knowsReadersFromMs || this.#readers.has(fileIdOf(file));
   }
 
+  /** It gives `changed` if kept work has gone, so that the disks have to be measured again. */
   async #choose(
     request: RoomRequest,
     spaces: Map<string, Space>,
     mayWait: boolean,
-  ): Promise<Eviction | undefined> {
+  ): Promise<Eviction | 'changed' | undefined> {
     const { retired, trash, holds } = this.#context.namespace;
     const planner = new RoomPlanner(request, new Map([...spaces].map(([id, space]) => [id, roomOf(space)])));
     const { read = [], unread = [] } = Object.groupBy(retired.values(), (file) =>
       this.#mayBeRead(file) ? 'read' : 'unread',
     );
+    /** Returns how many of the files were needed. */
+    const offer = async (files: StoredFile[]): Promise<number> => {
+      let count = 0;
+      for (const file of files) {
+        if (planner.isDone) break;
+        const isHeld = holds.ownerCountOf(fileIdOf(file)) > 0 || (!mayWait && this.#mayBeRead(file));
+        if (!isHeld) planner.offer(file);
+        if (++count % FILES_PER_STEP === 0) await nextTurn();
+      }
+      return count;
+    };
+    await offer([...unread, ...read]);
+    if (!planner.isDone && (await this.#context.keptWork?.makeRoom(planner.lackingBytes()))) return 'changed';
     const versions = [...trash.oldestFirst()];
-    const candidates = [...unread, ...read, ...versions.map(({ file }) => file)];
-    let offeredCount = 0;
-    for (const file of candidates) {
-      if (planner.isDone) break;
-      const isHeld = holds.ownerCountOf(fileIdOf(file)) > 0 || (!mayWait && this.#mayBeRead(file));
-      if (!isHeld) planner.offer(file);
-      if (++offeredCount % FILES_PER_STEP === 0) await nextTurn();
-    }
+    const offeredCount = await offer(versions.map(({ file }) => file));
     const choice = planner.choice();
     if (!choice) return undefined;
     const offered = versions.slice(0, offeredCount);
@@ -209,6 +217,20 @@ class RoomPlanner {
   /** Whether offering more would change nothing. */
   get isDone(): boolean {
     return this.#satisfiedIds.length >= this.#request.neededCount && this.#fitsWhole();
+  }
+
+  /** What each node lacks. While the whole write does not fit, that is the room to hold all of it. */
+  lackingBytes(): Map<string, number> {
+    const { sizeBytes, whole } = this.#request;
+    const lacking = new Map<string, number>();
+    for (const [id, roomBytes] of this.#rooms) {
+      const forBlock = this.#blocksToFree.has(id) ? sizeBytes : -Infinity;
+      const forWhole =
+        whole && !this.#fitsWhole() ? whole.sizeBytes - (whole.storedBytes[id] ?? 0) : -Infinity;
+      const wantedBytes = Math.max(forBlock, forWhole);
+      if (wantedBytes > roomBytes) lacking.set(id, wantedBytes - roomBytes);
+    }
+    return lacking;
   }
 
   offer(file: StoredFile): void {

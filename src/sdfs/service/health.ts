@@ -46,7 +46,11 @@ export function serveHealth(context: SdfsContext): void {
       ...holderOf(member),
       ...(spaces.get(member.id) ?? { stored: namespace.blocks.usageOf(member.id) }),
     }));
-    return { ...healthOf(namespace, nodeViews(context)), nodes };
+    return {
+      ...healthOf(namespace, nodeViews(context)),
+      nodes,
+      keptBytes: await context.keptWork?.sizeBytes(),
+    };
   });
 
   context.handleOnMaster(reportReplicas, async (report) => {
@@ -60,11 +64,16 @@ export function serveHealth(context: SdfsContext): void {
 export function healthOf(namespace: Namespace, nodes: readonly NodeView[]): Health {
   const upIds = new Set(nodes.filter(isLive).map(({ id }) => id));
   const goalOf = replicaGoalAmong(nodes);
+  const { objectTotal } = namespace.holds;
+  const kept = namespace.holds.keptObjects();
   const health: Health = {
     ...namespace.files.total,
     blockCount: namespace.blocks.count,
     trash: { ...namespace.trash.total },
-    scratch: { ...namespace.holds.objectTotal },
+    scratch: {
+      fileCount: objectTotal.fileCount - kept.length,
+      sizeBytes: kept.reduce((rest, { sizeBytes }) => rest - sizeBytes, objectTotal.sizeBytes),
+    },
     pinnedCount: namespace.holds.pinnedCount,
     missing: 0,
     underReplicated: 0,

@@ -33,6 +33,9 @@ export const HOLDS_PER_RELEASE = 4000;
 const DROPPED = 'dropped:';
 const DROPPED_SCRATCH = `${DROPPED}scratch:`;
 
+/** The objects of a job that can be resumed belong to an owner whose name starts with this. */
+export const KEPT_OWNER = 'kept:';
+
 export interface PublishOptions {
   /** Allows replacing the file that has the name. */
   force?: boolean | undefined;
@@ -94,6 +97,16 @@ export class JobData {
   sizeOfHeld(owners: readonly string[], id: string): number | undefined {
     const { holds, blocks } = this.#state;
     return owners.some((owner) => holds.holds(owner, id)) ? blocks.fileOf(id)?.sizeBytes : undefined;
+  }
+
+  /** Whether only holds keep it: it never had a name, or has neither one nor a place in the trash any more. */
+  isObject(id: string): boolean {
+    return this.#state.holds.object(id) !== undefined;
+  }
+
+  idOfFile(name: string): string | undefined {
+    const file = this.#state.files.get(name);
+    return file && fileIdOf(file);
   }
 
   /** The digest is empty for a file that a job wrote, or that was appended to. */
@@ -368,6 +381,12 @@ export class HoldTable {
   /** The number of held files that still have their names. */
   get pinnedCount(): number {
     return this.#ownerCounts.size - this.#objectTotal.fileCount;
+  }
+
+  /** The objects that are kept work. Nothing else holds them. */
+  keptObjects(): StoredFile[] {
+    const owners = this.owners().filter((owner) => owner.startsWith(KEPT_OWNER));
+    return owners.flatMap((owner) => this.idsOf(owner).flatMap((id) => this.object(id) ?? []));
   }
 
   owners(): string[] {
