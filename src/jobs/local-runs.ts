@@ -11,6 +11,9 @@ import type { WorkerSet } from './worker-set.ts';
 /** The tasks of the current phase and those whose runs they read, by id. */
 type Tasks = ReadonlyMap<string, ScheduledTask>;
 
+/** Each is found only by a reader that fails. After this many, it is quicker to make all of a node's reused runs again. */
+const MAX_SINGLE_LOSSES = 16;
+
 export class LocalRuns {
   readonly #workers: WorkerSet;
   readonly #attempts: AttemptTable;
@@ -19,6 +22,7 @@ export class LocalRuns {
   readonly #lostIds = new Map<string, string>();
   /** The executors that answer, each by its node and its instance. */
   #reachable = new Set<string>();
+  #singleLossCount = 0;
 
   constructor(workers: WorkerSet, attempts: AttemptTable, commits: CommitTable) {
     this.#workers = workers;
@@ -47,7 +51,8 @@ export class LocalRuns {
 
   /**
    * Notes that the reader could not fetch a run. A node that has lost one has most likely died or restarted, so all of
-   * its runs count as lost. The answer is `unknown` if no task of the job is known to have made the run.
+   * its runs count as lost. Reused runs outlast a restart, so one of those was most likely damaged alone. The answer is
+   * `new` if a node's runs have been lost by this, and `unknown` if no task of the job is known to have made the run.
    */
   noteLoss(reader: Attempt, locator: string, tasks: Tasks): 'new' | 'old' | 'unknown' {
     const located = parseLocator(locator);
@@ -55,12 +60,17 @@ export class LocalRuns {
     const makerOf = this.#latestMakers();
     const maker = source && makerOf(source);
     if (maker === undefined) return 'unknown';
+    const isReused = ({ id }: AttemptRecord): boolean => !id.startsWith(`${reader.job}.`);
     // A run that was made after the reader started is not the one that the reader missed.
-    const isOlder = (other: AttemptRecord): boolean => this.#attempts.endedBefore(other, reader);
+    const isOlder = (other: AttemptRecord): boolean =>
+      isReused(other) || this.#attempts.endedBefore(other, reader);
     if (!isOlder(maker) || this.#lostIds.has(maker.id)) return 'old';
+    this.#lostIds.set(maker.id, maker.nodeId);
+    if (isReused(maker) && ++this.#singleLossCount <= MAX_SINGLE_LOSSES) return 'old';
     for (const task of tasks.values()) {
       const other = makerOf(task);
-      if (other?.nodeId === maker.nodeId && isOlder(other)) this.#lostIds.set(other.id, other.nodeId);
+      if (other?.nodeId === maker.nodeId && isReused(other) === isReused(maker) && isOlder(other))
+        this.#lostIds.set(other.id, other.nodeId);
     }
     return 'new';
   }
