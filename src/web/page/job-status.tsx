@@ -43,11 +43,11 @@ function Waits({ job, maxWaits }: { job: JobHeading; maxWaits: number }): VNode 
   const shown = waitsFor.slice(-maxWaits);
   return (
     <ul class="waits">
-      {shown.map(({ job: id, name }) => (
+      {shown.map(({ job: id, name, option }) => (
         <li key={id}>
           Waits for <a href={linkTo('jobs', { id })}>{id}</a>, because{' '}
           {name === undefined ? 'of ' : 'both use '}
-          <code>{name ?? '--after'}</code>
+          <code>{name ?? option ?? '--after'}</code>
         </li>
       ))}
       {jobsAhead > shown.length && <li>and for {count(jobsAhead - shown.length, 'earlier job')}</li>}

@@ -22,6 +22,7 @@ async function executorWithJob() {
   };
   const taskIo = {
     async call(name: string, [job]: string[]) {
+      if (name === 'openKeptRuns') return [];
       if (name !== 'endJob') return name === 'resumeRuns' ? undefined : FAILED;
       node.endedJobs.push(job);
       return node.deletion.promise;
@@ -33,7 +34,7 @@ async function executorWithJob() {
     router: { handle: (method, handler) => handlers.set(method, handler) },
     log: { info: () => {} },
     isOver: () => false,
-    wantedRuns: () => ({ attemptIds: [], openJobs: [JOB], lastNumber: 1 }),
+    marks: () => ({ endedJobs: 0, drops: 0, epoch: node.epoch }),
     epoch: () => node.epoch,
     onChange: (listener) => (node.onChange = listener),
   } as unknown as ExecutorOptions);
