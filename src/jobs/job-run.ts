@@ -114,6 +114,7 @@ export class JobRun {
   /** The outputs of the phases before this one are yet to be freed. */
   #freesBelow: number | undefined;
   #attemptCount = 0;
+  #hasReusedWork = false;
 
   constructor(job: JobSetup, context: JobContext) {
     this.id = job.id;
@@ -167,7 +168,14 @@ export class JobRun {
     }
     let doneBytes = 0;
     for (const bytes of runningBytes.values()) doneBytes += bytes;
-    for (const task of commits.keys()) doneBytes += phase.tasks[task]?.sizeBytes ?? 0;
+    const reused = { tasks: 0, bytes: 0 };
+    for (const [task, { isReused }] of commits) {
+      const sizeBytes = phase.tasks[task]?.sizeBytes ?? 0;
+      doneBytes += sizeBytes;
+      if (!isReused) continue;
+      reused.tasks++;
+      reused.bytes += sizeBytes;
+    }
     const counts = { taskCount: phase.tasks.length, doneTasks: commits.size };
     const runningAttempts = this.attempts.running.size;
     return {
@@ -179,6 +187,7 @@ export class JobRun {
       idleAdvice: this.idleAdvice(),
       totalBytes,
       doneBytes,
+      reused: reused.tasks > 0 ? reused : undefined,
       status,
     };
   }
@@ -202,6 +211,7 @@ export class JobRun {
       totalBytes,
       running: running.filter((task) => task.phase === index),
       hasBacklog: !tasks.hasOnlyBackups,
+      hasReusedWork: this.#hasReusedWork,
       slotsPerTask: this.slotsPerTask,
       slots: this.#slots(),
       tooSmall: {
@@ -355,6 +365,8 @@ export class JobRun {
       if (!isReused) tasks.noteDuration(all.get(task) as ScheduledTask, nodeId, endedMs - startedMs);
     });
     const totalBytes = phase.tasks.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
+    const commitsSoFar = phases.values().flatMap((_, at) => this.#job.commits.ofPhase(at).values());
+    this.#hasReusedWork = commitsSoFar.some(({ isReused }) => isReused);
     this.#current = { phase, index, phases, tasks, totalBytes, startedMs: this.#context.nowMs, lossCount: 0 };
     this.#log('info', `its ${phase.kind} phase has ${formatCount(phase.tasks.length, 'task')}.`);
   }

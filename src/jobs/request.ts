@@ -37,6 +37,8 @@ export interface JobRequest {
   typedWords?: string[] | undefined;
   programs: ProgramNames;
   options: JobOptions;
+  /** A text in the programs' variables that differs each time that the job is run, and so makes it no other job. */
+  runNumber?: string | undefined;
   /** The ids of the cluster's jobs that must succeed before this one starts. */
   after?: string[] | undefined;
   /** Files and folders to ship into each task's working folder, under their own names unless `name` is set. */

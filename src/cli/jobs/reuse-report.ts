@@ -28,6 +28,20 @@ const JUICE_CAUSES: Record<NonNullable<ReuseReport['juicesRerunFor']>, string> =
   lost: 'their kept output is lost or damaged',
 };
 
+const DIFFERENCES: Record<NonNullable<ReuseReport['keptJobDiffersIn']>, string> = {
+  files: 'a --file or a juice that this one lacks',
+  variables: 'other variables',
+  options: 'other options',
+  other: 'other inputs, another output or other counts of tasks',
+};
+
+function describeNearJob({ keptJobDiffersIn }: ReuseReport): string[] {
+  if (keptJobDiffersIn === undefined) return [];
+  return [
+    `A kept job has the same maple, but ${DIFFERENCES[keptJobDiffersIn]}. maplejuice cache shows its command.`,
+  ];
+}
+
 function listNames(names: string[], count: number): string {
   const more = count > names.length ? ` and ${count - names.length} more` : '';
   // A line feed in a name would otherwise start what looks like a line of the report.
@@ -41,10 +55,12 @@ export function describeResumption({
   reusedBytes = 0,
 }: ReusedWork): string | undefined {
   if (reuse?.resumed === undefined) return undefined;
+  if (reusedTasks > 0 && reuse.resumed === null)
+    return `There is nothing to resume, but --incremental reuses ${formatCount(reusedTasks, 'task')}.`;
   if (reusedTasks > 0)
     return `Resuming with ${formatCount(reusedTasks, 'finished task')}, for ${formatSize(reusedBytes)} of the input.`;
   if (reuse.resumed !== null) return 'None of the kept tasks can be reused, so everything runs.';
-  return 'There is nothing to resume, so everything runs.';
+  return ['There is nothing to resume, so everything runs.', ...describeNearJob(reuse)].join(' ');
 }
 
 function describeCount({ reuse, reusedTasks = 0 }: ReusedWork, taskCount: number | undefined): string {
@@ -65,7 +81,7 @@ function describeCount({ reuse, reusedTasks = 0 }: ReusedWork, taskCount: number
 export function describeReuse(work: ReusedWork, taskCount?: number): string[] {
   if (work.reuse === undefined) return [];
   const { causes, resumed, changedPrograms = [], juicesRerunFor } = work.reuse;
-  const lines = [describeCount(work, taskCount)];
+  const lines = [describeCount(work, taskCount), ...describeNearJob(work.reuse)];
   const verb = taskCount === undefined ? 'Had to map' : 'Mapped';
   for (const [cause, reason] of Object.entries(CAUSES)) {
     const inputs = causes[cause as RunCause];

@@ -65,6 +65,7 @@ async function requestOf(job: StreamingJob, invocation: JobInvocation): Promise<
     ...settings,
     words: ['streaming', ...operands],
     programs: { stage: job.stage },
+    runNumber: job.jobNumber,
     files: job.files.map(({ path, name }) => ({ location: parseLocation(path), name })),
     inputs,
     output,

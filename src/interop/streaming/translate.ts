@@ -97,6 +97,8 @@ export interface StreamingJob {
   output: string;
   files: ShippedFile[];
   name?: string;
+  /** It is a part of the ids that the programs get, and differs each time that the job is run. */
+  jobNumber: string;
   /** The `NAME=VALUE` texts whose values the other users of a cluster must not see. */
   privateAssignments: string[];
   isInBackground: boolean;
@@ -282,6 +284,7 @@ export function translateStreaming(words: string[], nowMs: number = Date.now()):
     output,
     files: context.files,
     name,
+    jobNumber: context.jobNumber,
     privateAssignments: privateAssignmentsOf(args),
     isInBackground: args.has('background'),
     notes: [...properties.notes, ...flagNotes],

@@ -1,6 +1,6 @@
 // Compares the keys of a kept job with those of the job that may resume it.
 
-import type { WorkKeys } from './work.ts';
+import type { ReuseReport, WorkKeys } from './work.ts';
 
 /** A digest in `WorkKeys.programs` starts with this many characters that depend only on where the thing is. */
 export const PLACE_CHARACTERS = 8;
@@ -36,4 +36,14 @@ export function changedPrograms(kept: WorkKeys, now: WorkKeys): string[] {
 export function mayResume(kept: WorkKeys, now: WorkKeys): boolean {
   const paths = new Set(now.paths);
   return kept.job === now.job && (kept.paths ?? []).every((path) => paths.has(path));
+}
+
+/** Says why a job cannot resume the kept one that the user may have meant. `others` are given newest first. */
+export function differenceFrom(others: WorkKeys[], now: WorkKeys): ReuseReport['keptJobDiffersIn'] {
+  if (others.some((kept) => kept.job === now.job && !mayResume(kept, now))) return 'files';
+  const nearest = others.find(({ job, recipe }) => job !== now.job && recipe.program === now.recipe.program);
+  if (nearest === undefined) return undefined;
+  return (
+    (['variables', 'options'] as const).find((part) => nearest.recipe[part] !== now.recipe[part]) ?? 'other'
+  );
 }

@@ -253,8 +253,14 @@ class KeyMaker {
   }
 }
 
+function withoutRunNumber(job: CompiledJob): CompiledJob {
+  const { runNumber } = job.request;
+  if (runNumber === undefined) return job;
+  return { ...job, stages: JSON.parse(JSON.stringify(job.stages).replaceAll(runNumber, '')) as StageSpec[] };
+}
+
 /** It gives none for a job that does only a part of its work. */
 export async function keysOf(job: CompiledJob): Promise<WorkKeys | undefined> {
   const isPartial = job.stages[0]?.options.sample !== undefined || job.request.isolation !== undefined;
-  return isPartial ? undefined : await new KeyMaker(job).make();
+  return isPartial ? undefined : await new KeyMaker(withoutRunNumber(job)).make();
 }

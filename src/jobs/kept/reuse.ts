@@ -10,7 +10,7 @@ import type { TaskCommit } from '../attempts.ts';
 import type { Division, SteppedPlan } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
 import type { StageSpec } from '../stages.ts';
-import { changedPrograms, mayResume } from './changes.ts';
+import { changedPrograms, differenceFrom, mayResume } from './changes.ts';
 import { divideAnew } from './fitting.ts';
 import { GapPlanner } from './gaps.ts';
 import { hasSameInputs, takeOver } from './take-over.ts';
@@ -41,6 +41,8 @@ export interface Offer {
   keys: WorkKeys;
   /** It is null if the job is to be resumed, and none is kept. */
   resumed?: KeptJob | null | undefined;
+  /** Gives the keys of the user's latest kept jobs, newest first. It is called only if there is none to resume. */
+  otherJobs?: () => WorkKeys[];
   /** The tasks with the job's recipe, the newest first. */
   tasks: KeptTask[];
   /** The ids of the recipes that the user has tasks for. */
@@ -98,6 +100,7 @@ function countJuices(commits: TaskCommit[] = []): number {
 function* choose(planning: Planning, offer: Offer, lost: ReadonlySet<string>): Steps<Reuse> {
   const { resumed, keys } = offer;
   const report: ReuseReport = { causes: {} };
+  if (resumed === null) report.keptJobDiffersIn = differenceFrom(offer.otherJobs?.() ?? [], keys);
   if (resumed !== undefined) {
     report.resumed = resumed?.id ?? null;
     report.changedPrograms = resumed ? changedPrograms(resumed.keys, keys) : [];

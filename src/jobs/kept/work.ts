@@ -82,6 +82,8 @@ export interface ReuseReport {
   causes: Partial<Record<RunCause, { count: number; names: string[] }>>;
   /** Set if the job was to be resumed: the id of the one that it has resumed, or null if there was none. */
   resumed?: string | null;
+  /** Set if there was none, but one with the same maple is kept: in what that differs. */
+  keptJobDiffersIn?: 'files' | 'variables' | 'options' | 'other' | undefined;
   /** Those that have changed since the resumed job. */
   changedPrograms?: string[];
   /** Set if the resumed job had finished tasks after its first maples, and those run again. */

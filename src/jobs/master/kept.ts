@@ -38,6 +38,7 @@ function* offerFor(kept: KeptTable, spec: JobSpec, tries: KeptJobEntry[]): Steps
   return {
     keys,
     resumed: resume ? (resumed ?? null) : undefined,
+    otherJobs: () => [...kept.jobs.values()].flatMap((job) => (job.user === user ? job.keys : [])).reverse(),
     tasks: [...tasks, ...tries.flatMap((job) => (job === resumed ? [] : keptTasksOf(job)))].reverse(),
     recipes,
   };
