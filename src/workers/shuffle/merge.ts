@@ -23,7 +23,7 @@ import {
   type RunSlice,
   type RunsOutput,
 } from '../task.ts';
-import { FRAME_HEADER_BYTES, RunFile, damagedRun, openFrame } from './run-file.ts';
+import { FRAME_HEADER_BYTES, RunFile, damagedRun, openFrame, readingNeighbours } from './run-file.ts';
 import { hashPartitionsOf } from './slices.ts';
 
 /** A merge gets at least this much memory, whatever the budget, because with less it would take too many passes. */
@@ -215,11 +215,13 @@ export function openMerge(
     const batches = batchSlices(slices, memoryBytes);
     if (batches.length === 1) return new Merge(kernel, attempt, { slices, range }, onRead);
     const file = new RunFile(kernel, attempt, `merge-${pass}`);
-    for (const batch of batches) {
-      new Merge(kernel, attempt, { slices: batch, range }, () => attempt.noteActivity());
-      kernel.exports.mergeIntoBlocks();
-      file.endRun();
-    }
+    readingNeighbours(attempt, (input) => {
+      for (const batch of batches) {
+        new Merge(kernel, input, { slices: batch, range }, () => attempt.noteActivity());
+        kernel.exports.mergeIntoBlocks();
+        file.endRun();
+      }
+    });
     const merged = file.close();
     if (previousPath !== undefined) rmSync(previousPath);
     previousPath = merged[0]?.path;

@@ -3,11 +3,14 @@
 
 import type { Attempt } from '../attempt.ts';
 import type { RangeCuts, Run } from '../task.ts';
-import { readIndex, type IndexEntry } from './run-file.ts';
+import { readIndex, readingNeighbours, type IndexEntry } from './run-file.ts';
 
 /** These bound the memory that choosing boundaries takes, however large the runs are. The larger bound counts. */
 const MAX_SAMPLES = 32_768;
 const MAX_SAMPLES_PER_RANGE = 32;
+
+/** A run with fewer samples than this would be known only by its lowest keys. */
+const MIN_SAMPLES_PER_RUN = 8;
 
 /** Boundaries go into the Raft log, so each is cut to this length unless it takes more to tell two keys apart. */
 const BOUNDARY_BYTES = 64;
@@ -17,9 +20,21 @@ interface Sample {
   weight: number;
 }
 
-function sampleIndex(index: IndexEntry[], sampleWeight: number): Sample[] {
+/** Passes over runs until they weigh `minWeight`. The run that is chosen stands for them too, at `scale` times its weight. */
+function* sampleRuns(runs: Run[], minWeight: number): Generator<{ run: Run; scale: number }> {
+  let weight = 0;
+  for (const run of runs) {
+    weight += run.weight;
+    if (weight < minWeight && run !== runs.at(-1)) continue;
+    yield { run, scale: weight / run.weight };
+    weight = 0;
+  }
+}
+
+function sampleIndex(index: IndexEntry[], scale: number, sampleWeight: number): Sample[] {
   const samples: Sample[] = [];
-  for (const [key, , weight] of index) {
+  for (const [key, , blockWeight] of index) {
+    const weight = scale * blockWeight;
     const last = samples.at(-1);
     if (last !== undefined && last.weight < sampleWeight) last.weight += weight;
     else samples.push({ key, weight });
@@ -82,11 +97,15 @@ function sizesOfRanges(index: IndexEntry[], boundaries: string[]): number[] {
 export function cutRanges(runs: Run[], count: number, attempt: Attempt): RangeCuts {
   const sampleCount = Math.max(MAX_SAMPLES, count * MAX_SAMPLES_PER_RANGE);
   const sampleWeight = runs.reduce((total, run) => total + run.weight, 0) / sampleCount;
-  const indexOf = (run: Run): IndexEntry[] => {
-    attempt.noteActivity();
-    return readIndex(run, attempt);
-  };
-  const samples = runs.flatMap((run) => sampleIndex(indexOf(run), sampleWeight));
-  const boundaries = chooseBoundaries(samples, count);
-  return { boundaries, sizes: runs.map((run) => sizesOfRanges(indexOf(run), boundaries)) };
+  return readingNeighbours(attempt, (input) => {
+    const indexOf = (run: Run): IndexEntry[] => {
+      attempt.noteActivity();
+      return readIndex(run, input);
+    };
+    const samples = [...sampleRuns(runs, MIN_SAMPLES_PER_RUN * sampleWeight)].flatMap(({ run, scale }) =>
+      sampleIndex(indexOf(run), scale, sampleWeight),
+    );
+    const boundaries = chooseBoundaries(samples, count);
+    return { boundaries, sizes: runs.map((run) => sizesOfRanges(indexOf(run), boundaries)) };
+  });
 }

@@ -7,10 +7,11 @@
 //   u32 little-endian   the body's CRC-32
 //   bytes               the body
 
+import { closeSync, openSync } from 'node:fs';
 import { crc32 } from 'node:zlib';
 import type { Fold } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
-import type { FileWriter } from '../files.ts';
+import { readAt, type FileWriter } from '../files.ts';
 import { LF } from '../formats/lines.ts';
 import { invalidBounds, invalidKey, type Sink } from '../io/sinks.ts';
 import { foldCode, type BlockTarget, type Kernel, type KeyChecker } from '../kernel/kernel.ts';
@@ -65,6 +66,32 @@ export function readIndex(run: Run, input: Pick<Attempt, 'readInput'>): IndexEnt
   const body = openFrame(frame.subarray(0, input.readInput(run.path, frame, run.end)));
   if (body === undefined) throw damagedRun(run.path, run.end);
   return JSON.parse(body.toString('latin1')) as IndexEntry[];
+}
+
+/**
+ * Gives `work` a reader that keeps the last file open. An incremental job has a run for each of its inputs, thousands to
+ * a file, and opening the file costs more than reading such a run.
+ */
+export function readingNeighbours<Result>(
+  attempt: Attempt,
+  work: (input: Pick<Attempt, 'readInput'>) => Result,
+): Result {
+  let open: { path: string; descriptor: number } | undefined;
+  const close = (): void => {
+    if (open !== undefined) closeSync(open.descriptor);
+    open = undefined;
+  };
+  const readInput: Attempt['readInput'] = (path, target, position) => {
+    if (attempt.isLocator(path)) return attempt.readInput(path, target, position);
+    if (open?.path !== path) close();
+    open ??= { path, descriptor: openSync(path, 'r') };
+    return readAt(open.descriptor, target, position);
+  };
+  try {
+    return work({ readInput });
+  } finally {
+    close();
+  }
 }
 
 export class RunFile implements BlockTarget {

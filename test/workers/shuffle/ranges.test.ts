@@ -2,8 +2,11 @@
 
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { chooseBoundaries } from '../../../src/workers/shuffle/ranges.ts';
-import { runJob, runJobInParts } from '../in-process.ts';
+import { MIB } from '../../../src/base/index.ts';
+import { kernelFor } from '../../../src/workers/kernel/kernel.ts';
+import { chooseBoundaries, cutRanges } from '../../../src/workers/shuffle/ranges.ts';
+import { TableSink } from '../../../src/workers/shuffle/run-file.ts';
+import { attemptIn, inFolder, runJob, runJobInParts } from '../in-process.ts';
 import { joinLines } from '../reference.ts';
 
 test('no range is empty, or heavier than its share by more than twice the heaviest key', async () => {
@@ -58,6 +61,22 @@ test.each([
     expect(parts.join('')).toBe(joinLines(lines.sort()));
   },
 );
+
+test('ranges are even when the runs outnumber the samples', async () => {
+  await inFolder((folder) => {
+    const attempt = attemptIn(folder);
+    const kernel = kernelFor({ separator: '\t', newline: 'lf', sortValues: false }, 16 * MIB);
+    const runs = Array.from({ length: 40_000 }, (_, run) => {
+      const table = new TableSink(kernel, attempt, 'runs', 0);
+      table.addLines(Buffer.from(`a${run}\nb${run}\n`));
+      return table.close().runs![0]!;
+    });
+    const { boundaries } = cutRanges(runs, 2, attempt);
+    const keys = runs.flatMap((_, run) => [`a${run}`, `b${run}`]);
+    expect(keys.filter((key) => key < boundaries[0]!).length / keys.length).toBeCloseTo(0.5, 1);
+    return Promise.resolve();
+  });
+});
 
 test('a boundary is no longer than it must be to part two long keys', () => {
   const keys = ['a'.repeat(900), 'b'.repeat(900), `${'b'.repeat(100)}${'c'.repeat(800)}`];
