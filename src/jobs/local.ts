@@ -22,10 +22,12 @@ import type { JobRun, JobSetup, Verdict } from './job-run.ts';
 import type { SpaceWatch } from './kept/local-space.ts';
 import { formOf } from './kept/work.ts';
 import type { PhaseProgress } from './methods.ts';
-import type { Phase, Plan } from './plan.ts';
+import { runsOf, type Phase, type Plan } from './plan.ts';
 import { JobFailure, type ReusedWork } from './report.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from './scheduler.ts';
 import type { Scratch } from './scratch.ts';
+import { weightOf } from './shuffle-limits.ts';
+import { defaultJuices } from './splits.ts';
 
 const JOB = 'local';
 const NODE = 'local';
@@ -135,6 +137,7 @@ class LocalRun {
       });
       this.#sendStatus();
       this.#send({ type: 'add', job: { ...limits, id: JOB, commits: this.commits, plan: () => plan } });
+      this.#startThreadsForJuices();
       return await this.#ending.promise;
     } finally {
       clearInterval(ticks);
@@ -147,6 +150,14 @@ class LocalRun {
 
   get #run(): JobRun {
     return this.#scheduler.runs.get(JOB) as JobRun;
+  }
+
+  /** A job that reuses most of its maples is short, so its idle threads load while the last maples run. */
+  #startThreadsForJuices(): void {
+    const { pool, scratch } = this.#resources;
+    const runs = runsOf(this.commits.all().map(({ outcome }) => outcome.result));
+    if (runs.length > 0)
+      pool.growTo(defaultJuices(weightOf(runs), pool.threads), scratch.attemptFolder('starting'));
   }
 
   #stop(error: unknown): void {

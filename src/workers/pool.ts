@@ -1,5 +1,6 @@
 // The Piscina pool in which attempts run.
 
+import { join } from 'node:path';
 import { MessageChannel } from 'node:worker_threads';
 import { Piscina } from 'piscina';
 import { bundleFile } from '../base/index.ts';
@@ -78,6 +79,12 @@ export class Pool {
       graceTimer ??= setTimeout(() => abort.abort(), graceMs);
     };
     return { outcome, cancel };
+  }
+
+  /** Starts threads before they are needed, each with an empty task in `folder`. Call it while the others are busy. */
+  growTo(count: number, folder: string): void {
+    for (let started = this.#piscina.threads.length; started < Math.min(count, this.threads); started++)
+      this.start({ kind: 'ranges', runs: [], count: 1 }, join(folder, String(started)), () => undefined);
   }
 
   close(): Promise<void> {
