@@ -66,6 +66,10 @@ export async function stagePiscina(folder: string, checkout: string = ROOT): Pro
     const path = join('node_modules/piscina', part);
     cpSync(join(checkout, path), join(folder, path), { recursive: true });
   }
+  // Without a type, Node parses a thread's entry file twice, the first time to see whether it is an ES module.
+  const manifest = join(folder, 'node_modules/piscina/package.json');
+  const fields = JSON.parse(readFileSync(manifest, 'utf8')) as object;
+  writeFileSync(manifest, JSON.stringify({ ...fields, type: 'commonjs' }));
   const dist = join(folder, 'node_modules/piscina/dist');
   const { build } = await import('esbuild');
   const { metafile } = await build({

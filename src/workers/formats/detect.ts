@@ -13,9 +13,13 @@ import type { Compression, InputFile } from '../task.ts';
 /** Detection needs this much of a file's start. It reaches the end of tar's magic, which follows a file name. */
 export const FORMAT_HEAD_BYTES = 265;
 
+const TAR_MAGIC_START = 257;
+
 interface Format {
   /** Matches the first bytes, written in hexadecimal. */
   magic?: RegExp;
+  /** How many bytes come before the magic. A pattern that skipped them would be most of the cost of every file's test. */
+  magicStart?: number;
   /** Magic that text could start with too. It counts only if the first bytes are not text. */
   weakMagic?: RegExp;
   /** Matches the file's name. */
@@ -67,7 +71,7 @@ const REFUSED_FORMATS: RefusedFormat[] = [
   { description: 'a zip archive', magic: /^504b(0304|0506|0708)/ },
   { description: 'a 7z archive', magic: /^377abcaf271c/ },
   { description: 'a rar archive', magic: /^526172211a07/ },
-  { description: 'a tar archive', magic: /^.{514}7573746172(003030|202000)/ },
+  { description: 'a tar archive', magic: /^7573746172(003030|202000)/, magicStart: TAR_MAGIC_START },
   { description: 'UTF-32 text', magic: /^(fffe0000|0000feff)/ },
   { description: 'a compress (.Z) archive', magic: /^1f9d/, wayOut: unpackWith('gzip -dc') },
   { description: 'an lz4 archive', magic: /^(04224d18|02214c18)/, wayOut: unpackWith('lz4 -dc') },
@@ -190,7 +194,7 @@ function identify(name: string, bytes: Buffer): DecodedFormat | RefusedFormat | 
   const head = bytes.subarray(0, FORMAT_HEAD_BYTES);
   const hex = hexOf(head);
   const matched =
-    FORMATS.find(({ magic }) => magic?.test(hex)) ??
+    FORMATS.find(({ magic, magicStart = 0 }) => magic?.test(hex.slice(2 * magicStart))) ??
     DECODED_FORMATS.find(({ truncatedMagic, extension }) => truncatedMagic.test(hex) && extension.test(name));
   if (matched !== undefined || markedEncodingOf(head) !== undefined || !isBinary(head)) return matched;
   if (startsZlibStream(head)) return DECODED_FORMATS.find(({ compression }) => compression === 'deflate');
