@@ -3,6 +3,8 @@
 import { UsageError } from '../base/index.ts';
 import type { LinesOutput, Task, TaskResult } from '../workers/task.ts';
 import { mergeTask, planRun, type Job, type Phase, type Plan, type PlannedTask } from './plan.ts';
+import type { JobOptions } from './options.ts';
+import { cutsAround, piecesWithin, type Span } from './task-span.ts';
 
 export interface Isolation {
   taskId: string;
@@ -10,6 +12,8 @@ export interface Isolation {
   printsInput: boolean;
   /** The task as a cluster planned it. A plan on this machine cuts the job elsewhere. */
   original?: Task;
+  /** What the task read in a job on this machine that was cut otherwise than a plain one. */
+  span?: Span | undefined;
 }
 
 function runsPrograms({ kind }: Phase): boolean {
@@ -22,7 +26,11 @@ function* runAlone(
   printsInput: boolean,
   output: LinesOutput,
 ): Plan<TaskResult[]> {
-  const { task } = planned;
+  // Nothing is kept of a task that runs alone.
+  const task =
+    planned.task.kind === 'maple'
+      ? { ...planned.task, savesProgress: false, makesUnits: false }
+      : planned.task;
   if ((task.kind !== 'maple' && task.kind !== 'juice') || !runsPrograms(phase))
     throw new UsageError(`${planned.id} runs no program. Name a maple or a juice task.`);
   const alone = (only: Task, isFinal: boolean, id: string = planned.id): Phase => ({
@@ -93,9 +101,47 @@ export function stageOfTask(taskId: string): number {
   return Number(/^stage(\d+)-/.exec(taskId)?.[1] ?? 1) - 1;
 }
 
+function narrowToSpan(task: Task, span: Span): Task {
+  if (task.kind === 'juice' && span.kind === 'keys')
+    return { ...task, partition: { ...task.partition, range: span.range } };
+  if (task.kind === 'maple' && span.kind === 'bytes')
+    return { ...task, pieces: piecesWithin(task.pieces, span.from, span.to) };
+  return task;
+}
+
+function isolateSpan(job: Job, isolation: Isolation, span: Span): Plan<TaskResult[]> {
+  const { taskId } = isolation;
+  const stage = stageOfTask(taskId);
+  const spec = job.stages[stage];
+  const idPattern = { files: /^maple-\d+$/, bytes: /.-maple-\d+$/, keys: /juice-\d+$/, hash: /juice-\d+$/ };
+  if (spec === undefined || spec.splitRule !== undefined || !idPattern[span.kind].test(taskId))
+    throw new UsageError(
+      `--span is not that of ${taskId}. Give both as the failure report has printed them.`,
+    );
+  const withOptions = (options: JobOptions): Job => ({
+    ...job,
+    stages: job.stages.with(stage, { ...spec, options: { ...spec.options, ...options } }),
+  });
+  const runAs = (narrowed: Job, index: number): Plan<TaskResult[]> =>
+    isolateTask(narrowed, { ...isolation, taskId: taskId.replace(/\d+$/, String(index + 1)) }, (planned) => ({
+      ...planned,
+      id: taskId,
+      task: narrowToSpan(planned.task, span),
+    }));
+  if (span.kind === 'hash') return isolateTask(withOptions({ juices: span.count }), isolation);
+  if (span.kind === 'keys') return runAs(withOptions({ juices: 1 }), 0);
+  if (span.kind === 'bytes') return runAs(withOptions({ maples: 1 }), 0);
+  const { cuts, index } = cutsAround(span.from, span.to, job);
+  return runAs({ ...job, division: { cuts } }, index);
+}
+
 export function planIsolated(job: Job, isolation: Isolation): Plan<TaskResult[]> {
-  const { taskId, original } = isolation;
-  if (original === undefined) return isolateTask(job, isolation);
+  const { taskId, original, span } = isolation;
+  if (original === undefined) {
+    // A whole job on this machine cuts large pieces for its checkpoints, and starts a program for each.
+    const alike = { ...job, savesProgress: true };
+    return span === undefined ? isolateTask(alike, isolation) : isolateSpan(alike, isolation, span);
+  }
   const stage = stageOfTask(taskId);
   const spec = job.stages[stage];
   const isHashed = original.kind === 'juice' && spec?.options.partitioner === 'hash';

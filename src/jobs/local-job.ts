@@ -9,16 +9,17 @@ import { listSources, type Destination, type ListRules, type Part } from '../sto
 import { defaultMemoryBytes } from '../workers/limits.ts';
 import { Pool } from '../workers/pool.ts';
 import type { FileRange, ModuleDescription, Task, TaskResult } from '../workers/task.ts';
-import type { TaskCommit } from './attempts.ts';
+import type { CommitTable, TaskCommit } from './attempts.ts';
 import { openInputs } from './inputs.ts';
 import { planIsolated, type Isolation } from './isolate.ts';
 import { LocalKeeper } from './kept/local-keeper.ts';
 import { SpaceWatch } from './kept/local-space.ts';
 import type { LocalStore } from './kept/local-store.ts';
-import { runPhase, runPlan, type LocalResources } from './local.ts';
+import { runPhase, runPlan, type FinishedPlan, type LocalResources } from './local.ts';
 import type { JobOptions } from './options.ts';
-import { planRun, retryLimitsOf, type Job, type Phase } from './plan.ts';
+import { planRun, retryLimitsOf, type Job, type Phase, type Plan } from './plan.ts';
 import {
+  JobFailure,
   RemarkCollector,
   describeClash,
   reusedWorkOf,
@@ -27,6 +28,7 @@ import {
   type TaskTotals,
 } from './report.ts';
 import { firstStageOf, wholeJobOptions, type JobSpec } from './spec.ts';
+import { spanOf } from './task-span.ts';
 
 export interface LocalJobContext extends LocalResources {
   /** Which names the listing of the inputs leaves out. */
@@ -48,6 +50,17 @@ export interface LocalJobTotals extends TaskTotals {
   retries: number;
   /** The files under its inputs that the job left out. */
   skips?: Skips | undefined;
+}
+
+/** Keeps the plan's current phase in `phases`, after the one before it. */
+function* noting(plan: Plan<TaskResult[]>, phases: Phase[]): Plan<TaskResult[]> {
+  let next = plan.next([]);
+  while (!next.done) {
+    phases.splice(0, phases.length - 1);
+    phases.push(next.value);
+    next = plan.next(yield next.value);
+  }
+  return next.value;
 }
 
 class LocalJob {
@@ -85,13 +98,7 @@ class LocalJob {
     const opened = await this.#openInputs();
     const { job, commits: reused, report } = (await this.#keeper?.start(opened)) ?? { job: opened };
     observer.jobStarted?.({ ...reusedWorkOf(reused?.all() ?? []), reuse: report });
-    const plan = isolation === undefined ? planRun(job) : planIsolated(job, isolation);
-    const { commits, results, retryCount } = await runPlan(plan, this.#context, {
-      commits: reused,
-      keeper: this.#keeper,
-      space: this.#space,
-      onCommits: (phase, done) => this.#addOutput(phase, done),
-    });
+    const { commits, results, retryCount } = await this.#runPlan(job, reused);
     // No task has run in a last phase that was reused whole.
     for (const result of results.slice(this.#addedPartCount)) this.#addPart(result);
     await this.#adding;
@@ -121,6 +128,24 @@ class LocalJob {
     if (this.#hasSucceeded) return;
     await this.#keeper?.end(false);
     if (this.#keeper?.warning) this.#context.observer.warned?.(this.#keeper.warning);
+  }
+
+  async #runPlan(job: Job, reused: CommitTable | undefined): Promise<FinishedPlan> {
+    const { isolation } = this.#context;
+    const phases: Phase[] = [];
+    const plan = isolation === undefined ? noting(planRun(job), phases) : planIsolated(job, isolation);
+    try {
+      return await runPlan(plan, this.#context, {
+        commits: reused,
+        keeper: this.#keeper,
+        space: this.#space,
+        onCommits: (phase, done) => this.#addOutput(phase, done),
+      });
+    } catch (error) {
+      if (error instanceof JobFailure && this.#keeper?.mayHaveMoved(phases.at(-1) as Phase))
+        error.failed.span = spanOf(job, phases, error.failed.planned.id);
+      throw error;
+    }
   }
 
   async #openInputs(): Promise<Job> {

@@ -133,6 +133,8 @@ export interface FailedAttempt {
   failure: TaskFailure;
   /** The end of the attempt's log. */
   log: string;
+  /** It is set if the task's id alone might name another task in a plain run, as task-span.ts explains. */
+  span?: string | undefined;
 }
 
 /** The bytes of the input on which a maple task failed, if that is known. */

@@ -121,6 +121,7 @@ function defineRun(command: Command): void {
     .option('--force', 'replace OUTPUT, on success only');
   addReportOptions(command, true)
     .option('--task <ID>', 'run only this task, such as maple-3, and print its output and log')
+    .option('--span <TEXT>', 'what that task read, as a failure report gives it after kept work')
     .optionsGroup('Spark:')
     .addOption(
       new Option('--engine <NAME>', 'with spark, run the job through spark-submit').choices([

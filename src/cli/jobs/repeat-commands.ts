@@ -4,14 +4,12 @@
 import { isSea } from 'node:sea';
 import { Command } from 'commander';
 import { printable, shellWord } from '../../base/index.ts';
-import { stageOfTask } from '../../jobs/isolate.ts';
 import type { JobView } from '../../jobs/methods.ts';
 import { OPTION_NAMES, type JobOptions } from '../../jobs/options.ts';
-import { failedInputOf, type FailedAttempt, type ReusedWork } from '../../jobs/report.ts';
+import { type FailedAttempt } from '../../jobs/report.ts';
 import { HIDDEN_VALUE, listRulesOf, type JobRequest } from '../../jobs/request.ts';
 import { MAX_COMMAND_CHARACTERS } from '../../jobs/spec.ts';
 import { ownOutputPatterns } from '../../storage/local-listing.ts';
-import { locationIn } from '../../storage/location.ts';
 import { CONSOLE_VARIABLE } from '../command-entry.ts';
 import { readWords } from '../shell/words.ts';
 import { JOB_COMMANDS } from './commands.ts';
@@ -117,39 +115,22 @@ function optionWords({ options, files = [], tmp }: JobRequest): string[] {
   ];
 }
 
-function taskCommand(request: JobRequest, taskId: string): string {
+function taskCommand(request: JobRequest, taskWords: string[]): string {
   const names = request.inputs.map(({ text }) => text);
   const inputs = names.map((name) => (/^-./.test(name) ? `./${name}` : name));
   const words = ['run', ...programWords(request.programs), ...inputs, ...optionWords(request)];
   // The job ran on this machine in spite of MAPLEJUICE_NODE, so its task must too.
   if (process.env.MAPLEJUICE_NODE) words.push('--local');
   const ownFiles = ownOutputPatterns(names, listRulesOf(request));
-  return commandLine([...words, ...ownFiles.flatMap((pattern) => ['--exclude', pattern]), '--task', taskId]);
+  return commandLine([...words, ...ownFiles.flatMap((pattern) => ['--exclude', pattern]), ...taskWords]);
 }
 
-/**
- * The same input and options give the same plan, so the same id names the same task. But kept work moves the cuts
- * between tasks. The command then runs one task on the file that failed, or on all keys.
- */
-export function localRerunCommand(
-  request: JobRequest,
-  failed: FailedAttempt,
-  { reuse, reusedTasks }: ReusedWork = {},
-): string | undefined {
-  const { id } = failed.planned;
+/** The same input and options give the same plan, so the same id names the same task, unless that has a span. */
+export function localRerunCommand(request: JobRequest, { planned: { id }, span }: FailedAttempt): string {
   // The arguments of `run` cannot express a translated job, so its own command is repeated.
   if ('stage' in request.programs)
     return commandLine(ownCommand().remove('--resume').add('--task', id).words);
-  const { options } = request;
-  const hasPlainCuts =
-    reuse === undefined || (reuse.resumed !== undefined && !reusedTasks && !options.incremental);
-  if (hasPlainCuts) return taskCommand(request, id);
-  if (stageOfTask(id) > 0) return undefined;
-  if (failed.phase === 'juice')
-    return taskCommand({ ...request, options: { ...options, juices: 1 } }, 'juice-1');
-  const file = failedInputOf(failed)?.file;
-  const inputs = file === undefined ? request.inputs : [locationIn('local', file)];
-  return taskCommand({ ...request, inputs, options: { ...options, maples: 1 } }, 'maple-1');
+  return taskCommand(request, [...(span === undefined ? [] : ['--span', span]), '--task', id]);
 }
 
 /** Repeats the user's own command, because only that knows where the programs and the local inputs are. */

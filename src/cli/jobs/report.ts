@@ -101,11 +101,11 @@ export function jsonStreamFor(output: Location | undefined): NodeJS.WriteStream 
 
 function rerunCommandOf(
   { cluster }: ReportContext,
-  { request, view, started }: JobOutcome,
+  { request, view }: JobOutcome,
   failed: FailedAttempt,
 ): string | undefined {
   if (request === undefined) return undefined;
-  if (cluster === undefined) return localRerunCommand(request, failed, started);
+  if (cluster === undefined) return localRerunCommand(request, failed);
   // A command that has a cluster and no view ran the task on this machine, so it was the rerun already.
   return view && clusterRerunCommand(cluster.addresses, view.id);
 }

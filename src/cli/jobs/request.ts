@@ -5,6 +5,7 @@ import { OPTION_NAMES, readOptions, type JobOptions } from '../../jobs/options.t
 import { HIDDEN_VALUE, type JobRequest } from '../../jobs/request.ts';
 import { MAX_AFTER_JOBS } from '../../jobs/spec.ts';
 import type { ProgramNames } from '../../jobs/stages.ts';
+import { parseSpan } from '../../jobs/task-span.ts';
 import { STANDARD_OUTPUT } from '../../storage/local.ts';
 import { parseLocation, parseLocations } from '../../storage/location.ts';
 import type { ClusterFlags, Invocation } from '../command-entry.ts';
@@ -21,6 +22,7 @@ export interface JobFlags extends ClusterFlags, Partial<Record<keyof JobOptions,
   after?: string[];
   logDir?: string;
   task?: string;
+  span?: string;
   rerun?: string;
   printInput?: boolean;
 }
@@ -102,6 +104,9 @@ export function settingsOf(
   const { task, rerun, printInput: printsInput = false } = flags;
   if (task !== undefined && rerun !== undefined)
     throw new UsageError('--rerun finds the task that failed by itself. Leave out --task.');
+  if (flags.span !== undefined && task === undefined)
+    throw new UsageError('--span needs --task, to say whose span it is.');
+  const span = flags.span === undefined ? undefined : parseSpan(flags.span);
   if (printsInput && (task ?? rerun) === undefined)
     throw new UsageError('--print-input needs --task or --rerun, to say whose input.');
   return {
@@ -112,7 +117,7 @@ export function settingsOf(
     force: flags.force,
     tmp: flags.tmp,
     logFolder: flags.logDir,
-    isolation: task === undefined ? undefined : { taskId: task, printsInput },
+    isolation: task === undefined ? undefined : { taskId: task, printsInput, span },
     rerun: rerun === undefined ? undefined : { jobId: rerun, printsInput },
   };
 }

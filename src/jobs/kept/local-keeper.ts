@@ -10,7 +10,7 @@ import { outputPathOf, withOutputPath } from '../../workers/results.ts';
 import type { Checkpoint, InputFile, MapleTask, Piece } from '../../workers/task.ts';
 import { CommitTable, type TaskCommit } from '../attempts.ts';
 import type { Keeper } from '../local.ts';
-import { planRunInSteps, type Division, type Job } from '../plan.ts';
+import { planRunInSteps, type Division, type Job, type Phase } from '../plan.ts';
 import type { Scratch } from '../scratch.ts';
 import { firstStageOf, wholeJobOptions, type JobSpec } from '../spec.ts';
 import { costOf, cutPieces, maplesForCost, type Position } from '../splits.ts';
@@ -133,6 +133,8 @@ export class LocalKeeper implements Keeper, LinkHolder {
   #journalState: 'empty' | 'started' | 'failed' = 'empty';
   #lifeSigns: NodeJS.Timeout | undefined;
   #hasEnded = false;
+  #hasReused = false;
+  #hasHadCheckpoint = false;
   /** The commits whose outputs are linked, by attempt id. */
   readonly #linked = new Map<string, TaskCommit>();
   /** The ids of those that only a resume would need. */
@@ -169,6 +171,7 @@ export class LocalKeeper implements Keeper, LinkHolder {
     })) as Reuse;
     this.#files = job.inputs;
     this.#header = { id: this.#id, release: RELEASE, keys: this.#keys, inputs, division, freedBelow: 0 };
+    this.#hasReused = commits.length > 0;
     const table = new CommitTable();
     for (const commit of commits) table.add(await this.#adopt(commit));
     if (commits.length > 0) this.#record((journal) => journal.add(commits));
@@ -193,6 +196,7 @@ export class LocalKeeper implements Keeper, LinkHolder {
   keepCheckpoint(commit: TaskCommit, { pieces }: MapleTask, checkpoint: Checkpoint): void {
     if (this.#hasEnded) return;
     const { id, task } = commit.attempt;
+    this.#hasHadCheckpoint = true;
     const { file, end } = pieces[checkpoint.pieceCount - 1] as Piece;
     const input = this.#files.indexOf(file, this.#header?.division.cuts[commit.index]?.[0]);
     const to: Position = end === file.sizeBytes ? [input + 1, 0] : [input, end];
@@ -224,6 +228,15 @@ export class LocalKeeper implements Keeper, LinkHolder {
   /** The attempt's output is part of the result, and has been written there. */
   release(id: string): void {
     if (this.#linked.has(id)) this.#spare.add(id);
+  }
+
+  /**
+   * Whether this phase may be cut otherwise than in a plain run. A checkpoint ends a run whenever it is due, and the
+   * ranges of keys are chosen from the runs.
+   */
+  mayHaveMoved({ kind, stage, tasks }: Phase): boolean {
+    if (this.#hasReused || isIncremental(this.#spec.stages)) return true;
+    return this.#hasHadCheckpoint && tasks.length > 1 && (kind !== 'maple' || stage > 0);
   }
 
   holds(id: string): boolean {
