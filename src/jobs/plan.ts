@@ -19,6 +19,7 @@ import type {
   RangeCuts,
   Run,
   RunsOutput,
+  SkipBad,
   Task,
   TaskResult,
   TaskSettings,
@@ -32,6 +33,7 @@ import {
   localSizing,
   noteQuoting,
   splitsAt,
+  withPiecesToRepeat,
   withSmallPieces,
   type Position,
   type QuotingStates,
@@ -385,6 +387,7 @@ class StagePlanner {
     const splits = yield* this.#split(inputs);
     if (splits.length === 0) return [];
     const output = outputOf(splits.length);
+    const skipBad = this.#skipBad(inputs.length === 1 || splits.length === 1);
     // A split of a fixed number of lines must have exactly those lines, so its cuts ignore quotes.
     const withQuoting = yield* this.#findQuoting(splitRule?.lines ? [] : splits.map(({ pieces }) => pieces));
     const quoted: Piece[][] = [];
@@ -400,6 +403,7 @@ class StagePlanner {
       juiceFold,
       ...(this.#isIncremental && isExternal(maple) && { makesUnits: true }),
       ...(this.#savesProgress && { savesProgress: true }),
+      ...(skipBad && { skipBad }),
       output,
     }));
     const phase = this.#phase('maple', tasks, output.kind === 'lines');
@@ -409,16 +413,25 @@ class StagePlanner {
     return results;
   }
 
+  #skipBad(seesAllFiles: boolean): SkipBad | undefined {
+    const { options } = this.#spec;
+    if (!options.skipBad) return undefined;
+    const { timeoutMs } = retryLimitsOf(options);
+    const isUnsplit = options.split === false;
+    return { limit: options.skipBad, ...(timeoutMs < Infinity && { timeoutMs }), isUnsplit, seesAllFiles };
+  }
+
   *#split(inputs: InputFile[]): SteppedPlan<NumberedSplit[]> {
     const { options, splitRule } = this.#spec;
     if (splitRule === undefined) {
       const cuts = this.#stage === 0 ? this.#job.division?.cuts : undefined;
       const splits = yield* cuts ? splitsAt(cuts, inputs) : this.#sizing.splits(inputs, options);
       const wantsSmallPieces = this.#savesProgress && !this.#isIncremental;
-      return splits.map((pieces, number) => ({
-        pieces: wantsSmallPieces ? withSmallPieces(pieces, this.#spec) : pieces,
-        number,
-      }));
+      const mayRepeat = Boolean(options.skipBad) && isExternal(this.#spec.maple) && !this.#isIncremental;
+      return splits.map((split, number) => {
+        const pieces = mayRepeat ? withPiecesToRepeat(split, this.#spec) : split;
+        return { pieces: wantsSmallPieces ? withSmallPieces(pieces, this.#spec) : pieces, number };
+      });
     }
     if (splitRule.lines === undefined) return yield* cutBySize(inputs, splitRule);
     const count = { lines: splitRule.lines, maxSplits: MAX_MAPLES };

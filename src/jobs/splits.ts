@@ -143,17 +143,32 @@ const MAX_PIECE_BYTES = { external: 64 * MIB, module: 16 * MIB };
 export function withSmallPieces(pieces: Piece[], { maple, options }: StageSpec): Piece[] {
   if (options.maples !== undefined || options.split === false) return pieces;
   const maxBytes = MAX_PIECE_BYTES[maple?.kind === 'module' ? 'module' : 'external'];
-  return pieces.flatMap((piece) => {
-    const { file, start, end } = piece;
-    const count = Math.ceil((end - start) / maxBytes);
-    if (count <= 1 || !file.isSplittable) return piece;
-    const cutAt = (index: number): number => start + Math.round(((end - start) * index) / count);
-    return Array.from({ length: count }, (_, index) => ({
-      file,
-      start: cutAt(index),
-      end: cutAt(index + 1),
-    }));
-  });
+  return pieces.flatMap((piece) => cutPiece(piece, maxBytes));
+}
+
+/** Under `--skip-bad` a split has about this many pieces, unless they would be smaller than this. */
+const SKIPPING_PIECE_COUNT = 8;
+const MIN_SKIPPING_PIECE_BYTES = 4 * MIB;
+
+/**
+ * An executable reads a piece with a bad record twice, so smaller pieces make that cheaper. A file that is whole stays
+ * so, because its program may read a header.
+ */
+export function withPiecesToRepeat(pieces: Piece[], { options }: StageSpec): Piece[] {
+  if (options.maples !== undefined || options.split === false) return pieces;
+  const splitBytes = pieces.reduce((total, { start, end }) => total + end - start, 0);
+  const maxBytes = Math.max(MIN_SKIPPING_PIECE_BYTES, splitBytes / SKIPPING_PIECE_COUNT);
+  return pieces.flatMap((piece) =>
+    piece.end - piece.start === piece.file.sizeBytes ? piece : cutPiece(piece, maxBytes),
+  );
+}
+
+function cutPiece(piece: Piece, maxBytes: number): Piece[] {
+  const { file, start, end } = piece;
+  const count = Math.ceil((end - start) / maxBytes);
+  if (count <= 1 || !file.isSplittable) return [piece];
+  const cutAt = (index: number): number => start + Math.round(((end - start) * index) / count);
+  return Array.from({ length: count }, (_, index) => ({ file, start: cutAt(index), end: cutAt(index + 1) }));
 }
 
 /** The least that a piece's JSON takes besides its file's name and path. */

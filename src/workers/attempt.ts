@@ -1,7 +1,7 @@
 // One attempt at a task, as the task code sees it: its folder, its counters, its input, and its heartbeats.
 
 import { spawnSync } from 'node:child_process';
-import { cpSync, linkSync, lstatSync, mkdirSync } from 'node:fs';
+import { cpSync, linkSync, lstatSync, mkdirSync, rmSync } from 'node:fs';
 import { isAbsolute, join } from 'node:path';
 import { MIB } from '../base/index.ts';
 import { CounterTotals } from './counters.ts';
@@ -68,9 +68,13 @@ export class Attempt {
   /** The latest of a maple task's checkpoints. */
   checkpoint: Checkpoint | undefined;
 
+  /** Set when an executable has failed: it had read no more than this of its stdin. */
+  takenBytes: number | undefined;
+
   /** By path. */
   readonly #files = new Map<string, FileWriter>();
   readonly #locatorReader: LocatorReader | undefined;
+  readonly #outer: Attempt | undefined;
   #uncheckedBytes = 0;
   #workingFolder: string | undefined;
   #lastHeartbeatMs = -Infinity;
@@ -78,11 +82,30 @@ export class Attempt {
   #recordsPerClockRead = 1;
   #recordsLeft = 1;
 
-  constructor(folder: string, options: AttemptOptions) {
+  constructor(folder: string, options: AttemptOptions, outer?: Attempt) {
     this.folder = folder;
     this.options = options;
-    this.#locatorReader = options.requestInput && new LocatorReader(options.requestInput);
-    mkdirSync(folder, { recursive: true });
+    this.#outer = outer;
+    this.#locatorReader = outer
+      ? outer.#locatorReader
+      : options.requestInput && new LocatorReader(options.requestInput);
+    if (outer === undefined) mkdirSync(folder, { recursive: true });
+  }
+
+  /** Returns an attempt that shares this one's folders and input, but has its own counters and progress. */
+  inner(options: Pick<AttemptOptions, 'heartbeat' | 'log' | 'signal'>): Attempt {
+    return new Attempt(this.folder, { ...this.options, ...options }, this);
+  }
+
+  /** Call it once a module process has asked for input, because the node's replies have replaced the earlier ones. */
+  forgetExtents(): void {
+    this.#locatorReader?.forget();
+  }
+
+  /** Removes what an inner attempt has written, so that the next starts afresh. */
+  removeOutput(): void {
+    for (const name of OUTPUT_FILES) rmSync(join(this.folder, name), { force: true });
+    this.checkpoint = undefined;
   }
 
   /** Notes that the attempt read, wrote or logged, and sends a heartbeat if one is due. */
@@ -176,6 +199,7 @@ export class Attempt {
 
   /** Returns the folder in which programs run. The first call makes it, as a copy of the shipped files. */
   workingFolder(shippedFolder: string): string {
+    if (this.#outer) return this.#outer.workingFolder(shippedFolder);
     if (this.#workingFolder !== undefined) return this.#workingFolder;
     const folder = join(this.folder, WORKING_FOLDER);
     cpSync(shippedFolder, folder, {

@@ -60,9 +60,9 @@ export class TaskLog {
   #isAtLineStart = true;
   readonly #warnings = new Map<string, string>();
 
-  constructor(attemptFolder: string, reporter: Reporter) {
+  constructor(attemptFolder: string, reporter: Reporter, name: string = LOG_FILE) {
     this.#folder = attemptFolder;
-    this.#path = join(attemptFolder, LOG_FILE);
+    this.#path = join(attemptFolder, name);
     this.#reporter = reporter;
   }
 
@@ -95,10 +95,10 @@ export class TaskLog {
       ...(result.warnings ?? []),
       ...[...this.#warnings].map(([topic, message]) => ({ topic, message })),
     ];
-    return { ...result, lastLogLine: this.#lastLine(), warnings: warnings.length > 0 ? warnings : undefined };
+    return { ...result, lastLogLine: this.lastLine(), warnings: warnings.length > 0 ? warnings : undefined };
   }
 
-  #lastLine(): string | undefined {
+  lastLine(): string | undefined {
     if (this.#file === undefined) return undefined;
     const tail = Buffer.allocUnsafe(LAST_LINE_SEARCH_BYTES);
     const length = readFileAt(this.#path, tail, Math.max(0, this.#file.sizeBytes - tail.length));

@@ -3,7 +3,7 @@
 // The types are plain JSON, so they can go to any thread or process. The Raft log stores them too, so renaming a
 // field changes the stored format. Keys in them are strings of one character a byte, which compare in byte order.
 
-import { causeOf, isDiskFull, type FileIdentity, type Fold } from '../base/index.ts';
+import { causeOf, formatDuration, isDiskFull, type FileIdentity, type Fold } from '../base/index.ts';
 
 export type ModuleSource = { kind: 'builtin'; name: string } | { kind: 'file'; name: string };
 
@@ -232,6 +232,41 @@ export interface LineCount {
   maxSplits: number;
 }
 
+export interface SkipBad {
+  /** How many records and files the whole job may set aside. */
+  limit: number;
+  /** How long the program may be silent, if there is a time-out. The task watches that itself. */
+  timeoutMs?: number;
+  /** Set if each of the user's files is one record. */
+  isUnsplit: boolean;
+  /** Set if the task reads some of every file, so that it can tell whether the program fails on everything. */
+  seesAllFiles: boolean;
+}
+
+export interface ByteRange {
+  start: number;
+  end: number;
+}
+
+/** What is left out of one piece. */
+export interface Omission {
+  /** Set if the piece is not even opened. */
+  isWhole?: boolean;
+  /** The bad records, in order, as offsets in the piece's decoded lines. */
+  ranges: ByteRange[];
+  /** Set if the ranges leave no record. */
+  isEmptied?: boolean;
+  rejects: Reject[];
+}
+
+/** Makes a task run its maple on the pieces from `from` up to `to`, only to see whether that fails. */
+export interface Probe {
+  from: number;
+  to: number;
+  /** The fold that the values must suit. */
+  fold: Fold | undefined;
+}
+
 export interface MapleTask {
   kind: 'maple';
   settings: TaskSettings;
@@ -256,6 +291,12 @@ export interface MapleTask {
   savesProgress?: boolean;
   /** The work of an earlier attempt, after which this one goes on. */
   checkpoint?: Checkpoint;
+  skipBad?: SkipBad;
+  /** Set if the attempt's failure would end the job, so that it is worth finding the line on which it failed. */
+  namesLine?: boolean;
+  /** An attempt sets these two for the runs that it makes itself. The omissions go by the index of the piece. */
+  omissions?: Record<number, Omission>;
+  probe?: Probe;
   /** A scan reads its pieces, and runs no program. */
   output: LinesOutput | RunsOutput | { kind: 'scan'; count?: LineCount };
 }
@@ -342,6 +383,8 @@ export interface TaskResult {
   quoting?: Partial<Piece['quoting']>;
   /** What `--skip-bad` has set aside, in input order. */
   rejects?: Reject[];
+  /** A probe says whether its maple wrote anything. */
+  hasPrinted?: boolean;
 }
 
 /** What a task has found in its input, as opposed to what it has written. */
@@ -353,11 +396,14 @@ export interface Unit extends Findings {
   counters?: Counters;
 }
 
-/** A record that makes a maple fail or, with no `record`, a file that is damaged. */
+/** A record that makes a maple fail or, with no `record`, a file that is damaged or that is one record. */
 export interface Reject {
   file: string;
+  /** It counts from 1. A later stage's records have none, as the parts that it reads depend on the task count. */
   line?: number;
   record?: string;
+  /** Set if `record` is only the start of the record. */
+  isCut?: boolean;
   error: string;
   /** Set if the record made the program hang for this long. With another time-out it might pass. */
   timeoutMs?: number;
@@ -394,7 +440,7 @@ export interface TaskFailure {
   message: string;
   /** The index of the piece that was being read. */
   piece?: number;
-  /** The line that a module was given, numbered from the start of its file. */
+  /** The line on which the maple failed, numbered from the start of its file. */
   line?: { number: number; text: string };
   exitStatus?: number;
   signal?: string;
@@ -432,6 +478,13 @@ export class TaskError extends Error {
     super(message);
     this.failure = { ...details, remedy, message };
   }
+}
+
+export function silenceMessage(timeoutMs: number): string {
+  return (
+    `The task did not read, write or log for ${formatDuration(timeoutMs)}, and was killed. ` +
+    'If it is only slow, raise --task-timeout (0 is none), or have it log now and then.'
+  );
 }
 
 export function toFailure(error: unknown): TaskFailure {

@@ -3,6 +3,8 @@
 import { join } from 'node:path';
 import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
 import { Attempt, WORKING_FOLDER } from './attempt.ts';
+import { diagnose } from './bad-records/diagnosis.ts';
+import { executeSkippingBad } from './bad-records/skipping.ts';
 import { checkReserve, removeFolder } from './files.ts';
 import { requestOverChannel, type InputChannel } from './io/input-channel.ts';
 import { freeKernelAbove } from './kernel/kernel.ts';
@@ -58,6 +60,15 @@ async function prepareThread(task: Task, { programsTmp }: NodeResources): Promis
   await freeKernelAbove(needsModuleProcess(task, true) ? 0 : memoryBytes);
 }
 
+async function execute(task: Task, attempt: Attempt, isOnNode: boolean): Promise<Outcome> {
+  if (task.kind === 'maple' && task.skipBad) return executeSkippingBad(task, task.skipBad, attempt);
+  const outcome = needsModuleProcess(task, isOnNode)
+    ? await executeInModuleProcess(task, attempt)
+    : await executeTask(task, attempt);
+  if (outcome.state === 'succeeded' || task.kind !== 'maple') return outcome;
+  return { ...outcome, failure: await diagnose(task, attempt, outcome.failure) };
+}
+
 async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise<Outcome> {
   const cancellation = new AbortController();
   const cancel = (): void => cancellation.abort(new TaskError('stop', 'The attempt was cancelled.'));
@@ -95,12 +106,12 @@ async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise
   let outcome: Outcome;
   try {
     attempt.noteActivity();
-    if (needsModuleProcess(task, node !== undefined)) outcome = await executeInModuleProcess(task, attempt);
-    else outcome = await executeTask(task, attempt);
+    outcome = await execute(task, attempt, node !== undefined);
     // A program may have failed because it filled the disk between two checks, so report that cause if it holds.
     if (outcome.state === 'failed' && node) checkReserve(folder, node.reserveBytes);
   } finally {
     clearInterval(reserveTimer);
+    attempt.closeFiles();
     log.close();
     clearTimeout(statusTimer);
     removeFolder(join(folder, WORKING_FOLDER));

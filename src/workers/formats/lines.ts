@@ -117,6 +117,12 @@ export class LineCutter {
   }
 }
 
+export function countLines(lines: Buffer): number {
+  let count = 0;
+  for (let at = lines.indexOf(LF); at >= 0; at = lines.indexOf(LF, at + 1)) count++;
+  return count;
+}
+
 export function decodeUtf8(bytes: Buffer): string {
   // For ASCII, Latin-1 gives the same string, and is faster because it is a plain copy.
   return bytes.toString(isAscii(bytes) ? 'latin1' : 'utf8');

@@ -105,6 +105,11 @@ export class LocatorReader {
     }
   }
 
+  forget(): void {
+    this.close();
+    this.#extents.clear();
+  }
+
   close(): void {
     if (this.#openFile !== undefined) closeSync(this.#openFile.descriptor);
     this.#openFile = undefined;

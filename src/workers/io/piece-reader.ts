@@ -6,9 +6,16 @@ import type { Attempt } from '../attempt.ts';
 import { DELIMITER_SEARCH_BYTES, QuoteScanner, delimiterOf, firstRowEnd, isCsvName } from '../formats/csv.ts';
 import { decode } from '../formats/decode.ts';
 import { binaryHeadBytes, hasNoLines, isFalseUtf16 } from '../formats/detect.ts';
-import { ByteWriter, CR, LF, LineCutter, indexOfCrOrLf, type Chunks } from '../formats/lines.ts';
+import { ByteWriter, CR, LF, LineCutter, countLines, indexOfCrOrLf, type Chunks } from '../formats/lines.ts';
 import { MAX_HEADER_BYTES, MAX_LINE_BYTES } from '../limits.ts';
-import { TaskError, type InputFile, type Newline, type Piece, type Quoting } from '../task.ts';
+import {
+  TaskError,
+  type ByteRange,
+  type InputFile,
+  type Newline,
+  type Piece,
+  type Quoting,
+} from '../task.ts';
 import { FileReader } from './file-reader.ts';
 
 /** Lines end in CR only if this much text has no LF. It is large because a log may start with a long progress bar. */
@@ -22,6 +29,8 @@ export class PieceReader {
   offsetJoint: string | undefined;
   /** If this is set before `open`, a binary file is passed on whole and unchanged, by the reader of its first piece. */
   takesBinary: { isUnsplit: boolean; takesAnyKind: boolean } | undefined;
+  /** Stretches of whole lines that `lines` leaves out, in order, as offsets in what it would give. */
+  omitted: readonly ByteRange[] = [];
   readonly #piece: Piece;
   readonly #fileReader: FileReader;
   readonly #onRead: (bytes: number) => void;
@@ -51,6 +60,7 @@ export class PieceReader {
     // The first line belongs to the first piece, even to one that ends inside the byte order mark.
     const isFirst = start === 0;
     if (this.#isStoredBinary()) {
+      this.#isBinary = true;
       if (isFirst) this.#chunks = toAsync(this.#fileReader.chunks(0, file.sizeBytes, this.#onRead));
       return isFirst;
     }
@@ -78,13 +88,38 @@ export class PieceReader {
     return this.#piece.start === 0 && !this.#isBinary ? this.#firstChunk : undefined;
   }
 
+  /** Whether the file is passed on whole, and not as lines. It is known after `open`. */
+  get isBinary(): boolean {
+    return this.#isBinary;
+  }
+
   /** Whether lone CRs are being treated as data only because `--newline` was left at `auto`. */
   get hasGuessedLf(): boolean {
     return this.#newline === 'auto';
   }
 
   /** Whole lines that end in LF. Each chunk is valid until the next is asked for. */
-  async *lines(): AsyncGenerator<Buffer> {
+  lines(): AsyncGenerator<Buffer> {
+    return this.omitted.length === 0 ? this.#allLines() : this.#keptLines();
+  }
+
+  async *#keptLines(): AsyncGenerator<Buffer> {
+    let [offset, next] = [0, 0];
+    for await (const lines of this.#allLines()) {
+      for (let at = 0; at < lines.length;) {
+        const { start, end } = this.omitted[next] ?? { start: Infinity, end: Infinity };
+        const isKept = offset < start;
+        const part = lines.subarray(at, at + (isKept ? start : end) - offset);
+        at += part.length;
+        offset += part.length;
+        if (isKept) yield part;
+        else this.#skippedLines += countLines(part);
+        if (offset === end) next++;
+      }
+    }
+  }
+
+  async *#allLines(): AsyncGenerator<Buffer> {
     const chunks = this.#chunks as AsyncGenerator<Buffer>;
     let chunk = this.#firstChunk;
     this.#firstChunk = undefined;
@@ -101,14 +136,15 @@ export class PieceReader {
     this.#fileReader.checkUnchanged();
   }
 
-  /** Counts the file's lines before the piece's first record. That means reading them, so it is only for errors. */
+  /**
+   * Counts the file's lines before the piece's first record, and those that have been omitted since. That means reading
+   * them, so it is only for errors.
+   */
   countEarlierLines(): number {
     const cutter = new LineCutter(this.#newline, this.file.name);
     let count = this.#skippedLines;
     for (const bytes of this.#fileReader.chunks(this.file.textStart, this.#start, this.#noteActivity)) {
-      for (const lines of cutter.cut(bytes)) {
-        for (let at = 0; at < lines.length; at = lines.indexOf(LF, at) + 1) count++;
-      }
+      for (const lines of cutter.cut(bytes)) count += countLines(lines);
     }
     return count;
   }

@@ -13,6 +13,10 @@ import type { Sink } from '../io/sinks.ts';
 import { TaskError, type ExternalProgram, type TaskSettings } from '../task.ts';
 import { MemoryKills, runChild, type ChildExit } from './child-process.ts';
 import { programEnvironment, variablesOf, type InputInfo } from './environment.ts';
+import { watchdog } from './watchdog.ts';
+
+/** The folder of an attempt that holds the file for `--call file`. */
+export const INPUT_FOLDER = 'input';
 
 /** Linux reads no more of a `#!` line than this. */
 const SHEBANG_BYTES = 256;
@@ -52,8 +56,8 @@ export class Executable {
 
   /** Starts the program once, for these lines. */
   async run(lines: Chunks, input: InputInfo): Promise<void> {
-    if (this.#settings.call === 'stdin') return this.#invoke(lines, [], input);
-    const folder = join(this.#attempt.folder, 'input');
+    if (this.#settings.call === 'stdin') return this.#feed(lines, input);
+    const folder = join(this.#attempt.folder, INPUT_FOLDER);
     mkdirSync(folder, { recursive: true });
     // The file keeps the input's name, because some programs choose a reader by the extension.
     const name = basename(withoutCompressionExtension(input.file ?? 'records'));
@@ -65,6 +69,23 @@ export class Executable {
     }
     await this.#invoke([], [file.path], input);
     rmSync(file.path, { force: true });
+  }
+
+  /** If the program fails, this notes how far it had read, which tells where to look for a bad record. */
+  async #feed(lines: Chunks, input: InputInfo): Promise<void> {
+    let givenBytes = 0;
+    async function* counted(): AsyncGenerator<Buffer> {
+      for await (const chunk of lines) {
+        givenBytes += chunk.length;
+        yield chunk;
+      }
+    }
+    try {
+      await this.#invoke(counted(), [], input);
+    } catch (error) {
+      this.#attempt.takenBytes = givenBytes && Math.max(0, givenBytes - watchdog().countUnreadStdin());
+      throw error;
+    }
   }
 
   async #invoke(stdin: Chunks, extraArgs: string[], input: InputInfo): Promise<void> {

@@ -22,19 +22,19 @@ export class BadNumberError extends TaskError {
   readonly record: string;
   /** If the key table found the record, this is its number among the lines that the table was given, from 1. */
   tableLine: number | undefined;
-  readonly #problem: string;
+  readonly problem: string;
   readonly #wayOut: string;
 
   constructor(record: string, problem: string, wayOut: string) {
     super('stop', `${problem}. ${wayOut} If it comes from a file's header, read the file with --header.`);
     this.record = record;
-    this.#problem = problem;
+    this.problem = problem;
     this.#wayOut = wayOut;
   }
 
   messageAt(location: string, mayBeHeader: boolean): string {
     const headerHint = mayBeHeader ? "If the file's first line is a header, add --header. " : '';
-    return `${this.#problem}, ${location}. ${headerHint}${this.#wayOut}`;
+    return `${this.problem}, ${location}. ${headerHint}${this.#wayOut}`;
   }
 }
 

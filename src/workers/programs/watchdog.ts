@@ -6,9 +6,9 @@
 
 import { spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { constants, openSync } from 'node:fs';
+import { closeSync, constants, openSync, readSync } from 'node:fs';
 import type { Socket } from 'node:net';
-import { causeOf } from '../../base/index.ts';
+import { KIB, causeOf } from '../../base/index.ts';
 import { TaskError } from '../task.ts';
 
 // A program leads a Unix session as well as a process group. `timeout`, and shells with job control, make other groups
@@ -76,6 +76,21 @@ class Watchdog {
 
   stop(): void {
     this.#commands.end();
+  }
+
+  /** Empties the stdin of the last program, which must have ended. Returns 0 if it cannot tell what was left there. */
+  countUnreadStdin(): number {
+    const buffer = Buffer.allocUnsafe(64 * KIB);
+    let count = 0;
+    let descriptor: number | undefined;
+    try {
+      descriptor = openSync(`/proc/${this.#process.pid}/fd/3`, constants.O_RDONLY | constants.O_NONBLOCK);
+      count = readSync(descriptor, buffer);
+    } catch {
+      // The pipe is empty, or this system has no /proc.
+    }
+    if (descriptor !== undefined) closeSync(descriptor);
+    return count;
   }
 
   async makePipes(): Promise<StandardPipes> {

@@ -67,9 +67,18 @@ async function resultOf(task: Task, attempt: Attempt): Promise<TaskResult> {
   }
 }
 
-export async function executeTask(task: Task, attempt: Attempt): Promise<Outcome> {
+export function executeTask(task: Task, attempt: Attempt): Promise<Outcome> {
+  return outcomeOf(attempt, () => resultOf(task, attempt));
+}
+
+export function failedOutcome(attempt: Attempt, error: unknown): Outcome {
+  const failure = { piece: attempt.progress.piece, ...toFailure(error) };
+  return { state: 'failed', failure, checkpoint: attempt.checkpoint };
+}
+
+export async function outcomeOf(attempt: Attempt, work: () => Promise<TaskResult>): Promise<Outcome> {
   try {
-    const result = { ...(await resultOf(task, attempt)), sideFiles: await findSideFiles(attempt) };
+    const result = { ...(await work()), sideFiles: await findSideFiles(attempt) };
     return {
       state: 'succeeded',
       result,
@@ -77,8 +86,7 @@ export async function executeTask(task: Task, attempt: Attempt): Promise<Outcome
       checksum: attempt.checksumOf(result),
     };
   } catch (error) {
-    const failure = { piece: attempt.progress.piece, ...toFailure(error) };
-    return { state: 'failed', failure, checkpoint: attempt.checkpoint };
+    return failedOutcome(attempt, error);
   } finally {
     attempt.closeFiles();
   }

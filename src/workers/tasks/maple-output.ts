@@ -42,7 +42,25 @@ const MIN_INTERVAL_BY_AGE = 1 / 50;
 const MAX_HELD_BYTES = 16 * MIB;
 const MIN_BLOCKS_PER_UNIT = 4;
 
-export class MapleOutput implements Sink {
+/** Takes a maple's lines, piece by piece. */
+export interface PieceOutput extends Sink {
+  /** The index of the next piece, and that of the first piece that is not wanted. */
+  readonly pieceCount: number;
+  readonly endCount: number;
+  readonly lineCount: number;
+  releaseHeld?(): void;
+  endPiece(findings: Findings, runner: ModuleRunner | undefined): Promise<void>;
+  saveFinishedPieces?(): Promise<void>;
+}
+
+/** The fold that takes the maple's own values, which must then be numbers. */
+export function foldOfMaple({ output, combine, juiceFold }: MapleTask): Fold | undefined {
+  if (output.kind !== 'runs' || output.isUnsorted) return undefined;
+  if (combine === undefined) return juiceFold;
+  return combine.kind === 'fold' ? combine.fold : undefined;
+}
+
+export class MapleOutput implements PieceOutput {
   /** How many of the task's pieces have ended. */
   pieceCount = 0;
   readonly #task: MapleTask;
@@ -79,6 +97,10 @@ export class MapleOutput implements Sink {
     this.#attempt = attempt;
     this.#kernel = format.kind === 'runs' ? kernelFor(settings, settings.memoryBytes) : undefined;
     if (checkpoint) this.#restore(checkpoint);
+  }
+
+  get endCount(): number {
+    return this.#task.pieces.length;
   }
 
   get fold(): Fold | undefined {
@@ -174,13 +196,12 @@ export class MapleOutput implements Sink {
   }
 
   #openSink(role: 'maple' | 'combine'): Sink {
-    const { settings, combine, juiceFold, makesUnits, pieces } = this.#task;
+    const { settings, makesUnits, pieces } = this.#task;
     const [format, attempt, kernel] = [this.#format, this.#attempt, this.#kernel as Kernel];
     if (format.kind === 'lines')
       return withRecut(openLineSink(format, settings, attempt), format.part && settings.pairing?.maple);
     if (format.isUnsorted) return new UnsortedRunSink(kernel, attempt);
-    const combinerFold = combine?.kind === 'fold' ? combine.fold : undefined;
-    const fold = combine === undefined ? juiceFold : combinerFold;
+    const fold = foldOfMaple(this.#task);
     const table =
       role === 'maple' && this.#needsCombinePass
         ? new TableSink(kernel, attempt, 'uncombined', 0)

@@ -16,26 +16,31 @@ import {
   toFailure,
   type Findings,
   type MapleTask,
+  type Omission,
   type Piece,
+  type Probe,
   type TaskFailure,
   type TaskResult,
 } from '../task.ts';
-import { MapleOutput } from './maple-output.ts';
+import { MapleOutput, type PieceOutput } from './maple-output.ts';
 import { findLineCuts, runScanTask } from './scan.ts';
+import { TrialOutput } from './trial-output.ts';
 
 /** Runs the maple of a module that takes whole files. */
 async function mapleWholeFiles(
   program: ModuleProgram,
   task: MapleTask,
   attempt: Attempt,
-  output: MapleOutput,
+  output: PieceOutput,
 ): Promise<void> {
   const { pieces, settings, sniff } = task;
   const reader = new WholeFileReader(attempt);
   let runner: ModuleRunner | undefined;
-  for (const [index, { file, start }] of pieces.entries()) {
+  for (let index = output.pieceCount; index < output.endCount; index++) {
+    const { file, start } = pieces[index] as Piece;
+    const omission = task.omissions?.[index];
     // If a file was cut into pieces, the piece that starts it reads all of it.
-    if (start === 0) {
+    if (start === 0 && omission === undefined) {
       // `enterPiece` sends a heartbeat, which costs as much as a small file does. It is needed only for a user's
       // module, which might hang on a file.
       if (program.source.kind === 'builtin') attempt.progress.piece = index;
@@ -43,7 +48,7 @@ async function mapleWholeFiles(
       runner ??= await ModuleRunner.start(program, 'maple', settings, attempt, output, { file: file.name });
       await runner.mapleFile(file.name, reader.chunksOf(file, (sniff ?? file).encoding));
     }
-    await output.endPiece({}, runner);
+    await output.endPiece(omission ? { rejects: omission.rejects } : {}, runner);
   }
   attempt.enterPiece(undefined);
   await runner?.finish();
@@ -60,30 +65,32 @@ function withFormat(piece: Piece, { sniff, takesBinary }: MapleTask, attempt: At
   return { ...piece, file: { ...file, ...formatOf(head, sniff.encoding, file.name) } };
 }
 
-function readerOf(piece: Piece, task: MapleTask, attempt: Attempt): PieceReader {
-  const reader = new PieceReader(
-    withFormat(piece, task, attempt),
-    task.settings.newline,
-    (bytes) => attempt.addProgress(bytes),
-    attempt,
-  );
+export function readerOf(
+  piece: Piece,
+  task: MapleTask,
+  attempt: Attempt,
+  onRead: (bytes: number) => void = (bytes) => attempt.addProgress(bytes),
+): PieceReader {
+  const reader = new PieceReader(withFormat(piece, task, attempt), task.settings.newline, onRead, attempt);
   reader.offsetJoint = task.settings.pairing?.offsetJoint;
   reader.takesBinary = task.takesBinary;
   return reader;
 }
 
 /** Runs the maple on each piece in turn. A piece with no records is skipped, unless the maple is a Hadoop mapper. */
-async function maplePieces(task: MapleTask, attempt: Attempt, output: MapleOutput): Promise<void> {
+export async function maplePieces(task: MapleTask, attempt: Attempt, output: PieceOutput): Promise<void> {
   const { maple, settings, pieces } = task;
   if (maple?.kind === 'module' && maple.takesFiles) return mapleWholeFiles(maple, task, attempt, output);
   const { pairing } = settings;
   let runner: ModuleRunner | undefined;
   let executable: Executable | undefined;
 
-  async function maplePiece(reader: PieceReader, piece: Piece): Promise<Findings> {
+  async function maplePiece(reader: PieceReader, piece: Piece, omission?: Omission): Promise<Findings> {
+    if (omission?.isWhole) return { rejects: omission.rejects };
+    reader.omitted = omission?.ranges ?? [];
     const hasRecords = await reader.open(task.hasHeaders);
-    const findings = inspectInput(reader);
-    if (!hasRecords && maple?.kind !== 'words') return findings;
+    const findings = { ...inspectInput(reader), ...(omission && { rejects: omission.rejects }) };
+    if ((!hasRecords || omission?.isEmptied) && maple?.kind !== 'words') return findings;
     reader.header ??= settings.header;
     const input = { file: piece.file.name, header: reader.header, nominal: piece.nominal };
     const records = hasRecords ? reader.lines() : [];
@@ -98,25 +105,25 @@ async function maplePieces(task: MapleTask, attempt: Attempt, output: MapleOutpu
       for await (const lines of chunks) output.addLines(lines);
     }
     await reader.verify();
-    output.releaseHeld();
+    output.releaseHeld?.();
     return findings;
   }
 
-  for (let index = output.pieceCount; index < pieces.length; index++) {
+  for (let index = output.pieceCount; index < output.endCount; index++) {
     const piece = pieces[index] as Piece;
     attempt.enterPiece(index);
     const reader = readerOf(piece, task, attempt);
     const earlierTableLines = output.lineCount;
     let findings: Findings;
     try {
-      findings = await maplePiece(reader, piece);
+      findings = await maplePiece(reader, piece, task.omissions?.[index]);
     } catch (error) {
       if (error instanceof BadNumberError) {
         const readAgain = (): PieceReader => readerOf(piece, task, attempt);
         throw await locateBadNumber(error, { task, piece, earlierTableLines, readAgain });
       }
       const failure = toFailure(error);
-      await output.saveFinishedPieces();
+      await output.saveFinishedPieces?.();
       throw new TaskError(failure.remedy, failure.message, { ...failure, line: attempt.currentLine?.() });
     } finally {
       reader.close();
@@ -127,7 +134,20 @@ async function maplePieces(task: MapleTask, attempt: Attempt, output: MapleOutpu
   await runner?.finish();
 }
 
+/** A probe of no pieces still starts the program, to show whether it fails without any record. */
+async function runProbe(task: MapleTask, probe: Probe, attempt: Attempt): Promise<TaskResult> {
+  const { maple, settings, pieces } = task;
+  const output = new TrialOutput(probe, settings.separator);
+  const input = { file: pieces[0]?.file.name, header: settings.header };
+  if (probe.from < probe.to) await maplePieces(task, attempt, output);
+  else if (isExternal(maple)) await new Executable(maple, settings, attempt, output).run([], input);
+  else if (maple?.kind === 'module')
+    await (await ModuleRunner.start(maple, 'maple', settings, attempt, output, input)).finish();
+  return output.close();
+}
+
 export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<TaskResult> {
+  if (task.probe) return runProbe(task, task.probe, attempt);
   const format = task.output;
   if (format.kind === 'scan')
     return format.count ? findLineCuts(task.pieces, format.count, attempt) : runScanTask(task, attempt);
@@ -182,6 +202,7 @@ async function findUnchangedLine(
 async function locateBadNumber(error: BadNumberError, context: PieceContext): Promise<TaskError> {
   const { task, piece, earlierTableLines } = context;
   const moduleLine = error.failure.line;
+  if (task.probe) return new TaskError('stop', error.problem, { line: moduleLine });
   const { name } = piece.file;
   const inFile = new TaskError('stop', error.messageAt(`in ${name}`, false));
   const onLine = (line: NonNullable<TaskFailure['line']>): TaskError => {

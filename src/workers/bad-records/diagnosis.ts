@@ -1,0 +1,129 @@
+// Spends a few seconds on making the report of a failed maple task more useful: it finds the line on which an
+// executable failed, or the task's other damaged files. Nothing that goes wrong here changes the failure.
+
+import type { Attempt } from '../attempt.ts';
+import { FileReader } from '../io/file-reader.ts';
+import { SHORT_REJECT_BYTES } from '../limits.ts';
+import { toFailure, type InputFile, type MapleTask, type Piece, type TaskFailure } from '../task.ts';
+import { readerOf } from '../tasks/maple.ts';
+import { RecordFile } from './record-file.ts';
+import { RecordSearch } from './search.ts';
+import { Trials } from './trials.ts';
+
+const LINE_SEARCH_MS = 5000;
+const DAMAGE_SEARCH_MS = 3000;
+const MAX_DAMAGED_FILES = 1000;
+
+/** Throws if a local file has changed since it was listed. Such a file may fail to decode without being damaged. */
+export function checkUnchanged(file: InputFile, attempt: Attempt): void {
+  if (file.identity === undefined || attempt.isLocator(file.path)) return;
+  const reader = new FileReader(file);
+  try {
+    reader.read(0, 1);
+  } finally {
+    reader.close();
+  }
+}
+
+async function findLine(
+  task: MapleTask,
+  attempt: Attempt,
+  failure: TaskFailure,
+): Promise<TaskFailure['line']> {
+  const { takenBytes } = attempt;
+  const isProgramsOwn = (failure.exitStatus ?? failure.signal) !== undefined;
+  if (!isProgramsOwn || takenBytes === 0 || task.takesBinary?.isUnsplit || task.readsExcerpts)
+    return undefined;
+  const trials = new Trials(task, attempt, LINE_SEARCH_MS);
+  const records = new RecordFile(trials, failure.piece as number);
+  try {
+    await records.fill(takenBytes);
+    const search = new RecordSearch(trials, records, { trustsLeads: true, mayAllBeBad: false });
+    for await (const { start, end, trial } of search.find({ takenBytes })) {
+      if (trial.failure?.exitStatus !== failure.exitStatus || trial.failure?.signal !== failure.signal)
+        continue;
+      const text = records.read({ start, end: Math.min(end - 1, start + SHORT_REJECT_BYTES) }).toString();
+      return { number: records.earlierLines + records.linesBefore(start) + 1, text };
+    }
+    return undefined;
+  } finally {
+    records.close();
+  }
+}
+
+async function withLaterDamage(
+  task: MapleTask,
+  attempt: Attempt,
+  failure: TaskFailure,
+): Promise<TaskFailure> {
+  const { keepAlive } = new Trials(task, attempt, DAMAGE_SEARCH_MS);
+  const damagedFiles = [...(failure.damagedFiles ?? [])];
+  for (let index = (failure.piece as number) + 1; index < task.pieces.length; index++) {
+    const piece = task.pieces[index] as Piece;
+    if (damagedFiles.length >= MAX_DAMAGED_FILES) break;
+    attempt.progress.piece = index;
+    try {
+      keepAlive();
+    } catch {
+      break;
+    }
+    damagedFiles.push(...(await findDamage(piece, task, attempt, keepAlive)));
+  }
+  return { ...failure, damagedFiles };
+}
+
+async function findDamage(
+  piece: Piece,
+  task: MapleTask,
+  attempt: Attempt,
+  keepAlive: () => void,
+): Promise<NonNullable<TaskFailure['damagedFiles']>> {
+  try {
+    // The formats of files that are read whole are not known beforehand.
+    const takesFiles = task.maple?.kind === 'module' && task.maple.takesFiles;
+    const reader = readerOf(
+      piece,
+      takesFiles ? { ...task, sniff: task.sniff ?? {} } : task,
+      attempt,
+      keepAlive,
+    );
+    try {
+      if (reader.file.compression !== undefined && (await reader.open(false))) await reader.verify();
+    } finally {
+      reader.close();
+    }
+    return [];
+  } catch (error) {
+    return changeOf(piece.file, attempt) ? [] : (toFailure(error).damagedFiles ?? []);
+  }
+}
+
+function changeOf(file: InputFile, attempt: Attempt): TaskFailure | undefined {
+  try {
+    checkUnchanged(file, attempt);
+    return undefined;
+  } catch (error) {
+    return toFailure(error);
+  }
+}
+
+export async function diagnose(
+  task: MapleTask,
+  attempt: Attempt,
+  failure: TaskFailure,
+): Promise<TaskFailure> {
+  const piece = task.pieces[failure.piece ?? -1];
+  if (piece === undefined || attempt.options.signal.aborted) return failure;
+  // A module process may have asked for input, which ends what the node told this thread.
+  attempt.forgetExtents();
+  if (failure.damagedFiles) {
+    const change = changeOf(piece.file, attempt);
+    return change ? { ...change, piece: failure.piece } : withLaterDamage(task, attempt, failure);
+  }
+  if (!task.namesLine || failure.line !== undefined) return failure;
+  try {
+    return { ...failure, line: await findLine(task, attempt, failure) };
+  } catch (error) {
+    return { ...failure, damagedFiles: toFailure(error).damagedFiles };
+  }
+}

@@ -1,0 +1,186 @@
+// A copy of one piece's decoded lines on the disk, from which a search takes any stretch of whole records. A record is
+// a line, or a CSV row with all of its lines. Only the starts of blocks of records are held in memory.
+
+import { rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { FileWriter, readFileAt } from '../files.ts';
+import { DELIMITER_SEARCH_BYTES, QuoteScanner, delimiterOf, isCsvName } from '../formats/csv.ts';
+import { LF, countLines } from '../formats/lines.ts';
+import { FileReader } from '../io/file-reader.ts';
+import type { PieceReader } from '../io/piece-reader.ts';
+import { CHUNK_BYTES } from '../limits.ts';
+import { isExternal, type ByteRange, type MapleTask, type Piece } from '../task.ts';
+import { readerOf } from '../tasks/maple.ts';
+import { stableName, type ProbeSource, type Trials } from './trials.ts';
+
+interface Block {
+  start: number;
+  /** How many lines of the piece are before it. */
+  lineCount: number;
+}
+
+/** Wherever this holds, the plan has kept the file's cuts out of quoted fields, so rows are the same in any task. */
+function hasRows({ maple, hasHeaders }: MapleTask, name: string): boolean {
+  const isUsersProgram = isExternal(maple) || (maple?.kind === 'module' && maple.source.kind === 'file');
+  return hasHeaders || (isUsersProgram && isCsvName(name));
+}
+
+function* rowEnds(bytes: Buffer, scanner: QuoteScanner | undefined): Generator<number> {
+  for (let end = 0; end < bytes.length;) {
+    const at = scanner ? scanner.findLineEnd(bytes.subarray(end), false) : bytes.indexOf(LF, end) - end;
+    if (at < 0) return;
+    end += at + 1;
+    yield end;
+  }
+}
+
+export class RecordFile {
+  readonly piece: Piece;
+  /** Set if the file is binary, and so has no records. */
+  isBinary = false;
+  lineCount = 0;
+  readonly #trials: Trials;
+  readonly #reader: PieceReader;
+  readonly #writer: FileWriter;
+  readonly #blocks: Block[] = [{ start: 0, lineCount: 0 }];
+  #delimiter: number | undefined;
+  /** Records are CSV rows up to here, and then lines. A quote that is never closed must not make one of all the rest. */
+  #rowsEnd = 0;
+  #cached: { block: Block; ends: number[] } | undefined;
+  #earlierLines: number | undefined;
+
+  constructor(trials: Trials, index: number) {
+    const { task, attempt } = trials;
+    this.piece = task.pieces[index] as Piece;
+    this.#trials = trials;
+    attempt.progress.piece = index;
+    this.#reader = readerOf(this.piece, task, attempt, trials.keepAlive);
+    this.#writer = new FileWriter(join(attempt.folder, 'records'), attempt.noteWrite);
+  }
+
+  get sizeBytes(): number {
+    return this.#writer.sizeBytes;
+  }
+
+  get source(): ProbeSource {
+    const header = this.#reader.header ?? this.#trials.task.settings.header;
+    return { name: stableName(this.piece.file), header };
+  }
+
+  /** Copies the piece, or the records that start in its first `maxBytes`. It throws if the file is damaged. */
+  async fill(maxBytes: number = Infinity): Promise<void> {
+    const { task } = this.#trials;
+    const reader = this.#reader;
+    if (!(await reader.open(task.hasHeaders))) return;
+    this.isBinary = reader.isBinary;
+    if (this.isBinary) return;
+    const isCsv = hasRows(task, this.piece.file.name);
+    let scanner: QuoteScanner | undefined;
+    for await (const lines of reader.lines()) {
+      if (isCsv) scanner ??= this.#startRows(lines);
+      this.#add(lines, scanner);
+      if ((isCsv ? this.#rowsEnd : this.sizeBytes) >= maxBytes) return;
+    }
+    await reader.verify();
+  }
+
+  close(): void {
+    this.#reader.close();
+    this.#writer.close();
+    rmSync(this.#writer.path, { force: true });
+  }
+
+  /** Each chunk is valid until the next is asked for. */
+  *chunks({ start, end }: ByteRange): Generator<Buffer> {
+    const buffer = Buffer.allocUnsafe(Math.min(CHUNK_BYTES, end - start));
+    for (let at = start; at < end; at += buffer.length) {
+      const wanted = buffer.subarray(0, end - at);
+      yield wanted.subarray(0, readFileAt(this.#writer.path, wanted, at));
+    }
+  }
+
+  read({ start, end }: ByteRange): Buffer {
+    const bytes = Buffer.allocUnsafe(end - start);
+    return bytes.subarray(0, readFileAt(this.#writer.path, bytes, start));
+  }
+
+  /** The record that holds this byte, or the last one. */
+  recordAt(position: number): ByteRange {
+    const offset = Math.min(position, this.sizeBytes - 1);
+    const range = this.#blockWhere(({ start }) => start <= offset);
+    if (this.#cached?.block !== range.block) {
+      const scanner = range.start < this.#rowsEnd ? new QuoteScanner(this.#delimiter, 'outside') : undefined;
+      const ends = [...rowEnds(this.read(range), scanner)].map((end) => range.start + end);
+      this.#cached = { block: range.block, ends };
+    }
+    const ends = this.#cached?.ends ?? [];
+    const index = ends.findIndex((end) => end > offset);
+    return { start: ends[index - 1] ?? range.start, end: ends[index] ?? range.end };
+  }
+
+  /** The record that holds a line of the piece, which is counted from 0. */
+  recordOfLine(line: number): ByteRange {
+    const range = this.#blockWhere(({ lineCount }) => lineCount <= line);
+    const ends = [...rowEnds(this.read(range), undefined)];
+    return this.recordAt(range.start + (ends[line - range.block.lineCount - 1] ?? 0));
+  }
+
+  /** How many lines of the piece are before this offset. */
+  linesBefore(offset: number): number {
+    const { block } = this.#blockWhere(({ start }) => start <= offset);
+    return block.lineCount + countLines(this.read({ start: block.start, end: offset }));
+  }
+
+  /** How many lines of the file are before the piece's records. */
+  get earlierLines(): number {
+    this.#earlierLines ??= this.#reader.countEarlierLines();
+    return this.#earlierLines;
+  }
+
+  #startRows(firstLines: Buffer): QuoteScanner {
+    const { header } = this.#reader;
+    let head = header === undefined ? firstLines : Buffer.from(header);
+    if (header === undefined && this.piece.start > 0) {
+      const reader = new FileReader(this.piece.file, this.#trials.attempt);
+      try {
+        head = reader.read(0, DELIMITER_SEARCH_BYTES);
+      } finally {
+        reader.close();
+      }
+    }
+    this.#delimiter = delimiterOf(head);
+    return new QuoteScanner(this.#delimiter, 'outside');
+  }
+
+  #add(lines: Buffer, scanner: QuoteScanner | undefined): void {
+    const blocks = this.#blocks;
+    let rowsEnd = 0;
+    if (scanner) for (const end of rowEnds(lines, scanner)) rowsEnd = end;
+    if (rowsEnd > 0) {
+      // The blocks since the last row's end have turned out to start inside a row.
+      while ((blocks.at(-1) as Block).start > this.#rowsEnd) blocks.pop();
+      this.#rowsEnd = this.sizeBytes + rowsEnd;
+      this.#write(lines.subarray(0, rowsEnd));
+    }
+    if (rowsEnd < lines.length) this.#write(lines.subarray(rowsEnd));
+  }
+
+  #write(lines: Buffer): void {
+    this.#writer.write(lines);
+    this.lineCount += countLines(lines);
+    this.#blocks.push({ start: this.sizeBytes, lineCount: this.lineCount });
+  }
+
+  /** The last block that passes the test. The list ends with a mark for the file's end, which is no block. */
+  #blockWhere(isAtOrBefore: (block: Block) => boolean): ByteRange & { block: Block } {
+    const blocks = this.#blocks;
+    let [low, high] = [0, blocks.length - 2];
+    while (low < high) {
+      const middle = Math.ceil((low + high) / 2);
+      if (isAtOrBefore(blocks[middle] as Block)) low = middle;
+      else high = middle - 1;
+    }
+    const block = blocks[low] as Block;
+    return { block, start: block.start, end: blocks[low + 1]?.start ?? block.start };
+  }
+}

@@ -1,0 +1,203 @@
+// Works out what a task under `--skip-bad` must leave out of a piece that has failed, and keeps count of it.
+
+import { FileReader } from '../io/file-reader.ts';
+import { MAX_REJECT_BYTES, MAX_TASK_REJECTS, MAX_TASK_REJECT_BYTES, SHORT_REJECT_BYTES } from '../limits.ts';
+import {
+  TaskError,
+  isExternal,
+  toFailure,
+  type ByteRange,
+  type MapleTask,
+  type Omission,
+  type Piece,
+  type Reject,
+  type SkipBad,
+  type TaskFailure,
+} from '../task.ts';
+import { checkUnchanged } from './diagnosis.ts';
+import { RecordFile } from './record-file.ts';
+import { RecordSearch, SAMPLE_COUNT, spread, type BadRecord } from './search.ts';
+import { errorOf, stableName, type Trial, type Trials } from './trials.ts';
+
+export class Rejects {
+  /** By the index of the piece. */
+  readonly omissions: Record<number, Omission> = {};
+  readonly #trials: Trials;
+  readonly #task: MapleTask;
+  readonly #settings: SkipBad;
+  readonly #isOnNode: boolean;
+  readonly #limit: number;
+  #count: number;
+  #recordBytes = 0;
+  #hasGoodFile = false;
+
+  constructor(trials: Trials, settings: SkipBad) {
+    this.#trials = trials;
+    this.#task = trials.task;
+    this.#settings = settings;
+    this.#isOnNode = trials.attempt.options.requestInput !== undefined;
+    this.#limit = Math.min(settings.limit, this.#isOnNode ? MAX_TASK_REJECTS : Infinity);
+    this.#count = trials.task.checkpoint?.result.rejects?.length ?? 0;
+  }
+
+  /** Returns whether it has found more to leave out of the piece. It throws if the task cannot go on. */
+  async search(index: number, failed: Trial): Promise<boolean> {
+    const failure = failed.failure as TaskFailure;
+    const { maple } = this.#task;
+    const { file } = this.#task.pieces[index] as Piece;
+    if (!this.#trials.mayBeRecordsFault(failed)) throw errorOf(failure);
+    if (this.omissions[index]?.isWhole) return false;
+    if (failure.damagedFiles && failure.piece === index) return this.#rejectDamaged(index, failure);
+    const takesFiles = maple?.kind === 'module' && maple.takesFiles;
+    if (takesFiles || (this.#settings.isUnsplit && !file.isStageOutput))
+      return this.#judgeFile(index, failure);
+    const records = new RecordFile(this.#trials, index);
+    try {
+      await records.fill();
+      return await (records.isBinary
+        ? this.#judgeFile(index, failure)
+        : this.#findRecords(index, records, failed));
+    } catch (error) {
+      // The program may have failed on what a damaged file gave it before the damage showed.
+      if (toFailure(error).damagedFiles === undefined) throw error;
+      return this.#rejectDamaged(index, toFailure(error));
+    } finally {
+      records.close();
+    }
+  }
+
+  #rejectDamaged(index: number, { damagedFiles = [] }: TaskFailure): boolean {
+    checkUnchanged((this.#task.pieces[index] as Piece).file, this.#trials.attempt);
+    this.#omit(index, { isWhole: true, ranges: [], rejects: damagedFiles });
+    return true;
+  }
+
+  async #findRecords(index: number, records: RecordFile, failed: Trial): Promise<boolean> {
+    const failure = failed.failure as TaskFailure;
+    const earlierCount = this.omissions[index]?.rejects.length ?? 0;
+    const room = this.#limit - this.#count + earlierCount;
+    // If the piece has failed again, a lead was wrong, so the second search takes nothing for granted.
+    const isFirst = earlierCount === 0;
+    const mayAllBeBad = !this.#settings.seesAllFiles && records.lineCount <= room;
+    const search = new RecordSearch(this.#trials, records, { trustsLeads: isFirst, mayAllBeBad });
+    const line =
+      failure.piece === index && failure.line ? failure.line.number - 1 - records.earlierLines : undefined;
+    const found: [ByteRange, Reject][] = [];
+    for await (const bad of search.find(isFirst ? { takenBytes: failed.takenBytes, line } : {})) {
+      found.push([{ start: bad.start, end: bad.end }, this.#rejectOf(bad, records)]);
+      if (found.length > room) break;
+    }
+    if (search.failsOnEverything) throw this.#needsNoRecord(failure);
+    if (found.length <= earlierCount) return false;
+    found.sort(([a], [b]) => a.start - b.start);
+    const ranges = found.map(([range]) => range);
+    const isEmptied = ranges.reduce((total, { start, end }) => total + end - start, 0) === records.sizeBytes;
+    this.#omit(index, { ranges, isEmptied, rejects: found.map(([, reject]) => reject) });
+    return true;
+  }
+
+  #rejectOf({ start, end, trial }: BadRecord, records: RecordFile): Reject {
+    const { file } = records.piece;
+    const maxBytes = this.#recordBytes < MAX_TASK_REJECT_BYTES ? MAX_REJECT_BYTES : SHORT_REJECT_BYTES;
+    const record = records.read({ start, end: Math.min(end - 1, start + maxBytes) });
+    this.#recordBytes += record.length;
+    return {
+      file: stableName(file),
+      ...(!file.isStageOutput && { line: records.earlierLines + records.linesBefore(start) + 1 }),
+      record: record.toString(),
+      ...(record.length < end - 1 - start && { isCut: true }),
+      ...this.#errorOf(trial),
+    };
+  }
+
+  #errorOf({ error, isHang }: Trial): Pick<Reject, 'error' | 'timeoutMs'> {
+    return { error, ...(isHang && { timeoutMs: this.#trials.timeoutMs }) };
+  }
+
+  /** Sets a file aside that is one record, if it fails alone twice. */
+  async #judgeFile(index: number, failure: TaskFailure): Promise<boolean> {
+    const { file } = this.#task.pieces[index] as Piece;
+    if ((await this.#probeFile(index)).failure === undefined) return false;
+    const trial = await this.#probeFile(index);
+    if (trial.failure === undefined) return false;
+    if (trial.failure.damagedFiles) return this.#rejectDamaged(index, trial.failure);
+    this.#checkReadable(index);
+    if (!(await this.#findGoodFile(index))) {
+      if (this.#settings.seesAllFiles || (await this.#failsUnfed(file.name, trial)))
+        throw this.#needsNoRecord(failure);
+    }
+    this.#omit(index, { isWhole: true, ranges: [], rejects: [{ file: file.name, ...this.#errorOf(trial) }] });
+    return true;
+  }
+
+  /** A program also fails on a file that has changed or has lost its replicas, but such a file is not bad. */
+  #checkReadable(index: number): void {
+    const { attempt, keepAlive } = this.#trials;
+    const { file } = this.#task.pieces[index] as Piece;
+    const reader = new FileReader(file, attempt);
+    attempt.progress.piece = index;
+    try {
+      const chunks = reader.chunks(0, file.sizeBytes, keepAlive);
+      while (!chunks.next().done);
+      reader.checkUnchanged();
+    } finally {
+      reader.close();
+    }
+  }
+
+  async #probeFile(index: number): Promise<Trial> {
+    const trial = await this.#trials.probePieces(index, index + 1);
+    if (trial.failure && !this.#trials.mayBeRecordsFault(trial)) throw errorOf(trial.failure);
+    return trial;
+  }
+
+  async #findGoodFile(badIndex: number): Promise<boolean> {
+    const { pieces } = this.#task;
+    for (const index of spread(pieces.length, SAMPLE_COUNT)) {
+      const { start, end } = pieces[index] as Piece;
+      if (this.#hasGoodFile || index === badIndex || start > 0 || end === 0) continue;
+      this.#hasGoodFile = (await this.#probeFile(index)).failure === undefined;
+    }
+    return this.#hasGoodFile;
+  }
+
+  /** A program that takes whole files may well refuse an empty one, so what counts is whether it got to read. */
+  async #failsUnfed(name: string, onFile: Trial): Promise<boolean> {
+    const trials = this.#trials;
+    const lines = isExternal(this.#task.maple) ? [Buffer.from('\n')] : [];
+    const trial = await trials.probeLines(lines, { name, header: undefined }, trials.timeoutMs);
+    return trial.error === onFile.error && (trial.takenBytes ?? 0) === 0;
+  }
+
+  /** On a cluster the fault may be one node's, so the task may still be tried on another. */
+  #needsNoRecord(failure: TaskFailure): TaskError {
+    return errorOf(this.#isOnNode ? failure : { ...failure, remedy: 'stop' });
+  }
+
+  #omit(index: number, omission: Omission): void {
+    const limit = this.#limit;
+    this.#count += omission.rejects.length - (this.omissions[index]?.rejects.length ?? 0);
+    this.omissions[index] = omission;
+    if (this.#count <= limit) return;
+    const { file, line, record, error } = omission.rejects.at(-1) as Reject;
+    const place = line === undefined ? file : `line ${line} of ${file}`;
+    const damagedFiles = Object.values(this.omissions)
+      .flatMap(({ rejects }) => rejects)
+      .filter((reject) => reject.record === undefined && reject.error.startsWith('damaged'));
+    const [cause, wayOut] =
+      limit === this.#settings.limit
+        ? [`More records or files are bad than the ${limit} that --skip-bad allows`, 'Raise --skip-bad']
+        : [`One task on a cluster can set aside only ${limit} records and files`, 'Use more --maples'];
+    throw new TaskError(
+      'stop',
+      `${cause}. One is ${place} (${error.replace(/\.$/, '')}). ${wayOut}, or mend the program or its input.`,
+      {
+        piece: index,
+        ...(line !== undefined && {
+          line: { number: line, text: record?.slice(0, SHORT_REJECT_BYTES) ?? '' },
+        }),
+        ...(damagedFiles.length > 0 && { damagedFiles }),
+      },
+    );
+  }
+}

@@ -1,0 +1,331 @@
+// Finds the records of one piece on which a maple fails alone.
+//
+// The search starts where the failure points: at a module's line, or at the last input that an executable had read.
+// It halves a stretch that fails until one record is left, and reads on from there in stretches that grow, so each
+// record is probed only a few times however many are bad.
+
+import { KIB } from '../../base/index.ts';
+import { isCsvName } from '../formats/csv.ts';
+import { LF } from '../formats/lines.ts';
+import type { ByteRange, Piece } from '../task.ts';
+import { readerOf } from '../tasks/maple.ts';
+import type { RecordFile } from './record-file.ts';
+import { errorOf, type Trial, type Trials } from './trials.ts';
+
+/** A program's buffer and the chunk that was being written to it are usually smaller than this together. */
+const WINDOW_BYTES = 160 * KIB;
+const WINDOW_GROWTH = 4;
+
+/** A probe counts as hung after this long, or after this many times the program's time for one record. */
+const MIN_SHORT_TIMEOUT_MS = 400;
+const SHORT_TIMEOUT_FACTOR = 4;
+
+/** Failures that no single record explains end the search, once they outnumber the bad records by this many. */
+const MAX_FALSE_LEADS = 10;
+
+/** Bad records often repeat, as empty lines do. The search looks for copies of this many, and spares their probes. */
+const MAX_REMEMBERED = 16;
+
+/** To tell whether the program fails on everything, this many records are tried from each source. */
+export const SAMPLE_COUNT = 12;
+
+export interface BadRecord extends ByteRange {
+  /** The last probe of the record. */
+  trial: Trial;
+}
+
+/** Where a failure points. */
+export interface Lead {
+  takenBytes?: number | undefined;
+  /** A line of the piece, counted from 0. */
+  line?: number | undefined;
+}
+
+export interface SearchRules {
+  /** Whether records that the program had gone well past when it failed are taken to be good. */
+  trustsLeads: boolean;
+  /** Whether the piece's records are bad even if no record is found to pass. */
+  mayAllBeBad: boolean;
+}
+
+type Found<Result = void> = AsyncGenerator<BadRecord, Result>;
+
+/** At most `count` numbers from 0 to below `size`, evenly spread. */
+export function spread(size: number, count: number): number[] {
+  const length = Math.min(size, count);
+  return Array.from({ length }, (_, index) => Math.floor(((index + 0.5) * size) / length));
+}
+
+/** An error may give the number of the line, which is 1 for a record alone. */
+function isSameError(a: Trial, b: Trial): boolean {
+  return a.error.replace(/\d+/g, '') === b.error.replace(/\d+/g, '');
+}
+
+export class RecordSearch {
+  /** Set if the search has ended because the program fails whatever it reads. */
+  failsOnEverything = false;
+  readonly #trials: Trials;
+  readonly #records: RecordFile;
+  readonly #rules: SearchRules;
+  /** A good record that starts each probe, for a program that reads a header or that needs some input. */
+  #prefix: Buffer = Buffer.alloc(0);
+  /** Set if the prefix is the file's first line. It is the probe of that line alone. */
+  #firstLine: Trial | undefined;
+  #hasGoodRecord = false;
+  #shortTimeoutMs = Infinity;
+  #hasTimedOut = false;
+  readonly #remembered: { record: Buffer; trial: Trial }[] = [];
+  #foundCount = 0;
+  #falseLeads = 0;
+
+  constructor(trials: Trials, records: RecordFile, rules: SearchRules) {
+    this.#trials = trials;
+    this.#records = records;
+    this.#rules = rules;
+  }
+
+  /** The whole piece must have failed. The records may come in any order. */
+  async *find(lead: Lead): Found {
+    const { sizeBytes } = this.#records;
+    if (sizeBytes === 0) return;
+    const start = await this.#prepare();
+    if (this.#hasEnded || start === sizeBytes) return;
+    const reached = yield* this.#follow({ start, end: sizeBytes }, this.#rangeOf(lead, 0));
+    if (this.#foundCount > 0) yield* this.#readOn(reached);
+  }
+
+  get #hasEnded(): boolean {
+    return this.failsOnEverything || this.#falseLeads > MAX_FALSE_LEADS + this.#foundCount;
+  }
+
+  /** Learns what the program needs in order to pass. Returns the offset of the first record that may be bad. */
+  async #prepare(): Promise<number> {
+    const records = this.#records;
+    const range = records.recordAt(0);
+    const record = records.read(range);
+    const empty = await this.#probe([]);
+    const first = await this.#probe([record]);
+    const startMs = (first.failure ? empty : first).durationMs;
+    this.#shortTimeoutMs = Math.max(MIN_SHORT_TIMEOUT_MS, SHORT_TIMEOUT_FACTOR * startMs);
+    if (first.failure === undefined) {
+      const mayBeHeader = records.piece.start === 0 && !this.#trials.task.hasHeaders;
+      if (mayBeHeader) this.#firstLine = first;
+      else this.#hasGoodRecord = true;
+      if (mayBeHeader || empty.failure) this.#prefix = record;
+      return range.end;
+    }
+    if (empty.failure === undefined) return 0;
+    const good = empty.error === first.error ? undefined : await this.#findGoodRecord();
+    if (good === undefined) this.failsOnEverything = true;
+    else this.#prefix = good;
+    return 0;
+  }
+
+  /** `origin` is the offset from which the lead counts bytes. */
+  #rangeOf({ takenBytes, line }: Lead, origin: number): ByteRange | undefined {
+    const records = this.#records;
+    if (line !== undefined) return records.recordOfLine(line);
+    if (takenBytes === undefined) return undefined;
+    const end = Math.max(origin + takenBytes, 1);
+    return {
+      start: records.recordAt(Math.max(0, end - WINDOW_BYTES)).start,
+      end: records.recordAt(end - 1).end,
+    };
+  }
+
+  /** Searches a stretch that has failed, as far as its program got. Returns how far that is. */
+  async *#follow(failed: ByteRange, lead: ByteRange | undefined): Found<number> {
+    const start = Math.max(failed.start, lead?.start ?? 0);
+    const end = Math.min(failed.end, lead?.end ?? Infinity);
+    if (start >= end || (start === failed.start && end === failed.end)) {
+      yield* this.#halve(failed, true);
+      return failed.end;
+    }
+    const earlierCount = this.#foundCount;
+    yield* this.#halve({ start, end }, start === failed.start);
+    // A program that has taken all of its input may have read it before it looked at any.
+    const isOneRecord = this.#records.recordAt(start).end === end;
+    const isTrusted = this.#rules.trustsLeads && (end < failed.end || isOneRecord);
+    if (!isTrusted || this.#foundCount === earlierCount)
+      yield* this.#halve({ start: failed.start, end: start }, false);
+    return end;
+  }
+
+  async *#readOn(from: number): Found {
+    const records = this.#records;
+    let windowBytes = WINDOW_BYTES;
+    for (let start = from; start < records.sizeBytes && !this.#hasEnded;) {
+      const range = { start, end: records.recordAt(start + windowBytes).end };
+      const { failure, takenBytes } = await this.#probeRange(range);
+      windowBytes = failure ? WINDOW_BYTES : windowBytes * WINDOW_GROWTH;
+      if (failure === undefined) {
+        start = range.end;
+        continue;
+      }
+      const prefixLines = this.#prefix.filter((byte) => byte === LF).length;
+      const line = failure.line && records.linesBefore(start) + failure.line.number - 1 - prefixLines;
+      start = yield* this.#follow(range, this.#rangeOf({ takenBytes, line }, start - this.#prefix.length));
+    }
+  }
+
+  /** Returns whether the stretch fails. */
+  async *#halve(range: ByteRange, isKnownToFail: boolean): Found<boolean> {
+    const { start, end } = range;
+    if (start >= end || this.#hasEnded) return false;
+    const copy = this.#findCopy(range);
+    if (copy !== undefined) return yield* this.#searchAround(copy, range);
+    const middle = this.#records.recordAt(Math.floor((start + end) / 2));
+    const cut = middle.start > start ? middle.start : middle.end;
+    if (cut >= end) return yield* this.#judge(range, isKnownToFail);
+    if (!isKnownToFail && (await this.#probeRange(range)).failure === undefined) return false;
+    const hasLeftFailed = yield* this.#halve({ start, end: cut }, false);
+    yield* this.#halve({ start: cut, end }, !hasLeftFailed);
+    return true;
+  }
+
+  async *#searchAround(first: BadRecord, range: ByteRange): Found<boolean> {
+    let { start } = range;
+    for (let copy: BadRecord | undefined = first; copy; copy = this.#findCopy({ start, end: range.end })) {
+      yield* this.#halve({ start, end: copy.start }, false);
+      this.#foundCount++;
+      yield copy;
+      start = copy.end;
+    }
+    yield* this.#halve({ start, end: range.end }, false);
+    return true;
+  }
+
+  /** Finds a record in a short stretch that has the bytes of one that is known to be bad. */
+  #findCopy(range: ByteRange): BadRecord | undefined {
+    if (this.#remembered.length === 0 || range.end - range.start > 2 * WINDOW_BYTES) return undefined;
+    const bytes = this.#records.read(range);
+    for (const { record, trial } of this.#remembered) {
+      for (let at = bytes.indexOf(record); at >= 0; at = bytes.indexOf(record, at + 1)) {
+        if (at > 0 && bytes[at - 1] !== LF) continue;
+        const { start, end } = this.#records.recordAt(range.start + at);
+        if (start === range.start + at && end === start + record.length) return { start, end, trial };
+      }
+    }
+    return undefined;
+  }
+
+  /** Gives the record if it is bad. Returns whether its first probe failed. */
+  async *#judge(range: ByteRange, isSuspect: boolean): Found<boolean> {
+    const first = await this.#probeRange(range);
+    const record = this.#records.read(range);
+    const trial = first.failure && (await this.#confirm(record, first));
+    if (trial) {
+      if (this.#remembered.length < MAX_REMEMBERED && record.length <= WINDOW_BYTES)
+        this.#remembered.push({ record, trial });
+      this.#foundCount++;
+      yield { ...range, trial };
+    } else if (isSuspect || first.failure) {
+      // A program that is only slow gets more time, which does not count against the search.
+      if (this.#hasTimedOut && this.#shortTimeoutMs < this.#trials.timeoutMs)
+        this.#shortTimeoutMs *= SHORT_TIMEOUT_FACTOR;
+      else this.#falseLeads++;
+      this.#hasTimedOut = false;
+    }
+    return first.failure !== undefined;
+  }
+
+  /** `first` is the record's failure after the prefix. Returns its last failure, if the record is to blame. */
+  async #confirm(record: Buffer, first: Trial): Promise<Trial | undefined> {
+    let lines = [record];
+    if (this.#prefix.length > 0) {
+      const alone = await this.#probe([record], this.#shortTimeoutMs);
+      if (alone.failure === undefined && !(await this.#readsHeader(record))) return undefined;
+      if (!isSameError(alone, first)) lines = [this.#prefix, record];
+    }
+    let last = await this.#probe(lines);
+    // The first probe may only have been slow, and then this was the first failure.
+    if (first.isHang && last.failure && !last.isHang) last = await this.#probe(lines);
+    if (last.failure === undefined) return undefined;
+    if (this.#hasGoodRecord || this.#rules.mayAllBeBad || (await this.#findGoodRecord())) return last;
+    // Among a few records, a first line that is no header is proof enough that the program can pass.
+    this.#hasGoodRecord =
+      this.#firstLine !== undefined && lines.length === 1 && this.#records.lineCount <= SAMPLE_COUNT;
+    this.failsOnEverything = !this.#hasGoodRecord;
+    return this.#hasGoodRecord ? last : undefined;
+  }
+
+  /**
+   * A record passes alone and fails after the file's first line. Either the two clash, or the program takes whatever
+   * comes first for a header. Such a program does fail on one of them if that is given twice.
+   */
+  async #readsHeader(record: Buffer): Promise<boolean> {
+    const outcome = this.#firstLine?.outcome;
+    if (outcome?.state !== 'succeeded') return false;
+    if (outcome.result.hasPrinted && !isCsvName(this.#records.piece.file.name)) return false;
+    for (const line of [record, this.#prefix])
+      if ((await this.#probe([line, line], this.#shortTimeoutMs)).failure) return true;
+    return false;
+  }
+
+  async #findGoodRecord(): Promise<Buffer | undefined> {
+    for await (const record of this.#samples()) {
+      if ((await this.#probe([this.#prefix, record], this.#shortTimeoutMs)).failure) continue;
+      this.#hasGoodRecord = true;
+      return record;
+    }
+    return undefined;
+  }
+
+  /** Records from this piece, the rest of its file, and the task's other files. None is this file's possible header. */
+  async *#samples(): AsyncGenerator<Buffer> {
+    const records = this.#records;
+    const { task, attempt } = this.#trials;
+    const { file, start, end } = records.piece;
+    for (const line of spread(records.lineCount, SAMPLE_COUNT))
+      if (line > 0) yield records.read(records.recordOfLine(line));
+    const own = task.pieces.indexOf(records.piece);
+    const offsets = end - start < file.sizeBytes ? spread(file.sizeBytes, SAMPLE_COUNT) : [];
+    const others: [number, Piece][] = offsets.map((at) => [own, { file, start: at, end: file.sizeBytes }]);
+    for (const index of spread(task.pieces.length, SAMPLE_COUNT))
+      if (index !== own) others.push([index, task.pieces[index] as Piece]);
+    for (const [index, piece] of others) {
+      attempt.progress.piece = index;
+      const line = await this.#sampleOf(piece);
+      attempt.progress.piece = own;
+      if (line !== undefined) yield line;
+    }
+  }
+
+  /** The piece's first line or, if that may be a header, its second if it has one. */
+  async #sampleOf(piece: Piece): Promise<Buffer | undefined> {
+    const { task, attempt, keepAlive } = this.#trials;
+    const reader = readerOf(piece, task, attempt, keepAlive);
+    try {
+      if (!(await reader.open(task.hasHeaders)) || reader.isBinary) return undefined;
+      const lines = (await reader.lines().next()).value as Buffer;
+      const second = lines.indexOf(LF) + 1;
+      const start = piece.start === 0 && !task.hasHeaders && second < lines.length ? second : 0;
+      return Buffer.from(lines.subarray(start, lines.indexOf(LF, start) + 1));
+    } catch {
+      // What is wrong with another file is reported when the task gets to it.
+      keepAlive();
+      return undefined;
+    } finally {
+      reader.close();
+    }
+  }
+
+  async #probeRange(range: ByteRange): Promise<Trial> {
+    const [prefix, chunks] = [this.#prefix, this.#records.chunks(range)];
+    function* lines(): Generator<Buffer> {
+      yield prefix;
+      yield* chunks;
+    }
+    const trial = await this.#probe(lines(), this.#shortTimeoutMs);
+    this.#hasGoodRecord ||= trial.failure === undefined;
+    this.#hasTimedOut ||= trial.isHang;
+    return trial;
+  }
+
+  async #probe(lines: Iterable<Buffer>, timeoutMs: number = Infinity): Promise<Trial> {
+    const trials = this.#trials;
+    const trial = await trials.probeLines(lines, this.#records.source, Math.min(timeoutMs, trials.timeoutMs));
+    if (trial.failure && !trials.mayBeRecordsFault(trial)) throw errorOf(trial.failure);
+    return trial;
+  }
+}
