@@ -51,6 +51,9 @@ const MAX_COPIED_BYTES = 32 * MIB;
 const LIFE_SIGN_INTERVAL_MS = 60_000;
 const OTHER_FOLDER_ADVICE = 'Name another folder in MAPLEJUICE_CACHE.';
 
+/** Each costs a read of its journal, only to say how it differs. */
+const MAX_JOBS_COMPARED = 8;
+
 type Spec = Pick<JobSpec, 'stages' | 'submission'>;
 
 export interface KeeperContext {
@@ -302,6 +305,10 @@ export class LocalKeeper implements Keeper, LinkHolder {
     return {
       keys: this.#keys,
       resumed: this.#isResuming ? (jobToResume(withJobs(runs)) ?? null) : undefined,
+      otherJobs: () =>
+        withJobs(this.#store?.runs().slice(-MAX_JOBS_COMPARED) ?? [])
+          .map(({ keys }) => keys)
+          .reverse(),
       tasks: store?.tasksOf(this.#recipe) ?? [],
       recipes: store?.recipes() ?? [],
     };

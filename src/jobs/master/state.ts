@@ -348,6 +348,9 @@ export class JobTable {
     if (command.borrows) this.kept.lend(running, command.borrows);
     running.layout = command.layout;
     commits.freedBelow = command.freedBelow ?? 0;
+    const { reuse } = command.layout;
+    const entry = this.#entryOf(command.job);
+    if (reuse) entry.record = { ...entry.record, ...reusedWorkOf(commits.all()), reuse };
   }
 
   #progress({ job, commits, attempts, started = [], freesBelow }: CommandOf<'jobs.progress'>): void {
