@@ -11,7 +11,7 @@
 
 import { atOnce, forEachInSteps, formatCount, formatDuration, takeTurn, type Steps } from '../base/index.ts';
 import { HEARTBEAT_INTERVAL_MS } from '../workers/limits.ts';
-import type { Piece, TaskFailure, TaskResult } from '../workers/task.ts';
+import { silenceMessage, type Piece, type Task, type TaskFailure, type TaskResult } from '../workers/task.ts';
 import {
   AttemptTable,
   judgedMsOf,
@@ -440,7 +440,7 @@ export class JobRun {
     const assignment: TaskAssignment = {
       ...this.#job.extrasOf?.(phases[task.phase] as Phase),
       attempt: id,
-      task: task.task,
+      task: this.#taskToAssign(task),
       runHolders: this.#job.hasLocalRuns ? this.#localRuns.holdersFor(task.task, tasks.all) : {},
       output: this.#isLocal(task) ? 'local' : 'replicated',
       storing: { slowNodeIds: [...workers.slowNodes] },
@@ -451,6 +451,16 @@ export class JobRun {
     const why = this.#commitOf(task) ? ', to make its lost runs again' : START_REASONS[reason];
     this.#log('info', `assigned ${task.id} (attempt ${number}) to ${address}${why}.`);
     return true;
+  }
+
+  /** Only the attempt whose failure would be reported looks for the line at fault, and only if retries are wanted. */
+  #taskToAssign({ id, task }: ScheduledTask): Task {
+    const { attempts } = (this.#current as CurrentPhase).phase.limits;
+    const isLast = attempts > 1 && this.attempts.historyOf(id).failedOn.length + 1 >= attempts;
+    if (!isLast || task.kind !== 'maple') return task;
+    return task.maple?.kind === 'command' || task.maple?.kind === 'executable'
+      ? { ...task, namesLine: true }
+      : task;
   }
 
   /** An attempt that holds no slot is an earlier master's, or one whose release was lost. */
@@ -667,8 +677,7 @@ function timeoutFailure(timeoutMs: number, { piece, stdoutHolders }: TaskFailure
   const duration = formatDuration(timeoutMs);
   const message =
     stdoutHolders === undefined
-      ? `The task did not read, write or log for ${duration}, and was killed. ` +
-        'If it is only slow, raise --task-timeout (0 is none), or have it log now and then.'
+      ? silenceMessage(timeoutMs)
       : `The program exited, but ${stdoutHolders} kept its stdout open and wrote nothing for ${duration}. ` +
         'Start a background process with >/dev/null, or end it. If it is only slow, raise --task-timeout.';
   return { remedy: 'retry', message, piece };

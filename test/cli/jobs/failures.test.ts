@@ -34,7 +34,8 @@ test('the report names the task, node, input, status and stderr, and its command
   const report = await errorOf(line, folder);
   expect(report).toContain(`error: map exited with status 7.
   task:   maple-2 on ${hostname()}, after 2 attempts
-  input:  my data, bytes 4 to 8
+  input:  my data, bytes 4 to 8, line 2
+  line:   "b\\t2"
   exit:   status 7
   stderr: cannot do b
 `);
