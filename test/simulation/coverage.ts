@@ -68,6 +68,7 @@ const OUTCOMES = [
   ...['job refused', 'job failed with another', 'job waited for a name', 'job waited for --after'],
   ...['job passed a waiting one', 'tasks of two jobs at once', 'two jobs on one node'],
   ...['task of several slots', 'every slot held', 'stage freed'],
+  ...['job resumed', 'juices reused', 'incremental work reused', 'kept work found lost', 'kept work cleared'],
 ] as const;
 
 export type Path = keyof typeof LOG_PATTERNS | (typeof FAULTS)[number] | (typeof OUTCOMES)[number];

@@ -10,20 +10,28 @@ import type { Machine } from './machine.ts';
 import { world } from './world.ts';
 
 export const SCRATCH_FOLDER = '/tmp';
+const KEPT_FOLDER = '/data/kept-runs';
 
 const scratchOf = ({ disk }: Machine) =>
   [...disk.files.keys()].filter((path) => path.startsWith(`${SCRATCH_FOLDER}/`));
 
-/** Lists the paths of the runs that attempts have left on a machine's disk. */
+const keptRunsOf = ({ disk }: Machine) =>
+  [...disk.files].flatMap(([path, { text }]) =>
+    path.startsWith(`${KEPT_FOLDER}/`) && text !== undefined ? path : [],
+  );
+
+/** Lists the paths of the runs that attempts have left on a machine's disk, for their own jobs or for later ones. */
 export function localRunsOf(machine: Machine) {
-  return scratchOf(machine).filter((path) => basename(path) === 'runs');
+  return [...scratchOf(machine).filter((path) => basename(path) === 'runs'), ...keptRunsOf(machine)];
 }
 
 /** Says what a machine still holds for jobs, when none is left to run. */
 export function leftoversOfJobs(machine: Machine) {
-  const { host, process } = machine;
+  const { host, process, member } = machine;
   const scratch = scratchOf(machine);
   if (scratch.length > 0) return `${host} has the scratch ${scratch.join(', ')}.`;
+  const unlisted = keptRunsOf(machine).find((path) => !member!.state.jobs.kept.keepsRun(basename(path)));
+  if (unlisted) return `${host} has ${unlisted}, which is no longer kept.`;
   if (process!.openFiles.size > 0) return `${host} has ${process!.openFiles.size} files open.`;
 }
 

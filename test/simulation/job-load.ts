@@ -12,6 +12,7 @@ import type { Cluster } from '../../src/sdfs/transfer/transfer.ts';
 import { readFile, writeFile } from './file-load.ts';
 import { JobModel, PARTS } from './job-model.ts';
 import { chooseJob, chooseOptions, chooseStages, filesOf, type Draft } from './job-specs.ts';
+import { again, keysOf, noteReuse, withKeptWork } from './kept-work.ts';
 import { random, sleep, world } from './world.ts';
 
 interface Submission {
@@ -66,7 +67,7 @@ export class JobLoad {
     for (let count = random.between(1, 4); count > 0 && world.isInjectingFaults; count--) {
       const earlier = [...this.#submissions.values()].filter(({ refusal }) => !refusal);
       const specs = earlier.map(({ spec }) => spec);
-      const draft = chooseJob(input, this.ownOutput().name, specs);
+      const draft = withKeptWork(chooseJob(input, this.ownOutput().name, specs));
       const after = random.chance(0.15) ? random.pick(earlier.slice(-3))?.id : undefined;
       last = (await this.submit(cluster, { ...draft, after: after ? [after] : undefined })) ?? last;
     }
@@ -77,7 +78,37 @@ export class JobLoad {
       submission.wasCancelled = true;
       await cluster.call(cancelJob, { id: submission.id! });
     }
+    // A job that is repeated too early waits for the first, as both have one output.
+    if (random.chance(0.7)) await followJob(cluster, last);
+    for (let count = random.between(0, 3); count > 0; count--)
+      last = (await this.#repeatSomeJob(cluster)) ?? last;
     await followJob(cluster, last);
+  }
+
+  /** An `--append` is not repeated, because it would skip the sources that its PREFIX has. */
+  async #repeatSomeJob(cluster: Connection) {
+    const hasKeptWork = ({ id, wasCancelled, spec: { stages, output } }: Submission) =>
+      id !== undefined &&
+      !(output.kind === 'prefix' && output.append) &&
+      (wasCancelled || stages[0].options.incremental || stages.at(-1)!.options.env!.FAILS_LATE);
+    const earlier = random.pick([...this.#submissions.values()].filter(hasKeptWork).slice(-3));
+    return earlier && this.submit(cluster, again(earlier.spec, await this.someInput(cluster)));
+  }
+
+  /** In a cluster at rest, an incremental job with one more file must map only that. */
+  async expectReuse(cluster: Connection) {
+    const options = { ...chooseOptions(), maples: undefined, incremental: true };
+    const [first, ...later] = chooseStages({ ...options, env: { ...options.env, MARK: 'incremental' } });
+    const stages = [{ ...first, maple: { kind: 'command', command: 'mark' } as const }, ...later];
+    const names: string[] = [];
+    for (let count = 0; count < 3; count++) {
+      names.push(await this.storeInput(cluster));
+      const id = await this.submit(cluster, { stages, inputs: filesOf(...names), output: this.ownOutput() });
+      await followJob(cluster, id!);
+      const { totals } = await cluster.call(describeJob, { id: id! });
+      if (totals?.reusedTasks !== count)
+        world.fail('work is done once', `${id} reused ${totals?.reusedTasks} tasks, not ${count}.`);
+    }
   }
 
   /** Runs a job that touches no other job's names, and so must succeed. */
@@ -106,14 +137,16 @@ export class JobLoad {
     return { kind: 'file', name: `outputs/${++this.#nameCount}`, force: false } as const;
   }
 
-  /** Returns the job's id, unless it is refused. */
+  /** Returns the job's id, unless it is refused. A job keeps the mark of the one that it repeats. */
   async submit(cluster: Connection, draft: Draft) {
     const description = `s${this.#submissions.size}`;
+    const mark = draft.stages[0].options.env?.MARK ?? description;
     const stages = draft.stages.map(({ options, ...stage }) => ({
       ...stage,
-      options: { ...options, env: { ...options.env, MARK: description } },
+      options: { ...options, env: { ...options.env, MARK: mark } },
     }));
-    const submission: Submission = { spec: { ...draft, stages, description, uploadIds: [] } };
+    const keys = keysOf(draft, mark, random.pick([1, 1, 1, 1, 2]));
+    const submission: Submission = { spec: { ...draft, stages, description, keys, uploadIds: [] } };
     this.#submissions.set(description, submission);
     const program = draft.stages[0].options.env?.PROGRAM;
     const { upload, bundle } = program === undefined ? {} : await uploadBundle(cluster, program);
@@ -166,7 +199,9 @@ export class JobLoad {
 
   async #checkJob(cluster: Cluster, { id, description }: JobHeading, model: JobModel) {
     const { spec, wasCancelled } = this.#submissions.get(description)!;
-    const { state, error, totals, tasks } = await cluster.call(describeJob, { id });
+    const view = await cluster.call(describeJob, { id });
+    const { state, error, totals, tasks } = view;
+    noteReuse(view);
     const { acceptedAt, endedAt } = world.sharingChecks.lives.get(id)!;
     const cause = model.causeOfFailure(spec, acceptedAt);
     const hasSucceeded = state === 'succeeded';

@@ -67,10 +67,8 @@ export class JobModel {
 
   /** Says why a job that comes next must fail, if it must. */
   causeOfFailure(spec: JobSpec, acceptedAt = Infinity) {
-    const { env } = spec.stages[0].options;
-    return (
-      this.causeOfRefusal(spec) ?? this.#failedInput(spec, acceptedAt) ?? (env?.FAILS && 'its program fails')
-    );
+    const fails = spec.stages.some(({ options: { env } }) => env?.FAILS ?? env?.FAILS_LATE);
+    return this.causeOfRefusal(spec) ?? this.#failedInput(spec, acceptedAt) ?? (fails && 'its program fails');
   }
 
   /** These causes can be known before the job runs. */

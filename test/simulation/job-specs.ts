@@ -14,7 +14,7 @@ const FOLDER = 'work/sub';
 const PREFIXES = ['keys/x', 'keys/x', 'keys/x', 'keys/y'];
 
 /** A job gets more attempts than faults can use up, unless the seed may destroy its input for good. */
-const ampleAttempts = () => (world.mayBreakPromise ? 3 : 1000);
+export const ampleAttempts = () => (world.mayBreakPromise ? 3 : 1000);
 
 export const filesOf = (...sources: string[]): JobSpec['inputs'] => ({
   kind: 'files',

@@ -13,6 +13,7 @@ import { MOST_NODES, FaultInjector, addMachine } from './faults.ts';
 import { FileLoad } from './file-load.ts';
 import { fillDisks, fillWithTrash, mayFillWithTrash } from './full-disks.ts';
 import { JobLoad } from './job-load.ts';
+import { clearKeptWork } from './kept-work.ts';
 import type { Machine } from './machine.ts';
 import { checkStatesAgree, findUnsettled } from './settling.ts';
 import { VersionLoad } from './version-load.ts';
@@ -163,12 +164,20 @@ export async function playScenario() {
     findUnsettled() ??
     (waiting() && { check: 'clients are answered', message: `${waiting()!.machine.host} waits.` });
   await waitUntilNone(findProblem, operator());
+  if (!world.failure && world.isWithinPromise && jobClients.length > 0 && random.chance(0.3)) {
+    await jobs.expectReuse(connectTo(random.pick(world.machines.filter(({ member }) => member))));
+    await waitUntilNone(findUnsettled, operator());
+  }
   if (!world.failure && world.isWithinPromise && mayHoldEverySlot() && random.chance(0.1)) {
     await holdEverySlot(jobs);
     await waitUntilNone(findUnsettled, operator());
   }
   if (!world.failure && world.isWithinPromise && random.chance(0.15)) {
     await fillDisks(jobs);
+    await waitUntilNone(findUnsettled, operator());
+  }
+  if (!world.failure) {
+    await clearKeptWork();
     await waitUntilNone(findUnsettled, operator());
   }
   if (!world.failure && world.isWithinPromise && mayFillWithTrash() && random.chance(0.15)) {

@@ -53,11 +53,12 @@ function missingReplica(machines: Machine[], { namespace }: ClusterState) {
   }
 }
 
-function garbage(machines: Machine[], { namespace }: ClusterState) {
+function garbage(machines: Machine[], { namespace, jobs }: ClusterState) {
   const { uploads, retired, holds, blocks } = namespace;
   if (uploads.open.size > 0) return `Upload ${[...uploads.open.keys()]} is open.`;
   if (retired.size > 0) return `The deleted file ${[...retired.keys()]} has its blocks.`;
-  if (holds.objectTotal.fileCount + holds.pinnedCount > 0) return 'A job still has objects or pins.';
+  if (holds.pinnedCount > 0) return 'A job still has pins.';
+  if (holds.objectTotal.fileCount > 0 && jobs.kept.jobs.size === 0) return 'A job still has objects.';
   for (const { host, disk, member } of machines) {
     const isLastResort = (id: string) => !world.isWithinPromise && blocks.corruptOn.has(id);
     const stray = [...disk.blocks.keys()].find((id) => !blocks.holds(member!.id, id) && !isLastResort(id));

@@ -30,6 +30,9 @@ test('the cluster keeps its promises through overlapping faults', async () => {
     'tasks of two jobs at once',
     'job waited for a name',
     'stage freed',
+    'job resumed',
+    'incremental work reused',
+    'kept work cleared',
     'master stepped down',
     'replica repaired',
   ];

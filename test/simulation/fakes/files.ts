@@ -66,6 +66,13 @@ export function renameSync(from: string, to: string) {
   disk().files.delete(from);
 }
 
+/** Both names then have the same file. */
+export function linkSync(from: string, to: string) {
+  const file = disk().fileAt(from);
+  disk().create(to, '');
+  disk().files.set(to, file);
+}
+
 export function openSync(path: string, flags = 'r') {
   if (flags !== 'r') disk().checkRoom();
   if (flags === 'w') disk().files.delete(path);
@@ -125,6 +132,7 @@ function delayed<Args extends unknown[], Result>(operation: (...args: Args) => R
   return (...args: Args) => sleep((random.fraction() * disk().fsyncMs) / 20).then(() => operation(...args));
 }
 
+export const link = delayed(linkSync);
 export const mkdir = delayed(mkdirSync);
 export const readdir = delayed(readdirSync);
 export const readFile = delayed(readFileSync);

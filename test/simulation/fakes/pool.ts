@@ -90,9 +90,19 @@ class Attempt {
     if (task.kind === 'describe') throw new Error('simulated jobs have no modules');
     if (task.kind === 'ranges') return { result: { cuts: await this.#cutRanges(task) } };
     this.#checkShippedFile(task.settings);
-    const records = await (task.kind === 'juice' ? this.#juice(task) : this.#maple(task));
     const { output, settings } = task;
-    const result = this.#write(output, records);
+    const lists = task.kind === 'juice' ? [await this.#juice(task)] : await this.#maple(task);
+    const records = lists.flat();
+    // Every input has such a line, so one task of the phase fails at least, and the others may finish.
+    if (output.kind === settings.env.FAILS_LATE && records.some((record) => record.includes(' line 23')))
+      throw new Error('the program crashed on a line');
+    const makesUnits = task.kind === 'maple' && task.makesUnits;
+    const result = this.#write(output, makesUnits ? lists : [records]);
+    if (makesUnits)
+      result.units = lists.map(({ length }) => ({
+        runCount: Math.sign(length),
+        counters: [['lines', length]],
+      }));
     const counters: Tasks.Counters = task.kind === 'maple' ? [['lines', records.length]] : [];
     if (output.kind !== 'lines') return { result, counters };
     counters.push(['digest', digestOf(records.map((record) => record.slice(1)))]);
@@ -111,8 +121,10 @@ class Attempt {
 
   /** An erratic program gives a line another key at each attempt, so juices that mix two attempts lose or repeat it. */
   async #maple({ pieces, settings }: Tasks.MapleTask) {
-    const records: string[] = [];
+    const recordsByPiece: string[][] = [];
     for (const [index, { file, start, end }] of pieces.entries()) {
+      const records: string[] = [];
+      recordsByPiece.push(records);
       // The byte before the piece shows whether a line starts at its start.
       let position = Math.max(start - 1, 0);
       for (const line of linesOf(await this.#read(file.path, position, file.sizeBytes, index))) {
@@ -121,7 +133,7 @@ class Attempt {
         position += line.length;
       }
     }
-    return records;
+    return recordsByPiece;
   }
 
   async #juice({ partition: { slices, range } }: Tasks.JuiceTask) {
@@ -162,7 +174,9 @@ class Attempt {
     }
   }
 
-  #write(output: Tasks.MapleTask['output'] | Tasks.JuiceTask['output'], records: string[]): Tasks.TaskResult {
+  /** Each list of records that is not empty makes a run. */
+  #write(output: Tasks.MapleTask['output'] | Tasks.JuiceTask['output'], lists: string[][]): Tasks.TaskResult {
+    const records = lists.flat();
     if (records.length === 0) return {};
     checkReserve(this.#folder, this.#node.reserveBytes);
     const path = join(this.#folder, output.kind);
@@ -172,20 +186,23 @@ class Attempt {
       return { lines: { path, start: 0, end: text.length } };
     }
     const partitionCount = output.isCutLater ? 0 : output.hashPartitions;
-    const index: RunIndex = [];
+    const runs: Tasks.Run[] = [];
     let text = '';
-    const groups = Object.groupBy(records, ([key]) => +key % (partitionCount || KEY_COUNT));
-    for (const [group, members] of Object.entries(groups)) {
-      index.push([+group, text.length]);
-      text += members!.join('');
+    for (const list of lists.filter(({ length }) => length > 0)) {
+      const start = text.length;
+      const index: RunIndex = [];
+      const groups = Object.groupBy(list, ([key]) => +key % (partitionCount || KEY_COUNT));
+      for (const [group, members] of Object.entries(groups)) {
+        index.push([+group, text.length - start]);
+        text += members!.join('');
+      }
+      const [end, weight] = [text.length, text.length - start];
+      text += JSON.stringify(index);
+      const partitions: RunIndex = partitionCount ? index.map(([group, at]) => [group, start + at]) : [];
+      runs.push({ path, start, end, indexEnd: text.length, largestBlockBytes: weight, weight, partitions });
     }
-    const end = text.length;
-    text += JSON.stringify(index);
     writeFileSync(path, text);
-    const partitions = partitionCount ? index : [];
-    return {
-      runs: [{ path, start: 0, end, indexEnd: text.length, largestBlockBytes: end, weight: end, partitions }],
-    };
+    return { runs };
   }
 }
 
