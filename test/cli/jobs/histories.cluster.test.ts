@@ -8,7 +8,6 @@ import { temporaryFolder } from '../../support/folders.ts';
 import { checkHistories, type Site } from './histories.ts';
 
 const MAX_NODES = 4;
-const OPTIONS = { timeout: process.env.EXTRA_HISTORIES ? 0 : undefined };
 
 const cluster = clusterForFile(1);
 
@@ -57,13 +56,23 @@ function siteForMaple(): Site {
   };
 }
 
-test.for([
-  { words: '--maple maple.sh --juice juice.sh --header', hasLargeFile: true as const, seed: 11 },
-  { words: 'job.mjs --partitioner hash --juices 2', seed: 12 },
-])('each job gives what a clean run does, and maps only what it must: $words', OPTIONS, ({ seed, ...kind }) =>
-  checkHistories(kind, { seed, stepCount: 3 }, siteForRun),
-);
+test('each job of executables is as a clean run, with no needless maple', () =>
+  checkHistories(
+    { words: '--maple maple.sh --juice juice.sh --header', hasLargeFile: true },
+    { seed: 1, incremental: ['machines', 'change unseen'], resumed: ['juice'] },
+    siteForRun,
+  ));
 
-test('each `maple` stores what a clean run does', OPTIONS, () =>
-  checkHistories({ words: '--maple maple.sh --maples 3' }, { seed: 13, stepCount: 2 }, siteForMaple),
-);
+test('each job of a module with stages is as a clean run, with no needless maple', () =>
+  checkHistories(
+    { words: 'job.mjs --partitioner hash --juices 2' },
+    { seed: 2, incremental: ['remove'], resumed: ['machines'] },
+    siteForRun,
+  ));
+
+test('each `maple` stores what a clean run does', () =>
+  checkHistories(
+    { words: '--maple maple.sh --maples 3' },
+    { seed: 3, incremental: ['change'], resumed: ['comment'] },
+    siteForMaple,
+  ));

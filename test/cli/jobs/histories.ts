@@ -11,8 +11,8 @@ import { writeFiles } from '../../support/folders.ts';
 import { firstDifference } from '../../workers/reference.ts';
 import { lines } from './shell.ts';
 
-/** Set it to try that many other histories of each kind of job. */
-const EXTRA_HISTORIES = Number(process.env.EXTRA_HISTORIES ?? 0);
+/** Set it to try that many longer histories of each kind of job, with any edits. */
+const HISTORIES = Number(process.env.HISTORIES ?? 0);
 const LONG_AGO = new Date('2020-01-01');
 const LARGE_ROW_COUNT = 600;
 
@@ -277,26 +277,42 @@ class History {
   }
 }
 
-const step = fc.record({
-  edits: fc.array(fc.constantFrom(...EDITS), { minLength: 1, maxLength: 2 }),
-  way: fc.constantFrom('incremental', 'incremental', ...WAYS),
-  at: fc.nat(11),
-});
+function stepWith(edit: fc.Arbitrary<Edit>, ways: readonly Step['way'][], others: readonly Edit[]) {
+  const edits = fc.tuple(edit, fc.subarray([...others], { maxLength: 1 }));
+  return fc.record({
+    edits: edits.map(([first, rest]) => [first, ...rest]),
+    way: fc.constantFrom(...ways),
+    at: fc.nat(11),
+  });
+}
+
+/** A history is short, so it is told which edits to have among its random ones. */
+export interface Coverage {
+  seed: number;
+  /** Each comes before an incremental job. */
+  incremental: Edit[];
+  /** Each comes between a failure and `--resume`. */
+  resumed: Edit[];
+}
 
 /** `openSite` gives an empty folder for each history. The first and the last job are incremental. */
-export async function checkHistories(
-  kind: JobKind,
-  { seed, stepCount }: { seed: number; stepCount: number },
-  openSite: () => Site,
-) {
+export async function checkHistories(kind: JobKind, coverage: Coverage, openSite: () => Site) {
+  const { seed, incremental, resumed } = coverage;
   const unedited: Step = { edits: [], way: 'incremental', at: 0 };
-  const steps = fc.noBias(fc.array(step, { minLength: stepCount, maxLength: stepCount }));
+  const length = incremental.length + resumed.length;
+  const covering = fc
+    .tuple(
+      ...incremental.map((edit) => stepWith(fc.constant(edit), WAYS.slice(0, 2), ['add', 'reorder'])),
+      ...resumed.map((edit) => stepWith(fc.constant(edit), WAYS.slice(2), ['machines'])),
+    )
+    .chain((steps) => fc.shuffledSubarray(steps, { minLength: length }));
+  const free = fc.array(stepWith(fc.constantFrom(...EDITS), WAYS, EDITS), { minLength: 6, maxLength: 6 });
   await fc.assert(
-    fc.asyncProperty(steps, async (steps) => {
+    fc.asyncProperty(fc.noBias(HISTORIES > 0 ? free : covering), async (steps) => {
       const history = new History(openSite(), kind);
       const ending = steps.at(-1)!.way.startsWith('resume') ? [unedited] : [];
       for (const each of [unedited, ...steps, ...ending]) await history.play(each);
     }),
-    { seed, numRuns: 1 + EXTRA_HISTORIES, endOnFailure: true },
+    { seed, numRuns: HISTORIES || 1, endOnFailure: true },
   );
 }
