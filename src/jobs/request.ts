@@ -2,8 +2,8 @@
 // to run on this machine, on a cluster or on Spark.
 
 import { mkdirSync } from 'node:fs';
-import { hostname, userInfo } from 'node:os';
-import { UsageError, causeOf, shellWord } from '../base/index.ts';
+import { hostname } from 'node:os';
+import { UsageError, causeOf, shellWord, userName } from '../base/index.ts';
 import { compressionOfOutput } from '../storage/compression.ts';
 import { localFileSystem } from '../storage/local.ts';
 import { needsCluster, parseLocation, type Location } from '../storage/location.ts';
@@ -65,6 +65,9 @@ export interface JobRequest {
   searchIndex?: IndexOutline | undefined;
   /** What the listing of the inputs leaves out as the job's own result, if that is not `output`. */
   ownOutput?: Location | undefined;
+
+  /** It is set by a command that has no --resume. */
+  keepsNoWork?: boolean | undefined;
 
   tmp?: string | undefined;
   /** The local folder that gets each attempt's task log. */
@@ -139,15 +142,6 @@ function shownCommand(words: string[], maxCharacters: number): string {
   const text = words.slice(0, maxCharacters).map(withoutCredentials).map(shellWord).join(' ');
   if (text.length <= maxCharacters) return text;
   return text.slice(0, maxCharacters - CUT_MARK.length).toWellFormed() + CUT_MARK;
-}
-
-function userName(): string {
-  try {
-    return userInfo().username;
-  } catch {
-    // A container may run under a user id that has no name.
-    return process.env.USER || String(process.getuid?.());
-  }
 }
 
 function submissionOf({ words, typedWords = words }: JobRequest): Submission {

@@ -71,6 +71,7 @@ async function timeWordCount({ backend, flags }: JobInvocation<BenchFlags>): Pro
     options,
     inputs: [locationIn('local', input)],
     output: locationIn('local', output),
+    keepsNoWork: true,
     tmp,
   });
   if (outcome.summary === undefined) throw new OperationError(outcome.error);

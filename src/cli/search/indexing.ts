@@ -142,6 +142,7 @@ async function makeIndex(invocation: JobInvocation<IndexFlags>): Promise<void> {
       output,
       destination: writer,
       searchIndex: writer.outline,
+      keepsNoWork: true,
       tmp,
     });
     if (failed)

@@ -259,8 +259,8 @@ function withoutRunNumber(job: CompiledJob): CompiledJob {
   return { ...job, stages: JSON.parse(JSON.stringify(job.stages).replaceAll(runNumber, '')) as StageSpec[] };
 }
 
-/** It gives none for a job that does only a part of its work. */
+/** It gives none for a job that does only a part of its work, or that nobody can resume. */
 export async function keysOf(job: CompiledJob): Promise<WorkKeys | undefined> {
   const isPartial = job.stages[0]?.options.sample !== undefined || job.request.isolation !== undefined;
-  return isPartial ? undefined : await new KeyMaker(withoutRunNumber(job)).make();
+  return isPartial || job.request.keepsNoWork ? undefined : await new KeyMaker(withoutRunNumber(job)).make();
 }
