@@ -3,10 +3,11 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import { CounterTotals } from '../workers/counters.ts';
-import type { Counters, Heartbeat } from '../workers/task.ts';
+import type { Counters, Heartbeat, Reject } from '../workers/task.ts';
 import type { AttemptId, AttemptOutcome, Succeeded } from './executor/methods.ts';
 import type { AttemptState, AttemptView } from './methods.ts';
 import { phaseOfTask, type PhaseKind } from './plan.ts';
+import { rejectsIn, sizeOfRejects } from './rejects.ts';
 
 const MAX_ERROR_CHARACTERS = 500;
 /** After a change of master, writes may wait about this long for the cluster to notice which node has died. */
@@ -78,12 +79,15 @@ export interface AttemptBatch {
 /** In a slice, a commit counts as `COMMIT_ITEMS` more items than it has. */
 const ITEMS_PER_SLICE = 20_000;
 const COMMIT_ITEMS = 100;
+/** Rejects differ widely in size, so they count by their bytes. */
+const REJECT_BYTES_PER_ITEM = 100;
 
 /** The lengths of the commit's lists together. */
 export function itemsOfCommit({ outcome: { counters, result } }: Pick<TaskCommit, 'outcome'>): number {
   const { runs = [], sideFiles = [], rejects = [], units = [] } = result;
+  const rejectItems = Math.ceil(sizeOfRejects(rejects) / REJECT_BYTES_PER_ITEM);
   const unitItems = units.reduce((total, unit) => total + 1 + (unit.counters?.length ?? 0), 0);
-  return counters.length + runs.length + sideFiles.length + rejects.length + unitItems;
+  return counters.length + runs.length + sideFiles.length + rejectItems + unitItems;
 }
 
 /** Cuts commits into slices that are each quick to store and to apply. A slice has one commit at least. */
@@ -260,6 +264,9 @@ export class CommitTable {
   revision = 0;
   /** The outputs of the phases before this one have been freed. */
   freedBelow = 0;
+  /** What the commits have set aside. */
+  rejectCount = 0;
+  rejectBytes = 0;
   readonly #phases: Map<number, TaskCommit>[] = [];
   #totals = new CounterTotals();
   /** It is set if the totals include a commit that no longer counts. */
@@ -320,13 +327,22 @@ export class CommitTable {
       this.#totals.addAll(counters);
       this.#areTotalsStale ||= earlier !== undefined;
     }
+    this.#countRejects(this.#phases[commit.phase]?.get(commit.index)?.outcome.result.rejects, -1);
+    this.#countRejects(commit.outcome.result.rejects, 1);
     this.#phases[commit.phase] ??= new Map();
     this.#phases[commit.phase]?.set(commit.index, commit);
     // Some juice tasks have read the old runs and others would read the new ones, so all of them start again.
     if (isRevised) this.discardFrom(commit.phase + 1);
   }
 
+  #countRejects(rejects: Reject[] | undefined, sign: 1 | -1): void {
+    if (rejects === undefined) return;
+    this.rejectCount += sign * rejects.length;
+    this.rejectBytes += sign * sizeOfRejects(rejects);
+  }
+
   discardFrom(phase: number): void {
+    this.#countRejects(rejectsIn(this.#phases.slice(phase).flatMap((commits) => [...commits.values()])), -1);
     this.#phases.length = phase;
     this.freedBelow = Math.min(this.freedBelow, phase);
     this.#areTotalsStale = true;

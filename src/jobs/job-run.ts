@@ -21,6 +21,7 @@ import {
   type CommitTable,
   type TaskCommit,
 } from './attempts.ts';
+import { DamageSurvey } from './damage-survey.ts';
 import type { AttemptId, AttemptStatus, Succeeded, TaskAssignment } from './executor/methods.ts';
 import { formOf } from './kept/work.ts';
 import { explainIdleSlots, type JobTerms } from './idle-slots.ts';
@@ -28,6 +29,7 @@ import { LocalRuns } from './local-runs.ts';
 import type { PhaseProgress } from './methods.ts';
 import { PlanCursor, mayKeepRunsLocal, sourceOfRuns } from './plan-cursor.ts';
 import { phaseOfTask, type Phase, type SteppedPlan } from './plan.ts';
+import { describeExcess } from './rejects.ts';
 import type { FailedAttempt } from './report.ts';
 import type { SchedulerEffect } from './scheduler.ts';
 import { TaskSet, type ScheduledTask, type StartReason } from './task-set.ts';
@@ -78,6 +80,8 @@ export interface JobSetup extends SlotLimits {
   weight?: number;
   /** The most attempts that run at once. */
   maxTasks?: number | undefined;
+  /** The most records and files that its tasks may set aside together. */
+  maxRejects?: number | undefined;
   /** Without them, the job gives no advice on idle slots. */
   terms?: JobTerms | undefined;
   /** Whether runs stay on the disk of the node that made them, and so can be lost with it. */
@@ -106,6 +110,8 @@ export class JobRun {
   #verdict: Verdict | undefined;
   #cursor: PlanCursor | undefined;
   #current: CurrentPhase | undefined;
+  /** It is set once a damaged file has failed the job, which then only checks its other files. */
+  #survey: DamageSurvey | undefined;
   #preparation: Steps | undefined;
   /** It is set while a commit that `#mustBeRecordedFirst` is on its way. No attempt starts or wins meanwhile. */
   #isPaused = false;
@@ -317,6 +323,10 @@ export class JobRun {
         );
       this.#cursor = new PlanCursor(plan, commits);
     }
+    if (this.#failsForRejects([])) {
+      this.#state = 'running';
+      return;
+    }
     const { phases, results } = yield* this.#cursor.advance();
     const isNewPhase = results === undefined && this.#current?.phase !== phases.at(-1);
     if (isNewPhase) yield* this.#startPhase(phases);
@@ -381,6 +391,7 @@ export class JobRun {
     const wonIds = new Set(committing.map(({ attempt }) => attempt.task));
     tasks.requeue((task) => {
       const maker = this.#commitOf(task)?.attempt;
+      if (this.#survey) return wonIds.has(task.id) || maker !== undefined || !this.#survey.needsCheck(task);
       return (
         wonIds.has(task.id) ||
         (maker !== undefined && (!this.#isLocal(task) || this.#localRuns.canFetch(maker)))
@@ -400,6 +411,13 @@ export class JobRun {
     // Lost runs are needed again, whatever has become of the results that were made from them.
     const remakesRuns = this.#isLocal(task) && this.#commitOf(task) !== undefined;
     return remakesRuns || attempt.revision === this.#cursor?.revision;
+  }
+
+  /** Fails the job if it has too many rejects. With the `pending` commits, it does so before those are recorded. */
+  #failsForRejects(pending: TaskCommit[]): boolean {
+    const error = describeExcess(this.#job.commits, this.#job.maxRejects ?? Infinity, pending);
+    if (error !== undefined) this.#decide({ state: 'failed', error });
+    return error !== undefined;
   }
 
   #decide(verdict: Verdict): void {
@@ -440,7 +458,7 @@ export class JobRun {
     const assignment: TaskAssignment = {
       ...this.#job.extrasOf?.(phases[task.phase] as Phase),
       attempt: id,
-      task: this.#taskToAssign(task),
+      task: this.#survey?.checkOf(task.task) ?? this.#taskToAssign(task),
       runHolders: this.#job.hasLocalRuns ? this.#localRuns.holdersFor(task.task, tasks.all) : {},
       output: this.#isLocal(task) ? 'local' : 'replicated',
       storing: { slowNodeIds: [...workers.slowNodes] },
@@ -496,6 +514,7 @@ export class JobRun {
   }
 
   tick(): void {
+    this.#endSurveyIfDue();
     this.#health.review(this.#context.nowMs);
     this.#activeTasks?.findStragglers(this.#context.nowMs);
     this.attempts.recordStartsBefore(this.#context.nowMs - RECORD_START_AFTER_MS);
@@ -510,6 +529,13 @@ export class JobRun {
     const current = this.#current as CurrentPhase;
     const { outcome, heartbeat } = attempt;
     if (heartbeat?.status) current.status = `${task.id}: ${heartbeat.status}`;
+    if (this.#survey && outcome) {
+      this.#survey.note(task, outcome.state === 'failed' ? outcome.failure : undefined);
+      current.tasks.finish(task);
+      for (const each of this.attempts.historyOf(task.id).running)
+        this.abandon(each, 'killed', 'It only looked for damaged files.');
+      return this.#endSurveyIfDue();
+    }
     if (outcome?.state === 'succeeded') return this.#win(attempt, task, outcome);
     if (outcome?.state === 'failed') return this.#retryOrFail(attempt, task, outcome.failure, outcome.log);
     if (outcome?.state === 'input-lost') return this.#loseRuns(attempt, outcome.locator, outcome.message);
@@ -545,6 +571,8 @@ export class JobRun {
       outcome,
       form: formOf(task.task, this.#isLocal(task)),
     };
+    const addsRejects = outcome.result.rejects !== undefined && this.#commitOf(task) === undefined;
+    if (addsRejects && this.#failsForRejects([...this.attempts.committing.values(), commit])) return;
     tasks.finish(task);
     tasks.noteDuration(task, attempt.nodeId, durationMs);
     this.#health.succeeded(attempt.nodeId);
@@ -575,7 +603,21 @@ export class JobRun {
     this.#end(attempt, record);
     const planned = { id: task.id, task: task.task, sizeBytes: task.sizeBytes };
     const where = { phase: phaseOfTask(task.id), planned, attempt: attempt.number, node: attempt.address };
-    this.#decide({ state: 'failed', error: failure.message, failed: { ...where, failure, log } });
+    const failed = { ...where, failure, log };
+    if (!failure.damagedFiles?.length || task.isPrerequisite)
+      return this.#decide({ state: 'failed', error: failure.message, failed });
+    this.#survey = new DamageSurvey(failed, task, nowMs);
+    for (const other of this.attempts.running.values()) this.abandon(other, 'killed');
+    this.#requeue();
+    this.#endSurveyIfDue();
+  }
+
+  #endSurveyIfDue(): void {
+    if (this.#survey === undefined || this.#verdict !== undefined) return;
+    const { isDone } = (this.#current as CurrentPhase).tasks;
+    if (!isDone && this.#context.nowMs < this.#survey.deadlineMs) return;
+    const failed = this.#survey.conclude(isDone);
+    this.#decide({ state: 'failed', error: failed.failure.message, failed });
   }
 
   /** A full disk costs no attempt while the task may fit somewhere. A task that fills every disk is at fault itself. */

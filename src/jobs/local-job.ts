@@ -27,6 +27,8 @@ import {
   taskTotalsOf,
   type TaskTotals,
 } from './report.ts';
+import type { RejectsFile } from './rejects-file.ts';
+import { lineOfReject, rejectLimitOf, rejectsIn } from './rejects.ts';
 import { firstStageOf, wholeJobOptions, type JobSpec } from './spec.ts';
 import { spanOf } from './task-span.ts';
 
@@ -36,6 +38,8 @@ export interface LocalJobContext extends LocalResources {
   /** If it is set, only this task is run, after the phases that make its input. */
   isolation: Isolation | undefined;
   destination: Destination;
+  /** Without it, what the job sets aside is only counted. */
+  rejectsFile?: RejectsFile | undefined;
   /** The store of kept work, or why there is none. A task that runs alone is given neither. */
   store: LocalStore | string | undefined;
 }
@@ -84,7 +88,11 @@ class LocalJob {
     const signal = AbortSignal.any([context.signal, this.#stop.signal]);
     // A task that runs alone is meant to leave the other slots idle.
     const terms = context.isolation ? undefined : ({ command: 'run', stages: spec.stages } as const);
-    this.#context = { ...context, signal, limits: { cpus, maxTasks, terms } };
+    this.#context = {
+      ...context,
+      signal,
+      limits: { cpus, maxTasks, maxRejects: rejectLimitOf(spec.stages), terms },
+    };
     const { store, scratch, destination } = context;
     if (store !== undefined && spec.keys !== undefined) {
       const keeping = { store, scratch, draftPath: destination.draftPath, signal: context.signal };
@@ -94,7 +102,7 @@ class LocalJob {
   }
 
   async run(): Promise<LocalJobTotals> {
-    const { observer, signal, isolation, destination } = this.#context;
+    const { observer, signal, isolation } = this.#context;
     const opened = await this.#openInputs();
     const { job, commits: reused, report } = (await this.#keeper?.start(opened)) ?? { job: opened };
     observer.jobStarted?.({ ...reusedWorkOf(reused?.all() ?? []), reuse: report });
@@ -104,7 +112,7 @@ class LocalJob {
     await this.#adding;
     signal.throwIfAborted();
     observer.tasksFinished?.();
-    await destination.commit(signal);
+    const rejectsFile = await this.#publish(commits.all());
     this.#hasSucceeded = true;
     await this.#keeper?.end(true);
     if (this.#keeper?.warning) this.#remarks.warn('kept work', this.#keeper.warning);
@@ -115,10 +123,21 @@ class LocalJob {
       // A task that runs alone publishes no side files.
       ...(isolation && { outputBytes: results.reduce((total, { lines }) => total + (lines?.end ?? 0), 0) }),
       reuse: report,
+      rejectsFile,
+      sample: firstStageOf(this.#spec).options.sample,
       retries: retryCount,
       threads: this.#context.pool.threads,
       skips: this.#skips,
     };
+  }
+
+  /** Commits the output, and resolves with the name of the list of rejects if it has written one. */
+  async #publish(commits: TaskCommit[]): Promise<string | undefined> {
+    const { destination, rejectsFile, signal } = this.#context;
+    const commitOutput = (): Promise<void> => destination.commit(signal);
+    if (rejectsFile === undefined) return commitOutput().then(() => undefined);
+    const list = Buffer.from(rejectsIn(commits).map(lineOfReject).join(''));
+    return rejectsFile.publish(list, commitOutput, signal);
   }
 
   async close(): Promise<void> {
@@ -153,13 +172,17 @@ class LocalJob {
     const { inputs, stages } = spec;
     const { pool, scratch, signal, listRules } = this.#context;
     if (inputs.kind !== 'files') throw new Error('Only a cluster can read a PREFIX');
-    const sources = await listSources(localFileSystem, inputs.sources, {
+    let sources = await listSources(localFileSystem, inputs.sources, {
       ...listRules,
       scratchFolder: scratch.folder,
       skips: this.#skips,
       warn: (message) => this.#remarks.warn('output as input', message),
       signal,
     });
+    if (firstStageOf(spec).options.sample !== undefined) {
+      const context = { stages, storage: localFileSystem, scratchFolder: scratch.folder, signal };
+      sources = await (await import('./sample.ts')).sampleOf(sources, context);
+    }
     const { cpus = 1, memory } = wholeJobOptions(spec);
     return {
       stages,

@@ -59,7 +59,7 @@ export interface LocalResources {
   signal: AbortSignal;
   /** Where to keep each attempt's task log, if anywhere. */
   logFolder?: string | undefined;
-  limits?: Pick<JobSetup, 'cpus' | 'maxTasks' | 'terms'>;
+  limits?: Pick<JobSetup, 'cpus' | 'maxTasks' | 'maxRejects' | 'terms'>;
 }
 
 /** It gets all of the phase's commits so far, by task index. The next phase does not start until it has settled. */

@@ -7,6 +7,7 @@ import type { Counters, SideFile, TaskFailure, TaskResult } from '../workers/tas
 import type { CommitTable, TaskCommit } from './attempts.ts';
 import type { ReuseReport } from './kept/work.ts';
 import type { PhaseKind, PlannedTask } from './plan.ts';
+import { rejectTotalsOf, rejectsIn, type RejectTotals } from './rejects.ts';
 
 export interface Remarks {
   /** Whole sentences, which may hold users' text. */
@@ -41,13 +42,15 @@ export function reusedWorkOf(commits: TaskCommit[]): Required<Omit<ReusedWork, '
   return work;
 }
 
-export interface TaskTotals extends Remarks, ReusedWork {
+export interface TaskTotals extends Remarks, ReusedWork, RejectTotals {
   outputBytes: number;
   maples: number;
   juices: number;
   /** Runs beyond each maple task's first, which were written because its memory was full. */
   spills: number;
   counters: Counters;
+  /** The N of `--sample`. */
+  sample?: number | undefined;
 }
 
 /** `results` hold the job's output. `remarks` may have warnings already, which then come first. */
@@ -66,7 +69,7 @@ export function taskTotalsOf(
   }
   for (const { lines, runs } of results) totals.outputBytes += lines?.end ?? runs?.at(-1)?.indexEnd ?? 0;
   for (const { end } of sideFilesOf(commits)) totals.outputBytes += end;
-  return { ...totals, counters: table.counters(), ...remarks.remarks };
+  return { ...totals, ...rejectTotalsOf(rejectsIn(commits)), counters: table.counters(), ...remarks.remarks };
 }
 
 const MAX_WARNINGS = 10;
@@ -133,6 +136,8 @@ export interface FailedAttempt {
   failure: TaskFailure;
   /** The end of the attempt's log. */
   log: string;
+  /** Set if the job went on to look for more damaged files. `isWhole` says that it checked every file. */
+  survey?: { damagedCount: number; isWhole: boolean };
   /** It is set if the task's id alone might name another task in a plain run, as task-span.ts explains. */
   span?: string | undefined;
 }

@@ -159,6 +159,12 @@ export const jobSpecSchema: z.ZodType<JobSpec> = z
     inputs,
     stages: z.array(stage).min(1).max(MAX_STAGES),
     output,
+    rejects: z
+      .discriminatedUnion('kind', [
+        z.object({ kind: z.literal('chosen'), name, force: z.boolean() }),
+        z.object({ kind: z.enum(['beside', 'client']) }),
+      ])
+      .optional(),
     bundle: z.object({ fileId: id, digest: z.string().regex(/^\w{1,128}$/) }).optional(),
     uploadIds: z.array(id).max(1000),
     shipped: z

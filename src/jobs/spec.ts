@@ -81,6 +81,14 @@ export interface PrefixOutput {
   recipe?: string | undefined;
 }
 
+/** Where a cluster stores the job's list of rejects. */
+export type RejectsOutput =
+  | { kind: 'chosen'; name: string; force: boolean }
+  /** Beside the output. */
+  | { kind: 'beside' }
+  /** Under a name with the job's id, until a client has fetched it. */
+  | { kind: 'client' };
+
 /** A request compiles to a spec whose sources are the user's locations. The client of a cluster makes `JobInput`s of them. */
 export interface JobSpec<Source = JobInput> {
   /** The command, for lists and logs: `maple wordcount 8 wc books`. */
@@ -88,6 +96,7 @@ export interface JobSpec<Source = JobInput> {
   inputs: FileInputs<Source> | PrefixInput;
   stages: StageSpec[];
   output: ResultOutput | FileOutput | PrefixOutput;
+  rejects?: RejectsOutput | undefined;
   /** The uploaded archive of its programs and files, if it has any. */
   bundle?: { fileId: string; digest: string } | undefined;
   /** The open uploads that hold the bundle and the uploaded inputs. The job adopts their objects. */

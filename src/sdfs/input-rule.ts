@@ -13,6 +13,8 @@ export interface InputRule {
   isOnlyInput: boolean;
   /** The SDFS file or folder that the job writes. */
   output?: string | undefined;
+  /** The SDFS file in which the job lists its rejects, if the user has named it. */
+  rejects?: string | undefined;
 }
 
 /** Matches the names that Hadoop, Spark, Delta Lake, Python and macOS leave beside data. */
@@ -28,6 +30,7 @@ export const SKIP_CAUSES = [
   'loop',
   'special',
   'held',
+  'damaged',
 ] as const;
 export type SkipCause = (typeof SKIP_CAUSES)[number];
 

@@ -526,6 +526,7 @@ export const inputRuleSchema: z.ZodType<InputRule> = z.object({
   exclude: z.array(z.string().max(MAX_EXCLUDE_LENGTH)).max(MAX_EXCLUDES),
   isOnlyInput: z.boolean(),
   output: z.string().optional(),
+  rejects: z.string().optional(),
 });
 
 export interface ObjectInfo {

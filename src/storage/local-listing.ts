@@ -80,12 +80,12 @@ function asFolder(path: string): string {
   return path.replace(/\/*$/, '/');
 }
 
-/** The real paths of the output, and of the files that the shell has sent stdout and stderr to. */
-function outputsOf({ output }: ListRules): string[] {
-  const isLocal = output?.scheme === 'local' && output.path !== STDIN_NAME;
-  return [...(isLocal ? [output.path] : []), '/dev/stdout', '/dev/stderr'].flatMap(
-    (path) => realPathIfAny(path) ?? [],
+/** The real paths of the output and the rejects, and of the files that the shell has sent stdout and stderr to. */
+function outputsOf({ output, rejects }: ListRules): string[] {
+  const paths = [output, rejects].flatMap((own) =>
+    own?.scheme === 'local' && own.path !== STDIN_NAME ? own.path : [],
   );
+  return [...paths, '/dev/stdout', '/dev/stderr'].flatMap((path) => realPathIfAny(path) ?? []);
 }
 
 /** Patterns for `--exclude` that leave out this job's own files, for a command that reruns one of its tasks. */

@@ -70,6 +70,8 @@ export interface ListOptions {
   hasHadoopRule?: boolean;
   /** The file or folder that the job writes. It is left out of the folders that the job reads. */
   output?: Location | undefined;
+  /** The file that `--rejects` names, which is left out as the output is. */
+  rejects?: Location | undefined;
   /** The job's task logs in this local folder are left out too. */
   logFolder?: string | undefined;
   /** The scratch folders in this local folder are left out too. */
@@ -185,12 +187,13 @@ export function isNotFound(error: unknown): boolean {
 
 /** The rule that filters the inputs' folders, here and on a cluster's master. `inputs` are all of the job's. */
 export function inputRuleOf(inputs: readonly Location[], rules: ListRules): InputRule | undefined {
-  const { exclude = [], hasHadoopRule, output } = rules;
+  const { exclude = [], hasHadoopRule, output, rejects } = rules;
   if (hasHadoopRule) return undefined;
   return {
     exclude,
     isOnlyInput: inputs.length === 1,
     output: output?.scheme === 'sdfs' ? output.path : undefined,
+    rejects: rejects?.scheme === 'sdfs' ? rejects.path : undefined,
   };
 }
 

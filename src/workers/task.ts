@@ -297,8 +297,8 @@ export interface MapleTask {
   /** An attempt sets these two for the runs that it makes itself. The omissions go by the index of the piece. */
   omissions?: Record<number, Omission>;
   probe?: Probe;
-  /** A scan reads its pieces, and runs no program. */
-  output: LinesOutput | RunsOutput | { kind: 'scan'; count?: LineCount };
+  /** A scan reads its pieces, and runs no program. One that `failsWith` a message looks for damaged files. */
+  output: LinesOutput | RunsOutput | { kind: 'scan'; count?: LineCount; failsWith?: string };
 }
 
 export interface JuiceTask {

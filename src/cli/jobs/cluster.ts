@@ -16,10 +16,12 @@ import { describeJob } from '../../jobs/methods.ts';
 import { JobFailure } from '../../jobs/report.ts';
 import { writesToCluster, type JobRequest } from '../../jobs/request.ts';
 import { RpcError } from '../../net/method.ts';
+import { needsCluster, parseLocation } from '../../storage/location.ts';
 import type { ClusterInvocation, Invocation } from '../command-entry.ts';
 import { withCluster } from '../connection.ts';
 import { Interruption } from '../interruption.ts';
 import { isQuiet, printLine, printWarning, report } from '../terminal.ts';
+import { badRecordsJson } from './bad-records.ts';
 import { failureReportOf } from './failure-report.ts';
 import { JobDisplay } from './progress.ts';
 import { resumeListedJob } from './repeat-commands.ts';
@@ -54,7 +56,11 @@ export async function submitAndDetach(invocation: ClusterJobInvocation, request:
     return printOutcome(invocation, { request, error: error.message, failed: error.failed });
   }
   await report(flags, flags.json && (await readJobJson(cluster, id)), [id]);
-  if (writesToCluster(request) || isQuiet(flags)) return;
+  if (isQuiet(flags)) return;
+  if (writesToCluster(request)) {
+    if (localRejectsOf(flags)) printLine(printable(`To fetch the rejects: ${waitCommand(invocation, id)}`));
+    return;
+  }
   const command = waitCommand(invocation, id, request.output.text);
   printLine(printable(`To fetch the result, within 7 days of the job's end: ${command}`));
 }
@@ -65,11 +71,21 @@ export async function readJobJson(cluster: Connection, id: string): Promise<obje
   const { failed, totals, result: _result, searchIndex: _outline, exitStatus: _status, ...job } = view;
   return {
     ...job,
-    totals: totals && { ...totals, reuse: undefined, counters: Object.fromEntries(totals.counters) },
+    totals: totals && {
+      ...totals,
+      reuse: undefined,
+      damaged: undefined,
+      counters: Object.fromEntries(totals.counters),
+    },
     ...reuseJson(totals ?? view),
+    ...(totals && badRecordsJson(view.skips, totals)),
     ...(failed && failureReportOf(failed)),
     resume: resumeListedJob(view, cluster.addresses)?.command,
   };
+}
+
+function localRejectsOf({ rejects }: JobFlags): string | undefined {
+  return typeof rejects === 'string' && !needsCluster(parseLocation(rejects)) ? rejects : undefined;
 }
 
 /** Writes the command that waits for a job again. With an `output`, that command also fetches the result. */
@@ -78,7 +94,12 @@ export function waitCommand(
   id: string,
   output?: string,
 ): string {
-  const fetching = output === undefined ? [] : ['-o', output, ...(flags.force ? ['--force'] : [])];
+  const rejects = localRejectsOf(flags);
+  const fetching = [
+    ...(output === undefined ? [] : ['-o', output]),
+    ...(rejects ? ['--rejects', rejects] : []),
+  ];
+  if (fetching.length > 0 && flags.force) fetching.push('--force');
   const secret = flags.secretFile === undefined ? [] : ['--secret-file', flags.secretFile];
   return ['maplejuice', 'wait', id, ...fetching, '--node', cluster.addresses.join(), ...secret]
     .map(shellWord)

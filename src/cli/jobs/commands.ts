@@ -255,6 +255,7 @@ function withJobId(command: Command): Command {
 function defineWait(command: Command): void {
   withJobId(command.description('wait for a job to end, and fail if it does'))
     .option('-o, --output <OUTPUT>', 'fetch a result that is kept on the cluster; - is stdout')
+    .option('--rejects <PATH>', 'fetch what --skip-bad set aside to here (default: a dot file beside OUTPUT)')
     .option('--force', 'replace OUTPUT')
     .option('-q, --quiet', 'print no progress and no summary');
   addExamples(addClusterOptions(command), ['wait job-0007', 'wait 7 -o counts.tsv']);

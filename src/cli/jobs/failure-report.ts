@@ -7,8 +7,9 @@ import { canRerun, failedInputOf, type FailedAttempt } from '../../jobs/report.t
 import type { JobRequest } from '../../jobs/request.ts';
 import { isLocalFile } from '../../jobs/stages.ts';
 import { colour, printError, printJson, printLine } from '../terminal.ts';
+import { damageAdviceOf, damageReportOf, describeDamage, type DamageReport } from './bad-records.ts';
 
-export interface FailureReport {
+export interface FailureReport extends DamageReport {
   state: 'failed';
   error: string;
   task: string;
@@ -57,12 +58,13 @@ export function failureReportOf(failed: FailedAttempt, request?: JobRequest, rer
     key && Buffer.from(key, 'latin1').toString();
   return {
     state: 'failed',
-    error: failure.message + adviceFor(failed, request),
+    error: failure.message + adviceFor(failed, request) + damageAdviceOf(failed, request),
     task: planned.id,
     attempts: failed.attempt,
     node: failed.node,
     input: failedInputOf(failed),
     line: failure.line,
+    ...damageReportOf(failed),
     keys:
       (range.from ?? range.to) === undefined ? undefined : { from: asText(range.from), to: asText(range.to) },
     exitStatus: failure.exitStatus,
@@ -100,6 +102,7 @@ function printReport(report: FailureReport, request: JobRequest | undefined, not
     'exit',
     report.signal ?? (report.exitStatus === undefined ? undefined : `status ${report.exitStatus}`),
   );
+  printField('files', describeDamage(report));
   printField('stderr', report.stderr);
   notes.forEach(printLine);
   if (rerun === undefined || request === undefined || request.isolation !== undefined) return;

@@ -14,10 +14,11 @@ import {
   type JobView,
   type TaskView,
 } from '../../jobs/methods.ts';
+import { RejectsFile } from '../../jobs/rejects-file.ts';
 import { openLocalOutput } from '../../jobs/request.ts';
 import { isRpcError } from '../../net/method.ts';
 import { compressionOfOutput } from '../../storage/compression.ts';
-import { isStandardOutput } from '../../storage/local.ts';
+import { STANDARD_OUTPUT, isStandardOutput } from '../../storage/local.ts';
 import { checkFileName, needsCluster, parseLocation, type Location } from '../../storage/location.ts';
 import type { ClusterInvocation, Invocation } from '../command-entry.ts';
 import {
@@ -29,6 +30,7 @@ import {
   reportDone,
   writeOutput,
 } from '../terminal.ts';
+import { describeListedJob, skipsWithDamage } from './bad-records.ts';
 import { readJobJson, waitCommand, withClusterBackend } from './cluster.ts';
 import {
   commandLineOf,
@@ -42,7 +44,7 @@ import {
 import { describeMatch, describeMissingLogs } from './progress.ts';
 import { linesOf, resumeListedJob } from './repeat-commands.ts';
 import { describeRead, describeSkips, describeStderr, printOutcome } from './report.ts';
-import type { JobFlags } from './request.ts';
+import { jobOptionsOf, type JobFlags } from './request.ts';
 import { describeReuse } from './reuse-report.ts';
 import type { ClusterJobInvocation } from './run.ts';
 
@@ -126,7 +128,10 @@ function summaryRows(
     ...(totals?.counters ?? []).map(([name, total]) => ['Counter', `${name}: ${total}`]),
     ['Log', totals?.stderr && describeStderr(totals.stderr, job.id)],
     ...(totals?.warnings ?? []).map((warning) => ['Warning', warning]),
-    ...describeSkips(job.skips).map((line) => ['Input', line]),
+    ...[...describeSkips(skipsWithDamage(job.skips, totals)), ...describeListedJob(job)].map((line) => [
+      'Input',
+      line,
+    ]),
     ['Result', describeKeptResult(invocation, job)],
     ['Error', job.error],
   ];
@@ -209,11 +214,26 @@ export function wait(invocation: Invocation<JobFlags>): Promise<void> {
     const { backend, operands, flags } = ready;
     const [id = ''] = operands;
     if (flags.output !== undefined) return waitAndFetch(ready, id, parseLocation(flags.output));
-    const outcome = await backend.wait(id);
+    const outcome = await backend.wait(id, undefined, await openRejects(ready, undefined));
     await printOutcome(ready, outcome);
     const kept = outcome.view && describeKeptResult(ready, outcome.view);
     if (kept !== undefined && !isQuiet(flags)) printLine(printable(kept));
   });
+}
+
+/** Without an output or `--rejects`, a list stays on the cluster. */
+async function openRejects(
+  { backend, flags }: ClusterJobInvocation,
+  output: Location | undefined,
+): Promise<RejectsFile | undefined> {
+  const { rejects } = jobOptionsOf(flags);
+  if (rejects === undefined) return output && new RejectsFile({ output, force: flags.force });
+  const chosen = parseLocation(rejects);
+  if (needsCluster(chosen))
+    throw new UsageError(`wait writes to this machine, and ${chosen.text} is in SDFS. Name a local file.`);
+  const file = new RejectsFile({ chosen, output: output ?? STANDARD_OUTPUT, force: flags.force });
+  await file.check(backend.storage);
+  return file;
 }
 
 async function waitAndFetch(invocation: ClusterJobInvocation, id: string, output: Location): Promise<void> {
@@ -230,9 +250,10 @@ async function waitAndFetch(invocation: ClusterJobInvocation, id: string, output
   const isFolder = !isStandardOutput(output.text) && job.isFolder;
   // A name that promises a format which jobs do not write is refused before the waiting.
   if (!isFolder) compressionOfOutput(output.text);
+  const rejectsFile = await openRejects(invocation, output);
   const destination = await openLocalOutput({ output, isFolder, force: flags.force });
   try {
-    await printOutcome(invocation, await backend.wait(id, { output, destination }), output);
+    await printOutcome(invocation, await backend.wait(id, { output, destination }, rejectsFile), output);
   } finally {
     await destination.close();
   }

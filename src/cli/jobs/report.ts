@@ -5,10 +5,11 @@ import type { Connection } from '../../client/connection.ts';
 import type { JobBackend, JobOutcome, JobSummary } from '../../client/jobs/backend.ts';
 import { stageOfTask } from '../../jobs/isolate.ts';
 import { canRerun, type FailedAttempt } from '../../jobs/report.ts';
-import { countSkips, type SkipCause, type Skips } from '../../sdfs/input-rule.ts';
+import type { SkipCause, Skips } from '../../sdfs/input-rule.ts';
 import { isStandardOutput } from '../../storage/local.ts';
 import type { Location } from '../../storage/location.ts';
 import { colour, printError, printJson, printLine, printWarning } from '../terminal.ts';
+import { badRecordsJson, describeBadRecords, skipsWithDamage } from './bad-records.ts';
 import { failureReportOf, printFailure } from './failure-report.ts';
 import {
   clusterRerunCommand,
@@ -137,6 +138,7 @@ const SKIP_REASONS: Record<SkipCause, string> = {
   broken: 'a broken link',
   loop: 'a link that forms a loop',
   held: 'in the PREFIX already',
+  damaged: 'damaged',
   special: 'a pipe, a socket or a device',
 };
 
@@ -165,21 +167,21 @@ function printSummary(summary: JobSummary, output: string | undefined, jobId?: s
   ];
   printLine(sentences.join(' '));
   for (const line of describeReuse(summary, summary.maples + summary.juices)) printLine(line);
-  for (const line of describeSkips(summary.skips)) printLine(line);
+  for (const line of describeSkips(skipsWithDamage(summary.skips, summary))) printLine(line);
+  for (const line of describeBadRecords(summary)) printLine(line);
   for (const [name, total] of summary.counters) printLine(`  ${printable(name)}: ${total}`);
   if (summary.stderr) printLine(printable(describeStderr(summary.stderr, jobId)));
   for (const warning of summary.warnings ?? []) printWarning(warning);
 }
 
-function summaryJson({ skips = {}, ...summary }: JobSummary): object {
-  const skippedFiles = countSkips(skips);
+function summaryJson(summary: JobSummary): object {
   return {
     state: 'succeeded',
     warnings: [],
     ...summary,
     ...reuseJson(summary),
-    skippedFiles,
-    skips: skippedFiles > 0 ? skips : undefined,
+    ...badRecordsJson(summary.skips, summary),
+    damaged: undefined,
     counters: Object.fromEntries(summary.counters),
   };
 }

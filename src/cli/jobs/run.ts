@@ -79,7 +79,15 @@ export async function runAndReport(
 }
 
 export function run(invocation: Invocation<RunFlags>): Promise<void> {
-  const { maple, combine, juice, file = [], output } = invocation.flags;
-  const paths = [...invocation.operands, maple, combine, juice, ...file, output];
+  const { maple, combine, juice, file = [], output, rejects } = invocation.flags;
+  const paths = [
+    ...invocation.operands,
+    maple,
+    combine,
+    juice,
+    ...file,
+    output,
+    rejects as string | undefined,
+  ];
   return withBackend(invocation, { paths }, (ready) => runAndReport(ready, requestOfRun(ready)));
 }

@@ -15,6 +15,7 @@ import {
   type SparkSuccess,
 } from '../../interop/spark/job.ts';
 import type { LocalJobTotals } from '../../jobs/local-job.ts';
+import type { JobOptions } from '../../jobs/options.ts';
 import { retryLimitsOf } from '../../jobs/plan.ts';
 import { JobFailure, RemarkCollector } from '../../jobs/report.ts';
 import { compileJob, makeLogFolder, openLocalOutput, type JobRequest } from '../../jobs/request.ts';
@@ -45,6 +46,17 @@ const OWN_ENGINE_FLAGS = [
   'after',
 ] as const;
 
+/** A module may set these too. */
+const OWN_ENGINE_OPTIONS = ['maxTasks', 'resume', 'incremental', 'skipBad', 'rejects', 'sample'] as const;
+
+function checkOptions(layers: JobOptions[], labelOf: (option: string) => string): void {
+  const foreign = OWN_ENGINE_OPTIONS.find((name) => layers.some((options) => options[name]));
+  if (foreign !== undefined)
+    throw new UsageError(
+      `${labelOf(foreign)} is for MapleJuice's own engine. Leave out either it or --engine spark.`,
+    );
+}
+
 function checkFlags(flags: SparkFlags): void {
   const foreign = OWN_ENGINE_FLAGS.find((name) => flags[name] !== undefined);
   if (foreign !== undefined)
@@ -64,12 +76,11 @@ async function submit(
   const { sparkMaster: master, sparkConf = [] } = flags;
   const { stages } = await compileJob(request, { scratch, signal });
   checkPartitioner(stages);
-  const { cpus, maxTasks, name } = wholeJobOptions({ stages });
-  if (maxTasks !== undefined) {
-    throw new UsageError(
-      "The module's option maxTasks is for MapleJuice's own engine. Leave out either it or --engine spark.",
-    );
-  }
+  checkOptions(
+    stages.map(({ options }) => options),
+    (option) => `The module's option ${option}`,
+  );
+  const { cpus, name } = wholeJobOptions({ stages });
   const local = await planInputs(request, { stages, scratch, signal });
   const { attempts } = retryLimitsOf(stages[0]?.options ?? {});
   const settings = [`spark.task.maxFailures=${attempts}`, ...(cpus ? [`spark.task.cpus=${cpus}`] : [])];
@@ -128,6 +139,7 @@ export async function runOnSpark(invocation: Invocation<SparkFlags>): Promise<vo
   checkFlags(flags);
   const request = requestOfRun(invocation);
   const { output, logFolder } = request;
+  checkOptions([request.options], flagOf);
   checkSparkPaths(request);
   if (logFolder !== undefined) makeLogFolder(logFolder);
   await using cleanUps = new AsyncDisposableStack();

@@ -5,6 +5,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { OperationError, UsageError, causeOf } from '../../base/index.ts';
 import { cancelJob, releaseResult, type JobView } from '../../jobs/methods.ts';
+import type { RejectsFile } from '../../jobs/rejects-file.ts';
 import { JobFailure } from '../../jobs/report.ts';
 import {
   makeLogFolder,
@@ -21,6 +22,7 @@ import { clusterStorage } from '../../storage/sdfs.ts';
 import type { Destination, Storage } from '../../storage/storage.ts';
 import { status } from '../cluster-methods.ts';
 import type { JobBackend, JobListener, JobOutcome } from './backend.ts';
+import { fetchWithRejects } from './rejects.ts';
 import { submitRequest, type ClusterContext } from './submit.ts';
 import { fetchResult, readLogs, waitForJob } from './wait.ts';
 
@@ -62,9 +64,9 @@ export class ClusterBackend implements JobBackend {
       destination = cleanUps.adopt(await openLocalOutput(request), (opened) => opened.close());
     if (logFolder !== undefined) makeLogFolder(logFolder);
     try {
-      const { id, spec } = await submitRequest(request, this.#context);
+      const { id, spec, rejectsFile } = await submitRequest(request, this.#context);
       this.hasStartedJob = true;
-      const view = await this.#waitAndFetch(id, destination && { output, destination }, true);
+      const view = await this.#waitAndFetch(id, destination && { output, destination }, rejectsFile, true);
       if (logFolder !== undefined) await this.#saveLogs(id, logFolder);
       this.#warnOfCombinedValues(spec, view);
       return { ...outcomeOf(view, performance.now() - startedMs), request };
@@ -84,8 +86,8 @@ export class ClusterBackend implements JobBackend {
   }
 
   /** Waits for a job that any client has submitted. Without a target, a result that the job leaves stays on the cluster. */
-  async wait(id: string, target?: FetchTarget): Promise<JobOutcome> {
-    const view = await this.#waitAndFetch(id, target, false);
+  async wait(id: string, target?: FetchTarget, rejectsFile?: RejectsFile): Promise<JobOutcome> {
+    const view = await this.#waitAndFetch(id, target, rejectsFile, false);
     const { startedMs = 0, endedMs = 0 } = view;
     return outcomeOf(view, endedMs - startedMs);
   }
@@ -108,7 +110,12 @@ export class ClusterBackend implements JobBackend {
     }
   }
 
-  async #waitAndFetch(id: string, target: FetchTarget | undefined, isOwn: boolean): Promise<JobView> {
+  async #waitAndFetch(
+    id: string,
+    target: FetchTarget | undefined,
+    rejectsFile: RejectsFile | undefined,
+    isOwn: boolean,
+  ): Promise<JobView> {
     const { cluster, listener, signal } = this.#context;
     let view: JobView | undefined;
     try {
@@ -126,15 +133,21 @@ export class ClusterBackend implements JobBackend {
         onSetback: (setback) => listener.setbackSeen?.(setback),
         onOutage: () => listener.outageBegan?.(),
       }).finally(() => listener.stepEnded?.());
-      if (view.state === 'succeeded' && target) await this.#fetch(view, target, isOwn);
-      return view;
+      const ended = view;
+      if (ended.state !== 'succeeded') return ended;
+      const fetch = async (): Promise<boolean> =>
+        target ? await this.#fetch(ended, target, isOwn) : ended.result === undefined;
+      if (rejectsFile) return await fetchWithRejects(ended, rejectsFile, fetch, this.#context);
+      await fetch();
+      return ended;
     } catch (error) {
       await listener.waitStopped?.({ id, isOwn, fetchedTo: target?.output, view }, error);
       throw error;
     }
   }
 
-  async #fetch(view: JobView, { output, destination }: FetchTarget, isOwn: boolean): Promise<void> {
+  /** Resolves with whether it has released the result. */
+  async #fetch(view: JobView, { output, destination }: FetchTarget, isOwn: boolean): Promise<boolean> {
     const { cluster, listener, signal } = this.#context;
     if (view.result === undefined) {
       throw new OperationError(
@@ -151,9 +164,10 @@ export class ClusterBackend implements JobBackend {
       onProgress: (progress) => listener.transferred?.(progress),
     }).finally(() => listener.stepEnded?.());
     // Someone who looks at the start of a kept result with `head` may still want the rest.
-    if (!isWhole && !isOwn) return;
+    if (!isWhole && !isOwn) return false;
     // A failure here does no harm, because a result that nobody releases expires.
     await cluster.call(releaseResult, { id: view.id }).catch(() => undefined);
+    return true;
   }
 
   async #saveLogs(id: string, folder: string): Promise<void> {

@@ -5,6 +5,7 @@ import { OperationError, UsageError, causeOf, usableCores } from '../../base/ind
 import { LocalStore } from '../../jobs/kept/local-store.ts';
 import { runLocalJob, type LocalJobTotals } from '../../jobs/local-job.ts';
 import type { JobObserver } from '../../jobs/local.ts';
+import { RejectsFile } from '../../jobs/rejects-file.ts';
 import { JobFailure, type ReusedWork } from '../../jobs/report.ts';
 import {
   compileJob,
@@ -83,7 +84,8 @@ export class LocalBackend implements JobBackend {
       resources.pool = new Pool(threads);
     }
     const listRules = listRulesOf(request, spec.stages);
-    return await runLocalJob(spec, { ...resources, listRules, isolation, destination, store });
+    const rejectsFile = await RejectsFile.open(request, spec.stages, this.storage);
+    return await runLocalJob(spec, { ...resources, rejectsFile, listRules, isolation, destination, store });
   }
 
   #observerOf({ isolation }: JobRequest): JobObserver {

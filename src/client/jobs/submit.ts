@@ -9,7 +9,8 @@ import { packBundle } from '../../jobs/bundle-archive.ts';
 import { awaitNextTick, inspectFile, versionOf } from '../../jobs/inputs.ts';
 import { submitJob } from '../../jobs/methods.ts';
 import { listPacked, type PackedFile, type PackedFiles } from '../../jobs/packed-files.ts';
-import { listRulesOf, writesToCluster, type JobRequest } from '../../jobs/request.ts';
+import { RejectsFile } from '../../jobs/rejects-file.ts';
+import { listRulesOf, makesPrefix, writesToCluster, type JobRequest } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
 import { firstStageOf, type JobInput, type JobSpec } from '../../jobs/spec.ts';
 import { takesAnyKind } from '../../jobs/stages.ts';
@@ -24,7 +25,7 @@ import {
 import type { Cluster } from '../../sdfs/transfer/transfer.ts';
 import { FILES_BETWEEN_PAUSES, isStandardInput, isStreamed } from '../../storage/local-listing.ts';
 import { localFileSystem } from '../../storage/local.ts';
-import type { Location } from '../../storage/location.ts';
+import { needsCluster, type Location } from '../../storage/location.ts';
 import type { SourceFile, Storage } from '../../storage/storage.ts';
 import type { JobListener } from './backend.ts';
 import { compileForCluster } from './shipping.ts';
@@ -51,17 +52,19 @@ type PendingInput = { name: string; upload: ObjectSource; version: string | unde
 export async function submitRequest(
   request: JobRequest,
   context: ClusterContext,
-): Promise<{ id: string; spec: JobSpec }> {
+): Promise<{ id: string; spec: JobSpec; rejectsFile: RejectsFile | undefined }> {
   const { storage, listener } = context;
   await using scratch = new Scratch(request.tmp);
   const compiled = await compileForCluster(request, scratch, context);
+  const rejectsFile = await RejectsFile.open(request, compiled.stages, storage);
   const spec = await listLocalInputs(compiled, request, scratch, context);
   checkSpecSize(spec);
   // The master would refuse a taken output too, but only after the upload.
   if (sourcesOf(spec).some((input) => 'upload' in input) && writesToCluster(request))
     await storage.checkOutput(request.output, { isFolder: request.isFolder, mayReplace: request.force });
   listener.transferStarted?.('upload');
-  return await uploadAndSubmit(spec, scratch, context).finally(() => listener.stepEnded?.());
+  const submitted = await uploadAndSubmit(spec, scratch, context).finally(() => listener.stepEnded?.());
+  return { ...submitted, rejectsFile };
 }
 
 function sourcesOf<Source>({ inputs }: JobSpec<Source>): Source[] {
@@ -73,8 +76,9 @@ async function listLocalInputs(
   spec: JobSpec<Location>,
   request: JobRequest,
   scratch: Scratch,
-  { listener, signal }: ClusterContext,
+  context: ClusterContext,
 ): Promise<JobSpec<PendingInput>> {
+  const { listener, signal } = context;
   const { inputs, stages } = spec;
   if (inputs.kind === 'prefix') return { ...spec, inputs };
   const skips: Skips = {};
@@ -87,6 +91,21 @@ async function listLocalInputs(
   });
   await awaitNextTick([...listing.values()].flat());
   const sources: PendingInput[] = [];
+  if (firstStageOf(spec).options.sample !== undefined) {
+    const sampled = { inputs, stages, listing, skips, scratchFolder: scratch.folder };
+    for (const file of await (await import('./sample.ts')).sampleForCluster(request, sampled, context)) {
+      if (needsCluster(file.location) && file.copy === undefined) {
+        sources.push({ source: file.location.path });
+        continue;
+      }
+      // A PREFIX tells its sources apart by their objects.
+      const upload = { ...uploadOf(file, takesAnyKind(stages)), mayBePacked: !makesPrefix(request) };
+      sources.push({ name: file.location.text, upload, version: undefined });
+    }
+    // The files have passed the rule already, as parts of their folders.
+    const rule = inputs.rule && { ...inputs.rule, exclude: [] };
+    return { ...spec, inputs: { ...inputs, sources, rule, skips } };
+  }
   for (const { scheme, path, text } of inputs.sources) {
     if (scheme !== 'local') {
       sources.push({ source: path });

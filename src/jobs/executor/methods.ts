@@ -194,5 +194,14 @@ export interface CompletedBundle {
   uploadId: string;
 }
 
+export interface StoredText {
+  fileId: string;
+  /** The open upload that holds it. Nobody renews it. */
+  uploadId: string;
+}
+
+/** Stores a text as an object, for the master, whose own thread moves no file data. */
+export const storeText = defineMethod<StoredText>()('executor.store-text', z.object({ text: z.string() }));
+
 /** Makes a new bundle that also has these files, as they are in SDFS now. It answers only when that is stored. */
 export const completeBundle = defineMethod<CompletedBundle>()('executor.complete-bundle', lateFiles);

@@ -29,6 +29,7 @@ import {
   measureRuns,
   probeInputs,
   readAttemptLog,
+  storeText,
   type Storing,
   type Succeeded,
   type TaskAssignment,
@@ -314,6 +315,11 @@ export class TaskIo {
     router.handle(probeInputs, ({ files, encoding }, { signal }) =>
       probeFormats(cluster, files, encoding, signal),
     );
+    router.handle(storeText, async ({ text }, { signal }) => {
+      const written = await writeObjects(cluster, [{ from: Buffer.from(text) }], { signal });
+      written.forget();
+      return { fileId: written.objects[0]!.id, uploadId: written.uploadId };
+    });
     router.handle(completeBundle, async (late, { signal }) => {
       await this.#leftoversRemoved;
       return addLateFiles(

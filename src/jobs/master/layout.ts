@@ -23,6 +23,7 @@ import type { ReuseReport } from '../kept/work.ts';
 import { fileIdIn, replicatedLocator } from '../locators.ts';
 import type { JobOptions } from '../options.ts';
 import { planJuice, planMaple, planRunInSteps, type Division, type Job, type SteppedPlan } from '../plan.ts';
+import { rejectLimitOf } from '../rejects.ts';
 import { CLUSTER_SHUFFLE } from '../shuffle-limits.ts';
 import { commandOf, firstStageOf, weightOf, wholeJobOptions } from '../spec.ts';
 import {
@@ -80,6 +81,7 @@ export function setupOf(table: JobTable, job: RunningJob): JobSetup {
     maxThreads: threads,
     cpus,
     maxTasks,
+    maxRejects: rejectLimitOf(spec.stages),
     terms: { command: commandOf(spec), stages: spec.stages },
     takesTurns: true,
     hasLocalRuns: true,

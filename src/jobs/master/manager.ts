@@ -22,6 +22,7 @@ import { entriesOf, jsonLengthOf } from './large-commands.ts';
 import { inputsToProbe, prepareLayout, setupOf } from './layout.ts';
 import { endingOf } from './outputs.ts';
 import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from './queue.ts';
+import { withStoredList } from './rejects.ts';
 import { entryToCompleteBundle, withCurrentWriters } from './shipped.ts';
 import {
   type JobCommand,
@@ -237,7 +238,9 @@ export class JobManager {
   #endJob(job: string, findEnding: Steps<JobEnding>, attempts: AttemptRecord[]): void {
     const end = async (): Promise<void> => {
       const ending = await this.#runFor(job, findEnding);
-      if (ending) await this.#end(job, ending, attempts);
+      const running = this.#node.table.running.get(job);
+      if (ending && running)
+        await this.#end(job, await withStoredList(this.#node, running, ending, this.signal), attempts);
     };
     end().catch((error: unknown) => this.#failFor(job, error));
   }

@@ -5,18 +5,22 @@ import { mapInSteps, sortInSteps, sumInSteps, type Steps } from '../../base/inde
 import { RpcError } from '../../net/method.ts';
 import { compareNames, fileName } from '../../sdfs/names.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
+import { locationIn } from '../../storage/location.ts';
 import { SUCCESS_FILE } from '../../storage/storage.ts';
 import type { TaskResult } from '../../workers/task.ts';
+import type { StoredText } from '../executor/methods.ts';
 import type { Verdict } from '../job-run.ts';
 import { fileIdIn } from '../locators.ts';
 import type { JobTotals, JobView } from '../methods.ts';
 import { runsOf } from '../plan.ts';
 import { KEYED_VERSION, appendedFormat, keyingOf, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
+import { rejectsIn } from '../rejects.ts';
 import { describeClash, sideFilesOf, taskTotalsOf, type FailedAttempt } from '../report.ts';
 import { firstStageOf, makesFolder, type JobSpec, type PrefixOutput } from '../spec.ts';
 import { newlineOf } from '../stages.ts';
 import { checkBase, hasUnlistedSources, keyedSourcesOf } from './inputs.ts';
 import type { Layout } from './layout.ts';
+import { checkListName, hasList, listNameOf, prepareList } from './rejects.ts';
 import type { JobEnding, RunningJob } from './state.ts';
 
 /** A failed task whose failing piece is not known is reported with this many pieces at most. */
@@ -29,13 +33,19 @@ interface FolderFile {
 }
 
 /** What SDFS is given at the end: lines to join, the files of a folder, or runs to keep under a PREFIX. */
-export type Output = { fileIds: string[] } | { parts: FolderFile[]; sideFiles?: FolderFile[] } | KeyedRuns;
+export type Output = (
+  { fileIds: string[] } | { parts: FolderFile[]; sideFiles?: FolderFile[] } | KeyedRuns
+) & {
+  /** The parts of the list of rejects. */
+  rejects?: StoredText[];
+};
 
 type PublishOptions = Pick<Parameters<JobData['publishFile']>[3], 'nowMs' | 'origin'>;
 
 /** It throws if the job could not publish its output now. */
 export function checkOutput(data: JobData, spec: JobSpec): void {
   const { output } = spec;
+  checkListName(data, spec);
   if (output.kind === 'prefix') {
     data.checkPublishKeyed(output.name, output);
     const base = output.append ? data.keyed(output.name) : undefined;
@@ -115,11 +125,8 @@ function* outputOf({ spec, commits }: RunningJob, results: TaskResult[]): Steps<
   return { parts: yield* sortInSteps(parts, (a, b) => compareNames(a.name, b.name)), sideFiles };
 }
 
-function* totalsOf(
-  { sources, layout, commits }: RunningJob,
-  results: TaskResult[],
-  retries: number,
-): Steps<JobTotals> {
+function* totalsOf(job: RunningJob, results: TaskResult[], retries: number): Steps<JobTotals> {
+  const { id, spec, sources, layout, commits } = job;
   const { inputs, keyed } = sources;
   const { nodeCount, slots, reuse } = layout as Layout;
   const inputBytes = yield* sumInSteps(inputs, ({ sizeBytes }) => sizeBytes);
@@ -132,6 +139,8 @@ function* totalsOf(
     inputBytes: keyed?.version.sizeBytes ?? inputBytes,
     ...taskTotals,
     reuse,
+    rejectsFile: hasList(job) ? locationIn('sdfs', listNameOf(spec, id)).text : undefined,
+    sample: firstStageOf(spec).options.sample,
     nodes: nodeCount,
     threads: slots,
     retries,
@@ -146,6 +155,18 @@ function* totalsOf(
  * client is to fetch one, and the job then goes on holding that.
  */
 export function publish(
+  data: JobData,
+  job: RunningJob,
+  made: Output,
+  options: PublishOptions,
+): JobView['result'] {
+  const publishList = prepareList(data, job, made.rejects ?? [], options);
+  const result = publishOutput(data, job, made, options);
+  publishList();
+  return result;
+}
+
+function publishOutput(
   data: JobData,
   job: RunningJob,
   made: Output,
@@ -177,7 +198,7 @@ export function publish(
 
 function publishPrefix(
   data: JobData,
-  { id, spec, sources }: RunningJob,
+  { id, spec, sources, commits }: RunningJob,
   made: KeyedRuns,
   options: PublishOptions,
 ): void {
@@ -187,6 +208,11 @@ function publishPrefix(
   const base = append ? data.keyed(name) : undefined;
   const format = base ? appendedFormat(base, made.format) : made.format;
   if (base && recipe !== undefined && hasUnlistedSources(base)) format.hasUnlistedSources = true;
-  const keying = { ...keyingOf(format, made.runs), sources: keyedSourcesOf(data, output, sources.inputs) };
+  // None of a file that was set aside went in, so a later append must take a whole copy of it.
+  const rejects = commits.rejectCount > 0 ? rejectsIn(commits.all()) : [];
+  const damaged = new Set(rejects.flatMap(({ file, record }) => (record === undefined ? file : [])));
+  const held =
+    damaged.size === 0 ? sources.inputs : sources.inputs.filter((input) => !damaged.has(input.name));
+  const keying = { ...keyingOf(format, made.runs), sources: keyedSourcesOf(data, output, held) };
   data.publishKeyed(id, name, keying, { ...options, force, append });
 }

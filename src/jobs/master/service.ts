@@ -80,6 +80,8 @@ function normalise(spec: JobSpec): JobSpec {
   return {
     ...spec,
     after: spec.after?.map(jobIdOf),
+    rejects:
+      spec.rejects?.kind === 'chosen' ? { ...spec.rejects, name: fileName(spec.rejects.name) } : spec.rejects,
     inputs,
     output: output.kind === 'prefix' ? { ...output, recipe: recipeOf(spec) } : output,
   };

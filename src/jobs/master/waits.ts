@@ -6,6 +6,7 @@ import { Glob } from '../../sdfs/glob.ts';
 import { folderName, foldersAbove, namePrefix } from '../../sdfs/names.ts';
 import type { JobWait } from '../methods.ts';
 import { makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
+import { knownListNameOf } from './rejects.ts';
 import type { JobTable, QueuedJob } from './state.ts';
 
 /** The Raft log stores it. */
@@ -101,6 +102,8 @@ function findNames(spec: JobSpec): Names {
   const writes: Write[] = [];
   if (output.kind === 'prefix') writes.push({ name: output.name, kind: 'keys' });
   if (output.kind === 'file') writes.push({ name: output.name, kind: makesFolder(spec) ? 'folder' : 'file' });
+  const list = knownListNameOf(spec);
+  if (list !== undefined) writes.push({ name: list, kind: 'file' });
   const reads = shipped.flatMap(({ source }) => unlessBadName(() => readOfShipped(source)));
   if (inputs.kind === 'prefix') {
     if (inputs.deleteInput) writes.push({ name: inputs.name, kind: 'deletion' });

@@ -313,6 +313,13 @@ export class JobData {
     return versionOf(file);
   }
 
+  /** Moves the file to the trash, if there is one. It leaves a keyed set alone, and never throws. */
+  deleteIfPresent(name: string, origin: Origin | undefined): void {
+    const file = this.#state.files.get(name);
+    if (file && !file.keying)
+      this.#hooks.versioning.deleteNamed({ type: 'sdfs.delete', names: [name], ignoreMissing: true, origin });
+  }
+
   /** Deletes the file or keyed set for good, unless it was replaced, added to or renamed since. It never throws. */
   deleteIfUnchanged({ id, name, sizeBytes, modifiedMs }: FileVersion): boolean {
     const file = this.#state.files.get(name);

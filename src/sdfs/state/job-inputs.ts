@@ -159,6 +159,7 @@ function* select(
   rule: InputRule | undefined,
 ): Steps<Expansion> {
   const output = folderName(rule?.output ?? '');
+  const rejects = folderName(rule?.rejects ?? '');
   const outputFolder = `${output}/`;
   const skips: Skips = {};
   const skippedNames = new Set<string>();
@@ -177,7 +178,7 @@ function* select(
     const [cause, depth = parts.length] = findSkip(parts, kind, match, filter, passedDepth) ?? [];
     passed = parts.slice(0, depth - 1);
     if (cause) skip(cause, depth < parts.length ? `${parts.slice(0, depth).join('/')}/` : name);
-    else if (kind !== 'file' && name === output && !isKeyed) skip('output', name);
+    else if (kind !== 'file' && (name === output || name === rejects) && !isKeyed) skip('output', name);
     else if (kind !== 'file' && name.startsWith(outputFolder)) skip('output', outputFolder);
     else if (isKeyed) firstKeyed ??= name;
     else files.push(file);

@@ -10,6 +10,7 @@ import { describeModule } from '../modules/describe.ts';
 import { loadModule } from '../modules/load.ts';
 import { cutRanges } from '../shuffle/ranges.ts';
 import { TaskError, toFailure, type Outcome, type SideFile, type Task, type TaskResult } from '../task.ts';
+import { checkFiles } from './check-files.ts';
 import { runJuiceTask } from './juice.ts';
 import { runMapleTask } from './maple.ts';
 
@@ -53,6 +54,8 @@ async function findSideFiles(attempt: Attempt): Promise<SideFile[] | undefined> 
 async function resultOf(task: Task, attempt: Attempt): Promise<TaskResult> {
   switch (task.kind) {
     case 'maple':
+      if (task.output.kind === 'scan' && task.output.failsWith !== undefined)
+        return checkFiles(task, task.output.failsWith, attempt);
       return runMapleTask(task, attempt);
     case 'juice':
       return runJuiceTask(task, attempt);

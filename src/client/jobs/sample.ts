@@ -1,0 +1,90 @@
+// Takes the sample of a cluster's job on the client, so that no more of a local input is uploaded than the job reads.
+
+import { findWriters } from '../../jobs/methods.ts';
+import { makesPrefix, type JobRequest } from '../../jobs/request.ts';
+import { sampleOf } from '../../jobs/sample.ts';
+import type { FileInputs } from '../../jobs/spec.ts';
+import type { StageSpec } from '../../jobs/stages.ts';
+import { OperationError, UsageError } from '../../base/index.ts';
+import { isRpcError } from '../../net/method.ts';
+import { sourceFiles } from '../../sdfs/batches.ts';
+import type { Skips } from '../../sdfs/input-rule.ts';
+import { locationIn, needsCluster, type Location } from '../../storage/location.ts';
+import type { Listing, SourceFile } from '../../storage/storage.ts';
+import type { ClusterContext } from './submit.ts';
+import { waitForJob } from './wait.ts';
+
+const WAIT_INTERVAL_MS = 1000;
+
+export interface SampledInputs {
+  inputs: FileInputs<Location>;
+  stages: StageSpec[];
+  /** The files of the local inputs. */
+  listing: Listing;
+  skips: Skips;
+  scratchFolder: string;
+}
+
+/** The name below which all that a source stands for lies, as far as that can be told without listing it. */
+function fixedPartOf({ path }: Location): string {
+  return path.replace(/(^|\/)[^/]*[*?[{\\].*$/s, '');
+}
+
+/** The master would hold the job back for these, but its sample is taken before the master sees it. */
+async function waitForEarlierJobs(request: JobRequest, context: ClusterContext): Promise<void> {
+  const { cluster, listener, signal } = context;
+  const sources = request.inputs.filter(needsCluster).map(fixedPartOf);
+  if (sources.length === 0) return;
+  const writers = (await cluster.call(findWriters, { sources }, { signal })).flat();
+  const ids = [
+    ...(request.after ?? []),
+    ...writers.filter(({ name }) => name !== request.output.path).map(({ job }) => job),
+  ];
+  for (const id of new Set(ids)) {
+    listener.noted?.(`The sample is taken once job ${id.replace(/^job-0*/, '')} has ended.`);
+    const { state } = await waitForJob(cluster, id, {
+      signal,
+      intervalMs: WAIT_INTERVAL_MS,
+      isReached: true,
+      onView: () => undefined,
+      onRetry: () => undefined,
+      onOutage: () => listener.outageBegan?.(),
+    });
+    if (state !== 'succeeded')
+      throw new OperationError(`The job was to run after ${id}, which did not succeed. Run both again.`);
+  }
+}
+
+async function* filesOf(
+  request: JobRequest,
+  { inputs: { sources, rule }, listing, skips }: SampledInputs,
+  { cluster, signal }: ClusterContext,
+): AsyncGenerator<SourceFile> {
+  // The programs of `maple` know their files by plain SDFS names.
+  const isMaple = makesPrefix(request);
+  const stored = new Map<string, SourceFile[]>();
+  // Every source is listed, so that one which is missing is refused as it is without a sample.
+  for (const { path, text } of sources.filter(needsCluster)) {
+    const files = await sourceFiles(cluster, path, { mayBePrefix: isMaple, rule, skips, signal }).catch(
+      (error: unknown) => {
+        throw isRpcError(error, 'not-found', 'bad-name') ? new UsageError((error as Error).message) : error;
+      },
+    );
+    const sourceOf = ({ name, sizeBytes }: (typeof files)[number]): SourceFile => ({
+      location: { ...locationIn('sdfs', name), ...(isMaple && { text: name }) },
+      relativeName: name,
+      sizeBytes,
+    });
+    stored.set(text, files.map(sourceOf));
+  }
+  for (const { text } of sources) yield* stored.get(text) ?? listing.get(text) ?? [];
+}
+
+export async function sampleForCluster(
+  request: JobRequest,
+  sampled: SampledInputs,
+  context: ClusterContext,
+): Promise<SourceFile[]> {
+  await waitForEarlierJobs(request, context);
+  return sampleOf(filesOf(request, sampled, context), { ...sampled, ...context });
+}

@@ -1,0 +1,111 @@
+// A cluster job's list of rejects. The master's own node stores it when the tasks are done, and the entry that publishes
+// the job's output gives it its name, so the list is there whether or not a client still waits.
+
+import { MIB, quote } from '../../base/index.ts';
+import { RpcError, isRpcError } from '../../net/method.ts';
+import { retry } from '../../net/retry.ts';
+import type { SdfsContext } from '../../sdfs/context.ts';
+import { fileName } from '../../sdfs/names.ts';
+import type { JobData } from '../../sdfs/state/job-data.ts';
+import { HOLDER_MAX_WAIT_MS, storeText, type StoredText } from '../executor/methods.ts';
+import { lineOfReject, listNameBeside, loneListName, rejectLimitOf, rejectsIn } from '../rejects.ts';
+import type { JobSpec } from '../spec.ts';
+import type { JobEnding, RunningJob } from './state.ts';
+
+/** Each part is made in one turn of the event loop, and sent in one call. */
+const PART_CHARACTERS = MIB;
+
+type PublishOptions = Pick<Parameters<JobData['publishFile']>[3], 'nowMs' | 'origin'>;
+
+function isAppend({ output }: JobSpec): boolean {
+  return output.kind === 'prefix' && output.append;
+}
+
+/** The name under which the job stores its list. */
+export function listNameOf(spec: JobSpec, id: string): string {
+  const { rejects, output } = spec;
+  if (rejects?.kind === 'chosen') return rejects.name;
+  if (rejects?.kind !== 'beside' || output.kind === 'result') return loneListName(id);
+  return listNameBeside(output.name, isAppend(spec) ? id : undefined);
+}
+
+/** The name of the job's list, if it may write one and another job could know the name beforehand. */
+export function knownListNameOf(spec: JobSpec): string | undefined {
+  const { rejects, stages } = spec;
+  const isKnown = rejects?.kind === 'beside' && !isAppend(spec) && rejectLimitOf(stages) > 0;
+  return isKnown || rejects?.kind === 'chosen' ? listNameOf(spec, '') : undefined;
+}
+
+function mayReplace({ rejects }: JobSpec): boolean {
+  return rejects?.kind !== 'chosen' || rejects.force;
+}
+
+/** It throws if the job could not publish its list now. */
+export function checkListName(data: JobData, spec: JobSpec): void {
+  const name = knownListNameOf(spec);
+  if (name === undefined) return;
+  data.checkPublishFile(fileName(name), { force: mayReplace(spec) });
+  if (spec.output.kind === 'result') return;
+  const [list, output] = [`${name}/`, `${spec.output.name}/`];
+  if (!list.startsWith(output) && !output.startsWith(list)) return;
+  const cause = `The rejects cannot go to ${quote(name)} if the result goes to ${quote(spec.output.name)}`;
+  throw new RpcError('name-taken', `${cause}. Name another file with --rejects.`);
+}
+
+function* partsOfList({ commits }: RunningJob): Generator<string> {
+  let text = '';
+  for (const reject of rejectsIn(commits.all())) {
+    text += lineOfReject(reject);
+    if (text.length < PART_CHARACTERS) continue;
+    yield text;
+    text = '';
+  }
+  if (text !== '') yield text;
+}
+
+/** Stores the list of a job that is about to succeed, and adds it to the ending. */
+export async function withStoredList(
+  { rpc, local }: Pick<SdfsContext, 'rpc' | 'local'>,
+  job: RunningJob,
+  ending: JobEnding,
+  signal: AbortSignal,
+): Promise<JobEnding> {
+  if (ending.state !== 'succeeded' || job.commits.rejectCount === 0) return ending;
+  const isPassing = (error: unknown): boolean => !isRpcError(error, 'disk-full');
+  const rejects: StoredText[] = [];
+  for (const text of partsOfList(job)) {
+    const store = (): Promise<StoredText> => rpc.call(local, storeText, { text }, { signal, timeoutMs: 0 });
+    rejects.push(await retry({ maxWaitMs: HOLDER_MAX_WAIT_MS, signal, isPassing }, store));
+  }
+  return { ...ending, output: { ...ending.output, rejects } };
+}
+
+/** A list that the user has named is written even if it is empty, so that a script can rely on it. */
+export function hasList({ spec, commits }: RunningJob): boolean {
+  return commits.rejectCount > 0 || spec.rejects?.kind === 'chosen';
+}
+
+/** It throws, and changes nothing, unless the list can be published. It returns the step that publishes it. */
+export function prepareList(
+  data: JobData,
+  job: RunningJob,
+  parts: StoredText[],
+  options: PublishOptions,
+): () => void {
+  const { id, spec } = job;
+  const name = hasList(job) ? listNameOf(spec, id) : undefined;
+  const force = mayReplace(spec);
+  if (name !== undefined) data.checkPublishFile(name, { force });
+  for (const { uploadId } of parts) data.checkAdopt(uploadId);
+  return () => {
+    // An earlier run's list would pass for that of the new output.
+    if (spec.rejects && spec.output.kind !== 'result' && !isAppend(spec)) {
+      const beside = listNameBeside(spec.output.name);
+      if (beside !== name) data.deleteIfPresent(beside, options.origin);
+    }
+    if (name === undefined) return;
+    for (const { uploadId } of parts) data.adopt(id, uploadId);
+    const fileIds = parts.map(({ fileId }) => fileId);
+    data.publishFile(id, name, fileIds, { ...options, force });
+  };
+}

@@ -1,0 +1,182 @@
+// Where a job's list of rejects goes, and the writing of one on this machine. A cluster stores its own in SDFS, as
+// master/rejects.ts does, and a client that wants it here fetches it from there.
+
+import { randomBytes } from 'node:crypto';
+import { closeSync, openSync, readSync, realpathSync, rmSync, statSync } from 'node:fs';
+import { basename, dirname, join, posix, resolve } from 'node:path';
+import { Readable } from 'node:stream';
+import { UsageError, causeOf } from '../base/index.ts';
+import { isStandardOutput, localFileSystem } from '../storage/local.ts';
+import { locationIn, needsCluster, parseLocation, type Location } from '../storage/location.ts';
+import type { Storage } from '../storage/storage.ts';
+import { layerOptions } from './options.ts';
+import { LIST_START, listNameBeside, loneListName, rejectLimitOf } from './rejects.ts';
+import type { JobRequest } from './request.ts';
+import type { RejectsOutput } from './spec.ts';
+import type { StageSpec } from './stages.ts';
+
+const STREAM_PATH = /^\/(dev\/(stderr$|fd\/)|proc\/)/;
+
+/** A module may name a place for the jobs that are given `--skip-bad`, so without that option the place is not used. */
+export function chosenRejectsOf(stages: StageSpec[]): Location | undefined {
+  const { rejects, skipBad } = layerOptions(...stages.map(({ options }) => options));
+  return rejects === undefined || skipBad === undefined ? undefined : parseLocation(rejects);
+}
+
+/** A task that runs alone is no run of its job, and a folder or an index comes from a command without `--skip-bad`. */
+function listsRejects({ isolation, isFolder, destination, searchIndex }: JobRequest): boolean {
+  return !isolation && !isFolder && !destination && !searchIndex;
+}
+
+export function rejectsOutputOf(request: JobRequest, stages: StageSpec[]): RejectsOutput | undefined {
+  if (!listsRejects(request)) return undefined;
+  const chosen = chosenRejectsOf(stages);
+  if (!needsCluster(chosen ?? request.output)) return { kind: 'client' };
+  return chosen ? { kind: 'chosen', name: chosen.path, force: request.force ?? false } : { kind: 'beside' };
+}
+
+/** Two names of one file give the same text, also if the file is yet to be made. */
+function placeOf({ scheme, path }: Location): string {
+  if (scheme !== 'local') return locationIn(scheme, posix.join('/', path, '.')).text;
+  if (isStandardOutput(path)) return '-';
+  try {
+    if (statSync(path, { throwIfNoEntry: false })) return realpathSync(path);
+    return join(realpathSync(dirname(path)), basename(path));
+  } catch {
+    return resolve(path);
+  }
+}
+
+function isFileName({ scheme, path }: Location): boolean {
+  if (scheme !== 'local' || isStandardOutput(path) || STREAM_PATH.test(path)) return false;
+  return statSync(path, { throwIfNoEntry: false })?.isFile() ?? true;
+}
+
+function isList(path: string): boolean {
+  try {
+    if (!statSync(path).isFile()) return false;
+    const descriptor = openSync(path, 'r');
+    const start = Buffer.alloc(LIST_START.length);
+    readSync(descriptor, start);
+    closeSync(descriptor);
+    return start.toString() === LIST_START;
+  } catch {
+    return false;
+  }
+}
+
+function uniqueId(): string {
+  const time = new Date().toISOString().replace(/[-:]|\.\d+/g, '');
+  return `${time}-${randomBytes(3).toString('hex')}`;
+}
+
+export interface RejectsPlaces {
+  /** What `--rejects` names. */
+  chosen?: Location | undefined;
+  output: Location;
+  inputs?: Location[];
+  force?: boolean | undefined;
+}
+
+export class RejectsFile {
+  readonly location: Location;
+  readonly isChosen: boolean;
+  readonly #places: RejectsPlaces;
+  /** The default name, if the output is a local file. A list by that name is of the output's last run. */
+  readonly #beside: Location | undefined;
+
+  constructor(places: RejectsPlaces) {
+    const { chosen, output } = places;
+    this.#places = places;
+    this.#beside = isFileName(output) ? locationIn('local', listNameBeside(output.path)) : undefined;
+    this.isChosen = chosen !== undefined;
+    this.location =
+      chosen ??
+      this.#beside ??
+      locationIn(
+        output.scheme,
+        needsCluster(output) ? listNameBeside(output.path) : loneListName(uniqueId()),
+      );
+  }
+
+  /** Refuses a list that could not be written, before the job's work. */
+  static async open(
+    request: JobRequest,
+    stages: StageSpec[],
+    storage: Storage,
+  ): Promise<RejectsFile | undefined> {
+    if (!listsRejects(request)) return undefined;
+    const file = new RejectsFile({ ...request, chosen: chosenRejectsOf(stages) });
+    if (file.isChosen || rejectLimitOf(stages) > 0) await file.check(storage);
+    return file;
+  }
+
+  async check(storage: Storage): Promise<void> {
+    const { location } = this;
+    const refuse = (cause: string): never => {
+      throw new UsageError(
+        `The rejects cannot go to ${location.text}: ${cause}. Name another file with --rejects.`,
+      );
+    };
+    const isDiscarded = location.path === '/dev/null';
+    if (!isDiscarded && placeOf(location) === placeOf(this.#places.output)) refuse('the result goes there');
+    if (location.path !== '-' && this.#isInput(location)) refuse('it is an input');
+    if (needsCluster(location)) {
+      if (storage === localFileSystem) refuse('this job runs on no cluster');
+      return storage.checkOutput(location, { mayReplace: this.#places.force || !this.isChosen });
+    }
+    try {
+      await (await storage.createFile(location, { mayReplace: this.#mayReplace })).close();
+    } catch (error) {
+      throw new UsageError(
+        `${causeOf(error).replace(/\.?$/, '.')} It was to list the rejects: see --rejects.`,
+      );
+    }
+  }
+
+  /**
+   * Writes the list, which is empty if the job has no rejects or they are listed elsewhere, and has the output committed
+   * along with it. It resolves with the list's name, if it has written one.
+   */
+  async publish(
+    list: Buffer,
+    commitOutput: () => Promise<void>,
+    signal: AbortSignal,
+  ): Promise<string | undefined> {
+    const { location } = this;
+    if (needsCluster(location) || (list.length === 0 && !this.isChosen)) {
+      await commitOutput();
+      this.#removeStale();
+      return undefined;
+    }
+    const draft = await localFileSystem.createFile(location, { mayReplace: this.#mayReplace });
+    try {
+      await draft.add(Readable.from([list]), signal);
+      // The list beside an output belongs to that output, so it is replaced only once the output has been.
+      const isBeside = location === this.#beside;
+      if (!isBeside) await draft.commit(signal);
+      await commitOutput();
+      if (isBeside) await draft.commit(new AbortController().signal);
+      else this.#removeStale();
+    } finally {
+      await draft.close();
+    }
+    return location.text;
+  }
+
+  get #mayReplace(): boolean {
+    return this.#places.force === true || (!this.isChosen && isList(this.location.path));
+  }
+
+  #isInput(location: Location): boolean {
+    const place = placeOf(location);
+    return this.#places.inputs?.some((input) => placeOf(input) === place) ?? false;
+  }
+
+  /** An earlier run's list would pass for that of the new output. */
+  #removeStale(): void {
+    const beside = this.#beside;
+    if (beside === undefined || !isList(beside.path) || this.#isInput(beside)) return;
+    if (!this.isChosen || placeOf(this.location) !== placeOf(beside)) rmSync(beside.path, { force: true });
+  }
+}

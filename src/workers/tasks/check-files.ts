@@ -1,0 +1,38 @@
+// The task that looks for more damaged files after one has failed the job. It decodes its files, and runs no program.
+
+import type { Attempt } from '../attempt.ts';
+import { decode } from '../formats/decode.ts';
+import { FORMAT_HEAD_BYTES, formatOf } from '../formats/detect.ts';
+import { FileReader } from '../io/file-reader.ts';
+import { TaskError, toFailure, type InputFile, type MapleTask, type TaskFailure } from '../task.ts';
+
+async function findDamage(listed: InputFile, attempt: Attempt): Promise<TaskFailure['damagedFiles']> {
+  const reader = new FileReader(listed, attempt);
+  try {
+    const file = { ...listed, ...formatOf(reader.read(0, FORMAT_HEAD_BYTES), undefined, listed.name) };
+    if (file.compression === undefined) return undefined;
+    const stored = reader.chunks(0, file.sizeBytes, (bytes) => attempt.addProgress(bytes));
+    for await (const _ of decode(file, stored, true)) attempt.noteActivity();
+    return undefined;
+  } catch (error) {
+    const { remedy, damagedFiles } = toFailure(error);
+    if (remedy === 'retry') throw error;
+    // A file that has changed may fail to decode without being damaged.
+    reader.checkUnchanged();
+    return damagedFiles;
+  } finally {
+    reader.close();
+  }
+}
+
+/** It always throws `message`, with the damaged files that it has found. */
+export async function checkFiles({ pieces }: MapleTask, message: string, attempt: Attempt): Promise<never> {
+  const damagedFiles: TaskFailure['damagedFiles'] = [];
+  for (const [index, { file }] of pieces.entries()) {
+    if (file.isSplittable) continue;
+    attempt.enterPiece(index);
+    damagedFiles.push(...((await findDamage(file, attempt)) ?? []));
+  }
+  attempt.enterPiece(undefined);
+  throw new TaskError('stop', message, { damagedFiles });
+}
