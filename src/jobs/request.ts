@@ -20,6 +20,7 @@ import type { Isolation } from './isolate.ts';
 import { keysOf } from './kept/keys.ts';
 import type { LoadResources } from './local-job.ts';
 import type { JobOptions } from './options.ts';
+import { chosenRejectsOf, rejectsOutputOf } from './rejects-file.ts';
 import {
   MAX_COMMAND_CHARACTERS,
   MAX_DESCRIPTION_CHARACTERS,
@@ -100,7 +101,10 @@ export async function compileJob(
     return module;
   };
   const finder = new ProgramFinder(bundle, describe, copies);
-  const stages = withCompression(await resolveStages(programs, options, finder), request);
+  const stages = withUsableOptions(
+    withCompression(await resolveStages(programs, options, finder), request),
+    request,
+  );
   const submission = submissionOf(request);
   // Only a job that runs on this machine has a pool here, and only its tasks inherit this process's variables.
   const inherited = resources.pool && { ...process.env };
@@ -113,6 +117,7 @@ export async function compileJob(
     },
     stages,
     output: outputOf(request),
+    rejects: rejectsOutputOf(request, stages),
     uploadIds: [],
     after: request.after,
     submission,
@@ -175,11 +180,43 @@ function withCompression(stages: StageSpec[], request: JobRequest): StageSpec[] 
   return compression ? stages.with(-1, { ...(stages.at(-1) as StageSpec), compression }) : stages;
 }
 
+/**
+ * Refuses options that do not go together. A `juice` reads no files, so it drops the options that its module has for
+ * those. A sample keeps no work, so it need not be cut for that.
+ */
+function withUsableOptions(stages: StageSpec[], { options: given, prefix, append }: JobRequest): StageSpec[] {
+  if (given.rejects !== undefined && stages.every(({ options }) => options.skipBad === undefined))
+    throw new UsageError('--rejects says where --skip-bad lists what it sets aside. Add --skip-bad N.');
+  const without = (...names: (keyof JobOptions)[]): StageSpec[] =>
+    stages.map((stage) => {
+      const options = { ...stage.options };
+      for (const name of names) delete options[name];
+      return { ...stage, options };
+    });
+  if (prefix !== undefined) return without('sample', 'rejects');
+  if (stages[0]?.options.sample === undefined) return stages;
+  if (append) {
+    throw new UsageError(
+      '--sample reads only a part of its sources, and --append would mark them as held. Leave out one of them.',
+    );
+  }
+  return without('incremental', 'resume');
+}
+
 /** A job that was translated from Hadoop's terms skips the names that Hadoop would. */
 export function listRulesOf(request: JobRequest, stages: StageSpec[] = []): ListRules {
   const { programs, options, output, ownOutput = output, logFolder, tmp, copies, listed } = request;
   const { exclude } = stages[0]?.options ?? options;
-  return { exclude, hasHadoopRule: 'stage' in programs, output: ownOutput, logFolder, tmp, copies, listed };
+  return {
+    exclude,
+    hasHadoopRule: 'stage' in programs,
+    output: ownOutput,
+    rejects: chosenRejectsOf(stages),
+    logFolder,
+    tmp,
+    copies,
+    listed,
+  };
 }
 
 export function openLocalOutput({
