@@ -6,7 +6,7 @@ import { Command } from 'commander';
 import { printable, shellWord } from '../../base/index.ts';
 import type { JobView } from '../../jobs/methods.ts';
 import { OPTION_NAMES, type JobOptions } from '../../jobs/options.ts';
-import { type FailedAttempt } from '../../jobs/report.ts';
+import type { FailedAttempt } from '../../jobs/report.ts';
 import { HIDDEN_VALUE, listRulesOf, type JobRequest } from '../../jobs/request.ts';
 import { MAX_COMMAND_CHARACTERS } from '../../jobs/spec.ts';
 import { ownOutputPatterns } from '../../storage/local-listing.ts';

@@ -10,6 +10,7 @@ import type { JobRequest } from '../../jobs/request.ts';
 import { needsCluster, parseLocation } from '../../storage/location.ts';
 import type { Invocation } from '../command-entry.ts';
 import { Interruption } from '../interruption.ts';
+import { isQuiet, printNote } from '../terminal.ts';
 import { JobDisplay } from './progress.ts';
 import { linesOf, resumeOwnJob } from './repeat-commands.ts';
 import { printOutcome } from './report.ts';
@@ -67,6 +68,9 @@ export async function runAndReport(
   isDetached: boolean = invocation.flags.detach ?? false,
 ): Promise<void> {
   const isOneTask = (request.isolation ?? request.rerun) !== undefined;
+  const { sample, resume, incremental } = request.options;
+  if (sample !== undefined && (resume || incremental) && !isQuiet(invocation.flags))
+    printNote('A sample neither reuses work nor keeps any, so all of it runs.');
   if (invocation.cluster !== undefined && isDetached && !isOneTask)
     return (await import('./cluster.ts')).submitAndDetach(invocation, request);
   const { backend, cluster } = invocation;

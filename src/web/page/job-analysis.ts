@@ -177,17 +177,23 @@ function slowNodesOf(phase: Phase): SlowNode[] {
     .map(({ node, nodeMedianMs }) => ({ node, nodeMedianMs, ratio: nodeMedianMs / usualMs }));
 }
 
+/** No option changes how the other phases, such as `copy`, share their work. */
+const SKEW_CAUSES: Partial<Record<Attempt['kind'], string>> = {
+  maple: 'One task reads the whole of a compressed file, so smaller files would help.',
+  juice: 'All of a key’s values go to one task, so a combiner or a finer key would help.',
+};
+
 function skewOf(
   { task, kind, durationMs, inputBytes = 0 }: Attempt,
   { medianBytes, medianMs = 0 }: Phase,
 ): Finding {
-  const cause =
-    kind === 'juice'
-      ? 'All of a key’s values go to one task, so a combiner or a finer key would help.'
-      : 'One task reads the whole of a compressed file, so smaller files would help.';
   const input = `${size(inputBytes)} of input against a median of ${size(medianBytes)}`;
   const time = `${times(durationMs / Math.max(1, medianMs))} the median time`;
-  return { title: 'Skew', task, text: `${task} has ${input}, and ${time}. ${cause}` };
+  return {
+    title: 'Skew',
+    task,
+    text: `${task} has ${input}, and ${time}. ${SKEW_CAUSES[kind] ?? ''}`.trimEnd(),
+  };
 }
 
 function* slownessFindings(phase: Phase): Generator<Finding> {

@@ -145,6 +145,10 @@ test('a usage error, a single task and a sample get no command', async () => {
   expect(await errorOf(`${JOB} --sample 3`, FILES)).not.toContain('--resume');
 });
 
+test('a sample says that it reuses nothing', async () => {
+  expect((await succeed(`${JOB} --sample 1 --resume`, FILES)).stderr).toContain('neither reuses work');
+});
+
 test('the rerun command of a job whose cuts kept work has moved meets the same failure', async () => {
   const folder = temporaryFolder({ 'in/a': 'one\n', 'in/b': 'two\n', map: PICKY });
   const job = 'maplejuice run --maple map in --incremental --attempts 1';

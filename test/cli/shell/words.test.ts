@@ -19,13 +19,13 @@ test.each([
   expect(splitLine(line)).toEqual(words);
 });
 
-test('a word that a command prints for a shell is read back as it was', () => {
+test('a word that a command prints for a shell is read back as it was', async () => {
   const word = fc.string({ unit: fc.constantFrom(...`a $'"\\x0\n\t\x1b\u0085é#~|`) });
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(word), (words) => {
       expect(splitLine(['run', ...words].map(shellWord).join(' '))).toEqual(['run', ...words]);
     }),
-    { seed: 18 },
+    { seed: 1 },
   );
 });
 
@@ -57,6 +57,8 @@ test('Tab offers commands, options and paths, but no command that a console refu
   expect(await offers('help lea')).toEqual(['leave ']);
   expect(await offers('')).not.toContain('node ');
   expect(await offers('grep --ign')).toEqual(['--ignore-case ']);
+  expect(await offers('streaming --res')).toEqual(['--resume ']);
+  expect(await offers('maple --inc')).toEqual(['--incremental ']);
   expect(await offers(`run sort ${folder}/`)).toEqual([`${folder}/my\\ books/`, `${folder}/my\\ list `]);
   expect(await offers(`run sort ${folder}/my\\ b`)).toEqual([`${folder}/my\\ books/`]);
 });

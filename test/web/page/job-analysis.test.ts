@@ -92,6 +92,11 @@ test('waiting, idle threads and spills are named', () => {
   expect(named.map((sentence) => sentence.split(':')[0])).toEqual(['Queue', 'Idle threads', 'Spills']);
 });
 
+test('a resumed job is not blamed for the threads that its last tasks left idle', () => {
+  const totals = { threads: 48, spills: 0, reusedTasks: 90, reuse: { resumed: 'job-0001' } };
+  expect(findings(() => [{ endedMs: 4000 }], { totals })).toEqual([]);
+});
+
 test('every attempt gets one bar, within its node’s band, and no two overlap', async () => {
   const attempt = fc.record({
     node: fc.constantFrom('a', 'b', 'c'),
