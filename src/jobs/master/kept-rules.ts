@@ -6,7 +6,7 @@ import { sizeInChecksum } from '../../workers/files.ts';
 import { itemsOfCommit, type TaskCommit } from '../attempts.ts';
 import type { KeptEntry, KeptListing, KeptTotals } from '../kept/listing.ts';
 import { endOf, indexByName, startOf, type KeptPiece } from '../kept/overlay.ts';
-import { KEPT_MS, RELEASE, isFirstMaple, isSameInput, type KeptInput } from '../kept/work.ts';
+import { KEPT_MS, RELEASE, isFirstMaple, isSameInput } from '../kept/work.ts';
 import {
   ITEMS_PER_TASK,
   MAX_KEPT_ITEMS,
@@ -124,20 +124,24 @@ function covers(pieces: KeptPiece[], piece: KeptPiece): boolean {
   return pieces.length > 0 && reached >= endOf(piece);
 }
 
-/** Only work that was made after the task's last use counts, since a job that had both chose the task. */
+/** Some of the work that replaces it must have come after its last use, since a job that had both has chosen it. */
 function* isSuperseded(task: KeptTaskEntry, index: ReadonlyMap<string, KeptPiece[]>): Steps<boolean> {
   const hasUnits = task.outcome.result.units !== undefined;
+  const madeMsOf = (piece: KeptPiece): number => (piece.task as KeptTaskEntry).madeMs;
+  const isSinceUse = (piece: KeptPiece): boolean => madeMsOf(piece) > task.usedMs;
   let isAllReplaced = true;
+  let isPassedOver = false;
   for (const [at, input] of task.inputs.entries()) {
     const namesakes = index.get(input.name) ?? [];
-    const later = namesakes.filter((piece) => (piece.task as KeptTaskEntry).madeMs > task.usedMs);
-    const hasChanged = later.some((piece) => !isSameInput(input, piece.task.inputs[piece.at] as KeptInput));
+    const later = namesakes.filter((piece) => madeMsOf(piece) > task.madeMs);
+    const changed = later.filter((piece) => !isSameInput(input, piece.task.inputs[piece.at]));
     const alike = later.filter((piece) => piece.task.form === task.form);
-    if (hasChanged && !hasUnits) return true;
-    isAllReplaced &&= hasChanged || covers(alike, { task, at, firstRun: 0 });
-    yield namesakes.length;
+    if (!hasUnits && changed.some(isSinceUse)) return true;
+    isAllReplaced &&= changed.length > 0 || covers(alike, { task, at, firstRun: 0 });
+    isPassedOver ||= later.some(isSinceUse);
+    yield 1 + namesakes.length;
   }
-  return isAllReplaced;
+  return isAllReplaced && isPassedOver;
 }
 
 /** The tasks whose inputs have changed since, or have been mapped again. */
@@ -146,8 +150,8 @@ export function* supersededIn({ tasks }: KeptTable): Steps<Kept[]> {
   for (const own of Map.groupBy(tasks.values(), ({ recipe }) => recipe).values()) {
     const lastMadeMs = own.reduce((latest, { madeMs }) => Math.max(latest, madeMs), 0);
     const older = own.filter(({ usedMs }) => usedMs < lastMadeMs);
-    const firstUsedMs = older.reduce((earliest, { usedMs }) => Math.min(earliest, usedMs), Infinity);
-    const index = yield* indexByName(own.filter(({ madeMs }) => madeMs > firstUsedMs));
+    const firstMadeMs = older.reduce((earliest, { madeMs }) => Math.min(earliest, madeMs), Infinity);
+    const index = yield* indexByName(own.filter(({ madeMs }) => madeMs > firstMadeMs));
     for (const task of older) if (yield* isSuperseded(task, index)) superseded.push(task);
   }
   return superseded;

@@ -4,7 +4,7 @@
 
 import { KIB, type Steps } from '../../base/index.ts';
 import { slicesOf } from '../../sdfs/batches.ts';
-import { slicesOfCommits, type TaskCommit } from '../attempts.ts';
+import { itemsOfCommit, slicesOfCommits, type TaskCommit } from '../attempts.ts';
 import type { JobCommand } from './state.ts';
 
 /** A UTF-16 unit of JSON takes at most three bytes when it is quoted again, and an entry may have 1 MiB. */
@@ -27,18 +27,29 @@ function isRecord(value: unknown): value is Record<string, unknown> {
  */
 export function takeLongLists<Value>(value: Value, isCommits = false): { rest: Value; parts: ListPart[] } {
   const parts: ListPart[] = [];
+  const stripCommits = (commits: TaskCommit[], path: string[]): unknown[] => {
+    const partCount = parts.length;
+    const short = commits.map((commit, index) =>
+      itemsOfCommit(commit) > ITEMS_PER_PART
+        ? (strip(commit, [...path, String(index)]) as TaskCommit)
+        : commit,
+    );
+    const slices = slicesOfCommits(short);
+    if (slices.length <= 1) return short;
+    // The commits must be back in their list before their own parts can be put into them.
+    parts.splice(partCount, 0, ...slices.map((items) => ({ path, items })));
+    return [];
+  };
   const strip = (field: unknown, path: string[]): unknown => {
     if (isRecord(field))
       return Object.fromEntries(
         Object.entries(field).map(([key, each]) => [key, strip(each, [...path, key])]),
       );
     if (!Array.isArray(field)) return field;
-    const hasCommits = path.length === 0 ? isCommits : path.at(-1) === 'commits';
-    const isLong = field.length > ITEMS_PER_PART;
-    if (!hasCommits && !isLong) return field;
-    if (hasCommits && !isLong) return field.map((commit, index) => strip(commit, [...path, String(index)]));
-    for (const items of hasCommits ? slicesOfCommits(field as TaskCommit[]) : slicesOf(field, ITEMS_PER_PART))
-      parts.push({ path, items });
+    if (path.length === 0 ? isCommits : path.at(-1) === 'commits')
+      return stripCommits(field as TaskCommit[], path);
+    if (field.length <= ITEMS_PER_PART) return field;
+    for (const items of slicesOf(field, ITEMS_PER_PART)) parts.push({ path, items });
     return [];
   };
   return { rest: strip(value, []) as Value, parts };
