@@ -195,6 +195,12 @@ export const findWriters = defineMethod<Writer[][]>()(
   z.object({ sources: z.array(z.string()) }),
 );
 
+/** The unfinished jobs whose outputs a job with these inputs would read. */
+export const findInputWriters = defineMethod<string[]>()(
+  'jobs.find-input-writers',
+  z.object({ sources: z.array(z.string()), mayBePrefixes: z.boolean(), ownOutput: z.string().optional() }),
+);
+
 /** Oldest first: those that are remembered, those that run, and the queue. */
 export const listJobs = defineMethod<JobHeading[]>()('jobs.list', z.object({}));
 

@@ -184,7 +184,10 @@ function withCompression(stages: StageSpec[], request: JobRequest): StageSpec[] 
  * Refuses options that do not go together. A `juice` reads no files, so it drops the options that its module has for
  * those. A sample keeps no work, so it need not be cut for that.
  */
-function withUsableOptions(stages: StageSpec[], { options: given, prefix, append }: JobRequest): StageSpec[] {
+function withUsableOptions(
+  stages: StageSpec[],
+  { options: given, programs, append }: JobRequest,
+): StageSpec[] {
   if (given.rejects !== undefined && stages.every(({ options }) => options.skipBad === undefined))
     throw new UsageError('--rejects says where --skip-bad lists what it sets aside. Add --skip-bad N.');
   const without = (...names: (keyof JobOptions)[]): StageSpec[] =>
@@ -193,7 +196,7 @@ function withUsableOptions(stages: StageSpec[], { options: given, prefix, append
       for (const name of names) delete options[name];
       return { ...stage, options };
     });
-  if (prefix !== undefined) return without('sample', 'rejects');
+  if ('command' in programs && programs.command === 'juice') return without('sample', 'rejects');
   if (stages[0]?.options.sample === undefined) return stages;
   if (append) {
     throw new UsageError(

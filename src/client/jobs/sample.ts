@@ -1,11 +1,11 @@
 // Takes the sample of a cluster's job on the client, so that no more of a local input is uploaded than the job reads.
 
-import { findWriters } from '../../jobs/methods.ts';
+import { OperationError, UsageError } from '../../base/index.ts';
+import { findInputWriters, jobIdOf } from '../../jobs/methods.ts';
 import { makesPrefix, type JobRequest } from '../../jobs/request.ts';
 import { sampleOf } from '../../jobs/sample.ts';
 import type { FileInputs } from '../../jobs/spec.ts';
 import type { StageSpec } from '../../jobs/stages.ts';
-import { OperationError, UsageError } from '../../base/index.ts';
 import { isRpcError } from '../../net/method.ts';
 import { sourceFiles } from '../../sdfs/batches.ts';
 import type { Skips } from '../../sdfs/input-rule.ts';
@@ -25,23 +25,19 @@ export interface SampledInputs {
   scratchFolder: string;
 }
 
-/** The name below which all that a source stands for lies, as far as that can be told without listing it. */
-function fixedPartOf({ path }: Location): string {
-  return path.replace(/(^|\/)[^/]*[*?[{\\].*$/s, '');
-}
-
 /** The master would hold the job back for these, but its sample is taken before the master sees it. */
-async function waitForEarlierJobs(request: JobRequest, context: ClusterContext): Promise<void> {
+async function waitForEarlierJobs(
+  request: JobRequest,
+  { rule }: FileInputs<Location>,
+  context: ClusterContext,
+): Promise<void> {
   const { cluster, listener, signal } = context;
-  const sources = request.inputs.filter(needsCluster).map(fixedPartOf);
+  const sources = request.inputs.filter(needsCluster).map(({ path }) => path);
   if (sources.length === 0) return;
-  const writers = (await cluster.call(findWriters, { sources }, { signal })).flat();
-  const ids = [
-    ...(request.after ?? []),
-    ...writers.filter(({ name }) => name !== request.output.path).map(({ job }) => job),
-  ];
-  for (const id of new Set(ids)) {
-    listener.noted?.(`The sample is taken once job ${id.replace(/^job-0*/, '')} has ended.`);
+  const query = { sources, mayBePrefixes: makesPrefix(request), ownOutput: rule?.output };
+  const writers = await cluster.call(findInputWriters, query, { signal });
+  for (const id of new Set([...(request.after ?? []).map(jobIdOf), ...writers])) {
+    listener.noted?.(`The sample is taken once ${id} has ended.`);
     const { state } = await waitForJob(cluster, id, {
       signal,
       intervalMs: WAIT_INTERVAL_MS,
@@ -85,6 +81,6 @@ export async function sampleForCluster(
   sampled: SampledInputs,
   context: ClusterContext,
 ): Promise<SourceFile[]> {
-  await waitForEarlierJobs(request, context);
+  await waitForEarlierJobs(request, sampled.inputs, context);
   return sampleOf(filesOf(request, sampled, context), { ...sampled, ...context });
 }

@@ -39,6 +39,7 @@ import {
   type JobRecord,
   type JobTable,
 } from './state.ts';
+import { inputWritersOf } from './waits.ts';
 
 /** The refusals that a user mends by changing the command. */
 const USAGE_REFUSALS = ['bad-name', 'name-taken', 'not-found'];
@@ -114,6 +115,10 @@ class JobService {
     node.handleOnMaster(methods.findWriters, async ({ sources }) => {
       await node.confirmMaster();
       return sources.map((source) => writersOf(node.table, source));
+    });
+    node.handleOnMaster(methods.findInputWriters, async ({ sources, mayBePrefixes, ownOutput }) => {
+      await node.confirmMaster();
+      return inputWritersOf(node.table, sources, mayBePrefixes, ownOutput);
     });
     node.handleOnMaster(methods.listJobs, async () => {
       await node.confirmMaster();

@@ -153,6 +153,20 @@ export function findWaits(table: JobTable, spec: JobSpec, id?: string): Wait[] {
   return waits;
 }
 
+/** The unfinished jobs whose outputs these sources would stand for. */
+export function inputWritersOf(
+  table: JobTable,
+  sources: string[],
+  mayBePrefixes: boolean,
+  ownOutput: string | undefined,
+): string[] {
+  const [own] = unlessBadName(() => ownOutput && folderName(ownOutput));
+  const read = readOfSources(sources, mayBePrefixes, own);
+  return [...table.running.values(), ...table.queued.values()]
+    .filter(({ spec }) => namesOf(spec).writes.some((write) => read(write) === 'reads it'))
+    .map(({ id }) => id);
+}
+
 interface KnownWaits {
   readonly all: Wait[];
   /** How many of them are for jobs that have not ended. */

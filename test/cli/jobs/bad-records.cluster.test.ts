@@ -18,7 +18,11 @@ const { cluster, shell, ok } = sharedCluster(
   'maplejuice putdir in in; maplejuice put long.txt long.txt',
 );
 
-const placesUnder = (folder: string) => [`${folder}/a.txt:2:bad 1`, `${folder}/b.gz`, `${folder}/c.txt:1:bad 2`];
+const placesUnder = (folder: string) => [
+  `${folder}/a.txt:2:bad 1`,
+  `${folder}/b.gz`,
+  `${folder}/c.txt:1:bad 2`,
+];
 const jsonOf = async (line: string) => JSON.parse((await shell(line)).stdout) as Record<string, unknown>;
 
 test('a detached job lists its rejects beside its output in SDFS, and the next run removes them', async () => {
@@ -75,7 +79,9 @@ test('a failure names the damaged files of every task, which --skip-bad then set
 });
 
 test('a sample spans SDFS and local inputs, and uploads only what it reads', async () => {
-  const summary = await jsonOf('maplejuice run --maple cat --juices 0 sdfs:in/a.txt long.txt --sample 4 -o few --json');
+  const summary = await jsonOf(
+    'maplejuice run --maple cat --juices 0 sdfs:in/a.txt long.txt --sample 4 -o few --json',
+  );
   expect(summary.sample).toBe(4);
   expect(summary.inputBytes).toBeLessThan(100);
   expect((await ok('cat few')).stdout).toBe('a\nbad 1\n0\n1\n');
@@ -93,7 +99,8 @@ test('maple takes a sample, but does not append one', async () => {
 });
 
 test('a sample is taken after the job that writes its input', async () => {
-  const { stdout } = await ok(`maplejuice run --maple '${gatedMaple(`${cluster.folder}/gate2`)}' in/a.txt -o sdfs:later --detach >&2
+  const { stdout } =
+    await ok(`maplejuice run --maple '${gatedMaple(`${cluster.folder}/gate2`)}' in/a.txt -o sdfs:later --detach >&2
     maplejuice run sort sdfs:later --sample 1 2> >(read -r; touch gate2; cat >&2)`);
   expect(stdout).toBe('a\n');
 });

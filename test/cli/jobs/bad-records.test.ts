@@ -81,7 +81,9 @@ test.each([
 
 test("Spark refuses a module's option by its name", async () => {
   const files = { a: 'a\n', 'm.mjs': `${PICKY['picky.mjs']}\nexport const options = { sample: 3 };` };
-  expect(await usageErrorOf('maplejuice run m.mjs a --engine spark', files)).toContain("module's option sample");
+  expect(await usageErrorOf('maplejuice run m.mjs a --engine spark', files)).toContain(
+    "module's option sample",
+  );
 });
 
 test('a failure names the damaged files of every task, without running the program on them', async () => {
@@ -94,6 +96,8 @@ test('a failure names the damaged files of every task, without running the progr
   expect(report.damagedFiles.map(({ file }) => file)).toEqual(['shards/2.gz', 'shards/4.gz', 'shards/6.gz']);
   expect(report.error).toContain('pass --skip-bad 3');
   expect(read(folder, 'starts').length).toBeLessThanOrEqual(2);
-  expect(await errorOf(run, folder)).toMatch(/files: +shards\/2.gz: .*\n +shards\/4.gz: .*\n +shards\/6.gz: /);
+  expect(await errorOf(run, folder)).toMatch(
+    /files: +shards\/2.gz: .*\n +shards\/4.gz: .*\n +shards\/6.gz: /,
+  );
   expect((await succeed(`${run} --skip-bad 3`, folder)).stdout).toBe('five\none\nthree\n');
 });
