@@ -117,6 +117,12 @@ const MIN_MERGED_BLOCKS = 256;
 const FEW_RANGES = 128;
 const FINE_RANGE_BYTES = 256 * KIB;
 
+/**
+ * An incremental job may have a run for each input file. A small run's index is too coarse for even ranges, and each juice
+ * task would need an extra pass for more runs than this. So they are merged once, for all the juice tasks.
+ */
+const MANY_RUNS = 512;
+
 /** What a task of a `partition` phase does with its group of runs. It is one of `groupCount` tasks. */
 type GroupWork = (group: Run[], groupCount: number) => Omit<JuiceTask, 'kind' | 'settings' | 'partition'>;
 
@@ -146,6 +152,10 @@ function sizeOfTask(task: Task): number {
 
 export function runsOf(results: TaskResult[]): Run[] {
   return results.flatMap((result) => result.runs ?? []);
+}
+
+function areManyAndSmall(runs: Run[]): boolean {
+  return runs.length > MANY_RUNS && sizeOf(runs) < runs.length * FINE_RANGE_BYTES;
 }
 
 function foldOf(program: Program | undefined): Fold | undefined {
@@ -477,7 +487,10 @@ class StagePlanner {
   *#ranges(runs: Run[], hashPartitions: number): Plan<Partition[]> {
     const countOf = (source: Run[]): number => hashPartitions || this.#rangeCount(source);
     const count = countOf(runs);
-    if (runs.length <= this.#mostRuns(count, sizeOf(runs))) {
+    const needsMerge =
+      runs.length > this.#mostRuns(count, sizeOf(runs)) ||
+      (this.#isIncremental && count > 1 && areManyAndSmall(runs));
+    if (!needsMerge) {
       const partitions = yield* this.#cutRanges(runs, count);
       // Ranges start at the keys in the runs' indexes. If those were too few, a merge makes a finer index.
       const mayHaveMoreKeys = count > FEW_RANGES && sizeOf(runs) < count * FINE_RANGE_BYTES;

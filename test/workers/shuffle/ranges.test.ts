@@ -62,6 +62,19 @@ test.each([
   },
 );
 
+test('the keys of an incremental job on hundreds of small files are shared evenly', async () => {
+  const fileOf = (file: number): string =>
+    joinLines(Array.from({ length: 64 }, (_, index) => `${100 + index}-${(file * 7919) % 1000}`));
+  let sizes: number[] = [];
+  await runJob({
+    files: Array.from({ length: 520 }, (_, file) => fileOf(file)),
+    stage: { maple: { kind: 'command', command: 'exec cat' }, options: { incremental: true, juices: 8 } },
+    afterPhase: (_phase, results) => (sizes = results.map(({ lines }) => lines?.end ?? 0)),
+  });
+  expect(sizes).toHaveLength(8);
+  expect(Math.max(...sizes) / Math.min(...sizes)).toBeLessThan(1.2);
+});
+
 test('ranges are even when the runs outnumber the samples', async () => {
   await inFolder((folder) => {
     const attempt = attemptIn(folder);
