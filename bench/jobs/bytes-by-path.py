@@ -10,6 +10,6 @@ with open(os.environ["MAPPED"], "a") as mapped:
 for line in sys.stdin:
     try:
         time, method, path, status, size = line.split()
-        print(f"{path}\t{int(size)}")
+        sys.stdout.write(f"{path}\t{int(size)}\n")
     except ValueError:
         raise
