@@ -14,7 +14,11 @@ import { fileVersionOf, unknownVersion } from './file-version.ts';
 /** Past these limits the state of what was left out counts as unknown, so the work is done again. */
 const MAX_FOLDER_ENTRIES = 10_000;
 const MAX_SCRIPTS = 1000;
-const MAX_SCRIPT_BYTES = 8 * MIB;
+const MAX_SEARCHED_FOLDERS = 1000;
+
+/** A longer script is a generated one. It is only searched for names, as a compiled program is. */
+const MAX_SCRIPT_BYTES = MIB;
+const MAX_SEARCHED_BYTES = 16 * MIB;
 
 export const CODE_FILE =
   /\.(?:py|[cm]?[jt]s|rb|p[lm]|(?:ba|z|k)?sh|awk|sed|jq|r|lua|php|jl|tcl|so|node|wasm|jar)$/i;
@@ -26,6 +30,8 @@ const NAME = /[\p{L}\p{N}_]+(?:[.-][\p{L}\p{N}_]+)*/gu;
 const IMPORT_LINE =
   /^.*(?:import|require|\b(?:source|use|load|include|dofile|from)\b|sys\.path)(?:.*\\\n)*(?:.*\([^()]{0,2000}\)|.*)/gm;
 const PATH_IN_TEXT = /(?<=["'])(?:file:\/\/)?\.{0,2}\/[^"'\n]{1,1000}|(?:~|\$\{?HOME\}?|\.\.?)?\/[\w.@+/-]+/g;
+/** A script that has one of these may import from any folder that it names. */
+const EXTENDS_SEARCH = /sys\.path|PYTHONPATH|from \.\.|use lib|LOAD_PATH|@INC/;
 const GLOB_MARK = /[*?[{]/;
 
 const DEVICES = /^\/(?:dev|proc|sys)(?:\/|$)/;
@@ -92,7 +98,8 @@ export class Dependencies {
   readonly #scripts = new Set<string>();
   readonly #programs = new Set<string>();
   readonly #written: Set<string>;
-  readonly #binaries: Buffer[] = [];
+  /** The bytes of compiled and generated programs, by path. */
+  readonly #binaries = new Map<string, Buffer>();
   #hasUnreadScripts = false;
   #runsUserCode = false;
 
@@ -120,7 +127,7 @@ export class Dependencies {
       this.#hasUnreadScripts ||
       IMPLICIT_VARIABLE.test(name) ||
       this.#names.has(name.replace(/^BASH_FUNC_(.*)%%$/, '$1')) ||
-      this.#binaries.some((bytes) => bytes.includes(name));
+      this.#binaries.values().some((bytes) => bytes.includes(name));
     return Object.keys(this.#runsUserCode ? inherited : {})
       .filter((name) => !Object.hasOwn(given, name) && !OWN_VARIABLE.test(name) && matters(name))
       .sort()
@@ -133,6 +140,7 @@ export class Dependencies {
     return (
       this.#hasUnreadScripts ||
       this.#isMentioned(path) ||
+      this.#binaries.entries().some(([other, bytes]) => other !== path && bytes.includes(name)) ||
       this.#patterns.values().some((pattern) => matchesGlob(name, pattern))
     );
   }
@@ -279,40 +287,58 @@ export class Dependencies {
     }
     this.#scripts.add(path);
     const bytes = unlessUnreadable(() =>
-      sizeBytes > MAX_SCRIPT_BYTES ? readHead(path, MAX_SCRIPT_BYTES) : readFileSync(path),
+      sizeBytes > MAX_SEARCHED_BYTES ? readHead(path, MAX_SEARCHED_BYTES) : readFileSync(path),
     );
     if (bytes === undefined) return;
-    if (bytes.subarray(0, 1024).includes(0)) {
-      if (isShipped) this.#binaries.push(bytes);
+    if (bytes.length > MAX_SCRIPT_BYTES || bytes.subarray(0, 1024).includes(0)) {
+      if (isShipped || !bytes.includes(0)) this.#binaries.set(path, bytes);
       return;
     }
     const text = bytes.toString();
     this.#noteNames(this.#names, text, path);
     this.#noteImports(text, path);
     this.#search(dirname(path));
-    if (!isShipped && /sys\.path|from \.\./.test(text)) this.#search(dirname(dirname(path)));
+    const isShell = SHELL_SCRIPT.test(text) || /\.(?:ba)?sh$/.test(path);
+    this.#addPathsInScript(path, text, isShell);
+    const reader = new CommandReader(this.#variables);
+    if (isShell) reader.addCommand(text);
+    const interpreter = /^#!(.*)/.exec(text)?.[1]?.trim().split(/\s+/) ?? [];
+    for (const word of [...interpreter, ...reader.words.started]) this.#addStarted(word);
+  }
+
+  #addPathsInScript(script: string, text: string, isShell: boolean): void {
+    const folder = dirname(script);
+    const isShipped = this.#isInBundle(script);
+    const extendsSearch = EXTENDS_SEARCH.test(text);
+    if (extendsSearch) {
+      this.#noteNames(this.#imports, text.match(/["'][\w./-]+["']/g)?.join() ?? '', script);
+      if (!isShipped) this.#addImported(dirname(folder));
+    }
     const home = this.#variables.values.HOME ?? '';
     for (const named of new Set(text.match(PATH_IN_TEXT))) {
       const plain = named.replace(/^file:\/\//, '').replace(/^(?:~|\$\{?HOME\}?)/, () => home);
-      if (isAbsolute(plain) || !isShipped) this.#addImported(resolve(dirname(path), plain));
+      const mayBeCode =
+        isShell || extendsSearch || CODE_FILE.test(plain) || this.#imports.has(basename(plain));
+      if (!mayBeCode) continue;
+      if (isAbsolute(plain)) this.#addImported(resolve(plain));
+      // What looks absolute may follow the script's own folder, as in `$(dirname $0)/lib.sh`.
+      if (!isShipped) this.#addImported(resolve(join(folder, plain)));
     }
-    const reader = new CommandReader(this.#variables);
-    if (SHELL_SCRIPT.test(text) || /\.(?:ba)?sh$/.test(path)) reader.addCommand(text);
-    const interpreter = /^#!(.*)/.exec(text)?.[1]?.trim().split(/\s+/) ?? [];
-    for (const word of [...interpreter, ...reader.words.started]) this.#addStarted(word);
   }
 
   /** A script may write to any path that it has, so only code and the folders that may hold some are taken. */
   #addImported(path: string): void {
     const stats = DEVICES.test(path) ? undefined : statsOf(path);
-    if (stats?.isDirectory()) this.#search(path);
-    else if (stats === undefined) this.#searchFor(path);
+    if (stats === undefined) this.#searchFor(path);
+    else if (stats.isDirectory() && !this.#isGeneral(path)) this.#search(path);
     else if (stats.isFile() && this.#mayBeImported(path)) this.#addFile(path, stats);
   }
 
   /** An import may leave out its file's extension. */
   #searchFor(path: string): void {
-    if (this.#imports.has(basename(path)) && statsOf(dirname(path))) this.#search(dirname(path));
+    if (!this.#imports.has(basename(path))) return;
+    for (const extension of ['.js', '.cjs', '.rb', '.lua'])
+      if (statsOf(path + extension)) this.#addImported(path + extension);
   }
 
   #mayBeImported(path: string): boolean {
@@ -324,7 +350,15 @@ export class Dependencies {
   #search(folder: string): void {
     if (this.#searched.has(folder) || DEVICES.test(folder) || INSTALLED.test(folder) || folder === '/')
       return;
-    this.#searched.set(folder, new Set(unlessUnreadable(() => readdirSync(folder))));
+    if (this.#searched.size < MAX_SEARCHED_FOLDERS) {
+      const names = unlessUnreadable(() => readdirSync(folder)) ?? [];
+      const mayBeCode = (name: string): boolean => CODE_FILE.test(name) || /^[^.]+(?:\.json)?$/.test(name);
+      this.#searched.set(folder, new Set(names.filter(mayBeCode)));
+    } else if (this.#isInBundle(folder)) {
+      this.#hasUnreadScripts = true;
+    } else {
+      this.outside.set(folder, [unknownVersion()]);
+    }
   }
 
   /** Returns whether it has found more, in which case there may be new names and folders to try. */
@@ -335,6 +369,8 @@ export class Dependencies {
       for (const name of names) {
         const path = `${folder}${sep}${name}`;
         if (!this.#isMentioned(path) && !(isPackage && FOLDER_MAIN.test(name))) continue;
+        // A common word such as `data` must not lead the search through the user's whole disk.
+        if (!this.#imports.has(name) && !this.#isInBundle(path) && statsOf(path)?.isDirectory()) continue;
         names.delete(name);
         hasFound = true;
         this.#addImported(path);
@@ -345,7 +381,7 @@ export class Dependencies {
 
   #noteImports(text: string, script: string): void {
     // The line of a minified script is too long for the pattern, which takes quadratic time.
-    const lines = text.replace(/.{500}(?=.)/g, '$&\n');
+    const lines = text.replace(/^.{501,}/gm, (line) => line.replace(/.{1,500}/g, '$&\n'));
     for (const [line] of lines.matchAll(IMPORT_LINE)) this.#noteNames(this.#imports, line, script);
   }
 

@@ -15,6 +15,7 @@ import type { Scratch } from '../scratch.ts';
 import { firstStageOf, wholeJobOptions, type JobSpec } from '../spec.ts';
 import { costOf, cutPieces, maplesForCost, type Position } from '../splits.ts';
 import { isIncremental } from '../stages.ts';
+import { mayResume } from './changes.ts';
 import {
   PRIVATE_FOLDER,
   copyPrivately,
@@ -302,9 +303,10 @@ export class LocalKeeper implements Keeper, LinkHolder {
     const sharesWork = isIncremental(this.#spec.stages);
     if (!this.#isResuming && !sharesWork) return undefined;
     const store = sharesWork ? this.#store : undefined;
+    const resumable = withJobs(runs).filter(({ keys }) => mayResume(keys, this.#keys));
     return {
       keys: this.#keys,
-      resumed: this.#isResuming ? (jobToResume(withJobs(runs)) ?? null) : undefined,
+      resumed: this.#isResuming ? (jobToResume(resumable) ?? null) : undefined,
       otherJobs: () =>
         withJobs(this.#store?.runs().slice(-MAX_JOBS_COMPARED) ?? [])
           .map(({ keys }) => keys)

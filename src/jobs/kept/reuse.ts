@@ -10,7 +10,7 @@ import type { TaskCommit } from '../attempts.ts';
 import type { Division, SteppedPlan } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
 import type { StageSpec } from '../stages.ts';
-import { changedPrograms, differenceFrom, mayResume } from './changes.ts';
+import { changedPrograms, differenceFrom } from './changes.ts';
 import { divideAnew } from './fitting.ts';
 import { GapPlanner } from './gaps.ts';
 import { hasSameInputs, takeOver } from './take-over.ts';
@@ -74,8 +74,6 @@ export async function findReuse(
     const division = await io.run(divideAnew(planning));
     return division && { division, commits: [], freedBelow: 0 };
   }
-  if (offer.resumed && !mayResume(offer.resumed.keys, offer.keys))
-    return findReuse(planning, { ...offer, resumed: null }, io);
   const { commits = [], freedBelow = 0 } = offer.resumed ?? {};
   const freed = commits.filter((commit) => commit.phase < freedBelow && !isFirstMaple(commit));
   const lost = new Set(freed.map(({ attempt }) => attempt.id));

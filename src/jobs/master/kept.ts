@@ -3,6 +3,7 @@
 import { filterInSteps, mapInSteps, type Steps } from '../../base/index.ts';
 import { outputPathOf, withOutputPath } from '../../workers/results.ts';
 import { slicesOfCommits, type TaskCommit } from '../attempts.ts';
+import { mayResume } from '../kept/changes.ts';
 import { findReuse, type Offer, type Planning, type ReuseIo } from '../kept/reuse.ts';
 import { RELEASE, jobToResume, keptTasksOf, recipeIdOf } from '../kept/work.ts';
 import { localLocator, parseLocator } from '../locators.ts';
@@ -20,9 +21,11 @@ export interface HolderIo extends Pick<ReuseIo, 'run'> {
 
 /** The keys cover the user's name too, but they come from the client. */
 function triesToResume(kept: KeptTable, spec: JobSpec): KeptJobEntry[] {
-  if (!wholeJobOptions(spec).resume) return [];
-  const { user = '' } = spec.submission ?? {};
-  return kept.triesOf(spec).filter((job) => job.release === RELEASE && job.user === user);
+  const { keys, submission: { user = '' } = {} } = spec;
+  if (keys === undefined || !wholeJobOptions(spec).resume) return [];
+  return kept
+    .triesOf(spec)
+    .filter((job) => job.release === RELEASE && job.user === user && mayResume(job.keys, keys));
 }
 
 function* offerFor(kept: KeptTable, spec: JobSpec, tries: KeptJobEntry[]): Steps<Offer | undefined> {

@@ -226,6 +226,17 @@ describe('the recipe, for files outside the bundle', () => {
       expect(await project.keepsMaples(job, `app/${name}`), name).toBe(true);
   });
 
+  test('follows a folder that a script imports from, and none that it only has a word for', async () => {
+    const project = new Project({
+      'app/map.py': 'import sys\nLIB = join(HERE, "lib")\nsys.path.append(LIB)\nimport words\nprint(data)',
+      'app/lib/words.py': '',
+      'app/data/words.py': '',
+    });
+    const job = { maple: 'python3 @/app/map.py' };
+    expect(await project.keepsMaples(job, 'app/lib/words.py')).toBe(false);
+    expect(await project.keepsMaples(job, 'app/data/words.py')).toBe(true);
+  });
+
   test('covers code that a shipped program loads from outside the bundle', async () => {
     const project = new Project({
       'job.mjs': `import 'file://@/lib/a.mjs'; export function maple() {}`,
@@ -245,7 +256,9 @@ describe('the recipe, for files outside the bundle', () => {
     const preloading = { maple: 'node', env: { NODE_OPTIONS: '--import @/lib/a.mjs' } };
     expect(await project.keepsMaples(preloading, 'shared/b.mjs')).toBe(false);
   });
+});
 
+describe('the recipe, for installed programs', () => {
   test('covers a program on the PATH and an interpreter, except on a cluster', async () => {
     const project = new Project({
       'bin/tool': SCRIPT,
