@@ -2,7 +2,7 @@
 
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { describeBar } from '../../../src/cli/progress-bar.ts';
 import { startMaplejuice } from '../../support/command.ts';
 import { temporaryFolder } from '../../support/folders.ts';
@@ -166,7 +166,8 @@ test('a failure on a known line names --skip-bad, and one in a juice does not', 
 });
 
 test('the progress bar takes its speed and the time left from the bytes that were read', () => {
-  using _now = vi.spyOn(performance, 'now').mockReturnValue(1000);
+  const clock = vi.spyOn(performance, 'now').mockReturnValue(1000);
+  onTestFinished(() => clock.mockRestore());
   const progress = { label: 'maple', doneBytes: 910, totalBytes: 1000, reusedBytes: 900, startedMs: 0 };
   expect(describeBar(progress)).toMatch(/91% {2}10 B\/s {2}9\.00 s left$/);
   expect(describeBar({ ...progress, doneBytes: 900 })).toMatch(/90%$/);
