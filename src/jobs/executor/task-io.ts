@@ -308,7 +308,7 @@ export class TaskIo {
     setInterval(() => void prune(), PRUNE_INTERVAL_MS).unref();
     serveRuns(router, this.#findLocalRun);
     router.handle(hasRuns, ({ outputs }) =>
-      Promise.all(outputs.map(({ attemptId, checksum }) => this.#keptRuns.has(attemptId, checksum))),
+      Promise.all(outputs.map(({ attemptId, checksum }) => this.#offerRun(attemptId, checksum))),
     );
     router.handle(dropRuns, ({ attemptIds }) => this.dropRuns(attemptIds));
     router.handle(measureRuns, () => this.#keptRuns.measure());
@@ -404,6 +404,12 @@ export class TaskIo {
   /** Returns the attempts whose runs the node has kept for this cluster. */
   async openKeptRuns(clusterId: string): Promise<string[]> {
     return (await this.#warnOnFailure(this.#keptRuns.open(clusterId))) ?? [];
+  }
+
+  /** The job that made the run has ended, and its scratch may be about to go. So only the kept name is served from now on. */
+  #offerRun(attemptId: string, checksum: string): Promise<boolean> {
+    this.#attempts.get(attemptId)?.localPaths.clear();
+    return this.#keptRuns.has(attemptId, checksum);
   }
 
   /** Returns how many of the attempts had kept runs. */
