@@ -170,6 +170,8 @@ export interface ClusterOverview {
   /** Whether this member has caught up with the Raft log since it started. */
   isCurrent: boolean;
   health: Health;
+  /** The size of all users' kept work. */
+  keptBytes: number;
   /** Oldest first. */
   jobs: JobHeading[];
   /** Events that concern members, masters and replicas, oldest first. */

@@ -5,6 +5,7 @@ import packageJson from '../../package.json' with { type: 'json' };
 import { formatCount, freeMemoryBytes, usableCores, usableMemoryBytes } from '../base/index.ts';
 import { readOverview, readVitals, type ClusterEvent, type LoopDelay } from '../client/cluster-methods.ts';
 import type { RunningExecutor } from '../jobs/executor/executor.ts';
+import { sizeOfKept } from '../jobs/master/kept-rules.ts';
 import { headingOf } from '../jobs/master/service.ts';
 import type { RunningSdfs } from '../sdfs/context.ts';
 import type { Health } from '../sdfs/methods.ts';
@@ -121,7 +122,8 @@ export function serveMonitoring(self: LocalMember, sdfs: RunningSdfs, executor: 
     memory: { totalBytes: usableMemoryBytes(), freeBytes: freeMemoryBytes() },
     loopDelay: loopDelay(),
   }));
-  self.router.handle(readOverview, () => {
+  self.router.handle(readOverview, async () => {
+    const keptBytes = await sizeOfKept(self.state.jobs.kept);
     const { term, commitIndex, appliedIndex, isCurrent } = self.status;
     return {
       term,
@@ -130,6 +132,7 @@ export function serveMonitoring(self: LocalMember, sdfs: RunningSdfs, executor: 
       unappliedEntries: Math.max(0, commitIndex - appliedIndex),
       isCurrent,
       health: sdfs.health(),
+      keptBytes,
       // Each open page asks every second, and the command lines of a full queue can take megabytes.
       jobs: [...self.state.jobs.jobs.values()].map(({ record }) => ({
         ...headingOf(self.state.jobs, record),

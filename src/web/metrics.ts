@@ -137,6 +137,7 @@ function clusterMetrics(
       'Size of those old versions, each counted once.',
       health.trash.sizeBytes,
     ],
+    ['maplejuice_cluster_kept_bytes', 'Work kept for --resume and --incremental.', overview.keptBytes],
     ['maplejuice_cluster_blocks', 'Blocks in SDFS.', health.blockCount],
     ['maplejuice_cluster_missing_blocks', 'Blocks that no live node holds.', health.missing],
     [

@@ -8,6 +8,7 @@ import { keepReading } from '../../src/sdfs/methods.ts';
 import type { TestNode } from '../support/cluster.ts';
 import { waitFor } from '../support/waiting.ts';
 import { JobCluster } from './gated-jobs.ts';
+import { keptRunsOn } from './kept-cluster.ts';
 
 const cluster = new JobCluster();
 
@@ -64,10 +65,13 @@ test("a stage's data goes once no stage reads it, and the rest at the job's end"
   await untilEachNodeHas(3);
   // The last stage's maple task has opened its own file of runs.
   await expect.poll(runFiles).toHaveLength(1);
+  // Only the first maple's runs are kept for a resume.
+  await expect.poll(() => keptRunsOn(...cluster.nodes)).toHaveLength(1);
 
   await cluster.ok(['delete', '--purge', 'in']);
   writeFileSync(gate, '');
   await job;
   expect(await untilEachNodeHas(2)).toContain(inputId);
+  await expect.poll(() => keptRunsOn(...cluster.nodes)).toEqual([]);
   expect((await cluster.ok(['cat', 'out'])).stdout).toBe(cluster.expected);
 });

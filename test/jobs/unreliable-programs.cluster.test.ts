@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { isRunning, waitFor } from '../support/waiting.ts';
 import { Gate, JobCluster, ONE_THREAD } from './gated-jobs.ts';
+import { expectClearingToFreeAll, keptOn } from './kept-cluster.ts';
 
 const cluster = new JobCluster();
 
@@ -56,7 +57,7 @@ test('a node on which the program always fails is avoided', async () => {
   expect(failed.length).toBeLessThanOrEqual(3);
 });
 
-test('a juice that fails or is cancelled leaves its input, and no output or scratch', async () => {
+test('a juice that fails or is cancelled leaves its input, and nothing else but kept work', async () => {
   const juice = (program: string) => ['juice', program, '6', 'keys', 'out', 'delete_input=1'];
   await cluster.ok(['maple', 'cat', '3', 'keys', 'in']);
   expect(await cluster.run(juice("awk '/^key99/ { exit 3 } 1'"))).toMatchObject({
@@ -69,6 +70,8 @@ test('a juice that fails or is cancelled leaves its input, and no output or scra
   await cluster.ok(['cancel', id]);
   expect((await cluster.job(id)).state).toBe('cancelled');
   await waitFor(() => cluster.hasNoScratch());
+  expect((await keptOn(cluster)).sizeBytes).toBeGreaterThan(0);
+  await expectClearingToFreeAll(cluster);
   await cluster.ok(juice('cat'));
   expect((await cluster.ok(['cat', 'out'])).stdout).toBe(cluster.expected);
 });
