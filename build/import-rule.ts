@@ -40,9 +40,10 @@ const PUBLIC_FILES: Record<string, string> = {
     jobs/local-backend jobs/sdfs-copies jobs/wait known-clusters log-search`,
   'src/jobs': `bundle bundle-archive executor/executor executor/methods executor/task-io-link executor/task-io inputs
     isolate kept/listing kept/local-store kept/work local-job local master/service master/state methods options
-    packed-files plan prefix report request scratch spec splits stages task-span`,
+    packed-files plan prefix rejects rejects-file report request sample scratch spec splits stages task-span`,
   'src/storage': 'compression local-listing local location sdfs storage',
-  'src/workers': `counters files formats/csv formats/decode formats/detect formats/warnings io/file-reader
+  'src/workers': `counters files formats/csv formats/decode formats/detect formats/lines formats/warnings
+    io/file-reader io/piece-reader
     io/input-channel limits modules/describe pool results shuffle/slices shuffle/stored-runs task-log task`,
   'src/sdfs': `batches blocks/block-files blocks/methods blocks/record blocks/rows blocks/server context glob
     input-rule methods names start state/commands state/job-data state/namespace transfer/download

@@ -129,7 +129,7 @@ export class RejectsFile {
       await (await storage.createFile(location, { mayReplace: this.#mayReplace })).close();
     } catch (error) {
       throw new UsageError(
-        `${causeOf(error).replace(/\.?$/, '.')} It was to list the rejects: see --rejects.`,
+        `${causeOf(error).replace(/\.?$/, '.')} That is where the rejects were to go, and --rejects can name another place.`,
       );
     }
   }

@@ -23,7 +23,7 @@ import { inspectFile } from './inputs.ts';
 import { mayHaveQuotedLines, wholeFile } from './splits.ts';
 import { binaryRuleOf, newlineOf, takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';
 
-/** A copy is UTF-8, and this mark says so whatever `--encoding` says of the input. */
+/** The copy of a file that had to be decoded starts with this, so that it is not decoded again. */
 const BYTE_ORDER_MARK = '\ufeff';
 /** What a pipe has given so far is looked at after this long without more. */
 const QUIET_MS = 200;
@@ -131,26 +131,20 @@ class Sampler {
     this.#keep(sourceOfCopy(source.location, copy), records);
   }
 
-  /** Saves the stream to a file, and counts that whenever it has doubled or the stream is quiet, until it has enough. */
+  /** A pipe or a file in SDFS is saved only as far as the sample needs it. */
   async #addStream(source: SourceFile): Promise<void> {
     const path = this.#newPath();
-    const countSaved = async (): Promise<{ file: InputFile; count: Count }> => {
-      const file = this.#inspect(sourceOfCopy(source.location, path));
-      return { file, count: await this.#count(file) };
-    };
-    let found;
-    for await (const _ of this.#save(source, path)) {
-      found = await countSaved();
-      if (found.count.isFinal) break;
-    }
-    if (!found?.count.isFinal) found = await countSaved();
+    const inspect = (): InputFile => this.#inspect(sourceOfCopy(source.location, path));
+    await this.#save(source, path, async () => (await this.#count(inspect())).isFinal === true);
+    const file = inspect();
+    const count = await this.#count(file);
     const isPipe = isStreamed(source);
-    await this.#take(isPipe ? sourceOfCopy(source.location, path) : source, found.file, found.count);
-    if (!isPipe || found.count.textBytes !== undefined) rmSync(path);
+    await this.#take(isPipe ? sourceOfCopy(source.location, path) : source, file, count);
+    if (!isPipe || count.textBytes !== undefined) rmSync(path);
   }
 
-  /** Yields whenever what has been saved is worth counting again. */
-  async *#save(source: SourceFile, path: string): AsyncGenerator<void> {
+  /** Asks `hasEnough` whenever the saved bytes have doubled, or a pipe is slow to give more. */
+  async #save(source: SourceFile, path: string, hasEnough: () => Promise<boolean>): Promise<void> {
     const { storage, signal } = this.#context;
     const { location } = source;
     const done = new AbortController();
@@ -166,7 +160,7 @@ class Sampler {
         next.catch(() => undefined);
         const isDue = savedBytes > 2 * countedBytes;
         if (isDue || (pipe && savedBytes > countedBytes && (await isSlow(next, countedMs)))) {
-          yield;
+          if (await hasEnough()) return;
           [countedBytes, countedMs] = [savedBytes, performance.now()];
         }
         const chunk = await unlessAborted(next, signal).catch((error: unknown) => {
@@ -242,7 +236,11 @@ class Sampler {
     await using copy = await open(path, 'wx');
     try {
       await reader.open(this.#stage.options.header === true);
-      await this.#write(copy, BYTE_ORDER_MARK + (reader.header === undefined ? '' : `${reader.header}\n`));
+      const isPlain = file.compression === undefined && file.encoding === undefined && file.textStart === 0;
+      await this.#write(
+        copy,
+        (isPlain ? '' : BYTE_ORDER_MARK) + (reader.header === undefined ? '' : `${reader.header}\n`),
+      );
       let leftBytes = textBytes;
       for await (const lines of reader.lines()) {
         await this.#write(copy, lines.subarray(0, leftBytes));

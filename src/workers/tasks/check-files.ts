@@ -12,7 +12,7 @@ async function findDamage(listed: InputFile, attempt: Attempt): Promise<TaskFail
     const file = { ...listed, ...formatOf(reader.read(0, FORMAT_HEAD_BYTES), undefined, listed.name) };
     if (file.compression === undefined) return undefined;
     const stored = reader.chunks(0, file.sizeBytes, (bytes) => attempt.addProgress(bytes));
-    for await (const _ of decode(file, stored, true)) attempt.noteActivity();
+    for await (const text of decode(file, stored, true)) if (text.length > 0) attempt.noteActivity();
     return undefined;
   } catch (error) {
     const { remedy, damagedFiles } = toFailure(error);
