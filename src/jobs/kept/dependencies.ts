@@ -37,7 +37,7 @@ const GLOB_MARK = /[*?[{]/;
 const DEVICES = /^\/(?:dev|proc|sys)(?:\/|$)/;
 /** Their files count one by one, if they are named. What those import is not followed. */
 const INSTALLED =
-  /^\/(?:usr(?!\/local\/bin|\/src)|s?bin|lib\w*|nix)(?:\/|$)|\/(?:site|dist)-packages(?:\/|$)/;
+  /^\/(?:usr(?!\/local\/bin|\/src)|s?bin|lib\w*|nix)(?:\/|$)|\/(?:site-packages|dist-packages|shims)(?:\/|$)/;
 /** In a command these are patterns or places for scratch files, as in `grep /home/` and `tr / _`. */
 const STANDARD_FOLDER = /^\/(?:boot|etc|home|media|mnt|opt|root|run|srv|tmp|var|var\/tmp)?$/;
 
