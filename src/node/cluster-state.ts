@@ -5,9 +5,8 @@ import { NewerReleaseError, quote } from '../base/index.ts';
 import { JobTable, type JobCommand, type JobResult } from '../jobs/master/state.ts';
 import type { Identity } from '../membership/member.ts';
 import type { EntryPosition, Restoration, StateMachine } from '../raft/types.ts';
-import { fileIdOf, type StoredFile } from '../sdfs/state/block-table.ts';
 import type { SdfsCommand, SdfsResult } from '../sdfs/state/commands.ts';
-import { Namespace } from '../sdfs/state/namespace.ts';
+import { Namespace, filesPurgedBy } from '../sdfs/state/namespace.ts';
 
 export interface RosterEntry extends Identity {
   readonly joinedMs: number;
@@ -103,11 +102,11 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
   readonly namespace = new Namespace();
   readonly jobs = new JobTable(this.namespace.jobData);
   /** The files that the current entry has deleted for good. */
-  readonly #purged: (readonly StoredFile[])[] = [];
+  readonly #purged: { id: string; name: string }[] = [];
 
   constructor() {
     this.namespace.observe((event) => {
-      if (event.kind === 'file-event' && event.event.verb === 'purged') this.#purged.push(event.event.files);
+      for (const file of filesPurgedBy(event)) this.#purged.push(file);
     });
   }
 
@@ -127,13 +126,13 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
   /** The work that jobs have kept from a file goes in the same entry that purges the file. */
   #applyToFiles(command: SdfsCommand, position: EntryPosition): SdfsResult {
     const result = this.namespace.apply(command, position);
-    const files = this.#purged.splice(0).flat();
+    const files = this.#purged.splice(0);
     const isDone = !('refusal' in result);
     const names = isDone && command.type === 'sdfs.delete' && command.purge ? command.names : [];
     const isFolder = isDone && command.type === 'sdfs.delete-folder' && command.purge;
     if (files.length === 0 && names.length === 0 && !isFolder) return result;
     this.jobs.forget({
-      fileIds: new Set(files.map(fileIdOf).filter((id) => id !== '')),
+      fileIds: new Set(files.map(({ id }) => id).filter((id) => id !== '')),
       names: new Set(names.concat(files.map(({ name }) => name))),
       folder: isFolder ? command.folder : undefined,
     });

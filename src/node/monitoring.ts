@@ -5,7 +5,6 @@ import packageJson from '../../package.json' with { type: 'json' };
 import { formatCount, freeMemoryBytes, usableCores, usableMemoryBytes } from '../base/index.ts';
 import { readOverview, readVitals, type ClusterEvent, type LoopDelay } from '../client/cluster-methods.ts';
 import type { RunningExecutor } from '../jobs/executor/executor.ts';
-import { sizeOfKept } from '../jobs/master/kept-rules.ts';
 import { headingOf } from '../jobs/master/service.ts';
 import type { RunningSdfs } from '../sdfs/context.ts';
 import type { Health } from '../sdfs/methods.ts';
@@ -123,7 +122,7 @@ export function serveMonitoring(self: LocalMember, sdfs: RunningSdfs, executor: 
     loopDelay: loopDelay(),
   }));
   self.router.handle(readOverview, async () => {
-    const keptBytes = await sizeOfKept(self.state.jobs.kept);
+    const keptBytes = await self.state.jobs.keptBytes();
     const { term, commitIndex, appliedIndex, isCurrent } = self.status;
     return {
       term,

@@ -1,7 +1,6 @@
 // Starts the services that a member runs: SDFS, jobs, the roster's upkeep and the answers to commands.
 
 import { startExecutor, type RunningExecutor } from '../jobs/executor/executor.ts';
-import { sizeOfKept } from '../jobs/master/kept-rules.ts';
 import { startJobMaster } from '../jobs/master/service.ts';
 import type { JobResult } from '../jobs/master/state.ts';
 import { termNumberOf } from '../raft/leader-term.ts';
@@ -105,7 +104,7 @@ export function startServices(self: LocalMember): Services {
   self.startGossip();
   const master = new MasterCalls(self);
   const sdfs = startFileStore(self, master, {
-    sizeBytes: () => sizeOfKept(self.state.jobs.kept),
+    sizeBytes: () => self.state.jobs.keptBytes(),
     makeRoom: (lackingBytes) => jobs.makeRoom(lackingBytes),
   });
   const jobs = startJobs(self, master);

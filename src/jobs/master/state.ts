@@ -15,6 +15,7 @@ import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
 import { reusedWorkOf, type FailedAttempt } from '../report.ts';
 import { commandOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
 import { keyedSourceOf, type PinnedInput, type Sources } from './inputs.ts';
+import { sizeOfKept } from './kept-rules.ts';
 import type { Borrowing, KeptIds, KeptTable, Purge } from './kept-table.ts';
 import { putListsBack, type ListPart } from './large-commands.ts';
 import type { Layout } from './layout.ts';
@@ -190,6 +191,10 @@ export class JobTable {
   isOver(id: string): boolean {
     const entry = this.jobs.get(id);
     return entry ? hasEnded(entry.record) : Number(id.slice('job-'.length)) <= this.#tables.lastNumber;
+  }
+
+  keptBytes(): Promise<number> {
+    return sizeOfKept(this.kept);
   }
 
   /** Call it from within the entry that has purged the files. */

@@ -7,7 +7,7 @@ import { RpcError } from '../../net/method.ts';
 import { reclaimFile, retireFile } from '../block-freeing.ts';
 import { DEFAULT_REPLICAS, type AttributeUpdate, type FileAttributes, type Refusal } from '../methods.ts';
 import { attributesFileOf, fileName } from '../names.ts';
-import { blankFile, type BlockGroup, type BlockTable, type StoredFile } from './block-table.ts';
+import { blankFile, fileIdOf, type BlockGroup, type BlockTable, type StoredFile } from './block-table.ts';
 import type { Applied, CommandOf, LogPosition, SdfsCommand, SdfsResult } from './commands.ts';
 import type { FileTree } from './file-tree.ts';
 import { JobData, type HoldTable } from './job-data.ts';
@@ -30,6 +30,12 @@ export type NamespaceEvent =
   | { kind: 'upload-ended'; uploadId: string; isClean: boolean }
   /** A snapshot was restored or the cluster was recovered, so anything may be different. */
   | { kind: 'reset' };
+
+/** The files that the event has removed for good. An empty file has the empty id. */
+export function filesPurgedBy(event: NamespaceEvent): { id: string; name: string }[] {
+  if (event.kind !== 'file-event' || event.event.verb !== 'purged') return [];
+  return event.event.files.map((file) => ({ id: fileIdOf(file), name: file.name }));
+}
 
 export type Emit = (event: NamespaceEvent) => void;
 
