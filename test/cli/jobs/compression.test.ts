@@ -103,7 +103,9 @@ test('many zstd frames are read, among the skippable ones that pzstd writes', as
 test.each(['cat', 'head -n 1'])('a cut file publishes nothing, though %s exits 0', async (maple) => {
   const files = { 'log.gz': gzipSync(lines(200_000, (index) => index)).subarray(0, -100) };
   const line = `maplejuice run --maple '${maple}' log.gz -o out || { ls -A >&2; false; }`;
-  expect(await errorOf(line, files)).toMatch(/log.gz is damaged or cut short[^]*--task maple-1\nlog.gz\n$/);
+  expect(await errorOf(line, files)).toMatch(
+    /log.gz is damaged or cut short[^]*--task maple-1\n.*\n.* --resume\nlog.gz\n$/,
+  );
 });
 
 test('compressed text may be UTF-16, or have a header', async () => {
