@@ -6,14 +6,15 @@
 
 import { KIB } from '../../base/index.ts';
 import { isCsvName } from '../formats/csv.ts';
-import { LF } from '../formats/lines.ts';
+import { LF, countLines } from '../formats/lines.ts';
 import type { ByteRange, Piece } from '../task.ts';
 import { readerOf } from '../tasks/maple.ts';
 import type { RecordFile } from './record-file.ts';
 import { errorOf, type Trial, type Trials } from './trials.ts';
 
 /** A program's buffer and the chunk that was being written to it are usually smaller than this together. */
-const WINDOW_BYTES = 160 * KIB;
+const LEAD_BYTES = 160 * KIB;
+const MIN_WINDOW_BYTES = 4 * KIB;
 const WINDOW_GROWTH = 4;
 
 /** A probe counts as hung after this long, or after this many times the program's time for one record. */
@@ -84,14 +85,14 @@ export class RecordSearch {
     this.#rules = rules;
   }
 
-  /** The whole piece must have failed. The records may come in any order. */
+  /** The whole piece must have failed. The records come in input order. */
   async *find(lead: Lead): Found {
     const { sizeBytes } = this.#records;
     if (sizeBytes === 0) return;
     const start = await this.#prepare();
     if (this.#hasEnded || start === sizeBytes) return;
     const reached = yield* this.#follow({ start, end: sizeBytes }, this.#rangeOf(lead, 0));
-    if (this.#foundCount > 0) yield* this.#readOn(reached);
+    yield* this.#readOn(reached);
   }
 
   get #hasEnded(): boolean {
@@ -128,105 +129,107 @@ export class RecordSearch {
     if (takenBytes === undefined) return undefined;
     const end = Math.max(origin + takenBytes, 1);
     return {
-      start: records.recordAt(Math.max(0, end - WINDOW_BYTES)).start,
+      start: records.recordAt(Math.max(0, end - LEAD_BYTES)).start,
       end: records.recordAt(end - 1).end,
     };
   }
 
-  /** Searches a stretch that has failed, as far as its program got. Returns how far that is. */
+  /** Searches a stretch that has failed, up to its first suspect. Returns the end of that record. */
   async *#follow(failed: ByteRange, lead: ByteRange | undefined): Found<number> {
-    const start = Math.max(failed.start, lead?.start ?? 0);
-    const end = Math.min(failed.end, lead?.end ?? Infinity);
-    if (start >= end || (start === failed.start && end === failed.end)) {
-      yield* this.#halve(failed, true);
-      return failed.end;
-    }
-    const earlierCount = this.#foundCount;
-    yield* this.#halve({ start, end }, start === failed.start);
-    // A program that has taken all of its input may have read it before it looked at any.
-    const isOneRecord = this.#records.recordAt(start).end === end;
-    const isTrusted = this.#rules.trustsLeads && (end < failed.end || isOneRecord);
-    if (!isTrusted || this.#foundCount === earlierCount)
-      yield* this.#halve({ start: failed.start, end: start }, false);
-    return end;
+    if (lead === undefined || lead.start >= failed.end || lead.end <= failed.start)
+      return yield* this.#halve(failed);
+    const before = { start: failed.start, end: Math.max(failed.start, lead.start) };
+    const near = { start: before.end, end: Math.min(failed.end, lead.end) };
+    if (before.start === before.end) return yield* this.#halve(near);
+    if (!this.#rules.trustsLeads) return yield* this.#halve((await this.#fails(before)) ? before : near);
+    const trial = await this.#probeRange(near);
+    if (trial.failure) return yield* this.#halve(near, trial);
+    return yield* this.#halve(before);
   }
 
+  /** Searches the rest of the piece. A stretch is twice as long as the last gap between suspects, and then grows. */
   async *#readOn(from: number): Found {
     const records = this.#records;
-    let windowBytes = WINDOW_BYTES;
-    for (let start = from; start < records.sizeBytes && !this.#hasEnded;) {
-      const range = { start, end: records.recordAt(start + windowBytes).end };
+    let [start, lastSuspectEnd, windowBytes] = [from, from, 2 * from];
+    while (start < records.sizeBytes && !this.#hasEnded) {
+      const copy = this.#findCopy(start);
+      if (copy?.start === start) {
+        this.#foundCount++;
+        yield copy;
+        start = copy.end;
+        continue;
+      }
+      const range = {
+        start,
+        end: copy?.start ?? records.recordAt(start + Math.max(windowBytes, MIN_WINDOW_BYTES)).end,
+      };
       const { failure, takenBytes } = await this.#probeRange(range);
-      windowBytes = failure ? WINDOW_BYTES : windowBytes * WINDOW_GROWTH;
       if (failure === undefined) {
+        windowBytes = WINDOW_GROWTH * (range.end - start);
         start = range.end;
         continue;
       }
-      const prefixLines = this.#prefix.filter((byte) => byte === LF).length;
-      const line = failure.line && records.linesBefore(start) + failure.line.number - 1 - prefixLines;
+      const line =
+        failure.line && records.linesBefore(start) + failure.line.number - 1 - countLines(this.#prefix);
       start = yield* this.#follow(range, this.#rangeOf({ takenBytes, line }, start - this.#prefix.length));
+      windowBytes = 2 * (start - lastSuspectEnd);
+      lastSuspectEnd = start;
     }
   }
 
-  /** Returns whether the stretch fails. */
-  async *#halve(range: ByteRange, isKnownToFail: boolean): Found<boolean> {
-    const { start, end } = range;
-    if (start >= end || this.#hasEnded) return false;
-    const copy = this.#findCopy(range);
-    if (copy !== undefined) return yield* this.#searchAround(copy, range);
-    const middle = this.#records.recordAt(Math.floor((start + end) / 2));
-    const cut = middle.start > start ? middle.start : middle.end;
-    if (cut >= end) return yield* this.#judge(range, isKnownToFail);
-    if (!isKnownToFail && (await this.#probeRange(range)).failure === undefined) return false;
-    const hasLeftFailed = yield* this.#halve({ start, end: cut }, false);
-    yield* this.#halve({ start: cut, end }, !hasLeftFailed);
-    return true;
-  }
-
-  async *#searchAround(first: BadRecord, range: ByteRange): Found<boolean> {
-    let { start } = range;
-    for (let copy: BadRecord | undefined = first; copy; copy = this.#findCopy({ start, end: range.end })) {
-      yield* this.#halve({ start, end: copy.start }, false);
-      this.#foundCount++;
-      yield copy;
-      start = copy.end;
+  /** Halves a stretch that fails until one record is left, and returns its end. `trial` is the stretch's probe, if any. */
+  async *#halve({ start, end }: ByteRange, trial?: Trial): Found<number> {
+    for (;;) {
+      const middle = this.#records.recordAt(Math.floor((start + end) / 2));
+      const cut = middle.start > start ? middle.start : middle.end;
+      if (cut >= end) break;
+      const left = await this.#probeRange({ start, end: cut });
+      if (left.failure) [end, trial] = [cut, left];
+      else [start, trial] = [cut, undefined];
     }
-    yield* this.#halve({ start, end: range.end }, false);
-    return true;
+    yield* this.#judge({ start, end }, trial ?? (await this.#probeRange({ start, end })));
+    return end;
   }
 
-  /** Finds a record in a short stretch that has the bytes of one that is known to be bad. */
-  #findCopy(range: ByteRange): BadRecord | undefined {
-    if (this.#remembered.length === 0 || range.end - range.start > 2 * WINDOW_BYTES) return undefined;
-    const bytes = this.#records.read(range);
+  /** Finds the first record soon after `from` that has the bytes of one that is known to be bad. */
+  #findCopy(from: number): BadRecord | undefined {
+    const records = this.#records;
+    if (this.#remembered.length === 0) return undefined;
+    const bytes = records.read({ start: from, end: Math.min(from + LEAD_BYTES, records.sizeBytes) });
+    let first: BadRecord | undefined;
     for (const { record, trial } of this.#remembered) {
-      for (let at = bytes.indexOf(record); at >= 0; at = bytes.indexOf(record, at + 1)) {
+      const searched = bytes.subarray(0, first && first.start - from);
+      for (let at = searched.indexOf(record); at >= 0; at = searched.indexOf(record, at + 1)) {
         if (at > 0 && bytes[at - 1] !== LF) continue;
-        const { start, end } = this.#records.recordAt(range.start + at);
-        if (start === range.start + at && end === start + record.length) return { start, end, trial };
+        const { start, end } = records.recordAt(from + at);
+        if (start !== from + at || end !== start + record.length) continue;
+        first = { start, end, trial };
+        break;
       }
     }
-    return undefined;
+    return first;
   }
 
-  /** Gives the record if it is bad. Returns whether its first probe failed. */
-  async *#judge(range: ByteRange, isSuspect: boolean): Found<boolean> {
-    const first = await this.#probeRange(range);
+  /** Gives a suspect record if it is bad. `first` is its first probe. */
+  async *#judge(range: ByteRange, first: Trial): Found {
     const record = this.#records.read(range);
     const trial = first.failure && (await this.#confirm(record, first));
     if (trial) {
-      if (this.#remembered.length < MAX_REMEMBERED && record.length <= WINDOW_BYTES)
+      if (this.#remembered.length < MAX_REMEMBERED && record.length <= LEAD_BYTES)
         this.#remembered.push({ record, trial });
       this.#foundCount++;
       yield { ...range, trial };
-    } else if (isSuspect || first.failure) {
-      // A program that is only slow gets more time, which does not count against the search.
-      if (this.#hasTimedOut && this.#shortTimeoutMs < this.#trials.timeoutMs)
-        this.#shortTimeoutMs *= SHORT_TIMEOUT_FACTOR;
-      else this.#falseLeads++;
-      this.#hasTimedOut = false;
+      return;
     }
-    return first.failure !== undefined;
+    // A program that is only slow gets more time, which does not count against the search.
+    if (this.#hasTimedOut && this.#shortTimeoutMs < this.#trials.timeoutMs)
+      this.#shortTimeoutMs *= SHORT_TIMEOUT_FACTOR;
+    else this.#falseLeads++;
+    this.#hasTimedOut = false;
+  }
+
+  async #fails(range: ByteRange): Promise<boolean> {
+    return (await this.#probeRange(range)).failure !== undefined;
   }
 
   /** `first` is the record's failure after the prefix. Returns its last failure, if the record is to blame. */
