@@ -153,6 +153,18 @@ describe.runIf(canMount)('on a disk of 16 MiB', () => {
     expect(stderr).not.toContain('failed attempt');
   });
 
+  test("an incremental job's own tasks give way to its result", async () => {
+    const project = projectOf(6);
+    const { disk, outside, prefix } = await smallDisk(project);
+    const job = ['run', '--maple', 'cat', 'in', '--incremental', '--juices', '6', '--threads', '1'];
+    const options = { prefix, env: { MAPLEJUICE_CACHE: `${disk}/cache` } };
+    const flags = ['--partitioner', 'hash', '--juice', 'cat', '--tmp', disk];
+    const { stdout, stderr } = await project.succeed([...job, ...flags], options);
+    expect(stdout.length).toBeGreaterThan(5 * MIB);
+    expect(stderr).toContain('space is low');
+    expect(readdirSync(outside).filter((name) => name !== 'cache')).toEqual([]);
+  });
+
   test("an earlier job's work gives way, and a store that is full fails nothing", async () => {
     const project = projectOf(6);
     const { disk, outside, prefix } = await smallDisk(project);
