@@ -62,6 +62,12 @@ test('maple holds no damaged file as a source, and writes a local list', async (
   expect(again.rejectsFile).toBe(`sdfs:.p.rejects-${again.id as string}.jsonl`);
 });
 
+test('a list that is named is written even if it is empty', async () => {
+  const { stdout } = await ok(`maplejuice put in/a.txt clean.list
+    maplejuice run sort in/a.txt --skip-bad 1 --rejects sdfs:clean.list --force >&2; maplejuice cat clean.list`);
+  expect(stdout).toBe('');
+});
+
 test('one reject too many fails the job', async () => {
   expect(await shell('maplejuice run picky.mjs sdfs:in --skip-bad 2 --maples 3')).toMatchObject({
     status: 1,
@@ -101,6 +107,6 @@ test('maple takes a sample, but does not append one', async () => {
 test('a sample is taken after the job that writes its input', async () => {
   const { stdout } =
     await ok(`maplejuice run --maple '${gatedMaple(`${cluster.folder}/gate2`)}' in/a.txt -o sdfs:later --detach >&2
-    maplejuice run sort sdfs:later --sample 1 2> >(read -r; touch gate2; cat >&2)`);
+    maplejuice run sort 'sdfs:lat*' --sample 1 2> >(read -r; touch gate2; cat >&2)`);
   expect(stdout).toBe('a\n');
 });
