@@ -255,7 +255,9 @@ class History {
   async #succeed(flags: string[], output: string) {
     const { status, stdout, stderr } = await this.#run(flags, output);
     expect(status, stdout + stderr).toBe(0);
-    const { counters, warnings } = JSON.parse(stdout || stderr);
+    const { counters, warnings: all } = JSON.parse(stdout || stderr);
+    // Which of two files with one header a warning names depends on the tasks, in a clean run too.
+    const warnings = all.map((warning: string) => warning.replace(/in\/\S+/g, 'FILE'));
     const bytes = readFileSync(this.#path(output));
     return { text: (this.#kind.output ? gunzipSync(bytes) : bytes).toString(), counters, warnings };
   }

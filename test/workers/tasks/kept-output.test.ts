@@ -4,7 +4,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import * as fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { planRun } from '../../../src/jobs/plan.ts';
 import { RemarkCollector } from '../../../src/jobs/report.ts';
 import type { StageSpec } from '../../../src/jobs/stages.ts';
@@ -150,13 +150,21 @@ test('units and checkpoints change no result, counter or warning', async () => {
     header: fc.boolean(),
     sortValues: fc.boolean(),
     isCompressed: fc.boolean(),
+    // While the clock stands still, only a failure makes a checkpoint.
+    msPerReading: fc.constantFrom(0, 0, 20),
     failing: fc.uniqueArray(fc.nat(4), { maxLength: 3 }),
     seed: fc.nat(),
   });
-  let checkpoints = 0;
+  let [checkpoints, nowMs] = [0, 0];
+  const clock = vi.spyOn(performance, 'now');
+  onTestFinished(() => clock.mockRestore());
   await fc.assert(
     fc.asyncProperty(jobShape, programs, way, async ({ memoryBytes, juices, partitioner }, programs, way) => {
-      const { isCompressed, failing, seed, ...options } = way;
+      const { isCompressed, failing, seed, msPerReading, ...options } = way;
+      clock.mockImplementation(() => {
+        nowMs += msPerReading;
+        return nowMs;
+      });
       const files = Array.from({ length: 5 }, (_, file) => {
         const length = [0, 1, 40, 4000][(seed >> (2 * file)) & 3];
         const records = Array.from({ length }, (_, at) => `key${(at * (file + 7)) % 1500}\t${at % 11}`);
