@@ -8,8 +8,10 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { planRun } from '../../../src/jobs/plan.ts';
 import { RemarkCollector } from '../../../src/jobs/report.ts';
 import type { StageSpec } from '../../../src/jobs/stages.ts';
+import { Attempt } from '../../../src/workers/attempt.ts';
 import { CounterTotals } from '../../../src/workers/counters.ts';
 import type { Checkpoint, MapleTask, Program, Task, TaskResult } from '../../../src/workers/task.ts';
+import { TaskLog } from '../../../src/workers/task-log.ts';
 import { executeTask } from '../../../src/workers/tasks/execute.ts';
 import { attemptIn, inFolder, writeInputs } from '../in-process.ts';
 import { BOM, RandomText, firstDifference, jobShape, joinLines, textShape } from '../reference.ts';
@@ -28,12 +30,24 @@ const SUM: Program = { kind: 'fold', fold: 'sum' };
 const MAPLE = command(`cat; echo reporter:counter:files,"\${MAPLEJUICE_INPUT##*/}",1 >&2
   ! rm "$MAPLEJUICE_INPUT.fails" 2> /dev/null`);
 
+/** Counters are read from the programs' stderr, as in a pool thread. */
+function runAttempt(task: Task, folder: string) {
+  const log = new TaskLog(folder, { count: (name, amount) => attempt.count(name, amount), status: () => {} });
+  const signal = new AbortController().signal;
+  const attempt: Attempt = new Attempt(folder, {
+    signal,
+    heartbeat: () => {},
+    log: (bytes) => log.write(bytes),
+  });
+  return executeTask(task, attempt);
+}
+
 /** Each attempt goes on from the checkpoint of the one before, as in a local job. */
 async function runWithRetries(task: Task, folder: string, onCheckpoint: () => void) {
   let checkpoint: Checkpoint | undefined;
   for (let number = 1; ; number++) {
     const next = checkpoint ? { ...(task as MapleTask), checkpoint } : task;
-    const outcome = await executeTask(next, attemptIn(`${folder}.${number}`));
+    const outcome = await runAttempt(next, `${folder}.${number}`);
     if (outcome.state === 'succeeded') return outcome;
     if (number === 10) throw new Error(outcome.failure.message);
     checkpoint = outcome.checkpoint;
@@ -81,7 +95,7 @@ async function expectSameAsPlain(trial: Trial) {
   const { text, counters, warnings, seen } = await run(trial);
   expect(firstDifference(text, plain.text)).toBeUndefined();
   expect({ counters, warnings }).toEqual({ counters: plain.counters, warnings: plain.warnings });
-  return seen;
+  return { ...seen, counters };
 }
 
 const ODD_LINES = [
@@ -155,7 +169,7 @@ test('units and checkpoints change no result, counter or warning', async () => {
     failing: fc.uniqueArray(fc.nat(4), { maxLength: 3 }),
     seed: fc.nat(),
   });
-  let [checkpoints, nowMs] = [0, 0];
+  let [checkpoints, counterCount, nowMs] = [0, 0, 0];
   const clock = vi.spyOn(performance, 'now');
   onTestFinished(() => clock.mockRestore());
   await fc.assert(
@@ -178,10 +192,12 @@ test('units and checkpoints change no result, counter or warning', async () => {
       };
       const seen = await expectSameAsPlain({ files, stage, memoryBytes, failing, savesProgress: true });
       checkpoints += seen.checkpoints;
+      counterCount += seen.counters.length;
     }),
     { seed: 2, numRuns: 40, endOnFailure: true },
   );
   expect(checkpoints).toBeGreaterThan(20);
+  expect(counterCount).toBeGreaterThan(100);
 });
 
 test('a task finds the format of a file that an earlier job cut, and that this one has not probed', async () => {
