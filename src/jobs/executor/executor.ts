@@ -205,11 +205,11 @@ class NodeAttempt {
     return { silentMs, heartbeat: this.#heartbeat };
   }
 
-  kill(): void {
-    if (this.#hasEnded || this.#isKilled) return;
+  kill(savesProgress: boolean): void {
+    if (this.#hasEnded) return;
+    if (!this.#isKilled) this.#running?.cancel();
     this.#isKilled = true;
-    this.#running?.cancel();
-    void this.#context.taskIo.call('stop', [this.id.id]);
+    void this.#context.taskIo.call('stop', [this.id.id, savesProgress]);
   }
 
   async #run(assignment: TaskAssignment): Promise<AttemptOutcome> {
@@ -419,13 +419,14 @@ class Executor {
     const ended = listed.attempt.outcome.then((outcome) => {
       listed.result = { outcome, number: ++this.#outcomeCount, endedMs: performance.now() };
       this.#wakeWatchers();
-      if (outcome.state === 'succeeded' && outcome.checksum !== undefined) this.sweeper.add([id]);
+      const stored = outcome.state === 'failed' ? outcome.saved?.outcome : outcome;
+      if (stored?.state === 'succeeded' && stored.checksum !== undefined) this.sweeper.add([id]);
     });
     this.#jobs.set(job, attemptEnds.set(id, ended));
   }
 
-  kill(id: string): void {
-    this.#listed.get(id)?.attempt.kill();
+  kill(id: string, savesProgress = false): void {
+    this.#listed.get(id)?.attempt.kill(savesProgress);
   }
 
   release(id: string, isUsed: boolean): void {
@@ -491,7 +492,7 @@ export function startExecutor(options: ExecutorOptions): RunningExecutor {
   );
   router.handle(
     killAttempt,
-    inCurrentTerm(({ id }) => executor.kill(id)),
+    inCurrentTerm(({ id }) => executor.kill(id, true)),
   );
   router.handle(
     releaseAttempt,

@@ -57,6 +57,8 @@ export interface TaskAssignment {
   slots?: number;
   /** No other node's disk has had room for the task. If this one has none either, files in the trash are dropped. */
   isLastResort?: boolean;
+  /** Its failure would fail the job. */
+  isLastAttempt?: boolean;
   /** Set when the pieces are of users' files. The executor finds the format of each that starts at byte 0. */
   sniff?: { encoding?: string };
 }
@@ -75,10 +77,16 @@ export interface Succeeded {
   remoteBytes: number;
 }
 
+/** What a maple attempt that did not succeed has done on its first `pieceCount` pieces. Nobody renews its upload. */
+export interface SavedProgress {
+  pieceCount: number;
+  outcome: Succeeded;
+}
+
 export type AttemptOutcome =
   | Succeeded
   /** `log` is the last few thousand characters of the attempt's log. */
-  | { state: 'failed'; failure: TaskFailure; log: string }
+  | { state: 'failed'; failure: TaskFailure; log: string; saved?: SavedProgress | undefined }
   /** A local run could not be fetched. It uses no attempt: the master has the run made again. */
   | { state: 'input-lost'; locator: string; message: string };
 
@@ -124,7 +132,7 @@ export const startAttempt = defineMethod<null>()(
   }),
 );
 
-/** The attempt then ends with an outcome, as any other does. */
+/** The attempt then saves its progress and ends with an outcome, as any other does. */
 export const killAttempt = defineMethod<null>()('executor.kill', z.object({ term, id }));
 
 /** Kills it if it runs, and no longer lists it. Only if it `isUsed` do its local runs stay. Its log stays. */

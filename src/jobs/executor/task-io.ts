@@ -3,7 +3,7 @@
 // SDFS (replicated), and holds it until the attempt is released.
 
 import { createReadStream } from 'node:fs';
-import { mkdir, rm, stat } from 'node:fs/promises';
+import { mkdir, rm, stat, truncate } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { MessagePort } from 'node:worker_threads';
 import { crc32 } from 'node:zlib';
@@ -30,6 +30,8 @@ import {
   probeInputs,
   readAttemptLog,
   storeText,
+  type AttemptOutcome,
+  type SavedProgress,
   type Storing,
   type Succeeded,
   type TaskAssignment,
@@ -143,6 +145,8 @@ class AttemptIo {
   isFirstMaple: boolean | undefined;
   readonly #node: LocalNode;
   readonly #stop = new AbortController();
+  /** It is aborted once not even the attempt's checkpoint is wanted. */
+  readonly #discard = new AbortController();
   #folder: string | undefined;
   #replicated: ReplicatedInput | undefined;
   #written: WrittenObjects | undefined;
@@ -186,9 +190,9 @@ class AttemptIo {
   async publishOutput(
     assignment: TaskAssignment,
     { result, counters }: Exclude<Outcome, Failed>,
+    signal = this.#stop.signal,
   ): Promise<Succeeded> {
     const { task, attempt } = assignment;
-    const { signal } = this.#stop;
     const pieces =
       task.kind === 'maple'
         ? task.pieces.map(({ file, start, end }) => ({ path: file.path, start, end }))
@@ -222,6 +226,24 @@ class AttemptIo {
     };
   }
 
+  /** The next attempt starts afresh, so a checkpoint that is followed by one would only take up room. */
+  async publishCheckpoint(
+    assignment: TaskAssignment,
+    { failure, checkpoint }: Failed,
+  ): Promise<SavedProgress | undefined> {
+    const { signal } = this.#discard;
+    const isLast = assignment.isLastAttempt || failure.remedy === 'stop' || this.#stop.signal.aborted;
+    if (checkpoint === undefined || !isLast || failure.isDiskFull || signal.aborted) return undefined;
+    const { pieceCount, result, counters } = checkpoint;
+    // The piece that failed may have spilled runs. They must go, because a purge of its file would not find them.
+    const lastRun = result.runs?.at(-1);
+    if (lastRun) await truncate(lastRun.path, lastRun.indexEnd);
+    const outcome = await this.publishOutput(assignment, { state: 'succeeded', result, counters }, signal);
+    // The attempt is released before the entry that ends its job takes over the upload.
+    await this.release(true);
+    return { pieceCount, outcome };
+  }
+
   /**
    * Call it once an attempt that found the disk full is cleaned up. Returns whether the next will have more room. Kept
    * work gives way to any attempt, and the trash only after that.
@@ -238,8 +260,9 @@ class AttemptIo {
     return this.#folder === undefined ? undefined : readTaskLog(this.#folder);
   }
 
-  stop(): void {
+  stop(savesProgress: boolean): void {
     this.#stop.abort(new OperationError('The attempt was cancelled.'));
+    if (!savesProgress) this.#discard.abort(this.#stop.signal.reason);
   }
 
   throwIfStopped(): void {
@@ -374,10 +397,7 @@ export class TaskIo {
     return attempt.prepare(assignment, channel, folder, this.#findLocalRun).catch(failedOutcome);
   }
 
-  async finish(
-    assignment: TaskAssignment,
-    outcome: Outcome,
-  ): Promise<Succeeded | (Failed & { log: string })> {
+  async finish(assignment: TaskAssignment, outcome: Outcome): Promise<AttemptOutcome> {
     const { id, job } = assignment.attempt;
     const attempt = this.#attempts.get(id) as AttemptIo;
     let log = '';
@@ -385,8 +405,11 @@ export class TaskIo {
       log = attempt.readLog() ?? '';
       await this.#logs.save(job, id, log);
     };
-    const [result] = await Promise.all([
+    const [result, saved] = await Promise.all([
       outcome.state === 'failed' ? outcome : attempt.publishOutput(assignment, outcome).catch(failedOutcome),
+      outcome.state === 'failed'
+        ? attempt.publishCheckpoint(assignment, outcome).catch(() => undefined)
+        : undefined,
       this.#warnOnFailure(saveLog()),
     ]);
     for (const path of attempt.localPaths.values()) await this.#keptRuns.add(id, path);
@@ -394,11 +417,11 @@ export class TaskIo {
     this.#cleanups.add(cleanup);
     if (result.state !== 'failed') return result;
     if (result.failure.isDiskFull) result.failure.hasMadeRoom = await cleanup.then(() => attempt.makeRoom());
-    return { ...result, log: log.slice(-REPORTED_LOG_CHARACTERS) };
+    return { state: 'failed', failure: result.failure, log: log.slice(-REPORTED_LOG_CHARACTERS), saved };
   }
 
-  stop(id: string): void {
-    this.#attempts.get(id)?.stop();
+  stop(id: string, savesProgress: boolean): void {
+    this.#attempts.get(id)?.stop(savesProgress);
   }
 
   /** Returns the attempts whose runs the node has kept for this cluster. */

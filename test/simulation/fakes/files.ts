@@ -143,6 +143,9 @@ export const rmdir = delayed((path: string) => {
   disk().files.delete(path);
 });
 export const stat = delayed(statSync);
+export const truncate = delayed((path: string, length: number) =>
+  writeFileSync(path, Buffer.from(readFileSync(path)).subarray(0, length)),
+);
 export const chmod = delayed(nothing);
 export const realpath = async (path: string) => path;
 export const statfs = async () => statfsSync();
