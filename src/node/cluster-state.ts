@@ -101,6 +101,8 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
   readonly roster = new Roster();
   readonly namespace = new Namespace();
   readonly jobs = new JobTable(this.namespace.jobData);
+  /** How many entries have purged files that a job may have read. It counts from this node's start, and is not replicated. */
+  purgeCount = 0;
   /** The files that the current entry has deleted for good. */
   readonly #purged: { id: string; name: string }[] = [];
 
@@ -131,6 +133,7 @@ export class ClusterState implements StateMachine<ClusterCommand, ClusterResult>
     const names = isDone && command.type === 'sdfs.delete' && command.purge ? command.names : [];
     const isFolder = isDone && command.type === 'sdfs.delete-folder' && command.purge;
     if (files.length === 0 && names.length === 0 && !isFolder) return result;
+    if (this.jobs.jobs.size > 0) this.purgeCount++;
     this.jobs.forget({
       fileIds: new Set(files.map(({ id }) => id).filter((id) => id !== '')),
       names: new Set(names.concat(files.map(({ name }) => name))),

@@ -16,6 +16,10 @@ import { serveMonitoring } from './monitoring.ts';
 import { serveRecovery } from './recovery.ts';
 import { startRosterManager } from './roster-manager.ts';
 
+const PURGE_CHECK_MS = 5000;
+/** However often files are purged, a node spends at most this part of its time on the snapshots that follow. */
+const MAX_COMPACTION_SHARE = 1 / 50;
+
 export interface Services {
   readonly self: LocalMember;
   readonly master: MasterCalls;
@@ -46,7 +50,11 @@ function startFileStore(self: LocalMember, master: MasterCalls, keptWork: KeptWo
   });
 }
 
-function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor & Pick<KeptWork, 'makeRoom'> {
+function startJobs(
+  self: LocalMember,
+  master: MasterCalls,
+  sdfs: RunningSdfs,
+): RunningExecutor & Pick<KeptWork, 'makeRoom'> {
   const { address, config, taskIo, log, rpc } = self.node;
   const { jobs } = self.state;
   const onChange = (listener: () => void): void => void self.onChange(listener);
@@ -70,6 +78,7 @@ function startJobs(self: LocalMember, master: MasterCalls): RunningExecutor & Pi
   });
   const jobMaster = startJobMaster({
     table: jobs,
+    findUnreadable: (fileIds, signal) => sdfs.findUnreadable(fileIds, signal),
     rpc,
     local: { id: self.id, address: self.node.localAddress },
     log,
@@ -100,6 +109,20 @@ async function deleteKeptObjects({ id, node, state }: LocalMember): Promise<void
     await node.rpc.call({ id, address: node.localAddress }, deleteBlocks, { ids }).catch(() => undefined);
 }
 
+/** Jobs' entries quote their input, such as rejected records. Only a snapshot takes those entries off the disk. */
+function compactAfterPurges(self: LocalMember): void {
+  let coveredCount = 0;
+  let notBeforeMs = 0;
+  self.repeat(PURGE_CHECK_MS, async () => {
+    const { purgeCount } = self.state;
+    const startMs = performance.now();
+    if (purgeCount === coveredCount || startMs < notBeforeMs) return;
+    await self.raft.compact();
+    coveredCount = purgeCount;
+    notBeforeMs = startMs + (performance.now() - startMs) / MAX_COMPACTION_SHARE;
+  });
+}
+
 export function startServices(self: LocalMember): Services {
   self.startGossip();
   const master = new MasterCalls(self);
@@ -107,12 +130,13 @@ export function startServices(self: LocalMember): Services {
     sizeBytes: () => self.state.jobs.keptBytes(),
     makeRoom: (lackingBytes) => jobs.makeRoom(lackingBytes),
   });
-  const jobs = startJobs(self, master);
+  const jobs = startJobs(self, master, sdfs);
   startRosterManager(self, master, sdfs);
   serveMemberCommands(self, master);
   serveRecovery(self);
   serveMonitoring(self, sdfs, jobs);
   keepRejoining(self);
+  compactAfterPurges(self);
   return {
     self,
     master,

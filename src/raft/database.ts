@@ -143,6 +143,8 @@ export class LogDatabase {
     // Only a file that was made this way can shrink without being copied.
     if (version === 0) this.#database.exec('PRAGMA auto_vacuum = INCREMENTAL');
     this.#database.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON');
+    // Otherwise `shrink` would leave the bytes of deleted entries in the pages that stay.
+    this.#database.exec('PRAGMA secure_delete = FAST');
     if (version !== 0) return;
     this.#database.exec(`BEGIN; ${TABLES} PRAGMA user_version = ${FORMAT_VERSION}`);
     this.#writeSummary({ state: NOTHING_STORED.state, lastPosition: 0, writeCount: 0 });

@@ -70,6 +70,8 @@ export interface RunningSdfs {
    * Tells the master, in a sentence, why that node's replicas could not all be handed over. Undefined means they can.
    */
   leaveObstacle(id: string): Promise<string | undefined>;
+  /** Reads the files' blocks, and gives the ids of the files that have one with no sound replica on a live node. */
+  findUnreadable(fileIds: readonly string[], signal: AbortSignal): Promise<Set<string>>;
   health(): Health;
 }
 

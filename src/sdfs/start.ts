@@ -4,6 +4,7 @@ import { RpcError } from '../net/method.ts';
 import { Leadership } from '../raft/leader-term.ts';
 import { nodeViews, type RunningSdfs, type SdfsContext } from './context.ts';
 import { startHolder } from './holder.ts';
+import { findUnreadable } from './master/fsck.ts';
 import { SdfsMaster } from './master/sdfs-master.ts';
 import { keepReading, makeRoom } from './methods.ts';
 import { serveChanges } from './service/changes.ts';
@@ -55,6 +56,7 @@ export function startSdfs(context: SdfsContext, timings: Timings = DEFAULT_TIMIN
       await leadership.require().measureSpace();
       return leaveObstacleOf(namespace, leadership.require().nodes(), id);
     },
+    findUnreadable: (fileIds, signal) => findUnreadable(context, fileIds, signal),
     health: () => healthOf(namespace, nodeViews(context)),
   };
 }

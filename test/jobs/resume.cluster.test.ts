@@ -139,8 +139,33 @@ test('resumes wait for a try that still runs, and the first of them goes on afte
   await waitFor(async () => (await cluster.job(id)).state === 'cancelled');
   gate.open();
   for (const { stdout } of await Promise.all(resumes)) expect(stdout).toBe(cluster.expected);
-  // The second has nothing to resume, as the first has succeeded.
-  expect(maple.takeRunCount()).toBe(4 + 4);
+  // The second waited for the first, which has left it its maples.
+  expect(maple.takeRunCount()).toBe(4);
+});
+
+test('a job that carries on after a restart of every node leaves its maples to a resume', async () => {
+  const [maple, named, unnamed] = [new Program(cluster), new Gate(cluster), new Gate(cluster)];
+  const toSdfs = run(maple.command, named.program, 'sdfs:in', '-o', 'sdfs:carried');
+  const toStdout = run(maple.command, unnamed.program, 'sdfs:in');
+  await cluster.ok([...toSdfs, '--detach']);
+  const id = (await cluster.ok([...toStdout, '--detach'])).stdout.trim();
+  await Promise.all([named.holds(1), unnamed.holds(1)]);
+  await Promise.all(cluster.nodes.map((node) => node.kill('SIGKILL')));
+  await cluster.heal();
+
+  const resume = cluster.ok([...toSdfs, '--resume', '--json']);
+  await waitFor(async () => (await cluster.job()).jobsAhead === 1);
+  named.open();
+  unnamed.open();
+  expect(JSON.parse((await resume).stdout)).toMatchObject({ reusedTasks: 4 });
+  expect(await read('carried')).toBe(cluster.expected);
+
+  await waitFor(async () => (await cluster.job(id)).state === 'succeeded');
+  maple.takeRunCount();
+  expect((await cluster.ok([...toStdout, '--resume'])).stdout).toBe(cluster.expected);
+  expect(maple.takeRunCount()).toBe(0);
+  await cluster.ok(['wait', id, '-o', 'fetched']);
+  expect((await keptOn(cluster)).entries).toEqual([]);
 });
 
 test('a missing run and a damaged one cost one task each', async () => {

@@ -145,6 +145,24 @@ function withoutInputs(
   return { ...job, inputs, commits: job.commits.filter(isClean) };
 }
 
+/** Tells whether a purge has removed an input. */
+export type PurgeTest = (input: Omit<KeptInput, 'sizeBytes'>) => boolean;
+
+/** `hasPlainNames` is as in a kept entry. */
+export function purgeTestOf({ fileIds, ...purge }: Purge, data: JobData, hasPlainNames: boolean): PurgeTest {
+  const prefix = hasPlainNames ? '' : locationIn('sdfs', '').text;
+  return ({ name, version = '' }) => {
+    if (fileIds.has(version)) return true;
+    const plainName = name.slice(prefix.length);
+    // Emptying the trash leaves the file that has the name now.
+    return name.startsWith(prefix) && isNamedBy(purge, plainName) && data.idOfFile(plainName) !== version;
+  };
+}
+
+function isNamedBy({ names, folder }: Omit<Purge, 'fileIds'>, name: string): boolean {
+  return names.has(name) || (folder !== undefined && name.startsWith(`${folder}/`));
+}
+
 export class KeptTable {
   readonly #data: JobData;
   readonly #jobs = new Map<string, KeptJobEntry>();
@@ -201,11 +219,15 @@ export class KeptTable {
     this.#setLoan(id, { job: id, attemptIds, hasMissed, isPurged: this.#loans.get(id)?.isPurged });
   }
 
-  /** Keeps the work of a job that is ending. It must still have its holds. */
-  add(running: RunningJob, hasSucceeded: boolean, nowMs: number): void {
+  /**
+   * Keeps the work of a job that is ending. It must still have its holds. If it has succeeded and `mayBeResumed` all the
+   * same, only its first maples' runs are kept, as the rest has gone into its output.
+   */
+  add(running: RunningJob, hasSucceeded: boolean, nowMs: number, mayBeResumed = false): void {
     const { id, spec, layout } = running;
     const earlier = this.triesOf(spec);
-    const job = hasSucceeded && !isIncremental(spec.stages) ? undefined : this.#entryOf(running, nowMs);
+    const keepsWork = !hasSucceeded || mayBeResumed || isIncremental(spec.stages);
+    const job = keepsWork ? this.#entryOf(running, nowMs) : undefined;
     if (job) this.#addTasks(job, isIncremental(spec.stages));
     let kept = hasSucceeded ? [] : earlier;
     if (job && !hasSucceeded && job.commits.length > 0) {
@@ -215,6 +237,10 @@ export class KeptTable {
       else kept = this.#loans.get(id)?.hasMissed ? [...earlier, job].slice(-MAX_TRIES) : [job];
     }
     for (const other of this.triesOf(spec)) if (!kept.includes(other)) this.#replaceJob(other, undefined);
+    if (job && hasSucceeded && mayBeResumed) {
+      const commits = job.commits.filter((commit) => isFirstMaple(commit) && isLocal(commit));
+      if (commits.length > 0) this.#setJob(id, { ...job, commits });
+    }
   }
 
   /** Call it for every job that ends, after `add`. */
@@ -278,20 +304,10 @@ export class KeptTable {
   }
 
   /** Drops all work that was made from the files. What the `unfinished` jobs make from them is left out at their end. */
-  forget({ fileIds, names, folder }: Purge, unfinished: Iterable<Pick<RunningJob, 'id' | 'spec'>>): void {
-    const isNamed = (name: string): boolean =>
-      names.has(name) || (folder !== undefined && name.startsWith(`${folder}/`));
+  forget(purge: Purge, unfinished: Iterable<Pick<RunningJob, 'id' | 'spec'>>): void {
     const hasPurged = (shipped: string[]): boolean =>
-      shipped.some((name) => isNamed(name) && this.#data.idOfFile(name) === undefined);
-    const testFor = ({ hasPlainNames }: Use): ((input: KeptInput) => boolean) => {
-      const prefix = hasPlainNames ? '' : locationIn('sdfs', '').text;
-      return ({ name, version = '' }) => {
-        if (fileIds.has(version)) return true;
-        const plainName = name.slice(prefix.length);
-        // Emptying the trash leaves the file that has the name now.
-        return name.startsWith(prefix) && isNamed(plainName) && this.#data.idOfFile(plainName) !== version;
-      };
-    };
+      shipped.some((name) => isNamedBy(purge, name) && this.#data.idOfFile(name) === undefined);
+    const testFor = ({ hasPlainNames }: Use): PurgeTest => purgeTestOf(purge, this.#data, hasPlainNames);
     for (const job of this.#jobs.values()) {
       const rest = hasPurged(job.shipped) ? undefined : withoutInputs(job, testFor(job));
       if (rest !== job) this.#replaceJob(job, rest?.commits.length ? rest : undefined);

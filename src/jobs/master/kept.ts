@@ -16,7 +16,8 @@ import type { CommandOf, JobCommand, JobTable, RunningJob } from './state.ts';
 export interface HolderIo extends Pick<ReuseIo, 'run'> {
   /** Gives the attempts whose local runs are gone, and those whose nodes do not answer. */
   findRuns(commits: TaskCommit[]): Promise<{ missingIds: string[]; silentIds: string[] }>;
-  isUp(nodeId: string): boolean;
+  /** Gives the objects that have a block of which no live node has a sound replica. */
+  findUnreadable(objectIds: string[]): Promise<Set<string>>;
 }
 
 /** The keys cover the user's name too, but they come from the client. */
@@ -72,10 +73,9 @@ export async function entryToPlan(
   const tries = triesToResume(kept, spec);
   const offer = await io.run(offerFor(kept, spec, tries));
   const owners = tries.map(ownerOf);
+  let unreadableIds = new Set<string>();
   const isReadable = (id: string): boolean =>
-    id === '' ||
-    (data.sizeOfHeld(owners, id) !== undefined &&
-      data.placesOf(id).every(({ holderIds }) => holderIds.some((node) => io.isUp(node))));
+    id === '' || (data.sizeOfHeld(owners, id) !== undefined && !unreadableIds.has(id));
   const isGone = (commit: TaskCommit): boolean =>
     isOnNode(commit) ? !kept.keepsRun(commit.attempt.id) : !objectsOf([commit]).every(isReadable);
   let hasMissed = false;
@@ -84,6 +84,8 @@ export async function entryToPlan(
     claim: async (commits) => {
       const { missingIds, silentIds } = await io.findRuns(commits.filter(isOnNode));
       hasMissed ||= silentIds.length > 0;
+      // Unlike a local run, an object is never made again, and may go into the result without being read.
+      unreadableIds = await io.findUnreadable(objectsOf(commits));
       const gone = (await io.run(filterInSteps(commits, isGone))) ?? [];
       return [...missingIds, ...silentIds, ...gone.map(({ attempt }) => attempt.id)];
     },

@@ -7,7 +7,7 @@ import { isLive } from '../../membership/member.ts';
 import { RpcError } from '../../net/method.ts';
 import { retry } from '../../net/retry.ts';
 import type { LeaderTerm } from '../../raft/leader-term.ts';
-import type { SdfsContext } from '../../sdfs/context.ts';
+import type { RunningSdfs, SdfsContext } from '../../sdfs/context.ts';
 import { slicesOfCommits, type AttemptBatch, type AttemptRecord } from '../attempts.ts';
 import type { TaskAssignment } from '../executor/methods.ts';
 import type { JobRun } from '../job-run.ts';
@@ -22,7 +22,7 @@ import { entriesOf, jsonLengthOf } from './large-commands.ts';
 import { inputsToProbe, prepareLayout, setupOf } from './layout.ts';
 import { endingOf } from './outputs.ts';
 import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from './queue.ts';
-import { withStoredList } from './rejects.ts';
+import { expiredLists, withStoredList } from './rejects.ts';
 import { entryToCompleteBundle, withCurrentWriters } from './shipped.ts';
 import {
   type JobCommand,
@@ -47,6 +47,7 @@ export interface JobMasterContext extends Pick<
   'rpc' | 'local' | 'log' | 'members' | 'confirmMaster' | 'handleOnMaster' | 'onChange'
 > {
   readonly table: JobTable;
+  findUnreadable: RunningSdfs['findUnreadable'];
   /** It is undefined unless this node is the master. */
   leadingTerm(): number | undefined;
   /** Resolves once the entry is applied here and on a majority's disks or, if `isDurable`, as safe as a file. */
@@ -95,6 +96,8 @@ export class JobManager {
   #scheduling: Scheduling | undefined;
   /** The jobs that were due when the term began. They may have waited for any job that had ended by then. */
   #inheritedStarts = new Set<string>();
+  /** The jobs that had not ended when the term began. */
+  #inheritedJobs = new Set<string>();
   #isReady = false;
   #isReleasing = false;
 
@@ -108,6 +111,7 @@ export class JobManager {
       () => true,
     ).then(() => {
       this.#isReady = true;
+      this.#inheritedJobs = new Set([...node.table.queued.keys(), ...node.table.running.keys()]);
       this.follow();
       this.#inheritedStarts = new Set(this.#starts.keys());
     });
@@ -248,7 +252,9 @@ export class JobManager {
   #end(job: string, ending: JobEnding, attempts: AttemptRecord[]): Promise<void> {
     const { table } = this.#node;
     return this.#decide(async () => {
-      const durable = this.#commitUntilApplied(entryToEnd(table, job, ending, attempts, Date.now()));
+      const entry = entryToEnd(table, job, ending, attempts, Date.now());
+      const isInherited = this.#inheritedJobs.has(job);
+      const durable = this.#commitUntilApplied(isInherited ? { ...entry, isInherited } : entry);
       if (ending.state === 'succeeded') {
         const forget = (): boolean => this.#successes.delete(job);
         this.#successes.set(job, durable);
@@ -315,6 +321,12 @@ export class JobManager {
       if (kept === undefined || kept.expiresMs > Date.now()) continue;
       this.commit({ type: 'jobs.release-result', job, drops: true }).then(
         () => this.#node.log.info(`${job}: nobody fetched the result in time, so it was dropped.`),
+        () => undefined,
+      );
+    }
+    for (const list of expiredLists(this.#node.table.data, Date.now())) {
+      this.commit({ type: 'jobs.drop-list', list }).then(
+        () => this.#node.log.info(`Nobody fetched ${list.name} in time, so it was dropped.`),
         () => undefined,
       );
     }
@@ -486,7 +498,7 @@ export class JobManager {
     return {
       run: (steps) => this.#runFor(job, steps),
       findRuns: (commits) => executors.findRuns(commits, mayReturn),
-      isUp: (id) => this.#node.members().some((member) => member.id === id && isLive(member)),
+      findUnreadable: (ids) => this.#node.findUnreadable(ids, this.signal),
     };
   }
 

@@ -5,9 +5,11 @@ import { MIB, quote } from '../../base/index.ts';
 import { RpcError, isRpcError } from '../../net/method.ts';
 import { retry } from '../../net/retry.ts';
 import type { SdfsContext } from '../../sdfs/context.ts';
+import type { FileVersion } from '../../sdfs/methods.ts';
 import { fileName } from '../../sdfs/names.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
 import { HOLDER_MAX_WAIT_MS, storeText, type StoredText } from '../executor/methods.ts';
+import { RESULT_KEPT_MS } from '../methods.ts';
 import { lineOfReject, listNameBeside, loneListName, rejectLimitOf, rejectsIn } from '../rejects.ts';
 import type { JobSpec } from '../spec.ts';
 import type { JobEnding, RunningJob } from './state.ts';
@@ -34,6 +36,16 @@ export function knownListNameOf(spec: JobSpec): string | undefined {
   const { rejects, stages } = spec;
   const isKnown = rejects?.kind === 'beside' && !isAppend(spec) && rejectLimitOf(stages) > 0;
   return isKnown || rejects?.kind === 'chosen' ? listNameOf(spec, '') : undefined;
+}
+
+/** The lists that have waited for a client as long as a result may. Their jobs may have left the history. */
+export function expiredLists(data: JobData, nowMs: number): FileVersion[] {
+  return data.filesStartingWith('.rejects-job-').filter(({ id, name, modifiedMs }) => {
+    const [job = ''] = /job-\d+/.exec(name) ?? [];
+    // A file that a user has put there has a digest.
+    const isList = name === loneListName(job) && data.digestOf(id) === '';
+    return isList && modifiedMs + RESULT_KEPT_MS <= nowMs;
+  });
 }
 
 function mayReplace({ rejects }: JobSpec): boolean {

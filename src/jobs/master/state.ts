@@ -6,6 +6,7 @@
 
 import { NewerReleaseError, OperationError, quote } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
+import type { FileVersion } from '../../sdfs/methods.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
 import { CommitTable, type AttemptBatch, type AttemptRecord, type TaskCommit } from '../attempts.ts';
 import type { CompletedBundle } from '../executor/methods.ts';
@@ -16,13 +17,14 @@ import { reusedWorkOf, type FailedAttempt } from '../report.ts';
 import { commandOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
 import { keyedSourceOf, type PinnedInput, type Sources } from './inputs.ts';
 import { sizeOfKept } from './kept-rules.ts';
-import type { Borrowing, KeptIds, KeptTable, Purge } from './kept-table.ts';
+import { purgeTestOf, type Borrowing, type KeptIds, type KeptTable, type Purge } from './kept-table.ts';
 import { putListsBack, type ListPart } from './large-commands.ts';
 import type { Layout } from './layout.ts';
 import { publish, type Output } from './outputs.ts';
+import { withoutPurgedInput } from './purged-failures.ts';
 import { SnapshotReader, emptyTables, writeSnapshot, type Tables } from './snapshot.ts';
 import { isVersion1, replayVersion1, type Version1Command } from './version-1.ts';
-import type { Wait } from './waits.ts';
+import { resumes, type Wait } from './waits.ts';
 
 export const MAX_ENDED_JOBS = 200;
 /** The history keeps this many attempts of one job, and twice as many of all jobs together. */
@@ -78,9 +80,13 @@ export type JobCommand =
       ending: JobEnding;
       attempts: AttemptRecord[];
       dependents?: { job: string; error: string }[];
+      /** It has outlasted a master, so its client may have given up, and its user may take it for killed. */
+      isInherited?: boolean;
     }
   /** With `drops`, the holds on a result of many files are left to `jobs.release-dropped`. */
   | { type: 'jobs.release-result'; job: string; drops?: true }
+  /** It deletes a list of rejects that no client has fetched. */
+  | { type: 'jobs.drop-list'; list: FileVersion }
   /** It releases some of the holds that were too many for the entry that gave them up. */
   | { type: 'jobs.release-dropped' }
   /** A part of a long list in the command that follows in a `jobs.rest`, which applies the command. */
@@ -200,6 +206,10 @@ export class JobTable {
   /** Call it from within the entry that has purged the files. */
   forget(purge: Purge): void {
     this.kept.forget(purge, [...this.queued.values(), ...this.running.values()]);
+    for (const [id, entry] of this.#tables.jobs) {
+      const isPurged = purgeTestOf(purge, this.data, entry.record.command !== 'run');
+      this.#tables.jobs.set(id, withoutPurgedInput(entry, isPurged));
+    }
   }
 
   jobOfRequest(requestId: string): string | undefined {
@@ -251,6 +261,9 @@ export class JobTable {
         return this.end(command);
       case 'jobs.release-result':
         return this.#releaseResult(command);
+      case 'jobs.drop-list':
+        this.data.deleteIfUnchanged(command.list);
+        return;
       case 'jobs.release-dropped':
         return this.data.releaseDropped();
       case 'jobs.part':
@@ -386,7 +399,8 @@ export class JobTable {
   }
 
   /** Only `apply` may call it. Without `keepsReplaced`, a file that the output replaces does not go to the trash. */
-  end({ job, nowMs, ending, attempts, dependents }: CommandOf<'jobs.end'>, keepsReplaced = true): void {
+  end(command: CommandOf<'jobs.end'>, keepsReplaced = true): void {
+    const { job, nowMs, ending, attempts, dependents, isInherited } = command;
     if (!this.running.has(job) && !this.queued.has(job)) return;
     const entry = this.#entryOf(job);
     for (const attempt of attempts) entry.attempts.push(attempt);
@@ -394,6 +408,7 @@ export class JobTable {
       job,
       ending.state === 'succeeded' ? this.#publish(job, ending, nowMs, keepsReplaced) : ending,
       nowMs,
+      isInherited,
     );
     if (dependents && entry.record.state !== 'succeeded') {
       for (const { job: id, error } of dependents)
@@ -421,11 +436,11 @@ export class JobTable {
     return { state: 'succeeded', totals: { ...totals, warnings }, result };
   }
 
-  #close(id: string, ending: Partial<JobRecord>, nowMs: number): void {
+  #close(id: string, ending: Partial<JobRecord>, nowMs: number, isInherited = false): void {
     const job = this.running.get(id) ?? this.queued.get(id);
     const running = this.running.get(id);
     const countersSoFar = ending.totals ? undefined : running?.commits.counters();
-    if (running) this.kept.add(running, ending.state === 'succeeded', nowMs);
+    if (running) this.#keepWork(running, ending, nowMs, isInherited);
     this.kept.endLoan(id);
     this.#tables.running.delete(id);
     this.#tables.queued.delete(id);
@@ -438,11 +453,37 @@ export class JobTable {
     this.#change(id, { ...ending, countersSoFar, endedMs: nowMs });
   }
 
+  /** A job carries on after a restart of the cluster, so it may succeed just as its user resumes it, or unseen before. */
+  #keepWork(
+    job: RunningJob,
+    { state, result }: Partial<JobRecord>,
+    nowMs: number,
+    isInherited: boolean,
+  ): void {
+    if (state !== 'succeeded') return this.kept.add(job, false, nowMs);
+    const waiting = [...this.queued.values()].filter(({ spec }) => resumes(spec, job.spec));
+    this.kept.add(job, true, nowMs, waiting.length > 0 || (isInherited && result !== undefined));
+    for (const other of waiting) {
+      // What another job has put under the output's name meanwhile is not the resume's to replace.
+      if (other.waits?.every((wait) => wait.job === job.id || this.isOver(wait.job)))
+        this.#tables.queued.set(other.id, { ...other, spec: replacingOutput(other.spec) });
+    }
+  }
+
+  /** Whoever has fetched a job's result has no reason to resume it, unless a resume is under way already. */
+  #dropWorkOf(id: string): void {
+    const keys = this.kept.jobs.get(id)?.keys;
+    const unfinished = [...this.queued.values(), ...this.running.values()];
+    if (keys && !unfinished.some(({ spec }) => resumes(spec, { keys })))
+      this.kept.drop({ jobs: [id], tasks: [] });
+  }
+
   #releaseResult({ job: id, drops }: CommandOf<'jobs.release-result'>): void {
     const entry = this.#tables.jobs.get(id);
     if (entry?.record.result === undefined) return;
     if (drops) this.data.dropAll(id);
     else this.data.release(id);
+    this.#dropWorkOf(id);
     entry.record = { ...entry.record, result: undefined };
   }
 
@@ -477,6 +518,15 @@ export class JobTable {
     entry.record = { ...entry.record, ...changes };
     this.onChange(entry.record);
   }
+}
+
+function replacingOutput(spec: JobSpec): JobSpec {
+  const { output, rejects } = spec;
+  return {
+    ...spec,
+    output: output.kind === 'result' ? output : { ...output, force: true },
+    rejects: rejects?.kind === 'chosen' ? { ...rejects, force: true } : rejects,
+  };
 }
 
 /** The objects that the job's client uploaded for it and that its tasks wrote, but not the files that it has pinned. */

@@ -134,7 +134,7 @@ function waitBetween(job: string, earlier: Names, later: Names): Wait | undefine
 }
 
 /** A resume needs the work that the earlier try ends with. Waiting also keeps two jobs from taking the same objects. */
-function resumes(spec: JobSpec, { keys }: JobSpec): boolean {
+export function resumes(spec: JobSpec, { keys }: Pick<JobSpec, 'keys'>): boolean {
   return keys !== undefined && keys.job === spec.keys?.job && wholeJobOptions(spec).resume === true;
 }
 

@@ -9,10 +9,12 @@ export interface Row {
   record: Uint8Array;
 }
 
-// `auto_vacuum` returns deleted pages to the file system, and `synchronous = FULL` fsyncs every commit.
+// `auto_vacuum` returns deleted pages to the file system, and `synchronous = FULL` fsyncs every commit. Without
+// `secure_delete`, a deleted block's bytes would stay in a page that other blocks still use.
 const SET_UP = `
   PRAGMA locking_mode = EXCLUSIVE;
   PRAGMA auto_vacuum = FULL;
+  PRAGMA secure_delete = FAST;
   PRAGMA journal_mode = WAL;
   PRAGMA synchronous = FULL;
   PRAGMA journal_size_limit = 8388608;

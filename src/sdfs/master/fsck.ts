@@ -60,11 +60,12 @@ function* filesToCheck({ files, trash, holds }: Namespace, from: Cursor): Genera
       };
     }
   }
+  const keptObjects = new Set(holds.keptObjects());
   for (const file of holds.objects(section === 'objects' ? start : '')) {
     const name = fileIdOf(file);
     yield {
       at: { section: 'objects', name, version: 1 },
-      shownName: `(job scratch ${name})`,
+      shownName: `(${keptObjects.has(file) ? 'kept work' : 'job scratch'} ${name})`,
       blocks: file.blocks,
     };
   }
@@ -110,6 +111,23 @@ async function checkOn(
       else if (!missing.includes(block.id)) checks.get(block)!.soundCount++;
     }
   }
+}
+
+/** The members are asked in turn, each only for the blocks that are still in doubt, so a sound block is read once. */
+export async function findUnreadable(
+  context: SdfsContext,
+  fileIds: readonly string[],
+  signal: AbortSignal,
+): Promise<Set<string>> {
+  const blocksOf = (id: string): Block[] => context.namespace.blocks.fileOf(id)?.blocks ?? [];
+  const checks = new Map(
+    fileIds.flatMap(blocksOf).map((block) => [block, { soundCount: 0, isCorrupt: false }]),
+  );
+  for (const member of context.members().filter(isLive)) {
+    await checkOn(context, member, checks, signal).catch(() => undefined);
+    for (const [block, { soundCount }] of checks) if (soundCount > 0) checks.delete(block);
+  }
+  return new Set(fileIds.filter((id) => blocksOf(id).some((block) => checks.has(block))));
 }
 
 function corruptSourcesOf(context: SdfsContext, { id }: Block): SdfsMember[] {

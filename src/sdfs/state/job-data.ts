@@ -109,6 +109,10 @@ export class JobData {
     return file && fileIdOf(file);
   }
 
+  filesStartingWith(start: string): FileVersion[] {
+    return Array.from(this.#state.files.withPrefix(start), versionOf);
+  }
+
   /** The digest is empty for a file that a job wrote, or that was appended to. */
   digestOf(fileId: string): string {
     return this.#state.blocks.fileOf(fileId)?.digest ?? '';

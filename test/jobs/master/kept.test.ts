@@ -84,7 +84,7 @@ class Cluster extends DrivenState {
     const plan = await entryToPlan(this.table, job, prepared, {
       run: async (steps) => atOnce(steps),
       findRuns: async () => ({ missingIds: [], silentIds: [] }),
-      isUp: () => true,
+      findUnreadable: async () => new Set(),
     });
     return plan!;
   }
