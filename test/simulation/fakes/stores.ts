@@ -27,6 +27,10 @@ export class LogStore {
     return this.#queue.read(() => this.#disk.pieces.get(snapshotId)?.[number]);
   }
 
+  shrink() {
+    return this.#queue.read(() => undefined);
+  }
+
   close() {
     return this.#queue.read(() => undefined);
   }
