@@ -33,7 +33,25 @@ const ASSIGNMENT = /^([A-Za-z_]\w*)=(.*)$/s;
 
 /** How inline Python and JavaScript open a file to write it. */
 const WRITING_CALL =
-  /\bopen\((\\?["'])[^"']*\1, *\\?["'][awx]b?\\?["']|\b(?:append|write)File(?:Sync)?\((\\?["'])[^"']*\2/g;
+  /\b(?:open|openSync)\((\\?["'])[^"']*\1, *(?:mode *= *)?\\?["'][awx][bt]?\\?["']|\b(?:(?:append|write)File(?:Sync)?|createWriteStream)\((\\?["'])[^"']*\2/g;
+
+/** A test of whether a file exists. */
+const FLAG = String.raw`(?:\[\[? +|test +)(?:! +)?-[ef] +[^\s;&|()<>\x60]+(?: +\]\]?)?`;
+const MORE_TESTS = String.raw`(?: *&& *\[[^\]\n]*\]\]?)*`;
+const PAUSE = String.raw`sleep [\d.]+`;
+const FAILURE = String.raw`(?:echo [^;&|\n]*>&2\s*;\s*)?exit [1-9]\d?\s*(?:[;\n]|$)`;
+/** A flag that only makes a command wait, or fail, has no part in the output of a task that has succeeded. */
+const WAITING_FLAG = new RegExp(
+  String.raw`(?<=\b(?:while|until) +)${FLAG}(?=\s*;\s*do\s+${PAUSE}\s*;\s*done\b)|(?<=(?:^|[;\n])\s*)${FLAG}(?=${MORE_TESTS} *(?:&&|\|\|) *${PAUSE}\s*;)`,
+  'g',
+);
+const FAILING_FLAG = new RegExp(
+  String.raw`${FLAG}(?=${MORE_TESTS} *(?:(?:&&|\|\|) *(?:\{\s+)?|;\s*then\s+)${FAILURE})`,
+  'g',
+);
+/** After one of these, an `exit` may end only a part of the command. */
+const SUBSHELL = /(?:\}|\bdone|\bfi|\besac)[^;\n]*[|&]|\btrap\b|\bfunction\b|\(\)/;
+const CLOSED_PART = /'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)/gs;
 
 /** A quoted word may be a command or a program itself, as for `sh -c` and `awk`. */
 const MAX_NESTING = 3;
@@ -47,6 +65,14 @@ const COPIER = /^(?:cp|mv|ln)$/;
 /** A file that `--env` names is often a log or a signal, so it counts only as the operand of one of these. */
 const READER = /^(?:cat|zcat|[ef]?grep|rg|sed|join|comm|paste|jq)$/;
 
+function withoutFlags(command: string): string {
+  if (!/ -[ef] /.test(command)) return command;
+  const text = command.replace(WAITING_FLAG, ':');
+  if (SUBSHELL.test(text)) return text;
+  const isNested = (offset: number): boolean => /['"(`]/.test(text.slice(0, offset).replace(CLOSED_PART, ''));
+  return text.replace(FAILING_FLAG, (test, offset: number) => (isNested(offset) ? test : ':'));
+}
+
 export class CommandReader {
   readonly words: CommandWords = { read: [], written: [], started: [], folders: [] };
   readonly #variables: Variables;
@@ -59,7 +85,8 @@ export class CommandReader {
   addCommand(command: string, depth: number = 0): void {
     let words: Word[] = [];
     let redirection: string | undefined;
-    for (const { 0: token, groups = {} } of `${command.replace(WRITING_CALL, '(')}\n`.matchAll(TOKEN)) {
+    const text = (depth === 0 ? withoutFlags(command) : command).replace(WRITING_CALL, '(');
+    for (const { 0: token, groups = {} } of `${text}\n`.matchAll(TOKEN)) {
       if (groups.comment !== undefined) {
         // In another language, a `#` need not start a comment.
         if (depth > 0) this.#addNested(token.replace(/^#+/, ' '), depth);

@@ -184,6 +184,8 @@ describe('the recipe, for a command that keeps a log', () => {
     `sh -c 'echo x >> @/d/log'`,
     `awk '{ print >> "@/d/log" }'`,
     `python3 -c 'open("@/d/log", "a").write("x")'`,
+    `python3 -c 'open("@/d/log", mode="a").write("x")'`,
+    `node -e 'fs.createWriteStream("@/d/log").end("x")'`,
     'echo x >> $GIVEN',
     'record "$GIVEN"',
     'ls @/d 2> @/d/log',
@@ -192,6 +194,28 @@ describe('the recipe, for a command that keeps a log', () => {
   ])('leaves out the log of: %s', async (maple) => {
     const job = { maple, options: { env: { GIVEN: '@/d/log' } } };
     expect(await new Project({ 'd/log': '' }).keepsMaples(job, 'd/log')).toBe(true);
+  });
+});
+
+describe('the recipe, for a command that looks for a flag file', () => {
+  test.for([
+    ['[ -e @/flag ] && exit 1; cat', true],
+    ['cat; test -f "@/flag" || { echo no >&2; exit 3; }', true],
+    ['if [ -e @/flag ] && [ "$(basename $MAPLEJUICE_INPUT)" = 4 ]; then exit 1; fi; cat', true],
+    ['case $MAPLEJUICE_INPUT in *4) [[ -e @/flag ]] && exit 1;; esac; cat', true],
+    ['while [ ! -e @/flag ]; do sleep 0.1; done; cat', true],
+    ['[ -e @/flag ] && sleep 60; cat', true],
+    ['[ -e @/flag ] && exit 0; cat', false],
+    ['[ -e @/flag ] && exit 1; cat @/flag', false],
+    ['[ -e @/flag ] && echo on; cat', false],
+    ['[ -e @/flag ] || exit 1 | cat', false],
+    ['([ -e @/flag ] && exit 1; echo off); cat', false],
+    ['{ [ -e @/flag ] && exit 1; echo off; } | cat; cat', false],
+    [`sh -c '[ -e @/flag ] && exit 1; echo off'; cat`, false],
+    ['while [ ! -e @/flag ]; do echo off; done', false],
+  ] as const)('%s leaves it out: %s', async ([maple, isLeftOut]) => {
+    const project = new Project();
+    expect(await project.keepsMaples({ maple }, () => project.write({ flag: '' }))).toBe(isLeftOut);
   });
 });
 
