@@ -6,13 +6,15 @@ import { join } from 'node:path';
 
 const WARM_UP = `
   const { runCommandLine, script, cacheFile } = require('./dist/cli.cjs');
-  runCommandLine(['run', 'wordcount', 'module.d.ts', '--quiet']).then(() =>
-    require('node:fs').writeFileSync(cacheFile, script.createCachedData()),
-  );`;
+  const run = (...words) => runCommandLine(['run', ...words, 'module.d.ts', '--quiet']);
+  run('wordcount')
+    .then(() => run('--maple', 'cat', '--juice', 'cat', '-o', '/dev/null'))
+    .then(() => require('node:fs').writeFileSync(cacheFile, script.createCachedData()));`;
 
 /**
- * Makes V8's code cache for the commands. It is taken after a small job, so that it holds the functions that a job
- * calls, already compiled. `dist` is a copy of the bundle, and `node` is the binary that will read the cache.
+ * Makes V8's code cache for the commands. It is taken after two small jobs, one with a module and one with commands, so
+ * that it holds the functions that jobs call, already compiled. `dist` is a copy of the bundle, and `node` is the binary
+ * that will read the cache.
  */
 export function addCodeCache(dist: string, node: string): void {
   const cli = join(dist, 'cli.cjs');
