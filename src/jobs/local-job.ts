@@ -146,7 +146,9 @@ class LocalJob {
     this.#space.stop();
     if (this.#hasSucceeded) return;
     await this.#keeper?.end(false);
-    if (this.#keeper?.warning) this.#context.observer.warned?.(this.#keeper.warning);
+    const { observer } = this.#context;
+    if (this.#keeper?.warning) observer.warned?.(this.#keeper.warning);
+    if (this.#keeper?.hasLostWork) observer.workLost?.();
   }
 
   async #runPlan(job: Job, reused: CommitTable | undefined): Promise<FinishedPlan> {

@@ -48,6 +48,8 @@ export interface JobObserver {
   taskRetried?(task: string, attempt: number): void;
   /** A job that has failed has no summary to put this warning in. */
   warned?(sentence: string): void;
+  /** The job has failed or been stopped, and some of its work could not be kept. */
+  workLost?(): void;
   /** Every task has succeeded, and the result is about to be published. */
   tasksFinished?(): void;
 }

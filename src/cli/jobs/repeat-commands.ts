@@ -4,6 +4,7 @@
 import { isSea } from 'node:sea';
 import { Command } from 'commander';
 import { printable, shellWord } from '../../base/index.ts';
+import type { JobBackend } from '../../client/jobs/backend.ts';
 import type { JobView } from '../../jobs/methods.ts';
 import { OPTION_NAMES, type JobOptions } from '../../jobs/options.ts';
 import type { FailedAttempt } from '../../jobs/report.ts';
@@ -149,12 +150,15 @@ function resumeCommandOf(command: TypedCommand, addresses: string[] | undefined)
 }
 
 /** For the job that this command has run. `addresses` are those of its cluster. */
-export function resumeOwnJob(request: JobRequest, addresses: string[] | undefined): Suggestion | undefined {
+export function resumeOwnJob(
+  request: JobRequest,
+  { hasLostWork }: JobBackend,
+  addresses: string[] | undefined,
+): Suggestion | undefined {
   if ((request.isolation ?? request.rerun) !== undefined) return undefined;
   const command = resumeCommandOf(ownCommand(), addresses);
-  return command === undefined
-    ? undefined
-    : { heading: 'To resume the job, keeping its finished tasks:', command };
+  const outlook = hasLostWork ? 'though its work could not all be kept' : 'keeping its finished tasks';
+  return command === undefined ? undefined : { heading: `To resume the job, ${outlook}:`, command };
 }
 
 /** For a job that any client has submitted. A cluster knows its command without the values of its variables. */

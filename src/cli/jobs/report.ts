@@ -81,7 +81,7 @@ function resumptionOf(
   if (request === undefined) return view && cluster && resumeListedJob(view, cluster.addresses);
   // A module that cannot be loaded fails before the start, but an earlier try of the job may have left work.
   const isJobFailure = (started ?? failed) !== undefined && view?.exitStatus !== USAGE_STATUS;
-  return backend && isJobFailure ? resumeOwnJob(request, cluster?.addresses) : undefined;
+  return backend && isJobFailure ? resumeOwnJob(request, backend, cluster?.addresses) : undefined;
 }
 
 /** `streaming` has no `--skip-bad`, and a later stage reads no records of the user's. */

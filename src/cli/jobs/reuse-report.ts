@@ -17,7 +17,7 @@ const CAUSES: Record<RunCause, string> = {
   rejects: 'its kept task had set records aside',
   form: 'its kept task wrote for another juice or partitioner',
   program: 'the kept work is of another maple or combiner',
-  files: 'a shipped file has changed',
+  files: 'a file or program that the maple uses has changed',
   variables: 'a variable has changed',
   options: 'an option has changed',
 };

@@ -76,7 +76,7 @@ export async function runAndReport(
   const { backend, cluster } = invocation;
   const outcome = await backend.runAndWait(request).catch((error: unknown) => {
     if (error instanceof Interruption && backend.hasStartedJob)
-      error.advice = linesOf(resumeOwnJob(request, cluster?.addresses));
+      error.advice = linesOf(resumeOwnJob(request, backend, cluster?.addresses));
     throw error;
   });
   await printOutcome(invocation, outcome);

@@ -15,6 +15,8 @@ export interface JobBackend {
   readonly storage: Storage;
   /** Whether it has started a job on this machine, or submitted one. */
   readonly hasStartedJob: boolean;
+  /** Whether its last job has ended with work that could not be kept for `--resume`. */
+  readonly hasLostWork?: boolean;
   /** Fails if no job could be submitted now. A caller asks this before it spends time on preparing an input. */
   checkReachable(): Promise<void>;
   /**

@@ -21,6 +21,7 @@ import { Pool } from '../../workers/pool.ts';
 import type { JobBackend, JobListener, JobOutcome } from './backend.ts';
 
 export class LocalBackend implements JobBackend {
+  hasLostWork = false;
   readonly storage = localFileSystem;
   readonly #listener: JobListener;
   readonly #signal: AbortSignal;
@@ -43,6 +44,7 @@ export class LocalBackend implements JobBackend {
   async runAndWait(request: JobRequest): Promise<JobOutcome> {
     const startedMs = performance.now();
     this.#started = undefined;
+    this.hasLostWork = false;
     try {
       const totals = await this.#run(request);
       return { request, summary: { ...totals, seconds: (performance.now() - startedMs) / 1000 } };
@@ -102,6 +104,9 @@ export class LocalBackend implements JobBackend {
         if (task === isolation?.taskId) listener.isolatedTaskEnded?.(readLog());
       },
       warned: (sentence) => listener.warned?.(sentence),
+      workLost: (): void => {
+        this.hasLostWork = true;
+      },
       tasksFinished: () => listener.stepEnded?.(),
     };
   }

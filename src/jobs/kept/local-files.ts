@@ -24,7 +24,7 @@ import { checksumText, removeFolder, sizeInChecksum } from '../../workers/files.
 import { withOutputPath } from '../../workers/results.ts';
 import type { TaskCommit } from '../attempts.ts';
 
-export const PRIVATE_FILE = 0o600;
+const PRIVATE_FILE = 0o600;
 export const PRIVATE_FOLDER = 0o700;
 
 const CRC_CHARACTERS = 8;

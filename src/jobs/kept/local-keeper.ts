@@ -120,8 +120,6 @@ function withJobs(runs: StoredRun[]): (KeptJob & { run: StoredRun })[] {
 }
 
 export class LocalKeeper implements Keeper, LinkHolder {
-  /** Why the job's work cannot be kept, if its user has asked for --resume or --incremental. */
-  warning: string | undefined;
   readonly #spec: Spec;
   readonly #keys: WorkKeys;
   readonly #recipe: string;
@@ -136,8 +134,11 @@ export class LocalKeeper implements Keeper, LinkHolder {
   /** After a failed write, no more are tried, but what the journal has is still good. */
   #journalState: 'empty' | 'started' | 'failed' = 'empty';
   #lifeSigns: NodeJS.Timeout | undefined;
+  /** Why some of the job's work cannot be kept. */
+  #obstacle: string | undefined;
   #hasEnded = false;
   #hasReused = false;
+  #hasFailedToLink = false;
   #hasHadCheckpoint = false;
   /** The commits whose outputs are linked, by attempt id. */
   readonly #linked = new Map<string, TaskCommit>();
@@ -161,6 +162,15 @@ export class LocalKeeper implements Keeper, LinkHolder {
     unlessFailing(() => mkdirSync(this.#links, PRIVATE_FOLDER));
   }
 
+  /** Only a user who has asked for --resume or --incremental is told why work cannot be kept. */
+  get warning(): string | undefined {
+    return this.#isResuming || isIncremental(this.#spec.stages) ? this.#obstacle : undefined;
+  }
+
+  get hasLostWork(): boolean {
+    return this.#obstacle !== undefined || this.#hasFailedToLink || this.#journal === undefined;
+  }
+
   /** Returns the job as it is to be planned, and the commits that it starts with. */
   async start(job: Job): Promise<{ job: Job; commits?: CommitTable; report?: ReuseReport | undefined }> {
     const planning = planningOf(job);
@@ -174,8 +184,17 @@ export class LocalKeeper implements Keeper, LinkHolder {
       claim: (wanted) => this.#claim(wanted),
     })) as Reuse;
     this.#files = job.inputs;
-    this.#header = { id: this.#id, release: RELEASE, keys: this.#keys, inputs, division, freedBelow: 0 };
     this.#hasReused = commits.length > 0;
+    const changedPrograms = this.#hasReused ? report?.changedPrograms : undefined;
+    this.#header = {
+      id: this.#id,
+      release: RELEASE,
+      keys: this.#keys,
+      inputs,
+      division,
+      freedBelow: 0,
+      changedPrograms,
+    };
     const table = new CommitTable();
     for (const commit of commits) table.add(await this.#adopt(commit));
     if (commits.length > 0) this.#record((journal) => journal.add(commits));
@@ -285,7 +304,7 @@ export class LocalKeeper implements Keeper, LinkHolder {
   }
 
   #warn(message: string): void {
-    if (this.#isResuming || isIncremental(this.#spec.stages)) this.warning ??= message;
+    this.#obstacle ??= message;
   }
 
   #warnOfStore(error: unknown): void {
@@ -403,6 +422,7 @@ export class LocalKeeper implements Keeper, LinkHolder {
       this.#linked.set(attempt.id, commit);
       return true;
     } catch (error) {
+      this.#hasFailedToLink = true;
       const cause = `a hard link among the temporary files has failed: ${causeOf(error)}`;
       if (this.#isResuming) this.#warn(`No work can be kept, because ${cause}. Name another --tmp.`);
       return false;

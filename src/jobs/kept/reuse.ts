@@ -101,7 +101,8 @@ function* choose(planning: Planning, offer: Offer, lost: ReadonlySet<string>): S
   if (resumed === null) report.keptJobDiffersIn = differenceFrom(offer.otherJobs?.() ?? [], keys);
   if (resumed !== undefined) {
     report.resumed = resumed?.id ?? null;
-    report.changedPrograms = resumed ? changedPrograms(resumed.keys, keys) : [];
+    const changed = resumed ? changedPrograms(resumed.keys, keys) : [];
+    report.changedPrograms = [...new Set(changed.concat(resumed?.changedPrograms ?? []))].sort();
   }
   const canOverlay = planning.files.length > 0 && firstStageOf(planning).splitRule === undefined;
   if (resumed && (yield* hasSameInputs(planning, resumed))) {

@@ -58,6 +58,8 @@ export interface KeptJob {
   commits: TaskCommit[];
   /** The outputs of the phases before this one are gone, except perhaps the first maples'. */
   freedBelow: number;
+  /** What had changed when the job took over tasks of an earlier try, which its own keys do not describe. */
+  changedPrograms?: string[] | undefined;
   /** The work of unfinished maple tasks, each up to a place in the input. */
   checkpoints?: { commit: TaskCommit; to: Position }[];
 }
@@ -84,7 +86,7 @@ export interface ReuseReport {
   resumed?: string | null;
   /** Set if there was none, but one with the same maple is kept: in what that differs. */
   keptJobDiffersIn?: 'files' | 'variables' | 'options' | 'other' | undefined;
-  /** Those that have changed since the resumed job. */
+  /** Those that have changed since the resumed job, or since an earlier try whose tasks that one kept. */
   changedPrograms?: string[];
   /** Set if the resumed job had finished tasks after its first maples, and those run again. */
   juicesRerunFor?: 'juice' | 'maple' | 'lost' | undefined;

@@ -61,6 +61,22 @@ test('the finished files of an unfinished task are kept', async () => {
   expect(project.takeRead()).toEqual(['5', '6']);
 });
 
+test('a program that was mended before the last try is still named as changed', async () => {
+  const project = new KeptProject();
+  await project.failAt('3', JOB);
+  project.write('maple.sh', `${project.read('maple.sh').toString()}# mended\n`);
+  await project.failAt('5', [...JOB, '--resume']);
+  const { stderr } = await project.succeed([...JOB, '--resume']);
+  expect(stderr).toContain('Changed since the kept tasks ran: maple.sh\n');
+});
+
+test('a failed job does not promise the tasks that it could not keep', async () => {
+  const { stderr } = await new KeptProject().failAt('3', JOB, {
+    env: { MAPLEJUICE_CACHE: 'maple.sh/cache' },
+  });
+  expect(stderr).toMatch(/\nTo resume the job, though its work could not all be kept:\n.* --resume\n$/);
+});
+
 test('a module that failed in its second stage does not run its first again', async () => {
   const project = new KeptProject({
     'stages.mjs': `import { appendFileSync, existsSync } from 'node:fs';
