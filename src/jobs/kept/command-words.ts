@@ -49,8 +49,9 @@ const FAILING_FLAG = new RegExp(
   String.raw`${FLAG}(?=${MORE_TESTS} *(?:(?:&&|\|\|) *(?:\{\s+)?|;\s*then\s+)${FAILURE})`,
   'g',
 );
-/** After one of these, an `exit` may end only a part of the command. */
-const SUBSHELL = /(?:\}|\bdone|\bfi|\besac)[^;\n]*[|&]|\btrap\b|\bfunction\b|\(\)/;
+/** In a command with one of these, an `exit` may end only a part of the command. */
+const SUBSHELL =
+  /(?:\}|\bdone|\bfi|\besac)[^;\n]*[|&]|(?<!\|)\|&?\s*(?:\{|(?:while|until|for|if|case)\b)|\btrap\b|\bfunction\b|\(\)/;
 const CLOSED_PART = /'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)/gs;
 
 /** A quoted word may be a command or a program itself, as for `sh -c` and `awk`. */

@@ -212,6 +212,7 @@ describe('the recipe, for a command that looks for a flag file', () => {
     ['([ -e @/flag ] && exit 1; echo off); cat', false],
     ['{ [ -e @/flag ] && exit 1; echo off; } | cat; cat', false],
     [`sh -c '[ -e @/flag ] && exit 1; echo off'; cat`, false],
+    ['cat | while read x; do [ -e @/flag ] && exit 1; echo $x; done; true', false],
     ['while [ ! -e @/flag ]; do echo off; done', false],
   ] as const)('%s leaves it out: %s', async ([maple, isLeftOut]) => {
     const project = new Project();
