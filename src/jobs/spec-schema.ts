@@ -178,6 +178,7 @@ export const jobSpecSchema: z.ZodType<JobSpec> = z
         commandLine: z.string().max(MAX_COMMAND_CHARACTERS),
       })
       .optional(),
+    workingFolder: id.optional(),
     keys: z
       .object({
         job: id,

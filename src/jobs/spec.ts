@@ -107,6 +107,8 @@ export interface JobSpec<Source = JobInput> {
   submission?: Submission | undefined;
   /** Without them, the job neither keeps work nor reuses any. */
   keys?: WorkKeys | undefined;
+  /** Set if it has local inputs: a digest of the machine and the folder in which their names are meant. */
+  workingFolder?: string | undefined;
 }
 
 /** The name under which `jobs` lists a job. */

@@ -7,6 +7,7 @@ import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { UsageError, formatCount, formatSize } from '../../base/index.ts';
 import { packBundle } from '../../jobs/bundle-archive.ts';
 import { awaitNextTick, inspectFile, versionOf } from '../../jobs/inputs.ts';
+import { digestOf } from '../../jobs/kept/snapshot.ts';
 import { submitJob } from '../../jobs/methods.ts';
 import { listPacked, type PackedFile, type PackedFiles } from '../../jobs/packed-files.ts';
 import { RejectsFile } from '../../jobs/rejects-file.ts';
@@ -117,7 +118,9 @@ async function listLocalInputs(
       if (sources.length % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
     }
   }
-  return { ...spec, inputs: { ...inputs, sources, skips } };
+  const hasUploads = sources.some((source) => 'upload' in source);
+  const workingFolder = hasUploads ? digestOf(spec.submission?.host, process.cwd()) : undefined;
+  return { ...spec, inputs: { ...inputs, sources, skips }, workingFolder };
 }
 
 /** A pipe goes straight to the cluster, and never touches this machine's disk. */

@@ -147,7 +147,9 @@ function* isSuperseded(task: KeptTaskEntry, index: ReadonlyMap<string, KeptPiece
 /** The tasks whose inputs have changed since, or have been mapped again. */
 export function* supersededIn({ tasks }: KeptTable): Steps<Kept[]> {
   const superseded: Kept[] = [];
-  for (const own of Map.groupBy(tasks.values(), ({ recipe }) => recipe).values()) {
+  // The same relative name stands for another file in another folder.
+  const groupOf = ({ recipe, workingFolder = '' }: KeptTaskEntry): string => `${recipe} ${workingFolder}`;
+  for (const own of Map.groupBy(tasks.values(), groupOf).values()) {
     const lastMadeMs = own.reduce((latest, { madeMs }) => Math.max(latest, madeMs), 0);
     const older = own.filter(({ usedMs }) => usedMs < lastMadeMs);
     const firstMadeMs = older.reduce((earliest, { madeMs }) => Math.min(earliest, madeMs), Infinity);

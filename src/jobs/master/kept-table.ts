@@ -40,6 +40,8 @@ interface Use {
   usedMs: number;
   /** Set if its inputs go by their names in SDFS, with no `sdfs:` before them. */
   hasPlainNames: boolean;
+  /** That of its job's spec. */
+  workingFolder?: string | undefined;
 }
 
 export type KeptJobEntry = KeptJob & Origin & Use;
@@ -269,6 +271,7 @@ export class KeptTable {
       shipped: shippedBy(spec),
       usedMs: nowMs,
       hasPlainNames: commandOf(spec) !== 'run',
+      workingFolder: spec.workingFolder,
     };
     // A file of SDFS that only the job's pin still keeps was purged while the job ran. An upload never had a name.
     return withoutInputs(job, (_input, index) => {
@@ -279,13 +282,14 @@ export class KeptTable {
 
   /** A reused task is not added, because another program may have made it. */
   #addTasks(job: KeptJobEntry, addsNew: boolean): void {
-    const { user, command, usedMs, hasPlainNames } = job;
+    const { user, command, usedMs, hasPlainNames, workingFolder } = job;
+    const use = { usedMs, hasPlainNames, workingFolder };
     const recipe = recipeIdOf(job.keys.recipe, job.release);
     for (const commit of job.commits.filter(isFirstMaple)) {
       const known = this.#tasks.get(commit.attempt.id);
       if (known) this.#tasks.set(commit.attempt.id, { ...known, usedMs });
       if (!addsNew || commit.isReused || !isLocal(commit) || job.division.cuts.length === 0) continue;
-      this.#addTask({ ...keptTaskOf(job, commit), recipe, madeMs: usedMs, usedMs, hasPlainNames });
+      this.#addTask({ ...keptTaskOf(job, commit), recipe, madeMs: usedMs, ...use });
     }
     this.changeMark = Symbol();
     if (!addsNew || !this.#taskCounts.has(recipe)) return;

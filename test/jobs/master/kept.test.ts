@@ -278,6 +278,21 @@ test('a task goes once all of its inputs have changed', async () => {
   }
 });
 
+test('a local file does not take the place of its namesake in another folder', async () => {
+  const cluster = new Cluster();
+  for (const [workingFolder, version, keptCount] of [
+    ['one', 'first', 1],
+    ['two', 'second', 2],
+    ['one', 'third', 2],
+  ] as const) {
+    const { uploadId, fileId } = cluster.write('', 9);
+    const inputs = { kind: 'files' as const, sources: [{ name: 'logs/a', fileId, version }] };
+    await cluster.run({ ...incremental(''), inputs, uploadIds: [uploadId], workingFolder });
+    await cluster.upkeep.sweep();
+    expect(cluster.table.kept.tasks.size).toBe(keptCount);
+  }
+});
+
 test('the least recently used work goes to bound memory, and to leave a fifth of the room on a disk', async () => {
   const cluster = new Cluster();
   cluster.put('a', 'b', 'c', 'd');
