@@ -36,11 +36,12 @@ test('a kept output that is corrupt on every replica is made again', async () =>
 });
 
 test('a purge takes its records off the disk, from kept runs, rejects and failure reports', async () => {
-  writeFileSync(join(cluster.folder, 'private'), 'MARKED\t1\nMARKED bad\n');
+  writeFileSync(join(cluster.folder, 'private'), 'MARKED 1\nMARKED 2\nMARKED bad\n');
   await cluster.ok(['put', 'private', 'private']);
   const args = ['run', '--maple', "awk '/bad/ { exit 1 } 1'", 'sdfs:private', '--attempts', '2'];
   await cluster.ok([...args, '--juice', 'wc -l', '--skip-bad', '1', '--incremental']);
-  expect((await cluster.run([...args, '--juice', 'false', '--skip-bad', '1'])).status).toBe(1);
+  const inJuice = await cluster.run([...args, '--juice', 'false', '--juices', '2', '--skip-bad', '1']);
+  expect(inJuice.stderr).toMatch(/keys: .*MARKED/);
   expect((await cluster.run([...args, '--juice', 'wc -l'])).stderr).toContain('MARKED bad');
   await cluster.ok(['delete', '--purge', 'private']);
   // A deleted file's blocks wait 15 s for their readers.

@@ -203,8 +203,10 @@ export class JobLoad {
     const { state, error, totals, tasks } = view;
     noteReuse(view);
     const { acceptedAt, endedAt } = world.sharingChecks.lives.get(id)!;
-    const cause = model.causeOfFailure(spec, acceptedAt);
     const hasSucceeded = state === 'succeeded';
+    const isForced = hasSucceeded && model.mayReplaceOutput(spec, acceptedAt);
+    const output = isForced ? { ...spec.output, force: true } : spec.output;
+    const cause = model.causeOfFailure({ ...spec, output }, acceptedAt);
     if (hasSucceeded && cause) return world.fail(ORDER_CHECK, `${id} succeeded, although ${cause}.`);
     const isExcused = state === 'cancelled' ? wasCancelled : cause || world.mayBreakPromise;
     if (!hasSucceeded && !isExcused) world.fail('jobs finish', `${id} ${state}: ${error}`);

@@ -71,6 +71,15 @@ export class JobModel {
     return this.causeOfRefusal(spec) ?? this.#failedInput(spec, acceptedAt) ?? (fails && 'its program fails');
   }
 
+  /** A resume may replace the output of a try that it has waited for, unless another job has written there since. */
+  mayReplaceOutput(spec: JobSpec, acceptedAt: number) {
+    const writer = this.#earlier.findLast(
+      (job) => job.hasSucceeded && outputOf(job.spec).name === outputOf(spec).name,
+    );
+    const isAwaitedTry = writer && writer.spec.keys?.job === spec.keys?.job && writer.endedAt > acceptedAt;
+    return Boolean(spec.stages[0].options.resume && isAwaitedTry);
+  }
+
   /** These causes can be known before the job runs. */
   causeOfRefusal(spec: JobSpec) {
     const unmet = this.#earlier.find(({ id, hasSucceeded }) => !hasSucceeded && spec.after?.includes(id));

@@ -205,11 +205,11 @@ export class JobTable {
 
   /** Call it from within the entry that has purged the files. */
   forget(purge: Purge): void {
-    this.kept.forget(purge, [...this.queued.values(), ...this.running.values()]);
     for (const [id, entry] of this.#tables.jobs) {
       const isPurged = purgeTestOf(purge, this.data, entry.record.command !== 'run');
-      this.#tables.jobs.set(id, withoutPurgedInput(entry, isPurged));
+      this.#tables.jobs.set(id, withoutPurgedInput(entry, this.kept.jobs.get(id)?.inputs ?? [], isPurged));
     }
+    this.kept.forget(purge, [...this.queued.values(), ...this.running.values()]);
   }
 
   jobOfRequest(requestId: string): string | undefined {
