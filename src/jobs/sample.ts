@@ -92,7 +92,7 @@ interface Count {
   records: number;
   /** The bytes of those records as a task reads them. It is set only if the sample ends among the file's lines. */
   textBytes?: number;
-  /** Whether more bytes of the file could not change that end. */
+  /** Whether more bytes of the file could not change that end, or mend its damage. */
   isFinal?: boolean;
 }
 
@@ -185,20 +185,25 @@ class Sampler {
     return { name, path: copy, sizeBytes, ...formatOf(head, this.#stage.options.encoding, name) };
   }
 
-  #readerOf(file: InputFile): PieceReader {
-    const reader = new PieceReader(wholeFile(file), newlineOf(this.#stage), () => undefined);
+  #readerOf(file: InputFile, onRead: (bytes: number) => void = () => undefined): PieceReader {
+    const reader = new PieceReader(wholeFile(file), newlineOf(this.#stage), onRead);
     reader.takesBinary = binaryRuleOf(this.#stage);
     return reader;
   }
 
   /** A damaged file has no records that count. It stays in the job, which fails on it or sets it aside. */
   async #count(file: InputFile): Promise<Count> {
-    const reader = this.#readerOf(file);
+    let readBytes = 0;
+    const reader = this.#readerOf(file, (bytes) => {
+      readBytes += bytes;
+    });
     try {
       return await this.#countIn(reader);
     } catch (error) {
       if (!(error instanceof TaskError)) throw error;
-      if (error.failure.damagedFiles) return { records: 0 };
+      // The saved start of a sound stream fails too, but only once all of it has been read.
+      const isFinal = readBytes > 0 && readBytes < file.sizeBytes - file.textStart;
+      if (error.failure.damagedFiles) return { records: 0, isFinal };
       throw new OperationError(error.message);
     } finally {
       reader.close();

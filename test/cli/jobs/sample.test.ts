@@ -54,6 +54,11 @@ test.each([
   expect(await outputOf(line)).toBe('y\ny\n');
 });
 
+test('it stops reading an endless compressed pipe that is damaged', async () => {
+  const line = `${CAT} <(head -c 10 a.gz; tr '\\0' '\\377' </dev/zero) b --sample 1 --skip-bad 1`;
+  expect(await outputOf(line, { 'a.gz': DAMAGED, b: '1\n2\n' })).toBe('1\n');
+});
+
 test('a damaged file before the cut is set aside, and none of it counts', async () => {
   const files = { 'in/a.gz': DAMAGED, 'in/b': '1\n2\n' };
   expect(await outputOf(`${CAT} in --sample 200 --skip-bad 1`, files)).toBe('1\n2\n');
