@@ -43,7 +43,7 @@ const PUBLIC_FILES: Record<string, string> = {
     packed-files plan prefix rejects rejects-file report request sample scratch spec splits stages task-span`,
   'src/storage': 'compression local-listing local location sdfs storage',
   'src/workers': `counters files formats/csv formats/decode formats/detect formats/lines formats/warnings
-    io/file-reader io/piece-reader
+    bad-records/shortening io/file-reader io/piece-reader
     io/input-channel limits modules/describe pool results shuffle/slices shuffle/stored-runs task-log task`,
   'src/sdfs': `batches blocks/block-files blocks/methods blocks/record blocks/rows blocks/server context glob
     input-rule methods names start state/commands state/job-data state/namespace transfer/download

@@ -7,7 +7,7 @@ import type { Counters, Heartbeat, Reject } from '../workers/task.ts';
 import type { AttemptId, AttemptOutcome, Succeeded } from './executor/methods.ts';
 import type { AttemptState, AttemptView } from './methods.ts';
 import { phaseOfTask, type PhaseKind } from './plan.ts';
-import { rejectsIn, sizeOfRejects } from './rejects.ts';
+import { sizeOfRejects } from './rejects.ts';
 
 const MAX_ERROR_CHARACTERS = 500;
 /** After a change of master, writes may wait about this long for the cluster to notice which node has died. */
@@ -342,7 +342,8 @@ export class CommitTable {
   }
 
   discardFrom(phase: number): void {
-    this.#countRejects(rejectsIn(this.#phases.slice(phase).flatMap((commits) => [...commits.values()])), -1);
+    for (const { outcome } of this.#phases.slice(phase).flatMap((commits) => [...commits.values()]))
+      this.#countRejects(outcome.result.rejects, -1);
     this.#phases.length = phase;
     this.freedBelow = Math.min(this.freedBelow, phase);
     this.#areTotalsStale = true;

@@ -29,7 +29,7 @@ import { LocalRuns } from './local-runs.ts';
 import type { PhaseProgress } from './methods.ts';
 import { PlanCursor, mayKeepRunsLocal, sourceOfRuns } from './plan-cursor.ts';
 import { phaseOfTask, type Phase, type SteppedPlan } from './plan.ts';
-import { describeExcess } from './rejects.ts';
+import { describeBrokenMaple, describeExcess } from './rejects.ts';
 import type { FailedAttempt } from './report.ts';
 import type { SchedulerEffect } from './scheduler.ts';
 import { TaskSet, type ScheduledTask, type StartReason } from './task-set.ts';
@@ -329,6 +329,11 @@ export class JobRun {
     }
     const { phases, results } = yield* this.#cursor.advance();
     const isNewPhase = results === undefined && this.#current?.phase !== phases.at(-1);
+    const error = isNewPhase || results !== undefined ? describeBrokenMaple(commits, phases) : undefined;
+    if (error !== undefined) {
+      this.#state = 'running';
+      return this.#decide({ state: 'failed', error });
+    }
     if (isNewPhase) yield* this.#startPhase(phases);
     this.#state = 'running';
     if (results !== undefined) {

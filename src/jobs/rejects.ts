@@ -5,14 +5,18 @@ import { posix } from 'node:path';
 import { MIB, formatCount, formatSize, quote } from '../base/index.ts';
 import { addSkip, type Skips } from '../sdfs/input-rule.ts';
 import { locationIn } from '../storage/location.ts';
+import { Shortener } from '../workers/bad-records/shortening.ts';
 import type { Reject } from '../workers/task.ts';
 import type { CommitTable, TaskCommit } from './attempts.ts';
+import type { Phase } from './plan.ts';
 import type { StageSpec } from './stages.ts';
 
 /** On a cluster, the Raft log and the memory of every node hold a running job's rejects. */
 export const MAX_JOB_REJECT_BYTES = 32 * MIB;
 /** About what a line of the list takes besides its texts. */
 const LINE_BYTES = 50;
+/** So few records may all be bad. If more are and none passes, the fault is taken to be the program's. */
+const MAX_REJECTS_WITHOUT_PASS = 10;
 const MAX_REJECTS_SHOWN = 5;
 const MAX_ERROR_CHARACTERS_SHOWN = 200;
 
@@ -34,7 +38,9 @@ export function rejectLimitOf(stages: readonly StageSpec[]): number {
 }
 
 export function rejectsIn(commits: Iterable<TaskCommit>): Reject[] {
-  return [...commits].flatMap(({ outcome }) => outcome.result.rejects ?? []);
+  const shortener = new Shortener();
+  const rejects = [...commits].flatMap(({ outcome }) => outcome.result.rejects ?? []);
+  return rejects.map((reject) => shortener.fit(reject));
 }
 
 export function sizeOfRejects(rejects: readonly Reject[] = []): number {
@@ -46,9 +52,7 @@ export function sizeOfRejects(rejects: readonly Reject[] = []): number {
 
 export function rejectTotalsOf(rejects: readonly Reject[]): RejectTotals {
   const skips: Skips = {};
-  // A sound file has no `record` either if it is one record itself, as under `--no-split`.
-  for (const { file, record, error } of rejects)
-    if (record === undefined && error.startsWith('damaged or cut short')) addSkip(skips, 'damaged', file);
+  for (const { file, isDamaged } of rejects) if (isDamaged) addSkip(skips, 'damaged', file);
   return { rejected: rejects.length - (skips.damaged?.count ?? 0), damaged: skips.damaged };
 }
 
@@ -107,4 +111,20 @@ export function describeExcess(
     : [`--skip-bad ${limit} allows`, 'Mend the program or the input, or raise --skip-bad.'];
   const found = countRejects(rejectTotalsOf(rejects));
   return `The job has had to set aside ${found} so far, which is more than ${allowed}:\n${showFirst(rejects)}\n${wayOut}`;
+}
+
+/** Says why a job must fail, if one of its maples has finished without passing any record. */
+export function describeBrokenMaple(commits: CommitTable, phases: readonly Phase[]): string | undefined {
+  if (commits.rejectCount === 0) return undefined;
+  for (const [index, { kind, tasks }] of phases.entries()) {
+    const done = commits.ofPhase(index);
+    const hasPassedNone = ({ task }: Phase['tasks'][number], at: number): boolean =>
+      task.kind === 'maple' && done.get(at)?.outcome.result.emptyPieces === task.pieces.length;
+    if (kind !== 'maple' || !tasks.every(hasPassedNone)) continue;
+    const inOrder = tasks.map((_task, at) => done.get(at) as TaskCommit);
+    const rejects = rejectsIn(inOrder).filter(({ isDamaged }) => !isDamaged);
+    if (rejects.length <= MAX_REJECTS_WITHOUT_PASS && !rejects.some(({ isInDoubt }) => isInDoubt)) continue;
+    return `The maple has failed on ${formatCount(rejects.length, 'record')} and passed none, so nothing is set aside:\n${showFirst(rejects)}\nMend the program, or check that this is its input.`;
+  }
+  return undefined;
 }

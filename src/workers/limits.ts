@@ -25,11 +25,13 @@ export const MAX_SIDE_FILES = 1000;
 export const MAX_COUNTERS = 10_000;
 export const MAX_COUNTER_NAME_CHARACTERS = 1024;
 
-/** A reject has this much of its record. Rejects are stored in the Raft log, so a task that has many keeps less. */
+/** A reject has this much of its record. Rejects are stored in the Raft log, so a file that has many keeps less. */
 export const MAX_REJECT_BYTES = 64 * KIB;
-export const MAX_TASK_REJECT_BYTES = 4 * MIB;
+export const MAX_FILE_REJECT_BYTES = MIB;
 export const SHORT_REJECT_BYTES = 200;
+/** On a cluster, a task's result travels in one call, and may have each reject twice. The bytes are those of JSON. */
 export const MAX_TASK_REJECTS = 10_000;
+export const MAX_TASK_REJECT_BYTES = 6 * MIB;
 
 /** A task's log keeps at least this much of its end, and at most twice as much. */
 export const LOG_TAIL_BYTES = MIB;

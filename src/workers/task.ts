@@ -256,6 +256,8 @@ export interface Omission {
   ranges: ByteRange[];
   /** Set if the ranges leave no record. */
   isEmptied?: boolean;
+  /** Set if they leave only the file's first line, which the program seems to take for a header. */
+  leavesOnlyHeader?: boolean;
   rejects: Reject[];
 }
 
@@ -383,12 +385,14 @@ export interface TaskResult {
   quoting?: Partial<Piece['quoting']>;
   /** What `--skip-bad` has set aside, in input order. */
   rejects?: Reject[];
+  /** Under `--skip-bad`, how many pieces had no record that the maple passed. */
+  emptyPieces?: number;
   /** A probe says whether its maple wrote anything. */
   hasPrinted?: boolean;
 }
 
 /** What a task has found in its input, as opposed to what it has written. */
-export type Findings = Pick<TaskResult, 'header' | 'headerFile' | 'warnings' | 'rejects'>;
+export type Findings = Pick<TaskResult, 'header' | 'headerFile' | 'warnings' | 'rejects' | 'emptyPieces'>;
 
 /** The work on one piece. */
 export interface Unit extends Findings {
@@ -404,6 +408,10 @@ export interface Reject {
   record?: string;
   /** Set if `record` is only the start of the record. */
   isCut?: boolean;
+  /** Set if the file cannot be decompressed, so that the program is not to blame. */
+  isDamaged?: boolean;
+  /** Set if the program also fails without the file's content, so the file counts as bad only if another passes. */
+  isInDoubt?: boolean;
   error: string;
   /** Set if the record made the program hang for this long. With another time-out it might pass. */
   timeoutMs?: number;

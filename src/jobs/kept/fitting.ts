@@ -1,7 +1,7 @@
 // Fits the commits of earlier jobs to the tasks of a new plan, however that plan was come to.
 
 import { mapInSteps, type Steps } from '../../base/index.ts';
-import type { Reject, TaskResult } from '../../workers/task.ts';
+import type { Findings, Reject, TaskResult } from '../../workers/task.ts';
 import type { TaskCommit } from '../attempts.ts';
 import type { JobOptions } from '../options.ts';
 import { mayKeepRunsLocal } from '../plan-cursor.ts';
@@ -53,6 +53,11 @@ export function wouldReject(rejects: Reject[] | undefined, options: JobOptions):
   if (!rejects?.length) return true;
   const { timeoutMs } = retryLimitsOf(options);
   return Boolean(options.skipBad) && rejects.every((reject) => (reject.timeoutMs ?? timeoutMs) === timeoutMs);
+}
+
+/** Work that set all of a piece aside may be that of a broken program, so a resumed job does it again. */
+export function hasRejectedAll({ emptyPieces, rejects = [] }: Findings): boolean {
+  return emptyPieces !== undefined && rejects.some(({ isDamaged }) => !isDamaged);
 }
 
 /** The `formOf` the tasks of the last of these phases. */

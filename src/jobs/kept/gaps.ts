@@ -9,7 +9,7 @@ import type { Division, Phase, PlannedTask } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
 import { comparePositions, cutPieces, cutsOf, piecesBetween, type Position } from '../splits.ts';
 import { isIncremental, type StageSpec } from '../stages.ts';
-import { divideAnew, formIn, nextPhase, reusedAs, wouldReject } from './fitting.ts';
+import { divideAnew, formIn, hasRejectedAll, nextPhase, reusedAs, wouldReject } from './fitting.ts';
 import { endOf, indexByName, outcomeOf, overlay, startOf, type KeptPiece, type Stretch } from './overlay.ts';
 import type { Offer, Planning, Reuse } from './reuse.ts';
 import {
@@ -72,7 +72,9 @@ export class GapPlanner {
     const { result } = task.outcome;
     if (this.#lost.has(task.attempt.id)) return 'lost';
     if (this.#unsuitedForms.has(task.form)) return 'form';
-    return wouldReject((result.units?.[at] ?? result).rejects, this.#first.options) ? undefined : 'rejects';
+    const findings = result.units?.[at] ?? result;
+    if (this.#offer.resumed && hasRejectedAll(findings)) return 'rejects';
+    return wouldReject(findings.rejects, this.#first.options) ? undefined : 'rejects';
   }
 
   *#divide(stretches: Stretch[], gaps: Gap[], fixedCuts: Position[] | undefined): Steps<Division> {

@@ -3,7 +3,7 @@
 import { mapInSteps, type Steps } from '../../base/index.ts';
 import type { TaskCommit } from '../attempts.ts';
 import type { Phase, PlannedTask } from '../plan.ts';
-import { formIn, nextPhase, reusedAs, wouldReject } from './fitting.ts';
+import { formIn, hasRejectedAll, nextPhase, reusedAs, wouldReject } from './fitting.ts';
 import type { Planning, Reuse } from './reuse.ts';
 import { isSameInput, suits, type KeptJob, type WorkKeys } from './work.ts';
 
@@ -68,6 +68,7 @@ function* replay(
           tasks[index]?.id === attempt.task &&
           suits(oldForm, form) &&
           !result.sideFiles &&
+          !hasRejectedAll(result) &&
           wouldReject(result.rejects, stages[stage]?.options ?? {}),
       )
       .map((commit) =>

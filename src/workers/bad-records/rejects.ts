@@ -1,5 +1,6 @@
 // Works out what a task under `--skip-bad` must leave out of a piece that has failed, and keeps count of it.
 
+import { formatSize } from '../../base/index.ts';
 import { FileReader } from '../io/file-reader.ts';
 import { MAX_REJECT_BYTES, MAX_TASK_REJECTS, MAX_TASK_REJECT_BYTES, SHORT_REJECT_BYTES } from '../limits.ts';
 import {
@@ -17,7 +18,19 @@ import {
 import { checkUnchanged } from './diagnosis.ts';
 import { RecordFile } from './record-file.ts';
 import { RecordSearch, SAMPLE_COUNT, spread, type BadRecord } from './search.ts';
+import { Shortener } from './shortening.ts';
 import { errorOf, stableName, type Trial, type Trials } from './trials.ts';
+
+/**
+ * Up to this many lines or files are each judged alone, even if none passes. Which others a task has depends on the
+ * number of tasks, so only the job can tell whether the program fails on everything. Among more, a sample decides, to
+ * spare a broken program a start for every record.
+ */
+const MAX_JUDGED_ALONE = 100;
+
+function sizeOf(rejects: Reject[] = []): number {
+  return rejects.reduce((total, reject) => total + Buffer.byteLength(JSON.stringify(reject)), 0);
+}
 
 export class Rejects {
   /** By the index of the piece. */
@@ -28,7 +41,7 @@ export class Rejects {
   readonly #isOnNode: boolean;
   readonly #limit: number;
   #count: number;
-  #recordBytes = 0;
+  #listBytes: number;
   #hasGoodFile = false;
 
   constructor(trials: Trials, settings: SkipBad) {
@@ -38,6 +51,7 @@ export class Rejects {
     this.#isOnNode = trials.attempt.options.requestInput !== undefined;
     this.#limit = Math.min(settings.limit, this.#isOnNode ? MAX_TASK_REJECTS : Infinity);
     this.#count = trials.task.checkpoint?.result.rejects?.length ?? 0;
+    this.#listBytes = sizeOf(trials.task.checkpoint?.result.rejects);
   }
 
   /** Returns whether it has found more to leave out of the piece. It throws if the task cannot go on. */
@@ -68,7 +82,8 @@ export class Rejects {
 
   #rejectDamaged(index: number, { damagedFiles = [] }: TaskFailure): boolean {
     checkUnchanged((this.#task.pieces[index] as Piece).file, this.#trials.attempt);
-    this.#omit(index, { isWhole: true, ranges: [], rejects: damagedFiles });
+    const rejects = damagedFiles.map((file) => ({ ...file, isDamaged: true }));
+    this.#omit(index, { isWhole: true, ranges: [], rejects });
     return true;
   }
 
@@ -78,29 +93,34 @@ export class Rejects {
     const room = this.#limit - this.#count + earlierCount;
     // If the piece has failed again, a lead was wrong, so the second search takes nothing for granted.
     const isFirst = earlierCount === 0;
-    const mayAllBeBad = !this.#settings.seesAllFiles && records.lineCount <= room;
+    const mayAllBeBad =
+      records.lineCount <= MAX_JUDGED_ALONE || (!this.#settings.seesAllFiles && records.lineCount <= room);
     const search = new RecordSearch(this.#trials, records, { trustsLeads: isFirst, mayAllBeBad });
     const line =
       failure.piece === index && failure.line ? failure.line.number - 1 - records.earlierLines : undefined;
     const found: [ByteRange, Reject][] = [];
+    const shortener = new Shortener();
     for await (const bad of search.find(isFirst ? { takenBytes: failed.takenBytes, line } : {})) {
-      found.push([{ start: bad.start, end: bad.end }, this.#rejectOf(bad, records)]);
+      found.push([{ start: bad.start, end: bad.end }, shortener.fit(this.#rejectOf(bad, records))]);
       if (found.length > room) break;
     }
     if (search.failsOnEverything) throw this.#needsNoRecord(failure);
     if (found.length <= earlierCount) return false;
     found.sort(([a], [b]) => a.start - b.start);
     const ranges = found.map(([range]) => range);
-    const isEmptied = ranges.reduce((total, { start, end }) => total + end - start, 0) === records.sizeBytes;
-    this.#omit(index, { ranges, isEmptied, rejects: found.map(([, reject]) => reject) });
+    const leftBytes = ranges.reduce((left, { start, end }) => left - (end - start), records.sizeBytes);
+    this.#omit(index, {
+      ranges,
+      isEmptied: leftBytes === 0,
+      leavesOnlyHeader: search.mayHaveHeader && leftBytes === records.recordAt(0).end,
+      rejects: found.map(([, reject]) => reject),
+    });
     return true;
   }
 
   #rejectOf({ start, end, trial }: BadRecord, records: RecordFile): Reject {
     const { file } = records.piece;
-    const maxBytes = this.#recordBytes < MAX_TASK_REJECT_BYTES ? MAX_REJECT_BYTES : SHORT_REJECT_BYTES;
-    const record = records.read({ start, end: Math.min(end - 1, start + maxBytes) });
-    this.#recordBytes += record.length;
+    const record = records.read({ start, end: Math.min(end - 1, start + MAX_REJECT_BYTES) });
     return {
       file: stableName(file),
       ...(!file.isStageOutput && { line: records.earlierLines + records.linesBefore(start) + 1 }),
@@ -122,11 +142,16 @@ export class Rejects {
     if (trial.failure === undefined) return false;
     if (trial.failure.damagedFiles) return this.#rejectDamaged(index, trial.failure);
     this.#checkReadable(index);
+    const reject: Reject = { file: file.name, ...this.#errorOf(trial) };
     if (!(await this.#findGoodFile(index))) {
-      if (this.#settings.seesAllFiles || (await this.#failsUnfed(file.name, trial)))
+      if (this.#settings.seesAllFiles && this.#task.pieces.length > MAX_JUDGED_ALONE)
         throw this.#needsNoRecord(failure);
+      // A program that takes whole files may well refuse an empty one, so what counts is whether it got to read.
+      const unfed = await this.#probeUnfed(file.name);
+      if (unfed.error === trial.error && (unfed.takenBytes ?? 0) === 0) throw this.#needsNoRecord(failure);
+      if (unfed.failure) reject.isInDoubt = true;
     }
-    this.#omit(index, { isWhole: true, ranges: [], rejects: [{ file: file.name, ...this.#errorOf(trial) }] });
+    this.#omit(index, { isWhole: true, ranges: [], rejects: [reject] });
     return true;
   }
 
@@ -161,12 +186,9 @@ export class Rejects {
     return this.#hasGoodFile;
   }
 
-  /** A program that takes whole files may well refuse an empty one, so what counts is whether it got to read. */
-  async #failsUnfed(name: string, onFile: Trial): Promise<boolean> {
-    const trials = this.#trials;
+  #probeUnfed(name: string): Promise<Trial> {
     const lines = isExternal(this.#task.maple) ? [Buffer.from('\n')] : [];
-    const trial = await trials.probeLines(lines, { name, header: undefined }, trials.timeoutMs);
-    return trial.error === onFile.error && (trial.takenBytes ?? 0) === 0;
+    return this.#trials.probeLines(lines, { name, header: undefined }, this.#trials.timeoutMs);
   }
 
   /** On a cluster the fault may be one node's, so the task may still be tried on another. */
@@ -177,17 +199,20 @@ export class Rejects {
   #omit(index: number, omission: Omission): void {
     const limit = this.#limit;
     this.#count += omission.rejects.length - (this.omissions[index]?.rejects.length ?? 0);
+    this.#listBytes += sizeOf(omission.rejects) - sizeOf(this.omissions[index]?.rejects);
     this.omissions[index] = omission;
-    if (this.#count <= limit) return;
+    if (this.#count <= limit && (!this.#isOnNode || this.#listBytes <= MAX_TASK_REJECT_BYTES)) return;
     const { file, line, record, error } = omission.rejects.at(-1) as Reject;
     const place = line === undefined ? file : `line ${line} of ${file}`;
     const damagedFiles = Object.values(this.omissions)
       .flatMap(({ rejects }) => rejects)
-      .filter((reject) => reject.record === undefined && reject.error.startsWith('damaged'));
+      .filter(({ isDamaged }) => isDamaged)
+      .map((reject) => ({ file: reject.file, error: reject.error }));
+    const taskLimit = `${MAX_TASK_REJECTS} records and files, and ${formatSize(MAX_TASK_REJECT_BYTES)} of them`;
     const [cause, wayOut] =
-      limit === this.#settings.limit
+      this.#count > this.#settings.limit
         ? [`More records or files are bad than the ${limit} that --skip-bad allows`, 'Raise --skip-bad']
-        : [`One task on a cluster can set aside only ${limit} records and files`, 'Use more --maples'];
+        : [`One task on a cluster can set aside only ${taskLimit}`, 'Use more --maples'];
     throw new TaskError(
       'stop',
       `${cause}. One is ${place} (${error.replace(/\.$/, '')}). ${wayOut}, or mend the program or its input.`,

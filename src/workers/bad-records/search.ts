@@ -95,6 +95,13 @@ export class RecordSearch {
     yield* this.#readOn(reached);
   }
 
+  /** Whether the file's first line has passed in the way that a header does. */
+  get mayHaveHeader(): boolean {
+    const outcome = this.#firstLine?.outcome;
+    if (outcome?.state !== 'succeeded') return false;
+    return !outcome.result.hasPrinted || isCsvName(this.#records.piece.file.name);
+  }
+
   get #hasEnded(): boolean {
     return this.failsOnEverything || this.#falseLeads > MAX_FALSE_LEADS + this.#foundCount;
   }
@@ -116,7 +123,8 @@ export class RecordSearch {
       return range.end;
     }
     if (empty.failure === undefined) return 0;
-    const good = empty.error === first.error ? undefined : await this.#findGoodRecord();
+    // A program may refuse empty input in the words that it has for a bad record. Each try of one that hangs is slow.
+    const good = empty.isHang && first.isHang ? undefined : await this.#findGoodRecord();
     if (good === undefined) this.failsOnEverything = true;
     else this.#prefix = good;
     return 0;
@@ -245,11 +253,8 @@ export class RecordSearch {
     if (first.isHang && last.failure && !last.isHang) last = await this.#probe(lines);
     if (last.failure === undefined) return undefined;
     if (this.#hasGoodRecord || this.#rules.mayAllBeBad || (await this.#findGoodRecord())) return last;
-    // Among a few records, a first line that is no header is proof enough that the program can pass.
-    this.#hasGoodRecord =
-      this.#firstLine !== undefined && lines.length === 1 && this.#records.lineCount <= SAMPLE_COUNT;
-    this.failsOnEverything = !this.#hasGoodRecord;
-    return this.#hasGoodRecord ? last : undefined;
+    this.failsOnEverything = true;
+    return undefined;
   }
 
   /**
@@ -257,9 +262,7 @@ export class RecordSearch {
    * comes first for a header. Such a program does fail on one of them if that is given twice.
    */
   async #readsHeader(record: Buffer): Promise<boolean> {
-    const outcome = this.#firstLine?.outcome;
-    if (outcome?.state !== 'succeeded') return false;
-    if (outcome.result.hasPrinted && !isCsvName(this.#records.piece.file.name)) return false;
+    if (!this.mayHaveHeader) return false;
     for (const line of [record, this.#prefix])
       if ((await this.#probe([line, line], this.#shortTimeoutMs)).failure) return true;
     return false;

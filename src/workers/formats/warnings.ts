@@ -57,6 +57,7 @@ export function addFindings(findings: Findings, later: Findings): void {
     if (warning && !findings.warnings?.some(({ topic }) => topic === warning.topic))
       findings.warnings = [...(findings.warnings ?? []), warning];
   }
+  if (later.emptyPieces) findings.emptyPieces = (findings.emptyPieces ?? 0) + later.emptyPieces;
   for (const reject of rejects) {
     findings.rejects ??= [];
     findings.rejects.push(reject);

@@ -27,6 +27,12 @@ import { findLineCuts, runScanTask } from './scan.ts';
 import { TrialOutput } from './trial-output.ts';
 
 /** Runs the maple of a module that takes whole files. */
+function skippedIn({ skipBad }: MapleTask, omission: Omission | undefined, hasRecords: boolean): Findings {
+  if (skipBad === undefined) return {};
+  const isEmpty = !hasRecords || omission?.isWhole || omission?.isEmptied || omission?.leavesOnlyHeader;
+  return { ...(omission && { rejects: omission.rejects }), ...(isEmpty && { emptyPieces: 1 }) };
+}
+
 async function mapleWholeFiles(
   program: ModuleProgram,
   task: MapleTask,
@@ -48,7 +54,7 @@ async function mapleWholeFiles(
       runner ??= await ModuleRunner.start(program, 'maple', settings, attempt, output, { file: file.name });
       await runner.mapleFile(file.name, reader.chunksOf(file, (sniff ?? file).encoding));
     }
-    await output.endPiece(omission ? { rejects: omission.rejects } : {}, runner);
+    await output.endPiece(skippedIn(task, omission, start === 0), runner);
   }
   attempt.enterPiece(undefined);
   await runner?.finish();
@@ -86,10 +92,10 @@ export async function maplePieces(task: MapleTask, attempt: Attempt, output: Pie
   let executable: Executable | undefined;
 
   async function maplePiece(reader: PieceReader, piece: Piece, omission?: Omission): Promise<Findings> {
-    if (omission?.isWhole) return { rejects: omission.rejects };
+    if (omission?.isWhole) return skippedIn(task, omission, false);
     reader.omitted = omission?.ranges ?? [];
     const hasRecords = await reader.open(task.hasHeaders);
-    const findings = { ...inspectInput(reader), ...(omission && { rejects: omission.rejects }) };
+    const findings = { ...inspectInput(reader), ...skippedIn(task, omission, hasRecords) };
     if ((!hasRecords || omission?.isEmptied) && maple?.kind !== 'words') return findings;
     reader.header ??= settings.header;
     const input = { file: piece.file.name, header: reader.header, nominal: piece.nominal };

@@ -111,6 +111,9 @@ test.each([
   ['in setup', 'export function setup() { throw new Error("typo") }\nexport function maple() {}'],
   ['on every line', 'export function maple() { throw new Error("typo") }'],
 ])('a module that fails %s fails the job at once', async (_name, code) => {
-  const report = await errorOf('maplejuice run m.js a --skip-bad 9', { ...FILES, 'm.js': code });
+  const report = await errorOf('maplejuice run m.js a --skip-bad 900', {
+    a: lines(400, String),
+    'm.js': code,
+  });
   expect(report).toMatch(/^error: m\.js failed: typo.*\n.*after 1 attempt\n/);
 });

@@ -209,7 +209,7 @@ test.each([
   ],
   ['finds no match', 'echo no such thing >&2; grep nothing', ''],
 ])('a program that %s fails the job at once, with its own error', async (_name, code, flags) => {
-  const files = { in: withBad(40), map: `#!/bin/sh\n${code}` };
+  const files = { in: withBad(400), map: `#!/bin/sh\n${code}` };
   const report = await errorOf(`maplejuice run --maple map --skip-bad 100 ${flags} in`, files);
   expect(report).toMatch(/^error: map exited with status 1\..*\n.*after 1 attempt\n/);
   expect(report.match(/no such thing/g)).toHaveLength(1);
