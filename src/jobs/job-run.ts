@@ -23,6 +23,7 @@ import {
 } from './attempts.ts';
 import { DamageSurvey } from './damage-survey.ts';
 import type { AttemptId, AttemptStatus, Succeeded, TaskAssignment } from './executor/methods.ts';
+import { checkpointOf, type PartialCommit } from './kept/checkpoints.ts';
 import { formOf } from './kept/work.ts';
 import { explainIdleSlots, type JobTerms } from './idle-slots.ts';
 import { LocalRuns } from './local-runs.ts';
@@ -45,6 +46,8 @@ const OVERTAKEN_FACTOR = 2;
 const MAX_ROOM_MADE = 20;
 /** If runs are lost this often while no task that reads them finishes, they cannot be reached at all. */
 const MAX_LOSSES_WITHOUT_PROGRESS = 20;
+/** A job that fails or is cancelled waits at most this long for its attempts to save their progress. */
+export const MAX_SAVING_MS = 2000;
 /** Every node adds them up, and sorts them to show them. */
 export const MAX_JOB_COUNTERS = 50_000;
 const TOO_MANY_COUNTERS = `Its tasks are past the limit of ${MAX_JOB_COUNTERS} different counters a job. To count many things, emit them as keys.`;
@@ -95,7 +98,7 @@ export interface JobSetup extends SlotLimits {
 export type Verdict =
   /** `results` hold the job's output. */
   | { state: 'succeeded'; results: TaskResult[]; retryCount: number }
-  | { state: 'failed'; error: string; failed?: FailedAttempt };
+  | { state: 'failed'; error: string; failed?: FailedAttempt; isCancelled?: true };
 
 export class JobRun {
   readonly id: string;
@@ -119,6 +122,9 @@ export class JobRun {
   #recording: TaskCommit[] | undefined;
   /** The outputs of the phases before this one are yet to be freed. */
   #freesBelow: number | undefined;
+  /** The checkpoint that has got furthest, by the id of its task. */
+  readonly #checkpoints = new Map<string, PartialCommit>();
+  #savingEndsMs = Infinity;
   #attemptCount = 0;
   #hasReusedWork = false;
 
@@ -159,6 +165,10 @@ export class JobRun {
   /** Whether it is certain to start no more tasks. */
   get isDecided(): boolean {
     return this.#verdict !== undefined;
+  }
+
+  get hasProgressToSave(): boolean {
+    return this.attempts.running.values().some((attempt) => this.#maySaveProgress(attempt));
   }
 
   progress(): PhaseProgress | undefined {
@@ -233,12 +243,14 @@ export class JobRun {
   advance(): void {
     if (this.#state === 'adopting') this.#endAdoptionIfDue();
     if (this.#state !== 'running' || this.#recording !== undefined) return;
+    if (this.#verdict !== undefined && this.attempts.running.size > 0) return;
     const { id: job } = this.#job;
     const { commits, attempts, started } = this.attempts.takeBatch();
     const freesBelow = this.#freesBelow;
     if (this.#verdict !== undefined && commits.length === 0) {
       this.#state = 'ended';
-      this.#context.emit({ type: 'end', job, verdict: this.#verdict, attempts });
+      const checkpoints = this.#verdict.state === 'failed' ? [...this.#checkpoints.values()] : [];
+      this.#context.emit({ type: 'end', job, verdict: this.#verdict, attempts, checkpoints });
     } else if (commits.length + attempts.length > 0 || started || freesBelow) {
       this.#recording = commits;
       this.#freesBelow = undefined;
@@ -427,7 +439,30 @@ export class JobRun {
 
   #decide(verdict: Verdict): void {
     this.#verdict = verdict;
-    for (const attempt of this.attempts.running.values()) this.abandon(attempt, 'killed');
+    this.#savingEndsMs = this.#context.nowMs + MAX_SAVING_MS;
+    for (const attempt of this.attempts.running.values()) {
+      if (!this.#maySaveProgress(attempt)) this.abandon(attempt, 'killed');
+      else this.#context.emit({ type: 'kill', node: attempt.nodeId, id: attempt.id });
+    }
+  }
+
+  /** Call it only if the job `hasProgressToSave`. Any other job can simply be removed. */
+  cancel(): void {
+    if (this.#verdict === undefined) this.#decide({ state: 'failed', error: '', isCancelled: true });
+  }
+
+  #maySaveProgress(attempt: Attempt): boolean {
+    const { task, isPrerequisite } = this.#current?.tasks.all.get(attempt.task) ?? {};
+    if (this.#state !== 'running' || this.#survey || isPrerequisite || task?.kind !== 'maple') return false;
+    return task.savesProgress === 'on-failure' && task.pieces.length > 1;
+  }
+
+  #noteCheckpoint(attempt: Attempt): void {
+    const task = this.#current?.tasks.all.get(attempt.task);
+    const saved = attempt.outcome?.state === 'failed' ? attempt.outcome.saved : undefined;
+    if (task === undefined || saved === undefined) return;
+    if (saved.pieceCount < (this.#checkpoints.get(task.id)?.pieceCount ?? 0)) return;
+    this.#checkpoints.set(task.id, checkpointOf(task, attempt, saved, this.#context.nowMs));
   }
 
   // Starting attempts
@@ -469,6 +504,7 @@ export class JobRun {
       storing: { slowNodeIds: [...workers.slowNodes] },
       slots,
       isLastResort: tasks.isLastResort(task, node),
+      isLastAttempt: this.#hasOneAttemptLeft(task.id),
     };
     this.#context.emit({ type: 'assign', node, assignment });
     const why = this.#commitOf(task) ? ', to make its lost runs again' : START_REASONS[reason];
@@ -476,10 +512,15 @@ export class JobRun {
     return true;
   }
 
+  #hasOneAttemptLeft(task: string): boolean {
+    const { attempts } = (this.#current as CurrentPhase).phase.limits;
+    return this.attempts.historyOf(task).failedOn.length + 1 >= attempts;
+  }
+
   /** Only the attempt whose failure would be reported looks for the line at fault, and only if retries are wanted. */
   #taskToAssign({ id, task }: ScheduledTask): Task {
     const { attempts } = (this.#current as CurrentPhase).phase.limits;
-    const isLast = attempts > 1 && this.attempts.historyOf(id).failedOn.length + 1 >= attempts;
+    const isLast = attempts > 1 && this.#hasOneAttemptLeft(id);
     if (!isLast || task.kind !== 'maple') return task;
     return task.maple?.kind === 'command' || task.maple?.kind === 'executable'
       ? { ...task, namesLine: true }
@@ -519,6 +560,8 @@ export class JobRun {
   }
 
   tick(): void {
+    if (this.#context.nowMs >= this.#savingEndsMs)
+      for (const attempt of this.attempts.running.values()) this.abandon(attempt, 'killed');
     this.#endSurveyIfDue();
     this.#health.review(this.#context.nowMs);
     this.#activeTasks?.findStragglers(this.#context.nowMs);
@@ -529,8 +572,11 @@ export class JobRun {
 
   /** Acts on the heartbeat or the outcome that has been noted in the attempt. */
   update(attempt: Attempt, silentMs: number): void {
+    if (!this.attempts.running.has(attempt.id)) return;
+    this.#noteCheckpoint(attempt);
+    if (this.#verdict !== undefined && attempt.outcome) return this.abandon(attempt, 'killed');
     const task = this.#activeTasks?.all.get(attempt.task);
-    if (task === undefined || !this.attempts.running.has(attempt.id)) return;
+    if (task === undefined) return;
     const current = this.#current as CurrentPhase;
     const { outcome, heartbeat } = attempt;
     if (heartbeat?.status) current.status = `${task.id}: ${heartbeat.status}`;

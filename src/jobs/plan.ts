@@ -58,7 +58,7 @@ export interface Job {
   /** Without it, the first stage is cut as `sizing` says. */
   division?: Pick<Division, 'cuts' | 'quotings'> | undefined;
   /** Whether its first maple tasks report checkpoints. */
-  savesProgress?: boolean;
+  savesProgress?: MapleTask['savesProgress'];
 }
 
 /** How the first stage's input is cut. With the slots, it is all that a plan needs to come out the same again. */
@@ -218,12 +218,13 @@ class StagePlanner {
   }
 
   /** A built-in application is too quick for checkpoints to pay, and a module's task that was asked for is one process. */
-  get #savesProgress(): boolean {
+  get #savesProgress(): MapleTask['savesProgress'] {
     const { maple, options, splitRule } = this.#spec;
-    if (!this.#job.savesProgress || this.#stage > 0 || splitRule !== undefined) return false;
-    return maple?.kind === 'module'
-      ? maple.source.kind === 'file' && options.maples === undefined
-      : isExternal(maple);
+    const { savesProgress } = this.#job;
+    if (this.#stage > 0 || splitRule !== undefined) return false;
+    if (maple?.kind !== 'module') return isExternal(maple) && savesProgress;
+    // Only an executable's lines can be held back until their piece has succeeded.
+    return savesProgress === true && maple.source.kind === 'file' && options.maples === undefined;
   }
 
   get #lines(): LinesOutput {
@@ -412,7 +413,7 @@ class StagePlanner {
       combine,
       juiceFold,
       ...(this.#isIncremental && isExternal(maple) && { makesUnits: true }),
-      ...(this.#savesProgress && { savesProgress: true }),
+      ...(this.#savesProgress && { savesProgress: this.#savesProgress }),
       ...(skipBad && { skipBad }),
       output,
     }));
@@ -436,7 +437,7 @@ class StagePlanner {
     if (splitRule === undefined) {
       const cuts = this.#stage === 0 ? this.#job.division?.cuts : undefined;
       const splits = yield* cuts ? splitsAt(cuts, inputs) : this.#sizing.splits(inputs, options);
-      const wantsSmallPieces = this.#savesProgress && !this.#isIncremental;
+      const wantsSmallPieces = this.#savesProgress === true && !this.#isIncremental;
       const mayRepeat = Boolean(options.skipBad) && isExternal(this.#spec.maple) && !this.#isIncremental;
       return splits.map((split, number) => {
         const pieces = mayRepeat ? withPiecesToRepeat(split, this.#spec) : split;

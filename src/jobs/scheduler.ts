@@ -2,10 +2,11 @@
 // machine: an event and the time go in, and effects come out. `local.ts` drives it on one machine, and
 // `master/manager.ts` on a cluster. No step's cost depends on the number of tasks, unless a node comes or goes.
 
-import type { AttemptBatch } from './attempts.ts';
+import type { AttemptBatch, AttemptRecord } from './attempts.ts';
 import type { ExecutorStatus, TaskAssignment } from './executor/methods.ts';
 import { FairShare } from './fair-share.ts';
 import { JobRun, type JobContext, type JobSetup, type Verdict } from './job-run.ts';
+import type { PartialCommit } from './kept/checkpoints.ts';
 import { WorkerSet, type Capacity, type Worker } from './worker-set.ts';
 
 /** The scheduler needs a `tick` this often. */
@@ -14,6 +15,8 @@ export const TICK_INTERVAL_MS = 100;
 export type SchedulerEvent =
   | { type: 'add'; job: JobSetup }
   | { type: 'remove'; job: string }
+  /** The job's attempts save their progress, and then it ends. */
+  | { type: 'cancel'; job: string }
   /** Every live member. One that is left out has lost its attempts. */
   | { type: 'members'; members: readonly Worker[] }
   /** An executor's answer to a question that was sent at `askedMs`. */
@@ -39,7 +42,7 @@ export type SchedulerEffect =
   /** The commits go into the job's `CommitTable`. A job has one `plan` or `record` under way at most. */
   | ({ type: 'record'; job: string } & AttemptBatch)
   /** It is the job's last effect, and none of the job's attempts holds a slot any more. */
-  | ({ type: 'end'; job: string; verdict: Verdict } & Pick<AttemptBatch, 'attempts'>)
+  | { type: 'end'; job: string; verdict: Verdict; attempts: AttemptRecord[]; checkpoints: PartialCommit[] }
   /** The job's plan has thrown. It is the job's last effect, and none of the job's attempts holds a slot any more. */
   | { type: 'fault'; job: string; error: unknown }
   | { type: 'log'; level: 'info' | 'warn'; message: string };
@@ -92,6 +95,8 @@ export class Scheduler {
           this.#workers.free(attempt, nowMs);
         this.#runs.delete(event.job);
         return this.#shares.remove(event.job);
+      case 'cancel':
+        return this.#runs.get(event.job)?.cancel();
       case 'members':
         if (this.#workers.setMembers(event.members, nowMs)) this.#workersChanged();
         return;

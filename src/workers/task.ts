@@ -289,8 +289,11 @@ export interface MapleTask {
   readsExcerpts?: boolean;
   /** Set if each piece's output is a unit of its own, which a later job can reuse without the others. */
   makesUnits?: boolean;
-  /** Set if the task reports checkpoints, as far as its program allows. */
-  savesProgress?: boolean;
+  /**
+   * Set if the task reports checkpoints, as far as its program allows. With `on-failure` it makes none by the clock, so
+   * the runs of an attempt that succeeds are the same each time.
+   */
+  savesProgress?: boolean | 'on-failure';
   /** The work of an earlier attempt, after which this one goes on. */
   checkpoint?: Checkpoint;
   skipBad?: SkipBad;

@@ -10,7 +10,8 @@ import type { LeaderTerm } from '../../raft/leader-term.ts';
 import type { RunningSdfs, SdfsContext } from '../../sdfs/context.ts';
 import { slicesOfCommits, type AttemptBatch, type AttemptRecord } from '../attempts.ts';
 import type { TaskAssignment } from '../executor/methods.ts';
-import type { JobRun } from '../job-run.ts';
+import { MAX_SAVING_MS, type JobRun } from '../job-run.ts';
+import type { PartialCommit } from '../kept/checkpoints.ts';
 import { keptResultOf } from '../methods.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from '../scheduler.ts';
 import { firstStageOf, hasLateFiles, type JobSpec } from '../spec.ts';
@@ -36,6 +37,7 @@ import { hasWaitedFor, type Wait } from './waits.ts';
 
 const MAX_START_WAIT_MS = 3000;
 const SWEEP_MS = 5000;
+const CANCEL_POLL_MS = 10;
 /** A cluster that restarts has a master before it has all its nodes. For this long, a new master waits for kept runs. */
 const RESTART_MS = 8000;
 /** An assignment with more pieces waits for a turn of its own, since many slots may be filled at once. */
@@ -160,6 +162,7 @@ export class JobManager {
 
   async cancel(job: string): Promise<void> {
     const { table } = this.#node;
+    if (this.runOf(job)?.hasProgressToSave) await this.#cancelAfterSaving(job);
     const { durable } = await this.#decide(() => {
       const nowMs = Date.now();
       const attempts = (this.runOf(job)?.attempts.unrecorded() ?? []).map((attempt): AttemptRecord =>
@@ -171,6 +174,14 @@ export class JobManager {
     await durable;
     await this.#successes.get(job);
     await waitBriefly(this.settled(job));
+  }
+
+  /** The job may not have ended when this resolves, since a cancellation must not wait long for anything. */
+  async #cancelAfterSaving(job: string): Promise<void> {
+    if (this.#scheduling) this.#send(this.#scheduling, { type: 'cancel', job });
+    const endMs = steadyNowMs() + 2 * MAX_SAVING_MS;
+    while (!this.#node.table.isOver(job) && !this.signal.aborted && steadyNowMs() < endMs)
+      await pause(CANCEL_POLL_MS, this.signal);
   }
 
   /**
@@ -239,20 +250,36 @@ export class JobManager {
     return result;
   }
 
-  #endJob(job: string, findEnding: Steps<JobEnding>, attempts: AttemptRecord[]): void {
+  #endJob(
+    job: string,
+    findEnding: Steps<JobEnding>,
+    attempts: AttemptRecord[],
+    checkpoints: PartialCommit[],
+  ): void {
     const end = async (): Promise<void> => {
       const ending = await this.#runFor(job, findEnding);
       const running = this.#node.table.running.get(job);
       if (ending && running)
-        await this.#end(job, await withStoredList(this.#node, running, ending, this.signal), attempts);
+        await this.#end(
+          job,
+          await withStoredList(this.#node, running, ending, this.signal),
+          attempts,
+          checkpoints,
+        );
     };
     end().catch((error: unknown) => this.#failFor(job, error));
   }
 
-  #end(job: string, ending: JobEnding, attempts: AttemptRecord[]): Promise<void> {
+  #end(
+    job: string,
+    ending: JobEnding,
+    attempts: AttemptRecord[],
+    checkpoints: PartialCommit[] = [],
+  ): Promise<void> {
     const { table } = this.#node;
     return this.#decide(async () => {
       const entry = entryToEnd(table, job, ending, attempts, Date.now());
+      if (checkpoints.length > 0) entry.commits = checkpoints;
       const isInherited = this.#inheritedJobs.has(job);
       const durable = this.#commitUntilApplied(isInherited ? { ...entry, isInherited } : entry);
       if (ending.state === 'succeeded') {
@@ -439,7 +466,8 @@ export class JobManager {
     effect: Extract<SchedulerEffect, { job: string }>,
   ): void {
     if (effect.type === 'fault') return this.#failFor(job.id, effect.error);
-    if (effect.type === 'end') return this.#endJob(job.id, endingOf(job, effect.verdict), effect.attempts);
+    if (effect.type === 'end')
+      return this.#endJob(job.id, endingOf(job, effect.verdict), effect.attempts, effect.checkpoints);
     const recording =
       effect.type === 'plan'
         ? this.#plan(job, effect.nodes, scheduling.executors)

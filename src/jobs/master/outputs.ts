@@ -71,6 +71,7 @@ function keyedFormatOf(spec: JobSpec, header?: string): KeyedFormat {
 }
 
 export function* endingOf(job: RunningJob, verdict: Verdict): Steps<JobEnding> {
+  if (verdict.state === 'failed' && verdict.isCancelled) return { state: 'cancelled' };
   if (verdict.state === 'failed') return { ...verdict, failed: verdict.failed && shorten(verdict.failed) };
   const { results, retryCount } = verdict;
   return {

@@ -10,6 +10,7 @@ import type { FileVersion } from '../../sdfs/methods.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
 import { CommitTable, type AttemptBatch, type AttemptRecord, type TaskCommit } from '../attempts.ts';
 import type { CompletedBundle } from '../executor/methods.ts';
+import { withCheckpoints, type PartialCommit } from '../kept/checkpoints.ts';
 import { withLateFiles } from '../kept/work.ts';
 import { objectIdsOf } from '../locators.ts';
 import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
@@ -80,6 +81,8 @@ export type JobCommand =
       ending: JobEnding;
       attempts: AttemptRecord[];
       dependents?: { job: string; error: string }[];
+      /** The checkpoints of its unfinished tasks. */
+      commits?: PartialCommit[];
       /** It has outlasted a master, so its client may have given up, and its user may take it for killed. */
       isInherited?: boolean;
     }
@@ -400,7 +403,7 @@ export class JobTable {
 
   /** Only `apply` may call it. Without `keepsReplaced`, a file that the output replaces does not go to the trash. */
   end(command: CommandOf<'jobs.end'>, keepsReplaced = true): void {
-    const { job, nowMs, ending, attempts, dependents, isInherited } = command;
+    const { job, nowMs, ending, attempts, dependents, isInherited, commits } = command;
     if (!this.running.has(job) && !this.queued.has(job)) return;
     const entry = this.#entryOf(job);
     for (const attempt of attempts) entry.attempts.push(attempt);
@@ -409,6 +412,9 @@ export class JobTable {
       ending.state === 'succeeded' ? this.#publish(job, ending, nowMs, keepsReplaced) : ending,
       nowMs,
       isInherited,
+      commits?.filter(
+        ({ outcome: { uploadId } }) => !refusalOf(() => uploadId && this.data.adopt(job, uploadId)),
+      ),
     );
     if (dependents && entry.record.state !== 'succeeded') {
       for (const { job: id, error } of dependents)
@@ -436,10 +442,17 @@ export class JobTable {
     return { state: 'succeeded', totals: { ...totals, warnings }, result };
   }
 
-  #close(id: string, ending: Partial<JobRecord>, nowMs: number, isInherited = false): void {
-    const job = this.running.get(id) ?? this.queued.get(id);
-    const running = this.running.get(id);
-    const countersSoFar = ending.totals ? undefined : running?.commits.counters();
+  #close(
+    id: string,
+    ending: Partial<JobRecord>,
+    nowMs: number,
+    isInherited = false,
+    checkpoints: PartialCommit[] = [],
+  ): void {
+    const recorded = this.running.get(id);
+    const countersSoFar = ending.totals ? undefined : recorded?.commits.counters();
+    const running = recorded && withCheckpoints(recorded, checkpoints);
+    const job = running ?? this.queued.get(id);
     if (running) this.#keepWork(running, ending, nowMs, isInherited);
     this.kept.endLoan(id);
     this.#tables.running.delete(id);
