@@ -1,13 +1,12 @@
 // Submits a request to a cluster: compiles it, uploads its programs and local inputs, and hands the spec to the master.
 
-import { randomUUID } from 'node:crypto';
+import { hash, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { UsageError, formatCount, formatSize } from '../../base/index.ts';
 import { packBundle } from '../../jobs/bundle-archive.ts';
 import { awaitNextTick, inspectFile, versionOf } from '../../jobs/inputs.ts';
-import { digestOf } from '../../jobs/kept/snapshot.ts';
 import { submitJob } from '../../jobs/methods.ts';
 import { listPacked, type PackedFile, type PackedFiles } from '../../jobs/packed-files.ts';
 import { RejectsFile } from '../../jobs/rejects-file.ts';
@@ -119,7 +118,8 @@ async function listLocalInputs(
     }
   }
   const hasUploads = sources.some((source) => 'upload' in source);
-  const workingFolder = hasUploads ? digestOf(spec.submission?.host, process.cwd()) : undefined;
+  const place = `${spec.submission?.host}:${process.cwd()}`;
+  const workingFolder = hasUploads ? hash('sha256', place).slice(0, 16) : undefined;
   return { ...spec, inputs: { ...inputs, sources, skips }, workingFolder };
 }
 
