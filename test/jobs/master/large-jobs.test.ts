@@ -167,7 +167,7 @@ test('a long list in a command arrives whole, also across a snapshot, and no chu
 test('counters leave out a commit that was replaced or discarded', () => {
   const table = new CommitTable();
   const add = (phase: number, counters: [string, number][]): void =>
-    table.add({ phase, index: 0, outcome: { counters, checksum: '' } } as TaskCommit);
+    table.add({ phase, index: 0, outcome: { result: {}, counters, checksum: '' } } as TaskCommit);
   add(0, [['first', 1]]);
   add(0, [['first', 1]]);
   add(1, [['juice', 2]]);
