@@ -258,6 +258,7 @@ export class KeptTable {
     if (inputs.length > MAX_KEPT_ITEMS || inputs.every(({ version }) => version === undefined))
       return undefined;
     const { release, slots, cuts, quotings } = layout;
+    const hasReused = commits.all().some(({ isReused }) => isReused);
     const job: KeptJobEntry = {
       id,
       release,
@@ -266,6 +267,7 @@ export class KeptTable {
       division: { slots, cuts, quotings },
       commits: commits.all(),
       freedBelow: commits.freedBelow,
+      changedPrograms: hasReused ? layout.reuse?.changedPrograms : undefined,
       user: submission?.user ?? '',
       command: submission?.commandLine ?? description,
       shipped: shippedBy(spec),

@@ -50,6 +50,15 @@ test('the job, wait and job --json agree on what was reused, and job and logs sa
   expect((await shell(`maplejuice logs ${id} maple-1`)).stderr).toContain('A reused task has its log in');
 });
 
+test('a program that was edited before the last try is still named as changed', async () => {
+  const job = `maplejuice run --maple twice --maples 3 sdfs:in ${ONE_BY_ONE} --resume`;
+  writeProgram('twice', PICKY);
+  await shell(job);
+  writeProgram('twice', `${PICKY}# not mended yet\n`);
+  await shell(job);
+  expect((await shell(job)).stderr).toContain('Changed since the kept tasks ran: twice\n');
+});
+
 test('wait and job give the command of a failed job, without the values of its variables', async () => {
   writeProgram('second', PICKY);
   const job = `juice second 2 all out 0 ${ONE_BY_ONE} --detach`;
