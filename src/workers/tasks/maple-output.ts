@@ -39,6 +39,9 @@ const MAX_FIRST_CHECKPOINT_MS = 5;
 const CHECKPOINT_MS_PER_BYTE = 4 / MIB;
 /** Each checkpoint lists all the runs so far, so they get rarer as a task ages. */
 const MIN_INTERVAL_BY_AGE = 1 / 50;
+/** A piece has stalled once it has taken this many times as long as the one before it, and as a checkpoint. */
+const STALL_BY_LAST_PIECE = 2;
+const STALL_BY_CHECKPOINT = 10;
 const MAX_HELD_BYTES = 16 * MIB;
 const MIN_BLOCKS_PER_UNIT = 4;
 
@@ -47,6 +50,7 @@ export interface PieceOutput extends Sink {
   /** The index of the next piece, and that of the first piece that is not wanted. */
   readonly pieceCount: number;
   readonly endCount: number;
+  /** How many lines of earlier pieces the key table has. */
   readonly lineCount: number;
   releaseHeld?(): void;
   endPiece(findings: Findings, runner: ModuleRunner | undefined): Promise<void>;
@@ -63,6 +67,7 @@ export function foldOfMaple({ output, combine, juiceFold }: MapleTask): Fold | u
 export class MapleOutput implements PieceOutput {
   /** How many of the task's pieces have ended. */
   pieceCount = 0;
+  lineCount = 0;
   readonly #task: MapleTask;
   readonly #format: LinesOutput | RunsOutput;
   readonly #attempt: Attempt;
@@ -89,6 +94,10 @@ export class MapleOutput implements PieceOutput {
   readonly #startedMs = performance.now();
   #savedMs = this.#startedMs;
   #checkpointMs: number | undefined;
+  #pieceStartedMs = this.#startedMs;
+  #stallTimer: NodeJS.Timeout | undefined;
+  /** A flush that failed in the timer has lost lines, so the task must fail when its piece ends. */
+  #stallFailure: { error: unknown } | undefined;
 
   constructor(task: MapleTask, format: LinesOutput | RunsOutput, attempt: Attempt) {
     const { settings, checkpoint } = task;
@@ -105,10 +114,6 @@ export class MapleOutput implements PieceOutput {
 
   get fold(): Fold | undefined {
     return this.#open().fold;
-  }
-
-  get lineCount(): number {
-    return this.#sink?.lineCount ?? 0;
   }
 
   addLines(lines: Uint8Array): void {
@@ -136,7 +141,10 @@ export class MapleOutput implements PieceOutput {
   async endPiece(findings: Findings, runner: ModuleRunner | undefined): Promise<void> {
     const { makesUnits, savesProgress, maple, pieces } = this.#task;
     const { counters } = this.#attempt;
+    clearTimeout(this.#stallTimer);
+    if (this.#stallFailure) throw this.#stallFailure.error;
     this.pieceCount++;
+    this.lineCount = this.#sink?.lineCount ?? 0;
     addFindings(this.#findings, findings);
     if (makesUnits) {
       const runCount = await this.#flush(findings.header);
@@ -151,20 +159,25 @@ export class MapleOutput implements PieceOutput {
     if (!isExternal(maple)) return;
     this.#counters = counters.exact();
     if (this.#flushedCount < this.pieceCount) this.#held ??= [];
+    this.#watchForStall();
   }
 
   /** Call it when a piece has failed. It never throws, because the piece's failure is the one to report. */
   async saveFinishedPieces(): Promise<void> {
-    const { savesProgress, makesUnits } = this.#task;
+    const { makesUnits } = this.#task;
     const attempt = this.#attempt;
-    const isSaved = this.pieceCount === (attempt.checkpoint?.pieceCount ?? 0);
-    if (!savesProgress || isSaved || (!makesUnits && this.#held === undefined)) return;
+    clearTimeout(this.#stallTimer);
+    if (!this.#canSaveFinishedPieces) return;
     attempt.stopHeartbeats();
     attempt.counters.clear();
     attempt.counters.addAll(this.#counters);
     // The sink of a unit has only lines of the piece that failed.
     if (makesUnits) this.#sink = undefined;
     await this.#saveCheckpoint().catch(() => undefined);
+  }
+
+  [Symbol.dispose](): void {
+    clearTimeout(this.#stallTimer);
   }
 
   close(): TaskResult {
@@ -213,15 +226,25 @@ export class MapleOutput implements PieceOutput {
 
   /** Returns how many runs it has added. `header` is what a combiner gets. */
   async #flush(header: string | undefined): Promise<number> {
+    const runs = this.#closeSink();
+    const added = this.#needsCombinePass && runs.length > 0 ? await this.#combine(runs, header) : runs;
+    this.#addFlushed(added);
+    return added.length;
+  }
+
+  #closeSink(): Run[] {
     const sink = this.#sink;
     this.#sink = undefined;
+    this.lineCount = 0;
     const { runs = [], ...lines } = sink?.close() ?? {};
-    const added = this.#needsCombinePass && runs.length > 0 ? await this.#combine(runs, header) : runs;
-    for (const run of added) this.#runs.push(run);
-    this.#spills += Math.max(0, added.length - 1);
     if (sink !== undefined) this.#lines = lines;
+    return runs;
+  }
+
+  #addFlushed(runs: Run[]): void {
+    for (const run of runs) this.#runs.push(run);
+    this.#spills += Math.max(0, runs.length - 1);
     this.#flushedCount = this.pieceCount;
-    return added.length;
   }
 
   /** Passes runs through the combiner and sorts its output again, as it may print keys in any order. */
@@ -254,24 +277,61 @@ export class MapleOutput implements PieceOutput {
     };
   }
 
+  get #checkpointCostMs(): number {
+    const estimateMs = Math.min(this.#writtenBytes * CHECKPOINT_MS_PER_BYTE, MAX_FIRST_CHECKPOINT_MS);
+    return Math.max(this.#checkpointMs ?? estimateMs, MIN_CHECKPOINT_MS);
+  }
+
+  /** Whether some finished pieces are in no checkpoint, and their lines are apart from the current piece's. */
+  get #canSaveFinishedPieces(): boolean {
+    const { savesProgress = false, makesUnits = false } = this.#task;
+    const isSaved = this.pieceCount === (this.#attempt.checkpoint?.pieceCount ?? 0);
+    return savesProgress && !isSaved && !this.#stallFailure && (makesUnits || this.#held !== undefined);
+  }
+
+  /** A job is often killed because a piece hangs, and SIGKILL leaves no time to save the pieces before that one. */
+  #watchForStall(): void {
+    const nowMs = performance.now();
+    const lastPieceMs = nowMs - this.#pieceStartedMs;
+    this.#pieceStartedMs = nowMs;
+    // A task runs one program at a time, so a combiner cannot run while the maple does.
+    if (!this.#canSaveFinishedPieces || (this.#needsCombinePass && !this.#task.makesUnits)) return;
+    const waitMs = Math.max(STALL_BY_LAST_PIECE * lastPieceMs, STALL_BY_CHECKPOINT * this.#checkpointCostMs);
+    this.#stallTimer = setTimeout(() => this.#saveDuringStall(), waitMs);
+  }
+
+  #saveDuringStall(): void {
+    if (!this.#canSaveFinishedPieces) return;
+    const beganMs = performance.now();
+    try {
+      if (!this.#task.makesUnits) this.#addFlushed(this.#closeSink());
+      this.#reportCheckpoint(this.#counters, beganMs);
+    } catch (error) {
+      this.#stallFailure = { error };
+    }
+  }
+
   #isCheckpointDue(): boolean {
     const nowMs = performance.now();
-    const estimateMs = Math.min(this.#writtenBytes * CHECKPOINT_MS_PER_BYTE, MAX_FIRST_CHECKPOINT_MS);
-    const costMs = Math.max(this.#checkpointMs ?? estimateMs, MIN_CHECKPOINT_MS);
     const intervalMs = Math.max(
-      WORK_PER_CHECKPOINT * costMs,
+      WORK_PER_CHECKPOINT * this.#checkpointCostMs,
       MIN_INTERVAL_BY_AGE * (nowMs - this.#startedMs),
     );
     return nowMs - this.#savedMs >= intervalMs;
   }
 
   async #saveCheckpoint(): Promise<void> {
-    const attempt = this.#attempt;
     const beganMs = performance.now();
     this.#held = undefined;
     await this.#flush(this.#findings.header);
+    this.#reportCheckpoint(this.#attempt.counters.exact(), beganMs);
+  }
+
+  /** Units have counters of their own, which take the place of `taskCounters`. */
+  #reportCheckpoint(taskCounters: Counters, beganMs: number): void {
+    const attempt = this.#attempt;
     const result = this.#resultSoFar();
-    const counters = this.#task.makesUnits ? joinUnits(this.#units).counters : attempt.counters.exact();
+    const counters = this.#task.makesUnits ? joinUnits(this.#units).counters : taskCounters;
     attempt.saveCheckpoint({
       pieceCount: this.pieceCount,
       result,

@@ -119,14 +119,13 @@ export async function maplePieces(task: MapleTask, attempt: Attempt, output: Pie
     const piece = pieces[index] as Piece;
     attempt.enterPiece(index);
     const reader = readerOf(piece, task, attempt);
-    const earlierTableLines = output.lineCount;
     let findings: Findings;
     try {
       findings = await maplePiece(reader, piece, task.omissions?.[index]);
     } catch (error) {
       if (error instanceof BadNumberError) {
         const readAgain = (): PieceReader => readerOf(piece, task, attempt);
-        throw await locateBadNumber(error, { task, piece, earlierTableLines, readAgain });
+        throw await locateBadNumber(error, { task, piece, earlierTableLines: output.lineCount, readAgain });
       }
       const failure = toFailure(error);
       await output.saveFinishedPieces?.();
@@ -157,9 +156,9 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
   const format = task.output;
   if (format.kind === 'scan')
     return format.count ? findLineCuts(task.pieces, format.count, attempt) : runScanTask(task, attempt);
-  const output = new MapleOutput(task, format, attempt);
+  using output = new MapleOutput(task, format, attempt);
   await maplePieces(task, attempt, output);
-  return output.finish();
+  return await output.finish();
 }
 
 // The rest of this file finds the line of input that a value came from, after a fold has refused the value.

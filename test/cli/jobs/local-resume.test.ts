@@ -4,6 +4,7 @@ import { existsSync, readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
+import { readLines } from '../../../src/jobs/kept/local-files.ts';
 import { isRunning, waitFor } from '../../support/waiting.ts';
 import { JOB, KeptProject, MAPLES, NAMES, PAIRS, SUMS } from './kept-project.ts';
 
@@ -23,6 +24,7 @@ test('a job is resumed after a failure, Ctrl-C, SIGTERM and SIGKILL in turn', as
   expect([...project.leftovers(), ...project.kept()]).toEqual([]);
 });
 
+const RECURSIVE = { recursive: true, encoding: 'utf8' } as const;
 const STREAMING = [
   'streaming',
   '-files',
@@ -59,6 +61,41 @@ test('the finished files of an unfinished task are kept', async () => {
   project.takeRead();
   expect((await project.succeed([...job, '--resume'])).stdout).toBe(SUMS);
   expect(project.takeRead()).toEqual(['5', '6']);
+});
+
+test.each([
+  ['a job', ['--juice', 'sum'], SUMS],
+  ['a map-only job', ['--juices', '0'], PAIRS],
+  ['an incremental job', ['--juice', 'sum', '--incremental'], SUMS],
+])('%s that is killed while a file hangs keeps the small files before it', async (_name, words, expected) => {
+  const project = new KeptProject();
+  const job = ['run', '--maple', 'maple.sh', 'in', '--threads', '1', ...words];
+  const { child, outcome } = await project.hangAt('5', 0, job);
+  const hasFourFiles = (path: string): boolean =>
+    readLines<{ to?: number[] }>(path)?.[0]?.to?.[0] === 4 && path.includes('checkpoint-');
+  await waitFor(() =>
+    readdirSync(project.cache, RECURSIVE).some((name) => hasFourFiles(join(project.cache, name))),
+  );
+  child.kill('SIGKILL');
+  await outcome;
+  project.unset('hang-5');
+  project.takeRead();
+  expect((await project.succeed([...job, '--resume'])).stdout).toBe(expected);
+  expect(project.takeRead()).toEqual(['5', '6']);
+});
+
+test('a slow file after quick ones changes no result, and its bad value is traced to its line', async () => {
+  const project = new KeptProject({
+    'n/1': 'a\t1\n',
+    'n/2': 'a\t2\n',
+    'n/3': 'a\t3\n',
+    'n/4': 'a\t4\nb\t5\n',
+  });
+  const maple = 'cat; [ $MAPLEJUICE_INPUT != n/4 ] || sleep 0.3';
+  const job = ['run', '--maple', maple, '--juice', 'sum', 'n', '--threads', '1', '--attempts', '1'];
+  expect((await project.succeed(job)).stdout).toBe('a\t10\nb\t5\n');
+  project.write('n/4', 'a\t4\nb\tfive\nc\t6\n');
+  expect((await project.run(job)).stderr).toMatch(/n\/4.*line 2\b/);
 });
 
 test('a program that was mended before the last try is still named as changed', async () => {
