@@ -106,6 +106,7 @@ function* planOf(
     slots,
     memoryBytes: taskMemoryBytes * slots,
     division: { cuts, quotings },
+    savesProgress: 'on-failure',
     sizing: {
       splits: (inputs, { maples, split = true }) =>
         cutSplits(inputs, maples ?? clusterMaples(totalCost(inputs), slots), split),

@@ -54,7 +54,6 @@ export interface PieceOutput extends Sink {
   readonly lineCount: number;
   releaseHeld?(): void;
   endPiece(findings: Findings, runner: ModuleRunner | undefined): Promise<void>;
-  saveFinishedPieces?(): Promise<void>;
 }
 
 /** The fold that takes the maple's own values, which must then be numbers. */
@@ -152,14 +151,14 @@ export class MapleOutput implements PieceOutput {
       counters.clear();
     }
     if (!savesProgress || runner?.hasFinish || this.pieceCount === pieces.length) return;
-    if (this.#isCheckpointDue()) {
+    if (savesProgress !== 'on-failure' && this.#isCheckpointDue()) {
       runner?.flush();
       await this.#saveCheckpoint();
     }
     if (!isExternal(maple)) return;
     this.#counters = counters.exact();
     if (this.#flushedCount < this.pieceCount) this.#held ??= [];
-    this.#watchForStall();
+    if (savesProgress !== 'on-failure') this.#watchForStall();
   }
 
   /** Call it when a piece has failed. It never throws, because the piece's failure is the one to report. */
@@ -284,9 +283,10 @@ export class MapleOutput implements PieceOutput {
 
   /** Whether some finished pieces are in no checkpoint, and their lines are apart from the current piece's. */
   get #canSaveFinishedPieces(): boolean {
-    const { savesProgress = false, makesUnits = false } = this.#task;
+    const { savesProgress, makesUnits, pieces } = this.#task;
     const isSaved = this.pieceCount === (this.#attempt.checkpoint?.pieceCount ?? 0);
-    return savesProgress && !isSaved && !this.#stallFailure && (makesUnits || this.#held !== undefined);
+    if (!savesProgress || isSaved || this.#stallFailure || this.pieceCount === pieces.length) return false;
+    return makesUnits ? this.#units.length === this.pieceCount : this.#held !== undefined;
   }
 
   /** A job is often killed because a piece hangs, and SIGKILL leaves no time to save the pieces before that one. */

@@ -128,7 +128,6 @@ export async function maplePieces(task: MapleTask, attempt: Attempt, output: Pie
         throw await locateBadNumber(error, { task, piece, earlierTableLines: output.lineCount, readAgain });
       }
       const failure = toFailure(error);
-      await output.saveFinishedPieces?.();
       throw new TaskError(failure.remedy, failure.message, { ...failure, line: attempt.currentLine?.() });
     } finally {
       reader.close();
@@ -157,7 +156,12 @@ export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<T
   if (format.kind === 'scan')
     return format.count ? findLineCuts(task.pieces, format.count, attempt) : runScanTask(task, attempt);
   using output = new MapleOutput(task, format, attempt);
-  await maplePieces(task, attempt, output);
+  try {
+    await maplePieces(task, attempt, output);
+  } catch (error) {
+    await output.saveFinishedPieces();
+    throw error;
+  }
   return await output.finish();
 }
 
