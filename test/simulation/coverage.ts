@@ -69,6 +69,7 @@ const OUTCOMES = [
   ...['job passed a waiting one', 'tasks of two jobs at once', 'two jobs on one node'],
   ...['task of several slots', 'every slot held', 'stage freed'],
   ...['job resumed', 'juices reused', 'incremental work reused', 'kept work found lost', 'kept work cleared'],
+  'checkpoint made',
 ] as const;
 
 export type Path = keyof typeof LOG_PATTERNS | (typeof FAULTS)[number] | (typeof OUTCOMES)[number];

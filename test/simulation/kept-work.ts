@@ -32,16 +32,28 @@ export function keysOf({ stages, inputs, output }: Draft, mark: string, juice: n
 export function withKeptWork(draft: Draft): Draft {
   const stages = structuredClone(draft.stages);
   const [first, last] = [stages[0], stages.at(-1)!];
+  let { inputs } = draft;
   // The `juice` command has no maple, and only a Hadoop job has parts.
   if (draft.inputs.kind === 'files' && !last.parts && random.chance(0.4)) {
     first.maple = random.pick(MAPLES);
     first.options = { ...first.options, incremental: true, ...(random.chance(0.5) && { maples: undefined }) };
   }
   if (random.chance(0.25)) {
-    const env = { ...last.options.env, FAILS_LATE: draft.output.kind === 'prefix' ? 'runs' : 'lines' };
+    // Only an executable's task with several files makes a checkpoint.
+    if (inputs.kind === 'files' && !last.parts) {
+      first.maple ??= MAPLES[0];
+      if (random.chance(0.6)) first.options = { ...first.options, maples: 1 };
+      inputs = { ...inputs, sources: [...inputs.sources, ...inputs.sources] };
+    }
+    const failsEarly = first === last && first.options.juices !== 0 && random.chance(0.4);
+    const env = {
+      ...last.options.env,
+      ...(failsEarly && { FAILS: '1' }),
+      FAILS_LATE: draft.output.kind === 'prefix' ? 'runs' : 'lines',
+    };
     last.options = { ...last.options, attempts: 2, env };
   }
-  return { ...draft, stages };
+  return { ...draft, inputs, stages };
 }
 
 /** The same job with `--resume`, and mostly mended. An incremental one may get another input instead. */

@@ -50,6 +50,9 @@ class Attempt {
     return reply;
   });
 
+  /** A maple's records, piece by piece, once it has read them all. */
+  #mapped: string[][] = [];
+
   constructor(folder: string, node: NodeResources, signal: AbortSignal) {
     this.#folder = folder;
     this.#node = node;
@@ -64,6 +67,12 @@ class Attempt {
       const { result, counters = [] } = await this.#compute(task);
       if (!readsLate) await this.#work(task);
       return { state: 'succeeded', result, counters };
+    } catch (error) {
+      const pieceCount = this.#mapped.length - 1;
+      if (task.kind !== 'maple' || !task.savesProgress || pieceCount < 1) throw error;
+      const { result, counters } = this.#outputOf(task, this.#mapped.slice(0, pieceCount));
+      world.reach('checkpoint made');
+      return { state: 'failed', failure: toFailure(error), checkpoint: { pieceCount, result, counters } };
     } finally {
       this.#reader.close();
     }
@@ -96,6 +105,12 @@ class Attempt {
     // Every input has such a line, so one task of the phase fails at least, and the others may finish.
     if (output.kind === settings.env.FAILS_LATE && records.some((record) => record.includes(' line 23')))
       throw new Error('the program crashed on a line');
+    return this.#outputOf(task, lists);
+  }
+
+  #outputOf(task: Tasks.MapleTask | Tasks.JuiceTask, lists: string[][]) {
+    const { output, settings } = task;
+    const records = lists.flat();
     const makesUnits = task.kind === 'maple' && task.makesUnits;
     const result = this.#write(output, makesUnits ? lists : [records]);
     if (makesUnits)
@@ -133,6 +148,7 @@ class Attempt {
         position += line.length;
       }
     }
+    this.#mapped = recordsByPiece;
     return recordsByPiece;
   }
 
