@@ -79,24 +79,28 @@ export interface RejectsPlaces {
 }
 
 export class RejectsFile {
-  readonly location: Location;
   readonly isChosen: boolean;
   readonly #places: RejectsPlaces;
   /** The default name, if the output is a local file. A list by that name is of the output's last run. */
   readonly #beside: Location | undefined;
+  #location: Location | undefined;
 
   constructor(places: RejectsPlaces) {
     const { chosen, output } = places;
     this.#places = places;
     this.#beside = isFileName(output) ? locationIn('local', listNameBeside(output.path)) : undefined;
     this.isChosen = chosen !== undefined;
-    this.location =
-      chosen ??
-      this.#beside ??
-      locationIn(
-        output.scheme,
-        needsCluster(output) ? listNameBeside(output.path) : loneListName(uniqueId()),
-      );
+    this.#location = chosen ?? this.#beside;
+  }
+
+  /** A unique name is made only when it is needed, because a process's first date takes milliseconds to format. */
+  get location(): Location {
+    const { output } = this.#places;
+    this.#location ??= locationIn(
+      output.scheme,
+      needsCluster(output) ? listNameBeside(output.path) : loneListName(uniqueId()),
+    );
+    return this.#location;
   }
 
   /** Refuses a list that could not be written, before the job's work. */
@@ -143,12 +147,12 @@ export class RejectsFile {
     commitOutput: () => Promise<void>,
     signal: AbortSignal,
   ): Promise<string | undefined> {
-    const { location } = this;
-    if (needsCluster(location) || (list.length === 0 && !this.isChosen)) {
+    if ((list.length === 0 && !this.isChosen) || needsCluster(this.location)) {
       await commitOutput();
       this.#removeStale();
       return undefined;
     }
+    const { location } = this;
     const draft = await localFileSystem.createFile(location, { mayReplace: this.#mayReplace });
     try {
       await draft.add(Readable.from([list]), signal);

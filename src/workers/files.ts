@@ -13,7 +13,11 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { crc32 } from 'node:zlib';
-import { formatSize } from '../base/index.ts';
+import { KIB, formatSize } from '../base/index.ts';
+import { joinCrcs } from './crc.ts';
+
+/** Reading fewer bytes than this again is quicker than joining their CRC. */
+const MIN_JOINED_BYTES = 16 * KIB;
 
 /** Fills `target` from `position`. Returns how much it got, which is less only at the file's end. */
 export function readAt(descriptor: number, target: Uint8Array, position: number): number {
@@ -82,11 +86,17 @@ export class FileWriter {
     this.#descriptor = openSync(path, 'w');
   }
 
-  write(bytes: Uint8Array): void {
+  /** `known` is the CRC of the bytes from an offset to their end, if the caller has it. */
+  write(bytes: Uint8Array, known?: { offset: number; crc: number }): void {
     if (this.#descriptor === undefined) throw new Error(`${this.path} is closed`);
     for (let written = 0; written < bytes.length;) written += writeSync(this.#descriptor, bytes, written);
     this.sizeBytes += bytes.length;
-    if (this.crc !== undefined) this.crc = crc32(bytes, this.crc);
+    if (this.crc !== undefined) {
+      this.crc =
+        known && bytes.length >= MIN_JOINED_BYTES
+          ? joinCrcs(crc32(bytes.subarray(0, known.offset), this.crc), known.crc, bytes.length - known.offset)
+          : crc32(bytes, this.crc);
+    }
     this.#onWrite?.(bytes.length);
   }
 

@@ -116,7 +116,8 @@ export class RunFile implements BlockTarget {
   writeBlock(length: number, weight: number, key: number, keyLength: number): void {
     const { bytes, regions } = this.#kernel;
     const frame = bytes.subarray(regions.block.start, regions.block.start + FRAME_HEADER_BYTES + length);
-    this.#file.write(sealFrame(frame));
+    sealFrame(frame);
+    this.#file.write(frame, { offset: FRAME_HEADER_BYTES, crc: frame.readUInt32LE(4) });
     const firstKey = bytes.toString('latin1', key, key + Math.min(keyLength, MAX_INDEX_KEY_BYTES));
     this.#index.push([firstKey, frame.length, weight]);
     this.#attempt.noteActivity();

@@ -1,6 +1,5 @@
 // Runs a task of any kind in the calling thread, which is a pool thread or a module process's main thread.
 
-import { createHash } from 'node:crypto';
 import { createReadStream, readdirSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { formatCount, quote } from '../../base/index.ts';
@@ -15,7 +14,8 @@ import { runJuiceTask } from './juice.ts';
 import { runMapleTask } from './maple.ts';
 
 async function describe(name: string, path: string, attempt: Attempt): Promise<SideFile> {
-  const hash = createHash('sha256');
+  // Loading it takes milliseconds in every thread, and few tasks have side files.
+  const hash = process.getBuiltinModule('node:crypto').createHash('sha256');
   let end = 0;
   for await (const bytes of createReadStream(path) as AsyncIterable<Buffer>) {
     hash.update(bytes);
