@@ -26,7 +26,7 @@ test('an attempt that is killed while its room is measured makes no folder after
   const options = { tmp, dataFolder: temporaryFolder(), router, nodeId: () => 'node' };
   const taskIo = new TaskIo(options as unknown as TaskIoOptions, 0);
   const assignment = {
-    attempt: { id: 'job-0001.1.1', job: 'job-0001' },
+    attempt: { id: 'job-0001.1.1', job: 'job-0001', task: 'maple-1' },
     isLastResort: true,
   } as TaskAssignment;
 
