@@ -207,7 +207,8 @@ export class LocalStore {
     const lines = readLines<UsageLine>(this.#usageFile) ?? [];
     const sweptMs = Math.min(lines[0]?.sweptMs ?? 0, ownStatsOf(this.#usageFile)?.mtimeMs ?? 0);
     const isEmpty = ['jobs', 'tasks'].every((part) => namesIn(join(this.folder, part)).length === 0);
-    if (isEmpty || Math.abs(Date.now() - sweptMs) > SWEEP_INTERVAL_MS || sumOf(lines) > this.limitBytes) this.#sweep();
+    if (isEmpty || Math.abs(Date.now() - sweptMs) > SWEEP_INTERVAL_MS || sumOf(lines) > this.limitBytes)
+      this.#sweep();
     for (const folder of this.#madeFolders) removeIfEmpty(folder);
   }
 
