@@ -6,6 +6,39 @@ export type Field = string | number | bigint | boolean | Uint8Array;
 /** Writes one record. Without a value, the line is the key alone. */
 export type Emit = (key: Field, value?: Field) => void;
 
+/** What a stage that reads rows writes with. An object or an array is written as JSON: as the value, or as the line. */
+export type EmitRows = (key: Field | object, value?: Field | object) => void;
+
+/** The fields of a CSV row are strings. Those of JSON Lines and Parquet are JSON's values, or bigints past 2^53. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- Only the author of a module knows its input's types.
+export type Row = Record<string, any>;
+
+/**
+ * Consecutive rows of one file that have the same fields in the same order. The cell of a row and a column has the
+ * number `row * fields.length + column`. The batch and its arrays are reused after the call that gets it.
+ */
+export interface RowBatch {
+  readonly length: number;
+  /** Batches with the same fields mostly share this array, so what is worked out from it can be kept by its identity. */
+  readonly fields: readonly string[];
+  /** Holds each cell as UTF-8, with no quotes or escapes. */
+  readonly bytes: Uint8Array;
+  /** Cell `n` is `bytes` from `bounds[2 * n]` up to `bounds[2 * n + 1]`. */
+  readonly bounds: Uint32Array;
+  /** For each cell: 0 for text, 1 for null, which has no bytes, 2 for a number, and 3 for other JSON, both as JSON. */
+  readonly kinds: Uint8Array;
+  text(row: number, column: number): string;
+  /** The row as one JSON object. */
+  json(row: number): string;
+  /** The row as `mapleRow` would get it. */
+  row(row: number): Row;
+  /**
+   * Declares the row a bad record, of which the caller must emit nothing. It fails the job with the file, the line and
+   * `reason`, unless `--skip-bad` sets the row aside.
+   */
+  reject(row: number, reason: string): void;
+}
+
 /** What `mapleBytes` writes with. The bytes given to it may be reused as soon as a call returns. */
 export interface EmitBytes extends Emit {
   /** Writes finished lines, as an executable prints them. */
@@ -20,6 +53,8 @@ export interface EmitBytes extends Emit {
 export interface Context {
   /** In maple, the current input file as the user named it. */
   readonly file: string | undefined;
+  /** In maple, the tag that `--input TAG=PATH` gave the current file. */
+  readonly tag: string | undefined;
   /** With `--header`, the first line of the current file; in juice, that of the first file. */
   readonly header: string | undefined;
   readonly env: Readonly<Record<string, string | undefined>>;
@@ -34,6 +69,11 @@ export interface Context {
 
 /** If a function returns a promise, the task waits for it. Any other result is ignored. */
 export type Maple = (line: string, emit: Emit, context: Context) => unknown;
+
+export type MapleRow = (row: Row, emit: EmitRows, context: Context) => unknown;
+
+/** Gets many rows at once, with no object for each. */
+export type MapleRows = (rows: RowBatch, emit: EmitRows & EmitBytes, context: Context) => unknown;
 
 /** Gets many whole lines at once, each ending in LF. The buffer is reused after the call. */
 export type MapleBytes = (lines: Uint8Array, emit: EmitBytes, context: Context) => unknown;
@@ -89,17 +129,46 @@ export interface Options {
   rejects?: string;
   /** Run on this many records only, from the start of the input. */
   sample?: number;
+  /** Read each file as its name says: as CSV, TSV, JSON Lines or Parquet. */
+  rows?: boolean;
+  /** Read rows in this format, whatever a file's name. */
+  format?: 'csv' | 'tsv' | 'jsonl' | 'parquet';
+  delimiter?: string;
+  /** With `none`, a quote in CSV or TSV is a character like any other. */
+  quote?: 'double' | 'none';
+  /** The fields of a file that has no header. */
+  columns?: string | string[];
+  /** How many rows come before each file's header. */
+  skipRows?: number;
+  /** The only fields that are read. */
+  select?: string | string[];
+  /** Neither put a `'` before a CSV cell that a spreadsheet would take for a formula, nor take one off. */
+  rawCells?: boolean;
+  /** The order of a key's values, such as `'1n'` or `'time:r'`. */
+  sortValuesBy?: string;
+  /** The order of the result, such as `'2nr,1'` or `'amount:nr'`. */
+  orderBy?: string;
+  /** How many of the result's first lines are kept. */
+  limit?: number;
+  /** How many files a result that is a folder has. */
+  shards?: number;
+  outputFormat?: 'csv' | 'tsv' | 'jsonl';
+  /** The names of the fields of a result's plain lines. */
+  outputColumns?: string | string[];
 }
 
 export interface Stage {
   maple?: Maple;
   mapleBytes?: MapleBytes;
   mapleFile?: MapleFile;
+  mapleRow?: MapleRow;
+  mapleRows?: MapleRows;
   combine?: Juice | Fold;
   juice?: Juice | Fold;
   setup?: Setup;
   finish?: Finish;
-  options?: Options;
+  /** A function gets the variables of `--env`, before the job starts. What it throws refuses the job. */
+  options?: Options | ((env: Readonly<Record<string, string>>) => Options);
 }
 
 /** What a module exports: one stage, or `stages`, each fed by the one before. */

@@ -16,15 +16,21 @@ import {
   type Rule,
 } from '../base/index.ts';
 import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH } from '../sdfs/input-rule.ts';
-import { MAX_SEPARATOR_BYTES } from '../workers/limits.ts';
+import { MAX_FIELDS, MAX_SEPARATOR_BYTES } from '../workers/limits.ts';
+import { parseOrder } from '../workers/order/notation.ts';
 
-export type JobOptions = Omit<Options, 'memory' | 'exclude'> & { memory?: number; exclude?: string[] };
+type ListOption = 'exclude' | 'columns' | 'select' | 'outputColumns';
+
+export type JobOptions = Omit<Options, 'memory' | ListOption> &
+  Partial<Record<ListOption, string[]>> & { memory?: number };
 
 export const MAX_MAPLES = 100_000;
 export const MAX_JUICES = 10_000;
 export const MAX_THREADS = 1024;
 const MAX_ATTEMPTS = 1000;
 export const MAX_NAME_CHARACTERS = 200;
+const MAX_SHARDS = 100_000;
+const MAX_SKIPPED_ROWS = 100_000;
 const MAX_SKIP_BAD = 1_000_000_000;
 
 export type Priority = NonNullable<Options['priority']>;
@@ -77,6 +83,40 @@ function readPatterns(value: unknown): string[] | undefined {
   return patterns.length <= MAX_EXCLUDES && patterns.every(isPattern) ? patterns : undefined;
 }
 
+const DELIMITER_NAMES: Record<string, string> = {
+  '\\t': '\t',
+  tab: '\t',
+  comma: ',',
+  semicolon: ';',
+  bar: '|',
+  pipe: '|',
+  space: ' ',
+};
+
+function readDelimiter(text: string): string | undefined {
+  const name = text.toLowerCase();
+  if (Object.hasOwn(DELIMITER_NAMES, name)) return DELIMITER_NAMES[name];
+  return Buffer.byteLength(text) === 1 && !'"\r\n\0'.includes(text) ? text : undefined;
+}
+
+/** A list is typed with commas. A module may give an array, whose names may then hold any character. */
+const fieldNames: Rule<string[]> = {
+  expected: `up to ${MAX_FIELDS} different names with commas between them, such as id,name`,
+  read: (given) => {
+    const names: unknown = typeof given === 'string' ? given.split(',').map((name) => name.trim()) : given;
+    if (!Array.isArray(names) || names.length > MAX_FIELDS || new Set(names).size < names.length)
+      return undefined;
+    return names.length > 0 && names.every((name): name is string => typeof name === 'string' && name !== '')
+      ? names
+      : undefined;
+  },
+};
+
+const ordering: Rule<string> = textRule(
+  'fields with commas between them, each a number as in 2nr,1 or a name as in amount:nr',
+  (text) => (parseOrder(text) === undefined ? undefined : text),
+);
+
 const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } = {
   maples: count(1, MAX_MAPLES),
   juices: count(0, MAX_JUICES),
@@ -110,6 +150,20 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
   skipBad: count(0, MAX_SKIP_BAD),
   rejects: textRule('the name of a file', (text) => (text === '' || text.includes('\0') ? undefined : text)),
   sample: count(1, Number.MAX_SAFE_INTEGER),
+  rows: trueOrFalse,
+  format: normalized(oneOf('csv', 'tsv', 'jsonl', 'parquet'), (text) => text.replace(/^ndjson$/i, 'jsonl')),
+  delimiter: textRule("one ASCII character such as ';', or tab", readDelimiter),
+  quote: oneOf('double', 'none'),
+  columns: fieldNames,
+  skipRows: count(0, MAX_SKIPPED_ROWS),
+  select: fieldNames,
+  rawCells: trueOrFalse,
+  sortValuesBy: ordering,
+  orderBy: ordering,
+  limit: count(0, Number.MAX_SAFE_INTEGER),
+  shards: count(1, MAX_SHARDS),
+  outputFormat: normalized(oneOf('csv', 'tsv', 'jsonl'), (text) => text.replace(/^ndjson$/i, 'jsonl')),
+  outputColumns: fieldNames,
 };
 
 export const OPTION_NAMES = Object.keys(RULES) as (keyof JobOptions)[];
@@ -149,6 +203,9 @@ const INCIDENTAL_OPTIONS: readonly string[] = [
   'rejects',
 ] satisfies (keyof JobOptions)[];
 
+/** These shape the result after the user's last stage, so no maple's pairs depend on them. */
+export const RESULT_OPTIONS = ['orderBy', 'limit', 'shards', 'outputFormat', 'outputColumns'] as const;
+
 const DEFAULT_OPTIONS: Record<string, unknown> = {
   separator: '\t',
   newline: 'auto',
@@ -156,6 +213,10 @@ const DEFAULT_OPTIONS: Record<string, unknown> = {
   header: false,
   sortValues: false,
   split: true,
+  rows: false,
+  quote: 'double',
+  skipRows: 0,
+  rawCells: false,
 } satisfies JobOptions;
 
 export function sortedEntries(record: object = {}): [string, unknown][] {

@@ -43,7 +43,7 @@ import {
   type NumberedSplit,
   type Sizing,
 } from './splits.ts';
-import { binaryRuleOf, isIncremental, newlineOf, type StageSpec } from './stages.ts';
+import { binaryRuleOf, isIncremental, newlineOf, rowSettingsOf, type StageSpec } from './stages.ts';
 
 export interface Job {
   stages: StageSpec[];
@@ -408,6 +408,7 @@ class StagePlanner {
       settings: this.#settingsOf(number),
       pieces: quoted[index] as Piece[],
       hasHeaders,
+      rows: rowSettingsOf(this.#spec, isFirst),
       takesBinary: isFirst ? binaryRuleOf(this.#spec) : undefined,
       maple,
       combine,

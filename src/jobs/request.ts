@@ -4,7 +4,6 @@
 import { mkdirSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { UsageError, causeOf, shellWord, userName } from '../base/index.ts';
-import { compressionOfOutput } from '../storage/compression.ts';
 import { localFileSystem } from '../storage/local.ts';
 import { needsCluster, parseLocation, type Location } from '../storage/location.ts';
 import {
@@ -21,6 +20,7 @@ import { keysOf } from './kept/keys.ts';
 import type { LoadResources } from './local-job.ts';
 import type { JobOptions } from './options.ts';
 import { chosenRejectsOf, rejectsOutputOf } from './rejects-file.ts';
+import { withResultStages } from './result-stages.ts';
 import {
   MAX_COMMAND_CHARACTERS,
   MAX_DESCRIPTION_CHARACTERS,
@@ -29,7 +29,13 @@ import {
   type PrefixInput,
   type Submission,
 } from './spec.ts';
-import { ProgramFinder, resolveStages, type ProgramNames, type StageSpec } from './stages.ts';
+import {
+  ProgramFinder,
+  resolveStages,
+  type FolderOutput,
+  type ProgramNames,
+  type StageSpec,
+} from './stages.ts';
 
 export interface JobRequest {
   /** The command and its operands, by which a cluster lists the job. */
@@ -55,8 +61,10 @@ export interface JobRequest {
 
   /** For the `maple` command, this is the PREFIX. */
   output: Location;
-  /** Whether the output is a folder, for a stage that has `parts`. */
+  /** Whether the output is a folder: that of `folder`, or one for a stage that has `parts`. */
   isFolder?: boolean | undefined;
+  /** Set if the user wrote a folder or a template, of which `output` is the part before the first placeholder. */
+  folder?: FolderOutput | undefined;
   force?: boolean | undefined;
   /** Whether `maple` adds to its PREFIX. */
   append?: boolean | undefined;
@@ -100,9 +108,9 @@ export async function compileJob(
     modules.set(name, module);
     return module;
   };
-  const finder = new ProgramFinder(bundle, describe, copies);
-  const stages = withUsableOptions(
-    withCompression(await resolveStages(programs, options, finder), request),
+  const finder = new ProgramFinder(bundle, describe, copies, options.env);
+  const stages = withResultStages(
+    withUsableOptions(await resolveStages(programs, options, finder), request),
     request,
   );
   const submission = submissionOf(request);
@@ -171,13 +179,6 @@ function outputOf(request: JobRequest): JobSpec['output'] {
   if (!writesToCluster(request)) return { kind: 'result', searchIndex };
   if (makesPrefix(request)) return { kind: 'prefix', name: output.path, force, append };
   return { kind: 'file', name: output.path, force };
-}
-
-/** Only a result that is one file of lines is compressed: not a PREFIX, a folder or an index. */
-function withCompression(stages: StageSpec[], request: JobRequest): StageSpec[] {
-  if (makesPrefix(request) || 'stage' in request.programs || request.destination) return stages;
-  const compression = compressionOfOutput(request.output.text);
-  return compression ? stages.with(-1, { ...(stages.at(-1) as StageSpec), compression }) : stages;
 }
 
 /**

@@ -69,6 +69,8 @@ const stageShape = {
     })
     .optional(),
   compression: z.enum(['gzip', 'zstd']).optional(),
+  folder: z.object({ template: name, isShared: z.boolean().optional() }).optional(),
+  purpose: z.enum(['order', 'write']).optional(),
   parts: z
     .object({ compression: z.enum(['gzip', 'zstd', 'deflate']).optional(), skipsEmpty: z.boolean() })
     .optional(),
@@ -85,6 +87,7 @@ const program = z.discriminatedUnion('kind', [
     stage: z.int().min(0),
     role: z.enum(['maple', 'combine', 'juice']),
     takesFiles: z.literal(true).optional(),
+    takesRows: z.literal(true).optional(),
   }),
   z.object({ kind: z.literal('fold'), fold: z.enum(['sum', 'min', 'max']) }),
 ]);

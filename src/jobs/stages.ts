@@ -13,6 +13,7 @@ import type {
   Pairing,
   PartFormat,
   Program,
+  RowSettings,
   StageDescription,
 } from '../workers/task.ts';
 import { MODULE_EXTENSION, isScript, type JobBundle } from './bundle.ts';
@@ -39,6 +40,17 @@ export interface StageSpec extends Partial<Record<Role, Program>> {
   parts?: PartFormat;
   /** Compresses a result that is one file. Only a last stage has it. */
   compression?: OutputCompression;
+  /** Makes the result a folder. Only a last stage has it. */
+  folder?: FolderOutput;
+  /** Set for a stage that runs none of the user's programs, and only shapes the result. */
+  purpose?: 'order' | 'write';
+}
+
+export interface FolderOutput {
+  /** How its files are named, such as `part-{n}.jsonl.zst`. Tasks that report `files` have filled it in themselves. */
+  template: string;
+  /** Set if the folder may hold other files, which stay. */
+  isShared?: boolean | undefined;
 }
 
 /** Loads a module of the bundle in a child process, and tells what it exports. */
@@ -91,8 +103,23 @@ export function takesAnyKind(stages: StageSpec[]): boolean {
   return takesWholeFiles(stages) || stages.slice(0, 1).some((first) => binaryRuleOf(first)?.takesAnyKind);
 }
 
-function findBuiltin(name: string): ResolvedModule {
-  const description = describeBuiltin(name);
+/** Only a first stage reads the user's files. A later one that takes rows reads the JSON lines of the stage before. */
+export function rowSettingsOf({ maple, options }: StageSpec, isFirst: boolean): RowSettings | undefined {
+  const takesRows = maple?.kind === 'module' && maple.takesRows;
+  if (!isFirst) return takesRows ? { format: 'jsonl' } : undefined;
+  const { rows, format, delimiter, quote, columns, skipRows, select, rawCells } = options;
+  const impliesRows = (format ?? delimiter ?? quote ?? columns ?? skipRows ?? select) !== undefined;
+  if (!takesRows && !rows && !impliesRows) return undefined;
+  return { format, delimiter, quote, columns, skipRows, select, rawCells };
+}
+
+function findBuiltin(name: string, env: JobOptions['env']): ResolvedModule {
+  let description: ModuleDescription | undefined;
+  try {
+    description = describeBuiltin(name, env);
+  } catch (error) {
+    throw new UsageError((error as Error).message, { cause: error });
+  }
   if (description !== undefined) return { ...description, source: { kind: 'builtin', name } };
   throw new UsageError(
     `${quote(name)} is neither a built-in application nor a module file. The applications are ` +
@@ -101,10 +128,17 @@ function findBuiltin(name: string): ResolvedModule {
 }
 
 function stageOfModule({ source, stages }: ResolvedModule, index: number): StageSpec {
-  const { hasMaple, takesFiles, combine, juice, options } = stages[index] as StageDescription;
+  const { hasMaple, takesFiles, takesRows, combine, juice, options } = stages[index] as StageDescription;
   const programFor = (role: Role, kind: StageDescription['juice']): Program | undefined =>
     kind === 'function'
-      ? { kind: 'module', source, stage: index, role, ...(role === 'maple' && takesFiles && { takesFiles }) }
+      ? {
+          kind: 'module',
+          source,
+          stage: index,
+          role,
+          ...(role === 'maple' && takesFiles && { takesFiles }),
+          ...(takesRows && { takesRows }),
+        }
       : kind && { kind: 'fold', fold: kind };
   const ownOptions = readOptions(options, (name) => `The option ${name} of ${source.name}`);
   if (ownOptions.juices === 0 && (juice ?? combine) !== undefined) {
@@ -121,12 +155,15 @@ function stageOfModule({ source, stages }: ResolvedModule, index: number): Stage
 }
 
 export class ProgramFinder {
+  /** The variables of `--env`, on which a module's options may depend. */
+  readonly env: JobOptions['env'];
   readonly #bundle: JobBundle;
   readonly #describe: Describe;
   readonly #copies: Copies | undefined;
   readonly #modules = new Map<string, ResolvedModule>();
 
-  constructor(bundle: JobBundle, describe: Describe, copies?: Copies) {
+  constructor(bundle: JobBundle, describe: Describe, copies?: Copies, env?: JobOptions['env']) {
+    this.env = env;
     this.#copies = copies;
     this.#bundle = bundle;
     this.#describe = describe;
@@ -140,7 +177,9 @@ export class ProgramFinder {
   async findModule(text: string): Promise<ResolvedModule | undefined> {
     const path = this.#pathOf(text);
     if (!this.isFile(text))
-      return text.startsWith(BUILTIN_PREFIX) ? findBuiltin(text.slice(BUILTIN_PREFIX.length)) : undefined;
+      return text.startsWith(BUILTIN_PREFIX)
+        ? findBuiltin(text.slice(BUILTIN_PREFIX.length), this.env)
+        : undefined;
     const name = this.#bundle.addProgram(path);
     if (!MODULE_EXTENSION.test(path) || isScript(path)) return undefined;
     const module = this.#modules.get(name) ?? {
@@ -197,14 +236,14 @@ export class ProgramFinder {
 }
 
 async function stagesOfApp(app: string, finder: ProgramFinder): Promise<StageSpec[]> {
-  const module = isBuiltinName(app) ? findBuiltin(app) : await finder.findModule(app);
+  const module = isBuiltinName(app) ? findBuiltin(app, finder.env) : await finder.findModule(app);
   if (module === undefined && finder.isFile(app)) {
     throw new UsageError(
       `${app} is not a module (a .js, .mjs, .cjs or .ts file without a #! line). Name an application ` +
         'before the input, or run an executable with --maple.',
     );
   }
-  const found = module ?? findBuiltin(app);
+  const found = module ?? findBuiltin(app, finder.env);
   return found.stages.map((_stage, index) => stageOfModule(found, index));
 }
 

@@ -7,6 +7,9 @@ export const MAX_LINE_BYTES = 64 * MIB;
 /** A header goes into an environment variable, and Linux refuses one of 128 KiB. */
 export const MAX_HEADER_BYTES = 120 * KIB;
 
+/** The most fields of one row. A spreadsheet has at most 16,384 columns. */
+export const MAX_FIELDS = 100_000;
+
 export const MAX_SEPARATOR_BYTES = 64;
 
 /** This limit keeps every address in the kernel's memory below 2^31. */

@@ -32,6 +32,8 @@ export type Program =
       stage: number;
       role: 'maple' | 'combine' | 'juice';
       takesFiles?: true;
+      /** Set for each program of a stage whose maple is a `mapleRow` or a `mapleRows`. */
+      takesRows?: true;
     }
   | { kind: 'fold'; fold: Fold };
 
@@ -65,6 +67,8 @@ export interface InputFile {
   identity?: FileIdentity;
   /** Two local files with the same name and version have the same bytes. */
   version?: string | undefined;
+  /** Set if the user named it with `--input TAG=PATH`. */
+  tag?: string | undefined;
   /** Set if the previous stage wrote the file, in which case every CR in it is data. */
   isStageOutput?: true;
 }
@@ -269,11 +273,26 @@ export interface Probe {
   fold: Fold | undefined;
 }
 
+export type RowFormat = 'csv' | 'tsv' | 'jsonl' | 'parquet';
+
+/** How files are read as rows. Each setting is the job's option of that name. */
+export interface RowSettings {
+  format?: RowFormat | undefined;
+  delimiter?: string | undefined;
+  quote?: 'double' | 'none' | undefined;
+  columns?: string[] | undefined;
+  skipRows?: number | undefined;
+  select?: string[] | undefined;
+  rawCells?: boolean | undefined;
+}
+
 export interface MapleTask {
   kind: 'maple';
   settings: TaskSettings;
   pieces: Piece[];
   hasHeaders: boolean;
+  /** Set if every file is read as rows. Without it only a Parquet file is. */
+  rows?: RowSettings | undefined;
   /** Set if the planner has not seen every file's first bytes, so the task must detect each file's format itself. */
   sniff?: { encoding?: string };
   /** Set if a binary file reaches the program unchanged. With `takesAnyKind`, an archive does too. */
@@ -350,6 +369,8 @@ export interface StageDescription {
   hasMaple: boolean;
   /** Set if its maple is a `mapleFile`. */
   takesFiles?: true;
+  /** Set if its maple is a `mapleRow` or a `mapleRows`. */
+  takesRows?: true;
   combine?: Fold | 'function';
   juice?: Fold | 'function';
   options: Record<string, unknown>;
@@ -366,6 +387,8 @@ export interface TaskResult {
   lines?: FileRange;
   /** The name of the file that `lines` becomes, in a result that is a folder. */
   part?: string;
+  /** Set if `lines` holds several files of a result that is a folder, one after another. */
+  files?: OutputFile[];
   runs?: Run[];
   /** How many of a maple task's runs it wrote because its memory was full. */
   spills?: number;
@@ -393,6 +416,12 @@ export interface TaskResult {
   /** A probe says whether its maple wrote anything. */
   hasPrinted?: boolean;
 }
+
+/**
+ * A file's name within the result's folder, and how many bytes of it a task has written. A file goes on in the next
+ * task's output if that starts with the same name.
+ */
+export type OutputFile = [name: string, sizeBytes: number];
 
 /** What a task has found in its input, as opposed to what it has written. */
 export type Findings = Pick<TaskResult, 'header' | 'headerFile' | 'warnings' | 'rejects' | 'emptyPieces'>;

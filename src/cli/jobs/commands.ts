@@ -47,10 +47,33 @@ function addProgramOptions(command: Command): void {
     .optionsGroup('Records:')
     .option('--separator <TEXT>', 'between key and value; empty makes the line the key (default: TAB)')
     .option('--sort-values', "a key's values reach juice in byte order, not input order")
+    .option('--sort-values-by <FIELDS>', 'or in the order of these fields, written as for --order-by')
     .option('--header', "each file's first line is no record, but MAPLEJUICE_HEADER");
   addNegation(command, 'split', 'one process reads each whole file')
     .option('--encoding <NAME>', 'convert the input from this encoding to UTF-8')
     .option('--newline <auto|any|lf>', 'with any, every CR ends a line; with lf, none does (default: auto)');
+}
+
+function addRowOptions(command: Command): void {
+  command
+    .optionsGroup('Rows:')
+    .option('--rows', 'read .csv, .tsv, .jsonl and .parquet files as rows, one JSON object a line')
+    .option('--format <csv|tsv|jsonl|parquet>', "read rows in this format, whatever a file's name")
+    .option('--delimiter <CHARACTER>', 'between CSV fields (default: that of the header)')
+    .option('--quote <double|none>', 'with none, a quote is an ordinary character')
+    .option('--columns <A,B>', 'the fields of a file that has no header')
+    .option('--skip-rows <N>', 'pass over this many rows above the header')
+    .option('--select <A,B>', 'keep only these fields');
+}
+
+function addResultOptions(command: Command): void {
+  command
+    .option('--order-by <FIELDS>', 'sort the result, as in 2nr,1 or amount:nr (n: numeric, r: reversed)')
+    .option('--limit <N>', 'keep the first N lines of the result')
+    .option('--shards <N>', 'write a folder with exactly N files of even size')
+    .option('--output-format <csv|tsv|jsonl>', 'write rows, with one header for each file')
+    .option('--output-columns <A,B>', 'the names of the fields of plain lines')
+    .option('--raw-cells', "put no ' before a CSV cell that looks like a formula, and take none off");
 }
 
 function addTaskOptions(command: Command): void {
@@ -109,6 +132,7 @@ function defineRun(command: Command): void {
     .option('--juice <PROGRAM>', "reads its keys' lines, sorted");
   addProgramOptions(command);
   addExcludeOption(command);
+  addRowOptions(command);
   command
     .optionsGroup('Tasks:')
     .option('--maples <N>', 'the number of maple tasks (default: by the size of the input)')
@@ -119,6 +143,7 @@ function defineRun(command: Command): void {
     .optionsGroup('Output:')
     .option('-o, --output <OUTPUT>', 'write the result here, whole or not at all; .gz and .zst compress it')
     .option('--force', 'replace OUTPUT, on success only');
+  addResultOptions(command);
   addReportOptions(command, true)
     .option('--task <ID>', 'run only this task, such as maple-3, and print its output and log')
     .option('--span <TEXT>', 'what that task read, as a failure report gives it after kept work')
@@ -147,6 +172,8 @@ function defineMaple(command: Command): void {
     .addOption(new Option('--no-combine').hideHelp());
   addProgramOptions(command);
   addExcludeOption(command);
+  addRowOptions(command);
+  command.option('--raw-cells', "leave the ' before a CSV cell that looks like a formula");
   addTaskOptions(command.optionsGroup('Tasks:'));
   addInputOptions(command);
   command
@@ -168,6 +195,7 @@ function defineJuice(command: Command): void {
   addProgramOptions(command);
   addTaskOptions(command.optionsGroup('Tasks:'));
   command.optionsGroup('Output:').option('--force', 'replace DEST, on success only');
+  addResultOptions(command);
   addReportOptions(command, false);
 }
 

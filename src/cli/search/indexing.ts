@@ -43,10 +43,6 @@ const SKIP_CAUSES: Record<SkipReason, string> = {
   damaged: 'it is compressed, and is damaged, cut short or in a form of xz that cannot be read',
 };
 
-interface IndexFlags extends JobFlags {
-  shards?: string;
-}
-
 function printSkipped(skipped: SkippedFile[]): void {
   for (const { file, reason } of skipped.slice(0, MAX_SKIPPED_SHOWN))
     printWarning(`Skipped ${file}: ${SKIP_CAUSES[reason]}.`);
@@ -55,7 +51,7 @@ function printSkipped(skipped: SkippedFile[]): void {
 }
 
 async function reportIndex(
-  flags: IndexFlags,
+  flags: JobFlags,
   written: WrittenIndex,
   skips: Skips,
   elapsedMs: number,
@@ -89,13 +85,13 @@ async function reportIndex(
   );
 }
 
-function indexNameOf({ output }: IndexFlags): string {
+function indexNameOf({ output }: JobFlags): string {
   if (isStandardOutput(output) || output === '')
     throw new UsageError('An index is a folder. Name one with -o.');
   return output;
 }
 
-function createIndex(storage: Storage, flags: IndexFlags, scratch: Scratch): Promise<FolderDestination> {
+function createIndex(storage: Storage, flags: JobFlags, scratch: Scratch): Promise<FolderDestination> {
   const options = { format: INDEX_FORMAT, mayReplace: flags.force, scratchFolder: scratch.folder };
   return storage.createFolder(parseLocation(indexNameOf(flags)), options);
 }
@@ -111,15 +107,16 @@ async function waitForJobs({ backend, flags }: ClusterJobInvocation, ids: string
   }
 }
 
-async function makeIndex(invocation: JobInvocation<IndexFlags>): Promise<void> {
+async function makeIndex(invocation: JobInvocation<JobFlags>): Promise<void> {
   const { backend, operands, flags, signal } = invocation;
   const startedMs = performance.now();
   const { tmp } = flags;
   await using scratch = new Scratch(tmp);
   const output = parseLocation(indexNameOf(flags));
   const inputs = parseLocations(operands);
-  const shards = readWholeNumber('--shards', flags.shards ?? '', 1, MAX_SHARDS);
-  const { options, after, typedWords } = settingsOf(flags);
+  const shards = readWholeNumber('--shards', flags.shards as string, 1, MAX_SHARDS);
+  // These are the shards of the index, and not the job option of the same name.
+  const { options, after, typedWords } = settingsOf({ ...flags, shards: undefined });
   if (options.juices === 0)
     throw new UsageError('--juices must be at least 1: juice makes the blocks of the index.');
   const target = await createIndex(backend.storage, flags, scratch);
@@ -155,7 +152,7 @@ async function makeIndex(invocation: JobInvocation<IndexFlags>): Promise<void> {
   }
 }
 
-export function index(invocation: Invocation<IndexFlags>): Promise<void> {
+export function index(invocation: Invocation<JobFlags>): Promise<void> {
   return withBackend(invocation, { paths: [...invocation.operands, invocation.flags.output] }, makeIndex);
 }
 

@@ -6,7 +6,7 @@ import { basename, dirname, join, posix, resolve } from 'node:path';
 import { needsCluster, parseLocation, type Location } from '../../storage/location.ts';
 import type { ModuleDescription, Program } from '../../workers/task.ts';
 import type { JobBundle } from '../bundle.ts';
-import { significantOptions, sortedEntries, type JobOptions } from '../options.ts';
+import { RESULT_OPTIONS, significantOptions, sortedEntries, type JobOptions } from '../options.ts';
 import type { JobRequest } from '../request.ts';
 import type { Submission } from '../spec.ts';
 import { newlineOf, type StageSpec } from '../stages.ts';
@@ -102,7 +102,7 @@ class KeyMaker {
         files,
         variables,
         options: digestOf(
-          optionsOf(first, ['maples', 'juices', 'partitioner', 'exclude']),
+          optionsOf(first, ['maples', 'juices', 'partitioner', 'exclude', 'sortValuesBy', ...RESULT_OPTIONS]),
           first.options.juices === 0,
         ),
       },

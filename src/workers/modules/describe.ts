@@ -1,13 +1,13 @@
 // Checks what a user's module or a built-in application exports, and describes it for the planner.
 
 import { SEARCH_INDEX, applications } from '../../../exe_src/index.ts';
-import { quote, type Fold, type Module, type Stage } from '../../base/index.ts';
+import { quote, type Fold, type Module, type Options, type Stage } from '../../base/index.ts';
 import { MAX_STAGES } from '../limits.ts';
 import { TaskError, type ModuleDescription, type StageDescription, type StageFunction } from '../task.ts';
 
 export const FOLDS: readonly Fold[] = ['sum', 'min', 'max'];
 
-const MAPLES = ['maple', 'mapleBytes', 'mapleFile'] as const;
+const MAPLES = ['maple', 'mapleBytes', 'mapleFile', 'mapleRow', 'mapleRows'] as const;
 const FUNCTION_NAMES = [...MAPLES, 'combine', 'juice', 'setup', 'finish'] as const;
 
 /** What other MapReduce systems call the two functions. */
@@ -43,22 +43,42 @@ function checkNotMisnamed(stage: Stage, name: 'maple' | 'juice', label: string):
     throw invalid(label, `has a ${foreign}, which would never be called. Name it ${name}`);
 }
 
-function describeStage(stage: Stage, label: string, defaults: Stage['options']): StageDescription {
+type Variables = Record<string, string>;
+
+function optionsOf({ options }: Stage, label: string, env: Variables): Options | undefined {
+  let own: unknown = options;
+  try {
+    if (typeof options === 'function') own = options(env);
+  } catch (thrown) {
+    const reason = thrown instanceof Error ? thrown.message : String(thrown);
+    throw new TaskError('stop', `${label}: ${reason.replace(/\.$/, '')}.`);
+  }
+  if (typeof (own ?? {}) !== 'object' || own instanceof Promise)
+    throw invalid(label, 'has options that are not an object');
+  return own as Options | undefined;
+}
+
+function describeStage(
+  stage: Stage,
+  label: string,
+  defaults: Options | undefined,
+  env: Variables,
+): StageDescription {
   if (typeof stage !== 'object' || stage === null)
     throw invalid(label, 'is not an object with a maple or a juice');
   for (const name of [...MAPLES, 'setup', 'finish'] as const) checkFunction(stage, name, label);
   const [maple, otherMaple] = MAPLES.filter((name) => stage[name]);
   if (otherMaple) throw invalid(label, `has both ${maple} and ${otherMaple}. Keep one`);
-  if (typeof (stage.options ?? {}) !== 'object') throw invalid(label, 'has options that are not an object');
+  const options = optionsOf(stage, label, env);
   const description: StageDescription = {
     hasMaple: maple !== undefined,
     ...(stage.mapleFile && { takesFiles: true }),
+    ...((stage.mapleRow ?? stage.mapleRows) && { takesRows: true }),
     combine: describeJuice(stage, 'combine', label),
     juice: describeJuice(stage, 'juice', label),
-    options: { ...defaults, ...stage.options, ...(stage.mapleFile && { split: false }) },
+    options: { ...defaults, ...options, ...(stage.mapleFile && { split: false }) },
   };
-  if (defaults?.env && stage.options?.env)
-    description.options.env = { ...defaults.env, ...stage.options.env };
+  if (defaults?.env && options?.env) description.options.env = { ...defaults.env, ...options.env };
   if (!description.hasMaple) checkNotMisnamed(stage, 'maple', label);
   if (!description.juice) checkNotMisnamed(stage, 'juice', label);
   if (description.hasMaple || description.juice || description.combine) return description;
@@ -77,9 +97,9 @@ function functionsOf(stage: Stage): StageFunction[] {
   });
 }
 
-export function describeModule(module: Module, name: string): ModuleDescription {
+export function describeModule(module: Module, name: string, env: Variables = {}): ModuleDescription {
   const { stages } = module;
-  if (stages === undefined) return { stages: [describeStage(module, name, undefined)] };
+  if (stages === undefined) return { stages: [describeStage(module, name, undefined, env)] };
   if (!Array.isArray(stages) || stages.length === 0 || stages.length > MAX_STAGES) {
     throw invalid(name, `must export stages as an array of 1 to ${MAX_STAGES} objects`);
   }
@@ -89,9 +109,10 @@ export function describeModule(module: Module, name: string): ModuleDescription 
   // A later stage's files are whatever parts the tasks wrote, so a mapleFile's result would depend on the task count.
   if (stages.slice(1).some((stage) => stage?.mapleFile))
     throw invalid(name, 'has a mapleFile after its first stage. Later stages read lines');
+  const defaults = optionsOf(module, name, env);
   return {
     stages: stages.map((stage, index) => ({
-      ...describeStage(stage, `Stage ${index + 1} of ${name}`, module.options),
+      ...describeStage(stage, `Stage ${index + 1} of ${name}`, defaults, env),
       functions: functionsOf(stage),
     })),
   };
@@ -99,7 +120,7 @@ export function describeModule(module: Module, name: string): ModuleDescription 
 
 export const builtinNames: string[] = [...applications.keys()].filter((name) => name !== SEARCH_INDEX);
 
-export function describeBuiltin(name: string): ModuleDescription | undefined {
+export function describeBuiltin(name: string, env?: Variables): ModuleDescription | undefined {
   const module = applications.get(name);
-  return module && describeModule(module, name);
+  return module && describeModule(module, name, env);
 }

@@ -12,7 +12,16 @@ type Namespace = Module & { default?: Module };
 
 const MAX_REASON_CHARACTERS = 2000;
 
-const EXPORT_NAMES = ['maple', 'mapleBytes', 'mapleFile', 'combine', 'juice', 'stages'];
+const EXPORT_NAMES = [
+  'maple',
+  'mapleBytes',
+  'mapleFile',
+  'mapleRow',
+  'mapleRows',
+  'combine',
+  'juice',
+  'stages',
+];
 
 function adviceFor(error: unknown): string {
   const code = errorCode(error) ?? '';

@@ -31,6 +31,7 @@ function createContext(
   let env: NodeJS.ProcessEnv | undefined;
   return {
     file: input.file,
+    tag: input.tag,
     header: input.header,
     phase,
     separator: settings.separator,

@@ -4,6 +4,7 @@ import type { Piece, Program, TaskSettings } from '../task.ts';
 
 export interface InputInfo {
   file?: string;
+  tag?: string | undefined;
   header?: string;
   nominal?: Piece['nominal'];
 }

@@ -64,7 +64,11 @@ async function resultOf(task: Task, attempt: Attempt): Promise<TaskResult> {
     case 'describe': {
       const workingFolder = (): string => attempt.workingFolder(task.settings.shippedFolder);
       return {
-        module: describeModule(await loadModule({ kind: 'file', name: task.name }, workingFolder), task.name),
+        module: describeModule(
+          await loadModule({ kind: 'file', name: task.name }, workingFolder),
+          task.name,
+          task.settings.env,
+        ),
       };
     }
   }

@@ -1,0 +1,16 @@
+// Adds the stages that shape a job's result after the user's own. They are stages like any other, so they are retried,
+// resumed and freed in the same way, on one machine and on a cluster.
+
+import { compressionOfOutput } from '../storage/compression.ts';
+import type { JobRequest } from './request.ts';
+import type { StageSpec } from './stages.ts';
+
+/** Only a result of lines is shaped: not a PREFIX, Hadoop's folder or an index. */
+export function withResultStages(stages: StageSpec[], request: JobRequest): StageSpec[] {
+  const { programs, destination, output, folder } = request;
+  const makesPrefix = 'command' in programs && programs.command === 'maple';
+  if (makesPrefix || 'stage' in programs || destination) return stages;
+  const compression = compressionOfOutput(folder?.template ?? output.text);
+  const last = stages.at(-1) as StageSpec;
+  return stages.with(-1, { ...last, ...(compression && { compression }), ...(folder && { folder }) });
+}

@@ -1,0 +1,42 @@
+// The interface behind which each format of rows plugs in. A source parses one piece of a file into batches of cells,
+// and knows nothing of programs. Whatever is the same for every format is done once, by its callers.
+
+/** The values of `RowBatch.kinds`. */
+export const TEXT = 0;
+export const NULL = 1;
+export const NUMBER = 2;
+export const OTHER_JSON = 3;
+
+/** The data of a `RowBatch`, which describes the layout. It is valid until its source is asked for the next. */
+export interface Cells {
+  length: number;
+  fields: readonly string[];
+  bytes: Buffer;
+  bounds: Uint32Array;
+  kinds: Uint8Array;
+  /** Where the row starts in its file, from 1: its line, or in Parquet its number. It may read the file again. */
+  lineOf(row: number): number;
+  /** The row as its file has it, for a list of rejects. Without it, the row's JSON stands for it. */
+  recordOf?(row: number): string;
+}
+
+/** A row that cannot be parsed. Under `--skip-bad` the source goes on after it, so it is a value and not an error. */
+export interface BadRow {
+  line: number;
+  record: string;
+  /** Whole sentences, with the cause and the option that helps. The caller adds the file and the line. */
+  problem: string;
+}
+
+export interface RowSource {
+  /**
+   * The rows that start in the piece, in order, with only the fields of `select`. It throws a `TaskError` for a fault
+   * of the whole file, such as an ambiguous header or damage.
+   */
+  batches(): AsyncGenerator<Cells | BadRow>;
+  /** The fields that every row of the file has, if its format says so. They are known once `batches` has begun. */
+  readonly fields?: readonly string[] | undefined;
+  /** Throws if the file is damaged or has changed. Call it after the last batch that is wanted. */
+  verify(): Promise<void>;
+  close(): void;
+}
