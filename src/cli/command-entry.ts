@@ -32,7 +32,7 @@ export interface CommandEntry {
   define: (command: Command) => void;
   load: () => Promise<CommandAction>;
   /** Whether a call reads standard input. A console whose commands are piped in refuses such a call. */
-  readsStdin?: (operands: string[]) => boolean;
+  readsStdin?: (operands: string[], flags: OptionValues) => boolean;
   /** Set for a command that runs until it is stopped. A console does not offer those. */
   isSession?: boolean;
   /** The process signals that abort the invocation. The default is SIGINT, SIGTERM and SIGHUP. */

@@ -69,7 +69,7 @@ Tab completes, and Ctrl-C cancels the running command.`;
 async function invoke(entry: CommandEntry, command: Command): Promise<void> {
   refuseEmptyNames(command);
   const operands = command.args;
-  if (process.env[CONSOLE_VARIABLE] === 'piped' && entry.readsStdin?.(operands))
+  if (process.env[CONSOLE_VARIABLE] === 'piped' && entry.readsStdin?.(operands, command.opts()))
     throw new UsageError("Standard input holds the console's commands, so - has no data. Name a file.");
   const signal = interruptionSignal(entry.signals);
   const run = await entry.load();

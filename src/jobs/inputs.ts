@@ -12,6 +12,7 @@ import {
   isStandardInput,
   isStreamed,
 } from '../storage/local-listing.ts';
+import { tagged } from '../storage/location.ts';
 import type { SourceFile } from '../storage/storage.ts';
 import { readAt } from '../workers/files.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../workers/formats/detect.ts';
@@ -95,7 +96,9 @@ export async function openInputs(
       : inspectFile({ location, stats }, path, areOfAnyKind);
     const format = head ? formatOf(head, encoding, name) : { encoding, textStart: 0, isSplittable: false };
     if (sizeBytes > 0 || stages[0]?.splitRule?.takesEmptyFiles)
-      files.push({ name, path, sizeBytes, identity, version: versionOf(source), ...format });
+      files.push(
+        tagged({ name, path, sizeBytes, identity, version: versionOf(source), ...format }, location.tag),
+      );
   }
   return files;
 }

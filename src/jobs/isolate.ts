@@ -1,6 +1,7 @@
 // Narrows a plan to one task, for debugging it. The phases before it still run, as they make its input.
 
 import { UsageError } from '../base/index.ts';
+import { taggedId } from '../storage/location.ts';
 import type { LinesOutput, Task, TaskResult } from '../workers/task.ts';
 import { mergeTask, planRun, type Job, type Phase, type Plan, type PlannedTask } from './plan.ts';
 import type { JobOptions } from './options.ts';
@@ -91,8 +92,13 @@ function narrow(task: Task, original: Task): Task {
   if (task.kind === 'juice' && original.kind === 'juice')
     return { ...task, partition: { ...task.partition, range: original.partition.range } };
   if (task.kind !== 'maple' || original.kind !== 'maple') return task;
-  const extents = new Map(original.pieces.map(({ file, ...extent }) => [file.name, extent]));
-  const pieces = task.pieces.map((piece) => ({ ...piece, ...extents.get(piece.file.name) }));
+  const extents = new Map(
+    original.pieces.map(({ file, ...extent }) => [taggedId(file.name, file.tag), extent]),
+  );
+  const pieces = task.pieces.map((piece) => ({
+    ...piece,
+    ...extents.get(taggedId(piece.file.name, piece.file.tag)),
+  }));
   return { ...task, pieces, settings: { ...task.settings, taskNumber: original.settings.taskNumber } };
 }
 

@@ -1,6 +1,8 @@
 // How a job's spec lists small files that the client has packed into one object. The master parses a spec on its main
 // thread and every node stores it, so the list is kept short: it has columns, and each name borrows from the one before.
 
+import { tagged } from '../storage/location.ts';
+
 /** The limit keeps the names from taking much more memory than their list does. */
 export const MAX_SHARED_LENGTH = 1024;
 
@@ -15,6 +17,8 @@ export interface PackedFiles {
   endings: string[];
   sizesBytes: number[];
   versions?: string[] | undefined;
+  /** They all have the same one. */
+  tag?: string | undefined;
 }
 
 export interface PackedFile {
@@ -23,6 +27,7 @@ export interface PackedFile {
   offset: number;
   sizeBytes: number;
   version?: string | undefined;
+  tag?: string | undefined;
 }
 
 function sharedLengthOf(previous: string, name: string): number {
@@ -42,11 +47,15 @@ export function listPacked<Other extends object>(items: (PackedFile | Other)[]):
       last = undefined;
       continue;
     }
-    const { name, fileId, offset, sizeBytes, version } = item;
-    const before = last?.file.fileId === fileId && last.file.offset + last.file.sizeBytes === offset && last;
+    const { name, fileId, offset, sizeBytes, version, tag } = item;
+    const before =
+      last?.file.fileId === fileId &&
+      last.file.offset + last.file.sizeBytes === offset &&
+      last.file.tag === tag &&
+      last;
     const list: PackedFiles = before
       ? before.list
-      : { fileId, offset, shared: [], endings: [], sizesBytes: [] };
+      : tagged({ fileId, offset, shared: [], endings: [], sizesBytes: [] }, tag);
     if (!before) listed.push(list);
     const shared = before ? sharedLengthOf(before.file.name, name) : 0;
     list.shared.push(shared);
@@ -66,11 +75,12 @@ export function* filesOf({
   endings,
   sizesBytes,
   versions,
+  tag,
 }: PackedFiles): Generator<PackedFile> {
   let name = '';
   for (const [index, sizeBytes] of sizesBytes.entries()) {
     name = name.slice(0, shared[index]) + (endings[index] as string);
-    yield { name, fileId, offset, sizeBytes, ...(versions && { version: versions[index] }) };
+    yield tagged({ name, fileId, offset, sizeBytes, ...(versions && { version: versions[index] }) }, tag);
     offset += sizeBytes;
   }
 }

@@ -4,6 +4,7 @@ import { z } from 'zod';
 import { KIB, MIB } from '../base/index.ts';
 import { SKIP_CAUSES } from '../sdfs/input-rule.ts';
 import { inputRuleSchema } from '../sdfs/methods.ts';
+import { isTag } from '../storage/location.ts';
 import { MAX_STAGES } from '../workers/limits.ts';
 import { MAX_MAPLES, readOptions } from './options.ts';
 import { MAX_SHARED_LENGTH } from './packed-files.ts';
@@ -15,6 +16,7 @@ const MAX_ID_LENGTH = 100;
 
 const name = z.string().max(MAX_NAME_LENGTH);
 const id = z.string().max(MAX_ID_LENGTH);
+const tag = z.string().refine(isTag).optional();
 const count = z.int().min(0);
 const separator = z.string().regex(/^[^\n]+$/);
 const joint = z.string().regex(/^[^\n]*$/);
@@ -115,6 +117,7 @@ const packedFiles = z
   .object({
     fileId: id,
     offset: count,
+    tag,
     shared: longList<number>((item) => isCount(item) && item <= MAX_SHARED_LENGTH),
     endings: longList<string>((item) => typeof item === 'string' && item.length <= MAX_NAME_LENGTH),
     sizesBytes: longList<number>(isCount),
@@ -131,8 +134,8 @@ const inputs = z.discriminatedUnion('kind', [
     kind: z.literal('files'),
     sources: z.array(
       z.union([
-        z.object({ source: name }),
-        z.object({ name, fileId: id, version: id.optional() }),
+        z.object({ source: name, tag }),
+        z.object({ name, fileId: id, version: id.optional(), tag }),
         packedFiles,
       ]),
     ),

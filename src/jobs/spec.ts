@@ -30,9 +30,9 @@ export interface ShippedSource {
 
 export type JobInput =
   /** A file, a folder or a pattern, which is expanded when the job starts. */
-  | { source: string }
+  | { source: string; tag?: string | undefined }
   /** An uploaded object, under the name that the user typed. */
-  | { name: string; fileId: string; version?: string | undefined }
+  | { name: string; fileId: string; version?: string | undefined; tag?: string | undefined }
   | PackedFiles;
 
 export interface FileInputs<Source = JobInput> {

@@ -557,6 +557,8 @@ export interface KeyedSource {
   digest: string;
   /** A digest of the maple's programs and options. */
   recipe: string;
+  /** The tag under which the maple read it. */
+  tag?: string | undefined;
 }
 
 /** What makes a file a keyed set. SDFS keeps the metadata and does not look into it. */
@@ -622,6 +624,7 @@ export const keyedSourceSchema = z.object({
   sizeBytes: count,
   digest,
   recipe: digest,
+  tag: z.string().max(1024).optional(),
 });
 
 /** Ids mean nothing to another cluster, so a backup notes which stored file has a source's id. */

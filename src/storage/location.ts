@@ -11,6 +11,28 @@ export interface Location {
   readonly path: string;
   /** The location as a user writes it, such as `sdfs:books`. Messages show this. */
   readonly text: string;
+  /** Set for an input that was named with `--input TAG=PATH`, and for each of its files. */
+  readonly tag?: string | undefined;
+}
+
+export const MAX_TAG_CHARACTERS = 100;
+
+/** A tag has no `/` or `:`, so that a path such as `logs/day=1` is not taken for `TAG=PATH`. */
+export function isTag(text: string): boolean {
+  return text.length <= MAX_TAG_CHARACTERS && /^[^/:=\p{Cc}]+$/u.test(text);
+}
+
+/** An item with no tag gets no such field, because the Raft log stores lists of very many. */
+export function tagged<Item extends object>(
+  item: Item,
+  tag: string | undefined,
+): Item & Pick<Location, 'tag'> {
+  return tag === undefined ? item : { ...item, tag };
+}
+
+/** Tells a file that is read under one tag from the same file under another. `id` is its name or its id. */
+export function taggedId(id: string, tag: string | undefined): string {
+  return tag === undefined ? id : `${id}\0${tag}`;
 }
 
 const PREFIXES: Record<Scheme, string> = { local: '', sdfs: 'sdfs:' };

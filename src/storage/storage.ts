@@ -6,7 +6,7 @@ import { basename, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { UsageError, alreadyExists, cannotWrite, errorCode } from '../base/index.ts';
 import type { InputRule, Skips } from '../sdfs/input-rule.ts';
-import type { Location, Scheme } from './location.ts';
+import { tagged, type Location, type Scheme } from './location.ts';
 
 export interface Storage {
   /**
@@ -204,7 +204,13 @@ export async function listSources(
   options: ListOptions,
 ): Promise<SourceFile[]> {
   const listing = await storage.list(inputs, options);
-  return inputs.flatMap(({ text }) => listing.get(text) ?? []);
+  return inputs.flatMap((input) => filesOfInput(listing, input));
+}
+
+/** The files that were listed for an input, each with the input's tag. */
+export function filesOfInput(listing: Listing, { text, tag }: Pick<Location, 'text' | 'tag'>): SourceFile[] {
+  const files = listing.get(text) ?? [];
+  return tag === undefined ? files : files.map((file) => ({ ...file, location: tagged(file.location, tag) }));
 }
 
 /** Describes a file by its local copy. */

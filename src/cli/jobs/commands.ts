@@ -15,6 +15,7 @@ import {
   type CommandAction,
   type CommandEntry,
 } from '../command-entry.ts';
+import { addTaggedInputOption, inputsOf, type TypedInput } from './tagged-inputs.ts';
 
 const RUN_HELP = `
 APP is a module (.js, .mjs, .cjs, .ts) or one of: wordcount, url-share, reverse-links, grep, sort.
@@ -131,6 +132,7 @@ function defineRun(command: Command): void {
     .option('--combine <PROGRAM>', "a juice for each maple task's own output")
     .option('--juice <PROGRAM>', "reads its keys' lines, sorted");
   addProgramOptions(command);
+  addTaggedInputOption(command);
   addExcludeOption(command);
   addRowOptions(command);
   command
@@ -162,15 +164,17 @@ function defineRun(command: Command): void {
 
 function defineMaple(command: Command): void {
   command
+    .usage('[options] <EXE> <NUM_MAPLES> <PREFIX> <SOURCE...>')
     .argument('<EXE>', EXE_HELP)
     .argument('<NUM_MAPLES>', 'the number of tasks')
     .argument('<PREFIX>', 'each key K then reads as the file PREFIX_K')
-    .argument('<SOURCE...>', 'an SDFS file, else a folder, else a prefix of names')
+    .argument('[SOURCE...]', 'an SDFS file, else a folder, else a prefix of names')
     .optionsGroup('Programs:')
     .option('--combine <PROGRAM>', "a juice for each task's own output (default: keep every pair)")
     // `--no-combine` only spells out the default. It is accepted because scripts pass it.
     .addOption(new Option('--no-combine').hideHelp());
   addProgramOptions(command);
+  addTaggedInputOption(command);
   addExcludeOption(command);
   addRowOptions(command);
   command.option('--raw-cells', "leave the ' before a CSV cell that looks like a formula");
@@ -294,7 +298,8 @@ export const JOB_COMMANDS: CommandEntry[] = [
     name: 'run',
     define: defineRun,
     load: () => Promise.resolve(async (invocation) => (await loadRun(invocation.flags))(invocation)),
-    readsStdin: (operands) => operands.includes('-'),
+    readsStdin: (operands, { input }) =>
+      inputsOf(operands, input as TypedInput[] | undefined).some(({ text }) => text === '-'),
   },
   {
     name: 'maple',

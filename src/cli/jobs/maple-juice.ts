@@ -10,6 +10,7 @@ import { isQuiet, printLine } from '../terminal.ts';
 import { withClusterBackend } from './cluster.ts';
 import { settingsOf, type JobFlags } from './request.ts';
 import { runAndReport, type ClusterJobInvocation } from './run.ts';
+import { inputWords, inputsOf } from './tagged-inputs.ts';
 
 interface MapleFlags extends JobFlags {
   /** It is false after `--no-combine`. */
@@ -18,18 +19,20 @@ interface MapleFlags extends JobFlags {
 }
 
 export function maple(invocation: Invocation<MapleFlags>): Promise<void> {
+  const { operands, flags } = invocation;
+  const [typedExe = '', count = '', prefix = '', ...sources] = operands;
+  const inputs = inputsOf(sources, flags.input, 'sdfs');
+  if (inputs.length === 0) throw new UsageError('Name a SOURCE after PREFIX, or give --input TAG=PATH.');
   return withClusterBackend(invocation, async (ready) => {
-    const { operands, flags } = ready;
-    const [typedExe = '', count = '', prefix = '', ...sources] = operands;
     const { force, append } = flags;
     if (force && append) throw new UsageError('--force replaces PREFIX and --append adds to it. Choose one.');
     const combine = flags.combine === false ? undefined : flags.combine;
     const maples = readCount('maples', count);
     await runAndReport(ready, {
       ...settingsOf(flags),
-      words: ['maple', ...operands],
+      words: ['maple', ...operands, ...inputs.filter(({ tag }) => tag !== undefined).flatMap(inputWords)],
       programs: { command: 'maple', exe: await findExe(ready, typedExe), combine, maples },
-      inputs: sources.map((source) => parseLocation(source, 'sdfs')),
+      inputs,
       output: parseLocation(prefix, 'sdfs'),
       append,
     });

@@ -15,6 +15,7 @@ import { CONSOLE_VARIABLE } from '../command-entry.ts';
 import { readWords } from '../shell/words.ts';
 import { JOB_COMMANDS } from './commands.ts';
 import { flagOf, programWords } from './request.ts';
+import { inputWords } from './tagged-inputs.ts';
 
 /** They mean nothing to a task that runs alone. */
 const WHOLE_JOB_OPTIONS: (keyof JobOptions)[] = ['attempts', 'resume', 'incremental', 'rejects'];
@@ -118,7 +119,7 @@ function optionWords({ options, files = [], tmp }: JobRequest): string[] {
 
 function taskCommand(request: JobRequest, taskWords: string[]): string {
   const names = request.inputs.map(({ text }) => text);
-  const inputs = names.map((name) => (/^-./.test(name) ? `./${name}` : name));
+  const inputs = request.inputs.flatMap(inputWords);
   const words = ['run', ...programWords(request.programs), ...inputs, ...optionWords(request)];
   // The job ran on this machine in spite of MAPLEJUICE_NODE, so its task must too.
   if (process.env.MAPLEJUICE_NODE) words.push('--local');

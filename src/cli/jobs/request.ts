@@ -7,13 +7,15 @@ import { MAX_AFTER_JOBS } from '../../jobs/spec.ts';
 import type { ProgramNames } from '../../jobs/stages.ts';
 import { parseSpan } from '../../jobs/task-span.ts';
 import { STANDARD_OUTPUT } from '../../storage/local.ts';
-import { parseLocation, parseLocations } from '../../storage/location.ts';
+import { parseLocation } from '../../storage/location.ts';
 import type { ClusterFlags, Invocation } from '../command-entry.ts';
+import { inputWords, inputsOf, type TypedInput } from './tagged-inputs.ts';
 
 /** The flags that the job commands share. Those that are also a module's options are checked by `readOptions`. */
 export interface JobFlags extends ClusterFlags, Partial<Record<keyof JobOptions, unknown>> {
   env?: string[];
   file?: string[];
+  input?: TypedInput[];
   output?: string;
   force?: boolean;
   tmp?: string;
@@ -123,7 +125,8 @@ export function settingsOf(
 }
 
 export function requestOfRun({ operands, flags }: Invocation<RunFlags>): JobRequest {
-  const { programs, inputs } = splitOperands(operands, flags);
+  const { programs, inputs: paths } = splitOperands(operands, flags);
+  const inputs = inputsOf(paths, flags.input);
   if (inputs.length === 0) {
     throw new UsageError(
       'Name the input after the application or --maple: files, folders, or - for standard input.',
@@ -132,9 +135,14 @@ export function requestOfRun({ operands, flags }: Invocation<RunFlags>): JobRequ
   const { output } = flags;
   return {
     ...settingsOf(flags),
-    words: ['run', ...programWords(programs), ...inputs, ...(output === undefined ? [] : ['-o', output])],
+    words: [
+      'run',
+      ...programWords(programs),
+      ...inputs.flatMap(inputWords),
+      ...(output === undefined ? [] : ['-o', output]),
+    ],
     programs,
-    inputs: parseLocations(inputs),
+    inputs,
     output: output === undefined ? STANDARD_OUTPUT : parseLocation(output),
   };
 }

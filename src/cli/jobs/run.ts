@@ -15,6 +15,7 @@ import { JobDisplay } from './progress.ts';
 import { linesOf, resumeOwnJob } from './repeat-commands.ts';
 import { printOutcome } from './report.ts';
 import { requestOfRun, type JobFlags, type RunFlags } from './request.ts';
+import { inputsOf } from './tagged-inputs.ts';
 
 export interface ClusterJobInvocation<Flags = JobFlags> extends Invocation<Flags> {
   backend: ClusterBackend;
@@ -85,7 +86,7 @@ export async function runAndReport(
 export function run(invocation: Invocation<RunFlags>): Promise<void> {
   const { maple, combine, juice, file = [], output, rejects } = invocation.flags;
   const paths = [
-    ...invocation.operands,
+    ...inputsOf(invocation.operands, invocation.flags.input).map(({ text }) => text),
     maple,
     combine,
     juice,

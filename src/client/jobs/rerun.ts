@@ -10,7 +10,14 @@ import { Scratch } from '../../jobs/scratch.ts';
 import { sourceFiles } from '../../sdfs/batches.ts';
 import type { Cluster } from '../../sdfs/transfer/transfer.ts';
 import { STANDARD_OUTPUT } from '../../storage/local.ts';
-import { locationIn, needsCluster, parseLocation, type Location } from '../../storage/location.ts';
+import {
+  locationIn,
+  needsCluster,
+  parseLocation,
+  tagged,
+  taggedId,
+  type Location,
+} from '../../storage/location.ts';
 import type { Task } from '../../workers/task.ts';
 import type { JobOutcome } from './backend.ts';
 import { LocalBackend } from './local-backend.ts';
@@ -72,12 +79,16 @@ async function findInputFiles(
     ...locationIn('sdfs', name),
     ...(isMaple && { text: name }),
   });
-  const names = new Set(task?.kind === 'maple' ? task.pieces.map(({ file }) => file.name) : []);
-  if (names.size > 0) return [...names].map((name) => (isMaple ? inSdfs(name) : parseLocation(name)));
+  const pieces = task?.kind === 'maple' ? task.pieces : [];
+  const read = new Map(pieces.map(({ file }) => [taggedId(file.name, file.tag), file]));
+  if (read.size > 0)
+    return [...read.values()].map(({ name, tag }) =>
+      tagged(isMaple ? inSdfs(name) : parseLocation(name), tag),
+    );
   const expand = async (input: Location): Promise<Location[]> => {
     if (!needsCluster(input)) return [input];
     const files = await sourceFiles(cluster, input.path, { mayBePrefix: isMaple, rule, signal });
-    return files.map(({ name }) => inSdfs(name));
+    return files.map(({ name }) => tagged(inSdfs(name), input.tag));
   };
   return (await Promise.all(request.inputs.map(expand))).flat();
 }

@@ -10,7 +10,7 @@ import { isRpcError } from '../../net/method.ts';
 import { sourceFiles } from '../../sdfs/batches.ts';
 import type { Skips } from '../../sdfs/input-rule.ts';
 import { locationIn, needsCluster, type Location } from '../../storage/location.ts';
-import type { Listing, SourceFile } from '../../storage/storage.ts';
+import { filesOfInput, type Listing, type SourceFile } from '../../storage/storage.ts';
 import type { ClusterContext } from './submit.ts';
 import { waitForJob } from './wait.ts';
 
@@ -73,7 +73,7 @@ async function* filesOf(
     });
     stored.set(text, files.map(sourceOf));
   }
-  for (const { text } of sources) yield* stored.get(text) ?? listing.get(text) ?? [];
+  for (const input of sources) yield* filesOfInput(needsCluster(input) ? stored : listing, input);
 }
 
 export async function sampleForCluster(

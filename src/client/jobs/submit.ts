@@ -25,8 +25,8 @@ import {
 import type { Cluster } from '../../sdfs/transfer/transfer.ts';
 import { FILES_BETWEEN_PAUSES, isStandardInput, isStreamed } from '../../storage/local-listing.ts';
 import { localFileSystem } from '../../storage/local.ts';
-import { needsCluster, type Location } from '../../storage/location.ts';
-import type { SourceFile, Storage } from '../../storage/storage.ts';
+import { needsCluster, tagged, type Location } from '../../storage/location.ts';
+import { filesOfInput, type SourceFile, type Storage } from '../../storage/storage.ts';
 import type { JobListener } from './backend.ts';
 import { compileForCluster } from './shipping.ts';
 
@@ -46,7 +46,8 @@ export interface ClusterContext {
 }
 
 /** A local file or pipe that has yet to be uploaded, or a source in SDFS, which the master expands. */
-type PendingInput = { name: string; upload: ObjectSource; version: string | undefined } | { source: string };
+type PendingInput = Pick<Location, 'tag'> &
+  ({ name: string; upload: ObjectSource; version: string | undefined } | { source: string });
 
 /** Resolves with the job's id and the spec that was sent, even if the signal has aborted in the meantime. */
 export async function submitRequest(
@@ -95,25 +96,25 @@ async function listLocalInputs(
     const sampled = { inputs, stages, listing, skips, scratchFolder: scratch.folder };
     for (const file of await (await import('./sample.ts')).sampleForCluster(request, sampled, context)) {
       if (needsCluster(file.location) && file.copy === undefined) {
-        sources.push({ source: file.location.path });
+        sources.push(tagged({ source: file.location.path }, file.location.tag));
         continue;
       }
       // A PREFIX tells its sources apart by their objects.
       const upload = { ...uploadOf(file, takesAnyKind(stages)), mayBePacked: !makesPrefix(request) };
-      sources.push({ name: file.location.text, upload, version: undefined });
+      sources.push({ name: file.location.text, upload, version: undefined, tag: file.location.tag });
     }
     // The files have passed the rule already, as parts of their folders.
     const rule = inputs.rule && { ...inputs.rule, exclude: [] };
     return { ...spec, inputs: { ...inputs, sources, rule, skips } };
   }
-  for (const { scheme, path, text } of inputs.sources) {
+  for (const { scheme, path, text, tag } of inputs.sources) {
     if (scheme !== 'local') {
-      sources.push({ source: path });
+      sources.push(tagged({ source: path }, tag));
       continue;
     }
-    for (const file of listing.get(text) ?? []) {
+    for (const file of filesOfInput(listing, { text, tag })) {
       const upload = uploadOf(file, takesAnyKind(stages));
-      sources.push({ name: file.location.text, upload, version: versionOf(file) });
+      sources.push({ name: file.location.text, upload, version: versionOf(file), tag });
       if (sources.length % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
     }
   }
@@ -195,10 +196,11 @@ function uploadedInputsOf(spec: JobSpec<PendingInput>, objects: WrittenSource[])
   const unused = objects.values();
   const sources = inputs.sources.flatMap((input): (Exclude<JobInput, PackedFiles> | PackedFile)[] => {
     if ('source' in input) return [input];
-    const { name, version } = input;
+    const { name, version, tag } = input;
     const { id: fileId, offset, sizeBytes } = unused.next().value as WrittenSource;
     if (sizeBytes === 0 && !takesEmptyFiles) return [];
-    return [offset === undefined ? { name, fileId, version } : { name, fileId, offset, sizeBytes, version }];
+    const file = tagged({ name, fileId, version }, tag);
+    return [offset === undefined ? file : { ...file, offset, sizeBytes }];
   });
   return { ...inputs, sources: listPacked(sources) };
 }

@@ -3,7 +3,7 @@
 
 import { readFileSync, realpathSync } from 'node:fs';
 import { basename, dirname, join, posix, resolve } from 'node:path';
-import { needsCluster, parseLocation, type Location } from '../../storage/location.ts';
+import { needsCluster, parseLocation, taggedId, type Location } from '../../storage/location.ts';
 import type { ModuleDescription, Program } from '../../workers/task.ts';
 import type { JobBundle } from '../bundle.ts';
 import { RESULT_OPTIONS, significantOptions, sortedEntries, type JobOptions } from '../options.ts';
@@ -120,7 +120,7 @@ class KeyMaker {
     };
     return digestOf(
       submission.user,
-      request.inputs.map((input) => this.#placeOf(input)),
+      request.inputs.map((input) => taggedId(this.#placeOf(input), input.tag)),
       request.prefix?.name,
       this.#placeOf(request.output),
       request.append === true,

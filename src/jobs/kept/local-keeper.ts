@@ -7,6 +7,7 @@ import { isAbsolute, join } from 'node:path';
 import { MIB, atOnce, causeOf, errorCode, formatSize } from '../../base/index.ts';
 import { sizeInChecksum } from '../../workers/files.ts';
 import { outputPathOf, withOutputPath } from '../../workers/results.ts';
+import { tagged, taggedId } from '../../storage/location.ts';
 import type { Checkpoint, InputFile, MapleTask, Piece } from '../../workers/task.ts';
 import { CommitTable, type TaskCommit } from '../attempts.ts';
 import type { Keeper } from '../local.ts';
@@ -84,7 +85,7 @@ function planningOf(job: Job): Planning {
   return {
     stages,
     files,
-    inputs: files.map(({ name, sizeBytes, version }) => ({ name, sizeBytes, version })),
+    inputs: files.map(({ name, sizeBytes, version, tag }) => tagged({ name, sizeBytes, version }, tag)),
     slots,
     hasLocalRuns: false,
     cut: (pieces) => cutPieces(pieces, maples ?? countFor(pieces), split),
@@ -102,7 +103,7 @@ function dividedAs(job: Job, division: Division): Job {
 function isSuperseded(task: StoredTask, current: ReadonlyMap<string, KeptInput>): boolean {
   const hasChanged = (input: KeptInput): boolean => {
     const isSameFile = isAbsolute(input.name) || task.workingFolder === workingFolder();
-    const namesake = isSameFile ? current.get(input.name) : undefined;
+    const namesake = isSameFile ? current.get(taggedId(input.name, input.tag)) : undefined;
     return input.version === undefined || (namesake !== undefined && !isSameInput(input, namesake));
   };
   return task.outcome.result.units ? task.inputs.every(hasChanged) : task.inputs.some(hasChanged);
@@ -505,7 +506,7 @@ export class LocalKeeper implements Keeper, LinkHolder {
       }
     }
     const inputs = unused.length === 0 ? [] : (this.#header as JournalHeader).inputs;
-    const current = new Map(inputs.map((input) => [input.name, input]));
+    const current = new Map(inputs.map((input) => [taggedId(input.name, input.tag), input]));
     for (const task of unused)
       if (isSuperseded(task, current)) store.removeTask(this.#recipe, task.attempt.id);
     store.setCommand(this.#recipe, this.#command);

@@ -33,11 +33,12 @@ export interface WorkKeys {
   juices: string[];
 }
 
-/** Two inputs that agree in all three have the same bytes. One with no version, such as a pipe, is never reused. */
+/** Two inputs that agree in all of these give a maple the same. One with no version, such as a pipe, is never reused. */
 export interface KeptInput {
   name: string;
   sizeBytes: number;
   version?: string | undefined;
+  tag?: string | undefined;
 }
 
 /** A finished task of a first maple, or the part of one up to a checkpoint. */
@@ -153,7 +154,11 @@ export function keptTasksOf(job: KeptJob): KeptTask[] {
 
 export function isSameInput(a: KeptInput, b: KeptInput | undefined): boolean {
   return (
-    a.version !== undefined && a.version === b?.version && a.name === b.name && a.sizeBytes === b.sizeBytes
+    a.version !== undefined &&
+    a.version === b?.version &&
+    a.name === b.name &&
+    a.sizeBytes === b.sizeBytes &&
+    a.tag === b.tag
   );
 }
 

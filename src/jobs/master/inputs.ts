@@ -14,7 +14,7 @@ import { RpcError } from '../../net/method.ts';
 import { addSkip, mergeSkips, type Skips } from '../../sdfs/input-rule.ts';
 import { RUN_SOURCE_KINDS, type FileVersion, type KeyedSource, type Keying } from '../../sdfs/methods.ts';
 import type { JobData, Listing } from '../../sdfs/state/job-data.ts';
-import { locationIn } from '../../storage/location.ts';
+import { locationIn, tagged, taggedId } from '../../storage/location.ts';
 import type { KeptInput } from '../kept/work.ts';
 import type { JobView, PrefixMatch } from '../methods.ts';
 import { significantOptions, sortedEntries } from '../options.ts';
@@ -33,6 +33,7 @@ export interface PinnedInput {
   sizeBytes: number;
   /** Set for a file that the client uploaded. A file in SDFS goes by its id, which the same size makes the same bytes. */
   version?: string | undefined;
+  tag?: string | undefined;
 }
 
 /** What a job reads, as it was when the job started. The Raft log stores it. */
@@ -50,11 +51,9 @@ export interface Sources {
 export function* keptInputsOf({ inputs, keyed }: Sources): Steps<KeptInput[]> {
   if (keyed)
     return [{ name: keyed.version.name, sizeBytes: keyed.version.sizeBytes, version: keyed.version.id }];
-  return yield* mapInSteps(inputs, ({ name, sizeBytes, fileId, version = fileId }) => ({
-    name,
-    sizeBytes,
-    version: version || undefined,
-  }));
+  return yield* mapInSteps(inputs, ({ name, sizeBytes, fileId, version = fileId, tag }) =>
+    tagged({ name, sizeBytes, version: version || undefined }, tag),
+  );
 }
 
 type FoundSources = Sources & Pick<JobView, 'matches' | 'skips'>;
@@ -83,7 +82,7 @@ export function* findSources(data: JobData, spec: JobSpec, owners: string[]): St
     }
   }
 
-  function* takeSource(listing: Listing, source: string): Steps {
+  function* takeSource(listing: Listing, source: string, tag: string | undefined): Steps {
     const found = yield* listing.expand(source, prefix ? undefined : RUN_SOURCE_KINDS);
     const { kind, files } = found;
     skips = mergeSkips([skips, found.skips]);
@@ -92,7 +91,7 @@ export function* findSources(data: JobData, spec: JobSpec, owners: string[]): St
       matches.push({ source, count: files.length, names });
     }
     yield* forEachInSteps(files, ({ id, name, sizeBytes }) =>
-      take({ name: prefix ? name : locationIn('sdfs', name).text, fileId: id, sizeBytes }),
+      take(tagged({ name: prefix ? name : locationIn('sdfs', name).text, fileId: id, sizeBytes }, tag)),
     );
   }
 
@@ -100,7 +99,7 @@ export function* findSources(data: JobData, spec: JobSpec, owners: string[]): St
     for (const input of sources) {
       if ('endings' in input) yield* takePacked(input);
       else if ('fileId' in input) take(findUploaded(data, owners, input));
-      else yield* takeSource(listing, input.source);
+      else yield* takeSource(listing, input.source, input.tag);
       yield 1;
     }
   });
@@ -108,9 +107,9 @@ export function* findSources(data: JobData, spec: JobSpec, owners: string[]): St
 }
 
 function findUploaded(data: JobData, owners: string[], input: Omit<PinnedInput, 'sizeBytes'>): PinnedInput {
-  const { name, fileId, version = '' } = input;
+  const { name, fileId, version = '', tag } = input;
   const sizeBytes = fileId === '' ? 0 : data.sizeOfHeld(owners, fileId);
-  if (sizeBytes !== undefined) return { name, fileId, sizeBytes, version };
+  if (sizeBytes !== undefined) return tagged({ name, fileId, sizeBytes, version }, tag);
   throw notUploaded(name);
 }
 
@@ -174,6 +173,11 @@ function refuseChanged(prefix: string, names: string[]): never {
   );
 }
 
+/** Under another tag, a file is another source. */
+function idOf({ fileId, tag }: Pick<PinnedInput, 'fileId' | 'tag'>): string {
+  return taggedId(fileId, tag);
+}
+
 /** A job that has no recipe appends whatever it is given. It throws if an input has changed since it was added. */
 function* leaveOutHeld(
   data: JobData,
@@ -189,37 +193,38 @@ function* leaveOutHeld(
   const heldByName = new Map<string, KeyedSource[]>();
   const otherIds = new Set<string>();
   yield* forEachInSteps(listed, (source) => {
-    if (source.recipe === recipe) heldById.set(source.fileId, source);
-    else otherIds.add(source.fileId);
+    if (source.recipe === recipe) heldById.set(idOf(source), source);
+    else otherIds.add(idOf(source));
   });
   // Each large table grows in a pass of its own, because two that double in the same step would make it long.
   yield* forEachInSteps(listed, (source) => {
     if (source.recipe !== recipe) return;
-    const namesakes = heldByName.get(source.name);
+    const name = taggedId(source.name, source.tag);
+    const namesakes = heldByName.get(name);
     if (namesakes) namesakes.push(source);
-    else heldByName.set(source.name, [source]);
+    else heldByName.set(name, [source]);
   });
   const inputIds = new Set<string>();
-  yield* forEachInSteps(inputs, ({ fileId }) => inputIds.add(fileId));
+  yield* forEachInSteps(inputs, (input) => inputIds.add(idOf(input)));
 
-  const statusOf = ({ name, fileId, sizeBytes }: PinnedInput): 'new' | 'held' | 'changed' => {
+  const statusOf = ({ name, fileId, sizeBytes, tag }: PinnedInput): 'new' | 'held' | 'changed' => {
     // A file keeps its id when it is renamed or appended to.
-    const same = heldById.get(fileId);
+    const same = heldById.get(idOf({ fileId, tag }));
     if (same) return same.sizeBytes === sizeBytes ? 'held' : 'changed';
-    const namesakes = heldByName.get(name) ?? [];
+    const namesakes = heldByName.get(taggedId(name, tag)) ?? [];
     const digest = data.digestOf(fileId);
     if (digest !== '' && namesakes.some((old) => old.digest === digest && old.sizeBytes === sizeBytes))
       return 'held';
     // Once a log has been rotated, the earlier file is an input by another name, and this one is new.
     const last = namesakes.at(-1);
-    return last === undefined || inputIds.has(last.fileId) ? 'new' : 'changed';
+    return last === undefined || inputIds.has(idOf(last)) ? 'new' : 'changed';
   };
 
   const fresh = new Map<string, PinnedInput>();
   const changed = new Set<string>();
   yield* forEachInSteps(inputs, (input) => {
-    const status = fresh.has(input.fileId) ? 'held' : statusOf(input);
-    if (status === 'new') fresh.set(input.fileId, input);
+    const status = fresh.has(idOf(input)) ? 'held' : statusOf(input);
+    if (status === 'new') fresh.set(idOf(input), input);
     else if (status === 'held') addSkip(skips, 'held', input.name);
     else changed.add(input.name);
   });
@@ -233,7 +238,7 @@ function* leaveOutHeld(
   const added = [...fresh.values()];
   if (base === undefined) return { inputs: added };
   const { id, name, sizeBytes, modifiedMs } = base;
-  const repeats = yield* filterInSteps(added, ({ fileId }) => otherIds.has(fileId));
+  const repeats = yield* filterInSteps(added, (input) => otherIds.has(idOf(input)));
   const unlistedWarning =
     added.length > 0 && hasUnlistedSources(base)
       ? `An earlier release made ${quote(prefix)} and kept no list of its sources, so none of those was skipped. To have them listed, make it again with --force.`

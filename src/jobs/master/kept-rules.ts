@@ -133,7 +133,9 @@ function* isSuperseded(task: KeptTaskEntry, index: ReadonlyMap<string, KeptPiece
   let isPassedOver = false;
   for (const [at, input] of task.inputs.entries()) {
     const namesakes = index.get(input.name) ?? [];
-    const later = namesakes.filter((piece) => madeMsOf(piece) > task.madeMs);
+    const later = namesakes.filter(
+      (piece) => madeMsOf(piece) > task.madeMs && piece.task.inputs[piece.at]?.tag === input.tag,
+    );
     const changed = later.filter((piece) => !isSameInput(input, piece.task.inputs[piece.at]));
     const alike = later.filter((piece) => piece.task.form === task.form);
     if (!hasUnits && changed.some(isSinceUse)) return true;

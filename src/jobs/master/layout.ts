@@ -134,8 +134,9 @@ function inputFilesOf({ sources }: RunningJob, formats: Layout['formats']): Step
   let knownCount = 0;
   const formatOf = (index: number): InputFormat =>
     formats[knownCount]?.[0] === index ? formats[knownCount++]![1] : UNKNOWN_FORMAT;
-  return mapInSteps(sources.inputs, ({ name, fileId, offset, sizeBytes }, index) => ({
+  return mapInSteps(sources.inputs, ({ name, fileId, offset, sizeBytes, tag }, index) => ({
     name,
+    ...(tag !== undefined && { tag }),
     path: replicatedLocator(fileId, offset),
     sizeBytes,
     ...formatOf(index),

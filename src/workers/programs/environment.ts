@@ -41,7 +41,7 @@ export function variablesOf(
 export function programEnvironment(
   settings: Pick<TaskSettings, 'env'>,
   workingFolder: string,
-  { file, header }: InputInfo,
+  { file, tag, header }: InputInfo,
 ): NodeJS.ProcessEnv {
   const variables = {
     ...process.env,
@@ -50,6 +50,7 @@ export function programEnvironment(
     PWD: workingFolder,
     // These are unset if they have no value, so that a job started by a task does not see the outer job's.
     MAPLEJUICE_INPUT: file,
+    MAPLEJUICE_TAG: tag,
     MAPLEJUICE_HEADER: header,
   };
   return Object.fromEntries(Object.entries(variables).filter(([, value]) => value !== undefined));
