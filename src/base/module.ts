@@ -7,9 +7,12 @@ export type Field = string | number | bigint | boolean | Uint8Array;
 export type Emit = (key: Field, value?: Field) => void;
 
 /** What a stage that reads rows writes with. An object or an array is written as JSON: as the value, or as the line. */
-export type EmitRows = (key: Field | object, value?: Field | object) => void;
+export type EmitRows = (key: Field | object, value?: Field | object | null) => void;
 
-/** The fields of a CSV row are strings. Those of JSON Lines and Parquet are JSON's values, or bigints past 2^53. */
+/**
+ * The fields of a CSV row are strings. Those of JSON Lines and Parquet are JSON's values. A whole number past 2^53 is a
+ * bigint, and a decimal that a double would round is a `Number` object that prints all of its digits.
+ */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- Only the author of a module knows its input's types.
 export type Row = Record<string, any>;
 
@@ -82,11 +85,16 @@ export type MapleBytes = (lines: Uint8Array, emit: EmitBytes, context: Context) 
 export type MapleFile = (chunks: AsyncIterable<Uint8Array>, emit: EmitBytes, context: Context) => unknown;
 
 /** `values` is streamed and can be read once, so a key may have more values than fit in memory. */
-export type Juice = (key: string, values: IterableIterator<string>, emit: Emit, context: Context) => unknown;
+export type Juice = (
+  key: string,
+  values: IterableIterator<string>,
+  emit: EmitRows,
+  context: Context,
+) => unknown;
 
 export type Setup = (context: Context) => unknown;
 
-export type Finish = (emit: Emit, context: Context) => unknown;
+export type Finish = (emit: EmitRows, context: Context) => unknown;
 
 export type Fold = 'sum' | 'min' | 'max';
 

@@ -10,6 +10,9 @@ export const MAX_HEADER_BYTES = 120 * KIB;
 /** The most fields of one row. A spreadsheet has at most 16,384 columns. */
 export const MAX_FIELDS = 100_000;
 
+/** How deep objects and arrays may lie within each other, in a row that is read or emitted. */
+export const MAX_NESTING = 1000;
+
 export const MAX_SEPARATOR_BYTES = 64;
 
 /** This limit keeps every address in the kernel's memory below 2^31. */

@@ -1,12 +1,13 @@
 // The `emit` that a module calls: it checks each record, and writes it as a line.
 
-import { quote, type Emit, type EmitBytes, type Field } from '../../base/index.ts';
+import { quote, type Emit, type EmitBytes, type EmitRows, type Field } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { CR, LF, LineCutter } from '../formats/lines.ts';
 import { LineWriter, invalidBounds, invalidKey, type Sink } from '../io/sinks.ts';
 import { CHUNK_BYTES } from '../limits.ts';
 import { BadNumberError, checkNumber, spellNumber } from '../programs/fold.ts';
 import { TaskError, type RecordFormat } from '../task.ts';
+import { JsonWriter } from './json-writer.ts';
 
 /** Up to this length, a loop here is quicker than a call into Node to encode a string. */
 const MAX_SHORT_CHARACTERS = 40;
@@ -54,8 +55,17 @@ function textOf(field: unknown, role: 'key' | 'value', encoding: 'utf8' | 'latin
   );
 }
 
+function isStructured(field: unknown): field is object {
+  return typeof field === 'object' && field !== null && !(field instanceof Uint8Array);
+}
+
+/** A date on its own is text like any other key or value, so it has no quotes. */
+function plainTextOf(field: object, json: string): string {
+  return field instanceof Date ? json.slice(1, -1) : json;
+}
+
 export class Emitter {
-  readonly emit: EmitBytes;
+  readonly emit: EmitBytes & EmitRows;
   readonly #format: RecordFormat;
   readonly #sink: Sink;
   readonly #attempt: Attempt;
@@ -64,7 +74,8 @@ export class Emitter {
   readonly #separators: Record<'utf8' | 'latin1', string>;
   #error: { thrown: unknown } | undefined;
 
-  constructor(format: RecordFormat, sink: Sink, attempt: Attempt) {
+  /** With `writesJson`, `emit` also takes objects and arrays. */
+  constructor(format: RecordFormat, sink: Sink, attempt: Attempt, writesJson: boolean = false) {
     this.#format = format;
     this.#sink = sink;
     this.#attempt = attempt;
@@ -72,7 +83,8 @@ export class Emitter {
     this.#cutter = new LineCutter(format.newline, 'What the module emitted');
     this.#separators = { utf8: format.separator, latin1: textOf(format.separator, 'key', 'latin1') };
     const slowPath = this.#guarded((key: Field, value?: Field) => this.#writeRecord(key, value));
-    this.emit = Object.assign(this.#withFastPath(slowPath, attempt), {
+    const emitText = this.#withFastPath(slowPath, attempt);
+    this.emit = Object.assign(writesJson ? this.#withJson(emitText) : (emitText as EmitRows), {
       lines: this.#guarded((bytes: Uint8Array) => this.#writeLines(bytes)),
       keys: this.#guarded((bytes: Uint8Array, bounds: Uint32Array, value?: Field) =>
         this.#writeKeys(bytes, bounds, value),
@@ -139,6 +151,49 @@ export class Emitter {
       buffer[end] = LF;
       writer.length = end + 1;
     };
+  }
+
+  #withJson(emitText: Emit): EmitRows {
+    const json = new JsonWriter();
+    const slowPath = this.#guarded((key: unknown, value: unknown) => this.#writeJson(json, key, value));
+    return (key, value) => {
+      if (typeof key !== 'object' && typeof value !== 'object') return emitText(key, value);
+      this.#attempt.noteRecord();
+      slowPath(key, value);
+    };
+  }
+
+  #writeJson(json: JsonWriter, key: unknown, value: unknown): void {
+    const writer = this.#writer;
+    const { separator } = this.#format;
+    if ((key === null || key === undefined) && isStructured(value)) {
+      throw new TaskError(
+        'stop',
+        `The module emitted ${String(key)} as a key. Emit a string or a number or, to write an object as the line, that alone.`,
+      );
+    }
+    if (writer.length >= CHUNK_BYTES) writer.flush();
+    const isLine = value === undefined && isStructured(key);
+    let start = isLine ? writer.length : -1;
+    if (typeof key === 'string' && isStructured(value) && separator.length === 1 && separator < '\x80') {
+      start = encodeShort(key, writer.buffer, writer.length, separator.charCodeAt(0));
+      if (start >= 0) writer.buffer[start++] = separator.charCodeAt(0);
+    }
+    const toText = (field: unknown): string => {
+      const end = json.write(field, writer.buffer, writer.length);
+      return json.buffer.toString('utf8', writer.length, end);
+    };
+    const last = isLine ? key : value;
+    if (start < 0 || this.#sink.fold !== undefined || last instanceof Date) {
+      const toField = (field: unknown): Field | undefined =>
+        isStructured(field) ? plainTextOf(field, toText(field)) : (field as Field | undefined);
+      return this.#writeRecord(toField(key) as Field, value === null ? 'null' : toField(value));
+    }
+    const end = json.write(last, writer.buffer, start);
+    if (json.buffer !== writer.buffer)
+      return writer.write(json.buffer.toString('utf8', writer.length, end), 'utf8');
+    writer.buffer[end] = LF;
+    writer.length = end + 1;
   }
 
   #hasLineEnd(text: string): boolean {

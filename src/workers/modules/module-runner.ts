@@ -7,6 +7,7 @@ import { decodeUtf8, findInvalidLine } from '../formats/lines.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
 import type { Sink } from '../io/sinks.ts';
 import { programEnvironment, type InputInfo } from '../programs/environment.ts';
+import { letBigintsStringify } from '../rows/values.ts';
 import type { Groups } from '../shuffle/merge.ts';
 import { TaskError, type Program, type TaskSettings } from '../task.ts';
 import { Emitter } from './emitter.ts';
@@ -90,7 +91,9 @@ export class ModuleRunner {
   ): Promise<ModuleRunner> {
     const context = createContext(phase, settings, attempt, input);
     const stage = stageOf(await loadModule(program.source, () => context.dir), program.stage);
-    const runner = new ModuleRunner(program, stage, attempt, context, new Emitter(settings, sink, attempt));
+    const emitter = new Emitter(settings, sink, attempt, program.takesRows);
+    const runner = new ModuleRunner(program, stage, attempt, context, emitter);
+    if (program.takesRows && program.source.kind === 'file') letBigintsStringify();
     if (runner.#hasHooks) await runner.#call(() => stage.setup?.(context));
     return runner;
   }
