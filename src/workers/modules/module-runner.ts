@@ -7,6 +7,7 @@ import { decodeUtf8, findInvalidLine } from '../formats/lines.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
 import type { Sink } from '../io/sinks.ts';
 import { programEnvironment, type InputInfo } from '../programs/environment.ts';
+import type { RowReader } from '../rows/reader.ts';
 import { letBigintsStringify } from '../rows/values.ts';
 import type { Groups } from '../shuffle/merge.ts';
 import { TaskError, type Program, type TaskSettings } from '../task.ts';
@@ -132,6 +133,36 @@ export class ModuleRunner {
         text: this.#line.slice(0, MAX_EXCERPT_CHARACTERS),
       });
       this.#loadText(lines, reader.file.name);
+      while (this.#at < this.#text.length) await this.#call(() => this.#mapleUntilPromise(maple));
+      this.#attempt.currentLine = undefined;
+    }
+  }
+
+  /** A `maple` or a `mapleBytes` gets the rows as JSON lines. */
+  async mapleRows(reader: RowReader): Promise<void> {
+    const stage = this.#stage;
+    const context = this.#context;
+    const { emit } = this.#emitter;
+    context.file = reader.file.name;
+    context.tag = reader.file.tag;
+    context.header = undefined;
+    if (stage.mapleRows !== undefined) {
+      for await (const batch of reader.batches())
+        await this.#call(() => stage.mapleRows?.(batch, emit, context));
+      return;
+    }
+    const maple = stage.maple?.bind(stage);
+    for await (const chunk of reader.jsonLines()) {
+      if (maple === undefined) {
+        await this.#call(() => stage.mapleBytes?.(chunk.lines, emit, context));
+        continue;
+      }
+      this.#linesTaken = 0;
+      this.#attempt.currentLine = () => ({
+        number: chunk.lineOf(this.#linesTaken - 1),
+        text: this.#line.slice(0, MAX_EXCERPT_CHARACTERS),
+      });
+      this.#loadText(chunk.lines, reader.file.name);
       while (this.#at < this.#text.length) await this.#call(() => this.#mapleUntilPromise(maple));
       this.#attempt.currentLine = undefined;
     }

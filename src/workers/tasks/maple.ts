@@ -2,13 +2,16 @@
 
 import type { Attempt } from '../attempt.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../formats/detect.ts';
-import { LF } from '../formats/lines.ts';
+import { LF, type Chunks } from '../formats/lines.ts';
 import { inspectInput } from '../formats/warnings.ts';
 import { WholeFileReader } from '../io/file-reader.ts';
 import { PieceReader } from '../io/piece-reader.ts';
 import { ModuleRunner, type ModuleProgram } from '../modules/module-runner.ts';
+import type { InputInfo } from '../programs/environment.ts';
 import { Executable } from '../programs/executable.ts';
 import { BadNumberError } from '../programs/fold.ts';
+import type { RowReader } from '../rows/reader.ts';
+import type { JsonLines } from '../rows/source.ts';
 import { recutLines } from '../shuffle/recut.ts';
 import {
   TaskError,
@@ -83,59 +86,148 @@ export function readerOf(
   return reader;
 }
 
-/** Runs the maple on each piece in turn. A piece with no records is skipped, unless the maple is a Hadoop mapper. */
-export async function maplePieces(task: MapleTask, attempt: Attempt, output: PieceOutput): Promise<void> {
-  const { maple, settings, pieces } = task;
-  if (maple?.kind === 'module' && maple.takesFiles) return mapleWholeFiles(maple, task, attempt, output);
-  const { pairing } = settings;
-  let runner: ModuleRunner | undefined;
-  let executable: Executable | undefined;
+/** The code for rows is loaded only by a task that reads them. */
+export async function rowReaderOf(
+  piece: Piece,
+  task: MapleTask,
+  attempt: Attempt,
+  onRead: (bytes: number) => void = (bytes) => attempt.addProgress(bytes),
+): Promise<RowReader> {
+  const { RowReader } = await import('../rows/reader.ts');
+  const { rows = {}, settings } = task;
+  const known = withFormat(piece, task, attempt);
+  return RowReader.open({ piece: known, settings: rows, newline: settings.newline, onRead, attempt });
+}
 
-  async function maplePiece(reader: PieceReader, piece: Piece, omission?: Omission): Promise<Findings> {
+/** Gives undefined if the piece has no rows, so that no program is started for it. */
+async function jsonLinesOf(reader: RowReader): Promise<Chunks | undefined> {
+  const chunks = reader.jsonLines();
+  const first = await chunks.next();
+  if (first.done) return undefined;
+  return (async function* (): AsyncGenerator<Buffer> {
+    for (let next: IteratorResult<JsonLines> = first; !next.done; next = await chunks.next())
+      yield next.value.lines;
+  })();
+}
+
+/** Runs a task's maple on one piece after another. The program is started for the first piece that needs it. */
+class PieceMapper {
+  runner: ModuleRunner | undefined;
+  #executable: Executable | undefined;
+  readonly #task: MapleTask;
+  readonly #attempt: Attempt;
+  readonly #output: PieceOutput;
+
+  constructor(task: MapleTask, attempt: Attempt, output: PieceOutput) {
+    this.#task = task;
+    this.#attempt = attempt;
+    this.#output = output;
+  }
+
+  async map(piece: Piece, omission: Omission | undefined): Promise<Findings> {
+    const task = this.#task;
+    const attempt = this.#attempt;
     if (omission?.isWhole) return skippedIn(task, omission, false);
+    const reader = task.rows ? await rowReaderOf(piece, task, attempt) : readerOf(piece, task, attempt);
+    try {
+      return await (reader instanceof PieceReader
+        ? this.#mapLines(reader, piece, omission)
+        : this.#mapRows(reader));
+    } catch (error) {
+      if (error instanceof BadNumberError) {
+        const readAgain = (): PieceReader => readerOf(piece, task, attempt);
+        throw await locateBadNumber(error, {
+          task,
+          piece,
+          earlierTableLines: this.#output.lineCount,
+          readAgain,
+        });
+      }
+      const failure = toFailure(error);
+      const line = failure.line ?? attempt.currentLine?.();
+      throw new TaskError(failure.remedy, failure.message, { ...failure, line });
+    } finally {
+      reader.close();
+    }
+  }
+
+  /** A piece with no records is skipped, unless the maple is a Hadoop mapper. */
+  async #mapLines(reader: PieceReader, piece: Piece, omission: Omission | undefined): Promise<Findings> {
+    const task = this.#task;
+    const { maple, settings } = task;
     reader.omitted = omission?.ranges ?? [];
     const hasRecords = await reader.open(task.hasHeaders);
     const findings = { ...inspectInput(reader), ...skippedIn(task, omission, hasRecords) };
     if ((!hasRecords || omission?.isEmptied) && maple?.kind !== 'words') return findings;
     reader.header ??= settings.header;
-    const input = { file: piece.file.name, header: reader.header, nominal: piece.nominal };
+    const input = {
+      file: piece.file.name,
+      tag: piece.file.tag,
+      header: reader.header,
+      nominal: piece.nominal,
+    };
     const records = hasRecords ? reader.lines() : [];
-    const chunks = pairing?.input ? recutLines(records, pairing.input) : records;
-    if (maple?.kind === 'module') {
-      runner ??= await ModuleRunner.start(maple, 'maple', settings, attempt, output, input);
-      await runner.maple(reader);
-    } else if (isExternal(maple)) {
-      executable ??= new Executable(maple, settings, attempt, output);
-      await executable.run(chunks, input);
-    } else {
-      for await (const lines of chunks) output.addLines(lines);
-    }
+    if (maple?.kind === 'module') await (await this.#runnerOf(maple, input)).maple(reader);
+    else
+      await this.#passLines(
+        settings.pairing?.input ? recutLines(records, settings.pairing.input) : records,
+        input,
+      );
     await reader.verify();
-    output.releaseHeld?.();
+    this.#output.releaseHeld?.();
     return findings;
   }
 
-  for (let index = output.pieceCount; index < output.endCount; index++) {
-    const piece = pieces[index] as Piece;
-    attempt.enterPiece(index);
-    const reader = readerOf(piece, task, attempt);
-    let findings: Findings;
-    try {
-      findings = await maplePiece(reader, piece, task.omissions?.[index]);
-    } catch (error) {
-      if (error instanceof BadNumberError) {
-        const readAgain = (): PieceReader => readerOf(piece, task, attempt);
-        throw await locateBadNumber(error, { task, piece, earlierTableLines: output.lineCount, readAgain });
-      }
-      const failure = toFailure(error);
-      throw new TaskError(failure.remedy, failure.message, { ...failure, line: attempt.currentLine?.() });
-    } finally {
-      reader.close();
+  async #mapRows(reader: RowReader): Promise<Findings> {
+    const { maple } = this.#task;
+    const input = { file: reader.file.name, tag: reader.file.tag };
+    if (maple?.kind === 'module') {
+      await (await this.#runnerOf(maple, input)).mapleRows(reader);
+    } else {
+      const chunks = await jsonLinesOf(reader);
+      if (chunks !== undefined) await this.#passLines(chunks, input);
     }
-    await output.endPiece(findings, runner);
+    await reader.verify();
+    this.#output.releaseHeld?.();
+    return {};
+  }
+
+  async #runnerOf(maple: ModuleProgram, input: InputInfo): Promise<ModuleRunner> {
+    this.runner ??= await ModuleRunner.start(
+      maple,
+      'maple',
+      this.#task.settings,
+      this.#attempt,
+      this.#output,
+      input,
+    );
+    return this.runner;
+  }
+
+  /** Gives the lines to an executable or, if there is no maple, to the output. */
+  async #passLines(chunks: Chunks, input: InputInfo): Promise<void> {
+    const { maple, settings } = this.#task;
+    if (isExternal(maple)) {
+      this.#executable ??= new Executable(maple, settings, this.#attempt, this.#output);
+      await this.#executable.run(chunks, input);
+    } else {
+      for await (const lines of chunks) this.#output.addLines(lines);
+    }
+  }
+}
+
+/** Runs the maple on each piece in turn. */
+export async function maplePieces(task: MapleTask, attempt: Attempt, output: PieceOutput): Promise<void> {
+  const { maple, pieces } = task;
+  if (maple?.kind === 'module' && maple.takesFiles) return mapleWholeFiles(maple, task, attempt, output);
+  const mapper = new PieceMapper(task, attempt, output);
+  for (let index = output.pieceCount; index < output.endCount; index++) {
+    attempt.enterPiece(index);
+    const findings = await mapper.map(pieces[index] as Piece, task.omissions?.[index]);
+    await output.endPiece(findings, mapper.runner);
   }
   attempt.enterPiece(undefined);
-  await runner?.finish();
+  await mapper.runner?.finish();
 }
 
 /** A probe of no pieces still starts the program, to show whether it fails without any record. */
@@ -223,7 +315,7 @@ async function locateBadNumber(error: BadNumberError, context: PieceContext): Pr
   };
   if (task.readsExcerpts || piece.file.isStageOutput) return inFile;
   if (moduleLine !== undefined) return onLine(moduleLine);
-  if (task.maple?.kind === 'module' || error.tableLine === undefined) return inFile;
+  if (task.maple?.kind === 'module' || task.rows || error.tableLine === undefined) return inFile;
 
   const outputLine = error.tableLine - earlierTableLines;
   const line = await findUnchangedLine(error.record, outputLine, context);

@@ -1,0 +1,63 @@
+// The batch of rows that a module's `mapleRows` gets, and the objects that its `mapleRow` gets.
+
+import type { Row, RowBatch } from '../../base/index.ts';
+import type { JsonWriter } from './json-writer.ts';
+import { NULL, NUMBER, TEXT, type BadRow, type Cells } from './source.ts';
+import { numberOf, parseJson } from './values.ts';
+
+export class Batch implements RowBatch {
+  readonly length: number;
+  readonly fields: readonly string[];
+  readonly bytes: Buffer;
+  readonly bounds: Uint32Array;
+  readonly kinds: Uint8Array;
+  readonly #cells: Cells;
+  readonly #writer: JsonWriter;
+  readonly #onBadRow: (bad: BadRow) => void;
+
+  constructor(cells: Cells, writer: JsonWriter, onBadRow: (bad: BadRow) => void) {
+    this.length = cells.length;
+    this.fields = cells.fields;
+    this.bytes = cells.bytes;
+    this.bounds = cells.bounds;
+    this.kinds = cells.kinds;
+    this.#cells = cells;
+    this.#writer = writer;
+    this.#onBadRow = onBadRow;
+  }
+
+  text(row: number, column: number): string {
+    const cell = row * this.fields.length + column;
+    return this.bytes.toString('utf8', this.bounds[2 * cell], this.bounds[2 * cell + 1]);
+  }
+
+  json(row: number): string {
+    const line = this.#writer.write(this.#cells, row, row + 1);
+    return line.toString('utf8', 0, line.length - 1);
+  }
+
+  row(row: number): Row {
+    return Object.fromEntries(this.fields.map((name, column) => [name, this.#valueOf(row, column)]));
+  }
+
+  reject(row: number, reason: string): void {
+    this.#onBadRow({ line: this.lineOf(row), record: this.recordOf(row), problem: String(reason) });
+  }
+
+  /** Where the row starts in its file. It may read the file again, so it is only for errors. */
+  lineOf(row: number): number {
+    return this.#cells.lineOf(row);
+  }
+
+  recordOf(row: number): string {
+    return this.#cells.recordOf?.(row) ?? this.json(row);
+  }
+
+  #valueOf(row: number, column: number): unknown {
+    const kind = this.kinds[row * this.fields.length + column];
+    if (kind === NULL) return null;
+    const text = this.text(row, column);
+    if (kind === TEXT) return text;
+    return kind === NUMBER ? numberOf(text) : parseJson(text);
+  }
+}

@@ -1,0 +1,20 @@
+// Tells which format a file's rows are in. The planner loads this file, so it imports no source.
+
+import { withoutCompressionExtension } from '../formats/detect.ts';
+import type { RowFormat, RowSettings } from '../task.ts';
+
+const EXTENSIONS: [RowFormat, RegExp][] = [
+  ['csv', /\.csv$/i],
+  ['tsv', /\.(tsv|tab)$/i],
+  ['jsonl', /\.(jsonl|ndjson)$/i],
+  ['parquet', /\.parquet$/i],
+];
+
+/** The format that the options or the file's name say. An option that only CSV has says CSV for any other name. */
+export function rowFormatOf(name: string, settings: RowSettings): RowFormat | undefined {
+  if (settings.format !== undefined) return settings.format;
+  const stem = withoutCompressionExtension(name);
+  const named = EXTENSIONS.find(([, extension]) => extension.test(stem))?.[0];
+  const { delimiter, quote, columns } = settings;
+  return named ?? ((delimiter ?? quote ?? columns) === undefined ? undefined : 'csv');
+}
