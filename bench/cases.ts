@@ -20,6 +20,8 @@ import {
   gnuSort,
   sparkWordCount,
 } from './peers.ts';
+import { planFilter } from './rows/filter.ts';
+import { generatedOrders, type OrdersFormat } from './rows/orders.ts';
 
 const JOBS_DIR = join(import.meta.dirname, 'jobs');
 const AWK_DIR = join(import.meta.dirname, '../exe_src/wordcount');
@@ -30,7 +32,8 @@ export const ONE_LINE_COUNTS = 'be\t2\nnot\t1\nor\t1\nto\t2\n';
 
 interface Case {
   name: string;
-  inputKind: InputKind;
+  /** A kind of generated input, or a function that generates one. */
+  inputKind: InputKind | ((sizeBytes: number, dir: string) => Input);
   takesUserFiles: boolean;
   plan(settings: Settings, input: Input): Plan | Promise<Plan>;
 }
@@ -47,6 +50,8 @@ const CASES: Case[] = [
   sumCase('many'),
   csvCase('csv-plain', 'rows'),
   csvCase('csv-quoted', 'quoted-rows'),
+  filterCase('csv'),
+  filterCase('jsonl'),
   { name: 'startup', inputKind: 'one-line', takesUserFiles: false, plan: planStartup },
   { name: 'memory-sort', inputKind: 'random-lines', takesUserFiles: false, plan: planMemorySort },
   { name: 'memory-hot-key', inputKind: 'random-lines', takesUserFiles: false, plan: planMemoryHotKey },
@@ -56,6 +61,7 @@ const CASE_GROUPS = new Map([
   ['memory', ['memory-sort', 'memory-hot-key']],
   ['sum', ['sum-few-keys', 'sum-many-keys']],
   ['csv', ['csv-plain', 'csv-quoted']],
+  ['filter', ['filter-csv', 'filter-jsonl']],
   ['local', CASES.map(({ name }) => name)],
 ]);
 
@@ -69,7 +75,8 @@ export async function planComparisons(settings: Settings, only?: string[]): Prom
   for (const { name, inputKind, takesUserFiles, plan } of CASES) {
     if (names ? !names.includes(name) : own && !takesUserFiles) continue;
     const sizeBytes = inputKind === 'one-line' ? 0 : settings.sizeBytes;
-    const input = own && takesUserFiles ? own : generatedInput(inputKind, sizeBytes, settings.outDir);
+    const generate = typeof inputKind === 'function' ? inputKind : generatedInput.bind(undefined, inputKind);
+    const input = own && takesUserFiles ? own : generate(sizeBytes, settings.outDir);
     comparisons.push({ name, input, ...(await plan(settings, input)) });
   }
   return comparisons;
@@ -194,6 +201,15 @@ function csvCase(name: string, inputKind: SalesKind): Case {
     };
   };
   return { name, inputKind, takesUserFiles: false, plan };
+}
+
+function filterCase(format: OrdersFormat): Case {
+  return {
+    name: `filter-${format}`,
+    inputKind: (sizeBytes, dir) => generatedOrders(format, sizeBytes, dir),
+    takesUserFiles: false,
+    plan: (settings, input) => planFilter(format, settings, input, (job) => maplejuice(settings, input, job)),
+  };
 }
 
 function planStartup(settings: Settings, input: Input): Plan {

@@ -19,6 +19,11 @@ const TOOLS = {
     versionArguments: ['--version'],
     versionPattern: /\d+\.\d+\.\d+/,
   },
+  mlr: {
+    install: 'conda install -c conda-forge miller',
+    versionArguments: ['--version'],
+    versionPattern: /\d+\.\d+\.\d+/,
+  },
   'spark-submit': {
     install: 'conda install -c conda-forge pyspark openjdk=17',
     versionArguments: ['--version'],
@@ -150,6 +155,16 @@ export function awkPipeline(settings: Settings, input: Input, maple: string, jui
     settings.output,
   ];
   return peer('awk | sort | awk', ['awk', 'sort'], command, settings, input, input.plainFile);
+}
+
+/** `words` are Miller's flags, its verb and its files. */
+export function miller(settings: Settings, input: Input, words: string[]): Contender {
+  const command = ['bash', '-c', 'exec mlr "${@:2}" > "$1"', 'bash', settings.output, ...words];
+  return {
+    ...peer('Miller', ['mlr'], command, settings, input, input.plainFile),
+    reads: input.files,
+    env: { GOMAXPROCS: String(settings.threads), MLRRC: '__none__' },
+  };
 }
 
 export function emptyNodeScript(runs: number): Contender {

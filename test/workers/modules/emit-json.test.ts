@@ -17,8 +17,8 @@ function emitted(records, separator = '\t') {
   return Buffer.concat(written).toString();
 }
 
-test('an object or array is written as JSON.stringify writes it, as the line or as the value', () => {
-  const values = [...fc.sample(fc.jsonValue({ stringUnit: 'binary' }), { seed: 5, numRuns: 2000 })];
+test('an object or array is written as JSON.stringify writes it, as the line or as the value', async () => {
+  const values = await fc.sample(fc.jsonValue({ stringUnit: 'binary' }), { seed: 5, numRuns: 2000 });
   values.push('\ud800 alone', 'é'.repeat(200_000), { a: undefined, b: [undefined], c: new Date(0) });
   const objects = values.map((value, index) => (index % 2 ? { value } : [value]));
   const lines = objects.map((object) => JSON.stringify(object));
