@@ -40,7 +40,7 @@ const PUBLIC_FILES: Record<string, string> = {
     jobs/local-backend jobs/sdfs-copies jobs/wait known-clusters log-search`,
   'src/jobs': `bundle bundle-archive executor/executor executor/methods executor/task-io-link executor/task-io inputs
     isolate kept/listing kept/local-store kept/work local-job local master/service master/state methods options
-    packed-files plan prefix rejects rejects-file report request sample scratch spec splits stages task-span`,
+    output-template packed-files plan prefix rejects rejects-file report request sample scratch spec splits stages task-span`,
   'src/storage': 'compression local-listing local location sdfs storage',
   'src/workers': `counters files formats/csv formats/decode formats/detect formats/lines formats/warnings
     bad-records/shortening io/file-reader io/piece-reader

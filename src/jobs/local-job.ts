@@ -8,7 +8,7 @@ import type { Location } from '../storage/location.ts';
 import { listSources, type Destination, type ListRules, type Part } from '../storage/storage.ts';
 import { defaultMemoryBytes } from '../workers/limits.ts';
 import { Pool } from '../workers/pool.ts';
-import type { FileRange, ModuleDescription, Task, TaskResult } from '../workers/task.ts';
+import type { FileRange, ModuleDescription, OutputFile, Task, TaskResult } from '../workers/task.ts';
 import type { CommitTable, TaskCommit } from './attempts.ts';
 import { openInputs } from './inputs.ts';
 import { planIsolated, type Isolation } from './isolate.ts';
@@ -17,6 +17,7 @@ import { SpaceWatch } from './kept/local-space.ts';
 import type { LocalStore } from './kept/local-store.ts';
 import { runPhase, runPlan, type FinishedPlan, type LocalResources } from './local.ts';
 import type { JobOptions } from './options.ts';
+import { filesOfTask, withEmptyPart } from './output-template.ts';
 import { planRun, retryLimitsOf, type Job, type Phase, type Plan } from './plan.ts';
 import {
   JobFailure,
@@ -30,6 +31,7 @@ import {
 import type { RejectsFile } from './rejects-file.ts';
 import { lineOfReject, rejectLimitOf, rejectsIn } from './rejects.ts';
 import { firstStageOf, wholeJobOptions, type JobSpec } from './spec.ts';
+import type { FolderOutput } from './stages.ts';
 import { spanOf } from './task-span.ts';
 
 export interface LocalJobContext extends LocalResources {
@@ -108,7 +110,9 @@ class LocalJob {
     observer.jobStarted?.({ ...reusedWorkOf(reused?.all() ?? []), reuse: report });
     const { commits, results, retryCount } = await this.#runPlan(job, reused);
     // No task has run in a last phase that was reused whole.
-    for (const result of results.slice(this.#addedPartCount)) this.#addPart(result);
+    const parts = withEmptyPart(results, this.#folder);
+    for (; this.#addedPartCount < parts.length; this.#addedPartCount++)
+      this.#addResult(parts[this.#addedPartCount] as TaskResult, parts.length);
     await this.#adding;
     signal.throwIfAborted();
     observer.tasksFinished?.();
@@ -199,7 +203,7 @@ class LocalJob {
   async #addOutput(phase: Phase, commits: ReadonlyMap<number, TaskCommit>): Promise<void> {
     for (; phase.isFinal && commits.has(this.#addedPartCount); this.#addedPartCount++) {
       const { outcome, attempt } = commits.get(this.#addedPartCount) as TaskCommit;
-      this.#addPart(outcome.result, attempt.id);
+      this.#addResult(outcome.result, phase.tasks.length, attempt.id);
     }
     if (commits.size < phase.tasks.length) return;
     if (this.#context.isolation === undefined) await this.#addSideFiles([...commits.values()]);
@@ -219,23 +223,34 @@ class LocalJob {
     const files = sideFilesOf(this.#commitsWithSideFiles);
     const clash = describeClash(files.map(({ name }) => name));
     if (clash !== undefined) throw new OperationError(clash);
-    for (const file of files.slice(addedCount)) this.#addPart({ lines: file, part: file.name });
+    for (const file of files.slice(addedCount)) this.#addPart(file, [[file.name, file.end]]);
     // The files lie in their attempts' folders, which are about to be discarded.
     await this.#adding;
   }
 
-  #addPart({ lines, part }: TaskResult, attemptId?: string): void {
+  /** A task that runs alone prints its lines, whatever the job's output is. */
+  get #folder(): FolderOutput | undefined {
+    return this.#context.isolation ? undefined : this.#spec.stages.at(-1)?.folder;
+  }
+
+  /** Adds the result of the next of `count` last tasks. */
+  #addResult(result: TaskResult, count: number, attemptId?: string): void {
+    this.#addPart(result.lines, filesOfTask(result, this.#folder, this.#addedPartCount, count), attemptId);
+  }
+
+  #addPart(lines: FileRange | undefined, files: OutputFile[], attemptId?: string): void {
     const { signal, destination } = this.#context;
-    if (lines === undefined || (lines.end === 0 && part === undefined)) return;
+    if (!lines?.end && files.length === 0) return;
     this.#adding = this.#adding
       .then(() =>
-        signal.aborted ? undefined : destination.add(this.#consume(lines, attemptId), signal, part),
+        signal.aborted ? undefined : destination.add(this.#consume(lines, attemptId), signal, files),
       )
       .catch((error: unknown) => this.#stop.abort(error));
   }
 
   /** The result may be written to a disk that has kept work, and faster than the watch's timer would notice. */
-  async *#consume(lines: FileRange, attemptId: string | undefined): Part {
+  async *#consume(lines: FileRange | undefined, attemptId: string | undefined): Part {
+    if (lines === undefined) return;
     for await (const chunk of consumeFile(lines)) {
       this.#space.check();
       yield chunk;

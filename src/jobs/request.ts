@@ -12,6 +12,7 @@ import {
   type Destination,
   type ListRules,
   type Listing,
+  type OutputOptions,
 } from '../storage/storage.ts';
 import type { ModuleDescription } from '../workers/task.ts';
 import { JobBundle } from './bundle.ts';
@@ -223,13 +224,17 @@ export function listRulesOf(request: JobRequest, stages: StageSpec[] = []): List
   };
 }
 
-export function openLocalOutput({
-  output,
-  isFolder,
-  force,
-}: Pick<JobRequest, 'output' | 'isFolder' | 'force'>): Promise<Destination> {
-  if (isFolder) return localFileSystem.createFolder(output);
-  return localFileSystem.createFile(output, { mayReplace: force });
+type OutputRequest = Pick<JobRequest, 'output' | 'isFolder' | 'folder' | 'force'>;
+
+/** The options with which a storage checks or opens the output. */
+export function outputOptionsOf({ isFolder, folder, force }: OutputRequest): OutputOptions {
+  return { isFolder, mayReplace: force, isResult: folder !== undefined, isShared: folder?.isShared };
+}
+
+export function openLocalOutput(request: OutputRequest): Promise<Destination> {
+  const options = outputOptionsOf(request);
+  if (options.isFolder) return localFileSystem.createFolder(request.output, options);
+  return localFileSystem.createFile(request.output, options);
 }
 
 export function makeLogFolder(folder: string): void {

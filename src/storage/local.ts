@@ -1,5 +1,6 @@
 // The storage interface over this machine's file system. An output is drafted under a hidden name beside its place,
-// fsynced while it grows, and renamed when it is committed. `local-listing.ts` finds the files of inputs.
+// fsynced while it grows, and renamed when it is committed. `local-listing.ts` finds the files of inputs, and
+// `local-folder.ts` writes folders.
 
 import { once } from 'node:events';
 import {
@@ -9,16 +10,14 @@ import {
   fstatSync,
   linkSync,
   lstatSync,
-  mkdirSync,
   readdirSync,
   realpathSync,
   renameSync,
   rmSync,
   statSync,
-  writeFileSync,
 } from 'node:fs';
 import { access, open, rm, type FileHandle } from 'node:fs/promises';
-import { dirname, join, resolve } from 'node:path';
+import { dirname } from 'node:path';
 import type { Writable } from 'node:stream';
 import {
   DraftSync,
@@ -30,19 +29,19 @@ import {
   draftBeside,
   errorCode,
   isDiskFull,
-  makeDurableFolder,
+  shellWord,
   syncPath,
 } from '../base/index.ts';
 import type { FileRange } from '../workers/task.ts';
 import { listLocalInputs } from './local-listing.ts';
 import { locationIn, type Location } from './location.ts';
 import {
-  SUCCESS_FILE,
   refuseTakenName,
   type Destination,
   type Entry,
   type FileOptions,
   type FolderDestination,
+  type FolderEntry,
   type FolderOptions,
   type ListOptions,
   type Listing,
@@ -71,6 +70,10 @@ class LocalStorage implements Storage {
       yield entry.isDirectory() ? `${entry.name}/` : entry.name;
   }
 
+  async *filesIn(folder: Location): AsyncGenerator<FolderEntry> {
+    yield* (await import('./local-folder.ts')).entriesUnder(pathOf(folder));
+  }
+
   /** A link is followed. One that leads nowhere still takes up its name, so it counts as an empty file. */
   async stat(location: Location): Promise<Entry | undefined> {
     const path = pathOf(location).replace(/(?<=.)\/+$/, '');
@@ -96,8 +99,12 @@ class LocalStorage implements Storage {
     if (!options.isFolder) {
       if (isStandardOutput(path)) return;
       if (path === '') throw new UsageError('The name of the output is empty. Name a file, or leave out -o.');
-      if (statSync(path, { throwIfNoEntry: false })?.isDirectory() || path.endsWith('/'))
+      if (path.endsWith('/'))
         throw new UsageError(`${path} is a folder. The result is one file: name that file.`);
+      if (statSync(path, { throwIfNoEntry: false })?.isDirectory())
+        throw new UsageError(
+          `${path} is a folder. Name a file, or write ${shellWord(`${path}/`)} for a result that is a folder.`,
+        );
     }
     await refuseTakenName(this, location, options);
   }
@@ -121,12 +128,9 @@ class LocalStorage implements Storage {
   async createFolder(location: Location, options: FolderOptions = {}): Promise<FolderDestination> {
     const path = pathOf(location);
     try {
-      const target = { ...location, path: existsSync(path) ? realpathSync(path) : resolve(path) };
-      await this.checkOutput(target, { ...options, isFolder: true });
-      if (options.format === undefined) makeDurableFolder(dirname(target.path));
-      return new LocalFolder(target, options);
+      return await (await import('./local-folder.ts')).LocalFolder.open(this, location, options);
     } catch (error) {
-      throw cannotWrite(path, error, UsageError);
+      throw cannotWrite(path, error, isDiskFull(error) ? OperationError : UsageError);
     }
   }
 }
@@ -254,99 +258,6 @@ class FileDestination implements Destination {
       if (lstatSync(this.#target, { throwIfNoEntry: false }))
         throw new OperationError(alreadyExists(this.#name));
     }
-  }
-}
-
-/** What the folder outputs of every storage share: their files are first written to a local folder. */
-export abstract class DraftFolder implements FolderDestination {
-  readonly draftFolder: string;
-  readonly #name: string;
-  readonly #hasSuccessFile: boolean;
-
-  /** `name` is what an error calls the folder. */
-  constructor(name: string, draftFolder: string, { format }: FolderOptions) {
-    this.draftFolder = draftFolder;
-    this.#name = name;
-    this.#hasSuccessFile = format === undefined;
-  }
-
-  async add(part: Part, signal: AbortSignal, name: string = 'part-00000'): Promise<void> {
-    try {
-      // Joining to the root first keeps any name inside the draft.
-      const path = join(this.draftFolder, join('/', name));
-      mkdirSync(dirname(path), { recursive: true });
-      await using file = await open(path, 'wx');
-      for await (const chunk of part) {
-        if (signal.aborted) return;
-        await file.writeFile(chunk);
-        this.onWritten?.(chunk.length, path);
-      }
-    } catch (error) {
-      throw cannotWrite(this.#name, error);
-    }
-  }
-
-  abstract commit(signal: AbortSignal): Promise<void>;
-
-  close(): Promise<void> {
-    rmSync(this.draftFolder, { recursive: true, force: true });
-    return Promise.resolve();
-  }
-
-  protected onWritten?(bytes: number, path: string): void;
-
-  protected markComplete(): void {
-    if (this.#hasSuccessFile) writeFileSync(join(this.draftFolder, SUCCESS_FILE), '');
-  }
-}
-
-class LocalFolder extends DraftFolder {
-  readonly draftPath: string = this.draftFolder;
-  readonly #target: Location;
-  readonly #options: FolderOptions;
-  readonly #sync: DraftSync;
-
-  constructor(target: Location, options: FolderOptions) {
-    super(target.text, draftBeside(target.path), options);
-    mkdirSync(this.draftFolder);
-    this.#target = target;
-    this.#options = options;
-    this.#sync = new DraftSync(this.draftFolder);
-  }
-
-  async commit(signal: AbortSignal): Promise<void> {
-    signal.throwIfAborted();
-    try {
-      this.markComplete();
-      await this.#sync.finish();
-      if (!signal.aborted) return await this.#rename();
-    } catch (error) {
-      throw cannotWrite(this.#target.text, error);
-    }
-    signal.throwIfAborted();
-  }
-
-  protected override onWritten(bytes: number, path: string): void {
-    this.#sync.noteWritten(bytes, path);
-  }
-
-  /** An old folder is deleted only once the new one's name is on disk. */
-  async #rename(): Promise<void> {
-    const { path } = this.#target;
-    const oldNames = await refuseTakenName(localFileSystem, this.#target, {
-      ...this.#options,
-      isFolder: true,
-    });
-    const old = oldNames.length > 0 ? `${this.draftFolder}.old` : undefined;
-    if (old) renameSync(path, old);
-    try {
-      renameSync(this.draftFolder, path);
-    } catch (error) {
-      if (old) renameSync(old, path);
-      throw error;
-    }
-    await syncPath(dirname(path));
-    if (old) rmSync(old, { recursive: true, force: true });
   }
 }
 

@@ -69,6 +69,6 @@ export function checkFileName({ scheme, text }: Location): void {
   if (scheme === 'local' || !/\/\.?$/.test(text)) return;
   const example = `${text.replace(/\.$/, '')}result.tsv`;
   throw new UsageError(
-    `${text} names a folder, and folder outputs are not supported yet. Name a file, such as ${shellWord(example)}.`,
+    `${text} names a folder, and this output is one file. Name a file, such as ${shellWord(example)}.`,
   );
 }

@@ -13,6 +13,7 @@ import {
   deleteFolder,
   describeName,
   listChildren,
+  listFiles,
   lookupFile,
   rename,
   type WrittenFile,
@@ -22,7 +23,8 @@ import { readRanges } from '../sdfs/transfer/download.ts';
 import { openSource, streamSource } from '../sdfs/transfer/local-source.ts';
 import { ProgressMeter, actorOf, type Cluster, type WriteOptions } from '../sdfs/transfer/transfer.ts';
 import { OverwritePolicy, Upload } from '../sdfs/transfer/upload.ts';
-import { DraftFolder, localFileSystem } from './local.ts';
+import { DraftFolder } from './local-folder.ts';
+import { localFileSystem } from './local.ts';
 import { checkFileName, locationIn, type Location } from './location.ts';
 import {
   StorageRouter,
@@ -32,6 +34,7 @@ import {
   type Entry,
   type FileOptions,
   type FolderDestination,
+  type FolderEntry,
   type FolderOptions,
   type ListOptions,
   type Listing,
@@ -85,6 +88,13 @@ class SdfsStorage implements Storage {
       this.cluster.call(listChildren, { name, after }, { signal }),
     ))
       yield child.name.slice(start) + (child.kind === 'folder' ? '/' : '');
+  }
+
+  async *filesIn(folder: Location, signal?: AbortSignal): AsyncGenerator<FolderEntry> {
+    const name = folderName(folder.path);
+    const start = folderPrefix(name).length;
+    for await (const file of allFiles((after) => this.cluster.call(listFiles, { name, after }, { signal })))
+      yield { name: file.name.slice(start), isFromJob: false };
   }
 
   async stat({ path }: Location, signal?: AbortSignal): Promise<Entry | undefined> {

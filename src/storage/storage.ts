@@ -4,9 +4,10 @@
 import { createWriteStream, mkdtempSync, statSync, type Stats } from 'node:fs';
 import { basename, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { UsageError, alreadyExists, cannotWrite, errorCode } from '../base/index.ts';
+import { UsageError, alreadyExists, cannotWrite, errorCode, printable, quote } from '../base/index.ts';
 import type { InputRule, Skips } from '../sdfs/input-rule.ts';
-import { tagged, type Location, type Scheme } from './location.ts';
+import type { OutputFile } from '../workers/task.ts';
+import { childOf, tagged, type Location, type Scheme } from './location.ts';
 
 export interface Storage {
   /**
@@ -16,6 +17,8 @@ export interface Storage {
   list(inputs: readonly Location[], options: ListOptions): Promise<Listing>;
   /** The names directly inside a folder, hidden ones too. The name of a folder ends in `/`. */
   namesIn(folder: Location, signal?: AbortSignal): AsyncIterable<string>;
+  /** Every file under a folder, at any depth, hidden ones too. */
+  filesIn(folder: Location, signal?: AbortSignal): AsyncIterable<FolderEntry>;
   /** Resolves with undefined if nothing has that name. */
   stat(location: Location, signal?: AbortSignal): Promise<Entry | undefined>;
   /** Nothing is opened before the first chunk is asked for. For a missing file, that fails as `isNotFound` tells. */
@@ -33,6 +36,13 @@ export interface Entry {
   kind: 'file' | 'folder' | 'special';
   /** It is 0 for anything but a file. */
   sizeBytes: number;
+}
+
+export interface FolderEntry {
+  /** Its path below the folder. */
+  name: string;
+  /** Whether a job wrote it under that name, and nothing has changed it since. */
+  isFromJob: boolean;
 }
 
 export interface ReadOptions {
@@ -97,8 +107,11 @@ export type Part = AsyncIterable<Uint8Array>;
 export interface Destination {
   /** The hidden local file or folder beside the output, if it is drafted in one. A killed command leaves it behind. */
   readonly draftPath?: string;
-  /** Parts are added in order, each after the one before has been. In a folder, `name` is that of the part's file. */
-  add(part: Part, signal: AbortSignal, name?: string): Promise<void>;
+  /**
+   * Parts are added in order, each after the one before has been. In a folder, `files` is the name of the part's file,
+   * or lists the files that it holds one after another. The first may go on from the last of the part before.
+   */
+  add(part: Part, signal: AbortSignal, files?: string | readonly OutputFile[]): Promise<void>;
   /** Makes the output durable and gives it its name. It fails if the name has been taken in the meantime. */
   commit(signal: AbortSignal): Promise<void>;
   /** Removes whatever was not committed. */
@@ -128,6 +141,12 @@ export interface FolderOptions extends FileOptions {
    * A folder with none follows Hadoop: it replaces nothing, the folders above it are made, and it gets `_SUCCESS`.
    */
   format?: FolderFormat | undefined;
+  /** A job's result is as Hadoop's folder, but may replace an empty one and, with `mayReplace`, one that a job wrote. */
+  isResult?: boolean | undefined;
+  /** A shared folder keeps the files that it has, and gets no `_SUCCESS`. `mayReplace` is then about its namesakes. */
+  isShared?: boolean | undefined;
+  /** The files that a shared folder is to get, for a check before the work. */
+  names?: readonly string[] | undefined;
   /** The longest name that a file in the folder may get, for a storage that limits the length of a whole path. */
   longestName?: string | undefined;
   /** Where a folder that is not local is drafted. The default is the system's folder for temporary files. */
@@ -155,14 +174,26 @@ export class OutputExists extends UsageError {
 export async function refuseTakenName(
   storage: Storage,
   output: Location,
-  { isFolder, mayReplace, format, signal }: OutputOptions,
+  options: OutputOptions,
 ): Promise<string[]> {
+  const { isFolder, mayReplace, format, signal } = options;
   if (!isFolder && mayReplace) return [];
   const entry = await storage.stat(output, signal);
   if (entry === undefined) return [];
   if (!isFolder) {
     if (entry.kind === 'file') throw new UsageError(alreadyExists(output.text));
     return [];
+  }
+  if (options.isResult || options.isShared) {
+    if (entry.kind !== 'folder') throw notAFolder(output.text);
+    if (options.isShared) return refuseNamesakes(storage, output, options);
+    const files: FolderEntry[] = [];
+    for await (const file of storage.filesIn(output, signal)) {
+      files.push(file);
+      // A user's folder may be huge, and one of its files is reason enough.
+      if (!file.isFromJob) break;
+    }
+    return filesToReplace(output.text, files, mayReplace);
   }
   if (format === undefined) throw new OutputExists(output.text);
   // Even --force deletes nothing that is not of the format.
@@ -178,6 +209,69 @@ export async function refuseTakenName(
   }
   if (names.length > 0 && !mayReplace) throw new UsageError(alreadyExists(output.text));
   return names;
+}
+
+export function notAFolder(name: string): UsageError {
+  return new UsageError(
+    `${printable(name)} is to be a folder, but a file has that name. Choose another name.`,
+  );
+}
+
+/** Returns the names of the `files` of a folder whose place a result is to take, unless it may not. */
+export function filesToReplace(folder: string, files: Iterable<FolderEntry>, mayReplace = false): string[] {
+  const names: string[] = [];
+  for (const { name, isFromJob } of files) {
+    if (!isFromJob) {
+      throw new UsageError(
+        `${printable(folder)} already exists, and holds ${quote(name)}, which no job wrote or which has changed since. ` +
+          'Even --force replaces only what jobs wrote. Choose another name, or move that file away.',
+      );
+    }
+    names.push(name);
+  }
+  if (names.length > 0 && !mayReplace) throw new UsageError(alreadyExists(folder));
+  return names;
+}
+
+/** Throws unless a file of a shared folder may take a name, which is in use by `kind`. */
+export function checkNamesake(name: string, kind: Entry['kind'] | undefined, mayReplace = false): void {
+  if (kind === 'file' && !mayReplace) throw new UsageError(alreadyExists(printable(name)));
+  if (kind !== 'file' && kind !== undefined)
+    throw new UsageError(
+      `${printable(name)} is to be a file, but is in use for another thing. Move that away.`,
+    );
+}
+
+/** It lists only the folders that are to get files, each once. */
+async function refuseNamesakes(
+  storage: Storage,
+  output: Location,
+  { names = [], mayReplace, signal }: OutputOptions,
+): Promise<string[]> {
+  const present = new Set(['']);
+  const listed = new Set<string>();
+  const replaced: string[] = [];
+  for (const name of names) {
+    let path = '';
+    for (const part of name.split('/')) {
+      if (path !== '' && present.has(path.slice(0, -1))) {
+        // A link to a folder is listed as a file is.
+        const folder = childOf(output, path);
+        if ((await storage.stat(folder, signal))?.kind !== 'folder') throw notAFolder(folder.text);
+        present.delete(path.slice(0, -1));
+        present.add(path);
+      }
+      if (present.has(path) && !listed.has(path)) {
+        listed.add(path);
+        for await (const child of storage.namesIn(childOf(output, path), signal)) present.add(path + child);
+      }
+      path += `${part}/`;
+    }
+    if (!present.has(path) && !present.has(name)) continue;
+    checkNamesake(childOf(output, name).text, present.has(path) ? 'folder' : 'file', mayReplace);
+    replaced.push(name);
+  }
+  return replaced;
 }
 
 /** Whether `read` failed because there is no such file. */
@@ -268,6 +362,10 @@ export class StorageRouter implements Storage {
 
   namesIn(folder: Location, signal?: AbortSignal): AsyncIterable<string> {
     return this.#byScheme[folder.scheme].namesIn(folder, signal);
+  }
+
+  filesIn(folder: Location, signal?: AbortSignal): AsyncIterable<FolderEntry> {
+    return this.#byScheme[folder.scheme].filesIn(folder, signal);
   }
 
   stat(location: Location, signal?: AbortSignal): Promise<Entry | undefined> {

@@ -3,8 +3,9 @@
 import { UsageError, printable, quote } from '../../base/index.ts';
 import { hasStoredFile } from '../../client/jobs/sdfs-copies.ts';
 import { readOptions, type JobOptions } from '../../jobs/options.ts';
+import { parseOutput } from '../../jobs/output-template.ts';
 import { isBuiltinName, isLocalFile } from '../../jobs/stages.ts';
-import { checkFileName, locationIn, needsCluster, parseLocation } from '../../storage/location.ts';
+import { locationIn, needsCluster, parseLocation } from '../../storage/location.ts';
 import type { Invocation } from '../command-entry.ts';
 import { isQuiet, printLine } from '../terminal.ts';
 import { withClusterBackend } from './cluster.ts';
@@ -46,9 +47,7 @@ export function juice(invocation: Invocation<JobFlags>): Promise<void> {
     const juices = readCount('juices', count);
     const settings = settingsOf(flags);
     const { deleteInput, partitioner } = readJuiceSettings(dest, words, settings.options.partitioner);
-    const output = parseLocation(dest, 'sdfs');
-    // The message repeats the name as it was typed, with or without its prefix.
-    checkFileName({ ...output, text: dest });
+    const output = parseOutput(parseLocation(dest, 'sdfs'), { shards: settings.options.shards });
     await runAndReport(ready, {
       ...settings,
       words: ['juice', ...operands],
@@ -56,7 +55,7 @@ export function juice(invocation: Invocation<JobFlags>): Promise<void> {
       options: { ...settings.options, ...(partitioner && { partitioner }) },
       inputs: [],
       prefix: { kind: 'prefix', name: parseLocation(prefix, 'sdfs').path, deleteInput },
-      output,
+      ...output,
     });
   });
 }

@@ -2,6 +2,7 @@
 
 import { UsageError, quote, readAssignment } from '../../base/index.ts';
 import { OPTION_NAMES, readOptions, type JobOptions } from '../../jobs/options.ts';
+import { parseOutput } from '../../jobs/output-template.ts';
 import { HIDDEN_VALUE, type JobRequest } from '../../jobs/request.ts';
 import { MAX_AFTER_JOBS } from '../../jobs/spec.ts';
 import type { ProgramNames } from '../../jobs/stages.ts';
@@ -133,8 +134,12 @@ export function requestOfRun({ operands, flags }: Invocation<RunFlags>): JobRequ
     );
   }
   const { output } = flags;
+  const settings = settingsOf(flags);
+  const typed = output === undefined ? STANDARD_OUTPUT : parseLocation(output);
+  // A task that runs alone prints its lines, and makes no shards.
+  const shards = (settings.isolation ?? settings.rerun) ? undefined : settings.options.shards;
   return {
-    ...settingsOf(flags),
+    ...settings,
     words: [
       'run',
       ...programWords(programs),
@@ -143,7 +148,7 @@ export function requestOfRun({ operands, flags }: Invocation<RunFlags>): JobRequ
     ],
     programs,
     inputs,
-    output: output === undefined ? STANDARD_OUTPUT : parseLocation(output),
+    ...parseOutput(typed, { shards }),
   };
 }
 
