@@ -25,6 +25,7 @@ import type {
   TaskSettings,
 } from '../workers/task.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
+import { checkValueFields, valueOrderOf } from './ordering.ts';
 import { allowedRuns, inEvenGroups, weightOf, worthwhileRuns } from './shuffle-limits.ts';
 import {
   chainQuoting,
@@ -173,7 +174,7 @@ export function mergeTask(results: TaskResult[], settings: TaskSettings, output:
   const partition = wholeRuns(runsOf(results));
   return {
     kind: 'juice',
-    settings: { ...settings, sortValues: false },
+    settings: { ...settings, sortValues: false, valueOrder: undefined },
     partition,
     output,
   };
@@ -206,6 +207,7 @@ class StagePlanner {
       shippedFolder: job.shippedFolder,
       header,
       pairing: this.#spec.pairing,
+      valueOrder: valueOrderOf(job.stages, stage),
     };
   }
 
@@ -228,7 +230,12 @@ class StagePlanner {
   }
 
   get #lines(): LinesOutput {
-    return { kind: 'lines', part: this.#spec.parts, compression: this.#spec.compression };
+    return {
+      kind: 'lines',
+      limit: this.#spec.limit,
+      part: this.#spec.parts,
+      compression: this.#spec.compression,
+    };
   }
 
   /** A task that reads nothing, for a result that needs some bytes even when it has no lines. */
@@ -523,7 +530,9 @@ class StagePlanner {
       combinedBy,
       output: kind === 'lines' ? this.#lines : { kind },
     }));
-    return yield this.#phase('juice', tasks, kind === 'lines');
+    const results = yield this.#phase('juice', tasks, kind === 'lines');
+    checkValueFields(this.#settings.valueOrder, results);
+    return results;
   }
 }
 

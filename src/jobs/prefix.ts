@@ -13,6 +13,8 @@ export const KEYED_VERSION = 2;
 export interface KeyedFormat extends RecordFormat {
   /** It is missing in Raft entries of version 1. */
   version?: number | undefined;
+  /** The order of values that a juice takes unless it names its own. The runs are not in it. */
+  sortValuesBy?: string | undefined;
   /** The fold that every run was combined with, which a merge may go on applying. */
   combinedBy?: Fold | undefined;
   /** A fold that only some runs were combined with. */
@@ -74,7 +76,13 @@ export function appendedFormat(set: Keying & { name: string }, added: KeyedForma
   // Lines that were cut at every CR hold none, so they read the same under `auto`.
   const newline = old.newline === added.newline ? old.newline : 'auto';
   const combinedBy = old.combinedBy === added.combinedBy ? old.combinedBy : undefined;
-  const format = { ...old, newline, combinedBy, header: old.header ?? added.header };
+  const format = {
+    ...old,
+    newline,
+    combinedBy,
+    header: old.header ?? added.header,
+    sortValuesBy: added.sortValuesBy ?? old.sortValuesBy,
+  };
   if (added.version === undefined) return format;
   return {
     ...format,

@@ -157,6 +157,9 @@ export function canRerun({ phase }: FailedAttempt): boolean {
   return phase === 'maple' || phase === 'juice';
 }
 
+/** A plan throws it if its tasks' results show that the job cannot do what the user has asked. */
+export class PlanError extends OperationError {}
+
 export class JobFailure extends OperationError {
   readonly failed: FailedAttempt;
 

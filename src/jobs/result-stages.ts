@@ -2,7 +2,9 @@
 // resumed and freed in the same way, on one machine and on a cluster.
 
 import { compressionOfOutput } from '../storage/compression.ts';
+import { withOrderStages } from './ordering.ts';
 import type { JobRequest } from './request.ts';
+import { wholeJobOptions } from './spec.ts';
 import type { StageSpec } from './stages.ts';
 
 /** Only a result of lines is shaped: not a PREFIX, Hadoop's folder or an index. */
@@ -11,6 +13,8 @@ export function withResultStages(stages: StageSpec[], request: JobRequest): Stag
   const makesPrefix = 'command' in programs && programs.command === 'maple';
   if (makesPrefix || 'stage' in programs || destination) return stages;
   const compression = compressionOfOutput(folder?.template ?? output.text);
-  const last = stages.at(-1) as StageSpec;
-  return stages.with(-1, { ...last, ...(compression && { compression }), ...(folder && { folder }) });
+  const options = wholeJobOptions({ stages });
+  const ordered = withOrderStages(stages, options, folder?.template.includes('{key}') ?? false);
+  const last = ordered.at(-1) as StageSpec;
+  return ordered.with(-1, { ...last, ...(compression && { compression }), ...(folder && { folder }) });
 }

@@ -38,6 +38,15 @@ const fieldRanges = z.array(
   }),
 );
 
+const ordering = z.object({
+  fields: z.array(
+    z.object({ field: z.union([count.min(1), name]), isNumeric: z.boolean(), isReversed: z.boolean() }),
+  ),
+  separator: joint,
+  byKey: z.boolean().optional(),
+  hasRows: z.boolean().optional(),
+});
+
 const aggregateSchema = z.object({ kind: z.literal('aggregate'), separator, joint });
 
 const wordsSchema = z.object({
@@ -72,6 +81,7 @@ const stageShape = {
     .optional(),
   compression: z.enum(['gzip', 'zstd']).optional(),
   folder: z.object({ template: name, isShared: z.boolean().optional() }).optional(),
+  limit: z.object({ count, ordering: ordering.optional() }).optional(),
   purpose: z.enum(['order', 'write']).optional(),
   parts: z
     .object({ compression: z.enum(['gzip', 'zstd', 'deflate']).optional(), skipsEmpty: z.boolean() })
@@ -83,6 +93,7 @@ const program = z.discriminatedUnion('kind', [
   z.object({ kind: z.literal('executable'), name }),
   wordsSchema,
   aggregateSchema,
+  z.object({ kind: z.literal('order'), ordering }),
   z.object({
     kind: z.literal('module'),
     source: z.object({ kind: z.enum(['builtin', 'file']), name }),

@@ -5,6 +5,7 @@ import { UsageError, quote } from '../base/index.ts';
 import type { Copies } from '../storage/storage.ts';
 import { FOLDS, builtinNames, describeBuiltin } from '../workers/modules/describe.ts';
 import type {
+  LineLimit,
   MapleTask,
   ModuleDescription,
   ModuleSource,
@@ -40,6 +41,8 @@ export interface StageSpec extends Partial<Record<Role, Program>> {
   parts?: PartFormat;
   /** Compresses a result that is one file. Only a last stage has it. */
   compression?: OutputCompression;
+  /** Lets its last tasks drop lines that `--limit` will not keep. */
+  limit?: LineLimit;
   /** Makes the result a folder. Only a last stage has it. */
   folder?: FolderOutput;
   /** Set for a stage that runs none of the user's programs, and only shapes the result. */

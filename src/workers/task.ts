@@ -4,6 +4,7 @@
 // field changes the stored format. Keys in them are strings of one character a byte, which compare in byte order.
 
 import { causeOf, formatDuration, isDiskFull, type FileIdentity, type Fold } from '../base/index.ts';
+import type { OrderField } from './order/notation.ts';
 
 export type ModuleSource = { kind: 'builtin'; name: string } | { kind: 'file'; name: string };
 
@@ -35,7 +36,9 @@ export type Program =
       /** Set for each program of a stage whose maple is a `mapleRow` or a `mapleRows`. */
       takesRows?: true;
     }
-  | { kind: 'fold'; fold: Fold };
+  | { kind: 'fold'; fold: Fold }
+  /** As a maple it puts a sort key before each line, and as a juice it takes that off. */
+  | { kind: 'order'; ordering: Ordering };
 
 /** Such a program is started once for each piece, so its output for one piece does not depend on the others. */
 export type ExternalProgram = Extract<Program, { kind: 'command' | 'executable' | 'words' }>;
@@ -182,6 +185,22 @@ export interface Pairing {
   partitionBy?: FieldRange[];
 }
 
+export interface Ordering {
+  fields: OrderField[];
+  /** It is between the fields of a plain line. If it is empty, TABs are. */
+  separator: string;
+  /** Set if lines go by their key first. */
+  byKey?: boolean | undefined;
+  /** Set if a position counts the fields of a line that is a JSON object. */
+  hasRows?: boolean | undefined;
+}
+
+/** A task may drop the lines that cannot be among the first `count`, in this ordering or else as they come. */
+export interface LineLimit {
+  count: number;
+  ordering?: Ordering | undefined;
+}
+
 export interface RecordFormat {
   separator: string;
   newline: Newline;
@@ -192,6 +211,8 @@ export interface RecordFormat {
 export interface TaskSettings extends RecordFormat {
   call: 'stdin' | 'file';
   env: Record<string, string>;
+  /** The order in which a juice or a combiner gets a key's values. */
+  valueOrder?: Ordering | undefined;
   /** The buffer budget of one task. */
   memoryBytes: number;
   /** Holds the job's programs and files, from which each working folder is made. */
@@ -212,6 +233,7 @@ export interface PartFormat {
 
 export interface LinesOutput {
   kind: 'lines';
+  limit?: LineLimit | undefined;
   /** Set if the lines become one file of a result that is a folder. */
   part?: PartFormat;
   /** Set if the lines become a stretch of a result that is one compressed file. */
@@ -401,6 +423,8 @@ export interface TaskResult {
   lineCuts?: number[][];
   sideFiles?: SideFile[];
   cuts?: RangeCuts;
+  /** For each field of the `valueOrder`, whether some value had it. */
+  valueFields?: boolean[] | undefined;
   module?: ModuleDescription;
   warnings?: TaskWarning[];
   /** The start of the last line that its programs logged, if they logged any. */

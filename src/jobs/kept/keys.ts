@@ -102,7 +102,7 @@ class KeyMaker {
         files,
         variables,
         options: digestOf(
-          optionsOf(first, ['maples', 'juices', 'partitioner', 'exclude', 'sortValuesBy', ...RESULT_OPTIONS]),
+          optionsOf(first, ['maples', 'juices', 'partitioner', 'exclude', ...RESULT_OPTIONS]),
           first.options.juices === 0,
         ),
       },

@@ -2,7 +2,7 @@
 // they are a stored format. Work is reused only by the release that did it.
 
 import packageJson from '../../../package.json' with { type: 'json' };
-import type { Task } from '../../workers/task.ts';
+import type { LineLimit, Task } from '../../workers/task.ts';
 import type { TaskCommit } from '../attempts.ts';
 import type { Division } from '../plan.ts';
 import type { Position } from '../splits.ts';
@@ -110,6 +110,11 @@ export function withLateFiles(keys: WorkKeys, digest: string): WorkKeys {
   };
 }
 
+/** It has no colon, which `suits` would take for the start of a fold. */
+function textOfLimit(limit: LineLimit): string {
+  return ` ${Buffer.from(JSON.stringify(limit)).toString('base64url')}`;
+}
+
 /**
  * Says what a maple task's output is like, as far as the job's size, its combiner and its juice decide that. A juice's
  * fold that the task has begun comes last, after a colon. `isLocal` is whether the output stays on a node's disk.
@@ -117,7 +122,8 @@ export function withLateFiles(keys: WorkKeys, digest: string): WorkKeys {
 export function formOf(task: Task, isLocal: boolean): string | undefined {
   if (task.kind !== 'maple' || task.output.kind === 'scan') return undefined;
   const { output, combine, juiceFold } = task;
-  if (output.kind === 'lines') return `lines ${output.compression ?? ''}`;
+  if (output.kind === 'lines')
+    return `lines ${output.compression ?? ''}${output.limit ? textOfLimit(output.limit) : ''}`;
   const order = output.isUnsorted ? 'unsorted' : output.isCutLater ? 0 : output.hashPartitions;
   const fold = combine === undefined && juiceFold !== undefined ? `:${juiceFold}` : '';
   const combiner = combine === undefined ? '' : ` ${combine.kind === 'fold' ? combine.fold : 'combined'}`;

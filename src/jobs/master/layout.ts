@@ -22,6 +22,7 @@ import type { Planning } from '../kept/reuse.ts';
 import type { ReuseReport } from '../kept/work.ts';
 import { fileIdIn, replicatedLocator } from '../locators.ts';
 import type { JobOptions } from '../options.ts';
+import { withOrderSeparator } from '../ordering.ts';
 import { planJuice, planMaple, planRunInSteps, type Division, type Job, type SteppedPlan } from '../plan.ts';
 import { rejectLimitOf } from '../rejects.ts';
 import { CLUSTER_SHUFFLE } from '../shuffle-limits.ts';
@@ -118,15 +119,24 @@ function* planOf(
     return yield* spec.output.kind === 'prefix' ? planMaple(job) : planRunInSteps(job);
   const { format, runs } = sources.keyed;
   const { separator, newline, combinedBy, hasRawPairs } = format;
-  const { combine, juice, options, compression } = firstStageOf(spec);
+  const { combine, options, ...rest } = firstStageOf(spec);
   const first: StageSpec = {
+    ...rest,
     combine: hasRawPairs ? combine : combinedBy && { kind: 'fold', fold: combinedBy },
-    juice,
-    compression,
-    options: { ...options, separator, newline, sortValues: format.sortValues || options.sortValues },
+    options: {
+      sortValuesBy: format.sortValuesBy,
+      ...options,
+      separator,
+      newline,
+      sortValues: format.sortValues || options.sortValues,
+    },
   };
   const located = yield* mapInSteps(runs, (run): Run => ({ ...run, path: replicatedLocator(run.path) }));
-  return yield* planJuice({ ...job, stages: spec.stages.with(0, first) }, located, format);
+  const endsWithJuice = spec.stages.slice(1).every(({ purpose }) => purpose !== undefined);
+  const stages = spec.stages
+    .with(0, first)
+    .map((stage) => (endsWithJuice ? withOrderSeparator(stage, separator) : stage));
+  return yield* planJuice({ ...job, stages }, located, format);
 }
 
 /** `formats` are in the order of the inputs. */

@@ -13,6 +13,7 @@ import type { TaskAssignment } from '../executor/methods.ts';
 import { MAX_SAVING_MS, type JobRun } from '../job-run.ts';
 import type { PartialCommit } from '../kept/checkpoints.ts';
 import { keptResultOf } from '../methods.ts';
+import { PlanError } from '../report.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from '../scheduler.ts';
 import { firstStageOf, hasLateFiles, type JobSpec } from '../spec.ts';
 import type { Capacity } from '../worker-set.ts';
@@ -317,10 +318,14 @@ export class JobManager {
   /** The next master would meet the same fault in our code, so the fault must cost the job and not the node. */
   async #endForFault(job: string, error: unknown): Promise<void> {
     this.signal.throwIfAborted();
-    this.#node.log.error(`${job}: ${(error as Error).stack}`);
+    const isUsersFault = error instanceof PlanError;
+    if (!isUsersFault) this.#node.log.error(`${job}: ${(error as Error).stack}`);
     await this.#end(
       job,
-      { state: 'failed', error: `The master could not go on with it: ${causeOf(error)}.` },
+      {
+        state: 'failed',
+        error: isUsersFault ? error.message : `The master could not go on with it: ${causeOf(error)}.`,
+      },
       [],
     );
   }

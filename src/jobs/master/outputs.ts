@@ -64,6 +64,7 @@ function keyedFormatOf(spec: JobSpec, header?: string): KeyedFormat {
     separator,
     newline: newlineOf(stage),
     sortValues,
+    sortValuesBy: options.sortValuesBy,
     combinedBy: combine?.kind === 'fold' ? combine.fold : undefined,
     hasRawPairs: combine === undefined,
     header,

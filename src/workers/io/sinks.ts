@@ -7,6 +7,7 @@ import type { FileWriter } from '../files.ts';
 import { COMPRESSORS, EXTENSIONS, type Compress, type PartCompression } from '../formats/compress.ts';
 import { ByteWriter, LF } from '../formats/lines.ts';
 import { CHUNK_BYTES, MAX_LINE_BYTES } from '../limits.ts';
+import { limiting } from '../order/result-order.ts';
 import { TaskError, type LinesOutput, type PartFormat, type TaskResult, type TaskSettings } from '../task.ts';
 
 export interface Sink {
@@ -159,10 +160,12 @@ class PartSink implements Sink {
 }
 
 export function openLineSink(
-  { part, compression }: LinesOutput,
+  { part, compression, limit }: LinesOutput,
   { taskNumber = 0 }: TaskSettings,
   attempt: Attempt,
 ): Sink {
   const file = new LineFileSink(attempt);
-  return part === undefined ? compressing(file, compression) : new PartSink(file, part, taskNumber);
+  return part === undefined
+    ? limiting(compressing(file, compression), limit)
+    : new PartSink(file, part, taskNumber);
 }

@@ -1,5 +1,7 @@
 // The notation of `--order-by` and `--sort-values-by`: `2nr,1` for the fields of lines, and `amount:nr` for JSON rows.
 
+import { quote } from '../../base/index.ts';
+
 export interface OrderField {
   /** A position from 1, or the name of a field of a JSON row. */
   field: number | string;
@@ -25,4 +27,23 @@ export function parseOrder(text: string): OrderField[] | undefined {
   return fields.length <= MAX_ORDER_FIELDS && fields.every((field) => field !== undefined)
     ? fields
     : undefined;
+}
+
+/** `example` is one of the lines that are being ordered. */
+export function describeMissingField(
+  flag: '--order-by' | '--sort-values-by',
+  field: OrderField['field'],
+  separator: string,
+  example?: string,
+): string {
+  const subject = flag === '--order-by' ? 'line of the result' : 'value';
+  const shown = example === undefined ? '' : ` One is ${quote(example)}.`;
+  if (typeof field === 'string') {
+    return (
+      `${flag} names the field ${quote(field)}, but no ${subject} is a JSON row that has it.${shown} ` +
+      'Name a field of the rows, or count the fields of plain lines, as in 2nr.'
+    );
+  }
+  const between = separator === '\t' || separator === '' ? 'TABs, or else spaces,' : quote(separator);
+  return `${flag} names field ${field}, but no ${subject} has so many.${shown} Fields have ${between} between them; --separator changes that.`;
 }

@@ -156,9 +156,9 @@ export class UnsortedRunSink implements Sink {
   readonly #kernel: Kernel;
   readonly #file: RunFile;
 
-  constructor(kernel: Kernel, attempt: Attempt) {
+  constructor(kernel: Kernel, attempt: Attempt, name: string = 'runs') {
     this.#kernel = kernel;
-    this.#file = new RunFile(kernel, attempt, 'runs');
+    this.#file = new RunFile(kernel, attempt, name);
   }
 
   addLines(lines: Uint8Array): void {

@@ -145,7 +145,13 @@ function writeBytes(out: ByteWriter, bytes: Uint8Array, start: number, end: numb
   out.length = length;
 }
 
-function writeText(out: ByteWriter, bytes: Uint8Array, start: number, end: number, descends: boolean): void {
+export function writeText(
+  out: ByteWriter,
+  bytes: Uint8Array,
+  start: number,
+  end: number,
+  descends: boolean,
+): void {
   writeBytes(out, bytes, start, end, descends);
   out.add(END[descends ? 1 : 0]);
 }
@@ -159,7 +165,7 @@ function endOfDigits(bytes: Uint8Array, at: number, end: number): number {
  * Writes a number's code: its sign, its count of whole digits, and its digits. Text that does not start with a number
  * sorts as 0, and then by its bytes.
  */
-function writeNumber(
+export function writeNumber(
   out: ByteWriter,
   bytes: Uint8Array,
   start: number,

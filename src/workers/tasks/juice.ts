@@ -6,6 +6,8 @@ import { openLineSink, type Sink } from '../io/sinks.ts';
 import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import { CHUNK_BYTES } from '../limits.ts';
 import { ModuleRunner, type ModuleProgram } from '../modules/module-runner.ts';
+import { removeSortKeys } from '../order/result-order.ts';
+import { orderValues } from '../order/value-order.ts';
 import { aggregateLines } from '../programs/aggregate.ts';
 import { Executable } from '../programs/executable.ts';
 import { Groups, Merge, limitRuns, openMerge } from '../shuffle/merge.ts';
@@ -49,8 +51,8 @@ export async function juiceMerge(merge: Merge, step: JuiceStep, attempt: Attempt
   const input = { header: settings.header };
   const sorted = merge.lines();
   const chunks = needsSortKeys(settings.pairing) && !step.keepsSortKeys ? withoutSortKeys(sorted) : sorted;
-  if (program === undefined || program.kind === 'fold') {
-    for (const lines of chunks) {
+  if (program === undefined || program.kind === 'fold' || program.kind === 'order') {
+    for (const lines of program?.kind === 'order' ? removeSortKeys(program.ordering, chunks) : chunks) {
       sink.addLines(lines);
       attempt.noteActivity();
     }
@@ -109,12 +111,17 @@ export async function runJuiceTask(task: JuiceTask, attempt: Attempt): Promise<T
   );
   if (output.kind === 'runs' && output.blockWeight !== undefined)
     return { runs: copyIntoRun(kernel, attempt, output.blockWeight) };
+  // A fold leaves one value, and a pass that only merges or cuts runs leaves the order to the juice.
+  const needsOrder = juice
+    ? juice.kind !== 'fold'
+    : output.kind === 'lines' || output.hashPartitions === undefined;
+  const ordered = needsOrder && !combinedBy ? orderValues(merge, settings, kernel, attempt) : { merge };
   const sink = openSink(task, kernel, attempt);
   // Lines that are only cut by hash keep their sort keys, as the juice's merge needs them.
   const isOnlyCut = output.kind === 'runs' && output.hashPartitions !== undefined && juice === undefined;
   const step: JuiceStep = { phase, program: juice, combinedBy, settings, keepsSortKeys: isOnlyCut };
-  await juiceMerge(merge, step, attempt, sink);
-  const result = sink.close();
+  await juiceMerge(ordered.merge, step, attempt, sink);
+  const result = { ...sink.close(), valueFields: ordered.valueFields };
   if (output.kind === 'lines') return result;
-  return { runs: limitRuns(kernel, attempt, result.runs ?? [], output, settings.memoryBytes) };
+  return { ...result, runs: limitRuns(kernel, attempt, result.runs ?? [], output, settings.memoryBytes) };
 }

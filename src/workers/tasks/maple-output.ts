@@ -11,6 +11,7 @@ import { addFindings } from '../formats/warnings.ts';
 import { openLineSink, type Sink } from '../io/sinks.ts';
 import { kernelFor, type Kernel } from '../kernel/kernel.ts';
 import type { ModuleRunner } from '../modules/module-runner.ts';
+import { orderValues } from '../order/value-order.ts';
 import { joinUnits, outputPathOf, withOutputPath } from '../results.ts';
 import { limitRuns, openMerge } from '../shuffle/merge.ts';
 import { withRecut, withSortKeys } from '../shuffle/recut.ts';
@@ -251,13 +252,14 @@ export class MapleOutput implements PieceOutput {
     const { maple, combine } = this.#task;
     const settings = { ...this.#task.settings, header: header ?? this.#task.settings.header };
     const attempt = this.#attempt;
-    const merge = openMerge(
+    const spilled = openMerge(
       this.#kernel as Kernel,
       attempt,
       { slices: runs, range: {} },
       settings.memoryBytes,
       () => attempt.noteActivity(),
     );
+    const { merge } = orderValues(spilled, settings, this.#kernel as Kernel, attempt);
     const sink = this.#openSink('combine');
     await juiceMerge(merge, { phase: 'combine', program: combine, maple, settings }, attempt, sink);
     rmSync((runs[0] as Run).path);

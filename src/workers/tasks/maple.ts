@@ -8,6 +8,7 @@ import { WholeFileReader } from '../io/file-reader.ts';
 import { PieceReader } from '../io/piece-reader.ts';
 import { ModuleRunner, type ModuleProgram } from '../modules/module-runner.ts';
 import type { InputInfo } from '../programs/environment.ts';
+import { addSortKeys } from '../order/result-order.ts';
 import { Executable } from '../programs/executable.ts';
 import { BadNumberError } from '../programs/fold.ts';
 import type { RowReader } from '../rows/reader.ts';
@@ -210,6 +211,8 @@ class PieceMapper {
     if (isExternal(maple)) {
       this.#executable ??= new Executable(maple, settings, this.#attempt, this.#output);
       await this.#executable.run(chunks, input);
+    } else if (maple?.kind === 'order') {
+      await addSortKeys(maple.ordering, chunks, this.#output);
     } else {
       for await (const lines of chunks) this.#output.addLines(lines);
     }
