@@ -64,7 +64,7 @@ export class RecordFile {
 
   get source(): ProbeSource {
     const header = this.#reader.header ?? this.#trials.task.settings.header;
-    return { name: stableName(this.piece.file), header };
+    return { name: stableName(this.piece.file), tag: this.piece.file.tag, header };
   }
 
   /** Copies the piece, or the records that start in its first `maxBytes`. It throws if the file is damaged. */

@@ -147,7 +147,7 @@ export class Rejects {
       if (this.#settings.seesAllFiles && this.#task.pieces.length > MAX_JUDGED_ALONE)
         throw this.#needsNoRecord(failure);
       // A program that takes whole files may well refuse an empty one, so what counts is whether it got to read.
-      const unfed = await this.#probeUnfed(file.name);
+      const unfed = await this.#probeUnfed(file);
       if (unfed.error === trial.error && (unfed.takenBytes ?? 0) === 0) throw this.#needsNoRecord(failure);
       if (unfed.failure) reject.isInDoubt = true;
     }
@@ -186,9 +186,9 @@ export class Rejects {
     return this.#hasGoodFile;
   }
 
-  #probeUnfed(name: string): Promise<Trial> {
+  #probeUnfed({ name, tag }: Piece['file']): Promise<Trial> {
     const lines = isExternal(this.#task.maple) ? [Buffer.from('\n')] : [];
-    return this.#trials.probeLines(lines, { name, header: undefined }, this.#trials.timeoutMs);
+    return this.#trials.probeLines(lines, { name, tag, header: undefined }, this.#trials.timeoutMs);
   }
 
   /** On a cluster the fault may be one node's, so the task may still be tried on another. */

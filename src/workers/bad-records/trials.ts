@@ -46,6 +46,7 @@ export interface Trial {
 /** What a probe's program is told about its records. */
 export interface ProbeSource {
   name: string;
+  tag: string | undefined;
   header: string | undefined;
 }
 
@@ -118,6 +119,7 @@ export class Trials {
       // The lines are decoded and cut already, as a stage's output is.
       const file: InputFile = {
         name: source.name,
+        tag: source.tag,
         path,
         sizeBytes,
         textStart: 0,

@@ -10,7 +10,7 @@ import { programEnvironment, type InputInfo } from '../programs/environment.ts';
 import type { RowReader } from '../rows/reader.ts';
 import { letBigintsStringify } from '../rows/values.ts';
 import type { Groups } from '../shuffle/merge.ts';
-import { TaskError, type Program, type TaskSettings } from '../task.ts';
+import { TaskError, type InputFile, type Program, type TaskSettings } from '../task.ts';
 import { Emitter } from './emitter.ts';
 import { describeThrown, loadModule, stageOf } from './load.ts';
 
@@ -43,7 +43,7 @@ function createContext(
     },
     get env(): NodeJS.ProcessEnv {
       // The variables are rebuilt when the file changes, because one task may read many files.
-      if (env === undefined || env.MAPLEJUICE_INPUT !== this.file)
+      if (env === undefined || env.MAPLEJUICE_INPUT !== this.file || env.MAPLEJUICE_TAG !== this.tag)
         env = programEnvironment(settings, this.dir, this);
       return env;
     },
@@ -121,6 +121,7 @@ export class ModuleRunner {
   async maple(reader: PieceReader): Promise<void> {
     const maple = this.#stage.maple?.bind(this.#stage);
     this.#context.file = reader.file.name;
+    this.#context.tag = reader.file.tag;
     this.#context.header = reader.header;
     this.#linesTaken = 0;
     for await (const lines of reader.lines()) {
@@ -168,8 +169,9 @@ export class ModuleRunner {
     }
   }
 
-  async mapleFile(name: string, chunks: AsyncIterable<Uint8Array>): Promise<void> {
+  async mapleFile({ name, tag }: InputFile, chunks: AsyncIterable<Uint8Array>): Promise<void> {
     this.#context.file = name;
+    this.#context.tag = tag;
     await this.#call(() => this.#stage.mapleFile?.(chunks, this.#emitter.emit, this.#context));
   }
 

@@ -55,8 +55,11 @@ async function mapleWholeFiles(
       // module, which might hang on a file.
       if (program.source.kind === 'builtin') attempt.progress.piece = index;
       else attempt.enterPiece(index);
-      runner ??= await ModuleRunner.start(program, 'maple', settings, attempt, output, { file: file.name });
-      await runner.mapleFile(file.name, reader.chunksOf(file, (sniff ?? file).encoding));
+      runner ??= await ModuleRunner.start(program, 'maple', settings, attempt, output, {
+        file: file.name,
+        tag: file.tag,
+      });
+      await runner.mapleFile(file, reader.chunksOf(file, (sniff ?? file).encoding));
     }
     await output.endPiece(skippedIn(task, omission, start === 0), runner);
   }
@@ -237,7 +240,7 @@ export async function maplePieces(task: MapleTask, attempt: Attempt, output: Pie
 async function runProbe(task: MapleTask, probe: Probe, attempt: Attempt): Promise<TaskResult> {
   const { maple, settings, pieces } = task;
   const output = new TrialOutput(probe, settings.separator);
-  const input = { file: pieces[0]?.file.name, header: settings.header };
+  const input = { file: pieces[0]?.file.name, tag: pieces[0]?.file.tag, header: settings.header };
   if (probe.from < probe.to) await maplePieces(task, attempt, output);
   else if (isExternal(maple)) await new Executable(maple, settings, attempt, output).run([], input);
   else if (maple?.kind === 'module')
