@@ -1,12 +1,13 @@
 // Runs one stage of a module within one task: `setup`, then its maple or juice for each record, then `finish`.
 
 import { isUtf8 } from 'node:buffer';
-import { quote, type Context, type Juice, type Maple, type Stage } from '../../base/index.ts';
+import { quote, type Context, type Juice, type Maple, type MapleRow, type Stage } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { decodeUtf8, findInvalidLine } from '../formats/lines.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
 import type { Sink } from '../io/sinks.ts';
 import { programEnvironment, type InputInfo } from '../programs/environment.ts';
+import type { Batch } from '../rows/batch.ts';
 import type { RowReader } from '../rows/reader.ts';
 import { letBigintsStringify } from '../rows/values.ts';
 import type { Groups } from '../shuffle/merge.ts';
@@ -62,7 +63,7 @@ export class ModuleRunner {
   readonly #attempt: Attempt;
   readonly #context: WritableContext;
   readonly #emitter: Emitter;
-  /** The text being mapped, where its next line starts, and how many lines of the piece have been taken. */
+  /** The text being mapped, where its next line starts, and how many lines or rows have been taken. */
   #text = '';
   #at = 0;
   #linesTaken = 0;
@@ -147,6 +148,7 @@ export class ModuleRunner {
     context.file = reader.file.name;
     context.tag = reader.file.tag;
     context.header = undefined;
+    if (stage.mapleRow !== undefined) return this.#mapleEachRow(reader, stage.mapleRow.bind(stage));
     if (stage.mapleRows !== undefined) {
       for await (const batch of reader.batches())
         await this.#call(() => stage.mapleRows?.(batch, emit, context));
@@ -188,6 +190,30 @@ export class ModuleRunner {
       }
     };
     await this.#call(juiceEachKey, () => ` on the key ${quote(key ?? '')}`);
+  }
+
+  async #mapleEachRow(reader: RowReader, mapleRow: MapleRow): Promise<void> {
+    for await (const batch of reader.batches()) {
+      this.#linesTaken = 0;
+      this.#attempt.currentLine = () => ({
+        number: batch.lineOf(this.#linesTaken - 1),
+        text: batch.recordOf(this.#linesTaken - 1).slice(0, MAX_EXCERPT_CHARACTERS),
+      });
+      while (this.#linesTaken < batch.length)
+        await this.#call(() => this.#mapleRowsUntilPromise(batch, mapleRow));
+      this.#attempt.currentLine = undefined;
+    }
+  }
+
+  #mapleRowsUntilPromise(batch: Batch, mapleRow: MapleRow): unknown {
+    const { emit } = this.#emitter;
+    while (this.#linesTaken < batch.length) {
+      const row = batch.row(this.#linesTaken++);
+      this.#attempt.noteRecord();
+      const result = mapleRow(row, emit, this.#context);
+      if (isPromise(result)) return result;
+    }
+    return undefined;
   }
 
   #loadText(lines: Buffer, fileName: string): void {

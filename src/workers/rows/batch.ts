@@ -2,8 +2,8 @@
 
 import type { Row, RowBatch } from '../../base/index.ts';
 import type { JsonWriter } from './json-writer.ts';
-import { NULL, NUMBER, TEXT, type BadRow, type Cells } from './source.ts';
-import { numberOf, parseJson } from './values.ts';
+import { RowObjects } from './objects.ts';
+import type { BadRow, Cells } from './source.ts';
 
 export class Batch implements RowBatch {
   readonly length: number;
@@ -14,6 +14,7 @@ export class Batch implements RowBatch {
   readonly #cells: Cells;
   readonly #writer: JsonWriter;
   readonly #onBadRow: (bad: BadRow) => void;
+  #objects: RowObjects | undefined;
 
   constructor(cells: Cells, writer: JsonWriter, onBadRow: (bad: BadRow) => void) {
     this.length = cells.length;
@@ -37,7 +38,8 @@ export class Batch implements RowBatch {
   }
 
   row(row: number): Row {
-    return Object.fromEntries(this.fields.map((name, column) => [name, this.#valueOf(row, column)]));
+    this.#objects ??= new RowObjects(this.#cells);
+    return this.#objects.at(row);
   }
 
   reject(row: number, reason: string): void {
@@ -51,13 +53,5 @@ export class Batch implements RowBatch {
 
   recordOf(row: number): string {
     return this.#cells.recordOf?.(row) ?? this.json(row);
-  }
-
-  #valueOf(row: number, column: number): unknown {
-    const kind = this.kinds[row * this.fields.length + column];
-    if (kind === NULL) return null;
-    const text = this.text(row, column);
-    if (kind === TEXT) return text;
-    return kind === NUMBER ? numberOf(text) : parseJson(text);
   }
 }

@@ -3,12 +3,13 @@
 // To add a format, name it in `RowFormat`, give it an extension in ./formats.ts, and a row in SOURCES here.
 
 import { printable } from '../../base/index.ts';
+import { LF, countLines } from '../formats/lines.ts';
 import { FileReader } from '../io/file-reader.ts';
 import { TaskError, type InputFile, type RowFormat } from '../task.ts';
 import { Batch } from './batch.ts';
 import { rowFormatOf } from './formats.ts';
 import { JsonWriter } from './json-writer.ts';
-import type { BadRow, JsonLines, RowSource, SourceInput } from './source.ts';
+import type { BadRow, Cells, JsonLines, RowSource, SourceInput } from './source.ts';
 
 const MAX_EXCERPT_CHARACTERS = 200;
 const PARQUET_MAGIC = Buffer.from('PAR1\x15', 'latin1');
@@ -17,6 +18,7 @@ const PARQUET_MAGIC = Buffer.from('PAR1\x15', 'latin1');
 const SOURCES: Partial<Record<RowFormat, (input: SourceInput) => Promise<RowSource>>> = {
   csv: async (input) => new (await import('./csv/source.ts')).CsvSource(input, 'csv'),
   tsv: async (input) => new (await import('./csv/source.ts')).CsvSource(input, 'tsv'),
+  jsonl: async (input) => new (await import('./jsonl/source.ts')).JsonLinesSource(input),
 };
 
 function startsAsParquet({ piece, attempt }: SourceInput): boolean {
@@ -49,14 +51,43 @@ export class BadRowError extends TaskError {
   }
 }
 
+function sliceCells(cells: Cells, start: number, end: number): Cells {
+  const { fields, bytes, bounds, kinds } = cells;
+  return {
+    length: end - start,
+    fields,
+    bytes,
+    bounds: bounds.subarray(2 * start * fields.length, 2 * end * fields.length),
+    kinds: kinds.subarray(start * fields.length, end * fields.length),
+    lineOf: (row) => cells.lineOf(start + row),
+    ...(cells.recordOf && { recordOf: (row) => cells.recordOf?.(start + row) as string }),
+  };
+}
+
+function sliceLines(chunk: JsonLines, start: number, end: number): JsonLines {
+  const { lines } = chunk;
+  let [from, to] = [0, 0];
+  for (let row = 0; row < end; row++) {
+    if (row === start) from = to;
+    to = lines.indexOf(LF, to) + 1;
+  }
+  return { lines: lines.subarray(from, to), lineOf: (row) => chunk.lineOf(start + row) };
+}
+
 export class RowReader {
   readonly file: InputFile;
   /** Called for a row that cannot be parsed, or that a module rejects. If it returns, the reader goes on. */
   onBadRow = (bad: BadRow): void => {
     throw new BadRowError(this.file.name, bad);
   };
+  /** The rows to leave out, in order. They are counted from 0 in the piece, without those that cannot be parsed. */
+  omitted: readonly number[] = [];
   readonly #source: RowSource;
   readonly #writer = new JsonWriter();
+  #rowCount = 0;
+  #nextOmitted = 0;
+  /** It is above 0 if a row has been given out and not rejected. */
+  #passes = 0;
 
   private constructor(file: InputFile, source: RowSource) {
     this.file = file;
@@ -73,11 +104,19 @@ export class RowReader {
     return this.#source.fields;
   }
 
+  /** Whether any row so far has been given out, and has not been rejected. */
+  get hasPassedRow(): boolean {
+    return this.#passes > 0;
+  }
+
   /** No batch is empty, and each is valid until the next is asked for. */
   async *batches(): AsyncGenerator<Batch> {
     for await (const found of this.#source.batches()) {
       if ('problem' in found) this.onBadRow(found);
-      else if (found.length > 0) yield new Batch(found, this.#writer, (bad) => this.onBadRow(bad));
+      else if (this.omitted.length > 0)
+        for (const [start, end] of this.#keptOf(found.length))
+          yield this.#batchOf(sliceCells(found, start, end));
+      else if (found.length > 0) yield this.#batchOf(found);
     }
   }
 
@@ -86,10 +125,17 @@ export class RowReader {
     for await (const found of this.#source.jsonLines?.() ?? this.#source.batches()) {
       if ('problem' in found) {
         this.onBadRow(found);
-      } else if ('lines' in found) {
-        if (found.lines.length > 0) yield found;
-      } else if (found.length > 0) {
-        yield { lines: this.#writer.write(found), lineOf: (row) => found.lineOf(row) };
+        continue;
+      }
+      const chunk: JsonLines =
+        'lines' in found ? found : { lines: this.#writer.write(found), lineOf: (row) => found.lineOf(row) };
+      const kept =
+        this.omitted.length === 0
+          ? [chunk]
+          : this.#keptOf(countLines(chunk.lines)).map(([start, end]) => sliceLines(chunk, start, end));
+      for (const part of kept.filter(({ lines }) => lines.length > 0)) {
+        this.#passes++;
+        yield part;
       }
     }
   }
@@ -101,5 +147,28 @@ export class RowReader {
 
   close(): void {
     this.#source.close();
+  }
+
+  readonly #reject = (bad: BadRow): void => {
+    this.#passes--;
+    this.onBadRow(bad);
+  };
+
+  #batchOf(cells: Cells): Batch {
+    this.#passes += cells.length;
+    return new Batch(cells, this.#writer, this.#reject);
+  }
+
+  /** The stretches of the next `count` rows that are not omitted. */
+  #keptOf(count: number): [start: number, end: number][] {
+    const stretches: [number, number][] = [];
+    for (let start = 0; start < count;) {
+      const omitted = (this.omitted[this.#nextOmitted] ?? Infinity) - this.#rowCount;
+      if (omitted > start) stretches.push([start, Math.min(omitted, count)]);
+      if (omitted < count) this.#nextOmitted++;
+      start = omitted + 1;
+    }
+    this.#rowCount += count;
+    return stretches;
   }
 }
