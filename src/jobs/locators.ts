@@ -45,7 +45,8 @@ export function objectIdsOf(
     if (located.kind === 'replicated') ids.push(located.fileId);
   };
   for (const { outcome } of commits) {
-    const { lines, runs, sideFiles } = outcome.result;
+    const { lines, runs, sideFiles, fileIds = [] } = outcome.result;
+    for (const id of fileIds) ids.push(id);
     if (lines) add(lines);
     runs?.forEach(add);
     if (withSideFiles) sideFiles?.forEach(add);

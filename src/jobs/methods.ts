@@ -14,6 +14,7 @@ import type { PhaseKind } from './plan.ts';
 import type { FailedAttempt, ReusedWork, TaskTotals } from './report.ts';
 import { jobSpecSchema } from './spec-schema.ts';
 import type { IndexOutline, Submission, commandOf } from './spec.ts';
+import type { FolderOutput } from './stages.ts';
 
 export type JobState = 'queued' | 'running' | 'succeeded' | 'failed' | 'cancelled';
 
@@ -150,9 +151,11 @@ export interface JobView extends JobHeading, ReusedWork {
   /** It is set once the job has succeeded. */
   totals?: JobTotals;
   /** The objects that a client joins in order to get the result, until it releases them. None is empty. */
-  result?: { fileId: string; sizeBytes: number; name?: string }[];
-  /** Set if the result is a folder. Each of its files then has a `name`. */
+  result?: { fileId: string; sizeBytes: number; name?: string; isList?: true }[];
+  /** Set if the result is a folder. In Hadoop's, each object is a file and has a `name`. */
   isFolder?: boolean;
+  /** Set for any other folder. The object that `isList` then says which files the rest of the result holds. */
+  folder?: FolderOutput;
   /** Set if its tasks compress the result. */
   compression?: OutputCompression;
   /** Set if the result is the blocks of a search index. */
@@ -241,7 +244,7 @@ export function keptResultOf({
   endedMs = 0,
 }: Pick<JobView, 'result' | 'endedMs'>): JobHeading['keptResult'] {
   if (result === undefined) return undefined;
-  const sizeBytes = result.reduce((total, file) => total + file.sizeBytes, 0);
+  const sizeBytes = result.reduce((total, file) => total + (file.isList ? 0 : file.sizeBytes), 0);
   return { sizeBytes, expiresMs: endedMs + RESULT_KEPT_MS };
 }
 

@@ -18,6 +18,8 @@ const LIKE_PLACEHOLDER = /\{\{?\s*(n|keys?|path|name)\s*(?::[^{}/]*)?\}\}?/gi;
 
 const ENDS_AS_FOLDER = /\/\.{0,2}$/;
 
+const FILE_ENDING = /(?<=[^/.])(\.[a-z][a-z\d]{0,6})+$/i;
+
 export interface OutputSettings {
   command?: keyof typeof PLACEHOLDERS;
   /** The N of `--shards`. */
@@ -54,7 +56,7 @@ function checkTemplate(template: string, shown: string): void {
 function checkFolderOfShards({ path, text }: Location): void {
   if (isStandardOutput(text) || path === '')
     throw new UsageError('--shards writes a folder. Name one, as in -o out/.');
-  const [ending] = /(?<=[^/.])(\.[a-z][a-z\d]{0,6})+$/i.exec(path) ?? [];
+  const [ending] = FILE_ENDING.exec(path) ?? [];
   if (ending === undefined) return;
   const template = `${text.slice(0, -ending.length)}/${DEFAULT_TEMPLATE}${ending}`;
   throw new UsageError(
@@ -88,6 +90,32 @@ export function parseOutput(typed: Location, { command = 'run', shards }: Output
   if (isShared && !needsCluster(typed)) return folderOf('./', template);
   const example = locationIn(scheme, `out/${path}`).text;
   throw new UsageError(`${shown} needs a folder for its files, as in ${shellWord(example)}.`);
+}
+
+/**
+ * Reads the `-o` of `wait`, for a job whose result is the `made` folder or else one file. The tasks have named and
+ * compressed a folder's files already, and a file can become a folder's one part.
+ */
+export function parseFetchedOutput(
+  typed: Location,
+  id: string,
+  made: FolderOutput | undefined,
+): ParsedOutput & { partName?: string } {
+  if (isStandardOutput(typed.text)) return { output: typed };
+  const parsed = parseOutput(typed, { command: made?.isShared ? 'each' : 'run' });
+  const { output, folder } = parsed;
+  if (made === undefined) {
+    if (folder === undefined) return parsed;
+    if (folder.template.includes('{n}')) return { ...parsed, partName: partName(folder.template, 0, 1) };
+    throw new UsageError(`The result of ${id} is one file, and wait cannot cut it by key. Name a file for it.`);
+  }
+  const hasOwnNames = folder ? output.path !== typed.path : FILE_ENDING.test(typed.path);
+  if (!hasOwnNames || folder?.template === made.template) return { output, isFolder: true, folder: made };
+  const example = folder ? output.text : `${typed.text.replace(FILE_ENDING, '')}/`;
+  throw new UsageError(
+    `The result of ${id} is a folder of files named ${printable(made.template)}. ` +
+      `Name a folder for them, as in -o ${shellWord(example)}, or print them with -o -.`,
+  );
 }
 
 /** Every number has as many digits as the last of `count`, so that the order of the names is that of the parts. */

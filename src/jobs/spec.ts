@@ -5,7 +5,7 @@ import type { InputRule, Skips } from '../sdfs/input-rule.ts';
 import type { WorkKeys } from './kept/work.ts';
 import { WEIGHTS, layerOptions, type JobOptions } from './options.ts';
 import type { PackedFiles } from './packed-files.ts';
-import type { StageSpec } from './stages.ts';
+import type { FolderOutput, StageSpec } from './stages.ts';
 
 export const MAX_DESCRIPTION_CHARACTERS = 500;
 export const MAX_COMMAND_CHARACTERS = 16_384;
@@ -64,7 +64,7 @@ export interface ResultOutput {
   searchIndex?: IndexOutline | undefined;
 }
 
-/** An SDFS file, or a folder if the last stage has `parts`. */
+/** An SDFS file, or a folder if the last stage has `parts` or a `folder`. */
 export interface FileOutput {
   kind: 'file';
   name: string;
@@ -134,6 +134,11 @@ export function hasLateFiles({ shipped = [] }: Pick<JobSpec, 'shipped'>): boolea
   return shipped.some(({ writers }) => writers !== undefined);
 }
 
-export function makesFolder({ stages }: JobSpec): boolean {
-  return stages.at(-1)?.parts !== undefined;
+/** It is undefined for Hadoop's folder, whose tasks name their own parts. */
+export function folderOf({ stages }: Pick<JobSpec, 'stages'>): FolderOutput | undefined {
+  return stages.at(-1)?.folder;
+}
+
+export function makesFolder(spec: JobSpec): boolean {
+  return (spec.stages.at(-1)?.parts ?? folderOf(spec)) !== undefined;
 }

@@ -27,9 +27,12 @@ import { DraftFolder } from './local-folder.ts';
 import { localFileSystem } from './local.ts';
 import { checkFileName, locationIn, type Location } from './location.ts';
 import {
+  SUCCESS_FILE,
   StorageRouter,
   inputRuleOf,
+  isNotFound,
   refuseTakenName,
+  storedEntryOf,
   type Destination,
   type Entry,
   type FileOptions,
@@ -92,9 +95,13 @@ class SdfsStorage implements Storage {
 
   async *filesIn(folder: Location, signal?: AbortSignal): AsyncGenerator<FolderEntry> {
     const name = folderName(folder.path);
-    const start = folderPrefix(name).length;
-    for await (const file of allFiles((after) => this.cluster.call(listFiles, { name, after }, { signal })))
-      yield { name: file.name.slice(start), isFromJob: false };
+    const { cluster } = this;
+    const marker = await cluster.call(lookupFile, { name: `${name}/${SUCCESS_FILE}` }, { signal }).catch((error: unknown) => {
+      if (isNotFound(error)) return undefined;
+      throw error;
+    });
+    for await (const file of allFiles((after) => cluster.call(listFiles, { name, after }, { signal })))
+      yield storedEntryOf(name, file, marker);
   }
 
   async stat({ path }: Location, signal?: AbortSignal): Promise<Entry | undefined> {
@@ -118,6 +125,7 @@ class SdfsStorage implements Storage {
     if (!options.isFolder) checkFileName(location);
     const name = fileName(location.path);
     if (options.longestName !== undefined) fileName(`${name}/${options.longestName}`);
+    for (const inner of options.names ?? []) fileName(`${name}/${inner}`);
     await refuseTakenName(this, location, options);
   }
 

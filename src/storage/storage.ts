@@ -6,6 +6,7 @@ import { basename, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { UsageError, alreadyExists, cannotWrite, errorCode, printable, quote } from '../base/index.ts';
 import type { InputRule, Skips } from '../sdfs/input-rule.ts';
+import type { FileInfo } from '../sdfs/methods.ts';
 import type { OutputFile } from '../workers/task.ts';
 import { childOf, tagged, type Location, type Scheme } from './location.ts';
 
@@ -145,6 +146,8 @@ export interface FolderOptions extends FileOptions {
   isResult?: boolean | undefined;
   /** A shared folder keeps the files that it has, and gets no `_SUCCESS`. `mayReplace` is then about its namesakes. */
   isShared?: boolean | undefined;
+  /** What the job reads. A result is refused if it is or holds one of these. */
+  inputs?: readonly Location[] | undefined;
   /** The files that a shared folder is to get, for a check before the work. */
   names?: readonly string[] | undefined;
   /** The longest name that a file in the folder may get, for a storage that limits the length of a whole path. */
@@ -209,6 +212,28 @@ export async function refuseTakenName(
   }
   if (names.length > 0 && !mayReplace) throw new UsageError(alreadyExists(output.text));
   return names;
+}
+
+/** Both paths must be normalised. */
+export function isWithin(path: string, folder: string): boolean {
+  return `${path}/`.startsWith(folder.endsWith('/') ? folder : `${folder}/`);
+}
+
+export function holdsInput(folder: string, input: string): UsageError {
+  return new UsageError(
+    `The output ${printable(folder)} is or holds ${printable(input)}, which is an input of the job. Choose another folder.`,
+  );
+}
+
+type StoredFacts = Pick<FileInfo, 'name' | 'digest' | 'modifiedMs'>;
+
+/**
+ * In SDFS a job's files have no digest, and the time of the entry that named them, as their folder's `_SUCCESS` has.
+ * A file that is put, copied, moved in or appended to has another. `marker` is that `_SUCCESS`.
+ */
+export function storedEntryOf(folder: string, file: StoredFacts, marker: StoredFacts | undefined): FolderEntry {
+  const isFromJob = marker?.digest === '' && file.digest === '' && file.modifiedMs === marker.modifiedMs;
+  return { name: file.name.slice(folder.length + 1), isFromJob };
 }
 
 export function notAFolder(name: string): UsageError {

@@ -14,12 +14,13 @@ import {
   type JobView,
   type TaskView,
 } from '../../jobs/methods.ts';
+import { parseFetchedOutput, type ParsedOutput } from '../../jobs/output-template.ts';
 import { RejectsFile } from '../../jobs/rejects-file.ts';
 import { openLocalOutput } from '../../jobs/request.ts';
 import { isRpcError } from '../../net/method.ts';
 import { compressionOfOutput } from '../../storage/compression.ts';
 import { STANDARD_OUTPUT, isStandardOutput } from '../../storage/local.ts';
-import { checkFileName, needsCluster, parseLocation, type Location } from '../../storage/location.ts';
+import { needsCluster, parseLocation, type Location } from '../../storage/location.ts';
 import type { ClusterInvocation, Invocation } from '../command-entry.ts';
 import {
   alignColumns,
@@ -224,36 +225,40 @@ export function wait(invocation: Invocation<JobFlags>): Promise<void> {
 /** Without an output or `--rejects`, a list stays on the cluster. */
 async function openRejects(
   { backend, flags }: ClusterJobInvocation,
-  output: Location | undefined,
+  place: ParsedOutput | undefined,
 ): Promise<RejectsFile | undefined> {
   const { rejects } = jobOptionsOf(flags);
-  if (rejects === undefined) return output && new RejectsFile({ output, force: flags.force });
+  if (rejects === undefined) return place && new RejectsFile({ ...place, force: flags.force });
   const chosen = parseLocation(rejects);
   if (needsCluster(chosen))
     throw new UsageError(`wait writes to this machine, and ${chosen.text} is in SDFS. Name a local file.`);
-  const file = new RejectsFile({ chosen, output: output ?? STANDARD_OUTPUT, force: flags.force });
+  const file = new RejectsFile({ chosen, output: STANDARD_OUTPUT, ...place, force: flags.force });
   await file.check(backend.storage);
   return file;
 }
 
-async function waitAndFetch(invocation: ClusterJobInvocation, id: string, output: Location): Promise<void> {
+async function waitAndFetch(invocation: ClusterJobInvocation, id: string, typed: Location): Promise<void> {
   const { backend, cluster, flags } = invocation;
   const job = await cluster.call(describeJob, { id });
   if (job.searchIndex)
     return (await import('../search/indexing.ts')).fetchIndex(invocation, job.id, job.searchIndex);
-  if (needsCluster(output)) {
-    if (!job.isFolder) checkFileName(output);
+  if (needsCluster(typed)) {
     throw new UsageError(
-      `wait writes to this machine, and ${output.text} is in SDFS. Fetch the result to a file, and put that.`,
+      `wait writes to this machine, and ${typed.text} is in SDFS. Fetch the result to a file, and put that.`,
     );
   }
-  const isFolder = !isStandardOutput(output.text) && job.isFolder;
+  const isHadoopFolder = job.isFolder && job.folder === undefined;
+  const { partName, ...place }: ReturnType<typeof parseFetchedOutput> = isHadoopFolder
+    ? { output: typed, isFolder: !isStandardOutput(typed.text) }
+    : parseFetchedOutput(typed, job.id, job.folder);
+  const { output } = place;
   // A name that promises a format which jobs do not write is refused before the waiting.
-  if (!isFolder) compressionOfOutput(output.text);
-  const rejectsFile = await openRejects(invocation, output);
-  const destination = await openLocalOutput({ output, isFolder, force: flags.force });
+  if (!job.isFolder) compressionOfOutput(partName ?? output.text);
+  const rejectsFile = await openRejects(invocation, place);
+  const destination = await openLocalOutput({ ...place, force: flags.force });
   try {
-    await printOutcome(invocation, await backend.wait(id, { output, destination }, rejectsFile), output);
+    const outcome = await backend.wait(id, { output, destination, partName }, rejectsFile);
+    await printOutcome(invocation, outcome, output);
   } finally {
     await destination.close();
   }

@@ -17,6 +17,7 @@ import {
 import { firstStageOf, type JobSpec } from '../../jobs/spec.ts';
 import type { Cluster } from '../../sdfs/transfer/transfer.ts';
 import { compressionOfOutput } from '../../storage/compression.ts';
+import { isStandardOutput } from '../../storage/local.ts';
 import { checkFileName, needsCluster, type Location } from '../../storage/location.ts';
 import { clusterStorage } from '../../storage/sdfs.ts';
 import type { Destination, Storage } from '../../storage/storage.ts';
@@ -35,6 +36,8 @@ const CANCEL_MAX_WAIT_MS = 5000;
 export interface FetchTarget {
   output: Location;
   destination: Destination;
+  /** Set if a result that is one file is to be the only part of a folder. */
+  partName?: string | undefined;
 }
 
 export class ClusterBackend implements JobBackend {
@@ -147,7 +150,7 @@ export class ClusterBackend implements JobBackend {
   }
 
   /** Resolves with whether it has released the result. */
-  async #fetch(view: JobView, { output, destination }: FetchTarget, isOwn: boolean): Promise<boolean> {
+  async #fetch(view: JobView, { output, destination, partName }: FetchTarget, isOwn: boolean): Promise<boolean> {
     const { cluster, listener, signal } = this.#context;
     if (view.result === undefined) {
       throw new OperationError(
@@ -155,16 +158,20 @@ export class ClusterBackend implements JobBackend {
       );
     }
     // A client that only waits may name an output with another compression than the job's own.
-    const keepsCompression = isOwn || view.isFolder || view.searchIndex;
-    const compression = keepsCompression ? view.compression : compressionOfOutput(output.text);
+    const isPrinted = isStandardOutput(output.text);
+    const keepsCompression = isOwn || view.searchIndex || (view.isFolder && !(view.folder && isPrinted));
+    const compression = keepsCompression ? view.compression : compressionOfOutput(partName ?? output.text);
     listener.transferStarted?.('download', output);
     const isWhole = await fetchResult(cluster, view, destination, {
       signal,
       compression,
+      partName,
       onProgress: (progress) => listener.transferred?.(progress),
     }).finally(() => listener.stepEnded?.());
     // Someone who looks at the start of a kept result with `head` may still want the rest.
     if (!isWhole && !isOwn) return false;
+    // Printing loses the names of a folder's files, and only numbered parts need none.
+    if (isPrinted && view.folder && !view.folder.template.includes('{n}')) return false;
     // A failure here does no harm, because a result that nobody releases expires.
     await cluster.call(releaseResult, { id: view.id }).catch(() => undefined);
     return true;

@@ -1,5 +1,6 @@
 // The calls for a job that a cluster has accepted: wait for its end, fetch its result, and read its task logs.
 
+import { text } from 'node:stream/consumers';
 import { readAttemptLog } from '../../jobs/executor/methods.ts';
 import {
   hasEnded,
@@ -16,6 +17,7 @@ import { readRanges } from '../../sdfs/transfer/download.ts';
 import type { Cluster, TransferOptions } from '../../sdfs/transfer/transfer.ts';
 import { recompress } from '../../storage/compression.ts';
 import type { Destination } from '../../storage/storage.ts';
+import type { OutputFile } from '../../workers/task.ts';
 
 /** A silent cluster is waited for long enough for its machines to boot again. */
 const OUTAGE_MAX_WAIT_MS = 5 * 60_000;
@@ -73,20 +75,32 @@ interface FetchOptions extends TransferOptions {
   signal: AbortSignal;
   /** How the destination is to be compressed, whatever the job's own result is. */
   compression: JobView['compression'];
+  /** The name under which a result that is one file goes into a folder. */
+  partName?: string | undefined;
+}
+
+async function readFileList(chunks: AsyncIterable<Buffer>): Promise<OutputFile[]> {
+  const lines = (await text(chunks)).split('\n').slice(0, -1);
+  return lines.map((line) => JSON.parse(line) as OutputFile);
 }
 
 /** Fetches the result of a job that has no output in SDFS. It resolves with false if the reader left early, as `head` does. */
 export async function fetchResult(
   cluster: Cluster,
-  { result = [], isFolder, compression }: JobView,
+  { result: objects = [], isFolder, folder, compression }: JobView,
   destination: Destination,
-  { signal, onProgress, compression: wanted }: FetchOptions,
+  { signal, onProgress, compression: wanted, partName }: FetchOptions,
 ): Promise<boolean> {
+  const result = objects.filter(({ isList }) => !isList);
   const totalBytes = result.reduce((total, { sizeBytes }) => total + sizeBytes, 0);
   let doneBytes = 0;
-  async function* chunks(files: typeof result): AsyncGenerator<Buffer> {
+  async function* read(files: typeof result): AsyncGenerator<Buffer> {
     const ranges = files.filter(({ sizeBytes }) => sizeBytes > 0).map(({ fileId }) => ({ id: fileId }));
-    for await (const { bytes } of readRanges(cluster, ranges, { signal, maxWaitMs: OUTAGE_MAX_WAIT_MS })) {
+    for await (const { bytes } of readRanges(cluster, ranges, { signal, maxWaitMs: OUTAGE_MAX_WAIT_MS }))
+      yield bytes;
+  }
+  async function* chunks(files: typeof result): AsyncGenerator<Buffer> {
+    for await (const bytes of read(files)) {
       yield bytes;
       doneBytes += bytes.length;
       onProgress?.({ doneBytes, totalBytes, doneFiles: 0, totalFiles: 1 });
@@ -97,10 +111,12 @@ export async function fetchResult(
     yield* recompress(chunks(result), compression, wanted);
     isWhole = true;
   }
-  if (isFolder) for (const file of result) await destination.add(chunks([file]), signal, file.name);
-  else await destination.add(joined(), signal);
+  const hasNamedObjects = isFolder && folder === undefined;
+  const files = folder ? await readFileList(read(objects.filter(({ isList }) => isList))) : partName;
+  if (hasNamedObjects) for (const file of result) await destination.add(chunks([file]), signal, file.name);
+  else await destination.add(joined(), signal, files);
   await destination.commit(signal);
-  return isFolder ? doneBytes === totalBytes : isWhole;
+  return hasNamedObjects ? doneBytes === totalBytes : isWhole;
 }
 
 export interface AttemptLog extends Omit<AttemptLocation, 'nodeId' | 'attemptId'> {

@@ -53,6 +53,8 @@ export interface TaskAssignment {
   /** Whether the output stays on this node's disk, or goes into SDFS as objects. */
   output: 'local' | 'replicated';
   storing?: Storing;
+  /** Set if the `files` of its lines are to be files in SDFS. Each then becomes an object of its own. */
+  separatesFiles?: boolean;
   /** How many of the node's slots it takes, and so how many threads' buffer budget it may use. The default is 1. */
   slots?: number;
   /** No other node's disk has had room for the task. If this one has none either, files in the trash are dropped. */

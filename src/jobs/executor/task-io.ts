@@ -2,20 +2,20 @@
 // attempt it makes a folder and stages the input. Afterwards it leaves the output on this disk (local) or writes it to
 // SDFS (replicated), and holds it until the attempt is released.
 
-import { createReadStream } from 'node:fs';
-import { mkdir, rm, stat, truncate } from 'node:fs/promises';
+import { createReadStream, readSync } from 'node:fs';
+import { mkdir, open, rm, stat, truncate } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { MessagePort } from 'node:worker_threads';
 import { crc32 } from 'node:zlib';
 import { OperationError, ThreadLink, causeOf, namesIn, unlessAborted, type Log } from '../../base/index.ts';
 import type { Router } from '../../net/rpc-server.ts';
-import { BUFFER_BYTES } from '../../sdfs/blocks/record.ts';
-import { writeObjects, type WrittenObjects } from '../../sdfs/transfer/objects.ts';
+import { BUFFER_BYTES, SMALL_BLOCK_BYTES } from '../../sdfs/blocks/record.ts';
+import { writeObjects, type ObjectSource, type WrittenObjects } from '../../sdfs/transfer/objects.ts';
 import type { Cluster, WriteOptions } from '../../sdfs/transfer/transfer.ts';
 import { checksumText } from '../../workers/files.ts';
 import type { Extent, InputChannel, InputReply, InputRequest } from '../../workers/io/input-channel.ts';
 import { readTaskLog } from '../../workers/task-log.ts';
-import { toFailure, type Outcome, type TaskFailure, type TaskResult } from '../../workers/task.ts';
+import { toFailure, type Outcome, type OutputFile, type TaskFailure, type TaskResult } from '../../workers/task.ts';
 import { localLocator, replicatedLocator } from '../locators.ts';
 import { makeRoomForTask } from '../methods.ts';
 import { AttemptLogs, BundleCache } from './caches.ts';
@@ -135,6 +135,34 @@ async function replicateOutputs(
   return writeObjects(cluster, sources, options);
 }
 
+async function* bytesBetween(path: string, start: number, end: number): AsyncGenerator<Buffer> {
+  yield* createReadStream(path, { start, end: end - 1, highWaterMark: BUFFER_BYTES });
+}
+
+/** Makes an object of each of the files that lie one after another at `path`. The small ones travel together. */
+async function replicateFiles(
+  cluster: Cluster,
+  path: string,
+  files: OutputFile[],
+  name: string,
+  options: Parameters<typeof replicateOutputs>[3],
+): Promise<WrittenObjects> {
+  await using file = await open(path);
+  let end = 0;
+  const sources = files.map(([, sizeBytes]): ObjectSource => {
+    const start = end;
+    end += sizeBytes;
+    if (sizeBytes > SMALL_BLOCK_BYTES) return { from: bytesBetween(path, start, end), name, sizeBytes };
+    const read = (): Buffer => {
+      const bytes = Buffer.allocUnsafe(sizeBytes);
+      if (readSync(file.fd, bytes, 0, sizeBytes, start) === sizeBytes) return bytes;
+      throw new OperationError(`The temporary file ${path} has been cut short.`);
+    };
+    return { from: read, name, sizeBytes };
+  });
+  return await writeObjects(cluster, sources, options);
+}
+
 /** One attempt as the I/O thread sees it: its folder, its staged input and its output. */
 class AttemptIo {
   readonly job: string;
@@ -208,6 +236,13 @@ class AttemptIo {
       result.warnings = [...(result.warnings ?? []), { topic: 'full disk', message }];
     };
     const options = { ...assignment.storing, signal, onWarning };
+    const { lines, files } = result;
+    if (assignment.separatesFiles && files && lines?.end) {
+      this.#written = await replicateFiles(this.#node.cluster, lines.path, files, name, options);
+      const { uploadId, objects } = this.#written;
+      const stored = { lines: { ...lines, path: replicatedLocator('') }, fileIds: objects.map(({ id }) => id) };
+      return { ...common, uploadId, result: { ...result, ...stored } };
+    }
     if (replicatedPaths.length > 0)
       this.#written = await replicateOutputs(this.#node.cluster, replicatedPaths, name, options);
     const uploadId = this.#written?.uploadId;

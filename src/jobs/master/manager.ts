@@ -22,9 +22,9 @@ import { KeptUpkeep } from './kept-upkeep.ts';
 import { entryToPlan, slicesOfPlan, type HolderIo } from './kept.ts';
 import { entriesOf, jsonLengthOf } from './large-commands.ts';
 import { inputsToProbe, prepareLayout, setupOf } from './layout.ts';
-import { endingOf } from './outputs.ts';
+import { endingOf, withStoredLists } from './outputs.ts';
 import { checkSubmission, dueJobs, entriesToStart, entryToEnd } from './queue.ts';
-import { expiredLists, withStoredList } from './rejects.ts';
+import { expiredLists } from './rejects.ts';
 import { entryToCompleteBundle, withCurrentWriters } from './shipped.ts';
 import {
   type JobCommand,
@@ -263,7 +263,7 @@ export class JobManager {
       if (ending && running)
         await this.#end(
           job,
-          await withStoredList(this.#node, running, ending, this.signal),
+          await withStoredLists(this.#node, running, ending, this.signal),
           attempts,
           checkpoints,
         );
@@ -445,7 +445,8 @@ export class JobManager {
       if (scheduling !== this.#scheduling || !this.runOf(attempt.job)?.attempts.running.has(attempt.id))
         return;
     }
-    await scheduling.executors.assign(node, assignment);
+    const separatesFiles = this.#node.table.running.get(attempt.job)?.spec.output.kind === 'file';
+    await scheduling.executors.assign(node, { ...assignment, separatesFiles });
   }
 
   #perform(scheduling: Scheduling, effect: SchedulerEffect): void {

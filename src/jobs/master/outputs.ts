@@ -2,13 +2,15 @@
 // published in SDFS.
 
 import { mapInSteps, sortInSteps, sumInSteps, type Steps } from '../../base/index.ts';
-import { RpcError } from '../../net/method.ts';
+import { RpcError, isRpcError } from '../../net/method.ts';
+import { retry } from '../../net/retry.ts';
+import type { SdfsContext } from '../../sdfs/context.ts';
 import { compareNames, fileName } from '../../sdfs/names.ts';
-import type { JobData } from '../../sdfs/state/job-data.ts';
+import type { FolderPart, JobData } from '../../sdfs/state/job-data.ts';
 import { locationIn } from '../../storage/location.ts';
 import { SUCCESS_FILE } from '../../storage/storage.ts';
-import type { TaskResult } from '../../workers/task.ts';
-import type { StoredText } from '../executor/methods.ts';
+import type { OutputFile, TaskResult } from '../../workers/task.ts';
+import { HOLDER_MAX_WAIT_MS, storeText, type StoredText } from '../executor/methods.ts';
 import type { Verdict } from '../job-run.ts';
 import { fileIdIn } from '../locators.ts';
 import type { JobTotals, JobView } from '../methods.ts';
@@ -16,11 +18,12 @@ import { runsOf } from '../plan.ts';
 import { KEYED_VERSION, appendedFormat, keyingOf, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
 import { rejectsIn } from '../rejects.ts';
 import { describeClash, sideFilesOf, taskTotalsOf, type FailedAttempt } from '../report.ts';
-import { firstStageOf, makesFolder, type JobSpec, type PrefixOutput } from '../spec.ts';
-import { newlineOf } from '../stages.ts';
+import { firstStageOf, folderOf, makesFolder, type FileOutput, type JobSpec, type PrefixOutput } from '../spec.ts';
+import { newlineOf, type FolderOutput } from '../stages.ts';
+import { checkFolder, checkHoldsNoInput, filesOfFolder, partsOfFolder, textsOfList } from './folders.ts';
 import { checkBase, hasUnlistedSources, keyedSourcesOf } from './inputs.ts';
 import type { Layout } from './layout.ts';
-import { checkListName, hasList, listNameOf, prepareList } from './rejects.ts';
+import { checkListName, hasList, listNameOf, partsOfList, prepareList } from './rejects.ts';
 import type { JobEnding, RunningJob } from './state.ts';
 
 /** A failed task whose failing piece is not known is reported with this many pieces at most. */
@@ -32,9 +35,15 @@ interface FolderFile {
   sizeBytes: number;
 }
 
-/** What SDFS is given at the end: lines to join, the files of a folder, or runs to keep under a PREFIX. */
+/**
+ * What SDFS is given at the end: lines to join, the files of Hadoop's folder or of another, or runs to keep under a
+ * PREFIX. The lines of a folder that is for a client come with its `files`, which are stored as the `fileList` first.
+ */
 export type Output = (
-  { fileIds: string[] } | { parts: FolderFile[]; sideFiles?: FolderFile[] } | KeyedRuns
+  | { fileIds: string[]; files?: OutputFile[] | undefined; fileList?: StoredText[] }
+  | { parts: FolderFile[]; sideFiles?: FolderFile[] }
+  | { folderParts: FolderPart[] }
+  | KeyedRuns
 ) & {
   /** The parts of the list of rejects. */
   rejects?: StoredText[];
@@ -50,6 +59,9 @@ export function checkOutput(data: JobData, spec: JobSpec): void {
     data.checkPublishKeyed(output.name, output);
     const base = output.append ? data.keyed(output.name) : undefined;
     if (base) appendedFormat(base, keyedFormatOf(spec));
+  } else if (output.kind === 'file' && folderOf(spec)) {
+    checkHoldsNoInput(data, spec);
+    checkFolder(data, spec);
   } else if (output.kind === 'file') {
     data.checkPublishFile(output.name, { force: output.force && !makesFolder(spec) });
   }
@@ -75,11 +87,37 @@ export function* endingOf(job: RunningJob, verdict: Verdict): Steps<JobEnding> {
   if (verdict.state === 'failed' && verdict.isCancelled) return { state: 'cancelled' };
   if (verdict.state === 'failed') return { ...verdict, failed: verdict.failed && shorten(verdict.failed) };
   const { results, retryCount } = verdict;
-  return {
-    state: 'succeeded',
-    output: yield* outputOf(job, results),
-    totals: yield* totalsOf(job, results, retryCount),
+  try {
+    const output = yield* outputOf(job, results);
+    return { state: 'succeeded', output, totals: yield* totalsOf(job, results, retryCount) };
+  } catch (error) {
+    if (!isRpcError(error, 'bad-name', 'bad-request')) throw error;
+    return { state: 'failed', error: (error as Error).message };
+  }
+}
+
+/** Has the master's own node store the lists of a job that is about to succeed, and adds them to the ending. */
+export async function withStoredLists(
+  { rpc, local }: Pick<SdfsContext, 'rpc' | 'local'>,
+  job: RunningJob,
+  ending: JobEnding,
+  signal: AbortSignal,
+): Promise<JobEnding> {
+  if (ending.state !== 'succeeded') return ending;
+  const isPassing = (error: unknown): boolean => !isRpcError(error, 'disk-full');
+  const storeAll = async (texts: Iterable<string>): Promise<StoredText[]> => {
+    const stored: StoredText[] = [];
+    for (const text of texts) {
+      const store = (): Promise<StoredText> => rpc.call(local, storeText, { text }, { signal, timeoutMs: 0 });
+      stored.push(await retry({ maxWaitMs: HOLDER_MAX_WAIT_MS, signal, isPassing }, store));
+    }
+    return stored;
   };
+  let { output } = ending;
+  if ('fileIds' in output && output.files)
+    output = { fileIds: output.fileIds, fileList: await storeAll(textsOfList(output.files)) };
+  if (job.commits.rejectCount > 0) output = { ...output, rejects: await storeAll(partsOfList(job)) };
+  return { ...ending, output };
 }
 
 /** Keeps only what a user needs to find the fault, because every node holds the history in memory. */
@@ -109,8 +147,12 @@ function* outputOf({ spec, commits }: RunningJob, results: TaskResult[]): Steps<
     const runs = yield* mapInSteps(runsOf(results), (run) => ({ ...run, path: fileIdIn(run.path) }));
     return { format: keyedFormatOf(spec, header), runs };
   }
-  if (!makesFolder(spec))
-    return { fileIds: results.flatMap(({ lines }) => (lines?.end ? [fileIdIn(lines.path)] : [])) };
+  const folder = folderOf(spec);
+  if (folder && spec.output.kind === 'file') return { folderParts: yield* partsOfFolder(spec, results) };
+  if (folder || !makesFolder(spec)) {
+    const fileIds = results.flatMap(({ lines }) => (lines?.end ? [fileIdIn(lines.path)] : []));
+    return { fileIds, files: folder && (yield* filesOfFolder(spec, results)) };
+  }
   const parts = results.flatMap(({ lines, part: name }) =>
     name === undefined
       ? []
@@ -186,16 +228,37 @@ function publishOutput(
     checkOutput(data, spec);
     for (const file of sideFiles) data.checkPublishFile(fileName(`${output.name}/${file.name}`), {});
     const files = [{ name: SUCCESS_FILE, fileId: '' }, ...parts, ...sideFiles];
-    data.publishFolder(id, output.name, files, options.nowMs);
+    data.publishFolder(id, output.name, files, { nowMs: options.nowMs });
+  } else if ('folderParts' in made) {
+    checkFolder(data, spec, made.folderParts);
+    // `restore --change` brings back all the files that the job replaces.
+    const origin = options.origin && { ...options.origin, changeId: id };
+    const { isShared } = folderOf(spec) as FolderOutput;
+    data.publishFolder(id, (output as FileOutput).name, made.folderParts, { ...options, origin, isShared });
   } else if (output.kind === 'result') {
-    const { id: fileId, sizeBytes } = data.join(id, made.fileIds);
-    return sizeBytes === 0 ? [] : [{ fileId, sizeBytes }];
+    return keepForClient(data, id, made.fileIds, made.fileList);
   } else {
     data.publishFile(id, output.name, made.fileIds, { ...options, force: output.force });
-    if (spec.inputs.kind === 'prefix' && spec.inputs.deleteInput && sources.keyed)
-      data.deleteIfUnchanged(sources.keyed.version);
   }
+  if (spec.inputs.kind === 'prefix' && spec.inputs.deleteInput && sources.keyed)
+    data.deleteIfUnchanged(sources.keyed.version);
   return undefined;
+}
+
+function keepForClient(
+  data: JobData,
+  owner: string,
+  lineIds: string[],
+  fileList: StoredText[] = [],
+): JobView['result'] {
+  for (const { uploadId } of fileList) data.checkAdopt(uploadId);
+  const lines = data.join(owner, lineIds);
+  for (const { uploadId } of fileList) data.adopt(owner, uploadId);
+  const list = data.join(owner, fileList.map(({ fileId }) => fileId));
+  return [
+    { fileId: lines.id, sizeBytes: lines.sizeBytes },
+    { fileId: list.id, sizeBytes: list.sizeBytes, isList: true as const },
+  ].filter(({ sizeBytes }) => sizeBytes > 0);
 }
 
 function publishPrefix(

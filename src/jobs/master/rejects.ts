@@ -2,17 +2,15 @@
 // the job's output gives it its name, so the list is there whether or not a client still waits.
 
 import { MIB, quote } from '../../base/index.ts';
-import { RpcError, isRpcError } from '../../net/method.ts';
-import { retry } from '../../net/retry.ts';
-import type { SdfsContext } from '../../sdfs/context.ts';
+import { RpcError } from '../../net/method.ts';
 import type { FileVersion } from '../../sdfs/methods.ts';
 import { fileName } from '../../sdfs/names.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
-import { HOLDER_MAX_WAIT_MS, storeText, type StoredText } from '../executor/methods.ts';
+import type { StoredText } from '../executor/methods.ts';
 import { RESULT_KEPT_MS } from '../methods.ts';
 import { lineOfReject, listNameBeside, loneListName, rejectLimitOf, rejectsIn } from '../rejects.ts';
 import type { JobSpec } from '../spec.ts';
-import type { JobEnding, RunningJob } from './state.ts';
+import type { RunningJob } from './state.ts';
 
 /** Each part is made in one turn of the event loop, and sent in one call. */
 const PART_CHARACTERS = MIB;
@@ -64,7 +62,7 @@ export function checkListName(data: JobData, spec: JobSpec): void {
   throw new RpcError('name-taken', `${cause}. Name another file with --rejects.`);
 }
 
-function* partsOfList({ commits }: RunningJob): Generator<string> {
+export function* partsOfList({ commits }: RunningJob): Generator<string> {
   let text = '';
   for (const reject of rejectsIn(commits.all())) {
     text += lineOfReject(reject);
@@ -73,23 +71,6 @@ function* partsOfList({ commits }: RunningJob): Generator<string> {
     text = '';
   }
   if (text !== '') yield text;
-}
-
-/** Stores the list of a job that is about to succeed, and adds it to the ending. */
-export async function withStoredList(
-  { rpc, local }: Pick<SdfsContext, 'rpc' | 'local'>,
-  job: RunningJob,
-  ending: JobEnding,
-  signal: AbortSignal,
-): Promise<JobEnding> {
-  if (ending.state !== 'succeeded' || job.commits.rejectCount === 0) return ending;
-  const isPassing = (error: unknown): boolean => !isRpcError(error, 'disk-full');
-  const rejects: StoredText[] = [];
-  for (const text of partsOfList(job)) {
-    const store = (): Promise<StoredText> => rpc.call(local, storeText, { text }, { signal, timeoutMs: 0 });
-    rejects.push(await retry({ maxWaitMs: HOLDER_MAX_WAIT_MS, signal, isPassing }, store));
-  }
-  return { ...ending, output: { ...ending.output, rejects } };
 }
 
 /** A list that the user has named is written even if it is empty, so that a script can rely on it. */

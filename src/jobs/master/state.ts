@@ -15,7 +15,7 @@ import { withLateFiles } from '../kept/work.ts';
 import { objectIdsOf } from '../locators.ts';
 import { hasEnded, jobIdOf, type JobTotals, type JobView } from '../methods.ts';
 import { reusedWorkOf, type FailedAttempt } from '../report.ts';
-import { commandOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
+import { commandOf, folderOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
 import { keyedSourceOf, type PinnedInput, type Sources } from './inputs.ts';
 import { sizeOfKept } from './kept-rules.ts';
 import { purgeTestOf, type Borrowing, type KeptIds, type KeptTable, type Purge } from './kept-table.ts';
@@ -293,6 +293,7 @@ export class JobTable {
     for (const uploadId of uploadIds) this.data.adopt(id, uploadId);
     const command = commandOf(spec);
     const compression = command === 'run' ? spec.stages.at(-1)?.compression : undefined;
+    const folder = folderOf(spec);
     const searchIndex = spec.output.kind === 'result' ? spec.output.searchIndex : undefined;
     const { name, priority = 'normal' } = wholeJobOptions(spec);
     const record: JobRecord = {
@@ -305,6 +306,7 @@ export class JobTable {
       state: 'queued',
       submittedMs: nowMs,
       ...(makesFolder(spec) && { isFolder: true }),
+      ...(folder && { folder }),
       ...(compression && { compression }),
       ...(searchIndex && { searchIndex }),
       ...(keepsEmptyResult && { keepsEmptyResult }),

@@ -5,7 +5,7 @@ import { isRpcError } from '../../net/method.ts';
 import { Glob } from '../../sdfs/glob.ts';
 import { folderName, foldersAbove, namePrefix } from '../../sdfs/names.ts';
 import type { JobWait } from '../methods.ts';
-import { makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
+import { folderOf, makesFolder, wholeJobOptions, type JobSpec } from '../spec.ts';
 import { knownListNameOf } from './rejects.ts';
 import type { JobTable, QueuedJob } from './state.ts';
 
@@ -250,8 +250,10 @@ export function dependentsOf(table: JobTable, failed: string): Map<string, Wait>
   const dependents = new Map<string, Wait>();
   const hasFailed = ({ job }: Wait): boolean => job === failed || dependents.has(job);
   const makesAfresh = (wait: Wait, name: string | undefined): boolean => {
-    const output = table.queued.get(wait.job)?.spec.output;
-    if (output === undefined || output.kind === 'result' || hasFailed(wait)) return false;
+    const spec = table.queued.get(wait.job)?.spec;
+    if (spec === undefined || folderOf(spec)?.isShared || hasFailed(wait)) return false;
+    const { output } = spec;
+    if (output.kind === 'result') return false;
     return output.name === name && !(output.kind === 'prefix' && output.append);
   };
   for (const job of table.queued.values()) {

@@ -43,6 +43,13 @@ export interface PublishOptions {
   origin?: Origin | undefined;
 }
 
+/** A file of a folder, which is made of one object or of several. */
+export interface FolderPart {
+  name: string;
+  fileId: string;
+  moreIds?: string[];
+}
+
 export interface KeyedOptions extends PublishOptions {
   /** Adds to the keyed set of that name, if there is one. It wins over `force`. */
   append?: boolean | undefined;
@@ -107,6 +114,24 @@ export class JobData {
   idOfFile(name: string): string | undefined {
     const file = this.#state.files.get(name);
     return file && fileIdOf(file);
+  }
+
+  fileNamed(name: string): Readonly<StoredFile> | undefined {
+    return this.#state.files.get(name);
+  }
+
+  /** Yields the files under a folder in byte order. Nothing may change during the iteration. */
+  filesIn(folder: string): Generator<Readonly<StoredFile>> {
+    return this.#state.files.withPrefix(`${folder}/`);
+  }
+
+  /** The first of these names, which are in byte order, that a file has. It throws if no file could have one of them. */
+  firstTaken(names: readonly string[]): string | undefined {
+    const { files } = this.#state;
+    const isUsable = files.nameChecker();
+    for (const name of names) if (!isUsable(name)) files.checkNameIsUsable(name);
+    const find = files.finder();
+    return names.find((name) => find(name) !== undefined);
   }
 
   filesStartingWith(start: string): FileVersion[] {
@@ -260,23 +285,28 @@ export class JobData {
     return versionOf(file);
   }
 
-  /** Publishes each object as a file in a new folder. The names in it must be distinct, and none the folder of another. */
+  /**
+   * Publishes the parts as the files of a folder. Their names must be distinct, and none the folder of another. They
+   * replace all that the folder has or, if it `isShared`, their namesakes. The caller must have checked that they may.
+   */
   publishFolder(
     owner: string,
     folder: string,
-    parts: readonly { name: string; fileId: string }[],
-    nowMs: number,
+    parts: readonly FolderPart[],
+    { nowMs, origin, isShared }: Omit<PublishOptions, 'force'> & { nowMs: number; isShared?: boolean | undefined },
   ): void {
-    this.checkPublishFile(folder, {});
-    const ids = parts.map(({ fileId }) => fileId);
-    const objects = this.#takeObjects(owner, ids).values();
-    const files = parts.map(({ name, fileId }) => {
-      const file = this.#fileMadeOf(fileId === '' ? [] : [objects.next().value!]);
+    const idsOf = ({ fileId, moreIds = [] }: FolderPart): string[] => [fileId, ...moreIds].filter((id) => id !== '');
+    const idLists = parts.map(idsOf);
+    const objects = this.#takeObjects(owner, idLists.flat()).values();
+    const files = parts.map(({ name }, index) => {
+      const file = this.#fileMadeOf(idLists[index]!.map(() => objects.next().value!));
       file.name = `${folder}/${name}`;
       file.modifiedMs = nowMs;
       return file;
     });
-    this.#hooks.versioning.place(files.sort(byName), undefined);
+    files.sort(byName);
+    if (isShared) this.#hooks.versioning.place(files, origin);
+    else this.#hooks.versioning.replaceFolder(folder, files, origin);
   }
 
   checkPublishKeyed(prefix: string, { force, append }: KeyedOptions): void {

@@ -85,6 +85,15 @@ export class Versioning {
     this.#trashReplaced(replaced, named, origin);
   }
 
+  /** Puts the files, which are in byte order, in place of all that the folder has. Those go to the trash together. */
+  replaceFolder(folder: string, named: readonly StoredFile[], origin: Origin | undefined): void {
+    const { files } = this.state;
+    const replaced = files.isFolder(folder) ? files.requireFolder(folder) : [];
+    files.removeAll(replaced);
+    files.addAll(named);
+    this.#trashReplaced(replaced, named, origin);
+  }
+
   rename({ from, to, force, origin }: CommandOf<'sdfs.rename'>): Applied {
     const { moved, replaced } = this.state.files.rename(from, to, force);
     this.#trashReplaced(replaced ? [replaced] : [], moved, origin);

@@ -17,8 +17,8 @@ const OBJECTS_PER_COMMIT = 1024;
 const PACK_BYTES = 4 * MIB;
 
 export interface ObjectSource {
-  /** The path of a file or a pipe, bytes, or a stream. */
-  from: string | Buffer | AsyncIterable<Uint8Array>;
+  /** The path of a file or a pipe, bytes, a stream, or a function that reads the bytes when they are due. */
+  from: string | Buffer | AsyncIterable<Uint8Array> | (() => Buffer);
   name?: string;
   /** The size of a regular file. Small files are sent together only if it is given. */
   sizeBytes?: number | undefined;
@@ -51,15 +51,21 @@ export function isSmallSource(source: ObjectSource): boolean {
   return (sizeOf(source) ?? Infinity) <= SMALL_BLOCK_BYTES;
 }
 
+function contentOf({ from }: ObjectSource): string | Buffer | AsyncIterable<Uint8Array> {
+  return typeof from === 'function' ? from() : from;
+}
+
 function smallContentOf(source: ObjectSource): Buffer | undefined {
-  const { from } = source;
   if (!isSmallSource(source)) return undefined;
+  const from = contentOf(source);
   const data = typeof from === 'string' ? readSmallFile(from, source.identity) : from;
   // A file may have grown since it was listed.
   return Buffer.isBuffer(data) && data.length <= SMALL_BLOCK_BYTES ? data : undefined;
 }
 
-async function sendLarge(upload: Upload, { from, name = '', identity }: ObjectSource): Promise<WrittenFile> {
+async function sendLarge(upload: Upload, given: ObjectSource): Promise<WrittenFile> {
+  const { name = '', identity } = given;
+  const from = contentOf(given);
   const source =
     typeof from === 'string'
       ? await unlessAborted(openSource(from, identity), upload.signal)
