@@ -84,10 +84,10 @@ const REJECT_BYTES_PER_ITEM = 100;
 
 /** The lengths of the commit's lists together. */
 export function itemsOfCommit({ outcome: { counters, result } }: Pick<TaskCommit, 'outcome'>): number {
-  const { runs = [], sideFiles = [], rejects = [], units = [] } = result;
+  const { runs = [], sideFiles = [], files = [], rejects = [], units = [] } = result;
   const rejectItems = Math.ceil(sizeOfRejects(rejects) / REJECT_BYTES_PER_ITEM);
   const unitItems = units.reduce((total, unit) => total + 1 + (unit.counters?.length ?? 0), 0);
-  return counters.length + runs.length + sideFiles.length + rejectItems + unitItems;
+  return counters.length + runs.length + sideFiles.length + 2 * files.length + rejectItems + unitItems;
 }
 
 /** Cuts commits into slices that are each quick to store and to apply. A slice has one commit at least. */

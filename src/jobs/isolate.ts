@@ -71,7 +71,9 @@ function* isolateTask(
   adapt: (planned: PlannedTask) => PlannedTask = (planned) => planned,
 ): Plan<TaskResult[]> {
   const plan = planRun(job);
-  const output: LinesOutput = { kind: 'lines', compression: job.stages.at(-1)?.compression };
+  const last = job.stages.at(-1);
+  // One task's lines are printed if the job's output is a folder.
+  const output: LinesOutput = { kind: 'lines', compression: last?.folder ? undefined : last?.compression };
   const lastIds: string[] = [];
   let next = plan.next([]);
   while (!next.done) {

@@ -17,7 +17,7 @@ import { SpaceWatch } from './kept/local-space.ts';
 import type { LocalStore } from './kept/local-store.ts';
 import { runPhase, runPlan, type FinishedPlan, type LocalResources } from './local.ts';
 import type { JobOptions } from './options.ts';
-import { filesOfTask, withEmptyPart } from './output-template.ts';
+import { countFiles, filesOfTask, withEmptyPart } from './output-template.ts';
 import { planRun, retryLimitsOf, type Job, type Phase, type Plan } from './plan.ts';
 import {
   JobFailure,
@@ -30,7 +30,7 @@ import {
 } from './report.ts';
 import type { RejectsFile } from './rejects-file.ts';
 import { lineOfReject, rejectLimitOf, rejectsIn } from './rejects.ts';
-import { firstStageOf, wholeJobOptions, type JobSpec } from './spec.ts';
+import { firstStageOf, folderOf, wholeJobOptions, type JobSpec } from './spec.ts';
 import type { FolderOutput } from './stages.ts';
 import { spanOf } from './task-span.ts';
 
@@ -126,6 +126,7 @@ class LocalJob {
       ...taskTotalsOf(commits, results, this.#remarks),
       // A task that runs alone publishes no side files.
       ...(isolation && { outputBytes: results.reduce((total, { lines }) => total + (lines?.end ?? 0), 0) }),
+      outputFiles: this.#folder && countFiles(results, this.#folder),
       reuse: report,
       rejectsFile,
       sample: firstStageOf(this.#spec).options.sample,
@@ -230,7 +231,7 @@ class LocalJob {
 
   /** A task that runs alone prints its lines, whatever the job's output is. */
   get #folder(): FolderOutput | undefined {
-    return this.#context.isolation ? undefined : this.#spec.stages.at(-1)?.folder;
+    return this.#context.isolation ? undefined : folderOf(this.#spec);
   }
 
   /** Adds the result of the next of `count` last tasks. */

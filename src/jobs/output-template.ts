@@ -107,7 +107,9 @@ export function parseFetchedOutput(
   if (made === undefined) {
     if (folder === undefined) return parsed;
     if (folder.template.includes('{n}')) return { ...parsed, partName: partName(folder.template, 0, 1) };
-    throw new UsageError(`The result of ${id} is one file, and wait cannot cut it by key. Name a file for it.`);
+    throw new UsageError(
+      `The result of ${id} is one file, and wait cannot cut it by key. Name a file for it.`,
+    );
   }
   const hasOwnNames = folder ? output.path !== typed.path : FILE_ENDING.test(typed.path);
   if (!hasOwnNames || folder?.template === made.template) return { output, isFolder: true, folder: made };
@@ -139,4 +141,18 @@ export function filesOfTask(
 /** A job with nothing to do has no last tasks. Its folder gets one empty part, so that `cat DIR/part-*` still works. */
 export function withEmptyPart(results: TaskResult[], folder: FolderOutput | undefined): TaskResult[] {
   return results.length === 0 && folder !== undefined ? [{}] : results;
+}
+
+/** How many files the last tasks have made in all. */
+export function countFiles(lastResults: TaskResult[], folder: FolderOutput): number {
+  const results = withEmptyPart(lastResults, folder);
+  let count = 0;
+  let lastName: string | undefined;
+  for (const [index, result] of results.entries()) {
+    const files = filesOfTask(result, folder, index, results.length);
+    if (files.length === 0) continue;
+    count += files.length - Number(files[0]?.[0] === lastName);
+    lastName = files.at(-1)?.[0];
+  }
+  return count;
 }

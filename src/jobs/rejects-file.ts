@@ -2,10 +2,10 @@
 // master/rejects.ts does, and a client that wants it here fetches it from there.
 
 import { randomBytes } from 'node:crypto';
-import { closeSync, openSync, readSync, realpathSync, rmSync, statSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readSync, realpathSync, rmSync, statSync } from 'node:fs';
 import { basename, dirname, join, posix, resolve } from 'node:path';
 import { Readable } from 'node:stream';
-import { UsageError, causeOf } from '../base/index.ts';
+import { UsageError, causeOf, makeDurableFolder } from '../base/index.ts';
 import { isStandardOutput, localFileSystem } from '../storage/local.ts';
 import { locationIn, needsCluster, parseLocation, type Location } from '../storage/location.ts';
 import type { Storage } from '../storage/storage.ts';
@@ -13,7 +13,7 @@ import { layerOptions } from './options.ts';
 import { LIST_START, listNameBeside, loneListName, rejectLimitOf } from './rejects.ts';
 import type { JobRequest } from './request.ts';
 import type { RejectsOutput } from './spec.ts';
-import type { StageSpec } from './stages.ts';
+import type { FolderOutput, StageSpec } from './stages.ts';
 
 const STREAM_PATH = /^\/(dev\/(stderr$|fd\/)|proc\/)/;
 
@@ -23,9 +23,9 @@ export function chosenRejectsOf(stages: StageSpec[]): Location | undefined {
   return rejects === undefined || skipBad === undefined ? undefined : parseLocation(rejects);
 }
 
-/** A task that runs alone is no run of its job, and a folder or an index comes from a command without `--skip-bad`. */
-function listsRejects({ isolation, isFolder, destination, searchIndex }: JobRequest): boolean {
-  return !isolation && !isFolder && !destination && !searchIndex;
+/** A task that runs alone is no run of its job, and Hadoop's folder or an index comes from a command without `--skip-bad`. */
+function listsRejects({ isolation, isFolder, folder, destination, searchIndex }: JobRequest): boolean {
+  return !isolation && (!isFolder || folder !== undefined) && !destination && !searchIndex;
 }
 
 export function rejectsOutputOf(request: JobRequest, stages: StageSpec[]): RejectsOutput | undefined {
@@ -74,21 +74,31 @@ export interface RejectsPlaces {
   /** What `--rejects` names. */
   chosen?: Location | undefined;
   output: Location;
+  /** Set if the output is a result's folder. */
+  folder?: FolderOutput | undefined;
   inputs?: Location[];
   force?: boolean | undefined;
+}
+
+/** The current folder has no name to go by, and the one above it may not be the user's. */
+function besideNameOf({ output, folder }: RejectsPlaces): string | undefined {
+  if (folder === undefined) return isFileName(output) ? listNameBeside(output.path) : undefined;
+  if (output.scheme !== 'local' || resolve(output.path) === resolve('.')) return undefined;
+  return listNameBeside(/(^|\/)\.\.?\/*$/.test(output.path) ? resolve(output.path) : output.path);
 }
 
 export class RejectsFile {
   readonly isChosen: boolean;
   readonly #places: RejectsPlaces;
-  /** The default name, if the output is a local file. A list by that name is of the output's last run. */
+  /** The default name, if the output is a local file or folder. A list by that name is of the output's last run. */
   readonly #beside: Location | undefined;
   #location: Location | undefined;
 
   constructor(places: RejectsPlaces) {
-    const { chosen, output } = places;
+    const { chosen } = places;
     this.#places = places;
-    this.#beside = isFileName(output) ? locationIn('local', listNameBeside(output.path)) : undefined;
+    const beside = besideNameOf(places);
+    this.#beside = beside === undefined ? undefined : locationIn('local', beside);
     this.isChosen = chosen !== undefined;
     this.#location = chosen ?? this.#beside;
   }
@@ -129,6 +139,7 @@ export class RejectsFile {
       if (storage === localFileSystem) refuse('this job runs on no cluster');
       return storage.checkOutput(location, { mayReplace: this.#places.force || !this.isChosen });
     }
+    if (this.#awaitsFolder) return;
     try {
       await (await storage.createFile(location, { mayReplace: this.#mayReplace })).close();
     } catch (error) {
@@ -153,6 +164,7 @@ export class RejectsFile {
       return undefined;
     }
     const { location } = this;
+    if (this.#awaitsFolder) makeDurableFolder(dirname(location.path));
     const draft = await localFileSystem.createFile(location, { mayReplace: this.#mayReplace });
     try {
       await draft.add(Readable.from([list]), signal);
@@ -166,6 +178,14 @@ export class RejectsFile {
       await draft.close();
     }
     return location.text;
+  }
+
+  /** The folders above a result's folder are made only when the job succeeds. */
+  get #awaitsFolder(): boolean {
+    const { location } = this;
+    return (
+      this.#places.folder !== undefined && location === this.#beside && !existsSync(dirname(location.path))
+    );
   }
 
   get #mayReplace(): boolean {

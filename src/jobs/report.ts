@@ -44,6 +44,8 @@ export function reusedWorkOf(commits: TaskCommit[]): Required<Omit<ReusedWork, '
 
 export interface TaskTotals extends Remarks, ReusedWork, RejectTotals {
   outputBytes: number;
+  /** Set if the result is a folder. `_SUCCESS` does not count. */
+  outputFiles?: number | undefined;
   maples: number;
   juices: number;
   /** Runs beyond each maple task's first, which were written because its memory was full. */

@@ -5,7 +5,7 @@ import { mkdirSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { UsageError, causeOf, shellWord, userName } from '../base/index.ts';
 import { localFileSystem } from '../storage/local.ts';
-import { needsCluster, parseLocation, type Location } from '../storage/location.ts';
+import { needsCluster, parseLocation, parseLocations, type Location } from '../storage/location.ts';
 import {
   inputRuleOf,
   type Copies,
@@ -32,6 +32,7 @@ import {
 } from './spec.ts';
 import {
   ProgramFinder,
+  isLocalFile,
   resolveStages,
   type FolderOutput,
   type ProgramNames,
@@ -216,6 +217,7 @@ export function listRulesOf(request: JobRequest, stages: StageSpec[] = []): List
     exclude,
     hasHadoopRule: 'stage' in programs,
     output: ownOutput,
+    isOutputResult: request.folder !== undefined,
     rejects: chosenRejectsOf(stages),
     logFolder,
     tmp,
@@ -224,11 +226,23 @@ export function listRulesOf(request: JobRequest, stages: StageSpec[] = []): List
   };
 }
 
-type OutputRequest = Pick<JobRequest, 'output' | 'isFolder' | 'folder' | 'force'>;
+type OutputRequest = Pick<JobRequest, 'output'> & Partial<JobRequest>;
+
+/** A program's text may be a command, and not a file. */
+function inputsOf({ inputs = [], files = [], programs }: OutputRequest): Location[] {
+  const texts = Object.entries(programs ?? {}).flatMap(([role, text]: [string, unknown]) =>
+    role !== 'command' && typeof text === 'string' && isLocalFile(text) ? [text] : [],
+  );
+  return [...inputs, ...files.map(({ location }) => location), ...parseLocations(texts)];
+}
 
 /** The options with which a storage checks or opens the output. */
-export function outputOptionsOf({ isFolder, folder, force }: OutputRequest): OutputOptions {
-  return { isFolder, mayReplace: force, isResult: folder !== undefined, isShared: folder?.isShared };
+export function outputOptionsOf(request: OutputRequest): OutputOptions {
+  const { isFolder, folder, force: mayReplace, logFolder, tmp, options } = request;
+  if (folder === undefined) return { isFolder, mayReplace };
+  const { isShared } = folder;
+  const otherOutputs = { '--log-dir': logFolder, '--tmp': tmp, '--rejects': options?.rejects };
+  return { isFolder, mayReplace, isResult: true, isShared, inputs: inputsOf(request), otherOutputs };
 }
 
 export function openLocalOutput(request: OutputRequest): Promise<Destination> {

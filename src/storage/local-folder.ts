@@ -2,10 +2,10 @@
 // committed.
 //
 // `--force` may delete only what a job wrote, and the folder holds no list of that. Each file carries the record itself:
-// the microseconds of its modification time are a digest of its name within the folder. A file that is added, edited,
-// renamed or copied does not have that stamp.
+// the microseconds of its modification time are a digest of its name and of a salt, and the salt is the last three
+// digits of the time of `_SUCCESS`. A file that is added, edited, renamed or moved in from another result lacks that stamp.
 
-import { hash } from 'node:crypto';
+import { hash, randomInt } from 'node:crypto';
 import {
   chmodSync,
   closeSync,
@@ -45,6 +45,8 @@ import type { OutputFile } from '../workers/task.ts';
 import { childOf, type Location } from './location.ts';
 import {
   SUCCESS_FILE,
+  holdsInput,
+  isWithin,
   refuseTakenName,
   type FolderDestination,
   type FolderEntry,
@@ -60,25 +62,27 @@ const FILES_BETWEEN_PAUSES = 500;
 
 const HADOOP_PART = /^part-\d{5}(\.[a-z\d]+)*$/;
 
-/** It is never 0, which is what a file system or an archive with whole seconds gives every file. */
-function stampOf(name: string): number {
-  return 1 + (hash('sha256', name.normalize(), 'buffer').readUIntBE(0, 6) % (MICROSECONDS - 1));
+/** Times are set in whole microseconds, and a salt is one of those within a millisecond. */
+const SALTS = 1000;
+
+function stampOf(name: string, salt: number): number {
+  return hash('sha256', `${salt}/${name.normalize()}`, 'buffer').readUIntBE(0, 6) % MICROSECONDS;
 }
 
-/** Sets the file's times to the last moment that had the stamp of `name`, which is less than a second ago. */
-function stamp(descriptor: number, name: string): void {
+/** Sets the file's times to the last moment whose microseconds left `remainder` when divided by `period`. */
+function stamp(descriptor: number, remainder: number, period: number): void {
+  const now = (Date.now() + 1) * 1000;
   // The half keeps the rounding of the double from changing the microseconds.
-  const fraction = (stampOf(name) + 0.5) / MICROSECONDS;
-  const time = Math.floor(Date.now() / 1000 - fraction) + fraction;
+  const seconds = (now - ((now - remainder) % period) + 0.5) / MICROSECONDS;
   try {
-    futimesSync(descriptor, time, time);
+    futimesSync(descriptor, seconds, seconds);
   } catch {
     // Some mounted file systems cannot set times. The file then counts as the user's, which loses nothing.
   }
 }
 
-function hasStamp(name: string, { mtimeNs }: BigIntStats): boolean {
-  return Number((mtimeNs / 1000n) % BigInt(MICROSECONDS)) === stampOf(name);
+function remainderOf({ mtimeNs }: BigIntStats, period: number): number {
+  return Number((mtimeNs / 1000n) % BigInt(period));
 }
 
 /** Lists all but the folders under `root`. It follows no link. */
@@ -88,11 +92,11 @@ export function* entriesUnder(root: string): Generator<FolderEntry> {
   const marker = statsOf(SUCCESS_FILE);
   const isFromJob = (name: string): boolean => {
     const stats = statsOf(name);
-    if (!stats?.isFile()) return false;
-    if (hasStamp(name, stats)) return true;
+    if (marker === undefined || !stats?.isFile()) return false;
     if (name === SUCCESS_FILE) return stats.size === 0n;
-    // Some file systems keep no stamps. There a part is known by its name, if it is unchanged since the folder was whole.
-    if (marker === undefined || marker.mtimeNs % 1_000_000n !== 0n) return false;
+    const salt = remainderOf(marker, SALTS);
+    if (salt !== 0) return remainderOf(stats, MICROSECONDS) === stampOf(name, salt);
+    // The file system keeps no stamps. A part is then known by its name, if it is unchanged since the folder was whole.
     return HADOOP_PART.test(name) && stats.ctimeNs <= marker.ctimeNs;
   };
   function* walk(prefix: string): Generator<FolderEntry> {
@@ -106,7 +110,7 @@ export function* entriesUnder(root: string): Generator<FolderEntry> {
 }
 
 /** The path with no link in it, also if its last parts are yet to be made. */
-export function realPlaceOf(path: string): string {
+function realPlaceOf(path: string): string {
   if (existsSync(path) || dirname(path) === path) return realpathSync.native(path);
   return join(realPlaceOf(dirname(path)), basename(path));
 }
@@ -117,6 +121,7 @@ export abstract class DraftFolder implements FolderDestination {
   readonly #name: string;
   readonly #hasSuccessFile: boolean;
   readonly #madeFolders = new Set<string>();
+  readonly #salt = randomInt(1, SALTS);
   #lastName: string | undefined;
   #fileCount = 0;
 
@@ -155,7 +160,7 @@ export abstract class DraftFolder implements FolderDestination {
             chunk = chunk.subarray(bytes.length);
             leftBytes -= bytes.length;
           }
-          stamp(descriptor, inner);
+          if (this.#hasSuccessFile) stamp(descriptor, stampOf(inner, this.#salt), MICROSECONDS);
         } finally {
           closeSync(descriptor);
         }
@@ -180,7 +185,11 @@ export abstract class DraftFolder implements FolderDestination {
   protected onWritten?(bytes: number, path: string): void;
 
   protected markComplete(): void {
-    if (this.#hasSuccessFile) writeFileSync(join(this.draftFolder, SUCCESS_FILE), '');
+    if (!this.#hasSuccessFile) return;
+    this.#lastName = undefined;
+    const descriptor = this.#open(join(this.draftFolder, SUCCESS_FILE), SUCCESS_FILE);
+    stamp(descriptor, this.#salt, SALTS);
+    closeSync(descriptor);
   }
 
   #open(path: string, name: string): number {
@@ -214,6 +223,31 @@ function checkReplaceable({ path }: Location, typed: Location): void {
   );
 }
 
+/** A name that is a link counts both where it lies and where it leads. */
+function liesIn(path: string, folder: string): boolean {
+  try {
+    const own = join(realPlaceOf(dirname(path)), basename(path));
+    return isWithin(own, folder) || isWithin(realPlaceOf(path), folder);
+  } catch {
+    // A pipe has no path, and whoever opens a path that cannot be followed says why.
+    return false;
+  }
+}
+
+function checkHoldsNothingOfJob({ path: folder, text }: Location, options: FolderOptions): void {
+  const { inputs = [], otherOutputs = {}, isShared } = options;
+  for (const input of existsSync(folder) ? inputs : []) {
+    if (input.scheme === 'local' && liesIn(input.path === '-' ? '/dev/stdin' : input.path, folder))
+      throw holdsInput(text, input.text);
+  }
+  for (const [option, path] of isShared ? [] : Object.entries(otherOutputs)) {
+    if (path === undefined || !liesIn(path, folder)) continue;
+    throw new UsageError(
+      `${option} names ${printable(path)}, and ${printable(text)} is to hold only the result. Name a place outside it.`,
+    );
+  }
+}
+
 /** Removes the files and then the folders that are empty, so that a file which has come since the last check stays. */
 function removeListed(root: string, names: readonly string[]): void {
   for (const name of names) unlinkSync(join(root, name));
@@ -243,6 +277,7 @@ export class LocalFolder extends DraftFolder {
   /** The folders above it are made only at the commit, so the draft lies in the nearest one that exists. */
   static async open(storage: Storage, typed: Location, options: FolderOptions): Promise<LocalFolder> {
     const target = { ...typed, path: realPlaceOf(typed.path) };
+    checkHoldsNothingOfJob(target, options);
     if (options.isResult && !options.isShared) checkReplaceable(target, typed);
     await storage.checkOutput(target, { ...options, isFolder: true });
     let home = options.isShared ? target.path : dirname(target.path);

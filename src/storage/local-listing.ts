@@ -15,7 +15,7 @@ import {
   type Stats,
 } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { basename, join, resolve } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import {
   UsageError,
@@ -29,7 +29,9 @@ import { escapeGlob } from '../sdfs/glob.ts';
 import { NameFilter, addSkip, partsOfPath, type SkipCause } from '../sdfs/input-rule.ts';
 import { locationIn, type Location } from './location.ts';
 import {
+  holdsInput,
   inputRuleOf,
+  isWithin,
   sourceOfCopy,
   type ListOptions,
   type ListRules,
@@ -134,6 +136,7 @@ class Walk {
   readonly #filter: NameFilter;
   readonly #options: ListOptions;
   readonly #outputs: string[];
+  readonly #resultFolder: string | undefined;
   readonly #logFolder: string | undefined;
   readonly #tmp: string | undefined;
   /** The real paths of the files and folders that the job reads. */
@@ -146,6 +149,9 @@ class Walk {
     this.#filter = filter;
     this.#options = options;
     this.#outputs = outputsOf(options);
+    const { output, isOutputResult } = options;
+    this.#resultFolder =
+      isOutputResult && output?.scheme === 'local' ? realPathIfAny(output.path) : undefined;
     this.#logFolder = realPathIfAny(options.logFolder);
     this.#tmp = realPathIfAny(options.tmp ?? tmpdir());
   }
@@ -192,8 +198,16 @@ class Walk {
       else if (this.#filter.excludes(link.parts, link.inputDepth, isFolder))
         this.#skip('excluded', link.name, isFolder);
       else if (isFolder && isLinkLoop(target)) this.#skip('loop', link.name, false);
-      else await this.#addUnlessSkipped(target, stats, found);
+      else await this.#addUnlessSkipped(this.#unlessInResult(target), stats, found);
     }
+  }
+
+  /** A result that lies under an input is left out of it, and so are the links to it. Any other link makes it an input. */
+  #unlessInResult(target: WalkEntry): WalkEntry {
+    const folder = this.#resultFolder;
+    if (folder === undefined || !isWithin(target.real, folder) || this.#seen.has(dirname(folder)))
+      return target;
+    throw holdsInput(this.#options.output?.text ?? '', target.name);
   }
 
   async #pauseIfDue(): Promise<void> {

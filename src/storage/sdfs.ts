@@ -96,10 +96,12 @@ class SdfsStorage implements Storage {
   async *filesIn(folder: Location, signal?: AbortSignal): AsyncGenerator<FolderEntry> {
     const name = folderName(folder.path);
     const { cluster } = this;
-    const marker = await cluster.call(lookupFile, { name: `${name}/${SUCCESS_FILE}` }, { signal }).catch((error: unknown) => {
-      if (isNotFound(error)) return undefined;
-      throw error;
-    });
+    const marker = await cluster
+      .call(lookupFile, { name: `${name}/${SUCCESS_FILE}` }, { signal })
+      .catch((error: unknown) => {
+        if (isNotFound(error)) return undefined;
+        throw error;
+      });
     for await (const file of allFiles((after) => cluster.call(listFiles, { name, after }, { signal })))
       yield storedEntryOf(name, file, marker);
   }

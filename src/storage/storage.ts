@@ -81,6 +81,8 @@ export interface ListOptions {
   hasHadoopRule?: boolean;
   /** The file or folder that the job writes. It is left out of the folders that the job reads. */
   output?: Location | undefined;
+  /** Set if that is a result's folder. A link that leads into it from a folder elsewhere is then refused. */
+  isOutputResult?: boolean | undefined;
   /** The file that `--rejects` names, which is left out as the output is. */
   rejects?: Location | undefined;
   /** The job's task logs in this local folder are left out too. */
@@ -148,6 +150,8 @@ export interface FolderOptions extends FileOptions {
   isShared?: boolean | undefined;
   /** What the job reads. A result is refused if it is or holds one of these. */
   inputs?: readonly Location[] | undefined;
+  /** The local paths that the job writes besides, by their options. None may lie in a folder that is replaced whole. */
+  otherOutputs?: Record<string, string | undefined> | undefined;
   /** The files that a shared folder is to get, for a check before the work. */
   names?: readonly string[] | undefined;
   /** The longest name that a file in the folder may get, for a storage that limits the length of a whole path. */
@@ -231,7 +235,11 @@ type StoredFacts = Pick<FileInfo, 'name' | 'digest' | 'modifiedMs'>;
  * In SDFS a job's files have no digest, and the time of the entry that named them, as their folder's `_SUCCESS` has.
  * A file that is put, copied, moved in or appended to has another. `marker` is that `_SUCCESS`.
  */
-export function storedEntryOf(folder: string, file: StoredFacts, marker: StoredFacts | undefined): FolderEntry {
+export function storedEntryOf(
+  folder: string,
+  file: StoredFacts,
+  marker: StoredFacts | undefined,
+): FolderEntry {
   const isFromJob = marker?.digest === '' && file.digest === '' && file.modifiedMs === marker.modifiedMs;
   return { name: file.name.slice(folder.length + 1), isFromJob };
 }

@@ -411,6 +411,8 @@ export interface TaskResult {
   part?: string;
   /** Set if `lines` holds several files of a result that is a folder, one after another. */
   files?: OutputFile[];
+  /** Set if a node has stored each of `files` as an object of its own. `lines` then has no object. */
+  fileIds?: string[];
   runs?: Run[];
   /** How many of a maple task's runs it wrote because its memory was full. */
   spills?: number;

@@ -121,6 +121,8 @@ function taskCommand(request: JobRequest, taskWords: string[]): string {
   const names = request.inputs.map(({ text }) => text);
   const inputs = request.inputs.flatMap(inputWords);
   const words = ['run', ...programWords(request.programs), ...inputs, ...optionWords(request)];
+  // The template has a say in the plan, and a task that runs alone writes nothing to its folder.
+  if (request.folder) words.push('-o', request.output.text + request.folder.template);
   // The job ran on this machine in spite of MAPLEJUICE_NODE, so its task must too.
   if (process.env.MAPLEJUICE_NODE) words.push('--local');
   const ownFiles = ownOutputPatterns(names, listRulesOf(request));

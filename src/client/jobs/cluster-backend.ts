@@ -150,7 +150,11 @@ export class ClusterBackend implements JobBackend {
   }
 
   /** Resolves with whether it has released the result. */
-  async #fetch(view: JobView, { output, destination, partName }: FetchTarget, isOwn: boolean): Promise<boolean> {
+  async #fetch(
+    view: JobView,
+    { output, destination, partName }: FetchTarget,
+    isOwn: boolean,
+  ): Promise<boolean> {
     const { cluster, listener, signal } = this.#context;
     if (view.result === undefined) {
       throw new OperationError(

@@ -16,9 +16,15 @@ import {
 } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
 import { wholeJobOptions } from '../../jobs/spec.ts';
-import { localFileSystem } from '../../storage/local.ts';
+import { STANDARD_OUTPUT, localFileSystem } from '../../storage/local.ts';
 import { Pool } from '../../workers/pool.ts';
 import type { JobBackend, JobListener, JobOutcome } from './backend.ts';
+
+/** One task's lines must not pass for the job's folder. The template stays, because the plan depends on it. */
+function printingItsTask(request: JobRequest): JobRequest {
+  const { output, ownOutput = output } = request;
+  return { ...request, output: STANDARD_OUTPUT, isFolder: false, ownOutput };
+}
 
 export class LocalBackend implements JobBackend {
   hasLostWork = false;
@@ -41,7 +47,8 @@ export class LocalBackend implements JobBackend {
     return Promise.resolve();
   }
 
-  async runAndWait(request: JobRequest): Promise<JobOutcome> {
+  async runAndWait(given: JobRequest): Promise<JobOutcome> {
+    const request = given.isolation && given.folder ? printingItsTask(given) : given;
     const startedMs = performance.now();
     this.#started = undefined;
     this.hasLostWork = false;

@@ -10,7 +10,13 @@ import { awaitNextTick, inspectFile, versionOf } from '../../jobs/inputs.ts';
 import { submitJob } from '../../jobs/methods.ts';
 import { listPacked, type PackedFile, type PackedFiles } from '../../jobs/packed-files.ts';
 import { RejectsFile } from '../../jobs/rejects-file.ts';
-import { listRulesOf, makesPrefix, writesToCluster, type JobRequest } from '../../jobs/request.ts';
+import {
+  listRulesOf,
+  makesPrefix,
+  outputOptionsOf,
+  writesToCluster,
+  type JobRequest,
+} from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
 import { firstStageOf, type JobInput, type JobSpec } from '../../jobs/spec.ts';
 import { takesAnyKind } from '../../jobs/stages.ts';
@@ -62,7 +68,7 @@ export async function submitRequest(
   checkSpecSize(spec);
   // The master would refuse a taken output too, but only after the upload.
   if (sourcesOf(spec).some((input) => 'upload' in input) && writesToCluster(request))
-    await storage.checkOutput(request.output, { isFolder: request.isFolder, mayReplace: request.force });
+    await storage.checkOutput(request.output, outputOptionsOf(request));
   listener.transferStarted?.('upload');
   const submitted = await uploadAndSubmit(spec, scratch, context).finally(() => listener.stepEnded?.());
   return { ...submitted, rejectsFile };

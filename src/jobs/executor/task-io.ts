@@ -15,7 +15,13 @@ import type { Cluster, WriteOptions } from '../../sdfs/transfer/transfer.ts';
 import { checksumText } from '../../workers/files.ts';
 import type { Extent, InputChannel, InputReply, InputRequest } from '../../workers/io/input-channel.ts';
 import { readTaskLog } from '../../workers/task-log.ts';
-import { toFailure, type Outcome, type OutputFile, type TaskFailure, type TaskResult } from '../../workers/task.ts';
+import {
+  toFailure,
+  type Outcome,
+  type OutputFile,
+  type TaskFailure,
+  type TaskResult,
+} from '../../workers/task.ts';
 import { localLocator, replicatedLocator } from '../locators.ts';
 import { makeRoomForTask } from '../methods.ts';
 import { AttemptLogs, BundleCache } from './caches.ts';
@@ -240,7 +246,10 @@ class AttemptIo {
     if (assignment.separatesFiles && files && lines?.end) {
       this.#written = await replicateFiles(this.#node.cluster, lines.path, files, name, options);
       const { uploadId, objects } = this.#written;
-      const stored = { lines: { ...lines, path: replicatedLocator('') }, fileIds: objects.map(({ id }) => id) };
+      const stored = {
+        lines: { ...lines, path: replicatedLocator('') },
+        fileIds: objects.map(({ id }) => id),
+      };
       return { ...common, uploadId, result: { ...result, ...stored } };
     }
     if (replicatedPaths.length > 0)

@@ -123,6 +123,7 @@ class KeyMaker {
       request.inputs.map((input) => taggedId(this.#placeOf(input), input.tag)),
       request.prefix?.name,
       this.#placeOf(request.output),
+      ...(request.folder ? [request.folder.template] : []),
       request.append === true,
       // The combiner of a job that reads a PREFIX is a part of its juice.
       request.prefix ? [] : [identify(maple), identify(combine)],

@@ -14,11 +14,19 @@ import { HOLDER_MAX_WAIT_MS, storeText, type StoredText } from '../executor/meth
 import type { Verdict } from '../job-run.ts';
 import { fileIdIn } from '../locators.ts';
 import type { JobTotals, JobView } from '../methods.ts';
+import { countFiles } from '../output-template.ts';
 import { runsOf } from '../plan.ts';
 import { KEYED_VERSION, appendedFormat, keyingOf, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
 import { rejectsIn } from '../rejects.ts';
 import { describeClash, sideFilesOf, taskTotalsOf, type FailedAttempt } from '../report.ts';
-import { firstStageOf, folderOf, makesFolder, type FileOutput, type JobSpec, type PrefixOutput } from '../spec.ts';
+import {
+  firstStageOf,
+  folderOf,
+  makesFolder,
+  type FileOutput,
+  type JobSpec,
+  type PrefixOutput,
+} from '../spec.ts';
 import { newlineOf, type FolderOutput } from '../stages.ts';
 import { checkFolder, checkHoldsNoInput, filesOfFolder, partsOfFolder, textsOfList } from './folders.ts';
 import { checkBase, hasUnlistedSources, keyedSourcesOf } from './inputs.ts';
@@ -172,6 +180,7 @@ function* outputOf({ spec, commits }: RunningJob, results: TaskResult[]): Steps<
 function* totalsOf(job: RunningJob, results: TaskResult[], retries: number): Steps<JobTotals> {
   const { id, spec, sources, layout, commits } = job;
   const { inputs, keyed } = sources;
+  const folder = folderOf(spec);
   const { nodeCount, slots, reuse } = layout as Layout;
   const inputBytes = yield* sumInSteps(inputs, ({ sizeBytes }) => sizeBytes);
   const maples = commits.all().filter(({ attempt }) => attempt.phase === 'maple');
@@ -182,6 +191,7 @@ function* totalsOf(job: RunningJob, results: TaskResult[], retries: number): Ste
     inputFiles: inputs.length,
     inputBytes: keyed?.version.sizeBytes ?? inputBytes,
     ...taskTotals,
+    outputFiles: folder && countFiles(results, folder),
     reuse,
     rejectsFile: hasList(job) ? locationIn('sdfs', listNameOf(spec, id)).text : undefined,
     sample: firstStageOf(spec).options.sample,
@@ -254,7 +264,10 @@ function keepForClient(
   for (const { uploadId } of fileList) data.checkAdopt(uploadId);
   const lines = data.join(owner, lineIds);
   for (const { uploadId } of fileList) data.adopt(owner, uploadId);
-  const list = data.join(owner, fileList.map(({ fileId }) => fileId));
+  const list = data.join(
+    owner,
+    fileList.map(({ fileId }) => fileId),
+  );
   return [
     { fileId: lines.id, sizeBytes: lines.sizeBytes },
     { fileId: list.id, sizeBytes: list.sizeBytes, isList: true as const },

@@ -293,9 +293,14 @@ export class JobData {
     owner: string,
     folder: string,
     parts: readonly FolderPart[],
-    { nowMs, origin, isShared }: Omit<PublishOptions, 'force'> & { nowMs: number; isShared?: boolean | undefined },
+    {
+      nowMs,
+      origin,
+      isShared,
+    }: Omit<PublishOptions, 'force'> & { nowMs: number; isShared?: boolean | undefined },
   ): void {
-    const idsOf = ({ fileId, moreIds = [] }: FolderPart): string[] => [fileId, ...moreIds].filter((id) => id !== '');
+    const idsOf = ({ fileId, moreIds = [] }: FolderPart): string[] =>
+      [fileId, ...moreIds].filter((id) => id !== '');
     const idLists = parts.map(idsOf);
     const objects = this.#takeObjects(owner, idLists.flat()).values();
     const files = parts.map(({ name }, index) => {
