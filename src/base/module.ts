@@ -24,6 +24,8 @@ export interface RowBatch {
   readonly length: number;
   /** Batches with the same fields mostly share this array, so what is worked out from it can be kept by its identity. */
   readonly fields: readonly string[];
+  /** Every field of a CSV, TSV or Parquet file, also those that `select` leaves out. JSON Lines has no such list. */
+  readonly fileFields: readonly string[] | undefined;
   /** Holds each cell as UTF-8, with no quotes or escapes. */
   readonly bytes: Uint8Array;
   /** Cell `n` is `bytes` from `bounds[2 * n]` up to `bounds[2 * n + 1]`. */
@@ -66,6 +68,8 @@ export interface Context {
   readonly dir: string;
   /** The text between key and value. */
   readonly separator: string;
+  /** The task's share of `--memory` in bytes, by which a module can size what it holds. */
+  readonly memory: number;
   /** Adds to a counter of the job. The amount is 1 by default. */
   count(name: string, amount?: number): void;
 }
@@ -94,7 +98,7 @@ export type Juice = (
 
 export type Setup = (context: Context) => unknown;
 
-export type Finish = (emit: EmitRows, context: Context) => unknown;
+export type Finish = (emit: EmitRows & EmitBytes, context: Context) => unknown;
 
 export type Fold = 'sum' | 'min' | 'max';
 

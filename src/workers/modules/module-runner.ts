@@ -38,6 +38,7 @@ function createContext(
     header: input.header,
     phase,
     separator: settings.separator,
+    memory: settings.memoryBytes,
     // Most modules need no working folder, so it is made when one asks.
     get dir(): string {
       return attempt.workingFolder(settings.shippedFolder);

@@ -8,6 +8,7 @@ import type { BadRow, Cells } from './source.ts';
 export class Batch implements RowBatch {
   readonly length: number;
   readonly fields: readonly string[];
+  readonly fileFields: readonly string[] | undefined;
   readonly bytes: Buffer;
   readonly bounds: Uint32Array;
   readonly kinds: Uint8Array;
@@ -16,9 +17,15 @@ export class Batch implements RowBatch {
   readonly #onBadRow: (bad: BadRow) => void;
   #objects: RowObjects | undefined;
 
-  constructor(cells: Cells, writer: JsonWriter, onBadRow: (bad: BadRow) => void) {
+  constructor(
+    cells: Cells,
+    fileFields: readonly string[] | undefined,
+    writer: JsonWriter,
+    onBadRow: (bad: BadRow) => void,
+  ) {
     this.length = cells.length;
     this.fields = cells.fields;
+    this.fileFields = fileFields;
     this.bytes = cells.bytes;
     this.bounds = cells.bounds;
     this.kinds = cells.kinds;

@@ -156,7 +156,7 @@ export class RowReader {
 
   #batchOf(cells: Cells): Batch {
     this.#passes += cells.length;
-    return new Batch(cells, this.#writer, this.#reject);
+    return new Batch(cells, this.#source.fileFields ?? this.fields, this.#writer, this.#reject);
   }
 
   /** The stretches of the next `count` rows that are not omitted. */
