@@ -8,6 +8,7 @@ import { runIfChanged } from './stamp.ts';
 /** Each kernel's folder, which holds its `index.ts`. */
 const KERNELS: Record<string, string> = {
   engine: 'src/workers/kernel/assembly',
+  groups: 'exe_src/group/assembly',
   words: 'exe_src/wordcount/assembly',
 };
 

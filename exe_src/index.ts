@@ -2,6 +2,7 @@
 
 import type { Module } from '../src/base/module.ts';
 import * as grep from './grep.ts';
+import * as group from './group/group.ts';
 import * as reverseLinks from './reverse-links.ts';
 import * as searchIndex from './search/search-index.ts';
 import * as sort from './sort.ts';
@@ -19,5 +20,6 @@ export const applications: ReadonlyMap<string, Module> = new Map<string, Module>
   ['reverse-links', reverseLinks],
   ['grep', grep],
   ['sort', sort],
+  ['group', group],
   [SEARCH_INDEX, searchIndex],
 ]);
