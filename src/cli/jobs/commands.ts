@@ -37,6 +37,10 @@ const EXE_HELP = 'a local file, an SDFS file, a built-in application, or else a 
  * Commander makes a lone `--no-` flag true when it is left out, which would override a module's own default.
  * Beside its opposite it stays unset.
  */
+const OUTPUT_HELP =
+  "a file, a folder DIR/, or a template such as 'DIR/part-{n}.tsv' or 'DIR/{key}.tsv'; " +
+  'it appears whole or not at all, and .gz and .zst compress it';
+
 function addNegation(command: Command, name: string, description: string): Command {
   return command.addOption(new Option(`--${name}`).hideHelp()).option(`--no-${name}`, description);
 }
@@ -144,8 +148,8 @@ function defineRun(command: Command): void {
   addInputOptions(command);
   command
     .optionsGroup('Output:')
-    .option('-o, --output <OUTPUT>', 'write the result here, whole or not at all; .gz and .zst compress it')
-    .option('--force', 'replace OUTPUT, on success only');
+    .option('-o, --output <OUTPUT>', OUTPUT_HELP)
+    .option('--force', 'replace OUTPUT, on success only; of folders, only one that a job wrote');
   addResultOptions(command);
   addReportOptions(command, true)
     .option('--task <ID>', 'run only this task, such as maple-3, and print its output and log')
@@ -194,7 +198,7 @@ function defineJuice(command: Command): void {
     .argument('<EXE>', `sum, min, max, ${EXE_HELP}`)
     .argument('<NUM_JUICES>', 'the number of tasks')
     .argument('<PREFIX>', 'what maple wrote')
-    .argument('<DEST>', 'the SDFS file for the result')
+    .argument('<DEST>', "the SDFS file, folder DIR/ or template 'DIR/{key}.tsv' for the result")
     .argument('[settings...]', 'delete_input=1 deletes PREFIX on success; the partitioner defaults to range')
     .optionsGroup('Programs:');
   addProgramOptions(command);
@@ -287,7 +291,7 @@ function withJobId(command: Command): Command {
 
 function defineWait(command: Command): void {
   withJobId(command.description('wait for a job to end, and fail if it does'))
-    .option('-o, --output <OUTPUT>', 'fetch a result that is kept on the cluster; - is stdout')
+    .option('-o, --output <OUTPUT>', 'fetch a kept result to a file, or to a folder DIR/; - is stdout')
     .option('--rejects <PATH>', 'fetch what --skip-bad set aside to here (default: a dot file beside OUTPUT)')
     .option('--force', 'replace OUTPUT')
     .option('-q, --quiet', 'print no progress and no summary');

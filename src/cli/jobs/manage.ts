@@ -44,7 +44,7 @@ import {
 } from './listing.ts';
 import { describeMatch, describeMissingLogs } from './progress.ts';
 import { linesOf, resumeListedJob } from './repeat-commands.ts';
-import { describeRead, describeSkips, describeStderr, printOutcome } from './report.ts';
+import { describeRead, describeSkips, describeStderr, describeWritten, printOutcome } from './report.ts';
 import { jobOptionsOf, type JobFlags } from './request.ts';
 import { describeReuse } from './reuse-report.ts';
 import type { ClusterJobInvocation } from './run.ts';
@@ -125,7 +125,7 @@ function summaryRows(
       line,
     ]),
     ['Read', totals && describeRead(totals)],
-    ['Wrote', totals && formatSize(totals.outputBytes)],
+    ['Wrote', totals && describeWritten(totals)],
     ...(totals?.counters ?? []).map(([name, total]) => ['Counter', `${name}: ${total}`]),
     ['Log', totals?.stderr && describeStderr(totals.stderr, job.id)],
     ...(totals?.warnings ?? []).map((warning) => ['Warning', warning]),

@@ -120,6 +120,15 @@ export function describeRead({
   return `${formatSize(Math.max(0, inputBytes - reusedBytes))} of ${formatSize(inputBytes)}`;
 }
 
+export function describeWritten({
+  outputBytes,
+  outputFiles,
+}: Pick<JobSummary, 'outputBytes' | 'outputFiles'>): string {
+  return (
+    formatSize(outputBytes) + (outputFiles === undefined ? '' : ` in ${formatCount(outputFiles, 'file')}`)
+  );
+}
+
 /** `jobId` names a job on a cluster, which keeps its logs. */
 export function describeStderr(
   { tasks, task, lastLine }: NonNullable<JobSummary['stderr']>,
@@ -155,7 +164,7 @@ function printSummary(summary: JobSummary, output: string | undefined, jobId?: s
   const speed = readBytes === 0 && reusedBytes > 0 ? '' : ` (${formatSize(readBytes / seconds)}/s)`;
   const sentences = [
     `${colour.green('Done')} in ${formatDuration(seconds * 1000)}: read ${describeRead(summary)}${speed}, ` +
-      `wrote ${formatSize(summary.outputBytes)}` +
+      `wrote ${describeWritten(summary)}` +
       (isStandardOutput(output) ? '.' : ` to ${printable(output)}.`),
     [
       formatCount(summary.maples, 'maple'),

@@ -51,7 +51,9 @@ function Figures({ job, phases }: { job: JobPageView; phases: Phase[] }): VNode 
           <Figure label="Read" value={size(Math.max(0, totals.inputBytes - reusedBytes))}>
             {readBytes > 0 && `${Math.round((100 * totals.localInputBytes) / readBytes)}% from local disks`}
           </Figure>
-          <Figure label="Wrote" value={size(totals.outputBytes)} />
+          <Figure label="Wrote" value={size(totals.outputBytes)}>
+            {totals.outputFiles !== undefined && `in ${count(totals.outputFiles, 'file')}`}
+          </Figure>
         </>
       )}
     </dl>

@@ -31,9 +31,7 @@ test('a detached result is shown as waiting, outlasts a restart and a failed dow
     status: 1,
     stderr: expect.stringContaining('The result stays on the cluster'),
   });
-  expect((await shell(`maplejuice wait ${id} -o sdfs:dir/`)).stderr).toContain(
-    'folder outputs are not supported',
-  );
+  expect((await shell(`maplejuice wait ${id} -o sdfs:dir/`)).stderr).toContain('wait writes to this machine');
   expect((await shell(`maplejuice wait ${id} -o x.bz2`)).stderr).toMatch(/to compress it\.\n$/);
   expect((await ok(`maplejuice wait ${id} -o fetched; cat fetched`)).stdout).toBe('a\nb\n');
   await expectNoScratch();

@@ -95,7 +95,7 @@ test.each([
   ['--maple sdfs:absent links', 2, 'There is no file sdfs:absent'],
   ['sort links --file sdfs:absent', 2, 'There is no file or folder sdfs:absent'],
   ['sort links --detach -o links', 2, 'links already exists'],
-  ['sort links -o sdfs:dir/', 2, 'sdfs:dir/ names a folder, and folder outputs are not supported yet'],
+  ['sort links -o sdfs:books/', 2, 'sdfs:books/ already exists, and holds'],
 ])('run %s is refused', async (args, status, message) => {
   expect(await shell(`maplejuice run ${args}`)).toMatchObject({
     status,
