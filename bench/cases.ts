@@ -21,6 +21,7 @@ import {
   sparkWordCount,
 } from './peers.ts';
 import { planFilter } from './rows/filter.ts';
+import { generatedReadings, planGroupFewKeys, planGroupManyKeys } from './rows/group.ts';
 import { generatedOrders, type OrdersFormat } from './rows/orders.ts';
 
 const JOBS_DIR = join(import.meta.dirname, 'jobs');
@@ -52,6 +53,8 @@ const CASES: Case[] = [
   csvCase('csv-quoted', 'quoted-rows'),
   filterCase('csv'),
   filterCase('jsonl'),
+  groupCase('group', generatedReadings, planGroupFewKeys),
+  groupCase('group-many-keys', generatedOrders.bind(undefined, 'csv'), planGroupManyKeys),
   { name: 'startup', inputKind: 'one-line', takesUserFiles: false, plan: planStartup },
   { name: 'memory-sort', inputKind: 'random-lines', takesUserFiles: false, plan: planMemorySort },
   { name: 'memory-hot-key', inputKind: 'random-lines', takesUserFiles: false, plan: planMemoryHotKey },
@@ -209,6 +212,15 @@ function filterCase(format: OrdersFormat): Case {
     inputKind: (sizeBytes, dir) => generatedOrders(format, sizeBytes, dir),
     takesUserFiles: false,
     plan: (settings, input) => planFilter(format, settings, input, (job) => maplejuice(settings, input, job)),
+  };
+}
+
+function groupCase(name: string, inputKind: Case['inputKind'], plan: typeof planGroupFewKeys): Case {
+  return {
+    name,
+    inputKind,
+    takesUserFiles: false,
+    plan: (settings, input) => plan(settings, input, (job) => maplejuice(settings, input, job)),
   };
 }
 

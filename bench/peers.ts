@@ -191,16 +191,29 @@ function duckdb(settings: Settings, input: Input, query: string, separator: stri
   const lines =
     `read_csv(${sqlText(file)}, columns = {line: 'VARCHAR'}, delim = ${sqlCharacter(delimiter ?? '\0')}, ` +
     `quote = '', escape = '', header = false, auto_detect = false, force_not_null = ['line'])`;
+  const select = `WITH lines AS (FROM ${lines}) ${query}`;
+  const contender = duckdbQuery(settings, input, select, separator, file);
+  if (delimiter === undefined) contender.skipped ??= 'DuckDB cannot read this: it is binary data, not text';
+  return contender;
+}
+
+/** Writes the rows of `query`, which reads `file`, with no header and no quotes. */
+export function duckdbQuery(
+  settings: Settings,
+  input: Input,
+  query: string,
+  separator: string = '\t',
+  file: string = input.plainFile,
+): Contender {
   const statements = [
     'SET autoinstall_known_extensions = false',
+    'SET autoload_known_extensions = false',
     `SET threads = ${settings.threads}`,
-    `COPY (WITH lines AS (FROM ${lines}) ${query}) TO ${sqlText(settings.output)} ` +
+    `COPY (${query}) TO ${sqlText(settings.output)} ` +
       `(FORMAT csv, HEADER false, DELIMITER ${sqlText(separator)}, QUOTE '', ESCAPE '')`,
   ];
   const command = ['duckdb', '-no-init', '-bail', '-c', statements.join('; ')];
-  const contender = peer('DuckDB', ['duckdb'], command, settings, input, file);
-  if (delimiter === undefined) contender.skipped ??= 'DuckDB cannot read this: it is binary data, not text';
-  return contender;
+  return peer('DuckDB', ['duckdb'], command, settings, input, file);
 }
 
 function peer(
@@ -223,7 +236,7 @@ function peer(
   };
 }
 
-function sqlText(text: string): string {
+export function sqlText(text: string): string {
   return `'${text.replaceAll("'", "''")}'`;
 }
 

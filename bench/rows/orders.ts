@@ -93,11 +93,11 @@ export function* ordersOf(format: OrdersFormat, sizeBytes: number): Generator<[o
   }
 }
 
-function writeOrders(path: string, format: OrdersFormat, sizeBytes: number): void {
+function writeTexts(path: string, texts: Iterable<string>): void {
   const file = openSync(path, 'w');
   try {
     let pending = '';
-    for (const [, text] of ordersOf(format, sizeBytes)) {
+    for (const text of texts) {
       pending += text;
       if (pending.length < MIB) continue;
       writeFileSync(file, pending);
@@ -109,15 +109,27 @@ function writeOrders(path: string, format: OrdersFormat, sizeBytes: number): voi
   }
 }
 
-export function generatedOrders(format: OrdersFormat, sizeBytes: number, dir: string): Input {
-  const name = `orders-${sizeBytes % MIB === 0 ? `${sizeBytes / MIB}M` : sizeBytes}.${format}`;
+/** A file of rows in `dir`. It is written from `texts`, unless an earlier run has left it. */
+export function generatedRows(
+  kind: string,
+  format: OrdersFormat,
+  sizeBytes: number,
+  dir: string,
+  texts: Iterable<string>,
+): Input {
+  const name = `${kind}-${sizeBytes % MIB === 0 ? `${sizeBytes / MIB}M` : sizeBytes}.${format}`;
   const path = join(dir, name);
   if (!existsSync(path)) {
     console.error(`Generating ${path}`);
     // An interrupted run must not leave a short file for the next one to trust.
-    writeOrders(`${path}.partial`, format, sizeBytes);
+    writeTexts(`${path}.partial`, texts);
     renameSync(`${path}.partial`, path);
   }
   const bytes = statSync(path).size;
   return { name, bytes, files: [path], plainFile: path, controls: new Set(), hasEmptyWords: false };
+}
+
+export function generatedOrders(format: OrdersFormat, sizeBytes: number, dir: string): Input {
+  const texts = Iterator.from(ordersOf(format, sizeBytes)).map(([, text]) => text);
+  return generatedRows('orders', format, sizeBytes, dir, texts);
 }
