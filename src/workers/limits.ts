@@ -35,6 +35,7 @@ export const MAX_COUNTER_NAME_CHARACTERS = 1024;
 export const MAX_REJECT_BYTES = 64 * KIB;
 export const MAX_FILE_REJECT_BYTES = MIB;
 export const SHORT_REJECT_BYTES = 200;
+export const MAX_REJECT_ERROR_CHARACTERS = 300;
 /** On a cluster, a task's result travels in one call, and may have each reject twice. The bytes are those of JSON. */
 export const MAX_TASK_REJECTS = 10_000;
 export const MAX_TASK_REJECT_BYTES = 6 * MIB;

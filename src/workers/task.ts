@@ -76,6 +76,11 @@ export interface InputFile {
   isStageOutput?: true;
 }
 
+/** The parts of a stage's output depend on the number of tasks, so a reject does not say which it is from. */
+export function stableName({ name, isStageOutput }: InputFile): string {
+  return isStageOutput ? name.replace(/^part \d+ of /, '') : name;
+}
+
 /** Whether a line end in a CSV file is inside quotes. */
 export type Quoting = 'outside' | 'inside' | 'unsure';
 
@@ -280,6 +285,8 @@ export interface Omission {
   isWhole?: boolean;
   /** The bad records, in order, as offsets in the piece's decoded lines. */
   ranges: ByteRange[];
+  /** Set for a piece of rows: for each reject, its place in `RowReader.omitted`, and its line in the file. */
+  rows?: { index: number; line: number }[];
   /** Set if the ranges leave no record. */
   isEmptied?: boolean;
   /** Set if they leave only the file's first line, which the program seems to take for a header. */
@@ -514,6 +521,10 @@ export interface TaskFailure {
   badInput?: string;
   /** The input files that cannot be decoded, starting with the one that stopped the task. */
   damagedFiles?: { file: string; error: string }[];
+  /** Set if the task has had to set aside more than it may, so that looking for more bad records is of no use. */
+  hasTooManyRejects?: boolean;
+  /** Set if a fold has refused a value of an executable, and the message names the file but not yet the row. */
+  isUnplacedNumber?: boolean;
   isDiskFull?: boolean;
   /** The disk was full, and its node has made room on it since. */
   hasMadeRoom?: boolean;

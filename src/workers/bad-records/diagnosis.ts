@@ -31,7 +31,7 @@ async function findLine(
   failure: TaskFailure,
 ): Promise<TaskFailure['line']> {
   const { takenBytes } = attempt;
-  const isProgramsOwn = (failure.exitStatus ?? failure.signal) !== undefined;
+  const isProgramsOwn = (failure.exitStatus ?? failure.signal) !== undefined || failure.isUnplacedNumber;
   if (!isProgramsOwn || takenBytes === 0 || task.takesBinary?.isUnsplit || task.readsExcerpts)
     return undefined;
   const trials = new Trials(task, attempt, LINE_SEARCH_MS);
@@ -42,8 +42,9 @@ async function findLine(
     for await (const { start, end, trial } of search.find({ takenBytes })) {
       if (trial.failure?.exitStatus !== failure.exitStatus || trial.failure?.signal !== failure.signal)
         continue;
-      const text = records.read({ start, end: Math.min(end - 1, start + SHORT_REJECT_BYTES) }).toString();
-      return { number: records.earlierLines + records.linesBefore(start) + 1, text };
+      if (failure.isUnplacedNumber && !failure.message.startsWith(trial.failure?.message ?? '')) continue;
+      for await (const { line, record = '' } of records.originsOf([{ start, end }]))
+        return { number: line, text: Buffer.from(record).toString('utf8', 0, SHORT_REJECT_BYTES) };
     }
     return undefined;
   } finally {
@@ -120,9 +121,16 @@ export async function diagnose(
     const change = changeOf(piece.file, attempt);
     return change ? { ...change, piece: failure.piece } : withLaterDamage(task, attempt, failure);
   }
-  if (!task.namesLine || failure.line !== undefined) return failure;
+  if (!(task.namesLine || failure.isUnplacedNumber) || failure.line !== undefined) return failure;
   try {
-    return { ...failure, line: await findLine(task, attempt, failure) };
+    const line = await findLine(task, attempt, failure);
+    if (line === undefined || !failure.isUnplacedNumber) return { ...failure, line };
+    const { name } = piece.file;
+    return {
+      ...failure,
+      line,
+      message: failure.message.replace(`, in ${name}.`, () => `, on line ${line.number} of ${name}.`),
+    };
   } catch (error) {
     return { ...failure, damagedFiles: toFailure(error).damagedFiles };
   }

@@ -1,5 +1,6 @@
 // A copy of one piece's decoded lines on the disk, from which a search takes any stretch of whole records. A record is
-// a line, or a CSV row with all of its lines. Only the starts of blocks of records are held in memory.
+// a line, or a CSV row with all of its lines. A piece that is read as rows is copied as JSON lines, without the rows that
+// cannot be parsed. Only the starts of blocks of records are held in memory.
 
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
@@ -8,15 +9,31 @@ import { DELIMITER_SEARCH_BYTES, QuoteScanner, delimiterOf, isCsvName } from '..
 import { LF, countLines } from '../formats/lines.ts';
 import { FileReader } from '../io/file-reader.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
-import { CHUNK_BYTES } from '../limits.ts';
-import { isExternal, type ByteRange, type MapleTask, type Piece } from '../task.ts';
-import { readerOf } from '../tasks/maple.ts';
-import { stableName, type ProbeSource, type Trials } from './trials.ts';
+import { CHUNK_BYTES, MAX_REJECT_BYTES } from '../limits.ts';
+import type { Batch } from '../rows/batch.ts';
+import type { RowReader } from '../rows/reader.ts';
+import { isExternal, stableName, type ByteRange, type MapleTask, type Piece, type Reject } from '../task.ts';
+import { readerOf, readsRows, rowReaderOf } from '../tasks/maple.ts';
+import { listedRecord } from './bad-rows.ts';
+import type { ProbeSource, Trials } from './trials.ts';
 
 interface Block {
   start: number;
   /** How many lines of the piece are before it. */
   lineCount: number;
+}
+
+/** A record as its file has it. `index` counts the lines of the copy from 0, and `line` those of the file from 1. */
+export interface Origin extends Pick<Reject, 'record' | 'isCut'> {
+  index: number;
+  line: number;
+}
+
+/** Gives only the rows that can be parsed, as a maple gets them. */
+export async function goodRowsOf(piece: Piece, { task, attempt, keepAlive }: Trials): Promise<RowReader> {
+  const reader = await rowReaderOf(piece, task, attempt, keepAlive);
+  reader.onBadRow = keepAlive;
+  return reader;
 }
 
 /** Wherever this holds, the plan has kept the file's cuts out of quoted fields, so rows are the same in any task. */
@@ -36,6 +53,8 @@ function* rowEnds(bytes: Buffer, scanner: QuoteScanner | undefined): Generator<n
 
 export class RecordFile {
   readonly piece: Piece;
+  /** Set if the records are the JSON lines of the piece's rows. */
+  readonly hasJsonRows: boolean;
   /** Set if the file is binary, and so has no records. */
   isBinary = false;
   lineCount = 0;
@@ -54,6 +73,7 @@ export class RecordFile {
     this.piece = task.pieces[index] as Piece;
     this.#trials = trials;
     attempt.progress.piece = index;
+    this.hasJsonRows = readsRows(this.piece, task);
     this.#reader = readerOf(this.piece, task, attempt, trials.keepAlive);
     this.#writer = new FileWriter(join(attempt.folder, 'records'), attempt.noteWrite);
   }
@@ -69,6 +89,7 @@ export class RecordFile {
 
   /** Copies the piece, or the records that start in its first `maxBytes`. It throws if the file is damaged. */
   async fill(maxBytes: number = Infinity): Promise<void> {
+    if (this.hasJsonRows) return this.#fillWithRows(maxBytes);
     const { task } = this.#trials;
     const reader = this.#reader;
     if (!(await reader.open(task.hasHeaders))) return;
@@ -131,8 +152,79 @@ export class RecordFile {
     return block.lineCount + countLines(this.read({ start: block.start, end: offset }));
   }
 
-  /** How many lines of the file are before the piece's records. */
-  get earlierLines(): number {
+  /** Whether the first record may be a header that the program reads itself. */
+  get mayStartWithHeader(): boolean {
+    return this.piece.start === 0 && !this.#trials.task.hasHeaders && !this.hasJsonRows;
+  }
+
+  /** The line of the copy, from 0, for a line of the file, from 1. */
+  async indexOfLine(number: number): Promise<number | undefined> {
+    if (!this.hasJsonRows) return number - 1 - this.#linesBeforePiece;
+    for await (const [batch, first] of this.#batches()) {
+      if (batch.lineOf(batch.length - 1) < number) continue;
+      let row = 0;
+      while (batch.lineOf(row) < number) row++;
+      return first + row;
+    }
+    return undefined;
+  }
+
+  /** The records must be in input order. */
+  async *originsOf(ranges: readonly ByteRange[]): AsyncGenerator<Origin> {
+    if (this.hasJsonRows)
+      return yield* this.#originsOfRows(ranges.map(({ start }) => this.linesBefore(start)));
+    for (const { start, end } of ranges) {
+      const index = this.linesBefore(start);
+      const record = this.read({ start, end: Math.min(end - 1, start + MAX_REJECT_BYTES) });
+      const isCut = record.length < end - 1 - start;
+      yield {
+        index,
+        line: this.#linesBeforePiece + index + 1,
+        record: record.toString(),
+        ...(isCut && { isCut }),
+      };
+    }
+  }
+
+  async *#originsOfRows(indexes: number[]): AsyncGenerator<Origin> {
+    let next = 0;
+    for await (const [batch, first] of this.#batches()) {
+      for (; (indexes[next] ?? Infinity) < first + batch.length; next++) {
+        const index = indexes[next] as number;
+        yield { index, line: batch.lineOf(index - first), ...listedRecord(batch.recordOf(index - first)) };
+      }
+      if (next === indexes.length) return;
+    }
+  }
+
+  /** Reads the piece again. Each batch comes with the index of its first row. */
+  async *#batches(): AsyncGenerator<[batch: Batch, first: number]> {
+    const reader = await goodRowsOf(this.piece, this.#trials);
+    try {
+      let first = 0;
+      for await (const batch of reader.batches()) {
+        yield [batch, first];
+        first += batch.length;
+      }
+    } finally {
+      reader.close();
+    }
+  }
+
+  async #fillWithRows(maxBytes: number): Promise<void> {
+    const reader = await goodRowsOf(this.piece, this.#trials);
+    try {
+      for await (const { lines } of reader.jsonLines()) {
+        this.#write(lines);
+        if (this.sizeBytes >= maxBytes) return;
+      }
+      await reader.verify();
+    } finally {
+      reader.close();
+    }
+  }
+
+  get #linesBeforePiece(): number {
     this.#earlierLines ??= this.#reader.countEarlierLines();
     return this.#earlierLines;
   }

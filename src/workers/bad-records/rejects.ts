@@ -1,11 +1,9 @@
 // Works out what a task under `--skip-bad` must leave out of a piece that has failed, and keeps count of it.
 
-import { formatSize } from '../../base/index.ts';
 import { FileReader } from '../io/file-reader.ts';
-import { MAX_REJECT_BYTES, MAX_TASK_REJECTS, MAX_TASK_REJECT_BYTES, SHORT_REJECT_BYTES } from '../limits.ts';
 import {
-  TaskError,
   isExternal,
+  stableName,
   toFailure,
   type ByteRange,
   type MapleTask,
@@ -13,13 +11,15 @@ import {
   type Piece,
   type Reject,
   type SkipBad,
+  type TaskError,
   type TaskFailure,
 } from '../task.ts';
 import { checkUnchanged } from './diagnosis.ts';
 import { RecordFile } from './record-file.ts';
-import { RecordSearch, SAMPLE_COUNT, spread, type BadRecord } from './search.ts';
+import { RejectLimit } from './reject-limit.ts';
+import { RecordSearch, SAMPLE_COUNT, spread } from './search.ts';
 import { Shortener } from './shortening.ts';
-import { errorOf, stableName, type Trial, type Trials } from './trials.ts';
+import { errorOf, type Trial, type Trials } from './trials.ts';
 
 /**
  * Up to this many lines or files are each judged alone, even if none passes. Which others a task has depends on the
@@ -28,8 +28,27 @@ import { errorOf, stableName, type Trial, type Trials } from './trials.ts';
  */
 const MAX_JUDGED_ALONE = 100;
 
-function sizeOf(rejects: Reject[] = []): number {
-  return rejects.reduce((total, reject) => total + Buffer.byteLength(JSON.stringify(reject)), 0);
+interface FoundRecord extends ByteRange {
+  cause: Pick<Reject, 'error' | 'timeoutMs'>;
+}
+
+/** `found` must be in input order. */
+async function listOf(
+  found: FoundRecord[],
+  records: RecordFile,
+): Promise<Pick<Omission, 'rejects' | 'rows'>> {
+  const { file } = records.piece;
+  const shortener = new Shortener();
+  const rejects: Reject[] = [];
+  const rows: Omission['rows'] = [];
+  for await (const { index, line, ...record } of records.originsOf(found)) {
+    const { cause } = found[rejects.length] as FoundRecord;
+    rejects.push(
+      shortener.fit({ file: stableName(file), ...(!file.isStageOutput && { line }), ...record, ...cause }),
+    );
+    rows.push({ index, line });
+  }
+  return { rejects, ...(records.hasJsonRows && { rows }) };
 }
 
 export class Rejects {
@@ -39,9 +58,7 @@ export class Rejects {
   readonly #task: MapleTask;
   readonly #settings: SkipBad;
   readonly #isOnNode: boolean;
-  readonly #limit: number;
-  #count: number;
-  #listBytes: number;
+  readonly #limit: RejectLimit;
   #hasGoodFile = false;
 
   constructor(trials: Trials, settings: SkipBad) {
@@ -49,9 +66,7 @@ export class Rejects {
     this.#task = trials.task;
     this.#settings = settings;
     this.#isOnNode = trials.attempt.options.requestInput !== undefined;
-    this.#limit = Math.min(settings.limit, this.#isOnNode ? MAX_TASK_REJECTS : Infinity);
-    this.#count = trials.task.checkpoint?.result.rejects?.length ?? 0;
-    this.#listBytes = sizeOf(trials.task.checkpoint?.result.rejects);
+    this.#limit = new RejectLimit(settings, trials.attempt, trials.task.checkpoint?.result.rejects);
   }
 
   /** Returns whether it has found more to leave out of the piece. It throws if the task cannot go on. */
@@ -68,6 +83,9 @@ export class Rejects {
     const records = new RecordFile(this.#trials, index);
     try {
       await records.fill();
+      // A built-in application rejects its bad rows itself, so whatever else it refuses is no single row's fault.
+      if (maple?.kind === 'module' && maple.source.kind === 'builtin' && maple.takesRows)
+        throw errorOf(failure);
       return await (records.isBinary
         ? this.#judgeFile(index, failure)
         : this.#findRecords(index, records, failed));
@@ -90,44 +108,33 @@ export class Rejects {
   async #findRecords(index: number, records: RecordFile, failed: Trial): Promise<boolean> {
     const failure = failed.failure as TaskFailure;
     const earlierCount = this.omissions[index]?.rejects.length ?? 0;
-    const room = this.#limit - this.#count + earlierCount;
+    const room = this.#limit.room + earlierCount;
     // If the piece has failed again, a lead was wrong, so the second search takes nothing for granted.
     const isFirst = earlierCount === 0;
     const mayAllBeBad =
       records.lineCount <= MAX_JUDGED_ALONE || (!this.#settings.seesAllFiles && records.lineCount <= room);
     const search = new RecordSearch(this.#trials, records, { trustsLeads: isFirst, mayAllBeBad });
     const line =
-      failure.piece === index && failure.line ? failure.line.number - 1 - records.earlierLines : undefined;
-    const found: [ByteRange, Reject][] = [];
-    const shortener = new Shortener();
-    for await (const bad of search.find(isFirst ? { takenBytes: failed.takenBytes, line } : {})) {
-      found.push([{ start: bad.start, end: bad.end }, shortener.fit(this.#rejectOf(bad, records))]);
+      failure.piece === index && failure.line ? await records.indexOfLine(failure.line.number) : undefined;
+    const found: FoundRecord[] = [];
+    for await (const { start, end, trial } of search.find(
+      isFirst ? { takenBytes: failed.takenBytes, line } : {},
+    )) {
+      found.push({ start, end, cause: this.#errorOf(trial) });
       if (found.length > room) break;
     }
     if (search.failsOnEverything) throw this.#needsNoRecord(failure);
     if (found.length <= earlierCount) return false;
-    found.sort(([a], [b]) => a.start - b.start);
-    const ranges = found.map(([range]) => range);
+    found.sort((a, b) => a.start - b.start);
+    const ranges = found.map(({ start, end }) => ({ start, end }));
     const leftBytes = ranges.reduce((left, { start, end }) => left - (end - start), records.sizeBytes);
     this.#omit(index, {
       ranges,
       isEmptied: leftBytes === 0,
       leavesOnlyHeader: search.mayHaveHeader && leftBytes === records.recordAt(0).end,
-      rejects: found.map(([, reject]) => reject),
+      ...(await listOf(found, records)),
     });
     return true;
-  }
-
-  #rejectOf({ start, end, trial }: BadRecord, records: RecordFile): Reject {
-    const { file } = records.piece;
-    const record = records.read({ start, end: Math.min(end - 1, start + MAX_REJECT_BYTES) });
-    return {
-      file: stableName(file),
-      ...(!file.isStageOutput && { line: records.earlierLines + records.linesBefore(start) + 1 }),
-      record: record.toString(),
-      ...(record.length < end - 1 - start && { isCut: true }),
-      ...this.#errorOf(trial),
-    };
   }
 
   #errorOf({ error, isHang }: Trial): Pick<Reject, 'error' | 'timeoutMs'> {
@@ -197,32 +204,10 @@ export class Rejects {
   }
 
   #omit(index: number, omission: Omission): void {
-    const limit = this.#limit;
-    this.#count += omission.rejects.length - (this.omissions[index]?.rejects.length ?? 0);
-    this.#listBytes += sizeOf(omission.rejects) - sizeOf(this.omissions[index]?.rejects);
+    this.#limit.add(omission.rejects, this.omissions[index]?.rejects);
     this.omissions[index] = omission;
-    if (this.#count <= limit && (!this.#isOnNode || this.#listBytes <= MAX_TASK_REJECT_BYTES)) return;
-    const { file, line, record, error } = omission.rejects.at(-1) as Reject;
-    const place = line === undefined ? file : `line ${line} of ${file}`;
-    const damagedFiles = Object.values(this.omissions)
-      .flatMap(({ rejects }) => rejects)
-      .filter(({ isDamaged }) => isDamaged)
-      .map((reject) => ({ file: reject.file, error: reject.error }));
-    const taskLimit = `${MAX_TASK_REJECTS} records and files, and ${formatSize(MAX_TASK_REJECT_BYTES)} of them`;
-    const [cause, wayOut] =
-      this.#count > this.#settings.limit
-        ? [`More records or files are bad than the ${limit} that --skip-bad allows`, 'Raise --skip-bad']
-        : [`One task on a cluster can set aside only ${taskLimit}`, 'Use more --maples'];
-    throw new TaskError(
-      'stop',
-      `${cause}. One is ${place} (${error.replace(/\.$/, '')}). ${wayOut}, or mend the program or its input.`,
-      {
-        piece: index,
-        ...(line !== undefined && {
-          line: { number: line, text: record?.slice(0, SHORT_REJECT_BYTES) ?? '' },
-        }),
-        ...(damagedFiles.length > 0 && { damagedFiles }),
-      },
-    );
+    if (!this.#limit.isPassed) return;
+    const all = Object.values(this.omissions).flatMap(({ rejects }) => rejects);
+    throw this.#limit.errorFor(omission.rejects.at(-1) as Reject, index, all);
   }
 }

@@ -8,8 +8,8 @@ import { KIB } from '../../base/index.ts';
 import { isCsvName } from '../formats/csv.ts';
 import { LF, countLines } from '../formats/lines.ts';
 import type { ByteRange, Piece } from '../task.ts';
-import { readerOf } from '../tasks/maple.ts';
-import type { RecordFile } from './record-file.ts';
+import { readerOf, readsRows } from '../tasks/maple.ts';
+import { goodRowsOf, type RecordFile } from './record-file.ts';
 import { errorOf, type Trial, type Trials } from './trials.ts';
 
 /** A program's buffer and the chunk that was being written to it are usually smaller than this together. */
@@ -116,7 +116,7 @@ export class RecordSearch {
     const startMs = (first.failure ? empty : first).durationMs;
     this.#shortTimeoutMs = Math.max(MIN_SHORT_TIMEOUT_MS, SHORT_TIMEOUT_FACTOR * startMs);
     if (first.failure === undefined) {
-      const mayBeHeader = records.piece.start === 0 && !this.#trials.task.hasHeaders;
+      const mayBeHeader = records.mayStartWithHeader;
       if (mayBeHeader) this.#firstLine = first;
       else this.#hasGoodRecord = true;
       if (mayBeHeader || empty.failure) this.#prefix = record;
@@ -291,7 +291,13 @@ export class RecordSearch {
       if (index !== own) others.push([index, task.pieces[index] as Piece]);
     for (const [index, piece] of others) {
       attempt.progress.piece = index;
-      const line = await this.#sampleOf(piece);
+      let line: Buffer | undefined;
+      try {
+        line = await (readsRows(piece, task) ? this.#firstRowOf(piece) : this.#sampleOf(piece));
+      } catch {
+        // What is wrong with another file is reported when the task gets to it.
+        this.#trials.keepAlive();
+      }
       attempt.progress.piece = own;
       if (line !== undefined) yield line;
     }
@@ -307,9 +313,16 @@ export class RecordSearch {
       const second = lines.indexOf(LF) + 1;
       const start = piece.start === 0 && !task.hasHeaders && second < lines.length ? second : 0;
       return Buffer.from(lines.subarray(start, lines.indexOf(LF, start) + 1));
-    } catch {
-      // What is wrong with another file is reported when the task gets to it.
-      keepAlive();
+    } finally {
+      reader.close();
+    }
+  }
+
+  async #firstRowOf(piece: Piece): Promise<Buffer | undefined> {
+    const reader = await goodRowsOf(piece, this.#trials);
+    try {
+      for await (const { lines } of reader.jsonLines())
+        return Buffer.from(lines.subarray(0, lines.indexOf(LF) + 1));
       return undefined;
     } finally {
       reader.close();

@@ -10,6 +10,7 @@ import type {
   MapleTask,
   Outcome,
   Piece,
+  Reject,
   RunsOutput,
   SkipBad,
   TaskFailure,
@@ -19,6 +20,7 @@ import { failedOutcome, outcomeOf } from '../tasks/execute.ts';
 import { MapleOutput, foldOfMaple } from '../tasks/maple-output.ts';
 import { maplePieces } from '../tasks/maple.ts';
 import { HeldLines, TrialOutput } from '../tasks/trial-output.ts';
+import { RejectLimit } from './reject-limit.ts';
 import { Rejects } from './rejects.ts';
 import { Trials, errorOf, type Trial } from './trials.ts';
 
@@ -38,7 +40,13 @@ function showProgress(attempt: Attempt, earlierBytes: number, { bytesDone, piece
   attempt.progress.piece = piece ?? attempt.progress.piece;
 }
 
-async function runNextPiece(trials: Trials, rejects: Rejects, output: MapleOutput): Promise<void> {
+/** `total` counts the rejects of the finished pieces, with the bad rows that needed no search. */
+async function runNextPiece(
+  trials: Trials,
+  rejects: Rejects,
+  total: RejectLimit,
+  output: MapleOutput,
+): Promise<void> {
   const { attempt } = trials;
   const task = { ...trials.task, omissions: rejects.omissions };
   const index = output.pieceCount;
@@ -59,6 +67,9 @@ async function runNextPiece(trials: Trials, rejects: Rejects, output: MapleOutpu
         await recover(trial, () => rejects.search(index, trial));
         continue;
       }
+      const found = lines.findings.rejects ?? [];
+      total.add(found);
+      if (total.isPassed) throw total.errorFor(found.at(-1) as Reject, index);
       trial.report(true);
       output.releaseHeld();
       held.copyTo(output);
@@ -73,10 +84,11 @@ async function runNextPiece(trials: Trials, rejects: Rejects, output: MapleOutpu
 async function runPieceByPiece(trials: Trials, rejects: Rejects): Promise<TaskResult> {
   const { task, attempt } = trials;
   const output = new MapleOutput(task, task.output as LinesOutput | RunsOutput, attempt);
+  const total = new RejectLimit(task.skipBad as SkipBad, attempt, task.checkpoint?.result.rejects);
   while (output.pieceCount < task.pieces.length) {
     const index = output.pieceCount;
     try {
-      await runNextPiece(trials, rejects, output);
+      await runNextPiece(trials, rejects, total, output);
     } catch (error) {
       attempt.progress.piece = index;
       if (output.pieceCount === index) await output.saveFinishedPieces();

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { formatDuration } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { FileWriter } from '../files.ts';
-import { HEARTBEAT_INTERVAL_MS } from '../limits.ts';
+import { HEARTBEAT_INTERVAL_MS, MAX_REJECT_ERROR_CHARACTERS } from '../limits.ts';
 import { executeInModuleProcess, needsModuleProcess } from '../modules/module-process.ts';
 import { INPUT_FOLDER } from '../programs/executable.ts';
 import { TaskLog } from '../task-log.ts';
@@ -26,7 +26,6 @@ import { foldOfMaple } from '../tasks/maple-output.ts';
 
 const LOG_FILE = 'trial-log';
 const PROBE_FILE = 'probe';
-const MAX_ERROR_CHARACTERS = 300;
 /** A longer gap between two ticks means that this thread was busy or stopped, so the program is not blamed for it. */
 const MAX_TICK_GAP_MS = 3 * HEARTBEAT_INTERVAL_MS;
 
@@ -51,11 +50,6 @@ export interface ProbeSource {
 }
 
 type Work = (attempt: Attempt) => Promise<Outcome>;
-
-/** The parts of a stage's output depend on the number of tasks, so a reject does not say which it is from. */
-export function stableName({ name, isStageOutput }: InputFile): string {
-  return isStageOutput ? name.replace(/^part \d+ of /, '') : name;
-}
 
 export function errorOf(failure: TaskFailure): TaskError {
   return new TaskError(failure.remedy, failure.message, failure);
@@ -130,6 +124,7 @@ export class Trials {
         pieces: [{ file, start: 0, end: sizeBytes }],
         settings: { ...this.task.settings, header: source.header },
         hasHeaders: false,
+        rows: this.task.rows && { format: 'jsonl' },
         sniff: undefined,
         takesBinary: undefined,
         omissions: undefined,
@@ -199,6 +194,7 @@ export class Trials {
   /** Whether the program itself failed, and not the disk, the input's storage, or the start of a process. */
   mayBeRecordsFault({ failure, isHang }: Trial): boolean {
     if (failure === undefined || failure.isDiskFull || failure.badInput !== undefined) return false;
+    if (failure.hasTooManyRejects) return false;
     if (isHang || failure.remedy === 'stop' || (failure.exitStatus ?? failure.signal) !== undefined)
       return true;
     const isOurs = /^(Cannot (start|read) |Programs are started |The task could not go on)/;
@@ -217,8 +213,8 @@ export class Trials {
     }
     const { folder } = this.attempt;
     text = text.replaceAll(`${join(folder, INPUT_FOLDER)}/`, '').replaceAll(`${folder}/`, '');
-    return text.length > MAX_ERROR_CHARACTERS
-      ? `${text.slice(0, MAX_ERROR_CHARACTERS).toWellFormed()}...`
+    return text.length > MAX_REJECT_ERROR_CHARACTERS
+      ? `${text.slice(0, MAX_REJECT_ERROR_CHARACTERS).toWellFormed()}...`
       : text;
   }
 }

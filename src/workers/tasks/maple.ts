@@ -1,6 +1,8 @@
 // A maple task: passes one split through the maple program, into sorted runs or a file of lines.
 
 import type { Attempt } from '../attempt.ts';
+import { BadRows } from '../bad-records/bad-rows.ts';
+import { RejectLimit } from '../bad-records/reject-limit.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../formats/detect.ts';
 import { LF, type Chunks } from '../formats/lines.ts';
 import { inspectInput } from '../formats/warnings.ts';
@@ -103,15 +105,8 @@ export async function rowReaderOf(
   return RowReader.open({ piece: known, settings: rows, newline: settings.newline, onRead, attempt });
 }
 
-/** Gives undefined if the piece has no rows, so that no program is started for it. */
-async function jsonLinesOf(reader: RowReader): Promise<Chunks | undefined> {
-  const chunks = reader.jsonLines();
-  const first = await chunks.next();
-  if (first.done) return undefined;
-  return (async function* (): AsyncGenerator<Buffer> {
-    for (let next: IteratorResult<JsonLines> = first; !next.done; next = await chunks.next())
-      yield next.value.lines;
-  })();
+export function readsRows(_piece: Piece, task: MapleTask): boolean {
+  return task.rows !== undefined;
 }
 
 /** Runs a task's maple on one piece after another. The program is started for the first piece that needs it. */
@@ -121,22 +116,27 @@ class PieceMapper {
   readonly #task: MapleTask;
   readonly #attempt: Attempt;
   readonly #output: PieceOutput;
+  readonly #rejectLimit: RejectLimit | undefined;
 
   constructor(task: MapleTask, attempt: Attempt, output: PieceOutput) {
     this.#task = task;
     this.#attempt = attempt;
     this.#output = output;
+    this.#rejectLimit =
+      task.skipBad && new RejectLimit(task.skipBad, attempt, task.checkpoint?.result.rejects);
   }
 
   async map(piece: Piece, omission: Omission | undefined): Promise<Findings> {
     const task = this.#task;
     const attempt = this.#attempt;
     if (omission?.isWhole) return skippedIn(task, omission, false);
-    const reader = task.rows ? await rowReaderOf(piece, task, attempt) : readerOf(piece, task, attempt);
+    const reader = readsRows(piece, task)
+      ? await rowReaderOf(piece, task, attempt)
+      : readerOf(piece, task, attempt);
     try {
       return await (reader instanceof PieceReader
         ? this.#mapLines(reader, piece, omission)
-        : this.#mapRows(reader));
+        : this.#mapRows(reader, omission));
     } catch (error) {
       if (error instanceof BadNumberError) {
         const readAgain = (): PieceReader => readerOf(piece, task, attempt);
@@ -182,18 +182,50 @@ class PieceMapper {
     return findings;
   }
 
-  async #mapRows(reader: RowReader): Promise<Findings> {
-    const { maple } = this.#task;
-    const input = { file: reader.file.name, tag: reader.file.tag };
-    if (maple?.kind === 'module') {
-      await (await this.#runnerOf(maple, input)).mapleRows(reader);
-    } else {
-      const chunks = await jsonLinesOf(reader);
-      if (chunks !== undefined) await this.#passLines(chunks, input);
+  async #mapRows(reader: RowReader, omission: Omission | undefined): Promise<Findings> {
+    const { maple, skipBad } = this.#task;
+    const { file } = reader;
+    const input = { file: file.name, tag: file.tag };
+    // Under --no-split a file is one record, so a bad row must fail it.
+    const limit = skipBad?.isUnsplit && !file.isStageOutput ? undefined : this.#rejectLimit;
+    const badRows = limit && new BadRows(file, limit, omission);
+    if (badRows) reader.onBadRow = (bad) => badRows.add(bad);
+    reader.omitted = omission?.rows?.map(({ index }) => index) ?? [];
+    try {
+      if (maple?.kind === 'module') await (await this.#runnerOf(maple, input)).mapleRows(reader);
+      else await this.#passRows(reader.jsonLines(), input);
+    } catch (error) {
+      // A damaged file may give many bad rows before the damage shows, and none of them counts.
+      if (limit?.isPassed) await reader.verify();
+      throw error;
     }
     await reader.verify();
     this.#output.releaseHeld?.();
-    return {};
+    const rejects = badRows?.rejects ?? [];
+    return {
+      ...skippedIn(this.#task, undefined, reader.hasPassedRow),
+      ...(rejects.length > 0 && { rejects }),
+    };
+  }
+
+  /** No program is started for a piece that has no rows. */
+  async #passRows(chunks: AsyncGenerator<JsonLines>, input: InputInfo): Promise<void> {
+    const first = await chunks.next();
+    if (first.done) return;
+    let fault: { error: unknown } | undefined;
+    async function* lines(): AsyncGenerator<Buffer> {
+      try {
+        for (let next: IteratorResult<JsonLines> = first; !next.done; next = await chunks.next())
+          yield next.value.lines;
+      } catch (error) {
+        fault = { error };
+        throw error;
+      }
+    }
+    await this.#passLines(lines(), input);
+    // A program may stop reading early. Whether a bad row is found must not depend on how far it had got by then.
+    while (!(await chunks.next()).done);
+    if (fault) throw fault.error;
   }
 
   async #runnerOf(maple: ModuleProgram, input: InputInfo): Promise<ModuleRunner> {
@@ -311,17 +343,20 @@ async function locateBadNumber(error: BadNumberError, context: PieceContext): Pr
   const moduleLine = error.failure.line;
   if (task.probe) return new TaskError('stop', error.problem, { line: moduleLine });
   const { name } = piece.file;
+  const hasRows = readsRows(piece, task);
   const inFile = new TaskError('stop', error.messageAt(`in ${name}`, false));
   const onLine = (line: NonNullable<TaskFailure['line']>): TaskError => {
     const message = error.messageAt(
       `on line ${line.number} of ${name}`,
-      line.number === 1 && !task.hasHeaders,
+      line.number === 1 && !task.hasHeaders && !hasRows,
     );
     return new TaskError('stop', message, { line });
   };
   if (task.readsExcerpts || piece.file.isStageOutput) return inFile;
   if (moduleLine !== undefined) return onLine(moduleLine);
-  if (task.maple?.kind === 'module' || task.rows || error.tableLine === undefined) return inFile;
+  if (hasRows && isExternal(task.maple))
+    return new TaskError('stop', inFile.message, { isUnplacedNumber: true });
+  if (task.maple?.kind === 'module' || hasRows || error.tableLine === undefined) return inFile;
 
   const outputLine = error.tableLine - earlierTableLines;
   const line = await findUnchangedLine(error.record, outputLine, context);
