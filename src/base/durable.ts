@@ -13,7 +13,7 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { open, readdir } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 import { OperationError, UsageError, causeOf, errorCode } from './errors.ts';
 import { MIB } from './format.ts';
 import { Semaphore } from './concurrency.ts';
@@ -23,6 +23,9 @@ const CANNOT_SYNC = ['EINVAL', 'ENOTSUP', 'ENOSYS', 'EBADF', 'EPERM', 'EACCES'];
 
 /** Fsyncs run several at once, because they then share one commit of the file system's journal. */
 const syncs = new Semaphore(16);
+
+/** For more files than this, one flush of their file system takes far less time than an fsync of each. */
+const MANY_FILES = 2000;
 
 /** A background fsync starts once this much has been written since the last. */
 const BACKGROUND_BYTES = 8 * MIB;
@@ -54,10 +57,22 @@ export function syncPathNow(path: string): void {
   }
 }
 
+/**
+ * Flushes the whole file system that holds `path`, and resolves with whether it could. Node has no `syncfs`, and only
+ * the `sync` of Linux waits for the disk.
+ */
+async function syncFileSystem(path: string): Promise<boolean> {
+  if (process.platform !== 'linux') return false;
+  const { execFile } = await import('node:child_process');
+  return new Promise((settle) => execFile('sync', ['-f', resolve(path)], (error) => settle(error === null)));
+}
+
 /** Fsyncs a file, or a folder and all that is in it. */
 export async function syncTree(root: string): Promise<void> {
   const names = statSync(root).isDirectory() ? await readdir(root, { recursive: true }) : [];
-  await Promise.all(names.map((name) => syncPath(join(root, name))));
+  if (names.length > MANY_FILES && (await syncFileSystem(root))) return;
+  for (let start = 0; start < names.length; start += MANY_FILES)
+    await Promise.all(names.slice(start, start + MANY_FILES).map((name) => syncPath(join(root, name))));
   await syncPath(root);
 }
 

@@ -28,6 +28,7 @@ import { basename, dirname, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import {
   DraftSync,
+  MIB,
   OperationError,
   UsageError,
   cannotWrite,
@@ -59,6 +60,9 @@ const MICROSECONDS = 1_000_000;
 
 /** Files are written with blocking calls, which is much quicker, so a Ctrl-C is looked for after this many. */
 const FILES_BETWEEN_PAUSES = 500;
+
+/** Only such a file is fsynced while the job runs. Small ones reach the disk much sooner all together. */
+const LARGE_FILE_BYTES = MIB;
 
 const HADOOP_PART = /^part-\d{5}(\.[a-z\d]+)*$/;
 
@@ -156,7 +160,7 @@ export abstract class DraftFolder implements FolderDestination {
             }
             const bytes = chunk.subarray(0, Math.min(leftBytes, chunk.length));
             writeFileSync(descriptor, bytes);
-            this.onWritten?.(bytes.length, path);
+            if (sizeBytes >= LARGE_FILE_BYTES) this.onWritten?.(bytes.length, path);
             chunk = chunk.subarray(bytes.length);
             leftBytes -= bytes.length;
           }

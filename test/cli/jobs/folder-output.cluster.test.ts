@@ -43,7 +43,7 @@ test('--force replaces a result whole, and its files go to the trash together', 
   expect(await namesIn('a/out')).toEqual(['_SUCCESS', 'part-00000']);
   expect(await outputOf('maplejuice run sort sdfs:a/out')).toBe('');
   expect(await outputOf(`maplejuice job ${id}`)).toMatch(/Wrote +0 B in 1 file/);
-  expect(await outputOf(`maplejuice restore a/out --change ${id} -q; maplejuice run sort sdfs:a/out`)).toBe(
+  expect(await outputOf(`maplejuice restore a/out --change ${id} >&2; maplejuice run sort sdfs:a/out`)).toBe(
     SORTED,
   );
 });
@@ -90,7 +90,7 @@ test('a job that could not publish its files by key is resumed without running a
   expect(stderr).toContain('holds "mine"');
   const summary = JSON.parse(
     await outputOf(
-      `maplejuice delete f/mine -q; ${resumeOf(stderr)} >/dev/null; maplejuice wait $((10#${id.slice(4)} + 1)) --json`,
+      `maplejuice delete f/mine >&2; ${resumeOf(stderr)} >/dev/null; maplejuice wait $((10#${id.slice(4)} + 1)) --json`,
     ),
   );
   expect(summary.reusedTasks).toBe(summary.maples + summary.juices);
