@@ -38,11 +38,11 @@ const PUBLIC_FILES: Record<string, string> = {
   'src/client': `cluster-methods connection files/deletion files/get-file files/get-folder files/keys
     files/matching files/put-file files/put-folder jobs/backend jobs/cluster-backend
     jobs/local-backend jobs/sdfs-copies jobs/wait known-clusters log-search`,
-  'src/jobs': `bundle bundle-archive executor/executor executor/methods executor/task-io-link executor/task-io inputs
+  'src/jobs': `bundle bundle-archive each/items executor/executor executor/methods executor/task-io-link executor/task-io inputs
     isolate kept/listing kept/local-store kept/work local-job local master/service master/state methods options
     output-template packed-files plan prefix rejects rejects-file report request sample scratch spec splits stages task-span`,
   'src/storage': 'compression local-listing local location sdfs storage',
-  'src/workers': `counters files formats/csv formats/decode formats/detect formats/lines formats/warnings
+  'src/workers': `counters each/names files formats/csv formats/decode formats/detect formats/lines formats/warnings
     bad-records/shortening io/file-reader io/piece-reader
     io/input-channel limits modules/describe order/notation pool results shuffle/slices shuffle/stored-runs task-log task`,
   'src/sdfs': `batches blocks/block-files blocks/methods blocks/record blocks/rows blocks/server context glob

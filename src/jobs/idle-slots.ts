@@ -95,6 +95,7 @@ function explainLargeMaple(
   { task, sizeBytes }: PlannedTask,
   wanted: number,
 ): string | undefined {
+  if (command === 'each') return undefined;
   const spec = stages[stage] as StageSpec;
   const piece = (task as MapleTask).pieces.reduce((a, b) => (sizeOf(b) > sizeOf(a) ? b : a));
   if (sizeOf(piece) >= ONE_FILE_SHARE * sizeBytes) {

@@ -18,7 +18,7 @@ import { readAt } from '../workers/files.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../workers/formats/detect.ts';
 import type { InputFile } from '../workers/task.ts';
 import { awaitNextTick, fileVersionOf } from './kept/file-version.ts';
-import { takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';
+import { takesAnyKind, takesEmptyFiles, takesWholeFiles, type StageSpec } from './stages.ts';
 
 export { awaitNextTick };
 
@@ -95,7 +95,7 @@ export async function openInputs(
       ? { head: undefined, identity: stats && identityOf(stats) }
       : inspectFile({ location, stats }, path, areOfAnyKind);
     const format = head ? formatOf(head, encoding, name) : { encoding, textStart: 0, isSplittable: false };
-    if (sizeBytes > 0 || stages[0]?.splitRule?.takesEmptyFiles)
+    if (sizeBytes > 0 || takesEmptyFiles(stages))
       files.push(
         tagged({ name, path, sizeBytes, identity, version: versionOf(source), ...format }, location.tag),
       );

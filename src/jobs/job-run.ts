@@ -21,6 +21,7 @@ import {
   type CommitTable,
   type TaskCommit,
 } from './attempts.ts';
+import { itemRetriesIn } from './report.ts';
 import { DamageSurvey } from './damage-survey.ts';
 import type { AttemptId, AttemptStatus, Succeeded, TaskAssignment } from './executor/methods.ts';
 import { checkpointOf, type PartialCommit } from './kept/checkpoints.ts';
@@ -350,7 +351,8 @@ export class JobRun {
     this.#state = 'running';
     if (results !== undefined) {
       this.#current = undefined;
-      this.#decide({ state: 'succeeded', results, retryCount: this.attempts.retryCount });
+      const retryCount = this.attempts.retryCount + itemRetriesIn(this.#job.commits.all());
+      this.#decide({ state: 'succeeded', results, retryCount });
     } else if (isNewPhase || needsRequeue) {
       this.#requeue();
     }

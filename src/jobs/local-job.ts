@@ -5,11 +5,25 @@ import { OperationError } from '../base/index.ts';
 import type { Skips } from '../sdfs/input-rule.ts';
 import { consumeFile, localFileSystem } from '../storage/local.ts';
 import type { Location } from '../storage/location.ts';
-import { listSources, type Destination, type ListRules, type Part } from '../storage/storage.ts';
+import {
+  listSources,
+  type Destination,
+  type ListRules,
+  type Part,
+  type SourceFile,
+} from '../storage/storage.ts';
 import { defaultMemoryBytes } from '../workers/limits.ts';
 import { Pool } from '../workers/pool.ts';
-import type { FileRange, ModuleDescription, OutputFile, Task, TaskResult } from '../workers/task.ts';
+import type {
+  FileRange,
+  InputFile,
+  ModuleDescription,
+  OutputFile,
+  Task,
+  TaskResult,
+} from '../workers/task.ts';
 import type { CommitTable, TaskCommit } from './attempts.ts';
+import type { OutputTarget } from './each/items.ts';
 import { openInputs } from './inputs.ts';
 import { planIsolated, type Isolation } from './isolate.ts';
 import { LocalKeeper } from './kept/local-keeper.ts';
@@ -32,6 +46,7 @@ import type { RejectsFile } from './rejects-file.ts';
 import { lineOfReject, rejectLimitOf, rejectsIn } from './rejects.ts';
 import { firstStageOf, folderOf, wholeJobOptions, type JobSpec } from './spec.ts';
 import type { FolderOutput } from './stages.ts';
+import { eachOf } from './stages.ts';
 import { spanOf } from './task-span.ts';
 
 export interface LocalJobContext extends LocalResources {
@@ -40,6 +55,8 @@ export interface LocalJobContext extends LocalResources {
   /** If it is set, only this task is run, after the phases that make its input. */
   isolation: Isolation | undefined;
   destination: Destination;
+  /** What the user has called the destination. `each` checks its files against it before it runs. */
+  target?: OutputTarget | undefined;
   /** Without it, what the job sets aside is only counted. */
   rejectsFile?: RejectsFile | undefined;
   /** The store of kept work, or why there is none. A task that runs alone is given neither. */
@@ -179,25 +196,31 @@ class LocalJob {
     const { inputs, stages } = spec;
     const { pool, scratch, signal, listRules } = this.#context;
     if (inputs.kind !== 'files') throw new Error('Only a cluster can read a PREFIX');
-    let sources = await listSources(localFileSystem, inputs.sources, {
+    const sources = await listSources(localFileSystem, inputs.sources, {
       ...listRules,
       scratchFolder: scratch.folder,
       skips: this.#skips,
       warn: (message) => this.#remarks.warn('output as input', message),
       signal,
     });
-    if (firstStageOf(spec).options.sample !== undefined) {
-      const context = { stages, storage: localFileSystem, scratchFolder: scratch.folder, signal };
-      sources = await (await import('./sample.ts')).sampleOf(sources, context);
-    }
     const { cpus = 1, memory } = wholeJobOptions(spec);
     return {
       stages,
-      inputs: await openInputs(sources, firstStageOf(spec).options.encoding, scratch.folder, signal, stages),
+      inputs: await this.#openSources(sources),
       shippedFolder: scratch.bundleFolder,
       slots: Math.max(1, Math.floor(pool.threads / cpus)),
       memoryBytes: memory ?? defaultMemoryBytes(pool.threads),
     };
+  }
+
+  async #openSources(all: SourceFile[]): Promise<InputFile[]> {
+    const { stages } = this.#spec;
+    const { scratch, signal, target } = this.#context;
+    const { sample, encoding } = firstStageOf(this.#spec).options;
+    const context = { stages, storage: localFileSystem, scratchFolder: scratch.folder, signal };
+    if (eachOf(stages)) return (await import('./each/items.ts')).openItems(all, target, context);
+    const sources = sample === undefined ? all : await (await import('./sample.ts')).sampleOf(all, context);
+    return openInputs(sources, encoding, scratch.folder, signal, stages);
   }
 
   /** The result's parts go to the destination in order while later tasks still run. */

@@ -11,10 +11,13 @@ const DEFAULT_TEMPLATE = 'part-{n}';
 const MIN_PART_DIGITS = 5;
 
 /** `juice` takes those of `run`. */
-const PLACEHOLDERS = { run: ['n', 'key'], each: ['path', 'name'] };
+const PLACEHOLDERS = { run: ['n', 'key'], each: ['path', 'name'], lines: ['line'] };
+
+/** How the files are named if the user writes only a folder. */
+const FOLDER_TEMPLATES = { run: DEFAULT_TEMPLATE, each: '{name}', lines: '{line}' };
 
 /** Matches a placeholder of any command, also with capitals or spaces, or as other tools write it. */
-const LIKE_PLACEHOLDER = /\{\{?\s*(n|keys?|path|name)\s*(?::[^{}/]*)?\}\}?/gi;
+const LIKE_PLACEHOLDER = /\{\{?\s*(n|keys?|path|name|line)\s*(?::[^{}/]*)?\}\}?/gi;
 
 const ENDS_AS_FOLDER = /\/\.{0,2}$/;
 
@@ -69,14 +72,14 @@ export function parseOutput(typed: Location, { command = 'run', shards }: Output
   const { scheme, path, text } = typed;
   const shown = printable(text);
   const [first] = findPlaceholders(typed, command);
-  const isShared = command === 'each';
+  const isShared = command !== 'run';
   const folderOf = (folder: string, template: string): ParsedOutput => ({
     output: locationIn(scheme, folder),
     isFolder: true,
     folder: { template, ...(isShared && { isShared }) },
   });
   if (first === undefined) {
-    if (ENDS_AS_FOLDER.test(path)) return folderOf(path, isShared ? '{name}' : DEFAULT_TEMPLATE);
+    if (ENDS_AS_FOLDER.test(path)) return folderOf(path, FOLDER_TEMPLATES[command]);
     if (shards === undefined) return { output: typed };
     checkFolderOfShards(typed);
     return folderOf(`${path}/`, DEFAULT_TEMPLATE);

@@ -1,10 +1,10 @@
 // The plan of a job: which tasks run, given the results of those before them. It is pure, a generator that
 // yields each phase and is resumed with that phase's results, so any runner can drive it or replay it.
 
-import { KIB, mapInSteps, type Fold } from '../base/index.ts';
+import { KIB, mapInSteps, type Fold, type Steps } from '../base/index.ts';
 import { MAX_TASK_MEMORY_BYTES, MIN_TASK_MEMORY_BYTES } from '../workers/limits.ts';
 import { hashPartitionsOf, rangePartitionsOf, wholeRuns } from '../workers/shuffle/slices.ts';
-import { isExternal } from '../workers/task.ts';
+import { isEach, isExternal } from '../workers/task.ts';
 import type {
   FileRange,
   InputFile,
@@ -31,6 +31,7 @@ import {
   chainQuoting,
   cutByLines,
   cutBySize,
+  cutItems,
   localSizing,
   noteQuoting,
   splitsAt,
@@ -41,6 +42,7 @@ import {
   piecesToCount,
   piecesToScan,
   totalCost,
+  wholeFile,
   type NumberedSplit,
   type Sizing,
 } from './splits.ts';
@@ -87,6 +89,8 @@ export interface RetryLimits {
   timeoutMs: number;
   /** Whether stragglers get a backup attempt. */
   speculates: boolean;
+  /** Set if not even a task that is overdue gets a second attempt while its first is alive. */
+  isExclusive?: boolean;
 }
 
 export interface Phase {
@@ -213,6 +217,17 @@ class StagePlanner {
 
   get header(): string | undefined {
     return this.#settings.header;
+  }
+
+  /** The commands of `each` may have side effects, and one of its tasks may run many of them in turn. */
+  get #limits(): RetryLimits {
+    const limits = retryLimitsOf(this.#spec.options);
+    return isEach(this.#spec.maple) && !limits.speculates ? { ...limits, isExclusive: true } : limits;
+  }
+
+  get #itemLimits(): MapleTask['itemLimits'] {
+    const { attempts, timeoutMs } = this.#limits;
+    return { attempts, ...(timeoutMs < Infinity && { timeoutMs }) };
   }
 
   get #isIncremental(): boolean {
@@ -388,7 +403,7 @@ class StagePlanner {
         task,
         sizeBytes: sizeOfTask(task),
       })),
-      limits: retryLimitsOf(this.#spec.options),
+      limits: this.#limits,
       isFinal: endsStage && stage === this.#job.stages.length - 1,
     };
   }
@@ -423,6 +438,7 @@ class StagePlanner {
       ...(this.#isIncremental && isExternal(maple) && { makesUnits: true }),
       ...(this.#savesProgress && { savesProgress: this.#savesProgress }),
       ...(skipBad && { skipBad }),
+      ...(isEach(maple) && { itemLimits: this.#itemLimits }),
       output,
     }));
     const phase = this.#phase('maple', tasks, output.kind === 'lines');
@@ -440,11 +456,18 @@ class StagePlanner {
     return { limit: options.skipBad, ...(timeoutMs < Infinity && { timeoutMs }), isUnsplit, seesAllFiles };
   }
 
+  #cutAnew(inputs: InputFile[]): Steps<Piece[][]> {
+    const { maple, options } = this.#spec;
+    return isEach(maple)
+      ? cutItems(inputs.map(wholeFile), this.#job.slots)
+      : this.#sizing.splits(inputs, options);
+  }
+
   *#split(inputs: InputFile[]): SteppedPlan<NumberedSplit[]> {
     const { options, splitRule } = this.#spec;
     if (splitRule === undefined) {
       const cuts = this.#stage === 0 ? this.#job.division?.cuts : undefined;
-      const splits = yield* cuts ? splitsAt(cuts, inputs) : this.#sizing.splits(inputs, options);
+      const splits = yield* cuts ? splitsAt(cuts, inputs) : this.#cutAnew(inputs);
       const wantsSmallPieces = this.#savesProgress === true && !this.#isIncremental;
       const mayRepeat = Boolean(options.skipBad) && isExternal(this.#spec.maple) && !this.#isIncremental;
       return splits.map((split, number) => {

@@ -2,8 +2,9 @@
 // files, or the attempt that failed it.
 
 import { OperationError, formatCount, quote } from '../base/index.ts';
+import { placeOfLine } from '../workers/each/names.ts';
 import { compareHeaders } from '../workers/formats/warnings.ts';
-import type { Counters, SideFile, TaskFailure, TaskResult } from '../workers/task.ts';
+import { isEach, type Counters, type SideFile, type TaskFailure, type TaskResult } from '../workers/task.ts';
 import type { CommitTable, TaskCommit } from './attempts.ts';
 import type { ReuseReport } from './kept/work.ts';
 import type { PhaseKind, PlannedTask } from './plan.ts';
@@ -40,6 +41,14 @@ export function reusedWorkOf(commits: TaskCommit[]): Required<Omit<ReusedWork, '
     if (commit.phase === reader?.phase) work.reusedBytes += commit.attempt.inputBytes ?? 0;
   }
   return work;
+}
+
+/** How often the tasks of `each` have tried an item again by themselves. */
+export function itemRetriesIn(commits: TaskCommit[]): number {
+  return commits.reduce(
+    (total, { isReused, outcome }) => total + ((!isReused && outcome.result.retries) || 0),
+    0,
+  );
 }
 
 export interface TaskTotals extends Remarks, ReusedWork, RejectTotals {
@@ -151,11 +160,19 @@ export function failedInputOf({
 }: FailedAttempt): { file: string; start: number; end: number } | undefined {
   const pieces = task.kind === 'maple' ? task.pieces : [];
   const piece = pieces[failure.piece ?? (pieces.length === 1 ? 0 : -1)];
-  return piece && { file: piece.file.name, start: piece.start, end: piece.end };
+  const isLine = task.kind === 'maple' && isEach(task.maple) && task.maple.each.takesLines;
+  return (
+    piece && {
+      file: isLine ? placeOfLine(piece.file).file : piece.file.name,
+      start: piece.start,
+      end: piece.end,
+    }
+  );
 }
 
-/** Only a task that runs a user's program can be rerun alone. */
-export function canRerun({ phase }: FailedAttempt): boolean {
+/** Only a task that runs a user's program can be rerun alone. An item of `each` is rerun by naming it as the input. */
+export function canRerun({ phase, planned: { task } }: FailedAttempt): boolean {
+  if (task.kind === 'maple' && (isEach(task.maple) || task.maple?.kind === 'unpack')) return false;
   return phase === 'maple' || phase === 'juice';
 }
 

@@ -12,6 +12,8 @@ export function withResultStages(stages: StageSpec[], request: JobRequest): Stag
   const { programs, destination, output, folder } = request;
   const makesPrefix = 'command' in programs && programs.command === 'maple';
   if (makesPrefix || 'stage' in programs || destination) return stages;
+  // Each file of `each` is what a command wrote, whatever its name says.
+  if (folder?.isShared) return stages.with(-1, { ...(stages.at(-1) as StageSpec), folder });
   const compression = compressionOfOutput(folder?.template ?? output.text);
   const options = wholeJobOptions({ stages });
   const ordered = withOrderStages(stages, options, folder?.template.includes('{key}') ?? false);

@@ -89,7 +89,19 @@ const stageShape = {
 };
 
 const program = z.discriminatedUnion('kind', [
-  z.object({ kind: z.literal('command'), command: z.string() }),
+  z.object({
+    kind: z.literal('command'),
+    command: z.string(),
+    each: z
+      .object({
+        text: z.string(),
+        script: name.optional(),
+        takesLines: z.boolean().optional(),
+        template: name.optional(),
+      })
+      .optional(),
+  }),
+  z.object({ kind: z.literal('unpack'), makesFiles: z.boolean() }),
   z.object({ kind: z.literal('executable'), name }),
   wordsSchema,
   aggregateSchema,

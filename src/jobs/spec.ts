@@ -5,7 +5,7 @@ import type { InputRule, Skips } from '../sdfs/input-rule.ts';
 import type { WorkKeys } from './kept/work.ts';
 import { WEIGHTS, layerOptions, type JobOptions } from './options.ts';
 import type { PackedFiles } from './packed-files.ts';
-import type { FolderOutput, StageSpec } from './stages.ts';
+import { eachOf, type FolderOutput, type StageSpec } from './stages.ts';
 
 export const MAX_DESCRIPTION_CHARACTERS = 500;
 export const MAX_COMMAND_CHARACTERS = 16_384;
@@ -112,7 +112,8 @@ export interface JobSpec<Source = JobInput> {
 }
 
 /** The name under which `jobs` lists a job. */
-export function commandOf({ inputs, output }: JobSpec): 'run' | 'maple' | 'juice' {
+export function commandOf({ inputs, stages, output }: JobSpec): 'run' | 'maple' | 'juice' | 'each' {
+  if (eachOf(stages)) return 'each';
   if (inputs.kind === 'prefix') return 'juice';
   return output.kind === 'prefix' ? 'maple' : 'run';
 }

@@ -99,6 +99,31 @@ export function* cutSplits(files: InputFile[], count: number, maySplitFiles: boo
   return yield* cutPieces(yield* mapInSteps(files, wholeFile), count, maySplitFiles);
 }
 
+/** `each` has a task for every item, up to this many in all or for a slot, whichever is more. */
+const MAX_ITEM_TASKS = 512;
+const MAX_ITEM_TASKS_PER_SLOT = 64;
+
+/**
+ * An item's size says little about how long its command takes, so tasks are as small as their own cost allows. Of very
+ * many items, neighbours share a task, which ends once it has its share of the items or of their bytes.
+ */
+export function* cutItems(pieces: Piece[], slots: number): Steps<Piece[][]> {
+  const count = Math.min(Math.max(MAX_ITEM_TASKS, MAX_ITEM_TASKS_PER_SLOT * slots), MAX_MAPLES / 2);
+  const maxItems = Math.ceil(pieces.length / count);
+  const maxCost = Math.max((yield* sumInSteps(pieces, costOf)) / count, MIN_TASK_BYTES);
+  const splits: Piece[][] = [];
+  let cost = Infinity;
+  yield* forEachInSteps(pieces, (piece) => {
+    if (cost >= maxCost || splits.at(-1)?.length === maxItems) {
+      splits.push([]);
+      cost = 0;
+    }
+    splits.at(-1)?.push(piece);
+    cost += costOf(piece);
+  });
+  return yield* withShortLists(splits);
+}
+
 /** A place in a job's input. The end of a file is written as the start of the next. */
 export type Position = [input: number, offset: number];
 

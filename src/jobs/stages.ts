@@ -6,6 +6,7 @@ import type { Copies } from '../storage/storage.ts';
 import { FOLDS, builtinNames, describeBuiltin } from '../workers/modules/describe.ts';
 import type {
   LineLimit,
+  EachSettings,
   MapleTask,
   ModuleDescription,
   ModuleSource,
@@ -17,13 +18,20 @@ import type {
   RowSettings,
   StageDescription,
 } from '../workers/task.ts';
+import { isEach } from '../workers/task.ts';
 import { MODULE_EXTENSION, isScript, type JobBundle } from './bundle.ts';
 import { layerOptions, readOptions, type JobOptions } from './options.ts';
 import type { SplitRule } from './splits.ts';
 
 export type Role = 'maple' | 'combine' | 'juice';
 
+export interface EachNames {
+  each: string;
+  items: Pick<EachSettings, 'takesLines' | 'template'>;
+}
+
 export type ProgramNames =
+  | EachNames
   | { app: string }
   | { maple: string; combine?: string; juice?: string }
   /** A job that was translated from another system's terms. */
@@ -78,9 +86,18 @@ export function isBuiltinName(name: string): boolean {
   return builtinNames.includes(name);
 }
 
-/** Whether a job's input goes whole to a `mapleFile`, which takes files of any kind. */
+/** It is set for a job of `each`. */
+export function eachOf([first]: readonly StageSpec[]): EachSettings | undefined {
+  return isEach(first?.maple) ? first.maple.each : undefined;
+}
+
+/** Whether a job's input goes whole to a `mapleFile` or to the command of `each`, which take files of any kind. */
 export function takesWholeFiles([first]: StageSpec[]): boolean {
-  return first?.maple?.kind === 'module' && first.maple.takesFiles === true;
+  return isEach(first?.maple) || (first?.maple?.kind === 'module' && first.maple.takesFiles === true);
+}
+
+export function takesEmptyFiles([first]: StageSpec[]): boolean {
+  return isEach(first?.maple) || first?.splitRule?.takesEmptyFiles === true;
 }
 
 /** Only a first maple's work is kept for later jobs, and only if its tasks are not what makes the result's files. */
@@ -177,6 +194,19 @@ export class ProgramFinder {
     return this.#bundle.isLate(path) || isLocalFile(path);
   }
 
+  /** Whether a word of a command means a file to ship. A bare name does only if the file starts as a script does. */
+  isProgram(text: string): boolean {
+    return this.isFile(text) && (/[/:]/.test(text) || isScript(text));
+  }
+
+  /** Returns the program's name in the working folder. */
+  shipProgram(text: string): string {
+    const path = this.#pathOf(text);
+    const name = this.#bundle.addProgram(path);
+    if (!this.#bundle.isLate(path)) this.#bundle.makeExecutable(name);
+    return name;
+  }
+
   async findModule(text: string): Promise<ResolvedModule | undefined> {
     const path = this.#pathOf(text);
     if (!this.isFile(text))
@@ -223,12 +253,7 @@ export class ProgramFinder {
   }
 
   #findOther(role: Role, text: string): Program {
-    if (this.isFile(text)) {
-      const path = this.#pathOf(text);
-      const name = this.#bundle.addProgram(path);
-      if (!this.#bundle.isLate(path)) this.#bundle.makeExecutable(name);
-      return { kind: 'executable', name };
-    }
+    if (this.isFile(text)) return { kind: 'executable', name: this.shipProgram(text) };
     if (text.trim() === '') throw new UsageError(`--${role} is empty. Name a file or a command.`);
     const fold = FOLDS.find((name) => name === text);
     if (fold === undefined) return { kind: 'command', command: text };
@@ -291,6 +316,7 @@ export async function resolveStages(
   options: JobOptions,
   finder: ProgramFinder,
 ): Promise<StageSpec[]> {
+  if ('each' in names) return (await import('./each/stages.ts')).stagesOfEach(names, options, finder);
   if ('stage' in names)
     return [
       finder.makeProgramsExecutable({ ...names.stage, options: layerOptions(names.stage.options, options) }),

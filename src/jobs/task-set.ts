@@ -118,6 +118,7 @@ export class TaskSet {
   /** Queues another attempt for each task that is past its time-out, or far behind the others. */
   findStragglers(nowMs: number): void {
     this.#backups.clear();
+    if (this.#limits.isExclusive) return;
     const detector = this.#stragglers.hasSamples ? this.#stragglers : this.#stragglersOfSlowNodes;
     const hasFastNode = this.#health.fastNodes().length > 0;
     for (const attempt of this.#attempts.running.values()) {

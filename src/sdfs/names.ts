@@ -60,6 +60,13 @@ export function* foldersAbove(name: string): Generator<string> {
   for (let end = name.indexOf('/'); end !== -1; end = name.indexOf('/', end + 1)) yield name.slice(0, end);
 }
 
+/** A file's name below the folder that an input names, or below the part of a pattern that it matches literally. */
+export function nameBelow(inputParts: string[], name: string): string {
+  const parts = name.split('/');
+  const start = parts.findIndex((part, at) => part !== inputParts[at] || at === parts.length - 1);
+  return parts.slice(start).join('/');
+}
+
 /** Surrogates stand for code points above all other units, so they sort last in UTF-8. */
 function rankOf(unit: number): number {
   return unit >= 0xd800 && unit <= 0xdfff ? unit + 0x10000 : unit;

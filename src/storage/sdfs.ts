@@ -18,7 +18,7 @@ import {
   rename,
   type WrittenFile,
 } from '../sdfs/methods.ts';
-import { fileName, folderName, folderPrefix } from '../sdfs/names.ts';
+import { fileName, folderName, folderPrefix, nameBelow } from '../sdfs/names.ts';
 import { readRanges } from '../sdfs/transfer/download.ts';
 import { openSource, streamSource } from '../sdfs/transfer/local-source.ts';
 import { ProgressMeter, actorOf, type Cluster, type WriteOptions } from '../sdfs/transfer/transfer.ts';
@@ -158,13 +158,6 @@ class SdfsStorage implements Storage {
     };
     return Upload.begin(this.cluster, plan, options);
   }
-}
-
-/** The part of a file's name after the folders that its input spells out. In a pattern, those end at a wildcard. */
-function nameBelow(inputParts: string[], name: string): string {
-  const parts = name.split('/');
-  const start = parts.findIndex((part, at) => part !== inputParts[at] || at === parts.length - 1);
-  return parts.slice(start).join('/');
 }
 
 /** Uploads its parts as they are added, so that they never touch the local disk. */

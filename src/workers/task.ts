@@ -8,9 +8,24 @@ import type { OrderField } from './order/notation.ts';
 
 export type ModuleSource = { kind: 'builtin'; name: string } | { kind: 'file'; name: string };
 
+/** How `each` runs its command. */
+export interface EachSettings {
+  /** The command as the user wrote it, with its placeholders. */
+  text: string;
+  /** The shipped program that the command starts with. */
+  script?: string | undefined;
+  takesLines?: boolean | undefined;
+  /** How each item's output is named. Without it, the stdouts are joined. */
+  template?: string | undefined;
+}
+
+export type EachProgram = { kind: 'command'; command: string; each: EachSettings };
+
 /** A `name` is that of a file in the working folder. */
 export type Program =
-  | { kind: 'command'; command: string }
+  | { kind: 'command'; command: string; each?: EachSettings | undefined }
+  /** Turns the lines of the first stage of `each` back into its commands' outputs. */
+  | { kind: 'unpack'; makesFiles: boolean }
   | { kind: 'executable'; name: string }
   /**
    * The words are run with no shell. The first is looked for in the working folder, and then on the PATH. In the values
@@ -47,6 +62,10 @@ export function isExternal(program: Program | undefined): program is ExternalPro
   return program?.kind === 'command' || program?.kind === 'executable' || program?.kind === 'words';
 }
 
+export function isEach(program: Program | undefined): program is EachProgram {
+  return program?.kind === 'command' && program.each !== undefined;
+}
+
 export type Compression = 'gzip' | 'zstd' | 'bzip2' | 'xz' | 'deflate';
 
 export type OutputCompression = 'gzip' | 'zstd';
@@ -62,6 +81,8 @@ export interface InputFile {
   compression?: Compression;
   /** Set if the text must be converted to UTF-8. */
   encoding?: string;
+  /** Set for a line of `each --lines` on this machine, which starts here in the file at `path`. */
+  offset?: number;
   /** The offset at which the text starts, which is past any UTF-8 byte order mark. */
   textStart: number;
   /** Whether a line end can be found without reading from the start. */
@@ -345,6 +366,8 @@ export interface MapleTask {
   /** The work of an earlier attempt, after which this one goes on. */
   checkpoint?: Checkpoint;
   skipBad?: SkipBad;
+  /** A task of `each` tries each item this often, and watches it for silence itself. */
+  itemLimits?: { attempts: number; timeoutMs?: number };
   /** Set if the attempt's failure would end the job, so that it is worth finding the line on which it failed. */
   namesLine?: boolean;
   /** An attempt sets these two for the runs that it makes itself. The omissions go by the index of the piece. */
@@ -446,6 +469,8 @@ export interface TaskResult {
   rejects?: Reject[];
   /** Under `--skip-bad`, how many pieces had no record that the maple passed. */
   emptyPieces?: number;
+  /** How many times a task of `each` has tried an item again. */
+  retries?: number;
   /** A probe says whether its maple wrote anything. */
   hasPrinted?: boolean;
 }
@@ -515,6 +540,8 @@ export interface TaskFailure {
   piece?: number;
   /** The line on which the maple failed, numbered from the start of its file. */
   line?: { number: number; text: string };
+  /** Set if the command of `each` has failed. `tries` is set if the task itself has tried the item again. */
+  item?: { tries?: number | undefined; stderr: string };
   exitStatus?: number;
   signal?: string;
   /** The path of an input that is missing or damaged. */

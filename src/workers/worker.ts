@@ -5,6 +5,7 @@ import { receiveMessageOnPort, type MessagePort } from 'node:worker_threads';
 import { Attempt, WORKING_FOLDER } from './attempt.ts';
 import { diagnose } from './bad-records/diagnosis.ts';
 import { executeSkippingBad } from './bad-records/skipping.ts';
+import type * as EachTasks from './each/tasks.ts';
 import { checkReserve, removeFolder } from './files.ts';
 import { requestOverChannel, type InputChannel } from './io/input-channel.ts';
 import { freeKernelAbove } from './kernel/kernel.ts';
@@ -13,8 +14,8 @@ import { executeInModuleProcess, needsModuleProcess, stopSpareProcess } from './
 import { lowerThreadPriority } from './programs/child-process.ts';
 import { stopWatchdog } from './programs/watchdog.ts';
 import { TaskLog } from './task-log.ts';
-import { TaskError, toFailure, type Outcome, type Task } from './task.ts';
-import { executeTask } from './tasks/execute.ts';
+import { TaskError, isEach, toFailure, type Outcome, type Task } from './task.ts';
+import { executeTask, outcomeOf } from './tasks/execute.ts';
 
 export { runModuleProcess } from './modules/module-process-main.ts';
 
@@ -60,7 +61,15 @@ async function prepareThread(task: Task, { programsTmp }: NodeResources): Promis
   await freeKernelAbove(needsModuleProcess(task, true) ? 0 : memoryBytes);
 }
 
+/** It is loaded by the first task that needs it. */
+let each: typeof EachTasks | undefined;
+
 async function execute(task: Task, attempt: Attempt, isOnNode: boolean): Promise<Outcome> {
+  if (task.kind === 'maple' && (isEach(task.maple) || task.maple?.kind === 'unpack')) {
+    each ??= await import('./each/tasks.ts');
+    const { runEachTask } = each;
+    return outcomeOf(attempt, () => runEachTask(task, attempt));
+  }
   if (task.kind === 'maple' && task.skipBad) return executeSkippingBad(task, task.skipBad, attempt);
   const outcome = needsModuleProcess(task, isOnNode)
     ? await executeInModuleProcess(task, attempt)
@@ -125,6 +134,7 @@ let kernelTimer: NodeJS.Timeout | undefined;
 
 function stopIdleChildren(): void {
   stopSpareProcess();
+  each?.stopShell();
   stopWatchdog();
 }
 

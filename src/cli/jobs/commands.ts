@@ -119,7 +119,18 @@ function addReportOptions(command: Command, canRunHere: boolean): Command {
   return addSecretOption(command)
     .option('--detach', "print the job's id, and do not wait for it")
     .optionsGroup('Debugging:')
-    .option('--log-dir <DIR>', "keep each attempt's stderr in this folder")
+    .option('--log-dir <DIR>', "keep each attempt's stderr in this folder");
+}
+
+function engineOption(): Option {
+  return new Option('--engine <NAME>', 'with spark, run the job through spark-submit').choices([
+    'maplejuice',
+    'spark',
+  ]);
+}
+
+function addRerunOptions(command: Command): Command {
+  return command
     .option('--rerun <JOB>', 'run the task that failed this job of the cluster on this machine')
     .option('--print-input', "print that task's input instead");
 }
@@ -151,16 +162,11 @@ function defineRun(command: Command): void {
     .option('-o, --output <OUTPUT>', OUTPUT_HELP)
     .option('--force', 'replace OUTPUT, on success only; of folders, only one that a job wrote');
   addResultOptions(command);
-  addReportOptions(command, true)
+  addRerunOptions(addReportOptions(command, true))
     .option('--task <ID>', 'run only this task, such as maple-3, and print its output and log')
     .option('--span <TEXT>', 'what that task read, as a failure report gives it after kept work')
     .optionsGroup('Spark:')
-    .addOption(
-      new Option('--engine <NAME>', 'with spark, run the job through spark-submit').choices([
-        'maplejuice',
-        'spark',
-      ]),
-    )
+    .addOption(engineOption())
     .option('--spark-master <URL>', "such as spark://vm1:7077 (default: Spark's own)")
     .option('--spark-conf <NAME=VALUE>', 'set a property of Spark (repeats)', collect)
     .addOption(new Option('--spark-task').hideHelp())
@@ -189,7 +195,7 @@ function defineMaple(command: Command): void {
     .optionsGroup('Output:')
     .option('--force', 'replace PREFIX, on success only')
     .option('--append', 'add to PREFIX');
-  addReportOptions(command, false);
+  addRerunOptions(addReportOptions(command, false));
 }
 
 function defineJuice(command: Command): void {
@@ -205,7 +211,56 @@ function defineJuice(command: Command): void {
   addTaskOptions(command.optionsGroup('Tasks:'));
   command.optionsGroup('Output:').option('--force', 'replace DEST, on success only');
   addResultOptions(command);
-  addReportOptions(command, false);
+  addRerunOptions(addReportOptions(command, false));
+}
+
+const EACH_HELP = `
+COMMAND is a bash command or a script. It gets each file on stdin, and these stand for one word each:
+  {in}     a copy of the file
+  {out}    where to write the output, if -o is a template; otherwise the stdout is the output
+  {name}   the file's name under its input, such as 2026/a.png
+  {path}   that name without its extension, such as 2026/a
+  {line}   the line, with --lines
+Without a template, the stdouts are joined in input order.
+
+Examples:
+  maplejuice each 'convert {in} -resize 50% {out}' photos/ -o 'thumbs/{path}.jpg'
+  maplejuice each 'sha256sum < {in}' sdfs:archive
+  maplejuice each --lines 'curl -sS {line}' urls.txt`;
+
+function defineEach(command: Command): void {
+  const timeout = 'kill a command this long silent; 0 is none (default: 600)';
+  command
+    .description('run a command for each file, or for each line of a list')
+    .usage('COMMAND INPUT... [options]')
+    .argument('<COMMAND>')
+    .argument('<INPUT...>')
+    .optionsGroup('Items:')
+    .option('--lines', 'run the command for each line of the inputs that is not blank')
+    .option('--encoding <NAME>', 'the encoding of those lists (default: UTF-8)');
+  addExcludeOption(command)
+    .option('--sample <N>', 'run on the first N items only')
+    .optionsGroup('Commands:')
+    .option('--file <PATH>', "ship a file or folder into the command's working folder (repeats)", collect)
+    .option('--env <NAME=VALUE>', 'set a variable for the command (repeats)', collect);
+  addMachineOptions(command)
+    .option('--attempts <N>', 'tries for each item (default: 4)')
+    .addOption(new Option('--task-timeout <SECONDS>', timeout).env('TASK_TIMEOUT_SECS'))
+    .option('--speculation', 'on a cluster, start a slow item on a second node too')
+    .addOption(new Option('--no-speculation').hideHelp());
+  addSharingOptions(command.optionsGroup('Sharing:'));
+  addResumeOption(command.optionsGroup('Kept work:'))
+    .option('--incremental', 'run only the items that are new or changed since the last run with this option')
+    .addOption(new Option('--no-incremental').hideHelp())
+    .optionsGroup('Bad items:')
+    .option('--skip-bad <N>', 'set aside up to N items on which the command fails')
+    .option('--rejects <PATH>', 'list them here (default: a dot file beside the output)')
+    .optionsGroup('Output:')
+    .option('-o, --output <OUTPUT>', 'a template with {path}, {name} or {line}, or one file for all stdouts')
+    .option('--force', 'replace the outputs, on success only');
+  addResultOptions(command);
+  command.options.find(({ long }) => long === '--shards')?.hideHelp();
+  addReportOptions(command, true).addOption(engineOption().hideHelp()).addHelpText('after', EACH_HELP);
 }
 
 const STREAMING_HELP = `
@@ -305,6 +360,12 @@ export const JOB_COMMANDS: CommandEntry[] = [
     load: () => Promise.resolve(async (invocation) => (await loadRun(invocation.flags))(invocation)),
     readsStdin: (operands, { input }) =>
       inputsOf(operands, input as TypedInput[] | undefined).some(({ text }) => text === '-'),
+  },
+  {
+    name: 'each',
+    define: defineEach,
+    load: async () => (await import('./each.ts')).each,
+    readsStdin: (operands) => operands.slice(1).includes('-'),
   },
   {
     name: 'maple',

@@ -60,7 +60,7 @@ export function failureReportOf(failed: FailedAttempt, request?: JobRequest, rer
     state: 'failed',
     error: failure.message + adviceFor(failed, request) + damageAdviceOf(failed, request),
     task: planned.id,
-    attempts: failed.attempt,
+    attempts: failed.attempt - 1 + (failure.item?.tries ?? 1),
     node: failed.node,
     input: failedInputOf(failed),
     line: failure.line,
@@ -69,7 +69,8 @@ export function failureReportOf(failed: FailedAttempt, request?: JobRequest, rer
       (range.from ?? range.to) === undefined ? undefined : { from: asText(range.from), to: asText(range.to) },
     exitStatus: failure.exitStatus,
     signal: failure.signal,
-    stderr: request?.isolation === undefined ? endOf(failed.log) : failed.log.trimEnd(),
+    stderr:
+      request?.isolation === undefined ? endOf(failure.item?.stderr ?? failed.log) : failed.log.trimEnd(),
     rerun: canRerun(failed) ? rerun : undefined,
   };
 }

@@ -94,7 +94,15 @@ export class LocalBackend implements JobBackend {
     }
     const listRules = listRulesOf(request, spec.stages);
     const rejectsFile = await RejectsFile.open(request, spec.stages, this.storage);
-    return await runLocalJob(spec, { ...resources, rejectsFile, listRules, isolation, destination, store });
+    return await runLocalJob(spec, {
+      ...resources,
+      rejectsFile,
+      listRules,
+      isolation,
+      destination,
+      target: request,
+      store,
+    });
   }
 
   #observerOf({ isolation }: JobRequest): JobObserver {

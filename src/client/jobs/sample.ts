@@ -26,10 +26,11 @@ export interface SampledInputs {
 }
 
 /** The master would hold the job back for these, but its sample is taken before the master sees it. */
-async function waitForEarlierJobs(
+export async function waitForEarlierJobs(
   request: JobRequest,
   { rule }: FileInputs<Location>,
   context: ClusterContext,
+  what = 'The sample is taken',
 ): Promise<void> {
   const { cluster, listener, signal } = context;
   const sources = request.inputs.filter(needsCluster).map(({ path }) => path);
@@ -37,7 +38,7 @@ async function waitForEarlierJobs(
   const query = { sources, mayBePrefixes: makesPrefix(request), ownOutput: rule?.output };
   const writers = await cluster.call(findInputWriters, query, { signal });
   for (const id of new Set([...(request.after ?? []).map(jobIdOf), ...writers])) {
-    listener.noted?.(`The sample is taken once ${id} has ended.`);
+    listener.noted?.(`${what} once ${id} has ended.`);
     const { state } = await waitForJob(cluster, id, {
       signal,
       intervalMs: WAIT_INTERVAL_MS,

@@ -19,7 +19,7 @@ import {
 } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
 import { firstStageOf, type JobInput, type JobSpec } from '../../jobs/spec.ts';
-import { takesAnyKind } from '../../jobs/stages.ts';
+import { eachOf, takesAnyKind, takesEmptyFiles } from '../../jobs/stages.ts';
 import { MAX_CALL_BYTES } from '../../net/protocol.ts';
 import type { Skips } from '../../sdfs/input-rule.ts';
 import {
@@ -33,6 +33,7 @@ import { FILES_BETWEEN_PAUSES, isStandardInput, isStreamed } from '../../storage
 import { localFileSystem } from '../../storage/local.ts';
 import { needsCluster, tagged, type Location } from '../../storage/location.ts';
 import { filesOfInput, type SourceFile, type Storage } from '../../storage/storage.ts';
+import type { InputFile } from '../../workers/task.ts';
 import type { JobListener } from './backend.ts';
 import { compileForCluster } from './shipping.ts';
 
@@ -51,9 +52,13 @@ export interface ClusterContext {
   signal: AbortSignal;
 }
 
-/** A local file or pipe that has yet to be uploaded, or a source in SDFS, which the master expands. */
-type PendingInput = Pick<Location, 'tag'> &
-  ({ name: string; upload: ObjectSource; version: string | undefined } | { source: string });
+/** A local file or pipe that has yet to be uploaded, or a source in SDFS, which the master expands. An upload with
+ * `lines` holds those of `each --lines`, one after another. */
+export type PendingInput = Pick<Location, 'tag'> &
+  (
+    | { name: string; upload: ObjectSource; version: string | undefined; lines?: InputFile[] }
+    | { source: string }
+  );
 
 /** Resolves with the job's id and the spec that was sent, even if the signal has aborted in the meantime. */
 export async function submitRequest(
@@ -98,8 +103,19 @@ async function listLocalInputs(
   });
   await awaitNextTick([...listing.values()].flat());
   const sources: PendingInput[] = [];
-  if (firstStageOf(spec).options.sample !== undefined) {
-    const sampled = { inputs, stages, listing, skips, scratchFolder: scratch.folder };
+  const sampled = { inputs, stages, listing, skips, scratchFolder: scratch.folder };
+  const isSampled = firstStageOf(spec).options.sample !== undefined;
+  // The files of a sample have passed the rule already, as parts of their folders.
+  const rule = isSampled && inputs.rule ? { ...inputs.rule, exclude: [] } : inputs.rule;
+  const withSources = (found: PendingInput[]): JobSpec<PendingInput> => {
+    const hasUploads = found.some((source) => 'upload' in source);
+    const place = `${spec.submission?.host}:${process.cwd()}`;
+    const workingFolder = hasUploads ? hash('sha256', place).slice(0, 16) : undefined;
+    return { ...spec, inputs: { ...inputs, sources: found, rule, skips }, workingFolder };
+  };
+  if (eachOf(stages))
+    return withSources(await (await import('./each.ts')).sourcesOfEach(request, sampled, context));
+  if (isSampled) {
     for (const file of await (await import('./sample.ts')).sampleForCluster(request, sampled, context)) {
       if (needsCluster(file.location) && file.copy === undefined) {
         sources.push(tagged({ source: file.location.path }, file.location.tag));
@@ -109,9 +125,7 @@ async function listLocalInputs(
       const upload = { ...uploadOf(file, takesAnyKind(stages)), mayBePacked: !makesPrefix(request) };
       sources.push({ name: file.location.text, upload, version: undefined, tag: file.location.tag });
     }
-    // The files have passed the rule already, as parts of their folders.
-    const rule = inputs.rule && { ...inputs.rule, exclude: [] };
-    return { ...spec, inputs: { ...inputs, sources, rule, skips } };
+    return withSources(sources);
   }
   for (const { scheme, path, text, tag } of inputs.sources) {
     if (scheme !== 'local') {
@@ -124,14 +138,11 @@ async function listLocalInputs(
       if (sources.length % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
     }
   }
-  const hasUploads = sources.some((source) => 'upload' in source);
-  const place = `${spec.submission?.host}:${process.cwd()}`;
-  const workingFolder = hasUploads ? hash('sha256', place).slice(0, 16) : undefined;
-  return { ...spec, inputs: { ...inputs, sources, skips }, workingFolder };
+  return withSources(sources);
 }
 
 /** A pipe goes straight to the cluster, and never touches this machine's disk. */
-function uploadOf(file: SourceFile, isOfAnyKind: boolean): ObjectSource {
+export function uploadOf(file: SourceFile, isOfAnyKind: boolean): ObjectSource {
   const { location, copy, stats } = file;
   const name = location.text;
   const path = copy ?? name;
@@ -152,6 +163,10 @@ function checkSpecSize(spec: JobSpec<PendingInput>): void {
   });
   const sizeBytes = Buffer.byteLength(JSON.stringify({ ...spec, inputs: uploadedInputsOf(spec, objects) }));
   if (uploads.length === 0 || sizeBytes <= MAX_SPEC_BYTES) return;
+  if (eachOf(spec.stages)?.takesLines)
+    throw new UsageError(
+      'The lists have more lines than a job on a cluster can take. Give it a part of them.',
+    );
   throw new UsageError(
     `The list of ${formatCount(uploads.length, 'local file')} takes ${formatSize(sizeBytes)}, and a job may send ` +
       `${formatSize(MAX_SPEC_BYTES)}. Store the files with putdir, and name their folder as sdfs:NAME.`,
@@ -198,13 +213,20 @@ async function uploadAndSubmit(
 function uploadedInputsOf(spec: JobSpec<PendingInput>, objects: WrittenSource[]): JobSpec['inputs'] {
   const { inputs } = spec;
   if (inputs.kind === 'prefix') return inputs;
-  const takesEmptyFiles = firstStageOf(spec).splitRule?.takesEmptyFiles;
   const unused = objects.values();
   const sources = inputs.sources.flatMap((input): (Exclude<JobInput, PackedFiles> | PackedFile)[] => {
     if ('source' in input) return [input];
     const { name, version, tag } = input;
     const { id: fileId, offset, sizeBytes } = unused.next().value as WrittenSource;
-    if (sizeBytes === 0 && !takesEmptyFiles) return [];
+    if (sizeBytes === 0 && !takesEmptyFiles(spec.stages)) return [];
+    if (input.lines)
+      return input.lines.map(({ name, offset: start = 0, sizeBytes, version }) => ({
+        name,
+        fileId,
+        offset: (offset ?? 0) + start,
+        sizeBytes,
+        version,
+      }));
     const file = tagged({ name, fileId, version }, tag);
     return [offset === undefined ? file : { ...file, offset, sizeBytes }];
   });

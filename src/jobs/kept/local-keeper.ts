@@ -14,8 +14,8 @@ import type { Keeper } from '../local.ts';
 import { planRunInSteps, type Division, type Job, type Phase } from '../plan.ts';
 import type { Scratch } from '../scratch.ts';
 import { firstStageOf, wholeJobOptions, type JobSpec } from '../spec.ts';
-import { costOf, cutPieces, maplesForCost, type Position } from '../splits.ts';
-import { isIncremental } from '../stages.ts';
+import { costOf, cutItems, cutPieces, maplesForCost, type Position } from '../splits.ts';
+import { eachOf, isIncremental } from '../stages.ts';
 import { mayResume } from './changes.ts';
 import {
   PRIVATE_FOLDER,
@@ -88,7 +88,8 @@ function planningOf(job: Job): Planning {
     inputs: files.map(({ name, sizeBytes, version, tag }) => tagged({ name, sizeBytes, version }, tag)),
     slots,
     hasLocalRuns: false,
-    cut: (pieces) => cutPieces(pieces, maples ?? countFor(pieces), split),
+    cut: (pieces) =>
+      eachOf(stages) ? cutItems(pieces, slots) : cutPieces(pieces, maples ?? countFor(pieces), split),
     plan: (division) => planRunInSteps(dividedAs(job, division)),
   };
 }

@@ -13,14 +13,17 @@ import {
 import { RpcError } from '../../net/method.ts';
 import { addSkip, mergeSkips, type Skips } from '../../sdfs/input-rule.ts';
 import { RUN_SOURCE_KINDS, type FileVersion, type KeyedSource, type Keying } from '../../sdfs/methods.ts';
+import { folderName, nameBelow } from '../../sdfs/names.ts';
 import type { JobData, Listing } from '../../sdfs/state/job-data.ts';
 import { locationIn, tagged, taggedId } from '../../storage/location.ts';
+import { tagOfItem } from '../../workers/each/names.ts';
 import type { KeptInput } from '../kept/work.ts';
 import type { JobView, PrefixMatch } from '../methods.ts';
 import { significantOptions, sortedEntries } from '../options.ts';
 import { endOf, filesOf, type PackedFiles } from '../packed-files.ts';
 import { runsOfKeyed, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
 import { firstStageOf, type JobSpec, type PrefixOutput } from '../spec.ts';
+import { eachOf, takesEmptyFiles } from '../stages.ts';
 
 const MAX_MATCHES_NAMED = 10;
 const MAX_SOURCES_NAMED = 100;
@@ -64,13 +67,12 @@ export function* findSources(data: JobData, spec: JobSpec, owners: string[]): St
   const { sources, rule } = spec.inputs;
   // Every source of `maple` is in SDFS, so its files go by their plain names, and a source may be a prefix of names.
   const prefix = spec.output.kind === 'prefix' ? spec.output : undefined;
-  const takesEmptyFiles = firstStageOf(spec).splitRule?.takesEmptyFiles;
   const inputs: PinnedInput[] = [];
   const matches: PrefixMatch[] = [];
   let skips = { ...spec.inputs.skips };
 
   function take(input: PinnedInput): void {
-    if (input.sizeBytes > 0 || takesEmptyFiles) inputs.push(input);
+    if (input.sizeBytes > 0 || takesEmptyFiles(spec.stages)) inputs.push(input);
   }
 
   function* takePacked(packed: PackedFiles): Steps {
@@ -90,9 +92,12 @@ export function* findSources(data: JobData, spec: JobSpec, owners: string[]): St
       const names = files.slice(0, MAX_MATCHES_NAMED).map(({ name }) => name);
       matches.push({ source, count: files.length, names });
     }
-    yield* forEachInSteps(files, ({ id, name, sizeBytes }) =>
-      take(tagged({ name: prefix ? name : locationIn('sdfs', name).text, fileId: id, sizeBytes }, tag)),
-    );
+    const sourceParts = eachOf(spec.stages) && folderName(source).split('/');
+    yield* forEachInSteps(files, ({ id, name: stored, sizeBytes }) => {
+      const name = prefix ? stored : locationIn('sdfs', stored).text;
+      const ownTag = tag ?? (sourceParts && tagOfItem(name, nameBelow(sourceParts, stored)));
+      take(tagged({ name, fileId: id, sizeBytes }, ownTag));
+    });
   }
 
   yield* data.list(rule, function* (listing): Steps {

@@ -272,7 +272,7 @@ export class KeptTable {
       command: submission?.commandLine ?? description,
       shipped: shippedBy(spec),
       usedMs: nowMs,
-      hasPlainNames: commandOf(spec) !== 'run',
+      hasPlainNames: ['maple', 'juice'].includes(commandOf(spec)),
       workingFolder: spec.workingFolder,
     };
     // A file of SDFS that only the job's pin still keeps was purged while the job ran. An upload never had a name.

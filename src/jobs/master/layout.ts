@@ -29,6 +29,7 @@ import { CLUSTER_SHUFFLE } from '../shuffle-limits.ts';
 import { commandOf, firstStageOf, weightOf, wholeJobOptions } from '../spec.ts';
 import {
   costOf,
+  cutItems,
   cutPieces,
   cutSplits,
   defaultJuices,
@@ -39,7 +40,7 @@ import {
   wholeFile,
   withShortLists,
 } from '../splits.ts';
-import type { StageSpec } from '../stages.ts';
+import { eachOf, type StageSpec } from '../stages.ts';
 import type { Capacity } from '../worker-set.ts';
 import { keptInputsOf, type PinnedInput } from './inputs.ts';
 import type { JobTable, RunningJob } from './state.ts';
@@ -159,6 +160,7 @@ function slotCountOf(nodes: Capacity[]): number {
 
 /** The inputs whose format could change the splits. */
 export function* inputsToProbe(job: RunningJob, nodes: Capacity[]): Steps<ProbedInput[]> {
+  if (eachOf(job.spec.stages)) return [];
   const minBytes = yield* leastBytesToProbe(
     yield* inputFilesOf(job, []),
     firstStageOf(job.spec),
@@ -225,7 +227,10 @@ export function* prepareLayout(
     inputs: yield* keptInputsOf(job.sources),
     slots,
     hasLocalRuns: true,
-    cut: (pieces) => cutByHolders(pieces, firstStageOf(job.spec).options, slots, new BlockLocations(data)),
+    cut: (pieces) =>
+      eachOf(stages)
+        ? cutItems(pieces, slots)
+        : cutByHolders(pieces, firstStageOf(job.spec).options, slots, new BlockLocations(data)),
     plan: (division) => planOf(job, { ...uncut, ...division }),
   };
   return { uncut, planning };

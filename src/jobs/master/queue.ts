@@ -19,6 +19,9 @@ import type { AttemptRecord } from '../attempts.ts';
 import type { JobView } from '../methods.ts';
 import { WEIGHTS } from '../options.ts';
 import type { JobSpec } from '../spec.ts';
+import { fileName } from '../../sdfs/names.ts';
+import { outputsOf } from '../each/items.ts';
+import { eachOf } from '../stages.ts';
 import { findSources, type PinnedInput } from './inputs.ts';
 import { checkOutput } from './outputs.ts';
 import type { CommandOf, JobCommand, JobEnding, JobTable, QueuedJob } from './state.ts';
@@ -133,6 +136,19 @@ function isAtLimit(table: JobTable, weight: number): boolean {
   );
 }
 
+/** The client of `each` has checked the outputs of all lines, and of the files that there were then. */
+function* checkItemOutputs(
+  data: JobTable['data'],
+  { stages, output }: JobSpec,
+  inputs: PinnedInput[],
+): Steps {
+  const { template, takesLines } = eachOf(stages) ?? {};
+  if (template === undefined || takesLines) return;
+  const names = yield* outputsOf(inputs, template);
+  if (output.kind === 'file')
+    yield* forEachInSteps(names, (name) => data.checkPublishFile(fileName(`${output.name}/${name}`), output));
+}
+
 /** The entries that start the job, or the one that fails it because its input is missing or its output exists. */
 export function* entriesToStart(
   table: JobTable,
@@ -142,6 +158,7 @@ export function* entriesToStart(
   try {
     checkOutput(table.data, spec);
     const { matches, skips, ...sources } = yield* findSources(table.data, spec, [job]);
+    yield* checkItemOutputs(table.data, spec, sources.inputs);
     const batches = yield* inBatches(sources.inputs);
     const { offset, inputs } = batches.pop() as InputBatch;
     const recipe = spec.output.kind === 'prefix' ? spec.output.recipe : undefined;

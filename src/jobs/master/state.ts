@@ -292,7 +292,7 @@ export class JobTable {
     const id = jobIdOf(String(++this.#tables.lastNumber));
     for (const uploadId of uploadIds) this.data.adopt(id, uploadId);
     const command = commandOf(spec);
-    const compression = command === 'run' ? spec.stages.at(-1)?.compression : undefined;
+    const compression = command === 'run' || command === 'each' ? spec.stages.at(-1)?.compression : undefined;
     const folder = folderOf(spec);
     const searchIndex = spec.output.kind === 'result' ? spec.output.searchIndex : undefined;
     const { name, priority = 'normal' } = wholeJobOptions(spec);

@@ -227,7 +227,7 @@ function takeFile(path: string): Buffer {
 }
 
 /** Stops a trial that has been silent for too long. Until then it keeps the attempt alive for the scheduler. */
-class SilenceWatch {
+export class SilenceWatch {
   isHang = false;
   readonly #stopping = new AbortController();
   readonly #attemptSignal: AbortSignal;

@@ -58,6 +58,12 @@ export interface StartedChild {
   inodes?: [stdout: number, stderr: number];
 }
 
+/** A process that leads a Unix session, and the inodes of the pipes that the session writes to. */
+interface Leader {
+  child: ChildProcess;
+  inodes?: number[];
+}
+
 /** After the kill, the pipes are read for only this long, because a daemon that escaped may hold them open for ever. */
 const DRAIN_MS = 500;
 
@@ -128,7 +134,7 @@ export async function startChild(command: ChildCommand): Promise<StartedChild> {
   return { ...spawned, exit };
 }
 
-function kill(target: number): void {
+export function kill(target: number): void {
   try {
     process.kill(target, 'SIGKILL');
   } catch {
@@ -162,7 +168,7 @@ async function drain(stream: Readable): Promise<void> {
 }
 
 /** Finds the processes of the child's Unix session, and daemons that left it but kept its stdout or stderr. */
-function findLeftovers({ child, inodes }: StartedChild): ProcessStatus[] {
+function findLeftovers({ child, inodes }: Leader): ProcessStatus[] {
   return processesSince(watchdog().pid).filter(
     ({ pid, session }) => session === child.pid || writesTo(pid, inodes ?? []),
   );
@@ -200,8 +206,12 @@ async function waitWhileBusy(started: StartedChild): Promise<void> {
 /** Kills the child's group. Reading all of /proc is slow, so other leftovers are looked for only if a pipe is open. */
 function killLeftovers(started: StartedChild): void {
   killGroup(started.child);
-  if (started.stdout.readableEnded && started.stderr.readableEnded) return;
-  for (const { pid } of findLeftovers(started)) {
+  if (!started.stdout.readableEnded || !started.stderr.readableEnded) killSession(started);
+}
+
+export function killSession(leader: Leader): void {
+  killGroup(leader.child);
+  for (const { pid } of findLeftovers(leader)) {
     // The first kill ends the process's own group too, if it leads one.
     kill(-pid);
     kill(pid);

@@ -194,7 +194,7 @@ function findMissingInterpreter(shebang: string, cwd: string, path: string): str
   return path.split(delimiter).some((folder) => isExecutable(resolve(cwd, folder, name))) ? undefined : name;
 }
 
-function checkExecutable(name: string, cwd: string, env: NodeJS.ProcessEnv, node: string): void {
+export function checkExecutable(name: string, cwd: string, env: NodeJS.ProcessEnv, node: string): void {
   // The program was made executable when it was shipped, so only the file system can object.
   if (!isExecutable(join(cwd, name))) {
     throw new TaskError(
@@ -313,7 +313,7 @@ function mentionsPipefail(path: string): boolean {
 }
 
 /** Writes the start-up file and returns BASH_ENV for it, if `command` may run a pipeline under `pipefail`. */
-function pipelineVariables(
+export function pipelineVariables(
   command: string,
   attemptFolder: string,
   cwd: string,

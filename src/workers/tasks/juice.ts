@@ -65,6 +65,8 @@ export async function juiceMerge(merge: Merge, step: JuiceStep, attempt: Attempt
     const runner = await ModuleRunner.start(program, phase, settings, attempt, sink, input);
     await runner.juice(new Groups(merge, 'utf8'));
     await runner.finish();
+  } else if (program.kind === 'unpack') {
+    throw new Error('Only a maple task unpacks');
   } else if (settings.call === 'stdin') {
     await new Executable(program, settings, attempt, sink).run(chunks, input);
   } else {
