@@ -9,6 +9,7 @@ import { runIfChanged } from './stamp.ts';
 const KERNELS: Record<string, string> = {
   engine: 'src/workers/kernel/assembly',
   groups: 'exe_src/group/assembly',
+  rows: 'src/workers/rows/assembly',
   words: 'exe_src/wordcount/assembly',
 };
 

@@ -30,7 +30,7 @@ function readPieces(text: string, cuts: number[]): Promise<string[]> {
       end: starts[index + 1] ?? text.length,
     }));
     const scanned = pieces.slice(0, -1);
-    const { quotingChanges } = runScanTask({ pieces: scanned } as MapleTask, attemptIn(folder));
+    const { quotingChanges } = await runScanTask({ pieces: scanned } as MapleTask, attemptIn(folder));
     const texts: string[] = [];
     for (const piece of pieces.map(atOnce(chainQuoting(scanned, quotingChanges!)))) {
       const reader = new PieceReader(piece, 'auto', () => 0);

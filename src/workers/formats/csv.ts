@@ -3,11 +3,20 @@
 // A run of an even number of quotes changes nothing: it is an empty field, or escaped quotes. An odd run that
 // starts a field opens one, or closes the open one. Any other odd run leaves the reader outside, whether it closes
 // a field or is the inch mark in `5" nail`. Where dialects would disagree, as after a backslash or after another
-// delimiter than the file's, the state is `unsure`, and no cut is made until a later quote settles it.
+// delimiter than the file's, the state is `unsure`, and no cut is made until a later quote settles it. A file
+// that is read as rows has a known `Dialect`, so its state is never unsure.
 
 import { MAX_HEADER_BYTES } from '../limits.ts';
 import type { Quoting, QuotingChange } from '../task.ts';
 import { CR, LF } from './lines.ts';
+
+/** How a file that is read as rows is written. */
+export interface Dialect {
+  delimiter: number;
+  hasQuotes: boolean;
+  /** Whether a CR outside quotes ends a row, alone or before an LF. If not, it is data. */
+  crEndsRows: boolean;
+}
 
 const QUOTE = 0x22;
 const SPACE = 0x20;
@@ -67,6 +76,7 @@ export function firstRowEnd(lines: Buffer): number {
 /** Follows the state of the quotes through chunks. The first chunk must begin at a file's start or at a line end. */
 export class QuoteScanner {
   readonly #delimiter: number | undefined;
+  readonly #dialect: Dialect | undefined;
   /** The state after the quotes seen so far, supposing that the current run of quotes ends here. */
   #state: QuotingChange;
   #stateBeforeRun: QuotingChange = 'same';
@@ -76,8 +86,10 @@ export class QuoteScanner {
   #last = LF;
   #secondLast = LF;
 
-  constructor(delimiter: number | undefined, state: Quoting | 'same') {
-    this.#delimiter = delimiter;
+  /** It takes the file's dialect or, if a user's program will parse the file, the delimiter that it seems to have. */
+  constructor(known: Dialect | number | undefined, state: Quoting | 'same') {
+    this.#dialect = typeof known === 'object' ? known : undefined;
+    this.#delimiter = typeof known === 'object' ? known.delimiter : known;
     this.#state = state;
   }
 
@@ -122,13 +134,18 @@ export class QuoteScanner {
 
   #startRun(previous: number, beforePrevious: number): void {
     this.#isRunOdd = false;
-    this.#stateBeforeRun = previous === BACKSLASH ? 'unsure' : this.#state;
-    if (previous === this.#delimiter || previous === LF || previous === CR) {
+    const dialect = this.#dialect;
+    this.#stateBeforeRun = previous === BACKSLASH && !dialect ? 'unsure' : this.#state;
+    if (
+      previous === this.#delimiter ||
+      previous === LF ||
+      (previous === CR && dialect?.crEndsRows !== false)
+    ) {
       this.#stateAfterOddRun = FLIPPED[this.#state];
       return;
     }
     const mayStartField = DELIMITERS.includes(previous === SPACE ? beforePrevious : previous);
-    this.#stateAfterOddRun = mayStartField || previous === BACKSLASH ? 'unsure' : 'outside';
+    this.#stateAfterOddRun = !dialect && (mayStartField || previous === BACKSLASH) ? 'unsure' : 'outside';
   }
 
   #byteAt(bytes: Buffer, index: number): number {

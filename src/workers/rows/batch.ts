@@ -40,8 +40,7 @@ export class Batch implements RowBatch {
   }
 
   json(row: number): string {
-    const line = this.#writer.write(this.#cells, row, row + 1);
-    return line.toString('utf8', 0, line.length - 1);
+    return this.#writer.json(this.#cells, row);
   }
 
   row(row: number): Row {

@@ -1,53 +1,128 @@
 // Writes rows of cells as JSON lines, with no string or object for a cell.
+//
+// The kernel's memory holds, in order: its report, the table of names, the names, the batch's bounds, kinds and bytes,
+// and the lines.
 
-import { ByteWriter } from '../formats/lines.ts';
-import { NULL, TEXT, type Cells } from './source.ts';
+import { formatSize } from '../../base/index.ts';
+import { CHUNK_BYTES, MAX_LINE_BYTES } from '../limits.ts';
+import { PADDING_BYTES, RowKernel } from './kernel.ts';
+import { NULL, TEXT, type BadRow, type Cells, type JsonLines } from './source.ts';
 
-const QUOTE = 0x22;
-const BACKSLASH = 0x5c;
-const NULL_TEXT = Buffer.from('null');
-const ROW_END = Buffer.from('}\n');
-const EMPTY_ROW = Buffer.from('{}\n');
+const REPORT = 0;
+const NAMES = 4;
+
+/** Memory is set aside for a longer line only once there is one. */
+const USUAL_LINE_BYTES = 4 * CHUNK_BYTES;
+const MAX_EXCERPT_BYTES = 200;
+
+function toWords(bytes: number): number {
+  return Math.ceil(bytes / Uint32Array.BYTES_PER_ELEMENT);
+}
 
 export class JsonWriter {
-  readonly #out = new ByteWriter();
+  #kernel: RowKernel | undefined;
   #fields: readonly string[] | undefined;
   /** What comes before each column's value, such as `,"name":`. */
-  #prefixes: Buffer[] = [];
+  #names: string[] = [];
+  /** The fields whose names the kernel has, and the address after them. */
+  #loadedFields: readonly string[] | undefined;
+  #namesEnd = 0;
+  #isWriting = false;
 
-  /** A line for each row from `first` up to `end`. The bytes are valid until the next call. */
-  write(cells: Cells, first: number = 0, end: number = cells.length): Buffer {
-    const { fields, bytes, bounds, kinds } = cells;
-    const out = this.#out;
+  /** One row, with no line end. */
+  json({ fields, bytes, bounds, kinds }: Cells, row: number): string {
+    let json = '{';
+    let cell = row * fields.length;
+    for (const name of this.#namesOf(fields)) {
+      const text = bytes.toString('utf8', bounds[2 * cell], bounds[2 * cell + 1]);
+      const kind = kinds[cell++];
+      if (kind === TEXT) json += name + JSON.stringify(text);
+      else json += name + (kind === NULL ? 'null' : text);
+    }
+    return `${json}}`;
+  }
+
+  /** Gives the rows in chunks of the usual size. A row whose line would be too long for any program is a bad one. */
+  *lines(cells: Cells): Generator<JsonLines | BadRow> {
+    const kernel = (this.#kernel ??= RowKernel.borrow());
+    this.#isWriting = true;
+    const columns = cells.fields.length;
+    const cellCount = cells.length * columns;
+    const bounds = this.#loadNames(kernel, cells.fields);
+    const kinds = bounds + 8 * cellCount;
+    const bytes = kinds + cellCount;
+    const out = bytes + cells.bytes.length + PADDING_BYTES;
+    kernel.reserve(out);
+    kernel.words.set(cells.bounds.subarray(0, 2 * cellCount), bounds / 4);
+    kernel.bytes.set(cells.kinds.subarray(0, cellCount), kinds);
+    kernel.bytes.set(cells.bytes, bytes);
+    const write = (row: number, enoughBytes: number, maxLineBytes: number): number => {
+      kernel.reserve(out + enoughBytes + maxLineBytes);
+      const [cell, count] = [row * columns, cells.length - row];
+      const { writeJson } = kernel.exports;
+      return writeJson(
+        bytes,
+        bounds + 8 * cell,
+        kinds + cell,
+        count,
+        NAMES,
+        columns,
+        out,
+        enoughBytes,
+        maxLineBytes,
+        REPORT,
+      );
+    };
+    for (let row = 0; row < cells.length;) {
+      const first = row;
+      const count = write(first, 2 * CHUNK_BYTES, USUAL_LINE_BYTES) || write(first, 1, MAX_LINE_BYTES);
+      row += Math.max(count, 1);
+      const lines = kernel.bytes.subarray(out, out + (kernel.words[REPORT / 4] as number));
+      if (count > 0) yield { lines, lineOf: (index) => cells.lineOf(first + index) };
+      else yield tooLong(cells, first);
+    }
+    this.#isWriting = false;
+  }
+
+  close(): void {
+    // The feeder of a program that has failed may still ask for more lines, so its kernel cannot be lent again.
+    if (!this.#isWriting) this.#kernel?.giveBack();
+    this.#kernel = this.#loadedFields = undefined;
+  }
+
+  #namesOf(fields: readonly string[]): string[] {
     if (fields !== this.#fields) {
       this.#fields = fields;
-      this.#prefixes = fields.map((name, column) =>
-        Buffer.from(`${column === 0 ? '{' : ','}${JSON.stringify(name)}:`),
-      );
+      this.#names = fields.map((name, column) => `${column === 0 ? '' : ','}${JSON.stringify(name)}:`);
     }
-    for (let row = first, cell = first * fields.length; row < end; row++) {
-      for (const prefix of this.#prefixes) {
-        const [start, stop] = [bounds[2 * cell] as number, bounds[2 * cell + 1] as number];
-        const kind = kinds[cell++];
-        out.add(prefix);
-        if (kind === TEXT) this.#addText(bytes, start, stop);
-        else if (kind === NULL) out.add(NULL_TEXT);
-        else out.add(bytes, start, stop);
-      }
-      out.add(fields.length === 0 ? EMPTY_ROW : ROW_END);
-    }
-    return out.take();
+    return this.#names;
   }
 
-  #addText(bytes: Buffer, start: number, end: number): void {
-    const out = this.#out;
-    for (let at = start; at < end; at++) {
-      const byte = bytes[at] as number;
-      if (byte < 0x20 || byte === QUOTE || byte === BACKSLASH)
-        return out.add(Buffer.from(JSON.stringify(bytes.toString('utf8', start, end))));
+  /** Returns the first free address after the names. */
+  #loadNames(kernel: RowKernel, fields: readonly string[]): number {
+    if (fields === this.#loadedFields) return this.#namesEnd;
+    const names = this.#namesOf(fields);
+    let at = NAMES + 4 * (names.length + 1);
+    kernel.reserve(names.reduce((end, name) => end + Buffer.byteLength(name), at));
+    for (const [column, name] of names.entries()) {
+      kernel.words[NAMES / 4 + column] = at;
+      at += kernel.bytes.write(name, at);
     }
-    out.addByte(QUOTE);
-    out.add(bytes, start, end);
-    out.addByte(QUOTE);
+    kernel.words[NAMES / 4 + names.length] = at;
+    this.#loadedFields = fields;
+    this.#namesEnd = 4 * toWords(at);
+    return this.#namesEnd;
   }
+}
+
+function tooLong(cells: Cells, row: number): BadRow {
+  const start = cells.bounds[2 * row * cells.fields.length] as number;
+  const end = Math.min(cells.bounds[2 * row * cells.fields.length + 1] as number, start + MAX_EXCERPT_BYTES);
+  return {
+    line: cells.lineOf(row),
+    record: cells.recordOf?.(row) ?? cells.bytes.toString('utf8', start, end),
+    problem:
+      `As JSON the row is longer than ${formatSize(MAX_LINE_BYTES)}, which is the limit for a line. ` +
+      'Leave out its large fields with --select.',
+  };
 }

@@ -16,8 +16,8 @@ const PARQUET_MAGIC = Buffer.from('PAR1\x15', 'latin1');
 
 /** Each is loaded when a file needs it. */
 const SOURCES: Partial<Record<RowFormat, (input: SourceInput) => Promise<RowSource>>> = {
-  csv: async (input) => new (await import('./csv/source.ts')).CsvSource(input, 'csv'),
-  tsv: async (input) => new (await import('./csv/source.ts')).CsvSource(input, 'tsv'),
+  csv: async (input) => new (await import('./csv/source.ts')).CsvSource(input),
+  tsv: async (input) => new (await import('./csv/source.ts')).CsvSource(input),
   jsonl: async (input) => new (await import('./jsonl/source.ts')).JsonLinesSource(input),
 };
 
@@ -123,19 +123,19 @@ export class RowReader {
   /** No chunk is empty, and each is valid until the next is asked for. */
   async *jsonLines(): AsyncGenerator<JsonLines> {
     for await (const found of this.#source.jsonLines?.() ?? this.#source.batches()) {
-      if ('problem' in found) {
-        this.onBadRow(found);
-        continue;
-      }
-      const chunk: JsonLines =
-        'lines' in found ? found : { lines: this.#writer.write(found), lineOf: (row) => found.lineOf(row) };
-      const kept =
-        this.omitted.length === 0
-          ? [chunk]
-          : this.#keptOf(countLines(chunk.lines)).map(([start, end]) => sliceLines(chunk, start, end));
-      for (const part of kept.filter(({ lines }) => lines.length > 0)) {
-        this.#passes++;
-        yield part;
+      for (const chunk of 'bounds' in found ? this.#writer.lines(found) : [found]) {
+        if ('problem' in chunk) {
+          this.onBadRow(chunk);
+          continue;
+        }
+        const kept =
+          this.omitted.length === 0
+            ? [chunk]
+            : this.#keptOf(countLines(chunk.lines)).map(([start, end]) => sliceLines(chunk, start, end));
+        for (const part of kept.filter(({ lines }) => lines.length > 0)) {
+          this.#passes++;
+          yield part;
+        }
       }
     }
   }
@@ -147,6 +147,7 @@ export class RowReader {
 
   close(): void {
     this.#source.close();
+    this.#writer.close();
   }
 
   readonly #reject = (bad: BadRow): void => {

@@ -1,11 +1,12 @@
 // Scan tasks, which read the input before the maple tasks do, so that the plan can choose where to cut it.
 // One kind follows the quotes of CSV files. The other counts lines, for splits of a fixed number of lines.
 
-import { KIB, formatCount } from '../../base/index.ts';
+import { formatCount } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
-import { DELIMITER_SEARCH_BYTES, QuoteScanner, delimiterOf } from '../formats/csv.ts';
-import { CR, LF, indexOfCrOrLf } from '../formats/lines.ts';
+import { DELIMITER_SEARCH_BYTES, delimiterOf } from '../formats/csv.ts';
+import { CR, LF } from '../formats/lines.ts';
 import { FileReader } from '../io/file-reader.ts';
+import { quotingChangeIn } from '../io/quote-scan.ts';
 import {
   TaskError,
   type LineCount,
@@ -15,50 +16,32 @@ import {
   type TaskResult,
 } from '../task.ts';
 
-/** This much of a piece's end is scanned first. In a file with quoted fields, that nearly always settles the state. */
-const TAIL_BYTES = 64 * KIB;
-const SCAN_CHUNK_BYTES = 256 * KIB;
-
-/**
- * Finds what a piece of a CSV file does to the state of its quotes, from the line end at its start to the one at
- * its end. The plan chains these changes, and so knows the state at every cut.
- */
-function scanPiece({ file, start, end }: Piece, reader: FileReader, attempt: Attempt): QuotingChange {
-  const noteActivity = (): void => attempt.noteActivity();
-  const delimiter = delimiterOf(reader.read(0, DELIMITER_SEARCH_BYTES));
-  const lineEndAt = (cut: number, limit: number): number =>
-    reader.search(cut - 1, limit, indexOfCrOrLf, noteActivity);
-  const first = start === 0 ? file.textStart : lineEndAt(start, end - 1);
-  if (start > 0 && first === end - 1) return 'same';
-  const last = lineEndAt(end, file.sizeBytes);
-  const scanFrom = (position: number): QuotingChange => {
-    const scanner = new QuoteScanner(delimiter, 'same');
-    for (const bytes of reader.chunks(
-      position,
-      last,
-      (length) => attempt.addProgress(length),
-      SCAN_CHUNK_BYTES,
-    ))
-      scanner.scan(bytes);
-    return scanner.state;
-  };
-  if (end - first > 2 * TAIL_BYTES) {
-    const change = scanFrom(lineEndAt(end - TAIL_BYTES, last));
-    if (change !== 'same' && change !== 'flipped') return change;
+async function scanPiece(
+  piece: Piece,
+  { rows, settings }: MapleTask,
+  attempt: Attempt,
+): Promise<QuotingChange> {
+  const onRead = (bytes: number): void => attempt.addProgress(bytes);
+  if (rows !== undefined) {
+    const { CsvSource } = await import('../rows/csv/source.ts');
+    const source = new CsvSource({ piece, settings: rows, newline: settings.newline, onRead, attempt });
+    return source.quotingChange().finally(() => source.close());
   }
-  return scanFrom(first);
+  const reader = new FileReader(piece.file, attempt);
+  try {
+    const delimiter = delimiterOf(reader.read(0, DELIMITER_SEARCH_BYTES));
+    return quotingChangeIn(piece, reader, delimiter, piece.file.textStart, onRead);
+  } finally {
+    reader.close();
+  }
 }
 
-export function runScanTask({ pieces }: MapleTask, attempt: Attempt): TaskResult {
-  const quotingChanges = pieces.map((piece, index) => {
+export async function runScanTask(task: MapleTask, attempt: Attempt): Promise<TaskResult> {
+  const quotingChanges: QuotingChange[] = [];
+  for (const [index, piece] of task.pieces.entries()) {
     attempt.enterPiece(index);
-    const reader = new FileReader(piece.file, attempt);
-    try {
-      return scanPiece(piece, reader, attempt);
-    } finally {
-      reader.close();
-    }
-  });
+    quotingChanges.push(await scanPiece(piece, task, attempt));
+  }
   return { quotingChanges };
 }
 
