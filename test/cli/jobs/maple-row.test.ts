@@ -1,0 +1,55 @@
+// Modules that take rows, through the command.
+
+import { zstdCompressSync } from 'node:zlib';
+import { expect, test } from 'vitest';
+import { errorOf, outputOf } from './shell.ts';
+
+const COPY = { 'copy.mjs': 'export const mapleRow = (row, emit) => emit(row);' };
+
+test('emit(row) gives back exact numbers, and the order of fields named by years', async () => {
+  const line = '{"id":18446744073709551615,"2024":0.1000000000000000000001,"x":{"ids":[9007199254740993]}}';
+  const files = {
+    ...COPY,
+    'a.csv': 'name,2024,2023,__proto__\nx,007,2,p\n',
+    'b.ndjson.zst': zstdCompressSync(`\ufeff${line}\r\n\r\n${line}`),
+  };
+  expect(await outputOf('maplejuice run copy.mjs a.csv b.ndjson.zst --juices 0', files)).toBe(
+    `{"name":"x","2024":"007","2023":"2","__proto__":"p"}\n${line}\n${line}\n`,
+  );
+});
+
+test("a module's own JSON.stringify writes exact numbers too", async () => {
+  const line = '{"id":9007199254740993,"x":0.1000000000000000000001}';
+  const files = {
+    'a.jsonl': line,
+    'm.mjs': 'export const mapleRow = (row, emit) => emit(row.id, JSON.stringify(row));',
+  };
+  expect(await outputOf('maplejuice run m.mjs a.jsonl', files)).toBe(`9007199254740993\t${line}\n`);
+});
+
+test('juice and finish emit objects, which a later stage takes as rows', async () => {
+  const module = `export const stages = [
+    {
+      mapleRow: (row, emit) => emit(row.shop, [Number(row.amount)]),
+      juice: (shop, values, emit) => emit({ shop, amounts: [...values].flatMap((value) => JSON.parse(value)) }),
+    },
+    {
+      mapleRow(row) { counts.push(row.amounts.length); },
+      finish: (emit) => emit({ counts }),
+      options: { maples: 1 },
+    },
+  ];
+  const counts = [];`;
+  const files = { 'm.mjs': module, 'a.tsv': 'shop\tamount\nb\t1\na\t2\nb\t3\n' };
+  expect(await outputOf('maplejuice run m.mjs a.tsv', files)).toBe('{"counts":[1,2]}\n');
+});
+
+test("what JSON cannot hold fails the job with the input's line", async () => {
+  const files = {
+    'a.csv': 'n\n1\nx\n',
+    'm.mjs': 'export const mapleRow = (row, emit) => emit({ n: row.n * 2 });',
+  };
+  expect(await errorOf('maplejuice run m.mjs a.csv', files)).toMatch(
+    /emitted NaN at \.n,[^]*a\.csv[^]*\b3\b/,
+  );
+});
