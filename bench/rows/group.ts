@@ -47,7 +47,7 @@ function spelled(number: string): string {
 export function planGroupFewKeys(settings: Settings, input: Input, maplejuice: Subject): Plan {
   const totals = 'AGG=min:temperature,max:temperature,mean:temperature';
   const subject = maplejuice(['group', '--env', 'BY=station', '--env', totals]);
-  // One division of two integers gives the correctly rounded mean, which `avg` does not promise.
+  // DuckDB reads doubles faster than decimals. Rounding their sum to tenths makes it exact, and the mean with it.
   const mean = '(10 * sum(t))::BIGINT / (10 * count(t))';
   const baseline = duckdbQuery(
     settings,
@@ -55,7 +55,7 @@ export function planGroupFewKeys(settings: Settings, input: Input, maplejuice: S
     `SELECT concat('{"station":"', station, '","min_temperature":', ${spelled('min(t)')}, ` +
       `',"max_temperature":', ${spelled('max(t)')}, ',"mean_temperature":', ${spelled(mean)}, '}') ` +
       `FROM read_csv(${sqlText(input.plainFile)}, header = true, auto_detect = false, ` +
-      `columns = {station: 'VARCHAR', t: 'DECIMAL(4, 1)'}) GROUP BY station ORDER BY station`,
+      `columns = {station: 'VARCHAR', t: 'DOUBLE'}) GROUP BY station ORDER BY station`,
   );
   return {
     contenders: [subject, baseline],
