@@ -154,6 +154,8 @@ export interface Options {
   skipRows?: number;
   /** The only fields that are read. */
   select?: string | string[];
+  /** A field of `select` that a file or a row lacks is null. Without this, a CSV or Parquet file must have them all. */
+  allowMissing?: boolean;
   /** Neither put a `'` before a CSV cell that a spreadsheet would take for a formula, nor take one off. */
   rawCells?: boolean;
   /** The order of a key's values, such as `'1n'` or `'time:r'`. */

@@ -157,6 +157,7 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
   columns: fieldNames,
   skipRows: count(0, MAX_SKIPPED_ROWS),
   select: fieldNames,
+  allowMissing: trueOrFalse,
   rawCells: trueOrFalse,
   sortValuesBy: ordering,
   orderBy: ordering,
@@ -216,6 +217,7 @@ const DEFAULT_OPTIONS: Record<string, unknown> = {
   rows: false,
   quote: 'double',
   skipRows: 0,
+  allowMissing: false,
   rawCells: false,
 } satisfies JobOptions;
 

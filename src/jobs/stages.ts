@@ -127,10 +127,10 @@ export function takesAnyKind(stages: StageSpec[]): boolean {
 export function rowSettingsOf({ maple, options }: StageSpec, isFirst: boolean): RowSettings | undefined {
   const takesRows = maple?.kind === 'module' && maple.takesRows;
   if (!isFirst) return takesRows ? { format: 'jsonl' } : undefined;
-  const { rows, format, delimiter, quote, columns, skipRows, select, rawCells } = options;
+  const { rows, format, delimiter, quote, columns, skipRows, select, allowMissing, rawCells } = options;
   const impliesRows = (format ?? delimiter ?? quote ?? columns ?? skipRows ?? select) !== undefined;
   if (!takesRows && !rows && !impliesRows) return undefined;
-  return { format, delimiter, quote, columns, skipRows, select, rawCells };
+  return { format, delimiter, quote, columns, skipRows, select, allowMissing, rawCells };
 }
 
 function findBuiltin(name: string, env: JobOptions['env']): ResolvedModule {
@@ -310,8 +310,7 @@ async function stagesOfJuice(
   );
 }
 
-/** `options` are the user's, and override each module's own. */
-export async function resolveStages(
+async function stagesOf(
   names: ProgramNames,
   options: JobOptions,
   finder: ProgramFinder,
@@ -349,4 +348,25 @@ export async function resolveStages(
       options: layerOptions(maple.options, juice?.options ?? {}, options),
     },
   ];
+}
+
+/**
+ * Hash partitions are merged by the keys of the juice's lines. The rows that a built-in application writes have lost
+ * their keys, so only ranges keep them in the same order for any number of tasks.
+ */
+function withRowsInOrder(stage: StageSpec): StageSpec {
+  const { juice, options } = stage;
+  const writesRows = juice?.kind === 'module' && juice.takesRows && juice.source.kind === 'builtin';
+  return writesRows && options.partitioner === 'hash'
+    ? { ...stage, options: { ...options, partitioner: 'range' } }
+    : stage;
+}
+
+/** `options` are the user's, and override each module's own. */
+export async function resolveStages(
+  names: ProgramNames,
+  options: JobOptions,
+  finder: ProgramFinder,
+): Promise<StageSpec[]> {
+  return (await stagesOf(names, options, finder)).map(withRowsInOrder);
 }

@@ -333,6 +333,7 @@ export interface RowSettings {
   columns?: string[] | undefined;
   skipRows?: number | undefined;
   select?: string[] | undefined;
+  allowMissing?: boolean | undefined;
   rawCells?: boolean | undefined;
 }
 
