@@ -18,12 +18,11 @@ import {
   realpathSync,
   renameSync,
   rmSync,
-  rmdirSync,
   statSync,
-  unlinkSync,
   writeFileSync,
   type BigIntStats,
 } from 'node:fs';
+import { rename, rmdir, unlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import {
@@ -31,6 +30,7 @@ import {
   MIB,
   OperationError,
   UsageError,
+  allOf,
   cannotWrite,
   causeOf,
   draftBeside,
@@ -63,6 +63,8 @@ const FILES_BETWEEN_PAUSES = 500;
 
 /** Only such a file is fsynced while the job runs. Small ones reach the disk much sooner all together. */
 const LARGE_FILE_BYTES = MIB;
+
+const FILES_AT_ONCE = 16;
 
 const HADOOP_PART = /^part-\d{5}(\.[a-z\d]+)*$/;
 
@@ -252,15 +254,27 @@ function checkHoldsNothingOfJob({ path: folder, text }: Location, options: Folde
   }
 }
 
-/** Removes the files and then the folders that are empty, so that a file which has come since the last check stays. */
-function removeListed(root: string, names: readonly string[]): void {
-  for (const name of names) unlinkSync(join(root, name));
-  const removeEmpty = (folder: string): void => {
-    for (const entry of readdirSync(folder, { withFileTypes: true }))
-      if (entry.isDirectory()) removeEmpty(join(folder, entry.name));
-    rmdirSync(folder);
+/** Freeing an old file's space waits for the disk, so that is done for several files at once. */
+async function forEachName(names: readonly string[], work: (name: string) => Promise<void>): Promise<void> {
+  const left = names.values();
+  const workOn = async (): Promise<void> => {
+    for (const name of left) await work(name);
   };
-  removeEmpty(root);
+  await allOf(Array.from({ length: FILES_AT_ONCE }, workOn));
+}
+
+/** Removes the files and then the folders that are empty, so that a file which has come since the last check stays. */
+async function removeListed(root: string, names: readonly string[]): Promise<void> {
+  await forEachName(names, (name) => unlink(join(root, name)));
+  const removeEmpty = async (folder: string): Promise<void> => {
+    const inner = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isDirectory());
+    await forEachName(
+      inner.map(({ name }) => join(folder, name)),
+      removeEmpty,
+    );
+    await rmdir(folder);
+  };
+  await removeEmpty(root);
 }
 
 export class LocalFolder extends DraftFolder {
@@ -340,7 +354,7 @@ export class LocalFolder extends DraftFolder {
     }
     await syncPath(dirname(path));
     try {
-      if (old) removeListed(old, oldNames);
+      if (old) await removeListed(old, oldNames);
     } catch (error) {
       throw new OperationError(
         `${printable(this.#target.text)} was written, but what is left of the old folder is in ${printable(old ?? '')}: ${causeOf(error)}.`,
@@ -355,7 +369,7 @@ export class LocalFolder extends DraftFolder {
     await this.#refuseTakenName(names);
     const folders = new Set(names.map((name) => dirname(join(path, name))));
     for (const folder of folders) makeDurableFolder(folder);
-    for (const name of names) renameSync(join(this.draftFolder, name), join(path, name));
-    await Promise.all([...folders].map(syncPath));
+    await forEachName(names, (name) => rename(join(this.draftFolder, name), join(path, name)));
+    await forEachName([...folders], syncPath);
   }
 }
