@@ -28,17 +28,17 @@ export class DamageSurvey {
     if (failed.failure.piece === (task.task as MapleTask).pieces.length - 1) this.#checked.add(task.index);
   }
 
-  /** A file that can be split is plain text, which has no way to show damage. */
+  /** Apart from Parquet, a file that can be split is plain text, which has no way to show damage. */
   needsCheck({ task, index }: ScheduledTask): boolean {
     if (task.kind !== 'maple' || this.#checked.has(index)) return false;
-    return task.pieces.some(({ file }) => !file.isSplittable);
+    return task.pieces.some(({ file }) => file.isParquet || !file.isSplittable);
   }
 
   /** A check always fails, so that a new master which adopts it cannot take it for the task's own work. */
   checkOf(task: Task): MapleTask {
-    const { settings, pieces, sniff } = task as MapleTask;
+    const { settings, pieces, sniff, rows, takesBinary } = task as MapleTask;
     const output = { kind: 'scan', failsWith: this.#failed.failure.message } as const;
-    return { kind: 'maple', settings, pieces, hasHeaders: false, sniff, output };
+    return { kind: 'maple', settings, pieces, hasHeaders: false, sniff, rows, takesBinary, output };
   }
 
   /** A check that has no list of files did not come to its end. */

@@ -6,7 +6,7 @@ import { formatCount, quote } from '../base/index.ts';
 import type { InputFile, MapleTask, Piece } from '../workers/task.ts';
 import type { Phase, PlannedTask } from './plan.ts';
 import { wholeJobOptions, type commandOf } from './spec.ts';
-import { takesWholeFiles, type StageSpec } from './stages.ts';
+import { cutsParquet, takesWholeFiles, type StageSpec } from './stages.ts';
 
 /** An input of fewer bytes is taken to be one line, or one key. */
 const MIN_BYTES_TO_CUT = 64;
@@ -106,6 +106,10 @@ function explainLargeMaple(
       return `--no-split gives all of ${quote(file.name)} to one task. Leave that out if the program can take a part of a file.`;
     if (isCompressed(file))
       return `${quote(file.name)} is compressed, and a compressed file cannot be cut. Decompress it, or store it as several files.`;
+    if (file.isParquet && !cutsParquet(stages))
+      return `--skip-bad gives all of ${quote(file.name)} to one task, so that none of it counts if it is damaged. Store it as several files.`;
+    if (file.isParquet && !file.isSplittable)
+      return `${quote(file.name)} has one row group, which cannot be cut. Write it with smaller row groups.`;
     if (!file.isSplittable && file.encoding !== undefined)
       return `${quote(file.name)} is in ${file.encoding}, which cannot be cut. Convert it to UTF-8, or store it as several files.`;
   }

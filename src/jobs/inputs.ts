@@ -14,11 +14,19 @@ import {
 } from '../storage/local-listing.ts';
 import { tagged } from '../storage/location.ts';
 import type { SourceFile } from '../storage/storage.ts';
-import { readAt } from '../workers/files.ts';
+import { readAt, readFileAt } from '../workers/files.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../workers/formats/detect.ts';
 import type { InputFile } from '../workers/task.ts';
 import { awaitNextTick, fileVersionOf } from './kept/file-version.ts';
-import { takesAnyKind, takesEmptyFiles, takesWholeFiles, type StageSpec } from './stages.ts';
+import { MAX_MEASURED_FILES } from './splits.ts';
+import {
+  cutsParquet,
+  takesAnyKind,
+  takesParquet,
+  takesEmptyFiles,
+  takesWholeFiles,
+  type StageSpec,
+} from './stages.ts';
 
 export { awaitNextTick };
 
@@ -30,7 +38,7 @@ function openStream({ location: { path } }: SourceFile): Readable {
 export function inspectFile(
   { location: { text: name }, stats }: Pick<SourceFile, 'location' | 'stats'>,
   path: string,
-  isOfAnyKind: boolean,
+  stages: StageSpec[],
 ): { head: Buffer; identity?: FileIdentity } {
   const found = explainReadError(name, () => {
     const descriptor = openSync(path, 'r');
@@ -44,7 +52,7 @@ export function inspectFile(
       closeSync(descriptor);
     }
   });
-  const refusal = isOfAnyKind ? undefined : refusalOf(name, found.head);
+  const refusal = takesAnyKind(stages) ? undefined : refusalOf(name, found.head, takesParquet(stages));
   if (refusal !== undefined) throw new OperationError(refusal);
   return found;
 }
@@ -80,7 +88,7 @@ export async function openInputs(
   signal: AbortSignal,
   stages: StageSpec[] = [],
 ): Promise<InputFile[]> {
-  const [areTakenWhole, areOfAnyKind] = [takesWholeFiles(stages), takesAnyKind(stages)];
+  const areTakenWhole = takesWholeFiles(stages);
   const files: InputFile[] = [];
   await awaitNextTick(sources);
   for (const [index, source] of sources.entries()) {
@@ -93,12 +101,26 @@ export async function openInputs(
     const stats = isSpooled ? undefined : source.stats;
     const { head, identity } = areTakenWhole
       ? { head: undefined, identity: stats && identityOf(stats) }
-      : inspectFile({ location, stats }, path, areOfAnyKind);
+      : inspectFile({ location, stats }, path, stages);
     const format = head ? formatOf(head, encoding, name) : { encoding, textStart: 0, isSplittable: false };
     if (sizeBytes > 0 || takesEmptyFiles(stages))
       files.push(
         tagged({ name, path, sizeBytes, identity, version: versionOf(source), ...format }, location.tag),
       );
   }
+  const parquetFiles = files.filter(({ isParquet, isSplittable }) => isParquet && isSplittable);
+  for (const file of parquetFiles) {
+    if (parquetFiles.length <= MAX_MEASURED_FILES) Object.assign(file, await measure(file));
+    file.isSplittable &&= cutsParquet(stages);
+  }
   return files;
+}
+
+async function measure({ name, path, sizeBytes }: InputFile): Promise<Partial<InputFile>> {
+  const { measureParquet } = await import('../workers/rows/parquet/footer.ts');
+  return measureParquet(sizeBytes, (start, end) => {
+    const bytes = Buffer.alloc(end - start);
+    explainReadError(name, () => readFileAt(path, bytes, start));
+    return bytes;
+  });
 }

@@ -21,7 +21,7 @@ import { MAX_LINE_BYTES } from '../workers/limits.ts';
 import { TaskError, type InputFile } from '../workers/task.ts';
 import { inspectFile } from './inputs.ts';
 import { mayHaveQuotedLines, wholeFile } from './splits.ts';
-import { binaryRuleOf, newlineOf, takesAnyKind, takesWholeFiles, type StageSpec } from './stages.ts';
+import { binaryRuleOf, newlineOf, takesWholeFiles, type StageSpec } from './stages.ts';
 
 /** The copy of a file that had to be decoded starts with this, so that it is not decoded again. */
 const BYTE_ORDER_MARK = '\ufeff';
@@ -180,7 +180,7 @@ class Sampler {
 
   #inspect(source: SourceFile): InputFile {
     const { location, copy = location.path, sizeBytes } = source;
-    const { head } = inspectFile(source, copy, takesAnyKind(this.#context.stages));
+    const { head } = inspectFile(source, copy, this.#context.stages);
     const name = location.text;
     return { name, path: copy, sizeBytes, ...formatOf(head, this.#stage.options.encoding, name) };
   }

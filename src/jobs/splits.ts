@@ -30,9 +30,12 @@ const MAX_JUICES_PER_SLOT = 16;
 /** Opening a file, and starting a program for it, cost about as much as reading this many bytes. */
 const FILE_COST_BYTES = 16 * KIB;
 const TYPICAL_COMPRESSION_RATIO = 4;
+/** The footers of this many Parquet files are read for their `expansion`. More files make even tasks without it. */
+export const MAX_MEASURED_FILES = 64;
 
 export function costOf({ file, start, end }: Piece): number {
-  const ratio = file.compression === undefined ? 1 : TYPICAL_COMPRESSION_RATIO;
+  const isCompressed = file.compression !== undefined || file.isParquet;
+  const ratio = file.expansion ?? (isCompressed ? TYPICAL_COMPRESSION_RATIO : 1);
   return (start === 0 ? FILE_COST_BYTES : 0) + (end - start) * ratio;
 }
 
@@ -342,9 +345,10 @@ const PIPE_NAME = /^(-|\/dev\/stdin|\/dev\/fd\/\d+|\/proc\/self\/fd\/\d+)$/;
 
 /** A scan changes no line, so it is also made for a pipe or a file with a header, which may well be CSV. */
 export function mayHaveQuotedLines(
-  { name }: Pick<InputFile, 'name'>,
+  { name, isParquet }: Pick<InputFile, 'name' | 'isParquet'>,
   { maple, options }: StageSpec,
 ): boolean {
+  if (isParquet) return false;
   if (options.header) return true;
   const takesEachLineAlone =
     maple === undefined || (maple.kind === 'module' && maple.source.kind === 'builtin');

@@ -123,6 +123,16 @@ export function takesAnyKind(stages: StageSpec[]): boolean {
   return takesWholeFiles(stages) || stages.slice(0, 1).some((first) => binaryRuleOf(first)?.takesAnyKind);
 }
 
+/** A job reads Parquet files as rows, unless it takes files whole or is one of Hadoop's streaming jobs. */
+export function takesParquet(stages: StageSpec[]): boolean {
+  return stages.length > 0 && stages[0]?.splitRule === undefined && !takesWholeFiles(stages);
+}
+
+/** None of a damaged file may count, so under `--skip-bad` one task must see all of a Parquet file. */
+export function cutsParquet([first]: StageSpec[]): boolean {
+  return !first?.options.skipBad;
+}
+
 /** Only a first stage reads the user's files. A later one that takes rows reads the JSON lines of the stage before. */
 export function rowSettingsOf({ maple, options }: StageSpec, isFirst: boolean): RowSettings | undefined {
   const takesRows = maple?.kind === 'module' && maple.takesRows;

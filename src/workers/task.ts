@@ -87,6 +87,10 @@ export interface InputFile {
   textStart: number;
   /** Whether a line end can be found without reading from the start. */
   isSplittable: boolean;
+  /** Set for a Parquet file, which is read as rows even if the job does not ask for them. */
+  isParquet?: true;
+  /** About how many bytes of text each byte of a Parquet file stands for, if the planner has read its footer. */
+  expansion?: number;
   /** Set for a user's local file, so that a task can tell if the file changes during the job. */
   identity?: FileIdentity;
   /** Two local files with the same name and version have the same bytes. */

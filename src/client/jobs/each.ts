@@ -6,7 +6,7 @@ import { asItems, checkOutputs, readLists, type Item, type ListContext } from '.
 import { versionOf } from '../../jobs/inputs.ts';
 import { listRulesOf, type JobRequest } from '../../jobs/request.ts';
 import { firstStageOf } from '../../jobs/spec.ts';
-import { eachOf } from '../../jobs/stages.ts';
+import { eachOf, type StageSpec } from '../../jobs/stages.ts';
 import { needsCluster, type Location } from '../../storage/location.ts';
 import { fetchSource, isNotFound, type Listing, type SourceFile } from '../../storage/storage.ts';
 import { waitForEarlierJobs, type SampledInputs } from './sample.ts';
@@ -36,10 +36,10 @@ async function listAll(
   return listed.inputs.sources.flatMap(({ text }) => stored.get(text) ?? listed.listing.get(text) ?? []);
 }
 
-function sourceOf(file: SourceFile): PendingInput {
+function sourceOf(file: SourceFile, stages: StageSpec[]): PendingInput {
   const { path, text: name, tag } = file.location;
   if (needsCluster(file.location)) return { source: path, tag };
-  return { name, upload: uploadOf(file, true), version: versionOf(file), tag };
+  return { name, upload: uploadOf(file, stages), version: versionOf(file), tag };
 }
 
 function itemOf({ location: { text, tag } }: SourceFile): Item {
@@ -75,7 +75,7 @@ export async function sourcesOfEach(
   if (sample !== undefined) {
     const files = asItems((await listAll(request, listed, context)).slice(0, sample));
     await checkOutputs(files.map(itemOf), request, listContext);
-    return files.map(sourceOf);
+    return files.map((file) => sourceOf(file, stages));
   }
   const filesOf = (found: Listing, { text }: Location): SourceFile[] => asItems(found.get(text) ?? []);
   if (template !== undefined) {
@@ -88,6 +88,8 @@ export async function sourcesOfEach(
     await checkOutputs(files.map(itemOf), request, listContext);
   }
   return inputs.sources.flatMap((input) =>
-    needsCluster(input) ? { source: input.path } : filesOf(listing, input).map(sourceOf),
+    needsCluster(input)
+      ? { source: input.path }
+      : filesOf(listing, input).map((file) => sourceOf(file, stages)),
   );
 }

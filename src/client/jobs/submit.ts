@@ -19,7 +19,7 @@ import {
 } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
 import { firstStageOf, type JobInput, type JobSpec } from '../../jobs/spec.ts';
-import { eachOf, takesAnyKind, takesEmptyFiles } from '../../jobs/stages.ts';
+import { eachOf, takesEmptyFiles, type StageSpec } from '../../jobs/stages.ts';
 import { MAX_CALL_BYTES } from '../../net/protocol.ts';
 import type { Skips } from '../../sdfs/input-rule.ts';
 import {
@@ -122,7 +122,7 @@ async function listLocalInputs(
         continue;
       }
       // A PREFIX tells its sources apart by their objects.
-      const upload = { ...uploadOf(file, takesAnyKind(stages)), mayBePacked: !makesPrefix(request) };
+      const upload = { ...uploadOf(file, stages), mayBePacked: !makesPrefix(request) };
       sources.push({ name: file.location.text, upload, version: undefined, tag: file.location.tag });
     }
     return withSources(sources);
@@ -133,7 +133,7 @@ async function listLocalInputs(
       continue;
     }
     for (const file of filesOfInput(listing, { text, tag })) {
-      const upload = uploadOf(file, takesAnyKind(stages));
+      const upload = uploadOf(file, stages);
       sources.push({ name: file.location.text, upload, version: versionOf(file), tag });
       if (sources.length % FILES_BETWEEN_PAUSES === 0) await setImmediate(undefined, { signal });
     }
@@ -142,12 +142,12 @@ async function listLocalInputs(
 }
 
 /** A pipe goes straight to the cluster, and never touches this machine's disk. */
-export function uploadOf(file: SourceFile, isOfAnyKind: boolean): ObjectSource {
+export function uploadOf(file: SourceFile, stages: StageSpec[]): ObjectSource {
   const { location, copy, stats } = file;
   const name = location.text;
   const path = copy ?? name;
   if (isStreamed(file)) return { name, from: isStandardInput(name) ? process.stdin : path };
-  const { identity } = inspectFile(file, path, isOfAnyKind);
+  const { identity } = inspectFile(file, path, stages);
   return { name, from: path, sizeBytes: stats?.size, identity, mayBePacked: true };
 }
 

@@ -13,10 +13,11 @@ import { locatePosition, type LocatedBlock, type LocatedFile } from '../../sdfs/
 import { Download, locateIds } from '../../sdfs/transfer/download.ts';
 import type { Cluster } from '../../sdfs/transfer/transfer.ts';
 import { checkReserve } from '../../workers/files.ts';
-import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../../workers/formats/detect.ts';
+import { FORMAT_HEAD_BYTES, formatOf, isParquetName, refusalOf } from '../../workers/formats/detect.ts';
 import { baseOf, type Extent, type InputRequest } from '../../workers/io/input-channel.ts';
 import type { FileRange, Piece } from '../../workers/task.ts';
 import { parseLocator } from '../locators.ts';
+import { MAX_MEASURED_FILES } from '../splits.ts';
 import { HOLDER_MAX_WAIT_MS, type InputFormat, type ProbedFile } from './methods.ts';
 
 /** A scratch file for bytes that an attempt has fetched. Several fetches may fill it at once, each its own part. */
@@ -283,6 +284,8 @@ const OUTSIDE_WINDOW_BYTES = MIB;
 const OVERHANG_BYTES = 64 * KIB;
 /** A task needs at most the start of a piece, its end, the file's header, and the window ahead. */
 const MAX_WINDOWS = 4;
+/** A request for less than this takes about as long, and the bytes that follow may be the next small column. */
+const MIN_COLUMN_WINDOW_BYTES = 128 * KIB;
 
 interface Window {
   ranges: FileRange[];
@@ -296,6 +299,14 @@ interface SplitPosition {
   piece: number;
   /** It counts from the start of the object, which for a packed file is not the start of the file. */
   position: number;
+  /** Where the task's read ends, if it has asked for the position. */
+  end?: number | undefined;
+}
+
+/** A task reads only some columns of a Parquet file, and those side by side, so a large one is not fetched ahead. */
+function isReadByColumn({ file }: Piece): boolean {
+  const isParquet = file.isParquet ?? isParquetName(file.name);
+  return isParquet && file.compression === undefined && file.sizeBytes > OUTSIDE_WINDOW_BYTES;
 }
 
 /** A task reads the byte before its piece, to see whether a line starts there. */
@@ -327,9 +338,9 @@ export class SplitStager {
     if (first) this.#windowAt(first);
   }
 
-  async extentsFor({ piece = 0, position, faultyPath }: InputRequest): Promise<Extent[]> {
+  async extentsFor({ piece = 0, position, end, faultyPath }: InputRequest): Promise<Extent[]> {
     if (faultyPath !== undefined && this.#replicated.markFaulty(faultyPath)) this.#keepOnly(0);
-    const { next, extents } = this.#windowAt({ piece, position });
+    const { next, extents } = this.#windowAt({ piece, position, end });
     const ready = await extents;
     if (next) this.#windowAt(next);
     return ready;
@@ -339,7 +350,8 @@ export class SplitStager {
     // An empty file has nothing to fetch, and may have no object.
     while (this.#pieces[index]?.file.sizeBytes === 0) index++;
     const piece = this.#pieces[index];
-    return piece && { piece: index, position: rangeReadFor(piece).start };
+    if (piece === undefined || isReadByColumn(piece)) return undefined;
+    return { piece: index, position: rangeReadFor(piece).start };
   }
 
   #windowAt(at: SplitPosition): Window {
@@ -362,9 +374,12 @@ export class SplitStager {
   #planWindow(from: SplitPosition): Pick<Window, 'ranges' | 'next'> {
     const piece = this.#pieces[from.piece] as Piece;
     const pieceRange = rangeReadFor(piece);
-    if (from.position < pieceRange.start || from.position >= pieceRange.end) {
+    const isByColumn = isReadByColumn(piece);
+    if (isByColumn || from.position < pieceRange.start || from.position >= pieceRange.end) {
+      const askedBytes = Math.max((from.end ?? 0) - from.position, MIN_COLUMN_WINDOW_BYTES);
+      const sizeBytes = isByColumn ? Math.min(askedBytes, WINDOW_BYTES) : OUTSIDE_WINDOW_BYTES;
       const fileEnd = baseOf(piece.file.path).offset + piece.file.sizeBytes;
-      const end = Math.min(from.position + OUTSIDE_WINDOW_BYTES, fileEnd);
+      const end = Math.min(from.position + sizeBytes, fileEnd);
       return { ranges: [{ path: pieceRange.path, start: from.position, end }], next: undefined };
     }
     const ranges: FileRange[] = [];
@@ -416,9 +431,15 @@ export async function probeFormats(
   }: ProbedFile): Promise<InputFormat | null> => {
     const file = files.get(fileId);
     try {
-      const end = offset + Math.min(sizeBytes, FORMAT_HEAD_BYTES);
-      const head = file ? await buffer(download.read(file, offset, end)) : Buffer.alloc(0);
-      return refusalOf(name, head) === undefined ? formatOf(head, encoding, name) : null;
+      const read = async (start: number, end: number): Promise<Buffer> =>
+        file ? buffer(download.read(file, offset + start, offset + end)) : Buffer.alloc(0);
+      const head = await read(0, Math.min(sizeBytes, FORMAT_HEAD_BYTES));
+      if (refusalOf(name, head, true) !== undefined) return null;
+      const format = formatOf(head, encoding, name);
+      const isMeasured = format.isParquet && format.isSplittable && inputs.length <= MAX_MEASURED_FILES;
+      if (!isMeasured || sizeBytes === Infinity) return format;
+      const { measureParquet } = await import('../../workers/rows/parquet/footer.ts');
+      return { ...format, ...(await measureParquet(sizeBytes, read)) };
     } catch (error) {
       if (isRpcError(error, 'unreadable')) return null;
       throw error;

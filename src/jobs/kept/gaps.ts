@@ -8,7 +8,7 @@ import { MAX_MAPLES } from '../options.ts';
 import type { Division, Phase, PlannedTask } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
 import { comparePositions, cutPieces, cutsOf, piecesBetween, type Position } from '../splits.ts';
-import { isIncremental, type StageSpec } from '../stages.ts';
+import { cutsParquet, isIncremental, type StageSpec } from '../stages.ts';
 import { divideAnew, formIn, hasRejectedAll, nextPhase, reusedAs, wouldReject } from './fitting.ts';
 import { endOf, indexByName, outcomeOf, overlay, startOf, type KeptPiece, type Stretch } from './overlay.ts';
 import type { Offer, Planning, Reuse } from './reuse.ts';
@@ -51,8 +51,12 @@ export class GapPlanner {
     // With `--maples`, the user has said where the input is cut, and a program's output may depend on that.
     const fixedCuts =
       this.#first.options.maples === undefined ? undefined : (yield* divideAnew(this.#planning)).cuts;
+    const mayCutAt = ([input, offset]: Position): boolean =>
+      offset === 0 || !files[input]?.isParquet || cutsParquet(this.#planning.stages);
     const isUsable = (stretch: Stretch): boolean =>
       this.#flawOf(stretch.first) === undefined &&
+      mayCutAt(stretch.from) &&
+      mayCutAt(stretch.to) &&
       (fixedCuts === undefined ||
         resumedTasks.has(stretch.first.task) ||
         liesOn(fixedCuts, stretch, inputs.length));

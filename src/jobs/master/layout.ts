@@ -14,6 +14,7 @@ import {
 } from '../../base/index.ts';
 import { MAX_CALL_BYTES } from '../../net/protocol.ts';
 import type { JobData } from '../../sdfs/state/job-data.ts';
+import { isParquetName } from '../../workers/formats/detect.ts';
 import { baseOf } from '../../workers/io/input-channel.ts';
 import type { InputFile, Piece, Run, TaskResult } from '../../workers/task.ts';
 import type { InputFormat } from '../executor/methods.ts';
@@ -40,7 +41,7 @@ import {
   wholeFile,
   withShortLists,
 } from '../splits.ts';
-import { eachOf, type StageSpec } from '../stages.ts';
+import { cutsParquet, eachOf, takesParquet, type StageSpec } from '../stages.ts';
 import type { Capacity } from '../worker-set.ts';
 import { keptInputsOf, type PinnedInput } from './inputs.ts';
 import type { JobTable, RunningJob } from './state.ts';
@@ -179,6 +180,8 @@ function* leastBytesToProbe(
   slots: number,
 ): Steps<number> {
   if (splitRule) return yield* leastBytesToCut(files, splitRule);
+  // Even a small Parquet file may hold the work of many tasks.
+  if (files.length <= FEW_FILES && files.some(({ name }) => isParquetName(name))) return 0;
   const costIfCompressed = yield* sumInSteps(files, (file) =>
     costOf(wholeFile({ ...file, compression: 'gzip' })),
   );
@@ -209,10 +212,18 @@ export function* prepareLayout(
   const taskMemoryBytes = Math.min(
     ...nodes.map(({ threads, memoryBytes }) => Math.floor(Math.min(memory, memoryBytes) / threads)),
   );
-  const formats: Layout['formats'] = [];
-  yield* forEachInSteps(probed, ({ index }, at) => found[at] && formats.push([index, found[at]]));
-  const files = yield* inputFilesOf(job, formats);
   const { stages } = job.spec;
+  const formats: Layout['formats'] = [];
+  yield* forEachInSteps(probed, ({ index }, at) => {
+    const format = found[at];
+    // A file that has no format here is left to its task, which takes it whole or refuses it.
+    if (!format || (format.isParquet && !takesParquet(stages))) return;
+    formats.push([
+      index,
+      format.isParquet && !cutsParquet(stages) ? { ...format, isSplittable: false } : format,
+    ]);
+  });
+  const files = yield* inputFilesOf(job, formats);
   const uncut = {
     planVersion: PLAN_VERSION,
     nodeCount: nodes.length,

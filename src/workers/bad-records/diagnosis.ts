@@ -5,7 +5,7 @@ import type { Attempt } from '../attempt.ts';
 import { FileReader } from '../io/file-reader.ts';
 import { SHORT_REJECT_BYTES } from '../limits.ts';
 import { toFailure, type InputFile, type MapleTask, type Piece, type TaskFailure } from '../task.ts';
-import { readerOf } from '../tasks/maple.ts';
+import { checkParquet, readsRows, readerOf } from '../tasks/maple.ts';
 import { RecordFile } from './record-file.ts';
 import { RecordSearch } from './search.ts';
 import { Trials } from './trials.ts';
@@ -89,7 +89,9 @@ async function findDamage(
       keepAlive,
     );
     try {
-      if (reader.file.compression !== undefined && (await reader.open(false))) await reader.verify();
+      if (reader.file.isParquet && readsRows(piece, task, attempt))
+        await checkParquet(piece, task, attempt, keepAlive);
+      else if (reader.file.compression !== undefined && (await reader.open(false))) await reader.verify();
     } finally {
       reader.close();
     }

@@ -73,7 +73,7 @@ export class RecordFile {
     this.piece = task.pieces[index] as Piece;
     this.#trials = trials;
     attempt.progress.piece = index;
-    this.hasJsonRows = readsRows(this.piece, task);
+    this.hasJsonRows = readsRows(this.piece, task, attempt);
     this.#reader = readerOf(this.piece, task, attempt, trials.keepAlive);
     this.#writer = new FileWriter(join(attempt.folder, 'records'), attempt.noteWrite);
   }

@@ -293,7 +293,7 @@ export class RecordSearch {
       attempt.progress.piece = index;
       let line: Buffer | undefined;
       try {
-        line = await (readsRows(piece, task) ? this.#firstRowOf(piece) : this.#sampleOf(piece));
+        line = await (readsRows(piece, task, attempt) ? this.#firstRowOf(piece) : this.#sampleOf(piece));
       } catch {
         // What is wrong with another file is reported when the task gets to it.
         this.#trials.keepAlive();

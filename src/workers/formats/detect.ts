@@ -67,6 +67,19 @@ const AS_TEXT = 'Export it as CSV or JSON lines first, with a tool such as Spark
 const ANY_WAY_OUT =
   'Unpack or convert it first: input is UTF-8 or UTF-16 text, plain or in gzip, zstd, bzip2, xz or deflate.';
 
+export const DECRYPT_PARQUET = 'Decrypt it first, with a tool that has its keys, such as pyarrow or Spark.';
+
+/** It is refused only where rows cannot be read. If its first column is encrypted, other bytes follow its "PAR1". */
+const PARQUET = {
+  description: 'a Parquet file',
+  magic: /^5041523115/,
+  weakMagic: /^50415231/,
+  extension: /\.parquet$/i,
+  wayOut: 'Turn it into JSON lines first: maplejuice run --maple cat FILE -o rows.jsonl.',
+};
+/** What is left of a Parquet file that is cut so short that it passes for text. */
+const TRUNCATED_PARQUET = /^50(41(52(31)?)?)?$/;
+
 const REFUSED_FORMATS: RefusedFormat[] = [
   { description: 'a zip archive', magic: /^504b(0304|0506|0708)/ },
   { description: 'a 7z archive', magic: /^377abcaf271c/ },
@@ -98,13 +111,8 @@ const REFUSED_FORMATS: RefusedFormat[] = [
   { description: 'an Avro file', magic: /^4f626a01(0[468]|(..)*6176726f2e)/, wayOut: WITH_HADOOP },
   { description: 'an RCFile', weakMagic: /^52434601/, wayOut: unpackWith('hive --rcfilecat') },
   { description: 'an ORC file', weakMagic: /^4f5243(0a|....0[0-7])/, extension: /\.orc$/i, wayOut: AS_TEXT },
-  {
-    description: 'a Parquet file',
-    magic: /^5041523115/,
-    weakMagic: /^50415245.{4}0000/,
-    extension: /\.parquet$/i,
-    wayOut: AS_TEXT,
-  },
+  { description: 'an encrypted Parquet file', weakMagic: /^50415245.{4}0000/, wayOut: DECRYPT_PARQUET },
+  PARQUET,
   {
     description: 'an Arrow file',
     magic: /^(4152524f57310000|ffffffff.{6}00.{2}000000)/,
@@ -196,6 +204,7 @@ function identify(name: string, bytes: Buffer): DecodedFormat | RefusedFormat | 
   const matched =
     FORMATS.find(({ magic, magicStart = 0 }) => magic?.test(hex.slice(2 * magicStart))) ??
     DECODED_FORMATS.find(({ truncatedMagic, extension }) => truncatedMagic.test(hex) && extension.test(name));
+  if (TRUNCATED_PARQUET.test(hex) && PARQUET.extension.test(name)) return PARQUET;
   if (matched !== undefined || markedEncodingOf(head) !== undefined || !isBinary(head)) return matched;
   if (startsZlibStream(head)) return DECODED_FORMATS.find(({ compression }) => compression === 'deflate');
   return (
@@ -213,10 +222,15 @@ export function withoutCompressionExtension(name: string): string {
   return /(^|\/)\.*$/.test(stem) ? name : stem;
 }
 
+export function isParquetName(name: string): boolean {
+  return PARQUET.extension.test(name);
+}
+
 /** Returns the message that refuses a file with this name and these first bytes, or undefined if it can be read. */
-export function refusalOf(name: string, head: Buffer): string | undefined {
+export function refusalOf(name: string, head: Buffer, takesParquet: boolean = false): string | undefined {
   const format = identify(name, head);
-  if (format === undefined || 'compression' in format) return undefined;
+  if (format === undefined || 'compression' in format || (format === PARQUET && takesParquet))
+    return undefined;
   return `${name} is ${format.description}. ${format.wayOut ?? ANY_WAY_OUT}`;
 }
 
@@ -226,6 +240,8 @@ export function refusalOf(name: string, head: Buffer): string | undefined {
 export function innerRefusalOf(name: string, head: Buffer): string | undefined {
   const format = identify(withoutCompressionExtension(name), head);
   if (format === undefined) return undefined;
+  if (format === PARQUET)
+    return `What ${name} holds is a Parquet file. Unpack it first, or read it as rows with --format parquet.`;
   const description =
     'compression' in format ? `compressed again, with ${format.compression}` : format.description;
   return `What ${name} holds is ${description}. ${ANY_WAY_OUT}`;
@@ -254,8 +270,10 @@ export function formatOf(
 ): Omit<InputFile, 'name' | 'path' | 'sizeBytes'> {
   const format = identify(name, head);
   if (format !== undefined && 'compression' in format) {
-    return { compression: format.compression, encoding, textStart: 0, isSplittable: false };
+    const inner = isParquetName(withoutCompressionExtension(name)) && ({ isParquet: true } as const);
+    return { compression: format.compression, encoding, textStart: 0, isSplittable: false, ...inner };
   }
   const text = textFormatOf(head, encoding);
+  if (format === PARQUET) return { ...text, isSplittable: true, isParquet: true };
   return { ...text, isSplittable: !UNSPLITTABLE_ENCODINGS.includes(text.encoding ?? '') };
 }

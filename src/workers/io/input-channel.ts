@@ -37,6 +37,8 @@ export interface Extent {
 export interface InputRequest {
   locator: string;
   position: number;
+  /** Where the read that needs the position ends. */
+  end?: number;
   /** The index of the piece that is being read. */
   piece?: number;
   /** The file of an earlier extent, which turned out to be missing or damaged. */
@@ -91,7 +93,8 @@ export class LocatorReader {
     for (let filled = 0; filled < target.length;) {
       const at = position + filled;
       const known = faultyPath === undefined ? this.#find(locator, at) : undefined;
-      const extent = known ?? this.#ask({ locator, position: at, piece, faultyPath });
+      const extent =
+        known ?? this.#ask({ locator, position: at, end: position + target.length, piece, faultyPath });
       try {
         filled += this.#readFrom(extent, target.subarray(filled, extent.end - position), at - extent.start);
         faultyPath = undefined;

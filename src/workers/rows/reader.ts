@@ -4,7 +4,6 @@
 
 import { printable } from '../../base/index.ts';
 import { LF, countLines } from '../formats/lines.ts';
-import { FileReader } from '../io/file-reader.ts';
 import { TaskError, type InputFile, type RowFormat } from '../task.ts';
 import { Batch } from './batch.ts';
 import { rowFormatOf } from './formats.ts';
@@ -12,29 +11,19 @@ import { JsonWriter } from './json-writer.ts';
 import type { BadRow, Cells, JsonLines, RowSource, SourceInput } from './source.ts';
 
 const MAX_EXCERPT_CHARACTERS = 200;
-const PARQUET_MAGIC = Buffer.from('PAR1\x15', 'latin1');
 
 /** Each is loaded when a file needs it. */
-const SOURCES: Partial<Record<RowFormat, (input: SourceInput) => Promise<RowSource>>> = {
+const SOURCES: Record<RowFormat, (input: SourceInput) => Promise<RowSource>> = {
   csv: async (input) => new (await import('./csv/source.ts')).CsvSource(input),
   tsv: async (input) => new (await import('./csv/source.ts')).CsvSource(input),
   jsonl: async (input) => new (await import('./jsonl/source.ts')).JsonLinesSource(input),
+  parquet: async (input) => new (await import('./parquet/source.ts')).ParquetSource(input),
 };
 
-function startsAsParquet({ piece, attempt }: SourceInput): boolean {
-  const reader = new FileReader(piece.file, attempt);
-  try {
-    return reader.read(0, PARQUET_MAGIC.length).equals(PARQUET_MAGIC);
-  } finally {
-    reader.close();
-  }
-}
-
 function openSource(input: SourceInput): Promise<RowSource> {
-  const { name } = input.piece.file;
-  const format = startsAsParquet(input) ? 'parquet' : rowFormatOf(name, input.settings);
-  const open = format && SOURCES[format];
-  if (open) return open(input);
+  const { name, isParquet } = input.piece.file;
+  const format = isParquet ? 'parquet' : rowFormatOf(name, input.settings);
+  if (format !== undefined) return SOURCES[format](input);
   throw new TaskError(
     'stop',
     `The name of ${name} does not say how to read it as rows. Add --format csv, tsv, jsonl or parquet.`,

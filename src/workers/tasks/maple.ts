@@ -75,7 +75,8 @@ function withFormat(piece: Piece, { sniff, takesBinary }: MapleTask, attempt: At
   const { file } = piece;
   const head = Buffer.alloc(Math.min(FORMAT_HEAD_BYTES, file.sizeBytes));
   attempt.readInput(file.path, head, 0);
-  const refusal = refusalOf(file.name, head);
+  // Only a streaming job's pieces have nominal bounds, and Hadoop gives its mappers no rows.
+  const refusal = refusalOf(file.name, head, piece.nominal === undefined);
   if (refusal !== undefined && !takesBinary?.takesAnyKind) throw new TaskError('stop', refusal);
   return { ...piece, file: { ...file, ...formatOf(head, sniff.encoding, file.name) } };
 }
@@ -92,6 +93,32 @@ export function readerOf(
   return reader;
 }
 
+/** A Parquet file is read as rows in any job, unless the program takes files of any kind as they are. */
+export function readsRows(piece: Piece, task: MapleTask, attempt: Attempt): boolean {
+  if (task.rows !== undefined) return true;
+  const takesFiles = task.maple?.kind === 'module' && task.maple.takesFiles;
+  if (takesFiles || task.takesBinary?.takesAnyKind || piece.nominal !== undefined) return false;
+  return withFormat(piece, task, attempt).file.isParquet === true;
+}
+
+/** Throws if a piece of a Parquet file is damaged. Of a file that is cut into pieces, it reads only the footer. */
+export async function checkParquet(
+  piece: Piece,
+  task: MapleTask,
+  attempt: Attempt,
+  onRead: () => void,
+): Promise<void> {
+  const end = piece.end - piece.start === piece.file.sizeBytes ? piece.end : piece.start;
+  const reader = await rowReaderOf({ ...piece, end }, task, attempt, onRead);
+  reader.onBadRow = onRead;
+  try {
+    const batches = reader.batches();
+    while (!(await batches.next()).done);
+  } finally {
+    reader.close();
+  }
+}
+
 /** The code for rows is loaded only by a task that reads them. */
 export async function rowReaderOf(
   piece: Piece,
@@ -103,10 +130,6 @@ export async function rowReaderOf(
   const { rows = {}, settings } = task;
   const known = withFormat(piece, task, attempt);
   return RowReader.open({ piece: known, settings: rows, newline: settings.newline, onRead, attempt });
-}
-
-export function readsRows(_piece: Piece, task: MapleTask): boolean {
-  return task.rows !== undefined;
 }
 
 /** Runs a task's maple on one piece after another. The program is started for the first piece that needs it. */
@@ -130,7 +153,7 @@ class PieceMapper {
     const task = this.#task;
     const attempt = this.#attempt;
     if (omission?.isWhole) return skippedIn(task, omission, false);
-    const reader = readsRows(piece, task)
+    const reader = readsRows(piece, task, attempt)
       ? await rowReaderOf(piece, task, attempt)
       : readerOf(piece, task, attempt);
     try {
@@ -144,6 +167,7 @@ class PieceMapper {
           task,
           piece,
           earlierTableLines: this.#output.lineCount,
+          hasRows: !(reader instanceof PieceReader),
           readAgain,
         });
       }
@@ -305,6 +329,7 @@ interface PieceContext {
   piece: Piece;
   /** How many lines the key table had been given before the piece. */
   earlierTableLines: number;
+  hasRows: boolean;
   /** Gives another reader of the piece, which is not open yet. */
   readAgain(): PieceReader;
 }
@@ -339,11 +364,10 @@ async function findUnchangedLine(
 }
 
 async function locateBadNumber(error: BadNumberError, context: PieceContext): Promise<TaskError> {
-  const { task, piece, earlierTableLines } = context;
+  const { task, piece, earlierTableLines, hasRows } = context;
   const moduleLine = error.failure.line;
   if (task.probe) return new TaskError('stop', error.problem, { line: moduleLine });
   const { name } = piece.file;
-  const hasRows = readsRows(piece, task);
   const inFile = new TaskError('stop', error.messageAt(`in ${name}`, false));
   const onLine = (line: NonNullable<TaskFailure['line']>): TaskError => {
     const message = error.messageAt(

@@ -150,7 +150,7 @@ test.each([
   ['rc', bytes('RCF\x01\0\0\0\0\x01'), 'an RCFile'],
   ['orc', bytes('ORC\n\x0b\n\x03\0\0\0'), 'an ORC file'],
   ['avro', bytes('Obj\x01\x04\x14avro.codec'), 'an Avro file'],
-  ['part.snappy.parquet', bytes('PAR1\x15\x04\x15'), 'a Parquet file. Export it as CSV'],
+  ['sealed', bytes('PARE\x40\0\0\0'), 'an encrypted Parquet file. Decrypt it first'],
   ['arrow', bytes('ARROW1\0\0'), 'an Arrow file'],
 ])('%s is refused by name, also inside gzip', async (name, content, what) => {
   const files = { [name]: content, [`${name}.gz`]: gzipSync(content) };
