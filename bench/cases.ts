@@ -1,5 +1,6 @@
 // The cases: which commands are compared, on which input, and the targets that maplejuice is held to.
 
+import { execFileSync } from 'node:child_process';
 import { copyFileSync } from 'node:fs';
 import { extname, join } from 'node:path';
 import { sha256OfFiles, sha256OfSortedLines, sha256OfText } from './measure.ts';
@@ -27,6 +28,7 @@ import { generatedOrders, type OrdersFormat } from './rows/orders.ts';
 const JOBS_DIR = join(import.meta.dirname, 'jobs');
 const AWK_DIR = join(import.meta.dirname, '../exe_src/wordcount');
 const STARTUP_RUNS_PER_RUN = 10;
+const TOP_WORDS = 20;
 const SCALE = 10;
 
 export const ONE_LINE_COUNTS = 'be\t2\nnot\t1\nor\t1\nto\t2\n';
@@ -43,6 +45,7 @@ type Plan = Pick<Comparison, 'contenders' | 'targets'>;
 
 const CASES: Case[] = [
   { name: 'wordcount', inputKind: 'zipf', takesUserFiles: true, plan: planWordCount },
+  { name: 'top-words', inputKind: 'zipf', takesUserFiles: true, plan: planTopWords },
   { name: 'module', inputKind: 'zipf', takesUserFiles: true, plan: planModule },
   { name: 'awk', inputKind: 'zipf', takesUserFiles: true, plan: planAwk },
   { name: 'sort', inputKind: 'random-lines', takesUserFiles: true, plan: planSort },
@@ -106,6 +109,21 @@ function planWordCount(settings: Settings, input: Input): Plan {
       { metric: 'peak', subject, required: 600 },
     ],
   });
+}
+
+/** The 20 most frequent words, beside all of the counts. */
+function planTopWords(settings: Settings, input: Input): Plan {
+  const all = maplejuice(settings, input, ['wordcount']);
+  const [program = '', ...args] = all.command;
+  execFileSync(program, [...args, '--force', '--quiet']);
+  const top = `sort -s -t '\t' -k2,2nr "$0" | sed -n 1,${TOP_WORDS}p | sha256sum; rm "$0"`;
+  const digest = execFileSync('sh', ['-c', top, settings.output], { env: { ...process.env, LC_ALL: 'C' } });
+  const subject = {
+    ...maplejuice(settings, input, ['wordcount', '--order-by', '2nr', '--limit', String(TOP_WORDS)]),
+    name: `maplejuice, top ${TOP_WORDS}`,
+    expectedSha256: digest.toString().split(' ')[0],
+  };
+  return { contenders: [all, subject], targets: [{ metric: 'time', subject, baseline: all, required: 1.1 }] };
 }
 
 function planModule(settings: Settings, input: Input): Plan {
