@@ -105,7 +105,8 @@ export function parseFetchedOutput(
   made: FolderOutput | undefined,
 ): ParsedOutput & { partName?: string } {
   if (isStandardOutput(typed.text)) return { output: typed };
-  const parsed = parseOutput(typed, { command: made?.isShared ? 'each' : 'run' });
+  const sharing = made?.template.includes('{line}') ? 'lines' : 'each';
+  const parsed = parseOutput(typed, { command: made?.isShared ? sharing : 'run' });
   const { output, folder } = parsed;
   if (made === undefined) {
     if (folder === undefined) return parsed;

@@ -173,7 +173,10 @@ export abstract class DraftFolder implements FolderDestination {
         if (signal.aborted) return;
       }
       // A part frees its source once it has been read to its end.
-      while (!(await chunks.next()).done);
+      let restBytes = chunk.length;
+      for (let next = await chunks.next(); !next.done; next = await chunks.next())
+        restBytes += next.value.length;
+      if (restBytes > 0 && files.length > 0) throw new Error('A task wrote more bytes than its files have');
     } catch (error) {
       throw cannotWrite(this.#name, error);
     } finally {
@@ -292,14 +295,15 @@ export class LocalFolder extends DraftFolder {
     this.#sync = new DraftSync(draftFolder);
   }
 
-  /** The folders above it are made only at the commit, so the draft lies in the nearest one that exists. */
+  /** The folders above a result are made only at the commit, so its draft lies in the nearest one that exists. */
   static async open(storage: Storage, typed: Location, options: FolderOptions): Promise<LocalFolder> {
     const target = { ...typed, path: realPlaceOf(typed.path) };
     checkHoldsNothingOfJob(target, options);
     if (options.isResult && !options.isShared) checkReplaceable(target, typed);
     await storage.checkOutput(target, { ...options, isFolder: true });
     let home = options.isShared ? target.path : dirname(target.path);
-    while (options.format === undefined && !existsSync(home)) home = dirname(home);
+    if (options.isResult) while (!existsSync(home)) home = dirname(home);
+    else if (options.format === undefined) makeDurableFolder(home);
     const draftFolder = draftBeside(join(home, 'draft'));
     try {
       mkdirSync(draftFolder);
@@ -319,10 +323,7 @@ export class LocalFolder extends DraftFolder {
     try {
       this.markComplete();
       await this.#sync.finish();
-      if (!signal.aborted) {
-        const isMerged = this.#options.isShared && existsSync(this.#target.path);
-        return await (isMerged ? this.#moveFiles() : this.#rename());
-      }
+      if (!signal.aborted) return await (this.#options.isShared ? this.#moveFiles() : this.#rename());
     } catch (error) {
       throw cannotWrite(this.#target.text, error);
     }
@@ -362,9 +363,14 @@ export class LocalFolder extends DraftFolder {
     }
   }
 
-  /** Each file takes its name in one step, once all the names have been checked. */
+  /** Each file takes its name in one step, once all the names have been checked. A new folder takes one for them all. */
   async #moveFiles(): Promise<void> {
     const { path } = this.#target;
+    makeDurableFolder(dirname(path));
+    if (!existsSync(path)) {
+      renameSync(this.draftFolder, path);
+      return syncPath(dirname(path));
+    }
     const names = Array.from(entriesUnder(this.draftFolder), ({ name }) => name);
     await this.#refuseTakenName(names);
     const folders = new Set(names.map((name) => dirname(join(path, name))));

@@ -130,7 +130,7 @@ class LocalStorage implements Storage {
     try {
       return await (await import('./local-folder.ts')).LocalFolder.open(this, location, options);
     } catch (error) {
-      throw cannotWrite(path, error, isDiskFull(error) ? OperationError : UsageError);
+      throw cannotWrite(path, error, options.isResult && isDiskFull(error) ? OperationError : UsageError);
     }
   }
 }
