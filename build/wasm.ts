@@ -10,6 +10,7 @@ const KERNELS: Record<string, string> = {
   engine: 'src/workers/kernel/assembly',
   groups: 'exe_src/group/assembly',
   rows: 'src/workers/rows/assembly',
+  join: 'exe_src/join/assembly',
   words: 'exe_src/wordcount/assembly',
 };
 

@@ -3,6 +3,7 @@
 import type { Module } from '../src/base/module.ts';
 import * as grep from './grep.ts';
 import * as group from './group/group.ts';
+import * as join from './join/join.ts';
 import * as reverseLinks from './reverse-links.ts';
 import * as searchIndex from './search/search-index.ts';
 import * as sort from './sort.ts';
@@ -21,5 +22,6 @@ export const applications: ReadonlyMap<string, Module> = new Map<string, Module>
   ['grep', grep],
   ['sort', sort],
   ['group', group],
+  ['join', join],
   [SEARCH_INDEX, searchIndex],
 ]);

@@ -55,11 +55,27 @@ export interface EmitBytes extends Emit {
   keys(bytes: Uint8Array, bounds: Uint32Array, value?: Field): void;
 }
 
+/** One of the inputs that a module declares. */
+export interface DeclaredInput {
+  /** Its tag, if the user gives it none and its file's name does not tell it from the others. */
+  tag: string;
+  /** A file of rows that lacks one of these fields fails the job. */
+  requires?: string[] | undefined;
+}
+
+export interface Input {
+  readonly tag: string;
+  /** In juice, all the fields that its rows have, in the order in which they first come. In maple there are none. */
+  readonly fields: readonly string[];
+}
+
 export interface Context {
   /** In maple, the current input file as the user named it. */
   readonly file: string | undefined;
   /** In maple, the tag that `--input TAG=PATH` gave the current file. */
   readonly tag: string | undefined;
+  /** In the first stage of a module with the option `inputs`, one for each of those. */
+  readonly inputs: readonly Input[];
   /** With `--header`, the first line of the current file; in juice, that of the first file. */
   readonly header: string | undefined;
   readonly env: Readonly<Record<string, string | undefined>>;
@@ -72,6 +88,13 @@ export interface Context {
   readonly memory: number;
   /** Adds to a counter of the job. The amount is 1 by default. */
   count(name: string, amount?: number): void;
+  /**
+   * In the `mapleRows` of a module with the option `inputs`, a text that stands for the batch's fields, so that values
+   * need not hold their names. It is usually short, and has no control characters.
+   */
+  layoutOf(rows: RowBatch): string;
+  /** In that module's juice, the fields for which such a text stands. */
+  fieldsOf(layout: string): readonly string[];
 }
 
 /** If a function returns a promise, the task waits for it. Any other result is ignored. */
@@ -96,6 +119,9 @@ export type Juice = (
   context: Context,
 ) => unknown;
 
+/** Gets the sorted lines as an executable would, many at once. A key may go on in the next call, which reuses the buffer. */
+export type JuiceBytes = (lines: Uint8Array, emit: EmitBytes, context: Context) => unknown;
+
 export type Setup = (context: Context) => unknown;
 
 export type Finish = (emit: EmitRows & EmitBytes, context: Context) => unknown;
@@ -104,6 +130,8 @@ export type Fold = 'sum' | 'min' | 'max';
 
 /** Defaults for the options of `maplejuice run`. The command line overrides them. */
 export interface Options {
+  /** The job must have exactly these inputs, in this order. It has no flag. */
+  inputs?: DeclaredInput[];
   maples?: number;
   juices?: number;
   partitioner?: 'range' | 'hash';
@@ -179,6 +207,7 @@ export interface Stage {
   mapleRows?: MapleRows;
   combine?: Juice | Fold;
   juice?: Juice | Fold;
+  juiceBytes?: JuiceBytes;
   setup?: Setup;
   finish?: Finish;
   /** A function gets the variables of `--env`, before the job starts. What it throws refuses the job. */

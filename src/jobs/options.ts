@@ -16,13 +16,15 @@ import {
   type Rule,
 } from '../base/index.ts';
 import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH } from '../sdfs/input-rule.ts';
+import { isTag } from '../storage/location.ts';
 import { MAX_FIELDS, MAX_SEPARATOR_BYTES } from '../workers/limits.ts';
 import { parseOrder } from '../workers/order/notation.ts';
+import type { ModuleInput } from '../workers/task.ts';
 
 type ListOption = 'exclude' | 'columns' | 'select' | 'outputColumns';
 
-export type JobOptions = Omit<Options, 'memory' | ListOption> &
-  Partial<Record<ListOption, string[]>> & { memory?: number };
+export type JobOptions = Omit<Options, 'memory' | 'inputs' | ListOption> &
+  Partial<Record<ListOption, string[]>> & { memory?: number; inputs?: ModuleInput[] };
 
 export const MAX_MAPLES = 100_000;
 export const MAX_JUICES = 10_000;
@@ -31,6 +33,7 @@ const MAX_ATTEMPTS = 1000;
 export const MAX_NAME_CHARACTERS = 200;
 const MAX_SHARDS = 100_000;
 const MAX_SKIPPED_ROWS = 100_000;
+const MAX_DECLARED_INPUTS = 100;
 const MAX_SKIP_BAD = 1_000_000_000;
 
 export type Priority = NonNullable<Options['priority']>;
@@ -117,6 +120,16 @@ const ordering: Rule<string> = textRule(
   (text) => (parseOrder(text) === undefined ? undefined : text),
 );
 
+function readInputs(value: unknown): ModuleInput[] | undefined {
+  if (!Array.isArray(value) || value.length === 0 || value.length > MAX_DECLARED_INPUTS) return undefined;
+  const inputs = value.flatMap((item: unknown): ModuleInput[] => {
+    const { tag, requires = [] } = Object(item) as Record<string, unknown>;
+    const areNames = Array.isArray(requires) && requires.every((name) => typeof name === 'string');
+    return typeof tag === 'string' && isTag(tag) && areNames ? [{ tag, requires }] : [];
+  });
+  return new Set(inputs.map(({ tag }) => tag)).size === value.length ? inputs : undefined;
+}
+
 const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } = {
   maples: count(1, MAX_MAPLES),
   juices: count(0, MAX_JUICES),
@@ -165,6 +178,10 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
   shards: count(1, MAX_SHARDS),
   outputFormat: normalized(oneOf('csv', 'tsv', 'jsonl'), (text) => text.replace(/^ndjson$/i, 'jsonl')),
   outputColumns: fieldNames,
+  inputs: {
+    expected: "a list such as [{ tag: 'left' }, { tag: 'right', requires: ['id'] }]",
+    read: readInputs,
+  },
 };
 
 export const OPTION_NAMES = Object.keys(RULES) as (keyof JobOptions)[];

@@ -24,6 +24,7 @@ import type {
   TaskResult,
   TaskSettings,
 } from '../workers/task.ts';
+import { fieldsFoundBy, withFields } from './module-inputs.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
 import { checkValueFields, valueOrderOf } from './ordering.ts';
 import { allowedRuns, inEvenGroups, weightOf, worthwhileRuns } from './shuffle-limits.ts';
@@ -211,6 +212,7 @@ class StagePlanner {
       shippedFolder: job.shippedFolder,
       header,
       pairing: this.#spec.pairing,
+      inputs: this.#spec.options.inputs,
       valueOrder: valueOrderOf(job.stages, stage),
     };
   }
@@ -305,7 +307,8 @@ class StagePlanner {
     const runs = runsOf(results);
     if (runs.length === 0 || Math.max(runs.length, results.length) <= maxStored) return results;
     const merged = yield* this.#partition(runs, 1, sizeOf(runs), copying(1));
-    return merged.map((result) => ({ ...result, header: this.header }));
+    const inputFields = yield* fieldsFoundBy(results);
+    return merged.map((result) => ({ ...result, header: this.header, inputFields }));
   }
 
   /**
@@ -444,7 +447,8 @@ class StagePlanner {
     const phase = this.#phase('maple', tasks, output.kind === 'lines');
     const results = yield { ...phase, storesRuns: tasks.length <= maxStored };
     const header = this.header ?? results.find((result) => result.header !== undefined)?.header;
-    this.#settings = { ...this.#settings, header };
+    const declared = options.inputs && withFields(options.inputs, yield* fieldsFoundBy(results));
+    this.#settings = { ...this.#settings, header, inputs: declared };
     return results;
   }
 

@@ -5,7 +5,7 @@ import { OperationError, quote, type Fold } from '../base/index.ts';
 import { RpcError } from '../net/method.ts';
 import type { Keying } from '../sdfs/methods.ts';
 import type { NewKeying } from '../sdfs/state/job-data.ts';
-import type { RecordFormat, Run } from '../workers/task.ts';
+import type { ModuleInput, RecordFormat, Run } from '../workers/task.ts';
 
 /** Covers this metadata, and the runs' frames, blocks and indexes. Every earlier version is read too. */
 export const KEYED_VERSION = 2;
@@ -25,6 +25,8 @@ export interface KeyedFormat extends RecordFormat {
   hasUnlistedSources?: true;
   /** The first input's header, for the juice's `MAPLEJUICE_HEADER`. */
   header?: string | undefined;
+  /** The inputs and their fields, if the maple's module declares them. */
+  inputs?: ModuleInput[] | undefined;
 }
 
 type SetMetadata = KeyedFormat & { version: number };
@@ -70,6 +72,7 @@ export function appendedFormat(set: Keying & { name: string }, added: KeyedForma
     const wayOut = 'Append with the same, or choose another PREFIX.';
     throw new RpcError('name-taken', `The keys of ${quote(set.name)} were made ${made}. ${wayOut}`);
   };
+  if (old.inputs !== undefined) refuse('by a module that takes its inputs in order');
   if (old.separator !== added.separator) refuse(`with --separator ${quote(old.separator)}`);
   if (old.sortValues !== added.sortValues) refuse(`${old.sortValues ? 'with' : 'without'} --sort-values`);
   if ((old.newline === 'lf') !== (added.newline === 'lf')) refuse(`with --newline ${old.newline}`);

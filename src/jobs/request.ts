@@ -19,6 +19,7 @@ import { JobBundle } from './bundle.ts';
 import type { Isolation } from './isolate.ts';
 import { keysOf } from './kept/keys.ts';
 import type { LoadResources } from './local-job.ts';
+import { bindInputs } from './module-inputs.ts';
 import type { JobOptions } from './options.ts';
 import { chosenRejectsOf, rejectsOutputOf } from './rejects-file.ts';
 import { withResultStages } from './result-stages.ts';
@@ -99,7 +100,7 @@ export async function compileJob(
   resources: LoadResources,
   bundle: JobBundle = new JobBundle(resources.scratch.bundleFolder),
 ): Promise<JobSpec<Location>> {
-  const { programs, options, files = [], inputs, prefix } = request;
+  const { programs, options, files = [], prefix } = request;
   // An input of `maple` goes by its plain SDFS name, which a local program may have too.
   const copies = new Map([...(request.copies ?? [])].filter(([text]) => needsCluster(parseLocation(text))));
   for (const { location, name } of files) bundle.addFile(copies.get(location.text) ?? location.path, name);
@@ -111,10 +112,8 @@ export async function compileJob(
     return module;
   };
   const finder = new ProgramFinder(bundle, describe, copies, options.env);
-  const stages = withResultStages(
-    withUsableOptions(await resolveStages(programs, options, finder), request),
-    request,
-  );
+  const { stages: own, inputs } = bindInputs(await resolveStages(programs, options, finder), request);
+  const stages = withResultStages(withUsableOptions(own, request), request);
   const submission = submissionOf(request);
   // Only a job that runs on this machine has a pool here, and only its tasks inherit this process's variables.
   const inherited = resources.pool && { ...process.env };

@@ -238,7 +238,31 @@ export interface RecordFormat {
   pairing?: Pairing;
 }
 
+/** The fields that maple tasks have found in the files of one tag. */
+export interface InputFields {
+  tag: string;
+  fields: string[];
+  /** The fields for which each short layout stands. */
+  layouts: Record<string, string[]>;
+}
+
+/** One of the inputs that a module declares, under the user's tag. It has its fields once the maples have ended. */
+export interface ModuleInput extends Partial<InputFields> {
+  tag: string;
+  requires?: string[] | undefined;
+}
+
+/** A piece of a file that has no header. It lacks the required fields in `missing`, and has some `fields` to show then. */
+export interface CutFile {
+  file: string;
+  tag: string;
+  missing: string[];
+  fields: string[];
+}
+
 export interface TaskSettings extends RecordFormat {
+  /** Set if the stage's module declares its inputs. */
+  inputs?: ModuleInput[] | undefined;
   call: 'stdin' | 'file';
   env: Record<string, string>;
   /** The order in which a juice or a combiner gets a key's values. */
@@ -454,6 +478,9 @@ export interface TaskResult {
   header?: string;
   /** The file that `header` is from. */
   headerFile?: string;
+  /** These two are found only for a module that declares its inputs. */
+  inputFields?: InputFields[];
+  cutFiles?: CutFile[];
   /** A scan of CSV quotes gives one change for each piece. */
   quotingChanges?: QuotingChange[];
   /** A scan that counts lines gives, for each piece, the offsets at which its second and later splits start. */
@@ -487,7 +514,10 @@ export interface TaskResult {
 export type OutputFile = [name: string, sizeBytes: number];
 
 /** What a task has found in its input, as opposed to what it has written. */
-export type Findings = Pick<TaskResult, 'header' | 'headerFile' | 'warnings' | 'rejects' | 'emptyPieces'>;
+export type Findings = Pick<
+  TaskResult,
+  'header' | 'headerFile' | 'inputFields' | 'cutFiles' | 'warnings' | 'rejects' | 'emptyPieces'
+>;
 
 /** The work on one piece. */
 export interface Unit extends Findings {

@@ -18,7 +18,7 @@ import {
 import { addTaggedInputOption, inputsOf, type TypedInput } from './tagged-inputs.ts';
 
 const RUN_HELP = `
-APP is a module (.js, .mjs, .cjs, .ts) or one of: wordcount, url-share, reverse-links, grep, sort, group.
+APP is a module (.js, .mjs, .cjs, .ts) or one of: wordcount, url-share, reverse-links, grep, sort, group, join.
 PROGRAM is a file, builtin:NAME, one of sum, min and max, or else a bash command.
 INPUT is a file, a folder, a pipe or -; it may be compressed with gzip, zstd, bzip2, xz or deflate.
 The job runs on a cluster with --node or MAPLEJUICE_NODE, or if any path is written sdfs:NAME.
@@ -26,6 +26,7 @@ The job runs on a cluster with --node or MAPLEJUICE_NODE, or if any path is writ
 Examples:
   maplejuice run wordcount books/ -o counts.tsv
   maplejuice run group sales.csv --env BY=country --env AGG=count,sum:amount,min:x,max:x,mean:x
+  maplejuice run join --input orders=o.csv --input customers=c.csv --env ON=customer_id=id --env HOW=left
   maplejuice run --maple map.py --juice reduce.py logs/
   maplejuice run --maple map.py --juice sum logs/ --incremental -o totals.tsv --force
   maplejuice run --maple 'cut -f3' --juice 'uniq -c' visits.tsv.gz

@@ -103,7 +103,8 @@ export function linesOf(suggestion: Suggestion | undefined): string[] {
 
 function optionWords({ options, files = [], tmp }: JobRequest): string[] {
   const words = OPTION_NAMES.flatMap((name): string[] => {
-    const value = options[name];
+    // Only a module can declare its inputs.
+    const value = name === 'inputs' ? undefined : options[name];
     if (value === undefined || WHOLE_JOB_OPTIONS.includes(name)) return [];
     if (typeof value === 'boolean') return [value ? flagOf(name) : flagOf(name).replace('--', '--no-')];
     if (Array.isArray(value)) return value.flatMap((each) => [flagOf(name), each]);

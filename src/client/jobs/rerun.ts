@@ -7,6 +7,7 @@ import { describeJob } from '../../jobs/methods.ts';
 import { canRerun, type FailedAttempt } from '../../jobs/report.ts';
 import { compileJob, type JobRequest } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
+import { firstStageOf, type FileInputs, type JobSpec } from '../../jobs/spec.ts';
 import { sourceFiles } from '../../sdfs/batches.ts';
 import type { Cluster } from '../../sdfs/transfer/transfer.ts';
 import { STANDARD_OUTPUT } from '../../storage/local.ts';
@@ -35,7 +36,10 @@ export async function rerunTask(request: JobRequest, context: ClusterContext): P
   const task = failed && stageOfTask(failed.planned.id) === 0 ? failed.planned.task : undefined;
   const local: JobRequest = { ...request, prefix: undefined, rerun: undefined, copies: copies.paths };
   if (prefix === undefined) {
-    local.inputs = await findInputFiles(local, task, scratch, context);
+    // A module may exclude names of its own, and tag the inputs.
+    const spec = await compileJob(local, { scratch, signal });
+    local.inputs = await findInputFiles(local, spec, task, context);
+    local.options = { ...request.options, inputs: firstStageOf(spec).options.inputs };
     for (const input of local.inputs.filter(needsCluster)) await copies.addFile(input);
   } else {
     const keys = locationIn('sdfs', prefix.name);
@@ -66,13 +70,11 @@ async function findFailure(cluster: Cluster, typedId: string, { words }: JobRequ
 /** Resolves with the files that `task` read, or with all of the job's inputs if those are not known. */
 async function findInputFiles(
   request: JobRequest,
+  { inputs }: JobSpec<Location>,
   task: Task | undefined,
-  scratch: Scratch,
   { cluster, signal }: ClusterContext,
 ): Promise<Location[]> {
-  // The request is compiled for its rule, because a module may exclude names of its own.
-  const { inputs } = await compileJob(request, { scratch, signal });
-  const rule = inputs.kind === 'files' ? inputs.rule : undefined;
+  const { rule, sources } = inputs as FileInputs<Location>;
   // The programs of `maple` know their files by plain SDFS names.
   const isMaple = 'command' in request.programs;
   const inSdfs = (name: string): Location => ({
@@ -90,5 +92,5 @@ async function findInputFiles(
     const files = await sourceFiles(cluster, input.path, { mayBePrefix: isMaple, rule, signal });
     return files.map(({ name }) => tagged(inSdfs(name), input.tag));
   };
-  return (await Promise.all(request.inputs.map(expand))).flat();
+  return (await Promise.all(sources.map(expand))).flat();
 }

@@ -118,8 +118,9 @@ export class SdfsCopies {
   /** Copies the lines of some keys of a PREFIX. Returns the options with which to read the copy as an input. */
   async addKeys({ path: prefix, text }: Location, range: KeyRange): Promise<JobOptions> {
     const options = { signal: this.#signal };
-    const { separator, newline, sortValues, header } = (await lookupKeys(this.#cluster, prefix, options))
-      .format;
+    const { separator, newline, sortValues, header, inputs } = (
+      await lookupKeys(this.#cluster, prefix, options)
+    ).format;
     const path = `${this.#folder}-keys`;
     const lines = readKeyRange(this.#cluster, prefix, range, options);
     await writeFile(path, header === undefined ? '' : `${header}\n`);
@@ -129,6 +130,7 @@ export class SdfsCopies {
       separator,
       newline,
       header: header !== undefined,
+      inputs,
       encoding: undefined,
       ...(sortValues && { sortValues }),
     };

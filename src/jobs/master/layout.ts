@@ -128,6 +128,7 @@ function* planOf(
     options: {
       sortValuesBy: format.sortValuesBy,
       ...options,
+      inputs: format.inputs,
       separator,
       newline,
       sortValues: format.sortValues || options.sortValues,

@@ -15,6 +15,7 @@ import type { Verdict } from '../job-run.ts';
 import { fileIdIn } from '../locators.ts';
 import type { JobTotals, JobView } from '../methods.ts';
 import { countFiles } from '../output-template.ts';
+import { fieldsFoundBy, withFields } from '../module-inputs.ts';
 import { runsOf } from '../plan.ts';
 import { KEYED_VERSION, appendedFormat, keyingOf, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
 import { rejectsIn } from '../rejects.ts';
@@ -134,7 +135,7 @@ function shorten(failed: FailedAttempt): FailedAttempt {
   const { task } = planned;
   if (task.kind === 'describe') return failed;
   if (task.kind === 'ranges') return { ...failed, planned: { ...planned, task: { ...task, runs: [] } } };
-  const settings = { ...task.settings, env: {}, header: undefined };
+  const settings = { ...task.settings, env: {}, header: undefined, inputs: undefined };
   if (task.kind === 'juice') {
     const partition = { ...task.partition, slices: [] };
     return { ...failed, planned: { ...planned, task: { ...task, settings, partition } } };
@@ -153,7 +154,9 @@ function* outputOf({ spec, commits }: RunningJob, results: TaskResult[]): Steps<
   if (spec.output.kind === 'prefix') {
     const header = results.find((result) => result.header !== undefined)?.header;
     const runs = yield* mapInSteps(runsOf(results), (run) => ({ ...run, path: fileIdIn(run.path) }));
-    return { format: keyedFormatOf(spec, header), runs };
+    const declared = firstStageOf(spec).options.inputs;
+    const inputs = declared && withFields(declared, yield* fieldsFoundBy(results));
+    return { format: { ...keyedFormatOf(spec, header), inputs }, runs };
   }
   const folder = folderOf(spec);
   if (folder && spec.output.kind === 'file') return { folderParts: yield* partsOfFolder(spec, results) };

@@ -2,6 +2,7 @@
 
 import { quote } from '../../base/index.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
+import { joinFields } from '../rows/input-fields.ts';
 import type { Findings, TaskWarning } from '../task.ts';
 import { hasColumns, isCsvName } from './csv.ts';
 import { CR, LF } from './lines.ts';
@@ -57,6 +58,8 @@ export function addFindings(findings: Findings, later: Findings): void {
     if (warning && !findings.warnings?.some(({ topic }) => topic === warning.topic))
       findings.warnings = [...(findings.warnings ?? []), warning];
   }
+  if (later.inputFields) findings.inputFields = joinFields(findings.inputFields, later.inputFields);
+  if (later.cutFiles) findings.cutFiles = [...(findings.cutFiles ?? []), ...later.cutFiles];
   if (later.emptyPieces) findings.emptyPieces = (findings.emptyPieces ?? 0) + later.emptyPieces;
   for (const reject of rejects) {
     findings.rejects ??= [];

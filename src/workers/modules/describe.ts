@@ -8,7 +8,7 @@ import { TaskError, type ModuleDescription, type StageDescription, type StageFun
 export const FOLDS: readonly Fold[] = ['sum', 'min', 'max'];
 
 const MAPLES = ['maple', 'mapleBytes', 'mapleFile', 'mapleRow', 'mapleRows'] as const;
-const FUNCTION_NAMES = [...MAPLES, 'combine', 'juice', 'setup', 'finish'] as const;
+const FUNCTION_NAMES = [...MAPLES, 'combine', 'juice', 'juiceBytes', 'setup', 'finish'] as const;
 
 /** What other MapReduce systems call the two functions. */
 const FOREIGN_NAMES = { maple: ['map', 'mapper'], juice: ['reduce', 'reducer'] };
@@ -66,16 +66,17 @@ function describeStage(
 ): StageDescription {
   if (typeof stage !== 'object' || stage === null)
     throw invalid(label, 'is not an object with a maple or a juice');
-  for (const name of [...MAPLES, 'setup', 'finish'] as const) checkFunction(stage, name, label);
+  for (const name of [...MAPLES, 'juiceBytes', 'setup', 'finish'] as const) checkFunction(stage, name, label);
   const [maple, otherMaple] = MAPLES.filter((name) => stage[name]);
   if (otherMaple) throw invalid(label, `has both ${maple} and ${otherMaple}. Keep one`);
+  if (stage.juice && stage.juiceBytes) throw invalid(label, 'has both juice and juiceBytes. Keep one');
   const options = optionsOf(stage, label, env);
   const description: StageDescription = {
     hasMaple: maple !== undefined,
     ...(stage.mapleFile && { takesFiles: true }),
     ...((stage.mapleRow ?? stage.mapleRows) && { takesRows: true }),
     combine: describeJuice(stage, 'combine', label),
-    juice: describeJuice(stage, 'juice', label),
+    juice: stage.juiceBytes ? 'function' : describeJuice(stage, 'juice', label),
     options: { ...defaults, ...options, ...(stage.mapleFile && { split: false }) },
   };
   if (defaults?.env && options?.env) description.options.env = { ...defaults.env, ...options.env };

@@ -20,6 +20,7 @@ const EXPORT_NAMES = [
   'mapleRows',
   'combine',
   'juice',
+  'juiceBytes',
   'stages',
 ];
 

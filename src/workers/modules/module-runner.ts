@@ -1,17 +1,34 @@
 // Runs one stage of a module within one task: `setup`, then its maple or juice for each record, then `finish`.
 
 import { isUtf8 } from 'node:buffer';
-import { quote, type Context, type Juice, type Maple, type MapleRow, type Stage } from '../../base/index.ts';
+import {
+  isDiskFull,
+  quote,
+  type Context,
+  type Juice,
+  type Maple,
+  type MapleRow,
+  type RowBatch,
+  type Stage,
+} from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { decodeUtf8, findInvalidLine } from '../formats/lines.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
 import type { Sink } from '../io/sinks.ts';
 import { programEnvironment, type InputInfo } from '../programs/environment.ts';
 import type { Batch } from '../rows/batch.ts';
+import { FieldTracker, fieldsOfLayout } from '../rows/input-fields.ts';
 import type { RowReader } from '../rows/reader.ts';
 import { letBigintsStringify } from '../rows/values.ts';
 import type { Groups } from '../shuffle/merge.ts';
-import { TaskError, type InputFile, type Program, type TaskSettings } from '../task.ts';
+import {
+  TaskError,
+  type Findings,
+  type InputFile,
+  type Piece,
+  type Program,
+  type TaskSettings,
+} from '../task.ts';
 import { Emitter } from './emitter.ts';
 import { describeThrown, loadModule, stageOf } from './load.ts';
 
@@ -30,11 +47,14 @@ function createContext(
   settings: TaskSettings,
   attempt: Attempt,
   input: InputInfo,
+  tracker: FieldTracker | undefined,
 ): WritableContext {
+  const { inputs = [] } = settings;
   let env: NodeJS.ProcessEnv | undefined;
   return {
     file: input.file,
     tag: input.tag,
+    inputs: inputs.map(({ tag, fields = [] }) => ({ tag, fields })),
     header: input.header,
     phase,
     separator: settings.separator,
@@ -55,6 +75,12 @@ function createContext(
       attempt.count(String(name), amount);
       attempt.noteRecord();
     },
+    layoutOf(rows: RowBatch): string {
+      if (tracker === undefined)
+        throw new Error('layoutOf is for the maple of a module with the option inputs');
+      return tracker.layoutOf(rows);
+    },
+    fieldsOf: (layout: string) => fieldsOfLayout(layout, inputs),
   };
 }
 
@@ -64,6 +90,8 @@ export class ModuleRunner {
   readonly #attempt: Attempt;
   readonly #context: WritableContext;
   readonly #emitter: Emitter;
+  /** Set in the maple of a module that declares its inputs. */
+  readonly #tracker: FieldTracker | undefined;
   /** The text being mapped, where its next line starts, and how many lines or rows have been taken. */
   #text = '';
   #at = 0;
@@ -76,7 +104,9 @@ export class ModuleRunner {
     attempt: Attempt,
     context: WritableContext,
     emitter: Emitter,
+    tracker: FieldTracker | undefined,
   ) {
+    this.#tracker = tracker;
     this.#program = program;
     this.#stage = stage;
     this.#attempt = attempt;
@@ -92,10 +122,11 @@ export class ModuleRunner {
     sink: Sink,
     input: InputInfo,
   ): Promise<ModuleRunner> {
-    const context = createContext(phase, settings, attempt, input);
+    const tracker = phase === 'maple' && settings.inputs ? new FieldTracker(settings.inputs) : undefined;
+    const context = createContext(phase, settings, attempt, input, tracker);
     const stage = stageOf(await loadModule(program.source, () => context.dir), program.stage);
     const emitter = new Emitter(settings, sink, attempt, program.takesRows);
-    const runner = new ModuleRunner(program, stage, attempt, context, emitter);
+    const runner = new ModuleRunner(program, stage, attempt, context, emitter, tracker);
     if (program.takesRows && program.source.kind === 'file') letBigintsStringify();
     if (runner.#hasHooks) await runner.#call(() => stage.setup?.(context));
     return runner;
@@ -141,8 +172,15 @@ export class ModuleRunner {
     }
   }
 
+  /** Resolves with the fields of the piece's rows, if the module declares its inputs. */
+  async mapleRows(reader: RowReader, piece: Piece): Promise<Findings> {
+    this.#tracker?.startPiece(piece);
+    await this.#passRows(reader);
+    return this.#tracker?.endPiece(reader.fields) ?? {};
+  }
+
   /** A `maple` or a `mapleBytes` gets the rows as JSON lines. */
-  async mapleRows(reader: RowReader): Promise<void> {
+  async #passRows(reader: RowReader): Promise<void> {
     const stage = this.#stage;
     const context = this.#context;
     const { emit } = this.#emitter;
@@ -151,8 +189,10 @@ export class ModuleRunner {
     context.header = undefined;
     if (stage.mapleRow !== undefined) return this.#mapleEachRow(reader, stage.mapleRow.bind(stage));
     if (stage.mapleRows !== undefined) {
-      for await (const batch of reader.batches())
+      for await (const batch of reader.batches()) {
+        this.#tracker?.note(batch, reader.fields);
         await this.#call(() => stage.mapleRows?.(batch, emit, context));
+      }
       return;
     }
     const maple = stage.maple?.bind(stage);
@@ -178,6 +218,18 @@ export class ModuleRunner {
     await this.#call(() => this.#stage.mapleFile?.(chunks, this.#emitter.emit, this.#context));
   }
 
+  /** Whether the program is a `juiceBytes`. */
+  get takesBytes(): boolean {
+    return this.#program.role === 'juice' && this.#stage.juiceBytes !== undefined;
+  }
+
+  async juiceBytes(chunks: Iterable<Buffer>): Promise<void> {
+    for (const lines of chunks) {
+      this.#attempt.noteActivity();
+      await this.#call(() => this.#stage.juiceBytes?.(lines, this.#emitter.emit, this.#context));
+    }
+  }
+
   async juice(groups: Groups): Promise<void> {
     const juice = (this.#stage[this.#program.role] as Juice).bind(this.#stage);
     let key = groups.nextKey();
@@ -195,6 +247,7 @@ export class ModuleRunner {
 
   async #mapleEachRow(reader: RowReader, mapleRow: MapleRow): Promise<void> {
     for await (const batch of reader.batches()) {
+      this.#tracker?.note(batch, reader.fields);
       this.#linesTaken = 0;
       this.#attempt.currentLine = () => ({
         number: batch.lineOf(this.#linesTaken - 1),
@@ -255,6 +308,7 @@ export class ModuleRunner {
     } catch (thrown) {
       this.#emitter.check();
       if (thrown instanceof TaskError) throw thrown;
+      if (this.#program.source.kind === 'builtin' && isDiskFull(thrown)) throw thrown;
       const reason = describeThrown(thrown, this.#context.dir);
       const { kind, name } = this.#program.source;
       // A built-in application is not retried: it depends only on its input, so it would fail again.

@@ -63,7 +63,7 @@ export async function juiceMerge(merge: Merge, step: JuiceStep, attempt: Attempt
     if (phase === 'combine' && !isSameModule(program, step.maple))
       await ModuleRunner.start(program, 'juice', settings, attempt, sink, input);
     const runner = await ModuleRunner.start(program, phase, settings, attempt, sink, input);
-    await runner.juice(new Groups(merge, 'utf8'));
+    await (runner.takesBytes ? runner.juiceBytes(chunks) : runner.juice(new Groups(merge, 'utf8')));
     await runner.finish();
   } else if (program.kind === 'unpack') {
     throw new Error('Only a maple task unpacks');

@@ -159,7 +159,7 @@ class PieceMapper {
     try {
       return await (reader instanceof PieceReader
         ? this.#mapLines(reader, piece, omission)
-        : this.#mapRows(reader, omission));
+        : this.#mapRows(reader, piece, omission));
     } catch (error) {
       if (error instanceof BadNumberError) {
         const readAgain = (): PieceReader => readerOf(piece, task, attempt);
@@ -206,7 +206,7 @@ class PieceMapper {
     return findings;
   }
 
-  async #mapRows(reader: RowReader, omission: Omission | undefined): Promise<Findings> {
+  async #mapRows(reader: RowReader, piece: Piece, omission: Omission | undefined): Promise<Findings> {
     const { maple, skipBad } = this.#task;
     const { file } = reader;
     const input = { file: file.name, tag: file.tag };
@@ -215,8 +215,10 @@ class PieceMapper {
     const badRows = limit && new BadRows(file, limit, omission);
     if (badRows) reader.onBadRow = (bad) => badRows.add(bad);
     reader.omitted = omission?.rows?.map(({ index }) => index) ?? [];
+    let fields: Findings = {};
     try {
-      if (maple?.kind === 'module') await (await this.#runnerOf(maple, input)).mapleRows(reader);
+      if (maple?.kind === 'module')
+        fields = await (await this.#runnerOf(maple, input)).mapleRows(reader, piece);
       else await this.#passRows(reader.jsonLines(), input);
     } catch (error) {
       // A damaged file may give many bad rows before the damage shows, and none of them counts.
@@ -227,6 +229,7 @@ class PieceMapper {
     this.#output.releaseHeld?.();
     const rejects = badRows?.rejects ?? [];
     return {
+      ...fields,
       ...skippedIn(this.#task, undefined, reader.hasPassedRow),
       ...(rejects.length > 0 && { rejects }),
     };

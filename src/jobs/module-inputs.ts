@@ -1,0 +1,114 @@
+// A module that declares its `inputs`, as `join` does. Before the job, the user's inputs are matched to them. After the
+// maples, the fields that the tasks have found are joined, for the juices.
+
+import { basename } from 'node:path';
+import { UsageError, formatCount, type Steps } from '../base/index.ts';
+import { isTag, tagged, taggedId, type Location } from '../storage/location.ts';
+import { describeMissing, joinFields } from '../workers/rows/input-fields.ts';
+import {
+  TaskError,
+  type CutFile,
+  type InputFields,
+  type ModuleInput,
+  type TaskResult,
+} from '../workers/task.ts';
+import { PlanError } from './report.ts';
+import type { JobRequest } from './request.ts';
+import type { StageSpec } from './stages.ts';
+
+/** `orders.csv.gz` and `sdfs:shop/orders/` are both `orders`. A pipe or a pattern has no name to go by. */
+function stemOf({ path }: Location): string | undefined {
+  const [stem = ''] = basename(path).split('.');
+  return isTag(stem) && !/^-$|^\/(dev|proc)\//.test(path) && !/[*?[{]/.test(stem) ? stem : undefined;
+}
+
+/** Gives each plain operand a tag: its file's name or, if those do not tell the inputs apart, the module's own. */
+function tagsOf(firsts: Location[], declared: ModuleInput[]): string[] {
+  const choices = [
+    firsts.map((input, index) => input.tag ?? stemOf(input) ?? declared[index]?.tag),
+    firsts.map((input, index) => input.tag ?? declared[index]?.tag),
+  ];
+  const tags = choices.find((choice) => new Set(choice).size === choice.length);
+  if (tags === undefined)
+    throw new UsageError('Two inputs would have one tag. Name each with --input TAG=PATH.');
+  return tags as string[];
+}
+
+function withInputs(stages: StageSpec[], inputs: ModuleInput[] | undefined): StageSpec[] {
+  return stages.map((stage, index) => {
+    const { inputs: _declared, ...options } = stage.options;
+    return { ...stage, options: index === 0 && inputs ? { ...options, inputs } : options };
+  });
+}
+
+/**
+ * Gives the first stage the user's tags in place of the module's, and tags every input. The paths of one tag are
+ * put together, so that a key's values come input by input.
+ */
+export function bindInputs(
+  stages: StageSpec[],
+  { inputs, programs, options, append }: JobRequest,
+): { stages: StageSpec[]; inputs: Location[] } {
+  const declared = stages[0]?.options.inputs;
+  if (declared === undefined) return { stages, inputs };
+  // A task that is run again has its job's tags already, and a juice finds them in its PREFIX.
+  if (options.inputs !== undefined || ('command' in programs && programs.command === 'juice'))
+    return { stages: withInputs(stages, options.inputs), inputs };
+  const name = 'app' in programs ? programs.app : 'The program';
+  if (append) {
+    throw new UsageError(
+      `${name} takes its inputs in order, and --append would put some of the first after the last. Make the PREFIX again with --force.`,
+    );
+  }
+  const groups = [...Map.groupBy(inputs, ({ tag }, index) => tag ?? index).values()];
+  if (groups.length !== declared.length) {
+    const example = declared.map(({ tag }) => `--input ${tag}=PATH`).join(' ');
+    throw new UsageError(
+      `${name} takes ${formatCount(declared.length, 'input')}, not ${groups.length}. Name them as in ${example}. ` +
+        'Paths that have the same tag are one input.',
+    );
+  }
+  const tags = tagsOf(
+    groups.map(([first]) => first as Location),
+    declared,
+  );
+  const bound = declared.map(({ requires }, index) => ({ tag: tags[index] as string, requires }));
+  return {
+    stages: withInputs(stages, bound),
+    inputs: groups.flatMap((group, index) => group.map((input) => tagged(input, tags[index]))),
+  };
+}
+
+/** It throws if no piece of a file has had a required field. */
+function* checkCutFiles(results: TaskResult[]): Steps {
+  const files = new Map<string, CutFile>();
+  for (const { cutFiles = [] } of results) {
+    for (const piece of cutFiles) {
+      const id = taggedId(piece.file, piece.tag);
+      const known = files.get(id) ?? piece;
+      files.set(id, { ...known, missing: known.missing.filter((name) => piece.missing.includes(name)) });
+    }
+    yield 1 + cutFiles.length;
+  }
+  for (const { file, missing, fields } of files.values())
+    if (missing[0] !== undefined) throw new PlanError(describeMissing(file, missing[0], fields));
+}
+
+/** Joins the fields that a stage's maple tasks have found. It throws if those do not suit the module. */
+export function* fieldsFoundBy(results: TaskResult[]): Steps<InputFields[]> {
+  yield* checkCutFiles(results);
+  let found: InputFields[] = [];
+  for (const { inputFields = [] } of results) {
+    try {
+      found = joinFields(found, inputFields);
+    } catch (error) {
+      throw error instanceof TaskError ? new PlanError(error.message) : error;
+    }
+    yield found.reduce((count, { fields }) => count + fields.length, 1);
+  }
+  return found;
+}
+
+export function withFields(inputs: ModuleInput[], found: InputFields[]): ModuleInput[] {
+  return inputs.map((input) => ({ ...input, ...found.find(({ tag }) => tag === input.tag) }));
+}
