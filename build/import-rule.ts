@@ -45,7 +45,8 @@ const PUBLIC_FILES: Record<string, string> = {
   'src/workers': `counters each/names files formats/csv formats/decode formats/detect formats/lines formats/warnings
     bad-records/shortening io/file-reader io/piece-reader
     io/input-channel limits modules/describe order/notation pool results rows/input-fields rows/parquet/footer
-    shuffle/slices shuffle/stored-runs task-log task`,
+    shuffle/slices shuffle/stored-runs task-log task
+    write/spec`,
   'src/sdfs': `batches blocks/block-files blocks/methods blocks/record blocks/rows blocks/server context glob
     input-rule methods names start state/commands state/job-data state/namespace transfer/download
     transfer/local-source transfer/objects transfer/replication transfer/transfer transfer/upload`,

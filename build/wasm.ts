@@ -7,6 +7,7 @@ import { runIfChanged } from './stamp.ts';
 
 /** Each kernel's folder, which holds its `index.ts`. */
 const KERNELS: Record<string, string> = {
+  'csv-rows': 'src/workers/write/assembly',
   engine: 'src/workers/kernel/assembly',
   groups: 'exe_src/group/assembly',
   rows: 'src/workers/rows/assembly',

@@ -18,7 +18,7 @@ export interface Isolation {
 }
 
 function runsPrograms({ kind }: Phase): boolean {
-  return !['scan', 'partition', 'ranges', 'copy'].includes(kind);
+  return !['scan', 'partition', 'ranges', 'copy', 'write'].includes(kind);
 }
 
 function* runAlone(

@@ -11,7 +11,7 @@ function fieldsOf(text: string | undefined): OrderField[] {
   return (text === undefined ? undefined : parseOrder(text)) ?? [];
 }
 
-function hasRows(stages: StageSpec[]): boolean {
+export function hasRows(stages: StageSpec[]): boolean {
   const takesRows = ({ juice }: StageSpec): boolean => juice?.kind === 'module' && juice.takesRows === true;
   return stages.some((stage, index) => rowSettingsOf(stage, index === 0) !== undefined || takesRows(stage));
 }
@@ -73,7 +73,8 @@ export function withOrderStages(stages: StageSpec[], options: JobOptions, groups
   const plain: Ordering = { fields: [], separator: last.options.separator ?? '\t' };
   const ordering: Ordering = { ...plain, fields, hasRows: hasRows(stages) };
   if (count === undefined) {
-    const isInOrder = fields.length === 0 && (!groupsKeys || isGroupedByKey(last));
+    // The key of a row is its first value, by which no shuffle has grouped it.
+    const isInOrder = fields.length === 0 && (!groupsKeys || (isGroupedByKey(last) && !ordering.hasRows));
     return isInOrder ? stages : [...stages, orderStage({ ...ordering, byKey: groupsKeys }, options)];
   }
   return [

@@ -48,6 +48,7 @@ import {
   type Sizing,
 } from './splits.ts';
 import { binaryRuleOf, isIncremental, newlineOf, rowSettingsOf, type StageSpec } from './stages.ts';
+import { WritePlanner, type WriteContext } from './write-plan.ts';
 
 export interface Job {
   stages: StageSpec[];
@@ -82,7 +83,8 @@ export interface PlannedTask {
   sizeBytes: number;
 }
 
-export type PhaseKind = 'load' | 'scan' | 'maple' | 'partition' | 'ranges' | 'juice' | 'merge' | 'copy';
+export type PhaseKind =
+  'load' | 'scan' | 'maple' | 'partition' | 'ranges' | 'juice' | 'merge' | 'copy' | 'write';
 
 export interface RetryLimits {
   attempts: number;
@@ -258,6 +260,18 @@ class StagePlanner {
   /** A task that reads nothing, for a result that needs some bytes even when it has no lines. */
   *planEmpty(): Plan<TaskResult[]> {
     return yield this.#phase('merge', [mergeTask([], this.#settings, this.#lines)], true);
+  }
+
+  /** The separator is that of the user's last stage, which a `juice` learns only when it starts. */
+  planWrite(inputs: InputFile[]): SteppedPlan<TaskResult[]> {
+    const { separator = '\t' } = this.#job.stages.findLast(({ purpose }) => !purpose)?.options ?? {};
+    const context: WriteContext = {
+      spec: this.#spec,
+      settings: { ...this.#settings, separator, header: undefined },
+      taskCountFor: (bytes) => this.#sizing.juices(bytes),
+      phaseOf: (kind, tasks, endsStage) => this.#phase(kind, tasks, endsStage),
+    };
+    return new WritePlanner(context, inputs).plan();
   }
 
   /** Returns the results that hold the stage's output. */
@@ -581,6 +595,7 @@ function* planLaterStages(job: Job, first: StagePlanner, results: TaskResult[]):
   for (let stage = 1; stage < job.stages.length; stage++) {
     const inputs = asInputs(results, stage - 1);
     planner = new StagePlanner(job, stage, planner.header);
+    if (job.stages[stage]?.purpose === 'write') return yield* planner.planWrite(inputs);
     results = inputs.length === 0 ? [] : yield* planner.plan(inputs);
   }
   const isCompressed = job.stages.at(-1)?.compression !== undefined;

@@ -59,6 +59,8 @@ export interface TaskTotals extends Remarks, ReusedWork, RejectTotals {
   juices: number;
   /** Runs beyond each maple task's first, which were written because its memory was full. */
   spills: number;
+  /** How many cells of CSV have got a `'` so that no spreadsheet takes them for formulas. */
+  guardedCells?: number | undefined;
   counters: Counters;
   /** The N of `--sample`. */
   sample?: number | undefined;
@@ -71,12 +73,20 @@ export function taskTotalsOf(
   remarks = new RemarkCollector(),
 ): TaskTotals {
   const commits = table.all();
-  const totals = { outputBytes: 0, maples: 0, juices: 0, spills: 0, ...reusedWorkOf(commits) };
+  const totals = {
+    outputBytes: 0,
+    maples: 0,
+    juices: 0,
+    spills: 0,
+    guardedCells: 0,
+    ...reusedWorkOf(commits),
+  };
   for (const commit of commits) {
     const { attempt, outcome } = commit;
     remarks.add(attempt.task, outcome.result);
     totals[attempt.phase === 'maple' ? 'maples' : 'juices'] += taskCountOf(commit);
     totals.spills += outcome.result.spills ?? 0;
+    totals.guardedCells += outcome.result.guardedCells ?? 0;
   }
   for (const { lines, runs } of results) totals.outputBytes += lines?.end ?? runs?.at(-1)?.indexEnd ?? 0;
   for (const { end } of sideFilesOf(commits)) totals.outputBytes += end;

@@ -1,11 +1,51 @@
 // Adds the stages that shape a job's result after the user's own. They are stages like any other, so they are retried,
 // resumed and freed in the same way, on one machine and on a cluster.
 
+import { UsageError } from '../base/index.ts';
 import { compressionOfOutput } from '../storage/compression.ts';
-import { withOrderStages } from './ordering.ts';
+import type { OutputFormat } from '../workers/write/spec.ts';
+import type { JobOptions } from './options.ts';
+import { hasRows, withOrderStages } from './ordering.ts';
 import type { JobRequest } from './request.ts';
 import { wholeJobOptions } from './spec.ts';
 import type { StageSpec } from './stages.ts';
+
+function formatOfName(name: string): OutputFormat | undefined {
+  const [, ending] = /\.(csv|tsv|jsonl|ndjson)(?:\.(?:gz|gzip|zst|zstd))?$/.exec(name.toLowerCase()) ?? [];
+  return ending === 'ndjson' ? 'jsonl' : (ending as OutputFormat | undefined);
+}
+
+/** A module's own `outputColumns` only name its fields, for whenever a format is wanted. */
+function outputFormatOf(
+  options: JobOptions,
+  request: JobRequest,
+  named: OutputFormat | undefined,
+): OutputFormat | undefined {
+  const format = options.outputFormat ?? (options.outputColumns && named);
+  if (format !== undefined || request.options.outputColumns === undefined) return format;
+  throw new UsageError(
+    '--output-columns names the fields of rows. Say which kind with --output-format csv, tsv or jsonl.',
+  );
+}
+
+/** The stage that write-plan.ts plans, if the result needs it. It takes none of the options for the user's input. */
+function writeStagesOf(stages: StageSpec[], options: JobOptions, request: JobRequest): StageSpec[] {
+  const { output, folder } = request;
+  const { shards, outputColumns, rawCells, attempts, taskTimeout, speculation } = options;
+  const hasKeys = folder?.template.includes('{key}');
+  // The request has had the command line's --shards checked, but not a module's.
+  if (shards !== undefined && (folder === undefined || hasKeys))
+    throw new UsageError(
+      `The option shards writes ${shards} numbered files. Name a folder for them, as in -o out/.`,
+    );
+  const named = formatOfName(folder?.template ?? output.text);
+  const outputFormat = outputFormatOf(options, request, named);
+  const impliedFormat =
+    outputFormat === undefined && named !== 'jsonl' && hasRows(stages) ? named : undefined;
+  if ((shards ?? outputFormat ?? impliedFormat) === undefined && !hasKeys) return [];
+  const own = { shards, outputFormat, outputColumns, rawCells, attempts, taskTimeout, speculation };
+  return [{ purpose: 'write', options: own, ...(impliedFormat && { impliedFormat }) }];
+}
 
 /** Only a result of lines is shaped: not a PREFIX, Hadoop's folder or an index. */
 export function withResultStages(stages: StageSpec[], request: JobRequest): StageSpec[] {
@@ -17,6 +57,7 @@ export function withResultStages(stages: StageSpec[], request: JobRequest): Stag
   const compression = compressionOfOutput(folder?.template ?? output.text);
   const options = wholeJobOptions({ stages });
   const ordered = withOrderStages(stages, options, folder?.template.includes('{key}') ?? false);
-  const last = ordered.at(-1) as StageSpec;
-  return ordered.with(-1, { ...last, ...(compression && { compression }), ...(folder && { folder }) });
+  const all = [...ordered, ...writeStagesOf(stages, options, request)];
+  const last = all.at(-1) as StageSpec;
+  return all.with(-1, { ...last, ...(compression && { compression }), ...(folder && { folder }) });
 }

@@ -83,6 +83,7 @@ const stageShape = {
   folder: z.object({ template: name, isShared: z.boolean().optional() }).optional(),
   limit: z.object({ count, ordering: ordering.optional() }).optional(),
   purpose: z.enum(['order', 'write']).optional(),
+  impliedFormat: z.enum(['csv', 'tsv']).optional(),
   parts: z
     .object({ compression: z.enum(['gzip', 'zstd', 'deflate']).optional(), skipsEmpty: z.boolean() })
     .optional(),

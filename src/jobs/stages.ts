@@ -55,6 +55,8 @@ export interface StageSpec extends Partial<Record<Role, Program>> {
   folder?: FolderOutput;
   /** Set for a stage that runs none of the user's programs, and only shapes the result. */
   purpose?: 'order' | 'write';
+  /** For a write stage, the format that the output's name implies. It applies only if the lines are JSON objects. */
+  impliedFormat?: 'csv' | 'tsv';
 }
 
 export interface FolderOutput {

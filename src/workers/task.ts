@@ -5,6 +5,7 @@
 
 import { causeOf, formatDuration, isDiskFull, type FileIdentity, type Fold } from '../base/index.ts';
 import type { OrderField } from './order/notation.ts';
+import type { Survey, SurveyOutput, WriteOutput } from './write/spec.ts';
 
 export type ModuleSource = { kind: 'builtin'; name: string } | { kind: 'file'; name: string };
 
@@ -403,7 +404,12 @@ export interface MapleTask {
   omissions?: Record<number, Omission>;
   probe?: Probe;
   /** A scan reads its pieces, and runs no program. One that `failsWith` a message looks for damaged files. */
-  output: LinesOutput | RunsOutput | { kind: 'scan'; count?: LineCount; failsWith?: string };
+  output:
+    | LinesOutput
+    | RunsOutput
+    | SurveyOutput
+    | WriteOutput
+    | { kind: 'scan'; count?: LineCount; failsWith?: string };
 }
 
 export interface JuiceTask {
@@ -485,6 +491,9 @@ export interface TaskResult {
   quotingChanges?: QuotingChange[];
   /** A scan that counts lines gives, for each piece, the offsets at which its second and later splits start. */
   lineCuts?: number[][];
+  survey?: Survey;
+  /** How many cells of CSV have got a `'` so that no spreadsheet takes them for formulas. */
+  guardedCells?: number;
   sideFiles?: SideFile[];
   cuts?: RangeCuts;
   /** For each field of the `valueOrder`, whether some value had it. */

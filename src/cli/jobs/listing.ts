@@ -22,7 +22,7 @@ export function timeTaken({
 }
 
 export function phaseLabel({ kind, stage }: Pick<PhaseProgress, 'kind' | 'stage'>): string {
-  return stage === 0 ? kind : `stage ${stage + 1} ${kind}`;
+  return stage === 0 || kind === 'write' ? kind : `stage ${stage + 1} ${kind}`;
 }
 
 export function isWaitingForSlot({ slots, doneTasks, taskCount }: PhaseProgress): boolean {

@@ -158,6 +158,10 @@ export function describeSkips(skips: Skips = {}): string[] {
   });
 }
 
+function describeGuarded(count: number): string {
+  return `Put a ' before ${formatCount(count, 'cell')} that a spreadsheet would take for a formula. --raw-cells turns that off.`;
+}
+
 function printSummary(summary: JobSummary, output: string | undefined, jobId?: string): void {
   const { seconds, inputBytes, reusedBytes = 0, retries, spills, nodes } = summary;
   const readBytes = Math.max(0, inputBytes - reusedBytes);
@@ -178,6 +182,7 @@ function printSummary(summary: JobSummary, output: string | undefined, jobId?: s
   for (const line of describeReuse(summary, summary.maples + summary.juices)) printLine(line);
   for (const line of describeSkips(skipsWithDamage(summary.skips, summary))) printLine(line);
   for (const line of describeBadRecords(summary)) printLine(line);
+  if (summary.guardedCells) printLine(describeGuarded(summary.guardedCells));
   for (const [name, total] of summary.counters) printLine(`  ${printable(name)}: ${total}`);
   if (summary.stderr) printLine(printable(describeStderr(summary.stderr, jobId)));
   for (const warning of summary.warnings ?? []) printWarning(warning);

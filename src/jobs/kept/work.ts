@@ -122,6 +122,8 @@ function textOfLimit(limit: LineLimit): string {
 export function formOf(task: Task, isLocal: boolean): string | undefined {
   if (task.kind !== 'maple' || task.output.kind === 'scan') return undefined;
   const { output, combine, juiceFold } = task;
+  // Only a resumed job reuses these, and its key covers all that they depend on besides their input.
+  if (output.kind === 'survey' || output.kind === 'write') return output.kind;
   if (output.kind === 'lines')
     return `lines ${output.compression ?? ''}${output.limit ? textOfLimit(output.limit) : ''}`;
   const order = output.isUnsorted ? 'unsorted' : output.isCutLater ? 0 : output.hashPartitions;

@@ -20,6 +20,8 @@ export class OutputFiles {
   readonly #batch = new ByteWriter();
   readonly #files: OutputFile[] = [];
   #current: OutputFile | undefined;
+  /** Even a file with no bytes gets a member, because an empty file is not a valid compressed file. */
+  #needsMember = false;
 
   /** Each task's stretch of a compressed file is valid by itself, and so are several stretches joined. */
   constructor(attempt: Attempt, compression?: OutputCompression) {
@@ -29,7 +31,13 @@ export class OutputFiles {
 
   /** Ends the current file, and starts another. A file that gets no bytes is still made. */
   start(name: string): void {
-    this.#endFile();
+    this.resume(name);
+    this.#needsMember = true;
+  }
+
+  /** Goes on with a file that an earlier task has started. */
+  resume(name: string): void {
+    this.endMember();
     this.#current = [name, 0];
     this.#files.push(this.#current);
   }
@@ -38,7 +46,7 @@ export class OutputFiles {
   write(bytes: Uint8Array): void {
     if (this.#compress === undefined) return this.#store(bytes);
     for (let at = 0; at < bytes.length;) {
-      if (this.#member.length === MEMBER_BYTES) this.#endMember();
+      if (this.#member.length === MEMBER_BYTES) this.endMember();
       const end = Math.min(bytes.length, at + MEMBER_BYTES - this.#member.length);
       this.#member.add(bytes, at, end);
       at = end;
@@ -46,19 +54,17 @@ export class OutputFiles {
   }
 
   close(): Required<Pick<TaskResult, 'lines' | 'files'>> {
-    this.#endFile();
+    this.endMember();
     this.#file.write(this.#batch.take());
     this.#file.close();
     return { lines: { path: this.#file.path, start: 0, end: this.#file.sizeBytes }, files: this.#files };
   }
 
-  /** Even a file with no bytes gets a member, because an empty file is not a valid compressed file. */
-  #endFile(): void {
-    if (this.#current !== undefined) this.#endMember();
-  }
-
-  #endMember(): void {
-    if (this.#compress !== undefined) this.#store(this.#compress(this.#member.take(), true));
+  /** Compresses what the current file has been given since its last member. */
+  endMember(): void {
+    if (this.#compress !== undefined && (this.#needsMember || this.#member.length > 0))
+      this.#store(this.#compress(this.#member.take(), true));
+    this.#needsMember = false;
   }
 
   #store(bytes: Uint8Array): void {

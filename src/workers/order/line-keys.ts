@@ -5,6 +5,7 @@ import { quote } from '../../base/index.ts';
 import type { ByteWriter } from '../formats/lines.ts';
 import { findSeparator, writeNumber, writeText } from '../shuffle/sort-keys.ts';
 import { TaskError, type Ordering } from '../task.ts';
+import { KeyFinder } from '../write/keys.ts';
 import type { OrderField } from './notation.ts';
 
 const [TAB, SPACE, QUOTE, PLUS, COMMA, MINUS, POINT] = [0x09, 0x20, 0x22, 0x2b, 0x2c, 0x2d, 0x2e];
@@ -80,6 +81,7 @@ export class LineKeys {
   foundCount = 0;
   readonly #ordering: Ordering;
   readonly #separator: Buffer;
+  readonly #key: KeyFinder | undefined;
   readonly #names: (Buffer | undefined)[];
   /** Programs such as `uniq -c` and awk put spaces between fields. A line with no TAB is cut at those if it must be cut. */
   readonly #splitsAtBlanks: boolean;
@@ -92,6 +94,7 @@ export class LineKeys {
   constructor(ordering: Ordering) {
     const { fields, separator } = ordering;
     this.#ordering = ordering;
+    this.#key = ordering.byKey ? new KeyFinder(separator) : undefined;
     this.#separator = Buffer.from(separator || '\t');
     this.#names = fields.map(({ field }) => (typeof field === 'string' ? Buffer.from(field) : undefined));
     this.#splitsAtBlanks = (separator || '\t') === '\t' && fields.some(({ field }) => field !== 1);
@@ -100,10 +103,11 @@ export class LineKeys {
 
   /** Writes the sort key of the line in [start, end), which has no line end. */
   write(out: ByteWriter, bytes: Buffer, start: number, end: number): void {
-    const { fields, separator, byKey, hasRows } = this.#ordering;
-    if (byKey) {
-      const keyEnd = separator === '' ? -1 : findSeparator(bytes, start, end, this.#separator);
-      writeText(out, bytes, start, keyEnd < 0 ? end : keyEnd, false);
+    const { fields, hasRows } = this.#ordering;
+    const key = this.#key;
+    if (key !== undefined) {
+      key.find(bytes, start, end);
+      writeText(out, key.bytes, key.start, key.end, false);
     }
     const isRow = bytes[start] === OPEN_BRACE && bytes[end - 1] === CLOSE_BRACE;
     for (let index = 0; index < fields.length; index++) {

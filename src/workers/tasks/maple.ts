@@ -310,6 +310,9 @@ async function runProbe(task: MapleTask, probe: Probe, attempt: Attempt): Promis
 export async function runMapleTask(task: MapleTask, attempt: Attempt): Promise<TaskResult> {
   if (task.probe) return runProbe(task, task.probe, attempt);
   const format = task.output;
+  if (format.kind === 'survey')
+    return (await import('../write/tasks.ts')).runSurveyTask(task, format, attempt);
+  if (format.kind === 'write') return (await import('../write/tasks.ts')).runWriteTask(task, format, attempt);
   if (format.kind === 'scan')
     return format.count ? findLineCuts(task.pieces, format.count, attempt) : runScanTask(task, attempt);
   using output = new MapleOutput(task, format, attempt);
