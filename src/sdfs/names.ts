@@ -5,6 +5,13 @@ import { RpcError } from '../net/method.ts';
 
 export const MAX_NAME_BYTES = 1024;
 export const ATTRIBUTES_FILE = '.maplejuice-attributes';
+/** The empty file by which WebHDFS keeps a folder that has no other. */
+export const FOLDER_MARKER = '.maplejuice-folder';
+
+/** The file that holds a folder's attributes counts as a marker too. */
+export function isMarker(name: string): boolean {
+  return [FOLDER_MARKER, ATTRIBUTES_FILE].includes(name.slice(name.lastIndexOf('/') + 1));
+}
 
 function badName(text: string, cause: string): RpcError {
   const shown = quote(text).replace(/\p{Cc}/gu, '?');

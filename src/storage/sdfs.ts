@@ -18,7 +18,7 @@ import {
   rename,
   type WrittenFile,
 } from '../sdfs/methods.ts';
-import { fileName, folderName, folderPrefix, nameBelow } from '../sdfs/names.ts';
+import { fileName, folderName, folderPrefix, nameBelow, isMarker } from '../sdfs/names.ts';
 import { readRanges } from '../sdfs/transfer/download.ts';
 import { openSource, streamSource } from '../sdfs/transfer/local-source.ts';
 import { ProgressMeter, actorOf, type Cluster, type WriteOptions } from '../sdfs/transfer/transfer.ts';
@@ -103,7 +103,7 @@ class SdfsStorage implements Storage {
         throw error;
       });
     for await (const file of allFiles((after) => cluster.call(listFiles, { name, after }, { signal })))
-      yield storedEntryOf(name, file, marker);
+      if (!isMarker(file.name)) yield storedEntryOf(name, file, marker);
   }
 
   async stat({ path }: Location, signal?: AbortSignal): Promise<Entry | undefined> {

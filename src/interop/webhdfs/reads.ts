@@ -11,10 +11,10 @@ import {
   type LocatedFile,
   type TreeEntry,
 } from '../../sdfs/methods.ts';
-import { compareNames, folderPrefix, foldersAbove } from '../../sdfs/names.ts';
+import { compareNames, folderPrefix, foldersAbove, isMarker } from '../../sdfs/names.ts';
 import { Digest } from '../../sdfs/transfer/local-source.ts';
 import { WebHdfsError, isKeyed, quotedPath, type WebHdfsRequest, type WebHdfsResponse } from './request.ts';
-import { DEFAULT_MODES, isMarker } from './writes.ts';
+import { DEFAULT_MODES } from './writes.ts';
 
 /** SDFS has no users, but clients expect the fields. */
 const OWNER = 'maplejuice';

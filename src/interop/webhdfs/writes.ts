@@ -23,12 +23,13 @@ import {
   type FileAttributes,
 } from '../../sdfs/methods.ts';
 import {
-  ATTRIBUTES_FILE,
+  FOLDER_MARKER,
   MAX_NAME_BYTES,
   fileName,
   folderName,
   folderPrefix,
   foldersAbove,
+  isMarker,
 } from '../../sdfs/names.ts';
 import { actorOf } from '../../sdfs/transfer/transfer.ts';
 import {
@@ -40,15 +41,8 @@ import {
   type WebHdfsResponse,
 } from './request.ts';
 
-const MARKER = '.maplejuice-folder';
-
 function markerOf(folder: string): string {
-  return `${folder}/${MARKER}`;
-}
-
-/** The file that holds a folder's attributes counts as a marker too. */
-export function isMarker(name: string): boolean {
-  return [MARKER, ATTRIBUTES_FILE].includes(name.slice(name.lastIndexOf('/') + 1));
+  return `${folder}/${FOLDER_MARKER}`;
 }
 
 async function markFolder({ cluster, signal }: WebHdfsRequest, folder: string): Promise<void> {

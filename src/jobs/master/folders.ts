@@ -12,7 +12,7 @@ import {
 } from '../../base/index.ts';
 import { RpcError } from '../../net/method.ts';
 import { Glob } from '../../sdfs/glob.ts';
-import { compareNames, fileName, folderName, foldersAbove } from '../../sdfs/names.ts';
+import { compareNames, fileName, folderName, foldersAbove, isMarker } from '../../sdfs/names.ts';
 import type { FolderPart, JobData } from '../../sdfs/state/job-data.ts';
 import { locationIn } from '../../storage/location.ts';
 import {
@@ -65,7 +65,10 @@ export function checkFolder(data: JobData, spec: JobSpec, files: readonly Folder
 
 function entriesIn(data: JobData, folder: string): Iterable<FolderEntry> {
   const marker = data.fileNamed(`${folder}/${SUCCESS_FILE}`);
-  return data.filesIn(folder).map((file) => storedEntryOf(folder, file, marker));
+  return data
+    .filesIn(folder)
+    .filter(({ name }) => !isMarker(name))
+    .map((file) => storedEntryOf(folder, file, marker));
 }
 
 /** Refuses a folder that is or holds one of the job's inputs, programs or shipped files. */

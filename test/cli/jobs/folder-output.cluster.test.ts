@@ -49,7 +49,8 @@ test('--force replaces a result whole, and its files go to the trash together', 
 });
 
 test("an input, a user's file and a file in the way are refused", async () => {
-  await ok(`maplejuice ${COPY} -o sdfs:b/`);
+  // This is how WebHDFS leaves an empty folder.
+  await ok(`maplejuice put empty b/.maplejuice-folder; maplejuice ${COPY} -o sdfs:b/`);
   for (const args of ['sdfs:/b/', "'sdfs:[b]/part-*'", 'in --file sdfs:b/part-00000'])
     expect(await refusalOf(`maplejuice run sort ${args} -o sdfs:b/ --force`)).toContain('which is an input');
   await ok('maplejuice put empty b/part-00001');
