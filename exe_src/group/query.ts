@@ -12,8 +12,7 @@ export const DEFAULTS = {
   DECIMAL: '',
   THOUSANDS: '',
   UNIT: '',
-  EMPTY: '',
-  MISSING: '',
+  EMPTY: ''
 };
 
 const FUNCTIONS = ['count', 'sum', 'min', 'max', 'mean', 'avg'] as const;
@@ -173,10 +172,4 @@ export function readNotation({ DECIMAL, THOUSANDS, UNIT = '', EMPTY }: Variables
   const number = emptyWords.find((word) => NUMBER.test(word.replace(',', '.')));
   if (number !== undefined) throw new Error(`EMPTY has the number ${number}. It takes words, such as N/A`);
   return { mark, thousands, unit: UNIT.trim(), emptyWords };
-}
-
-/** Whether a field that a file lacks is taken as empty. */
-export function allowsMissing({ MISSING = '' }: Variables): boolean {
-  if (/^(empty|error|)$/i.test(MISSING)) return MISSING.toLowerCase() === 'empty';
-  throw new Error(`MISSING is ${quote(MISSING)}. It takes empty or error`);
 }

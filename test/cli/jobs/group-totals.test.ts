@@ -27,7 +27,7 @@ function batchOf(rows: Row[], rejected: Row[]) {
 }
 
 function run(rows: Row[], variables, { taskRows = Infinity, memory = 1 << 20 } = {}) {
-  const env = { ...group.options(variables).env, MISSING: 'empty', ...variables };
+  const env = { ...group.options(variables).env, ...variables };
   const contextOf = (phase) => ({ phase, env, memory, separator: '\t', count() {} });
   const rejected = [];
   let written = '';

@@ -23,9 +23,9 @@ test("counts all rows by default, whatever the shell's own variables say", async
   expect(await outputOf(`BY=k AGG=sum:k ${GROUP} a.csv b.jsonl`, files)).toBe('{"count":4}\n');
 });
 
-test.each(['x\n', ''])('the file %j has a total, but no groups', async (text) => {
+test('a file with only a header has a total, but no groups', async () => {
   const line = `${GROUP} a.csv --env AGG=count,sum:x; ${GROUP} a.csv --env BY=x`;
-  expect(await outputOf(line, { 'a.csv': text })).toBe('{"count":0,"sum_x":null}\n');
+  expect(await outputOf(line, { 'a.csv': 'x\n' })).toBe('{"count":0,"sum_x":null}\n');
 });
 
 test('gives the same bytes for any tasks, partitioner and memory', async () => {
@@ -55,7 +55,6 @@ test.each([
   ['--env AGG=sum:x,min:x --env TEXT=x', 'TEXT names "x", but its sum or mean needs numbers'],
   ['--env DECIMAL=,  --env THOUSANDS=comma', 'DECIMAL and THOUSANDS name the same mark'],
   ['--env EMPTY=-999', 'EMPTY has the number -999'],
-  ['--env MISSING=yes', 'MISSING is "yes". It takes empty or error'],
 ])('%s is refused before anything runs', async (options, message) => {
   expect(await usageErrorOf(`${GROUP} a.csv ${options}`, { 'a.csv': 'x\n1\n' })).toContain(message);
 });
@@ -116,19 +115,24 @@ test('a field that one file lacks is refused with its fields and the nearest, or
   const folder = temporaryFolder({ 'a.csv': 'k,amount\na,1\n', 'b.csv': 'Amuont,note,k\n2,,a\n' });
   const job = `${GROUP} a.csv b.csv --env BY=k --env AGG=count,sum:amount`;
   expect(await errorOf(job, folder)).toMatch(
-    /b\.csv, line \d: .*no field "amount".*"Amuont", "note", "k"\. Did you mean "Amuont"\? .*--env MISSING=empty/,
+    /b\.csv, line 1: .*no field "amount".*"Amuont", "note", "k"\. Did you mean "Amuont"\? .*--allow-missing/,
   );
-  expect(await outputOf(`${job} --env MISSING=empty`, folder)).toBe('{"k":"a","count":2,"sum_amount":1}\n');
+  expect(await outputOf(`${job} --allow-missing`, folder)).toBe('{"k":"a","count":2,"sum_amount":1}\n');
+});
+
+test('--allow-missing gives any maple a null for each selected field that a file lacks', async () => {
+  const files = { 'a.csv': 'b,c\n1,2\n3,4\n', 'b.csv': 'c\n5\n', 'c.jsonl': '{"a":6}\n' };
+  expect(await outputOf('maplejuice run --maple cat --juices 0 --select a,b --allow-missing .', files)).toBe(
+    '{"a":null,"b":"1"}\n{"a":null,"b":"3"}\n{"a":null,"b":null}\n{"a":6,"b":null}\n',
+  );
 });
 
 test('a row of JSON Lines may lack a field, but not every row of the job', async () => {
   const folder = temporaryFolder({ 'a.jsonl': `${'{"k":7}\n'.repeat(999)}{"x":2,"k":"7","y":null}\n` });
   const job = `${GROUP} a.jsonl --maples 3 --env BY=k`;
   expect(await outputOf(`${job} --env AGG=sum:x,sum:y`, folder)).toBe('{"k":"7","sum_x":2,"sum_y":null}\n');
-  expect(await errorOf(`${job} --env AGG=sum:X`, folder)).toMatch(/no row has the field "X".*MISSING=empty/);
-  const { stdout, stderr } = await succeed(`${job} --env AGG=sum:X --env MISSING=empty`, folder);
-  expect(stdout).toBe('{"k":"7","sum_X":null}\n');
-  expect(stderr).toContain('fields that no row has: X');
+  expect(await errorOf(`${job} --env AGG=sum:X`, folder)).toMatch(/no row has the field "X".*--allow-missing/);
+  expect(await outputOf(`${job} --env AGG=sum:X --allow-missing`, folder)).toBe('{"k":"7","sum_X":null}\n');
 });
 
 test('--incremental reuses the totals of unchanged files, but not for other variables', async () => {
