@@ -8,6 +8,7 @@ import { TaskError, type InputFile, type RowFormat } from '../task.ts';
 import { Batch } from './batch.ts';
 import { rowFormatOf } from './formats.ts';
 import { JsonWriter } from './json-writer.ts';
+import { padded } from './select.ts';
 import type { BadRow, Cells, JsonLines, RowSource, SourceInput } from './source.ts';
 
 const MAX_EXCERPT_CHARACTERS = 200;
@@ -72,25 +73,28 @@ export class RowReader {
   /** The rows to leave out, in order. They are counted from 0 in the piece, without those that cannot be parsed. */
   omitted: readonly number[] = [];
   readonly #source: RowSource;
+  /** Set if every row is to have these fields, whichever of them its file has. */
+  readonly #paddedFields: readonly string[] | undefined;
   readonly #writer = new JsonWriter();
   #rowCount = 0;
   #nextOmitted = 0;
   /** It is above 0 if a row has been given out and not rejected. */
   #passes = 0;
 
-  private constructor(file: InputFile, source: RowSource) {
-    this.file = file;
+  private constructor({ piece, settings }: SourceInput, source: RowSource) {
+    this.file = piece.file;
+    this.#paddedFields = settings.allowMissing ? settings.select : undefined;
     this.#source = source;
   }
 
   /** The piece's file must have its compression and encoding filled in. */
   static async open(input: SourceInput): Promise<RowReader> {
-    return new RowReader(input.piece.file, await openSource(input));
+    return new RowReader(input, await openSource(input));
   }
 
   /** The fields that every row of the file has, if its format says so. They are known once reading has begun. */
   get fields(): readonly string[] | undefined {
-    return this.#source.fields;
+    return this.#paddedFields ?? this.#source.fields;
   }
 
   /** Whether any row so far has been given out, and has not been rejected. */
@@ -100,7 +104,7 @@ export class RowReader {
 
   /** No batch is empty, and each is valid until the next is asked for. */
   async *batches(): AsyncGenerator<Batch> {
-    for await (const found of this.#source.batches()) {
+    for await (const found of this.#cells()) {
       if ('problem' in found) this.onBadRow(found);
       else if (this.omitted.length > 0)
         for (const [start, end] of this.#keptOf(found.length))
@@ -111,7 +115,8 @@ export class RowReader {
 
   /** No chunk is empty, and each is valid until the next is asked for. */
   async *jsonLines(): AsyncGenerator<JsonLines> {
-    for await (const found of this.#source.jsonLines?.() ?? this.#source.batches()) {
+    const ownLines = this.#paddedFields ? undefined : this.#source.jsonLines?.();
+    for await (const found of ownLines ?? this.#cells()) {
       for (const chunk of 'bounds' in found ? this.#writer.lines(found) : [found]) {
         if ('problem' in chunk) {
           this.onBadRow(chunk);
@@ -143,6 +148,11 @@ export class RowReader {
     this.#passes--;
     this.onBadRow(bad);
   };
+
+  #cells(): AsyncGenerator<Cells | BadRow> {
+    const batches = this.#source.batches();
+    return this.#paddedFields ? padded(batches, this.#paddedFields) : batches;
+  }
 
   #batchOf(cells: Cells): Batch {
     this.#passes += cells.length;

@@ -12,7 +12,8 @@ import { readAt } from '../../files.ts';
 import { decode } from '../../formats/decode.ts';
 import { FileReader } from '../../io/file-reader.ts';
 import { CHUNK_BYTES, MAX_FIELDS, MAX_LINE_BYTES } from '../../limits.ts';
-import { TaskError } from '../../task.ts';
+import { TaskError, type RowSettings } from '../../task.ts';
+import { selectedFields } from '../select.ts';
 import type { BadRow, Cells, RowSource, SourceInput } from '../source.ts';
 import { checkRowsTaken, fieldOf, findDuplicate, nameOf, type Column, type Field } from './columns.ts';
 import {
@@ -36,7 +37,6 @@ const BATCH_CELLS = 16 * KIB;
 /** On a cluster each read may be a request to another node, so the columns share this much for reading ahead. */
 const READ_AHEAD_BYTES = 8 * MIB;
 const MAX_COLUMN_READ_AHEAD_BYTES = 512 * KIB;
-const MAX_NAMES_LISTED = 20;
 const FOOTER_CACHE_MS = 60_000;
 
 /** A large file has many pieces and a large footer, which a thread would otherwise parse again for each. */
@@ -56,9 +56,9 @@ function leavesOf(node: SchemaTree): SchemaTree[] {
 }
 
 /** The top-level columns to read, in the order of `select`. */
-function selectedOf({ children }: SchemaTree, select: string[] | undefined): SchemaTree[] {
+function selectedOf({ children }: SchemaTree, settings: RowSettings): SchemaTree[] {
   const names = children.map(nameOf);
-  const wanted = new Set(select ?? names);
+  const wanted = new Set(selectedFields(names, settings, (problem) => new Refusal(problem)));
   const duplicate = findDuplicate(names.filter((name) => wanted.has(name)));
   if (duplicate !== undefined)
     throw new Refusal(
@@ -67,15 +67,7 @@ function selectedOf({ children }: SchemaTree, select: string[] | undefined): Sch
   if (wanted.size > MAX_FIELDS)
     throw new Refusal(`has more than ${MAX_FIELDS} columns. Choose some with --select.`);
   const byName = new Map(children.map((child) => [nameOf(child), child]));
-  return [...wanted].map((name) => {
-    const found = byName.get(name);
-    if (found !== undefined) return found;
-    const listed = names.slice(0, MAX_NAMES_LISTED).map((each) => quote(each));
-    throw new Refusal(
-      `has no field ${quote(name)}, which --select names. ` +
-        `Its fields are ${listed.join(', ')}${names.length > listed.length ? ', and more' : ''}.`,
-    );
-  });
+  return [...wanted].map((name) => byName.get(name) as SchemaTree);
 }
 
 /** Fills batches of cells from the columns of one row group after another. */
@@ -235,7 +227,7 @@ export class ParquetSource implements RowSource {
   *#rows(): Generator<Cells | BadRow> {
     const { piece, settings, onRead } = this.#input;
     const { footer, footerStart } = this.#readFooter();
-    const nodes = selectedOf(footer.schema, settings.select);
+    const nodes = selectedOf(footer.schema, settings);
     this.fields = nodes.map(nameOf);
     const groups = groupsIn(footer, piece.start, piece.end, piece.file.sizeBytes);
     if (groups.length === 0) return onRead(piece.end - piece.start);

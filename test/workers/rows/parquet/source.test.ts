@@ -79,7 +79,11 @@ test('select gives its fields in its order, and does not decode the others', asy
 });
 
 test.each([
-  ['orders', ['id', 'City'], /has no field .City.*--select.*Its fields are .id., .city., .tags./],
+  [
+    'orders',
+    ['id', 'City'],
+    /has no field .City.*Its fields are .id., .city., .tags.*Did you mean .city.*--select/,
+  ],
   ['duplicates', undefined, /has two columns named .a.*--select/],
   ['encrypted-column', undefined, /is an encrypted Parquet file/],
 ])('%s.parquet is refused with the fields %j', async (name, select, message) => {
