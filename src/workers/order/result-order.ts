@@ -9,7 +9,7 @@ import { TaskError, type LineLimit, type Ordering, type TaskResult } from '../ta
 import { LineKeys } from './line-keys.ts';
 import { describeMissingField } from './notation.ts';
 
-const TAB = 9;
+const [TAB, ZERO, ONE, OPEN_BRACE] = [0x09, 0x30, 0x31, 0x7b];
 /** Every sort key starts with this, so that the empty key is left for the notes of which fields were found. */
 const KEY_START = 0x6b;
 
@@ -65,7 +65,7 @@ export function* removeSortKeys(ordering: Ordering, chunks: Iterable<Buffer>): G
       const end = lines.indexOf(LF, start) + 1;
       if (start === at + 1) {
         missing ??= new Set(ordering.fields.keys());
-        for (const index of missing) if (lines[start + index] === 0x31) missing.delete(index);
+        for (const index of missing) if (lines[start + index] === ONE) missing.delete(index);
       } else {
         if (missing) checkFields(lines.toString('utf8', start, Math.min(end - 1, start + MAX_EXCERPT_BYTES)));
         lines.copyWithin(length, start, end);
@@ -109,6 +109,27 @@ interface HeldLine {
   line: string;
 }
 
+/** Up to this many digits, a double holds a whole number exactly. */
+const MAX_EXACT_DIGITS = 15;
+
+/** The field of a line if that is plainly a count, and otherwise NaN. `position` counts from 1. */
+function countIn(lines: Buffer, at: number, position: number, separator: number): number {
+  for (let passed = 1; passed < position; at++) {
+    if (lines[at] === LF) return NaN;
+    if (lines[at] === separator) passed++;
+  }
+  const start = at;
+  let count = 0;
+  for (
+    let digit = (lines[at] as number) - ZERO;
+    digit >= 0 && digit <= 9;
+    digit = (lines[++at] as number) - ZERO
+  )
+    count = 10 * count + digit;
+  const isWholeField = lines[at] === LF || lines[at] === separator;
+  return isWholeField && at > start && at - start <= MAX_EXACT_DIGITS ? count : NaN;
+}
+
 /**
  * Drops lines that cannot be among the first `count` once they are ordered, so that a list of the top few sorts next to
  * nothing. It may pass on more than those, and it keeps the order of lines that tie.
@@ -122,11 +143,25 @@ class TopLinesSink implements Sink {
   #heldBytes = 0;
   /** At least `count` lines have this key or a lower one. */
   #bound: Buffer | undefined;
+  /** Most lists go by a count. It tells most lines from the bound at a fifth of the cost of their sort keys. */
+  readonly #countField: { position: number; separator: number; sign: number } | undefined;
+  #boundCount = NaN;
 
   constructor(sink: Sink, count: number, ordering: Ordering) {
     this.#sink = sink;
     this.#count = count;
     this.#keys = new LineKeys(ordering);
+    const [first] = ordering.fields;
+    const separator = /^[^\d\P{ASCII}]$/u.exec(ordering.separator || '\t')?.[0].charCodeAt(0);
+    if (first?.isNumeric && typeof first.field === 'number' && separator !== undefined)
+      this.#countField = { position: first.field, separator, sign: first.isReversed ? -1 : 1 };
+  }
+
+  /** It is negated if the order is descending. */
+  #countOf(lines: Buffer, at: number): number {
+    const field = this.#countField;
+    if (field === undefined || lines[at] === OPEN_BRACE) return NaN;
+    return field.sign * countIn(lines, at, field.position, field.separator);
   }
 
   addLines(chunk: Uint8Array): void {
@@ -136,6 +171,7 @@ class TopLinesSink implements Sink {
     for (let at = 0, end = 0; at < lines.length; at = ++end) {
       while (lines[end] !== LF) end++;
       const { foundCount } = keys;
+      if (this.#countOf(lines, at) > this.#boundCount && foundCount === keys.found.length) continue;
       key.length = 0;
       keys.write(key, lines, at, end);
       if (keys.foundCount > foundCount) {
@@ -175,7 +211,9 @@ class TopLinesSink implements Sink {
     this.#held.sort((a, b) => (a.key < b.key ? -1 : Number(a.key > b.key)));
     for (const { key, line } of this.#held.splice(this.#count))
       this.#heldBytes -= key.length + line.length + HELD_BYTES_PER_LINE;
-    this.#bound = Buffer.from(this.#held.at(-1)?.key ?? '\0', 'latin1');
+    const { key, line } = this.#held.at(-1) ?? { key: '\0', line: '\n' };
+    this.#bound = Buffer.from(key, 'latin1');
+    this.#boundCount = this.#countOf(Buffer.from(line, 'latin1'), 0);
   }
 
   #passOn(): void {

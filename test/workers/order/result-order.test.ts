@@ -28,6 +28,7 @@ async function order(lines: string[], text: string, more = {}) {
 
 const field = fc.oneof(
   fc.string({ unit: fc.constantFrom(...'-.0019 ax\x00\x0b\xff'), maxLength: 5 }),
+  fc.nat(20).map(String),
   fc.bigInt(-(10n ** 22n), 10n ** 22n).map(String),
 );
 const line = fc.array(field, { minLength: 2, maxLength: 3 }).map((fields) => fields.join('\t'));
