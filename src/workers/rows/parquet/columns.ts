@@ -44,7 +44,8 @@ function unevenColumns(): Damage {
 }
 
 /** A position in a leaf's column. It is at an entry that has not been taken yet. */
-export class Column {
+export class Column implements Field {
+  readonly columns: Column[] = [this];
   readonly schema: SchemaTree;
   definition = AFTER_LAST;
   repetition = 0;
@@ -274,12 +275,12 @@ function struct(node: SchemaTree, levels: Levels): Field {
     );
   }
   const members = node.children.map((child, index) => ({
-    label: Buffer.from(`${index === 0 ? '{' : ','}${JSON.stringify(names[index])}:`),
+    label: Buffer.from(`${index === 0 ? '{' : ','}${JSON.stringify(names[index])}:`).toString('latin1'),
     field: fieldOf(child, levels),
   }));
   const take = (text: Text): number => {
     for (const { label, field } of members) {
-      text.addBytes(label, 0, label.length);
+      text.addLatin1(label);
       takeAsJson(field, text);
     }
     text.addLatin1('}');
@@ -306,10 +307,7 @@ function presentValue(node: SchemaTree, levels: Levels): Field {
     );
   }
   const [inner] = children;
-  if (inner === undefined) {
-    const column = new Column(node, levels);
-    return { columns: [column], take: (text) => column.take(text) };
-  }
+  if (inner === undefined) return new Column(node, levels);
   const type = element.logical_type?.type ?? element.converted_type;
   const isMap = type === 'MAP' || type === 'MAP_KEY_VALUE';
   if (children.length > 1 || inner.element.repetition_type !== 'REPEATED' || (!isMap && type !== 'LIST'))

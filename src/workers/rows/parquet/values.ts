@@ -8,6 +8,7 @@ import { CHUNK_BYTES } from '../../limits.ts';
 import { NULL, NUMBER, OTHER_JSON, TEXT } from '../source.ts';
 import { widthOf, type Value } from './encodings.ts';
 import { Damage, countOf } from './footer.ts';
+import { viewOf } from './pages.ts';
 
 const SPACE = 0x20;
 const QUOTE = 0x22;
@@ -21,7 +22,12 @@ const BACKSLASH = 0x5c;
 
 /** Fewer bytes than this are copied faster by a loop than by a call. */
 const SHORT_BYTES = 40;
-const POWERS_OF_TEN = Array.from({ length: 23 }, (_, power) => Number(`1e${power}`));
+const POWERS_OF_TEN = Float64Array.from({ length: 23 }, (_, power) => Number(`1e${power}`));
+/** The two digits of each number below 100, the first in the higher byte. */
+const DIGIT_PAIRS = Uint16Array.from(
+  { length: 100 },
+  (_, n) => 256 * (ZERO + Math.floor(n / 10)) + ZERO + (n % 10),
+);
 /** Arrow's widest decimal has 76 digits. */
 const MAX_DECIMAL_DIGITS = 1000;
 
@@ -31,20 +37,25 @@ export class TooLong extends Error {}
 /** A buffer of text that grows. */
 export class Text {
   bytes: Buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+  #view = viewOf(this.bytes);
   length = 0;
   limit = Infinity;
 
   /** Makes the text `count` bytes longer, and returns where they start. It may replace `bytes`. */
   extend(count: number): number {
     const start = this.length;
-    if (start + count > this.limit) throw new TooLong();
-    if (start + count > this.bytes.length) {
-      const larger = Buffer.allocUnsafe(Math.max(start + count, 2 * this.bytes.length));
-      this.bytes.copy(larger, 0, 0, start);
-      this.bytes = larger;
-    }
-    this.length = start + count;
+    const end = start + count;
+    if (end > this.limit || end > this.bytes.length) this.#grow(end);
+    this.length = end;
     return start;
+  }
+
+  #grow(end: number): void {
+    if (end > this.limit) throw new TooLong();
+    const larger = Buffer.allocUnsafe(Math.max(end, 2 * this.bytes.length));
+    this.bytes.copy(larger, 0, 0, this.length);
+    this.bytes = larger;
+    this.#view = viewOf(larger);
   }
 
   addByte(byte: number): void {
@@ -52,11 +63,18 @@ export class Text {
     this.bytes[at] = byte;
   }
 
-  addBytes(from: Buffer, start: number, end: number): void {
+  addBytes(from: Buffer, start: number = 0, end: number = from.length): void {
+    const at = this.extend(end - start);
+    from.copy(this.bytes, at, start, end);
+  }
+
+  addValue({ bytes, view, start, end }: Value): void {
+    if (end - start > SHORT_BYTES) return this.addBytes(bytes, start, end);
     let at = this.extend(end - start);
-    const { bytes } = this;
-    if (end - start > SHORT_BYTES) from.copy(bytes, at, start, end);
-    else for (let index = start; index < end; index++) bytes[at++] = from[index] as number;
+    let from = start;
+    for (const to = this.#view; from + 4 <= end; from += 4, at += 4)
+      to.setInt32(at, view.getInt32(from, true), true);
+    for (const to = this.bytes; from < end; from++, at++) to[at] = bytes[from] as number;
   }
 
   /** Each character is one byte. */
@@ -70,12 +88,22 @@ export class Text {
   /** Adds exactly `count` digits of a whole number below 2^31. */
   addDigits(number: number, count: number): void {
     const start = this.extend(count);
-    const { bytes } = this;
-    for (let at = start + count - 1, rest = number | 0; at >= start; at--) {
-      const next = (rest / 10) | 0;
-      bytes[at] = ZERO + rest - 10 * next;
+    const view = this.#view;
+    let rest = number | 0;
+    let at = start + count;
+    for (; at - 2 >= start; at -= 2) {
+      const next = (rest / 100) | 0;
+      view.setUint16(at - 2, DIGIT_PAIRS[rest - 100 * next] as number);
       rest = next;
     }
+    if (at > start) view.setUint8(start, ZERO + rest);
+  }
+
+  /** Adds a byte, and then a number below 100 as two digits. */
+  addPair(byte: number, number: number): void {
+    const at = this.extend(3);
+    this.#view.setUint8(at, byte);
+    this.#view.setUint16(at + 1, DIGIT_PAIRS[number] as number);
   }
 
   /** Adds a whole number from 0 to 2^53, with zeros before it if it has fewer than `minCount` digits. */
@@ -124,13 +152,13 @@ export class Text {
 /** Adds a value to the text, and returns the kind of its cell. */
 export type Format = (text: Text, value: Value) => number;
 
-export const formatAsItIs: Format = (text, { bytes, start, end, kind }) => {
-  text.addBytes(bytes, start, end);
-  return kind;
+export const formatAsItIs: Format = (text, value) => {
+  text.addValue(value);
+  return value.kind;
 };
 
-const formatString: Format = (text, { bytes, start, end }) => {
-  text.addBytes(bytes, start, end);
+const formatString: Format = (text, value) => {
+  text.addValue(value);
   return TEXT;
 };
 
@@ -173,8 +201,7 @@ const formatJson: Format = (text, value) => {
   }
   if (parsed === null) return NULL;
   if (typeof parsed === 'string') {
-    const bytes = Buffer.from(parsed);
-    text.addBytes(bytes, 0, bytes.length);
+    text.addBytes(Buffer.from(parsed));
     return TEXT;
   }
   addWithoutSpaces(text, json);
@@ -220,11 +247,17 @@ function bytesDecimalFormat(scale: number): Format {
 function addDouble(text: Text, number: number): number {
   const size = Math.abs(number);
   // Most numbers in users' data have few digits after the point. No two decimals of 15 digits give the same double.
-  const scaled = Math.round(number * 1e6);
-  if (size < 1e9 && scaled / 1e6 === number && !Object.is(number, -0)) {
-    text.addScaled(scaled, 6);
-    while (text.bytes[text.length - 1] === ZERO) text.length--;
-    if (text.bytes[text.length - 1] === POINT) text.length--;
+  const scaled = Math.round(size * 1e6);
+  if (size < 1e9 && scaled / 1e6 === size && !Object.is(number, -0)) {
+    const whole = size | 0;
+    if (number < 0) text.addByte(MINUS);
+    text.addWhole(whole);
+    let fraction = (scaled - whole * 1e6) | 0;
+    if (fraction === 0) return NUMBER;
+    let digits = 6;
+    for (; fraction % 10 === 0; digits--) fraction = (fraction / 10) | 0;
+    text.addByte(POINT);
+    text.addDigits(fraction, digits);
   } else if (number === 0) {
     text.addLatin1('-0.0');
   } else {
@@ -287,11 +320,11 @@ class Clock {
     const upperSeconds = Math.floor(upper / unit);
     const lower = (upper - upperSeconds * unit) * 65_536 + (low & 0xffff);
     const lowerSeconds = Math.floor(lower / unit);
-    this.fraction = lower - lowerSeconds * unit;
+    this.fraction = (lower - lowerSeconds * unit) | 0;
     const upperDays = Math.floor(upperSeconds / SECONDS_A_DAY);
     const seconds = (upperSeconds - upperDays * SECONDS_A_DAY) * 65_536 + lowerSeconds;
     const lowerDays = Math.floor(seconds / SECONDS_A_DAY);
-    this.seconds = seconds - lowerDays * SECONDS_A_DAY;
+    this.seconds = (seconds - lowerDays * SECONDS_A_DAY) | 0;
     this.days = upperDays * 65_536 + lowerDays;
   }
 
@@ -312,18 +345,16 @@ class Clock {
     const isExpanded = year < 0 || year > 9999;
     if (isExpanded) text.addLatin1(year < 0 ? '-' : '+');
     text.addWhole(Math.abs(year), isExpanded ? 6 : 4);
-    text.addByte(MINUS);
-    text.addDigits(month, 2);
-    text.addByte(MINUS);
-    text.addDigits(day, 2);
+    text.addPair(MINUS, month);
+    text.addPair(MINUS, day);
   }
 
   addTime(text: Text, seconds: number): void {
-    text.addDigits(seconds / 3600, 2);
-    text.addByte(COLON);
-    text.addDigits(((seconds / 60) | 0) % 60, 2);
-    text.addByte(COLON);
-    text.addDigits((seconds | 0) % 60, 2);
+    const minutes = (seconds / 60) | 0;
+    const hours = (minutes / 60) | 0;
+    text.addDigits(hours, 2);
+    text.addPair(COLON, minutes - 60 * hours);
+    text.addPair(COLON, seconds - 60 * minutes);
     text.addByte(POINT);
     text.addDigits(this.fraction, this.#digits);
     if (this.#isUtc) text.addByte(LETTER_Z);
