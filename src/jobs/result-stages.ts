@@ -30,7 +30,9 @@ function outputFormatOf(
 
 /** The stage that write-plan.ts plans, if the result needs it. It takes none of the options for the user's input. */
 function writeStagesOf(stages: StageSpec[], options: JobOptions, request: JobRequest): StageSpec[] {
-  const { output, folder } = request;
+  const { output, folder, isolation, rerun } = request;
+  // A task that runs alone prints its lines as they are.
+  if (isolation ?? rerun) return [];
   const { shards, outputColumns, rawCells, attempts, taskTimeout, speculation } = options;
   const hasKeys = folder?.template.includes('{key}');
   // The request has had the command line's --shards checked, but not a module's.

@@ -244,8 +244,8 @@ describe('--output-format', () => {
   });
 
   test('--task prints the lines of its task as they are', async () => {
-    expect(await outputOf(`${CAT} in --output-format csv --task maple-1`, { in: '{"a":1}\n' })).toBe(
-      '{"a":1}\n',
-    );
+    expect(
+      await outputOf(`${CAT} in --output-columns x --shards 2 --task maple-1`, { in: '{"a":1}\n' }),
+    ).toBe('{"a":1}\n');
   });
 });
