@@ -5,14 +5,8 @@ import { KIB, MIB } from '../../base/index.ts';
 
 interface Exports {
   memory: WebAssembly.Memory;
-  setDialect(
-    delimiter: number,
-    hasQuotes: boolean,
-    crEndsRows: boolean,
-    columns: number,
-    slots: number,
-    selected: number,
-  ): void;
+  setDialect(delimiter: number, hasQuotes: boolean, crEndsRows: boolean): void;
+  setColumns(columns: number, fields: number, fieldCount: number, space: number, spaceEnd: number): void;
   findCells(
     start: number,
     end: number,

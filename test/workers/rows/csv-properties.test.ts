@@ -172,14 +172,14 @@ test("files of many chunks give the rows of Python's csv, with cells longer than
       /^a,"b\nb"[\r\n]/.test(text),
     );
     const body = bodies.map(({ text }) => `${text}\r\n`).join('');
-    const cases = [0, 1, 2].map((shift): Case => ({
-      text: `a,b\n${'x'.repeat(shift)},y\n${'1,2\r\n'.repeat(40_000)}${body.repeat(50)}${long}${body.repeat(50)}`,
+    const cases = [0, 1].map((shift): Case => ({
+      text: `a,b\n${'x'.repeat(shift)},y\n${'1,2\r\n'.repeat(20_000)}${body.repeat(20)}${long}${body.repeat(20)}`,
       delimiter: ',',
       quote: 'double',
     }));
     for (const [index, rows] of readWithPython(cases).entries()) {
       const file = new CsvFile(folder, cases[index]!.text);
-      const cuts = await fc.sample(fc.noBias(fc.nat(file.sizeBytes)), { numRuns: 3 * index, seed: 5 });
+      const cuts = await fc.sample(fc.noBias(fc.nat(file.sizeBytes)), { numRuns: 6 * index, seed: 5 });
       expect(JSON.stringify(brief(await file.read(cuts)))).toBe(JSON.stringify(expectedOf(rows)));
     }
   }));

@@ -312,6 +312,7 @@ class Head {
     columnCount: number,
     delimiter: number,
   ): string {
+    if (row.count > MAX_FIELDS) return `The row has more than ${MAX_FIELDS} fields, which is the limit.`;
     const count = formatCount(row.count < columnCount ? row.count : row.filledCount, 'field');
     const cause = `The row has ${count}, but ${header ? 'the header' : '--columns'} names ${columnCount}.`;
     const [first] = this.#sample(header?.end ?? this.#start, delimiter);

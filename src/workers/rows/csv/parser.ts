@@ -5,8 +5,8 @@
 // which it opens is then bad, and up to the point where the quotes would have ended the row, each line is read as a
 // row by itself. That whole stretch belongs to one piece of the file, so the result does not depend on the cuts.
 //
-// The kernel's memory holds, in order: its report, a slot for each column, the rows' starts, the cells' bounds, the
-// text, and the copies of cells that had a quote in them.
+// The kernel's memory holds, in order: its report, the column of each field, the list of separators, the rows' starts,
+// the cells' bounds, the text, and the copies of cells that had a quote in them.
 
 import { isUtf8 } from 'node:buffer';
 import { KIB, formatSize } from '../../../base/index.ts';
@@ -19,14 +19,16 @@ import { ENCODING_ADVICE, QUOTE_ADVICE, type Header } from './header.ts';
 import { QUOTE, fits, isBlank, nextLineStart, splitRow, startWithoutGuard, type SplitRow } from './row.ts';
 
 // Why the kernel has stopped.
-const AT_ROW_LIMIT = 1;
+const AT_LIMIT = 1;
 const AT_ODD_ROW = 2;
 
 /** A batch has up to this many cells, or else one row. */
 const BATCH_CELLS = 32 * KIB;
 
 const REPORT = 0;
-const SLOTS = 16;
+const FIELDS = 16;
+/** The kernel lists separators a block at a time, so it needs room for more than those of the widest row. */
+const SPARE_SEPARATORS = 256;
 
 /** A little more is kept of a record than a list of rejects shows, so that the list can say that it is cut. */
 const MAX_RECORD_BYTES = MAX_REJECT_BYTES + KIB;
@@ -66,15 +68,15 @@ export class CsvParser {
     this.#header = options.header;
     this.#options = options;
     this.#maxRows = Math.max(1, Math.floor(BATCH_CELLS / Math.max(1, columns.length)));
-    this.#rowStarts = SLOTS + 4 * columnCount;
+    const separators = FIELDS + 4 * columns.length;
+    this.#rowStarts = separators + 4 * (MAX_FIELDS + SPARE_SEPARATORS);
     this.#bounds = this.#rowStarts + 4 * this.#maxRows;
-    this.#text = this.#at = this.#end = this.#bounds + 8 * (this.#maxRows * columns.length + 1);
+    this.#text = this.#at = this.#end = this.#bounds + 8 * this.#maxRows * columns.length;
     const kernel = this.#kernel;
     kernel.reserve(this.#text);
-    const slots = kernel.words.subarray(SLOTS / 4, this.#rowStarts / 4).fill(8 * columns.length);
-    for (const [field, column] of columns.entries()) slots[column] = 8 * field;
-    const { delimiter, hasQuotes, crEndsRows } = dialect;
-    kernel.exports.setDialect(delimiter, hasQuotes, crEndsRows, columnCount, SLOTS, columns.length);
+    for (const [field, column] of columns.entries()) kernel.words[FIELDS / 4 + field] = 4 * column;
+    kernel.exports.setDialect(dialect.delimiter, dialect.hasQuotes, dialect.crEndsRows);
+    kernel.exports.setColumns(columnCount, FIELDS, columns.length, separators, this.#rowStarts);
   }
 
   async *parse(text: Chunks, noteActivity: () => void): AsyncGenerator<Cells | BadRow> {
@@ -140,7 +142,7 @@ export class CsvParser {
       const next = words[REPORT / 4 + 1] as number;
       yield* this.#batchesFound(start, next);
       this.#advance(next);
-      if (stop === AT_ROW_LIMIT || next === limit) continue;
+      if (stop === AT_LIMIT || next === limit) continue;
       const isComplete = lineEnd >= 0 || this.#isLast;
       if (stop !== AT_ODD_ROW && !isComplete && this.#room > 0) return;
       const text = bytes.subarray(0, limit);
@@ -174,7 +176,7 @@ export class CsvParser {
   /** The rows that the kernel has just found in [start, end), without those that are not UTF-8. */
   *#batchesFound(start: number, end: number): Generator<Cells | BadRow> {
     const { bytes, words } = this.#kernel;
-    const [count = 0, , copiesEnd = 0, hasApostrophe] = words.subarray(REPORT / 4, SLOTS / 4);
+    const [count = 0, , copiesEnd = 0, hasApostrophe] = words.subarray(REPORT / 4, FIELDS / 4);
     if (count === 0) return;
     const { fields } = this.#header;
     const text = bytes.subarray(start, copiesEnd > this.#end ? copiesEnd : end);
