@@ -24,6 +24,7 @@ import {
 import { planFilter } from './rows/filter.ts';
 import { generatedReadings, planGroupFewKeys, planGroupManyKeys } from './rows/group.ts';
 import { generatedOrders, type OrdersFormat } from './rows/orders.ts';
+import { generatedParquet, planOneColumn } from './rows/parquet.ts';
 
 const JOBS_DIR = join(import.meta.dirname, 'jobs');
 const AWK_DIR = join(import.meta.dirname, '../exe_src/wordcount');
@@ -58,6 +59,7 @@ const CASES: Case[] = [
   filterCase('jsonl'),
   groupCase('group', generatedReadings, planGroupFewKeys),
   groupCase('group-many-keys', generatedOrders.bind(undefined, 'csv'), planGroupManyKeys),
+  groupCase('parquet-select', generatedParquet, planOneColumn),
   { name: 'startup', inputKind: 'one-line', takesUserFiles: false, plan: planStartup },
   { name: 'memory-sort', inputKind: 'random-lines', takesUserFiles: false, plan: planMemorySort },
   { name: 'memory-hot-key', inputKind: 'random-lines', takesUserFiles: false, plan: planMemoryHotKey },
