@@ -6,6 +6,7 @@ import { KIB, MIB, formatCount, formatSize, quote, shellWord } from '../../../ba
 import type { Dialect } from '../../formats/csv.ts';
 import { MAX_FIELDS } from '../../limits.ts';
 import { TaskError, type RowSettings } from '../../task.ts';
+import { selectedFields } from '../select.ts';
 import {
   QUOTE,
   countLineEnds,
@@ -26,7 +27,6 @@ const MAX_HEAD_BYTES = 16 * MIB;
 const FIRST_HEAD_BYTES = 32 * KIB;
 /** This many rows below the header help to choose a delimiter, and to tell a title from a header. */
 const SAMPLE_ROWS = 30;
-const MAX_LISTED_NAMES = 20;
 
 /** Excel takes the delimiter from such a first line. */
 const SEP_LINE = /^("?)sep=([^"\r\n\x80-\xff])\1[,;\t|]*(?:[\r\n]|$)/i;
@@ -98,7 +98,8 @@ class Head {
 
   /** Gives `short` if more of the file must be seen, and undefined if the file has no rows. */
   read(): Header | 'short' | undefined {
-    const { columns, select } = this.#rules.settings;
+    const { settings } = this.#rules;
+    const { columns } = settings;
     if (!this.#isWhole) {
       const ends = columns ? [this.#start] : this.#possibleHeaderEnds();
       if (this.#bytes.length <= MAX_HEAD_BYTES && 2 * Math.max(...ends) > this.#bytes.length) return 'short';
@@ -108,13 +109,14 @@ class Head {
     const dialect = this.#dialectOf(columns ? this.#delimiterFor(columns.length) : this.#delimiterOfHeader());
     const row = columns ? undefined : this.#rowAt(this.#start, dialect.delimiter);
     const names = row ? this.#namesIn(row, dialect) : (columns as string[]);
+    const fields = selectedFields(names, settings, (problem) => this.#error(`The file ${problem}`));
     const length = row?.end ?? this.#start;
     return {
       dialect,
       columnCount: names.length,
       names,
-      fields: select ?? names,
-      columns: this.#columnsOf(select ?? names, names),
+      fields,
+      columns: this.#columnsOf(fields, names),
       length,
       lineCount: countLineEnds([this.#bytes.subarray(0, length)], dialect),
       explainMisfit: (misfit) => this.#explainMisfit(misfit, row, names.length, dialect.delimiter),
@@ -299,11 +301,7 @@ class Head {
       }
       columns.set(name, column);
     }
-    return fields.map((field) => {
-      const column = columns.get(field);
-      if (column === undefined) throw this.#lacking(field, names);
-      return column;
-    });
+    return fields.map((field) => columns.get(field) as number);
   }
 
   #explainMisfit(
@@ -347,26 +345,6 @@ class Head {
   #ambiguous(one: number, other: number): TaskError {
     const options = `${delimiterOption(one)} or ${delimiterOption(other)}`;
     return this.#error(`The delimiter is ambiguous, because the first rows fit two. Add ${options}.`);
-  }
-
-  #lacking(field: string, names: string[]): TaskError {
-    const plain = (name: string): string =>
-      name
-        .normalize()
-        .toLowerCase()
-        .replace(/[\s_-]/g, '');
-    const near = names.find((name) => plain(name) === plain(field));
-    const listed =
-      names.slice(0, MAX_LISTED_NAMES).map(quote).join(', ') +
-      (names.length > MAX_LISTED_NAMES ? ', ...' : '');
-    const has =
-      near === undefined
-        ? `Its fields are ${listed}.`
-        : `It has ${quote(near)}, which differs only in case or spacing.`;
-    return this.#error(
-      `The file has no field ${quote(field)}. ${has} Correct the name in --select or --env, rename the fields with ` +
-        `--columns and --skip-rows ${this.#rowsAbove + 1}, or leave the file out with --exclude.`,
-    );
   }
 }
 
