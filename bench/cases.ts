@@ -23,6 +23,7 @@ import {
 } from './peers.ts';
 import { planFilter } from './rows/filter.ts';
 import { generatedReadings, planGroupFewKeys, planGroupManyKeys } from './rows/group.ts';
+import { ordersAndCustomers, ordersAndShipments, planJoin } from './rows/join.ts';
 import { generatedOrders, type OrdersFormat } from './rows/orders.ts';
 import { generatedParquet, planOneColumn } from './rows/parquet.ts';
 
@@ -57,9 +58,11 @@ const CASES: Case[] = [
   csvCase('csv-quoted', 'quoted-rows'),
   filterCase('csv'),
   filterCase('jsonl'),
-  groupCase('group', generatedReadings, planGroupFewKeys),
-  groupCase('group-many-keys', generatedOrders.bind(undefined, 'csv'), planGroupManyKeys),
-  groupCase('parquet-select', generatedParquet, planOneColumn),
+  builtinCase('group', generatedReadings, planGroupFewKeys),
+  builtinCase('group-many-keys', generatedOrders.bind(undefined, 'csv'), planGroupManyKeys),
+  builtinCase('parquet-select', generatedParquet, planOneColumn),
+  builtinCase('join-small', ordersAndCustomers, planJoin.bind(undefined, 'customer_id')),
+  builtinCase('join-halves', ordersAndShipments, planJoin.bind(undefined, 'order_id')),
   { name: 'startup', inputKind: 'one-line', takesUserFiles: false, plan: planStartup },
   { name: 'memory-sort', inputKind: 'random-lines', takesUserFiles: false, plan: planMemorySort },
   { name: 'memory-hot-key', inputKind: 'random-lines', takesUserFiles: false, plan: planMemoryHotKey },
@@ -70,6 +73,7 @@ const CASE_GROUPS = new Map([
   ['sum', ['sum-few-keys', 'sum-many-keys']],
   ['csv', ['csv-plain', 'csv-quoted']],
   ['filter', ['filter-csv', 'filter-jsonl']],
+  ['join', ['join-small', 'join-halves']],
   ['local', CASES.map(({ name }) => name)],
 ]);
 
@@ -235,7 +239,7 @@ function filterCase(format: OrdersFormat): Case {
   };
 }
 
-function groupCase(name: string, inputKind: Case['inputKind'], plan: typeof planGroupFewKeys): Case {
+function builtinCase(name: string, inputKind: Case['inputKind'], plan: typeof planGroupFewKeys): Case {
   return {
     name,
     inputKind,

@@ -40,8 +40,32 @@ export async function sha256OfFiles(files: string[], isWidened = false): Promise
   return hash.digest('hex');
 }
 
+/** Adds up a hash of each line, which comes from the sum of a hash of each field. Sums do not depend on order. */
+export async function sha256OfUnordered(path: string): Promise<string> {
+  const [LF, SPACE, COMMA, OPEN, CLOSE] = Buffer.from('\n ,{}');
+  const mix = (hash: number): number => Math.imul(hash ^ (hash >>> 15), 0x2c1b3c6d) >>> 0;
+  let [lineCount, total, line, field] = [0, 0, 0, 0];
+  for await (const chunk of createReadStream(path, { highWaterMark: MIB }) as AsyncIterable<Buffer>) {
+    for (let at = 0; at < chunk.length; at++) {
+      const byte = chunk[at]!;
+      if (byte === COMMA || byte === CLOSE) {
+        line = (line + mix(field)) | 0;
+        field = 0;
+      } else if (byte === LF) {
+        total = (total + mix(line)) % 2 ** 52;
+        line = 0;
+        lineCount++;
+      } else if (byte !== SPACE && byte !== OPEN) {
+        field = Math.imul(field ^ byte, 0x01000193);
+      }
+    }
+  }
+  return sha256OfText(`${lineCount} ${total}`);
+}
+
 /** Hashes a file, or the parts of a folder such as Spark writes. */
-function sha256OfOutput(path: string, isWidened?: boolean): Promise<string> {
+function sha256OfOutput(path: string, { isWidened, isUnordered }: Contender): Promise<string> {
+  if (isUnordered) return sha256OfUnordered(path);
   if (!statSync(path).isDirectory()) return sha256OfFiles([path], isWidened);
   const parts = readdirSync(path).filter((name) => name.startsWith('part-'));
   const files = parts.sort().map((name) => join(path, name));
@@ -122,7 +146,7 @@ async function runAndRecord(
   if (measurement.failure) return;
   measurement.seconds.push(seconds);
   if (peakBytes) measurement.peakBytes = Math.max(measurement.peakBytes ?? 0, peakBytes);
-  if (writesOutput) measurement.sha256s.add(await sha256OfOutput(settings.output, contender.isWidened));
+  if (writesOutput) measurement.sha256s.add(await sha256OfOutput(settings.output, contender));
 }
 
 async function runOnce(

@@ -56,6 +56,8 @@ export interface Contender {
   expectedSha256?: string | null;
   /** It read a widened file, so its output is narrowed to bytes again before it is compared. */
   isWidened?: boolean;
+  /** Its output is JSON lines, which are compared without regard to spaces or to the order of lines and of fields. */
+  isUnordered?: boolean;
   /** It ends so soon that watching its memory would show in its time. */
   isBrief?: boolean;
 }

@@ -205,12 +205,25 @@ export function duckdbQuery(
   separator: string = '\t',
   file: string = input.plainFile,
 ): Contender {
+  const format = `FORMAT csv, HEADER false, DELIMITER ${sqlText(separator)}, QUOTE '', ESCAPE ''`;
+  return duckdbCopy(settings, input, query, format, [], file);
+}
+
+/** Writes the rows of `query` with the options in `format`, after the statements of `setUp`. */
+export function duckdbCopy(
+  settings: Settings,
+  input: Input,
+  query: string,
+  format: string,
+  setUp: string[],
+  file: string = input.plainFile,
+): Contender {
   const statements = [
     'SET autoinstall_known_extensions = false',
     'SET autoload_known_extensions = false',
     `SET threads = ${settings.threads}`,
-    `COPY (${query}) TO ${sqlText(settings.output)} ` +
-      `(FORMAT csv, HEADER false, DELIMITER ${sqlText(separator)}, QUOTE '', ESCAPE '')`,
+    ...setUp,
+    `COPY (${query}) TO ${sqlText(settings.output)} (${format})`,
   ];
   const command = ['duckdb', '-no-init', '-bail', '-c', statements.join('; ')];
   return peer('DuckDB', ['duckdb'], command, settings, input, file);

@@ -23,7 +23,7 @@ export interface Order {
 }
 
 const SEED = 1;
-const CUSTOMERS = 200_000;
+export const CUSTOMERS = 200_000;
 const FIRST_SECOND = Date.UTC(2024, 0, 1) / 1000;
 
 const PLACES = [
