@@ -59,11 +59,6 @@ function isStructured(field: unknown): field is object {
   return typeof field === 'object' && field !== null && !(field instanceof Uint8Array);
 }
 
-/** A date on its own is text like any other key or value, so it has no quotes. */
-function plainTextOf(field: object, json: string): string {
-  return field instanceof Date ? json.slice(1, -1) : json;
-}
-
 export class Emitter {
   readonly emit: EmitBytes & EmitRows;
   readonly #format: RecordFormat;
@@ -155,45 +150,51 @@ export class Emitter {
 
   #withJson(emitText: Emit): EmitRows {
     const json = new JsonWriter();
-    const slowPath = this.#guarded((key: unknown, value: unknown) => this.#writeJson(json, key, value));
+    const emitJson = this.#guarded((key: unknown, value: unknown) => this.#writeJson(json, key, value));
     return (key, value) => {
       if (typeof key !== 'object' && typeof value !== 'object') return emitText(key, value);
       this.#attempt.noteRecord();
-      slowPath(key, value);
+      emitJson(key, value);
     };
   }
 
+  /** An object that is the line, or the value of a short key, is written straight into the writer's buffer. */
   #writeJson(json: JsonWriter, key: unknown, value: unknown): void {
     const writer = this.#writer;
     const { separator } = this.#format;
-    if ((key === null || key === undefined) && isStructured(value)) {
-      throw new TaskError(
-        'stop',
-        `The module emitted ${String(key)} as a key. Emit a string or a number or, to write an object as the line, that alone.`,
-      );
-    }
     if (writer.length >= CHUNK_BYTES) writer.flush();
-    const isLine = value === undefined && isStructured(key);
-    let start = isLine ? writer.length : -1;
-    if (typeof key === 'string' && isStructured(value) && separator.length === 1 && separator < '\x80') {
+    const last = value === undefined ? key : value;
+    let start = value === undefined ? writer.length : -1;
+    if (typeof key === 'string' && separator.length === 1 && separator < '\x80') {
       start = encodeShort(key, writer.buffer, writer.length, separator.charCodeAt(0));
       if (start >= 0) writer.buffer[start++] = separator.charCodeAt(0);
     }
-    const toText = (field: unknown): string => {
-      const end = json.write(field, writer.buffer, writer.length);
-      return json.buffer.toString('utf8', writer.length, end);
-    };
-    const last = isLine ? key : value;
-    if (start < 0 || this.#sink.fold !== undefined || last instanceof Date) {
-      const toField = (field: unknown): Field | undefined =>
-        isStructured(field) ? plainTextOf(field, toText(field)) : (field as Field | undefined);
-      return this.#writeRecord(toField(key) as Field, value === null ? 'null' : toField(value));
-    }
+    if (start < 0 || this.#sink.fold !== undefined || !isStructured(last) || last instanceof Date)
+      return this.#writeAsText(json, key, value);
     const end = json.write(last, writer.buffer, start);
     if (json.buffer !== writer.buffer)
       return writer.write(json.buffer.toString('utf8', writer.length, end), 'utf8');
     writer.buffer[end] = LF;
     writer.length = end + 1;
+  }
+
+  #writeAsText(json: JsonWriter, key: unknown, value: unknown): void {
+    const { buffer, length } = this.#writer;
+    if (key === null || key === undefined) {
+      const wayOut = isStructured(value) ? ' To write an object as the line, emit it alone.' : '';
+      throw new TaskError(
+        'stop',
+        `The module emitted ${String(key)} as a key. Emit a string or a number.${wayOut}`,
+      );
+    }
+    const fieldOf = (field: unknown): Field | undefined => {
+      if (!isStructured(field)) return field as Field | undefined;
+      const end = json.write(field, buffer, length);
+      const text = json.buffer.toString('utf8', length, end);
+      // A date on its own is text like any other key or value, so it has no quotes.
+      return field instanceof Date ? text.slice(1, -1) : text;
+    };
+    this.#writeRecord(fieldOf(key) as Field, value === null ? 'null' : fieldOf(value));
   }
 
   #hasLineEnd(text: string): boolean {

@@ -12,8 +12,19 @@ const MAX_PATH_CHARACTERS = 200;
 /** After each value, this much is free for the punctuation that follows it. */
 const SPARE_BYTES = 4;
 
-const [SPACE, QUOTE, COMMA, COLON, BACKSLASH] = [0x20, 0x22, 0x2c, 0x3a, 0x5c];
-const [OPEN_BRACKET, CLOSE_BRACKET, OPEN_BRACE, CLOSE_BRACE] = [0x5b, 0x5d, 0x7b, 0x7d];
+/** The bytes of this many of a record's names are kept, each in a slot of this size, for the next record. */
+const KEPT_NAMES = 256;
+const SLOT_BYTES = 32;
+
+const SPACE = 0x20;
+const QUOTE = 0x22;
+const COMMA = 0x2c;
+const COLON = 0x3a;
+const OPEN_BRACKET = 0x5b;
+const BACKSLASH = 0x5c;
+const CLOSE_BRACKET = 0x5d;
+const OPEN_BRACE = 0x7b;
+const CLOSE_BRACE = 0x7d;
 
 const WAYS_OUT: Record<string, string> = {
   Map: 'Convert it with Object.fromEntries.',
@@ -56,15 +67,22 @@ function within(error: unknown, holder: object, step: string | number): unknown 
 export class JsonWriter {
   /** The buffer that `write` was given, or a larger copy if that was too small. */
   buffer: Buffer = Buffer.alloc(0);
+  #view = new DataView(this.buffer.buffer);
   #length = 0;
+  /** For each place among a record's fields: the name that last stood there, and its bytes from comma to colon. */
+  readonly #names = new Array<string | undefined>(KEPT_NAMES).fill(undefined);
+  readonly #nameLengths = new Uint8Array(KEPT_NAMES);
+  readonly #nameWords = new Int32Array((KEPT_NAMES * SLOT_BYTES) / 4);
+  #fieldCount = 0;
   #isWriting = false;
 
   /** Writes from `at`, and returns the end. At least one byte after that is free. */
   write(value: unknown, buffer: Buffer, at: number): number {
     if (this.#isWriting)
       throw new TaskError('stop', 'The module called emit from a getter or a toJSON method.');
-    this.buffer = buffer;
+    if (buffer !== this.buffer) this.#use(buffer);
     this.#length = at;
+    this.#fieldCount = 0;
     this.#isWriting = true;
     try {
       this.#value(value, 0);
@@ -76,6 +94,11 @@ export class JsonWriter {
     return this.#length;
   }
 
+  #use(buffer: Buffer): void {
+    this.buffer = buffer;
+    this.#view = new DataView(buffer.buffer, buffer.byteOffset, buffer.length);
+  }
+
   #reserve(bytes: number): Buffer {
     const needed = this.#length + bytes + SPARE_BYTES;
     if (needed <= this.buffer.length) return this.buffer;
@@ -84,7 +107,7 @@ export class JsonWriter {
       throw new UnwritableError(`more than ${formatSize(MAX_LINE_BYTES)}`, 'Emit it as several records.');
     const larger = Buffer.allocUnsafe(2 * needed);
     this.buffer.copy(larger, 0, 0, this.#length);
-    this.buffer = larger;
+    this.#use(larger);
     return larger;
   }
 
@@ -205,11 +228,36 @@ export class JsonWriter {
     this.#byte(CLOSE_BRACE);
   }
 
-  #field(object: object, name: string, value: unknown, depth: number): void {
-    if (value === undefined) return;
+  /** Most records have the names of the one before, which are then copied four bytes at a time. */
+  #name(name: string): void {
+    const slot = this.#fieldCount++ % KEPT_NAMES;
+    if (this.#names[slot] !== name) return this.#newName(name, slot);
+    this.#reserve(SLOT_BYTES);
+    const view = this.#view;
+    const words = this.#nameWords;
+    const end = this.#length + (this.#nameLengths[slot] as number);
+    for (let at = this.#length, word = slot * (SLOT_BYTES / 4); at < end; at += 4)
+      view.setInt32(at, words[word++] as number, true);
+    this.#length = end;
+  }
+
+  #newName(name: string, slot: number): void {
+    const start = this.#length;
     this.#byte(COMMA);
     this.#string(name);
-    this.buffer[this.#length++] = COLON;
+    this.#byte(COLON);
+    const length = this.#length - start;
+    if (length > SLOT_BYTES) return;
+    this.#names[slot] = name;
+    this.#nameLengths[slot] = length;
+    for (let at = 0; at < length; at += 4)
+      this.#nameWords[(slot * SLOT_BYTES + at) / 4] = this.#view.getInt32(start + at, true);
+  }
+
+  #field(object: object, name: string, value: unknown, depth: number): void {
+    if (value === undefined) return;
+    this.#name(name);
+    if (typeof value === 'string' && value.length <= MAX_SHORT_CHARACTERS) return this.#string(value);
     try {
       this.#value(value, depth);
     } catch (error) {
