@@ -44,7 +44,7 @@ const PUBLIC_FILES: Record<string, string> = {
   'src/storage': 'compression local-listing local location sdfs storage',
   'src/workers': `counters each/names files formats/csv formats/decode formats/detect formats/lines formats/warnings
     bad-records/shortening io/file-reader io/piece-reader
-    io/input-channel limits modules/describe order/notation pool results rows/input-fields rows/parquet/footer
+    io/input-channel limits modules/describe order/notation pool results rows/input-fields rows/parquet/footer rows/reader rows/formats
     shuffle/slices shuffle/stored-runs task-log task
     write/spec`,
   'src/sdfs': `batches blocks/block-files blocks/methods blocks/record blocks/rows blocks/server context glob

@@ -20,8 +20,9 @@ import { PieceReader } from '../workers/io/piece-reader.ts';
 import { MAX_LINE_BYTES } from '../workers/limits.ts';
 import { TaskError, type InputFile } from '../workers/task.ts';
 import { inspectFile } from './inputs.ts';
+import type { RowSample } from './sample-rows.ts';
 import { mayHaveQuotedLines, wholeFile } from './splits.ts';
-import { binaryRuleOf, newlineOf, takesWholeFiles, type StageSpec } from './stages.ts';
+import { binaryRuleOf, newlineOf, rowSettingsOf, takesWholeFiles, type StageSpec } from './stages.ts';
 
 /** The copy of a file that had to be decoded starts with this, so that it is not decoded again. */
 const BYTE_ORDER_MARK = '\ufeff';
@@ -92,6 +93,8 @@ interface Count {
   records: number;
   /** The bytes of those records as a task reads them. It is set only if the sample ends among the file's lines. */
   textBytes?: number;
+  /** For a file that is read as rows, this takes the place of `textBytes`. It is the text of those rows. */
+  rowText?: () => AsyncIterable<Buffer>;
   /** Whether more bytes of the file could not change that end, or mend its damage. */
   isFinal?: boolean;
 }
@@ -124,10 +127,11 @@ class Sampler {
     this.wanted -= records;
   }
 
-  async #take(source: SourceFile, file: InputFile, { records, textBytes }: Count): Promise<void> {
-    if (textBytes === undefined) return this.#keep(source, records);
+  async #take(source: SourceFile, file: InputFile, { records, textBytes, rowText }: Count): Promise<void> {
+    if (textBytes === undefined && rowText === undefined) return this.#keep(source, records);
     const copy = this.#newPath();
-    await this.#copyStart(file, textBytes, copy);
+    if (rowText) await this.#copyRows(rowText(), copy);
+    else await this.#copyStart(file, textBytes as number, copy);
     this.#keep(sourceOfCopy(source.location, copy), records);
   }
 
@@ -140,7 +144,7 @@ class Sampler {
     const count = await this.#count(file);
     const isPipe = isStreamed(source);
     await this.#take(isPipe ? sourceOfCopy(source.location, path) : source, file, count);
-    if (!isPipe || count.textBytes !== undefined) rmSync(path);
+    if (!isPipe || (count.textBytes ?? count.rowText) !== undefined) rmSync(path);
   }
 
   /** Asks `hasEnough` whenever the saved bytes have doubled, or a pipe is slow to give more. */
@@ -193,6 +197,11 @@ class Sampler {
 
   /** A damaged file has no records that count. It stays in the job, which fails on it or sets it aside. */
   async #count(file: InputFile): Promise<Count> {
+    const settings = rowSettingsOf(this.#stage, true);
+    if (settings !== undefined || file.isParquet) {
+      const { RowSample } = await import('./sample-rows.ts');
+      return this.#countRows(new RowSample(file, settings, newlineOf(this.#stage)), file);
+    }
     let readBytes = 0;
     const reader = this.#readerOf(file, (bytes) => {
       readBytes += bytes;
@@ -207,6 +216,23 @@ class Sampler {
       throw new OperationError(error.message);
     } finally {
       reader.close();
+    }
+  }
+
+  async #countRows(sample: RowSample, file: InputFile): Promise<Count> {
+    if (file.sizeBytes === 0) return { records: 0 };
+    const { records, cutLine, isSure, hasFailed } = await sample.count(this.wanted, this.#context.signal);
+    if (cutLine !== undefined) return { records, rowText: () => sample.text(cutLine), isFinal: isSure };
+    return { records, isFinal: isSure && (hasFailed || (records === this.wanted && (await endsInLf(file)))) };
+  }
+
+  async #copyRows(text: AsyncIterable<Buffer>, path: string): Promise<void> {
+    await using copy = await open(path, 'wx');
+    try {
+      await this.#write(copy, BYTE_ORDER_MARK);
+      for await (const bytes of text) await this.#write(copy, bytes);
+    } catch (error) {
+      throw error instanceof TaskError ? new OperationError(error.message) : error;
     }
   }
 

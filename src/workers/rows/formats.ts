@@ -10,6 +10,12 @@ const EXTENSIONS: [RowFormat, RegExp][] = [
   ['parquet', /\.parquet$/i],
 ];
 
+/**
+ * The record separator of RFC 7464. After a byte order mark, it makes a file JSON Lines whatever its name and the
+ * options say. A sample of a Parquet file starts so.
+ */
+export const JSON_LINES_MARK = 0x1e;
+
 /** The format that the options or the file's name say. An option that only CSV has says CSV for any other name. */
 export function rowFormatOf(name: string, settings: RowSettings): RowFormat | undefined {
   if (settings.format !== undefined) return settings.format;

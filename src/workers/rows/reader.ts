@@ -4,9 +4,10 @@
 
 import { printable } from '../../base/index.ts';
 import { LF, countLines } from '../formats/lines.ts';
+import { FileReader } from '../io/file-reader.ts';
 import { TaskError, type InputFile, type RowFormat } from '../task.ts';
 import { Batch } from './batch.ts';
-import { rowFormatOf } from './formats.ts';
+import { JSON_LINES_MARK, rowFormatOf } from './formats.ts';
 import { JsonWriter } from './json-writer.ts';
 import { padded } from './select.ts';
 import type { BadRow, Cells, JsonLines, RowSource, SourceInput } from './source.ts';
@@ -21,7 +22,18 @@ const SOURCES: Record<RowFormat, (input: SourceInput) => Promise<RowSource>> = {
   parquet: async (input) => new (await import('./parquet/source.ts')).ParquetSource(input),
 };
 
+function isMarkedAsJsonLines({ piece: { file }, attempt }: SourceInput): boolean {
+  if (file.textStart === 0 || file.encoding !== undefined) return false;
+  const reader = new FileReader(file, attempt);
+  try {
+    return reader.read(file.textStart, 1)[0] === JSON_LINES_MARK;
+  } finally {
+    reader.close();
+  }
+}
+
 function openSource(input: SourceInput): Promise<RowSource> {
+  if (isMarkedAsJsonLines(input)) return SOURCES.jsonl(input);
   const { name, isParquet } = input.piece.file;
   const format = isParquet ? 'parquet' : rowFormatOf(name, input.settings);
   if (format !== undefined) return SOURCES[format](input);

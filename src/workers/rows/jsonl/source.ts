@@ -5,6 +5,7 @@ import { LF } from '../../formats/lines.ts';
 import { PieceReader } from '../../io/piece-reader.ts';
 import { CHUNK_BYTES } from '../../limits.ts';
 import { TaskError } from '../../task.ts';
+import { JSON_LINES_MARK } from '../formats.ts';
 import {
   OTHER_JSON,
   TEXT,
@@ -18,8 +19,9 @@ import { NOT_UTF8, describeFault, describeRepeat, refuseOtherJson } from './prob
 import { ESCAPED_TEXT, RowScanner, SPACED_JSON, dropSpaces, skipSpace, unescapeText } from './scanner.ts';
 import { Shapes, type Layout } from './shapes.ts';
 
-/** A line may start with one, where files have been joined with `cat`. */
-function skipByteOrderMark(lines: Buffer, at: number): number {
+/** A line may start with a record separator, or with a byte order mark where files have been joined with `cat`. */
+function skipMark(lines: Buffer, at: number): number {
+  if (lines[at] === JSON_LINES_MARK) return at + 1;
   return lines[at] === 0xef && lines[at + 1] === 0xbb && lines[at + 2] === 0xbf ? at + 3 : at;
 }
 
@@ -179,7 +181,7 @@ export class JsonLinesSource implements RowSource {
   /** Gathers rows up to a bad one, or one with other fields. Returns where it has stopped. */
   #gather(lines: Buffer, at: number, gatherer: CellGatherer): number {
     for (; at < lines.length; this.#lineIndex++) {
-      at = skipByteOrderMark(lines, at);
+      at = skipMark(lines, at);
       const end = this.#scanRow(lines, at);
       if (end < 0) {
         const textStart = skipSpace(lines, at);
@@ -208,7 +210,7 @@ export class JsonLinesSource implements RowSource {
   async *#checkedLines(): AsyncGenerator<JsonLines | BadRow> {
     for await (const lines of this.#chunks()) {
       for (let at = 0; at < lines.length;) {
-        const [start, firstIndex] = [skipByteOrderMark(lines, at), this.#lineIndex];
+        const [start, firstIndex] = [skipMark(lines, at), this.#lineIndex];
         at = this.#skipRows(lines, start);
         if (at > start) {
           yield { lines: lines.subarray(start, at), lineOf: (row) => this.#numberOfLine(firstIndex + row) };
