@@ -35,6 +35,7 @@ import {
   ProgramFinder,
   isLocalFile,
   resolveStages,
+  rowSettingsOf,
   type FolderOutput,
   type ProgramNames,
   type StageSpec,
@@ -199,6 +200,7 @@ function withUsableOptions(
       return { ...stage, options };
     });
   if ('command' in programs && programs.command === 'juice') return without('sample', 'rejects');
+  if (stages[0]) checkRowOptions(stages[0], given);
   if (stages[0]?.options.sample === undefined) return stages;
   if (append) {
     throw new UsageError(
@@ -206,6 +208,29 @@ function withUsableOptions(
     );
   }
   return without('incremental', 'resume');
+}
+
+/** The options that only CSV and TSV have, and how each is typed. */
+const CSV_FLAGS = { delimiter: '--delimiter', quote: '--quote', columns: '--columns' } as const;
+
+function checkRowOptions(stage: StageSpec, given: JobOptions): void {
+  const rows = rowSettingsOf(stage, true);
+  if (rows === undefined) return;
+  const { maple, options } = stage;
+  if (maple?.kind === 'module' && maple.takesFiles)
+    throw new UsageError(
+      `${maple.source.name} takes whole files, so it cannot read rows. Leave out --rows and its options.`,
+    );
+  if (options.header) {
+    throw new UsageError(
+      "This job reads rows, which take their fields' names from each file's header already. Leave out --header. " +
+        'To replace a header, pass --columns with --skip-rows 1.',
+    );
+  }
+  const { format } = rows;
+  const flag = Object.entries(CSV_FLAGS).find(([name]) => given[name as keyof JobOptions] !== undefined)?.[1];
+  if (flag !== undefined && (format === 'jsonl' || format === 'parquet'))
+    throw new UsageError(`${flag} is for CSV and TSV, and the format is ${format}. Leave it out.`);
 }
 
 /** A job that was translated from Hadoop's terms skips the names that Hadoop would. */

@@ -22,7 +22,7 @@ export function compareHeaders(first: Findings, later: Findings): TaskWarning | 
   const message =
     `The headers of ${first.headerFile} and ${later.headerFile} differ: ${quote(first.header)} and ` +
     `${quote(later.header)}. A program that counts columns may mix them up, so find them by name in ` +
-    'MAPLEJUICE_HEADER. (Reading rows by name with --rows is not supported yet.)';
+    'MAPLEJUICE_HEADER, or pass --rows in place of --header to get the fields by name.';
   return { topic: 'headers', message };
 }
 

@@ -39,7 +39,8 @@ function openSource(input: SourceInput): Promise<RowSource> {
   if (format !== undefined) return SOURCES[format](input);
   throw new TaskError(
     'stop',
-    `The name of ${name} does not say how to read it as rows. Add --format csv, tsv, jsonl or parquet.`,
+    `The name of ${name} does not say how to read it as rows. Add --format csv, tsv, jsonl or parquet` +
+      ', or leave the file out with --exclude.',
   );
 }
 
