@@ -3,6 +3,7 @@
 import { execFileSync } from 'node:child_process';
 import { copyFileSync } from 'node:fs';
 import { extname, join } from 'node:path';
+import { generatedSmallFiles, planEach } from './each.ts';
 import { sha256OfFiles, sha256OfSortedLines, sha256OfText } from './measure.ts';
 import { SALES, generatedInput, totalsOfSales, userInput, type InputKind, type SalesKind } from './inputs.ts';
 import {
@@ -63,6 +64,9 @@ const CASES: Case[] = [
   builtinCase('parquet-select', generatedParquet, planOneColumn),
   builtinCase('join-small', ordersAndCustomers, planJoin.bind(undefined, 'customer_id')),
   builtinCase('join-halves', ordersAndShipments, planJoin.bind(undefined, 'order_id')),
+  groupCase('group', generatedReadings, planGroupFewKeys),
+  groupCase('group-many-keys', generatedOrders.bind(undefined, 'csv'), planGroupManyKeys),
+  { name: 'each', inputKind: generatedSmallFiles, takesUserFiles: false, plan: planEach },
   { name: 'startup', inputKind: 'one-line', takesUserFiles: false, plan: planStartup },
   { name: 'memory-sort', inputKind: 'random-lines', takesUserFiles: false, plan: planMemorySort },
   { name: 'memory-hot-key', inputKind: 'random-lines', takesUserFiles: false, plan: planMemoryHotKey },

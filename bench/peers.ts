@@ -45,6 +45,8 @@ const TOOLS = {
     versionArguments: ['--version'],
     versionPattern: /\d+\.\d+\.\d+/,
   },
+  parallel: { install: 'apt install parallel', versionArguments: ['--version'], versionPattern: /\d{8}/ },
+  xargs: { install: 'apt install findutils', versionArguments: ['--version'], versionPattern: /.+/ },
   curl: { install: 'apt install curl', versionArguments: ['--version'], versionPattern: /\d+\.\d+\.\d+/ },
   sort: { install: 'apt install coreutils', versionArguments: ['--version'], versionPattern: /.+/ },
   awk: { install: 'apt install mawk', versionArguments: ['-W', 'version'], versionPattern: /.+/ },

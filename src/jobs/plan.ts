@@ -24,6 +24,7 @@ import type {
   TaskResult,
   TaskSettings,
 } from '../workers/task.ts';
+import { FILES_PER_TASK } from '../workers/write/spec.ts';
 import { fieldsFoundBy, withFields } from './module-inputs.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
 import { checkValueFields, valueOrderOf } from './ordering.ts';
@@ -33,6 +34,7 @@ import {
   cutByLines,
   cutBySize,
   cutItems,
+  defaultMaples,
   localSizing,
   noteQuoting,
   splitsAt,
@@ -458,7 +460,7 @@ class StagePlanner {
       ...(isEach(maple) && { itemLimits: this.#itemLimits }),
       output,
     }));
-    const phase = this.#phase('maple', tasks, output.kind === 'lines');
+    const phase = this.#phase(maple?.kind === 'unpack' ? 'copy' : 'maple', tasks, output.kind === 'lines');
     const results = yield { ...phase, storesRuns: tasks.length <= maxStored };
     const header = this.header ?? results.find((result) => result.header !== undefined)?.header;
     const declared = options.inputs && withFields(options.inputs, yield* fieldsFoundBy(results));
@@ -476,9 +478,14 @@ class StagePlanner {
 
   #cutAnew(inputs: InputFile[]): Steps<Piece[][]> {
     const { maple, options } = this.#spec;
-    return isEach(maple)
-      ? cutItems(inputs.map(wholeFile), this.#job.slots)
-      : this.#sizing.splits(inputs, options);
+    if (isEach(maple)) return cutItems(inputs.map(wholeFile), this.#job.slots);
+    // A task's result lists its files, and must stay small.
+    const isWide = maple?.kind === 'unpack' && maple.makesFiles && this.#job.inputs.length > FILES_PER_TASK;
+    if (!isWide) return this.#sizing.splits(inputs, options);
+    const leastCount = Math.ceil(this.#job.inputs.length / FILES_PER_TASK);
+    return this.#sizing.splits(inputs, {
+      maples: Math.max(leastCount, defaultMaples(inputs, this.#job.slots)),
+    });
   }
 
   *#split(inputs: InputFile[]): SteppedPlan<NumberedSplit[]> {

@@ -182,7 +182,7 @@ export function failedInputOf({
 
 /** Only a task that runs a user's program can be rerun alone. An item of `each` is rerun by naming it as the input. */
 export function canRerun({ phase, planned: { task } }: FailedAttempt): boolean {
-  if (task.kind === 'maple' && (isEach(task.maple) || task.maple?.kind === 'unpack')) return false;
+  if (task.kind === 'maple' && isEach(task.maple)) return false;
   return phase === 'maple' || phase === 'juice';
 }
 

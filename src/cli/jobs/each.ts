@@ -37,10 +37,14 @@ function requestOf({ operands: [command = '', ...inputs], flags }: Invocation<Ea
       `${flagOf(shaping)} works on the joined stdouts, and this -o keeps each item's output as it is. Leave out one of them.`,
     );
   }
+  // Any line makes one safe name, as a key does.
+  const items = lines
+    ? { takesLines: true, template: template?.replaceAll('{line}', '{key}') }
+    : { template };
   return {
     ...settingsOf(flags),
     words: ['each', ...(lines ? ['--lines'] : []), command, ...inputs, ...(output ? ['-o', output] : [])],
-    programs: { each: command, items: { takesLines: lines || undefined, template } },
+    programs: { each: command, items },
     inputs: parseLocations(inputs),
     ...parsed,
   };

@@ -60,7 +60,7 @@ export function failureReportOf(failed: FailedAttempt, request?: JobRequest, rer
     state: 'failed',
     error: failure.message + adviceFor(failed, request) + damageAdviceOf(failed, request),
     task: planned.id,
-    attempts: failed.attempt - 1 + (failure.item?.tries ?? 1),
+    attempts: failure.item?.tries ?? failed.attempt,
     node: failed.node,
     input: failedInputOf(failed),
     line: failure.line,

@@ -18,11 +18,12 @@ import {
 import { fileName, foldersAbove } from '../../sdfs/names.ts';
 import { childOf, needsCluster, tagged, type Location } from '../../storage/location.ts';
 import type { SourceFile, Storage } from '../../storage/storage.ts';
-import { nameOfLine, outputOfFile, outputOfLine, tagOfItem } from '../../workers/each/names.ts';
+import { nameOfLine, outputOfFile, tagOfItem } from '../../workers/each/names.ts';
 import { FileWriter } from '../../workers/files.ts';
 import { ByteWriter, LF } from '../../workers/formats/lines.ts';
 import { PieceReader } from '../../workers/io/piece-reader.ts';
 import { TaskError, type InputFile } from '../../workers/task.ts';
+import { KeyNames } from '../../workers/write/keys.ts';
 import { openInputs } from '../inputs.ts';
 import { firstStageOf } from '../spec.ts';
 import { wholeFile } from '../splits.ts';
@@ -83,6 +84,7 @@ export async function readLists(sources: SourceFile[], context: ListContext): Pr
   const { stages, scratchFolder, signal } = context;
   const { encoding, sample = Infinity } = firstStageOf(context).options;
   const { template } = eachOf(stages) ?? {};
+  const names = template === undefined ? undefined : new KeyNames(template);
   const items: (InputFile & Item)[] = [];
   const pending = new ByteWriter();
   const lists = await openInputs(
@@ -112,7 +114,7 @@ export async function readLists(sources: SourceFile[], context: ListContext): Pr
       version: hash('sha256', line, 'base64url').slice(0, VERSION_CHARACTERS),
       textStart: 0,
       isSplittable: false,
-      ...(template !== undefined && { output: outputOfLine(template, line) }),
+      ...(names && { output: names.nameOf(line) }),
     });
     pending.add(line);
     if (pending.length >= MIB) flush();

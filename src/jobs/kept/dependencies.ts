@@ -6,6 +6,7 @@ import { globSync, lstatSync, readFileSync, readdirSync, realpathSync, statSync,
 import { homedir, tmpdir } from 'node:os';
 import { basename, delimiter, dirname, isAbsolute, join, matchesGlob, resolve, sep } from 'node:path';
 import { MIB } from '../../base/index.ts';
+import { variableOf } from '../../workers/each/names.ts';
 import { readHead } from '../../workers/files.ts';
 import type { Program } from '../../workers/task.ts';
 import { CommandReader, pathsInWord, type CommandWords, type Variables } from './command-words.ts';
@@ -49,6 +50,9 @@ const SEARCH_PATHS = ['PYTHONPATH', 'NODE_PATH', 'PERL5LIB', 'PERLLIB', 'RUBYLIB
 const START_UP_VARIABLES = ['NODE_OPTIONS', 'BASH_ENV', 'LD_PRELOAD', 'CLASSPATH'];
 /** The shell or the engine sets these for each task, or they only say where scratch files go. */
 const OWN_VARIABLE = /^(?:_|PWD|OLDPWD|SHLVL|TMPDIR|MAPLEJUICE_(?:INPUT|HEADER|SECRET|CACHE))$/;
+
+/** The `{in}` and `{out}` of `each` are temporary files, and must not be taken for any file of the user's. */
+const ITEM_FILES = { [variableOf('in')]: '/dev/null', [variableOf('out')]: '/dev/null' };
 
 export interface Surroundings {
   bundleFolder: string;
@@ -108,7 +112,7 @@ export class Dependencies {
     const { given, inherited } = surroundings;
     this.#surroundings = surroundings;
     this.#variables = {
-      values: { HOME: homedir(), ...inherited, ...given, PWD: '.' },
+      values: { HOME: homedir(), ...inherited, ...given, ...ITEM_FILES, PWD: '.' },
       given: new Set(Object.keys(given)),
     };
     this.#written = new Set(surroundings.outputs);

@@ -9,6 +9,7 @@ import {
   USAGE_STATUS,
   abandon,
   forEachInSteps,
+  formatCount,
   formatSize,
   quote,
   takeTurn,
@@ -22,6 +23,7 @@ import type { JobSpec } from '../spec.ts';
 import { fileName } from '../../sdfs/names.ts';
 import { outputsOf } from '../each/items.ts';
 import { eachOf } from '../stages.ts';
+import { MAX_FOLDER_FILES } from './folders.ts';
 import { findSources, type PinnedInput } from './inputs.ts';
 import { checkOutput } from './outputs.ts';
 import type { CommandOf, JobCommand, JobEnding, JobTable, QueuedJob } from './state.ts';
@@ -143,6 +145,11 @@ function* checkItemOutputs(
   inputs: PinnedInput[],
 ): Steps {
   const { template, takesLines } = eachOf(stages) ?? {};
+  if (template !== undefined && inputs.length > MAX_FOLDER_FILES) {
+    throw new OperationError(
+      `The job has ${formatCount(inputs.length, 'item')}, and one on a cluster may write ${formatCount(MAX_FOLDER_FILES, 'file')}. Give it a part of them.`,
+    );
+  }
   if (template === undefined || takesLines) return;
   const names = yield* outputsOf(inputs, template);
   if (output.kind === 'file')

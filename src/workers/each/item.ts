@@ -11,8 +11,8 @@ import {
   statSync,
 } from 'node:fs';
 import { constants, hostname } from 'node:os';
-import { join } from 'node:path';
-import { KIB, MIB, formatSize, quote } from '../../base/index.ts';
+import { basename, join } from 'node:path';
+import { KIB, MIB, formatDuration, formatSize, quote } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { SilenceWatch } from '../bad-records/trials.ts';
 import { FileWriter, removeFolder } from '../files.ts';
@@ -23,12 +23,12 @@ import { MAX_HEADER_BYTES } from '../limits.ts';
 import { MemoryKills } from '../programs/child-process.ts';
 import { programEnvironment } from '../programs/environment.ts';
 import { checkExecutable, pipelineVariables } from '../programs/executable.ts';
-import { TaskError, silenceMessage, type EachProgram, type InputFile, type MapleTask } from '../task.ts';
+import { TaskError, type EachProgram, type InputFile, type MapleTask, type TaskWarning } from '../task.ts';
+import { KeyNames } from '../write/keys.ts';
 import {
   nameOfItem,
   numberVariableOf,
   outputOfFile,
-  outputOfLine,
   pathOfItem,
   placeOfLine,
   plainNameOf,
@@ -133,6 +133,8 @@ class ItemFolder {
 }
 
 export class ItemRunner {
+  /** Set once an item has had no output, but has left files that are deleted. */
+  warning: TaskWarning | undefined;
   readonly #program: EachProgram;
   readonly #task: MapleTask;
   readonly #attempt: Attempt;
@@ -174,7 +176,7 @@ export class ItemRunner {
     const line = takesLines ? this.readLine(file) : undefined;
     const flaw = line && this.#uses('line') ? flawOfLine(line) : undefined;
     if (flaw) return flaw;
-    const name = template && (line ? outputOfLine(template, line) : outputOfFile(template, file));
+    const name = template && (line ? new KeyNames(template).nameOf(line) : outputOfFile(template, file));
     try {
       const stdin = line ? this.#stdinOfLine(line) : this.#stdinOfFile(file);
       const out = name !== undefined && this.#uses('out') ? this.#placeOfOutput(name) : undefined;
@@ -183,12 +185,24 @@ export class ItemRunner {
       if (failure) return failure;
       const chunks =
         out === undefined ? this.#stdout.chunks() : chunksOf(out, statSync(out).size, this.#attempt);
-      pack(name, chunks, sink);
+      if (pack(name, chunks, sink) === 0) this.#warnOfLeftFiles(stdin);
       return undefined;
     } finally {
       this.#stdout.clear();
       for (const folder of [this.#work, this.#inputs, this.#outputs]) folder?.clear();
     }
+  }
+
+  #warnOfLeftFiles(stdin: string): void {
+    const names = [...this.#work.addedNames, ...(this.#inputs?.addedNames ?? [])];
+    const left = names
+      .map((name) => Buffer.from(name, 'latin1').toString())
+      .find((name) => name !== basename(stdin));
+    if (left === undefined) return;
+    const message =
+      `The command gave no output, but left ${quote(left)} in a temporary folder, which is deleted. ` +
+      'To keep a file, write it to {out} and give -o a template.';
+    this.warning ??= { topic: 'left files', message };
   }
 
   #uses(placeholder: Placeholder): boolean {
@@ -280,7 +294,8 @@ export class ItemRunner {
     };
     const watch: SilenceWatch = new SilenceWatch(timeoutMs, poll, signal);
     const log = (bytes: Buffer): void => {
-      watch.noteActivity();
+      // A loop that was left logging in the background must not keep the item alive for ever.
+      if (!shell.isAwaitingStdout) watch.noteActivity();
       tail = Buffer.concat([tail, bytes]).subarray(-STDERR_TAIL_BYTES);
       attempt.options.log(bytes);
     };
@@ -301,10 +316,7 @@ export class ItemRunner {
       return failure && { ...failure, stderr: stderr() };
     } catch (error) {
       if (!watch.isHang) throw error;
-      const [cause = '', advice] = silenceMessage(timeoutMs)
-        .replace('The task ', '')
-        .split(/\.(?= )/);
-      return { cause, advice, isHang: true, stderr: stderr() };
+      return { ...describeHang(timeoutMs, shell.isAwaitingStdout), isHang: true, stderr: stderr() };
     } finally {
       watch.stop();
       // The next command's `reporter:` line counts only at the start of a line.
@@ -332,6 +344,19 @@ export class ItemRunner {
       advice += ' If that only means "no match", as it does for grep, add || [ $? = 1 ] after the command.';
     return { cause: `exited with status ${exitStatus}`, advice, exitStatus };
   }
+}
+
+function describeHang(timeoutMs: number, hasExited: boolean): Pick<ItemFailure, 'cause' | 'advice'> {
+  const time = formatDuration(timeoutMs);
+  if (hasExited)
+    return {
+      cause: `exited, but left a process that kept its stdout open for ${time}`,
+      advice: ' Start that with > /dev/null, or wait for it.',
+    };
+  return {
+    cause: `did not read, write or log for ${time}, and was killed`,
+    advice: ' If it is only slow, raise --task-timeout (0 is none), or have it log now and then.',
+  };
 }
 
 function flawOfLine(line: Buffer): ItemFailure | undefined {

@@ -63,9 +63,3 @@ export function plainNameOf(name: string): string {
   while (Buffer.byteLength(characters.join('')) > MAX_PLAIN_NAME_BYTES) characters.shift();
   return characters.join('').replace(/^-|^\.{0,2}$/, '_');
 }
-
-/** Any line makes one safe name, as a key does. */
-export function outputOfLine(template: string, line: Buffer): string {
-  const escape = (byte: string): string => `%${Buffer.from(byte, 'latin1').toString('hex').toUpperCase()}`;
-  return template.replaceAll('{line}', line.toString('latin1').replace(/^[._-]|[^\w.-]/g, escape));
-}

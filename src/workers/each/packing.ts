@@ -13,16 +13,24 @@ import type { LinesOutput, MapleTask, TaskResult } from '../task.ts';
 export const PACKED_CHUNK_BYTES = 45 * KIB;
 const TAB = 0x09;
 
-/** Joined stdouts have no name. An output with a name gets a line even if it is empty, so that its file is made. */
-export function pack(name: string | undefined, chunks: Iterable<Buffer>, sink: Pick<Sink, 'addLines'>): void {
+/**
+ * Returns the output's size. Joined stdouts have no name. An output with a name gets a line even if it is empty, so that
+ * its file is made.
+ */
+export function pack(
+  name: string | undefined,
+  chunks: Iterable<Buffer>,
+  sink: Pick<Sink, 'addLines'>,
+): number {
   const key = Buffer.from(name ?? '').toString('base64');
   const add = (text: string): void => sink.addLines(Buffer.from(`${key}\t${text}\n`, 'latin1'));
-  let isEmpty = true;
+  let sizeBytes = 0;
   for (const chunk of chunks) {
     add(chunk.toString('base64'));
-    isEmpty = false;
+    sizeBytes += chunk.length;
   }
-  if (isEmpty && name !== undefined) add('');
+  if (sizeBytes === 0 && name !== undefined) add('');
+  return sizeBytes;
 }
 
 async function unpack(

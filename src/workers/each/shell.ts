@@ -20,27 +20,28 @@ const POLL_MS = 5;
 const STDERR_GRACE_MS = 200;
 
 // It is all one line, because bash counts the lines of an item's command from the line that evaluates it. A request is
-// its length and then assignments. `exec` spares a simple command a second fork.
+// its length and then assignments. A reply is the exit status, and the process group if any of that is left. `exec`
+// spares a simple command a second fork.
 const SCRIPT = [
-  'exec 4< <(:) 5< <(:)',
+  'exec 2>/dev/null 4< <(:) 5< <(:)',
   'maplejuice_command=$1',
   '[[ $2 == */* || $(type -t -- "$2") == file ]] && maplejuice_command="exec $1"',
   'set --',
   'set -m -o pipefail',
   'echo',
   `while read -r -N ${LENGTH_DIGITS} maplejuice_request && read -r -N $((10#$maplejuice_request)) maplejuice_request`,
-  'do maplejuice_pid=',
-  'eval "$maplejuice_request"',
+  'do eval "$maplejuice_request"',
   '{ ( exec >/proc/$$/fd/4 2>/proc/$$/fd/5 4<&- 5<&- && cd -- "$maplejuice_folder" || exit',
-  'eval "$maplejuice_command" ) & maplejuice_pid=$!',
-  'wait $!',
-  '} <"$maplejuice_stdin"',
-  'echo "$? $maplejuice_pid"',
+  'eval "$maplejuice_command" ) & wait $!',
+  'maplejuice_reply=$?',
+  '! kill -0 -- -$! || maplejuice_reply+=" $!"',
+  '} <"$maplejuice_stdin" && echo "$maplejuice_reply" || echo -1',
   'done',
 ].join('; ');
 
-/** A forked shell shares `$$` with its parent, and has not read the start-up file that judges a pipeline. */
-const NEEDS_NEW_SHELL = /(?<!\|)\|(?!\|)|\$\{?\$|PPID|pipefail/;
+/** A forked shell shares `$$` with its parent, and has not read the start-up file that judges a pipeline. Code
+ * that a command loads may need either. */
+const NEEDS_NEW_SHELL = /(?<!\|)\|(?!\|)|\$\{?\$|PPID|pipefail|\b(?:eval|source)\b|(?:^|[\s;&(])\. /;
 /** One program with its arguments and redirections. */
 const SIMPLE_COMMAND = /^([\w./+-]+)(?: [^;&|()`\n]*)?$/;
 
@@ -126,6 +127,8 @@ export class Shell {
   /** What it was started for. */
   readonly key: string;
   hasEnded = false;
+  /** Set while the command has exited, and what it has started keeps its stdout open. */
+  isAwaitingStdout = false;
   readonly #started: StartedChild;
   readonly #stdout: SharedPipe;
   readonly #stderr: SharedPipe;
@@ -173,13 +176,15 @@ export class Shell {
     signal.addEventListener('abort', cancel);
     try {
       this.#started.stdin.write(requestOf(run));
-      const [status = 0, group = 0] = (await reply.promise).split(' ').map(Number);
-      if (group === 0) throw new TaskError('retry', `Cannot read ${run.stdin}.`);
+      const [status = 0, group] = (await reply.promise).split(' ').map(Number);
+      if (status < 0) throw new TaskError('retry', `Cannot read ${run.stdin}.`);
       // What a command has left running in the background may still be printing its output.
+      this.isAwaitingStdout = true;
       const isOutputWhole = await this.#untilClosed(this.#stdout, status === 0 ? Infinity : 0);
+      this.isAwaitingStdout = false;
       const isLogWhole = await this.#untilClosed(this.#stderr, STDERR_GRACE_MS);
-      if (isOutputWhole && isLogWhole) kill(-group);
-      else this.stop();
+      if (!isOutputWhole || !isLogWhole) this.stop();
+      else if (group !== undefined) kill(-group);
       return status;
     } catch (error) {
       this.stop();
@@ -250,8 +255,6 @@ async function startShell(
   const program = needsNewShell ? '' : (SIMPLE_COMMAND.exec(command)?.[1] ?? '');
   const args = ['--norc', '-c', SCRIPT, 'bash', text, program];
   const started = await startChild({ file: 'bash', args, cwd: '/', env });
-  // The shell's own messages only say how its items ended.
-  started.stderr.resume();
   const failure = started.exit.then((error) => {
     throw error ?? new TaskError('retry', 'Programs are started with the help of bash, which ended early.');
   });

@@ -64,7 +64,7 @@ class ItemsTask {
   }
 
   async #runItem(file: InputFile): Promise<Findings> {
-    const { skipBad, itemLimits } = this.#task;
+    const { itemLimits } = this.#task;
     const { counters } = this.#attempt;
     const output = this.#output;
     const addLines = (lines: Uint8Array): void => {
@@ -74,14 +74,22 @@ class ItemsTask {
     const countersBefore = counters.exact();
     for (let tries = 1; ; tries++) {
       const failure = await this.#runner.run(file, { addLines });
-      if (failure === undefined) return {};
+      if (failure === undefined) return this.#runner.warning ? { warnings: [this.#runner.warning] } : {};
       counters.clear();
       counters.addAll(countersBefore);
-      if (!skipBad && output.pieceCount === 0 && !failure.isCertain) throw this.#errorOf(file, failure);
+      if (this.#leavesToScheduler(failure)) throw this.#errorOf(file, failure);
       if (failure.isCertain || tries >= (itemLimits?.attempts ?? 1))
         return this.#giveUp(file, failure, tries);
       this.#retryCount++;
     }
+  }
+
+  /** Under `--skip-bad`, no item is set aside for a program that only this node may lack. */
+  #leavesToScheduler({ isCertain, exitStatus = 0 }: ItemFailure): boolean {
+    const { skipBad, namesLine: isLastAttempt, itemLimits } = this.#task;
+    if (isCertain || this.#output.pieceCount > 0) return false;
+    const hasAnotherAttempt = !isLastAttempt && itemLimits?.attempts !== 1;
+    return !skipBad || (hasAnotherAttempt && NOT_STARTED_STATUSES.includes(exitStatus));
   }
 
   #giveUp(file: InputFile, failure: ItemFailure, tries: number): Findings {
