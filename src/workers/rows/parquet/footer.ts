@@ -103,6 +103,8 @@ function groupsOf({ row_groups: all, num_rows: total, schema }: FileMetaData): G
     const rowCount = countOf(group.num_rows, "a row group's number of rows");
     if (rowCount === 0) continue;
     if (group.columns.length !== leafCount) throw new Damage('a row group has other columns than the schema');
+    if (group.columns.some(({ meta_data: meta }) => meta && meta.num_values < rowCount))
+      throw new Damage('a row group has more rows than values');
     groups.push({ firstRow, rowCount, weight: weightOf(group), chunks: group.columns });
     firstRow += rowCount;
   }

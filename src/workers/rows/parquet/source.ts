@@ -86,7 +86,8 @@ class Batcher {
     this.#fields = nodes.map((node) => fieldOf(node));
     this.columns = this.#fields.flatMap(({ columns }) => columns);
     this.#names = names;
-    this.#maxRows = Math.ceil(BATCH_CELLS / nodes.length);
+    // A file may have none of the selected fields, and its rows still count.
+    this.#maxRows = Math.ceil(BATCH_CELLS / Math.max(nodes.length, 1));
     this.#kinds = new Uint8Array(this.#maxRows * nodes.length);
     this.#bounds = new Uint32Array(2 * this.#kinds.length);
     this.#noteActivity = noteActivity;
@@ -141,7 +142,7 @@ class Batcher {
     return {
       length: end - first,
       fields: this.#names,
-      bytes: this.#text.bytes.subarray(0, this.#bounds[2 * end * width - 1]),
+      bytes: this.#text.bytes.subarray(0, this.#bounds[2 * end * width - 1] ?? 0),
       bounds: this.#bounds.subarray(2 * first * width, 2 * end * width),
       kinds: this.#kinds.subarray(first * width, end * width),
       lineOf: (row) => line + first + row,

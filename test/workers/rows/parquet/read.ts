@@ -28,19 +28,20 @@ interface Options {
   start?: number;
   end?: number;
   select?: string[];
+  allowMissing?: boolean;
   onBadRow?: RowReader['onBadRow'];
 }
 
 export async function readParquet(
   path: string,
-  { start = 0, end = Infinity, select, onBadRow }: Options = {},
+  { start = 0, end = Infinity, onBadRow, ...settings }: Options = {},
 ) {
   const [name, sizeBytes] = [basename(path), statSync(path).size];
   const file = { name, path, sizeBytes, ...formatOf(readFileSync(path), undefined, name) };
   const piece = { file, start, end: Math.min(end, sizeBytes) };
   const reader = await RowReader.open({
     piece,
-    settings: { select },
+    settings,
     newline: 'auto',
     onRead: () => undefined,
   });

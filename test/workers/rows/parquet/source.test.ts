@@ -10,7 +10,7 @@ import { TaskError } from '../../../../src/workers/task.ts';
 import { temporaryFolder } from '../../../support/folders.ts';
 import { ORDERS, fixture, fixturePath, jsonLines, readParquet } from './read.ts';
 
-const LAYOUTS = ['orders', 'none', 'snappy', 'gzip', 'zstd', 'brotli', 'lz4', 'delta', 'split'];
+const LAYOUTS = ['orders', 'none', 'snappy', 'gzip', 'zstd', 'brotli', 'lz4', 'spark-lz4', 'delta', 'split'];
 const DAMAGED = { failure: { remedy: 'stop', damagedFiles: [{ file: 'x.parquet' }] } };
 
 /** Returns a function that reads bytes as the file `x.parquet`. */
@@ -88,6 +88,11 @@ test.each([
   ['encrypted-column', undefined, /is an encrypted Parquet file/],
 ])('%s.parquet is refused with the fields %j', async (name, select, message) => {
   await expect(readParquet(fixturePath(name), { select })).rejects.toThrow(message);
+});
+
+test('with allowMissing, a file that has none of the selected fields still gives its rows', async () => {
+  const text = await readParquet(fixturePath('orders'), { select: ['price'], allowMissing: true });
+  expect(text).toBe('{"price":null}\n'.repeat(ORDERS.length));
 });
 
 test('select can leave out columns that would be refused', async () => {

@@ -1,16 +1,19 @@
-"""Writes Parquet files with pyarrow and DuckDB.
+"""Writes Parquet files with pyarrow, DuckDB and Spark.
 
     write_files.py fixtures DIR    the tiny files in fixtures/, which are committed
     write_files.py interop DIR     larger random files, and their rows as pyarrow reads them, in JSON lines
 
-The packages are in the environment that .ci/install-interop makes.
+Run it with build/out/interop/bin, which .ci/install-interop makes, at the start of PATH.
 """
 
 import base64
 import json
 import math
+import os
 import random
+import shutil
 import sys
+import tempfile
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -190,6 +193,18 @@ def write_encrypted(table, path, has_plain_footer):
     pq.write_table(table, path, store_schema=False, encryption_properties=properties)
 
 
+def write_with_spark(source, target):
+    """Only Hadoop's writer still frames LZ4 in its own way, and writes the lists of older releases."""
+    from pyspark.sql import SparkSession
+
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = {"driver.host": "127.0.0.1", "ui.enabled": "false", "sql.parquet.writeLegacyFormat": "true"}
+    builder = SparkSession.builder.master("local[1]").config(map={f"spark.{k}": v for k, v in settings.items()})
+    with builder.getOrCreate() as spark, tempfile.TemporaryDirectory() as scratch:
+        spark.read.parquet(str(source)).coalesce(1).write.parquet(f"{scratch}/out", compression="lz4")
+        shutil.copy(next(Path(scratch).glob("out/*.parquet")), target)
+
+
 def write_fixtures(folder):
     def write(name, table, **options):
         pq.write_table(table, folder / f"{name}.parquet", store_schema=False, write_statistics=False, **options)
@@ -209,6 +224,7 @@ def write_fixtures(folder):
     write("delta", orders, compression="none", data_page_version="2.0", **encodings_of(orders, delta))
     split = {"INT64": "BYTE_STREAM_SPLIT", "BYTE_ARRAY": "DELTA_LENGTH_BYTE_ARRAY"}
     write("split", orders, compression="none", **encodings_of(orders, split))
+    write_with_spark(folder / "orders.parquet", folder / "spark-lz4.parquet")
     write("empty", orders.slice(0, 0))
     write("duplicates", pa.table([[1], [2], [3]], ["a", "b", "a"]))
     write("not-utf8", pa.table({"text": pa.array([b"a", b"\xc3", b"\xa9", b"b"]).view(pa.string())}))
