@@ -515,6 +515,7 @@ class StagePlanner {
       settings: this.#settings,
       pieces,
       hasHeaders: false,
+      rows: rowSettingsOf(this.#spec, true),
       output: { kind: 'scan', count },
     }));
     return tasks.length === 0 ? [] : yield this.#phase('scan', tasks, false);

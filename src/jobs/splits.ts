@@ -12,10 +12,11 @@ import {
   type Steps,
 } from '../base/index.ts';
 import { isCsvName, quotingAfter } from '../workers/formats/csv.ts';
+import { rowFormatOf } from '../workers/rows/formats.ts';
 import type { InputFile, Piece, Quoting, QuotingChange } from '../workers/task.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
 import { LOCAL_SHUFFLE, type ShuffleLimits } from './shuffle-limits.ts';
-import type { StageSpec } from './stages.ts';
+import { rowSettingsOf, type StageSpec } from './stages.ts';
 
 /** A task with less input than this is not worth another thread. */
 const MIN_TASK_BYTES = MIB;
@@ -346,9 +347,15 @@ const PIPE_NAME = /^(-|\/dev\/stdin|\/dev\/fd\/\d+|\/proc\/self\/fd\/\d+)$/;
 /** A scan changes no line, so it is also made for a pipe or a file with a header, which may well be CSV. */
 export function mayHaveQuotedLines(
   { name, isParquet }: Pick<InputFile, 'name' | 'isParquet'>,
-  { maple, options }: StageSpec,
+  stage: StageSpec,
 ): boolean {
   if (isParquet) return false;
+  const rows = rowSettingsOf(stage, true);
+  if (rows !== undefined) {
+    const format = rowFormatOf(name, rows);
+    return rows.quote !== 'none' && (format === 'csv' || format === 'tsv');
+  }
+  const { maple, options } = stage;
   if (options.header) return true;
   const takesEachLineAlone =
     maple === undefined || (maple.kind === 'module' && maple.source.kind === 'builtin');
