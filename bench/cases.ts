@@ -64,8 +64,6 @@ const CASES: Case[] = [
   builtinCase('parquet-select', generatedParquet, planOneColumn),
   builtinCase('join-small', ordersAndCustomers, planJoin.bind(undefined, 'customer_id')),
   builtinCase('join-halves', ordersAndShipments, planJoin.bind(undefined, 'order_id')),
-  groupCase('group', generatedReadings, planGroupFewKeys),
-  groupCase('group-many-keys', generatedOrders.bind(undefined, 'csv'), planGroupManyKeys),
   { name: 'each', inputKind: generatedSmallFiles, takesUserFiles: false, plan: planEach },
   { name: 'startup', inputKind: 'one-line', takesUserFiles: false, plan: planStartup },
   { name: 'memory-sort', inputKind: 'random-lines', takesUserFiles: false, plan: planMemorySort },

@@ -210,10 +210,9 @@ export function testFailures(run: Run): void {
       attempts: 2,
     });
     expect(project.takeRuns()).toEqual(`${numbers(14)}5\n6\nbad\nbad`.split('\n').sort());
-    // The list is as long as before, so that the same items would share a task.
-    writeFiles(project.path('in'), { list: numbers(1100).replace('\n18\n', '\nbad\n') });
+    writeFiles(project.path('in'), { list: numbers(1100).replace('\n19\n', '\nbad\n') });
     await project.each(command, [...args, '--resume']);
-    expect(project.takeRuns()).toEqual(['15', '16', '17', 'bad', 'bad']);
+    expect(project.takeRuns()).toEqual(['15', '16', '17', '18', 'bad', 'bad']);
   });
 
   test('--incremental runs only a file that is new, changed or has another name under its input', async () => {
