@@ -1,8 +1,9 @@
 // A module that declares its `inputs`, as `join` does. Before the job, the user's inputs are matched to them. After the
 // maples, the fields that the tasks have found are joined, for the juices.
 
+import { statSync } from 'node:fs';
 import { basename } from 'node:path';
-import { UsageError, formatCount, type Steps } from '../base/index.ts';
+import { UsageError, formatCount, quote, type Steps } from '../base/index.ts';
 import { isTag, tagged, taggedId, type Location } from '../storage/location.ts';
 import { describeMissing, joinFields } from '../workers/rows/input-fields.ts';
 import {
@@ -12,6 +13,7 @@ import {
   type ModuleInput,
   type TaskResult,
 } from '../workers/task.ts';
+import type { JobOptions } from './options.ts';
 import { PlanError } from './report.ts';
 import type { JobRequest } from './request.ts';
 import type { StageSpec } from './stages.ts';
@@ -60,6 +62,12 @@ export function bindInputs(
       `${name} takes its inputs in order, and --append would put some of the first after the last. Make the PREFIX again with --force.`,
     );
   }
+  const { select } = stages[0]?.options ?? {};
+  const unselected = declared
+    .flatMap(({ requires = [] }) => requires)
+    .find((field) => select?.includes(field) === false);
+  if (unselected !== undefined)
+    throw new UsageError(`--select leaves out ${quote(unselected)}, which ${name} needs. Add it.`);
   const groups = [...Map.groupBy(inputs, ({ tag }, index) => tag ?? index).values()];
   if (groups.length !== declared.length) {
     const example = declared.map(({ tag }) => `--input ${tag}=PATH`).join(' ');
@@ -77,6 +85,26 @@ export function bindInputs(
     stages: withInputs(stages, bound),
     inputs: groups.flatMap((group, index) => group.map((input) => tagged(input, tags[index]))),
   };
+}
+
+function isPipe(path: string): boolean {
+  try {
+    return statSync(path).isFIFO();
+  } catch {
+    // The listing of the inputs says what is wrong with the path.
+    return false;
+  }
+}
+
+/** Under its second tag a pipe would be empty, so a join of it with itself would quietly give nothing. */
+export function refuseRepeatedPipes(inputs: Location[]): void {
+  if (inputs.every(({ tag }) => tag === undefined)) return;
+  const seen = new Set<string>();
+  for (const { scheme, path, text } of inputs) {
+    if (scheme === 'local' && seen.has(text) && isPipe(path))
+      throw new UsageError(`${text} is a pipe, which can be read only once. Save it to a file first.`);
+    seen.add(text);
+  }
 }
 
 /** It throws if no piece of a file has had a required field. */
@@ -109,6 +137,19 @@ export function* fieldsFoundBy(results: TaskResult[]): Steps<InputFields[]> {
   return found;
 }
 
-export function withFields(inputs: ModuleInput[], found: InputFields[]): ModuleInput[] {
+/** The stage's inputs with their fields. It throws if none of them has a selected field. */
+export function* inputsFoundBy(
+  results: TaskResult[],
+  { inputs = [], select = [], allowMissing }: JobOptions,
+): Steps<ModuleInput[]> {
+  const found = yield* fieldsFoundBy(results);
+  const names = new Set(found.flatMap(({ fields }) => fields));
+  const missing = select.find((name) => !names.has(name));
+  // An input with no header and no rows might have had it.
+  const areAllKnown = found.filter(({ fields }) => fields.length > 0).length === inputs.length;
+  if (missing !== undefined && areAllKnown && !allowMissing)
+    throw new PlanError(
+      `No input has the field ${quote(missing)}. Correct --select, which takes names without their tags, or add --allow-missing.`,
+    );
   return inputs.map((input) => ({ ...input, ...found.find(({ tag }) => tag === input.tag) }));
 }

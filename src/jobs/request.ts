@@ -19,7 +19,7 @@ import { JobBundle } from './bundle.ts';
 import type { Isolation } from './isolate.ts';
 import { keysOf } from './kept/keys.ts';
 import type { LoadResources } from './local-job.ts';
-import { bindInputs } from './module-inputs.ts';
+import { bindInputs, refuseRepeatedPipes } from './module-inputs.ts';
 import type { JobOptions } from './options.ts';
 import { chosenRejectsOf, rejectsOutputOf } from './rejects-file.ts';
 import { withResultStages } from './result-stages.ts';
@@ -114,6 +114,7 @@ export async function compileJob(
   };
   const finder = new ProgramFinder(bundle, describe, copies, options.env);
   const { stages: own, inputs } = bindInputs(await resolveStages(programs, options, finder), request);
+  refuseRepeatedPipes(inputs);
   const stages = withResultStages(withUsableOptions(own, request), request);
   const submission = submissionOf(request);
   // Only a job that runs on this machine has a pool here, and only its tasks inherit this process's variables.

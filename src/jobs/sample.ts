@@ -331,10 +331,18 @@ export async function sampleOf(
   sources: Iterable<SourceFile> | AsyncIterable<SourceFile>,
   context: SampleContext,
 ): Promise<SourceFile[]> {
-  const sampler = new Sampler(context);
+  // A module that declares its inputs needs records of each, so each has a sample of its own.
+  const tags = context.stages[0]?.options.inputs?.map(({ tag }) => tag) ?? [undefined];
+  const samplers = tags.map(() => new Sampler(context));
   for await (const source of sources) {
-    await sampler.add(source);
-    if (sampler.wanted <= 0) break;
+    const sampler = samplers[
+      Math.max(
+        0,
+        tags.findIndex((tag) => tag === source.location.tag),
+      )
+    ] as Sampler;
+    if (sampler.wanted > 0) await sampler.add(source);
+    if (samplers.every(({ wanted }) => wanted <= 0)) break;
   }
-  return sampler.files;
+  return samplers.flatMap(({ files }) => files);
 }

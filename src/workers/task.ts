@@ -362,7 +362,8 @@ export interface RowSettings {
   columns?: string[] | undefined;
   skipRows?: number | undefined;
   select?: string[] | undefined;
-  allowMissing?: boolean | undefined;
+  /** With `unpadded`, a row does not get a null for each selected field that it lacks. */
+  allowMissing?: boolean | 'unpadded' | undefined;
   rawCells?: boolean | undefined;
 }
 

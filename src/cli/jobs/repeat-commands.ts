@@ -107,7 +107,8 @@ function optionWords({ options, files = [], tmp }: JobRequest): string[] {
     const value = name === 'inputs' ? undefined : options[name];
     if (value === undefined || WHOLE_JOB_OPTIONS.includes(name)) return [];
     if (typeof value === 'boolean') return [value ? flagOf(name) : flagOf(name).replace('--', '--no-')];
-    if (Array.isArray(value)) return value.flatMap((each) => [flagOf(name), each]);
+    if (Array.isArray(value))
+      return (name === 'exclude' ? value : [value.join()]).flatMap((each) => [flagOf(name), each]);
     if (typeof value !== 'object') return [flagOf(name), String(value)];
     return Object.entries(value).flatMap(([variable, text]) => ['--env', `${variable}=${text}`]);
   });

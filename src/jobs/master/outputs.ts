@@ -15,7 +15,7 @@ import type { Verdict } from '../job-run.ts';
 import { fileIdIn } from '../locators.ts';
 import type { JobTotals, JobView } from '../methods.ts';
 import { countFiles } from '../output-template.ts';
-import { fieldsFoundBy, withFields } from '../module-inputs.ts';
+import { inputsFoundBy } from '../module-inputs.ts';
 import { runsOf } from '../plan.ts';
 import { KEYED_VERSION, appendedFormat, keyingOf, type KeyedFormat, type KeyedRuns } from '../prefix.ts';
 import { rejectsIn } from '../rejects.ts';
@@ -154,8 +154,8 @@ function* outputOf({ spec, commits }: RunningJob, results: TaskResult[]): Steps<
   if (spec.output.kind === 'prefix') {
     const header = results.find((result) => result.header !== undefined)?.header;
     const runs = yield* mapInSteps(runsOf(results), (run) => ({ ...run, path: fileIdIn(run.path) }));
-    const declared = firstStageOf(spec).options.inputs;
-    const inputs = declared && withFields(declared, yield* fieldsFoundBy(results));
+    const { options } = firstStageOf(spec);
+    const inputs = options.inputs && (yield* inputsFoundBy(results, options));
     return { format: { ...keyedFormatOf(spec, header), inputs }, runs };
   }
   const folder = folderOf(spec);

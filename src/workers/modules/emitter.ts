@@ -11,6 +11,7 @@ import { JsonWriter } from './json-writer.ts';
 
 /** Up to this length, a loop here is quicker than a call into Node to encode a string. */
 const MAX_SHORT_CHARACTERS = 40;
+const MAX_UNCUT_BYTES = 4 * CHUNK_BYTES;
 const DIGIT_ZERO = 48;
 const PLAIN_NUMBER = /^-?\d+(\.\d+)?$/;
 
@@ -244,6 +245,10 @@ export class Emitter {
     if (!(bytes instanceof Uint8Array))
       throw new TaskError('stop', 'emit.lines takes a Uint8Array or a Buffer.');
     this.#writer.flush();
+    // Lines that the cutter would leave as they are need no copy.
+    const whole = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+    if (whole.length <= MAX_UNCUT_BYTES && whole.at(-1) === LF && !whole.includes(CR))
+      return this.#sink.addLines(whole);
     for (const lines of this.#cutter.cut(bytes)) this.#sink.addLines(lines);
     for (const lines of this.#cutter.finish()) this.#sink.addLines(lines);
   }

@@ -96,7 +96,7 @@ export class RowReader {
 
   private constructor({ piece, settings }: SourceInput, source: RowSource) {
     this.file = piece.file;
-    this.#paddedFields = settings.allowMissing ? settings.select : undefined;
+    this.#paddedFields = settings.allowMissing === true ? settings.select : undefined;
     this.#source = source;
   }
 
