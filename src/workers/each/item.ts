@@ -45,6 +45,8 @@ const MIN_CLONED_BYTES = MIB;
 const STDERR_TAIL_BYTES = 4 * KIB;
 const MAX_NAMED_FILES = 3;
 const SIGNAL_STATUS = 128;
+/** By such a path a program can open its stdin again, for writing. */
+const STDIN_PATH = /\/dev\/stdin|\/fd\/0/;
 
 /** Why the command did not succeed on an item. Any other fault is thrown. */
 export interface ItemFailure {
@@ -232,7 +234,7 @@ export class ItemRunner {
     try {
       // This opens the file, and so checks that it is still the one that was listed.
       if (isLocal) reader.read(0, 0);
-      if (isLocal && !this.#uses('in')) return file.path;
+      if (isLocal && !this.#uses('in') && !STDIN_PATH.test(this.#program.command)) return file.path;
       const path = this.#placeOfInput(file.name);
       if (!isLocal || file.sizeBytes < MIN_CLONED_BYTES || !clone(file, path))
         this.#write(

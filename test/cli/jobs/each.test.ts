@@ -56,6 +56,12 @@ test('a process that keeps stdout open and only logs is timed out', async () => 
   );
 });
 
+test('writing to /dev/stdin leaves the original as it is', async () => {
+  const project = new Project(maplejuice, { a: '1' });
+  await project.ok('echo changed > /dev/stdin', ['in']);
+  expect(filesIn(project.path('in'))).toEqual({ a: '1' });
+});
+
 test('a pipeline fails if one of its programs does, but not if head ends it', async () => {
   const project = new Project(maplejuice, { a: '' });
   expect((await project.ok('yes | head -1', ['in'])).stdout).toBe('y\n');
