@@ -1,6 +1,7 @@
 // `join` against Miller's and DuckDB's: orders with their customers, and orders with as many bytes of shipments. All
 // three write JSON lines, each in an order and a spacing of its own.
 
+import { totalmem } from 'node:os';
 import { SeededRandom } from '../../src/cli/bench/seeded-random.ts';
 import type { Comparison, Contender, Input, Settings } from '../model.ts';
 import { duckdbCopy, miller, sqlText } from '../peers.ts';
@@ -71,23 +72,15 @@ export function planJoin(
   const job = ['join', '--env', `ON=${key}`];
   const table = (path: string, more: string = ''): string =>
     `read_csv(${sqlText(path)}, all_varchar = true, quote = '"'${more})`;
-  const query = `FROM ${table(orders, ", force_not_null = ['note']")} JOIN ${table(other)} USING (${key})`;
+  const query = `FROM ${table(orders, ", force_not_null = ['note']")} o JOIN ${table(other)} x USING (${key})`;
+  // Miller holds the file of -f in memory, and streams the other.
+  const flags = ['--icsv', '--ojsonl', '--jvquoteall', '-S'];
+  const holding = miller(settings, input, [...flags, 'join', '-j', key, '-f', other, orders]);
   const contenders = [
     maplejuice(job),
     { ...maplejuice([...job, '--memory', '128M']), name: 'maplejuice in 128M' },
-    // Miller holds the file of -f in memory, and streams the other.
-    miller(settings, input, [
-      '--icsv',
-      '--ojsonl',
-      '--jvquoteall',
-      '-S',
-      'join',
-      '-j',
-      key,
-      '-f',
-      other,
-      orders,
-    ]),
+    // Miller seldom collects its garbage, and would run out of memory without a limit.
+    { ...holding, env: { ...holding.env, GOMEMLIMIT: String(Math.floor(totalmem() / 2)) } },
     {
       ...duckdbCopy(settings, input, query, 'FORMAT json', ['SET preserve_insertion_order = false']),
       reads: input.files,
