@@ -32,7 +32,8 @@ const PUBLIC_FILES: Record<string, string> = {
   'src/cli': 'index',
   'src/node': 'config data-folder node-log node',
   'src/web': 'routes',
-  'src/interop': 'spark/inputs spark/job spark/task streaming/patterns streaming/translate webhdfs/routes',
+  'src/interop':
+    'spark/inputs spark/job spark/result spark/task streaming/patterns streaming/translate webhdfs/routes',
   'src/search': 'config index-files indexing master query shard-server',
   'src/graph': 'edge-list layout limits server',
   'src/client': `cluster-methods connection files/deletion files/get-file files/get-folder files/keys
@@ -40,7 +41,7 @@ const PUBLIC_FILES: Record<string, string> = {
     jobs/local-backend jobs/sdfs-copies jobs/wait known-clusters log-search`,
   'src/jobs': `bundle bundle-archive each/items executor/executor executor/methods executor/task-io-link executor/task-io inputs
     isolate kept/listing kept/local-store kept/work local-job local master/service master/state methods options
-    output-template packed-files plan prefix rejects rejects-file report request sample scratch spec splits stages task-span`,
+    output-template module-inputs ordering packed-files plan prefix rejects rejects-file report request sample scratch spec splits stages task-span`,
   'src/storage': 'compression local-listing local location sdfs storage',
   'src/workers': `counters each/names write/keys files formats/csv formats/decode formats/detect formats/lines formats/warnings
     bad-records/shortening io/file-reader io/piece-reader

@@ -598,9 +598,14 @@ function asInputs(results: TaskResult[], stage: number): InputFile[] {
 }
 
 /** Plans the stages after the first, which has made `results`. Returns the results that hold the job's output. */
-function* planLaterStages(job: Job, first: StagePlanner, results: TaskResult[]): SteppedPlan<TaskResult[]> {
+function* planLaterStages(
+  job: Job,
+  first: StagePlanner,
+  results: TaskResult[],
+  from: number = 1,
+): SteppedPlan<TaskResult[]> {
   let planner = first;
-  for (let stage = 1; stage < job.stages.length; stage++) {
+  for (let stage = from; stage < job.stages.length; stage++) {
     const inputs = asInputs(results, stage - 1);
     planner = new StagePlanner(job, stage, planner.header);
     if (job.stages[stage]?.purpose === 'write') return yield* planner.planWrite(inputs);
@@ -612,6 +617,11 @@ function* planLaterStages(job: Job, first: StagePlanner, results: TaskResult[]):
 
 export function planRun(job: Job): Plan<TaskResult[]> {
   return phasesOf(planRunInSteps(job));
+}
+
+/** Plans the rest of a job whose first `count` stages have run elsewhere, and have made `results`. */
+export function planAfter(job: Job, count: number, results: TaskResult[]): Plan<TaskResult[]> {
+  return phasesOf(planLaterStages(job, new StagePlanner(job, count - 1, undefined), results, count));
 }
 
 export function* phasesOf<Result>(plan: SteppedPlan<Result>): Plan<Result> {

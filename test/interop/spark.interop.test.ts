@@ -222,3 +222,67 @@ test.concurrent("a task that fails is reported as ours are, and the job's other 
   expect(existsSync(join(cwd, 'out'))).toBe(false);
   await waitFor(() => !isRunning(Number(readFileSync(pidFile, 'utf8'))));
 });
+
+const CUSTOMERS = `\ufeffid;name;country\r\n${lines(40, (index) => `${index};"N ${index}\nJr";c${index % 7}\r`)}`;
+const ORDERS = `id,customer,amount\n${lines(6000, (index) => `${index},${index % 2 ? 3 : index % 50},${index % 97}.25`)}`;
+
+test.concurrent('join of a local and a listed input gives the same rows, ordered, as CSV', async () => {
+  const cwd = folderWith({
+    'customers.csv': CUSTOMERS,
+    'orders/a.csv': ORDERS,
+    'orders/b.jsonl.gz': gzipSync('{"id":9007199254740993,"customer":3,"note":"=late"}\n'),
+  });
+  const job = [
+    'join',
+    '--env',
+    'ON=customer=id',
+    '--env',
+    'HOW=left',
+    '--order-by',
+    'amount:nr',
+    '--maples',
+    '3',
+  ];
+  const inputsWith = (orders: string) => ['--input', `o=${orders}`, '--input', 'c=customers.csv'];
+  const [, theirs] = await Promise.all([
+    runHere([...job, ...inputsWith('orders'), '-o', 'ours.csv'], cwd),
+    startOnSpark([...job, ...inputsWith(`file://${cwd}/orders/*`), '-o', 'theirs.csv', '--json'], cwd)
+      .outcome,
+  ]);
+  expect(theirs.status, theirs.stderr).toBe(0);
+  const ours = readFileSync(join(cwd, 'ours.csv'), 'utf8');
+  expect(ours).toMatch(
+    /^o\.id,customer,amount,c\.id,name,country,note\n[^]*\n9007199254740993,3,.*\nJr",c3,'=late\n$/,
+  );
+  expect(readFileSync(join(cwd, 'theirs.csv'), 'utf8')).toBe(ours);
+  expect(JSON.parse(theirs.stdout)).toMatchObject({ guardedCells: 1 });
+});
+
+test.concurrent('group gives the same top rows, in the same shards', async () => {
+  const cwd = folderWith({ 'orders.csv': ORDERS });
+  const job =
+    'group orders.csv --env BY=customer --env AGG=count,sum:amount --order-by sum_amount:nr --limit 9';
+  const argsFor = (folder: string) => [...job.split(' '), '--maples', '3', '--shards', '2', '-o', folder];
+  const [, theirs] = await Promise.all([
+    runHere(argsFor('ours/'), cwd),
+    startOnSpark(argsFor('theirs/'), cwd).outcome,
+  ]);
+  expect(theirs.status, theirs.stderr).toBe(0);
+  expect(partsOf(join(cwd, 'ours'))).toMatch(/^\{"customer":"3","count":3000,.*\n(.*\n){8}$/);
+  expect(readdirSync(join(cwd, 'theirs'))).toEqual(['_SUCCESS', 'part-00000', 'part-00001']);
+  expect(partsOf(join(cwd, 'theirs'))).toBe(partsOf(join(cwd, 'ours')));
+});
+
+test.concurrent('a mapleRow gets tagged rows, and its juice ordered values', async () => {
+  const cwd = folderWith({
+    'orders.csv': ORDERS,
+    'more.jsonl': '{"id":-1,"customer":"3","amount":1e3}\n',
+    'last.mjs': `export const mapleRow = (row, emit, { tag }) => emit(row.customer, { tag, amount: row.amount });
+      export const juice = (key, values, emit) => emit(key, values.next().value);`,
+  });
+  const args = ['last.mjs', '--input', 'a=orders.csv', '--input', 'b=more.jsonl', '--sort-values-by', '2nr'];
+  const [ours, theirs] = await Promise.all([runHere(args, cwd), startOnSpark(args, cwd).outcome]);
+  expect(theirs.status, theirs.stderr).toBe(0);
+  expect(ours.stdout).toContain('\n3\t{"tag":"b","amount":1000}\n');
+  expect(theirs.stdout).toBe(ours.stdout);
+});

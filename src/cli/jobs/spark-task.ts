@@ -9,14 +9,23 @@ import {
   type SplittingRequest,
 } from '../../interop/spark/inputs.ts';
 import { checkDeployMode } from '../../interop/spark/job.ts';
-import { runSparkTask, type SparkTaskRequest } from '../../interop/spark/task.ts';
+import {
+  endPhase,
+  runSparkTask,
+  type PhaseEndRequest,
+  type SparkTaskRequest,
+} from '../../interop/spark/task.ts';
 import { JobFailure } from '../../jobs/report.ts';
 import { Pool } from '../../workers/pool.ts';
 import type { Invocation } from '../command-entry.ts';
 import { failureReportOf } from './failure-report.ts';
 
 type DriverRequest =
-  SparkTaskRequest | NamesRequest | SplittingRequest | { kind: 'deploy-mode'; settings: string[] };
+  | SparkTaskRequest
+  | PhaseEndRequest
+  | NamesRequest
+  | SplittingRequest
+  | { kind: 'deploy-mode'; settings: string[] };
 
 function failureOf(error: unknown): object {
   if (error instanceof JobFailure) return failureReportOf(error.failed);
@@ -34,6 +43,7 @@ export async function sparkTask({ signal }: Invocation): Promise<void> {
     if (request.kind === 'deploy-mode') return checkDeployMode(request.settings);
     if (request.kind === 'names') return skipCausesOf(request);
     if (request.kind === 'splitting') return splittingOf(request);
+    if (request.kind === 'phase-end') return endPhase(request);
     pool ??= new Pool(1);
     const report = await runSparkTask(request, pool, orphaned.signal);
     process.stderr.write(report.log);

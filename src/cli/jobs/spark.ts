@@ -1,6 +1,6 @@
 // `maplejuice run --engine spark`: runs the request through spark-submit, and reports as for any other job.
 
-import { createReadStream, writeFileSync } from 'node:fs';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { OperationError, UsageError, cannotWrite, readAssignment } from '../../base/index.ts';
 import { planInputs, type PlannedInputs } from '../../interop/spark/inputs.ts';
@@ -14,6 +14,7 @@ import {
   type SparkOutcome,
   type SparkSuccess,
 } from '../../interop/spark/job.ts';
+import { deliverResult, divideStages, type DividedStages } from '../../interop/spark/result.ts';
 import type { LocalJobTotals } from '../../jobs/local-job.ts';
 import type { JobOptions } from '../../jobs/options.ts';
 import { retryLimitsOf } from '../../jobs/plan.ts';
@@ -72,16 +73,20 @@ async function submit(
   request: JobRequest,
   scratch: Scratch,
   { flags, signal }: Invocation<SparkFlags>,
-): Promise<{ outcome: SparkOutcome; local: PlannedInputs }> {
+): Promise<{ outcome: SparkOutcome; local: PlannedInputs; divided: DividedStages }> {
   const { sparkMaster: master, sparkConf = [] } = flags;
-  const { stages } = await compileJob(request, { scratch, signal });
+  const spec = await compileJob(request, { scratch, signal });
+  const divided = divideStages(spec.stages, request);
+  const stages = divided.onSpark;
+  // A module that declares its inputs has had them tagged.
+  const inputs = spec.inputs.kind === 'files' ? spec.inputs.sources : [];
   checkPartitioner(stages);
   checkOptions(
     stages.map(({ options }) => options),
     (option) => `The module's option ${option}`,
   );
   const { cpus, name } = wholeJobOptions({ stages });
-  const local = await planInputs(request, { stages, scratch, signal });
+  const local = await planInputs({ ...request, inputs }, { stages, scratch, signal });
   const { attempts } = retryLimitsOf(stages[0]?.options ?? {});
   const settings = [`spark.task.maxFailures=${attempts}`, ...(cpus ? [`spark.task.cpus=${cpus}`] : [])];
   const submission = {
@@ -93,7 +98,7 @@ async function submit(
     logFolder: request.logFolder,
   };
   const warn = isQuiet(flags) ? (): void => undefined : printWarning;
-  return { outcome: await submitToSpark(submission, warn, signal), local };
+  return { outcome: await submitToSpark(submission, warn, signal), local, divided };
 }
 
 function summaryOf(
@@ -146,11 +151,13 @@ export async function runOnSpark(invocation: Invocation<SparkFlags>): Promise<vo
   const destination = isUri(output.text) ? undefined : await openLocalOutput(request);
   cleanUps.defer(() => destination?.close());
   const scratch = cleanUps.use(new Scratch(request.tmp));
-  let outcome, local;
+  let outcome, local, divided, written;
   try {
-    ({ outcome, local } = await submit(request, scratch, invocation));
+    ({ outcome, local, divided } = await submit(request, scratch, invocation));
+    if (destination && 'success' in outcome)
+      written = await deliverResult(outcome.resultPath, divided, destination, { scratch, signal });
   } catch (error) {
-    // A module that cannot be loaded fails on this machine, before there is a job.
+    // Loading a module and writing the result are tasks on this machine.
     if (!(error instanceof JobFailure)) throw error;
     return printOutcome(invocation, { request, failed: error.failed });
   }
@@ -161,9 +168,12 @@ export async function runOnSpark(invocation: Invocation<SparkFlags>): Promise<vo
     if (failure.isUsage) throw new UsageError(failure.error);
     throw new OperationError(failure.error);
   }
-  await destination?.add(createReadStream(outcome.resultPath), signal);
   await destination?.commit(signal);
   if (logFolder !== undefined) keepLogs(outcome.success, logFolder);
-  const summary = { ...summaryOf(outcome.success, local), seconds: (performance.now() - startedMs) / 1000 };
+  const summary = {
+    ...summaryOf(outcome.success, local),
+    ...written,
+    seconds: (performance.now() - startedMs) / 1000,
+  };
   await printOutcome(invocation, { request, summary });
 }

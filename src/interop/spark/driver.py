@@ -161,7 +161,7 @@ def identity_of(uri: str) -> tuple[str, str]:
 
 def whole_file_input(file: Json, chunks: Iterable[bytes]) -> TaskInput:
     extent = dict(file=file["name"], start=0, end=file["size"])
-    return file["position"] + (0,), dict(kind="file", name=file["name"], extent=extent), chunks
+    return file["position"] + (0,), dict(kind="file", name=file["name"], tag=file["tag"], extent=extent), chunks
 
 
 def inputs_of_contents(files: dict[tuple, Json], rows: Iterable[tuple]) -> Iterator[TaskInput]:
@@ -187,7 +187,7 @@ def inputs_of_lines(files: dict[tuple, Json], rows: Iterable[tuple]) -> Iterator
             yield whole_file_input(file, original_bytes(file, lines))
             continue
         extent = dict(file=file["name"], start=start, end=start + length)
-        source = dict(kind="excerpt", name=file["name"], format=splitting["format"], extent=extent)
+        source = dict(kind="excerpt", name=file["name"], tag=file["tag"], format=splitting["format"], extent=extent)
         yield file["position"] + (start,), source, chain([b64decode(splitting["header"])] if start else [], lines)
 
 
@@ -263,7 +263,7 @@ class Listing:
         for number, source in enumerate(job["inputs"]):
             try:
                 if "uri" in source:
-                    self.add_input(number, source["uri"])
+                    self.add_input(number, source["uri"], source.get("tag"))
             except Exception as error:
                 found = re.search(r"Relative path in absolute URI: (.*)", str(error))
                 if found is None:
@@ -271,7 +271,7 @@ class Listing:
                 cause = f"Hadoop cannot list {source['uri']}, since the name {found[1]} has a colon"
                 refuse(f"{cause}. Rename that, or name each input in full.")
 
-    def add_input(self, number: int, uri: str) -> None:
+    def add_input(self, number: int, uri: str, tag: str | None) -> None:
         system, path = self.storage.locate(uri)
         if system.exists(path):
             base, found = path, [(uri, system.getFileStatus(path))]
@@ -282,7 +282,7 @@ class Listing:
             refuse(f"Cannot read {uri}: no such file or directory.")
         # An input that is the output, or lies in it, is meant to be read before the output is replaced.
         output = None if self.output is None or lies_in(base, self.output) else self.output
-        self.add(dict(number=number, system=system, base=base.toUri().getPath(), output=output), found)
+        self.add(dict(number=number, tag=tag, system=system, base=base.toUri().getPath(), output=output), found)
 
     def add(self, source: Json, found: list[tuple[str, Any]]) -> None:
         entries = [(status.getPath().toUri().getPath(), status.isDirectory()) for _, status in found]
@@ -299,7 +299,7 @@ class Listing:
             elif status.getLen() > 0:
                 position, identity = (source["number"], len(self.files)), identity_of(path.toUri().toString())
                 file = dict(name=name, size=status.getLen(), uri=path.toString(), position=position, identity=identity)
-                self.files.append(file)
+                self.files.append(dict(file, tag=source["tag"]))
 
 
 class Reader:
@@ -429,6 +429,8 @@ class Driver:
             self.tasks.append(dict(known, kind=kind, id=f"{phase['name']}-{number}"))
             if self.header is None:
                 self.header = report["result"].get("header")
+        results = [report["result"] for report in reports]
+        job["stages"][index] = self.maplejuice.call_or_fail(kind="phase-end", phase=kind, stage=stage, results=results)
         return outputs.filter(lambda item: item[0] is not None), reports
 
     def shuffle(self, blocks: Any, reports: list[Json], options: Json) -> Any:

@@ -13,7 +13,13 @@ import { planRun } from '../../jobs/plan.ts';
 import { listRulesOf, type JobRequest } from '../../jobs/request.ts';
 import type { Scratch } from '../../jobs/scratch.ts';
 import { defaultMaples, mayHaveQuotedLines } from '../../jobs/splits.ts';
-import { takesAnyKind, takesWholeFiles, type StageSpec } from '../../jobs/stages.ts';
+import {
+  rowSettingsOf,
+  takesAnyKind,
+  takesParquet,
+  takesWholeFiles,
+  type StageSpec,
+} from '../../jobs/stages.ts';
 import {
   NameFilter,
   partsOfPath,
@@ -23,13 +29,14 @@ import {
 } from '../../sdfs/input-rule.ts';
 import { isStandardInput, isStreamed } from '../../storage/local-listing.ts';
 import { localFileSystem } from '../../storage/local.ts';
-import { locationIn, type Location } from '../../storage/location.ts';
+import { locationIn, tagged, type Location } from '../../storage/location.ts';
 import type { Listing, SourceFile } from '../../storage/storage.ts';
-import { delimiterOf } from '../../workers/formats/csv.ts';
+import { delimiterOf, hasColumns } from '../../workers/formats/csv.ts';
 import { formatOf, hasNoLines, refusalOf } from '../../workers/formats/detect.ts';
 import { defaultMemoryBytes } from '../../workers/limits.ts';
 import { Pool } from '../../workers/pool.ts';
-import type { InputFile, Piece } from '../../workers/task.ts';
+import { rowFormatOf } from '../../workers/rows/formats.ts';
+import type { InputFile, Piece, RowSettings } from '../../workers/task.ts';
 import { isUri, localPathOf, type SparkInput } from './job.ts';
 
 /** How many cores Spark will give the job is not known before it starts, so tasks are planned for these. */
@@ -120,16 +127,20 @@ export async function planInputs(request: JobRequest, context: PlanningContext):
   const planned: PlannedInputs = { inputs: [], files: [], skips: {}, warnings: [] };
   const listed = await listLocalInputs(request, planned, context);
   // Local inputs that follow each other may share a task. A URI between them keeps its place in the order.
-  const groups: (string | SourceFile[][])[] = [];
-  for (const { text: input } of request.inputs) {
-    const [path, last] = [pathOf(input), groups.at(-1)];
+  const groups: (Location | SourceFile[][])[] = [];
+  for (const input of request.inputs) {
+    const [path, last] = [pathOf(input.text), groups.at(-1)];
+    const files = (listed.get(path ?? '') ?? []).map((file) => ({
+      ...file,
+      location: tagged(file.location, input.tag),
+    }));
     if (path === undefined) groups.push(input);
-    else if (Array.isArray(last)) last.push(listed.get(path) ?? []);
-    else groups.push([listed.get(path) ?? []]);
+    else if (Array.isArray(last)) last.push(files);
+    else groups.push([files]);
   }
   for (const group of groups) {
-    if (typeof group === 'string') {
-      planned.inputs.push({ uri: group });
+    if (!Array.isArray(group)) {
+      planned.inputs.push({ uri: group.text, tag: group.tag });
       continue;
     }
     const sources = group.flat();
@@ -188,21 +199,32 @@ function closedLineOf(head: Buffer): string {
   return `\\A(?:[^"]++|${quoted})*+\\z`;
 }
 
+/** Whether this line is all that a later split needs to read its rows as the first split does. */
+function isPlainHeader(line: Buffer, { columns, skipRows, delimiter }: RowSettings): boolean {
+  const isUsual = columns === undefined && !skipRows && delimiter === undefined;
+  return (
+    isUsual && delimiterOf(line) !== undefined && hasColumns(line, 1) && !/^"?sep=/i.test(line.toString())
+  );
+}
+
 /** Returns how the file may be split, or null if one task must read it whole. */
 export function splittingOf({ stage, name, head: base64 }: SplittingRequest): Splitting | null {
   const head = Buffer.from(base64, 'base64');
   const { encoding, header = false, split = true } = stage.options;
-  const refusal = takesAnyKind([stage]) ? undefined : refusalOf(name, head);
+  const refusal = takesAnyKind([stage]) ? undefined : refusalOf(name, head, takesParquet([stage]));
   if (refusal !== undefined) throw new UsageError(refusal);
-  const { isSplittable, textStart, ...format } = formatOf(head, encoding, name);
+  const { isSplittable, isParquet, textStart, ...format } = formatOf(head, encoding, name);
   const firstLine = head.subarray(textStart, head.indexOf('\n') + 1);
   // The file's lines may end in CR unless the first of them plainly ends in LF.
   const endsInLf = /^[^\r]*\r?\n$/.test(firstLine.toString('latin1'));
-  const isText = isSplittable && endsInLf && !hasNoLines(head, false);
+  const isText = isSplittable && !isParquet && endsInLf && !hasNoLines(head, false);
   if (!split || takesWholeFiles([stage]) || !isText) return null;
+  const rows = rowSettingsOf(stage, true);
+  const isCsv = rows !== undefined && rowFormatOf(name, rows) !== 'jsonl';
+  if (isCsv && !isPlainHeader(firstLine, rows)) return null;
   return {
     format,
-    header: header ? firstLine.toString('base64') : '',
+    header: header || isCsv ? firstLine.toString('base64') : '',
     closedLine: mayHaveQuotedLines({ name }, stage) ? closedLineOf(head) : undefined,
   };
 }

@@ -36,7 +36,7 @@ import type { Piece } from '../../workers/task.ts';
 import { SHIPPED_FOLDER, type TaskReport } from './task.ts';
 
 /** Local inputs are cut into maple tasks here. A URI is listed and cut by the driver. */
-export type SparkInput = { splits: Piece[][] } | { uri: string };
+export type SparkInput = { splits: Piece[][] } | { uri: string; tag: string | undefined };
 
 export interface SparkJob {
   inputs: SparkInput[];

@@ -4,14 +4,16 @@
 import { closeSync, fstatSync, openSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
-import { identityOf } from '../../base/index.ts';
+import { atOnce, identityOf } from '../../base/index.ts';
 import { openInputs } from '../../jobs/inputs.ts';
 import { runPhase } from '../../jobs/local.ts';
+import { inputsFoundBy } from '../../jobs/module-inputs.ts';
 import type { JobOptions } from '../../jobs/options.ts';
+import { checkValueFields, hasRows, valueOrderOf } from '../../jobs/ordering.ts';
 import { mergeTask, planRun, type Phase } from '../../jobs/plan.ts';
 import { Scratch } from '../../jobs/scratch.ts';
-import type { StageSpec } from '../../jobs/stages.ts';
-import { locationIn } from '../../storage/location.ts';
+import { rowSettingsOf, type StageSpec } from '../../jobs/stages.ts';
+import { locationIn, tagged } from '../../storage/location.ts';
 import { sourceOfCopy } from '../../storage/storage.ts';
 import { CounterTotals } from '../../workers/counters.ts';
 import { defaultMemoryBytes } from '../../workers/limits.ts';
@@ -24,9 +26,9 @@ type TaskInput =
   /** Ranges of files that `host` has listed, and that the executor sees too. */
   | { kind: 'pieces'; pieces: Piece[]; host: string }
   /** A copy of a whole file. */
-  | { kind: 'file'; name: string }
+  | { kind: 'file'; name: string; tag?: string | null }
   /** Some lines of a text file. */
-  | { kind: 'excerpt'; name: string; format: Pick<InputFile, 'encoding'> }
+  | { kind: 'excerpt'; name: string; tag?: string | null; format: Pick<InputFile, 'encoding'> }
   /** Lines that tasks have written. */
   | { kind: 'output' };
 
@@ -49,6 +51,21 @@ export interface TaskReport {
   result: TaskResult;
   counters: Counters;
   log: string;
+}
+
+export interface PhaseEndRequest {
+  kind: 'phase-end';
+  phase: 'maple' | 'juice';
+  stage: StageSpec;
+  results: TaskResult[];
+}
+
+/** Does what our own plan does once it has all of a phase's results. Returns the stage as its next phase needs it. */
+export function endPhase({ phase, stage, results }: PhaseEndRequest): StageSpec {
+  const { options } = stage;
+  if (phase === 'juice') checkValueFields(valueOrderOf([stage], 0), results);
+  if (phase === 'juice' || options.inputs === undefined) return stage;
+  return { ...stage, options: { ...options, inputs: atOnce(inputsFoundBy(results, options)) } };
 }
 
 /** Another machine may hold its own copy of a file, so there it is known by its size and checksum alone. */
@@ -78,7 +95,8 @@ async function piecesOf({ input, stage, folder }: SparkTaskRequest, signal: Abor
     const source = sourceOfCopy(locationIn('local', input.name), path);
     files = await openInputs([source], stage.options.encoding, folder, signal, [stage]);
   }
-  return files.map((file) => ({ file, start: 0, end: file.sizeBytes }));
+  const tag = input.kind === 'output' ? undefined : (input.tag ?? undefined);
+  return files.map((file) => ({ file: tagged(file, tag), start: 0, end: file.sizeBytes }));
 }
 
 /**
@@ -101,16 +119,24 @@ function stageOf({ kind, stage, input }: SparkTaskRequest): StageSpec {
     maple: undefined,
     combine: combine?.kind === 'fold' ? combine : undefined,
     juice,
-    options,
+    // The juice must still know that its values may be rows, though it is given lines.
+    options: { ...options, rows: hasRows([stage]) },
   };
 }
 
-function adapt(task: Task, { input, header }: SparkTaskRequest, pieces: Piece[]): Task {
+function adapt(task: Task, { kind, stage, input, header }: SparkTaskRequest, pieces: Piece[]): Task {
   if (task.kind !== 'maple' && task.kind !== 'juice') return task;
   const settings = { ...task.settings, header: header ?? undefined };
   if (task.kind === 'juice') return { ...task, settings };
   const isExcerpt = input.kind === 'excerpt' || input.kind === 'output';
-  return { ...task, settings, pieces, ...(isExcerpt && { takesBinary: undefined, readsExcerpts: true }) };
+  const rows = kind === 'maple' ? rowSettingsOf(stage, input.kind !== 'output') : undefined;
+  return {
+    ...task,
+    settings,
+    pieces,
+    rows,
+    ...(isExcerpt && { takesBinary: undefined, readsExcerpts: true }),
+  };
 }
 
 export async function runSparkTask(

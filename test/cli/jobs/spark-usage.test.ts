@@ -24,6 +24,7 @@ test.each([
   ['in --engine spark --priority high', '--priority is for'],
   ['in --engine spark --after 7', '--after is for'],
   ['in --engine spark -o in', 'already exists'],
+  ['in --engine spark -o hdfs://vm1/out/ --shards 2', 'need a local output'],
   ['absent --engine spark', 'Cannot read absent'],
   ['sdfs:in --engine spark', 'Spark cannot read or write sdfs:in'],
   ['- --engine spark', 'cannot read a pipe'],
