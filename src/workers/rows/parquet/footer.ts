@@ -9,7 +9,7 @@ import type {
   RowGroup,
   SchemaTree,
 } from 'hyparquet/src/types.js';
-import { MIB, causeOf, formatSize } from '../../../base/index.ts';
+import { KIB, MIB, causeOf, formatSize } from '../../../base/index.ts';
 import { DECRYPT_PARQUET } from '../../formats/detect.ts';
 import type { InputFile } from '../../task.ts';
 
@@ -19,6 +19,8 @@ export const MAGIC_BYTES = 4;
 /** The footer's length and the magic end the file. */
 export const TRAILER_BYTES = 8;
 const MAX_FOOTER_BYTES = 128 * MIB;
+/** Erased storage reads as such bytes. The library takes them for one number, in time that grows with their square. */
+const ERASED = Buffer.alloc(64 * KIB, 0xff);
 /** About how much a value adds to a row's JSON, however well it is encoded. */
 const VALUE_WEIGHT = 8;
 
@@ -116,6 +118,7 @@ function groupsOf({ row_groups: all, num_rows: total, schema }: FileMetaData): G
 
 /** `bytes` go from the footer's start to the file's end. */
 export function parseFooter(bytes: Buffer): Footer {
+  if (bytes.includes(ERASED)) throw new Damage('the footer is partly erased');
   const metadata = parsing('the footer', () => parquetMetadata(bytes, { geoparquet: false }));
   const schema = parsing('the schema', () => parquetSchema(metadata));
   if (schema.count !== metadata.schema.length) throw new Damage('the schema has columns outside its tree');

@@ -117,6 +117,13 @@ test('a file that is cut short anywhere is damaged', async () => {
     await expect(read(bytes.subarray(0, size))).rejects.toMatchObject(DAMAGED);
 });
 
+test('a footer with a long number that never ends is damaged', async () => {
+  const footer = Buffer.concat([Buffer.from([0x36]), Buffer.alloc(2_000_000, 0xff), Buffer.alloc(4)]);
+  footer.writeUInt32LE(footer.length - 4, footer.length - 4);
+  const magic = Buffer.from('PAR1');
+  await expect(bytesReader()(Buffer.concat([magic, footer, magic]))).rejects.toMatchObject(DAMAGED);
+});
+
 test('with checksums, a flipped byte in the values of any page is damage', async () => {
   const read = bytesReader();
   for (const { end } of chunksOf(fixture('orders'))) {
