@@ -92,21 +92,30 @@ export class Sum {
   #scale = 0;
   /** The rest has a total for each scale, so that one long fraction does not slow every later value. */
   #large: Map<number, bigint> | undefined;
+  /** Many groups have one record. Its sum is spelled rightly already, so it is read only if that proves necessary. */
+  #unread: string | undefined;
+  #isEmpty = true;
 
   clear(): void {
+    this.#unread = undefined;
+    this.#isEmpty = true;
     this.#units = 0;
     this.#scale = 0;
     this.#large = undefined;
   }
 
   add(decimal: string): void {
-    if (decimal.length <= MAX_SMALL_DIGITS && this.#addSmall(decimal)) return;
-    const scale = Math.max(0, decimal.length - pointOf(decimal) - 1);
-    this.#large ??= new Map();
-    this.#large.set(scale, (this.#large.get(scale) ?? 0n) + BigInt(decimal.replace('.', '')));
+    if (this.#isEmpty) {
+      this.#unread = decimal;
+      this.#isEmpty = false;
+    } else {
+      this.#readFirst();
+      this.#read(decimal);
+    }
   }
 
   toString(): string {
+    if (this.#unread !== undefined) return this.#unread;
     if (this.#large === undefined) return spell(this.#units < 0, String(Math.abs(this.#units)), this.#scale);
     const [units, scale] = this.#total();
     return spell(units < 0n, String(units < 0n ? -units : units), scale);
@@ -114,6 +123,7 @@ export class Sum {
 
   /** The double nearest to the exact mean, as JSON. */
   mean(count: number): string {
+    this.#readFirst();
     const smallDivisor = count * (POWERS[this.#scale] as number);
     if (this.#large === undefined && Number.isSafeInteger(smallDivisor))
       return String(this.#units / smallDivisor);
@@ -124,6 +134,18 @@ export class Sum {
     const mean = nearestDouble(dividend, divisor);
     if (mean >= MIN_NORMAL_DOUBLE && mean < Infinity) return spellDouble(units < 0n ? -mean : mean);
     return nearestDecimal(units < 0n, dividend, divisor);
+  }
+
+  #readFirst(): void {
+    if (this.#unread !== undefined) this.#read(this.#unread);
+    this.#unread = undefined;
+  }
+
+  #read(decimal: string): void {
+    if (decimal.length <= MAX_SMALL_DIGITS && this.#addSmall(decimal)) return;
+    const scale = Math.max(0, decimal.length - pointOf(decimal) - 1);
+    this.#large ??= new Map();
+    this.#large.set(scale, (this.#large.get(scale) ?? 0n) + BigInt(decimal.replace('.', '')));
   }
 
   #addSmall(decimal: string): boolean {

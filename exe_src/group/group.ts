@@ -6,11 +6,12 @@
 // A row of JSON Lines may leave any field out, but a field that no row has is a mistake. Only the juice can tell that,
 // so each maple task also writes which fields it has not seen.
 
-import type { Context, EmitBytes, EmitRows, Options, RowBatch } from '../../src/base/module.ts';
-import { DEFAULTS, queryOfSignature, quote, readNotation, readQuery, type Query, type Variables } from './query.ts';
+import type { Context, EmitBytes, Options, RowBatch } from '../../src/base/module.ts';
+import { Merger } from './merger.ts';
+import { DEFAULTS, readNotation, readQuery, type Query, type Variables } from './query.ts';
 import { FIELDS_KEY, TOTAL_KEY } from './records.ts';
 import { GroupTable } from './table.ts';
-import { MeasureTotals, Merger, writeTotals } from './totals.ts';
+import { MeasureTotals, writeTotals } from './totals.ts';
 
 /** A task also needs memory to sort the records that the table writes. */
 const TABLE_SHARE = 1 / 2;
@@ -51,53 +52,9 @@ class MapleTask {
   }
 }
 
-class JuiceTask {
-  #merger: Merger | undefined;
-  /** It is thrown by `finish`, because a failure in `juice` is reported with its key, which users could not read. */
-  #failure: Error | undefined;
-
-  add(key: string, records: Iterable<string>, emit: EmitRows): void {
-    if (this.#failure !== undefined) return;
-    try {
-      if (key === FIELDS_KEY) return this.#checkFields(records);
-      for (const record of records) this.#mergerFor(record).add(record);
-      emit((this.#merger as Merger).finish(key));
-    } catch (error) {
-      this.#failure = error as Error;
-    }
-  }
-
-  finish(): void {
-    if (this.#failure !== undefined) throw this.#failure;
-  }
-
-  #mergerFor(record: string): Merger {
-    const signature = record.slice(0, record.indexOf('\t'));
-    if (signature === this.#merger?.query.signature) return this.#merger;
-    if (!signature.startsWith('["')) throw new Error('its juice takes only what its own maple writes');
-    if (this.#merger !== undefined) throw new Error('its maples had different BY, AGG or TEXT. Give each its own PREFIX');
-    this.#merger = new Merger(queryOfSignature(signature));
-    return this.#merger;
-  }
-
-  #checkFields(records: Iterable<string>): void {
-    let unseen: string[] | undefined;
-    for (const record of records) {
-      const { fields, signature } = this.#mergerFor(record).query;
-      const own = new Set(JSON.parse(record.slice(signature.length)) as string[]);
-      unseen = (unseen ?? fields).filter((name) => own.has(name));
-    }
-    if (unseen?.[0] === undefined) return;
-    throw new Error(
-      `no row has the field ${quote(unseen[0])}. Check its spelling and its case, and that no --select leaves it out. ` +
-        'To take the field as empty, add --allow-missing',
-    );
-  }
-}
-
 /** A thread runs one task after another, and any may fail. So a task's state goes by its context, and is freed with it. */
 const mapleTasks = new WeakMap<Context, MapleTask>();
-const juiceTasks = new WeakMap<Context, JuiceTask>();
+const mergers = new WeakMap<Context, Merger>();
 
 export function options(env: Variables): Options {
   const { fields } = readQuery(env);
@@ -106,22 +63,25 @@ export function options(env: Variables): Options {
 }
 
 export function setup(context: Context): void {
-  if (context.separator !== '\t') throw new Error("it takes no --separator. Name a CSV file's with --delimiter");
+  if (context.separator !== '\t')
+    throw new Error("it takes no --separator. Name a CSV file's with --delimiter");
   if (context.phase === 'maple') mapleTasks.set(context, new MapleTask(context));
-  else juiceTasks.set(context, new JuiceTask());
+  else mergers.set(context, new Merger());
 }
 
 export function mapleRows(rows: RowBatch, emit: EmitBytes, context: Context): void {
   (mapleTasks.get(context) as MapleTask).add(rows, emit);
 }
 
-export function juice(key: string, records: Iterable<string>, emit: EmitRows, context: Context): void {
-  const task = juiceTasks.get(context);
-  if (task === undefined) throw new Error('it cannot be a combiner, because its juice writes finished rows');
-  task.add(key, records, emit);
+export function juiceBytes(lines: Uint8Array, emit: EmitBytes, context: Context): void {
+  const merger = mergers.get(context);
+  if (merger === undefined)
+    throw new Error('it cannot be a combiner, because its juice writes finished rows');
+  emit.lines(merger.add(lines));
 }
 
 export function finish(emit: EmitBytes, context: Context): void {
   mapleTasks.get(context)?.finish(emit);
-  juiceTasks.get(context)?.finish();
+  const merger = mergers.get(context);
+  if (merger !== undefined) emit.lines(merger.finish());
 }

@@ -12,7 +12,7 @@ export const DEFAULTS = {
   DECIMAL: '',
   THOUSANDS: '',
   UNIT: '',
-  EMPTY: ''
+  EMPTY: '',
 };
 
 const FUNCTIONS = ['count', 'sum', 'min', 'max', 'mean', 'avg'] as const;

@@ -76,6 +76,7 @@ export class GroupTable {
   readonly #signature: Buffer;
   #bytes = Buffer.alloc(0);
   #words = new Int32Array(0);
+  #view = new DataView(new ArrayBuffer(0));
 
   readonly #keyColumns: number;
   readonly #measures: number;
@@ -153,7 +154,7 @@ export class GroupTable {
       writer.bytes(bytes, this.#numbers, this.#kernel.writeNumbers(entry, this.#numbers));
       for (const offset of this.#textsAt) {
         const text = words[(entry + offset) / 4] as number;
-        writer.textCell(bytes, text + 8, text + 8 + (text === 0 ? 0 : bytes.readUInt32LE(text + 4)));
+        writer.textCell(bytes, text + 8, text + 8 + (text === 0 ? 0 : this.#view.getUint32(text + 4, true)));
       }
       this.#endRecord(emit);
     }
@@ -171,6 +172,7 @@ export class GroupTable {
     memory.grow(Math.max(0, Math.ceil((end - memory.buffer.byteLength) / PAGE_BYTES)));
     this.#bytes = Buffer.from(memory.buffer);
     this.#words = new Int32Array(memory.buffer);
+    this.#view = new DataView(memory.buffer);
   }
 
   #reset(): void {
@@ -260,17 +262,19 @@ export class GroupTable {
 
   /** Writes the key, the signature and the kinds. */
   #startRecord(entry: number): void {
-    const [bytes, writer] = [this.#bytes, this.#writer];
+    const bytes = this.#bytes;
+    const view = this.#view;
+    const writer = this.#writer;
     const keyCount = this.#query.by.length;
     if (keyCount === 0) writer.text(TOTAL_KEY);
     for (let at = entry + this.#keyAt, left = keyCount; left > 0; left--) {
-      const tag = bytes.readUInt32LE(at);
+      const tag = view.getUint32(at, true);
       writer.keyCell(tag & 3, bytes, at + 4, at + 4 + (tag >>> 2));
       at += 4 + (tag >>> 2);
     }
     writer.bytes(this.#signature, 0, this.#signature.length);
     for (let at = entry + this.#keyAt, left = keyCount; left > 0; left--) {
-      const tag = bytes.readUInt32LE(at);
+      const tag = view.getUint32(at, true);
       writer.byte(ZERO + (tag & 3));
       at += 4 + (tag >>> 2);
     }

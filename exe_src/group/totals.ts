@@ -3,8 +3,8 @@
 
 import { isEarlier } from './cells.ts';
 import { Sum, isLess } from './decimals.ts';
-import { envOption, listItem, quote, type Aggregate, type Measure, type Query } from './query.ts';
-import { NULL_KIND, TEXT_KIND, escapeText, readKey, unescapeText } from './records.ts';
+import { envOption, listItem, quote, type Aggregate, type Measure } from './query.ts';
+import { escapeText } from './records.ts';
 
 /** Compares as the bytes of UTF-8 would. JavaScript's own order puts emoji before some other characters. */
 function isTextLess(a: string, b: string): boolean {
@@ -85,73 +85,4 @@ export function writeTotals(rows: number, totals: MeasureTotals[]): string {
     textCells += `\t${escapeText(texts.min)}\t${escapeText(texts.max)}`;
   }
   return numberCells + textCells;
-}
-
-/** Merges the records of one group after another into rows of the result. */
-export class Merger {
-  readonly query: Query;
-  readonly #totals: MeasureTotals[];
-  /** What comes before each value in a row of the result. */
-  readonly #labels: string[];
-  #rows = 0;
-  #kinds = '';
-  /** The record being read, and where its next cell starts. */
-  #record = '';
-  #at = 0;
-
-  constructor(query: Query) {
-    this.query = query;
-    this.#totals = query.measures.map((measure) => new MeasureTotals(measure));
-    const names = [...query.by, ...query.aggregates.map(({ name }) => name)];
-    this.#labels = names.map((name, index) => `${index === 0 ? '{' : ','}${JSON.stringify(name)}:`);
-  }
-
-  add(record: string): void {
-    this.#record = record;
-    this.#at = this.query.signature.length + 1;
-    this.#addKinds(this.#nextCell());
-    this.#rows += Number(this.#nextCell());
-    for (const totals of this.#totals) {
-      totals.count += Number(this.#nextCell());
-      if (totals.measure.hasSum) totals.sum.add(this.#nextCell());
-      if (totals.measure.hasExtremes) totals.numbers.add(this.#nextCell(), this.#nextCell());
-    }
-    for (const { measure, texts } of this.#totals)
-      if (measure.hasExtremes) texts.add(unescapeText(this.#nextCell()), unescapeText(this.#nextCell()));
-  }
-
-  /** Returns the group's row as JSON, and starts on the next group. */
-  finish(key: string): string {
-    let line = '';
-    let index = 0;
-    for (const text of readKey(key)) {
-      const kind = Number(this.#kinds[index]);
-      line += this.#labels[index++] as string;
-      line += kind === NULL_KIND ? 'null' : kind === TEXT_KIND ? JSON.stringify(text) : text;
-    }
-    for (const { kind, measure } of this.query.aggregates) {
-      line += this.#labels[index++] as string;
-      line += measure === undefined ? this.#rows : (this.#totals[measure] as MeasureTotals).json(kind);
-    }
-    this.#rows = 0;
-    this.#kinds = '';
-    for (const totals of this.#totals) totals.clear();
-    return `${line}}`;
-  }
-
-  /** A key that is text in any row is written as text, whichever row came first. */
-  #addKinds(kinds: string): void {
-    const earlier = this.#kinds;
-    const isSame = earlier === '' || earlier === kinds;
-    this.#kinds = isSame
-      ? kinds
-      : Array.from(kinds, (kind, at) => (kind === earlier[at] ? kind : TEXT_KIND)).join('');
-  }
-
-  #nextCell(): string {
-    const start = this.#at;
-    const end = this.#record.indexOf('\t', start);
-    this.#at = end + 1;
-    return end < 0 ? this.#record.slice(start) : this.#record.slice(start, end);
-  }
 }

@@ -228,7 +228,8 @@ function addEntry(hash: u32, firstCell: u32, spareBytes: usize): usize {
   for (let key = keyColumns; key < keyColumnsEnd; key += 4)
     size += 4 + (tagOf(firstCell, load<i32>(key)) >> 2);
   size = (size + 7) & ~7;
-  if (size + spareBytes > textsStart - entriesEnd) return 0;
+  // The key is copied 16 bytes at a time, which must not reach the texts.
+  if (size + 16 + spareBytes > textsStart - entriesEnd) return 0;
   // A probe that goes on to a second slot is a mispredicted branch, so a table that fits in the cache stays sparse.
   if (groupCount > slotMask >> (slotMask < min(CACHED_SLOTS, maxSlots - 1) ? 4 : 1)) {
     if (slotMask + 1 == maxSlots) return 0;
@@ -251,8 +252,8 @@ function addEntry(hash: u32, firstCell: u32, spareBytes: usize): usize {
     const column = load<i32>(key);
     const tag = tagOf(firstCell, column);
     store<u32>(to, tag);
-    if (tag != NULL_KIND)
-      memory.copy(to + 4, bytes + load<u32>(bounds + ((firstCell + column) << 3)), tag >> 2);
+    for (let offset: u32 = 0; offset < tag >> 2; offset += 16)
+      v128.store(to + offset, v128.load(bytes + load<u32>(bounds + ((firstCell + column) << 3)) + offset), 4);
     to += 4 + (tag >> 2);
   }
   placeEntry(entry);

@@ -41,16 +41,19 @@ function run(rows: Row[], variables, { taskRows = Infinity, memory = 1 << 20 } =
     for (const batch of batches.values()) group.mapleRows(batchOf(batch, rejected), emit, context);
     group.finish(emit, context);
   }
-  const records = Map.groupBy(written.split('\n').slice(0, -1), (line) => line.slice(0, line.indexOf('\t')));
+  const keyOf = (line) => line.slice(0, line.indexOf('\t'));
+  const records = linesOf(written).sort((a, b) => compareBytes(keyOf(a), keyOf(b)));
   const context = contextOf('juice');
-  const lines = [];
+  written = '';
   group.setup(context);
-  for (const key of [...records.keys()].sort(compareBytes)) {
-    const values = records.get(key).map((line) => line.slice(key.length + 1));
-    group.juice(key, values, (line) => lines.push(line), context);
-  }
+  for (let start = 0; start < records.length; start += 3)
+    group.juiceBytes(Buffer.from(`${records.slice(start, start + 3).join('\n')}\n`), emit, context);
   group.finish(emit, context);
-  return { lines, rejected };
+  return { lines: linesOf(written), rejected };
+}
+
+function linesOf(text: string) {
+  return text.split('\n').slice(0, -1);
 }
 
 function compareBytes(a: string, b: string) {

@@ -131,7 +131,9 @@ test('a row of JSON Lines may lack a field, but not every row of the job', async
   const folder = temporaryFolder({ 'a.jsonl': `${'{"k":7}\n'.repeat(999)}{"x":2,"k":"7","y":null}\n` });
   const job = `${GROUP} a.jsonl --maples 3 --env BY=k`;
   expect(await outputOf(`${job} --env AGG=sum:x,sum:y`, folder)).toBe('{"k":"7","sum_x":2,"sum_y":null}\n');
-  expect(await errorOf(`${job} --env AGG=sum:X`, folder)).toMatch(/no row has the field "X".*--allow-missing/);
+  expect(await errorOf(`${job} --env AGG=sum:X`, folder)).toMatch(
+    /no row has the field "X".*--allow-missing/,
+  );
   expect(await outputOf(`${job} --env AGG=sum:X --allow-missing`, folder)).toBe('{"k":"7","sum_X":null}\n');
 });
 
