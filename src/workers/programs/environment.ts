@@ -7,6 +7,8 @@ export interface InputInfo {
   tag?: string | undefined;
   header?: string;
   nominal?: Piece['nominal'];
+  /** Set if the program gets the file's rows as JSON lines. */
+  isRows?: boolean;
 }
 
 /**

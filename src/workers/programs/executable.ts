@@ -3,7 +3,7 @@
 
 import { accessSync, constants as fileConstants, mkdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { constants, hostname } from 'node:os';
-import { basename, delimiter, join, resolve } from 'node:path';
+import { basename, delimiter, join, parse, resolve } from 'node:path';
 import { KIB, quote, shellWord } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { FileWriter, readHead } from '../files.ts';
@@ -60,7 +60,8 @@ export class Executable {
     const folder = join(this.#attempt.folder, INPUT_FOLDER);
     mkdirSync(folder, { recursive: true });
     // The file keeps the input's name, because some programs choose a reader by the extension.
-    const name = basename(withoutCompressionExtension(input.file ?? 'records'));
+    const own = basename(withoutCompressionExtension(input.file ?? 'records'));
+    const name = input.isRows ? `${parse(own).name}.jsonl` : own;
     const file = new FileWriter(join(folder, name), this.#attempt.noteWrite);
     try {
       for await (const chunk of lines) file.write(chunk);

@@ -209,7 +209,7 @@ class PieceMapper {
   async #mapRows(reader: RowReader, piece: Piece, omission: Omission | undefined): Promise<Findings> {
     const { maple, skipBad } = this.#task;
     const { file } = reader;
-    const input = { file: file.name, tag: file.tag };
+    const input = { file: file.name, tag: file.tag, isRows: true };
     // Under --no-split a file is one record, so a bad row must fail it.
     const limit = skipBad?.isUnsplit && !file.isStageOutput ? undefined : this.#rejectLimit;
     const badRows = limit && new BadRows(file, limit, omission);

@@ -1,4 +1,4 @@
-// Modules that take rows, through the command.
+// Programs that take rows, through the command.
 
 import { zstdCompressSync } from 'node:zlib';
 import { expect, test } from 'vitest';
@@ -52,4 +52,9 @@ test("what JSON cannot hold fails the job with the input's line", async () => {
   expect(await errorOf('maplejuice run m.mjs a.csv', files)).toMatch(
     /emitted NaN at \.n,[^]*a\.csv[^]*\b3\b/,
   );
+});
+
+test('with --call file, the rows of a CSV file come in a file that is named for JSON Lines', async () => {
+  const run = 'maplejuice run --rows --call file --maple basename a.csv';
+  expect(await outputOf(run, { 'a.csv': 'n\n1\n' })).toBe('a.jsonl\n');
 });
