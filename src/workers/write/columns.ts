@@ -175,25 +175,21 @@ export class RowSurveyor {
     if (start === end || this.isDone) return false;
     const { parser } = this.#columns;
     this.#columns.parse(lines, start, end);
-    if (parser.isObject) {
-      survey.hasObjects = true;
-      // JSON Lines have no header, so an object is copied whatever its fields are.
-      if (this.#rules.format !== 'jsonl') this.#columns.place(lines, start, end);
-      // Whether a repeated field is an error depends on its values, which the fast path does not compare.
-      return (
-        this.#rules.format === 'jsonl' || this.#columns.columnOfCell.lastIndexOf(-1, parser.count - 1) < 0
-      );
-    }
-    survey.hasOtherLines = true;
+    if (parser.isObject) survey.hasObjects = true;
+    else survey.hasOtherLines = true;
     if (this.isDone) return false;
-    if (parser.count === 1 && this.#rules.names.length === 0)
-      checkNoBrokenObject(excerptOf(lines, start, end));
+    // JSON Lines have no header, so an object is copied whatever its fields are.
+    if (parser.isObject && this.#rules.format === 'jsonl') return true;
+    if (parser.plainCount === 1 && parser.count === 1 && this.#rules.names.length === 0)
+      checkNoBrokenObject(lines, start, end);
     this.#columns.place(lines, start, end);
-    return false;
+    // Whether a repeated field is an error depends on its values, which the fast path does not compare.
+    return this.#columns.columnOfCell.lastIndexOf(-1, parser.count - 1) < 0;
   }
 }
 
-function checkNoBrokenObject(excerpt: string): void {
+function checkNoBrokenObject(lines: Buffer, start: number, end: number): void {
+  const excerpt = excerptOf(lines, start, end);
   if (!OBJECT_START.test(excerpt)) return;
   throw new TaskError(
     'stop',

@@ -94,14 +94,14 @@ export class LineParser {
   plainCount = 0;
   /** Set if the whole line is a JSON object. */
   isObject = false;
-  readonly #separator: Buffer;
+  readonly separator: Buffer;
   /** The closing bracket of each nested value that is open. */
   readonly #open: number[] = [];
   /** That of the value that was last read. */
   #kind = PLAIN;
 
   constructor(separator: string) {
-    this.#separator = Buffer.from(separator);
+    this.separator = Buffer.from(separator);
   }
 
   /**
@@ -110,12 +110,13 @@ export class LineParser {
    */
   parse(bytes: Buffer, start: number, end: number, nameCount: number): void {
     this.count = this.plainCount = 0;
-    const first = afterBlanks(bytes, start);
+    // A line that starts with its separator has an empty key.
+    const first = bytes[start] === this.separator[0] ? start : afterBlanks(bytes, start);
     const isJson =
       (bytes[first] === OPEN_BRACE || bytes[first] === OPEN_BRACKET) && this.#spread(bytes, first, end);
     this.isObject = isJson && bytes[first] === OPEN_BRACE;
     if (isJson) return;
-    const separator = this.#separator;
+    const separator = this.separator;
     // Trying every field as the start of JSON would take time by the square of their number.
     let triesLeft = 2;
     for (let at = start; ;) {

@@ -86,7 +86,7 @@ class CsvWriter implements RowWriter, RowHandler {
     const width = this.#table.fields.length;
     columns.parse(lines, start, end);
     const isRising = columns.place(lines, start, end);
-    const { cells, isObject } = columns.parser;
+    const { cells } = columns.parser;
     for (let column = 0; column < width; column++) {
       if (column > 0) this.#out.addByte(this.#delimiter);
       const at = columns.cellIn(column) * CELL_SIZE;
@@ -103,7 +103,7 @@ class CsvWriter implements RowWriter, RowHandler {
     }
     this.#out.addByte(LF);
     if (this.#out.length >= CHUNK_BYTES) this.#flush();
-    return isObject && isRising && width > 1;
+    return isRising && width > 1;
   }
 
   #addCell(bytes: Buffer, start: number, end: number, needsQuotes: boolean): void {

@@ -1,10 +1,19 @@
-// The fast path for rows. Most JSON objects of a result differ from the one before only in their values, so this hands
-// the text around the values of one line to ./assembly, which converts the lines that follow for as long as they match.
+// The fast path for rows. Most lines of a result differ from the one before only in their values, so this hands the
+// text around the values of one line to ./assembly, which converts the lines that follow for as long as they match.
 
 import binary from '#wasm/csv-rows';
 import { KIB } from '../../base/index.ts';
 import { LF } from '../formats/lines.ts';
-import { CELL_SIZE, END, ESCAPED_STRING, KIND, START, STRING, type LineParser } from './line-parser.ts';
+import {
+  CELL_SIZE,
+  END,
+  ESCAPED_STRING,
+  KIND,
+  PLAIN,
+  START,
+  STRING,
+  type LineParser,
+} from './line-parser.ts';
 
 interface Kernel {
   memory: WebAssembly.Memory;
@@ -16,22 +25,24 @@ interface Kernel {
     outputLimit: number,
     shape: number,
     valueCount: number,
+    separator: number,
     delimiter: number,
     guardsFormulas: boolean,
   ): number;
 }
 
 const PAGE_BYTES = 64 * KIB;
-/** A longer chunk of lines, or an object with more values, is left to the plain code. */
+/** A longer chunk of lines, or a line with more values, is left to the plain code. */
 const MAX_CHUNK_BYTES = 256 * KIB;
 const MAX_VALUES = 8192;
 
-/** The regions of the kernel's memory. A shape takes up to 24 bytes a value besides its line, and a row one a column. */
+/** The regions of the kernel's memory. A shape takes up to 27 bytes a value besides its line. Quotes may double a row. */
 const LINES = PAGE_BYTES;
 const SHAPE = LINES + MAX_CHUNK_BYTES + PAGE_BYTES;
 const OUTPUT = SHAPE + 2 * MAX_CHUNK_BYTES;
 const OUTPUT_LIMIT = OUTPUT + MAX_CHUNK_BYTES;
-const MEMORY_BYTES = OUTPUT_LIMIT + 2 * MAX_CHUNK_BYTES;
+const MEMORY_BYTES = OUTPUT_LIMIT + 3 * MAX_CHUNK_BYTES;
+const ENTRY_HEAD_BYTES = 12;
 
 /** While lines keep differing in shape, it is tried on no fewer than one in this many. */
 const MAX_PAUSE_LINES = 255;
@@ -99,6 +110,7 @@ export class ShapeMatcher {
         OUTPUT_LIMIT,
         SHAPE,
         this.#valueCount,
+        this.#parser.separator[0] ?? LF,
         csv?.delimiter ?? 0,
         guards,
       );
@@ -111,17 +123,21 @@ export class ShapeMatcher {
   }
 
   #learn(start: number, end: number): void {
-    const { cells, count } = this.#parser;
+    const { cells, count, plainCount, separator } = this.#parser;
     const memory = this.#memory;
     if (count > MAX_VALUES) return;
+    // The kernel knows only separators of one byte, and no JSON without a name.
+    if (plainCount > 0 && (separator.length > 1 || cells[(plainCount - 1) * CELL_SIZE + KIND] !== PLAIN))
+      return;
     for (let cell = 0, entry = SHAPE, from = start; cell <= count; cell++) {
       const at = cell * CELL_SIZE;
       const quotes = cells[at + KIND] === STRING || cells[at + KIND] === ESCAPED_STRING ? 1 : 0;
       const upTo = cell === count ? end : (cells[at + START] as number) - quotes;
       memory.writeUInt32LE(upTo - from, entry);
       memory.writeUInt32LE(this.#handler.csv?.gapBefore(cell) ?? 0, entry + 4);
-      memory.copyWithin(entry + 8, LINES + from, LINES + upTo);
-      entry += 8 + ((upTo - from + 15) & ~15);
+      memory.writeUInt32LE(Number(cell < plainCount), entry + 8);
+      memory.copyWithin(entry + ENTRY_HEAD_BYTES, LINES + from, LINES + upTo);
+      entry += ENTRY_HEAD_BYTES + ((upTo - from + 15) & ~15);
       if (cell < count) from = (cells[at + END] as number) + quotes;
     }
     this.#valueCount = count;

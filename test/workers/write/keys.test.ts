@@ -32,7 +32,7 @@ const key = fc
   .array(fc.oneof({ weight: 9, arbitrary: unit }, fc.constant(Buffer.of(0xe9))), { maxLength: 5 })
   .map((units) => Buffer.concat(units));
 
-test('every key has a name of its own, which SDFS takes and no job skips', () => {
+test('every key has a name of its own, which SDFS takes and no job skips', async () => {
   const templates = fc.constantFrom('{key}', '{key}.tsv', `${'p'.repeat(150)}{key}-{key}`);
   const keys = fc.uniqueArray(key, {
     selector: (bytes) => bytes.toString('hex'),
@@ -47,7 +47,7 @@ test('every key has a name of its own, which SDFS takes and no job skips', () =>
       fileName(name) !== name || /\/|^-/.test(name) || isHidden(name) || Buffer.byteLength(name) > 255;
     expect(names.filter(isBad)).toEqual([]);
   });
-  fc.assert(property, { seed: 19, numRuns: 60 });
+  await fc.assert(property, { seed: 19, numRuns: 60 });
 });
 
 test.each([

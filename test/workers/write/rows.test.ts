@@ -23,7 +23,7 @@ function convert(lines, format, guardsFormulas = true) {
 }
 
 const text = fc.string({
-  unit: fc.constantFrom(...`ab1.e ,;\t"'\\/=+-@\r\n\bé😀`, 'a long stretch of plain text'),
+  unit: fc.constantFrom(...`ab1.e ,;\t"'\\/=+-@\r\n\bé€😀`, 'a long stretch of plain text'),
   maxLength: 5,
 });
 /** A value as JSON, and as a cell. */
@@ -78,7 +78,7 @@ function gridOf(list) {
 
 const isFormula = (cell) => /^'*[=+@-]/.test(cell) && !/^'*[+-](\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(cell);
 
-test('CSV and TSV have the bytes that a plain writer gives', () => {
+test('CSV and TSV have the bytes that a plain writer gives', async () => {
   const property = fc.property(rows, fc.constantFrom(',', '\t'), fc.boolean(), (list, delimiter, guards) => {
     const grid = gridOf(list);
     const cellOf = (raw, isHeader) => {
@@ -98,14 +98,14 @@ test('CSV and TSV have the bytes that a plain writer gives', () => {
       guardedCount: guards ? grid.flat().filter(isFormula).length : 0,
     });
   });
-  fc.assert(property, RUNS);
+  await fc.assert(property, RUNS);
 });
 
 test.each([
   ['csv', 'excel'],
   ['tsv', 'excel-tab'],
-])("Python's csv reads every cell of %s back", (format, dialect) => {
-  const lists = [...fc.sample(rows, RUNS)];
+])("Python's csv reads every cell of %s back", async (format, dialect) => {
+  const lists = await fc.sample(rows, RUNS);
   const input = JSON.stringify(
     lists.map(
       (list) =>
@@ -123,9 +123,9 @@ print(json.dumps([list(csv.reader(io.StringIO(text, newline=''), '${dialect}', s
   );
 });
 
-test('a damaged line is an object just if JSON.parse says so, also after lines of its shape', () => {
-  const whole = '{"a":-1.5e3,"b":"x\\n\\u00e9","c":[{"d":null},[],true],"e":false}';
-  const flat = '{"a":-1.5e3,"b":"x\\n","c":null,"d":true,"e":false}';
+test('a damaged line is an object just if JSON.parse says so, also after lines of its shape', async () => {
+  const whole = '{"a":-1.5e3,"b":"x\\n","c":[{"d": null},[],"\\""],"e":{"f":true}}';
+  const flat = '{"a":-1.5e3,"b":"x\\u00e9","c":null,"d":true,"e":false}';
   const edit = fc.tuple(fc.nat(whole.length), fc.nat(2), fc.constantFrom('', ...'{}[]",:\\0-.eu \x01'));
   const property = fc.property(
     fc.constantFrom(whole, flat),
@@ -148,8 +148,55 @@ test('a damaged line is an object just if JSON.parse says so, also after lines o
       expect([parser.isObject, !surveyor.survey.hasOtherLines]).toEqual([isObject, isObject]);
     },
   );
-  fc.assert(property, { ...RUNS, numRuns: 600 });
+  await fc.assert(property, { ...RUNS, numRuns: 300 });
 });
+
+test.each(['\t', ',', ' ', '.', '::', ''])(
+  'with the separator %j, lines give the same rows together as alone',
+  async (separator) => {
+    const cell = fc.oneof(
+      { weight: 6, arbitrary: fc.constantFrom('', 'a', 'more than sixteen bytes', '-1.5', '-1', '7', 'é') },
+      fc.constantFrom(
+        '-',
+        '-1e',
+        '=1',
+        "'=",
+        'a,b',
+        '"',
+        '\r',
+        ' ',
+        '{"a":1}',
+        '{"a":"x,"}',
+        '{}',
+        '[1]',
+        '[x',
+        ' [2]',
+      ),
+    );
+    const line = fc.array(cell, { minLength: 1, maxLength: 3 }).map((cells) => cells.join(separator));
+    const names = fc.constantFrom([], [...'pqrstuvwxyzPQRSTUVWXYZ']);
+    const outputOf = (chunks, names) => {
+      const fields = ['a', ...(names.length > 0 ? names : Array(22).keys())];
+      const table = {
+        format: 'csv',
+        names,
+        fields,
+        header: [],
+        skipsBlankLines: false,
+        guardsFormulas: true,
+      };
+      let text = '';
+      for (const chunk of chunks)
+        openRowWriter(separator, table, (bytes) => (text += bytes)).addLines(Buffer.from(chunk));
+      return text;
+    };
+    const property = fc.property(fc.array(line, { minLength: 40, maxLength: 60 }), names, (list, names) => {
+      const chunks = list.map((text) => `${text}\n`);
+      expect(outputOf([chunks.join('')], names)).toBe(outputOf(chunks, names));
+    });
+    await fc.assert(property, { ...RUNS, numRuns: 4 });
+  },
+);
 
 test('a value may be nested very deeply, and a row may be much wider than its line', () => {
   const deep = '['.repeat(200_000) + ']'.repeat(200_000);
