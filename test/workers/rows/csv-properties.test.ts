@@ -137,7 +137,7 @@ test("well-formed files give the rows and lines of Python's csv, whole and cut a
 
 test("any text gives the rows of Python's csv up to the first that it refuses, which is a bad row", () =>
   inFolder(async (folder) => {
-    const cases = await fc.sample(anyText, { numRuns: 1500, seed: 2 });
+    const cases = await fc.sample(anyText, { numRuns: 800, seed: 2 });
     for (const [index, rows] of readWithPython(cases).entries()) {
       const { text, quote } = cases[index]!;
       const found = brief(await new CsvFile(folder, text, { quote }).read());

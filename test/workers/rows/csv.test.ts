@@ -133,7 +133,7 @@ test.each<[string, string | Buffer, RegExp, Reading?]>([
     { select: ['c'] },
   ],
   ['a near miss', 'a, Amount\n1,2\n', /no field "amount".*Did you mean " Amount"/, { select: ['amount'] }],
-  ['an open quote in the header', 'a,"b\n1,2\n', /column 2 is never closed.*--quote none/],
+  ['an open quote in the header', 'a,"b\n1,2\n', /column 2 is never closed.*--quote none.*--skip-rows 1/],
   ['a header in Latin-1', Buffer.from('é,b\n1,2\n', 'latin1'), /line 1: The header is not UTF-8.*--encoding/],
   ['UTF-16 with no mark', Buffer.from('a,b\n1,2\n', 'utf16le'), /--encoding utf-16le/],
   ['a header with no end', 'x'.repeat(33 * MIB), /does not end in the first 16.0 MiB/],

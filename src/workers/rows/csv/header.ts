@@ -227,7 +227,10 @@ class Head {
     if (row.fault) {
       const problem =
         row.fault.textStart === undefined ? 'is never closed' : 'has text after its closing quote';
-      throw this.#error(`The quoted name of column ${row.fault.field} ${problem}. ${QUOTE_ADVICE}`);
+      throw this.#error(
+        `The quoted name of column ${row.fault.field} ${problem}. ${QUOTE_ADVICE} ` +
+          `If the line is a title, add --skip-rows ${this.#rowsAbove + 1}.`,
+      );
     }
     if (row.filledCount > MAX_FIELDS)
       throw this.#error(`The header has more than ${MAX_FIELDS} columns, which is the limit.`);

@@ -71,8 +71,10 @@ export class CsvSource implements RowSource {
     } else if (piece.start > 0) {
       return;
     }
-    const countEarlierLines = (): number =>
-      (earlierLines ??= countLineEnds(this.#reader.chunks(0, start, this.#noteActivity), header.dialect));
+    const countEarlierLines = (): number => {
+      earlierLines ??= countLineEnds(this.#reader.chunks(0, start, this.#noteActivity), header.dialect);
+      return earlierLines;
+    };
     this.#parser = new CsvParser({ header, keepsGuards: settings.rawCells ?? false, countEarlierLines });
     yield* this.#parser.parse(text, this.#noteActivity);
   }
