@@ -252,7 +252,7 @@ test.concurrent('join of a local and a listed input gives the same rows, ordered
   expect(theirs.status, theirs.stderr).toBe(0);
   const ours = readFileSync(join(cwd, 'ours.csv'), 'utf8');
   expect(ours).toMatch(
-    /^o\.id,customer,amount,c\.id,name,country,note\n[^]*\n9007199254740993,3,.*\nJr",c3,'=late\n$/,
+    /^o\.id,customer,amount,note,c\.id,name,country\n[^]*\n9007199254740993,3,,'=late,3,"N 3\nJr",c3\n$/,
   );
   expect(readFileSync(join(cwd, 'theirs.csv'), 'utf8')).toBe(ours);
   expect(JSON.parse(theirs.stdout)).toMatchObject({ guardedCells: 1 });
