@@ -164,7 +164,7 @@ class JsonLinesWriter implements RowWriter {
 
   addLines(lines: Buffer): void {
     const out = this.#out;
-    for (let start = 0, end = 0; start < lines.length; start = end + 1) {
+    for (let start = 0, end: number; start < lines.length; start = end + 1) {
       end = lines.indexOf(LF, start);
       if (start === end && this.#table.skipsBlankLines) continue;
       this.#columns.parse(lines, start, end);

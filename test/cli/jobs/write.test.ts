@@ -132,7 +132,9 @@ describe('{key}', () => {
     const line = `ulimit -n 256; maplejuice run --maple cat --separator , in -o 'out/{key}.txt' && ls out | tr K k | sort -u | wc -l`;
     expect(await outputOf(line, { in: input })).toBe('4401\n');
   });
+});
 
+describe('{key} with rows, or with unusual counts', () => {
   test('a JSON row goes by its first value', async () => {
     const folder = temporaryFolder({
       'in.jsonl': '{"day":1,"n":2}\n{"day":10}\n{"day":1}\n{"day":null,"n":3}\n',
@@ -199,7 +201,9 @@ describe('--output-format', () => {
     const line = `${CAT} in --threads 4 --shards 2 --output-format csv -o out/ && head -qn1 out/part-* && cat out/part-* | wc -l`;
     expect(await outputOf(line, { in: LARGE })).toBe('key,id,text,late\nkey,id,text,late\n30002\n');
   });
+});
 
+describe('--output-format with other options', () => {
   test('formulas are guarded and counted, and --rows gives every cell back', async () => {
     const input = ['=1+1', "'=x", '-5', '-', "'-5", '@a', '+1 555']
       .map((cell) => `${JSON.stringify({ '=h': cell })}\n`)
