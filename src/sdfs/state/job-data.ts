@@ -299,12 +299,19 @@ export class JobData {
       isShared,
     }: Omit<PublishOptions, 'force'> & { nowMs: number; isShared?: boolean | undefined },
   ): void {
-    const idsOf = ({ fileId, moreIds = [] }: FolderPart): string[] =>
-      [fileId, ...moreIds].filter((id) => id !== '');
-    const idLists = parts.map(idsOf);
-    const objects = this.#takeObjects(owner, idLists.flat()).values();
+    const ids: string[] = [];
+    const counts = parts.map(({ fileId, moreIds }) => {
+      const before = ids.length;
+      if (fileId !== '') ids.push(fileId);
+      if (moreIds) ids.push(...moreIds.filter((id) => id !== ''));
+      return ids.length - before;
+    });
+    const objects = this.#takeObjects(owner, ids);
+    let end = 0;
     const files = parts.map(({ name }, index) => {
-      const file = this.#fileMadeOf(idLists[index]!.map(() => objects.next().value!));
+      const start = end;
+      end += counts[index]!;
+      const file = this.#fileMadeOf(objects.slice(start, end));
       file.name = `${folder}/${name}`;
       file.modifiedMs = nowMs;
       return file;

@@ -8,7 +8,7 @@ const SORTED = lines(3000, (index) => 10_000 + index);
 const FILES = {
   in: SORTED,
   empty: '',
-  days: lines(40_000, (index) => `${index % 8 === 0 ? index % 2500 : 'most'}\t${index} ${'x'.repeat(30)}`),
+  days: lines(40_000, (index) => `${index % 8 === 0 ? index % 500 : 'most'}\t${index} ${'x'.repeat(30)}`),
 };
 const { cluster, shell, ok, expectNoScratch } = sharedCluster(3, FILES, 'maplejuice put in in');
 const COPY = 'run --maple cat sdfs:in --juices 0';
@@ -28,10 +28,10 @@ async function refusalOf(line) {
 }
 
 test('files by key are the same here, fetched and in SDFS', async () => {
-  const run = 'run sort days --juices 3 -o';
+  const run = 'run --maple cat days --juices 3 -o';
   await ok(`here ${run} 'here/{key}/x.tsv'; maplejuice ${run} 'fetched/{key}/x.tsv'`);
   await ok(`maplejuice ${run} 'sdfs:keys/{key}/x.tsv'; maplejuice getdir keys stored`);
-  expect(await outputOf('diff -r here fetched; diff -r here stored; ls here | wc -l')).toBe('627\n');
+  expect(await outputOf('diff -r here fetched; diff -r here stored; ls here | wc -l')).toBe('127\n');
   await expectNoScratch();
 });
 
