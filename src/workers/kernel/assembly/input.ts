@@ -6,7 +6,7 @@
 
 import { LF, findByte, keepLoads, loadShort, sharedPrefixLength } from './bytes';
 import { rejectBounds } from './callbacks';
-import { Decimal, decimalAt, foldInto } from './fold';
+import { Decimal, NO_FOLD, decimalAt, foldInto } from './fold';
 import { evictHotKey, countHotKeys, hasHotKeys, promoteIfHotter } from './hot-keys';
 import { findKeyEnd, separator, separatorLength } from './records';
 import {
@@ -26,7 +26,7 @@ import {
   slotsEnd,
 } from './slots';
 import { QueuedRecord, addRecord, shareTail } from './table';
-import { COUNTING_STEP, MAX_USUAL_TAIL_BYTES, NO_STEP, fold, hasTotals, stepOf } from './values';
+import { COUNTING_STEP, List, MAX_USUAL_TAIL_BYTES, NO_STEP, fold, hasTotals, listedWeight, stepOf } from './values';
 
 // Records wait in a queue on their way into the key table, so that the cache misses of their slots overlap. The queue
 // is an array of 32-byte QueuedRecords. A second array of the same size follows it. Under a fold, that holds the number
@@ -37,6 +37,11 @@ const QUEUED_BYTES: u32 = 32;
 const QUEUE_BYTES: u32 = QUEUE_LENGTH * QUEUED_BYTES;
 const queue = memory.data(2 * QUEUE_BYTES, 64);
 const queueLimit = queue + QUEUE_BYTES;
+
+/** Lists that hold less than this stay in the cache by themselves. */
+const MAX_CACHED_WEIGHT: u64 = 1 << 20;
+/** It keeps a load from passing the slots, which follow the lists. */
+const MAX_PREFETCHED_BYTES: u32 = 128;
 
 function queuedAt(address: usize): QueuedRecord {
   return changetype<QueuedRecord>(address);
@@ -123,8 +128,30 @@ function prefetchSlots(end: usize): void {
   keepLoads(rests);
 }
 
+/** The list in a record's home slot, which is most likely that of its key, or 0. There must be no fold. */
+function likelyList(at: usize): usize {
+  const slot = slotAt(slots + ((queuedAt(at).hash >> hashShift) << 4));
+  const state = slot.rest >= LONG_KEY ? changetype<LongKey>(<usize>slot.word).state : <i32>slot.word;
+  return <usize>(state & ((state & 1) - 1));
+}
+
+/** Brings the records' lists into the cache, and then the ends of those, where their values will go. */
+function prefetchLists(end: usize): void {
+  let sum: u32 = 0;
+  for (let at = queue; at < end; at += QUEUED_BYTES) sum += load<u8>(inline.always(likelyList(at)));
+  for (let at = queue; at < end; at += QUEUED_BYTES) {
+    const list = inline.always(likelyList(at));
+    const last = select<usize>(changetype<List>(list).lastValue, 0, list != 0);
+    // The last value is taken to be as long as the new one.
+    const length = min(queuedAt(at).tailLength, MAX_PREFETCHED_BYTES);
+    sum += load<u8>(last) + load<u8>(last + length) + load<u8>(last + 2 * length);
+  }
+  keepLoads(sum);
+}
+
 function drainQueue(end: usize): void {
   prefetchSlots(end);
+  if (fold == NO_FOLD && listedWeight > MAX_CACHED_WEIGHT) prefetchLists(end);
   for (let at = queue; at < end; at += QUEUED_BYTES) {
     at = hasTotals ? foldKnownKeys(at, end) : stepKnownKeys(at, end);
     if (at < end) addRecord(queuedAt(at), wholeAt(at), fractionAt(at));
