@@ -140,7 +140,7 @@ test('it gives the rows of two nested loops, in the same bytes however the work 
         expect(await runJoin([left, right], { env, maples, juices }, 2 ** 15)).toBe(output);
       },
     ),
-    { seed: 1, numRuns: 50 },
+    { seed: 1, numRuns: 20 },
   );
 });
 

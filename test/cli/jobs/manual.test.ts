@@ -11,6 +11,11 @@ const EXAMPLES = Object.fromEntries(
   [...MANUAL.matchAll(/^```[jt]s\n\/\/ ([\w.]+).*\n([^]*?)^```/gm)].map(([, name, code]) => [name, code]),
 );
 
+test('gone.mjs', async () => {
+  const files = { ...EXAMPLES, 'a.csv': 'id\n1\n2\n', 'b.jsonl': '{"id":2}\n' };
+  expect(await outputOf('maplejuice run gone.mjs a.csv b.jsonl', files)).toBe('1\n');
+});
+
 test.each([
   ['count.mjs', 'b a\nb\n', 'a\t1\nb\t2\n'],
   ['top.mjs', 'a b c d e f g h i j\nZ, z!', `z\t2\n${'abcdefghi'.replace(/./g, '$&\t1\n')}`],

@@ -26,7 +26,16 @@ import {
   slotsEnd,
 } from './slots';
 import { QueuedRecord, addRecord, shareTail } from './table';
-import { COUNTING_STEP, List, MAX_USUAL_TAIL_BYTES, NO_STEP, fold, hasTotals, listedWeight, stepOf } from './values';
+import {
+  COUNTING_STEP,
+  List,
+  MAX_USUAL_TAIL_BYTES,
+  NO_STEP,
+  fold,
+  hasTotals,
+  listedWeight,
+  stepOf,
+} from './values';
 
 // Records wait in a queue on their way into the key table, so that the cache misses of their slots overlap. The queue
 // is an array of 32-byte QueuedRecords. A second array of the same size follows it. Under a fold, that holds the number
