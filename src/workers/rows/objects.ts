@@ -98,7 +98,6 @@ function compile(fields: readonly string[]): MakeRow {
         ? latin1.slice(start, end) : values.at(first + ${column}))`;
   });
   const body = `const { bounds, kinds, latin1, wideCounts } = values; let start, end; return { ${entries.join()} };`;
-  // eslint-disable-next-line @typescript-eslint/no-implied-eval -- The comment on names says why the code is safe.
   return new Function('values', 'first', body) as MakeRow;
 }
 

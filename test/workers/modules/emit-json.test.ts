@@ -39,7 +39,7 @@ test('bigints, long decimals and the order of fields come back as they were read
   expect(emitted([[{ ...parseJson('{"b":1,"2":2}'), 1: 3 }]])).toBe('{"b":1,"2":2,"1":3}\n');
   const long = numberOf('0.1234567890123456789');
   expect([long * 2, long > 0.1, `${long}`]).toEqual([
-    0.1234567890123456789 * 2,
+    Number('0.1234567890123456789') * 2,
     true,
     '0.1234567890123456789',
   ]);
