@@ -8,7 +8,7 @@
 
 import type { Context, EmitBytes, Options, RowBatch } from '../../src/base/module.ts';
 import { Merger } from './merger.ts';
-import { DEFAULTS, readNotation, readQuery, type Query, type Variables } from './query.ts';
+import { DEFAULTS, checkNames, readNotation, readQuery, type Query, type Variables } from './query.ts';
 import { FIELDS_KEY, TOTAL_KEY } from './records.ts';
 import { GroupTable } from './table.ts';
 import { MeasureTotals, writeTotals } from './totals.ts';
@@ -57,6 +57,7 @@ const mapleTasks = new WeakMap<Context, MapleTask>();
 const mergers = new WeakMap<Context, Merger>();
 
 export function options(env: Variables): Options {
+  checkNames(env);
   const { fields } = readQuery(env);
   readNotation(env);
   return { env: DEFAULTS, ...(fields.length > 0 && { select: fields }) };

@@ -125,6 +125,12 @@ function checkNamesDiffer(by: string[], aggregates: Aggregate[]): void {
   }
 }
 
+/** A variable such as `by` would be ignored, and the job would silently give one total. */
+export function checkNames(env: Variables): void {
+  const name = Object.keys(env).find((own) => own.toUpperCase() in DEFAULTS && !(own.toUpperCase() in env));
+  if (name !== undefined) throw new Error(`write the variable ${name} as ${name.toUpperCase()}`);
+}
+
 export function readQuery({ BY, AGG, TEXT }: Variables): Query {
   const by = itemsOf('BY', BY).map(nameOf);
   const measures: Measure[] = [];

@@ -50,6 +50,7 @@ test('takes names with commas, colons and spaces', async () => {
 test.each([
   ['--env AGG=sum', 'AGG has sum with no field. Name one, as in --env AGG=sum:amount.'],
   ["--env 'AGG=sum(x)'", 'AGG has "sum(x)", which is not known. It takes count, count:FIELD, sum:FIELD'],
+  ['--env by=x', 'write the variable by as BY'],
   ['--env BY=a,,b', 'BY has an empty item'],
   ['--env BY=count', 'two fields named "count". Count with --env AGG=count:count'],
   ['--env AGG=sum:x,min:x --env TEXT=x', 'TEXT names "x", but its sum or mean needs numbers'],
