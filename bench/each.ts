@@ -16,7 +16,7 @@ const MAX_FILES = 5000;
 const SIZE_PER_FILE = 64 * KIB;
 const MAX_FILE_BYTES = 4 * KIB;
 
-/** `plainFile` lists the files, for the peers. */
+/** The input's one file lists the small ones, which are all in one folder. */
 export function generatedSmallFiles(sizeBytes: number, dir: string): Input {
   const count = Math.min(MAX_FILES, Math.ceil(sizeBytes / SIZE_PER_FILE));
   const name = `small-files-${count}`;
@@ -37,17 +37,16 @@ export function generatedSmallFiles(sizeBytes: number, dir: string): Input {
     renameSync(`${list}.partial`, list);
   }
   const bytes = files.reduce((total, file) => total + readFileSync(file).length, 0);
-  return { name, bytes, files, plainFile: list, controls: new Set(), hasEmptyWords: false };
+  return { name, bytes, files: [list], plainFile: list, controls: new Set(), hasEmptyWords: false };
 }
 
 export function planEach(settings: Settings, input: Input): Pick<Comparison, 'contenders' | 'targets'> {
   const { binary, output, runs, scratchDir } = settings;
   const threads = String(settings.threads);
-  const lines = input.files.map(
-    (file) => `${createHash('sha256').update(readFileSync(file)).digest('hex')}  -\n`,
-  );
+  const files = readFileSync(input.plainFile, 'utf8').split('\n').slice(0, -1);
+  const lines = files.map((file) => `${createHash('sha256').update(readFileSync(file)).digest('hex')}  -\n`);
   const shared = {
-    reads: input.files,
+    reads: files,
     inputBytes: input.bytes,
     runs,
     expectedSha256: sha256OfText(lines.join('')),
@@ -68,7 +67,7 @@ export function planEach(settings: Settings, input: Input): Pick<Comparison, 'co
     tools: [tool],
     skipped: whyMissing(tool),
   });
-  const folder = dirname(input.files[0]!);
+  const folder = dirname(files[0]!);
   const subject: Contender = {
     ...shared,
     name: 'maplejuice',

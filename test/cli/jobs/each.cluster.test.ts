@@ -5,13 +5,12 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { clusterForFile } from '../../support/cluster.ts';
 import { writeFiles } from '../../support/folders.ts';
-import { ANY_FILES, Project, filesIn, testFailures, testFiles, type Run } from './each.ts';
+import { ANY_FILES, Project, filesIn, testEach, type Run } from './each.ts';
 
 const cluster = clusterForFile(2, { env: { MAPLEJUICE_THREADS: '1' } });
 const run: Run = (args, options) => cluster.run([...args, '--node', cluster.nodes[0].address], options);
 
-testFiles(run);
-testFailures(run);
+testEach(run);
 
 test('any files go from SDFS to SDFS, under their names below a folder or a pattern', async () => {
   const project = new Project(run, ANY_FILES);

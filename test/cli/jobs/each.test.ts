@@ -4,10 +4,9 @@ import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { maplejuice, startMaplejuice } from '../../support/command.ts';
 import { isRunning, waitFor } from '../../support/waiting.ts';
-import { Project, filesIn, numbers, testFailures, testFiles } from './each.ts';
+import { Project, filesIn, numbers, testEach } from './each.ts';
 
-testFiles(maplejuice);
-testFailures(maplejuice);
+testEach(maplejuice);
 
 test.each([
   ['cp {in} {out}', [], '-o must be a template'],

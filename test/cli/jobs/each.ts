@@ -83,7 +83,7 @@ export function numbers(count: number): string {
   return Array.from({ length: count }, (_, index) => `${index + 1}\n`).join('');
 }
 
-export function testFiles(run: Run): void {
+function testFiles(run: Run): void {
   test('any file reaches the command byte for byte, on stdin and as a copy', async () => {
     const project = new Project(run, ANY_FILES);
     const before = filesIn(project.path('in'));
@@ -133,7 +133,9 @@ export function testFiles(run: Run): void {
     await project.ok('cat', ['in', '-o', 'out/', '--force']);
     expect(filesIn(project.path('out'))).toEqual({ ...filesIn(project.path('in')), mine: 'mine' });
   });
+}
 
+function testCommands(run: Run): void {
   test('the joined stdouts can be ordered, limited and compressed', async () => {
     const project = new Project(run, { a: 'x\t2\ny', b: '\t10\n', c: 'z\t5\n' });
     await project.ok('cat', ['in', '--order-by', '2nr', '--limit', '2', '-o', 'top.gz']);
@@ -177,7 +179,7 @@ export function testFiles(run: Run): void {
   });
 }
 
-export function testFailures(run: Run): void {
+function testKeptWork(run: Run): void {
   test('a failure names the item and shows its stderr, writes nothing, and can be resumed', async () => {
     const project = new Project(run, { a: '1', b: '2', c: '3' });
     const command = 'NOTE {name}; cat > {out}; echo about {name} >&2; [ {name} != c ] || [ -e mended ]';
@@ -237,7 +239,9 @@ export function testFailures(run: Run): void {
     expect((await again()).stdout).toBe('same\n'.repeat(3));
     expect(project.takeRuns()).toEqual(['a', 'b', 'c']);
   });
+}
 
+function testLeftOutItems(run: Run): void {
   test('--skip-bad sets aside items that fail, hang or write no {out}, and none of their output', async () => {
     const project = new Project(run, { fails: '', good: 'x', hangs: '', none: '' });
     const command =
@@ -296,4 +300,8 @@ export function testFailures(run: Run): void {
     expect((await project.ok('echo {name}', args)).stdout).toBe('a\nc/d\n');
     expect((await project.ok('echo {line}', [...args, '--lines'])).stdout).toBe('1\n2\n');
   });
+}
+
+export function testEach(run: Run): void {
+  for (const group of [testFiles, testCommands, testKeptWork, testLeftOutItems]) group(run);
 }
