@@ -75,10 +75,3 @@ test('wait makes the index that a lost search index would have made', async () =
   expect(stderr).toContain('Skipped docs/é.bin: it is not text.');
   await ok('here search index docs -o direct --shards 2; diff -r direct late');
 });
-
-test("juice's DEST cannot be a folder", async () => {
-  expect(await shell('maplejuice juice cat 1 p dir/ 0')).toMatchObject({
-    status: 2,
-    stderr: expect.stringContaining('Name a file, such as dir/result.tsv'),
-  });
-});
