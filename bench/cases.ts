@@ -1,7 +1,7 @@
 // The cases: which commands are compared, on which input, and the targets that maplejuice is held to.
 
 import { execFileSync } from 'node:child_process';
-import { copyFileSync } from 'node:fs';
+import { copyFileSync, rmSync } from 'node:fs';
 import { extname, join } from 'node:path';
 import { generatedSmallFiles, planEach } from './each.ts';
 import { sha256OfFiles, sha256OfSortedLines, sha256OfText } from './measure.ts';
@@ -121,16 +121,22 @@ function planWordCount(settings: Settings, input: Input): Plan {
 
 /** The 20 most frequent words, beside all of the counts. */
 function planTopWords(settings: Settings, input: Input): Plan {
-  const all = maplejuice(settings, input, ['wordcount']);
-  const [program = '', ...args] = all.command;
+  const counting = maplejuice(settings, input, ['wordcount']);
+  const [program = '', ...args] = counting.command;
   execFileSync(program, [...args, '--force', '--quiet']);
-  const top = `sort -s -t '\t' -k2,2nr "$0" | sed -n 1,${TOP_WORDS}p | sha256sum; rm "$0"`;
-  const digest = execFileSync('sh', ['-c', top, settings.output], { env: { ...process.env, LC_ALL: 'C' } });
+  const digestAfter = (filter: string): string | undefined =>
+    execFileSync('sh', ['-c', `< "$0" ${filter} | sha256sum`, settings.output], {
+      env: { ...process.env, LC_ALL: 'C' },
+    })
+      .toString()
+      .split(' ')[0];
+  const all = { ...counting, expectedSha256: digestAfter('cat') };
   const subject = {
     ...maplejuice(settings, input, ['wordcount', '--order-by', '2nr', '--limit', String(TOP_WORDS)]),
     name: `maplejuice, top ${TOP_WORDS}`,
-    expectedSha256: digest.toString().split(' ')[0],
+    expectedSha256: digestAfter(`sort -s -t '\t' -k2,2nr | sed -n 1,${TOP_WORDS}p`),
   };
+  rmSync(settings.output);
   return { contenders: [all, subject], targets: [{ metric: 'time', subject, baseline: all, required: 1.1 }] };
 }
 
