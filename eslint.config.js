@@ -62,6 +62,19 @@ export default defineConfig(
       ],
     },
   },
+  {
+    files: ['test/**/*.ts'],
+    rules: {
+      'no-restricted-syntax': [
+        'error',
+        {
+          selector:
+            ":not(AwaitExpression, ReturnStatement, ArrowFunctionExpression) > CallExpression[callee.object.name='fc'][callee.property.name=/^(assert|check|sample)$/]",
+          message: 'This call gives a promise. Await it, or the test passes without its result.',
+        },
+      ],
+    },
+  },
   // AssemblyScript has 64-bit integer literals, and its `==` converts nothing.
   { files: ['**/assembly/**'], rules: { eqeqeq: 'off', 'no-loss-of-precision': 'off' } },
 );

@@ -11,7 +11,7 @@ import {
   type Steps,
 } from '../../src/base/index.ts';
 
-test('a sort in steps is stable, and no step has more than its share of the items', () => {
+test('a sort in steps is stable, and no step has more than its share of the items', async () => {
   const lengths = fc.integer({ min: 0, max: 6 * ITEMS_PER_STEP });
   const property = fc.property(
     lengths,
@@ -33,7 +33,7 @@ test('a sort in steps is stable, and no step has more than its share of the item
       expect(Math.max(...sortInSteps(items, compare))).toBeLessThanOrEqual(ITEMS_PER_STEP);
     },
   );
-  fc.assert(property, { numRuns: 30 });
+  await fc.assert(property, { numRuns: 30 });
 });
 
 test('pieces of work take turns, and one that is no longer wanted is cleaned up', async () => {

@@ -59,9 +59,9 @@ test.each(CONTEXTS)('a value is one word and never code in %s', (command) => {
   expect(run(command, AWKWARD)).toEqual({ stdout: `[${AWKWARD}]`, stderr: '' });
 });
 
-test('any text comes through any context unchanged', () => {
+test('any text comes through any context unchanged', async () => {
   const text = fc.string({ unit: fc.constantFrom(...` \t\n'"\\$\`(){}[]*?;&|<>#!~-aé`), minLength: 1 });
-  fc.assert(
+  await fc.assert(
     fc.property(fc.constantFrom(...CONTEXTS), text, (command, line) => {
       expect(run(command, line).stdout).toBe(`[${line}]`);
     }),
@@ -106,9 +106,9 @@ test('a placeholder in a quoted here-document and very deep nesting are refused'
   expect(() => rewritePlaceholders('$('.repeat(10_000))).toThrow('nested more than 100 deep');
 });
 
-test('any text is rewritten or refused, and nothing else', () => {
+test('any text is rewritten or refused, and nothing else', async () => {
   const pieces = [...` \n'"\\$\`(){}[]<>;#`, '{in}', '<<', 'E', 'sh -c ', 'case ', '$((', '${'];
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(fc.constantFrom(...pieces), { maxLength: 30, size: 'max' }), (parts) => {
       try {
         expect(rewritePlaceholders(parts.join('')).command).toBeTypeOf('string');

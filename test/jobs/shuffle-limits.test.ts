@@ -104,10 +104,10 @@ test('maple stores its own runs if they are few enough, and otherwise merged one
   expect(runsOf(results).length).toBeLessThan(100);
 });
 
-test('groups keep the order of their runs, and are no larger or more than asked where both can hold', () => {
+test('groups keep the order of their runs, and are no larger or more than asked where both can hold', async () => {
   const weights = fc.array(fc.constantFrom(1, 2, 50, 10_000), { minLength: 1, size: 'medium' });
   const small = fc.integer({ min: 1, max: 12 });
-  fc.assert(
+  await fc.assert(
     fc.property(weights, small, small, (all, count, most) => {
       const runs = all.map((weight) => runOf(weight));
       const groups = inEvenGroups(runs, count, most);

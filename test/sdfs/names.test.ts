@@ -41,10 +41,10 @@ test('names are in the order of their UTF-8 bytes', async () => {
   await fc.assert(property, { seed: 1, numRuns: 2000 });
 });
 
-test('the index matches a sorted list while its leaves split and empty', () => {
+test('the index matches a sorted list while its leaves split and empty', async () => {
   const index = new NameIndex();
   const names = new Set(
-    Array.from(fc.sample(fc.nat(20_000), { seed: 2, numRuns: 8000, unbiased: true }), String),
+    Array.from(await fc.sample(fc.nat(20_000), { seed: 2, numRuns: 8000, unbiased: true }), String),
   );
   for (const name of names) index.add({ name });
   for (const name of [...names].filter((each) => /^[2-6]|7$/.test(each))) {

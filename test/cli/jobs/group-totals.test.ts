@@ -126,14 +126,14 @@ const division = fc.record({
 });
 const allOf = (field) => ['count', 'sum', 'min', 'max', 'mean'].map((name) => `${name}:${field}`).join();
 
-function check(property, numRuns = 150) {
-  fc.assert(property, { seed: 1, numRuns });
+async function check(property, numRuns = 150) {
+  await fc.assert(property, { seed: 1, numRuns });
 }
 
-test('totals are exact and means correctly rounded, however the rows are divided', () => {
+test('totals are exact and means correctly rounded, however the rows are divided', async () => {
   const row = fc.record({ a: keyCell, b: keyCell, x: valueCell, y: valueCell }, { requiredKeys: ['a', 'x'] });
   const rowList = fc.array(row, { minLength: 1, maxLength: 150, size: 'max' });
-  check(
+  await check(
     fc.property(rowList, fc.constantFrom([], ['a'], ['b', 'a']), division, (rows, by, how) => {
       const { lines } = run(rows, { BY: by.join(), AGG: `count,${allOf('x')},${allOf('y')}` }, how);
       const keyOf = (each) => JSON.stringify(by.map((name) => each[name]?.[1] || null));
@@ -155,14 +155,14 @@ test('totals are exact and means correctly rounded, however the rows are divided
   );
 });
 
-test('a row with a cell that is no number is rejected, and counts for nothing', () => {
+test('a row with a cell that is no number is rejected, and counts for nothing', async () => {
   const junk = fc
     .string({ unit: fc.constantFrom(...'019.,-+e /:'), maxLength: 6 })
     .map((text) => [TEXT, text]);
   const isGood = (text) => /^ *([-+]?(\d+\.?\d*|\.\d+)(e[-+]?(0*\d{1,3}|1000))?)? *$/.test(text);
   const variables = { BY: 'a', AGG: 'count,sum:x,sum:y' };
   const row = fc.record({ a: keyCell, x: valueCell, y: junk });
-  check(
+  await check(
     fc.property(fc.array(row, { maxLength: 40, size: 'max' }), (rows) => {
       const { lines, rejected } = run(rows, variables);
       expect(rejected).toEqual(rows.filter(({ y }) => !isGood(y[1])));
@@ -176,8 +176,8 @@ test('a row with a cell that is no number is rejected, and counts for nothing', 
   );
 });
 
-test('decimal commas give what points give, and leave the numbers of JSON alone', () => {
-  check(
+test('decimal commas give what points give, and leave the numbers of JSON alone', async () => {
+  await check(
     fc.property(fc.array(fc.record({ x: valueCell }), { minLength: 1 }), (rows) => {
       const withCommas = rows.map(({ x: [kind, text] }) => ({
         x: [kind, kind === TEXT ? text.replace('.', ',') : text],
@@ -187,11 +187,11 @@ test('decimal commas give what points give, and leave the numbers of JSON alone'
   );
 });
 
-test('groups are in the order of numbers, then of other text, then no value', () => {
+test('groups are in the order of numbers, then of other text, then no value', async () => {
   const isNumber = (text) => /^-?\d+\.?\d*$/.test(text);
   const classOf = (text) => (text === null ? 2 : isNumber(text) ? 0 : 1);
   const texts = fc.uniqueArray(fc.oneof(anyText, numberText), { maxLength: 60, size: 'max' });
-  check(
+  await check(
     fc.property(texts, (keys) => {
       const found = run(
         keys.map((key) => ({ a: [TEXT, key] })),
@@ -207,12 +207,12 @@ test('groups are in the order of numbers, then of other text, then no value', ()
   );
 });
 
-test('the least and greatest text are those of its bytes', () => {
+test('the least and greatest text are those of its bytes', async () => {
   const text = fc.oneof(
     keyText,
     anyText.map((end) => 'x'.repeat(3000) + end),
   );
-  check(
+  await check(
     fc.property(fc.array(text, { minLength: 1, maxLength: 30 }), division, (texts, how) => {
       const rows = texts.map((each) => ({ t: [TEXT, each] }));
       const sorted = texts.filter((each) => /[^ \t]/.test(each)).sort(compareBytes);
@@ -223,7 +223,7 @@ test('the least and greatest text are those of its bytes', () => {
   );
 });
 
-test('the earliest and latest time are those of the instants, in any zone and precision', () => {
+test('the earliest and latest time are those of the instants, in any zone and precision', async () => {
   const time = fc
     .tuple(fc.integer({ min: 0, max: 400 }), fc.constantFrom(0, 0, 60, -330), fc.constantFrom('T', 'T', ' '))
     .map(([step, offset, joint]) => {
@@ -232,7 +232,7 @@ test('the earliest and latest time are those of the instants, in any zone and pr
       const text = new Date(ms + offset * 60_000).toISOString().replace(/\.?0{0,3}Z/, zone);
       return { ms, text: text.replace('T', joint) };
     });
-  check(
+  await check(
     fc.property(fc.array(time, { minLength: 1, maxLength: 30 }), division, (times, how) => {
       const sorted = times.toSorted((a, b) => a.ms - b.ms || compareBytes(a.text, b.text));
       const { lines } = run(

@@ -53,7 +53,7 @@ test('bigints, long decimals and the order of fields come back as they were read
   ).toBe('k\t0.1234567890123456789\n["a",1]\t2\nk\tnull\n1970-01-01T00:00:00.000Z\t1\n');
 });
 
-test('a number that a double holds is a plain number, however it is spelled', () => {
+test('a number that a double holds is a plain number, however it is spelled', async () => {
   for (const text of [
     '12.50',
     '-0',
@@ -66,7 +66,7 @@ test('a number that a double holds is a plain number, however it is spelled', ()
   ])
     expect(numberOf(text)).toBe(Number(text));
   const decimals = fc.stringMatching(/^-?(0|[1-9]\d{0,9})(\.\d{1,9})?$/);
-  fc.assert(
+  await fc.assert(
     fc.property(decimals, (text) => {
       expect(numberAt(Buffer.from(` ${text} `), 1, text.length + 1)).toStrictEqual(numberOf(text));
     }),
