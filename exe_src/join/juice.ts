@@ -15,6 +15,7 @@ const MAX_HELD_BYTES = 4 * MIB;
 const HELD_SHARE = 1 / 4;
 /** A row has at most 100,000 cells. */
 const MARKS_BYTES = MIB;
+const SPELLINGS_BYTES = MIB;
 const MAX_KNOWN_LAYOUTS = 1000;
 /** The numbers of a `Column` in assembly/juice.ts. The last is its cell. */
 const COLUMN_WORDS = 3;
@@ -50,6 +51,7 @@ export class RowJoiner implements Callbacks {
     this.#input = kernel.reserve(LONGEST_CHUNK_BYTES);
     this.#replayed = kernel.reserve(heldBytes + LONGEST_CHUNK_BYTES);
     const marks = kernel.reserve(MARKS_BYTES);
+    const spellings = kernel.reserve(SPELLINGS_BYTES);
     kernel.exports.openJuice(
       marks,
       marks + MARKS_BYTES,
@@ -59,6 +61,9 @@ export class RowJoiner implements Callbacks {
       kernel.reserve(rowBytes),
       kernel.reserve(rowBytes),
       how === undefined ? 0 : SIDES[how].charCodeAt(0),
+      pairs.length,
+      spellings,
+      spellings + SPELLINGS_BYTES,
     );
     // The memory grows no more in this task, so these views stay valid.
     this.#sides = outputs.map((fields, side) => ({
@@ -75,7 +80,9 @@ export class RowJoiner implements Callbacks {
   }
 
   finish(): void {
-    this.#kernel.exports.closeJuice();
+    const unmatchedCount = this.#kernel.exports.closeJuice();
+    const context = this.#context;
+    if (unmatchedCount > 0) context.count(`rows of ${context.inputs[0]?.tag} with no match`, unmatchedCount);
   }
 
   writeLines(start: number, end: number): void {

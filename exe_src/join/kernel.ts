@@ -39,10 +39,13 @@ interface KernelExports {
     rightHalf: number,
     lines: number,
     leftSide: number,
+    keyCellCount: number,
+    spellings: number,
+    spellingsEnd: number,
   ): void;
   joinLines(start: number, end: number): void;
   writeHeld(start: number, end: number): void;
-  closeJuice(): void;
+  closeJuice(): number;
 }
 
 /** These must equal the constants in assembly/records.ts. */

@@ -31,7 +31,7 @@ export function keyOfNumber(json: string): string {
 /** What the batches of one input with the same fields have in common. */
 interface Shape {
   layout: string;
-  /** The side and the layout. */
+  /** The side, room for the key's spelling, and the layout. */
   head: Buffer;
   keyColumns: Int32Array;
 }
@@ -94,7 +94,7 @@ export class RowEncoder implements Callbacks {
     if (known?.layout === layout) return known;
     const shape = {
       layout,
-      head: Buffer.from(SIDES[isLeft ? this.#how : 'right'] + layout),
+      head: Buffer.from(SIDES[isLeft ? this.#how : 'right'] + ' '.repeat(this.#pairs.length) + layout),
       keyColumns: Int32Array.from(this.#pairs, (pair) =>
         rows.fields.indexOf(isLeft ? pair.left : pair.right),
       ),

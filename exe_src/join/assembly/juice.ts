@@ -5,7 +5,7 @@
 
 import { chooseColumns, dropSpill, refuse, replay, spill, writeLines } from './callbacks';
 import { CHUNK_BYTES, INNER_LEFT, KEPT_LEFT, LF, QUOTE, RAW, RIGHT, TAB, TEXT } from './records';
-import { append, areEqual, findInLine } from './records';
+import { ANY_SPELLING, append, areEqual, findInLine } from './records';
 
 /** The four letters of `null`, as a little-endian number. */
 const NULL_TEXT: u32 = 0x6c6c756e;
@@ -49,6 +49,17 @@ let heldLimit: usize = 0;
 let hasSpilled = false;
 let hasRightRows = false;
 let keepsUnmatched = false;
+let spellingLength: usize = 0;
+/** The different spellings of the key's right rows so far. */
+let spellings: usize = 0;
+let spellingsEnd: usize = 0;
+let spellingsLimit: usize = 0;
+/** That of the right row which is being joined, or 0 while the left rows that match none are looked for. */
+let rightSpelling: usize = 0;
+/** Set if a pair of the key's rows has differed in spelling. */
+let hasSkipped = false;
+let leftCount: u64 = 0;
+let unmatchedCount: u64 = 0;
 /** The side of the left rows that the job's HOW asks for, or 0 if either will do. */
 let wantedLeft: u8 = 0;
 /** The right half of the rows that are being written, with their end. */
@@ -77,14 +88,21 @@ export function openJuice(
   rightHalfRegion: usize,
   linesRegion: usize,
   leftSide: u8,
+  keyCellCount: u32,
+  spellingsRegion: usize,
+  spellingsRegionEnd: usize,
 ): void {
+  spellingLength = keyCellCount;
+  spellings = spellingsEnd = spellingsRegion;
+  spellingsLimit = spellingsRegionEnd;
+  leftCount = unmatchedCount = 0;
   marks = marksRegion;
   marksEnd = marksRegionEnd;
   key = keyRegion;
   keyLength = 0;
   held = heldEnd = heldRegion;
   heldLimit = held + heldBytes;
-  hasSpilled = hasRightRows = isRightHalfNull = false;
+  hasSpilled = hasRightRows = hasSkipped = isRightHalfNull = false;
   rightHalf = rightHalfRegion;
   lines = linesEnd = linesRegion;
   wantedLeft = leftSide;
@@ -114,7 +132,8 @@ let nextRow: usize = 0;
 function appendHalf(to: usize, row: usize, side: Side): usize {
   const lastMark = inline.always(findMarks(row));
   nextRow = load<usize>(lastMark) + 1;
-  const layout = row + 1;
+  const layout = row + 1 + spellingLength;
+  if (load<usize>(marks) < layout) refuse(0);
   const layoutLength = load<usize>(marks) - layout;
   const known = side.layout;
   if (layoutLength != side.layoutLength || !inline.always(areEqual(layout, known, layoutLength))) {
@@ -154,6 +173,7 @@ function endRightHalf(at: usize): void {
 }
 
 function clearRightHalf(): void {
+  rightSpelling = 0;
   if (isRightHalfNull) return;
   let to = rightHalf;
   for (let at = right.columns; at < right.columnsEnd; at += COLUMN_BYTES) {
@@ -165,9 +185,42 @@ function clearRightHalf(): void {
   isRightHalfNull = true;
 }
 
-/** Writes each of these left rows with the right half. */
+function doSpellingsMatch(a: usize, b: usize): bool {
+  for (let at: usize = 0; at < spellingLength; at++) {
+    const ofA = load<u8>(a + at);
+    const ofB = load<u8>(b + at);
+    if (ofA != ofB && ofA != ANY_SPELLING && ofB != ANY_SPELLING) return false;
+  }
+  return true;
+}
+
+function noteSpelling(spelling: usize): void {
+  for (let known = spellings; known < spellingsEnd; known += spellingLength)
+    if (inline.always(areEqual(known, spelling, spellingLength))) return;
+  if (spellingsEnd + spellingLength > spellingsLimit) unreachable();
+  spellingsEnd = inline.always(append(spellingsEnd, spelling, spellingLength));
+}
+
+/** Whether the left row goes with the right half. */
+function isWanted(row: usize): bool {
+  if (rightSpelling != 0) {
+    if (inline.always(doSpellingsMatch(row + 1, rightSpelling))) return true;
+    hasSkipped = true;
+    return false;
+  }
+  for (let known = spellings; known < spellingsEnd; known += spellingLength)
+    if (doSpellingsMatch(row + 1, known)) return false;
+  if (keyLength > 0) unmatchedCount++;
+  return keepsUnmatched;
+}
+
+/** Writes with the right half each of these left rows that goes with it. */
 export function writeHeld(start: usize, end: usize): void {
   for (let row = start; row < end; row = nextRow) {
+    if (!inline.always(isWanted(row))) {
+      nextRow = findInLine(row, LF) + 1;
+      continue;
+    }
     const leftEnd = appendHalf(linesEnd, row, left);
     linesEnd = inline.always(append(leftEnd, rightHalf, rightHalfEnd - rightHalf));
     if (linesEnd - lines < CHUNK_BYTES) continue;
@@ -182,13 +235,17 @@ function writeAllHeld(): void {
 }
 
 function endKey(): void {
-  if (keepsUnmatched && !hasRightRows && heldEnd > held) {
+  if (!hasRightRows && !keepsUnmatched) {
+    unmatchedCount += leftCount;
+  } else if ((!hasRightRows || hasSkipped) && heldEnd > held) {
     clearRightHalf();
     writeAllHeld();
   }
   if (hasSpilled) dropSpill();
   heldEnd = held;
-  hasSpilled = hasRightRows = false;
+  spellingsEnd = spellings;
+  leftCount = 0;
+  hasSpilled = hasRightRows = hasSkipped = false;
 }
 
 /** Returns where the next line starts. */
@@ -204,6 +261,7 @@ function takeLeft(row: usize): usize {
     writeHeld(row, end);
     return end;
   }
+  leftCount++;
   if (heldEnd >= heldLimit) {
     spill(held, heldEnd);
     hasSpilled = true;
@@ -218,6 +276,8 @@ function takeRight(row: usize): usize {
   if (heldEnd == held) return findInLine(row, LF) + 1;
   endRightHalf(appendHalf(rightHalf, row, right));
   isRightHalfNull = false;
+  rightSpelling = row + 1;
+  inline.always(noteSpelling(rightSpelling));
   const end = nextRow;
   writeAllHeld();
   return end;
@@ -236,7 +296,9 @@ export function joinLines(start: usize, end: usize): void {
   }
 }
 
-export function closeJuice(): void {
+/** Returns how many left rows had a key that matched nothing. */
+export function closeJuice(): f64 {
   endKey();
   if (linesEnd > lines) writeLines(lines, linesEnd);
+  return <f64>unmatchedCount;
 }

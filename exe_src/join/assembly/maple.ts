@@ -2,7 +2,18 @@
 // if a row needs that.
 
 import { spellNumber, writeLines } from './callbacks';
-import { CHUNK_BYTES, KEPT_LEFT, LF, QUOTE, RAW, TAB, TEXT, append } from './records';
+import {
+  ANY_SPELLING,
+  CHUNK_BYTES,
+  KEPT_LEFT,
+  LF,
+  PLAIN_SPELLING,
+  QUOTE,
+  RAW,
+  TAB,
+  TEXT,
+  append,
+} from './records';
 
 const TEXT_KIND: u8 = 0;
 const NUMBER_KIND: u8 = 2;
@@ -10,6 +21,14 @@ const BACKSLASH: u8 = 0x5c;
 const MAX_ESCAPE_BYTES: u32 = 6;
 /** It covers a number's spelling, the marks and the bytes that are written past an end. */
 const SPARE_BYTES: u32 = 1024;
+
+const ZERO: u8 = 0x30;
+/** A spelling counts the bytes that a decimal has lost, and must be ASCII. */
+const MAX_DROPPED_BYTES: u32 = 64;
+/** Four letters each, as little-endian numbers. */
+const TRUE_TEXT: u32 = 0x65757274;
+const FALS_TEXT: u32 = 0x736c6166;
+const LOWER_CASE: u32 = 0x20202020;
 
 let memoryEnd: usize = 0;
 let firstByte: u32 = 0;
@@ -68,7 +87,35 @@ function isPlainInteger(start: usize, end: usize): bool {
   return first == start || load<u8>(first) != 0x30;
 }
 
-/** Returns the key's end, or `line` if one of its cells is empty. */
+/** How many bytes a decimal such as `1.50` or `7.0` has after its shortest form. Other text has none. */
+function spareBytesOfDecimal(start: usize, end: usize): u32 {
+  const first = start + <usize>(load<u8>(start) == 0x2d);
+  let point = first;
+  while (point < end && <u32>load<u8>(point) - ZERO <= 9) point++;
+  if (point == first || point == end || load<u8>(point) != 0x2e) return 0;
+  let shortEnd = point;
+  for (let at = point + 1; at < end; at++) {
+    const digit = <u32>load<u8>(at) - ZERO;
+    if (digit > 9) return 0;
+    if (digit > 0) shortEnd = at + 1;
+  }
+  return end - shortEnd <= MAX_DROPPED_BYTES ? <u32>(end - shortEnd) : 0;
+}
+
+/** Turns `True`, `FALSE` and the like into lower case. Returns a bit for each letter that was in upper case. */
+function lowerBoolean(start: usize, end: usize): u32 {
+  const word = load<u32>(start) | LOWER_CASE;
+  const isBoolean = end - start == 4 ? word == TRUE_TEXT : end - start == 5 && word == FALS_TEXT;
+  if (!isBoolean) return 0;
+  let upper: u32 = 0;
+  for (let at = start; at < end; at++) {
+    upper = (upper << 1) | (<u32>(load<u8>(at) < 0x60));
+    store<u8>(at, load<u8>(at) | 0x20);
+  }
+  return upper;
+}
+
+/** Returns the key's end, or `line` if one of its cells is empty. Its spelling goes to `spelling`. */
 function appendKey(
   line: usize,
   text: usize,
@@ -76,9 +123,10 @@ function appendKey(
   kinds: usize,
   keys: usize,
   keysEnd: usize,
+  spelling: usize,
 ): usize {
   let at = line;
-  for (let key = keys; key < keysEnd; key += 4) {
+  for (let key = keys; key < keysEnd; key += 4, spelling++) {
     const column = load<i32>(key);
     if (column < 0) return line;
     const start = load<u32>(bounds + (column << 3));
@@ -87,9 +135,21 @@ function appendKey(
     reserve(at, length);
     if (key != keys) store<u8>(at++, TEXT);
     const cell = text + start;
-    if (load<u8>(kinds + column) == NUMBER_KIND && !isPlainInteger(cell, cell + length))
+    const kind = load<u8>(kinds + column);
+    const written = at;
+    if (kind == NUMBER_KIND && !isPlainInteger(cell, cell + length))
       at = spellNumber(cell, cell + length, at);
     else at = inline.always(appendEscaped(at, cell, length));
+    store<u8>(spelling, select<u8>(PLAIN_SPELLING, ANY_SPELLING, kind == TEXT_KIND));
+    if (kind != TEXT_KIND) continue;
+    const last = load<u8>(at - 1);
+    if (last == ZERO) {
+      const spareBytes = spareBytesOfDecimal(written, at);
+      store<u8>(spelling, PLAIN_SPELLING + spareBytes);
+      at -= spareBytes;
+    } else if ((last | 0x20) == 0x65) {
+      store<u8>(spelling, PLAIN_SPELLING + lowerBoolean(written, at));
+    }
   }
   return at;
 }
@@ -113,7 +173,7 @@ export function firstByteOfCells(): u32 {
 }
 
 /**
- * `keys` lists the key's columns, with -1 for one that the batch lacks. `head` has the side and the layout. `cellBytes` is
+ * `keys` lists the key's columns, with -1 for one that the batch lacks. `head` has the side, room for the spelling, and the layout. `cellBytes` is
  * where the bytes from `firstByteOfCells` on have been put. Returns how many rows had no key.
  */
 export function encodeRows(
@@ -134,10 +194,11 @@ export function encodeRows(
   let keylessCount: u32 = 0;
   let at = lines;
   for (let row: u32 = 0; row < rowCount; row++, bounds += columnCount << 3, kinds += columnCount) {
-    const keyEnd = appendKey(at, text, bounds, kinds, keys, keysEnd);
+    const keyEnd = appendKey(at, text, bounds, kinds, keys, keysEnd, head + 1);
     if (keyEnd == at) {
       keylessCount++;
       if (!isKept) continue;
+      memory.fill(head + 1, ANY_SPELLING, (keysEnd - keys) >> 2);
     }
     reserve(keyEnd, <u32>(headEnd - head));
     store<u8>(keyEnd, TAB);

@@ -3,6 +3,7 @@
 //   key      the key's cells, escaped as in JSON, with TEXT between them. It is empty for a row that has no key
 //   TAB
 //   side     INNER_LEFT, KEPT_LEFT or RIGHT
+//   spelling a byte for each of the key's cells: ANY_SPELLING, or else PLAIN_SPELLING or more
 //   layout   what `context.layoutOf` gave for the row's fields
 //   cells    for each, TEXT and the text escaped as in JSON, or else RAW and its JSON, which is empty for null
 //   LF
@@ -19,6 +20,13 @@ export const QUOTE: u8 = 0x22;
 export const INNER_LEFT: u8 = 0x49;
 export const KEPT_LEFT: u8 = 0x4c;
 export const RIGHT: u8 = 0x52;
+
+/**
+ * The texts `1.5` and `1.50` differ, but each equals the number 1.5. So all three have one key, and the spelling tells
+ * the texts apart. That of a number or a boolean matches any.
+ */
+export const ANY_SPELLING: u8 = 0x2a;
+export const PLAIN_SPELLING: u8 = 0x30;
 
 /** Lines are handed over once they fill this much, which stays in the processor's cache. */
 export const CHUNK_BYTES: u32 = 128 * 1024;

@@ -63,8 +63,11 @@ function plainJoin(sides: File[][], keys: string[], how: string): string[] {
   const [leftNames, rightNames] = [lefts, rights].map((rows) => [...new Set(rows.flatMap(Object.keys))]);
   const half = (row: Row, names: string[], others: string[], tag: string) =>
     names.map((name) => [others.includes(name) ? `${tag}.${name}` : name, row[name] ?? null]);
+  const valueOf = (cell) =>
+    /^-?[1-9]\d*\.\d+$/.test(cell) ? String(Number(cell)) : String(cell).replace(/^true$/i, 'true');
+  const areEqual = (a, b) => (typeof a === typeof b ? a === b : valueOf(a) === valueOf(b));
   const isMatch = (left: Row, right: Row) =>
-    keys.every((key) => String(left[key] ?? '') !== '' && String(left[key]) === String(right[key] ?? ''));
+    keys.every((key) => (left[key] ?? '') !== '' && areEqual(left[key], right[key] ?? ''));
   return lefts.flatMap((left) => {
     const matches = rights.filter((right) => isMatch(left, right));
     return (matches.length === 0 && how === 'left' ? [{}] : matches).map((right) =>
@@ -94,7 +97,10 @@ const keyText = fc.constantFrom(
   '"',
   'é'.repeat(20),
   '-1.5',
+  '-1.50',
+  '7.0',
   'true',
+  'True',
 );
 const cells = {
   csv: { key: keyText, other: text },

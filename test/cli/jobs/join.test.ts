@@ -45,6 +45,20 @@ test('the paths of a tag are one input, wherever they are typed', async () => {
   );
 });
 
+test('text matches the number or boolean that it spells, but only the same text', async () => {
+  const files = {
+    'a.csv': 'k\n1.50\n7.0\n1.10\n1.1\nTRUE\nfalse\n100\n007\n',
+    'b.jsonl': '{"j":1.5}\n{"j":7}\n{"j":"1.1"}\n{"j":true}\n{"j":"False"}\n{"j":1}\n',
+  };
+  const command = 'maplejuice run join a.csv b.jsonl --env ON=k=j --output-format csv';
+  expect(await outputOf(`${command} --env HOW=left`, files)).toBe(
+    'k,j\n007,\n1.1,1.1\n1.10,\n1.50,1.5\n100,\n7.0,7\nfalse,\nTRUE,true\n',
+  );
+  const { stdout, stderr } = await succeed(command, files);
+  expect(stdout).toBe('k,j\n1.1,1.1\n1.50,1.5\n7.0,7\nTRUE,true\n');
+  expect(stderr).toMatch(/rows of a with no match\D+4/);
+});
+
 test('numbers match by their exact value, and are written as they came', async () => {
   const files = {
     'a.jsonl': '{"k":9007199254740993}\n{"k":7.0}\n{"k":1e2}\n',
