@@ -180,6 +180,8 @@ export interface Options {
   columns?: string | string[];
   /** How many rows come before each file's header. */
   skipRows?: number;
+  /** How many lines that are not empty come after each file's last row. */
+  skipFooter?: number;
   /** The only fields that are read. */
   select?: string | string[];
   /** A field of `select` that a file or a row lacks is null. Without this, a CSV or Parquet file must have them all. */

@@ -169,6 +169,7 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
   quote: oneOf('double', 'none'),
   columns: fieldNames,
   skipRows: count(0, MAX_SKIPPED_ROWS),
+  skipFooter: count(0, MAX_SKIPPED_ROWS),
   select: fieldNames,
   allowMissing: trueOrFalse,
   rawCells: trueOrFalse,
@@ -234,6 +235,7 @@ const DEFAULT_OPTIONS: Record<string, unknown> = {
   rows: false,
   quote: 'double',
   skipRows: 0,
+  skipFooter: 0,
   allowMissing: false,
   rawCells: false,
 } satisfies JobOptions;

@@ -107,6 +107,8 @@ export class RowSample {
           stored.chunks(file.textStart, file.sizeBytes, () => undefined),
         );
         yield* textBefore(cutLine, text, this.#newline !== 'lf');
+        // The copy has lost the file's footer, so these lines are passed over in its place.
+        yield Buffer.from('-\n'.repeat(this.#settings?.skipFooter ?? 0));
       } else if (await lines.open(false)) {
         yield* textBefore(cutLine, lines.lines(), false);
       }

@@ -139,12 +139,13 @@ export function cutsParquet([first]: StageSpec[]): boolean {
 export function rowSettingsOf({ maple, options }: StageSpec, isFirst: boolean): RowSettings | undefined {
   const takesRows = maple?.kind === 'module' && maple.takesRows;
   if (!isFirst) return takesRows ? { format: 'jsonl' } : undefined;
-  const { rows, format, delimiter, quote, columns, skipRows, select, rawCells } = options;
+  const { rows, format, delimiter, quote, columns, skipRows, skipFooter, select, rawCells } = options;
   // Each of a module's inputs has only its own share of the selected fields.
   const allowMissing = options.inputs ? 'unpadded' : options.allowMissing;
-  const impliesRows = (format ?? delimiter ?? quote ?? columns ?? skipRows ?? select) !== undefined;
+  const impliesRows =
+    (format ?? delimiter ?? quote ?? columns ?? skipRows ?? skipFooter ?? select) !== undefined;
   if (!takesRows && !rows && !impliesRows) return undefined;
-  return { format, delimiter, quote, columns, skipRows, select, allowMissing, rawCells };
+  return { format, delimiter, quote, columns, skipRows, skipFooter, select, allowMissing, rawCells };
 }
 
 function findBuiltin(name: string, env: JobOptions['env']): ResolvedModule {

@@ -361,6 +361,7 @@ export interface RowSettings {
   quote?: 'double' | 'none' | undefined;
   columns?: string[] | undefined;
   skipRows?: number | undefined;
+  skipFooter?: number | undefined;
   select?: string[] | undefined;
   /** With `unpadded`, a row does not get a null for each selected field that it lacks. */
   allowMissing?: boolean | 'unpadded' | undefined;
@@ -488,6 +489,8 @@ export interface TaskResult {
   /** These two are found only for a module that declares its inputs. */
   inputFields?: InputFields[];
   cutFiles?: CutFile[];
+  /** The fields of `--select` that no row of JSON Lines has had, and the first file of such rows. */
+  unseen?: { file: string; fields: string[] };
   /** A scan of CSV quotes gives one change for each piece. */
   quotingChanges?: QuotingChange[];
   /** A scan that counts lines gives, for each piece, the offsets at which its second and later splits start. */
@@ -526,7 +529,7 @@ export type OutputFile = [name: string, sizeBytes: number];
 /** What a task has found in its input, as opposed to what it has written. */
 export type Findings = Pick<
   TaskResult,
-  'header' | 'headerFile' | 'inputFields' | 'cutFiles' | 'warnings' | 'rejects' | 'emptyPieces'
+  'header' | 'headerFile' | 'inputFields' | 'cutFiles' | 'unseen' | 'warnings' | 'rejects' | 'emptyPieces'
 >;
 
 /** The work on one piece. */

@@ -70,6 +70,7 @@ function addRowOptions(command: Command): void {
     .option('--quote <double|none>', 'with none, a quote is an ordinary character')
     .option('--columns <A,B>', 'the fields of a file that has no header')
     .option('--skip-rows <N>', 'pass over this many rows above the header')
+    .option('--skip-footer <N>', 'pass over this many lines below the table, such as totals')
     .option('--select <A,B>', 'keep only these fields')
     .option('--allow-missing', 'take a field of --select or of group that a file lacks as empty');
 }

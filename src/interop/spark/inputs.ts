@@ -200,8 +200,8 @@ function closedLineOf(head: Buffer): string {
 }
 
 /** Whether this line is all that a later split needs to read its rows as the first split does. */
-function isPlainHeader(line: Buffer, { columns, skipRows, delimiter }: RowSettings): boolean {
-  const isUsual = columns === undefined && !skipRows && delimiter === undefined;
+function isPlainHeader(line: Buffer, { columns, skipRows, skipFooter, delimiter }: RowSettings): boolean {
+  const isUsual = columns === undefined && !skipRows && !skipFooter && delimiter === undefined;
   return (
     isUsual && delimiterOf(line) !== undefined && hasColumns(line, 1) && !/^"?sep=/i.test(line.toString())
   );

@@ -50,6 +50,9 @@ describe('a file as users save it reads like a clean one', () => {
     ["Excel's sep= line", `sep=:\r\n${text.replaceAll(',', ':')}`],
     ['that line skipped', `sep=,\n${text}`, { skipRows: 1 }],
     ['titles skipped', `"Sales\n2026";;\n"Top 5, by city\n\n${text}`, { skipRows: 2 }],
+    ['a space after each comma', 'id, city\n007, Zürich \n8, "Oslo"\n'],
+    ['aligned columns', 'id  | city\n007 | Zürich\n  8 | Oslo  \n'],
+    ['a space after a name', text.replace('id,', 'id ,')],
     ['no header', '007;Zürich\n8;Oslo\n', { columns: ['id', 'city'] }],
     ['a header replaced', text.replace('id,city', 'x,x'), { columns: ['id', 'city'], skipRows: 1 }],
     ['fields selected', 'x,city,x,id\n"a""",Zürich,b,007\n,Oslo,,8\n', { select: ['id', 'city'] }],
@@ -86,6 +89,8 @@ test.each<[string, string, unknown[], Reading?]>([
   ['a quoted name hides a delimiter', 'a;"b,c"\n1;2,5\n', [{ a: '1', 'b,c': '2,5' }]],
   ['one column keeps "" and other delimiters', 'a\nx;y\n\n""\nz\n', [{ a: 'x;y' }, { a: '' }, { a: 'z' }]],
   ['one column of TSV may have a comma in its name', 'a, b\nx\n', [{ 'a, b': 'x' }], { name: 'rows.tsv' }],
+  ['cells keep their spaces below a plain header', 'a,b\n x , y\n', [{ a: ' x ', b: ' y' }]],
+  ['quoted cells keep theirs below any', 'a, b\n" x "," "" "\n', [{ a: ' x ', b: ' " ' }]],
   ['a quote inside a cell is text', 'a,b\n5" nail,"x"\n', [{ a: '5" nail', b: 'x' }]],
   ['--quote none keeps quotes', '"a\tb\n"x\t"y" z\n', [{ '"a': '"x', b: '"y" z' }], { quote: 'none' }],
   ['--newline lf keeps a CR', 'a,b\nx\r"y,z\n', [{ a: 'x\r"y', b: 'z' }], { newline: 'lf' }],
@@ -132,7 +137,7 @@ test.each<[string, string | Buffer, RegExp, Reading?]>([
     /line 1: .*no field "c"\. Its fields are "a", "b"\..*--select/,
     { select: ['c'] },
   ],
-  ['a near miss', 'a, Amount\n1,2\n', /no field "amount".*Did you mean " Amount"/, { select: ['amount'] }],
+  ['a near miss', 'a, Amount\n1,2\n', /no field "amount".*Did you mean "Amount"/, { select: ['amount'] }],
   ['an open quote in the header', 'a,"b\n1,2\n', /column 2 is never closed.*--quote none.*--skip-rows 1/],
   ['a header in Latin-1', Buffer.from('é,b\n1,2\n', 'latin1'), /line 1: The header is not UTF-8.*--encoding/],
   ['UTF-16 with no mark', Buffer.from('a,b\n1,2\n', 'utf16le'), /--encoding utf-16le/],
@@ -169,8 +174,8 @@ test('a stray quote does not take the rows up to the next quote with it', async 
   ]);
 });
 
-test('rows below a title with a delimiter in it name --skip-rows', async () => {
-  const [first] = await read('Sales, 2026\na;b;c\n1;2;3\n');
+test('rows that are all wider than the first name --skip-rows', async () => {
+  const [first] = await read('Sales, 2026\n0;1;2\n1;2;3\n');
   expect(first).toMatchObject({
     line: 2,
     problem: expect.stringMatching(/If line 1 is a title, add --skip-rows 1\./),
@@ -194,4 +199,63 @@ test('a row whose JSON is past the limit for a line is bad', async () => {
     { line: 2, problem: expect.stringContaining('As JSON the row is longer than 64.0 MiB') },
     { line: 3, json: '{"a":"2","b":"y"}' },
   ]);
+});
+
+describe('a row that fits the table but is no part of it', () => {
+  test.each<[string, string, RegExp]>([
+    ['a title and a date', 'Exported;2026-01-05\nid;amount\n1;5\n', /line 1: .*title.*--skip-rows 1\./],
+    ['the same above text', 'Exported;2026-01-05\nname;city\nAda;Oslo\n', /title.*--skip-rows 1\./],
+    ['two such rows', 'Report:,Sales\nBy:,Ada\nid,amount\n1,5\n', /title.*--skip-rows 2\./],
+    ['a title above an empty row', 'Shop,Sales\n,\nid,amount\n1,5\n2,6\n', /title.*--skip-rows 2\./],
+    ['a title in the second cell', ',Sales\nid,amount\n1,5\n', /title.*--skip-rows 1\./],
+    ['a title that no row fits', 'Sales, 2026\na;b;c\n1;2;3\n', /line 1: .*title.*--skip-rows 1\./],
+    [
+      'two that the table does not fit',
+      'By,Ada\nOn,Monday\na,b,c\n1,2,3\n4,5,6\n',
+      /line 3 has.*--skip-rows 2\./,
+    ],
+    ['no header, by a price', 'Ada,12.50\nBo,3\nCy,4\n', /line 1: .*"12.50".*2 fields with --columns/],
+    ['no header, by a date', '1,2026-01-05\n2,2026-01-06\n3,2026-01-07\n', /like data.*--columns/],
+  ])('%s refuses the file, unless --skip-rows 0 vouches for it', async (_title, content, message) => {
+    await expect(read(content)).rejects.toThrow(message);
+    expect(await read(content, { skipRows: 0 })).toHaveLength(content.match(/^.*\w.*$/gm)!.length - 1);
+  });
+
+  test.each([
+    'name,amount\nAda,oops\nBo,5\nCy,6\n',
+    'country,2025\nNO,n/a\nDE,5\nSE,6\n',
+    'country,2026-01-05,2026-01-06\nNO,1,2\nDE,3,4\n',
+    'name,0.25,0.5,0.75\na,1,2,3\nb,1,2,3\n',
+    'name,10,2\na,1,2\nb,3,4\n',
+    'name,amount\r\r\nAda,oops\r\r\nBo,5\r\r\n',
+    'word,count\nthe,9\ntotal,5\n',
+    'name,amount\nTotal,5\nAda,6\n',
+    'name,city,amount\nAda,Oslo,5\nBo Berg,,\n',
+  ])('%j is an ordinary table', async (content) => {
+    expect(await read(content)).toHaveLength(content.match(/^.*\w.*$/gm)!.length - 1);
+  });
+
+  const table = 'id,note,amount\r\n1,"a\nb",5\r\n2,c,6\r\n';
+  test.each<[string, number, number]>([
+    ['Total,,11', 5, 1],
+    [',,\r\n,Grand Total,"$1,100.00"\r\n\r\nMade by a tool\r\n,,\r\n', 6, 2],
+    ['\r\nMade by a tool,,\r', 6, 1],
+  ])('the footer %j is named or passed at every cut', async (footer, line, count) => {
+    const readCut = (cut, reading = {}) =>
+      inFolder((folder) => new CsvFile(folder, table + footer, reading).read([cut]));
+    const clean = await read(table);
+    for (let cut = 0; cut < table.length + footer.length; cut++) {
+      await expect(readCut(cut)).rejects.toThrow(
+        new RegExp(`^rows.csv, line ${line}: .*footer.*--skip-footer ${count}\\.`),
+      );
+      expect(await readCut(cut, { skipFooter: count })).toEqual(clean);
+    }
+    expect(await read(table + footer, { skipFooter: 0 })).toHaveLength(2 + count);
+  });
+
+  test('a footer is found and passed at the end of a long compressed file', async () => {
+    const content = gzipSync(`a,b\n${'1234567890,1234567890\n'.repeat(60_000)}Total,9\n`);
+    await expect(read(content)).rejects.toThrow('line 60002: "Total"');
+    expect(await read(content, { skipFooter: 1 })).toHaveLength(60_000);
+  });
 });

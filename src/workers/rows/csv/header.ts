@@ -7,8 +7,12 @@ import type { Dialect } from '../../formats/csv.ts';
 import { MAX_FIELDS } from '../../limits.ts';
 import { TaskError, type RowSettings } from '../../task.ts';
 import { selectedFields } from '../select.ts';
+import { dataInHeader, headerBelowTitle, startsWithHeader, type TextRow } from './margins.ts';
 import {
   QUOTE,
+  SPACE,
+  textOf,
+  withoutPadding,
   countLineEnds,
   fits,
   isBlank,
@@ -40,7 +44,8 @@ export interface Header {
   dialect: Dialect;
   /** How many cells a row has, without the empty ones that follow a trailing delimiter. */
   columnCount: number;
-  names: readonly string[];
+  /** Whether the header has a space after each delimiter. The spaces around every cell are then only layout. */
+  isPadded: boolean;
   /** The fields that are read, and the column of each. */
   fields: readonly string[];
   columns: number[];
@@ -56,6 +61,19 @@ export interface HeaderRules {
   format: 'csv' | 'tsv';
   settings: RowSettings;
   crEndsRows: boolean;
+}
+
+/** `index` is the number of rows between the start of its sample and it. */
+type SampledRow = SplitRow & { index: number };
+
+/** A table that starts further down than the supposed header. */
+interface Table {
+  delimiter: number;
+  columnCount: number;
+  /** How many rows lie between the two, and how many of the file's rows come before the table. */
+  index: number;
+  rowsAbove: number;
+  rows: SampledRow[];
 }
 
 function delimiterOption(delimiter: number): string {
@@ -114,7 +132,7 @@ class Head {
     return {
       dialect,
       columnCount: names.length,
-      names,
+      isPadded: row !== undefined && this.#isPadded(row),
       fields,
       columns: this.#columnsOf(fields, names),
       length,
@@ -163,9 +181,9 @@ class Head {
     return Math.max(next, ...rows.map(({ fault, end }) => (fault ? 0 : end)));
   }
 
-  /** The first whole rows from `start` that are not blank, each with the number of rows between `start` and it. */
-  #sample(start: number, delimiter: number): (SplitRow & { index: number })[] {
-    const rows: (SplitRow & { index: number })[] = [];
+  /** The first whole rows from `start` that are not blank. */
+  #sample(start: number, delimiter: number): SampledRow[] {
+    const rows: SampledRow[] = [];
     for (let index = 0, at = start; at < this.#bytes.length && rows.length < SAMPLE_ROWS; index++) {
       const row = this.#rowAt(at, delimiter);
       if ((row.isEnded || this.#isWhole) && !isBlank(this.#bytes, row)) rows.push({ ...row, index });
@@ -214,14 +232,19 @@ class Head {
     if (found.length > 1) found = best(found, fitting);
     found = best(found, ({ delimiter }) => delimiter === TAB);
     // A comma with a space after it is more likely part of a name, as in "Price, EUR".
-    found = best(found, ({ row }) => row.cells.slice(1).some(([start]) => this.#bytes[start] !== 0x20));
+    found = best(found, ({ row }) => row.cells.slice(1).some(([start]) => this.#bytes[start] !== SPACE));
     const [first = own, second] = found;
     if (second !== undefined && fitting(first) > 0 && first.row.fault === undefined)
       throw this.#ambiguous(first.delimiter, second.delimiter);
     return first.delimiter;
   }
 
-  #namesIn(row: SplitRow, { delimiter, hasQuotes }: Dialect): string[] {
+  #isPadded({ cells, filledCount }: SplitRow): boolean {
+    return filledCount > 1 && cells.slice(1, filledCount).every(([start]) => this.#bytes[start] === SPACE);
+  }
+
+  #namesIn(row: SplitRow, dialect: Dialect): string[] {
+    const { delimiter, hasQuotes } = dialect;
     const bytes = this.#bytes;
     if (row.end > MAX_HEAD_BYTES) throw this.#tooLong();
     if (row.fault) {
@@ -242,7 +265,7 @@ class Head {
     if (!isUtf8(line)) throw this.#error(`The header is not UTF-8. ${ENCODING_ADVICE}`);
     const names = row.cells.slice(0, row.filledCount).map(([start, end]) => {
       const isQuoted = hasQuotes && bytes[start] === QUOTE;
-      const [from, to] = isQuoted ? [start + 1, end - 1] : [start, end];
+      const [from, to] = isQuoted ? [start + 1, end - 1] : withoutPadding(bytes, start, end, dialect);
       const name = bytes.toString(
         'utf8',
         this.#rules.settings.rawCells ? from : startWithoutGuard(bytes, from, to),
@@ -251,6 +274,8 @@ class Head {
       return isQuoted ? name.replaceAll('""', '"') : name;
     });
     this.#refuseTitle(names, row, delimiter);
+    // Whoever counts the rows above the header has seen where it is.
+    if (this.#rules.settings.skipRows === undefined) this.#refuseFalseHeader(names, row, delimiter);
     const taken = new Set(names);
     return names.map((name, column) => {
       if (name !== '') return name;
@@ -273,22 +298,57 @@ class Head {
     );
   }
 
+  /** Refuses a title of several cells, and a first row that is data. */
+  #refuseFalseHeader(names: string[], header: SplitRow, delimiter: number): void {
+    if (names.length < 2) return;
+    const sample = this.#sample(header.end, delimiter);
+    const fitting = sample.filter((row) => fits(row, names.length));
+    const rows = this.#textRows(fitting, delimiter, names.length);
+    // Above a table of another shape, a title would make every row bad, and --skip-bad would set them all aside.
+    const table =
+      2 * fitting.length < sample.length ? this.#tableBelow(header, delimiter, names.length) : undefined;
+    const isAboveTable =
+      table !== undefined &&
+      fitting.every(({ index }) => index < table.index) &&
+      startsWithHeader(this.#textRows(table.rows, table.delimiter, table.columnCount));
+    const index = isAboveTable ? table.index : fitting[headerBelowTitle(names, rows) ?? -1]?.index;
+    const otherwise = `If it is the header, add --skip-rows ${this.#rowsAbove}.`;
+    if (index !== undefined) {
+      const title = this.#bytes.toString('utf8', this.#start, header.end).trim();
+      throw this.#error(
+        `${quote(title)} looks like a title and not a header, because line ${this.#line + 1 + index} has the names of the columns. ` +
+          `To pass it, add --skip-rows ${this.#rowsAbove + 1 + index}. ${otherwise}`,
+      );
+    }
+    const data = dataInHeader(names, rows);
+    if (data !== undefined) {
+      throw this.#error(
+        `The row looks like data and not a header, because ${quote(data)} is like the values below it. ` +
+          `If the file has no header, name its ${names.length} fields with --columns. ${otherwise}`,
+      );
+    }
+  }
+
+  #textRows(rows: SampledRow[], delimiter: number, columnCount: number): TextRow[] {
+    const dialect = this.#dialectOf(delimiter);
+    return rows.map(({ cells, index }, at) => ({
+      cells: cells.slice(0, columnCount).map((cell) => textOf(this.#bytes, cell, dialect).trim()),
+      followsBlank: index > (rows[at - 1]?.index ?? -1) + 1,
+    }));
+  }
+
   /** Looks below a supposed header for the start of a table of another shape, to which most of the rows belong. */
-  #tableBelow(
-    header: SplitRow,
-    ownDelimiter: number,
-    ownCount: number,
-  ): { delimiter: number; columnCount: number; rowsAbove: number } | undefined {
+  #tableBelow(header: SplitRow, ownDelimiter: number, ownCount: number): Table | undefined {
     const tables = this.#candidates.flatMap((delimiter) => {
-      const rows = this.#sample(header.end, delimiter);
-      return rows.flatMap(({ filledCount: columnCount, index, fault }, at) => {
+      const sample = this.#sample(header.end, delimiter);
+      return sample.flatMap(({ filledCount: columnCount, index, fault }, at) => {
         if (fault || columnCount < 2 || (delimiter === ownDelimiter && columnCount === ownCount)) return [];
-        const size = rows.slice(at).filter((row) => fits(row, columnCount) && row.filledCount > 1).length;
-        const isTable = size >= 2 && 3 * size >= rows.length;
-        return isTable ? { delimiter, columnCount, rowsAbove: this.#rowsAbove + 1 + index, size } : [];
+        const rows = sample.slice(at).filter((row) => fits(row, columnCount) && row.filledCount > 1);
+        const isTable = rows.length >= 2 && 3 * rows.length >= sample.length;
+        return isTable ? { delimiter, columnCount, index, rowsAbove: this.#rowsAbove + 1 + index, rows } : [];
       });
     });
-    return best(tables, ({ size }) => size)[0];
+    return best(tables, ({ rows }) => rows.length)[0];
   }
 
   #columnsOf(fields: readonly string[], names: string[]): number[] {
@@ -322,11 +382,16 @@ class Head {
     const rename = `name all the columns with --columns and add --skip-rows ${this.#rowsAbove + 1}`;
     if (table !== undefined)
       return `${cause} If line ${this.#line} is a title, add --skip-rows ${table.rowsAbove}. If it lacks a name, ${rename}.`;
+    if (header && columnCount === 1 && fits(row, header.count))
+      return `${cause} If line ${this.#line} is a title, add --skip-rows ${this.#rowsAbove + 1}. If it lacks names, ${rename}.`;
     if (header && fits(row, header.count))
       return `${cause} To read the columns that it leaves unnamed, ${rename}.`;
     const shown = delimiter === TAB ? 'TAB' : quote(String.fromCharCode(delimiter));
-    const quoting = row.count > columnCount ? ' A cell that holds the delimiter must be in quotes.' : '';
-    const title = isFirstMisfit ? ', and --skip-rows passes a title' : '';
+    const adjacent = row.hasBareQuote ? ', with no space before the first' : '';
+    const quoting =
+      row.count > columnCount ? ` A cell that holds the delimiter must be in quotes${adjacent}.` : '';
+    const footer = row.count < columnCount ? ', and --skip-footer passes lines below the table' : '';
+    const title = isFirstMisfit ? ', and --skip-rows passes a title' : footer;
     return `${cause}${quoting} The delimiter is ${shown}; --delimiter names another${title}.`;
   }
 

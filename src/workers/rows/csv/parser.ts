@@ -10,13 +10,22 @@
 
 import { isUtf8 } from 'node:buffer';
 import { KIB, formatSize } from '../../../base/index.ts';
-import { QuoteScanner } from '../../formats/csv.ts';
+import { QuoteScanner, type Dialect } from '../../formats/csv.ts';
 import { CR, LF, type Chunks } from '../../formats/lines.ts';
 import { CHUNK_BYTES, MAX_FIELDS, MAX_LINE_BYTES, MAX_REJECT_BYTES } from '../../limits.ts';
 import { PADDING_BYTES, RowKernel } from '../kernel.ts';
 import type { BadRow, Cells } from '../source.ts';
 import { ENCODING_ADVICE, QUOTE_ADVICE, type Header } from './header.ts';
-import { QUOTE, fits, isBlank, nextLineStart, splitRow, startWithoutGuard, type SplitRow } from './row.ts';
+import {
+  QUOTE,
+  fits,
+  isBlank,
+  nextLineStart,
+  splitRow,
+  startWithoutGuard,
+  withoutPadding,
+  type SplitRow,
+} from './row.ts';
 
 // Why the kernel has stopped.
 const AT_LIMIT = 1;
@@ -105,6 +114,11 @@ export class CsvParser {
     if (this.#isDone) this.#kernel.giveBack();
   }
 
+  /** How many line ends the text has had so far. */
+  get lineCount(): number {
+    return this.#lineCount;
+  }
+
   /** How much more text may be held. The longest row fits, with a CRLF after it. */
   get #room(): number {
     return MAX_LINE_BYTES + 2 - (this.#end - this.#at);
@@ -181,6 +195,7 @@ export class CsvParser {
     const { fields } = this.#header;
     const text = bytes.subarray(start, copiesEnd > this.#end ? copiesEnd : end);
     const bounds = words.subarray(this.#bounds / 4, this.#bounds / 4 + 2 * count * fields.length);
+    if (this.#header.isPadded) removePadding(text, bounds, end - start, this.#header.dialect);
     if (hasApostrophe && !this.#options.keepsGuards) removeGuards(text, bounds);
     const startOf = (row: number): number =>
       row < count ? start + (words[this.#rowStarts / 4 + row] as number) : end;
@@ -277,6 +292,15 @@ export class CsvParser {
     const { dialect } = this.#header;
     if (dialect.hasQuotes) this.#strayQuote ??= new QuoteScanner(dialect, 'outside');
     this.#passLine(text, address);
+  }
+}
+
+/** A quoted cell keeps its spaces. It follows a quote, or is a copy, and those lie past `rowsEnd`. */
+function removePadding(bytes: Buffer, bounds: Uint32Array, rowsEnd: number, dialect: Dialect): void {
+  for (let at = 0; at < bounds.length; at += 2) {
+    const start = bounds[at] as number;
+    if (start >= rowsEnd || bytes[start - 1] === QUOTE) continue;
+    [bounds[at], bounds[at + 1]] = withoutPadding(bytes, start, bounds[at + 1] as number, dialect);
   }
 }
 

@@ -7,6 +7,7 @@ import { MAX_FIELDS } from '../../limits.ts';
 import { needsGuard } from '../formula-guard.ts';
 
 export const QUOTE = 0x22;
+export const SPACE = 0x20;
 const APOSTROPHE = 0x27;
 
 export interface SplitRow {
@@ -89,6 +90,26 @@ export function splitRow(bytes: Buffer, start: number, dialect: Dialect): SplitR
   }
 }
 
+/** A cell of a row that has no fault, without its quotes. */
+export function textOf(bytes: Buffer, [start, end]: [number, number], { hasQuotes }: Dialect): string {
+  if (!hasQuotes || start === end || bytes[start] !== QUOTE) return bytes.toString('utf8', start, end);
+  return bytes.toString('utf8', start + 1, end - 1).replaceAll('""', '"');
+}
+
+/** The bounds of an unquoted cell without the spaces around it, and without the quotes of `, "text"`. */
+export function withoutPadding(
+  bytes: Buffer,
+  start: number,
+  end: number,
+  { hasQuotes }: Dialect,
+): [start: number, end: number] {
+  while (start < end && bytes[start] === SPACE) start++;
+  while (start < end && bytes[end - 1] === SPACE) end--;
+  const isQuoted =
+    hasQuotes && start < end && bytes[start] === QUOTE && bytes.indexOf(QUOTE, start + 1) === end - 1;
+  return isQuoted ? [start + 1, end - 1] : [start, end];
+}
+
 /** Empty cells past the last column hold nothing, so they are allowed. */
 export function fits({ fault, count, filledCount }: SplitRow, columnCount: number): boolean {
   return fault === undefined && count >= columnCount && filledCount <= columnCount;
@@ -99,7 +120,7 @@ export function isBlank(bytes: Buffer, { fault, count, filledCount, cells }: Spl
   if (fault !== undefined || filledCount === 0) return fault === undefined;
   return (
     count === 1 &&
-    bytes.subarray(...(cells[0] ?? [])).every((byte) => byte === 0x20 || byte === 0x09 || byte === 0x1a)
+    bytes.subarray(...(cells[0] ?? [])).every((byte) => byte === SPACE || byte === 0x09 || byte === 0x1a)
   );
 }
 

@@ -8,6 +8,7 @@ import { quotingChangeIn } from '../../io/quote-scan.ts';
 import { TaskError, type InputFile, type Quoting, type QuotingChange } from '../../task.ts';
 import { rowFormatOf } from '../formats.ts';
 import type { BadRow, Cells, RowSource, SourceInput } from '../source.ts';
+import { TAIL_BYTES, Tail, findFooter, withoutFooter } from './footer.ts';
 import { readHeader, type Header } from './header.ts';
 import { CsvParser } from './parser.ts';
 import { countLineEnds } from './row.ts';
@@ -33,7 +34,6 @@ async function* joined(...streams: Chunks[]): AsyncGenerator<Buffer> {
 
 export class CsvSource implements RowSource {
   fields: readonly string[] | undefined;
-  fileFields: readonly string[] | undefined;
   readonly #input: SourceInput;
   readonly #file: InputFile;
   readonly #reader: FileReader;
@@ -57,26 +57,10 @@ export class CsvSource implements RowSource {
     if (found === undefined) return;
     const { header, rest } = found;
     this.fields = header.fields;
-    this.fileFields = header.names;
     if (rest.length === 0) return;
-    let earlierLines: number | undefined = header.lineCount;
-    let start = 0;
-    let text: Chunks = joined([rest], this.#unreadText());
-    if (!isWhole && canBeCut(file, header.dialect)) {
-      const first = this.#firstRowStart(header);
-      start = this.#pieceStart(first, header.dialect);
-      if (start >= piece.end) return;
-      text = decode(file, this.#pieceBytes(start, first, header.dialect));
-      earlierLines = undefined;
-    } else if (piece.start > 0) {
-      return;
-    }
-    const countEarlierLines = (): number => {
-      earlierLines ??= countLineEnds(this.#reader.chunks(0, start, this.#noteActivity), header.dialect);
-      return earlierLines;
-    };
-    this.#parser = new CsvParser({ header, keepsGuards: settings.rawCells ?? false, countEarlierLines });
-    yield* this.#parser.parse(text, this.#noteActivity);
+    // A footer may lie in several pieces, so the first one reads such a file alone.
+    if (!isWhole && !settings.skipFooter && canBeCut(file, header.dialect)) yield* this.#rowsOfPiece(header);
+    else if (piece.start === 0) yield* this.#rowsOfFile(header, joined([rest], this.#unreadText()));
   }
 
   /** What the piece does to the state of the quotes, for a scan. */
@@ -103,6 +87,56 @@ export class CsvSource implements RowSource {
     this.#reader.close();
     this.#parser?.close();
     this.#parser = undefined;
+  }
+
+  async *#rowsOfFile(header: Header, text: Chunks): AsyncGenerator<Cells | BadRow> {
+    const { skipFooter } = this.#input.settings;
+    const refuse = (problem: string): Error => new TaskError('stop', `${this.#file.name}: ${problem}`);
+    const tail = new Tail();
+    const table = skipFooter ? withoutFooter(text, skipFooter, header.dialect, refuse) : tail.watch(text);
+    yield* this.#parse(header, table, () => header.lineCount);
+    // The parser gives the last line an end if it has none.
+    const addedLineEnds = Number(
+      tail.bytes.at(-1) !== LF && !(tail.bytes.at(-1) === CR && header.dialect.crEndsRows),
+    );
+    const { lineCount } = this.#parser as CsvParser;
+    this.#refuseFooter(header, tail.bytes, () => header.lineCount + lineCount - addedLineEnds);
+  }
+
+  async *#rowsOfPiece(header: Header): AsyncGenerator<Cells | BadRow> {
+    const { piece } = this.#input;
+    const { sizeBytes } = this.#file;
+    const first = this.#firstRowStart(header);
+    const countLinesBefore = (end: number): number =>
+      countLineEnds(this.#reader.chunks(0, end, this.#noteActivity), header.dialect);
+    if (piece.end >= sizeBytes) {
+      const stored = this.#reader.chunks(
+        Math.max(first, sizeBytes - TAIL_BYTES),
+        sizeBytes,
+        this.#noteActivity,
+      );
+      const tail = Buffer.concat([...stored.map((bytes) => Buffer.from(bytes))]);
+      this.#refuseFooter(header, tail, () => countLinesBefore(sizeBytes));
+    }
+    const start = this.#pieceStart(first, header.dialect);
+    if (start >= piece.end) return;
+    let earlierLines: number | undefined;
+    const text = decode(this.#file, this.#pieceBytes(start, first, header.dialect));
+    yield* this.#parse(header, text, () => (earlierLines ??= countLinesBefore(start)));
+  }
+
+  #parse(header: Header, text: Chunks, countEarlierLines: () => number): AsyncGenerator<Cells | BadRow> {
+    const keepsGuards = this.#input.settings.rawCells ?? false;
+    this.#parser = new CsvParser({ header, keepsGuards, countEarlierLines });
+    return this.#parser.parse(text, this.#noteActivity);
+  }
+
+  #refuseFooter(header: Header, tail: Buffer, countAllLineEnds: () => number): void {
+    if (this.#input.settings.skipFooter !== undefined) return;
+    const footer = findFooter(tail, header);
+    if (footer === undefined) return;
+    const line = countAllLineEnds() - footer.lineEnds + 1;
+    throw new TaskError('stop', `${this.#file.name}, line ${line}: ${footer.problem}`);
   }
 
   #readHeader(onRead: (bytes: number) => void): ReturnType<typeof readHeader> {
