@@ -78,9 +78,11 @@ function* sharesByOffset(
 ): Steps<Share[]> {
   const shares: Share[] = [];
   let files: FilesByOffset['files'] = [];
+  // So small a result has one task, however many threads there are.
+  const hasAllShards = totalBytes <= STRIDE_BYTES && names.length > 1 && names.length <= FILES_PER_TASK;
   const startShare = (start: number, continued?: string): void => {
     files = [];
-    shares.push({ start, layout: { by: 'offset', continued, files, isLoneFile } });
+    shares.push({ start, layout: { by: 'offset', continued, files, hasAllShards, isLoneFile } });
   };
   let next = 0;
   const startOf = (number: number): number => Math.ceil((totalBytes * number) / names.length);

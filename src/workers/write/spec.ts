@@ -88,6 +88,8 @@ export interface FilesByOffset {
   continued?: string | undefined;
   /** Each has the lines that start from its offset on, up to that of the next. */
   files: [name: string, start: number][];
+  /** Set if this task has all the shards of a small result. It then moves their starts so that each gets a line. */
+  hasAllShards?: boolean | undefined;
   /** Set if the result is one file, and no folder. */
   isLoneFile?: boolean | undefined;
 }

@@ -172,7 +172,24 @@ function lineStartIn(lines: Buffer, position: number): number {
   return position >= lines.length ? lines.length : lines.indexOf(LF, position - 1) + 1;
 }
 
-function writeByOffset(chunks: Iterable<Chunk>, { files }: FilesByOffset, writer: ResultWriter): void {
+/** Moves each shard's start by as few lines as it takes to leave none empty. With too few lines, the last ones are. */
+function withLineEach(chunks: Chunk[], files: FilesByOffset['files']): FilesByOffset['files'] {
+  const lineStarts: number[] = [];
+  let end = 0;
+  for (const [lines, offset] of chunks) {
+    for (let at = 0; at < lines.length; at = lineStartIn(lines, at + 1)) lineStarts.push(offset + at);
+    end = offset + lines.length;
+  }
+  let line = -1;
+  return files.map(([name, start], number) => {
+    const latest = lineStarts.length - (files.length - number);
+    line++;
+    while (line < latest && (lineStarts[line] as number) < start) line++;
+    return [name, lineStarts[line] ?? end];
+  });
+}
+
+function writeByOffset(chunks: Iterable<Chunk>, files: FilesByOffset['files'], writer: ResultWriter): void {
   let next = 0;
   for (const [lines, offset] of chunks) {
     for (let at = 0; at < lines.length;) {
@@ -222,7 +239,12 @@ export function runWriteTask(
     return writer.close();
   }
   if (layout.continued !== undefined) writer.startFile(layout.continued, start, true);
-  writeByOffset(chunks, layout, writer);
+  if (layout.hasAllShards) {
+    const held = Array.from(chunks, ([lines, offset]): Chunk => [Buffer.from(lines), offset]);
+    writeByOffset(held, withLineEach(held, layout.files), writer);
+  } else {
+    writeByOffset(chunks, layout.files, writer);
+  }
   const result = writer.close();
   return layout.isLoneFile ? { ...result, files: undefined } : result;
 }

@@ -71,6 +71,19 @@ describe('--shards', () => {
     expect(Object.values(filesIn(folder, 'out', gunzipSync))).toEqual(rows.map((row) => `x\n${row}`));
   });
 
+  test.each([
+    ['16 lines', lines(16, (index) => index + 1)],
+    ['17 lines', lines(17, (index) => index + 1)],
+    ['a long last line', `${lines(20, String)}${'x'.repeat(999)}\n`],
+    ['a long first line', `${'x'.repeat(999)}\n${lines(20, String)}`],
+  ])('none of 16 shards is empty for %s', async (_, input) => {
+    const folder = temporaryFolder({ in: input });
+    await succeed(`${CAT} in --shards 16 -o 'out/{n}.gz'`, folder);
+    const texts = Object.values(filesIn(folder, 'out', gunzipSync));
+    expect(texts.filter((text) => text !== '')).toHaveLength(16);
+    expect(texts.join('')).toBe(input);
+  });
+
   test('thousands of shards need few descriptors', async () => {
     const line = `ulimit -n 256; ${CAT} in --shards 4200 -o out/ && cat out/part-* | cmp - in && ls out | wc -l`;
     expect(await outputOf(line, { in: lines(3000, String) })).toBe('4201\n');
