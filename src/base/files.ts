@@ -12,6 +12,11 @@ export function draftBeside(target: string): string {
   return join(dirname(target), `.maplejuice-${Math.random().toString(36).slice(2)}.partial`);
 }
 
+/** The name of the folder that a draft has replaced, while that is being deleted. */
+export function replacedNameOf(draft: string): string {
+  return `${draft}.old`;
+}
+
 export function isDraftName(name: string): boolean {
   return /^\.maplejuice-\w+\.partial$/.test(name);
 }

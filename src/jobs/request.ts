@@ -265,9 +265,8 @@ function inputsOf({ inputs = [], files = [], programs }: OutputRequest): Locatio
 export function outputOptionsOf(request: OutputRequest): OutputOptions {
   const { isFolder, folder, force: mayReplace, logFolder, tmp, options } = request;
   if (folder === undefined) return { isFolder, mayReplace };
-  const { isShared } = folder;
   const otherOutputs = { '--log-dir': logFolder, '--tmp': tmp, '--rejects': options?.rejects };
-  return { isFolder, mayReplace, isResult: true, isShared, inputs: inputsOf(request), otherOutputs };
+  return { isFolder, mayReplace, isResult: true, ...folder, inputs: inputsOf(request), otherOutputs };
 }
 
 export function openLocalOutput(request: OutputRequest): Promise<Destination> {

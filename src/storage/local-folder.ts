@@ -1,16 +1,17 @@
 // A folder as an output on this machine. It is drafted under a hidden name on its own disk, and renamed when it is
 // committed.
 //
-// `--force` may delete only what a job wrote, and the folder holds no list of that. Each file carries the record itself:
-// the microseconds of its modification time are a digest of its name and of a salt, and the salt is the last three
-// digits of the time of `_SUCCESS`. A file that is added, edited, renamed or moved in from another result lacks that stamp.
+// `--force` may delete only what a job wrote, and the folder holds no list of that. The files' modification times are the
+// record: all lie in the same 10 ms at the commit, and the microsecond within those is a digest of the file's name. A file
+// that is added, edited, renamed or moved in from another result lacks that stamp.
 
-import { hash, randomInt } from 'node:crypto';
+import { hash } from 'node:crypto';
 import {
+  accessSync,
   chmodSync,
   closeSync,
+  constants,
   existsSync,
-  futimesSync,
   lstatSync,
   mkdirSync,
   openSync,
@@ -19,8 +20,8 @@ import {
   renameSync,
   rmSync,
   statSync,
+  utimesSync,
   writeFileSync,
-  type BigIntStats,
 } from 'node:fs';
 import { rename, rmdir, unlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
@@ -39,6 +40,7 @@ import {
   makeDurableFolder,
   printable,
   quote,
+  replacedNameOf,
   shellWord,
   syncPath,
 } from '../base/index.ts';
@@ -58,6 +60,9 @@ import {
 
 const MICROSECONDS = 1_000_000;
 
+/** A longer span would make stamps surer, but `make` needs times that are close to the truth. */
+const STAMP_SPAN_US = 10_000;
+
 /** Files are written with blocking calls, which is much quicker, so a Ctrl-C is looked for after this many. */
 const FILES_BETWEEN_PAUSES = 500;
 
@@ -66,53 +71,48 @@ const LARGE_FILE_BYTES = MIB;
 
 const FILES_AT_ONCE = 16;
 
-const HADOOP_PART = /^part-\d{5}(\.[a-z\d]+)*$/;
-
-/** Times are set in whole microseconds, and a salt is one of those within a millisecond. */
-const SALTS = 1000;
-
-function stampOf(name: string, salt: number): number {
-  return hash('sha256', `${salt}/${name.normalize()}`, 'buffer').readUIntBE(0, 6) % MICROSECONDS;
-}
-
-/** Sets the file's times to the last moment whose microseconds left `remainder` when divided by `period`. */
-function stamp(descriptor: number, remainder: number, period: number): void {
-  const now = (Date.now() + 1) * 1000;
-  // The half keeps the rounding of the double from changing the microseconds.
-  const seconds = (now - ((now - remainder) % period) + 0.5) / MICROSECONDS;
-  try {
-    futimesSync(descriptor, seconds, seconds);
-  } catch {
-    // Some mounted file systems cannot set times. The file then counts as the user's, which loses nothing.
-  }
-}
-
-function remainderOf({ mtimeNs }: BigIntStats, period: number): number {
-  return Number((mtimeNs / 1000n) % BigInt(period));
+/** The stamp of `_SUCCESS` is the last of the span, so no file of a result is newer. */
+function stampOf(name: string): number {
+  const last = STAMP_SPAN_US - 1;
+  return name === SUCCESS_FILE ? last : hash('sha256', name.normalize(), 'buffer').readUInt32BE() % last;
 }
 
 /** Lists all but the folders under `root`. It follows no link. */
-export function* entriesUnder(root: string): Generator<FolderEntry> {
-  const statsOf = (name: string): BigIntStats | undefined =>
-    lstatSync(join(root, name), { bigint: true, throwIfNoEntry: false });
-  const marker = statsOf(SUCCESS_FILE);
-  const isFromJob = (name: string): boolean => {
-    const stats = statsOf(name);
-    if (marker === undefined || !stats?.isFile()) return false;
-    if (name === SUCCESS_FILE) return stats.size === 0n;
-    const salt = remainderOf(marker, SALTS);
-    if (salt !== 0) return remainderOf(stats, MICROSECONDS) === stampOf(name, salt);
-    // The file system keeps no stamps. A part is then known by its name, if it is unchanged since the folder was whole.
-    return HADOOP_PART.test(name) && stats.ctimeNs <= marker.ctimeNs;
-  };
-  function* walk(prefix: string): Generator<FolderEntry> {
-    for (const entry of readdirSync(join(root, prefix), { withFileTypes: true })) {
-      const name = prefix + entry.name;
-      if (entry.isDirectory()) yield* walk(`${name}/`);
-      else yield { name, isFromJob: isFromJob(name) };
+function* namesUnder(root: string, prefix = ''): Generator<string> {
+  for (const entry of readdirSync(join(root, prefix), { withFileTypes: true })) {
+    if (entry.isDirectory()) yield* namesUnder(root, `${prefix}${entry.name}/`);
+    else yield prefix + entry.name;
+  }
+}
+
+async function stampFiles(root: string): Promise<void> {
+  const startUs = (Math.floor((Date.now() * 1000) / STAMP_SPAN_US) - 1) * STAMP_SPAN_US;
+  let count = 0;
+  for (const name of namesUnder(root)) {
+    if (++count % FILES_BETWEEN_PAUSES === 0) await setImmediate();
+    // The half keeps the rounding of the double from changing the microseconds.
+    const seconds = (startUs + stampOf(name) + 0.5) / MICROSECONDS;
+    try {
+      utimesSync(join(root, name), seconds, seconds);
+    } catch {
+      // Some mounted file systems cannot set times. The folder is then like a copy, whose parts go by their names.
     }
   }
-  yield* walk('');
+}
+
+export function* entriesUnder(root: string): Generator<FolderEntry> {
+  const factsOf = (name: string): { isEmpty: boolean; startUs: number } | undefined => {
+    const stats = lstatSync(join(root, name), { bigint: true, throwIfNoEntry: false });
+    if (!stats?.isFile()) return undefined;
+    return { isEmpty: stats.size === 0n, startUs: Number(stats.mtimeNs / 1000n) - stampOf(name) };
+  };
+  const marker = factsOf(SUCCESS_FILE);
+  for (const name of namesUnder(root)) {
+    const file = factsOf(name);
+    if (file === undefined || !marker?.isEmpty) yield { name, writer: 'user' };
+    else if (marker.startUs % STAMP_SPAN_US !== 0) yield { name, writer: 'unknown' };
+    else yield { name, writer: file.startUs === marker.startUs ? 'job' : 'user' };
+  }
 }
 
 /** The path with no link in it, also if its last parts are yet to be made. */
@@ -127,7 +127,6 @@ export abstract class DraftFolder implements FolderDestination {
   readonly #name: string;
   readonly #hasSuccessFile: boolean;
   readonly #madeFolders = new Set<string>();
-  readonly #salt = randomInt(1, SALTS);
   #lastName: string | undefined;
   #fileCount = 0;
 
@@ -166,7 +165,6 @@ export abstract class DraftFolder implements FolderDestination {
             chunk = chunk.subarray(bytes.length);
             leftBytes -= bytes.length;
           }
-          if (this.#hasSuccessFile) stamp(descriptor, stampOf(inner, this.#salt), MICROSECONDS);
         } finally {
           closeSync(descriptor);
         }
@@ -196,9 +194,7 @@ export abstract class DraftFolder implements FolderDestination {
   protected markComplete(): void {
     if (!this.#hasSuccessFile) return;
     this.#lastName = undefined;
-    const descriptor = this.#open(join(this.draftFolder, SUCCESS_FILE), SUCCESS_FILE);
-    stamp(descriptor, this.#salt, SALTS);
-    closeSync(descriptor);
+    closeSync(this.#open(join(this.draftFolder, SUCCESS_FILE), SUCCESS_FILE));
   }
 
   #open(path: string, name: string): number {
@@ -225,11 +221,35 @@ export abstract class DraftFolder implements FolderDestination {
 function checkReplaceable({ path }: Location, typed: Location): void {
   if (!existsSync(path)) return;
   const isMountPoint = dirname(path) === path || statSync(path).dev !== statSync(dirname(path)).dev;
-  if (!isMountPoint && path !== realpathSync.native('.')) return;
+  if (!isMountPoint && path !== realpathSync.native('.')) {
+    // A folder that the user has write-protected could be renamed, but not emptied.
+    if (statSync(path).isDirectory()) accessSync(path, constants.W_OK);
+    return;
+  }
   throw new UsageError(
     `${printable(typed.text)} is ${isMountPoint ? 'a mount point' : 'the current folder'}, so a result cannot take its ` +
       `place in one step. Name a folder inside it, such as ${shellWord(childOf(typed, 'result/').text)}.`,
   );
+}
+
+/** Where a result waits in the moment in which a new one takes its name. A later job can work this out too. */
+function asideOf(path: string): string {
+  return join(dirname(path), `.maplejuice-${hash('sha256', basename(path)).slice(0, 12)}.aside`);
+}
+
+/** Gives its name back to a result that was set aside by a job that was killed in that moment. */
+function putBack({ path, text }: Location): void {
+  const aside = asideOf(path);
+  if (!existsSync(aside)) return;
+  try {
+    renameSync(aside, path);
+  } catch {
+    if (!existsSync(aside)) return;
+    throw new UsageError(
+      `A job was stopped while it replaced ${printable(text)}, and the result from before it is in ${printable(aside)}. ` +
+        'Move that folder away, or remove it.',
+    );
+  }
 }
 
 /** A name that is a link counts both where it lies and where it leads. */
@@ -266,18 +286,14 @@ async function forEachName(names: readonly string[], work: (name: string) => Pro
   await allOf(Array.from({ length: FILES_AT_ONCE }, workOn));
 }
 
-/** Removes the files and then the folders that are empty, so that a file which has come since the last check stays. */
-async function removeListed(root: string, names: readonly string[]): Promise<void> {
-  await forEachName(names, (name) => unlink(join(root, name)));
-  const removeEmpty = async (folder: string): Promise<void> => {
-    const inner = readdirSync(folder, { withFileTypes: true }).filter((entry) => entry.isDirectory());
-    await forEachName(
-      inner.map(({ name }) => join(folder, name)),
-      removeEmpty,
-    );
-    await rmdir(folder);
-  };
-  await removeEmpty(root);
+/** It fails at a folder that holds a file. */
+async function removeEmptyFolders(root: string): Promise<void> {
+  const inner = readdirSync(root, { withFileTypes: true }).filter((entry) => entry.isDirectory());
+  await forEachName(
+    inner.map(({ name }) => join(root, name)),
+    removeEmptyFolders,
+  );
+  await rmdir(root);
 }
 
 export class LocalFolder extends DraftFolder {
@@ -298,6 +314,7 @@ export class LocalFolder extends DraftFolder {
   /** The folders above a result are made only at the commit, so its draft lies in the nearest one that exists. */
   static async open(storage: Storage, typed: Location, options: FolderOptions): Promise<LocalFolder> {
     const target = { ...typed, path: realPlaceOf(typed.path) };
+    putBack(target);
     checkHoldsNothingOfJob(target, options);
     if (options.isResult && !options.isShared) checkReplaceable(target, typed);
     await storage.checkOutput(target, { ...options, isFolder: true });
@@ -322,6 +339,7 @@ export class LocalFolder extends DraftFolder {
     signal.throwIfAborted();
     try {
       this.markComplete();
+      if (!this.#options.isShared && !this.#options.format) await stampFiles(this.draftFolder);
       await this.#sync.finish();
       if (!signal.aborted) return await (this.#options.isShared ? this.#moveFiles() : this.#rename());
     } catch (error) {
@@ -334,31 +352,50 @@ export class LocalFolder extends DraftFolder {
     this.#sync.noteWritten(bytes, path);
   }
 
-  #refuseTakenName(names?: string[]): Promise<string[]> {
-    return refuseTakenName(this.#storage, this.#target, { ...this.#options, names, isFolder: true });
+  #refuseTakenName(names?: string[], folder = this.#target): Promise<string[]> {
+    return refuseTakenName(this.#storage, folder, { ...this.#options, names, isFolder: true });
   }
 
-  /** An old folder is deleted only once the new one's name is on disk. */
   async #rename(): Promise<void> {
     const { path } = this.#target;
     const oldNames = await this.#refuseTakenName();
     const oldStats = statSync(path, { throwIfNoEntry: false });
     if (oldStats) chmodSync(this.draftFolder, oldStats.mode);
     else makeDurableFolder(dirname(path));
-    const old = oldStats && readdirSync(path).length > 0 ? `${this.draftFolder}.old` : undefined;
-    if (old) renameSync(path, old);
+    if (oldNames.length > 0) return this.#replace();
     try {
+      if (oldStats && readdirSync(path).length > 0) await removeEmptyFolders(path);
       renameSync(this.draftFolder, path);
     } catch (error) {
-      if (old) renameSync(old, path);
+      // A rename fails if the folder has files, as it does once another job has been quicker.
+      if ((await this.#refuseTakenName()).length > 0) return this.#replace();
       throw error;
     }
     await syncPath(dirname(path));
+  }
+
+  /** The old folder is deleted only once the new one's name is on disk. */
+  async #replace(): Promise<void> {
+    const { path, text } = this.#target;
+    const [aside, old] = [asideOf(path), replacedNameOf(this.draftFolder)];
+    renameSync(path, aside);
     try {
-      if (old) await removeListed(old, oldNames);
+      renameSync(this.draftFolder, path);
     } catch (error) {
+      putBack(this.#target);
+      throw error;
+    }
+    renameSync(aside, old);
+    await syncPath(dirname(path));
+    try {
+      // It is checked once more, because it may have been changed or replaced since the last check.
+      const names = await this.#refuseTakenName(undefined, { ...this.#target, path: old });
+      await forEachName(names, (name) => unlink(join(old, name)));
+      await removeEmptyFolders(old);
+    } catch (error) {
+      const cause = error instanceof UsageError ? 'it was changed at the last moment' : causeOf(error);
       throw new OperationError(
-        `${printable(this.#target.text)} was written, but what is left of the old folder is in ${printable(old ?? '')}: ${causeOf(error)}.`,
+        `${printable(text)} was written, but what is left of the old folder is in ${printable(old)}: ${cause}.`,
       );
     }
   }
@@ -371,7 +408,7 @@ export class LocalFolder extends DraftFolder {
       renameSync(this.draftFolder, path);
       return syncPath(dirname(path));
     }
-    const names = Array.from(entriesUnder(this.draftFolder), ({ name }) => name);
+    const names = [...namesUnder(this.draftFolder)];
     await this.#refuseTakenName(names);
     const folders = new Set(names.map((name) => dirname(join(path, name))));
     for (const folder of folders) makeDurableFolder(folder);

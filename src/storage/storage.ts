@@ -42,8 +42,11 @@ export interface Entry {
 export interface FolderEntry {
   /** Its path below the folder. */
   name: string;
-  /** Whether a job wrote it under that name, and nothing has changed it since. */
-  isFromJob: boolean;
+  /**
+   * It is `job` if a job wrote it under that name, and nothing has changed it since. It is `unknown` in a folder that has
+   * an empty `_SUCCESS` but no record of its files, such as a copy of a result or the output of another tool.
+   */
+  writer: 'job' | 'user' | 'unknown';
 }
 
 export interface ReadOptions {
@@ -146,6 +149,8 @@ export interface FolderOptions extends FileOptions {
   format?: FolderFormat | undefined;
   /** A job's result is as Hadoop's folder, but may replace an empty one and, with `mayReplace`, one that a job wrote. */
   isResult?: boolean | undefined;
+  /** How the job names its files. Where a folder's writer is unknown, numbered files with such names count as a job's. */
+  template?: string | undefined;
   /** A shared folder keeps the files that it has, and gets no `_SUCCESS`. `mayReplace` is then about its namesakes. */
   isShared?: boolean | undefined;
   /** What the job reads. A result is refused if it is or holds one of these. */
@@ -166,6 +171,11 @@ export interface OutputOptions extends FolderOptions {
 
 /** Other tools take this empty file to mean that a folder is complete. */
 export const SUCCESS_FILE = '_SUCCESS';
+
+const HADOOP_PART = /^part-([mr]-)?\d{5,}(\.[a-z\d]+)*$/;
+
+/** A file manager leaves these in a folder that the user has only looked at. */
+const VIEW_SETTINGS = /(^|\/)(\.DS_Store|Thumbs\.db)$/;
 
 /** It has a class of its own because `streaming` gives it the exit status that Hadoop does. */
 export class OutputExists extends UsageError {
@@ -198,9 +208,9 @@ export async function refuseTakenName(
     for await (const file of storage.filesIn(output, signal)) {
       files.push(file);
       // A user's folder may be huge, and one of its files is reason enough.
-      if (!file.isFromJob) break;
+      if (!isReplaceable(file, options.template)) break;
     }
-    return filesToReplace(output.text, files, mayReplace);
+    return filesToReplace(output.text, files, options);
   }
   if (format === undefined) throw new OutputExists(output.text);
   // Even --force deletes nothing that is not of the format.
@@ -229,7 +239,7 @@ export function holdsInput(folder: string, input: string): UsageError {
   );
 }
 
-type StoredFacts = Pick<FileInfo, 'name' | 'digest' | 'modifiedMs'>;
+type StoredFacts = Pick<FileInfo, 'name' | 'digest' | 'modifiedMs' | 'sizeBytes'>;
 
 /**
  * In SDFS a job's files have no digest, and the time of the entry that named them, as their folder's `_SUCCESS` has.
@@ -240,8 +250,10 @@ export function storedEntryOf(
   file: StoredFacts,
   marker: StoredFacts | undefined,
 ): FolderEntry {
-  const isFromJob = marker?.digest === '' && file.digest === '' && file.modifiedMs === marker.modifiedMs;
-  return { name: file.name.slice(folder.length + 1), isFromJob };
+  const name = file.name.slice(folder.length + 1);
+  if (marker?.sizeBytes !== 0) return { name, writer: 'user' };
+  if (marker.digest !== '') return { name, writer: 'unknown' };
+  return { name, writer: file.digest === '' && file.modifiedMs === marker.modifiedMs ? 'job' : 'user' };
 }
 
 export function notAFolder(name: string): UsageError {
@@ -250,17 +262,35 @@ export function notAFolder(name: string): UsageError {
   );
 }
 
+function isReplaceable({ name, writer }: FolderEntry, template = ''): boolean {
+  if (writer === 'job' || VIEW_SETTINGS.test(name)) return true;
+  if (writer === 'user') return false;
+  if (name === SUCCESS_FILE || HADOOP_PART.test(name)) return true;
+  const number = /^\d{5,}/.exec(name.slice(template.indexOf('{n}')))?.[0];
+  return number !== undefined && template.replaceAll('{n}', number) === name;
+}
+
+function holdsOtherFile(folder: string, { name, writer }: FolderEntry): UsageError {
+  const cause =
+    writer === 'user'
+      ? 'which no job wrote or which has changed since'
+      : 'which no job wrote, unless the folder has been copied or touched since';
+  return new UsageError(
+    `${printable(folder)} already exists, and holds ${quote(name)}, ${cause}. Even --force replaces only what jobs wrote. ` +
+      'Choose another name, move that file away, or remove the folder yourself.',
+  );
+}
+
 /** Returns the names of the `files` of a folder whose place a result is to take, unless it may not. */
-export function filesToReplace(folder: string, files: Iterable<FolderEntry>, mayReplace = false): string[] {
+export function filesToReplace(
+  folder: string,
+  files: Iterable<FolderEntry>,
+  { mayReplace, template }: Pick<FolderOptions, 'mayReplace' | 'template'>,
+): string[] {
   const names: string[] = [];
-  for (const { name, isFromJob } of files) {
-    if (!isFromJob) {
-      throw new UsageError(
-        `${printable(folder)} already exists, and holds ${quote(name)}, which no job wrote or which has changed since. ` +
-          'Even --force replaces only what jobs wrote. Choose another name, or move that file away.',
-      );
-    }
-    names.push(name);
+  for (const file of files) {
+    if (!isReplaceable(file, template)) throw holdsOtherFile(folder, file);
+    names.push(file.name);
   }
   if (names.length > 0 && !mayReplace) throw new UsageError(alreadyExists(folder));
   return names;

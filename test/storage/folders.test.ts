@@ -1,6 +1,6 @@
 // How a local folder takes the files that tasks list, and how a shared one keeps those that it has.
 
-import { readFileSync, readdirSync, renameSync, utimesSync, writeFileSync } from 'node:fs';
+import { readFileSync, readdirSync, renameSync, statSync, utimesSync, writeFileSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
@@ -87,6 +87,27 @@ test("where times are whole seconds, parts are replaced and other names are the 
   renameSync(join(out, 'notes'), join(temporaryFolder(), 'notes'));
   await write(out, [], { mayReplace: true });
   expect(contentsOf(out)).toEqual({ _SUCCESS: '' });
+});
+
+test('the times of a result are those of its commit, and `_SUCCESS` is the newest', async () => {
+  const out = join(temporaryFolder(), 'out');
+  const names = Array.from({ length: 50 }, (_, index) => `f${index}`);
+  const beforeMs = Date.now();
+  await write(out, [names.map((name) => [name, 'x'])]);
+  const times = names.map((name) => statSync(join(out, name)).mtimeMs);
+  const markerMs = statSync(join(out, '_SUCCESS')).mtimeMs;
+  expect(Math.min(...times)).toBeGreaterThan(beforeMs - 20);
+  expect(Math.max(...times)).toBeLessThan(markerMs);
+  expect(markerMs).toBeLessThan(Date.now() + 1);
+});
+
+test('of results that are committed at once without mayReplace, one takes the name', async () => {
+  const root = temporaryFolder();
+  const names = ['a', 'b', 'c', 'd'];
+  const ends = await Promise.allSettled(names.map((name) => write(join(root, 'out'), [[[name, name]]])));
+  const winners = names.filter((_, index) => ends[index].status === 'fulfilled');
+  expect(contentsOf(root)).toEqual({ 'out/_SUCCESS': '', [`out/${winners}`]: String(winners) });
+  for (const { reason } of ends) if (reason) expect(reason.message).toContain('pass --force');
 });
 
 test('a shared folder keeps its other files, and replaces a namesake only if it may', async () => {

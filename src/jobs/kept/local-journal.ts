@@ -9,7 +9,7 @@
 import { readFileSync, readlinkSync } from 'node:fs';
 import { hostname, uptime } from 'node:os';
 import { basename, dirname, join, resolve } from 'node:path';
-import { isDraftName, isScratchName } from '../../base/index.ts';
+import { isDraftName, isScratchName, replacedNameOf } from '../../base/index.ts';
 import type { TaskCommit } from '../attempts.ts';
 import {
   appendLines,
@@ -213,6 +213,7 @@ export class StoredRun {
     const draft = this.#record?.draft;
     const hasLeftDraft = draft !== undefined && this.#end === undefined && isDraftName(basename(draft.path));
     if (hasLeftDraft && ownStatsOf(draft.path)?.ino === draft.inode) remove(draft.path);
+    if (hasLeftDraft) remove(replacedNameOf(draft.path));
     remove(this.folder);
   }
 

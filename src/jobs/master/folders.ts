@@ -57,7 +57,7 @@ export function checkFolder(data: JobData, spec: JobSpec, files: readonly Folder
   asRefusal(() => {
     const file = [...foldersAbove(folder), folder].find((name) => data.idOfFile(name) !== undefined);
     if (file !== undefined) throw notAFolder(textOf(file));
-    if (!isShared) filesToReplace(textOf(folder), entriesIn(data, folder), force);
+    if (!isShared) filesToReplace(textOf(folder), entriesIn(data, folder), { mayReplace: force, template });
     const taken = isShared ? data.firstTaken(files.map(({ name }) => `${folder}/${name}`)) : undefined;
     if (taken !== undefined) checkNamesake(textOf(taken), 'file', force);
   });

@@ -56,6 +56,46 @@ test.each([
   await succeed(`test -e out/${name}`, folder);
 });
 
+test.each([
+  ['out/', 'chmod 600 out/*; touch out/.DS_Store'],
+  ["'out/{key}.tsv'", 'mv out a; cp -a a out'],
+  ['out/', 'rm -r out; mkdir out; echo old >out/part-r-00007.gz; touch -d 2020-01-01 out/_SUCCESS'],
+  ["'out/{n}/x{n}.gz'", 'tar cf a.tar --format=gnu out; rm -r out; tar xf a.tar'],
+])('--force replaces %s after `%s`', async (output, change) => {
+  const line = `${COPY} -qo ${output}; ${change}; echo new >in; ${COPY} -o ${output} --force; maplejuice run sort out`;
+  expect(await outputOf(line, { in: 'old\n' })).toBe('new\n');
+});
+
+test.each([
+  ['out/', 'echo mine >out/part-00000', 'part-00000'],
+  ["'out/{key}.tsv'", 'echo mine >out/12345.tsv; touch -d 2020-01-01 out/_SUCCESS out/*', '12345.tsv'],
+  ["'out/{n}.tsv'", 'echo mine >out/2020.tsv; touch -d 2020-01-01 out/_SUCCESS out/*', '2020.tsv'],
+  ['out/', 'echo mine >out/_SUCCESS', '_SUCCESS'],
+])('--force refuses %s when it was made by `%s`', async (output, making, name) => {
+  const message = await usageErrorOf(`mkdir out; ${making}; ${COPY} -o ${output} --force`, FILES);
+  expect(message).toContain(`holds "${name}", which no job wrote`);
+});
+
+/** Replaces a result that has `old`, and is killed at the system call that these flags of strace choose. */
+function killedAt(flags) {
+  const killed = `strace -fqq -o /dev/null ${flags}:signal=KILL ${COMMAND} run sort in -o out/ --force --tmp tmp`;
+  return `echo old | maplejuice run sort - -qo out/; ! ${killed}`;
+}
+
+test('a result that a killed job has set aside is put back by the next', async () => {
+  const run = 'maplejuice run sort in -o out/ --tmp tmp';
+  const whileTaken = `mkdir out && touch out/mine && ! ${run} && rm -r out`;
+  const line = `${killedAt('-e trace=/^rename -e inject=/^rename:when=2')}; ${whileTaken}; ${run}; cat out/*; ${run} --force --resume; cat out/*; ls -A`;
+  const { stdout, stderr } = await succeed(line, { in: 'new\n' });
+  expect(stderr).toMatch(/the result from before it is in .*\.aside.*already exists.*pass --force/s);
+  expect(stdout).toBe('old\nnew\nin\nout\ntmp\n');
+});
+
+test('a replaced result that a killed job has not deleted goes with its kept work', async () => {
+  const line = `${killedAt('-P "$PWD" -e trace=fsync -e inject=fsync')}; ls -dA .*.old | wc -l; maplejuice cache --clear >&2; cat out/part-*; ls -A`;
+  expect(await outputOf(line, { in: 'new\n' })).toBe('1\nnew\nin\nout\ntmp\n');
+});
+
 test('a file that is put into the old result while the job runs stays', async () => {
   const folder = temporaryFolder(FILES);
   const line = `${COPY} -qo out/; maplejuice run --maple "echo mine >$PWD/out/late; cat" in -o out/ --force`;
