@@ -58,9 +58,12 @@ const mergers = new WeakMap<Context, Merger>();
 
 export function options(env: Variables): Options {
   checkNames(env);
-  const { fields } = readQuery(env);
+  const { by, aggregates, fields } = readQuery(env);
   readNotation(env);
-  return { env: DEFAULTS, ...(fields.length > 0 && { select: fields }) };
+  // `juice group` is given no variables, and learns its fields only from its input.
+  const outputFields =
+    (env.BY ?? env.AGG) === undefined ? undefined : [...by, ...aggregates.map(({ name }) => name)];
+  return { env: DEFAULTS, outputFields, ...(fields.length > 0 && { select: fields }) };
 }
 
 export function setup(context: Context): void {

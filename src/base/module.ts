@@ -199,6 +199,8 @@ export interface Options {
   outputFormat?: 'csv' | 'tsv' | 'jsonl';
   /** The names of the fields of a result's plain lines. */
   outputColumns?: string | string[];
+  /** All the fields of the JSON rows that the stage writes. They give a header to a result with no rows. It has no flag. */
+  outputFields?: string | string[];
 }
 
 export interface Stage {

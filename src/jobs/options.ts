@@ -21,7 +21,7 @@ import { MAX_FIELDS, MAX_SEPARATOR_BYTES } from '../workers/limits.ts';
 import { parseOrder } from '../workers/order/notation.ts';
 import type { ModuleInput } from '../workers/task.ts';
 
-type ListOption = 'exclude' | 'columns' | 'select' | 'outputColumns';
+type ListOption = 'exclude' | 'columns' | 'select' | 'outputColumns' | 'outputFields';
 
 export type JobOptions = Omit<Options, 'memory' | 'inputs' | ListOption> &
   Partial<Record<ListOption, string[]>> & { memory?: number; inputs?: ModuleInput[] };
@@ -179,6 +179,7 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
   shards: count(1, MAX_SHARDS),
   outputFormat: normalized(oneOf('csv', 'tsv', 'jsonl'), (text) => text.replace(/^ndjson$/i, 'jsonl')),
   outputColumns: fieldNames,
+  outputFields: fieldNames,
   inputs: {
     expected: "a list such as [{ tag: 'left' }, { tag: 'right', requires: ['id'] }]",
     read: readInputs,
@@ -223,7 +224,14 @@ const INCIDENTAL_OPTIONS: readonly string[] = [
 ] satisfies (keyof JobOptions)[];
 
 /** These shape the result after the user's last stage, so no maple's pairs depend on them. */
-export const RESULT_OPTIONS = ['orderBy', 'limit', 'shards', 'outputFormat', 'outputColumns'] as const;
+export const RESULT_OPTIONS = [
+  'orderBy',
+  'limit',
+  'shards',
+  'outputFormat',
+  'outputColumns',
+  'outputFields',
+] as const;
 
 const DEFAULT_OPTIONS: Record<string, unknown> = {
   separator: '\t',

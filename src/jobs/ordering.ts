@@ -7,7 +7,7 @@ import type { JobOptions } from './options.ts';
 import { PlanError } from './report.ts';
 import { rowSettingsOf, type StageSpec } from './stages.ts';
 
-function fieldsOf(text: string | undefined): OrderField[] {
+export function fieldsOf(text: string | undefined): OrderField[] {
   return (text === undefined ? undefined : parseOrder(text)) ?? [];
 }
 
@@ -61,14 +61,22 @@ function isGroupedByKey({ juice, combine, options }: StageSpec): boolean {
   return options.juices !== 0 && ((juice ?? combine)?.kind ?? 'fold') === 'fold';
 }
 
+/** The position of the plain field that the output's header calls so, or 0. */
+function columnOf(name: string, { outputColumns, outputFormat }: JobOptions): number {
+  if (outputColumns !== undefined || outputFormat === undefined)
+    return (outputColumns ?? []).indexOf(name) + 1;
+  const number = /^value([2-9]|[1-9]\d{1,4})$/.exec(name)?.[1];
+  return number === undefined ? ['key', 'value'].indexOf(name) + 1 : Number(number) + 1;
+}
+
 /** `options` are those of the whole job. With `groupsKeys`, each key's lines must come together in the end. */
 export function withOrderStages(stages: StageSpec[], options: JobOptions, groupsKeys: boolean): StageSpec[] {
   checkValueOrder(stages);
-  const { orderBy, limit: count, outputColumns = [] } = options;
+  const { orderBy, limit: count } = options;
   const last = stages.at(-1) as StageSpec;
   const fields = fieldsOf(orderBy).map((each) => {
-    const position = outputColumns.indexOf(each.field as string) + 1;
-    return position > 0 ? { ...each, field: position } : each;
+    const column = typeof each.field === 'string' ? columnOf(each.field, options) : 0;
+    return column > 0 ? { ...each, column } : each;
   });
   const plain: Ordering = { fields: [], separator: last.options.separator ?? '\t' };
   const ordering: Ordering = { ...plain, fields, hasRows: hasRows(stages) };

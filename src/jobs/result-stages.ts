@@ -1,14 +1,16 @@
 // Adds the stages that shape a job's result after the user's own. They are stages like any other, so they are retried,
 // resumed and freed in the same way, on one machine and on a cluster.
 
-import { UsageError } from '../base/index.ts';
+import { UsageError, quote } from '../base/index.ts';
 import { compressionOfOutput } from '../storage/compression.ts';
 import type { OutputFormat } from '../workers/write/spec.ts';
 import type { JobOptions } from './options.ts';
-import { hasRows, withOrderStages } from './ordering.ts';
+import { fieldsOf, hasRows, withOrderStages } from './ordering.ts';
 import type { JobRequest } from './request.ts';
 import { wholeJobOptions } from './spec.ts';
 import type { StageSpec } from './stages.ts';
+
+const MAX_SHOWN_FIELDS = 20;
 
 function formatOfName(name: string): OutputFormat | undefined {
   const [, ending] = /\.(csv|tsv|jsonl|ndjson)(?:\.(?:gz|gzip|zst|zstd))?$/.exec(name.toLowerCase()) ?? [];
@@ -45,8 +47,44 @@ function writeStagesOf(stages: StageSpec[], options: JobOptions, request: JobReq
   const impliedFormat =
     outputFormat === undefined && named !== 'jsonl' && hasRows(stages) ? named : undefined;
   if ((shards ?? outputFormat ?? impliedFormat) === undefined && !hasKeys) return [];
-  const own = { shards, outputFormat, outputColumns, rawCells, attempts, taskTimeout, speculation };
+  const { outputFields } = (stages.at(-1) as StageSpec).options;
+  const own = {
+    shards,
+    outputFormat,
+    outputColumns,
+    outputFields,
+    rawCells,
+    attempts,
+    taskTimeout,
+    speculation,
+  };
   return [{ purpose: 'write', options: own, ...(impliedFormat && { impliedFormat }) }];
+}
+
+/** Where the result's fields are known, a slip in one of them is refused before any work. */
+function checkFields(
+  { options: { outputFields } }: StageSpec,
+  { orderBy, outputColumns = [] }: JobOptions,
+): void {
+  if (outputFields === undefined) return;
+  const known = new Set(outputFields);
+  const named = [
+    ...fieldsOf(orderBy).map(({ field }) => ({ flag: '--order-by', field })),
+    ...outputColumns.map((field) => ({ flag: '--output-columns', field })),
+  ];
+  const slip = named.find(({ field }) =>
+    typeof field === 'string' ? !known.has(field) : field > known.size,
+  );
+  if (slip === undefined) return;
+  const field = typeof slip.field === 'string' ? `the field ${quote(slip.field)}` : `field ${slip.field}`;
+  const shown = outputFields
+    .slice(0, MAX_SHOWN_FIELDS)
+    .map((name) => quote(name))
+    .join(', ');
+  const more = known.size > MAX_SHOWN_FIELDS ? ' and more' : '';
+  throw new UsageError(
+    `${slip.flag} names ${field}, but the rows of the result have ${shown}${more}. Name one of them.`,
+  );
 }
 
 /** Only a result of lines is shaped: not a PREFIX, Hadoop's folder or an index. */
@@ -58,6 +96,7 @@ export function withResultStages(stages: StageSpec[], request: JobRequest): Stag
   if (folder?.isShared) return stages.with(-1, { ...(stages.at(-1) as StageSpec), folder });
   const compression = compressionOfOutput(folder?.template ?? output.text);
   const options = wholeJobOptions({ stages });
+  checkFields(stages.at(-1) as StageSpec, options);
   const ordered = withOrderStages(stages, options, folder?.template.includes('{key}') ?? false);
   const all = [...ordered, ...writeStagesOf(stages, options, request)];
   const last = all.at(-1) as StageSpec;

@@ -40,7 +40,12 @@ const fieldRanges = z.array(
 
 const ordering = z.object({
   fields: z.array(
-    z.object({ field: z.union([count.min(1), name]), isNumeric: z.boolean(), isReversed: z.boolean() }),
+    z.object({
+      field: z.union([count.min(1), name]),
+      column: count.min(1).optional(),
+      isNumeric: z.boolean(),
+      isReversed: z.boolean(),
+    }),
   ),
   separator: joint,
   byKey: z.boolean().optional(),

@@ -351,6 +351,8 @@ async function stagesOf(
   const maple = await finder.find('maple', names.maple);
   // A module that needs no juice of its own, such as grep, can still be given one.
   if (isGrouped && maple.options.juices === 0) delete maple.options.juices;
+  // Another juice writes other fields.
+  delete maple.options.outputFields;
   const combine = names.combine === undefined ? undefined : await finder.find('combine', names.combine);
   const juice = names.juice === undefined ? undefined : await finder.find('juice', names.juice);
   // A module's combiner is known to suit its own juice only.

@@ -46,6 +46,10 @@ interface Share {
 
 class Refusal extends Error {}
 
+function asBytes(name: string): string {
+  return Buffer.from(name).toString('latin1');
+}
+
 /** The names of plain fields that the user has not named: `key`, `value`, `value2` and so on. */
 function defaultName(position: number, taken: ReadonlySet<Field>): string {
   let name = ['key', 'value'][position] ?? `value${position}`;
@@ -178,7 +182,7 @@ export class WritePlanner {
     const scans = yield* this.#tasks(strides, (start) => ({ kind: 'survey', start, rows, template }));
     const results = needsSurvey ? yield phaseOf('scan', scans, false) : [];
     const rowSurveys = results.flatMap(({ survey }) => survey?.rows ?? []);
-    const table = rows && (yield* this.#table(rows, rowSurveys));
+    const table = rows && (yield* this.#table(rows, needsSurvey ? rowSurveys : this.#surveysOfNoRows()));
     const keySurveys = results.flatMap(({ survey }) => survey?.keys ?? []);
     const shares = template
       ? yield* sharesByKey(keySurveys, template)
@@ -211,8 +215,14 @@ export class WritePlanner {
   #rowRules(): SurveyOutput['rows'] {
     const { options, impliedFormat } = this.#context.spec;
     const format = options.outputFormat ?? impliedFormat;
-    const names = (options.outputColumns ?? []).map((name) => Buffer.from(name).toString('latin1'));
+    const names = (options.outputColumns ?? []).map(asBytes);
     return format && { format, names, needsObjects: options.outputFormat === undefined };
+  }
+
+  /** A result with no rows still has a header if its program has said what its fields are. */
+  #surveysOfNoRows(): RowSurvey[] {
+    const fields = this.#context.spec.options.outputFields?.map(asBytes);
+    return fields ? [{ fields, hasObjects: true, hasBlankLines: false, hasOtherLines: false }] : [];
   }
 
   /** It is undefined if the lines stay as they are. */

@@ -45,9 +45,10 @@ function afterString(bytes: Buffer, at: number, end: number): number {
 function afterValue(bytes: Buffer, at: number, end: number): number {
   for (let depth = 0; at < end;) {
     const byte = bytes[at];
-    if (depth === 0 && (byte === COMMA || byte === CLOSE_BRACE || byte === SPACE || byte === TAB)) break;
+    const isCloser = byte === CLOSE_BRACE || byte === CLOSE_BRACKET;
+    if (depth === 0 && (byte === COMMA || isCloser || byte === SPACE || byte === TAB)) break;
     if (byte === OPEN_BRACE || byte === OPEN_BRACKET) depth++;
-    else if (byte === CLOSE_BRACE || byte === CLOSE_BRACKET) depth--;
+    else if (isCloser) depth--;
     at = byte === QUOTE ? afterString(bytes, at, end) : at + 1;
   }
   return at;
@@ -97,7 +98,8 @@ export class LineKeys {
     this.#key = ordering.byKey ? new KeyFinder(separator) : undefined;
     this.#separator = Buffer.from(separator || '\t');
     this.#names = fields.map(({ field }) => (typeof field === 'string' ? Buffer.from(field) : undefined));
-    this.#splitsAtBlanks = (separator || '\t') === '\t' && fields.some(({ field }) => field !== 1);
+    this.#splitsAtBlanks =
+      (separator || '\t') === '\t' && fields.some(({ field, column = field }) => column !== 1);
     this.found = fields.map(() => false);
   }
 
@@ -112,10 +114,19 @@ export class LineKeys {
     const isRow = bytes[start] === OPEN_BRACE && bytes[end - 1] === CLOSE_BRACE;
     for (let index = 0; index < fields.length; index++) {
       const order = fields[index] as OrderField;
-      const isOfRow = typeof order.field === 'string' || (isRow && hasRows === true);
-      const isFound = isOfRow
-        ? this.#findMember(this.#names[index] ?? (order.field as number), bytes, start, end)
-        : this.#findField(order.field as number, bytes, start, end);
+      const name = this.#names[index];
+      const position = name === undefined ? (order.field as number) : order.column;
+      let isOfRow = name !== undefined || (isRow && hasRows === true);
+      let isFound = isOfRow && this.#findMember(name ?? (position as number), bytes, start, end);
+      if (!isFound && position !== undefined && !(isOfRow && isRow)) {
+        isOfRow = (isOfRow || hasRows === true) && this.#findItem(position, bytes, start, end);
+        isFound = isOfRow || this.#findField(position, bytes, start, end);
+        // The object that ends a line has no column of its own, so the line lacks the named field.
+        if (name !== undefined && !isOfRow && (!isFound || this.#isObjectAtEnd(bytes, end))) {
+          isOfRow = bytes[end - 1] === CLOSE_BRACE;
+          isFound = false;
+        }
+      }
       if (isFound && !this.found[index]) {
         this.found[index] = true;
         this.foundCount++;
@@ -138,6 +149,28 @@ export class LineKeys {
     this.#start = start;
     this.#end = at < 0 ? end : at;
     return true;
+  }
+
+  #isObjectAtEnd(bytes: Buffer, end: number): boolean {
+    return this.#end === end && bytes[this.#start] === OPEN_BRACE && bytes[end - 1] === CLOSE_BRACE;
+  }
+
+  /** Finds a value in the JSON array that is the line, or in one that is its value. The key is then the first field. */
+  #findItem(position: number, bytes: Buffer, at: number, end: number): boolean {
+    if (bytes[end - 1] !== CLOSE_BRACKET) return false;
+    let left = position;
+    if (bytes[at] !== OPEN_BRACKET || afterValue(bytes, at, end) !== end) {
+      const keyEnd = findSeparator(bytes, at, end, this.#separator);
+      at = keyEnd + this.#separator.length;
+      if (keyEnd < 0 || --left === 0 || bytes[at] !== OPEN_BRACKET) return false;
+    }
+    for (;;) {
+      this.#start = afterBlanks(bytes, at + 1, end);
+      this.#end = afterValue(bytes, this.#start, end);
+      if (--left === 0) return true;
+      at = afterBlanks(bytes, this.#end, end);
+      if (bytes[at] !== COMMA) return false;
+    }
   }
 
   #findWord(position: number, bytes: Buffer, at: number, end: number): boolean {

@@ -5,6 +5,8 @@ import { quote } from '../../base/index.ts';
 export interface OrderField {
   /** A position from 1, or the name of a field of a JSON row. */
   field: number | string;
+  /** Set for the name of a column of the output: where a line has it, if that has no JSON field of the name. */
+  column?: number | undefined;
   isNumeric: boolean;
   isReversed: boolean;
 }

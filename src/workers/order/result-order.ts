@@ -153,8 +153,9 @@ class TopLinesSink implements Sink {
     this.#keys = new LineKeys(ordering);
     const [first] = ordering.fields;
     const separator = /^[^\d\P{ASCII}]$/u.exec(ordering.separator || '\t')?.[0].charCodeAt(0);
-    if (first?.isNumeric && typeof first.field === 'number' && separator !== undefined)
-      this.#countField = { position: first.field, separator, sign: first.isReversed ? -1 : 1 };
+    const position = first?.column ?? first?.field;
+    if (first?.isNumeric && typeof position === 'number' && separator !== undefined)
+      this.#countField = { position, separator, sign: first.isReversed ? -1 : 1 };
   }
 
   /** It is negated if the order is descending. */

@@ -106,7 +106,7 @@ export class LineParser {
 
   /**
    * The JSON that ends a line of plain fields gives cells of its own, unless `nameCount` shows that it is meant as one:
-   * an object if it has no name, and an array if there are names to spare.
+   * an object is one if exactly one name is left for it, and an array if at most one is.
    */
   parse(bytes: Buffer, start: number, end: number, nameCount: number): void {
     this.count = this.plainCount = 0;
@@ -138,7 +138,7 @@ export class LineParser {
   }
 
   #takeLastField(bytes: Buffer, start: number, end: number, spareNames: number): boolean {
-    if (bytes[start] === OPEN_BRACE ? spareNames <= 0 : spareNames > 1)
+    if (bytes[start] === OPEN_BRACE ? spareNames !== 1 : spareNames > 1)
       return this.#spread(bytes, start, end);
     const valueEnd = this.#afterNested(bytes, start);
     if (valueEnd < 0 || afterBlanks(bytes, valueEnd) !== end) return false;

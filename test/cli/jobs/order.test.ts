@@ -25,6 +25,38 @@ test.each([
   await succeed(`cmp <(maplejuice run --maple cat --juices 0 in ${flags}) <(${SORT} in ${rest})`, FILES);
 });
 
+const SALES = { 'sales.csv': 'country,amount\nDE,9\nNO,10\nSE,2\n', 'none.csv': 'country,amount\n' };
+const GROUP = 'maplejuice run group --env BY=country --env AGG=sum:amount';
+
+test.each([
+  ['JSON rows', '{"w":"a","n":3}\n{"w":"b","n":10}\n{"w":"c"}', 'n,w', 'n,w\n10,b\n3,a\n,c\n'],
+  ['keys and objects', 'a\t{"x":9,"n":3}\nb\t{"n":10}\nc\t{"x":1}', 'w,n,x', 'w,n,x\nb,10,\na,3,9\nc,,1\n'],
+  ['arrays', '["a",3]\n["b", 10]', 'w,n', 'w,n\nb,10\na,3\n'],
+  ['keys and arrays', 'a\t[9,3]\nb\t[1,10]', 'w,x,n', 'w,x,n\nb,1,10\na,9,3\n'],
+])('a name in --order-by means the column of that name, for %s', async (_kind, text, columns, expected) => {
+  const flags = `--order-by n:nr --limit 5 --output-format csv --output-columns ${columns}`;
+  expect(await outputOf(`maplejuice run --maple cat in ${flags}`, { in: text })).toBe(expected);
+});
+
+test('--order-by takes the names that a header gets by default', async () => {
+  const command = 'maplejuice run wordcount in --order-by value:nr,key:r --output-format csv';
+  expect(await outputOf(command, { in: 'a b c a' })).toBe('key,value\na,2\nc,1\nb,1\n');
+});
+
+test.each(['--order-by amount:nr', '--order-by 3', '--output-columns country,total'])(
+  'group refuses %s before any work',
+  async (flag) => {
+    expect(await usageErrorOf(`${GROUP} sales.csv ${flag} -o x.csv`, SALES)).toContain(
+      'the rows of the result have "country", "sum_amount"',
+    );
+  },
+);
+
+test('a group with no rows still has its header', async () => {
+  const command = `${GROUP} none.csv --order-by sum_amount:nr -q -o x.csv; cat x.csv`;
+  expect((await succeed(command, SALES)).stdout).toBe('country,sum_amount\n');
+});
+
 test('--limit alone keeps the first lines, of a compressed result too', async () => {
   await succeed(
     `maplejuice run sort in --juices 3 --limit 9000 -o x.gz; cmp <(gzip -dc x.gz) <(${SORT} in | sed -n 1,9000p)
