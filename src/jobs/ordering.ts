@@ -58,7 +58,7 @@ function orderStage(
 
 /** Whether each key's lines follow each other already, as they do unless a program has the last word. */
 function isGroupedByKey({ juice, combine, options }: StageSpec): boolean {
-  return options.juices !== 0 && ((juice ?? combine)?.kind ?? 'fold') === 'fold';
+  return options.juices !== 0 && options.separator !== '' && ((juice ?? combine)?.kind ?? 'fold') === 'fold';
 }
 
 /** The position of the plain field that the output's header calls so, or 0. */

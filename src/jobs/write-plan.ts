@@ -276,6 +276,8 @@ export class WritePlanner {
   }
 
   #task(pieces: Piece[], output: MapleTask['output']): MapleTask {
-    return { kind: 'maple', settings: this.#context.settings, pieces, hasHeaders: false, output };
+    // A job with no separator, such as `sort`, shuffles whole lines. Their fields still have TABs between them.
+    const settings = { ...this.#context.settings, separator: this.#context.settings.separator || '\t' };
+    return { kind: 'maple', settings, pieces, hasHeaders: false, output };
   }
 }

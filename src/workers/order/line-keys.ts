@@ -95,7 +95,7 @@ export class LineKeys {
   constructor(ordering: Ordering) {
     const { fields, separator } = ordering;
     this.#ordering = ordering;
-    this.#key = ordering.byKey ? new KeyFinder(separator) : undefined;
+    this.#key = ordering.byKey ? new KeyFinder(separator || '\t') : undefined;
     this.#separator = Buffer.from(separator || '\t');
     this.#names = fields.map(({ field }) => (typeof field === 'string' ? Buffer.from(field) : undefined));
     this.#splitsAtBlanks =

@@ -34,7 +34,7 @@ export class KeyFinder {
       this.end = this.#text.length;
       return;
     }
-    const keyEnd = this.#separator.length === 0 ? -1 : findSeparator(line, start, end, this.#separator);
+    const keyEnd = findSeparator(line, start, end, this.#separator);
     this.bytes = line;
     this.start = start;
     this.end = keyEnd < 0 ? end : keyEnd;

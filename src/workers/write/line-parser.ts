@@ -122,7 +122,7 @@ export class LineParser {
     for (let at = start; ;) {
       const mayBeJson = at > start && (bytes[at] === OPEN_BRACE || bytes[at] === OPEN_BRACKET);
       if (mayBeJson && triesLeft-- > 0 && this.#takeLastField(bytes, at, end, nameCount - this.count)) return;
-      const fieldEnd = separator.length === 0 ? -1 : findSeparator(bytes, at, end, separator);
+      const fieldEnd = findSeparator(bytes, at, end, separator);
       this.#add(-1, -1, at, fieldEnd < 0 ? end : fieldEnd, PLAIN);
       this.plainCount++;
       if (fieldEnd < 0) return;

@@ -148,6 +148,16 @@ describe('{key}', () => {
 });
 
 describe('{key} with rows, or with unusual counts', () => {
+  test('the lines of sort have TABs between their key and their other fields', async () => {
+    const folder = temporaryFolder({ in: 'b\t2\na\t3\na\x01\t4\na\nb\t1\n' });
+    await succeed("maplejuice run sort in --output-columns k,n -o 'out/{key}.csv'", folder);
+    expect(filesIn(folder, 'out')).toEqual({
+      'a.csv': 'k,n\na,\na,3\n',
+      'a%01.csv': 'k,n\na\x01,4\n',
+      'b.csv': 'k,n\nb,1\nb,2\n',
+    });
+  });
+
   test('a JSON row goes by its first value', async () => {
     const folder = temporaryFolder({
       'in.jsonl': '{"day":1,"n":2}\n{"day":10}\n{"day":1}\n{"day":null,"n":3}\n',
