@@ -3,6 +3,9 @@
 
 import { Glob, startsWithDotOrUnderscore } from './glob.ts';
 
+/** Other tools take this empty file to mean that a folder is complete. */
+export const SUCCESS_FILE = '_SUCCESS';
+
 export const MAX_EXCLUDES = 256;
 export const MAX_EXCLUDE_LENGTH = 1024;
 

@@ -5,7 +5,7 @@ import { createWriteStream, mkdtempSync, statSync, type Stats } from 'node:fs';
 import { basename, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { UsageError, alreadyExists, cannotWrite, errorCode, printable, quote } from '../base/index.ts';
-import type { InputRule, Skips } from '../sdfs/input-rule.ts';
+import { SUCCESS_FILE, type InputRule, type Skips } from '../sdfs/input-rule.ts';
 import type { FileInfo } from '../sdfs/methods.ts';
 import type { OutputFile } from '../workers/task.ts';
 import { childOf, tagged, type Location, type Scheme } from './location.ts';
@@ -169,8 +169,7 @@ export interface OutputOptions extends FolderOptions {
   isFolder?: boolean | undefined;
 }
 
-/** Other tools take this empty file to mean that a folder is complete. */
-export const SUCCESS_FILE = '_SUCCESS';
+export { SUCCESS_FILE };
 
 const HADOOP_PART = /^part-([mr]-)?\d{5,}(\.[a-z\d]+)*$/;
 

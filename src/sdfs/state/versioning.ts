@@ -4,6 +4,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { formatCount, printable, quote, shellWord } from '../../base/index.ts';
 import type { Applied, CommandOf, Origin } from './commands.ts';
+import { SUCCESS_FILE } from '../input-rule.ts';
 import { compareNames, folderPrefix } from '../names.ts';
 import type { StoredFile } from './block-table.ts';
 import { checkNewNames, countOf, refusal } from './file-tree.ts';
@@ -371,6 +372,29 @@ function restoreFile(versioning: Versioning, old: OldVersion, { name, origin }: 
   return { ...countOf([file]), version: numberOf(old.file) };
 }
 
+/**
+ * The names that only the newer result has, if `restored` brings back the `_SUCCESS` of one that a job has replaced. Left
+ * in the folder, they would be read as parts of the older result. A job's files have no digest, and all have one time.
+ */
+function namesOfNewerResult(
+  { files, trash }: NamespaceState,
+  restored: OldVersion[],
+  isWanted: (version: OldVersion) => boolean,
+): string[] {
+  const old = restored.find(
+    ({ file, removal }) => removal.changeId?.startsWith('job-') && file.name.endsWith(`/${SUCCESS_FILE}`),
+  );
+  const marker = old && files.get(old.file.name);
+  if (marker?.digest !== '') return [];
+  const find = trash.finder();
+  return files
+    .withPrefix(marker.name.slice(0, -SUCCESS_FILE.length))
+    .filter(({ digest, modifiedMs }) => digest === '' && modifiedMs === marker.modifiedMs)
+    .map(({ name }) => name)
+    .filter((name) => !find(name)?.versions.some(isWanted))
+    .toArray();
+}
+
 /** One step of undoing a deletion or a change. A name that has been written since is skipped, unless it is forced. */
 function restoreFolder(
   versioning: Versioning,
@@ -404,9 +428,11 @@ function restoreFolder(
       `Nothing of that change is kept in the folder ${quote(folder || '/')}. \`trash --json\` shows the change of each old version.`,
     );
   const fitting = withoutClashes(chosen);
+  const names = namesOfNewerResult(versioning.state, fitting, isWanted);
   trash.remove(fitting);
   const restored = fitting.map(({ file }) => file);
   versioning.place(restored, origin);
+  versioning.deleteNamed({ type: 'sdfs.delete', names, ignoreMissing: true, origin });
   versioning.report({ verb: 'restored', files: restored, folder }, origin);
   return {
     ...countOf(restored),

@@ -48,6 +48,22 @@ test('--force replaces a result whole, and its files go to the trash together', 
   );
 });
 
+test('restoring a result takes away the parts that only the newer one has, and keeps a file that was put', async () => {
+  await ok('maplejuice run sort empty -o sdfs:r/');
+  const { id } = JSON.parse(await outputOf(`maplejuice ${COPY} --maples 3 -o sdfs:r/ --force --json`));
+  await ok(`maplejuice put empty r/mine; maplejuice restore r --change ${id}`);
+  expect(await namesIn('r')).toEqual(['_SUCCESS', 'mine', 'part-00000']);
+  expect(await outputOf('maplejuice run sort sdfs:r')).toBe('');
+  expect(await outputOf('maplejuice trash r')).toContain('r/part-00002');
+  await ok(`maplejuice delete r/mine; maplejuice ${COPY} -o sdfs:r/ --force`);
+});
+
+test('--force replaces parts that have gone through getdir and putdir', async () => {
+  await ok(`maplejuice ${COPY} -o sdfs:s/; maplejuice getdir s s; maplejuice putdir s t`);
+  await ok('maplejuice run sort empty -o s/ --force; maplejuice run sort empty -o sdfs:t/ --force');
+  expect(await outputOf('cat s/*; maplejuice run sort sdfs:t')).toBe('');
+});
+
 test("an input, a user's file and a file in the way are refused", async () => {
   // This is how WebHDFS leaves an empty folder.
   await ok(`maplejuice put empty b/.maplejuice-folder; maplejuice ${COPY} -o sdfs:b/`);
