@@ -19,6 +19,8 @@ export interface Attempt extends AttemptId {
   address: string;
   /** How many of the node's slots it takes. */
   slots: number;
+  /** How many tasks it counts as. That is 1, unless it is one of `each` that runs several items at once. */
+  width: number;
   startedMs: number;
   /** It is set only if an earlier master started the attempt. */
   adoptedMs?: number | undefined;
@@ -160,6 +162,8 @@ export class AttemptTable {
   retryCount = 0;
   /** The slots that the running attempts take. */
   slotCount = 0;
+  /** The widths of the running attempts together. */
+  width = 0;
   /** Where the last attempt ended. */
   lastNodeId: string | undefined;
   /** The attempts that were running under an earlier master, by id, until they are adopted or known to be lost. */
@@ -200,7 +204,15 @@ export class AttemptTable {
     history.running.push(attempt);
     this.running.set(attempt.id, attempt);
     this.slotCount += attempt.slots;
+    this.width += attempt.width;
     attempt.isStartRecorded = this.unaccounted.delete(attempt.id);
+  }
+
+  setWidth(attempt: Attempt, width: number): void {
+    const slots = (attempt.slots / attempt.width) * width;
+    this.slotCount += slots - attempt.slots;
+    this.width += width - attempt.width;
+    Object.assign(attempt, { slots, width });
   }
 
   recordStartsBefore(timeMs: number): void {
@@ -217,6 +229,7 @@ export class AttemptTable {
     const history = this.historyOf(record.task);
     history.running = history.running.filter(({ id }) => id !== record.id);
     this.slotCount -= this.running.get(record.id)?.slots ?? 0;
+    this.width -= this.running.get(record.id)?.width ?? 0;
     this.lastNodeId = record.nodeId;
     this.running.delete(record.id);
     this.unaccounted.delete(record.id);

@@ -71,7 +71,7 @@ export class FairShare {
       const { keptNode } = share;
       share.keptNode = undefined;
       // A job that has no rival does better to choose its node as usual.
-      if (keptNode !== undefined && wanting.length > 1 && this.#fits(share, keptNode))
+      if (keptNode !== undefined && wanting.length > 1 && this.fits(share.run, keptNode))
         this.#start(share, keptNode, Infinity);
     }
     this.#offerFreeSlots(wanting);
@@ -81,6 +81,11 @@ export class FairShare {
       if (this.#borrow(share, gatheredNodes) || this.#makeWayFor(share, gatheredNodes)) continue;
       gatheredNodes.add(this.#emptiestNodeFor(share));
     }
+  }
+
+  /** Whether the node has free slots for a task of the job, besides those that are kept for other jobs. */
+  fits(run: JobRun, node: string): boolean {
+    return this.#freeSlots(node) >= run.slotsPerTask;
   }
 
   #noteLastSlot(share: Share): void {
@@ -112,7 +117,7 @@ export class FairShare {
     let isHeld = false;
     for (const share of wanting.sort((a, b) => this.#compare(a, b))) {
       if (!share.run.hasTaskFor(node)) continue;
-      if (!this.#fits(share, node)) {
+      if (!this.fits(share.run, node)) {
         if (node === this.#emptiestNodeFor(share)) gathering.push(share);
         continue;
       }
@@ -160,10 +165,6 @@ export class FairShare {
     return count;
   }
 
-  #fits({ run }: Share, node: string): boolean {
-    return this.#freeSlots(node) >= run.slotsPerTask;
-  }
-
   /** Slots that the job has lent count as free. */
   #emptiestNodeFor(share: Share): string | undefined {
     let best: { node: string; slots: number } | undefined;
@@ -182,7 +183,7 @@ export class FairShare {
   #borrow(share: Share, gatheredNodes: ReadonlySet<string | undefined>): boolean {
     const sinceMs = share.slotlessSinceMs as number;
     for (const node of gatheredNodes) {
-      if (node === undefined || !this.#fits(share, node) || !this.#start(share, node, Infinity)) continue;
+      if (node === undefined || !this.fits(share.run, node) || !this.#start(share, node, Infinity)) continue;
       share.loan = { node, sinceMs };
       return true;
     }

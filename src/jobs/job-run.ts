@@ -147,8 +147,11 @@ export class JobRun {
   }
 
   get wantsSlots(): boolean {
-    const isAtLimit = this.attempts.running.size >= (this.#job.maxTasks ?? Infinity);
-    return !isAtLimit && this.#activeTasks?.hasWaitingTasks === true;
+    return !this.#isAtLimit && this.#activeTasks?.hasWaitingTasks === true;
+  }
+
+  get #isAtLimit(): boolean {
+    return this.attempts.width >= (this.#job.maxTasks ?? Infinity);
   }
 
   get wantsOnlyBackups(): boolean {
@@ -469,6 +472,11 @@ export class JobRun {
 
   // Starting attempts
 
+  /** Whether the job's own limits let it run more on the node. */
+  hasRoomOn(node: string): boolean {
+    return !this.isDecided && !this.#isAtLimit && this.#health.mayUse(node, this.id);
+  }
+
   hasTaskFor(node: string): boolean {
     if (!this.wantsSlots || !this.#health.mayUse(node, this.id)) return false;
     return (this.#current as CurrentPhase).tasks.hasTaskFor(node);
@@ -555,7 +563,8 @@ export class JobRun {
     known: Pick<Attempt, 'startedMs' | 'adoptedMs' | 'endedMs' | 'confirmedMs' | 'inputBytes'>,
   ): Attempt {
     const { workers, nowMs } = this.#context;
-    const attempt = { ...id, ...known, nodeId, address: workers.addressOf(nodeId), slots: this.slotsPerTask };
+    const address = workers.addressOf(nodeId);
+    const attempt = { ...id, ...known, nodeId, address, slots: this.slotsPerTask, width: 1 };
     this.attempts.add(attempt);
     workers.occupy(attempt, nowMs);
     return attempt;

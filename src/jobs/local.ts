@@ -181,6 +181,8 @@ class LocalRun {
       this.#start(effect.assignment);
     } else if (effect.type === 'kill') {
       this.#attempts.get(effect.id)?.running.cancel();
+    } else if (effect.type === 'widen') {
+      this.#attempts.get(effect.id)?.running.widen(effect.width);
     } else if (effect.type === 'release') {
       this.#release(effect.id, effect.isUsed);
     } else if (effect.type === 'record') {

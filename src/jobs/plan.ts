@@ -478,7 +478,8 @@ class StagePlanner {
 
   #cutAnew(inputs: InputFile[]): Steps<Piece[][]> {
     const { maple, options } = this.#spec;
-    if (isEach(maple)) return cutItems(inputs.map(wholeFile), this.#job.slots);
+    if (isEach(maple))
+      return cutItems(inputs.map(wholeFile), this.#job.slots, this.#job.sizing ? 'cluster' : 'local');
     // A task's result lists its files, and must stay small.
     const isWide = maple?.kind === 'unpack' && maple.makesFiles && this.#job.inputs.length > FILES_PER_TASK;
     if (!isWide) return this.#sizing.splits(inputs, options);

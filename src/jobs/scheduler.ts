@@ -2,7 +2,7 @@
 // machine: an event and the time go in, and effects come out. `local.ts` drives it on one machine, and
 // `master/manager.ts` on a cluster. No step's cost depends on the number of tasks, unless a node comes or goes.
 
-import type { AttemptBatch, AttemptRecord } from './attempts.ts';
+import type { Attempt, AttemptBatch, AttemptRecord } from './attempts.ts';
 import type { ExecutorStatus, TaskAssignment } from './executor/methods.ts';
 import { FairShare } from './fair-share.ts';
 import { JobRun, type JobContext, type JobSetup, type Verdict } from './job-run.ts';
@@ -35,6 +35,8 @@ export type SchedulerEffect =
   | { type: 'assign'; node: string; assignment: TaskAssignment }
   /** The attempt keeps its slot until its executor reports its end. */
   | { type: 'kill'; node: string; id: string }
+  /** The attempt, which is one of `each`, may now run this many of its items at once. */
+  | { type: 'widen'; node: string; id: string; width: number }
   /** The executor kills the attempt and forgets it. A release that is lost is sent again. */
   | { type: 'release'; node: string; id: string; isUsed: boolean }
   /** The job has no plan yet, and needs one for these nodes. */
@@ -81,8 +83,39 @@ export class Scheduler {
     this.#shares.advanceTo(nowMs);
     this.#apply(event);
     for (const run of this.#runs.values()) run.advance();
+    if (event.type === 'status') this.#narrowAttemptsOn(event.node);
     this.#shares.fill();
+    if (event.type === 'status') this.#widenAttemptsOn(event.node);
     return this.#effects;
+  }
+
+  /** A task of `each` gives back the slots that it has no items for. It is not told, because it gets no new items. */
+  #narrowAttemptsOn(node: string): void {
+    for (const attempt of [...this.#workers.attemptsOn(node).values()]) {
+      const needed = Math.max(1, attempt.heartbeat?.itemsLeft ?? 1);
+      if (needed < attempt.width) this.#setWidth(attempt, needed);
+    }
+  }
+
+  /** Slots that no task wants go to the node's tasks of `each`, whose items would otherwise wait in line. */
+  #widenAttemptsOn(node: string): void {
+    if (!this.#workers.isIdle(node)) return;
+    if (this.#runs.values().some((run) => run.wantsSlots && !run.wantsOnlyBackups)) return;
+    for (const attempt of [...this.#workers.attemptsOn(node).values()]) {
+      const { id, job, width: before, heartbeat, outcome } = attempt;
+      const run = this.#runs.get(job) as JobRun;
+      const itemsLeft = outcome ? 0 : (heartbeat?.itemsLeft ?? 0);
+      while (attempt.width < itemsLeft && run.hasRoomOn(node) && this.#shares.fits(run, node))
+        this.#setWidth(attempt, attempt.width + 1);
+      if (attempt.width > before) this.#context.emit({ type: 'widen', node, id, width: attempt.width });
+    }
+  }
+
+  #setWidth(attempt: Attempt, width: number): void {
+    const { nowMs } = this.#context;
+    this.#workers.free(attempt, nowMs);
+    this.#runs.get(attempt.job)?.attempts.setWidth(attempt, width);
+    this.#workers.occupy(attempt, nowMs);
   }
 
   #apply(event: SchedulerEvent): void {

@@ -106,13 +106,19 @@ export function* cutSplits(files: InputFile[], count: number, maySplitFiles: boo
 /** `each` has a task for every item, up to this many in all or for a slot, whichever is more. */
 const MAX_ITEM_TASKS = 512;
 const MAX_ITEM_TASKS_PER_SLOT = 64;
+/** A task can use the idle slots of its own node only. On one machine that is all of them, so fewer tasks do. */
+const LOCAL_SHARED_TASKS_PER_SLOT = 16;
+/** Each checkpoint lists its task's items, so a task gets no more than this just to save tasks. */
+const LOCAL_ITEMS_PER_TASK = 100;
 
 /**
  * An item's size says little about how long its command takes, so tasks are as small as their own cost allows. Of very
  * many items, neighbours share a task, which ends once it has its share of the items or of their bytes.
  */
-export function* cutItems(pieces: Piece[], slots: number): Steps<Piece[][]> {
-  const count = Math.min(Math.max(MAX_ITEM_TASKS, MAX_ITEM_TASKS_PER_SLOT * slots), MAX_MAPLES / 2);
+export function* cutItems(pieces: Piece[], slots: number, where: 'local' | 'cluster'): Steps<Piece[][]> {
+  const most = Math.max(MAX_ITEM_TASKS, MAX_ITEM_TASKS_PER_SLOT * slots);
+  const fewer = Math.max(LOCAL_SHARED_TASKS_PER_SLOT * slots, pieces.length / LOCAL_ITEMS_PER_TASK);
+  const count = Math.min(where === 'local' && pieces.length > most ? fewer : most, most, MAX_MAPLES / 2);
   const maxItems = Math.ceil(pieces.length / count);
   const maxCost = Math.max((yield* sumInSteps(pieces, costOf)) / count, MIN_TASK_BYTES);
   const splits: Piece[][] = [];

@@ -203,10 +203,10 @@ export class NodeHealth {
   /** Whether the job may run one more task on the node. */
   mayUse(node: string, job: string): boolean {
     if (!this.usable.has(node)) return false;
-    const attempts = this.#workers.attemptsOn(node);
-    const limit = (this.available.get(node) as Capacity).threads;
-    if (attempts.size < limit) return true;
-    return [...attempts.values()].filter((attempt) => attempt.job === job).length < limit;
+    let count = 0;
+    for (const attempt of this.#workers.attemptsOn(node).values())
+      if (attempt.job === job) count += attempt.width;
+    return count < (this.available.get(node) as Capacity).threads;
   }
 
   /** The free slots of the usable nodes. */

@@ -54,6 +54,14 @@ function linkOrSpawnCopy(source: string, target: string): boolean {
   }
 }
 
+/** Makes a folder in which programs run. */
+export function copyShippedFiles(shippedFolder: string, folder: string): void {
+  cpSync(shippedFolder, folder, {
+    recursive: true,
+    filter: (source, target) => !linkOrSpawnCopy(source, target),
+  });
+}
+
 export class Attempt {
   readonly folder: string;
   readonly options: AttemptOptions;
@@ -67,6 +75,8 @@ export class Attempt {
   currentLine: (() => TaskFailure['line']) | undefined;
   /** The latest of a maple task's checkpoints. */
   checkpoint: Checkpoint | undefined;
+  /** A task of `each` sets it, to learn that it may run this many items at once. */
+  onWiden: ((width: number) => void) | undefined;
 
   /** Set when an executable has failed: it had read no more than this of its stdin. */
   takenBytes: number | undefined;
@@ -202,10 +212,7 @@ export class Attempt {
     if (this.#outer) return this.#outer.workingFolder(shippedFolder);
     if (this.#workingFolder !== undefined) return this.#workingFolder;
     const folder = join(this.folder, WORKING_FOLDER);
-    cpSync(shippedFolder, folder, {
-      recursive: true,
-      filter: (source, target) => !linkOrSpawnCopy(source, target),
-    });
+    copyShippedFiles(shippedFolder, folder);
     this.#workingFolder = folder;
     return folder;
   }

@@ -16,6 +16,8 @@ export interface RunningAttempt {
   /** It never rejects. By the time it resolves, the attempt's programs have ended. */
   outcome: Promise<Outcome>;
   cancel(): void;
+  /** Lets a task of `each` run this many of its items at once. */
+  widen(width: number): void;
 }
 
 export class Pool {
@@ -78,7 +80,7 @@ export class Pool {
       const graceMs = node && !this.#starting.has(fail) ? NODE_CANCEL_GRACE_MS : CANCEL_GRACE_MS;
       graceTimer ??= setTimeout(() => abort.abort(), graceMs);
     };
-    return { outcome, cancel };
+    return { outcome, cancel, widen: (width) => ours.postMessage(width) };
   }
 
   /** Starts threads before they are needed, each with an empty task in `folder`. Call it while the others are busy. */

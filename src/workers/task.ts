@@ -616,6 +616,8 @@ export type Outcome =
 export interface Heartbeat {
   bytesDone: number;
   piece?: number;
+  /** How many items of a task of `each` are running or have yet to start. */
+  itemsLeft?: number;
   /** The program's last `reporter:status:` line. */
   status?: string;
   /** Each checkpoint is sent once. */

@@ -36,7 +36,7 @@ export interface AttemptRequest {
   task: Task;
   /** The attempt's own folder, which does not exist yet. */
   folder: string;
-  /** Heartbeats go out here. Any message that comes in cancels the attempt. */
+  /** Heartbeats go out here. A number that comes in widens the attempt, and any other message cancels it. */
   port: MessagePort;
   node?: NodeResources;
 }
@@ -80,8 +80,11 @@ async function execute(task: Task, attempt: Attempt, isOnNode: boolean): Promise
 
 async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise<Outcome> {
   const cancellation = new AbortController();
-  const cancel = (): void => cancellation.abort(new TaskError('stop', 'The attempt was cancelled.'));
-  port.on('message', cancel);
+  const obey = (message: unknown): void => {
+    if (typeof message === 'number') attempt.onWiden?.(message);
+    else cancellation.abort(new TaskError('stop', 'The attempt was cancelled.'));
+  };
+  port.on('message', obey);
   let statusTimer: NodeJS.Timeout | undefined;
   const sendStatus = (): void => {
     statusTimer = undefined;
@@ -99,7 +102,8 @@ async function runWithLog({ task, folder, port, node }: AttemptRequest): Promise
     signal: cancellation.signal,
     heartbeat: (heartbeat) => {
       // The port is polled, because a task that is computing never lets the event loop deliver a cancellation.
-      if (receiveMessageOnPort(port) !== undefined) cancel();
+      const received = receiveMessageOnPort(port);
+      if (received !== undefined) obey(received.message);
       cancellation.signal.throwIfAborted();
       port.postMessage(heartbeat);
     },
@@ -134,7 +138,7 @@ let kernelTimer: NodeJS.Timeout | undefined;
 
 function stopIdleChildren(): void {
   stopSpareProcess();
-  each?.stopShell();
+  each?.stopShells();
   stopWatchdog();
 }
 

@@ -24,6 +24,7 @@ import {
   releaseAttempt,
   startAttempt,
   watchExecutor,
+  widenAttempt,
   type AttemptId,
   type AttemptOutcome,
   type AttemptStatus,
@@ -176,21 +177,22 @@ function reclassifyFailure(outcome: AttemptOutcome, address: string): AttemptOut
 /** Takes one attempt through its three steps: the task I/O prepares it, the pool runs it, the task I/O finishes it. */
 class NodeAttempt {
   readonly id: AttemptId;
-  readonly slots: number;
   /** It never rejects. By the time it settles, the attempt's programs are gone. */
   readonly outcome: Promise<AttemptOutcome>;
   readonly #context: AttemptContext;
+  readonly #slotsPerItem: number;
   readonly #startedMs = performance.now();
   #running: RunningAttempt | undefined;
   #heartbeat: Heartbeat | undefined;
   /** It is set only while the task has a thread, since waiting for one does not count as silence. */
   #lastHeartbeatMs: number | undefined;
+  #width = 1;
   #isKilled = false;
   #hasEnded = false;
 
   constructor(assignment: TaskAssignment, context: AttemptContext) {
     this.id = assignment.attempt;
-    this.slots = assignment.slots ?? 1;
+    this.#slotsPerItem = assignment.slots ?? 1;
     this.#context = context;
     this.outcome = this.#run(assignment);
   }
@@ -203,6 +205,15 @@ class NodeAttempt {
     const silentMs =
       this.#lastHeartbeatMs === undefined ? 0 : Math.round(performance.now() - this.#lastHeartbeatMs);
     return { silentMs, heartbeat: this.#heartbeat };
+  }
+
+  get slots(): number {
+    return this.#slotsPerItem * Math.max(1, Math.min(this.#width, this.#heartbeat?.itemsLeft ?? 1));
+  }
+
+  widen(width: number): void {
+    this.#width = width;
+    this.#running?.widen(width);
   }
 
   kill(savesProgress: boolean): void {
@@ -429,6 +440,10 @@ class Executor {
     this.#listed.get(id)?.attempt.kill(savesProgress);
   }
 
+  widen(id: string, width: number): void {
+    this.#listed.get(id)?.attempt.widen(width);
+  }
+
   release(id: string, isUsed: boolean): void {
     this.kill(id);
     this.#listed.delete(id);
@@ -493,6 +508,10 @@ export function startExecutor(options: ExecutorOptions): RunningExecutor {
   router.handle(
     killAttempt,
     inCurrentTerm(({ id }) => executor.kill(id, true)),
+  );
+  router.handle(
+    widenAttempt,
+    inCurrentTerm(({ id, width }) => executor.widen(id, width)),
   );
   router.handle(
     releaseAttempt,

@@ -137,6 +137,12 @@ export const startAttempt = defineMethod<null>()(
 /** The attempt then saves its progress and ends with an outcome, as any other does. */
 export const killAttempt = defineMethod<null>()('executor.kill', z.object({ term, id }));
 
+/** Lets an attempt of `each` run this many of its items at once. */
+export const widenAttempt = defineMethod<null>()(
+  'executor.widen',
+  z.object({ term, id, width: z.int().min(1) }),
+);
+
 /** Kills it if it runs, and no longer lists it. Only if it `isUsed` do its local runs stay. Its log stays. */
 export const releaseAttempt = defineMethod<null>()(
   'executor.release',

@@ -89,7 +89,9 @@ function planningOf(job: Job): Planning {
     slots,
     hasLocalRuns: false,
     cut: (pieces) =>
-      eachOf(stages) ? cutItems(pieces, slots) : cutPieces(pieces, maples ?? countFor(pieces), split),
+      eachOf(stages)
+        ? cutItems(pieces, slots, 'local')
+        : cutPieces(pieces, maples ?? countFor(pieces), split),
     plan: (division) => planRunInSteps(dividedAs(job, division)),
   };
 }

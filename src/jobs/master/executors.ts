@@ -15,6 +15,7 @@ import {
   releaseAttempt,
   startAttempt,
   watchExecutor,
+  widenAttempt,
   type InputFormat,
   type ProbedFile,
   type TaskAssignment,
@@ -91,6 +92,10 @@ export class Executors {
 
   kill(node: string, id: string): void {
     this.#callTwice(node, killAttempt, { term: this.#term, id }).catch(() => undefined);
+  }
+
+  widen(node: string, id: string, width: number): void {
+    this.#callTwice(node, widenAttempt, { term: this.#term, id, width }).catch(() => undefined);
   }
 
   release(node: string, id: string, isUsed: boolean): void {

@@ -241,7 +241,7 @@ export function* prepareLayout(
     hasLocalRuns: true,
     cut: (pieces) =>
       eachOf(stages)
-        ? cutItems(pieces, slots)
+        ? cutItems(pieces, slots, 'cluster')
         : cutByHolders(pieces, firstStageOf(job.spec).options, slots, new BlockLocations(data)),
     plan: (division) => planOf(job, { ...uncut, ...division }),
   };

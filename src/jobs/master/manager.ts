@@ -455,6 +455,8 @@ export class JobManager {
       void this.#assign(scheduling, effect.node, effect.assignment);
     } else if (effect.type === 'kill') {
       executors.kill(effect.node, effect.id);
+    } else if (effect.type === 'widen') {
+      executors.widen(effect.node, effect.id, effect.width);
     } else if (effect.type === 'release') {
       executors.release(effect.node, effect.id, effect.isUsed);
     } else if (effect.type === 'log') {

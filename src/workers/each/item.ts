@@ -11,14 +11,13 @@ import {
   statSync,
 } from 'node:fs';
 import { constants, hostname } from 'node:os';
-import { basename, join } from 'node:path';
+import { basename, join, relative } from 'node:path';
 import { KIB, MIB, formatDuration, formatSize, quote } from '../../base/index.ts';
-import type { Attempt } from '../attempt.ts';
+import { WORKING_FOLDER, copyShippedFiles, type Attempt } from '../attempt.ts';
 import { SilenceWatch } from '../bad-records/trials.ts';
 import { FileWriter, removeFolder } from '../files.ts';
 import { ByteWriter, LF } from '../formats/lines.ts';
 import { FileReader } from '../io/file-reader.ts';
-import type { Sink } from '../io/sinks.ts';
 import { MAX_HEADER_BYTES } from '../limits.ts';
 import { MemoryKills } from '../programs/child-process.ts';
 import { programEnvironment } from '../programs/environment.ts';
@@ -26,6 +25,7 @@ import { checkExecutable, pipelineVariables } from '../programs/executable.ts';
 import { TaskError, type EachProgram, type InputFile, type MapleTask, type TaskWarning } from '../task.ts';
 import { KeyNames } from '../write/keys.ts';
 import {
+  PLACEHOLDERS,
   nameOfItem,
   numberVariableOf,
   outputOfFile,
@@ -47,6 +47,24 @@ const MAX_NAMED_FILES = 3;
 const SIGNAL_STATUS = 128;
 /** By such a path a program can open its stdin again, for writing. */
 const STDIN_PATH = /\/dev\/stdin|\/fd\/0/;
+/** Matches what `< {in}` has been rewritten to. */
+const REDIRECTED_INPUT = new RegExp(`(?<=^|[ (])< *"\\$\\{${variableOf('in')}\\}"(?=$|[\\s;|&)])`, 'g');
+
+/** Each item that a task runs at once has a lane of its own. */
+export interface Lane {
+  number: number;
+  /** Its items' files are in this one, which is the attempt's folder or lies within it. */
+  folder: string;
+  signal: AbortSignal;
+}
+
+export interface ItemListeners {
+  /** Gets the packed output, and only if the command has succeeded. */
+  addLines(lines: Uint8Array): void;
+  log(bytes: Buffer): void;
+  /** A try has failed, so the counters that it has logged do not count. */
+  dropCounts(): void;
+}
 
 /** Why the command did not succeed on an item. Any other fault is thrown. */
 export interface ItemFailure {
@@ -73,18 +91,20 @@ function* chunksOf(path: string, sizeBytes: number, attempt: Attempt): Generator
 
 class HeldStdout {
   readonly #attempt: Attempt;
+  readonly #name: string;
   readonly #bytes = new ByteWriter();
   #file: FileWriter | undefined;
 
-  constructor(attempt: Attempt) {
+  constructor(attempt: Attempt, folder: string) {
     this.#attempt = attempt;
+    this.#name = relative(attempt.folder, join(folder, 'stdout'));
   }
 
   add(bytes: Buffer): void {
     if (this.#file) return this.#file.write(bytes);
     this.#bytes.add(bytes);
     if (this.#bytes.length <= MAX_HELD_BYTES) return;
-    this.#file = this.#attempt.createFile('stdout');
+    this.#file = this.#attempt.createFile(this.#name);
     this.#file.write(this.#bytes.take());
   }
 
@@ -134,14 +154,25 @@ class ItemFolder {
   }
 }
 
+/** A line is a small file of its own, perhaps in one with many others. */
+export function readLine({ path, offset = 0, sizeBytes }: InputFile, attempt: Attempt): Buffer {
+  const line = Buffer.allocUnsafe(sizeBytes);
+  if (attempt.readInput(path, line, offset) === sizeBytes) return line;
+  throw new TaskError('stop', `The temporary file ${path} is damaged.`);
+}
+
 export class ItemRunner {
   /** Set once an item has had no output, but has left files that are deleted. */
   warning: TaskWarning | undefined;
   readonly #program: EachProgram;
   readonly #task: MapleTask;
   readonly #attempt: Attempt;
+  readonly #lane: Lane;
   readonly #env: NodeJS.ProcessEnv;
   readonly #startUpFile: string | undefined;
+  /** Permissions do not stop root from writing, so a program that learns the input's path gets that of a copy. */
+  readonly #needsCopy: boolean;
+  readonly #used: Placeholder[];
   readonly #stdout: HeldStdout;
   readonly #work: ItemFolder;
   readonly #memoryKills = new MemoryKills();
@@ -149,45 +180,55 @@ export class ItemRunner {
   #outputs: ItemFolder | undefined;
   #shell: Shell | undefined;
 
-  constructor(program: EachProgram, task: MapleTask, attempt: Attempt) {
+  constructor(program: EachProgram, task: MapleTask, attempt: Attempt, lane: Lane) {
     const { settings } = task;
+    const workingFolder = join(lane.folder, WORKING_FOLDER);
+    copyShippedFiles(settings.shippedFolder, workingFolder);
+    this.#lane = lane;
     this.#program = program;
     this.#task = task;
     this.#attempt = attempt;
-    this.#stdout = new HeldStdout(attempt);
-    this.#work = new ItemFolder(attempt.workingFolder(settings.shippedFolder));
+    this.#stdout = new HeldStdout(attempt, lane.folder);
+    this.#work = new ItemFolder(workingFolder);
     this.#env = programEnvironment(settings, '/', {});
     const { BASH_ENV: usersFile } = this.#env;
     const { script } = program.each;
+    this.#used = PLACEHOLDERS.filter((name) => program.command.includes(variableOf(name)));
+    this.#needsCopy =
+      program.command.replace(REDIRECTED_INPUT, '').includes(variableOf('in')) ||
+      STDIN_PATH.test(program.command);
     if (script !== undefined)
       checkExecutable(script, this.#work.path, this.#env, settings.node ?? hostname());
     this.#startUpFile =
-      pipelineVariables(program.command, attempt.folder, this.#work.path, usersFile).BASH_ENV ?? usersFile;
+      pipelineVariables(program.command, lane.folder, this.#work.path, usersFile).BASH_ENV ?? usersFile;
   }
 
-  /** A line is a small file of its own, perhaps in one with many others. */
-  readLine({ path, offset = 0, sizeBytes }: InputFile): Buffer {
-    const line = Buffer.allocUnsafe(sizeBytes);
-    if (this.#attempt.readInput(path, line, offset) === sizeBytes) return line;
-    throw new TaskError('stop', `The temporary file ${path} is damaged.`);
+  stop(): void {
+    this.#shell?.stop();
   }
 
-  /** The sink gets the output only if the command has succeeded. */
-  async run(file: InputFile, sink: Pick<Sink, 'addLines'>): Promise<ItemFailure | undefined> {
+  /** It has read the file by the time that it returns its promise. */
+  async run(file: InputFile, listeners: ItemListeners): Promise<ItemFailure | undefined> {
     const { takesLines, template } = this.#program.each;
-    const line = takesLines ? this.readLine(file) : undefined;
+    const line = takesLines ? readLine(file, this.#attempt) : undefined;
     const flaw = line && this.#uses('line') ? flawOfLine(line) : undefined;
     if (flaw) return flaw;
     const name = template && (line ? new KeyNames(template).nameOf(line) : outputOfFile(template, file));
     try {
       const stdin = line ? this.#stdinOfLine(line) : this.#stdinOfFile(file);
       const out = name !== undefined && this.#uses('out') ? this.#placeOfOutput(name) : undefined;
-      const variables = this.#variablesOf(file, { in: stdin, out, line });
-      const failure = await this.#invoke({ stdin, variables }, out);
+      const variables = this.#variablesOf(file, {
+        in: stdin,
+        out,
+        line,
+        name: nameOfItem(file),
+        path: pathOfItem(file),
+      });
+      const failure = await this.#invoke({ stdin, variables }, out, listeners);
       if (failure) return failure;
       const chunks =
         out === undefined ? this.#stdout.chunks() : chunksOf(out, statSync(out).size, this.#attempt);
-      if (pack(name, chunks, sink) === 0) this.#warnOfLeftFiles(stdin);
+      if (pack(name, chunks, listeners) === 0) this.#warnOfLeftFiles(stdin);
       return undefined;
     } finally {
       this.#stdout.clear();
@@ -208,16 +249,16 @@ export class ItemRunner {
   }
 
   #uses(placeholder: Placeholder): boolean {
-    return this.#program.command.includes(variableOf(placeholder));
+    return this.#used.includes(placeholder);
   }
 
   #placeOfInput(name: string): string {
-    this.#inputs ??= new ItemFolder(join(this.#attempt.folder, 'in'));
+    this.#inputs ??= new ItemFolder(join(this.#lane.folder, 'in'));
     return join(this.#inputs.path, plainNameOf(name));
   }
 
   #placeOfOutput(name: string): string {
-    this.#outputs ??= new ItemFolder(join(this.#attempt.folder, 'out'));
+    this.#outputs ??= new ItemFolder(join(this.#lane.folder, 'out'));
     return join(this.#outputs.path, plainNameOf(name));
   }
 
@@ -226,7 +267,6 @@ export class ItemRunner {
     return this.#uses('line') ? '/dev/null' : this.#write(this.#placeOfInput('line'), [line, Buffer.of(LF)]);
   }
 
-  /** Permissions do not stop root from writing, so `{in}` is always a copy. */
   #stdinOfFile(file: InputFile): string {
     const attempt = this.#attempt;
     const isLocal = !attempt.isLocator(file.path);
@@ -234,7 +274,7 @@ export class ItemRunner {
     try {
       // This opens the file, and so checks that it is still the one that was listed.
       if (isLocal) reader.read(0, 0);
-      if (isLocal && !this.#uses('in') && !STDIN_PATH.test(this.#program.command)) return file.path;
+      if (isLocal && !this.#needsCopy) return file.path;
       const path = this.#placeOfInput(file.name);
       if (!isLocal || file.sizeBytes < MIN_CLONED_BYTES || !clone(file, path))
         this.#write(
@@ -260,15 +300,15 @@ export class ItemRunner {
 
   #variablesOf(
     file: InputFile,
-    given: Record<'in' | 'out' | 'line', Buffer | string | undefined>,
+    values: Record<Placeholder, Buffer | string | undefined>,
   ): ItemRun['variables'] {
-    const values = { ...given, name: nameOfItem(file), path: pathOfItem(file) };
     const variables: ItemRun['variables'] = {
-      MAPLEJUICE_INPUT: given.line ? placeOfLine(file).file : file.name,
-      ...(this.#startUpFile !== undefined && { BASH_ENV: this.#startUpFile }),
+      MAPLEJUICE_INPUT: values.line ? placeOfLine(file).file : file.name,
     };
-    for (const [placeholder, value] of Object.entries(values) as [Placeholder, Buffer | string][]) {
-      if (value === undefined || !this.#uses(placeholder)) continue;
+    if (this.#startUpFile !== undefined) variables.BASH_ENV = this.#startUpFile;
+    for (const placeholder of this.#used) {
+      const value = values[placeholder];
+      if (value === undefined) continue;
       variables[variableOf(placeholder)] = value;
       if (this.#program.command.includes(numberVariableOf(placeholder)))
         variables[numberVariableOf(placeholder)] = /^ *[-+]?\d+ *$/.test(value.toString())
@@ -281,10 +321,12 @@ export class ItemRunner {
   async #invoke(
     given: Pick<ItemRun, 'stdin' | 'variables'>,
     out: string | undefined,
+    listeners: ItemListeners,
   ): Promise<ItemFailure | undefined> {
     const attempt = this.#attempt;
-    const { signal } = attempt.options;
-    if (this.#shell?.hasEnded ?? true) this.#shell = await shellFor(this.#program.command, this.#env, signal);
+    const { number, signal } = this.#lane;
+    if (this.#shell?.hasEnded ?? true)
+      this.#shell = await shellFor(number, this.#program.command, this.#env, signal);
     const shell = this.#shell as Shell;
     const timeoutMs = this.#task.itemLimits?.timeoutMs ?? Infinity;
     let [lastState, tail]: [string, Buffer] = ['', Buffer.alloc(0)];
@@ -299,18 +341,24 @@ export class ItemRunner {
       // A loop that was left logging in the background must not keep the item alive for ever.
       if (!shell.isAwaitingStdout) watch.noteActivity();
       tail = Buffer.concat([tail, bytes]).subarray(-STDERR_TAIL_BYTES);
-      attempt.options.log(bytes);
+      listeners.log(bytes);
     };
     const hold = (bytes: Buffer): void => {
       watch.noteActivity();
       this.#stdout.add(bytes);
     };
-    const stderr = (): string => tail.toString().replaceAll(`${this.#work.path}/`, '');
+    // The folders differ from one attempt to the next, and the list of rejects must not.
+    const stderr = (): string =>
+      [this.#work, this.#inputs, this.#outputs].reduce(
+        (text, folder) => (folder ? text.replaceAll(`${folder.path}/`, '') : text),
+        tail.toString(),
+      );
     try {
-      const listeners = { onStdout: out === undefined ? hold : log, onStderr: log };
       const status = await shell.run({
-        ...given,
-        ...listeners,
+        stdin: given.stdin,
+        variables: given.variables,
+        onStdout: out === undefined ? hold : log,
+        onStderr: log,
         folder: this.#work.path,
         signal: watch.signal,
       });
@@ -322,7 +370,7 @@ export class ItemRunner {
     } finally {
       watch.stop();
       // The next command's `reporter:` line counts only at the start of a line.
-      if ((tail.at(-1) ?? LF) !== LF && !signal.aborted) attempt.options.log(Buffer.of(LF));
+      if ((tail.at(-1) ?? LF) !== LF && !signal.aborted) listeners.log(Buffer.of(LF));
     }
   }
 

@@ -1,5 +1,5 @@
 // Starts the commands of `each`. Node takes milliseconds to start a process, because it must copy the page tables of a
-// large one. So each thread keeps a small bash, which forks for every item and gives it a process group of its own.
+// large one. So each lane keeps a small bash, which forks for every item and gives it a process group of its own.
 //
 // All items write to the same two pipes. This thread holds a writing end of each, so that it sees no end of file between
 // items. To learn whether an item's processes have all closed a pipe, it lets go of that end for one read.
@@ -205,9 +205,9 @@ export class Shell {
     for (const stream of [stdin, stdout, stderr]) stream.destroy();
   }
 
-  /** Has the thread's watchdog end the shell's processes if the thread dies. */
-  guard(): void {
-    watchdog().guard(this.#started.child.pid);
+  /** It is undefined once the shell has ended, because another process may then get that id. */
+  get pid(): number | undefined {
+    return this.hasEnded ? undefined : this.#started.child.pid;
   }
 
   #fail(error: Error): void {
@@ -226,22 +226,36 @@ export class Shell {
   }
 }
 
-let threadShell: Shell | undefined;
+/** By the number of their lane. */
+const threadShells = new Map<number, Shell>();
+/** The watchdog makes the pipes of one new process at a time. */
+let lastStart: Promise<unknown> = Promise.resolve();
 
-export function stopShell(): void {
-  threadShell?.stop();
-  threadShell = undefined;
+export function stopShells(): void {
+  for (const shell of threadShells.values()) shell.stop();
+  threadShells.clear();
 }
 
-/** Gives the thread's shell for this command, which the job's next task on the thread uses too. */
-export async function shellFor(command: string, env: NodeJS.ProcessEnv, signal: AbortSignal): Promise<Shell> {
+/** Gives the lane's shell for this command, which the job's next task on the thread uses too. */
+export function shellFor(
+  lane: number,
+  command: string,
+  env: NodeJS.ProcessEnv,
+  signal: AbortSignal,
+): Promise<Shell> {
   const key = JSON.stringify([command, env]);
-  if (threadShell?.key !== key || threadShell.hasEnded) {
-    stopShell();
-    threadShell = await startShell(key, command, env, signal);
-  }
-  threadShell.guard();
-  return threadShell;
+  const starting = lastStart.then(async () => {
+    let shell = threadShells.get(lane);
+    if (shell?.key !== key || shell.hasEnded) {
+      shell?.stop();
+      shell = await startShell(key, command, env, signal);
+      threadShells.set(lane, shell);
+    }
+    watchdog().guard(...threadShells.values().map(({ pid }) => pid));
+    return shell;
+  });
+  lastStart = starting.catch(() => undefined);
+  return starting;
 }
 
 async function startShell(

@@ -1,10 +1,9 @@
-// The tasks of `each`. One of the first stage runs the command for its items, which are its pieces, one after another.
+// The tasks of `each`. One of the first stage runs the command for its items, which are its pieces.
 //
 // A command may have side effects, so an item that has succeeded is not run again. A task that has finished some items
 // therefore tries a failed one again by itself. One that has not leaves that to the scheduler, which may choose another
 // node.
 
-import { join } from 'node:path';
 import { printable, quote } from '../../base/index.ts';
 import type { Attempt } from '../attempt.ts';
 import { Shortener } from '../bad-records/shortening.ts';
@@ -17,87 +16,122 @@ import {
   type InputFile,
   type LinesOutput,
   type MapleTask,
+  type Piece,
   type Reject,
   type RunsOutput,
+  type SkipBad,
   type TaskResult,
+  type TaskWarning,
 } from '../task.ts';
 import { MapleOutput } from '../tasks/maple-output.ts';
-import { ItemRunner, type ItemFailure } from './item.ts';
+import { readLine, type ItemFailure, type ItemListeners, type ItemRunner } from './item.ts';
+import { Lanes } from './lanes.ts';
 import { placeOfLine } from './names.ts';
 import { unpackFiles, unpackJoined } from './packing.ts';
 
-export { stopShell } from './shell.ts';
+export { stopShells } from './shell.ts';
 
 const MAX_ERROR_CHARACTERS = 500;
 /** A shell exits with these if it cannot run a program, or cannot find it. */
 const NOT_STARTED_STATUSES = [126, 127];
+
+/** How an item has ended, after its last try. */
+interface ItemEnd {
+  tries: number;
+  failure?: ItemFailure | undefined;
+  warning?: TaskWarning | undefined;
+}
 
 class ItemsTask {
   readonly #program: EachProgram;
   readonly #task: MapleTask;
   readonly #attempt: Attempt;
   readonly #output: MapleOutput;
-  readonly #runner: ItemRunner;
+  readonly #lanes: Lanes<ItemEnd>;
   readonly #shortener = new Shortener();
   #rejectCount: number;
-  #retryCount = 0;
 
   constructor(program: EachProgram, task: MapleTask, attempt: Attempt, output: MapleOutput) {
     this.#program = program;
     this.#task = task;
     this.#attempt = attempt;
     this.#output = output;
-    this.#runner = new ItemRunner(program, task, attempt);
+    this.#lanes = new Lanes(program, task, attempt, output.pieceCount, (index, runner, listeners) =>
+      this.#runItem(index, runner, listeners),
+    );
     this.#rejectCount = task.checkpoint?.result.rejects?.length ?? 0;
   }
 
   async run(): Promise<TaskResult> {
     const [output, attempt] = [this.#output, this.#attempt];
-    for (const { file } of this.#task.pieces.slice(output.pieceCount)) {
-      attempt.progress.piece = output.pieceCount;
-      const findings = await this.#runItem(file);
-      attempt.progress.bytesDone += file.sizeBytes;
-      await output.endPiece(findings, undefined);
+    let retries = 0;
+    try {
+      while (output.pieceCount < output.endCount) {
+        const index = output.pieceCount;
+        const { tries, failure, warning } = await this.#lanes.takeTurn(index, this.#listenersOfTurn());
+        const file = this.#enter(index);
+        const findings = failure
+          ? this.#setAside(file, failure, tries)
+          : { ...(warning && { warnings: [warning] }) };
+        retries += tries - 1;
+        attempt.progress.bytesDone += file.sizeBytes;
+        await output.endPiece(findings, undefined);
+      }
+    } finally {
+      await this.#lanes.close();
+      attempt.progress.piece = output.pieceCount < output.endCount ? output.pieceCount : undefined;
     }
-    attempt.progress.piece = undefined;
-    return { ...(await output.finish()), ...(this.#retryCount > 0 && { retries: this.#retryCount }) };
+    return { ...(await output.finish()), ...(retries > 0 && { retries }) };
   }
 
-  async #runItem(file: InputFile): Promise<Findings> {
-    const { itemLimits } = this.#task;
-    const { counters } = this.#attempt;
-    const output = this.#output;
-    const addLines = (lines: Uint8Array): void => {
-      output.releaseHeld();
-      output.addLines(lines);
-    };
+  /** Call it before the item is read, because a node fetches input by the piece that the task is at. */
+  #enter(index: number): InputFile {
+    this.#attempt.progress.piece = index;
+    return (this.#task.pieces[index] as Piece).file;
+  }
+
+  #listenersOfTurn(): ItemListeners {
+    const { counters, options } = this.#attempt;
     const countersBefore = counters.exact();
+    return {
+      addLines: (lines) => {
+        this.#output.releaseHeld();
+        this.#output.addLines(lines);
+      },
+      log: (bytes) => options.log(bytes),
+      dropCounts: () => {
+        counters.clear();
+        counters.addAll(countersBefore);
+      },
+    };
+  }
+
+  /** It ends with a failure only under `--skip-bad`, and otherwise throws that. */
+  async #runItem(index: number, runner: ItemRunner, listeners: ItemListeners): Promise<ItemEnd> {
+    const { itemLimits, skipBad } = this.#task;
     for (let tries = 1; ; tries++) {
-      const failure = await this.#runner.run(file, { addLines });
-      if (failure === undefined) return this.#runner.warning ? { warnings: [this.#runner.warning] } : {};
-      counters.clear();
-      counters.addAll(countersBefore);
-      if (this.#leavesToScheduler(failure)) throw this.#errorOf(file, failure);
-      if (failure.isCertain || tries >= (itemLimits?.attempts ?? 1))
-        return this.#giveUp(file, failure, tries);
-      this.#retryCount++;
+      const failure = await runner.run(this.#enter(index), listeners);
+      if (failure === undefined) return { tries, warning: runner.warning };
+      listeners.dropCounts();
+      if (this.#leavesToScheduler(failure)) throw this.#errorOf(this.#enter(index), failure);
+      if (!failure.isCertain && tries < (itemLimits?.attempts ?? 1)) continue;
+      if (!skipBad) throw this.#errorOf(this.#enter(index), failure, tries);
+      return { tries, failure };
     }
   }
 
   /** Under `--skip-bad`, no item is set aside for a program that only this node may lack. */
   #leavesToScheduler({ isCertain, exitStatus = 0 }: ItemFailure): boolean {
     const { skipBad, namesLine: isLastAttempt, itemLimits } = this.#task;
-    if (isCertain || this.#output.pieceCount > 0) return false;
+    if (isCertain || this.#output.pieceCount > 0 || this.#lanes.hasRunAhead) return false;
     const hasAnotherAttempt = !isLastAttempt && itemLimits?.attempts !== 1;
     return !skipBad || (hasAnotherAttempt && NOT_STARTED_STATUSES.includes(exitStatus));
   }
 
-  #giveUp(file: InputFile, failure: ItemFailure, tries: number): Findings {
-    const { skipBad } = this.#task;
-    if (!skipBad) throw this.#errorOf(file, failure, tries);
-    if (++this.#rejectCount <= skipBad.limit)
-      return { rejects: [this.#rejectOf(file, failure)], emptyPieces: 1 };
-    const advice = ` More items are bad than the ${skipBad.limit} that --skip-bad allows. Raise it, or mend the command or its input.`;
+  #setAside(file: InputFile, failure: ItemFailure, tries: number): Findings {
+    const { limit } = this.#task.skipBad as SkipBad;
+    if (++this.#rejectCount <= limit) return { rejects: [this.#rejectOf(file, failure)], emptyPieces: 1 };
+    const advice = ` More items are bad than the ${limit} that --skip-bad allows. Raise it, or mend the command or its input.`;
     throw this.#errorOf(file, { ...failure, advice }, tries);
   }
 
@@ -112,7 +146,7 @@ class ItemsTask {
     const item = place ? `line ${place.line} of ${place.file}` : file.name;
     const line = place && {
       number: place.line,
-      text: this.#runner.readLine(file).toString('utf8', 0, SHORT_REJECT_BYTES),
+      text: readLine(file, this.#attempt).toString('utf8', 0, SHORT_REJECT_BYTES),
     };
     return new TaskError(
       tries === undefined ? 'retry' : 'stop',
@@ -123,11 +157,11 @@ class ItemsTask {
 
   #rejectOf(file: InputFile, { cause, exitStatus, isHang, stderr }: ItemFailure): Reject {
     const ending = exitStatus === undefined ? `the command ${cause}` : `exit status ${exitStatus}`;
-    // The folder differs from one attempt to the next, and the list must not.
-    const folders = ['in', 'out'].map((name) => `${join(this.#attempt.folder, name)}/`);
-    const lastLine = stderr.split(/[\r\n]/).findLast((each) => each.trim() !== '');
-    const detail = lastLine && folders.reduce((text, folder) => text.replaceAll(folder, ''), lastLine.trim());
-    const line = this.#program.each.takesLines && this.#runner.readLine(file);
+    const detail = stderr
+      .split(/[\r\n]/)
+      .findLast((each) => each.trim() !== '')
+      ?.trim();
+    const line = this.#program.each.takesLines && readLine(file, this.#attempt);
     return this.#shortener.fit({
       ...(line ? placeOfLine(file) : { file: file.name }),
       ...(line && { record: line.toString('utf8', 0, MAX_REJECT_BYTES) }),

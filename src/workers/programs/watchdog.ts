@@ -16,6 +16,7 @@ import { TaskError } from '../task.ts';
 // The thread may die after it has started a program but before it has called `guard`. The script then finds that
 // program by its stderr. It may be a spare module process that started beside the guarded program, so both are ended.
 const SCRIPT = `
+groups=
 sweep() {
   kill -KILL -- "-$group"
   for stat in /proc/[0-9]*/stat; do
@@ -25,10 +26,10 @@ sweep() {
 while read -r request; do
   case $request in
     pipes) exec 3< <(:) 4< <(:) 5< <(:); starting=1; echo;;
-    *) group=$request starting=;;
+    *) groups=$request starting=;;
   esac
 done
-[ -z "$group" ] || sweep
+for group in $groups; do sweep; done
 for process in \${starting:+/proc/[0-9]*}; do
   [ "$process/fd/2" -ef /proc/$$/fd/5 ] && read -r fields < "$process/stat" && set -- \${fields##*) } && group=$4 && sweep
 done`;
@@ -69,9 +70,9 @@ class Watchdog {
     return this.#ended.signal.aborted;
   }
 
-  /** Tells the watchdog which process group to kill if this thread dies. Undefined means none. */
-  guard(group: number | undefined): void {
-    this.#commands.write(`${group ?? ''}\n`);
+  /** Tells the watchdog which process groups to kill if this thread dies. Undefined stands for none. */
+  guard(...groups: (number | undefined)[]): void {
+    this.#commands.write(`${groups.join(' ')}\n`);
   }
 
   stop(): void {
@@ -124,7 +125,7 @@ export function stopWatchdog(): void {
   threadWatchdog = undefined;
 }
 
-/** A thread runs one program at a time, so one watchdog serves it. */
+/** A thread starts one program at a time, so one watchdog serves it. */
 export function watchdog(): Watchdog {
   if (threadWatchdog === undefined || threadWatchdog.hasEnded) threadWatchdog = new Watchdog();
   return threadWatchdog;

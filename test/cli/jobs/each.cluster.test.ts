@@ -7,7 +7,7 @@ import { clusterForFile } from '../../support/cluster.ts';
 import { writeFiles } from '../../support/folders.ts';
 import { ANY_FILES, Project, filesIn, testEach, type Run } from './each.ts';
 
-const cluster = clusterForFile(2, { env: { MAPLEJUICE_THREADS: '1' } });
+const cluster = clusterForFile(2, { env: { MAPLEJUICE_THREADS: '2' } });
 const run: Run = (args, options) => cluster.run([...args, '--node', cluster.nodes[0].address], options);
 
 testEach(run);

@@ -163,6 +163,19 @@ function testCommands(run: Run): void {
     expect((await project.ok(command, ['--lines', 'in/list', '--threads', '2'])).stdout).toBe(numbers(12));
   });
 
+  test('a slow item holds up none in its own task, and their outputs, retries and counters keep their places', async () => {
+    const project = new Project(run, { list: numbers(520) });
+    const command =
+      'echo {line}; case {line} in 1) until [ -e HERE/done ]; do sleep 0.02; done;; ' +
+      '2) echo reporter:counter:g,n,1 >&2; ! mkdir HERE/tried 2>/dev/null && touch HERE/done;; esac';
+    const args = ['--lines', 'in/list', '--threads', '2', '-o', 'result', '--json'];
+    expect(JSON.parse((await project.ok(command, args)).stdout)).toMatchObject({
+      retries: 1,
+      counters: { 'g.n': 1 },
+    });
+    expect(readFileSync(project.path('result'), 'utf8')).toBe(numbers(520));
+  });
+
   test('--lines reads lists as users save them', async () => {
     const project = new Project(run, {
       a: '\ufeff-n  one \r\n\r\n  \r\n$(two)',
