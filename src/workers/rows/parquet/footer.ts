@@ -9,9 +9,10 @@ import type {
   RowGroup,
   SchemaTree,
 } from 'hyparquet/src/types.js';
-import { KIB, MIB, causeOf, formatSize } from '../../../base/index.ts';
+import { MIB, causeOf, formatSize } from '../../../base/index.ts';
 import { DECRYPT_PARQUET } from '../../formats/detect.ts';
-import type { InputFile } from '../../task.ts';
+import type { ByteRange, InputFile } from '../../task.ts';
+import { checkThrift } from './thrift.ts';
 
 const MAGIC = 'PAR1';
 const ENCRYPTED_MAGIC = 'PARE';
@@ -19,8 +20,6 @@ export const MAGIC_BYTES = 4;
 /** The footer's length and the magic end the file. */
 export const TRAILER_BYTES = 8;
 const MAX_FOOTER_BYTES = 128 * MIB;
-/** Erased storage reads as such bytes. The library takes them for one number, in time that grows with their square. */
-const ERASED = Buffer.alloc(64 * KIB, 0xff);
 /** About how much a value adds to a row's JSON, however well it is encoded. */
 const VALUE_WEIGHT = 8;
 
@@ -118,7 +117,7 @@ function groupsOf({ row_groups: all, num_rows: total, schema }: FileMetaData): G
 
 /** `bytes` go from the footer's start to the file's end. */
 export function parseFooter(bytes: Buffer): Footer {
-  if (bytes.includes(ERASED)) throw new Damage('the footer is partly erased');
+  parsing('the footer', () => checkThrift(bytes));
   const metadata = parsing('the footer', () => parquetMetadata(bytes, { geoparquet: false }));
   const schema = parsing('the schema', () => parquetSchema(metadata));
   if (schema.count !== metadata.schema.length) throw new Damage('the schema has columns outside its tree');
@@ -173,6 +172,31 @@ export function chunkOf(chunk: ColumnChunk | undefined, leaf: SchemaTree, footer
   return { start, end: start + sizeBytes, valueCount: Number(meta.num_values), codec: meta.codec };
 }
 
+type ReadRange = (start: number, end: number) => Buffer | Promise<Buffer>;
+
+/** The stretches of a file that hold its footer and its first `rowCount` rows. Of a damaged file, they show the damage. */
+export async function rangesOfFirstRows(
+  rowCount: number,
+  sizeBytes: number,
+  read: ReadRange,
+): Promise<ByteRange[]> {
+  let footerStart = Math.max(sizeBytes - TRAILER_BYTES, 0);
+  let end = MAGIC_BYTES;
+  try {
+    footerStart = footerStartOf(await read(footerStart, sizeBytes), sizeBytes);
+    const { groups } = parseFooter(await read(footerStart, sizeBytes));
+    const chunks = groups.filter(({ firstRow }) => firstRow < rowCount).flatMap((group) => group.chunks);
+    for (const { meta_data: meta } of chunks)
+      end = Math.max(end, Number(meta?.data_page_offset) + Number(meta?.total_compressed_size) || 0);
+  } catch (error) {
+    if (!(error instanceof Damage || error instanceof Refusal)) throw error;
+  }
+  return [
+    { start: 0, end: Math.min(end, footerStart) },
+    { start: footerStart, end: sizeBytes },
+  ];
+}
+
 /** The planner spends no more time on a file than it takes to parse this much. */
 const MAX_MEASURED_FOOTER_BYTES = MIB;
 /** A damaged footer may give any weight, and must not make a job of countless tasks. */
@@ -184,7 +208,7 @@ const MAX_MEASURED_GROUP_WEIGHT = 256 * MIB;
  */
 export async function measureParquet(
   sizeBytes: number,
-  read: (start: number, end: number) => Buffer | Promise<Buffer>,
+  read: ReadRange,
 ): Promise<Partial<Pick<InputFile, 'expansion' | 'isSplittable'>>> {
   if (sizeBytes < MAGIC_BYTES + TRAILER_BYTES) return {};
   try {

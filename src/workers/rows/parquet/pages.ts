@@ -8,6 +8,7 @@ import { decompressLz4, decompressLz4Raw } from 'hyparquet-compressors/src/lz4.j
 import { snappyUncompressor } from 'hysnappy';
 import { GIB, KIB, MIB, formatSize } from '../../../base/index.ts';
 import { Damage, Refusal, countOf, parsing, type Chunk } from './footer.ts';
+import { checkThrift } from './thrift.ts';
 
 export const MAX_PAGE_BYTES = GIB;
 /** A page's header is small, unless its statistics hold long values. */
@@ -143,6 +144,7 @@ export class PageReader {
       const bytes = this.#peek(searchBytes);
       const reader = { view: viewOf(bytes), offset: 0 };
       try {
+        checkThrift(bytes);
         const header = parquetHeader(reader);
         this.#skip(reader.offset);
         return header;
