@@ -16,11 +16,13 @@ import { tagged } from '../storage/location.ts';
 import type { SourceFile } from '../storage/storage.ts';
 import { readAt, readFileAt } from '../workers/files.ts';
 import { FORMAT_HEAD_BYTES, formatOf, refusalOf } from '../workers/formats/detect.ts';
+import { describeUnknownFormat, isParquetSample, rowFormatOf } from '../workers/rows/formats.ts';
 import type { InputFile } from '../workers/task.ts';
 import { awaitNextTick, fileVersionOf } from './kept/file-version.ts';
 import { MAX_MEASURED_FILES } from './splits.ts';
 import {
   cutsParquet,
+  rowSettingsOf,
   takesAnyKind,
   takesParquet,
   takesEmptyFiles,
@@ -54,7 +56,15 @@ export function inspectFile(
   });
   const refusal = takesAnyKind(stages) ? undefined : refusalOf(name, found.head, takesParquet(stages));
   if (refusal !== undefined) throw new OperationError(refusal);
+  checkRowFormat(name, path, found.head, stages);
   return found;
+}
+
+function checkRowFormat(name: string, path: string, head: Buffer, [stage]: StageSpec[]): void {
+  const rows = stage && rowSettingsOf(stage, true);
+  if (rows === undefined || head.length === 0 || rowFormatOf(name, rows) !== undefined) return;
+  const file = { name, path, sizeBytes: head.length, ...formatOf(head, undefined, name) };
+  if (!file.isParquet && !isParquetSample(file)) throw new OperationError(describeUnknownFormat(name));
 }
 
 /** A text that changes whenever the file is written. A pipe has none. Call `awaitNextTick` before the file is read. */

@@ -14,6 +14,7 @@ import {
   type Listing,
   type OutputOptions,
 } from '../storage/storage.ts';
+import { rowFormatOf } from '../workers/rows/formats.ts';
 import type { ModuleDescription } from '../workers/task.ts';
 import { JobBundle } from './bundle.ts';
 import type { Isolation } from './isolate.ts';
@@ -190,7 +191,7 @@ function outputOf(request: JobRequest): JobSpec['output'] {
  */
 function withUsableOptions(
   stages: StageSpec[],
-  { options: given, programs, append }: JobRequest,
+  { options: given, programs, append, inputs }: JobRequest,
 ): StageSpec[] {
   if (given.rejects !== undefined && stages.every(({ options }) => options.skipBad === undefined))
     throw new UsageError('--rejects says where --skip-bad lists what it sets aside. Add --skip-bad N.');
@@ -201,7 +202,7 @@ function withUsableOptions(
       return { ...stage, options };
     });
   if ('command' in programs && programs.command === 'juice') return without('sample', 'rejects');
-  if (stages[0]) checkRowOptions(stages[0], given);
+  if (stages[0]) checkRowOptions(stages[0], given, inputs);
   if (stages[0]?.options.sample === undefined) return stages;
   if (append) {
     throw new UsageError(
@@ -212,9 +213,15 @@ function withUsableOptions(
 }
 
 /** The options that only CSV and TSV have, and how each is typed. */
-const CSV_FLAGS = { delimiter: '--delimiter', quote: '--quote', columns: '--columns' } as const;
+const CSV_FLAGS = {
+  delimiter: '--delimiter',
+  quote: '--quote',
+  columns: '--columns',
+  skipRows: '--skip-rows',
+  skipFooter: '--skip-footer',
+} as const;
 
-function checkRowOptions(stage: StageSpec, given: JobOptions): void {
+function checkRowOptions(stage: StageSpec, given: JobOptions, inputs: Location[]): void {
   const rows = rowSettingsOf(stage, true);
   if (rows === undefined) return;
   const { maple, options } = stage;
@@ -228,9 +235,10 @@ function checkRowOptions(stage: StageSpec, given: JobOptions): void {
         'To replace a header, pass --columns with --skip-rows 1.',
     );
   }
-  const { format } = rows;
+  const formats = rows.format ? [rows.format] : inputs.map(({ path }) => rowFormatOf(path, {}));
   const flag = Object.entries(CSV_FLAGS).find(([name]) => given[name as keyof JobOptions] !== undefined)?.[1];
-  if (flag !== undefined && (format === 'jsonl' || format === 'parquet'))
+  const [format] = formats;
+  if (flag !== undefined && format && formats.every((each) => each === 'jsonl' || each === 'parquet'))
     throw new UsageError(`${flag} is for CSV and TSV, and the format is ${format}. Leave it out.`);
 }
 

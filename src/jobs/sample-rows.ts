@@ -94,12 +94,13 @@ export class RowSample {
   async *text(cutLine: number): AsyncGenerator<Buffer> {
     const file = this.#file;
     if (this.#isParquet) {
-      if (this.#settings !== undefined) yield Buffer.of(JSON_LINES_MARK);
+      yield Buffer.of(JSON_LINES_MARK);
       return yield* textBefore(cutLine, this.#jsonLines(), false);
     }
     // The CSV source reads a file's own bytes, and keeps a CR within a cell. The JSON Lines source reads its lines.
     const stored = new FileReader(file);
     const lines = new PieceReader(wholeFile(file), this.#newline, () => undefined);
+    lines.shortensLongLines = true;
     try {
       if (rowFormatOf(file.name, this.#settings ?? {}) !== 'jsonl') {
         const text = decode(

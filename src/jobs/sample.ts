@@ -7,6 +7,7 @@ import { open, type FileHandle } from 'node:fs/promises';
 import { Socket } from 'node:net';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
 import { setImmediate } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { MIB, OperationError, cannotWrite, causeOf, pause, unlessAborted } from '../base/index.ts';
@@ -139,12 +140,34 @@ class Sampler {
   async #addStream(source: SourceFile): Promise<void> {
     const path = this.#newPath();
     const inspect = (): InputFile => this.#inspect(sourceOfCopy(source.location, path));
-    await this.#save(source, path, async () => (await this.#count(inspect())).isFinal === true);
+    const isPipe = isStreamed(source);
+    await this.#save(source, path, async () => {
+      const start = inspect();
+      if (isPipe || !start.isParquet || start.compression) return (await this.#count(start)).isFinal === true;
+      if (start.sizeBytes < source.sizeBytes) await this.#saveFirstRows(source, path);
+      return true;
+    });
     const file = inspect();
     const count = await this.#count(file);
-    const isPipe = isStreamed(source);
     await this.#take(isPipe ? sourceOfCopy(source.location, path) : source, file, count);
     if (!isPipe || (count.textBytes ?? count.rowText) !== undefined) rmSync(path);
+  }
+
+  /** A Parquet file is read from its end, so its copy gets the footer, and a hole for the row groups that are not needed. */
+  async #saveFirstRows({ location, sizeBytes }: SourceFile, path: string): Promise<void> {
+    const { storage, signal } = this.#context;
+    const read = (start: number, end: number): AsyncIterable<Buffer> =>
+      storage.read(location, { start, end, signal });
+    const { rangesOfFirstRows } = await import('../workers/rows/parquet/footer.ts');
+    // One more row shows whether the sample ends in this file.
+    const ranges = await rangesOfFirstRows(this.wanted + 1, sizeBytes, (start, end) =>
+      buffer(read(start, end)),
+    );
+    await using copy = await open(path, 'a');
+    for (const { start, end } of ranges) {
+      await copy.truncate(start);
+      if (end > start) for await (const bytes of read(start, end)) await this.#write(copy, bytes);
+    }
   }
 
   /** Asks `hasEnough` whenever the saved bytes have doubled, or a pipe is slow to give more. */

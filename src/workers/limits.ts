@@ -33,6 +33,8 @@ export const MAX_COUNTER_NAME_CHARACTERS = 1024;
 
 /** A reject has this much of its record. Rejects are stored in the Raft log, so a file that has many keeps less. */
 export const MAX_REJECT_BYTES = 64 * KIB;
+/** A little more is kept of a bad row than a list of rejects shows, so that the list can say that it is cut. */
+export const MAX_RECORD_BYTES = MAX_REJECT_BYTES + KIB;
 export const MAX_FILE_REJECT_BYTES = MIB;
 export const SHORT_REJECT_BYTES = 200;
 export const MAX_REJECT_ERROR_CHARACTERS = 300;

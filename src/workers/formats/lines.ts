@@ -42,6 +42,8 @@ function adviceForLongLine(line: Buffer): string {
 export class LineCutter {
   /** With `auto`, a lone CR is data. The owner may change this setting until the cutter has been given a CR. */
   newline: Newline;
+  /** If set, a line that is too long is no error. It loses some of what is past the limit, but is still too long. */
+  shortensLongLines = false;
   readonly #sourceName: string;
   #buffer: Buffer = Buffer.allocUnsafe(2 * CHUNK_BYTES);
   /** The unfinished line is at [#pendingStart, #end) in the buffer. */
@@ -78,8 +80,10 @@ export class LineCutter {
     let added = this.#buffer.subarray(pendingBytes, pendingBytes + window.length);
     if (this.newline === 'any' && (this.#endedInCr || added.includes(CR))) added = this.#replaceCrs(added);
     const firstLineEnd = added.indexOf(LF);
-    if (pendingBytes + (firstLineEnd < 0 ? added.length : firstLineEnd) > MAX_LINE_BYTES)
-      throw this.#tooLong(this.#buffer.subarray(0, pendingBytes));
+    if (pendingBytes + (firstLineEnd < 0 ? added.length : firstLineEnd) > MAX_LINE_BYTES) {
+      if (!this.shortensLongLines) throw this.#tooLong(this.#buffer.subarray(0, pendingBytes));
+      if (firstLineEnd < 0 && pendingBytes > MAX_LINE_BYTES + CHUNK_BYTES) added = added.subarray(0, 0);
+    }
     this.#sourceOffset += window.length;
     this.#end = pendingBytes + added.length;
     this.#pendingStart = firstLineEnd < 0 ? 0 : pendingBytes + added.lastIndexOf(LF) + 1;

@@ -31,6 +31,8 @@ export class PieceReader {
   takesBinary: { isUnsplit: boolean; takesAnyKind: boolean } | undefined;
   /** Stretches of whole lines that `lines` leaves out, in order, as offsets in what it would give. */
   omitted: readonly ByteRange[] = [];
+  /** If this is set before `open`, a line that is too long is given, shortened, for the caller to refuse. */
+  shortensLongLines = false;
   readonly #piece: Piece;
   readonly #fileReader: FileReader;
   readonly #onRead: (bytes: number) => void;
@@ -142,6 +144,7 @@ export class PieceReader {
    */
   countEarlierLines(): number {
     const cutter = new LineCutter(this.#newline, this.file.name);
+    cutter.shortensLongLines = true;
     let count = this.#skippedLines;
     for (const bytes of this.#fileReader.chunks(this.file.textStart, this.#start, this.#noteActivity)) {
       for (const lines of cutter.cut(bytes)) count += countLines(lines);
@@ -243,6 +246,7 @@ export class PieceReader {
   async *#cut(text: Chunks, start: number): AsyncGenerator<Buffer> {
     const { file, offsetJoint } = this;
     const cutter = new LineCutter(this.#newline, file.name, start);
+    cutter.shortensLongLines = this.shortensLongLines;
     const chunks = offsetJoint === undefined ? text : withOffsets(text, start, file.textStart, offsetJoint);
     let startsFile = start <= file.textStart;
     for await (const bytes of chunks) {

@@ -4,10 +4,9 @@
 
 import { printable } from '../../base/index.ts';
 import { LF, countLines } from '../formats/lines.ts';
-import { FileReader } from '../io/file-reader.ts';
 import { TaskError, type InputFile, type RowFormat } from '../task.ts';
 import { Batch } from './batch.ts';
-import { JSON_LINES_MARK, rowFormatOf } from './formats.ts';
+import { describeUnknownFormat, isParquetSample, rowFormatOf } from './formats.ts';
 import { JsonWriter } from './json-writer.ts';
 import { padded } from './select.ts';
 import type { BadRow, Cells, JsonLines, RowSource, SourceInput } from './source.ts';
@@ -22,26 +21,12 @@ const SOURCES: Record<RowFormat, (input: SourceInput) => Promise<RowSource>> = {
   parquet: async (input) => new (await import('./parquet/source.ts')).ParquetSource(input),
 };
 
-function isMarkedAsJsonLines({ piece: { file }, attempt }: SourceInput): boolean {
-  if (file.textStart === 0 || file.encoding !== undefined) return false;
-  const reader = new FileReader(file, attempt);
-  try {
-    return reader.read(file.textStart, 1)[0] === JSON_LINES_MARK;
-  } finally {
-    reader.close();
-  }
-}
-
 function openSource(input: SourceInput): Promise<RowSource> {
-  if (isMarkedAsJsonLines(input)) return SOURCES.jsonl(input);
+  if (isParquetSample(input.piece.file, input.attempt)) return SOURCES.jsonl(input);
   const { name, isParquet } = input.piece.file;
   const format = isParquet ? 'parquet' : rowFormatOf(name, input.settings);
   if (format !== undefined) return SOURCES[format](input);
-  throw new TaskError(
-    'stop',
-    `The name of ${name} does not say how to read it as rows. Add --format csv, tsv, jsonl or parquet` +
-      ', or leave the file out with --exclude.',
-  );
+  throw new TaskError('stop', describeUnknownFormat(name));
 }
 
 /** The failure that a bad row ends a task with. It is not retried, because the row would be as bad again. */
@@ -93,6 +78,8 @@ export class RowReader {
   #nextOmitted = 0;
   /** It is above 0 if a row has been given out and not rejected. */
   #passes = 0;
+  /** What a module's call of `reject` has thrown. It ends the task even if the module catches it. */
+  #rejection: { error: unknown } | undefined;
 
   private constructor({ piece, settings }: SourceInput, source: RowSource) {
     this.file = piece.file;
@@ -118,11 +105,18 @@ export class RowReader {
   /** No batch is empty, and each is valid until the next is asked for. */
   async *batches(): AsyncGenerator<Batch> {
     for await (const found of this.#cells()) {
-      if ('problem' in found) this.onBadRow(found);
-      else if (this.omitted.length > 0)
-        for (const [start, end] of this.#keptOf(found.length))
-          yield this.#batchOf(sliceCells(found, start, end));
-      else if (found.length > 0) yield this.#batchOf(found);
+      if ('problem' in found) {
+        this.onBadRow(found);
+        continue;
+      }
+      const kept =
+        this.omitted.length === 0
+          ? [found]
+          : this.#keptOf(found.length).map(([start, end]) => sliceCells(found, start, end));
+      for (const cells of kept) {
+        if (cells.length > 0) yield this.#batchOf(cells);
+        if (this.#rejection) throw this.#rejection.error;
+      }
     }
   }
 
@@ -159,7 +153,12 @@ export class RowReader {
 
   readonly #reject = (bad: BadRow): void => {
     this.#passes--;
-    this.onBadRow(bad);
+    try {
+      this.onBadRow(bad);
+    } catch (error) {
+      this.#rejection ??= { error };
+      throw error;
+    }
   };
 
   #cells(): AsyncGenerator<Cells | BadRow> {
@@ -169,7 +168,7 @@ export class RowReader {
 
   #batchOf(cells: Cells): Batch {
     this.#passes += cells.length;
-    return new Batch(cells, this.#source.fileFields ?? this.fields, this.#writer, this.#reject);
+    return new Batch(cells, this.fields, this.#writer, this.#reject);
   }
 
   /** The stretches of the next `count` rows that are not omitted. */

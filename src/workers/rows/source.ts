@@ -59,8 +59,8 @@ export interface RowSource {
   jsonLines?(): AsyncGenerator<JsonLines | Cells | BadRow>;
   /** The fields that every row of the file has, if its format says so. They are known once `batches` has begun. */
   readonly fields?: readonly string[] | undefined;
-  /** The same, with those that `select` leaves out. It may be absent if that leaves out none. */
-  readonly fileFields?: readonly string[] | undefined;
+  /** In a format that has no such list, the fields of `select` that no row has had. It is unset before the first row. */
+  readonly unseenFields?: string[] | undefined;
   /** Throws if the file is damaged or has changed. Call it after the last batch that is wanted. */
   verify(): Promise<void>;
   close(): void;

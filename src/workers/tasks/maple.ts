@@ -13,6 +13,7 @@ import type { InputInfo } from '../programs/environment.ts';
 import { addSortKeys } from '../order/result-order.ts';
 import { Executable } from '../programs/executable.ts';
 import { BadNumberError } from '../programs/fold.ts';
+import { isParquetSample } from '../rows/formats.ts';
 import type { RowReader } from '../rows/reader.ts';
 import type { JsonLines } from '../rows/source.ts';
 import { recutLines } from '../shuffle/recut.ts';
@@ -98,7 +99,8 @@ export function readsRows(piece: Piece, task: MapleTask, attempt: Attempt): bool
   if (task.rows !== undefined) return true;
   const takesFiles = task.maple?.kind === 'module' && task.maple.takesFiles;
   if (takesFiles || task.takesBinary?.takesAnyKind || piece.nominal !== undefined) return false;
-  return withFormat(piece, task, attempt).file.isParquet === true;
+  const { file } = withFormat(piece, task, attempt);
+  return file.isParquet === true || isParquetSample(file, attempt);
 }
 
 /** Throws if a piece of a Parquet file is damaged. Of a file that is cut into pieces, it reads only the footer. */

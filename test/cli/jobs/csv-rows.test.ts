@@ -46,4 +46,23 @@ test('options that do not go with rows are refused', async () => {
   expect(await usageErrorOf(`${CAT} --format jsonl --delimiter , a.csv`, files)).toContain(
     '--delimiter is for CSV and TSV',
   );
+  expect(await usageErrorOf(`${CAT} --skip-rows 1 a.jsonl`, { 'a.jsonl': '{}\n' })).toContain(
+    '--skip-rows is for CSV',
+  );
+});
+
+test('a name that says no format is refused before any task starts', async () => {
+  const files = { 'in/a.csv': 'x\n1\n', 'in/README.md': 'Words\n' };
+  expect(await errorOf(`${CAT} --rows in`, files)).toMatch(
+    /in\/README.md does not say.*--exclude README.md\.\s*$/,
+  );
+  expect(await outputOf(`${CAT} --rows in --exclude README.md`, files)).toBe('{"x":"1"}\n');
+});
+
+test('a row that a module rejects fails the job, even if the module catches the error', async () => {
+  const files = {
+    'a.csv': 'x\n1\n',
+    'job.mjs': `export function mapleRows(rows) { try { rows.reject(0, 'No good'); } catch {} }`,
+  };
+  expect(await errorOf('maplejuice run job.mjs a.csv', files)).toContain('a.csv, line 2: No good.');
 });

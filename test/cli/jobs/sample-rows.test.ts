@@ -47,3 +47,17 @@ test.each(['--maple cat', '--maple cat --rows', 'copy.mjs'])(
     );
   },
 );
+
+test('--header takes no row from a sample of Parquet', async () => {
+  expect(await outputOf(`${CAT} --header a.parquet --sample 3`, { 'a.parquet': fixture('orders') })).toBe(
+    jsonLines(ORDERS.slice(0, 3)),
+  );
+});
+
+test.each([2, 9])('--skip-footer takes no row from a sample of %i', async (count) => {
+  const files = { 'a.csv': 'n,m\n1,1\n2,2\n3,3\nTotal,6\n' };
+  const rows = [1, 2, 3].map((n) => `{"n":"${n}","m":"${n}"}\n`);
+  expect(await outputOf(`${CAT} --skip-footer 1 a.csv --sample ${count}`, files)).toBe(
+    rows.slice(0, count).join(''),
+  );
+});

@@ -157,3 +157,13 @@ test.each([
 ])('other JSON is a fault of the file, and no bad row: %j', async (text, cause) => {
   await expect(read(newPath(), text)).rejects.toThrow(`a.jsonl, line 1: The file ${cause}`);
 });
+
+test('a line past the limit is a bad row, and the rows after it are read', async () => {
+  const text = `{"a":1}\n{"a":"${'x'.repeat(66 << 20)}"}\n{"a":3}\n`;
+  const found = await read(join(temporaryFolder(), 'a.jsonl'), text, { cuts: [20] });
+  expect(found).toMatchObject({
+    rows: [{ a: 1 }, { a: 3 }],
+    numbers: [1, 3],
+    bad: [{ line: 2, problem: expect.stringContaining('longer than 64.0 MiB') }],
+  });
+});

@@ -12,7 +12,7 @@ import { isUtf8 } from 'node:buffer';
 import { KIB, formatSize } from '../../../base/index.ts';
 import { QuoteScanner, type Dialect } from '../../formats/csv.ts';
 import { CR, LF, type Chunks } from '../../formats/lines.ts';
-import { CHUNK_BYTES, MAX_FIELDS, MAX_LINE_BYTES, MAX_REJECT_BYTES } from '../../limits.ts';
+import { CHUNK_BYTES, MAX_FIELDS, MAX_LINE_BYTES, MAX_RECORD_BYTES } from '../../limits.ts';
 import { PADDING_BYTES, RowKernel } from '../kernel.ts';
 import type { BadRow, Cells } from '../source.ts';
 import { ENCODING_ADVICE, QUOTE_ADVICE, type Header } from './header.ts';
@@ -38,9 +38,6 @@ const REPORT = 0;
 const FIELDS = 16;
 /** The kernel lists separators a block at a time, so it needs room for more than those of the widest row. */
 const SPARE_SEPARATORS = 256;
-
-/** A little more is kept of a record than a list of rejects shows, so that the list can say that it is cut. */
-const MAX_RECORD_BYTES = MAX_REJECT_BYTES + KIB;
 
 const ALL_TEXT = new Uint8Array(Math.max(BATCH_CELLS, MAX_FIELDS));
 

@@ -1,9 +1,9 @@
 // Says why a line is no row of JSON Lines, and recognises a file that is JSON of another kind.
 
-import { quote } from '../../../base/index.ts';
+import { formatSize, quote } from '../../../base/index.ts';
 import { decode } from '../../formats/decode.ts';
 import { FileReader } from '../../io/file-reader.ts';
-import { MAX_FIELDS, MAX_NESTING } from '../../limits.ts';
+import { MAX_FIELDS, MAX_LINE_BYTES, MAX_NESTING } from '../../limits.ts';
 import { TaskError } from '../../task.ts';
 import type { SourceInput } from '../source.ts';
 import type { RowScanner } from './scanner.ts';
@@ -14,6 +14,8 @@ const CONTEXT_CHARACTERS = 20;
 
 export const NOT_UTF8 =
   'The line is not UTF-8. Name its encoding, as in --encoding latin1; --encoding utf-8 replaces the invalid bytes.';
+
+export const TOO_LONG = `The line is longer than ${formatSize(MAX_LINE_BYTES)}, which is the limit for a row.`;
 
 export function describeRepeat(name: string): string {
   return `The row has two fields named ${quote(name)}. Rename one, or read only other fields with --select.`;

@@ -3,8 +3,7 @@
 import { isUtf8 } from 'node:buffer';
 import { LF } from '../../formats/lines.ts';
 import { PieceReader } from '../../io/piece-reader.ts';
-import { CHUNK_BYTES } from '../../limits.ts';
-import { TaskError } from '../../task.ts';
+import { CHUNK_BYTES, MAX_LINE_BYTES, MAX_RECORD_BYTES } from '../../limits.ts';
 import { JSON_LINES_MARK } from '../formats.ts';
 import {
   OTHER_JSON,
@@ -15,7 +14,7 @@ import {
   type RowSource,
   type SourceInput,
 } from '../source.ts';
-import { NOT_UTF8, describeFault, describeRepeat, refuseOtherJson } from './problems.ts';
+import { NOT_UTF8, TOO_LONG, describeFault, describeRepeat, refuseOtherJson } from './problems.ts';
 import { ESCAPED_TEXT, RowScanner, SPACED_JSON, dropSpaces, skipSpace, unescapeText } from './scanner.ts';
 import { Shapes, type Layout } from './shapes.ts';
 
@@ -107,13 +106,15 @@ export class JsonLinesSource implements RowSource {
   readonly #scanner: RowScanner;
   /** The line of the piece that is being read, from 0. */
   #lineIndex = 0;
-  #isChunkUtf8 = true;
+  /** Whether some line of the chunk may be too long, or not UTF-8. */
+  #mayHaveBadLines = false;
   #earlierLines: number | undefined;
   #isKindChecked = false;
 
   constructor(input: SourceInput) {
     this.#input = input;
     this.#reader = new PieceReader(input.piece, input.newline, input.onRead, input.attempt);
+    this.#reader.shortensLongLines = true;
     this.#shapes = new Shapes(input.settings.select);
     this.#scanner = new RowScanner(this.#shapes);
   }
@@ -152,23 +153,19 @@ export class JsonLinesSource implements RowSource {
   };
 
   async *#chunks(): AsyncGenerator<Buffer> {
-    try {
-      if (!(await this.#reader.open(false))) return;
-      for await (const lines of this.#reader.lines()) {
-        this.#isChunkUtf8 = isUtf8(lines);
-        yield lines;
-      }
-    } catch (error) {
-      // A line that is too long may be a whole array.
-      if (error instanceof TaskError && error.failure.remedy === 'stop' && !error.failure.damagedFiles)
-        await refuseOtherJson(this.#input);
-      throw error;
+    if (!(await this.#reader.open(false))) return;
+    for await (const lines of this.#reader.lines()) {
+      this.#mayHaveBadLines = lines.length > MAX_LINE_BYTES || !isUtf8(lines);
+      yield lines;
     }
   }
 
   /** Returns the end of the line if that is a valid row, and otherwise -1. */
   #scanRow(lines: Buffer, start: number): number {
-    if (!this.#isChunkUtf8 && !isUtf8(lines.subarray(start, lines.indexOf(LF, start)))) return -1;
+    if (this.#mayHaveBadLines) {
+      const line = lines.subarray(start, lines.indexOf(LF, start));
+      if (line.length > MAX_LINE_BYTES || !isUtf8(line)) return -1;
+    }
     const end = this.#scanner.scan(lines, skipSpace(lines, start));
     return end >= 0 && this.#shapes.layoutOf(this.#scanner.shape).repeated === undefined ? end : -1;
   }
@@ -226,11 +223,12 @@ export class JsonLinesSource implements RowSource {
     if (!this.#isKindChecked) await refuseOtherJson(this.#input);
     this.#isKindChecked = true;
     const line = lines.subarray(start, lines.indexOf(LF, start) + 1);
-    const record = line.toString('utf8', 0, line.length - 1);
+    const record = line.toString('utf8', 0, Math.min(line.length - 1, MAX_RECORD_BYTES));
     return { line: this.#numberOfLine(this.#lineIndex), record, problem: this.#problemOf(line) };
   }
 
   #problemOf(line: Buffer): string {
+    if (line.length > MAX_LINE_BYTES + 1) return TOO_LONG;
     if (!isUtf8(line)) return NOT_UTF8;
     const scanner = this.#scanner;
     const start = skipSpace(line, 0);

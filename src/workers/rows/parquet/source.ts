@@ -186,7 +186,6 @@ function startsInCharacter(bytes: Buffer, bounds: Uint32Array): boolean {
 
 export class ParquetSource implements RowSource {
   fields: readonly string[] | undefined;
-  fileFields: readonly string[] | undefined;
   readonly #input: SourceInput;
   readonly #reader: FileReader;
   /** Set for a file that is compressed as a whole, such as `a.parquet.gz`. It is the descriptor of what that holds. */
@@ -231,7 +230,6 @@ export class ParquetSource implements RowSource {
     const { footer, footerStart } = this.#readFooter();
     const nodes = selectedOf(footer.schema, settings);
     this.fields = nodes.map(nameOf);
-    this.fileFields = footer.schema.children.map(nameOf);
     const groups = groupsIn(footer, piece.start, piece.end, piece.file.sizeBytes);
     if (groups.length === 0) return onRead(piece.end - piece.start);
     const batcher = new Batcher(nodes, this.fields, () => onRead(0));
