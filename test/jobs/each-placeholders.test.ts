@@ -6,16 +6,22 @@ import { readdirSync } from 'node:fs';
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { rewritePlaceholders } from '../../src/jobs/each/placeholders.ts';
+import { formsIn, inForm, variableOfForm } from '../../src/workers/each/forms.ts';
 import { temporaryFolder } from '../support/folders.ts';
 
 const AWKWARD = `-a  b * '"; touch x; $(touch y) \`touch z\` \\n\n$HOME {name} é`;
 
-function run(command: string, line: string, isNumber = false) {
+function formsOf(command: string) {
+  return formsIn(rewritePlaceholders(command).command, 'line');
+}
+
+function run(command: string, line: string) {
   const cwd = temporaryFolder({ file: '' });
   const env = { PATH: process.env.PATH, v: 'V', MAPLEJUICE_EACH_LINE: line };
+  for (const form of formsOf(command)) env[variableOfForm('line', form)] = inForm(line, form)?.toString();
   const { stdout, stderr } = spawnSync('bash', ['--norc', '-c', rewritePlaceholders(command).command], {
     cwd,
-    env: isNumber ? { ...env, MAPLEJUICE_EACH_LINE_NUMBER: line } : env,
+    env,
     encoding: 'utf8',
     stdio: ['ignore', 'pipe', 'pipe'],
   });
@@ -53,6 +59,16 @@ const CONTEXTS = [
   `sh -c 'printf [%s] "$1"' sh {line}`,
   `eval printf [%s] {line}`,
   `trap 'printf [%s] "{line}"' EXIT`,
+  `awk -F '"' -v a=b 'BEGIN { x = "\\""; printf "%s", "[{line}]" }'`,
+  `x={line} awk 'BEGIN { printf "[%s]", ENVIRON["x"] }' n={line}`,
+  `timeout 60 python3 -I -c "x = '\\"'; print(f'[{line}]', end='')"`,
+  `python3 -c 'import sys; print(f"[{sys.argv[1]}]", end="")' {line}`,
+  `python3 - <<END\nprint('''[{line}]''', end='')\nEND`,
+  `${process.execPath} -e 'process.stdout.write("[{line}]")'`,
+  `printf x | sed 's/y/z/g; s/x/[{line}]/'`,
+  `printf x | sed -E -e '/y/d' -e 's|x|[{line}]|'`,
+  `printf x | sh -c "sed 's#x#[{line}]#'"`,
+  `echo x | sed -n '1i [{line}]' | head -c -1`,
 ];
 
 test.each(CONTEXTS)('a value is one word and never code in %s', (command) => {
@@ -82,7 +98,7 @@ test.each([
   'cat <<END\n$(({line}))\nEND',
   `bash -c 'echo $(({line}))'`,
 ])('arithmetic takes a whole number and nothing else in %s', (command) => {
-  expect(run(command, '1', true)).toEqual({ stdout: '1\n', stderr: '' });
+  expect(run(command, '1')).toEqual({ stdout: '1\n', stderr: '' });
   expect(run(command, 'a[$(touch x)]').stderr).toContain('the line is not a whole number');
 });
 
@@ -95,6 +111,42 @@ test.each([
   'echo "unclosed $( ${ `',
 ])('%s is left alone', (command) => {
   expect(rewritePlaceholders(command)).toEqual({ command, placeholders: [] });
+});
+
+test.each([
+  `awk '{ system("cat {line}") }'`,
+  `awk '{ print | "tee {line}" }'`,
+  `awk '$1 == {line}'`,
+  `python3 -c "import os; os.system('cat {line}')"`,
+  `python3 -c "print(r'{line}')"`,
+  `perl -e "print '{line}'"`,
+  `sed -n {line}p`,
+  `sed 's/^/cat {line}/e'`,
+  `sed '1e cat {line}'`,
+  `sed 's|{line}||'`,
+  `ssh host cat {line}`,
+  `ssh host sh -c 'cat {line}'`,
+  `echo cat {line} | sh`,
+  `bash <<< "cat {line}"`,
+  `sh -e <<END\ncat {line}\nEND`,
+])('only a plain value may stand in %s', (command) => {
+  expect(formsOf(command)).toEqual(['plain']);
+});
+
+test.each([
+  [`jq -c --arg a b '{file: "{line}"}'`, ['unicode']],
+  [`sqlite3 db "insert into t values ('{line}')"`, ['sql']],
+  [`sed '/{line}/d'`, ['slashes']],
+  [`sed -i s/a/b/ {line}.txt`, []],
+  [`awk -f script.awk x{line}`, []],
+  [`jq --arg a x{line} .`, []],
+  [`python3 script.py -c x{line}`, []],
+  [`echo x{line} | python3 script.py`, []],
+  [`echo x{line} || sh`, []],
+  [`echo {line} | sh`, []],
+  [`grep sed x{line}`, []],
+])('%s takes the forms %j', (command, forms) => {
+  expect(formsOf(command)).toEqual(forms);
 });
 
 test('a shell that is given only the placeholder runs it', () => {

@@ -4,10 +4,13 @@
 //
 // Bash evaluates a variable's value in two places. In arithmetic, a placeholder stands for a variable that is set only
 // for a whole number. In the code that is given to `sh -c`, `eval` or `trap`, the inner shell expands the variable.
+// In another language's code, it stands for a variable that has the value in a form that is only data there.
 
 import { basename } from 'node:path';
 import { UsageError, shellWord } from '../../base/index.ts';
-import { PLACEHOLDERS, numberVariableOf, variableOf, type Placeholder } from '../../workers/each/names.ts';
+import { variableOfForm, type Form } from '../../workers/each/forms.ts';
+import { PLACEHOLDERS, variableOf, type Placeholder } from '../../workers/each/names.ts';
+import { languageAfter, languageOfStdin, type Language } from './languages.ts';
 
 const PLACEHOLDER = new RegExp(`\\{(${PLACEHOLDERS.join('|')})\\}`, 'y');
 const ANY_PLACEHOLDER = new RegExp(`(?<!\\$)${PLACEHOLDER.source}`);
@@ -43,7 +46,9 @@ interface Span {
 interface Use extends Span {
   name: Placeholder;
   quoting: Quoting;
-  isNumber: boolean;
+  /** Where it is in its word's value. */
+  offset: number;
+  form?: Form | undefined;
 }
 
 interface Word extends Span {
@@ -58,6 +63,8 @@ interface HereDocument {
   delimiter: string;
   isQuoted: boolean;
   stripsTabs: boolean;
+  /** Those of the command that reads it. */
+  words: Word[];
 }
 
 export interface RewrittenCommand {
@@ -65,11 +72,44 @@ export interface RewrittenCommand {
   placeholders: Placeholder[];
 }
 
-function referenceOf({ name, quoting, isNumber }: Use): string {
+function referenceOf({ name, quoting, form }: Use): string {
   const [before, after] = QUOTES[quoting];
-  if (!isNumber) return `${before}\${${variableOf(name)}}${after}`;
-  const number = `\${${numberVariableOf(name)}?the ${name} is not a whole number}`;
+  const variable = form === undefined ? variableOf(name) : variableOfForm(name, form);
+  if (form !== 'number') return `${before}\${${variable}}${after}`;
+  const number = `\${${variable}?the ${name} is not a whole number}`;
   return quoting === 'none' ? number : before + number + after;
+}
+
+/** A command's words from its program on. */
+function commandOf(words: Word[]): string[] {
+  const values = words.map(({ value }) => value);
+  return values.slice(
+    Math.max(
+      0,
+      values.findIndex((value) => !ASSIGNMENT.test(value)),
+    ),
+  );
+}
+
+/** `{in}` and `{out}` are plain already. */
+function markAsCode({ value, uses }: Pick<Word, 'value' | 'uses'>, language: Language | undefined): void {
+  for (const use of uses)
+    if (use.name !== 'in' && use.name !== 'out')
+      use.form ??= language?.formAt(value.slice(0, use.offset), value);
+}
+
+/** Finds the code that a command gets on its stdin, from a here-string or from `echo` in a pipeline. */
+function markPipedCode(words: Word[], hereStrings: Word[], feeding: Word[]): void {
+  const language = languageOfStdin(commandOf(words));
+  const printed = /^(?:echo|printf)$/.test(feeding[0]?.value ?? '') ? feeding.slice(1) : [];
+  for (const texts of [hereStrings, printed]) {
+    // With `echo {line} | sh` the user asks for each line to be run.
+    if (texts.length === 1 && ONLY_PLACEHOLDER.test(texts[0]?.value ?? '')) continue;
+    // Only a here-string reaches the program as it is, with any backslashes.
+    const isExact = texts === hereStrings;
+    for (const word of texts)
+      markAsCode(word, language && (isExact ? language : { ...language, formAt: () => 'plain' }));
+  }
 }
 
 class Rewriter {
@@ -130,10 +170,11 @@ class Rewriter {
   /** If `isSubstituted`, it stops after the `)` that closes the commands. */
   #readCommands(isSubstituted: boolean): void {
     this.#enter();
-    let words: Word[] = [];
+    let [words, hereStrings, feeding]: [Word[], Word[], Word[]] = [[], [], []];
     let [openCount, caseCount] = [0, 0];
     while (this.#at < this.#text.length) {
-      if (this.#take(/[ \t]+|\\\n|#[^\n]*/y) !== undefined || this.#readRedirection()) continue;
+      if (this.#take(/[ \t]+|\\\n|#[^\n]*/y) !== undefined || this.#readRedirection(words, hereStrings))
+        continue;
       const character = this.#text[this.#at] as string;
       if (this.#startsArithmetic(this.#at)) {
         this.#readArithmetic(this.#newWord(), '(', ')');
@@ -151,26 +192,31 @@ class Rewriter {
         if (character === ')' && openCount > 0) openCount--;
         if (words[0]?.value === '[[' && words.at(-1)?.value !== ']]') continue;
         this.#endCommand(words);
-        words = [];
+        markPipedCode(words, hereStrings, feeding);
+        if (words.length > 0 || character !== '\n') feeding = character === '|' ? words : [];
+        [words, hereStrings] = [[], []];
       }
     }
     this.#endCommand(words);
+    markPipedCode(words, hereStrings, feeding);
     this.#depth--;
   }
 
-  #readRedirection(): boolean {
+  #readRedirection(words: Word[], hereStrings: Word[]): boolean {
     const operator = this.#take(REDIRECTION);
     if (operator === undefined) return false;
     this.#take(/[ \t]*/y);
-    const { start, end, value } = this.#readWord();
+    const word = this.#readWord();
+    const { start, end, value } = word;
+    if (operator === '<<<') hereStrings.push(word);
     if (operator !== '<<' && operator !== '<<-') return true;
     const isQuoted = /['"\\]/.test(this.#text.slice(start, end));
-    this.#pendingDocuments.push({ delimiter: value, isQuoted, stripsTabs: operator === '<<-' });
+    this.#pendingDocuments.push({ delimiter: value, isQuoted, stripsTabs: operator === '<<-', words });
     return true;
   }
 
   #readHereDocuments(): void {
-    for (const { delimiter, isQuoted, stripsTabs } of this.#pendingDocuments.splice(0)) {
+    for (const { delimiter, isQuoted, stripsTabs, words } of this.#pendingDocuments.splice(0)) {
       const start = this.#at;
       let end = start;
       for (; this.#at < this.#text.length; end = this.#at) {
@@ -187,6 +233,7 @@ class Rewriter {
       }
       const word = this.#newWord();
       for (this.#at = start; !isQuoted && this.#at < end;) this.#readPart(word, 'double');
+      markAsCode(word, languageOfStdin(commandOf(words)));
       this.#at = after;
     }
   }
@@ -203,16 +250,18 @@ class Rewriter {
       const [before = '', after = ''] = [values[index - 1], values[index + 1]];
       const isCompared = program === '[[' && (COMPARISON.test(before) || COMPARISON.test(after));
       const subscript = /^\w+\[.*?\]\+?=/s.exec(this.#text.slice(word.start, word.end))?.[0] ?? '';
+      const isArithmetic = isCompared || declaresNumbers || program === 'let';
       for (const use of word.uses)
-        use.isNumber ||=
-          isCompared || declaresNumbers || program === 'let' || use.start < word.start + subscript.length;
+        if (isArithmetic || use.start < word.start + subscript.length) use.form = 'number';
+      markAsCode(word, languageAfter(commandOf(words.slice(0, index)), ONLY_PLACEHOLDER.test(word.value)));
       const followsShell = values.slice(0, index).some((value) => TAKES_CODE.test(basename(value)));
       const isCode = /^(?:eval|trap)$/.test(program)
         ? index > first
         : followsShell && /^-\w*c\w*$/.test(before);
       // With `sh -c {line}` the user asks for each line to be run.
       const isAllOfCode = ONLY_PLACEHOLDER.test(word.value) && (program !== 'eval' || words.length === 2);
-      if (isCode && !isAllOfCode) this.#rewriteCode(word);
+      const isRemote = word.uses.some(({ form }) => form === 'plain');
+      if (isCode && !isAllOfCode && !isRemote) this.#rewriteCode(word);
     }
   }
 
@@ -234,7 +283,8 @@ class Rewriter {
     const start = this.#at;
     const text = this.#take(PLACEHOLDER);
     if (text === undefined) return false;
-    const use = { start, end: this.#at, name: text.slice(1, -1) as Placeholder, quoting, isNumber: false };
+    const name = text.slice(1, -1) as Placeholder;
+    const use = { start, end: this.#at, name, quoting, offset: word.value.length };
     this.#found.add(use.name);
     this.#edits.push(use);
     word.uses.push(use);
@@ -288,6 +338,7 @@ class Rewriter {
     else if (this.#take(/\$\{/y)) this.#readParameter(inner, quoting);
     else if (this.#text[start] === '`') this.#readBackticks(quoting);
     else this.#take(VARIABLE);
+    for (const use of inner.uses) use.offset = word.value.length;
     word.uses.push(...inner.uses);
     return this.#at > start;
   }
@@ -308,7 +359,7 @@ class Rewriter {
       openCount += Number(this.#text[this.#at] === open) - Number(this.#text[this.#at] === close);
       this.#readPart(word, 'double');
     } while (openCount > 0 && this.#at < this.#text.length);
-    for (const use of word.uses) use.isNumber = true;
+    for (const use of word.uses) use.form = 'number';
     this.#depth--;
   }
 
@@ -322,7 +373,7 @@ class Rewriter {
       // Quotes nest here even inside double quotes, and keep a value from being taken for a pattern.
       if (quoting === 'none' || this.#take(/'/y) === undefined) this.#readPart(word, 'none');
     }
-    for (const use of word.uses) use.isNumber ||= isSubstring;
+    if (isSubstring) for (const use of word.uses) use.form = 'number';
     this.#depth--;
   }
 

@@ -24,10 +24,10 @@ import { programEnvironment } from '../programs/environment.ts';
 import { checkExecutable, pipelineVariables } from '../programs/executable.ts';
 import { TaskError, type EachProgram, type InputFile, type MapleTask, type TaskWarning } from '../task.ts';
 import { KeyNames } from '../write/keys.ts';
+import { formsIn, inForm, variableOfForm, type Form } from './forms.ts';
 import {
   PLACEHOLDERS,
   nameOfItem,
-  numberVariableOf,
   outputOfFile,
   pathOfItem,
   placeOfLine,
@@ -172,7 +172,8 @@ export class ItemRunner {
   readonly #startUpFile: string | undefined;
   /** Permissions do not stop root from writing, so a program that learns the input's path gets that of a copy. */
   readonly #needsCopy: boolean;
-  readonly #used: Placeholder[];
+  /** The placeholders that the command has, with the forms of each. */
+  readonly #used: Map<Placeholder, Form[]>;
   readonly #stdout: HeldStdout;
   readonly #work: ItemFolder;
   readonly #memoryKills = new MemoryKills();
@@ -193,7 +194,8 @@ export class ItemRunner {
     this.#env = programEnvironment(settings, '/', {});
     const { BASH_ENV: usersFile } = this.#env;
     const { script } = program.each;
-    this.#used = PLACEHOLDERS.filter((name) => program.command.includes(variableOf(name)));
+    const used = PLACEHOLDERS.filter((name) => program.command.includes(variableOf(name)));
+    this.#used = new Map(used.map((name) => [name, formsIn(program.command, name)]));
     this.#needsCopy =
       program.command.replace(REDIRECTED_INPUT, '').includes(variableOf('in')) ||
       STDIN_PATH.test(program.command);
@@ -211,19 +213,14 @@ export class ItemRunner {
   async run(file: InputFile, listeners: ItemListeners): Promise<ItemFailure | undefined> {
     const { takesLines, template } = this.#program.each;
     const line = takesLines ? readLine(file, this.#attempt) : undefined;
-    const flaw = line && this.#uses('line') ? flawOfLine(line) : undefined;
+    const texts = { line, name: nameOfItem(file), path: pathOfItem(file) };
+    const flaw = this.#flawOf(texts);
     if (flaw) return flaw;
     const name = template && (line ? new KeyNames(template).nameOf(line) : outputOfFile(template, file));
     try {
       const stdin = line ? this.#stdinOfLine(line) : this.#stdinOfFile(file);
       const out = name !== undefined && this.#uses('out') ? this.#placeOfOutput(name) : undefined;
-      const variables = this.#variablesOf(file, {
-        in: stdin,
-        out,
-        line,
-        name: nameOfItem(file),
-        path: pathOfItem(file),
-      });
+      const variables = this.#variablesOf(file, { in: stdin, out, ...texts });
       const failure = await this.#invoke({ stdin, variables }, out, listeners);
       if (failure) return failure;
       const chunks =
@@ -234,6 +231,15 @@ export class ItemRunner {
       this.#stdout.clear();
       for (const folder of [this.#work, this.#inputs, this.#outputs]) folder?.clear();
     }
+  }
+
+  #flawOf(texts: Partial<Record<Placeholder, Buffer | string>>): ItemFailure | undefined {
+    for (const [placeholder, forms] of this.#used) {
+      const value = texts[placeholder];
+      const flaw = value === undefined ? undefined : flawOfValue(placeholder, value, forms);
+      if (flaw) return { ...flaw, isCertain: true, stderr: '' };
+    }
+    return undefined;
   }
 
   #warnOfLeftFiles(stdin: string): void {
@@ -249,7 +255,7 @@ export class ItemRunner {
   }
 
   #uses(placeholder: Placeholder): boolean {
-    return this.#used.includes(placeholder);
+    return this.#used.has(placeholder);
   }
 
   #placeOfInput(name: string): string {
@@ -306,14 +312,11 @@ export class ItemRunner {
       MAPLEJUICE_INPUT: values.line ? placeOfLine(file).file : file.name,
     };
     if (this.#startUpFile !== undefined) variables.BASH_ENV = this.#startUpFile;
-    for (const placeholder of this.#used) {
+    for (const [placeholder, forms] of this.#used) {
       const value = values[placeholder];
       if (value === undefined) continue;
       variables[variableOf(placeholder)] = value;
-      if (this.#program.command.includes(numberVariableOf(placeholder)))
-        variables[numberVariableOf(placeholder)] = /^ *[-+]?\d+ *$/.test(value.toString())
-          ? value
-          : undefined;
+      for (const form of forms) variables[variableOfForm(placeholder, form)] = inForm(value, form);
     }
     return variables;
   }
@@ -409,14 +412,25 @@ function describeHang(timeoutMs: number, hasExited: boolean): Pick<ItemFailure, 
   };
 }
 
-function flawOfLine(line: Buffer): ItemFailure | undefined {
-  const isLong = line.length > MAX_HEADER_BYTES;
-  if (!isLong && !line.includes(0)) return undefined;
+function flawOfValue(
+  placeholder: Placeholder,
+  value: Buffer | string,
+  forms: Form[],
+): Pick<ItemFailure, 'cause' | 'advice'> | undefined {
+  if (forms.includes('plain') && inForm(value, 'plain') === undefined)
+    return {
+      cause: `was not run, because its {${placeholder}} stands in another program's code, and could be taken for code`,
+      advice:
+        ` A value there may have only letters, digits and . , : + = @ / _ -. Pass it as an argument, or read ` +
+        `$${variableOf(placeholder)} from the environment.`,
+    };
+  const isLong = [value, ...forms.map((form) => inForm(value, form) ?? '')].some(
+    ({ length }) => length > MAX_HEADER_BYTES,
+  );
+  if (!isLong && !value.includes('\0')) return undefined;
   return {
     cause: `cannot have a {line} ${isLong ? `longer than ${formatSize(MAX_HEADER_BYTES)}` : 'with a NUL byte'}`,
     advice: ' No variable can hold it. A command without {line} gets the line on stdin.',
-    isCertain: true,
-    stderr: '',
   };
 }
 

@@ -18,11 +18,6 @@ export function variableOf(placeholder: Placeholder): string {
   return `MAPLEJUICE_EACH_${placeholder.toUpperCase()}`;
 }
 
-/** It is set only if the value is a whole number. */
-export function numberVariableOf(placeholder: Placeholder): string {
-  return `${variableOf(placeholder)}_NUMBER`;
-}
-
 /** `name` is what the job calls a file, and it ends with `relativeName`. */
 export function tagOfItem(name: string, relativeName: string): string {
   return String(name.length - relativeName.length);

@@ -307,6 +307,18 @@ function testLeftOutItems(run: Run): void {
     expect((await project.ok('wc -c', args)).stdout).toBe('2\n200001\n4\n');
   });
 
+  test("a name is text in another language's string, and its item is not run where it could be code", async () => {
+    const awkward = `a$(touch x)'b".txt`;
+    const project = new Project(run, { [awkward]: '\n', 'plain.txt': '\n' });
+    expect((await project.ok(`awk '{print "{name}"}'`, ['in'])).stdout).toBe(`${awkward}\nplain.txt\n`);
+    const args = ['in', '--skip-bad', '1', '--rejects', 'bad'];
+    expect((await project.ok(`awk '{system("echo {name}")}'`, args)).stdout).toBe('plain.txt\n');
+    expect(JSON.parse(readFileSync(project.path('bad'), 'utf8'))).toEqual({
+      file: `in/${awkward}`,
+      error: expect.stringContaining('could be taken for code'),
+    });
+  });
+
   test('--sample and --exclude choose the items', async () => {
     const project = new Project(run, { a: '', 'b.tmp': 'x\n', 'c/d': '\n1\n\n2\n3\n', e: '4\n' });
     const args = ['in', '--exclude', '*.tmp', '--sample', '2'];
