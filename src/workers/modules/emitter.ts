@@ -6,6 +6,7 @@ import { CR, LF, LineCutter } from '../formats/lines.ts';
 import { LineWriter, invalidBounds, invalidKey, type Sink } from '../io/sinks.ts';
 import { CHUNK_BYTES } from '../limits.ts';
 import { BadNumberError, checkNumber, spellNumber } from '../programs/fold.ts';
+import type { Batch } from '../rows/batch.ts';
 import { TaskError, type RecordFormat } from '../task.ts';
 import { JsonWriter } from './json-writer.ts';
 
@@ -62,6 +63,8 @@ function isStructured(field: unknown): field is object {
 
 export class Emitter {
   readonly emit: EmitBytes & EmitRows;
+  /** Set while a module has this batch. A row that it emits unchanged is written from its cells, which is quicker. */
+  batch: Batch | undefined;
   readonly #format: RecordFormat;
   readonly #sink: Sink;
   readonly #attempt: Attempt;
@@ -163,8 +166,9 @@ export class Emitter {
   #writeJson(json: JsonWriter, key: unknown, value: unknown): void {
     const writer = this.#writer;
     const { separator } = this.#format;
-    if (writer.length >= CHUNK_BYTES) writer.flush();
     const last = value === undefined ? key : value;
+    const row = this.batch?.findUnchanged(last) ?? -1;
+    if (writer.length >= CHUNK_BYTES) writer.flush();
     let start = value === undefined ? writer.length : -1;
     if (typeof key === 'string' && separator.length === 1 && separator < '\x80') {
       start = encodeShort(key, writer.buffer, writer.length, separator.charCodeAt(0));
@@ -172,6 +176,12 @@ export class Emitter {
     }
     if (start < 0 || this.#sink.fold !== undefined || !isStructured(last) || last instanceof Date)
       return this.#writeAsText(json, key, value);
+    const lineEnd =
+      row < 0 || json.isWriting ? -1 : (this.batch as Batch).copyJson(row, writer.buffer, start);
+    if (lineEnd >= 0) {
+      writer.length = lineEnd;
+      return;
+    }
     const end = json.write(last, writer.buffer, start);
     if (json.buffer !== writer.buffer)
       return writer.write(json.buffer.toString('utf8', writer.length, end), 'utf8');

@@ -76,6 +76,10 @@ export class JsonWriter {
   #fieldCount = 0;
   #isWriting = false;
 
+  get isWriting(): boolean {
+    return this.#isWriting;
+  }
+
   /** Writes from `at`, and returns the end. At least one byte after that is free. */
   write(value: unknown, buffer: Buffer, at: number): number {
     if (this.#isWriting)

@@ -5,6 +5,9 @@ import type { JsonWriter } from './json-writer.ts';
 import { RowObjects } from './objects.ts';
 import type { BadRow, Cells } from './source.ts';
 
+/** With fewer rows, it does not pay to give the batch to the writer of JSON. */
+const MIN_ROWS_TO_COPY = 16;
+
 export class Batch implements RowBatch {
   readonly length: number;
   readonly fields: readonly string[];
@@ -46,6 +49,16 @@ export class Batch implements RowBatch {
   row(row: number): Row {
     this.#objects ??= new RowObjects(this.#cells);
     return this.#objects.at(row);
+  }
+
+  /** The number of the last row that `row` gave, if this is it and `copyJson` would write it rightly. Otherwise it is -1. */
+  findUnchanged(candidate: unknown): number {
+    return this.length < MIN_ROWS_TO_COPY ? -1 : (this.#objects?.findUnchanged(candidate) ?? -1);
+  }
+
+  /** Writes the row's JSON and an LF from `at`. Returns their end, or -1 if they do not fit. */
+  copyJson(row: number, target: Buffer, at: number): number {
+    return this.#writer.copyLine(this.#cells, row, target, at);
   }
 
   reject(row: number, reason: string): void {

@@ -27,6 +27,11 @@ export class JsonWriter {
   /** The fields whose names the kernel has, and the address after them. */
   #loadedFields: readonly string[] | undefined;
   #namesEnd = 0;
+  /** The batch that the kernel has, after the names, and the addresses of its parts and of the lines. */
+  #loadedCells: Cells | undefined;
+  #kinds = 0;
+  #bytes = 0;
+  #out = 0;
   #isWriting = false;
 
   /** One row, with no line end. */
@@ -44,38 +49,14 @@ export class JsonWriter {
 
   /** Gives the rows in chunks of the usual size. A row whose line would be too long for any program is a bad one. */
   *lines(cells: Cells): Generator<JsonLines | BadRow> {
-    const kernel = (this.#kernel ??= RowKernel.borrow());
+    const kernel = this.#load(cells);
+    const out = this.#out;
     this.#isWriting = true;
-    const columns = cells.fields.length;
-    const cellCount = cells.length * columns;
-    const bounds = this.#loadNames(kernel, cells.fields);
-    const kinds = bounds + 8 * cellCount;
-    const bytes = kinds + cellCount;
-    const out = bytes + cells.bytes.length + PADDING_BYTES;
-    kernel.reserve(out);
-    kernel.words.set(cells.bounds.subarray(0, 2 * cellCount), bounds / 4);
-    kernel.bytes.set(cells.kinds.subarray(0, cellCount), kinds);
-    kernel.bytes.set(cells.bytes, bytes);
-    const write = (row: number, enoughBytes: number, maxLineBytes: number): number => {
-      kernel.reserve(out + enoughBytes + maxLineBytes);
-      const [cell, count] = [row * columns, cells.length - row];
-      const { writeJson } = kernel.exports;
-      return writeJson(
-        bytes,
-        bounds + 8 * cell,
-        kinds + cell,
-        count,
-        NAMES,
-        columns,
-        out,
-        enoughBytes,
-        maxLineBytes,
-        REPORT,
-      );
-    };
     for (let row = 0; row < cells.length;) {
       const first = row;
-      const count = write(first, 2 * CHUNK_BYTES, USUAL_LINE_BYTES) || write(first, 1, MAX_LINE_BYTES);
+      const count =
+        this.#write(cells, first, 2 * CHUNK_BYTES, USUAL_LINE_BYTES) ||
+        this.#write(cells, first, 1, MAX_LINE_BYTES);
       row += Math.max(count, 1);
       const lines = kernel.bytes.subarray(out, out + (kernel.words[REPORT / 4] as number));
       if (count > 0) yield { lines, lineOf: (index) => cells.lineOf(first + index) };
@@ -84,10 +65,51 @@ export class JsonWriter {
     this.#isWriting = false;
   }
 
+  /** Writes one row's line into `target`. Returns its end, or -1 if it does not fit. */
+  copyLine(cells: Cells, row: number, target: Buffer, at: number): number {
+    const kernel = cells === this.#loadedCells ? (this.#kernel as RowKernel) : this.#load(cells);
+    if (this.#write(cells, row, 1, target.length - at - 1) === 0) return -1;
+    return at + kernel.bytes.copy(target, at, this.#out, this.#out + (kernel.words[REPORT / 4] as number));
+  }
+
   close(): void {
     // The feeder of a program that has failed may still ask for more lines, so its kernel cannot be lent again.
     if (!this.#isWriting) this.#kernel?.giveBack();
-    this.#kernel = this.#loadedFields = undefined;
+    this.#kernel = this.#loadedFields = this.#loadedCells = undefined;
+  }
+
+  #load(cells: Cells): RowKernel {
+    const kernel = (this.#kernel ??= RowKernel.borrow());
+    const cellCount = cells.length * cells.fields.length;
+    const bounds = this.#loadNames(kernel, cells.fields);
+    this.#kinds = bounds + 8 * cellCount;
+    this.#bytes = this.#kinds + cellCount;
+    this.#out = this.#bytes + cells.bytes.length + PADDING_BYTES;
+    kernel.reserve(this.#out);
+    kernel.words.set(cells.bounds.subarray(0, 2 * cellCount), bounds / 4);
+    kernel.bytes.set(cells.kinds.subarray(0, cellCount), this.#kinds);
+    kernel.bytes.set(cells.bytes, this.#bytes);
+    this.#loadedCells = cells;
+    return kernel;
+  }
+
+  /** Writes the loaded batch from this row on, and returns how many rows it wrote. */
+  #write({ fields, length }: Cells, row: number, enoughBytes: number, maxLineBytes: number): number {
+    const kernel = this.#kernel as RowKernel;
+    const cell = row * fields.length;
+    kernel.reserve(this.#out + enoughBytes + maxLineBytes);
+    return kernel.exports.writeJson(
+      this.#bytes,
+      this.#namesEnd + 8 * cell,
+      this.#kinds + cell,
+      length - row,
+      NAMES,
+      fields.length,
+      this.#out,
+      enoughBytes,
+      maxLineBytes,
+      REPORT,
+    );
   }
 
   #namesOf(fields: readonly string[]): string[] {

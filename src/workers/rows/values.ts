@@ -7,8 +7,9 @@ import { inspect } from 'node:util';
 const MAX_BIGINT_DIGITS = 1000;
 /** A double holds any decimal of this many digits, unless it has an exponent. */
 const SAFE_DIGITS = 15;
+const MIN_WITHOUT_EXPONENT = 1e-6;
 
-const [QUOTE, MINUS, POINT, ZERO, BACKSLASH] = [0x22, 0x2d, 0x2e, 0x30, 0x5c];
+const [QUOTE, MINUS, POINT, ZERO, NINE, BACKSLASH] = [0x22, 0x2d, 0x2e, 0x30, 0x39, 0x5c];
 const POWERS_OF_TEN = Float64Array.from({ length: SAFE_DIGITS + 1 }, (_, power) => Number(`1e${power}`));
 
 const { rawJSON } = JSON as unknown as { rawJSON: (text: string) => unknown };
@@ -82,6 +83,18 @@ export function numberAt(bytes: Buffer, start: number, end: number): number | bi
   // Both operands are exact, so the quotient is the double that is nearest to the decimal.
   const size = places === 0 ? units : units / (POWERS_OF_TEN[places] as number);
   return first === start ? size : -size;
+}
+
+/** Whether JavaScript is sure to print the value of this JSON number as it is written. */
+export function isPrintedAs(value: number, bytes: Buffer, start: number, end: number): boolean {
+  if (end - start > SAFE_DIGITS) return false;
+  if (Math.abs(value) < MIN_WITHOUT_EXPONENT) return end - start === 1;
+  for (let at = start; at < end; at++) {
+    const byte = bytes[at] as number;
+    const isExponent = byte > NINE;
+    if (isExponent || (byte === POINT && bytes[end - 1] === ZERO)) return false;
+  }
+  return true;
 }
 
 /** The key under which an object lists its fields, if JavaScript would list them in another order. A spread copies it. */
