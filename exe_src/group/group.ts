@@ -13,8 +13,9 @@ import { FIELDS_KEY, TOTAL_KEY } from './records.ts';
 import { GroupTable } from './table.ts';
 import { MeasureTotals, writeTotals } from './totals.ts';
 
-/** A task also needs memory to sort the records that the table writes. */
-const TABLE_SHARE = 1 / 2;
+/** Of a task's memory, the table takes most, the sorting of its records some, and its uncommon values the rest. */
+const TABLE_SHARE = 3 / 4;
+const SORT_SHARE = 1 / 8;
 
 class MapleTask {
   readonly #query: Query;
@@ -23,7 +24,9 @@ class MapleTask {
   /** It is undefined until there has been a row. */
   #unseen: string[] | undefined;
 
-  constructor({ env, memory }: Context) {
+  constructor(context: Context) {
+    const { env, memory } = context;
+    context.limitSortMemory(SORT_SHARE * memory);
     this.#query = readQuery(env);
     this.#table = new GroupTable(this.#query, readNotation(env), TABLE_SHARE * memory);
   }

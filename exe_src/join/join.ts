@@ -8,6 +8,10 @@ import { RowJoiner } from './juice.ts';
 import { RowEncoder } from './maple.ts';
 import { readHow, readKeyPairs, type Variables } from './query.ts';
 
+/** Rows do not combine, so sorting more of them at once saves little, and misses the processor's cache more often. */
+const SORT_SHARE = 1 / 4;
+const MIN_SORT_BYTES = 32 * 1024 * 1024;
+
 /** A thread runs one task after another, and any may fail, so a task's state goes by its context. */
 const encoders = new WeakMap<Context, RowEncoder>();
 const joiners = new WeakMap<Context, RowJoiner>();
@@ -32,6 +36,7 @@ export function setup(context: Context): void {
   const { env } = context;
   const pairs = readKeyPairs(env);
   const how = env.HOW ? readHow(env.HOW) : undefined;
+  context.limitSortMemory(Math.max(MIN_SORT_BYTES, SORT_SHARE * context.memory));
   if (context.phase === 'maple') encoders.set(context, new RowEncoder(pairs, how ?? 'inner'));
   else if (context.phase === 'juice') joiners.set(context, new RowJoiner(pairs, how, context));
 }

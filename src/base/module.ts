@@ -86,6 +86,8 @@ export interface Context {
   readonly separator: string;
   /** The task's share of `--memory` in bytes, by which a module can size what it holds. */
   readonly memory: number;
+  /** In a maple's `setup`, lets the task sort records in no more than this, so that the module can have the rest of `memory`. */
+  limitSortMemory(bytes: number): void;
   /** Adds to a counter of the job. The amount is 1 by default. */
   count(name: string, amount?: number): void;
   /**

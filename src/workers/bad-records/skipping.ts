@@ -71,6 +71,7 @@ async function runNextPiece(
       total.add(found);
       if (total.isPassed) throw total.errorFor(found.at(-1) as Reject, index);
       trial.report(true);
+      output.limitMemory(lines.memoryLimitBytes);
       output.releaseHeld();
       held.copyTo(output);
     } finally {

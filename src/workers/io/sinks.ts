@@ -19,6 +19,8 @@ export interface Sink {
   addLines(lines: Uint8Array): void;
   /** Takes keys that share one tail (the separator and the value). Returns false if they must be given as lines. */
   addKeys?(bytes: Uint8Array, bounds: Uint32Array, tail: Uint8Array): boolean;
+  /** If it sorts lines, it will do so in no more memory than this. Call it before the first line. */
+  limitMemory?(bytes: number): void;
   close(): TaskResult;
 }
 

@@ -3,7 +3,7 @@
 // ./module-process.ts is the parent's side.
 
 import { readFileSync, readSync, writeSync } from 'node:fs';
-import { KIB, errorCode } from '../../base/index.ts';
+import { KIB, MIB, errorCode } from '../../base/index.ts';
 import { Attempt } from '../attempt.ts';
 import { LF } from '../formats/lines.ts';
 import type { InputReply, InputRequest } from '../io/input-channel.ts';
@@ -25,6 +25,11 @@ export interface ModuleRequest {
 export type ModuleMessage = { heartbeat: Heartbeat } | { inputRequest: InputRequest } | { outcome: Outcome };
 
 const CHANNEL = 3;
+const MAX_YOUNG_BYTES = 16 * MIB;
+/** A short task does not look at its heap, which would take it milliseconds. */
+const FIRST_LOOK_SECONDS = 0.5;
+
+let isYoungLimited = false;
 
 function send(message: ModuleMessage): void {
   const bytes = Buffer.from(`${JSON.stringify(message)}\n`);
@@ -65,11 +70,27 @@ function makeLoggingSynchronous(): void {
     (stream as unknown as { _handle: { setBlocking(isOn: boolean): void } })._handle.setBlocking(true);
 }
 
+/**
+ * V8 doubles its young generation as a process ages, up to 128 MiB, even if hardly any object outlives a collection. A
+ * module that keeps objects gains by that, so the growth is stopped only while the old generation is small.
+ */
+function limitYoungGeneration(): void {
+  const { getHeapSpaceStatistics, setFlagsFromString } = process.getBuiltinModule('node:v8');
+  const sizes = new Map(getHeapSpaceStatistics().map((space) => [space.space_name, space.space_size]));
+  const shouldLimit =
+    (sizes.get('new_space') ?? 0) >= MAX_YOUNG_BYTES && (sizes.get('old_space') ?? 0) < MAX_YOUNG_BYTES * 2;
+  if (shouldLimit !== isYoungLimited) setFlagsFromString(`--semi-space-growth-factor=${shouldLimit ? 1 : 2}`);
+  isYoungLimited = shouldLimit;
+}
+
 export async function runModuleProcess(): Promise<void> {
   makeLoggingSynchronous();
   const { task, folder, isOnNode, reserveBytes } = takeRequest();
   const attempt = new Attempt(folder, {
-    heartbeat: (heartbeat) => send({ heartbeat }),
+    heartbeat: (heartbeat) => {
+      if (process.uptime() > FIRST_LOOK_SECONDS) limitYoungGeneration();
+      send({ heartbeat });
+    },
     log: (bytes) => process.stderr.write(bytes),
     signal: new AbortController().signal,
     requestInput: isOnNode ? askParent : undefined,

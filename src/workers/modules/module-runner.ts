@@ -46,6 +46,7 @@ function createContext(
   phase: Context['phase'],
   settings: TaskSettings,
   attempt: Attempt,
+  sink: Sink,
   input: InputInfo,
   tracker: FieldTracker | undefined,
 ): WritableContext {
@@ -68,6 +69,10 @@ function createContext(
       if (env === undefined || env.MAPLEJUICE_INPUT !== this.file || env.MAPLEJUICE_TAG !== this.tag)
         env = programEnvironment(settings, this.dir, this);
       return env;
+    },
+    limitSortMemory(bytes: number): void {
+      if (!(bytes >= 0)) throw new TypeError('limitSortMemory takes a number of bytes');
+      if (phase === 'maple') sink.limitMemory?.(bytes);
     },
     count(name: string, amount: number = 1): void {
       if (!Number.isFinite(amount))
@@ -123,7 +128,7 @@ export class ModuleRunner {
     input: InputInfo,
   ): Promise<ModuleRunner> {
     const tracker = phase === 'maple' && settings.inputs ? new FieldTracker(settings.inputs) : undefined;
-    const context = createContext(phase, settings, attempt, input, tracker);
+    const context = createContext(phase, settings, attempt, sink, input, tracker);
     const stage = stageOf(await loadModule(program.source, () => context.dir), program.stage);
     const emitter = new Emitter(settings, sink, attempt, program.takesRows);
     const runner = new ModuleRunner(program, stage, attempt, context, emitter, tracker);
@@ -162,10 +167,10 @@ export class ModuleRunner {
         await this.#call(() => this.#stage.mapleBytes?.(lines, this.#emitter.emit, this.#context));
         continue;
       }
-      this.#attempt.currentLine = () => ({
+      this.#tellLineBy(() => ({
         number: reader.countEarlierLines() + this.#linesTaken,
         text: this.#line.slice(0, MAX_EXCERPT_CHARACTERS),
-      });
+      }));
       this.#loadText(lines, reader.file.name);
       while (this.#at < this.#text.length) await this.#call(() => this.#mapleUntilPromise(maple));
       this.#attempt.currentLine = undefined;
@@ -202,10 +207,10 @@ export class ModuleRunner {
         continue;
       }
       this.#linesTaken = 0;
-      this.#attempt.currentLine = () => ({
+      this.#tellLineBy(() => ({
         number: chunk.lineOf(this.#linesTaken - 1),
         text: this.#line.slice(0, MAX_EXCERPT_CHARACTERS),
-      });
+      }));
       this.#loadText(chunk.lines, reader.file.name);
       while (this.#at < this.#text.length) await this.#call(() => this.#mapleUntilPromise(maple));
       this.#attempt.currentLine = undefined;
@@ -249,12 +254,14 @@ export class ModuleRunner {
     for await (const batch of reader.batches()) {
       this.#tracker?.note(batch, reader.fields);
       this.#linesTaken = 0;
-      this.#attempt.currentLine = () => ({
+      this.#tellLineBy(() => ({
         number: batch.lineOf(this.#linesTaken - 1),
         text: batch.recordOf(this.#linesTaken - 1).slice(0, MAX_EXCERPT_CHARACTERS),
-      });
+      }));
+      this.#emitter.batch = batch;
       while (this.#linesTaken < batch.length)
         await this.#call(() => this.#mapleRowsUntilPromise(batch, mapleRow));
+      this.#emitter.batch = undefined;
       this.#attempt.currentLine = undefined;
     }
   }
@@ -268,6 +275,14 @@ export class ModuleRunner {
       if (isPromise(result)) return result;
     }
     return undefined;
+  }
+
+  /**
+   * V8 puts a function that is assigned straight to a property in its old generation. Its chunk of input would then stay
+   * in memory until the next full collection, so the function is passed as an argument.
+   */
+  #tellLineBy(currentLine: Attempt['currentLine']): void {
+    this.#attempt.currentLine = currentLine;
   }
 
   #loadText(lines: Buffer, fileName: string): void {

@@ -14,8 +14,8 @@ import type { Attempt } from '../attempt.ts';
 import { readAt, type FileWriter } from '../files.ts';
 import { LF } from '../formats/lines.ts';
 import { invalidBounds, invalidKey, type Sink } from '../io/sinks.ts';
-import { foldCode, type BlockTarget, type Kernel, type KeyChecker } from '../kernel/kernel.ts';
-import { CHUNK_BYTES, MAX_LINE_BYTES } from '../limits.ts';
+import { PADDING_BYTES, foldCode, type BlockTarget, type Kernel, type KeyChecker } from '../kernel/kernel.ts';
+import { CHUNK_BYTES, MAX_LINE_BYTES, MIN_TASK_MEMORY_BYTES } from '../limits.ts';
 import { BadNumberError, checkNumber } from '../programs/fold.ts';
 import { TaskError, type Run, type TaskResult } from '../task.ts';
 
@@ -179,15 +179,31 @@ export class TableSink implements Sink, KeyChecker {
   lineCount = 0;
   readonly #kernel: Kernel;
   readonly #file: RunFile;
+  readonly #hashPartitions: number;
 
   constructor(kernel: Kernel, attempt: Attempt, name: string, hashPartitions: number, fold?: Fold) {
     this.fold = fold;
+    this.#hashPartitions = hashPartitions;
     this.#kernel = kernel;
     this.#file = new RunFile(kernel, attempt, name);
     kernel.keyChecker = this;
-    const { table } = kernel.regions;
-    kernel.exports.openTable(table.start, table.end, foldCode(fold), hashPartitions, Math.random() * 2 ** 32);
+    this.limitMemory(Infinity);
     this.setMinBlocks(MIN_BLOCKS_PER_TASK);
+  }
+
+  /** Opens the table anew, in the start of its region. */
+  limitMemory(bytes: number): void {
+    const { exports, regions } = this.#kernel;
+    const { start, end } = regions.table;
+    const sizeBytes = Math.ceil(Math.max(bytes, MIN_TASK_MEMORY_BYTES) / PADDING_BYTES) * PADDING_BYTES;
+    const seed = Math.random() * 2 ** 32;
+    exports.openTable(
+      start,
+      Math.min(end, start + sizeBytes),
+      foldCode(this.fold),
+      this.#hashPartitions,
+      seed,
+    );
   }
 
   addLines(lines: Uint8Array): void {

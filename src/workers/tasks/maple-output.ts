@@ -73,6 +73,9 @@ export class MapleOutput implements PieceOutput {
   readonly #attempt: Attempt;
   readonly #kernel: Kernel | undefined;
   #sink: Sink | undefined;
+  /** The key table behind that sink, and the limit that a module has put on it. */
+  #table: TableSink | undefined;
+  #tableBytes = Infinity;
 
   /** These have the work of the pieces up to the last flush. */
   readonly #runs: Run[] = [];
@@ -127,6 +130,11 @@ export class MapleOutput implements PieceOutput {
   addKeys(bytes: Uint8Array, bounds: Uint32Array, tail: Uint8Array): boolean {
     this.#writtenBytes += bytes.length;
     return this.#open().addKeys?.(bytes, bounds, tail) ?? false;
+  }
+
+  limitMemory(bytes: number): void {
+    this.#tableBytes = bytes;
+    if (this.#sink !== undefined && this.#writtenBytes === 0) this.#table?.limitMemory(bytes);
   }
 
   /** Call it when a piece's program has succeeded. It throws if a fold refuses one of the lines. */
@@ -219,6 +227,8 @@ export class MapleOutput implements PieceOutput {
       role === 'maple' && this.#needsCombinePass
         ? new TableSink(kernel, attempt, 'uncombined', 0)
         : new TableSink(kernel, attempt, 'runs', format.isCutLater ? 0 : format.hashPartitions, fold);
+    this.#table = table;
+    if (this.#tableBytes < Infinity) table.limitMemory(this.#tableBytes);
     if (makesUnits)
       table.setMinBlocks(Math.max(MIN_BLOCKS_PER_UNIT, Math.ceil(MIN_BLOCKS_PER_TASK / pieces.length)));
     return withSortKeys(table, settings.pairing, role, format.hashPartitions);

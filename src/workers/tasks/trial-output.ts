@@ -99,6 +99,8 @@ export class TrialOutput implements PieceOutput {
   readonly fold: Fold | undefined;
   readonly lineCount = 0;
   readonly findings: Findings = {};
+  /** The limit that the module has set, for the output that takes the lines if they count. */
+  memoryLimitBytes = Infinity;
   readonly #separator: string;
   readonly #held: HeldLines | undefined;
   #hasPrinted = false;
@@ -115,6 +117,10 @@ export class TrialOutput implements PieceOutput {
     if (this.fold !== undefined) checkNumbers(this.fold, this.#separator, lines);
     this.#hasPrinted ||= lines.length > 0;
     this.#held?.add(lines);
+  }
+
+  limitMemory(bytes: number): void {
+    this.memoryLimitBytes = bytes;
   }
 
   endPiece(findings: Findings): Promise<void> {

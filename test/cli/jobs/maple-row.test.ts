@@ -58,3 +58,35 @@ test('with --call file, the rows of a CSV file come in a file that is named for 
   const run = 'maplejuice run --rows --call file --maple basename a.csv';
   expect(await outputOf(run, { 'a.csv': 'n\n1\n' })).toBe('a.jsonl\n');
 });
+
+test.each([
+  ['mapleRow', ''],
+  ['maple', '--rows'],
+])('the input that %s has passed does not pile up in the old generation', async (name, flag) => {
+  const module = `import { getHeapSpaceStatistics } from 'node:v8';
+    const sizes = [];
+    let count = 0;
+    export function ${name}() {
+      if (count++ % 10000 === 0)
+        sizes.push(getHeapSpaceStatistics().find((space) => space.space_name === 'old_space').space_used_size);
+    }
+    export const finish = (emit) => emit(String((Math.max(...sizes) - sizes[0]) / 2 ** 20));`;
+  const files = { 'm.mjs': module, 'a.csv': `id,note\n${`1,${'text '.repeat(16)}\n`.repeat(400_000)}` };
+  const grownMib = Number(await outputOf(`maplejuice run m.mjs a.csv ${flag} --maples 1 --juices 0`, files));
+  expect(grownMib).toBeLessThan(5);
+});
+
+test.each(['', '--skip-bad 1'])(
+  'limitSortMemory makes a task spill, to the same result: %s',
+  async (flag) => {
+    const module = `export const setup = (context) => context.limitSortMemory(Number(context.env.BYTES));
+    export const mapleRow = (row, emit) => emit(row.id, row);`;
+    const files = {
+      'm.mjs': module,
+      'a.csv': `id\n${Array.from({ length: 5000 }, (_, id) => id % 999).join('\n')}`,
+    };
+    const run = (bytes) =>
+      `maplejuice run m.mjs a.csv ${flag} --env BYTES=${bytes} -o ${bytes}.out 2>&1 | grep -c spills`;
+    expect(await outputOf(`${run(0)}; ${run(1e12)}; cmp 0.out ${1e12}.out`, files)).toBe('1\n0\n');
+  },
+);
