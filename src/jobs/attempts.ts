@@ -61,7 +61,7 @@ export interface TaskCommit {
   revision: number;
   attempt: AttemptRecord;
   outcome: Succeeded;
-  /** The `formOf` a maple task's output. */
+  /** The `formOf` the task's output. */
   form?: string | undefined;
   /** Set if the attempt was an earlier job's. */
   isReused?: true;

@@ -69,6 +69,8 @@ export function explainIdleSlots(terms: JobTerms, use: SlotUse): string | undefi
       slots,
       `the job may run only ${formatCount(maxTasks, 'task')} at once. Raise --max-tasks.`,
     );
+  // No option says how many tasks shape the result.
+  if (phase.purpose) return undefined;
   // An option that cuts the tasks differently would cost the job the work that it reuses.
   if (use.hasReusedWork && (resume || phase.kind === 'maple')) return undefined;
   const wanted = Math.min(Math.floor(slots.total / slotsPerTask), maxTasks);
@@ -142,8 +144,9 @@ function explainLargeJuice(
   const cause = `there ${tasks.length === 1 ? 'is' : 'are'} only ${formatCount(tasks.length, 'juice task')}.`;
   if (spec.parts) return `${cause} Pass -numReduceTasks ${wanted}${condition}.`;
   if (command === 'juice' && stage === 0) return `${cause} Give ${wanted} as NUM_JUICES${condition}.`;
+  const own = stages.filter(({ purpose }) => !purpose);
   // The flag would also override the counts on which the other stages depend.
-  const hasFixedStage = stages.length > 1 && stages.some(({ options }) => (options.juices ?? Infinity) <= 1);
+  const hasFixedStage = own.length > 1 && own.some(({ options }) => (options.juices ?? Infinity) <= 1);
   if (command === 'run' && !hasFixedStage) return `${cause} Pass --juices ${wanted}${condition}.`;
   if (isBuiltIn(spec) || spec.options.juices === 1) return undefined;
   return `${cause} Set juices: ${wanted} in the options of stage ${stage + 1}${condition}.`;

@@ -201,6 +201,7 @@ export class JobRun {
     return {
       kind: phase.kind,
       stage: phase.stage,
+      purpose: phase.purpose,
       ...counts,
       runningAttempts,
       slots: this.#slots(),

@@ -233,7 +233,7 @@ class LocalJob {
     if (this.#context.isolation === undefined) await this.#addSideFiles([...commits.values()]);
     // The next phase reads what these have read, since they only say where to cut it.
     if (phase.kind === 'ranges' || phase.kind === 'scan') return;
-    this.#keeper?.releaseBefore((commits.get(0) as TaskCommit).phase, phase.isFinal);
+    this.#keeper?.releaseBefore((commits.get(0) as TaskCommit).phase, phase);
     const discarding = this.#context.scratch.discardOlderAttempts();
     // The next phase waits for the space, so that the disk never holds the data of more than two.
     if (!phase.isFinal) await discarding;

@@ -104,6 +104,8 @@ export interface TaskView {
 export interface PhaseProgress {
   kind: PhaseKind;
   stage: number;
+  /** Set in a stage that only shapes the result. */
+  purpose?: 'order' | 'write' | undefined;
   taskCount: number;
   doneTasks: number;
   runningAttempts: number;

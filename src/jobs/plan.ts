@@ -78,7 +78,7 @@ export interface Division {
 }
 
 export interface PlannedTask {
-  /** Such as `maple-3`, or `stage2-juice-1` after the first stage. */
+  /** Such as `maple-3`, `stage2-juice-1` after the first stage, or `order-juice-1` in one that shapes the result. */
   id: string;
   task: Task;
   /** How many bytes the task will read, by which progress is measured. */
@@ -101,6 +101,7 @@ export interface RetryLimits {
 export interface Phase {
   kind: PhaseKind;
   stage: number;
+  purpose?: StageSpec['purpose'];
   tasks: PlannedTask[];
   limits: RetryLimits;
   /** Whether its tasks' lines, joined in order, are the job's result. */
@@ -138,6 +139,19 @@ type GroupWork = (group: Run[], groupCount: number) => Omit<JuiceTask, 'kind' | 
 
 export function phaseOfTask(id: string): PhaseKind {
   return id.split('-').at(-2) as PhaseKind;
+}
+
+/** Whether the task runs none of the user's programs, and only orders or writes the result. */
+export function shapesResult(id: string): boolean {
+  return /^(order|write)/.test(id);
+}
+
+/** A task's id without its number. A job has two stages that order if it has both `--limit` and `{key}`. */
+function prefixOfTasks(stages: StageSpec[], stage: number, kind: PhaseKind): string {
+  const { purpose } = stages[stage] as StageSpec;
+  if (stage === 0 || kind === 'write') return kind;
+  if (purpose === undefined) return `stage${stage + 1}-${kind}`;
+  return `${purpose}${stages[stage - 1]?.purpose === purpose ? 2 : ''}-${kind}`;
 }
 
 export function retryLimitsOf(options: JobOptions): RetryLimits {
@@ -411,12 +425,14 @@ class StagePlanner {
 
   #phase(kind: PhaseKind, tasks: Task[], endsStage: boolean): Phase {
     const stage = this.#stage;
-    const prefix = stage === 0 ? kind : `stage${stage + 1}-${kind}`;
+    const prefix = prefixOfTasks(this.#job.stages, stage, kind);
+    const { purpose } = this.#spec;
     const earlierCount = this.#taskCounts.get(kind) ?? 0;
     this.#taskCounts.set(kind, earlierCount + tasks.length);
     return {
       kind,
       stage,
+      ...(purpose && { purpose }),
       tasks: tasks.map((task, index) => ({
         id: `${prefix}-${earlierCount + index + 1}`,
         task,

@@ -7,7 +7,7 @@ import { compareHeaders } from '../workers/formats/warnings.ts';
 import { isEach, type Counters, type SideFile, type TaskFailure, type TaskResult } from '../workers/task.ts';
 import type { CommitTable, TaskCommit } from './attempts.ts';
 import type { ReuseReport } from './kept/work.ts';
-import type { PhaseKind, PlannedTask } from './plan.ts';
+import { shapesResult, type PhaseKind, type PlannedTask } from './plan.ts';
 import { rejectTotalsOf, rejectsIn, type RejectTotals } from './rejects.ts';
 
 export interface Remarks {
@@ -29,7 +29,8 @@ export interface ReusedWork {
 
 /** To the user each unit is a task, because it is reused or run again by itself. */
 function taskCountOf({ attempt, outcome }: TaskCommit): number {
-  return attempt.phase === 'maple' || attempt.phase === 'juice' ? (outcome.result.units?.length ?? 1) : 0;
+  const isUsers = (attempt.phase === 'maple' || attempt.phase === 'juice') && !shapesResult(attempt.task);
+  return isUsers ? (outcome.result.units?.length ?? 1) : 0;
 }
 
 /** `commits` are in the order of the plan. */
@@ -181,8 +182,8 @@ export function failedInputOf({
 }
 
 /** Only a task that runs a user's program can be rerun alone. An item of `each` is rerun by naming it as the input. */
-export function canRerun({ phase, planned: { task } }: FailedAttempt): boolean {
-  if (task.kind === 'maple' && isEach(task.maple)) return false;
+export function canRerun({ phase, planned: { id, task } }: FailedAttempt): boolean {
+  if (shapesResult(id) || (task.kind === 'maple' && isEach(task.maple))) return false;
   return phase === 'maple' || phase === 'juice';
 }
 

@@ -47,8 +47,9 @@ export const FILES_BETWEEN_PAUSES = 1000;
 const SYSTEM_PATH = /^\/(proc\/|sys\/|dev\/(fd\/|stdin$))/;
 const KEPT_WORK_FOLDER = /\/(jobs|tasks)\/?$/;
 const ATTEMPT_LOG_NAME =
-  /^((stage\d+-)?(load|scan|maple|partition|ranges|juice|merge)-\d+\.\d+|spark-submit)\.log$/;
-const ATTEMPT_LOG_GLOB = '{,stage*-}{load,scan,maple,partition,ranges,juice,merge}-[0-9]*.[0-9]*.log';
+  /^(((stage\d+|order2?|write)-)?(load|scan|maple|partition|ranges|juice|merge|copy|write)-\d+\.\d+|spark-submit)\.log$/;
+const ATTEMPT_LOG_GLOB =
+  '{,stage*-,order*-,write-}{load,scan,maple,partition,ranges,juice,merge,copy,write}-[0-9]*.[0-9]*.log';
 
 export function explainReadError<Result>(name: string, action: () => Result): Result {
   try {

@@ -9,6 +9,7 @@ import { bytes, lines } from '../cli/jobs/shell.ts';
 import { maplejuice, startMaplejuice } from '../support/command.ts';
 import { writeFiles, type Files } from '../support/folders.ts';
 import { isRunning, waitFor } from '../support/waiting.ts';
+import { fixture } from '../workers/rows/parquet/read.ts';
 import { sparkCluster } from './spark-cluster.ts';
 
 vi.setConfig({ testTimeout: 300_000, maxConcurrency: 2 });
@@ -257,6 +258,42 @@ test.concurrent('join of a local and a listed input gives the same rows, ordered
   expect(readFileSync(join(cwd, 'theirs.csv'), 'utf8')).toBe(ours);
   expect(JSON.parse(theirs.stdout)).toMatchObject({ guardedCells: 1 });
 });
+
+test.concurrent(
+  'Parquet files that a pattern lists are joined as here, and the order stage is not counted',
+  async () => {
+    const cwd = folderWith({
+      'orders/a.parquet': fixture('orders'),
+      'orders/b.parquet': fixture('zstd'),
+      'notes.csv': 'id,note\n7.0,seven\n12,twelve\n99,none\n',
+    });
+    const argsFor = (orders: string, output: string) => [
+      'join',
+      '--input',
+      `o=${orders}`,
+      '--input',
+      'n=notes.csv',
+      '--env',
+      'ON=id',
+      '--order-by',
+      'id:r',
+      '-o',
+      output,
+    ];
+    const [, theirs] = await Promise.all([
+      runHere(argsFor('orders', 'ours.csv'), cwd),
+      startOnSpark(
+        [...argsFor(`file://${cwd}/orders/*.parquet`, 'theirs.csv'), '--juices', '1', '--json'],
+        cwd,
+      ).outcome,
+    ]);
+    expect(theirs.status, theirs.stderr).toBe(0);
+    const ours = readFileSync(join(cwd, 'ours.csv'), 'utf8');
+    expect(ours).toMatch(/^id,city,tags,note\n(12,.*,twelve\n){2}(7,.*,seven\n){2}$/);
+    expect(readFileSync(join(cwd, 'theirs.csv'), 'utf8')).toBe(ours);
+    expect(JSON.parse(theirs.stdout)).toMatchObject({ juices: 1 });
+  },
+);
 
 test.concurrent('group gives the same top rows, in the same shards', async () => {
   const cwd = folderWith({ 'orders.csv': ORDERS });

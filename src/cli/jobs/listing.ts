@@ -21,8 +21,12 @@ export function timeTaken({
   return startedMs === undefined ? NONE : formatDuration(Math.max(0, endedMs - startedMs));
 }
 
-export function phaseLabel({ kind, stage }: Pick<PhaseProgress, 'kind' | 'stage'>): string {
-  return stage === 0 || kind === 'write' ? kind : `stage ${stage + 1} ${kind}`;
+export function phaseLabel({
+  kind,
+  stage,
+  purpose,
+}: Pick<PhaseProgress, 'kind' | 'stage' | 'purpose'>): string {
+  return stage === 0 || kind === 'write' ? kind : `${purpose ?? `stage ${stage + 1}`} ${kind}`;
 }
 
 export function isWaitingForSlot({ slots, doneTasks, taskCount }: PhaseProgress): boolean {

@@ -25,6 +25,7 @@ const CAUSES: Record<RunCause, string> = {
 const JUICE_CAUSES: Record<NonNullable<ReuseReport['juicesRerunFor']>, string> = {
   juice: 'the juice has changed',
   maple: "the maples' input or output has changed",
+  result: 'they wrote for another order, limit or format of the result',
   lost: 'their kept output is lost or damaged',
 };
 

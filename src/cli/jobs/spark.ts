@@ -17,7 +17,7 @@ import {
 import { deliverResult, divideStages, type DividedStages } from '../../interop/spark/result.ts';
 import type { LocalJobTotals } from '../../jobs/local-job.ts';
 import type { JobOptions } from '../../jobs/options.ts';
-import { retryLimitsOf } from '../../jobs/plan.ts';
+import { retryLimitsOf, shapesResult } from '../../jobs/plan.ts';
 import { JobFailure, RemarkCollector } from '../../jobs/report.ts';
 import { compileJob, makeLogFolder, openLocalOutput, type JobRequest } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
@@ -116,8 +116,8 @@ function summaryOf(
     inputFiles: remote.inputFiles + files.length,
     inputBytes: files.reduce((total, { sizeBytes }) => total + sizeBytes, remote.inputBytes),
     outputBytes: remote.outputBytes,
-    maples: tasks.filter(({ kind }) => kind === 'maple').length,
-    juices: tasks.filter(({ kind }) => kind === 'juice').length,
+    maples: tasks.filter(({ id, kind }) => kind === 'maple' && !shapesResult(id)).length,
+    juices: tasks.filter(({ id, kind }) => kind === 'juice' && !shapesResult(id)).length,
     spills: 0,
     threads: remote.threads,
     retries: tasks.reduce((total, { attempt }) => total + attempt - 1, 0),

@@ -411,8 +411,11 @@ class Driver:
     def run_phase(self, kind: str, index: int, inputs: list[Any]) -> tuple[Any, list[Json]]:
         """Returns the phase's blocks and its tasks' reports."""
         job, stage = self.job, self.job["stages"][index]
+        label = f"stage{index + 1}"
+        if "purpose" in stage:
+            label = "order2" if "purpose" in job["stages"][index - 1] else "order"
         phase = dict(
-            name=f"stage{index + 1}-{kind}" if index else kind,
+            name=f"{label}-{kind}" if index else kind,
             request=dict(kind=kind, stage=stage, header=self.header),
             separator=stage["options"].get("separator", "\t"),
             executable=os.path.basename(job["executable"]),

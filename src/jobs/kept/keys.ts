@@ -85,8 +85,10 @@ class KeyMaker {
     const { request, stages, submission } = this.#job;
     const first = stages[0] as StageSpec;
     const { program, files, variables } = this.#digestsOf(0, [first.maple, first.combine], first.juice);
-    const juices = stages.map(({ maple, combine, juice }, index) =>
-      digestOf(this.#digestsOf(index, [juice, combine], maple)),
+    const juices = stages.map((stage, index) =>
+      stage.purpose
+        ? digestOf({ ...stage, options: optionsOf(stage) })
+        : digestOf(this.#digestsOf(index, [stage.juice, stage.combine], stage.maple)),
     );
     await awaitNextTick([...this.#found.values()].map(({ newest }) => ({ stats: newest })));
     const juiceFiles = stages.flatMap(({ juice }) => bundleFileOf(juice) ?? []);
@@ -127,12 +129,15 @@ class KeyMaker {
       request.append === true,
       // The combiner of a job that reads a PREFIX is a part of its juice.
       request.prefix ? [] : [identify(maple), identify(combine)],
-      stages.map((stage) => [
-        optionsOf(stage),
-        sortedEntries(stage.options.env),
-        stage.splitRule,
-        stage.parts,
-      ]),
+      // A slip in an option that shapes the result shows last, and mending it must not cost the work before.
+      stages
+        .filter(({ purpose }) => !purpose)
+        .map((stage) => [
+          optionsOf(stage, [...RESULT_OPTIONS]),
+          sortedEntries(stage.options.env),
+          stage.splitRule,
+          stage.parts,
+        ]),
     );
   }
 

@@ -242,12 +242,12 @@ export class LocalKeeper implements Keeper, LinkHolder {
 
   /**
    * No later task reads the outputs before this phase. The first maples' stay while there is room, for a resumed job
-   * with another juice, and so do those that the last phase has read.
+   * with another juice. So do those that the last phase has read, and the lines of a result that is being shaped.
    */
-  releaseBefore(phase: number, isFinal: boolean): void {
+  releaseBefore(phase: number, { isFinal, purpose }: Phase): void {
     for (const [id, commit] of this.#linked) {
       if (commit.phase >= phase) continue;
-      if (isFinal || isFirstMaple(commit)) this.#spare.add(id);
+      if (isFinal || isFirstMaple(commit) || (purpose && commit.outcome.result.lines)) this.#spare.add(id);
       else this.#unlink(id);
     }
   }

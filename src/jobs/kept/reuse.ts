@@ -7,7 +7,7 @@
 import type { Steps } from '../../base/index.ts';
 import type { InputFile, Piece, TaskResult } from '../../workers/task.ts';
 import type { TaskCommit } from '../attempts.ts';
-import type { Division, SteppedPlan } from '../plan.ts';
+import { shapesResult, type Division, type SteppedPlan } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
 import type { StageSpec } from '../stages.ts';
 import { changedPrograms, differenceFrom } from './changes.ts';
@@ -91,7 +91,14 @@ export async function findReuse(
 }
 
 function countJuices(commits: TaskCommit[] = []): number {
-  return commits.filter(({ attempt }) => attempt.phase === 'juice').length;
+  return commits.filter(({ attempt }) => attempt.phase === 'juice' && !shapesResult(attempt.task)).length;
+}
+
+/** Why finished juices run again, though the maples do not. */
+function causeForJuices({ stages }: Planning, old: WorkKeys, now: WorkKeys): ReuseReport['juicesRerunFor'] {
+  if (stages.some(({ purpose }, index) => !purpose && old.juices[index] !== now.juices[index]))
+    return 'juice';
+  return old.juices.join() === now.juices.join() ? 'lost' : 'result';
 }
 
 /** `lost` has the ids of the attempts whose output is gone. */
@@ -110,7 +117,7 @@ function* choose(planning: Planning, offer: Offer, lost: ReadonlySet<string>): S
     // Only an overlay can use checkpoints, and cut what is left to suit the slots that there are now.
     if (!runsFirstMaples || !canOverlay) {
       if (countJuices(taken.commits) < countJuices(resumed.commits))
-        report.juicesRerunFor = resumed.keys.juices.join() === keys.juices.join() ? 'lost' : 'juice';
+        report.juicesRerunFor = causeForJuices(planning, resumed.keys, keys);
       return { ...taken, report };
     }
   }

@@ -61,7 +61,8 @@ function* replay(
     const hasOtherJuice = old.keys.juices[stage] !== keys.juices[stage];
     // The juice is also the combiner of a `partition` that reads a PREFIX.
     const mayRunJuice = kind === 'juice' || (kind === 'partition' && stages[stage]?.maple === undefined);
-    const candidates = hasOtherJuice && mayRunJuice ? [] : (oldCommits.get(phases.length) ?? []);
+    const isOutdated = hasOtherJuice && (mayRunJuice || phase.purpose !== undefined);
+    const candidates = isOutdated ? [] : (oldCommits.get(phases.length) ?? []);
     const fitting = candidates
       .filter(
         ({ index, attempt, form: oldForm, outcome: { result } }) =>

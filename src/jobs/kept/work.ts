@@ -2,7 +2,7 @@
 // they are a stored format. Work is reused only by the release that did it.
 
 import packageJson from '../../../package.json' with { type: 'json' };
-import type { LineLimit, Task } from '../../workers/task.ts';
+import type { LineLimit, LinesOutput, Task } from '../../workers/task.ts';
 import type { TaskCommit } from '../attempts.ts';
 import type { Division } from '../plan.ts';
 import type { Position } from '../splits.ts';
@@ -29,7 +29,7 @@ export interface WorkKeys {
   recipe: Recipe;
   /** Of all that a user may mend, by the name that the user gave it. `changedPrograms` compares them. */
   programs: Record<string, string>;
-  /** For each stage, of all that its juice depends on. */
+  /** For each stage, of all that its juice depends on. For one that shapes the result, of all of the stage. */
   juices: string[];
 }
 
@@ -90,7 +90,7 @@ export interface ReuseReport {
   /** Those that have changed since the resumed job, or since an earlier try whose tasks that one kept. */
   changedPrograms?: string[];
   /** Set if the resumed job had finished tasks after its first maples, and those run again. */
-  juicesRerunFor?: 'juice' | 'maple' | 'lost' | undefined;
+  juicesRerunFor?: 'juice' | 'maple' | 'result' | 'lost' | undefined;
 }
 
 export const RECIPE_PARTS = ['program', 'files', 'variables', 'options'] as const;
@@ -115,17 +115,21 @@ function textOfLimit(limit: LineLimit): string {
   return ` ${Buffer.from(JSON.stringify(limit)).toString('base64url')}`;
 }
 
+function formOfLines({ compression, limit }: LinesOutput): string {
+  return `lines ${compression ?? ''}${limit ? textOfLimit(limit) : ''}`;
+}
+
 /**
- * Says what a maple task's output is like, as far as the job's size, its combiner and its juice decide that. A juice's
+ * Says what a task's output is like, as far as the job's size, combiner, juice and result decide that. A juice's
  * fold that the task has begun comes last, after a colon. `isLocal` is whether the output stays on a node's disk.
  */
 export function formOf(task: Task, isLocal: boolean): string | undefined {
+  if (task.kind === 'juice' && task.output.kind === 'lines') return formOfLines(task.output);
   if (task.kind !== 'maple' || task.output.kind === 'scan') return undefined;
   const { output, combine, juiceFold } = task;
-  // Only a resumed job reuses these, and its key covers all that they depend on besides their input.
+  // Only a resumed job reuses these, and its keys cover all that they depend on besides their input.
   if (output.kind === 'survey' || output.kind === 'write') return output.kind;
-  if (output.kind === 'lines')
-    return `lines ${output.compression ?? ''}${output.limit ? textOfLimit(output.limit) : ''}`;
+  if (output.kind === 'lines') return formOfLines(output);
   const order = output.isUnsorted ? 'unsorted' : output.isCutLater ? 0 : output.hashPartitions;
   const fold = combine === undefined && juiceFold !== undefined ? `:${juiceFold}` : '';
   const combiner = combine === undefined ? '' : ` ${combine.kind === 'fold' ? combine.fold : 'combined'}`;

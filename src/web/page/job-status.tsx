@@ -21,9 +21,10 @@ function describeSlots({ slots: { held, total }, doneTasks, taskCount }: PhasePr
 }
 
 function Progress(progress: PhaseProgress): VNode {
-  const { kind, stage, taskCount, doneTasks, totalBytes, doneBytes, reused, status } = progress;
+  const { kind, stage, purpose, taskCount, doneTasks, totalBytes, doneBytes, reused, status } = progress;
+  const label = stage === 0 || kind === 'write' ? kind : `${purpose ?? `stage ${stage + 1}`} ${kind}`;
   const parts = [
-    `${stage > 0 ? `stage ${stage + 1} ` : ''}${kind}: ${number(doneTasks)} of ${count(taskCount, 'task')}`,
+    `${label}: ${number(doneTasks)} of ${count(taskCount, 'task')}`,
     totalBytes > 0 && `${size(doneBytes)} of ${size(totalBytes)}`,
     reused && `${size(reused.bytes)} reused`,
     describeSlots(progress),

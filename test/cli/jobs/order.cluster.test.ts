@@ -15,6 +15,15 @@ test.each(['--order-by 2nr,1', '--order-by 2n --limit 500', '--limit 7', '--sort
   },
 );
 
+test('--resume keeps the maples and juices when a slip in --order-by is mended', async () => {
+  const job = 'run --maple cat --juice cat --separator , --maples 2 --juices 2';
+  await ok(
+    `! maplejuice ${job} sdfs:in --order-by 9 -o mended
+     maplejuice ${job} sdfs:in --order-by 3nr -o mended --resume --json | grep '"reusedTasks": *4'
+     here ${job} in --order-by 3nr | cmp - mended`,
+  );
+});
+
 test('juice takes the separator and the order of values from its PREFIX', async () => {
   await ok(
     `maplejuice maple cat 3 p in --separator , --sort-values-by 2nr

@@ -57,6 +57,34 @@ test('a group with no rows still has its header', async () => {
   expect((await succeed(command, SALES)).stdout).toBe('country,sum_amount\n');
 });
 
+test.each([
+  ['--order-by 9', '--order-by 2nr', 'b\t10\na\t3\nc\t2\n', 2],
+  ['--order-by 9', '', 'a\t3\nb\t10\nc\t2\n', 2],
+  ['--order-by 9 --limit 1', '--order-by 2n --limit 2', 'c\t2\na\t3\n', 1],
+  [
+    '--order-by 1r --output-format csv --output-columns k',
+    '--order-by 2n --output-format csv',
+    'key,value\nc,2\na,3\nb,10\n',
+    2,
+  ],
+  [
+    '--limit 1 --output-format csv --output-columns k',
+    '--output-format csv',
+    'key,value\na,3\nb,10\nc,2\n',
+    1,
+  ],
+])(
+  'after %s has failed, --resume with "%s" keeps the work that still fits',
+  async (slip, mended, result, reusedTasks) => {
+    const job = 'maplejuice run --maple cat --juice cat in -o out --json';
+    const { stdout } = await succeed(`! ${job} ${slip} > /dev/null; ${job} ${mended} --resume; cat out`, {
+      in: 'c\t2\nb\t10\na\t3\n',
+    });
+    expect(stdout.slice(-result.length - 2)).toBe(`}\n${result}`);
+    expect(JSON.parse(stdout.slice(0, -result.length))).toMatchObject({ maples: 1, juices: 1, reusedTasks });
+  },
+);
+
 test('--limit alone keeps the first lines, of a compressed result too', async () => {
   await succeed(
     `maplejuice run sort in --juices 3 --limit 9000 -o x.gz; cmp <(gzip -dc x.gz) <(${SORT} in | sed -n 1,9000p)
