@@ -45,6 +45,7 @@ export class RowJoiner implements Callbacks {
     this.#context = context;
     kernel.reset(this);
     const outputs = outputFieldsOf(context.inputs, pairs);
+    context.outputFields = outputs.flat().map(({ name }) => name);
     const opened = outputs.map((fields, side) => this.#openSide(fields, side));
     const rowBytes = opened.reduce((total, { emptyBytes }) => total + emptyBytes + LONGEST_CHUNK_BYTES, 0);
     const heldBytes = Math.ceil(Math.min(MAX_HELD_BYTES, HELD_SHARE * context.memory));

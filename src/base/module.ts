@@ -97,6 +97,8 @@ export interface Context {
   layoutOf(rows: RowBatch): string;
   /** In that module's juice, the fields for which such a text stands. */
   fieldsOf(layout: string): readonly string[];
+  /** A juice that learns the option `outputFields` only when it runs sets it here. */
+  outputFields: readonly string[] | undefined;
 }
 
 /** If a function returns a promise, the task waits for it. Any other result is ignored. */
@@ -180,10 +182,10 @@ export interface Options {
   quote?: 'double' | 'none';
   /** The fields of a file that has no header. */
   columns?: string | string[];
-  /** How many rows come before each file's header. */
-  skipRows?: number;
+  /** How many rows come before each file's header. `'orders=2,items=1'` says so for the inputs with those tags. */
+  skipRows?: number | string;
   /** How many lines that are not empty come after each file's last row. */
-  skipFooter?: number;
+  skipFooter?: number | string;
   /** The only fields that are read. */
   select?: string | string[];
   /** A field of `select` that a file or a row lacks is null. Without this, a CSV or Parquet file must have them all. */

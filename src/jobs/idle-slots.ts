@@ -69,8 +69,8 @@ export function explainIdleSlots(terms: JobTerms, use: SlotUse): string | undefi
       slots,
       `the job may run only ${formatCount(maxTasks, 'task')} at once. Raise --max-tasks.`,
     );
-  // No option says how many tasks shape the result.
-  if (phase.purpose) return undefined;
+  // No option says how many tasks shape the result, and none divides an input of no bytes.
+  if (phase.purpose || use.totalBytes === 0) return undefined;
   // An option that cuts the tasks differently would cost the job the work that it reuses.
   if (use.hasReusedWork && (resume || phase.kind === 'maple')) return undefined;
   const wanted = Math.min(Math.floor(slots.total / slotsPerTask), maxTasks);

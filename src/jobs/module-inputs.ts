@@ -5,6 +5,7 @@ import { statSync } from 'node:fs';
 import { basename } from 'node:path';
 import { UsageError, formatCount, quote, type Steps } from '../base/index.ts';
 import { isTag, tagged, taggedId, type Location } from '../storage/location.ts';
+import { countsByTag } from '../workers/rows/formats.ts';
 import { describeMissing, joinFields } from '../workers/rows/input-fields.ts';
 import {
   TaskError,
@@ -85,6 +86,18 @@ export function bindInputs(
     stages: withInputs(stages, bound),
     inputs: groups.flatMap((group, index) => group.map((input) => tagged(input, tags[index]))),
   };
+}
+
+/** An option for a tag that no input has would quietly do nothing. */
+export function refuseUnknownTags({ skipRows, skipFooter }: JobOptions, inputs: Location[]): void {
+  for (const [flag, setting] of Object.entries({ '--skip-rows': skipRows, '--skip-footer': skipFooter })) {
+    const tags = typeof setting === 'string' ? [...countsByTag(setting).keys()] : [];
+    const unknown = tags.find((tag) => inputs.every((input) => input.tag !== tag));
+    if (unknown !== undefined)
+      throw new UsageError(
+        `${flag} names the tag ${quote(unknown)}, which no input has. Give it with --input TAG=PATH.`,
+      );
+  }
 }
 
 function isPipe(path: string): boolean {

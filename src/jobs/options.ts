@@ -19,6 +19,7 @@ import { MAX_EXCLUDES, MAX_EXCLUDE_LENGTH } from '../sdfs/input-rule.ts';
 import { isTag } from '../storage/location.ts';
 import { MAX_FIELDS, MAX_SEPARATOR_BYTES } from '../workers/limits.ts';
 import { parseOrder } from '../workers/order/notation.ts';
+import { countsByTag } from '../workers/rows/formats.ts';
 import type { ModuleInput } from '../workers/task.ts';
 
 type ListOption = 'exclude' | 'columns' | 'select' | 'outputColumns' | 'outputFields';
@@ -115,6 +116,15 @@ const fieldNames: Rule<string[]> = {
   },
 };
 
+const skipCount: Rule<number | string> = {
+  expected: `a whole number from 0 to ${MAX_SKIPPED_ROWS}, or one for each of some inputs, as in orders=2`,
+  read: (given) => {
+    if (typeof given !== 'string' || !given.includes('=')) return count(0, MAX_SKIPPED_ROWS).read(given);
+    const counts = countsByTag(given);
+    return counts.size > 0 && counts.values().every((rows) => rows <= MAX_SKIPPED_ROWS) ? given : undefined;
+  },
+};
+
 const ordering: Rule<string> = textRule(
   'fields with commas between them, each a number as in 2nr,1 or a name as in amount:nr',
   (text) => (parseOrder(text) === undefined ? undefined : text),
@@ -168,8 +178,8 @@ const RULES: { [Name in keyof JobOptions]-?: Rule<Required<JobOptions>[Name]> } 
   delimiter: textRule("one ASCII character such as ';', or tab", readDelimiter),
   quote: oneOf('double', 'none'),
   columns: fieldNames,
-  skipRows: count(0, MAX_SKIPPED_ROWS),
-  skipFooter: count(0, MAX_SKIPPED_ROWS),
+  skipRows: skipCount,
+  skipFooter: skipCount,
   select: fieldNames,
   allowMissing: trueOrFalse,
   rawCells: trueOrFalse,

@@ -182,6 +182,11 @@ function areManyAndSmall(runs: Run[]): boolean {
   return runs.length > MANY_RUNS && sizeOf(runs) < runs.length * FINE_RANGE_BYTES;
 }
 
+/** As in SQL, `group` gives a total even of no input, so its maple must run once. */
+function answersNoInput({ maple }: StageSpec): boolean {
+  return maple?.kind === 'module' && maple.source.kind === 'builtin' && maple.source.name === 'group';
+}
+
 function foldOf(program: Program | undefined): Fold | undefined {
   return program?.kind === 'fold' ? program.fold : undefined;
 }
@@ -279,10 +284,10 @@ class StagePlanner {
   }
 
   /** The separator is that of the user's last stage, which a `juice` learns only when it starts. */
-  planWrite(inputs: InputFile[]): SteppedPlan<TaskResult[]> {
+  planWrite(inputs: InputFile[], outputFields = this.#spec.options.outputFields): SteppedPlan<TaskResult[]> {
     const { separator = '\t' } = this.#job.stages.findLast(({ purpose }) => !purpose)?.options ?? {};
     const context: WriteContext = {
-      spec: this.#spec,
+      spec: { ...this.#spec, options: { ...this.#spec.options, outputFields } },
       settings: { ...this.#settings, separator, header: undefined },
       taskCountFor: (bytes) => this.#sizing.juices(bytes),
       phaseOf: (kind, tasks, endsStage) => this.#phase(kind, tasks, endsStage),
@@ -411,7 +416,11 @@ class StagePlanner {
     // In a folder of parts each partition is a file, even one that has no records.
     if (this.#spec.parts && hashPartitions > 0)
       return yield* this.#juice(hashPartitionsOf(runs, hashPartitions), 'lines');
-    if (runs.length === 0) return [];
+    // A juice of declared inputs knows its result's fields even if it gets no rows.
+    if (runs.length === 0)
+      return this.#settings.inputs?.some(({ fields }) => fields?.length)
+        ? yield* this.#juice([wholeRuns([])], 'lines')
+        : [];
 
     const partitions = hashPartitionsOf(runs, hashPartitions).filter(({ slices }) => slices.length > 0);
     if (partitions.length === 1) return yield* this.#juice(partitions, 'lines');
@@ -453,6 +462,7 @@ class StagePlanner {
     const isFirst = this.#stage === 0;
     const hasHeaders = isFirst && options.header === true;
     const splits = yield* this.#split(inputs);
+    if (splits.length === 0 && isFirst && answersNoInput(this.#spec)) splits.push({ pieces: [], number: 0 });
     if (splits.length === 0) return [];
     const output = outputOf(splits.length);
     const skipBad = this.#skipBad(inputs.length === 1 || splits.length === 1);
@@ -622,10 +632,12 @@ function* planLaterStages(
   from: number = 1,
 ): SteppedPlan<TaskResult[]> {
   let planner = first;
+  let outputFields: string[] | undefined;
   for (let stage = from; stage < job.stages.length; stage++) {
     const inputs = asInputs(results, stage - 1);
+    if (!job.stages[stage - 1]?.purpose) outputFields = results[0]?.outputFields;
     planner = new StagePlanner(job, stage, planner.header);
-    if (job.stages[stage]?.purpose === 'write') return yield* planner.planWrite(inputs);
+    if (job.stages[stage]?.purpose === 'write') return yield* planner.planWrite(inputs, outputFields);
     results = inputs.length === 0 ? [] : yield* planner.plan(inputs);
   }
   const isCompressed = job.stages.at(-1)?.compression !== undefined;
@@ -649,7 +661,8 @@ export function* phasesOf<Result>(plan: SteppedPlan<Result>): Plan<Result> {
 
 export function* planRunInSteps(job: Job): SteppedPlan<TaskResult[]> {
   const planner = new StagePlanner(job, 0, undefined);
-  const hasWork = job.inputs.length > 0 || job.stages[0]?.parts !== undefined;
+  const first = job.stages[0] as StageSpec;
+  const hasWork = job.inputs.length > 0 || first.parts !== undefined || answersNoInput(first);
   return yield* planLaterStages(job, planner, hasWork ? yield* planner.plan(job.inputs) : []);
 }
 

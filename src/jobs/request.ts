@@ -20,7 +20,7 @@ import { JobBundle } from './bundle.ts';
 import type { Isolation } from './isolate.ts';
 import { keysOf } from './kept/keys.ts';
 import type { LoadResources } from './local-job.ts';
-import { bindInputs, refuseRepeatedPipes } from './module-inputs.ts';
+import { bindInputs, refuseRepeatedPipes, refuseUnknownTags } from './module-inputs.ts';
 import type { JobOptions } from './options.ts';
 import { chosenRejectsOf, rejectsOutputOf } from './rejects-file.ts';
 import { withResultStages } from './result-stages.ts';
@@ -115,6 +115,7 @@ export async function compileJob(
   };
   const finder = new ProgramFinder(bundle, describe, copies, options.env);
   const { stages: own, inputs } = bindInputs(await resolveStages(programs, options, finder), request);
+  refuseUnknownTags(options, inputs);
   refuseRepeatedPipes(inputs);
   const stages = withResultStages(withUsableOptions(own, request), request);
   const submission = submissionOf(request);

@@ -6,7 +6,7 @@ import { decode } from '../workers/formats/decode.ts';
 import { CR, LF, type Chunks } from '../workers/formats/lines.ts';
 import { FileReader } from '../workers/io/file-reader.ts';
 import { PieceReader } from '../workers/io/piece-reader.ts';
-import { JSON_LINES_MARK, rowFormatOf } from '../workers/rows/formats.ts';
+import { JSON_LINES_MARK, rowFormatOf, skipCountOf } from '../workers/rows/formats.ts';
 import { RowReader } from '../workers/rows/reader.ts';
 import { TaskError, type InputFile, type Newline, type RowSettings } from '../workers/task.ts';
 import { wholeFile } from './splits.ts';
@@ -109,7 +109,7 @@ export class RowSample {
         );
         yield* textBefore(cutLine, text, this.#newline !== 'lf');
         // The copy has lost the file's footer, so these lines are passed over in its place.
-        yield Buffer.from('-\n'.repeat(this.#settings?.skipFooter ?? 0));
+        yield Buffer.from('-\n'.repeat(skipCountOf(this.#settings?.skipFooter, file.tag) ?? 0));
       } else if (await lines.open(false)) {
         yield* textBefore(cutLine, lines.lines(), false);
       }

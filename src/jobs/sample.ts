@@ -209,7 +209,13 @@ class Sampler {
     const { location, copy = location.path, sizeBytes } = source;
     const { head } = inspectFile(source, copy, this.#context.stages);
     const name = location.text;
-    return { name, path: copy, sizeBytes, ...formatOf(head, this.#stage.options.encoding, name) };
+    return {
+      name,
+      tag: location.tag,
+      path: copy,
+      sizeBytes,
+      ...formatOf(head, this.#stage.options.encoding, name),
+    };
   }
 
   #readerOf(file: InputFile, onRead: (bytes: number) => void = () => undefined): PieceReader {

@@ -360,8 +360,8 @@ export interface RowSettings {
   delimiter?: string | undefined;
   quote?: 'double' | 'none' | undefined;
   columns?: string[] | undefined;
-  skipRows?: number | undefined;
-  skipFooter?: number | undefined;
+  skipRows?: number | string | undefined;
+  skipFooter?: number | string | undefined;
   select?: string[] | undefined;
   /** With `unpadded`, a row does not get a null for each selected field that it lacks. */
   allowMissing?: boolean | 'unpadded' | undefined;
@@ -502,6 +502,8 @@ export interface TaskResult {
   cuts?: RangeCuts;
   /** For each field of the `valueOrder`, whether some value had it. */
   valueFields?: boolean[] | undefined;
+  /** The fields that a juice's rows would have had. Only one that has written none reports them. */
+  outputFields?: string[] | undefined;
   module?: ModuleDescription;
   warnings?: TaskWarning[];
   /** The start of the last line that its programs logged, if they logged any. */

@@ -86,6 +86,7 @@ function createContext(
       return tracker.layoutOf(rows);
     },
     fieldsOf: (layout: string) => fieldsOfLayout(layout, inputs),
+    outputFields: undefined,
   };
 }
 
@@ -149,6 +150,10 @@ export class ModuleRunner {
 
   flush(): void {
     this.#emitter.flush();
+  }
+
+  get outputFields(): string[] | undefined {
+    return this.#context.outputFields?.map(String);
   }
 
   async finish(): Promise<void> {

@@ -49,3 +49,20 @@ export function describeUnknownFormat(name: string): string {
   const pattern = shellWord(basename(name).replace(/[\\*?[\]{}]/g, '\\$&'));
   return `The name of ${name} does not say how to read it as rows. ${format} To leave it out, add --exclude ${pattern}.`;
 }
+
+/** Reads `orders=2,items=1`. A text of any other form gives no counts. */
+export function countsByTag(text: string): Map<string, number> {
+  const items = [...text.matchAll(/([^=]+)=(\d+)(?:,|$)/gy)];
+  const isWhole = items.map(([item]) => item).join('') === text;
+  return new Map(isWhole ? items.map(([, tag = '', count]) => [tag.trim(), Number(count)]) : []);
+}
+
+/** What `--skip-rows` or `--skip-footer` says of a file that has this tag. */
+export function skipCountOf(setting: RowSettings['skipRows'], tag: string = ''): number | undefined {
+  return typeof setting === 'string' ? countsByTag(setting).get(tag) : setting;
+}
+
+/** The option as advice for one file. It names the file's tag, because the other inputs would lose rows by it. */
+export function skipOption(name: 'rows' | 'footer', count: number, tag: string | undefined): string {
+  return `--skip-${name} ${tag === undefined ? count : shellWord(`${tag}=${count}`)}`;
+}

@@ -24,6 +24,8 @@ interface JuiceStep {
   maple?: Program | undefined;
   settings: TaskSettings;
   keepsSortKeys?: boolean;
+  /** It is given the `outputFields` of a module's context, once the module has finished. */
+  takeFields?(fields: string[] | undefined): void;
 }
 
 /** Gives the current key's records as chunks of lines. */
@@ -65,6 +67,7 @@ export async function juiceMerge(merge: Merge, step: JuiceStep, attempt: Attempt
     const runner = await ModuleRunner.start(program, phase, settings, attempt, sink, input);
     await (runner.takesBytes ? runner.juiceBytes(chunks) : runner.juice(new Groups(merge, 'utf8')));
     await runner.finish();
+    step.takeFields?.(runner.outputFields);
   } else if (program.kind === 'unpack') {
     throw new Error('Only a maple task unpacks');
   } else if (settings.call === 'stdin') {
@@ -122,8 +125,13 @@ export async function runJuiceTask(task: JuiceTask, attempt: Attempt): Promise<T
   // Lines that are only cut by hash keep their sort keys, as the juice's merge needs them.
   const isOnlyCut = output.kind === 'runs' && output.hashPartitions !== undefined && juice === undefined;
   const step: JuiceStep = { phase, program: juice, combinedBy, settings, keepsSortKeys: isOnlyCut };
+  let outputFields: string[] | undefined;
+  step.takeFields = (fields) => {
+    outputFields = fields;
+  };
   await juiceMerge(ordered.merge, step, attempt, sink);
   const result = { ...sink.close(), valueFields: ordered.valueFields };
-  if (output.kind === 'lines') return result;
+  if (output.kind === 'lines')
+    return outputFields && !result.lines?.end ? { ...result, outputFields } : result;
   return { ...result, runs: limitRuns(kernel, attempt, result.runs ?? [], output, settings.memoryBytes) };
 }

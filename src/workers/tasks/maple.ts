@@ -197,7 +197,7 @@ class PieceMapper {
       nominal: piece.nominal,
     };
     const records = hasRecords ? reader.lines() : [];
-    if (maple?.kind === 'module') await (await this.#runnerOf(maple, input)).maple(reader);
+    if (maple?.kind === 'module') await (await this.runnerOf(maple, input)).maple(reader);
     else
       await this.#passLines(
         settings.pairing?.input ? recutLines(records, settings.pairing.input) : records,
@@ -220,7 +220,7 @@ class PieceMapper {
     let fields: Findings = {};
     try {
       if (maple?.kind === 'module')
-        fields = await (await this.#runnerOf(maple, input)).mapleRows(reader, piece);
+        fields = await (await this.runnerOf(maple, input)).mapleRows(reader, piece);
       else await this.#passRows(reader.jsonLines(), input);
     } catch (error) {
       // A damaged file may give many bad rows before the damage shows, and none of them counts.
@@ -257,7 +257,7 @@ class PieceMapper {
     if (fault) throw fault.error;
   }
 
-  async #runnerOf(maple: ModuleProgram, input: InputInfo): Promise<ModuleRunner> {
+  async runnerOf(maple: ModuleProgram, input: InputInfo): Promise<ModuleRunner> {
     this.runner ??= await ModuleRunner.start(
       maple,
       'maple',
@@ -294,6 +294,7 @@ export async function maplePieces(task: MapleTask, attempt: Attempt, output: Pie
     await output.endPiece(findings, mapper.runner);
   }
   attempt.enterPiece(undefined);
+  if (pieces.length === 0 && maple?.kind === 'module') await mapper.runnerOf(maple, {});
   await mapper.runner?.finish();
 }
 

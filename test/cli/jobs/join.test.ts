@@ -59,6 +59,16 @@ test('text matches the number or boolean that it spells, but only the same text'
   expect(stderr).toMatch(/rows of a with no match\D+4/);
 });
 
+test('a title and a footer are passed in one input only, as the message advises', async () => {
+  const files = { 'a.csv': 'id,x\n1,a\n2,b\n', 'b.csv': 'Report\n\nid;y\n1;4,5\n2;6\nTotal;10,5\n' };
+  const command = 'maplejuice run join a.csv b.csv --env ON=id --output-format tsv';
+  expect(await errorOf(command, files)).toContain('add --skip-rows b=2.');
+  const mended = `${command} --skip-rows b=2 --skip-footer b=1`;
+  expect(await outputOf(mended, files)).toBe('id\tx\ty\n1\ta\t4,5\n2\tb\t6\n');
+  expect(await outputOf(`${mended} --sample 1`, files)).toBe('id\tx\ty\n1\ta\t4,5\n');
+  expect(await usageErrorOf(`${command} --skip-rows c=2`, files)).toContain('which no input has');
+});
+
 test('numbers match by their exact value, and are written as they came', async () => {
   const files = {
     'a.jsonl': '{"k":9007199254740993}\n{"k":7.0}\n{"k":1e2}\n',

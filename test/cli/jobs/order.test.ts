@@ -85,6 +85,18 @@ test.each([
   },
 );
 
+test.each([
+  ['join sales.csv none.csv --env ON=amount --order-by amount', 'sales.country,amount,none.country\n'],
+  ['join none.csv none.csv --env ON=country', 'country,left.amount,right.amount\n'],
+  ['group empty.csv --env AGG=count,sum:amount', 'count,sum_amount\n0,\n'],
+])('%s writes a header, though its input gives no rows', async (job, expected) => {
+  const { stdout } = await succeed(`maplejuice run ${job} -q -o x.csv; cat x.csv`, {
+    ...SALES,
+    'empty.csv': '',
+  });
+  expect(stdout).toBe(expected);
+});
+
 test('--limit alone keeps the first lines, of a compressed result too', async () => {
   await succeed(
     `maplejuice run sort in --juices 3 --limit 9000 -o x.gz; cmp <(gzip -dc x.gz) <(${SORT} in | sed -n 1,9000p)

@@ -4,6 +4,7 @@
 import { KIB, MIB, formatSize, quote } from '../../../base/index.ts';
 import type { Dialect } from '../../formats/csv.ts';
 import { CR, LF, type Chunks } from '../../formats/lines.ts';
+import { skipOption } from '../formats.ts';
 import type { Header } from './header.ts';
 import { footerAmong, type TextRow } from './margins.ts';
 import { countLineEnds, isBlank, nextLineStart, splitRow, textOf } from './row.ts';
@@ -94,6 +95,7 @@ function* lastRows(tail: Buffer, isWhole: boolean, dialect: Dialect): Generator<
 export function findFooter(
   tail: Buffer,
   { dialect, columnCount }: Header,
+  tag: string | undefined,
 ): { lineEnds: number; problem: string } | undefined {
   const rows = footerAmong(lastRows(tail, tail.length < TAIL_BYTES, dialect), columnCount);
   const first = rows.at(-1);
@@ -103,6 +105,6 @@ export function findFooter(
     lineEnds: countLineEnds([tail.subarray(first.start)], dialect),
     problem:
       `${quote(label)} looks like a footer and not a row of the table. To pass it, add ` +
-      `--skip-footer ${rows.length}. To read it as a row, add --skip-footer 0.`,
+      `${skipOption('footer', rows.length, tag)}. To read it as a row, add --skip-footer 0.`,
   };
 }

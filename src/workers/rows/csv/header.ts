@@ -6,6 +6,7 @@ import { KIB, MIB, formatCount, formatSize, quote, shellWord } from '../../../ba
 import type { Dialect } from '../../formats/csv.ts';
 import { MAX_FIELDS } from '../../limits.ts';
 import { TaskError, type RowSettings } from '../../task.ts';
+import { skipCountOf, skipOption } from '../formats.ts';
 import { selectedFields } from '../select.ts';
 import { dataInHeader, headerBelowTitle, startsWithHeader, type TextRow } from './margins.ts';
 import {
@@ -58,6 +59,7 @@ export interface Header {
 
 export interface HeaderRules {
   fileName: string;
+  tag?: string | undefined;
   format: 'csv' | 'tsv';
   settings: RowSettings;
   crEndsRows: boolean;
@@ -93,6 +95,7 @@ class Head {
   /** Whether the file ends with it. */
   readonly #isWhole: boolean;
   readonly #rules: HeaderRules;
+  readonly #skipRows: number | undefined;
   /** The delimiter that the user or the file has stated. */
   readonly #stated: number | undefined;
   /** Where the header starts or, with `--columns`, the first row. */
@@ -104,10 +107,11 @@ class Head {
     this.#bytes = bytes;
     this.#isWhole = isWhole;
     this.#rules = rules;
-    const { delimiter, skipRows = 0, columns } = rules.settings;
+    const { delimiter, columns } = rules.settings;
+    this.#skipRows = skipCountOf(rules.settings.skipRows, rules.tag);
     const separator = SEP_LINE.exec(bytes.toString('latin1', 0, KIB))?.[2];
     this.#stated = (delimiter ?? separator)?.charCodeAt(0);
-    const skipped = Math.max(skipRows, separator === undefined ? 0 : 1);
+    const skipped = Math.max(this.#skipRows ?? 0, separator === undefined ? 0 : 1);
     for (; this.#start < bytes.length; this.#rowsAbove++) {
       if (this.#rowsAbove >= skipped && (columns !== undefined || !this.#isBlankAt(this.#start))) break;
       this.#start = this.#endOfTitle(this.#start);
@@ -145,6 +149,10 @@ class Head {
   get #candidates(): number[] {
     if (this.#stated !== undefined) return [this.#stated];
     return [...new Set([this.#rules.format === 'tsv' ? TAB : COMMA, ...DELIMITERS])];
+  }
+
+  #skipping(count: number): string {
+    return skipOption('rows', count, this.#rules.tag);
   }
 
   #dialectOf(delimiter: number): Dialect {
@@ -252,7 +260,7 @@ class Head {
         row.fault.textStart === undefined ? 'is never closed' : 'has text after its closing quote';
       throw this.#error(
         `The quoted name of column ${row.fault.field} ${problem}. ${QUOTE_ADVICE} ` +
-          `If the line is a title, add --skip-rows ${this.#rowsAbove + 1}.`,
+          `If the line is a title, add ${this.#skipping(this.#rowsAbove + 1)}.`,
       );
     }
     if (row.filledCount > MAX_FIELDS)
@@ -275,7 +283,7 @@ class Head {
     });
     this.#refuseTitle(names, row, delimiter);
     // Whoever counts the rows above the header has seen where it is.
-    if (this.#rules.settings.skipRows === undefined) this.#refuseFalseHeader(names, row, delimiter);
+    if (this.#skipRows === undefined) this.#refuseFalseHeader(names, row, delimiter);
     const taken = new Set(names);
     return names.map((name, column) => {
       if (name !== '') return name;
@@ -294,7 +302,7 @@ class Head {
     const oneColumn = delimiterOption(table.delimiter === delimiter ? other : delimiter);
     throw this.#error(
       `${quote(names.at(-1) ?? '')} looks like a title and not a header, because the rows below it have ` +
-        `${table.columnCount} fields. To pass it, add --skip-rows ${table.rowsAbove}. If the file has one column, add ${oneColumn}.`,
+        `${table.columnCount} fields. To pass it, add ${this.#skipping(table.rowsAbove)}. If the file has one column, add ${oneColumn}.`,
     );
   }
 
@@ -312,12 +320,12 @@ class Head {
       fitting.every(({ index }) => index < table.index) &&
       startsWithHeader(this.#textRows(table.rows, table.delimiter, table.columnCount));
     const index = isAboveTable ? table.index : fitting[headerBelowTitle(names, rows) ?? -1]?.index;
-    const otherwise = `If it is the header, add --skip-rows ${this.#rowsAbove}.`;
+    const otherwise = `If it is the header, add ${this.#skipping(this.#rowsAbove)}.`;
     if (index !== undefined) {
       const title = this.#bytes.toString('utf8', this.#start, header.end).trim();
       throw this.#error(
         `${quote(title)} looks like a title and not a header, because line ${this.#line + 1 + index} has the names of the columns. ` +
-          `To pass it, add --skip-rows ${this.#rowsAbove + 1 + index}. ${otherwise}`,
+          `To pass it, add ${this.#skipping(this.#rowsAbove + 1 + index)}. ${otherwise}`,
       );
     }
     const data = dataInHeader(names, rows);
@@ -359,7 +367,7 @@ class Head {
       if (earlier !== undefined && wanted.has(name)) {
         throw this.#error(
           `Columns ${earlier + 1} and ${column + 1} are both named ${quote(name)}. Name all the columns with ` +
-            `--columns and add --skip-rows ${this.#rowsAbove + 1}, or leave these two out with --select.`,
+            `--columns and add ${this.#skipping(this.#rowsAbove + 1)}, or leave these two out with --select.`,
         );
       }
       columns.set(name, column);
@@ -379,11 +387,11 @@ class Head {
     const [first] = this.#sample(header?.end ?? this.#start, delimiter);
     const isFirstMisfit = first !== undefined && !fits(first, columnCount);
     const table = header && isFirstMisfit ? this.#tableBelow(header, delimiter, columnCount) : undefined;
-    const rename = `name all the columns with --columns and add --skip-rows ${this.#rowsAbove + 1}`;
+    const rename = `name all the columns with --columns and add ${this.#skipping(this.#rowsAbove + 1)}`;
     if (table !== undefined)
-      return `${cause} If line ${this.#line} is a title, add --skip-rows ${table.rowsAbove}. If it lacks a name, ${rename}.`;
+      return `${cause} If line ${this.#line} is a title, add ${this.#skipping(table.rowsAbove)}. If it lacks a name, ${rename}.`;
     if (header && columnCount === 1 && fits(row, header.count))
-      return `${cause} If line ${this.#line} is a title, add --skip-rows ${this.#rowsAbove + 1}. If it lacks names, ${rename}.`;
+      return `${cause} If line ${this.#line} is a title, add ${this.#skipping(this.#rowsAbove + 1)}. If it lacks names, ${rename}.`;
     if (header && fits(row, header.count))
       return `${cause} To read the columns that it leaves unnamed, ${rename}.`;
     const shown = delimiter === TAB ? 'TAB' : quote(String.fromCharCode(delimiter));

@@ -6,7 +6,7 @@ import { CR, LF, indexOfCrOrLf, type Chunks } from '../../formats/lines.ts';
 import { FileReader } from '../../io/file-reader.ts';
 import { quotingChangeIn } from '../../io/quote-scan.ts';
 import { TaskError, type InputFile, type Quoting, type QuotingChange } from '../../task.ts';
-import { rowFormatOf } from '../formats.ts';
+import { rowFormatOf, skipCountOf } from '../formats.ts';
 import type { BadRow, Cells, RowSource, SourceInput } from '../source.ts';
 import { TAIL_BYTES, Tail, findFooter, withoutFooter } from './footer.ts';
 import { readHeader, type Header } from './header.ts';
@@ -37,6 +37,7 @@ export class CsvSource implements RowSource {
   readonly #input: SourceInput;
   readonly #file: InputFile;
   readonly #reader: FileReader;
+  readonly #skipFooter: number | undefined;
   readonly #noteActivity = (): void => this.#input.onRead(0);
   #parser: CsvParser | undefined;
   /** The file's text from its start, as far as it has not been read. */
@@ -45,11 +46,12 @@ export class CsvSource implements RowSource {
   constructor(input: SourceInput) {
     this.#input = input;
     this.#file = input.piece.file;
+    this.#skipFooter = skipCountOf(input.settings.skipFooter, this.#file.tag);
     this.#reader = new FileReader(this.#file, input.attempt);
   }
 
   async *batches(): AsyncGenerator<Cells | BadRow> {
-    const { piece, settings, onRead } = this.#input;
+    const { piece, onRead } = this.#input;
     const file = this.#file;
     const isWhole = piece.start === 0 && (piece.end >= file.sizeBytes || !file.isSplittable);
     if (piece.start > 0 && !file.isSplittable) return;
@@ -59,7 +61,7 @@ export class CsvSource implements RowSource {
     this.fields = header.fields;
     if (rest.length === 0) return;
     // A footer may lie in several pieces, so the first one reads such a file alone.
-    if (!isWhole && !settings.skipFooter && canBeCut(file, header.dialect)) yield* this.#rowsOfPiece(header);
+    if (!isWhole && !this.#skipFooter && canBeCut(file, header.dialect)) yield* this.#rowsOfPiece(header);
     else if (piece.start === 0) yield* this.#rowsOfFile(header, joined([rest], this.#unreadText()));
   }
 
@@ -90,7 +92,7 @@ export class CsvSource implements RowSource {
   }
 
   async *#rowsOfFile(header: Header, text: Chunks): AsyncGenerator<Cells | BadRow> {
-    const { skipFooter } = this.#input.settings;
+    const skipFooter = this.#skipFooter;
     const refuse = (problem: string): Error => new TaskError('stop', `${this.#file.name}: ${problem}`);
     const tail = new Tail();
     const table = skipFooter ? withoutFooter(text, skipFooter, header.dialect, refuse) : tail.watch(text);
@@ -132,8 +134,8 @@ export class CsvSource implements RowSource {
   }
 
   #refuseFooter(header: Header, tail: Buffer, countAllLineEnds: () => number): void {
-    if (this.#input.settings.skipFooter !== undefined) return;
-    const footer = findFooter(tail, header);
+    if (this.#skipFooter !== undefined) return;
+    const footer = findFooter(tail, header, this.#file.tag);
     if (footer === undefined) return;
     const line = countAllLineEnds() - footer.lineEnds + 1;
     throw new TaskError('stop', `${this.#file.name}, line ${line}: ${footer.problem}`);
@@ -144,7 +146,13 @@ export class CsvSource implements RowSource {
     const { name, textStart, sizeBytes } = this.#file;
     this.#text = joined(decode(this.#file, this.#reader.chunks(textStart, sizeBytes, onRead)));
     const format = rowFormatOf(name, settings) === 'tsv' ? 'tsv' : 'csv';
-    return readHeader(this.#text, { fileName: name, format, settings, crEndsRows: newline !== 'lf' });
+    return readHeader(this.#text, {
+      fileName: name,
+      tag: this.#file.tag,
+      format,
+      settings,
+      crEndsRows: newline !== 'lf',
+    });
   }
 
   /** A reader that stops early does not end `#text` through this, so `verify` can go on with it. */
