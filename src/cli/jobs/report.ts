@@ -86,9 +86,13 @@ function resumptionOf(
 
 /** `streaming` has no `--skip-bad`, and a later stage reads no records of the user's. */
 function skipAdvice({ failed, request, view }: JobOutcome): string[] {
-  if (failed?.phase !== 'maple' || failed.failure.line === undefined || stageOfTask(failed.planned.id) > 0)
-    return [];
+  if (failed?.phase !== 'maple' || stageOfTask(failed.planned.id) > 0) return [];
   const isSkipping = request ? request.options.skipBad : view?.commandLine?.includes(' --skip-bad');
+  if (failed.failure.item !== undefined && !isSkipping)
+    return [
+      'No output is written until every item has succeeded. To go on without up to N items, add --skip-bad N.',
+    ];
+  if (failed.failure.line === undefined) return [];
   const isStreaming = (request?.words[0] ?? view?.description)?.startsWith('streaming');
   return isSkipping || isStreaming
     ? []

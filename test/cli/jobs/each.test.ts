@@ -33,6 +33,16 @@ test('a file that is named goes by its base name, and one that is not UTF-8 by i
   expect(stdout).toBe('a.tar.gz a.tar 1\ncaf\\xe9.txt caf\\xe9 2\nsub/a.tar.gz sub/a.tar 1\n- - 3\n');
 });
 
+test('a failure says how to get the outputs of the other items, and that keeps their work', async () => {
+  const project = new Project(maplejuice, { a: '1', b: '2' });
+  const command = 'NOTE {name}; cat; [ {name} = a ]';
+  const args = ['in', '-o', 'out/', '--attempts', '1', '--threads', '1'];
+  expect((await project.each(command, args)).stderr).toContain('without up to N items, add --skip-bad N');
+  await project.ok(command, [...args, '--skip-bad', '1', '--resume']);
+  expect(filesIn(project.path('out'))).toEqual({ a: '1' });
+  expect(project.takeRuns()).toEqual(['a', 'b', 'b']);
+});
+
 test('a stdout is the output as it is, unless the command has {out}', async () => {
   const project = new Project(maplejuice, { a: 'plain' });
   await project.ok('cat; echo + > /dev/stdout; (sleep 0.1; echo late) &', ['in', '-o', 'out/{name}.gz']);
@@ -59,6 +69,12 @@ test('writing to /dev/stdin leaves the original as it is', async () => {
   const project = new Project(maplejuice, { a: '1' });
   await project.ok('echo changed > /dev/stdin', ['in']);
   expect(filesIn(project.path('in'))).toEqual({ a: '1' });
+});
+
+test('a command that redirects from {in} and also writes to it leaves the original as it is', async () => {
+  const project = new Project(maplejuice, { a: '1' });
+  for (const command of ['cat < {in}; echo 2 >> {in}', 'cat < {in}; echo 2 1<> {in}', 'cat < {in}'])
+    expect((await project.ok(command, ['in'])).stdout).toBe('1');
 });
 
 test('a pipeline fails if one of its programs does, but not if head ends it', async () => {
