@@ -4,13 +4,24 @@
 // past ASCII, so the bytes of UTF-8 pass through unchanged.
 
 import { queryOfSignature, quote, type Query } from './query.ts';
-import { FIELDS_KEY, TEXT_KIND, readKey, unescapeText } from './records.ts';
+import { FIELDS_KEY, TEXT_KIND, readKey, unescapeText, viewOf } from './records.ts';
 import { MeasureTotals } from './totals.ts';
 
 const [TAB, ZERO] = [9, 48];
+const NOT_OUR_RECORD = 'its juice takes only what its own maple writes';
 
 function decoded(bytes: string): string {
   return Buffer.from(bytes, 'latin1').toString();
+}
+
+/** Whether the bytes at `later` repeat those at `earlier`, which is negative if there are none. */
+function areEqual(view: DataView, size: number, earlier: number, later: number, length: number): boolean {
+  if (earlier < 0 || later + length > size) return false;
+  let at = 0;
+  for (; at + 4 <= length; at += 4)
+    if (view.getInt32(earlier + at, true) !== view.getInt32(later + at, true)) return false;
+  for (; at < length; at++) if (view.getUint8(earlier + at) !== view.getUint8(later + at)) return false;
+  return true;
 }
 
 /** The group being merged, and the query that its records were written for. */
@@ -110,19 +121,27 @@ export class Merger {
   add(lines: Uint8Array): Uint8Array {
     const text = Buffer.from(lines.buffer, lines.byteOffset, lines.length).toString('latin1');
     let rows = '';
-    for (
-      let start = 0, end = text.indexOf('\n');
-      end >= 0;
-      start = end + 1, end = text.indexOf('\n', start)
-    ) {
+    const view = viewOf(lines);
+    // V8 is slow to compare slices of strings, so the key and the signature are compared with the last record's as bytes.
+    let lastStart = -1;
+    let lastValueStart = -1;
+    for (let start = 0; start < text.length;) {
       const valueStart = text.indexOf('\t', start) + 1;
-      const key = text.slice(start, valueStart - 1);
-      const group = this.#groupFor(text, valueStart);
-      if (key !== this.#key) rows += this.#endGroup();
-      this.#key = key;
+      if (valueStart === 0) throw new Error(NOT_OUR_RECORD);
+      const isKnown = areEqual(view, text.length, lastValueStart, valueStart, this.#signature.length);
+      const group = isKnown ? (this.#group as Group) : this.#groupFor(text, valueStart);
+      if (!areEqual(view, text.length, lastStart, start, valueStart - start)) {
+        const key = text.slice(start, valueStart - 1);
+        if (lastStart >= 0 || key !== this.#key) rows += this.#endGroup();
+        this.#key = key;
+      }
       const cellsStart = valueStart + this.#signature.length;
-      if (key === FIELDS_KEY) this.#addUnseen(group.query, text.slice(cellsStart, end));
+      const end = text.indexOf('\n', cellsStart);
+      if (this.#key === FIELDS_KEY) this.#addUnseen(group.query, text.slice(cellsStart, end));
       else group.add(text, cellsStart, end);
+      lastStart = start;
+      lastValueStart = valueStart;
+      start = end + 1;
     }
     return Buffer.from(rows, 'latin1');
   }
@@ -135,7 +154,7 @@ export class Merger {
   #groupFor(text: string, valueStart: number): Group {
     const signature = text.slice(valueStart, text.indexOf('\t', valueStart) + 1);
     if (signature === this.#signature && this.#group !== undefined) return this.#group;
-    if (!signature.startsWith('["')) throw new Error('its juice takes only what its own maple writes');
+    if (!signature.startsWith('["')) throw new Error(NOT_OUR_RECORD);
     if (this.#group !== undefined)
       throw new Error('its maples had different BY, AGG or TEXT. Give each its own PREFIX');
     this.#signature = signature;

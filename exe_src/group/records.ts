@@ -41,10 +41,15 @@ function skipDigits(bytes: Uint8Array, at: number, end: number): number {
   return at;
 }
 
+export function viewOf(bytes: Uint8Array): DataView {
+  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
 /** Writes records as bytes, because a task may write millions. */
 export class RecordWriter {
   length = 0;
   #buffer = Buffer.allocUnsafe(FIRST_BUFFER_BYTES);
+  #view = viewOf(this.#buffer);
 
   /** The records so far, which are valid until the next is written. */
   take(): Uint8Array {
@@ -57,11 +62,13 @@ export class RecordWriter {
     this.#reserve(1)[this.length++] = byte;
   }
 
-  bytes(bytes: Uint8Array, start: number, end: number): void {
-    const buffer = this.#reserve(end - start);
-    let to = this.length;
-    for (let at = start; at < end; at++) buffer[to++] = bytes[at] as number;
-    this.length = to;
+  /** It copies four bytes at a time, so three more must follow `end`. */
+  bytes(source: DataView, start: number, end: number): void {
+    this.#reserve(end - start + 3);
+    const view = this.#view;
+    const shift = this.length - start;
+    for (let at = start; at < end; at += 4) view.setInt32(at + shift, source.getInt32(at, true), true);
+    this.length = end + shift;
   }
 
   text(text: string): void {
@@ -127,9 +134,13 @@ export class RecordWriter {
   }
 
   #reserve(count: number): Buffer {
-    if (this.length + count > this.#buffer.length)
-      this.#buffer = Buffer.concat([this.#buffer.subarray(0, this.length)], 2 * (this.length + count));
+    if (this.length + count > this.#buffer.length) this.#grow(2 * (this.length + count));
     return this.#buffer;
+  }
+
+  #grow(sizeBytes: number): void {
+    this.#buffer = Buffer.concat([this.#buffer.subarray(0, this.length)], sizeBytes);
+    this.#view = viewOf(this.#buffer);
   }
 }
 

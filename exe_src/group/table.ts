@@ -8,7 +8,7 @@ import binary from '#wasm/groups';
 import type { EmitBytes, RowBatch } from '../../src/base/module.ts';
 import { readCell, shapeOf, type Cell } from './cells.ts';
 import type { Measure, Notation, Query } from './query.ts';
-import { RecordWriter, TEXT_KIND, TOTAL_KEY } from './records.ts';
+import { RecordWriter, TEXT_KIND, TOTAL_KEY, viewOf } from './records.ts';
 import { MeasureTotals, writeTotals } from './totals.ts';
 
 interface Kernel {
@@ -73,7 +73,9 @@ export class GroupTable {
   readonly #notation: Notation;
   readonly #kernel = takeKernel();
   readonly #writer = new RecordWriter();
-  readonly #signature: Buffer;
+  /** It has a TAB on each side, and then padding. */
+  readonly #signature: DataView;
+  readonly #signatureBytes: number;
   #bytes = Buffer.alloc(0);
   #words = new Int32Array(0);
   #view = new DataView(new ArrayBuffer(0));
@@ -97,7 +99,9 @@ export class GroupTable {
     const kernel = this.#kernel;
     this.#query = query;
     this.#notation = notation;
-    this.#signature = Buffer.from(`\t${query.signature}\t`);
+    const signature = Buffer.from(`\t${query.signature}\t`);
+    this.#signature = viewOf(Buffer.concat([signature], signature.length + PADDING_BYTES));
+    this.#signatureBytes = signature.length;
     this.#tableBytes = aligned(Math.min(Math.max(memoryBytes, MIN_TABLE_BYTES), MAX_TABLE_BYTES));
 
     this.#keyColumns = aligned(kernel.heapBase());
@@ -151,7 +155,7 @@ export class GroupTable {
     const end = this.#kernel.endOfEntries();
     for (let entry = this.#arena; entry < end; entry += words[entry / 4 + 1] as number) {
       this.#startRecord(entry);
-      writer.bytes(bytes, this.#numbers, this.#kernel.writeNumbers(entry, this.#numbers));
+      writer.bytes(this.#view, this.#numbers, this.#kernel.writeNumbers(entry, this.#numbers));
       for (const offset of this.#textsAt) {
         const text = words[(entry + offset) / 4] as number;
         writer.textCell(bytes, text + 8, text + 8 + (text === 0 ? 0 : this.#view.getUint32(text + 4, true)));
@@ -272,7 +276,7 @@ export class GroupTable {
       writer.keyCell(tag & 3, bytes, at + 4, at + 4 + (tag >>> 2));
       at += 4 + (tag >>> 2);
     }
-    writer.bytes(this.#signature, 0, this.#signature.length);
+    writer.bytes(this.#signature, 0, this.#signatureBytes);
     for (let at = entry + this.#keyAt, left = keyCount; left > 0; left--) {
       const tag = view.getUint32(at, true);
       writer.byte(ZERO + (tag & 3));

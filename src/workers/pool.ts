@@ -12,6 +12,9 @@ const CANCEL_GRACE_MS = 1000;
 /** A node waits longer, because a terminated thread leaks its open files, and a node runs for months. */
 const NODE_CANCEL_GRACE_MS = 10_000;
 
+/** V8 would let each thread's young generation grow to 128 MiB, although a task's objects are nearly all short-lived. */
+const YOUNG_GENERATION_MIB = 24;
+
 export interface RunningAttempt {
   /** It never rejects. By the time it resolves, the attempt's programs have ended. */
   outcome: Promise<Outcome>;
@@ -40,6 +43,7 @@ export class Pool {
       // By default an idle thread blocks, and it would then not notice that its watchdog has ended.
       atomics: 'disabled',
       recordTiming: false,
+      resourceLimits: { maxYoungGenerationSizeMb: YOUNG_GENERATION_MIB },
       // Descriptors of pipes are handed to sockets, which close them without Node's tracking seeing it.
       trackUnmanagedFds: false,
     });
