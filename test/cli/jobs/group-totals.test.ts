@@ -28,7 +28,7 @@ function batchOf(rows: Row[], rejected: Row[]) {
 
 function run(rows: Row[], variables, { taskRows = Infinity, memory = 1 << 20 } = {}) {
   const env = { ...group.options(variables).env, ...variables };
-  const contextOf = (phase) => ({ phase, env, memory, separator: '\t', count() {} });
+  const contextOf = (phase) => ({ phase, env, memory, separator: '\t', count() {}, limitSortMemory() {} });
   const rejected = [];
   let written = '';
   const emit = Object.assign((key, value) => (written += `${key}\t${value}\n`), {
