@@ -116,6 +116,18 @@ function testFiles(run: Run): void {
     }
   });
 
+  test("a name is text in another language's string, and its item is not run where it could be code", async () => {
+    const awkward = `a$(touch x)'b".txt`;
+    const project = new Project(run, { [awkward]: '\n', 'plain.txt': '\n' });
+    expect((await project.ok(`awk '{print "{name}"}'`, ['in'])).stdout).toBe(`${awkward}\nplain.txt\n`);
+    const args = ['in', '--skip-bad', '1', '--rejects', 'bad'];
+    expect((await project.ok(`awk '{system("echo {name}")}'`, args)).stdout).toBe('plain.txt\n');
+    expect(JSON.parse(readFileSync(project.path('bad'), 'utf8'))).toEqual({
+      file: `in/${awkward}`,
+      error: expect.stringContaining('could be taken for code'),
+    });
+  });
+
   test('outputs that clash or exist are refused before anything runs, and other files stay', async () => {
     const project = new Project(run, { 'a.png': '1', 'a.gif': '2', 'b/c.png': '3', 'b.gif': '4' });
     writeFiles(project.path('out'), { 'b.gif': 'old', mine: 'mine' });
@@ -305,18 +317,6 @@ function testLeftOutItems(run: Run): void {
       { file: 'in/list', line: 4, record: 'n\0l', error: expect.stringContaining('NUL') },
     ]);
     expect((await project.ok('wc -c', args)).stdout).toBe('2\n200001\n4\n');
-  });
-
-  test("a name is text in another language's string, and its item is not run where it could be code", async () => {
-    const awkward = `a$(touch x)'b".txt`;
-    const project = new Project(run, { [awkward]: '\n', 'plain.txt': '\n' });
-    expect((await project.ok(`awk '{print "{name}"}'`, ['in'])).stdout).toBe(`${awkward}\nplain.txt\n`);
-    const args = ['in', '--skip-bad', '1', '--rejects', 'bad'];
-    expect((await project.ok(`awk '{system("echo {name}")}'`, args)).stdout).toBe('plain.txt\n');
-    expect(JSON.parse(readFileSync(project.path('bad'), 'utf8'))).toEqual({
-      file: `in/${awkward}`,
-      error: expect.stringContaining('could be taken for code'),
-    });
   });
 
   test('--sample and --exclude choose the items', async () => {
