@@ -9,7 +9,7 @@ import { retryLimitsOf, type Division, type Phase, type PlannedTask, type Steppe
 import { firstStageOf } from '../spec.ts';
 import { cutsOf, wholeFile } from '../splits.ts';
 import type { Planning } from './reuse.ts';
-import { formOf } from './work.ts';
+import { formOf, type KeptJob } from './work.ts';
 
 /** Cuts the input as for a job that reuses nothing. */
 export function* divideAnew(planning: Planning): Steps<Division> {
@@ -55,9 +55,15 @@ export function wouldReject(rejects: Reject[] | undefined, options: JobOptions):
   return Boolean(options.skipBad) && rejects.every((reject) => (reject.timeoutMs ?? timeoutMs) === timeoutMs);
 }
 
-/** Work that set all of a piece aside may be that of a broken program, so a resumed job does it again. */
-export function hasRejectedAll({ emptyPieces, rejects = [] }: Findings): boolean {
-  return emptyPieces !== undefined && rejects.some(({ isDamaged }) => !isDamaged);
+/**
+ * Returns a test for work that a resumed job does again, because a program that has since been mended may have caused
+ * its rejects. That is work that set all of a piece aside, and any with rejects if the job could not succeed with them.
+ */
+export function doubtfulWorkOf(old: KeptJob, { stages }: Planning): (findings: Findings) => boolean {
+  const count = old.commits.reduce((total, { outcome }) => total + (outcome.result.rejects?.length ?? 0), 0);
+  const areTooMany = count > Math.max(...stages.map(({ options }) => options.skipBad ?? 0));
+  return ({ emptyPieces, rejects = [] }) =>
+    (areTooMany || emptyPieces !== undefined) && rejects.some(({ isDamaged }) => !isDamaged);
 }
 
 /** The `formOf` the tasks of the last of these phases. */

@@ -9,7 +9,7 @@ import type { Division, Phase, PlannedTask } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
 import { comparePositions, cutPieces, cutsOf, piecesBetween, type Position } from '../splits.ts';
 import { cutsParquet, isIncremental, type StageSpec } from '../stages.ts';
-import { divideAnew, formIn, hasRejectedAll, nextPhase, reusedAs, wouldReject } from './fitting.ts';
+import { divideAnew, doubtfulWorkOf, formIn, nextPhase, reusedAs, wouldReject } from './fitting.ts';
 import { endOf, indexByName, outcomeOf, overlay, startOf, type KeptPiece, type Stretch } from './overlay.ts';
 import type { Offer, Planning, Reuse } from './reuse.ts';
 import {
@@ -33,6 +33,7 @@ export class GapPlanner {
   /** The ids of the attempts whose output is gone. */
   readonly #lost: ReadonlySet<string>;
   readonly #first: StageSpec;
+  readonly #isDoubtful: ReturnType<typeof doubtfulWorkOf> | undefined;
   /** The forms that the job's plan has turned out not to take. */
   readonly #unsuitedForms = new Set<string | undefined>();
 
@@ -41,6 +42,7 @@ export class GapPlanner {
     this.#offer = offer;
     this.#lost = lost;
     this.#first = firstStageOf(planning);
+    this.#isDoubtful = offer.resumed ? doubtfulWorkOf(offer.resumed, planning) : undefined;
   }
 
   *choose(): Steps<Reuse> {
@@ -77,7 +79,7 @@ export class GapPlanner {
     if (this.#lost.has(task.attempt.id)) return 'lost';
     if (this.#unsuitedForms.has(task.form)) return 'form';
     const findings = result.units?.[at] ?? result;
-    if (this.#offer.resumed && hasRejectedAll(findings)) return 'rejects';
+    if (this.#isDoubtful?.(findings)) return 'rejects';
     return wouldReject(findings.rejects, this.#first.options) ? undefined : 'rejects';
   }
 

@@ -3,7 +3,7 @@
 import { mapInSteps, type Steps } from '../../base/index.ts';
 import type { TaskCommit } from '../attempts.ts';
 import type { Phase, PlannedTask } from '../plan.ts';
-import { formIn, hasRejectedAll, nextPhase, reusedAs, wouldReject } from './fitting.ts';
+import { doubtfulWorkOf, formIn, nextPhase, reusedAs, wouldReject } from './fitting.ts';
 import type { Planning, Reuse } from './reuse.ts';
 import { isSameInput, suits, type KeptJob, type WorkKeys } from './work.ts';
 
@@ -52,6 +52,7 @@ function* replay(
 ): Steps<{ phases: Phase[]; commits: TaskCommit[][] }> {
   const { stages } = planning;
   const plan = planning.plan(old.division);
+  const isDoubtful = doubtfulWorkOf(old, planning);
   const oldCommits = Map.groupBy(old.commits, ({ phase }) => phase);
   const phases: Phase[] = [];
   const commits: TaskCommit[][] = [];
@@ -69,7 +70,7 @@ function* replay(
           tasks[index]?.id === attempt.task &&
           suits(oldForm, form) &&
           !result.sideFiles &&
-          !hasRejectedAll(result) &&
+          !isDoubtful(result) &&
           wouldReject(result.rejects, stages[stage]?.options ?? {}),
       )
       .map((commit) =>

@@ -122,3 +122,14 @@ test.each([`--maple '! grep -q t7'`, 'picky.mjs'])(
     expect(placesIn(read(folder, 'list'))).toEqual([`a.parquet:8:${JSON.stringify(ORDERS[7])}`]);
   },
 );
+
+test('a job that had too many rejects is resumed with a mended program', async () => {
+  const folder = temporaryFolder({
+    'a.csv': `n\n${lines(100, String)}`,
+    'job.mjs': `export function mapleRow({ n }, emit) { if (n % 50 === 7) throw new Error('no good'); emit(n); }`,
+    'mended.mjs': 'export const mapleRow = ({ n }, emit) => emit(n);',
+  });
+  const run = 'maplejuice run job.mjs a.csv --juices 0 --maples 2 --skip-bad 1 --attempts 1 -o out';
+  expect(await errorOf(run, folder)).toContain('more than --skip-bad 1 allows');
+  expect(await outputOf(`cp mended.mjs job.mjs; ${run} --resume; cat out`, folder)).toBe(lines(100, String));
+});
