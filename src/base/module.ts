@@ -24,8 +24,6 @@ export interface RowBatch {
   readonly length: number;
   /** Batches with the same fields mostly share this array, so what is worked out from it can be kept by its identity. */
   readonly fields: readonly string[];
-  /** Every field of a CSV, TSV or Parquet file, also those that `select` leaves out. JSON Lines has no such list. */
-  readonly fileFields: readonly string[] | undefined;
   /** Holds each cell as UTF-8, with no quotes or escapes. */
   readonly bytes: Uint8Array;
   /** Cell `n` is `bytes` from `bounds[2 * n]` up to `bounds[2 * n + 1]`. */

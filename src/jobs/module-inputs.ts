@@ -6,13 +6,14 @@ import { basename } from 'node:path';
 import { UsageError, formatCount, quote, type Steps } from '../base/index.ts';
 import { isTag, tagged, taggedId, type Location } from '../storage/location.ts';
 import { countsByTag } from '../workers/rows/formats.ts';
-import { describeMissing, joinFields } from '../workers/rows/input-fields.ts';
+import { describeMissing, joinFields, joinUnseen } from '../workers/rows/input-fields.ts';
 import {
   TaskError,
   type CutFile,
   type InputFields,
   type ModuleInput,
   type TaskResult,
+  type UnseenFields,
 } from '../workers/task.ts';
 import type { JobOptions } from './options.ts';
 import { PlanError } from './report.ts';
@@ -133,6 +134,20 @@ function* checkCutFiles(results: TaskResult[]): Steps {
   }
   for (const { file, missing, fields } of files.values())
     if (missing[0] !== undefined) throw new PlanError(describeMissing(file, missing[0], fields));
+}
+
+/** A row of JSON Lines may lack a selected field, and so may a file. If every row does, the name is taken to be wrong. */
+export function* checkSelected(results: TaskResult[]): Steps {
+  let all: UnseenFields | undefined;
+  for (const { unseen } of results) {
+    if (unseen) all = joinUnseen(all, unseen);
+    yield 1 + (unseen?.fields.length ?? 0);
+  }
+  if (all?.fields[0] === undefined) return;
+  throw new PlanError(
+    `In ${all.file} and any other input of JSON Lines, no row has the field ${quote(all.fields[0])}. Correct the name in ` +
+      '--select or --env, where it stands for a field at the top level, or add --allow-missing to take the field as empty.',
+  );
 }
 
 /** Joins the fields that a stage's maple tasks have found. It throws if those do not suit the module. */

@@ -25,7 +25,7 @@ import type {
   TaskSettings,
 } from '../workers/task.ts';
 import { FILES_PER_TASK } from '../workers/write/spec.ts';
-import { fieldsFoundBy, inputsFoundBy } from './module-inputs.ts';
+import { checkSelected, fieldsFoundBy, inputsFoundBy } from './module-inputs.ts';
 import { MAX_MAPLES, type JobOptions } from './options.ts';
 import { checkValueFields, valueOrderOf } from './ordering.ts';
 import { allowedRuns, inEvenGroups, weightOf, worthwhileRuns } from './shuffle-limits.ts';
@@ -488,6 +488,8 @@ class StagePlanner {
     }));
     const phase = this.#phase(maple?.kind === 'unpack' ? 'copy' : 'maple', tasks, output.kind === 'lines');
     const results = yield { ...phase, storesRuns: tasks.length <= maxStored };
+    // Under a limit, tasks leave rows unread.
+    if (output.kind !== 'lines' || output.limit === undefined) yield* checkSelected(results);
     const header = this.header ?? results.find((result) => result.header !== undefined)?.header;
     const declared = options.inputs && (yield* inputsFoundBy(results, options));
     this.#settings = { ...this.#settings, header, inputs: declared };

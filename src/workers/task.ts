@@ -489,8 +489,7 @@ export interface TaskResult {
   /** These two are found only for a module that declares its inputs. */
   inputFields?: InputFields[];
   cutFiles?: CutFile[];
-  /** The fields of `--select` that no row of JSON Lines has had, and the first file of such rows. */
-  unseen?: { file: string; fields: string[] };
+  unseen?: UnseenFields;
   /** A scan of CSV quotes gives one change for each piece. */
   quotingChanges?: QuotingChange[];
   /** A scan that counts lines gives, for each piece, the offsets at which its second and later splits start. */
@@ -527,6 +526,12 @@ export interface TaskResult {
  * task's output if that starts with the same name.
  */
 export type OutputFile = [name: string, sizeBytes: number];
+
+/** The fields of `--select` that no row of JSON Lines has had, and the first file of such rows. */
+export interface UnseenFields {
+  file: string;
+  fields: string[];
+}
 
 /** What a task has found in its input, as opposed to what it has written. */
 export type Findings = Pick<

@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { atOnce, identityOf } from '../../base/index.ts';
 import { openInputs } from '../../jobs/inputs.ts';
 import { runPhase } from '../../jobs/local.ts';
-import { inputsFoundBy } from '../../jobs/module-inputs.ts';
+import { checkSelected, inputsFoundBy } from '../../jobs/module-inputs.ts';
 import type { JobOptions } from '../../jobs/options.ts';
 import { checkValueFields, hasRows, valueOrderOf } from '../../jobs/ordering.ts';
 import { mergeTask, planRun, type Phase } from '../../jobs/plan.ts';
@@ -64,6 +64,7 @@ export interface PhaseEndRequest {
 export function endPhase({ phase, stage, results }: PhaseEndRequest): StageSpec {
   const { options } = stage;
   if (phase === 'juice') checkValueFields(valueOrderOf([stage], 0), results);
+  else atOnce(checkSelected(results));
   if (phase === 'juice' || options.inputs === undefined) return stage;
   return { ...stage, options: { ...options, inputs: atOnce(inputsFoundBy(results, options)) } };
 }

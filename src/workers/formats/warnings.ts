@@ -2,7 +2,7 @@
 
 import { quote } from '../../base/index.ts';
 import type { PieceReader } from '../io/piece-reader.ts';
-import { joinFields } from '../rows/input-fields.ts';
+import { joinFields, joinUnseen } from '../rows/input-fields.ts';
 import type { Findings, TaskWarning } from '../task.ts';
 import { hasColumns, isCsvName } from './csv.ts';
 import { CR, LF } from './lines.ts';
@@ -60,6 +60,7 @@ export function addFindings(findings: Findings, later: Findings): void {
   }
   if (later.inputFields) findings.inputFields = joinFields(findings.inputFields, later.inputFields);
   if (later.cutFiles) findings.cutFiles = [...(findings.cutFiles ?? []), ...later.cutFiles];
+  if (later.unseen) findings.unseen = joinUnseen(findings.unseen, later.unseen);
   if (later.emptyPieces) findings.emptyPieces = (findings.emptyPieces ?? 0) + later.emptyPieces;
   for (const reject of rejects) {
     findings.rejects ??= [];

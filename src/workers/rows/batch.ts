@@ -11,7 +11,6 @@ const MIN_ROWS_TO_COPY = 16;
 export class Batch implements RowBatch {
   readonly length: number;
   readonly fields: readonly string[];
-  readonly fileFields: readonly string[] | undefined;
   readonly bytes: Buffer;
   readonly bounds: Uint32Array;
   readonly kinds: Uint8Array;
@@ -20,15 +19,9 @@ export class Batch implements RowBatch {
   readonly #onBadRow: (bad: BadRow) => void;
   #objects: RowObjects | undefined;
 
-  constructor(
-    cells: Cells,
-    fileFields: readonly string[] | undefined,
-    writer: JsonWriter,
-    onBadRow: (bad: BadRow) => void,
-  ) {
+  constructor(cells: Cells, writer: JsonWriter, onBadRow: (bad: BadRow) => void) {
     this.length = cells.length;
     this.fields = cells.fields;
-    this.fileFields = fileFields;
     this.bytes = cells.bytes;
     this.bounds = cells.bounds;
     this.kinds = cells.kinds;

@@ -3,7 +3,14 @@
 
 import { MIB, formatSize, quote, type RowBatch } from '../../base/index.ts';
 import { MAX_FIELDS } from '../limits.ts';
-import { TaskError, type Findings, type InputFields, type ModuleInput, type Piece } from '../task.ts';
+import {
+  TaskError,
+  type Findings,
+  type InputFields,
+  type ModuleInput,
+  type Piece,
+  type UnseenFields,
+} from '../task.ts';
 
 /** The names go into the Raft log with each maple task's result, so these limits keep that small. */
 const MAX_NAME_CHARACTERS = MIB;
@@ -55,6 +62,12 @@ export function joinFields(
     });
   }
   return [...byTag.values()];
+}
+
+export function joinUnseen(earlier: UnseenFields | undefined, later: UnseenFields): UnseenFields {
+  if (earlier === undefined) return later;
+  const unseen = new Set(later.fields);
+  return { file: earlier.file, fields: earlier.fields.filter((name) => unseen.has(name)) };
 }
 
 /** `fields` are some or all of those that the file has. */

@@ -97,6 +97,11 @@ export class RowReader {
     return this.#paddedFields ?? this.#source.fields;
   }
 
+  /** The selected fields that no row so far has had, if the file has no header that says so. */
+  get unseenFields(): string[] | undefined {
+    return this.#source.unseenFields;
+  }
+
   /** Whether any row so far has been given out, and has not been rejected. */
   get hasPassedRow(): boolean {
     return this.#passes > 0;
@@ -168,7 +173,7 @@ export class RowReader {
 
   #batchOf(cells: Cells): Batch {
     this.#passes += cells.length;
-    return new Batch(cells, this.fields, this.#writer, this.#reject);
+    return new Batch(cells, this.#writer, this.#reject);
   }
 
   /** The stretches of the next `count` rows that are not omitted. */

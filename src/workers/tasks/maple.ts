@@ -230,8 +230,10 @@ class PieceMapper {
     await reader.verify();
     this.#output.releaseHeld?.();
     const rejects = badRows?.rejects ?? [];
+    const { unseenFields } = reader;
     return {
       ...fields,
+      ...(unseenFields && { unseen: { file: file.name, fields: unseenFields } }),
       ...skippedIn(this.#task, undefined, reader.hasPassedRow),
       ...(rejects.length > 0 && { rejects }),
     };

@@ -66,3 +66,12 @@ test('a row that a module rejects fails the job, even if the module catches the 
   };
   expect(await errorOf('maplejuice run job.mjs a.csv', files)).toContain('a.csv, line 2: No good.');
 });
+
+test.each([1, 4])('--select needs its field in some row of JSON Lines, in %i tasks', async (tasks) => {
+  const files = { 'a.jsonl': '{"a":1}\n'.repeat(50), 'b.jsonl': '{"b":2}\n' };
+  const job = `${CAT} a.jsonl b.jsonl --maples ${tasks}`;
+  expect(await outputOf(`${job} --select b`, files)).toBe(`${'{}\n'.repeat(50)}{"b":2}\n`);
+  expect(await errorOf(`${job} --select a,c -o out`, files)).toMatch(
+    /a.jsonl.*no row has the field "c".*--allow-missing/,
+  );
+});

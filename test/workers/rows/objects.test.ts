@@ -45,11 +45,7 @@ function* batches() {
     let at = 0;
     const bounds = Uint32Array.from(parts.flatMap(({ length }) => [at, (at += length)]));
     const kinds = Uint8Array.from(cells, ([kind]) => kind);
-    yield new Batch(
-      { length: BATCH_ROWS, fields, bytes: Buffer.concat(parts), bounds, kinds },
-      fields,
-      writer,
-    );
+    yield new Batch({ length: BATCH_ROWS, fields, bytes: Buffer.concat(parts), bounds, kinds }, writer);
   }
 }
 

@@ -100,6 +100,7 @@ class CellGatherer {
 }
 
 export class JsonLinesSource implements RowSource {
+  unseenFields: string[] | undefined;
   readonly #input: SourceInput;
   readonly #reader: PieceReader;
   readonly #shapes: Shapes;
@@ -126,6 +127,7 @@ export class JsonLinesSource implements RowSource {
       for (let at = 0; at < lines.length;) {
         at = this.#gather(lines, at, gatherer);
         if (gatherer.length > 0) {
+          this.#noteFields(gatherer.fields);
           yield gatherer.take(this.#numberOfLine);
         } else if (at < lines.length) {
           yield await this.#badRow(lines, at);
@@ -151,6 +153,13 @@ export class JsonLinesSource implements RowSource {
     this.#earlierLines ??= this.#reader.countEarlierLines();
     return this.#earlierLines + lineIndex + 1;
   };
+
+  #noteFields(fields: readonly string[]): void {
+    const { select, allowMissing } = this.#input.settings;
+    if (allowMissing || select === undefined || this.unseenFields?.length === 0) return;
+    const seen = new Set(fields);
+    this.unseenFields = (this.unseenFields ?? select).filter((name) => !seen.has(name));
+  }
 
   async *#chunks(): AsyncGenerator<Buffer> {
     if (!(await this.#reader.open(false))) return;
