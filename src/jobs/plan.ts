@@ -141,11 +141,6 @@ export function phaseOfTask(id: string): PhaseKind {
   return id.split('-').at(-2) as PhaseKind;
 }
 
-/** Whether the task runs none of the user's programs, and only orders or writes the result. */
-export function shapesResult(id: string): boolean {
-  return /^(order|write)/.test(id);
-}
-
 /** A task's id without its number. A job has two stages that order if it has both `--limit` and `{key}`. */
 function prefixOfTasks(stages: StageSpec[], stage: number, kind: PhaseKind): string {
   const { purpose } = stages[stage] as StageSpec;

@@ -7,8 +7,9 @@ import { compareHeaders } from '../workers/formats/warnings.ts';
 import { isEach, type Counters, type SideFile, type TaskFailure, type TaskResult } from '../workers/task.ts';
 import type { CommitTable, TaskCommit } from './attempts.ts';
 import type { ReuseReport } from './kept/work.ts';
-import { shapesResult, type PhaseKind, type PlannedTask } from './plan.ts';
+import type { PhaseKind, PlannedTask } from './plan.ts';
 import { rejectTotalsOf, rejectsIn, type RejectTotals } from './rejects.ts';
+import { shapesResult } from './stages.ts';
 
 export interface Remarks {
   /** Whole sentences, which may hold users' text. */

@@ -88,6 +88,11 @@ export function isBuiltinName(name: string): boolean {
   return builtinNames.includes(name);
 }
 
+/** Whether the task runs none of the user's programs, and only orders or writes the result. */
+export function shapesResult(taskId: string): boolean {
+  return /^(order|write)/.test(taskId);
+}
+
 /** It is set for a job of `each`. */
 export function eachOf([first]: readonly StageSpec[]): EachSettings | undefined {
   return isEach(first?.maple) ? first.maple.each : undefined;

@@ -17,11 +17,12 @@ import {
 import { deliverResult, divideStages, type DividedStages } from '../../interop/spark/result.ts';
 import type { LocalJobTotals } from '../../jobs/local-job.ts';
 import type { JobOptions } from '../../jobs/options.ts';
-import { retryLimitsOf, shapesResult } from '../../jobs/plan.ts';
+import { retryLimitsOf } from '../../jobs/plan.ts';
 import { JobFailure, RemarkCollector } from '../../jobs/report.ts';
 import { compileJob, makeLogFolder, openLocalOutput, type JobRequest } from '../../jobs/request.ts';
 import { Scratch } from '../../jobs/scratch.ts';
 import { wholeJobOptions } from '../../jobs/spec.ts';
+import { shapesResult } from '../../jobs/stages.ts';
 import { addSkip } from '../../sdfs/input-rule.ts';
 import { CounterTotals } from '../../workers/counters.ts';
 import type { Invocation } from '../command-entry.ts';

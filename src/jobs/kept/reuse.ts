@@ -7,9 +7,9 @@
 import type { Steps } from '../../base/index.ts';
 import type { InputFile, Piece, TaskResult } from '../../workers/task.ts';
 import type { TaskCommit } from '../attempts.ts';
-import { shapesResult, type Division, type SteppedPlan } from '../plan.ts';
+import type { Division, SteppedPlan } from '../plan.ts';
 import { firstStageOf } from '../spec.ts';
-import type { StageSpec } from '../stages.ts';
+import { shapesResult, type StageSpec } from '../stages.ts';
 import { changedPrograms, differenceFrom } from './changes.ts';
 import { divideAnew } from './fitting.ts';
 import { GapPlanner } from './gaps.ts';
