@@ -16,7 +16,7 @@ import {
   type UnseenFields,
 } from '../workers/task.ts';
 import type { JobOptions } from './options.ts';
-import { PlanError } from './report.ts';
+import { PlanError } from './plan-cursor.ts';
 import type { JobRequest } from './request.ts';
 import type { StageSpec } from './stages.ts';
 

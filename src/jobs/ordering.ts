@@ -4,7 +4,7 @@ import { UsageError } from '../base/index.ts';
 import { describeMissingField, parseOrder, type OrderField } from '../workers/order/notation.ts';
 import type { Ordering, TaskResult } from '../workers/task.ts';
 import type { JobOptions } from './options.ts';
-import { PlanError } from './report.ts';
+import { PlanError } from './plan-cursor.ts';
 import { rowSettingsOf, type StageSpec } from './stages.ts';
 
 export function fieldsOf(text: string | undefined): OrderField[] {

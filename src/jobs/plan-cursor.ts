@@ -1,9 +1,12 @@
 // How far a job has come in its plan, given its commits, and which earlier phases the current one depends on.
 
-import type { Steps } from '../base/index.ts';
+import { OperationError, type Steps } from '../base/index.ts';
 import type { TaskResult } from '../workers/task.ts';
 import type { CommitTable } from './attempts.ts';
 import type { Phase, SteppedPlan } from './plan.ts';
+
+/** A plan throws it if its tasks' results show that the job cannot do what the user has asked. */
+export class PlanError extends OperationError {}
 
 /** Replays a plan over the commits of one revision, up to the first phase that is not complete. */
 export class PlanCursor {

@@ -188,9 +188,6 @@ export function canRerun({ phase, planned: { id, task } }: FailedAttempt): boole
   return phase === 'maple' || phase === 'juice';
 }
 
-/** A plan throws it if its tasks' results show that the job cannot do what the user has asked. */
-export class PlanError extends OperationError {}
-
 export class JobFailure extends OperationError {
   readonly failed: FailedAttempt;
 

@@ -13,7 +13,7 @@ import type { TaskAssignment } from '../executor/methods.ts';
 import { MAX_SAVING_MS, type JobRun } from '../job-run.ts';
 import type { PartialCommit } from '../kept/checkpoints.ts';
 import { keptResultOf } from '../methods.ts';
-import { PlanError } from '../report.ts';
+import { PlanError } from '../plan-cursor.ts';
 import { Scheduler, TICK_INTERVAL_MS, type SchedulerEffect, type SchedulerEvent } from '../scheduler.ts';
 import { firstStageOf, hasLateFiles, type JobSpec } from '../spec.ts';
 import type { Capacity } from '../worker-set.ts';
