@@ -124,7 +124,10 @@ export class CsvSource implements RowSource {
     if (start >= piece.end) return;
     let earlierLines: number | undefined;
     const text = decode(this.#file, this.#pieceBytes(start, first, header.dialect));
-    yield* this.#parse(header, text, () => (earlierLines ??= countLinesBefore(start)));
+    yield* this.#parse(header, text, () => {
+      earlierLines ??= countLinesBefore(start);
+      return earlierLines;
+    });
   }
 
   #parse(header: Header, text: Chunks, countEarlierLines: () => number): AsyncGenerator<Cells | BadRow> {
