@@ -16,7 +16,7 @@ async function bundleWithCodeCache(): Promise<void> {
   await bundle();
   const step = {
     name: 'code-cache',
-    inputs: ['build/out/stamps/bundle', 'build/cached-cli.cjs'],
+    inputs: ['build/out/stamps/bundle', 'build/cached-bundle.cjs'],
     output: join(CACHED_DIST, 'cli.cache'),
   };
   await runIfChanged(step, async () => {

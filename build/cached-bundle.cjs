@@ -1,0 +1,19 @@
+// Stands in for `cli.cjs` and for `worker.cjs` inside the binary. It runs the bundle of its own name from V8's code cache,
+// so the time to start does not grow with the code that is not run.
+
+const { existsSync, readFileSync } = require('node:fs');
+const { Script } = require('node:vm');
+
+const sourceFile = __filename.replace(/cjs$/, 'source.js');
+const cacheFile = __filename.replace(/cjs$/, 'cache');
+
+const script = new Script(readFileSync(sourceFile, 'utf8'), {
+  filename: sourceFile,
+  cachedData: existsSync(cacheFile) ? readFileSync(cacheFile) : undefined,
+});
+const bundle = { exports: {} };
+script.runInThisContext()(bundle, require, __filename, __dirname, (url) => import(url));
+
+// Piscina imports this file, and `import` sees only the exports that are assigned by name.
+exports.runAttempt = bundle.exports.runAttempt;
+Object.assign(exports, bundle.exports, { script, cacheFile });
