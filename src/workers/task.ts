@@ -363,6 +363,8 @@ export interface RowSettings {
   skipRows?: number | string | undefined;
   skipFooter?: number | string | undefined;
   select?: string[] | undefined;
+  /** The fields that the module requires of the file's input. A task sets it for each file. */
+  required?: string[] | undefined;
   /** With `unpadded`, a row does not get a null for each selected field that it lacks. */
   allowMissing?: boolean | 'unpadded' | undefined;
   rawCells?: boolean | undefined;

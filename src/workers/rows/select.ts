@@ -1,4 +1,4 @@
-// What `select` does when a file lacks one of its fields: the file is refused, or with `allowMissing` the field is null.
+// How `select` finds its fields in a file. If the file lacks one, it is refused, or with `allowMissing` the field is null.
 
 import { quote } from '../../base/index.ts';
 import type { RowSettings } from '../task.ts';
@@ -45,6 +45,24 @@ function nearMisses(name: string, fields: readonly string[]): string[] {
     .sort((a, b) => a.distance - b.distance)
     .slice(0, MAX_NEAR_MISSES)
     .map(({ field }) => field);
+}
+
+/**
+ * Gives a file's names with the letter case in which the job asks for them, so that `Amount` in one file and `amount` in
+ * another are one field. A name stays as it is if that could mix two fields up.
+ */
+export function respelled(
+  names: readonly string[],
+  { select = [], required = [] }: RowSettings,
+): readonly string[] {
+  const wanted = new Set([...select, ...required]);
+  if (wanted.size === 0) return names;
+  const folded = (name: string): string => name.normalize().toLowerCase();
+  const [own, asked] = [Map.groupBy(names, folded), Map.groupBy(wanted, folded)];
+  return names.map((name) => {
+    const [only = name, other] = asked.get(folded(name)) ?? [];
+    return other === undefined && own.get(folded(name))?.length === 1 ? only : name;
+  });
 }
 
 /** The fields to read from a file that has `names`. For a field that it must have, `refuse` gets "has no field...". */

@@ -131,7 +131,14 @@ export async function rowReaderOf(
   const { RowReader } = await import('../rows/reader.ts');
   const { rows = {}, settings } = task;
   const known = withFormat(piece, task, attempt);
-  return RowReader.open({ piece: known, settings: rows, newline: settings.newline, onRead, attempt });
+  const required = settings.inputs?.find(({ tag }) => tag === piece.file.tag)?.requires;
+  return RowReader.open({
+    piece: known,
+    settings: { ...rows, required },
+    newline: settings.newline,
+    onRead,
+    attempt,
+  });
 }
 
 /** Runs a task's maple on one piece after another. The program is started for the first piece that needs it. */

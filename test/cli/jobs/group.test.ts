@@ -18,6 +18,16 @@ test('gives the BY fields and then each aggregate, and passes over empty cells',
   );
 });
 
+test('headers in other letter cases give the same fields, also to join', async () => {
+  const files = { 'a.csv': 'Country,AMOUNT\nNO,1\n', 'b.csv': 'amount,country\n2,NO\n' };
+  expect(await outputOf(`${GROUP} a.csv b.csv --env BY=country --env AGG=sum:amount`, files)).toBe(
+    '{"country":"NO","sum_amount":3}\n',
+  );
+  expect(await outputOf('maplejuice run join a.csv b.csv --env ON=country', files)).toBe(
+    '{"country":"NO","AMOUNT":"1","amount":"2"}\n',
+  );
+});
+
 test("counts all rows by default, whatever the shell's own variables say", async () => {
   const files = { 'a.csv': 'k\n1\n2\n', 'b.jsonl': '{}\n{"k":1}\n' };
   expect(await outputOf(`BY=k AGG=sum:k ${GROUP} a.csv b.jsonl`, files)).toBe('{"count":4}\n');

@@ -7,7 +7,7 @@ import type { Dialect } from '../../formats/csv.ts';
 import { MAX_FIELDS } from '../../limits.ts';
 import { TaskError, type RowSettings } from '../../task.ts';
 import { skipCountOf, skipOption } from '../formats.ts';
-import { selectedFields } from '../select.ts';
+import { respelled, selectedFields } from '../select.ts';
 import { dataInHeader, headerBelowTitle, startsWithHeader, type TextRow } from './margins.ts';
 import {
   QUOTE,
@@ -130,7 +130,7 @@ class Head {
     if (this.#start >= this.#bytes.length) return undefined;
     const dialect = this.#dialectOf(columns ? this.#delimiterFor(columns.length) : this.#delimiterOfHeader());
     const row = columns ? undefined : this.#rowAt(this.#start, dialect.delimiter);
-    const names = row ? this.#namesIn(row, dialect) : (columns as string[]);
+    const names = respelled(row ? this.#namesIn(row, dialect) : (columns as string[]), settings);
     const fields = selectedFields(names, settings, (problem) => this.#error(`The file ${problem}`));
     const length = row?.end ?? this.#start;
     return {
@@ -359,7 +359,7 @@ class Head {
     return best(tables, ({ rows }) => rows.length)[0];
   }
 
-  #columnsOf(fields: readonly string[], names: string[]): number[] {
+  #columnsOf(fields: readonly string[], names: readonly string[]): number[] {
     const columns = new Map<string, number>();
     const wanted = new Set(fields);
     for (const [column, name] of names.entries()) {

@@ -13,7 +13,7 @@ import { decode } from '../../formats/decode.ts';
 import { FileReader } from '../../io/file-reader.ts';
 import { CHUNK_BYTES, MAX_FIELDS, MAX_LINE_BYTES } from '../../limits.ts';
 import { TaskError, type RowSettings } from '../../task.ts';
-import { selectedFields } from '../select.ts';
+import { respelled, selectedFields } from '../select.ts';
 import type { BadRow, Cells, RowSource, SourceInput } from '../source.ts';
 import { checkRowsTaken, fieldOf, findDuplicate, nameOf, type Column, type Field } from './columns.ts';
 import {
@@ -55,9 +55,9 @@ function leavesOf(node: SchemaTree): SchemaTree[] {
   return node.children.flatMap((child) => (child.children.length === 0 ? child : leavesOf(child)));
 }
 
-/** The top-level columns to read, in the order of `select`. */
-function selectedOf({ children }: SchemaTree, settings: RowSettings): SchemaTree[] {
-  const names = children.map(nameOf);
+/** The top-level columns to read, by their fields' names and in the order of `select`. */
+function selectedOf({ children }: SchemaTree, settings: RowSettings): Map<string, SchemaTree> {
+  const names = respelled(children.map(nameOf), settings);
   const wanted = new Set(selectedFields(names, settings, (problem) => new Refusal(problem)));
   const duplicate = findDuplicate(names.filter((name) => wanted.has(name)));
   if (duplicate !== undefined)
@@ -66,8 +66,8 @@ function selectedOf({ children }: SchemaTree, settings: RowSettings): SchemaTree
     );
   if (wanted.size > MAX_FIELDS)
     throw new Refusal(`has more than ${MAX_FIELDS} columns. Choose some with --select.`);
-  const byName = new Map(children.map((child) => [nameOf(child), child]));
-  return [...wanted].map((name) => byName.get(name) as SchemaTree);
+  const byName = new Map(children.map((child, index) => [names[index], child]));
+  return new Map([...wanted].map((name) => [name, byName.get(name) as SchemaTree]));
 }
 
 /** Fills batches of cells from the columns of one row group after another. */
@@ -228,8 +228,9 @@ export class ParquetSource implements RowSource {
   *#rows(): Generator<Cells | BadRow> {
     const { piece, settings, onRead } = this.#input;
     const { footer, footerStart } = this.#readFooter();
-    const nodes = selectedOf(footer.schema, settings);
-    this.fields = nodes.map(nameOf);
+    const selected = selectedOf(footer.schema, settings);
+    const nodes = [...selected.values()];
+    this.fields = [...selected.keys()];
     const groups = groupsIn(footer, piece.start, piece.end, piece.file.sizeBytes);
     if (groups.length === 0) return onRead(piece.end - piece.start);
     const batcher = new Batcher(nodes, this.fields, () => onRead(0));

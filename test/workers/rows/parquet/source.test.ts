@@ -76,13 +76,16 @@ test('select gives its fields in its order, and does not decode the others', asy
   for (const { name, start, end } of chunksOf(bytes)) if (name === 'city') bytes.fill(0xff, start, end);
   const rows = ORDERS.map(({ tags, id }) => ({ tags, id }));
   expect(await bytesReader()(bytes, { select: ['tags', 'id'] })).toBe(jsonLines(rows));
+  expect(await bytesReader()(bytes, { select: ['TAGS', 'id'] })).toBe(
+    jsonLines(rows).replaceAll('"tags"', '"TAGS"'),
+  );
 });
 
 test.each([
   [
     'orders',
-    ['id', 'City'],
-    /has no field .City.*Its fields are .id., .city., .tags.*Did you mean .city.*--select/,
+    ['id', 'cty'],
+    /has no field .cty.*Its fields are .id., .city., .tags.*Did you mean .city.*--select/,
   ],
   ['duplicates', undefined, /has two columns named .a.*--select/],
   ['encrypted-column', undefined, /is an encrypted Parquet file/],
