@@ -27,6 +27,7 @@ import { generatedReadings, planGroupFewKeys, planGroupManyKeys } from './rows/g
 import { ordersAndCustomers, ordersAndShipments, planJoin } from './rows/join.ts';
 import { generatedOrders, type OrdersFormat } from './rows/orders.ts';
 import { generatedParquet, planOneColumn } from './rows/parquet.ts';
+import { SCALED_JOBS, planRowScaling } from './rows/scaling.ts';
 
 const JOBS_DIR = join(import.meta.dirname, 'jobs');
 const AWK_DIR = join(import.meta.dirname, '../exe_src/wordcount');
@@ -68,10 +69,12 @@ const CASES: Case[] = [
   { name: 'startup', inputKind: 'one-line', takesUserFiles: false, plan: planStartup },
   { name: 'memory-sort', inputKind: 'random-lines', takesUserFiles: false, plan: planMemorySort },
   { name: 'memory-hot-key', inputKind: 'random-lines', takesUserFiles: false, plan: planMemoryHotKey },
+  ...SCALED_JOBS.map(rowScalingCase),
 ];
 
 const CASE_GROUPS = new Map([
   ['memory', ['memory-sort', 'memory-hot-key']],
+  ['memory-rows', SCALED_JOBS.map((job) => `memory-${job}`)],
   ['sum', ['sum-few-keys', 'sum-many-keys']],
   ['csv', ['csv-plain', 'csv-quoted']],
   ['filter', ['filter-csv', 'filter-jsonl']],
@@ -244,6 +247,16 @@ function filterCase(format: OrdersFormat): Case {
     inputKind: (sizeBytes, dir) => generatedOrders(format, sizeBytes, dir),
     takesUserFiles: false,
     plan: (settings, input) => planFilter(format, settings, input, (job) => maplejuice(settings, input, job)),
+  };
+}
+
+function rowScalingCase(job: (typeof SCALED_JOBS)[number]): Case {
+  return {
+    name: `memory-${job}`,
+    inputKind: ordersAndCustomers,
+    takesUserFiles: false,
+    plan: (settings, input) =>
+      planRowScaling(job, input, (words) => maplejuice(settings, { ...input, files: [] }, words)),
   };
 }
 
