@@ -120,6 +120,7 @@ function summaryOf(
     maples: tasks.filter(({ id, kind }) => kind === 'maple' && !shapesResult(id)).length,
     juices: tasks.filter(({ id, kind }) => kind === 'juice' && !shapesResult(id)).length,
     spills: 0,
+    guardedCells: 0,
     threads: remote.threads,
     retries: tasks.reduce((total, { attempt }) => total + attempt - 1, 0),
     skips,
