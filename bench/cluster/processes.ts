@@ -8,7 +8,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { errorCode } from '../../src/base/index.ts';
 import { processTree } from '../tree-memory.ts';
 
-const COMMAND_MAX_WAIT_MS = 600_000;
+/** The longest command starts an awk maple for each of 100,000 files. */
+const COMMAND_MAX_WAIT_MS = 1_800_000;
 const CONDITION_MAX_WAIT_MS = 90_000;
 const POLL_INTERVAL_MS = 100;
 
