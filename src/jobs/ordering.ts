@@ -43,7 +43,7 @@ function checkValueOrder(stages: StageSpec[]): void {
   }
 }
 
-/** An added stage is run as patiently as the user's, but shares out its work by itself. */
+/** The stage takes the job's attempts and time-out, but not its `--maples` or `--juices`. */
 function orderStage(
   ordering: Ordering,
   { attempts, taskTimeout, speculation }: JobOptions,
@@ -56,7 +56,7 @@ function orderStage(
   return count === undefined ? stage : { ...stage, options: { ...options, juices: 1 }, limit: { count } };
 }
 
-/** Whether each key's lines follow each other already, as they do unless a program has the last word. */
+/** Whether each key's lines follow each other already, as they do unless a juice or a combiner may print other keys. */
 function isGroupedByKey({ juice, combine, options }: StageSpec): boolean {
   return options.juices !== 0 && options.separator !== '' && ((juice ?? combine)?.kind ?? 'fold') === 'fold';
 }

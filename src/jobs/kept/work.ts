@@ -110,7 +110,7 @@ export function withLateFiles(keys: WorkKeys, digest: string): WorkKeys {
   };
 }
 
-/** It has no colon, which `suits` would take for the start of a fold. */
+/** Spells a limit for `formOf`. It is encoded because `suits` takes a colon for the start of a fold. */
 function textOfLimit(limit: LineLimit): string {
   return ` ${Buffer.from(JSON.stringify(limit)).toString('base64url')}`;
 }
